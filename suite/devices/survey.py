@@ -1,0 +1,127 @@
+"""Lists every driver's devices, each driver in a process of its own.
+
+A driver that crashes or hangs while it is asked then costs only its own devices.
+"""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from suite.devices.advice import no_device_advice
+from suite.devices.choice import in_listing_order, matching_index
+from suite.devices.drivers import environment_for, installed_drivers
+from suite.errors import InputError
+from suite.runs.device import DeviceInfo
+
+SURVEY_SECONDS = 60
+# Drivers print to standard output too, so the answer is marked.
+ANSWER_MARK = "clquant-answer:"
+
+
+class DriverLoadError(InputError):
+    """A library given with --driver offers no working device."""
+
+
+class Device(msgspec.Struct, frozen=True):
+    info: DeviceInfo
+    problem: str = ""  # why it cannot build and run a kernel
+    library: str = ""
+
+
+class Answer(msgspec.Struct, frozen=True):
+    devices: list[Device] = []
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Survey:
+    devices: list[Device]
+    problems: dict[str, str]  # by library, for drivers that offer no device
+
+    @property
+    def working(self) -> list[Device]:
+        return [device for device in self.devices if not device.problem]
+
+    @property
+    def troubles(self) -> str:
+        lines = [(device.info.title, device.problem) for device in self.devices if device.problem]
+        return "".join(f"\n  {name}: {why}" for name, why in [*lines, *self.problems.items()])
+
+    def choose(self, wanted: str | None) -> Device:
+        """By default: PYOPENCL_CTX, else the first working GPU, else the first working device."""
+        if not self.working:
+            raise InputError(no_device_advice() + self.troubles)
+        if wanted is not None:
+            device = self.devices[matching_index(wanted, [each.info for each in self.devices])]
+        elif os.environ.get("PYOPENCL_CTX"):
+            device = self._from_environment()
+        else:
+            device = self.working[0]
+        if device.problem:
+            raise InputError(f"{device.info.title} cannot build and run a kernel: {device.problem}")
+        return device
+
+    def _from_environment(self) -> Device:
+        # Its numbers count platforms in the loader's order, which only pyopencl can tell.
+        libraries = {device.library for device in self.devices}
+        only = environment_for(*libraries) if len(libraries) == 1 else {}
+        named = [each.info.identity for each in _ask(only, "--from-environment").devices]
+        for device in self.devices:
+            if device.info.identity in named:
+                return device
+        value = os.environ["PYOPENCL_CTX"]
+        raise InputError(f"PYOPENCL_CTX is {value!r}, which names no device: see `clquant devices`")
+
+
+def survey(libraries: Sequence[str] | None = None) -> Survey:
+    libraries = installed_drivers() if libraries is None else libraries
+    with ThreadPoolExecutor() as pool:
+        answers = dict(zip(libraries, pool.map(_ask, map(environment_for, libraries)), strict=True))
+    devices = (
+        msgspec.structs.replace(device, library=library)
+        for library, answer in answers.items()
+        for device in answer.devices
+    )
+    problems = {name: answer.problem for name, answer in answers.items() if not answer.devices}
+    return Survey(in_listing_order(devices, lambda device: device.info), problems)
+
+
+def survey_driver(library: str) -> Survey:
+    """The devices of one library that need not be installed. There is no fallback."""
+    if sys.platform != "linux":
+        raise InputError("--driver needs Linux: other systems' loaders cannot be limited to one")
+    path = Path(library)
+    if not path.is_file():
+        raise DriverLoadError(f"--driver {library}: no such file")
+    found = survey([str(path.resolve())])
+    if not found.working:
+        raise DriverLoadError(f"--driver {library} does not load:{found.troubles}")
+    return found
+
+
+def _ask(environment: dict[str, str], *arguments: str) -> Answer:
+    command = [sys.executable, "-P", "-m", "suite.impl.inspection", *arguments]
+    try:
+        done = subprocess.run(
+            command,
+            env=os.environ | environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=SURVEY_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return Answer(problem=f"gave no answer in {SURVEY_SECONDS} s")
+    _, marked, answer = done.stdout.rpartition(ANSWER_MARK)
+    if marked:
+        return msgspec.json.decode(answer.splitlines()[0], type=Answer)
+    last_words = "".join(done.stderr.strip().splitlines()[-1:])
+    return Answer(problem=f"crashed with status {done.returncode}. {last_words}".strip())

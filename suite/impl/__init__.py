@@ -1,0 +1,36 @@
+"""The layers in OpenCL: one-call functions, and the operators that stand under them."""
+
+from suite.impl.affine import Dequantize, Quantize, dequantize, quantize, requantize
+from suite.impl.context import Context
+from suite.impl.profiler import Profiler
+from suite.impl.ranged import (
+    MinMax,
+    RangeDequantize,
+    RangeQuantize,
+    min_max,
+    range_dequantize,
+    range_quantize,
+)
+from suite.impl.symm8 import QuantizeSymm8, ScaleFactorSymm8, quantize_symm8, scale_factor_symm8
+from suite.impl.workload import Workload
+
+__all__ = [
+    "Context",
+    "Dequantize",
+    "MinMax",
+    "Profiler",
+    "Quantize",
+    "QuantizeSymm8",
+    "RangeDequantize",
+    "RangeQuantize",
+    "ScaleFactorSymm8",
+    "Workload",
+    "dequantize",
+    "min_max",
+    "quantize",
+    "quantize_symm8",
+    "range_dequantize",
+    "range_quantize",
+    "requantize",
+    "scale_factor_symm8",
+]

@@ -1,0 +1,172 @@
+"""quantize, dequantize and requantize: kernels/affine.cl."""
+
+import functools
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from suite.impl.calls import DESIGNS, Device, Input, Output, call, host_or_device
+from suite.impl.context import Context
+from suite.impl.launch import Constant, Tensor
+from suite.impl.operator import Design, Operator, inferred, status_of
+from suite.impl.planning import Kernel, plan_map
+from suite.tensor.arrays import code_array, float_array
+from suite.tensor.inference import codes_of, per_tensor_codes_of
+from suite.tensor.info import Shaped, Status, TensorInfo
+from suite.tensor.parameters import Quantization, require_rounding
+from suite.tensor.types import FLOAT32, FLOATS, INTEGERS, require_type
+
+
+class Quantize(Operator):
+    """Floats to codes or, where `src` is quantized itself, codes to codes."""
+
+    @staticmethod
+    def validate(src: TensorInfo, dst: TensorInfo, *, rounding: str = "half_even") -> Status:
+        return status_of(_to_codes, src, dst, rounding)
+
+    def configure(
+        self, context: Context, src: TensorInfo, dst: TensorInfo, *, rounding: str = "half_even"
+    ) -> None:
+        self._configure(context, _to_codes(src, dst, rounding))
+
+
+class Dequantize(Operator):
+    """Codes to floats: float32, unless `dst` says otherwise."""
+
+    @staticmethod
+    def validate(src: TensorInfo, dst: TensorInfo | None = None) -> Status:
+        return status_of(_to_floats, src, dst)
+
+    def configure(self, context: Context, src: TensorInfo, dst: TensorInfo | None = None) -> None:
+        self._configure(context, _to_floats(src, dst))
+
+
+def quantize(
+    x: Input,
+    scale: ArrayLike,
+    zero_point: ArrayLike = 0,
+    dtype: DTypeLike = "int8",
+    *,
+    axis: int | None = None,
+    rounding: str = "half_even",
+    device: Device = None,
+) -> Output:
+    """clamp(round(x / scale) + zero_point)."""
+    source = host_or_device(float_array, "x", x)
+    design = _quantize(source, scale, zero_point, dtype, axis, rounding)
+    return call("quantize", design, device, source)[0]
+
+
+def dequantize(
+    q: Input,
+    scale: ArrayLike,
+    zero_point: ArrayLike = 0,
+    dtype: DTypeLike = "float32",
+    *,
+    axis: int | None = None,
+    device: Device = None,
+) -> Output:
+    """float32(q - zero_point) * scale."""
+    source = host_or_device(code_array, "q", q, zero_point)
+    design = _dequantize(source, scale, zero_point, dtype, axis)
+    return call("dequantize", design, device, source)[0]
+
+
+def requantize(
+    q: Input,
+    src_scale: ArrayLike,
+    src_zero_point: ArrayLike,
+    scale: ArrayLike,
+    zero_point: ArrayLike = 0,
+    dtype: DTypeLike = "int8",
+    *,
+    rounding: str = "half_even",
+    device: Device = None,
+) -> Output:
+    """quantize(dequantize(q)), in one pass."""
+    source = host_or_device(code_array, "q", q, src_zero_point)
+    design = _requantize(source, src_scale, src_zero_point, scale, zero_point, dtype, rounding)
+    return call("requantize", design, device, source)[0]
+
+
+def _quantize(
+    x: Shaped,
+    scale: ArrayLike,
+    zero_point: ArrayLike,
+    dtype: DTypeLike,
+    axis: int | None = None,
+    rounding: str = "half_even",
+) -> Design:
+    require_type("x", x.dtype, FLOATS)
+    dst = TensorInfo(x.shape, dtype, scale, zero_point, axis)
+    return _to_codes(TensorInfo(x.shape, x.dtype), dst, rounding)
+
+
+def _dequantize(
+    q: Shaped, scale: ArrayLike, zero_point: ArrayLike, dtype: DTypeLike, axis: int | None = None
+) -> Design:
+    src = TensorInfo(q.shape, q.dtype, scale, zero_point, axis)
+    return _to_floats(src, TensorInfo(q.shape, dtype))
+
+
+def _requantize(
+    q: Shaped,
+    src_scale: ArrayLike,
+    src_zero_point: ArrayLike,
+    scale: ArrayLike,
+    zero_point: ArrayLike,
+    dtype: DTypeLike,
+    rounding: str = "half_even",
+) -> Design:
+    require_type("q", q.dtype, INTEGERS)
+    src = TensorInfo(q.shape, q.dtype, src_scale, src_zero_point)
+    return _to_codes(src, TensorInfo(q.shape, dtype, scale, zero_point), rounding)
+
+
+def _to_codes(src: TensorInfo, dst: TensorInfo, rounding: str) -> Design:
+    require_type("the source", src.dtype, FLOATS + INTEGERS)
+    require_rounding(rounding)
+    inferred("the output", dst, TensorInfo(src.shape, dst.dtype))
+    if src.dtype in FLOATS:
+        layer, names, source = "quantize", ("x", "q"), (0.0, 0.0)
+        quantization = codes_of("the output", dst)
+    else:
+        given = per_tensor_codes_of("q", src, "src_")
+        layer, names, source = "requantize", ("q", "out"), (given.scales[0], given.zero_points[0])
+        quantization = per_tensor_codes_of("the output", dst)
+    kernel = Kernel("affine.cl", layer, src.dtype, dst.dtype, {"ROUNDING": rounding.upper()})
+    return _design(kernel, names, src, dst, quantization, source)
+
+
+def _to_floats(src: TensorInfo, dst: TensorInfo | None) -> Design:
+    quantization = codes_of("q", src)
+    dst = inferred("the output", dst, TensorInfo(src.shape, dst.dtype if dst else FLOAT32))
+    require_type("the output", dst.dtype, FLOATS)
+    kernel = Kernel("affine.cl", "dequantize", src.dtype, dst.dtype)
+    return _design(kernel, ("q", "x"), src, dst, quantization, (0, 0))
+
+
+def _design(
+    kernel: Kernel,
+    names: tuple[str, str],
+    src: TensorInfo,
+    dst: TensorInfo,
+    quantization: Quantization,
+    constants: tuple[float, float],
+) -> Design:
+    table = np.stack([quantization.scales, quantization.zero_points.astype(np.float32)], axis=1)
+    plan = functools.partial(
+        plan_map,
+        kernel=kernel,
+        src=Tensor(names[0]),
+        dst=Tensor(names[1]),
+        table=Constant(table),
+        count=src.size,
+        run=quantization.run_length(src.shape),
+        channels=len(table),
+        constants=constants,
+    )
+    return Design({names[0]: src}, {names[1]: dst}, plan)
+
+
+DESIGNS.update(quantize=_quantize, dequantize=_dequantize, requantize=_requantize)

@@ -1,0 +1,81 @@
+"""A device, its default queue and the programs built for it."""
+
+import contextlib
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import TypeAlias
+
+import pyopencl as cl
+
+from suite.errors import BuildError, DriverError, UnsupportedError
+from suite.impl.launch import Launch
+from suite.impl.platforms import describe, find_device
+from suite.impl.tuning import tuning_for
+
+DeviceLike: TypeAlias = str | int | cl.Device | cl.CommandQueue | None
+
+
+class Context:
+    """`device` is what `--device` takes, a `pyopencl.Device`, or a queue of the caller's own."""
+
+    def __init__(self, device: DeviceLike = None) -> None:
+        if not isinstance(device, cl.CommandQueue):
+            found = device if isinstance(device, cl.Device) else find_device(device)
+            profiling = cl.command_queue_properties.PROFILING_ENABLE
+            device = cl.CommandQueue(cl.Context([found]), properties=profiling)
+        self.queue: cl.CommandQueue = device
+        self.device: cl.Device = device.device
+        self.info = describe(self.device)
+        self.tuning = tuning_for(self.info)
+        self._programs: dict[tuple[str, tuple[str, ...]], cl.Program] = {}
+        self._building = threading.Lock()
+
+    def kernel(self, launch: Launch) -> cl.Kernel:
+        """A new kernel object, whose arguments nobody else sets. Its program is built once."""
+        key = launch.source, launch.options
+        with self._building:
+            if key not in self._programs:
+                self._programs[key] = self._build(launch)
+        try:
+            return cl.Kernel(self._programs[key], launch.entry)
+        except cl.Error as error:
+            if error.code != cl.status_code.INVALID_KERNEL_NAME:
+                raise
+            offered = self._programs[key].kernel_names.replace(";", ", ") or "none"
+            raise BuildError(f"no kernel is named {launch.entry}; there are: {offered}") from None
+
+    def group_limit(self, kernel: cl.Kernel) -> int:
+        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
+        return int(limit)
+
+    def require_room(self, *buffer_bytes: int) -> None:
+        largest, total = max(buffer_bytes, default=0), sum(buffer_bytes)
+        if largest > self.info.max_buffer_bytes:
+            raise UnsupportedError(
+                f"too large for the device: a buffer of {largest:,} bytes, "
+                f"and it allows {self.info.max_buffer_bytes:,}"
+            )
+        if total > self.info.memory_bytes:
+            raise UnsupportedError(
+                f"too large for the device: {total:,} bytes, and it has {self.info.memory_bytes:,}"
+            )
+
+    def _build(self, launch: Launch) -> cl.Program:
+        program = cl.Program(self.queue.context, launch.source)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", cl.CompilerWarning)
+                # pyopencl's cache tells drivers apart by version, which two builds may share.
+                return program.build(list(launch.options), [self.device], cache_dir=False)  # type: ignore[arg-type]
+        except cl.Error as error:
+            raise BuildError(f"{launch.entry} does not build: {error}") from None
+
+
+@contextlib.contextmanager
+def driver_errors(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        # pyopencl's message names the OpenCL call and its status.
+        raise DriverError(f"{doing}: {error}") from error

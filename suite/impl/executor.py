@@ -1,0 +1,102 @@
+"""Runs a list of launches, whoever planned them."""
+
+import struct
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyopencl as cl
+
+from suite.errors import BuildError
+from suite.impl.context import Context
+from suite.impl.launch import Constant, Launch, Local, Offset, Scratch, Tensor, Value
+
+_pack_ulong = struct.Struct("=Q").pack
+
+
+class Binding(NamedTuple):
+    buffer: cl.MemoryObjectHolder | None
+    offset: int  # in elements
+
+
+@dataclass(frozen=True)
+class _Step:
+    launch: Launch
+    kernel: cl.Kernel
+    tensors: list[tuple[int, str]]
+    offsets: list[tuple[int, str]]
+
+
+class Executor:
+    """Builds the kernels, and sets all arguments but the tensors, once. Safe from any thread."""
+
+    def __init__(
+        self,
+        context: Context,
+        launches: Sequence[Launch],
+        scratch: Mapping[str, cl.Buffer] | None = None,
+    ) -> None:
+        self.launches = tuple(launches)
+        self._context = context
+        self._scratch = dict(scratch or {})
+        self._constants: list[cl.Buffer] = []  # a kernel does not keep its arguments alive
+        self._steps = [self._prepare(launch) for launch in launches]
+        self._lock = threading.Lock()
+        self._scratch_user: tuple[cl.CommandQueue, cl.Event] | None = None
+
+    def enqueue(
+        self,
+        queue: cl.CommandQueue,
+        bindings: Mapping[str, Binding],
+        wait_for: Sequence[cl.Event] = (),
+    ) -> list[cl.Event]:
+        """One event for each launch, or a marker if there is none. Never blocks."""
+        events = []
+        with self._lock:
+            if self._scratch_user:
+                # The run before this one may still use the scratch, on another queue.
+                earlier_queue, earlier = self._scratch_user
+                if earlier_queue != queue:
+                    earlier_queue.flush()
+                wait_for = [*wait_for, earlier]
+            for step in self._steps:
+                kernel, launch = step.kernel, step.launch
+                for index, name in step.tensors:
+                    kernel.set_arg(index, bindings[name].buffer)
+                for index, name in step.offsets:
+                    kernel.set_arg(index, _pack_ulong(bindings[name].offset))
+                sizes = launch.global_size, launch.local_size
+                wait_for = [cl.enqueue_nd_range_kernel(queue, kernel, *sizes, None, wait_for)]
+                events += wait_for
+            if self._scratch and events:
+                self._scratch_user = queue, events[-1]
+        return events or [cl.enqueue_marker(queue, wait_for or None)]
+
+    def _prepare(self, launch: Launch) -> _Step:
+        step = _Step(launch, self._context.kernel(launch), [], [])
+        if step.kernel.num_args != len(launch.arguments):
+            raise BuildError(
+                f"{launch.entry} takes {step.kernel.num_args} arguments, "
+                f"and is given {len(launch.arguments)}"
+            )
+        context, flags = self._context.queue.context, cl.mem_flags
+        for index, argument in enumerate(launch.arguments):
+            match argument:
+                case Tensor(name):
+                    step.tensors.append((index, name))
+                case Offset(name):
+                    step.offsets.append((index, name))
+                case Value(data):
+                    step.kernel.set_arg(index, data.tobytes())
+                case Local(nbytes):
+                    step.kernel.set_arg(index, cl.LocalMemory(nbytes))
+                case Constant(data):
+                    filled = flags.READ_ONLY | flags.COPY_HOST_PTR
+                    self._constants.append(cl.Buffer(context, filled, hostbuf=data.tobytes()))
+                    step.kernel.set_arg(index, self._constants[-1])
+                case Scratch(name, nbytes):
+                    if name not in self._scratch:
+                        self._scratch[name] = cl.Buffer(context, flags.READ_WRITE, nbytes)
+                    step.kernel.set_arg(index, self._scratch[name])
+        return step

@@ -1,0 +1,60 @@
+"""One kernel launch as plain data. Operators and manifests both plan lists of them."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from suite.tensor.types import Array
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """The buffer of the tensor with this name."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Offset:
+    """Where that tensor starts in its buffer, in elements, as a ulong."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A buffer that the launches of one list share by name. It starts with arbitrary contents."""
+
+    name: str
+    nbytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """A buffer that is filled once."""
+
+    data: Array
+
+
+@dataclass(frozen=True)
+class Local:
+    nbytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A scalar or a vector, passed by value."""
+
+    data: Array
+
+
+Argument: TypeAlias = Tensor | Offset | Scratch | Constant | Local | Value
+
+
+@dataclass(frozen=True)
+class Launch:
+    source: str
+    options: tuple[str, ...]
+    entry: str
+    arguments: tuple[Argument, ...]
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...] | None

@@ -1,0 +1,103 @@
+"""The devices that this process can see."""
+
+import contextlib
+import functools
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+
+from suite.devices.advice import no_device_advice
+from suite.devices.choice import in_listing_order, matching_index
+from suite.devices.drivers import VENDORS_VARIABLE, installed_drivers, intel_extra
+from suite.errors import InputError
+from suite.runs.device import DeviceInfo
+
+_TRIAL_SOURCE = "kernel void trial(global int *out) { out[0] = 42; }"
+
+
+def describe(device: cl.Device) -> DeviceInfo:
+    kinds = (("cpu", cl.device_type.CPU), ("gpu", cl.device_type.GPU))
+    siblings = device.platform.get_devices()
+    floats = device.single_fp_config
+    return DeviceInfo(
+        name=device.name.strip(),
+        kind=next((kind for kind, bit in kinds if device.type & bit), "other"),
+        vendor=device.vendor,
+        platform=device.platform.name,
+        platform_version=device.platform.version,
+        ordinal=siblings.index(device) if device in siblings else 0,
+        driver_version=device.driver_version,
+        opencl_version=device.version,
+        opencl_c_version=device.opencl_c_version,
+        embedded_profile=device.profile != "FULL_PROFILE",
+        compute_units=device.max_compute_units,
+        memory_bytes=device.global_mem_size,
+        max_buffer_bytes=device.max_mem_alloc_size,
+        reported_cache_bytes=device.global_mem_cache_size,
+        local_memory_bytes=device.local_mem_size,
+        max_work_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        float_width=device.native_vector_width_float,
+        exact_divide=bool(floats & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        keeps_subnormals=bool(floats & cl.device_fp_config.DENORM),
+        extensions=tuple(device.extensions.split()),
+    )
+
+
+@functools.cache
+def visible_devices() -> list[cl.Device]:
+    found: list[cl.Device] = []
+    with contextlib.suppress(cl.Error), _intel_extra_registered():
+        for platform in cl.get_platforms():
+            with contextlib.suppress(cl.Error):
+                found += platform.get_devices()
+    return in_listing_order(found, describe)
+
+
+def find_device(wanted: str | int | None) -> cl.Device:
+    devices = visible_devices()
+    if wanted is not None:
+        return devices[matching_index(str(wanted), [describe(device) for device in devices])]
+    if os.environ.get("PYOPENCL_CTX"):
+        try:
+            return cl.choose_devices(interactive=False)[0]
+        except (cl.Error, RuntimeError) as error:
+            raise InputError(f"PYOPENCL_CTX names no device: {error}") from None
+    for device in devices:
+        if not trial_problem(device):
+            return device
+    raise InputError(no_device_advice())
+
+
+def trial_problem(device: cl.Device) -> str:
+    """Why the device cannot build and run a kernel; empty if it can."""
+    result = np.zeros(1, np.int32)
+    try:
+        context = cl.Context([device])
+        queue = cl.CommandQueue(context)
+        buffer = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, result.nbytes)
+        cl.Program(context, _TRIAL_SOURCE).build().trial(queue, (1,), None, buffer)
+        cl.enqueue_copy(queue, result, buffer)
+    except cl.Error as error:
+        return " ".join(str(error).split())[:300]
+    return "" if result[0] == 42 else "a trivial kernel gave a wrong result"
+
+
+@contextlib.contextmanager
+def _intel_extra_registered() -> Iterator[None]:
+    """The loader reads its folder once; the `intel` extra has no usable file in any folder."""
+    if sys.platform != "linux" or VENDORS_VARIABLE in os.environ or not intel_extra():
+        yield
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        for index, library in enumerate(installed_drivers()):
+            Path(folder, f"{index}.icd").write_bytes(os.fsencode(library))
+        os.environ[VENDORS_VARIABLE] = folder
+        try:
+            yield
+        finally:
+            del os.environ[VENDORS_VARIABLE]

@@ -1,0 +1,71 @@
+"""Reads a kernel file with its headers written in.
+
+One self-contained text builds from any folder, exports as one file, and lets a driver's cache
+notice a changed header.
+"""
+
+import functools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from suite.errors import InputError
+
+KERNELS = Path(__file__).parent / "kernels"
+MAX_SOURCE_BYTES = 16 << 20
+
+# Comments are matched too, so that an #include inside one stays a comment.
+_DIRECTIVE = re.compile(
+    r'/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"'
+    r'|^[ \t]*#[ \t]*include[ \t]*["<](?P<header>[^">\n]+)[">](?:[ \t]*//[^\n]*)?'
+    r"|^[ \t]*#[ \t]*pragma[ \t]+(?P<once>once)\b",
+    re.DOTALL | re.MULTILINE,
+)
+
+
+@functools.cache
+def own_source(name: str) -> str:
+    return read_source(KERNELS / name)
+
+
+def read_source(path: Path, include_folders: Sequence[Path] = ()) -> str:
+    """A header that is not found stays an #include: it may lie in a branch that is never built."""
+    numbers: dict[Path, int] = {}
+    bytes_left = MAX_SOURCE_BYTES
+
+    def expand(file: Path, enclosing: tuple[Path, ...]) -> str:
+        nonlocal bytes_left
+        bytes_left -= file.stat().st_size
+        if bytes_left < 0:
+            raise InputError(f"{path} is over {MAX_SOURCE_BYTES >> 20} MiB with its headers")
+        text = file.read_text(encoding="utf-8-sig", errors="replace")
+        included_once = False
+
+        def replace(match: re.Match[str]) -> str:
+            nonlocal included_once
+            if match["once"]:
+                included_once = True
+                return ""
+            folders = (file.parent, *include_folders) if match["header"] else ()
+            candidates = ((folder / match["header"]).resolve() for folder in folders)
+            header = next((candidate for candidate in candidates if candidate.is_file()), None)
+            if header is None:
+                return match[0]
+            if header in (*enclosing, file):
+                return ""
+            line = text.count("\n", 0, match.start()) + 1
+            return f"{expand(header, (*enclosing, file))}\n{_line_mark(line, file)}"
+
+        body = _line_mark(1, file) + _DIRECTIVE.sub(replace, text)
+        if not included_once:
+            return body
+        guard = f"CLQUANT_ONCE_{numbers.setdefault(file, len(numbers))}"
+        return f"#ifndef {guard}\n#define {guard}\n{body}\n#endif"
+
+    return expand(path.resolve(), ())
+
+
+def _line_mark(line: int, file: Path) -> str:
+    """Keeps the build log's places those of the user's own files."""
+    name = re.sub(r"[^\w.+ -]", "_", file.name, flags=re.ASCII)
+    return f'#line {line} "{name}"\n'

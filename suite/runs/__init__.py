@@ -1,0 +1,3 @@
+"""What a run stores: the device, the records and the folder that holds them."""
+
+__all__: list[str] = []

@@ -1,0 +1,54 @@
+"""A device as its driver describes it: plain data, readable without OpenCL."""
+
+import msgspec
+
+MIB = 1 << 20
+
+
+class DeviceInfo(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    kind: str  # "gpu", "cpu" or "other"
+    vendor: str
+    platform: str
+    platform_version: str
+    ordinal: int  # among its platform's devices, which tells two equal cards apart
+    driver_version: str
+    opencl_version: str
+    opencl_c_version: str
+    embedded_profile: bool
+    compute_units: int
+    memory_bytes: int
+    max_buffer_bytes: int
+    reported_cache_bytes: int
+    local_memory_bytes: int
+    max_work_group: int
+    float_width: int
+    exact_divide: bool
+    keeps_subnormals: bool
+    extensions: tuple[str, ...]
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.platform} {self.driver_version})"
+
+    @property
+    def identity(self) -> tuple[str, str, str, int]:
+        return self.platform, self.platform_version, self.name, self.ordinal
+
+    @property
+    def cache_bytes(self) -> int:
+        """The last cache, estimated upwards: drivers often report an inner one, or none."""
+        usual = 64 * MIB if self.kind == "gpu" else 32 * MIB
+        return max(self.reported_cache_bytes, min(usual, self.memory_bytes // 64))
+
+    @property
+    def memory_bound_bytes(self) -> int:
+        """From this much data on, a rate is the memory's and not the cache's."""
+        return 4 * self.cache_bytes
+
+    @property
+    def on_chip_bytes(self) -> int:
+        """The largest block that one compute unit can read twice for the price of once."""
+        if self.kind == "cpu":
+            return self.cache_bytes // self.compute_units
+        return 256 << 10  # the registers of a large GPU's compute unit

@@ -1,0 +1,51 @@
+"""Turns arrays as users have them into contiguous native ones. The original never changes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from suite.errors import InputError
+from suite.tensor.types import FLOAT32, INTEGERS, Array, DType, code_range, dtype_of, type_names
+
+
+def float_array(name: str, value: ArrayLike) -> Array:
+    """float64, and Python numbers of any kind, become float32."""
+    array = _native(name, value)
+    if array.dtype == np.float64 or (_is_untyped(value) and array.dtype.kind in "iu"):
+        with np.errstate(over="ignore"):
+            return array.astype(FLOAT32)
+    return array
+
+
+def code_array(
+    name: str, value: ArrayLike, zero_point: ArrayLike = 0, types: Sequence[DType] = INTEGERS
+) -> Array:
+    """Python integers take the first of `types` that holds them and their zero point."""
+    array = _native(name, value)
+    if not _is_untyped(value) or (array.size and array.dtype.kind not in "iu"):
+        return array
+    holding = [dtype for dtype in types if _holds(dtype, array)]
+    if not holding:
+        raise InputError(
+            f"{name} spans {array.min()} to {array.max()}: it must fit one of {type_names(types)}"
+        )
+    zero_points = _native("zero_point", zero_point)
+    return array.astype(next((each for each in holding if _holds(each, zero_points)), holding[-1]))
+
+
+def _holds(dtype: DType, values: Array) -> bool:
+    low, high = code_range(dtype)
+    return values.dtype.kind in "iuf" and bool(np.all((values >= low) & (values <= high)))
+
+
+def _is_untyped(value: ArrayLike) -> bool:
+    return isinstance(value, list | tuple | range | int | float)
+
+
+def _native(name: str, value: ArrayLike) -> Array:
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"{name} is not an array: {error}") from None
+    return np.asarray(array, dtype_of(array.dtype), order="C")

@@ -1,0 +1,90 @@
+"""What an operator must know of a tensor before there are any data."""
+
+import math
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from suite.errors import InputError
+from suite.tensor.types import DType, Shape, dtype_of
+
+
+class Shaped(Protocol):
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def dtype(self) -> DType: ...
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class TensorInfo:
+    """A shape and a type and, for a quantized tensor, its parameters.
+
+    The parameters are kept as given: an operator's `validate` says whether they are good.
+    """
+
+    shape: Shape
+    dtype: DType
+    scale: ArrayLike | None
+    zero_point: ArrayLike
+    axis: int | None
+
+    def __init__(
+        self,
+        shape: Iterable[int],
+        dtype: DTypeLike,
+        scale: ArrayLike | None = None,
+        zero_point: ArrayLike = 0,
+        axis: int | None = None,
+    ) -> None:
+        vars(self).update(
+            shape=_checked_shape(shape),
+            dtype=dtype_of(dtype),
+            scale=scale,
+            zero_point=zero_point,
+            axis=axis,
+        )
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Status:
+    """True when a configuration is valid; otherwise `reason` says why it is not."""
+
+    reason: str = ""
+
+    def __bool__(self) -> bool:
+        return not self.reason
+
+
+def info_of(tensor: Shaped) -> TensorInfo:
+    return TensorInfo(tensor.shape, tensor.dtype)
+
+
+def require_like(name: str, given: Shaped, wanted: Shaped) -> None:
+    if (given.shape, given.dtype) != (wanted.shape, wanted.dtype):
+        raise InputError(
+            f"{name} is {given.dtype.name} of shape {given.shape}: "
+            f"it must be {wanted.dtype.name} of shape {wanted.shape}"
+        )
+
+
+def _checked_shape(shape: Iterable[int]) -> Shape:
+    problem = InputError(f"shape is {shape!r}: it must be a sequence of whole numbers, 0 or more")
+    try:
+        sizes = tuple(operator.index(size) for size in shape)
+    except TypeError:
+        raise problem from None
+    if any(size < 0 for size in sizes):
+        raise problem
+    return sizes

@@ -1,0 +1,67 @@
+"""Element types and their names."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from suite.errors import InputError
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+FLOAT32: DType = np.dtype("float32")
+FLOAT16: DType = np.dtype("float16")
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+INT8: DType = np.dtype("int8")
+UINT8: DType = np.dtype("uint8")
+INT16: DType = np.dtype("int16")
+UINT16: DType = np.dtype("uint16")
+
+FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
+INTEGERS = (INT8, UINT8, INT16, UINT16)
+
+_ACL_NAMES = {
+    "F32": FLOAT32,
+    "F16": FLOAT16,
+    "QASYMM8": UINT8,
+    "QASYMM8_SIGNED": INT8,
+    "QSYMM8": INT8,
+    "QASYMM16": UINT16,
+    "QSYMM16": INT16,
+}
+
+
+def dtype_of(name: DTypeLike) -> DType:
+    """The native-endian type that NumPy, ml_dtypes or ACL calls `name`."""
+    # NumPy reads "f16" as a 16-byte float, so ACL's names go first.
+    if isinstance(name, str) and name.upper() in _ACL_NAMES:
+        return _ACL_NAMES[name.upper()]
+    try:
+        dtype = np.dtype(name)
+    except (TypeError, ValueError, SyntaxError):
+        known = f"{type_names(FLOATS + INTEGERS)}, {', '.join(_ACL_NAMES)}"
+        raise InputError(f"unknown type {name!r}: the types are {known}") from None
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def type_names(types: Iterable[DType]) -> str:
+    return ", ".join(dtype.name for dtype in types)
+
+
+def require_type(name: str, dtype: DType, allowed: Sequence[DType]) -> None:
+    if dtype not in allowed:
+        raise InputError(f"{name} has type {dtype.name}: it must be one of {type_names(allowed)}")
+
+
+def code_range(dtype: DType) -> tuple[int, int]:
+    limits = np.iinfo(dtype)
+    return int(limits.min), int(limits.max)
+
+
+def bits_of(array: Array) -> Array:
+    """The same memory, seen as unsigned integers."""
+    return array.view(f"u{array.itemsize}")
