@@ -1,0 +1,88 @@
+"""Value patterns for quantize, aimed through the case's scale and zero point."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+from numpy.random import Generator
+
+from suite.datasets import values
+from suite.tensor.types import Array, DType, Shape
+
+
+@dataclass(frozen=True)
+class Aim:
+    rng: Generator
+    shape: Shape
+    dtype: DType
+    scale: Array  # these two broadcast over the shape
+    zero_point: Array
+    bounds: tuple[int, int]
+
+    def at_codes(self, codes: Array) -> Array:
+        """The floats that land on these, possibly fractional, codes."""
+        return values.narrowed((codes - self.zero_point) * self.scale.astype(np.float64), self.dtype)
+
+
+def _random(aim: Aim) -> Array:
+    """Over the whole range of codes, with a few that saturate."""
+    low, high = aim.bounds
+    x = values.normal(aim.rng, aim.shape)
+    x *= np.float32((high - low) / 5)
+    x += ((high + low) / 2 - aim.zero_point).astype(np.float32)
+    x *= aim.scale
+    return values.narrowed(x, aim.dtype)
+
+
+def _ties(aim: Aim) -> Array:
+    """Halves and wholes and their neighbours; many near zero, where narrow floats hold them."""
+    low, high = aim.bounds
+    anywhere = values.scattered(aim.rng, np.arange(low - 1, high + 1), aim.shape)
+    near_zero = aim.zero_point + aim.rng.integers(-3, 3, aim.shape)
+    whole = np.where(aim.rng.random(aim.shape) < 0.25, near_zero, anywhere)
+    return values.nudged(aim.rng, aim.at_codes(whole + 0.5 * (aim.rng.random(aim.shape) < 0.8)))
+
+
+def _edges(aim: Aim) -> Array:
+    """Around both ends of the type, and where an integer on the way would wrap."""
+    wraps = [sign * 2.0**bits for bits in (7, 8, 15, 16, 17, 22, 23, 24) for sign in (-1, 1)]
+    centres = np.array([*aim.bounds * 6, *wraps])
+    codes = np.add.outer(centres, [-2, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 1, 1.5, 2]).ravel()
+    return values.nudged(aim.rng, aim.at_codes(values.scattered(aim.rng, codes, aim.shape)), 0.25)
+
+
+def _among_random(aim: Aim, special: Array) -> Array:
+    """The last element is always special, so that the tail is too."""
+    chosen = np.asarray(aim.rng.random(aim.shape) < 0.5)
+    chosen.flat[-1:] = True
+    return np.where(chosen, special, _random(aim))
+
+
+def _huge(aim: Aim) -> Array:
+    limits = ml_dtypes.finfo(aim.dtype)
+    quotients = np.array([2.0**31, 2.0**31 - 128, 2.0**32, 2.0**32 + 512, 2.0**63, 2.0**64, 3e9])
+    beyond = values.scattered(aim.rng, quotients, aim.shape) * aim.scale
+    fixed = values.scattered(aim.rng, np.array([np.inf, np.inf, float(limits.max), 0]), aim.shape)
+    special = np.where(aim.rng.random(aim.shape) < 0.5, beyond, fixed)
+    signed = special * aim.rng.choice([-1, 1], aim.shape)
+    return _among_random(aim, values.narrowed(signed, aim.dtype))
+
+
+def _nan(aim: Aim) -> Array:
+    return _among_random(aim, values.scattered(aim.rng, values.nans(aim.dtype), aim.shape))
+
+
+def _every_value(aim: Aim) -> Array:
+    return values.codes(aim.rng, np.dtype(np.uint16), aim.shape).view(aim.dtype)
+
+
+PATTERNS: dict[str, Callable[[Aim], Array]] = {
+    "random": _random,
+    "ties": _ties,
+    "edges": _edges,
+    "huge": _huge,
+    "nan": _nan,
+    "subnormal": lambda aim: values.subnormals(aim.rng, aim.dtype, aim.shape),
+    "every_value": _every_value,
+}

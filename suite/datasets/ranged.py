@@ -1,0 +1,104 @@
+"""Cases of min_max, range_quantize and range_dequantize."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.random import Generator
+
+from suite import reference
+from suite.datasets import shapes, values
+from suite.datasets.calibration import stored_values
+from suite.datasets.case import Case, Draw, Family, register
+from suite.datasets.rows import AIMED_PATTERNS, row_sizes, rows_for
+from suite.datasets.tensor_files import StoredTensor
+from suite.reference.layer import Call
+from suite.tensor.inference import BLOCK_RANK
+from suite.tensor.types import FLOAT32, FLOATS, UINT8, Array, DType, Shape
+
+LAYERS = ("min_max", "range_quantize", "range_dequantize")
+
+
+def _cases(shape: Shape, pattern: str, tensor: StoredTensor | None = None) -> list[Case]:
+    shape = (1,) * (BLOCK_RANK - len(shape)) + shape
+    types = (FLOAT32, FLOAT32, UINT8)
+    return [
+        Case(layer, shape, dtype, pattern, tensor=tensor)
+        for layer, dtype in zip(LAYERS, types, strict=True)
+    ]
+
+
+def _aimed(*of_shapes: Shape) -> Iterator[Case]:
+    for shape in of_shapes:
+        for pattern in (*AIMED_PATTERNS, "bin_edges"):
+            yield from _cases(shape, pattern)
+
+
+def _quick() -> Iterator[Case]:
+    yield from _aimed((41, 3, 7, 13), (40, 1, 1, 3), (16, 2, 8, 16))
+    for pattern in ("signs", "nan", "constant", "bin_edges"):
+        yield from _cases((7, 3, 5, 17489), pattern)
+    for shape in (*shapes.ACL_SMALL, (6, 6, 6, 6), (2, 3, 2, 3, 4, 5), (0, 2, 3, 4)):
+        yield from _cases(shape, "planted")
+    for rows, length in row_sizes(shapes.around(shapes.QUICK_TILES), 1 << 20):
+        yield from _cases((rows, 1, 1, length), "planted")
+    for shape in ((107, 3, 5, 7), (1_000_003, 1, 1, 3), (1, 1, shapes.LARGE_COUNT), (70, 5, 7, 4099)):
+        yield from _cases(shape, "planted")
+
+
+def _full() -> Iterator[Case]:
+    yield from _aimed(*shapes.ACL_SMALL, (16, 3, 5, 17489), (1000, 1, 1, 1))
+    for shape in (*shapes.ACL_LARGE, (2053, 1, 1, 4099), (9, 1, 1, 1 << 21)):
+        yield from _cases(shape, "planted")
+    for rows, length in row_sizes(shapes.around(shapes.ALL_TILES), 1 << 23):
+        yield from _cases((rows, 1, 1, length), "planted")
+
+
+def _of_tensor(tensor: StoredTensor) -> list[Case]:
+    return _cases(tensor.shape, "calibrated", tensor) if tensor.dtype in FLOATS else []
+
+
+def _sweep(count: int) -> list[Case]:
+    """Feature maps of 4x32x32, which every device keeps on chip."""
+    return _cases((count // 4096, 4, 32, 32) if count >= 4096 else (1, 1, count), "random")
+
+
+def _bin_edges(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    """Every edge between two bins, and its neighbours; exact in every other row."""
+    exact = np.arange(rows)[:, None] % 2 == 0
+    low = np.where(exact, rng.integers(-3, 2, (rows, 1)), rng.uniform(-3, 1, (rows, 1)))
+    width = np.where(exact, 2.0 ** rng.integers(0, 4, (rows, 1)), rng.uniform(1, 9, (rows, 1)))
+    edges = values.scattered(rng, np.arange(1, 256), (rows, length)) / 256
+    x = values.nudged(rng, (low + edges * width).astype(np.float32))
+    x[:, :1], x[:, -1:] = low, low + width
+    return x
+
+
+def _call(case: Case, draw: Draw) -> Call:
+    if case.tensor:
+        x = stored_values(case, draw).astype(np.float32, copy=False)
+        if case.layer != "range_dequantize":
+            return Call({"x": x})
+        return Call(dict(zip(("q", "pairs"), reference.range_quantize(x), strict=True)))
+    batch, length = case.shape[:-BLOCK_RANK], math.prod(case.shape[-BLOCK_RANK:])
+    pattern = _bin_edges if case.pattern == "bin_edges" else case.pattern
+    if case.layer != "range_dequantize":
+        x = rows_for(pattern, draw, math.prod(batch), length, FLOAT32)
+        return Call({"x": x.reshape(case.shape)})
+    # The ranges that short blocks of this pattern have.
+    blocks = rows_for(pattern, draw, math.prod(batch), 4, FLOAT32).reshape(*batch, 1, 1, 4)
+    q = values.codes(draw.data_generator(), UINT8, case.shape)
+    return Call({"q": q, "pairs": reference.min_max(blocks)})
+
+
+register(
+    Family(
+        layers=LAYERS,
+        call=_call,
+        tiers={"quick": _quick, "full": _full},
+        of_shape=lambda shape: [*_cases(shape, "random"), *_aimed(shape)],
+        of_tensor=_of_tensor,
+        sweep=_sweep,
+        large=lambda count: _cases((1, count // 4096, 4096), "random")[:2],
+    )
+)

@@ -1,0 +1,132 @@
+"""Value patterns for the layers that reduce rows. A block counts as one row.
+
+The second draw spans less than the first, so that a range left over from it shows.
+"""
+
+from collections.abc import Callable
+
+import ml_dtypes
+import numpy as np
+from numpy.random import Generator
+
+from suite.datasets import values
+from suite.datasets.case import Draw
+from suite.tensor.types import FLOAT32, Array, DType
+
+Pattern = Callable[[Generator, int, int, DType], Array]
+
+
+def rows_for(pattern: Pattern | str, draw: Draw, rows: int, length: int, dtype: DType) -> Array:
+    chosen = PATTERNS[pattern] if isinstance(pattern, str) else pattern
+    with np.errstate(all="ignore"):
+        x = chosen(draw.data_generator(), rows, length, dtype)
+        if draw.number and chosen not in (_subnormal, _every_value):
+            x = x * np.float32(0.125)
+    return values.narrowed(x, dtype)
+
+
+def _row_sizes(rng: Generator, rows: int) -> Array:
+    return (2 ** rng.uniform(-4, 4, (rows, 1))).astype(np.float32)
+
+
+def _random(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    x = values.normal(rng, (rows, length))
+    x *= _row_sizes(rng, rows)
+    return x
+
+
+def _planted(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    """Each row has its two extremes in other places; short rows have them in every place."""
+    x = _random(rng, rows, length, dtype)
+    row = np.arange(rows)
+    edges = np.array(values.edge_positions(length))
+    if rows >= length:
+        edges = np.arange(length)
+    elif rows > len(edges):
+        edges = np.concatenate([edges, rng.integers(0, length, rows - len(edges))])
+    peak = (rng.uniform(200, 400, rows) * rng.choice([-1, 1], rows)).astype(np.float32)
+    x[row, edges[(row + 1) % len(edges)]] = -0.7 * peak
+    x[row, edges[row % len(edges)]] = peak
+    return x
+
+
+def _signs(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    """All negative or all positive; some rows far from zero."""
+    row = np.arange(rows)[:, None]
+    far = np.where(row % 4 < 2, 0.01, 1000).astype(np.float32)
+    x = np.abs(_random(rng, rows, length, dtype)) + far
+    return np.where(row % 2, x, -x)
+
+
+def _constant(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    """Zeros of both signs and other constants, between ordinary rows."""
+    x = _random(rng, rows, length, dtype)
+    x[0::5], x[3::5] = -np.abs(x[0::5, :1]), np.abs(x[3::5, :1])
+    x[1::5] = 0
+    x[4::5] *= 0
+    return x
+
+
+def _nan(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    """NaN first, last, here and there, nearly everywhere and everywhere, between clean rows."""
+    x = _signs(rng, rows, length, dtype)
+    kind, place = np.arange(rows)[:, None] % 7, np.arange(length)
+    spots = [
+        place == 0,
+        place == length - 1,
+        rng.random(x.shape) < 0.2,
+        np.array(False),
+        place != rng.integers(0, length, (rows, 1)),
+        np.array(True),
+        place < length * 3 // 4,
+    ]
+    holes = np.select([kind == index for index in range(7)], spots, False)
+    return np.where(holes, rng.choice(values.nans(FLOAT32), x.shape), x)
+
+
+def _infinite(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    """Infinities and the largest finite values, alone, in pairs and filling a row."""
+    x, largest = _random(rng, rows, length, dtype), float(ml_dtypes.finfo(dtype).max)
+    kinds = [(np.inf, 1), (1, -np.inf), (np.inf, -np.inf), (largest / 8, -1), (largest, -largest)]
+    for kind, pair in enumerate(kinds):
+        x[kind::8, rng.choice(length, 2, replace=length < 2)] = pair
+    x[5::8], x[6::8] = np.inf, -np.inf
+    return x
+
+
+def _magnitudes(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    """From huge rows down to those so tiny that 127 / max overflows."""
+    limits = ml_dtypes.finfo(dtype)
+    exponents = np.linspace(limits.minexp + 1, limits.maxexp - 6, rows)[:, None]
+    return np.asarray(rng.uniform(-2, 2, (rows, length)) * 2**exponents, np.float32)
+
+
+def _subnormal(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    x = values.subnormals(rng, dtype, (rows, length)).astype(np.float32)
+    shrink = rng.integers(0, ml_dtypes.finfo(dtype).nmant + 1, (rows, 1))
+    return np.asarray(x * 2.0**-shrink, np.float32)
+
+
+def _every_value(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    """Every bit pattern of a 16-bit type, with neighbours in one row."""
+    bits = (np.arange(rows * length) + rng.integers(1 << 16)).astype(np.uint16)
+    return bits.view(dtype).reshape(rows, length)
+
+
+PATTERNS: dict[str, Pattern] = {
+    "random": _random,
+    "planted": _planted,
+    "signs": _signs,
+    "constant": _constant,
+    "nan": _nan,
+    "infinite": _infinite,
+    "magnitudes": _magnitudes,
+    "subnormal": _subnormal,
+    "every_value": _every_value,
+}
+AIMED_PATTERNS = [name for name in PATTERNS if name != "every_value"]
+
+
+def row_sizes(tiles: list[int], elements: int) -> list[tuple[int, int]]:
+    """For each length, enough rows to plant an extreme at its edges, within a budget."""
+    return [(max(3, min(length + 2, elements // length)), length) for length in tiles]

@@ -1,0 +1,94 @@
+"""Cases of scale_factor_symm8 and quantize_symm8."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.random import Generator
+
+from suite.datasets import shapes, values
+from suite.datasets.calibration import stored_values
+from suite.datasets.case import Case, Draw, Family, register
+from suite.datasets.rows import AIMED_PATTERNS, row_sizes, rows_for
+from suite.datasets.tensor_files import StoredTensor
+from suite.reference.layer import Call
+from suite.tensor.types import FLOAT16, FLOAT32, FLOATS, Array, DType, Shape
+
+LAYERS = ("scale_factor_symm8", "quantize_symm8")
+
+
+def _cases(
+    shape: Shape, pattern: str, dtype: DType = FLOAT32, tensor: StoredTensor | None = None
+) -> list[Case]:
+    return [Case(layer, shape, dtype, pattern, tensor=tensor) for layer in LAYERS]
+
+
+def _aimed(dtype: DType, *of_shapes: Shape) -> Iterator[Case]:
+    for shape in of_shapes:
+        for pattern in (*AIMED_PATTERNS, "ties"):
+            yield from _cases(shape, pattern, dtype)
+
+
+def _quick() -> Iterator[Case]:
+    for dtype in FLOATS:
+        yield from _aimed(dtype, (41, 273), (40, 3), (16, 256))
+    for dtype in FLOATS[1:]:
+        yield from _cases((2048, 32), "every_value", dtype)
+        yield from _cases((65536, 1), "every_value", dtype)
+        yield from _cases((4, 262147), "planted", dtype)
+    for pattern in ("signs", "nan", "constant", "ties"):
+        yield from _cases((7, 262335), pattern)
+    odd: list[Shape] = [(5,), (33, 33), (0, 7), (107, 105), (1_000_003, 3), (2053, 4099)]
+    sizes = row_sizes(shapes.around(shapes.QUICK_TILES), 1 << 20)
+    for shape in (*shapes.ACL_SMALL, *odd, *sizes, (shapes.LARGE_COUNT,)):
+        yield from _cases(shape, "planted")
+
+
+def _full() -> Iterator[Case]:
+    for dtype in FLOATS:
+        yield from _aimed(dtype, *shapes.ACL_SMALL, (16, 262335), (1000, 1))
+        for shape in (*shapes.ACL_LARGE, *row_sizes(shapes.around(shapes.ALL_TILES), 1 << 21)):
+            yield from _cases(shape, "planted", dtype)
+
+
+def _of_tensor(tensor: StoredTensor) -> list[Case]:
+    if tensor.dtype not in FLOATS:
+        return []
+    return _cases(tensor.shape or (1,), "calibrated", tensor.dtype, tensor)
+
+
+def _sweep(count: int, dtype: DType = FLOAT32) -> list[Case]:
+    length = min(count, 4096)
+    return _cases((count // length, length), "random", dtype)
+
+
+def _ties(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    """Halves and their neighbours. Every other row's scale is a power of two."""
+    exponents = rng.integers(-4, 4, (rows, 1)) + rng.random((rows, 1)) * (np.arange(rows) % 2)[:, None]
+    scale = 2.0**exponents
+    halves = values.scattered(rng, np.arange(-120, 120) + 0.5, (rows, length))
+    halves = np.where(rng.random(halves.shape) < 0.2, np.fmod(halves, 3), halves)
+    x = values.nudged(rng, values.narrowed(halves * scale, dtype))
+    x[np.arange(rows), rng.integers(0, length, rows)] = rng.choice([-127, 127], rows) * scale[:, 0]
+    return x
+
+
+def _call(case: Case, draw: Draw) -> Call:
+    if case.tensor:
+        return Call({"x": stored_values(case, draw)})
+    pattern = _ties if case.pattern == "ties" else case.pattern
+    x = rows_for(pattern, draw, math.prod(case.shape[:-1]), case.shape[-1], case.dtype)
+    return Call({"x": x.reshape(case.shape)})
+
+
+register(
+    Family(
+        layers=LAYERS,
+        call=_call,
+        tiers={"quick": _quick, "full": _full},
+        of_shape=lambda shape: [*_aimed(FLOAT32, shape), *_aimed(FLOAT16, shape)],
+        of_tensor=_of_tensor,
+        sweep=_sweep,
+        large=lambda count: _sweep(count, FLOAT16)[1:],
+    )
+)

@@ -1,0 +1,16 @@
+"""The layers in NumPy: the definition that every implementation is judged against."""
+
+from suite.reference.affine import dequantize, quantize, requantize
+from suite.reference.ranged import min_max, range_dequantize, range_quantize
+from suite.reference.symm8 import quantize_symm8, scale_factor_symm8
+
+__all__ = [
+    "dequantize",
+    "min_max",
+    "quantize",
+    "quantize_symm8",
+    "range_dequantize",
+    "range_quantize",
+    "requantize",
+    "scale_factor_symm8",
+]

@@ -1,0 +1,65 @@
+"""What the rules accept from quantize, dequantize and requantize."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from suite.reference import tolerance
+from suite.reference.affine.functions import values_for
+from suite.reference.arithmetic import codes_for
+from suite.reference.layer import Band, Outcome
+from suite.reference.tolerance import band_through, modes, quotient_interval
+from suite.tensor.info import TensorInfo
+from suite.tensor.parameters import quantization_of
+from suite.tensor.types import FLOAT16, Array, code_range, dtype_of
+
+
+def quantized(outcome: Outcome, index: Array) -> list[Band]:
+    x = outcome.call.inputs["x"].ravel()[index]
+    scale, zero_point = _parameters(outcome, outcome.expected["q"], index)
+    encode = _encoder(outcome, zero_point)
+    bands = [tolerance.anything(tolerance.NAN, np.isnan(x))]
+    for mode in modes(outcome.rules):
+        interval = quotient_interval(mode.load(x), mode.operand(scale), outcome.rules)
+        bands.append(band_through(mode.named(tolerance.DIVISION), encode, interval))
+    return bands
+
+
+def dequantized(outcome: Outcome, index: Array) -> list[Band]:
+    q, dtype = outcome.call.inputs["q"], outcome.expected["x"].dtype
+    scale, zero_point = _parameters(outcome, q, index)
+    bands = []
+    for mode in modes(outcome.rules):
+        x = mode.result(values_for(q.ravel()[index], mode.operand(scale), zero_point)).astype(dtype)
+        bands.append(tolerance.point(tolerance.FLUSHED, mode.half(x) if dtype == FLOAT16 else x))
+    return bands
+
+
+def requantized(outcome: Outcome, index: Array) -> list[Band]:
+    given, rules = outcome.call.parameters, outcome.rules
+    steps = outcome.call.inputs["q"].ravel()[index].astype(np.float32) - given["src_zero_point"]
+    encode = _encoder(outcome, given["zero_point"])
+    bands = []
+    for mode in modes(rules):
+        src, dst = (mode.operand(np.array([given[name]], "f4")) for name in ("src_scale", "scale"))
+        division, order = mode.named(tolerance.DIVISION), mode.named(tolerance.ASSOCIATION)
+        value = mode.passed_on(steps * src)
+        bands.append(band_through(division, encode, quotient_interval(value, dst, rules)))
+        for factor, dividend in ((steps, src), (src, steps)):
+            low, high = map(mode.passed_on, quotient_interval(dividend, dst, rules))
+            bands.append(band_through(order, encode, (factor * low, factor * high)))
+    return bands
+
+
+def _parameters(outcome: Outcome, codes: Array, index: Array) -> tuple[Array, Array]:
+    given = outcome.call.parameters
+    parameters = given["scale"], given["zero_point"], given.get("axis")
+    quantization = quantization_of(TensorInfo(codes.shape, codes.dtype, *parameters))
+    channel = quantization.channel_at(codes.shape, index)
+    return quantization.scales[channel], quantization.zero_points[channel]
+
+
+def _encoder(outcome: Outcome, zero_point: Array) -> Callable[[Array], Array]:
+    given = outcome.call.parameters
+    bounds, rounding = code_range(dtype_of(given["dtype"])), given.get("rounding", "half_even")
+    return lambda quotient: codes_for(quotient, zero_point, bounds, rounding)

@@ -1,0 +1,59 @@
+"""The float32 steps that the layers' definitions are made of."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from suite.tensor.types import Array
+
+_CHUNK = 1 << 15
+
+
+def elementwise(formula: Callable[..., Array], dtype: DTypeLike, *operands: ArrayLike) -> Array:
+    """`formula` over the broadcast operands, in pieces, so that temporaries stay in the cache."""
+    result = np.empty(np.broadcast_shapes(*map(np.shape, operands)), dtype)
+    pieces = np.nditer(
+        [*operands, result],
+        flags=["external_loop", "buffered", "zerosize_ok"],
+        op_flags=[*[["readonly"]] * len(operands), ["writeonly"]],  # type: ignore[list-item]
+        buffersize=_CHUNK,
+    )
+    with pieces, np.errstate(all="ignore"):
+        for *arguments, piece in pieces:
+            piece[...] = formula(*arguments)
+    return result
+
+
+def rounded(x: Array, rounding: str) -> Array:
+    if rounding == "half_even":
+        return np.asarray(np.rint(x))
+    whole = np.trunc(x)
+    if rounding == "half_away":
+        whole = whole + np.copysign(np.abs(x - whole) >= 0.5, x)
+    return np.asarray(whole)
+
+
+def codes_for(
+    quotient: Array, zero_point: Array | int, bounds: tuple[int, int], rounding: str
+) -> Array:
+    """clamp(round(quotient) + zero_point), as floats. NaN gives the zero point."""
+    whole = rounded(np.where(np.isnan(quotient), np.float32(0), quotient), rounding)
+    return np.asarray(np.clip(whole + np.asarray(zero_point, np.float32), *bounds))
+
+
+def extremes(rows: Array) -> tuple[Array, Array]:
+    """The least and greatest float32 of each row, NaNs skipped; zeros for NaNs alone."""
+    with np.errstate(invalid="ignore"):
+        low, high = (
+            np.asarray(each.reduce(rows, axis=-1, dtype=np.float32))
+            for each in (np.minimum, np.maximum)
+        )
+        # Not fmin and fmax: on some platforms those let a signalling NaN through.
+        with_nan = np.isnan(low)
+        values = rows[with_nan].astype(np.float32)
+    skipped = np.isnan(values)
+    empty = skipped.all(axis=-1)
+    low[with_nan] = np.where(empty, 0, np.where(skipped, np.inf, values).min(axis=-1))
+    high[with_nan] = np.where(empty, 0, np.where(skipped, -np.inf, values).max(axis=-1))
+    return low, high

@@ -1,0 +1,101 @@
+"""All that the harness knows about a layer."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from suite.tensor.types import Array
+
+Tensors: TypeAlias = Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A layer function's arguments by name. Keyword-only ones at their default are left out."""
+
+    inputs: Tensors
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What the platform under an implementation promises."""
+
+    quotient_ulps: float = 5.5
+    flushes_float32: bool = True
+    flushes_float16: bool = False
+
+
+@dataclass(frozen=True)
+class Band:
+    """Values that one rule accepts, from `low` to `high`, for the elements in `where`.
+
+    A band whose `low` is NaN accepts NaN alone.
+    """
+
+    rule: str
+    low: Array | float
+    high: Array | float
+    where: Array | bool = True
+
+    def holds(self, values: Array) -> Array:
+        inside = (values >= self.low) & (values <= self.high)
+        return np.asarray((inside | (np.isnan(values) & np.isnan(self.low))) & self.where)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One call: what the reference gave, and what an implementation gave."""
+
+    call: Call
+    expected: Tensors
+    returned: Tensors
+    rules: Rules
+
+
+# The bands, besides the reference's own value, for the given flat indices of one output.
+Allowance: TypeAlias = Callable[[Outcome, Array], Sequence[Band]]
+# A known wrong or different way to compute a layer, and its name in a diagnosis.
+Variant: TypeAlias = tuple[str, Callable[..., Any]]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`function` and each variant take a call's arguments and give `outputs`, in that order."""
+
+    function: Callable[..., Any]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    allowances: Mapping[str, Allowance] = field(default_factory=dict)  # by output
+    variants: Sequence[Variant] = ()
+    # Trailing axes of a block that sets its own range, and so is read before it is mapped.
+    self_ranged_axes: int = 0
+    # From a call and its outputs back to the first input's values.
+    restore: Callable[[Call, Tensors], Array] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    def compute(self, call: Call, function: Callable[..., Any] | None = None) -> dict[str, Array]:
+        with np.errstate(all="ignore"):
+            result = (function or self.function)(**call.inputs, **call.parameters)
+        return dict(zip(self.outputs, result if len(self.outputs) > 1 else [result], strict=True))
+
+    def least_bytes(self, call: Call, outputs: Tensors, on_chip_bytes: int) -> int:
+        """Each tensor once, and the input twice where a block cannot stay on chip."""
+        total = sum(tensor.nbytes for tensor in (*call.inputs.values(), *outputs.values()))
+        if not self.self_ranged_axes:
+            return total
+        source = call.inputs[self.inputs[0]]
+        block_bytes = int(np.prod(source.shape[-self.self_ranged_axes :])) * source.itemsize
+        return total + source.nbytes * (block_bytes > on_chip_bytes)
+
+
+LAYERS: dict[str, Layer] = {}
+
+
+def register(*layers: Layer) -> None:
+    LAYERS.update({layer.name: layer for layer in layers})

@@ -1,0 +1,114 @@
+"""Wrong and different steps from a quotient to a code, as runtimes really take them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from suite.reference.arithmetic import rounded
+from suite.reference.tolerance import DIVISION, FLUSHED, flushed, fused
+from suite.tensor.types import Array
+
+RECIPROCAL = f"{DIVISION}: multiplied by the reciprocal"
+HALF_DIVISION = "half-precision division"
+TRUNCATION = "truncation"
+
+_INT32_LIMIT = np.float32(2**31)
+
+
+def _clamp(whole: Array, zero_point: Array, low: int, high: int) -> Array:
+    return np.asarray(np.clip(whole + zero_point, low, high))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The right steps, for a variant to replace one."""
+
+    divide: Callable[[Array, Array], Array] = np.divide
+    # From (x, scale, zero point) to a quotient that already holds the zero point.
+    divide_and_shift: Callable[[Array, Array, Array], Array] | None = None
+    round: Callable[[Array], Array] | None = None
+    saturate: Callable[[Array, Array, int, int], Array] = _clamp
+
+    def codes(
+        self, x: Array, scale: Array, zero_point: Array, bounds: tuple[int, int], rounding: str
+    ) -> Array:
+        """NaN's code is left right: it has a diagnosis of its own."""
+        shift = zero_point.astype(np.float32)
+        if self.divide_and_shift:
+            quotient, shift = self.divide_and_shift(x, scale, shift), np.zeros_like(shift)
+        else:
+            quotient = self.divide(x, scale)
+        whole = self.round(quotient) if self.round else rounded(quotient, rounding)
+        codes = self.saturate(whole.astype(np.float64), shift, *bounds)
+        return np.where(np.isnan(quotient), zero_point, codes).astype(np.int64)
+
+
+def in_half(x: Array) -> Array:
+    return x.astype(np.float16).astype(np.float32)
+
+
+def printed(scale: Array, spec: str) -> Array:
+    """As it comes out of a -D option written with printf's default digits."""
+    return np.vectorize(lambda value: format(value, spec))(scale).astype(np.float32)
+
+
+def lost_digits() -> dict[str, Callable[[Array], Array]]:
+    return {
+        "a scale that lost digits: 6 significant": lambda scale: printed(scale, ".6g"),
+        "a scale that lost digits: 6 decimals": lambda scale: printed(scale, ".6f"),
+        "a scale that lost digits: float16": in_half,
+    }
+
+
+def _wrap(whole: Array, zero_point: Array, low: int, high: int) -> Array:
+    codes = np.clip(whole, -_INT32_LIMIT, 2**31 - 1) + zero_point
+    return np.asarray((codes - low) % (high - low + 1) + low)
+
+
+def _wrap_from_lowest(whole: Array, zero_point: Array, low: int, high: int) -> Array:
+    return _wrap(np.where(np.abs(whole) < _INT32_LIMIT, whole, -np.inf), zero_point, low, high)
+
+
+def _through_int32(overflow: Callable[[Array], Array | float]) -> Callable[..., Array]:
+    def saturate(whole: Array, zero_point: Array, low: int, high: int) -> Array:
+        converted = np.where(np.abs(whole) < _INT32_LIMIT, whole, overflow(whole))
+        return np.asarray(np.clip((converted + zero_point + 2**31) % 2**32 - 2**31, low, high))
+
+    return saturate
+
+
+def _overflow_to_lowest(whole: Array, zero_point: Array, low: int, high: int) -> Array:
+    return np.where(whole < _INT32_LIMIT, _clamp(whole, zero_point, low, high), low)
+
+
+_INT32_OVERFLOW = "no saturation beyond int32: huge values land on the wrong end"
+
+# Where two explain the same elements, the earlier is named.
+RECIPES: list[tuple[str, Recipe]] = [
+    ("ties away from zero", Recipe(round=lambda q: rounded(q, "half_away"))),
+    ("ties to even", Recipe(round=np.rint)),
+    (TRUNCATION, Recipe(round=np.trunc)),
+    ("ties up: floor(x + 0.5)", Recipe(round=lambda q: np.floor(q + np.float32(0.5)))),
+    ("rounding by adding 0.5", Recipe(round=lambda q: np.trunc(q + np.copysign(0.5, q)))),
+    ("rounding down", Recipe(round=np.floor)),
+    (RECIPROCAL, Recipe(divide=lambda x, s: x * (1 / s))),
+    (FLUSHED, Recipe(divide=lambda x, s: flushed(x) / s)),
+    ("zero point before rounding", Recipe(divide_and_shift=lambda x, s, z: x / s + z)),
+    (
+        "zero point before rounding, after a reciprocal",
+        Recipe(divide_and_shift=lambda x, s, z: fused(x, 1 / s, z)),
+    ),
+    (_INT32_OVERFLOW, Recipe(saturate=_overflow_to_lowest)),
+    (_INT32_OVERFLOW, Recipe(saturate=_through_int32(lambda whole: -(2.0**31)))),
+    (_INT32_OVERFLOW, Recipe(saturate=_through_int32(lambda w: np.clip(w, -(2**31), 2**31 - 1)))),
+    ("wrap-around", Recipe(saturate=_wrap)),
+    ("wrap-around", Recipe(saturate=_wrap_from_lowest)),
+    ("zero point ignored", Recipe(saturate=lambda w, z, low, high: np.clip(w, low, high))),
+    (HALF_DIVISION, Recipe(divide=lambda x, s: in_half(in_half(x) / in_half(s)))),
+    (
+        HALF_DIVISION,
+        Recipe(divide_and_shift=lambda x, s, z: in_half(in_half(in_half(x) / in_half(s)) + z)),
+    ),
+    ("flushed float16 subnormals", Recipe(divide=lambda x, s: x * (np.abs(x) >= 2.0**-14) / s)),
+]

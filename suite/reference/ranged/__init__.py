@@ -1,0 +1,24 @@
+"""The layers that work over each block's own (min, max)."""
+
+from suite.reference.layer import Layer, register
+from suite.reference.ranged import allowance, variants
+from suite.reference.ranged.functions import min_max, range_dequantize, range_quantize
+from suite.tensor.inference import BLOCK_RANK
+
+__all__ = ["min_max", "range_dequantize", "range_quantize"]
+
+register(
+    Layer(min_max, ("x",), ("pairs",), {"pairs": allowance.pairs}, variants.MIN_MAX),
+    Layer(
+        range_quantize,
+        ("x",),
+        ("q", "pairs"),
+        {"q": allowance.codes, "pairs": allowance.pairs_with_codes},
+        variants.RANGE_QUANTIZE,
+        self_ranged_axes=BLOCK_RANK,
+        restore=lambda call, outputs: range_dequantize(**outputs),
+    ),
+    Layer(
+        range_dequantize, ("q", "pairs"), ("x",), {"x": allowance.values}, variants.RANGE_DEQUANTIZE
+    ),
+)

@@ -1,0 +1,83 @@
+"""What the rules accept from min_max, range_quantize and range_dequantize."""
+
+import numpy as np
+
+from suite.reference import tolerance
+from suite.reference.layer import Band, Outcome
+from suite.reference.ranged.functions import bin_for, blocks_of, range_dequantize
+from suite.reference.tolerance import Mode, band_through, fused, modes, quotient_interval
+from suite.tensor.types import Array
+
+
+def pairs(outcome: Outcome, index: Array) -> list[Band]:
+    has_nan = np.isnan(blocks_of(outcome.call.inputs["x"])).any(axis=1)[index // 2]
+    flushed = tolerance.flushed(outcome.expected["pairs"].ravel()[index])
+    return [
+        tolerance.point(tolerance.NAN, np.nan, has_nan),
+        tolerance.point(tolerance.FLUSHED, flushed, outcome.rules.flushes_float32),
+    ]
+
+
+def pairs_with_codes(outcome: Outcome, index: Array) -> list[Band]:
+    largest, kept = tolerance.LARGEST, _keeps_its_constant(outcome)[index // 2]
+    return [*pairs(outcome, index), Band(tolerance.CONSTANT, -largest, largest, kept)]
+
+
+def codes(outcome: Outcome, index: Array) -> list[Band]:
+    x = outcome.call.inputs["x"]
+    block = index // blocks_of(x).shape[1]
+    low, high = outcome.returned["pairs"].reshape(-1, 2)[block].T
+    x = x.ravel()[index]
+    bands = [
+        tolerance.anything(tolerance.NAN, np.isnan(x)),
+        tolerance.anything(tolerance.CONSTANT, _keeps_its_constant(outcome)[block]),
+    ]
+    for mode in modes(outcome.rules):
+        width = mode.passed_on(mode.operand(high) - mode.operand(low))
+        distance = mode.passed_on(mode.operand(x) - mode.operand(low))
+        interval = quotient_interval(distance, width, outcome.rules)
+        bands += [
+            band_through(mode.named(tolerance.DIVISION), bin_for, interval),
+            tolerance.anything(mode.named(tolerance.UNJUDGED), ~np.isfinite(width) | (width == 0)),
+        ]
+    return bands
+
+
+def values(outcome: Outcome, index: Array) -> list[Band]:
+    q = outcome.call.inputs["q"]
+    low, high = outcome.call.inputs["pairs"].reshape(-1, 2)[index // blocks_of(q).shape[1]].T
+    q = q.ravel()[index].astype(np.float32)
+    return [band for mode in modes(outcome.rules) for band in _values(outcome, mode, q, low, high)]
+
+
+def _values(outcome: Outcome, mode: Mode, q: Array, low: Array, high: Array) -> list[Band]:
+    low = mode.operand(low)
+    width = mode.passed_on(mode.operand(high) - low)
+
+    def band(rule: str, dividend: Array, factor: Array, fuse: bool) -> Band:
+        def rest(quotient: Array) -> Array:
+            step = mode.passed_on(quotient)
+            if fuse:
+                return mode.result(fused(factor, step, low))
+            return mode.result(mode.passed_on(factor * step) + low)
+
+        return band_through(mode.named(rule), rest, quotient_interval(dividend, 255, outcome.rules))
+
+    return [
+        band(tolerance.DIVISION, width, q, fuse=False),
+        band(tolerance.FUSED, width, q, fuse=True),
+        band(tolerance.ASSOCIATION, q, width, fuse=False),
+        band(tolerance.ASSOCIATION, q, width, fuse=True),
+        band(tolerance.ASSOCIATION, mode.passed_on(q * width), np.ones_like(q), fuse=False),
+    ]
+
+
+def _keeps_its_constant(outcome: Outcome) -> Array:
+    """For each block: it is constant, and what was returned dequantizes to that constant."""
+    low, high = outcome.expected["pairs"].reshape(-1, 2).T
+    constant = low == high
+    x, q = (blocks_of(each)[constant] for each in (outcome.call.inputs["x"], outcome.returned["q"]))
+    returned = outcome.returned["pairs"].reshape(-1, 2)[constant]
+    restored = range_dequantize(q[:, None, None], returned)[:, 0, 0]
+    constant[constant] = ((restored == x) | np.isnan(x)).all(axis=1)
+    return np.asarray(constant)

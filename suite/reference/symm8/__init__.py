@@ -1,0 +1,22 @@
+"""The layers that give each row a symmetric int8 scale."""
+
+from suite.reference.layer import Layer, register
+from suite.reference.symm8 import allowance, variants
+from suite.reference.symm8.functions import quantize_symm8, scale_factor_symm8
+
+__all__ = ["quantize_symm8", "scale_factor_symm8"]
+
+register(
+    Layer(
+        scale_factor_symm8, ("x",), ("scales",), {"scales": allowance.scales}, variants.SCALE_FACTOR
+    ),
+    Layer(
+        quantize_symm8,
+        ("x",),
+        ("q", "scales"),
+        {"q": allowance.codes, "scales": allowance.scales_with_codes},
+        variants.QUANTIZE,
+        self_ranged_axes=1,
+        restore=lambda call, outputs: outputs["q"] * outputs["scales"][..., None],
+    ),
+)

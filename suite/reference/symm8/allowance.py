@@ -1,0 +1,46 @@
+"""What the rules accept from scale_factor_symm8 and quantize_symm8."""
+
+import numpy as np
+
+from suite.reference import tolerance
+from suite.reference.layer import Band, Outcome
+from suite.reference.symm8.functions import code_for, largest_magnitudes, rows_of
+from suite.reference.tolerance import band_through, modes, quotient_interval
+from suite.tensor.types import Array
+
+
+def scales(outcome: Outcome, index: Array) -> list[Band]:
+    rows = rows_of(outcome.call.inputs["x"])[index]
+    largest = largest_magnitudes(rows).astype(rows.dtype)
+    bands = [tolerance.point(tolerance.NAN, np.nan, np.isnan(rows).any(axis=1))]
+    for mode in modes(outcome.rules):
+        loaded = mode.load(largest)
+        interval = quotient_interval(loaded, 127, outcome.rules)
+        bands += [
+            band_through(mode.named(tolerance.DIVISION), mode.result, interval),
+            Band(mode.named(tolerance.CONSTANT), -tolerance.LARGEST, tolerance.LARGEST, loaded == 0),
+        ]
+    return bands
+
+
+def scales_with_codes(outcome: Outcome, index: Array) -> list[Band]:
+    x, q = (rows_of(each)[index] for each in (outcome.call.inputs["x"], outcome.returned["q"]))
+    restored = q * outcome.returned["scales"].ravel()[index, None]
+    constant = ((restored == x) & (x == x[:, :1])).all(axis=1)
+    free = Band(tolerance.CONSTANT, -tolerance.LARGEST, tolerance.LARGEST, constant)
+    return [*scales(outcome, index), free]
+
+
+def codes(outcome: Outcome, index: Array) -> list[Band]:
+    x = outcome.call.inputs["x"]
+    scale = outcome.returned["scales"].ravel()[index // x.shape[-1]]
+    x = x.ravel()[index]
+    bands = [
+        tolerance.anything(tolerance.NAN, np.isnan(x)),
+        tolerance.anything(tolerance.UNJUDGED, ~np.isfinite(scale) | (scale == 0)),
+    ]
+    # The scale is never flushed here: whoever returned a subnormal one keeps subnormals.
+    for mode in modes(outcome.rules):
+        interval = quotient_interval(mode.load(x), scale, outcome.rules)
+        bands.append(band_through(mode.named(tolerance.DIVISION), code_for, interval))
+    return bands

@@ -1,0 +1,45 @@
+"""Known wrong or different ways to find a row's scale and to quantize by it."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from suite.reference.layer import Variant
+from suite.reference.mistakes import RECIPES, RECIPROCAL, Recipe, in_half
+from suite.reference.symm8.functions import BOUNDS, code_for, largest_magnitudes, scale_factor_symm8
+from suite.reference.tolerance import FLUSHED, flushed
+from suite.tensor.types import Array
+
+
+def _largest(x: Array) -> Array:
+    return largest_magnitudes(x).reshape(x.shape[:-1])
+
+
+def _without_tail(lanes: int, x: Array) -> Array:
+    return scale_factor_symm8(x[..., : x.shape[-1] // lanes * lanes or None])
+
+
+def _quantize(find: Callable[[Array], Array], recipe: Recipe, x: Array) -> tuple[Array, Array]:
+    scales = np.asarray(find(x))
+    codes = recipe.codes(x.astype(np.float32), scales[..., None], np.array(0), BOUNDS, "half_even")
+    return codes, scales
+
+
+def _by_inverse_scale(x: Array) -> tuple[Array, Array]:
+    return code_for(x.astype(np.float32) * (127 / _largest(x))[..., None]), scale_factor_symm8(x)
+
+
+SCALE_FACTOR: list[Variant] = [
+    (RECIPROCAL, lambda x: _largest(x) * np.float32(1 / 127)),
+    (FLUSHED, lambda x: flushed(scale_factor_symm8(x))),
+    ("divided by 128, not 127", lambda x: _largest(x) / 128),
+    ("the maximum, not the largest magnitude", lambda x: scale_factor_symm8(x * (x > 0))),
+    ("a scale that lost digits: float16", lambda x: in_half(scale_factor_symm8(x))),
+    *(("the tail is not read", partial(_without_tail, lanes)) for lanes in (4, 8, 16)),
+]
+QUANTIZE: list[Variant] = [
+    *((name, partial(_quantize, scale_factor_symm8, recipe)) for name, recipe in RECIPES),
+    (RECIPROCAL, _by_inverse_scale),
+    *((name, partial(_quantize, find, Recipe())) for name, find in SCALE_FACTOR),
+]
