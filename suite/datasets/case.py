@@ -30,6 +30,7 @@ class Case:
     axis: int | None = None
     rounding: str = "half_even"
     tensor: StoredTensor | None = None  # a user's values, with parameters calibrated from them
+    draws: int = 2  # runs of one prepared implementation, each on other data
 
     @cached_property
     def id(self) -> str:

@@ -44,6 +44,12 @@ def environment_for(library: str) -> dict[str, str]:
     return {} if library == SYSTEM_LOADER else {VENDORS_VARIABLE: library, "OCL_ICD_FILENAMES": ""}
 
 
+def cache_environment(folder: Path) -> dict[str, str]:
+    """The variables that move drivers' caches of built kernels into `folder`."""
+    names = ("POCL_CACHE_DIR", "CUDA_CACHE_PATH", "MESA_SHADER_CACHE_DIR", "NEO_CACHE_DIR")
+    return dict.fromkeys((*names, "cl_cache_dir", "XDG_CACHE_HOME"), str(folder))
+
+
 def _embedded() -> list[str]:
     spec = importlib.util.find_spec("pyopencl")
     if spec is None or spec.origin is None:

@@ -33,6 +33,10 @@ class Device(msgspec.Struct, frozen=True):
     problem: str = ""  # why it cannot build and run a kernel
     library: str = ""
 
+    def limit_to_driver(self) -> None:
+        """From now on this process, and its children, load this device's driver and no other."""
+        os.environ.update(environment_for(self.library))
+
 
 class Answer(msgspec.Struct, frozen=True):
     devices: list[Device] = []

@@ -1,5 +1,6 @@
 """One kernel launch as plain data. Operators and manifests both plan lists of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -58,3 +59,13 @@ class Launch:
     arguments: tuple[Argument, ...]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
+
+
+def scratch_sizes(launches: Sequence[Launch]) -> dict[str, int]:
+    """The most that any launch asks of each scratch buffer."""
+    sizes: dict[str, int] = {}
+    for launch in launches:
+        for each in launch.arguments:
+            if isinstance(each, Scratch):
+                sizes[each.name] = max(sizes.get(each.name, 0), each.nbytes)
+    return sizes

@@ -1,18 +1,19 @@
 """Plans launches of the two kernel skeletons, kernels/map.h and kernels/rows.h."""
 
+import functools
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
 from suite.impl.launch import Argument, Constant, Launch, Offset, Scratch, Tensor, Value
-from suite.impl.sources import own_source
 from suite.impl.tuning import MAX_GROUP, Tuning
-from suite.tensor.types import FLOAT32, Array, DType, code_range
+from suite.sources import read_source
+from suite.tensor.types import C_TYPES, FLOAT32, INTEGERS, Array, DType, code_range
 
 Memory: TypeAlias = Tensor | Scratch | Constant
 
-_C_TYPES = {"int8": "char", "uint8": "uchar", "int16": "short", "uint16": "ushort"}
 _GPU_ITEM_COUNTS = (4, 8, 16, 32)
 
 
@@ -150,14 +151,19 @@ def _launch(
     options = ["-w", *(f"-D{name}={value}" for name, value in macros.items())]
     if not tuning.soft_divide:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-    source = own_source(kernel.file)
+    source = _own_source(kernel.file)
     return Launch(source, tuple(options), kernel.entry, arguments, (work_items,), (tuning.group,))
 
 
+@functools.cache
+def _own_source(file: str) -> str:
+    return read_source(Path(__file__).parent / "kernels" / file)
+
+
 def _type_macros(side: str, dtype: DType) -> dict[str, str]:
-    if dtype.name in _C_TYPES:
+    if dtype in INTEGERS:
         low, high = code_range(dtype)
-        macros = {"TYPE": _C_TYPES[dtype.name], "KIND": "INTEGER", "MIN": low, "MAX": high}
+        macros = {"TYPE": C_TYPES[dtype.name], "KIND": "INTEGER", "MIN": low, "MAX": high}
     else:
         macros = {"TYPE": "float" if dtype == FLOAT32 else "ushort", "KIND": dtype.name.upper()}
     return {f"{side}_{name}": str(value) for name, value in macros.items()}

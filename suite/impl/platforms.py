@@ -14,7 +14,7 @@ import pyopencl as cl
 from suite.devices.advice import no_device_advice
 from suite.devices.choice import in_listing_order, matching_index
 from suite.devices.drivers import VENDORS_VARIABLE, installed_drivers, intel_extra
-from suite.errors import InputError
+from suite.errors import DriverError, InputError
 from suite.runs.device import DeviceInfo
 
 _TRIAL_SOURCE = "kernel void trial(global int *out) { out[0] = 42; }"
@@ -71,6 +71,13 @@ def find_device(wanted: str | int | None) -> cl.Device:
         if not trial_problem(device):
             return device
     raise InputError(no_device_advice())
+
+
+def device_described_by(info: DeviceInfo) -> cl.Device:
+    for device in visible_devices():
+        if describe(device).identity == info.identity:
+            return device
+    raise DriverError(f"{info.title} is gone")
 
 
 def trial_problem(device: cl.Device) -> str:

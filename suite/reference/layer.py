@@ -1,6 +1,6 @@
 """All that the harness knows about a layer."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -56,7 +56,7 @@ class Outcome:
 
 
 # The bands, besides the reference's own value, for the given flat indices of one output.
-Allowance: TypeAlias = Callable[[Outcome, Array], Sequence[Band]]
+Allowance: TypeAlias = Callable[[Outcome, Array], Iterable[Band]]
 # A known wrong or different way to compute a layer, and its name in a diagnosis.
 Variant: TypeAlias = tuple[str, Callable[..., Any]]
 

@@ -24,6 +24,17 @@ UINT16: DType = np.dtype("uint16")
 FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
 INTEGERS = (INT8, UINT8, INT16, UINT16)
 
+# How a kernel holds each type. OpenCL C has no bfloat16.
+C_TYPES = {
+    "float32": "float",
+    "float16": "half",
+    "bfloat16": "ushort",
+    "int8": "char",
+    "uint8": "uchar",
+    "int16": "short",
+    "uint16": "ushort",
+}
+
 _ACL_NAMES = {
     "F32": FLOAT32,
     "F16": FLOAT16,

@@ -1,5 +1,7 @@
 """What the rules accept from min_max, range_quantize and range_dequantize."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from suite.reference import tolerance
@@ -43,14 +45,15 @@ def codes(outcome: Outcome, index: Array) -> list[Band]:
     return bands
 
 
-def values(outcome: Outcome, index: Array) -> list[Band]:
+def values(outcome: Outcome, index: Array) -> Iterator[Band]:
     q = outcome.call.inputs["q"]
     low, high = outcome.call.inputs["pairs"].reshape(-1, 2)[index // blocks_of(q).shape[1]].T
     q = q.ravel()[index].astype(np.float32)
-    return [band for mode in modes(outcome.rules) for band in _values(outcome, mode, q, low, high)]
+    for mode in modes(outcome.rules):
+        yield from _values(outcome, mode, q, low, high)
 
 
-def _values(outcome: Outcome, mode: Mode, q: Array, low: Array, high: Array) -> list[Band]:
+def _values(outcome: Outcome, mode: Mode, q: Array, low: Array, high: Array) -> Iterator[Band]:
     low = mode.operand(low)
     width = mode.passed_on(mode.operand(high) - low)
 
@@ -63,13 +66,11 @@ def _values(outcome: Outcome, mode: Mode, q: Array, low: Array, high: Array) -> 
 
         return band_through(mode.named(rule), rest, quotient_interval(dividend, 255, outcome.rules))
 
-    return [
-        band(tolerance.DIVISION, width, q, fuse=False),
-        band(tolerance.FUSED, width, q, fuse=True),
-        band(tolerance.ASSOCIATION, q, width, fuse=False),
-        band(tolerance.ASSOCIATION, q, width, fuse=True),
-        band(tolerance.ASSOCIATION, mode.passed_on(q * width), np.ones_like(q), fuse=False),
-    ]
+    yield band(tolerance.DIVISION, width, q, fuse=False)
+    yield band(tolerance.FUSED, width, q, fuse=True)
+    yield band(tolerance.ASSOCIATION, q, width, fuse=False)
+    yield band(tolerance.ASSOCIATION, q, width, fuse=True)
+    yield band(tolerance.ASSOCIATION, mode.passed_on(q * width), np.ones_like(q), fuse=False)
 
 
 def _keeps_its_constant(outcome: Outcome) -> Array:

@@ -4,14 +4,12 @@ One self-contained text builds from any folder, exports as one file, and lets a 
 notice a changed header.
 """
 
-import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from suite.errors import InputError
 
-KERNELS = Path(__file__).parent / "kernels"
 MAX_SOURCE_BYTES = 16 << 20
 
 # Comments are matched too, so that an #include inside one stays a comment.
@@ -21,11 +19,6 @@ _DIRECTIVE = re.compile(
     r"|^[ \t]*#[ \t]*pragma[ \t]+(?P<once>once)\b",
     re.DOTALL | re.MULTILINE,
 )
-
-
-@functools.cache
-def own_source(name: str) -> str:
-    return read_source(KERNELS / name)
 
 
 def read_source(path: Path, include_folders: Sequence[Path] = ()) -> str:

@@ -1,0 +1,54 @@
+"""A device buffer between two guards."""
+
+import time
+
+import numpy as np
+import pyopencl as cl
+
+from suite.adapters.interface import WROTE_BEFORE, WROTE_PADDING, WROTE_PAST, Fault
+from suite.adapters.layout import GUARD_BYTE, GUARD_BYTES, Layout
+from suite.impl.context import Context
+from suite.tensor.types import Array
+
+
+class GuardedBuffer:
+    """Kernels get `buffer`, a sub-buffer, so even one that takes no offset has a guard before it."""
+
+    def __init__(self, context: Context, name: str, layout: Layout) -> None:
+        self.name, self.layout, self._queue = name, layout, context.queue
+        self.transfer_s = 0.0
+        # Oclgrind reports any stray access itself, reads too, provided that no guard absorbs it.
+        self._guard = 0 if context.info.platform == "Oclgrind" else GUARD_BYTES
+        size, flags = max(layout.nbytes, 1), cl.mem_flags.READ_WRITE
+        self._whole = cl.Buffer(context.queue.context, flags, size + 2 * self._guard)
+        self.buffer = self._whole.get_sub_region(self._guard, size) if self._guard else self._whole
+
+    def write(self, tensor: Array) -> None:
+        image, guard = self.layout.image(tensor), np.full(self._guard, GUARD_BYTE, np.uint8)
+        for start in (0, self._guard + image.size) if self._guard else ():
+            cl.enqueue_copy(self._queue, self._whole, guard, dst_offset=start)
+        started = time.perf_counter()
+        if image.size:
+            cl.enqueue_copy(self._queue, self._whole, image, dst_offset=self._guard)
+        self.transfer_s = time.perf_counter() - started
+
+    def read(self) -> tuple[Array, list[Fault]]:
+        layout, whole = self.layout, np.empty(self.layout.nbytes + 2 * self._guard, np.uint8)
+        started = time.perf_counter()
+        if whole.size:
+            cl.enqueue_copy(self._queue, whole, self._whole)
+        self.transfer_s = time.perf_counter() - started
+        image = whole[self._guard : self._guard + layout.nbytes]
+        tensor = np.asarray(layout.view(image), order="C")
+        touched = {
+            WROTE_BEFORE: whole[: self._guard + layout.offset] != GUARD_BYTE,
+            WROTE_PAST: whole[self._guard + layout.nbytes :] != GUARD_BYTE,
+        }
+        if not layout.is_dense:
+            touched[WROTE_PADDING] = (image != layout.image(tensor))[layout.offset :]
+        faults = [
+            Fault(cause, f"{self.name}: {cause}, {np.count_nonzero(changed):,} bytes")
+            for cause, changed in touched.items()
+            if changed.any()
+        ]
+        return tensor, faults

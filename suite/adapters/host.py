@@ -1,0 +1,50 @@
+"""Prepared cases whose tensors are NumPy arrays in this process."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from suite.adapters.interface import CHANGED_INPUT, Fault, Observed, Prepared, Problem
+from suite.reference.layer import Tensors
+from suite.tensor.types import Array, bits_of
+
+
+class HostCase(Prepared):
+    """`bind` gets the case's own arrays once, and returns the work.
+
+    The work fills the preallocated outputs and returns None, or returns outputs of its own.
+    """
+
+    def __init__(self, problem: Problem, bind: Callable[[Tensors, Tensors], Callable[[], Any]]) -> None:
+        self._inputs = {name: np.empty_like(each) for name, each in problem.call.inputs.items()}
+        self._outputs = {name: np.empty(i.shape, i.dtype) for name, i in problem.outputs.items()}
+        self._work = bind(self._inputs, self._outputs)
+        self._originals: Tensors = {}
+        self._result: Any = None
+
+    def load(self, inputs: Tensors, poison: Tensors) -> None:
+        self._originals = inputs
+        for name, own in {**self._inputs, **self._outputs}.items():
+            own[...] = {**inputs, **poison}[name]
+
+    def run(self) -> float | None:
+        self._result = self._work()
+        return None
+
+    def read(self) -> Observed:
+        faults = [
+            fault
+            for name, own in self._inputs.items()
+            for fault in changed_input(name, self._originals[name], own)
+        ]
+        if self._result is None:
+            return Observed({name: own.copy() for name, own in self._outputs.items()}, faults)
+        return Observed(dict(zip(self._outputs, map(np.array, self._result), strict=True)), faults)
+
+
+def changed_input(name: str, before: Array, after: Array) -> list[Fault]:
+    if before.shape != after.shape:
+        return [Fault(CHANGED_INPUT, f"{name}: {CHANGED_INPUT}'s shape to {after.shape}")]
+    changed = np.count_nonzero(bits_of(before) != bits_of(after))
+    return [Fault(CHANGED_INPUT, f"{name}: {CHANGED_INPUT}, {changed:,} elements")] * bool(changed)

@@ -1,0 +1,70 @@
+"""What validation and benchmark ask of any implementation."""
+
+import abc
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from suite.reference.layer import Call, Layer, Rules, Tensors
+from suite.tensor.info import TensorInfo
+
+WROTE_BEFORE = "wrote before the start"
+WROTE_PAST = "wrote past the end"
+WROTE_PADDING = "wrote into the padding between rows"
+CHANGED_INPUT = "changed its input"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A case as an implementation sees it before any data: `call` lends shapes and parameters."""
+
+    layer: Layer
+    call: Call
+    outputs: Mapping[str, TensorInfo]
+    for_timing: bool = False  # then tensors are dense and aligned
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Something wrong besides the outputs' values."""
+
+    cause: str
+    detail: str
+
+    @property
+    def touched_guard(self) -> bool:
+        return self.cause in (WROTE_BEFORE, WROTE_PAST, WROTE_PADDING)
+
+
+@dataclass(frozen=True)
+class Observed:
+    outputs: Tensors
+    faults: list[Fault] = field(default_factory=list)
+
+
+class Prepared(abc.ABC):
+    """One case, built and allocated. It may be loaded and run any number of times."""
+
+    rules = Rules()
+    # Seconds that the latest `load` and `read` spent moving data to and from a device.
+    upload_s = download_s = 0.0
+
+    @abc.abstractmethod
+    def load(self, inputs: Tensors, poison: Tensors) -> None:
+        """Takes the inputs, and fills preallocated outputs with `poison`."""
+
+    @abc.abstractmethod
+    def run(self) -> float | None:
+        """Runs once and waits. Returns the seconds by the device's own timer, if it has one."""
+
+    @abc.abstractmethod
+    def read(self) -> Observed: ...
+
+    def timer_problem(self) -> str:
+        """Why the times that `run` returns cannot be trusted; empty if they can."""
+        return ""
+
+
+class Implementation(Protocol):
+    def prepare(self, problem: Problem) -> Prepared:
+        """Raises UnsupportedError for a case that it does not offer."""

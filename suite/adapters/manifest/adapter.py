@@ -1,0 +1,108 @@
+"""Runs the kernels of manifests."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+
+from suite.adapters.interface import Problem
+from suite.adapters.layout import GUARD_BYTE, Layout, layout_of
+from suite.adapters.manifest.expressions import TensorFacts, values_for
+from suite.adapters.manifest.planning import plan_launches, value_at
+from suite.adapters.manifest.schema import Manifest, at_key, listed, load_manifest
+from suite.adapters.manifest.support import require_declared, require_values
+from suite.adapters.opencl import OpenCLCase, tensor_infos
+from suite.errors import UnsupportedError
+from suite.impl.context import Context, driver_errors
+from suite.impl.executor import Binding, Executor
+from suite.impl.launch import Launch, Local, scratch_sizes
+from suite.reference.layer import Tensors
+from suite.tensor.info import TensorInfo
+
+
+class ManifestKernels:
+    def __init__(self, paths: Sequence[Path], context: Context) -> None:
+        self._manifests = {each.table.layer: each for each in map(load_manifest, paths)}
+        self._context = context
+
+    def prepare(self, problem: Problem) -> OpenCLCase:
+        manifest = self._manifests.get(problem.layer.name)
+        if manifest is None:
+            raise UnsupportedError(f"the manifest is for {', '.join(self._manifests)}")
+        layouts = {name: layout_of(info) for name, info in tensor_infos(problem).items()}
+        with at_key(manifest.path.name):
+            launches, facts = self._plan(manifest, problem, layouts)
+            if not problem.for_timing:
+                # Planning shows which strides and offsets the kernel is told. Those get awkward.
+                unit = manifest.table.supports.alignment
+                layouts = {
+                    name: _awkward(layouts[name].info, facts[name], unit, number)
+                    for number, name in enumerate(layouts)
+                }
+                launches, _ = self._plan(manifest, problem, layouts)
+        return _ManifestCase(self._context, manifest, launches, layouts)
+
+    def _plan(
+        self, manifest: Manifest, problem: Problem, layouts: Mapping[str, Layout]
+    ) -> tuple[list[Launch], dict[str, TensorFacts]]:
+        table, facts = manifest.table, {name: TensorFacts(each) for name, each in layouts.items()}
+        values = values_for(problem.layer, problem.call, facts, self._context.info)
+        require_declared(table.supports, problem, values)
+        for name, expression in table.let.items():
+            values[name] = value_at(f"let.{name}", expression, values)
+        for condition in listed(table.supports.when):
+            if not value_at("supports.when", condition, values):
+                raise UnsupportedError(f"supports.when: {condition}")
+        return plan_launches(manifest, values), facts
+
+
+class _ManifestCase(OpenCLCase):
+    def __init__(
+        self,
+        context: Context,
+        manifest: Manifest,
+        launches: Sequence[Launch],
+        layouts: Mapping[str, Layout],
+    ) -> None:
+        self._limits = manifest.table.supports.values
+        sizes = scratch_sizes(launches)
+        scratch = {name: layout_of(TensorInfo((size,), "uint8")) for name, size in sizes.items()}
+        for launch in launches:
+            _require_fit(context, launch)
+        super().__init__(context, launches, {**layouts, **scratch})
+        with driver_errors(f"setting the arguments of {manifest.path.name}"):
+            # Filled once: what a run leaves in the scratch is there for the next, as in real use.
+            for name, size in sizes.items():
+                self.buffers[name].write(np.full(size, GUARD_BYTE, np.uint8))
+            buffers = {name: self.buffers[name].buffer for name in scratch}
+            self._executor = Executor(context, launches, buffers)
+        self._bindings = {name: Binding(self.buffers[name].buffer, 0) for name in layouts}
+
+    def load(self, inputs: Tensors, poison: Tensors) -> None:
+        require_values(self._limits, inputs)
+        super().load(inputs, poison)
+
+    def enqueue(self) -> list[cl.Event]:
+        return self._executor.enqueue(self.context.queue, self._bindings)
+
+
+def _awkward(info: TensorInfo, facts: TensorFacts, unit: int, number: int) -> Layout:
+    """Each tensor gets another offset, so that a kernel that mixes them up shows."""
+    axes, takes_offset = facts._taken()
+    offset = (2 * number + 1) * max(unit, info.dtype.itemsize)
+    return layout_of(info, offset * takes_offset, axes, unit)
+
+
+def _require_fit(context: Context, launch: Launch) -> None:
+    local_bytes = sum(each.nbytes for each in launch.arguments if isinstance(each, Local))
+    if local_bytes > context.info.local_memory_bytes:
+        raise UnsupportedError(
+            f"{launch.entry} needs {local_bytes:,} bytes of local memory, "
+            f"and the device has {context.info.local_memory_bytes:,}"
+        )
+    if launch.local_size:
+        group, limit = math.prod(launch.local_size), context.group_limit(context.kernel(launch))
+        if group > limit:
+            raise UnsupportedError(f"{launch.entry} needs work-groups of {group}, and gets {limit}")

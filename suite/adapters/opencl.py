@@ -1,0 +1,85 @@
+"""What all prepared OpenCL cases share: guarded tensors, and timing by events."""
+
+import abc
+from collections.abc import Mapping, Sequence
+
+import pyopencl as cl
+
+from suite.adapters.guarded import GuardedBuffer
+from suite.adapters.host import changed_input
+from suite.adapters.interface import Observed, Prepared, Problem
+from suite.adapters.layout import GUARD_BYTES, Layout
+from suite.impl.context import Context, driver_errors
+from suite.impl.launch import Launch
+from suite.impl.timer import seconds_of, timer_problem
+from suite.reference.layer import Rules, Tensors
+from suite.runs.device import DeviceInfo
+from suite.tensor.info import TensorInfo, info_of
+
+_FLUSHING_OPTIONS = {"-cl-denorms-are-zero", "-cl-unsafe-math-optimizations", "-cl-fast-relaxed-math"}
+
+
+class OpenCLCase(Prepared):
+    def __init__(
+        self, context: Context, launches: Sequence[Launch], layouts: Mapping[str, Layout]
+    ) -> None:
+        self.context, self.launches = context, tuple(launches)
+        self.rules = rules_for(context.info, launches)
+        self.buffers: dict[str, GuardedBuffer] = {}
+        self._inputs: Tensors = {}
+        self._outputs: list[str] = []
+        self.place(layouts)
+
+    @abc.abstractmethod
+    def enqueue(self) -> list[cl.Event]: ...
+
+    def place(self, layouts: Mapping[str, Layout]) -> None:
+        self.context.require_room(*(each.nbytes + 2 * GUARD_BYTES for each in layouts.values()))
+        self.buffers.clear()
+        with driver_errors("allocating the tensors"):
+            for name, layout in layouts.items():
+                self.buffers[name] = GuardedBuffer(self.context, name, layout)
+
+    def load(self, inputs: Tensors, poison: Tensors) -> None:
+        self._inputs, self._outputs = inputs, list(poison)
+        with driver_errors("writing the tensors"):
+            for name, tensor in {**inputs, **poison}.items():
+                self.buffers[name].write(tensor)
+        self.upload_s = sum(self.buffers[name].transfer_s for name in inputs)
+
+    def run(self) -> float | None:
+        with driver_errors(f"running {', '.join(launch.entry for launch in self.launches)}"):
+            events = self.enqueue()
+            events[-1].wait()
+        return seconds_of(events)
+
+    def read(self) -> Observed:
+        outputs, faults = {}, []
+        with driver_errors("reading the tensors"):
+            for name, buffer in self.buffers.items():
+                tensor, touched = buffer.read()
+                faults += touched
+                if name in self._inputs:
+                    faults += changed_input(name, self._inputs[name], tensor)
+                elif name in self._outputs:
+                    outputs[name] = tensor
+                del tensor  # a large one must be gone before the next is read
+        self.download_s = sum(self.buffers[name].transfer_s for name in outputs)
+        return Observed(outputs, faults)
+
+    def timer_problem(self) -> str:
+        return timer_problem(self.context)
+
+
+def tensor_infos(problem: Problem) -> dict[str, TensorInfo]:
+    inputs = {name: info_of(problem.call.inputs[name]) for name in problem.layer.inputs}
+    return {**inputs, **problem.outputs}
+
+
+def rules_for(device: DeviceInfo, launches: Sequence[Launch] = ()) -> Rules:
+    asked = any(_FLUSHING_OPTIONS.intersection(launch.options) for launch in launches)
+    return Rules(
+        quotient_ulps=6.5 if device.embedded_profile else 5.5,
+        flushes_float32=asked or not device.keeps_subnormals,
+        flushes_float16=device.embedded_profile,
+    )

@@ -1,0 +1,64 @@
+"""A user's .py file that defines any of the layer functions."""
+
+import copy
+import functools
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from suite.adapters.host import HostCase
+from suite.adapters.interface import Prepared, Problem
+from suite.errors import UnsupportedError
+from suite.reference.layer import Tensors
+
+
+class PythonFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    @functools.cached_property
+    def _module(self) -> ModuleType:
+        name = f"clquant_implementation_{id(self)}"
+        spec = importlib.util.spec_from_file_location(name, self._path)
+        assert spec is not None
+        assert spec.loader is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        # Last, so that it finds the files beside it and they hide no installed package.
+        sys.path.append(str(self._path.parent))
+        spec.loader.exec_module(module)
+        return module
+
+    def prepare(self, problem: Problem) -> Prepared:
+        layer = problem.layer
+        function = getattr(self._module, layer.name, None)
+        if not callable(function):
+            raise UnsupportedError(f"{self._path.name} defines no {layer.name}")
+
+        def bind(inputs: Tensors, outputs: Tensors) -> Callable[[], Sequence[Any]]:
+            # By position where the layer's signature allows it: the names are the user's own.
+            parameters = copy.deepcopy(dict(problem.call.parameters))
+            bound = inspect.signature(layer.function).bind(**inputs, **parameters)
+            _require_keywords(function, list(bound.kwargs))
+            return lambda: _results(function(*bound.args, **bound.kwargs), layer.outputs)
+
+        return HostCase(problem, bind)
+
+
+def _require_keywords(function: Callable[..., Any], keywords: list[str]) -> None:
+    accepted = inspect.signature(function).parameters
+    if not any(each.kind is each.VAR_KEYWORD for each in accepted.values()):
+        for keyword in keywords:
+            if keyword not in accepted:
+                raise UnsupportedError(f"the function takes no {keyword}=")
+
+
+def _results(result: Any, names: tuple[str, ...]) -> Sequence[Any]:
+    if len(names) == 1:
+        return [result]
+    if not isinstance(result, tuple | list) or len(result) != len(names):
+        raise TypeError(f"it must return ({', '.join(names)}), not this {type(result).__name__}")
+    return result

@@ -1,0 +1,123 @@
+"""--impl [LABEL=]NAME[:OPTION,...]: parsed and checked without loading the implementation."""
+
+import hashlib
+import importlib.metadata
+import importlib.util
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import suite
+from suite.adapters.manifest.schema import load_manifest
+from suite.errors import InputError
+
+DEFAULT_IMPLEMENTATIONS = ("tuned", "stock")
+SUITE_FOLDER = Path(suite.__file__).parent
+STOCK_FOLDER = Path(__file__).parent / "stock"
+# The label of records that are about the driver itself.
+DRIVER_LABEL = "driver"
+
+
+@dataclass(frozen=True)
+class _Builtin:
+    options: tuple[tuple[str, ...], ...] = ()  # at most one from each group
+    packages: tuple[str, ...] = ()
+    extra: str = ""
+
+
+_BUILTINS = {
+    "tuned": _Builtin((("soft-divide",), ("cpu-shape", "gpu-shape"))),
+    "stock": _Builtin(),
+    "numpy": _Builtin(packages=("numpy",)),
+    "onnxruntime": _Builtin(packages=("onnxruntime", "onnx"), extra="peers"),
+    "torch": _Builtin((("cpu", "cuda"),), ("torch",), "torch"),
+    "litert": _Builtin((("default", "builtin", "reference"),), ("ai_edge_litert",), "peers"),
+}
+_FILE_SUFFIXES = (".py", ".toml")
+_LABEL = re.compile(r"\w[\w.:,+-]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Spec:
+    text: str  # as typed
+    label: str
+    name: str  # a built-in name, or a file's suffix
+    options: tuple[str, ...] = ()
+    path: Path | None = None
+
+    def digest(self) -> str:
+        """Changes whenever what would run does. A file with a mistake is refused here."""
+        if self.path is None:
+            packages = _BUILTINS[self.name].packages
+            versions = [_version(self.name, package) for package in packages]
+            own = folder_digest(STOCK_FOLDER if self.name == "stock" else SUITE_FOLDER / "impl")
+            return digest_of([self.name, *self.options, *(versions or [own])])
+        if self.name == ".toml":
+            manifest = load_manifest(self.path)
+            return digest_of([repr(manifest.table), *manifest.sources])
+        try:
+            compile(source := self.path.read_bytes(), self.path, "exec")
+        except (SyntaxError, ValueError, OSError) as error:
+            raise InputError(f"--impl {self.path}: {error}") from None
+        return digest_of([source])
+
+
+def parse_specs(texts: Sequence[str]) -> list[Spec]:
+    specs = [_parse(text) for text in texts or DEFAULT_IMPLEMENTATIONS]
+    labels = [spec.label for spec in specs]
+    for label in labels:
+        if labels.count(label) > 1 or label == DRIVER_LABEL:
+            raise InputError(f"--impl: the label {label} is taken; give another, as LABEL=NAME")
+    return specs
+
+
+def digest_of(parts: Iterable[str | bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
+    return digest.hexdigest()[:16]
+
+
+def folder_digest(folder: Path) -> str:
+    suffixes = (".py", ".cl", ".h", ".toml")
+    return digest_of(file.read_bytes() for file in sorted(folder.rglob("*")) if file.suffix in suffixes)
+
+
+def _parse(text: str) -> Spec:
+    label, separator, name = text.partition("=")
+    if not separator or Path(text).is_file():
+        label, name = "", text
+    if label and not _LABEL.fullmatch(label):
+        raise InputError(f"--impl {text}: a label is letters, digits and . : , + - _")
+    path = Path(name).expanduser()
+    if path.suffix.lower() in _FILE_SUFFIXES:
+        if not path.is_file():
+            raise InputError(f"--impl {name}: no such file")
+        stem = re.sub(r"[^\w.+-]|^\W", "_", path.stem, flags=re.ASCII)
+        return Spec(text, label or stem, path.suffix.lower(), path=path.resolve())
+
+    builtin, _, listed = name.lower().partition(":")
+    if builtin not in _BUILTINS:
+        raise InputError(
+            f"--impl {text}: unknown implementation. Give one of {', '.join(_BUILTINS)}, "
+            "a .py file, or a .toml manifest (a .cl file needs one)"
+        )
+    options = tuple(option.strip() for option in listed.split(",") if option.strip())
+    groups = _BUILTINS[builtin].options
+    if sum(not set(group).isdisjoint(options) for group in groups) != len(options):
+        offered = ", ".join(" or ".join(group) for group in groups) or "none"
+        raise InputError(f"--impl {text}: the options of {builtin} are: {offered}")
+    own_label = f"{builtin}:{','.join(options)}" if options else builtin
+    return Spec(text, label or own_label, builtin, options)
+
+
+def _version(name: str, package: str) -> str:
+    if importlib.util.find_spec(package) is None:
+        extra = _BUILTINS[name].extra
+        raise InputError(
+            f"--impl {name} needs {package}, from the `{extra}` extra: "
+            f'pip install ".[{extra}]" in a checkout'
+        )
+    owners = importlib.metadata.packages_distributions().get(package, [])
+    return " ".join(importlib.metadata.version(owner) for owner in owners)

@@ -1,0 +1,1 @@
+"""Timings: `pytest suite/benchmark`. The plugin supplies the trials."""

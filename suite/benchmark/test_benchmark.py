@@ -1,0 +1,26 @@
+import pytest
+from pytest_benchmark.fixture import BenchmarkFixture
+
+from suite.harness import timing
+from suite.harness.peak import measure_copy
+from suite.plugin.worker import Trial, Worker
+
+pytestmark = pytest.mark.benchmark(timer=timing.STOPWATCH.read)
+
+
+@pytest.fixture
+def sampler(benchmark: BenchmarkFixture) -> timing.Sampler:
+    # Plain `benchmark(run)` would calibrate for ever a clock that only the runs advance.
+    return lambda run, rounds: benchmark.pedantic(run, rounds=rounds)  # type: ignore[no-untyped-call]
+
+
+def test_benchmark_of_copy(worker: Worker, trial: Trial, sampler: timing.Sampler) -> None:
+    method, count = trial.subject
+    worker.conclude(measure_copy(trial.key, worker.context, method, count, sampler))
+
+
+def test_benchmark_of_layer(worker: Worker, trial: Trial, sampler: timing.Sampler) -> None:
+    implementation, seed = worker.implementation(trial.key.impl), worker.settings.seed
+    worker.conclude(
+        timing.benchmark(trial.key, trial.subject, implementation, seed, worker.device, sampler)
+    )

@@ -1,0 +1,3 @@
+"""Judges and times any implementation on any case. Nothing here names a layer."""
+
+__all__: list[str] = []

@@ -1,0 +1,70 @@
+"""The lines that show a reader the first differing elements."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from suite.harness.judge import EQUAL, REFUSED, Comparison
+from suite.reference.layer import Layer, Outcome
+from suite.tensor.types import INTEGERS, Array, bits_of
+
+SHOWN = 5
+
+
+def first_differences(layer: Layer, outcome: Outcome, comparison: Comparison) -> Iterator[str]:
+    """Refused elements if there are any, else permitted ones."""
+    source_name = layer.inputs[0]
+    source = outcome.call.inputs[source_name]
+    for name, marks in comparison.marks.items():
+        shown = marks == REFUSED if comparison.refused else marks != EQUAL
+        expected, returned = outcome.expected[name], outcome.returned[name]
+        start = int(shown.argmax())
+        for flat in start + np.flatnonzero(shown[start : start + (1 << 24)])[:SHOWN]:
+            place = tuple(map(int, np.unravel_index(flat, expected.shape)))
+            got, wanted = _text(returned[*place, ...]), _text(expected[*place, ...])
+            origin = _origin(source_name, source, expected, place)
+            yield (
+                f"  {name}{list(place)}: {origin}, got {got}, expected {wanted}"
+                f"{_also_accepted(layer, outcome, name, flat)}"
+            )
+
+
+def _origin(name: str, source: Array, output: Array, place: tuple[int, ...]) -> str:
+    """The input element or, for a reduction, the extremes of the input that it covers."""
+    if source.shape == output.shape:
+        return f"{name} = {_text(source[*place, ...], hexadecimal=True)}"
+    shared = 0
+    while shared < min(output.ndim, source.ndim - 1) and source.shape[shared] == output.shape[shared]:
+        shared += 1
+    # A pair's own last axis may match the input's by chance.
+    if shared == output.ndim < source.ndim - 1:
+        shared -= 1
+    covered = source[place[: max(shared, 0)]].ravel()
+    with np.errstate(invalid="ignore"):
+        values = covered.astype(np.float32)
+    if np.isnan(values).all():
+        return f"{name} holds only NaN"
+    ends = (int(np.nanargmin(values)), int(np.nanargmax(values)))
+    low, high = (f"{_text(covered[at, ...], hexadecimal=True)} at {at}" for at in ends)
+    return f"{name} spans {low} to {high}"
+
+
+def _also_accepted(layer: Layer, outcome: Outcome, name: str, flat: int) -> str:
+    if name not in layer.allowances:
+        return ""
+    wanted = float(outcome.expected[name].ravel()[flat])
+    with np.errstate(all="ignore"):
+        for band in layer.allowances[name](outcome, np.array([flat])):
+            low, high = (float(np.ravel(end)[0]) for end in (band.low, band.high))
+            if np.all(band.where) and low <= wanted <= high and 0 < high - low < math.inf:
+                return f" (the rules allow {low:.9g} to {high:.9g})"
+    return ""
+
+
+def _text(element: Array, hexadecimal: bool = False) -> str:
+    digits = 2 * element.itemsize
+    decimal = str(int(element)) if element.dtype in INTEGERS else f"{float(element):.9g}"
+    if element.dtype in INTEGERS and not hexadecimal:
+        return decimal
+    return f"{decimal} (0x{int(bits_of(element)):0{digits}x})"

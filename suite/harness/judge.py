@@ -1,0 +1,73 @@
+"""Compares outputs with the reference's, and with what the rules allow besides."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from suite.reference.layer import Layer, Outcome
+from suite.runs.record import Verdict
+from suite.tensor.types import Array, bits_of
+
+EQUAL, REFUSED = 0, 255
+_CHUNK = 1 << 18
+
+
+@dataclass
+class Comparison:
+    """`marks` holds EQUAL, REFUSED or a rule's number for each element of a differing output."""
+
+    marks: dict[str, Array] = field(default_factory=dict)
+    rules: list[str] = field(default_factory=list)  # numbered from 1
+    mismatches: int = 0
+    refused: int = 0
+    max_error: float = 0.0
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.refused:
+            return Verdict.FAIL
+        return Verdict.PERMITTED if self.mismatches else Verdict.EXACT
+
+    def number_of(self, rule: str) -> int:
+        if rule not in self.rules:
+            self.rules.append(rule)
+        return self.rules.index(rule) + 1
+
+
+def differs(a: Array, b: Array) -> Array:
+    """-0 equals +0, and NaN equals NaN."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray((a != b) & ((a == a) | (b == b)))
+
+
+def compare(layer: Layer, outcome: Outcome) -> Comparison:
+    """The outputs must have the reference's shapes and types."""
+    comparison = Comparison()
+    for name in layer.outputs:
+        expected, returned = outcome.expected[name].ravel(), outcome.returned[name].ravel()
+        for start in range(0, expected.size, _CHUNK):
+            wanted, got = expected[start : start + _CHUNK], returned[start : start + _CHUNK]
+            if np.array_equal(bits_of(wanted), bits_of(got)):
+                continue
+            if (index := start + np.flatnonzero(differs(wanted, got))).size:
+                with np.errstate(all="ignore"):
+                    _mark(comparison, layer, outcome, name, index)
+    return comparison
+
+
+def _mark(comparison: Comparison, layer: Layer, outcome: Outcome, name: str, index: Array) -> None:
+    got = outcome.returned[name].ravel()[index].astype(np.float64)
+    marks = np.full(index.size, REFUSED, np.uint8)
+    for band in layer.allowances[name](outcome, index) if name in layer.allowances else ():
+        if (accepted := band.holds(got) & (marks == REFUSED)).any():
+            marks[accepted] = comparison.number_of(band.rule)
+        if REFUSED not in marks:
+            break
+    if name not in comparison.marks:
+        comparison.marks[name] = np.zeros(outcome.expected[name].size, np.uint8)
+    comparison.marks[name][index] = marks
+    comparison.mismatches += index.size
+    comparison.refused += int(np.count_nonzero(marks == REFUSED))
+    error = np.abs(got - outcome.expected[name].ravel()[index].astype(np.float64))
+    largest = float(error.max(initial=0, where=np.isfinite(error)))
+    comparison.max_error = max(comparison.max_error, largest)

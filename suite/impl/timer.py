@@ -1,0 +1,57 @@
+"""The device's own timer, and whether it can be believed."""
+
+import functools
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import pyopencl as cl
+
+from suite.impl.context import Context, driver_errors
+from suite.impl.copy import plan_copy
+from suite.impl.executor import Binding, Executor
+
+# Long enough for the launch's own cost to vanish in it.
+_LONG_ENOUGH_S = 0.02
+_LARGEST_COPY = 1 << 22
+
+
+def seconds_of(events: Sequence[cl.Event]) -> float | None:
+    """From the first start to the last end, so the gaps between kernels count."""
+    try:
+        return float(events[-1].profile.end - events[0].profile.start) * 1e-9
+    except cl.Error:
+        return None
+
+
+@functools.lru_cache(maxsize=4)
+def timer_problem(context: Context) -> str:
+    """Empty if events time a long piece of work as the wall clock does."""
+    count, repeats = 1 << 10, 1
+    with driver_errors("checking the timer"):
+        while (readings := _readings(context, count, repeats))[0][0] < _LONG_ENOUGH_S:
+            count, repeats = (count * 8, 1) if count < _LARGEST_COPY else (count, repeats * 4)
+    # The host can be held up at any time, so one good reading is enough.
+    if any(device and 0.5 * wall <= device <= 1.1 * wall for wall, device in readings):
+        return ""
+    wall, device = readings[0]
+    if device is None:
+        return "the driver's events carry no times"
+    return f"the driver's timer reads {device:.3g} s for work that takes {wall:.3g} s"
+
+
+def _readings(context: Context, count: int, repeats: int) -> list[tuple[float, float | None]]:
+    """Wall and device seconds of warm runs, the quickest first."""
+    executor = Executor(context, plan_copy(context.tuning, count))
+    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+    bindings = {
+        name: Binding(cl.Buffer(context.queue.context, flags, hostbuf=np.ones(count, "f4")), 0)
+        for name in ("src", "dst")
+    }
+    readings = []
+    for _ in range(4):
+        started = time.perf_counter()
+        events = [executor.enqueue(context.queue, bindings)[0] for _ in range(repeats)]
+        events[-1].wait()
+        readings.append((time.perf_counter() - started, seconds_of(events)))
+    return sorted(readings[1:], key=lambda reading: reading[0])

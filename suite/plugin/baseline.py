@@ -1,0 +1,55 @@
+"""--baseline: an earlier run's failures are expected, so that only news fails."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from suite.adapters.spec import DRIVER_LABEL
+from suite.datasets.case import TIERS
+from suite.errors import InputError
+from suite.plugin.settings import Settings
+from suite.runs.changes import Change, change_between
+from suite.runs.device import DeviceInfo
+from suite.runs.folder import Run, folder_name, read_run, run_folders
+from suite.runs.record import VALIDATION, Key, Record
+
+
+class Baseline:
+    def __init__(self, path: Path, settings: Settings, device: DeviceInfo) -> None:
+        self._run, self._settings = _run_for(path, device), settings
+        if self._run.setup.seed != settings.seed:
+            raise InputError(f"--baseline {path} has seed {self._run.setup.seed}: give the same")
+
+    def change(self, record: Record) -> Change:
+        return change_between(self._run.records.get(record.key), record, exact=self._settings.exact)
+
+    def vanished(self, run: Run) -> Iterator[Key]:
+        """What the baseline judged, and these options select, but the run did not even plan."""
+        settings, planned = self._settings, set(run.planned)
+        then, now = self._run.setup.options.get(VALIDATION), settings.stored()
+        if not then or VALIDATION not in settings.stages:
+            return
+        # Under a lower tier, or other shapes or files, there is no telling what was selected.
+        if TIERS.index(then["tier"]) > TIERS.index(now["tier"]):
+            return
+        if (then["tensors"], then["shapes"]) != (now["tensors"], list(map(list, now["shapes"]))):
+            return
+        labels = {*now["implementations"], *[DRIVER_LABEL] * settings.probes}
+        for old in self._run.stage(VALIDATION):
+            selected = old.impl in labels and settings.selection.admits(old.layer, old.case)
+            gone = change_between(old, None) is Change.NO_LONGER_RUNS and old.key not in planned
+            if selected and gone:
+                yield old.key
+
+
+def _run_for(path: Path, device: DeviceInfo) -> Run:
+    """The only run there or, among several, this device's, whichever driver it had."""
+    runs = [read_run(folder) for folder in run_folders(path)]
+    if not runs:
+        raise InputError(f"--baseline {path} holds no run")
+    same_driver = [run for run in runs if run.folder.name == folder_name(device)]
+    same_device = [run for run in runs if run.setup.device.name == device.name]
+    for candidates in (runs, same_driver, same_device):
+        if len(candidates) == 1:
+            return candidates[0]
+    names = ", ".join(run.folder.name for run in runs)
+    raise InputError(f"--baseline {path} holds several runs; name one of: {names}")

@@ -1,0 +1,28 @@
+"""What changed for one case between two runs."""
+
+import enum
+
+from suite.runs.record import Record, Verdict
+
+
+class Change(enum.Enum):
+    NONE = "unchanged"
+    STILL_FAILS = "still fails"
+    BROKE = "broke"
+    FIXED = "fixed"
+    NO_LONGER_RUNS = "no longer runs"
+    INCOMPARABLE = "new, or on other inputs"
+
+
+def change_between(old: Record | None, new: Record | None, *, exact: bool = False) -> Change:
+    if old is None or old.verdict is Verdict.UNSUPPORTED:
+        return Change.INCOMPARABLE
+    if new is None or new.verdict is Verdict.UNSUPPORTED:
+        return Change.NO_LONGER_RUNS
+    # A crash leaves no digest.
+    if old.input_digest and new.input_digest and old.input_digest != new.input_digest:
+        return Change.INCOMPARABLE
+    if new.verdict.fails(exact):
+        worse = not old.verdict.fails(exact) or (new.verdict.fails() and not old.verdict.fails())
+        return Change.BROKE if worse else Change.STILL_FAILS
+    return Change.FIXED if old.verdict.fails(exact) else Change.NONE

@@ -1,0 +1,123 @@
+"""The run folder: run.json says what was tested, results.jsonl what came of it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from suite.errors import InputError
+from suite.runs.device import DeviceInfo
+from suite.runs.record import Key, Record
+
+FORMAT = 1
+SETUP_FILE, RESULTS_FILE = "run.json", "results.jsonl"
+
+
+class Setup(msgspec.Struct, frozen=True, kw_only=True):
+    format: int
+    suite_version: str
+    suite_digest: str
+    started: str
+    complete: bool = False
+    seed: int
+    implementations: dict[str, str]  # a digest for each label
+    driver_digest: str | None  # of the library given with --driver
+    options: dict[str, dict[str, Any]]  # by stage
+    system: str
+    device: DeviceInfo
+    environment: dict[str, str]
+
+
+class Plan(msgspec.Struct, frozen=True, tag="plan"):
+    keys: list[Key]
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+@dataclass
+class Run:
+    folder: Path
+    setup: Setup
+    planned: list[Key]
+    records: dict[Key, Record]
+
+    @property
+    def missing(self) -> list[Key]:
+        return [key for key in self.planned if key not in self.records]
+
+    def stage(self, name: str) -> list[Record]:
+        """In the plan's order, whichever order they ended in."""
+        return [self.records[key] for key in self.planned if key.stage == name and key in self.records]
+
+    def add_plan(self, keys: list[Key]) -> None:
+        known = set(self.planned)
+        if new := [key for key in keys if key not in known]:
+            self._append(Plan(new))
+            self.planned += new
+
+    def add(self, record: Record) -> None:
+        self._append(record)
+        self.records[record.key] = record
+
+    def open_for_writing(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with (self.folder / RESULTS_FILE).open("a+b") as file:
+            # A kill may have cut the last line off; the next must not be glued to it.
+            file.seek(0)
+            file.truncate(file.read().rfind(b"\n") + 1)
+        self.save_setup(complete=False)
+
+    def save_setup(self, *, complete: bool) -> None:
+        self.setup = msgspec.structs.replace(self.setup, complete=complete)
+        draft = self.folder / f"{SETUP_FILE}.new"
+        draft.write_bytes(msgspec.json.format(msgspec.json.encode(self.setup)) + b"\n")
+        draft.replace(self.folder / SETUP_FILE)
+
+    def _append(self, line: Plan | Record) -> None:
+        with (self.folder / RESULTS_FILE).open("ab") as file:
+            file.write(msgspec.json.encode(line) + b"\n")
+
+
+def folder_name(device: DeviceInfo) -> str:
+    words = f"{device.name[:48]} {device.platform[:32]} {device.driver_version[:24]}"
+    name = re.sub(r"[^a-z0-9]+", "-", words.lower()).strip("-") or "device"
+    return f"{name}-{device.ordinal}" if device.ordinal else name
+
+
+def run_folders(path: Path) -> list[Path]:
+    """`path` is a run folder, or the folder above some."""
+    if (path / SETUP_FILE).is_file():
+        return [path]
+    return sorted(file.parent for file in path.glob(f"*/{SETUP_FILE}"))
+
+
+def read_run(folder: Path) -> Run:
+    place = folder / SETUP_FILE
+    try:
+        text = place.read_bytes()
+        if (found := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
+            raise InputError(f"{folder} has format {found}, and needs a newer clquant")
+        run = Run(folder, msgspec.json.decode(text, type=Setup), [], {})
+        place = folder / RESULTS_FILE
+        # What follows the last line break is nothing, or a line that a kill cut off.
+        lines = place.read_bytes().split(b"\n")[:-1]
+    except OSError as error:
+        raise InputError(f"{folder} is no run folder: {place.name}: {error.strerror}") from None
+    except msgspec.DecodeError as error:
+        raise InputError(f"{place} is damaged: {error}") from None
+
+    decoder = msgspec.json.Decoder(Plan | Record)
+    for number, line in enumerate(lines, 1):
+        try:
+            entry = decoder.decode(line)
+        except msgspec.DecodeError as error:
+            raise InputError(f"{place} is damaged in line {number}: {error}") from None
+        if isinstance(entry, Plan):
+            run.planned += entry.keys
+        else:
+            run.records[entry.key] = entry
+    return run

@@ -1,0 +1,107 @@
+"""One result, as it is stored."""
+
+import enum
+import statistics
+from typing import NamedTuple
+
+import msgspec
+
+VALIDATION, BENCHMARK = STAGES = ("validation", "benchmark")
+# Records that are about the device itself, and no layer.
+COPY_LAYER, PROBE_LAYER = "copy", "builtins"
+
+
+class Verdict(enum.StrEnum):
+    EXACT = "exact"
+    PERMITTED = "permitted"
+    FAIL = "fail"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    UNSUPPORTED = "unsupported"
+
+    def fails(self, exact: bool = False) -> bool:
+        if self is Verdict.PERMITTED:
+            return exact
+        return self not in (Verdict.EXACT, Verdict.UNSUPPORTED)
+
+
+class Key(NamedTuple):
+    stage: str
+    case: str
+    impl: str
+    round: int = 0
+
+    @property
+    def layer(self) -> str:
+        return self.case.partition("-")[0]
+
+
+class KernelSizes(msgspec.Struct, frozen=True):
+    entry: str
+    options: tuple[str, ...]
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...] | None
+
+
+class Timing(msgspec.Struct, frozen=True, kw_only=True):
+    clock: str  # "device" or "wall"
+    clock_note: str = ""  # why a device's own timer was not used
+    samples_s: tuple[float, ...]
+    wall_s: float  # the median of the same runs, as the host saw them
+    bytes: int  # the least that the layer must move
+    footprint_bytes: int  # all tensors, each once
+    build_s: float = 0.0
+    first_run_s: float = 0.0
+    upload_s: float = 0.0
+    download_s: float = 0.0
+    kernels: tuple[KernelSizes, ...] = ()
+
+    @property
+    def median_s(self) -> float:
+        return statistics.median(self.samples_s)
+
+    @property
+    def gb_per_s(self) -> float:
+        return self.bytes / self.median_s / 1e9
+
+
+class RoundTrip(msgspec.Struct, frozen=True):
+    """The error of a user's tensor, quantized and restored, over its finite elements."""
+
+    tensor: str
+    max_error: float
+    rms_error: float
+    signal_rms: float
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag="record"):
+    stage: str
+    case: str
+    impl: str
+    round: int = 0
+    verdict: Verdict
+    input_digest: str = ""
+    elements: int = 0
+    mismatches: int = 0
+    max_error: float = 0.0  # among mismatches that are finite on both sides
+    causes: tuple[str, ...] = ()
+    detail: str = ""  # its first line stands alone
+    replay: str = ""
+    timing: Timing | None = None
+    round_trip: RoundTrip | None = None
+
+    @property
+    def key(self) -> Key:
+        return Key(self.stage, self.case, self.impl, self.round)
+
+    @property
+    def layer(self) -> str:
+        return self.key.layer
+
+    @property
+    def headline(self) -> str:
+        return self.detail.partition("\n")[0]
+
+
+def record_for(key: Key, verdict: Verdict, **fields: object) -> Record:
+    return Record(**key._asdict(), verdict=verdict, **fields)  # type: ignore[arg-type]

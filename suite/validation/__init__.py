@@ -1,0 +1,1 @@
+"""Verdicts: `pytest suite/validation`. The plugin supplies the trials."""

@@ -1,0 +1,17 @@
+from suite.harness.probes import run_probe
+from suite.harness.refusal import check_refusal
+from suite.harness.validation import validate
+from suite.plugin.worker import Trial, Worker
+
+
+def test_validation_of_layer(worker: Worker, trial: Trial) -> None:
+    implementation = worker.implementation(trial.key.impl)
+    worker.conclude(validate(trial.key, trial.subject, implementation, worker.settings.seed))
+
+
+def test_validation_of_refusal(worker: Worker, trial: Trial) -> None:
+    worker.conclude(check_refusal(trial.key, trial.subject))
+
+
+def test_validation_of_builtin(worker: Worker, trial: Trial) -> None:
+    worker.conclude(run_probe(trial.key, trial.subject, worker.context))
