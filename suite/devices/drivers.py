@@ -40,8 +40,12 @@ def intel_extra() -> str | None:
 
 
 def environment_for(library: str) -> dict[str, str]:
-    """The variables that make a process load this driver and no other."""
-    return {} if library == SYSTEM_LOADER else {VENDORS_VARIABLE: library, "OCL_ICD_FILENAMES": ""}
+    """This process's environment, changed to load this driver and no other."""
+    if library == SYSTEM_LOADER:
+        return dict(os.environ)
+    # Removed, not emptied: an empty list makes the loader corrupt its heap.
+    kept = {name: value for name, value in os.environ.items() if name != "OCL_ICD_FILENAMES"}
+    return kept | {VENDORS_VARIABLE: library}
 
 
 def cache_environment(folder: Path) -> dict[str, str]:

@@ -35,7 +35,9 @@ class Device(msgspec.Struct, frozen=True):
 
     def limit_to_driver(self) -> None:
         """From now on this process, and its children, load this device's driver and no other."""
-        os.environ.update(environment_for(self.library))
+        environment = environment_for(self.library)
+        os.environ.clear()
+        os.environ.update(environment)
 
 
 class Answer(msgspec.Struct, frozen=True):
@@ -74,7 +76,7 @@ class Survey:
     def _from_environment(self) -> Device:
         # Its numbers count platforms in the loader's order, which only pyopencl can tell.
         libraries = {device.library for device in self.devices}
-        only = environment_for(*libraries) if len(libraries) == 1 else {}
+        only = environment_for(*libraries) if len(libraries) == 1 else dict(os.environ)
         named = [each.info.identity for each in _ask(only, "--from-environment").devices]
         for device in self.devices:
             if device.info.identity in named:
@@ -114,7 +116,7 @@ def _ask(environment: dict[str, str], *arguments: str) -> Answer:
     try:
         done = subprocess.run(
             command,
-            env=os.environ | environment,
+            env=environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
