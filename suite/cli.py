@@ -79,7 +79,9 @@ def devices() -> None:
 
 @app.command()
 def run(
-    pytest_options: Annotated[list[str] | None, typer.Argument(metavar="[-- PYTEST OPTIONS]")] = None,
+    pytest_options: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- PYTEST OPTIONS]")
+    ] = None,
     device: Annotated[list[str] | None, _option("device", "DEVICE")] = None,
     driver: Annotated[list[str] | None, _option("driver", "LIB")] = None,
     impl: Impls = None,
@@ -170,7 +172,10 @@ def _targets(wanted: list[str], drivers: list[str]) -> Iterator[tuple[Device, li
         for device in dict.fromkeys(chosen):
             taken.append(folder_name(device.info))
             repeat = taken.count(taken[-1])
-            options = [f"--device={found.devices.index(device)}", *[f"--driver={driver}"] * bool(driver)]
+            options = [
+                f"--device={found.devices.index(device)}",
+                *[f"--driver={driver}"] * bool(driver),
+            ]
             yield device, options, f"driver-{repeat}" * (repeat > 1)
 
 
@@ -214,7 +219,9 @@ def _refusing_bad_input() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        _stop(str(error), DRIVER_DOES_NOT_LOAD if isinstance(error, DriverLoadError) else WRONG_CALL)
+        _stop(
+            str(error), DRIVER_DOES_NOT_LOAD if isinstance(error, DriverLoadError) else WRONG_CALL
+        )
     except OSError as error:
         _stop(f"{error.filename}: {error.strerror}", WRONG_CALL)
 

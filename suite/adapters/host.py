@@ -16,7 +16,9 @@ class HostCase(Prepared):
     The work fills the preallocated outputs and returns None, or returns outputs of its own.
     """
 
-    def __init__(self, problem: Problem, bind: Callable[[Tensors, Tensors], Callable[[], Any]]) -> None:
+    def __init__(
+        self, problem: Problem, bind: Callable[[Tensors, Tensors], Callable[[], Any]]
+    ) -> None:
         self._inputs = {name: np.empty_like(each) for name, each in problem.call.inputs.items()}
         self._outputs = {name: np.empty(i.shape, i.dtype) for name, i in problem.outputs.items()}
         self._work = bind(self._inputs, self._outputs)

@@ -13,7 +13,9 @@ from suite.impl.context import Context
 
 def load_implementation(spec: Spec, context: Context) -> Implementation:
     if spec.path:
-        return PythonFile(spec.path) if spec.name == ".py" else ManifestKernels([spec.path], context)
+        return (
+            PythonFile(spec.path) if spec.name == ".py" else ManifestKernels([spec.path], context)
+        )
     if spec.name == "tuned":
         return Tuned(context, spec.options)
     if spec.name == "stock":

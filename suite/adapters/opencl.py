@@ -3,20 +3,26 @@
 import abc
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pyopencl as cl
 
 from suite.adapters.guarded import GuardedBuffer
 from suite.adapters.host import changed_input
 from suite.adapters.interface import Observed, Prepared, Problem
-from suite.adapters.layout import GUARD_BYTES, Layout
+from suite.adapters.layout import GUARD_BYTE, GUARD_BYTES, Layout, layout_of
 from suite.impl.context import Context, driver_errors
-from suite.impl.launch import Launch
+from suite.impl.executor import Binding, Executor
+from suite.impl.launch import Launch, scratch_sizes
 from suite.impl.timer import seconds_of, timer_problem
 from suite.reference.layer import Rules, Tensors
 from suite.runs.device import DeviceInfo
 from suite.tensor.info import TensorInfo, info_of
 
-_FLUSHING_OPTIONS = {"-cl-denorms-are-zero", "-cl-unsafe-math-optimizations", "-cl-fast-relaxed-math"}
+_FLUSHING_OPTIONS = {
+    "-cl-denorms-are-zero",
+    "-cl-unsafe-math-optimizations",
+    "-cl-fast-relaxed-math",
+}
 
 
 class OpenCLCase(Prepared):
@@ -69,6 +75,40 @@ class OpenCLCase(Prepared):
 
     def timer_problem(self) -> str:
         return timer_problem(self.context)
+
+
+class LaunchCase(OpenCLCase):
+    """Bare launches, whose tensors and scratch buffers are all guarded."""
+
+    def __init__(
+        self, context: Context, launches: Sequence[Launch], layouts: Mapping[str, Layout]
+    ) -> None:
+        sizes = scratch_sizes(launches)
+        scratch = {name: layout_of(TensorInfo((size,), "uint8")) for name, size in sizes.items()}
+        super().__init__(context, launches, {**layouts, **scratch})
+        with driver_errors("setting the kernels' arguments"):
+            # Filled once: what a run leaves in the scratch is there for the next, as in real use.
+            for name, size in sizes.items():
+                self.buffers[name].write(np.full(size, GUARD_BYTE, np.uint8))
+            buffers = {name: self.buffers[name].buffer for name in scratch}
+            self._executor = Executor(context, launches, buffers)
+        self._bindings = {name: Binding(self.buffers[name].buffer, 0) for name in layouts}
+
+    def enqueue(self) -> list[cl.Event]:
+        return self._executor.enqueue(self.context.queue, self._bindings)
+
+
+class KernelImplementation(abc.ABC):
+    """An implementation made of launches, which `export` can write down."""
+
+    context: Context
+
+    @abc.abstractmethod
+    def prepare(self, problem: Problem) -> OpenCLCase: ...
+
+    @abc.abstractmethod
+    def plan(self, problem: Problem, draw: int) -> tuple[Sequence[Launch], Mapping[str, Layout]]:
+        """What a prepared case runs on its draw of this number."""
 
 
 def tensor_infos(problem: Problem) -> dict[str, TensorInfo]:

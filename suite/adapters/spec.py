@@ -46,6 +46,10 @@ class Spec:
     options: tuple[str, ...] = ()
     path: Path | None = None
 
+    @property
+    def has_kernels(self) -> bool:
+        return self.name in ("tuned", "stock", ".toml")
+
     def digest(self) -> str:
         """Changes whenever what would run does. A file with a mistake is refused here."""
         if self.path is None:
@@ -81,7 +85,9 @@ def digest_of(parts: Iterable[str | bytes]) -> str:
 
 def folder_digest(folder: Path) -> str:
     suffixes = (".py", ".cl", ".h", ".toml")
-    return digest_of(file.read_bytes() for file in sorted(folder.rglob("*")) if file.suffix in suffixes)
+    return digest_of(
+        file.read_bytes() for file in sorted(folder.rglob("*")) if file.suffix in suffixes
+    )
 
 
 def _parse(text: str) -> Spec:

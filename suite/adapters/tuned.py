@@ -1,23 +1,26 @@
 """Our own kernels, through the operator and the workload as a user would run them."""
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 
 import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
 from suite.adapters.interface import Problem
-from suite.adapters.layout import layout_of
-from suite.adapters.opencl import OpenCLCase, tensor_infos
+from suite.adapters.layout import Layout, layout_of
+from suite.adapters.opencl import KernelImplementation, OpenCLCase, tensor_infos
 from suite.errors import UnsupportedError
 from suite.impl.calls import DESIGNS, configured
 from suite.impl.context import Context
+from suite.impl.launch import Launch
+from suite.impl.operator import Operator
 from suite.impl.tuning import tuning_for
 from suite.impl.workload import Workload
 from suite.reference.layer import Tensors
+from suite.tensor.info import TensorInfo
 
 
-class Tuned:
+class Tuned(KernelImplementation):
     def __init__(self, context: Context, options: Collection[str] = ()) -> None:
         shape = True if "cpu-shape" in options else False if "gpu-shape" in options else None
         self.context = copy.copy(context)  # shares the queue and the built programs
@@ -26,28 +29,40 @@ class Tuned:
         )
 
     def prepare(self, problem: Problem) -> OpenCLCase:
+        return _TunedCase(self.context, self._operator(problem), problem)
+
+    def plan(self, problem: Problem, draw: int) -> tuple[Sequence[Launch], Mapping[str, Layout]]:
+        return self._operator(problem).launches, _layouts(tensor_infos(problem), draw)
+
+    def _operator(self, problem: Problem) -> Operator:
         if problem.layer.name not in DESIGNS:
             raise UnsupportedError(f"there is no tuned {problem.layer.name}")
-        return _TunedCase(self.context, problem)
+        design = DESIGNS[problem.layer.name](**problem.call.inputs, **problem.call.parameters)
+        return configured(self.context, design)
+
+
+def _layouts(infos: Mapping[str, TensorInfo], draw: int) -> dict[str, Layout]:
+    """The second run gets other tensors, one element off any alignment.
+
+    That takes the kernels' other path, and shows that the operator holds on to nothing.
+    """
+    return {
+        name: layout_of(info, info.dtype.itemsize * (draw == 1)) for name, info in infos.items()
+    }
 
 
 class _TunedCase(OpenCLCase):
-    def __init__(self, context: Context, problem: Problem) -> None:
-        self._name, self._infos, self._loads = problem.layer.name, tensor_infos(problem), 0
-        inputs = {name: self._infos[name] for name in problem.layer.inputs}
-        design = DESIGNS[self._name](**inputs, **problem.call.parameters)
-        self._operator = configured(context, design)
-        layouts = {name: layout_of(info) for name, info in self._infos.items()}
-        super().__init__(context, self._operator.launches, layouts)
+    def __init__(self, context: Context, operator: Operator, problem: Problem) -> None:
+        self._operator, self._name = operator, problem.layer.name
+        self._infos, self._draw = tensor_infos(problem), 0
+        super().__init__(context, operator.launches, _layouts(self._infos, 0))
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
-        if self._loads == 1:
-            # The second run gets other tensors, one element off any alignment: that takes the
-            # kernels' other path, and shows that the operator holds on to nothing.
-            del self._workload
-            infos = self._infos.items()
-            self.place({name: layout_of(info, info.dtype.itemsize) for name, info in infos})
-        self._loads += 1
+        layouts = _layouts(self._infos, self._draw)
+        if any(layouts[name].offset != each.layout.offset for name, each in self.buffers.items()):
+            del self._workload  # frees the old tensors first
+            self.place(layouts)
+        self._draw += 1
         super().load(inputs, poison)
         sources, targets = ([self._array(name) for name in names] for names in (inputs, poison))
         self._workload: Workload = Workload(self._operator, sources, targets, name=self._name)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from suite.datasets import shapes, values
+from suite.datasets import shapes, sweeps, values
 from suite.datasets.affine_values import PATTERNS, Aim
 from suite.datasets.calibration import calibrated_call
 from suite.datasets.case import Case, Draw, Family, register
@@ -118,7 +118,9 @@ def _requantize_cases(src: DType, dst: DType, **more: Any) -> Iterator[Case]:
     yield _requantize(REGULAR, (0.75, 0.5), src, dst, zero_point=0, src_zero_point=0, **more)
 
 
-def _per_axis(src: DType, dst: DType, layouts: list[tuple[Shape, tuple[int, ...]]]) -> Iterator[Case]:
+def _per_axis(
+    src: DType, dst: DType, layouts: list[tuple[Shape, tuple[int, ...]]]
+) -> Iterator[Case]:
     for shape, axes in layouts:
         for axis in axes:
             yield _quantize(shape, "ties", 0.25, src, dst, axis=axis)
@@ -178,6 +180,15 @@ def _full() -> Iterator[Case]:
 
 
 def _exhaustive() -> Iterator[Case]:
+    # A power of two, an ordinary scale, a subnormal one and a huge one.
+    scales = (0.25, ORDINARY_SCALE, 1.2345678e-40, 7.654321e37)
+    for dst, rounding, scale, pattern in itertools.product(
+        INTEGERS, ROUNDINGS, scales, sweeps.PATTERNS
+    ):
+        yield _quantize(
+            sweeps.SHAPE, pattern, scale, FLOAT32, dst, rounding=rounding, parts=sweeps.PARTS
+        )
+    yield _quantize((3, shapes.BEYOND_INT32 // 3), "random", ORDINARY_SCALE, axis=0)
     yield _requantize((shapes.BEYOND_INT32,), (ORDINARY_SCALE, 0.017))
 
 
@@ -225,6 +236,8 @@ def _call(case: Case, draw: Draw) -> Call:
         parameters |= {"src_scale": _float(case.src_scale), "src_zero_point": case.src_zero_point}
     if case.layer != "quantize":
         return Call({"q": values.codes(draw.data_generator(), case.dtype, case.shape)}, parameters)
+    if case.parts:
+        return Call({"x": sweeps.floats(case.pattern, draw.number)}, parameters)
     info = TensorInfo(case.shape, codes, parameters["scale"], parameters["zero_point"], case.axis)
     scale, zero_point = quantization_of(info).broadcastable(case.shape)
     aim = Aim(draw.data_generator(), case.shape, case.dtype, scale, zero_point, code_range(codes))

@@ -22,7 +22,9 @@ class Aim:
 
     def at_codes(self, codes: Array) -> Array:
         """The floats that land on these, possibly fractional, codes."""
-        return values.narrowed((codes - self.zero_point) * self.scale.astype(np.float64), self.dtype)
+        return values.narrowed(
+            (codes - self.zero_point) * self.scale.astype(np.float64), self.dtype
+        )
 
 
 def _random(aim: Aim) -> Array:

@@ -18,7 +18,11 @@ def stored_values(case: Case, draw: Draw) -> Array:
     """The user's values; for a second run, the same in another order."""
     assert case.tensor is not None
     data = case.tensor.load()
-    return np.roll(data.ravel()[::-1], 1).reshape(case.shape) if draw.number else data.reshape(case.shape)
+    return (
+        np.roll(data.ravel()[::-1], 1).reshape(case.shape)
+        if draw.number
+        else data.reshape(case.shape)
+    )
 
 
 def calibrated_call(case: Case, draw: Draw) -> Call:
@@ -32,7 +36,10 @@ def calibrated_call(case: Case, draw: Draw) -> Call:
         source = calibrated(original, case.dtype)
         data = reference.quantize(data, **source, dtype=case.dtype)
     else:
-        source = {"scale": _STORED_CODES_SCALE, "zero_point": (sum(code_range(case.dtype)) + 1) // 2}
+        source = {
+            "scale": _STORED_CODES_SCALE,
+            "zero_point": (sum(code_range(case.dtype)) + 1) // 2,
+        }
         original = reference.dequantize(original, **source)
     if case.layer == "dequantize":
         return Call({"q": data}, source | dtype)

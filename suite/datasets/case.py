@@ -30,7 +30,13 @@ class Case:
     axis: int | None = None
     rounding: str = "half_even"
     tensor: StoredTensor | None = None  # a user's values, with parameters calibrated from them
-    draws: int = 2  # runs of one prepared implementation, each on other data
+    # Above 0, the case is a sweep: so many draws that together hold consecutive bit patterns.
+    parts: int = 0
+
+    @property
+    def draws(self) -> int:
+        """Runs of one prepared implementation, each on other data."""
+        return self.parts or 2
 
     @cached_property
     def id(self) -> str:

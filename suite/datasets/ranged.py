@@ -42,7 +42,12 @@ def _quick() -> Iterator[Case]:
         yield from _cases(shape, "planted")
     for rows, length in row_sizes(shapes.around(shapes.QUICK_TILES), 1 << 20):
         yield from _cases((rows, 1, 1, length), "planted")
-    for shape in ((107, 3, 5, 7), (1_000_003, 1, 1, 3), (1, 1, shapes.LARGE_COUNT), (70, 5, 7, 4099)):
+    for shape in (
+        (107, 3, 5, 7),
+        (1_000_003, 1, 1, 3),
+        (1, 1, shapes.LARGE_COUNT),
+        (70, 5, 7, 4099),
+    ):
         yield from _cases(shape, "planted")
 
 
@@ -52,6 +57,10 @@ def _full() -> Iterator[Case]:
         yield from _cases(shape, "planted")
     for rows, length in row_sizes(shapes.around(shapes.ALL_TILES), 1 << 23):
         yield from _cases((rows, 1, 1, length), "planted")
+
+
+def _exhaustive() -> list[Case]:
+    return _cases((1, 1, shapes.BEYOND_INT32), "planted")[1:]
 
 
 def _of_tensor(tensor: StoredTensor) -> list[Case]:
@@ -95,7 +104,7 @@ register(
     Family(
         layers=LAYERS,
         call=_call,
-        tiers={"quick": _quick, "full": _full},
+        tiers={"quick": _quick, "full": _full, "exhaustive": _exhaustive},
         of_shape=lambda shape: [*_cases(shape, "random"), *_aimed(shape)],
         of_tensor=_of_tensor,
         sweep=_sweep,

@@ -56,9 +56,18 @@ _BAD_ROWS = {
 _PER_AXIS = TensorInfo(_MATRIX, "int8", [1, 2], axis=0)
 
 REFUSALS = [
-    *(Refusal("quantize", name, "Quantize", (_X, q), word) for name, (q, word) in _BAD_CODES.items()),
-    *(Refusal("dequantize", name, "Dequantize", (q, _X), word) for name, (q, word) in _BAD_CODES.items()),
-    *(Refusal("requantize", name, "Quantize", (q, _Q), word) for name, (q, word) in _BAD_CODES.items()),
+    *(
+        Refusal("quantize", name, "Quantize", (_X, q), word)
+        for name, (q, word) in _BAD_CODES.items()
+    ),
+    *(
+        Refusal("dequantize", name, "Dequantize", (q, _X), word)
+        for name, (q, word) in _BAD_CODES.items()
+    ),
+    *(
+        Refusal("requantize", name, "Quantize", (q, _Q), word)
+        for name, (q, word) in _BAD_CODES.items()
+    ),
     Refusal("quantize", "float_output", "Quantize", (_X, _X), "float32"),
     Refusal("quantize", "unknown_rounding", "Quantize", (_X, _Q), "rounding", {"rounding": "up"}),
     Refusal("dequantize", "integer_output", "Dequantize", (_Q, _Q), "int8"),

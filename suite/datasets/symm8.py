@@ -51,6 +51,10 @@ def _full() -> Iterator[Case]:
             yield from _cases(shape, "planted", dtype)
 
 
+def _exhaustive() -> list[Case]:
+    return _cases((shapes.BEYOND_INT32 // 4096, 4096), "planted")[1:]
+
+
 def _of_tensor(tensor: StoredTensor) -> list[Case]:
     if tensor.dtype not in FLOATS:
         return []
@@ -64,7 +68,9 @@ def _sweep(count: int, dtype: DType = FLOAT32) -> list[Case]:
 
 def _ties(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """Halves and their neighbours. Every other row's scale is a power of two."""
-    exponents = rng.integers(-4, 4, (rows, 1)) + rng.random((rows, 1)) * (np.arange(rows) % 2)[:, None]
+    exponents = (
+        rng.integers(-4, 4, (rows, 1)) + rng.random((rows, 1)) * (np.arange(rows) % 2)[:, None]
+    )
     scale = 2.0**exponents
     halves = values.scattered(rng, np.arange(-120, 120) + 0.5, (rows, length))
     halves = np.where(rng.random(halves.shape) < 0.2, np.fmod(halves, 3), halves)
@@ -85,7 +91,7 @@ register(
     Family(
         layers=LAYERS,
         call=_call,
-        tiers={"quick": _quick, "full": _full},
+        tiers={"quick": _quick, "full": _full, "exhaustive": _exhaustive},
         of_shape=lambda shape: [*_aimed(FLOAT32, shape), *_aimed(FLOAT16, shape)],
         of_tensor=_of_tensor,
         sweep=_sweep,

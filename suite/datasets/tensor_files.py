@@ -159,7 +159,11 @@ def _npy_header(file: IO[bytes], name: str, stored_bytes: int) -> _Header:
     if len(start) < np.lib.format.MAGIC_LEN or not start.startswith(np.lib.format.MAGIC_PREFIX):
         raise ValueError(f"{name!r} is truncated, or not in NumPy's format")
     first_version = start[-2] == 1
-    read = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
+    read = (
+        np.lib.format.read_array_header_1_0
+        if first_version
+        else np.lib.format.read_array_header_2_0
+    )
     shape, _, dtype = read(file)
     if dtype.hasobject:
         raise ValueError(f"{name!r} holds pickled objects, which are never loaded")

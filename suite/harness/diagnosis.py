@@ -29,7 +29,9 @@ class _Suspect:
     hits: Array  # and there equals what was returned
 
 
-def diagnose(layer: Layer, outcome: Outcome, comparison: Comparison, poison: Tensors) -> list[Cause]:
+def diagnose(
+    layer: Layer, outcome: Outcome, comparison: Comparison, poison: Tensors
+) -> list[Cause]:
     """For a failure, the causes of what is refused; else those of what is permitted."""
     marks, causes = comparison.marks, []
     if sum(each.size for each in outcome.expected.values()) <= MAX_ELEMENTS:
@@ -48,7 +50,9 @@ def _by_variants(
 ) -> tuple[list[Cause], dict[str, Array]]:
     """Greedily picks variants, and returns the marks of what they leave unexplained."""
     sizes = {name: outcome.expected[name].size for name in layer.outputs}
-    marks = np.concatenate([comparison.marks.get(n, np.zeros(size, "u1")) for n, size in sizes.items()])
+    marks = np.concatenate(
+        [comparison.marks.get(n, np.zeros(size, "u1")) for n, size in sizes.items()]
+    )
     free_numbers = [n for n, rule in enumerate(comparison.rules, 1) if rule in _FREE_RULES]
     free = np.isin(marks, free_numbers)
     unexplained = marks == REFUSED if comparison.refused else (marks != EQUAL) & ~free
@@ -103,4 +107,6 @@ def _regions(shape: tuple[int, ...], total: int) -> Iterator[tuple[str, Array]]:
 
 def _flat(layer: Layer, outputs: Tensors) -> Array:
     with np.errstate(invalid="ignore"):
-        return np.concatenate([np.ravel(outputs[name]).astype(np.float64) for name in layer.outputs])
+        return np.concatenate(
+            [np.ravel(outputs[name]).astype(np.float64) for name in layer.outputs]
+        )

@@ -35,7 +35,9 @@ def _origin(name: str, source: Array, output: Array, place: tuple[int, ...]) -> 
     if source.shape == output.shape:
         return f"{name} = {_text(source[*place, ...], hexadecimal=True)}"
     shared = 0
-    while shared < min(output.ndim, source.ndim - 1) and source.shape[shared] == output.shape[shared]:
+    while (
+        shared < min(output.ndim, source.ndim - 1) and source.shape[shared] == output.shape[shared]
+    ):
         shared += 1
     # A pair's own last axis may match the input's by chance.
     if shared == output.ndim < source.ndim - 1:

@@ -8,13 +8,12 @@ import numpy as np
 import pyopencl as cl
 
 from suite.adapters.layout import layout_of
-from suite.adapters.opencl import OpenCLCase
+from suite.adapters.opencl import LaunchCase
 from suite.datasets import values
 from suite.harness.timing import Sampler, measure
 from suite.harness.validation import Result, Sample, contained, judged
 from suite.impl.context import Context
 from suite.impl.copy import plan_copy
-from suite.impl.executor import Binding, Executor
 from suite.impl.tuning import tuning_for
 from suite.reference.layer import Call, Layer
 from suite.runs.device import DeviceInfo
@@ -48,7 +47,7 @@ def measure_copy(key: Key, context: Context, method: str, count: int, sampler: S
     return contained(key, attempt)
 
 
-class _Copy(OpenCLCase):
+class _Copy(LaunchCase):
     def __init__(self, context: Context, method: str, count: int) -> None:
         tuning = context.tuning
         if method == PLAIN_COPY:
@@ -56,10 +55,9 @@ class _Copy(OpenCLCase):
         launches = [] if method == DRIVER_COPY else plan_copy(tuning, count)
         layout = layout_of(TensorInfo((count,), "float32"))
         super().__init__(context, launches, {"src": layout, "dst": layout})
-        self._executor = Executor(context, launches)
 
     def enqueue(self) -> list[cl.Event]:
-        queue, src, dst = self.context.queue, self.buffers["src"].buffer, self.buffers["dst"].buffer
-        if not self.launches:
-            return [cl.enqueue_copy(queue, dst, src)]
-        return self._executor.enqueue(queue, {"src": Binding(src, 0), "dst": Binding(dst, 0)})
+        if self.launches:
+            return super().enqueue()
+        src, dst = self.buffers["src"].buffer, self.buffers["dst"].buffer
+        return [cl.enqueue_copy(self.context.queue, dst, src)]

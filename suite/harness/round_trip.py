@@ -16,7 +16,10 @@ def round_trip(tensor: str, layer: Layer, call: Call, outputs: Tensors) -> Round
     largest = error_power = signal_power = 0.0
     count = 0
     with np.errstate(all="ignore"):
-        original, restored = call.inputs[layer.inputs[0]].ravel(), layer.restore(call, outputs).ravel()
+        original, restored = (
+            call.inputs[layer.inputs[0]].ravel(),
+            layer.restore(call, outputs).ravel(),
+        )
         for start in range(0, original.size, _CHUNK):
             signal = original[start : start + _CHUNK].astype(np.float64)
             error = np.abs(restored[start : start + _CHUNK] - signal)
@@ -27,4 +30,6 @@ def round_trip(tensor: str, layer: Layer, call: Call, outputs: Tensors) -> Round
             signal_power += float(np.square(signal).sum(where=finite))
     if not count:
         return None
-    return RoundTrip(tensor, largest, math.sqrt(error_power / count), math.sqrt(signal_power / count))
+    return RoundTrip(
+        tensor, largest, math.sqrt(error_power / count), math.sqrt(signal_power / count)
+    )

@@ -11,6 +11,7 @@ import msgspec
 from suite.adapters.interface import Implementation, Prepared
 from suite.adapters.opencl import OpenCLCase
 from suite.datasets.case import Case
+from suite.harness.room import require_host_room
 from suite.harness.validation import Result, Sample, contained, judged, sample_of
 from suite.runs.device import DeviceInfo
 from suite.runs.record import KernelSizes, Key, Timing
@@ -54,6 +55,7 @@ def benchmark(
     sampler: Sampler,
 ) -> Result:
     def attempt() -> Result:
+        require_host_room(case, device)
         sample = _shared_sample(case, seed)
         started = time.perf_counter()
         prepared = implementation.prepare(sample.problem(for_timing=True))

@@ -12,13 +12,16 @@ import numpy as np
 
 import suite
 from suite.adapters.interface import Fault, Implementation, Observed, Problem
+from suite.datasets import sweeps
 from suite.datasets.case import Case
 from suite.errors import BuildError, DriverError, InputError, UnsupportedError
 from suite.harness.diagnosis import diagnose
 from suite.harness.explanation import first_differences
 from suite.harness.judge import compare
+from suite.harness.room import require_host_room
 from suite.harness.round_trip import round_trip
 from suite.reference.layer import LAYERS, Call, Layer, Outcome, Rules, Tensors
+from suite.runs.device import DeviceInfo
 from suite.runs.record import Key, Record, Verdict, record_for
 from suite.tensor.info import info_of
 from suite.tensor.types import Array
@@ -40,9 +43,13 @@ class Sample:
     layer: Layer
     call: Call
     expected: Tensors
+    draw: int = 0
 
     @functools.cached_property
     def digest(self) -> str:
+        """The first draw stands for all."""
+        if self.draw:
+            return ""
         checksum = 0
         for name, value in sorted({**self.call.inputs, **self.call.parameters}.items()):
             checksum = zlib.crc32(_bytes_of(np.asarray(value)), zlib.crc32(name.encode(), checksum))
@@ -62,13 +69,18 @@ class Sample:
 
 def sample_of(case: Case, seed: int, draw: int = 0) -> Sample:
     layer, call = LAYERS[case.layer], case.call(seed, draw)
-    return Sample(layer, call, layer.compute(call))
+    return Sample(
+        layer, call, sweeps.expectation(layer, call) if case.parts else layer.compute(call), draw
+    )
 
 
-def validate(key: Key, case: Case, implementation: Implementation, seed: int) -> Result:
+def validate(
+    key: Key, case: Case, implementation: Implementation, seed: int, device: DeviceInfo
+) -> Result:
     """Prepares once, then runs on each draw. The first of the worst results stands."""
 
     def attempt() -> Result:
+        require_host_room(case, device)
         results: list[Result] = []
         prepared = None
         for draw in range(case.draws):
@@ -84,7 +96,11 @@ def validate(key: Key, case: Case, implementation: Implementation, seed: int) ->
                 error = round_trip(case.tensor.label, sample.layer, sample.call, observed.outputs)
                 results[0] = _amended(results[0], round_trip=error)
             del sample, observed  # a large draw must be gone before the next is made
-        return _worst(results)
+        if not case.parts:
+            return _worst(results)
+        records = [result.record for result in results]
+        totals = {n: sum(getattr(each, n) for each in records) for n in ("elements", "mismatches")}
+        return _amended(_worst(results), **totals)
 
     return contained(key, attempt)
 
@@ -150,13 +166,20 @@ def contained(key: Key, attempt: Callable[[], Result]) -> Result:
 
 def _worst(results: list[Result]) -> Result:
     order = [Verdict.EXACT, Verdict.PERMITTED, Verdict.FAIL]
-    first, worst = results[0].record, max(results, key=lambda each: order.index(each.record.verdict))
+    first, worst = (
+        results[0].record,
+        max(results, key=lambda each: order.index(each.record.verdict)),
+    )
     if worst is results[0]:
         return worst
     record = worst.record
     detail = f"in run {results.index(worst) + 1}, on other data: {record.detail}"
     unexplained = record.verdict.fails() and record.causes[0].startswith("wrong values")
-    causes = (STALE_STATE,) if unexplained and first.verdict is Verdict.EXACT else record.causes
+    causes = (
+        (STALE_STATE,)
+        if unexplained and first.verdict is Verdict.EXACT and worst is results[1]
+        else record.causes
+    )
     kept = {"input_digest": first.input_digest, "round_trip": first.round_trip}
     return _amended(worst, detail=detail, causes=causes, **kept)
 

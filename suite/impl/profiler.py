@@ -72,7 +72,9 @@ class Profiler:
             for pid, name in enumerate(("host", "device"), 1)
         ]
         for span in self._spans:
-            events.append(_slice(span.name, span.start_s, span.end_s - span.start_s, 1, span.thread))
+            events.append(
+                _slice(span.name, span.start_s, span.end_s - span.start_s, 1, span.thread)
+            )
             for each in _kernel_times(span):
                 sizes = {"global_size": each.global_size, "local_size": each.local_size}
                 slice_ = _slice(each.kernel, each.start_s, each.device_s, 2, span.thread)

@@ -59,6 +59,11 @@ class Controller:
 
     def pytest_sessionstart(self) -> None:
         benchmark_json.enable_timing(self._config)
+        if self._config.option.clquant_progress:
+            # xdist's own lines, about workers that come and go, would break up the bar.
+            self._config.pluginmanager.unregister(name="terminaldistreporter")
+            if distribution := self._config.pluginmanager.getplugin("dsession"):
+                vars(distribution)["terminal"] = None
 
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["clquant"] = msgspec.json.encode(self.assignment)
@@ -117,7 +122,10 @@ class Controller:
             session.exitstatus, self._closing_lines = outcome_of(
                 self._run, self._settings, self._baseline, session.exitstatus
             )
-        yield
+        return (yield)
+
+    @pytest.hookimpl(specname="pytest_sessionfinish")
+    def pytest_sessionfinish_after_saving(self) -> None:
         benchmark_json.finish(self._config)
 
     def pytest_benchmark_update_machine_info(self, machine_info: dict[str, Any]) -> None:
@@ -141,7 +149,9 @@ class Controller:
             records = self._run.stage(stage)
             yield from summary.round_trips(records)
             yield from summary.driver_profile(records)
-            yield from summary.speeds(self._run) if stage == BENCHMARK else summary.verdict_table(records)
+            yield from (
+                summary.speeds(self._run) if stage == BENCHMARK else summary.verdict_table(records)
+            )
             yield from summary.causes(records, with_examples=self._config.option.tbstyle == "no")
         where = [f"Results: {self._run.folder}"] * self._writing
         yield summary.plain("\n".join([*self._closing_lines, *where]))

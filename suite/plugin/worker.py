@@ -63,7 +63,9 @@ class Worker:
         if record.verdict is Verdict.UNSUPPORTED:
             pytest.skip(f"unsupported: {record.headline}")
         if record.verdict.fails(self.settings.exact):
-            pytest.fail(f"{record.verdict}: {record.detail}\nreplay: {record.replay}", pytrace=False)
+            pytest.fail(
+                f"{record.verdict}: {record.detail}\nreplay: {record.replay}", pytrace=False
+            )
 
     @pytest.fixture
     def worker(self) -> "Worker":
@@ -107,7 +109,9 @@ class Worker:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if call.when == "call" and _RESULT in item.stash:
-            vars(report)["clquant_record"] = msgspec.json.encode(item.stash[_RESULT].record).decode()
+            vars(report)["clquant_record"] = msgspec.json.encode(
+                item.stash[_RESULT].record
+            ).decode()
         return report
 
     @pytest.hookimpl(trylast=True)
@@ -141,8 +145,12 @@ class Worker:
     def _benchmark_of_copy(self) -> Iterator[Trial]:
         """Before and after the layers, since a shared machine's pace drifts."""
         count = self.settings.selection.sweep_counts(self.device)[-1]
-        methods = {f"{COPY_LAYER}-float32-{count}-{each}": each for each in copy_methods(self.device)}
-        wanted = any(self._benchmark_of_layer()) or set(self.settings.selection.globs) & set(methods)
+        methods = {
+            f"{COPY_LAYER}-float32-{count}-{each}": each for each in copy_methods(self.device)
+        }
+        wanted = any(self._benchmark_of_layer()) or set(self.settings.selection.globs) & set(
+            methods
+        )
         for round_ in range(2 * bool(wanted)):
             for case, method in methods.items():
                 yield Trial(Key(BENCHMARK, case, DRIVER_LABEL, round_), (method, count))

@@ -47,7 +47,9 @@ def _throughput(run: Run, by_layer: dict[str, Timed], labels: list[str]) -> Figu
             axes.set_axis_off()
             continue
         for number, label in enumerate(labels):
-            _series(axes, [each for each in by_layer[layer] if each[0].impl == label], label, number)
+            _series(
+                axes, [each for each in by_layer[layer] if each[0].impl == label], label, number
+            )
         if peak := peak_gb_per_s(run):
             axes.axhline(peak, color="black", ls="--", lw=1, label=f"peak copy, {peak:,.1f} GB/s")
         axes.set(title=layer, xscale="log", yscale="log")

@@ -26,7 +26,9 @@ def table_of(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int
     """The first `left` columns are text, the others numbers."""
     table = Table(box=None, pad_edge=False)
     for index, header in enumerate(headers):
-        table.add_column(plain(header), justify="left" if index < left else "right", overflow="fold")
+        table.add_column(
+            plain(header), justify="left" if index < left else "right", overflow="fold"
+        )
     for row in rows:
         table.add_row(*(plain(str(cell)) for cell in row))
     return table
@@ -49,12 +51,16 @@ def verdict_table(records: Sequence[Record]) -> Iterator[RenderableType]:
 
 def causes(records: Sequence[Record], *, with_examples: bool) -> Iterator[RenderableType]:
     """Groups the cases that are not exact by why, failures first."""
-    groups: dict[tuple[str, Verdict], dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[tuple[str, Verdict], dict[str, list[Record]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
     for record in records:
         if record.layer != PROBE_LAYER or record.verdict.fails():
             for cause in record.causes:
                 groups[record.impl, record.verdict][cause].append(record)
-    for (impl, verdict), by_cause in sorted(groups.items(), key=lambda each: not each[0][1].fails()):
+    for (impl, verdict), by_cause in sorted(
+        groups.items(), key=lambda each: not each[0][1].fails()
+    ):
         lines = [f"{impl}, {verdict}:"]
         ranked = sorted(by_cause.items(), key=lambda each: -len(each[1]))
         for cause, cases in ranked[:_MOST_CAUSES]:

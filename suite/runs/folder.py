@@ -51,7 +51,9 @@ class Run:
 
     def stage(self, name: str) -> list[Record]:
         """In the plan's order, whichever order they ended in."""
-        return [self.records[key] for key in self.planned if key.stage == name and key in self.records]
+        return [
+            self.records[key] for key in self.planned if key.stage == name and key in self.records
+        ]
 
     def add_plan(self, keys: list[Key]) -> None:
         known = set(self.planned)

@@ -5,8 +5,8 @@ from suite.plugin.worker import Trial, Worker
 
 
 def test_validation_of_layer(worker: Worker, trial: Trial) -> None:
-    implementation = worker.implementation(trial.key.impl)
-    worker.conclude(validate(trial.key, trial.subject, implementation, worker.settings.seed))
+    implementation, seed = worker.implementation(trial.key.impl), worker.settings.seed
+    worker.conclude(validate(trial.key, trial.subject, implementation, seed, worker.device))
 
 
 def test_validation_of_refusal(worker: Worker, trial: Trial) -> None:

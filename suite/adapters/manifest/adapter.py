@@ -4,30 +4,33 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-import pyopencl as cl
-
 from suite.adapters.interface import Problem
-from suite.adapters.layout import GUARD_BYTE, Layout, layout_of
+from suite.adapters.layout import Layout, layout_of
 from suite.adapters.manifest.expressions import TensorFacts, values_for
 from suite.adapters.manifest.planning import plan_launches, value_at
-from suite.adapters.manifest.schema import Manifest, at_key, listed, load_manifest
+from suite.adapters.manifest.schema import Manifest, Values, at_key, listed, load_manifest
 from suite.adapters.manifest.support import require_declared, require_values
-from suite.adapters.opencl import OpenCLCase, tensor_infos
+from suite.adapters.opencl import KernelImplementation, LaunchCase, OpenCLCase, tensor_infos
 from suite.errors import UnsupportedError
-from suite.impl.context import Context, driver_errors
-from suite.impl.executor import Binding, Executor
-from suite.impl.launch import Launch, Local, scratch_sizes
+from suite.impl.context import Context
+from suite.impl.launch import Launch, Local
 from suite.reference.layer import Tensors
 from suite.tensor.info import TensorInfo
 
 
-class ManifestKernels:
+class ManifestKernels(KernelImplementation):
     def __init__(self, paths: Sequence[Path], context: Context) -> None:
         self._manifests = {each.table.layer: each for each in map(load_manifest, paths)}
-        self._context = context
+        self.context = context
 
     def prepare(self, problem: Problem) -> OpenCLCase:
+        launches, layouts = self.plan(problem, 0)
+        for launch in launches:
+            _require_fit(self.context, launch)
+        limits = self._manifests[problem.layer.name].table.supports.values
+        return _ManifestCase(self.context, launches, layouts, limits)
+
+    def plan(self, problem: Problem, draw: int) -> tuple[Sequence[Launch], Mapping[str, Layout]]:
         manifest = self._manifests.get(problem.layer.name)
         if manifest is None:
             raise UnsupportedError(f"the manifest is for {', '.join(self._manifests)}")
@@ -42,13 +45,14 @@ class ManifestKernels:
                     for number, name in enumerate(layouts)
                 }
                 launches, _ = self._plan(manifest, problem, layouts)
-        return _ManifestCase(self._context, manifest, launches, layouts)
+        require_values(manifest.table.supports.values, problem.call.inputs)
+        return launches, layouts
 
     def _plan(
         self, manifest: Manifest, problem: Problem, layouts: Mapping[str, Layout]
     ) -> tuple[list[Launch], dict[str, TensorFacts]]:
         table, facts = manifest.table, {name: TensorFacts(each) for name, each in layouts.items()}
-        values = values_for(problem.layer, problem.call, facts, self._context.info)
+        values = values_for(problem.layer, problem.call, facts, self.context.info)
         require_declared(table.supports, problem, values)
         for name, expression in table.let.items():
             values[name] = value_at(f"let.{name}", expression, values)
@@ -58,34 +62,20 @@ class ManifestKernels:
         return plan_launches(manifest, values), facts
 
 
-class _ManifestCase(OpenCLCase):
+class _ManifestCase(LaunchCase):
     def __init__(
         self,
         context: Context,
-        manifest: Manifest,
         launches: Sequence[Launch],
         layouts: Mapping[str, Layout],
+        limits: Values,
     ) -> None:
-        self._limits = manifest.table.supports.values
-        sizes = scratch_sizes(launches)
-        scratch = {name: layout_of(TensorInfo((size,), "uint8")) for name, size in sizes.items()}
-        for launch in launches:
-            _require_fit(context, launch)
-        super().__init__(context, launches, {**layouts, **scratch})
-        with driver_errors(f"setting the arguments of {manifest.path.name}"):
-            # Filled once: what a run leaves in the scratch is there for the next, as in real use.
-            for name, size in sizes.items():
-                self.buffers[name].write(np.full(size, GUARD_BYTE, np.uint8))
-            buffers = {name: self.buffers[name].buffer for name in scratch}
-            self._executor = Executor(context, launches, buffers)
-        self._bindings = {name: Binding(self.buffers[name].buffer, 0) for name in layouts}
+        super().__init__(context, launches, layouts)
+        self._limits = limits
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         require_values(self._limits, inputs)
         super().load(inputs, poison)
-
-    def enqueue(self) -> list[cl.Event]:
-        return self._executor.enqueue(self.context.queue, self._bindings)
 
 
 def _awkward(info: TensorInfo, facts: TensorFacts, unit: int, number: int) -> Layout:

@@ -122,6 +122,8 @@ def evaluate(expression: Expression, values: Mapping[str, Any]) -> Any:
     if not isinstance(expression, str):
         return expression
     try:
-        return simpleeval.EvalWithCompoundTypes(names=values, functions=dict(_FUNCTIONS)).eval(expression)
+        return simpleeval.EvalWithCompoundTypes(names=values, functions=dict(_FUNCTIONS)).eval(
+            expression
+        )
     except Exception as error:  # whatever the user's arithmetic raises
         raise InputError(f"{expression!r} cannot be evaluated: {error}") from None

@@ -1,2 +1,89 @@
-PROBES=[]
-def run_probe(*a): ...
+"""Probes: each built-in that quantization kernels lean on, alone."""
+
+import numpy as np
+
+from suite.adapters.opencl import LaunchCase
+from suite.harness.judge import EQUAL, REFUSED, Comparison, compare
+from suite.harness.probes import arithmetic, control, memory
+from suite.harness.probes.experiment import WIDTHS, Experiment, Probe
+from suite.harness.validation import Result, contained
+from suite.impl.context import Context
+from suite.impl.timer import timer_problem
+from suite.reference.layer import Outcome
+from suite.runs.record import Key, Verdict, record_for
+from suite.tensor.types import Array
+
+PROBES = [*arithmetic.PROBES, *memory.PROBES, *control.PROBES]
+_SHOWN = 5
+
+
+def design(probe: Probe, context: Context) -> Experiment:
+    assert probe.design is not None
+    with np.errstate(all="ignore"):
+        return probe.design(context)
+
+
+def run_probe(key: Key, probe: Probe, context: Context) -> Result:
+    def result(verdict: Verdict, headline: str, *lines: str, **counts: object) -> Result:
+        detail = "\n".join([headline, *lines, f"The rule: {probe.rule}."])
+        causes = (f"built-in: {probe.topic}",) * (verdict is not Verdict.EXACT)
+        return Result(record_for(key, verdict, detail=detail, causes=causes, **counts))
+
+    def timer() -> Result:
+        if problem := timer_problem(context):
+            return result(Verdict.FAIL, problem)
+        return result(Verdict.EXACT, "events agree with the wall clock")
+
+    def kernel() -> Result:
+        experiment = design(probe, context)
+        sample, prepared = (
+            experiment.sample(),
+            LaunchCase(context, [experiment.launch], experiment.layouts()),
+        )
+        prepared.load(sample.call.inputs, sample.poison())
+        prepared.run()
+        observed = prepared.read()
+        if observed.faults:
+            failed = result(Verdict.FAIL, *(fault.detail for fault in observed.faults))
+            return Result(failed.record, spoils_process=True)
+        outcome = Outcome(sample.call, sample.expected, observed.outputs, prepared.rules)
+        comparison = compare(sample.layer, outcome)
+        with np.errstate(all="ignore"):
+            lines = _findings(experiment, observed.outputs["out"], comparison)
+        return result(
+            comparison.verdict,
+            *lines,
+            input_digest=sample.digest,
+            elements=experiment.expected.size,
+            mismatches=comparison.mismatches,
+            max_error=comparison.max_error,
+        )
+
+    return contained(key, kernel if probe.design else timer)
+
+
+def _findings(experiment: Experiment, returned: Array, comparison: Comparison) -> list[str]:
+    described = [experiment.describe(returned)] if experiment.describe else []
+    if not comparison.mismatches:
+        return described or ["as specified"]
+    marks = comparison.marks["out"].reshape(returned.shape)
+    places = np.argwhere(marks == REFUSED if comparison.refused else marks != EQUAL)
+    names = ", ".join(experiment.variants[variant] for variant in np.unique(places[:, 0]))
+    widths = (
+        f" at widths {[WIDTHS[slot] for slot in np.unique(places[:, 1])]}"
+        if marks.ndim == 3
+        else ""
+    )
+    lines = [*described, f"{names} differs{widths}, in {len(places):,} of {marks.size:,} results"]
+    for place in map(tuple, places[:_SHOWN]):
+        operands = experiment.operands
+        given = (
+            operands[..., place[-1]]
+            if operands.shape[-1] == marks.shape[-1]
+            else operands[place[-1]]
+        )
+        lines.append(
+            f"  {experiment.variants[place[0]]}, operands {np.ravel(given)[:3].tolist()}: "
+            f"got {returned[place]}, expected {experiment.expected[place]}"
+        )
+    return lines

@@ -14,7 +14,9 @@ def _restore(call: Call, outputs: Tensors) -> Array:
 
 
 register(
-    Layer(quantize, ("x",), ("q",), {"q": allowance.quantized}, variants.QUANTIZE, restore=_restore),
+    Layer(
+        quantize, ("x",), ("q",), {"q": allowance.quantized}, variants.QUANTIZE, restore=_restore
+    ),
     Layer(dequantize, ("q",), ("x",), {"x": allowance.dequantized}, variants.DEQUANTIZE),
     Layer(requantize, ("q",), ("out",), {"out": allowance.requantized}, variants.REQUANTIZE),
 )

@@ -50,7 +50,9 @@ def _folded(
     return quantize(quotient(q.astype(np.float32), ratio, *zero_points), 1, 0, **rest)
 
 
-def _ratio_first(q: Array, src_scale: float, src_zero_point: int, scale: float, **rest: Any) -> Array:
+def _ratio_first(
+    q: Array, src_scale: float, src_zero_point: int, scale: float, **rest: Any
+) -> Array:
     ratio = np.float32(src_scale) / np.float32(scale)
     return quantize((q.astype(np.float32) - src_zero_point) * ratio, 1, **rest)
 

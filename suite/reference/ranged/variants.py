@@ -58,7 +58,10 @@ _DEQUANTIZE_FORMULAS: list[tuple[str, Formula]] = [
     (FUSED, lambda q, low, high: fused(q, (high - low) / 255, low)),
     (RECIPROCAL, lambda q, low, high: q * ((high - low) * np.float32(1 / 255)) + low),
     ("256 steps, not 255", lambda q, low, high: q * ((high - low) / 256) + low),
-    ("codes read as signed", lambda q, low, high: np.where(q > 127, q - 256, q) * ((high - low) / 255) + low),
+    (
+        "codes read as signed",
+        lambda q, low, high: np.where(q > 127, q - 256, q) * ((high - low) / 255) + low,
+    ),
     (HALF_DIVISION, lambda q, low, high: q * in_half((high - low) / 255) + low),
 ]
 

@@ -18,7 +18,9 @@ def scales(outcome: Outcome, index: Array) -> list[Band]:
         interval = quotient_interval(loaded, 127, outcome.rules)
         bands += [
             band_through(mode.named(tolerance.DIVISION), mode.result, interval),
-            Band(mode.named(tolerance.CONSTANT), -tolerance.LARGEST, tolerance.LARGEST, loaded == 0),
+            Band(
+                mode.named(tolerance.CONSTANT), -tolerance.LARGEST, tolerance.LARGEST, loaded == 0
+            ),
         ]
     return bands
 

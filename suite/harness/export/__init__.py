@@ -1,0 +1,97 @@
+"""`clquant export`: cases as a folder that needs no Python."""
+
+import functools
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from suite.adapters.loading import load_implementation
+from suite.adapters.opencl import KernelImplementation, rules_for
+from suite.adapters.spec import DRIVER_LABEL, Spec
+from suite.datasets.case import Case
+from suite.datasets.selection import Selection
+from suite.errors import BuildError, InputError, UnsupportedError
+from suite.harness.export.script import Script
+from suite.harness.probes import PROBES, design
+from suite.harness.probes.experiment import Probe
+from suite.harness.validation import sample_of
+from suite.impl.context import Context
+from suite.impl.platforms import device_described_by
+from suite.runs.device import DeviceInfo
+from suite.runs.record import PROBE_LAYER
+
+Commands = Callable[[Script], Iterator[str]]
+
+
+def export_cases(
+    out: Path, selection: Selection, specs: list[Spec], device: DeviceInfo, seed: int, exact: bool
+) -> list[str]:
+    """Returns notes for the user. The folder appears whole, or not at all."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} is not empty: choose another --out")
+    subjects = dict(_subjects(selection, specs, Context(device_described_by(device)), seed))
+    if not subjects:
+        raise InputError("no case matches these options")
+    out.absolute().parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.absolute().parent) as temporary:
+        (draft := Path(temporary, "export")).mkdir()
+        script, lines, left_out = Script(draft), ["exact"] * exact, Counter[str]()
+        for title, commands in subjects.items():
+            try:
+                lines += [f"case {title}", *commands(script), "end\n"]
+            except (UnsupportedError, BuildError) as error:
+                left_out[str(error).partition("\n")[0]] += 1
+        notes = [f"Left out {count}: {reason}" for reason, count in left_out.most_common()]
+        if left_out.total() == len(subjects):
+            raise InputError("\n".join(["there is nothing to export.", *notes]))
+        (draft / "cases.txt").write_text("\n".join(lines), encoding="utf-8")
+        for name in ("reproduce.c", "README.txt"):
+            shutil.copyfile(Path(__file__).with_name(name), draft / name)
+        out.mkdir(exist_ok=True)
+        for part in draft.iterdir():
+            shutil.move(part, out)
+    return [
+        *notes,
+        f"Exported {len(subjects) - left_out.total()} cases to {out}, planned for {device.title}.",
+        "In that folder: cc -std=c99 reproduce.c -o reproduce -lOpenCL && ./reproduce",
+    ]
+
+
+def _subjects(
+    selection: Selection, specs: list[Spec], context: Context, seed: int
+) -> Iterator[tuple[str, Commands]]:
+    cases = selection.validation_cases() or selection.benchmark_cases(context.info)
+    for spec in specs:
+        if not spec.has_kernels:
+            raise InputError(
+                f"--impl {spec.text} has no kernels: only tuned, stock and manifests do"
+            )
+        implementation = load_implementation(spec, context)
+        assert isinstance(implementation, KernelImplementation)
+        for case in cases:
+            yield f"{case.id}@{spec.label}", functools.partial(_case, case, implementation, seed)
+    if PROBE_LAYER in selection.layers or selection.globs:
+        for probe in PROBES:
+            if probe.design and selection.admits(PROBE_LAYER, probe.id):
+                yield f"{probe.id}@{DRIVER_LABEL}", functools.partial(_probe, probe, context)
+
+
+def _case(
+    case: Case, implementation: KernelImplementation, seed: int, script: Script
+) -> Iterator[str]:
+    for draw in range(case.draws):
+        sample = sample_of(case, seed, draw)
+        launches, layouts = implementation.plan(sample.problem(), draw)
+        if not draw:
+            yield from script.scratch(launches)
+        yield from script.run(
+            sample, launches, layouts, rules_for(implementation.context.info, launches)
+        )
+
+
+def _probe(probe: Probe, context: Context, script: Script) -> Iterator[str]:
+    experiment = design(probe, context)
+    layouts, rules = experiment.layouts(), rules_for(context.info)
+    return script.run(experiment.sample(), [experiment.launch], layouts, rules)

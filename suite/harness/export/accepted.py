@@ -1,0 +1,62 @@
+"""What the rules accept, worked out ahead for a program that knows no rules."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from suite.harness.judge import differs
+from suite.harness.validation import Sample
+from suite.reference.layer import Band, Layer, Outcome, Rules
+from suite.reference.tolerance import LARGEST
+from suite.tensor.types import Array
+
+# An element and an interval that it may lie in. Both ends are NaN where NaN is accepted.
+ALLOWED = np.dtype([("index", "<u8"), ("low", "<f4"), ("high", "<f4")])
+_CHUNK = 1 << 18
+
+
+def allowed_intervals(sample: Sample, rules: Rules, name: str) -> Array:
+    """Sorted by index. Elements that must equal the reference have none."""
+    layer, expected = sample.layer, sample.expected[name].ravel()
+    parts = [np.empty(0, ALLOWED)]
+    with np.errstate(all="ignore"):
+        outcomes = list(
+            _outcomes(layer, Outcome(sample.call, sample.expected, sample.expected, rules), name)
+        )
+        for start in range(0, expected.size * (name in layer.allowances), _CHUNK):
+            index = np.arange(start, min(start + _CHUNK, expected.size))
+            bands = (band for each in outcomes for band in layer.allowances[name](each, index))
+            parts.append(_merged(index, expected[index].astype(np.float64), bands))
+    return np.concatenate(parts)
+
+
+def _outcomes(layer: Layer, outcome: Outcome, name: str) -> Iterator[Outcome]:
+    """Codes are judged by the parameters that were returned: so, by each end of what is allowed."""
+    yield outcome
+    for other in layer.outputs[layer.outputs.index(name) + 1 :]:
+        right, seen = outcome.expected[other], [outcome.expected[other].ravel()]
+        for band in layer.allowances[other](outcome, np.arange(right.size)):
+            for end in (band.low, band.high):
+                usable = band.where & (np.abs(end) != LARGEST)
+                values = np.where(usable, end, seen[0]).astype(right.dtype)
+                if all(differs(values, earlier).any() for earlier in seen):
+                    seen.append(values)
+                    returned = {**outcome.expected, other: values.reshape(right.shape)}
+                    yield replace(outcome, returned=returned)
+
+
+def _merged(index: Array, right: Array, bands: Iterator[Band]) -> Array:
+    """Bands that touch the right value's grow into one interval; the others stand alone."""
+    low, high, apart = right, right, []
+    for band in bands:
+        ends = np.broadcast_arrays(band.low, band.high, right)[:2]
+        touching = band.where & (ends[0] <= high) & (ends[1] >= low)
+        low = np.where(touching, np.minimum(low, ends[0]), low)
+        high = np.where(touching, np.maximum(high, ends[1]), high)
+        alone = band.where & ~touching & (differs(ends[0], right) | differs(ends[1], right))
+        apart.append(np.rec.fromarrays([each[alone] for each in (index, *ends)], ALLOWED))
+    grown = low < high
+    joined = np.rec.fromarrays([each[grown] for each in (index, low, high)], ALLOWED)
+    intervals = np.concatenate([joined, *apart]).astype(ALLOWED)
+    return intervals[np.argsort(intervals["index"], kind="stable")]

@@ -1,0 +1,87 @@
+"""Writes cases.txt, the commands that reproduce.c follows, and the files that they name."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from suite.adapters.layout import GUARD_BYTE, Layout
+from suite.harness.export.accepted import allowed_intervals
+from suite.harness.validation import Sample
+from suite.impl.launch import Constant, Launch, Local, Offset, Scratch, Tensor, Value, scratch_sizes
+from suite.reference.layer import Rules
+
+
+class Script:
+    """Files are named by their contents, so that cases share them."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        for name in ("kernels", "data"):
+            (folder / name).mkdir()
+
+    def scratch(self, launches: Sequence[Launch]) -> Iterator[str]:
+        for name, size in scratch_sizes(launches).items():
+            yield f"buffer {_word(name)} {self._data(bytes([GUARD_BYTE]) * size)}"
+
+    def run(
+        self,
+        sample: Sample,
+        launches: Sequence[Launch],
+        layouts: Mapping[str, Layout],
+        rules: Rules,
+    ) -> Iterator[str]:
+        for name, tensor in {**sample.call.inputs, **sample.poison()}.items():
+            yield f"buffer {name} {self._data(layouts[name].image(tensor).tobytes())}"
+        for launch in launches:
+            yield from self._launch(launch, layouts)
+        for name, expected in sample.expected.items():
+            layout, allowed = layouts[name], allowed_intervals(sample, rules, name)
+            files = self._data(expected.tobytes()), self._data(allowed.tobytes())
+            axes = (
+                f"{n} {stride}" for n, stride in zip(expected.shape, layout.strides, strict=True)
+            )
+            place = layout.offset, expected.ndim, *axes
+            yield " ".join(map(str, ["output", name, expected.dtype.name, *files, *place]))
+        yield from (f"unchanged {name}" for name in sample.call.inputs)
+        yield from (f"guards {_word(name)}" for name in scratch_sizes(launches))
+
+    def _launch(self, launch: Launch, layouts: Mapping[str, Layout]) -> Iterator[str]:
+        arguments = []
+        for number, argument in enumerate(launch.arguments):
+            match argument:
+                case Tensor(name) | Scratch(name):
+                    arguments.append(f"memory {_word(name)}")
+                case Offset(name):
+                    offset = layouts[name].offset // layouts[name].info.dtype.itemsize
+                    arguments.append(f"value {np.uint64(offset).tobytes().hex()}")
+                case Value(data):
+                    arguments.append(f"value {data.tobytes().hex()}")
+                case Local(nbytes):
+                    arguments.append(f"local {nbytes}")
+                case Constant(data):
+                    yield f"buffer constant{number} {self._data(data.tobytes())}"
+                    arguments.append(f"memory constant{number}")
+        source = self._file("kernels", ".cl", launch.source.encode())
+        options = self._file("kernels", ".options", " ".join(launch.options).encode())
+        yield f"kernel {source} {options} {launch.entry}"
+        yield from (f"  {argument}" for argument in arguments)
+        local_size = launch.local_size or (0,) * len(launch.global_size)
+        yield " ".join(map(str, ["launch", len(local_size), *launch.global_size, *local_size]))
+
+    def _data(self, contents: bytes) -> str:
+        return self._file("data", ".bin", contents)
+
+    def _file(self, folder: str, suffix: str, contents: bytes) -> str:
+        name = f"{folder}/{hashlib.sha256(contents).hexdigest()[:12]}{suffix}"
+        if not (path := self._folder / name).exists():
+            path.write_bytes(contents)
+        return name
+
+
+def _word(name: str) -> str:
+    """A scratch buffer's name is the user's own text."""
+    return (
+        name if name.isidentifier() else f"scratch{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    )

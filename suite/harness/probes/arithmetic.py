@@ -1,0 +1,230 @@
+"""Probes of conversions and float arithmetic: kernels/arithmetic.cl."""
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyopencl as cl
+
+from suite.errors import UnsupportedError
+from suite.harness.judge import differs
+from suite.harness.probes.experiment import Experiment, Probe, at_every_width, cycled
+from suite.impl.context import Context
+from suite.reference.arithmetic import rounded
+from suite.reference.layer import Band
+from suite.reference.tolerance import flushed, fused, point
+from suite.tensor.types import Array, code_range
+
+_INTEGERS = {
+    "char": "int8",
+    "uchar": "uint8",
+    "short": "int16",
+    "ushort": "uint16",
+    "int": "int32",
+    "uint": "uint32",
+}
+_MODES = {"": np.trunc, "_rte": np.rint, "_rtz": np.trunc, "_rtp": np.ceil, "_rtn": np.floor}
+_COUNT = 48 * 256
+
+
+def _experiment(
+    group: str,
+    operands: Sequence[Array],
+    results: dict[str, Array],
+    *options: str,
+    permitted: Sequence[Band] = (),
+    describe: Callable[[Array], str] | None = None,
+) -> Experiment:
+    three = np.stack([*operands, *[operands[0]] * (3 - len(operands))])
+    return at_every_width(
+        "arithmetic.cl", group, three, results, *options, permitted=permitted, describe=describe
+    )
+
+
+def _require(context: Context, capability: int, what: str) -> None:
+    """An embedded-profile device may lack what every other one must have."""
+    if not context.device.single_fp_config & capability:
+        raise UnsupportedError(f"the device does not promise {what}")
+
+
+def _require_nearest(context: Context) -> None:
+    _require(context, cl.device_fp_config.ROUND_TO_NEAREST, "rounding to nearest")
+
+
+def _around_wholes(context: Context) -> Array:
+    """Wholes, halves and their neighbours, near zero and near each type's limits."""
+    centres = [0, 2, 4, 100, *(2.0**bits for bits in (7, 8, 15, 16, 22, 23, 24, 31, 32, 64, 126))]
+    x = np.add.outer(centres, np.arange(-2, 2.5, 0.5)).ravel().astype(np.float32)
+    x = np.concatenate(
+        [x, np.nextafter(x, np.float32(np.inf)), np.nextafter(x, -np.float32(np.inf))]
+    )
+    infinite = [np.inf] * bool(context.device.single_fp_config & cl.device_fp_config.INF_NAN)
+    x = np.append(flushed(x), np.array([1e-30, *infinite], np.float32))
+    return cycled(np.concatenate([x, -x]))
+
+
+def _conversions(c_type: str, saturating: Array, in_range: Array) -> dict[str, Array]:
+    dtype = np.dtype(_INTEGERS[c_type])
+    return {
+        f"convert_{c_type}{sat}{mode}": np.clip(
+            np.nan_to_num(whole(x).astype(np.float64)), *code_range(dtype)
+        ).astype(dtype)
+        for sat, x in (("_sat", saturating), ("", in_range))
+        for mode, whole in _MODES.items()
+    }
+
+
+def _convert(c_type: str, context: Context) -> Experiment:
+    x, (low, high) = _around_wholes(context), code_range(np.dtype(_INTEGERS[c_type]))
+    wide = x.astype(np.float64)
+    in_range = np.where((wide >= low) & (wide <= high), x, np.float32(1.5))
+    return _experiment("CONVERSIONS", [x, in_range], _conversions(c_type, x, in_range))
+
+
+def _convert_nan(c_type: str, context: Context) -> Experiment:
+    _require(context, cl.device_fp_config.INF_NAN, "NaN")
+    nans, ones = cycled(np.array([np.nan, -np.nan], np.float32)), cycled(np.ones(1, np.float32))
+    version = tuple(map(int, re.findall(r"\d+", context.info.opencl_version)[:2]))
+    saturating = np.arange(2 * len(_MODES))[:, None, None] < len(_MODES)
+    # "Should" until OpenCL 3.0; required from 3.1.
+    free = Band("NaN converts to another value than 0", -np.inf, np.inf, saturating)
+
+    def describe(returned: Array) -> str:
+        results = ", ".join(map(str, np.unique(returned[: len(_MODES)])))
+        return f"convert_{c_type}_sat turns NaN into {results}"
+
+    results, permitted = _conversions(c_type, nans, ones), [free] * (version < (3, 1))
+    return _experiment("CONVERSIONS", [nans, ones], results, permitted=permitted, describe=describe)
+
+
+def _rounding(context: Context) -> Experiment:
+    x = _around_wholes(context)
+    results = {"rint": np.rint(x), "round": rounded(x, "half_away").astype(np.float32)}
+    return _experiment("ROUNDING", [x], results)
+
+
+def _ordinary(rows: int) -> list[Array]:
+    rng = np.random.default_rng(rows)
+    signs = rng.choice([-1, 1], (rows, _COUNT))
+    return list((signs * 2 ** rng.uniform(-20, 20, (rows, _COUNT))).astype(np.float32))
+
+
+def _division(correctly_rounded: bool, context: Context) -> Experiment:
+    _require_nearest(context)
+    if correctly_rounded and not context.info.exact_divide:
+        raise UnsupportedError("the device does not offer correctly rounded division")
+    a, b = _ordinary(2)
+    exact = a.astype(np.float64) / b
+    ulp = np.ldexp(1.0, np.frexp(exact)[1] - 24)
+    limit = (3 if context.info.embedded_profile else 2.5) * ulp
+
+    def describe(returned: Array) -> str:
+        worst, share = np.max(np.abs(returned - exact) / ulp), differs(returned, a / b).mean()
+        what = "with the option, x / y" if correctly_rounded else "x / y"
+        return f"{what} is inexact for {share:.1%} of operands; worst error {worst:.2f} ulp"
+
+    options = ["-cl-fp32-correctly-rounded-divide-sqrt"] * correctly_rounded
+    permitted = [Band("inexact division", exact - limit, exact + limit)] * (not correctly_rounded)
+    return _experiment(
+        "DIVISION", [a, b], {"x / y": a / b}, *options, permitted=permitted, describe=describe
+    )
+
+
+def _cancelling(context: Context) -> list[Array]:
+    """Half of the sums cancel the product's leading digits, which shows any rounding between."""
+    _require_nearest(context)
+    a, b, c = _ordinary(3)
+    return [a, b, np.where(np.arange(_COUNT) % 2, c, -a * b)]
+
+
+def _fma(context: Context) -> Experiment:
+    a, b, c = _cancelling(context)
+    return _experiment("FUSED", [a, b, c], {"fma": fused(a, b, c)})
+
+
+def _contraction(allowed: bool, context: Context) -> Experiment:
+    a, b, c = _cancelling(context)
+
+    def describe(returned: Array) -> str:
+        state = "fused" if differs(returned, a * b + c).any() else "not fused"
+        return f"a * b + c is {state} {'by default' if allowed else 'under FP_CONTRACT OFF'}"
+
+    group = "CONTRACTION" if allowed else "CONTRACTION_OFF"
+    permitted = [point("fused multiply-add", fused(a, b, c))] * allowed
+    results = {"a * b + c": a * b + c}
+    return _experiment(group, [a, b, c], results, permitted=permitted, describe=describe)
+
+
+def _subnormals(context: Context) -> Experiment:
+    """Every result is exact, so only flushing can change it."""
+    rng, count = np.random.default_rng(0), 48 * 8
+    a = np.ldexp(rng.integers(1, 64, count), rng.integers(-140, -124, count)).astype(np.float32)
+    b = np.ldexp(1.0, rng.integers(-6, 4, count)).astype(np.float32)
+    c = np.ldexp(rng.integers(-63, 64, count), -134).astype(np.float32)
+
+    def compute(a: Array, c: Array) -> dict[str, Array]:
+        return {"x * y": a * b, "x + y": a + c, "fma": fused(a, b, c)}
+
+    results, permitted = compute(a, c), []
+    if not context.info.keeps_subnormals:
+        for first, second in ((a, c), (flushed(a), c), (a, flushed(c)), (flushed(a), flushed(c))):
+            values = np.stack(list(compute(first, second).values()))[:, None]
+            permitted += [point("flushed subnormals", each) for each in (values, flushed(values))]
+
+    def describe(returned: Array) -> str:
+        pairs = zip(results.items(), returned, strict=True)
+        flushing = [name for (name, right), got in pairs if differs(got, right).any()]
+        kept = [name for name in results if name not in flushing]
+        parts = (("flushed by", flushing), ("kept by", kept))
+        claim = "keeps" if context.info.keeps_subnormals else "may flush"
+        found = "; ".join(f"{verb} {', '.join(names)}" for verb, names in parts if names)
+        return f"{found} (the device reports that it {claim} them)"
+
+    return _experiment("SUBNORMALS", [a, b, c], results, permitted=permitted, describe=describe)
+
+
+def _extremes(context: Context) -> Experiment:
+    _require(context, cl.device_fp_config.INF_NAN, "NaN")
+    pool = np.array(
+        [np.nan, np.inf, -np.inf, 0, -0.0, 1.5, -1.5, 300, -300, 3e38, -3e38, 1e-30], "f4"
+    )
+    a, b = (cycled(each.ravel()) for each in np.meshgrid(pool, pool))
+    c = np.full_like(a, 127)
+    results = {"fmin": np.fmin(a, b), "fmax": np.fmax(a, b), "clamp": np.fmin(np.fmax(a, -c), c)}
+    return _experiment("EXTREMES", [a, b, c], results)
+
+
+def _shifts(c_type: str, context: Context) -> Experiment:
+    dtype, rng, count = np.dtype(_INTEGERS[c_type]), np.random.default_rng(0), 48 * 32
+    bits = 8 * dtype.itemsize
+    a = rng.integers(*code_range(dtype), count, dtype, endpoint=True)
+    # A count is taken modulo the width, but a narrow scalar is first promoted to int.
+    b = rng.integers(0, 2 * bits if bits == 32 else bits, count).astype(dtype)
+    return _experiment("SHIFTS", [a, b], {"<<": a << (b % bits), ">>": a >> (b % bits)})
+
+
+_SATURATED = "Out-of-Range Behavior and Saturated Conversions"
+_ULPS = "Relative Error as ULPs"
+_PRAGMAS = "Floating-point Macros and Pragmas"
+_partial = functools.partial
+
+PROBES = [
+    *(Probe("conversions", name, _SATURATED, _partial(_convert, name)) for name in _INTEGERS),
+    *(
+        Probe("nan_conversions", name, _SATURATED, _partial(_convert_nan, name))
+        for name in _INTEGERS
+    ),
+    Probe("rounding", "rint_round", "Math Functions", _rounding),
+    Probe("division", "plain", _ULPS, _partial(_division, False)),
+    Probe("exact_division", "option", "Math Intrinsics Options", _partial(_division, True)),
+    Probe("fma", "rounded_once", _ULPS, _fma),
+    Probe("contraction", "default", _PRAGMAS, _partial(_contraction, True)),
+    Probe("contraction", "off", _PRAGMAS, _partial(_contraction, False)),
+    Probe("subnormals", "float32", "Edge Case Behavior in Flush to Zero Mode", _subnormals),
+    Probe("extremes", "fmin_fmax_clamp", "Math Functions; Common Functions", _extremes),
+    *(
+        Probe("shifts", name, "Shift Operators", _partial(_shifts, name))
+        for name in ("char", "ushort", "int", "uint")
+    ),
+]

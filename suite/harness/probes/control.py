@@ -1,0 +1,81 @@
+"""Probes of barriers, long loops and integer dot products: kernels/control.cl."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from suite.errors import UnsupportedError
+from suite.harness.probes.experiment import Experiment, Probe, probe_source
+from suite.impl.context import Context
+from suite.impl.launch import Argument, Launch, Local, Tensor, Value
+from suite.tensor.types import Array
+
+_GROUPS = 5
+
+
+def _launch(group: str, work_items: int, *more: Argument, options: tuple[str, ...] = ()) -> Launch:
+    arguments = (Tensor("operands"), Tensor("out"), *more)
+    build = ("-w", f"-D{group}", *options)
+    return Launch(probe_source("control.cl"), build, "probe", arguments, (work_items,), None)
+
+
+def _reduction(size: int, context: Context) -> Experiment:
+    launch = replace(_launch("REDUCTION", _GROUPS * size, Local(4 * size)), local_size=(size,))
+    limit = min(context.group_limit(context.kernel(launch)), context.info.max_work_group)
+    if size > limit:
+        raise UnsupportedError(f"the kernel's work-groups hold {limit} at most")
+    operands = np.random.default_rng(size).integers(-1000, 1000, (_GROUPS, size), np.int32)
+    sums = operands.sum(axis=1, dtype=np.int32)[None]
+    return Experiment(launch, operands, sums, ["barrier and local memory"])
+
+
+def _loops(context: Context) -> Experiment:
+    turns = np.array([1000, 65_535, 65_536, 70_000, 300_000], np.uint32)
+
+    def describe(returned: Array) -> str:
+        cut = returned[0] != turns
+        if cut.any():
+            return f"a loop of {turns[cut][-1]:,} turns stops after {returned[0][cut][-1]:,}"
+        return f"a loop of {turns[-1]:,} turns runs to its end"
+
+    return Experiment(_launch("LOOP", turns.size), turns, turns[None], ["while"], describe=describe)
+
+
+def _dot_products(context: Context) -> Experiment:
+    if "cl_khr_integer_dot_product" not in context.info.extensions:
+        raise UnsupportedError("the device does not offer cl_khr_integer_dot_product")
+    rng, count = np.random.default_rng(0), 1024
+    octets = rng.choice([0, 1, 127, 128, 255, *rng.integers(0, 256, 11)], (3, count, 4)).astype(
+        "u1"
+    )
+    operands = octets.view(np.uint32)[..., 0]
+    signed, unsigned = octets.view(np.int8).astype(np.int64), octets.astype(np.int64)
+    operands[2] = rng.choice([0, 2**31 - 9, 2**31 + 9], count)
+    both_signed = (signed[0] * signed[1]).sum(axis=1)
+    results = {
+        "dot_4x8packed_ss_int": both_signed,
+        "dot_4x8packed_uu_uint": (unsigned[0] * unsigned[1]).sum(axis=1),
+        "dot_4x8packed_us_int": (unsigned[0] * signed[1]).sum(axis=1),
+        "dot_acc_sat_4x8packed_ss_int": np.clip(
+            both_signed + operands[2].view(np.int32), -(2**31), 2**31 - 1
+        ),
+    }
+    launch = _launch("DOT", count, Value(np.array(count, np.uint32)), options=("-cl-std=CL3.0",))
+    return Experiment(launch, operands, np.array(list(results.values()), np.int32), list(results))
+
+
+PROBES = [
+    *(
+        Probe(
+            "reductions",
+            f"group{size}",
+            "Synchronization Functions",
+            functools.partial(_reduction, size),
+        )
+        for size in (1, 3, 7, 33, 100, 255)
+    ),
+    Probe("loops", "long", "Iteration statements, as in C99", _loops),
+    Probe("dot_products", "packed", "cl_khr_integer_dot_product", _dot_products),
+    Probe("timer", "events", "Profiling Operations on Memory Objects and Kernels", None),
+]

@@ -1,0 +1,89 @@
+"""A probe as data: one launch, its operands, and what the specification demands of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from suite.adapters.layout import Layout, layout_of
+from suite.harness.validation import Sample
+from suite.impl.context import Context
+from suite.impl.launch import Launch, Tensor, Value
+from suite.reference.layer import Band, Call, Layer, Outcome
+from suite.runs.record import PROBE_LAYER
+from suite.sources import read_source
+from suite.tensor.info import info_of
+from suite.tensor.types import C_TYPES, Array
+
+WIDTHS = (1, 2, 3, 4, 8, 16)
+_C_TYPES = {**C_TYPES, "int32": "int", "uint32": "uint", "float16": "ushort"}
+
+
+@dataclass(frozen=True)
+class Experiment:
+    launch: Launch
+    operands: Array
+    expected: Array  # [variant, width, element], or [variant, element]
+    variants: Sequence[str]
+    # What the specification merely permits. The bands' arrays broadcast over `expected`.
+    permitted: Sequence[Band] = ()
+    # One line on what the driver did, where a count of differences would say too little.
+    describe: Callable[[Array], str] | None = None
+    offset: int = 0  # elements before each tensor
+
+    def sample(self) -> Sample:
+        def allowance(outcome: Outcome, index: Array) -> list[Band]:
+            def at(part: object) -> Array:
+                return np.broadcast_to(np.asarray(part), self.expected.shape).flat[index]
+
+            return [Band(b.rule, at(b.low), at(b.high), at(b.where)) for b in self.permitted]
+
+        layer = Layer(np.copy, ("operands",), ("out",), {"out": allowance})
+        return Sample(layer, Call({"operands": self.operands}), {"out": self.expected})
+
+    def layouts(self) -> dict[str, Layout]:
+        tensors = {"operands": self.operands, "out": self.expected}
+        return {n: layout_of(info_of(t), self.offset * t.itemsize) for n, t in tensors.items()}
+
+
+@dataclass(frozen=True)
+class Probe:
+    topic: str  # one line of the driver's profile
+    name: str
+    rule: str  # where the specification says it
+    design: Callable[[Context], Experiment] | None  # None for the timer, which has no output
+
+    @property
+    def id(self) -> str:
+        return f"{PROBE_LAYER}-{self.topic}-{self.name}"
+
+
+def probe_source(file: str) -> str:
+    return read_source(Path(__file__).parent / "kernels" / file)
+
+
+def at_every_width(
+    file: str,
+    group: str,
+    operands: Array,
+    results: dict[str, Array],
+    *options: str,
+    permitted: Sequence[Band] = (),
+    describe: Callable[[Array], str] | None = None,
+) -> Experiment:
+    """`results` has each variant's right answers; their count is a multiple of every width."""
+    expected = np.stack(list(results.values()))[:, None].repeat(len(WIDTHS), axis=1)
+    count = expected.shape[-1]
+    types = f"-DIN={_C_TYPES[operands.dtype.name]}", f"-DOUT={_C_TYPES[expected.dtype.name]}"
+    arguments = Tensor("operands"), Tensor("out"), Value(np.array(count, np.uint32))
+    build = ("-w", f"-D{group}", *types, *options)
+    launch = Launch(probe_source(file), build, "probe", arguments, (count,), None)
+    offset = int(file == "memory.cl")
+    return Experiment(launch, operands, expected, list(results), permitted, describe, offset)
+
+
+def cycled(pool: Array, count: int = 48 * 32) -> Array:
+    """The whole pool in a fixed random order, repeated up to a multiple of every width."""
+    size = max(count, -(-pool.size // 48) * 48)
+    return np.resize(np.random.default_rng(0).permutation(pool), size)

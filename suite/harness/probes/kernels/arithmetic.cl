@@ -1,0 +1,55 @@
+// Arithmetic built-ins, each alone. One macro names the group to build; see also lanes.h.
+
+#include "lanes.h"
+
+#ifdef CONTRACTION_OFF
+#pragma OPENCL FP_CONTRACT OFF
+#endif
+
+#define CONVERT(W, suffix) PASTE(PASTE3(convert_, OUT, W), suffix)(a.all)
+#define SAT(W) CONVERT(W, _sat)
+#define SAT_RTE(W) CONVERT(W, _sat_rte)
+#define SAT_RTZ(W) CONVERT(W, _sat_rtz)
+#define SAT_RTP(W) CONVERT(W, _sat_rtp)
+#define SAT_RTN(W) CONVERT(W, _sat_rtn)
+// Without saturation only values in range are defined; `b` holds such.
+#define UNSATURATED(W, suffix) PASTE(PASTE3(convert_, OUT, W), suffix)(b.all)
+#define PLAIN(W) UNSATURATED(W, )
+#define RTE(W) UNSATURATED(W, _rte)
+#define RTZ(W) UNSATURATED(W, _rtz)
+#define RTP(W) UNSATURATED(W, _rtp)
+#define RTN(W) UNSATURATED(W, _rtn)
+
+#define RINT(W) rint(a.all)
+#define ROUND(W) round(a.all)
+#define QUOTIENT(W) a.all / b.all
+#define PRODUCT(W) a.all * b.all
+#define SUM(W) a.all + c.all
+#define FMA(W) fma(a.all, b.all, c.all)
+#define PRODUCT_AND_SUM(W) a.all * b.all + c.all
+#define FMIN(W) fmin(a.all, b.all)
+#define FMAX(W) fmax(a.all, b.all)
+#define CLAMP(W) clamp(a.all, -c.all, c.all)
+#define LEFT(W) a.all << b.all
+#define RIGHT(W) a.all >> b.all
+
+kernel void probe(const global IN *operands, global OUT *out, uint count) {
+#if defined(CONVERSIONS)
+  PROBE(0, SAT) PROBE(1, SAT_RTE) PROBE(2, SAT_RTZ) PROBE(3, SAT_RTP) PROBE(4, SAT_RTN)
+  PROBE(5, PLAIN) PROBE(6, RTE) PROBE(7, RTZ) PROBE(8, RTP) PROBE(9, RTN)
+#elif defined(ROUNDING)
+  PROBE(0, RINT) PROBE(1, ROUND)
+#elif defined(DIVISION)
+  PROBE(0, QUOTIENT)
+#elif defined(FUSED)
+  PROBE(0, FMA)
+#elif defined(CONTRACTION) || defined(CONTRACTION_OFF)
+  PROBE(0, PRODUCT_AND_SUM)
+#elif defined(SUBNORMALS)
+  PROBE(0, PRODUCT) PROBE(1, SUM) PROBE(2, FMA)
+#elif defined(EXTREMES)
+  PROBE(0, FMIN) PROBE(1, FMAX) PROBE(2, CLAMP)
+#elif defined(SHIFTS)
+  PROBE(0, LEFT) PROBE(1, RIGHT)
+#endif
+}

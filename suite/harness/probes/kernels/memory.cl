@@ -1,0 +1,48 @@
+// Loads and stores, each alone. One macro names the group to build; see also lanes.h.
+
+#include "lanes.h"
+
+#define vload(i, p) (p)[i]
+#define vstore(v, i, p) (p)[i] = (v)
+
+#define LOADED(variant, slot, lanes, W, LOAD)                                          \
+  if (get_global_id(0) * lanes < count) {                                              \
+    LANES(OUT, W) v;                                                                   \
+    v.all = LOAD(W);                                                                   \
+    for (int k = 0; k < lanes; k++)                                                    \
+      RESULTS(variant, slot)[get_global_id(0) * lanes + k] = v.lane[k];                \
+  }
+
+#define STORED(variant, slot, lanes, W, STORE)                                         \
+  if (get_global_id(0) * lanes < count) {                                              \
+    LANES(IN, W) v;                                                                    \
+    for (int k = 0; k < lanes; k++) v.lane[k] = operands[get_global_id(0) * lanes + k]; \
+    STORE(W, v.all, RESULTS(variant, slot));                                           \
+  }
+
+#define LOAD_HALF(W) PASTE(vload_half, W)(get_global_id(0), (const global half *)operands)
+#define STORE_HALF(W, v, to, mode) \
+  PASTE3(vstore_half, W, mode)(v, get_global_id(0), (global half *)to)
+#define STORE_DEFAULT(W, v, to) STORE_HALF(W, v, to, )
+#define STORE_RTE(W, v, to) STORE_HALF(W, v, to, _rte)
+#define STORE_RTZ(W, v, to) STORE_HALF(W, v, to, _rtz)
+#define STORE_RTP(W, v, to) STORE_HALF(W, v, to, _rtp)
+#define STORE_RTN(W, v, to) STORE_HALF(W, v, to, _rtn)
+
+#define LOAD_VECTOR(W) PASTE(vload, W)(get_global_id(0), operands)
+#define STORE_VECTOR(W, v, to) PASTE(vstore, W)(v, get_global_id(0), to)
+
+// Both tensors start one element past an aligned address.
+kernel void probe(const global IN *operands, global OUT *out, uint count) {
+  operands++;
+  out++;
+#if defined(HALF_LOADS)
+  EACH_WIDTH(LOADED, 0, LOAD_HALF)
+#elif defined(HALF_STORES)
+  EACH_WIDTH(STORED, 0, STORE_DEFAULT) EACH_WIDTH(STORED, 1, STORE_RTE)
+  EACH_WIDTH(STORED, 2, STORE_RTZ) EACH_WIDTH(STORED, 3, STORE_RTP)
+  EACH_WIDTH(STORED, 4, STORE_RTN)
+#elif defined(UNALIGNED)
+  EACH_WIDTH(LOADED, 0, LOAD_VECTOR) EACH_WIDTH(STORED, 1, STORE_VECTOR)
+#endif
+}

@@ -1,0 +1,63 @@
+"""Probes of loads and stores: kernels/memory.cl."""
+
+import functools
+
+import numpy as np
+
+from suite.harness.probes.experiment import Experiment, Probe, at_every_width, cycled
+from suite.impl.context import Context
+from suite.reference.layer import Band
+from suite.reference.tolerance import flushed, point
+from suite.tensor.types import Array
+
+_EVERY_HALF = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+
+
+def _flushing(context: Context, halves: Array) -> list[Band]:
+    return [point("flushed float16 subnormals", flushed(halves))] * context.info.embedded_profile
+
+
+def _half_loads(context: Context) -> Experiment:
+    halves = cycled(_EVERY_HALF)
+    results, permitted = {"vload_half": halves.astype(np.float32)}, _flushing(context, halves)
+    return at_every_width("memory.cl", "HALF_LOADS", halves, results, permitted=permitted)
+
+
+def _half_stores(context: Context) -> Experiment:
+    """Halves of every exponent, the ties between them, and the floats next to both."""
+    lower = np.append(_EVERY_HALF[1:0x7C00:61], _EVERY_HALF[[1, 2, 0x3FF, 0x400, 0x7BFF]])
+    steps = np.ldexp(1.0, np.maximum(np.frexp(lower.astype(np.float64))[1] - 11, -24))
+    x = np.concatenate([lower, lower + steps / 2, [2.0**-25, 1e-20, 1e6]]).astype(np.float32)
+    x = np.concatenate([x, np.nextafter(x, np.float32(0)), np.nextafter(x, np.float32(np.inf))])
+    x = cycled(np.concatenate([x, -x, np.array([0, np.inf, -np.inf, np.nan], np.float32)]))
+    nearest, infinity = x.astype(np.float16), np.float16(np.inf)
+    up = np.where(nearest < x, np.nextafter(nearest, infinity), nearest)
+    down = np.where(nearest > x, np.nextafter(nearest, -infinity), nearest)
+    modes = {
+        "": nearest,
+        "_rte": nearest,
+        "_rtz": np.where(x > 0, down, up),
+        "_rtp": up,
+        "_rtn": down,
+    }
+    results = {f"vstore_half{mode}": halves for mode, halves in modes.items()}
+    permitted = _flushing(context, np.stack(list(modes.values()))[:, None])
+    if context.info.embedded_profile:
+        is_default = np.arange(len(modes))[:, None, None] == 0
+        permitted.append(point("rounds toward zero by default", modes["_rtz"], is_default))
+    return at_every_width("memory.cl", "HALF_STORES", x, results, permitted=permitted)
+
+
+def _unaligned(dtype: str, context: Context) -> Experiment:
+    x = cycled(np.arange(-120, 120).astype(dtype))
+    return at_every_width("memory.cl", "UNALIGNED", x, {"vloadn": x, "vstoren": x})
+
+
+PROBES = [
+    Probe("half", "loads", "The half Data Type", _half_loads),
+    Probe("half", "stores", "Vector Data Load and Store Functions", _half_stores),
+    *(
+        Probe("unaligned", dtype, "Alignment of Types", functools.partial(_unaligned, dtype))
+        for dtype in ("int8", "int16", "float32")
+    ),
+]
