@@ -12,7 +12,7 @@ from suite.tensor.types import Array
 
 
 class GuardedBuffer:
-    """Kernels get `buffer`, a sub-buffer, so even one that takes no offset has a guard before it."""
+    """Kernels get `buffer`, a sub-buffer, so that even one without an offset is guarded."""
 
     def __init__(self, context: Context, name: str, layout: Layout) -> None:
         self.name, self.layout, self._queue = name, layout, context.queue

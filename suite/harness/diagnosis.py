@@ -17,8 +17,8 @@ MAX_ELEMENTS = 1 << 20
 _FREE_RULES = (tolerance.NAN, tolerance.UNJUDGED, tolerance.CONSTANT)
 # Two faults at once spoil some of each other's elements.
 _LEAST_AGREEMENT = 0.6
-# A few permitted differences fit too many variants by chance.
-_LEAST_PERMITTED_HITS = 4
+_PERMITTED_RULES = (tolerance.DIVISION, tolerance.FUSED, tolerance.ASSOCIATION, tolerance.FLUSHED)
+_TELLING_HITS = 8
 _VECTOR_WIDTHS = (4, 8, 16, 32, 64)
 
 
@@ -56,31 +56,49 @@ def _by_variants(
     free_numbers = [n for n, rule in enumerate(comparison.rules, 1) if rule in _FREE_RULES]
     free = np.isin(marks, free_numbers)
     unexplained = marks == REFUSED if comparison.refused else (marks != EQUAL) & ~free
-    least = 1 if comparison.refused else _LEAST_PERMITTED_HITS
 
     causes = []
-    suspects = list(_suspects(layer, outcome, marks == EQUAL, free)) if unexplained.any() else []
+    failed = bool(comparison.refused)
+    suspects = (
+        list(_suspects(layer, outcome, marks == EQUAL, free, failed)) if unexplained.any() else []
+    )
     explained = np.zeros_like(unexplained)
     while credible := [
         each
         for each in suspects
-        if (each.hits & unexplained).sum() >= least
+        if (each.hits & unexplained).any()
         and (each.hits & ~explained).sum() >= _LEAST_AGREEMENT * (each.touches & ~explained).sum()
     ]:
         best = max(credible, key=lambda each: ((each.hits & unexplained).sum(), each.hits.sum()))
-        causes.append(Cause(best.name))
+        causes.append(_cause(best, credible, unexplained) if failed else Cause(best.name))
         explained |= best.touches
         unexplained &= ~best.touches
     parts = np.split(np.where(explained, EQUAL, marks), np.cumsum(list(sizes.values()))[:-1])
     return causes, dict(zip(sizes, parts, strict=True))
 
 
-def _suspects(layer: Layer, outcome: Outcome, right: Array, free: Array) -> Iterator[_Suspect]:
+def _cause(best: _Suspect, credible: list[_Suspect], unexplained: Array) -> Cause:
+    hits = best.hits & unexplained
+    rules = (each.name.partition(", ")[0] for each in credible if (each.hits >= hits).all())
+    rivals = list(dict.fromkeys(rules))
+    if len(rivals) > 1 and hits.sum() < _TELLING_HITS:
+        return Cause("too few differences to tell rules apart", " or ".join(rivals))
+    return Cause(best.name)
+
+
+def _suspects(
+    layer: Layer, outcome: Outcome, right: Array, free: Array, failed: bool
+) -> Iterator[_Suspect]:
     """Variants that no right element contradicts: anywhere, or in a tail or a body alone."""
     expected, returned = _flat(layer, outcome.expected), _flat(layer, outcome.returned)
-    regions = list(_regions(outcome.expected[layer.outputs[0]].shape, expected.size))
+    regions = (
+        list(_regions(outcome.expected[layer.outputs[0]].shape, expected.size)) if failed else []
+    )
     partial = []
     for name, variant in layer.variants:
+        # A few permitted differences fit wrong rules too, by chance.
+        if not failed and not name.startswith(_PERMITTED_RULES):
+            continue
         try:
             values = _flat(layer, layer.compute(outcome.call, variant))
         except ValueError:

@@ -32,14 +32,14 @@ def _place(wrong: Array, shape: tuple[int, ...]) -> tuple[str, str]:
     index = first + np.flatnonzero(wrong[first : first + _SAMPLE])
     length = shape[-1] if shape else 1
     # A wrong rule still gets some elements right, so half is taken for all.
-    if first >= max(size - _LONGEST_TAIL, size // 2, 1):
+    if first >= max(size - _LONGEST_TAIL, size // 2, 1) and (count > 1 or last == size - 1):
         return "only the tail", f"from index {first} of {size}"
     if count >= 4 and (step := int(np.gcd.reduce(np.diff(index)))) > 1 and step != length:
         return "every nth element", f"every {step} from index {first}"
     column = int((index % length).min())
     if count >= 4 and size > length and column >= max(length - _LONGEST_TAIL, length // 2, 1):
         return "only the tail of each row", f"from column {column} of {length}"
-    if last < min(_LONGEST_TAIL, size // 2):
+    if last < min(_LONGEST_TAIL, size // 2) and (count > 1 or first == 0):
         return "only the start", f"up to index {last}"
     if 2 * count > size - first and first > 0 and (first > 8 or count == size - first):
         return "from an index on", f"from index {first} on"

@@ -14,7 +14,6 @@ from suite.tensor.types import C_TYPES, FLOAT32, INTEGERS, Array, DType, code_ra
 
 Memory: TypeAlias = Tensor | Scratch | Constant
 
-_GPU_ITEM_COUNTS = (4, 8, 16, 32)
 
 
 @dataclass(frozen=True)
@@ -114,8 +113,8 @@ def _rows(
         share = max(1, (tuning.row_items if fused else tuning.piece_items) // (vectors + 4))
         work_items = _ceil_div(rows * pieces, share)
     else:
-        items = next(count for count in _GPU_ITEM_COUNTS if count * tuning.group >= vectors)
-        share = 1 << (_ceil_div(vectors, items) - 1).bit_length()
+        items = max(tuning.piece_items, _power_of_two(_ceil_div(vectors, tuning.group)))
+        share = _power_of_two(_ceil_div(vectors, items))
         work_items = _ceil_div(rows * pieces * share, tuning.group) * tuning.group
         macros |= {"ITEMS": items, "MAX_GROUP": MAX_GROUP}
     arguments = (
@@ -185,6 +184,10 @@ def _place(*memory: Memory) -> list[Argument]:
 
 def _values(dtype: type[np.generic], *numbers: int) -> list[Value]:
     return [Value(np.array(number, dtype)) for number in numbers]
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
 
 
 def _ceil_div(dividend: int, divisor: int) -> int:

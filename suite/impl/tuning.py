@@ -24,6 +24,7 @@ def tuning_for(
     device: DeviceInfo, *, cpu_shape: bool | None = None, soft_divide: bool = False
 ) -> Tuning:
     soft_divide = soft_divide or not device.exact_divide
+    as_gpu = cpu_shape is False
     if cpu_shape is None:
         # A CPU driver without vectors of its own spreads work-items over lanes, as a GPU does.
         cpu_shape = device.kind == "cpu" and device.float_width > 1
@@ -39,13 +40,15 @@ def tuning_for(
             row_items=16384,
             stream_bytes=device.cache_bytes,
         )
+    # Loads in flight gain a CPU nothing, and its compiler is slow on the unrolled code.
+    items = (1, 2, 2) if device.kind == "cpu" and not as_gpu else (4, 16, 32)
     return Tuning(
         cpu_shape=False,
         soft_divide=soft_divide,
         group=1 << (min(MAX_GROUP, device.max_work_group).bit_length() - 1),
         width=None,
-        map_items=4,
-        piece_items=8,
-        row_items=32,
+        map_items=items[0],
+        piece_items=items[1],
+        row_items=items[2],
         stream_bytes=None,
     )

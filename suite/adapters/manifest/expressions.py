@@ -55,9 +55,19 @@ class TensorFacts:
         return self._axes_read - {self.rank - 1}, self._offset_read
 
 
-_TENSOR_ATTRIBUTES = set(
-    ["shape", "rank", "size", "dtype", "itemsize", "ctype", "min", "max", "offset", "dim", "stride"]
-)
+_TENSOR_ATTRIBUTES = {
+    "shape",
+    "rank",
+    "size",
+    "dtype",
+    "itemsize",
+    "ctype",
+    "min",
+    "max",
+    "offset",
+    "dim",
+    "stride",
+}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ceil_div": lambda a, b: -(-a // b),
     "round_up": lambda a, b: -(-a // b) * b,

@@ -30,11 +30,18 @@ INLINE Channel channel_of(floatv scale, floatv zero_point, float2 constants) {
 
 INLINE dstv apply(floatv x, Channel channel) {
 #if SRC_KIND == INTEGER
-  floatv steps = quotient((x - channel.src_zero_point) * channel.src_scale, channel.scale);
+  x = (x - channel.src_zero_point) * channel.src_scale;
 #else
-  floatv steps = nan_to_zero(quotient(x, channel.scale));
+  x = nan_to_zero(x);
 #endif
-  return encode(steps, -BEYOND_ANY_CODE, channel.zero_point, ROUNDING);
+#if BY_RECIPROCAL
+  // A quarter beyond the last code still rounds to it, in every mode.
+  floatv zero = CONVERT(float, channel.zero_point);
+  floatv steps = quotient_within(x, channel.scale, DST_MIN - 0.25f - zero, DST_MAX + 0.25f - zero);
+  return CONVERT(DST_TYPE, code_of(steps, channel.zero_point, ROUNDING));
+#else
+  return encode(quotient(x, channel.scale), -BEYOND_ANY_CODE, channel.zero_point, ROUNDING);
+#endif
 }
 
 #else

@@ -5,17 +5,28 @@
 // `quotient` is for codes. It is correctly rounded where its magnitude lies in [2^-16, 2^20];
 // outside, it is only as good as a code can tell. `divide_by_odd` is right for every float.
 
-#if !SOFT_DIVIDE
+// A CPU has a divider for whole vectors. A GPU spends ten instructions on each exact quotient,
+// and three with a reciprocal that is worked out once.
+#define BY_RECIPROCAL (SOFT_DIVIDE || !CPU_SHAPE)
+
+// Lanes mostly share their parameters, and a GPU would divide for each of them again.
+INLINE floatv lanewise_quotient(floatv x, floatv d) {
+#if !CPU_SHAPE
+  if (all((as_uintv(x) == as_uint(x.s0)) & (as_uintv(d) == as_uint(d.s0)))) return x.s0 / d.s0;
+#endif
+  return x / d;
+}
+
+#if !BY_RECIPROCAL
 
 typedef floatv Divisor;
 INLINE Divisor divisor_of(floatv d) { return d; }
 INLINE floatv quotient(floatv x, Divisor d) { return x / d; }
-INLINE floatv divide_by_odd(floatv x, uint odd) { return x / (float)odd; }
 
 #else
 
 typedef struct {
-  floatv shift;       // a power of two that keeps every residual below a normal number
+  floatv shift;       // a power of two that keeps every residual a normal number
   floatv value;       // the divisor times `shift`
   floatv reciprocal;  // of `value`, correctly rounded
 } Divisor;
@@ -28,10 +39,11 @@ INLINE Divisor divisor_of(floatv d) {
                 : bits > as_uint(0x1p60f)  ? (floatv)0x1p-90f
                                            : (floatv)1.0f;
   floatv value = divisor.value = d * divisor.shift;
+  floatv rough = divisor.reciprocal = lanewise_quotient(1.0f, value);
 
+#if SOFT_DIVIDE
   // One Newton step leaves the driver's reciprocal on one of the two floats around the true
   // one. Their residuals are exact, and the smaller marks the nearer float.
-  floatv rough = 1.0f / value;
   floatv near = fused(fused(-rough, value, (floatv)1.0f), rough, rough);
   floatv residual = fused(-near, value, (floatv)1.0f);
   floatv other = as_floatv(as_intv(near) + (residual > 0.0f ? (intv)1 : (intv)-1));
@@ -40,16 +52,34 @@ INLINE Divisor divisor_of(floatv d) {
 
   intv ordinary = (bits != 0u) & (bits < INFINITY_BITS);
   divisor.reciprocal = ordinary ? nearest : rough;
+#endif
   return divisor;
 }
 
 // With a correctly rounded reciprocal, one correction by the residual rounds correctly.
-INLINE floatv quotient(floatv x, Divisor d) {
-  floatv shifted = x * d.shift;
-  floatv estimate = shifted * d.reciprocal;
-  floatv corrected = fused(fused(-estimate, d.value, shifted), d.reciprocal, estimate);
-  return as_uintv(magnitude(estimate)) < as_uint(0x1p21f) ? corrected : estimate;
+INLINE floatv corrected(floatv estimate, floatv shifted, Divisor d) {
+  return fused(fused(-estimate, d.value, shifted), d.reciprocal, estimate);
 }
+
+INLINE floatv quotient(floatv x, Divisor d) {
+  floatv shifted = x * d.shift, estimate = shifted * d.reciprocal;
+  return magnitude(estimate) < 0x1p21f ? corrected(estimate, shifted, d) : estimate;
+}
+
+// clamp(x / d, low, high), to an ulp at the bounds. Clamping first rules out every overflow.
+// `x` is not NaN, and `d` is finite and above zero.
+INLINE floatv quotient_within(floatv x, Divisor d, floatv low, floatv high) {
+  floatv shifted = LOWER(HIGHER(x * d.shift, low * d.value), high * d.value);
+  return corrected(shifted * d.reciprocal, shifted, d);
+}
+
+#endif
+
+#if !SOFT_DIVIDE
+
+INLINE floatv divide_by_odd(floatv x, uint odd) { return lanewise_quotient(x, (float)odd); }
+
+#else
 
 // In integers, so that subnormal results round correctly too. An odd divisor below 256 leaves
 // no ties, and keeps the shifted significand within 32 bits.

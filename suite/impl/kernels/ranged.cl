@@ -25,7 +25,7 @@ INLINE Channel channel_of(floatv low, floatv high, float2 constants) {
 }
 
 INLINE dstv apply(floatv x, Channel channel) {
-  floatv bin = nan_to_zero(quotient(x - channel.low, channel.width)) * 256.0f;
+  floatv bin = quotient(x - channel.low, channel.width) * 256.0f;
   return encode(bin, 0.0f, 0, TOWARD_ZERO);
 }
 

@@ -14,26 +14,33 @@ INLINE floatv nan_to_zero(floatv x) {
 #if NATIVE_CLANG
   return x == x ? x : (floatv)0.0f;
 #else
-  // By its bits: some compilers fold the comparison away.
-  return as_intv(magnitude(x)) > (int)INFINITY_BITS ? (floatv)0.0f : x;
+  // Some compilers fold the comparison away.
+  return isnan(x) ? (floatv)0.0f : x;
 #endif
 }
 
-// clamp(round(max(x, least)) + zero_point). `least` is whole, and `x` is not NaN.
+// round(x) + zero_point, for `x` within BEYOND_ANY_CODE.
+INLINE intv code_of(floatv x, intv zero_point, int rounding) {
+  // Floats near 1.5 * 2^23 are one apart, so the addition itself rounds.
+  if (rounding == HALF_EVEN) return as_intv(x + 0x1.8p23f) + (zero_point - as_int(0x1.8p23f));
+  // A full half would carry the float just below 0.5 up to 1.
+  if (rounding == HALF_AWAY) x += as_floatv((as_uintv(x) & SIGN_BIT) | as_uint(0x1.fffffep-2f));
+  return CONVERT(int, x) + zero_point;
+}
+
+// clamp(round(max(x, least)) + zero_point). `least` is whole, and stands in for a NaN.
 INLINE dstv encode(floatv x, float least, intv zero_point, int rounding) {
-  x = x > least ? x : (floatv)least;
-  intv codes;
-  if (rounding == HALF_EVEN) {
-    // Floats near 1.5 * 2^23 are one apart, so the addition itself rounds. Further up their
-    // bits still grow with their value, which is all that the clamp needs.
-    codes = as_intv(x + 0x1.8p23f) + (zero_point - as_int(0x1.8p23f));
-  } else {
-    x = x < BEYOND_ANY_CODE ? x : (floatv)BEYOND_ANY_CODE;
-    // A full half would carry the float just below 0.5 up to 1.
-    if (rounding == HALF_AWAY) x += as_floatv((as_uintv(x) & SIGN_BIT) | as_uint(0x1.fffffep-2f));
-    codes = CONVERT(int, x) + zero_point;
-  }
+  x = HIGHER(x, (floatv)least);
+#if !CPU_SHAPE
+  // A GPU gets here only with no zero point, and with `least` within the type.
+  return CONVERT(DST_TYPE, code_of(LOWER(x, (floatv)DST_MAX), zero_point, rounding));
+#else
+  // The sum that rounds to even grows with `x` however large that is, which is all a clamp needs.
+  if (rounding != HALF_EVEN) x = LOWER(x, (floatv)BEYOND_ANY_CODE);
+  intv codes = code_of(x, zero_point, rounding);
+  // On x86 these two and the conversion become one saturating pack.
   codes = codes < DST_MAX ? codes : (intv)DST_MAX;
   codes = codes > DST_MIN ? codes : (intv)DST_MIN;
   return CONVERT(DST_TYPE, codes);
+#endif
 }

@@ -11,10 +11,6 @@ typedef INDEX index_t;
 
 typedef struct { floatv low, high; } Extremes;
 
-// A comparison with NaN is false, which is how NaNs are skipped.
-#define LOWER(a, b) ((a) < (b) ? (a) : (b))
-#define HIGHER(a, b) ((a) > (b) ? (a) : (b))
-
 INLINE Extremes no_extremes(void) {
   Extremes none = {(floatv)INFINITY, (floatv)-INFINITY};
   return none;
@@ -81,8 +77,7 @@ kernel void KERNEL(const global src_t *src, ulong src_offset,
 #if CPU_SHAPE
   reduce(src + src_offset, table + table_offset, dst, rows, length, pieces, span, share);
 #else
-  local float2 found[MAX_GROUP], merged[MAX_GROUP];
-  reduce(src + src_offset, table + table_offset, dst, rows, length, pieces, span, share,
-         found, merged);
+  local float2 shared[MAX_GROUP];
+  reduce(src + src_offset, table + table_offset, dst, rows, length, pieces, span, share, shared);
 #endif
 }

@@ -43,7 +43,18 @@ typedef WIDE(DST_TYPE) dstv;
 #define SIGN_BIT 0x80000000u
 #define INFINITY_BITS 0x7f800000u
 
-INLINE floatv magnitude(floatv x) { return as_floatv(as_uintv(x) & ~SIGN_BIT); }
+// Both skip a NaN in `a`. Each form is one instruction where it is used.
+#if NATIVE_CLANG
+#define LOWER(a, b) ((a) < (b) ? (a) : (b))
+#define HIGHER(a, b) ((a) > (b) ? (a) : (b))
+#else
+#define LOWER fmin
+#define HIGHER fmax
+#endif
+
+INLINE floatv magnitude(floatv x) {
+  return NATIVE_CLANG ? as_floatv(as_uintv(x) & ~SIGN_BIT) : fabs(x);
+}
 
 // PoCL's own `fma` takes one lane at a time.
 INLINE floatv fused(floatv a, floatv b, floatv c) {
