@@ -22,11 +22,8 @@ from suite.tensor.info import TensorInfo
 
 class Tuned(KernelImplementation):
     def __init__(self, context: Context, options: Collection[str] = ()) -> None:
-        shape = True if "cpu-shape" in options else False if "gpu-shape" in options else None
         self.context = copy.copy(context)  # shares the queue and the built programs
-        self.context.tuning = tuning_for(
-            context.info, cpu_shape=shape, soft_divide="soft-divide" in options
-        )
+        self.context.tuning = tuning_for(context.info, options)
 
     def prepare(self, problem: Problem) -> OpenCLCase:
         return _TunedCase(self.context, self._operator(problem), problem)

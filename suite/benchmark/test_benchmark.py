@@ -5,7 +5,10 @@ from suite.harness import timing
 from suite.harness.peak import measure_copy
 from suite.plugin.worker import Trial, Worker
 
-pytestmark = pytest.mark.benchmark(timer=timing.STOPWATCH.read)
+pytestmark = [
+    pytest.mark.benchmark(timer=timing.STOPWATCH.read),
+    pytest.mark.filterwarnings("ignore:torch.quantize_per_tensor"),
+]
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Runs one implementation on one case, and gives the record."""
 
 import functools
+import math
 import traceback
 import zlib
 from collections.abc import Callable
@@ -74,6 +75,9 @@ def sample_of(case: Case, seed: int, draw: int = 0) -> Sample:
     )
 
 
+_remembered_sample = functools.lru_cache(maxsize=2)(sample_of)
+
+
 def validate(
     key: Key, case: Case, implementation: Implementation, seed: int, device: DeviceInfo
 ) -> Result:
@@ -81,10 +85,12 @@ def validate(
 
     def attempt() -> Result:
         require_host_room(case, device)
+        # Implementations take turns on a case, and share its draws unless those are huge.
+        source = _remembered_sample if math.prod(case.shape) < 1 << 25 else sample_of
         results: list[Result] = []
         prepared = None
         for draw in range(case.draws):
-            sample = sample_of(case, seed, draw)
+            sample = source(case, seed, draw)
             prepared = prepared or implementation.prepare(sample.problem())
             prepared.load(sample.call.inputs, sample.poison())
             prepared.run()

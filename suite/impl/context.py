@@ -23,7 +23,10 @@ class Context:
         if not isinstance(device, cl.CommandQueue):
             found = device if isinstance(device, cl.Device) else find_device(device)
             profiling = cl.command_queue_properties.PROFILING_ENABLE
-            device = cl.CommandQueue(cl.Context([found]), properties=profiling)
+            home = cl.Context([found])
+            device = cl.CommandQueue(home, properties=profiling)
+        # Intel's runtime invalidates a context that only its queues still refer to.
+        self._home = device.context
         self.queue: cl.CommandQueue = device
         self.device: cl.Device = device.device
         self.info = describe(self.device)

@@ -15,7 +15,6 @@ from suite.tensor.types import C_TYPES, FLOAT32, INTEGERS, Array, DType, code_ra
 Memory: TypeAlias = Tensor | Scratch | Constant
 
 
-
 @dataclass(frozen=True)
 class Kernel:
     """A family's file and the types to build it for. `entry` names the kernel in profiles."""
@@ -138,6 +137,7 @@ def _launch(
         "KERNEL": kernel.entry,
         "CPU_SHAPE": int(tuning.cpu_shape),
         "SOFT_DIVIDE": int(tuning.soft_divide),
+        "HAS_FMA": int(tuning.has_fma),
         "WIDTH": kernel.width(tuning),
         "STREAM": int(tuning.stream_bytes is not None and moved >= tuning.stream_bytes),
         "INDEX": "uint" if count < tuning.narrow_index_limit else "ulong",

@@ -43,6 +43,7 @@ def describe(device: cl.Device) -> DeviceInfo:
         max_work_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         float_width=device.native_vector_width_float,
         exact_divide=bool(floats & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        has_fma=bool(floats & cl.device_fp_config.FMA),
         keeps_subnormals=bool(floats & cl.device_fp_config.DENORM),
         extensions=tuple(device.extensions.split()),
     )

@@ -24,6 +24,7 @@ class DeviceInfo(msgspec.Struct, frozen=True, kw_only=True):
     max_work_group: int
     float_width: int
     exact_divide: bool
+    has_fma: bool
     keeps_subnormals: bool
     extensions: tuple[str, ...]
 

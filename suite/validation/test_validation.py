@@ -1,7 +1,11 @@
+import pytest
+
 from suite.harness.probes import run_probe
 from suite.harness.refusal import check_refusal
 from suite.harness.validation import validate
 from suite.plugin.worker import Trial, Worker
+
+pytestmark = pytest.mark.filterwarnings("ignore:torch.quantize_per_tensor")  # deprecated
 
 
 def test_validation_of_layer(worker: Worker, trial: Trial) -> None:

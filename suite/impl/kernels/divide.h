@@ -1,18 +1,25 @@
 // Division that rounds correctly, whatever the driver's own `/` does.
 //
 //   SOFT_DIVIDE  0 where the build has -cl-fp32-correctly-rounded-divide-sqrt, else 1
+//   HAS_FMA      0 where `fma` is emulated, which is slow to run and very slow to compile
 //
 // `quotient` is for codes. It is correctly rounded where its magnitude lies in [2^-16, 2^20];
 // outside, it is only as good as a code can tell. `divide_by_odd` is right for every float.
 
 // A CPU has a divider for whole vectors. A GPU spends ten instructions on each exact quotient,
 // and three with a reciprocal that is worked out once.
-#define BY_RECIPROCAL (SOFT_DIVIDE || !CPU_SHAPE)
+#define BY_RECIPROCAL (SOFT_DIVIDE || (!CPU_SHAPE && HAS_FMA))
 
 // Lanes mostly share their parameters, and a GPU would divide for each of them again.
 INLINE floatv lanewise_quotient(floatv x, floatv d) {
 #if !CPU_SHAPE
-  if (all((as_uintv(x) == as_uint(x.s0)) & (as_uintv(d) == as_uint(d.s0)))) return x.s0 / d.s0;
+  // Spelled out, and not by `all`, so that the compiler sees through it.
+  union { uintv all; uint lane[WIDTH]; } apart;
+  apart.all = (as_uintv(x) ^ as_uint(x.s0)) | (as_uintv(d) ^ as_uint(d.s0));
+  uint differences = 0;
+#pragma unroll
+  for (uint lane = 0; lane < WIDTH; lane++) differences |= apart.lane[lane];
+  if (!differences) return x.s0 / d.s0;
 #endif
   return x / d;
 }
@@ -28,7 +35,7 @@ INLINE floatv quotient(floatv x, Divisor d) { return x / d; }
 typedef struct {
   floatv shift;       // a power of two that keeps every residual a normal number
   floatv value;       // the divisor times `shift`
-  floatv reciprocal;  // of `value`, correctly rounded
+  floatv reciprocal;  // of `value`; correctly rounded where HAS_FMA
 } Divisor;
 
 // `d` is not negative. It may be zero, infinite or NaN.
@@ -41,7 +48,7 @@ INLINE Divisor divisor_of(floatv d) {
   floatv value = divisor.value = d * divisor.shift;
   floatv rough = divisor.reciprocal = lanewise_quotient(1.0f, value);
 
-#if SOFT_DIVIDE
+#if SOFT_DIVIDE && HAS_FMA
   // One Newton step leaves the driver's reciprocal on one of the two floats around the true
   // one. Their residuals are exact, and the smaller marks the nearer float.
   floatv near = fused(fused(-rough, value, (floatv)1.0f), rough, rough);
@@ -56,10 +63,31 @@ INLINE Divisor divisor_of(floatv d) {
   return divisor;
 }
 
+#if HAS_FMA
+
 // With a correctly rounded reciprocal, one correction by the residual rounds correctly.
 INLINE floatv corrected(floatv estimate, floatv shifted, Divisor d) {
   return fused(fused(-estimate, d.value, shifted), d.reciprocal, estimate);
 }
+
+#else
+
+// Divides the significands. Their rough quotient is a few units off, so its remainder is small
+// and right even modulo 2^32. A quotient of normal numbers is never a tie.
+INLINE floatv corrected(floatv estimate, floatv shifted, Divisor d) {
+  uintv top_bits = as_uintv(magnitude(shifted)), bottom_bits = as_uintv(d.value);
+  uintv top = (top_bits & 0x7fffffu) | 0x800000u, bottom = (bottom_bits & 0x7fffffu) | 0x800000u;
+  uintv below_one = top < bottom ? (uintv)1u : (uintv)0u;
+  top <<= below_one;
+  uintv rough = CONVERT(uint, CONVERT(float, top) / CONVERT(float, bottom) * 0x1p23f) - 8u;
+  uintv remainder = (top << 23) - rough * bottom;
+  uintv significand = rough + (2u * remainder + bottom) / (2u * bottom);
+  uintv exponent = (top_bits >> 23) - (bottom_bits >> 23) + 126u - below_one;
+  uintv bits = ((exponent << 23) + significand) | (as_uintv(shifted) & SIGN_BIT);
+  return magnitude(estimate) > 0x1p-20f ? as_floatv(bits) : estimate;
+}
+
+#endif
 
 INLINE floatv quotient(floatv x, Divisor d) {
   floatv shifted = x * d.shift, estimate = shifted * d.reciprocal;

@@ -29,12 +29,12 @@ INLINE intv code_of(floatv x, intv zero_point, int rounding) {
 }
 
 // clamp(round(max(x, least)) + zero_point). `least` is whole, and stands in for a NaN.
+// It lies within the output type only where there is no zero point.
 INLINE dstv encode(floatv x, float least, intv zero_point, int rounding) {
   x = HIGHER(x, (floatv)least);
-#if !CPU_SHAPE
-  // A GPU gets here only with no zero point, and with `least` within the type.
-  return CONVERT(DST_TYPE, code_of(LOWER(x, (floatv)DST_MAX), zero_point, rounding));
-#else
+  // Where the floats alone can be clamped, that is fewer instructions on a GPU.
+  if (!CPU_SHAPE && least >= DST_MIN)
+    return CONVERT(DST_TYPE, code_of(LOWER(x, (floatv)DST_MAX), 0, rounding));
   // The sum that rounds to even grows with `x` however large that is, which is all a clamp needs.
   if (rounding != HALF_EVEN) x = LOWER(x, (floatv)BEYOND_ANY_CODE);
   intv codes = code_of(x, zero_point, rounding);
@@ -42,5 +42,4 @@ INLINE dstv encode(floatv x, float least, intv zero_point, int rounding) {
   codes = codes < DST_MAX ? codes : (intv)DST_MAX;
   codes = codes > DST_MIN ? codes : (intv)DST_MIN;
   return CONVERT(DST_TYPE, codes);
-#endif
 }
