@@ -1,0 +1,73 @@
+"""Running the suite from tests: in this process, and as a user does."""
+
+import csv
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from suite.adapters.loading import load_implementation
+from suite.adapters.spec import parse_specs
+from suite.datasets.selection import Selection
+from suite.harness.validation import validate
+from suite.runs.folder import read_run, run_folders
+from suite.runs.record import Key, Verdict
+
+ROOT = Path(__file__).parent.parent
+TIES = "quantize-float32-int8-2x37x13x27-s0.25-z3-ties"
+
+
+def quick_cases(layer, glob="*"):
+    """Small ones first, so that most faults are found early."""
+    cases = Selection(layers=(layer,), globs=(glob,)).validation_cases()
+    return sorted(cases, key=lambda case: math.prod(case.shape) > 1 << 16)
+
+
+def records(context, implementation, cases):
+    if isinstance(implementation, str | Path):
+        implementation = load_implementation(parse_specs([str(implementation)])[0], context)
+    for case in cases:
+        key = Key("validation", case.id, "tested")
+        yield validate(key, case, implementation, 0, context.info).record
+
+
+def record_of(context, implementation, case_id):
+    (record,) = records(context, implementation, quick_cases(case_id.split("-")[0], case_id))
+    return record
+
+
+def first_failure(context, implementation, layer):
+    found = records(context, implementation, quick_cases(layer))
+    return next((record for record in found if record.verdict is Verdict.FAIL), None)
+
+
+def command(*words, cwd=ROOT, **variables):
+    outer = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    return subprocess.run(
+        [sys.executable, "-m", *map(str, words)],
+        cwd=cwd,
+        env=outer | variables,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        check=False,
+    )
+
+
+def validation(out, *options, **variables):
+    return command("pytest", "suite/validation", f"--out={out}", *options, **variables)
+
+
+def stored_run(out):
+    (folder,) = run_folders(out)
+    return read_run(folder)
+
+
+def verdicts(out):
+    return [record.verdict.value for record in stored_run(out).stage("validation")]
+
+
+def csv_rows(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))

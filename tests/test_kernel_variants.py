@@ -1,0 +1,64 @@
+"""The kernel variants that this device would not choose for itself."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import quick_cases, records
+
+from suite.adapters.tuned import Tuned
+from suite.datasets import sweeps
+from suite.datasets.selection import Selection
+from suite.harness.validation import sample_of
+from suite.impl.calls import DESIGNS
+from suite.impl.launch import scratch_sizes
+from suite.impl.tuning import tuning_for
+from suite.tensor import TensorInfo
+
+CASES = [
+    *quick_cases("quantize", "quantize-float32-int8-2x37x13x27-*z3-[tehsn][!a]*"),
+    *quick_cases("quantize", "*-float32-int8-301x5x3-*"),
+    *quick_cases("range_quantize", "*-41x3x7x13-*"),
+    *quick_cases("range_dequantize", "*-41x3x7x13-*"),
+    *quick_cases("quantize_symm8", "*-float32-41x273-*"),
+    *quick_cases("quantize_symm8", "*-float32-7x262335-nan"),
+]
+
+
+@pytest.mark.parametrize(
+    ("options", "changes"),
+    [
+        (["soft-divide"], {}),
+        (["soft-divide", "no-fma"], {}),
+        (["gpu-shape"], {"group": 4, "narrow_index_limit": 0}),
+        (["cpu-shape"], {"stream_bytes": 0, "narrow_index_limit": 0}),
+    ],
+    ids=["soft divide", "integer divide", "small wide GPU groups", "wide streaming"],
+)
+def test_variant_is_exact(context, options, changes):
+    tuned = Tuned(context, options)
+    tuned.context.tuning = replace(tuned.context.tuning, **changes)
+    assert {record.verdict for record in records(context, tuned, CASES)} == {"exact"}
+
+
+@pytest.mark.parametrize("shape", ["cpu-shape", "gpu-shape"])
+def test_rows_are_read_once_and_scratch_is_small(context, shape):
+    tuning = tuning_for(context.info, [shape])
+    assert len(DESIGNS["quantize_symm8"](TensorInfo((64, 28672), "float32")).plan(tuning)) == 1
+    huge = TensorInfo((1, 1, 1 << 33), "float32")
+    launches = DESIGNS["min_max"](huge).plan(tuning)
+    assert "-DINDEX=ulong" in launches[0].options
+    assert 0 < sum(scratch_sizes(launches).values()) < huge.nbytes / 1000
+
+
+def test_sweeps_cover_every_bit_pattern_and_match_the_plain_reference():
+    glob = "quantize-float32-int16-*-s0.012345678-z-1001-half_away-bits*"
+    cases = Selection("exhaustive", globs=(glob,)).validation_cases()
+    parts = [(case, part) for case in cases for part in range(case.parts)]
+    assert len(parts) * sweeps.SHAPE[0] == 1 << 32
+    # Around the subnormals, the codes that change, infinity and NaN, of both signs.
+    for number in (0, 480, 505, 530, 1019, 1020, 1023, 1024, 1529, 2044, 2047):
+        sample = sample_of(parts[number][0], 0, parts[number][1])
+        bits = sample.call.inputs["x"].view(np.uint32)
+        np.testing.assert_array_equal(bits, np.arange(bits.size) + number * bits.size)
+        np.testing.assert_array_equal(sample.expected["q"], sample.layer.compute(sample.call)["q"])
