@@ -195,6 +195,11 @@ def _extremes(context: Context) -> Experiment:
     return _experiment("EXTREMES", [a, b, c], results)
 
 
+def _comparisons(context: Context) -> Experiment:
+    a, b, c = np.random.default_rng(0).integers(-9, 9, (3, 48 * 4), np.int32)
+    return _experiment("COMPARISONS", [a, b, c], {"a < b ? c + 1 : c": c + (a < b)})
+
+
 def _shifts(c_type: str, context: Context) -> Experiment:
     dtype, rng, count = np.dtype(_INTEGERS[c_type]), np.random.default_rng(0), 48 * 32
     bits = 8 * dtype.itemsize
@@ -222,6 +227,7 @@ PROBES = [
     Probe("contraction", "default", _PRAGMAS, _partial(_contraction, True)),
     Probe("contraction", "off", _PRAGMAS, _partial(_contraction, False)),
     Probe("subnormals", "float32", "Edge Case Behavior in Flush to Zero Mode", _subnormals),
+    Probe("comparisons", "select", "Ternary Selection Operator", _comparisons),
     Probe("extremes", "fmin_fmax_clamp", "Math Functions; Common Functions", _extremes),
     *(
         Probe("shifts", name, "Shift Operators", _partial(_shifts, name))

@@ -5,23 +5,51 @@
 //
 // `quotient` is for codes. It is correctly rounded where its magnitude lies in [2^-16, 2^20];
 // outside, it is only as good as a code can tell. `divide_by_odd` is right for every float.
+//
+// Parameters are worked out as scalars, once for all lanes where those agree.
 
 // A CPU has a divider for whole vectors. A GPU spends ten instructions on each exact quotient,
 // and three with a reciprocal that is worked out once.
 #define BY_RECIPROCAL (SOFT_DIVIDE || (!CPU_SHAPE && HAS_FMA))
 
-// Lanes mostly share their parameters, and a GPU would divide for each of them again.
-INLINE floatv lanewise_quotient(floatv x, floatv d) {
-#if !CPU_SHAPE
-  // Spelled out, and not by `all`, so that the compiler sees through it.
-  union { uintv all; uint lane[WIDTH]; } apart;
-  apart.all = (as_uintv(x) ^ as_uint(x.s0)) | (as_uintv(d) ^ as_uint(d.s0));
+typedef union { floatv all; float lane[WIDTH]; } Lanes;
+
+// Spelled out, and not by `all`, so that the compiler sees through it.
+INLINE bool lanes_agree(floatv x) {
+  Lanes lanes = {x};
   uint differences = 0;
 #pragma unroll
-  for (uint lane = 0; lane < WIDTH; lane++) differences |= apart.lane[lane];
-  if (!differences) return x.s0 / d.s0;
+  for (uint i = 1; i < WIDTH; i++) differences |= as_uint(lanes.lane[i]) ^ as_uint(x.s0);
+  return !differences;
+}
+
+#define DEFINE_FOR_LANES(name, scalar_function)                                  \
+  INLINE floatv name(floatv x) {                                                 \
+    if (lanes_agree(x)) return (floatv)scalar_function(x.s0);                    \
+    Lanes lanes = {x};                                                           \
+    _Pragma("unroll")                                                            \
+    for (uint i = 0; i < WIDTH; i++) lanes.lane[i] = scalar_function(lanes.lane[i]); \
+    return lanes.all;                                                            \
+  }
+
+// An odd divisor below 256 leaves no ties, and keeps the shifted significand within 32 bits.
+INLINE float divide_by_odd(float x, uint odd) {
+#if !SOFT_DIVIDE
+  return x / (float)odd;
+#else
+  // In integers, so that subnormal results round correctly too.
+  uint bits = as_uint(x) & ~SIGN_BIT, exponent = max(bits >> 23, 1u);
+  uint significand = bits - ((exponent - 1u) << 23);
+
+  // The longest shift that keeps the quotient within 24 bits and its exponent in range.
+  uint longest = 32u - clz(odd);
+  uint shift = min(significand < odd << (24u - longest) ? longest : longest - 1u, exponent - 1u);
+
+  uint dividend = significand << shift, whole = dividend / odd;
+  uint rounded = whole + (2u * (dividend - whole * odd) > odd);
+  uint result = (((exponent - shift - 1u) << 23) + rounded) | (as_uint(x) & SIGN_BIT);
+  return bits < INFINITY_BITS ? as_float(result) : x;
 #endif
-  return x / d;
 }
 
 #if !BY_RECIPROCAL
@@ -38,28 +66,32 @@ typedef struct {
   floatv reciprocal;  // of `value`; correctly rounded where HAS_FMA
 } Divisor;
 
-// `d` is not negative. It may be zero, infinite or NaN.
-INLINE Divisor divisor_of(floatv d) {
-  Divisor divisor;
-  uintv bits = as_uintv(d);
-  divisor.shift = bits < as_uint(0x1p-60f) ? (floatv)0x1p90f
-                : bits > as_uint(0x1p60f)  ? (floatv)0x1p-90f
-                                           : (floatv)1.0f;
-  floatv value = divisor.value = d * divisor.shift;
-  floatv rough = divisor.reciprocal = lanewise_quotient(1.0f, value);
+INLINE float shift_for(float d) {
+  return as_uint(d) < as_uint(0x1p-60f) ? 0x1p90f : as_uint(d) > as_uint(0x1p60f) ? 0x1p-90f : 1.0f;
+}
 
+INLINE float reciprocal_of(float d) {
+  float rough = 1.0f / d;
 #if SOFT_DIVIDE && HAS_FMA
   // One Newton step leaves the driver's reciprocal on one of the two floats around the true
   // one. Their residuals are exact, and the smaller marks the nearer float.
-  floatv near = fused(fused(-rough, value, (floatv)1.0f), rough, rough);
-  floatv residual = fused(-near, value, (floatv)1.0f);
-  floatv other = as_floatv(as_intv(near) + (residual > 0.0f ? (intv)1 : (intv)-1));
-  floatv other_residual = fused(-other, value, (floatv)1.0f);
-  floatv nearest = magnitude(other_residual) < magnitude(residual) ? other : near;
-
-  intv ordinary = (bits != 0u) & (bits < INFINITY_BITS);
-  divisor.reciprocal = ordinary ? nearest : rough;
+  float near = fma(fma(-rough, d, 1.0f), rough, rough), residual = fma(-near, d, 1.0f);
+  float other = as_float(as_int(near) + (residual > 0.0f ? 1 : -1));
+  float nearest = fabs(fma(-other, d, 1.0f)) < fabs(residual) ? other : near;
+  if (as_uint(d) != 0u && as_uint(d) < INFINITY_BITS) return nearest;
 #endif
+  return rough;
+}
+
+DEFINE_FOR_LANES(shifts_for, shift_for)
+DEFINE_FOR_LANES(reciprocals_of, reciprocal_of)
+
+// `d` is not negative. It may be zero, infinite or NaN.
+INLINE Divisor divisor_of(floatv d) {
+  Divisor divisor;
+  divisor.shift = shifts_for(d);
+  divisor.value = d * divisor.shift;
+  divisor.reciprocal = reciprocals_of(divisor.value);
   return divisor;
 }
 
@@ -77,7 +109,8 @@ INLINE floatv corrected(floatv estimate, floatv shifted, Divisor d) {
 INLINE floatv corrected(floatv estimate, floatv shifted, Divisor d) {
   uintv top_bits = as_uintv(magnitude(shifted)), bottom_bits = as_uintv(d.value);
   uintv top = (top_bits & 0x7fffffu) | 0x800000u, bottom = (bottom_bits & 0x7fffffu) | 0x800000u;
-  uintv below_one = top < bottom ? (uintv)1u : (uintv)0u;
+  // top < bottom, as the borrow into the exponents: Oclgrind turns a comparison's 1 into 255.
+  uintv below_one = ((top_bits - bottom_bits) ^ top_bits ^ bottom_bits) >> 23 & 1u;
   top <<= below_one;
   uintv rough = CONVERT(uint, CONVERT(float, top) / CONVERT(float, bottom) * 0x1p23f) - 8u;
   uintv remainder = (top << 23) - rough * bottom;
@@ -99,33 +132,6 @@ INLINE floatv quotient(floatv x, Divisor d) {
 INLINE floatv quotient_within(floatv x, Divisor d, floatv low, floatv high) {
   floatv shifted = LOWER(HIGHER(x * d.shift, low * d.value), high * d.value);
   return corrected(shifted * d.reciprocal, shifted, d);
-}
-
-#endif
-
-#if !SOFT_DIVIDE
-
-INLINE floatv divide_by_odd(floatv x, uint odd) { return lanewise_quotient(x, (float)odd); }
-
-#else
-
-// In integers, so that subnormal results round correctly too. An odd divisor below 256 leaves
-// no ties, and keeps the shifted significand within 32 bits.
-INLINE floatv divide_by_odd(floatv x, uint odd) {
-  uintv bits = as_uintv(magnitude(x));
-  uintv exponent = bits < 0x800000u ? (uintv)1u : bits >> 23;
-  uintv significand = bits - ((exponent - 1u) << 23);
-
-  // The longest shift that keeps the quotient within 24 bits and its exponent in range.
-  uint longest = 32u - clz(odd);
-  uintv shift = significand < (odd << (24u - longest)) ? (uintv)longest : (uintv)(longest - 1u);
-  shift = shift < exponent ? shift : exponent - 1u;
-
-  uintv dividend = significand << shift;
-  uintv whole = dividend / odd;
-  uintv rounded = 2u * (dividend - whole * odd) > odd ? whole + 1u : whole;
-  uintv result = (((exponent - shift - 1u) << 23) + rounded) | (as_uintv(x) & SIGN_BIT);
-  return bits < INFINITY_BITS ? as_floatv(result) : x;
 }
 
 #endif

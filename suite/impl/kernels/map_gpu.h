@@ -39,19 +39,19 @@ INLINE void map(const global src_t *src, global dst_t *dst, const global float *
     srcv held[ITEMS];
 #pragma unroll
     for (uint item = 0; item < ITEMS; item++)
-      held[item] = *(const global srcv *)(src + first + item * stride);
+      held[item] = load_aligned(src + first + item * stride);
     if (LAYOUT == WHOLE || (LAYOUT == RUNS && run - tile % run >= ITEMS * stride)) {
       Channel channel = channel_at(table, LAYOUT == WHOLE ? 0 : tile / run % channels, constants);
 #pragma unroll
       for (uint item = 0; item < ITEMS; item++)
-        *(global dstv *)(dst + first + item * stride) = apply(widen(held[item]), channel);
+        store_aligned(apply(widen(held[item]), channel), dst + first + item * stride);
       return;
     }
 #pragma unroll
     for (uint item = 0; item < ITEMS; item++) {
       index_t at = first + item * stride;
       Channel channel = channel_for(table, at, run, channels, constants);
-      *(global dstv *)(dst + at) = apply(widen(held[item]), channel);
+      store_aligned(apply(widen(held[item]), channel), dst + at);
     }
     return;
   }

@@ -31,10 +31,13 @@ INLINE dstv apply(floatv x, Channel channel) {
 
 #else
 
+INLINE float step_of(float width) { return divide_by_odd(width, 255); }
+DEFINE_FOR_LANES(steps_of, step_of)
+
 typedef struct { floatv low, step; } Channel;
 
 INLINE Channel channel_of(floatv low, floatv high, float2 constants) {
-  Channel channel = {low, divide_by_odd(high - low, 255)};
+  Channel channel = {low, steps_of(high - low)};
   return channel;
 }
 

@@ -43,7 +43,7 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
 #pragma unroll
     for (uint item = 0; item < ITEMS; item++) {
       uint at = (item * share + member) * WIDTH;
-      held[item] = *(const global srcv *)(src + (at < count ? at : 0));
+      held[item] = load_aligned(src + (at < count ? at : 0));
     }
 #pragma unroll
     for (uint item = 0; item < ITEMS; item++) extremes = widened(extremes, widen(held[item]));
@@ -68,7 +68,7 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
 #pragma unroll
     for (uint item = 0; item < ITEMS; item++) {
       uint at = (item * share + member) * WIDTH;
-      if (at < count) *(global dstv *)(dst + at) = apply(widen(held[item]), channel);
+      if (at < count) store_aligned(apply(widen(held[item]), channel), dst + at);
     }
   } else {
     for (uint at = member * WIDTH; at < count; at += share * WIDTH)

@@ -11,7 +11,7 @@
 
 INLINE float2 parameters_of(float2 range) {
   float largest = -range.x > range.y ? -range.x : range.y;
-  return (float2)divide_by_odd(magnitude((floatv)largest), 127).s0;
+  return (float2)divide_by_odd(fabs(largest), 127);
 }
 
 #if DST_KIND == INTEGER

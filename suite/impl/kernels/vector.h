@@ -107,6 +107,22 @@ INLINE dstv narrow(floatv x) {
 
 #define IS_ALIGNED(pointer, type) ((size_t)(pointer) % sizeof(type) == 0)
 
+// Whole vectors at their own alignment. NVIDIA's compiler splits a vector of narrow elements into
+// several accesses, but not the same bytes as words.
+INLINE srcv load_aligned(const global src_t *from) {
+  union { srcv all; uint4 words; } bytes;
+  if (sizeof(srcv) != sizeof(uint4)) return *(const global srcv *)from;
+  bytes.words = *(const global uint4 *)from;
+  return bytes.all;
+}
+
+INLINE void store_aligned(dstv value, global dst_t *to) {
+  union { dstv all; uint4 words; } bytes;
+  bytes.all = value;
+  if (sizeof(dstv) == sizeof(uint4)) *(global uint4 *)to = bytes.words;
+  else *(global dstv *)to = value;
+}
+
 // The first `count` lanes, at least one. The others repeat the first, which no reduction minds.
 INLINE srcv load_part(const global src_t *from, uint count) {
   union { srcv all; src_t lane[WIDTH]; } part;

@@ -30,6 +30,7 @@
 #define FMIN(W) fmin(a.all, b.all)
 #define FMAX(W) fmax(a.all, b.all)
 #define CLAMP(W) clamp(a.all, -c.all, c.all)
+#define STEP_IF_BELOW(W) a.all < b.all ? c.all + 1 : c.all
 #define LEFT(W) a.all << b.all
 #define RIGHT(W) a.all >> b.all
 
@@ -49,6 +50,8 @@ kernel void probe(const global IN *operands, global OUT *out, uint count) {
   PROBE(0, PRODUCT) PROBE(1, SUM) PROBE(2, FMA)
 #elif defined(EXTREMES)
   PROBE(0, FMIN) PROBE(1, FMAX) PROBE(2, CLAMP)
+#elif defined(COMPARISONS)
+  PROBE(0, STEP_IF_BELOW)
 #elif defined(SHIFTS)
   PROBE(0, LEFT) PROBE(1, RIGHT)
 #endif
