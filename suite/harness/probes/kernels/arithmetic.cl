@@ -6,33 +6,33 @@
 #pragma OPENCL FP_CONTRACT OFF
 #endif
 
-#define CONVERT(W, suffix) PASTE(PASTE3(convert_, OUT, W), suffix)(a.all)
+#define CONVERT(W, suffix) PASTE(PASTE3(convert_, OUT, W), suffix)(a)
 #define SAT(W) CONVERT(W, _sat)
 #define SAT_RTE(W) CONVERT(W, _sat_rte)
 #define SAT_RTZ(W) CONVERT(W, _sat_rtz)
 #define SAT_RTP(W) CONVERT(W, _sat_rtp)
 #define SAT_RTN(W) CONVERT(W, _sat_rtn)
 // Without saturation only values in range are defined; `b` holds such.
-#define UNSATURATED(W, suffix) PASTE(PASTE3(convert_, OUT, W), suffix)(b.all)
+#define UNSATURATED(W, suffix) PASTE(PASTE3(convert_, OUT, W), suffix)(b)
 #define PLAIN(W) UNSATURATED(W, )
 #define RTE(W) UNSATURATED(W, _rte)
 #define RTZ(W) UNSATURATED(W, _rtz)
 #define RTP(W) UNSATURATED(W, _rtp)
 #define RTN(W) UNSATURATED(W, _rtn)
 
-#define RINT(W) rint(a.all)
-#define ROUND(W) round(a.all)
-#define QUOTIENT(W) a.all / b.all
-#define PRODUCT(W) a.all * b.all
-#define SUM(W) a.all + c.all
-#define FMA(W) fma(a.all, b.all, c.all)
-#define PRODUCT_AND_SUM(W) a.all * b.all + c.all
-#define FMIN(W) fmin(a.all, b.all)
-#define FMAX(W) fmax(a.all, b.all)
-#define CLAMP(W) clamp(a.all, -c.all, c.all)
-#define STEP_IF_BELOW(W) a.all < b.all ? c.all + 1 : c.all
-#define LEFT(W) a.all << b.all
-#define RIGHT(W) a.all >> b.all
+#define RINT(W) rint(a)
+#define ROUND(W) round(a)
+#define QUOTIENT(W) a / b
+#define PRODUCT(W) a * b
+#define SUM(W) a + c
+#define FMA(W) fma(a, b, c)
+#define PRODUCT_AND_SUM(W) a * b + c
+#define FMIN(W) fmin(a, b)
+#define FMAX(W) fmax(a, b)
+#define CLAMP(W) clamp(a, -c, c)
+#define STEP_IF_BELOW(W) a < b ? c + 1 : c
+#define LEFT(W) a << b
+#define RIGHT(W) a >> b
 
 kernel void probe(const global IN *operands, global OUT *out, uint count) {
 #if defined(CONVERSIONS)

@@ -5,19 +5,23 @@
 #define vload(i, p) (p)[i]
 #define vstore(v, i, p) (p)[i] = (v)
 
-#define LOADED(variant, slot, lanes, W, LOAD)                                          \
-  if (get_global_id(0) * lanes < count) {                                              \
-    LANES(OUT, W) v;                                                                   \
-    v.all = LOAD(W);                                                                   \
-    for (int k = 0; k < lanes; k++)                                                    \
-      RESULTS(variant, slot)[get_global_id(0) * lanes + k] = v.lane[k];                \
+// Lane by lane on the other side, since neither tensor is aligned.
+#define LANES(type, W) union { PASTE(type, W) all; type lane[16]; }
+
+#define LOADED(variant, slot, lanes, W, LOAD)                                     \
+  if (get_global_id(0) * lanes < count) {                                         \
+    LANES(OUT, W) v;                                                              \
+    v.all = LOAD(W);                                                              \
+    _Pragma("unroll") for (int k = 0; k < lanes; k++)                             \
+      RESULTS(variant, slot)[get_global_id(0) * lanes + k] = v.lane[k];           \
   }
 
-#define STORED(variant, slot, lanes, W, STORE)                                         \
-  if (get_global_id(0) * lanes < count) {                                              \
-    LANES(IN, W) v;                                                                    \
-    for (int k = 0; k < lanes; k++) v.lane[k] = operands[get_global_id(0) * lanes + k]; \
-    STORE(W, v.all, RESULTS(variant, slot));                                           \
+#define STORED(variant, slot, lanes, W, STORE)                                    \
+  if (get_global_id(0) * lanes < count) {                                         \
+    LANES(IN, W) v;                                                               \
+    _Pragma("unroll") for (int k = 0; k < lanes; k++)                             \
+      v.lane[k] = operands[get_global_id(0) * lanes + k];                         \
+    STORE(W, v.all, RESULTS(variant, slot));                                      \
   }
 
 #define LOAD_HALF(W) PASTE(vload_half, W)(get_global_id(0), (const global half *)operands)

@@ -1,0 +1,71 @@
+"""The reproducer is compiled and run, and must agree with the suite."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+from helpers import ROOT, TIES, command
+
+from suite.devices.drivers import environment_for
+from suite.devices.survey import survey
+
+HAS_OPENCL_HEADERS = (
+    shutil.which("cc")
+    and not subprocess.run(
+        ["cc", "-E", "-"], input=b"#include <CL/cl.h>", capture_output=True, check=False
+    ).returncode
+)
+pytestmark = pytest.mark.skipif(
+    not HAS_OPENCL_HEADERS and not os.environ.get("CI"), reason="needs cc and OpenCL's headers"
+)
+
+
+def reproduced(out, *options):
+    exported = command("suite", "export", f"--out={out}", *options)
+    assert exported.returncode == 0, exported.stdout
+    strict = "-std=c99", "-pedantic", "-Wall", "-Werror"
+    subprocess.run(
+        ["cc", *strict, "reproduce.c", "-o", "reproduce", "-lOpenCL"], cwd=out, check=True
+    )
+    environment = environment_for(survey().choose(None).library)
+    return subprocess.run(["./reproduce"], cwd=out, env=environment, capture_output=True, text=True)
+
+
+def test_passing_cases(tmp_path):
+    globs = (
+        TIES,
+        "deq*-int8-*float16-2x37x13x27-s300*",
+        "quantize_*-float16-41x273-nan",
+        "*-7x262335-signs",
+    )
+    done = reproduced(
+        tmp_path / "out", "--impl=tuned", "--case=builtins-half-*", *(f"--case={g}" for g in globs)
+    )
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "8 exact, 0 permitted, 0 fail")
+
+
+def test_a_failing_case(tmp_path):
+    case = "--case=quantize-float32-int8-3-s0.25-z3-ties", f"--case={TIES}"
+    done = reproduced(tmp_path / "out", "--impl=examples/quantize.toml", *case)
+    assert done.returncode == 1
+    assert "]: got " in done.stdout
+
+
+def test_permitted_results_padding_and_guards(tmp_path):
+    stock = shutil.copytree(ROOT / "suite/adapters/stock", tmp_path / "stock")
+    source, options = (
+        stock / "symm8.cl",
+        [f"--impl={stock / 'quantize_symm8.toml'}", "--case=*float32-41x273-ties"],
+    )
+    source.write_text(source.read_text().replace("/ 127;", "* (1.0f / 127) * 1.0000002f;"))
+    assert "0 exact, 1 permitted, 0 fail" in reproduced(tmp_path / "a", *options).stdout
+    assert reproduced(tmp_path / "b", *options, "--exact").returncode == 1
+    source.write_text(source.read_text().replace("i + 4 <= length", "i < length"))
+    assert "q: wrote outside its elements" in reproduced(tmp_path / "c", *options).stdout
+
+
+def test_nothing_is_overwritten(tmp_path):
+    (tmp_path / "mine").touch()
+    done = command("suite", "export", f"--out={tmp_path}", f"--case={TIES}")
+    assert (done.returncode, "is not empty" in done.stdout) == (2, True)

@@ -1,0 +1,75 @@
+"""`pytest suite/benchmark`. These also pin the private names that the plugin leans on."""
+
+import json
+
+import msgspec
+import pytest
+from helpers import command, csv_rows, stored_run, validation
+
+from suite.datasets.selection import Selection
+from suite.report.tables import _cell
+
+SMALL = "--shape=8x64", "--layer=quantize"
+
+
+def benchmark(out, *options):
+    return command("pytest", "suite/benchmark", f"--out={out}", *SMALL, *options)
+
+
+def test_both_stages_share_a_run_folder(tmp_path):
+    (tmp_path / "wrong.py").write_text("def quantize(x, s, z, t): return (x * 0).astype(t)")
+    assert validation(tmp_path / "out", *SMALL, "--impl=tuned").returncode == 0
+    implementations = "--impl=tuned", "--impl=numpy", f"--impl={tmp_path / 'wrong.py'}"
+    assert benchmark(tmp_path / "out", *implementations, "--benchmark-json").returncode == 1
+    folder = stored_run(tmp_path / "out").folder
+    assert {path.name for path in folder.iterdir()} == {
+        *("run.json", "results.jsonl", "validation.csv", "benchmark.csv", "peak.csv"),
+        *("benchmark.json", "throughput.png", "share_of_peak.png"),
+    }
+    tuned, numpy, wrong = csv_rows(folder / "benchmark.csv")
+    assert (tuned["bytes"], tuned["clock"], numpy["clock"]) == ("2560", "device", "wall")
+    assert (tuned["in_cache"], tuned["fraction_of_peak"]) == ("True", "")
+    assert float(tuned["gb_per_s"]) == pytest.approx(2560 / float(tuned["median_s"]) / 1e9, 1e-4)
+    assert (wrong["verdict"], wrong["median_s"]) == ("fail", "")
+
+    saved = json.loads((folder / "benchmark.json").read_text())
+    assert saved["machine_info"]["device"]["name"]
+    medians = [each["stats"]["median"] for each in saved["benchmarks"]]
+    assert medians == pytest.approx([float(row["median_s"]) for row in (tuned, numpy)], 1e-4)
+    compared = command("pytest_benchmark", "compare", folder / "benchmark.json")
+    assert (compared.returncode, "@tuned" in compared.stdout) == (0, True)
+
+
+def test_json_at_a_path_and_a_crash_on_the_way(tmp_path):
+    (tmp_path / "dies.py").write_text("import os\ndef quantize(*a): os.abort()")
+    options = (
+        f"--impl={tmp_path / 'dies.py'}",
+        "--impl=tuned",
+        f"--benchmark-json={tmp_path / 'b.json'}",
+    )
+    assert benchmark(tmp_path / "out", *options).returncode == 1
+    rows = csv_rows(stored_run(tmp_path / "out").folder / "benchmark.csv")
+    assert [row["verdict"] for row in rows] == ["crash", "exact"]
+    assert len(json.loads((tmp_path / "b.json").read_text())["benchmarks"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "gib", "cache_mib", "largest"),
+    [("cpu", 16, 32, 26), ("cpu", 256, 384, 30), ("gpu", 80, 4, 28), ("gpu", 2, 0, 26)],
+)
+def test_the_sweep_passes_the_cache_and_fits_the_memory(context, kind, gib, cache_mib, largest):
+    sizes = {"memory_bytes": gib << 30, "max_buffer_bytes": gib << 28}
+    device = msgspec.structs.replace(
+        context.info, kind=kind, reported_cache_bytes=cache_mib << 20, **sizes
+    )
+    counts = Selection().sweep_counts(device)
+    assert (counts[0] < 1 << 13, counts[-1]) == (True, 1 << largest)
+
+
+def test_text_stays_text_in_a_spreadsheet():
+    assert [_cell(each) for each in ("=1+1", "@x", "fine", -1.5)] == [
+        "'=1+1",
+        "'@x",
+        "fine",
+        "-1.5",
+    ]
