@@ -142,7 +142,8 @@ LEGAL = {
 }  # fmt: skip
 TOUCHED = {
     "reciprocal": set(LAYERS) - {"dequantize", "min_max"},
-    "flushed subnormals": set(LAYERS) - {"requantize"},
+    # With a normal scale, whole numbers never dequantize to a subnormal.
+    "flushed subnormals": set(LAYERS) - {"dequantize", "requantize"},
     "fused multiply-add": {"range_dequantize"},
     "ratio of scales first": {"requantize"},
     "NaN spreads": {"min_max", "range_quantize", "scale_factor_symm8", "quantize_symm8"},

@@ -14,7 +14,7 @@ pytestmark = [
 @pytest.fixture
 def sampler(benchmark: BenchmarkFixture) -> timing.Sampler:
     # Plain `benchmark(run)` would calibrate for ever a clock that only the runs advance.
-    return lambda run, rounds: benchmark.pedantic(run, rounds=rounds)  # type: ignore[no-untyped-call]
+    return lambda run, rounds: benchmark.pedantic(run, rounds=rounds)
 
 
 def test_benchmark_of_copy(worker: Worker, trial: Trial, sampler: timing.Sampler) -> None:

@@ -69,7 +69,7 @@ def _of_tensor(tensor: StoredTensor) -> list[Case]:
 
 def _sweep(count: int) -> list[Case]:
     """Feature maps of 4x32x32, which every device keeps on chip."""
-    return _cases((count // 4096, 4, 32, 32) if count >= 4096 else (1, 1, count), "random")
+    return _cases((max(count // 4096, 1), min(count // 1024, 4), 32, 32), "random")
 
 
 def _bin_edges(rng: Generator, rows: int, length: int, dtype: DType) -> Array:

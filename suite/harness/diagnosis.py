@@ -33,7 +33,7 @@ def diagnose(
     layer: Layer, outcome: Outcome, comparison: Comparison, poison: Tensors
 ) -> list[Cause]:
     """For a failure, the causes of what is refused; else those of what is permitted."""
-    marks, causes = comparison.marks, []
+    marks, causes = comparison.marks, list[Cause]()
     if sum(each.size for each in outcome.expected.values()) <= MAX_ELEMENTS:
         causes, marks = _by_variants(layer, outcome, comparison)
     for name, left in marks.items():

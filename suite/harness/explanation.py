@@ -22,7 +22,7 @@ def first_differences(layer: Layer, outcome: Outcome, comparison: Comparison) ->
         start = int(shown.argmax())
         for flat in start + np.flatnonzero(shown[start : start + (1 << 24)])[:SHOWN]:
             place = tuple(map(int, np.unravel_index(flat, expected.shape)))
-            got, wanted = _text(returned[*place, ...]), _text(expected[*place, ...])
+            got, wanted = _text(returned[place]), _text(expected[place])
             origin = _origin(source_name, source, expected, place)
             yield (
                 f"  {name}{list(place)}: {origin}, got {got}, expected {wanted}"
@@ -33,7 +33,7 @@ def first_differences(layer: Layer, outcome: Outcome, comparison: Comparison) ->
 def _origin(name: str, source: Array, output: Array, place: tuple[int, ...]) -> str:
     """The input element or, for a reduction, the extremes of the input that it covers."""
     if source.shape == output.shape:
-        return f"{name} = {_text(source[*place, ...], hexadecimal=True)}"
+        return f"{name} = {_text(source[place], hexadecimal=True)}"
     shared = 0
     while (
         shared < min(output.ndim, source.ndim - 1) and source.shape[shared] == output.shape[shared]
@@ -48,7 +48,7 @@ def _origin(name: str, source: Array, output: Array, place: tuple[int, ...]) -> 
     if np.isnan(values).all():
         return f"{name} holds only NaN"
     ends = (int(np.nanargmin(values)), int(np.nanargmax(values)))
-    low, high = (f"{_text(covered[at, ...], hexadecimal=True)} at {at}" for at in ends)
+    low, high = (f"{_text(covered[at], hexadecimal=True)} at {at}" for at in ends)
     return f"{name} spans {low} to {high}"
 
 
@@ -65,6 +65,7 @@ def _also_accepted(layer: Layer, outcome: Outcome, name: str, flat: int) -> str:
 
 
 def _text(element: Array, hexadecimal: bool = False) -> str:
+    element = np.asarray(element)
     digits = 2 * element.itemsize
     decimal = str(int(element)) if element.dtype in INTEGERS else f"{float(element):.9g}"
     if element.dtype in INTEGERS and not hexadecimal:

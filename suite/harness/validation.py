@@ -53,7 +53,9 @@ class Sample:
             return ""
         checksum = 0
         for name, value in sorted({**self.call.inputs, **self.call.parameters}.items()):
-            checksum = zlib.crc32(_bytes_of(np.asarray(value)), zlib.crc32(name.encode(), checksum))
+            checksum = zlib.crc32(
+                _bytes_of(np.asarray(value)).data, zlib.crc32(name.encode(), checksum)
+            )
         return f"{checksum:08x}"
 
     def poison(self) -> dict[str, Array]:
@@ -181,11 +183,7 @@ def _worst(results: list[Result]) -> Result:
     record = worst.record
     detail = f"in run {results.index(worst) + 1}, on other data: {record.detail}"
     unexplained = record.verdict.fails() and record.causes[0].startswith("wrong values")
-    causes = (
-        (STALE_STATE,)
-        if unexplained and first.verdict is Verdict.EXACT and worst is results[1]
-        else record.causes
-    )
+    causes = (STALE_STATE,) if unexplained and worst is results[1] else record.causes
     kept = {"input_digest": first.input_digest, "round_trip": first.round_trip}
     return _amended(worst, detail=detail, causes=causes, **kept)
 

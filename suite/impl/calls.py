@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pyopencl as cl
@@ -56,7 +56,7 @@ def _context_for(device: Device, resident: list[DeviceArray]) -> Context:
     if not resident:
         return device if isinstance(device, Context) else _shared_context(device)
     home = resident[0].context
-    if any(each.context != home for each in resident):
+    if home is None or any(each.context != home for each in resident):
         raise InputError("the arrays belong to different OpenCL contexts")
     if isinstance(device, Context) and device.queue.context == home:
         return device
@@ -81,7 +81,9 @@ def _on_device(queue: cl.CommandQueue, array: Array | DeviceArray) -> DeviceArra
         return array
     uploaded = DeviceArray(queue, array.shape, array.dtype)
     if array.size:
-        cl.enqueue_copy(queue, uploaded.base_data, array.reshape(-1).view(np.uint8))
+        cl.enqueue_copy(
+            queue, cast(cl.Buffer, uploaded.base_data), array.reshape(-1).view(np.uint8)
+        )
     return uploaded
 
 
@@ -89,5 +91,5 @@ def _on_host(queue: cl.CommandQueue, array: DeviceArray) -> Array:
     result = np.empty(array.shape, array.dtype)
     if result.size:
         as_bytes = result.reshape(-1).view(np.uint8)
-        cl.enqueue_copy(queue, as_bytes, array.base_data, wait_for=array.events)
+        cl.enqueue_copy(queue, as_bytes, cast(cl.Buffer, array.base_data), wait_for=array.events)
     return result

@@ -70,9 +70,10 @@ class Context:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", cl.CompilerWarning)
                 # pyopencl's cache tells drivers apart by version, which two builds may share.
-                return program.build(list(launch.options), [self.device], cache_dir=False)  # type: ignore[arg-type]
+                program.build(list(launch.options), [self.device], cache_dir=False)  # type: ignore[arg-type]
         except cl.Error as error:
             raise BuildError(f"{launch.entry} does not build: {error}") from None
+        return program
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import struct
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 
@@ -16,7 +16,7 @@ _pack_ulong = struct.Struct("=Q").pack
 
 
 class Binding(NamedTuple):
-    buffer: cl.MemoryObjectHolder | None
+    buffer: Any  # a buffer, shared virtual memory, or None for an empty tensor
     offset: int  # in elements
 
 
@@ -90,7 +90,7 @@ class Executor:
                 case Value(data):
                     step.kernel.set_arg(index, data.tobytes())
                 case Local(nbytes):
-                    step.kernel.set_arg(index, cl.LocalMemory(nbytes))
+                    step.kernel.set_arg(index, cl.LocalMemory(nbytes))  # type: ignore[arg-type]
                 case Constant(data):
                     filled = flags.READ_ONLY | flags.COPY_HOST_PTR
                     self._constants.append(cl.Buffer(context, filled, hostbuf=data.tobytes()))

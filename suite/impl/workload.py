@@ -41,7 +41,9 @@ class Workload:
         """Enqueues the operator and returns its last event."""
         profiler = self._profiler or Profiler.active
         launches = self._operator.launches
-        span = profiler.event(self.name, launches) if profiler else contextlib.nullcontext([])
+        span: contextlib.AbstractContextManager[list[cl.Event]] = contextlib.nullcontext([])
+        if profiler:
+            span = profiler.event(self.name, launches)
         with driver_errors(f"workload {self.name}"), span as events:
             events += self._operator._enqueue(self._bindings, self._tensors, queue)
         self.events = events

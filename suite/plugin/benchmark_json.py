@@ -62,9 +62,9 @@ def restore_results(config: pytest.Config, run: Run) -> None:
             cprofile_stats=None,
             has_error=False,
         )
-        result = Metadata(fixture, 1, {"timer": timing.clock})  # type: ignore[no-untyped-call]
+        result = Metadata(fixture, 1, {"timer": timing.clock})
         for sample in timing.samples_s:
-            result.update(sample)  # type: ignore[no-untyped-call]
+            result.update(sample)
         session.benchmarks.append(result)
     session.json = run.folder / FILE_NAME if session.benchmarks else None
     session.logger.level = session.logger.QUIET

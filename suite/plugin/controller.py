@@ -43,7 +43,9 @@ class Controller:
             os.environ.update(cache_environment(Path(self._temporary.name)))
         found = survey_driver(settings.driver) if settings.driver else survey()
         device = found.choose(settings.device)
-        self._baseline = settings.baseline and Baseline(settings.baseline, settings, device.info)
+        self._baseline = (
+            Baseline(settings.baseline, settings, device.info) if settings.baseline else None
+        )
         self._run: Run = open_run(settings, device.info)
         index, finished = found.devices.index(device), frozenset(self._run.records)
         self.assignment = Assignment(device, index, finished, self._temporary.name)

@@ -14,7 +14,7 @@ def elementwise(formula: Callable[..., Array], dtype: DTypeLike, *operands: Arra
     """`formula` over the broadcast operands, in pieces, so that temporaries stay in the cache."""
     result = np.empty(np.broadcast_shapes(*map(np.shape, operands)), dtype)
     pieces = np.nditer(
-        [*operands, result],
+        [*map(np.asarray, operands), result],
         flags=["external_loop", "buffered", "zerosize_ok"],
         op_flags=[*[["readonly"]] * len(operands), ["writeonly"]],  # type: ignore[list-item]
         buffersize=_CHUNK,

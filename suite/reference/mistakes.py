@@ -50,7 +50,7 @@ def in_half(x: Array) -> Array:
 
 def printed(scale: Array, spec: str) -> Array:
     """As it comes out of a -D option written with printf's default digits."""
-    return np.vectorize(lambda value: format(value, spec))(scale).astype(np.float32)
+    return np.asarray(np.vectorize(lambda value: float(format(value, spec)))(scale), np.float32)
 
 
 def lost_digits() -> dict[str, Callable[[Array], Array]]:
@@ -82,6 +82,13 @@ def _overflow_to_lowest(whole: Array, zero_point: Array, low: int, high: int) ->
     return np.where(whole < _INT32_LIMIT, _clamp(whole, zero_point, low, high), low)
 
 
+def _divide_in_half(x: Array, scale: Array) -> Array:
+    return in_half(in_half(x) / in_half(scale))
+
+
+# x86 converts whatever is out of range to the lowest int32.
+_X86_CONVERSION = _through_int32(lambda whole: -(2.0**31))
+UNSATURATED = Recipe(saturate=_X86_CONVERSION)
 _INT32_OVERFLOW = "no saturation beyond int32: huge values land on the wrong end"
 
 # Where two explain the same elements, the earlier is named.
@@ -100,15 +107,19 @@ RECIPES: list[tuple[str, Recipe]] = [
         Recipe(divide_and_shift=lambda x, s, z: fused(x, 1 / s, z)),
     ),
     (_INT32_OVERFLOW, Recipe(saturate=_overflow_to_lowest)),
-    (_INT32_OVERFLOW, Recipe(saturate=_through_int32(lambda whole: -(2.0**31)))),
+    (_INT32_OVERFLOW, UNSATURATED),
     (_INT32_OVERFLOW, Recipe(saturate=_through_int32(lambda w: np.clip(w, -(2**31), 2**31 - 1)))),
     ("wrap-around", Recipe(saturate=_wrap)),
     ("wrap-around", Recipe(saturate=_wrap_from_lowest)),
     ("zero point ignored", Recipe(saturate=lambda w, z, low, high: np.clip(w, low, high))),
-    (HALF_DIVISION, Recipe(divide=lambda x, s: in_half(in_half(x) / in_half(s)))),
+    (HALF_DIVISION, Recipe(divide=_divide_in_half)),
+    (
+        f"{HALF_DIVISION}, whose overflow does not saturate",
+        Recipe(divide=_divide_in_half, saturate=_X86_CONVERSION),
+    ),
     (
         HALF_DIVISION,
-        Recipe(divide_and_shift=lambda x, s, z: in_half(in_half(in_half(x) / in_half(s)) + z)),
+        Recipe(divide_and_shift=lambda x, s, z: in_half(_divide_in_half(x, s) + z)),
     ),
     ("flushed float16 subnormals", Recipe(divide=lambda x, s: x * (np.abs(x) >= 2.0**-14) / s)),
 ]

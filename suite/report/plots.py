@@ -66,7 +66,10 @@ def _throughput(run: Run, by_layer: dict[str, Timed], labels: list[str]) -> Figu
         axes.set_xlabel("size of all tensors")
     for axes in grid[:, 0]:
         axes.set_ylabel("GB/s")
-    _finish(figure, f"Throughput against size\n{run.setup.device.title}")
+    _finish(
+        figure,
+        f"Throughput against size (hollow: other types and shapes)\n{run.setup.device.title}",
+    )
     return figure
 
 

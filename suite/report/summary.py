@@ -83,7 +83,7 @@ def driver_profile(records: Sequence[Record]) -> Iterator[RenderableType]:
             topics[record.case.split("-")[1]].append(record)
     order = ["unsupported", "exact", "permitted", "timeout", "crash", "fail"]
     worst = {
-        topic: max(probes, key=lambda each: (order.index(each.verdict), each.max_error))
+        topic: max(probes, key=lambda each: order.index(each.verdict))
         for topic, probes in topics.items()
     }
     if worst:

@@ -27,7 +27,7 @@ class Quantization:
         return math.prod(shape if self.axis is None else shape[self.axis + 1 :])
 
     def channel_at(self, shape: Shape, flat_index: Array) -> Array:
-        return flat_index // self.run_length(shape) % self.scales.size
+        return np.asarray(flat_index // self.run_length(shape) % self.scales.size)
 
     def broadcastable(self, shape: Shape) -> tuple[Array, Array]:
         spread = [self.scales.size if axis == self.axis else 1 for axis in range(len(shape))]

@@ -29,7 +29,9 @@ class TensorFacts:
         self.shape, self.rank, self.size = info.shape, len(info.shape), info.size
         self.dtype, self.itemsize = info.dtype.name, info.dtype.itemsize
         self.ctype = C_TYPES[info.dtype.name]
-        self.min, self.max = code_range(info.dtype) if info.dtype.kind in "iu" else (None, None)
+        limits = code_range(info.dtype) if info.dtype.kind in "iu" else (-math.inf, math.inf)
+        self.min: float = limits[0]
+        self.max: float = limits[1]
         self._layout = layout
         self._axes_read: set[int] = set()
         self._offset_read = False

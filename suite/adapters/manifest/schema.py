@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal, TypeAlias
 
 import msgspec
 
@@ -44,19 +44,18 @@ BY_VALUE = re.compile(rf"({'|'.join(SCALAR_TYPES)})(2|4|8|16)?")
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 Argument: TypeAlias = dict[str, Expression]
-T = TypeVar("T")
 
 
 class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     pass
 
 
-class Conditional(_Table):
+class Conditional(_Table, frozen=True):
     value: Expression = True
     when: Expression = True
 
 
-class Values(_Table):
+class Values(_Table, frozen=True):
     min: float = -math.inf
     max: float = math.inf
     nan: bool = True
@@ -64,7 +63,7 @@ class Values(_Table):
     subnormals: bool = True
 
 
-class Supports(_Table):
+class Supports(_Table, frozen=True):
     input_types: list[str]
     output_types: list[str] = []
     roundings: list[str] = msgspec.field(default_factory=lambda: ["half_even"])
@@ -74,7 +73,7 @@ class Supports(_Table):
     alignment: int = 1
 
 
-class KernelTable(_Table):
+class KernelTable(_Table, frozen=True):
     entry: str
     arguments: list[Argument]
     global_size: Expression | list[Expression]
@@ -85,7 +84,7 @@ class KernelTable(_Table):
     defines: dict[str, Expression | Conditional] = {}
 
 
-class ManifestTable(_Table):
+class ManifestTable(_Table, frozen=True):
     layer: str
     supports: Supports
     kernel: KernelTable | list[KernelTable]
@@ -119,7 +118,10 @@ def load_manifest(path: Path) -> Manifest:
         table = _parse(path)
         if table.layer not in LAYERS:
             raise InputError(f"layer: {table.layer!r} is none of {', '.join(LAYERS)}")
-        layer, kernels = LAYERS[table.layer], listed(table.kernel)
+        layer, kernels = (
+            LAYERS[table.layer],
+            table.kernel if isinstance(table.kernel, list) else [table.kernel],
+        )
         if not kernels:
             raise InputError("kernel: there must be at least one")
         _check_supports(table.supports, layer)
@@ -135,7 +137,7 @@ def load_manifest(path: Path) -> Manifest:
     return Manifest(path, table, kernels, sources)
 
 
-def listed(value: T | list[T]) -> list[T]:
+def listed(value: Expression | list[Expression]) -> list[Expression]:
     return value if isinstance(value, list) else [value]
 
 

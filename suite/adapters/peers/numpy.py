@@ -1,7 +1,6 @@
 """The layers as a NumPy user writes them: a few whole-array operations into ready buffers."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -98,7 +97,7 @@ def _quantize_symm8(problem: Problem, scratch: Array, x: Array, q: Array, scales
     return work
 
 
-_BINDERS: dict[str, Callable[..., Any]] = {
+_BINDERS: dict[str, Callable[..., Work]] = {
     "quantize": _affine,
     "dequantize": _affine,
     "requantize": _affine,

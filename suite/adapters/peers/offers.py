@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from suite.adapters.interface import Problem
 from suite.errors import UnsupportedError
-from suite.tensor.info import TensorInfo
+from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.parameters import Quantization, quantization_of
 
 
@@ -13,7 +13,7 @@ def require_offered(
 ) -> None:
     if problem.layer.name not in layers:
         raise UnsupportedError(f"{peer} has no {problem.layer.name}")
-    tensors = (*problem.call.inputs.values(), *problem.outputs.values())
+    tensors: list[Shaped] = [*problem.call.inputs.values(), *problem.outputs.values()]
     for tensor in tensors:
         if tensor.dtype.name not in types:
             raise UnsupportedError(f"{peer}'s {problem.layer.name} takes no {tensor.dtype.name}")

@@ -39,7 +39,7 @@ class _TorchCase(Prepared):
             return
         self._before, after = quantizations(problem)
         dtype = torch.qint8 if self._output.dtype.name == "int8" else torch.quint8
-        self._work = self._affine(after and self._parameters(after), dtype)
+        self._work = self._affine(self._parameters(after) if after else None, dtype)
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         ((self._input_name, self._original),) = inputs.items()

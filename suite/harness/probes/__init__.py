@@ -75,7 +75,8 @@ def _findings(experiment: Experiment, returned: Array, comparison: Comparison) -
         else ""
     )
     lines = [*described, f"{names} differs{widths}, in {len(places):,} of {marks.size:,} results"]
-    for place in map(tuple, places[:_SHOWN]):
+    for found in places[:_SHOWN]:
+        place: tuple[int, ...] = tuple(found)
         operands = experiment.operands
         given = (
             operands[..., place[-1]]

@@ -8,7 +8,7 @@ import numpy as np
 
 from suite.reference.affine.functions import dequantize, quantize, requantize
 from suite.reference.layer import Variant
-from suite.reference.mistakes import RECIPES, Recipe, in_half, lost_digits
+from suite.reference.mistakes import RECIPES, UNSATURATED, Recipe, in_half, lost_digits
 from suite.reference.tolerance import ASSOCIATION, FLUSHED, flushed, fused
 from suite.tensor.info import TensorInfo
 from suite.tensor.parameters import quantization_of
@@ -36,6 +36,7 @@ def _requantize(
 
 
 def _folded(
+    recipe: Recipe,
     quotient: Callable[..., Array],
     q: Array,
     src_scale: float,
@@ -47,7 +48,7 @@ def _folded(
     """`quotient` takes the codes, the ratio of the scales and both zero points."""
     ratio = np.float32(src_scale) / np.float32(scale)
     zero_points = np.float32(src_zero_point), np.float32(zero_point)
-    return quantize(quotient(q.astype(np.float32), ratio, *zero_points), 1, 0, **rest)
+    return _quantize(recipe, quotient(q.astype(np.float32), ratio, *zero_points), 1, 0, **rest)
 
 
 def _ratio_first(
@@ -114,14 +115,18 @@ DEQUANTIZE: list[Variant] = [
 REQUANTIZE: list[Variant] = [
     *((name, partial(_requantize, recipe)) for name, recipe in RECIPES),
     (ASSOCIATION, _ratio_first),
-    (_FOLDED, partial(_folded, lambda q, r, z1, z2: q * r + (z2 - z1 * r))),
+    (_FOLDED, partial(_folded, Recipe(), lambda q, r, z1, z2: q * r + (z2 - z1 * r))),
     (
-        f"{_FOLDED}, truncated",
-        partial(_folded, lambda q, r, z1, z2: np.rint(q * r) + z2 - np.trunc(z1 * r)),
+        f"{_FOLDED}, and no saturation beyond int32",
+        partial(_folded, UNSATURATED, lambda q, r, z1, z2: q / (1 / r) + (z2 - z1 * r)),
     ),
     (
         f"{_FOLDED}, truncated",
-        partial(_folded, lambda q, r, z1, z2: q * r + (z2 - np.trunc(z1 * r))),
+        partial(_folded, Recipe(), lambda q, r, z1, z2: np.rint(q * r) + z2 - np.trunc(z1 * r)),
+    ),
+    (
+        f"{_FOLDED}, truncated",
+        partial(_folded, Recipe(), lambda q, r, z1, z2: q * r + (z2 - np.trunc(z1 * r))),
     ),
     *_parameter_mistakes(requantize),
 ]

@@ -12,7 +12,7 @@ from suite.tensor.types import Array
 
 
 def pairs(outcome: Outcome, index: Array) -> list[Band]:
-    has_nan = np.isnan(blocks_of(outcome.call.inputs["x"])).any(axis=1)[index // 2]
+    has_nan = np.isnan(blocks_of(outcome.call.inputs["x"]).max(axis=1))[index // 2]
     flushed = tolerance.flushed(outcome.expected["pairs"].ravel()[index])
     return [
         tolerance.point(tolerance.NAN, np.nan, has_nan),

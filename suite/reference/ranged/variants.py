@@ -14,8 +14,10 @@ from suite.tensor.types import Array
 Formula = Callable[[Array, Array, Array], Array]
 
 
-def _of_part(part: Callable[[Array], Array], x: Array) -> Array:
-    return min_max(part(blocks_of(x))[:, None, None]).reshape(*x.shape[:-3], 2)
+def _without_tail(lanes: int, x: Array) -> Array:
+    blocks = blocks_of(x)
+    body = blocks[:, None, None, : blocks.shape[1] // lanes * lanes or None]
+    return min_max(body).reshape(*x.shape[:-3], 2)
 
 
 def _seeded(low: float, high: float, x: Array) -> Array:
@@ -29,7 +31,7 @@ def _unit_range_if_constant(x: Array) -> Array:
 
 
 def _infinite_if_all_nan(x: Array) -> Array:
-    all_nan = np.isnan(x).all(axis=(-3, -2, -1))[..., None]
+    all_nan = np.expand_dims(np.isnan(x).all(axis=(-3, -2, -1)), -1)
     return np.where(all_nan, np.array([np.inf, -np.inf], np.float32), min_max(x))
 
 
@@ -75,13 +77,7 @@ MIN_MAX: list[Variant] = [
     ("an infinite range for NaNs alone", _infinite_if_all_nan),
     ("the range in half precision", lambda x: in_half(min_max(x))),
     ("only every eighth element is read", lambda x: min_max(x[..., ::8])),
-    *(
-        (
-            "the tail is not read",
-            partial(_of_part, lambda rows, n=lanes: rows[:, : rows.shape[1] // n * n or None]),
-        )
-        for lanes in (4, 8, 16)
-    ),
+    *(("the tail is not read", partial(_without_tail, lanes)) for lanes in (4, 8, 16)),
 ]
 RANGE_QUANTIZE: list[Variant] = [
     *((name, partial(_quantize, min_max, formula)) for name, formula in _QUANTIZE_FORMULAS),

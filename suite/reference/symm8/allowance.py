@@ -12,7 +12,7 @@ from suite.tensor.types import Array
 def scales(outcome: Outcome, index: Array) -> list[Band]:
     rows = rows_of(outcome.call.inputs["x"])[index]
     largest = largest_magnitudes(rows).astype(rows.dtype)
-    bands = [tolerance.point(tolerance.NAN, np.nan, np.isnan(rows).any(axis=1))]
+    bands = [tolerance.point(tolerance.NAN, np.nan, np.asarray(np.isnan(rows).any(axis=1)))]
     for mode in modes(outcome.rules):
         loaded = mode.load(largest)
         interval = quotient_interval(loaded, 127, outcome.rules)
