@@ -4,6 +4,7 @@ import contextlib
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -198,6 +199,9 @@ def _run_stage(stage: str, arguments: list[str]) -> int:
     command = [sys.executable, "-P", "-m", "pytest", str(stage_folder(stage))]
     command += ["-c", str(SUITE_FOLDER / "pytest.ini"), "-p", "no:cacheprovider"]
     command += ["-qq", "-rN", "--tb=no", "--capture=no", "--clquant-progress"]
+    # pytest-benchmark makes its storage folder even when nothing is saved.
+    if not any(word.startswith("--benchmark") for word in arguments):
+        command.append(f"--benchmark-storage={tempfile.gettempdir()}")
     command += [*arguments, *["-n1"] * (stage == BENCHMARK)]
     with subprocess.Popen(command) as child:
         try:

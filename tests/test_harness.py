@@ -38,9 +38,10 @@ def test_a_quotient_may_be_off_by_five_and_a_half_ulps():
     assert quantized(45.5, 7, 6) == "exact"
     assert quantized(45.5, 7, 7) == "permitted"
     assert quantized(45.5, 7, 8) == "fail"
-    assert quantized(45.5 - 32 * ulp, 7, 7) == "permitted"  # 4.6 ulps below the tie
-    assert quantized(45.5 - 40 * ulp, 7, 7) == "fail"  # 5.7 ulps
-    assert quantized(45.5 - 40 * ulp, 7, 7, rules=Rules(quotient_ulps=6.5)) == "permitted"
+    # The tie itself rounds to 6, so a 7 needs the float above it.
+    assert quantized(45.5 - 24 * ulp, 7, 7) == "permitted"  # that is 4.4 ulps away
+    assert quantized(45.5 - 32 * ulp, 7, 7) == "fail"  # 5.6 ulps
+    assert quantized(45.5 - 32 * ulp, 7, 7, rules=Rules(quotient_ulps=6.5)) == "permitted"
 
 
 def test_a_power_of_two_gets_no_allowance():

@@ -5,6 +5,7 @@ from helpers import ROOT, TIES, quick_cases, record_of, records
 
 from suite.adapters.manifest.planning import _literal
 from suite.adapters.manifest.schema import load_manifest
+from suite.report.summary import causes
 from suite.sources import read_source
 
 LAST = 'global_size = "ceil_div(x.size, 4)"'
@@ -27,8 +28,9 @@ def edited(tmp_path):
 
 def test_the_example_has_the_fault_that_the_manual_says(context):
     found = records(context, ROOT / "examples/quantize.toml", quick_cases("quantize"))
-    causes = {cause for record in found if record.verdict == "fail" for cause in record.causes}
-    assert "ties away from zero, only in the tail" in causes
+    (summary,) = causes([each for each in found if each.verdict == "fail"], with_examples=False)
+    assert "  ties away from zero, only in the tail  [quantize]" in summary.plain
+    assert all("ties away" in line for line in summary.plain.splitlines() if "[quantize]" in line)
 
 
 @pytest.mark.parametrize(

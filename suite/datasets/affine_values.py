@@ -43,7 +43,17 @@ def _ties(aim: Aim) -> Array:
     anywhere = values.scattered(aim.rng, np.arange(low - 1, high + 1), aim.shape)
     near_zero = aim.zero_point + aim.rng.integers(-3, 3, aim.shape)
     whole = np.where(aim.rng.random(aim.shape) < 0.25, near_zero, anywhere)
-    return values.nudged(aim.rng, aim.at_codes(whole + 0.5 * (aim.rng.random(aim.shape) < 0.8)))
+    x = values.nudged(aim.rng, aim.at_codes(whole + 0.5 * (aim.rng.random(aim.shape) < 0.8)))
+    # Ties that go to even, and by every other rule elsewhere.
+    return _ending_in(aim, x, np.array([-2.5, 1.5, -0.5, 2.5]))
+
+
+def _ending_in(aim: Aim, x: Array, quotients: Array) -> Array:
+    """The shortest tail gets telling values too, and not just by luck."""
+    ending = quotients[max(quotients.size - x.size, 0) :]
+    scales = np.broadcast_to(aim.scale, aim.shape).flat[x.size - ending.size :]
+    x.flat[x.size - ending.size :] = values.narrowed(ending * scales, aim.dtype)
+    return x
 
 
 def _edges(aim: Aim) -> Array:
@@ -68,7 +78,8 @@ def _huge(aim: Aim) -> Array:
     fixed = values.scattered(aim.rng, np.array([np.inf, np.inf, float(limits.max), 0]), aim.shape)
     special = np.where(aim.rng.random(aim.shape) < 0.5, beyond, fixed)
     signed = special * aim.rng.choice([-1, 1], aim.shape)
-    return _among_random(aim, values.narrowed(signed, aim.dtype))
+    x = _among_random(aim, values.narrowed(signed, aim.dtype))
+    return _ending_in(aim, x, np.array([-np.inf, -3e9, 3e9, np.inf]))
 
 
 def _nan(aim: Aim) -> Array:

@@ -9,6 +9,7 @@ from suite.harness.judge import EQUAL, REFUSED, Comparison, differs
 from suite.harness.patterns import Cause, pattern_of
 from suite.reference import tolerance
 from suite.reference.layer import Layer, Outcome, Tensors
+from suite.runs.record import EITHER
 from suite.tensor.types import Array
 
 # Above this the variants would take long, and smaller cases name the same causes.
@@ -78,12 +79,12 @@ def _by_variants(
 
 
 def _cause(best: _Suspect, credible: list[_Suspect], unexplained: Array) -> Cause:
-    hits = best.hits & unexplained
-    rules = (each.name.partition(", ")[0] for each in credible if (each.hits >= hits).all())
-    rivals = list(dict.fromkeys(rules))
-    if len(rivals) > 1 and hits.sum() < _TELLING_HITS:
-        return Cause("too few differences to tell rules apart", " or ".join(rivals))
-    return Cause(best.name)
+    """A few elements fit several rules. All are named then, and other cases decide."""
+    hits, rivals = best.hits & unexplained, dict[str, str]()
+    for each in credible if hits.sum() < _TELLING_HITS else [best]:
+        if (each.hits >= hits).all():
+            rivals.setdefault(each.name.partition(", ")[0], each.name)
+    return Cause(EITHER.join(rivals.values()))
 
 
 def _suspects(

@@ -11,7 +11,7 @@ from rich.text import Text
 from suite.report import figures
 from suite.report.tables import signal_to_noise_db
 from suite.runs.folder import Run
-from suite.runs.record import COPY_LAYER, PROBE_LAYER, Record, Verdict
+from suite.runs.record import COPY_LAYER, EITHER, PROBE_LAYER, Record, Verdict
 
 _MOST_CAUSES = 12
 _MOST_TIMINGS = 40
@@ -54,10 +54,19 @@ def causes(records: Sequence[Record], *, with_examples: bool) -> Iterator[Render
     groups: dict[tuple[str, Verdict], dict[str, list[Record]]] = defaultdict(
         lambda: defaultdict(list)
     )
+    support = Counter(
+        (record.impl, _rule(name))
+        for record in records
+        for cause in record.causes
+        for name in cause.split(EITHER)
+    )
     for record in records:
         if record.layer != PROBE_LAYER or record.verdict.fails():
             for cause in record.causes:
-                groups[record.impl, record.verdict][cause].append(record)
+                likeliest = max(
+                    cause.split(EITHER), key=lambda name: support[record.impl, _rule(name)]
+                )
+                groups[record.impl, record.verdict][likeliest].append(record)
     for (impl, verdict), by_cause in sorted(
         groups.items(), key=lambda each: not each[0][1].fails()
     ):
@@ -67,12 +76,17 @@ def causes(records: Sequence[Record], *, with_examples: bool) -> Iterator[Render
             layers = ", ".join(dict.fromkeys(record.layer for record in cases))
             lines.append(f"{len(cases):6}  {cause}  [{layers}]")
             if verdict.fails():
-                example = min(cases, key=lambda record: len(record.causes))
+                example = min(cases, key=lambda record: len("".join(record.causes)))
                 shown = example.detail.splitlines()[:12] if with_examples else []
                 lines += [f"        {line}" for line in (*shown, example.replay)]
         if len(ranked) > _MOST_CAUSES:
             lines.append(f"        and {len(ranked) - _MOST_CAUSES} rarer causes, in the CSV file")
         yield plain("\n".join(lines))
+
+
+def _rule(name: str) -> str:
+    """A cause without the place where it applies."""
+    return name.partition(", ")[0]
 
 
 def driver_profile(records: Sequence[Record]) -> Iterator[RenderableType]:

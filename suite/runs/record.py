@@ -9,6 +9,8 @@ import msgspec
 VALIDATION, BENCHMARK = STAGES = ("validation", "benchmark")
 # Records that are about the device itself, and no layer.
 COPY_LAYER, PROBE_LAYER = "copy", "builtins"
+# Joins, within one cause, the rules that a case cannot tell apart.
+EITHER = " | "
 
 
 class Verdict(enum.StrEnum):

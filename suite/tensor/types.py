@@ -24,16 +24,22 @@ UINT16: DType = np.dtype("uint16")
 FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
 INTEGERS = (INT8, UINT8, INT16, UINT16)
 
-# How a kernel holds each type. OpenCL C has no bfloat16.
-C_TYPES = {
-    "float32": "float",
-    "float16": "half",
-    "bfloat16": "ushort",
-    "int8": "char",
-    "uint8": "uchar",
-    "int16": "short",
-    "uint16": "ushort",
+# OpenCL C's types, and NumPy's names for them.
+SCALAR_TYPES = {
+    "char": "int8",
+    "uchar": "uint8",
+    "short": "int16",
+    "ushort": "uint16",
+    "int": "int32",
+    "uint": "uint32",
+    "long": "int64",
+    "ulong": "uint64",
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
 }
+# How a kernel holds each type. OpenCL C has no bfloat16.
+C_TYPES = {name: c_type for c_type, name in SCALAR_TYPES.items()} | {"bfloat16": "ushort"}
 
 _ACL_NAMES = {
     "F32": FLOAT32,

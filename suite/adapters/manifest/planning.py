@@ -12,7 +12,7 @@ from suite.adapters.manifest.expressions import Expression, evaluate
 from suite.adapters.manifest.schema import Conditional, KernelTable, Manifest, at_key, listed
 from suite.errors import InputError
 from suite.impl.launch import Argument, Constant, Launch, Local, Scratch, Tensor, Value
-from suite.tensor.types import Array
+from suite.tensor.types import SCALAR_TYPES, Array
 
 Values = Mapping[str, Any]
 
@@ -107,7 +107,7 @@ def _argument(argument: schema.Argument, values: Values) -> Argument:
 def _numbers(expression: Expression, c_type: str, values: Values) -> Array:
     value = evaluate(expression, values)
     numbers = value if isinstance(value, list | tuple) else [value]
-    dtype = np.dtype(schema.SCALAR_TYPES[c_type])
+    dtype = np.dtype(SCALAR_TYPES[c_type])
     if not numbers or not all(isinstance(number, int | float) for number in numbers):
         raise InputError(f"{expression!r} gives no numbers")
     if dtype.kind != "f":

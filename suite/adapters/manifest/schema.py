@@ -17,22 +17,9 @@ from suite.errors import InputError
 from suite.reference.layer import LAYERS, Layer
 from suite.sources import read_source
 from suite.tensor.parameters import require_rounding
-from suite.tensor.types import FLOATS, INTEGERS, dtype_of, require_type
+from suite.tensor.types import FLOATS, INTEGERS, SCALAR_TYPES, dtype_of, require_type
 
 MAX_MANIFEST_BYTES = 1 << 20
-SCALAR_TYPES = {
-    "char": "int8",
-    "uchar": "uint8",
-    "short": "int16",
-    "ushort": "uint16",
-    "int": "int32",
-    "uint": "uint32",
-    "long": "int64",
-    "ulong": "uint64",
-    "half": "float16",
-    "float": "float32",
-    "double": "float64",
-}
 # Each kind of argument, and the other keys that it needs and may have.
 _ARGUMENT_KINDS: dict[str, tuple[set[str], set[str]]] = {
     "tensor": (set(), set()),

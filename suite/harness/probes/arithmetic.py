@@ -14,16 +14,9 @@ from suite.impl.context import Context
 from suite.reference.arithmetic import rounded
 from suite.reference.layer import Band
 from suite.reference.tolerance import flushed, fused, point
-from suite.tensor.types import Array, code_range
+from suite.tensor.types import SCALAR_TYPES, Array, code_range
 
-_INTEGERS = {
-    "char": "int8",
-    "uchar": "uint8",
-    "short": "int16",
-    "ushort": "uint16",
-    "int": "int32",
-    "uint": "uint32",
-}
+_INTEGERS = ("char", "uchar", "short", "ushort", "int", "uint")
 _MODES = {"": np.trunc, "_rte": np.rint, "_rtz": np.trunc, "_rtp": np.ceil, "_rtn": np.floor}
 _COUNT = 48 * 256
 
@@ -65,7 +58,7 @@ def _around_wholes(context: Context) -> Array:
 
 
 def _conversions(c_type: str, saturating: Array, in_range: Array) -> dict[str, Array]:
-    dtype = np.dtype(_INTEGERS[c_type])
+    dtype = np.dtype(SCALAR_TYPES[c_type])
     return {
         f"convert_{c_type}{sat}{mode}": np.clip(
             np.nan_to_num(whole(x).astype(np.float64)), *code_range(dtype)
@@ -76,7 +69,7 @@ def _conversions(c_type: str, saturating: Array, in_range: Array) -> dict[str, A
 
 
 def _convert(c_type: str, context: Context) -> Experiment:
-    x, (low, high) = _around_wholes(context), code_range(np.dtype(_INTEGERS[c_type]))
+    x, (low, high) = _around_wholes(context), code_range(np.dtype(SCALAR_TYPES[c_type]))
     wide = x.astype(np.float64)
     in_range = np.where((wide >= low) & (wide <= high), x, np.float32(1.5))
     return _experiment("CONVERSIONS", [x, in_range], _conversions(c_type, x, in_range))
@@ -201,7 +194,7 @@ def _comparisons(context: Context) -> Experiment:
 
 
 def _shifts(c_type: str, context: Context) -> Experiment:
-    dtype, rng, count = np.dtype(_INTEGERS[c_type]), np.random.default_rng(0), 48 * 32
+    dtype, rng, count = np.dtype(SCALAR_TYPES[c_type]), np.random.default_rng(0), 48 * 32
     bits = 8 * dtype.itemsize
     a = rng.integers(*code_range(dtype), count, dtype, endpoint=True)
     # A count is taken modulo the width, but a narrow scalar is first promoted to int.

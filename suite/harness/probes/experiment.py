@@ -17,7 +17,7 @@ from suite.tensor.info import info_of
 from suite.tensor.types import C_TYPES, Array
 
 WIDTHS = (1, 2, 3, 4, 8, 16)
-_C_TYPES = {**C_TYPES, "int32": "int", "uint32": "uint", "float16": "ushort"}
+_C_TYPES = {**C_TYPES, "float16": "ushort"}
 
 
 @dataclass(frozen=True)
