@@ -10,7 +10,8 @@ from suite.datasets import case as cases
 from suite.datasets.selection import Selection
 from suite.harness import timing
 from suite.harness.patterns import pattern_of
-from suite.harness.validation import Sample, judged
+from suite.harness.sample import Sample
+from suite.harness.validation import judged
 from suite.reference import layer as layers
 from suite.reference.layer import LAYERS, Band, Call, Rules
 from suite.runs.record import Key

@@ -9,7 +9,7 @@ from helpers import quick_cases, records
 from suite.adapters.tuned import Tuned
 from suite.datasets import sweeps
 from suite.datasets.selection import Selection
-from suite.harness.validation import sample_of
+from suite.harness.sample import sample_of
 from suite.impl.calls import DESIGNS
 from suite.impl.launch import scratch_sizes
 from suite.impl.tuning import tuning_for

@@ -1,3 +1,3 @@
-"""Finds drivers and chooses a device, without loading OpenCL into this process."""
+"""Finds drivers and chooses a device. Only `platforms` and `inspection` load OpenCL."""
 
 __all__: list[str] = []

@@ -112,7 +112,7 @@ def survey_driver(library: str) -> Survey:
 
 
 def _ask(environment: dict[str, str], *arguments: str) -> Answer:
-    command = [sys.executable, "-P", "-m", "suite.impl.inspection", *arguments]
+    command = [sys.executable, "-P", "-m", "suite.devices.inspection", *arguments]
     try:
         done = subprocess.run(
             command,

@@ -3,15 +3,16 @@
 import copy
 from dataclasses import replace
 
-import msgspec
 import numpy as np
 import pyopencl as cl
 
 from suite.adapters.layout import layout_of
 from suite.adapters.opencl import LaunchCase
 from suite.datasets import values
+from suite.harness.result import Result, contained
+from suite.harness.sample import Sample
 from suite.harness.timing import Sampler, measure
-from suite.harness.validation import Result, Sample, contained, judged
+from suite.harness.validation import judged
 from suite.impl.context import Context
 from suite.impl.copy import plan_copy
 from suite.impl.tuning import tuning_for
@@ -42,7 +43,7 @@ def measure_copy(key: Key, context: Context, method: str, count: int, sampler: S
         if result.record.verdict.fails():
             return result
         timing = measure(prepared, sampler, 2 * data.nbytes)
-        return Result(msgspec.structs.replace(result.record, timing=timing))
+        return result.amended(timing=timing)
 
     return contained(key, attempt)
 

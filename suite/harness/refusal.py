@@ -2,7 +2,7 @@
 
 from suite import impl
 from suite.datasets.refusals import Refusal
-from suite.harness.validation import Result, contained
+from suite.harness.result import Result, contained
 from suite.runs.record import Key, Verdict, record_for
 
 

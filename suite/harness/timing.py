@@ -11,8 +11,10 @@ import msgspec
 from suite.adapters.interface import Implementation, Prepared
 from suite.adapters.opencl import OpenCLCase
 from suite.datasets.case import Case
+from suite.harness.result import Result, contained
 from suite.harness.room import require_host_room
-from suite.harness.validation import Result, Sample, contained, judged, sample_of
+from suite.harness.sample import Sample, sample_of
+from suite.harness.validation import judged
 from suite.runs.device import DeviceInfo
 from suite.runs.record import KernelSizes, Key, Timing
 
@@ -72,7 +74,7 @@ def benchmark(
             build_s=build_s,
             first_run_s=first_run_s,
         )
-        return Result(msgspec.structs.replace(result.record, timing=timing))
+        return result.amended(timing=timing)
 
     return contained(key, attempt)
 

@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 import pyopencl as cl
 
+from suite.devices.platforms import describe, find_device
 from suite.errors import BuildError, DriverError, UnsupportedError
 from suite.impl.launch import Launch
-from suite.impl.platforms import describe, find_device
 from suite.impl.tuning import tuning_for
 
 DeviceLike: TypeAlias = str | int | cl.Device | cl.CommandQueue | None

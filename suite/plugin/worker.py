@@ -15,11 +15,11 @@ from suite.adapters.interface import Implementation
 from suite.adapters.loading import load_implementation
 from suite.adapters.spec import DRIVER_LABEL
 from suite.datasets.refusals import REFUSALS
+from suite.devices.platforms import device_described_by
 from suite.harness.peak import copy_methods
 from suite.harness.probes import PROBES
-from suite.harness.validation import Result
+from suite.harness.result import Result
 from suite.impl.context import Context
-from suite.impl.platforms import device_described_by
 from suite.plugin import benchmark_json
 from suite.plugin.settings import Assignment, settings_of
 from suite.plugin.trials import key_of, parameter_id

@@ -8,7 +8,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, LogLocator
 
 from suite.report.figures import fits_cache, headline_timing, kind_of, peak_gb_per_s, timings
 from suite.runs.folder import Run
@@ -59,6 +59,7 @@ def _throughput(run: Run, by_layer: dict[str, Timed], labels: list[str]) -> Figu
         edge = min(max(run.setup.device.memory_bound_bytes, left), right)
         axes.axvspan(left, edge, color="0.93", zorder=0, label="may be served by a cache")
         axes.set_xlim(left, right)
+        axes.xaxis.set_major_locator(LogLocator(numticks=5))
         axes.xaxis.set_major_formatter(EngFormatter(unit="B"))
         axes.yaxis.set_major_formatter("{x:g}")
         axes.tick_params(which="minor", labelleft=False, labelbottom=False)

@@ -12,13 +12,13 @@ from suite.adapters.opencl import KernelImplementation, rules_for
 from suite.adapters.spec import DRIVER_LABEL, Spec
 from suite.datasets.case import Case
 from suite.datasets.selection import Selection
+from suite.devices.platforms import device_described_by
 from suite.errors import BuildError, InputError, UnsupportedError
 from suite.harness.export.script import Script
 from suite.harness.probes import PROBES, design
 from suite.harness.probes.experiment import Probe
-from suite.harness.validation import sample_of
+from suite.harness.sample import sample_of
 from suite.impl.context import Context
-from suite.impl.platforms import device_described_by
 from suite.runs.device import DeviceInfo
 from suite.runs.record import PROBE_LAYER
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from suite.harness.judge import differs
-from suite.harness.validation import Sample
+from suite.harness.sample import Sample
 from suite.reference.layer import Band, Layer, Outcome, Rules
 from suite.reference.tolerance import LARGEST
 from suite.tensor.types import Array

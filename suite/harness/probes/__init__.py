@@ -6,7 +6,7 @@ from suite.adapters.opencl import LaunchCase
 from suite.harness.judge import EQUAL, REFUSED, Comparison, compare
 from suite.harness.probes import arithmetic, control, memory
 from suite.harness.probes.experiment import WIDTHS, Experiment, Probe
-from suite.harness.validation import Result, contained
+from suite.harness.result import Result, contained
 from suite.impl.context import Context
 from suite.impl.timer import timer_problem
 from suite.reference.layer import Outcome

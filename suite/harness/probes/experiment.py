@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from suite.adapters.layout import Layout, layout_of
-from suite.harness.validation import Sample
+from suite.harness.sample import Sample
 from suite.impl.context import Context
 from suite.impl.launch import Launch, Tensor, Value
 from suite.reference.layer import Band, Call, Layer, Outcome

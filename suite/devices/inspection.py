@@ -8,8 +8,8 @@ import msgspec
 import pyopencl as cl
 
 from suite.devices.drivers import VENDORS_VARIABLE
+from suite.devices.platforms import describe, find_device, trial_problem, visible_devices
 from suite.devices.survey import ANSWER_MARK, Answer, Device
-from suite.impl.platforms import describe, find_device, trial_problem, visible_devices
 
 
 def answer() -> Answer:

@@ -1,0 +1,56 @@
+"""One draw of a case, with the right answer."""
+
+import functools
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from suite.adapters.interface import Problem
+from suite.datasets import sweeps
+from suite.datasets.case import Case
+from suite.reference.layer import LAYERS, Call, Layer, Tensors
+from suite.tensor.info import info_of
+from suite.tensor.types import Array
+
+
+@dataclass(frozen=True)
+class Sample:
+    layer: Layer
+    call: Call
+    expected: Tensors
+    draw: int = 0
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """The first draw stands for all."""
+        if self.draw:
+            return ""
+        checksum = 0
+        for name, value in sorted({**self.call.inputs, **self.call.parameters}.items()):
+            checksum = zlib.crc32(
+                _bytes_of(np.asarray(value)).data, zlib.crc32(name.encode(), checksum)
+            )
+        return f"{checksum:08x}"
+
+    def poison(self) -> dict[str, Array]:
+        """Far from the right value in every element, so that none passes unwritten."""
+        return {
+            name: (_bytes_of(each) ^ np.uint8(0x5A)).view(each.dtype).reshape(each.shape)
+            for name, each in self.expected.items()
+        }
+
+    def problem(self, for_timing: bool = False) -> Problem:
+        outputs = {name: info_of(each) for name, each in self.expected.items()}
+        return Problem(self.layer, self.call, outputs, for_timing)
+
+
+def sample_of(case: Case, seed: int, draw: int = 0) -> Sample:
+    layer, call = LAYERS[case.layer], case.call(seed, draw)
+    return Sample(
+        layer, call, sweeps.expectation(layer, call) if case.parts else layer.compute(call), draw
+    )
+
+
+def _bytes_of(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
