@@ -78,11 +78,8 @@ def _findings(experiment: Experiment, returned: Array, comparison: Comparison) -
     for found in places[:_SHOWN]:
         place: tuple[int, ...] = tuple(found)
         operands = experiment.operands
-        given = (
-            operands[..., place[-1]]
-            if operands.shape[-1] == marks.shape[-1]
-            else operands[place[-1]]
-        )
+        elementwise = np.size(operands, -1) == np.size(marks, -1)
+        given = np.take(operands, place[-1], axis=-1 if elementwise else 0)
         lines.append(
             f"  {experiment.variants[place[0]]}, operands {np.ravel(given)[:3].tolist()}: "
             f"got {returned[place]}, expected {experiment.expected[place]}"
