@@ -20,6 +20,7 @@ from suite.devices.advice import no_device_advice
 from suite.devices.survey import Device, DriverLoadError, survey, survey_driver
 from suite.errors import InputError
 from suite.plugin import DRIVER_DOES_NOT_LOAD
+from suite.plugin.junit import merged_junit
 from suite.plugin.opening import new_out_folder
 from suite.plugin.options import DEFAULT_CASE_TIMEOUT, HELP, stage_folder
 from suite.plugin.settings import selection_of
@@ -125,11 +126,13 @@ def run(
         _require_room(jobs, resume)
 
     worst = 0
-    for target, stage, place, choice in jobs:
-        console.print(plain(f"\n{target.info.title}"), style="bold")
-        resumed = ["--resume"] * (resume and _folder(place, target) is not None)
-        arguments = [*options, *choice, f"--out={place}", *resumed, *(pytest_options or [])]
-        worst = max(worst, _run_stage(stage, arguments))
+    with _refusing_bad_input(), merged_junit(pytest_options or []) as junit_options:
+        for target, stage, place, choice in jobs:
+            console.print(plain(f"\n{target.info.title}"), style="bold")
+            resumed = ["--resume"] * (resume and _folder(place, target) is not None)
+            arguments = [*options, *choice, f"--out={place}", *resumed, *(pytest_options or [])]
+            arguments += junit_options(f"{folder_name(target.info)}.{stage}")
+            worst = max(worst, _run_stage(stage, arguments))
     raise typer.Exit(worst)
 
 

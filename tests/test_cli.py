@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+from xml.etree import ElementTree
 
 import msgspec
 import pytest
@@ -13,11 +14,21 @@ needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C co
 
 def test_run_works_from_any_folder(tmp_path):
     (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = --another-projects-option")
-    done = command("suite", "run", "--device=0", "--shape=4x64", "--layer=min_max", cwd=tmp_path)
+    done = command(
+        "suite",
+        "run",
+        "--device=0",
+        "--shape=4x64",
+        "--layer=min_max",
+        "--",
+        "--junitxml=all.xml",
+        cwd=tmp_path,
+    )
     assert done.returncode == 0, done.stdout
     run = stored_run(next((tmp_path / "reports").iterdir()))
     assert {key.stage for key in run.records} == {"validation", "benchmark"}
     assert set(run.setup.implementations) == {"tuned", "stock"}
+    assert len(ElementTree.parse(tmp_path / "all.xml").findall(".//testcase")) == len(run.records)
 
 
 @pytest.mark.parametrize(

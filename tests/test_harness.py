@@ -61,11 +61,24 @@ def test_nan_frees_its_own_code_and_reduction_only():
     assert verdict("min_max", x, {}, [[1, 1], [np.nan, 2]]) == "fail"
 
 
+def test_free_parameters_are_still_no_leaked_or_unwritten_values():
+    largest, poison = np.finfo("f4").max, np.uint32(0x5A5A5A5A).view("f4")
+    assert verdict("scale_factor_symm8", {"x": [[np.nan]]}, {}, [1]) == "permitted"
+    assert verdict("scale_factor_symm8", {"x": [[np.nan]]}, {}, [-largest / 127]) == "fail"
+    assert verdict("scale_factor_symm8", {"x": [[0]]}, {}, [poison]) == "fail"
+    assert (
+        verdict("range_quantize", {"x": [[[np.nan]]]}, {}, [[[0]]], [largest, -largest]) == "fail"
+    )
+
+
 def test_a_constant_block_must_come_back():
     x = {"x": [[[-3, -3]]]}
     assert verdict("range_quantize", x, {}, [[[0, 0]]], [-3, 5]) == "permitted"
     assert verdict("range_quantize", x, {}, [[[0, 0]]], [0, 1]) == "fail"
     assert verdict("quantize_symm8", {"x": [[0, 0]]}, {}, [[0, 0]], [1]) == "permitted"
+    assert (
+        verdict("quantize_symm8", {"x": [[-2, -2]]}, {}, [[-128, -128]], [2 / 128]) == "permitted"
+    )
     assert verdict("quantize_symm8", {"x": [[0, 0]]}, {}, [[0, 1]], [1]) == "fail"
 
 

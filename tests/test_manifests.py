@@ -3,8 +3,10 @@ import shutil
 import pytest
 from helpers import ROOT, TIES, quick_cases, record_of, records
 
+from suite.adapters.manifest.adapter import ManifestKernels
 from suite.adapters.manifest.planning import _literal
 from suite.adapters.manifest.schema import load_manifest
+from suite.harness.sample import sample_of
 from suite.report.summary import causes
 from suite.sources import read_source
 
@@ -109,3 +111,10 @@ def test_headers_are_written_in(tmp_path):
     source = read_source(tmp_path / "k.cl", [tmp_path / "inc"])
     assert source.count("int from_a;") == 1
     assert '#include "absent.h"' in source
+
+
+def test_alignment_holds_in_the_benchmark_too(context, edited):
+    edited(TYPES, f"{TYPES}\nalignment = 16")
+    kernels = ManifestKernels([edited('int = "x.size"', 'int = "x.stride(-2)"')], context)
+    problem = sample_of(quick_cases("quantize", TIES)[0], 0).problem(for_timing=True)
+    assert kernels.plan(problem, 0)[1]["x"].strides[-2] % 16 == 0

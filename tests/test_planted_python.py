@@ -137,6 +137,7 @@ LEGAL = {
     "flushed subnormals": ("def keep(x): return x", "def keep(x): return flush(x)"),
     "fused multiply-add": ("keep(wide(q) * step + low)", "(q * step.astype('f8') + low).astype(f4)"),
     "ratio of scales first": ("dequantize(q, s1, z1), s2,", "(wide(q) - z1) * (f4(s1) / f4(s2)), 1,"),
+    "256 over the range": ("divide(keep(keep(x) - low), keep(high - low)) * 256", "(x - low) * (256 / (high - low))"),
     "NaN spreads": ("skipped = np.isnan(rows)", "skipped = np.zeros(rows.shape, bool)"),
     "unit scale for zeros": ("    v = np.nan_to_num(divide(keep(wide(x)), scales", "    scales[(x == 0).all(-1)] = 1\n    v = np.nan_to_num(divide(keep(wide(x)), scales"),
 }  # fmt: skip
@@ -146,6 +147,7 @@ TOUCHED = {
     "flushed subnormals": set(LAYERS) - {"dequantize", "requantize"},
     "fused multiply-add": {"range_dequantize"},
     "ratio of scales first": {"requantize"},
+    "256 over the range": {"range_quantize"},
     "NaN spreads": {"min_max", "range_quantize", "scale_factor_symm8", "quantize_symm8"},
     "unit scale for zeros": {"quantize_symm8"},
 }

@@ -73,3 +73,16 @@ def test_text_stays_text_in_a_spreadsheet():
         "fine",
         "-1.5",
     ]
+
+
+def test_a_validated_kernel_that_takes_no_benchmark_case_passes(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "from suite.reference import quantize as right\n"
+        "def quantize(x, s, z, t):\n"
+        "    if t != 'uint8': raise NotImplementedError\n"
+        "    return right(x, s, z, t)"
+    )
+    options = f"--impl={tmp_path / 'own.py'}", "-n0"
+    assert validation(tmp_path / "out", *SMALL, *options).returncode == 0
+    done = benchmark(tmp_path / "out", *options, "-k", "not of_copy")
+    assert (done.returncode, "Nothing was timed" in done.stdout) == (0, True)

@@ -95,3 +95,9 @@ def test_shapes_as_users_type_them(text):
 def test_bad_shapes(text):
     with pytest.raises(ValueError, match="--shape"):
         parse_shape(text)
+
+
+def test_a_tensor_of_too_many_axes_is_skipped(tmp_path):
+    np.savez(tmp_path / "x.npz", deep=np.ones((1,) * 40), flat=X)
+    notes = Selection(tensor_files=(tmp_path / "x.npz",)).check_files()
+    assert notes == ["x.npz: skipped 'deep', of over 32 axes"]

@@ -215,12 +215,15 @@ def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
 
 
 def _large(count: int) -> list[Case]:
-    matrix = (count // 4096, 4096)
+    matrix, small = (count // 4096, 4096), (count // 64,)
     return [
         _quantize((count,), "random", ORDINARY_SCALE, FLOAT16, INT8),
         _quantize(matrix, "random", ORDINARY_SCALE, axis=0),
         _dequantize((count,), ORDINARY_SCALE, INT8, FLOAT16),
         _requantize((count,), (ORDINARY_SCALE, 4.3), INT16, INT8),
+        # Small, so that a kernel for just one type of code is timed without slowing every run.
+        *(_quantize(small, "random", ORDINARY_SCALE, FLOAT32, codes) for codes in INTEGERS[1:]),
+        *(_dequantize(small, ORDINARY_SCALE, codes, FLOAT32) for codes in INTEGERS[1:]),
     ]
 
 

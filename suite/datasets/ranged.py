@@ -10,13 +10,14 @@ from suite import reference
 from suite.datasets import shapes, values
 from suite.datasets.calibration import stored_values
 from suite.datasets.case import Case, Draw, Family, register
-from suite.datasets.rows import AIMED_PATTERNS, row_sizes, rows_for
+from suite.datasets.rows import AIMED_PATTERNS, Pattern, row_sizes, rows_for
 from suite.datasets.tensor_files import StoredTensor
 from suite.reference.layer import Call
 from suite.tensor.inference import BLOCK_RANK
 from suite.tensor.types import FLOAT32, FLOATS, UINT8, Array, DType, Shape
 
 LAYERS = ("min_max", "range_quantize", "range_dequantize")
+_AIMED_SHAPES: list[Shape] = [(41, 3, 7, 13), (40, 1, 1, 3), (16, 2, 8, 16)]
 
 
 def _cases(shape: Shape, pattern: str, tensor: StoredTensor | None = None) -> list[Case]:
@@ -30,12 +31,15 @@ def _cases(shape: Shape, pattern: str, tensor: StoredTensor | None = None) -> li
 
 def _aimed(*of_shapes: Shape) -> Iterator[Case]:
     for shape in of_shapes:
-        for pattern in (*AIMED_PATTERNS, "bin_edges"):
+        for pattern in (*AIMED_PATTERNS, *_OWN_PATTERNS):
             yield from _cases(shape, pattern)
 
 
 def _quick() -> Iterator[Case]:
-    yield from _aimed((41, 3, 7, 13), (40, 1, 1, 3), (16, 2, 8, 16))
+    for case in _aimed(*_AIMED_SHAPES):
+        # A range without a normal reciprocal waits for the full tier, as such a scale does.
+        if case.layer != "range_quantize" or case.pattern not in ("magnitudes", "subnormal"):
+            yield case
     for pattern in ("signs", "nan", "constant", "bin_edges"):
         yield from _cases((7, 3, 5, 17489), pattern)
     for shape in (*shapes.ACL_SMALL, (6, 6, 6, 6), (2, 3, 2, 3, 4, 5), (0, 2, 3, 4)):
@@ -52,7 +56,7 @@ def _quick() -> Iterator[Case]:
 
 
 def _full() -> Iterator[Case]:
-    yield from _aimed(*shapes.ACL_SMALL, (16, 3, 5, 17489), (1000, 1, 1, 1))
+    yield from _aimed(*_AIMED_SHAPES, *shapes.ACL_SMALL, (16, 3, 5, 17489), (1000, 1, 1, 1))
     for shape in (*shapes.ACL_LARGE, (2053, 1, 1, 4099), (9, 1, 1, 1 << 21)):
         yield from _cases(shape, "planted")
     for rows, length in row_sizes(shapes.around(shapes.ALL_TILES), 1 << 23):
@@ -83,6 +87,17 @@ def _bin_edges(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     return x
 
 
+def _spread(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    """From tiny ranges to huge ones. Every third block has a subnormal minimum."""
+    x = rng.uniform(1, 2, (rows, length)) * 2 ** np.linspace(-95, 120, rows)[:, None]
+    x[:, 0] *= -1
+    x[::3, 0] = -1e-39
+    return np.asarray(x, np.float32)
+
+
+_OWN_PATTERNS: dict[str, Pattern] = {"bin_edges": _bin_edges, "spread": _spread}
+
+
 def _call(case: Case, draw: Draw) -> Call:
     if case.tensor:
         x = stored_values(case, draw).astype(np.float32, copy=False)
@@ -90,7 +105,7 @@ def _call(case: Case, draw: Draw) -> Call:
             return Call({"x": x})
         return Call(dict(zip(("q", "pairs"), reference.range_quantize(x), strict=True)))
     batch, length = case.shape[:-BLOCK_RANK], math.prod(case.shape[-BLOCK_RANK:])
-    pattern = _bin_edges if case.pattern == "bin_edges" else case.pattern
+    pattern = _OWN_PATTERNS.get(case.pattern, case.pattern)
     if case.layer != "range_dequantize":
         x = rows_for(pattern, draw, math.prod(batch), length, FLOAT32)
         return Call({"x": x.reshape(case.shape)})

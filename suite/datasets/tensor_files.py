@@ -16,6 +16,7 @@ from typing import IO
 import numpy as np
 import safetensors
 
+from suite.datasets.shapes import MAX_RANK
 from suite.errors import InputError
 from suite.tensor.arrays import float_array
 from suite.tensor.types import FLOAT32, FLOATS, INTEGERS, Array, DType, Shape, dtype_of
@@ -89,6 +90,8 @@ def list_tensors(path: Path) -> tuple[list[StoredTensor], list[str]]:
     for header in headers:
         if header.type_name not in usable:
             notes.append(f"{path.name}: skipped {header.name!r}, of type {header.type_name}")
+        elif len(header.shape) > MAX_RANK:
+            notes.append(f"{path.name}: skipped {header.name!r}, of over {MAX_RANK} axes")
         elif 0 in header.shape:
             notes.append(f"{path.name}: skipped {header.name!r}, which is empty")
         else:

@@ -6,6 +6,7 @@ A driver that crashes or hangs while it is asked then costs only its own devices
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ import msgspec
 
 from suite.devices.advice import no_device_advice
 from suite.devices.choice import in_listing_order, matching_index
-from suite.devices.drivers import environment_for, installed_drivers
+from suite.devices.drivers import cache_environment, environment_for, installed_drivers
 from suite.errors import InputError
 from suite.runs.device import DeviceInfo
 
@@ -85,10 +86,13 @@ class Survey:
         raise InputError(f"PYOPENCL_CTX is {value!r}, which names no device: see `clquant devices`")
 
 
-def survey(libraries: Sequence[str] | None = None) -> Survey:
+def survey(
+    libraries: Sequence[str] | None = None, variables: dict[str, str] | None = None
+) -> Survey:
     libraries = installed_drivers() if libraries is None else libraries
+    environments = (environment_for(library) | (variables or {}) for library in libraries)
     with ThreadPoolExecutor() as pool:
-        answers = dict(zip(libraries, pool.map(_ask, map(environment_for, libraries)), strict=True))
+        answers = dict(zip(libraries, pool.map(_ask, environments), strict=True))
     devices = (
         msgspec.structs.replace(device, library=library)
         for library, answer in answers.items()
@@ -105,7 +109,9 @@ def survey_driver(library: str) -> Survey:
     path = Path(library)
     if not path.is_file():
         raise DriverLoadError(f"--driver {library}: no such file")
-    found = survey([str(path.resolve())])
+    # Two builds of a driver may share a version, and with it the keys of their caches.
+    with tempfile.TemporaryDirectory() as cache:
+        found = survey([str(path.resolve())], cache_environment(Path(cache)))
     if not found.working:
         raise DriverLoadError(f"--driver {library} does not load:{found.troubles}")
     return found

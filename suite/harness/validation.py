@@ -3,6 +3,8 @@
 import functools
 import math
 
+import numpy as np
+
 from suite.adapters.interface import Fault, Implementation, Observed
 from suite.datasets.case import Case
 from suite.harness.diagnosis import diagnose
@@ -15,6 +17,7 @@ from suite.harness.sample import Sample, sample_of
 from suite.reference.layer import Outcome, Rules, Tensors
 from suite.runs.device import DeviceInfo
 from suite.runs.record import Key, Verdict, record_for
+from suite.tensor.types import bits_of
 
 STALE_STATE = "wrong only in the second run"
 
@@ -59,12 +62,14 @@ def judged(key: Key, sample: Sample, observed: Observed, rules: Rules) -> Result
     layer, elements = sample.layer, sum(each.size for each in sample.expected.values())
     misshapen = _misshapen(sample.expected, observed.outputs)
     faults = [*observed.faults, *misshapen]
-    causes, lines = [fault.cause for fault in faults], [fault.detail for fault in faults]
+    causes, lines = list[str](), list[str]()
     verdict, counts = Verdict.FAIL, {}
     if not misshapen:
         outcome = Outcome(sample.call, sample.expected, observed.outputs, rules)
         comparison = compare(layer, outcome)
         counts = {"mismatches": comparison.mismatches, "max_error": comparison.max_error}
+        if comparison.verdict is Verdict.PERMITTED:
+            faults += _unwritten(sample, observed.outputs)
         verdict = Verdict.FAIL if faults else comparison.verdict
         if comparison.mismatches and comparison.verdict is verdict:
             found = diagnose(layer, outcome, comparison, sample.poison())
@@ -80,8 +85,8 @@ def judged(key: Key, sample: Sample, observed: Observed, rules: Rules) -> Result
         verdict,
         input_digest=sample.digest,
         elements=elements,
-        causes=tuple(dict.fromkeys(causes)),
-        detail="\n".join(lines),
+        causes=tuple(dict.fromkeys([*(fault.cause for fault in faults), *causes])),
+        detail="\n".join([*(fault.detail for fault in faults), *lines]),
         **counts,
     )
     return Result(record, any(fault.touched_guard for fault in faults))
@@ -99,6 +104,20 @@ def _worst(results: list[Result]) -> Result:
     causes = (STALE_STATE,) if unexplained and worst is results[1] else record.causes
     kept = {"input_digest": first.input_digest, "round_trip": first.round_trip}
     return worst.amended(detail=detail, causes=causes, **kept)
+
+
+def _unwritten(sample: Sample, returned: Tensors) -> list[Fault]:
+    """Where any value goes, one must still be written. A narrow type may hit the poison."""
+    counts = {
+        name: np.count_nonzero(bits_of(returned[name]) == bits_of(poison))
+        for name, poison in sample.poison().items()
+        if poison.itemsize >= 4
+    }
+    return [
+        Fault("never written", f"{name}: {count:,} elements were never written")
+        for name, count in counts.items()
+        if count
+    ]
 
 
 def _misshapen(expected: Tensors, returned: Tensors) -> list[Fault]:

@@ -8,7 +8,7 @@ from suite.plugin.baseline import Baseline
 from suite.plugin.settings import Settings
 from suite.runs.changes import Change
 from suite.runs.folder import Run
-from suite.runs.record import COPY_LAYER, Key, Record, Verdict
+from suite.runs.record import COPY_LAYER, VALIDATION, Key, Record, Verdict
 
 _MOST_LISTED = 20
 
@@ -41,9 +41,12 @@ def outcome_of(
                 lines.append(f"Since the baseline, {len(keys)} {change.value}:")
                 lines += [f"  {key.case} ({key.impl})" for key in keys[:_MOST_LISTED]]
     subjects = [record for record in records if record.layer != COPY_LAYER] or records
-    judged = any(record.verdict is not Verdict.UNSUPPORTED for record in subjects)
-    if subjects and not judged:
-        lines.append(f"Nothing was judged: all is unsupported. The first: {subjects[0].headline}")
+    # A kernel that was validated, but takes none of the benchmark's cases, has still been judged.
+    everything = [*subjects, *run.stage(VALIDATION)]
+    judged = any(record.verdict is not Verdict.UNSUPPORTED for record in everything)
+    if subjects and all(record.verdict is Verdict.UNSUPPORTED for record in subjects):
+        what = "timed" if judged else "judged"
+        lines.append(f"Nothing was {what}: all is unsupported. The first: {subjects[0].headline}")
     if failed:
         lines.append(f"{len(failed)} of {len(records)} results fail.")
     bad = failed or news or missing or not judged or status == ExitCode.TESTS_FAILED

@@ -37,9 +37,10 @@ class ManifestKernels(KernelImplementation):
         layouts = {name: layout_of(info) for name, info in tensor_infos(problem).items()}
         with at_key(manifest.path.name):
             launches, facts = self._plan(manifest, problem, layouts)
-            if not problem.for_timing:
-                # Planning shows which strides and offsets the kernel is told. Those get awkward.
-                unit = manifest.table.supports.alignment
+            # Planning shows which strides and offsets the kernel is told. Those get awkward.
+            unit = manifest.table.supports.alignment
+            strides = [layouts[n].strides[axis] for n in layouts for axis in facts[n]._taken()[0]]
+            if not problem.for_timing or any(stride % unit for stride in strides):
                 layouts = {
                     name: _awkward(layouts[name].info, facts[name], unit, number)
                     for number, name in enumerate(layouts)

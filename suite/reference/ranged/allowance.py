@@ -80,5 +80,7 @@ def _keeps_its_constant(outcome: Outcome) -> Array:
     x, q = (blocks_of(each)[constant] for each in (outcome.call.inputs["x"], outcome.returned["q"]))
     returned = outcome.returned["pairs"].reshape(-1, 2)[constant]
     restored = range_dequantize(q[:, None, None], returned)[:, 0, 0]
-    constant[constant] = ((restored == x) | np.isnan(x)).all(axis=1)
+    # NaNs alone may be taken for zeros, but an upside-down range is start values that leaked.
+    leaked = np.isnan(x).all(axis=1) & (returned[:, 0] > returned[:, 1])
+    constant[constant] = ((restored == x) | np.isnan(x)).all(axis=1) & ~leaked
     return np.asarray(constant)

@@ -13,36 +13,42 @@ def scales(outcome: Outcome, index: Array) -> list[Band]:
     rows = rows_of(outcome.call.inputs["x"])[index]
     largest = largest_magnitudes(rows).astype(rows.dtype)
     bands = [tolerance.point(tolerance.NAN, np.nan, np.asarray(np.isnan(rows).any(axis=1)))]
+    # NaNs alone may be taken for zeros, but a negative scale is a start value that leaked.
+    least_free = np.where(np.isnan(rows).all(axis=1), 0, -tolerance.LARGEST)
     for mode in modes(outcome.rules):
         loaded = mode.load(largest)
         interval = quotient_interval(loaded, 127, outcome.rules)
         bands += [
             band_through(mode.named(tolerance.DIVISION), mode.result, interval),
-            Band(
-                mode.named(tolerance.CONSTANT), -tolerance.LARGEST, tolerance.LARGEST, loaded == 0
-            ),
+            Band(mode.named(tolerance.CONSTANT), least_free, tolerance.LARGEST, loaded == 0),
         ]
     return bands
 
 
 def scales_with_codes(outcome: Outcome, index: Array) -> list[Band]:
-    x, q = (rows_of(each)[index] for each in (outcome.call.inputs["x"], outcome.returned["q"]))
-    restored = q * outcome.returned["scales"].ravel()[index, None]
-    constant = ((restored == x) & (x == x[:, :1])).all(axis=1)
-    free = Band(tolerance.CONSTANT, -tolerance.LARGEST, tolerance.LARGEST, constant)
-    return [*scales(outcome, index), free]
+    largest, kept = tolerance.LARGEST, _keeps_its_constant(outcome, index)
+    return [*scales(outcome, index), Band(tolerance.CONSTANT, -largest, largest, kept)]
 
 
 def codes(outcome: Outcome, index: Array) -> list[Band]:
     x = outcome.call.inputs["x"]
-    scale = outcome.returned["scales"].ravel()[index // x.shape[-1]]
+    rows, row = np.unique(index // x.shape[-1], return_inverse=True)
+    scale = outcome.returned["scales"].ravel()[rows[row]]
     x = x.ravel()[index]
     bands = [
         tolerance.anything(tolerance.NAN, np.isnan(x)),
         tolerance.anything(tolerance.UNJUDGED, ~np.isfinite(scale) | (scale == 0)),
+        tolerance.anything(tolerance.CONSTANT, _keeps_its_constant(outcome, rows)[row]),
     ]
     # The scale is never flushed here: whoever returned a subnormal one keeps subnormals.
     for mode in modes(outcome.rules):
         interval = quotient_interval(mode.load(x), scale, outcome.rules)
         bands.append(band_through(mode.named(tolerance.DIVISION), code_for, interval))
     return bands
+
+
+def _keeps_its_constant(outcome: Outcome, rows: Array) -> Array:
+    """For each of these rows: it is constant, and what was returned dequantizes to that."""
+    x, q = (rows_of(each)[rows] for each in (outcome.call.inputs["x"], outcome.returned["q"]))
+    restored = q * outcome.returned["scales"].ravel()[rows, None]
+    return np.asarray(((restored == x) & (x == x[:, :1])).all(axis=1))
