@@ -6,7 +6,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from suite.errors import InputError
-from suite.tensor.types import FLOAT32, INTEGERS, Array, DType, code_range, dtype_of, type_names
+from suite.tensor.types import (
+    FLOAT32,
+    INTEGERS,
+    UINT8,
+    Array,
+    DType,
+    code_range,
+    dtype_of,
+    type_names,
+)
 
 
 def float_array(name: str, value: ArrayLike) -> Array:
@@ -32,6 +41,13 @@ def code_array(
         )
     zero_points = _native("zero_point", zero_point)
     return array.astype(next((each for each in holding if _holds(each, zero_points)), holding[-1]))
+
+
+def byte_array(name: str, value: ArrayLike) -> Array:
+    """`bytes`, as read from a file, are a row of uint8."""
+    if isinstance(value, bytes | bytearray):
+        return np.frombuffer(value, UINT8)
+    return code_array(name, value, types=[UINT8])
 
 
 def _holds(dtype: DType, values: Array) -> bool:

@@ -31,6 +31,7 @@ class TensorInfo:
     scale: ArrayLike | None
     zero_point: ArrayLike
     axis: int | None
+    block_size: int | None
 
     def __init__(
         self,
@@ -39,6 +40,7 @@ class TensorInfo:
         scale: ArrayLike | None = None,
         zero_point: ArrayLike = 0,
         axis: int | None = None,
+        block_size: int | None = None,
     ) -> None:
         vars(self).update(
             shape=_checked_shape(shape),
@@ -46,6 +48,7 @@ class TensorInfo:
             scale=scale,
             zero_point=zero_point,
             axis=axis,
+            block_size=block_size,
         )
 
     @property

@@ -9,29 +9,52 @@ from numpy.typing import ArrayLike
 
 from suite.errors import InputError
 from suite.tensor.info import TensorInfo
-from suite.tensor.types import BFLOAT16, Array, Shape, code_range
+from suite.tensor.types import CODES, FLOAT_CODES, FLOATS, INT32, Array, DType, Shape, code_range
 
 ROUNDINGS = ("half_even", "half_away", "toward_zero")
 
 
 @dataclass(frozen=True)
 class Quantization:
-    """Checked parameters: a float32 scale and an int32 zero point for each channel."""
+    """Checked parameters: a float32 scale and an int32 zero point for each channel, both flat.
+
+    With a `block_size`, a channel is a block, and they lie in the order of `blocks_shape`.
+    """
 
     scales: Array
     zero_points: Array
     axis: int | None
+    block_size: int | None = None
 
     def run_length(self, shape: Shape) -> int:
-        """How many consecutive elements share a channel."""
+        """The elements in one step along the axis."""
         return math.prod(shape if self.axis is None else shape[self.axis + 1 :])
 
     def channel_at(self, shape: Shape, flat_index: Array) -> Array:
-        return np.asarray(flat_index // self.run_length(shape) % self.scales.size)
+        step, inner = np.divmod(flat_index, self.run_length(shape))
+        if self.axis is None or self.block_size is None:
+            return np.asarray(step % self.scales.size)
+        outer, along = np.divmod(step, shape[self.axis])
+        block = outer * -(-shape[self.axis] // self.block_size) + along // self.block_size
+        return np.asarray(block * self.run_length(shape) + inner)
 
     def broadcastable(self, shape: Shape) -> tuple[Array, Array]:
-        spread = [self.scales.size if axis == self.axis else 1 for axis in range(len(shape))]
-        return self.scales.reshape(spread), self.zero_points.reshape(spread)
+        """Blocks are spelled out for each element, which takes the memory of two tensors."""
+        if self.axis is None or self.block_size is None:
+            spread = [self.scales.size if axis == self.axis else 1 for axis in range(len(shape))]
+            return self.scales.reshape(spread), self.zero_points.reshape(spread)
+        blocks = blocks_shape(shape, self.axis, self.block_size)
+        block = np.arange(shape[self.axis]) // self.block_size
+        return (
+            self.scales.reshape(blocks).take(block, self.axis),
+            self.zero_points.reshape(blocks).take(block, self.axis),
+        )
+
+
+def blocks_shape(shape: Shape, axis: int, block_size: int) -> Shape:
+    """The shape of blocked parameters. The last block along the axis may be short."""
+    axis %= len(shape)
+    return (*shape[:axis], -(-shape[axis] // block_size), *shape[axis + 1 :])
 
 
 def quantization_of(info: TensorInfo, prefix: str = "") -> Quantization:
@@ -48,21 +71,36 @@ def quantization_of(info: TensorInfo, prefix: str = "") -> Quantization:
 
     zero_points = _numbers(zero_name, info.zero_point)
     low, high = code_range(info.dtype)
-    good = (zero_points == np.floor(zero_points)) & (zero_points >= low) & (zero_points <= high)
     rule = f"a whole number within {info.dtype.name}, {low} to {high}"
+    if info.dtype in (INT32, *FLOAT_CODES):
+        low, high, rule = 0, 0, f"0 for {info.dtype.name}"
+    good = (zero_points == np.floor(zero_points)) & (zero_points >= low) & (zero_points <= high)
     _require_all(zero_name, zero_points, good, rule)
+
+    block_size = info.block_size
+    if block_size is not None and not (_is_whole(block_size) and block_size >= 1):
+        raise InputError(f"block_size is {block_size!r}: it must be a whole number, 1 or more")
 
     axis = None
     for name, values in ((scale_name, scales), (zero_name, zero_points)):
         if values.size != 1:
             axis = _matching_axis(name, values, info)
     scales, zero_points = np.broadcast_arrays(scales.ravel(), zero_points.ravel())
-    return Quantization(scales.copy(), zero_points.astype(np.int32), axis)
+    if axis is not None and block_size is not None:
+        block_size = min(int(block_size), max(info.shape[axis], 1))
+    blocks = None if axis is None else block_size
+    return Quantization(scales.copy(), zero_points.astype(np.int32), axis, blocks)
 
 
-def require_rounding(rounding: str) -> None:
+def require_rounding(rounding: str, dtype: DType | None = None) -> None:
     if rounding not in ROUNDINGS:
         raise InputError(f"rounding is {rounding!r}: it must be one of {', '.join(ROUNDINGS)}")
+    if dtype is not None and dtype in FLOAT_CODES and rounding != ROUNDINGS[0]:
+        raise InputError(f"rounding is {rounding!r}: it must be {ROUNDINGS[0]} for {dtype.name}")
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
 def _numbers(name: str, value: ArrayLike) -> Array:
@@ -71,7 +109,7 @@ def _numbers(name: str, value: ArrayLike) -> Array:
         array = np.asarray(value)
     except ValueError:
         raise problem from None
-    if array.dtype.kind not in "iuf" and array.dtype != BFLOAT16:
+    if array.dtype.kind not in "iuf" and array.dtype not in FLOATS + CODES:
         raise problem
     return array.astype(np.float64)
 
@@ -89,7 +127,13 @@ def _matching_axis(name: str, values: Array, info: TensorInfo) -> int:
         raise InputError(f"{name} has {values.size} values and axis is None: it must have one")
     if not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
         raise InputError(f"axis is {axis!r}: it must be an axis of shape {info.shape}")
-    if values.shape != (info.shape[axis],):
+    if info.block_size is not None:
+        if values.shape != (wanted := blocks_shape(info.shape, axis, int(info.block_size))):
+            raise InputError(
+                f"{name} has shape {values.shape}: it must be one value, or of shape {wanted} "
+                f"for blocks of {info.block_size} along axis {axis} of shape {info.shape}"
+            )
+    elif values.shape != (info.shape[axis],):
         raise InputError(
             f"{name} has shape {values.shape}: it must be one value, or "
             f"{info.shape[axis]} in a row to match axis {axis} of shape {info.shape}"

@@ -20,9 +20,24 @@ INT8: DType = np.dtype("int8")
 UINT8: DType = np.dtype("uint8")
 INT16: DType = np.dtype("int16")
 UINT16: DType = np.dtype("uint16")
+INT32: DType = np.dtype("int32")
+INT4: DType = np.dtype(ml_dtypes.int4)
+UINT4: DType = np.dtype(ml_dtypes.uint4)
+INT2: DType = np.dtype(ml_dtypes.int2)
+UINT2: DType = np.dtype(ml_dtypes.uint2)
+FLOAT8_E4M3FN: DType = np.dtype(ml_dtypes.float8_e4m3fn)
+FLOAT8_E5M2: DType = np.dtype(ml_dtypes.float8_e5m2)
+FLOAT4_E2M1FN: DType = np.dtype(ml_dtypes.float4_e2m1fn)
 
 FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
 INTEGERS = (INT8, UINT8, INT16, UINT16)
+NARROW_INTEGERS = (INT4, UINT4, INT2, UINT2)
+FLOAT_CODES = (FLOAT8_E4M3FN, FLOAT8_E5M2, FLOAT4_E2M1FN)
+# What quantize writes, and what dequantize reads.
+CODES = INTEGERS + NARROW_INTEGERS + FLOAT_CODES
+READABLE_CODES = (*CODES, INT32)
+
+_NARROW_BITS = {INT4: 4, UINT4: 4, INT2: 2, UINT2: 2, FLOAT4_E2M1FN: 4}
 
 # OpenCL C's types, and NumPy's names for them.
 SCALAR_TYPES = {
@@ -60,7 +75,7 @@ def dtype_of(name: DTypeLike) -> DType:
     try:
         dtype = np.dtype(name)
     except (TypeError, ValueError, SyntaxError):
-        known = f"{type_names(FLOATS + INTEGERS)}, {', '.join(_ACL_NAMES)}"
+        known = f"{type_names(FLOATS + READABLE_CODES)}, {', '.join(_ACL_NAMES)}"
         raise InputError(f"unknown type {name!r}: the types are {known}") from None
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
@@ -75,8 +90,14 @@ def require_type(name: str, dtype: DType, allowed: Sequence[DType]) -> None:
 
 
 def code_range(dtype: DType) -> tuple[int, int]:
-    limits = np.iinfo(dtype)
+    """The least and greatest finite code."""
+    limits = ml_dtypes.finfo(dtype) if dtype in FLOAT_CODES else ml_dtypes.iinfo(dtype)
     return int(limits.min), int(limits.max)
+
+
+def bit_width(dtype: DType) -> int:
+    """On a device. An array on the host spends a whole byte on a narrower element."""
+    return _NARROW_BITS.get(dtype, 8 * dtype.itemsize)
 
 
 def bits_of(array: Array) -> Array:
