@@ -48,6 +48,11 @@ class Prepared(abc.ABC):
     rules = Rules()
     # Seconds that the latest `load` and `read` spent moving data to and from a device.
     upload_s = download_s = 0.0
+    # A few words on which of its forms the implementation runs, such as "torch.compile".
+    form: str = ""
+    # Set where the runtime's nearest operator is timed in the layer's place: a sentence on how it
+    # differs. The layer's rules do not apply, so `read` checks it against its own definition.
+    stand_in: str = ""
 
     @abc.abstractmethod
     def load(self, inputs: Tensors, poison: Tensors) -> None:
