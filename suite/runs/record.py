@@ -57,6 +57,7 @@ class Timing(msgspec.Struct, frozen=True, kw_only=True):
     upload_s: float = 0.0
     download_s: float = 0.0
     kernels: tuple[KernelSizes, ...] = ()
+    form: str = ""  # how a peer runs the layer, in its own words
 
     @property
     def median_s(self) -> float:
@@ -82,6 +83,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
     impl: str
     round: int = 0
     verdict: Verdict
+    group: str = ""  # of a benchmark case: "regular", "awkward" or a model's name
     input_digest: str = ""
     elements: int = 0
     mismatches: int = 0
