@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from suite.report.figures import fraction_of_peak, peak_gb_per_s, timings
+from suite.report.figures import benchmark_of
 from suite.runs.folder import Run
 
 FILE_NAME = "benchmark.json"
@@ -42,9 +42,10 @@ def restore_results(config: pytest.Config, run: Run) -> None:
     """pytest-benchmark then saves and compares them as if it had measured them here."""
     from pytest_benchmark.stats import Metadata
 
-    session, peak = _session(config), peak_gb_per_s(run)
+    session = _session(config)
     session.benchmarks[:] = []
-    for record, timing in timings(run):
+    for measured in benchmark_of(run).timed:
+        record, timing = measured.record, measured.timing
         name = f"{record.case}@{record.impl}"
         fixture = SimpleNamespace(
             name=name,
@@ -57,7 +58,10 @@ def restore_results(config: pytest.Config, run: Run) -> None:
                 "clock": timing.clock,
                 "bytes": timing.bytes,
                 "gb_per_s": timing.gb_per_s,
-                "fraction_of_peak": fraction_of_peak(run, timing, peak),
+                "fraction_of_peak": measured.fraction_of_peak,
+                "group": record.group,
+                "form": timing.form,
+                "stand_in": measured.is_stand_in,
             },
             cprofile_stats=None,
             has_error=False,

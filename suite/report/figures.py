@@ -1,42 +1,165 @@
-"""What follows from a run's timings: the peak, and each timing's share of it."""
+"""What follows from a run's timings: one measurement from the rounds, the peak, the headlines."""
 
-from collections import Counter
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import msgspec
 
 from suite.runs.folder import Run
-from suite.runs.record import BENCHMARK, COPY_LAYER, Record, Timing
+from suite.runs.record import BENCHMARK, COPY_LAYER, Record, Timing, Verdict
+
+OURS, BASELINE = "tuned", "stock"
+REGULAR = "regular"
+_SHAPE = re.compile(r"(?<=-)(\d+(x\d+)*|scalar)(?=-|$)")
+
+Item = TypeVar("Item")
+Name = TypeVar("Name", bound=Hashable)
 
 
-def timings(run: Run, *, copies: bool = False) -> list[tuple[Record, Timing]]:
-    return [
-        (record, record.timing)
-        for record in run.stage(BENCHMARK)
-        if record.timing and (record.layer == COPY_LAYER) == copies
-    ]
+@dataclass(frozen=True)
+class Measurement:
+    """One case on one implementation, over all rounds."""
+
+    record: Record  # where several rounds were timed, its timing's samples are their medians
+    rounds: int
+    samples_s: tuple[float, ...] = ()  # of all rounds
+    in_cache: bool = True  # a cache may have served it, so its rate says nothing of the memory
+    share: float | None = None  # of the peak, whether in the cache or not
+
+    @property
+    def timing(self) -> Timing:
+        assert self.record.timing, "only for measurements that are timed"
+        return self.record.timing
+
+    @property
+    def is_stand_in(self) -> bool:
+        """A runtime's nearest operator, which computes something else."""
+        return self.record.timing is not None and self.record.verdict is Verdict.UNSUPPORTED
+
+    @property
+    def standing(self) -> str:
+        return "stand-in" if self.is_stand_in else self.record.verdict.value
+
+    @property
+    def fraction_of_peak(self) -> float | None:
+        return None if self.in_cache else self.share
 
 
-def peak_gb_per_s(run: Run) -> float | None:
-    return max((timing.gb_per_s for _, timing in timings(run, copies=True)), default=None)
+@dataclass(frozen=True)
+class Benchmark:
+    measurements: tuple[Measurement, ...]  # of layers, with a time or without
+    copies: tuple[Measurement, ...]
+    peak_gb_per_s: float | None
+
+    @property
+    def timed(self) -> list[Measurement]:
+        return [each for each in self.measurements if each.record.timing]
+
+    @property
+    def labels(self) -> list[str]:
+        return ours_first(each.record.impl for each in self.timed)
+
+    def of_case(self) -> dict[str, dict[str, Measurement]]:
+        """By case, then by implementation."""
+        cases = grouped(self.measurements, lambda each: each.record.case)
+        return {case: {each.record.impl: each for each in found} for case, found in cases.items()}
+
+    def headline_cases(self) -> dict[str, str]:
+        """For each layer, the largest case of its sweep, or of all where there is no sweep."""
+        layers = grouped(self.timed, lambda each: each.record.layer)
+        return {layer: _headline(timed) for layer, timed in layers.items()}
 
 
-def fits_cache(run: Run, timing: Timing) -> bool:
-    """Whether a cache may have served part of it. Such a rate says nothing of the memory."""
-    return timing.footprint_bytes < run.setup.device.memory_bound_bytes
+def benchmark_of(run: Run) -> Benchmark:
+    rounds = grouped(run.stage(BENCHMARK), lambda record: (record.case, record.impl))
+    merged = [_merged(records, run.setup.device.memory_bound_bytes) for records in rounds.values()]
+    copied = (each.record for each in merged if each.record.layer == COPY_LAYER)
+    peak = max((each.timing.gb_per_s for each in copied if each.timing), default=None)
+    if peak:
+        merged = [
+            replace(each, share=each.timing.gb_per_s / peak) if each.record.timing else each
+            for each in merged
+        ]
+    return Benchmark(
+        tuple(each for each in merged if each.record.layer != COPY_LAYER),
+        tuple(each for each in merged if each.record.layer == COPY_LAYER),
+        peak,
+    )
 
 
-def fraction_of_peak(run: Run, timing: Timing, peak: float | None) -> float | None:
-    return None if peak is None or fits_cache(run, timing) else timing.gb_per_s / peak
+def one_for_all_rounds(records: Sequence[Record]) -> list[Record]:
+    rounds = grouped(records, lambda record: (record.stage, record.case, record.impl))
+    return [_deciding(found) for found in rounds.values()]
+
+
+def on_like_clocks(timings: Sequence[Timing]) -> tuple[str, list[float]]:
+    """The device's times if all have one, and else the host's."""
+    if all(timing.clock == "device" for timing in timings):
+        return "device", [timing.median_s for timing in timings]
+    return "wall", [timing.wall_s for timing in timings]
 
 
 def kind_of(record: Record) -> str:
-    """A case's id without its shape: the same for one series over sizes."""
-    words = record.case.split("-")
-    at = next(index for index, word in enumerate(words) if word[:1].isdigit() or word == "scalar")
-    return " ".join([*words[:at], f"rank {words[at].count('x') + 1}", *words[at + 1 :]])
+    """A case without its shape: the same for one series over sizes."""
+    shapeless = _SHAPE.sub(lambda shape: f"rank{shape[0].count('x') + 1}", record.case, count=1)
+    return f"{record.group} {shapeless}"
 
 
-def headline_timing(timed: list[tuple[Record, Timing]]) -> Timing | None:
-    """Among one layer's timings: the largest of the sweep, or of all where there is no sweep."""
-    kinds = Counter(kind_of(record) for record, _ in timed)
-    if not kinds:
-        return None
-    return max(timed, key=lambda each: (kinds[kind_of(each[0])], each[1].footprint_bytes))[1]
+def ours_first(labels: Iterable[str]) -> list[str]:
+    return sorted(dict.fromkeys(labels), key=lambda label: label != OURS)
+
+
+def grouped(items: Iterable[Item], name_of: Callable[[Item], Name]) -> dict[Name, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[name_of(item)].append(item)
+    return dict(groups)
+
+
+def _deciding(rounds: list[Record]) -> Record:
+    """The first round, unless another went worse."""
+    if len(rounds) == 1:
+        return rounds[0]
+    rounds = sorted(rounds, key=lambda record: record.round)
+    worst = max(
+        rounds,
+        key=lambda each: (each.verdict.fails(), each.verdict.fails(exact=True), bool(each.timing)),
+    )
+    return msgspec.structs.replace(
+        worst, input_digest=rounds[0].input_digest or worst.input_digest, group=rounds[0].group
+    )
+
+
+def _merged(rounds: list[Record], memory_bound_bytes: int) -> Measurement:
+    record = _deciding(rounds)
+    timings = [each.timing for each in sorted(rounds, key=lambda each: each.round) if each.timing]
+    if record.verdict.fails() or not timings:
+        return Measurement(msgspec.structs.replace(record, timing=None), len(rounds))
+    timing = timings[0]
+    samples = tuple(sample for each in timings for sample in each.samples_s)
+    if len(timings) > 1:
+        clock, medians = on_like_clocks(timings)
+        if any(each.clock != clock for each in timings):
+            samples = tuple(medians)  # the device's samples cannot stand among the host's
+        timing = msgspec.structs.replace(
+            timing,
+            clock=clock,
+            clock_note=max(each.clock_note for each in timings),
+            samples_s=tuple(medians),
+            wall_s=statistics.median(each.wall_s for each in timings),
+        )
+    in_cache = timing.footprint_bytes < memory_bound_bytes
+    record = msgspec.structs.replace(record, timing=timing)
+    return Measurement(record, len(timings), samples, in_cache)
+
+
+def _headline(timed: list[Measurement]) -> str:
+    regular = [each for each in timed if each.record.group == REGULAR] or timed
+    cases = {each.record.case: each for each in regular}.values()
+    sizes = Counter(kind_of(each.record) for each in cases)
+    largest = max(cases, key=lambda one: (sizes[kind_of(one.record)], one.timing.footprint_bytes))
+    return largest.record.case

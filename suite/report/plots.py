@@ -1,120 +1,188 @@
-"""Throughput against size, and the share of the peak by layer."""
+"""The PNG files. Their margins are set in inches, since a layout engine takes seconds."""
 
+import contextlib
+import io
 import itertools
 import math
-from collections import defaultdict
+import textwrap
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 
 import matplotlib as mpl
-import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, LogLocator
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
+from PIL import Image
 
-from suite.report.figures import fits_cache, headline_timing, kind_of, peak_gb_per_s, timings
-from suite.runs.folder import Run
-from suite.runs.record import Record, Timing
+from suite.report.charts import Chart, Line
+from suite.report.entrants import Entrant
+from suite.report.figures import REGULAR, Measurement, grouped, kind_of
+from suite.report.text import one_line, shortened
 
-# Colours that colour-blind readers tell apart; markers and hatches say the same again.
+# Colours that colour-blind readers tell apart; markers say the same again.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555")
-_MARKERS = "os^Dv<>"
-_HATCHES = ("", "//", "..", "xx", "\\\\", "++", "oo")
-_MOST_COLUMNS = 4
-
-Timed = list[tuple[Record, Timing]]
-
-
-def write_plots(run: Run) -> None:
-    by_layer: dict[str, Timed] = defaultdict(list)
-    for record, timing in timings(run):
-        by_layer[record.layer].append((record, timing))
-    if not by_layer:
-        return
-    labels = list(dict.fromkeys(record.impl for record, _ in timings(run)))
-    # Names come from drivers and users: a dollar sign must not start a formula.
-    with mpl.rc_context({"text.parse_math": False, "font.size": 9}):
-        _throughput(run, by_layer, labels).savefig(run.folder / "throughput.png", dpi=110)
-        if peak := peak_gb_per_s(run):
-            _shares(run, by_layer, labels, peak).savefig(run.folder / "share_of_peak.png", dpi=110)
+_MARKERS = "os^Dv<>PX*h"
+_DPI, _PALETTE = 100, 48
+_MOST_PANELS, _MOST_LINES = 5, 120
+# In inches.
+_LINE, _LETTER, _PANEL = 0.19, 0.068, 2.2
 
 
-def _throughput(run: Run, by_layer: dict[str, Timed], labels: list[str]) -> Figure:
-    columns = min(_MOST_COLUMNS, len(by_layer))
-    rows = math.ceil(len(by_layer) / columns)
-    figure = Figure((max(3.2 * columns, 7), 2.7 * rows + 1), layout="constrained")
-    grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
-    for axes, layer in itertools.zip_longest(grid.flat, by_layer):
-        if layer is None:
-            axes.set_axis_off()
-            continue
-        for number, label in enumerate(labels):
-            _series(
-                axes, [each for each in by_layer[layer] if each[0].impl == label], label, number
-            )
-        if peak := peak_gb_per_s(run):
-            axes.axhline(peak, color="black", ls="--", lw=1, label=f"peak copy, {peak:,.1f} GB/s")
-        axes.set(title=layer, xscale="log", yscale="log")
-        axes.grid(alpha=0.25)
-    left, right = grid[0, 0].get_xlim()
-    for axes in grid.flat[: len(by_layer)]:
-        edge = min(max(run.setup.device.memory_bound_bytes, left), right)
-        axes.axvspan(left, edge, color="0.93", zorder=0, label="may be served by a cache")
-        axes.set_xlim(left, right)
-        axes.xaxis.set_major_locator(LogLocator(numticks=5))
-        axes.xaxis.set_major_formatter(EngFormatter(unit="B"))
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.tick_params(which="minor", labelleft=False, labelbottom=False)
-    for axes in grid[-1]:
-        axes.set_xlabel("size of all tensors")
-    for axes in grid[:, 0]:
-        axes.set_ylabel("GB/s")
-    _finish(
-        figure,
-        f"Throughput against size (hollow: other types and shapes)\n{run.setup.device.title}",
-    )
-    return figure
+@contextlib.contextmanager
+def _plain_text() -> Iterator[None]:
+    """Names come from drivers and users: a dollar starts no formula, and any letter may occur."""
+    with mpl.rc_context({"text.parse_math": False, "font.size": 8.5}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
 
 
-def _series(axes: Axes, timed: Timed, label: str, number: int) -> None:
-    """A line through cases that differ only in size; other cases stand alone, hollow."""
-    kinds: dict[str, list[tuple[int, float]]] = defaultdict(list)
-    for record, timing in timed:
-        kinds[kind_of(record)].append((timing.footprint_bytes, timing.gb_per_s))
+@_plain_text()
+def throughput_png(
+    entrants: Sequence[Entrant], name_of: Callable[[Entrant], str], subtitle: str
+) -> bytes:
+    """Of one run, with its peak and its cache; or of several, with their sweeps alone."""
+    study = entrants[0].study
+    alone = all(entrant.study is study for entrant in entrants)
+    layers = list(dict.fromkeys(one.record.layer for each in entrants for one in each.timed))
+    columns = min(4, len(layers))
+    rows = math.ceil(len(layers) / columns)
+    legend = [(Line2D([], [], **_style(at)), name_of(each)) for at, each in enumerate(entrants)]
+    peak = study.benchmark.peak_gb_per_s if alone else None
+    if peak:
+        legend.append((Line2D([], [], c="k", ls="--", lw=1), f"peak copy, {peak:,.1f} GB/s"))
+    width = max(2.75 * columns + 0.6, 7.5)
+    across = max(1, int(width / (0.8 + _LETTER * max(len(name) for _, name in legend))))
+    below = 0.65 + 0.2 * math.ceil(len(legend) / across)
+    height = 2.3 * rows + below + 0.6
+    figure = Figure((width, height))
+    margins = {"left": 0.7 / width, "right": 1 - 0.2 / width, "wspace": 0.06, "hspace": 0.3}
+    margins |= {"top": 1 - 0.9 / height, "bottom": below / height}
+    grid = figure.add_gridspec(rows, columns, **margins)  # type: ignore[arg-type]
+    timings = [each.timing for entrant in entrants for each in entrant.timed]
+    sizes = [max(timing.footprint_bytes, 1) for timing in timings]
+    rates = [rate for rate in (peak, *(timing.gb_per_s for timing in timings)) if rate] or [1]
+    for at, layer in enumerate(layers):
+        axes = figure.add_subplot(grid[at], xscale="log", yscale="log")
+        axes.set(xlim=(min(sizes) / 4, max(sizes) * 4), ylim=(min(rates) / 4, max(rates) * 4))
+        axes.set_title(shortened(layer, 32), y=1, pad=3)
+        _log_axes(axes, is_first=at % columns == 0, is_last=at + columns >= len(layers))
+        for number, entrant in enumerate(entrants):
+            _series(axes, [one for one in entrant.timed if one.record.layer == layer], number, alone)
+        if peak:
+            axes.axhline(peak, color="black", ls="--", lw=1)
+        if alone:
+            axes.axvspan(0.1, study.run.setup.device.memory_bound_bytes, color="0.93", zorder=0)
+    # A label that starts with an underscore would be left out.
+    handles, names = [each for each, _ in legend], [f" {name}" for _, name in legend]
+    figure.legend(handles, names, loc="lower center", ncols=across, frameon=False)
+    marks = " Hollow: other cases and stand-ins. Grey: a cache may serve it." * alone
+    _heading(figure, "Throughput against size", f"{subtitle}\nLines: the sweep over sizes.{marks}")
+    return _png(figure)
+
+
+def _style(number: int) -> dict[str, object]:
     colour, marker = _COLOURS[number % len(_COLOURS)], _MARKERS[number % len(_MARKERS)]
-    for points in kinds.values():
-        sizes, rates = zip(*sorted(points), strict=True)
-        face = colour if len(points) > 1 else "none"
-        axes.plot(sizes, rates, color=colour, marker=marker, ms=4, lw=1.2, mfc=face, label=label)
+    return {"color": colour, "marker": marker, "ms": 4, "lw": 1.2}
 
 
-def _shares(run: Run, by_layer: dict[str, Timed], labels: list[str], peak: float) -> Figure:
-    figure = Figure((8.5, 1.7 + len(by_layer) * (0.15 + 0.22 * len(labels))), layout="constrained")
-    axes, height, cached = figure.subplots(), 0.8 / len(labels), False
-    for number, label in enumerate(labels):
-        places, shares, texts = [], [], []
-        for row, timed in enumerate(by_layer.values()):
-            if timing := headline_timing([each for each in timed if each[0].impl == label]):
-                places.append(row - 0.4 + (number + 0.5) * height)
-                shares.append(timing.gb_per_s / peak)
-                texts.append(f"{shares[-1]:.2f}{' *' * fits_cache(run, timing)}")
-                cached |= fits_cache(run, timing)
-        style = number % len(_COLOURS)
-        bars = axes.barh(places, shares, height, color=_COLOURS[style], hatch=_HATCHES[style])
-        bars.set_label(label)
-        axes.bar_label(bars, texts, padding=3)
-    axes.axvline(1, color="black", ls="--", lw=1, label=f"peak copy, {peak:,.1f} GB/s")
-    axes.set_yticks(np.arange(len(by_layer)), list(by_layer))
-    axes.invert_yaxis()
-    axes.margins(x=0.1)
-    note = "\n* small enough for a cache, so no measure of the memory" * cached
-    axes.set_xlabel(f"share of the peak, on each layer's largest regular case{note}")
-    _finish(figure, f"Share of the peak by layer\n{run.setup.device.title}")
-    return figure
+def _log_axes(axes: Axes, *, is_first: bool, is_last: bool) -> None:
+    for axis, name in ((axes.xaxis, "size of all tensors" * is_last), (axes.yaxis, "GB/s" * is_first)):
+        axis.set_major_locator(LogLocator(numticks=5))
+        axis.set_minor_locator(NullLocator())
+        if name:
+            axis.set_label_text(name)
+    axes.xaxis.set_major_formatter(EngFormatter(unit="B"))
+    axes.yaxis.set_major_formatter("{x:,g}")
+    axes.tick_params(labelleft=is_first, labelbottom=is_last)
+    axes.grid(alpha=0.25)
 
 
-def _finish(figure: Figure, title: str) -> None:
-    entries: dict[str, mpl.artist.Artist] = {}
-    for axes in figure.axes:
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
-            entries.setdefault(label, handle)
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=4, frameon=False)
-    figure.suptitle(title)
+def _series(axes: Axes, timed: list[Measurement], number: int, with_others: bool) -> None:
+    """A line through the longest series of cases that differ only in size."""
+    regular = (one for one in timed if one.record.group in (REGULAR, "") and not one.is_stand_in)
+    kinds = grouped(regular, lambda each: kind_of(each.record))
+    sweep: list[Measurement] = max(kinds.values(), key=len, default=[])
+    in_sweep = {each.record.case for each in sweep}
+    others = [each for each in timed if each.record.case not in in_sweep and with_others]
+    for found, look in ((others, {"ls": "", "mfc": "none", "mew": 0.7}), (sweep, {})):
+        if points := sorted((each.timing.footprint_bytes, each.timing.gb_per_s) for each in found):
+            axes.plot(*zip(*points, strict=True), **_style(number) | look)
+
+
+@_plain_text()
+def chart_png(chart: Chart, subtitle: str) -> bytes:
+    """A panel of bars for each column."""
+    rows: list[Line | str] = []
+    for section, lines in itertools.groupby(chart.lines[:_MOST_LINES], lambda line: line.section):
+        rows += [*[section] * bool(section), *lines]
+    labels = [shortened(row if isinstance(row, str) else row.label, 76) for row in rows]
+    bands = math.ceil(len(chart.columns) / _MOST_PANELS)
+    across = math.ceil(len(chart.columns) / bands)
+    left = 0.3 + _LETTER * max(map(len, labels))
+    width = max(left + across * _PANEL + 0.1, 7.5)
+    step = (width - left - 0.1) / across
+    headers = [textwrap.wrap(shortened(each, 110), int(step / _LETTER) - 3) for each in chart.columns]
+    left_out = len(chart.lines) - _MOST_LINES
+    note = chart.note + f" {left_out:,} more are in the CSV file." * (left_out > 0)
+    notes = [subtitle, *textwrap.wrap(one_line(note), int(width / _LETTER) - 4)]
+    top, header = 0.45 + 0.16 * len(notes), 0.15 + 0.16 * max(map(len, headers))
+    band = header + _LINE * len(rows) + 0.15
+    figure = Figure((width, top + bands * band))
+    # One frame, in inches from the top left, holds all panels.
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(top + bands * band, 0))
+    axes.set_axis_off()
+    for column, words in enumerate(headers):
+        x, y = left + column % across * step, top + column // across * band + header
+        axes.text(x, y - 0.05, "\n".join(words), va="bottom", weight="bold", size=8)
+        if column % across == 0:
+            for at, (row, label) in enumerate(zip(rows, labels, strict=True)):
+                weight = "bold" if isinstance(row, str) else "normal"
+                axes.text(0.15, y + (at + 0.75) * _LINE, label, weight=weight)
+        _panel(axes, chart, rows, column, (x, y, step - 1.25))
+    _heading(figure, chart.title, "\n".join(notes))
+    return _png(figure)
+
+
+def _panel(
+    axes: Axes,
+    chart: Chart,
+    rows: list[Line | str],
+    column: int,
+    frame: tuple[float, float, float]
+) -> None:
+    x, y, width = frame
+    one = x + width * chart.place_of(1)
+    start, boxes, faces = one if chart.of_ratios else x, [], []
+    for at, row in enumerate(rows):
+        if isinstance(row, str) or not (bar := row.bars[column]).text:
+            continue
+        axes.text(x + width + 0.05, y + (at + 0.75) * _LINE, bar.text, size=8)
+        if bar.value is not None:
+            end, upper = x + width * chart.place_of(bar.value), y + (at + 0.18) * _LINE
+            lower = upper + 0.68 * _LINE
+            boxes.append([(start, upper), (end, upper), (end, lower), (start, lower)])
+            behind = chart.of_ratios and bar.value < 1
+            faces.append("white" if bar.doubtful else _COLOURS[5 if behind else 0])
+    axes.add_collection(PolyCollection(boxes, facecolors=faces, edgecolors="0.3", linewidths=0.5))
+    bottom = y + len(rows) * _LINE
+    axes.plot([one, one], [y, bottom], color="black", ls="--", lw=0.8)
+    axes.text(one, bottom + 0.02, "1", ha="center", va="top", size=7)
+
+
+def _heading(figure: Figure, title: str, notes: str) -> None:
+    width, height = figure.get_size_inches()
+    figure.text(0.15 / width, 1 - 0.1 / height, title, va="top", size=11, weight="bold")
+    figure.text(0.15 / width, 1 - 0.33 / height, notes.strip(), va="top", color="0.25")
+
+
+def _png(figure: Figure) -> bytes:
+    """With a palette, a third of the size."""
+    figure.set_dpi(_DPI)
+    pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
+    image = Image.frombytes("RGBA", size, pixels).convert("RGB")
+    file = io.BytesIO()
+    image.quantize(_PALETTE, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(file, "png")
+    return file.getvalue()

@@ -1,6 +1,5 @@
 """The end of a stage, for the terminal."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -8,18 +7,23 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from suite.report import figures
+from suite.report import charts
+from suite.report.figures import Benchmark, Measurement, benchmark_of, grouped, one_for_all_rounds
+from suite.report.findings import findings_of, profile_of
+from suite.report.peers import side_by_side
 from suite.report.tables import signal_to_noise_db
+from suite.report.text import duration, printable, shortened
 from suite.runs.folder import Run
-from suite.runs.record import COPY_LAYER, EITHER, PROBE_LAYER, Record, Verdict
+from suite.runs.record import COPY_LAYER, PROBE_LAYER, Record, Verdict
 
 _MOST_CAUSES = 12
-_MOST_TIMINGS = 40
+_MOST_CASES = 24
+_LONGEST_CELL = 300
 
 
 def plain(text: str) -> Text:
     """Text from drivers and users, without markup or a terminal's control characters."""
-    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text))
+    return Text(printable(text))
 
 
 def table_of(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> Table:
@@ -27,16 +31,16 @@ def table_of(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int
     table = Table(box=None, pad_edge=False)
     for index, header in enumerate(headers):
         table.add_column(
-            plain(header), justify="left" if index < left else "right", overflow="fold"
+            plain(shortened(header, 40)), justify="left" if index < left else "right", overflow="fold"
         )
     for row in rows:
-        table.add_row(*(plain(str(cell)) for cell in row))
+        table.add_row(*(plain(shortened(str(cell), _LONGEST_CELL)) for cell in row))
     return table
 
 
 def verdict_table(records: Sequence[Record]) -> Iterator[RenderableType]:
     counts: dict[str, dict[str, Counter[Verdict]]] = defaultdict(lambda: defaultdict(Counter))
-    for record in records:
+    for record in one_for_all_rounds(records):
         if record.layer not in (COPY_LAYER, PROBE_LAYER):
             counts[record.layer][record.impl][record.verdict] += 1
     labels = list(dict.fromkeys(label for row in counts.values() for label in row))
@@ -51,57 +55,23 @@ def verdict_table(records: Sequence[Record]) -> Iterator[RenderableType]:
 
 def causes(records: Sequence[Record], *, with_examples: bool) -> Iterator[RenderableType]:
     """Groups the cases that are not exact by why, failures first."""
-    groups: dict[tuple[str, Verdict], dict[str, list[Record]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
-    support = Counter(
-        (record.impl, _rule(name))
-        for record in records
-        for cause in record.causes
-        for name in cause.split(EITHER)
-    )
-    for record in records:
-        if record.layer != PROBE_LAYER or record.verdict.fails():
-            for cause in record.causes:
-                likeliest = max(
-                    cause.split(EITHER), key=lambda name: support[record.impl, _rule(name)]
-                )
-                groups[record.impl, record.verdict][likeliest].append(record)
-    for (impl, verdict), by_cause in sorted(
-        groups.items(), key=lambda each: not each[0][1].fails()
-    ):
+    findings = findings_of(one_for_all_rounds(records))
+    for (impl, verdict), found in grouped(findings, lambda each: (each.impl, each.verdict)).items():
         lines = [f"{impl}, {verdict}:"]
-        ranked = sorted(by_cause.items(), key=lambda each: -len(each[1]))
-        for cause, cases in ranked[:_MOST_CAUSES]:
-            layers = ", ".join(dict.fromkeys(record.layer for record in cases))
-            lines.append(f"{len(cases):6}  {cause}  [{layers}]")
+        for finding in found[:_MOST_CAUSES]:
+            layers = ", ".join(finding.layers)
+            lines.append(f"{len(finding.records):6}  {finding.cause}  [{layers}]")
             if verdict.fails():
-                example = min(cases, key=lambda record: len("".join(record.causes)))
-                shown = example.detail.splitlines()[:12] if with_examples else []
-                lines += [f"        {line}" for line in (*shown, example.replay)]
-        if len(ranked) > _MOST_CAUSES:
-            lines.append(f"        and {len(ranked) - _MOST_CAUSES} rarer causes, in the CSV file")
+                shown = finding.example.detail.splitlines()[:12] if with_examples else []
+                lines += [f"        {line}" for line in (*shown, finding.example.replay)]
+        if len(found) > _MOST_CAUSES:
+            lines.append(f"        and {len(found) - _MOST_CAUSES} rarer causes, in the CSV file")
         yield plain("\n".join(lines))
 
 
-def _rule(name: str) -> str:
-    """A cause without the place where it applies."""
-    return name.partition(", ")[0]
-
-
 def driver_profile(records: Sequence[Record]) -> Iterator[RenderableType]:
-    """One line for each topic of the probes: the worst that was found."""
-    topics: dict[str, list[Record]] = defaultdict(list)
-    for record in records:
-        if record.layer == PROBE_LAYER:
-            topics[record.case.split("-")[1]].append(record)
-    order = ["unsupported", "exact", "permitted", "timeout", "crash", "fail"]
-    worst = {
-        topic: max(probes, key=lambda each: order.index(each.verdict))
-        for topic, probes in topics.items()
-    }
-    if worst:
-        rows = ((topic, record.verdict, record.headline) for topic, record in worst.items())
+    if profile := profile_of(records):
+        rows = ((topic, record.verdict, record.headline) for topic, record in profile.items())
         yield table_of(["built-in", "verdict", "what the driver does"], rows, left=3)
 
 
@@ -121,27 +91,64 @@ def round_trips(records: Sequence[Record]) -> Iterator[RenderableType]:
 
 
 def speeds(run: Run) -> Iterator[RenderableType]:
-    timed, peak = figures.timings(run), figures.peak_gb_per_s(run)
-    shown = [each for each in timed if not figures.fits_cache(run, each[1])] or timed
-    largest = {id(t) for _, t in sorted(shown, key=lambda e: -e[1].footprint_bytes)[:_MOST_TIMINGS]}
-    rows = [
-        (
-            record.case,
-            record.impl,
-            f"{timing.median_s * 1e3:.3f}",
-            f"{timing.gb_per_s:,.1f}",
-            f"{share:.2f}" if (share := figures.fraction_of_peak(run, timing, peak)) else "cache",
-        )
-        for record, timing in shown
-        if id(timing) in largest
-    ]
-    if rows:
-        yield table_of(["largest cases", "impl", "ms", "GB/s", "of peak"], rows, left=2)
-    if copies := figures.timings(run, copies=True):
-        cached = " The device's memory is too small to rule out its cache." * figures.fits_cache(
-            run, copies[0][1]
-        )
-        yield plain(f"The peak is the best copy rate: {peak:,.1f} GB/s.{cached}")
-    notes = Counter(timing.clock_note for _, timing in timed if timing.clock_note)
+    benchmark = benchmark_of(run)
+    if benchmark.timed:
+        yield _times(benchmark)
+    if lines := [*_peak(benchmark), *_lowest_shares(benchmark), *_clock_notes(benchmark)]:
+        yield plain("\n".join(lines))
+    if peers := side_by_side(benchmark):
+        chart = charts.ratios_by_layer(peers)
+        rows = ([line.label, *(bar.text for bar in line.bars)] for line in chart.lines)
+        yield plain(f"{chart.title}.\n{chart.note}")
+        yield table_of(["layer", *chart.columns], rows, left=1 + len(chart.columns))
+        if conclusion := peers.conclusion():
+            yield plain("\n".join(conclusion))
+
+
+def _times(benchmark: Benchmark) -> Table:
+    """Every case where they are few, and else each layer's headline."""
+    of_case, labels = benchmark.of_case(), benchmark.labels
+    shown = {case: case for case in (each.record.case for each in benchmark.timed)}
+    title = "time (of peak)"
+    if len(shown) > _MOST_CASES:
+        shown, title = benchmark.headline_cases(), "largest regular case: time (of peak)"
+    rows = []
+    for name, case in shown.items():
+        first = of_case[case].get(labels[0])
+        rate = f"{first.timing.gb_per_s:,.1f}" if first and first.record.timing else ""
+        rows.append([name, *(_time(of_case[case].get(label)) for label in labels), rate])
+    return table_of([title, *labels, f"{labels[0]}, GB/s"], rows)
+
+
+def _time(measured: Measurement | None) -> str:
+    if measured is None or measured.record.timing is None:
+        return measured.standing if measured else ""
+    share = f" ({measured.share:.2f})" if measured.share else ""
+    time = duration(measured.timing.median_s) + (" (cache)" if measured.in_cache else share)
+    return "stand-in " * measured.is_stand_in + time
+
+
+def _peak(benchmark: Benchmark) -> Iterator[str]:
+    if peak := benchmark.peak_gb_per_s:
+        cached = all(each.in_cache for each in benchmark.copies)
+        doubt = " The device's memory is too small to rule out its cache." * cached
+        yield f"The peak is the best copy rate: {peak:,.1f} GB/s.{doubt}"
+
+
+def _lowest_shares(benchmark: Benchmark) -> Iterator[str]:
+    large = [each for each in benchmark.timed if each.fraction_of_peak]
+    own = (each for each in large if each.record.impl == benchmark.labels[0])
+    for group, found in grouped(own, lambda each: each.record.group).items():
+        if len(found) > 1:
+            lowest = min(found, key=lambda each: each.share or 0)
+            cases = " ".join(filter(None, ["large", shortened(group, 40), "cases"]))
+            yield (
+                f"Lowest share of {shortened(lowest.record.impl, 40)} in {len(found)} {cases}: "
+                f"{lowest.share:.2f}, {shortened(lowest.record.case, 100)}"
+            )
+
+
+def _clock_notes(benchmark: Benchmark) -> Iterator[str]:
+    notes = Counter(each.timing.clock_note for each in benchmark.timed if each.timing.clock_note)
     for note, count in notes.items():
-        yield plain(f"{count} timings are by the wall clock: {note}")
+        yield f"{count} timings are by the wall clock: {note}"

@@ -1,4 +1,4 @@
-"""The CSV files."""
+"""The CSV files of one run."""
 
 import math
 from pathlib import Path
@@ -6,23 +6,51 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from suite.report.figures import fits_cache, fraction_of_peak, peak_gb_per_s
-from suite.runs.folder import Run
-from suite.runs.record import BENCHMARK, COPY_LAYER, VALIDATION, Record, RoundTrip
+from suite.report.entrants import Study
+from suite.report.figures import Measurement
+from suite.report.peers import SideBySide
+from suite.report.text import one_line
+from suite.runs.record import VALIDATION, Record, RoundTrip, Timing
 
 Row = dict[str, object]
 
 
-def write_tables(run: Run) -> None:
-    peak, timed = peak_gb_per_s(run), run.stage(BENCHMARK)
-    tables = {
-        "validation": [_validation_row(record) for record in run.stage(VALIDATION)],
-        "benchmark": [_timing_row(run, each, peak) for each in timed if each.layer != COPY_LAYER],
-        "peak": [_timing_row(run, each, peak) for each in timed if each.layer == COPY_LAYER],
+def tables_of(study: Study) -> dict[str, list[Row]]:
+    benchmark, peak = study.benchmark, study.benchmark.peak_gb_per_s
+    return {
+        "validation.csv": [_validation_row(record) for record in study.run.stage(VALIDATION)],
+        "benchmark.csv": [_timing_row(each, peak) for each in benchmark.measurements],
+        "peak.csv": [_timing_row(each, peak) for each in benchmark.copies],
+        "peers.csv": ratio_rows(study.peers) if study.peers else [],
     }
-    for name, rows in tables.items():
-        if rows:
-            _write(run.folder / f"{name}.csv", rows)
+
+
+def write_table(path: Path, rows: list[Row]) -> None:
+    cells = [{_cell(name): _cell(value) for name, value in row.items()} for row in rows]
+    pd.DataFrame(cells, dtype=object).to_csv(path, index=False)
+
+
+def ratio_rows(peers: SideBySide) -> list[Row]:
+    fastest = {id(ratio) for ratio in peers.over_fastest_peer}
+    return [
+        {
+            "case": ratio.subject.record.case,
+            "layer": ratio.subject.record.layer,
+            "group": ratio.subject.record.group,
+            "impl": peers.subject,
+            "verdict": ratio.subject.standing,
+            "other": ratio.other.record.impl,
+            "other_verdict": ratio.other.standing,
+            "other_form": ratio.other.timing.form,
+            "clock": ratio.clock,
+            "time_s": ratio.subject_s,
+            "other_time_s": ratio.other_s,
+            "ratio": ratio.speed,
+            "fastest_peer": id(ratio) in fastest,
+            "in_cache": peers.in_cache,
+        }
+        for ratio in peers.ratios
+    ]
 
 
 def signal_to_noise_db(error: RoundTrip) -> float:
@@ -48,9 +76,9 @@ def _validation_row(record: Record) -> Row:
     }
 
 
-def _timing_row(run: Run, record: Record, peak: float | None) -> Row:
-    timing = record.timing
-    quartiles = np.percentile(timing.samples_s, [25, 75]) if timing else (None, None)
+def _timing_row(measured: Measurement, peak: float | None) -> Row:
+    record, timing = measured.record, measured.record.timing
+    quartiles = np.percentile(measured.samples_s, [25, 75]) if timing else (None, None)
     return {
         "case": record.case,
         "layer": record.layer,
@@ -58,12 +86,12 @@ def _timing_row(run: Run, record: Record, peak: float | None) -> Row:
         "bytes": timing and timing.bytes,
         "median_s": timing and timing.median_s,
         "gb_per_s": timing and timing.gb_per_s,
-        "fraction_of_peak": timing and fraction_of_peak(run, timing, peak),
+        "fraction_of_peak": measured.fraction_of_peak,
         "peak_gb_per_s": peak,
-        "in_cache": timing and fits_cache(run, timing),
+        "in_cache": timing and measured.in_cache,
         "verdict": record.verdict.value,
         "clock": timing and timing.clock,
-        "samples": timing and len(timing.samples_s),
+        "samples": timing and len(measured.samples_s),
         "q1_s": quartiles[0],
         "q3_s": quartiles[1],
         **{
@@ -71,17 +99,34 @@ def _timing_row(run: Run, record: Record, peak: float | None) -> Row:
             for name in ("wall_s", "build_s", "first_run_s", "upload_s", "download_s")
         },
         "detail": record.headline or (timing and timing.clock_note),
+        "group": record.group,
+        "form": timing and timing.form,
+        "rounds": measured.rounds,
+        "work_group": timing and _work_groups(timing),
+        "width": timing and _defined(timing, "WIDTH"),
+        "items": timing and _defined(timing, "ITEMS"),
     }
 
 
-def _write(path: Path, rows: list[Row]) -> None:
-    cells = [{name: _cell(value) for name, value in row.items()} for row in rows]
-    pd.DataFrame(cells, dtype=object).to_csv(path, index=False)
+def _work_groups(timing: Timing) -> str:
+    sizes = (kernel.local_size or ["auto"] for kernel in timing.kernels)
+    return " ".join("x".join(map(str, size)) for size in sizes)
+
+
+def _defined(timing: Timing, macro: str) -> str:
+    """A word for each kernel, so that the columns line up."""
+    values = [
+        dict(option.partition("=")[::2] for option in kernel.options).get(f"-D{macro}")
+        for kernel in timing.kernels
+    ]
+    return " ".join(value or "none" for value in values) if any(values) else ""
 
 
 def _cell(value: object) -> object:
     if isinstance(value, float):
         return f"{value:.6g}"
+    if not isinstance(value, str):
+        return value
     # A spreadsheet would run text that starts like a formula.
-    starts_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if starts_formula else value
+    text = one_line(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,39 @@
+"""Keeps names from users and drivers harmless wherever they are shown."""
+
+import re
+
+# Control characters but for tab and line feed, and the marks that reorder the text around them.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("?", text)
+
+
+def one_line(text: str) -> str:
+    return re.sub("[\t\n]", " ", printable(text))
+
+
+def shortened(text: str, most: int) -> str:
+    """Cut in the middle, since long names tend to differ at their ends."""
+    line, half = one_line(text), (most - 1) // 2
+    return line if len(line) <= most else f"{line[:half]}…{line[-half:]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1), ("ms", 1e-3)):
+        if seconds >= size:
+            return f"{_three_digits(seconds / size)} {unit}"
+    return f"{_three_digits(seconds * 1e6)} µs"
+
+
+def times(ratio: float) -> str:
+    return f"{_three_digits(ratio) if ratio >= 0.1 else f'{ratio:.2g}'}×"  # noqa: RUF001
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:,.{(value < 100) + (value < 10)}f}"
