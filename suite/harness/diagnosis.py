@@ -15,7 +15,7 @@ from suite.tensor.types import Array
 # Above this the variants would take long, and smaller cases name the same causes.
 MAX_ELEMENTS = 1 << 20
 # Under these rules any value goes, so such elements speak neither for a variant nor against it.
-_FREE_RULES = (tolerance.NAN, tolerance.UNJUDGED, tolerance.CONSTANT)
+_FREE_RULES = (tolerance.NAN, tolerance.UNJUDGED, tolerance.CONSTANT, tolerance.UNDEFINED)
 # Two faults at once spoil some of each other's elements.
 _LEAST_AGREEMENT = 0.6
 _PERMITTED_RULES = (tolerance.DIVISION, tolerance.FUSED, tolerance.ASSOCIATION, tolerance.FLUSHED)

@@ -6,16 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from suite.harness.judge import EQUAL, REFUSED, Comparison
-from suite.reference.layer import Layer, Outcome
-from suite.tensor.types import INTEGERS, Array, bits_of
+from suite.reference.layer import Call, Layer, Outcome
+from suite.tensor.types import FLOAT_CODES, FLOATS, Array, bits_of
 
 SHOWN = 5
 
 
 def first_differences(layer: Layer, outcome: Outcome, comparison: Comparison) -> Iterator[str]:
     """Refused elements if there are any, else permitted ones."""
-    source_name = layer.inputs[0]
-    source = outcome.call.inputs[source_name]
     for name, marks in comparison.marks.items():
         shown = marks == REFUSED if comparison.refused else marks != EQUAL
         expected, returned = outcome.expected[name], outcome.returned[name]
@@ -23,15 +21,19 @@ def first_differences(layer: Layer, outcome: Outcome, comparison: Comparison) ->
         for flat in start + np.flatnonzero(shown[start : start + (1 << 24)])[:SHOWN]:
             place = tuple(map(int, np.unravel_index(flat, expected.shape)))
             got, wanted = _text(returned[place]), _text(expected[place])
-            origin = _origin(source_name, source, expected, place)
+            origin = _origin(layer, outcome.call, expected, place)
             yield (
                 f"  {name}{list(place)}: {origin}, got {got}, expected {wanted}"
                 f"{_also_accepted(layer, outcome, name, flat)}"
             )
 
 
-def _origin(name: str, source: Array, output: Array, place: tuple[int, ...]) -> str:
+def _origin(layer: Layer, call: Call, output: Array, place: tuple[int, ...]) -> str:
     """The input element or, for a reduction, the extremes of the input that it covers."""
+    name = layer.inputs[0]
+    source = call.inputs[name]
+    if layer.origin:
+        return _span(name, layer.origin(call, place))
     if source.shape == output.shape:
         return f"{name} = {_text(source[place], hexadecimal=True)}"
     shared = 0
@@ -42,7 +44,10 @@ def _origin(name: str, source: Array, output: Array, place: tuple[int, ...]) -> 
     # A pair's own last axis may match the input's by chance.
     if shared == output.ndim < source.ndim - 1:
         shared -= 1
-    covered = source[place[: max(shared, 0)]].ravel()
+    return _span(name, source[place[: max(shared, 0)]].ravel())
+
+
+def _span(name: str, covered: Array) -> str:
     with np.errstate(invalid="ignore"):
         values = covered.astype(np.float32)
     if np.isnan(values).all():
@@ -67,7 +72,8 @@ def _also_accepted(layer: Layer, outcome: Outcome, name: str, flat: int) -> str:
 def _text(element: Array, hexadecimal: bool = False) -> str:
     element = np.asarray(element)
     digits = 2 * element.itemsize
-    decimal = str(int(element)) if element.dtype in INTEGERS else f"{float(element):.9g}"
-    if element.dtype in INTEGERS and not hexadecimal:
+    is_float = element.dtype in FLOATS + FLOAT_CODES
+    decimal = f"{float(element):.9g}" if is_float else str(int(element))
+    if not is_float and not hexadecimal:
         return decimal
     return f"{decimal} (0x{int(bits_of(element)):0{digits}x})"

@@ -11,7 +11,7 @@ from suite.datasets import sweeps
 from suite.datasets.case import Case
 from suite.reference.layer import LAYERS, Call, Layer, Tensors
 from suite.tensor.info import info_of
-from suite.tensor.types import Array
+from suite.tensor.types import Array, bit_width
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,7 @@ class Sample:
 
     def poison(self) -> dict[str, Array]:
         """Far from the right value in every element, so that none passes unwritten."""
-        return {
-            name: (_bytes_of(each) ^ np.uint8(0x5A)).view(each.dtype).reshape(each.shape)
-            for name, each in self.expected.items()
-        }
+        return {name: _flipped(each) for name, each in self.expected.items()}
 
     def problem(self, for_timing: bool = False) -> Problem:
         outputs = {name: info_of(each) for name, each in self.expected.items()}
@@ -50,6 +47,12 @@ def sample_of(case: Case, seed: int, draw: int = 0) -> Sample:
     return Sample(
         layer, call, sweeps.expectation(layer, call) if case.parts else layer.compute(call), draw
     )
+
+
+def _flipped(array: Array) -> Array:
+    """The bits that a narrow type leaves spare stay zero."""
+    mask = np.uint8(0x5A & (1 << bit_width(array.dtype)) - 1)
+    return np.asarray(_bytes_of(array) ^ mask).view(array.dtype).reshape(array.shape)
 
 
 def _bytes_of(array: Array) -> Array:

@@ -1,13 +1,20 @@
 """The layers in NumPy: the definition that every implementation is judged against."""
 
 from suite.reference.affine import dequantize, quantize, requantize
+from suite.reference.dynamic import dynamic_quantize
+from suite.reference.gguf import dequantize_gguf, quantize_gguf
+from suite.reference.hybrid import hybrid_fully_connected
 from suite.reference.ranged import min_max, range_dequantize, range_quantize
 from suite.reference.symm8 import quantize_symm8, scale_factor_symm8
 
 __all__ = [
     "dequantize",
+    "dequantize_gguf",
+    "dynamic_quantize",
+    "hybrid_fully_connected",
     "min_max",
     "quantize",
+    "quantize_gguf",
     "quantize_symm8",
     "range_dequantize",
     "range_quantize",

@@ -13,6 +13,11 @@ _CHUNK = 1 << 15
 def elementwise(formula: Callable[..., Array], dtype: DTypeLike, *operands: ArrayLike) -> Array:
     """`formula` over the broadcast operands, in pieces, so that temporaries stay in the cache."""
     result = np.empty(np.broadcast_shapes(*map(np.shape, operands)), dtype)
+    fill(result, formula, *operands)
+    return result
+
+
+def fill(result: Array, formula: Callable[..., Array], *operands: ArrayLike) -> None:
     pieces = np.nditer(
         [*map(np.asarray, operands), result],
         flags=["external_loop", "buffered", "zerosize_ok"],
@@ -22,7 +27,6 @@ def elementwise(formula: Callable[..., Array], dtype: DTypeLike, *operands: Arra
     with pieces, np.errstate(all="ignore"):
         for *arguments, piece in pieces:
             piece[...] = formula(*arguments)
-    return result
 
 
 def rounded(x: Array, rounding: str) -> Array:

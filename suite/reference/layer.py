@@ -6,9 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from suite.tensor.packing import stored_as
 from suite.tensor.types import Array
 
 Tensors: TypeAlias = Mapping[str, Array]
+ALL_AXES = 64  # as many as NumPy allows
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,10 @@ class Layer:
     self_ranged_axes: int = 0
     # From a call and its outputs back to the first input's values.
     restore: Callable[[Call, Tensors], Array] | None = None
+    # The parameters of a call that grow with its tensors, and so count as bytes to move.
+    streamed_parameters: Callable[[Call], Iterable[Array]] = lambda call: ()
+    # What of the first input an output's element is made from, where the shapes do not tell.
+    origin: Callable[[Call, tuple[int, ...]], Array] | None = None
 
     @property
     def name(self) -> str:
@@ -86,7 +92,8 @@ class Layer:
 
     def least_bytes(self, call: Call, outputs: Tensors, on_chip_bytes: int) -> int:
         """Each tensor once, and the input twice where a block cannot stay on chip."""
-        total = sum(tensor.nbytes for tensor in (*call.inputs.values(), *outputs.values()))
+        tensors = (*call.inputs.values(), *outputs.values(), *self.streamed_parameters(call))
+        total = sum(stored_as(tensor).nbytes for tensor in tensors)
         if not self.self_ranged_axes:
             return total
         source = call.inputs[self.inputs[0]]

@@ -16,6 +16,12 @@ TRUNCATION = "truncation"
 _INT32_LIMIT = np.float32(2**31)
 
 
+def require_applicable(condition: object) -> None:
+    """A diagnosis passes over a variant that raises ValueError."""
+    if not condition:
+        raise ValueError("this mistake cannot be made on this call")
+
+
 def _clamp(whole: Array, zero_point: Array, low: int, high: int) -> Array:
     return np.asarray(np.clip(whole + zero_point, low, high))
 

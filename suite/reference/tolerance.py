@@ -1,6 +1,6 @@
 """The pieces that every layer's allowance is built from. docs/verdicts.md states the rules."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -16,6 +16,8 @@ FLUSHED = "flushed subnormals"
 NAN = "another result for NaN"
 UNJUDGED = "codes under an infinite, NaN or zero scale"
 CONSTANT = "other parameters for a constant block"
+UNDEFINED = "a block outside the format's range"
+ZERO_SIGN = "the sign of a zero"
 
 LARGEST = float(np.finfo(np.float32).max)
 SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
@@ -87,6 +89,20 @@ def point(rule: str, value: Array | float, where: Array | bool = True) -> Band:
 
 def anything(rule: str, where: Array) -> Band:
     return Band(rule, -np.inf, np.inf, where)
+
+
+def hull(values: Iterable[Array]) -> Interval:
+    """The least and greatest of several candidates for each element. NaNs are skipped."""
+    stacked = np.stack(list(values))
+    return np.fmin.reduce(stacked), np.fmax.reduce(stacked)
+
+
+def quotients_by_any(x: Array, divisors: Interval, rules: Rules) -> Interval:
+    """`quotient_interval`, where the divisor is itself only known to lie in an interval."""
+    low, high = divisors
+    # An end that is a power of two has no allowance, but its neighbour has.
+    candidates = (low, np.nextafter(low, high), np.nextafter(high, low), high)
+    return hull(end for each in candidates for end in quotient_interval(x, each, rules))
 
 
 def fused(a: Array, b: Array, c: Array) -> Array:

@@ -1,22 +1,45 @@
 """The layers that are given their scale and zero point."""
 
+import numpy as np
+
 from suite.reference.affine import allowance, variants
 from suite.reference.affine.functions import dequantize, quantize, requantize
 from suite.reference.layer import Call, Layer, Tensors, register
-from suite.tensor.types import Array
+from suite.tensor.types import Array, bits_of
 
 __all__ = ["dequantize", "quantize", "requantize"]
 
 
 def _restore(call: Call, outputs: Tensors) -> Array:
     given = call.parameters
-    return dequantize(outputs["q"], given["scale"], given["zero_point"], axis=given.get("axis"))
+    return dequantize(outputs["q"], **{n: given[n] for n in given.keys() - {"dtype", "rounding"}})
+
+
+def _block_parameters(call: Call) -> list[Array]:
+    """Zero points that are all zero need not be read."""
+    if "block_size" not in call.parameters:
+        return []
+    arrays = (np.asarray(call.parameters[name]) for name in ("scale", "zero_point"))
+    return [each for each in arrays if each.size > 1 and bits_of(each).any()]
 
 
 register(
     Layer(
-        quantize, ("x",), ("q",), {"q": allowance.quantized}, variants.QUANTIZE, restore=_restore
+        quantize,
+        ("x",),
+        ("q",),
+        {"q": allowance.quantized},
+        variants.QUANTIZE,
+        restore=_restore,
+        streamed_parameters=_block_parameters,
     ),
-    Layer(dequantize, ("q",), ("x",), {"x": allowance.dequantized}, variants.DEQUANTIZE),
+    Layer(
+        dequantize,
+        ("q",),
+        ("x",),
+        {"x": allowance.dequantized},
+        variants.DEQUANTIZE,
+        streamed_parameters=_block_parameters,
+    ),
     Layer(requantize, ("q",), ("out",), {"out": allowance.requantized}, variants.REQUANTIZE),
 )

@@ -5,13 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from suite.reference import tolerance
-from suite.reference.affine.functions import values_for
-from suite.reference.arithmetic import codes_for
+from suite.reference.affine.functions import encoded, values_for
 from suite.reference.layer import Band, Outcome
 from suite.reference.tolerance import band_through, modes, quotient_interval
-from suite.tensor.info import TensorInfo
-from suite.tensor.parameters import quantization_of
-from suite.tensor.types import FLOAT16, Array, code_range, dtype_of
+from suite.tensor.parameters import Quantization
+from suite.tensor.types import FLOAT16, Array, dtype_of
 
 
 def quantized(outcome: Outcome, index: Array) -> list[Band]:
@@ -53,13 +51,16 @@ def requantized(outcome: Outcome, index: Array) -> list[Band]:
 
 def _parameters(outcome: Outcome, codes: Array, index: Array) -> tuple[Array, Array]:
     given = outcome.call.parameters
-    parameters = given["scale"], given["zero_point"], given.get("axis")
-    quantization = quantization_of(TensorInfo(codes.shape, codes.dtype, *parameters))
+    scales, zero_points = np.ravel(given["scale"]), np.ravel(given["zero_point"])
+    # Not checked again: a large tensor has millions of blocks, and is judged in many pieces.
+    scales, zero_points = np.broadcast_arrays(scales, zero_points)
+    axis = given["axis"] % codes.ndim if scales.size > 1 else None
+    quantization = Quantization(scales, zero_points, axis, given.get("block_size"))
     channel = quantization.channel_at(codes.shape, index)
-    return quantization.scales[channel], quantization.zero_points[channel]
+    return scales[channel].astype(np.float32), zero_points[channel].astype(np.int32)
 
 
 def _encoder(outcome: Outcome, zero_point: Array) -> Callable[[Array], Array]:
     given = outcome.call.parameters
-    bounds, rounding = code_range(dtype_of(given["dtype"])), given.get("rounding", "half_even")
-    return lambda quotient: codes_for(quotient, zero_point, bounds, rounding)
+    dtype, rounding = dtype_of(given["dtype"]), given.get("rounding", "half_even")
+    return lambda quotient: encoded(quotient, zero_point, dtype, rounding)

@@ -1,14 +1,35 @@
 """quantize, dequantize and requantize, as defined."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from suite.reference.arithmetic import codes_for, elementwise
+from suite.reference.arithmetic import codes_for, elementwise, fill
 from suite.tensor.arrays import code_array, float_array
 from suite.tensor.inference import codes_of, per_tensor_codes_of
 from suite.tensor.info import TensorInfo
-from suite.tensor.parameters import require_rounding
-from suite.tensor.types import FLOATS, Array, code_range, dtype_of, require_type
+from suite.tensor.parameters import Quantization, require_rounding
+from suite.tensor.types import (
+    FLOAT4_E2M1FN,
+    FLOAT_CODES,
+    FLOATS,
+    INT32,
+    INTEGERS,
+    READABLE_CODES,
+    Array,
+    DType,
+    bits_of,
+    code_range,
+    dtype_of,
+    require_type,
+)
+
+# Looking a code up is several times faster than converting it.
+_WIDENED = {
+    dtype: np.arange(256, dtype=np.uint8).view(dtype).astype(np.float32) for dtype in FLOAT_CODES
+}
 
 
 def quantize(
@@ -18,20 +39,23 @@ def quantize(
     dtype: DTypeLike = "int8",
     *,
     axis: int | None = None,
+    block_size: int | None = None,
     rounding: str = "half_even",
 ) -> Array:
-    """clamp(round(x / scale) + zero_point). A NaN quotient gives the zero point."""
+    """clamp(round(x / scale) + zero_point). A NaN quotient gives the zero point.
+
+    A float code is the nearest finite one. NaN stays NaN where the type has one.
+    """
     x = float_array("x", x)
     require_type("x", x.dtype, FLOATS)
-    require_rounding(rounding)
-    output = TensorInfo(x.shape, dtype, scale, zero_point, axis)
-    parameters = codes_of("the output", output).broadcastable(x.shape)
-    bounds = code_range(output.dtype)
+    output = TensorInfo(x.shape, dtype, scale, zero_point, axis, block_size)
+    require_rounding(rounding, output.dtype)
+    quantization = codes_of("the output", output)
 
     def formula(x: Array, scale: Array, zero_point: Array) -> Array:
-        return codes_for(x.astype(np.float32) / scale, zero_point, bounds, rounding)
+        return encoded(x.astype(np.float32) / scale, zero_point, output.dtype, rounding)
 
-    return elementwise(formula, output.dtype, x, *parameters)
+    return _by_channel(formula, output.dtype, x, quantization)
 
 
 def dequantize(
@@ -41,12 +65,14 @@ def dequantize(
     dtype: DTypeLike = "float32",
     *,
     axis: int | None = None,
+    block_size: int | None = None,
 ) -> Array:
     """float32(q - zero_point) * scale, narrowed to nearest even."""
-    q = code_array("q", q, zero_point)
-    quantization = codes_of("q", TensorInfo(q.shape, q.dtype, scale, zero_point, axis))
+    q = code_array("q", q, zero_point, (*INTEGERS, INT32))
+    source = TensorInfo(q.shape, q.dtype, scale, zero_point, axis, block_size)
+    quantization = codes_of("q", source, types=READABLE_CODES)
     require_type("the output", dtype_of(dtype), FLOATS)
-    return elementwise(values_for, dtype_of(dtype), q, *quantization.broadcastable(q.shape))
+    return _by_channel(values_for, dtype_of(dtype), q, quantization)
 
 
 def requantize(
@@ -73,5 +99,40 @@ def requantize(
     return elementwise(formula, output.dtype, q)
 
 
+def encoded(quotient: Array, zero_point: Array | int, dtype: DType, rounding: str) -> Array:
+    if dtype not in FLOAT_CODES:
+        return codes_for(quotient, zero_point, code_range(dtype), rounding)
+    if dtype == FLOAT4_E2M1FN:
+        quotient = np.where(np.isnan(quotient), np.float32(0), quotient)
+    return np.asarray(np.clip(quotient, *code_range(dtype)).astype(dtype))
+
+
 def values_for(q: Array, scale: Array, zero_point: Array) -> Array:
+    if q.dtype in FLOAT_CODES:
+        return np.asarray(_WIDENED[q.dtype].take(bits_of(q)) * scale)
     return np.asarray((q.astype(np.int32) - zero_point).astype(np.float32) * scale)
+
+
+def _by_channel(
+    formula: Callable[..., Array], dtype: DType, source: Array, quantization: Quantization
+) -> Array:
+    """`formula` of each element, its scale and its zero point."""
+    axis, size = quantization.axis, quantization.block_size
+    if axis is None or size is None:
+        return elementwise(formula, dtype, source, *quantization.broadcastable(source.shape))
+    outer, length = math.prod(source.shape[:axis]), source.shape[axis]
+    inner, whole = quantization.run_length(source.shape), length // size
+    result = np.empty(source.shape, dtype)
+    # The whole blocks, then the short one, each as views with an axis within the block.
+    for first, count, width in ((0, whole, size), (whole, int(length % size > 0), length % size)):
+        steps = slice(first * size, first * size + count * width)
+        target, elements = (
+            each.reshape(outer, length, inner)[:, steps].reshape(outer, count, width, inner)
+            for each in (result, source)
+        )
+        parameters = (
+            each.reshape(outer, -(-length // size), 1, inner)[:, first : first + count]
+            for each in (quantization.scales, quantization.zero_points)
+        )
+        fill(target, formula, elements, *parameters)
+    return result

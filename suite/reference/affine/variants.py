@@ -6,13 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from suite.reference.affine.functions import dequantize, quantize, requantize
+from suite.reference.affine import format_variants
+from suite.reference.affine.functions import dequantize, encoded, quantize, requantize
 from suite.reference.layer import Variant
-from suite.reference.mistakes import RECIPES, UNSATURATED, Recipe, in_half, lost_digits
+from suite.reference.mistakes import (
+    RECIPES,
+    UNSATURATED,
+    Recipe,
+    in_half,
+    lost_digits,
+    require_applicable,
+)
 from suite.reference.tolerance import ASSOCIATION, FLUSHED, flushed, fused
 from suite.tensor.info import TensorInfo
 from suite.tensor.parameters import quantization_of
-from suite.tensor.types import Array, bits_of, code_range, dtype_of
+from suite.tensor.types import FLOAT_CODES, Array, bits_of, code_range, dtype_of
 
 
 def _quantize(
@@ -22,10 +30,14 @@ def _quantize(
     zero_point: Any,
     dtype: str,
     axis: int | None = None,
+    block_size: int | None = None,
     rounding: str = "half_even",
 ) -> Array:
-    info = TensorInfo(x.shape, dtype, scale, zero_point, axis)
+    info = TensorInfo(x.shape, dtype, scale, zero_point, axis, block_size)
     parameters = quantization_of(info).broadcastable(x.shape)
+    if info.dtype in FLOAT_CODES:
+        require_applicable(recipe == Recipe(divide=recipe.divide))
+        return encoded(recipe.divide(x.astype(np.float32), parameters[0]), 0, info.dtype, rounding)
     return recipe.codes(x.astype(np.float32), *parameters, code_range(info.dtype), rounding)
 
 
@@ -65,9 +77,11 @@ def _dequantize(
     zero_point: Any,
     dtype: str,
     axis: int | None = None,
+    block_size: int | None = None,
 ) -> Array:
-    info = TensorInfo(q.shape, q.dtype, scale, zero_point, axis)
+    info = TensorInfo(q.shape, q.dtype, scale, zero_point, axis, block_size)
     scales, zero_points = quantization_of(info).broadcastable(q.shape)
+    q = q.astype(np.float32) if q.dtype in FLOAT_CODES else q
     return formula(q, scales, zero_points.astype(np.float32)).astype(dtype)
 
 
@@ -106,11 +120,13 @@ _DEQUANTIZE_FORMULAS: list[tuple[str, Callable[[Array, Array, Array], Array]]] =
 QUANTIZE: list[Variant] = [
     *((name, partial(_quantize, recipe)) for name, recipe in RECIPES),
     *_parameter_mistakes(quantize),
+    *format_variants.QUANTIZE,
 ]
 DEQUANTIZE: list[Variant] = [
     *((name, partial(_dequantize, formula)) for name, formula in _DEQUANTIZE_FORMULAS),
     ("narrowed by truncation", _narrowed_by_truncation),
     *_parameter_mistakes(dequantize),
+    *format_variants.DEQUANTIZE,
 ]
 REQUANTIZE: list[Variant] = [
     *((name, partial(_requantize, recipe)) for name, recipe in RECIPES),

@@ -49,6 +49,8 @@ def codes(outcome: Outcome, index: Array) -> list[Band]:
 
 def _keeps_its_constant(outcome: Outcome, rows: Array) -> Array:
     """For each of these rows: it is constant, and what was returned dequantizes to that."""
-    x, q = (rows_of(each)[rows] for each in (outcome.call.inputs["x"], outcome.returned["q"]))
-    restored = q * outcome.returned["scales"].ravel()[rows, None]
-    return np.asarray(((restored == x) & (x == x[:, :1])).all(axis=1))
+    x, q = rows_of(outcome.call.inputs["x"]), rows_of(outcome.returned["q"])
+    kept = x[rows, 0] == x[rows, -1]  # spares reading long rows
+    x, q, scales = x[rows[kept]], q[rows[kept]], outcome.returned["scales"].ravel()[rows[kept]]
+    kept[kept] = ((q * scales[:, None] == x) & (x == x[:, :1])).all(axis=1)
+    return np.asarray(kept)

@@ -1,0 +1,184 @@
+"""Known wrong ways with packed types, float codes and blocks."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from suite.reference.affine.functions import dequantize, quantize
+from suite.reference.arithmetic import rounded
+from suite.reference.layer import Variant
+from suite.reference.mistakes import TRUNCATION, in_half, require_applicable
+from suite.tensor.info import TensorInfo
+from suite.tensor.packing import is_packed
+from suite.tensor.parameters import quantization_of
+from suite.tensor.types import (
+    FLOAT8_E4M3FN,
+    FLOAT_CODES,
+    INT2,
+    INT4,
+    INT32,
+    Array,
+    DType,
+    bit_width,
+    bits_of,
+    code_range,
+    dtype_of,
+)
+
+_HIGH_FIRST = "packed with the high bits first"
+_ROWS_PADDED = "each row starts a new byte"
+
+
+def _float_codes(
+    encode: Callable[[Array, DType], Array],
+    x: Array,
+    scale: Any,
+    zero_point: Any,
+    dtype: str,
+    **layout: Any,
+) -> Array:
+    require_applicable(_is_float(dtype))
+    info = TensorInfo(x.shape, dtype, scale, zero_point, **layout)
+    quotient = x.astype(np.float32) / quantization_of(info).broadcastable(x.shape)[0]
+    return encode(quotient, info.dtype).astype(info.dtype)
+
+
+def _is_float(dtype: str) -> bool:
+    return dtype_of(dtype) in FLOAT_CODES
+
+
+def _saturated(quotient: Array, dtype: DType) -> Array:
+    return np.asarray(np.clip(quotient, *code_range(dtype)))
+
+
+def _rounded_by(rounding: str, quotient: Array, dtype: DType) -> Array:
+    limits, quotient = ml_dtypes.finfo(dtype), _saturated(quotient, dtype)
+    step = np.ldexp(1.0, np.maximum(np.frexp(quotient)[1] - 1, limits.minexp) - limits.nmant)
+    return np.asarray(rounded(quotient / step, rounding) * step)
+
+
+def _without_subnormals(codes: Array) -> Array:
+    require_applicable(codes.dtype in FLOAT_CODES)
+    subnormal = np.abs(codes) < ml_dtypes.finfo(codes.dtype).smallest_normal
+    return np.where(subnormal, np.zeros((), codes.dtype), codes)
+
+
+def _high_bits_first(codes: Array) -> Array:
+    require_applicable(is_packed(codes))
+    per_byte = 8 // bit_width(codes.dtype)
+    whole = np.pad(bits_of(codes).ravel(), (0, -codes.size % per_byte))
+    swapped = whole.reshape(-1, per_byte)[:, ::-1].ravel()
+    return swapped[: codes.size].view(codes.dtype).reshape(codes.shape)
+
+
+def _row_padding(codes: Array) -> int:
+    require_applicable(is_packed(codes) and codes.ndim > 1)
+    return int(-codes.shape[-1] % (8 // bit_width(codes.dtype)))
+
+
+def _written_with_padding(codes: Array) -> Array:
+    padding = _row_padding(codes)
+    rows = np.pad(bits_of(codes).reshape(-1, codes.shape[-1]), ((0, 0), (0, padding)))
+    return rows.ravel()[: codes.size].view(codes.dtype).reshape(codes.shape)
+
+
+def _read_with_padding(codes: Array) -> Array:
+    padding = _row_padding(codes)
+    length = codes.shape[-1]
+    flat = np.pad(bits_of(codes).ravel(), (0, codes.size // length * padding))
+    return flat.reshape(-1, length + padding)[:, :length].view(codes.dtype).reshape(codes.shape)
+
+
+def _unsigned(first: int, step: int, codes: Array) -> Array:
+    """Every `step`th element from `first` on loses its sign extension."""
+    require_applicable(codes.dtype in (INT4, INT2))
+    wide = codes.astype(np.int8).ravel()
+    wide[first::step] &= (1 << bit_width(codes.dtype)) - 1
+    return wide.reshape(codes.shape)
+
+
+def _through_int16(codes: Array) -> Array:
+    require_applicable(codes.dtype == INT32)
+    return codes.astype(np.int16)
+
+
+def _nan_as_a_number(q: Array, scale: Any, **rest: Any) -> Array:
+    require_applicable(q.dtype == FLOAT8_E4M3FN)
+    as_number = np.where(bits_of(q) > 127, -480, 480).astype(np.int16)
+    return np.where(np.isnan(q), dequantize(as_number, scale, **rest), dequantize(q, scale, **rest))
+
+
+def _written(change: Callable[[Array], Array], dtype: str, **rest: Any) -> Array:
+    require_applicable(bit_width(dtype_of(dtype)) < 8 or _is_float(dtype))
+    return change(quantize(dtype=dtype, **rest))
+
+
+def _read(change: Callable[[Array], Array], q: Array, **rest: Any) -> Array:
+    return dequantize(change(q), **rest)
+
+
+# From an element's place (outer, along the axis, inner), the sizes of the last two and the block
+# size, to the flat index of its parameters.
+_Lookup = Callable[[Array, Array, Array, int, int, int], Array]
+_LOOKUPS: dict[str, _Lookup] = {
+    "the short last block takes the parameters of the one before": lambda o, a, i, n, m, size: (
+        (o * -(-n // size) + np.minimum(a // size, max(n // size - 1, 0))) * m + i
+    ),
+    "the short last block is not counted": lambda o, a, i, n, m, size: (
+        (o * (n // size) + a // size) * m + i
+    ),
+    "blocks taken as runs of the flat tensor": lambda o, a, i, n, m, size: (
+        ((o * n + a) * m + i) // size
+    ),
+    "blocks interleaved along the axis": lambda o, a, i, n, m, size: (
+        (o * -(-n // size) + a % -(-n // size)) * m + i
+    ),
+}
+
+
+def _looked_up(
+    function: Callable[..., Array], lookup: _Lookup, scale: Any, zero_point: Any, **rest: Any
+) -> Array:
+    size = rest.pop("block_size", None)
+    require_applicable(size and np.size(scale) > 1)
+    shape = rest["x" if "x" in rest else "q"].shape
+    axis = rest["axis"] % len(shape)
+    length, inner = shape[axis], int(np.prod(shape[axis + 1 :]))
+    places = np.ogrid[: int(np.prod(shape[:axis])), :length, :inner]
+    index = lookup(places[0], places[1], places[2], length, inner, size).reshape(shape)
+    scale, zero_point = (np.take(each, index, mode="clip") for each in (scale, zero_point))
+    return function(scale=scale, zero_point=zero_point, block_size=1, **rest)
+
+
+_FLOAT_ENCODINGS: dict[str, Callable[[Array, DType], Array]] = {
+    "no saturation: overflow gives NaN or infinity": lambda quotient, dtype: quotient,
+    "infinity is not saturated": lambda quotient, dtype: np.where(
+        np.isinf(quotient), quotient, _saturated(quotient, dtype)
+    ),
+    "ties away from zero": partial(_rounded_by, "half_away"),
+    TRUNCATION: partial(_rounded_by, "toward_zero"),
+    "rounded twice, through float16": lambda quotient, dtype: in_half(_saturated(quotient, dtype)),
+}
+_SUBNORMAL_CODES = "subnormal codes taken for zero"
+
+QUANTIZE: list[Variant] = [
+    *((name, partial(_float_codes, encode)) for name, encode in _FLOAT_ENCODINGS.items()),
+    (_SUBNORMAL_CODES, partial(_written, _without_subnormals)),
+    (_HIGH_FIRST, partial(_written, _high_bits_first)),
+    (_ROWS_PADDED, partial(_written, _written_with_padding)),
+    *((name, partial(_looked_up, quantize, lookup)) for name, lookup in _LOOKUPS.items()),
+]
+DEQUANTIZE: list[Variant] = [
+    (_SUBNORMAL_CODES, partial(_read, _without_subnormals)),
+    ("the NaN code read as 480", _nan_as_a_number),
+    (_HIGH_FIRST, partial(_read, _high_bits_first)),
+    (_ROWS_PADDED, partial(_read, _read_with_padding)),
+    ("no sign extension", partial(_read, partial(_unsigned, 0, 1))),
+    ("no sign extension of the low nibble", partial(_read, partial(_unsigned, 0, 2))),
+    ("no sign extension of the high nibble", partial(_read, partial(_unsigned, 1, 2))),
+    ("int32 codes cut to 16 bits", partial(_read, _through_int16)),
+    *((name, partial(_looked_up, dequantize, lookup)) for name, lookup in _LOOKUPS.items()),
+]

@@ -1,0 +1,19 @@
+"""The layer that finds one scale and zero point for the whole tensor."""
+
+from suite.reference.dynamic import allowance, variants
+from suite.reference.dynamic.functions import dynamic_quantize, restored
+from suite.reference.layer import ALL_AXES, Layer, register
+
+__all__ = ["dynamic_quantize"]
+
+register(
+    Layer(
+        dynamic_quantize,
+        ("x",),
+        ("q", "scale", "zero_point"),
+        {"q": allowance.codes, "scale": allowance.scale, "zero_point": allowance.zero_point},
+        variants.QUANTIZE,
+        self_ranged_axes=ALL_AXES,
+        restore=lambda call, outputs: restored(**outputs),
+    )
+)

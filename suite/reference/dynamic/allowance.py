@@ -1,0 +1,63 @@
+"""What the rules accept from dynamic_quantize."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from suite.reference import tolerance
+from suite.reference.dynamic.functions import code_for, range_of, restored
+from suite.reference.layer import Band, Outcome
+from suite.reference.tolerance import LARGEST, Mode, band_through, modes, quotient_interval
+from suite.tensor.types import Array
+
+_GLANCE = 256
+
+
+def scale(outcome: Outcome, index: Array) -> Iterator[Band]:
+    x = outcome.call.inputs["x"]
+    yield tolerance.point(tolerance.NAN, np.nan, np.asarray(np.isnan(x).any()))
+    for mode, low, high in _ranges(outcome):
+        interval = quotient_interval(mode.passed_on(high - low), 255, outcome.rules)
+        yield band_through(mode.named(tolerance.DIVISION), mode.result, interval)
+        # NaNs alone may be taken for zeros, but a negative scale is a start value that leaked.
+        yield Band(mode.named(tolerance.CONSTANT), 0, LARGEST, mode.passed_on(high - low) == 0)
+    yield Band(tolerance.CONSTANT, -LARGEST, LARGEST, _keeps_its_constant(outcome))
+
+
+def zero_point(outcome: Outcome, index: Array) -> Iterator[Band]:
+    yield from _free(outcome)
+    for mode, low, high in _ranges(outcome):
+        interval = quotient_interval(-low, outcome.returned["scale"], outcome.rules)
+        yield band_through(mode.named(tolerance.DIVISION), code_for, interval)
+        yield tolerance.anything(mode.named(tolerance.CONSTANT), high == low)
+
+
+def codes(outcome: Outcome, index: Array) -> Iterator[Band]:
+    x, returned = outcome.call.inputs["x"].ravel()[index], outcome.returned
+    yield tolerance.anything(tolerance.NAN, np.isnan(x))
+    yield from _free(outcome)
+    encode = partial(code_for, zero_point=returned["zero_point"])
+    for mode in modes(outcome.rules):
+        interval = quotient_interval(mode.load(x), returned["scale"], outcome.rules)
+        yield band_through(mode.named(tolerance.DIVISION), encode, interval)
+
+
+def _ranges(outcome: Outcome) -> Iterator[tuple[Mode, Array, Array]]:
+    x = outcome.call.inputs["x"]
+    low, high = (end.astype(x.dtype).reshape(1) for end in range_of(x))
+    return ((mode, mode.load(low), mode.load(high)) for mode in modes(outcome.rules))
+
+
+def _free(outcome: Outcome) -> Iterator[Band]:
+    returned = outcome.returned["scale"]
+    yield tolerance.anything(tolerance.UNJUDGED, ~np.isfinite(returned) | (returned == 0))
+    yield tolerance.anything(tolerance.CONSTANT, _keeps_its_constant(outcome))
+
+
+def _keeps_its_constant(outcome: Outcome) -> Array:
+    """The tensor is constant, and what was returned dequantizes to that."""
+    x = outcome.call.inputs["x"].ravel()
+    # A glance settles it for nearly every large tensor.
+    constant = all((part == x[0]).all() for part in (x[:_GLANCE], x))
+    return np.asarray(constant and (restored(**outcome.returned) == x[0]).all())

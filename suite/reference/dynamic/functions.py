@@ -1,0 +1,43 @@
+"""dynamic_quantize, as defined."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from suite.reference.arithmetic import codes_for, elementwise, extremes
+from suite.tensor.arrays import float_array
+from suite.tensor.inference import dynamic_codes_of
+from suite.tensor.types import UINT8, Array
+
+BOUNDS = (0, 255)
+
+
+def dynamic_quantize(x: ArrayLike) -> tuple[Array, Array, Array]:
+    """uint8 codes over the tensor's range and zero, their scale and their zero point."""
+    x = float_array("x", x)
+    dynamic_codes_of(x)
+    scale, zero_point = parameters_for(*range_of(x))
+
+    def formula(x: Array) -> Array:
+        return code_for(x.astype(np.float32) / scale, zero_point)
+
+    return elementwise(formula, UINT8, x), scale, zero_point
+
+
+def range_of(x: Array) -> tuple[Array, Array]:
+    """NaNs are skipped, and zero is always inside."""
+    low, high = extremes(x.reshape(1, -1))
+    return np.minimum(low, 0).reshape(()), np.maximum(high, 0).reshape(())
+
+
+def parameters_for(low: Array, high: Array) -> tuple[Array, Array]:
+    with np.errstate(all="ignore"):
+        scale = np.where(high == low, np.float32(1), (high - low) / np.float32(255))
+        return scale, code_for(-low / scale).astype(UINT8)
+
+
+def code_for(quotient: Array, zero_point: Array | int = 0) -> Array:
+    return codes_for(quotient, zero_point, BOUNDS, "half_even")
+
+
+def restored(q: Array, scale: Array, zero_point: Array) -> Array:
+    return np.asarray((q.astype(np.float32) - zero_point) * scale)

@@ -1,0 +1,116 @@
+"""What the rules accept from quantize_gguf and dequantize_gguf.
+
+A float16 scale does not tell which float32 it was narrowed from, so the codes of every permitted
+one are accepted.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from suite.reference import tolerance
+from suite.reference.gguf.reading import READERS, half_at, halved_power
+from suite.reference.gguf.writing import WRITERS, first_peak, half_bytes, is_defined, q4_0_code
+from suite.reference.layer import Band, Outcome, Rules
+from suite.reference.tolerance import Interval, Mode, modes, quotient_interval
+from suite.tensor.gguf import BlockFormat, format_of
+from suite.tensor.types import Array
+
+
+@dataclass(frozen=True)
+class _Bytes:
+    """Some bytes of an output, and the blocks that they lie in."""
+
+    format: BlockFormat
+    x: Array  # these two have a row for each block
+    returned: Array
+    block: Array  # these two an element for each byte
+    place: Array
+
+    @property
+    def head(self) -> int:
+        return 1 if self.format.name == "mxfp4" else 2
+
+    @property
+    def is_code(self) -> Array:
+        return self.place >= self.head
+
+    def elements(self) -> Array:
+        """A row for each byte: the one or two elements whose codes it holds."""
+        first = np.maximum(self.place - self.head, 0)[:, None]
+        runs = [0] if self.format.name == "q8_0" else [0, 16]
+        return np.asarray(self.x[self.block[:, None], first + runs])
+
+
+def written(outcome: Outcome, index: Array) -> Iterator[Band]:
+    format = format_of(outcome.call.parameters["format"])
+    blocks, block = np.unique(index // format.nbytes, return_inverse=True)
+    x = outcome.call.inputs["x"].reshape(-1, format.elements)[blocks]
+    returned = outcome.returned["data"].reshape(-1, format.nbytes)[blocks]
+    chosen = _Bytes(format, x, returned, block, index % format.nbytes)
+
+    undefined = ~is_defined(first_peak(x.astype(np.float32))[:, 0])
+    yield tolerance.anything(tolerance.UNDEFINED, undefined[block])
+    for mode in modes(outcome.rules):
+        loaded = mode.load(x)
+        kept = (READERS[format.name].read(returned) == loaded) & (loaded == loaded[:, :1])
+        yield tolerance.anything(mode.named(tolerance.CONSTANT), kept.all(axis=1)[block])
+        if format.name == "mxfp4":
+            yield from _under_a_power(replace(chosen, x=loaded), mode)
+        else:
+            yield from _under_a_half(replace(chosen, x=loaded), mode, outcome.rules)
+
+
+def _under_a_half(chosen: _Bytes, mode: Mode, rules: Rules) -> Iterator[Band]:
+    peak, block, is_code = first_peak(chosen.x), chosen.block, chosen.is_code
+    if chosen.format.name == "q8_0":
+        low, high = quotient_interval(np.abs(peak), 127, rules)
+    else:
+        low, high = quotient_interval(peak, -8, rules)
+    returned = half_at(chosen.returned)[block, 0]
+    for end in (low, high):
+        stored = mode.half(end[block].astype(np.float16))
+        byte = half_bytes(stored)[np.arange(block.size), np.minimum(chosen.place, 1)]
+        # The two bytes stand or fall together.
+        whole = ~is_code & (stored[:, 0] == returned)
+        yield tolerance.point(mode.named(tolerance.DIVISION), byte, whole)
+        yield tolerance.anything(mode.named(tolerance.ZERO_SIGN), whole & (returned == 0))
+    unjudged = ~np.isfinite(returned) | (returned == 0)
+    yield tolerance.anything(tolerance.UNJUDGED, is_code & unjudged)
+
+    x, encode = chosen.elements(), WRITERS[chosen.format.name].code
+    if chosen.format.name == "q4_0":
+        unshifted = np.trunc(tolerance.fused(x, 1 / low[block], np.array(8.5))) - 8
+        yield from _codes(mode.named(tolerance.FUSED), chosen, (q4_0_code(unshifted),) * 2)
+    first, second = tolerance.quotients_by_any(x, (low[block], high[block]), rules)
+    yield from _codes(mode.named(tolerance.DIVISION), chosen, (encode(first), encode(second)))
+
+
+def _under_a_power(chosen: _Bytes, mode: Mode) -> Iterator[Band]:
+    """Nothing is inexact here. The codes are those of the exponent that was returned."""
+    writer = WRITERS["mxfp4"]
+    scale = halved_power(chosen.returned[chosen.block, :1])
+    codes = writer.code(writer.divide(chosen.elements(), scale))
+    either_zero = codes, np.where(codes == 0, np.uint8(8), codes)
+    yield from _codes(mode.named(tolerance.ZERO_SIGN), chosen, either_zero)
+
+
+def _codes(rule: str, chosen: _Bytes, candidates: Interval) -> Iterator[Band]:
+    """Each of a byte's codes may be either candidate."""
+    for picks in itertools.product(candidates, repeat=candidates[0].shape[1]):
+        byte = np.sum([codes[:, run] * 16**run for run, codes in enumerate(picks)], axis=0)
+        yield tolerance.point(rule, byte, chosen.is_code)
+
+
+def read(outcome: Outcome, index: Array) -> Iterator[Band]:
+    """Every product is exact, so neither fusing nor association can show."""
+    format = format_of(outcome.call.parameters["format"])
+    blocks, block = np.unique(index // format.elements, return_inverse=True)
+    data = outcome.call.inputs["data"].reshape(-1, format.nbytes)[blocks]
+    for mode in modes(outcome.rules):
+        values = replace(READERS[format.name], load=mode.load).read(data)
+        yield tolerance.point(
+            tolerance.FLUSHED, mode.result(values[block, index % format.elements])
+        )

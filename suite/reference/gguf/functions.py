@@ -1,0 +1,41 @@
+"""quantize_gguf and dequantize_gguf, as defined."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from suite.reference.gguf.reading import READERS
+from suite.reference.gguf.writing import WRITERS
+from suite.tensor.arrays import byte_array, float_array
+from suite.tensor.gguf import bytes_for, floats_for, format_of
+from suite.tensor.info import TensorInfo
+from suite.tensor.types import Array
+
+_CHUNK = 1 << 16
+
+
+def quantize_gguf(x: ArrayLike, format: str) -> Array:
+    """The bytes of q8_0, q4_0 or mxfp4 blocks along the last axis."""
+    x, chosen = float_array("x", x), format_of(format, writing=True)
+    output = bytes_for(x, chosen)
+    return _by_block(WRITERS[chosen.name].write, x, chosen.elements, output, chosen.nbytes)
+
+
+def dequantize_gguf(data: ArrayLike, format: str) -> Array:
+    """The float32 values of q8_0, q4_0, mxfp4, q4_k or q6_k blocks along the last axis."""
+    data, chosen = byte_array("data", data), format_of(format)
+    output = floats_for(data, chosen)
+    return _by_block(READERS[chosen.name].read, data, chosen.nbytes, output, chosen.elements)
+
+
+def _by_block(
+    convert: Callable[[Array], Array], source: Array, read: int, output: TensorInfo, written: int
+) -> Array:
+    """In pieces, so that temporaries stay in the cache."""
+    blocks = source.reshape(-1, read)
+    result, step = np.empty((len(blocks), written), output.dtype), _CHUNK // max(read, written)
+    with np.errstate(all="ignore"):
+        for start in range(0, len(blocks), step):
+            result[start : start + step] = convert(blocks[start : start + step])
+    return result.reshape(output.shape)

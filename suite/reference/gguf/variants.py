@@ -1,0 +1,121 @@
+"""Known wrong or different ways to write and read GGUF blocks."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from suite.reference.gguf.reading import DOUBLED_FLOAT4, READERS, halved_power
+from suite.reference.gguf.writing import WRITERS, first_peak, half_bytes, power_for, two_runs
+from suite.reference.layer import Variant
+from suite.reference.mistakes import TRUNCATION, in_half, require_applicable
+from suite.reference.tolerance import DIVISION, FLUSHED, flushed
+from suite.tensor.gguf import format_of
+from suite.tensor.types import FLOAT4_E2M1FN, Array, bits_of
+
+_HALVES, _NIBBLES = ("q8_0", "q4_0"), ("q4_0", "mxfp4")
+_NEIGHBOURS = "neighbours share a byte"
+_SWAPPED = "the nibbles are swapped"
+_FLUSHED_HALF = "flushed float16 subnormals"
+
+
+def _writing(*formats: str, **steps: Any) -> Callable[..., Array]:
+    def variant(x: Array, format: str) -> Array:
+        require_applicable((name := format_of(format).name) in formats)
+        return replace(WRITERS[name], **steps).write(x.reshape(-1, format_of(name).elements))
+
+    return variant
+
+
+def _reading(**steps: Any) -> Callable[..., Array]:
+    def variant(data: Array, format: str) -> Array:
+        chosen = format_of(format)
+        return replace(READERS[chosen.name], **steps).read(data.reshape(-1, chosen.nbytes))
+
+    return variant
+
+
+def _signed_peak(sign: int, x: Array) -> Array:
+    peak = first_peak(x)
+    both = (x == -peak).any(axis=1, keepdims=True) & (peak != 0)
+    return np.where(both, np.abs(peak) * sign, peak)
+
+
+def _truncated_half(scale: Array) -> Array:
+    near = scale.astype(np.float16)
+    return half_bytes((bits_of(near) - (np.abs(near) > np.abs(scale))).view(np.float16))
+
+
+def _as_bytes(whole: Array) -> Array:
+    return whole.astype(np.int8).view(np.uint8)
+
+
+def _float4_ties_even(quotient: Array) -> Array:
+    codes = bits_of((quotient / 2).astype(FLOAT4_E2M1FN))
+    return np.where(codes == 8, np.uint8(0), codes)
+
+
+def _float4_ties_away(quotient: Array) -> Array:
+    middles = (DOUBLED_FLOAT4[1:] + DOUBLED_FLOAT4[:-1]) / 2
+    nearest = np.searchsorted(middles, np.abs(quotient), side="right")
+    return np.asarray(nearest + 8 * ((quotient < 0) & (nearest > 0)), np.uint8)
+
+
+def _by_logarithm(whole: Callable[[Array], Array], peak: Array) -> Array:
+    return power_for(whole(np.log2(np.abs(peak), dtype=np.float64)), peak)
+
+
+def _neighbours(data: Array) -> Array:
+    return np.stack([data & 15, data >> 4], axis=-1).reshape(*data.shape[:-1], -1)
+
+
+def _without_top_bits(table: Array) -> tuple[Array, Array]:
+    shared = table[:, 8:]
+    return np.hstack([table[:, :4] & 63, shared & 15]), np.hstack([table[:, 4:8] & 63, shared >> 4])
+
+
+QUANTIZE: list[Variant] = [
+    (f"{DIVISION}: x / scale, not x * (1 / scale)", _writing(*_HALVES, divide=np.divide)),
+    (TRUNCATION, _writing("q8_0", code=_as_bytes)),
+    (TRUNCATION, _writing("q4_0", code=lambda q: _as_bytes(np.clip(q + 8, 0, 15)))),
+    ("ties to even", _writing("q4_0", code=lambda q: _as_bytes(np.clip(np.rint(q) + 8, 0, 15)))),
+    ("ties to even", _writing("mxfp4", code=_float4_ties_even)),
+    ("ties away from zero", _writing("mxfp4", code=_float4_ties_away)),
+    ("wrap-around", _writing("q4_0", code=lambda q: _as_bytes(q + 8.5) & 15)),
+    ("divided by 128, not 127", _writing("q8_0", scale=lambda peak: np.abs(peak) / 128)),
+    ("the scale keeps the peak's sign", _writing("q8_0", scale=lambda peak: peak / 127)),
+    ("the scale ignores the peak's sign", _writing("q4_0", scale=lambda peak: np.abs(peak) / -8)),
+    ("the scale ignores the peak's sign", _writing("q4_0", scale=lambda peak: np.abs(peak) / 8)),
+    ("of equal peaks, the last", _writing("q4_0", peak=lambda x: first_peak(x[:, ::-1]))),
+    ("of equal peaks, the positive", _writing("q4_0", peak=partial(_signed_peak, 1))),
+    ("of equal peaks, the negative", _writing("q4_0", peak=partial(_signed_peak, -1))),
+    (
+        "the maximum, not the largest magnitude",
+        _writing(*WRITERS, peak=lambda x: x.max(axis=1, keepdims=True)),
+    ),
+    ("codes from the float16 scale", _writing(*_HALVES, divide=lambda x, s: x * (1 / in_half(s)))),
+    ("the scale is narrowed by truncation", _writing(*_HALVES, store=_truncated_half)),
+    (_FLUSHED_HALF, _writing(*_HALVES, store=lambda s: half_bytes(s * (np.abs(s) >= 2.0**-14)))),
+    ("the scale saturates", _writing(*_HALVES, store=lambda s: half_bytes(s.clip(-65504, 65504)))),
+    ("log2 is not rounded to float32", _writing("mxfp4", scale=partial(_by_logarithm, np.floor))),
+    ("log2 is rounded to nearest", _writing("mxfp4", scale=partial(_by_logarithm, np.rint))),
+    ("log2 is rounded up", _writing("mxfp4", scale=partial(_by_logarithm, np.ceil))),
+    (_NEIGHBOURS, _writing(*_NIBBLES, pack=lambda codes: codes[:, ::2] | codes[:, 1::2] << 4)),
+    (_SWAPPED, _writing(*_NIBBLES, pack=lambda codes: two_runs(np.roll(codes, 16, axis=1)))),
+]
+DEQUANTIZE: list[Variant] = [
+    (FLUSHED, _reading(load=lambda scale: flushed(scale.astype(np.float32)))),
+    (_FLUSHED_HALF, _reading(load=lambda scale: flushed(scale).astype(np.float32))),
+    ("the scale's sign is ignored", _reading(load=lambda scale: np.abs(scale.astype(np.float32)))),
+    (_NEIGHBOURS, _reading(nibbles=_neighbours)),
+    (_SWAPPED, _reading(nibbles=lambda data: np.concatenate([data >> 4, data & 15], axis=-1))),
+    ("signed bytes read as unsigned", _reading(signed=lambda data: data)),
+    ("the scale is not halved", _reading(power=lambda exponent: halved_power(exponent) * 2)),
+    (
+        "exponent 255 read as NaN",
+        _reading(power=lambda e: np.where(e == 255, np.float32(np.nan), halved_power(e))),
+    ),
+    ("the last four groups' factors lose their top bits", _reading(pairs=_without_top_bits)),
+]

@@ -1,0 +1,18 @@
+"""The fully connected layer with float inputs and int8 weights."""
+
+from suite.reference.hybrid import allowance, variants
+from suite.reference.hybrid.functions import hybrid_fully_connected
+from suite.reference.layer import Layer, register
+
+__all__ = ["hybrid_fully_connected"]
+
+register(
+    Layer(
+        hybrid_fully_connected,
+        ("x", "weights"),
+        ("y",),
+        {"y": allowance.products},
+        variants.FULLY_CONNECTED,
+        origin=lambda call, place: call.inputs["x"][place[:-1]],
+    )
+)

@@ -1,0 +1,75 @@
+"""What the rules accept from hybrid_fully_connected.
+
+The rows' scales and codes are not returned, so every permitted one goes through the sums.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from suite.reference import tolerance
+from suite.reference.hybrid.functions import exact_sums
+from suite.reference.layer import Band, Outcome
+from suite.reference.symm8.functions import code_for, largest_magnitudes, rows_of
+from suite.reference.tolerance import Interval, Mode, fused, hull, modes, quotient_interval
+from suite.tensor.inference import scales_and_bias
+from suite.tensor.types import Array
+
+
+def products(outcome: Outcome, index: Array) -> Iterator[Band]:
+    given, weights, rules = outcome.call.parameters, outcome.call.inputs["weights"], outcome.rules
+    rows, row = np.unique(index // len(weights), return_inverse=True)
+    columns, column = np.unique(index % len(weights), return_inverse=True)
+    weight_scale, bias = (
+        each[columns[column]]
+        for each in scales_and_bias(weights, given["weight_scale"], given.get("bias"))
+    )
+    x = rows_of(outcome.call.inputs["x"])[rows]
+    weights = weights[columns] if columns.size < len(weights) else weights
+    largest = largest_magnitudes(x).astype(x.dtype)
+
+    for rule, free in (
+        (tolerance.NAN, np.isnan(x).any(axis=1)),
+        (tolerance.UNJUDGED, np.isinf(largest)),
+    ):
+        yield tolerance.anything(rule, free[row])
+        yield tolerance.point(rule, np.nan, free[row])
+    known: dict[bytes, Interval] = {}  # most modes give the same codes
+    for mode in modes(rules):
+        low, high = (
+            np.maximum(end, 0) for end in quotient_interval(mode.load(largest), 127, rules)
+        )
+        quotients = tolerance.quotients_by_any(mode.load(x), (low[:, None], high[:, None]), rules)
+        codes = np.stack([code_for(end) for end in quotients]).astype(np.int8)
+        if (key := codes.tobytes()) not in known:
+            known[key] = _sum_interval(codes[0], codes[1], weights)
+        sums = [end[row, column].astype(np.float32) for end in known[key]]
+        scales = [mode.passed_on(end[row]) for end in (low, high)]
+        yield from _rescaled(mode, sums, scales, mode.operand(weight_scale), mode.operand(bias))
+
+
+def _sum_interval(low: Array, high: Array, weights: Array) -> Interval:
+    """The least and greatest sums, where each code may be anything from `low` to `high`."""
+    base = exact_sums(low, weights)
+    doubtful = np.flatnonzero((low != high).any(axis=0))
+    spread = high[:, doubtful].astype(np.int16) - low[:, doubtful]
+    part = weights.take(doubtful, axis=1)
+    return base + exact_sums(spread, part.clip(max=0)), base + exact_sums(spread, part.clip(min=0))
+
+
+def _rescaled(
+    mode: Mode, sums: list[Array], scales: list[Array], weight_scale: Array, bias: Array
+) -> Iterator[Band]:
+    def result(last: int, fuse: bool, factors: list[Array]) -> Array:
+        outer = factors.pop(last)
+        inner = mode.passed_on(factors[0] * factors[1])
+        return mode.result(
+            fused(outer, inner, bias) if fuse else mode.passed_on(outer * inner) + bias
+        )
+
+    for last, fuse in itertools.product(range(3), (False, True)):
+        rule = tolerance.ASSOCIATION if last else tolerance.FUSED if fuse else tolerance.DIVISION
+        corners = itertools.product(sums, scales)
+        ends = hull(result(last, fuse, [*corner, weight_scale]) for corner in corners)
+        yield Band(mode.named(rule), *ends)

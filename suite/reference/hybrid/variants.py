@@ -1,0 +1,86 @@
+"""Known wrong or different ways to compute the hybrid product."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from suite.reference.hybrid.functions import exact_sums, rescaled
+from suite.reference.layer import Variant
+from suite.reference.mistakes import RECIPROCAL, TRUNCATION, in_half, require_applicable
+from suite.reference.symm8 import variants as symm8
+from suite.reference.symm8.functions import code_for, quantize_symm8, rows_of
+from suite.reference.tolerance import ASSOCIATION, FUSED, fused
+from suite.tensor.inference import scales_and_bias
+from suite.tensor.types import Array
+
+# Some variants hold every product at once.
+_MOST_PRODUCTS = 1 << 23
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """The right steps, for a variant to replace one."""
+
+    quantize: Callable[[Array], tuple[Array, Array]] = quantize_symm8
+    sum: Callable[[Array, Array], Array] = exact_sums
+    rescale: Callable[[Array, Array, Array, Array], Array] = rescaled
+
+
+def _product(steps: _Steps, x: Array, weights: Array, weight_scale: Any, bias: Any = None) -> Array:
+    require_applicable(x.size * len(weights) <= _MOST_PRODUCTS)
+    q, scales = steps.quantize(rows_of(x))
+    sums = steps.sum(q, weights).astype(np.float32)
+    return steps.rescale(sums, scales[:, None], *scales_and_bias(weights, weight_scale, bias))
+
+
+def _one_scale(x: Array) -> tuple[Array, Array]:
+    q, scale = quantize_symm8(x.ravel())
+    return q.reshape(x.shape), np.full(len(x), scale)
+
+
+def _truncated(x: Array) -> tuple[Array, Array]:
+    _, scales = quantize_symm8(x)
+    return code_for(np.trunc(x.astype(np.float32) / scales[:, None])), scales
+
+
+def _summed_in_float32(q: Array, weights: Array) -> Array:
+    return np.cumsum(q[:, None].astype(np.float32) * weights, axis=-1)[..., -1]
+
+
+def _saturating_pairs(q: Array, weights: Array) -> Array:
+    """x86's multiply-add of unsigned by signed bytes, with the codes moved up by 128."""
+    products = (q[:, None].astype(np.int32) + 128) * weights
+    pairs = np.add.reduceat(products, np.arange(0, q.shape[1], 2), axis=-1)
+    return np.asarray(pairs.clip(-(2**15), 2**15 - 1).sum(-1) - 128 * weights.sum(-1, np.int64))
+
+
+def _without_tail(lanes: int, q: Array, weights: Array) -> Array:
+    depth = q.shape[1] // lanes * lanes
+    return exact_sums(q[:, :depth], weights[:, :depth])
+
+
+_STEPS: list[tuple[str, _Steps]] = [
+    (FUSED, _Steps(rescale=lambda n, s, w, b: fused(n, s * w, b))),
+    (ASSOCIATION, _Steps(rescale=lambda n, s, w, b: n * s * w + b)),
+    (ASSOCIATION, _Steps(rescale=lambda n, s, w, b: n * w * s + b)),
+    *((name, _Steps(quantize=each)) for name, each in symm8.QUANTIZE if name == RECIPROCAL),
+    (TRUNCATION, _Steps(quantize=_truncated)),
+    ("one scale for all rows", _Steps(quantize=_one_scale)),
+    ("sums wrap at 16 bits", _Steps(sum=lambda q, w: exact_sums(q, w).astype(np.int16))),
+    ("pairs of products saturate at 16 bits", _Steps(sum=_saturating_pairs)),
+    ("summed in float32", _Steps(sum=_summed_in_float32)),
+    ("a weight of -128 taken for -127", _Steps(sum=lambda q, w: exact_sums(q, w.clip(min=-127)))),
+    ("weights read as [K, N]", _Steps(sum=lambda q, w: exact_sums(q, w.reshape(-1, len(w)).T))),
+    *(
+        ("the tail of each sum is left out", _Steps(sum=partial(_without_tail, lanes)))
+        for lanes in (4, 8, 16, 32, 64)
+    ),
+    ("bias ignored", _Steps(rescale=lambda n, s, w, b: n * (s * w))),
+    ("bias added before rescaling", _Steps(rescale=lambda n, s, w, b: (n + b) * (s * w))),
+    ("one channel's parameters for all", _Steps(rescale=lambda n, s, w, b: n * (s * w[0]) + b)),
+    ("half-precision product", _Steps(rescale=lambda n, s, w, b: n * in_half(s * w) + b)),
+]
+FULLY_CONNECTED: list[Variant] = [(name, partial(_product, steps)) for name, steps in _STEPS]
