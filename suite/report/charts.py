@@ -44,7 +44,9 @@ class Chart:
     def _ends(self) -> tuple[float, float]:
         values = [bar.value for line in self.lines for bar in line.bars if bar.value]
         if self.of_ratios:
-            return max(min([0.8, *values]), 1 / _WIDEST_RATIO), min(max([2, *values]), _WIDEST_RATIO)
+            return max(min([0.8, *values]), 1 / _WIDEST_RATIO), min(
+                max([2, *values]), _WIDEST_RATIO
+            )
         return 0, min(max([1.05, *values]), _WIDEST_SHARE)
 
     def place_of(self, value: float) -> float:

@@ -17,10 +17,11 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
 from PIL import Image
 
-from suite.report.charts import Chart, Line
-from suite.report.entrants import Entrant
+from suite.report.charts import Chart, Line, shares_by_layer
+from suite.report.entrants import Entrant, Study
 from suite.report.figures import REGULAR, Measurement, grouped, kind_of
 from suite.report.text import one_line, shortened
+from suite.runs.folder import Run
 
 # Colours that colour-blind readers tell apart; markers say the same again.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555")
@@ -70,7 +71,9 @@ def throughput_png(
         axes.set_title(shortened(layer, 32), y=1, pad=3)
         _log_axes(axes, is_first=at % columns == 0, is_last=at + columns >= len(layers))
         for number, entrant in enumerate(entrants):
-            _series(axes, [one for one in entrant.timed if one.record.layer == layer], number, alone)
+            _series(
+                axes, [one for one in entrant.timed if one.record.layer == layer], number, alone
+            )
         if peak:
             axes.axhline(peak, color="black", ls="--", lw=1)
         if alone:
@@ -89,7 +92,10 @@ def _style(number: int) -> dict[str, object]:
 
 
 def _log_axes(axes: Axes, *, is_first: bool, is_last: bool) -> None:
-    for axis, name in ((axes.xaxis, "size of all tensors" * is_last), (axes.yaxis, "GB/s" * is_first)):
+    for axis, name in (
+        (axes.xaxis, "size of all tensors" * is_last),
+        (axes.yaxis, "GB/s" * is_first),
+    ):
         axis.set_major_locator(LogLocator(numticks=5))
         axis.set_minor_locator(NullLocator())
         if name:
@@ -124,7 +130,9 @@ def chart_png(chart: Chart, subtitle: str) -> bytes:
     left = 0.3 + _LETTER * max(map(len, labels))
     width = max(left + across * _PANEL + 0.1, 7.5)
     step = (width - left - 0.1) / across
-    headers = [textwrap.wrap(shortened(each, 110), int(step / _LETTER) - 3) for each in chart.columns]
+    headers = [
+        textwrap.wrap(shortened(each, 110), int(step / _LETTER) - 3) for each in chart.columns
+    ]
     left_out = len(chart.lines) - _MOST_LINES
     note = chart.note + f" {left_out:,} more are in the CSV file." * (left_out > 0)
     notes = [subtitle, *textwrap.wrap(one_line(note), int(width / _LETTER) - 4)]
@@ -147,11 +155,7 @@ def chart_png(chart: Chart, subtitle: str) -> bytes:
 
 
 def _panel(
-    axes: Axes,
-    chart: Chart,
-    rows: list[Line | str],
-    column: int,
-    frame: tuple[float, float, float]
+    axes: Axes, chart: Chart, rows: list[Line | str], column: int, frame: tuple[float, float, float]
 ) -> None:
     x, y, width = frame
     one = x + width * chart.place_of(1)
@@ -186,3 +190,13 @@ def _png(figure: Figure) -> bytes:
     file = io.BytesIO()
     image.quantize(_PALETTE, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(file, "png")
     return file.getvalue()
+
+
+def write_plots(run: Run) -> None:
+    timed = [entrant for entrant in Study(run, 1).entrants if entrant.timed]
+    if timed:
+        title = shortened(run.setup.device.title, 100)
+        picture = throughput_png(timed, lambda each: shortened(each.impl, 40), title)
+        (run.folder / "throughput.png").write_bytes(picture)
+        if (chart := shares_by_layer(timed, lambda each: each.impl)).lines:
+            (run.folder / "share_of_peak.png").write_bytes(chart_png(chart, title))

@@ -31,7 +31,9 @@ def table_of(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int
     table = Table(box=None, pad_edge=False)
     for index, header in enumerate(headers):
         table.add_column(
-            plain(shortened(header, 40)), justify="left" if index < left else "right", overflow="fold"
+            plain(shortened(header, 40)),
+            justify="left" if index < left else "right",
+            overflow="fold",
         )
     for row in rows:
         table.add_row(*(plain(shortened(str(cell), _LONGEST_CELL)) for cell in row))
