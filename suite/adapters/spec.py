@@ -31,8 +31,9 @@ _BUILTINS = {
     "stock": _Builtin(),
     "numpy": _Builtin(packages=("numpy",)),
     "onnxruntime": _Builtin(packages=("onnxruntime", "onnx"), extra="peers"),
-    "torch": _Builtin((("cpu", "cuda"),), ("torch",), "torch"),
+    "torch": _Builtin((("cpu", "cuda"), ("compile",)), ("torch",), "torch"),
     "litert": _Builtin((("default", "builtin", "reference"),), ("ai_edge_litert",), "peers"),
+    "gguf": _Builtin(packages=("gguf",)),
 }
 _FILE_SUFFIXES = (".py", ".toml")
 _LABEL = re.compile(r"\w[\w.:,+-]*", re.ASCII)

@@ -1,6 +1,5 @@
 """LiteRT's QUANTIZE and DEQUANTIZE, in a model of one operator."""
 
-import os
 from typing import Any
 
 import flatbuffers
@@ -10,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from suite.adapters.host import changed_input
 from suite.adapters.interface import Observed, Prepared, Problem
-from suite.adapters.peers.offers import quantizations, require_offered
+from suite.adapters.peers.offers import CORES, quantizations, require_offered, tensors_of
 from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
 from suite.tensor.info import Shaped
@@ -37,7 +36,7 @@ class Peer:
         try:
             interpreter = Interpreter(
                 model_content=_model(problem),
-                num_threads=os.cpu_count(),
+                num_threads=CORES,
                 experimental_op_resolver_type=self._kernels,
             )
             interpreter.allocate_tensors()
@@ -67,7 +66,7 @@ class _LiteRTCase(Prepared):
 
 
 def _model(problem: Problem) -> bytes:
-    sides: list[Shaped] = [*problem.call.inputs.values(), *problem.outputs.values()]
+    sides = tensors_of(problem)
     before, after = quantizations(problem)
     code = schema.OperatorCodeT()
     code.builtinCode = (
@@ -95,6 +94,8 @@ def _tensor(side: Shaped, quantization: Quantization | None) -> Any:
         getattr(schema.TensorType, side.dtype.name.upper()),
     )
     if quantization:
+        if quantization.block_size:
+            raise UnsupportedError("litert's QUANTIZE and DEQUANTIZE take no blocks")
         if side.dtype.name == "int16" and quantization.zero_points.any():
             raise UnsupportedError("litert's int16 is symmetric: its zero point is 0")
         tensor.quantization = schema.QuantizationParametersT()

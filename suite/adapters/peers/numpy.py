@@ -1,22 +1,35 @@
 """The layers as a NumPy user writes them: a few whole-array operations into ready buffers."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from suite.adapters.host import HostCase
 from suite.adapters.interface import Prepared, Problem
-from suite.adapters.peers.offers import quantizations, require_offered
+from suite.adapters.peers import gguf
+from suite.adapters.peers.offers import (
+    as_matrix,
+    pieces,
+    quantizations,
+    require_offered,
+    weight_parameters,
+)
 from suite.reference.layer import Tensors
-from suite.tensor.types import C_TYPES, Array, code_range
+from suite.tensor.parameters import Quantization
+from suite.tensor.types import FLOAT32, FLOAT_CODES, INT8, Array, code_range
 
 Work = Callable[[], None]
 _BLOCK = (-3, -2, -1)
+# NumPy multiplies only floats with BLAS. So many products of two codes sum exactly in float32.
+_EXACT_DEPTH = 1024
 
 
 class Peer:
     def prepare(self, problem: Problem) -> Prepared:
-        require_offered("numpy", problem, _BINDERS, C_TYPES)
+        if problem.layer.name in gguf.FUNCTIONS:
+            return gguf.Peer().prepare(problem)  # that package is these layers in NumPy
+        require_offered("numpy", problem, _BINDERS)
 
         def bind(inputs: Tensors, outputs: Tensors) -> Work:
             scratch = np.empty(inputs[problem.layer.inputs[0]].shape, np.float32)
@@ -25,26 +38,58 @@ class Peer:
             )
             return np.errstate(all="ignore")(work)
 
-        return HostCase(problem, bind)
+        call = replace(problem.call, inputs=_widened_weights(problem.call.inputs))
+        return _NumPyCase(replace(problem, call=call), bind)
+
+
+class _NumPyCase(HostCase):
+    def load(self, inputs: Tensors, poison: Tensors) -> None:
+        super().load(_widened_weights(inputs), poison)
+
+
+def _widened_weights(inputs: Tensors) -> Tensors:
+    return {
+        name: each.astype(FLOAT32) if name == "weights" else each for name, each in inputs.items()
+    }
 
 
 def _affine(problem: Problem, scratch: Array, source: Array, target: Array) -> Work:
-    before, after = (
-        each and [part.astype(np.float32) for part in each.broadcastable(source.shape)]
-        for each in quantizations(problem)
-    )
+    before, after = quantizations(problem)
+    if not after and target.dtype == FLOAT32:
+        scratch = target
+    decoding = _views(before, source, scratch)
+    encoding = _views(after, scratch if before else source, scratch)
 
     def work() -> None:
-        x = source
-        if before:
-            x = np.subtract(source, before[1], out=scratch)
-            np.multiply(x, before[0], out=scratch if after else target, casting="unsafe")
+        for q, x, scales, zero_points in decoding:
+            steps = q if zero_points is None else np.subtract(q, zero_points, out=x)
+            np.multiply(steps, scales, out=x, dtype=FLOAT32)
+        for x, q, scales, zero_points in encoding:
+            np.divide(x, scales, out=q)
+            if target.dtype not in FLOAT_CODES:
+                np.rint(q, out=q)
+            if zero_points is not None:
+                np.add(q, zero_points, out=q)
         if after:
-            np.rint(np.divide(x, after[0], out=scratch), out=scratch)
-            np.add(scratch, after[1], out=scratch)
             np.clip(scratch, *code_range(target.dtype), out=target, casting="unsafe")
+        elif scratch is not target:
+            np.copyto(target, scratch, casting="unsafe")
 
     return work
+
+
+def _views(
+    quantization: Quantization | None, source: Array, target: Array
+) -> list[tuple[Array, Array, Array, Array | None]]:
+    return [
+        (
+            source[each.index].reshape(each.shape),
+            target[each.index].reshape(each.shape),
+            each.scales,
+            each.zero_points,
+        )
+        for each in (pieces(quantization, source.shape) if quantization else ())
+    ]
 
 
 def _min_max(problem: Problem, scratch: Array, x: Array, pairs: Array) -> Work:
@@ -97,6 +142,39 @@ def _quantize_symm8(problem: Problem, scratch: Array, x: Array, q: Array, scales
     return work
 
 
+def _dynamic_quantize(
+    problem: Problem, scratch: Array, x: Array, q: Array, scale: Array, zero_point: Array
+) -> Work:
+    def work() -> None:
+        low, high = np.float32(np.minimum(x.min(), 0)), np.float32(np.maximum(x.max(), 0))
+        scale[...] = (high - low) / 255 if high != low else 1
+        zero_point[...] = np.rint(np.clip(np.nan_to_num(-low / scale), 0, 255))
+        np.rint(np.divide(x, scale, out=scratch), out=scratch)
+        np.clip(np.add(scratch, zero_point, out=scratch), 0, 255, out=q, casting="unsafe")
+
+    return work
+
+
+def _fully_connected(problem: Problem, scratch: Array, x: Array, weights: Array, y: Array) -> Work:
+    rows, depth = as_matrix(x.shape)
+    q, scales = np.empty((rows, depth), INT8), np.empty(rows, FLOAT32)
+    quantize = _quantize_symm8(problem, scratch.reshape(q.shape), x.reshape(q.shape), q, scales)
+    weight_scales, bias = weight_parameters(problem)
+    y = y.reshape(rows, len(weights))
+    parts = [slice(start, start + _EXACT_DEPTH) for start in range(0, depth, _EXACT_DEPTH)]
+
+    def work() -> None:
+        quantize()
+        sums = np.zeros(y.shape, np.int32)
+        for part in parts:
+            sums += (q[:, part].astype(FLOAT32) @ weights[:, part].T).astype(np.int32)
+        np.multiply(sums, scales[:, None] * weight_scales, out=y, dtype=FLOAT32)
+        if bias is not None:
+            np.add(y, bias, out=y)
+
+    return work
+
+
 _BINDERS: dict[str, Callable[..., Work]] = {
     "quantize": _affine,
     "dequantize": _affine,
@@ -106,4 +184,6 @@ _BINDERS: dict[str, Callable[..., Work]] = {
     "range_dequantize": _range_dequantize,
     "scale_factor_symm8": _scale_factor,
     "quantize_symm8": _quantize_symm8,
+    "dynamic_quantize": _dynamic_quantize,
+    "hybrid_fully_connected": _fully_connected,
 }

@@ -1,77 +1,116 @@
 """ONNX Runtime's CPU provider, on a model of one layer, bound to ready buffers."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
 
 import numpy as np
 import onnxruntime
-from onnx import helper, numpy_helper
 
-from suite.adapters.host import HostCase
-from suite.adapters.interface import Prepared, Problem
-from suite.adapters.peers.offers import quantizations, require_offered
+from suite import reference
+from suite.adapters.host import changed_input
+from suite.adapters.interface import Fault, Observed, Prepared, Problem
+from suite.adapters.peers.fastest import Chooser
+from suite.adapters.peers.offers import (
+    ALL_TYPES,
+    CORES,
+    as_matrix,
+    require_offered,
+    weight_parameters,
+)
+from suite.adapters.peers.onnx_graphs import BUILDERS, Builder, Graph, builders, onnx_type
+from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
-from suite.tensor.parameters import Quantization
-from suite.tensor.types import Array, DType
+from suite.tensor.packing import packed, unpacked
 
-_LAYERS = ("quantize", "dequantize", "requantize", "min_max")
-# With float16 tensors ONNX wants a float16 scale, which would be another case.
-_TYPES = ("float32", "int8", "uint8", "int16", "uint16")
-_OPSET, _IR_VERSION = 21, 10
+_TYPES = ALL_TYPES - {"float4_e2m1fn"}
+_STAND_IN = (
+    "onnxruntime's nearest operator, DynamicQuantizeMatMul, quantizes x to uint8 with one scale "
+    "and zero point for the whole tensor, not to int8 with a scale for each row"
+)
 _ERRORS_ONLY = 3
+_SETTINGS = {
+    # Its threads spin between a run's operators, but not into the time of whoever comes next.
+    "session.force_spinning_stop": "1",
+    # Otherwise, on x86 without VNNI, sums of two products saturate at 16 bits.
+    "session.x64quantprecision": "1",
+}
+# Four roundings: of the sum, of the scales' product, of theirs, and of adding the bias.
+_PRODUCT_ERROR = 4 * 2.0**-24
+_WEIGHTS_AT_ONCE = 1 << 22
 
 
 class Peer:
+    def __init__(self) -> None:
+        self._chooser = Chooser()
+
     def prepare(self, problem: Problem) -> Prepared:
-        require_offered("onnxruntime", problem, _LAYERS, _TYPES)
-
-        def bind(inputs: Tensors, outputs: Tensors) -> Callable[[], None]:
-            (source,), (target,) = inputs.values(), outputs.values()
-            options = onnxruntime.SessionOptions()
-            options.log_severity_level = _ERRORS_ONLY
-            model = _model(problem, source, target).SerializeToString()
-            session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-            binding = session.io_binding()
-            for attach, name, array in (
-                (binding.bind_input, "source", source),
-                (binding.bind_output, "target", target),
-            ):
-                attach(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
-            return lambda: session.run_with_iobinding(binding)
-
-        return HostCase(problem, bind)
+        require_offered("onnxruntime", problem, BUILDERS, _TYPES)
+        case = _DynamicProduct if problem.layer.name == "hybrid_fully_connected" else _Session
+        if case.stand_in and not (problem.for_timing and problem.outputs["y"].size):
+            raise UnsupportedError(case.stand_in)
+        forms = [functools.partial(case, problem, builder) for builder in builders(problem)]
+        return self._chooser.prepared(problem, forms)
 
 
-def _model(problem: Problem, source: Array, target: Array) -> Any:
-    nodes, constants = [], {}
+class _Session(Prepared):
+    def __init__(self, problem: Problem, builder: Builder) -> None:
+        self._problem, self._builder = problem, builder
+        self._open(problem.call.inputs)
 
-    def linear(operator: str, quantization: Quantization, dtype: DType, *ends: str) -> None:
-        shape = () if quantization.axis is None else (-1,)
-        names = f"{operator}_scale", f"{operator}_zero_point"
-        constants[names[0]] = quantization.scales.reshape(shape)
-        constants[names[1]] = quantization.zero_points.astype(dtype).reshape(shape)
-        axis = quantization.axis or 0
-        nodes.append(helper.make_node(operator, [ends[0], *names], [ends[1]], axis=axis))
+    def load(self, inputs: Tensors, poison: Tensors) -> None:
+        graph = self._graph
+        if any(inputs[name] is not graph.arrays[name] for name in inputs.keys() - graph.inputs):
+            self._open(inputs)  # other initializers
+        self._originals, self._buffers = inputs, {}
+        self._binding = self._session.io_binding()
+        for attach, infos, arrays in (
+            (self._binding.bind_input, graph.inputs, inputs),
+            (self._binding.bind_output, graph.outputs, poison),
+        ):
+            for name, info in infos.items():
+                buffer = self._buffers[name] = packed(arrays[name]).copy()
+                attach(name, "cpu", 0, onnx_type(info.dtype), info.shape, buffer.ctypes.data)
 
-    if problem.layer.name == "min_max":
-        constants["axes"] = np.arange(source.ndim - 3, source.ndim, dtype=np.int64)
-        constants["last"] = np.array([-1], np.int64)
-        for end in ("Min", "Max"):
-            nodes.append(helper.make_node(f"Reduce{end}", ["source", "axes"], [end], keepdims=0))
-            nodes.append(helper.make_node("Unsqueeze", [end, "last"], [f"{end}s"]))
-        nodes.append(helper.make_node("Concat", ["Mins", "Maxs"], ["target"], axis=-1))
-    else:
-        before, after = quantizations(problem)
-        if before:
-            linear("DequantizeLinear", before, source.dtype, "source", "x" if after else "target")
-        if after:
-            linear("QuantizeLinear", after, target.dtype, "x" if before else "source", "target")
+    def run(self) -> float | None:
+        self._session.run_with_iobinding(self._binding)
+        return None
 
-    inputs, outputs = (
-        [helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)]
-        for name, a in (("source", source), ("target", target))
-    )
-    initializers = [numpy_helper.from_array(value, name) for name, value in constants.items()]
-    graph = helper.make_graph(nodes, problem.layer.name, inputs, outputs, initializers)
-    opsets = [helper.make_opsetid("", _OPSET)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+    def read(self) -> Observed:
+        faults = [
+            fault
+            for name in self._graph.inputs
+            for fault in changed_input(name, packed(self._originals[name]), self._buffers[name])
+        ]
+        outputs = self._problem.outputs.items()
+        return Observed({n: unpacked(self._buffers[n].copy(), info) for n, info in outputs}, faults)
+
+    def _open(self, inputs: Tensors) -> None:
+        self._graph = Graph(self._problem, inputs)
+        self._builder(self._graph)
+        self.form = ", ".join(self._graph.operators)
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = _ERRORS_ONLY, CORES
+        for key, value in _SETTINGS.items():
+            options.add_session_config_entry(key, value)
+        model = self._graph.serialized()
+        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+class _DynamicProduct(_Session):
+    stand_in = _STAND_IN
+
+    def read(self) -> Observed:
+        """Judged as DynamicQuantizeLinear, then exact sums, their scales and the bias."""
+        observed = super().read()
+        x, weights = self._originals["x"], self._originals["weights"]
+        q, scale, zero_point = reference.dynamic_quantize(x)
+        steps = q.reshape(as_matrix(x.shape)).astype(np.float64) - zero_point
+        parts = np.array_split(weights, weights.size // _WEIGHTS_AT_ONCE + 1)
+        sums = np.hstack([steps @ part.T.astype(np.float64) for part in parts])
+        weight_scales, given_bias = weight_parameters(self._problem)
+        product, bias = sums * scale * weight_scales, 0 if given_bias is None else given_bias
+        y = observed.outputs["y"].reshape(sums.shape)
+        allowed = _PRODUCT_ERROR * (np.abs(product) + np.abs(bias))
+        wrong = np.count_nonzero(~np.isclose(y, product + bias, 0, allowed, equal_nan=True))
+        detail = f"y: {wrong:,} of {sums.size:,} elements are not DynamicQuantizeMatMul's result"
+        faults = [Fault("wrong by its own definition", detail)] * bool(wrong)
+        return Observed(observed.outputs, [*observed.faults, *faults])

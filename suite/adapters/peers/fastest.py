@@ -1,0 +1,61 @@
+"""Of several forms in which a runtime can compute a case, the benchmark times the fastest."""
+
+import math
+import time
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from suite.adapters.interface import Prepared, Problem
+from suite.errors import UnsupportedError
+
+Form: TypeAlias = Callable[[], Prepared]
+
+_TRIAL_SECONDS = 0.1
+_FEWEST_RUNS, _MOST_RUNS = 3, 20
+
+
+class Chooser:
+    """Holds a trial once for each case, which is prepared anew in every round of timing."""
+
+    def __init__(self) -> None:
+        self._trials: dict[Hashable, list[float | str]] = {}
+
+    def prepared(self, problem: Problem, forms: Sequence[Form]) -> Prepared:
+        """Validation judges the first form, which is the most the runtime's own."""
+        if not problem.for_timing or len(forms) == 1:
+            return forms[0]()
+        key = _fingerprint(problem)
+        if key not in self._trials:
+            self._trials[key] = [_trial(form, problem) for form in forms]
+        seconds = [math.inf if isinstance(each, str) else each for each in self._trials[key]]
+        winner = forms[seconds.index(min(seconds))]()
+        winner.form += "".join(f"; {each}" for each in self._trials[key] if isinstance(each, str))
+        return winner
+
+
+def _trial(form: Form, problem: Problem) -> float | str:
+    """The seconds of its best run, or why the form is unsupported."""
+    prepared = form()
+    blank = {name: np.zeros(info.shape, info.dtype) for name, info in problem.outputs.items()}
+    prepared.load(problem.call.inputs, blank)
+    try:
+        prepared.run()
+    except UnsupportedError as error:
+        return str(error)
+    samples, deadline = list[float](), time.perf_counter() + _TRIAL_SECONDS
+    while len(samples) < (_MOST_RUNS if time.perf_counter() < deadline else _FEWEST_RUNS):
+        started = time.perf_counter()
+        samples.append(prepared.run() or time.perf_counter() - started)
+    return min(samples)
+
+
+def _fingerprint(problem: Problem) -> Hashable:
+    """Types, shapes and first values tell cases apart."""
+    arguments = {**problem.call.inputs, **problem.call.parameters}
+    arrays = {name: np.asarray(value) for name, value in arguments.items()}
+    return problem.layer.name, *(
+        (name, each.dtype, each.shape, str(each.flat[:16].tolist()))
+        for name, each in arrays.items()
+    )

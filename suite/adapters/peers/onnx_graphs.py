@@ -1,0 +1,218 @@
+"""Each layer as an ONNX model: its operator, or the few that make it up."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+from suite.adapters.interface import Problem
+from suite.adapters.peers.offers import as_matrix, quantizations, tensors_of, weight_parameters
+from suite.reference.layer import Tensors
+from suite.tensor.inference import BLOCK_RANK
+from suite.tensor.info import TensorInfo
+from suite.tensor.parameters import Quantization, blocks_shape
+from suite.tensor.types import FLOAT16, FLOAT32, UINT8, Array, DType, Shape
+
+# The last opset to give the CPU provider new quantized types: int2 and uint2.
+_OPSET, _IR_VERSION = 25, 13
+_MICROSOFT = "com.microsoft"
+
+
+class Graph:
+    """A model in the making. A value is its name; an array given as one becomes an initializer."""
+
+    def __init__(self, problem: Problem, inputs: Tensors) -> None:
+        self.problem, self.arrays = problem, inputs
+        # By the layer's names. A shape may be the tensor's own with some axes joined.
+        self.inputs: dict[str, TensorInfo] = {}
+        self.outputs: dict[str, TensorInfo] = {}
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+
+    @property
+    def operators(self) -> list[str]:
+        return list(dict.fromkeys(n.op_type for n in self._nodes))
+
+    def input(self, name: str, shape: Shape | None = None) -> str:
+        array = self.arrays[name]
+        self.inputs[name] = TensorInfo(array.shape if shape is None else shape, array.dtype)
+        return name
+
+    def floats(self, name: str, shape: Shape | None = None) -> str:
+        """An input, widened to float32."""
+        self.input(name, shape)
+        return name if self.arrays[name].dtype == FLOAT32 else self.cast(name, FLOAT32)
+
+    def output(self, name: str, value: str, shape: Shape | None = None) -> None:
+        info = self.problem.outputs[name]
+        self.outputs[name] = TensorInfo(info.shape if shape is None else shape, info.dtype)
+        # Renamed in place: an Identity node could cost a copy.
+        for node in self._nodes:
+            for values in (node.input, node.output):
+                values[:] = [name if each == value else each for each in values]
+
+    def node(self, operator: str, *operands: Any, **attributes: Any) -> str:
+        return self.nodes(1, operator, *operands, **attributes)[0]
+
+    def nodes(self, results: int, operator: str, *operands: Any, **attributes: Any) -> list[str]:
+        names = [f"value_{len(self._nodes)}_{index}" for index in range(results)]
+        given = [each if isinstance(each, str) else self._constant(each) for each in operands]
+        self._nodes.append(helper.make_node(operator, given, names, **attributes))
+        return names
+
+    def cast(self, value: str, dtype: DType) -> str:
+        return self.node("Cast", value, to=onnx_type(dtype))
+
+    def serialized(self) -> bytes:
+        inputs, outputs = (
+            [helper.make_tensor_value_info(n, onnx_type(i.dtype), i.shape) for n, i in side.items()]
+            for side in (self.inputs, self.outputs)
+        )
+        graph = helper.make_graph(self._nodes, "layer", inputs, outputs, self._constants)
+        opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(_MICROSOFT, 1)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+        return bytes(model.SerializeToString())
+
+    def _constant(self, value: Array) -> str:
+        name = f"constant_{len(self._constants)}"
+        self._constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+
+Builder = Callable[[Graph], None]
+
+
+def onnx_type(dtype: DType) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(dtype))
+
+
+def builders(problem: Problem) -> Sequence[Builder]:
+    """The graphs that compute this case, the one of fewest operators first."""
+    plain = BUILDERS[problem.layer.name]
+    if plain is _affine and _is_all_float16(problem):
+        return [functools.partial(_affine, precision=FLOAT16), plain]
+    if plain is _quantize_symm8:
+        return [plain, functools.partial(_quantize_symm8, divide_apart=True)]
+    return [plain]
+
+
+def _is_all_float16(problem: Problem) -> bool:
+    """ONNX gives float16 tensors float16 scales, which must then be the case's very scales."""
+    if FLOAT16 not in [each.dtype for each in tensors_of(problem)]:
+        return False
+    (scales,) = (each.scales for each in quantizations(problem) if each)
+    with np.errstate(over="ignore", under="ignore"):
+        return bool((scales.astype(FLOAT16) == scales).all())
+
+
+def _affine(graph: Graph, precision: DType = FLOAT32) -> None:
+    (name,), (result,) = graph.problem.layer.inputs, graph.problem.layer.outputs
+    (source, target), (before, after) = tensors_of(graph.problem), quantizations(graph.problem)
+
+    def linear(operator: str, value: str, given: Quantization, dtype: DType) -> str:
+        axis, size = given.axis, given.block_size
+        shape: Shape = () if axis is None else (-1,)
+        if axis is not None and size:
+            shape = blocks_shape(source.shape, axis, size)
+        scales = given.scales.astype(precision).reshape(shape)
+        zero_points = given.zero_points.astype(dtype).reshape(shape)
+        # The zero points name the type that QuantizeLinear writes.
+        needed = [zero_points] * bool(given.zero_points.any() or operator == "QuantizeLinear")
+        return graph.node(operator, value, scales, *needed, axis=axis or 0, block_size=size or 0)
+
+    if before:
+        value = linear("DequantizeLinear", graph.input(name), before, source.dtype)
+    else:
+        value = graph.input(name) if source.dtype == precision else graph.floats(name)
+    if after:
+        value = linear("QuantizeLinear", value, after, target.dtype)
+    elif target.dtype != precision:
+        value = graph.cast(value, target.dtype)
+    graph.output(result, value)
+
+
+def _ranges(graph: Graph) -> tuple[str, str, str]:
+    """Gives the pairs as an output. Returns the blocks as rows, their minima and their maxima."""
+    shape = as_matrix(graph.arrays["x"].shape, BLOCK_RANK)
+    x = graph.input("x", shape)
+    low, high = (graph.node(f"Reduce{end}", x, np.array([1], np.int64)) for end in ("Min", "Max"))
+    graph.output("pairs", graph.node("Concat", low, high, axis=1), (shape[0], 2))
+    return x, low, high
+
+
+def _min_max(graph: Graph) -> None:
+    _ranges(graph)
+
+
+def _range_quantize(graph: Graph) -> None:
+    x, low, high = _ranges(graph)
+    fraction = graph.node("Div", graph.node("Sub", x, low), graph.node("Sub", high, low))
+    bins = graph.node("Mul", fraction, np.float32(256))
+    bins = graph.node("Clip", bins, np.float32(0), np.float32(255))
+    graph.output("q", graph.cast(bins, UINT8), graph.inputs["x"].shape)
+
+
+def _range_dequantize(graph: Graph) -> None:
+    shape = as_matrix(graph.arrays["q"].shape, BLOCK_RANK)
+    q, pairs = graph.input("q", shape), graph.input("pairs", (shape[0], 2))
+    low, high = graph.nodes(2, "Split", pairs, axis=1, num_outputs=2)
+    step = graph.node("Div", graph.node("Sub", high, low), np.float32(255))
+    step = graph.node("Squeeze", step, np.array([1], np.int64))
+    graph.output(
+        "x", graph.node("Add", graph.node("DequantizeLinear", q, step, axis=0), low), shape
+    )
+
+
+def _row_scales(graph: Graph) -> str:
+    """Gives the scales as an output. Returns the rows."""
+    shape = as_matrix(graph.arrays["x"].shape)
+    x = graph.floats("x", shape)
+    largest = graph.node("ReduceMax", graph.node("Abs", x), np.array([1], np.int64), keepdims=0)
+    graph.output("scales", graph.node("Div", largest, np.float32(127)), shape[:1])
+    return x
+
+
+def _scale_factor(graph: Graph) -> None:
+    _row_scales(graph)
+
+
+def _quantize_symm8(graph: Graph, divide_apart: bool = False) -> None:
+    x, shape = _row_scales(graph), graph.inputs["x"].shape
+    if divide_apart:  # per axis, QuantizeLinear takes one row at a time, which is slow if short
+        x = graph.node("Div", x, graph.node("Unsqueeze", "scales", np.array([1], np.int64)))
+        q = graph.node("QuantizeLinear", x, np.float32(1), np.int8(0))
+    else:
+        q = graph.node("QuantizeLinear", x, "scales", np.zeros(shape[0], np.int8), axis=0)
+    graph.output("q", graph.node("Clip", q, np.int8(-127)), shape)
+
+
+def _dynamic_quantize(graph: Graph) -> None:
+    results = graph.nodes(3, "DynamicQuantizeLinear", graph.floats("x"))
+    for name, value in zip(graph.problem.layer.outputs, results, strict=True):
+        graph.output(name, value)
+
+
+def _dynamic_product(graph: Graph) -> None:
+    """The weights are an initializer, so the session packs them once."""
+    weights, shape = graph.arrays["weights"], as_matrix(graph.arrays["x"].shape)
+    scales, bias = weight_parameters(graph.problem)
+    zero_points = np.zeros(len(weights), np.int8)
+    operands = [weights.T, scales, zero_points, *([] if bias is None else [bias])]
+    y = graph.node("DynamicQuantizeMatMul", graph.floats("x", shape), *operands, domain=_MICROSOFT)
+    graph.output("y", y, (shape[0], len(weights)))
+
+
+BUILDERS: dict[str, Builder] = {
+    "quantize": _affine,
+    "dequantize": _affine,
+    "requantize": _affine,
+    "min_max": _min_max,
+    "range_quantize": _range_quantize,
+    "range_dequantize": _range_dequantize,
+    "scale_factor_symm8": _scale_factor,
+    "quantize_symm8": _quantize_symm8,
+    "dynamic_quantize": _dynamic_quantize,
+    "hybrid_fully_connected": _dynamic_product,
+}

@@ -1,0 +1,218 @@
+"""The layers as PyTorch tensor expressions, each step as the definition has it.
+
+An expression takes a float32 scratch tensor of its first input's shape, then the inputs, and gives
+results that lack only the cast to the outputs' types. Eager runs work in that scratch and so
+allocate nothing large; `torch.compile` gets None, and keeps such values in registers.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+
+from suite.adapters.interface import Problem
+from suite.adapters.peers.offers import (
+    as_matrix,
+    pieces,
+    quantizations,
+    tensors_of,
+    weight_parameters,
+)
+from suite.tensor.inference import BLOCK_RANK
+from suite.tensor.info import Shaped
+from suite.tensor.parameters import Quantization
+from suite.tensor.types import FLOAT4_E2M1FN, FLOAT_CODES, Array, Shape, bit_width, code_range
+
+Tensor: TypeAlias = Any
+Expression: TypeAlias = Callable[..., Sequence[Tensor]]
+Step: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+
+_FLOAT4_MAGNITUDES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
+# With CUDA, _int_mm wants more than 16 rows, and other sizes that are multiples of 8.
+_CUDA_ROWS, _CUDA_COLUMNS = 32, 16
+
+
+def padded_weights(weights: Tensor) -> Tensor:
+    return _padded(weights, _CUDA_COLUMNS)
+
+
+def _padded(matrix: Tensor, row_multiple: int) -> Tensor:
+    rows = -matrix.shape[0] % row_multiple if len(matrix) else row_multiple
+    columns = -matrix.shape[1] % _CUDA_COLUMNS
+    if matrix.is_cuda and (rows or columns):
+        return torch.nn.functional.pad(matrix, (0, columns, 0, rows))
+    return matrix
+
+
+def _constant(values: Array | None, device: str) -> Tensor:
+    return None if values is None else torch.tensor(values, device=device)
+
+
+def _widened(x: Tensor, scratch: Tensor) -> Tensor:
+    return x.float() if scratch is None or x.dtype == torch.float32 else scratch.copy_(x)
+
+
+def _piecewise(
+    quantization: Quantization, shape: Shape, device: str, formula: Callable[..., Tensor]
+) -> Step:
+    """`formula` gets float32 values, their scales and zero points, and where to write."""
+    parts = [
+        (
+            each.index,
+            each.shape,
+            _constant(each.scales, device),
+            _constant(each.zero_points, device),
+        )
+        for each in pieces(quantization, shape)
+    ]
+    axis = quantization.axis
+
+    def step(x: Tensor, scratch: Tensor) -> Tensor:
+        x, results = _widened(x, scratch), []
+        for index, split, scales, zero_points in parts:
+            out = None if scratch is None else scratch[index].view(split)
+            result = formula(x[index].view(split), scales, zero_points, out)
+            results.append(result.reshape(x[index].shape) if out is None else out)
+        if scratch is not None:
+            return scratch
+        return torch.cat(results, axis) if len(results) > 1 else results[0]
+
+    return step
+
+
+def _decoder(quantization: Quantization, codes: Shaped, device: str) -> Step:
+    shape, bits, signed = codes.shape, bit_width(codes.dtype), code_range(codes.dtype)[0] < 0
+    size, is_float4 = int(torch.Size(shape).numel()), bool(codes.dtype == FLOAT4_E2M1FN)
+    float4 = torch.tensor([s * m for s in (1.0, -1.0) for m in _FLOAT4_MAGNITUDES], device=device)
+    # Each element is shifted to the top of its byte, then down again with or without its sign.
+    lifts = torch.tensor(range(8 - bits, -1, -bits), dtype=torch.int8, device=device)
+
+    def formula(q: Tensor, scales: Tensor, zero_points: Tensor, out: Tensor) -> Tensor:
+        steps = q if zero_points is None else torch.sub(q, zero_points, out=out)
+        return torch.mul(steps, scales, out=out)
+
+    scaled = _piecewise(quantization, shape, device, formula)
+
+    def unpacked(data: Tensor) -> Tensor:
+        q = (data[:, None] << lifts) >> 8 - bits
+        q = q if signed and not is_float4 else q & (1 << bits) - 1
+        return (float4[q.int()] if is_float4 else q).flatten()[:size].view(shape)
+
+    return lambda q, scratch: scaled(unpacked(q) if bits < 8 else q, scratch)
+
+
+def _encoder(quantization: Quantization, codes: Shaped, device: str) -> Step:
+    (low, high), bits = code_range(codes.dtype), bit_width(codes.dtype)
+    is_float = codes.dtype in FLOAT_CODES
+
+    def formula(x: Tensor, scales: Tensor, zero_points: Tensor, out: Tensor) -> Tensor:
+        q = torch.div(x, scales, out=out)
+        q = q if is_float else q.round_()
+        return (q if zero_points is None else q.add_(zero_points)).clamp_(low, high)
+
+    clamped = _piecewise(quantization, codes.shape, device, formula)
+
+    def packed(q: Tensor) -> Tensor:
+        q = (_float4_codes(q) if is_float else q.to(torch.int8)).flatten() & (1 << bits) - 1
+        if spare := -len(q) % (8 // bits):
+            q = torch.nn.functional.pad(q, (0, spare))
+        data, *others = q.view(-1, 8 // bits).unbind(1)
+        for place, other in enumerate(others, 1):
+            data = data | other << place * bits
+        return data
+
+    return clamped if bits >= 8 else lambda x, scratch: packed(clamped(x, scratch))
+
+
+def _float4_codes(x: Tensor) -> Tensor:
+    """PyTorch has no cast to float4. Its steps are 0.5 up to 2, then 1 up to 4, then 2."""
+    size = x.abs().nan_to_num_(0)
+    code = (size * 2).round_().minimum(size.round().add_(2)).minimum((size / 2).round_().add_(4))
+    return code.to(torch.int8) | (x < 0).to(torch.int8) << 3
+
+
+def _affine(problem: Problem, device: str) -> Expression:
+    (source, target), (before, after) = tensors_of(problem), quantizations(problem)
+    steps = [_decoder(before, source, device)] if before else []
+    steps += [_encoder(after, target, device)] if after else []
+
+    def expression(scratch: Tensor, value: Tensor) -> Sequence[Tensor]:
+        for step in steps:
+            value = step(value, scratch)
+        return [value]
+
+    return expression
+
+
+def _extremes(x: Tensor, axes: int) -> tuple[Tensor, Tensor]:
+    """Over the last so many axes. One pass is the faster only for a whole tensor."""
+    if x.shape[: x.ndim - axes].numel() == 1:
+        low, high = torch.aminmax(x)
+        return low.view(x.shape[: x.ndim - axes]), high.view(x.shape[: x.ndim - axes])
+    return x.flatten(-axes).amin(-1), x.flatten(-axes).amax(-1)
+
+
+def _min_max(scratch: Tensor, x: Tensor) -> Sequence[Tensor]:
+    return [torch.stack(_extremes(x, BLOCK_RANK), -1)]
+
+
+def _range_quantize(scratch: Tensor, x: Tensor) -> Sequence[Tensor]:
+    extremes = _extremes(x, BLOCK_RANK)
+    low, high = (each[..., None, None, None] for each in extremes)
+    bins = torch.sub(x, low, out=scratch).div_(high - low).mul_(256).clamp_(0, 255)
+    return [bins, torch.stack(extremes, -1)]
+
+
+def _range_dequantize(scratch: Tensor, q: Tensor, pairs: Tensor) -> Sequence[Tensor]:
+    low, high = pairs[..., None, None, None, :].unbind(-1)
+    return [_widened(q, scratch).mul_((high - low) / 255).add_(low)]
+
+
+def _scale_factor(scratch: Tensor, x: Tensor) -> Sequence[Tensor]:
+    return [torch.abs(_widened(x, scratch), out=scratch).amax(-1) / 127]
+
+
+def _quantize_symm8(scratch: Tensor, x: Tensor) -> Sequence[Tensor]:
+    (scales,) = _scale_factor(scratch, x)
+    q = torch.div(_widened(x, scratch), scales[..., None], out=scratch)
+    return [q.round_().clamp_(-127, 127), scales]
+
+
+def _dynamic_quantize(scratch: Tensor, x: Tensor) -> Sequence[Tensor]:
+    x = _widened(x, scratch)
+    low, high = torch.aminmax(x)
+    low, high = low.clamp(max=0), high.clamp(min=0)
+    scale = torch.where(high == low, 1, (high - low) / 255)
+    zero_point = (-low / scale).nan_to_num(0).clamp(0, 255).round()
+    q = torch.div(x, scale, out=scratch).round_().add_(zero_point).clamp_(0, 255)
+    return [q, scale, zero_point]
+
+
+def _fully_connected(problem: Problem, device: str) -> Expression:
+    rows, depth = as_matrix(problem.call.inputs["x"].shape)
+    shape = problem.outputs["y"].shape
+    weight_scales, bias = (_constant(each, device) for each in weight_parameters(problem))
+
+    def expression(scratch: Tensor, x: Tensor, weights: Tensor) -> Sequence[Tensor]:
+        q, scales = _quantize_symm8(scratch, x)
+        q = _padded(q.to(torch.int8).view(rows, depth), _CUDA_ROWS)
+        sums = torch._int_mm(q, weights.t())[:rows, : shape[-1]]
+        y = sums.float().mul_(scales.view(rows, 1) * weight_scales)
+        return [(y if bias is None else y.add_(bias)).reshape(shape)]
+
+    return expression
+
+
+# Each makes its layer's expression for a case and a device.
+EXPRESSIONS: dict[str, Callable[[Problem, str], Expression]] = {
+    "quantize": _affine,
+    "dequantize": _affine,
+    "requantize": _affine,
+    "min_max": lambda *_: _min_max,
+    "range_quantize": lambda *_: _range_quantize,
+    "range_dequantize": lambda *_: _range_dequantize,
+    "scale_factor_symm8": lambda *_: _scale_factor,
+    "quantize_symm8": lambda *_: _quantize_symm8,
+    "dynamic_quantize": lambda *_: _dynamic_quantize,
+    "hybrid_fully_connected": _fully_connected,
+}
