@@ -29,7 +29,7 @@ class _Builtin:
 _BUILTINS = {
     "tuned": _Builtin((("soft-divide",), ("no-fma",), ("cpu-shape", "gpu-shape"))),
     "stock": _Builtin(),
-    "numpy": _Builtin(packages=("numpy",)),
+    "numpy": _Builtin(packages=("numpy", "gguf")),
     "onnxruntime": _Builtin(packages=("onnxruntime", "onnx"), extra="peers"),
     "torch": _Builtin((("cpu", "cuda"), ("compile",)), ("torch",), "torch"),
     "litert": _Builtin((("default", "builtin", "reference"),), ("ai_edge_litert",), "peers"),

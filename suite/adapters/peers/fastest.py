@@ -36,7 +36,7 @@ class Chooser:
 
 
 def _trial(form: Form, problem: Problem) -> float | str:
-    """The seconds of its best run, or why the form is unsupported."""
+    """The seconds of its best run, or why the form is out."""
     prepared = form()
     blank = {name: np.zeros(info.shape, info.dtype) for name, info in problem.outputs.items()}
     prepared.load(problem.call.inputs, blank)
@@ -44,6 +44,8 @@ def _trial(form: Form, problem: Problem) -> float | str:
         prepared.run()
     except UnsupportedError as error:
         return str(error)
+    if prepared.stand_in and (faults := prepared.read().faults):
+        return f"{prepared.form} is {faults[0].cause}"
     samples, deadline = list[float](), time.perf_counter() + _TRIAL_SECONDS
     while len(samples) < (_MOST_RUNS if time.perf_counter() < deadline else _FEWEST_RUNS):
         started = time.perf_counter()

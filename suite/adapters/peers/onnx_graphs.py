@@ -198,8 +198,7 @@ def _dynamic_product(graph: Graph) -> None:
     """The weights are an initializer, so the session packs them once."""
     weights, shape = graph.arrays["weights"], as_matrix(graph.arrays["x"].shape)
     scales, bias = weight_parameters(graph.problem)
-    zero_points = np.zeros(len(weights), np.int8)
-    operands = [weights.T, scales, zero_points, *([] if bias is None else [bias])]
+    operands = [weights.T, scales, np.int8(0), *([] if bias is None else [bias])]
     y = graph.node("DynamicQuantizeMatMul", graph.floats("x", shape), *operands, domain=_MICROSOFT)
     graph.output("y", y, (shape[0], len(weights)))
 

@@ -1,6 +1,7 @@
 """ONNX Runtime's CPU provider, on a model of one layer, bound to ready buffers."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 import onnxruntime
@@ -8,7 +9,7 @@ import onnxruntime
 from suite import reference
 from suite.adapters.host import changed_input
 from suite.adapters.interface import Fault, Observed, Prepared, Problem
-from suite.adapters.peers.fastest import Chooser
+from suite.adapters.peers.fastest import Chooser, Form
 from suite.adapters.peers.offers import (
     ALL_TYPES,
     CORES,
@@ -27,12 +28,10 @@ _STAND_IN = (
     "and zero point for the whole tensor, not to int8 with a scale for each row"
 )
 _ERRORS_ONLY = 3
-_SETTINGS = {
-    # Its threads spin between a run's operators, but not into the time of whoever comes next.
-    "session.force_spinning_stop": "1",
-    # Otherwise, on x86 without VNNI, sums of two products saturate at 16 bits.
-    "session.x64quantprecision": "1",
-}
+# Its threads spin between a run's operators, but not into the time of whoever comes next.
+_STOP_SPINNING = "session.force_spinning_stop"
+# Without this, on x86 without VNNI, sums of two products saturate at 16 bits.
+_NO_SATURATION = "session.x64quantprecision"
 # Four roundings: of the sum, of the scales' product, of theirs, and of adding the bias.
 _PRODUCT_ERROR = 4 * 2.0**-24
 _WEIGHTS_AT_ONCE = 1 << 22
@@ -44,22 +43,27 @@ class Peer:
 
     def prepare(self, problem: Problem) -> Prepared:
         require_offered("onnxruntime", problem, BUILDERS, _TYPES)
-        case = _DynamicProduct if problem.layer.name == "hybrid_fully_connected" else _Session
-        if case.stand_in and not (problem.for_timing and problem.outputs["y"].size):
-            raise UnsupportedError(case.stand_in)
-        forms = [functools.partial(case, problem, builder) for builder in builders(problem)]
+        graphs = builders(problem)
+        forms: list[Form]
+        if problem.layer.name != "hybrid_fully_connected":
+            forms = [functools.partial(_Session, problem, each) for each in graphs]
+        elif problem.for_timing and problem.outputs["y"].size:
+            product = functools.partial(_DynamicProduct, problem, graphs[0])
+            forms = [product, functools.partial(product, (_NO_SATURATION,))]
+        else:
+            raise UnsupportedError(_STAND_IN)
         return self._chooser.prepared(problem, forms)
 
 
 class _Session(Prepared):
-    def __init__(self, problem: Problem, builder: Builder) -> None:
-        self._problem, self._builder = problem, builder
+    def __init__(self, problem: Problem, builder: Builder, settings: Sequence[str] = ()) -> None:
+        self._problem, self._builder, self._settings = problem, builder, settings
         self._open(problem.call.inputs)
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         graph = self._graph
         if any(inputs[name] is not graph.arrays[name] for name in inputs.keys() - graph.inputs):
-            self._open(inputs)  # other initializers
+            self._open(inputs)  # new weights, and so new initializers
         self._originals, self._buffers = inputs, {}
         self._binding = self._session.io_binding()
         for attach, infos, arrays in (
@@ -86,11 +90,11 @@ class _Session(Prepared):
     def _open(self, inputs: Tensors) -> None:
         self._graph = Graph(self._problem, inputs)
         self._builder(self._graph)
-        self.form = ", ".join(self._graph.operators)
+        self.form = " with ".join([", ".join(self._graph.operators), *self._settings])
         options = onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = _ERRORS_ONLY, CORES
-        for key, value in _SETTINGS.items():
-            options.add_session_config_entry(key, value)
+        for setting in (_STOP_SPINNING, *self._settings):
+            options.add_session_config_entry(setting, "1")
         model = self._graph.serialized()
         self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
