@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -32,6 +32,13 @@ class Case:
     tensor: StoredTensor | None = None  # a user's values, with parameters calibrated from them
     # Above 0, the case is a sweep: so many draws that together hold consecutive bit patterns.
     parts: int = 0
+    block_size: int | None = None
+    format: str = ""  # GGUF's. The shape is then that of the floats, on either side
+    # Of a product: its weights' rows, whether each has its own scale (axis 0), and a bias.
+    outputs: int = 0
+    bias: bool = False
+    # In the benchmark: "regular", "awkward" or a model's name. No part of the id.
+    group: str = ""
 
     @property
     def draws(self) -> int:
@@ -44,12 +51,16 @@ class Case:
             self.layer,
             self.dtype.name,
             self.out_dtype.name if self.out_dtype is not None else "",
+            self.format,
             "x".join(map(str, self.shape)) or "scalar",
+            f"n{self.outputs}" if self.outputs else "",
             f"ss{np.float32(self.src_scale)!s}" if self.src_scale else "",
             f"sz{self.src_zero_point}" if self.src_zero_point else "",
             f"s{np.float32(self.scale)!s}" if self.scale else "",
             f"z{self.zero_point}" if self.zero_point else "",
             f"axis{self.axis}" if self.axis is not None else "",
+            f"block{self.block_size}" if self.block_size else "",
+            "bias" if self.bias else "",
             self.rounding if self.rounding != "half_even" else "",
             self.pattern,
             self.tensor.label if self.tensor else "",
@@ -94,6 +105,10 @@ FAMILIES: dict[str, Family] = {}
 
 def register(family: Family) -> None:
     FAMILIES.update(dict.fromkeys(family.layers, family))
+
+
+def grouped(group: str, cases: Iterable[Case]) -> list[Case]:
+    return [replace(case, group=group) for case in cases]
 
 
 def _generator(text: str) -> np.random.Generator:

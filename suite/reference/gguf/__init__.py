@@ -1,5 +1,7 @@
 """The layers that write and read GGUF's block formats."""
 
+import numpy as np
+
 from suite.reference.gguf import allowance, variants
 from suite.reference.gguf.functions import dequantize_gguf, quantize_gguf
 from suite.reference.layer import Call, Layer, register
