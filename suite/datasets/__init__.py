@@ -1,5 +1,6 @@
 """Cases: shapes, types, parameters and value patterns, built in or from users' files."""
 
-from suite.datasets import affine, ranged, symm8  # noqa: F401  (each registers its family)
+# Each registers its family, and cases run in this order.
+from suite.datasets import affine, dynamic, gguf, hybrid, ranged, symm8  # noqa: F401
 
 __all__: list[str] = []

@@ -7,7 +7,7 @@ import numpy as np
 from suite import reference
 from suite.datasets.case import Case, Draw
 from suite.reference.layer import Call
-from suite.tensor.types import FLOATS, Array, DType, code_range
+from suite.tensor.types import FLOAT_CODES, FLOATS, Array, DType, code_range
 
 # An integer tensor comes without its scale. Any will do that uses all of a float's digits.
 _STORED_CODES_SCALE = float(np.float32(0.012345678))
@@ -31,6 +31,8 @@ def calibrated_call(case: Case, draw: Draw) -> Call:
     original, data = case.tensor.load(), stored_values(case, draw)
     dtype = {"dtype": case.out_dtype.name}
     if case.layer == "quantize":
+        if case.block_size:
+            return Call({"x": data}, _by_block(original, case.out_dtype, case.block_size) | dtype)
         return Call({"x": data}, calibrated(original, case.out_dtype, case.axis) | dtype)
     if original.dtype in FLOATS:
         source = calibrated(original, case.dtype)
@@ -48,7 +50,7 @@ def calibrated_call(case: Case, draw: Draw) -> Call:
 
 
 def calibrated(x: Array, dtype: DType, axis: int | None = None) -> dict[str, Any]:
-    """Per tensor, the finite range and zero span the codes. Per axis it is symmetric."""
+    """Per tensor, the finite range and zero span the codes. Else it is symmetric."""
     lowest, highest = code_range(dtype)
     others = tuple(each for each in range(x.ndim) if each != axis)
     with np.errstate(invalid="ignore"):
@@ -56,9 +58,29 @@ def calibrated(x: Array, dtype: DType, axis: int | None = None) -> dict[str, Any
         finite = np.isfinite(x)
     low = np.min(x, others, initial=0, where=finite).astype(np.float64)
     high = np.max(x, others, initial=0, where=finite).astype(np.float64)
-    step = (high - low) / (highest - lowest) if axis is None else np.maximum(high, -low) / highest
-    scale = np.where(step == 0, 1, np.maximum(step, _LEAST_SCALE)).astype(np.float32)
+    symmetric = axis is not None or dtype in FLOAT_CODES
+    scale = _usable(
+        np.maximum(high, -low) / highest if symmetric else (high - low) / (highest - lowest)
+    )
     if axis is not None:
         return {"scale": scale, "zero_point": np.zeros(scale.shape, dtype), "axis": axis}
     zero_point = np.clip(np.rint(lowest - low / scale), lowest, highest)
-    return {"scale": float(scale), "zero_point": int(zero_point)}
+    return {"scale": float(scale), "zero_point": 0 if symmetric else int(zero_point)}
+
+
+def _by_block(x: Array, dtype: DType, size: int) -> dict[str, Any]:
+    """Symmetric, along the last axis."""
+    with np.errstate(invalid="ignore"):
+        magnitudes = np.nan_to_num(np.abs(x, dtype=np.float32), copy=False, posinf=0)
+    peaks = np.maximum.reduceat(magnitudes, np.arange(0, x.shape[-1], size), axis=-1)
+    scale = _usable(peaks / code_range(dtype)[1])
+    return {
+        "scale": scale,
+        "zero_point": np.zeros(scale.shape, dtype),
+        "axis": -1,
+        "block_size": size,
+    }
+
+
+def _usable(step: Array) -> Array:
+    return np.where(step == 0, 1, np.maximum(step, _LEAST_SCALE)).astype(np.float32)

@@ -1,6 +1,7 @@
 """A case: plain data, from which the inputs follow."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +14,7 @@ from suite.tensor.types import DType, Shape
 
 TIERS = ("quick", "full", "exhaustive")
 DEFAULT_SEED = 0
+REGULAR_GROUP, AWKWARD_GROUP = "regular", "awkward"
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class Case:
     def draws(self) -> int:
         """Runs of one prepared implementation, each on other data."""
         return self.parts or 2
+
+    @property
+    def weight_count(self) -> int:
+        return self.outputs * math.prod(self.shape[-1:])
 
     @cached_property
     def id(self) -> str:
@@ -97,7 +103,8 @@ class Family:
     of_tensor: Callable[[StoredTensor], Iterable[Case]]
     # Regular cases of so many elements, a power of two; and those timed at the largest size only.
     sweep: Callable[[int], Sequence[Case]]
-    large: Callable[[int], Sequence[Case]]
+    large: Callable[[int], Iterable[Case]]  # each names its group
+    wider: Callable[[int], Iterable[Case]] = lambda count: ()  # what the full tier adds to those
 
 
 FAMILIES: dict[str, Family] = {}

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.random import Generator
 
 from suite import reference
-from suite.datasets import shapes, values
+from suite.datasets import models, shapes, values
 from suite.datasets.calibration import stored_values
-from suite.datasets.case import Case, Draw, Family, register
+from suite.datasets.case import AWKWARD_GROUP, Case, Draw, Family, grouped, register
 from suite.datasets.rows import AIMED_PATTERNS, Pattern, row_sizes, rows_for
 from suite.datasets.tensor_files import StoredTensor
 from suite.reference.layer import Call
@@ -76,6 +76,19 @@ def _sweep(count: int) -> list[Case]:
     return _cases((max(count // 4096, 1), min(count // 1024, 4), 32, 32), "random")
 
 
+def _large(count: int) -> Iterator[Case]:
+    one_block = _cases((1, count // 4096, 4096), "random")[:2]
+    small_blocks = _cases((count // 27, 3, 3, 3), values.REPEATED)[:1]
+    yield from grouped(AWKWARD_GROUP, one_block + small_blocks)
+    yield from grouped(models.MOBILENET, _cases(models.MOBILENET_MAP, values.REPEATED))
+    yield from grouped(models.RESNET, _cases(models.RESNET_FIRST_MAP, values.REPEATED)[:1])
+
+
+def _wider(count: int) -> Iterator[Case]:
+    for rows, length in shapes.awkward_rows(count):
+        yield from grouped(AWKWARD_GROUP, _cases((rows, 1, 1, length), values.REPEATED))
+
+
 def _bin_edges(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """Every edge between two bins, and its neighbours; exact in every other row."""
     exact = np.arange(rows)[:, None] % 2 == 0
@@ -123,6 +136,7 @@ register(
         of_shape=lambda shape: [*_cases(shape, "random"), *_aimed(shape)],
         of_tensor=_of_tensor,
         sweep=_sweep,
-        large=lambda count: _cases((1, count // 4096, 4096), "random")[:2],
+        large=_large,
+        wider=_wider,
     )
 )

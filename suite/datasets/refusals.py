@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+from suite.tensor.inference import MAX_DEPTH
 from suite.tensor.info import TensorInfo
 
 
@@ -13,7 +14,7 @@ class Refusal:
     operator: str
     infos: tuple[TensorInfo, ...]
     word: str
-    options: dict[str, str] = field(default_factory=dict)
+    options: dict[str, object] = field(default_factory=dict)
 
     @property
     def id(self) -> str:
@@ -43,6 +44,20 @@ _BAD_CODES = {
     "int64_codes": (TensorInfo(_MATRIX, "int64", 0.5), "int64"),
     "other_shape": (TensorInfo((3, 2), "int8", 0.5), "shape"),
 }
+_BAD_FORMATS = {
+    "zero_point_above_int4": (TensorInfo(_MATRIX, "int4", 0.5, 8), "zero_point"),
+    "zero_point_above_uint2": (TensorInfo(_MATRIX, "uint2", 0.5, 4), "zero_point"),
+    "zero_point_of_float8": (TensorInfo(_MATRIX, "float8_e4m3fn", 0.5, 1), "must be 0"),
+    "zero_block_size": (TensorInfo(_MATRIX, "int4", [[1, 2]] * 2, 0, 1, 0), "block_size"),
+    "blocks_without_axis": (TensorInfo(_MATRIX, "int4", [[1, 2]] * 2, block_size=2), "axis"),
+    "no_scale_for_short_block": (TensorInfo(_MATRIX, "int4", [[1], [2]], 0, 1, 2), "(2, 2)"),
+    "flat_block_scales": (TensorInfo(_MATRIX, "int4", [1, 2, 3, 4], 0, 1, 2), "(2, 2)"),
+    "block_scales_of_another_axis": (TensorInfo(_MATRIX, "int4", [[1, 2]] * 2, 0, 0, 2), "(1, 3)"),
+    "flat_block_zero_points": (
+        TensorInfo(_MATRIX, "int4", [[1, 2]] * 2, [1, 2], 1, 2),
+        "zero_point",
+    ),
+}
 _BAD_BLOCKS = {
     "rank_2": (_X, "rank"),
     "float16": (TensorInfo(_BLOCKS, "float16"), "float16"),
@@ -54,15 +69,53 @@ _BAD_ROWS = {
     "integers": (_Q, "int8"),
 }
 _PER_AXIS = TensorInfo(_MATRIX, "int8", [1, 2], axis=0)
+_INT4, _FLOAT8 = TensorInfo(_MATRIX, "int4", 0.5), TensorInfo(_MATRIX, "float8_e5m2", 0.5)
+_WEIGHTS = TensorInfo((4, 3), "int8", [1, 2, 3, 4], axis=0)
+_TOO_DEEP = TensorInfo((1, MAX_DEPTH + 1), "float32"), TensorInfo((1, MAX_DEPTH + 1), "int8", 1)
+_ROW, _Q8_0_BYTES = TensorInfo((2, 64), "float32"), TensorInfo((2, 68), "uint8")
+
+_BAD_DYNAMIC = {
+    "empty": ((TensorInfo((2, 0), "float32"),), "no elements"),
+    "integers": ((_Q,), "int8"),
+    "signed_codes": ((_X, TensorInfo(_MATRIX, "int8")), "uint8"),
+}
+_BAD_PRODUCTS = {
+    "scalar": ((TensorInfo((), "float32"), _WEIGHTS), "last axis"),
+    "integers": ((_Q, _WEIGHTS), "int8"),
+    "unsigned_weights": ((_X, TensorInfo((4, 3), "uint8", 1)), "uint8"),
+    "transposed_weights": ((_X, TensorInfo((3, 4), "int8", 1)), "[N, K]"),
+    "flat_weights": ((_X, TensorInfo((3,), "int8", 1)), "[N, K]"),
+    "depth_past_the_limit": (_TOO_DEEP, "131,072"),
+    "no_scale": ((_X, TensorInfo((4, 3), "int8")), "scale"),
+    "zero_scale": ((_X, TensorInfo((4, 3), "int8", 0)), "scale"),
+    "too_few_scales": ((_X, TensorInfo((4, 3), "int8", [1, 2, 3], axis=0)), "scale"),
+    "other_output": ((_X, _WEIGHTS, _X), "(2, 4)"),
+}
+# With the format, and then the word.
+_BAD_GGUF_FLOATS = {
+    "ragged_row": ((TensorInfo((2, 48), "float32"),), "q8_0", "multiple of 32"),
+    "scalar": ((TensorInfo((), "float32"),), "q4_0", "multiple of 32"),
+    "integers": ((TensorInfo((2, 64), "int8"),), "q4_0", "int8"),
+    "unknown_format": ((_ROW,), "q5_0", "format"),
+    "format_that_is_only_read": ((TensorInfo((256,), "float32"),), "q4_k", "format"),
+    "other_length": ((_ROW, _Q8_0_BYTES), "q4_0", "(2, 36)"),
+}
+_BAD_GGUF_BYTES = {
+    "ragged_row": ((_Q8_0_BYTES,), "q4_0", "multiple of 18"),
+    "part_of_a_block": ((_Q8_0_BYTES,), "q6_k", "multiple of 210"),
+    "floats": ((TensorInfo((2, 68), "float32"),), "q8_0", "uint8"),
+    "unknown_format": ((_Q8_0_BYTES,), "q5_0", "format"),
+    "other_length": ((_Q8_0_BYTES, _X), "q8_0", "(2, 64)"),
+}
 
 REFUSALS = [
     *(
         Refusal("quantize", name, "Quantize", (_X, q), word)
-        for name, (q, word) in _BAD_CODES.items()
+        for name, (q, word) in (_BAD_CODES | _BAD_FORMATS).items()
     ),
     *(
         Refusal("dequantize", name, "Dequantize", (q, _X), word)
-        for name, (q, word) in _BAD_CODES.items()
+        for name, (q, word) in (_BAD_CODES | _BAD_FORMATS).items()
     ),
     *(
         Refusal("requantize", name, "Quantize", (q, _Q), word)
@@ -89,4 +142,46 @@ REFUSALS = [
     Refusal("range_dequantize", "float_codes", "RangeDequantize", (_BLOCK_X, _PAIRS), "uint8"),
     Refusal("scale_factor_symm8", "other_scales", "ScaleFactorSymm8", (_X, _X), "scales"),
     Refusal("quantize_symm8", "float_codes", "QuantizeSymm8", (_X, _X), "int8"),
+    Refusal("quantize", "int32_codes", "Quantize", (_X, TensorInfo(_MATRIX, "int32", 1)), "int32"),
+    Refusal(
+        "quantize",
+        "rounding_of_float8",
+        "Quantize",
+        (_X, _FLOAT8),
+        "half_even",
+        {"rounding": "half_away"},
+    ),
+    Refusal(
+        "dequantize",
+        "zero_point_of_int32",
+        "Dequantize",
+        (TensorInfo(_MATRIX, "int32", 1, 1), _X),
+        "must be 0",
+    ),
+    Refusal("requantize", "int4_source", "Quantize", (_INT4, _Q), "int4"),
+    Refusal("requantize", "float8_output", "Quantize", (_Q, _FLOAT8), "float8_e5m2"),
+    *(
+        Refusal(layer, name, operator, infos, word)
+        for layer, operator, table in (
+            ("dynamic_quantize", "DynamicQuantize", _BAD_DYNAMIC),
+            ("hybrid_fully_connected", "HybridFullyConnected", _BAD_PRODUCTS),
+        )
+        for name, (infos, word) in table.items()
+    ),
+    Refusal(
+        "hybrid_fully_connected",
+        "short_bias",
+        "HybridFullyConnected",
+        (_X, _WEIGHTS),
+        "bias",
+        {"bias": [1.0, 2.0]},
+    ),
+    *(
+        Refusal(layer, name, operator, infos, word, {"format": format})
+        for layer, operator, table in (
+            ("quantize_gguf", "QuantizeGguf", _BAD_GGUF_FLOATS),
+            ("dequantize_gguf", "DequantizeGguf", _BAD_GGUF_BYTES),
+        )
+        for name, (infos, format, word) in table.items()
+    ),
 ]

@@ -35,6 +35,15 @@ def _random(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     return x
 
 
+def _repeated(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    """Long rows would all hold the pool's extremes, so each gets a peak of its own."""
+    shape = (rows, length)
+    x = values.filled(values.narrowed(values.normal_pool(rng, shape), dtype), shape)
+    if length > 1 << 14:
+        x[np.arange(rows), rng.integers(0, length, rows)] = rng.uniform(6, 9, rows)
+    return x
+
+
 def _planted(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """Each row has its two extremes in other places; short rows have them in every place."""
     x = _random(rng, rows, length, dtype)
@@ -113,6 +122,19 @@ def _every_value(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     return bits.view(dtype).reshape(rows, length)
 
 
+def _ties(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    """Halves of a symmetric int8 scale, and their neighbours. Every other scale is a power of 2."""
+    exponents = (
+        rng.integers(-4, 4, (rows, 1)) + rng.random((rows, 1)) * (np.arange(rows) % 2)[:, None]
+    )
+    scale = 2.0**exponents
+    halves = values.scattered(rng, np.arange(-120, 120) + 0.5, (rows, length))
+    halves = np.where(rng.random(halves.shape) < 0.2, np.fmod(halves, 3), halves)
+    x = values.nudged(rng, values.narrowed(halves * scale, dtype))
+    x[np.arange(rows), rng.integers(0, length, rows)] = rng.choice([-127, 127], rows) * scale[:, 0]
+    return x
+
+
 PATTERNS: dict[str, Pattern] = {
     "random": _random,
     "planted": _planted,
@@ -123,8 +145,10 @@ PATTERNS: dict[str, Pattern] = {
     "magnitudes": _magnitudes,
     "subnormal": _subnormal,
     "every_value": _every_value,
+    "ties": _ties,
+    values.REPEATED: _repeated,
 }
-AIMED_PATTERNS = [name for name in PATTERNS if name != "every_value"]
+AIMED_PATTERNS = [name for name in PATTERNS if name not in ("every_value", "ties", values.REPEATED)]
 
 
 def row_sizes(tiles: list[int], elements: int) -> list[tuple[int, int]]:

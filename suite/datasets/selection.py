@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from suite.datasets.case import FAMILIES, TIERS, Case, Family
+from suite.datasets.case import FAMILIES, REGULAR_GROUP, TIERS, Case, Family, grouped
 from suite.datasets.tensor_files import StoredTensor, list_tensors, require_intact
 from suite.errors import InputError
 from suite.runs.device import DeviceInfo
@@ -68,8 +68,11 @@ class Selection:
             }
             return self._admitted([*list(firsts.values())[::-1], *self._of_tensors()])
         counts = self.sweep_counts(device)
-        cases = [case for count in counts for each in _families() for case in each.sweep(count)]
+        swept = (case for count in counts for each in _families() for case in each.sweep(count))
+        cases = grouped(REGULAR_GROUP, swept)
         cases += [case for family in _families() for case in family.large(counts[-1])]
+        if self.tier != "quick":
+            cases += [case for family in _families() for case in family.wider(counts[-1])]
         return self._admitted(cases)
 
     def sweep_counts(self, device: DeviceInfo) -> list[int]:

@@ -46,6 +46,11 @@ def around(tiles: tuple[int, ...]) -> list[int]:
     return sorted({1, *(tile + step for tile in tiles for step in (-1, 0, 1))})
 
 
+def awkward_rows(count: int) -> list[Shape]:
+    """About `count` elements: in short rows, ragged ones, very long ones, and one row."""
+    return [(max(count // length, 1), length) for length in (16, 33, 4099, 1 << 20, count)]
+
+
 def parse_shape(text: str) -> Shape:
     """Reads 1x3x224x224, and also the commas and brackets of a shape pasted from Python."""
     parts = re.split(r"\s*[x\N{MULTIPLICATION SIGN},]\s*", text.strip("()[], \t").lower())

@@ -3,7 +3,7 @@
 import numpy as np
 
 from suite.reference.layer import Call, Layer
-from suite.tensor.types import Array, Shape
+from suite.tensor.types import Array, Shape, bits_of
 
 SHAPE: Shape = (1 << 21,)
 PARTS = 128
@@ -34,6 +34,6 @@ def expectation(layer: Layer, call: Call) -> dict[str, Array]:
     ends = stretches[:, [0, -1]]
     codes = reference(ends)
     result = codes[:, :1].repeat(_STRETCH, axis=1)
-    changing = codes[:, 0] != codes[:, 1]
+    changing = bits_of(codes[:, 0]) != bits_of(codes[:, 1])
     result[changing] = reference(stretches[changing])
     return {target: result.ravel()}

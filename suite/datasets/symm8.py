@@ -1,18 +1,16 @@
 """Cases of scale_factor_symm8 and quantize_symm8."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
-import numpy as np
-from numpy.random import Generator
-
-from suite.datasets import shapes, values
+from suite.datasets import models, shapes, values
 from suite.datasets.calibration import stored_values
-from suite.datasets.case import Case, Draw, Family, register
+from suite.datasets.case import AWKWARD_GROUP, Case, Draw, Family, grouped, register
 from suite.datasets.rows import AIMED_PATTERNS, row_sizes, rows_for
 from suite.datasets.tensor_files import StoredTensor
 from suite.reference.layer import Call
-from suite.tensor.types import FLOAT16, FLOAT32, FLOATS, Array, DType, Shape
+from suite.tensor.types import FLOAT16, FLOAT32, FLOATS, DType, Shape
 
 LAYERS = ("scale_factor_symm8", "quantize_symm8")
 
@@ -66,24 +64,22 @@ def _sweep(count: int, dtype: DType = FLOAT32) -> list[Case]:
     return _cases((count // length, length), "random", dtype)
 
 
-def _ties(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
-    """Halves and their neighbours. Every other row's scale is a power of two."""
-    exponents = (
-        rng.integers(-4, 4, (rows, 1)) + rng.random((rows, 1)) * (np.arange(rows) % 2)[:, None]
-    )
-    scale = 2.0**exponents
-    halves = values.scattered(rng, np.arange(-120, 120) + 0.5, (rows, length))
-    halves = np.where(rng.random(halves.shape) < 0.2, np.fmod(halves, 3), halves)
-    x = values.nudged(rng, values.narrowed(halves * scale, dtype))
-    x[np.arange(rows), rng.integers(0, length, rows)] = rng.choice([-127, 127], rows) * scale[:, 0]
-    return x
+def _large(count: int) -> Iterator[Case]:
+    rows = [_cases(shape, values.REPEATED)[1] for shape in shapes.awkward_rows(count)]
+    yield from grouped(AWKWARD_GROUP, [*_sweep(count, FLOAT16)[1:], *rows])
+    yield from grouped(models.BERT, _cases(models.BERT_TOKENS, values.REPEATED))
+    yield from grouped(models.LANGUAGE_7B, _cases(models.PROMPT_7B, values.REPEATED, FLOAT16)[1:])
+
+
+def _wider(count: int) -> Iterator[Case]:
+    for shape, dtype in itertools.product(shapes.awkward_rows(count), FLOATS):
+        yield from grouped(AWKWARD_GROUP, _cases(shape, values.REPEATED, dtype))
 
 
 def _call(case: Case, draw: Draw) -> Call:
     if case.tensor:
         return Call({"x": stored_values(case, draw)})
-    pattern = _ties if case.pattern == "ties" else case.pattern
-    x = rows_for(pattern, draw, math.prod(case.shape[:-1]), case.shape[-1], case.dtype)
+    x = rows_for(case.pattern, draw, math.prod(case.shape[:-1]), case.shape[-1], case.dtype)
     return Call({"x": x.reshape(case.shape)})
 
 
@@ -95,6 +91,7 @@ register(
         of_shape=lambda shape: [*_aimed(FLOAT32, shape), *_aimed(FLOAT16, shape)],
         of_tensor=_of_tensor,
         sweep=_sweep,
-        large=lambda count: _sweep(count, FLOAT16)[1:],
+        large=_large,
+        wider=_wider,
     )
 )

@@ -16,10 +16,12 @@ from typing import IO
 import numpy as np
 import safetensors
 
+from suite.datasets import gguf_files
 from suite.datasets.shapes import MAX_RANK
 from suite.errors import InputError
 from suite.tensor.arrays import float_array
-from suite.tensor.types import FLOAT32, FLOATS, INTEGERS, Array, DType, Shape, dtype_of
+from suite.tensor.gguf import FORMATS
+from suite.tensor.types import FLOAT32, FLOATS, INTEGERS, UINT8, Array, DType, Shape, dtype_of
 
 MAX_TENSOR_BYTES = 4 << 30
 MAX_FILE_BYTES = 256 << 30
@@ -53,6 +55,7 @@ class StoredTensor:
     name: str
     shape: Shape
     dtype: DType  # as it is used: float64 is narrowed
+    format: str = ""  # of GGUF blocks. They load as uint8, and the shape is that of their floats
 
     @property
     def label(self) -> str:
@@ -77,7 +80,12 @@ class _Header:
 
 def list_tensors(path: Path) -> tuple[list[StoredTensor], list[str]]:
     """The usable tensors, and a note on each that is skipped."""
-    readers = {".npy": _npy_headers, ".npz": _npz_headers, ".safetensors": _safetensors_headers}
+    readers = {
+        ".npy": _npy_headers,
+        ".npz": _npz_headers,
+        ".safetensors": _safetensors_headers,
+        ".gguf": _gguf_headers,
+    }
     if path.suffix.lower() not in readers:
         raise InputError(f"{path}: a tensor file ends in {', '.join(readers)}")
     with _reading(path):
@@ -86,6 +94,7 @@ def list_tensors(path: Path) -> tuple[list[StoredTensor], list[str]]:
         raise InputError(f"{path} declares more than the limit of {MAX_FILE_BYTES >> 30} GiB")
 
     usable = {dtype.name: dtype for dtype in FLOATS + INTEGERS} | {"float64": FLOAT32}
+    usable |= dict.fromkeys(FORMATS, UINT8)
     tensors, notes = [], []
     for header in headers:
         if header.type_name not in usable:
@@ -95,7 +104,11 @@ def list_tensors(path: Path) -> tuple[list[StoredTensor], list[str]]:
         elif 0 in header.shape:
             notes.append(f"{path.name}: skipped {header.name!r}, which is empty")
         else:
-            tensors.append(StoredTensor(path, header.name, header.shape, usable[header.type_name]))
+            dtype, format = (
+                usable[header.type_name],
+                header.type_name * (header.type_name in FORMATS),
+            )
+            tensors.append(StoredTensor(path, header.name, header.shape, dtype, format))
     return tensors, notes
 
 
@@ -124,6 +137,8 @@ def _load(tensor: StoredTensor) -> Array:
         if suffix == ".safetensors":
             with safetensors.safe_open(tensor.path, "numpy") as file:
                 data = file.get_tensor(tensor.name)
+        elif suffix == ".gguf":
+            data = gguf_files.entries_of(tensor.path, MAX_TENSORS)[tensor.name].load()
         elif suffix == ".npz":
             with np.load(tensor.path, allow_pickle=False) as archive:
                 data = archive[tensor.name]
@@ -170,9 +185,8 @@ def _npy_header(file: IO[bytes], name: str, stored_bytes: int) -> _Header:
     shape, _, dtype = read(file)
     if dtype.hasobject:
         raise ValueError(f"{name!r} holds pickled objects, which are never loaded")
-    header = _checked_header(name, shape, dtype_of(dtype).name, dtype.itemsize)
-    if (found := stored_bytes - file.tell()) < header.nbytes:
-        raise ValueError(f"{name!r} is truncated: {found:,} of {header.nbytes:,} bytes")
+    header = _checked_header(name, shape, dtype_of(dtype).name, math.prod(shape) * dtype.itemsize)
+    _require_whole(header, stored_bytes - file.tell())
     return header
 
 
@@ -191,12 +205,25 @@ def _safetensors_headers(path: Path) -> list[_Header]:
             known = _SAFETENSORS_TYPES.get(part.get_dtype())
             itemsize = dtype_of(known).itemsize if known else 0
             shape = tuple(part.get_shape())
-            headers.append(_checked_header(name, shape, known or part.get_dtype(), itemsize))
+            nbytes = math.prod(shape) * itemsize
+            headers.append(_checked_header(name, shape, known or part.get_dtype(), nbytes))
     return headers
 
 
-def _checked_header(name: str, shape: Shape, type_name: str, itemsize: int) -> _Header:
-    nbytes = math.prod(shape) * itemsize
+def _gguf_headers(path: Path) -> list[_Header]:
+    headers = []
+    for name, entry in gguf_files.entries_of(path, MAX_TENSORS).items():
+        headers.append(_checked_header(name, entry.shape, entry.type_name, entry.nbytes))
+        _require_whole(headers[-1], max(path.stat().st_size - entry.offset, 0))
+    return headers
+
+
+def _require_whole(header: _Header, found: int) -> None:
+    if found < header.nbytes:
+        raise ValueError(f"{header.name!r} is truncated: {found:,} of {header.nbytes:,} bytes")
+
+
+def _checked_header(name: str, shape: Shape, type_name: str, nbytes: int) -> _Header:
     if nbytes > MAX_TENSOR_BYTES or min(shape, default=0) < 0:
         raise ValueError(
             f"{name!r} declares shape {shape}, {nbytes:,} bytes: "

@@ -6,26 +6,42 @@ import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
-from suite.tensor.types import Array, DType, Shape, bits_of, code_range
+from suite.tensor.types import (
+    FLOAT_CODES,
+    INT32,
+    Array,
+    DType,
+    Shape,
+    bit_width,
+    bits_of,
+    code_range,
+)
 
 # A prime, so that a repeated pool never lines up with a tile or a row.
 _POOL_SIZE = 1_000_003
+# The pattern for timing: one pool, repeated whatever the rows and channels, so it costs one copy.
+REPEATED = "repeated"
 
 
 def filled(pool: Array, shape: Shape) -> Array:
     """The pool, repeated: much faster than drawing every element of a large tensor."""
+    dtype, pool = pool.dtype, bits_of(pool)  # NumPy copies its own types faster
     result = np.empty(math.prod(shape), pool.dtype)
     for start in range(0, result.size, max(pool.size, 1)):
         result[start : start + pool.size] = pool[: result.size - start]
-    return result.reshape(shape)
+    return result.view(dtype).reshape(shape)
 
 
 def pool_size(shape: Shape) -> int:
     return min(math.prod(shape), _POOL_SIZE)
 
 
+def normal_pool(rng: Generator, shape: Shape) -> Array:
+    return rng.standard_normal(pool_size(shape), np.float32)
+
+
 def normal(rng: Generator, shape: Shape) -> Array:
-    return filled(rng.standard_normal(pool_size(shape), np.float32), shape)
+    return filled(normal_pool(rng, shape), shape)
 
 
 def scattered(rng: Generator, choices: Array, shape: Shape) -> Array:
@@ -35,11 +51,28 @@ def scattered(rng: Generator, choices: Array, shape: Shape) -> Array:
 
 def codes(rng: Generator, dtype: DType, shape: Shape) -> Array:
     """Every value of the type if there is room; always both ends."""
-    low, high = code_range(dtype)
-    result = scattered(rng, np.arange(low, high + 1).astype(dtype), shape)
-    if 2 < result.size <= high - low:
-        result.flat[rng.choice(result.size, 2, replace=False)] = low, high
+    choices = _telling_int32(rng) if dtype == INT32 else every_code(dtype)
+    result = scattered(rng, choices, shape)
+    if 2 < result.size < choices.size:
+        result.flat[rng.choice(result.size, 2, replace=False)] = code_range(dtype)
     return result
+
+
+def every_code(dtype: DType) -> Array:
+    """A float type's NaNs and infinities too."""
+    if dtype in FLOAT_CODES:
+        return np.arange(1 << bit_width(dtype), dtype=np.uint8).view(dtype)
+    low, high = code_range(dtype)
+    return np.arange(low, high + 1).astype(dtype)
+
+
+def _telling_int32(rng: Generator) -> Array:
+    """Of every length, and ties between two float32."""
+    anywhere = rng.integers(-(2**31), 2**31, 768) >> rng.integers(0, 32, 768)
+    ties = (2 * rng.integers(2**23, 2**24, 254) + 1 << rng.integers(0, 7, 254)) * np.resize(
+        [1, -1], 254
+    )
+    return np.concatenate([anywhere, ties, code_range(INT32)]).astype(INT32)
 
 
 def narrowed(values: Array, dtype: DType) -> Array:

@@ -5,6 +5,7 @@ import math
 import psutil
 
 from suite.datasets.case import Case
+from suite.datasets.values import REPEATED
 from suite.errors import UnsupportedError
 from suite.runs.device import DeviceInfo
 
@@ -12,7 +13,7 @@ from suite.runs.device import DeviceInfo
 _COPIES = 4
 # Aimed patterns are worked out in float64, for every element.
 _AIMING_BYTES = 48
-_CHEAP_PATTERNS = ("random", "planted", "every_value", "calibrated")
+_CHEAP_PATTERNS = ("random", "planted", "every_value", "calibrated", REPEATED)
 
 
 def require_host_room(case: Case, device: DeviceInfo) -> None:
@@ -21,6 +22,7 @@ def require_host_room(case: Case, device: DeviceInfo) -> None:
     output = case.out_dtype.itemsize if case.out_dtype is not None else 4 // case.dtype.itemsize
     aiming = 0 if case.pattern in _CHEAP_PATTERNS else _AIMING_BYTES
     needed = count * max(_COPIES * (case.dtype.itemsize + output), aiming)
+    needed += _COPIES * (case.weight_count + 4 * case.outputs * math.prod(case.shape[:-1]))
     if needed > (free := psutil.virtual_memory().available):
         raise UnsupportedError(
             f"too large: the input has {count * case.dtype.itemsize:,} bytes, and judging it takes "

@@ -33,7 +33,8 @@ def validate(
     def attempt() -> Result:
         require_host_room(case, device)
         # Implementations take turns on a case, and share its draws unless those are huge.
-        source = _remembered_sample if math.prod(case.shape) < 1 << 25 else sample_of
+        is_small = math.prod(case.shape) + case.weight_count < 1 << 25
+        source = _remembered_sample if is_small else sample_of
         results: list[Result] = []
         prepared = None
         for draw in range(case.draws):

@@ -34,6 +34,7 @@ class ManifestKernels(KernelImplementation):
         manifest = self._manifests.get(problem.layer.name)
         if manifest is None:
             raise UnsupportedError(f"the manifest is for {', '.join(self._manifests)}")
+        require_declared(manifest.table.supports, problem)
         layouts = {name: layout_of(info) for name, info in tensor_infos(problem).items()}
         with at_key(manifest.path.name):
             launches, facts = self._plan(manifest, problem, layouts)
@@ -54,7 +55,6 @@ class ManifestKernels(KernelImplementation):
     ) -> tuple[list[Launch], dict[str, TensorFacts]]:
         table, facts = manifest.table, {name: TensorFacts(each) for name, each in layouts.items()}
         values = values_for(problem.layer, problem.call, facts, self.context.info)
-        require_declared(table.supports, problem, values)
         for name, expression in table.let.items():
             values[name] = value_at(f"let.{name}", expression, values)
         for condition in listed(table.supports.when):

@@ -13,7 +13,8 @@ from suite.adapters.layout import Layout
 from suite.errors import InputError
 from suite.reference.layer import Call, Layer
 from suite.runs.device import DeviceInfo
-from suite.tensor.types import C_TYPES, code_range
+from suite.tensor.packing import is_packed, stored_as
+from suite.tensor.types import C_TYPES, FLOATS, bit_width, code_range
 
 Expression: TypeAlias = str | bool | int | float
 
@@ -28,8 +29,9 @@ class TensorFacts:
         info = layout.info
         self.shape, self.rank, self.size = info.shape, len(info.shape), info.size
         self.dtype, self.itemsize = info.dtype.name, info.dtype.itemsize
-        self.ctype = C_TYPES[info.dtype.name]
-        limits = code_range(info.dtype) if info.dtype.kind in "iu" else (-math.inf, math.inf)
+        self.bits, self.nbytes = bit_width(info.dtype), stored_as(info).nbytes
+        self.ctype = C_TYPES.get(info.dtype.name, "uchar")
+        limits = (-math.inf, math.inf) if info.dtype in FLOATS else code_range(info.dtype)
         self.min: float = limits[0]
         self.max: float = limits[1]
         self._layout = layout
@@ -46,6 +48,8 @@ class TensorFacts:
         return 1 if axis < -self.rank else self.shape[axis]
 
     def stride(self, axis: int) -> int:
+        if is_packed(self._layout.info):
+            raise InputError(f"{self.dtype} is packed flat, so it has no strides in bytes")
         if axis < -self.rank:
             return self._layout.nbytes - self._layout.offset
         stride = self._layout.strides[axis]
@@ -63,6 +67,8 @@ _TENSOR_ATTRIBUTES = {
     "size",
     "dtype",
     "itemsize",
+    "bits",
+    "nbytes",
     "ctype",
     "min",
     "max",
@@ -116,7 +122,8 @@ def values_for(
     bound.apply_defaults()
     values: dict[str, Any] = {**tensors, "device": device}
     for name in bound.arguments.keys() - tensors.keys():
-        values[name] = np.asarray(bound.arguments[name]).tolist()
+        value = np.asarray(bound.arguments[name])
+        values[name] = (value.ravel() if value.ndim else value).tolist()
     if "axis" in values:
         shape, axis = tensors[layer.inputs[0]].shape, values["axis"]
         start, stop = (0, 0) if axis is None else (axis % len(shape), axis % len(shape) + 1)

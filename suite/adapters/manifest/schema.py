@@ -16,8 +16,9 @@ from suite.adapters.manifest.expressions import Expression, check_expression, na
 from suite.errors import InputError
 from suite.reference.layer import LAYERS, Layer
 from suite.sources import read_source
+from suite.tensor.gguf import format_of
 from suite.tensor.parameters import require_rounding
-from suite.tensor.types import FLOATS, INTEGERS, SCALAR_TYPES, dtype_of, require_type
+from suite.tensor.types import FLOATS, READABLE_CODES, SCALAR_TYPES, dtype_of, require_type
 
 MAX_MANIFEST_BYTES = 1 << 20
 # Each kind of argument, and the other keys that it needs and may have.
@@ -55,6 +56,8 @@ class Supports(_Table, frozen=True):
     output_types: list[str] = []
     roundings: list[str] = msgspec.field(default_factory=lambda: ["half_even"])
     axes: list[int | Literal["tensor", "any"]] = msgspec.field(default_factory=lambda: ["tensor"])
+    blocks: bool = False
+    formats: list[str] = []
     when: Expression | list[Expression] = True
     values: Values = Values()
     alignment: int = 1
@@ -170,10 +173,15 @@ def _check_supports(supports: Supports, layer: Layer) -> None:
         raise InputError("supports.input_types: it must name a type")
     if "dtype" in names_for(layer) and not supports.output_types:
         raise InputError(f"supports.output_types: {layer.name} needs it")
+    if "format" in names_for(layer) and not supports.formats:
+        raise InputError(f"supports.formats: {layer.name} needs it")
+    with at_key("supports.formats"):
+        for name in supports.formats:
+            format_of(name)
     for key, names in (("input", supports.input_types), ("output", supports.output_types)):
         with at_key(f"supports.{key}_types"):
             for name in names:
-                require_type("a tensor", dtype_of(name), FLOATS + INTEGERS)
+                require_type("a tensor", dtype_of(name), FLOATS + READABLE_CODES)
     with at_key("supports.roundings"):
         for rounding in supports.roundings:
             require_rounding(rounding)

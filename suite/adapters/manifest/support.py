@@ -1,31 +1,36 @@
 """Which cases a manifest says that its kernel takes."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import ml_dtypes
 import numpy as np
 
 from suite.adapters.interface import Problem
+from suite.adapters.manifest.expressions import names_for
 from suite.adapters.manifest.schema import Supports, Values
 from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
+from suite.tensor.gguf import format_of
 from suite.tensor.types import FLOATS, dtype_of
 
 
-def require_declared(supports: Supports, problem: Problem, values: Mapping[str, Any]) -> None:
+def require_declared(supports: Supports, problem: Problem) -> None:
+    given, names = problem.call.parameters, names_for(problem.layer)
     source = problem.call.inputs[problem.layer.inputs[0]]
     target = next(iter(problem.outputs.values()))
     if source.dtype not in map(dtype_of, supports.input_types):
         raise UnsupportedError(f"supports.input_types has no {source.dtype.name}")
     if supports.output_types and target.dtype not in map(dtype_of, supports.output_types):
         raise UnsupportedError(f"supports.output_types has no {target.dtype.name}")
-    if "rounding" in values and values["rounding"] not in supports.roundings:
-        raise UnsupportedError(f"supports.roundings has no {values['rounding']}")
-    if "axis" in values:
-        axis = values["axis"]
-        names = ["tensor"] if axis is None else ["any", axis, axis - source.ndim]
-        if not any(name in supports.axes for name in names):
+    rounding = given.get("rounding", "half_even")
+    if "rounding" in names and rounding not in supports.roundings:
+        raise UnsupportedError(f"supports.roundings has no {rounding}")
+    if "format" in given and format_of(given["format"]) not in map(format_of, supports.formats):
+        raise UnsupportedError(f"supports.formats has no {given['format']}")
+    if "block_size" in given and not supports.blocks:
+        raise UnsupportedError("supports.blocks is not set")
+    if "axis" in names:
+        axis = given["axis"] % source.ndim if "axis" in given else None
+        spellings = ["tensor"] if axis is None else ["any", axis, axis - source.ndim]
+        if not any(each in supports.axes for each in spellings):
             raise UnsupportedError(f"supports.axes has no {'tensor' if axis is None else axis}")
 
 

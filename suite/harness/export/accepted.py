@@ -9,7 +9,7 @@ from suite.harness.judge import differs
 from suite.harness.sample import Sample
 from suite.reference.layer import Band, Layer, Outcome, Rules
 from suite.reference.tolerance import LARGEST
-from suite.tensor.types import Array
+from suite.tensor.types import FLOATS, Array
 
 # An element and an interval that it may lie in. Both ends are NaN where NaN is accepted.
 ALLOWED = np.dtype([("index", "<u8"), ("low", "<f4"), ("high", "<f4")])
@@ -21,8 +21,8 @@ def allowed_intervals(sample: Sample, rules: Rules, name: str) -> Array:
     layer, expected = sample.layer, sample.expected[name].ravel()
     parts = [np.empty(0, ALLOWED)]
     with np.errstate(all="ignore"):
-        outcomes = list(
-            _outcomes(layer, Outcome(sample.call, sample.expected, sample.expected, rules), name)
+        outcomes = _outcomes(
+            layer, Outcome(sample.call, sample.expected, sample.expected, rules), name
         )
         for start in range(0, expected.size * (name in layer.allowances), _CHUNK):
             index = np.arange(start, min(start + _CHUNK, expected.size))
@@ -31,19 +31,26 @@ def allowed_intervals(sample: Sample, rules: Rules, name: str) -> Array:
     return np.concatenate(parts)
 
 
-def _outcomes(layer: Layer, outcome: Outcome, name: str) -> Iterator[Outcome]:
+def _outcomes(layer: Layer, outcome: Outcome, name: str) -> list[Outcome]:
     """Codes are judged by the parameters that were returned: so, by each end of what is allowed."""
-    yield outcome
-    for other in layer.outputs[layer.outputs.index(name) + 1 :]:
-        right, seen = outcome.expected[other], [outcome.expected[other].ravel()]
-        for band in layer.allowances[other](outcome, np.arange(right.size)):
-            for end in (band.low, band.high):
-                usable = band.where & (np.abs(end) != LARGEST)
-                values = np.where(usable, end, seen[0]).astype(right.dtype)
-                if all(differs(values, earlier).any() for earlier in seen):
-                    seen.append(values)
-                    returned = {**outcome.expected, other: values.reshape(right.shape)}
-                    yield replace(outcome, returned=returned)
+    outcomes = [outcome]
+    for other in layer.outputs[1:]:
+        if other != name:
+            outcomes += [varied for each in outcomes for varied in _varied(layer, each, other)]
+    return outcomes
+
+
+def _varied(layer: Layer, outcome: Outcome, name: str) -> Iterator[Outcome]:
+    right, seen = outcome.expected[name], [outcome.expected[name].ravel()]
+    for band in layer.allowances[name](outcome, np.arange(right.size)):
+        for end in (band.low, band.high):
+            unbounded = np.abs(end) == (LARGEST if right.dtype in FLOATS else np.inf)
+            values = np.where(band.where & ~unbounded, end, seen[0]).astype(right.dtype)
+            if all(differs(values, earlier).any() for earlier in seen):
+                seen.append(values)
+                yield replace(
+                    outcome, returned={**outcome.returned, name: values.reshape(right.shape)}
+                )
 
 
 def _merged(index: Array, right: Array, bands: Iterator[Band]) -> Array:

@@ -232,7 +232,9 @@ static void check_output(void) {
   char type[WORD], path[WORD];
   size_t shape[MOST], strides[MOST], count, intervals, next = 0, wrong = 0, refused = 0, i, axis;
   Buffer *buffer = named_buffer();
-  size_t size = size_of(word_into(type));
+  /* A table gives the value of each code. Codes of under 8 bits are packed flat, low bits first. */
+  size_t bits = strcmp(word_into(type), "table") ? 0 : number(), size = bits ? 1 : size_of(type);
+  float *table = bits ? (float *)contents(word_into(path), &count) : NULL;
   byte *right = contents(word_into(path), &count);
   Allowed *allowed = (Allowed *)contents(word_into(path), &intervals);
   size_t offset = number(), rank = number();
@@ -246,11 +248,15 @@ static void check_output(void) {
   intervals /= sizeof *allowed;
   for (i = 0; i < count && !broken; i++) {
     size_t at = GUARD + offset, rest = i;
-    double got, wanted = value_at(right + i * size, type, size);
+    double got, wanted = table ? table[right[i]] : value_at(right + i * size, type, size);
     int accepted = 0;
-    for (axis = rank; axis-- > 0; rest /= shape[axis]) at += rest % shape[axis] * strides[axis];
-    got = value_at(now + at, type, size);
-    memcpy(now + at, buffer->initial + at, size); /* what still differs afterwards is padding */
+    if (bits % 8) at += i * bits / 8;
+    else
+      for (axis = rank; axis-- > 0; rest /= shape[axis]) at += rest % shape[axis] * strides[axis];
+    got = table ? table[now[at] >> i * bits % 8 & ((1 << bits) - 1)]
+                : value_at(now + at, type, size);
+    if ((i + 1) * bits % 8 == 0 || i + 1 == count) /* what still differs afterwards is padding */
+      memcpy(now + at, buffer->initial + at, size);
     for (; next < intervals && allowed[next].index == i; next++)
       accepted |= isnan(got) ? isnan(allowed[next].low) != 0
                              : got >= allowed[next].low && got <= allowed[next].high;
@@ -265,6 +271,7 @@ static void check_output(void) {
     if (verdict != FAIL) verdict = refused ? FAIL : PERMITTED;
   }
   check_untouched(buffer, now, "wrote outside its elements");
+  free(table);
   free(right);
   free(allowed);
 }

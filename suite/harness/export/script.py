@@ -11,6 +11,7 @@ from suite.harness.export.accepted import allowed_intervals
 from suite.harness.sample import Sample
 from suite.impl.launch import Constant, Launch, Local, Offset, Scratch, Tensor, Value, scratch_sizes
 from suite.reference.layer import Rules
+from suite.tensor.types import FLOAT_CODES, NARROW_INTEGERS, DType, bit_width
 
 
 class Script:
@@ -43,7 +44,7 @@ class Script:
                 f"{n} {stride}" for n, stride in zip(expected.shape, layout.strides, strict=True)
             )
             place = layout.offset, expected.ndim, *axes
-            yield " ".join(map(str, ["output", name, expected.dtype.name, *files, *place]))
+            yield " ".join(map(str, ["output", name, self._type(expected.dtype), *files, *place]))
         yield from (f"unchanged {name}" for name in sample.call.inputs)
         yield from (f"guards {_word(name)}" for name in scratch_sizes(launches))
 
@@ -69,6 +70,13 @@ class Script:
         yield from (f"  {argument}" for argument in arguments)
         local_size = launch.local_size or (0,) * len(launch.global_size)
         yield " ".join(map(str, ["launch", len(local_size), *launch.global_size, *local_size]))
+
+    def _type(self, dtype: DType) -> str:
+        """A type that C lacks comes as its bits, and a table of its codes' values."""
+        if dtype not in NARROW_INTEGERS + FLOAT_CODES:
+            return dtype.name
+        table = np.arange(256, dtype=np.uint8).view(dtype).astype("<f4")
+        return f"table {bit_width(dtype)} {self._data(table.tobytes())}"
 
     def _data(self, contents: bytes) -> str:
         return self._file("data", ".bin", contents)

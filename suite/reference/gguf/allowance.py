@@ -24,7 +24,8 @@ class _Bytes:
     """Some bytes of an output, and the blocks that they lie in."""
 
     format: BlockFormat
-    x: Array  # these two have a row for each block
+    x: Array  # these three have a row for each block
+    expected: Array
     returned: Array
     block: Array  # these two an element for each byte
     place: Array
@@ -48,8 +49,11 @@ def written(outcome: Outcome, index: Array) -> Iterator[Band]:
     format = format_of(outcome.call.parameters["format"])
     blocks, block = np.unique(index // format.nbytes, return_inverse=True)
     x = outcome.call.inputs["x"].reshape(-1, format.elements)[blocks]
-    returned = outcome.returned["data"].reshape(-1, format.nbytes)[blocks]
-    chosen = _Bytes(format, x, returned, block, index % format.nbytes)
+    expected, returned = (
+        each["data"].reshape(-1, format.nbytes)[blocks]
+        for each in (outcome.expected, outcome.returned)
+    )
+    chosen = _Bytes(format, x, expected, returned, block, index % format.nbytes)
 
     undefined = ~is_defined(first_peak(x.astype(np.float32))[:, 0])
     yield tolerance.anything(tolerance.UNDEFINED, undefined[block])
@@ -70,13 +74,16 @@ def _under_a_half(chosen: _Bytes, mode: Mode, rules: Rules) -> Iterator[Band]:
     else:
         low, high = quotient_interval(peak, -8, rules)
     returned = half_at(chosen.returned)[block, 0]
+    # An export asks what else would do, beside the right bytes.
+    as_expected = (chosen.returned[:, :2] == chosen.expected[:, :2]).all(axis=1)[block]
     for end in (low, high):
         stored = mode.half(end[block].astype(np.float16))
         byte = half_bytes(stored)[np.arange(block.size), np.minimum(chosen.place, 1)]
         # The two bytes stand or fall together.
-        whole = ~is_code & (stored[:, 0] == returned)
+        whole = ~is_code & ((stored[:, 0] == returned) | as_expected)
         yield tolerance.point(mode.named(tolerance.DIVISION), byte, whole)
-        yield tolerance.anything(mode.named(tolerance.ZERO_SIGN), whole & (returned == 0))
+        is_sign = whole & (chosen.place == 1) & (stored[:, 0] == 0)
+        yield tolerance.point(mode.named(tolerance.ZERO_SIGN), byte ^ 0x80, is_sign)
     unjudged = ~np.isfinite(returned) | (returned == 0)
     yield tolerance.anything(tolerance.UNJUDGED, is_code & unjudged)
 

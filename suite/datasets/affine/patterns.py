@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from suite.datasets import values
-from suite.tensor.types import Array, DType, Shape
+from suite.tensor.types import FLOAT_CODES, Array, DType, Shape, code_range
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,11 @@ class Aim:
     dtype: DType
     scale: Array  # these two broadcast over the shape
     zero_point: Array
-    bounds: tuple[int, int]
+    codes: DType
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        return code_range(self.codes)
 
     def at_codes(self, codes: Array) -> Array:
         """The floats that land on these, possibly fractional, codes."""
@@ -30,9 +34,13 @@ class Aim:
 def _random(aim: Aim) -> Array:
     """Over the whole range of codes, with a few that saturate."""
     low, high = aim.bounds
-    x = values.normal(aim.rng, aim.shape)
-    x *= np.float32((high - low) / 5)
-    x += ((high + low) / 2 - aim.zero_point).astype(np.float32)
+    pool = values.normal_pool(aim.rng, aim.shape) * np.float32((high - low) / 5)
+    centre = ((high + low) / 2 - aim.zero_point).astype(np.float32)
+    if aim.scale.size == 1:
+        scaled = (pool + centre.ravel()) * aim.scale.ravel()
+        return values.filled(values.narrowed(scaled, aim.dtype), aim.shape)
+    x = values.filled(pool, aim.shape)
+    x += centre
     x *= aim.scale
     return values.narrowed(x, aim.dtype)
 
@@ -90,8 +98,41 @@ def _every_value(aim: Aim) -> Array:
     return values.codes(aim.rng, np.dtype(np.uint16), aim.shape).view(aim.dtype)
 
 
-PATTERNS: dict[str, Callable[[Aim], Array]] = {
+def _float_levels(dtype: DType) -> Array:
+    """A float type's magnitudes, and the one that would follow the largest."""
+    every = values.every_code(dtype).astype(np.float64)
+    levels = np.unique(np.abs(every[np.isfinite(every)]))
+    return np.append(levels, 2 * levels[-1] - levels[-2])
+
+
+def _float_ties(aim: Aim) -> Array:
+    """Every code, every tie between two, subnormal ones too, and their neighbours."""
+    levels = _float_levels(aim.codes)
+    ties = (levels[1:] + levels[:-1]) / 2
+    targets = values.scattered(aim.rng, np.concatenate([levels, ties, ties, -ties]), aim.shape)
+    x = values.nudged(aim.rng, aim.at_codes(targets * aim.rng.choice([-1, 1], aim.shape)))
+    return _ending_in(aim, x, ties[[0, 5, 1, 4]] * [1, -1, 1, 1])
+
+
+def _float_edges(aim: Aim) -> Array:
+    """Around the largest code and far past it, and around the least."""
+    levels = _float_levels(aim.codes)
+    top = np.concatenate([np.linspace(levels[-3], levels[-1], 9), levels[-1] * 2.0 ** np.arange(9)])
+    magnitudes = np.concatenate([top, levels[1] * np.array([0, 2**-20, 0.25, 0.5, 0.75, 1, 1.5])])
+    targets = values.scattered(aim.rng, np.concatenate([magnitudes, -magnitudes]), aim.shape)
+    return values.nudged(aim.rng, aim.at_codes(targets), 0.25)
+
+
+def floats_for(pattern: str, aim: Aim) -> Array:
+    patterns = _PATTERNS | _FLOAT_PATTERNS if aim.codes in FLOAT_CODES else _PATTERNS
+    with np.errstate(all="ignore"):
+        return np.asarray(patterns[pattern](aim))
+
+
+_FLOAT_PATTERNS = {"ties": _float_ties, "edges": _float_edges}
+_PATTERNS: dict[str, Callable[[Aim], Array]] = {
     "random": _random,
+    values.REPEATED: _random,
     "ties": _ties,
     "edges": _edges,
     "huge": _huge,

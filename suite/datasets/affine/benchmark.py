@@ -1,0 +1,124 @@
+"""The cases that are timed besides the sweep over sizes."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from suite.datasets import models, shapes, values
+from suite.datasets.affine.cases import (
+    ORDINARY_SCALE,
+    dequantize,
+    quantize,
+    requantize,
+)
+from suite.datasets.case import AWKWARD_GROUP, REGULAR_GROUP, Case, grouped
+from suite.tensor.types import (
+    BFLOAT16,
+    CODES,
+    FLOAT4_E2M1FN,
+    FLOAT8_E4M3FN,
+    FLOAT16,
+    FLOAT32,
+    FLOAT_CODES,
+    FLOATS,
+    INT2,
+    INT4,
+    INT8,
+    INT16,
+    INT32,
+    INTEGERS,
+    UINT2,
+    UINT4,
+    UINT8,
+    UINT16,
+    DType,
+    Shape,
+)
+
+
+def _to(codes: DType, shape: Shape, floats: DType = FLOAT32, **layout: Any) -> Case:
+    pattern = values.REPEATED if "axis" in layout else "random"
+    return quantize(shape, pattern, ORDINARY_SCALE, floats, codes, **layout)
+
+
+def _from(codes: DType, shape: Shape, floats: DType = FLOAT32, **layout: Any) -> Case:
+    return dequantize(shape, ORDINARY_SCALE, codes, floats, **layout)
+
+
+def _channels(count: int) -> list[tuple[Shape, int]]:
+    """3 and 1,000 channels, on the first, a middle and the last axis."""
+    return [
+        layout
+        for channels in (3, 1000)
+        for layout in (
+            ((channels, count // channels), 0),
+            ((max(count // channels // 196, 1), channels, 196), 1),
+            ((count // channels, channels), 1),
+        )
+    ]
+
+
+def _blocks(count: int) -> list[tuple[Shape, dict[str, Any]]]:
+    matrix = (count // 4096, 4096)
+    return [
+        (matrix, {"axis": 1, "block_size": 32, "zero_point": 0}),
+        (matrix, {"axis": 0, "block_size": 128}),
+    ]
+
+
+def large(count: int) -> Iterator[Case]:
+    flat, small, ways = (count,), (count // 64,), (_to, _from)
+    regular = [
+        quantize((count // 4096, 4096), "random", ORDINARY_SCALE, axis=0),
+        requantize(flat, (ORDINARY_SCALE, 4.3), INT16, INT8),
+        *(way(codes, small) for way in ways for codes in INTEGERS[1:]),
+        *(way(codes, flat) for way in ways for codes in (UINT8, INT16, INT2, *FLOAT_CODES)),
+        *(way(INT4, shape, **layout) for way in ways for shape, layout in _blocks(count)),
+        # Each differs from its signed twin by a constant, so one way is enough.
+        *(_to(UINT16, flat), _from(UINT4, flat), _to(UINT2, flat)),
+        _from(INT32, flat),
+    ]
+    awkward = [
+        *(way(INT8, flat, floats) for way in ways for floats in FLOATS[1:]),
+        *(_to(INT8, shape, axis=axis) for shape, axis in _channels(count)),
+        _from(INT8, (count // 3, 3), axis=1),
+    ]
+    yield from grouped(REGULAR_GROUP, regular)
+    yield from grouped(AWKWARD_GROUP, awkward)
+    for model, cases in _of_models().items():
+        yield from grouped(model, cases)
+
+
+def wider(count: int) -> Iterator[Case]:
+    for way in (_to, _from):
+        regular = [way(codes, (count,)) for codes in CODES]
+        awkward = [way(INT8, shape, axis=axis) for shape, axis in _channels(count)]
+        for codes in (INT8, UINT4, INT2, FLOAT8_E4M3FN, FLOAT4_E2M1FN):
+            regular += [way(codes, shape, **layout) for shape, layout in _blocks(count)]
+        for floats, codes in itertools.product(FLOATS[1:], (INT4, FLOAT8_E4M3FN)):
+            awkward += [way(codes, shape, floats, **layout) for shape, layout in _blocks(count)]
+        for shape in shapes.awkward_rows(count)[:3]:
+            awkward += [way(INT8, shape, axis=0), way(INT4, shape, axis=1, block_size=32)]
+        yield from grouped(REGULAR_GROUP, regular)
+        yield from grouped(AWKWARD_GROUP, awkward)
+
+
+def _of_models() -> dict[str, list[Case]]:
+    return {
+        models.MOBILENET: [
+            _to(UINT8, models.MOBILENET_IMAGE),
+            _to(INT8, models.MOBILENET_DEPTHWISE, axis=3, zero_point=0),
+            requantize(models.MOBILENET_MAP, (ORDINARY_SCALE, 0.017)),
+            _from(UINT8, models.MOBILENET_MAP),
+        ],
+        models.RESNET: [
+            _to(UINT8, models.RESNET_FIRST_MAP),
+            _to(INT8, models.RESNET_FILTERS, axis=0, zero_point=0),
+            _from(INT8, models.RESNET_LAST_MAP, axis=1),
+        ],
+        models.BERT: [_from(INT8, models.BERT_WEIGHTS, axis=0, zero_point=0)],
+        models.LANGUAGE_7B: [
+            _from(UINT4, models.ATTENTION_7B, FLOAT16, axis=1, block_size=128),
+            _to(FLOAT8_E4M3FN, models.PROMPT_7B, BFLOAT16),
+        ],
+    }

@@ -1,0 +1,182 @@
+"""The cases of packed types, float codes, int32 and blocks."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from suite.datasets import shapes, sweeps
+from suite.datasets.affine.cases import (
+    EVERY_VALUE,
+    ORDINARY_SCALE,
+    aimed_floats,
+    dequantize,
+    per_axis,
+    quantize,
+)
+from suite.datasets.case import Case
+from suite.datasets.shapes import AIMED, REGULAR
+from suite.tensor.parameters import ROUNDINGS
+from suite.tensor.types import (
+    BFLOAT16,
+    CODES,
+    FLOAT4_E2M1FN,
+    FLOAT8_E4M3FN,
+    FLOAT8_E5M2,
+    FLOAT16,
+    FLOAT32,
+    FLOAT_CODES,
+    FLOATS,
+    INT4,
+    INT8,
+    INT32,
+    INTEGERS,
+    NARROW_INTEGERS,
+    READABLE_CODES,
+    UINT2,
+    UINT4,
+    UINT16,
+    DType,
+    Shape,
+    code_range,
+)
+
+_SMALL_CODES = NARROW_INTEGERS + FLOAT_CODES
+# An odd count in rows of odd length: bytes straddle rows, and the last one is not full.
+_ODD: Shape = (5, 11, 27)
+_PAST_2_19: Shape = (1031, 523)
+
+Layout = tuple[Shape, int, tuple[int, ...]]  # with an axis, and block sizes along it
+_BLOCKS: list[Layout] = [
+    ((5, 67), -1, (32,)),
+    ((3, 35, 16), 1, (32,)),
+    (_ODD, 1, (3,)),
+    (_ODD, 2, (2, 3)),
+    ((6, 256), 1, (32,)),
+]
+_MORE_BLOCKS: list[Layout] = [
+    ((5, 67), 1, (1, 2, 3, 16, 128)),
+    ((3, 35, 16), -2, (1, 2, 3, 128)),
+    (_ODD, 1, (1, 2, 32)),
+    ((71, 3), 0, (1, 2, 3, 32, 128)),
+    ((17, 17), 0, (3,)),
+    ((17, 17), 1, (3,)),
+    ((6, 256), 1, (2, 16, 64, 128)),
+    ((77,), 0, (32, 128)),
+    ((3, 0, 5), 1, (2,)),
+    (AIMED, 1, (32,)),
+    ((256, 96), 0, (128,)),
+]
+_LARGE_BLOCKS: list[Layout] = [(_PAST_2_19, 0, (32,)), (_PAST_2_19, 1, (32,))]
+_AXES: list[tuple[Shape, tuple[int, ...]]] = [
+    (_ODD, (0, 1, -1)),
+    ((71, 3), (0, 1)),
+    ((6, 256), (1,)),
+]
+
+
+def blocked(floats: DType, codes: DType, layouts: list[Layout]) -> Iterator[Case]:
+    for shape, axis, sizes in layouts:
+        for size in sizes:
+            if codes in CODES:
+                yield quantize(shape, "ties", 0.25, floats, codes, axis=axis, block_size=size)
+            yield dequantize(shape, ORDINARY_SCALE, codes, floats, axis=axis, block_size=size)
+    shape, axis, (size, *_) = layouts[0]
+    symmetric = {"axis": axis, "block_size": size, "zero_point": 0}
+    if codes in CODES:
+        yield quantize(shape, "ties", 0.7, floats, codes, **symmetric)
+    yield dequantize(shape, ORDINARY_SCALE, codes, floats, **symmetric)
+
+
+def _written(floats: DType, codes: DType) -> Iterator[Case]:
+    yield from aimed_floats(_ODD, floats, codes)
+    yield quantize(_ODD, "nan", 0.5, floats, codes)
+    yield quantize(_ODD, "subnormal", 2.0**-24 if floats == FLOAT16 else 2.0**-126, floats, codes)
+    yield quantize(REGULAR, "ties", 1, floats, codes, zero_point=0)
+    if floats != FLOAT32:
+        yield quantize(EVERY_VALUE, "every_value", 0.1, floats, codes)
+        return
+    for scale in (0.25, 1.2345678e-06, 7.654321e30):
+        yield quantize(AIMED, "ties", scale, floats, codes)
+    for zero_point in code_range(codes) if codes in NARROW_INTEGERS else ():
+        yield quantize(_ODD, "edges", 0.125, floats, codes, zero_point=zero_point)
+
+
+def _read(floats: DType, codes: DType) -> Iterator[Case]:
+    # Ordinary; subnormal in float16; overflowing it; tiny; overflowing all.
+    for scale in (ORDINARY_SCALE, 1.2345678e-07, 30000.7, 1.5e-38, 7e37):
+        yield dequantize(_ODD, scale, codes, floats)
+    for zero_point in (0, *code_range(codes)) if codes in NARROW_INTEGERS else (0,):
+        yield dequantize(REGULAR, 0.7, codes, floats, zero_point=zero_point)
+
+
+def _of_sizes(floats: DType, codes: DType, sizes: list[Shape]) -> Iterator[Case]:
+    for shape in sizes:
+        if codes in CODES:
+            pattern = "ties" if math.prod(shape) < 1 << 16 else "random"
+            yield quantize(shape, pattern, 0.25, floats, codes)
+        yield dequantize(shape, ORDINARY_SCALE, codes, floats)
+
+
+def _counts(tiles: tuple[int, ...]) -> list[Shape]:
+    return [(count,) for count in shapes.around(tiles)]
+
+
+def quick() -> Iterator[Case]:
+    """Every pair of types and kind of layout costs a build, so few halves are crossed here."""
+    pairs = [
+        *((FLOAT32, codes) for codes in _SMALL_CODES),
+        *((FLOAT16, codes) for codes in (INT4, UINT4, FLOAT8_E4M3FN)),
+        *((BFLOAT16, codes) for codes in (UINT2, FLOAT8_E5M2, FLOAT4_E2M1FN)),
+    ]
+    for pair in pairs:
+        yield from _written(*pair)
+    for pair in (*pairs, (FLOAT32, INT32), (FLOAT16, INT32)):
+        yield from _read(*pair)
+    for codes in (*_SMALL_CODES, INT32):
+        yield from _of_sizes(FLOAT32, codes, [(), (0,), (2,), (3,), (31,), (257,), _PAST_2_19])
+        yield from blocked(FLOAT32, codes, _BLOCKS)
+        yield from _along_axes(FLOAT32, codes)
+    for codes in (INT4, UINT2):
+        yield from _of_sizes(FLOAT32, codes, _counts(shapes.QUICK_TILES))
+    for codes in (INT4, INT8):
+        yield from blocked(FLOAT32, codes, _BLOCKS + _MORE_BLOCKS)
+    yield from blocked(FLOAT32, UINT2, _MORE_BLOCKS[:4])
+    yield from blocked(FLOAT32, INT4, _LARGE_BLOCKS)
+    for codes in (INT4, UINT16):
+        yield from blocked(FLOAT16, codes, _BLOCKS)
+    yield from _of_sizes(FLOAT32, INT4, [(shapes.LARGE_COUNT,)])
+    for codes, rounding in zip((INT4, UINT2), ROUNDINGS[1:], strict=True):
+        yield from aimed_floats(_ODD, FLOAT32, codes, rounding=rounding)
+
+
+def _along_axes(floats: DType, codes: DType) -> Iterator[Case]:
+    return (case for case in per_axis(floats, codes, _AXES) if case.out_dtype != INT32)
+
+
+def full() -> Iterator[Case]:
+    for floats, codes in itertools.product(FLOATS, READABLE_CODES):
+        yield from blocked(floats, codes, _BLOCKS + _MORE_BLOCKS + _LARGE_BLOCKS)
+        if codes in INTEGERS:
+            continue
+        yield from _read(floats, codes)
+        yield from _along_axes(floats, codes)
+        yield from _of_sizes(floats, codes, [*_counts(shapes.ALL_TILES[:14]), _PAST_2_19])
+    for floats, codes in itertools.product(FLOATS, _SMALL_CODES):
+        yield from _written(floats, codes)
+        # Scales that have no normal reciprocal.
+        for scale in (2.0**-149, 1e-39, 2.0**127, 3e38):
+            yield quantize(_ODD, "ties", scale, floats, codes)
+            yield dequantize(_ODD, scale, codes, floats)
+    for floats, codes, rounding in itertools.product(FLOATS, NARROW_INTEGERS, ROUNDINGS[1:]):
+        yield from aimed_floats(_ODD, floats, codes, rounding=rounding)
+        yield quantize(_ODD, "ties", 0.25, floats, codes, rounding=rounding, axis=1, block_size=3)
+    for codes in (*_SMALL_CODES, INT32):
+        yield from _of_sizes(FLOAT32, codes, [(shapes.LARGE_COUNT,)])
+
+
+def exhaustive() -> Iterator[Case]:
+    for codes, scale, pattern in itertools.product(
+        _SMALL_CODES, (0.25, ORDINARY_SCALE), sweeps.PATTERNS
+    ):
+        yield quantize(sweeps.SHAPE, pattern, scale, FLOAT32, codes, parts=sweeps.PARTS)
+    yield quantize((shapes.BEYOND_INT32,), "random", ORDINARY_SCALE, FLOAT32, INT4)

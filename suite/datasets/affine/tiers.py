@@ -1,0 +1,138 @@
+"""The cases of the 8- and 16-bit integer types, per tensor and per axis."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from suite.datasets import shapes, sweeps
+from suite.datasets.affine.cases import (
+    EVERY_VALUE,
+    ORDINARY_SCALE,
+    aimed_floats,
+    dequantize,
+    per_axis,
+    plain,
+    quantize,
+    requantize,
+)
+from suite.datasets.case import Case
+from suite.datasets.shapes import AIMED, REGULAR
+from suite.tensor.parameters import ROUNDINGS
+from suite.tensor.types import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOATS,
+    INT8,
+    INT16,
+    INTEGERS,
+    UINT8,
+    UINT16,
+    DType,
+    Shape,
+    code_range,
+)
+
+# Equal sizes hide a wrong axis; short runs make one vector span several channels.
+PER_AXIS: list[tuple[Shape, tuple[int, ...]]] = [
+    (AIMED, (0, 1, -2, -1)),
+    ((17, 17), (0, 1, -1, -2)),
+    ((8, 8, 8, 8), (1, 2)),
+    ((301, 5, 3), (0, 1, 2)),
+    ((3, 1000), (0, 1)),
+    ((70001, 2), (0,)),
+    ((5, 3, 20011), (1,)),
+]
+
+
+def _quantize_cases(src: DType, dst: DType) -> Iterator[Case]:
+    yield from aimed_floats(AIMED, src, dst)
+    yield quantize(AIMED, "nan", 0.5, src, dst)
+    yield quantize(REGULAR, "ties", 1, src, dst, zero_point=0)
+    yield quantize(AIMED, "subnormal", 2.0**-24 if src == FLOAT16 else 2.0**-126, src, dst)
+    for zero_point in code_range(dst):
+        yield quantize(REGULAR, "edges", 0.125, src, dst, zero_point=zero_point)
+    if src == FLOAT32:
+        for scale in (1.2345678e-06, 1.2345678e-36, 7.654321e32):
+            yield quantize(AIMED, "ties", scale, src, dst)
+    else:
+        yield quantize(EVERY_VALUE, "every_value", 0.1, src, dst)
+
+
+def _dequantize_cases(src: DType, dst: DType) -> Iterator[Case]:
+    shape = AIMED if src.itemsize == 1 else EVERY_VALUE
+    # Ordinary; ties when narrowed; subnormal in float16; overflowing it; tiny; overflowing all.
+    for scale in (ORDINARY_SCALE, 2.0**-11, 1.2345678e-07, 300.7, 1.5e-38, 3e36):
+        yield dequantize(shape, scale, src, dst)
+    for zero_point in (0, *code_range(src)):
+        yield dequantize(REGULAR, 0.7, src, dst, zero_point=zero_point)
+
+
+def _requantize_cases(src: DType, dst: DType, **more: Any) -> Iterator[Case]:
+    shape = AIMED if src.itemsize == 1 else EVERY_VALUE
+    fit = 256.0 ** (src.itemsize - dst.itemsize)
+    # Ties; near-ties; the whole range mapped; a copy; beyond int32.
+    for scales in ((0.25, 1), (0.5, 1), (0.3, 0.6), (ORDINARY_SCALE, 0.017 * fit), (0.1, 0.1)):
+        yield requantize(shape, scales, src, dst, **more)
+    yield requantize(shape, (1e4, 1.2345678e-06), src, dst, **more)
+    yield requantize(REGULAR, (0.75, 0.5), src, dst, zero_point=0, src_zero_point=0, **more)
+
+
+def quick() -> Iterator[Case]:
+    for floats, codes in itertools.product(FLOATS, INTEGERS):
+        yield from _quantize_cases(floats, codes)
+        yield from _dequantize_cases(codes, floats)
+    for pair in itertools.product(INTEGERS, INTEGERS):
+        yield from _requantize_cases(*pair)
+    for rounding in ROUNDINGS[1:]:
+        for types in ((FLOAT32, INT8), (FLOAT16, UINT16)):
+            yield from aimed_floats(AIMED, *types, rounding=rounding)
+        yield quantize(AIMED, "ties", 0.25, axis=1, rounding=rounding)
+        yield from _requantize_cases(UINT8, INT8, rounding=rounding)
+    yield from per_axis(FLOAT32, INT8, PER_AXIS)
+    yield from per_axis(FLOAT32, UINT8, [(AIMED, (1,))])
+    yield from per_axis(FLOAT16, UINT16, [(AIMED, (1, 3))])
+    yield from per_axis(BFLOAT16, INT16, [(AIMED, (0,))])
+    sizes = [(count,) for count in shapes.around(shapes.QUICK_TILES)]
+    odd: list[Shape] = [(), (0,), (3, 0, 5), (2, 1, 3, 2, 5, 7), (70001, 3), (shapes.LARGE_COUNT,)]
+    for shape in (*shapes.ACL_SMALL, *sizes, *odd):
+        yield from plain(shape)
+    # Tensors that are all tail, or nearly, for a tail that rounds or saturates in its own way.
+    for shape, dst in itertools.product(((3,), (7,), (15,), (31,), (63,), (64, 3)), (INT8, UINT8)):
+        yield from aimed_floats(shape, FLOAT32, dst)
+        yield requantize(shape, (0.5, 1), UINT8, dst)
+
+
+def full() -> Iterator[Case]:
+    for floats, codes in itertools.product(FLOATS, INTEGERS):
+        for rounding in ROUNDINGS[1:]:
+            yield from aimed_floats(AIMED, floats, codes, rounding=rounding)
+        yield from per_axis(floats, codes, PER_AXIS)
+        # Scales that have no normal reciprocal.
+        for scale in (2.0**-149, 1e-39, 2.0**127, 3e38):
+            yield quantize(AIMED, "ties", scale, floats, codes)
+            yield dequantize(AIMED, scale, codes, floats)
+        for count in shapes.around(shapes.ALL_TILES[:14]):
+            yield quantize((count,), "ties", 0.25, floats, codes)
+            yield dequantize((count,), ORDINARY_SCALE, codes, floats)
+    for pair in itertools.product(INTEGERS, INTEGERS):
+        for rounding in ROUNDINGS[1:]:
+            yield from _requantize_cases(*pair, rounding=rounding)
+        for scales in ((1e-41, 3e-41), (3e36, 7e36)):
+            yield requantize(EVERY_VALUE, scales, *pair)
+    for shape in (*shapes.ACL_LARGE, *((count,) for count in shapes.around(shapes.ALL_TILES))):
+        yield from plain(shape)
+    yield from per_axis(FLOAT32, INT8, [((3, 2051, 1367), (0, 1, 2))])
+
+
+def exhaustive() -> Iterator[Case]:
+    # A power of two, an ordinary scale, a subnormal one and a huge one.
+    scales = (0.25, ORDINARY_SCALE, 1.2345678e-40, 7.654321e37)
+    for dst, rounding, scale, pattern in itertools.product(
+        INTEGERS, ROUNDINGS, scales, sweeps.PATTERNS
+    ):
+        yield quantize(
+            sweeps.SHAPE, pattern, scale, FLOAT32, dst, rounding=rounding, parts=sweeps.PARTS
+        )
+    yield quantize((3, shapes.BEYOND_INT32 // 3), "random", ORDINARY_SCALE, axis=0)
+    yield requantize((shapes.BEYOND_INT32,), (ORDINARY_SCALE, 0.017))

@@ -1,0 +1,129 @@
+"""The table of tensors in a .gguf file, read through the gguf package."""
+
+import functools
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+
+from suite.tensor.gguf import FORMATS
+from suite.tensor.types import Array, Shape, dtype_of
+
+MAX_KEYS = 10_000
+MAX_STRINGS = 1 << 21  # several times the largest vocabulary and its merges
+
+_PLAIN_TYPES = {
+    "F64": "float64",
+    "F32": "float32",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "I8": "int8",
+    "I16": "int16",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    shape: Shape
+    type_name: str  # NumPy's, a format's, or one that is neither and so is skipped
+    offset: int
+    nbytes: int
+    byte_order: str
+
+    def load(self) -> Array:
+        """Blocks come as flat bytes."""
+        data = np.fromfile(self.path, np.uint8, self.nbytes, offset=self.offset)
+        if self.type_name in FORMATS:
+            return data
+        dtype = dtype_of(self.type_name)
+        bits = data.view(f"{self.byte_order}u{dtype.itemsize}")
+        return bits.astype(f"u{dtype.itemsize}", copy=False).view(dtype).reshape(self.shape)
+
+
+def entries_of(path: Path, most_tensors: int) -> dict[str, Entry]:
+    """Raises ValueError for a damaged file."""
+    status = path.stat()
+    return _entries(path, most_tensors, (status.st_mtime_ns, status.st_size))
+
+
+@functools.lru_cache(maxsize=16)
+def _entries(path: Path, most_tensors: int, version: tuple[int, int]) -> dict[str, Entry]:
+    with path.open("rb") as file:
+        if file.read(4) != b"GGUF":
+            raise ValueError("it is truncated, or no GGUF file")
+    try:
+        return _TableReader(path, most_tensors).entries
+    except KeyError as error:
+        raise ValueError(f"its metadata are damaged: {error}") from None
+
+
+class _TableReader(gguf.GGUFReader):
+    """The package's reader trusts every count, and makes an array of each word in a vocabulary."""
+
+    def __init__(self, path: Path, most_tensors: int) -> None:
+        self._path, self._most_tensors, self._strings = path, most_tensors, 0
+        self.entries: dict[str, Entry] = {}
+        super().__init__(path)
+
+    def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Array:
+        if offset + int(count) * np.dtype(dtype).itemsize > self.data.size:
+            raise ValueError("its header is truncated or damaged")
+        return super()._get(offset, dtype, count, override_order)
+
+    def _build_fields(self, offs: int, count: int) -> int:
+        declared = int(self.fields["GGUF.tensor_count"].parts[0][0])
+        _require_at_most(self._most_tensors, declared, "tensors")
+        _require_at_most(MAX_KEYS, count, "keys")
+        return super()._build_fields(offs, count)
+
+    def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
+        """Steps over arrays."""
+        if raw_type != gguf.GGUFValueType.ARRAY:
+            return super()._get_field_parts(orig_offs, raw_type)
+        item_type = gguf.GGUFValueType(self._get(orig_offs, np.uint32)[0])
+        count, end = int(self._get(orig_offs + 4, np.uint64)[0]), orig_offs + 12
+        if item_type in self.gguf_scalar_to_np:
+            end += self._get(end, self.gguf_scalar_to_np[item_type], count).nbytes
+        elif item_type == gguf.GGUFValueType.STRING:
+            self._strings += count
+            _require_at_most(MAX_STRINGS, self._strings, "strings")
+            data, order = self.data.data, self.endianess.name.lower()
+            for _ in range(count):
+                end += 8 + int.from_bytes(data[end : end + 8], order)  # type: ignore[arg-type]
+        else:
+            raise ValueError("its metadata hold nested arrays, which llama.cpp does not read")
+        return end - orig_offs, [], [], [gguf.GGUFValueType.ARRAY]
+
+    def _build_tensors(self, start_offs: int, fields: list[gguf.ReaderField]) -> None:
+        order = ">" if self.endianess == gguf.GGUFEndian.BIG else "<"
+        for field in fields:
+            if field.name in self.entries:
+                raise ValueError(f"it holds {field.name!r} twice")
+            sizes, (number,), (offset,) = (part.tolist() for part in field.parts[3:])
+            shape = tuple(reversed(sizes))
+            type_name, nbytes = _stored_type(field.name, number, shape)
+            # Writers disagree on whether the scales in a block are swapped.
+            type_name += ", big-endian" * (order == ">" and type_name in FORMATS)
+            start = int(start_offs) + offset
+            self.entries[field.name] = Entry(self._path, shape, type_name, start, nbytes, order)
+
+
+def _stored_type(name: str, number: int, shape: Shape) -> tuple[str, int]:
+    if number not in gguf.GGML_QUANT_SIZES:
+        return f"number {number}", 0
+    stored = gguf.GGMLQuantizationType(number)
+    elements, nbytes = gguf.GGML_QUANT_SIZES[stored]
+    if math.prod(shape[-1:]) % elements:
+        raise ValueError(f"{name!r} has shape {shape}, and {stored.name} needs rows of {elements}")
+    type_name = _PLAIN_TYPES.get(stored.name, stored.name)
+    type_name = type_name.lower() if type_name.lower() in FORMATS else type_name
+    return type_name, math.prod(shape) // elements * nbytes
+
+
+def _require_at_most(limit: int, count: int, what: str) -> None:
+    if count > limit:
+        raise ValueError(f"it declares {count:,} {what}: the limit is {limit:,}")
