@@ -61,8 +61,8 @@ def shares_by_layer(entrants: Sequence[Entrant], name_of: Callable[[Entrant], st
     columns = []
     for entrant in entrants:
         benchmark = entrant.study.benchmark
-        of_case, headlines = benchmark.of_case(), benchmark.headline_cases()
-        columns.append({name: of_case[case].get(entrant.impl) for name, case in headlines.items()})
+        of_case, headlines = benchmark.of_case, benchmark.headlines
+        columns.append({name: of_case[each.case].get(entrant.impl) for name, each in headlines.items()})
     lines = [
         Line("", layer, [_share(column.get(layer)) for column in columns])
         for layer in dict.fromkeys(layer for column in columns for layer in column)
@@ -75,7 +75,7 @@ def shares_by_layer(entrants: Sequence[Entrant], name_of: Callable[[Entrant], st
 
 def shares_by_case(study: Study) -> Chart:
     benchmark = study.benchmark
-    of_case, labels = benchmark.of_case(), benchmark.labels
+    of_case, labels = benchmark.of_case, benchmark.labels
     large = [each.record for each in benchmark.timed if each.fraction_of_peak]
     lines = [
         Line(group, case, [_share(of_case[case].get(label)) for label in labels])
@@ -101,7 +101,7 @@ def ratios_by_layer(peers: SideBySide) -> Chart:
         Line("", layer, _ratio_bars(peers, ratios, untimed.get(layer, [])))
         for layer, ratios in by_layer(peers.ratios).items()
     ]
-    note = f"The geometric mean of each layer's cases, beside the worst verdict. {peers.legend}"
+    note = f"The geometric mean of each layer's cases, beside the worst verdict on them. {peers.legend}"
     return Chart(peers.title, note, _ratio_columns(peers), lines, of_ratios=True)
 
 
@@ -144,9 +144,13 @@ def _share(measured: Measurement | None) -> Bar:
     if measured is None:
         return Bar()
     if measured.share is None:
-        return Bar(text=measured.standing)
+        return _without_time(measured.record.verdict)
     marks = " *" * measured.in_cache + " stand-in" * measured.is_stand_in
     return Bar(measured.share, f"{measured.share:.2f}{marks}", doubtful=bool(marks))
+
+
+def _without_time(verdict: Verdict) -> Bar:
+    return Bar(text=verdict.value) if verdict.fails() else Bar()
 
 
 def _ratio_columns(peers: SideBySide) -> list[str]:
@@ -181,7 +185,7 @@ def _ratio_bar(peers: SideBySide, ratios: list[Ratio], untimed: list[Record]) ->
         return Bar()
     verdict = max(records, key=severity).verdict
     if not ratios:
-        return Bar(text=verdict.value)
+        return _without_time(verdict)
     stand_in = ratios[0].other.is_stand_in
     words = ["stand-in"] * stand_in + [verdict.value] * (verdict is not Verdict.UNSUPPORTED)
     text = f"{peers.figure(ratios)} {', '.join(words)}"

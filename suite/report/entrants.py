@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from suite.report.figures import Benchmark, Measurement, benchmark_of, grouped, ours_first
+from suite.report.findings import profile_of
 from suite.report.peers import SideBySide, side_by_side
 from suite.report.text import shortened
 from suite.runs.folder import Run
-from suite.runs.record import COPY_LAYER, PROBE_LAYER, VALIDATION, Record, Verdict
+from suite.runs.record import COPY_LAYER, PROBE_LAYER, VALIDATION, Key, Record, Verdict
 
 _NO_LAYERS = (COPY_LAYER, PROBE_LAYER)
 
@@ -29,7 +30,8 @@ class Study:
     def driver(self) -> str:
         device = self.run.setup.device
         platform = device.platform.replace("Portable Computing Language", "PoCL")
-        return f"{shortened(platform, 24)} {shortened(device.driver_version, 20)}"
+        version = device.driver_version.removeprefix(f"{platform} ")
+        return f"{shortened(platform, 24)} {shortened(version, 24)}"
 
     @property
     def name(self) -> str:
@@ -50,6 +52,14 @@ class Study:
         return [*self.run.stage(VALIDATION), *(each.record for each in timed)]
 
     @cached_property
+    def profile(self) -> dict[str, Record]:
+        return profile_of(self.records)
+
+    @cached_property
+    def missing(self) -> list[Key]:
+        return self.run.missing
+
+    @cached_property
     def entrants(self) -> list["Entrant"]:
         labels = ours_first(key.impl for key in self.run.planned if key.layer not in _NO_LAYERS)
         return [Entrant(self, label) for label in labels]
@@ -57,7 +67,12 @@ class Study:
     @property
     def speaker(self) -> "Entrant | None":
         """The implementation whose times stand for the device."""
-        return next((Entrant(self, label) for label in self.benchmark.labels), None)
+        tried = {
+            each.record.impl
+            for each in self.benchmark.measurements
+            if each.record.verdict is not Verdict.UNSUPPORTED
+        }
+        return next((each for each in self.entrants if each.impl in tried), None)
 
 
 @dataclass(frozen=True)
@@ -79,7 +94,7 @@ class Entrant:
     @cached_property
     def missing(self) -> Counter[str]:
         """By layer: the results that were planned and never came."""
-        return Counter(key.layer for key in self.study.run.missing if key.impl == self.impl)
+        return Counter(key.layer for key in self.study.missing if key.impl == self.impl)
 
     @cached_property
     def timed(self) -> list[Measurement]:

@@ -5,6 +5,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeVar
 
 import msgspec
@@ -14,7 +15,8 @@ from suite.runs.record import BENCHMARK, COPY_LAYER, Record, Timing, Verdict
 
 OURS, BASELINE = "tuned", "stock"
 REGULAR = "regular"
-_SHAPE = re.compile(r"(?<=-)(\d+(x\d+)*|scalar)(?=-|$)")
+# In an id: the shape, and a further size where one follows it.
+_SHAPE = re.compile(r"(?<=-)(\d+(x\d+)*|scalar)(-n\d+)?(?=-|$)")
 
 Item = TypeVar("Item")
 Name = TypeVar("Name", bound=Hashable)
@@ -55,20 +57,22 @@ class Benchmark:
     copies: tuple[Measurement, ...]
     peak_gb_per_s: float | None
 
-    @property
+    @cached_property
     def timed(self) -> list[Measurement]:
         return [each for each in self.measurements if each.record.timing]
 
-    @property
+    @cached_property
     def labels(self) -> list[str]:
         return ours_first(each.record.impl for each in self.timed)
 
+    @cached_property
     def of_case(self) -> dict[str, dict[str, Measurement]]:
         """By case, then by implementation."""
         cases = grouped(self.measurements, lambda each: each.record.case)
         return {case: {each.record.impl: each for each in found} for case, found in cases.items()}
 
-    def headline_cases(self) -> dict[str, str]:
+    @cached_property
+    def headlines(self) -> dict[str, Record]:
         """For each layer, the largest case of its sweep, or of all where there is no sweep."""
         layers = grouped(self.timed, lambda each: each.record.layer)
         return {layer: _headline(timed) for layer, timed in layers.items()}
@@ -157,9 +161,9 @@ def _merged(rounds: list[Record], memory_bound_bytes: int) -> Measurement:
     return Measurement(record, len(timings), samples, in_cache)
 
 
-def _headline(timed: list[Measurement]) -> str:
+def _headline(timed: list[Measurement]) -> Record:
     regular = [each for each in timed if each.record.group == REGULAR] or timed
     cases = {each.record.case: each for each in regular}.values()
     sizes = Counter(kind_of(each.record) for each in cases)
     largest = max(cases, key=lambda one: (sizes[kind_of(one.record)], one.timing.footprint_bytes))
-    return largest.record.case
+    return largest.record

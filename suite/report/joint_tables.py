@@ -35,7 +35,7 @@ def _run_row(study: Study) -> Row:
         "started": setup.started,
         "suite_version": setup.suite_version,
         "seed": setup.seed,
-        "missing_results": len(study.run.missing),
+        "missing_results": len(study.missing),
         "peak_gb_per_s": study.benchmark.peak_gb_per_s,
     }
 
@@ -73,7 +73,7 @@ def _rank_rows(among: str, ranking: Ranking) -> list[Row]:
             "rank": place.rank,
             "time_s": place.seconds,
             "cases": len(contest.cases),
-            "clock": contest.clock,
+            "clock": place.clock,
             "why_unranked": place.why_unranked,
         }
         for contest in ranking.contests

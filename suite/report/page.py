@@ -16,7 +16,6 @@ from suite.report.entrants import (
     speakers_of,
     studies_of,
 )
-from suite.report.findings import profile_of
 from suite.report.joint_tables import joint_tables_of
 from suite.report.ranking import Ranking, ranking_of
 from suite.report.tables import tables_of, write_table
@@ -57,10 +56,10 @@ def write_report(runs: Sequence[Run], out: Path) -> Path:
 def _rankings(studies: Sequence[Study]) -> dict[str, Ranking]:
     speakers = speakers_of(studies)
     everyone = [each for each in entrants_of(studies) if _was_benchmarked(each)]
-    rankings = {}
-    if len(speakers) > 1:
-        rankings["devices"] = ranking_of(speakers)
-    if speakers and (len(everyone) > len(speakers) or not rankings):
+    if not any(each.timed for each in everyone):
+        return {}
+    rankings = {"devices": ranking_of(speakers)} if len(speakers) > 1 else {}
+    if len(everyone) > len(speakers) or not rankings:
         rankings["implementations"] = ranking_of(everyone)
     return rankings
 
@@ -96,7 +95,7 @@ def _pictures_of_one(study: Study) -> dict[str, bytes]:
 
 
 def _pictures_of_several(studies: Sequence[Study]) -> dict[str, bytes]:
-    if not (speakers := speakers_of(studies)):
+    if not (speakers := [each for each in speakers_of(studies) if each.timed]):
         return {}
     drawn = {"share_of_peak.png": _shares(studies), "peers.png": charts.leads_by_run(studies)}
     return {_THROUGHPUT_FILE: plots.throughput_png(speakers, _name, "")} | {
@@ -126,6 +125,5 @@ def _page(
         files=files,
         charts=charts,
         views=views,
-        profile_of=profile_of,
     )
     return text.printable(page)

@@ -67,10 +67,14 @@ class SideBySide:
         on_wall = mixed and any(ratio.clock == "wall" for ratio in ratios)
         return times(mean_speed(ratios)) + f" {WALL_MARK}" * on_wall
 
-    def stand_ins(self) -> list[tuple[str, str, str]]:
-        """Whose, for which layer, and what it is."""
+    def stand_ins(self) -> list[str]:
+        """What they are: a line for each implementation and layer."""
         records = (ratio.other.record for ratio in self.ratios if ratio.other.is_stand_in)
-        return list(dict.fromkeys((each.impl, each.layer, each.headline) for each in records))
+        details = {(record.impl, record.layer): record.headline for record in records}
+        return [
+            shortened(f"The stand-in of {impl} for {layer}: {detail}", 300)
+            for (impl, layer), detail in details.items()
+        ]
 
     def conclusion(self) -> list[str]:
         if not (fastest := self.over_fastest_peer):
@@ -89,7 +93,7 @@ class SideBySide:
 def side_by_side(benchmark: Benchmark) -> SideBySide | None:
     if len(benchmark.labels) < 2:
         return None
-    label, of_case = benchmark.labels[0], benchmark.of_case()
+    label, of_case = benchmark.labels[0], benchmark.of_case
     own = [each for each in benchmark.timed if each.record.impl == label and not each.is_stand_in]
     large = [each for each in own if not each.in_cache]
     ratios, untimed = [], []

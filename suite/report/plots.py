@@ -19,15 +19,15 @@ from PIL import Image
 
 from suite.report.charts import Chart, Line, shares_by_layer
 from suite.report.entrants import Entrant, Study
-from suite.report.figures import REGULAR, Measurement, grouped, kind_of
+from suite.report.figures import kind_of
 from suite.report.text import one_line, shortened
 from suite.runs.folder import Run
 
 # Colours that colour-blind readers tell apart; markers say the same again.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555")
 _MARKERS = "os^Dv<>PX*h"
-_DPI, _PALETTE = 100, 48
-_MOST_PANELS, _MOST_LINES = 5, 120
+_DPI = 100
+_MOST_PANELS, _MOST_LINES = 4, 120
 # In inches.
 _LINE, _LETTER, _PANEL = 0.19, 0.068, 2.2
 
@@ -71,9 +71,7 @@ def throughput_png(
         axes.set_title(shortened(layer, 32), y=1, pad=3)
         _log_axes(axes, is_first=at % columns == 0, is_last=at + columns >= len(layers))
         for number, entrant in enumerate(entrants):
-            _series(
-                axes, [one for one in entrant.timed if one.record.layer == layer], number, alone
-            )
+            _series(axes, entrant, layer, number, alone)
         if peak:
             axes.axhline(peak, color="black", ls="--", lw=1)
         if alone:
@@ -83,7 +81,7 @@ def throughput_png(
     figure.legend(handles, names, loc="lower center", ncols=across, frameon=False)
     marks = " Hollow: other cases and stand-ins. Grey: a cache may serve it." * alone
     _heading(figure, "Throughput against size", f"{subtitle}\nLines: the sweep over sizes.{marks}")
-    return _png(figure)
+    return _png(figure, colours=160)
 
 
 def _style(number: int) -> dict[str, object]:
@@ -106,13 +104,13 @@ def _log_axes(axes: Axes, *, is_first: bool, is_last: bool) -> None:
     axes.grid(alpha=0.25)
 
 
-def _series(axes: Axes, timed: list[Measurement], number: int, with_others: bool) -> None:
-    """A line through the longest series of cases that differ only in size."""
-    regular = (one for one in timed if one.record.group in (REGULAR, "") and not one.is_stand_in)
-    kinds = grouped(regular, lambda each: kind_of(each.record))
-    sweep: list[Measurement] = max(kinds.values(), key=len, default=[])
-    in_sweep = {each.record.case for each in sweep}
-    others = [each for each in timed if each.record.case not in in_sweep and with_others]
+def _series(axes: Axes, entrant: Entrant, layer: str, number: int, with_others: bool) -> None:
+    """A line through the cases that differ from the layer's headline only in size."""
+    if not (timed := [each for each in entrant.timed if each.record.layer == layer]):
+        return
+    kind = kind_of(entrant.study.benchmark.headlines[layer])
+    sweep = [each for each in timed if kind_of(each.record) == kind and not each.is_stand_in]
+    others = [each for each in timed if with_others and each not in sweep]
     for found, look in ((others, {"ls": "", "mfc": "none", "mew": 0.7}), (sweep, {})):
         if points := sorted((each.timing.footprint_bytes, each.timing.gb_per_s) for each in found):
             axes.plot(*zip(*points, strict=True), **_style(number) | look)
@@ -125,7 +123,8 @@ def chart_png(chart: Chart, subtitle: str) -> bytes:
     for section, lines in itertools.groupby(chart.lines[:_MOST_LINES], lambda line: line.section):
         rows += [*[section] * bool(section), *lines]
     labels = [shortened(row if isinstance(row, str) else row.label, 76) for row in rows]
-    bands = math.ceil(len(chart.columns) / _MOST_PANELS)
+    # Long charts grow sideways, since a second band would repeat all their labels.
+    bands = math.ceil(len(chart.columns) / (_MOST_PANELS * (1 + (len(rows) > 20))))
     across = math.ceil(len(chart.columns) / bands)
     left = 0.3 + _LETTER * max(map(len, labels))
     width = max(left + across * _PANEL + 0.1, 7.5)
@@ -146,12 +145,14 @@ def chart_png(chart: Chart, subtitle: str) -> bytes:
         x, y = left + column % across * step, top + column // across * band + header
         axes.text(x, y - 0.05, "\n".join(words), va="bottom", weight="bold", size=8)
         if column % across == 0:
+            rules = [y + at * _LINE for at in range(1, len(rows) + 1)]
+            axes.hlines(rules, 0.15, width - 0.1, color="0.9", lw=0.7, zorder=0)
             for at, (row, label) in enumerate(zip(rows, labels, strict=True)):
                 weight = "bold" if isinstance(row, str) else "normal"
                 axes.text(0.15, y + (at + 0.75) * _LINE, label, weight=weight)
         _panel(axes, chart, rows, column, (x, y, step - 1.25))
     _heading(figure, chart.title, "\n".join(notes))
-    return _png(figure)
+    return _png(figure, colours=32)
 
 
 def _panel(
@@ -182,13 +183,13 @@ def _heading(figure: Figure, title: str, notes: str) -> None:
     figure.text(0.15 / width, 1 - 0.33 / height, notes.strip(), va="top", color="0.25")
 
 
-def _png(figure: Figure) -> bytes:
+def _png(figure: Figure, colours: int) -> bytes:
     """With a palette, a third of the size."""
     figure.set_dpi(_DPI)
     pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
     image = Image.frombytes("RGBA", size, pixels).convert("RGB")
     file = io.BytesIO()
-    image.quantize(_PALETTE, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(file, "png")
+    image.quantize(colours, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(file, "png")
     return file.getvalue()
 
 

@@ -18,6 +18,7 @@ Trial = tuple[str, str]
 class Place:
     rank: int | None = None
     seconds: float | None = None
+    clock: str = ""
     why_unranked: str = ""
 
 
@@ -25,7 +26,7 @@ class Place:
 class Contest:
     layer: str
     cases: list[str]
-    clock: str
+    clock: str  # of those who are ranked
     places: list[Place]  # one for each entrant. The time is the sum over the cases
 
 
@@ -90,23 +91,36 @@ def _contest(layer: str, entrants: Sequence[Entrant]) -> Contest:
     }
     trials = _most_shared(list(sound.values())) or _most_shared(timed)
     ranked = [index for index, own in sound.items() if own.keys() >= set(trials)]
-    shown = [index for index, own in enumerate(timed) if own.keys() >= set(trials)]
-    clock, seconds = on_like_clocks([timed[at][trial].timing for at in shown for trial in trials])
-    sums = {
-        index: sum(seconds[place * len(trials) : (place + 1) * len(trials)])
-        for place, index in enumerate(shown)
-    }
+    clock, _ = on_like_clocks([timed[index][trial].timing for index in ranked for trial in trials])
 
-    def place(index: int) -> Place:
-        if index in ranked:
-            return Place(_rank(index, {each: sums[each] for each in ranked}), sums[index])
+    def time_of(index: int) -> tuple[float | None, str]:
+        if not timed[index].keys() >= set(trials):
+            return None, ""
+        timings = [timed[index][trial].timing for trial in trials]
+        if clock == "wall":
+            return sum(timing.wall_s for timing in timings), clock
+        own_clock, seconds = on_like_clocks(timings)
+        return sum(seconds), own_clock
+
+    sums = {index: time_of(index)[0] or 0.0 for index in ranked}
+    if len(ranked) == 1 and sum(map(bool, sound.values())) > 1:
+        sums = {}  # it has rivals, and met none of them
+
+    def why_unranked(index: int) -> str:
         if index not in sound:
-            return Place(None, sums.get(index), WRONG)
-        if index in sums or (timed[index] and not sound[index]):
-            return Place(None, sums.get(index), STAND_IN)
-        return Place(why_unranked=UNSHARED if timed[index] else UNTIMED)
+            return WRONG
+        if not timed[index]:
+            return UNTIMED
+        stands_in = not sound[index] or (index not in ranked and time_of(index)[0])
+        return STAND_IN if stands_in else UNSHARED
 
-    places = [place(index) for index in range(len(entrants))]
+    places = [
+        Place(_rank(index, sums), *time_of(index))
+        if index in sums
+        else Place(None, *time_of(index), why_unranked(index))
+        for index in range(len(entrants))
+    ]
+    clock = clock if ranked else ""
     return Contest(layer, [case for case, _ in trials], clock, places)
 
 

@@ -12,13 +12,13 @@ from suite.report.figures import Benchmark, Measurement, benchmark_of, grouped, 
 from suite.report.findings import findings_of, profile_of
 from suite.report.peers import side_by_side
 from suite.report.tables import signal_to_noise_db
-from suite.report.text import duration, printable, shortened
+from suite.report.text import duration, one_line, printable, shortened
 from suite.runs.folder import Run
 from suite.runs.record import COPY_LAYER, PROBE_LAYER, Record, Verdict
 
 _MOST_CAUSES = 12
 _MOST_CASES = 24
-_LONGEST_CELL = 300
+_LONGEST_TEXT = 300
 
 
 def plain(text: str) -> Text:
@@ -36,7 +36,7 @@ def table_of(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int
             overflow="fold",
         )
     for row in rows:
-        table.add_row(*(plain(shortened(str(cell), _LONGEST_CELL)) for cell in row))
+        table.add_row(*(plain(shortened(str(cell), _LONGEST_TEXT)) for cell in row))
     return table
 
 
@@ -59,13 +59,14 @@ def causes(records: Sequence[Record], *, with_examples: bool) -> Iterator[Render
     """Groups the cases that are not exact by why, failures first."""
     findings = findings_of(one_for_all_rounds(records))
     for (impl, verdict), found in grouped(findings, lambda each: (each.impl, each.verdict)).items():
-        lines = [f"{impl}, {verdict}:"]
+        lines = [f"{shortened(impl, _LONGEST_TEXT)}, {verdict}:"]
         for finding in found[:_MOST_CAUSES]:
-            layers = ", ".join(finding.layers)
-            lines.append(f"{len(finding.records):6}  {finding.cause}  [{layers}]")
+            cause, layers = shortened(finding.cause, _LONGEST_TEXT), ", ".join(finding.layers)
+            lines.append(f"{len(finding.records):6}  {cause}  [{one_line(layers)}]")
             if verdict.fails():
                 shown = finding.example.detail.splitlines()[:12] if with_examples else []
-                lines += [f"        {line}" for line in (*shown, finding.example.replay)]
+                lines += [f"        {shortened(line, _LONGEST_TEXT)}" for line in shown]
+                lines.append(f"        {one_line(finding.example.replay)}")
         if len(found) > _MOST_CAUSES:
             lines.append(f"        and {len(found) - _MOST_CAUSES} rarer causes, in the CSV file")
         yield plain("\n".join(lines))
@@ -95,39 +96,42 @@ def round_trips(records: Sequence[Record]) -> Iterator[RenderableType]:
 def speeds(run: Run) -> Iterator[RenderableType]:
     benchmark = benchmark_of(run)
     if benchmark.timed:
-        yield _times(benchmark)
+        yield from _times(benchmark)
     if lines := [*_peak(benchmark), *_lowest_shares(benchmark), *_clock_notes(benchmark)]:
         yield plain("\n".join(lines))
     if peers := side_by_side(benchmark):
         chart = charts.ratios_by_layer(peers)
-        rows = ([line.label, *(bar.text for bar in line.bars)] for line in chart.lines)
+        rows = ([line.label, *(bar.text or "-" for bar in line.bars)] for line in chart.lines)
         yield plain(f"{chart.title}.\n{chart.note}")
         yield table_of(["layer", *chart.columns], rows, left=1 + len(chart.columns))
-        if conclusion := peers.conclusion():
-            yield plain("\n".join(conclusion))
+        if lines := [*peers.stand_ins(), *peers.conclusion()]:
+            yield plain("\n".join(lines))
 
 
-def _times(benchmark: Benchmark) -> Table:
+def _times(benchmark: Benchmark) -> Iterator[RenderableType]:
     """Every case where they are few, and else each layer's headline."""
-    of_case, labels = benchmark.of_case(), benchmark.labels
+    of_case, labels = benchmark.of_case, benchmark.labels
     shown = {case: case for case in (each.record.case for each in benchmark.timed)}
-    title = "time (of peak)"
+    title, header = "The median time, and its share of the peak.", "case"
     if len(shown) > _MOST_CASES:
-        shown, title = benchmark.headline_cases(), "largest regular case: time (of peak)"
+        shown = {layer: record.case for layer, record in benchmark.headlines.items()}
+        title, header = f"{title} Each layer's largest regular case; the CSV file has all.", "layer"
     rows = []
     for name, case in shown.items():
         first = of_case[case].get(labels[0])
         rate = f"{first.timing.gb_per_s:,.1f}" if first and first.record.timing else ""
         rows.append([name, *(_time(of_case[case].get(label)) for label in labels), rate])
-    return table_of([title, *labels, f"{labels[0]}, GB/s"], rows)
+    yield plain(title)
+    yield table_of([header, *labels, f"{labels[0]}, GB/s"], rows)
 
 
 def _time(measured: Measurement | None) -> str:
     if measured is None or measured.record.timing is None:
-        return measured.standing if measured else ""
-    share = f" ({measured.share:.2f})" if measured.share else ""
-    time = duration(measured.timing.median_s) + (" (cache)" if measured.in_cache else share)
-    return "stand-in " * measured.is_stand_in + time
+        return measured.standing if measured and measured.record.verdict.fails() else "-"
+    time = duration(measured.timing.median_s)
+    if measured.is_stand_in or measured.in_cache:
+        return f"{time} {'stand-in' if measured.is_stand_in else '(cache)'}"
+    return f"{time} ({measured.share:.2f})" if measured.share else time
 
 
 def _peak(benchmark: Benchmark) -> Iterator[str]:
@@ -153,4 +157,4 @@ def _lowest_shares(benchmark: Benchmark) -> Iterator[str]:
 def _clock_notes(benchmark: Benchmark) -> Iterator[str]:
     notes = Counter(each.timing.clock_note for each in benchmark.timed if each.timing.clock_note)
     for note, count in notes.items():
-        yield f"{count} timings are by the wall clock: {note}"
+        yield f"{count} timings are by the wall clock: {shortened(note, _LONGEST_TEXT)}"

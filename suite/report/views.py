@@ -12,7 +12,7 @@ from suite.report.entrants import Entrant, Study
 from suite.report.figures import Measurement, grouped
 from suite.report.findings import Finding, findings_of
 from suite.report.text import one_line, shortened
-from suite.runs.record import COPY_LAYER, VALIDATION, Record, Verdict
+from suite.runs.record import COPY_LAYER, PROBE_LAYER, VALIDATION, Record, Verdict
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,20 @@ def verdict_cell(entrant: Entrant, layers: Sequence[str]) -> Cell | None:
 def failing(studies: Sequence[Study]) -> list[tuple[Study, list[str]]]:
     """The runs in which something fails, each with the implementations that do."""
     labels = (
-        dict.fromkeys(record.impl for record in study.records if record.verdict.fails())
+        dict.fromkeys(
+            "the driver's built-ins" if record.layer == PROBE_LAYER else record.impl
+            for record in study.records
+            if record.verdict.fails()
+        )
         for study in studies
     )
     return [(study, list(found)) for study, found in zip(studies, labels, strict=True) if found]
+
+
+def changed_code(studies: Sequence[Study]) -> list[str]:
+    """The labels that stand for other code in one run than in another."""
+    digests = {pair for study in studies for pair in study.run.setup.implementations.items()}
+    return sorted(name for name, count in Counter(name for name, _ in digests).items() if count > 1)
 
 
 def anything_judged(studies: Sequence[Study]) -> bool:
@@ -55,6 +65,10 @@ def anything_judged(studies: Sequence[Study]) -> bool:
         record.verdict is not Verdict.UNSUPPORTED and record.layer != COPY_LAYER
         for record in records
     )
+
+
+def anything_validated(studies: Sequence[Study]) -> bool:
+    return any(study.run.stage(VALIDATION) for study in studies)
 
 
 def diagnoses(
@@ -78,7 +92,7 @@ def packed_cases(studies: Sequence[Study]) -> str:
         measurements = (*study.benchmark.copies, *study.benchmark.measurements)
         rows += [_row(study, record, None) for record in study.run.stage(VALIDATION)]
         rows += [_row(study, each.record, each) for each in measurements]
-        missing = dict.fromkeys((key.stage, key.case, key.impl) for key in study.run.missing)
+        missing = dict.fromkeys((key.stage, key.case, key.impl) for key in study.missing)
         for record in study.records:
             missing.pop((record.stage, record.case, record.impl), None)
         rows += [
