@@ -62,7 +62,9 @@ def shares_by_layer(entrants: Sequence[Entrant], name_of: Callable[[Entrant], st
     for entrant in entrants:
         benchmark = entrant.study.benchmark
         of_case, headlines = benchmark.of_case, benchmark.headlines
-        columns.append({name: of_case[each.case].get(entrant.impl) for name, each in headlines.items()})
+        columns.append(
+            {name: of_case[each.case].get(entrant.impl) for name, each in headlines.items()}
+        )
     lines = [
         Line("", layer, [_share(column.get(layer)) for column in columns])
         for layer in dict.fromkeys(layer for column in columns for layer in column)
@@ -101,7 +103,7 @@ def ratios_by_layer(peers: SideBySide) -> Chart:
         Line("", layer, _ratio_bars(peers, ratios, untimed.get(layer, [])))
         for layer, ratios in by_layer(peers.ratios).items()
     ]
-    note = f"The geometric mean of each layer's cases, beside the worst verdict on them. {peers.legend}"
+    note = f"Geometric means of each layer's cases, with the worst verdict on them. {peers.legend}"
     return Chart(peers.title, note, _ratio_columns(peers), lines, of_ratios=True)
 
 
