@@ -115,6 +115,19 @@ def test_two_runs_of_one_device_stay_apart(tmp_path):
     assert [row["rank"] for row in csv_rows(tmp_path / "ranks.csv")] == ["2", "1"]
 
 
+def test_the_answer_names_a_run_that_could_not_be_ranked(tmp_path):
+    runs = [made_run(tmp_path, [timed(CASE, "tuned", seconds)]) for seconds in (1.0, 2.0)]
+    runs.append(made_run(tmp_path, [timed("alpha-float32-9-random", "tuned", 0.1, size=9)]))
+    assert "for lack of shared cases: [3] Chip" in words_of(write_report(runs, tmp_path))
+
+
+def test_a_run_that_asked_for_exact_results_is_told_of_permitted_ones(tmp_path):
+    run = made_run(tmp_path, [judged(CASE, verdict="permitted")])
+    assert "only permitted" not in words_of(write_report([run], tmp_path))
+    run.setup.options["validation"]["exact"] = True
+    assert "only permitted" in words_of(write_report([run], tmp_path))
+
+
 def test_a_place_that_cannot_take_the_report_is_refused(tmp_path):
     runs = [made_run(tmp_path / "elsewhere", [judged(CASE)])]
     (tmp_path / "run.json").touch()
@@ -147,12 +160,12 @@ def test_filtering_and_sorting_in_a_browser(tmp_path):
             playwright.expect(cells).to_have_text(texts)
 
         page.select_option("[name=verdict]", "fail")
-        expect(3, [f"{CASE}-{MARKUP}"])
+        expect(2, [f"{CASE}-{MARKUP}"])
         page.select_option("[name=verdict]", "")
         page.select_option("[name=run]", "1")
         page.click("th[data-column=seconds]")
         page.click("#next")
-        expect(6, [f"{size}.0" for size in range(51, 61)])
+        expect(6, [f"{size}.0" for size in range(26, 51)])
         page.click("th[data-column=seconds]")
         page.fill("[name=words]", "ALPHA 0-random")
         expect(6, [f"{size}.0" for size in range(60, 0, -10)])

@@ -58,6 +58,8 @@ class SideBySide:
         stand_ins = any(ratio.other.is_stand_in for ratio in self.ratios)
         return (
             f"Above 1, {shortened(self.subject, 40)} is faster. {clocks}"
+            + " No figure: unsupported."
+            * any(not each.record.verdict.fails() for each in self.untimed)
             + " A stand-in is a runtime's nearest operator, and counts as no peer." * stand_ins
         )
 

@@ -7,6 +7,7 @@ import math
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
@@ -59,9 +60,9 @@ def throughput_png(
     below = 0.65 + 0.2 * math.ceil(len(legend) / across)
     height = 2.3 * rows + below + 0.6
     figure = Figure((width, height))
-    margins = {"left": 0.7 / width, "right": 1 - 0.2 / width, "wspace": 0.06, "hspace": 0.3}
+    margins = {"left": 0.8 / width, "right": 1 - 0.2 / width, "wspace": 0.06, "hspace": 0.3}
     margins |= {"top": 1 - 0.9 / height, "bottom": below / height}
-    grid = figure.add_gridspec(rows, columns, **margins)  # type: ignore[arg-type]
+    grid = figure.add_gridspec(rows, columns, **margins)
     timings = [each.timing for entrant in entrants for each in entrant.timed]
     sizes = [max(timing.footprint_bytes, 1) for timing in timings]
     rates = [rate for rate in (peak, *(timing.gb_per_s for timing in timings)) if rate] or [1]
@@ -84,7 +85,7 @@ def throughput_png(
     return _png(figure, colours=160)
 
 
-def _style(number: int) -> dict[str, object]:
+def _style(number: int) -> dict[str, Any]:
     colour, marker = _COLOURS[number % len(_COLOURS)], _MARKERS[number % len(_MARKERS)]
     return {"color": colour, "marker": marker, "ms": 4, "lw": 1.2}
 
@@ -111,9 +112,10 @@ def _series(axes: Axes, entrant: Entrant, layer: str, number: int, with_others: 
     kind = kind_of(entrant.study.benchmark.headlines[layer])
     sweep = [each for each in timed if kind_of(each.record) == kind and not each.is_stand_in]
     others = [each for each in timed if with_others and each not in sweep]
-    for found, look in ((others, {"ls": "", "mfc": "none", "mew": 0.7}), (sweep, {})):
+    hollow = _style(number) | {"ls": "", "mfc": "none", "mew": 0.7}
+    for found, style in ((others, hollow), (sweep, _style(number))):
         if points := sorted((each.timing.footprint_bytes, each.timing.gb_per_s) for each in found):
-            axes.plot(*zip(*points, strict=True), **_style(number) | look)
+            axes.plot(*zip(*points, strict=True), **style)
 
 
 @_plain_text()
@@ -134,7 +136,7 @@ def chart_png(chart: Chart, subtitle: str) -> bytes:
     ]
     left_out = len(chart.lines) - _MOST_LINES
     note = chart.note + f" {left_out:,} more are in the CSV file." * (left_out > 0)
-    notes = [subtitle, *textwrap.wrap(one_line(note), int(width / _LETTER) - 4)]
+    notes = [subtitle] * bool(subtitle) + textwrap.wrap(one_line(note), int(width / _LETTER) - 4)
     top, header = 0.45 + 0.16 * len(notes), 0.15 + 0.16 * max(map(len, headers))
     band = header + _LINE * len(rows) + 0.15
     figure = Figure((width, top + bands * band))
@@ -164,9 +166,9 @@ def _panel(
     for at, row in enumerate(rows):
         if isinstance(row, str) or not (bar := row.bars[column]).text:
             continue
-        axes.text(x + width + 0.05, y + (at + 0.75) * _LINE, bar.text, size=8)
-        if bar.value is not None:
-            end, upper = x + width * chart.place_of(bar.value), y + (at + 0.18) * _LINE
+        end, upper = x + width * chart.place_of(bar.value or 1), y + (at + 0.18) * _LINE
+        axes.text(max(end, one) + 0.06, y + (at + 0.75) * _LINE, bar.text, size=8)
+        if bar.value:
             lower = upper + 0.68 * _LINE
             boxes.append([(start, upper), (end, upper), (end, lower), (start, lower)])
             behind = chart.of_ratios and bar.value < 1

@@ -43,6 +43,12 @@ class Ranking:
         last = len(self.entrants) + 1
         return sorted(range(last - 1), key=lambda index: self.overall[index].rank or last)
 
+    @property
+    def left_out(self) -> list[Entrant]:
+        """Those without an overall rank only because they ran other cases."""
+        pairs = zip(self.entrants, self.overall, strict=True)
+        return [entrant for entrant, place in pairs if place.why_unranked == UNSHARED]
+
 
 def ranking_of(entrants: Sequence[Entrant]) -> Ranking:
     layers = dict.fromkeys(each.record.layer for entrant in entrants for each in entrant.timed)

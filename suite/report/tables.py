@@ -27,8 +27,10 @@ def tables_of(study: Study) -> dict[str, list[Row]]:
 
 
 def write_table(path: Path, rows: list[Row]) -> None:
-    cells = [{_cell(name): _cell(value) for name, value in row.items()} for row in rows]
-    pd.DataFrame(cells, dtype=object).to_csv(path, index=False)
+    """Every row has the first one's columns, in its order."""
+    cells = [[_cell(value) for value in row.values()] for row in rows]
+    columns = [str(_cell(name)) for name in rows[0]]
+    pd.DataFrame(cells, columns=columns, dtype=object).to_csv(path, index=False)
 
 
 def ratio_rows(peers: SideBySide) -> list[Row]:

@@ -11,7 +11,7 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    return re.sub("[\t\n]", " ", printable(text))
+    return text if text.isprintable() else re.sub("[\t\n]", " ", printable(text))
 
 
 def shortened(text: str, most: int) -> str:

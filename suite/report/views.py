@@ -12,7 +12,7 @@ from suite.report.entrants import Entrant, Study
 from suite.report.figures import Measurement, grouped
 from suite.report.findings import Finding, findings_of
 from suite.report.text import one_line, shortened
-from suite.runs.record import COPY_LAYER, PROBE_LAYER, VALIDATION, Record, Verdict
+from suite.runs.record import COPY_LAYER, PROBE_LAYER, VALIDATION, Key, Record, Verdict
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,16 @@ def failing(studies: Sequence[Study]) -> list[tuple[Study, list[str]]]:
         for study in studies
     )
     return [(study, list(found)) for study, found in zip(studies, labels, strict=True) if found]
+
+
+def is_short_of_exact(study: Study) -> bool:
+    """Whether a stage asked for exact results, and got a permitted one."""
+    options = study.run.setup.options
+    return any(
+        record.verdict is Verdict.PERMITTED and record.layer != PROBE_LAYER
+        for record in study.records
+        if options.get(record.stage, {}).get("exact")
+    )
 
 
 def changed_code(studies: Sequence[Study]) -> list[str]:
@@ -92,17 +102,18 @@ def packed_cases(studies: Sequence[Study]) -> str:
         measurements = (*study.benchmark.copies, *study.benchmark.measurements)
         rows += [_row(study, record, None) for record in study.run.stage(VALIDATION)]
         rows += [_row(study, each.record, each) for each in measurements]
-        missing = dict.fromkeys((key.stage, key.case, key.impl) for key in study.missing)
+        missing = dict.fromkeys(key._replace(round=0) for key in study.missing)
         for record in study.records:
-            missing.pop((record.stage, record.case, record.impl), None)
-        rows += [
-            (stage, one_line(case), study.number, one_line(impl), "missing", *[None] * 3, "", "")
-            for stage, case, impl in missing
-        ]
+            missing.pop(record.key._replace(round=0), None)
+        rows += [(*_names(study, key), "missing", None, None, None, "", "") for key in missing]
     # The rows of one case stand together, where they compress best.
     cases = grouped(rows, lambda row: row[:2])
     packed = [(*case, [row[2:] for row in found]) for case, found in cases.items()]
     return base64.b64encode(gzip.compress(msgspec.json.encode(packed), 6, mtime=0)).decode()
+
+
+def _names(study: Study, key: Key) -> tuple[object, ...]:
+    return key.stage, shortened(key.case, 300), study.number, shortened(key.impl, 60)
 
 
 def _row(study: Study, record: Record, measured: Measurement | None) -> tuple[object, ...]:
@@ -112,10 +123,7 @@ def _row(study: Study, record: Record, measured: Measurement | None) -> tuple[ob
         numbers = [timing.median_s, timing.gb_per_s, measured.fraction_of_peak]
         notes = [record.group, timing.form, f"{timing.clock} clock", *notes]
     return (
-        record.stage,
-        one_line(record.case),
-        study.number,
-        one_line(record.impl),
+        *_names(study, record.key),
         measured.standing if measured else record.verdict.value,
         *(number and float(f"{number:.4g}") for number in numbers),
         shortened("; ".join(filter(None, notes)), 300),

@@ -1,6 +1,6 @@
 // The table of all cases: filters, sorts and shows one page of rows at a time.
 "use strict";
-const PAGE = 50;
+const PAGE = 25;
 const WORST_FIRST = ["fail", "crash", "timeout", "missing", "permitted", "stand-in", "exact", "unsupported"];
 const table = document.getElementById("all-cases");
 const filters = document.getElementById("filters");
@@ -61,11 +61,11 @@ function line(row) {
   const element = document.createElement("tr");
   const cell = (textContent, className = "") => Object.assign(element.insertCell(), { textContent, className });
   const digits = value => value?.toLocaleString("en", { minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
-  cell(`[${row.run}]`);
-  cell(row.stage);
-  cell(row.case, "long");
-  cell(row.impl, "name");
   cell(row.verdict, row.verdict);
+  cell(row.case, "long");
+  cell(`[${row.run}]`);
+  cell(row.impl, "name");
+  cell(row.stage);
   for (const text of [digits(row.seconds && row.seconds * 1e3), digits(row.rate), row.share?.toFixed(2)]) {
     cell(text ?? "", "number");
   }
