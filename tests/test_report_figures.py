@@ -63,6 +63,7 @@ def test_the_headline_is_the_largest_case_of_the_sweep():
 
     records = [
         *(case(f"1x{size}-n{size}", size, "regular") for size in (10, 20)),
+        case("32x20-n20", 25, "regular"),
         case("1x30", 30, "regular", "-axis0"),
         *(case(f"{size}x33", size, "awkward") for size in (40, 50, 60)),
     ]

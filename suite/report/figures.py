@@ -15,8 +15,9 @@ from suite.runs.record import BENCHMARK, COPY_LAYER, Record, Timing, Verdict
 
 OURS, BASELINE = "tuned", "stock"
 REGULAR = "regular"
-# In an id: the shape, and a further size where one follows it.
-_SHAPE = re.compile(r"(?<=-)(\d+(x\d+)*|scalar)(-n\d+)?(?=-|$)")
+_SHAPE = re.compile(r"(?<=-)(\d+(x\d+)*|scalar)(?=-|$)")
+# In a product's id, the two sides of its weights. They grow, while the rows before them stay.
+_WEIGHTS = re.compile(r"(?<=[x-])\d+-n\d+(?=-|$)")
 
 Item = TypeVar("Item")
 Name = TypeVar("Name", bound=Hashable)
@@ -108,9 +109,11 @@ def on_like_clocks(timings: Sequence[Timing]) -> tuple[str, list[float]]:
 
 
 def kind_of(record: Record) -> str:
-    """A case without its shape: the same for one series over sizes."""
-    shapeless = _SHAPE.sub(lambda shape: f"rank{shape[0].count('x') + 1}", record.case, count=1)
-    return f"{record.group} {shapeless}"
+    """A case without its size: the same for one series over sizes."""
+    kind, is_product = _WEIGHTS.subn("weights", record.case, count=1)
+    if not is_product:
+        kind = _SHAPE.sub(lambda shape: f"rank{shape[0].count('x') + 1}", kind, count=1)
+    return f"{record.group} {kind}"
 
 
 def ours_first(labels: Iterable[str]) -> list[str]:
