@@ -41,6 +41,11 @@ def observed(prepared, drawn):
     return prepared.read()
 
 
+def verdict(prepared, drawn):
+    key = Key("validation", "", "")
+    return judged(key, drawn, observed(prepared, drawn), prepared.rules).record.verdict
+
+
 class Scripted(Prepared):
     def __init__(self, form, seconds, runs, faults=()):
         self.form, self.seconds, self.runs, self.faults = form, seconds, runs, list(faults)
@@ -83,9 +88,22 @@ def test_a_form_that_drops_out_is_named():
     assert prepared.form == "eager; default is saturated; no compiler"
 
 
-def test_a_stand_in_is_not_validated():
-    with pytest.raises(UnsupportedError, match="DynamicQuantizeMatMul, quantizes x to uint8"):
-        peer("onnxruntime").prepare(product().problem())
+@pytest.mark.parametrize(
+    ("layer", "parameters", "operators"),
+    [
+        ("quantize", {"scale": 0.25}, ["QuantizeLinear", "Cast, QuantizeLinear"]),
+        ("quantize", {"scale": 0.7}, ["Cast, QuantizeLinear"]),
+        ("quantize_symm8", {}, ["Cast, Abs, ReduceMax, Div, Q", "Cast, Abs, ReduceMax, Div, Un"]),
+    ],
+)
+def test_each_of_onnxruntimes_forms_is_exact(monkeypatch, layer, parameters, operators):
+    x = np.random.default_rng(0).normal(0, 9, (5, 37)).astype(np.float16)
+    given = parameters and parameters | {"zero_point": 3, "dtype": "int8"}
+    drawn = sample(layer, {"x": x}, **given)
+    monkeypatch.setattr(Chooser, "prepared", lambda _, problem, forms: [each() for each in forms])
+    for prepared, form in zip(peer("onnxruntime").prepare(drawn.problem()), operators, strict=True):
+        assert prepared.form.startswith(form)
+        assert verdict(prepared, drawn) == "exact"
 
 
 @pytest.mark.parametrize("largest", [63, 127])
@@ -106,11 +124,13 @@ def test_a_stand_in_that_is_slightly_wrong_is_a_fault():
     assert [fault.detail[:12] for fault in prepared.read().faults] == ["y: 1 of 114 "]
 
 
-def test_torch_compiles_a_blocked_and_packed_case():
+@pytest.mark.filterwarnings("ignore:`torch.jit.script_method` is deprecated")
+def test_torch_compiles_a_blocked_and_packed_case(monkeypatch):
+    # Spares the test programs that PyTorch builds first, which take longer than the case.
+    monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "1")
     x = np.random.default_rng(0).normal(size=(3, 37)).astype(np.float16)
     scales = np.float32(2) ** -np.arange(9, dtype=np.float32).reshape(3, 3)
     parameters = {"scale": scales, "zero_point": 1, "dtype": "int4", "axis": 1, "block_size": 16}
     drawn = sample("quantize", {"x": x}, **parameters)
     prepared = peer("torch:compile").prepare(drawn.problem())
-    result = judged(Key("validation", "", ""), drawn, observed(prepared, drawn), prepared.rules)
-    assert (prepared.form, result.record.verdict) == ("torch.compile", "exact")
+    assert (prepared.form, verdict(prepared, drawn)) == ("torch.compile", "exact")

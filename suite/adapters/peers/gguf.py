@@ -19,7 +19,7 @@ class Peer:
     def prepare(self, problem: Problem) -> Prepared:
         require_offered("gguf", problem, FUNCTIONS)
         if not next(iter(problem.outputs.values())).size:
-            raise UnsupportedError("gguf takes no empty tensor")
+            raise UnsupportedError("gguf reshapes with -1, which fails for most empty tensors")
         function = np.errstate(all="ignore")(FUNCTIONS[problem.layer.name])
         kind = gguf.GGMLQuantizationType[problem.call.parameters["format"].upper()]
 
