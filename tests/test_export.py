@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import pytest
+from format_kernels import manifest_for
 from helpers import ROOT, TIES, command
 
 from suite.devices.drivers import environment_for
@@ -69,3 +70,27 @@ def test_nothing_is_overwritten(tmp_path):
     (tmp_path / "mine").touch()
     done = command("suite", "export", f"--out={tmp_path}", f"--case={TIES}")
     assert (done.returncode, "is not empty" in done.stdout) == (2, True)
+
+
+def test_packed_codes(tmp_path):
+    case = "--case=quantize-float32-int4-5x11x27-s0.25-z-3-axis1-block3-ties"
+    done = reproduced(tmp_path / "a", f"--impl={manifest_for(tmp_path, 'quantize')}", case)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "1 exact, 0 permitted, 0 fail")
+    last_is_lost = manifest_for(tmp_path, "quantize", "i < size", "i < size - 1")
+    done = reproduced(tmp_path / "b", f"--impl={last_is_lost}", case)
+    assert done.returncode == 1
+    assert "q[1484]: got 0, expected" in done.stdout
+
+
+def test_every_kind_of_output(tmp_path):
+    globs = (
+        "quantize-float32-float8_e5m2-5x11x27-*-nan",
+        "quantize-float32-float4_e2m1fn-31-*",
+        "quantize-float32-uint2-31-*",
+        "dequantize-int4-float32-31-*",
+        "dynamic_quantize-float32-5x11x27-zero_point_up",
+        "hybrid_fully_connected-float32-17x67-*-nan",
+        "quantize_gguf-float32-q4_0-47x96-half_scales",
+    )
+    done = reproduced(tmp_path / "out", "--impl=tuned", *(f"--case={glob}" for glob in globs))
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "7 exact, 0 permitted, 0 fail")

@@ -1,9 +1,8 @@
 """Faults planted in a Python implementation must fail the quick tier; legal variants must not."""
 
 import pytest
-from helpers import first_failure, quick_cases, records
-
-from suite.reference.layer import LAYERS
+from helpers import records
+from planted import PLAIN_LAYERS, WRAPPER, WRAPPERS, plain_cases
 
 # Right as it stands. Each fault replaces a piece of this text.
 RIGHT = """
@@ -114,24 +113,6 @@ FAULTS = [
     ("quantize_symm8", "divide(keep(wide(x)), scales[..., None])", "wide(x) * (1 / scales[..., None])", "reciprocal"),
 ]  # fmt: skip
 
-# Each wraps any layer's right function, whose first output is `out`.
-WRAPPERS = {
-    "changed input": "args[0].reshape(-1).view('u1')[-1:] ^= 1",
-    "skipped tail": "out.reshape(-1)[out.size // 8 * 8 :] = 0",
-    "stale state": "out[...] = seen.setdefault((out.shape, out.dtype), out.copy())",
-    "large size": "out.reshape(-1)[-1:] *= args[0].size <= 1 << 24",
-    "equal dimensions": "out.reshape(-1)[:9] *= len(set(args[0].shape[-2:])) > 1 or out.size < 2",
-    "many rows": "out.reshape(-1)[-9:] *= np.prod(args[0].shape[:-1]) < 1 << 16",
-}
-WRAPPER = """
-seen, right = {{}}, {layer}
-def {layer}(*args, **keywords):
-    result = right(*args, **keywords)
-    first, *rest = result if isinstance(result, tuple) else [result]
-    out = np.array(first)
-    {fault}
-    return (out, *rest) if rest else out
-"""
 LEGAL = {
     "reciprocal": ("return a / b", "return np.where((abs(b) > 2e-38) & (abs(b) < 8e37), a * (1 / b), a / b)"),
     "flushed subnormals": ("def keep(x): return x", "def keep(x): return flush(x)"),
@@ -142,9 +123,9 @@ LEGAL = {
     "unit scale for zeros": ("    v = np.nan_to_num(divide(keep(wide(x)), scales", "    scales[(x == 0).all(-1)] = 1\n    v = np.nan_to_num(divide(keep(wide(x)), scales"),
 }  # fmt: skip
 TOUCHED = {
-    "reciprocal": set(LAYERS) - {"dequantize", "min_max"},
+    "reciprocal": set(PLAIN_LAYERS) - {"dequantize", "min_max"},
     # With a normal scale, whole numbers never dequantize to a subnormal.
-    "flushed subnormals": set(LAYERS) - {"dequantize", "requantize"},
+    "flushed subnormals": set(PLAIN_LAYERS) - {"dequantize", "requantize"},
     "fused multiply-add": {"range_dequantize"},
     "ratio of scales first": {"requantize"},
     "256 over the range": {"range_quantize"},
@@ -161,24 +142,25 @@ def written(folder, right="", wrong="", more=""):
     return path
 
 
-@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("layer", PLAIN_LAYERS)
 def test_the_unchanged_text_is_exact(context, tmp_path, layer):
-    found = records(context, written(tmp_path), quick_cases(layer))
+    found = records(context, written(tmp_path), plain_cases(layer))
     assert {record.verdict for record in found} == {"exact"}
 
 
 @pytest.mark.parametrize(("layer", "right", "wrong", "word"), FAULTS)
 def test_fault_fails(context, tmp_path, layer, right, wrong, word):
-    found = records(context, written(tmp_path, right, wrong), quick_cases(layer))
+    found = records(context, written(tmp_path, right, wrong), plain_cases(layer))
     failures = (record for record in found if record.verdict == "fail" and record.mismatches)
     assert any(word in " ".join(record.causes) for record in failures)
 
 
 @pytest.mark.parametrize("fault", WRAPPERS)
-@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("layer", PLAIN_LAYERS)
 def test_fault_of_any_layer_fails(context, tmp_path, layer, fault):
     path = written(tmp_path, more=WRAPPER.format(layer=layer, fault=WRAPPERS[fault]))
-    failure = first_failure(context, path, layer)
+    found = records(context, path, plain_cases(layer))
+    failure = next(record for record in found if record.verdict == "fail")
     assert failure.mismatches or failure.causes == ("changed its input",), failure.detail
 
 
@@ -186,6 +168,6 @@ def test_fault_of_any_layer_fails(context, tmp_path, layer, fault):
     ("variant", "layer"), [(name, layer) for name in LEGAL for layer in sorted(TOUCHED[name])]
 )
 def test_legal_variant_is_permitted(context, tmp_path, variant, layer):
-    found = list(records(context, written(tmp_path, *LEGAL[variant]), quick_cases(layer)))
+    found = list(records(context, written(tmp_path, *LEGAL[variant]), plain_cases(layer)))
     assert [(each.case, each.detail) for each in found if each.verdict == "fail"] == []
     assert any(each.verdict == "permitted" and each.causes for each in found)

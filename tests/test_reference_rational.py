@@ -3,6 +3,7 @@
 import math
 from fractions import Fraction
 
+import ml_dtypes
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +12,13 @@ from suite import reference
 from suite.reference.tolerance import fused
 
 FORMATS = {"float32": (24, -126, 127), "float16": (11, -14, 15), "bfloat16": (8, -126, 127)}
+# Digits, the least normal exponent, and the largest value.
+FLOAT_CODES = {
+    "float8_e4m3fn": (4, -6, 448),
+    "float8_e5m2": (3, -14, 57344),
+    "float4_e2m1fn": (2, 0, 6),
+}
+INTEGERS = ["int8", "uint8", "int16", "uint16"]
 ROUNDINGS = {
     "half_even": round,
     "toward_zero": math.trunc,
@@ -24,8 +32,8 @@ roundings = st.sampled_from(list(ROUNDINGS))
 
 
 @st.composite
-def typed_codes(draw):
-    limits = np.iinfo(draw(st.sampled_from(["int8", "uint8", "int16", "uint16"])))
+def typed_codes(draw, types=(*INTEGERS, "int4", "uint4", "int2", "uint2")):
+    limits = ml_dtypes.iinfo(draw(st.sampled_from(types)))
     return (
         limits,
         draw(st.integers(limits.min, limits.max)),
@@ -36,12 +44,15 @@ def typed_codes(draw):
 def nearest(value, dtype="float32"):
     """To nearest even. What overflows stands as 2^200, which saturates as infinity does."""
     digits, least, most = FORMATS[dtype]
-    value = Fraction(value)
+    result = to_digits(Fraction(value), digits, least)
+    return result if abs(result) < 2 ** (most + 1) else Fraction(2**200) * (1 if value > 0 else -1)
+
+
+def to_digits(value, digits, least):
     exponent = abs(value.numerator).bit_length() - value.denominator.bit_length()
     exponent -= abs(value) < Fraction(2) ** exponent
     unit = Fraction(2) ** (max(exponent, least) - digits + 1)
-    result = round(value / unit) * unit
-    return result if abs(result) < 2 ** (most + 1) else Fraction(2**200) * (1 if value > 0 else -1)
+    return round(value / unit) * unit
 
 
 def exactly(number):
@@ -60,7 +71,7 @@ def test_quantize(codes, scale, rounding, anywhere, fraction, nudge):
     near = np.nextafter(near, np.float32(nudge * 2.0**127) if nudge else near)
     for x in (anywhere, float(near)):
         got = reference.quantize([x], scale, zero_point, limits.dtype, rounding=rounding)
-        assert got[0] == code(x, scale, zero_point, limits, rounding)
+        assert int(got[0]) == code(x, scale, zero_point, limits, rounding)
 
 
 @given(typed_codes(), scales, st.sampled_from(list(FORMATS)))
@@ -70,13 +81,76 @@ def test_dequantize(codes, scale, dtype):
     assert exactly(got[0]) == nearest(nearest((q - zero_point) * Fraction(scale)), dtype)
 
 
-@given(typed_codes(), typed_codes(), scales, scales, roundings)
+@given(typed_codes(INTEGERS), typed_codes(INTEGERS), scales, scales, roundings)
 def test_requantize(source, target, src_scale, scale, rounding):
     (src, q, src_zero_point), (dst, _, zero_point) = source, target
     parameters = src_scale, src_zero_point, scale, zero_point, dst.dtype
     got = reference.requantize(np.array([q], src.dtype), *parameters, rounding=rounding)
     x = nearest((q - src_zero_point) * Fraction(src_scale))
     assert got[0] == code(x, scale, zero_point, dst, rounding)
+
+
+@given(
+    st.sampled_from(list(FLOAT_CODES)), scales, floats, st.integers(-63, 63), st.integers(-20, 12)
+)
+def test_float_codes(dtype, scale, anywhere, few_digits, exponent):
+    digits, least, largest = FLOAT_CODES[dtype]
+    near = np.float32(few_digits * 2.0**exponent * scale)
+    for x in (anywhere, near, *np.nextafter(near, np.float32([-np.inf, np.inf]))):
+        wanted = to_digits(nearest(exactly(x) / Fraction(scale)), digits, least)
+        wanted = max(-largest, min(largest, wanted))
+        q = reference.quantize([x], scale, 0, dtype)
+        assert exactly(q[0]) == wanted
+        assert exactly(reference.dequantize(q, scale)[0]) == nearest(wanted * Fraction(scale))
+
+
+@given(st.integers(2**16, 2**31 - 1) | st.integers(-(2**31), -(2**16)), scales)
+def test_int32_is_narrowed_before_the_product(q, scale):
+    assert exactly(reference.dequantize([q], scale)[0]) == nearest(nearest(q) * Fraction(scale))
+
+
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=3), st.integers(0, 2), st.integers(1, 6))
+def test_each_element_gets_the_parameters_of_its_block(shape, axis, size):
+    axis, rng = axis % len(shape), np.random.default_rng(0)
+    blocks = [-(-n // size) if each == axis else n for each, n in enumerate(shape)]
+    scale, zero_point = rng.uniform(0.1, 1, blocks).astype("f4"), rng.integers(-8, 8, blocks)
+    x, layout = rng.normal(size=shape).astype("f4"), {"axis": axis - len(shape), "block_size": size}
+    q = reference.quantize(x, scale, zero_point, "int4", **layout)
+    restored = reference.dequantize(q, scale, zero_point, **layout)
+    for place in np.ndindex(*shape):
+        block = tuple(n // size if each == axis else n for each, n in enumerate(place))
+        s, z = exactly(scale[block]), int(zero_point[block])
+        assert int(q[place]) == code(exactly(x[place]), s, z, ml_dtypes.iinfo("int4"), "half_even")
+        assert exactly(restored[place]) == nearest((int(q[place]) - z) * s)
+
+
+@given(rows)
+def test_dynamic_quantize(row):
+    q, scale, zero_point = reference.dynamic_quantize([*row, math.nan])
+    low, high, limits = Fraction(min(0, *row)), Fraction(max(0, *row)), np.iinfo("uint8")
+    wanted = nearest(nearest(high - low) / 255) if high > low else 1
+    assert exactly(scale) == wanted
+    if wanted:
+        z = code(-low, wanted, 0, limits, "half_even")
+        assert zero_point == z
+        assert q.tolist() == [*(code(x, wanted, z, limits, "half_even") for x in row), z]
+
+
+@given(
+    st.lists(
+        st.tuples(st.floats(-1024, 1024, width=32), st.integers(-128, 127)), min_size=1, max_size=9
+    ),
+    st.sampled_from([1, 2000]),
+    scales,
+    floats,
+)
+def test_hybrid_fully_connected(pairs, repeats, weight_scale, bias):
+    x, weights = (list(each) for each in zip(*pairs, strict=True))
+    q, scale = reference.quantize_symm8(x)
+    total = repeats * sum(int(code) * weight for code, weight in zip(q, weights, strict=True))
+    product = nearest(nearest(total) * nearest(exactly(scale) * Fraction(weight_scale)))
+    y = reference.hybrid_fully_connected(x * repeats, [weights * repeats], weight_scale, [bias])
+    assert exactly(y[0]) == nearest(product + Fraction(bias))
 
 
 @given(rows)

@@ -2,12 +2,14 @@ import pickle
 import struct
 import zipfile
 
+import gguf
 import ml_dtypes
 import numpy as np
 import pytest
 from helpers import records
 from safetensors.numpy import save_file
 
+from suite import reference
 from suite.datasets.selection import Selection
 from suite.datasets.shapes import parse_shape
 
@@ -45,6 +47,74 @@ def test_files_as_users_save_them(tmp_path, saved):
         np.testing.assert_array_equal(case.call().inputs["x"], X.astype("f4"), strict=True)
 
 
+def saved_as_gguf(path, tensors, **options):
+    """Each tensor is an array and, where that holds bytes, the name of its type."""
+    writer = gguf.GGUFWriter(path, "llama", **options)
+    writer.add_array("words", ["a", "bc", ""])
+    writer.add_array("scores", [0.5, 1.5])
+    for name, (data, stored) in tensors.items():
+        writer.add_tensor(name, data, raw_dtype=stored and gguf.GGMLQuantizationType[stored])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return Selection(tensor_files=(path,))
+
+
+def test_a_gguf_file(context, tmp_path):
+    x = np.random.default_rng(0).normal(size=(3, 64)).astype("f4")
+    blocks = np.random.default_rng(0).integers(0, 256, (2, 210), "u1")
+    tensors = {
+        "floats": (x, None),
+        "brain": (x.astype(ml_dtypes.bfloat16).view("u1"), "BF16"),
+        "ragged": (x[:, :33].astype("f2"), None),
+        "q4_0": (reference.quantize_gguf(x, "q4_0"), "Q4_0"),
+        "q6_k": (blocks, "Q6_K"),
+        "q5_0": (np.zeros((3, 44), "u1"), "Q5_0"),
+    }
+    selection = saved_as_gguf(tmp_path / "m.gguf", tensors)
+    assert selection.check_files() == ["m.gguf: skipped 'q5_0', of type Q5_0"]
+    cases = {case.id: case for case in selection.validation_cases()}
+    layers = {n: {case.layer for case in cases.values() if case.tensor.name == n} for n in tensors}
+    assert layers["q4_0"] == layers["q6_k"] == {"dequantize_gguf"}
+    assert layers["floats"] - layers["ragged"] == {"quantize_gguf", "dequantize_gguf"}
+    assert {"dynamic_quantize", "hybrid_fully_connected"} < layers["ragged"]
+    stored = cases["dequantize_gguf-uint8-q6_k-2x256-stored-m.q6_k"].call().inputs["data"]
+    np.testing.assert_array_equal(stored, blocks, strict=True)
+    brain = cases["quantize_gguf-bfloat16-q8_0-3x64-calibrated-m.brain"].call().inputs["x"]
+    np.testing.assert_array_equal(brain, x.astype(ml_dtypes.bfloat16), strict=True)
+    (path := tmp_path / "right.py").write_text("from suite.reference import *")
+    found = {record.case: record for record in records(context, path, cases.values())}
+    assert {record.verdict for record in found.values()} == {"exact"}
+    for case, steps in {
+        "quantize_gguf-float32-q8_0-3x64": 127,
+        "quantize-float32-int4-3x64-axis-1-block32": 7,
+        "dynamic_quantize-float32-3x64": 127,
+    }.items():
+        error = found[f"{case}-calibrated-m.floats"].round_trip.max_error
+        assert 0.2 < error / (abs(x).max() / steps) < 0.6
+
+
+def test_a_big_endian_gguf_file(tmp_path):
+    tensors = {"floats": (X.astype("f4"), None), "blocks": (np.zeros(34, "u1"), "Q8_0")}
+    selection = saved_as_gguf(tmp_path / "m.gguf", tensors, endianess=gguf.GGUFEndian.BIG)
+    assert selection.check_files() == ["m.gguf: skipped 'blocks', of type q8_0, big-endian"]
+    x = selection.validation_cases()[0].call().inputs["x"]
+    np.testing.assert_array_equal(x, X.astype("f4"), strict=True)
+
+
+def gguf_start(tensors, keys, version=3):
+    return b"GGUF" + struct.pack("<IQQ", version, tensors, keys)
+
+
+def gguf_array(item_type, length):
+    return struct.pack("<QcIIQ", 1, b"k", 9, item_type, length)
+
+
+def gguf_tensor(stored_type, length):
+    return struct.pack("<QcIQIQ", 1, b"t", 1, length, stored_type, 0)
+
+
 def npy_header(shape):
     text = repr({"descr": "<f4", "fortran_order": False, "shape": shape}).encode()
     return b"\x93NUMPY\x01\x00" + struct.pack("<H", len(text)) + text
@@ -60,6 +130,21 @@ def npy_header(shape):
         ("x.npy", npy_header((100,)) + bytes(8), "truncated: 8 of 400 bytes"),
         ("x.npy", pickle.dumps([1.0]), "pickle"),
         ("x.npy", npy_header((1 << 40,)), "the limit for a tensor is 4 GiB"),
+        ("x.gguf", None, "cannot read .*No such file"),
+        ("x.gguf", b"", "truncated, or no GGUF file"),
+        ("x.gguf", gguf_start(0, 0, version=1), "version 1"),
+        ("x.gguf", gguf_start(1, 1), "header is truncated"),
+        ("x.gguf", gguf_start(1 << 60, 0), "tensors: the limit is 10,000"),
+        ("x.gguf", gguf_start(0, 1 << 60), "keys: the limit is 10,000"),
+        ("x.gguf", gguf_start(0, 1) + gguf_array(0, 1 << 60), "header is truncated"),
+        ("x.gguf", gguf_start(0, 1) + gguf_array(8, 1 << 60), "strings: the limit"),
+        ("x.gguf", gguf_start(0, 1) + gguf_array(9, 1), "nested arrays"),
+        ("x.gguf", gguf_start(0, 2) + gguf_array(0, 0) * 2, "metadata are damaged"),
+        ("x.gguf", gguf_start(1, 0) + gguf_tensor(0, 100), "truncated: 0 of 400 bytes"),
+        ("x.gguf", gguf_start(1, 0) + gguf_tensor(0, 1 << 40), "the limit for a tensor is 4 GiB"),
+        ("x.gguf", gguf_start(1, 0) + gguf_tensor(2, 33), "Q4_0 needs rows of 32"),
+        ("x.gguf", gguf_start(2, 0) + gguf_tensor(0, 0) * 2, "'t' twice"),
+        ("x.gguf", gguf_start(1, 0) + gguf_tensor(999, 1), "skipped 't', of type number 999"),
         ("x.npz", b"PK\x03\x04", "truncated"),
         ("x.safetensors", struct.pack("<Q", 1 << 60), "truncated, or no safetensors file"),
     ],

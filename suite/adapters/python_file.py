@@ -14,6 +14,8 @@ from suite.adapters.host import HostCase
 from suite.adapters.interface import Prepared, Problem
 from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
+from suite.tensor.info import Shaped
+from suite.tensor.types import FLOATS, INTEGERS
 
 
 class PythonFile:
@@ -37,6 +39,7 @@ class PythonFile:
         function = getattr(self._module, layer.name, None)
         if not callable(function):
             raise UnsupportedError(f"{self._path.name} defines no {layer.name}")
+        _require_types(function, problem)
 
         def bind(inputs: Tensors, outputs: Tensors) -> Callable[[], Sequence[Any]]:
             # By position where the layer's signature allows it: the names are the user's own.
@@ -48,12 +51,25 @@ class PythonFile:
         return HostCase(problem, bind)
 
 
-def _require_keywords(function: Callable[..., Any], keywords: list[str]) -> None:
+def _takes(function: Callable[..., Any], keyword: str) -> bool:
     accepted = inspect.signature(function).parameters
-    if not any(each.kind is each.VAR_KEYWORD for each in accepted.values()):
-        for keyword in keywords:
-            if keyword not in accepted:
-                raise UnsupportedError(f"the function takes no {keyword}=")
+    return keyword in accepted or any(each.kind is each.VAR_KEYWORD for each in accepted.values())
+
+
+def _require_keywords(function: Callable[..., Any], keywords: list[str]) -> None:
+    for keyword in keywords:
+        if not _takes(function, keyword):
+            raise UnsupportedError(f"the function takes no {keyword}=")
+
+
+def _require_types(function: Callable[..., Any], problem: Problem) -> None:
+    """A function with the signature of 8- and 16-bit codes was promised no others."""
+    if _takes(problem.layer.function, "block_size") and not _takes(function, "block_size"):
+        tensors: list[Shaped] = [*problem.call.inputs.values(), *problem.outputs.values()]
+        if any(tensor.dtype not in FLOATS + INTEGERS for tensor in tensors):
+            raise UnsupportedError(
+                "the function takes no block_size=, so it gets only 8- and 16-bit integer codes"
+            )
 
 
 def _results(result: Any, names: tuple[str, ...]) -> Sequence[Any]:

@@ -117,7 +117,7 @@ def _quick() -> Iterator[Case]:
     for shape in ((), (17, 17), (70001, 3), *shapes.ACL_SMALL):
         yield from _cases(shape, ["planted"])
     yield from _cases((1031, 523), ("positive", "negative", "zeros", "all_nan", "ties"))
-    yield from _cases((shapes.LARGE_COUNT,), ["min_last"])
+    yield from _cases((shapes.LARGE_COUNT,), ["max_last"])
 
 
 def _full() -> Iterator[Case]:

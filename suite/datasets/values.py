@@ -19,6 +19,7 @@ from suite.tensor.types import (
 
 # A prime, so that a repeated pool never lines up with a tile or a row.
 _POOL_SIZE = 1_000_003
+_LEAST_COPY = 4096
 # The pattern for timing: one pool, repeated whatever the rows and channels, so it costs one copy.
 REPEATED = "repeated"
 
@@ -27,6 +28,7 @@ def filled(pool: Array, shape: Shape) -> Array:
     """The pool, repeated: much faster than drawing every element of a large tensor."""
     dtype, pool = pool.dtype, bits_of(pool)  # NumPy copies its own types faster
     result = np.empty(math.prod(shape), pool.dtype)
+    pool = np.tile(pool, 1 + _LEAST_COPY // max(pool.size, 1))
     for start in range(0, result.size, max(pool.size, 1)):
         result[start : start + pool.size] = pool[: result.size - start]
     return result.view(dtype).reshape(shape)

@@ -1,0 +1,60 @@
+"""What the tests that plant faults in Python share."""
+
+import fnmatch
+import functools
+import math
+
+from suite.datasets.selection import Selection
+from suite.tensor.types import FLOATS, INTEGERS
+
+PLAIN_LAYERS = [
+    "quantize",
+    "dequantize",
+    "requantize",
+    "min_max",
+    "range_quantize",
+    "range_dequantize",
+    "scale_factor_symm8",
+    "quantize_symm8",
+]
+
+# Each wraps any layer's right function, whose first output is `out`.
+WRAPPERS = {
+    "changed input": "args[0].reshape(-1).view('u1')[-1:] ^= 1",
+    "skipped tail": "out.reshape(-1)[out.size // 8 * 8 :] = 0",
+    "stale state": "out[...] = seen.setdefault((out.shape, out.dtype), out.copy())",
+    "large size": "out.reshape(-1)[-1:] *= args[0].size <= 1 << 24",
+    "equal dimensions": "out.reshape(-1)[:9] *= len(set(args[0].shape[-2:])) > 1 or out.size < 2",
+    "many rows": "out.reshape(-1)[-9:] *= np.prod(args[0].shape[:-1]) < 1 << 16",
+}
+WRAPPER = """
+seen, right = {{}}, {layer}
+def {layer}(*args, **keywords):
+    result = right(*args, **keywords)
+    first, *rest = result if isinstance(result, tuple) else [result]
+    out = np.array(first)
+    {fault}
+    return (out, *rest) if rest else out
+"""
+
+
+@functools.cache
+def _quick_tier():
+    """Small ones first, so that most faults are found early."""
+    cases = Selection().validation_cases()
+    return sorted(cases, key=lambda case: max(math.prod(case.shape) + case.weight_count, 1 << 16))
+
+
+def _is_plain(case):
+    types = {case.dtype, case.dtype if case.out_dtype is None else case.out_dtype}
+    return case.layer in PLAIN_LAYERS and types <= {*FLOATS, *INTEGERS} and not case.block_size
+
+
+def plain_cases(layer):
+    """With 8- and 16-bit integer codes, and no blocks."""
+    return [case for case in _quick_tier() if case.layer == layer and _is_plain(case)]
+
+
+def cases_of_formats(glob):
+    """All the others."""
+    return [c for c in _quick_tier() if fnmatch.fnmatchcase(c.id, glob) and not _is_plain(c)]

@@ -1,0 +1,87 @@
+"""What the harness and the datasets owe to narrow types, blocks and the benchmark's groups."""
+
+import math
+from types import SimpleNamespace
+
+import pytest
+from helpers import quick_cases
+
+from suite.datasets import values
+from suite.datasets.selection import Selection
+from suite.harness.export.accepted import allowed_intervals
+from suite.harness.judge import differs
+from suite.harness.sample import Sample, sample_of
+from suite.reference.layer import LAYERS, Call, Rules
+from suite.tensor.packing import packed, unpacked
+from suite.tensor.types import CODES, READABLE_CODES
+
+LARGE_CPU = SimpleNamespace(
+    kind="cpu", memory_bound_bytes=1, memory_bytes=1 << 34, max_buffer_bytes=1 << 32
+)
+
+
+@pytest.mark.parametrize("dtype", CODES, ids=str)
+def test_poison_differs_from_every_code_and_survives_packing(dtype):
+    codes = values.every_code(dtype)
+    poison = Sample(LAYERS["quantize"], Call({}), {"q": codes}).poison()["q"]
+    assert differs(poison, codes).all()
+    assert unpacked(packed(poison), poison).tobytes() == poison.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("case_id", "on_chip", "wanted"),
+    [
+        ("quantize-float32-int4-31-*", 0, 31 * 4 + 16),
+        ("dequantize-uint2-float32-31-*", 0, 8 + 31 * 4),
+        ("quantize-float32-int4-5x67-s0.7-axis-1-block32-*", 0, 335 * 4 + 168 + 15 * 4),
+        ("quantize-float32-int4-5x67-s0.25-z-3-axis-1-block32-*", 0, 335 * 4 + 168 + 15 * 4 + 8),
+        ("dynamic_quantize-float32-17x17-*", 289 * 4, 289 * 5 + 5),
+        ("dynamic_quantize-float32-17x17-*", 288 * 4, 289 * 9 + 5),
+    ],
+)
+def test_least_bytes(case_id, on_chip, wanted):
+    (case,) = quick_cases(case_id.split("-")[0], case_id)
+    sample = sample_of(case, 0)
+    assert sample.layer.least_bytes(sample.call, sample.expected, on_chip) == wanted
+
+
+def test_an_export_accepts_the_zero_point_of_another_permitted_scale():
+    (case,) = quick_cases("dynamic_quantize", "*-float32-7-zero_point_down")
+    allowed = allowed_intervals(sample_of(case, 0), Rules(), "zero_point")
+    assert set(allowed.tolist()) == {(0, 101, 101)}  # beside the right 100
+
+
+def test_the_default_benchmark_times_every_layer_and_type_when_large():
+    cases = Selection().benchmark_cases(LARGE_CPU)
+    groups = {"regular", "awkward", "MobileNet", "ResNet-50", "BERT", "7B"}
+    assert {case.group for case in cases} == groups
+    large = [case for case in cases if math.prod(case.shape) + case.weight_count >= 1 << 26]
+    regular = [case for case in large if case.group == "regular"]
+    assert {case.layer for case in regular} == set(LAYERS)
+    assert {*READABLE_CODES} <= {dtype for c in regular for dtype in (c.dtype, c.out_dtype)}
+    assert {case.shape for case in regular if case.outputs == 16384} == {(1, 16384), (32, 16384)}
+
+
+def test_every_benchmark_case_can_be_made_on_a_small_device():
+    small = SimpleNamespace(**vars(LARGE_CPU) | {"memory_bytes": 1 << 20})
+    for case in Selection(tier="full").benchmark_cases(small):
+        if math.prod(case.shape) + case.weight_count < 1 << 20:
+            assert all(each.size for each in sample_of(case, 0).expected.values())
+
+
+@pytest.mark.parametrize(
+    ("shape", "without"),
+    [
+        ((1,), {"quantize_gguf", "dequantize_gguf"}),
+        ((3, 33), {"quantize_gguf", "dequantize_gguf"}),
+        ((2, 1, 256), set()),
+    ],
+)
+def test_a_users_shape_goes_through_every_layer_that_can_take_it(shape, without):
+    cases = Selection(shapes=(shape,)).validation_cases()
+    assert {sample_of(case, 0).layer.name for case in cases} == set(LAYERS) - without
+
+
+def test_a_row_past_the_limit_has_no_product():
+    selection = Selection(layers=("hybrid_fully_connected",), shapes=((131_073,),))
+    assert selection.validation_cases() == []
