@@ -5,6 +5,7 @@ import time
 import numpy as np
 import pyopencl as cl
 
+from suite.adapters import pages
 from suite.adapters.interface import WROTE_BEFORE, WROTE_PADDING, WROTE_PAST, Fault
 from suite.adapters.layout import GUARD_BYTE, GUARD_BYTES, Layout
 from suite.impl.context import Context
@@ -19,8 +20,12 @@ class GuardedBuffer:
         self.transfer_s = 0.0
         # Oclgrind reports any stray access itself, reads too, provided that no guard absorbs it.
         self._guard = 0 if context.info.platform == "Oclgrind" else GUARD_BYTES
-        size, flags = max(layout.nbytes, 1), cl.mem_flags.READ_WRITE
-        self._whole = cl.Buffer(context.queue.context, flags, size + 2 * self._guard)
+        size, flags = max(layout.nbytes, 1), int(cl.mem_flags.READ_WRITE)
+        total, memory = size + 2 * self._guard, None
+        if context.info.kind == "cpu" and self._guard and size >= pages.LARGE_BYTES:
+            # A CPU driver's own memory is fresh and in small pages, unlike that of the peers.
+            flags, memory = flags | cl.mem_flags.USE_HOST_PTR, pages.empty_bytes(total)
+        self._whole = cl.Buffer(context.queue.context, flags, total, memory)
         self.buffer = self._whole.get_sub_region(self._guard, size) if self._guard else self._whole
 
     def write(self, tensor: Array) -> None:
@@ -33,7 +38,7 @@ class GuardedBuffer:
         self.transfer_s = time.perf_counter() - started
 
     def read(self) -> tuple[Array, list[Fault]]:
-        layout, whole = self.layout, np.empty(self.layout.nbytes + 2 * self._guard, np.uint8)
+        layout, whole = self.layout, pages.empty_bytes(self.layout.nbytes + 2 * self._guard)
         started = time.perf_counter()
         if whole.size:
             cl.enqueue_copy(self._queue, whole, self._whole)

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from suite.adapters import pages
 from suite.adapters.interface import CHANGED_INPUT, Fault, Observed, Prepared, Problem
 from suite.reference.layer import Tensors
 from suite.tensor.types import Array, bits_of
+
+_CHUNK = 1 << 18  # so that the comparison's result stays in the cache
 
 
 class HostCase(Prepared):
@@ -19,8 +22,10 @@ class HostCase(Prepared):
     def __init__(
         self, problem: Problem, bind: Callable[[Tensors, Tensors], Callable[[], Any]]
     ) -> None:
-        self._inputs = {name: np.empty_like(each) for name, each in problem.call.inputs.items()}
-        self._outputs = {name: np.empty(i.shape, i.dtype) for name, i in problem.outputs.items()}
+        self._inputs, self._outputs = (
+            {name: pages.empty(each.shape, each.dtype) for name, each in tensors.items()}
+            for tensors in (problem.call.inputs, problem.outputs)
+        )
         self._work = bind(self._inputs, self._outputs)
         self._originals: Tensors = {}
         self._result: Any = None
@@ -48,5 +53,9 @@ class HostCase(Prepared):
 def changed_input(name: str, before: Array, after: Array) -> list[Fault]:
     if before.shape != after.shape:
         return [Fault(CHANGED_INPUT, f"{name}: {CHANGED_INPUT}'s shape to {after.shape}")]
-    changed = np.count_nonzero(bits_of(before) != bits_of(after))
+    old, new = bits_of(before).reshape(-1), bits_of(after).reshape(-1)
+    changed = sum(
+        np.count_nonzero(old[start : start + _CHUNK] != new[start : start + _CHUNK])
+        for start in range(0, old.size, _CHUNK)
+    )
     return [Fault(CHANGED_INPUT, f"{name}: {CHANGED_INPUT}, {changed:,} elements")] * bool(changed)

@@ -1,7 +1,7 @@
 """What all prepared OpenCL cases share: guarded tensors, and timing by events."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pyopencl as cl
@@ -60,10 +60,17 @@ class OpenCLCase(Prepared):
         return seconds_of(events)
 
     def read(self) -> Observed:
+        return self._read(self.buffers)
+
+    def read_outputs(self) -> Observed:
+        """Cheaper than `read`, since it leaves the inputs unchecked."""
+        return self._read(name for name in self.buffers if name not in self._inputs)
+
+    def _read(self, names: Iterable[str]) -> Observed:
         outputs, faults = {}, []
         with driver_errors("reading the tensors"):
-            for name, buffer in self.buffers.items():
-                tensor, touched = buffer.read()
+            for name in names:
+                tensor, touched = self.buffers[name].read()
                 faults += touched
                 if name in self._inputs:
                     faults += changed_input(name, self._inputs[name], tensor)

@@ -19,11 +19,9 @@ def sampler(benchmark: BenchmarkFixture) -> timing.Sampler:
 
 def test_benchmark_of_copy(worker: Worker, trial: Trial, sampler: timing.Sampler) -> None:
     method, count = trial.subject
-    worker.conclude(measure_copy(trial.key, worker.context, method, count, sampler))
+    worker.conclude(measure_copy(trial.key, worker.context, method, count, worker.rounds, sampler))
 
 
 def test_benchmark_of_layer(worker: Worker, trial: Trial, sampler: timing.Sampler) -> None:
     implementation, seed = worker.implementation(trial.key.impl), worker.settings.seed
-    worker.conclude(
-        timing.benchmark(trial.key, trial.subject, implementation, seed, worker.device, sampler)
-    )
+    worker.conclude(worker.rounds.of_case(trial.key, trial.subject, seed, implementation, sampler))

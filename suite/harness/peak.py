@@ -1,6 +1,5 @@
 """The device's copy rate, which is the yardstick for every layer."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +9,8 @@ from suite.adapters.layout import layout_of
 from suite.adapters.opencl import LaunchCase
 from suite.datasets import values
 from suite.harness.result import Result, contained
-from suite.harness.sample import Sample
-from suite.harness.timing import Sampler, measure
-from suite.harness.validation import judged
+from suite.harness.rounds import Rounds, Subject
+from suite.harness.timing import Sampler
 from suite.impl.context import Context
 from suite.impl.copy import plan_copy
 from suite.impl.tuning import tuning_for
@@ -24,7 +22,7 @@ from suite.tensor.info import TensorInfo
 # The driver's own copy; ours with ordinary loads and stores; ours as the layers move data.
 DRIVER_COPY, PLAIN_COPY, STREAMING_COPY = "buffer_copy", "plain_kernel", "streaming_kernel"
 
-_COPY = Layer(copy.copy, ("src",), ("dst",))
+_COPY = Layer(lambda src: src, ("src",), ("dst",))
 
 
 def copy_methods(device: DeviceInfo) -> list[str]:
@@ -32,20 +30,16 @@ def copy_methods(device: DeviceInfo) -> list[str]:
     return [DRIVER_COPY, PLAIN_COPY, *[STREAMING_COPY] * streams]
 
 
-def measure_copy(key: Key, context: Context, method: str, count: int, sampler: Sampler) -> Result:
-    def attempt() -> Result:
-        prepared = _Copy(context, method, count)
-        data = values.normal(np.random.default_rng(0), (count,))
-        sample = Sample(_COPY, Call({"src": data}), {"dst": data})
-        prepared.load(sample.call.inputs, sample.poison())
-        prepared.run()
-        result = judged(key, sample, prepared.read(), prepared.rules)
-        if result.record.verdict.fails():
-            return result
-        timing = measure(prepared, sampler, 2 * data.nbytes)
-        return result.amended(timing=timing)
+def measure_copy(
+    key: Key, context: Context, method: str, count: int, rounds: Rounds, sampler: Sampler
+) -> Result:
+    def call() -> Call:
+        return Call({"src": values.normal(np.random.default_rng(0), (count,))})
 
-    return contained(key, attempt)
+    subject = rounds.shared(key.layer, Subject(_COPY, call))
+    return contained(
+        key, lambda: rounds.time(key, subject, lambda _: _Copy(context, method, count), sampler)
+    )
 
 
 class _Copy(LaunchCase):

@@ -7,7 +7,7 @@ from suite.adapters.spec import DRIVER_LABEL
 from suite.datasets.case import TIERS
 from suite.errors import InputError
 from suite.plugin.settings import Settings
-from suite.runs.changes import Change, change_between
+from suite.runs.changes import Change, change_between, standing
 from suite.runs.device import DeviceInfo
 from suite.runs.folder import Run, folder_name, read_run, run_folders
 from suite.runs.record import VALIDATION, Key, Record
@@ -16,11 +16,13 @@ from suite.runs.record import VALIDATION, Key, Record
 class Baseline:
     def __init__(self, path: Path, settings: Settings, device: DeviceInfo) -> None:
         self._run, self._settings = _run_for(path, device), settings
+        self._records = standing(self._run.records.values())
         if self._run.setup.seed != settings.seed:
             raise InputError(f"--baseline {path} has seed {self._run.setup.seed}: give the same")
 
     def change(self, record: Record) -> Change:
-        return change_between(self._run.records.get(record.key), record, exact=self._settings.exact)
+        old = self._records.get(record.key.in_any_round)
+        return change_between(old, record, exact=self._settings.exact)
 
     def vanished(self, run: Run) -> Iterator[Key]:
         """What the baseline judged, and these options select, but the run did not even plan."""

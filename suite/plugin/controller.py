@@ -48,7 +48,7 @@ class Controller:
         )
         self._run: Run = open_run(settings, device.info)
         index, finished = found.devices.index(device), frozenset(self._run.records)
-        self.assignment = Assignment(device, index, finished, self._temporary.name)
+        self.assignment = Assignment(device, index, finished, self._run.ended, self._temporary.name)
         self._writing = False
         self._fruitless_deaths = 0
         self._closing_lines: list[str] = []
@@ -68,7 +68,8 @@ class Controller:
                 vars(distribution)["terminal"] = None
 
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["clquant"] = msgspec.json.encode(self.assignment)
+        assignment = msgspec.structs.replace(self.assignment, ended=self._run.ended)
+        node.workerinput["clquant"] = msgspec.json.encode(assignment)
 
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
         self._plan(ids)
@@ -84,8 +85,10 @@ class Controller:
             distribution.shouldstop = "workers keep dying before they reach a case"
             distribution._max_worker_restart = 0
 
-    def pytest_handlecrashitem(self, crashitem: str, report: Any) -> None:
+    def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
         self._fruitless_deaths = 0
+        if BENCHMARK in self._settings.stages and self._config.option.dist == "load":
+            sched.pending.sort()  # xdist put the dead worker's share last, after later rounds
         if (key := key_of(crashitem)) is None:
             return
         if key in self._run.records:
@@ -100,6 +103,8 @@ class Controller:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_logreport(self, report: Any) -> Generator[None, None, None]:
+        if report.when == "setup" and report.skipped:
+            self._progress.advance()
         if record := self._record_in(report):
             self._run.add(record)
             self._progress.advance()

@@ -16,6 +16,7 @@ from suite.errors import InputError
 from suite.plugin.settings import Settings
 from suite.runs.device import DeviceInfo
 from suite.runs.folder import FORMAT, SETUP_FILE, Run, Setup, folder_name, read_run, run_folders
+from suite.runs.record import BENCHMARK
 
 # Variables that change how kernels are built or run. Those that hold paths are left out.
 _BUILD_VARIABLES = (
@@ -107,6 +108,8 @@ def _differences(old: Setup, new: Setup, resumed_stages: list[str]) -> list[str]
         "driver": old.driver_digest == new.driver_digest,
         "seed": old.seed == new.seed,
         "suite": (old.suite_version, old.suite_digest) == (new.suite_version, new.suite_digest),
+        "rounds": BENCHMARK not in resumed_stages
+        or old.options[BENCHMARK].get("rounds") == new.options[BENCHMARK]["rounds"],
         "environment variables": old.environment == new.environment,
         "implementations": all(old.implementations[n] == new.implementations[n] for n in shared)
         and all(

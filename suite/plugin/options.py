@@ -10,20 +10,22 @@ from suite.datasets.case import DEFAULT_SEED, TIERS
 from suite.runs.record import STAGES
 
 DEFAULT_CASE_TIMEOUT = 300.0
+DEFAULT_ROUNDS, MOST_ROUNDS = 4, 100
 
 HELP = {
     "device": "An index, cpu, gpu, or part of a name: see `clquant devices`.",
     "driver": "Use this driver library and no other.",
     "impl": "[LABEL=]NAME[:OPTION,...]: tuned, stock, numpy, onnxruntime, torch, litert, "
-    "a .py file or a .toml manifest. Repeatable. Default: tuned and stock.",
+    "gguf, a .py file or a .toml manifest. Repeatable. Default: tuned and stock.",
     "layer": "A layer's name, or builtins for the driver probes. Repeatable.",
     "case": "A glob over case ids. Repeatable.",
     "tier": f"One of {', '.join(TIERS)}.",
     "shape": "Your own shape, such as 1x3x224x224, in place of the built-in cases. Repeatable.",
-    "tensors": "Your own .npy, .npz or .safetensors file, likewise. Repeatable.",
+    "tensors": "Your own .npy, .npz, .safetensors or .gguf file, likewise. Repeatable.",
     "seed": "The seed of the built-in cases' data.",
     "exact": "Let a permitted result fail too.",
     "case-timeout": "Seconds after which a case counts as hung.",
+    "rounds": f"How often the benchmark passes over all cases. Default: {DEFAULT_ROUNDS}.",
     "baseline": "An earlier run, whose failures are expected: only news fails.",
     "out": "The folder that gets a run folder for each device. Default: a new reports/<time>.",
     "resume": "Finish the interrupted run in --out.",
@@ -44,6 +46,7 @@ def add_options(parser: pytest.Parser) -> None:
         add(name, action="store_true")
     add("tier", default=TIERS[0])
     add("seed", type=int, default=DEFAULT_SEED)
+    add("rounds", type=int, default=DEFAULT_ROUNDS, metavar="N")
     add("case-timeout", type=float, default=DEFAULT_CASE_TIMEOUT, metavar="SECONDS")
     group.addoption("--clquant-progress", action="store_true", help=argparse.SUPPRESS)
 

@@ -6,7 +6,7 @@ from pytest import ExitCode  # noqa: PT013
 
 from suite.plugin.baseline import Baseline
 from suite.plugin.settings import Settings
-from suite.runs.changes import Change
+from suite.runs.changes import Change, standing
 from suite.runs.folder import Run
 from suite.runs.record import COPY_LAYER, VALIDATION, Key, Record, Verdict
 
@@ -17,12 +17,12 @@ def outcome_of(
     run: Run, settings: Settings, baseline: Baseline | None, status: int
 ) -> tuple[int, list[str]]:
     """From pytest's own status to the run's, and the lines that explain it."""
-    records = [record for stage in settings.stages for record in run.stage(stage)]
-    missing = [key for key in run.missing if key.stage in settings.stages]
+    records = [each for stage in settings.stages for each in standing(run.stage(stage)).values()]
+    missing = {key.in_any_round for key in run.missing if key.stage in settings.stages}
     lines = []
     if missing:
         lines.append(
-            f"Incomplete: {len(missing)} cases did not run. "
+            f"Incomplete: {len(missing)} cases did not finish. "
             f"The same command with `--out {run.folder.parent} --resume` finishes them."
         )
     if status not in (ExitCode.OK, ExitCode.TESTS_FAILED, ExitCode.NO_TESTS_COLLECTED):
@@ -43,14 +43,18 @@ def outcome_of(
     subjects = [record for record in records if record.layer != COPY_LAYER] or records
     # A kernel that was validated, but takes none of the benchmark's cases, has still been judged.
     everything = [*subjects, *run.stage(VALIDATION)]
-    judged = any(record.verdict is not Verdict.UNSUPPORTED for record in everything)
-    if subjects and all(record.verdict is Verdict.UNSUPPORTED for record in subjects):
+    judged = any(map(_ran, everything))
+    if subjects and not any(map(_ran, subjects)):
         what = "timed" if judged else "judged"
         lines.append(f"Nothing was {what}: all is unsupported. The first: {subjects[0].headline}")
     if failed:
         lines.append(f"{len(failed)} of {len(records)} results fail.")
     bad = failed or news or missing or not judged or status == ExitCode.TESTS_FAILED
     return (ExitCode.TESTS_FAILED if bad else ExitCode.OK), lines
+
+
+def _ran(record: Record) -> bool:
+    return record.verdict is not Verdict.UNSUPPORTED or record.timing is not None
 
 
 def _changes(run: Run, records: list[Record], baseline: Baseline) -> dict[Change, list[Key]]:

@@ -15,7 +15,7 @@ from suite.datasets.selection import Selection
 from suite.datasets.shapes import parse_shape
 from suite.devices.survey import Device
 from suite.errors import InputError
-from suite.plugin.options import stages_of
+from suite.plugin.options import MOST_ROUNDS, stages_of
 from suite.runs.record import BENCHMARK, PROBE_LAYER, Key
 
 # How the user starts this program, where that is not `clquant run`.
@@ -32,6 +32,7 @@ class Settings:
     seed: int
     exact: bool
     case_timeout: float
+    rounds: int
     device: str | None
     driver: str | None
     baseline: Path | None
@@ -50,6 +51,7 @@ class Settings:
             "implementations": [spec.label for spec in self.specs],
             "exact": self.exact,
             "case_timeout": self.case_timeout,
+            "rounds": self.rounds,
         }
 
     def replay(self, key: Key, device_index: int) -> str:
@@ -72,6 +74,7 @@ class Assignment(msgspec.Struct, frozen=True):
     device: Device
     device_index: int
     finished: frozenset[Key]  # fixed once, so that all workers collect the same
+    ended: frozenset[Key]  # as of the worker's start: what gets no further round
     last_words: str  # the folder where a dying worker leaves its stack
 
 
@@ -98,6 +101,8 @@ def settings_of(config: pytest.Config) -> Settings:
         raise InputError(f"--case-timeout {option.case_timeout}: it must be above 0, up to 1e7")
     if not 0 <= option.seed < 1 << 63:
         raise InputError(f"--seed {option.seed}: it must be from 0 to 2^63 - 1")
+    if not 1 <= option.rounds <= MOST_ROUNDS:
+        raise InputError(f"--rounds {option.rounds}: it must be from 1 to {MOST_ROUNDS}")
     if option.resume and not option.out:
         raise InputError("--resume needs --out, to name the run")
     selection = selection_of(option.tier, option.layer, option.case, option.shape, option.tensors)
@@ -110,6 +115,7 @@ def settings_of(config: pytest.Config) -> Settings:
         seed=option.seed,
         exact=option.exact,
         case_timeout=option.case_timeout,
+        rounds=option.rounds,
         device=next(iter(option.device), None),
         driver=next(iter(option.driver), None),
         baseline=Path(option.baseline).expanduser() if option.baseline else None,

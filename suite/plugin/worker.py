@@ -5,6 +5,7 @@ import functools
 import os
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from suite.devices.platforms import device_described_by
 from suite.harness.peak import copy_methods
 from suite.harness.probes import PROBES
 from suite.harness.result import Result
+from suite.harness.rounds import Rounds
 from suite.impl.context import Context
 from suite.plugin import benchmark_json
 from suite.plugin.settings import Assignment, settings_of
@@ -40,6 +42,7 @@ class Worker:
         self._config, self._assignment = config, assignment
         self._name: str | None = getattr(config, "workerinput", {}).get("workerid")
         self._implementations: dict[str, Implementation] = {}
+        self.rounds, self._ended = Rounds(self.device, self.settings.rounds), set(assignment.ended)
         self._item: pytest.Item | None = None
 
     @functools.cached_property
@@ -56,7 +59,11 @@ class Worker:
         """Hands the record to the controller, and ends the test as its verdict demands."""
         assert self._item is not None
         record = result.record
-        if record.verdict not in (Verdict.EXACT, Verdict.UNSUPPORTED):
+        if record.ends_rounds:
+            self._ended.add(record.key.in_any_round)
+        if record.verdict.fails(self.settings.exact) or (
+            record.verdict.fails(True) and record.detail
+        ):
             replay = self.settings.replay(record.key, self._assignment.device_index)
             record = msgspec.structs.replace(record, replay=replay)
         self._item.stash[_RESULT] = Result(record, result.spoils_process)
@@ -89,6 +96,11 @@ class Worker:
         keys = [key_of(item.nodeid) for item in items]
         order = {item: key.round if key else 0 for item, key in zip(items, keys, strict=True)}
         items.sort(key=lambda item: ("test_benchmark_" in item.name, order[item]))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if (key := key_of(item.nodeid)) and key.in_any_round in self._ended:
+            pytest.skip("it failed or was unsupported in an earlier round")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -138,12 +150,12 @@ class Worker:
                 yield Trial(Key(VALIDATION, probe.id, DRIVER_LABEL), probe)
 
     def _benchmark_of_layer(self) -> Iterator[Trial]:
-        for case in self.settings.selection.benchmark_cases(self.device):
-            for spec in self.settings.specs:
-                yield Trial(Key(BENCHMARK, case.id, spec.label), case)
+        cases = self.settings.selection.benchmark_cases(self.device)
+        for round_, case, spec in product(range(self.settings.rounds), cases, self.settings.specs):
+            yield Trial(Key(BENCHMARK, case.id, spec.label, round_), case)
 
     def _benchmark_of_copy(self) -> Iterator[Trial]:
-        """Before and after the layers, since a shared machine's pace drifts."""
+        """In every round, since a shared machine's pace drifts."""
         count = self.settings.selection.sweep_counts(self.device)[-1]
         methods = {
             f"{COPY_LAYER}-float32-{count}-{each}": each for each in copy_methods(self.device)
@@ -151,6 +163,6 @@ class Worker:
         wanted = any(self._benchmark_of_layer()) or set(self.settings.selection.globs) & set(
             methods
         )
-        for round_ in range(2 * bool(wanted)):
+        for round_ in range(self.settings.rounds * bool(wanted)):
             for case, method in methods.items():
                 yield Trial(Key(BENCHMARK, case, DRIVER_LABEL, round_), (method, count))

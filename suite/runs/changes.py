@@ -1,8 +1,9 @@
 """What changed for one case between two runs."""
 
 import enum
+from collections.abc import Iterable
 
-from suite.runs.record import Record, Verdict
+from suite.runs.record import Key, Record, Verdict
 
 
 class Change(enum.Enum):
@@ -12,6 +13,20 @@ class Change(enum.Enum):
     FIXED = "fixed"
     NO_LONGER_RUNS = "no longer runs"
     INCOMPARABLE = "new, or on other inputs"
+
+
+def standing(records: Iterable[Record]) -> dict[Key, Record]:
+    """For each case and implementation, the first of its worst rounds."""
+    found: dict[Key, Record] = {}
+    for record in records:
+        key = record.key.in_any_round
+        found[key] = max(found.get(key, record), record, key=_gravity)
+    return found
+
+
+def _gravity(record: Record) -> tuple[bool, bool, bool]:
+    verdict = record.verdict
+    return verdict.fails(), verdict is Verdict.PERMITTED, verdict is Verdict.EXACT
 
 
 def change_between(old: Record | None, new: Record | None, *, exact: bool = False) -> Change:

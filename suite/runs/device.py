@@ -2,6 +2,8 @@
 
 import msgspec
 
+from suite.runs.record import Count
+
 MIB = 1 << 20
 
 
@@ -11,18 +13,18 @@ class DeviceInfo(msgspec.Struct, frozen=True, kw_only=True):
     vendor: str
     platform: str
     platform_version: str
-    ordinal: int  # among its platform's devices, which tells two equal cards apart
+    ordinal: Count  # among its platform's devices, which tells two equal cards apart
     driver_version: str
     opencl_version: str
     opencl_c_version: str
     embedded_profile: bool
-    compute_units: int
-    memory_bytes: int
-    max_buffer_bytes: int
-    reported_cache_bytes: int
-    local_memory_bytes: int
-    max_work_group: int
-    float_width: int
+    compute_units: Count
+    memory_bytes: Count
+    max_buffer_bytes: Count
+    reported_cache_bytes: Count
+    local_memory_bytes: Count
+    max_work_group: Count
+    float_width: Count
     exact_divide: bool
     has_fma: bool
     keeps_subnormals: bool

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -13,6 +13,9 @@ from suite.runs.record import Key, Record
 
 FORMAT = 1
 SETUP_FILE, RESULTS_FILE = "run.json", "results.jsonl"
+# Where a second driver goes that gives a device the same name.
+REPEAT_PREFIX = "driver-"
+_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):
@@ -35,7 +38,7 @@ class Plan(msgspec.Struct, frozen=True, tag="plan"):
 
 
 class _Versioned(msgspec.Struct):
-    format: int
+    format: Annotated[int, msgspec.Meta(ge=1)]
 
 
 @dataclass
@@ -46,8 +49,15 @@ class Run:
     records: dict[Key, Record]
 
     @property
+    def ended(self) -> frozenset[Key]:
+        """The keys, in any round, that get no further round."""
+        return frozenset(key.in_any_round for key, each in self.records.items() if each.ends_rounds)
+
+    @property
     def missing(self) -> list[Key]:
-        return [key for key in self.planned if key not in self.records]
+        ended = self.ended
+        unrecorded = (key for key in self.planned if key not in self.records)
+        return [key for key in unrecorded if key.in_any_round not in ended]
 
     def stage(self, name: str) -> list[Record]:
         """In the plan's order, whichever order they ended in."""
@@ -97,6 +107,17 @@ def run_folders(path: Path) -> list[Path]:
     return sorted(file.parent for file in path.glob(f"*/{SETUP_FILE}"))
 
 
+def read_runs(path: Path) -> list[Run]:
+    """All that a RUN on the command line stands for: at least one."""
+    repeats = [
+        each for place in sorted(path.glob(f"{REPEAT_PREFIX}*")) for each in run_folders(place)
+    ]
+    if not (folders := list(dict.fromkeys([*run_folders(path), *repeats]))):
+        why = f"no {SETUP_FILE} is in it or in its folders" if path.is_dir() else "no such folder"
+        raise InputError(f"{path} is no run folder: {why}")
+    return [read_run(folder) for folder in folders]
+
+
 def read_run(folder: Path) -> Run:
     place = folder / SETUP_FILE
     try:
@@ -108,15 +129,16 @@ def read_run(folder: Path) -> Run:
         # What follows the last line break is nothing, or a line that a kill cut off.
         lines = place.read_bytes().split(b"\n")[:-1]
     except OSError as error:
-        raise InputError(f"{folder} is no run folder: {place.name}: {error.strerror}") from None
-    except msgspec.DecodeError as error:
+        state = "is no run folder" if place.name == SETUP_FILE else "is damaged"
+        raise InputError(f"{folder} {state}: {place.name}: {error.strerror}") from None
+    except _UNREADABLE as error:
         raise InputError(f"{place} is damaged: {error}") from None
 
     decoder = msgspec.json.Decoder(Plan | Record)
     for number, line in enumerate(lines, 1):
         try:
             entry = decoder.decode(line)
-        except msgspec.DecodeError as error:
+        except _UNREADABLE as error:
             raise InputError(f"{place} is damaged in line {number}: {error}") from None
         if isinstance(entry, Plan):
             run.planned += entry.keys

@@ -2,7 +2,7 @@
 
 import enum
 import statistics
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -11,6 +11,13 @@ VALIDATION, BENCHMARK = STAGES = ("validation", "benchmark")
 COPY_LAYER, PROBE_LAYER = "copy", "builtins"
 # Joins, within one cause, the rules that a case cannot tell apart.
 EITHER = " | "
+
+# What a stored value must be, beyond its type. They are checked on reading.
+Count = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
+_Stage = Annotated[str, msgspec.Meta(pattern=f"^({'|'.join(STAGES)})$")]
+_Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+_Sample = Annotated[float, msgspec.Meta(ge=1e-12, le=1e9)]
+_Error = Annotated[float, msgspec.Meta(ge=0)]
 
 
 class Verdict(enum.StrEnum):
@@ -28,10 +35,14 @@ class Verdict(enum.StrEnum):
 
 
 class Key(NamedTuple):
-    stage: str
+    stage: _Stage
     case: str
     impl: str
-    round: int = 0
+    round: Count = 0
+
+    @property
+    def in_any_round(self) -> "Key":
+        return self._replace(round=0)
 
     @property
     def layer(self) -> str:
@@ -45,17 +56,17 @@ class KernelSizes(msgspec.Struct, frozen=True):
     local_size: tuple[int, ...] | None
 
 
-class Timing(msgspec.Struct, frozen=True, kw_only=True):
+class Timing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     clock: str  # "device" or "wall"
     clock_note: str = ""  # why a device's own timer was not used
-    samples_s: tuple[float, ...]
-    wall_s: float  # the median of the same runs, as the host saw them
-    bytes: int  # the least that the layer must move
-    footprint_bytes: int  # all tensors, each once
-    build_s: float = 0.0
-    first_run_s: float = 0.0
-    upload_s: float = 0.0
-    download_s: float = 0.0
+    samples_s: Annotated[tuple[_Sample, ...], msgspec.Meta(min_length=1)]
+    wall_s: _Seconds  # the median of the same runs, as the host saw them
+    bytes: Count  # the least that the layer must move
+    footprint_bytes: Count  # all tensors, each once
+    build_s: _Seconds = 0.0
+    first_run_s: _Seconds = 0.0
+    upload_s: _Seconds = 0.0
+    download_s: _Seconds = 0.0
     kernels: tuple[KernelSizes, ...] = ()
     form: str = ""  # how a peer runs the layer, in its own words
 
@@ -72,22 +83,22 @@ class RoundTrip(msgspec.Struct, frozen=True):
     """The error of a user's tensor, quantized and restored, over its finite elements."""
 
     tensor: str
-    max_error: float
-    rms_error: float
-    signal_rms: float
+    max_error: _Error
+    rms_error: _Error
+    signal_rms: _Error
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag="record"):
-    stage: str
+    stage: _Stage
     case: str
     impl: str
-    round: int = 0
+    round: Count = 0
     verdict: Verdict
     group: str = ""  # of a benchmark case: "regular", "awkward" or a model's name
     input_digest: str = ""
-    elements: int = 0
-    mismatches: int = 0
-    max_error: float = 0.0  # among mismatches that are finite on both sides
+    elements: Count = 0
+    mismatches: Count = 0
+    max_error: _Error = 0.0  # among mismatches that are finite on both sides
     causes: tuple[str, ...] = ()
     detail: str = ""  # its first line stands alone
     replay: str = ""
@@ -101,6 +112,11 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
     @property
     def layer(self) -> str:
         return self.key.layer
+
+    @property
+    def ends_rounds(self) -> bool:
+        """What failed or is not offered has no timing, and gets no further round."""
+        return self.timing is None
 
     @property
     def headline(self) -> str:
