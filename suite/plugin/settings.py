@@ -91,6 +91,11 @@ def selection_of(
     return Selection(tier, tuple(layers), tuple(cases), tuple(map(parse_shape, shapes)), files)
 
 
+def require_rounds(count: int) -> None:
+    if not 1 <= count <= MOST_ROUNDS:
+        raise InputError(f"--rounds {count}: it must be from 1 to {MOST_ROUNDS}")
+
+
 def settings_of(config: pytest.Config) -> Settings:
     option, stages = config.option, stages_of(config)
     if len(option.device) > 1 or len(option.driver) > 1:
@@ -101,8 +106,7 @@ def settings_of(config: pytest.Config) -> Settings:
         raise InputError(f"--case-timeout {option.case_timeout}: it must be above 0, up to 1e7")
     if not 0 <= option.seed < 1 << 63:
         raise InputError(f"--seed {option.seed}: it must be from 0 to 2^63 - 1")
-    if not 1 <= option.rounds <= MOST_ROUNDS:
-        raise InputError(f"--rounds {option.rounds}: it must be from 1 to {MOST_ROUNDS}")
+    require_rounds(option.rounds)
     if option.resume and not option.out:
         raise InputError("--resume needs --out, to name the run")
     selection = selection_of(option.tier, option.layer, option.case, option.shape, option.tensors)

@@ -1,0 +1,125 @@
+"""--host: `clquant run` on other machines, through execnet. All that they send is only data."""
+
+import itertools
+import tempfile
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import execnet
+
+from suite.cli.common import FAILED, say
+from suite.cli.remote import run_and_send
+from suite.errors import InputError
+from suite.plugin import benchmark_json
+from suite.plugin.opening import require_writable
+from suite.runs.folder import RESULTS_FILE, SETUP_FILE, Run, folder_name, read_run
+
+# The rest of a run folder is made afresh from these, so no host's page is ever opened.
+_FILES = [SETUP_FILE, RESULTS_FILE, benchmark_json.FILE_NAME]
+_MOST_SILENT_SECONDS = 120
+_CLOSING_SECONDS = 10
+_DRAWING = threading.Lock()  # matplotlib's settings are global
+_HOSTS_OWN_PATHS = ("Results: ", "Report: ")
+
+
+def run_on_hosts(specs: Sequence[str], arguments: list[str], out: Path) -> tuple[int, list[Run]]:
+    """The exit status, and the runs that came back."""
+    for spec in specs:
+        _require_spec(spec)
+    require_writable(out)
+    if taken := [*out.glob(SETUP_FILE), *out.glob(f"host*/{SETUP_FILE}")]:
+        raise InputError(f"{taken[0].parent} already holds a run: choose another --out")
+    # Folders and output carry a number, since run folders get shared and a host's name must not.
+    hosts = [_Host(f"host{number}", spec, out) for number, spec in enumerate(specs, 1)]
+    for host in hosts:
+        say(f"{host.name} is {host.spec}")
+    with ThreadPoolExecutor(len(hosts)) as pool:
+        try:
+            statuses = set(pool.map(lambda host: host.run(arguments), hosts))
+        finally:
+            for host in hosts:
+                host.is_wanted = False
+    say("")
+    for host in hosts:
+        say(f"{host.name} ({host.spec}): {host.fate}")
+        for run in host.runs:
+            say(f"  Results: {run.folder}")
+    # A wrong call, or a driver that does not load, keeps its status where all hosts agree.
+    status = statuses.pop() if len(statuses) == 1 else FAILED
+    return status, [run for host in hosts for run in host.runs]
+
+
+def _require_spec(text: str) -> None:
+    try:
+        spec = execnet.XSpec(text)
+    except (ValueError, AttributeError, IndexError) as error:
+        raise InputError(f"--host {text}: {error}") from None
+    if not (spec.popen or any(isinstance(each, str) for each in (spec.ssh, spec.socket))):
+        raise InputError(f"--host {text}: give an execnet spec, such as ssh=board1")
+
+
+class _Host:
+    def __init__(self, name: str, spec: str, out: Path) -> None:
+        self.name, self.spec, self._out = name, spec, out
+        self.runs: list[Run] = []
+        self.fate, self.is_wanted = "", True
+        self._unfinished_line = b""
+
+    def run(self, arguments: list[str]) -> int:
+        group, trouble = execnet.Group(), "unreachable"
+        try:
+            gateway = group.makegateway(self.spec)
+            trouble = "lost"
+            status = self._receive(
+                gateway.remote_exec(run_and_send, arguments=arguments, names=_FILES)
+            )
+        except Exception as error:  # of many types, and none may cost another host its results
+            why = str(error).strip().rpartition("\n")[2] or "the connection closed"
+            if isinstance(error, execnet.RemoteError | InputError):
+                trouble = "failed"
+            self.fate = f"{trouble}: {why}"
+            say(f"[{self.name}] {self.fate}")
+            return FAILED
+        finally:
+            group.terminate(_CLOSING_SECONDS)
+        self.fate = f"ended with status {status}" if status else "all is well"
+        return status if 0 <= status < 128 else FAILED
+
+    def _receive(self, channel: execnet.Channel) -> int:
+        while self.is_wanted:
+            match channel.receive(_MOST_SILENT_SECONDS):
+                case ("output", bytes(data)):
+                    self._show(data)
+                case ("run", dict(files)):
+                    self._keep(files)
+                case ("status", int(status)):
+                    return status
+                case _:
+                    raise InputError("it sent something other than results")
+        raise EOFError("interrupted")
+
+    def _show(self, data: bytes) -> None:
+        *lines, self._unfinished_line = (self._unfinished_line + data).split(b"\n")
+        texts = (line.decode(errors="replace").rstrip() for line in lines)
+        if shown := [text for text in texts if text and not text.startswith(_HOSTS_OWN_PATHS)]:
+            say("\n".join(f"[{self.name}] {text}" for text in shown))
+
+    def _keep(self, files: dict[object, object]) -> None:
+        """Under names of our own, and only what reads as a run."""
+        from suite.report.page import write_files
+
+        self._out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=self._out) as folder:
+            (draft := Path(folder, "run")).mkdir()
+            for name in _FILES:
+                if isinstance(content := files.get(name), bytes):
+                    (draft / name).write_bytes(content)
+            run = read_run(draft)
+            stem = f"{self.name}-{folder_name(run.setup.device)}"
+            names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+            run.folder = draft.rename(next(p for n in names if not (p := self._out / n).exists()))
+        self.runs.append(run)
+        with _DRAWING:
+            write_files(run)

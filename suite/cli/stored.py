@@ -1,0 +1,98 @@
+"""The commands that read stored runs. They need no OpenCL."""
+
+import enum
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.table import Table
+
+from suite.cli.common import FAILED, WRONG_CALL, Exact, console, refusing_bad_input, say, stop
+from suite.errors import InputError
+from suite.plugin.opening import new_out_folder, require_writable
+from suite.runs.folder import SETUP_FILE, Run, read_runs
+
+# Names the files of a report, which the next one in that folder may replace.
+_CONTENTS_FILE = ".report-files"
+
+
+class Format(enum.StrEnum):
+    TERMINAL = "terminal"
+    CSV = "csv"
+    MARKDOWN = "markdown"
+
+
+def report(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Default: a new reports/<time>.")
+    ] = None,
+) -> None:
+    """Write one page on these runs, with CSV files and plots beside it."""
+    with refusing_bad_input():
+        found = {run.folder.resolve(): run for path in runs for run in read_runs(path)}
+        publish_report(list(found.values()), out or new_out_folder())
+
+
+def compare(
+    old: Annotated[Path, typer.Argument(metavar="OLD")],
+    new: Annotated[Path, typer.Argument(metavar="NEW")],
+    form: Annotated[Format, typer.Option("--format")] = Format.TERMINAL,
+    exact: Exact = False,
+    threshold: Annotated[
+        float, typer.Option(metavar="PERCENT", help="The least change of speed that matters.")
+    ] = 10,
+) -> None:
+    """List what broke, what was fixed, and what got slower or faster."""
+    # Imported here, as the page is below: scipy and matplotlib would slow every command's start.
+    from suite.report import comparison
+    from suite.runs.compare import compare_runs, paired
+
+    with refusing_bad_input():
+        if not 0 <= threshold <= 1000:
+            raise InputError(f"--threshold {threshold}: it must be from 0 to 1000")
+        pairs, alone = paired(read_runs(old), read_runs(new))
+        if not pairs:
+            names = "".join(f"\n  {run.folder}" for run in alone)
+            raise InputError(f"cannot tell which runs belong together; name two of:{names}")
+    found = [compare_runs(*pair, exact=exact, threshold=threshold / 100) for pair in pairs]
+    if form is Format.TERMINAL:
+        for part in comparison.for_terminal(found, alone):
+            console.print(part, soft_wrap=not isinstance(part, Table))
+    else:
+        render = comparison.as_csv if form is Format.CSV else comparison.as_markdown
+        sys.stdout.buffer.write(render(found, alone).encode(errors="replace"))
+    if not any(each.shared for each in found):
+        stop("the runs share no case: none has the same label and inputs in both", WRONG_CALL)
+    raise typer.Exit(FAILED if any(each.regressions for each in found) else 0)
+
+
+def publish_report(runs: Sequence[Run], out: Path) -> None:
+    """Replaces an earlier report in `out`, and nothing else."""
+    from suite.report.page import write_report
+
+    require_writable(out)
+    if (out / SETUP_FILE).exists():
+        say(f"Report: {write_report(runs, out)}")  # which refuses any but that run's own
+        return
+    contents = out / _CONTENTS_FILE
+    listed = contents.read_text(errors="replace").splitlines() if contents.is_file() else []
+    present = {path.name: path for path in out.glob("*")}
+    with tempfile.TemporaryDirectory() as draft:
+        page = write_report(runs, Path(draft))
+        names = sorted(path.name for path in Path(draft).iterdir())
+        if foreign := [name for name in names if name in present and name not in listed]:
+            raise InputError(
+                f"{out / foreign[0]} is not from an earlier report: choose another --out"
+            )
+        for name in {*listed, _CONTENTS_FILE} & present.keys():
+            present[name].unlink()
+        out.mkdir(parents=True, exist_ok=True)
+        contents.write_text("".join(f"{name}\n" for name in names))
+        for name in names:
+            shutil.copyfile(Path(draft, name), out / name)
+    say(f"Report: {out / page.name}")

@@ -1,0 +1,71 @@
+"""What differs between two set-ups."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from suite.runs.folder import Run, Setup
+
+_ABSENT = "none"
+
+
+class Difference(NamedTuple):
+    what: str
+    old: str
+    new: str
+
+
+def differences(old: Run, new: Run) -> list[Difference]:
+    before, after = _facts(old), _facts(new)
+    both = (Difference(n, before.get(n, _ABSENT), after.get(n, _ABSENT)) for n in before | after)
+    found = [each for each in both if each.old != each.new]
+    extensions = set(old.setup.device.extensions), set(new.setup.device.extensions)
+    if extensions[0] != extensions[1]:
+        own = (_text(sorted(a - b)) for a, b in (extensions, extensions[::-1]))
+        found.append(Difference("extensions that the other lacks", *own))
+    return found
+
+
+def same_platform(old: Setup, new: Setup) -> bool:
+    """Whether all that lies under the kernels is the same, as far as a run can tell."""
+    return _platform(old) == _platform(new)
+
+
+def _platform(setup: Setup) -> tuple[object, ...]:
+    device = setup.device
+    return device.identity, device.driver_version, setup.driver_digest, setup.environment
+
+
+def _facts(run: Run) -> dict[str, str]:
+    setup = run.setup
+    device = msgspec.structs.asdict(setup.device)
+    del device["extensions"]
+    # Some drivers report the memory that happens to be free.
+    device["memory_bytes"] = f"{setup.device.memory_bytes / 2**30:.0f} GiB"
+    facts = {
+        "device": device.pop("name"),
+        "driver": f"{device.pop('platform')} {device.pop('driver_version')}",
+        "driver's library": setup.driver_digest and setup.driver_digest[:16],
+        **{f"device's {name}": value for name, value in device.items()},
+        **setup.environment,
+        "system": setup.system,
+        "suite version": setup.suite_version,
+        "suite's code": setup.suite_digest,
+        **{f"kernels of {label}": digest for label, digest in setup.implementations.items()},
+        "seed": setup.seed,
+        "stages": sorted(setup.options),
+        "clocks": sorted({each.timing.clock for each in run.records.values() if each.timing}),
+        "unfinished results": len({key.in_any_round for key in run.missing}),
+    }
+    options: dict[str, set[str]] = {}
+    for stored in setup.options.values():
+        for name, value in stored.items():
+            options.setdefault(f"option {name}", set()).add(_text(value))
+    facts |= {name: " / ".join(sorted(values)) for name, values in options.items()}
+    return {name: _text(value) for name, value in facts.items()}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(str, value)) or _ABSENT
+    return _ABSENT if value is None else str(value)
