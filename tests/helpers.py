@@ -7,14 +7,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+from typer.testing import CliRunner
+
 from suite.adapters.loading import load_implementation
 from suite.adapters.spec import parse_specs
+from suite.cli import app
 from suite.datasets.selection import Selection
 from suite.harness.validation import validate
 from suite.runs.folder import read_run, run_folders
 from suite.runs.record import Key, Verdict
 
 ROOT = Path(__file__).parent.parent
+FROZEN = ROOT / "tests/fixtures/released-0.1.0"  # as that release wrote it: never to be edited
 TIES = "quantize-float32-int8-2x37x13x27-s0.25-z3-ties"
 
 
@@ -53,6 +57,11 @@ def command(*words, cwd=ROOT, **variables):
         stderr=subprocess.STDOUT,
         check=False,
     )
+
+
+def clquant(*words):
+    """In this process, which is much quicker."""
+    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
 
 
 def validation(out, *options, **variables):

@@ -8,6 +8,7 @@ from helpers import TIES, command, stored_run
 
 from suite.devices.choice import matching_index
 from suite.devices.survey import survey
+from suite.runs.folder import read_runs
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
@@ -20,6 +21,7 @@ def test_run_works_from_any_folder(tmp_path):
         "--device=0",
         "--shape=4x64",
         "--layer=min_max",
+        "--rounds=2",
         "--",
         "--junitxml=all.xml",
         cwd=tmp_path,
@@ -28,7 +30,7 @@ def test_run_works_from_any_folder(tmp_path):
     run = stored_run(next((tmp_path / "reports").iterdir()))
     assert {key.stage for key in run.records} == {"validation", "benchmark"}
     assert set(run.setup.implementations) == {"tuned", "stock"}
-    assert len(ElementTree.parse(tmp_path / "all.xml").findall(".//testcase")) == len(run.records)
+    assert len(ElementTree.parse(tmp_path / "all.xml").findall(".//testcase")) == len(run.planned)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +82,19 @@ def test_a_named_driver_gets_a_cache_of_its_own(tmp_path):
     done = command("suite", "run", *options, f"--out={tmp_path / 'out'}", POCL_CACHE_DIR="shared")
     assert "clquant-" in done.stdout.partition("OSError: ")[2]
     assert len(stored_run(tmp_path / "out").setup.driver_digest) == 64
+
+
+def test_several_devices_get_a_json_file_each_and_a_joint_report(tmp_path):
+    library = next(each.library for each in survey().working if each.library.startswith("/"))
+    (tmp_path / "again.so").symlink_to(library)
+    options = f"--driver={library}", "--driver=again.so", "--device=0", "--only=benchmark"
+    options += "--impl=numpy", "--shape=4x64", "--layer=quantize", "--rounds=1", "--out=out"
+    pytest_options = "--benchmark-json=b.json", "-k", "not of_copy"
+    done = command("suite", "run", *options, "--", *pytest_options, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout
+    own = [(run.folder / "benchmark.json").read_text() for run in read_runs(tmp_path / "out")]
+    assert own == [(tmp_path / name).read_text() for name in ("b.json", "b-2.json")]
+    assert (tmp_path / "out/report.html").exists()
 
 
 def test_device_words(context):

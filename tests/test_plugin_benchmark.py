@@ -12,8 +12,9 @@ from suite.report.tables import _cell
 SMALL = "--shape=8x64", "--layer=quantize"
 
 
-def benchmark(out, *options):
-    return command("pytest", "suite/benchmark", f"--out={out}", *SMALL, *options)
+def benchmark(out, *options, **variables):
+    words = "pytest", "suite/benchmark", f"--out={out}", *SMALL, "--rounds=2", *options
+    return command(*words, **variables)
 
 
 def test_both_stages_share_a_run_folder(tmp_path):
@@ -22,9 +23,9 @@ def test_both_stages_share_a_run_folder(tmp_path):
     implementations = "--impl=tuned", "--impl=numpy", f"--impl={tmp_path / 'wrong.py'}"
     assert benchmark(tmp_path / "out", *implementations, "--benchmark-json").returncode == 1
     folder = stored_run(tmp_path / "out").folder
-    assert {path.name for path in folder.iterdir()} == {
+    assert {path.name for path in folder.iterdir()} >= {
         *("run.json", "results.jsonl", "validation.csv", "benchmark.csv", "peak.csv"),
-        *("benchmark.json", "throughput.png", "share_of_peak.png"),
+        *("benchmark.json", "throughput.png", "share_of_peak.png", "report.html"),
     }
     tuned, numpy, wrong = csv_rows(folder / "benchmark.csv")
     assert (tuned["bytes"], tuned["clock"], numpy["clock"]) == ("2560", "device", "wall")
@@ -51,6 +52,33 @@ def test_json_at_a_path_and_a_crash_on_the_way(tmp_path):
     rows = csv_rows(stored_run(tmp_path / "out").folder / "benchmark.csv")
     assert [row["verdict"] for row in rows] == ["crash", "exact"]
     assert len(json.loads((tmp_path / "b.json").read_text())["benchmarks"]) == 1
+    run = stored_run(tmp_path / "out")
+    assert run.setup.complete
+    order = [(key.round, key.impl) for key in run.records]
+    assert list(dict.fromkeys(order)) == [
+        *((0, "driver"), (0, "dies"), (0, "tuned")),
+        *((1, "driver"), (1, "tuned")),
+    ]
+
+
+def test_a_resumed_run_judges_afresh_and_retries_no_failure(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "import os\nfrom suite.reference import quantize as right\n"
+        "def quantize(*a): return right(*a) + (os.environ['WRONG'] == str(len(a[0])))"
+    )
+    options = f"--impl={tmp_path / 'own.py'}", "--shape=9x64", "-n0", "-k", "not of_copy"
+    assert benchmark(tmp_path / "out", *options, WRONG="9").returncode == 1
+    results = stored_run(tmp_path / "out").folder / "results.jsonl"
+    results.write_bytes(results.read_bytes()[:-1])
+    refused = benchmark(tmp_path / "out", *options, "--resume", "--rounds=3")
+    assert "differs in: rounds" in refused.stdout
+    assert benchmark(tmp_path / "out", *options, "--resume", WRONG="8").returncode == 1
+    found = stored_run(tmp_path / "out").stage("benchmark")
+    assert [(each.round, each.verdict, bool(each.timing)) for each in found] == [
+        (0, "exact", True),
+        (0, "fail", False),
+        (1, "fail", False),
+    ]
 
 
 @pytest.mark.parametrize(

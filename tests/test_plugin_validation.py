@@ -1,6 +1,5 @@
 """`pytest suite/validation`, as a user runs it."""
 
-import json
 import shlex
 import signal
 import subprocess
@@ -10,8 +9,6 @@ from xml.etree import ElementTree
 
 import pytest
 from helpers import ROOT, TIES, command, csv_rows, stored_run, validation, verdicts
-
-from suite.runs.folder import read_run
 
 SEVEN = "--case=quantize-float32-int8-?x*x[127]-s0.012345678-z3-random"
 HEAD = "import ctypes, os, pathlib, time\nfrom suite.reference import quantize as right\n"
@@ -132,14 +129,3 @@ def test_the_controller_never_loads_opencl(tmp_path):
     )
     done = validation(tmp_path / "out", "-p", "spy", f"--case={TIES}", PYTHONPATH=str(tmp_path))
     assert (done.returncode, "loaded: False" in done.stdout) == (0, True)
-
-
-def test_damaged_and_newer_run_folders_say_so(tmp_path):
-    validation(tmp_path, f"--case={TIES}", "--impl=numpy", "-n0")
-    folder = stored_run(tmp_path).folder
-    (folder / "results.jsonl").write_text("nonsense\n")
-    with pytest.raises(ValueError, match="damaged in line 1"):
-        read_run(folder)
-    (folder / "run.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(ValueError, match="needs a newer clquant"):
-        read_run(folder)

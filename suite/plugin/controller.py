@@ -21,8 +21,7 @@ from suite.plugin.progress import ProgressBar
 from suite.plugin.settings import Assignment, Settings
 from suite.plugin.trials import key_of
 from suite.report import summary
-from suite.report.plots import write_plots
-from suite.report.tables import write_tables
+from suite.report.page import write_files
 from suite.runs.changes import Change
 from suite.runs.folder import Run
 from suite.runs.record import BENCHMARK, Record, Verdict, record_for
@@ -121,8 +120,7 @@ class Controller:
         self._progress.stop()
         if self._writing:
             self._run.save_setup(complete=not self._run.missing)
-            write_tables(self._run)
-            write_plots(self._run)
+            write_files(self._run)
             if BENCHMARK in self._settings.stages:
                 benchmark_json.restore_results(self._config, self._run)
         if not self._config.option.collectonly:

@@ -8,7 +8,7 @@ from suite.plugin.baseline import Baseline
 from suite.plugin.settings import Settings
 from suite.runs.changes import Change, standing
 from suite.runs.folder import Run
-from suite.runs.record import COPY_LAYER, VALIDATION, Key, Record, Verdict
+from suite.runs.record import COPY_LAYER, VALIDATION, Key, Record
 
 _MOST_LISTED = 20
 
@@ -43,18 +43,14 @@ def outcome_of(
     subjects = [record for record in records if record.layer != COPY_LAYER] or records
     # A kernel that was validated, but takes none of the benchmark's cases, has still been judged.
     everything = [*subjects, *run.stage(VALIDATION)]
-    judged = any(map(_ran, everything))
-    if subjects and not any(map(_ran, subjects)):
+    judged = any(record.ran for record in everything)
+    if subjects and not any(record.ran for record in subjects):
         what = "timed" if judged else "judged"
         lines.append(f"Nothing was {what}: all is unsupported. The first: {subjects[0].headline}")
     if failed:
         lines.append(f"{len(failed)} of {len(records)} results fail.")
     bad = failed or news or missing or not judged or status == ExitCode.TESTS_FAILED
     return (ExitCode.TESTS_FAILED if bad else ExitCode.OK), lines
-
-
-def _ran(record: Record) -> bool:
-    return record.verdict is not Verdict.UNSUPPORTED or record.timing is not None
 
 
 def _changes(run: Run, records: list[Record], baseline: Baseline) -> dict[Change, list[Key]]:

@@ -114,6 +114,11 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
         return self.key.layer
 
     @property
+    def ran(self) -> bool:
+        """A stand-in for the layer is unsupported, and timed nonetheless."""
+        return self.verdict is not Verdict.UNSUPPORTED or self.timing is not None
+
+    @property
     def ends_rounds(self) -> bool:
         """What failed or is not offered has no timing, and gets no further round."""
         return self.timing is None

@@ -9,7 +9,7 @@ from suite.runs.compare.findings import Finding, Outcome
 from suite.runs.compare.setups import Difference, differences
 from suite.runs.compare.speeds import Speeds, compare_speeds
 from suite.runs.folder import Run
-from suite.runs.record import COPY_LAYER, Key, Record, Verdict
+from suite.runs.record import COPY_LAYER, PROBE_LAYER, Key, Record, Verdict
 
 _OUTCOMES = {
     Change.BROKE: Outcome.BROKE,
@@ -81,7 +81,7 @@ def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> Compar
     # A wrong result has no speed, whichever round showed it.
     right = [key for key in shared if before[key].timing and after[key].timing]
     speeds = compare_speeds(old, new, right, math.log1p(threshold))
-    count = sum(key.layer != COPY_LAYER for key in shared)
+    count = sum(key.layer != COPY_LAYER and (before[key].ran or after[key].ran) for key in shared)
     return Comparison(old, new, differences(old, new), count, findings, speeds)
 
 
@@ -89,7 +89,7 @@ def _on_other_inputs(old: Record, new: Record, same_seed: bool) -> bool:
     if old.input_digest and new.input_digest:
         return old.input_digest != new.input_digest
     # A crash or an unsupported case leaves no digest; the seed then speaks for the data.
-    return not same_seed
+    return not same_seed and old.layer != PROBE_LAYER
 
 
 def _outcome(old: Record, new: Record, exact: bool) -> Outcome | None:

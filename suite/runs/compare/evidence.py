@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import stats  # type: ignore[import-untyped]
 
 # Like cases lend a case their variance, with the weight of at most so many degrees of freedom.
 _MOST_BORROWED = 6

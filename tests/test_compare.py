@@ -1,0 +1,205 @@
+"""Comparisons of seeded synthetic runs, whose truth is known."""
+
+import csv
+import io
+
+import numpy as np
+import pytest
+from helpers import FROZEN, clquant, stored_run
+from msgspec.structs import replace
+
+from suite.runs.compare import compare_runs, paired
+from suite.runs.compare.findings import Outcome
+from suite.runs.folder import Run
+from suite.runs.record import Key, Timing, Verdict, record_for
+
+SETUP = replace(stored_run(FROZEN).setup, implementations={"tuned": "a", "stock": "a"})
+EDITED = replace(SETUP, implementations={"tuned": "b", "stock": "a"})
+UPDATED = replace(SETUP, device=replace(SETUP.device, driver_version="9"))
+LAYERS = [f"layer{number}" for number in range(6)]
+# The sizes of a sweep, by their bytes and a quick kernel's seconds.
+SIZES = [(1 << 13, 2e-5), (1 << 19, 6e-5), (1 << 25, 2e-3), *[(1 << 28, 0.015)] * 4]
+
+
+def run_of(records, setup=SETUP, folder=FROZEN):
+    return Run(folder, setup, [each.key for each in records], {each.key: each for each in records})
+
+
+def result(case, verdict="exact", digest="same", **fields):
+    return record_for(
+        Key("validation", case, "tuned"), Verdict(verdict), input_digest=digest, **fields
+    )
+
+
+def timed(case, impl, round_, seconds, nbytes=1 << 28, clock="device", samples=3):
+    sizes = {"bytes": nbytes, "footprint_bytes": nbytes}
+    timing = Timing(clock=clock, samples_s=(seconds,) * samples, wall_s=seconds, **sizes)
+    key = Key("benchmark", case, impl, round_)
+    return record_for(key, Verdict.EXACT, input_digest="same", timing=timing)
+
+
+def machine(seed, noise, setup=SETUP, slowdown=lambda layer, impl: 1, rounds=4):
+    """At a noise of 0.1, runs drift by 30%, rounds stall, and launches jump by factors."""
+    rng = np.random.default_rng(seed)
+    whole, memory, launch = rng.normal(0, noise, 3) * (1, 1, 5)
+    cases = [(f"copy-float32-{n}", "driver", 1 << 29, 0.02, memory) for n in range(3)]
+    for layer in LAYERS:
+        for number, (nbytes, seconds) in enumerate(SIZES):
+            for impl, pace in (("tuned", 1), ("stock", 8)):
+                own = memory * (nbytes == 1 << 28 and pace == 1) + rng.normal(0, noise / 3)
+                own += (launch + rng.normal(0, 2 * noise)) * (seconds * pace < 1e-4)
+                cases.append((f"{layer}-float32-{number}", impl, nbytes, seconds * pace, own))
+    records = []
+    for round_ in range(rounds):
+        now = whole + rng.normal(0, noise / 2)
+        for case, impl, nbytes, seconds, own in cases:
+            stall = rng.exponential(5 * noise) * (rng.random() < 0.08)
+            seconds *= np.exp(now + own + rng.normal(0, noise * 0.7) + stall)
+            seconds *= slowdown(case.partition("-")[0], impl)
+            records.append(timed(case, impl, round_, float(seconds), nbytes))
+    return run_of(records, setup)
+
+
+def compared(old, new, exact=False):
+    return compare_runs(old, new, exact=exact, threshold=0.1)
+
+
+def kernels(comparison, outcome):
+    return {(f.key.layer, f.key.impl) for f in comparison.findings if f.outcome is outcome}
+
+
+def one_kernel(factor):
+    return lambda layer, impl: factor if (layer, impl) == ("layer2", "tuned") else 1
+
+
+@pytest.mark.parametrize("setup", [SETUP, EDITED, UPDATED], ids=["same", "edited", "updated"])
+def test_noise_raises_no_regression(setup):
+    for seed in range(10):
+        assert not compared(machine(seed, 0.1), machine(100 + seed, 0.1, setup)).regressions
+
+
+def test_a_kernel_that_takes_half_as_long_again_is_found_and_no_other():
+    runs = [(machine(n, 0.06), machine(100 + n, 0.06, EDITED, one_kernel(1.5))) for n in range(10)]
+    found = [kernels(compared(old, new), Outcome.SLOWER) for old, new in runs]
+    assert found.count({("layer2", "tuned")}) >= 9
+    assert kernels(compared(*runs[0][::-1]), Outcome.FASTER) == {("layer2", "tuned")}
+
+
+def test_a_quiet_machine_shows_small_changes_and_that_the_rest_is_the_same():
+    def outcomes(factor):
+        new = machine(1, 0.002, EDITED, one_kernel(factor))
+        return {each.outcome for each in compared(machine(0, 0.002), new).findings}
+
+    assert outcomes(1.04) == {Outcome.SAME_SPEED}
+    assert outcomes(1.25) == {Outcome.SAME_SPEED, Outcome.SLOWER}
+
+
+def test_the_interval_holds_the_true_ratio_as_often_as_it_says():
+    rng = np.random.default_rng(0)
+    keys = [(f"a-{case}", "tuned", round_) for case in range(400) for round_ in range(4)]
+    old, new = (
+        run_of([timed(*key, pace * float(rng.lognormal(0, 0.1))) for key in keys])
+        for pace in (1, 1.3)
+    )
+    speeds = [each.speed for each in compared(old, new).findings]
+    assert 0.92 < np.mean([each.low < 1.3 < each.high for each in speeds]) < 0.99
+
+
+@pytest.mark.parametrize(("factor", "outcome"), [(1.5, Outcome.INCONCLUSIVE), (30, Outcome.SLOWER)])
+def test_many_samples_do_not_make_up_for_a_single_round(factor, outcome):
+    old, new = (run_of([timed("a-1", "tuned", 0, each, samples=50)]) for each in (1, factor))
+    assert [each.outcome for each in compared(old, new).findings] == [outcome]
+
+
+def saved(run, folder):
+    stored = Run(folder, run.setup, [], {})
+    stored.open_for_writing()
+    stored.add_plan(run.planned)
+    for record in run.records.values():
+        stored.add(record)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("copies", "layers", "status"), [(1.4, 1.4, 0), (1, 1.4, 1), (3, 3, 1)], ids=str
+)
+def test_a_driver_that_slows_everything_does_not_vanish_as_drift(tmp_path, copies, layers, status):
+    new = machine(1, 0.002, UPDATED, lambda layer, _: copies if layer == "copy" else layers)
+    done = clquant("compare", saved(machine(0, 0.002), tmp_path / "a"), saved(new, tmp_path / "b"))
+    assert done.exit_code == status
+    assert f"Copies: 0 {copies:.1f}" in done.output
+    assert status or "Much got slower at once" in done.output
+    assert done.output.index("Language 9") < done.output.index("Copies")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "outcome", "with_exact"),
+    [
+        ("exact", "fail", "broke", "broke"),
+        ("permitted", "crash", "broke", "broke"),
+        ("unsupported", "fail", "broke", "broke"),
+        ("timeout", "exact", "fixed", "fixed"),
+        ("fail", "crash", "still fails", "still fails"),
+        ("exact", "permitted", "exact to permitted", "broke"),
+        ("permitted", "exact", "permitted to exact", "fixed"),
+        ("exact", "unsupported", "no longer runs", "no longer runs"),
+        ("unsupported", "exact", "now runs", "now runs"),
+    ],
+)
+def test_changes_of_verdict(old, new, outcome, with_exact):
+    runs = run_of([result("a-1", old)]), run_of([result("a-1", new)])
+    assert [compared(*runs, exact).findings[0].outcome for exact in (False, True)] == [
+        outcome,
+        with_exact,
+    ]
+
+
+def test_what_is_not_alike_is_not_compared():
+    late_failure = record_for(Key("benchmark", "late-1", "tuned", 1), Verdict.CRASH)
+    old = [result("data-1"), result("gone-1"), timed("clock-1", "tuned", 0, 1)]
+    new = [result("data-1", "fail", "other"), result("added-1")]
+    new += [timed("clock-1", "tuned", 0, 99, clock="wall"), timed("late-1", "tuned", 0, 1e-3)]
+    found = compared(run_of([*old, timed("late-1", "tuned", 0, 1)]), run_of([*new, late_failure]))
+    assert [(each.key.layer, each.outcome) for each in found.findings] == [
+        ("late", "broke"),
+        ("data", "on different inputs"),
+        ("clock", "on different clocks"),
+        ("gone", "only in old"),
+        ("added", "only in new"),
+    ]
+    assert ("clocks", "device", "device, wall") in found.differences
+
+
+def test_runs_without_a_shared_case_are_a_wrong_call(tmp_path):
+    old = saved(run_of([result("a-1"), timed("copy-1", "driver", 0, 1)]), tmp_path / "old")
+    new = run_of(
+        [result("a-1", "crash", ""), timed("copy-1", "driver", 0, 1)], replace(SETUP, seed=1)
+    )
+    done = clquant("compare", old, saved(new, tmp_path / "new"))
+    assert (done.exit_code, "share no case" in done.stderr) == (2, True)
+
+
+def test_devices_are_paired_across_a_driver_update(tmp_path):
+    def on(name, setup):
+        named = replace(setup, device=replace(setup.device, name=name))
+        return run_of([], named, tmp_path / f"{name}-{setup.device.driver_version}")
+
+    old, new = [on(name, SETUP) for name in "abc"], [on(name, UPDATED) for name in "ba"]
+    assert paired(old, new) == ([(old[0], new[1]), (old[1], new[0])], [old[2]])
+
+
+def test_names_stay_text_in_every_format(tmp_path):
+    name = "=a|`<b>[red]\x1b[2J @all"
+    setup = replace(SETUP, device=replace(SETUP.device, name=name))
+    old = saved(run_of([result(name)]), tmp_path / "old")
+    new = saved(run_of([result(name, "fail", detail=name)], setup), tmp_path / "new")
+    terminal, markdown, table = (
+        clquant("compare", old, new, f"--format={each}").stdout
+        for each in ("terminal", "markdown", "csv")
+    )
+    assert "\x1b" not in terminal + markdown + table
+    assert "<b>[red]" in terminal
+    assert "| `=a\\|'<b>[red]?[2J @all` |" in markdown
+    assert markdown.startswith("## =a\\|\\`\\<b\\>\\[red\\]?\\[2J @\u200ball")
+    row = list(csv.DictReader(io.StringIO(table)))[-1]
+    assert (row["outcome"], row["regression"], row["case"][:3]) == ("broke", "True", "'=a")

@@ -1,0 +1,113 @@
+"""Later rounds are cheap, and still time nothing that is wrong."""
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+from suite.adapters import pages
+from suite.adapters.guarded import GuardedBuffer
+from suite.adapters.host import HostCase
+from suite.adapters.interface import WROTE_PAST, Fault, Observed
+from suite.adapters.layout import layout_of
+from suite.adapters.tuned import Tuned
+from suite.datasets.selection import Selection
+from suite.harness.rounds import Rounds
+from suite.reference.layer import LAYERS, Layer
+from suite.runs.record import Key
+from suite.tensor.info import TensorInfo
+
+
+def records(context, implementation, layer="quantize"):
+    """Between a case's rounds come other cases, as in a run."""
+    cases = Selection(layers=(layer,), shapes=((64, 257), (3,))).benchmark_cases(context.info)
+    rounds = Rounds(context.info, 3)
+    found = [
+        rounds.of_case(
+            Key("benchmark", case.id, "tested", number),
+            case,
+            0,
+            implementation,
+            lambda run, count: [run() for _ in range(count)],
+        ).record
+        for number in range(3)
+        for case in cases
+    ]
+    return found[:: len(cases)]
+
+
+class Changing:
+    """Right at first. In the last round, `spoil` has its way with the output."""
+
+    def __init__(self, spoil, **attributes):
+        self._spoil, self._attributes, self._prepared = spoil, attributes, 0
+
+    def prepare(self, problem):
+        self._prepared += 1
+        (right,) = problem.layer.compute(problem.call).values()
+
+        def bind(inputs, outputs):
+            work = self._spoil if self._prepared == 5 else np.copyto
+            return lambda: work(outputs["q"], right)
+
+        case = HostCase(problem, bind)
+        vars(case).update(self._attributes)
+        return case
+
+
+def test_the_reference_runs_once_for_all_rounds(context, monkeypatch):
+    calls, compute = [], Layer.compute
+    monkeypatch.setattr(Layer, "compute", lambda *a: calls.append(a[0]) or compute(*a))
+    found = records(context, Tuned(context))
+    assert calls == [LAYERS["quantize"]] * 2
+    assert [(each.round, each.verdict) for each in found] == [(n, "exact") for n in range(3)]
+    assert len({(each.input_digest, each.timing.bytes) for each in found}) == 1
+
+
+def one_off(q, right):
+    q[...] = right
+    q[40, 7] ^= 1
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [one_off, lambda q, right: None, lambda q, right: np.copyto(q, right[:, ::-1])],
+    ids=["one element", "unwritten", "reordered"],
+)
+def test_a_result_that_goes_wrong_in_a_later_round_gets_no_time(context, spoil):
+    found = records(context, Changing(spoil))
+    assert [each.verdict for each in found] == ["exact", "exact", "fail"]
+    assert [bool(each.timing) for each in found] == [True, True, False]
+
+
+def test_a_stand_in_is_timed_and_not_judged_unless_it_finds_a_fault(context):
+    found = records(context, Changing(one_off, stand_in="It rounds otherwise.", form="fused"))
+    assert {(each.verdict, each.detail, each.timing.form) for each in found} == {
+        ("unsupported", "It rounds otherwise.", "fused")
+    }
+    faulty = {"stand_in": "Other.", "read": lambda: Observed({}, [Fault("off", "it is off")])}
+    first = records(context, Changing(one_off, **faulty))[0]
+    assert (first.verdict, first.causes, first.timing) == ("fail", ("off",), None)
+
+
+def test_memory_is_reused_only_when_every_view_is_gone():
+    view = pages.empty((pages.LARGE_BYTES,), np.dtype("f4"))[1:]
+    other = pages.empty_bytes(4 * pages.LARGE_BYTES)
+    assert not np.shares_memory(view, other)
+    address = view.ctypes.data - 4
+    del view
+    assert address in [each.ctypes.data for each in pages._spare]
+    assert address % 4096 == 0
+
+
+def test_a_large_buffer_is_guarded_too(context):
+    layout = layout_of(TensorInfo((pages.LARGE_BYTES,), "uint8"))
+    guarded = GuardedBuffer(context, "q", layout)
+    guarded.write(np.zeros(layout.nbytes, np.uint8))
+    program = cl.Program(
+        context.queue.context, "kernel void f(global char *q, int i) { q[i] = 1; }"
+    )
+    program.build(cache_dir=False).f(
+        context.queue, (1,), None, guarded.buffer, np.int32(layout.nbytes)
+    )
+    tensor, faults = guarded.read()
+    assert (tensor.any(), [each.cause for each in faults]) == (False, [WROTE_PAST])
