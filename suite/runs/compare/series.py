@@ -16,8 +16,8 @@ from suite.runs.record import COPY_LAYER, Key, Timing
 MEMORY_BOUND, COMPUTE_BOUND, LAUNCH_BOUND = "memory-bound", "compute-bound", "launch-bound"
 _MEMORY_BOUND_SHARE = 1 / 3  # of the best copy's rate
 # By this much a launch varies from one process to the next, on the host's cores and off them.
-_HOST_JITTER_S, _DEVICE_JITTER_S = 50e-6, 1e-6
-_LAUNCH_BOUND_JITTERS = 10
+_HOST_JITTER_S, _DEVICE_JITTER_S = 200e-6, 2e-6
+_LAUNCH_BOUND_JITTERS = 5
 
 
 class Kind(NamedTuple):

@@ -109,7 +109,7 @@ class _Judge:
         # Of the drifts that the evidence admits, the one that explains the most.
         drift = max(self._drifts(kind, witnesses), key=lambda each: sign * each)
         p_value = shift.p_beyond(drift + sign * needed, lasting) if abs(shift.size) > needed else 1
-        return _Test(series, shift, drift, least, p_value)
+        return _Test(series, shift, drift, self.threshold, p_value)
 
     def _drifts(self, kind: Kind, witnesses: list[Shift]) -> list[float]:
         if witnesses:
