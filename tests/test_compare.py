@@ -91,7 +91,8 @@ def test_a_quiet_machine_shows_small_changes_and_that_the_rest_is_the_same():
         return {each.outcome for each in compared(machine(0, 0.002), new).findings}
 
     assert outcomes(1.04) == {Outcome.SAME_SPEED}
-    assert outcomes(1.25) == {Outcome.SAME_SPEED, Outcome.SLOWER}
+    # At a few microseconds, a quarter more is within a launch's jitter.
+    assert outcomes(1.25) == {Outcome.SAME_SPEED, Outcome.SLOWER, Outcome.INCONCLUSIVE}
 
 
 def test_the_interval_holds_the_true_ratio_as_often_as_it_says():

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import execnet
 
+from suite.cli import remote
 from suite.cli.common import FAILED, say
-from suite.cli.remote import run_and_send
 from suite.errors import InputError
 from suite.plugin import benchmark_json
 from suite.plugin.opening import require_writable
@@ -72,9 +72,9 @@ class _Host:
         try:
             gateway = group.makegateway(self.spec)
             trouble = "lost"
-            status = self._receive(
-                gateway.remote_exec(run_and_send, arguments=arguments, names=_FILES)
-            )
+            channel = gateway.remote_exec(remote)
+            channel.send((arguments, _FILES))
+            status = self._receive(channel)
         except Exception as error:  # of many types, and none may cost another host its results
             why = str(error).strip().rpartition("\n")[2] or "the connection closed"
             if isinstance(error, execnet.RemoteError | InputError):

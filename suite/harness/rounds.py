@@ -80,7 +80,7 @@ class Rounds:
             require_host_room(case, self._device)
             return self.time(key, subject, implementation.prepare, sampler)
 
-        return contained(key, attempt)
+        return contained(key, attempt).amended(group=case.group)
 
     def time(
         self, key: Key, subject: Subject, prepare: Callable[[Problem], Prepared], sampler: Sampler

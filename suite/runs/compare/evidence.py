@@ -94,7 +94,11 @@ def unexplained_variance(shifts: Sequence[Shift]) -> float:
 
 def corrected(p_values: Sequence[float]) -> list[float]:
     """Benjamini and Hochberg's. Where nothing changed, it bounds the chance of any alarm."""
-    return list(map(float, stats.false_discovery_control(np.array(p_values, float)))) if p_values else []
+    return (
+        list(map(float, stats.false_discovery_control(np.array(p_values, float))))
+        if p_values
+        else []
+    )
 
 
 def _uncertainty(level: Level, noise: Noise) -> tuple[float, float]:

@@ -22,7 +22,7 @@ from suite.runs.compare.setups import same_platform
 from suite.runs.folder import Run, Setup
 from suite.runs.record import COPY_LAYER, Key
 
-_CONFIDENCE, _SIGNIFICANCE = 0.95, 0.01
+_CONFIDENCE, _SIGNIFICANCE = 0.95, 0.05
 _FEWEST_WITNESSES = 3
 _DOUBT = math.log(1.08)
 # Under another driver the copies may have changed for good, so they excuse this much at most.
