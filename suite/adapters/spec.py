@@ -27,7 +27,9 @@ class _Builtin:
 
 
 _BUILTINS = {
-    "tuned": _Builtin((("soft-divide",), ("no-fma",), ("cpu-shape", "gpu-shape"))),
+    "tuned": _Builtin(
+        (("soft-divide",), ("no-fma",), ("portable-dot",), ("cpu-shape", "gpu-shape"))
+    ),
     "stock": _Builtin(),
     "numpy": _Builtin(packages=("numpy", "gguf")),
     "onnxruntime": _Builtin(packages=("onnxruntime", "onnx"), extra="peers"),

@@ -11,25 +11,26 @@ from suite.adapters.layout import Layout, layout_of
 from suite.adapters.opencl import KernelImplementation, OpenCLCase, tensor_infos
 from suite.errors import UnsupportedError
 from suite.impl.calls import DESIGNS, configured
-from suite.impl.context import Context
+from suite.impl.context import Context, driver_errors
 from suite.impl.launch import Launch
 from suite.impl.operator import Operator
-from suite.impl.tuning import tuning_for
 from suite.impl.workload import Workload
 from suite.reference.layer import Tensors
 from suite.tensor.info import TensorInfo
+from suite.tensor.packing import stored_as
 
 
 class Tuned(KernelImplementation):
     def __init__(self, context: Context, options: Collection[str] = ()) -> None:
         self.context = copy.copy(context)  # shares the queue and the built programs
-        self.context.tuning = tuning_for(context.info, options)
+        self.context.tuning = context.tuning_with(options)
 
     def prepare(self, problem: Problem) -> OpenCLCase:
         return _TunedCase(self.context, self._operator(problem), problem)
 
     def plan(self, problem: Problem, draw: int) -> tuple[Sequence[Launch], Mapping[str, Layout]]:
-        return self._operator(problem).launches, _layouts(tensor_infos(problem), draw)
+        executor = self._operator(problem)._state.executor
+        return (*executor.preparation, *executor.launches), _layouts(tensor_infos(problem), draw)
 
     def _operator(self, problem: Problem) -> Operator:
         if problem.layer.name not in DESIGNS:
@@ -39,12 +40,13 @@ class Tuned(KernelImplementation):
 
 
 def _layouts(infos: Mapping[str, TensorInfo], draw: int) -> dict[str, Layout]:
-    """The second run gets other tensors, one element off any alignment.
+    """The second run gets other tensors, each a few elements off any alignment.
 
     That takes the kernels' other path, and shows that the operator holds on to nothing.
     """
     return {
-        name: layout_of(info, info.dtype.itemsize * (draw == 1)) for name, info in infos.items()
+        name: layout_of(info, info.dtype.itemsize * (2 * number + 1) * (draw == 1))
+        for number, (name, info) in enumerate(infos.items())
     }
 
 
@@ -61,7 +63,14 @@ class _TunedCase(OpenCLCase):
             self.place(layouts)
         self._draw += 1
         super().load(inputs, poison)
-        sources, targets = ([self._array(name) for name in names] for names in (inputs, poison))
+        design = self._operator._state.design
+        sources, targets, once = (
+            [self._array(name) for name in names]
+            for names in (design.inputs, design.outputs, design.prepared)
+        )
+        if once:
+            with driver_errors(f"preparing {self._name}"):
+                self._operator._prepare(once, None).wait()
         self._workload: Workload = Workload(self._operator, sources, targets, name=self._name)
 
     def enqueue(self) -> list[cl.Event]:
@@ -69,6 +78,6 @@ class _TunedCase(OpenCLCase):
         return self._workload.events
 
     def _array(self, name: str) -> DeviceArray:
-        guarded, info = self.buffers[name], self._infos[name]
+        guarded, info = self.buffers[name], stored_as(self._infos[name])
         place = {"data": guarded.buffer, "offset": guarded.layout.offset}
         return DeviceArray(self.context.queue, info.shape, info.dtype, **place)  # type: ignore[arg-type]

@@ -2,6 +2,9 @@
 
 from suite.impl.affine import Dequantize, Quantize, dequantize, quantize, requantize
 from suite.impl.context import Context
+from suite.impl.dynamic import DynamicQuantize, dynamic_quantize
+from suite.impl.gguf import DequantizeGguf, QuantizeGguf, dequantize_gguf, quantize_gguf
+from suite.impl.hybrid import HybridFullyConnected, hybrid_fully_connected
 from suite.impl.profiler import Profiler
 from suite.impl.ranged import (
     MinMax,
@@ -17,17 +20,25 @@ from suite.impl.workload import Workload
 __all__ = [
     "Context",
     "Dequantize",
+    "DequantizeGguf",
+    "DynamicQuantize",
+    "HybridFullyConnected",
     "MinMax",
     "Profiler",
     "Quantize",
+    "QuantizeGguf",
     "QuantizeSymm8",
     "RangeDequantize",
     "RangeQuantize",
     "ScaleFactorSymm8",
     "Workload",
     "dequantize",
+    "dequantize_gguf",
+    "dynamic_quantize",
+    "hybrid_fully_connected",
     "min_max",
     "quantize",
+    "quantize_gguf",
     "quantize_symm8",
     "range_dequantize",
     "range_quantize",

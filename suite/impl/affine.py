@@ -1,20 +1,29 @@
 """quantize, dequantize and requantize: kernels/affine.cl."""
 
-import functools
-
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from suite.impl.calls import DESIGNS, Device, Input, Output, call, host_or_device
+from suite.impl.calls import DESIGNS, Device, Input, Output, PackedArray, call, host_or_device
 from suite.impl.context import Context
-from suite.impl.launch import Constant, Tensor
+from suite.impl.launch import Launch, Tensor
+from suite.impl.maps import channels_of, plan_map
 from suite.impl.operator import Design, Operator, inferred, status_of
-from suite.impl.planning import Kernel, plan_map
+from suite.impl.planning import Kernel
+from suite.impl.tuning import Tuning
 from suite.tensor.arrays import code_array, float_array
 from suite.tensor.inference import codes_of, per_tensor_codes_of
 from suite.tensor.info import Shaped, Status, TensorInfo
 from suite.tensor.parameters import Quantization, require_rounding
-from suite.tensor.types import FLOAT32, FLOATS, INTEGERS, require_type
+from suite.tensor.types import (
+    FLOAT32,
+    FLOATS,
+    INT32,
+    INTEGERS,
+    READABLE_CODES,
+    DType,
+    code_range,
+    require_type,
+)
 
 
 class Quantize(Operator):
@@ -48,12 +57,13 @@ def quantize(
     dtype: DTypeLike = "int8",
     *,
     axis: int | None = None,
+    block_size: int | None = None,
     rounding: str = "half_even",
     device: Device = None,
 ) -> Output:
     """clamp(round(x / scale) + zero_point)."""
     source = host_or_device(float_array, "x", x)
-    design = _quantize(source, scale, zero_point, dtype, axis, rounding)
+    design = _quantize(source, scale, zero_point, dtype, axis, block_size, rounding)
     return call("quantize", design, device, source)[0]
 
 
@@ -64,11 +74,12 @@ def dequantize(
     dtype: DTypeLike = "float32",
     *,
     axis: int | None = None,
+    block_size: int | None = None,
     device: Device = None,
 ) -> Output:
     """float32(q - zero_point) * scale."""
-    source = host_or_device(code_array, "q", q, zero_point)
-    design = _dequantize(source, scale, zero_point, dtype, axis)
+    source = host_or_device(code_array, "q", q, zero_point, (*INTEGERS, INT32))
+    design = _dequantize(_codes_in(source), scale, zero_point, dtype, axis, block_size)
     return call("dequantize", design, device, source)[0]
 
 
@@ -85,8 +96,14 @@ def requantize(
 ) -> Output:
     """quantize(dequantize(q)), in one pass."""
     source = host_or_device(code_array, "q", q, src_zero_point)
-    design = _requantize(source, src_scale, src_zero_point, scale, zero_point, dtype, rounding)
+    design = _requantize(
+        _codes_in(source), src_scale, src_zero_point, scale, zero_point, dtype, rounding
+    )
     return call("requantize", design, device, source)[0]
+
+
+def _codes_in(q: Shaped) -> Shaped:
+    return q.holds if isinstance(q, PackedArray) and q.holds else q
 
 
 def _quantize(
@@ -95,17 +112,23 @@ def _quantize(
     zero_point: ArrayLike,
     dtype: DTypeLike,
     axis: int | None = None,
+    block_size: int | None = None,
     rounding: str = "half_even",
 ) -> Design:
     require_type("x", x.dtype, FLOATS)
-    dst = TensorInfo(x.shape, dtype, scale, zero_point, axis)
+    dst = TensorInfo(x.shape, dtype, scale, zero_point, axis, block_size)
     return _to_codes(TensorInfo(x.shape, x.dtype), dst, rounding)
 
 
 def _dequantize(
-    q: Shaped, scale: ArrayLike, zero_point: ArrayLike, dtype: DTypeLike, axis: int | None = None
+    q: Shaped,
+    scale: ArrayLike,
+    zero_point: ArrayLike,
+    dtype: DTypeLike,
+    axis: int | None = None,
+    block_size: int | None = None,
 ) -> Design:
-    src = TensorInfo(q.shape, q.dtype, scale, zero_point, axis)
+    src = TensorInfo(q.shape, q.dtype, scale, zero_point, axis, block_size)
     return _to_floats(src, TensorInfo(q.shape, dtype))
 
 
@@ -125,25 +148,27 @@ def _requantize(
 
 def _to_codes(src: TensorInfo, dst: TensorInfo, rounding: str) -> Design:
     require_type("the source", src.dtype, FLOATS + INTEGERS)
-    require_rounding(rounding)
+    require_rounding(rounding, dst.dtype)
     inferred("the output", dst, TensorInfo(src.shape, dst.dtype))
     if src.dtype in FLOATS:
-        layer, names, source = "quantize", ("x", "q"), (0.0, 0.0)
+        layer, names, source = "quantize", ("x", "q"), (0.0, 0.0, 0.0)
         quantization = codes_of("the output", dst)
     else:
         given = per_tensor_codes_of("q", src, "src_")
-        layer, names, source = "requantize", ("q", "out"), (given.scales[0], given.zero_points[0])
         quantization = per_tensor_codes_of("the output", dst)
+        layer, names = "requantize", ("q", "out")
+        multiplier = _multiplier(src.dtype, given, quantization)
+        source = given.scales[0], given.zero_points[0], multiplier
     kernel = Kernel("affine.cl", layer, src.dtype, dst.dtype, {"ROUNDING": rounding.upper()})
     return _design(kernel, names, src, dst, quantization, source)
 
 
 def _to_floats(src: TensorInfo, dst: TensorInfo | None) -> Design:
-    quantization = codes_of("q", src)
+    quantization = codes_of("q", src, types=READABLE_CODES)
     dst = inferred("the output", dst, TensorInfo(src.shape, dst.dtype if dst else FLOAT32))
     require_type("the output", dst.dtype, FLOATS)
     kernel = Kernel("affine.cl", "dequantize", src.dtype, dst.dtype)
-    return _design(kernel, ("q", "x"), src, dst, quantization, (0, 0))
+    return _design(kernel, ("q", "x"), src, dst, quantization, (0, 0, 0))
 
 
 def _design(
@@ -152,21 +177,30 @@ def _design(
     src: TensorInfo,
     dst: TensorInfo,
     quantization: Quantization,
-    constants: tuple[float, float],
+    constants: tuple[float, float, float],
 ) -> Design:
-    table = np.stack([quantization.scales, quantization.zero_points.astype(np.float32)], axis=1)
-    plan = functools.partial(
-        plan_map,
-        kernel=kernel,
-        src=Tensor(names[0]),
-        dst=Tensor(names[1]),
-        table=Constant(table),
-        count=src.size,
-        run=quantization.run_length(src.shape),
-        channels=len(table),
-        constants=constants,
-    )
+    def plan(tuning: Tuning) -> list[Launch]:
+        if src.size == 0:
+            return []
+        channels = channels_of(quantization, src.shape, kernel.width(tuning))
+        source, target = map(Tensor, names)
+        return plan_map(tuning, kernel, source, target, channels, src.size, constants)
+
     return Design({names[0]: src}, {names[1]: dst}, plan)
+
+
+def _multiplier(codes: DType, src: Quantization, dst: Quantization) -> float:
+    """One factor that rounds each of a byte's 256 values as both scales do, or 0 if none does."""
+    if codes.itemsize > 1:
+        return 0.0
+    low, high = code_range(codes)
+    steps = (np.arange(low, high + 1) - src.zero_points).astype(FLOAT32)
+    with np.errstate(all="ignore"):
+        wanted, ratio = np.rint(steps * src.scales / dst.scales), src.scales / dst.scales
+        for factor in (ratio, np.nextafter(ratio, 0), np.nextafter(ratio, np.inf)):
+            if np.array_equal(np.rint(steps * factor), wanted):
+                return float(factor[0])
+    return 0.0
 
 
 DESIGNS.update(quantize=_quantize, dequantize=_dequantize, requantize=_requantize)

@@ -13,6 +13,8 @@ from suite.errors import InputError
 from suite.impl.context import Context, DeviceLike, driver_errors
 from suite.impl.operator import Design, Operator
 from suite.impl.workload import Workload
+from suite.tensor.info import Shaped, TensorInfo, info_of
+from suite.tensor.packing import is_packed, packed, stored_as, unpacked
 from suite.tensor.types import Array
 
 Input: TypeAlias = ArrayLike | DeviceArray
@@ -21,6 +23,12 @@ Device: TypeAlias = Context | DeviceLike
 
 # Each layer's checked design from its function's arguments, with infos in place of tensors.
 DESIGNS: dict[str, Callable[..., Design]] = {}
+
+
+class PackedArray(DeviceArray):
+    """The bytes of narrow codes on the device. It knows what they are, for `dequantize`."""
+
+    holds: TensorInfo | None = None  # a slice of it is plain bytes
 
 
 def configured(context: Context, design: Design) -> Operator:
@@ -35,21 +43,37 @@ def host_or_device(
     return value if isinstance(value, DeviceArray) else convert(name, value, *more)
 
 
+def on_host(value: Input) -> ArrayLike:
+    """For parameters, which are checked before any device work."""
+    if not isinstance(value, DeviceArray):
+        return value
+    if not value.flags.c_contiguous:
+        raise InputError("a parameter on the device must be contiguous")
+    queue = value.queue or _context_for(None, [value]).queue
+    return _on_host(queue, value, value)
+
+
 def call(
     layer: str, design: Design, device: Device, *inputs: Array | DeviceArray
 ) -> tuple[Output, ...]:
+    """`inputs` are the design's inputs, and then those that it prepares."""
     resident = [each for each in inputs if isinstance(each, DeviceArray)]
     context = _context_for(device, resident)
     queue = next((each.queue for each in resident if each.queue), context.queue)
-    infos = (*design.inputs.values(), *design.outputs.values())
-    context.require_room(*(info.nbytes for info in infos))
+    infos = (*design.inputs.values(), *design.outputs.values(), *[*design.prepared.values()] * 2)
+    context.require_room(*(stored_as(info).nbytes for info in infos))
     with driver_errors(f"workload {layer}"):
-        sources = [_on_device(queue, each) for each in inputs]
-        outputs = [DeviceArray(queue, info.shape, info.dtype) for info in design.outputs.values()]
-        event = Workload(configured(context, design), sources, outputs, name=layer).execute(queue)
+        sources, count = [_on_device(queue, each) for each in inputs], len(design.inputs)
+        outputs = [_allocated(queue, info) for info in design.outputs.values()]
+        operator = configured(context, design)
+        if design.prepared:
+            operator._prepare(sources[count:], queue)
+        event = Workload(operator, sources[:count], outputs, name=layer).execute(queue)
         for output in outputs:
             output.add_event(event)
-        return tuple(outputs if resident else (_on_host(queue, each) for each in outputs))
+        if resident:
+            return tuple(outputs)
+        return tuple(map(functools.partial(_on_host, queue), outputs, design.outputs.values()))
 
 
 def _context_for(device: Device, resident: list[DeviceArray]) -> Context:
@@ -76,20 +100,26 @@ def _context_within(home: cl.Context, device: cl.Device) -> Context:
     return Context(cl.CommandQueue(home, device))
 
 
+def _allocated(queue: cl.CommandQueue, tensor: Shaped) -> DeviceArray:
+    if not is_packed(tensor):
+        return DeviceArray(queue, tensor.shape, tensor.dtype)
+    array = PackedArray(queue, stored_as(tensor).shape, np.uint8)
+    array.holds = info_of(tensor)
+    return array
+
+
 def _on_device(queue: cl.CommandQueue, array: Array | DeviceArray) -> DeviceArray:
     if isinstance(array, DeviceArray):
         return array
-    uploaded = DeviceArray(queue, array.shape, array.dtype)
+    uploaded = _allocated(queue, array)
     if array.size:
-        cl.enqueue_copy(
-            queue, cast(cl.Buffer, uploaded.base_data), array.reshape(-1).view(np.uint8)
-        )
+        cl.enqueue_copy(queue, cast(cl.Buffer, uploaded.base_data), packed(array))
     return uploaded
 
 
-def _on_host(queue: cl.CommandQueue, array: DeviceArray) -> Array:
-    result = np.empty(array.shape, array.dtype)
-    if result.size:
-        as_bytes = result.reshape(-1).view(np.uint8)
-        cl.enqueue_copy(queue, as_bytes, cast(cl.Buffer, array.base_data), wait_for=array.events)
-    return result
+def _on_host(queue: cl.CommandQueue, array: DeviceArray, tensor: Shaped) -> Array:
+    data = np.empty(array.nbytes, np.uint8)
+    if data.size:
+        source = cast(cl.Buffer, array.base_data)
+        cl.enqueue_copy(queue, data, source, src_offset=array.offset, wait_for=array.events)
+    return unpacked(data, tensor)

@@ -1,9 +1,10 @@
 """A device, its default queue and the programs built for it."""
 
 import contextlib
+import math
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TypeAlias
 
 import pyopencl as cl
@@ -11,7 +12,7 @@ import pyopencl as cl
 from suite.devices.platforms import describe, find_device
 from suite.errors import BuildError, DriverError, UnsupportedError
 from suite.impl.launch import Launch
-from suite.impl.tuning import tuning_for
+from suite.impl.tuning import Tuning, tuning_for
 
 DeviceLike: TypeAlias = str | int | cl.Device | cl.CommandQueue | None
 
@@ -30,9 +31,15 @@ class Context:
         self.queue: cl.CommandQueue = device
         self.device: cl.Device = device.device
         self.info = describe(self.device)
-        self.tuning = tuning_for(self.info)
+        self.tuning = self.tuning_with(())
         self._programs: dict[tuple[str, tuple[str, ...]], cl.Program] = {}
         self._building = threading.Lock()
+
+    def tuning_with(self, options: Collection[str]) -> Tuning:
+        device, capability = self.device, (0, 0)
+        if "cl_nv_device_attribute_query" in self.info.extensions:
+            capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
+        return tuning_for(self.info, options, capability)
 
     def kernel(self, launch: Launch) -> cl.Kernel:
         """A new kernel object, whose arguments nobody else sets. Its program is built once."""
@@ -51,6 +58,9 @@ class Context:
     def group_limit(self, kernel: cl.Kernel) -> int:
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
         return int(limit)
+
+    def fits(self, launch: Launch) -> bool:
+        return math.prod(launch.local_size or ()) <= self.group_limit(self.kernel(launch))
 
     def require_room(self, *buffer_bytes: int) -> None:
         largest, total = max(buffer_bytes, default=0), sum(buffer_bytes)

@@ -1,12 +1,16 @@
 """A plain copy of float32 elements, the yardstick of the benchmark: kernels/copy.cl."""
 
+from dataclasses import replace
+
 from suite.impl.launch import Launch, Tensor
-from suite.impl.planning import Kernel, plan_map
+from suite.impl.maps import Channels, plan_map
+from suite.impl.planning import Kernel
 from suite.impl.tuning import Tuning
-from suite.tensor.types import FLOAT32
 
 
 def plan_copy(tuning: Tuning, count: int) -> list[Launch]:
-    kernel, src = Kernel("copy.cl", "copy", FLOAT32, FLOAT32), Tensor("src")
     # A copy has no parameters, so any readable buffer serves as its table.
-    return plan_map(tuning, kernel, src, Tensor("dst"), src, count=count, run=count, channels=1)
+    channels = Channels(Tensor("src"), length=count, run=count)
+    # It is fastest in the shape that suits stores.
+    tuning, kernel = replace(tuning, map_items=tuning.widening_items), Kernel("copy.cl", "copy")
+    return plan_map(tuning, kernel, Tensor("src"), Tensor("dst"), channels, count)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyopencl as cl
 
 from suite.errors import BuildError
@@ -26,6 +27,7 @@ class _Step:
     kernel: cl.Kernel
     tensors: list[tuple[int, str]]
     offsets: list[tuple[int, str]]
+    offsets_set: dict[int, int]  # setting one costs a microsecond or more, and they rarely change
 
 
 class Executor:
@@ -36,12 +38,15 @@ class Executor:
         context: Context,
         launches: Sequence[Launch],
         scratch: Mapping[str, cl.Buffer] | None = None,
+        preparation: Sequence[Launch] = (),
     ) -> None:
-        self.launches = tuple(launches)
+        """`preparation` fills scratch buffers that the launches only read."""
+        self.launches, self.preparation = tuple(launches), tuple(preparation)
         self._context = context
         self._scratch = dict(scratch or {})
         self._constants: list[cl.Buffer] = []  # a kernel does not keep its arguments alive
-        self._steps = [self._prepare(launch) for launch in launches]
+        self._steps = [self._step_for(launch) for launch in launches]
+        self._preparing_steps = [self._step_for(launch) for launch in preparation]
         self._lock = threading.Lock()
         self._scratch_user: tuple[cl.CommandQueue, cl.Event] | None = None
 
@@ -52,6 +57,20 @@ class Executor:
         wait_for: Sequence[cl.Event] = (),
     ) -> list[cl.Event]:
         """One event for each launch, or a marker if there is none. Never blocks."""
+        return self._enqueue(self._steps, queue, bindings, wait_for)
+
+    def prepare(
+        self, queue: cl.CommandQueue, bindings: Mapping[str, Binding], wait_for: Sequence[cl.Event]
+    ) -> list[cl.Event]:
+        return self._enqueue(self._preparing_steps, queue, bindings, wait_for)
+
+    def _enqueue(
+        self,
+        steps: list[_Step],
+        queue: cl.CommandQueue,
+        bindings: Mapping[str, Binding],
+        wait_for: Sequence[cl.Event],
+    ) -> list[cl.Event]:
         events = []
         with self._lock:
             if self._scratch_user:
@@ -60,12 +79,14 @@ class Executor:
                 if earlier_queue != queue:
                     earlier_queue.flush()
                 wait_for = [*wait_for, earlier]
-            for step in self._steps:
+            for step in steps:
                 kernel, launch = step.kernel, step.launch
                 for index, name in step.tensors:
                     kernel.set_arg(index, bindings[name].buffer)
                 for index, name in step.offsets:
-                    kernel.set_arg(index, _pack_ulong(bindings[name].offset))
+                    if step.offsets_set.get(index) != (offset := bindings[name].offset):
+                        kernel.set_arg(index, _pack_ulong(offset))
+                        step.offsets_set[index] = offset
                 sizes = launch.global_size, launch.local_size
                 wait_for = [cl.enqueue_nd_range_kernel(queue, kernel, *sizes, None, wait_for)]
                 events += wait_for
@@ -73,8 +94,8 @@ class Executor:
                 self._scratch_user = queue, events[-1]
         return events or [cl.enqueue_marker(queue, wait_for or None)]
 
-    def _prepare(self, launch: Launch) -> _Step:
-        step = _Step(launch, self._context.kernel(launch), [], [])
+    def _step_for(self, launch: Launch) -> _Step:
+        step = _Step(launch, self._context.kernel(launch), [], [], {})
         if step.kernel.num_args != len(launch.arguments):
             raise BuildError(
                 f"{launch.entry} takes {step.kernel.num_args} arguments, "
@@ -93,7 +114,9 @@ class Executor:
                     step.kernel.set_arg(index, cl.LocalMemory(nbytes))  # type: ignore[arg-type]
                 case Constant(data):
                     filled = flags.READ_ONLY | flags.COPY_HOST_PTR
-                    self._constants.append(cl.Buffer(context, filled, hostbuf=data.tobytes()))
+                    self._constants.append(
+                        cl.Buffer(context, filled, hostbuf=np.ascontiguousarray(data))
+                    )
                     step.kernel.set_arg(index, self._constants[-1])
                 case Scratch(name, nbytes):
                     if name not in self._scratch:

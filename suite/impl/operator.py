@@ -1,13 +1,13 @@
 """The life cycle that all operators share: validate, configure, run."""
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
 from suite.errors import InputError
+from suite.impl.binding import Signature
 from suite.impl.context import Context
 from suite.impl.executor import Binding, Executor
 from suite.impl.launch import Launch
@@ -22,6 +22,9 @@ class Design:
     inputs: Mapping[str, TensorInfo]
     outputs: Mapping[str, TensorInfo]
     plan: Callable[[Tuning], list[Launch]]
+    # Inputs that are given once, and the launches that copy them into the operator's scratch.
+    prepared: Mapping[str, TensorInfo] = field(default_factory=dict)
+    plan_preparation: Callable[[Tuning], list[Launch]] = lambda tuning: []
 
 
 def status_of(design: Callable[..., Design], *arguments: object) -> Status:
@@ -38,64 +41,65 @@ def inferred(name: str, given: TensorInfo | None, wanted: TensorInfo) -> TensorI
     return wanted
 
 
+@dataclass
+class _State:
+    context: Context
+    design: Design
+    signature: Signature
+    executor: Executor
+    is_prepared: bool
+
+
 class Operator:
     """Holds no tensors, so one serves many, from any thread."""
 
-    _configured: tuple[Context, Design, Executor] | None = None
+    _configured: _State | None = None
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        return tuple(self._state[1].inputs.values())
+        return tuple(self._state.design.inputs.values())
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
         """What `run` writes, the inferred outputs too."""
-        return tuple(self._state[1].outputs.values())
+        return tuple(self._state.design.outputs.values())
 
     @property
     def launches(self) -> tuple[Launch, ...]:
-        return self._state[2].launches
+        return self._state.executor.launches
 
     def run(self, *tensors: DeviceArray, queue: cl.CommandQueue | None = None) -> cl.Event:
         """Enqueues the work on the inputs, then the outputs, and returns without waiting."""
         return self._enqueue(self._bind(tensors), tensors, queue)[-1]
 
     @property
-    def _state(self) -> tuple[Context, Design, Executor]:
+    def _state(self) -> _State:
         if self._configured is None:
             raise InputError(f"{type(self).__name__} is not configured: call configure first")
         return self._configured
 
     def _configure(self, context: Context, design: Design) -> None:
         tuning = context.tuning
-        launches = design.plan(tuning)
-        # Only a built kernel tells its work-group limit, which may be below the device's.
-        while any(context.group_limit(context.kernel(each)) < tuning.group for each in launches):
+        while True:
+            preparation, launches = design.plan_preparation(tuning), design.plan(tuning)
+            # Only a built kernel tells its work-group limit, which may be below the device's.
+            if all(context.fits(each) for each in (*preparation, *launches)):
+                break
             tuning = replace(tuning, group=tuning.group // 2)
-            launches = design.plan(tuning)
-        self._configured = context, design, Executor(context, launches)
+        signature = Signature(type(self).__name__, design.inputs, design.outputs)
+        executor = Executor(context, launches, preparation=preparation)
+        self._configured = _State(context, design, signature, executor, not design.prepared)
+
+    def _prepare(self, tensors: Sequence[DeviceArray], queue: cl.CommandQueue | None) -> cl.Event:
+        state = self._state
+        bindings = Signature(type(self).__name__, state.design.prepared, {}).bind(tensors)
+        pending = [event for tensor in tensors for event in tensor.events]
+        events = state.executor.prepare(queue or state.context.queue, bindings, pending)
+        state.is_prepared = True
+        return events[-1]
 
     def _bind(self, tensors: Sequence[DeviceArray]) -> dict[str, Binding]:
-        design = self._state[1]
-        infos = {**design.inputs, **design.outputs}
-        if len(tensors) != len(infos):
-            raise InputError(
-                f"{type(self).__name__} takes {len(infos)} tensors ({', '.join(infos)}), "
-                f"and was given {len(tensors)}"
-            )
-        bindings = {}
-        for (name, info), tensor in zip(infos.items(), tensors, strict=True):
-            if not isinstance(tensor, DeviceArray):
-                raise InputError(f"{name} is a {type(tensor).__name__}: it must be on the device")
-            require_like(name, tensor, info)
-            offset, ragged = divmod(tensor.offset, info.dtype.itemsize)
-            if ragged or (tensor.size and not tensor.flags.c_contiguous):
-                raise InputError(f"{name} must be contiguous, and start at a whole element")
-            bindings[name] = Binding(tensor.base_data, offset)
-        for (_, a), (index, b) in itertools.combinations(enumerate(tensors), 2):
-            if index >= len(design.inputs) and _overlap(a, b):
-                raise InputError(f"{list(infos)[index]} overlaps another tensor: outputs may not")
-        return bindings
+        return self._state.signature.bind(tensors)
 
     def _enqueue(
         self,
@@ -103,11 +107,9 @@ class Operator:
         tensors: Sequence[DeviceArray],
         queue: cl.CommandQueue | None,
     ) -> list[cl.Event]:
-        context, _, executor = self._state
+        state = self._state
+        if not state.is_prepared:
+            names = ", ".join(state.design.prepared)
+            raise InputError(f"{type(self).__name__} has no {names} yet: call prepare first")
         pending = [event for tensor in tensors for event in tensor.events]
-        return executor.enqueue(queue or context.queue, bindings, pending)
-
-
-def _overlap(a: DeviceArray, b: DeviceArray) -> bool:
-    start, end = max(a.offset, b.offset), min(a.offset + a.nbytes, b.offset + b.nbytes)
-    return start < end and a.base_data == b.base_data
+        return state.executor.enqueue(queue or state.context.queue, bindings, pending)

@@ -5,8 +5,10 @@ import math
 from suite.impl.calls import DESIGNS, Device, Input, Output, call, host_or_device
 from suite.impl.context import Context
 from suite.impl.launch import Launch, Tensor
+from suite.impl.maps import plan_map
 from suite.impl.operator import Design, Operator, inferred, status_of
-from suite.impl.planning import Kernel, plan_map, plan_reduce, plan_reduce_and_map
+from suite.impl.planning import Kernel
+from suite.impl.reductions import channels_by_row, plan_reduce, plan_reduce_and_map
 from suite.impl.tuning import Tuning
 from suite.tensor.arrays import code_array, float_array
 from suite.tensor.inference import BLOCK_RANK, pairs_of, require_ranged_codes
@@ -108,8 +110,8 @@ def _range_dequantize(q: Shaped, pairs: Shaped, x: TensorInfo | None = None) -> 
     kernel, (rows, length) = Kernel("ranged.cl", "range_dequantize", UINT8, FLOAT32), _blocks(q)
 
     def plan(tuning: Tuning) -> list[Launch]:
-        count = rows * length
-        return plan_map(tuning, kernel, _Q, _X, _PAIRS, count=count, run=length, channels=rows)
+        channels = channels_by_row(_PAIRS, rows, length)
+        return plan_map(tuning, kernel, _Q, _X, channels, rows * length)
 
     return Design({"q": info_of(q), "pairs": info_of(pairs)}, outputs, plan)
 

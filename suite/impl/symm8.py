@@ -4,7 +4,8 @@ from suite.impl.calls import DESIGNS, Device, Input, Output, call, host_or_devic
 from suite.impl.context import Context
 from suite.impl.launch import Launch, Tensor
 from suite.impl.operator import Design, Operator, inferred, status_of
-from suite.impl.planning import Kernel, plan_reduce, plan_reduce_and_map
+from suite.impl.planning import Kernel
+from suite.impl.reductions import plan_reduce, plan_reduce_and_map
 from suite.impl.tuning import Tuning
 from suite.tensor.arrays import float_array
 from suite.tensor.inference import scales_of

@@ -5,42 +5,119 @@ from dataclasses import dataclass, replace
 
 from suite.runs.device import DeviceInfo
 
-MAX_GROUP = 256
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Tuning:
     cpu_shape: bool  # a work-item walks a long run; otherwise neighbours share a tile
     group: int  # work-items in a work-group, a power of two
     width: int | None  # lanes in a vector; None fills 16 bytes with the wider type
-    map_items: int  # vectors for each work-item of an elementwise kernel
-    piece_items: int  # the same for a reduction
+    # Elementwise kernels: the work-group, and the vectors for each work-item. Loads want many
+    # in flight; stores want few, so that those which are open at one time lie close together.
+    map_group: int
+    map_items: int
+    widening_items: int  # where more is written than read
+    lanes_items: int  # where parameters differ from lane to lane, and take registers
+    decoding_items: int  # of GGUF blocks
+    # Reductions.
+    piece_items: int  # vectors for each work-item
     row_items: int  # the most that a work-item takes to keep a row in one piece
+    short_row: int = 0  # up to this length, a work-item takes a row through local memory
+    staged_bytes: int = 16 << 10  # of such rows or blocks, for each work-group
+    # Products.
+    tile: tuple[int, int]  # rows and columns for each team
+    row_tile: tuple[int, int]  # for one row: the columns, and the chunks of each in flight
+    matrix_tile: tuple[int, int, int] | None = None  # on tensor cores: rows, columns, chunks
+    local_row_bytes: int = 0  # up to this length, a single row is quantized in local memory
+    resident_groups: int = 1  # that fill the device
+    # What the device has.
     stream_bytes: int | None = None  # this much data is prefetched, and written around the cache
     soft_divide: bool = False
     has_fma: bool = True
+    dot: str = "PORTABLE"  # see kernels/dot.h
     narrow_index_limit: int = 1 << 31  # fewer elements are counted in 32 bits
 
+    def for_maps(self) -> "Tuning":
+        return replace(self, group=min(self.group, self.map_group))
 
-_GPU = Tuning(False, MAX_GROUP, width=None, map_items=4, piece_items=16, row_items=32)
+
+_GPU = Tuning(
+    cpu_shape=False,
+    group=256,
+    width=None,
+    map_group=128,
+    map_items=8,
+    widening_items=2,
+    lanes_items=4,
+    decoding_items=2,
+    piece_items=8,
+    row_items=32,
+    short_row=64,
+    tile=(8, 8),
+    row_tile=(8, 2),
+    local_row_bytes=32 << 10,
+)
 # Some drivers end a work-item's loops after 65,535 turns in all; these stay below that.
-_CPU = Tuning(True, 1, width=16, map_items=16384, piece_items=16384, row_items=16384)
+_CPU = Tuning(
+    cpu_shape=True,
+    group=1,
+    width=16,
+    map_group=1,
+    map_items=16384,
+    widening_items=16384,
+    lanes_items=16384,
+    decoding_items=16384,
+    piece_items=16384,
+    row_items=16384,
+    tile=(4, 2),
+    row_tile=(4, 1),
+)
 # A CPU driver without vectors of its own spreads work-items over lanes, as a GPU does. Loads in
 # flight gain it nothing, and its compiler is slow on unrolled code.
-_CPU_AS_GPU = Tuning(False, MAX_GROUP, width=4, map_items=1, piece_items=2, row_items=2)
+_CPU_AS_GPU = Tuning(
+    cpu_shape=False,
+    group=256,
+    width=4,
+    map_group=256,
+    map_items=1,
+    widening_items=1,
+    lanes_items=1,
+    decoding_items=1,
+    piece_items=2,
+    row_items=2,
+    tile=(2, 2),
+    row_tile=(2, 1),
+)
+# NVIDIA's compute capabilities.
+_FIRST_WITH_DP4A, _FIRST_WITH_MMA = (6, 1), (8, 0)
+_MATRIX_TILE = (32, 32, 2)
 
 
-def tuning_for(device: DeviceInfo, options: Collection[str] = ()) -> Tuning:
-    """`options` force a variant: cpu-shape or gpu-shape, soft-divide, no-fma."""
+def tuning_for(
+    device: DeviceInfo, options: Collection[str] = (), capability: tuple[int, int] = (0, 0)
+) -> Tuning:
+    """`options` force a variant: cpu-shape or gpu-shape, soft-divide, no-fma, portable-dot."""
     if "cpu-shape" in options or (device.kind == "cpu" and device.float_width > 1):
         tuning = replace(_CPU, stream_bytes=device.cache_bytes)
     else:
         tuning = _CPU_AS_GPU if device.kind == "cpu" else _GPU
     if "gpu-shape" in options:
         tuning = _GPU
+    dot = "PORTABLE" if "portable-dot" in options else _dot_for(device, capability)
+    has_mma = dot == "NVIDIA" and capability >= _FIRST_WITH_MMA
     return replace(
         tuning,
         group=min(tuning.group, 1 << (device.max_work_group.bit_length() - 1)),
+        staged_bytes=min(tuning.staged_bytes, device.local_memory_bytes // 2),
+        matrix_tile=_MATRIX_TILE if has_mma else None,
+        local_row_bytes=min(tuning.local_row_bytes, device.local_memory_bytes // 2),
+        resident_groups=2 * device.compute_units,
         soft_divide="soft-divide" in options or not device.exact_divide,
         has_fma=device.has_fma and "no-fma" not in options,
+        dot=dot,
     )
+
+
+def _dot_for(device: DeviceInfo, capability: tuple[int, int]) -> str:
+    if capability >= _FIRST_WITH_DP4A:
+        return "NVIDIA"
+    return "KHRONOS" if "cl_khr_integer_dot_product" in device.extensions else "NATIVE"

@@ -1,61 +1,77 @@
-// quantize:    clamp(round(x / s) + z)
+// quantize:    clamp(round(x / s) + z), or x / s rounded to a small float and saturated
 // dequantize:  float(q - z) * s
 // requantize:  quantize(dequantize(q))
 //
-// The types choose the layer. The table holds (s, z) for each channel; `constants` holds
-// requantize's source scale and zero point.
+// The types choose the layer. An entry of the table is (s, z). For requantize the constants are
+// the source's scale and zero point, and a multiplier: 0, or one number that gives every code
+// the same result as both scales do.
 //
 //   ROUNDING  HALF_EVEN, HALF_AWAY or TOWARD_ZERO
-//   and the macros of vector.h, divide.h, rounding.h and map.h
+//   and the macros of storage.h, divide.h and map.h
 
-#include "vector.h"
+#include "storage.h"
 
-#define PARAMETERS 2
+#define ENTRY_FLOATS 1
 
-#if DST_KIND == INTEGER
+#if DST_IS_CODES
 
 #include "divide.h"
 #include "rounding.h"
 
 typedef struct {
   Divisor scale;
-  intv zero_point;
-  float src_scale, src_zero_point;
+  floatv zero_point;
+  float src_scale, src_zero_point, multiplier;
 } Channel;
 
-INLINE Channel channel_of(floatv scale, floatv zero_point, float2 constants) {
-  Channel channel = {divisor_of(scale), CONVERT(int, zero_point), constants.s0, constants.s1};
+INLINE Channel channel_of(floatv scale, floatv zero_point, float4 constants) {
+  Channel channel = {divisor_of(scale), zero_point, constants.s0, constants.s1, constants.s2};
   return channel;
 }
 
+#if DST_KIND == MINIFLOAT
+
 INLINE dstv apply(floatv x, Channel channel) {
+  Minifloat format = {DST_BITS, DST_DIGITS, DST_BIAS, DST_LARGEST};
+  return stored_codes(as_intv(to_minifloats(quotient(x, channel.scale), format, DST_MAX)));
+}
+
+#else
+
+INLINE dstv apply(floatv x, Channel channel) {
+  floatv zero = channel.zero_point;
 #if SRC_KIND == INTEGER
-  x = (x - channel.src_zero_point) * channel.src_scale;
+  x -= channel.src_zero_point;
+  if (SRC_BITS == 8 && ROUNDING == HALF_EVEN && channel.multiplier != 0.0f)
+    return encode(x * channel.multiplier, -BEYOND_ANY_CODE, zero, ROUNDING);
+  x *= channel.src_scale;
 #else
   x = nan_to_zero(x);
 #endif
 #if BY_RECIPROCAL
   // A quarter beyond the last code still rounds to it, in every mode.
-  floatv zero = CONVERT(float, channel.zero_point);
   floatv steps = quotient_within(x, channel.scale, DST_MIN - 0.25f - zero, DST_MAX + 0.25f - zero);
-  return CONVERT(DST_TYPE, code_of(steps, channel.zero_point, ROUNDING));
+  return stored_codes(code_of(steps, CONVERT(int, zero), ROUNDING));
 #else
-  return encode(quotient(x, channel.scale), -BEYOND_ANY_CODE, channel.zero_point, ROUNDING);
+  return encode(quotient(x, channel.scale), -BEYOND_ANY_CODE, zero, ROUNDING);
 #endif
 }
+
+#endif
 
 #else
 
 typedef struct { floatv scale, zero_point; } Channel;
 
-INLINE Channel channel_of(floatv scale, floatv zero_point, float2 constants) {
+INLINE Channel channel_of(floatv scale, floatv zero_point, float4 constants) {
   Channel channel = {scale, zero_point};
   return channel;
 }
 
-// Codes of 16 bits subtract exactly as floats.
+// Codes of 16 bits subtract exactly as floats, and other kinds have no zero point.
 INLINE dstv apply(floatv q, Channel channel) {
-  return narrow((q - channel.zero_point) * channel.scale);
+  if (SRC_KIND == INTEGER) q -= channel.zero_point;
+  return narrow(q * channel.scale);
 }
 
 #endif

@@ -3,16 +3,14 @@
 //   SOFT_DIVIDE  0 where the build has -cl-fp32-correctly-rounded-divide-sqrt, else 1
 //   HAS_FMA      0 where `fma` is emulated, which is slow to run and very slow to compile
 //
-// `quotient` is for codes. It is correctly rounded where its magnitude lies in [2^-16, 2^20];
+// `quotient` is for codes. It is correctly rounded where its magnitude lies in [2^-19, 2^20];
 // outside, it is only as good as a code can tell. `divide_by_odd` is right for every float.
 //
 // Parameters are worked out as scalars, once for all lanes where those agree.
 
 // A CPU has a divider for whole vectors. A GPU spends ten instructions on each exact quotient,
-// and three with a reciprocal that is worked out once.
-#define BY_RECIPROCAL (SOFT_DIVIDE || (!CPU_SHAPE && HAS_FMA))
-
-typedef union { floatv all; float lane[WIDTH]; } Lanes;
+// and three with a reciprocal, which pays where many elements share it.
+#define BY_RECIPROCAL (SOFT_DIVIDE || (!CPU_SHAPE && HAS_FMA && LAYOUT == WHOLE))
 
 // Spelled out, and not by `all`, so that the compiler sees through it.
 INLINE bool lanes_agree(floatv x) {
@@ -49,6 +47,17 @@ INLINE float divide_by_odd(float x, uint odd) {
   uint rounded = whole + (2u * (dividend - whole * odd) > odd);
   uint result = (((exponent - shift - 1u) << 23) + rounded) | (as_uint(x) & SIGN_BIT);
   return bits < INFINITY_BITS ? as_float(result) : x;
+#endif
+}
+
+// 1 / d, for d from 2^-127 to 2^125.
+INLINE float rounded_reciprocal(float d) {
+#if !SOFT_DIVIDE
+  return 1.0f / d;
+#else
+  uint exponent = as_uint(d) >> 23, fraction = as_uint(d) & 0x7fffffu;
+  uint significand = exponent ? fraction | 0x800000u : fraction << 1;
+  return as_float(((252u - exponent) << 23) + (uint)(((1ul << 47) + significand / 2) / significand));
 #endif
 }
 

@@ -1,33 +1,17 @@
-// The elementwise kernel: dst[i] = apply(src[i], parameters of i's channel).
+// The elementwise kernel: dst[i] = apply(src[i], the parameters of i).
 //
 // The including file defines:
-//   KERNEL               the entry point's name
-//   PARAMETERS           floats in the table for each channel: 1 or 2
-//   Channel, channel_of  what `apply` needs, worked out from those floats
+//   Channel, channel_of  what `apply` needs, worked out from two parameters and the constants
 //   apply                a vector of floats to a vector as it is stored
+//   and ENTRY_FLOATS, for channels.h
 // The build defines:
-//   LAYOUT  WHOLE  one channel
-//           RUNS   element i is in channel i / run % channels
-//           CYCLE  the table holds each parameter for `channels` consecutive elements and
-//                  WIDTH more, so that a vector of them is one load; for runs below WIDTH
+//   KERNEL  the entry point's name
 //   ITEMS   vectors for each work-item
-//   INDEX   uint or ulong: wide enough to count the elements
 
-#define WHOLE 1
-#define RUNS 2
-#define CYCLE 3
+#include "channels.h"
 
-typedef INDEX index_t;
-
-INLINE Channel channel_at(const global float *table, index_t channel, float2 constants) {
-  const global float *entry = table + (size_t)channel * PARAMETERS;
-  return channel_of((floatv)entry[0], (floatv)entry[PARAMETERS - 1], constants);
-}
-
-INLINE Channel channels_from(const global float *table, index_t phase, index_t period,
-                             float2 constants) {
-  const global float *first = table + phase;
-  return channel_of(LOAD(floatv, first), LOAD(floatv, first + period + WIDTH), constants);
+INLINE Channel channel_from(Grid grid, Parameters parameters) {
+  return channel_of(parameters.first, parameters.second, grid.constants);
 }
 
 #if CPU_SHAPE
@@ -39,6 +23,8 @@ INLINE Channel channels_from(const global float *table, index_t phase, index_t p
 kernel void KERNEL(const global src_t *src, ulong src_offset,
                    global dst_t *dst, ulong dst_offset,
                    const global float *table, ulong table_offset,
-                   ulong count, ulong run, ulong channels, float2 constants) {
-  map(src + src_offset, dst + dst_offset, table + table_offset, count, run, channels, constants);
+                   ulong count, ulong inner, ulong length, ulong run, ulong per_line, ulong plane,
+                   uint4 inverses, float4 constants) {
+  Grid grid = {table + table_offset, count, inner, length, run, per_line, plane, inverses, constants};
+  map(src + src_offset, dst + dst_offset, grid);
 }

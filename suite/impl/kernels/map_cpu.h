@@ -1,45 +1,66 @@
-// A work-item walks ITEMS consecutive vectors, a run of one channel at a time.
+// A work-item walks ITEMS consecutive vectors. They keep to the tensor's own grid, whatever the
+// channels do, so stores stay aligned and no packed byte is written twice.
+//
+// A stretch is the elements whose parameters are found in one go: a run or, for LANES, a step.
 
 #include "stream.h"
 
-INLINE void map_run(const global src_t *src, global dst_t *dst, uint count, Channel channel) {
-  if (count < WIDTH) {
-    store_part(apply(widen(load_part(src, count)), channel), dst, count);
-    return;
-  }
-  // The ragged ends are whole vectors that overlap the body.
-  size_t at = run_lead(dst), last = count - WIDTH;
-  if (at) STORE(dstv, apply(load_run(src), channel), dst);
-  for (; at <= last; at += WIDTH) store_run(apply(load_run(src + at), channel), dst + at);
-  if (at < count) STORE(dstv, apply(load_run(src + last), channel), dst + last);
+INLINE index_t stretch_left(Grid grid, Place place) {
+  return LAYOUT == LANES ? grid.inner - place.across : place.run_steps;
 }
 
-INLINE void map(const global src_t *src, global dst_t *dst, const global float *table,
-                index_t count, index_t run, index_t channels, float2 constants) {
-  index_t at = (index_t)get_global_id(0) * (ITEMS * WIDTH);
-  index_t end = count - at < ITEMS * WIDTH ? count : at + ITEMS * WIDTH;
+// `count` elements on, at most to the start of the next stretch.
+INLINE Place advanced(Grid grid, Place place, index_t count) {
+  if (LAYOUT == LANES) {
+    place.across += count;
+    if (place.across < grid.inner) return place;
+    place.across = 0;
+    count = 1;
+  }
+  place.line_steps -= count;
+  place.run_steps -= count;
+  return place.run_steps ? place : next_run(grid, place);
+}
 
-#if LAYOUT == CYCLE
-  index_t phase = at % channels, stride = WIDTH % channels;
-  for (; at + WIDTH <= end; at += WIDTH) {
-    Channel channel = channels_from(table, phase, channels, constants);
-    STORE(dstv, apply(load_run(src + at), channel), dst + at);
-    phase += stride;
-    phase -= phase >= channels ? channels : 0;
-  }
-  if (at < end) {
-    Channel channel = channels_from(table, phase, channels, constants);
-    store_part(apply(widen(load_part(src + at, end - at)), channel), dst + at, end - at);
-  }
-#else
-  index_t channel = at / run % channels, run_end = at - at % run + run;
+// For a vector that has this place in this lane.
+INLINE Parameters parameters_at(Grid grid, Place place, uint lane) {
+  const global float *entry = entry_of(grid, place);
+  return LAYOUT == LANES ? one_for_each_lane(grid, entry - lane) : in_all_lanes(grid, entry);
+}
+
+INLINE void map(const global src_t *src, global dst_t *dst, Grid grid) {
+  size_t at = get_global_id(0) * (ITEMS * WIDTH), end = LESSER(at + ITEMS * WIDTH, grid.count);
+  Place place = place_of(grid, at);
+  bool streams = can_stream(dst);
+
   while (at < end) {
-    index_t stop = run_end < end ? run_end : end;
-    map_run(src + at, dst + at, stop - at, channel_at(table, channel, constants));
-    at = stop;
-    run_end += run;
-    channel = channel + 1 == channels ? 0 : channel + 1;
+    index_t whole = LESSER(stretch_left(grid, place), end - at) / WIDTH * WIDTH;
+    if (whole) {
+      const global float *entry = entry_of(grid, place);
+      Channel channel = channel_from(grid, parameters_at(grid, place, 0));
+      for (size_t stop = at + whole; at < stop; at += WIDTH, entry += WIDTH) {
+        if (LAYOUT == LANES) channel = channel_from(grid, one_for_each_lane(grid, entry));
+        store_run(apply(load_run(src + SRC_AT(at)), channel), dst + DST_AT(at), streams);
+      }
+      place = advanced(grid, place, whole);
+      continue;
+    }
+
+    // A vector across several stretches, or the tensor's last.
+    uint lanes = LESSER(end - at, WIDTH), filled = 0;
+    Parameters parameters = parameters_at(grid, place, 0);
+    while (true) {
+      uint taken = LESSER(stretch_left(grid, place), lanes - filled);
+      place = advanced(grid, place, taken);
+      if ((filled += taken) == lanes) break;
+      parameters = spliced(parameters, parameters_at(grid, place, filled), filled);
+    }
+    const global src_t *from = src + SRC_AT(at);
+    floatv x = lanes == WIDTH ? load_run(from) : widen(load_part(from, lanes));
+    dstv result = apply(x, channel_from(grid, parameters));
+    if (lanes == WIDTH) store_run(result, dst + DST_AT(at), streams);
+    else store_part(result, dst + DST_AT(at), lanes);
+    at += lanes;
   }
   finish_stores();
-#endif
 }

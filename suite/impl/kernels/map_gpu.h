@@ -1,65 +1,67 @@
 // Neighbouring work-items take neighbouring vectors, so that their loads coalesce, and each
-// has ITEMS loads in flight before it computes.
+// has ITEMS loads in flight before it computes. With LANES, a work-item's vectors lie a step
+// apart, where they mostly share their parameters.
 
-// The parameters of the vector that starts at element `at`.
-INLINE Channel channel_for(const global float *table, index_t at, index_t run, index_t channels,
-                           float2 constants) {
-#if LAYOUT == WHOLE
-  return channel_at(table, 0, constants);
-#elif LAYOUT == CYCLE
-  return channels_from(table, at % channels, channels, constants);
-#else
-  index_t channel = at / run % channels, left = run - at % run;
-  union { floatv all; float lane[WIDTH]; } first, second;
-  first.all = table[(size_t)channel * PARAMETERS];
-  second.all = table[(size_t)channel * PARAMETERS + PARAMETERS - 1];
-  if (left < WIDTH) {
+// Of the vector that starts at element `at`.
+INLINE Parameters parameters_at(Grid grid, index_t at) {
+  if (LAYOUT == WHOLE) return in_all_lanes(grid, grid.table);
+  Place place = place_of(grid, at);
+  if (LAYOUT == LANES) return one_for_each_lane(grid, entry_of(grid, place));
+  Parameters parameters = in_all_lanes(grid, entry_of(grid, place));
+  if (LAYOUT == RUNS) return parameters;
 #pragma unroll
-    for (uint lane = 1; lane < WIDTH; lane++) {
-      if (--left == 0) {
-        left = run;
-        channel = channel + 1 == channels ? 0 : channel + 1;
-      }
-      first.lane[lane] = table[(size_t)channel * PARAMETERS];
-      second.lane[lane] = table[(size_t)channel * PARAMETERS + PARAMETERS - 1];
-    }
+  for (uint lane = LAYOUT == TWO_RUNS ? WIDTH - 1 : 1; lane < WIDTH; lane++) {
+    Place later = place_of(grid, LESSER(at + lane, grid.count - 1));
+    int early = LAYOUT == TWO_RUNS ? LESSER(place.run_steps, WIDTH) : lane;
+    parameters = spliced(parameters, in_all_lanes(grid, entry_of(grid, later)), early);
   }
-  return channel_of(first.all, second.all, constants);
-#endif
+  return parameters;
 }
 
-INLINE void map(const global src_t *src, global dst_t *dst, const global float *table,
-                index_t count, index_t run, index_t channels, float2 constants) {
+INLINE void map(const global src_t *src, global dst_t *dst, Grid grid) {
   index_t stride = (index_t)get_local_size(0) * WIDTH;
-  index_t tile = (index_t)get_group_id(0) * ITEMS * stride;
-  index_t first = tile + (index_t)get_local_id(0) * WIDTH;
+  index_t first = (index_t)get_group_id(0) * ITEMS * stride + (index_t)get_local_id(0) * WIDTH;
+  if (LAYOUT == LANES) {
+    stride = grid.inner;
+    first = (index_t)get_global_id(0) * WIDTH;
+    first += divided(first, stride, grid.inverses.s0) * (ITEMS - 1) * stride;
+  }
+  index_t reach = (ITEMS - 1) * stride + WIDTH;
 
   // `vloadn` may assume only an element's alignment, so compilers split it into narrow loads.
-  if (count - tile >= ITEMS * stride && IS_ALIGNED(src, srcv) && IS_ALIGNED(dst, dstv)) {
+  if (first + reach <= grid.count && IS_ALIGNED(src, srcv) && IS_ALIGNED(dst, dstv)) {
+    src += SRC_AT(first);
+    dst += DST_AT(first);
     srcv held[ITEMS];
 #pragma unroll
-    for (uint item = 0; item < ITEMS; item++)
-      held[item] = load_aligned(src + first + item * stride);
-    if (LAYOUT == WHOLE || (LAYOUT == RUNS && run - tile % run >= ITEMS * stride)) {
-      Channel channel = channel_at(table, LAYOUT == WHOLE ? 0 : tile / run % channels, constants);
+    for (uint item = 0; item < ITEMS; item++) held[item] = load_aligned(src + item * SRC_AT(stride));
+
+    Place place = place_of(grid, first);
+    bool in_one_run = ITEMS > 1 && place.run_steps >= (LAYOUT == LANES ? ITEMS : reach);
+    if (LAYOUT == WHOLE || (LAYOUT != SCATTERED && in_one_run)) {
+      Channel channel = channel_from(grid, LAYOUT == TWO_RUNS
+                                               ? in_all_lanes(grid, entry_of(grid, place))
+                                               : parameters_at(grid, first));
 #pragma unroll
       for (uint item = 0; item < ITEMS; item++)
-        store_aligned(apply(widen(held[item]), channel), dst + first + item * stride);
+        store_aligned(apply(widen(held[item]), channel), dst + item * DST_AT(stride));
       return;
     }
+    // A load cannot be moved above a store that might alias it, so all come first.
+    Parameters own[ITEMS];
 #pragma unroll
-    for (uint item = 0; item < ITEMS; item++) {
-      index_t at = first + item * stride;
-      Channel channel = channel_for(table, at, run, channels, constants);
-      store_aligned(apply(widen(held[item]), channel), dst + at);
-    }
+    for (uint item = 0; item < ITEMS; item++) own[item] = parameters_at(grid, first + item * stride);
+#pragma unroll
+    for (uint item = 0; item < ITEMS; item++)
+      store_aligned(apply(widen(held[item]), channel_from(grid, own[item])),
+                    dst + item * DST_AT(stride));
     return;
   }
 
 #pragma unroll 1
-  for (index_t at = first; at < count && at - tile < ITEMS * stride; at += stride) {
-    uint lanes = count - at < WIDTH ? count - at : WIDTH;
-    Channel channel = channel_for(table, at, run, channels, constants);
-    store_part(apply(widen(load_part(src + at, lanes)), channel), dst + at, lanes);
+  for (index_t at = first; at < grid.count && at - first < reach; at += stride) {
+    uint lanes = LESSER(grid.count - at, WIDTH);
+    Channel channel = channel_from(grid, parameters_at(grid, at));
+    store_part(apply(widen(load_part(src + SRC_AT(at), lanes)), channel), dst + DST_AT(at), lanes);
   }
 }

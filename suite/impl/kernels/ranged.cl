@@ -3,22 +3,23 @@
 // range_dequantize:  float(q) * ((max - min) / 255) + min
 //
 //   REDUCE  1 to find the pairs (rows.h), 0 to read them from the table (map.h)
-//   and the macros of those headers, vector.h, divide.h and rounding.h
+//   and the macros of those headers, storage.h and divide.h
 
-#include "vector.h"
+#include "storage.h"
 #include "divide.h"
 
-#define PARAMETERS 2
+#define ENTRY_FLOATS 2
+#define SYMMETRIC 0
 
 INLINE float2 parameters_of(float2 range) { return range; }
 
-#if DST_KIND == INTEGER
+#if DST_IS_CODES
 
 #include "rounding.h"
 
 typedef struct { floatv low; Divisor width; } Channel;
 
-INLINE Channel channel_of(floatv low, floatv high, float2 constants) {
+INLINE Channel channel_of(floatv low, floatv high, float4 constants) {
   // The magnitude only turns the -0 of (+0, -0) into +0.
   Channel channel = {low, divisor_of(magnitude(high - low))};
   return channel;
@@ -26,18 +27,18 @@ INLINE Channel channel_of(floatv low, floatv high, float2 constants) {
 
 INLINE dstv apply(floatv x, Channel channel) {
   floatv bin = quotient(x - channel.low, channel.width) * 256.0f;
-  return encode(bin, 0.0f, 0, TOWARD_ZERO);
+  return encode(bin, 0.0f, 0.0f, TOWARD_ZERO);
 }
 
 #else
 
-INLINE float step_of(float width) { return divide_by_odd(width, 255); }
-DEFINE_FOR_LANES(steps_of, step_of)
+// In place of the maximum, so that it is worked out once and not in every lane.
+#define SECOND_OF_PAIR(low, high) divide_by_odd((high) - (low), 255)
 
 typedef struct { floatv low, step; } Channel;
 
-INLINE Channel channel_of(floatv low, floatv high, float2 constants) {
-  Channel channel = {low, steps_of(high - low)};
+INLINE Channel channel_of(floatv low, floatv step, float4 constants) {
+  Channel channel = {low, step};
   return channel;
 }
 

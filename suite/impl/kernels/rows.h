@@ -4,10 +4,9 @@
 // A row too long for one work-item or work-group is cut into `pieces` of `span` elements. Then
 // the kernel writes each piece's extremes, which the next launch reduces as a shorter row.
 //
-// The including file defines KERNEL, PARAMETERS and `parameters_of`, and for FUSED also what
-// map.h asks for. The build defines ITEMS and INDEX as for map.h.
-
-typedef INDEX index_t;
+// The including file defines ENTRY_FLOATS, `parameters_of`, SYMMETRIC (1 where the range is
+// from zero to the largest magnitude), and for FUSED also what map.h asks for. The build defines
+// KERNEL and ITEMS as for map.h, and STAGED (1 for rows_staged.h).
 
 typedef struct { floatv low, high; } Extremes;
 
@@ -17,27 +16,22 @@ INLINE Extremes no_extremes(void) {
 }
 
 INLINE Extremes widened(Extremes extremes, floatv x) {
-  extremes.low = LOWER(x, extremes.low);
+  if (SYMMETRIC) x = magnitude(x);
+  else extremes.low = LOWER(x, extremes.low);
   extremes.high = HIGHER(x, extremes.high);
   return extremes;
 }
 
-INLINE float2 joined(float2 a, float2 b) { return (float2)(LOWER(a.x, b.x), HIGHER(a.y, b.y)); }
+INLINE float2 joined(float2 a, float2 b) {
+  return (float2)(SYMMETRIC ? 0.0f : LOWER(a.x, b.x), HIGHER(a.y, b.y));
+}
 
+DEFINE_FOLD(lowest_of, float, LOWER)
+DEFINE_FOLD(highest_of, float, HIGHER)
+
+// The range is upside down where there were only NaNs.
 INLINE float2 across_lanes(Extremes extremes) {
-#if WIDTH == 16
-  float8 low8 = LOWER(extremes.low.lo, extremes.low.hi);
-  float8 high8 = HIGHER(extremes.high.lo, extremes.high.hi);
-#elif WIDTH == 8
-  float8 low8 = extremes.low, high8 = extremes.high;
-#endif
-#if WIDTH == 4
-  float4 low4 = extremes.low, high4 = extremes.high;
-#else
-  float4 low4 = LOWER(low8.lo, low8.hi), high4 = HIGHER(high8.lo, high8.hi);
-#endif
-  float2 low2 = LOWER(low4.lo, low4.hi), high2 = HIGHER(high4.lo, high4.hi);
-  return joined((float2)(low2.x, high2.x), (float2)(low2.y, high2.y));
+  return (float2)(SYMMETRIC ? 0.0f : WIDE(lowest_of)(extremes.low), WIDE(highest_of)(extremes.high));
 }
 
 INLINE float2 row_parameters(float2 range) {
@@ -45,8 +39,8 @@ INLINE float2 row_parameters(float2 range) {
 }
 
 INLINE void write_parameters(global float *table, index_t row, float2 parameters) {
-  table[(size_t)row * PARAMETERS + PARAMETERS - 1] = parameters.y;
-  table[(size_t)row * PARAMETERS] = parameters.x;
+  if (ENTRY_FLOATS == 2) table[(size_t)row * 2 + 1] = parameters.y;
+  table[(size_t)row * ENTRY_FLOATS] = parameters.x;
 }
 
 // A piece of NaNs alone hands on NaNs, for the next launch to skip in its turn.
@@ -56,8 +50,16 @@ INLINE void write_piece(global float *table, index_t piece, float2 range) {
   table[(size_t)piece * 2 + 1] = range.y;
 }
 
+#if FUSED
+INLINE Channel channel_from(float2 parameters) {
+  return channel_of((floatv)parameters.x, (floatv)parameters.y, (float4)0.0f);
+}
+#endif
+
 #if CPU_SHAPE
 #include "rows_cpu.h"
+#elif STAGED
+#include "rows_staged.h"
 #else
 #include "rows_gpu.h"
 #endif
@@ -68,6 +70,9 @@ kernel void KERNEL(const global src_t *src, ulong src_offset,
 #if FUSED
                    global dst_t *dst, ulong dst_offset,
 #endif
+#if !CPU_SHAPE
+                   local uint4 *shared,
+#endif
                    ulong rows, ulong length, ulong pieces, uint span, uint share) {
 #if FUSED
   dst += dst_offset;
@@ -76,8 +81,10 @@ kernel void KERNEL(const global src_t *src, ulong src_offset,
 #endif
 #if CPU_SHAPE
   reduce(src + src_offset, table + table_offset, dst, rows, length, pieces, span, share);
+#elif STAGED
+  reduce(src + src_offset, table + table_offset, dst, rows, length, shared);
 #else
-  local float2 shared[MAX_GROUP];
-  reduce(src + src_offset, table + table_offset, dst, rows, length, pieces, span, share, shared);
+  reduce(src + src_offset, table + table_offset, dst, rows, length, pieces, span, share,
+         (local float2 *)shared);
 #endif
 }

@@ -1,7 +1,5 @@
 // A team of `share` work-items, a power of two, holds one piece in its registers. A work-group
-// holds as many teams as fit, so short rows keep it busy too.
-//
-//   MAX_GROUP  the largest work-group that is ever launched
+// holds as many teams as fit, so short rows keep it busy too. `shared` has a float2 for each.
 
 #define FAN_IN 16u
 
@@ -34,23 +32,27 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
   uint count = length - start < span ? length - start : span;
   src += begin;
   dst += FUSED ? begin : 0;
-  bool in_vectors = count % WIDTH == 0 && IS_ALIGNED(src, srcv) && IS_ALIGNED(dst, dstv);
+
+  // The body is aligned vectors. The elements before and after it are taken one by one.
+  uint lead = LESSER((uint)(-(size_t)src / sizeof(src_t)) % WIDTH, count);
+  uint body = !FUSED || IS_ALIGNED(dst + lead, dstv) ? (count - lead) / WIDTH * WIDTH : 0;
 
   Extremes extremes = no_extremes();
   srcv held[ITEMS];
-  if (in_vectors) {
-    // Beyond the piece's end a work-item reads its start again, which spares a branch per load.
+  if (body) {
+    // Beyond the body's end a work-item reads its start again, which spares a branch per load.
 #pragma unroll
     for (uint item = 0; item < ITEMS; item++) {
       uint at = (item * share + member) * WIDTH;
-      held[item] = load_aligned(src + (at < count ? at : 0));
+      held[item] = load_aligned(src + lead + (at < body ? at : 0));
     }
+  }
+#pragma unroll 1
+  for (uint edge = member; edge < count - body; edge += share)
+    extremes = widened(extremes, widen((srcv)src[edge < lead ? edge : edge + body]));
+  if (body) {
 #pragma unroll
     for (uint item = 0; item < ITEMS; item++) extremes = widened(extremes, widen(held[item]));
-  } else {
-    // A ragged row stays in the cache instead: holding it would cost every row registers.
-    for (uint at = member * WIDTH; at < count; at += share * WIDTH)
-      extremes = widened(extremes, widen(load_part(src + at, count - at)));
   }
 
   float2 range = across_team(across_lanes(extremes), member, share, team);
@@ -63,16 +65,16 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
 #if FUSED
   barrier(CLK_LOCAL_MEM_FENCE);
   if (!active) return;
-  Channel channel = channel_of((floatv)team[0].x, (floatv)team[0].y, (float2)0.0f);
-  if (in_vectors) {
+  Channel channel = channel_from(team[0]);
 #pragma unroll
-    for (uint item = 0; item < ITEMS; item++) {
-      uint at = (item * share + member) * WIDTH;
-      if (at < count) store_aligned(apply(widen(held[item]), channel), dst + at);
-    }
-  } else {
-    for (uint at = member * WIDTH; at < count; at += share * WIDTH)
-      store_part(apply(widen(load_part(src + at, count - at)), channel), dst + at, count - at);
+  for (uint item = 0; item < ITEMS; item++) {
+    uint at = (item * share + member) * WIDTH;
+    if (at < body) store_aligned(apply(widen(held[item]), channel), dst + lead + at);
+  }
+#pragma unroll 1
+  for (uint edge = member; edge < count - body; edge += share) {
+    uint at = edge < lead ? edge : edge + body;
+    dst[at] = apply(widen((srcv)src[at]), channel).s0;
   }
 #endif
 }

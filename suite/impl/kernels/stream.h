@@ -3,37 +3,56 @@
 //   STREAM  1 where the tensor is too large for the cache
 
 #define LINE_BYTES 64
+#ifndef BLOCK_BITS
 #define BLOCK_BITS 16
 #define STREAM_BITS 2
+#define LOCALITY 2
+#endif
 
 // One core cannot saturate memory from one stream of addresses. So while it reads a block in
 // order, it prefetches the next block as several interleaved streams.
-INLINE floatv load_run(const global src_t *from) {
-#if STREAM && NATIVE_CLANG
+INLINE void look_ahead(const global void *from) {
+#if STREAM && NATIVE_CLANG && BLOCK_BITS
   size_t block = (size_t)from >> BLOCK_BITS;
   size_t line = (size_t)from % (1 << BLOCK_BITS) / LINE_BYTES;
   size_t stream = line % (1 << STREAM_BITS), depth = line >> STREAM_BITS;
   __builtin_prefetch((const void *)(((block + 1) << BLOCK_BITS) +
                                     (stream << (BLOCK_BITS - STREAM_BITS)) + depth * LINE_BYTES),
-                     0, 2);
+                     0, LOCALITY);
+#elif STREAM && NATIVE_CLANG && STREAM_BITS
+  __builtin_prefetch((const void *)((size_t)from + STREAM_BITS), 0, LOCALITY);
 #endif
-  return widen(LOAD(srcv, from));
+}
+
+INLINE floatv load_run(const global src_t *from) {
+  look_ahead(from);
+  return widen(LOAD(srcv, SRC_UNITS, from));
 }
 
 // An ordinary store first reads its cache line, in vain if the output will not stay there.
 #if STREAM && NATIVE_CLANG && defined(__x86_64__)
 
-// Elements from `to` up to the next address that `store_run` can take.
+INLINE bool can_stream(const global dst_t *to) { return IS_ALIGNED(to, dstv); }
+
+// Elements from `to` up to the next address that `can_stream`.
 INLINE uint run_lead(const global dst_t *to) { return (uint)(-(size_t)to / sizeof(dst_t)) % WIDTH; }
-INLINE void store_run(dstv value, global dst_t *to) {
-  __builtin_nontemporal_store(value, (global dstv *)to);
+
+INLINE void store_run(dstv value, global dst_t *to, bool streams) {
+  if (!streams) STORE(dstv, DST_UNITS, value, to);
+#if DST_BITS == 4
+  else __builtin_nontemporal_store(as_ulong(value), (global ulong *)to);
+#else
+  else __builtin_nontemporal_store(PASTE(as_, DST_WORDS)(value), (global DST_WORDS *)to);
+#endif
 }
+
 INLINE void finish_stores(void) { __builtin_ia32_sfence(); }
 
 #else
 
+INLINE bool can_stream(const global dst_t *to) { return false; }
 INLINE uint run_lead(const global dst_t *to) { return 0; }
-INLINE void store_run(dstv value, global dst_t *to) { STORE(dstv, value, to); }
+INLINE void store_run(dstv value, global dst_t *to, bool streams) { STORE(dstv, DST_UNITS, value, to); }
 INLINE void finish_stores(void) {}
 
 #endif

@@ -1,16 +1,10 @@
-// Vector types, and the moves between memory and floats.
+// Vector types, and the operations on them that compilers need help with.
 //
-//   WIDTH               lanes in a vector: 4, 8 or 16
-//   SRC_TYPE, DST_TYPE  how an element is stored: float, char, uchar, short or ushort
-//   SRC_KIND, DST_KIND  what it means: INTEGER, FLOAT32, FLOAT16 or BFLOAT16
-//   CPU_SHAPE           1 where a work-item walks a long run, 0 where neighbours share one
+//   WIDTH      lanes in a vector: 4, 8 or 16
+//   CPU_SHAPE  1 where a work-item walks a long run, 0 where neighbours share one
+//   INDEX      uint or ulong: wide enough to count the elements
 
 #pragma OPENCL FP_CONTRACT OFF
-
-#define INTEGER 1
-#define FLOAT32 2
-#define FLOAT16 3
-#define BFLOAT16 4
 
 #define PASTE_(a, b) a##b
 #define PASTE(a, b) PASTE_(a, b)
@@ -20,40 +14,71 @@
 // same operations become single instructions.
 #if CPU_SHAPE && defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 #define NATIVE_CLANG 1
-#define CONVERT(type, v) __builtin_convertvector(v, WIDE(type))
+#define CONVERT_TO(vector, v) __builtin_convertvector(v, vector)
 #else
 #define NATIVE_CLANG 0
-#define CONVERT(type, v) PASTE(convert_, WIDE(type))(v)
+#define CONVERT_TO(vector, v) PASTE(convert_, vector)(v)
 #endif
+#define CONVERT(type, v) CONVERT_TO(WIDE(type), v)
 
 #define INLINE static inline __attribute__((always_inline))
 
+typedef INDEX index_t;
 typedef WIDE(float) floatv;
 typedef WIDE(int) intv;
 typedef WIDE(uint) uintv;
-typedef SRC_TYPE src_t;
-typedef DST_TYPE dst_t;
-typedef WIDE(SRC_TYPE) srcv;
-typedef WIDE(DST_TYPE) dstv;
 
 #define as_floatv WIDE(as_float)
 #define as_intv WIDE(as_int)
 #define as_uintv WIDE(as_uint)
 
+#if WIDTH == 4
+#define LANE_NUMBERS ((intv)(0, 1, 2, 3))
+#elif WIDTH == 8
+#define LANE_NUMBERS ((intv)(0, 1, 2, 3, 4, 5, 6, 7))
+#else
+#define LANE_NUMBERS ((intv)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15))
+#endif
+
+typedef union { floatv all; float lane[WIDTH]; } Lanes;
+
+// What channels.h may assume.
+#define WHOLE 1
+#define RUNS 2
+#define TWO_RUNS 3
+#define LANES 4
+#define SCATTERED 5
+
 #define SIGN_BIT 0x80000000u
 #define INFINITY_BITS 0x7f800000u
+// Floats near this are one apart, and their low bits count from zero.
+#define WHOLE_NUMBERS 0x1.8p23f
 
-// Both skip a NaN in `a`. Each form is one instruction where it is used.
+#define LESSER(a, b) ((a) < (b) ? (a) : (b))
+#define GREATER(a, b) ((a) > (b) ? (a) : (b))
+
+// For floats: both skip a NaN in `a`. Each form is one instruction where it is used.
 #if NATIVE_CLANG
-#define LOWER(a, b) ((a) < (b) ? (a) : (b))
-#define HIGHER(a, b) ((a) > (b) ? (a) : (b))
+#define LOWER LESSER
+#define HIGHER GREATER
 #else
 #define LOWER fmin
 #define HIGHER fmax
 #endif
 
+// Defines a function that folds a vector's lanes into one, by halves.
+#define DEFINE_FOLD(name, type, join)                                      \
+  INLINE type name##2(type##2 v) { return join(v.lo, v.hi); }              \
+  INLINE type name##4(type##4 v) { return name##2(join(v.lo, v.hi)); }     \
+  INLINE type name##8(type##8 v) { return name##4(join(v.lo, v.hi)); }     \
+  INLINE type name##16(type##16 v) { return name##8(join(v.lo, v.hi)); }
+
 INLINE floatv magnitude(floatv x) {
-  return NATIVE_CLANG ? as_floatv(as_uintv(x) & ~SIGN_BIT) : fabs(x);
+#if NATIVE_CLANG
+  return as_floatv(as_uintv(x) & ~SIGN_BIT);
+#else
+  return fabs(x);
+#endif
 }
 
 // PoCL's own `fma` takes one lane at a time.
@@ -66,75 +91,24 @@ INLINE floatv fused(floatv a, floatv b, floatv c) {
 #endif
 }
 
-INLINE floatv widen(srcv stored) {
-#if SRC_KIND == FLOAT16
-  return WIDE(vload_half)(0, (const private half *)&stored);
-#elif SRC_KIND == BFLOAT16
-  return as_floatv(CONVERT(uint, stored) << 16);
-#elif SRC_KIND == INTEGER
-  return CONVERT(float, CONVERT(int, stored));
+// For magnitudes below 2^22. A GPU adds four times as fast as it converts.
+INLINE floatv small_to_float(intv whole) {
+#if CPU_SHAPE
+  return CONVERT(float, whole);
 #else
-  return stored;
+  return as_floatv(whole + as_int(WHOLE_NUMBERS)) - WHOLE_NUMBERS;
 #endif
 }
 
-#if DST_KIND != INTEGER
-// To nearest even. `x` is never NaN where the destination is bfloat16.
-INLINE dstv narrow(floatv x) {
-#if DST_KIND == FLOAT16
-  dstv stored;
-  PASTE(WIDE(vstore_half), _rte)(x, 0, (private half *)&stored);
-  return stored;
-#elif DST_KIND == BFLOAT16
-  uintv bits = as_uintv(x);
-  return CONVERT(ushort, (bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16);
-#else
-  return x;
-#endif
-}
-#endif
-
-// Whole vectors at an element's alignment.
+// Vectors of `lanes` elements, at an element's alignment.
 #if NATIVE_CLANG
-#define LOAD(type, from) \
+#define LOAD(type, lanes, from) \
   (((const global struct __attribute__((packed)) { type v; } *)(from))->v)
-#define STORE(type, value, to) \
+#define STORE(type, lanes, value, to) \
   (((global struct __attribute__((packed)) { type v; } *)(to))->v = (value))
 #else
-#define LOAD(type, from) WIDE(vload)(0, from)
-#define STORE(type, value, to) WIDE(vstore)(value, 0, to)
+#define LOAD(type, lanes, from) PASTE(vload, lanes)(0, from)
+#define STORE(type, lanes, value, to) PASTE(vstore, lanes)(value, 0, to)
 #endif
 
 #define IS_ALIGNED(pointer, type) ((size_t)(pointer) % sizeof(type) == 0)
-
-// Whole vectors at their own alignment. NVIDIA's compiler splits a vector of narrow elements into
-// several accesses, but not the same bytes as words.
-INLINE srcv load_aligned(const global src_t *from) {
-  union { srcv all; uint4 words; } bytes;
-  if (sizeof(srcv) != sizeof(uint4)) return *(const global srcv *)from;
-  bytes.words = *(const global uint4 *)from;
-  return bytes.all;
-}
-
-INLINE void store_aligned(dstv value, global dst_t *to) {
-  union { dstv all; uint4 words; } bytes;
-  bytes.all = value;
-  if (sizeof(dstv) == sizeof(uint4)) *(global uint4 *)to = bytes.words;
-  else *(global dstv *)to = value;
-}
-
-// The first `count` lanes, at least one. The others repeat the first, which no reduction minds.
-INLINE srcv load_part(const global src_t *from, uint count) {
-  union { srcv all; src_t lane[WIDTH]; } part;
-#pragma unroll
-  for (uint lane = 0; lane < WIDTH; lane++) part.lane[lane] = from[lane < count ? lane : 0];
-  return part.all;
-}
-
-INLINE void store_part(dstv value, global dst_t *to, uint count) {
-  union { dstv all; dst_t lane[WIDTH]; } part;
-  part.all = value;
-#pragma unroll
-  for (uint lane = 0; lane < WIDTH; lane++)
-    if (lane < count) to[lane] = part.lane[lane];
-}

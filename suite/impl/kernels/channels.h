@@ -1,0 +1,96 @@
+// Which parameters an element takes.
+//
+// The tensor is a row of lines. A line has `length` steps of `inner` elements, and `run`
+// consecutive steps share a channel; a line's last run may be short. Each line has `per_line`
+// channels of its own or, where that is 0, the same as all others. A channel has one entry in
+// the table for each element of a step.
+//
+//   ENTRY_FLOATS  2 for a table of pairs. With 1, an entry's second parameter lies `plane` floats
+//                 after its first; or, where that is 0, it is the last of the constants
+//   LAYOUT        what the build may assume:
+//     WHOLE       one entry
+//     RUNS        `inner` is 1; on a GPU also, no vector crosses the end of a run
+//     TWO_RUNS    `inner` is 1, and no run is shorter than a vector
+//     LANES       a vector before and after the table can be read; on a GPU, no vector crosses
+//                 the end of a step, and the table is aligned
+//     SCATTERED   nothing
+
+typedef struct {
+  const global float *table;
+  index_t count, inner, length, run, per_line, plane;
+  uint4 inverses;  // of `inner`, `length` and `run`
+  float4 constants;
+} Grid;
+
+typedef struct { floatv first, second; } Parameters;
+
+typedef struct {
+  index_t channel;
+  index_t across;      // the element's place in its step
+  index_t run_steps;   // this step and those after it in the run
+  index_t line_steps;  // likewise in the line
+} Place;
+
+#ifndef SECOND_OF_PAIR
+#define SECOND_OF_PAIR(first, second) (second)
+#endif
+
+#define HAS_INNER (LAYOUT == LANES || LAYOUT == SCATTERED)
+
+// `inverse` is 2^(31 + ceil(log2(divisor))) / divisor, rounded up, and `at` is below 2^31.
+INLINE index_t divided(index_t at, index_t divisor, uint inverse) {
+  if (CPU_SHAPE || sizeof(index_t) > sizeof(uint)) return at / divisor;
+  return mul_hi(2u * (uint)at, inverse) >> (32u - clz((uint)divisor - 1u));
+}
+
+INLINE Place place_of(Grid grid, index_t at) {
+  index_t step = HAS_INNER ? divided(at, grid.inner, grid.inverses.s0) : at;
+  index_t line = divided(step, grid.length, grid.inverses.s1), along = step - line * grid.length;
+  index_t run = divided(along, grid.run, grid.inverses.s2);
+  Place place;
+  place.channel = line * grid.per_line + run;
+  place.across = HAS_INNER ? at - step * grid.inner : 0;
+  place.line_steps = grid.length - along;
+  place.run_steps = LESSER((run + 1) * grid.run - along, place.line_steps);
+  return place;
+}
+
+// From a place whose run is used up, to the start of the next.
+INLINE Place next_run(Grid grid, Place place) {
+  place.channel++;
+  if (place.line_steps == 0) {
+    place.line_steps = grid.length;
+    if (grid.per_line == 0) place.channel = 0;
+  }
+  place.run_steps = LESSER(grid.run, place.line_steps);
+  return place;
+}
+
+INLINE const global float *entry_of(Grid grid, Place place) {
+  index_t entry = HAS_INNER ? place.channel * grid.inner + place.across : place.channel;
+  return grid.table + (size_t)entry * ENTRY_FLOATS;
+}
+
+INLINE Parameters in_all_lanes(Grid grid, const global float *entry) {
+  Parameters all = {(floatv)entry[0], (floatv)grid.constants.s3};
+  if (ENTRY_FLOATS == 2) all.second = (floatv)SECOND_OF_PAIR(entry[0], entry[1]);
+  else if (grid.plane) all.second = (floatv)entry[grid.plane];
+  return all;
+}
+
+INLINE floatv consecutive(const global float *from) {
+  return CPU_SHAPE ? LOAD(floatv, WIDTH, from) : *(const global floatv *)from;
+}
+
+INLINE Parameters one_for_each_lane(Grid grid, const global float *entry) {
+  Parameters each = {consecutive(entry), (floatv)grid.constants.s3};
+  if (grid.plane) each.second = consecutive(entry + grid.plane);
+  return each;
+}
+
+// The first `count` lanes of `early`, and the rest of `late`.
+INLINE Parameters spliced(Parameters early, Parameters late, int count) {
+  early.first = LANE_NUMBERS < count ? early.first : late.first;
+  early.second = LANE_NUMBERS < count ? early.second : late.second;
+  return early;
+}

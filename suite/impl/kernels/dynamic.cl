@@ -1,0 +1,53 @@
+// dynamic_quantize:  lo = min(0, min x), hi = max(0, max x), NaNs skipped
+//                    s = (hi - lo) / 255, or 1 where they are equal
+//                    z = round(clamp(-lo / s)), NaN giving 0
+//                    clamp(round(x / s) + z), NaN giving z
+//
+//   REDUCE  1 to find (s, z) (rows.h), 0 to read them from the table (map.h)
+//   and the macros of those headers, storage.h and divide.h
+
+#include "storage.h"
+#include "divide.h"
+
+#define ENTRY_FLOATS 2
+#define SYMMETRIC 0
+
+INLINE float2 parameters_of(float2 range) {
+  float below = fabs(LESSER(range.x, 0.0f)), above = GREATER(range.y, 0.0f);
+  float scale = as_uint(above + below) ? divide_by_odd(above + below, 255) : 1.0f;
+  float steps = quotient((floatv)below, divisor_of((floatv)scale)).s0;
+  return (float2)(scale, isnan(steps) ? 0.0f : LESSER(steps, 255.0f) + WHOLE_NUMBERS - WHOLE_NUMBERS);
+}
+
+#if DST_IS_CODES
+
+#include "rounding.h"
+
+typedef struct { Divisor scale; floatv zero_point; } Channel;
+
+INLINE Channel channel_of(floatv scale, floatv zero_point, float4 constants) {
+  Channel channel = {divisor_of(scale), zero_point};
+  return channel;
+}
+
+// The scale may be zero or infinite, so a NaN can arise in the division too.
+INLINE dstv apply(floatv x, Channel channel) {
+  floatv steps = nan_to_zero(quotient(x, channel.scale));
+  return encode(steps, -BEYOND_ANY_CODE, channel.zero_point, HALF_EVEN);
+}
+
+// Hands out the table in the outputs' own types.
+kernel void dynamic_parameters(const global float *table, ulong table_offset,
+                               global float *scale, ulong scale_offset,
+                               global uchar *zero_point, ulong zero_point_offset) {
+  scale[scale_offset] = table[table_offset];
+  zero_point[zero_point_offset] = (uchar)table[table_offset + 1];
+}
+
+#endif
+
+#if REDUCE
+#include "rows.h"
+#else
+#include "map.h"
+#endif

@@ -1,0 +1,72 @@
+// The small float formats, to and from their bits. Narrowing is to nearest even.
+
+typedef WIDE(ushort) halvesv;
+
+// PoCL's `vload_half` and `vstore_half` work through one lane at a time.
+#if NATIVE_CLANG && defined(__F16C__) && WIDTH == 16
+
+INLINE floatv from_halves(halvesv bits) {
+  return (floatv)(__builtin_ia32_vcvtph2ps256(as_short8(bits.lo)),
+                  __builtin_ia32_vcvtph2ps256(as_short8(bits.hi)));
+}
+INLINE halvesv to_halves(floatv x) {
+  return (halvesv)(as_ushort8(__builtin_ia32_vcvtps2ph256(x.lo, 0)),
+                   as_ushort8(__builtin_ia32_vcvtps2ph256(x.hi, 0)));
+}
+INLINE float from_half(ushort bits) { return from_halves((halvesv)bits).s0; }
+INLINE ushort to_half(float x) { return to_halves((floatv)x).s0; }
+
+#else
+
+INLINE floatv from_halves(halvesv bits) { return WIDE(vload_half)(0, (const private half *)&bits); }
+INLINE halvesv to_halves(floatv x) {
+  halvesv bits;
+  PASTE(WIDE(vstore_half), _rte)(x, 0, (private half *)&bits);
+  return bits;
+}
+INLINE float from_half(ushort bits) { return vload_half(0, (const private half *)&bits); }
+INLINE ushort to_half(float x) {
+  ushort bits;
+  vstore_half_rte(x, 0, (private half *)&bits);
+  return bits;
+}
+
+#endif
+
+INLINE floatv from_bfloats(halvesv bits) { return as_floatv(CONVERT(uint, bits) << 16); }
+
+// A NaN must have its low bits clear, or the carry may take it round to zero.
+INLINE halvesv to_bfloats(floatv x) {
+  uintv bits = as_uintv(x);
+  return CONVERT(ushort, (bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16);
+}
+
+// A format of `bits` bits: a sign, an exponent with this bias, and `digits` of fraction. Codes
+// above `largest` are infinite or NaN.
+typedef struct { uint bits, digits, bias, largest; } Minifloat;
+
+INLINE float least_normal_of(Minifloat format) { return as_float((128u - format.bias) << 23); }
+
+INLINE floatv from_minifloats(uintv code, Minifloat format) {
+  uint sign = 1u << (format.bits - 1u);
+  uintv size = code & (sign - 1u);
+  uintv bits = (size << (23u - format.digits)) + ((127u - format.bias) << 23);
+  // A subnormal was given a leading one. Taking that off again lowers no normal number.
+  floatv as_normal = as_floatv(bits), as_subnormal = as_normal * 2.0f - least_normal_of(format);
+  bits = as_uintv(LOWER(as_subnormal, as_normal));
+  if (format.largest < sign - 1u) bits |= as_uintv(as_intv(format.largest - size) >> 31) & INFINITY_BITS;
+  return as_floatv(bits | (code << (32u - format.bits) & SIGN_BIT));
+}
+
+// Saturates at `limit`, the value of the largest code. Only the low bits of the result count.
+INLINE uintv to_minifloats(floatv x, Minifloat format, float limit) {
+  uint sign = 1u << (format.bits - 1u), dropped = 23u - format.digits;
+  floatv size = LOWER(magnitude(x), (floatv)limit);
+  uintv binade = as_uintv(HIGHER(size, (floatv)least_normal_of(format))) & INFINITY_BITS;
+  // Floats near this power of two are as far apart as the codes, so the addition rounds.
+  uintv steps = as_uintv(size + as_floatv(binade + (dropped << 23)));
+  uintv code = steps + ((binade - as_uint(least_normal_of(format))) >> dropped);
+  code |= as_uintv(x) >> (32u - format.bits) & sign;
+  uint for_nan = format.largest < sign - 1u ? sign - 1u : 0u;
+  return as_intv(magnitude(x)) > (int)INFINITY_BITS ? (uintv)for_nan : code;
+}

@@ -1,0 +1,126 @@
+// quantize_gguf and dequantize_gguf: between floats and GGUF's blocks.
+//
+//   FORMAT                       Q8_0, Q4_0, MXFP4, or for dequantize also Q4_K and Q6_K
+//   BLOCK_ELEMENTS, BLOCK_SIZE   a block's elements and bytes
+//   SPREAD, TURNS                see gguf_decode.h
+//   ITEMS   on a CPU, blocks for each work-item; on a GPU, its parts, or words of floats
+//   BAND_PARTS  on a GPU, the parts that neighbouring work-items decode at one time
+//   and the macros of storage.h and divide.h. quantize_gguf has a WIDTH of 16
+
+#include "storage.h"
+
+#define Q8_0 1
+#define Q4_0 2
+#define MXFP4 3
+#define Q4_K 4
+#define Q6_K 5
+
+#if CPU_SHAPE
+#include "stream.h"
+#endif
+
+#if DST_IS_CODES
+
+#include "gguf_encode.h"
+
+#if CPU_SHAPE
+
+kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst, ulong dst_offset,
+                   ulong blocks) {
+  size_t block = get_global_id(0) * ITEMS, end = LESSER(block + ITEMS, blocks);
+  src += src_offset + block * BLOCK_ELEMENTS;
+  dst += dst_offset + block * BLOCK_SIZE;
+  for (; block < end; block++, src += BLOCK_ELEMENTS, dst += BLOCK_SIZE)
+    encode_block(load_run(src), load_run(src + WIDTH), dst);
+}
+
+#else
+
+#include "staging.h"
+
+INLINE floatv vector_in(const local uint4 *words) {
+#if SRC_BITS == 32
+  return as_floatv((uint16)(words[0], words[1], words[2], words[3]));
+#else
+  return widen(as_ushort16((uint8)(words[0], words[1])));
+#endif
+}
+
+// Each work-item takes one block. `shared` has ITEMS + 1 words for each, and then their bytes.
+kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst, ulong dst_offset,
+                   local uint4 *shared, ulong blocks) {
+  uint item = get_local_id(0), group = get_local_size(0);
+  size_t first = get_group_id(0) * group;
+  uint own_blocks = LESSER(blocks - first, group);
+  local uint4 *results = shared + group * (ITEMS + 1), *own = shared + item * (ITEMS + 1);
+  stage_in((const global uchar *)(src + src_offset + first * BLOCK_ELEMENTS), shared,
+           own_blocks * ITEMS * WORD, ITEMS);
+  if (item < own_blocks)
+    encode_block(vector_in(own), vector_in(own + ITEMS / 2),
+                 (local uchar *)results + item * BLOCK_SIZE);
+  stage_out(results, dst + dst_offset + first * BLOCK_SIZE, own_blocks * BLOCK_SIZE);
+}
+
+#endif
+
+#else
+
+#include "gguf_decode.h"
+
+#if CPU_SHAPE
+
+kernel void KERNEL(const global uchar *src, ulong src_offset, global float *dst, ulong dst_offset,
+                   ulong blocks) {
+  size_t block = get_global_id(0) * ITEMS, end = LESSER(block + ITEMS, blocks);
+  src += src_offset + block * BLOCK_SIZE;
+  dst += dst_offset + block * BLOCK_ELEMENTS;
+  bool streams = can_stream(dst);
+  for (; block < end; block++, src += BLOCK_SIZE)
+    for (uint part = 0; part < PARTS; part++, dst += TURNS * SPREAD)
+#pragma unroll
+      for (uint at = 0; at < TURNS * SPREAD; at += WIDTH)
+        store_run(decode(src, 1, part, at / SPREAD, at % SPREAD), dst + at, streams);
+  finish_stores();
+}
+
+#else
+
+// A work-item takes every turn of one vector in each of ITEMS parts, which lie a band apart.
+INLINE void decode_parts(const global uchar *src, global float *dst, index_t parts, bool aligned) {
+  index_t lane = (index_t)get_global_id(0) * WIDTH, stride = BAND_PARTS;
+  index_t first = lane / SPREAD + lane / (BAND_PARTS * SPREAD) * (ITEMS - 1) * stride;
+  uint at = lane % SPREAD;
+  floatv held[ITEMS][TURNS];
+#pragma unroll
+  for (uint item = 0; item < ITEMS; item++) {
+    index_t part = LESSER(first + item * stride, parts - 1);
+#pragma unroll
+    for (uint turn = 0; turn < TURNS; turn++)
+      held[item][turn] = decode(src + part / PARTS * BLOCK_SIZE, aligned ? BLOCK_ALIGNMENT : 1,
+                                part % PARTS, turn, at);
+  }
+#pragma unroll
+  for (uint item = 0; item < ITEMS; item++) {
+    if (first + item * stride >= parts) return;
+    global float *to = dst + (first + item * stride) * (TURNS * SPREAD) + at;
+#pragma unroll
+    for (uint turn = 0; turn < TURNS; turn++) {
+      if (aligned) store_aligned(held[item][turn], to + turn * SPREAD);
+      else STORE(dstv, WIDTH, held[item][turn], to + turn * SPREAD);
+    }
+  }
+}
+
+kernel void KERNEL(const global uchar *src, ulong src_offset, global float *dst, ulong dst_offset,
+                   ulong blocks) {
+  src += src_offset;
+  dst += dst_offset;
+  if ((size_t)src % BLOCK_ALIGNMENT == 0 && IS_ALIGNED(dst, dstv))
+    decode_parts(src, dst, blocks * PARTS, true);
+  else
+    decode_parts(src, dst, blocks * PARTS, false);
+}
+
+#endif
+
+#endif

@@ -1,0 +1,75 @@
+// hybrid_fully_connected, once symm8.cl has quantized x:
+//   y[m][n] = float(sum over k of codes[m][k] * weights[n][k]) * (s[m] * s_weight[n]) + bias[n]
+//
+// Codes and weights lie in rows of whole chunks, padded with zeros. A team of work-items, a
+// power of two, takes a tile of y and splits the chunks; on a CPU it is one work-item.
+//
+//   ROWS, COLUMNS  the tile
+//   ITEMS          chunks of each row that a work-item has in flight
+//   and the macros of vector.h and dot.h
+
+#include "vector.h"
+#include "product.h"
+
+#ifndef AHEAD_BYTES
+#define AHEAD_BYTES 1024
+#endif
+
+kernel void KERNEL(const global Chunk *codes, const global float *scales,
+                   const global Chunk *weights, const global float2 *finish,
+                   global float *y, ulong y_offset,
+#if !CPU_SHAPE
+                   local int *shared,
+#endif
+                   ulong rows, ulong columns, uint chunks, uint team) {
+  if (CPU_SHAPE) team = 1;
+  // Neighbouring tiles share their weights, so that those come from memory once.
+  uint member = get_global_id(0) & (team - 1);
+  index_t tile = get_global_id(0) >> (31 - clz(team)), row_tiles = (rows + ROWS - 1) / ROWS;
+  index_t first_row = tile % row_tiles * ROWS, first_column = tile / row_tiles * COLUMNS;
+
+  index_t row_starts[ROWS], column_starts[COLUMNS];
+  Sums sums[ROWS][COLUMNS];
+#pragma unroll
+  for (uint m = 0; m < ROWS; m++) {
+    row_starts[m] = start_of(first_row + m, rows, chunks);
+#pragma unroll
+    for (uint n = 0; n < COLUMNS; n++) {
+      column_starts[n] = start_of(first_column + n, columns, chunks);
+      sums[m][n] = 0;
+    }
+  }
+
+#pragma unroll ITEMS
+  for (size_t chunk = member; chunk < chunks; chunk += team) {
+    Chunk held[COLUMNS];
+#pragma unroll
+    for (uint n = 0; n < COLUMNS; n++) {
+      held[n] = (weights + column_starts[n])[chunk];
+#if NATIVE_CLANG && ROWS == 1
+      __builtin_prefetch((const void *)((size_t)(weights + column_starts[n] + chunk) + AHEAD_BYTES));
+#endif
+    }
+#pragma unroll
+    for (uint m = 0; m < ROWS; m++) {
+      Chunk x = (codes + row_starts[m])[chunk];
+#pragma unroll
+      for (uint n = 0; n < COLUMNS; n++) sums[m][n] = plus_products(sums[m][n], x, held[n]);
+    }
+  }
+
+#pragma unroll
+  for (uint m = 0; m < ROWS; m++) {
+    index_t row = first_row + m;
+    global float *outputs = y + y_offset + (size_t)row * columns + first_column;
+    uint count = row < rows && first_column < columns ? LESSER(columns - first_column, COLUMNS) : 0;
+    float scale = scales[count ? row : 0];
+#if CPU_SHAPE
+#pragma unroll
+    for (uint n = 0; n < COLUMNS; n++)
+      if (n < count) outputs[n] = output_for(total_of(sums[m][n]), scale, finish[first_column + n]);
+#else
+    finish_row(sums[m], team, shared, scale, finish + first_column, outputs, count);
+#endif
+  }
+}

@@ -1,0 +1,149 @@
+// How the source and the destination lie in memory, and the moves between that and floats.
+//
+// The build defines each of these with SRC_ and with DST_:
+//   KIND          what an element means: INTEGER, FLOAT32, FLOAT16, BFLOAT16 or MINIFLOAT
+//   BITS          an element's width. Below 8, they are packed flat into bytes, low bits first
+//   TYPE          the OpenCL type that a pointer counts in
+//   VECTOR, UNITS the type that holds WIDTH elements, and how many of TYPE that is
+//   WORDS         a type of the same size, made of whole words where it is that large
+//   MIN, MAX      the range of a type of codes
+//   DIGITS, BIAS, LARGEST  the fields of a Minifloat
+
+#include "vector.h"
+#include "floats.h"
+
+#define INTEGER 1
+#define FLOAT32 2
+#define FLOAT16 3
+#define BFLOAT16 4
+#define MINIFLOAT 5
+
+#define DST_IS_CODES (DST_KIND == INTEGER || DST_KIND == MINIFLOAT)
+
+typedef SRC_TYPE src_t;
+typedef DST_TYPE dst_t;
+typedef SRC_VECTOR srcv;
+typedef DST_VECTOR dstv;
+
+// Where element `at` lies, counted in the pointer's type.
+#define SRC_PACK (WIDTH / SRC_UNITS)
+#define DST_PACK (WIDTH / DST_UNITS)
+#define SRC_AT(at) ((at) / SRC_PACK)
+#define DST_AT(at) ((at) / DST_PACK)
+
+#if SRC_BITS < 8
+// Each element in the top bits of its lane, above rubbish.
+INLINE uintv raised(srcv stored) {
+#if SRC_UNITS == 8
+  uint2 halves = as_uint2(stored);
+  uintv words = (uintv)((uint8)halves.lo, (uint8)halves.hi);
+#else
+  uintv words = (uintv)(uint)PASTE(as_, SRC_WORDS)(stored);
+#endif
+  return words << as_uintv(32 - SRC_BITS - LANE_NUMBERS * SRC_BITS % 32);
+}
+#endif
+
+#if SRC_KIND == INTEGER || SRC_KIND == MINIFLOAT
+INLINE intv codes_in(srcv stored) {
+#if SRC_BITS >= 8
+  return CONVERT(int, stored);
+#elif SRC_KIND == INTEGER && SRC_MIN < 0
+  return as_intv(raised(stored)) >> (32 - SRC_BITS);
+#else
+  return as_intv(raised(stored) >> (32 - SRC_BITS));
+#endif
+}
+#endif
+
+INLINE floatv widen(srcv stored) {
+#if SRC_KIND == FLOAT16
+  return from_halves(stored);
+#elif SRC_KIND == BFLOAT16
+  return from_bfloats(stored);
+#elif SRC_KIND == MINIFLOAT
+  Minifloat format = {SRC_BITS, SRC_DIGITS, SRC_BIAS, SRC_LARGEST};
+  return from_minifloats(as_uintv(codes_in(stored)), format);
+#elif SRC_KIND == INTEGER && SRC_BITS == 32
+  return CONVERT(float, stored);
+#elif SRC_KIND == INTEGER
+  return small_to_float(codes_in(stored));
+#else
+  return stored;
+#endif
+}
+
+#if DST_IS_CODES
+
+// Keeps the low bits of each lane.
+INLINE dstv stored_codes(intv codes) {
+#if DST_BITS >= 8
+  return CONVERT(DST_TYPE, codes);
+#elif CPU_SHAPE && DST_BITS == 4
+  ushort8 pairs = as_ushort8(CONVERT(uchar, codes) & (uchar)15);
+  return CONVERT_TO(uchar8, pairs | pairs >> (ushort)4);
+#elif CPU_SHAPE
+  uint4 fours = as_uint4(CONVERT(uchar, codes) & (uchar)3);
+  fours |= fours >> 6;
+  return CONVERT_TO(uchar4, fours | fours >> 12);
+#elif DST_BITS == 4
+  return CONVERT_TO(DST_VECTOR, (codes.even & 15) | codes.odd << 4);
+#else
+  return CONVERT_TO(DST_VECTOR, (codes.even.even & 3) | (codes.odd.even & 3) << 2 |
+                                    (codes.even.odd & 3) << 4 | codes.odd.odd << 6);
+#endif
+}
+
+#else
+
+INLINE dstv narrow(floatv x) {
+#if DST_KIND == FLOAT16
+  return to_halves(x);
+#elif DST_KIND == BFLOAT16 && SRC_KIND == MINIFLOAT
+  return to_bfloats(as_intv(magnitude(x)) > (int)INFINITY_BITS ? (floatv)as_float(0x7fc00000u) : x);
+#elif DST_KIND == BFLOAT16
+  return to_bfloats(x);
+#else
+  return x;
+#endif
+}
+
+#endif
+
+// Whole vectors at their own alignment. NVIDIA's compiler splits a vector of narrow elements into
+// several accesses, but not the same bytes as words.
+INLINE srcv load_aligned(const global src_t *from) {
+  return PASTE(as_, SRC_VECTOR)(*(const global SRC_WORDS *)from);
+}
+
+INLINE void store_aligned(dstv value, global dst_t *to) {
+  *(global DST_WORDS *)to = PASTE(as_, DST_WORDS)(value);
+}
+
+// A CPU meets partial vectors only at a tensor's end, so there a loop saves compile time.
+#if CPU_SHAPE
+#define FOR_PARTS _Pragma("unroll 1") for
+#else
+#define FOR_PARTS _Pragma("unroll") for
+#endif
+
+// The first `count` elements, at least one. The others repeat the first, which no reduction minds.
+INLINE srcv load_part(const global src_t *from, uint count) {
+  union { srcv all; src_t unit[SRC_UNITS]; } part;
+  FOR_PARTS (uint at = 0; at < SRC_UNITS; at++) part.unit[at] = from[at * SRC_PACK < count ? at : 0];
+  return part.all;
+}
+
+// A last byte that is not full gets zeros in its spare bits.
+INLINE void store_part(dstv value, global dst_t *to, uint count) {
+  union { dstv all; dst_t unit[DST_UNITS]; } part;
+  part.all = value;
+  FOR_PARTS (uint at = 0; at < DST_UNITS; at++) {
+    if (at * DST_PACK >= count) continue;
+#if DST_BITS < 8
+    to[at] = part.unit[at] & ((1u << LESSER((count - at * DST_PACK) * DST_BITS, 8u)) - 1u);
+#else
+    to[at] = part.unit[at];
+#endif
+  }
+}

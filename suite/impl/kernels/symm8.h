@@ -1,0 +1,25 @@
+// A row's symmetric scale, s = max(abs(x)) / 127, and its codes, clamp(round(x / s), -127, 127).
+
+#include "storage.h"
+#include "divide.h"
+
+#define ENTRY_FLOATS 1
+#define SYMMETRIC 1
+
+INLINE float2 parameters_of(float2 range) { return (float2)divide_by_odd(range.y, 127); }
+
+#if DST_IS_CODES
+
+#include "rounding.h"
+
+typedef Divisor Channel;
+
+INLINE Channel channel_of(floatv scale, floatv unused, float4 constants) {
+  return divisor_of(scale);
+}
+
+INLINE dstv apply(floatv x, Channel scale) {
+  return encode(nan_to_zero(quotient(x, scale)), -127.0f, 0.0f, HALF_EVEN);
+}
+
+#endif

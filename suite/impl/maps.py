@@ -1,0 +1,114 @@
+"""Plans launches of the elementwise skeleton, kernels/map.h."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from suite.impl.launch import Constant, Launch, Value
+from suite.impl.planning import Kernel, Memory, ceil_div, launch_of, placed, round_up, values
+from suite.impl.tuning import Tuning
+from suite.tensor.parameters import Quantization
+from suite.tensor.types import Array, Shape, bit_width
+
+# A cycle of short runs is spelled out for each element, and repeated to about this length.
+_CYCLE = 1024
+_LONGEST_CYCLE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Channels:
+    """Which entry of `table` each element takes: kernels/channels.h explains the fields."""
+
+    table: Memory
+    length: int
+    run: int
+    per_line: int = 0
+    inner: int = 1
+    plane: int = 0
+    second: float = 0  # of every entry, where `plane` is 0
+    margin: int = 0  # floats before a constant table's first entry
+
+
+def channels_of(quantization: Quantization, shape: Shape, width: int) -> Channels:
+    """The tensor has at least one element."""
+    columns = [quantization.scales, quantization.zero_points.astype(np.float32)]
+    inner, count = quantization.run_length(shape), math.prod(shape)
+    if quantization.axis is None:
+        return _with_table(columns, width, length=count, run=count)
+    along = shape[quantization.axis]
+    if block := quantization.block_size:
+        per_line = ceil_div(along, block)
+        return _with_table(columns, width, length=along, run=block, per_line=per_line, inner=inner)
+    period = along * inner
+    if inner >= width or (inner > 1 and period > _LONGEST_CYCLE):
+        return _with_table(columns, width, length=period, run=inner)
+    cycle = round_up(_CYCLE, math.lcm(period, width))
+    repeats = cycle // period if cycle <= _LONGEST_CYCLE else 1
+    columns = [np.tile(np.repeat(column, inner), repeats) for column in columns]
+    steps = ceil_div(count, period * repeats)
+    return _with_table(columns, width, length=steps, run=steps, inner=period * repeats)
+
+
+def plan_map(
+    tuning: Tuning,
+    kernel: Kernel,
+    src: Memory,
+    dst: Memory,
+    channels: Channels,
+    count: int,
+    constants: tuple[float, float, float] = (0, 0, 0),
+) -> list[Launch]:
+    if count == 0:
+        return []
+    tuning, width = tuning.for_maps(), kernel.width(tuning)
+    layout = _layout(tuning, channels, count, width)
+    items = tuning.map_items if layout in ("WHOLE", "RUNS") else tuning.lanes_items
+    if bit_width(kernel.dst) > bit_width(kernel.src):
+        items = tuning.widening_items
+    # A GPU's work-items go down whole bands of steps.
+    in_bands = layout == "LANES" and not tuning.cpu_shape
+    reach = round_up(count, items * channels.inner) if in_bands else count
+    extents = channels.inner, channels.length, channels.run
+    table, offset = placed(channels.table)
+    arguments = (
+        *placed(src, dst),
+        table,
+        values(np.uint64, channels.margin)[0] if channels.margin else offset,
+        *values(np.uint64, count, *extents, channels.per_line, channels.plane),
+        Value(np.array([*map(_inverse, extents), 0], np.uint32)),
+        Value(np.array([*constants, channels.second], np.float32)),
+    )
+    macros = {"REDUCE": 0, "LAYOUT": layout, "ITEMS": items}
+    work_items = ceil_div(reach, items * width)
+    return [launch_of(tuning, kernel, macros, arguments, count=reach, work_items=work_items)]
+
+
+def _with_table(columns: list[Array], width: int, **geometry: int) -> Channels:
+    """A column after the other, between margins. One zero point for all needs no column."""
+    scales, zero_points = columns
+    varies = bool((zero_points != zero_points[0]).any())
+    plane = round_up(scales.size, width)
+    table = np.ones((1 + varies) * plane + 2 * width, np.float32)
+    for number, column in enumerate(columns[: 1 + varies]):
+        table[width + number * plane :][: column.size] = column
+    more = {"plane": plane * varies, "margin": width, **geometry}
+    return Channels(Constant(table), second=float(zero_points[0]), **more)
+
+
+def _layout(tuning: Tuning, channels: Channels, count: int, width: int) -> str:
+    if channels.inner > 1:
+        return "LANES" if tuning.cpu_shape or channels.inner % width == 0 else "SCATTERED"
+    if tuning.cpu_shape:
+        return "RUNS"
+    runs = channels.run, channels.length % channels.run or channels.run
+    if min(runs) >= count:
+        return "WHOLE"
+    if not any(run % width for run in runs):
+        return "RUNS"
+    return "TWO_RUNS" if min(runs) >= width else "SCATTERED"
+
+
+def _inverse(divisor: int) -> int:
+    """Lets a kernel divide an index below 2^31 by multiplying."""
+    return ceil_div(1 << (31 + (divisor - 1).bit_length()), divisor) % (1 << 32)
