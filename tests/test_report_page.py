@@ -86,6 +86,20 @@ def test_names_stay_text_in_the_terminal(name):
     assert len(shown.splitlines()) < 60
 
 
+def test_the_terminal_stays_short_and_tells_the_clocks_apart():
+    records = [copied(0.495)]
+    for size in range(1, 100):
+        case = f"alpha-float32-{size}-random"
+        records.append(timed(case, "tuned", size / 99, size=size * 10**7, wall=2.0))
+        records.append(timed(case, "host", 6.0, size=size * 10**7, clock="wall"))
+    console = Console(file=io.StringIO(), width=200)
+    console.print(*summary.speeds(made_run(None, records)))
+    lines = [" ".join(line.split()) for line in console.file.getvalue().splitlines()]
+    assert "alpha 1.00 s (0.49) 6.00 s w (0.08) 1.0" in lines
+    assert "alpha 3.00\N{MULTIPLICATION SIGN} exact" in lines
+    assert len(lines) < 20
+
+
 @pytest.mark.parametrize(
     ("records", "missing", "said"),
     [

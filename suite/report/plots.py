@@ -18,11 +18,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
 from PIL import Image
 
-from suite.report.charts import Chart, Line, shares_by_layer
-from suite.report.entrants import Entrant, Study
+from suite.report.charts import Chart, Line
+from suite.report.entrants import Entrant
 from suite.report.figures import kind_of
 from suite.report.text import one_line, shortened
-from suite.runs.folder import Run
 
 # Colours that colour-blind readers tell apart; markers say the same again.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555")
@@ -193,13 +192,3 @@ def _png(figure: Figure, colours: int) -> bytes:
     file = io.BytesIO()
     image.quantize(colours, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(file, "png")
     return file.getvalue()
-
-
-def write_plots(run: Run) -> None:
-    timed = [entrant for entrant in Study(run, 1).entrants if entrant.timed]
-    if timed:
-        title = shortened(run.setup.device.title, 100)
-        picture = throughput_png(timed, lambda each: shortened(each.impl, 40), title)
-        (run.folder / "throughput.png").write_bytes(picture)
-        if (chart := shares_by_layer(timed, lambda each: each.impl)).lines:
-            (run.folder / "share_of_peak.png").write_bytes(chart_png(chart, title))

@@ -10,7 +10,7 @@ from rich.text import Text
 from suite.report import charts
 from suite.report.figures import Benchmark, Measurement, benchmark_of, grouped, one_for_all_rounds
 from suite.report.findings import findings_of, profile_of
-from suite.report.peers import side_by_side
+from suite.report.peers import WALL_MARK, side_by_side
 from suite.report.tables import signal_to_noise_db
 from suite.report.text import duration, one_line, printable, shortened
 from suite.runs.folder import Run
@@ -116,19 +116,22 @@ def _times(benchmark: Benchmark) -> Iterator[RenderableType]:
     if len(shown) > _MOST_CASES:
         shown = {layer: record.case for layer, record in benchmark.headlines.items()}
         title, header = f"{title} Each layer's largest regular case; the CSV file has all.", "layer"
+    mixed = len({each.timing.clock for each in benchmark.timed}) > 1
+    title += f" {WALL_MARK}: by the wall clock, not the device's." * mixed
     rows = []
     for name, case in shown.items():
         first = of_case[case].get(labels[0])
         rate = f"{first.timing.gb_per_s:,.1f}" if first and first.record.timing else ""
-        rows.append([name, *(_time(of_case[case].get(label)) for label in labels), rate])
+        rows.append([name, *(_time(of_case[case].get(label), mixed) for label in labels), rate])
     yield plain(title)
     yield table_of([header, *labels, f"{labels[0]}, GB/s"], rows)
 
 
-def _time(measured: Measurement | None) -> str:
+def _time(measured: Measurement | None, mixed_clocks: bool) -> str:
     if measured is None or measured.record.timing is None:
         return measured.standing if measured and measured.record.verdict.fails() else "-"
-    time = duration(measured.timing.median_s)
+    on_wall = mixed_clocks and measured.timing.clock == "wall"
+    time = duration(measured.timing.median_s) + f" {WALL_MARK}" * on_wall
     if measured.is_stand_in or measured.in_cache:
         return f"{time} {'stand-in' if measured.is_stand_in else '(cache)'}"
     return f"{time} ({measured.share:.2f})" if measured.share else time

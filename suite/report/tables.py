@@ -10,7 +10,6 @@ from suite.report.entrants import Study
 from suite.report.figures import Measurement
 from suite.report.peers import SideBySide
 from suite.report.text import one_line
-from suite.runs.folder import Run
 from suite.runs.record import VALIDATION, Record, RoundTrip, Timing
 
 Row = dict[str, object]
@@ -133,9 +132,3 @@ def _cell(value: object) -> object:
     # A spreadsheet would run text that starts like a formula.
     text = one_line(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def write_tables(run: Run) -> None:
-    for name, rows in tables_of(Study(run, 1)).items():
-        if rows and name != "peers.csv":
-            write_table(run.folder / name, rows)
