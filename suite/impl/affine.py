@@ -150,16 +150,19 @@ def _to_codes(src: TensorInfo, dst: TensorInfo, rounding: str) -> Design:
     require_type("the source", src.dtype, FLOATS + INTEGERS)
     require_rounding(rounding, dst.dtype)
     inferred("the output", dst, TensorInfo(src.shape, dst.dtype))
+    multiplier = 0.0
     if src.dtype in FLOATS:
-        layer, names, source = "quantize", ("x", "q"), (0.0, 0.0, 0.0)
+        layer, names, source = "quantize", ("x", "q"), (0.0, 0.0)
         quantization = codes_of("the output", dst)
     else:
         given = per_tensor_codes_of("q", src, "src_")
         quantization = per_tensor_codes_of("the output", dst)
         layer, names = "requantize", ("q", "out")
-        multiplier = _multiplier(src.dtype, given, quantization)
-        source = given.scales[0], given.zero_points[0], multiplier
-    kernel = Kernel("affine.cl", layer, src.dtype, dst.dtype, {"ROUNDING": rounding.upper()})
+        if rounding == "half_even":
+            multiplier = _multiplier(src.dtype, given, quantization)
+        source = multiplier or given.scales[0], given.zero_points[0]
+    macros = {"ROUNDING": rounding.upper(), "MULTIPLIER": int(multiplier > 0)}
+    kernel = Kernel("affine.cl", layer, src.dtype, dst.dtype, macros)
     return _design(kernel, names, src, dst, quantization, source)
 
 
@@ -168,7 +171,7 @@ def _to_floats(src: TensorInfo, dst: TensorInfo | None) -> Design:
     dst = inferred("the output", dst, TensorInfo(src.shape, dst.dtype if dst else FLOAT32))
     require_type("the output", dst.dtype, FLOATS)
     kernel = Kernel("affine.cl", "dequantize", src.dtype, dst.dtype)
-    return _design(kernel, ("q", "x"), src, dst, quantization, (0, 0, 0))
+    return _design(kernel, ("q", "x"), src, dst, quantization, (0, 0))
 
 
 def _design(
@@ -177,7 +180,7 @@ def _design(
     src: TensorInfo,
     dst: TensorInfo,
     quantization: Quantization,
-    constants: tuple[float, float, float],
+    constants: tuple[float, float],
 ) -> Design:
     def plan(tuning: Tuning) -> list[Launch]:
         if src.size == 0:

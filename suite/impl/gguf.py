@@ -96,7 +96,7 @@ def _plan(
     elif kernel.dst == UINT8:
         floats_bytes = block.elements * kernel.src.itemsize
         group = min(tuning.group, power_of_two_within(tuning.staged_bytes // floats_bytes))
-        tuning = replace(tuning, group=group, width=block.elements // 2)
+        tuning = replace(tuning, group=group)
         items, work_items = floats_bytes // WORD_BYTES, blocks
         shared = [Local(round_up(group * (floats_bytes + WORD_BYTES + block.nbytes), WORD_BYTES))]
     else:

@@ -57,7 +57,7 @@ def plan_map(
     dst: Memory,
     channels: Channels,
     count: int,
-    constants: tuple[float, float, float] = (0, 0, 0),
+    constants: tuple[float, float] = (0, 0),
 ) -> list[Launch]:
     if count == 0:
         return []
@@ -77,7 +77,7 @@ def plan_map(
         values(np.uint64, channels.margin)[0] if channels.margin else offset,
         *values(np.uint64, count, *extents, channels.per_line, channels.plane),
         Value(np.array([*map(_inverse, extents), 0], np.uint32)),
-        Value(np.array([*constants, channels.second], np.float32)),
+        Value(np.array([*constants, 0, channels.second], np.float32)),
     )
     macros = {"REDUCE": 0, "LAYOUT": layout, "ITEMS": items}
     work_items = ceil_div(reach, items * width)

@@ -50,6 +50,7 @@ def launch_of(
         "CPU_SHAPE": int(tuning.cpu_shape),
         "SOFT_DIVIDE": int(tuning.soft_divide),
         "HAS_FMA": int(tuning.has_fma),
+        "KEEPS_SUBNORMALS": int(tuning.keeps_subnormals),
         "WIDTH": width,
         "STREAM": int(tuning.stream_bytes is not None and moved >= tuning.stream_bytes),
         "INDEX": "uint" if count < tuning.narrow_index_limit else "ulong",

@@ -33,6 +33,7 @@ class Tuning:
     stream_bytes: int | None = None  # this much data is prefetched, and written around the cache
     soft_divide: bool = False
     has_fma: bool = True
+    keeps_subnormals: bool = True
     dot: str = "PORTABLE"  # see kernels/dot.h
     narrow_index_limit: int = 1 << 31  # fewer elements are counted in 32 bits
 
@@ -45,10 +46,10 @@ _GPU = Tuning(
     group=256,
     width=None,
     map_group=128,
-    map_items=8,
+    map_items=4,
     widening_items=2,
     lanes_items=4,
-    decoding_items=2,
+    decoding_items=4,
     piece_items=8,
     row_items=32,
     short_row=64,
@@ -113,6 +114,7 @@ def tuning_for(
         resident_groups=2 * device.compute_units,
         soft_divide="soft-divide" in options or not device.exact_divide,
         has_fma=device.has_fma and "no-fma" not in options,
+        keeps_subnormals=device.keeps_subnormals,
         dot=dot,
     )
 

@@ -3,10 +3,10 @@
 // requantize:  quantize(dequantize(q))
 //
 // The types choose the layer. An entry of the table is (s, z). For requantize the constants are
-// the source's scale and zero point, and a multiplier: 0, or one number that gives every code
-// the same result as both scales do.
+// the source's scale and zero point.
 //
-//   ROUNDING  HALF_EVEN, HALF_AWAY or TOWARD_ZERO
+//   ROUNDING    HALF_EVEN, HALF_AWAY or TOWARD_ZERO
+//   MULTIPLIER  1 where that scale is one factor which gives every code the result of both
 //   and the macros of storage.h, divide.h and map.h
 
 #include "storage.h"
@@ -21,11 +21,11 @@
 typedef struct {
   Divisor scale;
   floatv zero_point;
-  float src_scale, src_zero_point, multiplier;
+  float src_scale, src_zero_point;
 } Channel;
 
 INLINE Channel channel_of(floatv scale, floatv zero_point, float4 constants) {
-  Channel channel = {divisor_of(scale), zero_point, constants.s0, constants.s1, constants.s2};
+  Channel channel = {divisor_of(scale), zero_point, constants.s0, constants.s1};
   return channel;
 }
 
@@ -41,10 +41,8 @@ INLINE dstv apply(floatv x, Channel channel) {
 INLINE dstv apply(floatv x, Channel channel) {
   floatv zero = channel.zero_point;
 #if SRC_KIND == INTEGER
-  x -= channel.src_zero_point;
-  if (SRC_BITS == 8 && ROUNDING == HALF_EVEN && channel.multiplier != 0.0f)
-    return encode(x * channel.multiplier, -BEYOND_ANY_CODE, zero, ROUNDING);
-  x *= channel.src_scale;
+  x = (x - channel.src_zero_point) * channel.src_scale;
+  if (MULTIPLIER) return encode(x, -BEYOND_ANY_CODE, zero, ROUNDING);
 #else
   x = nan_to_zero(x);
 #endif

@@ -2,6 +2,7 @@
 //
 //   SOFT_DIVIDE  0 where the build has -cl-fp32-correctly-rounded-divide-sqrt, else 1
 //   HAS_FMA      0 where `fma` is emulated, which is slow to run and very slow to compile
+//   KEEPS_SUBNORMALS  0 where the device may flush them
 //
 // `quotient` is for codes. It is correctly rounded where its magnitude lies in [2^-19, 2^20];
 // outside, it is only as good as a code can tell. `divide_by_odd` is right for every float.
@@ -32,7 +33,11 @@ INLINE bool lanes_agree(floatv x) {
 
 // An odd divisor below 256 leaves no ties, and keeps the shifted significand within 32 bits.
 INLINE float divide_by_odd(float x, uint odd) {
-#if !SOFT_DIVIDE
+#if !SOFT_DIVIDE && !CPU_SHAPE && HAS_FMA && KEEPS_SUBNORMALS
+  // A GPU's exact division has a branch, which later loads would have to wait behind.
+  float reciprocal = 1.0f / odd, estimate = x * reciprocal;
+  return isinf(x) ? x : fma(fma(-estimate, (float)odd, x), reciprocal, estimate);
+#elif !SOFT_DIVIDE
   return x / (float)odd;
 #else
   // In integers, so that subnormal results round correctly too.

@@ -5,7 +5,7 @@
 //   SPREAD, TURNS                see gguf_decode.h
 //   ITEMS   on a CPU, blocks for each work-item; on a GPU, its parts, or words of floats
 //   BAND_PARTS  on a GPU, the parts that neighbouring work-items decode at one time
-//   and the macros of storage.h and divide.h. quantize_gguf has a WIDTH of 16
+//   and the macros of storage.h and divide.h
 
 #include "storage.h"
 
@@ -30,21 +30,15 @@ kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst,
   size_t block = get_global_id(0) * ITEMS, end = LESSER(block + ITEMS, blocks);
   src += src_offset + block * BLOCK_ELEMENTS;
   dst += dst_offset + block * BLOCK_SIZE;
-  for (; block < end; block++, src += BLOCK_ELEMENTS, dst += BLOCK_SIZE)
-    encode_block(load_run(src), load_run(src + WIDTH), dst);
+  for (; block < end; block++, src += BLOCK_ELEMENTS, dst += BLOCK_SIZE) {
+    FOR_VECTORS(at, BLOCK_ELEMENTS) look_ahead(src + at);
+    encode_block(src, dst);
+  }
 }
 
 #else
 
 #include "staging.h"
-
-INLINE floatv vector_in(const local uint4 *words) {
-#if SRC_BITS == 32
-  return as_floatv((uint16)(words[0], words[1], words[2], words[3]));
-#else
-  return widen(as_ushort16((uint8)(words[0], words[1])));
-#endif
-}
 
 // Each work-item takes one block. `shared` has ITEMS + 1 words for each, and then their bytes.
 kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst, ulong dst_offset,
@@ -56,8 +50,7 @@ kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst,
   stage_in((const global uchar *)(src + src_offset + first * BLOCK_ELEMENTS), shared,
            own_blocks * ITEMS * WORD, ITEMS);
   if (item < own_blocks)
-    encode_block(vector_in(own), vector_in(own + ITEMS / 2),
-                 (local uchar *)results + item * BLOCK_SIZE);
+    encode_block((const local src_t *)own, (local uchar *)results + item * BLOCK_SIZE);
   stage_out(results, dst + dst_offset + first * BLOCK_SIZE, own_blocks * BLOCK_SIZE);
 }
 

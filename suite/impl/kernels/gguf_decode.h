@@ -33,8 +33,12 @@ INLINE intv fields_at(const global uchar *from, uint alignment, int shift, int b
 #endif
 }
 
+INLINE uint pair_at(const global uchar *from, uint alignment) {
+  return alignment > 1 ? *(const global ushort *)from : from[0] | from[1] << 8;
+}
+
 INLINE float half_at(const global uchar *from, uint alignment) {
-  return from_half(alignment > 1 ? *(const global ushort *)from : from[0] | from[1] << 8);
+  return from_half(pair_at(from, alignment));
 }
 
 // The vector from element (part * TURNS + turn) * SPREAD + at.
@@ -58,8 +62,8 @@ INLINE floatv decode(const global uchar *block, uint alignment, uint part, uint 
 #elif FORMAT == Q4_K
   // Each of these has one byte for either turn.
   const global uchar *packed = block + 4 + part % 2 * 2;
-  uint scales = packed[0] | packed[1] << 8, minima = packed[4] | packed[5] << 8;
-  uint late = packed[8] | packed[9] << 8;
+  uint scales = pair_at(packed, alignment), minima = pair_at(packed + 4, alignment);
+  uint late = pair_at(packed + 8, alignment);
   scales = part < 2 ? scales : (late & 0x0f0f) | (scales >> 2 & 0x3030);
   minima = part < 2 ? minima : (late >> 4 & 0x0f0f) | (minima >> 2 & 0x3030);
   float scale = half_at(block, alignment) * (scales >> turn * 8 & 63);

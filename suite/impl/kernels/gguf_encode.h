@@ -12,27 +12,36 @@
 #include "divide.h"
 #include "rounding.h"
 
-#if CPU_SHAPE
-#define BLOCK_SPACE global
-#else
-#define BLOCK_SPACE local
-#endif
-
 #define LEAST_BITS as_uint(0x1p-120f)
 #define HALF_NAN 0x7e00
+
+// A block is read twice, from the cache or from local memory; holding it would cost registers.
+#if CPU_SHAPE
+#define BLOCK_SPACE global
+INLINE floatv vector_at(const global src_t *from) { return widen(LOAD(srcv, WIDTH, from)); }
+#else
+#define BLOCK_SPACE local
+INLINE floatv vector_at(const local src_t *from) {
+  return widen(PASTE(as_, SRC_VECTOR)(*(const local SRC_WORDS *)from));
+}
+#endif
+
+#define FOR_VECTORS(at, count) _Pragma("unroll") for (uint at = 0; at < count; at += WIDTH)
 
 DEFINE_FOLD(greatest_int, int, GREATER)
 DEFINE_FOLD(greatest_uint, uint, GREATER)
 
 // Compared as integers, a NaN is the largest of all.
-INLINE uint largest_bits(floatv early, floatv late) {
-  return greatest_int16(GREATER(as_intv(magnitude(early)), as_intv(magnitude(late))));
+INLINE uint largest_bits(const BLOCK_SPACE src_t *from) {
+  uintv doubled = 0;
+  FOR_VECTORS(at, 32) doubled = GREATER(doubled, as_uintv(vector_at(from + at)) << 1);
+  return WIDE(greatest_uint)(doubled) >> 1;
 }
 
 INLINE bool is_ordinary(uint largest) { return largest - LEAST_BITS < INFINITY_BITS - LEAST_BITS; }
 
 INLINE void put_bytes(intv bytes, BLOCK_SPACE uchar *to) {
-  STORE(uchar16, 16, CONVERT(uchar, bytes), to);
+  STORE(WIDE(uchar), WIDTH, CONVERT(uchar, bytes), to);
 }
 
 INLINE void put_scale(float scale, uint largest, BLOCK_SPACE uchar *to) {
@@ -43,17 +52,15 @@ INLINE void put_scale(float scale, uint largest, BLOCK_SPACE uchar *to) {
 
 #if FORMAT == Q8_0
 
-INLINE void encode_block(floatv early, floatv late, BLOCK_SPACE uchar *to) {
-  uint largest = largest_bits(early, late);
+INLINE void encode_block(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
+  uint largest = largest_bits(from);
   float scale = divide_by_odd(as_float(largest), 127);
   put_scale(scale, largest, to);
   if (is_ordinary(largest)) {
     float inverse = rounded_reciprocal(scale);
-    put_bytes(code_of(early * inverse, 0, HALF_AWAY), to + 2);
-    put_bytes(code_of(late * inverse, 0, HALF_AWAY), to + 18);
+    FOR_VECTORS(at, 32) put_bytes(code_of(vector_at(from + at) * inverse, 0, HALF_AWAY), to + 2 + at);
   } else {
-    put_bytes(0, to + 2);
-    put_bytes(0, to + 18);
+    FOR_VECTORS(at, 32) put_bytes(0, to + 2 + at);
   }
 }
 
@@ -69,25 +76,35 @@ INLINE intv nibbles_of(floatv x, float inverse) {
   return LESSER(CONVERT(int, x * inverse + 8.5f), (intv)15);
 }
 
-INLINE void encode_block(floatv early, floatv late, BLOCK_SPACE uchar *to) {
+INLINE void encode_block(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
   // Signed, the bits are greatest for the largest positive; unsigned, for the largest negative.
   // Where all have one sign, both find the same.
-  uint above = greatest_int16(GREATER(as_intv(early), as_intv(late)));
-  uint below = greatest_uint16(GREATER(as_uintv(early), as_uintv(late)));
+  intv as_signed = INT_MIN;
+  uintv as_unsigned = 0;
+  FOR_VECTORS(at, 32) {
+    floatv x = vector_at(from + at);
+    as_signed = GREATER(as_signed, as_intv(x));
+    as_unsigned = GREATER(as_unsigned, as_uintv(x));
+  }
+  uint above = WIDE(greatest_int)(as_signed), below = WIDE(greatest_uint)(as_unsigned);
   uint found = (below & ~SIGN_BIT) > (above & ~SIGN_BIT) ? below : above;
   uint largest = found & ~SIGN_BIT, negative = found >> 31;
   if ((above ^ below) == SIGN_BIT) {
-    intv first = precedence(early, largest, 32), second = precedence(late, largest, 16);
-    negative = greatest_int16(GREATER(first, second)) & 1;
+    intv first = 0;
+    FOR_VECTORS(at, 32) first = GREATER(first, precedence(vector_at(from + at), largest, 32 - at));
+    negative = WIDE(greatest_int)(first) & 1;
   }
   uint sign = (negative ^ 1u) << 31;
   float size = as_float(largest) * 0.125f;
   put_scale(as_float(as_uint(size) | sign), largest, to);
   if (is_ordinary(largest)) {
     float inverse = as_float(as_uint(rounded_reciprocal(size)) | sign);
-    put_bytes(nibbles_of(early, inverse) | nibbles_of(late, inverse) << 4, to + 2);
+    FOR_VECTORS(at, 16) {
+      intv late = nibbles_of(vector_at(from + 16 + at), inverse);
+      put_bytes(nibbles_of(vector_at(from + at), inverse) | late << 4, to + 2 + at);
+    }
   } else {
-    put_bytes(0x88, to + 2);
+    FOR_VECTORS(at, 16) put_bytes(0x88, to + 2 + at);
   }
 }
 
@@ -124,16 +141,19 @@ INLINE intv nibbles_of(floatv x, float to_units, int top) {
   return nibble | (as_intv(x) >> 31 & (nibble + 7) & 8);
 }
 
-INLINE void encode_block(floatv early, floatv late, BLOCK_SPACE uchar *to) {
-  uint largest = largest_bits(early, late);
+INLINE void encode_block(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
+  uint largest = largest_bits(from);
   if (is_ordinary(largest)) {
     uint exponent = to[0] = exponent_for(largest);
     float to_units = as_float((255u - exponent) << 23);
     int top = exponent < 253 ? 7 : 5;
-    put_bytes(nibbles_of(early, to_units, top) | nibbles_of(late, to_units, top) << 4, to + 1);
+    FOR_VECTORS(at, 16) {
+      intv late = nibbles_of(vector_at(from + 16 + at), to_units, top);
+      put_bytes(nibbles_of(vector_at(from + at), to_units, top) | late << 4, to + 1 + at);
+    }
   } else {
     to[0] = largest < LEAST_BITS ? 0 : 255;
-    put_bytes(0, to + 1);
+    FOR_VECTORS(at, 16) put_bytes(0, to + 1 + at);
   }
 }
 
