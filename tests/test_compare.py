@@ -85,6 +85,19 @@ def test_a_kernel_that_takes_half_as_long_again_is_found_and_no_other():
     assert kernels(compared(*runs[0][::-1]), Outcome.FASTER) == {("layer2", "tuned")}
 
 
+def test_rounds_that_are_slow_for_all_cases_hide_no_change():
+    def lurching(run, paces):
+        timings = ((each, each.timing) for each in run.records.values())
+        records = [
+            timed(r.case, r.impl, r.round, t.median_s * paces[r.round], t.bytes) for r, t in timings
+        ]
+        return run_of(records, run.setup)
+
+    old = lurching(machine(0, 0.02), (1, 2, 1.4, 3))
+    new = lurching(machine(1, 0.02, EDITED, one_kernel(1.5)), (2.5, 1.3, 1, 2))
+    assert kernels(compared(old, new), Outcome.SLOWER) == {("layer2", "tuned")}
+
+
 def test_a_quiet_machine_shows_small_changes_and_that_the_rest_is_the_same():
     def outcomes(factor):
         new = machine(1, 0.002, EDITED, one_kernel(factor))

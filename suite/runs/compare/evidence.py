@@ -62,8 +62,9 @@ class Shift:
 def level_of(logs: Collection[float]) -> Level:
     """Disturbances only ever add time, so the slowest quarter of the rounds is trimmed."""
     kept = sorted(logs)[: len(logs) - len(logs) // 4]
-    winsorized = np.minimum(list(logs), kept[-1])
-    return Level(statistics.fmean(kept), float(winsorized.var() * len(logs)), len(kept))
+    winsorized = [min(log, kept[-1]) for log in logs]
+    centre = statistics.fmean(winsorized)
+    return Level(statistics.fmean(kept), sum((log - centre) ** 2 for log in winsorized), len(kept))
 
 
 def noise_of(levels: Sequence[Level]) -> Noise:

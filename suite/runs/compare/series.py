@@ -4,7 +4,7 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -74,7 +74,7 @@ def series_of(old: Run, new: Run, keys: Iterable[Key]) -> tuple[list[Series], li
 
 
 def taken_together(members: list[Series]) -> Series:
-    """Like cases of one kernel: in each round, the median of their times against the old ones."""
+    """Like cases as one: in each round, the median of their times against the old ones."""
     logs = []
     for side in (0, 1):
         rounds = defaultdict(list)
@@ -91,6 +91,15 @@ def taken_together(members: list[Series]) -> Series:
         len(members),
         f"{len(members)} {kind.bound} cases together",
     )
+
+
+def steadied(series: Series, pace: Series) -> Series:
+    """Without the ups and downs that `pace` had from round to round within each run."""
+    logs = (
+        {number: log - others.get(number, level.mean) + level.mean for number, log in own.items()}
+        for own, others, level in zip(series.logs, pace.logs, pace.levels, strict=True)
+    )
+    return replace(series, logs=tuple(logs))
 
 
 def _rounds(run: Run) -> dict[Key, dict[int, Timing]]:

@@ -17,7 +17,14 @@ from suite.runs.compare.evidence import (
     unexplained_variance,
 )
 from suite.runs.compare.findings import Finding, Outcome, Speed
-from suite.runs.compare.series import MEMORY_BOUND, Kind, Series, series_of, taken_together
+from suite.runs.compare.series import (
+    MEMORY_BOUND,
+    Kind,
+    Series,
+    series_of,
+    steadied,
+    taken_together,
+)
 from suite.runs.compare.setups import same_platform
 from suite.runs.folder import Run, Setup
 from suite.runs.record import COPY_LAYER, Key
@@ -59,13 +66,16 @@ def compare_speeds(old: Run, new: Run, keys: Sequence[Key], threshold: float) ->
         if each.key.layer != COPY_LAYER:
             kinds[each.kind].append(each)
     tests = [test for alike in kinds.values() for test in judge.tests_of(alike)]
-    p_values = corrected([test.p_value for test in tests])
+    singles = [test for test in tests if test.series.cases == 1]
+    findings: list[Finding] = []
+    # The few tests of whole kernels are corrected apart, or the many cases would drown them.
+    for family in ([test for test in tests if test.series.cases > 1], singles):
+        findings += map(_finding, family, corrected([test.p_value for test in family]))
     sizes = defaultdict(list)
-    for test in tests:
-        if test.series.cases == 1:
-            sizes[test.series.kind.bound].append(test.shift.size)
+    for test in singles:
+        sizes[test.series.kind.bound].append(test.shift.size)
     return Speeds(
-        [*map(_finding, tests, p_values), *refused],
+        [*findings, *refused],
         {name: math.exp(size) for name, size in copies.items()},
         {bound: math.exp(statistics.median(each)) for bound, each in sizes.items()},
     )
@@ -80,27 +90,34 @@ class _Judge:
 
     def tests_of(self, alike: list[Series]) -> list[_Test]:
         """One for each case, and one for each kernel's cases together."""
-        noises = [noise_of([each.levels[side] for each in alike]) for side in (0, 1)]
-        shifts = [(each, shift_between(each.levels, noises)) for each in alike]
         tests = []
         for kernel in dict.fromkeys(each.kernel for each in alike):
-            own = [(each, shift) for each, shift in shifts if each.kernel == kernel]
-            if len(own) > 1:
-                whole = taken_together([each for each, _ in own])
-                calmer = [noise.of_median(whole.cases) for noise in noises]
-                own.insert(0, (whole, shift_between(whole.levels, calmer)))
-            others = [(each, shift) for each, shift in shifts if each.kernel != kernel]
-            witnesses = [shift for each, shift in others if self._is_unchanged(each)]
-            if len(witnesses) < _FEWEST_WITNESSES:
-                witnesses = []
-            peers = witnesses or [shift for _, shift in others]
+            own = [each for each in alike if each.kernel == kernel]
+            others = [each for each in alike if each.kernel != kernel]
+            witnesses = list(filter(self._is_unchanged, others))
+            subjects = [taken_together(own), *own] if len(own) > 1 else own
+            measured = _shifts(subjects, alike)
+            if len(witnesses) >= _FEWEST_WITNESSES:
+                # They ran in the same rounds, so a slow round of theirs was one of the machine's.
+                pace = taken_together(witnesses)
+                steady, witnessing, lenders = (
+                    [steadied(each, pace) for each in group]
+                    for group in (subjects, witnesses, alike)
+                )
+                tested, seen = _shifts(steady, lenders), _shifts(witnessing, lenders)
+            else:
+                tested, seen = measured, []
+            peers = seen or _shifts(others, alike)
             enough = len(peers) >= _FEWEST_WITNESSES and self._is_one_device
             lasting = unexplained_variance(peers) if enough else 0
-            tests += [self._test(each, shift, witnesses, lasting) for each, shift in own]
+            trios = zip(subjects, measured, tested, strict=True)
+            tests += [self._test(*trio, seen, lasting) for trio in trios]
         return tests
 
-    def _test(self, series: Series, shift: Shift, witnesses: list[Shift], lasting: float) -> _Test:
-        kind, sign = series.kind, math.copysign(1, shift.size)
+    def _test(
+        self, series: Series, shift: Shift, tested: Shift, witnesses: list[Shift], lasting: float
+    ) -> _Test:
+        kind, sign = series.kind, math.copysign(1, tested.size)
         least = max(self.threshold, math.log1p(kind.jitter_s / math.exp(series.levels[0].mean)))
         # On shared cores it takes more where nothing vouches for the machine's pace, and more
         # again where nothing in the set-up would explain a change.
@@ -108,7 +125,8 @@ class _Judge:
         needed = least + doubts * _DOUBT
         # Of the drifts that the evidence admits, the one that explains the most.
         drift = max(self._drifts(kind, witnesses), key=lambda each: sign * each)
-        p_value = shift.p_beyond(drift + sign * needed, lasting) if abs(shift.size) > needed else 1
+        matters = sign * shift.size > needed
+        p_value = tested.p_beyond(drift + sign * needed, lasting) if matters else 1
         return _Test(series, shift, drift, self.threshold, p_value)
 
     def _drifts(self, kind: Kind, witnesses: list[Shift]) -> list[float]:
@@ -130,6 +148,14 @@ class _Judge:
         label = series.key.impl
         same_code = self.old.implementations.get(label) == self.new.implementations.get(label)
         return same_code and same_platform(self.old, self.new)
+
+
+def _shifts(subjects: list[Series], alike: list[Series]) -> list[Shift]:
+    noises = [noise_of([each.levels[side] for each in alike]) for side in (0, 1)]
+    return [
+        shift_between(each.levels, [noise.of_median(each.cases) for noise in noises])
+        for each in subjects
+    ]
 
 
 def _finding(test: _Test, p_value: float) -> Finding:
