@@ -13,6 +13,7 @@ from suite.runs.device import DeviceInfo
 from suite.tensor.types import Shape
 
 _SMALLEST_SWEEP = 1 << 10
+_CPU_POWER, _GPU_POWER = 26, 28
 # Two float32 tensors, and as much again for the host's copies where memory is shared.
 _BYTES_PER_ELEMENT = 24
 
@@ -77,10 +78,19 @@ class Selection:
 
     def sweep_counts(self, device: DeviceInfo) -> list[int]:
         """Element counts, from launch-bound to several times the cache even for one-byte types."""
-        wanted = max(1 << (28 if device.kind == "gpu" else 26), device.memory_bound_bytes // 2)
+        wanted = max(
+            1 << (_GPU_POWER if device.kind == "gpu" else _CPU_POWER),
+            device.memory_bound_bytes // 2,
+        )
         room = min(device.memory_bytes // _BYTES_PER_ELEMENT, device.max_buffer_bytes // 5)
         largest = min(math.ceil(math.log2(wanted)), room.bit_length() - 1)
-        powers = range(largest, 0, -3 if self.tier == "quick" else -1)
+        # Every device takes the same sizes below its largest, so that devices can be ranked.
+        step = 3 if self.tier == "quick" else 1
+        powers = [
+            each
+            for each in range(largest, 0, -1)
+            if each == largest or (each - _CPU_POWER) % step == 0
+        ]
         return [1 << power for power in reversed(powers) if 1 << power >= _SMALLEST_SWEEP]
 
     def _tensors(self) -> Iterator[StoredTensor]:

@@ -58,7 +58,12 @@ kernel void KERNEL(const global Chunk *codes, const global float *scales,
     }
   }
 
+  // PoCL takes minutes to compile a long chain of barriers.
+#if CPU_SHAPE
 #pragma unroll
+#else
+#pragma unroll 1
+#endif
   for (uint m = 0; m < ROWS; m++) {
     index_t row = first_row + m;
     global float *outputs = y + y_offset + (size_t)row * columns + first_column;
@@ -69,7 +74,11 @@ kernel void KERNEL(const global Chunk *codes, const global float *scales,
     for (uint n = 0; n < COLUMNS; n++)
       if (n < count) outputs[n] = output_for(total_of(sums[m][n]), scale, finish[first_column + n]);
 #else
-    finish_row(sums[m], team, shared, scale, finish + first_column, outputs, count);
+    finish_row(sums[0], team, shared, scale, finish + first_column, outputs, count);
+    // Moved up rather than indexed, so that they stay in registers.
+#pragma unroll
+    for (uint at = COLUMNS; at < ROWS * COLUMNS; at++)
+      sums[at / COLUMNS - 1][at % COLUMNS] = sums[at / COLUMNS][at % COLUMNS];
 #endif
   }
 }

@@ -1,16 +1,18 @@
 // hybrid_fully_connected for one row on a GPU, in one launch: a second would cost a third of
 // the time. Every work-group quantizes the row for itself, into local memory.
 //
+// The weights lie in slabs: the first `team` chunks of every column, then the next. So the whole
+// device reads memory in order.
+//
 // Expects the macros of symm8.h, with a WIDTH of 4, and those of hybrid.cl.
 
 #include "symm8.h"
 #include "product.h"
 
-#define LINE_BYTES 128
-#ifndef EARLY_BYTES
-#define EARLY_BYTES 1024
-#endif
 #define BATCH 8
+#ifndef EARLY_TURNS
+#define EARLY_TURNS 2
+#endif
 
 // Aligned vectors go in batches that are in flight together; `body` elements are of that kind.
 // Beyond them a work-item reads the first again, which spares a branch for each load.
@@ -57,49 +59,53 @@ INLINE float quantize_row(const global src_t *x, uint depth, uint padded, local 
   return scale;
 }
 
+// `own` is the work-item's place in the first slab. Past the last chunk, `held` stays as it is.
 INLINE void load_turn(Chunk held[ITEMS][COLUMNS], const global Chunk *weights,
-                      const index_t starts[COLUMNS], uint chunk, uint chunks, uint team) {
+                      const index_t own[COLUMNS], index_t slab_chunks, uint slab, uint slabs) {
 #pragma unroll
   for (uint item = 0; item < ITEMS; item++)
 #pragma unroll
     for (uint n = 0; n < COLUMNS; n++)
-      held[item][n] = weights[starts[n] + LESSER(chunk + item * team, chunks - 1)];
+      if (slab + item < slabs) held[item][n] = weights[(slab + item) * slab_chunks + own[n]];
+}
+
+INLINE void hint(const global void *address) {
+#if DOT == NVIDIA
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+#endif
 }
 
 kernel void KERNEL(const global src_t *x, ulong x_offset, const global Chunk *weights,
                    const global float2 *finish, global float *y, ulong y_offset,
                    local Chunk *codes, local int *shared,
-                   ulong columns, uint depth, uint chunks, uint team) {
-  uint member = get_global_id(0) & (team - 1), padded = chunks * sizeof(Chunk);
-  index_t first = (get_global_id(0) >> (31 - clz(team))) * COLUMNS;
-  index_t starts[COLUMNS];
-  Sums sums[COLUMNS];
+                   ulong columns, uint depth, uint slabs, uint team) {
+  uint member = get_global_id(0) & (team - 1);
+  index_t first = (get_global_id(0) >> (31 - clz(team))) * COLUMNS, slab_chunks = columns * team;
+  index_t own[COLUMNS];
+  Sums sums[COLUMNS] = {0};
 #pragma unroll
-  for (uint n = 0; n < COLUMNS; n++) {
-    starts[n] = start_of(first + n, columns, chunks);
-    sums[n] = 0;
-#if DOT == NVIDIA
-    // Keeps the memory busy while the row is quantized.
-    if (member * LINE_BYTES < LESSER(padded, EARLY_BYTES))
-      asm volatile("prefetch.global.L2 [%0];" : : "l"((const global char *)(weights + starts[n]) +
-                                                      member * LINE_BYTES));
-#endif
-  }
+  for (uint n = 0; n < COLUMNS; n++) own[n] = start_of(first + n, columns, team) + member;
 
-  float scale = quantize_row(x + x_offset, depth, padded, (local char *)codes, (local float *)shared);
+  // Loads run a turn ahead: within one turn, compilers save registers by keeping few in flight.
+  // They and the hints also keep the memory busy while the row is quantized.
+  Chunk held[ITEMS][COLUMNS] = {0};
+  load_turn(held, weights, own, slab_chunks, 0, slabs);
+  index_t hinted = LESSER(first * team + member * COLUMNS, slab_chunks - 1);
+  for (uint slab = ITEMS; slab < LESSER(ITEMS + EARLY_TURNS, slabs); slab++)
+    hint(weights + slab * slab_chunks + hinted);
+  hint(finish + LESSER(first, columns - 1));
+  float scale = quantize_row(x + x_offset, depth, slabs * team * sizeof(Chunk), (local char *)codes,
+                             (local float *)shared);
 
-  // Loaded a turn early: within one turn, compilers save registers by keeping few in flight.
-  Chunk held[ITEMS][COLUMNS];
-  load_turn(held, weights, starts, member, chunks, team);
 #pragma unroll 1
-  for (uint chunk = member; chunk < chunks; chunk += ITEMS * team) {
+  for (uint slab = 0; slab < slabs; slab += ITEMS) {
 #pragma unroll
     for (uint item = 0; item < ITEMS; item++) {
-      Chunk own = chunk + item * team < chunks ? codes[chunk + item * team] : (Chunk)0;
+      Chunk part = slab + item < slabs ? codes[(slab + item) * team + member] : (Chunk)0;
 #pragma unroll
-      for (uint n = 0; n < COLUMNS; n++) sums[n] = plus_products(sums[n], own, held[item][n]);
+      for (uint n = 0; n < COLUMNS; n++) sums[n] = plus_products(sums[n], part, held[item][n]);
     }
-    load_turn(held, weights, starts, chunk + ITEMS * team, chunks, team);
+    load_turn(held, weights, own, slab_chunks, slab + ITEMS, slabs);
   }
   uint count = first < columns ? LESSER(columns - first, COLUMNS) : 0;
   finish_row(sums, team, shared, scale, finish + first, y + y_offset + first, count);

@@ -27,6 +27,7 @@ INLINE void finish_row(const int sums[COLUMNS], uint team, local int *shared, fl
 #pragma unroll 1
   for (uint n = member; n < count; n += team) {
     int sum = 0;
+#pragma unroll 8
     for (uint other = 0; other < team; other++) sum += shared[n * pitch + item - member + other];
     outputs[n] = output_for(sum, scale, finish[n]);
   }
