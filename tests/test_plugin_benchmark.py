@@ -7,7 +7,7 @@ import pytest
 from helpers import command, csv_rows, stored_run, validation
 
 from suite.datasets.selection import Selection
-from suite.report.tables import _cell
+from suite.report.tables import text_cell
 
 SMALL = "--shape=8x64", "--layer=quantize"
 
@@ -95,7 +95,7 @@ def test_the_sweep_passes_the_cache_and_fits_the_memory(context, kind, gib, cach
 
 
 def test_text_stays_text_in_a_spreadsheet():
-    assert [_cell(each) for each in ("=1+1", "@x", "fine", -1.5)] == [
+    assert [text_cell(each) for each in ("=1+1", "@x", "fine", -1.5)] == [
         "'=1+1",
         "'@x",
         "fine",

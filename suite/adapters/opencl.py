@@ -11,7 +11,7 @@ from suite.adapters.host import changed_input
 from suite.adapters.interface import Observed, Prepared, Problem
 from suite.adapters.layout import GUARD_BYTE, GUARD_BYTES, Layout, layout_of
 from suite.impl.context import Context, driver_errors
-from suite.impl.executor import Binding, Executor
+from suite.impl.executor import Executor
 from suite.impl.launch import Launch, scratch_sizes
 from suite.impl.timer import seconds_of, timer_problem
 from suite.reference.layer import Rules, Tensors
@@ -99,7 +99,7 @@ class LaunchCase(OpenCLCase):
                 self.buffers[name].write(np.full(size, GUARD_BYTE, np.uint8))
             buffers = {name: self.buffers[name].buffer for name in scratch}
             self._executor = Executor(context, launches, buffers)
-        self._bindings = {name: Binding(self.buffers[name].buffer, 0) for name in layouts}
+        self._bindings = {name: (self.buffers[name].buffer, 0) for name in layouts}
 
     def enqueue(self) -> list[cl.Event]:
         return self._executor.enqueue(self.context.queue, self._bindings)

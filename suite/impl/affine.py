@@ -25,6 +25,8 @@ from suite.tensor.types import (
     require_type,
 )
 
+_LARGEST_MULTIPLIER = 512  # keeps every product small enough to round without a clamp
+
 
 class Quantize(Operator):
     """Floats to codes or, where `src` is quantized itself, codes to codes."""
@@ -201,7 +203,7 @@ def _multiplier(codes: DType, src: Quantization, dst: Quantization) -> float:
     with np.errstate(all="ignore"):
         wanted, ratio = np.rint(steps * src.scales / dst.scales), src.scales / dst.scales
         for factor in (ratio, np.nextafter(ratio, 0), np.nextafter(ratio, np.inf)):
-            if np.array_equal(np.rint(steps * factor), wanted):
+            if factor < _LARGEST_MULTIPLIER and np.array_equal(np.rint(steps * factor), wanted):
                 return float(factor[0])
     return 0.0
 

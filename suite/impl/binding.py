@@ -27,7 +27,7 @@ class Signature:
                 f"and was given {len(tensors)}"
             )
         bindings: dict[str, Binding] = {}
-        for tensor, (name, shape, dtype, size, is_output) in zip(tensors, self._slots, strict=True):
+        for tensor, (name, shape, dtype, size, is_output) in zip(tensors, self._slots):  # noqa: B905
             if not isinstance(tensor, DeviceArray):
                 raise InputError(f"{name} is a {type(tensor).__name__}: it must be on the device")
             if tensor.shape != shape or tensor.dtype != dtype:
@@ -38,7 +38,7 @@ class Signature:
                 for other in tensors[: len(bindings)]:
                     if other.base_data == tensor.base_data and _overlap(other, tensor):
                         raise InputError(f"{name} overlaps another tensor: outputs may not")
-            bindings[name] = Binding(tensor.base_data, tensor.offset // size)
+            bindings[name] = tensor.base_data, tensor.offset // size
         return bindings
 
     def _refuse(self, name: str, tensor: DeviceArray) -> None:

@@ -4,7 +4,7 @@ import struct
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyopencl as cl
@@ -16,9 +16,8 @@ from suite.impl.launch import Constant, Launch, Local, Offset, Scratch, Tensor, 
 _pack_ulong = struct.Struct("=Q").pack
 
 
-class Binding(NamedTuple):
-    buffer: Any  # a buffer, shared virtual memory, or None for an empty tensor
-    offset: int  # in elements
+# A buffer (or shared virtual memory, or None for an empty tensor) and an offset in elements.
+Binding: TypeAlias = tuple[Any, int]
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class _Step:
     kernel: cl.Kernel
     tensors: list[tuple[int, str]]
     offsets: list[tuple[int, str]]
-    offsets_set: dict[int, int]  # setting one costs a microsecond or more, and they rarely change
+    offsets_set: dict[int, int]  # they rarely change, and setting one takes time
 
 
 class Executor:
@@ -82,9 +81,9 @@ class Executor:
             for step in steps:
                 kernel, launch = step.kernel, step.launch
                 for index, name in step.tensors:
-                    kernel.set_arg(index, bindings[name].buffer)
+                    kernel.set_arg(index, bindings[name][0])
                 for index, name in step.offsets:
-                    if step.offsets_set.get(index) != (offset := bindings[name].offset):
+                    if step.offsets_set.get(index) != (offset := bindings[name][1]):
                         kernel.set_arg(index, _pack_ulong(offset))
                         step.offsets_set[index] = offset
                 sizes = launch.global_size, launch.local_size

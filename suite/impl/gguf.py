@@ -114,7 +114,9 @@ def _plan(
         "ITEMS": items,
     }
     arguments = (*placed(*map(Tensor, names)), *shared, *values(np.uint64, blocks))
-    return [launch_of(tuning, kernel, macros, arguments, count=count, work_items=work_items)]
+    return [
+        launch_of(tuning, kernel, macros, arguments, count=count, work_items=work_items, busy=True)
+    ]
 
 
 DESIGNS.update(quantize_gguf=_quantize, dequantize_gguf=_dequantize)

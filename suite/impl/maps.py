@@ -6,7 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from suite.impl.launch import Constant, Launch, Value
-from suite.impl.planning import Kernel, Memory, ceil_div, launch_of, placed, round_up, values
+from suite.impl.planning import (
+    BUSY_RUN,
+    Kernel,
+    Memory,
+    ceil_div,
+    launch_of,
+    placed,
+    round_up,
+    values,
+)
 from suite.impl.tuning import Tuning
 from suite.tensor.parameters import Quantization
 from suite.tensor.types import Array, Shape, bit_width
@@ -81,7 +90,10 @@ def plan_map(
     )
     macros = {"REDUCE": 0, "LAYOUT": layout, "ITEMS": items}
     work_items = ceil_div(reach, items * width)
-    return [launch_of(tuning, kernel, macros, arguments, count=reach, work_items=work_items)]
+    busy = channels.inner == 1 and channels.run <= BUSY_RUN
+    return [
+        launch_of(tuning, kernel, macros, arguments, count=reach, work_items=work_items, busy=busy)
+    ]
 
 
 def _with_table(columns: list[Array], width: int, **geometry: int) -> Channels:

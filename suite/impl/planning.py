@@ -17,6 +17,7 @@ from suite.tensor.types import C_TYPES, FLOAT32, FLOAT_CODES, FLOATS, DType, bit
 Memory: TypeAlias = Tensor | Scratch | Constant
 
 WORD_BYTES = 16  # a GPU's widest access
+BUSY_RUN = 64  # up to so many elements, what a CPU does for each row or run outweighs them
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4", 32: "uint8", 64: "uint16"}
 
 
@@ -42,17 +43,21 @@ def launch_of(
     *,
     count: int,
     work_items: int,
+    busy: bool = False,
 ) -> Launch:
-    """`count` is the most elements that an index must reach."""
+    """`count` is the most elements that an index must reach. kernels/stream.h has `busy`."""
     width, moved = kernel.width(tuning), count * (kernel.src.itemsize + kernel.dst.itemsize)
+    streams = tuning.stream_bytes is not None and moved >= tuning.stream_bytes
     macros = {
         "KERNEL": kernel.entry,
         "CPU_SHAPE": int(tuning.cpu_shape),
         "SOFT_DIVIDE": int(tuning.soft_divide),
         "HAS_FMA": int(tuning.has_fma),
+        "BY_DOUBLES": int(tuning.by_doubles),
         "KEEPS_SUBNORMALS": int(tuning.keeps_subnormals),
         "WIDTH": width,
-        "STREAM": int(tuning.stream_bytes is not None and moved >= tuning.stream_bytes),
+        "STREAM": int(streams),
+        "BUSY": int(busy and streams),
         "INDEX": "uint" if count < tuning.narrow_index_limit else "ulong",
         "LAYOUT": "WHOLE",
         **_type_macros("SRC", kernel.src, width),

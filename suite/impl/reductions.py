@@ -7,6 +7,7 @@ import numpy as np
 from suite.impl.launch import Launch, Local, Scratch
 from suite.impl.maps import Channels, plan_map
 from suite.impl.planning import (
+    BUSY_RUN,
     WORD_BYTES,
     Kernel,
     Memory,
@@ -22,6 +23,7 @@ from suite.impl.tuning import Tuning
 from suite.tensor.types import FLOAT32
 
 _PAIR_BYTES = 2 * FLOAT32.itemsize
+_ROWS_FOR_OVERLAP = 16
 # Each is a build of its own, so a GPU's work-item holds one of only these many vectors.
 _ITEM_COUNTS = (2, 4, 6, 9, 12, 16, 24, 32, 64)
 
@@ -56,7 +58,10 @@ def plan_reduce_and_map(
     length: int,
 ) -> list[Launch]:
     """One pass over memory where a row stays on chip, else two."""
-    if rows and length // kernel.width(tuning) <= tuning.group * tuning.row_items:
+    held = length // kernel.width(tuning) <= tuning.group * tuning.row_items
+    # The row that is mapped and the one that is read ahead share the cache.
+    cached = 2 * length * kernel.src.itemsize <= tuning.cached_row_bytes
+    if rows and (held or (cached and rows >= 2 * tuning.resident_groups)):
         return [_rows(tuning, kernel, (src, table, dst), rows, length, length)]
     reducer = replace(kernel, entry=f"{kernel.entry}_extremes")
     return [
@@ -80,6 +85,8 @@ def _rows(
     if tuning.cpu_shape:
         # A fused work-item's first row is read with nothing to overlap it, so it takes more.
         share = max(1, (tuning.row_items if fused else tuning.piece_items) // (vectors + 4))
+        if fused and tuning.cached_row_bytes:
+            share = max(share, min(rows // tuning.resident_groups, _ROWS_FOR_OVERLAP))
         work_items = ceil_div(rows * pieces, share)
     elif pieces == 1 and length <= tuning.short_row and rows > 1:
         row_bytes = length * kernel.src.itemsize
@@ -99,7 +106,8 @@ def _rows(
         *values(np.uint64, rows, length, pieces),
         *values(np.uint32, span, share),
     )
-    return launch_of(tuning, kernel, macros, arguments, count=rows * length, work_items=work_items)
+    sizes = {"count": rows * length, "work_items": work_items}
+    return launch_of(tuning, kernel, macros, arguments, **sizes, busy=length <= BUSY_RUN)
 
 
 def _items_for(needed: int) -> int:

@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from suite.impl.context import Context, driver_errors
 from suite.impl.copy import plan_copy
-from suite.impl.executor import Binding, Executor
+from suite.impl.executor import Executor
 
 # Long enough for the launch's own cost to vanish in it.
 _LONG_ENOUGH_S = 0.02
@@ -45,7 +45,7 @@ def _readings(context: Context, count: int, repeats: int) -> list[tuple[float, f
     executor = Executor(context, plan_copy(context.tuning, count))
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
     bindings = {
-        name: Binding(cl.Buffer(context.queue.context, flags, hostbuf=np.ones(count, "f4")), 0)
+        name: (cl.Buffer(context.queue.context, flags, hostbuf=np.ones(count, "f4")), 0)
         for name in ("src", "dst")
     }
     readings = []

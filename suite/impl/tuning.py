@@ -21,6 +21,7 @@ class Tuning:
     # Reductions.
     piece_items: int  # vectors for each work-item
     row_items: int  # the most that a work-item takes to keep a row in one piece
+    cached_row_bytes: int = 0  # so long a row is in one piece too, if each core gets several
     short_row: int = 0  # up to this length, a work-item takes a row through local memory
     staged_bytes: int = 16 << 10  # of such rows or blocks, for each work-group
     # Products.
@@ -33,6 +34,7 @@ class Tuning:
     stream_bytes: int | None = None  # this much data is prefetched, and written around the cache
     soft_divide: bool = False
     has_fma: bool = True
+    by_doubles: bool = False
     keeps_subnormals: bool = True
     dot: str = "PORTABLE"  # see kernels/dot.h
     narrow_index_limit: int = 1 << 31  # fewer elements are counted in 32 bits
@@ -71,6 +73,7 @@ _CPU = Tuning(
     row_items=16384,
     tile=(4, 2),
     row_tile=(4, 1),
+    narrow_index_limit=0,
 )
 # A CPU driver without vectors of its own spreads work-items over lanes, as a GPU does. Loads in
 # flight gain it nothing, and its compiler is slow on unrolled code.
@@ -99,11 +102,18 @@ def tuning_for(
     """`options` force a variant: cpu-shape or gpu-shape, soft-divide, no-fma, portable-dot."""
     if "cpu-shape" in options or (device.kind == "cpu" and device.float_width > 1):
         tuning = replace(_CPU, stream_bytes=device.cache_bytes)
+        if device.float_width > 1 and device.kind == "cpu":
+            lacks_both = not (device.exact_divide or device.has_fma or "no-fma" in options)
+            by_doubles = lacks_both and "cl_khr_fp64" in device.extensions
+            tuning = replace(tuning, cached_row_bytes=device.on_chip_bytes, by_doubles=by_doubles)
     else:
         tuning = _CPU_AS_GPU if device.kind == "cpu" else _GPU
     if "gpu-shape" in options:
         tuning = _GPU
-    dot = "PORTABLE" if "portable-dot" in options else _dot_for(device, capability)
+    # Intel's CPU runtime has the extension, one work-item at a time: a tenth of plain vectors' pace.
+    dot = "NATIVE" if tuning.cpu_shape else _dot_for(device, capability)
+    if "portable-dot" in options:
+        dot = "PORTABLE"
     has_mma = dot == "NVIDIA" and capability >= _FIRST_WITH_MMA
     return replace(
         tuning,
@@ -122,4 +132,4 @@ def tuning_for(
 def _dot_for(device: DeviceInfo, capability: tuple[int, int]) -> str:
     if capability >= _FIRST_WITH_DP4A:
         return "NVIDIA"
-    return "KHRONOS" if "cl_khr_integer_dot_product" in device.extensions else "NATIVE"
+    return "KHRONOS" if "cl_khr_integer_dot_product" in device.extensions else "PORTABLE"

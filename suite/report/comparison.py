@@ -12,7 +12,7 @@ from rich.console import RenderableType
 
 from suite.report.figures import grouped
 from suite.report.summary import plain, table_of
-from suite.report.tables import _cell
+from suite.report.tables import text_cell
 from suite.report.text import counted, duration, one_line, shortened, times
 from suite.runs.compare import Comparison
 from suite.runs.compare.findings import Finding, Outcome, Speed
@@ -65,7 +65,7 @@ def as_csv(found: Sequence[Comparison], alone: Sequence[Run]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, _CSV_COLUMNS, lineterminator="\n")
     writer.writeheader()
-    writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+    writer.writerows({name: text_cell(value) for name, value in row.items()} for row in rows)
     return text.getvalue()
 
 

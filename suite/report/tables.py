@@ -27,8 +27,8 @@ def tables_of(study: Study) -> dict[str, list[Row]]:
 
 def write_table(path: Path, rows: list[Row]) -> None:
     """Every row has the first one's columns, in its order."""
-    cells = [[_cell(value) for value in row.values()] for row in rows]
-    columns = [str(_cell(name)) for name in rows[0]]
+    cells = [[text_cell(value) for value in row.values()] for row in rows]
+    columns = [str(text_cell(name)) for name in rows[0]]
     pd.DataFrame(cells, columns=columns, dtype=object).to_csv(path, index=False)
 
 
@@ -124,7 +124,7 @@ def _defined(timing: Timing, macro: str) -> str:
     return " ".join(value or "none" for value in values) if any(values) else ""
 
 
-def _cell(value: object) -> object:
+def text_cell(value: object) -> object:
     if isinstance(value, float):
         return f"{value:.6g}"
     if not isinstance(value, str):

@@ -42,6 +42,8 @@ INLINE dstv apply(floatv x, Channel channel) {
   floatv zero = channel.zero_point;
 #if SRC_KIND == INTEGER
   x = (x - channel.src_zero_point) * channel.src_scale;
+  // The products lie within BEYOND_ANY_CODE.
+  if (MULTIPLIER && CPU_SHAPE) return saturated(code_of(x, CONVERT(int, zero), ROUNDING));
   if (MULTIPLIER) return encode(x, -BEYOND_ANY_CODE, zero, ROUNDING);
 #else
   x = nan_to_zero(x);

@@ -39,7 +39,7 @@ typedef struct {
 
 // `inverse` is 2^(31 + ceil(log2(divisor))) / divisor, rounded up, and `at` is below 2^31.
 INLINE index_t divided(index_t at, index_t divisor, uint inverse) {
-  if (CPU_SHAPE || sizeof(index_t) > sizeof(uint)) return at / divisor;
+  if (sizeof(index_t) > sizeof(uint)) return at / divisor;
   return mul_hi(2u * (uint)at, inverse) >> (32u - clz((uint)divisor - 1u));
 }
 

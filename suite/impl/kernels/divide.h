@@ -2,39 +2,20 @@
 //
 //   SOFT_DIVIDE  0 where the build has -cl-fp32-correctly-rounded-divide-sqrt, else 1
 //   HAS_FMA      0 where `fma` is emulated, which is slow to run and very slow to compile
+//   BY_DOUBLES   1 on a CPU that has neither, but has doubles
 //   KEEPS_SUBNORMALS  0 where the device may flush them
 //
 // `quotient` is for codes. It is correctly rounded where its magnitude lies in [2^-19, 2^20];
 // outside, it is only as good as a code can tell. `divide_by_odd` is right for every float.
-//
-// Parameters are worked out as scalars, once for all lanes where those agree.
 
 // A CPU has a divider for whole vectors. A GPU spends ten instructions on each exact quotient,
 // and three with a reciprocal, which pays where many elements share it.
-#define BY_RECIPROCAL (SOFT_DIVIDE || (!CPU_SHAPE && HAS_FMA && LAYOUT == WHOLE))
-
-// Spelled out, and not by `all`, so that the compiler sees through it.
-INLINE bool lanes_agree(floatv x) {
-  Lanes lanes = {x};
-  uint differences = 0;
-#pragma unroll
-  for (uint i = 1; i < WIDTH; i++) differences |= as_uint(lanes.lane[i]) ^ as_uint(x.s0);
-  return !differences;
-}
-
-#define DEFINE_FOR_LANES(name, scalar_function)                                  \
-  INLINE floatv name(floatv x) {                                                 \
-    if (lanes_agree(x)) return (floatv)scalar_function(x.s0);                    \
-    Lanes lanes = {x};                                                           \
-    _Pragma("unroll")                                                            \
-    for (uint i = 0; i < WIDTH; i++) lanes.lane[i] = scalar_function(lanes.lane[i]); \
-    return lanes.all;                                                            \
-  }
+#define BY_RECIPROCAL ((SOFT_DIVIDE && !BY_DOUBLES) || (!CPU_SHAPE && HAS_FMA && LAYOUT == WHOLE))
 
 // An odd divisor below 256 leaves no ties, and keeps the shifted significand within 32 bits.
 INLINE float divide_by_odd(float x, uint odd) {
-#if !SOFT_DIVIDE && !CPU_SHAPE && HAS_FMA && KEEPS_SUBNORMALS
-  // A GPU's exact division has a branch, which later loads would have to wait behind.
+#if (SOFT_DIVIDE || !CPU_SHAPE) && HAS_FMA && KEEPS_SUBNORMALS
+  // The residual is exact. A GPU's own exact division has a branch that later loads wait behind.
   float reciprocal = 1.0f / odd, estimate = x * reciprocal;
   return isinf(x) ? x : fma(fma(-estimate, (float)odd, x), reciprocal, estimate);
 #elif !SOFT_DIVIDE
@@ -66,7 +47,15 @@ INLINE float rounded_reciprocal(float d) {
 #endif
 }
 
-#if !BY_RECIPROCAL
+#if BY_DOUBLES
+
+// A quotient of floats lies further from any tie than two roundings of doubles can move it.
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+typedef WIDE(double) Divisor;
+INLINE Divisor divisor_of(floatv d) { return 1.0 / CONVERT(double, d); }
+INLINE floatv quotient(floatv x, Divisor d) { return CONVERT(float, CONVERT(double, x) * d); }
+
+#elif !BY_RECIPROCAL
 
 typedef floatv Divisor;
 INLINE Divisor divisor_of(floatv d) { return d; }
@@ -80,32 +69,38 @@ typedef struct {
   floatv reciprocal;  // of `value`; correctly rounded where HAS_FMA
 } Divisor;
 
-INLINE float shift_for(float d) {
-  return as_uint(d) < as_uint(0x1p-60f) ? 0x1p90f : as_uint(d) > as_uint(0x1p60f) ? 0x1p-90f : 1.0f;
+INLINE floatv shifts_for(floatv d) {
+  floatv shift = as_uintv(d) > as_uint(0x1p60f) ? (floatv)0x1p-90f : (floatv)1.0f;
+  return as_uintv(d) < as_uint(0x1p-60f) ? (floatv)0x1p90f : shift;
 }
 
-INLINE float reciprocal_of(float d) {
-  float rough = 1.0f / d;
+INLINE floatv reciprocals_of(floatv d) {
+  floatv rough = 1.0f / d;
 #if SOFT_DIVIDE && HAS_FMA
   // One Newton step leaves the driver's reciprocal on one of the two floats around the true
   // one. Their residuals are exact, and the smaller marks the nearer float.
-  float near = fma(fma(-rough, d, 1.0f), rough, rough), residual = fma(-near, d, 1.0f);
-  float other = as_float(as_int(near) + (residual > 0.0f ? 1 : -1));
-  float nearest = fabs(fma(-other, d, 1.0f)) < fabs(residual) ? other : near;
-  if (as_uint(d) != 0u && as_uint(d) < INFINITY_BITS) return nearest;
+  floatv one = 1.0f, near = fused(fused(-rough, d, one), rough, rough);
+  floatv residual = fused(-near, d, one);
+  floatv other = as_floatv(as_intv(near) + (as_intv(residual) >> 31 | 1));
+  floatv nearest = magnitude(fused(-other, d, one)) < magnitude(residual) ? other : near;
+  rough = as_uintv(d) - 1u < INFINITY_BITS - 1u ? nearest : rough;
 #endif
   return rough;
 }
 
-DEFINE_FOR_LANES(shifts_for, shift_for)
-DEFINE_FOR_LANES(reciprocals_of, reciprocal_of)
+// A GPU works through the lanes one by one, so where they agree it takes only the first.
+#if !CPU_SHAPE && (LAYOUT == WHOLE || LAYOUT == RUNS)
+#define IN_LANES(v) ((floatv)(v).s0)
+#else
+#define IN_LANES(v) (v)
+#endif
 
 // `d` is not negative. It may be zero, infinite or NaN.
 INLINE Divisor divisor_of(floatv d) {
   Divisor divisor;
-  divisor.shift = shifts_for(d);
+  divisor.shift = IN_LANES(shifts_for(d));
   divisor.value = d * divisor.shift;
-  divisor.reciprocal = reciprocals_of(divisor.value);
+  divisor.reciprocal = IN_LANES(reciprocals_of(divisor.value));
   return divisor;
 }
 

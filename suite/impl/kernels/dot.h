@@ -8,18 +8,6 @@
 #define KHRONOS 3
 #define NVIDIA 4
 
-INLINE int plus_four_products(int sum, uint x, uint weights) {
-#if DOT == NVIDIA
-  asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(x), "r"(weights));
-  return sum;
-#elif DOT == KHRONOS
-  return sum + dot_4x8packed_ss_int(x, weights);
-#else
-  int4 products = convert_int4(as_char4(x)) * convert_int4(as_char4(weights));
-  return sum + products.s0 + products.s1 + products.s2 + products.s3;
-#endif
-}
-
 #if CPU_SHAPE
 
 typedef uint8 Chunk;
@@ -35,9 +23,6 @@ INLINE Sums plus_products(Sums sums, Chunk x, Chunk weights) {
   Bytes signed_x = __builtin_ia32_psignb256(__builtin_astype(x, Bytes), bytes);
   short16 pairs = as_short16(__builtin_ia32_pmaddubsw256(sizes, signed_x));
   return sums + as_int8(__builtin_ia32_pmaddwd256(pairs, (short16)1));
-#elif DOT == KHRONOS
-#define LANE(n) plus_four_products(sums.s##n, x.s##n, weights.s##n)
-  return (Sums)(LANE(0), LANE(1), LANE(2), LANE(3), LANE(4), LANE(5), LANE(6), LANE(7));
 #else
   // Two products, of the even and the odd byte of each short, stay within 16 bits.
   short16 a = as_short16(x), b = as_short16(weights);
@@ -55,6 +40,18 @@ INLINE int total_of(Sums sums) { return sum_of8(sums); }
 
 typedef uint4 Chunk;
 typedef int Sums;
+
+INLINE int plus_four_products(int sum, uint x, uint weights) {
+#if DOT == NVIDIA
+  asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(x), "r"(weights));
+  return sum;
+#elif DOT == KHRONOS
+  return sum + dot_4x8packed_ss_int(x, weights);
+#else
+  int4 products = convert_int4(as_char4(x)) * convert_int4(as_char4(weights));
+  return sum + products.s0 + products.s1 + products.s2 + products.s3;
+#endif
+}
 
 INLINE Sums plus_products(Sums sums, Chunk x, Chunk weights) {
   sums = plus_four_products(plus_four_products(sums, x.s0, weights.s0), x.s1, weights.s1);

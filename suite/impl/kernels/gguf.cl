@@ -25,14 +25,25 @@
 
 #if CPU_SHAPE
 
+#define BATCH 8
+
 kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst, ulong dst_offset,
                    ulong blocks) {
   size_t block = get_global_id(0) * ITEMS, end = LESSER(block + ITEMS, blocks);
   src += src_offset + block * BLOCK_ELEMENTS;
   dst += dst_offset + block * BLOCK_SIZE;
-  for (; block < end; block++, src += BLOCK_ELEMENTS, dst += BLOCK_SIZE) {
-    FOR_VECTORS(at, BLOCK_ELEMENTS) look_ahead(src + at);
-    encode_block(src, dst);
+  // In batches, which halve each block's chain of dependent steps so that more of them overlap.
+  for (; block < end; block += BATCH, src += BATCH * BLOCK_ELEMENTS, dst += BATCH * BLOCK_SIZE) {
+    float factors[BATCH];
+    size_t count = LESSER(end - block, BATCH);
+    for (size_t n = 0; n < count; n++) {
+      look_ahead(src + n * BLOCK_ELEMENTS);
+      factors[n] = write_scale(src + n * BLOCK_ELEMENTS, dst + n * BLOCK_SIZE);
+    }
+    for (size_t n = 0; n < count; n++) {
+      look_ahead(src + n * BLOCK_ELEMENTS + WIDTH);
+      write_codes(src + n * BLOCK_ELEMENTS, dst + n * BLOCK_SIZE, factors[n]);
+    }
   }
 }
 
@@ -49,8 +60,10 @@ kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst,
   local uint4 *results = shared + group * (ITEMS + 1), *own = shared + item * (ITEMS + 1);
   stage_in((const global uchar *)(src + src_offset + first * BLOCK_ELEMENTS), shared,
            own_blocks * ITEMS * WORD, ITEMS);
-  if (item < own_blocks)
-    encode_block((const local src_t *)own, (local uchar *)results + item * BLOCK_SIZE);
+  if (item < own_blocks) {
+    local uchar *block = (local uchar *)results + item * BLOCK_SIZE;
+    write_codes((const local src_t *)own, block, write_scale((const local src_t *)own, block));
+  }
   stage_out(results, dst + dst_offset + first * BLOCK_SIZE, own_blocks * BLOCK_SIZE);
 }
 

@@ -1,4 +1,4 @@
-// `encode_block` writes the block for 32 floats. With m the largest magnitude:
+// `write_scale` and then `write_codes` make the block for 32 floats. With m the largest magnitude:
 //
 //   Q8_0   d = m / 127 as float16; then 32 of round_away(x * (1 / d))
 //   Q4_0   d = (the first element of magnitude m) / -8 as float16; then nibbles of
@@ -7,7 +7,8 @@
 //          0, 1, 2, 3, 4, 6, 8 and 12 that is nearest, the lower of two, and 8 for its sign
 //
 // Nibbles hold elements 0 to 15 low and 16 to 31 high. A block whose m is below 2^-120 or is not
-// finite gets the codes of zeros.
+// finite gets the codes of zeros. `write_scale` returns the factor that leads to the codes, or 0
+// for such a block.
 
 #include "divide.h"
 #include "rounding.h"
@@ -52,12 +53,15 @@ INLINE void put_scale(float scale, uint largest, BLOCK_SPACE uchar *to) {
 
 #if FORMAT == Q8_0
 
-INLINE void encode_block(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
+INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
   uint largest = largest_bits(from);
   float scale = divide_by_odd(as_float(largest), 127);
   put_scale(scale, largest, to);
-  if (is_ordinary(largest)) {
-    float inverse = rounded_reciprocal(scale);
+  return is_ordinary(largest) ? rounded_reciprocal(scale) : 0.0f;
+}
+
+INLINE void write_codes(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to, float inverse) {
+  if (as_uint(inverse)) {
     FOR_VECTORS(at, 32) put_bytes(code_of(vector_at(from + at) * inverse, 0, HALF_AWAY), to + 2 + at);
   } else {
     FOR_VECTORS(at, 32) put_bytes(0, to + 2 + at);
@@ -76,7 +80,7 @@ INLINE intv nibbles_of(floatv x, float inverse) {
   return LESSER(CONVERT(int, x * inverse + 8.5f), (intv)15);
 }
 
-INLINE void encode_block(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
+INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
   // Signed, the bits are greatest for the largest positive; unsigned, for the largest negative.
   // Where all have one sign, both find the same.
   intv as_signed = INT_MIN;
@@ -97,8 +101,11 @@ INLINE void encode_block(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
   uint sign = (negative ^ 1u) << 31;
   float size = as_float(largest) * 0.125f;
   put_scale(as_float(as_uint(size) | sign), largest, to);
-  if (is_ordinary(largest)) {
-    float inverse = as_float(as_uint(rounded_reciprocal(size)) | sign);
+  return is_ordinary(largest) ? as_float(as_uint(rounded_reciprocal(size)) | sign) : 0.0f;
+}
+
+INLINE void write_codes(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to, float inverse) {
+  if (as_uint(inverse)) {
     FOR_VECTORS(at, 16) {
       intv late = nibbles_of(vector_at(from + 16 + at), inverse);
       put_bytes(nibbles_of(vector_at(from + at), inverse) | late << 4, to + 2 + at);
@@ -141,18 +148,26 @@ INLINE intv nibbles_of(floatv x, float to_units, int top) {
   return nibble | (as_intv(x) >> 31 & (nibble + 7) & 8);
 }
 
-INLINE void encode_block(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
+INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
   uint largest = largest_bits(from);
-  if (is_ordinary(largest)) {
-    uint exponent = to[0] = exponent_for(largest);
-    float to_units = as_float((255u - exponent) << 23);
-    int top = exponent < 253 ? 7 : 5;
+  if (!is_ordinary(largest)) {
+    to[0] = largest < LEAST_BITS ? 0 : 255;
+    return 0.0f;
+  }
+  // Few blocks lie so near a power of two.
+  uint exponent = (largest & 0x7fffffu) < 0x7fffc0u ? (largest >> 23) - 2u : exponent_for(largest);
+  to[0] = exponent;
+  return as_float((255u - exponent) << 23);
+}
+
+INLINE void write_codes(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to, float to_units) {
+  if (as_uint(to_units)) {
+    int top = to_units > 0x1p-125f ? 7 : 5;
     FOR_VECTORS(at, 16) {
       intv late = nibbles_of(vector_at(from + 16 + at), to_units, top);
       put_bytes(nibbles_of(vector_at(from + at), to_units, top) | late << 4, to + 1 + at);
     }
   } else {
-    to[0] = largest < LEAST_BITS ? 0 : 255;
     FOR_VECTORS(at, 16) put_bytes(0, to + 1 + at);
   }
 }

@@ -11,9 +11,7 @@
 #include "vector.h"
 #include "product.h"
 
-#ifndef AHEAD_BYTES
 #define AHEAD_BYTES 1024
-#endif
 
 kernel void KERNEL(const global Chunk *codes, const global float *scales,
                    const global Chunk *weights, const global float2 *finish,

@@ -10,9 +10,7 @@
 #include "product.h"
 
 #define BATCH 8
-#ifndef EARLY_TURNS
-#define EARLY_TURNS 2
-#endif
+#define HINTED_SLABS 2
 
 // Aligned vectors go in batches that are in flight together; `body` elements are of that kind.
 // Beyond them a work-item reads the first again, which spares a branch for each load.
@@ -91,7 +89,7 @@ kernel void KERNEL(const global src_t *x, ulong x_offset, const global Chunk *we
   Chunk held[ITEMS][COLUMNS] = {0};
   load_turn(held, weights, own, slab_chunks, 0, slabs);
   index_t hinted = LESSER(first * team + member * COLUMNS, slab_chunks - 1);
-  for (uint slab = ITEMS; slab < LESSER(ITEMS + EARLY_TURNS, slabs); slab++)
+  for (uint slab = ITEMS; slab < LESSER(ITEMS + HINTED_SLABS, slabs); slab++)
     hint(weights + slab * slab_chunks + hinted);
   hint(finish + LESSER(first, columns - 1));
   float scale = quantize_row(x + x_offset, depth, slabs * team * sizeof(Chunk), (local char *)codes,

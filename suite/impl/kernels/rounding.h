@@ -27,6 +27,12 @@ INLINE intv code_of(floatv x, intv zero_point, int rounding) {
   return CONVERT(int, x) + zero_point;
 }
 
+// On x86 this becomes one saturating pack.
+INLINE dstv saturated(intv codes) {
+  codes = LESSER(codes, (intv)DST_MAX);
+  return stored_codes(GREATER(codes, (intv)DST_MIN));
+}
+
 // clamp(round(max(x, least)) + zero_point). `least` is whole, and stands in for a NaN.
 // It lies within the output type only where there is no zero point.
 INLINE dstv encode(floatv x, float least, floatv zero_point, int rounding) {
@@ -40,8 +46,5 @@ INLINE dstv encode(floatv x, float least, floatv zero_point, int rounding) {
   x = HIGHER(x, (floatv)least);
   // The sum that rounds to even grows with `x` however large that is, which is all a clamp needs.
   if (rounding != HALF_EVEN) x = LOWER(x, (floatv)BEYOND_ANY_CODE);
-  intv codes = code_of(x, CONVERT(int, zero_point), rounding);
-  // On x86 these two and the conversion become one saturating pack.
-  codes = LESSER(codes, (intv)DST_MAX);
-  return stored_codes(GREATER(codes, (intv)DST_MIN));
+  return saturated(code_of(x, CONVERT(int, zero_point), rounding));
 }

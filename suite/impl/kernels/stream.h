@@ -1,26 +1,31 @@
 // Loads and stores for a CPU's long runs.
 //
 //   STREAM  1 where the tensor is too large for the cache
+//   BUSY    1 where arithmetic sets the pace rather than memory
 
 #define LINE_BYTES 64
-#ifndef BLOCK_BITS
+#define AHEAD_BYTES 4096
 #define BLOCK_BITS 16
 #define STREAM_BITS 2
-#define LOCALITY 2
-#endif
 
-// One core cannot saturate memory from one stream of addresses. So while it reads a block in
-// order, it prefetches the next block as several interleaved streams.
+INLINE void look_near(const global void *from) {
+#if STREAM && NATIVE_CLANG
+  __builtin_prefetch((const void *)((size_t)from + AHEAD_BYTES));
+#endif
+}
+
 INLINE void look_ahead(const global void *from) {
-#if STREAM && NATIVE_CLANG && BLOCK_BITS
+#if BUSY || SRC_BITS < 32
+  look_near(from);
+#elif STREAM && NATIVE_CLANG
+  // One core cannot saturate memory from one stream of addresses. So while it reads a block in
+  // order, it prefetches the next block as several interleaved streams.
   size_t block = (size_t)from >> BLOCK_BITS;
   size_t line = (size_t)from % (1 << BLOCK_BITS) / LINE_BYTES;
   size_t stream = line % (1 << STREAM_BITS), depth = line >> STREAM_BITS;
   __builtin_prefetch((const void *)(((block + 1) << BLOCK_BITS) +
                                     (stream << (BLOCK_BITS - STREAM_BITS)) + depth * LINE_BYTES),
-                     0, LOCALITY);
-#elif STREAM && NATIVE_CLANG && STREAM_BITS
-  __builtin_prefetch((const void *)((size_t)from + STREAM_BITS), 0, LOCALITY);
+                     0, 2);
 #endif
 }
 

@@ -40,8 +40,6 @@ typedef WIDE(uint) uintv;
 #define LANE_NUMBERS ((intv)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15))
 #endif
 
-typedef union { floatv all; float lane[WIDTH]; } Lanes;
-
 // What channels.h may assume.
 #define WHOLE 1
 #define RUNS 2
