@@ -50,7 +50,7 @@ def test_acl_type_names_and_single_parameters(module):
         ("quantize", (X, 1), {"rounding": "up"}, "rounding is 'up'"),
         ("quantize", (CODES, 1), {}, "x has type int8"),
         ("quantize", ([[1], [2, 3]], 1), {}, "x is not an array"),
-        ("dequantize", ([70000], 1), {}, "q spans"),
+        ("dequantize", ([2**31], 1), {}, "q spans"),
         ("requantize", (CODES, -1, 0, 1), {}, "src_scale is -1"),
         ("requantize", (X, 1, 0, 1), {}, "q has type float32"),
         ("min_max", (X,), {}, "rank must be 3"),

@@ -22,6 +22,11 @@ CASES = [
     *quick_cases("range_dequantize", "*-41x3x7x13-*"),
     *quick_cases("quantize_symm8", "*-float32-41x273-*"),
     *quick_cases("quantize_symm8", "*-float32-7x262335-nan"),
+    *quick_cases("quantize_symm8", "*-float32-40x3-[nm]*"),
+    *quick_cases("quantize", "quantize-float32-float8_e5m2-5x11x27-*[sn]"),
+    *quick_cases("dynamic_quantize", "*-float32-5x11x27-*"),
+    *quick_cases("quantize_gguf", "*-float32-*-47x96-*"),
+    *quick_cases("hybrid_fully_connected", "*-float32-*x37-*"),
 ]
 
 
@@ -30,10 +35,11 @@ CASES = [
     [
         (["soft-divide"], {}),
         (["soft-divide", "no-fma"], {}),
+        (["soft-divide", "no-fma", "portable-dot"], {"by_doubles": True}),
         (["gpu-shape"], {"group": 4, "narrow_index_limit": 0}),
-        (["cpu-shape"], {"stream_bytes": 0, "narrow_index_limit": 0}),
+        (["cpu-shape"], {"stream_bytes": 0}),
     ],
-    ids=["soft divide", "integer divide", "small wide GPU groups", "wide streaming"],
+    ids=["soft divide", "integer divide", "doubles", "small wide GPU groups", "wide streaming"],
 )
 def test_variant_is_exact(context, options, changes):
     tuned = Tuned(context, options)

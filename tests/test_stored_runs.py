@@ -1,6 +1,7 @@
 """A run folder that a release wrote opens whole, and a bad one says what is wrong."""
 
 import csv
+import gzip
 import io
 import re
 import shutil
@@ -97,3 +98,15 @@ def test_a_cut_last_line_loses_that_line_only(folder):
     results.write_bytes(results.read_bytes()[:-20])
     assert list(stored_run(folder).records.items()) == list(whole.items())[:-1]
     assert stored_run(folder).missing == list(whole)[-1:]
+
+
+def test_an_archived_run_opens_whole_and_takes_no_more(folder):
+    plain, archive = folder / "results.jsonl", folder / "results.jsonl.gz"
+    archive.write_bytes(gzip.compress(plain.read_bytes()))
+    plain.unlink()
+    assert stored_run(folder).records == stored_run(FROZEN).records
+    done = command("pytest", "suite/validation", f"--out={folder}", "--resume")
+    assert ("is archived" in done.stdout, plain.exists()) == (True, False)
+    archive.write_bytes(archive.read_bytes()[:-20])
+    with pytest.raises(ValueError, match=r"results\.jsonl\.gz is damaged"):
+        stored_run(folder)

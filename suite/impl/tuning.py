@@ -110,7 +110,7 @@ def tuning_for(
         tuning = _CPU_AS_GPU if device.kind == "cpu" else _GPU
     if "gpu-shape" in options:
         tuning = _GPU
-    # Intel's CPU runtime has the extension, one work-item at a time: a tenth of plain vectors' pace.
+    # Intel's CPU runtime has the extension, but plain vectors are ten times as fast there.
     dot = "NATIVE" if tuning.cpu_shape else _dot_for(device, capability)
     if "portable-dot" in options:
         dot = "PORTABLE"

@@ -15,7 +15,16 @@ from suite.adapters.spec import SUITE_FOLDER, folder_digest
 from suite.errors import InputError
 from suite.plugin.settings import Settings
 from suite.runs.device import DeviceInfo
-from suite.runs.folder import FORMAT, SETUP_FILE, Run, Setup, folder_name, read_run, run_folders
+from suite.runs.folder import (
+    FORMAT,
+    SETUP_FILE,
+    Run,
+    Setup,
+    folder_name,
+    is_archived,
+    read_run,
+    run_folders,
+)
 from suite.runs.record import BENCHMARK
 
 # Variables that change how kernels are built or run. Those that hold paths are left out.
@@ -54,6 +63,8 @@ def open_run(settings: Settings, device: DeviceInfo) -> Run:
             raise InputError(f"{folder} holds other files: choose another --out")
         return Run(folder, setup, [], {})
 
+    if is_archived(folder):
+        raise InputError(f"{folder} is archived: choose another --out, or unpack its results")
     run = read_run(folder)
     taken = [stage for stage in settings.stages if any(key.stage == stage for key in run.planned)]
     if taken and not settings.resume:

@@ -1,6 +1,8 @@
 """The run folder: run.json says what was tested, results.jsonl what came of it."""
 
+import gzip
 import re
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,9 +15,11 @@ from suite.runs.record import Key, Record
 
 FORMAT = 1
 SETUP_FILE, RESULTS_FILE = "run.json", "results.jsonl"
+# A finished run may keep its results so, and can then only be read.
+ARCHIVE_FILE, MAX_ARCHIVE_BYTES = f"{RESULTS_FILE}.gz", 256 << 20
 # Where a second driver goes that gives a device the same name.
 REPEAT_PREFIX = "driver-"
-_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError, EOFError, zlib.error)
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):
@@ -118,6 +122,10 @@ def read_runs(path: Path) -> list[Run]:
     return [read_run(folder) for folder in folders]
 
 
+def is_archived(folder: Path) -> bool:
+    return (folder / ARCHIVE_FILE).exists() and not (folder / RESULTS_FILE).exists()
+
+
 def read_run(folder: Path) -> Run:
     place = folder / SETUP_FILE
     try:
@@ -125,12 +133,12 @@ def read_run(folder: Path) -> Run:
         if (found := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
             raise InputError(f"{folder} has format {found}, and needs a newer clquant")
         run = Run(folder, msgspec.json.decode(text, type=Setup), [], {})
-        place = folder / RESULTS_FILE
+        place = folder / (ARCHIVE_FILE if is_archived(folder) else RESULTS_FILE)
         # What follows the last line break is nothing, or a line that a kill cut off.
-        lines = place.read_bytes().split(b"\n")[:-1]
+        lines = _results_in(place).split(b"\n")[:-1]
     except OSError as error:
         state = "is no run folder" if place.name == SETUP_FILE else "is damaged"
-        raise InputError(f"{folder} {state}: {place.name}: {error.strerror}") from None
+        raise InputError(f"{folder} {state}: {place.name}: {error.strerror or error}") from None
     except _UNREADABLE as error:
         raise InputError(f"{place} is damaged: {error}") from None
 
@@ -145,3 +153,12 @@ def read_run(folder: Path) -> Run:
         else:
             run.records[entry.key] = entry
     return run
+
+
+def _results_in(place: Path) -> bytes:
+    if place.name == RESULTS_FILE:
+        return place.read_bytes()
+    with gzip.open(place) as file:
+        if len(text := file.read(MAX_ARCHIVE_BYTES + 1)) > MAX_ARCHIVE_BYTES:
+            raise InputError(f"{place} holds over {MAX_ARCHIVE_BYTES >> 20} MiB: unpack it first")
+    return text
