@@ -27,6 +27,8 @@ from suite.runs.folder import Run
 from suite.runs.record import BENCHMARK, Record, Verdict, record_for
 
 _MOST_FRUITLESS_DEATHS = 3
+# For the workers' glibc. Fresh pages for a large tensor cost more than all else that a case does.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2 << 30)}
 
 
 class Controller:
@@ -37,6 +39,7 @@ class Controller:
             require_writable(config.option.benchmark_json.parent)
         self._temporary = tempfile.TemporaryDirectory(prefix="clquant-", ignore_cleanup_errors=True)
         config.add_cleanup(self._temporary.cleanup)
+        os.environ.update(_KEEP_FREED_MEMORY | dict(os.environ))
         if settings.driver:
             # Two builds of a driver may share a version, and with it the keys of their caches.
             os.environ.update(cache_environment(Path(self._temporary.name)))

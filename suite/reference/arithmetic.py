@@ -1,13 +1,17 @@
 """The float32 steps that the layers' definitions are made of."""
 
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from suite.tensor.types import Array
 
-_CHUNK = 1 << 15
+_CHUNK = 1 << 16
+# NumPy lets go of the interpreter for each operation, so a few threads share a large tensor.
+_SHARE, _MOST_THREADS = 1 << 21, 4
 
 
 def elementwise(formula: Callable[..., Array], dtype: DTypeLike, *operands: ArrayLike) -> Array:
@@ -20,13 +24,20 @@ def elementwise(formula: Callable[..., Array], dtype: DTypeLike, *operands: Arra
 def fill(result: Array, formula: Callable[..., Array], *operands: ArrayLike) -> None:
     pieces = np.nditer(
         [*map(np.asarray, operands), result],
-        flags=["external_loop", "buffered", "zerosize_ok"],
+        flags=["external_loop", "buffered", "zerosize_ok", "ranged", "delay_bufalloc"],
         op_flags=[*[["readonly"]] * len(operands), ["writeonly"]],  # type: ignore[list-item]
         buffersize=_CHUNK,
     )
-    with pieces, np.errstate(all="ignore"):
-        for *arguments, piece in pieces:
-            piece[...] = formula(*arguments)
+
+    def work(start: int) -> None:
+        with pieces.copy() as own, np.errstate(all="ignore"):
+            own.iterrange = start, min(start + _SHARE, result.size)  # type: ignore[misc]
+            for *arguments, piece in own:
+                piece[...] = formula(*arguments)
+
+    starts = range(0, result.size, _SHARE)
+    with pieces, ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        list((pool.map if len(starts) > 1 else map)(work, starts))
 
 
 def rounded(x: Array, rounding: str) -> Array:

@@ -1,5 +1,6 @@
 """The rules for scales, zero points, axes and rounding modes."""
 
+import contextlib
 import math
 import reprlib
 from dataclasses import dataclass
@@ -104,14 +105,11 @@ def _is_whole(value: object) -> bool:
 
 
 def _numbers(name: str, value: ArrayLike) -> Array:
-    problem = InputError(f"{name} is {reprlib.repr(value)}: it must be a number or a list of them")
-    try:
+    with contextlib.suppress(ValueError):
         array = np.asarray(value)
-    except ValueError:
-        raise problem from None
-    if array.dtype.kind not in "iuf" and array.dtype not in FLOATS + CODES:
-        raise problem
-    return array.astype(np.float64)
+        if array.dtype.kind in "iuf" or array.dtype in FLOATS + CODES:
+            return array.astype(np.float64)
+    raise InputError(f"{name} is {reprlib.repr(value)}: it must be a number or a list of them")
 
 
 def _require_all(name: str, values: Array, good: Array, rule: str) -> None:
