@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
+import psutil
 import pytest
 import typer
 
@@ -45,6 +46,8 @@ from suite.runs.folder import REPEAT_PREFIX, Run, folder_name, read_run, run_fol
 from suite.runs.record import BENCHMARK, STAGES
 
 _HOST_HELP = "Run there and not here: an execnet spec, such as ssh=board1. Repeatable."
+
+_MOST_WORKERS, _BYTES_FOR_A_WORKER = 4, 2 << 30
 
 
 class _Job(NamedTuple):
@@ -178,13 +181,24 @@ def _run_here(
         for job in jobs:
             say(f"\n{job.device.info.title}", style="bold")
             resumed = ["--resume"] * (resume and job.folder is not None)
-            arguments = [*options, *job.choice, f"--out={job.place}", *resumed, *pytest_options]
+            arguments = [*options, *job.choice, f"--out={job.place}", *resumed]
+            arguments += [*_workers(job, options), *pytest_options]
             arguments += junit_options(f"{folder_name(job.device.info)}.{job.stage}")
             timed += job.stage == BENCHMARK
             if job.stage == BENCHMARK and timed > 1:
                 arguments += _numbered_json(pytest_options, timed)
             worst = max(worst, _run_stage(job.stage, arguments))
     return worst, [read_run(each) for each in dict.fromkeys(job.folder for job in jobs) if each]
+
+
+def _workers(job: _Job, options: list[str]) -> list[str]:
+    """A CPU's validation is mostly compiling. On a GPU, one case's hang could take others along."""
+    is_narrowed = any(word.startswith(("--case=", "--shape=", "--tensors=")) for word in options)
+    if job.stage == BENCHMARK or job.device.info.kind != "cpu" or is_narrowed:
+        return []
+    room = psutil.virtual_memory().available // _BYTES_FOR_A_WORKER
+    count = min(job.device.info.compute_units, room, _MOST_WORKERS)
+    return [f"-n{count}"] * (count > 1 and f"--tier={TIERS[0]}" in options)
 
 
 def _numbered_json(pytest_options: list[str], number: int) -> list[str]:

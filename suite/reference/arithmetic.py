@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from suite.tensor.types import Array
 
 _CHUNK = 1 << 16
-# NumPy lets go of the interpreter for each operation, so a few threads share a large tensor.
-_SHARE, _MOST_THREADS = 1 << 21, 4
+# NumPy lets go of the interpreter for each operation, so two threads gain; more do not.
+_SHARE, _MOST_THREADS = 1 << 21, 2
 
 
 def elementwise(formula: Callable[..., Array], dtype: DTypeLike, *operands: ArrayLike) -> Array:
