@@ -1,8 +1,8 @@
 // Division that rounds correctly, whatever the driver's own `/` does.
 //
-//   SOFT_DIVIDE  0 where the build has -cl-fp32-correctly-rounded-divide-sqrt, else 1
-//   HAS_FMA      0 where `fma` is emulated, which is slow to run and very slow to compile
-//   BY_DOUBLES   1 on a CPU that has neither, but has doubles
+//   SOFT_DIVIDE       0 where the build has -cl-fp32-correctly-rounded-divide-sqrt, else 1
+//   HAS_FMA           0 where `fma` is emulated, which is slow to run and very slow to compile
+//   BY_DOUBLES        1 on a CPU that has neither, but has doubles
 //   KEEPS_SUBNORMALS  0 where the device may flush them
 //
 // `quotient` is for codes. It is correctly rounded where its magnitude lies in [2^-19, 2^20];
@@ -43,7 +43,8 @@ INLINE float rounded_reciprocal(float d) {
 #else
   uint exponent = as_uint(d) >> 23, fraction = as_uint(d) & 0x7fffffu;
   uint significand = exponent ? fraction | 0x800000u : fraction << 1;
-  return as_float(((252u - exponent) << 23) + (uint)(((1ul << 47) + significand / 2) / significand));
+  uint nearest = ((1ul << 47) + significand / 2) / significand;
+  return as_float(((252u - exponent) << 23) + nearest);
 #endif
 }
 

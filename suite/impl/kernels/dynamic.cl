@@ -16,7 +16,8 @@ INLINE float2 parameters_of(float2 range) {
   float below = fabs(LESSER(range.x, 0.0f)), above = GREATER(range.y, 0.0f);
   float scale = as_uint(above + below) ? divide_by_odd(above + below, 255) : 1.0f;
   float steps = quotient((floatv)below, divisor_of((floatv)scale)).s0;
-  return (float2)(scale, isnan(steps) ? 0.0f : LESSER(steps, 255.0f) + WHOLE_NUMBERS - WHOLE_NUMBERS);
+  int zero_point = as_int(LESSER(steps, 255.0f) + WHOLE_NUMBERS) - as_int(WHOLE_NUMBERS);
+  return (float2)(scale, isnan(steps) ? 0.0f : (float)zero_point);
 }
 
 #if DST_IS_CODES

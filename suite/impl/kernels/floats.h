@@ -54,7 +54,8 @@ INLINE floatv from_minifloats(uintv code, Minifloat format) {
   // A subnormal was given a leading one. Taking that off again lowers no normal number.
   floatv as_normal = as_floatv(bits), as_subnormal = as_normal * 2.0f - least_normal_of(format);
   bits = as_uintv(LOWER(as_subnormal, as_normal));
-  if (format.largest < sign - 1u) bits |= as_uintv(as_intv(format.largest - size) >> 31) & INFINITY_BITS;
+  if (format.largest < sign - 1u)
+    bits |= as_uintv(as_intv(format.largest - size) >> 31) & INFINITY_BITS;
   return as_floatv(bits | (code << (32u - format.bits) & SIGN_BIT));
 }
 

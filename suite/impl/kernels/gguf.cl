@@ -1,10 +1,11 @@
 // quantize_gguf and dequantize_gguf: between floats and GGUF's blocks.
 //
-//   FORMAT                       Q8_0, Q4_0, MXFP4, or for dequantize also Q4_K and Q6_K
-//   BLOCK_ELEMENTS, BLOCK_SIZE   a block's elements and bytes
-//   SPREAD, TURNS                see gguf_decode.h
-//   ITEMS   on a CPU, blocks for each work-item; on a GPU, its parts, or words of floats
-//   BAND_PARTS  on a GPU, the parts that neighbouring work-items decode at one time
+//   FORMAT                      Q8_0, Q4_0, MXFP4, or for dequantize also Q4_K and Q6_K
+//   BLOCK_ELEMENTS, BLOCK_SIZE  a block's elements and bytes
+//   SPREAD, TURNS               see gguf_decode.h
+//   ITEMS                       for each work-item: blocks on a CPU; on a GPU, the words of
+//                               floats that it quantizes or the parts that it dequantizes
+//   BAND_PARTS                  the parts that a GPU's neighbouring work-items take at one time
 //   and the macros of storage.h and divide.h
 
 #include "storage.h"

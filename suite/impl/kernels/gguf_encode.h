@@ -62,7 +62,8 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
 
 INLINE void write_codes(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to, float inverse) {
   if (as_uint(inverse)) {
-    FOR_VECTORS(at, 32) put_bytes(code_of(vector_at(from + at) * inverse, 0, HALF_AWAY), to + 2 + at);
+    FOR_VECTORS(at, 32)
+      put_bytes(code_of(vector_at(from + at) * inverse, 0, HALF_AWAY), to + 2 + at);
   } else {
     FOR_VECTORS(at, 32) put_bytes(0, to + 2 + at);
   }
@@ -72,7 +73,8 @@ INLINE void write_codes(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to, fl
 
 // Grows toward the block's start, for the elements of magnitude `largest`; odd for negative ones.
 INLINE intv precedence(floatv x, uint largest, int places_after) {
-  intv rank = (places_after - LANE_NUMBERS) * 2 + as_intv(as_uintv(x) >> 31);
+  // Times 2 would become a funnel shift, which Oclgrind lacks.
+  intv rank = (places_after - LANE_NUMBERS) * 4 + as_intv(as_uintv(x) >> 31);
   return as_uintv(magnitude(x)) == largest ? rank : (intv)0;
 }
 

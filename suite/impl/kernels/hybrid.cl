@@ -45,7 +45,8 @@ kernel void KERNEL(const global Chunk *codes, const global float *scales,
     for (uint n = 0; n < COLUMNS; n++) {
       held[n] = (weights + column_starts[n])[chunk];
 #if NATIVE_CLANG && ROWS == 1
-      __builtin_prefetch((const void *)((size_t)(weights + column_starts[n] + chunk) + AHEAD_BYTES));
+      size_t address = (size_t)(weights + column_starts[n] + chunk);
+      __builtin_prefetch((const void *)(address + AHEAD_BYTES));
 #endif
     }
 #pragma unroll

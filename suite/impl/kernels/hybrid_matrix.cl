@@ -63,6 +63,7 @@ kernel void KERNEL(const global Chunk *codes, const global float *scales,
   for (uint at = item; at < ROWS * COLUMNS; at += team) {
     index_t row = first_row + at / COLUMNS, column = first_column + at % COLUMNS;
     if (row < rows && column < columns)
-      y[y_offset + (size_t)row * columns + column] = output_for(shared[at], scales[row], finish[column]);
+      y[y_offset + (size_t)row * columns + column] =
+          output_for(shared[at], scales[row], finish[column]);
   }
 }

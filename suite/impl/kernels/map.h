@@ -25,6 +25,7 @@ kernel void KERNEL(const global src_t *src, ulong src_offset,
                    const global float *table, ulong table_offset,
                    ulong count, ulong inner, ulong length, ulong run, ulong per_line, ulong plane,
                    uint4 inverses, float4 constants) {
-  Grid grid = {table + table_offset, count, inner, length, run, per_line, plane, inverses, constants};
+  Grid grid = {table + table_offset, count, inner, length, run, per_line, plane,
+               inverses, constants};
   map(src + src_offset, dst + dst_offset, grid);
 }

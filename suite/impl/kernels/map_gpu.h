@@ -34,7 +34,8 @@ INLINE void map(const global src_t *src, global dst_t *dst, Grid grid) {
     dst += DST_AT(first);
     srcv held[ITEMS];
 #pragma unroll
-    for (uint item = 0; item < ITEMS; item++) held[item] = load_aligned(src + item * SRC_AT(stride));
+    for (uint item = 0; item < ITEMS; item++)
+      held[item] = load_aligned(src + item * SRC_AT(stride));
 
     Place place = place_of(grid, first);
     bool in_one_run = ITEMS > 1 && place.run_steps >= (LAYOUT == LANES ? ITEMS : reach);
@@ -50,7 +51,8 @@ INLINE void map(const global src_t *src, global dst_t *dst, Grid grid) {
     // A load cannot be moved above a store that might alias it, so all come first.
     Parameters own[ITEMS];
 #pragma unroll
-    for (uint item = 0; item < ITEMS; item++) own[item] = parameters_at(grid, first + item * stride);
+    for (uint item = 0; item < ITEMS; item++)
+      own[item] = parameters_at(grid, first + item * stride);
 #pragma unroll
     for (uint item = 0; item < ITEMS; item++)
       store_aligned(apply(widen(held[item]), channel_from(grid, own[item])),

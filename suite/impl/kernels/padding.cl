@@ -1,5 +1,5 @@
-// Copies rows of `depth` bytes into rows of `chunks` whole chunks, padded with zeros. The result lies in
-// slabs, each with `slab` chunks of every row. A work-item writes `share` chunks.
+// Copies rows of `depth` bytes into rows of `chunks` whole chunks, padded with zeros. The result
+// lies in slabs, each with `slab` chunks of every row. A work-item writes `share` chunks.
 //
 // Expects the macros of vector.h.
 

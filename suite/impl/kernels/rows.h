@@ -31,7 +31,8 @@ DEFINE_FOLD(highest_of, float, HIGHER)
 
 // The range is upside down where there were only NaNs.
 INLINE float2 across_lanes(Extremes extremes) {
-  return (float2)(SYMMETRIC ? 0.0f : WIDE(lowest_of)(extremes.low), WIDE(highest_of)(extremes.high));
+  float low = SYMMETRIC ? 0.0f : WIDE(lowest_of)(extremes.low);
+  return (float2)(low, WIDE(highest_of)(extremes.high));
 }
 
 INLINE float2 row_parameters(float2 range) {

@@ -40,7 +40,8 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
     Channel channel = channel_from(parameters);
     if (vectors) {
       FOR_VECTORS(number, vectors)
-        ((local DST_WORDS *)codes)[number] = PASTE(as_, DST_WORDS)(apply(vector_in(row, number), channel));
+        ((local DST_WORDS *)codes)[number] =
+            PASTE(as_, DST_WORDS)(apply(vector_in(row, number), channel));
     } else {
 #pragma unroll 4
       for (uint at = 0; at < length; at++) codes[at] = apply(widen((srcv)row[at]), channel).s0;
@@ -48,5 +49,6 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
 #endif
   }
   if (FUSED)
-    stage_out(results, (global uchar *)(dst + first_row * length), own_rows * length * sizeof(dst_t));
+    stage_out(results, (global uchar *)(dst + first_row * length),
+              own_rows * length * sizeof(dst_t));
 }

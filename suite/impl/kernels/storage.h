@@ -1,12 +1,12 @@
 // How the source and the destination lie in memory, and the moves between that and floats.
 //
 // The build defines each of these with SRC_ and with DST_:
-//   KIND          what an element means: INTEGER, FLOAT32, FLOAT16, BFLOAT16 or MINIFLOAT
-//   BITS          an element's width. Below 8, they are packed flat into bytes, low bits first
-//   TYPE          the OpenCL type that a pointer counts in
-//   VECTOR, UNITS the type that holds WIDTH elements, and how many of TYPE that is
-//   WORDS         a type of the same size, made of whole words where it is that large
-//   MIN, MAX      the range of a type of codes
+//   KIND                   what an element means: INTEGER, FLOAT32, FLOAT16, BFLOAT16, MINIFLOAT
+//   BITS                   its width. Below 8, elements are packed flat, low bits first
+//   TYPE                   the OpenCL type that a pointer counts in
+//   VECTOR, UNITS          the type that holds WIDTH elements, and how many of TYPE that is
+//   WORDS                  a type of the same size, made of whole words where it is that large
+//   MIN, MAX               the range of a type of codes
 //   DIGITS, BIAS, LARGEST  the fields of a Minifloat
 
 #include "vector.h"
@@ -130,7 +130,8 @@ INLINE void store_aligned(dstv value, global dst_t *to) {
 // The first `count` elements, at least one. The others repeat the first, which no reduction minds.
 INLINE srcv load_part(const global src_t *from, uint count) {
   union { srcv all; src_t unit[SRC_UNITS]; } part;
-  FOR_PARTS (uint at = 0; at < SRC_UNITS; at++) part.unit[at] = from[at * SRC_PACK < count ? at : 0];
+  FOR_PARTS (uint at = 0; at < SRC_UNITS; at++)
+    part.unit[at] = from[at * SRC_PACK < count ? at : 0];
   return part.all;
 }
 

@@ -8,6 +8,7 @@
 #define BLOCK_BITS 16
 #define STREAM_BITS 2
 
+// `look_near` is one instruction; `look_ahead` spends more where memory sets the pace.
 INLINE void look_near(const global void *from) {
 #if STREAM && NATIVE_CLANG
   __builtin_prefetch((const void *)((size_t)from + AHEAD_BYTES));
@@ -57,7 +58,9 @@ INLINE void finish_stores(void) { __builtin_ia32_sfence(); }
 
 INLINE bool can_stream(const global dst_t *to) { return false; }
 INLINE uint run_lead(const global dst_t *to) { return 0; }
-INLINE void store_run(dstv value, global dst_t *to, bool streams) { STORE(dstv, DST_UNITS, value, to); }
+INLINE void store_run(dstv value, global dst_t *to, bool streams) {
+  STORE(dstv, DST_UNITS, value, to);
+}
 INLINE void finish_stores(void) {}
 
 #endif
