@@ -2,6 +2,7 @@
 
 import gc
 import json
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -117,3 +118,17 @@ def test_profiler(context, operator, tmp_path):
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     slices = [event["name"] for event in events if event["ph"] == "X"]
     assert slices == ["stem", "min_max", "min_max", "quantize", "quantize"]
+
+
+def test_runs_on_the_same_tensors_and_on_others_take_turns(context, operator):
+    sets = [tensors(context, seed) for seed in range(2)]
+    for number in (0, 0, 1, 1, 0):
+        x, source, pairs = sets[number]
+        pairs.set(np.zeros(2, np.float32))
+        operator.run(source, pairs).wait()
+        np.testing.assert_array_equal(pairs.get(), reference.min_max(x))
+    with pytest.raises(ValueError, match="takes 2 tensors"):
+        operator.run(source)
+    released = weakref.ref(source)
+    del sets, source
+    assert released() is None

@@ -1,5 +1,7 @@
 """Checks the tensors of a run. This is on every run's path, so it does as little as it can."""
 
+import operator
+import weakref
 from collections.abc import Mapping, Sequence
 
 from pyopencl.array import Array as DeviceArray
@@ -19,6 +21,17 @@ class Signature:
             (name, stored.shape, stored.dtype, stored.dtype.itemsize, name in outputs)
             for name, stored in ((name, stored_as(info)) for name, info in self._infos.items())
         ]
+        self._latest: list[weakref.ref[DeviceArray]] = []
+
+    def is_latest(self, tensors: Sequence[DeviceArray]) -> bool:
+        """Whether these very arrays were the last to be remembered, as they are in most loops."""
+        latest = self._latest
+        return 0 < len(tensors) == len(latest) and all(
+            map(operator.is_, tensors, map(operator.call, latest))
+        )
+
+    def remember(self, tensors: Sequence[DeviceArray]) -> None:
+        self._latest = list(map(weakref.ref, tensors))
 
     def bind(self, tensors: Sequence[DeviceArray]) -> dict[str, Binding]:
         if len(tensors) != len(self._slots):

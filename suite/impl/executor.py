@@ -28,6 +28,14 @@ class _Step:
     offsets: list[tuple[int, str]]
     offsets_set: dict[int, int]  # they rarely change, and setting one takes time
 
+    def bind(self, bindings: Mapping[str, Binding]) -> None:
+        for index, name in self.tensors:
+            self.kernel.set_arg(index, bindings[name][0])
+        for index, name in self.offsets:
+            if self.offsets_set.get(index) != (offset := bindings[name][1]):
+                self.kernel.set_arg(index, _pack_ulong(offset))
+                self.offsets_set[index] = offset
+
 
 class Executor:
     """Builds the kernels, and sets all arguments but the tensors, once. Safe from any thread."""
@@ -46,16 +54,19 @@ class Executor:
         self._constants: list[cl.Buffer] = []  # a kernel does not keep its arguments alive
         self._steps = [self._step_for(launch) for launch in launches]
         self._preparing_steps = [self._step_for(launch) for launch in preparation]
-        self._lock = threading.Lock()
+        self.lock = threading.RLock()
         self._scratch_user: tuple[cl.CommandQueue, cl.Event] | None = None
 
     def enqueue(
         self,
         queue: cl.CommandQueue,
-        bindings: Mapping[str, Binding],
+        bindings: Mapping[str, Binding] | None,
         wait_for: Sequence[cl.Event] = (),
     ) -> list[cl.Event]:
-        """One event for each launch, or a marker if there is none. Never blocks."""
+        """One event for each launch, or a marker if there is none. Never blocks.
+
+        Without bindings the latest stay, for a caller who holds `lock`.
+        """
         return self._enqueue(self._steps, queue, bindings, wait_for)
 
     def prepare(
@@ -67,11 +78,11 @@ class Executor:
         self,
         steps: list[_Step],
         queue: cl.CommandQueue,
-        bindings: Mapping[str, Binding],
+        bindings: Mapping[str, Binding] | None,
         wait_for: Sequence[cl.Event],
     ) -> list[cl.Event]:
         events = []
-        with self._lock:
+        with self.lock:
             if self._scratch_user:
                 # The run before this one may still use the scratch, on another queue.
                 earlier_queue, earlier = self._scratch_user
@@ -79,15 +90,10 @@ class Executor:
                     earlier_queue.flush()
                 wait_for = [*wait_for, earlier]
             for step in steps:
-                kernel, launch = step.kernel, step.launch
-                for index, name in step.tensors:
-                    kernel.set_arg(index, bindings[name][0])
-                for index, name in step.offsets:
-                    if step.offsets_set.get(index) != (offset := bindings[name][1]):
-                        kernel.set_arg(index, _pack_ulong(offset))
-                        step.offsets_set[index] = offset
-                sizes = launch.global_size, launch.local_size
-                wait_for = [cl.enqueue_nd_range_kernel(queue, kernel, *sizes, None, wait_for)]
+                if bindings is not None:
+                    step.bind(bindings)
+                sizes = step.launch.global_size, step.launch.local_size
+                wait_for = [cl.enqueue_nd_range_kernel(queue, step.kernel, *sizes, None, wait_for)]
                 events += wait_for
             if self._scratch and events:
                 self._scratch_user = queue, events[-1]

@@ -9,7 +9,7 @@ from pyopencl.array import Array as DeviceArray
 from suite.errors import InputError
 from suite.impl.binding import Signature
 from suite.impl.context import Context
-from suite.impl.executor import Binding, Executor
+from suite.impl.executor import Executor
 from suite.impl.launch import Launch
 from suite.impl.tuning import Tuning
 from suite.tensor.info import Status, TensorInfo, require_like
@@ -70,7 +70,7 @@ class Operator:
 
     def run(self, *tensors: DeviceArray, queue: cl.CommandQueue | None = None) -> cl.Event:
         """Enqueues the work on the inputs, then the outputs, and returns without waiting."""
-        return self._enqueue(self._bind(tensors), tensors, queue)[-1]
+        return self._enqueue(tensors, queue)[-1]
 
     @property
     def _state(self) -> _State:
@@ -98,18 +98,25 @@ class Operator:
         state.is_prepared = True
         return events[-1]
 
-    def _bind(self, tensors: Sequence[DeviceArray]) -> dict[str, Binding]:
-        return self._state.signature.bind(tensors)
+    def _check(self, tensors: Sequence[DeviceArray]) -> None:
+        self._state.signature.bind(tensors)
 
     def _enqueue(
-        self,
-        bindings: Mapping[str, Binding],
-        tensors: Sequence[DeviceArray],
-        queue: cl.CommandQueue | None,
+        self, tensors: Sequence[DeviceArray], queue: cl.CommandQueue | None
     ) -> list[cl.Event]:
-        state = self._state
+        state = self._configured or self._state
         if not state.is_prepared:
             names = ", ".join(state.design.prepared)
             raise InputError(f"{type(self).__name__} has no {names} yet: call prepare first")
-        pending = [event for tensor in tensors for event in tensor.events]
-        return state.executor.enqueue(queue or state.context.queue, bindings, pending)
+        signature, executor, pending = state.signature, state.executor, []
+        with executor.lock:
+            bindings = None if signature.is_latest(tensors) else signature.bind(tensors)
+            for tensor in tensors:
+                pending += tensor.events
+            if bindings is None:
+                return executor.enqueue(queue or state.context.queue, None, pending)
+            # Forgotten first: a failed launch may leave the kernels with some of each.
+            signature.remember(())
+            events = executor.enqueue(queue or state.context.queue, bindings, pending)
+            signature.remember(tensors)
+            return events

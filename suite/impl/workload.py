@@ -34,7 +34,7 @@ class Workload:
             )
         self._operator = operator
         self._tensors = (*inputs, *outputs)
-        self._bindings = operator._bind(self._tensors)
+        operator._check(self._tensors)
         self._profiler = profiler
 
     def execute(self, queue: cl.CommandQueue | None = None) -> cl.Event:
@@ -45,6 +45,6 @@ class Workload:
         if profiler:
             span = profiler.event(self.name, launches)
         with driver_errors(f"workload {self.name}"), span as events:
-            events += self._operator._enqueue(self._bindings, self._tensors, queue)
+            events += self._operator._enqueue(self._tensors, queue)
         self.events = events
         return events[-1]
