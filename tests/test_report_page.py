@@ -115,6 +115,16 @@ def test_the_page_says_what_a_run_lacks(tmp_path, records, missing, said):
     assert said in words_of(write_report([made_run(tmp_path, records, missing=missing)], tmp_path))
 
 
+@pytest.mark.parametrize(("case", "hidden"), [(CASE, False), ("alpha-float32-9-random", True)])
+def test_a_lost_round_hides_no_verdict_but_a_lost_case_does(tmp_path, case, hidden):
+    run = made_run(
+        tmp_path, [timed(CASE, "tuned", 1.0)], missing=[Key("benchmark", case, "tuned", 1)]
+    )
+    page = write_report([run], tmp_path)
+    assert "lacks 1 of 2 planned results" in words_of(page)
+    assert ("1 missing" in page.read_text()) == hidden
+
+
 def test_two_runs_of_one_device_stay_apart(tmp_path):
     runs = [
         made_run(tmp_path / "old", [judged(CASE), timed(CASE, "tuned", 3.0)]),

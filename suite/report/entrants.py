@@ -93,8 +93,10 @@ class Entrant:
 
     @cached_property
     def missing(self) -> Counter[str]:
-        """By layer: the results that were planned and never came."""
-        return Counter(key.layer for key in self.study.missing if key.impl == self.impl)
+        """By layer: the cases that were planned and have no result in any round."""
+        judged = {record.key.in_any_round for record in self.study.records}
+        unjudged = {key.in_any_round for key in self.study.missing} - judged
+        return Counter(key.layer for key in unjudged if key.impl == self.impl)
 
     @cached_property
     def timed(self) -> list[Measurement]:
