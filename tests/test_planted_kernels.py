@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from helpers import first_failure, quick_cases, records
-from planted import PLAIN_LAYERS
+from planted import PLAIN_LAYERS, cases_of_formats, plain_cases
 
 from suite.adapters.spec import STOCK_FOLDER
 from suite.reference.layer import LAYERS
@@ -99,9 +99,11 @@ def test_edited_kernel_fails(context, stock, layer, right, wrong, word):
 
 @pytest.mark.parametrize("layer", PLAIN_LAYERS)
 def test_stock_never_fails(context, layer):
-    found = {record.verdict for record in records(context, "stock", quick_cases(layer))}
+    found = {record.verdict for record in records(context, "stock", plain_cases(layer))}
     assert "exact" in found
-    assert found <= {"exact", "permitted", "unsupported"}
+    assert found <= {"exact", "permitted"}
+    others = records(context, "stock", cases_of_formats(f"{layer}-*"))
+    assert {record.verdict for record in others} <= {"unsupported"}
 
 
 def test_flushing_is_permitted_where_the_build_asks_for_it(context, stock):
