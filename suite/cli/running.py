@@ -112,7 +112,7 @@ def run(
             out = out or new_out_folder()
             jobs = list(_jobs(device or [], driver or [], selection, only, out))
             _require_room(jobs, resume)
-            status, runs = _run_here(jobs, options, pytest_options, resume)
+            status, runs = _run_here(jobs, selection, options, pytest_options, resume)
     if len(runs) > 1:
         try:
             publish_report(runs, out)
@@ -174,7 +174,11 @@ def _require_room(jobs: list[_Job], resume: bool) -> None:
 
 
 def _run_here(
-    jobs: list[_Job], options: list[str], pytest_options: list[str], resume: bool
+    jobs: list[_Job],
+    selection: Selection,
+    options: list[str],
+    pytest_options: list[str],
+    resume: bool,
 ) -> tuple[int, list[Run]]:
     worst, timed = 0, 0
     with merged_junit(pytest_options) as junit_options:
@@ -182,7 +186,7 @@ def _run_here(
             say(f"\n{job.device.info.title}", style="bold")
             resumed = ["--resume"] * (resume and job.folder is not None)
             arguments = [*options, *job.choice, f"--out={job.place}", *resumed]
-            arguments += [*_workers(job, options), *pytest_options]
+            arguments += [*_workers(job, selection), *pytest_options]
             arguments += junit_options(f"{folder_name(job.device.info)}.{job.stage}")
             timed += job.stage == BENCHMARK
             if job.stage == BENCHMARK and timed > 1:
@@ -191,14 +195,14 @@ def _run_here(
     return worst, [read_run(each) for each in dict.fromkeys(job.folder for job in jobs) if each]
 
 
-def _workers(job: _Job, options: list[str]) -> list[str]:
+def _workers(job: _Job, selection: Selection) -> list[str]:
     """A CPU's validation is mostly compiling. On a GPU, one case's hang could take others along."""
-    is_narrowed = any(word.startswith(("--case=", "--shape=", "--tensors=")) for word in options)
+    is_narrowed = selection.globs or selection.is_users_own
     if job.stage == BENCHMARK or job.device.info.kind != "cpu" or is_narrowed:
         return []
     room = psutil.virtual_memory().available // _BYTES_FOR_A_WORKER
     count = min(job.device.info.compute_units, room, _MOST_WORKERS)
-    return [f"-n{count}"] * (count > 1 and f"--tier={TIERS[0]}" in options)
+    return [f"-n{count}"] * (count > 1 and selection.tier == TIERS[0])
 
 
 def _numbered_json(pytest_options: list[str], number: int) -> list[str]:
