@@ -11,17 +11,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 import safetensors
 
-from suite.datasets import gguf_files
 from suite.datasets.shapes import MAX_RANK
 from suite.errors import InputError
 from suite.tensor.arrays import float_array
 from suite.tensor.gguf import FORMATS
 from suite.tensor.types import FLOAT32, FLOATS, INTEGERS, UINT8, Array, DType, Shape, dtype_of
+
+if TYPE_CHECKING:
+    from suite.datasets.gguf_files import Entry
 
 MAX_TENSOR_BYTES = 4 << 30
 MAX_FILE_BYTES = 256 << 30
@@ -138,7 +140,7 @@ def _load(tensor: StoredTensor) -> Array:
             with safetensors.safe_open(tensor.path, "numpy") as file:
                 data = file.get_tensor(tensor.name)
         elif suffix == ".gguf":
-            data = gguf_files.entries_of(tensor.path, MAX_TENSORS)[tensor.name].load()
+            data = _gguf_entries(tensor.path)[tensor.name].load()
         elif suffix == ".npz":
             with np.load(tensor.path, allow_pickle=False) as archive:
                 data = archive[tensor.name]
@@ -210,9 +212,16 @@ def _safetensors_headers(path: Path) -> list[_Header]:
     return headers
 
 
+def _gguf_entries(path: Path) -> dict[str, "Entry"]:
+    # Imported late: every run and worker would otherwise load the gguf package.
+    from suite.datasets.gguf_files import entries_of
+
+    return entries_of(path, MAX_TENSORS)
+
+
 def _gguf_headers(path: Path) -> list[_Header]:
     headers = []
-    for name, entry in gguf_files.entries_of(path, MAX_TENSORS).items():
+    for name, entry in _gguf_entries(path).items():
         headers.append(_checked_header(name, entry.shape, entry.type_name, entry.nbytes))
         _require_whole(headers[-1], max(path.stat().st_size - entry.offset, 0))
     return headers
