@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from suite.reference.layer import Call, Layer, Rules, Tensors
-from suite.tensor.info import TensorInfo
+from suite.tensor.info import Shaped, TensorInfo
 
 WROTE_BEFORE = "wrote before the start"
 WROTE_PAST = "wrote past the end"
@@ -22,6 +22,11 @@ class Problem:
     call: Call
     outputs: Mapping[str, TensorInfo]
     for_timing: bool = False  # then tensors are dense and aligned
+
+    @property
+    def tensors(self) -> list[Shaped]:
+        """The inputs, then the outputs."""
+        return [*self.call.inputs.values(), *self.outputs.values()]
 
 
 @dataclass(frozen=True)

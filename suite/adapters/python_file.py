@@ -14,7 +14,6 @@ from suite.adapters.host import HostCase
 from suite.adapters.interface import Prepared, Problem
 from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
-from suite.tensor.info import Shaped
 from suite.tensor.types import FLOATS, INTEGERS
 
 
@@ -64,12 +63,13 @@ def _require_keywords(function: Callable[..., Any], keywords: list[str]) -> None
 
 def _require_types(function: Callable[..., Any], problem: Problem) -> None:
     """A function with the signature of 8- and 16-bit codes was promised no others."""
-    if _takes(problem.layer.function, "block_size") and not _takes(function, "block_size"):
-        tensors: list[Shaped] = [*problem.call.inputs.values(), *problem.outputs.values()]
-        if any(tensor.dtype not in FLOATS + INTEGERS for tensor in tensors):
-            raise UnsupportedError(
-                "the function takes no block_size=, so it gets only 8- and 16-bit integer codes"
-            )
+    lacks_blocks = _takes(problem.layer.function, "block_size") and not _takes(
+        function, "block_size"
+    )
+    if lacks_blocks and any(each.dtype not in FLOATS + INTEGERS for each in problem.tensors):
+        raise UnsupportedError(
+            "the function takes no block_size=, so it gets only 8- and 16-bit integer codes"
+        )
 
 
 def _results(result: Any, names: tuple[str, ...]) -> Sequence[Any]:

@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from suite.adapters.host import changed_input
 from suite.adapters.interface import Observed, Prepared, Problem
-from suite.adapters.peers.offers import CORES, quantizations, require_offered, tensors_of
+from suite.adapters.peers.offers import CORES, quantizations, require_offered
 from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
 from suite.tensor.info import Shaped
@@ -66,7 +66,7 @@ class _LiteRTCase(Prepared):
 
 
 def _model(problem: Problem) -> bytes:
-    sides = tensors_of(problem)
+    sides = problem.tensors
     before, after = quantizations(problem)
     code = schema.OperatorCodeT()
     code.builtinCode = (

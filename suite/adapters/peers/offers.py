@@ -35,22 +35,17 @@ def require_offered(
 ) -> None:
     if problem.layer.name not in layers:
         raise UnsupportedError(f"{peer} has no {problem.layer.name}")
-    for tensor in tensors_of(problem):
+    for tensor in problem.tensors:
         if tensor.dtype.name not in types:
             raise UnsupportedError(f"{peer}'s {problem.layer.name} takes no {tensor.dtype.name}")
     if rounding := problem.call.parameters.get("rounding"):
         raise UnsupportedError(f"{peer} offers no choice of rounding, such as {rounding}")
 
 
-def tensors_of(problem: Problem) -> list[Shaped]:
-    """The inputs, then the outputs."""
-    return [*problem.call.inputs.values(), *problem.outputs.values()]
-
-
 def quantizations(problem: Problem) -> tuple[Quantization | None, Quantization | None]:
     """Of the input and of the output; None for a side that holds floats."""
     given, name = problem.call.parameters, problem.layer.name
-    source, target = tensors_of(problem)
+    source, target = problem.tensors
 
     def of(side: Shaped, prefix: str = "") -> Quantization:
         parameters = given[f"{prefix}scale"], given[f"{prefix}zero_point"]

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from suite.adapters.interface import Problem
-from suite.adapters.peers.offers import as_matrix, quantizations, tensors_of, weight_parameters
+from suite.adapters.peers.offers import as_matrix, quantizations, weight_parameters
 from suite.reference.layer import Tensors
 from suite.tensor.inference import BLOCK_RANK
 from suite.tensor.info import TensorInfo
@@ -100,7 +100,7 @@ def builders(problem: Problem) -> Sequence[Builder]:
 
 def _is_all_float16(problem: Problem) -> bool:
     """ONNX gives float16 tensors float16 scales, which must then be the case's very scales."""
-    if FLOAT16 not in [each.dtype for each in tensors_of(problem)]:
+    if FLOAT16 not in [each.dtype for each in problem.tensors]:
         return False
     (scales,) = (each.scales for each in quantizations(problem) if each)
     with np.errstate(over="ignore", under="ignore"):
@@ -109,7 +109,7 @@ def _is_all_float16(problem: Problem) -> bool:
 
 def _affine(graph: Graph, precision: DType = FLOAT32) -> None:
     (name,), (result,) = graph.problem.layer.inputs, graph.problem.layer.outputs
-    (source, target), (before, after) = tensors_of(graph.problem), quantizations(graph.problem)
+    (source, target), (before, after) = graph.problem.tensors, quantizations(graph.problem)
 
     def linear(operator: str, value: str, given: Quantization, dtype: DType) -> str:
         axis, size = given.axis, given.block_size

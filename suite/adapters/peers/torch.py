@@ -13,7 +13,7 @@ import torch
 from suite.adapters.host import changed_input
 from suite.adapters.interface import Observed, Prepared, Problem
 from suite.adapters.peers.fastest import Chooser
-from suite.adapters.peers.offers import CORES, quantizations, require_offered, tensors_of
+from suite.adapters.peers.offers import CORES, quantizations, require_offered
 from suite.adapters.peers.torch_expressions import EXPRESSIONS, Tensor, padded_weights
 from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
@@ -110,7 +110,7 @@ class _Quantized(_TorchCase):
         before, self._after = (
             each and self._arguments(each) for each in quantizations(self._problem)
         )
-        signed = tensors_of(self._problem)[1].dtype.name == "int8"
+        signed = self._problem.tensors[1].dtype.name == "int8"
         self._dtype = torch.qint8 if signed else torch.quint8
         if before:
             kind = "tensor" if len(before) == 2 else "channel"
@@ -155,7 +155,7 @@ class _Eager(_TorchCase):
         super().load(inputs, poison)
         self._expression = EXPRESSIONS[self._problem.layer.name](self._problem, self._device)
         self._outputs = [_upload(each, self._device) for each in poison.values()]
-        first, shape = self._outputs[0], tensors_of(self._problem)[0].shape
+        first, shape = self._outputs[0], self._problem.tensors[0].shape
         in_place = first.dtype == torch.float32 and first.shape == shape
         self._scratch = first if in_place else torch.empty(shape, device=self._device)
 
@@ -192,7 +192,7 @@ def _own_operators(problem: Problem) -> list[type[_TorchCase]]:
         return [_MinMax]
     offered = (
         problem.layer.name in _AFFINE
-        and all(each.dtype.name in _OPERATOR_TYPES for each in tensors_of(problem))
+        and all(each.dtype.name in _OPERATOR_TYPES for each in problem.tensors)
         and not any(each and each.block_size for each in quantizations(problem))
     )
     return [_Quantized] * offered

@@ -15,7 +15,6 @@ from suite.adapters.peers.offers import (
     as_matrix,
     pieces,
     quantizations,
-    tensors_of,
     weight_parameters,
 )
 from suite.tensor.inference import BLOCK_RANK
@@ -132,7 +131,7 @@ def _float4_codes(x: Tensor) -> Tensor:
 
 
 def _affine(problem: Problem, device: str) -> Expression:
-    (source, target), (before, after) = tensors_of(problem), quantizations(problem)
+    (source, target), (before, after) = problem.tensors, quantizations(problem)
     steps = [_decoder(before, source, device)] if before else []
     steps += [_encoder(after, target, device)] if after else []
 
