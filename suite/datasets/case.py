@@ -14,7 +14,6 @@ from suite.tensor.types import DType, Shape
 
 TIERS = ("quick", "full", "exhaustive")
 DEFAULT_SEED = 0
-REGULAR_GROUP, AWKWARD_GROUP = "regular", "awkward"
 
 
 @dataclass(frozen=True)

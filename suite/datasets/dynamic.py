@@ -10,10 +10,11 @@ from numpy.random import Generator
 
 from suite.datasets import models, shapes, values
 from suite.datasets.calibration import stored_values
-from suite.datasets.case import AWKWARD_GROUP, Case, Draw, Family, grouped, register
+from suite.datasets.case import Case, Draw, Family, grouped, register
 from suite.datasets.rows import PATTERNS, Pattern, rows_for
 from suite.datasets.tensor_files import StoredTensor
 from suite.reference.layer import Call
+from suite.runs.record import AWKWARD_GROUP
 from suite.tensor.types import FLOAT16, FLOAT32, FLOATS, Array, DType, Shape
 
 _SMALL: Shape = (5, 11, 27)

@@ -9,11 +9,12 @@ import numpy as np
 from suite import reference
 from suite.datasets import models, shapes, values
 from suite.datasets.calibration import stored_values
-from suite.datasets.case import AWKWARD_GROUP, REGULAR_GROUP, Case, Draw, Family, grouped, register
+from suite.datasets.case import Case, Draw, Family, grouped, register
 from suite.datasets.gguf_values import bytes_for, patterns_for
 from suite.datasets.rows import AIMED_PATTERNS, rows_for
 from suite.datasets.tensor_files import StoredTensor
 from suite.reference.layer import Call
+from suite.runs.record import AWKWARD_GROUP, REGULAR_GROUP
 from suite.tensor.gguf import FORMATS
 from suite.tensor.types import BFLOAT16, FLOAT16, FLOAT32, FLOATS, UINT8, DType, Shape
 

@@ -12,10 +12,11 @@ from numpy.random import Generator
 from suite import reference
 from suite.datasets import models, shapes, values
 from suite.datasets.calibration import calibrated, stored_values
-from suite.datasets.case import AWKWARD_GROUP, REGULAR_GROUP, Case, Draw, Family, grouped, register
+from suite.datasets.case import Case, Draw, Family, grouped, register
 from suite.datasets.rows import AIMED_PATTERNS, rows_for
 from suite.datasets.tensor_files import StoredTensor
 from suite.reference.layer import Call
+from suite.runs.record import AWKWARD_GROUP, REGULAR_GROUP
 from suite.tensor.inference import MAX_DEPTH
 from suite.tensor.types import FLOAT16, FLOAT32, FLOATS, INT8, Array, DType, Shape
 

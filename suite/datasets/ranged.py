@@ -9,10 +9,11 @@ from numpy.random import Generator
 from suite import reference
 from suite.datasets import models, shapes, values
 from suite.datasets.calibration import stored_values
-from suite.datasets.case import AWKWARD_GROUP, Case, Draw, Family, grouped, register
+from suite.datasets.case import Case, Draw, Family, grouped, register
 from suite.datasets.rows import AIMED_PATTERNS, Pattern, row_sizes, rows_for
 from suite.datasets.tensor_files import StoredTensor
 from suite.reference.layer import Call
+from suite.runs.record import AWKWARD_GROUP
 from suite.tensor.inference import BLOCK_RANK
 from suite.tensor.types import FLOAT32, FLOATS, UINT8, Array, DType, Shape
 

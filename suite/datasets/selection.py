@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from suite.datasets.case import FAMILIES, REGULAR_GROUP, TIERS, Case, Family, grouped
+from suite.datasets.case import FAMILIES, TIERS, Case, Family, grouped
 from suite.datasets.tensor_files import StoredTensor, list_tensors, require_intact
 from suite.errors import InputError
 from suite.runs.device import DeviceInfo
+from suite.runs.record import REGULAR_GROUP
 from suite.tensor.types import Shape
 
 _SMALLEST_SWEEP = 1 << 10

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from suite.datasets import models, shapes, values
 from suite.datasets.calibration import stored_values
-from suite.datasets.case import AWKWARD_GROUP, Case, Draw, Family, grouped, register
+from suite.datasets.case import Case, Draw, Family, grouped, register
 from suite.datasets.rows import AIMED_PATTERNS, row_sizes, rows_for
 from suite.datasets.tensor_files import StoredTensor
 from suite.reference.layer import Call
+from suite.runs.record import AWKWARD_GROUP
 from suite.tensor.types import FLOAT16, FLOAT32, FLOATS, DType, Shape
 
 LAYERS = ("scale_factor_symm8", "quantize_symm8")

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from suite.report.entrants import Entrant, Study
-from suite.report.figures import REGULAR, Measurement, grouped
+from suite.report.figures import Measurement, grouped
 from suite.report.findings import severity
 from suite.report.peers import Ratio, SideBySide, by_layer, mean_speed
 from suite.report.text import shortened, times
-from suite.runs.record import Record, Verdict
+from suite.runs.record import REGULAR_GROUP, Record, Verdict
 
 FASTEST_PEER = "fastest peer"
 CACHE_NOTE = "*: small enough for a cache, so no measure of the memory."
@@ -135,7 +135,7 @@ def _in_sections(records: list[Record]) -> list[tuple[str, str]]:
     groups = grouped(records, lambda record: record.group)
     return [
         (group, case)
-        for group in sorted(groups, key=lambda group: group != REGULAR)
+        for group in sorted(groups, key=lambda group: group != REGULAR_GROUP)
         for case in dict.fromkeys(
             each.case for each in sorted(groups[group], key=lambda one: layers.index(one.layer))
         )

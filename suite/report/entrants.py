@@ -60,6 +60,13 @@ class Study:
         return self.run.missing
 
     @cached_property
+    def unjudged(self) -> list[Key]:
+        """What was planned and has no result in any round."""
+        judged = {record.key.in_any_round for record in self.records}
+        lacking = dict.fromkeys(key.in_any_round for key in self.missing)
+        return [key for key in lacking if key not in judged]
+
+    @cached_property
     def entrants(self) -> list["Entrant"]:
         labels = ours_first(key.impl for key in self.run.planned if key.layer not in _NO_LAYERS)
         return [Entrant(self, label) for label in labels]
@@ -93,10 +100,8 @@ class Entrant:
 
     @cached_property
     def missing(self) -> Counter[str]:
-        """By layer: the cases that were planned and have no result in any round."""
-        judged = {record.key.in_any_round for record in self.study.records}
-        unjudged = {key.in_any_round for key in self.study.missing} - judged
-        return Counter(key.layer for key in unjudged if key.impl == self.impl)
+        """By layer."""
+        return Counter(key.layer for key in self.study.unjudged if key.impl == self.impl)
 
     @cached_property
     def timed(self) -> list[Measurement]:

@@ -11,10 +11,9 @@ from typing import TypeVar
 import msgspec
 
 from suite.runs.folder import Run
-from suite.runs.record import BENCHMARK, COPY_LAYER, Record, Timing, Verdict
+from suite.runs.record import BENCHMARK, COPY_LAYER, REGULAR_GROUP, Record, Timing, Verdict
 
 OURS, BASELINE = "tuned", "stock"
-REGULAR = "regular"
 _SHAPE = re.compile(r"(?<=-)(\d+(x\d+)*|scalar)(?=-|$)")
 # In a product's id, the two sides of its weights. They grow, while the rows before them stay.
 _WEIGHTS = re.compile(r"(?<=[x-])\d+-n\d+(?=-|$)")
@@ -165,7 +164,7 @@ def _merged(rounds: list[Record], memory_bound_bytes: int) -> Measurement:
 
 
 def _headline(timed: list[Measurement]) -> Record:
-    regular = [each for each in timed if each.record.group == REGULAR] or timed
+    regular = [each for each in timed if each.record.group == REGULAR_GROUP] or timed
     cases = {each.record.case: each for each in regular}.values()
     sizes = Counter(kind_of(each.record) for each in cases)
     largest = max(cases, key=lambda one: (sizes[kind_of(one.record)], one.timing.footprint_bytes))

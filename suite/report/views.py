@@ -102,10 +102,9 @@ def packed_cases(studies: Sequence[Study]) -> str:
         measurements = (*study.benchmark.copies, *study.benchmark.measurements)
         rows += [_row(study, record, None) for record in study.run.stage(VALIDATION)]
         rows += [_row(study, each.record, each) for each in measurements]
-        missing = dict.fromkeys(key._replace(round=0) for key in study.missing)
-        for record in study.records:
-            missing.pop(record.key._replace(round=0), None)
-        rows += [(*_names(study, key), "missing", None, None, None, "", "") for key in missing]
+        rows += [
+            (*_names(study, key), "missing", None, None, None, "", "") for key in study.unjudged
+        ]
     # The rows of one case stand together, where they compress best.
     cases = grouped(rows, lambda row: row[:2])
     packed = [(*case, [row[2:] for row in found]) for case, found in cases.items()]

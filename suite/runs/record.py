@@ -9,6 +9,7 @@ import msgspec
 VALIDATION, BENCHMARK = STAGES = ("validation", "benchmark")
 # Records that are about the device itself, and no layer.
 COPY_LAYER, PROBE_LAYER = "copy", "builtins"
+REGULAR_GROUP, AWKWARD_GROUP = "regular", "awkward"
 # Joins, within one cause, the rules that a case cannot tell apart.
 EITHER = " | "
 

@@ -11,7 +11,8 @@ from suite.datasets.affine.cases import (
     quantize,
     requantize,
 )
-from suite.datasets.case import AWKWARD_GROUP, REGULAR_GROUP, Case, grouped
+from suite.datasets.case import Case, grouped
+from suite.runs.record import AWKWARD_GROUP, REGULAR_GROUP
 from suite.tensor.types import (
     BFLOAT16,
     CODES,
