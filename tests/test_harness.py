@@ -12,6 +12,7 @@ from suite.harness import timing
 from suite.harness.patterns import pattern_of
 from suite.harness.sample import Sample
 from suite.harness.validation import judged
+from suite.impl.timer import keep_busy
 from suite.reference import layer as layers
 from suite.reference.layer import LAYERS, Band, Call, Rules
 from suite.runs.record import Key
@@ -194,3 +195,36 @@ def test_an_unusable_timer_gives_way_to_the_wall_clock(prepared, clock, note):
     assert measured.clock == clock
     assert note in measured.clock_note
     assert (measured.median_s == 1e-9) == (clock == "device")
+
+
+class IdleGpu(Prepared):
+    """Its timer starts early, unless the run has waited in the queue."""
+
+    head_starts, is_busy = 0, False
+    load = read = None
+
+    def keep_busy(self):
+        self.head_starts, self.is_busy = self.head_starts + 1, True
+        return True
+
+    def run(self):
+        was_busy, self.is_busy = self.is_busy, False
+        return 1e-9 if was_busy else 4e-9
+
+
+@pytest.mark.parametrize(("pace_s", "reading"), [(1e-3, 1e-9), (1.0, 4e-9)])
+def test_a_short_run_on_a_gpu_is_timed_from_its_queue(pace_s, reading):
+    assert set(timing.measure(IdleGpu(), sample_n_times, 8, pace_s=pace_s).samples_s) == {reading}
+
+
+def test_a_gpu_on_the_wall_clock_gets_no_head_start():
+    gpu = IdleGpu()
+    gpu.timer_problem = lambda: "it reads 1 ns"
+    assert timing.measure(gpu, sample_n_times, 8).clock == "wall"
+    assert gpu.head_starts == 0
+
+
+def test_the_head_start_runs_on_any_driver(context):
+    event = keep_busy(context)
+    event.wait()
+    assert event.command_execution_status == 0

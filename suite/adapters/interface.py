@@ -74,6 +74,13 @@ class Prepared(abc.ABC):
         """Why the times that `run` returns cannot be trusted; empty if they can."""
         return ""
 
+    def keep_busy(self) -> bool:
+        """Gives a GPU a moment's other work, so that the next run waits in its queue.
+
+        False where there is no such queue, and nothing was done.
+        """
+        return False
+
 
 class Implementation(Protocol):
     def prepare(self, problem: Problem) -> Prepared:

@@ -13,7 +13,7 @@ from suite.adapters.layout import GUARD_BYTE, GUARD_BYTES, Layout, layout_of
 from suite.impl.context import Context, driver_errors
 from suite.impl.executor import Executor
 from suite.impl.launch import Launch, scratch_sizes
-from suite.impl.timer import seconds_of, timer_problem
+from suite.impl.timer import keep_busy, seconds_of, timer_problem
 from suite.reference.layer import Rules, Tensors
 from suite.runs.device import DeviceInfo
 from suite.tensor.info import TensorInfo, info_of
@@ -82,6 +82,13 @@ class OpenCLCase(Prepared):
 
     def timer_problem(self) -> str:
         return timer_problem(self.context)
+
+    def keep_busy(self) -> bool:
+        if self.context.info.kind != "gpu":
+            return False
+        with driver_errors("keeping the device busy"):
+            keep_busy(self.context)
+        return True
 
 
 class LaunchCase(OpenCLCase):

@@ -95,7 +95,7 @@ class Rounds:
         prepared = prepare(problem)
         build_s = time.perf_counter() - started
         prepared.load(sample.call.inputs, sample.poison())
-        first_run_s, _ = timed_run(prepared)
+        first_run_s, first_device_s = timed_run(prepared)
         observed = prepared.read()
         result = _judged(key, sample, prepared, observed)
         if result.record.verdict.fails():
@@ -104,7 +104,9 @@ class Rounds:
         del observed
         tensors = (*sample.call.inputs.values(), *sample.expected.values())
         footprint = sum(stored_as(each).nbytes for each in tensors)
-        pace_s = min(first_run_s, timed_run(prepared)[0])
+        # The first run may have compiled. If the timer says otherwise, a second need not tell.
+        is_typical = not prepared.timer_problem() and (first_device_s or 0) > 0.9 * first_run_s
+        pace_s = first_run_s if is_typical else min(first_run_s, timed_run(prepared)[0])
         timing = msgspec.structs.replace(
             measure(prepared, sampler, footprint, self._count, pace_s),
             bytes=sample.layer.least_bytes(

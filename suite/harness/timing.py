@@ -18,6 +18,9 @@ _SAMPLING_SECONDS = 0.3
 _FEWEST_SAMPLES, _MOST_SAMPLES = 4, 50
 # A run that outlasts the warm-up's share hardly notices a cold start, and gets none.
 _WARM_UP_SECONDS, _MOST_WARM_UPS = 0.03, 2
+# An idle GPU starts its timer microseconds before a kernel, and waits for the host between two.
+# Runs short enough to show that are timed again from its queue; the wall time is the plain run's.
+_QUEUED_BELOW_S = 0.02
 
 
 class Stopwatch:
@@ -44,21 +47,21 @@ def measure(
     pace_s = pace_s or timed_run(prepared)[0]
     for _ in range(min(int(_WARM_UP_SECONDS / pace_s), _MOST_WARM_UPS)):
         prepared.run()
-    walls, devices = list[float](), list[float]()
+    walls, readings = list[float](), list[tuple[float, float | None]]()
 
     def run_once() -> None:
         wall, device = timed_run(prepared)
         walls.append(wall)
-        if device is not None:
-            devices.append(device)
+        if device and not note and pace_s < _QUEUED_BELOW_S and prepared.keep_busy():
+            wall, device = timed_run(prepared)
+        readings.append((wall, device))
         STOPWATCH.advance(wall if note else device or wall)
 
     in_all = max(_FEWEST_SAMPLES, min(_SAMPLING_SECONDS / pace_s, _MOST_SAMPLES))
     sampler(run_once, math.ceil(in_all / rounds))
-    if devices and not note:
-        pairs = zip(devices, walls, strict=False)
-        if len(devices) < len(walls) or any(not 0 < own <= 1.1 * wall for own, wall in pairs):
-            note = "the driver's timer disagrees with the wall clock on this case"
+    devices = [device for _, device in readings if device is not None]
+    if devices and not note and not all(0 < (own or 0) <= 1.1 * wall for wall, own in readings):
+        note = "the driver's timer disagrees with the wall clock on this case"
     on_device = bool(devices) and not note
     launches = prepared.launches if isinstance(prepared, OpenCLCase) else ()
     return Timing(

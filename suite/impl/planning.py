@@ -55,6 +55,7 @@ def launch_of(
         "HAS_FMA": int(tuning.has_fma),
         "BY_DOUBLES": int(tuning.by_doubles),
         "KEEPS_SUBNORMALS": int(tuning.keeps_subnormals),
+        "CONVERTS_BFLOATS": int(tuning.converts_bfloats),
         "WIDTH": width,
         "STREAM": int(streams),
         "BUSY": int(busy and streams),
@@ -72,7 +73,7 @@ def launch_of(
     if macros.get("DOT") == "KHRONOS":
         options.append("-cl-std=CL3.0")
     sizes = (round_up(work_items, tuning.group),), (tuning.group,)
-    return Launch(_own_source(kernel.file), tuple(options), kernel.entry, arguments, *sizes)
+    return Launch(own_source(kernel.file), tuple(options), kernel.entry, arguments, *sizes)
 
 
 def placed(*memory: Memory) -> list[Argument]:
@@ -105,7 +106,7 @@ def round_up(count: int, unit: int) -> int:
 
 
 @functools.cache
-def _own_source(file: str) -> str:
+def own_source(file: str) -> str:
     return read_source(Path(__file__).parent / "kernels" / file)
 
 

@@ -1,4 +1,4 @@
-"""The device's own timer, and whether it can be believed."""
+"""The device's own timer: whether it can be believed, and how to keep the host out of it."""
 
 import functools
 import time
@@ -10,10 +10,15 @@ import pyopencl as cl
 from suite.impl.context import Context, driver_errors
 from suite.impl.copy import plan_copy
 from suite.impl.executor import Executor
+from suite.impl.launch import Launch, Scratch, Value
+from suite.impl.planning import own_source
 
 # Long enough for the launch's own cost to vanish in it.
 _LONG_ENOUGH_S = 0.02
 _LARGEST_COPY = 1 << 22
+# Python enqueues a whole run in this time.
+_HEAD_START_S = 0.0005
+_SPIN_TURNS = [1 << power for power in range(12, 25)]
 
 
 def seconds_of(events: Sequence[cl.Event]) -> float | None:
@@ -38,6 +43,25 @@ def timer_problem(context: Context) -> str:
     if device is None:
         return "the driver's events carry no times"
     return f"the driver's timer reads {device:.3g} s for work that takes {wall:.3g} s"
+
+
+def keep_busy(context: Context) -> cl.Event:
+    """Enqueues a moment's work, so that what follows is in the queue before the device wants it."""
+    return _spinner(context).enqueue(context.queue, {})[0]
+
+
+@functools.lru_cache(maxsize=4)
+def _spinner(context: Context) -> Executor:
+    for turns in _SPIN_TURNS:
+        arguments = Scratch("unused", 4), Value(np.array(turns, np.uint32))
+        spinner = Executor(
+            context, [Launch(own_source("spin.cl"), (), "spin", arguments, (1,), (1,))]
+        )
+        events = [spinner.enqueue(context.queue, {})[0] for _ in range(3)]
+        events[-1].wait()
+        if min(seconds_of([each]) or 0 for each in events) >= _HEAD_START_S:
+            break
+    return spinner
 
 
 def _readings(context: Context, count: int, repeats: int) -> list[tuple[float, float | None]]:

@@ -15,7 +15,7 @@ class Tuning:
     # in flight; stores want few, so that those which are open at one time lie close together.
     map_group: int
     map_items: int
-    widening_items: int  # where more is written than read
+    widening_items: int  # where float32, or more than is read, is written
     lanes_items: int  # where parameters differ from lane to lane, and take registers
     decoding_items: int  # of GGUF blocks
     # Reductions.
@@ -36,6 +36,7 @@ class Tuning:
     has_fma: bool = True
     by_doubles: bool = False
     keeps_subnormals: bool = True
+    converts_bfloats: bool = False  # with NVIDIA's instruction
     dot: str = "PORTABLE"  # see kernels/dot.h
     narrow_index_limit: int = 1 << 31  # fewer elements are counted in 32 bits
 
@@ -92,7 +93,7 @@ _CPU_AS_GPU = Tuning(
     row_tile=(2, 1),
 )
 # NVIDIA's compute capabilities.
-_FIRST_WITH_DP4A, _FIRST_WITH_MMA = (6, 1), (8, 0)
+_FIRST_WITH_DP4A, _FIRST_WITH_MMA, _FIRST_WITH_BFLOATS = (6, 1), (8, 0), (8, 0)
 _MATRIX_TILE = (32, 32, 2)
 
 
@@ -100,17 +101,18 @@ def tuning_for(
     device: DeviceInfo, options: Collection[str] = (), capability: tuple[int, int] = (0, 0)
 ) -> Tuning:
     """`options` force a variant: cpu-shape or gpu-shape, soft-divide, no-fma, portable-dot."""
-    if "cpu-shape" in options or (device.kind == "cpu" and device.float_width > 1):
-        tuning = replace(_CPU, stream_bytes=device.cache_bytes)
-        if device.float_width > 1 and device.kind == "cpu":
-            lacks_both = not (device.exact_divide or device.has_fma or "no-fma" in options)
-            by_doubles = lacks_both and "cl_khr_fp64" in device.extensions
-            tuning = replace(tuning, cached_row_bytes=device.on_chip_bytes, by_doubles=by_doubles)
-    else:
-        tuning = _CPU_AS_GPU if device.kind == "cpu" else _GPU
+    as_cpu = replace(_CPU, stream_bytes=device.cache_bytes)
     if "gpu-shape" in options:
         tuning = _GPU
-    # Intel's CPU runtime has the extension, but plain vectors are ten times as fast there.
+    elif device.kind == "cpu" and device.float_width > 1:
+        lacks_both = not (device.exact_divide or device.has_fma or "no-fma" in options)
+        by_doubles = lacks_both and "cl_khr_fp64" in device.extensions
+        tuning = replace(as_cpu, cached_row_bytes=device.on_chip_bytes, by_doubles=by_doubles)
+    elif "cpu-shape" in options:
+        tuning = as_cpu
+    else:
+        tuning = _CPU_AS_GPU if device.kind == "cpu" else _GPU
+    # Intel's CPU runtime has the extension, but plain vectors are 5 to 12 times as fast there.
     dot = "NATIVE" if tuning.cpu_shape else _dot_for(device, capability)
     if "portable-dot" in options:
         dot = "PORTABLE"
@@ -125,6 +127,7 @@ def tuning_for(
         soft_divide="soft-divide" in options or not device.exact_divide,
         has_fma=device.has_fma and "no-fma" not in options,
         keeps_subnormals=device.keeps_subnormals,
+        converts_bfloats=capability >= _FIRST_WITH_BFLOATS,
         dot=dot,
     )
 

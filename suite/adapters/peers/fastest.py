@@ -48,6 +48,7 @@ def _trial(form: Form, problem: Problem) -> float | str:
         return f"{prepared.form} is {faults[0].cause}"
     samples, deadline = list[float](), time.perf_counter() + _TRIAL_SECONDS
     while len(samples) < (_MOST_RUNS if time.perf_counter() < deadline else _FEWEST_RUNS):
+        prepared.keep_busy()
         started = time.perf_counter()
         samples.append(prepared.run() or time.perf_counter() - started)
     return min(samples)

@@ -76,13 +76,16 @@ class _TorchCase(Prepared):
             self._results = self._work()
             return None
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        # The events then span the kernels alone, as OpenCL's do, and no wait for Python.
-        torch.cuda._sleep(_HEAD_START_CYCLES)
         start.record()
         self._results = self._work()
         end.record()
         end.synchronize()
         return float(start.elapsed_time(end)) * 1e-3
+
+    def keep_busy(self) -> bool:
+        if self._device == "cuda":
+            torch.cuda._sleep(_HEAD_START_CYCLES)
+        return self._device == "cuda"
 
     def read(self) -> Observed:
         started = time.perf_counter()

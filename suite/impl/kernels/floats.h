@@ -1,4 +1,6 @@
 // The small float formats, to and from their bits. Narrowing is to nearest even.
+//
+//   CONVERTS_BFLOATS  1 where NVIDIA's instruction narrows two floats to bfloat16
 
 typedef WIDE(ushort) halvesv;
 
@@ -35,11 +37,27 @@ INLINE ushort to_half(float x) {
 
 INLINE floatv from_bfloats(halvesv bits) { return as_floatv(CONVERT(uint, bits) << 16); }
 
+#if CONVERTS_BFLOATS && WIDTH == 8
+
+INLINE uint two_bfloats(float2 x) {
+  uint bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x.hi), "f"(x.lo));
+  return bits;
+}
+INLINE halvesv to_bfloats(floatv x) {
+  return as_ushort8(
+      (uint4)(two_bfloats(x.s01), two_bfloats(x.s23), two_bfloats(x.s45), two_bfloats(x.s67)));
+}
+
+#else
+
 // A NaN must have its low bits clear, or the carry may take it round to zero.
 INLINE halvesv to_bfloats(floatv x) {
   uintv bits = as_uintv(x);
   return CONVERT(ushort, (bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16);
 }
+
+#endif
 
 // A format of `bits` bits: a sign, an exponent with this bias, and `digits` of fraction. Codes
 // above `largest` are infinite or NaN.
