@@ -2,10 +2,14 @@
 
 #include "stream.h"
 
-// Streaming pays only where the ordinary stores at a row's ragged ends are rare.
-#define STREAMED_RAGGED_ROW 2048
+// From here on a row is read as several streams, and streaming stores pay despite ragged ends.
+#define LONG_ROW 2048
 #define SHORT_ROW 64
 #define BATCH 16
+#define FURTHEST_LOOK 8192
+#define STREAMS 4
+
+INLINE floatv vector_at(const global src_t *from) { return widen(LOAD(srcv, WIDTH, from)); }
 
 // A row shorter than a vector. `room` elements can be read; the spare lanes repeat the first.
 INLINE floatv load_short(const global src_t *row, uint count, size_t room) {
@@ -26,7 +30,7 @@ INLINE float2 range_of(const global src_t *src, uint count, size_t room) {
 #if FUSED
 
 INLINE dstv mapped(const global src_t *from, Channel channel) {
-  return apply(widen(LOAD(srcv, WIDTH, from)), channel);
+  return apply(vector_at(from), channel);
 }
 
 // Maps `row` from the cache while `next` arrives from memory, so neither waits for the other.
@@ -38,6 +42,18 @@ INLINE float2 map_and_look_ahead(const global src_t *row, const global src_t *ne
   if (at) {
     extremes = widened(extremes, load_run(next));
     STORE(dstv, WIDTH, mapped(row, channel), dst);
+  }
+  if (SRC_BITS == 32 && count >= LONG_ROW) {
+    // The halves of `next` are two streams, for fewer instructions than `look_ahead` takes.
+    size_t gap = (count - at) / (2 * WIDTH) * WIDTH, ahead = LESSER(count, FURTHEST_LOOK);
+    for (const global src_t *from = next + at, *stop = from + gap; from < stop; from += WIDTH)
+#pragma unroll
+      for (uint n = 0; n < 2; n++, at += WIDTH) {
+        look_at(from + n * gap, ahead);
+        look_near(row + at);
+        extremes = widened(extremes, vector_at(from + n * gap));
+        store_run(mapped(row + at, channel), dst + at, streams);
+      }
   }
   for (; at <= last; at += WIDTH) {
     extremes = widened(extremes, load_run(next + at));
@@ -86,7 +102,7 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
     reduce_short_rows(src + at, table + row * ENTRY_FLOATS, dst + at, end - row, length);
     return;
   }
-  bool streams = length >= STREAMED_RAGGED_ROW || (length % WIDTH == 0 && can_stream(dst));
+  bool streams = length >= LONG_ROW || (length % WIDTH == 0 && can_stream(dst));
   float2 range = range_of(src + at, length, length);
   for (; row < end; row++, at += length) {
     float2 parameters = row_parameters(range);
@@ -99,17 +115,50 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
 
 #else
 
+#define FOR_STREAMS(n) _Pragma("unroll") for (uint n = 0; n < STREAMS; n++)
+
+// Of runs that start `gap` apart, each a vector or longer. Read side by side, they keep a core's
+// own prefetcher busier than any prefetch instructions do.
+INLINE void ranges_of(const global src_t *src, size_t gap, size_t count, float2 ranges[STREAMS]) {
+  Extremes extremes[STREAMS];
+  FOR_STREAMS(n) extremes[n] = no_extremes();
+  size_t last = count - WIDTH;
+  for (size_t at = 0; at < last; at += WIDTH)
+    FOR_STREAMS(n) extremes[n] = widened(extremes[n], vector_at(src + n * gap + at));
+  FOR_STREAMS(n) ranges[n] = across_lanes(widened(extremes[n], vector_at(src + n * gap + last)));
+}
+
+// A long run is cut into streams, which overlap a little.
+INLINE float2 range_in_streams(const global src_t *src, size_t count, size_t room) {
+  if (count < LONG_ROW) return range_of(src, count, room);
+  size_t gap = count / (STREAMS * WIDTH) * WIDTH;
+  float2 ranges[STREAMS];
+  ranges_of(src, gap, count - (STREAMS - 1) * gap, ranges);
+  FOR_STREAMS(n) ranges[0] = joined(ranges[0], ranges[n]);
+  return ranges[0];
+}
+
 INLINE void reduce(const global src_t *src, global float *table, global dst_t *dst, size_t rows,
                    size_t length, size_t pieces, uint span, uint share) {
   size_t piece = get_global_id(0) * share, end = LESSER(piece + share, rows * pieces);
-  if (pieces == 1) {
-    for (size_t at = piece * length; piece < end; piece++, at += length)
-      write_parameters(table, piece, row_parameters(range_of(src + at, length, end * length - at)));
+  if (pieces > 1) {
+    for (; piece < end; piece++) {
+      size_t start = piece % pieces * span, count = LESSER(length - start, span);
+      const global src_t *from = src + piece / pieces * length + start;
+      write_piece(table, piece, range_in_streams(from, count, count));
+    }
     return;
   }
-  for (; piece < end; piece++) {
-    size_t start = piece % pieces * span, count = LESSER(length - start, span);
-    write_piece(table, piece, range_of(src + piece / pieces * length + start, count, count));
+  // Each stream takes as many whole rows, and the rest are taken one by one.
+  size_t apart = length < WIDTH ? 0 : (end - piece) / STREAMS;
+  for (size_t row = piece; row < piece + apart; row++) {
+    float2 ranges[STREAMS];
+    ranges_of(src + row * length, apart * length, length, ranges);
+    FOR_STREAMS(n) write_parameters(table, row + n * apart, row_parameters(ranges[n]));
+  }
+  for (size_t row = piece + STREAMS * apart; row < end; row++) {
+    float2 range = range_in_streams(src + row * length, length, (end - row) * length);
+    write_parameters(table, row, row_parameters(range));
   }
 }
 

@@ -15,6 +15,13 @@ INLINE void look_near(const global void *from) {
 #endif
 }
 
+// Into the second cache, so many elements on.
+INLINE void look_at(const global src_t *from, size_t ahead) {
+#if STREAM && NATIVE_CLANG
+  __builtin_prefetch((const void *)((size_t)from + ahead * sizeof(src_t)), 0, 2);
+#endif
+}
+
 INLINE void look_ahead(const global void *from) {
 #if BUSY || SRC_BITS < 32
   look_near(from);
