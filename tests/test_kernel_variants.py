@@ -57,6 +57,14 @@ def test_rows_are_read_once_and_scratch_is_small(context, shape):
     assert 0 < sum(scratch_sizes(launches).values()) < huge.nbytes / 1000
 
 
+@pytest.mark.parametrize("count", [1 << 14, 1 << 26, (1 << 28) + 1, 1 << 29])
+def test_a_gpu_reduces_a_long_row_in_two_launches(context, count):
+    tuning = tuning_for(context.info, ["gpu-shape"])
+    row = TensorInfo((1, 1, count), "float32")
+    assert len(DESIGNS["min_max"](row).plan(tuning)) == 2
+    assert len(DESIGNS["dynamic_quantize"](row).plan(tuning)) <= 3
+
+
 def test_sweeps_cover_every_bit_pattern_and_match_the_plain_reference():
     glob = "quantize-float32-int16-*-s0.012345678-z-1001-half_away-bits*"
     cases = Selection("exhaustive", globs=(glob,)).validation_cases()

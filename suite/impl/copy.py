@@ -1,7 +1,5 @@
 """A plain copy of float32 elements, the yardstick of the benchmark: kernels/copy.cl."""
 
-from dataclasses import replace
-
 from suite.impl.launch import Launch, Tensor
 from suite.impl.maps import Channels, plan_map
 from suite.impl.planning import Kernel
@@ -11,6 +9,5 @@ from suite.impl.tuning import Tuning
 def plan_copy(tuning: Tuning, count: int) -> list[Launch]:
     # A copy has no parameters, so any readable buffer serves as its table.
     channels = Channels(Tensor("src"), length=count, run=count)
-    # It is fastest in the shape that suits stores.
-    tuning, kernel = replace(tuning, map_items=tuning.widening_items), Kernel("copy.cl", "copy")
+    kernel = Kernel("copy.cl", "copy")
     return plan_map(tuning, kernel, Tensor("src"), Tensor("dst"), channels, count)

@@ -62,16 +62,9 @@ def _design(
 
     def plan(tuning: Tuning) -> list[Launch]:
         memory = Tensor("x"), Tensor("q"), _TABLE
-        launches = plan_reduce_and_map(tuning, kernel, *memory, rows=1, length=count)
-        # From the program that makes the codes.
-        hand_out = replace(
-            launches[-1],
-            entry="dynamic_parameters",
-            arguments=tuple(placed(_TABLE, Tensor("scale"), Tensor("zero_point"))),
-            global_size=(1,),
-            local_size=(1,),
-        )
-        return [*launches, hand_out]
+        *earlier, last = plan_reduce_and_map(tuning, kernel, *memory, rows=1, length=count)
+        more = placed(Tensor("scale"), Tensor("zero_point"))
+        return [*earlier, replace(last, arguments=(*last.arguments, *more))]
 
     return Design({"x": info_of(x)}, outputs, plan)
 

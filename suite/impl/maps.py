@@ -18,7 +18,7 @@ from suite.impl.planning import (
 )
 from suite.impl.tuning import Tuning
 from suite.tensor.parameters import Quantization
-from suite.tensor.types import Array, Shape, bit_width
+from suite.tensor.types import FLOAT32, FLOAT_CODES, Array, Shape, bit_width
 
 # A cycle of short runs is spelled out for each element, and repeated to about this length.
 _CYCLE = 1024
@@ -73,7 +73,7 @@ def plan_map(
     tuning, width = tuning.for_maps(), kernel.width(tuning)
     layout = _layout(tuning, channels, count, width)
     items = tuning.map_items if layout in ("WHOLE", "RUNS") else tuning.lanes_items
-    if bit_width(kernel.dst) > bit_width(kernel.src):
+    if bit_width(kernel.dst) > bit_width(kernel.src) or kernel.dst == FLOAT32:
         items = tuning.widening_items
     # A GPU's work-items go down whole bands of steps.
     in_bands = layout == "LANES" and not tuning.cpu_shape
@@ -90,7 +90,8 @@ def plan_map(
     )
     macros = {"REDUCE": 0, "LAYOUT": layout, "ITEMS": items}
     work_items = ceil_div(reach, items * width)
-    busy = channels.inner == 1 and channels.run <= BUSY_RUN
+    has_short_runs = channels.inner == 1 and channels.run <= BUSY_RUN
+    busy = has_short_runs or kernel.dst in FLOAT_CODES or bit_width(kernel.dst) == 2
     return [
         launch_of(tuning, kernel, macros, arguments, count=reach, work_items=work_items, busy=busy)
     ]

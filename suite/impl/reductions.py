@@ -34,12 +34,15 @@ def plan_reduce(
     """Writes each row's parameters to `table`, in as many launches as the length needs."""
     launches: list[Launch] = []
     kernel = replace(kernel, dst=kernel.src)
+    least, most = tuning.group * tuning.piece_items, tuning.group * tuning.row_items
+    # A launch costs a GPU as much as reading 20 MB, so pieces grow until a second one ends it.
+    most_pieces = most * replace(kernel, src=FLOAT32, dst=FLOAT32).width(tuning) // 2
     while rows:
         width = kernel.width(tuning)
-        pieces = ceil_div(length // width or 1, tuning.group * tuning.piece_items)
-        if pieces == 1:
+        if length // width <= (most if launches else least):
             return [*launches, _rows(tuning, kernel, (src, table), rows, length, length)]
-        span = tuning.group * tuning.piece_items * width
+        wanted = power_of_two_from(ceil_div(length, width * most_pieces))
+        span = min(max(least, wanted), most) * width
         pieces = ceil_div(length, span)
         partial = Scratch(f"extremes{len(launches)}", rows * pieces * _PAIR_BYTES)
         launches.append(_rows(tuning, kernel, (src, partial), rows, length, span))

@@ -37,13 +37,12 @@ INLINE dstv apply(floatv x, Channel channel) {
   return encode(steps, -BEYOND_ANY_CODE, channel.zero_point, HALF_EVEN);
 }
 
-// Hands out the table in the outputs' own types.
-kernel void dynamic_parameters(const global float *table, ulong table_offset,
-                               global float *scale, ulong scale_offset,
-                               global uchar *zero_point, ulong zero_point_offset) {
-  scale[scale_offset] = table[table_offset];
+// The launch that makes the codes also hands out the table, in the outputs' own types.
+#define MORE_ARGUMENTS \
+  , global float *scale, ulong scale_offset, global uchar *zero_point, ulong zero_point_offset
+#define FIRST_ITEM_THEN                      \
+  scale[scale_offset] = table[table_offset]; \
   zero_point[zero_point_offset] = (uchar)table[table_offset + 1];
-}
 
 #endif
 

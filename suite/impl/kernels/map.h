@@ -9,6 +9,7 @@
 //   ITEMS   vectors for each work-item
 
 #include "channels.h"
+#include "hooks.h"
 
 INLINE Channel channel_from(Grid grid, Parameters parameters) {
   return channel_of(parameters.first, parameters.second, grid.constants);
@@ -24,8 +25,9 @@ kernel void KERNEL(const global src_t *src, ulong src_offset,
                    global dst_t *dst, ulong dst_offset,
                    const global float *table, ulong table_offset,
                    ulong count, ulong inner, ulong length, ulong run, ulong per_line, ulong plane,
-                   uint4 inverses, float4 constants) {
+                   uint4 inverses, float4 constants MORE_ARGUMENTS) {
   Grid grid = {table + table_offset, count, inner, length, run, per_line, plane,
                inverses, constants};
   map(src + src_offset, dst + dst_offset, grid);
+  if (get_global_id(0) == 0) { FIRST_ITEM_THEN }
 }

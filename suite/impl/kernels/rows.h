@@ -8,6 +8,8 @@
 // from zero to the largest magnitude), and for FUSED also what map.h asks for. The build defines
 // KERNEL and ITEMS as for map.h, and STAGED (1 for rows_staged.h).
 
+#include "hooks.h"
+
 typedef struct { floatv low, high; } Extremes;
 
 INLINE Extremes no_extremes(void) {
@@ -74,7 +76,7 @@ kernel void KERNEL(const global src_t *src, ulong src_offset,
 #if !CPU_SHAPE
                    local uint4 *shared,
 #endif
-                   ulong rows, ulong length, ulong pieces, uint span, uint share) {
+                   ulong rows, ulong length, ulong pieces, uint span, uint share MORE_ARGUMENTS) {
 #if FUSED
   dst += dst_offset;
 #else
@@ -88,4 +90,5 @@ kernel void KERNEL(const global src_t *src, ulong src_offset,
   reduce(src + src_offset, table + table_offset, dst, rows, length, pieces, span, share,
          (local float2 *)shared);
 #endif
+  if (get_global_id(0) == 0) { FIRST_ITEM_THEN }
 }
