@@ -77,11 +77,20 @@ INLINE floatv from_minifloats(uintv code, Minifloat format) {
   return as_floatv(bits | (code << (32u - format.bits) & SIGN_BIT));
 }
 
+// Magnitudes are ordered as their bits are. Of floats, Clang makes a comparison and a blend here.
+#if NATIVE_CLANG
+#define LOWER_SIZE(a, b) as_floatv(LESSER(as_intv(a), as_intv(b)))
+#define HIGHER_SIZE(a, b) as_floatv(GREATER(as_intv(a), as_intv(b)))
+#else
+#define LOWER_SIZE LOWER
+#define HIGHER_SIZE HIGHER
+#endif
+
 // Saturates at `limit`, the value of the largest code. Only the low bits of the result count.
 INLINE uintv to_minifloats(floatv x, Minifloat format, float limit) {
   uint sign = 1u << (format.bits - 1u), dropped = 23u - format.digits;
-  floatv size = LOWER(magnitude(x), (floatv)limit);
-  uintv binade = as_uintv(HIGHER(size, (floatv)least_normal_of(format))) & INFINITY_BITS;
+  floatv size = LOWER_SIZE(magnitude(x), (floatv)limit);
+  uintv binade = as_uintv(HIGHER_SIZE(size, (floatv)least_normal_of(format))) & INFINITY_BITS;
   // Floats near this power of two are as far apart as the codes, so the addition rounds.
   uintv steps = as_uintv(size + as_floatv(binade + (dropped << 23)));
   uintv code = steps + ((binade - as_uint(least_normal_of(format))) >> dropped);

@@ -29,8 +29,16 @@ INLINE intv code_of(floatv x, intv zero_point, int rounding) {
 
 // On x86 this becomes one saturating pack.
 INLINE dstv saturated(intv codes) {
+#if NATIVE_CLANG && DST_BITS < 8
+  // As bytes, all lanes are clamped at once.
+  codes = LESSER(codes, (intv)CHAR_MAX);
+  char16 bytes = CONVERT(char, GREATER(codes, (intv)CHAR_MIN));
+  bytes = LESSER(bytes, (char16)DST_MAX);
+  return packed_bytes(as_uchar16(GREATER(bytes, (char16)DST_MIN)));
+#else
   codes = LESSER(codes, (intv)DST_MAX);
   return stored_codes(GREATER(codes, (intv)DST_MIN));
+#endif
 }
 
 // clamp(round(max(x, least)) + zero_point). `least` is whole, and stands in for a NaN.

@@ -75,17 +75,24 @@ INLINE floatv widen(srcv stored) {
 
 #if DST_IS_CODES
 
+#if CPU_SHAPE && DST_BITS < 8
+INLINE dstv packed_bytes(uchar16 codes) {
+#if DST_BITS == 4
+  ushort8 pairs = as_ushort8(codes & (uchar)15);
+  return CONVERT_TO(uchar8, pairs | pairs >> (ushort)4);
+#else
+  // The product gathers the four codes in its top byte, with no carry among them.
+  return CONVERT_TO(uchar4, as_uint4(codes & (uchar)3) * 0x01041040u >> 24);
+#endif
+}
+#endif
+
 // Keeps the low bits of each lane.
 INLINE dstv stored_codes(intv codes) {
 #if DST_BITS >= 8
   return CONVERT(DST_TYPE, codes);
-#elif CPU_SHAPE && DST_BITS == 4
-  ushort8 pairs = as_ushort8(CONVERT(uchar, codes) & (uchar)15);
-  return CONVERT_TO(uchar8, pairs | pairs >> (ushort)4);
 #elif CPU_SHAPE
-  uint4 fours = as_uint4(CONVERT(uchar, codes) & (uchar)3);
-  fours |= fours >> 6;
-  return CONVERT_TO(uchar4, fours | fours >> 12);
+  return packed_bytes(CONVERT(uchar, codes));
 #elif DST_BITS == 4
   return CONVERT_TO(DST_VECTOR, (codes.even & 15) | codes.odd << 4);
 #else
