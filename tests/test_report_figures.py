@@ -4,6 +4,7 @@ import pytest
 from helpers import csv_rows
 from made_runs import SMALL, copied, judged, made_run, timed
 
+from suite.report.charts import Bar, Chart, Line
 from suite.report.entrants import entrants_of, studies_of
 from suite.report.figures import benchmark_of
 from suite.report.page import write_files
@@ -130,3 +131,9 @@ def test_neither_a_wrong_result_nor_a_stand_in_is_ranked():
 def test_one_wall_clock_puts_all_on_it(clock, expected):
     contests, overall = ranks([timed(A, "a", 1.0, wall=5.0)], [timed(A, "b", 2.0, clock=clock)])
     assert (contests["alpha"].clock, overall) == (clock, expected)
+
+
+@pytest.mark.parametrize(("ratio", "is_cut"), [(3, False), (16, False), (40, True), (0.01, True)])
+def test_a_chart_says_when_it_cuts_a_bar_off(ratio, is_cut):
+    chart = Chart("Speed", "A note.", ["peer"], [Line("", "a", [Bar(ratio)])], of_ratios=True)
+    assert ("cut off" in chart.caption) == is_cut

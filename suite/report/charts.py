@@ -40,9 +40,19 @@ class Chart:
     lines: list[Line]
     of_ratios: bool = False  # bars start at 1, on a logarithmic axis
 
+    @property
+    def caption(self) -> str:
+        low, high = self._ends
+        is_cut = any(not low <= value <= high for value in self._values)
+        return self.note + " The longest bars are cut off; their figures are not." * is_cut
+
+    @property
+    def _values(self) -> list[float]:
+        return [bar.value for line in self.lines for bar in line.bars if bar.value]
+
     @cached_property
     def _ends(self) -> tuple[float, float]:
-        values = [bar.value for line in self.lines for bar in line.bars if bar.value]
+        values = self._values
         if self.of_ratios:
             return max(min([0.8, *values]), 1 / _WIDEST_RATIO), min(
                 max([2, *values]), _WIDEST_RATIO

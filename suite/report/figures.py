@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
+from suite.runs.changes import gravity
 from suite.runs.folder import Run
 from suite.runs.record import BENCHMARK, COPY_LAYER, REGULAR_GROUP, Record, Timing, Verdict
 
@@ -131,10 +132,7 @@ def _deciding(rounds: list[Record]) -> Record:
     if len(rounds) == 1:
         return rounds[0]
     rounds = sorted(rounds, key=lambda record: record.round)
-    worst = max(
-        rounds,
-        key=lambda each: (each.verdict.fails(), each.verdict.fails(exact=True), bool(each.timing)),
-    )
+    worst = max(rounds, key=gravity)
     return msgspec.structs.replace(
         worst, input_digest=rounds[0].input_digest or worst.input_digest, group=rounds[0].group
     )

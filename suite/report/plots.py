@@ -134,7 +134,7 @@ def chart_png(chart: Chart, subtitle: str) -> bytes:
         textwrap.wrap(shortened(each, 110), int(step / _LETTER) - 3) for each in chart.columns
     ]
     left_out = len(chart.lines) - _MOST_LINES
-    note = chart.note + f" {left_out:,} more are in the CSV file." * (left_out > 0)
+    note = chart.caption + f" {left_out:,} more are in the CSV file." * (left_out > 0)
     notes = [subtitle] * bool(subtitle) + textwrap.wrap(one_line(note), int(width / _LETTER) - 4)
     top, header = 0.45 + 0.16 * len(notes), 0.15 + 0.16 * max(map(len, headers))
     band = header + _LINE * len(rows) + 0.15

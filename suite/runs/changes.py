@@ -20,13 +20,14 @@ def standing(records: Iterable[Record]) -> dict[Key, Record]:
     found: dict[Key, Record] = {}
     for record in records:
         key = record.key.in_any_round
-        found[key] = max(found.get(key, record), record, key=_gravity)
+        found[key] = max(found.get(key, record), record, key=gravity)
     return found
 
 
-def _gravity(record: Record) -> tuple[bool, bool, bool]:
+def gravity(record: Record) -> tuple[bool, ...]:
+    """Greatest for the round that speaks for its case. A stand-in has a time and no verdict."""
     verdict = record.verdict
-    return verdict.fails(), verdict is Verdict.PERMITTED, verdict is Verdict.EXACT
+    return verdict.fails(), verdict.fails(exact=True), verdict is Verdict.EXACT, bool(record.timing)
 
 
 def change_between(old: Record | None, new: Record | None, *, exact: bool = False) -> Change:
