@@ -10,7 +10,7 @@ from suite import reference
 from suite.datasets import models, shapes, values
 from suite.datasets.calibration import stored_values
 from suite.datasets.case import Case, Draw, Family, grouped, register
-from suite.datasets.rows import AIMED_PATTERNS, Pattern, row_sizes, rows_for
+from suite.datasets.rows import AIMED_PATTERNS, SEAMS_SHAPE, Pattern, row_sizes, rows_for
 from suite.datasets.tensor_files import StoredTensor
 from suite.reference.layer import Call
 from suite.runs.record import AWKWARD_GROUP
@@ -43,6 +43,7 @@ def _quick() -> Iterator[Case]:
             yield case
     for pattern in ("signs", "nan", "constant", "bin_edges"):
         yield from _cases((7, 3, 5, 17489), pattern)
+    yield from _cases((SEAMS_SHAPE[0], 1, 1, SEAMS_SHAPE[1]), "seams")[:2]
     for shape in (*shapes.ACL_SMALL, (6, 6, 6, 6), (2, 3, 2, 3, 4, 5), (0, 2, 3, 4)):
         yield from _cases(shape, "planted")
     for rows, length in row_sizes(shapes.around(shapes.QUICK_TILES), 1 << 20):

@@ -47,12 +47,24 @@ def _repeated(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
 def _planted(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """Each row has its two extremes in other places; short rows have them in every place."""
     x = _random(rng, rows, length, dtype)
-    row = np.arange(rows)
     edges = np.array(values.edge_positions(length))
     if rows >= length:
         edges = np.arange(length)
     elif rows > len(edges):
         edges = np.concatenate([edges, rng.integers(0, length, rows - len(edges))])
+    return _with_extremes_at(rng, x, edges)
+
+
+def _seams(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    """The extremes lie where the halves, thirds and quarters of a row meet, in vectors of 16."""
+    starts = [n * (length // (16 * parts) * 16) for parts in (4, 3, 2) for n in range(1, parts)]
+    places = np.add.outer(starts, [-1, 0]).ravel()
+    return _with_extremes_at(rng, _random(rng, rows, length, dtype), places)
+
+
+def _with_extremes_at(rng: Generator, x: Array, edges: Array) -> Array:
+    rows = len(x)
+    row = np.arange(rows)
     peak = (rng.uniform(200, 400, rows) * rng.choice([-1, 1], rows)).astype(np.float32)
     x[row, edges[(row + 1) % len(edges)]] = -0.7 * peak
     x[row, edges[row % len(edges)]] = peak
@@ -138,6 +150,7 @@ def _ties(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
 PATTERNS: dict[str, Pattern] = {
     "random": _random,
     "planted": _planted,
+    "seams": _seams,
     "signs": _signs,
     "constant": _constant,
     "nan": _nan,
@@ -148,7 +161,9 @@ PATTERNS: dict[str, Pattern] = {
     "ties": _ties,
     values.REPEATED: _repeated,
 }
-AIMED_PATTERNS = [name for name in PATTERNS if name not in ("every_value", "ties", values.REPEATED)]
+_FOR_SOME_SHAPES = ("seams", "every_value", "ties", values.REPEATED)
+AIMED_PATTERNS = [name for name in PATTERNS if name not in _FOR_SOME_SHAPES]
+SEAMS_SHAPE = (12, 66007)  # a row for each place, and too long for a CPU to take several at once
 
 
 def row_sizes(tiles: list[int], elements: int) -> list[tuple[int, int]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from suite.datasets import models, shapes, values
 from suite.datasets.calibration import stored_values
 from suite.datasets.case import Case, Draw, Family, grouped, register
-from suite.datasets.rows import AIMED_PATTERNS, row_sizes, rows_for
+from suite.datasets.rows import AIMED_PATTERNS, SEAMS_SHAPE, row_sizes, rows_for
 from suite.datasets.tensor_files import StoredTensor
 from suite.reference.layer import Call
 from suite.runs.record import AWKWARD_GROUP
@@ -37,6 +37,7 @@ def _quick() -> Iterator[Case]:
         yield from _cases((4, 262147), "planted", dtype)
     for pattern in ("signs", "nan", "constant", "ties"):
         yield from _cases((7, 262335), pattern)
+    yield from _cases(SEAMS_SHAPE, "seams")
     odd: list[Shape] = [(5,), (33, 33), (0, 7), (107, 105), (1_000_003, 3), (2053, 4099)]
     sizes = row_sizes(shapes.around(shapes.QUICK_TILES), 1 << 20)
     for shape in (*shapes.ACL_SMALL, *odd, *sizes, (shapes.LARGE_COUNT,)):
