@@ -32,6 +32,8 @@ def read_source(path: Path, include_folders: Sequence[Path] = ()) -> str:
         if bytes_left < 0:
             raise InputError(f"{path} is over {MAX_SOURCE_BYTES >> 20} MiB with its headers")
         text = file.read_text(encoding="utf-8-sig", errors="replace")
+        if "\0" in text:
+            raise InputError(f"{file} holds NUL bytes, as UTF-16 does: save it as UTF-8")
         included_once = False
 
         def replace(match: re.Match[str]) -> str:

@@ -6,6 +6,7 @@ from helpers import ROOT, TIES, quick_cases, record_of, records
 from suite.adapters.manifest.adapter import ManifestKernels
 from suite.adapters.manifest.planning import _literal
 from suite.adapters.manifest.schema import load_manifest
+from suite.errors import InputError
 from suite.harness.sample import sample_of
 from suite.report.summary import causes
 from suite.sources import read_source
@@ -104,6 +105,12 @@ def test_files_as_windows_saves_them(context, edited):
     for path in (manifest, manifest.with_suffix(".cl")):
         path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     assert record_of(context, manifest, REGULAR).verdict == "exact"
+
+
+def test_a_kernel_in_utf16_is_refused(tmp_path):
+    (tmp_path / "wide.cl").write_text("kernel void k() {}", encoding="utf-16")
+    with pytest.raises(InputError, match=r"wide\.cl .* save it as UTF-8"):
+        read_source(tmp_path / "wide.cl")
 
 
 def test_headers_are_written_in(tmp_path):
