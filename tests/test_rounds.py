@@ -63,6 +63,22 @@ def test_the_reference_runs_once_for_all_rounds(context, monkeypatch):
     assert len({(each.input_digest, each.timing.bytes) for each in found}) == 1
 
 
+def test_a_first_run_that_compiled_sets_no_pace(context, monkeypatch):
+    def run_and_compile(prepared):
+        readings.append(0.001 if readings else 2.0)
+        prepared.run()
+        return readings[-1], readings[-1]
+
+    readings = []
+    monkeypatch.setattr("suite.harness.rounds.timed_run", run_and_compile)
+    selection = Selection(layers=("dynamic_quantize",), shapes=((1, 1 << 23),))
+    (case,) = selection.benchmark_cases(context.info)
+    key, sampler = Key("benchmark", case.id, "tuned"), lambda run, n: [run() for _ in range(n)]
+    timing = Rounds(context.info, 1).of_case(key, case, 0, Tuned(context), sampler).record.timing
+    assert len(timing.kernels) > 1
+    assert len(timing.samples_s) == 50
+
+
 def one_off(q, right):
     q[...] = right
     q[40, 7] ^= 1

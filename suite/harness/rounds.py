@@ -104,9 +104,7 @@ class Rounds:
         del observed
         tensors = (*sample.call.inputs.values(), *sample.expected.values())
         footprint = sum(stored_as(each).nbytes for each in tensors)
-        # The first run may have compiled. If the timer says otherwise, a second need not tell.
-        is_typical = not prepared.timer_problem() and (first_device_s or 0) > 0.9 * first_run_s
-        pace_s = first_run_s if is_typical else min(first_run_s, timed_run(prepared)[0])
+        pace_s = _pace(prepared, first_run_s, first_device_s)
         timing = msgspec.structs.replace(
             measure(prepared, sampler, footprint, self._count, pace_s),
             bytes=sample.layer.least_bytes(
@@ -140,6 +138,14 @@ class Rounds:
         # Why it is not exact has been said once.
         said = {"causes": (), "detail": prepared.stand_in}
         return Result(known.record).amended(round=key.round, timing=timing, **said)
+
+
+def _pace(prepared: Prepared, first_run_s: float, first_device_s: float | None) -> float:
+    """A first run may have compiled. Only a single launch's event tells that it has not."""
+    is_one_launch = isinstance(prepared, OpenCLCase) and len(prepared.launches) == 1
+    if is_one_launch and not prepared.timer_problem() and (first_device_s or 0) > 0.9 * first_run_s:
+        return first_run_s
+    return min(first_run_s, timed_run(prepared)[0])
 
 
 def _judged(key: Key, sample: Sample, prepared: Prepared, observed: Observed) -> Result:

@@ -47,20 +47,22 @@ def measure(
     pace_s = pace_s or timed_run(prepared)[0]
     for _ in range(min(int(_WARM_UP_SECONDS / pace_s), _MOST_WARM_UPS)):
         prepared.run()
-    walls, readings = list[float](), list[tuple[float, float | None]]()
+    walls, devices, agreed = list[float](), list[float](), list[bool]()
 
     def run_once() -> None:
         wall, device = timed_run(prepared)
         walls.append(wall)
+        agreed.append(0 < (device or 0) <= 1.1 * wall)
         if device and not note and pace_s < _QUEUED_BELOW_S and prepared.keep_busy():
-            wall, device = timed_run(prepared)
-        readings.append((wall, device))
+            device = prepared.run()
+            agreed.append((device or 0) > 0)
+        if device is not None:
+            devices.append(device)
         STOPWATCH.advance(wall if note else device or wall)
 
     in_all = max(_FEWEST_SAMPLES, min(_SAMPLING_SECONDS / pace_s, _MOST_SAMPLES))
     sampler(run_once, math.ceil(in_all / rounds))
-    devices = [device for _, device in readings if device is not None]
-    if devices and not note and not all(0 < (own or 0) <= 1.1 * wall for wall, own in readings):
+    if devices and not note and not all(agreed):
         note = "the driver's timer disagrees with the wall clock on this case"
     on_device = bool(devices) and not note
     launches = prepared.launches if isinstance(prepared, OpenCLCase) else ()
