@@ -217,6 +217,13 @@ def test_a_short_run_on_a_gpu_is_timed_from_its_queue(pace_s, reading):
     assert set(timing.measure(IdleGpu(), sample_n_times, 8, pace_s=pace_s).samples_s) == {reading}
 
 
+def test_the_timer_is_checked_on_the_run_without_a_head_start():
+    gpu = IdleGpu()
+    gpu.run = lambda: 1e-9 if gpu.head_starts else 3600.0
+    measured = timing.measure(gpu, lambda run, count: run(), 8, pace_s=0.019)
+    assert "disagrees" in measured.clock_note
+
+
 def test_a_gpu_on_the_wall_clock_gets_no_head_start():
     gpu = IdleGpu()
     gpu.timer_problem = lambda: "it reads 1 ns"
@@ -228,3 +235,8 @@ def test_the_head_start_runs_on_any_driver(context):
     event = keep_busy(context)
     event.wait()
     assert event.command_execution_status == 0
+
+
+def test_a_python_file_may_end_in_capitals(context, tmp_path):
+    (path := tmp_path / "OWN.PY").write_text("from suite.reference import min_max")
+    assert record_of(context, path, "min_max-float32-12x1x1x66007-seams").verdict == "exact"

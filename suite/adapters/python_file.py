@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Sequence
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -24,13 +25,13 @@ class PythonFile:
     @functools.cached_property
     def _module(self) -> ModuleType:
         name = f"clquant_implementation_{id(self)}"
-        spec = importlib.util.spec_from_file_location(name, self._path)
+        loader = SourceFileLoader(name, str(self._path))
+        spec = importlib.util.spec_from_file_location(name, self._path, loader=loader)
         assert spec is not None
-        assert spec.loader is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         # Last, so that it finds the files beside it and they hide no installed package.
         sys.path.append(str(self._path.parent))
-        spec.loader.exec_module(module)
+        loader.exec_module(module)
         return module
 
     def prepare(self, problem: Problem) -> Prepared:
