@@ -1,11 +1,14 @@
+import os
 import shutil
 import subprocess
+from pathlib import Path
 from xml.etree import ElementTree
 
 import msgspec
 import pytest
 from helpers import TIES, command, stored_run
 
+from suite.devices import drivers, platforms
 from suite.devices.choice import matching_index
 from suite.devices.survey import survey
 from suite.runs.folder import read_runs
@@ -71,6 +74,26 @@ def test_broken_drivers_harm_no_other(tmp_path):
     assert all(words in done.stdout for words in ("works", "dies.so: crashed", "absent.so: "))
     none = command("suite", "devices", OCL_ICD_VENDORS=str(libraries[1]))
     assert (none.returncode, "pocl-opencl-icd" in none.stdout) == (1, True)
+
+
+def test_a_driver_that_cannot_build_is_listed_with_its_log():
+    done = command("suite", "devices", PYOPENCL_BUILD_OPTIONS="-Dout=(")
+    assert (done.returncode, "broken" in done.stdout) == (1, True)
+    assert "clBuildProgram" not in done.stdout
+
+
+@pytest.mark.parametrize("in_folder", [False, True])
+def test_the_loader_is_shown_the_intel_extra(tmp_path, monkeypatch, in_folder):
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+    if not in_folder:
+        monkeypatch.delenv("OCL_ICD_VENDORS")
+    for module in (drivers, platforms):
+        monkeypatch.setattr(module, "intel_extra", lambda: "/lib/libintelocl.so")
+    before = dict(os.environ)
+    with platforms._intel_extra_registered():
+        shown = [file.read_text() for file in Path(os.environ["OCL_ICD_VENDORS"]).iterdir()]
+    assert "/lib/libintelocl.so" in shown
+    assert dict(os.environ) == before
 
 
 def test_a_named_driver_gets_a_cache_of_its_own(tmp_path):

@@ -5,7 +5,8 @@ import functools
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -81,6 +82,14 @@ def device_described_by(info: DeviceInfo) -> cl.Device:
     raise DriverError(f"{info.title} is gone")
 
 
+def built(program: cl.Program, device: cl.Device, options: Sequence[str] = ()) -> cl.Program:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cl.CompilerWarning)
+        # pyopencl's cache tells drivers apart by version, which two builds may share.
+        program.build(list(options), [device], cache_dir=False)  # type: ignore[arg-type]
+    return program
+
+
 def trial_problem(device: cl.Device) -> str:
     """Why the device cannot build and run a kernel; empty if it can."""
     result = np.zeros(1, np.int32)
@@ -88,17 +97,19 @@ def trial_problem(device: cl.Device) -> str:
         context = cl.Context([device])
         queue = cl.CommandQueue(context)
         buffer = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, result.nbytes)
-        cl.Program(context, _TRIAL_SOURCE).build().trial(queue, (1,), None, buffer)
+        built(cl.Program(context, _TRIAL_SOURCE), device).trial(queue, (1,), None, buffer)
         cl.enqueue_copy(queue, result, buffer)
     except cl.Error as error:
-        return " ".join(str(error).split())[:300]
+        # A build's log follows pyopencl's account of the call and the device.
+        return " ".join(str(error).rpartition(">:\n")[2].split())[:300]
     return "" if result[0] == 42 else "a trivial kernel gave a wrong result"
 
 
 @contextlib.contextmanager
 def _intel_extra_registered() -> Iterator[None]:
     """The loader reads its folder once; the `intel` extra has no usable file in any folder."""
-    if sys.platform != "linux" or VENDORS_VARIABLE in os.environ or not intel_extra():
+    chosen = os.environ.get(VENDORS_VARIABLE)
+    if sys.platform != "linux" or (chosen and not Path(chosen).is_dir()) or not intel_extra():
         yield
         return
     with tempfile.TemporaryDirectory() as folder:
@@ -108,4 +119,7 @@ def _intel_extra_registered() -> Iterator[None]:
         try:
             yield
         finally:
-            del os.environ[VENDORS_VARIABLE]
+            if chosen is None:
+                del os.environ[VENDORS_VARIABLE]
+            else:
+                os.environ[VENDORS_VARIABLE] = chosen

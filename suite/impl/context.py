@@ -3,13 +3,12 @@
 import contextlib
 import math
 import threading
-import warnings
 from collections.abc import Collection, Iterator
 from typing import TypeAlias
 
 import pyopencl as cl
 
-from suite.devices.platforms import describe, find_device
+from suite.devices.platforms import built, describe, find_device
 from suite.errors import BuildError, DriverError, UnsupportedError
 from suite.impl.launch import Launch
 from suite.impl.tuning import Tuning, tuning_for
@@ -75,15 +74,10 @@ class Context:
             )
 
     def _build(self, launch: Launch) -> cl.Program:
-        program = cl.Program(self.queue.context, launch.source)
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", cl.CompilerWarning)
-                # pyopencl's cache tells drivers apart by version, which two builds may share.
-                program.build(list(launch.options), [self.device], cache_dir=False)  # type: ignore[arg-type]
+            return built(cl.Program(self.queue.context, launch.source), self.device, launch.options)
         except cl.Error as error:
             raise BuildError(f"{launch.entry} does not build: {error}") from None
-        return program
 
 
 @contextlib.contextmanager
