@@ -8,6 +8,8 @@ from suite.harness.probes import PROBES, run_probe
 from suite.runs.record import Key
 
 BY_NAME = {probe.id.removeprefix("builtins-"): probe for probe in PROBES}
+# Real faults of a driver that scripts/test may install: see docs/drivers.md.
+KNOWN_FAULTS = {("Intel(R) OpenCL", "nan_conversions-uint")}
 
 
 def probed(context, name, right="", wrong=""):
@@ -22,9 +24,10 @@ def probed(context, name, right="", wrong=""):
 
 
 @pytest.mark.parametrize("name", BY_NAME)
-def test_no_probe_fails_here(context, name):
+def test_no_probe_fails_here_but_for_known_faults(context, name):
     record = probed(context, name)
-    assert not record.verdict.fails(), record.detail
+    is_known = (context.info.platform, name) in KNOWN_FAULTS
+    assert is_known or not record.verdict.fails(), record.detail
     assert record.verdict == "unsupported" or BY_NAME[name].rule in record.detail
 
 
