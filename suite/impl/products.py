@@ -99,13 +99,13 @@ class Product:
         return self._launch(replace(tuning, width=4), kernel, tile, arguments, team)
 
     def _tiles(self, tuning: Tuning, codes: Scratch, scales: Scratch) -> Launch:
-        chunks = self._pitch(tuning) // (2 * WORD_BYTES if tuning.cpu_shape else WORD_BYTES)
+        words = self._pitch(tuning) // WORD_BYTES
         if tuning.matrix_tile and self.rows > 1 and tuning.group >= _WARP:
             file, tile, team = "hybrid_matrix.cl", tuning.matrix_tile, tuning.group
             sums = tile[0] * tile[1]
         else:
             file, tile = "hybrid.cl", (*tuning.tile, 1) if self.rows > 1 else (1, *tuning.row_tile)
-            team = min(power_of_two_within(chunks // _TURNS_FOR_A_TILE), _WARP, tuning.group)
+            team = min(power_of_two_within(words // _TURNS_FOR_A_TILE), _WARP, tuning.group)
             sums = tile[1] * (tuning.group + 1)
         arguments = (
             codes,
@@ -113,7 +113,7 @@ class Product:
             *self._weights_and_output(tuning),
             *[Local(sums * INT32.itemsize)] * (not tuning.cpu_shape),
             *values(np.uint64, self.rows, self._columns),
-            *values(np.uint32, chunks, team),
+            *values(np.uint32, words, team),
         )
         return self._launch(tuning, Kernel(file, "hybrid_product"), tile, arguments, team)
 

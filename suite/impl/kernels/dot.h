@@ -8,7 +8,30 @@
 #define KHRONOS 3
 #define NVIDIA 4
 
-#if CPU_SHAPE
+#define ADDED(a, b) ((a) + (b))
+
+#if CPU_SHAPE && DOT == NATIVE && NATIVE_CLANG && defined(__AVX512BW__)
+
+typedef uint16 Chunk;
+typedef int16 Sums;
+
+// As for AVX2 below, but signs are moved under a mask.
+INLINE Sums plus_products(Sums sums, Chunk x, Chunk weights) {
+  typedef char Bytes __attribute__((vector_size(64)));
+  typedef short Shorts __attribute__((vector_size(64)));
+  Bytes bytes = __builtin_astype(weights, Bytes), codes = __builtin_astype(x, Bytes);
+  ulong negative = __builtin_ia32_cvtb2mask512(bytes);
+  Bytes sizes = __builtin_ia32_selectb_512(negative, -bytes, bytes);
+  Bytes signed_x = __builtin_ia32_selectb_512(negative, -codes, codes);
+  Shorts pairs = __builtin_ia32_pmaddubsw512(sizes, signed_x);
+  Shorts ones = __builtin_astype((int16)0x10001, Shorts);
+  return sums + as_int16(__builtin_ia32_pmaddwd512(pairs, ones));
+}
+
+DEFINE_FOLD(sum_of, int, ADDED)
+INLINE int total_of(Sums sums) { return sum_of16(sums); }
+
+#elif CPU_SHAPE
 
 typedef uint8 Chunk;
 typedef int8 Sums;
@@ -32,7 +55,6 @@ INLINE Sums plus_products(Sums sums, Chunk x, Chunk weights) {
 #endif
 }
 
-#define ADDED(a, b) ((a) + (b))
 DEFINE_FOLD(sum_of, int, ADDED)
 INLINE int total_of(Sums sums) { return sum_of8(sums); }
 

@@ -19,7 +19,8 @@ kernel void KERNEL(const global Chunk *codes, const global float *scales,
 #if !CPU_SHAPE
                    local int *shared,
 #endif
-                   ulong rows, ulong columns, uint chunks, uint team) {
+                   ulong rows, ulong columns, uint words, uint team) {
+  uint chunks = words / (sizeof(Chunk) / sizeof(uint4));
   if (CPU_SHAPE) team = 1;
   // Neighbouring tiles share their weights, so that those come from memory once.
   uint member = get_global_id(0) & (team - 1);
