@@ -53,6 +53,15 @@ def test_weights_are_prepared_once_and_can_be_replaced(context):
         np.testing.assert_array_equal(y.get(), wanted)
 
 
+@pytest.mark.parametrize("rows", [32, 33, 64, 77])
+def test_a_product_is_right_across_bands_of_rows(context, rows):
+    rng = np.random.default_rng(rows)
+    x = rng.normal(size=(rows, 16401)).astype(np.float32)
+    weights = rng.integers(-128, 128, (7, 16401), dtype=np.int8)
+    y = impl.hybrid_fully_connected(x, weights, 0.5, device=context)
+    np.testing.assert_array_equal(y, reference.hybrid_fully_connected(x, weights, 0.5))
+
+
 def test_a_product_takes_every_argument_from_the_device(context):
     given = X, WEIGHTS, np.float32([9, 0.5, 2]), np.float32([1, -1])
     x, weights, scales, bias = (cla.to_device(context.queue, each) for each in given)
