@@ -62,6 +62,13 @@ def test_the_default_benchmark_times_every_layer_and_type_when_large():
     assert {case.shape for case in regular if case.outputs == 16384} == {(1, 16384), (32, 16384)}
 
 
+@pytest.mark.parametrize(("cache_mib", "grown"), [(32, set()), (36, {"requantize"})])
+def test_a_slightly_larger_cache_grows_only_the_cases_that_it_would_hold(cache_mib, grown):
+    device = SimpleNamespace(**vars(LARGE_CPU) | {"memory_bound_bytes": 4 * cache_mib << 20})
+    cases = Selection().benchmark_cases(device)
+    assert {case.layer for case in cases if math.prod(case.shape) > 1 << 26} == grown
+
+
 def test_every_benchmark_case_can_be_made_on_a_small_device():
     small = SimpleNamespace(**vars(LARGE_CPU) | {"memory_bytes": 1 << 20})
     for case in Selection(tier="full").benchmark_cases(small):

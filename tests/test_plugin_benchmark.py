@@ -90,7 +90,8 @@ def test_the_sweep_passes_the_cache_and_fits_the_memory(context, kind, gib, cach
     device = msgspec.structs.replace(
         context.info, kind=kind, reported_cache_bytes=cache_mib << 20, **sizes
     )
-    counts = Selection().sweep_counts(device)
+    cases = Selection(globs=("requantize-uint8-*",)).benchmark_cases(device)
+    counts = [case.shape[0] for case in cases if case.group == "regular"]
     assert (counts[0] < 1 << 13, counts[-1]) == (True, 1 << largest)
 
 

@@ -70,7 +70,10 @@ class Selection:
             }
             return self._admitted([*list(firsts.values())[::-1], *self._of_tensors()])
         counts = self.sweep_counts(device)
-        swept = (case for count in counts for each in _families() for case in each.sweep(count))
+        swept = [case for count in counts for case in _swept(count)]
+        # From bytes to bytes it may take more to leave the cache. The others are spared that size.
+        furthest = 1 << _power_beyond_cache(device, bytes_per_element=2)
+        swept += [case for case in _swept(furthest) if _keeps_to_bytes(case)]
         cases = grouped(REGULAR_GROUP, swept)
         cases += [case for family in _families() for case in family.large(counts[-1])]
         if self.tier != "quick":
@@ -78,13 +81,8 @@ class Selection:
         return self._admitted(cases)
 
     def sweep_counts(self, device: DeviceInfo) -> list[int]:
-        """Element counts, from launch-bound to several times the cache even for one-byte types."""
-        wanted = max(
-            1 << (_GPU_POWER if device.kind == "gpu" else _CPU_POWER),
-            device.memory_bound_bytes // 2,
-        )
-        room = min(device.memory_bytes // _BYTES_PER_ELEMENT, device.max_buffer_bytes // 5)
-        largest = min(math.ceil(math.log2(wanted)), room.bit_length() - 1)
+        """Element counts, from launch-bound to several times the cache for float16 and bytes."""
+        largest = _power_beyond_cache(device, bytes_per_element=3)
         # Every device takes the same sizes below its largest, so that devices can be ranked.
         step = 3 if self.tier == "quick" else 1
         powers = [
@@ -109,6 +107,22 @@ class Selection:
 
 def _families() -> list[Family]:
     return list({family.layers: family for family in FAMILIES.values()}.values())
+
+
+def _swept(count: int) -> list[Case]:
+    return [case for family in _families() for case in family.sweep(count)]
+
+
+def _keeps_to_bytes(case: Case) -> bool:
+    return case.out_dtype is not None and case.dtype.itemsize == case.out_dtype.itemsize == 1
+
+
+def _power_beyond_cache(device: DeviceInfo, bytes_per_element: int) -> int:
+    """Of two, for a count of elements; less where the device's memory ends first."""
+    usual = _GPU_POWER if device.kind == "gpu" else _CPU_POWER
+    wanted = max(usual, math.ceil(math.log2(device.memory_bound_bytes / bytes_per_element)))
+    room = min(device.memory_bytes // _BYTES_PER_ELEMENT, device.max_buffer_bytes // 5)
+    return min(wanted, room.bit_length() - 1)
 
 
 def _of_shape(shape: Shape) -> list[Case]:
