@@ -51,11 +51,19 @@ INLINE bool can_stream(const global dst_t *to) { return IS_ALIGNED(to, dstv); }
 INLINE uint run_lead(const global dst_t *to) { return (uint)(-(size_t)to / sizeof(dst_t)) % WIDTH; }
 
 INLINE void store_run(dstv value, global dst_t *to, bool streams) {
-  if (!streams) STORE(dstv, DST_UNITS, value, to);
+  if (!streams) {
+    STORE(dstv, DST_UNITS, value, to);
+    return;
+  }
 #if DST_BITS == 4
-  else __builtin_nontemporal_store(as_ulong(value), (global ulong *)to);
+  __builtin_nontemporal_store(as_ulong(value), (global ulong *)to);
 #else
-  else __builtin_nontemporal_store(PASTE(as_, DST_WORDS)(value), (global DST_WORDS *)to);
+  DST_WORDS words = PASTE(as_, DST_WORDS)(value);
+#if defined(__AVX512F__) && (DST_BITS == 8 || DST_BITS == 16)
+  // Or the compiler narrows and stores in one instruction, which does not stream.
+  __asm__("" : "+v"(words));
+#endif
+  __builtin_nontemporal_store(words, (global DST_WORDS *)to);
 #endif
 }
 
