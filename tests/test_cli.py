@@ -36,6 +36,14 @@ def test_run_works_from_any_folder(tmp_path):
     assert len(ElementTree.parse(tmp_path / "all.xml").findall(".//testcase")) == len(run.planned)
 
 
+def test_run_says_why_its_cases_did_not_load(tmp_path):
+    (tmp_path / "test_broken.py").write_text("import an_absent_package")
+    options = "--device=0", "--only=validation", "--shape=4x64", "--layer=min_max"
+    done = command("suite", "run", *options, "--", "test_broken.py", cwd=tmp_path)
+    assert done.returncode == 1
+    assert "No module named 'an_absent_package'" in done.stdout
+
+
 @pytest.mark.parametrize(
     ("option", "status", "message"),
     [

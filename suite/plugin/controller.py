@@ -54,6 +54,7 @@ class Controller:
         self._writing = False
         self._fruitless_deaths = 0
         self._closing_lines: list[str] = []
+        self._collection_errors: list[str] = []
         self._progress = ProgressBar(" and ".join(settings.stages))
         if config.option.clquant_progress:
             config.pluginmanager.register(self._progress)
@@ -79,6 +80,11 @@ class Controller:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if not self._config.option.collectonly:
             self._plan([item.nodeid for item in session.items])
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        # Without tracebacks pytest says nothing of these, and no case's record does either.
+        if report.failed and self._config.option.tbstyle == "no":
+            self._collection_errors.append(f"The cases did not load:\n{report.longreprtext}")
 
     def pytest_testnodedown(self, error: object) -> None:
         self._fruitless_deaths += bool(error)
@@ -162,7 +168,7 @@ class Controller:
             )
             yield from summary.causes(records, with_examples=self._config.option.tbstyle == "no")
         where = [f"Results: {self._run.folder}"] * self._writing
-        yield summary.plain("\n".join([*self._closing_lines, *where]))
+        yield summary.plain("\n".join([*self._collection_errors, *self._closing_lines, *where]))
 
     def _plan(self, node_ids: Sequence[str]) -> None:
         """Every worker reports its collection, a restarted one too."""
