@@ -74,8 +74,14 @@ class Context:
             )
 
     def _build(self, launch: Launch) -> cl.Program:
+        def build(*options: str) -> cl.Program:
+            return built(cl.Program(self.queue.context, launch.source), self.device, options)
+
+        if launch.shortcuts:
+            with contextlib.suppress(cl.Error):
+                return build(*launch.options, *launch.shortcuts)
         try:
-            return built(cl.Program(self.queue.context, launch.source), self.device, launch.options)
+            return build(*launch.options)
         except cl.Error as error:
             raise BuildError(f"{launch.entry} does not build: {error}") from None
 

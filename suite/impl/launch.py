@@ -59,6 +59,8 @@ class Launch:
     arguments: tuple[Argument, ...]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
+    # Further options that only shorten the build. A compiler that fails with them gets none.
+    shortcuts: tuple[str, ...] = ()
 
 
 def scratch_sizes(launches: Sequence[Launch]) -> dict[str, int]:

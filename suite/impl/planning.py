@@ -18,6 +18,7 @@ Memory: TypeAlias = Tensor | Scratch | Constant
 
 WORD_BYTES = 16  # a GPU's widest access
 BUSY_RUN = 64  # up to so many elements, what a CPU does for each row or run outweighs them
+_SHORT_BUILD = ("-DSHORT_BUILD", "-D_OPENCL_H_")  # see kernels/declarations.h
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4", 32: "uint8", 64: "uint16"}
 
 
@@ -73,7 +74,8 @@ def launch_of(
     if macros.get("DOT") == "KHRONOS":
         options.append("-cl-std=CL3.0")
     sizes = (round_up(work_items, tuning.group),), (tuning.group,)
-    return Launch(own_source(kernel.file), tuple(options), kernel.entry, arguments, *sizes)
+    source, shortcuts = own_source(kernel.file), _SHORT_BUILD * tuning.short_builds
+    return Launch(source, tuple(options), kernel.entry, arguments, *sizes, shortcuts)
 
 
 def placed(*memory: Memory) -> list[Argument]:

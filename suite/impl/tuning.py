@@ -38,6 +38,7 @@ class Tuning:
     keeps_subnormals: bool = True
     converts_bfloats: bool = False  # with NVIDIA's instruction
     dot: str = "PORTABLE"  # see kernels/dot.h
+    short_builds: bool = False  # see kernels/declarations.h
     narrow_index_limit: int = 1 << 31  # fewer elements are counted in 32 bits
 
     def for_maps(self) -> "Tuning":
@@ -95,6 +96,7 @@ _CPU_AS_GPU = Tuning(
 # NVIDIA's compute capabilities.
 _FIRST_WITH_DP4A, _FIRST_WITH_MMA, _FIRST_WITH_BFLOATS = (6, 1), (8, 0), (8, 0)
 _MATRIX_TILE = (32, 32, 2)
+_POCL = "Portable Computing Language"
 
 
 def tuning_for(
@@ -129,6 +131,7 @@ def tuning_for(
         keeps_subnormals=device.keeps_subnormals,
         converts_bfloats=capability >= _FIRST_WITH_BFLOATS,
         dot=dot,
+        short_builds=tuning.cpu_shape and device.kind == "cpu" and device.platform == _POCL,
     )
 
 

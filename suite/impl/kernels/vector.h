@@ -4,6 +4,8 @@
 //   CPU_SHAPE  1 where a work-item walks a long run, 0 where neighbours share one
 //   INDEX      uint or ulong: wide enough to count the elements
 
+#include "declarations.h"
+
 #pragma OPENCL FP_CONTRACT OFF
 
 #define PASTE_(a, b) a##b
