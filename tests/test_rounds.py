@@ -1,5 +1,7 @@
 """Later rounds are cheap, and still time nothing that is wrong."""
 
+import dataclasses
+
 import numpy as np
 import pyopencl as cl
 import pytest
@@ -12,6 +14,9 @@ from suite.adapters.layout import layout_of
 from suite.adapters.tuned import Tuned
 from suite.datasets.selection import Selection
 from suite.harness.rounds import Rounds
+from suite.harness.sample import sample_of
+from suite.harness.timing import Reading, measure
+from suite.plugin.settings import Settings
 from suite.reference.layer import LAYERS, Layer
 from suite.runs.record import Key
 from suite.tensor.info import TensorInfo
@@ -67,7 +72,7 @@ def test_a_first_run_that_compiled_sets_no_pace(context, monkeypatch):
     def run_and_compile(prepared):
         readings.append(0.001 if readings else 2.0)
         prepared.run()
-        return readings[-1], readings[-1]
+        return Reading(readings[-1], readings[-1])
 
     readings = []
     monkeypatch.setattr("suite.harness.rounds.timed_run", run_and_compile)
@@ -77,6 +82,17 @@ def test_a_first_run_that_compiled_sets_no_pace(context, monkeypatch):
     timing = Rounds(context.info, 1).of_case(key, case, 0, Tuned(context), sampler).record.timing
     assert len(timing.kernels) > 1
     assert len(timing.samples_s) == 50
+
+
+@pytest.mark.parametrize(("pace_s", "is_reused"), [(0.5, True), (0.001, False)])
+def test_only_a_long_earlier_run_counts_as_a_sample(context, pace_s, is_reused):
+    (case,) = Selection(layers=("quantize",), shapes=((3,),)).benchmark_cases(context.info)
+    sample = sample_of(case, 0)
+    prepared = HostCase(sample.problem(), lambda inputs, outputs: lambda: None)
+    prepared.load(sample.call.inputs, sample.poison())
+    earlier, sampler = Reading(123.0, None), lambda run, n: [run() for _ in range(n)]
+    timing = measure(prepared, sampler, 1, 1, pace_s, earlier)
+    assert timing.samples_s.count(123.0) == is_reused
 
 
 def one_off(q, right):
@@ -115,7 +131,8 @@ def test_memory_is_reused_only_when_every_view_is_gone():
     assert address % 4096 == 0
 
 
-def test_a_large_buffer_is_guarded_too(context):
+@pytest.mark.parametrize("to_keep", [True, False])
+def test_a_large_buffer_is_guarded_too(context, to_keep):
     layout = layout_of(TensorInfo((pages.LARGE_BYTES,), "uint8"))
     guarded = GuardedBuffer(context, "q", layout)
     guarded.write(np.zeros(layout.nbytes, np.uint8))
@@ -125,5 +142,25 @@ def test_a_large_buffer_is_guarded_too(context):
     program.build(cache_dir=False).f(
         context.queue, (1,), None, guarded.buffer, np.int32(layout.nbytes)
     )
-    tensor, faults = guarded.read()
+    tensor, faults = guarded.read(to_keep)
     assert (tensor.any(), [each.cause for each in faults]) == (False, [WROTE_PAST])
+
+
+def test_a_kept_tensor_outlasts_the_next_write(context):
+    layout = layout_of(TensorInfo((pages.LARGE_BYTES + 3,), "uint8"))
+    guarded, first = GuardedBuffer(context, "q", layout), np.arange(layout.nbytes).astype("u1")
+    guarded.write(first)
+    kept, _ = guarded.read()
+    guarded.write(~first)
+    assert np.array_equal(kept, first)
+    assert np.array_equal(guarded.read(to_keep=False)[0], ~first)
+
+
+def test_a_short_pass_gets_more_rounds_unless_the_user_counts(context):
+    def rounds(selection, asked=None):
+        unused = dict.fromkeys(each.name for each in dataclasses.fields(Settings))
+        settings = Settings(**unused | {"selection": selection, "rounds": asked})
+        return settings.rounds_on(context.info)
+
+    narrow = Selection(layers=("quantize",), shapes=((4096, 4096),))
+    assert (rounds(Selection()), rounds(narrow), rounds(narrow, asked=2)) == (3, 12, 2)

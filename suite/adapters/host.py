@@ -8,9 +8,8 @@ import numpy as np
 from suite.adapters import pages
 from suite.adapters.interface import CHANGED_INPUT, Fault, Observed, Prepared, Problem
 from suite.reference.layer import Tensors
-from suite.tensor.types import Array, bits_of
-
-_CHUNK = 1 << 18  # so that the comparison's result stays in the cache
+from suite.tensor.passes import count_unequal
+from suite.tensor.types import Array
 
 
 class HostCase(Prepared):
@@ -53,9 +52,5 @@ class HostCase(Prepared):
 def changed_input(name: str, before: Array, after: Array) -> list[Fault]:
     if before.shape != after.shape:
         return [Fault(CHANGED_INPUT, f"{name}: {CHANGED_INPUT}'s shape to {after.shape}")]
-    old, new = bits_of(before).reshape(-1), bits_of(after).reshape(-1)
-    changed = sum(
-        np.count_nonzero(old[start : start + _CHUNK] != new[start : start + _CHUNK])
-        for start in range(0, old.size, _CHUNK)
-    )
+    changed = count_unequal(before, after)
     return [Fault(CHANGED_INPUT, f"{name}: {CHANGED_INPUT}, {changed:,} elements")] * bool(changed)

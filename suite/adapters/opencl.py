@@ -1,7 +1,7 @@
 """What all prepared OpenCL cases share: guarded tensors, and timing by events."""
 
 import abc
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 import pyopencl as cl
@@ -60,24 +60,25 @@ class OpenCLCase(Prepared):
         return seconds_of(events)
 
     def read(self) -> Observed:
-        return self._read(self.buffers)
+        observed = self._read(self.buffers, to_keep=self._outputs)
+        self.download_s = sum(self.buffers[name].transfer_s for name in observed.outputs)
+        return observed
 
     def read_outputs(self) -> Observed:
-        """Cheaper than `read`, since it leaves the inputs unchecked."""
-        return self._read(name for name in self.buffers if name not in self._inputs)
+        """Cheaper than `read`: it leaves the inputs unchecked, and holds only until a run."""
+        return self._read([name for name in self.buffers if name not in self._inputs], to_keep=())
 
-    def _read(self, names: Iterable[str]) -> Observed:
+    def _read(self, names: Iterable[str], to_keep: Container[str]) -> Observed:
         outputs, faults = {}, []
         with driver_errors("reading the tensors"):
             for name in names:
-                tensor, touched = self.buffers[name].read()
+                tensor, touched = self.buffers[name].read(name in to_keep)
                 faults += touched
                 if name in self._inputs:
                     faults += changed_input(name, self._inputs[name], tensor)
                 elif name in self._outputs:
                     outputs[name] = tensor
                 del tensor  # a large one must be gone before the next is read
-        self.download_s = sum(self.buffers[name].transfer_s for name in outputs)
         return Observed(outputs, faults)
 
     def timer_problem(self) -> str:

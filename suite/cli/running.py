@@ -94,9 +94,8 @@ def run(
     with refusing_bad_input():
         if only not in (None, *STAGES):
             raise InputError(f"--only {only}: the stages are {' and '.join(STAGES)}")
-        if rounds is not None:
-            require_rounds(rounds)
-            options.append(f"--rounds={rounds}")
+        require_rounds(rounds)
+        options += [f"--rounds={rounds}"] * bool(rounds)
         selection = selection_of(tier, layer or [], case or [], shape or [], tensors or [])
         specs = parse_specs(impl or [])
         if host:

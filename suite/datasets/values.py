@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
+from suite.tensor.threads import in_shares
 from suite.tensor.types import (
     FLOAT_CODES,
     INT32,
@@ -19,7 +20,7 @@ from suite.tensor.types import (
 
 # A prime, so that a repeated pool never lines up with a tile or a row.
 _POOL_SIZE = 1_000_003
-_LEAST_COPY = 4096
+_LEAST_COPY, _SHARE = 4096, 1 << 22
 # The pattern for timing: one pool, repeated whatever the rows and channels, so it costs one copy.
 REPEATED = "repeated"
 
@@ -29,8 +30,13 @@ def filled(pool: Array, shape: Shape) -> Array:
     dtype, pool = pool.dtype, bits_of(pool)  # NumPy copies its own types faster
     result = np.empty(math.prod(shape), pool.dtype)
     pool = np.tile(pool, 1 + _LEAST_COPY // max(pool.size, 1))
-    for start in range(0, result.size, max(pool.size, 1)):
-        result[start : start + pool.size] = pool[: result.size - start]
+    step = max(pool.size, 1)
+
+    def repeat(share: slice) -> None:
+        for start in range(share.start, share.stop, step):
+            result[start : start + step] = pool[: result.size - start]
+
+    in_shares(repeat, result.size, step * (1 + _SHARE // step))
     return result.view(dtype).reshape(shape)
 
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from suite.reference.layer import Layer, Outcome
 from suite.runs.record import Verdict
-from suite.tensor.types import Array, bits_of
+from suite.tensor.passes import unequal_stretches
+from suite.tensor.types import Array
 
 EQUAL, REFUSED = 0, 255
-_CHUNK = 1 << 18
 
 
 @dataclass
@@ -45,11 +45,9 @@ def compare(layer: Layer, outcome: Outcome) -> Comparison:
     comparison = Comparison()
     for name in layer.outputs:
         expected, returned = outcome.expected[name].ravel(), outcome.returned[name].ravel()
-        for start in range(0, expected.size, _CHUNK):
-            wanted, got = expected[start : start + _CHUNK], returned[start : start + _CHUNK]
-            if np.array_equal(bits_of(wanted), bits_of(got)):
-                continue
-            if (index := start + np.flatnonzero(differs(wanted, got))).size:
+        for stretch in unequal_stretches(expected, returned):
+            places = np.flatnonzero(differs(expected[stretch], returned[stretch]))
+            if (index := stretch.start + places).size:
                 with np.errstate(all="ignore"):
                     _mark(comparison, layer, outcome, name, index)
     return comparison

@@ -6,12 +6,11 @@ their outputs must be those that were judged, and are judged afresh if they are 
 
 import functools
 import time
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
-import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from suite.adapters import pages
 from suite.adapters.interface import Implementation, Observed, Prepared, Problem
@@ -20,18 +19,18 @@ from suite.datasets.case import Case
 from suite.harness.result import Result, contained
 from suite.harness.room import require_host_room
 from suite.harness.sample import Sample
-from suite.harness.timing import Sampler, measure, timed_run
+from suite.harness.timing import Reading, Sampler, measure, timed_run
 from suite.harness.validation import judged
 from suite.reference.layer import LAYERS, Call, Layer, Tensors
 from suite.runs.device import DeviceInfo
 from suite.runs.record import Key, Record, Verdict, record_for
 from suite.tensor.info import TensorInfo
 from suite.tensor.packing import stored_as
+from suite.tensor.passes import SHARE_BYTES, bytes_of
+from suite.tensor.threads import in_shares
 from suite.tensor.types import Array
 
 _FILLING = 0x01  # as bytes, a valid element of every type
-# Odd, so that a change to any one word changes the weighted sum.
-_WEIGHTS = np.random.default_rng(0).integers(0, 1 << 64, 512, np.uint64) | np.uint64(1)
 
 
 @dataclass
@@ -60,7 +59,7 @@ class _Verified:
 
 class Rounds:
     def __init__(self, device: DeviceInfo, count: int) -> None:
-        self._device, self._count = device, count
+        self._device, self.count = device, count
         self._verified: dict[Key, _Verified] = {}
         self._subject: Subject | None = None
         self._subject_name = ""
@@ -95,7 +94,7 @@ class Rounds:
         prepared = prepare(problem)
         build_s = time.perf_counter() - started
         prepared.load(sample.call.inputs, sample.poison())
-        first_run_s, first_device_s = timed_run(prepared)
+        first_run = timed_run(prepared)
         observed = prepared.read()
         result = _judged(key, sample, prepared, observed)
         if result.record.verdict.fails():
@@ -104,14 +103,15 @@ class Rounds:
         del observed
         tensors = (*sample.call.inputs.values(), *sample.expected.values())
         footprint = sum(stored_as(each).nbytes for each in tensors)
-        pace_s = _pace(prepared, first_run_s, first_device_s)
+        plain_run = _plain_run(prepared, first_run)
+        pace_s = min(first_run.wall_s, plain_run.wall_s)
         timing = msgspec.structs.replace(
-            measure(prepared, sampler, footprint, self._count, pace_s),
+            measure(prepared, sampler, footprint, self.count, pace_s, plain_run),
             bytes=sample.layer.least_bytes(
                 sample.call, sample.expected, self._device.on_chip_bytes
             ),
             build_s=build_s,
-            first_run_s=first_run_s,
+            first_run_s=first_run.wall_s,
         )
         result = result.amended(timing=timing)
         self._verified[key.in_any_round] = _Verified(
@@ -127,7 +127,7 @@ class Rounds:
         # Reused memory may hold the right answer already.
         prepared.load(subject.call.inputs, {n: _filled(i) for n, i in known.outputs.items()})
         timing = msgspec.structs.replace(
-            measure(prepared, sampler, first.footprint_bytes, self._count, known.pace_s),
+            measure(prepared, sampler, first.footprint_bytes, self.count, known.pace_s),
             bytes=first.bytes,
             kernels=(),
         )
@@ -140,12 +140,16 @@ class Rounds:
         return Result(known.record).amended(round=key.round, timing=timing, **said)
 
 
-def _pace(prepared: Prepared, first_run_s: float, first_device_s: float | None) -> float:
+def _plain_run(prepared: Prepared, first: Reading) -> Reading:
     """A first run may have compiled. Only a single launch's event tells that it has not."""
     is_one_launch = isinstance(prepared, OpenCLCase) and len(prepared.launches) == 1
-    if is_one_launch and not prepared.timer_problem() and (first_device_s or 0) > 0.9 * first_run_s:
-        return first_run_s
-    return min(first_run_s, timed_run(prepared)[0])
+    if (
+        is_one_launch
+        and not prepared.timer_problem()
+        and (first.device_s or 0) > 0.9 * first.wall_s
+    ):
+        return first
+    return timed_run(prepared)
 
 
 def _judged(key: Key, sample: Sample, prepared: Prepared, observed: Observed) -> Result:
@@ -164,7 +168,8 @@ def _judged(key: Key, sample: Sample, prepared: Prepared, observed: Observed) ->
 
 def _filled(info: TensorInfo) -> Array:
     array = pages.empty(info.shape, info.dtype)
-    array.reshape(-1).view(np.uint8).fill(_FILLING)
+    data = bytes_of(array)
+    in_shares(lambda share: data[share].fill(_FILLING), data.size, SHARE_BYTES)
     return array
 
 
@@ -172,9 +177,6 @@ def _checksums(outputs: Tensors) -> dict[str, object]:
     return {name: (each.dtype, each.shape, _checksum(each)) for name, each in outputs.items()}
 
 
-def _checksum(array: Array) -> int:
-    """A CRC of each page's weighted sum, which is several times faster than one of the pages."""
-    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    whole = data.size - data.size % _WEIGHTS.nbytes
-    sums = data[:whole].view(np.uint64).reshape(-1, _WEIGHTS.size) @ _WEIGHTS
-    return zlib.crc32(data[whole:].data, zlib.crc32(sums.data))
+def _checksum(array: Array) -> list[int]:
+    data = bytes_of(array)
+    return in_shares(lambda share: crc32(data[share].data), data.size, SHARE_BYTES)

@@ -1,16 +1,17 @@
 """One draw of a case, with the right answer."""
 
 import functools
-import zlib
 from dataclasses import dataclass
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from suite.adapters.interface import Problem
 from suite.datasets import sweeps
 from suite.datasets.case import Case
 from suite.reference.layer import LAYERS, Call, Layer, Tensors
 from suite.tensor.info import info_of
+from suite.tensor.passes import bytes_of, xored
 from suite.tensor.types import Array, bit_width
 
 
@@ -28,9 +29,7 @@ class Sample:
             return ""
         checksum = 0
         for name, value in sorted({**self.call.inputs, **self.call.parameters}.items()):
-            checksum = zlib.crc32(
-                _bytes_of(np.asarray(value)).data, zlib.crc32(name.encode(), checksum)
-            )
+            checksum = crc32(bytes_of(np.asarray(value)).data, crc32(name.encode(), checksum))
         return f"{checksum:08x}"
 
     def poison(self) -> dict[str, Array]:
@@ -51,9 +50,4 @@ def sample_of(case: Case, seed: int, draw: int = 0) -> Sample:
 
 def _flipped(array: Array) -> Array:
     """The bits that a narrow type leaves spare stay zero."""
-    mask = np.uint8(0x5A & (1 << bit_width(array.dtype)) - 1)
-    return np.asarray(_bytes_of(array) ^ mask).view(array.dtype).reshape(array.shape)
-
-
-def _bytes_of(array: Array) -> Array:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return xored(array, 0x5A & (1 << bit_width(array.dtype)) - 1)

@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from suite.adapters.interface import Prepared
 from suite.adapters.opencl import OpenCLCase
@@ -15,12 +15,17 @@ Sampler: TypeAlias = Callable[[Callable[[], None], int], object]
 
 # For all rounds together.
 _SAMPLING_SECONDS = 0.3
-_FEWEST_SAMPLES, _MOST_SAMPLES = 4, 50
+_FEWEST_SAMPLES, _MOST_SAMPLES = 3, 50
 # A run that outlasts the warm-up's share hardly notices a cold start, and gets none.
 _WARM_UP_SECONDS, _MOST_WARM_UPS = 0.03, 2
 # An idle GPU starts its timer microseconds before a kernel, and waits for the host between two.
 # Runs short enough to show that are timed again from its queue; the wall time is the plain run's.
 _QUEUED_BELOW_S = 0.02
+
+
+class Reading(NamedTuple):
+    wall_s: float
+    device_s: float | None
 
 
 class Stopwatch:
@@ -40,17 +45,26 @@ STOPWATCH = Stopwatch()
 
 
 def measure(
-    prepared: Prepared, sampler: Sampler, nbytes: int, rounds: int = 1, pace_s: float = 0.0
+    prepared: Prepared,
+    sampler: Sampler,
+    nbytes: int,
+    rounds: int = 1,
+    pace_s: float = 0.0,
+    earlier: Reading | None = None,
 ) -> Timing:
-    """`pace_s` is about what a run takes, where that is known."""
+    """`pace_s` is about what a run takes, where that is known.
+
+    An `earlier` run is the first sample, if runs are so long that it would have had no warm-up.
+    """
     note = prepared.timer_problem()
-    pace_s = pace_s or timed_run(prepared)[0]
+    pace_s = pace_s or timed_run(prepared).wall_s
     for _ in range(min(int(_WARM_UP_SECONDS / pace_s), _MOST_WARM_UPS)):
         prepared.run()
     walls, devices, agreed = list[float](), list[float](), list[bool]()
+    taken = [earlier] if earlier and pace_s > _WARM_UP_SECONDS else []
 
     def run_once() -> None:
-        wall, device = timed_run(prepared)
+        wall, device = taken.pop() if taken else timed_run(prepared)
         walls.append(wall)
         agreed.append(0 < (device or 0) <= 1.1 * wall)
         if device and not note and pace_s < _QUEUED_BELOW_S and prepared.keep_busy():
@@ -87,7 +101,7 @@ def _rounded(seconds: float) -> float:
     return float(f"{seconds:.6g}")
 
 
-def timed_run(prepared: Prepared) -> tuple[float, float | None]:
+def timed_run(prepared: Prepared) -> Reading:
     started = time.perf_counter()
     device = prepared.run()
-    return time.perf_counter() - started, device
+    return Reading(time.perf_counter() - started, device)

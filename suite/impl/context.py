@@ -32,6 +32,7 @@ class Context:
         self.info = describe(self.device)
         self.tuning = self.tuning_with(())
         self._programs: dict[tuple[str, tuple[str, ...]], cl.Program] = {}
+        self._group_limits: dict[tuple[str, tuple[str, ...], str], int] = {}
         self._building = threading.Lock()
 
     def tuning_with(self, options: Collection[str]) -> Tuning:
@@ -59,7 +60,10 @@ class Context:
         return int(limit)
 
     def fits(self, launch: Launch) -> bool:
-        return math.prod(launch.local_size or ()) <= self.group_limit(self.kernel(launch))
+        key = launch.source, launch.options, launch.entry
+        if key not in self._group_limits:
+            self._group_limits[key] = self.group_limit(self.kernel(launch))
+        return math.prod(launch.local_size or ()) <= self._group_limits[key]
 
     def require_room(self, *buffer_bytes: int) -> None:
         largest, total = max(buffer_bytes, default=0), sum(buffer_bytes)

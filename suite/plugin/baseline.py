@@ -27,7 +27,7 @@ class Baseline:
     def vanished(self, run: Run) -> Iterator[Key]:
         """What the baseline judged, and these options select, but the run did not even plan."""
         settings, planned = self._settings, set(run.planned)
-        then, now = self._run.setup.options.get(VALIDATION), settings.stored()
+        then, now = self._run.setup.options.get(VALIDATION), settings.stored(run.setup.device)
         if not then or VALIDATION not in settings.stages:
             return
         # Under a lower tier, or other shapes or files, there is no telling what was selected.

@@ -100,7 +100,7 @@ def _setup(settings: Settings, device: DeviceInfo) -> Setup:
         seed=settings.seed,
         implementations={spec.label: spec.digest() for spec in settings.specs},
         driver_digest=driver_digest,
-        options=dict.fromkeys(settings.stages, settings.stored()),
+        options=dict.fromkeys(settings.stages, settings.stored(device)),
         system=f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
         device=device,
         environment={

@@ -10,7 +10,7 @@ from suite.datasets.case import DEFAULT_SEED, TIERS
 from suite.runs.record import STAGES
 
 DEFAULT_CASE_TIMEOUT = 300.0
-DEFAULT_ROUNDS, MOST_ROUNDS = 4, 100
+USUAL_ROUNDS, MOST_ROUNDS = (3, 12), 100
 
 HELP = {
     "device": "An index, cpu, gpu, or part of a name: see `clquant devices`.",
@@ -25,7 +25,8 @@ HELP = {
     "seed": "The seed of the built-in cases' data.",
     "exact": "Let a permitted result fail too.",
     "case-timeout": "Seconds after which a case counts as hung.",
-    "rounds": f"How often the benchmark passes over all cases. Default: {DEFAULT_ROUNDS}.",
+    "rounds": "How often the benchmark passes over all cases. "
+    f"Default: {USUAL_ROUNDS[0]}, and up to {USUAL_ROUNDS[1]} where a pass is short.",
     "baseline": "An earlier run, whose failures are expected: only news fails.",
     "out": "The folder that gets a run folder for each device. Default: a new reports/<time>.",
     "resume": "Finish the interrupted run in --out.",
@@ -46,7 +47,7 @@ def add_options(parser: pytest.Parser) -> None:
         add(name, action="store_true")
     add("tier", default=TIERS[0])
     add("seed", type=int, default=DEFAULT_SEED)
-    add("rounds", type=int, default=DEFAULT_ROUNDS, metavar="N")
+    add("rounds", type=int, metavar="N")
     add("case-timeout", type=float, default=DEFAULT_CASE_TIMEOUT, metavar="SECONDS")
     group.addoption("--clquant-progress", action="store_true", help=argparse.SUPPRESS)
 

@@ -1,5 +1,6 @@
 """A run's options, checked; and what the controller tells its workers."""
 
+import math
 import os
 import shlex
 from dataclasses import dataclass
@@ -15,12 +16,15 @@ from suite.datasets.selection import Selection
 from suite.datasets.shapes import parse_shape
 from suite.devices.survey import Device
 from suite.errors import InputError
-from suite.plugin.options import MOST_ROUNDS, stages_of
+from suite.plugin.options import MOST_ROUNDS, USUAL_ROUNDS, stages_of
+from suite.runs.device import DeviceInfo
 from suite.runs.record import BENCHMARK, PROBE_LAYER, Key
 
 # How the user starts this program, where that is not `clquant run`.
 COMMAND_VARIABLE = "CLQUANT_RUN_COMMAND"
 _LONGEST_TIMEOUT = 10**7
+# Rounds are counted from sizes and not from the clock, so that two runs get equally many.
+_ELEMENTS_FOR_ALL_ROUNDS, _ELEMENTS_FOR_ANY_CASE = 1 << 33, 1 << 23
 
 
 @dataclass(frozen=True)
@@ -32,14 +36,24 @@ class Settings:
     seed: int
     exact: bool
     case_timeout: float
-    rounds: int
+    rounds: int | None
     device: str | None
     driver: str | None
     baseline: Path | None
     out: Path | None
     resume: bool
 
-    def stored(self) -> dict[str, Any]:
+    def rounds_on(self, device: DeviceInfo) -> int:
+        if self.rounds:
+            return self.rounds
+        elements = sum(
+            _ELEMENTS_FOR_ANY_CASE + math.prod(case.shape) + case.weight_count
+            for case in self.selection.benchmark_cases(device)
+        )
+        fewest, most = USUAL_ROUNDS
+        return max(fewest, min(_ELEMENTS_FOR_ALL_ROUNDS // max(elements, 1), most))
+
+    def stored(self, device: DeviceInfo) -> dict[str, Any]:
         """As run.json keeps them: with the names of files, and not where they lie."""
         selection = self.selection
         return {
@@ -51,7 +65,7 @@ class Settings:
             "implementations": [spec.label for spec in self.specs],
             "exact": self.exact,
             "case_timeout": self.case_timeout,
-            "rounds": self.rounds,
+            "rounds": self.rounds_on(device),
         }
 
     def replay(self, key: Key, device_index: int) -> str:
@@ -91,8 +105,8 @@ def selection_of(
     return Selection(tier, tuple(layers), tuple(cases), tuple(map(parse_shape, shapes)), files)
 
 
-def require_rounds(count: int) -> None:
-    if not 1 <= count <= MOST_ROUNDS:
+def require_rounds(count: int | None) -> None:
+    if count is not None and not 1 <= count <= MOST_ROUNDS:
         raise InputError(f"--rounds {count}: it must be from 1 to {MOST_ROUNDS}")
 
 

@@ -42,7 +42,8 @@ class Worker:
         self._config, self._assignment = config, assignment
         self._name: str | None = getattr(config, "workerinput", {}).get("workerid")
         self._implementations: dict[str, Implementation] = {}
-        self.rounds, self._ended = Rounds(self.device, self.settings.rounds), set(assignment.ended)
+        self.rounds = Rounds(self.device, self.settings.rounds_on(self.device))
+        self._ended = set(assignment.ended)
         self._item: pytest.Item | None = None
 
     @functools.cached_property
@@ -151,7 +152,7 @@ class Worker:
 
     def _benchmark_of_layer(self) -> Iterator[Trial]:
         cases = self.settings.selection.benchmark_cases(self.device)
-        for round_, case, spec in product(range(self.settings.rounds), cases, self.settings.specs):
+        for round_, case, spec in product(range(self.rounds.count), cases, self.settings.specs):
             yield Trial(Key(BENCHMARK, case.id, spec.label, round_), case)
 
     def _benchmark_of_copy(self) -> Iterator[Trial]:
@@ -163,6 +164,6 @@ class Worker:
         wanted = any(self._benchmark_of_layer()) or set(self.settings.selection.globs) & set(
             methods
         )
-        for round_ in range(self.settings.rounds * bool(wanted)):
+        for round_ in range(self.rounds.count * bool(wanted)):
             for case, method in methods.items():
                 yield Trial(Key(BENCHMARK, case, DRIVER_LABEL, round_), (method, count))

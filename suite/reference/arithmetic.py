@@ -1,17 +1,14 @@
 """The float32 steps that the layers' definitions are made of."""
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from suite.tensor.threads import in_shares
 from suite.tensor.types import Array
 
-_CHUNK = 1 << 16
-# NumPy lets go of the interpreter for each operation, so two threads gain; more do not.
-_SHARE, _MOST_THREADS = 1 << 21, 2
+_CHUNK, _SHARE = 1 << 16, 1 << 21
 
 
 def elementwise(formula: Callable[..., Array], dtype: DTypeLike, *operands: ArrayLike) -> Array:
@@ -29,15 +26,14 @@ def fill(result: Array, formula: Callable[..., Array], *operands: ArrayLike) -> 
         buffersize=_CHUNK,
     )
 
-    def work(start: int) -> None:
+    def work(share: slice) -> None:
         with pieces.copy() as own, np.errstate(all="ignore"):
-            own.iterrange = start, min(start + _SHARE, result.size)  # type: ignore[misc]
+            own.iterrange = share.start, share.stop  # type: ignore[misc]
             for *arguments, piece in own:
                 piece[...] = formula(*arguments)
 
-    starts = range(0, result.size, _SHARE)
-    with pieces, ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-        list((pool.map if len(starts) > 1 else map)(work, starts))
+    with pieces:
+        in_shares(work, result.size, _SHARE)
 
 
 def rounded(x: Array, rounding: str) -> Array:
@@ -53,7 +49,9 @@ def codes_for(
     quotient: Array, zero_point: Array | int, bounds: tuple[int, int], rounding: str
 ) -> Array:
     """clamp(round(quotient) + zero_point), as floats. NaN gives the zero point."""
-    whole = rounded(np.where(np.isnan(quotient), np.float32(0), quotient), rounding)
+    if (is_nan := np.isnan(quotient)).any():
+        quotient = np.where(is_nan, np.float32(0), quotient)
+    whole = rounded(quotient, rounding)
     return np.asarray(np.clip(whole + np.asarray(zero_point, np.float32), *bounds))
 
 

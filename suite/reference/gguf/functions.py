@@ -10,9 +10,10 @@ from suite.reference.gguf.writing import WRITERS
 from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.gguf import bytes_for, floats_for, format_of
 from suite.tensor.info import TensorInfo
+from suite.tensor.threads import in_shares
 from suite.tensor.types import Array
 
-_CHUNK = 1 << 16
+_CHUNK = 1 << 17
 
 
 def quantize_gguf(x: ArrayLike, format: str) -> Array:
@@ -35,7 +36,10 @@ def _by_block(
     """In pieces, so that temporaries stay in the cache."""
     blocks = source.reshape(-1, read)
     result, step = np.empty((len(blocks), written), output.dtype), _CHUNK // max(read, written)
-    with np.errstate(all="ignore"):
-        for start in range(0, len(blocks), step):
-            result[start : start + step] = convert(blocks[start : start + step])
+
+    def work(piece: slice) -> None:
+        with np.errstate(all="ignore"):
+            result[piece] = convert(blocks[piece])
+
+    in_shares(work, len(blocks), step)
     return result.reshape(output.shape)

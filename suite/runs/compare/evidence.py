@@ -61,7 +61,7 @@ class Shift:
 
 def level_of(logs: Collection[float]) -> Level:
     """Disturbances only ever add time, so the slowest quarter of the rounds is trimmed."""
-    kept = sorted(logs)[: len(logs) - len(logs) // 4]
+    kept = sorted(logs)[: len(logs) - (len(logs) + 1) // 4]
     winsorized = [min(log, kept[-1]) for log in logs]
     centre = statistics.fmean(winsorized)
     return Level(statistics.fmean(kept), sum((log - centre) ** 2 for log in winsorized), len(kept))
