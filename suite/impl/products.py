@@ -129,6 +129,7 @@ class Product:
         team: int,
     ) -> Launch:
         macros = dict(zip(("ROWS", "COLUMNS", "ITEMS"), tile, strict=True), DOT=tuning.dot)
+        macros["BAND_BYTES"], macros["LEAST_BAND"] = tuning.band
         count = max(self.rows * self._columns, max(self.rows, self._columns) * self._pitch(tuning))
         tiles = ceil_div(self.rows, tile[0]) * ceil_div(self._columns, tile[1])
         return launch_of(tuning, kernel, macros, arguments, count=count, work_items=tiles * team)

@@ -28,6 +28,7 @@ class Tuning:
     tile: tuple[int, int]  # rows and columns for each team
     row_tile: tuple[int, int]  # for one row: the columns, and the chunks of each in flight
     matrix_tile: tuple[int, int, int] | None = None  # on tensor cores: rows, columns, chunks
+    band: tuple[int, int] = (0, 0)  # of rows that stay in the cache: their bytes, the fewest tiles
     local_row_bytes: int = 0  # up to this length, a single row is quantized in local memory
     resident_groups: int = 1  # that fill the device
     # What the device has.
@@ -75,6 +76,7 @@ _CPU = Tuning(
     row_items=16384,
     tile=(4, 2),
     row_tile=(4, 1),
+    band=(512 << 10, 8),
     narrow_index_limit=0,
 )
 # A CPU driver without vectors of its own spreads work-items over lanes, as a GPU does. Loads in

@@ -12,8 +12,6 @@
 #include "product.h"
 
 #define AHEAD_BYTES 1024
-#define BAND_BYTES (512 << 10)
-#define LEAST_BAND 8
 
 kernel void KERNEL(const global Chunk *codes, const global float *scales,
                    const global Chunk *weights, const global float2 *finish,
@@ -28,7 +26,7 @@ kernel void KERNEL(const global Chunk *codes, const global float *scales,
   uint member = get_global_id(0) & (team - 1);
   index_t tile = get_global_id(0) >> (31 - clz(team)), row_tiles = (rows + ROWS - 1) / ROWS;
   index_t first_row = tile % row_tiles * ROWS, first_column = tile / row_tiles * COLUMNS;
-#if CPU_SHAPE && ROWS > 1
+#if BAND_BYTES && ROWS > 1
   // Codes that would not stay in the cache meet all the weights a band of tiles at a time.
   index_t band = GREATER(BAND_BYTES / (ROWS * 16) / GREATER(words, 1), LEAST_BAND);
   if (row_tiles > band) {
