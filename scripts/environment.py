@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from embedded_pocl import match_built_ins
+
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 TOOLS = VENV / ("Scripts" if os.name == "nt" else "bin")
@@ -24,6 +26,7 @@ def prepare(*requirements: str, need_device: bool = True) -> None:
         (VENV / "made").touch()
     for requirement in requirements or [""]:
         _install(requirement)
+    match_built_ins(VENV)
     if not need_device or _devices().returncode == 0:
         return
     if sys.platform == "linux" and platform.machine() == "x86_64":
