@@ -53,8 +53,13 @@ def test_weights_are_prepared_once_and_can_be_replaced(context):
         np.testing.assert_array_equal(y.get(), wanted)
 
 
-@pytest.mark.parametrize("rows", [32, 33, 64, 77])
-def test_a_product_is_right_across_bands_of_rows(context, rows):
+@pytest.mark.parametrize(
+    ("shape", "rows"),
+    [("cpu-shape", rows) for rows in (32, 33, 64, 77)] + [("gpu-shape", 496), ("gpu-shape", 505)],
+)
+def test_a_product_is_right_across_bands_of_rows(context, shape, rows):
+    context = impl.Context(context.queue)
+    context.tuning = context.tuning_with([shape])
     rng = np.random.default_rng(rows)
     x = rng.normal(size=(rows, 16401)).astype(np.float32)
     weights = rng.integers(-128, 128, (7, 16401), dtype=np.int8)

@@ -75,6 +75,7 @@ def _full() -> Iterator[Case]:
         yield _case((rows, depth), outputs)
     for depth, rows, pattern in itertools.product((MAX_DEPTH - 1, MAX_DEPTH), (1, 33), _SUMS):
         yield _bare(_case((rows, depth), 67, pattern))
+    yield _case((2099, 4099), 67)  # two bands of rows on a GPU, and part of a third
 
 
 def _of_shape(shape: Shape) -> Iterator[Case]:

@@ -129,7 +129,9 @@ class Product:
         team: int,
     ) -> Launch:
         macros = dict(zip(("ROWS", "COLUMNS", "ITEMS"), tile, strict=True), DOT=tuning.dot)
-        macros["BAND_BYTES"], macros["LEAST_BAND"] = tuning.band
+        # A CPU has one build for any size. A GPU's short tiles are spared the divisions.
+        has_bands = tuning.cpu_shape or self.rows * self._pitch(tuning) > tuning.band[0]
+        macros["BAND_BYTES"], macros["LEAST_BAND"] = tuning.band if has_bands else (0, 0)
         count = max(self.rows * self._columns, max(self.rows, self._columns) * self._pitch(tuning))
         tiles = ceil_div(self.rows, tile[0]) * ceil_div(self._columns, tile[1])
         return launch_of(tuning, kernel, macros, arguments, count=count, work_items=tiles * team)

@@ -60,6 +60,7 @@ _GPU = Tuning(
     short_row=64,
     tile=(8, 8),
     row_tile=(8, 2),
+    band=(4 << 20, 8),
     local_row_bytes=32 << 10,
 )
 # Some drivers end a work-item's loops after 65,535 turns in all; these stay below that.

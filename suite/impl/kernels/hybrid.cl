@@ -22,20 +22,9 @@ kernel void KERNEL(const global Chunk *codes, const global float *scales,
                    ulong rows, ulong columns, uint words, uint team) {
   uint chunks = words / (sizeof(Chunk) / sizeof(uint4));
   if (CPU_SHAPE) team = 1;
-  // Neighbouring tiles share their weights, so that those come from memory once.
   uint member = get_global_id(0) & (team - 1);
-  index_t tile = get_global_id(0) >> (31 - clz(team)), row_tiles = (rows + ROWS - 1) / ROWS;
-  index_t first_row = tile % row_tiles * ROWS, first_column = tile / row_tiles * COLUMNS;
-#if BAND_BYTES && ROWS > 1
-  // Codes that would not stay in the cache meet all the weights a band of tiles at a time.
-  index_t band = GREATER(BAND_BYTES / (ROWS * 16) / GREATER(words, 1), LEAST_BAND);
-  if (row_tiles > band) {
-    index_t in_band = band * ((columns + COLUMNS - 1) / COLUMNS), top = tile / in_band * band;
-    index_t height = LESSER(row_tiles - top, band), place = tile % in_band;
-    first_row = (top + place % height) * ROWS;
-    first_column = place / height * COLUMNS;
-  }
-#endif
+  Corner corner = corner_of(get_global_id(0) >> (31 - clz(team)), rows, columns, words);
+  index_t first_row = corner.row, first_column = corner.column;
 
   index_t row_starts[ROWS], column_starts[COLUMNS];
   Sums sums[ROWS][COLUMNS];

@@ -26,8 +26,8 @@ kernel void KERNEL(const global Chunk *codes, const global float *scales,
                    global float *y, ulong y_offset, local int *shared,
                    ulong rows, ulong columns, uint chunks, uint team) {
   uint item = get_local_id(0), g = item % WARP / 4, quarter = item % 4;
-  index_t tile = get_group_id(0), row_tiles = (rows + ROWS - 1) / ROWS;
-  index_t first_row = tile % row_tiles * ROWS, first_column = tile / row_tiles * COLUMNS;
+  Corner corner = corner_of(get_group_id(0), rows, columns, chunks);
+  index_t first_row = corner.row, first_column = corner.column;
   for (uint at = item; at < ROWS * COLUMNS; at += team) shared[at] = 0;
 
   int4 sums[ROWS / 8][COLUMNS / 16] = {0};

@@ -7,6 +7,27 @@ INLINE float output_for(int sum, float scale, float2 finish) {
   return (float)sum * (scale * finish.x) + finish.y;
 }
 
+typedef struct { index_t row, column; } Corner;
+
+// Neighbouring tiles share their weights, so that those come from memory once. A row has so many
+// `words` of 16 bytes.
+INLINE Corner corner_of(index_t tile, ulong rows, ulong columns, uint words) {
+  index_t row_tiles = (rows + ROWS - 1) / ROWS;
+  Corner corner = {tile % row_tiles * ROWS, tile / row_tiles * COLUMNS};
+#if BAND_BYTES && ROWS > 1
+  // Codes that would not stay in the cache meet all the weights a band of tiles at a time.
+  index_t band = GREATER(BAND_BYTES / (ROWS * 16) / GREATER(words, 1), LEAST_BAND);
+  // Spare teams, which fill the last work-group, stay beyond the last column.
+  if (row_tiles > band && corner.column < columns) {
+    index_t in_band = band * ((columns + COLUMNS - 1) / COLUMNS), top = tile / in_band * band;
+    index_t height = LESSER(row_tiles - top, band), place = tile % in_band;
+    corner.row = (top + place % height) * ROWS;
+    corner.column = place / height * COLUMNS;
+  }
+#endif
+  return corner;
+}
+
 // Beyond an edge a tile repeats the last row or column, and writes nothing.
 INLINE index_t start_of(index_t row, index_t rows, uint chunks) {
   return LESSER(row, rows - 1) * chunks;
