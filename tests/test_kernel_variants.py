@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 from helpers import quick_cases, records
@@ -37,14 +38,38 @@ CASES = [
         (["soft-divide", "no-fma"], {}),
         (["soft-divide", "no-fma", "portable-dot"], {"by_doubles": True}),
         (["gpu-shape"], {"group": 4, "narrow_index_limit": 0}),
-        (["cpu-shape"], {"stream_bytes": 0}),
+        (["cpu-shape"], {"stream_bytes": 0, "writes_around_cache": True}),
+        (["cpu-shape"], {"stream_bytes": 0, "writes_around_cache": False}),
     ],
-    ids=["soft divide", "integer divide", "doubles", "small wide GPU groups", "wide streaming"],
+    ids=["soft divide", "integer divide", "doubles", "small GPU groups", "streamed", "prefetched"],
 )
 def test_variant_is_exact(context, options, changes):
     tuned = Tuned(context, options)
     tuned.context.tuning = replace(tuned.context.tuning, **changes)
     assert {record.verdict for record in records(context, tuned, CASES)} == {"exact"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "lacks", "around_cache"),
+    [
+        ({}, ["AVX512_ICL", "AVX512_SPR"], False),
+        ({}, ["AVX512_SPR"], True),
+        ({"compute_units": 48}, ["AVX512_ICL"], True),
+        ({"float_width": 8}, ["AVX512_ICL"], True),
+        ({"vendor": "AuthenticAMD"}, ["AVX512_ICL"], True),
+    ],
+    ids=["Skylake", "Ice Lake", "whole socket", "no AVX-512", "AMD"],
+)
+def test_only_a_few_cores_of_an_older_xeon_write_through_the_cache(
+    context, monkeypatch, changes, lacks, around_cache
+):
+    monkeypatch.setattr(np, "show_config", lambda mode: {"SIMD Extensions": {"not found": lacks}})
+    xeon = {"kind": "cpu", "vendor": "GenuineIntel", "float_width": 16, "compute_units": 2}
+    tuning = tuning_for(msgspec.structs.replace(context.info, **xeon | changes))
+    (launch,) = DESIGNS["dequantize"](TensorInfo((1 << 30,), "int8"), 0.5, 0, "float32").plan(
+        tuning
+    )
+    assert f"-DAROUND_CACHE={int(around_cache)}" in launch.options
 
 
 @pytest.mark.parametrize("shape", ["cpu-shape", "gpu-shape"])

@@ -49,6 +49,7 @@ def launch_of(
     """`count` is the most elements that an index must reach. kernels/stream.h has `busy`."""
     width, moved = kernel.width(tuning), count * (kernel.src.itemsize + kernel.dst.itemsize)
     streams = tuning.stream_bytes is not None and moved >= tuning.stream_bytes
+    around_cache = streams and tuning.writes_around_cache
     macros = {
         "KERNEL": kernel.entry,
         "CPU_SHAPE": int(tuning.cpu_shape),
@@ -59,7 +60,8 @@ def launch_of(
         "CONVERTS_BFLOATS": int(tuning.converts_bfloats),
         "WIDTH": width,
         "STREAM": int(streams),
-        "BUSY": int(busy and streams),
+        "AROUND_CACHE": int(around_cache),
+        "BUSY": int(busy and around_cache),
         "INDEX": "uint" if count < tuning.narrow_index_limit else "ulong",
         "LAYOUT": "WHOLE",
         **_type_macros("SRC", kernel.src, width),

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from suite.runs.device import DeviceInfo
 
 
@@ -32,7 +34,8 @@ class Tuning:
     local_row_bytes: int = 0  # up to this length, a single row is quantized in local memory
     resident_groups: int = 1  # that fill the device
     # What the device has.
-    stream_bytes: int | None = None  # this much data is prefetched, and written around the cache
+    stream_bytes: int | None = None  # this much data is prefetched
+    writes_around_cache: bool = True  # that data; otherwise its lines are prefetched too
     soft_divide: bool = False
     has_fma: bool = True
     by_doubles: bool = False
@@ -99,6 +102,8 @@ _CPU_AS_GPU = Tuning(
 # NVIDIA's compute capabilities.
 _FIRST_WITH_DP4A, _FIRST_WITH_MMA, _FIRST_WITH_BFLOATS = (6, 1), (8, 0), (8, 0)
 _MATRIX_TILE = (32, 32, 2)
+# More of them fill the memory's channels, where reading each line before it is written costs.
+_MOST_CORES_BELOW_MEMORY_RATE = 8
 _POCL = "Portable Computing Language"
 
 
@@ -107,6 +112,9 @@ def tuning_for(
 ) -> Tuning:
     """`options` force a variant: cpu-shape or gpu-shape, soft-divide, no-fma, portable-dot."""
     as_cpu = replace(_CPU, stream_bytes=device.cache_bytes)
+    if _streams_slowly(device):
+        # Prefetching pays from their slow last cache too, so one build serves every size.
+        as_cpu = replace(_CPU, stream_bytes=0, writes_around_cache=False)
     if "gpu-shape" in options:
         tuning = _GPU
     elif device.kind == "cpu" and device.float_width > 1:
@@ -136,6 +144,15 @@ def tuning_for(
         dot=dot,
         short_builds=tuning.cpu_shape and device.kind == "cpu" and device.platform == _POCL,
     )
+
+
+def _streams_slowly(device: DeviceInfo) -> bool:
+    """Xeons from Skylake to Cooper Lake: a core streams at about two thirds of its cached rate."""
+    if (device.kind, device.vendor) != ("cpu", "GenuineIntel") or device.float_width < 16:
+        return False
+    # Drivers call every CPU with AVX-512 a Skylake, but a CPU device is the host.
+    lacks = np.show_config("dicts").get("SIMD Extensions", {}).get("not found", ())
+    return "AVX512_ICL" in lacks and device.compute_units <= _MOST_CORES_BELOW_MEMORY_RATE
 
 
 def _dot_for(device: DeviceInfo, capability: tuple[int, int]) -> str:

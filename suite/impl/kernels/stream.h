@@ -1,7 +1,8 @@
 // Loads and stores for a CPU's long runs.
 //
-//   STREAM  1 where the tensor is too large for the cache
-//   BUSY    1 where arithmetic sets the pace rather than memory
+//   STREAM        1 where the tensor is prefetched
+//   AROUND_CACHE  1 where its output bypasses the cache
+//   BUSY          1 where arithmetic sets the pace rather than memory
 
 #define LINE_BYTES 64
 #define AHEAD_BYTES 4096
@@ -23,7 +24,8 @@ INLINE void look_at(const global src_t *from, size_t ahead) {
 }
 
 INLINE void look_ahead(const global void *from) {
-#if BUSY || SRC_BITS < 32
+  // The CPUs that write through the cache also read fastest this way.
+#if BUSY || SRC_BITS < 32 || !AROUND_CACHE
   look_near(from);
 #elif STREAM && NATIVE_CLANG
   // One core cannot saturate memory from one stream of addresses. So while it reads a block in
@@ -43,7 +45,7 @@ INLINE floatv load_run(const global src_t *from) {
 }
 
 // An ordinary store first reads its cache line, in vain if the output will not stay there.
-#if STREAM && NATIVE_CLANG && defined(__x86_64__)
+#if AROUND_CACHE && NATIVE_CLANG && defined(__x86_64__)
 
 INLINE bool can_stream(const global dst_t *to) { return IS_ALIGNED(to, dstv); }
 
@@ -74,6 +76,7 @@ INLINE void finish_stores(void) { __builtin_ia32_sfence(); }
 INLINE bool can_stream(const global dst_t *to) { return false; }
 INLINE uint run_lead(const global dst_t *to) { return 0; }
 INLINE void store_run(dstv value, global dst_t *to, bool streams) {
+  if (!AROUND_CACHE) look_near(to);
   STORE(dstv, DST_UNITS, value, to);
 }
 INLINE void finish_stores(void) {}
