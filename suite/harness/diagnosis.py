@@ -41,8 +41,7 @@ def diagnose(
         if (refused := left == REFUSED).any():
             causes.append(pattern_of(name, refused, outcome.returned[name], poison[name]))
         elif not comparison.refused:
-            used = np.flatnonzero(np.bincount(left)[1:])
-            causes += [Cause(comparison.rules[number]) for number in used]
+            causes += [Cause(rule) for n, rule in enumerate(comparison.rules, 1) if n in left]
     return list({cause.name: cause for cause in causes}.values())
 
 

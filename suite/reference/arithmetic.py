@@ -9,6 +9,7 @@ from suite.tensor.threads import in_shares
 from suite.tensor.types import Array
 
 _CHUNK, _SHARE = 1 << 16, 1 << 21
+_SHORT_ROW = 128  # below this, NumPy reduces many times faster column by column
 
 
 def elementwise(formula: Callable[..., Array], dtype: DTypeLike, *operands: ArrayLike) -> Array:
@@ -57,6 +58,18 @@ def codes_for(
 
 def extremes(rows: Array) -> tuple[Array, Array]:
     """The least and greatest float32 of each row, NaNs skipped; zeros for NaNs alone."""
+    low, high = (np.empty(len(rows), np.float32) for _ in range(2))
+    is_short = rows.shape[1] < _SHORT_ROW
+
+    def work(share: slice) -> None:
+        piece = np.asfortranarray(rows[share]) if is_short else rows[share]
+        low[share], high[share] = _extremes_of_piece(piece)
+
+    in_shares(work, len(rows), 1 + 4 * _CHUNK // max(rows.shape[1], 1))
+    return low, high
+
+
+def _extremes_of_piece(rows: Array) -> tuple[Array, Array]:
     with np.errstate(invalid="ignore"):
         low, high = (
             np.asarray(each.reduce(rows, axis=-1, dtype=np.float32))

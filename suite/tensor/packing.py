@@ -3,7 +3,10 @@
 import numpy as np
 
 from suite.tensor.info import Shaped, TensorInfo
+from suite.tensor.threads import in_shares
 from suite.tensor.types import UINT8, Array, bit_width
+
+_SHARE_BYTES = 1 << 18  # so that temporaries stay in the cache
 
 
 def is_packed(tensor: Shaped) -> bool:
@@ -24,9 +27,15 @@ def packed(array: Array) -> Array:
     if bits >= 8:
         return flat
     result = np.zeros(stored_as(array).shape, np.uint8)
-    for place in range(8 // bits):
-        elements = flat[place :: 8 // bits]
-        result[: elements.size] |= (elements & (1 << bits) - 1) * np.uint8(1 << place * bits)
+    per_byte = 8 // bits
+
+    def work(share: slice) -> None:
+        for place in range(per_byte):
+            elements = flat[place::per_byte][share]
+            shifted = (elements & (1 << bits) - 1) * np.uint8(1 << place * bits)
+            result[share][: elements.size] |= shifted
+
+    in_shares(work, result.size, _SHARE_BYTES)
     return result
 
 
@@ -36,6 +45,10 @@ def unpacked(data: Array, tensor: Shaped) -> Array:
     if bits >= 8:
         return data.view(info.dtype).reshape(info.shape)
     result = np.empty((data.size, 8 // bits), np.uint8)
-    for place in range(8 // bits):
-        result[:, place] = data >> place * bits & (1 << bits) - 1
+
+    def work(share: slice) -> None:
+        for place in range(8 // bits):
+            result[share, place] = data[share] >> place * bits & (1 << bits) - 1
+
+    in_shares(work, data.size, _SHARE_BYTES)
     return result.reshape(-1)[: info.size].view(info.dtype).reshape(info.shape)

@@ -53,7 +53,7 @@ def quantize(
     quantization = codes_of("the output", output)
 
     def formula(x: Array, scale: Array, zero_point: Array) -> Array:
-        return encoded(x.astype(np.float32) / scale, zero_point, output.dtype, rounding)
+        return encoded(x.astype(np.float32, copy=False) / scale, zero_point, output.dtype, rounding)
 
     return _by_channel(formula, output.dtype, x, quantization)
 

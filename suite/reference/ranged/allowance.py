@@ -7,7 +7,7 @@ import numpy as np
 from suite.reference import tolerance
 from suite.reference.layer import Band, Outcome
 from suite.reference.ranged.functions import bin_for, blocks_of, range_dequantize
-from suite.reference.tolerance import Mode, band_through, fused, modes, quotient_interval
+from suite.reference.tolerance import Interval, Mode, band_through, fused, modes, quotient_interval
 from suite.tensor.types import Array
 
 
@@ -57,20 +57,28 @@ def _values(outcome: Outcome, mode: Mode, q: Array, low: Array, high: Array) -> 
     low = mode.operand(low)
     width = mode.passed_on(mode.operand(high) - low)
 
-    def band(rule: str, dividend: Array, factor: Array, fuse: bool) -> Band:
+    def over_255(dividend: Array) -> Interval:
+        return quotient_interval(dividend, 255, outcome.rules)
+
+    def band(rule: str, quotients: Interval, factor: Array, fuse: bool) -> Band:
         def rest(quotient: Array) -> Array:
             step = mode.passed_on(quotient)
             if fuse:
                 return mode.result(fused(factor, step, low))
             return mode.result(mode.passed_on(factor * step) + low)
 
-        return band_through(mode.named(rule), rest, quotient_interval(dividend, 255, outcome.rules))
+        return band_through(mode.named(rule), rest, quotients)
 
-    yield band(tolerance.DIVISION, width, q, fuse=False)
-    yield band(tolerance.FUSED, width, q, fuse=True)
-    yield band(tolerance.ASSOCIATION, q, width, fuse=False)
-    yield band(tolerance.ASSOCIATION, q, width, fuse=True)
-    yield band(tolerance.ASSOCIATION, mode.passed_on(q * width), np.ones_like(q), fuse=False)
+    # Neighbours share a block, so each run of equal widths is divided once.
+    starts = np.flatnonzero(np.r_[True, width[1:] != width[:-1]])
+    least, most = (each.repeat(np.diff(starts, append=q.size)) for each in over_255(width[starts]))
+    yield band(tolerance.DIVISION, (least, most), q, fuse=False)
+    yield band(tolerance.FUSED, (least, most), q, fuse=True)
+    fractions = over_255(q)
+    yield band(tolerance.ASSOCIATION, fractions, width, fuse=False)
+    yield band(tolerance.ASSOCIATION, fractions, width, fuse=True)
+    products = over_255(mode.passed_on(q * width))
+    yield band(tolerance.ASSOCIATION, products, np.ones_like(q), fuse=False)
 
 
 def _keeps_its_constant(outcome: Outcome) -> Array:

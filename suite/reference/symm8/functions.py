@@ -25,7 +25,7 @@ def quantize_symm8(x: ArrayLike) -> tuple[Array, Array]:
     scales = scale_factor_symm8(x)
 
     def formula(x: Array, scale: Array) -> Array:
-        return code_for(x.astype(np.float32) / scale)
+        return code_for(x.astype(np.float32, copy=False) / scale)
 
     return elementwise(formula, np.int8, x, scales[..., None]), scales
 
