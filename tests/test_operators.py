@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import pyopencl as cl
 import pyopencl.array as cla
+import pyopencl.tools
 import pytest
 
 from suite import impl, reference
@@ -132,3 +133,35 @@ def test_runs_on_the_same_tensors_and_on_others_take_turns(context, operator):
     released = weakref.ref(source)
     del sets, source
     assert released() is None
+
+
+def test_an_accepted_run_lets_no_wrong_tensors_through(context):
+    operator, info = impl.Quantize(), TensorInfo((4, 4), "int8", scale=1)
+    operator.configure(context, info, info)
+    source, target = (cla.to_device(context.queue, np.ones((4, 4), "i1")) for _ in range(2))
+    for wrong, reason in [
+        ((source, source), "out overlaps"),
+        ((source.T, target), "q must be contiguous"),
+        ((source.view("u1"), target), "q is uint8"),
+        ((source, target.get()), "out is a ndarray"),
+        ((source, target, target), "takes 2 tensors"),
+    ]:
+        operator.run(source, target).wait()
+        with pytest.raises(ValueError, match=reason):
+            operator.run(*wrong)
+
+
+@pytest.mark.parametrize("kind", ["buffer", "pool", "svm"])
+def test_runs_on_slices_of_one_buffer_follow_their_offsets(context, kind):
+    queue = context.queue
+    allocator = {
+        "buffer": lambda: None,
+        "pool": lambda: cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue)),
+        "svm": lambda: cl.tools.SVMAllocator(queue.context, queue=queue),
+    }[kind]()
+    operator = impl.Quantize()
+    operator.configure(context, TensorInfo((2,), "int8", scale=2), TensorInfo((2,), "int8", 1))
+    whole = cla.to_device(queue, np.int8([1, 2, 0, 0, 0, 0]), allocator=allocator)
+    for start in (0, 2):
+        operator.run(whole[start : start + 2], whole[start + 2 : start + 4]).wait()
+    assert whole.get().tolist() == [1, 2, 2, 4, 4, 8]
