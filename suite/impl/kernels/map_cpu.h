@@ -28,8 +28,8 @@ INLINE Parameters parameters_at(Grid grid, Place place, uint lane) {
   return LAYOUT == LANES ? one_for_each_lane(grid, entry - lane) : in_all_lanes(grid, entry);
 }
 
-INLINE void map(const global src_t *src, global dst_t *dst, Grid grid) {
-  size_t at = get_global_id(0) * (ITEMS * WIDTH), end = LESSER(at + ITEMS * WIDTH, grid.count);
+COMPILED_ONCE void map(const global src_t *src, global dst_t *dst, Grid grid, size_t item) {
+  size_t at = item * (ITEMS * WIDTH), end = LESSER(at + ITEMS * WIDTH, grid.count);
   Place place = place_of(grid, at);
   bool streams = can_stream(dst);
 

@@ -83,7 +83,8 @@ kernel void KERNEL(const global src_t *src, ulong src_offset,
   global dst_t *dst = 0;
 #endif
 #if CPU_SHAPE
-  reduce(src + src_offset, table + table_offset, dst, rows, length, pieces, span, share);
+  reduce(src + src_offset, table + table_offset, dst, rows, length, pieces, span, share,
+         get_global_id(0));
 #elif STAGED
   reduce(src + src_offset, table + table_offset, dst, rows, length, shared);
 #else

@@ -94,9 +94,10 @@ INLINE void reduce_short_rows(const global src_t *src, global float *table, glob
   }
 }
 
-INLINE void reduce(const global src_t *src, global float *table, global dst_t *dst, size_t rows,
-                   size_t length, size_t pieces, uint span, uint share) {
-  size_t row = get_global_id(0) * share, end = LESSER(row + share, rows);
+COMPILED_ONCE void reduce(const global src_t *src, global float *table, global dst_t *dst,
+                          size_t rows, size_t length, size_t pieces, uint span, uint share,
+                          size_t item) {
+  size_t row = item * share, end = LESSER(row + share, rows);
   size_t at = row * length;
   if (length <= SHORT_ROW) {
     reduce_short_rows(src + at, table + row * ENTRY_FLOATS, dst + at, end - row, length);
@@ -138,9 +139,10 @@ INLINE float2 range_in_streams(const global src_t *src, size_t count, size_t roo
   return ranges[0];
 }
 
-INLINE void reduce(const global src_t *src, global float *table, global dst_t *dst, size_t rows,
-                   size_t length, size_t pieces, uint span, uint share) {
-  size_t piece = get_global_id(0) * share, end = LESSER(piece + share, rows * pieces);
+COMPILED_ONCE void reduce(const global src_t *src, global float *table, global dst_t *dst,
+                          size_t rows, size_t length, size_t pieces, uint span, uint share,
+                          size_t item) {
+  size_t piece = item * share, end = LESSER(piece + share, rows * pieces);
   if (pieces > 1) {
     for (; piece < end; piece++) {
       size_t start = piece % pieces * span, count = LESSER(length - start, span);

@@ -24,6 +24,13 @@
 #define CONVERT(type, v) CONVERT_TO(WIDE(type), v)
 
 #define INLINE static inline __attribute__((always_inline))
+// For a work-item's whole job. PoCL compiles what is inlined into a kernel three times over, and
+// it inlines any function that asks for the work-item's number.
+#ifdef SHORT_BUILD
+#define COMPILED_ONCE static __attribute__((noinline))
+#else
+#define COMPILED_ONCE INLINE
+#endif
 
 typedef INDEX index_t;
 typedef WIDE(float) floatv;
