@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from suite.tensor.threads import in_shares
 from suite.tensor.types import Array
 
-_CHUNK, _SHARE = 1 << 16, 1 << 21
+_CHUNK, _SHARE = 1 << 17, 1 << 21
 _SHORT_ROW = 128  # below this, NumPy reduces many times faster column by column
 
 
@@ -65,7 +65,7 @@ def extremes(rows: Array) -> tuple[Array, Array]:
         piece = np.asfortranarray(rows[share]) if is_short else rows[share]
         low[share], high[share] = _extremes_of_piece(piece)
 
-    in_shares(work, len(rows), 1 + 4 * _CHUNK // max(rows.shape[1], 1))
+    in_shares(work, len(rows), 1 + 2 * _CHUNK // max(rows.shape[1], 1))
     return low, high
 
 

@@ -118,7 +118,11 @@ def _by_channel(
 ) -> Array:
     """`formula` of each element, its scale and its zero point."""
     axis, size = quantization.axis, quantization.block_size
-    if axis is None or size is None:
+    if axis is None:
+        # As operands, these would be written out for every element.
+        only = quantization.broadcastable(())
+        return elementwise(lambda piece: formula(piece, *only), dtype, source)
+    if size is None:
         return elementwise(formula, dtype, source, *quantization.broadcastable(source.shape))
     outer, length = math.prod(source.shape[:axis]), source.shape[axis]
     inner, whole = quantization.run_length(source.shape), length // size

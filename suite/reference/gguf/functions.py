@@ -13,7 +13,7 @@ from suite.tensor.info import TensorInfo
 from suite.tensor.threads import in_shares
 from suite.tensor.types import Array
 
-_CHUNK = 1 << 17
+_CHUNK = 1 << 19
 
 
 def quantize_gguf(x: ArrayLike, format: str) -> Array:
@@ -33,7 +33,7 @@ def dequantize_gguf(data: ArrayLike, format: str) -> Array:
 def _by_block(
     convert: Callable[[Array], Array], source: Array, read: int, output: TensorInfo, written: int
 ) -> Array:
-    """In pieces, so that temporaries stay in the cache."""
+    """In pieces: short enough for the cache, and long enough that threads seldom wait."""
     blocks = source.reshape(-1, read)
     result, step = np.empty((len(blocks), written), output.dtype), _CHUNK // max(read, written)
 
