@@ -1,6 +1,7 @@
 """Later rounds are cheap, and still time nothing that is wrong."""
 
 import dataclasses
+from types import SimpleNamespace
 
 import numpy as np
 import pyopencl as cl
@@ -16,10 +17,12 @@ from suite.datasets.selection import Selection
 from suite.harness.rounds import Rounds
 from suite.harness.sample import sample_of
 from suite.harness.timing import Reading, measure
+from suite.impl.timer import busy_seconds_of, seconds_of
 from suite.plugin.settings import Settings
 from suite.reference.layer import LAYERS, Layer
 from suite.runs.record import Key
 from suite.tensor.info import TensorInfo
+from suite.tensor.packing import packed
 
 
 def records(context, implementation, layer="quantize"):
@@ -84,6 +87,14 @@ def test_a_first_run_that_compiled_sets_no_pace(context, monkeypatch):
     assert len(timing.samples_s) == 50
 
 
+def test_time_between_two_kernels_is_not_work():
+    events = [
+        SimpleNamespace(profile=SimpleNamespace(start=start, end=end))
+        for start, end in ((0, 10**9), (7 * 10**9, 9 * 10**9))
+    ]
+    assert (busy_seconds_of(events), seconds_of(events)) == (3, 9)
+
+
 @pytest.mark.parametrize(("pace_s", "is_reused"), [(0.5, True), (0.001, False)])
 def test_only_a_long_earlier_run_counts_as_a_sample(context, pace_s, is_reused):
     (case,) = Selection(layers=("quantize",), shapes=((3,),)).benchmark_cases(context.info)
@@ -109,6 +120,26 @@ def test_a_result_that_goes_wrong_in_a_later_round_gets_no_time(context, spoil):
     found = records(context, Changing(spoil))
     assert [each.verdict for each in found] == ["exact", "exact", "fail"]
     assert [bool(each.timing) for each in found] == [True, True, False]
+
+
+def test_a_kernel_that_writes_nothing_in_a_later_round_gets_no_time(context):
+    """Its buffer is large enough to be reused, with the round before's right answer in it."""
+
+    class Idle(Tuned):
+        def prepare(self, problem):
+            case = super().prepare(problem)
+            case.enqueue = lambda: [cl.enqueue_marker(context.queue)]
+            return case
+
+    selection = Selection(layers=("quantize",), shapes=((pages.LARGE_BYTES,),))
+    (case,), rounds = selection.benchmark_cases(context.info), Rounds(context.info, 50)
+    verdicts = [
+        rounds.of_case(
+            Key("benchmark", case.id, "tested", number), case, 0, each, lambda run, _: run()
+        ).record.verdict
+        for number, each in enumerate([Tuned(context), Tuned(context), Idle(context)])
+    ]
+    assert verdicts == ["exact", "exact", "fail"]
 
 
 def test_a_stand_in_is_timed_and_not_judged_unless_it_finds_a_fault(context):
@@ -154,6 +185,18 @@ def test_a_kept_tensor_outlasts_the_next_write(context):
     guarded.write(~first)
     assert np.array_equal(kept, first)
     assert np.array_equal(guarded.read(to_keep=False)[0], ~first)
+
+
+@pytest.mark.parametrize("dtype", ["int4", "float32"])
+@pytest.mark.parametrize("count", [33, 2 * pages.LARGE_BYTES + 1])
+def test_a_blank_buffer_keeps_no_earlier_result_and_is_guarded(context, dtype, count):
+    info = TensorInfo((count,), dtype)
+    guarded = GuardedBuffer(context, "q", layout_of(info))
+    cl.enqueue_copy(context.queue, guarded._whole, np.zeros(guarded._whole.size, np.uint8))
+    guarded.blank()
+    tensor, faults = guarded.read()
+    assert faults == []
+    assert packed(tensor).all()
 
 
 def test_a_short_pass_gets_more_rounds_unless_the_user_counts(context):

@@ -9,7 +9,7 @@ from suite.adapters import pages
 from suite.adapters.interface import WROTE_BEFORE, WROTE_PADDING, WROTE_PAST, Fault
 from suite.adapters.layout import GUARD_BYTE, GUARD_BYTES, Layout
 from suite.impl.context import Context
-from suite.tensor.passes import copy_bytes
+from suite.tensor.passes import copy_bytes, fill_bytes
 from suite.tensor.types import Array
 
 _GUARD = np.full(GUARD_BYTES, GUARD_BYTE, np.uint8)
@@ -34,20 +34,24 @@ class GuardedBuffer:
 
     def write(self, tensor: Array) -> None:
         image = self.layout.image(tensor)
-        starts = (0, self._guard + image.size) if self._guard else ()
-        # Dropping such an event waits for it.
-        guards = [
-            cl.enqueue_copy(self._queue, self._whole, _GUARD, dst_offset=start, is_blocking=False)
-            for start in starts
-        ]
-        del guards
+        self._write_guards()
         started = time.perf_counter()
         if self._is_mapped:
-            copy_bytes(self._mapped(cl.map_flags.WRITE)[self._guard :][: image.size], image)
+            copy_bytes(self._mapped_image(), image)
         elif image.size:
             cl.enqueue_copy(self._queue, self._whole, image, dst_offset=self._guard)
         self._queue.finish()
         self.transfer_s = time.perf_counter() - started
+
+    def blank(self) -> None:
+        """Wipes the tensor, in place where it can."""
+        layout = self.layout
+        if self._is_mapped and layout.is_dense and not layout.offset:
+            self._write_guards()
+            fill_bytes(self._mapped_image(), pages.BLANK_BYTE)
+            self._queue.finish()
+        else:
+            self.write(pages.blank(layout.info.shape, layout.info.dtype))
 
     def read(self, to_keep: bool = True) -> tuple[Array, list[Fault]]:
         """A tensor that is not to keep may be the buffer itself, and must be gone before a run."""
@@ -75,6 +79,18 @@ class GuardedBuffer:
             if changed.any()
         ]
         return tensor, faults
+
+    def _write_guards(self) -> None:
+        starts = (0, self._guard + self.layout.nbytes) if self._guard else ()
+        # Dropping such an event waits for it.
+        guards = [
+            cl.enqueue_copy(self._queue, self._whole, _GUARD, dst_offset=start, is_blocking=False)
+            for start in starts
+        ]
+        del guards
+
+    def _mapped_image(self) -> Array:
+        return self._mapped(cl.map_flags.WRITE)[self._guard :][: self.layout.nbytes]
 
     def _mapped(self, flags: cl.map_flags) -> Array:
         """It is unmapped when its last view is gone."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from suite.adapters import pages
 from suite.reference.layer import Call, Layer, Rules, Tensors
 from suite.tensor.info import Shaped, TensorInfo
 
@@ -62,6 +63,10 @@ class Prepared(abc.ABC):
     @abc.abstractmethod
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         """Takes the inputs, and fills preallocated outputs with `poison`."""
+
+    def load_blank(self, inputs: Tensors, outputs: Mapping[str, TensorInfo]) -> None:
+        """As `load`, without a reference to make poison from: earlier results are only wiped."""
+        self.load(inputs, {name: pages.blank(o.shape, o.dtype) for name, o in outputs.items()})
 
     @abc.abstractmethod
     def run(self) -> float | None:

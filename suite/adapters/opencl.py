@@ -13,7 +13,7 @@ from suite.adapters.layout import GUARD_BYTE, GUARD_BYTES, Layout, layout_of
 from suite.impl.context import Context, driver_errors
 from suite.impl.executor import Executor
 from suite.impl.launch import Launch, scratch_sizes
-from suite.impl.timer import keep_busy, seconds_of, timer_problem
+from suite.impl.timer import busy_seconds_of, keep_busy, seconds_of, timer_problem
 from suite.reference.layer import Rules, Tensors
 from suite.runs.device import DeviceInfo
 from suite.tensor.info import TensorInfo, info_of
@@ -34,6 +34,7 @@ class OpenCLCase(Prepared):
         self.buffers: dict[str, GuardedBuffer] = {}
         self._inputs: Tensors = {}
         self._outputs: list[str] = []
+        self._events: list[cl.Event] = []
         self.place(layouts)
 
     @abc.abstractmethod
@@ -53,11 +54,22 @@ class OpenCLCase(Prepared):
                 self.buffers[name].write(tensor)
         self.upload_s = sum(self.buffers[name].transfer_s for name in inputs)
 
+    def load_blank(self, inputs: Tensors, outputs: Mapping[str, TensorInfo]) -> None:
+        self.load(inputs, {})
+        self._outputs = list(outputs)
+        with driver_errors("writing the tensors"):
+            for name in outputs:
+                self.buffers[name].blank()
+
     def run(self) -> float | None:
         with driver_errors(f"running {', '.join(launch.entry for launch in self.launches)}"):
-            events = self.enqueue()
-            events[-1].wait()
-        return seconds_of(events)
+            self._events = self.enqueue()
+            self._events[-1].wait()
+        return seconds_of(self._events)
+
+    def busy_seconds(self) -> float:
+        """How long the latest run's kernels worked."""
+        return busy_seconds_of(self._events)
 
     def read(self) -> Observed:
         observed = self._read(self.buffers, to_keep=self._outputs)

@@ -9,9 +9,11 @@ import weakref
 
 import numpy as np
 
+from suite.tensor.passes import bytes_of, fill_bytes
 from suite.tensor.types import Array, DType, Shape
 
 LARGE_BYTES = 1 << 22  # from here on NumPy asks for huge pages
+BLANK_BYTE = 0x01  # as bytes, a valid element of every type
 _MOST_SPARE_BYTES = 1 << 30
 
 _spare: list[Array] = []
@@ -31,6 +33,12 @@ def empty_bytes(count: int) -> Array:
 
 def empty(shape: Shape, dtype: DType) -> Array:
     return empty_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
+
+def blank(shape: Shape, dtype: DType) -> Array:
+    array = empty(shape, dtype)
+    fill_bytes(bytes_of(array), BLANK_BYTE)
+    return array
 
 
 def _new_block(count: int) -> Array:

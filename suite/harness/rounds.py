@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import msgspec
 from zlib_ng.zlib_ng import crc32
 
-from suite.adapters import pages
 from suite.adapters.interface import Implementation, Observed, Prepared, Problem
 from suite.adapters.opencl import OpenCLCase
 from suite.datasets.case import Case
@@ -29,8 +28,6 @@ from suite.tensor.packing import stored_as
 from suite.tensor.passes import SHARE_BYTES, bytes_of
 from suite.tensor.threads import in_shares
 from suite.tensor.types import Array
-
-_FILLING = 0x01  # as bytes, a valid element of every type
 
 
 @dataclass
@@ -125,7 +122,7 @@ class Rounds:
         first = known.record.timing
         assert first is not None
         # Reused memory may hold the right answer already.
-        prepared.load(subject.call.inputs, {n: _filled(i) for n, i in known.outputs.items()})
+        prepared.load_blank(subject.call.inputs, known.outputs)
         timing = msgspec.structs.replace(
             measure(prepared, sampler, first.footprint_bytes, self.count, known.pace_s),
             bytes=first.bytes,
@@ -141,12 +138,11 @@ class Rounds:
 
 
 def _plain_run(prepared: Prepared, first: Reading) -> Reading:
-    """A first run may have compiled. Only a single launch's event tells that it has not."""
-    is_one_launch = isinstance(prepared, OpenCLCase) and len(prepared.launches) == 1
+    """A first run may have compiled. It has not if its kernels worked nearly all the time."""
     if (
-        is_one_launch
+        isinstance(prepared, OpenCLCase)
         and not prepared.timer_problem()
-        and (first.device_s or 0) > 0.9 * first.wall_s
+        and prepared.busy_seconds() > 0.9 * first.wall_s
     ):
         return first
     return timed_run(prepared)
@@ -164,13 +160,6 @@ def _judged(key: Key, sample: Sample, prepared: Prepared, observed: Observed) ->
         detail="\n".join([*(fault.detail for fault in faults), prepared.stand_in]),
     )
     return Result(record, any(fault.touched_guard for fault in faults))
-
-
-def _filled(info: TensorInfo) -> Array:
-    array = pages.empty(info.shape, info.dtype)
-    data = bytes_of(array)
-    in_shares(lambda share: data[share].fill(_FILLING), data.size, SHARE_BYTES)
-    return array
 
 
 def _checksums(outputs: Tensors) -> dict[str, object]:

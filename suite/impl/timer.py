@@ -29,6 +29,11 @@ def seconds_of(events: Sequence[cl.Event]) -> float | None:
         return None
 
 
+def busy_seconds_of(events: Sequence[cl.Event]) -> float:
+    """Without the gaps, in which a driver may have compiled the next kernel."""
+    return sum(seconds_of([each]) or 0 for each in events)
+
+
 @functools.lru_cache(maxsize=4)
 def timer_problem(context: Context) -> str:
     """Empty if events time a long piece of work as the wall clock does."""

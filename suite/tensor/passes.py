@@ -17,6 +17,10 @@ def copy_bytes(target: Array, source: Array) -> None:
     in_shares(lambda share: np.copyto(target[share], source[share]), source.size, SHARE_BYTES)
 
 
+def fill_bytes(target: Array, byte: int) -> None:
+    in_shares(lambda share: target[share].fill(byte), target.size, SHARE_BYTES)
+
+
 def xored(array: Array, byte: int) -> Array:
     source = bytes_of(array)
     target = np.empty_like(source)
