@@ -1,10 +1,11 @@
 """The CSV files of one run."""
 
+import csv
 import math
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from suite.report.entrants import Study
 from suite.report.figures import Measurement
@@ -27,9 +28,9 @@ def tables_of(study: Study) -> dict[str, list[Row]]:
 
 def write_table(path: Path, rows: list[Row]) -> None:
     """Every row has the first one's columns, in its order."""
-    cells = [[text_cell(value) for value in row.values()] for row in rows]
-    columns = [str(text_cell(name)) for name in rows[0]]
-    pd.DataFrame(cells, columns=columns, dtype=object).to_csv(path, index=False)
+    lines: list[Iterable[object]] = [rows[0], *(row.values() for row in rows)]
+    with path.open("w", encoding="utf-8") as file:
+        csv.writer(file, lineterminator="\n").writerows(map(text_cell, line) for line in lines)
 
 
 def ratio_rows(peers: SideBySide) -> list[Row]:
