@@ -1,5 +1,7 @@
 """The side of a run that never loads OpenCL. It alone writes records."""
 
+import gc
+import importlib
 import os
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
@@ -21,7 +23,6 @@ from suite.plugin.progress import ProgressBar
 from suite.plugin.settings import Assignment, Settings
 from suite.plugin.trials import key_of
 from suite.report import summary
-from suite.report.page import write_files
 from suite.runs.changes import Change
 from suite.runs.folder import Run
 from suite.runs.record import BENCHMARK, Record, Verdict, record_for
@@ -73,6 +74,12 @@ class Controller:
     def pytest_configure_node(self, node: Any) -> None:
         assignment = msgspec.structs.replace(self.assignment, ended=self._run.ended)
         node.workerinput["clquant"] = msgspec.json.encode(assignment)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self) -> None:
+        # The plots' libraries take seconds to load, and the workers are starting meanwhile.
+        importlib.import_module("suite.report.page")
+        gc.freeze()
 
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
         self._plan(ids)
@@ -126,6 +133,8 @@ class Controller:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        from suite.report.page import write_files
+
         self._progress.stop()
         if self._writing:
             self._run.save_setup(complete=not self._run.missing)

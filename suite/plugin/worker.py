@@ -2,6 +2,7 @@
 
 import faulthandler
 import functools
+import gc
 import os
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
@@ -97,6 +98,9 @@ class Worker:
         keys = [key_of(item.nodeid) for item in items]
         order = {item: key.round if key else 0 for item, key in zip(items, keys, strict=True)}
         items.sort(key=lambda item: ("test_benchmark_" in item.name, order[item]))
+
+    def pytest_collection_finish(self) -> None:
+        gc.freeze()  # the trials stay to the end, so the collector need not search them
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:

@@ -1,6 +1,7 @@
 """The expressions of a manifest: what they may name, and their evaluation by simpleeval."""
 
 import ast
+import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping
@@ -137,12 +138,14 @@ def values_for(
     return values
 
 
+_parsed = functools.cache(simpleeval.SimpleEval.parse)
+
+
 def evaluate(expression: Expression, values: Mapping[str, Any]) -> Any:
     if not isinstance(expression, str):
         return expression
     try:
-        return simpleeval.EvalWithCompoundTypes(names=values, functions=dict(_FUNCTIONS)).eval(
-            expression
-        )
+        evaluator = simpleeval.EvalWithCompoundTypes(names=values, functions=dict(_FUNCTIONS))
+        return evaluator.eval(expression, _parsed(expression))
     except Exception as error:  # whatever the user's arithmetic raises
         raise InputError(f"{expression!r} cannot be evaluated: {error}") from None
