@@ -38,8 +38,7 @@ class Chooser:
 def _trial(form: Form, problem: Problem) -> float | str:
     """The seconds of its best run, or why the form is out."""
     prepared = form()
-    blank = {name: np.zeros(info.shape, info.dtype) for name, info in problem.outputs.items()}
-    prepared.load(problem.call.inputs, blank)
+    prepared.load_blank(problem.call.inputs, problem.outputs)
     try:
         prepared.run()
     except UnsupportedError as error:
