@@ -1,9 +1,11 @@
 """The host's threaded passes miss nothing where their shares meet."""
 
+import zlib
+
 import numpy as np
 import pytest
 
-from suite.tensor.passes import SHARE_BYTES, copy_bytes, count_unequal, xored
+from suite.tensor.passes import SHARE_BYTES, checksum, copy_bytes, count_unequal, xored
 
 SIZE = 2 * SHARE_BYTES + 5
 
@@ -30,3 +32,8 @@ def test_every_byte_is_copied_and_flipped(data):
     copy_bytes(target, data)
     assert np.array_equal(target, data)
     assert np.array_equal(xored(data, 0x5A), data ^ 0x5A)
+
+
+@pytest.mark.parametrize("size", [0, 3, SHARE_BYTES, SIZE])
+def test_the_checksum_is_that_of_one_pass(data, size):
+    assert checksum(data[:size], 0xFFFF0001) == zlib.crc32(data[:size], 0xFFFF0001)

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
-from zlib_ng.zlib_ng import crc32
 
 from suite.adapters.interface import Implementation, Observed, Prepared, Problem
 from suite.adapters.opencl import OpenCLCase
@@ -25,9 +24,7 @@ from suite.runs.device import DeviceInfo
 from suite.runs.record import Key, Record, Verdict, record_for
 from suite.tensor.info import TensorInfo
 from suite.tensor.packing import stored_as
-from suite.tensor.passes import SHARE_BYTES, bytes_of
-from suite.tensor.threads import in_shares
-from suite.tensor.types import Array
+from suite.tensor.passes import checksum
 
 
 @dataclass
@@ -163,9 +160,4 @@ def _judged(key: Key, sample: Sample, prepared: Prepared, observed: Observed) ->
 
 
 def _checksums(outputs: Tensors) -> dict[str, object]:
-    return {name: (each.dtype, each.shape, _checksum(each)) for name, each in outputs.items()}
-
-
-def _checksum(array: Array) -> list[int]:
-    data = bytes_of(array)
-    return in_shares(lambda share: crc32(data[share].data), data.size, SHARE_BYTES)
+    return {name: (each.dtype, each.shape, checksum(each)) for name, each in outputs.items()}

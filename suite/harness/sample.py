@@ -11,7 +11,7 @@ from suite.datasets import sweeps
 from suite.datasets.case import Case
 from suite.reference.layer import LAYERS, Call, Layer, Tensors
 from suite.tensor.info import info_of
-from suite.tensor.passes import bytes_of, xored
+from suite.tensor.passes import checksum, xored
 from suite.tensor.types import Array, bit_width
 
 
@@ -27,10 +27,10 @@ class Sample:
         """The first draw stands for all."""
         if self.draw:
             return ""
-        checksum = 0
+        total = 0
         for name, value in sorted({**self.call.inputs, **self.call.parameters}.items()):
-            checksum = crc32(bytes_of(np.asarray(value)).data, crc32(name.encode(), checksum))
-        return f"{checksum:08x}"
+            total = checksum(np.asarray(value), crc32(name.encode(), total))
+        return f"{total:08x}"
 
     def poison(self) -> dict[str, Array]:
         """Far from the right value in every element, so that none passes unwritten."""

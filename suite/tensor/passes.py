@@ -1,6 +1,7 @@
 """Passes over an array's bits, at the pace of the host's memory."""
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32, crc32_combine
 
 from suite.tensor.threads import in_shares
 from suite.tensor.types import Array, bits_of
@@ -26,6 +27,16 @@ def xored(array: Array, byte: int) -> Array:
     target = np.empty_like(source)
     in_shares(lambda s: np.bitwise_xor(source[s], byte, target[s]), source.size, SHARE_BYTES)
     return target.view(array.dtype).reshape(array.shape)
+
+
+def checksum(array: Array, start: int = 0) -> int:
+    """The CRC-32 of its bytes, continued from `start`."""
+    data = bytes_of(array)
+    for part, size in in_shares(
+        lambda s: (crc32(data[s].data), data[s].size), data.size, SHARE_BYTES
+    ):
+        start = crc32_combine(start, part, size)
+    return start
 
 
 def unequal_stretches(a: Array, b: Array) -> list[slice]:

@@ -93,7 +93,6 @@ def _require_fit(context: Context, launch: Launch) -> None:
             f"{launch.entry} needs {local_bytes:,} bytes of local memory, "
             f"and the device has {context.info.local_memory_bytes:,}"
         )
-    if launch.local_size:
+    if launch.local_size and not context.fits(launch):
         group, limit = math.prod(launch.local_size), context.group_limit(context.kernel(launch))
-        if group > limit:
-            raise UnsupportedError(f"{launch.entry} needs work-groups of {group}, and gets {limit}")
+        raise UnsupportedError(f"{launch.entry} needs work-groups of {group}, and gets {limit}")
