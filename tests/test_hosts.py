@@ -21,13 +21,23 @@ def test_a_bad_host_costs_only_its_own_results(tmp_path):
     options = "--device=0", "--impl=tuned", f"--case={TIES}", f"--out={tmp_path / 'out'}"
     done = command("suite", "run", *(f"--host={each}" for each in hosts), *options)
     assert done.returncode == 1
-    assert all(words in done.stdout for words in ("[host3] unreachable", "[host4] lost"))
+    assert "[host3] unreachable" in done.stdout
+    assert "[host4] lost: the connection closed" in done.stdout
     assert "Traceback" not in done.stdout
     runs = read_runs(tmp_path / "out")
     assert [run.setup.device.identity for run in runs] == [each.info.identity for each in devices]
     assert [each.verdict for run in runs for each in run.records.values()] == ["exact"] * 2
     assert all((each / "report.html").exists() for each in (tmp_path / "out", runs[1].folder))
     assert not any(b"secret" in path.read_bytes() for path in (tmp_path / "out").rglob("*.*"))
+
+
+@pytest.mark.parametrize("start", ["", "head -n1 >/dev/null"], ids=["at_once", "after_reading"])
+def test_a_python_that_does_not_start_is_named_as_the_cause(tmp_path, start):
+    (python := tmp_path / "python").write_text(f"#!/bin/sh\n{start}\nexit 127\n")
+    python.chmod(0o755)
+    host = _Host("host1", f"popen//python={python}", tmp_path)
+    assert host.run([]) == 1
+    assert host.fate.startswith("unreachable: its Python did not start")
 
 
 def test_a_hosts_refusal_is_passed_on(tmp_path):

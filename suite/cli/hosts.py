@@ -60,6 +60,16 @@ def _require_spec(text: str) -> None:
         raise InputError(f"--host {text}: give an execnet spec, such as ssh=board1")
 
 
+def _reason(error: Exception, has_started: bool) -> str:
+    """execnet tells of a connection that ended in several ways, and none names a cause."""
+    is_closed = isinstance(error, EOFError | BrokenPipeError) or "already closed" in str(error)
+    if not is_closed:
+        return str(error).strip().rpartition("\n")[2] or type(error).__name__
+    if has_started:
+        return "the connection closed"
+    return "its Python did not start: check that it is there, or add //python=PATH"
+
+
 class _Host:
     def __init__(self, name: str, spec: str, out: Path) -> None:
         self.name, self.spec, self._out = name, spec, out
@@ -71,12 +81,14 @@ class _Host:
         group, trouble = execnet.Group(), "unreachable"
         try:
             gateway = group.makegateway(self.spec)
+            # A gateway is made even where its Python did not start.
+            gateway.remote_exec("pass").waitclose(_MOST_SILENT_SECONDS)
             trouble = "lost"
             channel = gateway.remote_exec(remote)
             channel.send((arguments, _FILES))
             status = self._receive(channel)
         except Exception as error:  # of many types, and none may cost another host its results
-            why = str(error).strip().rpartition("\n")[2] or "the connection closed"
+            why = _reason(error, has_started=trouble == "lost")
             if isinstance(error, execnet.RemoteError | InputError):
                 trouble = "failed"
             self.fate = f"{trouble}: {why}"
