@@ -92,9 +92,7 @@ def test_the_terminal_stays_short_and_tells_the_clocks_apart():
         case = f"alpha-float32-{size}-random"
         records.append(timed(case, "tuned", size / 99, size=size * 10**7, wall=2.0))
         records.append(timed(case, "host", 6.0, size=size * 10**7, clock="wall"))
-    console = Console(file=io.StringIO(), width=200)
-    console.print(*summary.speeds(made_run(None, records)))
-    lines = [" ".join(line.split()) for line in console.file.getvalue().splitlines()]
+    lines = [" ".join(line.split()) for line in speeds_of(made_run(None, records)).splitlines()]
     assert "alpha 1.00 s (0.49) 6.00 s w (0.08) 1.0" in lines
     assert "alpha 3.00\N{MULTIPLICATION SIGN} exact" in lines
     assert len(lines) < 20
@@ -196,3 +194,35 @@ def test_filtering_and_sorting_in_a_browser(tmp_path):
         page.set_viewport_size({"width": 380, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == 380
     assert events == [address]
+
+
+def speeds_of(run):
+    console = Console(file=io.StringIO(), width=200)
+    console.print(*summary.speeds(run))
+    return console.file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("rounds", "is_doubted"),
+    [
+        ([0.5, 0.25, 0.6], True),
+        ([0.25, 0.75], True),
+        ([0.5, 0.45, 5.0], False),  # a slow round does not lower the median
+        ([(0.5, 0.25, 0.6)], False),  # these are one round's samples
+    ],
+)
+def test_a_peak_below_the_best_round_is_doubted(tmp_path, rounds, is_doubted):
+    records = [copied(seconds, round=at) for at, seconds in enumerate(rounds)]
+    records.append(timed("alpha-float32-1-random", "tuned", 1.0))
+    run = made_run(None, records)
+    write_report([run, made_run(None, records[-1:])], tmp_path)
+    page, doubt = (tmp_path / "report.html").read_text(), "One round copied at 4.0 GB/s"
+    assert (doubt in speeds_of(run), page.count(doubt)) == (is_doubted, 2 * is_doubted)
+    assert ("One round copied" in page) == is_doubted
+
+
+def test_one_slow_layer_hides_no_other_layers_lowest_share():
+    times = {"alpha-int8-1": 10.0, "alpha-int8-2": 5.0, "beta-int8-1": 1.0, "beta-int8-2": 2.0}
+    records = [timed(case, "tuned", seconds) for case, seconds in times.items()]
+    shown = speeds_of(made_run(None, [copied(1.0), *records]))
+    assert "cases: 0.10, alpha-int8-1\n  Of the other layers: 0.50, beta-int8-2" in shown

@@ -82,7 +82,10 @@ def shares_by_layer(entrants: Sequence[Entrant], name_of: Callable[[Entrant], st
     cached = any("*" in bar.text for line in lines for bar in line.bars)
     note = "Each layer's largest regular case. 1 is the device's best copy rate."
     names = [name_of(entrant) for entrant in entrants]
-    return Chart("Share of the peak by layer", note + f" {CACHE_NOTE}" * cached, names, lines)
+    notes = [note, *[CACHE_NOTE] * cached]
+    doubts = {each.study.name: each.study.benchmark.peak_doubt for each in entrants}
+    notes += [f"{name}: {doubt}" for name, doubt in doubts.items() if doubt]
+    return Chart("Share of the peak by layer", " ".join(notes), names, lines)
 
 
 def shares_by_case(study: Study) -> Chart:
@@ -94,7 +97,9 @@ def shares_by_case(study: Study) -> Chart:
         for group, case in _in_sections(large)
     ]
     note = "Every case that is too large for the cache. 1 is the device's best copy rate."
-    return Chart("Share of the peak by case", note, labels, lines)
+    return Chart(
+        "Share of the peak by case", f"{note} {benchmark.peak_doubt}".strip(), labels, lines
+    )
 
 
 def ratios_by_case(peers: SideBySide) -> Chart:

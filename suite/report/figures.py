@@ -18,6 +18,8 @@ OURS, BASELINE = "tuned", "stock"
 _SHAPE = re.compile(r"(?<=-)(\d+(x\d+)*|scalar)(?=-|$)")
 # In a product's id, the two sides of its weights. They grow, while the rows before them stay.
 _WEIGHTS = re.compile(r"(?<=[x-])\d+-n\d+(?=-|$)")
+# On shared cores the copy's best round is up to 1.1 times its median; 1.4 on a busy host.
+_UNSTEADY_PEAK = 1.2
 
 Item = TypeVar("Item")
 Name = TypeVar("Name", bound=Hashable)
@@ -61,6 +63,18 @@ class Benchmark:
     @cached_property
     def timed(self) -> list[Measurement]:
         return [each for each in self.measurements if each.record.timing]
+
+    @cached_property
+    def peak_doubt(self) -> str:
+        """A sentence, where a round shows that the device copies faster than its peak says."""
+        copies = [each.timing for each in self.copies if each.record.timing and each.rounds > 1]
+        best = max((each.bytes / min(each.samples_s) / 1e9 for each in copies), default=0)
+        if not self.peak_gb_per_s or best <= _UNSTEADY_PEAK * self.peak_gb_per_s:
+            return ""
+        return (
+            f"One round copied at {best:,.1f} GB/s, well above the peak, so shares may be "
+            "too high. Repeat the run on an idle machine."
+        )
 
     @cached_property
     def labels(self) -> list[str]:

@@ -142,6 +142,8 @@ def _peak(benchmark: Benchmark) -> Iterator[str]:
         cached = all(each.in_cache for each in benchmark.copies)
         doubt = " The device's memory is too small to rule out its cache." * cached
         yield f"The peak is the best copy rate: {peak:,.1f} GB/s.{doubt}"
+    if benchmark.peak_doubt:
+        yield benchmark.peak_doubt
 
 
 def _lowest_shares(benchmark: Benchmark) -> Iterator[str]:
@@ -149,12 +151,20 @@ def _lowest_shares(benchmark: Benchmark) -> Iterator[str]:
     own = (each for each in large if each.record.impl == benchmark.labels[0])
     for group, found in grouped(own, lambda each: each.record.group).items():
         if len(found) > 1:
-            lowest = min(found, key=lambda each: each.share or 0)
+            lowest, *higher = sorted(found, key=lambda each: each.share or 0)
+            # A layer that arithmetic bounds would otherwise hide all the others.
+            others = [each for each in higher if each.record.layer != lowest.record.layer]
             cases = " ".join(filter(None, ["large", shortened(group, 40), "cases"]))
             yield (
                 f"Lowest share of {shortened(lowest.record.impl, 40)} in {len(found)} {cases}: "
-                f"{lowest.share:.2f}, {shortened(lowest.record.case, 100)}"
+                f"{_share_and_case(lowest)}"
             )
+            if others:
+                yield f"  Of the other layers: {_share_and_case(others[0])}"
+
+
+def _share_and_case(measured: Measurement) -> str:
+    return f"{measured.share:.2f}, {shortened(measured.record.case, 100)}"
 
 
 def _clock_notes(benchmark: Benchmark) -> Iterator[str]:
