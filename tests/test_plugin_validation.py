@@ -40,7 +40,8 @@ def test_permitted_fails_only_with_exact_and_judging_nothing_fails(tmp_path):
     assert (done.returncode, "Nothing was judged" in done.stdout) == (1, True)
 
 
-def test_crashes_and_hangs_cost_one_case_each(tmp_path):
+@pytest.mark.parametrize("workers", [[], ["-n2", "--dist=worksteal"]], ids=["one", "stealing"])
+def test_crashes_and_hangs_cost_one_case_each(tmp_path, workers):
     body = """
 def quantize(x, *rest):
     if x.shape == (4, 5, 2): ctypes.PyDLL(None).sleep(600)
@@ -49,7 +50,7 @@ def quantize(x, *rest):
     small = [
         f"--case=quantize-float32-int8-{n}-s0.012345678-z3-random" for n in (3, 4, 5, 257, 4097)
     ]
-    options = implementation(tmp_path, body), SEVEN, *small, "--case-timeout=3"
+    options = implementation(tmp_path, body), SEVEN, *small, "--case-timeout=3", *workers
     done = validation(tmp_path / "out", *options, f"--junitxml={tmp_path / 'junit.xml'}")
     assert done.returncode == 1
     found = verdicts(tmp_path / "out")

@@ -201,7 +201,8 @@ def _workers(job: _Job, selection: Selection) -> list[str]:
         return []
     room = psutil.virtual_memory().available // _BYTES_FOR_A_WORKER
     count = min(job.device.info.compute_units, room, _MOST_WORKERS)
-    return [f"-n{count}"] * (count > 1 and selection.tier == TIERS[0])
+    # Each worker starts on its own stretch of the cases, so few programs are built by two.
+    return [f"-n{count}", "--dist=worksteal"] * (count > 1 and selection.tier == TIERS[0])
 
 
 def _numbered_json(pytest_options: list[str], number: int) -> list[str]:
