@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
+from suite.datasets import pools
 from suite.tensor.threads import in_shares
 from suite.tensor.types import (
     FLOAT_CODES,
@@ -45,7 +46,8 @@ def pool_size(shape: Shape) -> int:
 
 
 def normal_pool(rng: Generator, shape: Shape) -> Array:
-    return rng.standard_normal(pool_size(shape), np.float32)
+    size = pool_size(shape)
+    return pools.drawn(rng, ("normal", size), lambda: rng.standard_normal(size, np.float32))
 
 
 def normal(rng: Generator, shape: Shape) -> Array:
@@ -54,7 +56,12 @@ def normal(rng: Generator, shape: Shape) -> Array:
 
 def scattered(rng: Generator, choices: Array, shape: Shape) -> Array:
     """Every choice once if there is room, in random places."""
-    return filled(rng.permutation(filled(rng.permutation(choices), (pool_size(shape),))), shape)
+    size = pool_size(shape)
+
+    def shuffled() -> Array:
+        return rng.permutation(filled(rng.permutation(choices), (size,)))
+
+    return filled(pools.drawn(rng, (choices.dtype, choices.tobytes(), size), shuffled), shape)
 
 
 def codes(rng: Generator, dtype: DType, shape: Shape) -> Array:

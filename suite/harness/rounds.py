@@ -10,10 +10,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
+import psutil
 
 from suite.adapters.interface import Implementation, Observed, Prepared, Problem
 from suite.adapters.opencl import OpenCLCase
 from suite.datasets.case import Case
+from suite.datasets.pools import KeptPools
 from suite.harness.result import Result, contained
 from suite.harness.room import require_host_room
 from suite.harness.sample import Sample
@@ -25,6 +27,9 @@ from suite.runs.record import Key, Record, Verdict, record_for
 from suite.tensor.info import TensorInfo
 from suite.tensor.packing import stored_as
 from suite.tensor.passes import checksum
+
+# For values that later rounds would draw again: at most this, and this part of the free memory.
+_MOST_KEPT_BYTES, _KEPT_PART = 512 << 20, 16
 
 
 @dataclass
@@ -57,6 +62,8 @@ class Rounds:
         self._verified: dict[Key, _Verified] = {}
         self._subject: Subject | None = None
         self._subject_name = ""
+        room = min(_MOST_KEPT_BYTES, psutil.virtual_memory().available // _KEPT_PART)
+        self._pools = KeptPools(room if count > 1 else 0)
 
     def shared(self, name: str, subject: Subject) -> Subject:
         """Implementations take turns on a case, and share its data and its reference."""
@@ -67,7 +74,11 @@ class Rounds:
     def of_case(
         self, key: Key, case: Case, seed: int, implementation: Implementation, sampler: Sampler
     ) -> Result:
-        subject = self.shared(case.id, Subject(LAYERS[case.layer], lambda: case.call(seed)))
+        def make_call() -> Call:
+            with self._pools.in_use():
+                return case.call(seed)
+
+        subject = self.shared(case.id, Subject(LAYERS[case.layer], make_call))
 
         def attempt() -> Result:
             require_host_room(case, self._device)
