@@ -97,9 +97,8 @@ def shares_by_case(study: Study) -> Chart:
         for group, case in _in_sections(large)
     ]
     note = "Every case that is too large for the cache. 1 is the device's best copy rate."
-    return Chart(
-        "Share of the peak by case", f"{note} {benchmark.peak_doubt}".strip(), labels, lines
-    )
+    note = f"{note} {benchmark.peak_doubt}".strip()
+    return Chart("Share of the peak by case", note, labels, lines)
 
 
 def ratios_by_case(peers: SideBySide) -> Chart:

@@ -157,7 +157,7 @@ def _lowest_shares(benchmark: Benchmark) -> Iterator[str]:
             cases = " ".join(filter(None, ["large", shortened(group, 40), "cases"]))
             yield (
                 f"Lowest share of {shortened(lowest.record.impl, 40)} in {len(found)} {cases}: "
-                f"{_share_and_case(lowest)}"
+                + _share_and_case(lowest)
             )
             if others:
                 yield f"  Of the other layers: {_share_and_case(others[0])}"

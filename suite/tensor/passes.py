@@ -32,9 +32,8 @@ def xored(array: Array, byte: int) -> Array:
 def checksum(array: Array, start: int = 0) -> int:
     """The CRC-32 of its bytes, continued from `start`."""
     data = bytes_of(array)
-    for part, size in in_shares(
-        lambda s: (crc32(data[s].data), data[s].size), data.size, SHARE_BYTES
-    ):
+    parts = in_shares(lambda s: (crc32(data[s].data), data[s].size), data.size, SHARE_BYTES)
+    for part, size in parts:
         start = crc32_combine(start, part, size)
     return start
 
