@@ -9,20 +9,12 @@ from typing import Any
 import gguf
 import numpy as np
 
+from suite.datasets.file_rules import MAX_TENSORS, STORED_TYPES, require_at_most
 from suite.tensor.gguf import FORMATS
 from suite.tensor.types import Array, Shape, dtype_of
 
 MAX_KEYS = 10_000
 MAX_STRINGS = 1 << 21  # several times the largest vocabulary and its merges
-
-_PLAIN_TYPES = {
-    "F64": "float64",
-    "F32": "float32",
-    "F16": "float16",
-    "BF16": "bfloat16",
-    "I8": "int8",
-    "I16": "int16",
-}
 
 
 @dataclass(frozen=True)
@@ -44,19 +36,19 @@ class Entry:
         return bits.astype(f"u{dtype.itemsize}", copy=False).view(dtype).reshape(self.shape)
 
 
-def entries_of(path: Path, most_tensors: int) -> dict[str, Entry]:
+def entries_of(path: Path) -> dict[str, Entry]:
     """Raises ValueError for a damaged file."""
     status = path.stat()
-    return _entries(path, most_tensors, (status.st_mtime_ns, status.st_size))
+    return _entries(path, (status.st_mtime_ns, status.st_size))
 
 
 @functools.lru_cache(maxsize=16)
-def _entries(path: Path, most_tensors: int, version: tuple[int, int]) -> dict[str, Entry]:
+def _entries(path: Path, version: tuple[int, int]) -> dict[str, Entry]:
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
             raise ValueError("it is truncated, or no GGUF file")
     try:
-        return _TableReader(path, most_tensors).entries
+        return _TableReader(path).entries
     except KeyError as error:
         raise ValueError(f"its metadata are damaged: {error}") from None
 
@@ -64,8 +56,8 @@ def _entries(path: Path, most_tensors: int, version: tuple[int, int]) -> dict[st
 class _TableReader(gguf.GGUFReader):
     """The package's reader trusts every count, and makes an array of each word in a vocabulary."""
 
-    def __init__(self, path: Path, most_tensors: int) -> None:
-        self._path, self._most_tensors, self._strings = path, most_tensors, 0
+    def __init__(self, path: Path) -> None:
+        self._path, self._strings = path, 0
         self.entries: dict[str, Entry] = {}
         super().__init__(path)
 
@@ -76,8 +68,8 @@ class _TableReader(gguf.GGUFReader):
 
     def _build_fields(self, offs: int, count: int) -> int:
         declared = int(self.fields["GGUF.tensor_count"].parts[0][0])
-        _require_at_most(self._most_tensors, declared, "tensors")
-        _require_at_most(MAX_KEYS, count, "keys")
+        require_at_most(MAX_TENSORS, declared, "tensors")
+        require_at_most(MAX_KEYS, count, "keys")
         return super()._build_fields(offs, count)
 
     def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
@@ -90,7 +82,7 @@ class _TableReader(gguf.GGUFReader):
             end += self._get(end, self.gguf_scalar_to_np[item_type], count).nbytes
         elif item_type == gguf.GGUFValueType.STRING:
             self._strings += count
-            _require_at_most(MAX_STRINGS, self._strings, "strings")
+            require_at_most(MAX_STRINGS, self._strings, "strings")
             data, order = self.data.data, self.endianess.name.lower()
             for _ in range(count):
                 end += 8 + int.from_bytes(data[end : end + 8], order)  # type: ignore[arg-type]
@@ -119,11 +111,6 @@ def _stored_type(name: str, number: int, shape: Shape) -> tuple[str, int]:
     elements, nbytes = gguf.GGML_QUANT_SIZES[stored]
     if math.prod(shape[-1:]) % elements:
         raise ValueError(f"{name!r} has shape {shape}, and {stored.name} needs rows of {elements}")
-    type_name = _PLAIN_TYPES.get(stored.name, stored.name)
+    type_name = STORED_TYPES.get(stored.name, stored.name)
     type_name = type_name.lower() if type_name.lower() in FORMATS else type_name
     return type_name, math.prod(shape) // elements * nbytes
-
-
-def _require_at_most(limit: int, count: int, what: str) -> None:
-    if count > limit:
-        raise ValueError(f"it declares {count:,} {what}: the limit is {limit:,}")

@@ -16,6 +16,13 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 import safetensors
 
+from suite.datasets.file_rules import (
+    MAX_FILE_BYTES,
+    MAX_TENSOR_BYTES,
+    MAX_TENSORS,
+    STORED_TYPES,
+    require_at_most,
+)
 from suite.datasets.shapes import MAX_RANK
 from suite.errors import InputError
 from suite.tensor.arrays import float_array
@@ -25,20 +32,6 @@ from suite.tensor.types import FLOAT32, FLOATS, INTEGERS, UINT8, Array, DType, S
 if TYPE_CHECKING:
     from suite.datasets.gguf_files import Entry
 
-MAX_TENSOR_BYTES = 4 << 30
-MAX_FILE_BYTES = 256 << 30
-MAX_TENSORS = 10_000
-
-_SAFETENSORS_TYPES = {
-    "F64": "float64",
-    "F32": "float32",
-    "F16": "float16",
-    "BF16": "bfloat16",
-    "I8": "int8",
-    "U8": "uint8",
-    "I16": "int16",
-    "U16": "uint16",
-}
 _DAMAGE = (
     ValueError,
     EOFError,
@@ -161,7 +154,7 @@ def _npz_headers(path: Path) -> list[_Header]:
     except zipfile.BadZipFile:
         raise ValueError("it is truncated, or no .npz archive") from None
     with archive:
-        _require_few(len(archive.infolist()))
+        require_at_most(MAX_TENSORS, len(archive.infolist()), "tensors")
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
             if name == member.filename or name.startswith("__MACOSX/"):
@@ -201,10 +194,10 @@ def _safetensors_headers(path: Path) -> list[_Header]:
         raise ValueError(f"it is truncated, or no safetensors file ({error})") from None
     with file:
         names = file.keys()
-        _require_few(len(names))
+        require_at_most(MAX_TENSORS, len(names), "tensors")
         for name in names:
             part = file.get_slice(name)
-            known = _SAFETENSORS_TYPES.get(part.get_dtype())
+            known = STORED_TYPES.get(part.get_dtype())
             itemsize = dtype_of(known).itemsize if known else 0
             shape = tuple(part.get_shape())
             nbytes = math.prod(shape) * itemsize
@@ -216,7 +209,7 @@ def _gguf_entries(path: Path) -> dict[str, "Entry"]:
     # Imported late: every run and worker would otherwise load the gguf package.
     from suite.datasets.gguf_files import entries_of
 
-    return entries_of(path, MAX_TENSORS)
+    return entries_of(path)
 
 
 def _gguf_headers(path: Path) -> list[_Header]:
@@ -239,8 +232,3 @@ def _checked_header(name: str, shape: Shape, type_name: str, nbytes: int) -> _He
             f"the limit for a tensor is {MAX_TENSOR_BYTES >> 30} GiB"
         )
     return _Header(name, shape, type_name, nbytes)
-
-
-def _require_few(count: int) -> None:
-    if count > MAX_TENSORS:
-        raise ValueError(f"it declares {count:,} tensors: the limit is {MAX_TENSORS:,}")
