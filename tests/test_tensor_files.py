@@ -1,4 +1,5 @@
 import pickle
+import re
 import struct
 import zipfile
 
@@ -7,11 +8,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 from helpers import records
+from rich.console import Console
 from safetensors.numpy import save_file
 
 from suite import reference
 from suite.datasets.selection import Selection
 from suite.datasets.shapes import parse_shape
+from suite.report.summary import round_trips
 
 X = np.linspace(-1, 3, 24).reshape(2, 3, 4)
 
@@ -93,6 +96,36 @@ def test_a_gguf_file(context, tmp_path):
     }.items():
         error = found[f"{case}-calibrated-m.floats"].round_trip.max_error
         assert 0.2 < error / (abs(x).max() / steps) < 0.6
+
+
+def test_each_format_has_its_own_printed_error(context, tmp_path):
+    np.save(tmp_path / "w.npy", np.random.default_rng(0).normal(size=(64, 64)))
+    (path := tmp_path / "right.py").write_text("from suite.reference import *")
+    cases = Selection(tensor_files=(tmp_path / "w.npy",)).validation_cases()
+    console = Console(width=200, record=True)
+    console.print(*round_trips(records(context, path, cases)))
+    lines = [re.split(r"\s{2,}", line.strip())[1:] for line in console.export_text().splitlines()]
+    decibels = {
+        way: int(re.search(r"(\d+) dB", cell)[1])
+        for ways, cells in zip(lines[1::2], lines[2::2], strict=True)
+        for way, cell in zip(ways, cells, strict=True)
+    }
+    # Uniform noise of a step's width, for normal values with the peaks of so many samples.
+    assert decibels == pytest.approx(
+        {
+            "quantize int8": 41,
+            "quantize int8, per axis": 44,
+            "quantize int4, blocks of 32": 20,
+            "quantize float8_e4m3fn": 32,
+            "dynamic_quantize": 41,
+            "quantize_gguf q8_0": 45,
+            "quantize_gguf q4_0": 21,
+            "quantize_gguf mxfp4": 19,
+            "range_quantize": 40,
+            "quantize_symm8": 44,
+        },
+        abs=2,
+    )
 
 
 def test_a_big_endian_gguf_file(tmp_path):

@@ -4,14 +4,15 @@ import math
 
 import numpy as np
 
+from suite.datasets.case import Case
 from suite.reference.layer import Call, Layer, Tensors
 from suite.runs.record import RoundTrip
 
 _CHUNK = 1 << 20
 
 
-def round_trip(tensor: str, layer: Layer, call: Call, outputs: Tensors) -> RoundTrip | None:
-    if layer.restore is None:
+def round_trip(case: Case, layer: Layer, call: Call, outputs: Tensors) -> RoundTrip | None:
+    if case.tensor is None or layer.restore is None:
         return None
     largest = error_power = signal_power = 0.0
     count = 0
@@ -30,6 +31,12 @@ def round_trip(tensor: str, layer: Layer, call: Call, outputs: Tensors) -> Round
             signal_power += float(np.square(signal).sum(where=finite))
     if not count:
         return None
-    return RoundTrip(
-        tensor, largest, math.sqrt(error_power / count), math.sqrt(signal_power / count)
-    )
+    error_rms, signal_rms = math.sqrt(error_power / count), math.sqrt(signal_power / count)
+    return RoundTrip(case.tensor.label, largest, error_rms, signal_rms, _codes_of(case))
+
+
+def _codes_of(case: Case) -> str:
+    codes = case.format if case.out_dtype is None else case.out_dtype.name
+    if case.block_size:
+        return f"{codes}, blocks of {case.block_size}"
+    return codes if case.axis is None else f"{codes}, per axis"

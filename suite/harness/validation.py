@@ -47,7 +47,7 @@ def validate(
             if results[-1].record.verdict.fails():
                 break
             if case.tensor and not draw:
-                error = round_trip(case.tensor.label, sample.layer, sample.call, observed.outputs)
+                error = round_trip(case, sample.layer, sample.call, observed.outputs)
                 results[0] = results[0].amended(round_trip=error)
             del sample, observed  # a large draw must be gone before the next is made
         if not case.parts:

@@ -18,6 +18,7 @@ from suite.runs.record import COPY_LAYER, PROBE_LAYER, Record, Verdict
 
 _MOST_CAUSES = 12
 _MOST_CASES = 24
+_MOST_ERROR_COLUMNS = 4
 _LONGEST_TEXT = 300
 
 
@@ -83,14 +84,15 @@ def round_trips(records: Sequence[Record]) -> Iterator[RenderableType]:
     errors: dict[str, dict[str, str]] = defaultdict(dict)
     for record in records:
         if error := record.round_trip:
-            per_axis = "-axis" in record.case.removesuffix(error.tensor)
             text = f"{error.max_error:.2g} ({signal_to_noise_db(error):.0f} dB)"
-            errors[error.tensor].setdefault(record.layer + " per axis" * per_axis, text)
+            errors[error.tensor].setdefault(f"{record.layer} {error.codes}".strip(), text)
     ways = list(dict.fromkeys(way for row in errors.values() for way in row))
     if errors:
         yield plain("Round trip: the largest error, and the ratio of signal to noise")
-        rows = ([name, *(row.get(way, "") for way in ways)] for name, row in errors.items())
-        yield table_of(["tensor", *ways], rows)
+    for start in range(0, len(ways), _MOST_ERROR_COLUMNS):
+        shown = ways[start : start + _MOST_ERROR_COLUMNS]
+        rows = ([name, *(row.get(way, "") for way in shown)] for name, row in errors.items())
+        yield table_of(["tensor", *shown], (row for row in rows if any(row[1:])))
 
 
 def speeds(run: Run) -> Iterator[RenderableType]:

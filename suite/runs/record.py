@@ -87,6 +87,7 @@ class RoundTrip(msgspec.Struct, frozen=True):
     max_error: _Error
     rms_error: _Error
     signal_rms: _Error
+    codes: str = ""  # their type and layout, where the layer leaves a choice
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag="record"):
