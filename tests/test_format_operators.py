@@ -38,6 +38,22 @@ def test_packed_codes_make_a_round_trip_on_the_device(context):
         impl.requantize(q, 1, 0, 1)
 
 
+def test_parameters_that_a_layer_left_on_the_device_feed_the_next(context):
+    x = cla.to_device(context.queue, X)
+    on_device, on_host = impl.dynamic_quantize(x), reference.dynamic_quantize(X)
+    for got, wanted in [
+        (impl.dequantize(*on_device), reference.dequantize(*on_host)),
+        (impl.quantize(x, *on_device[1:], "uint8"), on_host[0]),
+        (impl.requantize(*on_device, *on_device[1:], "uint8"), on_host[0]),
+    ]:
+        np.testing.assert_array_equal(got.get(), wanted, strict=True)
+
+
+def test_packed_zero_points_on_the_device_are_read_as_their_codes(context):
+    zero_points = impl.quantize(cla.to_device(context.queue, np.float32([3, 0])), 1, 0, "int4")
+    assert impl.quantize([1, 1], 1, zero_points, "int4", axis=0).tolist() == [4, 1]
+
+
 def test_weights_are_prepared_once_and_can_be_replaced(context):
     operator = impl.HybridFullyConnected()
     operator.configure(context, *PRODUCT, bias=[1, -1])
@@ -79,7 +95,10 @@ def test_a_product_takes_every_argument_from_the_device(context):
     ("weights", "word"),
     [
         (TensorInfo((3, 3), "int8", 1, zero_point=1), "zero_point"),
+        (TensorInfo((3, 3), "int8", 1, zero_point=[0, 0]), "zero_point has shape (2,)"),
+        (TensorInfo((3, 3), "int8", 1, zero_point=[[0], [0, 0]]), "must be a number"),
         (TensorInfo((3, 3), "int8", [1, 2, 3], axis=1), "axis 0"),
+        (TensorInfo((3, 3), "int8", [1, 2, 3], axis=0, block_size=32), "without blocks"),
     ],
 )
 def test_weights_are_symmetric_with_a_scale_for_each_row(weights, word):

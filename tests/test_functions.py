@@ -1,5 +1,6 @@
 """The one-call functions take arrays as users have them, and refuse bad arguments."""
 
+import ml_dtypes
 import numpy as np
 import pyopencl.array as cla
 import pytest
@@ -39,11 +40,20 @@ def test_acl_type_names_and_single_parameters(module):
 
 
 @both
+def test_scales_may_be_powers_of_two_in_e8m0(module):
+    scales = np.array([0.25, 8], ml_dtypes.float8_e8m0fnu)
+    q = module.quantize([1, 1, -24], scales, 0, "float4_e2m1fn", axis=0, block_size=2)
+    assert q.tolist() == [4, 4, -3]
+
+
+@both
 @pytest.mark.parametrize(
     ("layer", "arguments", "keywords", "message"),
     [
         ("quantize", (X, 0), {}, "scale is 0: it must be finite and above zero"),
         ("quantize", (X, "1"), {}, "scale is '1'"),
+        ("quantize", (X, True), {}, "scale is True"),
+        ("quantize", (X, 1j), {}, "scale is 1j"),
         ("quantize", (X, 1, 128), {}, "zero_point is 128: .* -128 to 127"),
         ("quantize", (X, [1, 2]), {"axis": 1}, "scale has shape .* axis 1"),
         ("quantize", (X, 1, 0, "int7"), {}, "unknown type 'int7'"),

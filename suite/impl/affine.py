@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from suite.impl.calls import DESIGNS, Device, Input, Output, PackedArray, call, host_or_device
+from suite.impl.calls import DESIGNS, Device, Input, Output, call, held_by, host_or_device, on_host
 from suite.impl.context import Context
 from suite.impl.launch import Launch, Tensor
 from suite.impl.maps import channels_of, plan_map
@@ -54,8 +54,8 @@ class Dequantize(Operator):
 
 def quantize(
     x: Input,
-    scale: ArrayLike,
-    zero_point: ArrayLike = 0,
+    scale: Input,
+    zero_point: Input = 0,
     dtype: DTypeLike = "int8",
     *,
     axis: int | None = None,
@@ -64,6 +64,7 @@ def quantize(
     device: Device = None,
 ) -> Output:
     """clamp(round(x / scale) + zero_point)."""
+    scale, zero_point = on_host(scale), on_host(zero_point)
     source = host_or_device(float_array, "x", x)
     design = _quantize(source, scale, zero_point, dtype, axis, block_size, rounding)
     return call("quantize", design, device, source)[0]
@@ -71,8 +72,8 @@ def quantize(
 
 def dequantize(
     q: Input,
-    scale: ArrayLike,
-    zero_point: ArrayLike = 0,
+    scale: Input,
+    zero_point: Input = 0,
     dtype: DTypeLike = "float32",
     *,
     axis: int | None = None,
@@ -80,32 +81,31 @@ def dequantize(
     device: Device = None,
 ) -> Output:
     """float32(q - zero_point) * scale."""
+    scale, zero_point = on_host(scale), on_host(zero_point)
     source = host_or_device(code_array, "q", q, zero_point, (*INTEGERS, INT32))
-    design = _dequantize(_codes_in(source), scale, zero_point, dtype, axis, block_size)
+    design = _dequantize(held_by(source), scale, zero_point, dtype, axis, block_size)
     return call("dequantize", design, device, source)[0]
 
 
 def requantize(
     q: Input,
-    src_scale: ArrayLike,
-    src_zero_point: ArrayLike,
-    scale: ArrayLike,
-    zero_point: ArrayLike = 0,
+    src_scale: Input,
+    src_zero_point: Input,
+    scale: Input,
+    zero_point: Input = 0,
     dtype: DTypeLike = "int8",
     *,
     rounding: str = "half_even",
     device: Device = None,
 ) -> Output:
     """quantize(dequantize(q)), in one pass."""
+    src_scale, src_zero_point = on_host(src_scale), on_host(src_zero_point)
+    scale, zero_point = on_host(scale), on_host(zero_point)
     source = host_or_device(code_array, "q", q, src_zero_point)
     design = _requantize(
-        _codes_in(source), src_scale, src_zero_point, scale, zero_point, dtype, rounding
+        held_by(source), src_scale, src_zero_point, scale, zero_point, dtype, rounding
     )
     return call("requantize", design, device, source)[0]
-
-
-def _codes_in(q: Shaped) -> Shaped:
-    return q.holds if isinstance(q, PackedArray) and q.holds else q
 
 
 def _quantize(

@@ -43,6 +43,10 @@ def host_or_device(
     return value if isinstance(value, DeviceArray) else convert(name, value, *more)
 
 
+def held_by(tensor: Shaped) -> Shaped:
+    return tensor.holds if isinstance(tensor, PackedArray) and tensor.holds else tensor
+
+
 def on_host(value: Input) -> ArrayLike:
     """For parameters, which are checked before any device work."""
     if not isinstance(value, DeviceArray):
@@ -50,7 +54,7 @@ def on_host(value: Input) -> ArrayLike:
     if not value.flags.c_contiguous:
         raise InputError("a parameter on the device must be contiguous")
     queue = value.queue or _context_for(None, [value]).queue
-    return _on_host(queue, value, value)
+    return _on_host(queue, value, held_by(value))
 
 
 def call(

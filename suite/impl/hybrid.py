@@ -15,6 +15,7 @@ from suite.impl.products import Product
 from suite.tensor.arrays import code_array, float_array
 from suite.tensor.inference import product_of, scales_and_bias
 from suite.tensor.info import Shaped, Status, TensorInfo, info_of
+from suite.tensor.parameters import quantization_of
 from suite.tensor.types import INT8
 
 
@@ -70,10 +71,15 @@ def _from_infos(
     x: TensorInfo, weights: TensorInfo, y: TensorInfo | None, bias: ArrayLike | None
 ) -> Design:
     design = _design(x, weights, weights.scale, bias, y)
-    if np.any(weights.zero_point):
+    by_row = weights.axis in (None, 0, -2) and weights.block_size is None
+    if not by_row and np.size(np.asarray(weights.scale)) > 1:
+        raise InputError(
+            f"the weights' axis is {weights.axis!r} and block_size {weights.block_size!r}: "
+            "their scales lie along axis 0, without blocks"
+        )
+    unscaled = TensorInfo(weights.shape, INT8, 1, weights.zero_point, axis=0)
+    if quantization_of(unscaled, "the weights' ").zero_points.any():
         raise InputError(f"the weights' zero_point is {weights.zero_point!r}: it must be 0")
-    if weights.axis not in (None, 0, -2) and np.size(np.asarray(weights.scale)) > 1:
-        raise InputError(f"the weights' axis is {weights.axis!r}: their scales lie along axis 0")
     return design
 
 

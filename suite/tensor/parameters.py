@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from suite.errors import InputError
 from suite.tensor.info import TensorInfo
-from suite.tensor.types import CODES, FLOAT_CODES, FLOATS, INT32, Array, DType, Shape, code_range
+from suite.tensor.types import FLOAT_CODES, INT32, Array, DType, Shape, code_range
 
 ROUNDINGS = ("half_even", "half_away", "toward_zero")
 
@@ -107,7 +107,7 @@ def _is_whole(value: object) -> bool:
 def _numbers(name: str, value: ArrayLike) -> Array:
     with contextlib.suppress(ValueError):
         array = np.asarray(value)
-        if array.dtype.kind in "iuf" or array.dtype in FLOATS + CODES:
+        if array.dtype != bool and np.can_cast(array.dtype, np.float64, "same_kind"):
             return array.astype(np.float64)
     raise InputError(f"{name} is {reprlib.repr(value)}: it must be a number or a list of them")
 
