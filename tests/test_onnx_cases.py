@@ -3,11 +3,10 @@
 import importlib
 
 import numpy as np
+import onnx
 import pytest
 
 from suite import impl, reference
-
-onnx = pytest.importorskip("onnx")
 
 
 def collected():
