@@ -86,7 +86,7 @@ def round_trips(records: Sequence[Record]) -> Iterator[RenderableType]:
         if error := record.round_trip:
             text = f"{error.max_error:.2g} ({signal_to_noise_db(error):.0f} dB)"
             errors[error.tensor].setdefault(f"{record.layer} {error.codes}".strip(), text)
-    ways = list(dict.fromkeys(way for row in errors.values() for way in row))
+    ways = sorted({way for row in errors.values() for way in row})
     if errors:
         yield plain("Round trip: the largest error, and the ratio of signal to noise")
     for start in range(0, len(ways), _MOST_ERROR_COLUMNS):
