@@ -1,5 +1,7 @@
 """The errors that every part of the suite tells apart."""
 
+from dataclasses import astuple, dataclass
+
 
 class InputError(ValueError):
     """The caller's mistake. The message alone is enough to mend it."""
@@ -15,3 +17,20 @@ class BuildError(RuntimeError):
 
 class DriverError(RuntimeError):
     """An OpenCL call failed, so the context can no longer be trusted."""
+
+
+class HostError(RuntimeError):
+    """This machine is in trouble, which says nothing about the implementation."""
+
+
+@dataclass
+class ImplementationError(Exception):
+    """The implementation raised an error, or its process died."""
+
+    cause: str
+    detail: str
+    crashed: bool = False
+    spoils_process: bool = False
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), astuple(self)

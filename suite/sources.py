@@ -60,6 +60,11 @@ def read_source(path: Path, include_folders: Sequence[Path] = ()) -> str:
     return expand(path.resolve(), ())
 
 
+def code_of(source: str) -> str:
+    """The source without its comments and quoted text."""
+    return _DIRECTIVE.sub(" ", source)
+
+
 def _line_mark(line: int, file: Path) -> str:
     """Keeps the build log's places those of the user's own files."""
     name = re.sub(r"[^\w.+ -]", "_", file.name, flags=re.ASCII)

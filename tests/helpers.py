@@ -1,5 +1,6 @@
 """Running the suite from tests: in this process, and as a user does."""
 
+import copy
 import csv
 import math
 import os
@@ -7,12 +8,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 from typer.testing import CliRunner
 
 from suite.adapters.loading import load_implementation
 from suite.adapters.spec import parse_specs
 from suite.cli import app
 from suite.datasets.selection import Selection
+from suite.harness.diagnosis import Candidate
 from suite.harness.validation import validate
 from suite.runs.folder import read_run, run_folders
 from suite.runs.record import Key, Verdict
@@ -31,9 +34,9 @@ def quick_cases(layer, glob="*"):
 def records(context, implementation, cases):
     if isinstance(implementation, str | Path):
         implementation = load_implementation(parse_specs([str(implementation)])[0], context)
+    candidate = Candidate(implementation, context.info)
     for case in cases:
-        key = Key("validation", case.id, "tested")
-        yield validate(key, case, implementation, 0, context.info).record
+        yield validate(Key("validation", case.id, "tested"), case, candidate).record
 
 
 def record_of(context, implementation, case_id):
@@ -80,3 +83,42 @@ def verdicts(out):
 def csv_rows(path):
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def python_file(folder, body, name="own.py"):
+    """`right` is the reference. Returns the option that names the file."""
+    folder.mkdir(parents=True, exist_ok=True)
+    head = "import ctypes, os, pathlib, time\nimport numpy as np\nfrom suite import reference as right\n"
+    (folder / name).write_text(head + body)
+    return f"--impl={folder / name}"
+
+
+def example_manifest(folder, *edits):
+    """A copy of examples/quantize.toml with its fault mended, and then these (old, new) edits."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in ("quantize.toml", "quantize.cl"):
+        text = (ROOT / "examples" / name).read_text().replace("(round(", "(rint(")
+        for old, new in edits:
+            text = text.replace(old, new)
+        (folder / name).write_text(text)
+    return folder / "quantize.toml"
+
+
+def replayed(record, cwd):
+    """Runs the record's replay command in a shell, with nothing of ours in the environment."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}"
+    kept = {name: os.environ[name] for name in ("HOME",) if name in os.environ}
+    line = f"{record.replay} --out replayed"
+    done = subprocess.run(
+        line, shell=True, cwd=cwd, env={"PATH": path, **kept}, capture_output=True, check=False
+    )
+    assert done.returncode in (0, 1), done.stderr
+    return stored_run(cwd / "replayed")
+
+
+def described_as(context, **facts):
+    """The same device, as if its driver reported these facts."""
+    other = copy.copy(context)
+    other.info = msgspec.structs.replace(context.info, **facts)
+    other.tuning, other._programs, other._needs = other.tuning_with(()), {}, {}
+    return other

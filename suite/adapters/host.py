@@ -46,7 +46,13 @@ class HostCase(Prepared):
         ]
         if self._result is None:
             return Observed({name: own.copy() for name, own in self._outputs.items()}, faults)
-        return Observed(dict(zip(self._outputs, map(np.array, self._result), strict=True)), faults)
+        return Observed(dict(zip(self._outputs, map(_plain, self._result), strict=True)), faults)
+
+
+def _plain(result: Any) -> Array:
+    """Objects are of no use to the judge, and may not survive the way to its process."""
+    array = np.array(result)
+    return np.empty(array.shape, object) if array.dtype.hasobject else array
 
 
 def changed_input(name: str, before: Array, after: Array) -> list[Fault]:

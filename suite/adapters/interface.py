@@ -1,12 +1,13 @@
 """What validation and benchmark ask of any implementation."""
 
 import abc
-from collections.abc import Mapping
+import time
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple
 
 from suite.adapters import pages
-from suite.reference.layer import Call, Layer, Rules, Tensors
+from suite.reference.layer import Call, Rules, Signature, Tensors
 from suite.tensor.info import Shaped, TensorInfo
 
 WROTE_BEFORE = "wrote before the start"
@@ -19,7 +20,7 @@ CHANGED_INPUT = "changed its input"
 class Problem:
     """A case as an implementation sees it before any data: `call` lends shapes and parameters."""
 
-    layer: Layer
+    layer: Signature
     call: Call
     outputs: Mapping[str, TensorInfo]
     for_timing: bool = False  # then tensors are dense and aligned
@@ -48,6 +49,14 @@ class Observed:
     faults: list[Fault] = field(default_factory=list)
 
 
+class Reading(NamedTuple):
+    """The seconds that one run took."""
+
+    wall_s: float
+    device_s: float | None  # by the device's own timer, if it has one
+    launches_s: tuple[float, ...] = ()  # likewise, for each kernel
+
+
 class Prepared(abc.ABC):
     """One case, built and allocated. It may be loaded and run any number of times."""
 
@@ -60,6 +69,9 @@ class Prepared(abc.ABC):
     # differs. The layer's rules do not apply, so `read` checks it against its own definition.
     stand_in: str = ""
 
+    def begin_draw(self, number: int) -> None:  # noqa: B027
+        """Says which of the case's draws is loaded next. Without this call it is the first."""
+
     @abc.abstractmethod
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         """Takes the inputs, and fills preallocated outputs with `poison`."""
@@ -71,6 +83,11 @@ class Prepared(abc.ABC):
     @abc.abstractmethod
     def run(self) -> float | None:
         """Runs once and waits. Returns the seconds by the device's own timer, if it has one."""
+
+    def timed_run(self) -> Reading:
+        started = time.perf_counter()
+        device_s = self.run()
+        return Reading(time.perf_counter() - started, device_s)
 
     @abc.abstractmethod
     def read(self) -> Observed: ...
@@ -87,6 +104,18 @@ class Prepared(abc.ABC):
         return False
 
 
-class Implementation(Protocol):
+class Implementation(abc.ABC):
+    # The names of the layers that it offers; None for all.
+    layers: Collection[str] | None = None
+    # Whether it runs OpenCL kernels, whose compiler is free to divide inexactly and to fuse.
+    has_kernels = False
+    # Whether one case can leave something behind for the next.
+    keeps_state = False
+
+    @abc.abstractmethod
     def prepare(self, problem: Problem) -> Prepared:
         """Raises UnsupportedError for a case that it does not offer."""
+
+    def afresh(self) -> "Implementation":
+        """The same implementation, as it is before its first case."""
+        return self

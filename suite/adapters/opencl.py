@@ -1,51 +1,89 @@
 """What all prepared OpenCL cases share: guarded tensors, and timing by events."""
 
 import abc
+import re
 from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyopencl as cl
 
 from suite.adapters.guarded import GuardedBuffer
 from suite.adapters.host import changed_input
-from suite.adapters.interface import Observed, Prepared, Problem
+from suite.adapters.interface import Implementation, Observed, Prepared, Problem, Reading
 from suite.adapters.layout import GUARD_BYTE, GUARD_BYTES, Layout, layout_of
+from suite.adapters.rules import rules_for
+from suite.errors import UnsupportedError
 from suite.impl.context import Context, driver_errors
-from suite.impl.executor import Executor
+from suite.impl.executor import Binding, Executor
 from suite.impl.launch import Launch, scratch_sizes
-from suite.impl.timer import busy_seconds_of, keep_busy, seconds_of, timer_problem
-from suite.reference.layer import Rules, Tensors
-from suite.runs.device import DeviceInfo
+from suite.impl.operator import ROUNDS_TOWARD_ZERO
+from suite.impl.timer import keep_busy, seconds_of, timer_problem
+from suite.reference.layer import Tensors
+from suite.sources import code_of
 from suite.tensor.info import TensorInfo, info_of
 
-_FLUSHING_OPTIONS = {
-    "-cl-denorms-are-zero",
-    "-cl-unsafe-math-optimizations",
-    "-cl-fast-relaxed-math",
-}
+
+@dataclass(frozen=True)
+class Plan:
+    """What runs for one case, and where its tensors lie."""
+
+    launches: Sequence[Launch]
+    layouts: Mapping[str, Layout]
+    preparation: Sequence[Launch] = ()  # runs once after the inputs are loaded, and is not timed
+    second_layouts: Mapping[str, Layout] | None = None  # for the second draw, if they differ
+
+    @property
+    def all_launches(self) -> list[Launch]:
+        return [*self.preparation, *self.launches]
+
+    def layouts_for(self, draw: int) -> Mapping[str, Layout]:
+        return self.second_layouts if draw == 1 and self.second_layouts else self.layouts
 
 
 class OpenCLCase(Prepared):
-    def __init__(
-        self, context: Context, launches: Sequence[Launch], layouts: Mapping[str, Layout]
-    ) -> None:
-        self.context, self.launches = context, tuple(launches)
-        self.rules = rules_for(context.info, launches)
+    """Launches whose tensors and scratch buffers are all guarded."""
+
+    def __init__(self, context: Context, plan: Plan) -> None:
+        self.context, self._plan, self.launches = context, plan, tuple(plan.launches)
+        self.rules = rules_for(context.info, plan.all_launches)
         self.buffers: dict[str, GuardedBuffer] = {}
         self._inputs: Tensors = {}
         self._outputs: list[str] = []
         self._events: list[cl.Event] = []
-        self.place(layouts)
+        sizes = scratch_sizes(plan.all_launches)
+        scratch = {name: layout_of(TensorInfo((size,), "uint8")) for name, size in sizes.items()}
+        self._place({**plan.layouts, **scratch})
+        with driver_errors("setting the kernels' arguments"):
+            # Filled once: what a run leaves in the scratch is there for the next, as in real use.
+            for name, size in sizes.items():
+                self.buffers[name].write(np.full(size, GUARD_BYTE, np.uint8))
+            buffers = {name: self.buffers[name].buffer for name in scratch}
+            self._executor = Executor(context, plan.launches, buffers, plan.preparation)
 
-    @abc.abstractmethod
-    def enqueue(self) -> list[cl.Event]: ...
+    def begin_draw(self, number: int) -> None:
+        layouts = self._plan.layouts_for(number)
+        if any(self.buffers[name].layout is not layout for name, layout in layouts.items()):
+            self._place(layouts)
 
-    def place(self, layouts: Mapping[str, Layout]) -> None:
+    def _place(self, layouts: Mapping[str, Layout]) -> None:
         self.context.require_room(*(each.nbytes + 2 * GUARD_BYTES for each in layouts.values()))
-        self.buffers.clear()
+        for name in layouts:
+            self.buffers.pop(name, None)  # frees the old ones first
         with driver_errors("allocating the tensors"):
             for name, layout in layouts.items():
                 self.buffers[name] = GuardedBuffer(self.context, name, layout)
+        self._is_bound = False
+
+    def _bindings(self) -> dict[str, Binding]:
+        return {
+            name: (each.buffer, each.layout.offset // each.layout.info.dtype.itemsize)
+            for name, each in self.buffers.items()
+        }
+
+    def enqueue(self) -> list[cl.Event]:
+        bindings, self._is_bound = None if self._is_bound else self._bindings(), True
+        return self._executor.enqueue(self.context.queue, bindings)
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         self._inputs, self._outputs = inputs, list(poison)
@@ -53,6 +91,9 @@ class OpenCLCase(Prepared):
             for name, tensor in {**inputs, **poison}.items():
                 self.buffers[name].write(tensor)
         self.upload_s = sum(self.buffers[name].transfer_s for name in inputs)
+        if self._plan.preparation:
+            with driver_errors(f"running {self._plan.preparation[0].entry}"):
+                self._executor.prepare(self.context.queue, self._bindings(), ())[-1].wait()
 
     def load_blank(self, inputs: Tensors, outputs: Mapping[str, TensorInfo]) -> None:
         self.load(inputs, {})
@@ -67,9 +108,9 @@ class OpenCLCase(Prepared):
             self._events[-1].wait()
         return seconds_of(self._events)
 
-    def busy_seconds(self) -> float:
-        """How long the latest run's kernels worked."""
-        return busy_seconds_of(self._events)
+    def timed_run(self) -> Reading:
+        reading = super().timed_run()
+        return reading._replace(launches_s=tuple(seconds_of([each]) or 0 for each in self._events))
 
     def read(self) -> Observed:
         observed = self._read(self.buffers, to_keep=self._outputs)
@@ -104,49 +145,26 @@ class OpenCLCase(Prepared):
         return True
 
 
-class LaunchCase(OpenCLCase):
-    """Bare launches, whose tensors and scratch buffers are all guarded."""
-
-    def __init__(
-        self, context: Context, launches: Sequence[Launch], layouts: Mapping[str, Layout]
-    ) -> None:
-        sizes = scratch_sizes(launches)
-        scratch = {name: layout_of(TensorInfo((size,), "uint8")) for name, size in sizes.items()}
-        super().__init__(context, launches, {**layouts, **scratch})
-        with driver_errors("setting the kernels' arguments"):
-            # Filled once: what a run leaves in the scratch is there for the next, as in real use.
-            for name, size in sizes.items():
-                self.buffers[name].write(np.full(size, GUARD_BYTE, np.uint8))
-            buffers = {name: self.buffers[name].buffer for name in scratch}
-            self._executor = Executor(context, launches, buffers)
-        self._bindings = {name: (self.buffers[name].buffer, 0) for name in layouts}
-
-    def enqueue(self) -> list[cl.Event]:
-        return self._executor.enqueue(self.context.queue, self._bindings)
-
-
-class KernelImplementation(abc.ABC):
+class KernelImplementation(Implementation):
     """An implementation made of launches, which `export` can write down."""
 
+    has_kernels = True
     context: Context
 
     @abc.abstractmethod
-    def prepare(self, problem: Problem) -> OpenCLCase: ...
+    def plan(self, problem: Problem) -> Plan: ...
 
-    @abc.abstractmethod
-    def plan(self, problem: Problem, draw: int) -> tuple[Sequence[Launch], Mapping[str, Layout]]:
-        """What a prepared case runs on its draw of this number."""
+
+def require_runnable(context: Context, launch: Launch) -> None:
+    """For a user's kernel, whose work sizes the suite may not change."""
+    if not context.info.rounds_to_nearest:
+        raise UnsupportedError(ROUNDS_TOWARD_ZERO)
+    if not context.info.has_int64 and re.search(r"\bu?long\d*\b", code_of(launch.source)):
+        raise UnsupportedError(f"{launch.entry} uses 64-bit integers, which this device lacks")
+    if misfit := context.misfit(launch):
+        raise UnsupportedError(misfit)
 
 
 def tensor_infos(problem: Problem) -> dict[str, TensorInfo]:
     inputs = {name: info_of(problem.call.inputs[name]) for name in problem.layer.inputs}
     return {**inputs, **problem.outputs}
-
-
-def rules_for(device: DeviceInfo, launches: Sequence[Launch] = ()) -> Rules:
-    asked = any(_FLUSHING_OPTIONS.intersection(launch.options) for launch in launches)
-    return Rules(
-        quotient_ulps=6.5 if device.embedded_profile else 5.5,
-        flushes_float32=asked or not device.keeps_subnormals,
-        flushes_float16=device.embedded_profile,
-    )

@@ -1,38 +1,35 @@
 """A user's .py file that defines any of the layer functions."""
 
 import copy
-import functools
 import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from suite.adapters.host import HostCase
-from suite.adapters.interface import Prepared, Problem
+from suite.adapters.interface import Implementation, Prepared, Problem
 from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
 from suite.tensor.types import FLOATS, INTEGERS
 
 
-class PythonFile:
+class PythonFile(Implementation):
+    """Imports the file into this process, so it belongs within an `Isolated`."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
-
-    @functools.cached_property
-    def _module(self) -> ModuleType:
         name = f"clquant_implementation_{id(self)}"
-        loader = SourceFileLoader(name, str(self._path))
-        spec = importlib.util.spec_from_file_location(name, self._path, loader=loader)
+        loader = SourceFileLoader(name, str(path))
+        spec = importlib.util.spec_from_file_location(name, path, loader=loader)
         assert spec is not None
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        self._module = sys.modules[name] = importlib.util.module_from_spec(spec)
         # Last, so that it finds the files beside it and they hide no installed package.
-        sys.path.append(str(self._path.parent))
-        loader.exec_module(module)
-        return module
+        sys.path.append(str(path.parent))
+        loader.exec_module(self._module)
+        self.layers = [name for name in dir(self._module) if callable(getattr(self._module, name))]
 
     def prepare(self, problem: Problem) -> Prepared:
         layer = problem.layer
@@ -44,7 +41,7 @@ class PythonFile:
         def bind(inputs: Tensors, outputs: Tensors) -> Callable[[], Sequence[Any]]:
             # By position where the layer's signature allows it: the names are the user's own.
             parameters = copy.deepcopy(dict(problem.call.parameters))
-            bound = inspect.signature(layer.function).bind(**inputs, **parameters)
+            bound = layer.arguments.bind(**inputs, **parameters)
             _require_keywords(function, list(bound.kwargs))
             return lambda: _results(function(*bound.args, **bound.kwargs), layer.outputs)
 
@@ -64,9 +61,8 @@ def _require_keywords(function: Callable[..., Any], keywords: list[str]) -> None
 
 def _require_types(function: Callable[..., Any], problem: Problem) -> None:
     """A function with the signature of 8- and 16-bit codes was promised no others."""
-    lacks_blocks = _takes(problem.layer.function, "block_size") and not _takes(
-        function, "block_size"
-    )
+    has_blocks = "block_size" in problem.layer.arguments.parameters
+    lacks_blocks = has_blocks and not _takes(function, "block_size")
     if lacks_blocks and any(each.dtype not in FLOATS + INTEGERS for each in problem.tensors):
         raise UnsupportedError(
             "the function takes no block_size=, so it gets only 8- and 16-bit integer codes"

@@ -1,19 +1,17 @@
 """--impl [LABEL=]NAME[:OPTION,...]: parsed and checked without loading the implementation."""
 
-import hashlib
 import importlib.metadata
 import importlib.util
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import suite
-from suite.adapters.manifest.schema import load_manifest
 from suite.errors import InputError
 
 DEFAULT_IMPLEMENTATIONS = ("tuned", "stock")
-SUITE_FOLDER = Path(suite.__file__).parent
+SUITE_FOLDER = Path(suite.__file__).resolve().parent
 STOCK_FOLDER = Path(__file__).parent / "stock"
 # The label of records that are about the driver itself.
 DRIVER_LABEL = "driver"
@@ -37,7 +35,7 @@ _BUILTINS = {
     "litert": _Builtin((("default", "builtin", "reference"),), ("ai_edge_litert",), "peers"),
     "gguf": _Builtin(packages=("gguf",)),
 }
-_FILE_SUFFIXES = (".py", ".toml")
+FILE_SUFFIXES = (".py", ".toml")
 _LABEL = re.compile(r"\w[\w.:,+-]*", re.ASCII)
 
 
@@ -53,21 +51,15 @@ class Spec:
     def has_kernels(self) -> bool:
         return self.name in ("tuned", "stock", ".toml")
 
-    def digest(self) -> str:
-        """Changes whenever what would run does. A file with a mistake is refused here."""
-        if self.path is None:
-            packages = _BUILTINS[self.name].packages
-            versions = [_version(self.name, package) for package in packages]
-            own = folder_digest(STOCK_FOLDER if self.name == "stock" else SUITE_FOLDER / "impl")
-            return digest_of([self.name, *self.options, *(versions or [own])])
-        if self.name == ".toml":
-            manifest = load_manifest(self.path)
-            return digest_of([repr(manifest.table), *manifest.sources])
-        try:
-            compile(source := self.path.read_bytes(), self.path, "exec")
-        except (SyntaxError, ValueError, OSError) as error:
-            raise InputError(f"--impl {self.path}: {error}") from None
-        return digest_of([source])
+    @property
+    def manifests(self) -> list[Path]:
+        if self.name == "stock":
+            return sorted(STOCK_FOLDER.glob("*.toml"))
+        return [self.path] if self.path and self.name == ".toml" else []
+
+    def package_versions(self) -> list[str]:
+        """Of a peer. One that is not installed is refused."""
+        return [_version(self.name, package) for package in _BUILTINS[self.name].packages]
 
 
 def parse_specs(texts: Sequence[str]) -> list[Spec]:
@@ -79,20 +71,6 @@ def parse_specs(texts: Sequence[str]) -> list[Spec]:
     return specs
 
 
-def digest_of(parts: Iterable[str | bytes]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
-    return digest.hexdigest()[:16]
-
-
-def folder_digest(folder: Path) -> str:
-    suffixes = (".py", ".cl", ".h", ".toml")
-    return digest_of(
-        file.read_bytes() for file in sorted(folder.rglob("*")) if file.suffix in suffixes
-    )
-
-
 def _parse(text: str) -> Spec:
     label, separator, name = text.partition("=")
     if not separator or Path(text).is_file():
@@ -100,7 +78,7 @@ def _parse(text: str) -> Spec:
     if label and not _LABEL.fullmatch(label):
         raise InputError(f"--impl {text}: a label is letters, digits and . : , + - _")
     path = Path(name).expanduser()
-    if path.suffix.lower() in _FILE_SUFFIXES:
+    if path.suffix.lower() in FILE_SUFFIXES:
         if not path.is_file():
             raise InputError(f"--impl {name}: no such file")
         stem = re.sub(r"[^\w.+-]|^\W", "_", path.stem, flags=re.ASCII)

@@ -2,8 +2,9 @@ import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from suite.harness import timing
-from suite.harness.peak import measure_copy
-from suite.plugin.worker import Trial, Worker
+from suite.harness.trials import Trial
+from suite.plugin import listing
+from suite.plugin.worker import Worker
 
 pytestmark = [
     pytest.mark.benchmark(timer=timing.STOPWATCH.read),
@@ -17,11 +18,11 @@ def sampler(benchmark: BenchmarkFixture) -> timing.Sampler:
     return lambda run, rounds: benchmark.pedantic(run, rounds=rounds)
 
 
+@pytest.mark.trials(source=listing.copies)
 def test_benchmark_of_copy(worker: Worker, trial: Trial, sampler: timing.Sampler) -> None:
-    method, count = trial.subject
-    worker.conclude(measure_copy(trial.key, worker.context, method, count, worker.rounds, sampler))
+    worker.run(trial, sampler)
 
 
+@pytest.mark.trials(source=listing.timings)
 def test_benchmark_of_layer(worker: Worker, trial: Trial, sampler: timing.Sampler) -> None:
-    implementation, seed = worker.implementation(trial.key.impl), worker.settings.seed
-    worker.conclude(worker.rounds.of_case(trial.key, trial.subject, seed, implementation, sampler))
+    worker.run(trial, sampler)

@@ -1,34 +1,29 @@
 """The `clquant` command."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import suite
-from suite.adapters.spec import parse_specs
 from suite.cli.common import (
     FAILED,
-    Cases,
-    Exact,
-    Impls,
-    Layers,
-    Seed,
-    Shapes,
-    Tensors,
-    Tier,
+    SELECTING,
+    WRONG_CALL,
     console,
-    option,
     refusing_bad_input,
     say,
     stop,
+    taking_options,
 )
 from suite.cli.running import run
 from suite.cli.stored import compare, report
-from suite.datasets.case import DEFAULT_SEED, TIERS
-from suite.devices.advice import no_device_advice
+from suite.devices.advice import conda_advice, no_device_advice
 from suite.devices.survey import survey, survey_driver
-from suite.plugin.settings import selection_of
+from suite.errors import InputError
+from suite.plugin.options import Options, with_globs_flagged
+from suite.plugin.settings import settings_of
 from suite.report.summary import table_of
 
 __all__ = ["main"]
@@ -63,6 +58,8 @@ def devices() -> None:
         say(f"Not usable:{found.troubles}")
     if not found.working:
         stop(no_device_advice(), FAILED)
+    if found.needs_other_pocl:
+        say(f"The embedded PoCL does not serve this machine. {conda_advice()}")
 
 
 for command in (run, report, compare):
@@ -70,31 +67,32 @@ for command in (run, report, compare):
 
 
 @app.command()
+@taking_options(*SELECTING)
 def export(
+    options: Options,
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
-    device: Annotated[str | None, option("device", "DEVICE")] = None,
-    driver: Annotated[str | None, option("driver", "LIB")] = None,
-    impl: Impls = None,
-    layer: Layers = None,
-    case: Cases = None,
-    tier: Tier = TIERS[0],
-    shape: Shapes = None,
-    tensors: Tensors = None,
-    seed: Seed = DEFAULT_SEED,
-    exact: Exact = False,
 ) -> None:
     """Write cases as a folder that needs only a C compiler: a reproducer."""
     with refusing_bad_input():
-        selection = selection_of(tier, layer or [], case or [], shape or [], tensors or [])
-        notes = selection.check_files()
-        specs = parse_specs(impl or [])
-        chosen = (survey_driver(driver) if driver else survey()).choose(device)
+        if len(options.device) > 1 or len(options.driver) > 1:
+            raise InputError("an export is planned for one device")
+        settings = settings_of(options, ())
+        notes = settings.selection.check_files()
+        found = survey_driver(options.driver[0]) if options.driver else survey()
+        chosen = found.choose(next(iter(options.device), None))
         chosen.limit_to_driver()
         from suite.harness.export import export_cases  # loads OpenCL
 
-        notes += export_cases(out, selection, specs, chosen.info, seed, exact)
+        notes += export_cases(
+            out, settings.selection, settings.specs, chosen.info, options.seed, options.exact
+        )
     say("\n".join(notes))
 
 
 def main() -> None:
-    app(prog_name="clquant")
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        print("error: the working folder no longer exists: change to another", file=sys.stderr)
+        sys.exit(WRONG_CALL)
+    app(with_globs_flagged(sys.argv[1:]), prog_name="clquant")

@@ -4,7 +4,7 @@ import itertools
 import tempfile
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import execnet
@@ -12,12 +12,12 @@ import execnet
 from suite.cli import remote
 from suite.cli.common import FAILED, say
 from suite.errors import InputError
-from suite.plugin import benchmark_json
-from suite.plugin.opening import require_writable
+from suite.plugin.upstream import BENCHMARK_FILE
+from suite.runs.claiming import require_writable
 from suite.runs.folder import RESULTS_FILE, SETUP_FILE, Run, folder_name, read_run
 
 # The rest of a run folder is made afresh from these, so no host's page is ever opened.
-_FILES = [SETUP_FILE, RESULTS_FILE, benchmark_json.FILE_NAME]
+_FILES = [SETUP_FILE, RESULTS_FILE, BENCHMARK_FILE]
 _MOST_SILENT_SECONDS = 120
 _CLOSING_SECONDS = 10
 _DRAWING = threading.Lock()  # matplotlib's settings are global
@@ -62,6 +62,8 @@ def _require_spec(text: str) -> None:
 
 def _reason(error: Exception, has_started: bool) -> str:
     """execnet tells of a connection that ended in several ways, and none names a cause."""
+    if isinstance(error, AssertionError) and not has_started:
+        return "something printed text before its Python started: silence the login's banner"
     is_closed = isinstance(error, EOFError | BrokenPipeError) or "already closed" in str(error)
     if not is_closed:
         return str(error).strip().rpartition("\n")[2] or type(error).__name__
@@ -80,7 +82,7 @@ class _Host:
     def run(self, arguments: list[str]) -> int:
         group, trouble = execnet.Group(), "unreachable"
         try:
-            gateway = group.makegateway(self.spec)
+            gateway = self._connect(group)
             # A gateway is made even where its Python did not start.
             gateway.remote_exec("pass").waitclose(_MOST_SILENT_SECONDS)
             trouble = "lost"
@@ -98,6 +100,24 @@ class _Host:
             group.terminate(_CLOSING_SECONDS)
         self.fate = f"ended with status {status}" if status else "all is well"
         return status if 0 <= status < 128 else FAILED
+
+    def _connect(self, group: execnet.Group) -> execnet.Gateway:
+        """execnet waits for ever on a silent host, so it does that in a thread of its own."""
+        outcome: Future[execnet.Gateway] = Future()
+
+        def connect() -> None:
+            try:
+                outcome.set_result(group.makegateway(self.spec))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=connect, daemon=True).start()
+        for _ in range(_MOST_SILENT_SECONDS):
+            if wait([outcome], timeout=1).done:
+                return outcome.result()
+            if not self.is_wanted:
+                raise EOFError("interrupted")
+        raise TimeoutError(f"it said nothing for {_MOST_SILENT_SECONDS} s")
 
     def _receive(self, channel: execnet.Channel) -> int:
         while self.is_wanted:

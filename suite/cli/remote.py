@@ -1,6 +1,7 @@
 """What runs on a host. execnet sends this module's source, so it imports nothing of the suite."""
 
 import importlib.util
+import os
 import subprocess
 import sys
 import tempfile
@@ -28,7 +29,11 @@ def _relay(command: list[str], log: Path, channel: Any) -> int:
     import psutil  # comes with the suite
 
     with log.open("wb") as sink, log.open("rb") as source:
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink)
+        # The run ends with this process, even if this one is killed: see suite/processes.py.
+        environment = os.environ | {"CLQUANT_PARENT": str(os.getpid())}
+        child = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, env=environment
+        )
         try:
             while child.poll() is None:
                 # Also when it is empty, so that each side notices the other's loss.

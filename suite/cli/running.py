@@ -2,11 +2,12 @@
 
 import argparse
 import contextlib
-import signal
+import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -14,47 +15,42 @@ import psutil
 import pytest
 import typer
 
-from suite.adapters.spec import SUITE_FOLDER, Spec, parse_specs
+from suite import processes
+from suite.adapters.spec import SUITE_FOLDER
 from suite.cli.common import (
     FAILED,
     INTERRUPTED,
+    TROUBLE,
     WRONG_CALL,
-    Cases,
-    Exact,
-    Impls,
-    Layers,
-    Seed,
-    Shapes,
-    Tensors,
-    Tier,
-    option,
     refusing_bad_input,
     say,
+    stop,
+    taking_options,
 )
 from suite.cli.hosts import run_on_hosts
 from suite.cli.stored import publish_report
-from suite.datasets.case import DEFAULT_SEED, TIERS
 from suite.datasets.selection import Selection
 from suite.devices.survey import Device, survey, survey_driver
 from suite.errors import InputError
 from suite.plugin import DRIVER_DOES_NOT_LOAD
 from suite.plugin.junit import merged_junit
-from suite.plugin.opening import new_out_folder
-from suite.plugin.options import DEFAULT_CASE_TIMEOUT, stage_folder
-from suite.plugin.settings import require_rounds, selection_of
-from suite.runs.folder import REPEAT_PREFIX, Run, folder_name, read_run, run_folders
+from suite.plugin.options import Options, stage_folder
+from suite.plugin.settings import Settings, settings_of
+from suite.runs.claiming import out_folder, require_writable
+from suite.runs.folder import REPEAT_PREFIX, UNREACHED_FILE, Run, folder_name, read_run, run_folders
 from suite.runs.record import BENCHMARK, STAGES
 
 _HOST_HELP = "Run there and not here: an execnet spec, such as ssh=board1. Repeatable."
 
+_SAVING_SECONDS = 60
 _MOST_WORKERS, _BYTES_FOR_A_WORKER = 4, 2 << 30
 
 
 class _Job(NamedTuple):
     device: Device
+    options: Options  # they choose this device alone
     stage: str
     place: Path
-    choice: list[str]  # the options that choose the device
 
     @property
     def folder(self) -> Path | None:
@@ -63,103 +59,75 @@ class _Job(NamedTuple):
         return next((each for each in run_folders(self.place) if each in own), None)
 
 
+@taking_options()
 def run(
+    options: Options,
     pytest_options: Annotated[
         list[str] | None, typer.Argument(metavar="[-- PYTEST OPTIONS]")
     ] = None,
-    device: Annotated[list[str] | None, option("device", "DEVICE")] = None,
-    driver: Annotated[list[str] | None, option("driver", "LIB")] = None,
     host: Annotated[list[str] | None, typer.Option(metavar="SPEC", help=_HOST_HELP)] = None,
-    impl: Impls = None,
-    layer: Layers = None,
-    case: Cases = None,
-    tier: Tier = TIERS[0],
-    shape: Shapes = None,
-    tensors: Tensors = None,
-    seed: Seed = DEFAULT_SEED,
-    exact: Exact = False,
-    case_timeout: Annotated[float, option("case-timeout", "SECONDS")] = DEFAULT_CASE_TIMEOUT,
-    rounds: Annotated[int | None, option("rounds", "N")] = None,
-    baseline: Annotated[Path | None, option("baseline", "RUN")] = None,
-    out: Annotated[Path | None, option("out", "DIR")] = None,
-    resume: Annotated[bool, option("resume")] = False,
     only: Annotated[str | None, typer.Option(metavar="STAGE", help=" or ".join(STAGES))] = None,
 ) -> None:
     """Validate, benchmark and report, on every working device unless told which."""
-    lists = {"impl": impl, "layer": layer, "case": case, "shape": shape, "tensors": tensors}
-    options = _words(lists)
-    options += [f"--tier={tier}", f"--seed={seed}", f"--case-timeout={case_timeout}"]
-    options += ["--exact"] * exact + [f"--baseline={baseline}"] * bool(baseline)
     pytest_options = pytest_options or []
-    with refusing_bad_input():
+    with refusing_bad_input(), processes.interrupted_once(), processes.owning_children():
         if only not in (None, *STAGES):
             raise InputError(f"--only {only}: the stages are {' and '.join(STAGES)}")
-        require_rounds(rounds)
-        options += [f"--rounds={rounds}"] * bool(rounds)
-        selection = selection_of(tier, layer or [], case or [], shape or [], tensors or [])
-        specs = parse_specs(impl or [])
+        settings = settings_of(options, [only] if only else STAGES)
         if host:
-            _require_no_files(
-                specs, pytest_options, tensors=tensors, baseline=baseline, resume=resume
-            )
-            options += _words({"device": device, "driver": driver, "only": [only] if only else []})
-            out = out or new_out_folder()
-            status, runs = run_on_hosts(host, [*options, "--", *pytest_options], out)
-        else:
-            if resume and not (out and run_folders(out)):
-                raise InputError("--resume needs --out, naming a folder that holds a run")
-            out = out or new_out_folder()
-            jobs = list(_jobs(device or [], driver or [], selection, only, out))
-            _require_room(jobs, resume)
-            status, runs = _run_here(jobs, selection, options, pytest_options, resume)
-    if len(runs) > 1:
-        try:
-            publish_report(runs, out)
-        except (InputError, OSError) as error:
-            # The runs are saved, and their status matters more.
-            say(f"No joint report: {error}")
+            _require_no_files(settings, pytest_options)
+        elif options.resume and not (settings.out and run_folders(settings.out)):
+            raise InputError("--resume needs --out, naming a folder that holds a run")
+        with out_folder(settings.out) as out:
+            if host:
+                words = [*replace(options, out=None).words(), *([f"--only={only}"] if only else [])]
+                status, runs = run_on_hosts(host, [*words, "--", *pytest_options], out)
+            else:
+                jobs = list(_jobs(settings, out))
+                _require_room(jobs, options.resume)
+                status, runs = _run_here(jobs, settings.selection, pytest_options, out)
+            if len(runs) > 1:
+                try:
+                    publish_report(runs, out)
+                except (InputError, OSError) as error:
+                    # The runs are saved, and their status matters more.
+                    say(f"No joint report: {error}")
     raise typer.Exit(status)
 
 
-def _words(lists: dict[str, list[str] | None]) -> list[str]:
-    return [f"--{name}={value}" for name, values in lists.items() for value in values or ()]
-
-
-def _require_no_files(specs: list[Spec], pytest_options: list[str], **given: object) -> None:
-    named = [f"--impl {spec.text}" for spec in specs if spec.path]
-    named += [f"--{name}" for name, value in given.items() if value]
+def _require_no_files(settings: Settings, pytest_options: list[str]) -> None:
+    named = [f"--impl {spec.text}" for spec in settings.specs if spec.path]
+    named += [f"--{n}" for n in ("tensors", "baseline", "resume") if getattr(settings.options, n)]
     named += [word for word in pytest_options if word.startswith(("--junit", "--benchmark-json="))]
     if named:
         raise InputError(f"{named[0]} needs this machine's files, which no --host sees")
 
 
-def _jobs(
-    wanted: list[str], drivers: list[str], selection: Selection, only: str | None, out: Path
-) -> Iterator[_Job]:
-    for device, choice, name in _targets(wanted, drivers):
-        # Ids of validation cases, such as in a replay, select nothing to time.
-        stages = [only] if only else list(STAGES)
-        if not only and not selection.benchmark_cases(device.info):
+def _jobs(settings: Settings, out: Path) -> Iterator[_Job]:
+    selection = settings.selection
+    for device, options, subfolder in _targets(settings.options):
+        stages = list(settings.stages)
+        # Ids of validation cases select nothing to time, and the reverse.
+        if len(stages) > 1 and not selection.benchmark_cases(device.info):
             stages.remove(BENCHMARK)
-        elif not only and selection.globs and not selection.validation_cases():
+        elif len(stages) > 1 and selection.globs and not selection.validation_cases():
             stages = [BENCHMARK]
-        yield from (_Job(device, stage, out / name, choice) for stage in stages)
+        yield from (_Job(device, options, stage, out / subfolder) for stage in stages)
 
 
-def _targets(wanted: list[str], drivers: list[str]) -> Iterator[tuple[Device, list[str], str]]:
+def _targets(options: Options) -> Iterator[tuple[Device, Options, str]]:
     """Each device, the options that choose it, and a subfolder where its name is taken."""
-    surveys = {driver: survey_driver(driver) for driver in drivers} or {"": survey()}
+    surveys = {driver: survey_driver(driver) for driver in options.driver} or {"": survey()}
     taken: list[str] = []
     for driver, found in surveys.items():
-        chosen = [found.choose(each) for each in wanted] or found.working or [found.choose(None)]
-        for device in dict.fromkeys(chosen):
+        named = [found.choose(each) for each in options.device]
+        for device in dict.fromkeys(named or found.working or [found.choose(None)]):
             taken.append(folder_name(device.info))
             repeat = taken.count(taken[-1])
-            options = [
-                f"--device={found.devices.index(device)}",
-                *[f"--driver={driver}"] * bool(driver),
-            ]
-            yield device, options, f"{REPEAT_PREFIX}{repeat}" * (repeat > 1)
+            own = replace(
+                options, device=[found.name_of(device)], driver=[driver] if driver else []
+            )
+            yield device, own, f"{REPEAT_PREFIX}{repeat}" if repeat > 1 else ""
 
 
 def _require_room(jobs: list[_Job], resume: bool) -> None:
@@ -173,25 +141,44 @@ def _require_room(jobs: list[_Job], resume: bool) -> None:
 
 
 def _run_here(
-    jobs: list[_Job],
-    selection: Selection,
-    options: list[str],
-    pytest_options: list[str],
-    resume: bool,
+    jobs: list[_Job], selection: Selection, pytest_options: list[str], out: Path
 ) -> tuple[int, list[Run]]:
     worst, timed = 0, 0
     with merged_junit(pytest_options) as junit_options:
-        for job in jobs:
+        for number, job in enumerate(jobs):
             say(f"\n{job.device.info.title}", style="bold")
-            resumed = ["--resume"] * (resume and job.folder is not None)
-            arguments = [*options, *job.choice, f"--out={job.place}", *resumed]
+            _note_unreached(
+                [each for each in jobs[number:] if each.options != jobs[0].options], out
+            )
+            resume = job.options.resume and job.folder is not None
+            arguments = replace(job.options, out=str(job.place), resume=resume).words()
+            arguments += [
+                f"--clquant-stage={each.stage}" for each in jobs if each.options == job.options
+            ]
             arguments += [*_workers(job, selection), *pytest_options]
             arguments += junit_options(f"{folder_name(job.device.info)}.{job.stage}")
             timed += job.stage == BENCHMARK
             if job.stage == BENCHMARK and timed > 1:
                 arguments += _numbered_json(pytest_options, timed)
-            worst = max(worst, _run_stage(job.stage, arguments))
+            status = _run_stage(job.stage, arguments)
+            if status in (WRONG_CALL, DRIVER_DOES_NOT_LOAD) and not number:
+                _note_unreached([], out)
+            if status not in (0, FAILED):
+                raise typer.Exit(status)
+            worst = max(worst, status)
+    _note_unreached([], out)
     return worst, [read_run(each) for each in dict.fromkeys(job.folder for job in jobs) if each]
+
+
+def _note_unreached(jobs: list[_Job], out: Path) -> None:
+    """If the command is stopped, `compare` and the page must know of the devices that it missed."""
+    file = out / UNREACHED_FILE
+    if titles := dict.fromkeys(job.device.info.title for job in jobs):
+        require_writable(out)
+        out.mkdir(parents=True, exist_ok=True)
+        file.write_text("".join(f"{title}\n" for title in titles), encoding="utf-8")
+    elif os.path.isfile(file):  # noqa: PTH113  (never raises)
+        file.unlink()
 
 
 def _workers(job: _Job, selection: Selection) -> list[str]:
@@ -202,7 +189,7 @@ def _workers(job: _Job, selection: Selection) -> list[str]:
     room = psutil.virtual_memory().available // _BYTES_FOR_A_WORKER
     count = min(job.device.info.compute_units, room, _MOST_WORKERS)
     # Each worker starts on its own stretch of the cases, so few programs are built by two.
-    return [f"-n{count}", "--dist=worksteal"] * (count > 1 and selection.tier == TIERS[0])
+    return [f"-n{count}", "--dist=worksteal"] * (count > 1 and selection.tier == "quick")
 
 
 def _numbered_json(pytest_options: list[str], number: int) -> list[str]:
@@ -219,7 +206,7 @@ def _numbered_json(pytest_options: list[str], number: int) -> list[str]:
 def _run_stage(stage: str, arguments: list[str]) -> int:
     command = [sys.executable, "-P", "-m", "pytest", str(stage_folder(stage))]
     command += ["-c", str(SUITE_FOLDER / "pytest.ini"), "-p", "no:cacheprovider"]
-    command += ["-qq", "-rN", "--tb=no", "--capture=no", "--clquant-progress"]
+    command += ["-qq", "-rN", "--tb=no", "--capture=no"]
     # pytest-benchmark makes its storage folder even when nothing is saved.
     if not any(word.startswith("--benchmark") for word in arguments):
         command.append(f"--benchmark-storage={tempfile.gettempdir()}")
@@ -228,12 +215,16 @@ def _run_stage(stage: str, arguments: list[str]) -> int:
         try:
             status = child.wait()
         except KeyboardInterrupt:
-            # A terminal's Ctrl-C reached it too, and it is saving its results.
+            # It then saves its results. On Windows only the console's own Ctrl-C does that.
+            if os.name == "posix":
+                child.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(10)
-            child.send_signal(signal.SIGINT)
-            child.wait()
+                child.wait(_SAVING_SECONDS)
+            child.kill()
             raise typer.Exit(INTERRUPTED) from None
-    if status in (pytest.ExitCode.USAGE_ERROR, DRIVER_DOES_NOT_LOAD):
-        raise typer.Exit(WRONG_CALL if status == pytest.ExitCode.USAGE_ERROR else status)
-    return FAILED if status else 0
+    if status < 0:
+        message = f"pytest was killed by signal {-status}, so the run is unfinished"
+        stop(f"{message}. The same command with --out and --resume finishes it", TROUBLE)
+    if status == pytest.ExitCode.USAGE_ERROR:
+        return WRONG_CALL
+    return status if status in (0, TROUBLE, DRIVER_DOES_NOT_LOAD) else FAILED

@@ -11,9 +11,9 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from suite.cli.common import FAILED, WRONG_CALL, Exact, console, refusing_bad_input, say, stop
+from suite.cli.common import FAILED, WRONG_CALL, console, refusing_bad_input, say, stop
 from suite.errors import InputError
-from suite.plugin.opening import new_out_folder, require_writable
+from suite.runs.claiming import out_folder, require_writable
 from suite.runs.folder import SETUP_FILE, Run, read_runs
 
 # Names the files of a report, which the next one in that folder may replace.
@@ -35,14 +35,17 @@ def report(
     """Write one page on these runs, with CSV files and plots beside it."""
     with refusing_bad_input():
         found = {run.folder.resolve(): run for path in runs for run in read_runs(path)}
-        publish_report(list(found.values()), out or new_out_folder())
+        with out_folder(out) as folder:
+            publish_report(list(found.values()), folder)
 
 
 def compare(
     old: Annotated[Path, typer.Argument(metavar="OLD")],
     new: Annotated[Path, typer.Argument(metavar="NEW")],
     form: Annotated[Format, typer.Option("--format")] = Format.TERMINAL,
-    exact: Exact = False,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Let a permitted result fail too.")
+    ] = False,
     threshold: Annotated[
         float, typer.Option(metavar="PERCENT", help="The least change of speed that matters.")
     ] = 10,
@@ -66,6 +69,8 @@ def compare(
     else:
         render = comparison.as_csv if form is Format.CSV else comparison.as_markdown
         sys.stdout.buffer.write(render(found, alone).encode(errors="replace"))
+    if any(run.shortfall for run in (*alone, *(run for pair in pairs for run in pair))):
+        stop("an unfinished run is no pass: finish it with `clquant run --resume`", FAILED)
     if not any(each.shared for each in found):
         stop("the runs share no case: none has the same label and inputs in both", WRONG_CALL)
     raise typer.Exit(FAILED if any(each.regressions for each in found) else 0)

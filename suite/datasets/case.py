@@ -50,6 +50,29 @@ class Case:
     def weight_count(self) -> int:
         return self.outputs * math.prod(self.shape[-1:])
 
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape) + self.weight_count
+
+    @property
+    def is_empty(self) -> bool:
+        is_product = self.scale is not None and self.out_dtype is None
+        return 0 in self.shape or (is_product and not self.outputs)
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """Cases of one kind take the same path through most implementations."""
+        types = self.dtype, self.out_dtype, self.format
+        return self.layer, *types, self.rounding, self.axis is None, self.block_size is None
+
+    def shrunk(self, factor: int) -> "Case":
+        """With its largest dimension about `factor` times smaller, and still in whole blocks."""
+        sizes = [*self.shape, self.outputs]
+        axis = sizes.index(max(sizes))
+        unit = math.gcd(sizes[axis], 256) if axis == len(self.shape) - 1 else 1
+        sizes[axis] = max(sizes[axis] // factor // unit, 1) * unit
+        return replace(self, shape=tuple(sizes[:-1]), outputs=sizes[-1])
+
     @cached_property
     def id(self) -> str:
         words = [

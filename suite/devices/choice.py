@@ -18,11 +18,20 @@ def in_listing_order(devices: Iterable[T], info: Callable[[T], DeviceInfo]) -> l
     return sorted(newest_first, key=lambda d: (info(d).kind != "gpu", info(d).platform.casefold()))
 
 
+def full_names(devices: Sequence[DeviceInfo]) -> list[str]:
+    """What chooses each device whatever its index: its title, numbered where that repeats."""
+    titles = [device.title for device in devices]
+    repeats = [titles[:index].count(title) for index, title in enumerate(titles)]
+    return [f"{title} #{n + 1}" if n else title for title, n in zip(titles, repeats, strict=True)]
+
+
 def matching_index(wanted: str, devices: Sequence[DeviceInfo]) -> int:
     """`wanted` is an index, "cpu", "gpu" or part of a name, in any letter case."""
     words = wanted.strip().casefold()
     if words.isdecimal() and int(words) < len(devices):
         return int(words)
+    if words in (names := [name.casefold() for name in full_names(devices)]):
+        return names.index(words)
     if words in ("cpu", "gpu"):
         found = [index for index, device in enumerate(devices) if device.kind == words]
     elif words.isdecimal() and len(words) < 3:

@@ -3,7 +3,9 @@
 import importlib.metadata
 import importlib.util
 import os
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 # The loader's own variable: a folder of .icd files, one .icd file, or one library.
@@ -11,6 +13,16 @@ VENDORS_VARIABLE = "OCL_ICD_VENDORS"
 SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
 # Stands for whatever the operating system loads, where drivers cannot be loaded one by one.
 SYSTEM_LOADER = ""
+# Where suite.devices.conda installs PoCL. The mark is made last, so half an installation has none.
+CONDA_FOLDER = Path(sys.prefix, "clquant-pocl")
+CONDA_LINKER_FOLDER, CONDA_MARK = CONDA_FOLDER / "linker", CONDA_FOLDER / "installed"
+_CACHE_VARIABLES = (
+    "POCL_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+    "MESA_SHADER_CACHE_DIR",
+    "NEO_CACHE_DIR",
+    "cl_cache_dir",
+)
 
 
 def installed_drivers() -> list[str]:
@@ -23,11 +35,43 @@ def installed_drivers() -> list[str]:
     folders = [Path(chosen)] if chosen else [SYSTEM_VENDORS, Path(sys.prefix, "etc/OpenCL/vendors")]
     libraries = [name for folder in folders for name in _named_in(folder)]
     libraries += os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
-    if intel := intel_extra():
+    if intel_extra():
         # That package's own .icd file holds a dead path.
         libraries = [name for name in libraries if _may_exist(name) or "libintelocl" not in name]
-        libraries.append(intel)
-    return list(dict.fromkeys(filter(None, [*libraries, *_embedded()])))
+    libraries += unregistered_drivers()
+    if not conda_pocl():
+        libraries += embedded_pocl()
+    return list(dict.fromkeys(filter(None, libraries)))
+
+
+def unregistered_drivers() -> list[str]:
+    """Those in this Python environment that the loader would not find by itself."""
+    return [library for library in (conda_pocl(), intel_extra()) if library]
+
+
+def conda_pocl() -> str | None:
+    return str(CONDA_FOLDER / "lib/libpocl.so.2") if CONDA_MARK.exists() else None
+
+
+def embedded_pocl() -> list[str]:
+    """The library of the pocl-binary-distribution package, if that is installed."""
+    spec = importlib.util.find_spec("pyopencl")
+    if spec is None or spec.origin is None:
+        return []
+    folder = Path(spec.origin).parent / ".libs"
+    return [str(folder / name) for name in _named_in(folder)]
+
+
+def embedded_pocl_is_faulty(cpuinfo: Path = Path("/proc/cpuinfo")) -> bool:
+    """On AMD it compiles for AVX2, yet links AVX-512 built-ins where the CPU has AVX-512."""
+    cpu = cpuinfo.read_bytes() if cpuinfo.exists() else b""
+    return b"AuthenticAMD" in cpu and b"avx512f" in cpu
+
+
+def offer_linker() -> None:
+    """Puts the `ld` that came with conda-forge's PoCL last on this process's PATH."""
+    if CONDA_LINKER_FOLDER.is_dir() and not shutil.which("ld"):
+        os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), str(CONDA_LINKER_FOLDER)])
 
 
 def intel_extra() -> str | None:
@@ -50,16 +94,15 @@ def environment_for(library: str) -> dict[str, str]:
 
 def cache_environment(folder: Path) -> dict[str, str]:
     """The variables that move drivers' caches of built kernels into `folder`."""
-    names = ("POCL_CACHE_DIR", "CUDA_CACHE_PATH", "MESA_SHADER_CACHE_DIR", "NEO_CACHE_DIR")
-    return dict.fromkeys((*names, "cl_cache_dir", "XDG_CACHE_HOME"), str(folder))
+    return dict.fromkeys((*_CACHE_VARIABLES, "XDG_CACHE_HOME"), str(folder))
 
 
-def _embedded() -> list[str]:
-    spec = importlib.util.find_spec("pyopencl")
-    if spec is None or spec.origin is None:
-        return []
-    folder = Path(spec.origin).parent / ".libs"
-    return [str(folder / name) for name in _named_in(folder)]
+def cache_folders() -> list[Path]:
+    """Where drivers write while they build a kernel."""
+    usual = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    named = [os.environ[name] for name in _CACHE_VARIABLES if os.environ.get(name)]
+    pocl = os.environ.get("POCL_CACHE_DIR") or Path(usual, "pocl")
+    return list(dict.fromkeys(map(Path, (str(pocl), *named, tempfile.gettempdir()))))
 
 
 def _named_in(folder: Path) -> list[str]:

@@ -3,28 +3,34 @@
 import contextlib
 import functools
 import os
-import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from suite.devices.advice import no_device_advice
 from suite.devices.choice import in_listing_order, matching_index
-from suite.devices.drivers import VENDORS_VARIABLE, installed_drivers, intel_extra
+from suite.devices.drivers import (
+    VENDORS_VARIABLE,
+    installed_drivers,
+    offer_linker,
+    unregistered_drivers,
+)
 from suite.errors import DriverError, InputError
 from suite.runs.device import DeviceInfo
 
 _TRIAL_SOURCE = "kernel void trial(global int *out) { out[0] = 42; }"
+_loaded_by: int | None = None  # the process that first used OpenCL
 
 
 def describe(device: cl.Device) -> DeviceInfo:
     kinds = (("cpu", cl.device_type.CPU), ("gpu", cl.device_type.GPU))
     siblings = device.platform.get_devices()
-    floats = device.single_fp_config
+    floats, extensions = device.single_fp_config, tuple(device.extensions.split())
     return DeviceInfo(
         name=device.name.strip(),
         kind=next((kind for kind, bit in kinds if device.type & bit), "other"),
@@ -46,14 +52,43 @@ def describe(device: cl.Device) -> DeviceInfo:
         exact_divide=bool(floats & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         has_fma=bool(floats & cl.device_fp_config.FMA),
         keeps_subnormals=bool(floats & cl.device_fp_config.DENORM),
-        extensions=tuple(device.extensions.split()),
+        extensions=extensions,
+        max_work_item_sizes=tuple(device.max_work_item_sizes),
+        rounds_to_nearest=bool(floats & cl.device_fp_config.ROUND_TO_NEAREST),
+        has_inf_nan=bool(floats & cl.device_fp_config.INF_NAN),
+        keeps_half_subnormals="cl_khr_fp16" not in extensions
+        or bool(device.half_fp_config & cl.device_fp_config.DENORM),
+        **_nvidia_attributes(device, extensions),
     )
+
+
+def _nvidia_attributes(device: cl.Device, extensions: tuple[str, ...]) -> dict[str, Any]:
+    if "cl_nv_device_attribute_query" not in extensions:
+        return {}
+    capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
+    return {"compute_capability": capability, "has_watchdog": bool(device.kernel_exec_timeout_nv)}
+
+
+def require_unforked() -> None:
+    """A driver's threads do not survive a fork, so its next call would wait for ever."""
+    if _loaded_by not in (None, os.getpid()):
+        raise DriverError(
+            "OpenCL cannot be used in a forked child of a process that has used it. Start the "
+            'child afresh, with multiprocessing.get_context("spawn"), or fork before the first call'
+        )
+
+
+def note_use() -> None:
+    global _loaded_by
+    require_unforked()
+    _loaded_by = os.getpid()
 
 
 @functools.cache
 def visible_devices() -> list[cl.Device]:
     found: list[cl.Device] = []
-    with contextlib.suppress(cl.Error), _intel_extra_registered():
+    offer_linker()
+    with contextlib.suppress(cl.Error), _own_drivers_registered():
         for platform in cl.get_platforms():
             with contextlib.suppress(cl.Error):
                 found += platform.get_devices()
@@ -106,10 +141,10 @@ def trial_problem(device: cl.Device) -> str:
 
 
 @contextlib.contextmanager
-def _intel_extra_registered() -> Iterator[None]:
-    """The loader reads its folder once; the `intel` extra has no usable file in any folder."""
+def _own_drivers_registered() -> Iterator[None]:
+    """The loader reads one folder, once. This shows it the drivers that have no file there."""
     chosen = os.environ.get(VENDORS_VARIABLE)
-    if sys.platform != "linux" or (chosen and not Path(chosen).is_dir()) or not intel_extra():
+    if (chosen and not Path(chosen).is_dir()) or not unregistered_drivers():
         yield
         return
     with tempfile.TemporaryDirectory() as folder:

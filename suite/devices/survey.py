@@ -15,14 +15,22 @@ from pathlib import Path
 import msgspec
 
 from suite.devices.advice import no_device_advice
-from suite.devices.choice import in_listing_order, matching_index
-from suite.devices.drivers import cache_environment, environment_for, installed_drivers
+from suite.devices.choice import full_names, in_listing_order, matching_index
+from suite.devices.drivers import (
+    cache_environment,
+    conda_pocl,
+    embedded_pocl,
+    embedded_pocl_is_faulty,
+    environment_for,
+    installed_drivers,
+)
 from suite.errors import InputError
 from suite.runs.device import DeviceInfo
 
 SURVEY_SECONDS = 60
 # Drivers print to standard output too, so the answer is marked.
 ANSWER_MARK = "clquant-answer:"
+FAULTY_POCL = "the embedded PoCL has faulty built-ins on this CPU"
 
 
 class DriverLoadError(InputError):
@@ -33,6 +41,7 @@ class Device(msgspec.Struct, frozen=True):
     info: DeviceInfo
     problem: str = ""  # why it cannot build and run a kernel
     library: str = ""
+    library_digest: str = ""  # two builds of a driver may share a version
 
     def limit_to_driver(self) -> None:
         """From now on this process, and its children, load this device's driver and no other."""
@@ -56,6 +65,14 @@ class Survey:
         return [device for device in self.devices if not device.problem]
 
     @property
+    def needs_other_pocl(self) -> bool:
+        """Whether this is a Linux machine that the embedded PoCL does not serve."""
+        embedded = embedded_pocl()
+        serves = any(each.library in embedded for each in self.working)
+        is_needed = not serves or embedded_pocl_is_faulty()
+        return sys.platform == "linux" and is_needed and not conda_pocl()
+
+    @property
     def troubles(self) -> str:
         lines = [(device.info.title, device.problem) for device in self.devices if device.problem]
         return "".join(f"\n  {name}: {why}" for name, why in [*lines, *self.problems.items()])
@@ -73,6 +90,10 @@ class Survey:
         if device.problem:
             raise InputError(f"{device.info.title} cannot build and run a kernel: {device.problem}")
         return device
+
+    def name_of(self, device: Device) -> str:
+        """The value of --device that chooses it."""
+        return full_names([each.info for each in self.devices])[self.devices.index(device)]
 
     def _from_environment(self) -> Device:
         # Its numbers count platforms in the loader's order, which only pyopencl can tell.
@@ -93,13 +114,28 @@ def survey(
     environments = (environment_for(library) | (variables or {}) for library in libraries)
     with ThreadPoolExecutor() as pool:
         answers = dict(zip(libraries, pool.map(_ask, environments), strict=True))
-    devices = (
+    devices = [
         msgspec.structs.replace(device, library=library)
         for library, answer in answers.items()
         for device in answer.devices
-    )
+    ]
+    if embedded_pocl_is_faulty():
+        devices = _without_faulty_pocl(devices)
     problems = {name: answer.problem for name, answer in answers.items() if not answer.devices}
     return Survey(in_listing_order(devices, lambda device: device.info), problems)
+
+
+def _without_faulty_pocl(devices: list[Device]) -> list[Device]:
+    """The embedded PoCL stays usable where it is all that there is."""
+    embedded = embedded_pocl()
+    if all(each.problem or each.library in embedded for each in devices):
+        return devices
+    return [
+        msgspec.structs.replace(each, problem=each.problem or FAULTY_POCL)
+        if each.library in embedded
+        else each
+        for each in devices
+    ]
 
 
 def survey_driver(library: str) -> Survey:

@@ -1,10 +1,12 @@
 """Compares outputs with the reference's, and with what the rules allow besides."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from suite.reference.layer import Layer, Outcome
+from suite.reference.layer import Band, Layer, Outcome
+from suite.reference.tolerance import beyond_promise
 from suite.runs.record import Verdict
 from suite.tensor.passes import unequal_stretches
 from suite.tensor.types import Array
@@ -40,6 +42,13 @@ def differs(a: Array, b: Array) -> Array:
         return np.asarray((a != b) & ((a == a) | (b == b)))
 
 
+def bands_for(layer: Layer, outcome: Outcome, name: str, index: Array) -> Iterator[Band]:
+    """All that the rules accept for these flat indices of one output."""
+    if name in layer.allowances:
+        yield from layer.allowances[name](outcome, index)
+    yield from beyond_promise(layer, outcome, name, index)
+
+
 def compare(layer: Layer, outcome: Outcome) -> Comparison:
     """The outputs must have the reference's shapes and types."""
     comparison = Comparison()
@@ -56,7 +65,7 @@ def compare(layer: Layer, outcome: Outcome) -> Comparison:
 def _mark(comparison: Comparison, layer: Layer, outcome: Outcome, name: str, index: Array) -> None:
     got = outcome.returned[name].ravel()[index].astype(np.float64)
     marks = np.full(index.size, REFUSED, np.uint8)
-    for band in layer.allowances[name](outcome, index) if name in layer.allowances else ():
+    for band in bands_for(layer, outcome, name, index):
         if (accepted := band.holds(got) & (marks == REFUSED)).any():
             marks[accepted] = comparison.number_of(band.rule)
         if REFUSED not in marks:

@@ -1,13 +1,14 @@
 """The device's copy rate, which is the yardstick for every layer."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyopencl as cl
 
 from suite.adapters.layout import layout_of
-from suite.adapters.opencl import LaunchCase
+from suite.adapters.opencl import OpenCLCase, Plan
 from suite.datasets import values
+from suite.errors import UnsupportedError
 from suite.harness.result import Result, contained
 from suite.harness.rounds import Rounds, Subject
 from suite.harness.timing import Sampler
@@ -16,7 +17,7 @@ from suite.impl.copy import plan_copy
 from suite.impl.tuning import tuning_for
 from suite.reference.layer import Call, Layer
 from suite.runs.device import DeviceInfo
-from suite.runs.record import Key
+from suite.runs.record import COPY_LAYER, Key
 from suite.tensor.info import TensorInfo
 
 # The driver's own copy; ours with ordinary loads and stores; ours as the layers move data.
@@ -25,31 +26,47 @@ DRIVER_COPY, PLAIN_COPY, STREAMING_COPY = "buffer_copy", "plain_kernel", "stream
 _COPY = Layer(lambda src: src, ("src",), ("dst",))
 
 
-def copy_methods(device: DeviceInfo) -> list[str]:
-    streams = tuning_for(device).stream_bytes is not None
-    return [DRIVER_COPY, PLAIN_COPY, *[STREAMING_COPY] * streams]
+@dataclass(frozen=True)
+class Copy:
+    method: str
+    count: int  # of float32 elements
+
+    @property
+    def id(self) -> str:
+        return f"{COPY_LAYER}-float32-{self.count}-{self.method}"
+
+
+def copies_on(device: DeviceInfo, count: int) -> list[Copy]:
+    methods = [DRIVER_COPY, PLAIN_COPY]
+    if tuning_for(device).stream_bytes is not None:
+        methods.append(STREAMING_COPY)
+    return [Copy(method, count) for method in methods]
 
 
 def measure_copy(
-    key: Key, context: Context, method: str, count: int, rounds: Rounds, sampler: Sampler
+    key: Key, context: Context, copy: Copy, rounds: Rounds, sampler: Sampler
 ) -> Result:
+    method, count = copy.method, copy.count
+
     def call() -> Call:
         return Call({"src": values.normal(np.random.default_rng(0), (count,))})
 
     subject = rounds.shared(key.layer, Subject(_COPY, call))
     return contained(
-        key, lambda: rounds.time(key, subject, lambda _: _Copy(context, method, count), sampler)
+        key, lambda: rounds.time(key, subject, lambda _: _CopyCase(context, method, count), sampler)
     )
 
 
-class _Copy(LaunchCase):
+class _CopyCase(OpenCLCase):
     def __init__(self, context: Context, method: str, count: int) -> None:
         tuning = context.tuning
+        if method != DRIVER_COPY and not context.info.has_int64:
+            raise UnsupportedError("the kernel needs 64-bit integers, which this device lacks")
         if method == PLAIN_COPY:
             tuning = replace(tuning, stream_bytes=None)
         launches = [] if method == DRIVER_COPY else plan_copy(tuning, count)
         layout = layout_of(TensorInfo((count,), "float32"))
-        super().__init__(context, launches, {"src": layout, "dst": layout})
+        super().__init__(context, Plan(launches, {"src": layout, "dst": layout}))
 
     def enqueue(self) -> list[cl.Event]:
         if self.launches:

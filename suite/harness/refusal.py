@@ -2,13 +2,15 @@
 
 from suite import impl
 from suite.datasets.refusals import Refusal
+from suite.harness.boundary import in_implementation
 from suite.harness.result import Result, contained
 from suite.runs.record import Key, Verdict, record_for
 
 
 def check_refusal(key: Key, refusal: Refusal) -> Result:
     def attempt() -> Result:
-        status = getattr(impl, refusal.operator).validate(*refusal.infos, **refusal.options)
+        with in_implementation():
+            status = getattr(impl, refusal.operator).validate(*refusal.infos, **refusal.options)
         if not status and refusal.word in status.reason:
             return Result(record_for(key, Verdict.EXACT, detail=f"refused: {status.reason}"))
         detail = f"the reason must name {refusal.word}: {status.reason or 'it was accepted'}"

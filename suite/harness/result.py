@@ -1,15 +1,21 @@
-"""A record on its way to the controller, and how an exception becomes one."""
+"""A record on its way to the controller, and how an implementation's error becomes one."""
 
-import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import msgspec
 
-import suite
-from suite.errors import BuildError, DriverError, InputError, UnsupportedError
+from suite.errors import ImplementationError, UnsupportedError
 from suite.runs.record import Key, Record, Verdict, record_for
+
+
+@dataclass(frozen=True)
+class Replay:
+    """What a command needs, besides the case itself, to show a failure again."""
+
+    earlier_cases: tuple[str, ...] = ()
+    repeat: int = 0
+    whole_run: bool = False
 
 
 @dataclass(frozen=True)
@@ -17,33 +23,28 @@ class Result:
     record: Record
     # After a driver error or a touched guard, nothing in this process can be trusted.
     spoils_process: bool = False
+    replay: Replay = Replay()
 
     def amended(self, **fields: object) -> "Result":
-        return Result(msgspec.structs.replace(self.record, **fields), self.spoils_process)
+        return replace(self, record=msgspec.structs.replace(self.record, **fields))
+
+    def with_line(self, line: str) -> "Result":
+        """The line follows the detail's first, which stands alone in tables."""
+        headline, *rest = self.record.detail.split("\n")
+        return self.amended(detail="\n".join([headline, line, *rest]))
 
 
 def contained(key: Key, attempt: Callable[[], Result]) -> Result:
-    """Whatever the implementation raises becomes this case's verdict."""
-
-    def failure(cause: str, detail: str) -> Record:
-        # Drivers and users may write anything, and a record must still be valid text.
-        detail = detail.encode(errors="replace").decode()
-        return record_for(key, Verdict.FAIL, causes=(cause,), detail=detail)
-
+    """The suite's own errors and the host's pass through, and give no verdict."""
     try:
         return attempt()
-    except (UnsupportedError, NotImplementedError) as error:
-        return Result(record_for(key, Verdict.UNSUPPORTED, detail=str(error) or "not implemented"))
-    except BuildError as error:
-        return Result(failure("build error", str(error)))
-    except DriverError as error:
-        return Result(failure("driver error", str(error)), spoils_process=True)
-    except InputError as error:
-        return Result(failure("bad input", str(error)))
-    except (Exception, SystemExit) as error:
-        own = str(Path(suite.__file__).parent)
-        frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if not frame.filename.startswith(own)] or frames[-1:]
-        name = type(error).__name__
-        where = "".join(traceback.format_list(theirs[-3:])).rstrip()
-        return Result(failure(f"raised {name}", f"{name}: {error}\n{where}"))
+    except (UnsupportedError, ImplementationError) as error:
+        return result_of_error(key, error)
+
+
+def result_of_error(key: Key, error: UnsupportedError | ImplementationError) -> Result:
+    if isinstance(error, UnsupportedError):
+        return Result(record_for(key, Verdict.UNSUPPORTED, detail=str(error)))
+    verdict = Verdict.CRASH if error.crashed else Verdict.FAIL
+    record = record_for(key, verdict, causes=(error.cause,), detail=error.detail)
+    return Result(record, error.spoils_process)

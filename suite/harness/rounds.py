@@ -1,7 +1,7 @@
-"""Times an implementation on a case, round after round, and never a wrong result.
+"""Times an implementation on a case, round after round, and checks each round's last output.
 
-The first round that a process runs of the pair is judged in full. Later ones need no reference:
-their outputs must be those that were judged, and are judged afresh if they are not.
+The first output that a process gets from the pair is judged in full. Later ones need no reference:
+they must have its checksum, and are judged afresh if they do not.
 """
 
 import functools
@@ -12,24 +12,30 @@ from dataclasses import dataclass
 import msgspec
 import psutil
 
-from suite.adapters.interface import Implementation, Observed, Prepared, Problem
+from suite.adapters.interface import Observed, Prepared, Problem, Reading
 from suite.adapters.opencl import OpenCLCase
 from suite.datasets.case import Case
 from suite.datasets.pools import KeptPools
+from suite.harness.boundary import in_implementation
+from suite.harness.diagnosis import Candidate, diagnosed
+from suite.harness.diagnosis.describing import described
+from suite.harness.judgement import Judgement, judged
 from suite.harness.result import Result, contained
-from suite.harness.room import require_host_room
+from suite.harness.room import within_room
 from suite.harness.sample import Sample
-from suite.harness.timing import Reading, Sampler, measure, timed_run
-from suite.harness.validation import judged
+from suite.harness.timing import Sampler, measure
 from suite.reference.layer import LAYERS, Call, Layer, Tensors
 from suite.runs.device import DeviceInfo
-from suite.runs.record import Key, Record, Verdict, record_for
+from suite.runs.record import Key, Record, Timing, Verdict, record_for
 from suite.tensor.info import TensorInfo
 from suite.tensor.packing import stored_as
 from suite.tensor.passes import checksum
 
+WRONG_LATER = "wrong only in a later run"
 # For values that later rounds would draw again: at most this, and this part of the free memory.
 _MOST_KEPT_BYTES, _KEPT_PART = 512 << 20, 16
+
+Diagnose = Callable[[Key, Judgement], Result]
 
 
 @dataclass
@@ -57,8 +63,8 @@ class _Verified:
 
 
 class Rounds:
-    def __init__(self, device: DeviceInfo, count: int) -> None:
-        self._device, self.count = device, count
+    def __init__(self, device: DeviceInfo, count: int, time_failures: bool = False) -> None:
+        self._device, self.count, self._time_failures = device, count, time_failures
         self._verified: dict[Key, _Verified] = {}
         self._subject: Subject | None = None
         self._subject_name = ""
@@ -71,94 +77,133 @@ class Rounds:
             self._subject, self._subject_name = subject, name
         return self._subject
 
-    def of_case(
-        self, key: Key, case: Case, seed: int, implementation: Implementation, sampler: Sampler
-    ) -> Result:
+    def of_case(self, key: Key, case: Case, candidate: Candidate, sampler: Sampler) -> Result:
         def make_call() -> Call:
             with self._pools.in_use():
-                return case.call(seed)
+                return case.call(candidate.seed)
+
+        def diagnose(key: Key, judgement: Judgement) -> Result:
+            return diagnosed(key, case, candidate, judgement)
 
         subject = self.shared(case.id, Subject(LAYERS[case.layer], make_call))
 
         def attempt() -> Result:
-            require_host_room(case, self._device)
-            return self.time(key, subject, implementation.prepare, sampler)
+            with within_room(case, candidate.implementation, self._device):
+                result = self.time(
+                    key, subject, candidate.implementation.prepare, sampler, diagnose
+                )
+                candidate.history.append(case)
+                return result
 
         return contained(key, attempt).amended(group=case.group)
 
     def time(
-        self, key: Key, subject: Subject, prepare: Callable[[Problem], Prepared], sampler: Sampler
+        self,
+        key: Key,
+        subject: Subject,
+        prepare: Callable[[Problem], Prepared],
+        sampler: Sampler,
+        diagnose: Diagnose = described,
     ) -> Result:
         if known := self._verified.get(key.in_any_round):
-            problem = Problem(subject.layer, subject.call, known.outputs, for_timing=True)
-            return self._repeat(key, subject, prepare(problem), sampler, known)
+            return self._repeat(key, subject, prepare, sampler, known)
 
         sample = subject.sample
-        problem = sample.problem(for_timing=True)
-        started = time.perf_counter()
-        prepared = prepare(problem)
-        build_s = time.perf_counter() - started
-        prepared.load(sample.call.inputs, sample.poison())
-        first_run = timed_run(prepared)
-        observed = prepared.read()
-        result = _judged(key, sample, prepared, observed)
-        if result.record.verdict.fails():
-            return result
+        problem, poison = sample.problem(for_timing=True), sample.poison()
+        with in_implementation():
+            started = time.perf_counter()
+            prepared = prepare(problem)
+            build_s = time.perf_counter() - started
+            prepared.load(sample.call.inputs, poison)
+            del poison
+            first_run = prepared.timed_run()
+            observed = prepared.read()
         checksums = _checksums(observed.outputs)
+        result = _judged(key, sample, prepared, observed, diagnose)
+        if result.record.verdict.fails() and (observed.faults or not self._times_wrong(result)):
+            return result
         del observed
         tensors = (*sample.call.inputs.values(), *sample.expected.values())
         footprint = sum(stored_as(each).nbytes for each in tensors)
-        plain_run = _plain_run(prepared, first_run)
-        pace_s = min(first_run.wall_s, plain_run.wall_s)
+        with in_implementation():
+            plain_run = _plain_run(prepared, first_run)
+            pace_s = min(first_run.wall_s, plain_run.wall_s)
+            timing = measure(prepared, sampler, footprint, self.count, pace_s, plain_run)
         timing = msgspec.structs.replace(
-            measure(prepared, sampler, footprint, self.count, pace_s, plain_run),
+            timing,
             bytes=sample.layer.least_bytes(
                 sample.call, sample.expected, self._device.on_chip_bytes
             ),
             build_s=build_s,
             first_run_s=first_run.wall_s,
         )
-        result = result.amended(timing=timing)
-        self._verified[key.in_any_round] = _Verified(
-            result.record, dict(problem.outputs), checksums, min(pace_s, timing.wall_s)
+        record = result.amended(timing=timing).record
+        known = _Verified(record, dict(problem.outputs), checksums, min(pace_s, timing.wall_s))
+        self._verified[key.in_any_round] = known
+        return self._checked_again(key, subject, prepared, known, timing) or Result(
+            record, replay=result.replay
         )
-        return result
+
+    def _times_wrong(self, result: Result) -> bool:
+        """Only wrong values are timed: not a stray write, nor an output of another shape."""
+        return self._time_failures and result.record.mismatches > 0 and not result.spoils_process
 
     def _repeat(
-        self, key: Key, subject: Subject, prepared: Prepared, sampler: Sampler, known: _Verified
+        self,
+        key: Key,
+        subject: Subject,
+        prepare: Callable[[Problem], Prepared],
+        sampler: Sampler,
+        known: _Verified,
     ) -> Result:
         first = known.record.timing
         assert first is not None
-        # Reused memory may hold the right answer already.
-        prepared.load_blank(subject.call.inputs, known.outputs)
-        timing = msgspec.structs.replace(
-            measure(prepared, sampler, first.footprint_bytes, self.count, known.pace_s),
-            bytes=first.bytes,
-            kernels=(),
-        )
-        observed = prepared.read_outputs() if isinstance(prepared, OpenCLCase) else prepared.read()
-        if observed.faults or _checksums(observed.outputs) != known.checksums:
-            result = _judged(key, subject.sample, prepared, prepared.read())
-            return result if result.record.verdict.fails() else result.amended(timing=timing)
-        # Why it is not exact has been said once.
-        said = {"causes": (), "detail": prepared.stand_in}
-        return Result(known.record).amended(round=key.round, timing=timing, **said)
+        problem = Problem(subject.layer.signature, subject.call, known.outputs, for_timing=True)
+        with in_implementation():
+            prepared = prepare(problem)
+            # Reused memory may hold the right answer already.
+            prepared.load_blank(subject.call.inputs, known.outputs)
+            timing = measure(prepared, sampler, first.footprint_bytes, self.count, known.pace_s)
+        timing = msgspec.structs.replace(timing, bytes=first.bytes, kernels=())
+        result = Result(known.record).amended(round=key.round, timing=timing)
+        if not known.record.verdict.fails():
+            # Why it is not exact has been said once.
+            result = result.amended(causes=(), detail=prepared.stand_in)
+        return self._checked_again(key, subject, prepared, known, timing) or result
+
+    def _checked_again(
+        self, key: Key, subject: Subject, prepared: Prepared, known: _Verified, timing: Timing
+    ) -> Result | None:
+        """None if the last timed run gave what was judged, or if that was wrong already."""
+        with in_implementation():
+            observed = (
+                prepared.read_outputs() if isinstance(prepared, OpenCLCase) else prepared.read()
+            )
+        is_same = known.record.verdict.fails() or _checksums(observed.outputs) == known.checksums
+        if is_same and not observed.faults:
+            return None
+        with in_implementation():
+            observed = prepared.read()
+        result = _judged(key, subject.sample, prepared, observed, described)
+        if not result.record.verdict.fails():
+            return result.amended(timing=timing)
+        result = result.with_line("An earlier run on the same data was not wrong in this way.")
+        result = result.amended(causes=(WRONG_LATER, *result.record.causes))
+        return result.amended(timing=timing) if self._times_wrong(result) else result
 
 
 def _plain_run(prepared: Prepared, first: Reading) -> Reading:
     """A first run may have compiled. It has not if its kernels worked nearly all the time."""
-    if (
-        isinstance(prepared, OpenCLCase)
-        and not prepared.timer_problem()
-        and prepared.busy_seconds() > 0.9 * first.wall_s
-    ):
+    if not prepared.timer_problem() and sum(first.launches_s) > 0.9 * first.wall_s:
         return first
-    return timed_run(prepared)
+    return prepared.timed_run()
 
 
-def _judged(key: Key, sample: Sample, prepared: Prepared, observed: Observed) -> Result:
+def _judged(
+    key: Key, sample: Sample, prepared: Prepared, observed: Observed, diagnose: Diagnose
+) -> Result:
     if not prepared.stand_in:
-        return judged(key, sample, observed, prepared.rules)
+        return diagnose(key, judged(sample, observed, prepared.rules))
     faults = observed.faults
     record = record_for(
         key,
@@ -171,4 +216,7 @@ def _judged(key: Key, sample: Sample, prepared: Prepared, observed: Observed) ->
 
 
 def _checksums(outputs: Tensors) -> dict[str, object]:
-    return {name: (each.dtype, each.shape, checksum(each)) for name, each in outputs.items()}
+    return {
+        name: (each.dtype, each.shape, not each.dtype.hasobject and checksum(each))
+        for name, each in outputs.items()
+    }

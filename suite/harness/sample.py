@@ -38,7 +38,7 @@ class Sample:
 
     def problem(self, for_timing: bool = False) -> Problem:
         outputs = {name: info_of(each) for name, each in self.expected.items()}
-        return Problem(self.layer, self.call, outputs, for_timing)
+        return Problem(self.layer.signature, self.call, outputs, for_timing)
 
 
 def sample_of(case: Case, seed: int, draw: int = 0) -> Sample:

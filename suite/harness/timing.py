@@ -2,11 +2,10 @@
 
 import math
 import statistics
-import time
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
-from suite.adapters.interface import Prepared
+from suite.adapters.interface import Prepared, Reading
 from suite.adapters.opencl import OpenCLCase
 from suite.runs.record import KernelSizes, Timing
 
@@ -21,11 +20,6 @@ _WARM_UP_SECONDS, _MOST_WARM_UPS = 0.03, 2
 # An idle GPU starts its timer microseconds before a kernel, and waits for the host between two.
 # Runs short enough to show that are timed again from its queue; the wall time is the plain run's.
 _QUEUED_BELOW_S = 0.02
-
-
-class Reading(NamedTuple):
-    wall_s: float
-    device_s: float | None
 
 
 class Stopwatch:
@@ -44,6 +38,11 @@ class Stopwatch:
 STOPWATCH = Stopwatch()
 
 
+def plain_sampler(run: Callable[[], None], count: int) -> None:
+    for _ in range(count):
+        run()
+
+
 def measure(
     prepared: Prepared,
     sampler: Sampler,
@@ -57,14 +56,14 @@ def measure(
     An `earlier` run is the first sample, if runs are so long that it would have had no warm-up.
     """
     note = prepared.timer_problem()
-    pace_s = pace_s or timed_run(prepared).wall_s
+    pace_s = pace_s or prepared.timed_run().wall_s
     for _ in range(min(int(_WARM_UP_SECONDS / pace_s), _MOST_WARM_UPS)):
         prepared.run()
     walls, devices, agreed = list[float](), list[float](), list[bool]()
     taken = [earlier] if earlier and pace_s > _WARM_UP_SECONDS else []
 
     def run_once() -> None:
-        wall, device = taken.pop() if taken else timed_run(prepared)
+        wall, device, _ = taken.pop() if taken else prepared.timed_run()
         walls.append(wall)
         agreed.append(0 < (device or 0) <= 1.1 * wall)
         if device and not note and pace_s < _QUEUED_BELOW_S and prepared.keep_busy():
@@ -99,9 +98,3 @@ def measure(
 
 def _rounded(seconds: float) -> float:
     return float(f"{seconds:.6g}")
-
-
-def timed_run(prepared: Prepared) -> Reading:
-    started = time.perf_counter()
-    device = prepared.run()
-    return Reading(time.perf_counter() - started, device)

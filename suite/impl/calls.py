@@ -9,6 +9,7 @@ import pyopencl as cl
 from numpy.typing import ArrayLike
 from pyopencl.array import Array as DeviceArray
 
+from suite.devices.platforms import require_unforked
 from suite.errors import InputError
 from suite.impl.context import Context, DeviceLike, driver_errors
 from suite.impl.operator import Design, Operator
@@ -51,6 +52,7 @@ def on_host(value: Input) -> ArrayLike:
     """For parameters, which are checked before any device work."""
     if not isinstance(value, DeviceArray):
         return value
+    require_unforked()
     if not value.flags.c_contiguous:
         raise InputError("a parameter on the device must be contiguous")
     queue = value.queue or _context_for(None, [value]).queue
@@ -61,6 +63,7 @@ def call(
     layer: str, design: Design, device: Device, *inputs: Array | DeviceArray
 ) -> tuple[Output, ...]:
     """`inputs` are the design's inputs, and then those that it prepares."""
+    require_unforked()
     resident = [each for each in inputs if isinstance(each, DeviceArray)]
     context = _context_for(device, resident)
     queue = next((each.queue for each in resident if each.queue), context.queue)

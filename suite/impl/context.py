@@ -1,16 +1,15 @@
 """A device, its default queue and the programs built for it."""
 
 import contextlib
-import math
 import threading
 from collections.abc import Collection, Iterator
 from typing import TypeAlias
 
 import pyopencl as cl
 
-from suite.devices.platforms import built, describe, find_device
-from suite.errors import BuildError, DriverError, UnsupportedError
-from suite.impl.launch import Launch
+from suite.devices.platforms import built, describe, find_device, note_use, require_unforked
+from suite.errors import BuildError, DriverError, HostError, UnsupportedError
+from suite.impl.launch import Launch, misfit_of
 from suite.impl.tuning import Tuning, tuning_for
 
 DeviceLike: TypeAlias = str | int | cl.Device | cl.CommandQueue | None
@@ -20,6 +19,7 @@ class Context:
     """`device` is what `--device` takes, a `pyopencl.Device`, or a queue of the caller's own."""
 
     def __init__(self, device: DeviceLike = None) -> None:
+        note_use()
         if not isinstance(device, cl.CommandQueue):
             found = device if isinstance(device, cl.Device) else find_device(device)
             profiling = cl.command_queue_properties.PROFILING_ENABLE
@@ -32,17 +32,15 @@ class Context:
         self.info = describe(self.device)
         self.tuning = self.tuning_with(())
         self._programs: dict[tuple[str, tuple[str, ...]], cl.Program] = {}
-        self._group_limits: dict[tuple[str, tuple[str, ...], str], int] = {}
+        self._needs: dict[tuple[str, tuple[str, ...], str], tuple[int, int]] = {}
         self._building = threading.Lock()
 
     def tuning_with(self, options: Collection[str]) -> Tuning:
-        device, capability = self.device, (0, 0)
-        if "cl_nv_device_attribute_query" in self.info.extensions:
-            capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
-        return tuning_for(self.info, options, capability)
+        return tuning_for(self.info, options)
 
     def kernel(self, launch: Launch) -> cl.Kernel:
         """A new kernel object, whose arguments nobody else sets. Its program is built once."""
+        require_unforked()
         key = launch.source, launch.options
         with self._building:
             if key not in self._programs:
@@ -55,15 +53,16 @@ class Context:
             offered = self._programs[key].kernel_names.replace(";", ", ") or "none"
             raise BuildError(f"no kernel is named {launch.entry}; there are: {offered}") from None
 
-    def group_limit(self, kernel: cl.Kernel) -> int:
-        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
-        return int(limit)
-
-    def fits(self, launch: Launch) -> bool:
-        key = launch.source, launch.options, launch.entry
-        if key not in self._group_limits:
-            self._group_limits[key] = self.group_limit(self.kernel(launch))
-        return math.prod(launch.local_size or ()) <= self._group_limits[key]
+    def misfit(self, launch: Launch) -> str:
+        """Why the device cannot make this launch; empty if it can. This builds the kernel."""
+        key, query = (launch.source, launch.options, launch.entry), cl.kernel_work_group_info
+        if key not in self._needs:
+            ask = self.kernel(launch).get_work_group_info
+            self._needs[key] = (
+                int(ask(query.WORK_GROUP_SIZE, self.device)),
+                int(ask(query.LOCAL_MEM_SIZE, self.device)),
+            )
+        return misfit_of(launch, self.info, *self._needs[key])
 
     def require_room(self, *buffer_bytes: int) -> None:
         largest, total = max(buffer_bytes, default=0), sum(buffer_bytes)
@@ -87,6 +86,7 @@ class Context:
         try:
             return build(*launch.options)
         except cl.Error as error:
+            _raise_if_exhausted(error, f"building {launch.entry}")
             raise BuildError(f"{launch.entry} does not build: {error}") from None
 
 
@@ -95,5 +95,11 @@ def driver_errors(doing: str) -> Iterator[None]:
     try:
         yield
     except cl.Error as error:
+        _raise_if_exhausted(error, doing)
         # pyopencl's message names the OpenCL call and its status.
         raise DriverError(f"{doing}: {error}") from error
+
+
+def _raise_if_exhausted(error: cl.Error, doing: str) -> None:
+    if any(status in str(error) for status in ("OUT_OF_HOST_MEMORY", "ALLOCATION_FAILURE")):
+        raise HostError(f"{doing}: out of memory: {error}") from error

@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyopencl as cl
 
+from suite.devices.platforms import require_unforked
 from suite.errors import BuildError
 from suite.impl.context import Context
-from suite.impl.launch import Constant, Launch, Local, Offset, Scratch, Tensor, Value
+from suite.impl.launch import Constant, Launch, Local, Offset, Scratch, Tensor, Value, scratch_sizes
 
 _pack_ulong = struct.Struct("=Q").pack
 
@@ -51,6 +52,11 @@ class Executor:
         self.launches, self.preparation = tuple(launches), tuple(preparation)
         self._context = context
         self._scratch = dict(scratch or {})
+        for name, nbytes in scratch_sizes([*preparation, *launches]).items():
+            if name not in self._scratch:
+                self._scratch[name] = cl.Buffer(
+                    context.queue.context, cl.mem_flags.READ_WRITE, nbytes
+                )
         self._constants: list[cl.Buffer] = []  # a kernel does not keep its arguments alive
         self._steps = [self._step_for(launch) for launch in launches]
         self._preparing_steps = [self._step_for(launch) for launch in preparation]
@@ -81,6 +87,7 @@ class Executor:
         bindings: Mapping[str, Binding] | None,
         wait_for: Sequence[cl.Event],
     ) -> list[cl.Event]:
+        require_unforked()
         events = []
         with self.lock:
             if self._scratch_user:
@@ -123,8 +130,6 @@ class Executor:
                         cl.Buffer(context, filled, hostbuf=np.ascontiguousarray(data))
                     )
                     step.kernel.set_arg(index, self._constants[-1])
-                case Scratch(name, nbytes):
-                    if name not in self._scratch:
-                        self._scratch[name] = cl.Buffer(context, flags.READ_WRITE, nbytes)
+                case Scratch(name):
                     step.kernel.set_arg(index, self._scratch[name])
         return step

@@ -1,9 +1,12 @@
 """One kernel launch as plain data. Operators and manifests both plan lists of them."""
 
+import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from suite.runs.device import DeviceInfo
 from suite.tensor.types import Array
 
 
@@ -71,3 +74,24 @@ def scratch_sizes(launches: Sequence[Launch]) -> dict[str, int]:
             if isinstance(each, Scratch):
                 sizes[each.name] = max(sizes.get(each.name, 0), each.nbytes)
     return sizes
+
+
+def misfit_of(launch: Launch, device: DeviceInfo, group_limit: int, own_local_bytes: int) -> str:
+    """The last two are what the driver says of the built kernel."""
+    local_size = launch.local_size or ()
+    arguments = (each.nbytes for each in launch.arguments if isinstance(each, Local))
+    if (local_bytes := own_local_bytes + sum(arguments)) > device.local_memory_bytes:
+        return (
+            f"{launch.entry} needs {local_bytes:,} bytes of local memory, "
+            f"and the device has {device.local_memory_bytes:,}"
+        )
+    if math.prod(local_size) > group_limit:
+        return (
+            f"{launch.entry} needs work-groups of {math.prod(local_size)}, and gets {group_limit}"
+        )
+    if any(map(operator.gt, local_size, device.max_work_item_sizes)):
+        return (
+            f"{launch.entry} needs work-groups of {list(local_size)}, "
+            f"and the device allows {list(device.max_work_item_sizes)}"
+        )
+    return ""

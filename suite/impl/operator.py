@@ -6,13 +6,15 @@ from dataclasses import dataclass, field, replace
 import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
-from suite.errors import InputError
+from suite.errors import InputError, UnsupportedError
 from suite.impl.binding import Signature
 from suite.impl.context import Context
 from suite.impl.executor import Executor
 from suite.impl.launch import Launch
 from suite.impl.tuning import Tuning
 from suite.tensor.info import Status, TensorInfo, require_like
+
+ROUNDS_TOWARD_ZERO = "the layers round to nearest, and this device only rounds toward zero"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,22 @@ class Design:
     # Inputs that are given once, and the launches that copy them into the operator's scratch.
     prepared: Mapping[str, TensorInfo] = field(default_factory=dict)
     plan_preparation: Callable[[Tuning], list[Launch]] = lambda tuning: []
+
+
+def fitted(context: Context, design: Design, tuning: Tuning) -> tuple[list[Launch], list[Launch]]:
+    """The preparation and the launches, with the largest work-groups that the device can take."""
+    if not context.info.has_int64:
+        raise UnsupportedError("the kernels need 64-bit integers, which this device lacks")
+    if not context.info.rounds_to_nearest:
+        raise UnsupportedError(ROUNDS_TOWARD_ZERO)
+    while True:
+        preparation, launches = design.plan_preparation(tuning), design.plan(tuning)
+        # Only a built kernel tells its work-group limit, which may be below the device's.
+        if not (misfit := next(filter(None, map(context.misfit, preparation + launches)), "")):
+            return preparation, launches
+        if tuning.group == 1:
+            raise UnsupportedError(misfit)
+        tuning = replace(tuning, group=tuning.group // 2)
 
 
 def status_of(design: Callable[..., Design], *arguments: object) -> Status:
@@ -79,13 +97,7 @@ class Operator:
         return self._configured
 
     def _configure(self, context: Context, design: Design) -> None:
-        tuning = context.tuning
-        while True:
-            preparation, launches = design.plan_preparation(tuning), design.plan(tuning)
-            # Only a built kernel tells its work-group limit, which may be below the device's.
-            if all(context.fits(each) for each in (*preparation, *launches)):
-                break
-            tuning = replace(tuning, group=tuning.group // 2)
+        preparation, launches = fitted(context, design, context.tuning)
         signature = Signature(type(self).__name__, design.inputs, design.outputs)
         executor = Executor(context, launches, preparation=preparation)
         self._configured = _State(context, design, signature, executor, not design.prepared)

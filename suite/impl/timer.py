@@ -8,14 +8,13 @@ import numpy as np
 import pyopencl as cl
 
 from suite.impl.context import Context, driver_errors
-from suite.impl.copy import plan_copy
 from suite.impl.executor import Executor
 from suite.impl.launch import Launch, Scratch, Value
 from suite.impl.planning import own_source
 
 # Long enough for the launch's own cost to vanish in it.
 _LONG_ENOUGH_S = 0.02
-_LARGEST_COPY = 1 << 22
+_TURNS_OF_A_CHECK = 1024
 # Python enqueues a whole run in this time.
 _HEAD_START_S = 0.0005
 _SPIN_TURNS = [1 << power for power in range(12, 25)]
@@ -29,18 +28,13 @@ def seconds_of(events: Sequence[cl.Event]) -> float | None:
         return None
 
 
-def busy_seconds_of(events: Sequence[cl.Event]) -> float:
-    """Without the gaps, in which a driver may have compiled the next kernel."""
-    return sum(seconds_of([each]) or 0 for each in events)
-
-
 @functools.lru_cache(maxsize=4)
 def timer_problem(context: Context) -> str:
     """Empty if events time a long piece of work as the wall clock does."""
-    count, repeats = 1 << 10, 1
+    count = 64
     with driver_errors("checking the timer"):
-        while (readings := _readings(context, count, repeats))[0][0] < _LONG_ENOUGH_S:
-            count, repeats = (count * 8, 1) if count < _LARGEST_COPY else (count, repeats * 4)
+        while (readings := _readings(context, count))[0][0] < _LONG_ENOUGH_S and count < 1 << 30:
+            count *= 4
     # The host can be held up at any time, so one good reading is enough.
     if any(device and 0.5 * wall <= device <= 1.1 * wall for wall, device in readings):
         return ""
@@ -58,10 +52,7 @@ def keep_busy(context: Context) -> cl.Event:
 @functools.lru_cache(maxsize=4)
 def _spinner(context: Context) -> Executor:
     for turns in _SPIN_TURNS:
-        arguments = Scratch("unused", 4), Value(np.array(turns, np.uint32))
-        spinner = Executor(
-            context, [Launch(own_source("spin.cl"), (), "spin", arguments, (1,), (1,))]
-        )
+        spinner = Executor(context, [_spin(turns)])
         events = [spinner.enqueue(context.queue, {})[0] for _ in range(3)]
         events[-1].wait()
         if min(seconds_of([each]) or 0 for each in events) >= _HEAD_START_S:
@@ -69,18 +60,18 @@ def _spinner(context: Context) -> Executor:
     return spinner
 
 
-def _readings(context: Context, count: int, repeats: int) -> list[tuple[float, float | None]]:
+def _spin(turns: int, work_items: int = 1) -> Launch:
+    arguments = Scratch("unused", 4), Value(np.array(turns, np.uint32))
+    return Launch(own_source("spin.cl"), (), "spin", arguments, (work_items,), None)
+
+
+def _readings(context: Context, count: int) -> list[tuple[float, float | None]]:
     """Wall and device seconds of warm runs, the quickest first."""
-    executor = Executor(context, plan_copy(context.tuning, count))
-    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-    bindings = {
-        name: (cl.Buffer(context.queue.context, flags, hostbuf=np.ones(count, "f4")), 0)
-        for name in ("src", "dst")
-    }
+    executor = Executor(context, [_spin(_TURNS_OF_A_CHECK, count)])
     readings = []
     for _ in range(4):
         started = time.perf_counter()
-        events = [executor.enqueue(context.queue, bindings)[0] for _ in range(repeats)]
+        events = [executor.enqueue(context.queue, {})[0]]
         events[-1].wait()
         readings.append((time.perf_counter() - started, seconds_of(events)))
     return sorted(readings[1:], key=lambda reading: reading[0])

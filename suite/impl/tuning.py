@@ -107,10 +107,9 @@ _MOST_CORES_BELOW_MEMORY_RATE = 8
 _POCL = "Portable Computing Language"
 
 
-def tuning_for(
-    device: DeviceInfo, options: Collection[str] = (), capability: tuple[int, int] = (0, 0)
-) -> Tuning:
+def tuning_for(device: DeviceInfo, options: Collection[str] = ()) -> Tuning:
     """`options` force a variant: cpu-shape or gpu-shape, soft-divide, no-fma, portable-dot."""
+    capability = device.compute_capability
     as_cpu = replace(_CPU, stream_bytes=device.cache_bytes)
     if _streams_slowly(device):
         # Prefetching pays from their slow last cache too, so one build serves every size.

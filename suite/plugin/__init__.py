@@ -1,5 +1,6 @@
 """The pytest plugin, loaded with `-p suite.plugin`. It acts only on the two suites."""
 
+import contextlib
 from collections.abc import Generator
 
 import msgspec
@@ -7,8 +8,8 @@ import pytest
 
 from suite.devices.survey import DriverLoadError
 from suite.errors import InputError
-from suite.plugin import benchmark_json
-from suite.plugin.options import add_options, stages_of
+from suite.plugin import upstream
+from suite.plugin.options import add_options, options_of, stages_of, with_globs_flagged
 from suite.plugin.settings import Assignment, settings_of
 
 __all__: list[str] = []
@@ -18,7 +19,11 @@ DRIVER_DOES_NOT_LOAD = 125  # `git bisect run` skips such a commit
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     add_options(parser)
-    benchmark_json.make_path_optional(parser, pluginmanager)
+    upstream.make_path_optional(parser, pluginmanager)
+
+
+def pytest_load_initial_conftests(args: list[str]) -> None:
+    args[:] = with_globs_flagged(args)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -34,26 +39,34 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    benchmark_json.require_file_path(config)
-    if not stages_of(config) or config.option.help:
+    upstream.require_file_path(config)
+    if not (stages := stages_of(config)) or config.option.help:
         return
-    # Imported here: the controller must not load OpenCL, and a worker starts faster without plots.
-    if hasattr(config, "workerinput"):
-        assignment = msgspec.json.decode(config.workerinput["clquant"], type=Assignment)
-    else:
-        from suite.plugin.controller import Controller
+    config.addinivalue_line("markers", "trials(source): the function that lists the test's trials")
+    upstream.require_histogram_packages(config)
+    try:
+        settings = settings_of(options_of(config), stages)
+        if hasattr(config, "workerinput"):
+            assignment = msgspec.json.decode(config.workerinput["clquant"], type=Assignment)
+        else:
+            # Imported late: a worker starts faster without the plots.
+            from suite.plugin.controller import Controller
 
-        try:
-            controller = Controller(config, settings_of(config))
-        except DriverLoadError as error:
-            pytest.exit(str(error), DRIVER_DOES_NOT_LOAD)
-        except InputError as error:
-            raise pytest.UsageError(str(error)) from None
-        config.pluginmanager.register(controller, "clquant-controller")
-        assignment = controller.assignment
-        if config.option.numprocesses and not config.option.collectonly:
-            return
+            resources = contextlib.ExitStack()
+            config.add_cleanup(resources.close)
+            controller = Controller(config, settings, resources)
+            config.pluginmanager.register(controller, "clquant-controller")
+            assignment = controller.assignment
+            if config.option.numprocesses and not config.option.collectonly:
+                return
+    except DriverLoadError as error:
+        pytest.exit(str(error), DRIVER_DOES_NOT_LOAD)
+    except InputError as error:
+        raise pytest.UsageError(str(error)) from None
+    except OSError as error:
+        raise pytest.UsageError(f"{error.filename or 'cannot start'}: {error.strerror}") from None
     assignment.device.limit_to_driver()
+    # Imported late: the controller must not load OpenCL.
     from suite.plugin.worker import Worker
 
-    config.pluginmanager.register(Worker(config, assignment), "clquant-worker")
+    config.pluginmanager.register(Worker(config, settings, assignment), "clquant-worker")

@@ -17,12 +17,16 @@ class Baseline:
     def __init__(self, path: Path, settings: Settings, device: DeviceInfo) -> None:
         self._run, self._settings = _run_for(path, device), settings
         self._records = standing(self._run.records.values())
-        if self._run.setup.seed != settings.seed:
+        if self._run.setup.seed != settings.options.seed:
             raise InputError(f"--baseline {path} has seed {self._run.setup.seed}: give the same")
+        if self._run.shortfall:
+            raise InputError(
+                f"--baseline {path} is unfinished: {self._run.shortfall}. Finish it with --resume"
+            )
 
     def change(self, record: Record) -> Change:
         old = self._records.get(record.key.in_any_round)
-        return change_between(old, record, exact=self._settings.exact)
+        return change_between(old, record, exact=self._settings.options.exact)
 
     def vanished(self, run: Run) -> Iterator[Key]:
         """What the baseline judged, and these options select, but the run did not even plan."""

@@ -1,8 +1,10 @@
 """The side of a run that never loads OpenCL. It alone writes records."""
 
+import contextlib
 import gc
 import importlib
 import os
+import subprocess
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
@@ -12,68 +14,116 @@ import msgspec
 import pytest
 from rich.console import Console, RenderableType
 
-from suite.devices.drivers import cache_environment
+from suite import processes
+from suite.adapters.survey import offer_of
+from suite.devices.drivers import cache_environment, environment_for
+from suite.devices.known import known_failures
 from suite.devices.survey import survey, survey_driver
-from suite.plugin import benchmark_json
+from suite.errors import HostError, InputError
+from suite.plugin import upstream
 from suite.plugin.baseline import Baseline
-from suite.plugin.crashes import record_of_death
-from suite.plugin.opening import open_run, require_writable
+from suite.plugin.mailbox import IN_PROCESS, Mailbox
+from suite.plugin.opening import folder_in, open_run, setup_of
 from suite.plugin.outcome import outcome_of
 from suite.plugin.progress import ProgressBar
+from suite.plugin.replay import replay_command, variables_for_replay
 from suite.plugin.settings import Assignment, Settings
-from suite.plugin.trials import key_of
+from suite.plugin.watchdog import Watchdog
 from suite.report import summary
 from suite.runs.changes import Change
-from suite.runs.folder import Run
-from suite.runs.record import BENCHMARK, Record, Verdict, record_for
+from suite.runs.claiming import out_folder, require_writable, sole_writer
+from suite.runs.record import BENCHMARK, Key, Record
 
-_MOST_FRUITLESS_DEATHS = 3
+_MOST_FRUITLESS_DEATHS, _MOST_TROUBLES_IN_A_ROW = 3, 10
 # For the workers' glibc. Fresh pages for a large tensor cost more than all else that a case does.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2 << 30)}
 
 
 class Controller:
-    def __init__(self, config: pytest.Config, settings: Settings) -> None:
-        self._config, self._settings = config, settings
+    def __init__(
+        self, config: pytest.Config, settings: Settings, resources: contextlib.ExitStack
+    ) -> None:
+        self._config, self._settings, self._resources = config, settings, resources
+        self._check_call()
         self._notes = settings.selection.check_files()
-        if config.option.benchmark_json:
-            require_writable(config.option.benchmark_json.parent)
-        self._temporary = tempfile.TemporaryDirectory(prefix="clquant-", ignore_cleanup_errors=True)
-        config.add_cleanup(self._temporary.cleanup)
-        os.environ.update(_KEEP_FREED_MEMORY | dict(os.environ))
-        if settings.driver:
-            # Two builds of a driver may share a version, and with it the keys of their caches.
-            os.environ.update(cache_environment(Path(self._temporary.name)))
-        found = survey_driver(settings.driver) if settings.driver else survey()
-        device = found.choose(settings.device)
-        self._baseline = (
-            Baseline(settings.baseline, settings, device.info) if settings.baseline else None
+        temporary = resources.enter_context(
+            tempfile.TemporaryDirectory(prefix="clquant-", ignore_cleanup_errors=True)
         )
-        self._run: Run = open_run(settings, device.info)
-        index, finished = found.devices.index(device), frozenset(self._run.records)
-        self.assignment = Assignment(device, index, finished, self._run.ended, self._temporary.name)
-        self._writing = False
-        self._fruitless_deaths = 0
+        resources.enter_context(processes.interrupted_once())
+        resources.enter_context(processes.owning_children())
+        os.environ.update(_KEEP_FREED_MEMORY | dict(os.environ))
+        self._open(temporary)
+        self._watchdog = Watchdog(settings.options.case_timeout)
+        resources.callback(self._watchdog.stop)
+        self._keys: dict[str, Key] = {}
+        self._workers: list[Any] = []
+        self._undiagnosed: set[str] = set()
+        self._is_writing = False
+        self._fruitless_deaths = self._troubles_in_a_row = 0
+        self._troubles: list[str] = []
         self._closing_lines: list[str] = []
-        self._collection_errors: list[str] = []
         self._progress = ProgressBar(" and ".join(settings.stages))
-        if config.option.clquant_progress:
+        if config.option.clquant_stage:
             config.pluginmanager.register(self._progress)
+
+    def _check_call(self) -> None:
+        options, option = self._settings.options, self._config.option
+        if len(options.device) > 1 or len(options.driver) > 1:
+            raise InputError("one pytest run tests one device; `clquant run` takes several")
+        if BENCHMARK in self._settings.stages and (option.numprocesses or 0) > 1:
+            raise InputError("the benchmark runs in one worker: more would time each other")
+        if option.benchmark_json:
+            require_writable(option.benchmark_json.parent)
+
+    def _open(self, temporary: str) -> None:
+        """Finds the device, asks the implementations, and claims the run folder."""
+        settings, options = self._settings, self._settings.options
+        if options.driver:
+            # Two builds of a driver may share a version, and with it the keys of their caches.
+            os.environ.update(cache_environment(Path(temporary)))
+        found = survey_driver(options.driver[0]) if options.driver else survey()
+        device = found.choose(next(iter(options.device), None))
+        environment = environment_for(device.library)
+        offers = {
+            spec.label: offer_of(spec, environment, options.case_timeout) for spec in settings.specs
+        }
+        self._baseline = None
+        if options.baseline:
+            self._baseline = Baseline(Path(options.baseline).expanduser(), settings, device.info)
+        # Whoever asks for a driver or a case by name gets the plain verdict.
+        is_asked_for = options.driver or options.case or options.layer
+        self._known_failures = () if is_asked_for else known_failures(device)
+
+        folder = folder_in(self._resources.enter_context(out_folder(settings.out)), device.info)
+        if not self._config.option.collectonly:
+            self._resources.enter_context(sole_writer(folder))
+        stages = self._config.option.clquant_stage or settings.stages
+        self._run = open_run(folder, setup_of(settings, device, offers, stages), settings)
+        self.assignment = Assignment(
+            device=device,
+            device_name=found.name_of(device),
+            variables=variables_for_replay(settings, device),
+            offers=offers,
+            finished=frozenset(self._run.records),
+            mailboxes=temporary,
+            ended=self._run.ended,
+        )
 
     def pytest_report_header(self) -> list[str]:
         return [f"device: {summary.plain(self.assignment.device.info.title)}"]
 
-    def pytest_sessionstart(self) -> None:
-        benchmark_json.enable_timing(self._config)
-        if self._config.option.clquant_progress:
-            # xdist's own lines, about workers that come and go, would break up the bar.
-            self._config.pluginmanager.unregister(name="terminaldistreporter")
-            if distribution := self._config.pluginmanager.getplugin("dsession"):
-                vars(distribution)["terminal"] = None
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._session = session
+        upstream.enable_timing(self._config)
+        if self._config.option.clquant_stage:
+            upstream.silence_xdist(self._config)
 
     def pytest_configure_node(self, node: Any) -> None:
-        assignment = msgspec.structs.replace(self.assignment, ended=self._run.ended)
+        news = {"ended": self._run.ended, "undiagnosed": frozenset(self._undiagnosed)}
+        assignment = msgspec.structs.replace(self.assignment, **news)
         node.workerinput["clquant"] = msgspec.json.encode(assignment)
+        self._workers.append(node)
+        self._watchdog.add(node.gateway.id, self._mailbox(node.gateway.id))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:
@@ -81,75 +131,130 @@ class Controller:
         importlib.import_module("suite.report.page")
         gc.freeze()
 
-    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
-        self._plan(ids)
+    def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
+        self._plan(node.gateway.id, ids)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if not self._config.option.collectonly:
-            self._plan([item.nodeid for item in session.items])
+            self._plan(IN_PROCESS, [item.nodeid for item in session.items])
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         # Without tracebacks pytest says nothing of these, and no case's record does either.
         if report.failed and self._config.option.tbstyle == "no":
-            self._collection_errors.append(f"The cases did not load:\n{report.longreprtext}")
+            self._closing_lines.append(f"The cases did not load:\n{report.longreprtext}")
 
-    def pytest_testnodedown(self, error: object) -> None:
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        self._watchdog.remove(node.gateway.id)
+        self._check_working_folder()
         self._fruitless_deaths += bool(error)
         if self._fruitless_deaths > _MOST_FRUITLESS_DEATHS * self._config.option.numprocesses:
-            distribution: Any = self._config.pluginmanager.getplugin("dsession")
-            distribution.shouldstop = "workers keep dying before they reach a case"
-            distribution._max_worker_restart = 0
+            self._give_up("workers keep dying before they reach a case")
 
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
         self._fruitless_deaths = 0
         if BENCHMARK in self._settings.stages and self._config.option.dist == "load":
-            sched.pending.sort()  # xdist put the dead worker's share last, after later rounds
-        if (key := key_of(crashitem)) is None:
+            upstream.restore_order(sched)
+        if (key := self._keys.get(crashitem)) is None:
             return
         if key in self._run.records:
             # The worker retired, with its record sent. This stands for the test's teardown.
             report.when, report.outcome, report.longrepr = "teardown", "passed", None
             return
-        last_words = Path(self.assignment.last_words, report.node.gateway.id)
-        replay = self._settings.replay(key, self.assignment.device_index)
-        record = record_of_death(key, last_words, self._settings.case_timeout, replay)
-        report.when, report.clquant_record = "call", msgspec.json.encode(record)
+        report.when, worker = "call", report.node.gateway.id
+        mailbox = self._mailbox(worker)
+        try:
+            result = self._watchdog.result_of_death(key, worker, mailbox, _exit_status(report.node))
+        except HostError as error:
+            report.longrepr = f"this machine is in trouble: {error}"
+            return
+        if (status := mailbox.status()) and status.is_diagnosing:
+            self._undiagnosed.add(key.impl)
+        replay = replay_command(result, self._settings, self.assignment)
+        record = result.amended(replay=replay).record
+        report.clquant_record = msgspec.json.encode(record)
         report.longrepr = f"{record.verdict}: {record.detail}\nreplay: {replay}"
+        if not record.verdict.fails(self._settings.options.exact):
+            report.outcome, report.longrepr = "passed", None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_logreport(self, report: Any) -> Generator[None, None, None]:
         if report.when == "setup" and report.skipped:
             self._progress.advance()
-        if record := self._record_in(report):
-            self._run.add(record)
+        elif hasattr(report, "clquant_record"):
+            self._take(msgspec.json.decode(report.clquant_record, type=Record), report)
+        elif report.failed and report.nodeid in self._keys:
             self._progress.advance()
-            change = self._baseline.change(record) if self._baseline else None
-            if change is Change.STILL_FAILS:
-                report.outcome, report.wasxfail = "skipped", "it fails in the baseline too"
-            elif change is Change.NO_LONGER_RUNS:
-                report.outcome = "failed"
-                report.longrepr = f"it ran in the baseline, and is now unsupported: {record.detail}"
+            self._troubles.append(str(report.longrepr).strip())
+            self._troubles_in_a_row += 1
+            if self._troubles_in_a_row == _MOST_TROUBLES_IN_A_ROW:
+                upstream.stop_session(self._session, "one case after another got no verdict")
         return (yield)
+
+    def _take(self, record: Record, report: Any) -> None:
+        self._troubles_in_a_row = 0
+        if self._is_writing:
+            with self._storing():
+                self._run.add(record)
+        self._progress.advance()
+        change = self._baseline.change(record) if self._baseline else None
+        if change is Change.STILL_FAILS:
+            report.outcome, report.wasxfail = "skipped", "it fails in the baseline too"
+        elif change is Change.NO_LONGER_RUNS:
+            report.outcome = "failed"
+            report.longrepr = f"it ran in the baseline, and is now unsupported: {record.detail}"
+        elif report.failed and record.case in self._known_failures:
+            report.outcome, report.wasxfail = "skipped", "a known failure of this driver"
+
+    def pytest_keyboard_interrupt(self) -> None:
+        """A worker may be stuck in a kernel, and all that it finished is stored already."""
+        for process in filter(None, map(upstream.process_of, self._workers)):
+            process.kill()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        finally:
+            self._check_working_folder()
+
+    def _check_working_folder(self) -> None:
+        """Neither pytest nor a new worker can do without it, so it is made again for a moment."""
+        if not (start := self._config.invocation_params.dir).exists():
+            start.mkdir(parents=True)
+            os.chdir(start)
+            self._resources.callback(start.rmdir)
+            self._is_writing = self._is_writing and self._run.folder.exists()
+            self._give_up(f"the working folder, {start}, was deleted during the run")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
         from suite.report.page import write_files
 
         self._progress.stop()
-        if self._writing:
-            self._run.save_setup(complete=not self._run.missing)
-            write_files(self._run)
-            if BENCHMARK in self._settings.stages:
-                benchmark_json.restore_results(self._config, self._run)
+        run = self._run
+        if self._is_writing:
+            with self._storing():
+                is_complete = not run.missing and not run.unstarted_stages
+                headlines = dict.fromkeys(each.partition("\n")[0] for each in self._troubles)
+                run.save_setup(complete=is_complete, troubles=list(headlines)[:20])
+                write_files(run)
+                if BENCHMARK in self._settings.stages:
+                    upstream.restore_results(self._config, run)
         if not self._config.option.collectonly:
-            session.exitstatus, self._closing_lines = outcome_of(
-                self._run, self._settings, self._baseline, session.exitstatus
+            session.exitstatus, lines = outcome_of(
+                run,
+                self._settings,
+                self._baseline,
+                self._known_failures,
+                self._troubles,
+                session.exitstatus,
             )
+            self._closing_lines += lines
         return (yield)
 
     @pytest.hookimpl(specname="pytest_sessionfinish")
     def pytest_sessionfinish_after_saving(self) -> None:
-        benchmark_json.finish(self._config)
+        upstream.finish(self._config)
 
     def pytest_benchmark_update_machine_info(self, machine_info: dict[str, Any]) -> None:
         machine_info["device"] = msgspec.to_builtins(self._run.setup.device)
@@ -176,25 +281,42 @@ class Controller:
                 summary.speeds(self._run) if stage == BENCHMARK else summary.verdict_table(records)
             )
             yield from summary.causes(records, with_examples=self._config.option.tbstyle == "no")
-        where = [f"Results: {self._run.folder}"] * self._writing
-        yield summary.plain("\n".join([*self._collection_errors, *self._closing_lines, *where]))
+        where = [f"Results: {self._run.folder}"] if self._is_writing else []
+        yield summary.plain("\n".join([*self._closing_lines, *where]))
 
-    def _plan(self, node_ids: Sequence[str]) -> None:
+    def _mailbox(self, worker: str) -> Mailbox:
+        return Mailbox(self.assignment.mailboxes, worker)
+
+    def _plan(self, worker: str, node_ids: Sequence[str]) -> None:
         """Every worker reports its collection, a restarted one too."""
-        keys = list(filter(None, map(key_of, node_ids)))
-        if self._writing or not (keys or self._run.planned):
+        if self._keys or self._is_writing:
             return
-        self._run.open_for_writing()
-        self._run.add_plan(keys)
-        self._writing = True
-        if self._config.option.clquant_progress:
-            self._progress.start(len(keys))
+        known = self._mailbox(worker).keys() if node_ids else {}
+        self._keys = {name: known[name] for name in node_ids if name in known}
+        if self._keys or self._run.planned:
+            self._is_writing = True
+            with self._storing():
+                self._run.open_for_writing()
+                self._run.add_plan(list(self._keys.values()))
+            if self._config.option.clquant_stage:
+                self._progress.start(len(self._keys))
 
-    def _record_in(self, report: Any) -> Record | None:
-        if hasattr(report, "clquant_record"):
-            return msgspec.json.decode(report.clquant_record, type=Record)
-        key = key_of(report.nodeid)
-        if key and report.failed and key not in self._run.records:
-            detail = f"{report.longreprtext.splitlines()[-1]}\n{report.longreprtext}"
-            return record_for(key, Verdict.FAIL, causes=("could not be set up",), detail=detail)
-        return None
+    @contextlib.contextmanager
+    def _storing(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, InputError) as error:
+            self._is_writing = False
+            reason = error.strerror if isinstance(error, OSError) else error
+            self._give_up(f"the results cannot be stored in {self._run.folder}: {reason}")
+
+    def _give_up(self, reason: str) -> None:
+        self._troubles.append(reason)
+        upstream.stop_session(self._session, "the run cannot go on")
+
+
+def _exit_status(node: Any) -> int | None:
+    process = upstream.process_of(node)
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        return process.wait(5) if process else None
+    return None

@@ -1,21 +1,25 @@
 """Decides where a run is stored, and refuses to overwrite or mix results."""
 
 import datetime
-import hashlib
-import itertools
+import importlib.metadata
 import os
 import platform
-import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
 import suite
-from suite.adapters.spec import SUITE_FOLDER, folder_digest
+from suite.adapters.spec import SUITE_FOLDER
+from suite.adapters.survey import Offer
+from suite.devices.survey import Device
+from suite.digests import file_digest, folder_digest
 from suite.errors import InputError
 from suite.plugin.settings import Settings
+from suite.runs.claiming import LOCK_FILE
 from suite.runs.device import DeviceInfo
 from suite.runs.folder import (
+    DRIVER_LIBRARY,
     FORMAT,
     SETUP_FILE,
     Run,
@@ -25,7 +29,7 @@ from suite.runs.folder import (
     read_run,
     run_folders,
 )
-from suite.runs.record import BENCHMARK
+from suite.runs.record import BENCHMARK, VALIDATION
 
 # Variables that change how kernels are built or run. Those that hold paths are left out.
 _BUILD_VARIABLES = (
@@ -33,33 +37,45 @@ _BUILD_VARIABLES = (
     "POCL_",
     "RUSTICL_",
     "LP_",
+    "GALLIUM_",
     "OCLGRIND_",
     "CL_CONFIG_",
     "AMD_OCL_",
     "IGC_",
     "CLVK_",
     "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
 )
+# The reference, the data and the launches all pass through these.
+_PACKAGES = ("numpy", "ml_dtypes", "pyopencl")
+# The options that a resumed stage must keep.
+_FIXED_OPTIONS = {VALIDATION: ("repeat",), BENCHMARK: ("rounds", "time_failures")}
 
 
-def new_out_folder() -> Path:
-    stamp = datetime.datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
-    names = itertools.chain([stamp], (f"{stamp}_{number}" for number in itertools.count(2)))
-    return next(path for name in names if not (path := Path("reports", name)).exists())
+def build_variables() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in sorted(os.environ.items())
+        if name.startswith(_BUILD_VARIABLES) and not name.endswith(("_DIR", "_PATH", "_LOG"))
+    }
 
 
-def open_run(settings: Settings, device: DeviceInfo) -> Run:
-    """Nothing is written yet."""
-    out = settings.out or new_out_folder()
-    setup = _setup(settings, device)
+def folder_in(out: Path, device: DeviceInfo) -> Path:
     is_run_folder = os.path.isfile(out / SETUP_FILE)  # noqa: PTH113  (never raises)
-    folder = out if is_run_folder else out / folder_name(device)
-    require_writable(folder)
+    return out if is_run_folder else out / folder_name(device)
+
+
+def open_run(folder: Path, setup: Setup, settings: Settings) -> Run:
+    """Nothing is written yet."""
+    resume = settings.options.resume
     if not (folder / SETUP_FILE).exists():
-        if settings.resume:
-            others = "".join(f"; there is {each.name}" for each in run_folders(out))
-            raise InputError(f"--resume: {out} holds no run of {device.title}{others}")
-        if folder.exists() and any(folder.iterdir()):
+        if resume:
+            others = "".join(f"; there is {each.name}" for each in run_folders(folder.parent))
+            raise InputError(
+                f"--resume: {folder.parent} holds no run of {setup.device.title}{others}"
+            )
+        if any(each.name != LOCK_FILE for each in folder.glob("*")):
             raise InputError(f"{folder} holds other files: choose another --out")
         return Run(folder, setup, [], {})
 
@@ -67,7 +83,7 @@ def open_run(settings: Settings, device: DeviceInfo) -> Run:
         raise InputError(f"{folder} is archived: choose another --out, or unpack its results")
     run = read_run(folder)
     taken = [stage for stage in settings.stages if any(key.stage == stage for key in run.planned)]
-    if taken and not settings.resume:
+    if taken and not resume:
         raise InputError(f"{folder} already holds a {taken[0]}: choose another --out, or --resume")
     if differences := _differences(run.setup, setup, taken):
         raise InputError(f"{folder} holds a run that differs in: {', '.join(differences)}")
@@ -75,39 +91,37 @@ def open_run(settings: Settings, device: DeviceInfo) -> Run:
         run.setup,
         implementations=run.setup.implementations | setup.implementations,
         options=setup.options | run.setup.options,
+        stages=tuple(dict.fromkeys(run.setup.stages + setup.stages)),
+        offers=run.setup.offers | setup.offers,
+        digests=run.setup.digests | setup.digests,
     )
     return run
 
 
-def require_writable(folder: Path) -> None:
-    existing = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
-    try:
-        tempfile.TemporaryFile(dir=existing).close()
-    except OSError as error:
-        raise InputError(f"cannot write to {existing}: {error.strerror}") from None
-
-
-def _setup(settings: Settings, device: DeviceInfo) -> Setup:
-    driver_digest = None
-    if settings.driver:
-        with Path(settings.driver).open("rb") as library:
-            driver_digest = hashlib.file_digest(library, "sha256").hexdigest()
+def setup_of(
+    settings: Settings, device: Device, offers: Mapping[str, Offer], stages: Sequence[str]
+) -> Setup:
+    """`stages` are all that the command will run on this device, in this process or after it."""
+    drivers = settings.options.driver
+    digests = {f"package {name}": importlib.metadata.version(name) for name in _PACKAGES}
+    digests |= {f"file {path.name}": file_digest(path) for path in settings.selection.tensor_files}
+    if device.library_digest:
+        digests[DRIVER_LIBRARY] = device.library_digest
     return Setup(
         format=FORMAT,
         suite_version=suite.__version__,
         suite_digest=folder_digest(SUITE_FOLDER),
         started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        seed=settings.seed,
-        implementations={spec.label: spec.digest() for spec in settings.specs},
-        driver_digest=driver_digest,
-        options=dict.fromkeys(settings.stages, settings.stored(device)),
+        seed=settings.options.seed,
+        implementations={label: offer.digest for label, offer in offers.items()},
+        driver_digest=file_digest(Path(drivers[0]), digits=64) if drivers else None,
+        options=dict.fromkeys(settings.stages, settings.stored(device.info)),
         system=f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
-        device=device,
-        environment={
-            name: value
-            for name, value in sorted(os.environ.items())
-            if name.startswith(_BUILD_VARIABLES) and not name.endswith(("_DIR", "_PATH", "_LOG"))
-        },
+        device=device.info,
+        environment=build_variables(),
+        stages=tuple(stages),
+        offers={label: each.layers for label, each in offers.items() if each.layers is not None},
+        digests=digests,
     )
 
 
@@ -119,8 +133,6 @@ def _differences(old: Setup, new: Setup, resumed_stages: list[str]) -> list[str]
         "driver": old.driver_digest == new.driver_digest,
         "seed": old.seed == new.seed,
         "suite": (old.suite_version, old.suite_digest) == (new.suite_version, new.suite_digest),
-        "rounds": BENCHMARK not in resumed_stages
-        or old.options[BENCHMARK].get("rounds") == new.options[BENCHMARK]["rounds"],
         "environment variables": old.environment == new.environment,
         "implementations": all(old.implementations[n] == new.implementations[n] for n in shared)
         and all(
@@ -128,4 +140,8 @@ def _differences(old: Setup, new: Setup, resumed_stages: list[str]) -> list[str]
             for stage in resumed_stages
         ),
     }
+    for stage in resumed_stages:
+        for name in _FIXED_OPTIONS[stage]:
+            same[name] = old.options[stage].get(name) == new.options[stage].get(name)
+    same |= {name: old.digests.get(name, each) == each for name, each in new.digests.items()}
     return [name for name, is_same in same.items() if not is_same]

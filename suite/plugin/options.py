@@ -1,65 +1,145 @@
-"""The command-line options that pytest and `clquant` share."""
+"""The options that pytest and `clquant` share. Both take their flags from `Options`."""
 
 import argparse
+import dataclasses
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pytest
 
-import suite
+from suite.adapters.spec import SUITE_FOLDER
 from suite.datasets.case import DEFAULT_SEED, TIERS
 from suite.runs.record import STAGES
 
-DEFAULT_CASE_TIMEOUT = 300.0
 USUAL_ROUNDS, MOST_ROUNDS = (3, 12), 100
+# A shell turns `--impl kernels/*.py` into one flag and many words.
+_FLAGS_OF_FILES = ("--impl", "--tensors", "--driver")
 
-HELP = {
-    "device": "An index, cpu, gpu, or part of a name: see `clquant devices`.",
-    "driver": "Use this driver library and no other.",
-    "impl": "[LABEL=]NAME[:OPTION,...]: tuned, stock, numpy, onnxruntime, torch, litert, "
-    "gguf, a .py file or a .toml manifest. Repeatable. Default: tuned and stock.",
-    "layer": "A layer's name, or builtins for the driver probes. Repeatable.",
-    "case": "A glob over case ids. Repeatable.",
-    "tier": f"One of {', '.join(TIERS)}.",
-    "shape": "Your own shape, such as 1x3x224x224, in place of the built-in cases. Repeatable.",
-    "tensors": "Your own .npy, .npz, .safetensors or .gguf file, likewise. Repeatable.",
-    "seed": "The seed of the built-in cases' data.",
-    "exact": "Let a permitted result fail too.",
-    "case-timeout": "Seconds after which a case counts as hung.",
-    "rounds": "How often the benchmark passes over all cases. "
-    f"Default: {USUAL_ROUNDS[0]}, and up to {USUAL_ROUNDS[1]} where a pass is short.",
-    "baseline": "An earlier run, whose failures are expected: only news fails.",
-    "out": "The folder that gets a run folder for each device. Default: a new reports/<time>.",
-    "resume": "Finish the interrupted run in --out.",
-}
+
+def _option(metavar: str | None, help: str, default: Any = None, parse: type = str) -> Any:
+    metadata = {"metavar": metavar, "help": help, "parse": parse}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def _repeatable(metavar: str, help: str) -> Any:
+    return _option(metavar, f"{help} Repeatable.", default=())
+
+
+def _switch(help: str) -> Any:
+    return _option(None, help, default=False, parse=bool)
+
+
+@dataclass(frozen=True)
+class Options:
+    """As they were typed. `Settings` holds them checked."""
+
+    device: Sequence[str] = _repeatable(
+        "DEVICE", "An index, cpu, gpu, or part of a name: see `clquant devices`."
+    )
+    driver: Sequence[str] = _repeatable("LIB", "Use this driver library and no other.")
+    impl: Sequence[str] = _repeatable(
+        "NAME",
+        "[LABEL=]NAME[:OPTION,...]: tuned, stock, numpy, onnxruntime, torch, litert, gguf, "
+        "a .py file or a .toml manifest. Default: tuned and stock.",
+    )
+    layer: Sequence[str] = _repeatable("LAYER", "A layer, or builtins for the driver probes.")
+    case: Sequence[str] = _repeatable("GLOB", "A glob over case ids.")
+    tier: str = _option("TIER", f"One of {', '.join(TIERS)}.", "quick")
+    shape: Sequence[str] = _repeatable(
+        "SHAPE", "Your own shape, such as 1x3x224x224, in place of the built-in cases."
+    )
+    tensors: Sequence[str] = _repeatable(
+        "FILE", "Your own .npy, .npz, .safetensors or .gguf file, likewise."
+    )
+    seed: int = _option("N", "The seed of the built-in cases' data.", DEFAULT_SEED, int)
+    exact: bool = _switch("Let a permitted result fail too.")
+    repeat: int = _option("N", "Run each validation case N times, to catch races.", 1, int)
+    time_failures: bool = _switch("Time wrong results too. They are marked, and get no rank.")
+    case_timeout: float = _option("SECONDS", "When a case counts as hung.", 300.0, float)
+    rounds: int | None = _option(
+        "N",
+        "How often the benchmark passes over all cases. "
+        f"Default: {USUAL_ROUNDS[0]}, and up to {USUAL_ROUNDS[1]} where a pass is short.",
+        parse=int,
+    )
+    baseline: str | None = _option("RUN", "An earlier run, whose failures are expected.")
+    out: str | None = _option(
+        "DIR", "The folder that gets a run folder for each device. Default: a new reports/<time>."
+    )
+    resume: bool = _switch("Finish the interrupted run in --out.")
+
+    def pairs(self) -> list[tuple[str, str | None]]:
+        """Each flag that differs from its default, with its value unless it is a switch."""
+        found: list[tuple[str, str | None]] = []
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.default == ():
+                found += [(flag_of(field), each) for each in value]
+            elif value != field.default:
+                found.append((flag_of(field), None if value is True else str(value)))
+        return found
+
+    def words(self) -> list[str]:
+        return [flag if value is None else f"{flag}={value}" for flag, value in self.pairs()]
+
+
+def flag_of(field: "dataclasses.Field[Any]") -> str:
+    return "--" + field.name.replace("_", "-")
 
 
 def add_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("clquant")
+    for field in dataclasses.fields(Options):
+        about, how = field.metadata, dict[str, Any](action="store_true")
+        if about["parse"] is not bool:
+            how = {"type": about["parse"], "metavar": about["metavar"], "default": field.default}
+        if field.default == ():
+            how |= {"action": "append", "default": []}
+        group.addoption(flag_of(field), help=about["help"], **how)
+    # `clquant run` names all the stages that it will run on this device.
+    group.addoption("--clquant-stage", action="append", default=[], help=argparse.SUPPRESS)
 
-    def add(name: str, **more: object) -> None:
-        group.addoption(f"--{name}", help=HELP[name], **more)
 
-    for name in ("impl", "layer", "case", "shape", "tensors", "device", "driver"):
-        add(name, action="append", default=[], metavar=name.upper())
-    for name in ("baseline", "out"):
-        add(name, metavar="DIR")
-    for name in ("exact", "resume"):
-        add(name, action="store_true")
-    add("tier", default=TIERS[0])
-    add("seed", type=int, default=DEFAULT_SEED)
-    add("rounds", type=int, metavar="N")
-    add("case-timeout", type=float, default=DEFAULT_CASE_TIMEOUT, metavar="SECONDS")
-    group.addoption("--clquant-progress", action="store_true", help=argparse.SUPPRESS)
+def options_of(config: pytest.Config) -> Options:
+    names = (field.name for field in dataclasses.fields(Options))
+    return Options(**{name: getattr(config.option, name) for name in names})
+
+
+def with_globs_flagged(words: Sequence[str]) -> list[str]:
+    """Gives each further file of an expanded glob the flag that the first one has."""
+    result: list[str] = []
+    flag, is_value = "", False
+    for word in words:
+        if is_value:
+            is_value = False
+        elif word.startswith("-"):
+            name, joined, _ = word.partition("=")
+            flag = name if name in _FLAGS_OF_FILES else ""
+            is_value = bool(flag) and not joined
+        elif flag and _is_users_file(word):
+            word = f"{flag}={word}"
+        result.append(word)
+    return result
+
+
+def _is_users_file(word: str) -> bool:
+    is_file = os.path.isfile(word)  # noqa: PTH113  (never raises)
+    return is_file and not Path(word).resolve().is_relative_to(SUITE_FOLDER)
 
 
 def stage_folder(stage: str) -> Path:
-    return Path(suite.__file__).resolve().parent / stage
+    return SUITE_FOLDER / stage
 
 
 def stages_of(config: pytest.Config) -> list[str]:
     """The suites that the test paths lead into."""
-    start = config.invocation_params.dir
-    paths = [(start / argument.partition("::")[0]).resolve() for argument in config.args]
+    names = [argument.partition("::")[0] for argument in config.args]
+    paths = [(config.invocation_params.dir / name).resolve() for name in names]
+    if config.option.pyargs:
+        paths += [SUITE_FOLDER.parent.joinpath(*name.split(".")) for name in names]
     return [
         stage
         for stage in STAGES

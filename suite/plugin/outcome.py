@@ -1,6 +1,7 @@
 """A run's exit status. It follows from the records, so it covers those before a resume too."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
 
 from pytest import ExitCode  # noqa: PT013
 
@@ -10,27 +11,42 @@ from suite.runs.changes import Change, standing
 from suite.runs.folder import Run
 from suite.runs.record import COPY_LAYER, VALIDATION, Key, Record
 
+# The suite's own error, or the host's.
+TROUBLE = ExitCode.INTERNAL_ERROR
 _MOST_LISTED = 20
 
 
 def outcome_of(
-    run: Run, settings: Settings, baseline: Baseline | None, status: int
+    run: Run,
+    settings: Settings,
+    baseline: Baseline | None,
+    known_failures: Collection[str],
+    troubles: Sequence[str],
+    status: int,
 ) -> tuple[int, list[str]]:
     """From pytest's own status to the run's, and the lines that explain it."""
     records = [each for stage in settings.stages for each in standing(run.stage(stage)).values()]
     missing = {key.in_any_round for key in run.missing if key.stage in settings.stages}
-    lines = []
+    lines = [
+        f"No verdict ({count:,} times): {trouble}" if count > 1 else f"No verdict: {trouble}"
+        for trouble, count in Counter(troubles).most_common(5)
+    ]
     if missing:
         lines.append(
             f"Incomplete: {len(missing)} cases did not finish. "
             f"The same command with `--out {run.folder.parent} --resume` finishes them."
         )
+    if troubles:
+        return TROUBLE, lines
     if status not in (ExitCode.OK, ExitCode.TESTS_FAILED, ExitCode.NO_TESTS_COLLECTED):
         return status, lines
-    if not records and not missing:
+    if not records and not missing and not _is_unoffered(run, settings):
         return ExitCode.USAGE_ERROR, ["No case matches these options."]
 
-    failed = [record for record in records if record.verdict.fails(settings.exact)]
+    failed = [record for record in records if record.verdict.fails(settings.options.exact)]
+    for record in [each for each in failed if each.case in known_failures]:
+        lines.append(f"Expected: {record.case} is a known failure of this driver.")
+        failed.remove(record)
     news = False
     if baseline:
         failed = [record for record in failed if baseline.change(record) is not Change.STILL_FAILS]
@@ -42,15 +58,53 @@ def outcome_of(
                 lines += [f"  {key.case} ({key.impl})" for key in keys[:_MOST_LISTED]]
     subjects = [record for record in records if record.layer != COPY_LAYER] or records
     # A kernel that was validated, but takes none of the benchmark's cases, has still been judged.
-    everything = [*subjects, *run.stage(VALIDATION)]
-    judged = any(record.ran for record in everything)
-    if subjects and not any(record.ran for record in subjects):
-        what = "timed" if judged else "judged"
-        lines.append(f"Nothing was {what}: all is unsupported. The first: {subjects[0].headline}")
+    unproven = (
+        [] if missing else list(_unproven(run, settings, [*subjects, *run.stage(VALIDATION)]))
+    )
+    lines += unproven
+    if subjects and not unproven and not any(record.ran for record in subjects):
+        lines.append(f"Nothing was timed: all is unsupported. The first: {subjects[0].headline}")
     if failed:
         lines.append(f"{len(failed)} of {len(records)} results fail.")
-    bad = failed or news or missing or not judged or status == ExitCode.TESTS_FAILED
+    bad = failed or news or missing or unproven or status == ExitCode.TESTS_FAILED
     return (ExitCode.TESTS_FAILED if bad else ExitCode.OK), lines
+
+
+def _is_unoffered(run: Run, settings: Settings) -> bool:
+    """Whether the options select cases, yet only of layers that no implementation offers."""
+    selection, offers = settings.selection, run.setup.offers
+    if VALIDATION in settings.stages:
+        cases = selection.validation_cases()
+    else:
+        cases = selection.benchmark_cases(run.setup.device)
+    return bool(cases) and not any(
+        case.layer in offers.get(spec.label, [case.layer])
+        for case in cases
+        for spec in settings.specs
+    )
+
+
+def _unproven(run: Run, settings: Settings, records: list[Record]) -> Iterator[str]:
+    """A pass needs evidence: for the run as a whole, and for each of the user's own files."""
+    if not any(record.is_evidence for record in records):
+        yield f"Nothing was judged: {_why_no_evidence(records)}"
+        return
+    for spec in settings.specs:
+        own = [record for record in records if record.impl == spec.label]
+        is_asked = bool(own) or run.setup.offers.get(spec.label) == ()
+        if spec.path and is_asked and not any(record.is_evidence for record in own):
+            yield f"Nothing of {spec.label} was judged: {_why_no_evidence(own)}"
+
+
+def _why_no_evidence(records: list[Record]) -> str:
+    if not records:
+        return "none of the selected layers is offered."
+    reasons = Counter(record.headline for record in records if not record.is_empty)
+    if not reasons:
+        return "an empty case launches nothing, and so shows nothing."
+    # Most cases lie outside what a kernel declares. The rarer reasons are the telling ones.
+    listed = "".join(f"\n{count:6}  {reason}" for reason, count in reasons.most_common()[-8:])
+    return f"all is unsupported, or empty. The reasons:{listed}"
 
 
 def _changes(run: Run, records: list[Record], baseline: Baseline) -> dict[Change, list[Key]]:

@@ -1,5 +1,8 @@
 """All that the harness knows about a layer."""
 
+import functools
+import inspect
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -26,8 +29,11 @@ class Rules:
     """What the platform under an implementation promises."""
 
     quotient_ulps: float = 5.5
+    log2_ulps: float = 3
     flushes_float32: bool = True
     flushes_float16: bool = False
+    relaxed_math: bool = False  # -cl-unsafe-math-optimizations, or -cl-fast-relaxed-math
+    finite_only: bool = False  # -cl-finite-math-only, or a device without infinity and NaN
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,22 @@ class Outcome:
     expected: Tensors
     returned: Tensors
     rules: Rules
+    # Set by `export`, which asks what an implementation might return before there is a result.
+    is_hypothetical: bool = False
+
+
+class NotApplicableError(Exception):
+    """Raised by a variant whose mistake cannot be made on this call."""
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What an implementation must know of a layer. It can be sent to another process."""
+
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    arguments: inspect.Signature
 
 
 # The bands, besides the reference's own value, for the given flat indices of one output.
@@ -78,12 +100,28 @@ class Layer:
     restore: Callable[[Call, Tensors], Array] | None = None
     # The parameters of a call that grow with its tensors, and so count as bytes to move.
     streamed_parameters: Callable[[Call], Iterable[Array]] = lambda call: ()
-    # What of the first input an output's element is made from, where the shapes do not tell.
-    origin: Callable[[Call, tuple[int, ...]], Array] | None = None
+    # Into how many equal parts the first input and every output divide, so that each part of an
+    # output follows from its own part of the input: rows or blocks. None: one for each element.
+    groups: Callable[[Call], int] | None = None
+    # The output, if any, that reduces or sums a whole group.
+    reduction: str = ""
+    # Says what is wrong with one element of the output, where its value alone would not tell.
+    explain: Callable[[Outcome, int], str] | None = None
 
     @property
     def name(self) -> str:
         return self.function.__name__
+
+    @functools.cached_property
+    def signature(self) -> Signature:
+        parameters = inspect.signature(self.function).parameters.values()
+        bare = [each.replace(annotation=each.empty) for each in parameters]
+        return Signature(self.name, self.inputs, self.outputs, inspect.Signature(bare))
+
+    def by_group(self, call: Call, tensor: Array) -> Array:
+        """The first input or an output, with a row for each group."""
+        count = self.groups(call) if self.groups else tensor.size
+        return tensor.reshape(count, tensor.size // max(count, 1))
 
     def compute(self, call: Call, function: Callable[..., Any] | None = None) -> dict[str, Array]:
         with np.errstate(all="ignore"):
@@ -106,3 +144,8 @@ LAYERS: dict[str, Layer] = {}
 
 def register(*layers: Layer) -> None:
     LAYERS.update({layer.name: layer for layer in layers})
+
+
+def rows_in(call: Call) -> int:
+    """`Layer.groups`, for a layer that works along its first input's last axis."""
+    return math.prod(next(iter(call.inputs.values())).shape[:-1])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from suite.reference.arithmetic import rounded
+from suite.reference.layer import NotApplicableError
 from suite.reference.tolerance import DIVISION, FLUSHED, flushed, fused
 from suite.tensor.types import Array
 
@@ -17,9 +18,8 @@ _INT32_LIMIT = np.float32(2**31)
 
 
 def require_applicable(condition: object) -> None:
-    """A diagnosis passes over a variant that raises ValueError."""
     if not condition:
-        raise ValueError("this mistake cannot be made on this call")
+        raise NotApplicableError
 
 
 def _clamp(whole: Array, zero_point: Array, low: int, high: int) -> Array:
@@ -56,7 +56,8 @@ def in_half(x: Array) -> Array:
 
 def printed(scale: Array, spec: str) -> Array:
     """As it comes out of a -D option written with printf's default digits."""
-    return np.asarray(np.vectorize(lambda value: float(format(value, spec)))(scale), np.float32)
+    values, places = np.unique(scale, return_inverse=True)
+    return np.array([float(format(each, spec)) for each in values], np.float32)[places]
 
 
 def lost_digits() -> dict[str, Callable[[Array], Array]]:
@@ -97,7 +98,7 @@ _X86_CONVERSION = _through_int32(lambda whole: -(2.0**31))
 UNSATURATED = Recipe(saturate=_X86_CONVERSION)
 _INT32_OVERFLOW = "no saturation beyond int32: huge values land on the wrong end"
 
-# Where two explain the same elements, the earlier is named.
+# Where two give the same outputs, the earlier is named.
 RECIPES: list[tuple[str, Recipe]] = [
     ("ties away from zero", Recipe(round=lambda q: rounded(q, "half_away"))),
     ("ties to even", Recipe(round=np.rint)),
@@ -109,7 +110,7 @@ RECIPES: list[tuple[str, Recipe]] = [
     (FLUSHED, Recipe(divide=lambda x, s: flushed(x) / s)),
     ("zero point before rounding", Recipe(divide_and_shift=lambda x, s, z: x / s + z)),
     (
-        "zero point before rounding, after a reciprocal",
+        "zero point before rounding",
         Recipe(divide_and_shift=lambda x, s, z: fused(x, 1 / s, z)),
     ),
     (_INT32_OVERFLOW, Recipe(saturate=_overflow_to_lowest)),

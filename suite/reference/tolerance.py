@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from suite.reference.layer import Band, Rules
-from suite.tensor.types import FLOAT16, Array
+from suite.reference.layer import Band, Layer, Outcome, Rules
+from suite.tensor.types import FLOAT16, FLOAT_CODES, FLOATS, Array
 
 DIVISION = "inexact division"
 FUSED = "fused multiply-add"
@@ -18,9 +18,18 @@ UNJUDGED = "codes under an infinite, NaN or zero scale"
 CONSTANT = "other parameters for a constant block"
 UNDEFINED = "a block outside the format's range"
 ZERO_SIGN = "the sign of a zero"
+LOGARITHM = "inexact log2"
+RELAXED = "relaxed math, which the build asks for"
+BEYOND_PROMISE = "values for which the build's options or the device promise nothing"
+# Under these any value goes, so such elements speak neither for a variant nor against it.
+FREE_RULES = (NAN, UNJUDGED, CONSTANT, UNDEFINED, BEYOND_PROMISE)
+# A variant whose name starts with one of these is a legal way to compute its layer.
+INEXACT_RULES = (DIVISION, FUSED, ASSOCIATION, FLUSHED, LOGARITHM)
 
 LARGEST = float(np.finfo(np.float32).max)
 SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
+# Relaxed math promises a quotient's accuracy only for operands from 2^-62 to 2^62.
+_RELAXED_EXPONENT = 62
 
 Interval: TypeAlias = tuple[Array, Array]
 
@@ -67,13 +76,50 @@ def quotient_interval(x: Array, divisor: Array | float, rules: Rules) -> Interva
     nearest = x / np.asarray(divisor, np.float32)
     exact = x.astype(np.float64) / np.asarray(divisor, np.float64)
     ulp = np.ldexp(1.0, np.maximum(np.frexp(exact)[1] - 24, -149))
-    strict = (np.abs(np.frexp(divisor)[0]) == 0.5) | (exact == 0) | ~np.isfinite(exact)
+    by_power_of_two = (np.abs(np.frexp(divisor)[0]) == 0.5) & (not rules.relaxed_math)
+    strict = by_power_of_two | (exact == 0) | ~np.isfinite(exact)
     low = _inward(exact - rules.quotient_ulps * ulp, np.inf)
     high = _inward(exact + rules.quotient_ulps * ulp, -np.inf)
     return (
         np.where(strict, nearest, np.minimum(low, nearest)),
         np.where(strict, nearest, np.maximum(high, nearest)),
     )
+
+
+def log2_interval(x: Array, rules: Rules) -> Interval:
+    """OpenCL allows `log2` 3 ulp, 4 in the embedded profile, and more near 1 in relaxed math."""
+    exact = np.log2(x, dtype=np.float64)
+    error = rules.log2_ulps * np.ldexp(1.0, np.frexp(exact)[1] - 24) * (exact != 0)
+    if rules.relaxed_math:
+        error = np.where(np.abs(exact) <= 1, np.maximum(error, 2.0**-21), error)
+    return _inward(exact - error, np.inf), _inward(exact + error, -np.inf)
+
+
+def beyond_promise(layer: Layer, outcome: Outcome, name: str, index: Array) -> Iterator[Band]:
+    """Frees the groups that hold values for which OpenCL leaves the arithmetic undefined."""
+    call, rules = outcome.call, outcome.rules
+    if not (rules.finite_only or rules.relaxed_math):
+        return
+    groups, group = np.unique(
+        index // layer.by_group(call, outcome.expected[name]).shape[1], return_inverse=True
+    )
+    floats = [call.inputs[layer.inputs[0]], *outcome.expected.values()]
+    floats += [call.inputs[other] for other in layer.inputs[1:] if layer.groups]
+    largest = [
+        np.abs(layer.by_group(call, each)[groups].astype(np.float64)).max(axis=1)
+        for each in floats
+        if each.dtype in FLOATS + FLOAT_CODES
+    ]
+    scales = [np.ravel(value) for key, value in call.parameters.items() if key.endswith("scale")]
+    largest += [np.array(end(each)) for each in scales if each.size for end in (np.min, np.max)]
+    free = np.zeros(groups.size, bool)
+    for each in largest:
+        if rules.finite_only:
+            free |= ~(each < 2.0**127)  # from there on, a difference may overflow
+        if rules.relaxed_math:
+            free |= np.isfinite(each) & (each != 0) & (np.abs(np.log2(each)) > _RELAXED_EXPONENT)
+    yield anything(BEYOND_PROMISE, free[group])
+    yield point(BEYOND_PROMISE, np.nan, free[group])
 
 
 def band_through(rule: str, rest: Callable[[Array], Array], interval: Interval) -> Band:

@@ -73,6 +73,8 @@ def _csv_rows(comparison: Comparison) -> Iterator[dict[str, object]]:
     run = {"run": comparison.new.folder.name}
     for what, old, new in comparison.differences:
         yield {**run, "outcome": "set-up", "note": what, "old": old, "new": new}
+    for shortfall in comparison.shortfalls:
+        yield {**run, "outcome": Outcome.UNFINISHED.value, "regression": True, "note": shortfall}
     for method, ratio in comparison.speeds.copies.items():
         yield {**run, "outcome": "copy", "note": method, "ratio": ratio}
     for each in comparison.findings:
@@ -155,11 +157,14 @@ def _speed_cells(speed: Speed) -> list[str]:
 
 def _conclusion(comparison: Comparison) -> str:
     if not comparison.shared:
-        return "The runs share no case."
+        return " ".join([*comparison.shortfalls, "The runs share no case."])
     counts = Counter(each.outcome for each in comparison.findings)
     listed = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
     regressions = len(comparison.regressions)
     answer = counted(regressions, "regression") if regressions else "No regression"
+    if comparison.shortfalls:
+        so_far = counted(regressions, "regression")
+        answer = f"{' '.join(comparison.shortfalls)} That is no pass. So far, {so_far}"
     return f"{answer} in {counted(comparison.shared, 'shared result')}. {listed or 'No change'}."
 
 

@@ -34,6 +34,7 @@ class Measurement:
     samples_s: tuple[float, ...] = ()  # of all rounds
     in_cache: bool = True  # a cache may have served it, so its rate says nothing of the memory
     share: float | None = None  # of the peak, whether in the cache or not
+    wrong_timing: Timing | None = None  # from --time-failures. It counts in no rank and no ratio
 
     @property
     def timing(self) -> Timing:
@@ -155,7 +156,7 @@ def _deciding(rounds: list[Record]) -> Record:
 def _merged(rounds: list[Record], memory_bound_bytes: int) -> Measurement:
     record = _deciding(rounds)
     timings = [each.timing for each in sorted(rounds, key=lambda each: each.round) if each.timing]
-    if record.verdict.fails() or not timings:
+    if (record.verdict.fails() and not record.timing) or not timings:
         return Measurement(msgspec.structs.replace(record, timing=None), len(rounds))
     timing = timings[0]
     samples = tuple(sample for each in timings for sample in each.samples_s)
@@ -170,6 +171,9 @@ def _merged(rounds: list[Record], memory_bound_bytes: int) -> Measurement:
             samples_s=tuple(medians),
             wall_s=statistics.median(each.wall_s for each in timings),
         )
+    if record.verdict.fails():
+        untimed = msgspec.structs.replace(record, timing=None)
+        return Measurement(untimed, len(timings), samples, wrong_timing=timing)
     in_cache = timing.footprint_bytes < memory_bound_bytes
     record = msgspec.structs.replace(record, timing=timing)
     return Measurement(record, len(timings), samples, in_cache)

@@ -24,7 +24,7 @@ class Finding:
     @property
     def example(self) -> Record:
         """The case in which the least else goes wrong."""
-        return min(self.records, key=lambda record: len("".join(record.causes)))
+        return min(self.records, key=lambda record: len(record.causes))
 
 
 def findings_of(records: Sequence[Record]) -> list[Finding]:

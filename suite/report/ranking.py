@@ -9,6 +9,7 @@ from suite.report.entrants import Entrant
 from suite.report.figures import Measurement, on_like_clocks
 
 WRONG, STAND_IN, UNSHARED, UNTIMED = "wrong result", "stand-in", "other cases", "not timed"
+UNFINISHED = "unfinished"
 
 # A case's id and the digest of its inputs.
 Trial = tuple[str, str]
@@ -76,6 +77,8 @@ def ranking_of(entrants: Sequence[Entrant]) -> Ranking:
 def _why_not_overall(entrant: Entrant) -> str:
     if any(entrant.failures(layer) for layer in entrant.verdicts):
         return WRONG
+    if entrant.study.unjudged or entrant.study.run.unstarted_stages:
+        return UNFINISHED
     if not entrant.timed:
         return UNTIMED
     return STAND_IN if all(each.is_stand_in for each in entrant.timed) else ""

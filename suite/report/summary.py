@@ -8,7 +8,14 @@ from rich.table import Table
 from rich.text import Text
 
 from suite.report import charts
-from suite.report.figures import Benchmark, Measurement, benchmark_of, grouped, one_for_all_rounds
+from suite.report.figures import (
+    Benchmark,
+    Measurement,
+    benchmark_of,
+    grouped,
+    one_for_all_rounds,
+    ours_first,
+)
 from suite.report.findings import findings_of, profile_of
 from suite.report.peers import WALL_MARK, side_by_side
 from suite.report.tables import signal_to_noise_db
@@ -97,7 +104,7 @@ def round_trips(records: Sequence[Record]) -> Iterator[RenderableType]:
 
 def speeds(run: Run) -> Iterator[RenderableType]:
     benchmark = benchmark_of(run)
-    if benchmark.timed:
+    if benchmark.timed or any(each.wrong_timing for each in benchmark.measurements):
         yield from _times(benchmark)
     if lines := [*_peak(benchmark), *_lowest_shares(benchmark), *_clock_notes(benchmark)]:
         yield plain("\n".join(lines))
@@ -112,11 +119,15 @@ def speeds(run: Run) -> Iterator[RenderableType]:
 
 def _times(benchmark: Benchmark) -> Iterator[RenderableType]:
     """Every case where they are few, and else each layer's headline."""
-    of_case, labels = benchmark.of_case, benchmark.labels
-    shown = {case: case for case in (each.record.case for each in benchmark.timed)}
+    wrong = [each.record for each in benchmark.measurements if each.wrong_timing]
+    records = [*(each.record for each in benchmark.timed), *wrong]
+    of_case, labels = benchmark.of_case, ours_first(record.impl for record in records)
+    shown = {record.case: record.case for record in records}
     title, header = "The median time, and its share of the peak.", "case"
     if len(shown) > _MOST_CASES:
-        shown = {layer: record.case for layer, record in benchmark.headlines.items()}
+        by_size = sorted(wrong, key=lambda record: record.elements)
+        headlines = {record.layer: record for record in by_size} | benchmark.headlines
+        shown = {layer: record.case for layer, record in headlines.items()}
         title, header = f"{title} Each layer's largest regular case; the CSV file has all.", "layer"
     mixed = len({each.timing.clock for each in benchmark.timed}) > 1
     title += f" {WALL_MARK}: by the wall clock, not the device's." * mixed
@@ -130,6 +141,8 @@ def _times(benchmark: Benchmark) -> Iterator[RenderableType]:
 
 
 def _time(measured: Measurement | None, mixed_clocks: bool) -> str:
+    if measured and measured.wrong_timing:
+        return f"{duration(measured.wrong_timing.median_s)} (wrong)"
     if measured is None or measured.record.timing is None:
         return measured.standing if measured and measured.record.verdict.fails() else "-"
     on_wall = mixed_clocks and measured.timing.clock == "wall"

@@ -80,7 +80,7 @@ def _validation_row(record: Record) -> Row:
 
 
 def _timing_row(measured: Measurement, peak: float | None) -> Row:
-    record, timing = measured.record, measured.record.timing
+    record, timing = measured.record, measured.record.timing or measured.wrong_timing
     quartiles = np.percentile(measured.samples_s, [25, 75]) if timing else (None, None)
     return {
         "case": record.case,
@@ -91,7 +91,7 @@ def _timing_row(measured: Measurement, peak: float | None) -> Row:
         "gb_per_s": timing and timing.gb_per_s,
         "fraction_of_peak": measured.fraction_of_peak,
         "peak_gb_per_s": peak,
-        "in_cache": timing and measured.in_cache,
+        "in_cache": record.timing and measured.in_cache,
         "verdict": record.verdict.value,
         "clock": timing and timing.clock,
         "samples": timing and len(measured.samples_s),

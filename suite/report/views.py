@@ -72,7 +72,9 @@ def changed_code(studies: Sequence[Study]) -> list[str]:
 def anything_judged(studies: Sequence[Study]) -> bool:
     records = (record for study in studies for record in study.records)
     return any(
-        record.verdict is not Verdict.UNSUPPORTED and record.layer != COPY_LAYER
+        record.is_evidence
+        and record.verdict is not Verdict.UNSUPPORTED
+        and record.layer != COPY_LAYER
         for record in records
     )
 
@@ -121,6 +123,9 @@ def _row(study: Study, record: Record, measured: Measurement | None) -> tuple[ob
     if measured and (timing := record.timing):
         numbers = [timing.median_s, timing.gb_per_s, measured.fraction_of_peak]
         notes = [record.group, timing.form, f"{timing.clock} clock", *notes]
+    elif measured and measured.wrong_timing:
+        numbers[0] = measured.wrong_timing.median_s
+        notes = ["the time of a wrong result", *notes]
     return (
         *_names(study, record.key),
         measured.standing if measured else record.verdict.value,

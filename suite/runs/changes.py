@@ -34,7 +34,7 @@ def change_between(old: Record | None, new: Record | None, *, exact: bool = Fals
     if old is None or old.verdict is Verdict.UNSUPPORTED:
         return Change.INCOMPARABLE
     if new is None or new.verdict is Verdict.UNSUPPORTED:
-        return Change.NO_LONGER_RUNS
+        return Change.INCOMPARABLE if (new or old).is_empty else Change.NO_LONGER_RUNS
     # A crash leaves no digest.
     if old.input_digest and new.input_digest and old.input_digest != new.input_digest:
         return Change.INCOMPARABLE

@@ -29,6 +29,17 @@ class DeviceInfo(msgspec.Struct, frozen=True, kw_only=True):
     has_fma: bool
     keeps_subnormals: bool
     extensions: tuple[str, ...]
+    # Runs of the first release lack these.
+    max_work_item_sizes: tuple[Count, ...] = ()
+    rounds_to_nearest: bool = True
+    has_inf_nan: bool = True
+    keeps_half_subnormals: bool = True  # in cl_khr_fp16's arithmetic
+    compute_capability: tuple[Count, Count] = (0, 0)  # NVIDIA's
+    has_watchdog: bool = True  # if it is a GPU. Only NVIDIA's driver can say that there is none
+
+    @property
+    def has_int64(self) -> bool:
+        return not self.embedded_profile or "cles_khr_int64" in self.extensions
 
     @property
     def title(self) -> str:

@@ -3,7 +3,8 @@
 import gzip
 import re
 import zlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +20,9 @@ SETUP_FILE, RESULTS_FILE = "run.json", "results.jsonl"
 ARCHIVE_FILE, MAX_ARCHIVE_BYTES = f"{RESULTS_FILE}.gz", 256 << 20
 # Where a second driver goes that gives a device the same name.
 REPEAT_PREFIX = "driver-"
+# Beside the run folders, while a command still has devices before it. It names one on each line.
+UNREACHED_FILE = "unreached.txt"
+DRIVER_LIBRARY = "the library of the driver"  # a key of Setup.digests
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError, EOFError, zlib.error)
 
 
@@ -35,6 +39,11 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     system: str
     device: DeviceInfo
     environment: dict[str, str]
+    # Runs of the first release lack these.
+    stages: tuple[str, ...] = ()  # that the command was to run
+    offers: dict[str, tuple[str, ...]] = {}  # the layers of each label that does not offer all
+    digests: dict[str, str] = {}  # of whatever else can change a result
+    troubles: tuple[str, ...] = ()  # the suite's or the host's, which left cases without a verdict
 
 
 class Plan(msgspec.Struct, frozen=True, tag="plan"):
@@ -51,6 +60,8 @@ class Run:
     setup: Setup
     planned: list[Key]
     records: dict[Key, Record]
+    # The devices that the same command was to run next, and never reached.
+    unreached: list[str] = field(default_factory=list)
 
     @property
     def ended(self) -> frozenset[Key]:
@@ -62,6 +73,21 @@ class Run:
         ended = self.ended
         unrecorded = (key for key in self.planned if key not in self.records)
         return [key for key in unrecorded if key.in_any_round not in ended]
+
+    @property
+    def unstarted_stages(self) -> list[str]:
+        return [stage for stage in self.setup.stages if stage not in self.setup.options]
+
+    @property
+    def shortfall(self) -> str:
+        """What keeps the run from being finished; empty if nothing does."""
+        parts = [f"its {stage}" for stage in self.unstarted_stages]
+        if missing := len(self.missing):
+            parts.insert(0, f"{missing:,} of {len(self.planned):,} planned results")
+        parts += [f"the run of {device}" for device in self.unreached]
+        if parts:
+            return f"it lacks {' and '.join(parts)}"
+        return "" if self.setup.complete else "it was stopped before its end"
 
     def stage(self, name: str) -> list[Record]:
         """In the plan's order, whichever order they ended in."""
@@ -87,8 +113,10 @@ class Run:
             file.truncate(file.read().rfind(b"\n") + 1)
         self.save_setup(complete=False)
 
-    def save_setup(self, *, complete: bool) -> None:
-        self.setup = msgspec.structs.replace(self.setup, complete=complete)
+    def save_setup(self, *, complete: bool, troubles: Sequence[str] = ()) -> None:
+        self.setup = msgspec.structs.replace(
+            self.setup, complete=complete, troubles=tuple(troubles)
+        )
         draft = self.folder / f"{SETUP_FILE}.new"
         draft.write_bytes(msgspec.json.format(msgspec.json.encode(self.setup)) + b"\n")
         draft.replace(self.folder / SETUP_FILE)
@@ -119,7 +147,10 @@ def read_runs(path: Path) -> list[Run]:
     if not (folders := list(dict.fromkeys([*run_folders(path), *repeats]))):
         why = f"no {SETUP_FILE} is in it or in its folders" if path.is_dir() else "no such folder"
         raise InputError(f"{path} is no run folder: {why}")
-    return [read_run(folder) for folder in folders]
+    runs = [read_run(folder) for folder in folders]
+    if (note := path / UNREACHED_FILE).is_file():
+        runs[-1].unreached = note.read_text(encoding="utf-8", errors="replace").splitlines()
+    return runs
 
 
 def is_archived(folder: Path) -> bool:

@@ -10,7 +10,7 @@ VALIDATION, BENCHMARK = STAGES = ("validation", "benchmark")
 # Records that are about the device itself, and no layer.
 COPY_LAYER, PROBE_LAYER = "copy", "builtins"
 REGULAR_GROUP, AWKWARD_GROUP = "regular", "awkward"
-# Joins, within one cause, the rules that a case cannot tell apart.
+# In runs of the first release, joins the rules that one case could not tell apart.
 EITHER = " | "
 
 # What a stored value must be, beyond its type. They are checked on reading.
@@ -98,6 +98,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
     verdict: Verdict
     group: str = ""  # of a benchmark case: "regular", "awkward" or a model's name
     input_digest: str = ""
+    is_empty: bool = False  # the case has no output, so a pass shows nothing
     elements: Count = 0
     mismatches: Count = 0
     max_error: _Error = 0.0  # among mismatches that are finite on both sides
@@ -119,6 +120,10 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
     def ran(self) -> bool:
         """A stand-in for the layer is unsupported, and timed nonetheless."""
         return self.verdict is not Verdict.UNSUPPORTED or self.timing is not None
+
+    @property
+    def is_evidence(self) -> bool:
+        return self.ran and not self.is_empty
 
     @property
     def ends_rounds(self) -> bool:

@@ -62,6 +62,6 @@ def _is_untyped(value: ArrayLike) -> bool:
 def _native(name: str, value: ArrayLike) -> Array:
     try:
         array = np.asarray(value)
-    except ValueError as error:
+    except (ValueError, TypeError, RuntimeError) as error:  # PyTorch raises the last two
         raise InputError(f"{name} is not an array: {error}") from None
     return np.asarray(array, dtype_of(array.dtype), order="C")

@@ -105,7 +105,7 @@ def _is_whole(value: object) -> bool:
 
 
 def _numbers(name: str, value: ArrayLike) -> Array:
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(ValueError, TypeError, RuntimeError):
         array = np.asarray(value)
         if array.dtype != bool and np.can_cast(array.dtype, np.float64, "same_kind"):
             return array.astype(np.float64)

@@ -1,6 +1,5 @@
 """Runs the kernels of manifests."""
 
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -10,10 +9,16 @@ from suite.adapters.manifest.expressions import TensorFacts, values_for
 from suite.adapters.manifest.planning import plan_launches, value_at
 from suite.adapters.manifest.schema import Manifest, Values, at_key, listed, load_manifest
 from suite.adapters.manifest.support import require_declared, require_values
-from suite.adapters.opencl import KernelImplementation, LaunchCase, OpenCLCase, tensor_infos
+from suite.adapters.opencl import (
+    KernelImplementation,
+    OpenCLCase,
+    Plan,
+    require_runnable,
+    tensor_infos,
+)
 from suite.errors import UnsupportedError
 from suite.impl.context import Context
-from suite.impl.launch import Launch, Local
+from suite.impl.launch import Launch
 from suite.reference.layer import Tensors
 from suite.tensor.info import TensorInfo
 
@@ -21,16 +26,16 @@ from suite.tensor.info import TensorInfo
 class ManifestKernels(KernelImplementation):
     def __init__(self, paths: Sequence[Path], context: Context) -> None:
         self._manifests = {each.table.layer: each for each in map(load_manifest, paths)}
-        self.context = context
+        self.context, self.layers = context, tuple(self._manifests)
 
     def prepare(self, problem: Problem) -> OpenCLCase:
-        launches, layouts = self.plan(problem, 0)
-        for launch in launches:
-            _require_fit(self.context, launch)
+        plan = self.plan(problem)
+        for launch in plan.launches:
+            require_runnable(self.context, launch)
         limits = self._manifests[problem.layer.name].table.supports.values
-        return _ManifestCase(self.context, launches, layouts, limits)
+        return _ManifestCase(self.context, plan, limits)
 
-    def plan(self, problem: Problem, draw: int) -> tuple[Sequence[Launch], Mapping[str, Layout]]:
+    def plan(self, problem: Problem) -> Plan:
         manifest = self._manifests.get(problem.layer.name)
         if manifest is None:
             raise UnsupportedError(f"the manifest is for {', '.join(self._manifests)}")
@@ -48,7 +53,9 @@ class ManifestKernels(KernelImplementation):
                 }
                 launches, _ = self._plan(manifest, problem, layouts)
         require_values(manifest.table.supports.values, problem.call.inputs)
-        return launches, layouts
+        if not launches and not any(each.size for each in problem.outputs.values()):
+            raise UnsupportedError("the case is empty and launches no kernel, so it shows nothing")
+        return Plan(launches, layouts)
 
     def _plan(
         self, manifest: Manifest, problem: Problem, layouts: Mapping[str, Layout]
@@ -63,15 +70,9 @@ class ManifestKernels(KernelImplementation):
         return plan_launches(manifest, values), facts
 
 
-class _ManifestCase(LaunchCase):
-    def __init__(
-        self,
-        context: Context,
-        launches: Sequence[Launch],
-        layouts: Mapping[str, Layout],
-        limits: Values,
-    ) -> None:
-        super().__init__(context, launches, layouts)
+class _ManifestCase(OpenCLCase):
+    def __init__(self, context: Context, plan: Plan, limits: Values) -> None:
+        super().__init__(context, plan)
         self._limits = limits
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
@@ -84,15 +85,3 @@ def _awkward(info: TensorInfo, facts: TensorFacts, unit: int, number: int) -> La
     axes, takes_offset = facts._taken()
     offset = (2 * number + 1) * max(unit, info.dtype.itemsize)
     return layout_of(info, offset * takes_offset, axes, unit)
-
-
-def _require_fit(context: Context, launch: Launch) -> None:
-    local_bytes = sum(each.nbytes for each in launch.arguments if isinstance(each, Local))
-    if local_bytes > context.info.local_memory_bytes:
-        raise UnsupportedError(
-            f"{launch.entry} needs {local_bytes:,} bytes of local memory, "
-            f"and the device has {context.info.local_memory_bytes:,}"
-        )
-    if launch.local_size and not context.fits(launch):
-        group, limit = math.prod(launch.local_size), context.group_limit(context.kernel(launch))
-        raise UnsupportedError(f"{launch.entry} needs work-groups of {group}, and gets {limit}")

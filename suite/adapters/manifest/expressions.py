@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -12,7 +11,7 @@ import simpleeval
 
 from suite.adapters.layout import Layout
 from suite.errors import InputError
-from suite.reference.layer import Call, Layer
+from suite.reference.layer import Call, Signature
 from suite.runs.device import DeviceInfo
 from suite.tensor.packing import is_packed, stored_as
 from suite.tensor.types import C_TYPES, FLOATS, bit_width, code_range
@@ -92,8 +91,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def names_for(layer: Layer) -> set[str]:
-    names = {*inspect.signature(layer.function).parameters, *layer.outputs, "device"}
+def names_for(layer: Signature) -> set[str]:
+    names = {*layer.arguments.parameters, *layer.outputs, "device"}
     return names | _AXIS_NAMES if "axis" in names else names
 
 
@@ -117,9 +116,9 @@ def check_expression(expression: Expression, names: set[str]) -> None:
 
 
 def values_for(
-    layer: Layer, call: Call, tensors: Mapping[str, TensorFacts], device: DeviceInfo
+    layer: Signature, call: Call, tensors: Mapping[str, TensorFacts], device: DeviceInfo
 ) -> dict[str, Any]:
-    bound = inspect.signature(layer.function).bind(**call.inputs, **call.parameters)
+    bound = layer.arguments.bind(**call.inputs, **call.parameters)
     bound.apply_defaults()
     values: dict[str, Any] = {**tensors, "device": device}
     for name in bound.arguments.keys() - tensors.keys():

@@ -14,11 +14,11 @@ import msgspec
 import suite.reference  # noqa: F401  (registers the layers)
 from suite.adapters.manifest.expressions import Expression, check_expression, names_for
 from suite.errors import InputError
-from suite.reference.layer import LAYERS, Layer
+from suite.reference.layer import LAYERS, Signature
 from suite.sources import read_source
 from suite.tensor.gguf import format_of
 from suite.tensor.parameters import require_rounding
-from suite.tensor.types import FLOATS, READABLE_CODES, SCALAR_TYPES, dtype_of, require_type
+from suite.tensor.types import FLOATS, READABLE_CODES, SCALAR_TYPES, DType, dtype_of, require_type
 
 MAX_MANIFEST_BYTES = 1 << 20
 # Each kind of argument, and the other keys that it needs and may have.
@@ -93,6 +93,13 @@ class Manifest:
     kernels: list[KernelTable]
     sources: list[str]  # one for each kernel
 
+    @property
+    def folders_in_options(self) -> list[Path]:
+        """Those that an -I names."""
+        options = self.table.options + [each for table in self.kernels for each in table.options]
+        text = " ".join(str(getattr(each, "value", each)) for each in options)
+        return [Path(name) for name in re.findall(r"(?:^| )-I *(\S+)", text)]
+
 
 @contextlib.contextmanager
 def at_key(key: object) -> Iterator[None]:
@@ -109,7 +116,7 @@ def load_manifest(path: Path) -> Manifest:
         if table.layer not in LAYERS:
             raise InputError(f"layer: {table.layer!r} is none of {', '.join(LAYERS)}")
         layer, kernels = (
-            LAYERS[table.layer],
+            LAYERS[table.layer].signature,
             table.kernel if isinstance(table.kernel, list) else [table.kernel],
         )
         if not kernels:
@@ -125,6 +132,11 @@ def load_manifest(path: Path) -> Manifest:
             _check_kernel(f"kernel[{index}].", kernel, layer, names)
         sources = [_source(path, table, index, kernel) for index, kernel in enumerate(kernels)]
     return Manifest(path, table, kernels, sources)
+
+
+def type_named(name: str) -> DType:
+    """OpenCL C's names go first: NumPy takes "float" for float64, and "int" for int64."""
+    return dtype_of(SCALAR_TYPES.get(name, name))
 
 
 def listed(value: Expression | list[Expression]) -> list[Expression]:
@@ -168,7 +180,7 @@ def _source(path: Path, table: ManifestTable, index: int, kernel: KernelTable) -
             raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
-def _check_supports(supports: Supports, layer: Layer) -> None:
+def _check_supports(supports: Supports, layer: Signature) -> None:
     if not supports.input_types:
         raise InputError("supports.input_types: it must name a type")
     if "dtype" in names_for(layer) and not supports.output_types:
@@ -181,7 +193,7 @@ def _check_supports(supports: Supports, layer: Layer) -> None:
     for key, names in (("input", supports.input_types), ("output", supports.output_types)):
         with at_key(f"supports.{key}_types"):
             for name in names:
-                require_type("a tensor", dtype_of(name), FLOATS + READABLE_CODES)
+                require_type("a tensor", type_named(name), FLOATS + READABLE_CODES)
     with at_key("supports.roundings"):
         for rounding in supports.roundings:
             require_rounding(rounding)
@@ -203,7 +215,7 @@ def _check_build(prefix: str, table: ManifestTable | KernelTable, names: set[str
         _check(f"{prefix}defines.{name}", parts, names)
 
 
-def _check_kernel(prefix: str, kernel: KernelTable, layer: Layer, names: set[str]) -> None:
+def _check_kernel(prefix: str, kernel: KernelTable, layer: Signature, names: set[str]) -> None:
     if not _IDENTIFIER.fullmatch(kernel.entry):
         raise InputError(f"{prefix}entry: {kernel.entry!r} is no name for a kernel")
     _check_build(prefix, kernel, names)

@@ -5,20 +5,20 @@ import numpy as np
 
 from suite.adapters.interface import Problem
 from suite.adapters.manifest.expressions import names_for
-from suite.adapters.manifest.schema import Supports, Values
+from suite.adapters.manifest.schema import Supports, Values, type_named
 from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
 from suite.tensor.gguf import format_of
-from suite.tensor.types import FLOATS, dtype_of
+from suite.tensor.types import FLOATS
 
 
 def require_declared(supports: Supports, problem: Problem) -> None:
     given, names = problem.call.parameters, names_for(problem.layer)
     source = problem.call.inputs[problem.layer.inputs[0]]
     target = next(iter(problem.outputs.values()))
-    if source.dtype not in map(dtype_of, supports.input_types):
+    if source.dtype not in map(type_named, supports.input_types):
         raise UnsupportedError(f"supports.input_types has no {source.dtype.name}")
-    if supports.output_types and target.dtype not in map(dtype_of, supports.output_types):
+    if supports.output_types and target.dtype not in map(type_named, supports.output_types):
         raise UnsupportedError(f"supports.output_types has no {target.dtype.name}")
     rounding = given.get("rounding", "half_even")
     if "rounding" in names and rounding not in supports.roundings:

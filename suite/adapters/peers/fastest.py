@@ -48,8 +48,8 @@ def _trial(form: Form, problem: Problem) -> float | str:
     samples, deadline = list[float](), time.perf_counter() + _TRIAL_SECONDS
     while len(samples) < (_MOST_RUNS if time.perf_counter() < deadline else _FEWEST_RUNS):
         prepared.keep_busy()
-        started = time.perf_counter()
-        samples.append(prepared.run() or time.perf_counter() - started)
+        reading = prepared.timed_run()
+        samples.append(reading.device_s or reading.wall_s)
     return min(samples)
 
 

@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 
 from suite.adapters.host import HostCase
-from suite.adapters.interface import Prepared, Problem
+from suite.adapters.interface import Implementation, Prepared, Problem
 from suite.adapters.peers.offers import require_offered
 from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
@@ -15,7 +15,9 @@ from suite.tensor.types import Array
 FUNCTIONS = {"quantize_gguf": gguf.quants.quantize, "dequantize_gguf": gguf.quants.dequantize}
 
 
-class Peer:
+class Peer(Implementation):
+    layers = tuple(FUNCTIONS)
+
     def prepare(self, problem: Problem) -> Prepared:
         require_offered("gguf", problem, FUNCTIONS)
         if not next(iter(problem.outputs.values())).size:

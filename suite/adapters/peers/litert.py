@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from suite.adapters.host import changed_input
-from suite.adapters.interface import Observed, Prepared, Problem
+from suite.adapters.interface import Implementation, Observed, Prepared, Problem
 from suite.adapters.peers.offers import CORES, quantizations, require_offered
 from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
@@ -25,7 +25,9 @@ _KERNELS = {
 _SCHEMA_VERSION = 3
 
 
-class Peer:
+class Peer(Implementation):
+    layers = _LAYERS
+
     def __init__(self, kernels: str = "default") -> None:
         self._kernels = _KERNELS[kernels]
 

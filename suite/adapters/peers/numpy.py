@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from suite.adapters.host import HostCase
-from suite.adapters.interface import Prepared, Problem
+from suite.adapters.interface import Implementation, Prepared, Problem
 from suite.adapters.peers import gguf
 from suite.adapters.peers.offers import (
     as_matrix,
@@ -25,7 +25,7 @@ _BLOCK = (-3, -2, -1)
 _EXACT_DEPTH = 1024
 
 
-class Peer:
+class Peer(Implementation):
     def prepare(self, problem: Problem) -> Prepared:
         if problem.layer.name in gguf.FUNCTIONS:
             return gguf.Peer().prepare(problem)  # that package is these layers in NumPy

@@ -8,7 +8,7 @@ import onnxruntime
 
 from suite import reference
 from suite.adapters.host import changed_input
-from suite.adapters.interface import Fault, Observed, Prepared, Problem
+from suite.adapters.interface import Fault, Implementation, Observed, Prepared, Problem
 from suite.adapters.peers.fastest import Chooser, Form
 from suite.adapters.peers.offers import (
     ALL_TYPES,
@@ -37,7 +37,9 @@ _PRODUCT_ERROR = 4 * 2.0**-24
 _WEIGHTS_AT_ONCE = 1 << 22
 
 
-class Peer:
+class Peer(Implementation):
+    layers = tuple(BUILDERS)
+
     def __init__(self) -> None:
         self._chooser = Chooser()
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from suite.adapters.host import changed_input
-from suite.adapters.interface import Observed, Prepared, Problem
+from suite.adapters.interface import Implementation, Observed, Prepared, Problem
 from suite.adapters.peers.fastest import Chooser
 from suite.adapters.peers.offers import CORES, quantizations, require_offered
 from suite.adapters.peers.torch_expressions import EXPRESSIONS, Tensor, padded_weights
@@ -31,7 +31,9 @@ _HEAD_START_CYCLES = 2_000_000
 _MOST_COMPILATIONS = 1_000_000
 
 
-class Peer:
+class Peer(Implementation):
+    layers = tuple(EXPRESSIONS)
+
     def __init__(self, *options: str) -> None:
         self._device = "cuda" if "cuda" in options else "cpu"
         self._always_compiles = "compile" in options

@@ -78,12 +78,23 @@ def _requantize_cases(src: DType, dst: DType, **more: Any) -> Iterator[Case]:
     yield requantize(REGULAR, (0.75, 0.5), src, dst, zero_point=0, src_zero_point=0, **more)
 
 
+def _around_powers_of_two(src: DType, dst: DType, exponents: range) -> Iterator[Case]:
+    """Just below a power of two, a fixed-point multiplier rounds up and may overflow."""
+    # Below and above by one float32, and by what 24, 16 and 8 bits of a multiplier cannot tell.
+    factors = (1, 1 - 2**-24, 1 + 2**-23, 1 - 2**-18, 1 + 2**-18, 1 - 2**-10)
+    for exponent, factor in itertools.product(exponents, factors):
+        yield requantize(REGULAR, (2.0**exponent * factor, 1), src, dst)
+
+
 def quick() -> Iterator[Case]:
     for floats, codes in itertools.product(FLOATS, INTEGERS):
         yield from _quantize_cases(floats, codes)
         yield from _dequantize_cases(codes, floats)
     for pair in itertools.product(INTEGERS, INTEGERS):
         yield from _requantize_cases(*pair)
+        yield from _around_powers_of_two(*pair, range(-2, -1))
+    for pair in ((INT8, INT8), (UINT8, INT8), (INT16, INT16), (INT16, INT8)):
+        yield from _around_powers_of_two(*pair, range(-3, 2, 3))
     for rounding in ROUNDINGS[1:]:
         for types in ((FLOAT32, INT8), (FLOAT16, UINT16)):
             yield from aimed_floats(AIMED, *types, rounding=rounding)
@@ -118,6 +129,7 @@ def full() -> Iterator[Case]:
     for pair in itertools.product(INTEGERS, INTEGERS):
         for rounding in ROUNDINGS[1:]:
             yield from _requantize_cases(*pair, rounding=rounding)
+        yield from _around_powers_of_two(*pair, range(-9, 9, 2))
         for scales in ((1e-41, 3e-41), (3e36, 7e36)):
             yield requantize(EVERY_VALUE, scales, *pair)
     for shape in (*shapes.ACL_LARGE, *((count,) for count in shapes.around(shapes.ALL_TILES))):

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from suite.adapters.loading import load_implementation
-from suite.adapters.opencl import KernelImplementation, rules_for
+from suite.adapters.opencl import KernelImplementation
+from suite.adapters.rules import rules_for
 from suite.adapters.spec import DRIVER_LABEL, Spec
 from suite.datasets.case import Case
 from suite.datasets.selection import Selection
@@ -19,6 +20,7 @@ from suite.harness.probes import PROBES, design
 from suite.harness.probes.experiment import Probe
 from suite.harness.sample import sample_of
 from suite.impl.context import Context
+from suite.reference.layer import Rules
 from suite.runs.device import DeviceInfo
 from suite.runs.record import PROBE_LAYER
 
@@ -83,15 +85,14 @@ def _case(
 ) -> Iterator[str]:
     for draw in range(case.draws):
         sample = sample_of(case, seed, draw)
-        launches, layouts = implementation.plan(sample.problem(), draw)
+        plan = implementation.plan(sample.problem())
         if not draw:
-            yield from script.scratch(launches)
-        yield from script.run(
-            sample, launches, layouts, rules_for(implementation.context.info, launches)
-        )
+            yield from script.scratch(plan.all_launches)
+        rules = rules_for(implementation.context.info, plan.all_launches)
+        yield from script.run(sample, plan.all_launches, plan.layouts_for(draw), rules)
 
 
 def _probe(probe: Probe, context: Context, script: Script) -> Iterator[str]:
     experiment = design(probe, context)
-    layouts, rules = experiment.layouts(), rules_for(context.info)
+    layouts, rules = experiment.layouts(), Rules()
     return script.run(experiment.sample(), [experiment.launch], layouts, rules)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from suite.harness.judge import differs
+from suite.harness.judge import bands_for, differs
 from suite.harness.sample import Sample
 from suite.reference.layer import Band, Layer, Outcome, Rules
 from suite.reference.tolerance import LARGEST
@@ -21,12 +21,11 @@ def allowed_intervals(sample: Sample, rules: Rules, name: str) -> Array:
     layer, expected = sample.layer, sample.expected[name].ravel()
     parts = [np.empty(0, ALLOWED)]
     with np.errstate(all="ignore"):
-        outcomes = _outcomes(
-            layer, Outcome(sample.call, sample.expected, sample.expected, rules), name
-        )
-        for start in range(0, expected.size * (name in layer.allowances), _CHUNK):
+        right = Outcome(sample.call, sample.expected, sample.expected, rules, is_hypothetical=True)
+        outcomes = _outcomes(layer, right, name)
+        for start in range(0, expected.size, _CHUNK):
             index = np.arange(start, min(start + _CHUNK, expected.size))
-            bands = (band for each in outcomes for band in layer.allowances[name](each, index))
+            bands = (band for each in outcomes for band in bands_for(layer, each, name, index))
             parts.append(_merged(index, expected[index].astype(np.float64), bands))
     return np.concatenate(parts)
 

@@ -2,14 +2,17 @@
 
 import numpy as np
 
-from suite.adapters.opencl import LaunchCase
+from suite.adapters.opencl import OpenCLCase, Plan
+from suite.adapters.rules import rules_for
+from suite.errors import UnsupportedError
+from suite.harness.boundary import in_implementation
 from suite.harness.judge import EQUAL, REFUSED, Comparison, compare
 from suite.harness.probes import arithmetic, control, memory
 from suite.harness.probes.experiment import WIDTHS, Experiment, Probe
 from suite.harness.result import Result, contained
 from suite.impl.context import Context
 from suite.impl.timer import timer_problem
-from suite.reference.layer import Outcome
+from suite.reference.layer import Outcome, Rules
 from suite.runs.record import Key, Verdict, record_for
 from suite.tensor.types import Array
 
@@ -30,23 +33,28 @@ def run_probe(key: Key, probe: Probe, context: Context) -> Result:
         return Result(record_for(key, verdict, detail=detail, causes=causes, **counts))
 
     def timer() -> Result:
-        if problem := timer_problem(context):
+        with in_implementation():
+            problem = timer_problem(context)
+        if problem:
             return result(Verdict.FAIL, problem)
         return result(Verdict.EXACT, "events agree with the wall clock")
 
     def kernel() -> Result:
+        if rules_for(context.info).relaxed_math:
+            raise UnsupportedError("a variable asks every build for relaxed math")
         experiment = design(probe, context)
-        sample, prepared = (
-            experiment.sample(),
-            LaunchCase(context, [experiment.launch], experiment.layouts()),
-        )
-        prepared.load(sample.call.inputs, sample.poison())
-        prepared.run()
-        observed = prepared.read()
+        sample, launch = experiment.sample(), experiment.launch
+        with in_implementation():
+            if misfit := context.misfit(launch):
+                raise UnsupportedError(misfit)
+            prepared = OpenCLCase(context, Plan([launch], experiment.layouts()))
+            prepared.load(sample.call.inputs, sample.poison())
+            prepared.run()
+            observed = prepared.read()
         if observed.faults:
             failed = result(Verdict.FAIL, *(fault.detail for fault in observed.faults))
             return Result(failed.record, spoils_process=True)
-        outcome = Outcome(sample.call, sample.expected, observed.outputs, prepared.rules)
+        outcome = Outcome(sample.call, sample.expected, observed.outputs, Rules())
         comparison = compare(sample.layer, outcome)
         with np.errstate(all="ignore"):
             lines = _findings(experiment, observed.outputs["out"], comparison)

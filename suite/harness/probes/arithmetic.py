@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyopencl as cl
 
+from suite.adapters.rules import rules_for
 from suite.errors import UnsupportedError
 from suite.harness.judge import differs
 from suite.harness.probes.experiment import Experiment, Probe, at_every_width, cycled
@@ -160,7 +161,7 @@ def _subnormals(context: Context) -> Experiment:
         return {"x * y": a * b, "x + y": a + c, "fma": fused(a, b, c)}
 
     results, permitted = compute(a, c), []
-    if not context.info.keeps_subnormals:
+    if rules_for(context.info).flushes_float32:
         for first, second in ((a, c), (flushed(a), c), (a, flushed(c)), (flushed(a), flushed(c))):
             values = np.stack(list(compute(first, second).values()))[:, None]
             permitted += [point("flushed subnormals", each) for each in (values, flushed(values))]

@@ -22,9 +22,8 @@ def _launch(group: str, work_items: int, *more: Argument, options: tuple[str, ..
 
 def _reduction(size: int, context: Context) -> Experiment:
     launch = replace(_launch("REDUCTION", _GROUPS * size, Local(4 * size)), local_size=(size,))
-    limit = min(context.group_limit(context.kernel(launch)), context.info.max_work_group)
-    if size > limit:
-        raise UnsupportedError(f"the kernel's work-groups hold {limit} at most")
+    if size > context.info.max_work_group:
+        raise UnsupportedError(f"work-groups hold {context.info.max_work_group} at most")
     operands = np.random.default_rng(size).integers(-1000, 1000, (_GROUPS, size), np.int32)
     sums = operands.sum(axis=1, dtype=np.int32)[None]
     return Experiment(launch, operands, sums, ["barrier and local memory"])

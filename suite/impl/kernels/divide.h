@@ -32,7 +32,11 @@ INLINE float divide_by_odd(float x, uint odd) {
   uint dividend = significand << shift, whole = dividend / odd;
   uint rounded = whole + (2u * (dividend - whole * odd) > odd);
   uint result = (((exponent - shift - 1u) << 23) + rounded) | (as_uint(x) & SIGN_BIT);
-  return bits < INFINITY_BITS ? as_float(result) : x;
+  float quotient = bits < INFINITY_BITS ? as_float(result) : x;
+  // A device that flushes a subnormal operand must not be handed one as a scale. These two
+  // products give zero there, and change nothing on a device that keeps subnormals after all.
+  bool may_flush = !KEEPS_SUBNORMALS && (result & INFINITY_BITS) == 0;
+  return may_flush ? quotient * 0x1p24f * 0x1p-24f : quotient;
 #endif
 }
 

@@ -10,7 +10,9 @@
 
 #define ADDED(a, b) ((a) + (b))
 
-#if CPU_SHAPE && DOT == NATIVE && NATIVE_CLANG && defined(__AVX512BW__)
+#if CPU_SHAPE && DOT == NATIVE && NATIVE_CLANG && defined(__AVX512BW__) && \
+    HAS_BUILTIN(__builtin_ia32_cvtb2mask512) && HAS_BUILTIN(__builtin_ia32_selectb_512) && \
+    HAS_BUILTIN(__builtin_ia32_pmaddubsw512) && HAS_BUILTIN(__builtin_ia32_pmaddwd512)
 
 typedef uint16 Chunk;
 typedef int16 Sums;
@@ -37,7 +39,9 @@ typedef uint8 Chunk;
 typedef int8 Sums;
 
 INLINE Sums plus_products(Sums sums, Chunk x, Chunk weights) {
-#if DOT == NATIVE && NATIVE_CLANG && defined(__AVX2__)
+#if DOT == NATIVE && NATIVE_CLANG && defined(__AVX2__) && \
+    HAS_BUILTIN(__builtin_ia32_psignb256) && HAS_BUILTIN(__builtin_ia32_pmaddubsw256) && \
+    HAS_BUILTIN(__builtin_ia32_pmaddwd256)
   // x86 multiplies unsigned by signed bytes. With the weights' signs moved to x, a pair of
   // products stays within 16 bits.
   typedef char Bytes __attribute__((vector_size(32)));
@@ -65,7 +69,7 @@ typedef int Sums;
 
 INLINE int plus_four_products(int sum, uint x, uint weights) {
 #if DOT == NVIDIA
-  asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(x), "r"(weights));
+  __asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(x), "r"(weights));
   return sum;
 #elif DOT == KHRONOS
   return sum + dot_4x8packed_ss_int(x, weights);

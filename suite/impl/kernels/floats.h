@@ -5,11 +5,17 @@
 typedef WIDE(ushort) halvesv;
 
 // PoCL's `vload_half` and `vstore_half` work through one lane at a time.
-#if NATIVE_CLANG && defined(__F16C__) && WIDTH == 16
+#if NATIVE_CLANG && defined(__F16C__) && WIDTH == 16 && HAS_BUILTIN(__builtin_ia32_vcvtps2ph256)
 
 INLINE floatv from_halves(halvesv bits) {
+#if HAS_BUILTIN(__builtin_ia32_vcvtph2ps256)
   return (floatv)(__builtin_ia32_vcvtph2ps256(as_short8(bits.lo)),
                   __builtin_ia32_vcvtph2ps256(as_short8(bits.hi)));
+#else
+  // The compilers that dropped that built-in all have this type.
+  typedef _Float16 Halves __attribute__((ext_vector_type(16)));
+  return CONVERT(float, __builtin_astype(bits, Halves));
+#endif
 }
 INLINE halvesv to_halves(floatv x) {
   return (halvesv)(as_ushort8(__builtin_ia32_vcvtps2ph256(x.lo, 0)),
@@ -41,7 +47,7 @@ INLINE floatv from_bfloats(halvesv bits) { return as_floatv(CONVERT(uint, bits) 
 
 INLINE uint two_bfloats(float2 x) {
   uint bits;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x.hi), "f"(x.lo));
+  __asm__("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x.hi), "f"(x.lo));
   return bits;
 }
 INLINE halvesv to_bfloats(floatv x) {

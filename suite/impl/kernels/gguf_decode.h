@@ -54,10 +54,16 @@ INLINE floatv decode(const global uchar *block, uint alignment, uint part, uint 
 #elif FORMAT == MXFP4
   intv q = fields_at(block + 1 + at, alignment, turn * 4, 4);
   uint exponent = block[0];
-  float scale = as_float(exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23);
   Minifloat doubled = {4, 1, 0, 7};
   // Adding zero turns -0 into +0, as GGUF has it.
-  return scale * (from_minifloats(as_uintv(q), doubled) + 0.0f);
+  floatv levels = from_minifloats(as_uintv(q), doubled) + 0.0f;
+#if KEEPS_SUBNORMALS
+  return as_float(exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23) * levels;
+#else
+  // The two least scales are subnormal, yet most of their products are not.
+  float scale = as_float((exponent < 2 ? exponent + 1 : exponent - 1) << 23);
+  return scale * (levels * (exponent < 2 ? 0.25f : 1.0f));
+#endif
 
 #elif FORMAT == Q4_K
   // Each of these has one byte for either turn.

@@ -44,10 +44,7 @@ kernel void KERNEL(const global Chunk *codes, const global float *scales,
 #pragma unroll
     for (uint n = 0; n < COLUMNS; n++) {
       held[n] = (weights + column_starts[n])[chunk];
-#if NATIVE_CLANG && ROWS == 1
-      size_t address = (size_t)(weights + column_starts[n] + chunk);
-      __builtin_prefetch((const void *)(address + AHEAD_BYTES));
-#endif
+      if (ROWS == 1) PREFETCH((size_t)(weights + column_starts[n] + chunk) + AHEAD_BYTES, 3);
     }
 #pragma unroll
     for (uint m = 0; m < ROWS; m++) {

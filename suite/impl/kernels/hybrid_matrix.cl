@@ -12,7 +12,7 @@
 // Weights of columns g and g + 8, and codes of row g, where g is the lane over 4.
 INLINE int4 plus_matrix_product(int4 sums, uint2 weights, uint2 later_weights, uint2 x) {
   int a = sums.s0, b = sums.s1, c = sums.s2, d = sums.s3;
-  asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+  __asm__ volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
                "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                : "+r"(a), "+r"(b), "+r"(c), "+r"(d)
                : "r"(weights.x), "r"(later_weights.x), "r"(weights.y), "r"(later_weights.y),

@@ -69,7 +69,7 @@ INLINE void load_turn(Chunk held[ITEMS][COLUMNS], const global Chunk *weights,
 
 INLINE void hint(const global void *address) {
 #if DOT == NVIDIA
-  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+  __asm__ volatile("prefetch.global.L2 [%0];" : : "l"(address));
 #endif
 }
 

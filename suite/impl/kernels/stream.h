@@ -11,31 +11,26 @@
 
 // `look_near` is one instruction; `look_ahead` spends more where memory sets the pace.
 INLINE void look_near(const global void *from) {
-#if STREAM && NATIVE_CLANG
-  __builtin_prefetch((const void *)((size_t)from + AHEAD_BYTES));
-#endif
+  if (STREAM) PREFETCH((size_t)from + AHEAD_BYTES, 3);
 }
 
 // Into the second cache, so many elements on.
 INLINE void look_at(const global src_t *from, size_t ahead) {
-#if STREAM && NATIVE_CLANG
-  __builtin_prefetch((const void *)((size_t)from + ahead * sizeof(src_t)), 0, 2);
-#endif
+  if (STREAM) PREFETCH((size_t)from + ahead * sizeof(src_t), 2);
 }
 
 INLINE void look_ahead(const global void *from) {
   // The CPUs that write through the cache also read fastest this way.
 #if BUSY || SRC_BITS < 32 || !AROUND_CACHE
   look_near(from);
-#elif STREAM && NATIVE_CLANG
+#elif STREAM
   // One core cannot saturate memory from one stream of addresses. So while it reads a block in
   // order, it prefetches the next block as several interleaved streams.
   size_t block = (size_t)from >> BLOCK_BITS;
   size_t line = (size_t)from % (1 << BLOCK_BITS) / LINE_BYTES;
   size_t stream = line % (1 << STREAM_BITS), depth = line >> STREAM_BITS;
-  __builtin_prefetch((const void *)(((block + 1) << BLOCK_BITS) +
-                                    (stream << (BLOCK_BITS - STREAM_BITS)) + depth * LINE_BYTES),
-                     0, 2);
+  PREFETCH(((block + 1) << BLOCK_BITS) + (stream << (BLOCK_BITS - STREAM_BITS)) + depth * LINE_BYTES,
+           2);
 #endif
 }
 
@@ -45,7 +40,8 @@ INLINE floatv load_run(const global src_t *from) {
 }
 
 // An ordinary store first reads its cache line, in vain if the output will not stay there.
-#if AROUND_CACHE && NATIVE_CLANG && defined(__x86_64__)
+#if AROUND_CACHE && NATIVE_CLANG && defined(__x86_64__) && \
+    HAS_BUILTIN(__builtin_nontemporal_store) && HAS_BUILTIN(__builtin_ia32_sfence)
 
 INLINE bool can_stream(const global dst_t *to) { return IS_ALIGNED(to, dstv); }
 

@@ -12,9 +12,17 @@
 #define PASTE(a, b) PASTE_(a, b)
 #define WIDE(name) PASTE(name, WIDTH)
 
+// Compilers add and drop built-ins, so each is asked for before it is used.
+#ifdef __has_builtin
+#define HAS_BUILTIN(name) __has_builtin(name)
+#else
+#define HAS_BUILTIN(name) 0
+#endif
+
 // On x86, PoCL calls its library's vector built-ins through memory. Clang's own forms of the
 // same operations become single instructions.
-#if CPU_SHAPE && defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#if CPU_SHAPE && (defined(__x86_64__) || defined(__aarch64__)) && \
+    HAS_BUILTIN(__builtin_convertvector) && HAS_BUILTIN(__builtin_astype)
 #define NATIVE_CLANG 1
 #define CONVERT_TO(vector, v) __builtin_convertvector(v, vector)
 #else
@@ -90,13 +98,22 @@ INLINE floatv magnitude(floatv x) {
 
 // PoCL's own `fma` takes one lane at a time.
 INLINE floatv fused(floatv a, floatv b, floatv c) {
-#if NATIVE_CLANG && defined(__FMA__) && WIDTH == 16
+#if NATIVE_CLANG && HAS_FMA && HAS_BUILTIN(__builtin_elementwise_fma)
+  return __builtin_elementwise_fma(a, b, c);
+#elif NATIVE_CLANG && defined(__FMA__) && WIDTH == 16 && HAS_BUILTIN(__builtin_ia32_vfmaddps256)
   return (floatv)(__builtin_ia32_vfmaddps256(a.lo, b.lo, c.lo),
                   __builtin_ia32_vfmaddps256(a.hi, b.hi, c.hi));
 #else
   return fma(a, b, c);
 #endif
 }
+
+// LEVEL is as __builtin_prefetch takes it: 3 for the nearest cache, 2 for the next.
+#if NATIVE_CLANG && HAS_BUILTIN(__builtin_prefetch)
+#define PREFETCH(address, LEVEL) __builtin_prefetch((const void *)(address), 0, LEVEL)
+#else
+#define PREFETCH(address, LEVEL) ((void)0)
+#endif
 
 // For magnitudes below 2^22. A GPU adds four times as fast as it converts.
 INLINE floatv small_to_float(intv whole) {

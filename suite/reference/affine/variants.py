@@ -1,5 +1,6 @@
 """Known wrong or different ways to quantize, dequantize and requantize."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from suite.reference.affine import format_variants
-from suite.reference.affine.functions import dequantize, encoded, quantize, requantize
+from suite.reference.affine.functions import dequantize, encoded, quantize
 from suite.reference.layer import Variant
 from suite.reference.mistakes import (
     RECIPES,
@@ -92,20 +93,51 @@ def _narrowed_by_truncation(dtype: str, **rest: Any) -> Array:
     return np.asarray(bits_of(narrow) - too_far).view(dtype_of(dtype))
 
 
-def _with_scale(function: Callable[..., Array], change: Callable[[Array], Array]) -> Any:
-    return lambda scale, **rest: function(scale=change(np.asarray(scale, np.float32)), **rest)
+def _fixed_point(
+    shift: Callable[[Array, int, int], Array],
+    q: Array,
+    src_scale: float,
+    src_zero_point: int,
+    scale: float,
+    zero_point: int,
+    dtype: str,
+    rounding: str = "half_even",
+) -> Array:
+    """The ratio of the scales as `multiplier * 2^(exponent - 31)`; `shift` applies it."""
+    fraction, exponent = math.frexp(src_scale / scale)
+    require_applicable(-31 <= exponent <= 14)
+    steps = shift(q.astype(np.int64) - src_zero_point, round(fraction * 2**31), exponent)
+    return np.asarray(np.clip(steps + zero_point, *code_range(dtype_of(dtype))))
 
 
-def _parameter_mistakes(function: Callable[..., Array]) -> list[Variant]:
-    def first_channel(scale: Any, zero_point: Any, **rest: Any) -> Array:
+def _rounded_once(steps: Array, multiplier: int, exponent: int) -> Array:
+    return np.asarray((steps * multiplier + (1 << 30 - exponent)) >> 31 - exponent)
+
+
+def _rounded_twice(ties_up: bool, steps: Array, multiplier: int, exponent: int) -> Array:
+    """A rounding multiplication, then a rounding shift, as in gemmlowp."""
+    high, right = (steps * multiplier * 2 ** max(exponent, 0) + 2**30) >> 31, max(-exponent, 0)
+    half = (1 << right) // 2
+    sign = 1 if ties_up else np.sign(high)
+    return np.asarray(sign * ((sign * high + half) >> right))
+
+
+def _first_channel(function: Callable[..., Array]) -> Variant:
+    def variant(scale: Any, zero_point: Any, **rest: Any) -> Array:
         return function(scale=np.ravel(scale)[0], zero_point=np.ravel(zero_point)[0], **rest)
 
-    return [
-        *((name, _with_scale(function, change)) for name, change in lost_digits().items()),
-        ("one channel's parameters for all", first_channel),
-    ]
+    return "one channel's parameters for all", variant
 
 
+def _divided_by(change: Callable[[Array], Array]) -> Recipe:
+    return Recipe(divide=lambda x, scale: x / change(scale))
+
+
+def _multiplied_by(change: Callable[[Array], Array]) -> Callable[[Array, Array, Array], Array]:
+    return lambda q, scale, zero_point: (q - zero_point) * change(scale)
+
+
+_RECIPES = [*RECIPES, *((name, _divided_by(change)) for name, change in lost_digits().items())]
 _FOLDED = "zero points folded into one offset"
 _DEQUANTIZE_FORMULAS: list[tuple[str, Callable[[Array, Array, Array], Array]]] = [
     ("zero point ignored", lambda q, s, z: q * s),
@@ -115,21 +147,22 @@ _DEQUANTIZE_FORMULAS: list[tuple[str, Callable[[Array, Array, Array], Array]]] =
     ("the scale applied to q and z apart", lambda q, s, z: fused(np.asarray(q), s, -z * s)),
     ("half-precision product", lambda q, s, z: in_half(in_half(q - z) * in_half(s))),
     (FLUSHED, lambda q, s, z: flushed((q - z) * flushed(s))),
+    *((name, _multiplied_by(change)) for name, change in lost_digits().items()),
 ]
 
 QUANTIZE: list[Variant] = [
-    *((name, partial(_quantize, recipe)) for name, recipe in RECIPES),
-    *_parameter_mistakes(quantize),
+    *((name, partial(_quantize, recipe)) for name, recipe in _RECIPES),
+    _first_channel(quantize),
     *format_variants.QUANTIZE,
 ]
 DEQUANTIZE: list[Variant] = [
     *((name, partial(_dequantize, formula)) for name, formula in _DEQUANTIZE_FORMULAS),
     ("narrowed by truncation", _narrowed_by_truncation),
-    *_parameter_mistakes(dequantize),
+    _first_channel(dequantize),
     *format_variants.DEQUANTIZE,
 ]
 REQUANTIZE: list[Variant] = [
-    *((name, partial(_requantize, recipe)) for name, recipe in RECIPES),
+    *((name, partial(_requantize, recipe)) for name, recipe in _RECIPES),
     (ASSOCIATION, _ratio_first),
     (_FOLDED, partial(_folded, Recipe(), lambda q, r, z1, z2: q * r + (z2 - z1 * r))),
     (
@@ -144,5 +177,13 @@ REQUANTIZE: list[Variant] = [
         f"{_FOLDED}, truncated",
         partial(_folded, Recipe(), lambda q, r, z1, z2: q * r + (z2 - np.trunc(z1 * r))),
     ),
-    *_parameter_mistakes(requantize),
+    ("a fixed-point multiplier, with ties up", partial(_fixed_point, _rounded_once)),
+    (
+        "a fixed-point multiplier, rounded twice",
+        partial(_fixed_point, partial(_rounded_twice, False)),
+    ),
+    (
+        "a fixed-point multiplier, rounded twice with ties up",
+        partial(_fixed_point, partial(_rounded_twice, True)),
+    ),
 ]

@@ -15,5 +15,7 @@ register(
         variants.QUANTIZE,
         self_ranged_axes=ALL_AXES,
         restore=lambda call, outputs: restored(**outputs),
+        groups=lambda call: 1,
+        reduction="scale",
     )
 )

@@ -31,9 +31,9 @@ def _with_zero_point(rounding: Callable[[Array], Array], x: Array) -> tuple[Arra
     return scale, code_for(rounding(-low / scale))
 
 
-def _without_zero(x: Array) -> tuple[Array, Array]:
-    low, high = extremes(x.reshape(1, -1))
-    return parameters_for(low.reshape(()), high.reshape(()))
+def _without_zero(below: bool, above: bool, x: Array) -> tuple[Array, Array]:
+    (low, high), (low_or_zero, high_or_zero) = extremes(x.reshape(1, -1)), range_of(x)
+    return parameters_for(low[0] if below else low_or_zero, high[0] if above else high_or_zero)
 
 
 def _without_tail(lanes: int, x: Array) -> tuple[Array, Array]:
@@ -51,7 +51,10 @@ _FINDERS: list[tuple[str, Finder]] = [
     (FLUSHED, lambda x: _right(flushed(x))),
     ("256 steps, not 255", partial(_with_scale, lambda width: width / 256)),
     ("a scale that lost digits: float16", partial(_with_scale, lambda w: in_half(w / 255))),
-    ("the range does not hold zero", _without_zero),
+    *(
+        ("the range does not hold zero", partial(_without_zero, *sides))
+        for sides in ((True, True), (True, False), (False, True))
+    ),
     ("the zero point is truncated", partial(_with_zero_point, np.trunc)),
     ("the zero point's ties go up", partial(_with_zero_point, lambda z: np.floor(z + 0.5))),
     *(("the tail is not read", partial(_without_tail, lanes)) for lanes in (4, 8, 16)),

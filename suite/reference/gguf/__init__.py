@@ -1,21 +1,18 @@
 """The layers that write and read GGUF's block formats."""
 
-import numpy as np
-
-from suite.reference.gguf import allowance, variants
+from suite.reference.gguf import allowance, explanation, variants
 from suite.reference.gguf.functions import dequantize_gguf, quantize_gguf
 from suite.reference.layer import Call, Layer, register
 from suite.tensor.gguf import format_of
-from suite.tensor.types import Array
 
 __all__ = ["dequantize_gguf", "quantize_gguf"]
 
 
-def _block_behind(call: Call, place: tuple[int, ...]) -> Array:
+def _blocks(call: Call) -> int:
     format = format_of(call.parameters["format"])
-    ((name, source),) = call.inputs.items()
-    read, written = (format.elements, format.nbytes)[:: 1 if name == "x" else -1]
-    return np.asarray(source[place[:-1]][place[-1] // written * read :][:read])
+    if "x" in call.inputs:
+        return call.inputs["x"].size // format.elements
+    return call.inputs["data"].size // format.nbytes
 
 
 register(
@@ -26,7 +23,8 @@ register(
         {"data": allowance.written},
         variants.QUANTIZE,
         restore=lambda call, outputs: dequantize_gguf(outputs["data"], **call.parameters),
-        origin=_block_behind,
+        groups=_blocks,
+        explain=explanation.written,
     ),
     Layer(
         dequantize_gguf,
@@ -34,6 +32,7 @@ register(
         ("x",),
         {"x": allowance.read},
         variants.DEQUANTIZE,
-        origin=_block_behind,
+        groups=_blocks,
+        explain=explanation.read,
     ),
 )

@@ -12,8 +12,16 @@ import numpy as np
 
 from suite.reference import tolerance
 from suite.reference.gguf.reading import READERS, half_at, halved_power
-from suite.reference.gguf.writing import WRITERS, first_peak, half_bytes, is_defined, q4_0_code
-from suite.reference.layer import Band, Outcome, Rules
+from suite.reference.gguf.writing import (
+    WRITERS,
+    exponent_byte,
+    first_peak,
+    half_bytes,
+    is_defined,
+    power_for,
+    q4_0_code,
+)
+from suite.reference.layer import Band, Outcome
 from suite.reference.tolerance import Interval, Mode, modes, quotient_interval
 from suite.tensor.gguf import BlockFormat, format_of
 from suite.tensor.types import Array
@@ -24,8 +32,7 @@ class _Bytes:
     """Some bytes of an output, and the blocks that they lie in."""
 
     format: BlockFormat
-    x: Array  # these three have a row for each block
-    expected: Array
+    x: Array  # these two have a row for each block
     returned: Array
     block: Array  # these two an element for each byte
     place: Array
@@ -49,11 +56,8 @@ def written(outcome: Outcome, index: Array) -> Iterator[Band]:
     format = format_of(outcome.call.parameters["format"])
     blocks, block = np.unique(index // format.nbytes, return_inverse=True)
     x = outcome.call.inputs["x"].reshape(-1, format.elements)[blocks]
-    expected, returned = (
-        each["data"].reshape(-1, format.nbytes)[blocks]
-        for each in (outcome.expected, outcome.returned)
-    )
-    chosen = _Bytes(format, x, expected, returned, block, index % format.nbytes)
+    returned = outcome.returned["data"].reshape(-1, format.nbytes)[blocks]
+    chosen = _Bytes(format, x, returned, block, index % format.nbytes)
 
     undefined = ~is_defined(first_peak(x.astype(np.float32))[:, 0])
     yield tolerance.anything(tolerance.UNDEFINED, undefined[block])
@@ -62,25 +66,23 @@ def written(outcome: Outcome, index: Array) -> Iterator[Band]:
         kept = (READERS[format.name].read(returned) == loaded) & (loaded == loaded[:, :1])
         yield tolerance.anything(mode.named(tolerance.CONSTANT), kept.all(axis=1)[block])
         if format.name == "mxfp4":
-            yield from _under_a_power(replace(chosen, x=loaded), mode)
+            yield from _under_a_power(replace(chosen, x=loaded), mode, outcome)
         else:
-            yield from _under_a_half(replace(chosen, x=loaded), mode, outcome.rules)
+            yield from _under_a_half(replace(chosen, x=loaded), mode, outcome)
 
 
-def _under_a_half(chosen: _Bytes, mode: Mode, rules: Rules) -> Iterator[Band]:
-    peak, block, is_code = first_peak(chosen.x), chosen.block, chosen.is_code
+def _under_a_half(chosen: _Bytes, mode: Mode, outcome: Outcome) -> Iterator[Band]:
+    peak, block, is_code, rules = first_peak(chosen.x), chosen.block, chosen.is_code, outcome.rules
     if chosen.format.name == "q8_0":
         low, high = quotient_interval(np.abs(peak), 127, rules)
     else:
         low, high = quotient_interval(peak, -8, rules)
     returned = half_at(chosen.returned)[block, 0]
-    # An export asks what else would do, beside the right bytes.
-    as_expected = (chosen.returned[:, :2] == chosen.expected[:, :2]).all(axis=1)[block]
     for end in (low, high):
         stored = mode.half(end[block].astype(np.float16))
         byte = half_bytes(stored)[np.arange(block.size), np.minimum(chosen.place, 1)]
         # The two bytes stand or fall together.
-        whole = ~is_code & ((stored[:, 0] == returned) | as_expected)
+        whole = ~is_code & ((stored[:, 0] == returned) | outcome.is_hypothetical)
         yield tolerance.point(mode.named(tolerance.DIVISION), byte, whole)
         is_sign = whole & (chosen.place == 1) & (stored[:, 0] == 0)
         yield tolerance.point(mode.named(tolerance.ZERO_SIGN), byte ^ 0x80, is_sign)
@@ -95,13 +97,21 @@ def _under_a_half(chosen: _Bytes, mode: Mode, rules: Rules) -> Iterator[Band]:
     yield from _codes(mode.named(tolerance.DIVISION), chosen, (encode(first), encode(second)))
 
 
-def _under_a_power(chosen: _Bytes, mode: Mode) -> Iterator[Band]:
-    """Nothing is inexact here. The codes are those of the exponent that was returned."""
-    writer = WRITERS["mxfp4"]
-    scale = halved_power(chosen.returned[chosen.block, :1])
-    codes = writer.code(writer.divide(chosen.elements(), scale))
-    either_zero = codes, np.where(codes == 0, np.uint8(8), codes)
-    yield from _codes(mode.named(tolerance.ZERO_SIGN), chosen, either_zero)
+def _under_a_power(chosen: _Bytes, mode: Mode, outcome: Outcome) -> Iterator[Band]:
+    """Only the logarithm is inexact here. The codes are those of the exponent that was returned."""
+    writer, peak = WRITERS["mxfp4"], first_peak(chosen.x)
+    permitted = [
+        power_for(np.floor(end), peak)[chosen.block]
+        for end in tolerance.log2_interval(np.abs(peak), outcome.rules)
+    ]
+    for scale in permitted:
+        yield tolerance.point(tolerance.LOGARITHM, exponent_byte(scale)[:, 0], ~chosen.is_code)
+    returned = halved_power(chosen.returned[chosen.block, :1])
+    for scale in permitted if outcome.is_hypothetical else [returned]:
+        codes = writer.code(writer.divide(chosen.elements(), scale))
+        yield from _codes(mode.named(tolerance.LOGARITHM), chosen, (codes, codes))
+        either_zero = codes, np.where(codes == 0, np.uint8(8), codes)
+        yield from _codes(mode.named(tolerance.ZERO_SIGN), chosen, either_zero)
 
 
 def _codes(rule: str, chosen: _Bytes, candidates: Interval) -> Iterator[Band]:
@@ -112,7 +122,10 @@ def _codes(rule: str, chosen: _Bytes, candidates: Interval) -> Iterator[Band]:
 
 
 def read(outcome: Outcome, index: Array) -> Iterator[Band]:
-    """Every product is exact, so neither fusing nor association can show."""
+    """Every product is exact, so neither fusing nor association can show.
+
+    mxfp4's scale is an exponent, not a float32 operand, so it may not be flushed.
+    """
     format = format_of(outcome.call.parameters["format"])
     blocks, block = np.unique(index // format.elements, return_inverse=True)
     data = outcome.call.inputs["data"].reshape(-1, format.nbytes)[blocks]

@@ -44,51 +44,72 @@ def _signed(data: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Reader:
-    """A format's formula, and the steps that it is made of, for a variant to replace one."""
+class Fields:
+    """What blocks hold, as [block, group, element]. A group's elements share a scale."""
 
-    formula: Callable[["Reader", Array], Array]
-    load: Callable[[Array], Array] = _widened
+    scales: Array
+    codes: Array  # as they are stored
+    levels: Array  # the whole numbers that the codes stand for
+    offsets: Array | None = None
+
+    def values(self) -> Array:
+        scaled = self.scales * self.levels
+        return np.asarray(scaled if self.offsets is None else scaled + self.offsets)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A format's layout, and the steps of reading it, for a variant to replace one."""
+
+    layout: Callable[["Reader", Array], Fields]
+    load: Callable[[Array], Array] = _widened  # a float16 scale
     nibbles: Callable[[Array], Array] = nibbles
     signed: Callable[[Array], Array] = _signed
     power: Callable[[Array], Array] = halved_power
     pairs: Callable[[Array], tuple[Array, Array]] = six_bit_pairs
+    values: Callable[[Fields], Array] = Fields.values
+
+    def fields(self, blocks: Array) -> Fields:
+        return self.layout(self, blocks)
 
     def read(self, blocks: Array) -> Array:
-        return self.formula(self, blocks).reshape(len(blocks), -1)
+        values = self.values(self.fields(blocks))
+        return values.reshape(len(blocks), values.shape[1] * values.shape[2])
+
+    def half(self, blocks: Array, offset: int = 0) -> Array:
+        return self.load(half_at(blocks, offset))[..., None]
 
 
-def _q8_0(steps: Reader, blocks: Array) -> Array:
-    return np.asarray(steps.load(half_at(blocks)) * steps.signed(blocks[:, 2:]))
+def _q8_0(steps: Reader, blocks: Array) -> Fields:
+    codes = steps.signed(blocks[:, None, 2:])
+    return Fields(steps.half(blocks), codes, codes)
 
 
-def _q4_0(steps: Reader, blocks: Array) -> Array:
-    codes = steps.nibbles(blocks[:, 2:]).view(np.int8) - 8
-    return np.asarray(steps.load(half_at(blocks)) * codes)
+def _q4_0(steps: Reader, blocks: Array) -> Fields:
+    codes = steps.nibbles(blocks[:, None, 2:])
+    return Fields(steps.half(blocks), codes, codes.view(np.int8) - 8)
 
 
-def _mxfp4(steps: Reader, blocks: Array) -> Array:
-    values = _SIGNED_FLOAT4.take(steps.nibbles(blocks[:, 1:]))
-    return np.asarray(steps.load(steps.power(blocks[:, :1])) * values)
+def _mxfp4(steps: Reader, blocks: Array) -> Fields:
+    codes = steps.nibbles(blocks[:, None, 1:])
+    return Fields(steps.power(blocks[:, None, :1]), codes, _SIGNED_FLOAT4.take(codes))
 
 
-def _q4_k(steps: Reader, blocks: Array) -> Array:
+def _q4_k(steps: Reader, blocks: Array) -> Fields:
     """Two float16 scales, a table for eight groups of 32, and four runs of 32 bytes."""
-    factors, minima = steps.pairs(blocks[:, 4:16])
-    scales = steps.load(half_at(blocks)) * factors
-    offsets = steps.load(half_at(blocks, 2)) * minima
+    factors, minima = (each[..., None] for each in steps.pairs(blocks[:, 4:16]))
     codes = steps.nibbles(blocks[:, 16:].reshape(-1, 4, 32)).reshape(-1, 8, 32)
-    return np.asarray(scales[..., None] * codes - offsets[..., None])
+    return Fields(steps.half(blocks) * factors, codes, codes, -(steps.half(blocks, 2) * minima))
 
 
-def _q6_k(steps: Reader, blocks: Array) -> Array:
+def _q6_k(steps: Reader, blocks: Array) -> Fields:
     """Two halves' low four bits, their top two, 16 int8 factors, and a float16 scale."""
     low = steps.nibbles(blocks[:, :128].reshape(-1, 2, 64))
     tops = blocks[:, 128:192].reshape(-1, 2, 32)
     high = np.concatenate([tops >> shift & 3 for shift in (0, 2, 4, 6)], axis=-1)
-    codes = (low + high * 16).view(np.int8).reshape(-1, 16, 16) - 32
-    scales = steps.load(half_at(blocks, 208)) * steps.signed(blocks[:, 192:208])
-    return np.asarray(scales[..., None] * codes)
+    codes = (low + high * 16).reshape(-1, 16, 16)
+    scales = steps.half(blocks, 208) * steps.signed(blocks[:, 192:208, None])
+    return Fields(scales, codes, codes.view(np.int8) - 32)
 
 
 READERS = {

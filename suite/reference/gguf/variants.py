@@ -11,7 +11,7 @@ from suite.reference.gguf.reading import DOUBLED_FLOAT4, READERS, halved_power
 from suite.reference.gguf.writing import WRITERS, first_peak, half_bytes, power_for, two_runs
 from suite.reference.layer import Variant
 from suite.reference.mistakes import TRUNCATION, in_half, require_applicable
-from suite.reference.tolerance import DIVISION, FLUSHED, flushed
+from suite.reference.tolerance import DIVISION, FLUSHED, LOGARITHM, flushed
 from suite.tensor.gguf import format_of
 from suite.tensor.types import FLOAT4_E2M1FN, Array, bits_of
 
@@ -76,6 +76,14 @@ def _without_top_bits(table: Array) -> tuple[Array, Array]:
     return np.hstack([table[:, :4] & 63, shared & 15]), np.hstack([table[:, 4:8] & 63, shared >> 4])
 
 
+def _with_sixteenth_in_half(data: Array, format: str) -> Array:
+    """The high nibble stays where it is, and its scale is divided by 16 instead."""
+    require_applicable(format_of(format).name == "q4_0")
+    fields = READERS["q4_0"].fields(data.reshape(-1, format_of(format).nbytes))
+    scales = np.where(np.arange(32) < 16, fields.scales, in_half(fields.scales / 16) * 16)
+    return np.asarray(scales * fields.codes - 8 * fields.scales)
+
+
 QUANTIZE: list[Variant] = [
     (f"{DIVISION}: x / scale, not x * (1 / scale)", _writing(*_HALVES, divide=np.divide)),
     (TRUNCATION, _writing("q8_0", code=_as_bytes)),
@@ -99,14 +107,26 @@ QUANTIZE: list[Variant] = [
     ("the scale is narrowed by truncation", _writing(*_HALVES, store=_truncated_half)),
     (_FLUSHED_HALF, _writing(*_HALVES, store=lambda s: half_bytes(s * (np.abs(s) >= 2.0**-14)))),
     ("the scale saturates", _writing(*_HALVES, store=lambda s: half_bytes(s.clip(-65504, 65504)))),
-    ("log2 is not rounded to float32", _writing("mxfp4", scale=partial(_by_logarithm, np.floor))),
+    (
+        f"{LOGARITHM}: the exponent's bits, not a rounded log2",
+        _writing("mxfp4", scale=partial(_by_logarithm, np.floor)),
+    ),
     ("log2 is rounded to nearest", _writing("mxfp4", scale=partial(_by_logarithm, np.rint))),
     ("log2 is rounded up", _writing("mxfp4", scale=partial(_by_logarithm, np.ceil))),
     (_NEIGHBOURS, _writing(*_NIBBLES, pack=lambda codes: codes[:, ::2] | codes[:, 1::2] << 4)),
     (_SWAPPED, _writing(*_NIBBLES, pack=lambda codes: two_runs(np.roll(codes, 16, axis=1)))),
 ]
 DEQUANTIZE: list[Variant] = [
-    (FLUSHED, _reading(load=lambda scale: flushed(scale.astype(np.float32)))),
+    (FLUSHED, _reading(values=lambda fields: flushed(fields.values()))),
+    (
+        "exponents 0 and 1 read as a zero scale",
+        _reading(power=lambda exponent: flushed(halved_power(exponent))),
+    ),
+    (
+        "exponent 0 read as a zero scale",
+        _reading(power=lambda exponent: halved_power(exponent) * (exponent > 0)),
+    ),
+    ("the high nibbles' scale, d / 16, underflows in float16", _with_sixteenth_in_half),
     (_FLUSHED_HALF, _reading(load=lambda scale: flushed(scale).astype(np.float32))),
     ("the scale's sign is ignored", _reading(load=lambda scale: np.abs(scale.astype(np.float32)))),
     (_NEIGHBOURS, _reading(nibbles=_neighbours)),

@@ -30,7 +30,7 @@ class _Steps:
 
 
 def _product(steps: _Steps, x: Array, weights: Array, weight_scale: Any, bias: Any = None) -> Array:
-    require_applicable(x.size * len(weights) <= _MOST_PRODUCTS)
+    require_applicable(0 < x.size * len(weights) <= _MOST_PRODUCTS)
     q, scales = steps.quantize(rows_of(x))
     sums = steps.sum(q, weights).astype(np.float32)
     return steps.rescale(sums, scales[:, None], *scales_and_bias(weights, weight_scale, bias))

@@ -1,6 +1,6 @@
 """The layers that give each row a symmetric int8 scale."""
 
-from suite.reference.layer import Layer, register
+from suite.reference.layer import Layer, register, rows_in
 from suite.reference.symm8 import allowance, variants
 from suite.reference.symm8.functions import quantize_symm8, scale_factor_symm8
 
@@ -8,7 +8,13 @@ __all__ = ["quantize_symm8", "scale_factor_symm8"]
 
 register(
     Layer(
-        scale_factor_symm8, ("x",), ("scales",), {"scales": allowance.scales}, variants.SCALE_FACTOR
+        scale_factor_symm8,
+        ("x",),
+        ("scales",),
+        {"scales": allowance.scales},
+        variants.SCALE_FACTOR,
+        groups=rows_in,
+        reduction="scales",
     ),
     Layer(
         quantize_symm8,
@@ -18,5 +24,7 @@ register(
         variants.QUANTIZE,
         self_ranged_axes=1,
         restore=lambda call, outputs: outputs["q"] * outputs["scales"][..., None],
+        groups=rows_in,
+        reduction="scales",
     ),
 )

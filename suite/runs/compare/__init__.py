@@ -38,6 +38,12 @@ class Comparison:
     def regressions(self) -> list[Finding]:
         return [each for each in self.findings if each.outcome.is_regression]
 
+    @property
+    def shortfalls(self) -> list[str]:
+        """An unfinished run is never a pass, on either side."""
+        sides = {"old": self.old.shortfall, "new": self.new.shortfall}
+        return [f"The {side} run is unfinished: {why}." for side, why in sides.items() if why]
+
 
 def paired(old: Sequence[Run], new: Sequence[Run]) -> tuple[list[tuple[Run, Run]], list[Run]]:
     """The runs that belong together, and those that are left over."""
@@ -64,13 +70,16 @@ def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> Compar
     """`threshold` is the least change of speed that matters, as a fraction."""
     before, after = standing(old.records.values()), standing(new.records.values())
     findings, shared = [], list[Key]()
+    unfinished = {key.in_any_round for key in new.missing}
     for key in before | after:
         if key.layer == COPY_LAYER and not (key in before and key in after):
             continue
         if key not in after:
-            findings.append(Finding(Outcome.ONLY_OLD, key, before[key].verdict))
+            if outcome := _outcome_of_absence(before[key], new, unfinished):
+                findings.append(Finding(outcome, key, before[key].verdict))
         elif key not in before:
-            findings.append(Finding(Outcome.ONLY_NEW, key, "", after[key].verdict))
+            if after[key].ran:
+                findings.append(Finding(Outcome.ONLY_NEW, key, "", after[key].verdict))
         elif _on_other_inputs(before[key], after[key], old.setup.seed == new.setup.seed):
             findings.append(Finding(Outcome.OTHER_INPUTS, key))
         else:
@@ -79,10 +88,27 @@ def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> Compar
                 verdicts = before[key].verdict, after[key].verdict
                 findings.append(Finding(outcome, key, *verdicts, note=after[key].headline))
     # A wrong result has no speed, whichever round showed it.
-    right = [key for key in shared if before[key].timing and after[key].timing]
+    right = [key for key in shared if _has_speed(before[key]) and _has_speed(after[key])]
     speeds = compare_speeds(old, new, right, math.log1p(threshold))
-    count = sum(key.layer != COPY_LAYER and (before[key].ran or after[key].ran) for key in shared)
+    count = sum(
+        key.layer != COPY_LAYER and (before[key].is_evidence or after[key].is_evidence)
+        for key in shared
+    )
     return Comparison(old, new, differences(old, new), count, findings, speeds)
+
+
+def _has_speed(record: Record) -> bool:
+    return record.timing is not None and not record.verdict.fails()
+
+
+def _outcome_of_absence(old: Record, new: Run, unfinished: set[Key]) -> Outcome | None:
+    if old.key.in_any_round in unfinished or old.stage in new.unstarted_stages:
+        return Outcome.UNFINISHED
+    if not old.ran:
+        return None
+    # A run plans no case of a layer that the implementation does not offer.
+    is_offered = old.layer in new.setup.offers.get(old.impl, [old.layer])
+    return Outcome.ONLY_OLD if is_offered else Outcome.NO_LONGER_RUNS
 
 
 def _on_other_inputs(old: Record, new: Record, same_seed: bool) -> bool:
@@ -99,6 +125,6 @@ def _outcome(old: Record, new: Record, exact: bool) -> Outcome | None:
         return Outcome.BROKE if new.verdict.fails(exact) else Outcome.NOW_RUNS
     if outcome := _OUTCOMES.get(change_between(old, new, exact=exact)):
         return outcome
-    if old.verdict is new.verdict:
+    if old.verdict is new.verdict or new.verdict is Verdict.UNSUPPORTED:
         return None
     return Outcome.NOW_EXACT if new.verdict is Verdict.EXACT else Outcome.NOW_PERMITTED

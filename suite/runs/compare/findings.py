@@ -12,6 +12,7 @@ class Outcome(enum.StrEnum):
     BROKE = "broke"
     NO_LONGER_RUNS = "no longer runs"
     SLOWER = "slower"
+    UNFINISHED = "unfinished"
     FIXED = "fixed"
     NOW_RUNS = "now runs"
     NOW_PERMITTED = "exact to permitted"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from suite.runs.folder import Run, Setup
+from suite.runs.folder import DRIVER_LIBRARY, Run, Setup
 
 _ABSENT = "none"
 
@@ -28,7 +28,10 @@ def differences(old: Run, new: Run) -> list[Difference]:
 
 def same_platform(old: Setup, new: Setup) -> bool:
     """Whether all that lies under the kernels is the same, as far as a run can tell."""
-    return _platform(old) == _platform(new)
+    libraries = {
+        each.digests[DRIVER_LIBRARY] for each in (old, new) if DRIVER_LIBRARY in each.digests
+    }
+    return _platform(old) == _platform(new) and len(libraries) < 2
 
 
 def _platform(setup: Setup) -> tuple[object, ...]:
@@ -48,6 +51,7 @@ def _facts(run: Run) -> dict[str, str]:
         "driver's library": setup.driver_digest and setup.driver_digest[:16],
         **{f"device's {name}": value for name, value in device.items()},
         **setup.environment,
+        **setup.digests,
         "system": setup.system,
         "suite version": setup.suite_version,
         "suite's code": setup.suite_digest,

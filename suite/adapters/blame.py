@@ -1,0 +1,55 @@
+"""Decides whose fault an exception is, when it comes out of an implementation."""
+
+import traceback
+from pathlib import Path
+
+import suite
+from suite.errors import (
+    BuildError,
+    DriverError,
+    HostError,
+    ImplementationError,
+    InputError,
+    UnsupportedError,
+)
+from suite.host import is_exhaustion
+
+_SHOWN_FRAMES = 3
+_NOT_THEIRS = (str(Path(suite.__file__).parent), "<frozen importlib")
+
+
+def blamed(error: BaseException) -> UnsupportedError | HostError | ImplementationError:
+    name = type(error).__name__
+    if isinstance(error, HostError | ImplementationError):
+        return error
+    # The last two are how pytest.importorskip and unittest say the same.
+    if isinstance(error, UnsupportedError | NotImplementedError) or name in ("Skipped", "SkipTest"):
+        return UnsupportedError(_valid(str(error)) or "not implemented")
+    if is_exhaustion(error):
+        return HostError(_valid(f"{name}: {error}"))
+    if isinstance(error, BuildError):
+        return ImplementationError("build error", _valid(str(error)))
+    if isinstance(error, DriverError):
+        return ImplementationError("driver error", _valid(str(error)), spoils_process=True)
+    if isinstance(error, InputError):
+        return ImplementationError("bad input", _valid(str(error)))
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not frame.filename.startswith(_NOT_THEIRS)]
+    where = "".join(traceback.format_list((theirs or frames[-1:])[-_SHOWN_FRAMES:])).rstrip()
+    return ImplementationError(f"raised {name}", _valid(f"{name}: {error}\n{where}"))
+
+
+def blamed_for_death(status: int | None, last_words: str) -> HostError | ImplementationError:
+    """`last_words` is what faulthandler wrote, if it had the chance."""
+    if status == -9:  # SIGKILL, which no fault in a process raises
+        return HostError("the process was killed from outside, as happens when memory runs out")
+    lines = last_words.splitlines()
+    signal = next((line.partition(": ")[2] for line in lines if line.startswith("Fatal")), "")
+    cause = f"the process died: {signal or 'it exited, or was killed'}"
+    stack = [line for line in lines if line.startswith("  File")][: 2 * _SHOWN_FRAMES]
+    return ImplementationError(cause, "\n".join([cause, *stack]), crashed=True)
+
+
+def _valid(text: str) -> str:
+    """Drivers and users may write anything, and a record must still be valid text."""
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,92 @@
+"""A process that holds one object, and calls its methods on request."""
+
+import faulthandler
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Mapping
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
+
+from suite.adapters.blame import blamed, blamed_for_death
+
+# A fork of a server that has loaded NumPy, and nothing of the user's, starts 50 times as fast.
+_CONTEXT: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+
+
+class Child:
+    def __init__(
+        self, make: Callable[[], object], environment: Mapping[str, str], *, quiet: bool = False
+    ) -> None:
+        """`make` is called in the new process. It must not raise."""
+        if sys.platform == "linux":
+            _CONTEXT.set_forkserver_preload(["suite.adapters.python_file", __name__])
+        with tempfile.NamedTemporaryFile(prefix="clquant-", delete=False) as last_words:
+            self._last_words = Path(last_words.name)
+        self._connection, other_end = _CONTEXT.Pipe()
+        arguments = make, other_end, dict(environment), self._last_words, quiet
+        self._process = _CONTEXT.Process(target=_serve, args=arguments, daemon=True)
+        self._process.start()
+        other_end.close()
+        self.close = weakref.finalize(self, _end, self._process, self._last_words)
+
+    def call(self, method: str, *arguments: object, timeout: float | None = None) -> Any:
+        try:
+            self._connection.send((method, arguments))
+            # Its own children may hold the connection open after it has died.
+            if not (ready := wait([self._connection, self._process.sentinel], timeout)):
+                raise TimeoutError
+            if self._connection not in ready:
+                raise EOFError
+            error, result = self._connection.recv()
+        except (EOFError, ConnectionError):
+            self._process.join()
+            error = blamed_for_death(self._process.exitcode, self._last_words.read_text("latin-1"))
+            self.close()
+        except BaseException:
+            self.close()  # the connection may be in the middle of a message
+            raise
+        if error:
+            raise error
+        return result
+
+
+def _end(process: BaseProcess, last_words: Path) -> None:
+    process.kill()
+    process.join()
+    last_words.unlink(missing_ok=True)
+
+
+def _serve(
+    make: Callable[[], object],
+    connection: Connection,
+    environment: dict[str, str],
+    last_words: Path,
+    quiet: bool,
+) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run's controller decides when to stop
+    os.environ.clear()
+    os.environ.update(environment)
+    # The user's code may start processes, as it could in a program of its own.
+    multiprocessing.current_process().daemon = False
+    multiprocessing.set_start_method(None, force=True)
+    for stream in (1, 2) if quiet else ():
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    faulthandler.enable(last_words.open("w"), all_threads=False)
+    served = make()
+    while True:
+        try:
+            method, arguments = connection.recv()
+        except EOFError:
+            return
+        try:
+            reply = None, getattr(served, method)(*arguments)
+            sys.stdout.flush()
+            connection.send(reply)
+        except BaseException as error:  # SystemExit too
+            connection.send((blamed(error), None))

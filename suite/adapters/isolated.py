@@ -1,0 +1,76 @@
+"""Runs an implementation in a process of its own.
+
+Whatever it does to modules, the floating-point mode or the working folder then reaches neither
+the reference nor another implementation. Times are taken in that process.
+"""
+
+import os
+from collections.abc import Callable
+
+from suite.adapters.child import Child
+from suite.adapters.interface import Implementation, Observed, Prepared, Problem, Reading
+from suite.reference.layer import Rules, Tensors
+
+
+class Isolated(Implementation):
+    """`make` is called in the other process, which starts when it is first needed."""
+
+    keeps_state = True
+
+    def __init__(self, make: Callable[[], Implementation]) -> None:
+        self._make = make
+        self._child: Child | None = None
+
+    def afresh(self) -> "Isolated":
+        return Isolated(self._make)
+
+    def prepare(self, problem: Problem) -> Prepared:
+        if self._child is None or not self._child.close.alive:
+            child = Child(_Server, os.environ)
+            child.call("start", self._make)
+            self._child = child
+        return _IsolatedCase(self._child, problem)
+
+
+class _IsolatedCase(Prepared):
+    def __init__(self, child: Child, problem: Problem) -> None:
+        self._child = child
+        self.rules, self.form = child.call("prepare", problem)
+
+    def load(self, inputs: Tensors, poison: Tensors) -> None:
+        self._child.call("load", inputs, poison)
+
+    def run(self) -> float | None:
+        return self.timed_run().device_s
+
+    def timed_run(self) -> Reading:
+        reading: Reading = self._child.call("timed_run")
+        return reading
+
+    def read(self) -> Observed:
+        observed: Observed = self._child.call("read")
+        return observed
+
+
+class _Server:
+    """The other process's side: one implementation, and its latest case."""
+
+    _implementation: Implementation
+    _case: Prepared
+
+    def start(self, make: Callable[[], Implementation]) -> None:
+        self._implementation = make()
+
+    def prepare(self, problem: Problem) -> tuple[Rules, str]:
+        vars(self).pop("_case", None)  # frees its tensors first
+        self._case = self._implementation.prepare(problem)
+        return self._case.rules, self._case.form
+
+    def load(self, inputs: Tensors, poison: Tensors) -> None:
+        self._case.load(inputs, poison)
+
+    def timed_run(self) -> Reading:
+        return self._case.timed_run()
+
+    def read(self) -> Observed:
+        return self._case.read()

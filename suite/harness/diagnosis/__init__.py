@@ -1,0 +1,44 @@
+"""Says why an output differs. A cause is named only where further runs bear it out.
+
+First `naming` looks for known rules that explain all of the implementation's like cases. Failing
+that, `state` runs the case alone, and `losses` finds the inputs that a reduction lost. What is
+left is described by where it lies.
+"""
+
+from suite.datasets.case import Case
+from suite.errors import ImplementationError
+from suite.harness.diagnosis import losses, naming, permitted, state
+from suite.harness.diagnosis.candidate import Candidate
+from suite.harness.diagnosis.describing import described
+from suite.harness.judgement import Judgement
+from suite.harness.result import Result, result_of_error
+from suite.runs.record import Key, Verdict
+
+__all__ = ["Candidate", "diagnosed", "diagnosed_error"]
+
+
+def diagnosed(key: Key, case: Case, candidate: Candidate, judgement: Judgement) -> Result:
+    plain = described(key, judgement)
+    if judgement.verdict is Verdict.EXACT or judgement.spoils_process or not candidate.may_rerun:
+        return plain
+    with candidate.following_up(plain) as finished:
+        if judgement.verdict is Verdict.PERMITTED:
+            return finished(described(key, judgement, permitted.causes(case, candidate, judgement)))
+        if causes := naming.causes(case, candidate, judgement):
+            return finished(described(key, judgement, causes))
+        result, is_state = state.examined(plain, case, candidate, judgement.sample.draw)
+        if not is_state and (causes := losses.causes(candidate, judgement)):
+            result = described(key, judgement, causes)
+        return finished(result)
+
+
+def diagnosed_error(
+    key: Key, case: Case, candidate: Candidate, error: ImplementationError
+) -> Result:
+    """An exception or a crash may also need earlier cases to show."""
+    result = result_of_error(key, error)
+    if not (candidate.implementation.keeps_state and candidate.history and candidate.may_rerun):
+        return result
+    with candidate.following_up(result) as finished:
+        examined, _ = state.examined(result, case, candidate, None)
+        return finished(examined.amended(causes=result.record.causes))

@@ -1,0 +1,82 @@
+"""An implementation under test, with what this process has learnt about it."""
+
+import contextlib
+import functools
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from suite.adapters.interface import Implementation
+from suite.datasets.case import Case
+from suite.datasets.selection import Selection
+from suite.errors import ImplementationError, UnsupportedError
+from suite.harness.diagnosis.evidence import Evidence
+from suite.harness.judgement import Judgement, judgements
+from suite.harness.result import Result
+from suite.runs.device import DeviceInfo
+
+_LARGEST_LIKE_CASE = 1 << 17
+_MOST_KEPT_KINDS = 8
+
+
+@dataclass
+class Candidate:
+    implementation: Implementation
+    device: DeviceInfo
+    seed: int = 0
+    for_timing: bool = False
+    # False once the further runs of a diagnosis have killed a worker.
+    may_rerun: bool = True
+    # Is given the result that stands if those runs kill this process, and None after them.
+    on_follow_up: Callable[[Result | None], None] = lambda result: None
+    history: list[Case] = field(default_factory=list)  # what it has run in this process
+    examined: Counter[str] = field(default_factory=Counter)  # by layer: failures run alone
+    stateful_layers: set[str] = field(default_factory=set)
+    _like_cases: OrderedDict[Hashable, list[Evidence]] = field(default_factory=OrderedDict)
+    _is_spoilt: bool = False
+
+    @functools.cached_property
+    def stand_by(self) -> Implementation:
+        """A second copy, whose runs leave nothing behind for the cases that get a verdict."""
+        return self.implementation.afresh()
+
+    @contextlib.contextmanager
+    def following_up(self, result: Result) -> Iterator[Callable[[Result], Result]]:
+        """Yields a function that notes, in the final result, whether the process was spoilt."""
+        self.on_follow_up(result)
+        try:
+            yield lambda final: replace(final, spoils_process=self._is_spoilt)
+        finally:
+            self.on_follow_up(None)
+
+    def rerun(
+        self, implementation: Implementation, case: Case, draws: Iterable[int]
+    ) -> Iterator[Judgement | None]:
+        """None stands for an error or a crash, and ends the draws."""
+        try:
+            for judgement in judgements(implementation, case, self.seed, draws, self.for_timing):
+                self._is_spoilt |= judgement.spoils_process
+                yield judgement
+        except UnsupportedError:
+            return
+        except ImplementationError as error:
+            self._is_spoilt |= error.spoils_process
+            yield None
+
+    def on_like_cases(self, case: Case) -> list[Evidence]:
+        """Its outputs on the quick tier's small cases with the same types and options."""
+        known = self._like_cases
+        if case.kind not in known:
+            alike = (each for each in _small_cases(case.layer) if each.kind == case.kind)
+            results = (one for each in alike for one in self.rerun(self.stand_by, each, [0]))
+            known[case.kind] = [Evidence(each) for each in results if each and not each.faults]
+        known.move_to_end(case.kind)
+        if len(known) > _MOST_KEPT_KINDS:
+            known.popitem(last=False)
+        return known[case.kind]
+
+
+@functools.cache
+def _small_cases(layer: str) -> list[Case]:
+    cases = Selection(layers=(layer,)).validation_cases()
+    return [case for case in cases if 0 < case.elements <= _LARGEST_LIKE_CASE]

@@ -1,0 +1,53 @@
+"""From a judgement to its record."""
+
+from collections.abc import Sequence
+
+from suite.harness.diagnosis.elements import first_differences
+from suite.harness.diagnosis.places import Cause, pattern_of
+from suite.harness.judge import REFUSED
+from suite.harness.judgement import Judgement
+from suite.harness.result import Result
+from suite.runs.record import Key, record_for
+
+
+def described(key: Key, judgement: Judgement, causes: Sequence[Cause] = ()) -> Result:
+    """Without `causes`, wrong elements are described by where they lie."""
+    sample, comparison, faults = judgement.sample, judgement.comparison, judgement.faults
+    elements = sum(each.size for each in sample.expected.values())
+    lines = [fault.detail for fault in faults]
+    if comparison.mismatches and comparison.verdict is judgement.verdict:
+        causes = causes or _places(judgement) or [Cause("within the rules")]
+        beyond = f"{comparison.refused:,} beyond" if comparison.refused else "all within"
+        lines.append(
+            f"{comparison.mismatches:,} of {elements:,} elements differ, "
+            f"{beyond} what the rules allow: {'; '.join(map(str, causes))}"
+        )
+        lines += first_differences(sample.layer, judgement.outcome, comparison)
+    if lines and sample.draw:
+        lines[0] = f"in run {sample.draw + 1}, on other data: {lines[0]}"
+    names = [*(fault.cause for fault in faults), *(cause.name for cause in causes)]
+    record = record_for(
+        key,
+        judgement.verdict,
+        input_digest=sample.digest,
+        elements=elements,
+        mismatches=comparison.mismatches,
+        max_error=comparison.max_error,
+        causes=tuple(dict.fromkeys(names)),
+        detail="\n".join(lines),
+    )
+    return Result(record, judgement.spoils_process)
+
+
+def _places(judgement: Judgement) -> list[Cause]:
+    sample, layer, found = judgement.sample, judgement.sample.layer, []
+    for name, marks in judgement.comparison.marks.items():
+        if not (wrong := marks == REFUSED).any():
+            continue
+        returned, row = judgement.outcome.returned[name], "row"
+        if name == layer.reduction and layer.by_group(sample.call, returned).shape[1] <= 2:
+            row = ""  # which of its rows go wrong is chance
+        elif layer.explain:
+            returned, row = layer.by_group(sample.call, returned), "block"
+        found.append(pattern_of(name, wrong, returned, sample.poison()[name], row))
+    return found

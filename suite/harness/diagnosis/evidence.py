@@ -1,0 +1,188 @@
+"""How well each of a layer's known variants fits one judged output."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from suite.harness.judge import EQUAL, REFUSED, Comparison, bands_for, differs
+from suite.harness.judgement import Judgement
+from suite.reference import tolerance
+from suite.reference.layer import NotApplicableError, Tensors
+from suite.tensor.types import FLOATS, Array, bits_of
+
+# A variant with more differences than this is not looked at for which of them are legal.
+_MOST_LEGAL_DIFFERENCES = 4096
+_VECTOR_WIDTHS = (4, 8, 16, 32, 64)
+# A kernel's legal inexactness moves a few codes by one, also where the kernel has a fault.
+_HITS_FOR_A_NEAR_MISS = 8
+# It moves a float by far less than the fault does.
+_FLOAT_NOISE = 1 / 64
+
+
+class Region(NamedTuple):
+    """The part of an elementwise kernel that has the fault."""
+
+    is_tail: bool
+    of_each_row: bool
+    vector_width: int
+
+
+class Suspect(NamedTuple):
+    variant: int  # its place in the layer's list
+    region: Region | None = None
+
+
+class Question(NamedTuple):
+    about_failures: bool  # else about permitted differences
+    allows_noise: bool
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Each mask has an element for every difference that needs explaining."""
+
+    changes: Array  # the variant differs from the reference there
+    hits: Array  # and equals what was returned
+    near_misses: Array
+
+
+class Evidence:
+    def __init__(self, judgement: Judgement) -> None:
+        self._judgement, self.layer = judgement, judgement.sample.layer
+        self._fits: dict[tuple[Question, int], dict[Suspect, Fit]] = {}
+        self.case_digest = judgement.sample.digest
+        source = judgement.sample.call.inputs[self.layer.inputs[0]]
+        self.has_nan = bool(self.layer.reduction) and bool(np.isnan(source).any())
+        self._marks = self._flat_marks(judgement.comparison)
+        rules = enumerate(judgement.comparison.rules, 1)
+        self._free = np.isin(self._marks, [n for n, rule in rules if rule in tolerance.FREE_RULES])
+
+    def differences(self, question: Question) -> Array:
+        """Those that the question is about."""
+        if question.about_failures:
+            return np.asarray(self._marks == REFUSED)
+        return np.asarray((self._marks != EQUAL) & (self._marks != REFUSED) & ~self._free)
+
+    def suspects(self, question: Question) -> set[Suspect]:
+        """Those that explain some difference here, and that nothing here contradicts."""
+        if not self.differences(question).any():
+            return set()
+        variants = [
+            number
+            for number, (name, _) in enumerate(self.layer.variants)
+            if question.about_failures or name.startswith(tolerance.INEXACT_RULES)
+        ]
+        return {
+            suspect
+            for number in variants
+            for suspect, fit in self.fits(question, number).items()
+            if fit.hits.any()
+        }
+
+    def fits(self, question: Question, variant: int) -> dict[Suspect, Fit]:
+        """For the variant as a whole and in each region, unless this output contradicts it."""
+        if (question, variant) not in self._fits:
+            with np.errstate(all="ignore"):
+                self._fits[question, variant] = self._fitted(question, variant)
+        return self._fits[question, variant]
+
+    def _fitted(self, question: Question, variant: int) -> dict[Suspect, Fit]:
+        wrong, outputs = self.differences(question), self._outputs_of(variant)
+        if outputs is None:
+            nothing = np.zeros(np.count_nonzero(wrong), bool)
+            regions = self._regions(question.about_failures)
+            return {Suspect(variant, region): Fit(nothing, nothing, nothing) for region in regions}
+        values, (expected, returned) = self._flat(outputs), self._sides
+        changes = differs(values, expected) & ~self._free
+        same, error = ~differs(values, returned), np.abs(values - returned)
+        near = np.zeros_like(same)
+        if question.allows_noise:
+            same |= self._is_float & (error <= np.abs(values - expected) * _FLOAT_NOISE)
+            near = ~self._is_float & (error == 1)
+        contradicts = changes & ~same & ~wrong
+        if not question.about_failures:
+            contradicts &= self._marks != REFUSED
+        elif 0 < np.count_nonzero(contradicts) <= _MOST_LEGAL_DIFFERENCES:
+            # Where the variant's own result is legal, the implementation may differ from it.
+            contradicts &= ~self._is_legal(outputs, contradicts)
+
+        hits, fits, near = changes & same, {}, near & (wrong | contradicts)
+        for region, inside in self._regions(question.about_failures).items():
+            excused = near & inside
+            if np.count_nonzero(excused) * _HITS_FOR_A_NEAR_MISS > np.count_nonzero(hits & inside):
+                excused = np.zeros_like(excused)
+            if not (contradicts & inside & ~excused).any():
+                masks = (changes & inside)[wrong], (hits & inside)[wrong], excused[wrong]
+                fits[Suspect(variant, region)] = Fit(*masks)
+        return fits
+
+    def _outputs_of(self, variant: int) -> Tensors | None:
+        """None where the variant makes no difference here."""
+        outcome = self._judgement.outcome
+        try:
+            outputs = self.layer.compute(outcome.call, self.layer.variants[variant][1])
+        except NotApplicableError:
+            return None
+        outputs = {
+            name: np.asarray(outputs[name]).astype(right.dtype).reshape(right.shape)
+            for name, right in outcome.expected.items()
+        }
+        is_same = all(
+            np.array_equal(bits_of(outputs[n]), bits_of(outcome.expected[n])) for n in outputs
+        )
+        return None if is_same else outputs
+
+    def _is_legal(self, outputs: Tensors, where: Array) -> Array:
+        """Whether the rules accept these outputs, for the elements in `where`."""
+        outcome = replace(self._judgement.outcome, returned=outputs)
+        legal, start = np.zeros_like(where), 0
+        for name, output in outputs.items():
+            if (index := np.flatnonzero(where[start : start + output.size])).size:
+                values = output.ravel()[index].astype(np.float64)
+                for band in bands_for(self.layer, outcome, name, index):
+                    legal[start + index] |= band.holds(values)
+            start += output.size
+        return legal
+
+    @functools.cached_property
+    def _sides(self) -> tuple[Array, Array]:
+        outcome = self._judgement.outcome
+        return self._flat(outcome.expected), self._flat(outcome.returned)
+
+    def _regions(self, with_parts: bool) -> dict[Region | None, Array | bool]:
+        outcome = self._judgement.outcome
+        shape = outcome.expected[self.layer.outputs[0]].shape
+        is_mapped = self.layer.outputs[0] != self.layer.reduction and not self.layer.explain
+        return _regions(shape, self._marks.size) if with_parts and is_mapped else {None: True}
+
+    @functools.cached_property
+    def _is_float(self) -> Array:
+        outputs = self._judgement.outcome.expected.values()
+        return np.concatenate([np.full(each.size, each.dtype in FLOATS) for each in outputs])
+
+    def _flat(self, outputs: Tensors) -> Array:
+        parts = [np.ravel(outputs[name]).astype(np.float64) for name in self.layer.outputs]
+        return np.concatenate(parts)
+
+    def _flat_marks(self, comparison: Comparison) -> Array:
+        outputs = self._judgement.outcome.expected.items()
+        return np.concatenate(
+            [comparison.marks.get(name, np.zeros(each.size, "u1")) for name, each in outputs]
+        )
+
+
+@functools.lru_cache(maxsize=4)
+def _regions(shape: tuple[int, ...], total: int) -> dict[Region | None, Array | bool]:
+    """`shape` is the first output's, and `total` counts the elements of all outputs."""
+    size, index = math.prod(shape), np.arange(total)
+    regions: dict[Region | None, Array | bool] = {None: True}
+    for of_each_row, length in enumerate((size, shape[-1] if shape else 1)):
+        column = index % max(length, 1)
+        for width in _VECTOR_WIDTHS:
+            in_tail = (column >= length // width * width) & (index < size)
+            regions[Region(True, bool(of_each_row), width)] = in_tail
+            regions[Region(False, bool(of_each_row), width)] = ~in_tail
+    return regions

@@ -1,0 +1,113 @@
+"""Finds the inputs that a reduction or a product loses, by running it on inputs made for that."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from suite.datasets.values import edge_positions
+from suite.errors import ImplementationError, UnsupportedError
+from suite.harness.boundary import in_implementation
+from suite.harness.diagnosis.candidate import Candidate
+from suite.harness.diagnosis.places import Cause
+from suite.harness.judge import REFUSED, differs
+from suite.harness.judgement import Judgement, judged
+from suite.harness.sample import Sample
+from suite.tensor.types import Array
+
+LOST_INPUTS = "inputs are lost"
+LOST_BESIDE_NAN = "a NaN makes the reduction lose other elements"
+
+_MOST_RUNS, _ELEMENTS_FOR_ALL_RUNS = 600, 1 << 22
+_SHOWN_RANGES = 8
+
+
+def causes(candidate: Candidate, judgement: Judgement) -> list[Cause]:
+    layer, call = judgement.sample.layer, judgement.sample.call
+    marks = judgement.comparison.marks.get(layer.reduction)
+    is_small = sum(each.size for each in call.inputs.values()) <= _ELEMENTS_FOR_ALL_RUNS
+    if judgement.faults or marks is None or REFUSED not in marks or not is_small:
+        return []
+    is_wrong = (layer.by_group(call, marks) == REFUSED).any(axis=1)
+    try:
+        with np.errstate(all="ignore"):
+            experiment = _Experiment(candidate, judgement, is_wrong)
+            return experiment.lost_beside_nan() or experiment.lost_positions()
+    except (UnsupportedError, ImplementationError):
+        return []
+
+
+class _Experiment:
+    def __init__(self, candidate: Candidate, judgement: Judgement, is_wrong: Array) -> None:
+        self._sample, self._is_wrong = judgement.sample, is_wrong
+        self._layer, self._call = self._sample.layer, self._sample.call
+        self._source = self._call.inputs[self._layer.inputs[0]]
+        self._rows = self._layer.by_group(self._call, self._source).astype(np.float32)
+        with in_implementation():
+            self._prepared = candidate.stand_by.prepare(self._sample.problem())
+
+    def lost_beside_nan(self) -> list[Cause]:
+        """Every wrong group holds a NaN, and is right once another element takes its place."""
+        is_nan = np.isnan(self._rows)
+        with_nan = is_nan.any(axis=1)
+        if (self._is_wrong & ~with_nan).any() or is_nan[self._is_wrong].all():
+            return []
+        number = np.take_along_axis(self._rows, is_nan.argmin(axis=1)[:, None], axis=1)
+        run = self._run(np.where(is_nan, np.nan_to_num(number), self._rows))
+        note = f"in {self._is_wrong.sum():,} of {with_nan.sum():,} rows with a NaN"
+        return [] if run.verdict.fails() else [Cause(LOST_BESIDE_NAN, note)]
+
+    def lost_positions(self) -> list[Cause]:
+        """A position is lost if a lone value there changes the reference, and not the result."""
+        count, length = self._rows.shape
+        expected, returned = self._reduced(self._run(np.zeros_like(self._rows)))
+        lost, read = np.zeros(length, bool), np.zeros(length, bool)
+        for positions, value in self._spikes():
+            rows = np.zeros_like(self._rows)
+            rows[np.arange(count), positions] = value
+            now_expected, now_returned = self._reduced(self._run(rows))
+            should_move, moved = differs(now_expected, expected), differs(now_returned, returned)
+            lost[positions[(should_move & ~moved).any(axis=1)]] = True
+            read[positions[should_move.any(axis=1) & (moved | ~should_move).all(axis=1)]] = True
+        # If no position is always read, the fault lies elsewhere than in the positions.
+        if not lost.any() or not (read & ~lost).any():
+            return []
+        tried = np.count_nonzero(lost | read)
+        note = f"positions {_ranges(np.flatnonzero(lost))} in rows of {length:,}"
+        return [Cause(LOST_INPUTS, f"{note}: {lost.sum():,} of the {tried:,} that were tried")]
+
+    def _spikes(self) -> Iterator[tuple[Array, int]]:
+        """A position for each row, and a value. The case's own extremes go first."""
+        count, length = self._rows.shape
+        values = np.nan_to_num(self._rows)
+        yield from ((values.argmax(axis=1), 1), (values.argmin(axis=1), -1))
+        elements = sum(each.size for each in self._call.inputs.values())
+        runs = min(_MOST_RUNS, _ELEMENTS_FOR_ALL_RUNS // elements) // 2
+        order = list(dict.fromkeys([*edge_positions(length), *range(min(length, runs * count))]))
+        for start in range(0, min(len(order), runs * count), count):
+            positions = np.resize(order[start : start + count], count)
+            yield from ((positions, 1), (positions, -1))
+
+    def _run(self, rows: Array) -> Judgement:
+        source = rows.astype(self._source.dtype).reshape(self._source.shape)
+        call = replace(self._call, inputs={**self._call.inputs, self._layer.inputs[0]: source})
+        sample = Sample(self._layer, call, self._layer.compute(call))
+        with in_implementation():
+            self._prepared.load_blank(call.inputs, sample.problem().outputs)
+            self._prepared.run()
+            observed = self._prepared.read()
+        run = judged(sample, observed, self._prepared.rules)
+        if run.faults:
+            raise UnsupportedError("these inputs show another fault")
+        return run
+
+    def _reduced(self, run: Judgement) -> tuple[Array, Array]:
+        sides, name = (run.outcome.expected, run.outcome.returned), self._layer.reduction
+        expected, returned = (self._layer.by_group(self._call, side[name]) for side in sides)
+        return expected, returned
+
+
+def _ranges(positions: Array) -> str:
+    runs = np.split(positions, np.flatnonzero(np.diff(positions) > 1) + 1)
+    words = [str(run[0]) if run.size == 1 else f"{run[0]} to {run[-1]}" for run in runs]
+    return ", ".join(words[:_SHOWN_RANGES]) + (" and more" if len(words) > _SHOWN_RANGES else "")

@@ -1,0 +1,72 @@
+"""Says which rule permits a difference."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from suite.datasets.case import Case
+from suite.harness.diagnosis import naming
+from suite.harness.diagnosis.candidate import Candidate
+from suite.harness.diagnosis.evidence import Evidence, Question
+from suite.harness.diagnosis.places import Cause
+from suite.harness.judge import bands_for, compare
+from suite.harness.judgement import Judgement
+from suite.reference import tolerance
+from suite.tensor.types import Array
+
+_QUESTION = Question(about_failures=False, allows_noise=False)
+_MOST_EXAMINED = 1 << 16
+
+
+def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause]:
+    rules = judgement.comparison.rules
+    names = [rule for rule in rules if rule in tolerance.FREE_RULES]
+    if len(names) < len(rules):
+        names = [*_inexact_steps(case, candidate, judgement), *names]
+    if _needs_relaxed_math(judgement):
+        names.insert(0, tolerance.RELAXED)
+    return [Cause(name) for name in names]
+
+
+def _inexact_steps(case: Case, candidate: Candidate, judgement: Judgement) -> list[str]:
+    is_small = naming.is_small(judgement)
+    if is_small and (
+        found := naming.confirmed_rules(case, candidate, Evidence(judgement), _QUESTION)
+    ):
+        return found
+    sufficient = _sufficient_rules(judgement)
+    if len(sufficient) > 1 and not is_small and (alike := candidate.on_like_cases(case)):
+        shown = naming.names_of(alike[0], list(naming.supported_explanation(alike, _QUESTION)))
+        if len(shown) == 1 and shown[0].startswith(tuple(sufficient)):
+            return shown
+    if sufficient:
+        return [" or ".join(sufficient)]
+    return [rule for rule in judgement.comparison.rules if rule not in tolerance.FREE_RULES]
+
+
+def _sufficient_rules(judgement: Judgement) -> list[str]:
+    """Those of which each alone accepts every difference."""
+    layer, outcome, comparison = judgement.sample.layer, judgement.outcome, judgement.comparison
+    inexact = [n for n, rule in enumerate(comparison.rules, 1) if rule not in tolerance.FREE_RULES]
+    found = []
+    for name, marks in comparison.marks.items():
+        first = int(marks.argmax())
+        index = first + np.flatnonzero(np.isin(marks[first : first + 16 * _MOST_EXAMINED], inexact))
+        if not (index := index[:_MOST_EXAMINED]).size:
+            continue
+        got, accepted = outcome.returned[name].ravel()[index].astype(np.float64), dict[str, Array]()
+        with np.errstate(all="ignore"):
+            for band in bands_for(layer, outcome, name, index):
+                accepted[band.rule] = band.holds(got) | accepted.get(band.rule, False)
+        found.append([rule for rule, holds in accepted.items() if holds.all()])
+    rules = [rule for rule in (found[0] if found else ()) if all(rule in each for each in found)]
+    # The bands for flushing hold the other rules' too, so they say nothing unless they are needed.
+    return [rule for rule in rules if rule != tolerance.FLUSHED] or rules
+
+
+def _needs_relaxed_math(judgement: Judgement) -> bool:
+    outcome = judgement.outcome
+    if not outcome.rules.relaxed_math:
+        return False
+    strict = replace(outcome, rules=replace(outcome.rules, relaxed_math=False))
+    return bool(compare(judgement.sample.layer, strict).refused)

@@ -1,0 +1,79 @@
+"""A trial is one implementation on one subject. `Runner.run` turns it into a result."""
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from suite.adapters.loading import load_implementation
+from suite.adapters.spec import Spec
+from suite.datasets.case import Case
+from suite.datasets.refusals import Refusal
+from suite.devices.platforms import device_described_by
+from suite.errors import HostError, ImplementationError
+from suite.harness.boundary import in_implementation, restore_float_mode
+from suite.harness.diagnosis import Candidate
+from suite.harness.peak import Copy, measure_copy
+from suite.harness.probes import run_probe
+from suite.harness.probes.experiment import Probe
+from suite.harness.refusal import check_refusal
+from suite.harness.result import Result
+from suite.harness.rounds import Rounds
+from suite.harness.timing import Sampler, plain_sampler
+from suite.harness.validation import validate
+from suite.impl.context import Context
+from suite.runs.device import DeviceInfo
+from suite.runs.record import BENCHMARK, Key
+
+
+@dataclass(frozen=True)
+class Trial:
+    key: Key
+    subject: Case | Refusal | Probe | Copy
+
+
+@dataclass
+class Runner:
+    """What the trials of one process share: the device, and the implementations once loaded."""
+
+    device: DeviceInfo
+    specs: Sequence[Spec]
+    rounds: Rounds
+    seed: int = 0
+    repeat: int = 1
+    undiagnosed: Collection[str] = ()  # labels that get no further runs for a diagnosis
+    on_follow_up: Callable[[Result | None], None] = lambda result: None
+
+    def __post_init__(self) -> None:
+        self._candidate = functools.cache(self._load)
+
+    def run(self, trial: Trial, sampler: Sampler = plain_sampler) -> Result:
+        """An exception is the suite's or the host's: the implementation's become verdicts."""
+        key = trial.key
+        match trial.subject:
+            case Refusal() as refusal:
+                return check_refusal(key, refusal)
+            case Probe() as probe:
+                return run_probe(key, probe, self._context)
+            case Copy() as copy:
+                return measure_copy(key, self._context, copy, self.rounds, sampler)
+            case case if key.stage == BENCHMARK:
+                return self.rounds.of_case(key, case, self._candidate(key.impl, True), sampler)
+            case case:
+                return validate(key, case, self._candidate(key.impl, False), self.repeat)
+
+    @functools.cached_property
+    def _context(self) -> Context:
+        try:
+            with in_implementation():
+                return Context(device_described_by(self.device))
+        except ImplementationError as error:
+            raise HostError(f"the device cannot be opened: {error.detail}") from None
+
+    def _load(self, label: str, for_timing: bool) -> Candidate:
+        spec = next(spec for spec in self.specs if spec.label == label)
+        implementation = load_implementation(spec, self._context)
+        restore_float_mode()
+        may_rerun = label not in self.undiagnosed
+        return Candidate(
+            implementation, self.device, self.seed, for_timing, may_rerun, self.on_follow_up
+        )

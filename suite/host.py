@@ -1,0 +1,65 @@
+"""What this machine can spare, and which errors are its own rather than an implementation's."""
+
+import contextlib
+import errno
+import os
+import tempfile
+from pathlib import Path
+
+import psutil
+
+_FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_EXHAUSTED = (*_FULL_DISK, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+# More than a driver writes for one build.
+_TRIAL_BYTES = 4 << 20
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def is_exhaustion(error: BaseException) -> bool:
+    """Whether the machine ran out of memory, disk or file handles."""
+    if isinstance(error, OSError):
+        return error.errno in _EXHAUSTED
+    return isinstance(error, MemoryError)
+
+
+def write_error(folder: Path | str, nbytes: int = _TRIAL_BYTES) -> OSError | None:
+    """Tries a write there or, if the folder does not exist yet, where it would be made."""
+    folder = Path(folder).absolute()
+    existing = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    try:
+        with tempfile.TemporaryFile(dir=existing) as file:
+            file.write(bytes(nbytes))
+    except OSError as error:
+        error.filename = str(existing)
+        return error
+    return None
+
+
+def is_disk_full(folder: Path | str) -> bool:
+    error = write_error(folder)
+    return error is not None and error.errno in _FULL_DISK
+
+
+def address_space_left() -> int | None:
+    """What `ulimit -v` or `ulimit -d` leaves this process; None where there is no such limit."""
+    if not hasattr(psutil.Process, "rlimit"):
+        return None
+    process = psutil.Process()
+    used = process.memory_info()
+    limits = (
+        (process.rlimit(psutil.RLIMIT_AS)[0], used.vms),
+        (process.rlimit(psutil.RLIMIT_DATA)[0], used.data),
+    )
+    left = [limit - taken for limit, taken in limits if limit != psutil.RLIM_INFINITY]
+    return min(left, default=None)
+
+
+def memory_limit() -> int:
+    """The most that this process could get, even with nothing else running."""
+    limits = [psutil.virtual_memory().total]
+    if (left := address_space_left()) is not None:
+        limits.append(left)
+    for file in _CGROUP_LIMITS:
+        with contextlib.suppress(OSError, ValueError):  # no such file, or the word "max"
+            limits.append(int(Path(file).read_bytes()))
+    return min(limits)

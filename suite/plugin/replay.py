@@ -1,0 +1,62 @@
+"""The command that shows a failure again."""
+
+import os
+import shlex
+import subprocess
+from dataclasses import replace
+
+from suite.devices.drivers import VENDORS_VARIABLE, embedded_pocl, unregistered_drivers
+from suite.devices.survey import Device
+from suite.harness.result import Result
+from suite.plugin.opening import build_variables
+from suite.plugin.options import Options
+from suite.plugin.settings import Assignment, Settings
+from suite.runs.record import Verdict
+
+# How the user starts this program, where that is not `clquant run`.
+COMMAND_VARIABLE = "CLQUANT_RUN_COMMAND"
+
+
+def variables_for_replay(settings: Settings, device: Device) -> dict[str, str]:
+    """The recorded ones, and those that lead to the driver or to a Python file's modules."""
+    variables = build_variables()
+    is_steered = any(map(os.environ.get, (VENDORS_VARIABLE, "OCL_ICD_FILENAMES")))
+    is_bundled = device.library in (*embedded_pocl(), *unregistered_drivers())
+    if is_steered and device.library and not (is_bundled or settings.options.driver):
+        variables[VENDORS_VARIABLE] = device.library
+    if "PYTHONPATH" in os.environ and any(spec.name == ".py" for spec in settings.specs):
+        variables["PYTHONPATH"] = os.environ["PYTHONPATH"]
+    return variables
+
+
+def replay_command(result: Result, settings: Settings, assignment: Assignment) -> str:
+    record, needs, given = result.record, result.replay, settings.options
+    options = replace(
+        given,
+        device=[assignment.device_name],
+        impl=[spec.text for spec in settings.specs if spec.label == record.impl],
+        repeat=max(needs.repeat, given.repeat),
+        baseline=None,
+        out=None,
+        resume=False,
+    )
+    if not needs.whole_run:
+        options = replace(options, layer=(), case=[*needs.earlier_cases, record.case])
+    if record.verdict is not Verdict.TIMEOUT:
+        options = replace(options, case_timeout=Options().case_timeout)
+    words = ["--only", record.stage]
+    words += [word for pair in options.pairs() for word in pair if word is not None]
+    return command_line(
+        assignment.variables, os.environ.get(COMMAND_VARIABLE, "clquant run"), words
+    )
+
+
+def command_line(
+    variables: dict[str, str], program: str, words: list[str], system: str = os.name
+) -> str:
+    """For a POSIX shell, or for cmd.exe on Windows."""
+    if system == "nt":
+        settings = [f'set "{name}={value}" &&' for name, value in variables.items()]
+        return " ".join([*settings, program, subprocess.list2cmdline(words)])
+    settings = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+    return " ".join([*settings, program, shlex.join(words)])

@@ -1,0 +1,80 @@
+"""Gives each run folder one writer at a time."""
+
+import contextlib
+import datetime
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from suite.errors import InputError
+from suite.host import write_error
+
+LOCK_FILE = ".lock"
+# A killed run's processes take a moment to go.
+_PATIENCE_SECONDS = 1
+
+
+@contextlib.contextmanager
+def out_folder(given: Path | None) -> Iterator[Path]:
+    """By default a new reports/<time>. It is made at once, so that no other run takes it too."""
+    if given:
+        yield given
+        return
+    stamp = datetime.datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+    names = itertools.chain([stamp], (f"{stamp}_{number}" for number in itertools.count(2)))
+    with _made(Path("reports")):
+        folder = next(path for name in names if _make_new(path := Path("reports", name)))
+        try:
+            yield folder
+        finally:
+            _remove_if_empty(folder)
+
+
+@contextlib.contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """The operating system frees the lock however the process ends."""
+    with _made(folder):
+        lock = filelock.FileLock(path := folder.absolute() / LOCK_FILE)
+        try:
+            lock.acquire(timeout=_PATIENCE_SECONDS)
+        except filelock.Timeout:
+            raise InputError(f"another run is writing to {folder}: choose another --out") from None
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                path.unlink()
+            lock.release()
+
+
+def require_writable(folder: Path) -> None:
+    if error := write_error(folder, nbytes=1):
+        raise InputError(f"cannot write to {error.filename}: {error.strerror}")
+
+
+@contextlib.contextmanager
+def _made(folder: Path) -> Iterator[None]:
+    """A call that is refused leaves no empty folders behind."""
+    require_writable(folder)
+    new = [each for each in (folder.absolute(), *folder.absolute().parents) if not each.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        for each in new:
+            _remove_if_empty(each)
+
+
+def _make_new(folder: Path) -> bool:
+    try:
+        folder.mkdir(parents=True)
+    except FileExistsError:
+        return False
+    return True
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()

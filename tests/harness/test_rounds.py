@@ -1,0 +1,216 @@
+"""Later rounds are cheap, and still time nothing that is wrong."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+from suite.adapters import pages
+from suite.adapters.guarded import GuardedBuffer
+from suite.adapters.host import HostCase
+from suite.adapters.interface import WROTE_PAST, Fault, Implementation, Observed
+from suite.adapters.layout import layout_of
+from suite.adapters.opencl import OpenCLCase
+from suite.adapters.tuned import Tuned
+from suite.datasets.selection import Selection
+from suite.harness.diagnosis import Candidate
+from suite.harness.rounds import Rounds
+from suite.harness.sample import sample_of
+from suite.harness.timing import Reading, measure
+from suite.impl.timer import seconds_of
+from suite.plugin.options import Options
+from suite.plugin.settings import Settings
+from suite.reference.layer import LAYERS, Layer
+from suite.runs.record import Key
+from suite.tensor.info import TensorInfo
+from suite.tensor.packing import packed
+
+
+def records(context, implementation, layer="quantize"):
+    """Between a case's rounds come other cases, as in a run."""
+    cases = Selection(layers=(layer,), shapes=((64, 257), (3,))).benchmark_cases(context.info)
+    rounds = Rounds(context.info, 3)
+    found = [
+        rounds.of_case(
+            Key("benchmark", case.id, "tested", number),
+            case,
+            Candidate(implementation, context.info),
+            lambda run, count: [run() for _ in range(count)],
+        ).record
+        for number in range(3)
+        for case in cases
+    ]
+    return found[:: len(cases)]
+
+
+class Changing(Implementation):
+    """Right at first. In the last round, `spoil` has its way with the output."""
+
+    def __init__(self, spoil, **attributes):
+        self._spoil, self._attributes, self._prepared = spoil, attributes, 0
+
+    def prepare(self, problem):
+        self._prepared += 1
+        (right,) = LAYERS[problem.layer.name].compute(problem.call).values()
+
+        def bind(inputs, outputs):
+            work = self._spoil if self._prepared == 5 else np.copyto
+            return lambda: work(outputs["q"], right)
+
+        case = HostCase(problem, bind)
+        vars(case).update(self._attributes)
+        return case
+
+
+def test_the_reference_runs_once_for_all_rounds(context, monkeypatch):
+    calls, compute = [], Layer.compute
+    monkeypatch.setattr(Layer, "compute", lambda *a: calls.append(a[0]) or compute(*a))
+    found = records(context, Tuned(context))
+    assert calls == [LAYERS["quantize"]] * 2
+    assert [(each.round, each.verdict) for each in found] == [(n, "exact") for n in range(3)]
+    assert len({(each.input_digest, each.timing.bytes) for each in found}) == 1
+
+
+def test_a_first_run_that_compiled_sets_no_pace(context, monkeypatch):
+    def run_and_compile(prepared):
+        readings.append(0.001 if readings else 2.0)
+        prepared.run()
+        return Reading(readings[-1], readings[-1])
+
+    readings = []
+    monkeypatch.setattr(OpenCLCase, "timed_run", run_and_compile)
+    selection = Selection(layers=("dynamic_quantize",), shapes=((1, 1 << 23),))
+    (case,) = selection.benchmark_cases(context.info)
+    key, sampler = Key("benchmark", case.id, "tuned"), lambda run, n: [run() for _ in range(n)]
+    timing = (
+        Rounds(context.info, 1)
+        .of_case(key, case, Candidate(Tuned(context), context.info), sampler)
+        .record.timing
+    )
+    assert len(timing.kernels) > 1
+    assert len(timing.samples_s) == 50
+
+
+def test_a_runs_time_includes_the_gaps_between_its_kernels():
+    events = [
+        SimpleNamespace(profile=SimpleNamespace(start=start, end=end))
+        for start, end in ((0, 10**9), (7 * 10**9, 9 * 10**9))
+    ]
+    assert seconds_of(events) == 9
+
+
+@pytest.mark.parametrize(("pace_s", "is_reused"), [(0.5, True), (0.001, False)])
+def test_only_a_long_earlier_run_counts_as_a_sample(context, pace_s, is_reused):
+    (case,) = Selection(layers=("quantize",), shapes=((3,),)).benchmark_cases(context.info)
+    sample = sample_of(case, 0)
+    prepared = HostCase(sample.problem(), lambda inputs, outputs: lambda: None)
+    prepared.load(sample.call.inputs, sample.poison())
+    earlier, sampler = Reading(123.0, None), lambda run, n: [run() for _ in range(n)]
+    timing = measure(prepared, sampler, 1, 1, pace_s, earlier)
+    assert timing.samples_s.count(123.0) == is_reused
+
+
+def one_off(q, right):
+    q[...] = right
+    q[40, 7] ^= 1
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [one_off, lambda q, right: None, lambda q, right: np.copyto(q, right[:, ::-1])],
+    ids=["one element", "unwritten", "reordered"],
+)
+def test_a_result_that_goes_wrong_in_a_later_round_gets_no_time(context, spoil):
+    found = records(context, Changing(spoil))
+    assert [each.verdict for each in found] == ["exact", "exact", "fail"]
+    assert [bool(each.timing) for each in found] == [True, True, False]
+
+
+def test_a_kernel_that_writes_nothing_in_a_later_round_gets_no_time(context):
+    """Its buffer is large enough to be reused, with the round before's right answer in it."""
+
+    class Idle(Tuned):
+        def prepare(self, problem):
+            case = super().prepare(problem)
+            case.enqueue = lambda: [cl.enqueue_marker(context.queue)]
+            return case
+
+    selection = Selection(layers=("quantize",), shapes=((pages.LARGE_BYTES,),))
+    (case,), rounds = selection.benchmark_cases(context.info), Rounds(context.info, 50)
+    verdicts = [
+        rounds.of_case(
+            Key("benchmark", case.id, "tested", number),
+            case,
+            Candidate(each, context.info),
+            lambda run, _: run(),
+        ).record.verdict
+        for number, each in enumerate([Tuned(context), Tuned(context), Idle(context)])
+    ]
+    assert verdicts == ["exact", "exact", "fail"]
+
+
+def test_a_stand_in_is_timed_and_not_judged_unless_it_finds_a_fault(context):
+    found = records(context, Changing(one_off, stand_in="It rounds otherwise.", form="fused"))
+    assert {(each.verdict, each.detail, each.timing.form) for each in found} == {
+        ("unsupported", "It rounds otherwise.", "fused")
+    }
+    faulty = {"stand_in": "Other.", "read": lambda: Observed({}, [Fault("off", "it is off")])}
+    first = records(context, Changing(one_off, **faulty))[0]
+    assert (first.verdict, first.causes, first.timing) == ("fail", ("off",), None)
+
+
+def test_memory_is_reused_only_when_every_view_is_gone():
+    view = pages.empty((pages.LARGE_BYTES,), np.dtype("f4"))[1:]
+    other = pages.empty_bytes(4 * pages.LARGE_BYTES)
+    assert not np.shares_memory(view, other)
+    address = view.ctypes.data - 4
+    del view
+    assert address in [each.ctypes.data for each in pages._spare]
+    assert address % 4096 == 0
+
+
+@pytest.mark.parametrize("to_keep", [True, False])
+def test_a_large_buffer_is_guarded_too(context, to_keep):
+    layout = layout_of(TensorInfo((pages.LARGE_BYTES,), "uint8"))
+    guarded = GuardedBuffer(context, "q", layout)
+    guarded.write(np.zeros(layout.nbytes, np.uint8))
+    program = cl.Program(
+        context.queue.context, "kernel void f(global char *q, int i) { q[i] = 1; }"
+    )
+    program.build(cache_dir=False).f(
+        context.queue, (1,), None, guarded.buffer, np.int32(layout.nbytes)
+    )
+    tensor, faults = guarded.read(to_keep)
+    assert (tensor.any(), [each.cause for each in faults]) == (False, [WROTE_PAST])
+
+
+def test_a_kept_tensor_outlasts_the_next_write(context):
+    layout = layout_of(TensorInfo((pages.LARGE_BYTES + 3,), "uint8"))
+    guarded, first = GuardedBuffer(context, "q", layout), np.arange(layout.nbytes).astype("u1")
+    guarded.write(first)
+    kept, _ = guarded.read()
+    guarded.write(~first)
+    assert np.array_equal(kept, first)
+    assert np.array_equal(guarded.read(to_keep=False)[0], ~first)
+
+
+@pytest.mark.parametrize("dtype", ["int4", "float32"])
+@pytest.mark.parametrize("count", [33, 2 * pages.LARGE_BYTES + 1])
+def test_a_blank_buffer_keeps_no_earlier_result_and_is_guarded(context, dtype, count):
+    info = TensorInfo((count,), dtype)
+    guarded = GuardedBuffer(context, "q", layout_of(info))
+    cl.enqueue_copy(context.queue, guarded._whole, np.zeros(guarded._whole.size, np.uint8))
+    guarded.blank()
+    tensor, faults = guarded.read()
+    assert faults == []
+    assert packed(tensor).all()
+
+
+def test_a_short_pass_gets_more_rounds_unless_the_user_counts(context):
+    def rounds(selection, asked=None):
+        settings = Settings(Options(rounds=asked), [], selection, [])
+        return settings.rounds_on(context.info)
+
+    narrow = Selection(layers=("quantize",), shapes=((4096, 4096),))
+    assert (rounds(Selection()), rounds(narrow), rounds(narrow, asked=2)) == (3, 12, 2)

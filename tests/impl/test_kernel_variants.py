@@ -1,0 +1,103 @@
+"""The kernel variants that this device would not choose for itself."""
+
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+import pytest
+from helpers import quick_cases, records
+
+from suite.adapters.tuned import Tuned
+from suite.datasets import sweeps
+from suite.datasets.selection import Selection
+from suite.harness.sample import sample_of
+from suite.impl.calls import DESIGNS
+from suite.impl.launch import scratch_sizes
+from suite.impl.tuning import tuning_for
+from suite.tensor import TensorInfo
+
+CASES = [
+    *quick_cases("quantize", "quantize-float32-int8-2x37x13x27-*z3-[tehsn][!a]*"),
+    *quick_cases("quantize", "*-float32-int8-301x5x3-*"),
+    *quick_cases("range_quantize", "*-41x3x7x13-*"),
+    *quick_cases("range_dequantize", "*-41x3x7x13-*"),
+    *quick_cases("quantize_symm8", "*-float32-41x273-*"),
+    *quick_cases("quantize_symm8", "*-float32-7x262335-nan"),
+    *quick_cases("quantize_symm8", "*-float32-40x3-[nm]*"),
+    *quick_cases("quantize", "quantize-float32-float8_e5m2-5x11x27-*[sn]"),
+    *quick_cases("dynamic_quantize", "*-float32-5x11x27-*"),
+    *quick_cases("quantize_gguf", "*-float32-*-47x96-*"),
+    *quick_cases("hybrid_fully_connected", "*-float32-*x37-*"),
+]
+
+
+@pytest.mark.parametrize(
+    ("options", "changes"),
+    [
+        (["soft-divide"], {}),
+        (["soft-divide", "no-fma"], {}),
+        (["soft-divide", "no-fma", "portable-dot"], {"by_doubles": True}),
+        (["gpu-shape"], {"group": 4, "narrow_index_limit": 0}),
+        (["cpu-shape"], {"stream_bytes": 0, "writes_around_cache": True}),
+        (["cpu-shape"], {"stream_bytes": 0, "writes_around_cache": False}),
+    ],
+    ids=["soft divide", "integer divide", "doubles", "small GPU groups", "streamed", "prefetched"],
+)
+def test_variant_is_exact(context, options, changes):
+    tuned = Tuned(context, options)
+    tuned.tuning = replace(tuned.tuning, **changes)
+    assert {record.verdict for record in records(context, tuned, CASES)} == {"exact"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "lacks", "around_cache"),
+    [
+        ({}, ["AVX512_ICL", "AVX512_SPR"], False),
+        ({}, ["AVX512_SPR"], True),
+        ({"compute_units": 48}, ["AVX512_ICL"], True),
+        ({"float_width": 8}, ["AVX512_ICL"], True),
+        ({"vendor": "AuthenticAMD"}, ["AVX512_ICL"], True),
+    ],
+    ids=["Skylake", "Ice Lake", "whole socket", "no AVX-512", "AMD"],
+)
+def test_only_a_few_cores_of_an_older_xeon_write_through_the_cache(
+    context, monkeypatch, changes, lacks, around_cache
+):
+    monkeypatch.setattr(np, "show_config", lambda mode: {"SIMD Extensions": {"not found": lacks}})
+    xeon = {"kind": "cpu", "vendor": "GenuineIntel", "float_width": 16, "compute_units": 2}
+    tuning = tuning_for(msgspec.structs.replace(context.info, **xeon | changes))
+    (launch,) = DESIGNS["dequantize"](TensorInfo((1 << 30,), "int8"), 0.5, 0, "float32").plan(
+        tuning
+    )
+    assert f"-DAROUND_CACHE={int(around_cache)}" in launch.options
+
+
+@pytest.mark.parametrize("shape", ["cpu-shape", "gpu-shape"])
+def test_rows_are_read_once_and_scratch_is_small(context, shape):
+    tuning = tuning_for(context.info, [shape])
+    assert len(DESIGNS["quantize_symm8"](TensorInfo((64, 28672), "float32")).plan(tuning)) == 1
+    huge = TensorInfo((1, 1, 1 << 33), "float32")
+    launches = DESIGNS["min_max"](huge).plan(tuning)
+    assert "-DINDEX=ulong" in launches[0].options
+    assert 0 < sum(scratch_sizes(launches).values()) < huge.nbytes / 1000
+
+
+@pytest.mark.parametrize("count", [1 << 14, 1 << 26, (1 << 28) + 1, 1 << 29])
+def test_a_gpu_reduces_a_long_row_in_two_launches(context, count):
+    tuning = tuning_for(context.info, ["gpu-shape"])
+    row = TensorInfo((1, 1, count), "float32")
+    assert len(DESIGNS["min_max"](row).plan(tuning)) == 2
+    assert len(DESIGNS["dynamic_quantize"](row).plan(tuning)) <= 3
+
+
+def test_sweeps_cover_every_bit_pattern_and_match_the_plain_reference():
+    glob = "quantize-float32-int16-*-s0.012345678-z-1001-half_away-bits*"
+    cases = Selection("exhaustive", globs=(glob,)).validation_cases()
+    parts = [(case, part) for case in cases for part in range(case.parts)]
+    assert len(parts) * sweeps.SHAPE[0] == 1 << 32
+    # Around the subnormals, the codes that change, infinity and NaN, of both signs.
+    for number in (0, 480, 505, 530, 1019, 1020, 1023, 1024, 1529, 2044, 2047):
+        sample = sample_of(parts[number][0], 0, parts[number][1])
+        bits = sample.call.inputs["x"].view(np.uint32)
+        np.testing.assert_array_equal(bits, np.arange(bits.size) + number * bits.size)
+        np.testing.assert_array_equal(sample.expected["q"], sample.layer.compute(sample.call)["q"])

@@ -1,0 +1,108 @@
+"""`tuned` on devices and compilers that are not at hand, as far as they can be modelled."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from helpers import described_as, records
+from programs import covering, designs, launches_of
+
+from suite import impl
+from suite.impl.launch import Local
+
+# What Adreno and PowerVR report. PoCL really flushes when it is given the option.
+PHONE_GPU = {
+    "kind": "gpu",
+    "float_width": 1,
+    "keeps_subnormals": False,
+    "has_fma": False,
+    "exact_divide": False,
+    "extensions": (),
+    "max_work_group": 128,
+    "local_memory_bytes": 16 << 10,
+}
+MALI = PHONE_GPU | {"keeps_subnormals": True, "has_fma": True}
+JETSON = {"kind": "gpu", "compute_capability": (8, 7), "exact_divide": True, "has_fma": True}
+CPU = {
+    "kind": "cpu",
+    "float_width": 8,
+    "exact_divide": True,
+    "has_fma": True,
+    "memory_bytes": 64,
+    "reported_cache_bytes": 0,
+}
+TINY_VALUES = ("subnormal", "magnitudes", "tiny", "any_bytes", "half_scales", "powers")
+
+
+@pytest.mark.parametrize(
+    ("facts", "options"), [(PHONE_GPU, "-cl-denorms-are-zero")], ids=["Adreno"]
+)
+def test_a_modelled_gpu_has_no_failure(context, monkeypatch, facts, options):
+    monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", options)
+    gpu = described_as(context, **facts)
+    covered = {
+        (each.entry, each.options) for _, launches in covering(gpu.tuning) for each in launches
+    }
+    cases = [
+        case
+        for case, design in designs()
+        if case.pattern in TINY_VALUES
+        or {(each.entry, each.options) for each in launches_of(design, gpu.tuning)} <= covered
+    ]
+    found = list(records(gpu, "tuned", cases))
+    assert [
+        (each.case, each.detail) for each in found if each.verdict not in ("exact", "permitted")
+    ] == []
+    assert any("flushed subnormals" in each.causes for each in found)
+
+
+def test_every_case_can_be_planned_for_a_kilobyte_of_local_memory(context):
+    from dataclasses import replace
+
+    tuning = replace(described_as(context, **MALI | {"local_memory_bytes": 1024}).tuning, group=1)
+    for case, design in designs():
+        for launch in launches_of(design, tuning):
+            assert (
+                sum(each.nbytes for each in launch.arguments if isinstance(each, Local)) <= 1024
+            ), case.id
+
+
+@pytest.mark.skipif(not shutil.which("clang-22"), reason="needs Clang 22")
+@pytest.mark.parametrize(
+    ("target", "facts"),
+    [
+        ("x86_64-linux-gnu -march=haswell", CPU),
+        ("x86_64-linux-gnu -march=znver5", CPU),
+        ("aarch64-linux-gnu", CPU),
+        ("amdgcn-amd-amdhsa -nogpulib", MALI),
+        ("nvptx64-nvidia-nvcl", JETSON),
+        ("spir", PHONE_GPU),
+    ],
+    ids=lambda each: each.split()[-1] if isinstance(each, str) else "",
+)
+def test_clang_22_takes_every_kernel(context, target, facts):
+    tuning = described_as(context, **facts).tuning
+    builds = {(each.source, each.options) for _, launches in covering(tuning) for each in launches}
+    for source, options in builds:
+        words = [
+            "clang-22",
+            "-fsyntax-only",
+            "-x",
+            "cl",
+            "-cl-std=CL1.2",
+            *f"--target={target}".split(),
+            *options,
+            "-",
+        ]
+        done = subprocess.run(words, input=source, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, f"{options}\n{done.stderr[:2000]}"
+
+
+def test_a_compilers_built_in_is_asked_for_before_it_is_used():
+    files = [each for each in Path(impl.__file__).parent.rglob("*") if each.suffix in (".cl", ".h")]
+    text = "".join(file.read_text() for file in files)
+    asked = set(re.findall(r"HAS_BUILTIN\((__builtin_\w+)\)", text))
+    assert set(re.findall(r"__builtin_\w+", text)) == asked
+    assert not re.search(r"\basm\b", text)

@@ -1,0 +1,28 @@
+"""The programs that `tuned` builds for the quick tier, so that new kernels get checked unasked."""
+
+import functools
+
+from suite.datasets.selection import Selection
+from suite.impl.calls import DESIGNS
+
+
+@functools.cache
+def designs():
+    cases = [case for case in Selection().validation_cases() if 0 < case.elements < 1 << 20]
+    calls = ((case, case.call()) for case in sorted(cases, key=lambda case: case.elements))
+    return [(case, DESIGNS[case.layer](**call.inputs, **call.parameters)) for case, call in calls]
+
+
+def launches_of(design, tuning):
+    return [*design.plan_preparation(tuning), *design.plan(tuning)]
+
+
+def covering(tuning):
+    """Few cases, whose launches give each kernel every value of every macro. With those."""
+    seen, found = set(), []
+    for case, design in designs():
+        launches = launches_of(design, tuning)
+        if new := {(each.entry, option) for each in launches for option in each.options} - seen:
+            seen |= new
+            found.append((case, launches))
+    return found
