@@ -131,6 +131,7 @@ def saved(run, folder):
     stored.add_plan(run.planned)
     for record in run.records.values():
         stored.add(record)
+    stored.save_setup(complete=not stored.missing)
     return folder
 
 

@@ -60,6 +60,7 @@ def _sufficient_rules(judgement: Judgement) -> list[str]:
                 accepted[band.rule] = band.holds(got) | accepted.get(band.rule, False)
         found.append([rule for rule, holds in accepted.items() if holds.all()])
     rules = [rule for rule in (found[0] if found else ()) if all(rule in each for each in found)]
+    rules = [rule for rule in rules if rule not in tolerance.FREE_RULES]
     # The bands for flushing hold the other rules' too, so they say nothing unless they are needed.
     return [rule for rule in rules if rule != tolerance.FLUSHED] or rules
 

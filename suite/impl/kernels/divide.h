@@ -105,6 +105,11 @@ INLINE Divisor divisor_of(floatv d) {
   Divisor divisor;
   divisor.shift = IN_LANES(shifts_for(d));
   divisor.value = d * divisor.shift;
+#if !KEEPS_SUBNORMALS
+  // A subnormal's bits count in steps of 2^-149, so it can be shifted without being an operand.
+  floatv counted = CONVERT(float, as_intv(d)) * 0x1p-59f;
+  divisor.value = as_uintv(d) < 0x800000u ? counted : divisor.value;
+#endif
   divisor.reciprocal = IN_LANES(reciprocals_of(divisor.value));
   return divisor;
 }
