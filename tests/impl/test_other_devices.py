@@ -52,7 +52,7 @@ def test_a_modelled_gpu_has_no_failure(context, monkeypatch, facts, options):
         if case.pattern in TINY_VALUES
         or {(each.entry, each.options) for each in launches_of(design, gpu.tuning)} <= covered
     ]
-    cases += Selection("full", globs=("quantize-float32-int8-*-s1e-39-*",)).validation_cases()
+    cases += Selection("full", globs=("quantize-float32-*8*-s1e-39-*",)).validation_cases()
     found = list(records(gpu, "tuned", cases))
     assert [
         (each.case, each.detail) for each in found if each.verdict not in ("exact", "permitted")

@@ -18,8 +18,10 @@ def quantized(outcome: Outcome, index: Array) -> list[Band]:
     encode = _encoder(outcome, zero_point)
     bands = [tolerance.anything(tolerance.NAN, np.isnan(x))]
     for mode in modes(outcome.rules):
-        interval = quotient_interval(mode.load(x), mode.operand(scale), outcome.rules)
-        bands.append(band_through(mode.named(tolerance.DIVISION), encode, interval))
+        # Flushing is a choice for each operand, and a scale is often worked on apart.
+        for divisor in (mode.operand(scale), scale):
+            interval = quotient_interval(mode.load(x), divisor, outcome.rules)
+            bands.append(band_through(mode.named(tolerance.DIVISION), encode, interval))
     return bands
 
 
