@@ -26,6 +26,17 @@ DRIVER_LIBRARY = "the library of the driver"  # a key of Setup.digests
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError, EOFError, zlib.error)
 
 
+class Node(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One operator of a user's model."""
+
+    model: str  # the file's name
+    name: str
+    operator: str
+    case: str = ""  # its validation case; empty if it was left out
+    timed_case: str = ""  # its benchmark case, which equal nodes share
+    why_left_out: str = ""
+
+
 class Setup(msgspec.Struct, frozen=True, kw_only=True):
     format: int
     suite_version: str
@@ -40,6 +51,8 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     device: DeviceInfo
     environment: dict[str, str]
     # Runs of the first release lack these.
+    name: str = ""  # from --name
+    nodes: tuple[Node, ...] = ()  # from --model
     stages: tuple[str, ...] = ()  # that the command was to run
     offers: dict[str, tuple[str, ...]] = {}  # the layers of each label that does not offer all
     digests: dict[str, str] = {}  # of whatever else can change a result

@@ -8,7 +8,7 @@ import msgspec
 
 VALIDATION, BENCHMARK = STAGES = ("validation", "benchmark")
 # Records that are about the device itself, and no layer.
-COPY_LAYER, PROBE_LAYER = "copy", "builtins"
+COPY_LAYER, ARITHMETIC_LAYER, PROBE_LAYER = DEVICE_LAYERS = ("copy", "arithmetic", "builtins")
 REGULAR_GROUP, AWKWARD_GROUP = "regular", "awkward"
 # In runs of the first release, joins the rules that one case could not tell apart.
 EITHER = " | "
@@ -55,6 +55,7 @@ class KernelSizes(msgspec.Struct, frozen=True):
     options: tuple[str, ...]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
+    seconds: _Seconds = 0.0  # the median of this launch alone; 0 where the device cannot tell
 
 
 class Timing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -64,12 +65,15 @@ class Timing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     wall_s: _Seconds  # the median of the same runs, as the host saw them
     bytes: Count  # the least that the layer must move
     footprint_bytes: Count  # all tensors, each once
+    operations: Count = 0  # of a product: two for each multiply-add
+    arithmetic: str = ""  # the peak that those count against: "int8" or "float32"
     build_s: _Seconds = 0.0
     first_run_s: _Seconds = 0.0
     upload_s: _Seconds = 0.0
     download_s: _Seconds = 0.0
     kernels: tuple[KernelSizes, ...] = ()
     form: str = ""  # how a peer runs the layer, in its own words
+    is_chain: bool = False  # that form is several operators in a row, with no compiler to fuse them
 
     @property
     def median_s(self) -> float:
@@ -97,6 +101,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
     round: Count = 0
     verdict: Verdict
     group: str = ""  # of a benchmark case: "regular", "awkward" or a model's name
+    series: str = ""  # the same for benchmark cases that differ only in size
+    size: Count = 0  # of a benchmark case: the elements of its largest tensor
     input_digest: str = ""
     is_empty: bool = False  # the case has no output, so a pass shows nothing
     elements: Count = 0
@@ -106,6 +112,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
     detail: str = ""  # its first line stands alone
     replay: str = ""
     timing: Timing | None = None
+    at_s: _Seconds = 0.0  # of a copy: how long the benchmark had been running
     round_trip: RoundTrip | None = None
 
     @property
