@@ -2,7 +2,6 @@
 
 import fnmatch
 import functools
-import math
 
 from suite.datasets.selection import Selection
 from suite.tensor.types import FLOATS, INTEGERS
@@ -42,7 +41,7 @@ def {layer}(*args, **keywords):
 def _quick_tier():
     """Small ones first, so that most faults are found early."""
     cases = Selection().validation_cases()
-    return sorted(cases, key=lambda case: max(math.prod(case.shape) + case.weight_count, 1 << 16))
+    return sorted(cases, key=lambda case: max(case.size, 1 << 16))
 
 
 def _is_plain(case):

@@ -3,13 +3,13 @@
 import functools
 
 from suite.datasets.selection import Selection
-from suite.impl.calls import DESIGNS
+from suite.impl.runtime.calls import DESIGNS
 
 
 @functools.cache
 def designs():
-    cases = [case for case in Selection().validation_cases() if 0 < case.elements < 1 << 20]
-    calls = ((case, case.call()) for case in sorted(cases, key=lambda case: case.elements))
+    cases = [case for case in Selection().validation_cases() if 0 < case.size < 1 << 20]
+    calls = ((case, case.call()) for case in sorted(cases, key=lambda case: case.size))
     return [(case, DESIGNS[case.layer](**call.inputs, **call.parameters)) for case, call in calls]
 
 

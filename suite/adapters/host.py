@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from suite.adapters import pages
 from suite.adapters.interface import CHANGED_INPUT, Fault, Observed, Prepared, Problem
 from suite.reference.layer import Tensors
-from suite.tensor.passes import count_unequal
-from suite.tensor.types import Array
+from suite.tensor.types import Array, bits_of
 
 
 class HostCase(Prepared):
@@ -22,7 +20,7 @@ class HostCase(Prepared):
         self, problem: Problem, bind: Callable[[Tensors, Tensors], Callable[[], Any]]
     ) -> None:
         self._inputs, self._outputs = (
-            {name: pages.empty(each.shape, each.dtype) for name, each in tensors.items()}
+            {name: np.empty(each.shape, each.dtype) for name, each in tensors.items()}
             for tensors in (problem.call.inputs, problem.outputs)
         )
         self._work = bind(self._inputs, self._outputs)
@@ -58,5 +56,6 @@ def _plain(result: Any) -> Array:
 def changed_input(name: str, before: Array, after: Array) -> list[Fault]:
     if before.shape != after.shape:
         return [Fault(CHANGED_INPUT, f"{name}: {CHANGED_INPUT}'s shape to {after.shape}")]
-    changed = count_unequal(before, after)
-    return [Fault(CHANGED_INPUT, f"{name}: {CHANGED_INPUT}, {changed:,} elements")] * bool(changed)
+    if changed := np.count_nonzero(bits_of(before) != bits_of(after)):
+        return [Fault(CHANGED_INPUT, f"{name}: {CHANGED_INPUT}, {changed:,} elements")]
+    return []

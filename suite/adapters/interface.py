@@ -6,14 +6,19 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from suite.adapters import pages
-from suite.reference.layer import Call, Rules, Signature, Tensors
+import numpy as np
+
+from suite.datasets.case import Case
+from suite.reference.layer import LAYERS, Call, Rules, Signature, Tensors
+from suite.runs.record import KernelSizes
 from suite.tensor.info import Shaped, TensorInfo
+from suite.tensor.types import Array
 
 WROTE_BEFORE = "wrote before the start"
 WROTE_PAST = "wrote past the end"
 WROTE_PADDING = "wrote into the padding between rows"
 CHANGED_INPUT = "changed its input"
+BLANK_BYTE = 0x01  # as bytes, a valid element of every type
 
 
 @dataclass(frozen=True)
@@ -63,8 +68,10 @@ class Prepared(abc.ABC):
     rules = Rules()
     # Seconds that the latest `load` and `read` spent moving data to and from a device.
     upload_s = download_s = 0.0
+    kernels: tuple[KernelSizes, ...] = ()  # the OpenCL launches of a run
     # A few words on which of its forms the implementation runs, such as "torch.compile".
     form: str = ""
+    is_chain = False  # that form is several operators in a row, which no compiler fuses
     # Set where the runtime's nearest operator is timed in the layer's place: a sentence on how it
     # differs. The layer's rules do not apply, so `read` checks it against its own definition.
     stand_in: str = ""
@@ -78,7 +85,7 @@ class Prepared(abc.ABC):
 
     def load_blank(self, inputs: Tensors, outputs: Mapping[str, TensorInfo]) -> None:
         """As `load`, without a reference to make poison from: earlier results are only wiped."""
-        self.load(inputs, {name: pages.blank(o.shape, o.dtype) for name, o in outputs.items()})
+        self.load(inputs, {name: blank(info) for name, info in outputs.items()})
 
     @abc.abstractmethod
     def run(self) -> float | None:
@@ -91,6 +98,10 @@ class Prepared(abc.ABC):
 
     @abc.abstractmethod
     def read(self) -> Observed: ...
+
+    def read_outputs(self) -> Observed:
+        """May be cheaper than `read`, by leaving the inputs unchecked."""
+        return self.read()
 
     def timer_problem(self) -> str:
         """Why the times that `run` returns cannot be trusted; empty if they can."""
@@ -116,6 +127,19 @@ class Implementation(abc.ABC):
     def prepare(self, problem: Problem) -> Prepared:
         """Raises UnsupportedError for a case that it does not offer."""
 
+    def require_offered(self, problem: Problem) -> None:  # noqa: B027
+        """May raise UnsupportedError early, before a case's data are made. Its inputs are zeros."""
+
     def afresh(self) -> "Implementation":
         """The same implementation, as it is before its first case."""
         return self
+
+
+def blank(info: TensorInfo) -> Array:
+    return np.full(info.nbytes, BLANK_BYTE, np.uint8).view(info.dtype).reshape(info.shape)
+
+
+def outline_of(case: Case) -> Problem:
+    """The case with zeros for inputs, which take no memory."""
+    inputs = {n: np.broadcast_to(np.zeros((), i.dtype), i.shape) for n, i in case.inputs.items()}
+    return Problem(LAYERS[case.layer].signature, Call(inputs, case.parameters()), case.outputs)

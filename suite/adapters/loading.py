@@ -10,7 +10,7 @@ from suite.adapters.manifest.adapter import ManifestKernels
 from suite.adapters.python_file import PythonFile
 from suite.adapters.spec import Spec
 from suite.adapters.tuned import Tuned
-from suite.impl.context import Context
+from suite.impl.runtime.context import Context
 
 
 def load_implementation(spec: Spec, context: Context) -> Implementation:

@@ -2,7 +2,7 @@
 
 import abc
 import re
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,12 +14,13 @@ from suite.adapters.interface import Implementation, Observed, Prepared, Problem
 from suite.adapters.layout import GUARD_BYTE, GUARD_BYTES, Layout, layout_of
 from suite.adapters.rules import rules_for
 from suite.errors import UnsupportedError
-from suite.impl.context import Context, driver_errors
-from suite.impl.executor import Binding, Executor
-from suite.impl.launch import Launch, scratch_sizes
-from suite.impl.operator import ROUNDS_TOWARD_ZERO
-from suite.impl.timer import keep_busy, seconds_of, timer_problem
+from suite.impl.runtime.context import Context, driver_errors
+from suite.impl.runtime.executor import Binding, Executor
+from suite.impl.runtime.launch import Launch, scratch_sizes
+from suite.impl.runtime.operator import ROUNDS_TOWARD_ZERO
+from suite.impl.runtime.timer import keep_busy, seconds_of, timer_problem
 from suite.reference.layer import Tensors
+from suite.runs.record import KernelSizes
 from suite.sources import code_of
 from suite.tensor.info import TensorInfo, info_of
 
@@ -46,6 +47,10 @@ class OpenCLCase(Prepared):
 
     def __init__(self, context: Context, plan: Plan) -> None:
         self.context, self._plan, self.launches = context, plan, tuple(plan.launches)
+        self.kernels = tuple(
+            KernelSizes(each.entry, each.options, each.global_size, each.local_size)
+            for each in plan.launches
+        )
         self.rules = rules_for(context.info, plan.all_launches)
         self.buffers: dict[str, GuardedBuffer] = {}
         self._inputs: Tensors = {}
@@ -95,13 +100,6 @@ class OpenCLCase(Prepared):
             with driver_errors(f"running {self._plan.preparation[0].entry}"):
                 self._executor.prepare(self.context.queue, self._bindings(), ())[-1].wait()
 
-    def load_blank(self, inputs: Tensors, outputs: Mapping[str, TensorInfo]) -> None:
-        self.load(inputs, {})
-        self._outputs = list(outputs)
-        with driver_errors("writing the tensors"):
-            for name in outputs:
-                self.buffers[name].blank()
-
     def run(self) -> float | None:
         with driver_errors(f"running {', '.join(launch.entry for launch in self.launches)}"):
             self._events = self.enqueue()
@@ -113,19 +111,18 @@ class OpenCLCase(Prepared):
         return reading._replace(launches_s=tuple(seconds_of([each]) or 0 for each in self._events))
 
     def read(self) -> Observed:
-        observed = self._read(self.buffers, to_keep=self._outputs)
+        observed = self._read(self.buffers)
         self.download_s = sum(self.buffers[name].transfer_s for name in observed.outputs)
         return observed
 
     def read_outputs(self) -> Observed:
-        """Cheaper than `read`: it leaves the inputs unchecked, and holds only until a run."""
-        return self._read([name for name in self.buffers if name not in self._inputs], to_keep=())
+        return self._read([name for name in self.buffers if name not in self._inputs])
 
-    def _read(self, names: Iterable[str], to_keep: Container[str]) -> Observed:
+    def _read(self, names: Iterable[str]) -> Observed:
         outputs, faults = {}, []
         with driver_errors("reading the tensors"):
             for name in names:
-                tensor, touched = self.buffers[name].read(name in to_keep)
+                tensor, touched = self.buffers[name].read()
                 faults += touched
                 if name in self._inputs:
                     faults += changed_input(name, self._inputs[name], tensor)

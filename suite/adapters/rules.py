@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from suite.impl.launch import Launch
+from suite.impl.runtime.launch import Launch
 from suite.reference.layer import Rules
 from suite.runs.device import DeviceInfo
 from suite.sources import code_of

@@ -6,14 +6,15 @@ from suite.adapters.interface import Problem
 from suite.adapters.layout import layout_of
 from suite.adapters.opencl import KernelImplementation, OpenCLCase, Plan, tensor_infos
 from suite.errors import UnsupportedError
-from suite.impl.calls import DESIGNS
-from suite.impl.context import Context
-from suite.impl.operator import fitted
+from suite.impl.runtime.calls import DESIGNS
+from suite.impl.runtime.context import Context
+from suite.impl.runtime.operator import fitted
+from suite.impl.tuning import target_for
 
 
 class Tuned(KernelImplementation):
     def __init__(self, context: Context, options: Collection[str] = ()) -> None:
-        self.context, self.tuning = context, context.tuning_with(options)
+        self.context, self.target = context, target_for(context.info, options)
 
     def prepare(self, problem: Problem) -> OpenCLCase:
         return OpenCLCase(self.context, self.plan(problem))
@@ -22,7 +23,7 @@ class Tuned(KernelImplementation):
         if problem.layer.name not in DESIGNS:
             raise UnsupportedError(f"there is no tuned {problem.layer.name}")
         design = DESIGNS[problem.layer.name](**problem.call.inputs, **problem.call.parameters)
-        preparation, launches = fitted(self.context, design, self.tuning)
+        preparation, launches = fitted(self.context, design, self.target)
         infos = tensor_infos(problem)
         # The second draw's tensors lie a few elements off any alignment: the kernels' other path.
         misaligned = {

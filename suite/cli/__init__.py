@@ -77,7 +77,7 @@ def export(
         if len(options.device) > 1 or len(options.driver) > 1:
             raise InputError("an export is planned for one device")
         settings = settings_of(options, ())
-        notes = settings.selection.check_files()
+        notes = settings.selection.check()
         found = survey_driver(options.driver[0]) if options.driver else survey()
         chosen = found.choose(next(iter(options.device), None))
         chosen.limit_to_driver()

@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -29,6 +29,7 @@ from suite.cli.common import (
 )
 from suite.cli.hosts import run_on_hosts
 from suite.cli.stored import publish_report
+from suite.datasets.family import QUICK, SMOKE
 from suite.datasets.selection import Selection
 from suite.devices.survey import Device, survey, survey_driver
 from suite.errors import InputError
@@ -38,7 +39,7 @@ from suite.plugin.options import Options, stage_folder
 from suite.plugin.settings import Settings, settings_of
 from suite.runs.claiming import out_folder, require_writable
 from suite.runs.folder import REPEAT_PREFIX, UNREACHED_FILE, Run, folder_name, read_run, run_folders
-from suite.runs.record import BENCHMARK, STAGES
+from suite.runs.record import BENCHMARK, STAGES, VALIDATION
 
 _HOST_HELP = "Run there and not here: an execnet spec, such as ssh=board1. Repeatable."
 
@@ -104,15 +105,22 @@ def _require_no_files(settings: Settings, pytest_options: list[str]) -> None:
 
 
 def _jobs(settings: Settings, out: Path) -> Iterator[_Job]:
-    selection = settings.selection
     for device, options, subfolder in _targets(settings.options):
-        stages = list(settings.stages)
-        # Ids of validation cases select nothing to time, and the reverse.
-        if len(stages) > 1 and not selection.benchmark_cases(device.info):
-            stages.remove(BENCHMARK)
-        elif len(stages) > 1 and selection.globs and not selection.validation_cases():
-            stages = [BENCHMARK]
+        stages = settings.stages
+        if len(stages) > 1:
+            stages = _stages_with_cases(settings.selection, device)
         yield from (_Job(device, options, stage, out / subfolder) for stage in stages)
+
+
+def _stages_with_cases(selection: Selection, device: Device) -> Sequence[str]:
+    """An id that one stage lists runs in that stage alone. One that neither lists runs in both."""
+    judged = {case.id for case in selection.listed_for_validation()}
+    timed = {case.id for case in selection.listed_for_benchmark(device.info)}
+    if any(case.id not in judged | timed for case in selection.named_cases):
+        return STAGES
+    if not timed:
+        return [VALIDATION]
+    return [BENCHMARK] if selection.globs and not judged else STAGES
 
 
 def _targets(options: Options) -> Iterator[tuple[Device, Options, str]]:
@@ -189,7 +197,8 @@ def _workers(job: _Job, selection: Selection) -> list[str]:
     room = psutil.virtual_memory().available // _BYTES_FOR_A_WORKER
     count = min(job.device.info.compute_units, room, _MOST_WORKERS)
     # Each worker starts on its own stretch of the cases, so few programs are built by two.
-    return [f"-n{count}", "--dist=worksteal"] * (count > 1 and selection.tier == "quick")
+    is_parallel = count > 1 and selection.tier in (SMOKE, QUICK)
+    return [f"-n{count}", "--dist=worksteal"] if is_parallel else []
 
 
 def _numbered_json(pytest_options: list[str], number: int) -> list[str]:

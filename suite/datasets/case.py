@@ -1,107 +1,37 @@
-"""A case: plain data, from which the inputs follow."""
+"""A case: plain data, from which a call's parameters and inputs follow.
 
+Each family subclasses `Case`, and lists in `WORDS` the fields that make up its id.
+"""
+
+import abc
+import dataclasses
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from suite.datasets.tensor_files import StoredTensor
-from suite.reference.layer import Call
-from suite.tensor.types import DType, Shape
+from suite.datasets.files import StoredTensor
+from suite.datasets.words import DTYPE, SHAPE, Word, read_words, unexpected
+from suite.errors import InputError
+from suite.reference.layer import LAYERS, Call, Tensors
+from suite.tensor.info import TensorInfo
+from suite.tensor.types import Array, DType, Shape
 
-TIERS = ("quick", "full", "exhaustive")
 DEFAULT_SEED = 0
-
-
-@dataclass(frozen=True)
-class Case:
-    layer: str
-    shape: Shape
-    dtype: DType
-    pattern: str
-    out_dtype: DType | None = None
-    # With an axis, each channel's scale and zero point are spread around these.
-    scale: float | None = None
-    zero_point: int = 0
-    src_scale: float | None = None
-    src_zero_point: int = 0
-    axis: int | None = None
-    rounding: str = "half_even"
-    tensor: StoredTensor | None = None  # a user's values, with parameters calibrated from them
-    # Above 0, the case is a sweep: so many draws that together hold consecutive bit patterns.
-    parts: int = 0
-    block_size: int | None = None
-    format: str = ""  # GGUF's. The shape is then that of the floats, on either side
-    # Of a product: its weights' rows, whether each has its own scale (axis 0), and a bias.
-    outputs: int = 0
-    bias: bool = False
-    # In the benchmark: "regular", "awkward" or a model's name. No part of the id.
-    group: str = ""
-
-    @property
-    def draws(self) -> int:
-        """Runs of one prepared implementation, each on other data."""
-        return self.parts or 2
-
-    @property
-    def weight_count(self) -> int:
-        return self.outputs * math.prod(self.shape[-1:])
-
-    @property
-    def elements(self) -> int:
-        return math.prod(self.shape) + self.weight_count
-
-    @property
-    def is_empty(self) -> bool:
-        is_product = self.scale is not None and self.out_dtype is None
-        return 0 in self.shape or (is_product and not self.outputs)
-
-    @property
-    def kind(self) -> tuple[object, ...]:
-        """Cases of one kind take the same path through most implementations."""
-        types = self.dtype, self.out_dtype, self.format
-        return self.layer, *types, self.rounding, self.axis is None, self.block_size is None
-
-    def shrunk(self, factor: int) -> "Case":
-        """With its largest dimension about `factor` times smaller, and still in whole blocks."""
-        sizes = [*self.shape, self.outputs]
-        axis = sizes.index(max(sizes))
-        unit = math.gcd(sizes[axis], 256) if axis == len(self.shape) - 1 else 1
-        sizes[axis] = max(sizes[axis] // factor // unit, 1) * unit
-        return replace(self, shape=tuple(sizes[:-1]), outputs=sizes[-1])
-
-    @cached_property
-    def id(self) -> str:
-        words = [
-            self.layer,
-            self.dtype.name,
-            self.out_dtype.name if self.out_dtype is not None else "",
-            self.format,
-            "x".join(map(str, self.shape)) or "scalar",
-            f"n{self.outputs}" if self.outputs else "",
-            f"ss{np.float32(self.src_scale)!s}" if self.src_scale else "",
-            f"sz{self.src_zero_point}" if self.src_zero_point else "",
-            f"s{np.float32(self.scale)!s}" if self.scale else "",
-            f"z{self.zero_point}" if self.zero_point else "",
-            f"axis{self.axis}" if self.axis is not None else "",
-            f"block{self.block_size}" if self.block_size else "",
-            "bias" if self.bias else "",
-            self.rounding if self.rounding != "half_even" else "",
-            self.pattern,
-            self.tensor.label if self.tensor else "",
-        ]
-        return "-".join(filter(None, words))
-
-    def call(self, seed: int = DEFAULT_SEED, draw: int = 0) -> Call:
-        """Every draw has the same parameters, and other data."""
-        return FAMILIES[self.layer].call(self, Draw(self.id, seed, draw))
+# A second set of data shows state that the first run left behind.
+USUAL_DRAWS = 2
+# The patterns of cases on a user's tensor.
+CALIBRATED, STORED = "calibrated", "stored"
 
 
 @dataclass(frozen=True)
 class Draw:
+    """One set of data for a case."""
+
     case_id: str
     seed: int
     number: int
@@ -109,31 +39,137 @@ class Draw:
     def data_generator(self) -> np.random.Generator:
         return _generator(f"{self.case_id} {self.seed} {self.number}")
 
-    def parameter_generator(self) -> np.random.Generator:
-        """Parameters follow from the id alone, since the id stands for them."""
-        return _generator(self.case_id)
-
 
 @dataclass(frozen=True)
-class Family:
-    """The cases of layers that belong together."""
+class Case(abc.ABC):
+    WORDS: ClassVar[tuple[Word, ...]] = (DTYPE, SHAPE)
 
-    layers: tuple[str, ...]
-    call: Callable[[Case, Draw], Call]
-    tiers: dict[str, Callable[[], Iterable[Case]]]  # what each tier adds to the one before
-    of_shape: Callable[[Shape], Iterable[Case]]  # the first for each layer is the one to time
-    of_tensor: Callable[[StoredTensor], Iterable[Case]]
-    # Regular cases of so many elements, a power of two; and those timed at the largest size only.
-    sweep: Callable[[int], Sequence[Case]]
-    large: Callable[[int], Iterable[Case]]  # each names its group
-    wider: Callable[[int], Iterable[Case]] = lambda count: ()  # what the full tier adds to those
+    layer: str
+    shape: Shape
+    dtype: DType  # of the first input
+    pattern: str  # how the inputs' values are chosen
+    _: dataclasses.KW_ONLY
+    tensor: StoredTensor | None = None  # a user's values, in place of drawn ones
+    # In the benchmark: "regular", "awkward" or a model's name. It is no part of the id.
+    group: str = field(default="", compare=False)
 
+    @property
+    def inputs(self) -> Mapping[str, TensorInfo]:
+        return {LAYERS[self.layer].inputs[0]: TensorInfo(self.shape, self.dtype)}
 
-FAMILIES: dict[str, Family] = {}
+    @property
+    @abc.abstractmethod
+    def outputs(self) -> Mapping[str, TensorInfo]:
+        """Raises InputError where the layer does not take these inputs."""
 
+    @abc.abstractmethod
+    def patterns(self) -> Collection[str]:
+        """The patterns that suit this case's types and shape."""
 
-def register(family: Family) -> None:
-    FAMILIES.update(dict.fromkeys(family.layers, family))
+    def parameters(self) -> dict[str, Any]:
+        """The call's other arguments. They follow from the id alone."""
+        return {}
+
+    @abc.abstractmethod
+    def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
+        """The inputs."""
+
+    def call(self, seed: int = DEFAULT_SEED, draw: int = 0) -> Call:
+        parameters = self.parameters()
+        return Call(self.data(Draw(self.id, seed, draw), parameters), parameters)
+
+    def expected(self, call: Call) -> Tensors:
+        return LAYERS[self.layer].compute(call)
+
+    def check(self) -> None:
+        """Raises InputError for a case that was typed or drawn, and cannot be made."""
+        assert self.outputs
+        if self.pattern not in self.patterns():
+            raise unexpected(self.pattern, [self._about_patterns()])
+
+    @property
+    def draws(self) -> int:
+        """How many sets of data one prepared implementation gets."""
+        return USUAL_DRAWS
+
+    @cached_property
+    def size(self) -> int:
+        """The elements of the largest tensor."""
+        return max(each.size for each in (*self.inputs.values(), *self.outputs.values()))
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(each.size for each in self.outputs.values())
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """The layer, types and options. Cases of one kind mostly run the same code."""
+        return self.layer, self.dtype
+
+    @cached_property
+    def id(self) -> str:
+        return self._spelled()
+
+    @property
+    def series(self) -> str:
+        """The same for cases that differ only in size."""
+        return self._spelled(shape=f"rank{len(self.shape)}")
+
+    @property
+    def codes_in_words(self) -> str:
+        """The type and layout of the codes, where the layer leaves a choice."""
+        return ""
+
+    def shrunk(self, factor: int) -> Self:
+        """With its largest dimension about `factor` times smaller, and still in whole blocks."""
+        sizes = list(self.shape)
+        axis = sizes.index(max(sizes))
+        unit = math.gcd(sizes[axis], 256) if axis == len(sizes) - 1 else 1
+        sizes[axis] = max(sizes[axis] // factor // unit, 1) * unit
+        return replace(self, shape=tuple(sizes))
+
+    def parameter_generator(self) -> np.random.Generator:
+        return _generator(self.id)
+
+    def stored_values(self, draw: Draw) -> Array:
+        """The user's tensor; for a second draw, the same values in another order."""
+        assert self.tensor is not None
+        data = self.tensor.load()
+        if draw.number:
+            data = np.roll(data.ravel()[::-1], 1)
+        return data.reshape(self.tensor.shape)
+
+    @classmethod
+    def parsed(cls, layer: str, text: str) -> Self:
+        """From the words that follow the layer in an id."""
+        fields, pattern, skipped = read_words(text, cls.WORDS, cls._defaults())
+        case = cls(layer=layer, pattern=pattern, **fields)
+        if pattern.startswith((CALIBRATED, STORED)):
+            raise InputError("it names a tensor that no --tensors file holds")
+        first, _, rest = pattern.partition("-")
+        if first not in case.patterns():
+            raise unexpected(pattern, [*skipped, case._about_patterns()])
+        if rest:
+            raise InputError(f"{rest!r} follows the pattern, which must be last")
+        case.check()
+        return case
+
+    @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        fields = dataclasses.fields(cls)
+        return {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
+
+    def _spelled(self, **replaced: str) -> str:
+        """A field at its default is left out."""
+        words, defaults = [self.layer], self._defaults()
+        for word in self.WORDS:
+            value = getattr(self, word.field)
+            if word.field not in defaults or value != defaults[word.field]:
+                words.append(replaced.get(word.field) or word.write(value))
+        return "-".join([*words, self.pattern, *([self.tensor.label] if self.tensor else [])])
+
+    def _about_patterns(self) -> str:
+        return f"a pattern ({', '.join(self.patterns())})"
 
 
 def grouped(group: str, cases: Iterable[Case]) -> list[Case]:

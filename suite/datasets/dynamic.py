@@ -1,22 +1,26 @@
 """Cases of dynamic_quantize. The whole tensor is one row, so each kind of range is a case."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
 from suite.datasets import models, shapes, values
-from suite.datasets.calibration import stored_values
-from suite.datasets.case import Case, Draw, Family, grouped, register
+from suite.datasets.case import CALIBRATED, Case, Draw, grouped
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, register
+from suite.datasets.files import StoredTensor
 from suite.datasets.rows import PATTERNS, Pattern, rows_for
-from suite.datasets.tensor_files import StoredTensor
-from suite.reference.layer import Call
+from suite.reference.dynamic.operands import dynamic_codes_of
+from suite.reference.layer import Tensors
 from suite.runs.record import AWKWARD_GROUP
-from suite.tensor.types import FLOAT16, FLOAT32, FLOATS, Array, DType, Shape
+from suite.tensor.info import TensorInfo
+from suite.tensor.types import FLOAT16, FLOAT32, FLOATS, UINT8, Array, DType, Shape
 
+_LAYER = "dynamic_quantize"
 _SMALL: Shape = (5, 11, 27)
 
 
@@ -94,8 +98,26 @@ _BELOW_NORMAL: dict[str, Pattern] = {
 _PATTERNS: dict[str, Pattern] = {**_AIMED, **_BELOW_NORMAL, "planted": _planted}
 
 
+class DynamicCase(Case):
+    @property
+    def outputs(self) -> Mapping[str, TensorInfo]:
+        codes = dynamic_codes_of(self.inputs["x"])
+        return {"q": codes, "scale": TensorInfo((), FLOAT32), "zero_point": TensorInfo((), UINT8)}
+
+    def patterns(self) -> Collection[str]:
+        return [*_PATTERNS, values.REPEATED]
+
+    def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
+        if self.tensor:
+            return {"x": self.stored_values(draw)}
+        pattern = _PATTERNS.get(self.pattern, self.pattern)
+        return {
+            "x": rows_for(pattern, draw, 1, math.prod(self.shape), self.dtype).reshape(self.shape)
+        }
+
+
 def _cases(shape: Shape, patterns: Iterable[str], dtype: DType = FLOAT32) -> list[Case]:
-    return [Case("dynamic_quantize", shape, dtype, pattern) for pattern in patterns]
+    return [DynamicCase(_LAYER, shape, dtype, pattern) for pattern in patterns]
 
 
 def _timed(shape: Shape, dtype: DType = FLOAT32) -> list[Case]:
@@ -105,6 +127,10 @@ def _timed(shape: Shape, dtype: DType = FLOAT32) -> list[Case]:
 def _of_sizes(tiles: tuple[int, ...], dtype: DType = FLOAT32) -> Iterator[Case]:
     for count in shapes.around(tiles):
         yield from _cases((count,), ("max_last", "min_last", "planted"), dtype)
+
+
+def _smoke() -> Iterator[Case]:
+    yield from _cases(_SMALL, ["ties", "nan"])
 
 
 def _quick() -> Iterator[Case]:
@@ -119,6 +145,8 @@ def _quick() -> Iterator[Case]:
         yield from _cases(shape, ["planted"])
     yield from _cases((1031, 523), ("positive", "negative", "zeros", "all_nan", "ties"))
     yield from _cases((shapes.LARGE_COUNT,), ["max_last"])
+    for shape, _ in shapes.aimed(3):
+        yield from _cases(shape, ["max_last"])
 
 
 def _full() -> Iterator[Case]:
@@ -132,7 +160,7 @@ def _full() -> Iterator[Case]:
 
 def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
     if tensor.dtype in FLOATS:
-        yield Case("dynamic_quantize", tensor.shape, tensor.dtype, "calibrated", tensor=tensor)
+        yield DynamicCase(_LAYER, tensor.shape, tensor.dtype, CALIBRATED, tensor=tensor)
 
 
 def _of_models() -> list[Case]:
@@ -142,29 +170,34 @@ def _of_models() -> list[Case]:
     ]
 
 
-def _call(case: Case, draw: Draw) -> Call:
-    if case.tensor:
-        return Call({"x": stored_values(case, draw)})
-    pattern = _PATTERNS.get(case.pattern, case.pattern)
-    x = rows_for(pattern, draw, 1, math.prod(case.shape), case.dtype)
-    return Call({"x": x.reshape(case.shape)})
+def _refusal(name: str, word: str, *infos: TensorInfo) -> Refusal:
+    return Refusal(_LAYER, name, "DynamicQuantize", infos, word)
 
 
 register(
     Family(
-        layers=("dynamic_quantize",),
-        call=_call,
-        tiers={
-            "quick": _quick,
-            "full": _full,
-            "exhaustive": lambda: _cases((shapes.BEYOND_INT32,), ["max_last"]),
+        {_LAYER: DynamicCase},
+        validation={
+            SMOKE: _smoke,
+            QUICK: _quick,
+            FULL: _full,
+            EXHAUSTIVE: lambda: _cases((shapes.BEYOND_INT32,), ["max_last"]),
         },
-        of_shape=lambda shape: [*_cases(shape, _AIMED), *_cases(shape, ["ties"], FLOAT16)],
-        of_tensor=_of_tensor,
         sweep=lambda count: _timed((count,)),
-        large=lambda count: _of_models(),
-        wider=lambda count: grouped(
-            AWKWARD_GROUP, (case for dtype in FLOATS[1:] for case in _timed((count,), dtype))
-        ),
+        benchmark={
+            QUICK: lambda count: _of_models(),
+            FULL: lambda count: grouped(
+                AWKWARD_GROUP, (case for dtype in FLOATS[1:] for case in _timed((count,), dtype))
+            ),
+        },
+        of_shape=lambda shape: [case for dtype in FLOATS for case in _cases(shape, _AIMED, dtype)],
+        of_tensor=_of_tensor,
+        refusals=[
+            _refusal("empty", "no elements", TensorInfo((2, 0), FLOAT32)),
+            _refusal("integers", "int8", TensorInfo((2, 3), "int8", 0.5)),
+            _refusal(
+                "signed_codes", "uint8", TensorInfo((2, 3), FLOAT32), TensorInfo((2, 3), "int8")
+            ),
+        ],
     )
 )

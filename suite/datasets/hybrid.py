@@ -1,23 +1,27 @@
 """Cases of hybrid_fully_connected. A case's shape is that of x."""
 
 import itertools
-import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from suite import reference
-from suite.datasets import models, shapes, values
-from suite.datasets.calibration import calibrated, stored_values
-from suite.datasets.case import Case, Draw, Family, grouped, register
-from suite.datasets.rows import AIMED_PATTERNS, rows_for
-from suite.datasets.tensor_files import StoredTensor
-from suite.reference.layer import Call
+from suite.datasets import models, shapes, values, words
+from suite.datasets.calibration import calibrated
+from suite.datasets.case import CALIBRATED, Case, Draw, grouped
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, register
+from suite.datasets.files import StoredTensor
+from suite.datasets.products import N, ProductCase
+from suite.datasets.rows import AIMED_PATTERNS, patterns_for, rows_for
+from suite.errors import InputError
+from suite.reference.hybrid.operands import MAX_DEPTH, product_of
+from suite.reference.layer import Tensors
 from suite.runs.record import AWKWARD_GROUP, REGULAR_GROUP
-from suite.tensor.inference import MAX_DEPTH
+from suite.tensor.info import TensorInfo
+from suite.tensor.parameters import quantization_of
 from suite.tensor.types import FLOAT16, FLOAT32, FLOATS, INT8, Array, DType, Shape
 
 _LAYER = "hybrid_fully_connected"
@@ -25,15 +29,86 @@ _LARGEST_SIDE = 16384
 _USERS_ROWS = 8
 
 
-def _case(shape: Shape, outputs: int, pattern: str = "planted", dtype: DType = FLOAT32) -> Case:
-    """With a bias, and a scale for each output."""
-    return Case(
-        _LAYER, shape, dtype, pattern, scale=0.012345678, axis=0, outputs=outputs, bias=True
+@dataclass(frozen=True)
+class HybridCase(ProductCase):
+    WORDS = (
+        words.DTYPE,
+        words.SHAPE,
+        N,
+        words.real("scale", "s", "the weights' scale"),
+        words.integer("axis", "axis", "a scale for each output"),
+        words.flag("bias"),
     )
 
+    scale: float | None = None
+    axis: int | None = None  # 0, where each output has its own scale
+    bias: bool = False
 
-def _bare(case: Case) -> Case:
+    @property
+    def inputs(self) -> Mapping[str, TensorInfo]:
+        return {
+            "x": TensorInfo(self.shape, self.dtype),
+            "weights": TensorInfo((self.n, self.k), INT8),
+        }
+
+    @property
+    def outputs(self) -> Mapping[str, TensorInfo]:
+        return {"y": product_of(**self.inputs)}
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        return *super().kind, self.axis is None
+
+    def patterns(self) -> Collection[str]:
+        return [*patterns_for(self.dtype), *_SUMS]
+
+    def parameters(self) -> dict[str, Any]:
+        if self.tensor:
+            return {"weight_scale": calibrated(self.tensor.load(), INT8, axis=0)["scale"]}
+        rng = self.parameter_generator()
+        parameters: dict[str, Any] = {"weight_scale": float(np.float32(self.scale))}
+        if self.axis is not None:
+            parameters["weight_scale"] *= np.exp2(rng.uniform(-3, 3, self.n)).astype(np.float32)
+        if self.bias:
+            parameters["bias"] = rng.standard_normal(self.n, np.float32)
+        return parameters
+
+    def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
+        rng = draw.data_generator()
+        if self.tensor:
+            matrix = self.stored_values(draw)
+            x, weights = (
+                matrix[: self.m],
+                reference.quantize(matrix, parameters["weight_scale"], axis=0),
+            )
+        elif self.pattern in _SUMS:
+            codes, weights = _SUMS[self.pattern](rng, self.m, self.k, self.n)
+            # Whole steps leave no code in doubt, so that the rules forgive nothing in the sums.
+            x = values.narrowed(codes * 2.0 ** rng.integers(-9, -3, (self.m, 1)), self.dtype)
+        else:
+            x = rows_for(self.pattern, draw, self.m, self.k, self.dtype)
+            weights = values.codes(rng, INT8, (self.n, self.k))
+        return {"x": x.reshape(self.shape), "weights": weights}
+
+    def check(self) -> None:
+        super().check()
+        quantization_of(TensorInfo((), INT8, self.scale))
+        if self.axis not in (None, 0):
+            raise InputError(f"axis{self.axis}: the weights' scales lie along axis0")
+        if self.axis == 0 and not 2.0**-145 <= (self.scale or 0) < 2.0**123:
+            raise InputError("the outputs' scales lie around this one, and would leave float32")
+
+
+def _case(shape: Shape, n: int, pattern: str = "planted", dtype: DType = FLOAT32) -> HybridCase:
+    return HybridCase(_LAYER, shape, dtype, pattern, n, scale=0.012345678, axis=0, bias=True)
+
+
+def _bare(case: HybridCase) -> Case:
     return replace(case, axis=None, bias=False)
+
+
+def _smoke() -> Iterator[Case]:
+    yield _case((17, 67), 19)
 
 
 def _aimed(shape: Shape, outputs: int, dtype: DType = FLOAT32) -> Iterator[Case]:
@@ -63,6 +138,8 @@ def _quick() -> Iterator[Case]:
         yield _bare(_case(shape, 5, pattern))
     yield from (_case((70001, 3), 2), _case((1, 3), 70001), _case((33, 1031), 523))
     yield from (_case((1, 4096), 256), _case((1, 4099), 4101))
+    for (m, k, n), _ in shapes.aimed(3):
+        yield _case((m, k), n)
 
 
 def _full() -> Iterator[Case]:
@@ -79,9 +156,9 @@ def _full() -> Iterator[Case]:
 
 
 def _of_shape(shape: Shape) -> Iterator[Case]:
-    if shape[-1] <= MAX_DEPTH:
-        yield _case(shape, min(shape[-1], 1024), "random")
-        yield from _aimed(shape, min(shape[-1], 19))
+    for dtype in FLOATS if shape[-1] <= MAX_DEPTH else ():
+        timed = _case(shape, min(shape[-1], 1024), "random", dtype)
+        yield from (timed, _bare(timed), *_aimed(shape, min(shape[-1], 19), dtype))
 
 
 def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
@@ -89,9 +166,7 @@ def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
     if tensor.dtype in FLOATS and len(tensor.shape) == 2 and tensor.shape[1] <= MAX_DEPTH:
         outputs, depth = tensor.shape
         shape = (min(outputs, _USERS_ROWS), depth)
-        yield Case(
-            _LAYER, shape, tensor.dtype, "calibrated", axis=0, outputs=outputs, tensor=tensor
-        )
+        yield HybridCase(_LAYER, shape, tensor.dtype, CALIBRATED, outputs, axis=0, tensor=tensor)
 
 
 def _timed(rows: int, weights: Shape, dtype: DType = FLOAT32) -> Case:
@@ -109,7 +184,7 @@ def _largest(count: int) -> Shape:
     return (min(_square(4 * count)[1], _LARGEST_SIDE),) * 2
 
 
-def _large(count: int) -> Iterator[Case]:
+def _timed_quick(count: int) -> Iterator[Case]:
     yield from grouped(REGULAR_GROUP, (_timed(rows, _largest(count)) for rows in (1, 32)))
     for model, rows, weights in (
         (models.MOBILENET, 1, models.MOBILENET_CLASSIFIER),
@@ -120,7 +195,7 @@ def _large(count: int) -> Iterator[Case]:
         yield from grouped(model, [_timed(rows, weights)])
 
 
-def _wider(count: int) -> Iterator[Case]:
+def _timed_full(count: int) -> Iterator[Case]:
     side = _largest(count)[0]
     yield from grouped(REGULAR_GROUP, (_timed(rows, (side, side)) for rows in (2, 8)))
     ragged = (_timed(rows, (side - 3, side + 5)) for rows in (1, 33))
@@ -152,48 +227,40 @@ def _cancelling(rng: Generator, rows: int, depth: int, outputs: int) -> tuple[Ar
 _SUMS = {"extremes": _extremes, "cancelling": _cancelling}
 
 
-def _tensors(case: Case, draw: Draw) -> tuple[Array, Array]:
-    rows, depth, rng = math.prod(case.shape[:-1]), case.shape[-1], draw.data_generator()
-    if case.pattern not in _SUMS:
-        x = rows_for(case.pattern, draw, rows, depth, case.dtype)
-        return x, values.codes(rng, INT8, (case.outputs, depth))
-    codes, weights = _SUMS[case.pattern](rng, rows, depth, case.outputs)
-    # Whole steps leave no code in doubt, so that the rules forgive nothing in the sums.
-    return values.narrowed(codes * 2.0 ** rng.integers(-9, -3, (rows, 1)), case.dtype), weights
+def _refusals() -> Iterator[Refusal]:
+    def refusal(name: str, word: str, *infos: TensorInfo, **options: object) -> Refusal:
+        return Refusal(_LAYER, name, "HybridFullyConnected", infos, word, options)
 
-
-def _call(case: Case, draw: Draw) -> Call:
-    if case.tensor:
-        scale = calibrated(case.tensor.load(), INT8, axis=0)["scale"]
-        matrix = stored_values(replace(case, shape=case.tensor.shape), draw)
-        inputs = {
-            "x": matrix[: case.shape[0]],
-            "weights": reference.quantize(matrix, scale, axis=0),
-        }
-        return Call(inputs, {"weight_scale": scale})
-    rng = draw.parameter_generator()
-    parameters: dict[str, Any] = {"weight_scale": float(np.float32(case.scale))}
-    if case.axis is not None:
-        parameters["weight_scale"] *= np.exp2(rng.uniform(-3, 3, case.outputs)).astype(np.float32)
-    if case.bias:
-        parameters["bias"] = rng.standard_normal(case.outputs, np.float32)
-    x, weights = _tensors(case, draw)
-    return Call({"x": x.reshape(case.shape), "weights": weights}, parameters)
+    x, weights = TensorInfo((2, 3), FLOAT32), TensorInfo((4, 3), INT8, [1, 2, 3, 4], axis=0)
+    deep = (1, MAX_DEPTH + 1)
+    yield refusal("scalar", "last axis", TensorInfo((), FLOAT32), weights)
+    yield refusal("integers", "int8", TensorInfo((2, 3), INT8, 0.5), weights)
+    yield refusal("unsigned_weights", "uint8", x, TensorInfo((4, 3), "uint8", 1))
+    yield refusal("transposed_weights", "[N, K]", x, TensorInfo((3, 4), INT8, 1))
+    yield refusal("flat_weights", "[N, K]", x, TensorInfo((3,), INT8, 1))
+    yield refusal(
+        "depth_past_the_limit", "131,072", TensorInfo(deep, FLOAT32), TensorInfo(deep, INT8, 1)
+    )
+    yield refusal("no_scale", "scale", x, TensorInfo((4, 3), INT8))
+    yield refusal("zero_scale", "scale", x, TensorInfo((4, 3), INT8, 0))
+    yield refusal("too_few_scales", "scale", x, TensorInfo((4, 3), INT8, [1, 2, 3], axis=0))
+    yield refusal("other_output", "(2, 4)", x, weights, x)
+    yield refusal("short_bias", "bias", x, weights, bias=[1.0, 2.0])
 
 
 register(
     Family(
-        layers=(_LAYER,),
-        call=_call,
-        tiers={
-            "quick": _quick,
-            "full": _full,
-            "exhaustive": lambda: [_case((1, 32771), shapes.BEYOND_INT32 // 32771)],
+        {_LAYER: HybridCase},
+        validation={
+            SMOKE: _smoke,
+            QUICK: _quick,
+            FULL: _full,
+            EXHAUSTIVE: lambda: [_case((1, 32771), shapes.BEYOND_INT32 // 32771)],
         },
+        sweep=lambda count: [_timed(1, _square(count))],
+        benchmark={QUICK: _timed_quick, FULL: _timed_full},
         of_shape=_of_shape,
         of_tensor=_of_tensor,
-        sweep=lambda count: [_timed(1, _square(count))],
-        large=_large,
-        wider=_wider,
+        refusals=list(_refusals()),
     )
 )

@@ -1,32 +1,85 @@
 """Cases of min_max, range_quantize and range_dequantize."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from suite import reference
 from suite.datasets import models, shapes, values
-from suite.datasets.calibration import stored_values
-from suite.datasets.case import Case, Draw, Family, grouped, register
-from suite.datasets.rows import AIMED_PATTERNS, SEAMS_SHAPE, Pattern, row_sizes, rows_for
-from suite.datasets.tensor_files import StoredTensor
-from suite.reference.layer import Call
+from suite.datasets.case import CALIBRATED, Case, Draw, grouped
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, register
+from suite.datasets.files import StoredTensor
+from suite.datasets.rows import (
+    AIMED_PATTERNS,
+    SEAMS_SHAPE,
+    Pattern,
+    patterns_for,
+    row_sizes,
+    rows_for,
+)
+from suite.reference.layer import Tensors
+from suite.reference.ranged.operands import BLOCK_RANK, pairs_for, pairs_of, require_ranged_codes
 from suite.runs.record import AWKWARD_GROUP
-from suite.tensor.inference import BLOCK_RANK
+from suite.tensor.info import TensorInfo
 from suite.tensor.types import FLOAT32, FLOATS, UINT8, Array, DType, Shape
 
-LAYERS = ("min_max", "range_quantize", "range_dequantize")
 _AIMED_SHAPES: list[Shape] = [(41, 3, 7, 13), (40, 1, 1, 3), (16, 2, 8, 16)]
+
+
+class RangeCase(Case):
+    """Of the two layers that find each block's range."""
+
+    @property
+    def outputs(self) -> Mapping[str, TensorInfo]:
+        pairs = {"pairs": pairs_of(self.inputs["x"])}
+        return pairs if self.layer == "min_max" else {"q": TensorInfo(self.shape, UINT8), **pairs}
+
+    def patterns(self) -> Collection[str]:
+        return [*patterns_for(FLOAT32), *_OWN_PATTERNS]
+
+    def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
+        if self.tensor:
+            x = self.stored_values(draw).astype(np.float32, copy=False)
+        else:
+            x = self._blocks(draw, math.prod(self.shape[-BLOCK_RANK:]))
+        return {"x": x.reshape(self.shape)}
+
+    def _blocks(self, draw: Draw, length: int) -> Array:
+        pattern, batch = _OWN_PATTERNS.get(self.pattern, self.pattern), self.shape[:-BLOCK_RANK]
+        return rows_for(pattern, draw, math.prod(batch), length, FLOAT32).reshape(
+            *batch, 1, 1, length
+        )
+
+
+class RangeDequantizeCase(RangeCase):
+    @property
+    def inputs(self) -> Mapping[str, TensorInfo]:
+        q = TensorInfo(self.shape, self.dtype)
+        return {"q": q, "pairs": pairs_for("q", q)}
+
+    @property
+    def outputs(self) -> Mapping[str, TensorInfo]:
+        require_ranged_codes(**self.inputs)
+        return {"x": TensorInfo(self.shape, FLOAT32)}
+
+    def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
+        if self.tensor:
+            q, pairs = reference.range_quantize(**super().data(draw, parameters))
+            return {"q": q, "pairs": pairs}
+        # The ranges that short blocks of this pattern have.
+        pairs = reference.min_max(self._blocks(draw, 4))
+        return {"q": values.codes(draw.data_generator(), UINT8, self.shape), "pairs": pairs}
 
 
 def _cases(shape: Shape, pattern: str, tensor: StoredTensor | None = None) -> list[Case]:
     shape = (1,) * (BLOCK_RANK - len(shape)) + shape
-    types = (FLOAT32, FLOAT32, UINT8)
     return [
-        Case(layer, shape, dtype, pattern, tensor=tensor)
-        for layer, dtype in zip(LAYERS, types, strict=True)
+        RangeCase("min_max", shape, FLOAT32, pattern, tensor=tensor),
+        RangeCase("range_quantize", shape, FLOAT32, pattern, tensor=tensor),
+        RangeDequantizeCase("range_dequantize", shape, UINT8, pattern, tensor=tensor),
     ]
 
 
@@ -34,6 +87,10 @@ def _aimed(*of_shapes: Shape) -> Iterator[Case]:
     for shape in of_shapes:
         for pattern in (*AIMED_PATTERNS, *_OWN_PATTERNS):
             yield from _cases(shape, pattern)
+
+
+def _smoke() -> Iterator[Case]:
+    yield from _cases((40, 1, 1, 3), "nan")
 
 
 def _quick() -> Iterator[Case]:
@@ -55,6 +112,8 @@ def _quick() -> Iterator[Case]:
         (70, 5, 7, 4099),
     ):
         yield from _cases(shape, "planted")
+    for shape, _ in shapes.aimed(4):
+        yield from _cases(shape, "planted")
 
 
 def _full() -> Iterator[Case]:
@@ -70,7 +129,7 @@ def _exhaustive() -> list[Case]:
 
 
 def _of_tensor(tensor: StoredTensor) -> list[Case]:
-    return _cases(tensor.shape, "calibrated", tensor) if tensor.dtype in FLOATS else []
+    return _cases(tensor.shape, CALIBRATED, tensor) if tensor.dtype in FLOATS else []
 
 
 def _sweep(count: int) -> list[Case]:
@@ -78,15 +137,15 @@ def _sweep(count: int) -> list[Case]:
     return _cases((max(count // 4096, 1), min(count // 1024, 4), 32, 32), "random")
 
 
-def _large(count: int) -> Iterator[Case]:
-    one_block = _cases((1, count // 4096, 4096), "random")[:2]
-    small_blocks = _cases((count // 27, 3, 3, 3), values.REPEATED)[:1]
-    yield from grouped(AWKWARD_GROUP, one_block + small_blocks)
+def _timed_quick(count: int) -> Iterator[Case]:
     yield from grouped(models.MOBILENET, _cases(models.MOBILENET_MAP, values.REPEATED))
     yield from grouped(models.RESNET, _cases(models.RESNET_FIRST_MAP, values.REPEATED)[:1])
 
 
-def _wider(count: int) -> Iterator[Case]:
+def _timed_full(count: int) -> Iterator[Case]:
+    one_block = _cases((1, count // 4096, 4096), "random")[:2]
+    small_blocks = _cases((count // 27, 3, 3, 3), values.REPEATED)[:1]
+    yield from grouped(AWKWARD_GROUP, one_block + small_blocks)
     for rows, length in shapes.awkward_rows(count):
         yield from grouped(AWKWARD_GROUP, _cases((rows, 1, 1, length), values.REPEATED))
 
@@ -113,32 +172,33 @@ def _spread(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
 _OWN_PATTERNS: dict[str, Pattern] = {"bin_edges": _bin_edges, "spread": _spread}
 
 
-def _call(case: Case, draw: Draw) -> Call:
-    if case.tensor:
-        x = stored_values(case, draw).astype(np.float32, copy=False)
-        if case.layer != "range_dequantize":
-            return Call({"x": x})
-        return Call(dict(zip(("q", "pairs"), reference.range_quantize(x), strict=True)))
-    batch, length = case.shape[:-BLOCK_RANK], math.prod(case.shape[-BLOCK_RANK:])
-    pattern = _OWN_PATTERNS.get(case.pattern, case.pattern)
-    if case.layer != "range_dequantize":
-        x = rows_for(pattern, draw, math.prod(batch), length, FLOAT32)
-        return Call({"x": x.reshape(case.shape)})
-    # The ranges that short blocks of this pattern have.
-    blocks = rows_for(pattern, draw, math.prod(batch), 4, FLOAT32).reshape(*batch, 1, 1, 4)
-    q = values.codes(draw.data_generator(), UINT8, case.shape)
-    return Call({"q": q, "pairs": reference.min_max(blocks)})
+def _refusals() -> Iterator[Refusal]:
+    blocks, matrix = TensorInfo((2, 3, 4, 5), FLOAT32), TensorInfo((2, 3), FLOAT32)
+    for layer, operator in (("min_max", "MinMax"), ("range_quantize", "RangeQuantize")):
+        yield Refusal(layer, "rank_2", operator, (matrix,), "rank")
+        yield Refusal(layer, "float16", operator, (TensorInfo(blocks.shape, "float16"),), "float16")
+        yield Refusal(
+            layer, "empty_block", operator, (TensorInfo((2, 3, 0, 5), FLOAT32),), "no elements"
+        )
+    codes, pairs = TensorInfo(blocks.shape, UINT8), TensorInfo((2, 2), FLOAT32)
+    yield Refusal("min_max", "other_pairs", "MinMax", (blocks, matrix), "pairs")
+    yield Refusal("range_quantize", "float_codes", "RangeQuantize", (blocks, blocks), "uint8")
+    yield Refusal("range_dequantize", "other_pairs", "RangeDequantize", (codes, matrix), "pairs")
+    yield Refusal("range_dequantize", "float_codes", "RangeDequantize", (blocks, pairs), "uint8")
 
 
 register(
     Family(
-        layers=LAYERS,
-        call=_call,
-        tiers={"quick": _quick, "full": _full, "exhaustive": _exhaustive},
+        {
+            "min_max": RangeCase,
+            "range_quantize": RangeCase,
+            "range_dequantize": RangeDequantizeCase,
+        },
+        validation={SMOKE: _smoke, QUICK: _quick, FULL: _full, EXHAUSTIVE: _exhaustive},
+        sweep=_sweep,
+        benchmark={QUICK: _timed_quick, FULL: _timed_full},
         of_shape=lambda shape: [*_cases(shape, "random"), *_aimed(shape)],
         of_tensor=_of_tensor,
-        sweep=_sweep,
-        large=_large,
-        wider=_wider,
+        refusals=list(_refusals()),
     )
 )

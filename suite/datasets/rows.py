@@ -166,6 +166,11 @@ AIMED_PATTERNS = [name for name in PATTERNS if name not in _FOR_SOME_SHAPES]
 SEAMS_SHAPE = (12, 66007)  # a row for each place, and too long for a CPU to take several at once
 
 
+def patterns_for(dtype: DType) -> list[str]:
+    """Only a 16-bit type has room for every value."""
+    return [name for name in PATTERNS if name != "every_value" or dtype.itemsize == 2]
+
+
 def row_sizes(tiles: list[int], elements: int) -> list[tuple[int, int]]:
     """For each length, enough rows to plant an extreme at its edges, within a budget."""
     return [(max(3, min(length + 2, elements // length)), length) for length in tiles]

@@ -3,27 +3,39 @@
 import fnmatch
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from suite.datasets.case import FAMILIES, TIERS, Case, Family, grouped
-from suite.datasets.tensor_files import StoredTensor, list_tensors, require_intact
+from suite.datasets.case import Case, grouped
+from suite.datasets.family import (
+    FAMILIES,
+    FULL,
+    QUICK,
+    SMOKE,
+    Family,
+    Refusal,
+    case_of,
+    tiers_up_to,
+)
+from suite.datasets.files import StoredTensor, list_tensors, require_intact
 from suite.errors import InputError
 from suite.runs.device import DeviceInfo
-from suite.runs.record import REGULAR_GROUP
+from suite.runs.record import DEVICE_LAYERS, REGULAR_GROUP
 from suite.tensor.types import Shape
 
-_SMALLEST_SWEEP = 1 << 10
-_CPU_POWER, _GPU_POWER = 26, 28
+# Element counts, as log2.
+_SMALLEST_LOG2, _CPU_LOG2, _GPU_LOG2 = 10, 26, 28
+_SMOKE_LOG2 = (14, 20)
 # Two float32 tensors, and as much again for the host's copies where memory is shared.
 _BYTES_PER_ELEMENT = 24
 
 
 @dataclass(frozen=True)
 class Selection:
-    tier: str = "quick"
+    tier: str = QUICK
     layers: tuple[str, ...] = ()
-    globs: tuple[str, ...] = ()
+    globs: tuple[str, ...] = ()  # one without a wildcard is an id, which no tier need list
     shapes: tuple[Shape, ...] = ()
     tensor_files: tuple[Path, ...] = ()
 
@@ -31,8 +43,12 @@ class Selection:
     def is_users_own(self) -> bool:
         return bool(self.shapes or self.tensor_files)
 
-    def check_files(self) -> list[str]:
-        """Refuses bad tensor files, and returns the notes on skipped tensors."""
+    @property
+    def is_whole_tier(self) -> bool:
+        return not (self.is_users_own or self.globs)
+
+    def check(self) -> list[str]:
+        """Refuses bad tensor files and malformed ids. Returns the notes on skipped tensors."""
         notes = [note for path in self.tensor_files for note in list_tensors(path)[1]]
         labels: dict[str, Path] = {}
         for tensor in self._tensors():
@@ -42,6 +58,7 @@ class Selection:
             raise InputError("; ".join(["--tensors holds no tensor of a usable type", *notes[:5]]))
         for path in self.tensor_files:
             require_intact(path)
+        assert self.named_cases is not None
         return notes
 
     def admits(self, layer: str, case_id: str) -> bool:
@@ -50,47 +67,87 @@ class Selection:
         )
 
     def validation_cases(self) -> list[Case]:
-        if self.is_users_own:
-            shaped = [case for shape in self.shapes for case in _of_shape(shape)]
-            return self._admitted([*shaped, *self._of_tensors()])
-        tiers = TIERS[: TIERS.index(self.tier) + 1]
-        return self._admitted(
-            case
-            for family in _families()
-            for tier in tiers
-            for case in family.tiers.get(tier, list)()
-        )
+        """Those named by id come first and in the given order, which a replay may need."""
+        return unique([*self.named_cases, *self.listed_for_validation()])
 
     def benchmark_cases(self, device: DeviceInfo) -> list[Case]:
+        # A listed case knows its group.
+        fuller = replace(self, tier=FULL).listed_for_benchmark(device) if self.named_cases else []
+        listed = {case.id: case for case in fuller}
+        named = [listed.get(case.id, case) for case in self.named_cases]
+        return unique([*named, *self.listed_for_benchmark(device)])
+
+    def refusals(self) -> list[Refusal]:
         if self.is_users_own:
-            firsts = {
-                (case.layer, shape): case
-                for shape in self.shapes[::-1]
-                for case in _of_shape(shape)[::-1]
-            }
-            return self._admitted([*list(firsts.values())[::-1], *self._of_tensors()])
+            return []
+        found = (each for family in self._families() for each in family.refusals)
+        return [each for each in found if self.admits(each.layer, each.id)]
+
+    @cached_property
+    def named_cases(self) -> list[Case]:
+        ids = [glob for glob in self.globs if not set(glob) & set("*?[")]
+        others = {each.id for family in FAMILIES.values() for each in family.refusals}
+        of_tensors = {case.id: case for case in self._of_tensors()} if ids else {}
+        cases = []
+        for text in ids:
+            if text not in others and text.partition("-")[0] not in DEVICE_LAYERS:
+                try:
+                    cases.append(of_tensors.get(text) or case_of(text))
+                except InputError as error:
+                    raise InputError(f"--case {text}: {error}") from None
+        return [case for case in cases if not self.layers or case.layer in self.layers]
+
+    def listed_for_validation(self) -> list[Case]:
+        if self.is_users_own:
+            shaped = [case for shape in self.shapes for case in covering(self.of_shape(shape))]
+            return self._admitted([*shaped, *self._of_tensors()])
+        return self._admitted(
+            case
+            for family in self._families()
+            for tier in tiers_up_to(self.tier)
+            for case in family.validation.get(tier, list)()
+        )
+
+    def listed_for_benchmark(self, device: DeviceInfo) -> list[Case]:
+        if self.is_users_own:
+            shaped = (first_of_each_kind(covering(self.of_shape(each))) for each in self.shapes)
+            return self._admitted([*(c for cases in shaped for c in cases), *self._of_tensors()])
         counts = self.sweep_counts(device)
-        swept = [case for count in counts for case in _swept(count)]
-        # From bytes to bytes it may take more to leave the cache. The others are spared that size.
-        furthest = 1 << _power_beyond_cache(device, bytes_per_element=2)
-        swept += [case for case in _swept(furthest) if _keeps_to_bytes(case)]
-        cases = grouped(REGULAR_GROUP, swept)
-        cases += [case for family in _families() for case in family.large(counts[-1])]
-        if self.tier != "quick":
-            cases += [case for family in _families() for case in family.wider(counts[-1])]
-        return self._admitted(cases)
+        swept = [case for count in counts for case in self._swept(count)]
+        if self.tier != SMOKE:
+            # A layer from bytes to bytes may need more elements to leave the cache.
+            furthest = 1 << _log2_beyond_cache(device, bytes_per_element=2)
+            swept += [case for case in self._swept(furthest) if _has_only_bytes(case)]
+        further = (
+            case
+            for tier in tiers_up_to(self.tier)
+            for family in self._families()
+            for case in family.benchmark.get(tier, lambda count: ())(counts[-1])
+        )
+        return self._admitted([*grouped(REGULAR_GROUP, swept), *further])
 
     def sweep_counts(self, device: DeviceInfo) -> list[int]:
         """Element counts, from launch-bound to several times the cache for float16 and bytes."""
-        largest = _power_beyond_cache(device, bytes_per_element=3)
+        largest = _log2_beyond_cache(device, bytes_per_element=3)
+        if self.tier == SMOKE:
+            return [1 << min(each, largest) for each in _SMOKE_LOG2]
         # Every device takes the same sizes below its largest, so that devices can be ranked.
-        step = 3 if self.tier == "quick" else 1
-        powers = [
-            each
-            for each in range(largest, 0, -1)
-            if each == largest or (each - _CPU_POWER) % step == 0
+        step = 3 if self.tier == QUICK else 1
+        return [
+            1 << each
+            for each in range(_SMALLEST_LOG2, largest + 1)
+            if each == largest or (each - _CPU_LOG2) % step == 0
         ]
-        return [1 << power for power in reversed(powers) if 1 << power >= _SMALLEST_SWEEP]
+
+    def of_shape(self, shape: Shape) -> list[Case]:
+        return [case for family in self._families() for case in family.of_shape(shape)]
+
+    def _families(self) -> list[Family]:
+        chosen = (each for name, each in FAMILIES.items() if not self.layers or name in self.layers)
+        return list({id(family): family for family in chosen}.values())
+
+    def _swept(self, count: int) -> list[Case]:
+        return [case for family in self._families() for case in family.sweep(count)]
 
     def _tensors(self) -> Iterator[StoredTensor]:
         for path in self.tensor_files:
@@ -98,32 +155,51 @@ class Selection:
 
     def _of_tensors(self) -> Iterator[Case]:
         for tensor in self._tensors():
-            for family in _families():
+            for family in self._families():
                 yield from family.of_tensor(tensor)
 
     def _admitted(self, cases: Iterable[Case]) -> list[Case]:
-        return list({case.id: case for case in cases if self.admits(case.layer, case.id)}.values())
+        return unique(case for case in cases if self.admits(case.layer, case.id))
 
 
-def _families() -> list[Family]:
-    return list({family.layers: family for family in FAMILIES.values()}.values())
+def covering(cases: Iterable[Case], already: Iterable[Case] = ()) -> list[Case]:
+    """The cases of few kinds, among which each layer meets every type, format and option."""
+    seen = {trait for case in already for trait in _traits(case)}
+    kinds, chosen = set(), []
+    for case in cases:
+        if not _traits(case) <= seen:
+            seen |= _traits(case)
+            kinds.add(case.kind)
+        if case.kind in kinds:
+            chosen.append(case)
+    return chosen
 
 
-def _swept(count: int) -> list[Case]:
-    return [case for family in _families() for case in family.sweep(count)]
+def first_of_each_kind(cases: Iterable[Case]) -> list[Case]:
+    firsts: dict[object, Case] = {}
+    for case in cases:
+        firsts.setdefault(case.kind, case)
+    return list(firsts.values())
 
 
-def _keeps_to_bytes(case: Case) -> bool:
-    return case.out_dtype is not None and case.dtype.itemsize == case.out_dtype.itemsize == 1
+def _traits(case: Case) -> set[object]:
+    return {(case.layer, place, value) for place, value in enumerate(case.kind)}
 
 
-def _power_beyond_cache(device: DeviceInfo, bytes_per_element: int) -> int:
-    """Of two, for a count of elements; less where the device's memory ends first."""
-    usual = _GPU_POWER if device.kind == "gpu" else _CPU_POWER
+def unique(cases: Iterable[Case]) -> list[Case]:
+    firsts: dict[str, Case] = {}
+    for case in cases:
+        firsts.setdefault(case.id, case)
+    return list(firsts.values())
+
+
+def _has_only_bytes(case: Case) -> bool:
+    return all(each.dtype.itemsize == 1 for each in (*case.inputs.values(), *case.outputs.values()))
+
+
+def _log2_beyond_cache(device: DeviceInfo, bytes_per_element: int) -> int:
+    """log2 of the largest element count; lowered if device memory is small."""
+    usual = _GPU_LOG2 if device.kind == "gpu" else _CPU_LOG2
     wanted = max(usual, math.ceil(math.log2(device.memory_bound_bytes / bytes_per_element)))
     room = min(device.memory_bytes // _BYTES_PER_ELEMENT, device.max_buffer_bytes // 5)
     return min(wanted, room.bit_length() - 1)
-
-
-def _of_shape(shape: Shape) -> list[Case]:
-    return [case for family in _families() for case in family.of_shape(shape)]

@@ -1,7 +1,9 @@
 """Shapes worth testing, and the user's own."""
 
+import itertools
 import math
 import re
+from collections.abc import Iterator
 
 from suite.errors import InputError
 from suite.tensor.types import Shape
@@ -29,7 +31,7 @@ ACL_LARGE: list[Shape] = [
     (3120, 4160),
 ]
 
-# Vectors, work-groups, a GPU's tiles, the rows that it keeps in registers, and a CPU's run.
+# The sizes of vectors, work-groups, GPU tiles, rows that fit in registers, and CPU work-items.
 QUICK_TILES = (4, 16, 256, 4096, 32768, 262144)
 ALL_TILES = tuple(1 << power for power in range(1, 20))
 
@@ -42,8 +44,19 @@ LARGE_COUNT = (1 << 24) + 77
 BEYOND_INT32 = (1 << 31) + (1 << 20) + 3
 
 
+# The least; a multiple of 32 and just not; and likewise past what a short and a ushort can count.
+_TELLING_SIZES = (1, 32, 33, (1 << 15) + 32, (1 << 16) + 33)
+
+
 def around(tiles: tuple[int, ...]) -> list[int]:
     return sorted({1, *(tile + step for tile in tiles for step in (-1, 0, 1))})
+
+
+def aimed(rank: int) -> Iterator[tuple[Shape, int]]:
+    """Each dimension takes each telling size while the others are awkward. With that dimension."""
+    for axis, size in itertools.product(range(rank), _TELLING_SIZES):
+        others = ((7, 5, 13) if size < 1 << 15 else (3, 2, 3))[: rank - 1]
+        yield (*others[:axis], size, *others[axis:]), axis
 
 
 def awkward_rows(count: int) -> list[Shape]:
@@ -56,7 +69,13 @@ def parse_shape(text: str) -> Shape:
     parts = re.split(r"\s*[x\N{MULTIPLICATION SIGN},]\s*", text.strip("()[], \t").lower())
     if not all(re.fullmatch(r"[0-9]{1,12}", part) and int(part) for part in parts):
         raise InputError(f"--shape {text!r}: a shape is sizes of 1 or more, such as 1x3x224x224")
-    shape = tuple(map(int, parts))
-    if len(shape) > MAX_RANK or math.prod(shape) > MAX_ELEMENTS:
-        raise InputError(f"--shape {text}: the limits are {MAX_RANK} axes and 2^36 elements")
+    try:
+        return checked_shape(tuple(map(int, parts)))
+    except InputError as error:
+        raise InputError(f"--shape {text}: {error}") from None
+
+
+def checked_shape(shape: Shape) -> Shape:
+    if len(shape) > MAX_RANK or math.prod(filter(None, shape)) > MAX_ELEMENTS:
+        raise InputError(f"the limits are {MAX_RANK} axes and 2^36 elements")
     return shape

@@ -2,30 +2,56 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 from suite.datasets import models, shapes, values
-from suite.datasets.calibration import stored_values
-from suite.datasets.case import Case, Draw, Family, grouped, register
-from suite.datasets.rows import AIMED_PATTERNS, SEAMS_SHAPE, row_sizes, rows_for
-from suite.datasets.tensor_files import StoredTensor
-from suite.reference.layer import Call
+from suite.datasets.case import CALIBRATED, Case, Draw, grouped
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, register
+from suite.datasets.files import StoredTensor
+from suite.datasets.rows import AIMED_PATTERNS, SEAMS_SHAPE, patterns_for, row_sizes, rows_for
+from suite.reference.layer import Tensors
+from suite.reference.symm8.operands import scales_of
 from suite.runs.record import AWKWARD_GROUP
-from suite.tensor.types import FLOAT16, FLOAT32, FLOATS, DType, Shape
+from suite.tensor.info import TensorInfo
+from suite.tensor.types import FLOAT16, FLOAT32, FLOATS, INT8, DType, Shape
 
-LAYERS = ("scale_factor_symm8", "quantize_symm8")
+_OPERATORS = {"scale_factor_symm8": "ScaleFactorSymm8", "quantize_symm8": "QuantizeSymm8"}
+
+
+class Symm8Case(Case):
+    @property
+    def outputs(self) -> Mapping[str, TensorInfo]:
+        scales = {"scales": scales_of(self.inputs["x"])}
+        if self.layer == "scale_factor_symm8":
+            return scales
+        return {"q": TensorInfo(self.shape, INT8), **scales}
+
+    def patterns(self) -> Collection[str]:
+        return patterns_for(self.dtype)
+
+    def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
+        if self.tensor:
+            x = self.stored_values(draw)
+        else:
+            x = rows_for(self.pattern, draw, math.prod(self.shape[:-1]), self.shape[-1], self.dtype)
+        return {"x": x.reshape(self.shape)}
 
 
 def _cases(
     shape: Shape, pattern: str, dtype: DType = FLOAT32, tensor: StoredTensor | None = None
 ) -> list[Case]:
-    return [Case(layer, shape, dtype, pattern, tensor=tensor) for layer in LAYERS]
+    return [Symm8Case(layer, shape, dtype, pattern, tensor=tensor) for layer in _OPERATORS]
 
 
 def _aimed(dtype: DType, *of_shapes: Shape) -> Iterator[Case]:
     for shape in of_shapes:
         for pattern in (*AIMED_PATTERNS, "ties"):
             yield from _cases(shape, pattern, dtype)
+
+
+def _smoke() -> Iterator[Case]:
+    yield from _cases((40, 3), "nan")
 
 
 def _quick() -> Iterator[Case]:
@@ -40,7 +66,8 @@ def _quick() -> Iterator[Case]:
     yield from _cases(SEAMS_SHAPE, "seams")
     odd: list[Shape] = [(5,), (33, 33), (0, 7), (107, 105), (1_000_003, 3), (2053, 4099)]
     sizes = row_sizes(shapes.around(shapes.QUICK_TILES), 1 << 20)
-    for shape in (*shapes.ACL_SMALL, *odd, *sizes, (shapes.LARGE_COUNT,)):
+    aimed = [shape for rank in (2, 3) for shape, _ in shapes.aimed(rank)]
+    for shape in (*shapes.ACL_SMALL, *odd, *sizes, *aimed, (shapes.LARGE_COUNT,)):
         yield from _cases(shape, "planted")
 
 
@@ -58,7 +85,7 @@ def _exhaustive() -> list[Case]:
 def _of_tensor(tensor: StoredTensor) -> list[Case]:
     if tensor.dtype not in FLOATS:
         return []
-    return _cases(tensor.shape or (1,), "calibrated", tensor.dtype, tensor)
+    return _cases(tensor.shape or (1,), CALIBRATED, tensor.dtype, tensor)
 
 
 def _sweep(count: int, dtype: DType = FLOAT32) -> list[Case]:
@@ -66,34 +93,35 @@ def _sweep(count: int, dtype: DType = FLOAT32) -> list[Case]:
     return _cases((count // length, length), "random", dtype)
 
 
-def _large(count: int) -> Iterator[Case]:
-    rows = [_cases(shape, values.REPEATED)[1] for shape in shapes.awkward_rows(count)]
-    yield from grouped(AWKWARD_GROUP, [*_sweep(count, FLOAT16)[1:], *rows])
+def _timed_quick(count: int) -> Iterator[Case]:
     yield from grouped(models.BERT, _cases(models.BERT_TOKENS, values.REPEATED))
     yield from grouped(models.LANGUAGE_7B, _cases(models.PROMPT_7B, values.REPEATED, FLOAT16)[1:])
 
 
-def _wider(count: int) -> Iterator[Case]:
+def _timed_full(count: int) -> Iterator[Case]:
+    yield from grouped(AWKWARD_GROUP, _sweep(count, FLOAT16)[1:])
     for shape, dtype in itertools.product(shapes.awkward_rows(count), FLOATS):
         yield from grouped(AWKWARD_GROUP, _cases(shape, values.REPEATED, dtype))
 
 
-def _call(case: Case, draw: Draw) -> Call:
-    if case.tensor:
-        return Call({"x": stored_values(case, draw)})
-    x = rows_for(case.pattern, draw, math.prod(case.shape[:-1]), case.shape[-1], case.dtype)
-    return Call({"x": x.reshape(case.shape)})
+def _refusals() -> Iterator[Refusal]:
+    for layer, operator in _OPERATORS.items():
+        yield Refusal(layer, "scalar", operator, (TensorInfo((), FLOAT32),), "last axis")
+        yield Refusal(layer, "empty_row", operator, (TensorInfo((2, 0), FLOAT32),), "last axis")
+        yield Refusal(layer, "integers", operator, (TensorInfo((2, 3), INT8, 0.5),), "int8")
+    x = TensorInfo((2, 3), FLOAT32)
+    yield Refusal("scale_factor_symm8", "other_scales", "ScaleFactorSymm8", (x, x), "scales")
+    yield Refusal("quantize_symm8", "float_codes", "QuantizeSymm8", (x, x), "int8")
 
 
 register(
     Family(
-        layers=LAYERS,
-        call=_call,
-        tiers={"quick": _quick, "full": _full, "exhaustive": _exhaustive},
-        of_shape=lambda shape: [*_aimed(FLOAT32, shape), *_aimed(FLOAT16, shape)],
-        of_tensor=_of_tensor,
+        dict.fromkeys(_OPERATORS, Symm8Case),
+        validation={SMOKE: _smoke, QUICK: _quick, FULL: _full, EXHAUSTIVE: _exhaustive},
         sweep=_sweep,
-        large=_large,
-        wider=_wider,
+        benchmark={QUICK: _timed_quick, FULL: _timed_full},
+        of_shape=lambda shape: [case for dtype in FLOATS for case in _aimed(dtype, shape)],
+        of_tensor=_of_tensor,
+        refusals=list(_refusals()),
     )
 )

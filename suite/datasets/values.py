@@ -6,8 +6,6 @@ import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
-from suite.datasets import pools
-from suite.tensor.threads import in_shares
 from suite.tensor.types import (
     FLOAT_CODES,
     INT32,
@@ -21,24 +19,15 @@ from suite.tensor.types import (
 
 # A prime, so that a repeated pool never lines up with a tile or a row.
 _POOL_SIZE = 1_000_003
-_LEAST_COPY, _SHARE = 4096, 1 << 22
 # The pattern for timing: one pool, repeated whatever the rows and channels, so it costs one copy.
 REPEATED = "repeated"
 
 
 def filled(pool: Array, shape: Shape) -> Array:
     """The pool, repeated: much faster than drawing every element of a large tensor."""
-    dtype, pool = pool.dtype, bits_of(pool)  # NumPy copies its own types faster
-    result = np.empty(math.prod(shape), pool.dtype)
-    pool = np.tile(pool, 1 + _LEAST_COPY // max(pool.size, 1))
-    step = max(pool.size, 1)
-
-    def repeat(share: slice) -> None:
-        for start in range(share.start, share.stop, step):
-            result[start : start + step] = pool[: result.size - start]
-
-    in_shares(repeat, result.size, step * (1 + _SHARE // step))
-    return result.view(dtype).reshape(shape)
+    count = math.prod(shape)
+    repeated = np.tile(bits_of(pool), -(-count // max(pool.size, 1)))  # faster on NumPy's own types
+    return repeated[:count].view(pool.dtype).reshape(shape)
 
 
 def pool_size(shape: Shape) -> int:
@@ -46,8 +35,7 @@ def pool_size(shape: Shape) -> int:
 
 
 def normal_pool(rng: Generator, shape: Shape) -> Array:
-    size = pool_size(shape)
-    return pools.drawn(rng, ("normal", size), lambda: rng.standard_normal(size, np.float32))
+    return rng.standard_normal(pool_size(shape), np.float32)
 
 
 def normal(rng: Generator, shape: Shape) -> Array:
@@ -56,12 +44,8 @@ def normal(rng: Generator, shape: Shape) -> Array:
 
 def scattered(rng: Generator, choices: Array, shape: Shape) -> Array:
     """Every choice once if there is room, in random places."""
-    size = pool_size(shape)
-
-    def shuffled() -> Array:
-        return rng.permutation(filled(rng.permutation(choices), (size,)))
-
-    return filled(pools.drawn(rng, (choices.dtype, choices.tobytes(), size), shuffled), shape)
+    pool = rng.permutation(filled(rng.permutation(choices), (pool_size(shape),)))
+    return filled(pool, shape)
 
 
 def codes(rng: Generator, dtype: DType, shape: Shape) -> Array:

@@ -58,8 +58,14 @@ def describe(device: cl.Device) -> DeviceInfo:
         has_inf_nan=bool(floats & cl.device_fp_config.INF_NAN),
         keeps_half_subnormals="cl_khr_fp16" not in extensions
         or bool(device.half_fp_config & cl.device_fp_config.DENORM),
+        cpu_lacks=_host_cpu_lacks() if device.type & cl.device_type.CPU else (),
         **_nvidia_attributes(device, extensions),
     )
+
+
+def _host_cpu_lacks() -> tuple[str, ...]:
+    """Drivers call every CPU with AVX-512 a Skylake, so NumPy is asked."""
+    return tuple(np.show_config("dicts").get("SIMD Extensions", {}).get("not found", ()))
 
 
 def _nvidia_attributes(device: cl.Device, extensions: tuple[str, ...]) -> dict[str, Any]:

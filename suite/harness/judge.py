@@ -8,10 +8,10 @@ import numpy as np
 from suite.reference.layer import Band, Layer, Outcome
 from suite.reference.tolerance import beyond_promise
 from suite.runs.record import Verdict
-from suite.tensor.passes import unequal_stretches
-from suite.tensor.types import Array
+from suite.tensor.types import Array, bits_of
 
 EQUAL, REFUSED = 0, 255
+_CHUNK = 1 << 18  # elements that are compared at once, so that temporaries stay small
 
 
 @dataclass
@@ -54,9 +54,11 @@ def compare(layer: Layer, outcome: Outcome) -> Comparison:
     comparison = Comparison()
     for name in layer.outputs:
         expected, returned = outcome.expected[name].ravel(), outcome.returned[name].ravel()
-        for stretch in unequal_stretches(expected, returned):
-            places = np.flatnonzero(differs(expected[stretch], returned[stretch]))
-            if (index := stretch.start + places).size:
+        for start in range(0, expected.size, _CHUNK):
+            right, got = expected[start : start + _CHUNK], returned[start : start + _CHUNK]
+            if (bits_of(right) == bits_of(got)).all():
+                continue
+            if (index := start + np.flatnonzero(differs(right, got))).size:
                 with np.errstate(all="ignore"):
                     _mark(comparison, layer, outcome, name, index)
     return comparison

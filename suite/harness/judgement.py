@@ -44,7 +44,7 @@ def judgements(
     for_timing: bool = False,
 ) -> Iterator[Judgement]:
     """Prepares once, then runs on each draw."""
-    source = _shared_sample if case.elements < _MOST_SHARED_ELEMENTS else sample_of
+    source = _shared_sample if case.size < _MOST_SHARED_ELEMENTS else sample_of
     prepared: Prepared | None = None
     for draw in draws:
         sample = source(case, seed, draw)

@@ -12,9 +12,9 @@ from suite.errors import UnsupportedError
 from suite.harness.result import Result, contained
 from suite.harness.rounds import Rounds, Subject
 from suite.harness.timing import Sampler
-from suite.impl.context import Context
-from suite.impl.copy import plan_copy
-from suite.impl.tuning import tuning_for
+from suite.impl.runtime.context import Context
+from suite.impl.skeletons.map.copy import plan_copy
+from suite.impl.tuning import target_for
 from suite.reference.layer import Call, Layer
 from suite.runs.device import DeviceInfo
 from suite.runs.record import COPY_LAYER, Key
@@ -38,7 +38,7 @@ class Copy:
 
 def copies_on(device: DeviceInfo, count: int) -> list[Copy]:
     methods = [DRIVER_COPY, PLAIN_COPY]
-    if tuning_for(device).stream_bytes is not None:
+    if target_for(device).cpu_shape:
         methods.append(STREAMING_COPY)
     return [Copy(method, count) for method in methods]
 
@@ -59,12 +59,12 @@ def measure_copy(
 
 class _CopyCase(OpenCLCase):
     def __init__(self, context: Context, method: str, count: int) -> None:
-        tuning = context.tuning
+        target = context.target
         if method != DRIVER_COPY and not context.info.has_int64:
             raise UnsupportedError("the kernel needs 64-bit integers, which this device lacks")
         if method == PLAIN_COPY:
-            tuning = replace(tuning, stream_bytes=None)
-        launches = [] if method == DRIVER_COPY else plan_copy(tuning, count)
+            target = replace(target, settings={"build.prefetch": "none"})
+        launches = [] if method == DRIVER_COPY else plan_copy(target, count)
         layout = layout_of(TensorInfo((count,), "float32"))
         super().__init__(context, Plan(launches, {"src": layout, "dst": layout}))
 

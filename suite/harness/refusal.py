@@ -1,7 +1,7 @@
 """Checks that an operator refuses a bad configuration, and says why."""
 
 from suite import impl
-from suite.datasets.refusals import Refusal
+from suite.datasets.family import Refusal
 from suite.harness.boundary import in_implementation
 from suite.harness.result import Result, contained
 from suite.runs.record import Key, Verdict, record_for

@@ -1,4 +1,4 @@
-"""Refuses a case that is too large for the host or too slow for the device, before it runs."""
+"""Refuses a case before it runs: one that is not offered, too large, or too slow for a GPU."""
 
 import contextlib
 import math
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import psutil
 
-from suite.adapters.interface import Implementation
+from suite.adapters.interface import Implementation, outline_of
 from suite.datasets.case import Case
 from suite.datasets.values import REPEATED
 from suite.errors import HostError, ImplementationError, UnsupportedError
@@ -30,11 +30,19 @@ _SURELY_QUICK_ELEMENTS = 1 << 22
 _SHRINK_FACTORS = (256, 16)
 
 
+def require_offered(case: Case, implementation: Implementation) -> None:
+    """This spares making the data of a case that a manifest does not declare."""
+    if implementation.has_kernels and not case.tensor:
+        problem = outline_of(case)
+        with in_implementation():
+            implementation.require_offered(problem)
+
+
 @contextlib.contextmanager
 def within_room(case: Case, implementation: Implementation, device: DeviceInfo) -> Iterator[None]:
     """A case that can never fit is unsupported. One that does not fit just now is a HostError."""
     needed, limit = _host_bytes(case), memory_limit()
-    size = math.prod(case.shape) * case.dtype.itemsize
+    size = sum(each.nbytes for each in case.inputs.values())
     sizes = f"the input has {size:,} bytes, and judging it takes about {needed:,} on the host"
     too_large = UnsupportedError(
         f"too large: {sizes}, where the limit is {limit:,}. "
@@ -57,26 +65,23 @@ def within_room(case: Case, implementation: Implementation, device: DeviceInfo) 
 
 
 def _host_bytes(case: Case) -> int:
-    count = math.prod(case.shape)
-    # Without a stated output type, a one-byte input turns into float32 and others into bytes.
-    output = case.out_dtype.itemsize if case.out_dtype is not None else 4 // case.dtype.itemsize
-    aiming = 0 if case.pattern in _CHEAP_PATTERNS else _AIMING_BYTES
-    needed = count * max(_COPIES * (case.dtype.itemsize + output), aiming)
-    return needed + _COPIES * (case.weight_count + 4 * case.outputs * math.prod(case.shape[:-1]))
+    tensors = (*case.inputs.values(), *case.outputs.values())
+    aiming = 0 if case.pattern in _CHEAP_PATTERNS else _AIMING_BYTES * math.prod(case.shape)
+    return max(_COPIES * sum(each.nbytes for each in tensors), aiming)
 
 
 def _require_short_launches(case: Case, implementation: Implementation) -> None:
     """Estimates from smaller sizes. A small one leaves the GPU half idle, so it errs upwards."""
-    if case.elements <= _SURELY_QUICK_ELEMENTS or case.tensor:
+    if case.size <= _SURELY_QUICK_ELEMENTS or case.tensor:
         return
     per_element = 0.0
     for smaller in map(case.shrunk, _SHRINK_FACTORS):
-        if per_element * smaller.elements > _LONGEST_LAUNCH_S:
+        if per_element * smaller.size > _LONGEST_LAUNCH_S:
             break
-        per_element = _longest_launch(smaller, implementation) / smaller.elements
-        if per_element * case.elements <= _LONGEST_LAUNCH_S:
+        per_element = _longest_launch(smaller, implementation) / smaller.size
+        if per_element * case.size <= _LONGEST_LAUNCH_S:
             return
-    seconds = per_element * case.elements
+    seconds = per_element * case.size
     raise UnsupportedError(
         f"too slow: by smaller sizes, one launch would take about {seconds:.1f} s, "
         "and a GPU's watchdog may reset it after 2 s"

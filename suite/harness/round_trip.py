@@ -32,11 +32,4 @@ def round_trip(case: Case, layer: Layer, call: Call, outputs: Tensors) -> RoundT
     if not count:
         return None
     error_rms, signal_rms = math.sqrt(error_power / count), math.sqrt(signal_power / count)
-    return RoundTrip(case.tensor.label, largest, error_rms, signal_rms, _codes_of(case))
-
-
-def _codes_of(case: Case) -> str:
-    codes = case.format if case.out_dtype is None else case.out_dtype.name
-    if case.block_size:
-        return f"{codes}, blocks of {case.block_size}"
-    return codes if case.axis is None else f"{codes}, per axis"
+    return RoundTrip(case.tensor.label, largest, error_rms, signal_rms, case.codes_in_words)

@@ -10,18 +10,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
-import psutil
+from zlib_ng.zlib_ng import crc32
 
 from suite.adapters.interface import Observed, Prepared, Problem, Reading
-from suite.adapters.opencl import OpenCLCase
 from suite.datasets.case import Case
-from suite.datasets.pools import KeptPools
 from suite.harness.boundary import in_implementation
 from suite.harness.diagnosis import Candidate, diagnosed
 from suite.harness.diagnosis.describing import described
 from suite.harness.judgement import Judgement, judged
 from suite.harness.result import Result, contained
-from suite.harness.room import within_room
+from suite.harness.room import require_offered, within_room
 from suite.harness.sample import Sample
 from suite.harness.timing import Sampler, measure
 from suite.reference.layer import LAYERS, Call, Layer, Tensors
@@ -29,11 +27,9 @@ from suite.runs.device import DeviceInfo
 from suite.runs.record import Key, Record, Timing, Verdict, record_for
 from suite.tensor.info import TensorInfo
 from suite.tensor.packing import stored_as
-from suite.tensor.passes import checksum
+from suite.tensor.types import bytes_of
 
 WRONG_LATER = "wrong only in a later run"
-# For values that later rounds would draw again: at most this, and this part of the free memory.
-_MOST_KEPT_BYTES, _KEPT_PART = 512 << 20, 16
 
 Diagnose = Callable[[Key, Judgement], Result]
 
@@ -68,8 +64,6 @@ class Rounds:
         self._verified: dict[Key, _Verified] = {}
         self._subject: Subject | None = None
         self._subject_name = ""
-        room = min(_MOST_KEPT_BYTES, psutil.virtual_memory().available // _KEPT_PART)
-        self._pools = KeptPools(room if count > 1 else 0)
 
     def shared(self, name: str, subject: Subject) -> Subject:
         """Implementations take turns on a case, and share its data and its reference."""
@@ -78,16 +72,15 @@ class Rounds:
         return self._subject
 
     def of_case(self, key: Key, case: Case, candidate: Candidate, sampler: Sampler) -> Result:
-        def make_call() -> Call:
-            with self._pools.in_use():
-                return case.call(candidate.seed)
-
         def diagnose(key: Key, judgement: Judgement) -> Result:
             return diagnosed(key, case, candidate, judgement)
 
-        subject = self.shared(case.id, Subject(LAYERS[case.layer], make_call))
+        subject = self.shared(
+            case.id, Subject(LAYERS[case.layer], lambda: case.call(candidate.seed))
+        )
 
         def attempt() -> Result:
+            require_offered(case, candidate.implementation)
             with within_room(case, candidate.implementation, self._device):
                 result = self.time(
                     key, subject, candidate.implementation.prepare, sampler, diagnose
@@ -95,7 +88,7 @@ class Rounds:
                 candidate.history.append(case)
                 return result
 
-        return contained(key, attempt).amended(group=case.group)
+        return contained(key, attempt).amended(group=case.group, series=case.series, size=case.size)
 
     def time(
         self,
@@ -134,6 +127,8 @@ class Rounds:
             bytes=sample.layer.least_bytes(
                 sample.call, sample.expected, self._device.on_chip_bytes
             ),
+            operations=sample.layer.operations(sample.call),
+            arithmetic=sample.layer.arithmetic(sample.call),
             build_s=build_s,
             first_run_s=first_run.wall_s,
         )
@@ -164,7 +159,8 @@ class Rounds:
             # Reused memory may hold the right answer already.
             prepared.load_blank(subject.call.inputs, known.outputs)
             timing = measure(prepared, sampler, first.footprint_bytes, self.count, known.pace_s)
-        timing = msgspec.structs.replace(timing, bytes=first.bytes, kernels=())
+        work = {name: getattr(first, name) for name in ("bytes", "operations", "arithmetic")}
+        timing = msgspec.structs.replace(timing, kernels=(), **work)
         result = Result(known.record).amended(round=key.round, timing=timing)
         if not known.record.verdict.fails():
             # Why it is not exact has been said once.
@@ -176,9 +172,7 @@ class Rounds:
     ) -> Result | None:
         """None if the last timed run gave what was judged, or if that was wrong already."""
         with in_implementation():
-            observed = (
-                prepared.read_outputs() if isinstance(prepared, OpenCLCase) else prepared.read()
-            )
+            observed = prepared.read_outputs()
         is_same = known.record.verdict.fails() or _checksums(observed.outputs) == known.checksums
         if is_same and not observed.faults:
             return None
@@ -217,6 +211,6 @@ def _judged(
 
 def _checksums(outputs: Tensors) -> dict[str, object]:
     return {
-        name: (each.dtype, each.shape, not each.dtype.hasobject and checksum(each))
+        name: (each.dtype, each.shape, not each.dtype.hasobject and crc32(bytes_of(each).data))
         for name, each in outputs.items()
     }

@@ -7,12 +7,10 @@ import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from suite.adapters.interface import Problem
-from suite.datasets import sweeps
 from suite.datasets.case import Case
 from suite.reference.layer import LAYERS, Call, Layer, Tensors
 from suite.tensor.info import info_of
-from suite.tensor.passes import checksum, xored
-from suite.tensor.types import Array, bit_width
+from suite.tensor.types import Array, bit_width, bytes_of
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Sample:
             return ""
         total = 0
         for name, value in sorted({**self.call.inputs, **self.call.parameters}.items()):
-            total = checksum(np.asarray(value), crc32(name.encode(), total))
+            total = crc32(bytes_of(np.asarray(value)).data, crc32(name.encode(), total))
         return f"{total:08x}"
 
     def poison(self) -> dict[str, Array]:
@@ -42,12 +40,11 @@ class Sample:
 
 
 def sample_of(case: Case, seed: int, draw: int = 0) -> Sample:
-    layer, call = LAYERS[case.layer], case.call(seed, draw)
-    return Sample(
-        layer, call, sweeps.expectation(layer, call) if case.parts else layer.compute(call), draw
-    )
+    call = case.call(seed, draw)
+    return Sample(LAYERS[case.layer], call, case.expected(call), draw)
 
 
 def _flipped(array: Array) -> Array:
     """The bits that a narrow type leaves spare stay zero."""
-    return xored(array, 0x5A & (1 << bit_width(array.dtype)) - 1)
+    flipped = bytes_of(array) ^ (0x5A & (1 << bit_width(array.dtype)) - 1)
+    return np.asarray(flipped.view(array.dtype).reshape(array.shape))

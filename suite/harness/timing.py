@@ -5,9 +5,10 @@ import statistics
 from collections.abc import Callable
 from typing import TypeAlias
 
+import msgspec
+
 from suite.adapters.interface import Prepared, Reading
-from suite.adapters.opencl import OpenCLCase
-from suite.runs.record import KernelSizes, Timing
+from suite.runs.record import Timing
 
 # Calls a function so many times. pytest-benchmark's `pedantic` is one.
 Sampler: TypeAlias = Callable[[Callable[[], None], int], object]
@@ -60,17 +61,19 @@ def measure(
     for _ in range(min(int(_WARM_UP_SECONDS / pace_s), _MOST_WARM_UPS)):
         prepared.run()
     walls, devices, agreed = list[float](), list[float](), list[bool]()
+    launches: list[tuple[float, ...]] = []
     taken = [earlier] if earlier and pace_s > _WARM_UP_SECONDS else []
 
     def run_once() -> None:
-        wall, device, _ = taken.pop() if taken else prepared.timed_run()
+        wall, device, each_launch = taken.pop() if taken else prepared.timed_run()
         walls.append(wall)
         agreed.append(0 < (device or 0) <= 1.1 * wall)
         if device and not note and pace_s < _QUEUED_BELOW_S and prepared.keep_busy():
-            device = prepared.run()
+            _, device, each_launch = prepared.timed_run()
             agreed.append((device or 0) > 0)
         if device is not None:
             devices.append(device)
+            launches.append(each_launch)
         STOPWATCH.advance(wall if note else device or wall)
 
     in_all = max(_FEWEST_SAMPLES, min(_SAMPLING_SECONDS / pace_s, _MOST_SAMPLES))
@@ -78,7 +81,6 @@ def measure(
     if devices and not note and not all(agreed):
         note = "the driver's timer disagrees with the wall clock on this case"
     on_device = bool(devices) and not note
-    launches = prepared.launches if isinstance(prepared, OpenCLCase) else ()
     return Timing(
         clock="device" if on_device else "wall",
         clock_note=note,
@@ -89,10 +91,13 @@ def measure(
         upload_s=_rounded(prepared.upload_s),
         download_s=_rounded(prepared.download_s),
         form=prepared.form,
+        is_chain=prepared.is_chain,
         kernels=tuple(
-            KernelSizes(each.entry, each.options, each.global_size, each.local_size)
-            for each in launches
-        ),
+            msgspec.structs.replace(kernel, seconds=_rounded(statistics.median(seconds)))
+            for kernel, seconds in zip(prepared.kernels, zip(*launches, strict=True), strict=False)
+        )
+        if on_device and launches
+        else prepared.kernels,
     )
 
 

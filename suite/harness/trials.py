@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from suite.adapters.loading import load_implementation
 from suite.adapters.spec import Spec
 from suite.datasets.case import Case
-from suite.datasets.refusals import Refusal
+from suite.datasets.family import Refusal
 from suite.devices.platforms import device_described_by
 from suite.errors import HostError, ImplementationError
 from suite.harness.boundary import in_implementation, restore_float_mode
@@ -20,7 +20,7 @@ from suite.harness.result import Result
 from suite.harness.rounds import Rounds
 from suite.harness.timing import Sampler, plain_sampler
 from suite.harness.validation import validate
-from suite.impl.context import Context
+from suite.impl.runtime.context import Context
 from suite.runs.device import DeviceInfo
 from suite.runs.record import BENCHMARK, Key
 
@@ -42,6 +42,7 @@ class Runner:
     repeat: int = 1
     undiagnosed: Collection[str] = ()  # labels that get no further runs for a diagnosis
     on_follow_up: Callable[[Result | None], None] = lambda result: None
+    drawn_cases: Sequence[Case] = ()
 
     def __post_init__(self) -> None:
         self._candidate = functools.cache(self._load)
@@ -75,5 +76,11 @@ class Runner:
         restore_float_mode()
         may_rerun = label not in self.undiagnosed
         return Candidate(
-            implementation, self.device, self.seed, for_timing, may_rerun, self.on_follow_up
+            implementation,
+            self.device,
+            self.seed,
+            for_timing,
+            may_rerun,
+            self.on_follow_up,
+            self.drawn_cases,
         )

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from suite.datasets.case import Case
+from suite.datasets.case import USUAL_DRAWS, Case
 from suite.errors import ImplementationError
 from suite.harness.diagnosis import Candidate, diagnosed, diagnosed_error
 from suite.harness.diagnosis.describing import described
 from suite.harness.diagnosis.state import INTERMITTENT
 from suite.harness.judgement import Judgement, judgements
 from suite.harness.result import Replay, Result, contained
-from suite.harness.room import within_room
+from suite.harness.room import require_offered, within_room
 from suite.harness.round_trip import round_trip
 from suite.runs.record import Key, Verdict
 
@@ -20,6 +20,7 @@ def validate(key: Key, case: Case, candidate: Candidate, repeat: int = 1) -> Res
     """A run is all of the case's draws, and ends at its first failure."""
 
     def attempt() -> Result:
+        require_offered(case, candidate.implementation)
         with within_room(case, candidate.implementation, candidate.device):
             try:
                 return _worst_of_runs(key, case, candidate, repeat)
@@ -70,7 +71,7 @@ def _worst_of_runs(key: Key, case: Case, candidate: Candidate, repeat: int) -> R
     if wrong_runs and repeat > 1:
         detail = f"wrong in {len(wrong_runs)} of {runs} runs: {result.record.detail}"
         result = result.amended(detail=detail)
-    if case.parts:
+    if case.draws > USUAL_DRAWS:
         result = result.amended(elements=elements, mismatches=mismatches)
     return result.amended(**first)
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from suite.adapters.spec import DRIVER_LABEL
-from suite.datasets.case import TIERS
 from suite.errors import InputError
 from suite.plugin.settings import Settings
 from suite.runs.changes import Change, change_between, standing
@@ -29,21 +27,15 @@ class Baseline:
         return change_between(old, record, exact=self._settings.options.exact)
 
     def vanished(self, run: Run) -> Iterator[Key]:
-        """What the baseline judged, and these options select, but the run did not even plan."""
+        """Selected cases that an implementation ran then, of a layer that it no longer offers."""
         settings, planned = self._settings, set(run.planned)
-        then, now = self._run.setup.options.get(VALIDATION), settings.stored(run.setup.device)
-        if not then or VALIDATION not in settings.stages:
+        if VALIDATION not in settings.stages:
             return
-        # Under a lower tier, or other shapes or files, there is no telling what was selected.
-        if TIERS.index(then["tier"]) > TIERS.index(now["tier"]):
-            return
-        if (then["tensors"], then["shapes"]) != (now["tensors"], list(map(list, now["shapes"]))):
-            return
-        labels = {*now["implementations"], *[DRIVER_LABEL] * settings.probes}
+        selected = {case.id for case in settings.selection.validation_cases()}
+        labels = {spec.label for spec in settings.specs}
         for old in self._run.stage(VALIDATION):
-            selected = old.impl in labels and settings.selection.admits(old.layer, old.case)
-            gone = change_between(old, None) is Change.NO_LONGER_RUNS and old.key not in planned
-            if selected and gone:
+            is_gone = change_between(old, None) is Change.NO_LONGER_RUNS and old.key not in planned
+            if is_gone and old.impl in labels and old.case in selected:
                 yield old.key
 
 

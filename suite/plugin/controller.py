@@ -1,7 +1,6 @@
 """The side of a run that never loads OpenCL. It alone writes records."""
 
 import contextlib
-import gc
 import importlib
 import os
 import subprocess
@@ -15,6 +14,7 @@ import pytest
 from rich.console import Console, RenderableType
 
 from suite import processes
+from suite.adapters.manifest.extra_cases import extra_cases
 from suite.adapters.survey import offer_of
 from suite.devices.drivers import cache_environment, environment_for
 from suite.devices.known import known_failures
@@ -35,8 +35,6 @@ from suite.runs.claiming import out_folder, require_writable, sole_writer
 from suite.runs.record import BENCHMARK, Key, Record
 
 _MOST_FRUITLESS_DEATHS, _MOST_TROUBLES_IN_A_ROW = 3, 10
-# For the workers' glibc. Fresh pages for a large tensor cost more than all else that a case does.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2 << 30)}
 
 
 class Controller:
@@ -45,13 +43,12 @@ class Controller:
     ) -> None:
         self._config, self._settings, self._resources = config, settings, resources
         self._check_call()
-        self._notes = settings.selection.check_files()
+        self._notes = settings.selection.check()
         temporary = resources.enter_context(
             tempfile.TemporaryDirectory(prefix="clquant-", ignore_cleanup_errors=True)
         )
         resources.enter_context(processes.interrupted_once())
         resources.enter_context(processes.owning_children())
-        os.environ.update(_KEEP_FREED_MEMORY | dict(os.environ))
         self._open(temporary)
         self._watchdog = Watchdog(settings.options.case_timeout)
         resources.callback(self._watchdog.stop)
@@ -104,6 +101,15 @@ class Controller:
             device_name=found.name_of(device),
             variables=variables_for_replay(settings, device),
             offers=offers,
+            extra_cases={
+                stage: [
+                    case.id
+                    for case in extra_cases(
+                        settings.specs, settings.selection, stage, device.info, options.seed
+                    )
+                ]
+                for stage in settings.stages
+            },
             finished=frozenset(self._run.records),
             mailboxes=temporary,
             ended=self._run.ended,
@@ -129,7 +135,6 @@ class Controller:
     def pytest_collection(self) -> None:
         # The plots' libraries take seconds to load, and the workers are starting meanwhile.
         importlib.import_module("suite.report.page")
-        gc.freeze()
 
     def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
         self._plan(node.gateway.id, ids)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from suite.adapters.spec import DRIVER_LABEL
 from suite.datasets.case import Case
-from suite.datasets.refusals import REFUSALS
+from suite.datasets.family import SMOKE
+from suite.datasets.selection import unique
 from suite.harness.peak import copies_on
 from suite.harness.probes import PROBES
 from suite.harness.trials import Trial
@@ -13,16 +14,14 @@ from suite.runs.record import BENCHMARK, PROBE_LAYER, VALIDATION, Key
 
 
 def validations(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
-    for case, label in _offered(settings.selection.validation_cases(), assignment):
+    for case, label in _offered(settings.selection.validation_cases(), VALIDATION, assignment):
         yield Trial(Key(VALIDATION, case.id, label), case)
 
 
 def refusals(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
-    selection = settings.selection
     labels = [spec.label for spec in settings.specs if spec.name == "tuned"]
-    for refusal in REFUSALS if labels and not selection.is_users_own else ():
-        if selection.admits(refusal.layer, refusal.id):
-            yield Trial(Key(VALIDATION, refusal.id, labels[0]), refusal)
+    for refusal in settings.selection.refusals() if labels else ():
+        yield Trial(Key(VALIDATION, refusal.id, labels[0]), refusal)
 
 
 def probes(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
@@ -33,7 +32,7 @@ def probes(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
 
 def timings(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
     device = assignment.device.info
-    pairs = _offered(settings.selection.benchmark_cases(device), assignment)
+    pairs = _offered(settings.selection.benchmark_cases(device), BENCHMARK, assignment)
     for number in range(settings.rounds_on(device)):
         for case, label in pairs:
             yield Trial(Key(BENCHMARK, case.id, label, number), case)
@@ -43,13 +42,15 @@ def copies(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
     """In every round, since a shared machine's pace drifts."""
     device, selection = assignment.device.info, settings.selection
     found = copies_on(device, selection.sweep_counts(device)[-1])
-    if any(timings(settings, assignment)) or any(each.id in selection.globs for each in found):
+    is_needed = selection.tier != SMOKE and any(timings(settings, assignment))
+    if is_needed or any(each.id in selection.globs for each in found):
         for number in range(settings.rounds_on(device)):
             for copy in found:
                 yield Trial(Key(BENCHMARK, copy.id, DRIVER_LABEL, number), copy)
 
 
-def _offered(cases: Iterable[Case], assignment: Assignment) -> list[tuple[Case, str]]:
+def _offered(cases: Iterable[Case], stage: str, assignment: Assignment) -> list[tuple[Case, str]]:
+    cases = unique([*cases, *assignment.extra_cases_of(stage)])
     offers = assignment.offers.items()
     return [
         (case, label) for case in cases for label, offer in offers if offer.includes(case.layer)

@@ -11,7 +11,8 @@ from typing import Any
 import pytest
 
 from suite.adapters.spec import SUITE_FOLDER
-from suite.datasets.case import DEFAULT_SEED, TIERS
+from suite.datasets.case import DEFAULT_SEED
+from suite.datasets.family import QUICK, TIERS
 from suite.runs.record import STAGES
 
 USUAL_ROUNDS, MOST_ROUNDS = (3, 12), 100
@@ -46,8 +47,8 @@ class Options:
         "a .py file or a .toml manifest. Default: tuned and stock.",
     )
     layer: Sequence[str] = _repeatable("LAYER", "A layer, or builtins for the driver probes.")
-    case: Sequence[str] = _repeatable("GLOB", "A glob over case ids.")
-    tier: str = _option("TIER", f"One of {', '.join(TIERS)}.", "quick")
+    case: Sequence[str] = _repeatable("GLOB", "A glob over case ids, or any one well-formed id.")
+    tier: str = _option("TIER", f"One of {', '.join(TIERS)}.", QUICK)
     shape: Sequence[str] = _repeatable(
         "SHAPE", "Your own shape, such as 1x3x224x224, in place of the built-in cases."
     )

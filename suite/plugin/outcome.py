@@ -5,11 +5,13 @@ from collections.abc import Collection, Iterator, Sequence
 
 from pytest import ExitCode  # noqa: PT013
 
+from suite.datasets.drawing import FEWEST_CASES
+from suite.datasets.family import SMOKE
 from suite.plugin.baseline import Baseline
 from suite.plugin.settings import Settings
 from suite.runs.changes import Change, standing
 from suite.runs.folder import Run
-from suite.runs.record import COPY_LAYER, VALIDATION, Key, Record
+from suite.runs.record import DEVICE_LAYERS, PROBE_LAYER, VALIDATION, Key, Record
 
 # The suite's own error, or the host's.
 TROUBLE = ExitCode.INTERNAL_ERROR
@@ -56,12 +58,15 @@ def outcome_of(
             if keys := changes[change]:
                 lines.append(f"Since the baseline, {len(keys)} {change.value}:")
                 lines += [f"  {key.case} ({key.impl})" for key in keys[:_MOST_LISTED]]
-    subjects = [record for record in records if record.layer != COPY_LAYER] or records
+    yardsticks = set(DEVICE_LAYERS) - {PROBE_LAYER}
+    subjects = [record for record in records if record.layer not in yardsticks] or records
     # A kernel that was validated, but takes none of the benchmark's cases, has still been judged.
     unproven = (
         [] if missing else list(_unproven(run, settings, [*subjects, *run.stage(VALIDATION)]))
     )
     lines += unproven
+    if not missing and not unproven:
+        lines += _thin_evidence(run, settings)
     if subjects and not unproven and not any(record.ran for record in subjects):
         lines.append(f"Nothing was timed: all is unsupported. The first: {subjects[0].headline}")
     if failed:
@@ -94,6 +99,21 @@ def _unproven(run: Run, settings: Settings, records: list[Record]) -> Iterator[s
         is_asked = bool(own) or run.setup.offers.get(spec.label) == ()
         if spec.path and is_asked and not any(record.is_evidence for record in own):
             yield f"Nothing of {spec.label} was judged: {_why_no_evidence(own)}"
+
+
+def _thin_evidence(run: Run, settings: Settings) -> Iterator[str]:
+    selection = settings.selection
+    if VALIDATION not in settings.stages or not selection.is_whole_tier or selection.tier == SMOKE:
+        return
+    judged = Counter((each.impl, each.layer) for each in run.stage(VALIDATION) if each.is_evidence)
+    for spec in settings.specs:
+        for layer in run.setup.offers.get(spec.label, ()):
+            count = judged[spec.label, layer]
+            if count < FEWEST_CASES and (count or spec.path) and selection.admits(layer, ""):
+                yield (
+                    f"Thin evidence: {spec.label} took only {count} of the {FEWEST_CASES} cases "
+                    f"of {layer} that a pass should rest on."
+                )
 
 
 def _why_no_evidence(records: list[Record]) -> str:

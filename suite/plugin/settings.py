@@ -9,7 +9,8 @@ import msgspec
 
 from suite.adapters.spec import Spec, parse_specs
 from suite.adapters.survey import Offer
-from suite.datasets.case import FAMILIES, TIERS
+from suite.datasets.case import Case
+from suite.datasets.family import FAMILIES, SMOKE, TIERS, case_of
 from suite.datasets.selection import Selection
 from suite.datasets.shapes import parse_shape
 from suite.devices.survey import Device
@@ -43,8 +44,10 @@ class Settings:
     def rounds_on(self, device: DeviceInfo) -> int:
         if self.options.rounds:
             return self.options.rounds
+        if self.selection.tier == SMOKE:
+            return USUAL_ROUNDS[0]
         cases = self.selection.benchmark_cases(device)
-        elements = sum(_ELEMENTS_FOR_ANY_CASE + case.elements for case in cases)
+        elements = sum(_ELEMENTS_FOR_ANY_CASE + case.size for case in cases)
         fewest, most = USUAL_ROUNDS
         return max(fewest, min(_ELEMENTS_FOR_ALL_ROUNDS // max(elements, 1), most))
 
@@ -74,11 +77,15 @@ class Assignment(msgspec.Struct, frozen=True):
     device_name: str  # as --device takes it
     variables: dict[str, str]  # that a replay needs
     offers: dict[str, Offer]  # by label
+    extra_cases: dict[str, list[str]]  # by stage: the ids of those added for manifests
     finished: frozenset[Key]  # fixed once, so that all workers collect the same
     mailboxes: str  # a folder: see suite/plugin/mailbox.py
     # These two are as of the worker's start.
     ended: frozenset[Key] = frozenset()  # what gets no further round
     undiagnosed: frozenset[str] = frozenset()  # labels whose diagnosis killed a worker
+
+    def extra_cases_of(self, stage: str) -> list[Case]:
+        return [case_of(each) for each in self.extra_cases.get(stage, ())]
 
 
 def settings_of(options: Options, stages: Sequence[str]) -> Settings:

@@ -2,7 +2,6 @@
 
 import contextlib
 import faulthandler
-import gc
 import os
 import signal
 import sys
@@ -24,7 +23,7 @@ from suite.plugin import upstream
 from suite.plugin.mailbox import IN_PROCESS, Mailbox, Phase
 from suite.plugin.replay import replay_command
 from suite.plugin.settings import Assignment, Settings
-from suite.runs.record import BENCHMARK, Key, Verdict, record_for
+from suite.runs.record import BENCHMARK, VALIDATION, Key, Verdict, record_for
 
 
 class Worker:
@@ -41,6 +40,7 @@ class Worker:
             options.repeat,
             assignment.undiagnosed,
             self._mailbox.post_provisional,
+            assignment.extra_cases_of(VALIDATION),
         )
         self._children = contextlib.ExitStack()
         self._ended = set(assignment.ended)
@@ -115,9 +115,6 @@ class Worker:
         order = {name: (key.stage == BENCHMARK, key.round) for name, key in keys.items()}
         items.sort(key=lambda item: order.get(item.nodeid, (False, 0)))
         self._mailbox.post_keys(keys)
-
-    def pytest_collection_finish(self) -> None:
-        gc.freeze()  # the trials stay to the end, so the collector need not search them
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:

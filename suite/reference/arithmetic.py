@@ -5,10 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from suite.tensor.threads import in_shares
 from suite.tensor.types import Array
 
-_CHUNK, _SHARE = 1 << 17, 1 << 21
+_CHUNK = 1 << 16
 _SHORT_ROW = 128  # below this, NumPy reduces many times faster column by column
 
 
@@ -22,19 +21,13 @@ def elementwise(formula: Callable[..., Array], dtype: DTypeLike, *operands: Arra
 def fill(result: Array, formula: Callable[..., Array], *operands: ArrayLike) -> None:
     pieces = np.nditer(
         [*map(np.asarray, operands), result],
-        flags=["external_loop", "buffered", "zerosize_ok", "ranged", "delay_bufalloc"],
+        flags=["external_loop", "buffered", "zerosize_ok"],
         op_flags=[*[["readonly"]] * len(operands), ["writeonly"]],  # type: ignore[list-item]
         buffersize=_CHUNK,
     )
-
-    def work(share: slice) -> None:
-        with pieces.copy() as own, np.errstate(all="ignore"):
-            own.iterrange = share.start, share.stop  # type: ignore[misc]
-            for *arguments, piece in own:
-                piece[...] = formula(*arguments)
-
-    with pieces:
-        in_shares(work, result.size, _SHARE)
+    with pieces, np.errstate(all="ignore"):
+        for *arguments, piece in pieces:
+            piece[...] = formula(*arguments)
 
 
 def rounded(x: Array, rounding: str) -> Array:
@@ -60,12 +53,12 @@ def extremes(rows: Array) -> tuple[Array, Array]:
     """The least and greatest float32 of each row, NaNs skipped; zeros for NaNs alone."""
     low, high = (np.empty(len(rows), np.float32) for _ in range(2))
     is_short = rows.shape[1] < _SHORT_ROW
-
-    def work(share: slice) -> None:
-        piece = np.asfortranarray(rows[share]) if is_short else rows[share]
-        low[share], high[share] = _extremes_of_piece(piece)
-
-    in_shares(work, len(rows), 1 + 2 * _CHUNK // max(rows.shape[1], 1))
+    step = 1 + 4 * _CHUNK // max(rows.shape[1], 1)
+    for start in range(0, len(rows), step):
+        part = slice(start, start + step)
+        low[part], high[part] = _extremes_of_piece(
+            np.asfortranarray(rows[part]) if is_short else rows[part]
+        )
     return low, high
 
 

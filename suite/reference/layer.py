@@ -13,7 +13,6 @@ from suite.tensor.packing import stored_as
 from suite.tensor.types import Array
 
 Tensors: TypeAlias = Mapping[str, Array]
-ALL_AXES = 64  # as many as NumPy allows
 
 
 @dataclass(frozen=True)
@@ -76,6 +75,7 @@ class Signature:
     name: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    constants: tuple[str, ...]
     arguments: inspect.Signature
 
 
@@ -94,8 +94,15 @@ class Layer:
     outputs: tuple[str, ...]
     allowances: Mapping[str, Allowance] = field(default_factory=dict)  # by output
     variants: Sequence[Variant] = ()
-    # Trailing axes of a block that sets its own range, and so is read before it is mapped.
-    self_ranged_axes: int = 0
+    # The inputs that are weights: an implementation may repack them once, untimed.
+    constants: tuple[str, ...] = ()
+    # For each parameter that is one of several names, those names.
+    choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # Of a product: two for each multiply-add, and the type whose peak they count against.
+    operations: Callable[[Call], int] = lambda call: 0
+    arithmetic: Callable[[Call], str] = lambda call: ""
+    # Whether each group is read once for its range, and then again to be quantized.
+    reads_twice: bool = False
     # From a call and its outputs back to the first input's values.
     restore: Callable[[Call, Tensors], Array] | None = None
     # The parameters of a call that grow with its tensors, and so count as bytes to move.
@@ -116,7 +123,9 @@ class Layer:
     def signature(self) -> Signature:
         parameters = inspect.signature(self.function).parameters.values()
         bare = [each.replace(annotation=each.empty) for each in parameters]
-        return Signature(self.name, self.inputs, self.outputs, inspect.Signature(bare))
+        return Signature(
+            self.name, self.inputs, self.outputs, self.constants, inspect.Signature(bare)
+        )
 
     def by_group(self, call: Call, tensor: Array) -> Array:
         """The first input or an output, with a row for each group."""
@@ -132,11 +141,10 @@ class Layer:
         """Each tensor once, and the input twice where a block cannot stay on chip."""
         tensors = (*call.inputs.values(), *outputs.values(), *self.streamed_parameters(call))
         total = sum(stored_as(tensor).nbytes for tensor in tensors)
-        if not self.self_ranged_axes:
-            return total
         source = call.inputs[self.inputs[0]]
-        block_bytes = int(np.prod(source.shape[-self.self_ranged_axes :])) * source.itemsize
-        return total + source.nbytes * (block_bytes > on_chip_bytes)
+        if self.reads_twice and self.by_group(call, source)[:1].nbytes > on_chip_bytes:
+            total += source.nbytes
+        return total
 
 
 LAYERS: dict[str, Layer] = {}
@@ -149,3 +157,9 @@ def register(*layers: Layer) -> None:
 def rows_in(call: Call) -> int:
     """`Layer.groups`, for a layer that works along its first input's last axis."""
     return math.prod(next(iter(call.inputs.values())).shape[:-1])
+
+
+def product_operations(call: Call) -> int:
+    """`Layer.operations`, where each row of the first input meets each row of the second."""
+    x, weights = call.inputs.values()
+    return 2 * x.size * len(weights)

@@ -35,6 +35,7 @@ class DeviceInfo(msgspec.Struct, frozen=True, kw_only=True):
     has_inf_nan: bool = True
     keeps_half_subnormals: bool = True  # in cl_khr_fp16's arithmetic
     compute_capability: tuple[Count, Count] = (0, 0)  # NVIDIA's
+    cpu_lacks: tuple[str, ...] = ()  # of the host's own CPU: instruction sets, as NumPy names them
     has_watchdog: bool = True  # if it is a GPU. Only NVIDIA's driver can say that there is none
 
     @property

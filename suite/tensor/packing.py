@@ -3,10 +3,7 @@
 import numpy as np
 
 from suite.tensor.info import Shaped, TensorInfo
-from suite.tensor.threads import in_shares
-from suite.tensor.types import UINT8, Array, bit_width
-
-_SHARE_BYTES = 1 << 18  # so that temporaries stay in the cache
+from suite.tensor.types import UINT8, Array, bit_width, bytes_of
 
 
 def is_packed(tensor: Shaped) -> bool:
@@ -23,19 +20,14 @@ def stored_as(tensor: Shaped) -> TensorInfo:
 
 def packed(array: Array) -> Array:
     """A tensor's bytes on a device. The last byte's spare bits are zero."""
-    flat, bits = np.ascontiguousarray(array).reshape(-1).view(np.uint8), bit_width(array.dtype)
+    flat, bits = bytes_of(array), bit_width(array.dtype)
     if bits >= 8:
         return flat
     result = np.zeros(stored_as(array).shape, np.uint8)
     per_byte = 8 // bits
-
-    def work(share: slice) -> None:
-        for place in range(per_byte):
-            elements = flat[place::per_byte][share]
-            shifted = (elements & (1 << bits) - 1) * np.uint8(1 << place * bits)
-            result[share][: elements.size] |= shifted
-
-    in_shares(work, result.size, _SHARE_BYTES)
+    for place in range(per_byte):
+        elements = flat[place::per_byte]
+        result[: elements.size] |= (elements & (1 << bits) - 1) * np.uint8(1 << place * bits)
     return result
 
 
@@ -45,10 +37,6 @@ def unpacked(data: Array, tensor: Shaped) -> Array:
     if bits >= 8:
         return data.view(info.dtype).reshape(info.shape)
     result = np.empty((data.size, 8 // bits), np.uint8)
-
-    def work(share: slice) -> None:
-        for place in range(8 // bits):
-            result[share, place] = data[share] >> place * bits & (1 << bits) - 1
-
-    in_shares(work, data.size, _SHARE_BYTES)
+    for place in range(8 // bits):
+        result[:, place] = data >> place * bits & (1 << bits) - 1
     return result.reshape(-1)[: info.size].view(info.dtype).reshape(info.shape)

@@ -103,3 +103,7 @@ def bit_width(dtype: DType) -> int:
 def bits_of(array: Array) -> Array:
     """The same memory, seen as unsigned integers."""
     return array.view(f"u{array.itemsize}")
+
+
+def bytes_of(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

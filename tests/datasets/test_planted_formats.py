@@ -217,7 +217,7 @@ def written(folder, right="", wrong="", more=""):
 
 def small_cases(glob, limit=1 << 20):
     cases = cases_of_formats(glob)
-    return [case for case in cases if math.prod(case.shape) + case.weight_count < limit]
+    return [case for case in cases if case.size < limit]
 
 
 @pytest.mark.parametrize("layer", LAYERS)

@@ -24,7 +24,7 @@ DESCRIPTIONS = ("wrong values", "never written")
 
 def failures(context, folder, body, layer, glob="*"):
     python_file(folder, body)
-    cases = [case for case in quick_cases(layer, glob) if case.elements < 1 << 17]
+    cases = [case for case in quick_cases(layer, glob) if case.size < 1 << 17]
     return [each for each in records(context, folder / "own.py", cases) if each.verdict == "fail"]
 
 

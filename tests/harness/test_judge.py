@@ -12,7 +12,7 @@ from suite.harness import timing
 from suite.harness.diagnosis.places import pattern_of
 from suite.harness.judgement import judged
 from suite.harness.sample import Sample
-from suite.impl.timer import keep_busy
+from suite.impl.runtime.timer import keep_busy
 from suite.reference import layer as layers
 from suite.reference.layer import LAYERS, Band, Call, Rules
 from suite.tensor.types import FLOAT32

@@ -54,11 +54,7 @@ def telling_cases(layer, variant):
     by_kind = {}
     for case in quick_cases(layer.name):
         is_wanted = case.kind in by_kind or len(by_kind) < MOST_KINDS
-        if (
-            0 < case.elements < 1 << 15
-            and is_wanted
-            and len(by_kind.get(case.kind, ())) < MOST_CASES
-        ):
+        if 0 < case.size < 1 << 15 and is_wanted and len(by_kind.get(case.kind, ())) < MOST_CASES:
             sample = sample_of(case, 0)
             if not are_equal(outputs_of(layer, variant, sample.call), sample.expected):
                 by_kind.setdefault(case.kind, []).append(case)

@@ -55,7 +55,7 @@ def test_the_default_benchmark_times_every_layer_and_type_when_large():
     cases = Selection().benchmark_cases(LARGE_CPU)
     groups = {"regular", "awkward", "MobileNet", "ResNet-50", "BERT", "7B"}
     assert {case.group for case in cases} == groups
-    large = [case for case in cases if math.prod(case.shape) + case.weight_count >= 1 << 26]
+    large = [case for case in cases if case.size >= 1 << 26]
     regular = [case for case in large if case.group == "regular"]
     assert {case.layer for case in regular} == set(LAYERS)
     assert {*READABLE_CODES} <= {dtype for c in regular for dtype in (c.dtype, c.out_dtype)}
@@ -72,7 +72,7 @@ def test_a_slightly_larger_cache_grows_only_the_cases_that_it_would_hold(cache_m
 def test_every_benchmark_case_can_be_made_on_a_small_device():
     small = SimpleNamespace(**vars(LARGE_CPU) | {"memory_bytes": 1 << 20})
     for case in Selection(tier="full").benchmark_cases(small):
-        if math.prod(case.shape) + case.weight_count < 1 << 20:
+        if case.size < 1 << 20:
             assert all(each.size for each in sample_of(case, 0).expected.values())
 
 

@@ -18,7 +18,7 @@ from suite.harness.diagnosis import Candidate
 from suite.harness.rounds import Rounds
 from suite.harness.sample import sample_of
 from suite.harness.timing import Reading, measure
-from suite.impl.timer import seconds_of
+from suite.impl.runtime.timer import seconds_of
 from suite.plugin.options import Options
 from suite.plugin.settings import Settings
 from suite.reference.layer import LAYERS, Layer

@@ -19,7 +19,7 @@ from suite.adapters.rules import rules_for
 from suite.adapters.tuned import Tuned
 from suite.harness.judgement import judged
 from suite.harness.sample import Sample
-from suite.impl.launch import Launch
+from suite.impl.runtime.launch import Launch
 from suite.reference.layer import LAYERS, Call, Rules
 
 SLOPPY = ("/ scale", "* (0x1.fffffep-1f / scale)")  # as 1 / 1 comes out under relaxed math

@@ -11,8 +11,8 @@ from suite.adapters.tuned import Tuned
 from suite.datasets import sweeps
 from suite.datasets.selection import Selection
 from suite.harness.sample import sample_of
-from suite.impl.calls import DESIGNS
-from suite.impl.launch import scratch_sizes
+from suite.impl.runtime.calls import DESIGNS
+from suite.impl.runtime.launch import scratch_sizes
 from suite.impl.tuning import tuning_for
 from suite.tensor import TensorInfo
 

@@ -9,9 +9,9 @@ import pytest
 
 from suite import impl, reference
 from suite.datasets.selection import Selection
-from suite.impl.calls import DESIGNS
-from suite.impl.launch import scratch_sizes
-from suite.impl.maps import _inverse
+from suite.impl.runtime.calls import DESIGNS
+from suite.impl.runtime.launch import scratch_sizes
+from suite.impl.skeletons.map import _inverse
 from suite.impl.tuning import tuning_for
 from suite.tensor import TensorInfo
 

@@ -11,7 +11,7 @@ from programs import covering, designs, launches_of
 
 from suite import impl
 from suite.datasets.selection import Selection
-from suite.impl.launch import Local
+from suite.impl.runtime.launch import Local
 
 # What Adreno and PowerVR report. PoCL really flushes when it is given the option.
 PHONE_GPU = {

@@ -6,7 +6,7 @@ import pytest
 from helpers import quick_cases
 
 from suite import reference
-from suite.tensor.gguf import FORMATS
+from suite.reference.gguf.operands import FORMATS
 
 WRITABLE = [name for name, format in FORMATS.items() if format.writable]
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from suite.adapters.interface import Problem
 from suite.adapters.layout import Layout, layout_of
-from suite.adapters.manifest.expressions import TensorFacts, values_for
+from suite.adapters.manifest.expressions import TensorFacts
 from suite.adapters.manifest.planning import plan_launches, value_at
 from suite.adapters.manifest.schema import Manifest, Values, at_key, listed, load_manifest
-from suite.adapters.manifest.support import require_declared, require_values
+from suite.adapters.manifest.support import named_values, require_values, undeclared
 from suite.adapters.opencl import (
     KernelImplementation,
     OpenCLCase,
@@ -17,8 +17,8 @@ from suite.adapters.opencl import (
     tensor_infos,
 )
 from suite.errors import UnsupportedError
-from suite.impl.context import Context
-from suite.impl.launch import Launch
+from suite.impl.runtime.context import Context
+from suite.impl.runtime.launch import Launch
 from suite.reference.layer import Tensors
 from suite.tensor.info import TensorInfo
 
@@ -35,11 +35,15 @@ class ManifestKernels(KernelImplementation):
         limits = self._manifests[problem.layer.name].table.supports.values
         return _ManifestCase(self.context, plan, limits)
 
-    def plan(self, problem: Problem) -> Plan:
-        manifest = self._manifests.get(problem.layer.name)
-        if manifest is None:
+    def require_offered(self, problem: Problem) -> None:
+        if problem.layer.name not in self._manifests:
             raise UnsupportedError(f"the manifest is for {', '.join(self._manifests)}")
-        require_declared(manifest.table.supports, problem)
+        for reason in undeclared(self._manifests[problem.layer.name].table.supports, problem):
+            raise UnsupportedError(reason)
+
+    def plan(self, problem: Problem) -> Plan:
+        self.require_offered(problem)
+        manifest = self._manifests[problem.layer.name]
         layouts = {name: layout_of(info) for name, info in tensor_infos(problem).items()}
         with at_key(manifest.path.name):
             launches, facts = self._plan(manifest, problem, layouts)
@@ -61,9 +65,7 @@ class ManifestKernels(KernelImplementation):
         self, manifest: Manifest, problem: Problem, layouts: Mapping[str, Layout]
     ) -> tuple[list[Launch], dict[str, TensorFacts]]:
         table, facts = manifest.table, {name: TensorFacts(each) for name, each in layouts.items()}
-        values = values_for(problem.layer, problem.call, facts, self.context.info)
-        for name, expression in table.let.items():
-            values[name] = value_at(f"let.{name}", expression, values)
+        values = named_values(manifest, problem, facts, self.context.info)
         for condition in listed(table.supports.when):
             if not value_at("supports.when", condition, values):
                 raise UnsupportedError(f"supports.when: {condition}")

@@ -11,7 +11,7 @@ from suite.adapters.manifest import schema
 from suite.adapters.manifest.expressions import Expression, evaluate
 from suite.adapters.manifest.schema import Conditional, KernelTable, Manifest, at_key, listed
 from suite.errors import InputError
-from suite.impl.launch import Argument, Constant, Launch, Local, Scratch, Tensor, Value
+from suite.impl.runtime.launch import Argument, Constant, Launch, Local, Scratch, Tensor, Value
 from suite.tensor.types import SCALAR_TYPES, Array
 
 Values = Mapping[str, Any]

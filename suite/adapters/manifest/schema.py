@@ -16,8 +16,6 @@ from suite.adapters.manifest.expressions import Expression, check_expression, na
 from suite.errors import InputError
 from suite.reference.layer import LAYERS, Signature
 from suite.sources import read_source
-from suite.tensor.gguf import format_of
-from suite.tensor.parameters import require_rounding
 from suite.tensor.types import FLOATS, READABLE_CODES, SCALAR_TYPES, DType, dtype_of, require_type
 
 MAX_MANIFEST_BYTES = 1 << 20
@@ -28,6 +26,8 @@ _ARGUMENT_KINDS: dict[str, tuple[set[str], set[str]]] = {
     "constant": ({"type"}, {"type"}),
     "local": (set(), set()),
 }
+# For each parameter that is one of several names, the key of `[supports]` that lists some.
+CHOICE_KEYS = {"rounding": "roundings", "format": "formats"}
 BY_VALUE = re.compile(rf"({'|'.join(SCALAR_TYPES)})(2|4|8|16)?")
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
@@ -185,18 +185,21 @@ def _check_supports(supports: Supports, layer: Signature) -> None:
         raise InputError("supports.input_types: it must name a type")
     if "dtype" in names_for(layer) and not supports.output_types:
         raise InputError(f"supports.output_types: {layer.name} needs it")
-    if "format" in names_for(layer) and not supports.formats:
-        raise InputError(f"supports.formats: {layer.name} needs it")
-    with at_key("supports.formats"):
-        for name in supports.formats:
-            format_of(name)
+    for parameter, key in CHOICE_KEYS.items():
+        if parameter in names_for(layer) and not getattr(supports, key):
+            raise InputError(f"supports.{key}: {layer.name} needs it")
+        known = dict.fromkeys(
+            n for each in LAYERS.values() for n in each.choices.get(parameter, ())
+        )
+        for name in getattr(supports, key):
+            if name.lower() not in known:
+                raise InputError(
+                    f"supports.{key}: {parameter} is {name!r}: it must be one of {', '.join(known)}"
+                )
     for key, names in (("input", supports.input_types), ("output", supports.output_types)):
         with at_key(f"supports.{key}_types"):
             for name in names:
                 require_type("a tensor", type_named(name), FLOATS + READABLE_CODES)
-    with at_key("supports.roundings"):
-        for rounding in supports.roundings:
-            require_rounding(rounding)
     if supports.alignment not in [1 << power for power in range(13)]:
         raise InputError("supports.alignment: it must be a power of two, up to 4096")
 

@@ -1,37 +1,113 @@
 """Which cases a manifest says that its kernel takes."""
 
+import ast
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 
-from suite.adapters.interface import Problem
-from suite.adapters.manifest.expressions import names_for
-from suite.adapters.manifest.schema import Supports, Values, type_named
-from suite.errors import UnsupportedError
+from suite.adapters.interface import Problem, outline_of
+from suite.adapters.layout import layout_of
+from suite.adapters.manifest.expressions import TensorFacts, evaluate, names_for, values_for
+from suite.adapters.manifest.schema import (
+    CHOICE_KEYS,
+    Manifest,
+    Supports,
+    Values,
+    at_key,
+    listed,
+    type_named,
+)
+from suite.datasets.case import Case
+from suite.errors import InputError, UnsupportedError
 from suite.reference.layer import Tensors
-from suite.tensor.gguf import format_of
+from suite.runs.device import DeviceInfo
 from suite.tensor.types import FLOATS
 
 
-def require_declared(supports: Supports, problem: Problem) -> None:
-    given, names = problem.call.parameters, names_for(problem.layer)
+def undeclared(supports: Supports, problem: Problem) -> Iterator[str]:
+    """A reason for each type or option of the case that `[supports]` does not list."""
+    given, arguments = problem.call.parameters, problem.layer.arguments.parameters
     source = problem.call.inputs[problem.layer.inputs[0]]
     target = next(iter(problem.outputs.values()))
     if source.dtype not in map(type_named, supports.input_types):
-        raise UnsupportedError(f"supports.input_types has no {source.dtype.name}")
+        yield f"supports.input_types has no {source.dtype.name}"
     if supports.output_types and target.dtype not in map(type_named, supports.output_types):
-        raise UnsupportedError(f"supports.output_types has no {target.dtype.name}")
-    rounding = given.get("rounding", "half_even")
-    if "rounding" in names and rounding not in supports.roundings:
-        raise UnsupportedError(f"supports.roundings has no {rounding}")
-    if "format" in given and format_of(given["format"]) not in map(format_of, supports.formats):
-        raise UnsupportedError(f"supports.formats has no {given['format']}")
+        yield f"supports.output_types has no {target.dtype.name}"
+    for name, key in CHOICE_KEYS.items():
+        if name in arguments:
+            value = str(given.get(name, arguments[name].default)).lower()
+            if value not in map(str.lower, getattr(supports, key)):
+                yield f"supports.{key} has no {value}"
     if "block_size" in given and not supports.blocks:
-        raise UnsupportedError("supports.blocks is not set")
-    if "axis" in names:
+        yield "supports.blocks is not set"
+    if "axis" in names_for(problem.layer):
         axis = given["axis"] % source.ndim if "axis" in given else None
         spellings = ["tensor"] if axis is None else ["any", axis, axis - source.ndim]
         if not any(each in supports.axes for each in spellings):
-            raise UnsupportedError(f"supports.axes has no {'tensor' if axis is None else axis}")
+            yield f"supports.axes has no {'tensor' if axis is None else axis}"
+
+
+def named_values(
+    manifest: Manifest, problem: Problem, tensors: Mapping[str, TensorFacts], device: DeviceInfo
+) -> dict[str, Any]:
+    """All that the manifest's expressions may name, with its `[let]`."""
+    values = values_for(problem.layer, problem.call, tensors, device)
+    for name, expression in manifest.table.let.items():
+        with at_key(f"let.{name}"):
+            values[name] = evaluate(expression, values)
+    return values
+
+
+class ManifestDeclaration:
+    """Tells from a case alone how near it is to what the manifest takes."""
+
+    def __init__(self, manifest: Manifest, device: DeviceInfo, seed: int) -> None:
+        self._manifest, self._device, self._seed = manifest, device, seed
+        self.layer, self._supports = manifest.table.layer, manifest.table.supports
+        trees = [
+            ast.parse(str(each).strip(), mode="eval").body for each in listed(self._supports.when)
+        ]
+        self._conditions = [ast.unparse(part) for tree in trees for part in _conjuncts(tree)]
+        named = [ast.parse(str(each).strip()) for each in manifest.table.let.values()]
+        constants = (node for tree in (*trees, *named) for node in ast.walk(tree))
+        self.numbers: Sequence[float] = [
+            node.value
+            for node in constants
+            if isinstance(node, ast.Constant) and isinstance(node.value, int | float)
+        ]
+
+    def distance(self, case: Case) -> int:
+        if unmet := self.unmet_without_data(case):
+            return unmet + 1
+        try:
+            for draw in range(case.draws) if self._supports.values != Values() else ():
+                require_values(self._supports.values, case.call(self._seed, draw).inputs)
+        except UnsupportedError:
+            return 1
+        return 0
+
+    def unmet_without_data(self, case: Case) -> int:
+        """Conditions count in order, since one may guard the next."""
+        problem, left = outline_of(case), len(self._conditions)
+        if reasons := list(undeclared(self._supports, problem)):
+            return left + len(reasons)
+        tensors = {n: TensorFacts(layout_of(i)) for n, i in {**case.inputs, **case.outputs}.items()}
+        try:
+            values = named_values(self._manifest, problem, tensors, self._device)
+            for condition in self._conditions:
+                if not evaluate(condition, values):
+                    return left
+                left -= 1
+        except InputError:
+            return max(left, 1)
+        return 0
+
+
+def _conjuncts(tree: ast.expr) -> list[ast.expr]:
+    is_and = isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And)
+    return tree.values if is_and else [tree]  # type: ignore[attr-defined]
 
 
 def require_values(limits: Values, inputs: Tensors) -> None:

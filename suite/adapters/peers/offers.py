@@ -10,7 +10,7 @@ import numpy as np
 
 from suite.adapters.interface import Problem
 from suite.errors import UnsupportedError
-from suite.tensor.inference import scales_and_bias
+from suite.reference.hybrid.operands import scales_and_bias
 from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.parameters import Quantization, blocks_shape, quantization_of
 from suite.tensor.types import FLOATS, READABLE_CODES, Array, Shape

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from suite.adapters.interface import Problem
 from suite.adapters.peers.offers import as_matrix, quantizations, weight_parameters
 from suite.reference.layer import Tensors
-from suite.tensor.inference import BLOCK_RANK
+from suite.reference.ranged.operands import BLOCK_RANK
 from suite.tensor.info import TensorInfo
 from suite.tensor.parameters import Quantization, blocks_shape
 from suite.tensor.types import FLOAT16, FLOAT32, UINT8, Array, DType, Shape

@@ -17,7 +17,7 @@ from suite.adapters.peers.offers import CORES, quantizations, require_offered
 from suite.adapters.peers.torch_expressions import EXPRESSIONS, Tensor, padded_weights
 from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
-from suite.tensor.inference import BLOCK_RANK
+from suite.reference.ranged.operands import BLOCK_RANK
 from suite.tensor.info import Shaped
 from suite.tensor.packing import is_packed, packed, stored_as, unpacked
 from suite.tensor.parameters import Quantization
@@ -68,7 +68,7 @@ class _TorchCase(Prepared):
         self._uploaded = {name: _upload(each, self._device) for name, each in inputs.items()}
         self.upload_s = time.perf_counter() - started
         self._inputs = [
-            padded_weights(each) if name == "weights" else each
+            padded_weights(each) if name in self._problem.layer.constants else each
             for name, each in self._uploaded.items()
         ]
 

@@ -17,7 +17,7 @@ from suite.adapters.peers.offers import (
     quantizations,
     weight_parameters,
 )
-from suite.tensor.inference import BLOCK_RANK
+from suite.reference.ranged.operands import BLOCK_RANK
 from suite.tensor.info import Shaped
 from suite.tensor.parameters import Quantization
 from suite.tensor.types import FLOAT4_E2M1FN, FLOAT_CODES, Array, Shape, bit_width, code_range

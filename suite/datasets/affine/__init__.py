@@ -1,48 +1,66 @@
 """Cases of quantize, dequantize and requantize."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from suite.datasets.affine import benchmark, calls, formats, tiers
-from suite.datasets.affine.cases import (
+from suite.datasets.affine import benchmark, formats, tiers
+from suite.datasets.affine.case_types import (
     ORDINARY_SCALE,
-    aimed_floats,
-    dequantize,
-    per_axis,
-    plain,
+    DequantizeCase,
+    QuantizeCase,
+    RequantizeCase,
 )
-from suite.datasets.case import Case, Family, register
-from suite.datasets.tensor_files import StoredTensor
+from suite.datasets.affine.cases import aimed_floats, dequantize, plain, quantize, requantize
+from suite.datasets.affine.refusals import REFUSALS
+from suite.datasets.case import CALIBRATED, Case
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, register
+from suite.datasets.files import StoredTensor
+from suite.tensor.parameters import ROUNDINGS
 from suite.tensor.types import (
+    CODES,
     FLOAT8_E4M3FN,
-    FLOAT16,
     FLOAT32,
+    FLOAT_CODES,
     FLOATS,
     INT4,
     INT8,
+    INTEGERS,
+    READABLE_CODES,
     UINT8,
     DType,
     Shape,
 )
 
+_CASE_TYPES = {"quantize": QuantizeCase, "dequantize": DequantizeCase, "requantize": RequantizeCase}
 _USUAL_BLOCK = 32
 
 
 def _of_shape(shape: Shape) -> Iterator[Case]:
     yield from plain(shape)
-    for types in ((FLOAT32, INT8), (FLOAT32, UINT8), (FLOAT16, INT8)):
-        yield from aimed_floats(shape, *types)
-        yield dequantize(shape, ORDINARY_SCALE, *types[::-1])
-    yield from per_axis(FLOAT32, INT8, [(shape, tuple(range(len(shape))))])
-    for codes in (INT4, FLOAT8_E4M3FN):
-        yield from aimed_floats(shape, FLOAT32, codes)
-        yield dequantize(shape, ORDINARY_SCALE, codes, FLOAT32)
-    yield from formats.blocked(FLOAT32, INT4, [(shape, axis, (_USUAL_BLOCK,)) for axis in (0, -1)])
+    layouts: list[dict[str, Any]] = [{}, *({"axis": axis} for axis in range(len(shape)))]
+    layouts += [{"axis": axis, "block_size": _USUAL_BLOCK} for axis in (-1, 0)]
+    for layout, floats, codes in itertools.product(layouts, FLOATS, READABLE_CODES):
+        for more in (layout, layout | {"zero_point": 0}):
+            yield dequantize(shape, ORDINARY_SCALE, codes, floats, **more)
+            if codes in CODES:
+                yield quantize(shape, "random", ORDINARY_SCALE, floats, codes, **more)
+                yield quantize(shape, "ties", 0.25, floats, codes, **more)
+        if codes in CODES and not layout:
+            yield from aimed_floats(shape, floats, codes)
+    for rounding, floats, codes in itertools.product(ROUNDINGS[1:], FLOATS, CODES):
+        if codes not in FLOAT_CODES:
+            yield quantize(shape, "ties", 0.25, floats, codes, rounding=rounding)
+    for rounding, source, codes in itertools.product(ROUNDINGS, INTEGERS, INTEGERS):
+        yield requantize(shape, (ORDINARY_SCALE, 0.017), source, codes, rounding=rounding)
 
 
 def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
     def case(layer: str, src: DType, dst: DType, **layout: Any) -> Case:
-        return Case(layer, tensor.shape, src, "calibrated", dst, tensor=tensor, **layout)
+        made: Case = _CASE_TYPES[layer](
+            layer, tensor.shape, src, CALIBRATED, dst, tensor=tensor, **layout
+        )
+        return made
 
     if tensor.format:
         return
@@ -60,17 +78,17 @@ def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
 
 register(
     Family(
-        layers=("quantize", "dequantize", "requantize"),
-        call=calls.call,
-        tiers={
-            "quick": lambda: [*tiers.quick(), *formats.quick()],
-            "full": lambda: [*tiers.full(), *formats.full()],
-            "exhaustive": lambda: [*tiers.exhaustive(), *formats.exhaustive()],
+        _CASE_TYPES,
+        validation={
+            SMOKE: tiers.smoke,
+            QUICK: lambda: [*tiers.quick(), *formats.quick()],
+            FULL: lambda: [*tiers.full(), *formats.full()],
+            EXHAUSTIVE: lambda: [*tiers.exhaustive(), *formats.exhaustive()],
         },
+        sweep=lambda count: plain((count,)),
+        benchmark={QUICK: benchmark.quick, FULL: benchmark.full},
         of_shape=_of_shape,
         of_tensor=_of_tensor,
-        sweep=lambda count: plain((count,)),
-        large=benchmark.large,
-        wider=benchmark.wider,
+        refusals=REFUSALS,
     )
 )

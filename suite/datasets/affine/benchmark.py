@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from suite.datasets import models, shapes, values
+from suite.datasets.affine.case_types import ORDINARY_SCALE
 from suite.datasets.affine.cases import (
-    ORDINARY_SCALE,
     dequantize,
     quantize,
     requantize,
@@ -20,7 +20,6 @@ from suite.tensor.types import (
     FLOAT8_E4M3FN,
     FLOAT16,
     FLOAT32,
-    FLOAT_CODES,
     FLOATS,
     INT2,
     INT4,
@@ -28,10 +27,8 @@ from suite.tensor.types import (
     INT16,
     INT32,
     INTEGERS,
-    UINT2,
     UINT4,
     UINT8,
-    UINT16,
     DType,
     Shape,
 )
@@ -67,34 +64,30 @@ def _blocks(count: int) -> list[tuple[Shape, dict[str, Any]]]:
     ]
 
 
-def large(count: int) -> Iterator[Case]:
-    flat, small, ways = (count,), (count // 64,), (_to, _from)
+def quick(count: int) -> Iterator[Case]:
+    flat, (matrix, blocks) = (count,), _blocks(count)[0]
     regular = [
-        quantize((count // 4096, 4096), "random", ORDINARY_SCALE, axis=0),
-        requantize(flat, (ORDINARY_SCALE, 4.3), INT16, INT8),
-        *(way(codes, small) for way in ways for codes in INTEGERS[1:]),
-        *(way(codes, flat) for way in ways for codes in (UINT8, INT16, INT2, *FLOAT_CODES)),
-        *(way(INT4, shape, **layout) for way in ways for shape, layout in _blocks(count)),
-        # Each differs from its signed twin by a constant, so one way is enough.
-        *(_to(UINT16, flat), _from(UINT4, flat), _to(UINT2, flat)),
-        _from(INT32, flat),
-    ]
-    awkward = [
-        *(way(INT8, flat, floats) for way in ways for floats in FLOATS[1:]),
-        *(_to(INT8, shape, axis=axis) for shape, axis in _channels(count)),
-        _from(INT8, (count // 3, 3), axis=1),
+        quantize(matrix, "random", ORDINARY_SCALE, axis=0),
+        _to(FLOAT8_E4M3FN, flat),
+        _from(INT4, matrix, **blocks),
     ]
     yield from grouped(REGULAR_GROUP, regular)
-    yield from grouped(AWKWARD_GROUP, awkward)
+    yield from grouped(AWKWARD_GROUP, [_to(INT8, (count // 3, 3), axis=1)])
     for model, cases in _of_models().items():
         yield from grouped(model, cases)
 
 
-def wider(count: int) -> Iterator[Case]:
+def full(count: int) -> Iterator[Case]:
+    flat = (count,)
+    yield from grouped(
+        REGULAR_GROUP, [requantize(flat, (ORDINARY_SCALE, 4.3), INT16, INT8), _from(INT32, flat)]
+    )
     for way in (_to, _from):
-        regular = [way(codes, (count,)) for codes in CODES]
-        awkward = [way(INT8, shape, axis=axis) for shape, axis in _channels(count)]
-        for codes in (INT8, UINT4, INT2, FLOAT8_E4M3FN, FLOAT4_E2M1FN):
+        regular = [way(codes, flat) for codes in CODES]
+        regular += [way(codes, (count // 64,)) for codes in INTEGERS[1:]]
+        awkward = [way(INT8, flat, floats) for floats in FLOATS[1:]]
+        awkward += [way(INT8, shape, axis=axis) for shape, axis in _channels(count)]
+        for codes in (INT8, INT4, UINT4, INT2, FLOAT8_E4M3FN, FLOAT4_E2M1FN):
             regular += [way(codes, shape, **layout) for shape, layout in _blocks(count)]
         for floats, codes in itertools.product(FLOATS[1:], (INT4, FLOAT8_E4M3FN)):
             awkward += [way(codes, shape, floats, **layout) for shape, layout in _blocks(count)]

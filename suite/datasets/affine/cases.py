@@ -4,6 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from suite.datasets.affine.case_types import (
+    ORDINARY_SCALE,
+    DequantizeCase,
+    QuantizeCase,
+    RequantizeCase,
+)
 from suite.datasets.case import Case
 from suite.tensor.types import (
     FLOAT32,
@@ -24,27 +30,28 @@ from suite.tensor.types import (
 # Odd, so that adding one before rounding moves every tie.
 ZERO_POINTS = {INT8: 3, UINT8: 101, INT16: -1001, UINT16: 40001}
 ZERO_POINTS |= {INT4: -3, UINT4: 7, INT2: -1, UINT2: 1, INT32: 0} | dict.fromkeys(FLOAT_CODES, 0)
-ORDINARY_SCALE = 0.012345678  # uses all of a float's digits
 EVERY_VALUE: Shape = (4, 128, 128)
 
 
 def quantize(shape: Shape, pattern: str, scale: float, *types: DType, **more: Any) -> Case:
     src, dst = types or (FLOAT32, INT8)
     more.setdefault("zero_point", ZERO_POINTS[dst])
-    return Case("quantize", shape, src, pattern, dst, scale, **more)
+    return QuantizeCase("quantize", shape, src, pattern, dst, scale, **more)
 
 
 def dequantize(shape: Shape, scale: float, *types: DType, **more: Any) -> Case:
     src, dst = types or (INT8, FLOAT32)
     more.setdefault("zero_point", ZERO_POINTS[src])
-    return Case("dequantize", shape, src, _code_pattern(shape, src), dst, scale, **more)
+    return DequantizeCase("dequantize", shape, src, _code_pattern(shape, src), dst, scale, **more)
 
 
 def requantize(shape: Shape, scales: tuple[float, float], *types: DType, **more: Any) -> Case:
     src, dst = types or (UINT8, INT8)
     more = {"zero_point": ZERO_POINTS[dst], "src_zero_point": ZERO_POINTS[src], **more}
     pattern = _code_pattern(shape, src)
-    return Case("requantize", shape, src, pattern, dst, scales[1], src_scale=scales[0], **more)
+    return RequantizeCase(
+        "requantize", shape, src, pattern, dst, scales[1], src_scale=scales[0], **more
+    )
 
 
 def _code_pattern(shape: Shape, dtype: DType) -> str:

@@ -4,10 +4,11 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from suite.datasets import shapes, sweeps
+from suite.datasets import shapes
+from suite.datasets.affine import sweeps
+from suite.datasets.affine.case_types import ORDINARY_SCALE
 from suite.datasets.affine.cases import (
     EVERY_VALUE,
-    ORDINARY_SCALE,
     aimed_floats,
     dequantize,
     per_axis,
@@ -150,7 +151,11 @@ def quick() -> Iterator[Case]:
 
 
 def _along_axes(floats: DType, codes: DType) -> Iterator[Case]:
-    return (case for case in per_axis(floats, codes, _AXES) if case.out_dtype != INT32)
+    return (
+        case
+        for case in per_axis(floats, codes, _AXES)
+        if case.layer == "dequantize" or codes != INT32
+    )
 
 
 def full() -> Iterator[Case]:
@@ -178,5 +183,5 @@ def exhaustive() -> Iterator[Case]:
     for codes, scale, pattern in itertools.product(
         _SMALL_CODES, (0.25, ORDINARY_SCALE), sweeps.PATTERNS
     ):
-        yield quantize(sweeps.SHAPE, pattern, scale, FLOAT32, codes, parts=sweeps.PARTS)
+        yield quantize(sweeps.SHAPE, pattern, scale, FLOAT32, codes)
     yield quantize((shapes.BEYOND_INT32,), "random", ORDINARY_SCALE, FLOAT32, INT4)

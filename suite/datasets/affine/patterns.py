@@ -123,6 +123,11 @@ def _float_edges(aim: Aim) -> Array:
     return values.nudged(aim.rng, aim.at_codes(targets), 0.25)
 
 
+def names_for(dtype: DType) -> list[str]:
+    """Only a 16-bit type has room for every value."""
+    return [name for name in _PATTERNS if name != "every_value" or dtype.itemsize == 2]
+
+
 def floats_for(pattern: str, aim: Aim) -> Array:
     patterns = _PATTERNS | _FLOAT_PATTERNS if aim.codes in FLOAT_CODES else _PATTERNS
     with np.errstate(all="ignore"):

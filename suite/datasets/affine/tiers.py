@@ -1,13 +1,15 @@
 """The cases of the 8- and 16-bit integer types, per tensor and per axis."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
-from suite.datasets import shapes, sweeps
+from suite.datasets import shapes
+from suite.datasets.affine import sweeps
+from suite.datasets.affine.case_types import ORDINARY_SCALE
 from suite.datasets.affine.cases import (
     EVERY_VALUE,
-    ORDINARY_SCALE,
     aimed_floats,
     dequantize,
     per_axis,
@@ -86,6 +88,10 @@ def _around_powers_of_two(src: DType, dst: DType, exponents: range) -> Iterator[
         yield requantize(REGULAR, (2.0**exponent * factor, 1), src, dst)
 
 
+def smoke() -> Iterator[Case]:
+    yield from plain((5, 7, 7))
+
+
 def quick() -> Iterator[Case]:
     for floats, codes in itertools.product(FLOATS, INTEGERS):
         yield from _quantize_cases(floats, codes)
@@ -112,6 +118,20 @@ def quick() -> Iterator[Case]:
     for shape, dst in itertools.product(((3,), (7,), (15,), (31,), (63,), (64, 3)), (INT8, UINT8)):
         yield from aimed_floats(shape, FLOAT32, dst)
         yield requantize(shape, (0.5, 1), UINT8, dst)
+    for shape, _ in (*shapes.aimed(2), *shapes.aimed(4)):
+        yield from plain(shape)
+    for shape, axis in shapes.aimed(3):
+        yield from _symmetric(shape, axis)
+    for shape, axes in PER_AXIS:
+        for axis in axes:
+            yield from _symmetric(shape, axis)
+
+
+def _symmetric(shape: Shape, axis: int) -> Iterator[Case]:
+    """As weights are quantized."""
+    pattern = "ties" if math.prod(shape) < 1 << 16 else "random"
+    yield quantize(shape, pattern, 0.25, axis=axis, zero_point=0)
+    yield dequantize(shape, ORDINARY_SCALE, axis=axis, zero_point=0)
 
 
 def full() -> Iterator[Case]:
@@ -143,8 +163,6 @@ def exhaustive() -> Iterator[Case]:
     for dst, rounding, scale, pattern in itertools.product(
         INTEGERS, ROUNDINGS, scales, sweeps.PATTERNS
     ):
-        yield quantize(
-            sweeps.SHAPE, pattern, scale, FLOAT32, dst, rounding=rounding, parts=sweeps.PARTS
-        )
+        yield quantize(sweeps.SHAPE, pattern, scale, FLOAT32, dst, rounding=rounding)
     yield quantize((3, shapes.BEYOND_INT32 // 3), "random", ORDINARY_SCALE, axis=0)
     yield requantize((shapes.BEYOND_INT32,), (ORDINARY_SCALE, 0.017))

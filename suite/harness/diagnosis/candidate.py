@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from suite.adapters.interface import Implementation
@@ -29,6 +29,7 @@ class Candidate:
     may_rerun: bool = True
     # Is given the result that stands if those runs kill this process, and None after them.
     on_follow_up: Callable[[Result | None], None] = lambda result: None
+    drawn_cases: Sequence[Case] = ()  # those that the run adds to the quick tier
     history: list[Case] = field(default_factory=list)  # what it has run in this process
     examined: Counter[str] = field(default_factory=Counter)  # by layer: failures run alone
     stateful_layers: set[str] = field(default_factory=set)
@@ -67,7 +68,8 @@ class Candidate:
         """Its outputs on the quick tier's small cases with the same types and options."""
         known = self._like_cases
         if case.kind not in known:
-            alike = (each for each in _small_cases(case.layer) if each.kind == case.kind)
+            cases = (*_quick_cases(case.layer), *self.drawn_cases)
+            alike = (c for c in cases if c.kind == case.kind and 0 < c.size <= _LARGEST_LIKE_CASE)
             results = (one for each in alike for one in self.rerun(self.stand_by, each, [0]))
             known[case.kind] = [Evidence(each) for each in results if each and not each.faults]
         known.move_to_end(case.kind)
@@ -77,6 +79,5 @@ class Candidate:
 
 
 @functools.cache
-def _small_cases(layer: str) -> list[Case]:
-    cases = Selection(layers=(layer,)).validation_cases()
-    return [case for case in cases if 0 < case.elements <= _LARGEST_LIKE_CASE]
+def _quick_cases(layer: str) -> list[Case]:
+    return Selection(layers=(layer,)).validation_cases()

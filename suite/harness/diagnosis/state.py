@@ -84,7 +84,7 @@ def _histories(case: Case, candidate: Candidate) -> Iterator[list[Case]]:
 
 
 def _repeated(result: Result, case: Case, candidate: Candidate, draws: range) -> Result:
-    runs = _REPEATS if case.elements <= _LARGEST_REPEATED and not candidate.for_timing else 1
+    runs = _REPEATS if case.size <= _LARGEST_REPEATED and not candidate.for_timing else 1
     found = candidate.rerun(candidate.implementation.afresh(), case, list(draws) * runs)
     wrong = {n // len(draws) for n, one in enumerate(found) if not one or one.verdict.fails()}
     if not wrong:

@@ -8,21 +8,22 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from suite.adapters.loading import load_implementation
+from suite.adapters.manifest.extra_cases import extra_cases
 from suite.adapters.opencl import KernelImplementation
 from suite.adapters.rules import rules_for
 from suite.adapters.spec import DRIVER_LABEL, Spec
 from suite.datasets.case import Case
-from suite.datasets.selection import Selection
+from suite.datasets.selection import Selection, unique
 from suite.devices.platforms import device_described_by
 from suite.errors import BuildError, InputError, UnsupportedError
 from suite.harness.export.script import Script
 from suite.harness.probes import PROBES, design
 from suite.harness.probes.experiment import Probe
 from suite.harness.sample import sample_of
-from suite.impl.context import Context
+from suite.impl.runtime.context import Context
 from suite.reference.layer import Rules
 from suite.runs.device import DeviceInfo
-from suite.runs.record import PROBE_LAYER
+from suite.runs.record import PROBE_LAYER, VALIDATION
 
 Commands = Callable[[Script], Iterator[str]]
 
@@ -39,7 +40,7 @@ def export_cases(
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.absolute().parent) as temporary:
         (draft := Path(temporary, "export")).mkdir()
-        script, lines, left_out = Script(draft), ["exact"] * exact, Counter[str]()
+        script, lines, left_out = Script(draft), ["exact"] if exact else [], Counter[str]()
         for title, commands in subjects.items():
             try:
                 lines += [f"case {title}", *commands(script), "end\n"]
@@ -65,6 +66,7 @@ def _subjects(
     selection: Selection, specs: list[Spec], context: Context, seed: int
 ) -> Iterator[tuple[str, Commands]]:
     cases = selection.validation_cases() or selection.benchmark_cases(context.info)
+    cases = unique([*cases, *extra_cases(specs, selection, VALIDATION, context.info, seed)])
     for spec in specs:
         if not spec.has_kernels:
             raise InputError(

@@ -9,7 +9,16 @@ import numpy as np
 from suite.adapters.layout import GUARD_BYTE, Layout
 from suite.harness.export.accepted import allowed_intervals
 from suite.harness.sample import Sample
-from suite.impl.launch import Constant, Launch, Local, Offset, Scratch, Tensor, Value, scratch_sizes
+from suite.impl.runtime.launch import (
+    Constant,
+    Launch,
+    Local,
+    Offset,
+    Scratch,
+    Tensor,
+    Value,
+    scratch_sizes,
+)
 from suite.reference.layer import Rules
 from suite.tensor.types import FLOAT_CODES, NARROW_INTEGERS, DType, bit_width
 

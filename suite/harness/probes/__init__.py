@@ -10,8 +10,8 @@ from suite.harness.judge import EQUAL, REFUSED, Comparison, compare
 from suite.harness.probes import arithmetic, control, memory
 from suite.harness.probes.experiment import WIDTHS, Experiment, Probe
 from suite.harness.result import Result, contained
-from suite.impl.context import Context
-from suite.impl.timer import timer_problem
+from suite.impl.runtime.context import Context
+from suite.impl.runtime.timer import timer_problem
 from suite.reference.layer import Outcome, Rules
 from suite.runs.record import Key, Verdict, record_for
 from suite.tensor.types import Array

@@ -11,7 +11,7 @@ from suite.adapters.rules import rules_for
 from suite.errors import UnsupportedError
 from suite.harness.judge import differs
 from suite.harness.probes.experiment import Experiment, Probe, at_every_width, cycled
-from suite.impl.context import Context
+from suite.impl.runtime.context import Context
 from suite.reference.arithmetic import rounded
 from suite.reference.layer import Band
 from suite.reference.tolerance import flushed, fused, point

@@ -7,8 +7,8 @@ import numpy as np
 
 from suite.errors import UnsupportedError
 from suite.harness.probes.experiment import Experiment, Probe, probe_source
-from suite.impl.context import Context
-from suite.impl.launch import Argument, Launch, Local, Tensor, Value
+from suite.impl.runtime.context import Context
+from suite.impl.runtime.launch import Argument, Launch, Local, Tensor, Value
 from suite.tensor.types import Array
 
 _GROUPS = 5

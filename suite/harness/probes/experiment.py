@@ -8,8 +8,8 @@ import numpy as np
 
 from suite.adapters.layout import Layout, layout_of
 from suite.harness.sample import Sample
-from suite.impl.context import Context
-from suite.impl.launch import Launch, Tensor, Value
+from suite.impl.runtime.context import Context
+from suite.impl.runtime.launch import Launch, Tensor, Value
 from suite.reference.layer import Band, Call, Layer, Outcome
 from suite.runs.record import PROBE_LAYER
 from suite.sources import read_source

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from suite.harness.probes.experiment import Experiment, Probe, at_every_width, cycled
-from suite.impl.context import Context
+from suite.impl.runtime.context import Context
 from suite.reference.layer import Band
 from suite.reference.tolerance import flushed, point
 from suite.tensor.types import Array

@@ -5,6 +5,7 @@ import numpy as np
 from suite.reference.affine import allowance, variants
 from suite.reference.affine.functions import dequantize, quantize, requantize
 from suite.reference.layer import Call, Layer, Tensors, register
+from suite.tensor.parameters import ROUNDINGS
 from suite.tensor.types import Array, bits_of
 
 __all__ = ["dequantize", "quantize", "requantize"]
@@ -30,6 +31,7 @@ register(
         ("q",),
         {"q": allowance.quantized},
         variants.QUANTIZE,
+        choices={"rounding": ROUNDINGS},
         restore=_restore,
         streamed_parameters=_block_parameters,
     ),
@@ -41,5 +43,12 @@ register(
         variants.DEQUANTIZE,
         streamed_parameters=_block_parameters,
     ),
-    Layer(requantize, ("q",), ("out",), {"out": allowance.requantized}, variants.REQUANTIZE),
+    Layer(
+        requantize,
+        ("q",),
+        ("out",),
+        {"out": allowance.requantized},
+        variants.REQUANTIZE,
+        choices={"rounding": ROUNDINGS},
+    ),
 )

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from suite.reference.affine.operands import codes_of, per_tensor_codes_of
 from suite.reference.arithmetic import codes_for, elementwise, fill
 from suite.tensor.arrays import code_array, float_array
-from suite.tensor.inference import codes_of, per_tensor_codes_of
 from suite.tensor.info import TensorInfo
 from suite.tensor.parameters import Quantization, require_rounding
 from suite.tensor.types import (

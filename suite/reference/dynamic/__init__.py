@@ -2,7 +2,7 @@
 
 from suite.reference.dynamic import allowance, variants
 from suite.reference.dynamic.functions import dynamic_quantize, restored
-from suite.reference.layer import ALL_AXES, Layer, register
+from suite.reference.layer import Layer, register
 
 __all__ = ["dynamic_quantize"]
 
@@ -13,7 +13,7 @@ register(
         ("q", "scale", "zero_point"),
         {"q": allowance.codes, "scale": allowance.scale, "zero_point": allowance.zero_point},
         variants.QUANTIZE,
-        self_ranged_axes=ALL_AXES,
+        reads_twice=True,
         restore=lambda call, outputs: restored(**outputs),
         groups=lambda call: 1,
         reduction="scale",

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from suite.reference.arithmetic import codes_for, elementwise, extremes
+from suite.reference.dynamic.operands import dynamic_codes_of
 from suite.tensor.arrays import float_array
-from suite.tensor.inference import dynamic_codes_of
 from suite.tensor.types import UINT8, Array
 
 BOUNDS = (0, 255)

@@ -2,8 +2,8 @@
 
 from suite.reference.gguf import allowance, explanation, variants
 from suite.reference.gguf.functions import dequantize_gguf, quantize_gguf
+from suite.reference.gguf.operands import FORMATS, WRITABLE_FORMATS, format_of
 from suite.reference.layer import Call, Layer, register
-from suite.tensor.gguf import format_of
 
 __all__ = ["dequantize_gguf", "quantize_gguf"]
 
@@ -22,6 +22,7 @@ register(
         ("data",),
         {"data": allowance.written},
         variants.QUANTIZE,
+        choices={"format": WRITABLE_FORMATS},
         restore=lambda call, outputs: dequantize_gguf(outputs["data"], **call.parameters),
         groups=_blocks,
         explain=explanation.written,
@@ -32,6 +33,7 @@ register(
         ("x",),
         {"x": allowance.read},
         variants.DEQUANTIZE,
+        choices={"format": list(FORMATS)},
         groups=_blocks,
         explain=explanation.read,
     ),

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from suite.reference import tolerance
+from suite.reference.gguf.operands import BlockFormat, format_of
 from suite.reference.gguf.reading import READERS, half_at, halved_power
 from suite.reference.gguf.writing import (
     WRITERS,
@@ -23,7 +24,6 @@ from suite.reference.gguf.writing import (
 )
 from suite.reference.layer import Band, Outcome
 from suite.reference.tolerance import Interval, Mode, modes, quotient_interval
-from suite.tensor.gguf import BlockFormat, format_of
 from suite.tensor.types import Array
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from suite.reference.gguf.operands import format_of
 from suite.reference.gguf.reading import READERS
 from suite.reference.gguf.writing import first_peak
 from suite.reference.layer import Outcome
-from suite.tensor.gguf import format_of
 
 
 def written(outcome: Outcome, byte: int) -> str:

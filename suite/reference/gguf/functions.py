@@ -5,15 +5,14 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from suite.reference.gguf.operands import bytes_for, floats_for, format_of
 from suite.reference.gguf.reading import READERS
 from suite.reference.gguf.writing import WRITERS
 from suite.tensor.arrays import byte_array, float_array
-from suite.tensor.gguf import bytes_for, floats_for, format_of
 from suite.tensor.info import TensorInfo
-from suite.tensor.threads import in_shares
 from suite.tensor.types import Array
 
-_CHUNK = 1 << 19
+_CHUNK = 1 << 17
 
 
 def quantize_gguf(x: ArrayLike, format: str) -> Array:
@@ -33,13 +32,10 @@ def dequantize_gguf(data: ArrayLike, format: str) -> Array:
 def _by_block(
     convert: Callable[[Array], Array], source: Array, read: int, output: TensorInfo, written: int
 ) -> Array:
-    """In pieces: short enough for the cache, and long enough that threads seldom wait."""
+    """In pieces, so that temporaries stay in the cache."""
     blocks = source.reshape(-1, read)
     result, step = np.empty((len(blocks), written), output.dtype), _CHUNK // max(read, written)
-
-    def work(piece: slice) -> None:
-        with np.errstate(all="ignore"):
-            result[piece] = convert(blocks[piece])
-
-    in_shares(work, len(blocks), step)
+    with np.errstate(all="ignore"):
+        for start in range(0, len(blocks), step):
+            result[start : start + step] = convert(blocks[start : start + step])
     return result.reshape(output.shape)

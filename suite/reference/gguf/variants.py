@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from suite.reference.gguf.operands import format_of
 from suite.reference.gguf.reading import DOUBLED_FLOAT4, READERS, halved_power
 from suite.reference.gguf.writing import WRITERS, first_peak, half_bytes, power_for, two_runs
 from suite.reference.layer import Variant
 from suite.reference.mistakes import TRUNCATION, in_half, require_applicable
 from suite.reference.tolerance import DIVISION, FLUSHED, LOGARITHM, flushed
-from suite.tensor.gguf import format_of
 from suite.tensor.types import FLOAT4_E2M1FN, Array, bits_of
 
 _HALVES, _NIBBLES = ("q8_0", "q4_0"), ("q4_0", "mxfp4")

@@ -2,7 +2,7 @@
 
 from suite.reference.hybrid import allowance, variants
 from suite.reference.hybrid.functions import hybrid_fully_connected
-from suite.reference.layer import Layer, register, rows_in
+from suite.reference.layer import Layer, product_operations, register, rows_in
 
 __all__ = ["hybrid_fully_connected"]
 
@@ -13,6 +13,9 @@ register(
         ("y",),
         {"y": allowance.products},
         variants.FULLY_CONNECTED,
+        constants=("weights",),
+        operations=product_operations,
+        arithmetic=lambda call: "int8",
         groups=rows_in,
         reduction="y",
     )

@@ -10,10 +10,10 @@ import numpy as np
 
 from suite.reference import tolerance
 from suite.reference.hybrid.functions import exact_sums
+from suite.reference.hybrid.operands import scales_and_bias
 from suite.reference.layer import Band, Outcome
 from suite.reference.symm8.functions import code_for, largest_magnitudes, rows_of
 from suite.reference.tolerance import Interval, Mode, fused, hull, modes, quotient_interval
-from suite.tensor.inference import scales_and_bias
 from suite.tensor.types import Array
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from suite.reference.hybrid.operands import product_of, scales_and_bias
 from suite.reference.symm8.functions import quantize_symm8, rows_of
 from suite.tensor.arrays import code_array, float_array
-from suite.tensor.inference import product_of, scales_and_bias
 from suite.tensor.types import INT8, Array
 
 # So many products of a code and a weight sum exactly in float32, in any order.

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from suite.reference.hybrid.functions import exact_sums, rescaled
+from suite.reference.hybrid.operands import scales_and_bias
 from suite.reference.layer import Variant
 from suite.reference.mistakes import RECIPROCAL, TRUNCATION, in_half, require_applicable
 from suite.reference.symm8 import variants as symm8
 from suite.reference.symm8.functions import code_for, quantize_symm8, rows_of
 from suite.reference.tolerance import ASSOCIATION, FUSED, fused
-from suite.tensor.inference import scales_and_bias
 from suite.tensor.types import Array
 
 # Some variants hold every product at once.

@@ -5,7 +5,7 @@ import math
 from suite.reference.layer import Call, Layer, register
 from suite.reference.ranged import allowance, variants
 from suite.reference.ranged.functions import min_max, range_dequantize, range_quantize
-from suite.tensor.inference import BLOCK_RANK
+from suite.reference.ranged.operands import BLOCK_RANK
 
 __all__ = ["min_max", "range_dequantize", "range_quantize"]
 
@@ -30,7 +30,7 @@ register(
         ("q", "pairs"),
         {"q": allowance.codes, "pairs": allowance.pairs_with_codes},
         variants.RANGE_QUANTIZE,
-        self_ranged_axes=BLOCK_RANK,
+        reads_twice=True,
         restore=lambda call, outputs: range_dequantize(**outputs),
         groups=_blocks,
         reduction="pairs",

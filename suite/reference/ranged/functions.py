@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from suite.reference.arithmetic import codes_for, elementwise, extremes
+from suite.reference.ranged.operands import BLOCK_RANK, pairs_of, require_ranged_codes
 from suite.tensor.arrays import code_array, float_array
-from suite.tensor.inference import BLOCK_RANK, pairs_of, require_ranged_codes
 from suite.tensor.types import UINT8, Array
 
 

@@ -22,7 +22,7 @@ register(
         ("q", "scales"),
         {"q": allowance.codes, "scales": allowance.scales_with_codes},
         variants.QUANTIZE,
-        self_ranged_axes=1,
+        reads_twice=True,
         restore=lambda call, outputs: outputs["q"] * outputs["scales"][..., None],
         groups=rows_in,
         reduction="scales",

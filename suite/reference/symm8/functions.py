@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from suite.reference.arithmetic import codes_for, elementwise, extremes
+from suite.reference.symm8.operands import scales_of
 from suite.tensor.arrays import float_array
-from suite.tensor.inference import scales_of
 from suite.tensor.types import Array
 
 BOUNDS = (-127, 127)

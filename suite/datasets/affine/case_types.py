@@ -1,0 +1,238 @@
+"""The cases of quantize, dequantize and requantize, and their arguments."""
+
+import abc
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from suite import reference
+from suite.datasets import values, words
+from suite.datasets.affine import patterns, sweeps
+from suite.datasets.calibration import calibrated, calibrated_by_block
+from suite.datasets.case import USUAL_DRAWS, Case, Draw
+from suite.errors import InputError
+from suite.reference.affine.operands import codes_of, per_tensor_codes_of
+from suite.reference.layer import LAYERS, Call, Tensors
+from suite.tensor.info import TensorInfo
+from suite.tensor.parameters import ROUNDINGS, blocks_shape, quantization_of, require_rounding
+from suite.tensor.types import (
+    CODES,
+    FLOAT32,
+    FLOATS,
+    NARROW_INTEGERS,
+    READABLE_CODES,
+    DType,
+    code_range,
+    require_type,
+)
+
+ORDINARY_SCALE = 0.012345678  # uses all of a float's digits
+
+_TYPES = words.DTYPE, words.element_type("out_dtype", "the output's type"), words.SHAPE
+_SOURCE = (
+    words.real("src_scale", "ss", "the input's scale"),
+    words.integer("src_zero_point", "sz", "its zero point"),
+)
+_CODES = words.real("scale", "s", "a scale"), words.integer("zero_point", "z", "a zero point")
+_LAYOUT = words.integer("axis", "axis", "an axis"), words.integer("block_size", "block", "blocks")
+_ROUNDING = words.choice("rounding", "a rounding", ROUNDINGS)
+
+
+@dataclass(frozen=True)
+class AffineCase(Case):
+    out_dtype: DType
+    # With an axis, each channel's scale and zero point are spread around these.
+    scale: float | None = None
+    zero_point: int = 0
+    axis: int | None = None
+    block_size: int | None = None
+    rounding: str = "half_even"
+
+    @property
+    @abc.abstractmethod
+    def codes(self) -> DType:
+        """The type that `scale` and `zero_point` belong to."""
+
+    @property
+    def outputs(self) -> Mapping[str, TensorInfo]:
+        return {LAYERS[self.layer].outputs[0]: TensorInfo(self.shape, self.out_dtype)}
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        layout = self.axis is None, self.block_size is None
+        return *super().kind, self.out_dtype, self.rounding, *layout
+
+    @property
+    def codes_in_words(self) -> str:
+        if self.block_size:
+            return f"{self.out_dtype.name}, blocks of {self.block_size}"
+        return self.out_dtype.name if self.axis is None else f"{self.out_dtype.name}, per axis"
+
+    def patterns(self) -> Collection[str]:
+        """Both give every code where there is room; the second says that there is."""
+        return "random", "every_value"
+
+    def parameters(self) -> dict[str, Any]:
+        parameters = self._calibrated() if self.tensor else self._spread()
+        if self.rounding != "half_even":
+            parameters["rounding"] = self.rounding
+        return parameters | {"dtype": self.out_dtype.name}
+
+    def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
+        if not self.tensor:
+            return {"q": values.codes(draw.data_generator(), self.dtype, self.shape)}
+        data = self.stored_values(draw)
+        if data.dtype in FLOATS:
+            data = reference.quantize(data, **self._source(), dtype=self.dtype)
+        return {"q": data}
+
+    def check(self) -> None:
+        super().check()
+        require_rounding(self.rounding, self.codes)
+        codes_of("q", TensorInfo((), self.codes, self.scale, self.zero_point), "", READABLE_CODES)
+        if self.block_size is not None and (self.axis is None or self.block_size < 1):
+            raise InputError("blocks need an axis, and a size of 1 or more")
+        if self.axis is not None and not -len(self.shape) <= self.axis < len(self.shape):
+            raise InputError(f"axis{self.axis} is no axis of shape {self.shape}")
+        if self.axis is not None and not 2.0**-145 <= _float32(self.scale) < 2.0**123:
+            raise InputError("the channels' scales lie around this one, and would leave float32")
+
+    def _spread(self) -> dict[str, Any]:
+        """Powers of two stay so, to keep their ties exact; a zero point of 0 stays symmetric."""
+        scale, codes = _float32(self.scale), self.codes
+        if self.axis is None:
+            return {"scale": scale, "zero_point": self.zero_point}
+        shape, layout = self.shape[self.axis :][:1], {"axis": self.axis}
+        if self.block_size:
+            shape = blocks_shape(self.shape, self.axis, self.block_size)
+            layout["block_size"] = self.block_size
+        rng = self.parameter_generator()
+        count = values.pool_size(shape) if self.block_size else shape[0]
+        exponents = np.cumsum(rng.integers(1, 7, count)) % 7 - 3.0
+        if self.pattern == values.REPEATED:
+            exponents *= 0  # the same values must suit every channel
+        if math.frexp(scale)[0] != 0.5:
+            exponents += rng.random(count)
+        low, high = code_range(codes)
+        if codes in NARROW_INTEGERS:
+            zero_points = rng.integers(low, high + 1, count)
+        else:
+            zero_points = self.zero_point + rng.integers(-20, 21, count)
+        if not self.zero_point:
+            zero_points *= 0
+        return {
+            "scale": values.filled((scale * 2**exponents).astype(np.float32), shape),
+            "zero_point": values.filled(zero_points.astype(codes), shape),
+            **layout,
+        }
+
+    def _calibrated(self) -> dict[str, Any]:
+        """The parameters for a user's tensor."""
+        return self._source()
+
+    def _source(self) -> dict[str, Any]:
+        """Of the input codes. A tensor of integers comes without a scale, so any will do."""
+        assert self.tensor is not None
+        if self.tensor.dtype in FLOATS:
+            return calibrated(self.tensor.load(), self.dtype)
+        middle = (sum(code_range(self.dtype)) + 1) // 2
+        return {"scale": _float32(ORDINARY_SCALE), "zero_point": middle}
+
+
+@dataclass(frozen=True)
+class QuantizeCase(AffineCase):
+    WORDS = (*_TYPES, *_CODES, *_LAYOUT, _ROUNDING)
+
+    @property
+    def codes(self) -> DType:
+        return self.out_dtype
+
+    @property
+    def draws(self) -> int:
+        return sweeps.PARTS if self.pattern in sweeps.PATTERNS else USUAL_DRAWS
+
+    def patterns(self) -> Collection[str]:
+        is_sweep = (self.shape, self.dtype, self.axis) == (sweeps.SHAPE, FLOAT32, None)
+        return [*patterns.names_for(self.dtype), *(sweeps.PATTERNS if is_sweep else ())]
+
+    def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
+        if self.tensor:
+            return {"x": self.stored_values(draw)}
+        if self.pattern in sweeps.PATTERNS:
+            return {"x": sweeps.floats(self.pattern, draw.number)}
+        if self.pattern == values.REPEATED:
+            info = TensorInfo(self.shape, self.codes, self.scale, self.zero_point)
+        else:
+            layout = parameters["scale"], parameters["zero_point"], self.axis, self.block_size
+            info = TensorInfo(self.shape, self.codes, *layout)
+        scale, zero_point = quantization_of(info).broadcastable(self.shape)
+        rng = draw.data_generator()
+        aim = patterns.Aim(rng, self.shape, self.dtype, scale, zero_point, self.codes)
+        return {"x": patterns.floats_for(self.pattern, aim)}
+
+    def expected(self, call: Call) -> Tensors:
+        if self.pattern in sweeps.PATTERNS:
+            return sweeps.expectation(LAYERS[self.layer], call)
+        return super().expected(call)
+
+    def check(self) -> None:
+        require_type("x", self.dtype, FLOATS)
+        require_type("q", self.out_dtype, CODES)
+        super().check()
+
+    def _calibrated(self) -> dict[str, Any]:
+        assert self.tensor is not None
+        if self.block_size:
+            return calibrated_by_block(self.tensor.load(), self.codes, self.block_size)
+        return calibrated(self.tensor.load(), self.codes, self.axis)
+
+
+@dataclass(frozen=True)
+class DequantizeCase(AffineCase):
+    WORDS = (*_TYPES, *_CODES, *_LAYOUT)
+
+    @property
+    def codes(self) -> DType:
+        return self.dtype
+
+    def check(self) -> None:
+        require_type("x", self.out_dtype, FLOATS)
+        super().check()
+
+
+@dataclass(frozen=True)
+class RequantizeCase(AffineCase):
+    WORDS = (*_TYPES, *_SOURCE, *_CODES, _ROUNDING)
+
+    src_scale: float | None = None
+    src_zero_point: int = 0
+
+    @property
+    def codes(self) -> DType:
+        return self.out_dtype
+
+    def check(self) -> None:
+        source = TensorInfo((), self.dtype, self.src_scale, self.src_zero_point)
+        per_tensor_codes_of("q", source, "src_")
+        per_tensor_codes_of("out", TensorInfo((), self.out_dtype, self.scale, self.zero_point))
+        super().check()
+
+    def _spread(self) -> dict[str, Any]:
+        source = {"src_scale": _float32(self.src_scale), "src_zero_point": self.src_zero_point}
+        return super()._spread() | source
+
+    def _calibrated(self) -> dict[str, Any]:
+        assert self.tensor is not None
+        source, floats = self._source(), self.tensor.load()
+        if floats.dtype not in FLOATS:
+            floats = reference.dequantize(floats, **source)
+        return {f"src_{name}": each for name, each in source.items()} | calibrated(
+            floats, self.codes
+        )
+
+
+def _float32(value: float | None) -> float:
+    return float(np.float32(value))

@@ -1,0 +1,83 @@
+"""Configurations that the Quantize and Dequantize operators must refuse."""
+
+import math
+
+from suite.datasets.family import Refusal
+from suite.tensor.info import TensorInfo
+
+_MATRIX = (2, 3)
+_X, _Q = TensorInfo(_MATRIX, "float32"), TensorInfo(_MATRIX, "int8", 0.5)
+_PER_AXIS = TensorInfo(_MATRIX, "int8", [1, 2], axis=0)
+_INT4, _FLOAT8 = TensorInfo(_MATRIX, "int4", 0.5), TensorInfo(_MATRIX, "float8_e5m2", 0.5)
+
+# Each with a word that the reason must hold.
+_BAD_CODES = {
+    "no_scale": (TensorInfo(_MATRIX, "int8"), "scale"),
+    "zero_scale": (TensorInfo(_MATRIX, "int8", 0), "scale"),
+    "negative_scale": (TensorInfo(_MATRIX, "int8", -0.5), "scale"),
+    "nan_scale": (TensorInfo(_MATRIX, "int8", math.nan), "scale"),
+    "infinite_scale": (TensorInfo(_MATRIX, "int8", math.inf), "scale"),
+    "scale_below_float32": (TensorInfo(_MATRIX, "int8", 1e-50), "scale"),
+    "one_bad_channel": (TensorInfo(_MATRIX, "int8", [1, 0, 1], axis=1), "scale[1]"),
+    "zero_point_above_type": (TensorInfo(_MATRIX, "int8", 0.5, 128), "zero_point"),
+    "zero_point_below_type": (TensorInfo(_MATRIX, "uint16", 0.5, -1), "zero_point"),
+    "fractional_zero_point": (TensorInfo(_MATRIX, "int8", 0.5, 0.5), "zero_point"),
+    "scales_without_axis": (TensorInfo(_MATRIX, "int8", [1, 2, 3]), "axis"),
+    "scales_of_another_axis": (TensorInfo(_MATRIX, "int8", [1, 2, 3], axis=0), "axis 0"),
+    "zero_points_of_another_axis": (TensorInfo(_MATRIX, "int8", 1, [1, 2], 1), "zero_point"),
+    "axis_beyond_rank": (TensorInfo(_MATRIX, "int8", [1, 2], axis=-3), "axis"),
+    "int64_codes": (TensorInfo(_MATRIX, "int64", 0.5), "int64"),
+    "other_shape": (TensorInfo((3, 2), "int8", 0.5), "shape"),
+}
+_BAD_FORMATS = {
+    "zero_point_above_int4": (TensorInfo(_MATRIX, "int4", 0.5, 8), "zero_point"),
+    "zero_point_above_uint2": (TensorInfo(_MATRIX, "uint2", 0.5, 4), "zero_point"),
+    "zero_point_of_float8": (TensorInfo(_MATRIX, "float8_e4m3fn", 0.5, 1), "must be 0"),
+    "zero_block_size": (TensorInfo(_MATRIX, "int4", [[1, 2]] * 2, 0, 1, 0), "block_size"),
+    "blocks_without_axis": (TensorInfo(_MATRIX, "int4", [[1, 2]] * 2, block_size=2), "axis"),
+    "no_scale_for_short_block": (TensorInfo(_MATRIX, "int4", [[1], [2]], 0, 1, 2), "(2, 2)"),
+    "flat_block_scales": (TensorInfo(_MATRIX, "int4", [1, 2, 3, 4], 0, 1, 2), "(2, 2)"),
+    "block_scales_of_another_axis": (TensorInfo(_MATRIX, "int4", [[1, 2]] * 2, 0, 0, 2), "(1, 3)"),
+    "flat_block_zero_points": (
+        TensorInfo(_MATRIX, "int4", [[1, 2]] * 2, [1, 2], 1, 2),
+        "zero_point",
+    ),
+}
+
+REFUSALS = [
+    *(
+        Refusal("quantize", name, "Quantize", (_X, q), word)
+        for name, (q, word) in (_BAD_CODES | _BAD_FORMATS).items()
+    ),
+    *(
+        Refusal("dequantize", name, "Dequantize", (q, _X), word)
+        for name, (q, word) in (_BAD_CODES | _BAD_FORMATS).items()
+    ),
+    *(
+        Refusal("requantize", name, "Quantize", (q, _Q), word)
+        for name, (q, word) in _BAD_CODES.items()
+    ),
+    Refusal("quantize", "float_output", "Quantize", (_X, _X), "float32"),
+    Refusal("quantize", "unknown_rounding", "Quantize", (_X, _Q), "rounding", {"rounding": "up"}),
+    Refusal("quantize", "int32_codes", "Quantize", (_X, TensorInfo(_MATRIX, "int32", 1)), "int32"),
+    Refusal(
+        "quantize",
+        "rounding_of_float8",
+        "Quantize",
+        (_X, _FLOAT8),
+        "half_even",
+        {"rounding": "half_away"},
+    ),
+    Refusal("dequantize", "integer_output", "Dequantize", (_Q, _Q), "int8"),
+    Refusal(
+        "dequantize",
+        "zero_point_of_int32",
+        "Dequantize",
+        (TensorInfo(_MATRIX, "int32", 1, 1), _X),
+        "must be 0",
+    ),
+    Refusal("requantize", "per_axis_source", "Quantize", (_PER_AXIS, _Q), "whole tensor"),
+    Refusal("requantize", "per_axis_output", "Quantize", (_Q, _PER_AXIS), "whole tensor"),
+    Refusal("requantize", "int4_source", "Quantize", (_INT4, _Q), "int4"),
+    Refusal("requantize", "float8_output", "Quantize", (_Q, _FLOAT8), "float8_e5m2"),
+]

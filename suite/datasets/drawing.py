@@ -1,0 +1,101 @@
+"""Draws further cases for an implementation that takes few of the built-in ones.
+
+A random walk changes a few fields of a case at a time, and never moves away from what the
+implementation declares. Most new values come from built-in cases, so they are aimed as those are.
+"""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+from suite.datasets.case import Case
+from suite.datasets.selection import Selection
+from suite.errors import InputError
+from suite.tensor.types import Shape
+
+FEWEST_CASES = 30
+_MOST_STEPS = 6000
+_MOVES_BETWEEN_CASES = 6  # so that two drawn cases differ in most fields
+_MOST_ELEMENTS = 1 << 20
+_SIZES = (1, 2, 3, 5, 7, 13, 16, 17, 31, 32, 33, 64, 67, 96, 128, 255, 256, 257, 1024, 1031, 4099)
+
+
+class Declaration(Protocol):
+    """What an implementation says that it takes of one layer."""
+
+    layer: str
+    numbers: Sequence[float]  # those in its conditions, which are worth trying
+
+    def distance(self, case: Case) -> int:
+        """0 for a case that it takes; otherwise more, the more conditions are unmet."""
+
+
+def drawn_cases(declaration: Declaration, seed: int) -> list[Case]:
+    """As many as the quick tier lacks, or as many as could be found."""
+    quick = Selection(layers=(declaration.layer,)).validation_cases()
+    donors = [case for case in quick if 0 < case.size <= _MOST_ELEMENTS and not case.is_empty]
+    distances: dict[Case, int] = {}
+    for case in donors:
+        distances[case] = declaration.distance(case)
+        if list(distances.values()).count(0) == FEWEST_CASES:
+            return []
+    lacking = FEWEST_CASES - list(distances.values()).count(0)
+    start = min(donors, key=distances.__getitem__)
+    found, known = list[Case](), {case.id for case in quick}
+    for number, case in enumerate(_walk(start, donors, declaration, random.Random(seed))):
+        if number % _MOVES_BETWEEN_CASES == 0 and case.id not in known:
+            known.add(case.id)
+            found.append(case)
+        if len(found) == lacking:
+            break
+    return found
+
+
+def _walk(
+    case: Case, donors: Sequence[Case], declaration: Declaration, rng: random.Random
+) -> Iterator[Case]:
+    """Yields each step that lies within the declaration."""
+    distance = declaration.distance(case)
+    for _ in range(_MOST_STEPS):
+        changed = varied(case, rng.choice(donors), declaration.numbers, rng)
+        try:
+            changed.check()
+        except InputError:
+            continue
+        if changed == case or changed.is_empty or changed.size > _MOST_ELEMENTS:
+            continue
+        if (nearer := declaration.distance(changed)) <= distance:
+            case, distance = changed, nearer
+            if not distance:
+                yield case
+
+
+def varied(case: Case, donor: Case, numbers: Sequence[float], rng: random.Random) -> Case:
+    """The result may be malformed."""
+    changes: dict[str, Any] = {}
+    for name in ("pattern", *(word.field for word in case.WORDS)):
+        if rng.random() < 0.3:
+            value = getattr(donor, name)
+            alike = [each for each in numbers if type(each) is type(value)]
+            changes[name] = rng.choice(alike) if alike and rng.random() < 0.5 else value
+    if "shape" in changes:
+        whole = [each for each in numbers if isinstance(each, int) and each > 0]
+        changes["shape"] = _varied_shape(case.shape, whole, rng)
+    return replace(case, **changes)
+
+
+def _varied_shape(shape: Shape, numbers: list[int], rng: random.Random) -> Shape:
+    def size() -> int:
+        if numbers and rng.random() < 0.5:
+            return rng.choice(numbers) * rng.choice((1, 1, 2, 3, 5, 17))
+        return rng.choice(_SIZES[: rng.choice((6, len(_SIZES)))])
+
+    sizes, way = list(shape), rng.random()
+    if way < 0.1 and numbers:  # a condition may spell out a whole shape
+        first = rng.randrange(len(numbers))
+        return tuple(numbers[first : first + rng.randint(1, 5)])
+    if way < 0.5 or not sizes:
+        return tuple(size() for _ in range(rng.randint(1, 5)))
+    sizes[rng.randrange(len(sizes))] = size()
+    return tuple(sizes)

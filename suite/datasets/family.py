@@ -1,0 +1,61 @@
+"""A family is the layers that belong together. It registers their cases here."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from suite.datasets.case import Case
+from suite.datasets.files import StoredTensor
+from suite.errors import InputError
+from suite.tensor.info import TensorInfo
+from suite.tensor.types import Shape
+
+SMOKE, QUICK, FULL, EXHAUSTIVE = TIERS = ("smoke", "quick", "full", "exhaustive")
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A configuration that an operator's `validate` must refuse, with `word` in its reason."""
+
+    layer: str
+    name: str
+    operator: str
+    infos: tuple[TensorInfo, ...]
+    word: str
+    options: Mapping[str, object] = field(default_factory=dict)
+
+    @property
+    def id(self) -> str:
+        return f"{self.layer}-refuses-{self.name}"
+
+
+@dataclass(frozen=True)
+class Family:
+    case_types: Mapping[str, type[Case]]  # by layer
+    # By tier, the cases that it adds to the tiers before it.
+    validation: Mapping[str, Callable[[], Iterable[Case]]]
+    # The benchmark's sweep over sizes: regular cases of so many elements, a power of two.
+    sweep: Callable[[int], Iterable[Case]]
+    # By tier, what the benchmark adds at the sweep's largest size. Each case names its group.
+    benchmark: Mapping[str, Callable[[int], Iterable[Case]]] = field(default_factory=dict)
+    # Cases of every kind, the usual kinds first. The first of each kind is the one to time.
+    of_shape: Callable[[Shape], Iterable[Case]] = lambda shape: ()
+    of_tensor: Callable[[StoredTensor], Iterable[Case]] = lambda tensor: ()
+    refusals: Sequence[Refusal] = ()
+
+
+FAMILIES: dict[str, Family] = {}  # by layer
+
+
+def register(family: Family) -> None:
+    FAMILIES.update(dict.fromkeys(family.case_types, family))
+
+
+def case_of(case_id: str) -> Case:
+    layer, _, words = case_id.partition("-")
+    if layer not in FAMILIES:
+        raise InputError(f"{layer!r} is no layer. The layers are {', '.join(FAMILIES)}")
+    return FAMILIES[layer].case_types[layer].parsed(layer, words)
+
+
+def tiers_up_to(tier: str) -> Sequence[str]:
+    return TIERS[: TIERS.index(tier) + 1]

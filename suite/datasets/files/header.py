@@ -1,0 +1,48 @@
+"""What the reader of a tensor file says of each tensor, and the limits that all readers keep."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from suite.tensor.types import Array, Shape
+
+MAX_TENSOR_BYTES = 4 << 30
+MAX_FILE_BYTES = 256 << 30
+MAX_TENSORS = 10_000
+
+# As safetensors and GGUF call them.
+STORED_TYPES = {
+    "F64": "float64",
+    "F32": "float32",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "I8": "int8",
+    "U8": "uint8",
+    "I16": "int16",
+    "U16": "uint16",
+}
+
+
+@dataclass(frozen=True)
+class Header:
+    name: str
+    shape: Shape
+    type_name: str  # NumPy's; a block format's; or the file's own, for one that is skipped
+    nbytes: int
+    load: Callable[[], Array]
+    is_block_format: bool = False  # it loads as flat bytes, and the shape is that of its floats
+
+    def __post_init__(self) -> None:
+        if self.nbytes > MAX_TENSOR_BYTES or min(self.shape, default=0) < 0:
+            raise ValueError(
+                f"{self.name!r} declares shape {self.shape}, {self.nbytes:,} bytes: "
+                f"the limit for a tensor is {MAX_TENSOR_BYTES >> 30} GiB"
+            )
+
+    def require_whole(self, found: int) -> None:
+        if found < self.nbytes:
+            raise ValueError(f"{self.name!r} is truncated: {found:,} of {self.nbytes:,} bytes")
+
+
+def require_at_most(limit: int, count: int, what: str) -> None:
+    if count > limit:
+        raise ValueError(f"it declares {count:,} {what}: the limit is {limit:,}")

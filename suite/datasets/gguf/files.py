@@ -1,0 +1,109 @@
+"""The table of tensors in a .gguf file, read through the gguf package."""
+
+import functools
+import math
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+
+from suite.datasets.files.header import MAX_TENSORS, STORED_TYPES, Header, require_at_most
+from suite.reference.gguf.operands import FORMATS
+from suite.tensor.types import Array, Shape, dtype_of
+
+MAX_KEYS = 10_000
+MAX_STRINGS = 1 << 21  # several times the largest vocabulary and its merges
+
+
+def headers_of(path: Path) -> list[Header]:
+    """Raises ValueError for a damaged file."""
+    status = path.stat()
+    return _headers(path, (status.st_mtime_ns, status.st_size))
+
+
+@functools.lru_cache(maxsize=16)
+def _headers(path: Path, version: tuple[int, int]) -> list[Header]:
+    with path.open("rb") as file:
+        if file.read(4) != b"GGUF":
+            raise ValueError("it is truncated, or no GGUF file")
+    try:
+        return list(_TableReader(path).headers.values())
+    except KeyError as error:
+        raise ValueError(f"its metadata are damaged: {error}") from None
+
+
+def _load(path: Path, offset: int, nbytes: int, type_name: str, shape: Shape, order: str) -> Array:
+    data = np.fromfile(path, np.uint8, nbytes, offset=offset)
+    if type_name in FORMATS:
+        return data
+    dtype = dtype_of(type_name)
+    bits = data.view(f"{order}u{dtype.itemsize}")
+    return bits.astype(f"u{dtype.itemsize}", copy=False).view(dtype).reshape(shape)
+
+
+class _TableReader(gguf.GGUFReader):
+    """The package's reader trusts every count, and makes an array of each word in a vocabulary."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._strings = path, 0
+        self.headers: dict[str, Header] = {}
+        super().__init__(path)
+
+    def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Array:
+        if offset + int(count) * np.dtype(dtype).itemsize > self.data.size:
+            raise ValueError("its header is truncated or damaged")
+        return super()._get(offset, dtype, count, override_order)
+
+    def _build_fields(self, offs: int, count: int) -> int:
+        declared = int(self.fields["GGUF.tensor_count"].parts[0][0])
+        require_at_most(MAX_TENSORS, declared, "tensors")
+        require_at_most(MAX_KEYS, count, "keys")
+        return super()._build_fields(offs, count)
+
+    def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
+        """Steps over arrays."""
+        if raw_type != gguf.GGUFValueType.ARRAY:
+            return super()._get_field_parts(orig_offs, raw_type)
+        item_type = gguf.GGUFValueType(self._get(orig_offs, np.uint32)[0])
+        count, end = int(self._get(orig_offs + 4, np.uint64)[0]), orig_offs + 12
+        if item_type in self.gguf_scalar_to_np:
+            end += self._get(end, self.gguf_scalar_to_np[item_type], count).nbytes
+        elif item_type == gguf.GGUFValueType.STRING:
+            self._strings += count
+            require_at_most(MAX_STRINGS, self._strings, "strings")
+            data, order = self.data.data, self.endianess.name.lower()
+            for _ in range(count):
+                end += 8 + int.from_bytes(data[end : end + 8], order)  # type: ignore[arg-type]
+        else:
+            raise ValueError("its metadata hold nested arrays, which llama.cpp does not read")
+        return end - orig_offs, [], [], [gguf.GGUFValueType.ARRAY]
+
+    def _build_tensors(self, start_offs: int, fields: list[gguf.ReaderField]) -> None:
+        order = ">" if self.endianess == gguf.GGUFEndian.BIG else "<"
+        for field in fields:
+            if field.name in self.headers:
+                raise ValueError(f"it holds {field.name!r} twice")
+            sizes, (number,), (offset,) = (part.tolist() for part in field.parts[3:])
+            shape = tuple(reversed(sizes))
+            type_name, nbytes = _stored_type(field.name, number, shape)
+            # Writers disagree on whether the scales in a block are swapped.
+            if order == ">" and type_name in FORMATS:
+                type_name += ", big-endian"
+            start = int(start_offs) + offset
+            load = functools.partial(_load, self._path, start, nbytes, type_name, shape, order)
+            header = Header(field.name, shape, type_name, nbytes, load, type_name in FORMATS)
+            header.require_whole(max(self.data.size - start, 0))
+            self.headers[field.name] = header
+
+
+def _stored_type(name: str, number: int, shape: Shape) -> tuple[str, int]:
+    if number not in gguf.GGML_QUANT_SIZES:
+        return f"number {number}", 0
+    stored = gguf.GGMLQuantizationType(number)
+    elements, nbytes = gguf.GGML_QUANT_SIZES[stored]
+    if math.prod(shape[-1:]) % elements:
+        raise ValueError(f"{name!r} has shape {shape}, and {stored.name} needs rows of {elements}")
+    type_name = STORED_TYPES.get(stored.name, stored.name)
+    type_name = type_name.lower() if type_name.lower() in FORMATS else type_name
+    return type_name, math.prod(shape) // elements * nbytes

@@ -1,0 +1,101 @@
+"""The words of a case id. Each stands for one field of the case, and can be read back."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from suite.datasets.shapes import checked_shape
+from suite.errors import InputError
+from suite.tensor.types import FLOATS, READABLE_CODES, Shape, dtype_of
+
+
+@dataclass(frozen=True)
+class Word:
+    field: str
+    about: str  # what an error message says may stand here
+    regex: str
+    read: Callable[[str], Any]
+    write: Callable[[Any], str]
+
+
+def choice(field: str, what: str, names: Iterable[str]) -> Word:
+    names = list(names)
+    return Word(field, f"{what} ({', '.join(names)})", "|".join(names), str, str)
+
+
+def element_type(field: str, what: str) -> Word:
+    word = choice(field, what, (each.name for each in FLOATS + READABLE_CODES))
+    return Word(field, word.about, word.regex, dtype_of, lambda dtype: dtype.name)
+
+
+def integer(field: str, prefix: str, what: str) -> Word:
+    return Word(
+        field,
+        f"{what} ({prefix}3)",
+        rf"{prefix}-?\d{{1,12}}",
+        lambda text: int(text.removeprefix(prefix)),
+        lambda value: f"{prefix}{value}",
+    )
+
+
+def real(field: str, prefix: str, what: str) -> Word:
+    """Written with the fewest digits that give the same float32."""
+    return Word(
+        field,
+        f"{what} ({prefix}0.25)",
+        rf"{prefix}(\d+\.?\d*|\.\d+)(e[-+]?\d+)?",
+        lambda text: float(text.removeprefix(prefix)),
+        lambda value: f"{prefix}{np.float32(value)!s}",
+    )
+
+
+def flag(field: str) -> Word:
+    return Word(field, f"the word {field}", field, bool, lambda _: field)
+
+
+def sizes(field: str, prefix: str, what: str, count: int) -> Word:
+    example = "x".join("3" * count)
+    return Word(
+        field,
+        f"{what} ({prefix}{example})",
+        prefix + "x".join([r"\d{1,12}"] * count),
+        lambda text: tuple(map(int, text.removeprefix(prefix).split("x"))),
+        lambda value: prefix + "x".join(map(str, value)),
+    )
+
+
+def _read_shape(text: str) -> Shape:
+    return () if text == "scalar" else checked_shape(tuple(map(int, text.split("x"))))
+
+
+DTYPE = element_type("dtype", "the input's type")
+SHAPE = Word(
+    "shape",
+    "the shape (2x37, or scalar)",
+    r"scalar|\d{1,12}(x\d{1,12})*",
+    _read_shape,
+    lambda shape: "x".join(map(str, shape)) or "scalar",
+)
+
+
+def read_words(
+    text: str, words: Sequence[Word], optional: Iterable[str]
+) -> tuple[dict[str, Any], str, list[str]]:
+    """The fields, the text that is left, and the optional words that could still begin it."""
+    fields, skipped, optional = {}, list[str](), set(optional)
+    for word in words:
+        if found := re.match(rf"({word.regex})(-|$)", text, re.ASCII):
+            fields[word.field], text, skipped = word.read(found[1]), text[found.end() :], []
+        elif word.field in optional:
+            skipped.append(word.about)
+        else:
+            raise unexpected(text, [*skipped, word.about])
+    return fields, text, skipped
+
+
+def unexpected(text: str, expected: Sequence[str]) -> InputError:
+    place = f"{text.partition('-')[0]!r} stands" if text else "it ends"
+    return InputError(f"{place} where it needs {', or '.join(expected)}")

@@ -1,0 +1,100 @@
+"""hybrid_fully_connected: symm8.cl, then hybrid.cl."""
+
+import math
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import ArrayLike
+from pyopencl.array import Array as DeviceArray
+
+from suite.errors import InputError
+from suite.impl.hybrid.products import Product
+from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_or_device, on_host
+from suite.impl.runtime.context import Context
+from suite.impl.runtime.operator import Design, Operator, inferred, status_of
+from suite.reference.hybrid.operands import product_of, scales_and_bias
+from suite.tensor.arrays import code_array, float_array
+from suite.tensor.info import Shaped, Status, TensorInfo, info_of
+from suite.tensor.parameters import quantization_of
+from suite.tensor.types import INT8
+
+
+class HybridFullyConnected(Operator):
+    """`prepare` takes the weights, once; then it runs on (x, y).
+
+    The weights' info holds their scale: one value, or one for each row with `axis=0`.
+    """
+
+    @staticmethod
+    def validate(
+        x: TensorInfo,
+        weights: TensorInfo,
+        y: TensorInfo | None = None,
+        *,
+        bias: ArrayLike | None = None,
+    ) -> Status:
+        return status_of(_from_infos, x, weights, y, bias)
+
+    def configure(
+        self,
+        context: Context,
+        x: TensorInfo,
+        weights: TensorInfo,
+        y: TensorInfo | None = None,
+        *,
+        bias: ArrayLike | None = None,
+    ) -> None:
+        self._configure(context, _from_infos(x, weights, y, bias))
+
+    def prepare(self, weights: DeviceArray, queue: cl.CommandQueue | None = None) -> cl.Event:
+        """Copies the weights into the operator's own layout. Another call replaces them."""
+        return self._prepare([weights], queue)
+
+
+def hybrid_fully_connected(
+    x: Input,
+    weights: Input,
+    weight_scale: Input,
+    bias: Input | None = None,
+    *,
+    device: Device = None,
+) -> Output:
+    """quantize_symm8(x) times the transposed int8 weights, rescaled, plus the bias."""
+    source = host_or_device(float_array, "x", x)
+    matrix = host_or_device(code_array, "weights", weights, 0, [INT8])
+    offsets = None if bias is None else on_host(bias)
+    design = _design(source, matrix, on_host(weight_scale), offsets)
+    return call("hybrid_fully_connected", design, device, source, matrix)[0]
+
+
+def _from_infos(
+    x: TensorInfo, weights: TensorInfo, y: TensorInfo | None, bias: ArrayLike | None
+) -> Design:
+    design = _design(x, weights, weights.scale, bias, y)
+    by_row = weights.axis in (None, 0, -2) and weights.block_size is None
+    if not by_row and np.size(np.asarray(weights.scale)) > 1:
+        raise InputError(
+            f"the weights' axis is {weights.axis!r} and block_size {weights.block_size!r}: "
+            "their scales lie along axis 0, without blocks"
+        )
+    unscaled = TensorInfo(weights.shape, INT8, 1, weights.zero_point, axis=0)
+    if quantization_of(unscaled, "the weights' ").zero_points.any():
+        raise InputError(f"the weights' zero_point is {weights.zero_point!r}: it must be 0")
+    return design
+
+
+def _design(
+    x: Shaped,
+    weights: Shaped,
+    weight_scale: ArrayLike | None,
+    bias: ArrayLike | None = None,
+    y: TensorInfo | None = None,
+) -> Design:
+    y = inferred("y", y, product_of(x, weights))
+    epilogue = np.stack(scales_and_bias(weights, weight_scale, bias), axis=1)
+    product = Product(x.dtype, math.prod(x.shape[:-1]), x.shape[-1], epilogue)
+    once = {"weights": info_of(weights)}
+    return Design({"x": info_of(x)}, {"y": y}, product.plan, once, product.plan_weights)
+
+
+DESIGNS.update(hybrid_fully_connected=_design)

@@ -1,0 +1,1 @@
+"""What runs launches on a device: contexts, operators, workloads and timers."""

@@ -1,0 +1,65 @@
+"""Checks the tensors of a run. This is on every run's path, so it does as little as it can."""
+
+import operator
+import weakref
+from collections.abc import Mapping, Sequence
+
+from pyopencl.array import Array as DeviceArray
+
+from suite.errors import InputError
+from suite.impl.runtime.executor import Binding
+from suite.tensor.info import TensorInfo, require_like
+from suite.tensor.packing import is_packed, stored_as
+
+
+class Signature:
+    def __init__(
+        self, operator: str, inputs: Mapping[str, TensorInfo], outputs: Mapping[str, TensorInfo]
+    ) -> None:
+        self._operator, self._infos = operator, {**inputs, **outputs}
+        self._slots = [
+            (name, stored.shape, stored.dtype, stored.dtype.itemsize, name in outputs)
+            for name, stored in ((name, stored_as(info)) for name, info in self._infos.items())
+        ]
+        self._latest: list[weakref.ref[DeviceArray]] = []
+
+    def is_latest(self, tensors: Sequence[DeviceArray]) -> bool:
+        """Whether these very arrays were the last to be remembered, as they are in most loops."""
+        latest = self._latest
+        return 0 < len(tensors) == len(latest) and all(
+            map(operator.is_, tensors, map(operator.call, latest))
+        )
+
+    def remember(self, tensors: Sequence[DeviceArray]) -> None:
+        self._latest = list(map(weakref.ref, tensors))
+
+    def bind(self, tensors: Sequence[DeviceArray]) -> dict[str, Binding]:
+        if len(tensors) != len(self._slots):
+            raise InputError(
+                f"{self._operator} takes {len(self._slots)} tensors ({', '.join(self._infos)}), "
+                f"and was given {len(tensors)}"
+            )
+        bindings: dict[str, Binding] = {}
+        for tensor, (name, shape, dtype, size, is_output) in zip(tensors, self._slots):  # noqa: B905
+            if not isinstance(tensor, DeviceArray):
+                raise InputError(f"{name} is a {type(tensor).__name__}: it must be on the device")
+            if tensor.shape != shape or tensor.dtype != dtype:
+                self._refuse(name, tensor)
+            if tensor.offset % size or (tensor.size and not tensor.flags.c_contiguous):
+                raise InputError(f"{name} must be contiguous, and start at a whole element")
+            if is_output:
+                for other in tensors[: len(bindings)]:
+                    if other.base_data == tensor.base_data and _overlap(other, tensor):
+                        raise InputError(f"{name} overlaps another tensor: outputs may not")
+            bindings[name] = tensor.base_data, tensor.offset // size
+        return bindings
+
+    def _refuse(self, name: str, tensor: DeviceArray) -> None:
+        info = self._infos[name]
+        if is_packed(info):
+            name = f"{name}, which is {info.dtype.name} packed into bytes on the device,"
+        require_like(name, tensor, stored_as(info))
+
+
+def _overlap(a: DeviceArray, b: DeviceArray) -> bool:
+    return bool(max(a.offset, b.offset) < min(a.offset + a.nbytes, b.offset + b.nbytes))

@@ -1,0 +1,144 @@
+"""Runs a list of launches, whoever planned them."""
+
+import struct
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyopencl as cl
+
+from suite.devices.platforms import require_unforked
+from suite.errors import BuildError
+from suite.impl.runtime.context import Context
+from suite.impl.runtime.launch import (
+    Constant,
+    Launch,
+    Local,
+    Offset,
+    Scratch,
+    Tensor,
+    Value,
+    scratch_sizes,
+)
+
+_pack_ulong = struct.Struct("=Q").pack
+
+
+# A buffer (or shared virtual memory, or None for an empty tensor) and an offset in elements.
+Binding: TypeAlias = tuple[Any, int]
+
+
+@dataclass(frozen=True)
+class _Step:
+    launch: Launch
+    kernel: cl.Kernel
+    tensors: list[tuple[int, str]]
+    offsets: list[tuple[int, str]]
+    offsets_set: dict[int, int]  # they rarely change, and setting one takes time
+
+    def bind(self, bindings: Mapping[str, Binding]) -> None:
+        for index, name in self.tensors:
+            self.kernel.set_arg(index, bindings[name][0])
+        for index, name in self.offsets:
+            if self.offsets_set.get(index) != (offset := bindings[name][1]):
+                self.kernel.set_arg(index, _pack_ulong(offset))
+                self.offsets_set[index] = offset
+
+
+class Executor:
+    """Builds the kernels, and sets all arguments but the tensors, once. Safe from any thread."""
+
+    def __init__(
+        self,
+        context: Context,
+        launches: Sequence[Launch],
+        scratch: Mapping[str, cl.Buffer] | None = None,
+        preparation: Sequence[Launch] = (),
+    ) -> None:
+        """`preparation` fills scratch buffers that the launches only read."""
+        self.launches, self.preparation = tuple(launches), tuple(preparation)
+        self._context = context
+        self._scratch = dict(scratch or {})
+        for name, nbytes in scratch_sizes([*preparation, *launches]).items():
+            if name not in self._scratch:
+                self._scratch[name] = cl.Buffer(
+                    context.queue.context, cl.mem_flags.READ_WRITE, nbytes
+                )
+        self._constants: list[cl.Buffer] = []  # a kernel does not keep its arguments alive
+        self._steps = [self._step_for(launch) for launch in launches]
+        self._preparing_steps = [self._step_for(launch) for launch in preparation]
+        self.lock = threading.RLock()
+        self._scratch_user: tuple[cl.CommandQueue, cl.Event] | None = None
+
+    def enqueue(
+        self,
+        queue: cl.CommandQueue,
+        bindings: Mapping[str, Binding] | None,
+        wait_for: Sequence[cl.Event] = (),
+    ) -> list[cl.Event]:
+        """One event for each launch, or a marker if there is none. Never blocks.
+
+        Without bindings the latest stay, for a caller who holds `lock`.
+        """
+        return self._enqueue(self._steps, queue, bindings, wait_for)
+
+    def prepare(
+        self, queue: cl.CommandQueue, bindings: Mapping[str, Binding], wait_for: Sequence[cl.Event]
+    ) -> list[cl.Event]:
+        return self._enqueue(self._preparing_steps, queue, bindings, wait_for)
+
+    def _enqueue(
+        self,
+        steps: list[_Step],
+        queue: cl.CommandQueue,
+        bindings: Mapping[str, Binding] | None,
+        wait_for: Sequence[cl.Event],
+    ) -> list[cl.Event]:
+        require_unforked()
+        events = []
+        with self.lock:
+            if self._scratch_user:
+                # The run before this one may still use the scratch, on another queue.
+                earlier_queue, earlier = self._scratch_user
+                if earlier_queue != queue:
+                    earlier_queue.flush()
+                wait_for = [*wait_for, earlier]
+            for step in steps:
+                if bindings is not None:
+                    step.bind(bindings)
+                sizes = step.launch.global_size, step.launch.local_size
+                wait_for = [cl.enqueue_nd_range_kernel(queue, step.kernel, *sizes, None, wait_for)]
+                events += wait_for
+            if self._scratch and events:
+                self._scratch_user = queue, events[-1]
+        return events or [cl.enqueue_marker(queue, wait_for or None)]
+
+    def _step_for(self, launch: Launch) -> _Step:
+        step = _Step(launch, self._context.kernel(launch), [], [], {})
+        if step.kernel.num_args != len(launch.arguments):
+            raise BuildError(
+                f"{launch.entry} takes {step.kernel.num_args} arguments, "
+                f"and is given {len(launch.arguments)}"
+            )
+        context, flags = self._context.queue.context, cl.mem_flags
+        for index, argument in enumerate(launch.arguments):
+            match argument:
+                case Tensor(name):
+                    step.tensors.append((index, name))
+                case Offset(name):
+                    step.offsets.append((index, name))
+                case Value(data):
+                    step.kernel.set_arg(index, data.tobytes())
+                case Local(nbytes):
+                    step.kernel.set_arg(index, cl.LocalMemory(nbytes))  # type: ignore[arg-type]
+                case Constant(data):
+                    filled = flags.READ_ONLY | flags.COPY_HOST_PTR
+                    self._constants.append(
+                        cl.Buffer(context, filled, hostbuf=np.ascontiguousarray(data))
+                    )
+                    step.kernel.set_arg(index, self._constants[-1])
+                case Scratch(name):
+                    step.kernel.set_arg(index, self._scratch[name])
+        return step

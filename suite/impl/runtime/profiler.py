@@ -1,0 +1,100 @@
+"""Collects the device time and work sizes of every kernel that a workload runs."""
+
+import contextlib
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyopencl as cl
+
+from suite.errors import InputError
+from suite.impl.runtime.launch import Launch
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    workload: str
+    kernel: str
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...] | None
+    start_s: float  # since the profiler was made
+    device_s: float
+
+
+@dataclass
+class _Span:
+    name: str
+    thread: int
+    start_s: float
+    end_s: float = 0.0
+    kernels: list[tuple[Launch, cl.Event]] = field(default_factory=list)
+
+
+class Profiler:
+    """Pass one to a `Workload`, or as `with Profiler() as profiler:` around any calls."""
+
+    active: "Profiler | None" = None
+
+    def __init__(self) -> None:
+        self._origin = time.perf_counter()
+        self._spans: list[_Span] = []
+        self._outer: Profiler | None = None
+
+    def __enter__(self) -> "Profiler":
+        self._outer, Profiler.active = Profiler.active, self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        Profiler.active = self._outer
+
+    @contextlib.contextmanager
+    def event(self, name: str, launches: Sequence[Launch]) -> Iterator[list[cl.Event]]:
+        """A named span of host time. Add the launches' events to the list that it yields."""
+        span = _Span(name, threading.get_ident(), time.perf_counter() - self._origin)
+        events: list[cl.Event] = []
+        yield events
+        span.end_s = time.perf_counter() - self._origin
+        span.kernels += zip(launches, events, strict=False)
+        self._spans.append(span)
+
+    def kernels(self) -> list[KernelTime]:
+        """Waits for the kernels that are still running."""
+        return [each for span in self._spans for each in _kernel_times(span)]
+
+    def write_trace(self, path: str | os.PathLike[str]) -> None:
+        """Chrome's trace format, which Perfetto opens."""
+        events = [
+            {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
+            for pid, name in enumerate(("host", "device"), 1)
+        ]
+        for span in self._spans:
+            events.append(
+                _slice(span.name, span.start_s, span.end_s - span.start_s, 1, span.thread)
+            )
+            for each in _kernel_times(span):
+                sizes = {"global_size": each.global_size, "local_size": each.local_size}
+                slice_ = _slice(each.kernel, each.start_s, each.device_s, 2, span.thread)
+                events.append({**slice_, "args": {"workload": span.name, **sizes}})
+        Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+
+
+def _kernel_times(span: _Span) -> Iterator[KernelTime]:
+    for launch, event in span.kernels:
+        event.wait()
+        try:
+            # The device's clock has its own origin: its first enqueue is the span's start.
+            delay = (event.profile.start - span.kernels[0][1].profile.queued) * 1e-9
+            duration = (event.profile.end - event.profile.start) * 1e-9
+        except cl.Error:
+            raise InputError(f"{span.name} ran on a queue without PROFILING_ENABLE") from None
+        sizes = launch.global_size, launch.local_size
+        yield KernelTime(span.name, launch.entry, *sizes, span.start_s + delay, duration)
+
+
+def _slice(name: str, start_s: float, seconds: float, pid: int, tid: int) -> dict[str, object]:
+    times = {"ts": start_s * 1e6, "dur": seconds * 1e6}
+    return {"ph": "X", "name": name, "pid": pid, "tid": tid, **times}

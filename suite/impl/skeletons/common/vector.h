@@ -1,0 +1,136 @@
+// Vector types, and the operations on them that compilers need help with.
+//
+//   WIDTH      lanes in a vector: 4, 8 or 16
+//   CPU_SHAPE  1 where a work-item walks a long run, 0 where neighbours share one
+//   INDEX      uint or ulong: wide enough to count the elements
+
+#pragma OPENCL FP_CONTRACT OFF
+
+#define PASTE_(a, b) a##b
+#define PASTE(a, b) PASTE_(a, b)
+#define WIDE(name) PASTE(name, WIDTH)
+
+// Compilers add and drop built-ins, so each is asked for before it is used.
+#ifdef __has_builtin
+#define HAS_BUILTIN(name) __has_builtin(name)
+#else
+#define HAS_BUILTIN(name) 0
+#endif
+
+// On x86, PoCL calls its library's vector built-ins through memory. Clang's own forms of the
+// same operations become single instructions.
+#if CPU_SHAPE && (defined(__x86_64__) || defined(__aarch64__)) && \
+    HAS_BUILTIN(__builtin_convertvector) && HAS_BUILTIN(__builtin_astype)
+#define NATIVE_CLANG 1
+#define CONVERT_TO(vector, v) __builtin_convertvector(v, vector)
+#else
+#define NATIVE_CLANG 0
+#define CONVERT_TO(vector, v) PASTE(convert_, vector)(v)
+#endif
+#define CONVERT(type, v) CONVERT_TO(WIDE(type), v)
+
+#define INLINE static inline __attribute__((always_inline))
+// For a work-item's whole job. PoCL compiles what is inlined into a kernel three times over, and
+// it inlines any function that asks for the work-item's number.
+#if ON_POCL_CPU
+#define COMPILED_ONCE static __attribute__((noinline))
+#else
+#define COMPILED_ONCE INLINE
+#endif
+
+typedef INDEX index_t;
+typedef WIDE(float) floatv;
+typedef WIDE(int) intv;
+typedef WIDE(uint) uintv;
+
+#define as_floatv WIDE(as_float)
+#define as_intv WIDE(as_int)
+#define as_uintv WIDE(as_uint)
+
+#if WIDTH == 4
+#define LANE_NUMBERS ((intv)(0, 1, 2, 3))
+#elif WIDTH == 8
+#define LANE_NUMBERS ((intv)(0, 1, 2, 3, 4, 5, 6, 7))
+#else
+#define LANE_NUMBERS ((intv)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15))
+#endif
+
+// What channels.h may assume.
+#define WHOLE 1
+#define RUNS 2
+#define TWO_RUNS 3
+#define LANES 4
+#define SCATTERED 5
+
+#define SIGN_BIT 0x80000000u
+#define INFINITY_BITS 0x7f800000u
+// Floats near this are one apart, and their low bits count from zero.
+#define WHOLE_NUMBERS 0x1.8p23f
+
+#define LESSER(a, b) ((a) < (b) ? (a) : (b))
+#define GREATER(a, b) ((a) > (b) ? (a) : (b))
+
+// For floats: both skip a NaN in `a`. Each form is one instruction where it is used.
+#if NATIVE_CLANG
+#define LOWER LESSER
+#define HIGHER GREATER
+#else
+#define LOWER fmin
+#define HIGHER fmax
+#endif
+
+// Defines a function that folds a vector's lanes into one, by halves.
+#define DEFINE_FOLD(name, type, join)                                      \
+  INLINE type name##2(type##2 v) { return join(v.lo, v.hi); }              \
+  INLINE type name##4(type##4 v) { return name##2(join(v.lo, v.hi)); }     \
+  INLINE type name##8(type##8 v) { return name##4(join(v.lo, v.hi)); }     \
+  INLINE type name##16(type##16 v) { return name##8(join(v.lo, v.hi)); }
+
+INLINE floatv magnitude(floatv x) {
+#if NATIVE_CLANG
+  return as_floatv(as_uintv(x) & ~SIGN_BIT);
+#else
+  return fabs(x);
+#endif
+}
+
+// PoCL's own `fma` takes one lane at a time.
+INLINE floatv fused(floatv a, floatv b, floatv c) {
+#if NATIVE_CLANG && HAS_FMA && HAS_BUILTIN(__builtin_elementwise_fma)
+  return __builtin_elementwise_fma(a, b, c);
+#elif NATIVE_CLANG && defined(__FMA__) && WIDTH == 16 && HAS_BUILTIN(__builtin_ia32_vfmaddps256)
+  return (floatv)(__builtin_ia32_vfmaddps256(a.lo, b.lo, c.lo),
+                  __builtin_ia32_vfmaddps256(a.hi, b.hi, c.hi));
+#else
+  return fma(a, b, c);
+#endif
+}
+
+// LEVEL is as __builtin_prefetch takes it: 3 for the nearest cache, 2 for the next.
+#if NATIVE_CLANG && HAS_BUILTIN(__builtin_prefetch)
+#define PREFETCH(address, LEVEL) __builtin_prefetch((const void *)(address), 0, LEVEL)
+#else
+#define PREFETCH(address, LEVEL) ((void)0)
+#endif
+
+// For magnitudes below 2^22. A GPU adds four times as fast as it converts.
+INLINE floatv small_to_float(intv whole) {
+#if CPU_SHAPE
+  return CONVERT(float, whole);
+#else
+  return as_floatv(whole + as_int(WHOLE_NUMBERS)) - WHOLE_NUMBERS;
+#endif
+}
+
+// Vectors of `lanes` elements, at an element's alignment.
+#if NATIVE_CLANG
+#define LOAD(type, lanes, from) \
+  (((const global struct __attribute__((packed)) { type v; } *)(from))->v)
+#define STORE(type, lanes, value, to) \
+  (((global struct __attribute__((packed)) { type v; } *)(to))->v = (value))
+#else
+#define LOAD(type, lanes, from) PASTE(vload, lanes)(0, from)
+#define STORE(type, lanes, value, to) PASTE(vstore, lanes)(value, 0, to)
+#endif
+
+#define IS_ALIGNED(pointer, type) ((size_t)(pointer) % sizeof(type) == 0)

@@ -1,0 +1,140 @@
+"""Plans launches of the elementwise skeleton, map.h."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from suite.impl.runtime.launch import Constant, Launch, Value
+from suite.impl.skeletons.planning import (
+    SHORT_RUN,
+    Kernel,
+    Memory,
+    ceil_div,
+    launch_of,
+    placed,
+    round_up,
+    values,
+)
+from suite.impl.tuning import Target
+from suite.impl.tuning.parameters import Parameters, parameter
+from suite.tensor.parameters import Quantization
+from suite.tensor.types import FLOAT32, FLOAT_CODES, Array, Shape, bit_width
+
+# A cycle of short runs is spelled out for each element, and repeated to about this length.
+_CYCLE = 1024
+_LONGEST_CYCLE = 1 << 16
+
+
+# Some drivers end a work-item's loops after 65,535 iterations in all. These stay below that.
+CPU_ITEMS = (16384, 4096, 1024, 256, 64)
+
+
+@dataclass(frozen=True)
+class MapParameters(Parameters, skeleton="map"):
+    group: int = parameter(cpu=(1,), gpu=(128, 32, 64, 256, 512), lanes=(256, 32, 64, 128, 512))
+    # The vectors for each work-item. A GPU wants many loads in flight, but few open stores.
+    items: int = parameter(cpu=CPU_ITEMS, gpu=(4, 1, 2, 8), lanes=(1, 2, 4, 8))
+    # The same, for a kernel that writes float32 or more than it reads.
+    widening_items: int = parameter(cpu=CPU_ITEMS, gpu=(2, 1, 4, 8), lanes=(1, 2, 4, 8))
+
+
+@dataclass(frozen=True)
+class Channels:
+    """Which entry of `table` each element takes: channels.h explains the fields."""
+
+    table: Memory
+    length: int
+    run: int
+    per_line: int = 0
+    inner: int = 1
+    plane: int = 0
+    second: float = 0  # of every entry, where `plane` is 0
+    margin: int = 0  # floats before a constant table's first entry
+
+
+def channels_of(quantization: Quantization, shape: Shape, width: int) -> Channels:
+    """The tensor has at least one element."""
+    columns = [quantization.scales, quantization.zero_points.astype(np.float32)]
+    inner, count = quantization.run_length(shape), math.prod(shape)
+    if quantization.axis is None:
+        return _with_table(columns, width, length=count, run=count)
+    along = shape[quantization.axis]
+    if block := quantization.block_size:
+        per_line = ceil_div(along, block)
+        return _with_table(columns, width, length=along, run=block, per_line=per_line, inner=inner)
+    period = along * inner
+    if inner >= width or (inner > 1 and period > _LONGEST_CYCLE):
+        return _with_table(columns, width, length=period, run=inner)
+    cycle = round_up(_CYCLE, math.lcm(period, width))
+    repeats = cycle // period if cycle <= _LONGEST_CYCLE else 1
+    columns = [np.tile(np.repeat(column, inner), repeats) for column in columns]
+    steps = ceil_div(count, period * repeats)
+    return _with_table(columns, width, length=steps, run=steps, inner=period * repeats)
+
+
+def plan_map(
+    target: Target,
+    kernel: Kernel,
+    src: Memory,
+    dst: Memory,
+    channels: Channels,
+    count: int,
+    constants: tuple[float, float] = (0, 0),
+) -> list[Launch]:
+    if count == 0:
+        return []
+    own, width = target.parameters(MapParameters), kernel.width(target)
+    layout = _layout(target, channels, count, width)
+    widens = bit_width(kernel.dst) > bit_width(kernel.src) or kernel.dst == FLOAT32
+    items = own.widening_items if widens else own.items
+    # With LANES, a GPU's work-item takes one column of several rows, so whole rows are covered.
+    in_bands = layout == "LANES" and not target.cpu_shape
+    reach = round_up(count, items * channels.inner) if in_bands else count
+    extents = channels.inner, channels.length, channels.run
+    table, offset = placed(channels.table)
+    arguments = (
+        *placed(src, dst),
+        table,
+        values(np.uint64, channels.margin)[0] if channels.margin else offset,
+        *values(np.uint64, count, *extents, channels.per_line, channels.plane),
+        Value(np.array([*map(_inverse, extents), 0], np.uint32)),
+        Value(np.array([*constants, 0, channels.second], np.float32)),
+    )
+    macros = {"REDUCE": 0, "LAYOUT": layout, "ITEMS": items}
+    work_items = ceil_div(reach, items * width)
+    has_short_runs = channels.inner == 1 and channels.run <= SHORT_RUN
+    compute_bound = has_short_runs or kernel.dst in FLOAT_CODES or bit_width(kernel.dst) == 2
+    sizes = {"count": reach, "work_items": work_items, "group": target.group(own.group)}
+    return [launch_of(target, kernel, macros, arguments, **sizes, compute_bound=compute_bound)]
+
+
+def _with_table(columns: list[Array], width: int, **geometry: int) -> Channels:
+    """A column after the other, between margins. One zero point for all needs no column."""
+    scales, zero_points = columns
+    varies = bool((zero_points != zero_points[0]).any())
+    plane = round_up(scales.size, width)
+    stored = columns if varies else [scales]
+    table = np.ones(len(stored) * plane + 2 * width, np.float32)
+    for number, column in enumerate(stored):
+        table[width + number * plane :][: column.size] = column
+    more = {"plane": plane if varies else 0, "margin": width, **geometry}
+    return Channels(Constant(table), second=float(zero_points[0]), **more)
+
+
+def _layout(target: Target, channels: Channels, count: int, width: int) -> str:
+    if channels.inner > 1:
+        return "LANES" if target.cpu_shape or channels.inner % width == 0 else "SCATTERED"
+    if target.cpu_shape:
+        return "RUNS"
+    runs = channels.run, channels.length % channels.run or channels.run
+    if min(runs) >= count:
+        return "WHOLE"
+    if not any(run % width for run in runs):
+        return "RUNS"
+    return "TWO_RUNS" if min(runs) >= width else "SCATTERED"
+
+
+def _inverse(divisor: int) -> int:
+    """Lets a kernel divide an index below 2^31 by multiplying."""
+    return ceil_div(1 << (31 + (divisor - 1).bit_length()), divisor) % (1 << 32)

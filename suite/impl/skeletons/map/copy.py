@@ -1,0 +1,13 @@
+"""A plain copy of float32 elements, the yardstick of the benchmark: copy.cl."""
+
+from suite.impl.runtime.launch import Launch, Tensor
+from suite.impl.skeletons.map import Channels, plan_map
+from suite.impl.skeletons.planning import Kernel
+from suite.impl.tuning import Target
+
+
+def plan_copy(target: Target, count: int) -> list[Launch]:
+    # A copy has no parameters, so any readable buffer serves as its table.
+    channels = Channels(Tensor("src"), length=count, run=count)
+    kernel = Kernel("skeletons/map/copy.cl", "copy")
+    return plan_map(target, kernel, Tensor("src"), Tensor("dst"), channels, count)

@@ -1,0 +1,69 @@
+// Neighbouring work-items take neighbouring vectors, so that their loads coalesce, and each
+// has ITEMS loads in flight before it computes. With LANES, a work-item's vectors lie a step
+// apart, where they mostly share their parameters.
+
+// Of the vector that starts at element `at`.
+INLINE Parameters parameters_at(Grid grid, index_t at) {
+  if (LAYOUT == WHOLE) return in_all_lanes(grid, grid.table);
+  Place place = place_of(grid, at);
+  if (LAYOUT == LANES) return one_for_each_lane(grid, entry_of(grid, place));
+  Parameters parameters = in_all_lanes(grid, entry_of(grid, place));
+  if (LAYOUT == RUNS) return parameters;
+#pragma unroll
+  for (uint lane = LAYOUT == TWO_RUNS ? WIDTH - 1 : 1; lane < WIDTH; lane++) {
+    Place later = place_of(grid, LESSER(at + lane, grid.count - 1));
+    int early = LAYOUT == TWO_RUNS ? LESSER(place.run_steps, WIDTH) : lane;
+    parameters = spliced(parameters, in_all_lanes(grid, entry_of(grid, later)), early);
+  }
+  return parameters;
+}
+
+INLINE void map(const global src_t *src, global dst_t *dst, Grid grid) {
+  index_t stride = (index_t)get_local_size(0) * WIDTH;
+  index_t first = (index_t)get_group_id(0) * ITEMS * stride + (index_t)get_local_id(0) * WIDTH;
+  if (LAYOUT == LANES) {
+    stride = grid.inner;
+    first = (index_t)get_global_id(0) * WIDTH;
+    first += divided(first, stride, grid.inverses.s0) * (ITEMS - 1) * stride;
+  }
+  index_t reach = (ITEMS - 1) * stride + WIDTH;
+
+  // `vloadn` may assume only an element's alignment, so compilers split it into narrow loads.
+  if (first + reach <= grid.count && IS_ALIGNED(src, srcv) && IS_ALIGNED(dst, dstv)) {
+    src += SRC_AT(first);
+    dst += DST_AT(first);
+    srcv loaded[ITEMS];
+#pragma unroll
+    for (uint item = 0; item < ITEMS; item++)
+      loaded[item] = load_aligned(src + item * SRC_AT(stride));
+
+    Place place = place_of(grid, first);
+    bool in_one_run = ITEMS > 1 && place.run_steps >= (LAYOUT == LANES ? ITEMS : reach);
+    if (LAYOUT == WHOLE || (LAYOUT != SCATTERED && in_one_run)) {
+      Channel channel = channel_from(grid, LAYOUT == TWO_RUNS
+                                               ? in_all_lanes(grid, entry_of(grid, place))
+                                               : parameters_at(grid, first));
+#pragma unroll
+      for (uint item = 0; item < ITEMS; item++)
+        store_aligned(apply(widen(loaded[item]), channel), dst + item * DST_AT(stride));
+      return;
+    }
+    // A load cannot be moved above a store that might alias it, so all come first.
+    Parameters own[ITEMS];
+#pragma unroll
+    for (uint item = 0; item < ITEMS; item++)
+      own[item] = parameters_at(grid, first + item * stride);
+#pragma unroll
+    for (uint item = 0; item < ITEMS; item++)
+      store_aligned(apply(widen(loaded[item]), channel_from(grid, own[item])),
+                    dst + item * DST_AT(stride));
+    return;
+  }
+
+#pragma unroll 1
+  for (index_t at = first; at < grid.count && at - first < reach; at += stride) {
+    uint lanes = LESSER(grid.count - at, WIDTH);
+    Channel channel = channel_from(grid, parameters_at(grid, at));
+    store_part(apply(widen(load_part(src + SRC_AT(at), lanes)), channel), dst + DST_AT(at), lanes);
+  }
+}

@@ -1,0 +1,179 @@
+"""What the plans of all kernels share: a build's macros, and the usual arguments."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from suite.impl.runtime.files import own_source
+from suite.impl.runtime.launch import Argument, Constant, Launch, Offset, Scratch, Tensor, Value
+from suite.impl.tuning import Target
+from suite.impl.tuning.parameters import Parameters, parameter
+from suite.tensor.types import C_TYPES, FLOAT32, FLOAT_CODES, FLOATS, DType, bit_width, code_range
+
+Memory: TypeAlias = Tensor | Scratch | Constant
+
+WORD_BYTES = 16  # a GPU's widest access
+# In rows or runs up to this length, a CPU is bound by its work for each row, not by memory.
+SHORT_RUN = 64
+_POCL = "Portable Computing Language"
+_WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4", 32: "uint8", 64: "uint16"}
+
+
+@dataclass(frozen=True)
+class BuildParameters(Parameters, skeleton="build"):
+    """What all skeletons share."""
+
+    # "driver" needs the exact-divide option, and "doubles" needs fp64: see common/divide.h.
+    divide: str = parameter(
+        cpu=("auto", "driver", "reciprocal", "doubles"), any=("auto", "driver", "reciprocal")
+    )
+    # Which tensors a CPU prefetches: "large" ones are those beyond its cache.
+    prefetch: str = parameter(cpu=("auto", "large", "all", "none"), any=("none",))
+    # Whether the output of a prefetched tensor is written "around" the cache or "through" it.
+    stores: str = parameter(cpu=("auto", "around", "through"), any=("through",))
+    index_bits: int = parameter(cpu=(64,), any=(32, 64))  # 64 anyway, where 32 are too few
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A family's file, and the types to build it for. `entry` names the kernel in profiles."""
+
+    file: str
+    entry: str
+    src: DType = FLOAT32
+    dst: DType = FLOAT32
+    macros: Mapping[str, object] = field(default_factory=dict)
+
+    def width(self, target: Target) -> int:
+        """The lanes in a vector. On a GPU, the wider type fills 16 bytes."""
+        widths = {"cpu": 16, "lanes": 4}
+        return widths.get(target.shape, WORD_BYTES // max(self.src.itemsize, self.dst.itemsize))
+
+
+def launch_of(
+    target: Target,
+    kernel: Kernel,
+    macros: Mapping[str, object],
+    arguments: tuple[Argument, ...],
+    *,
+    count: int,
+    work_items: int,
+    group: int,
+    compute_bound: bool = False,
+) -> Launch:
+    """`count` is the most elements that an index must reach."""
+    device, build = target.device, target.parameters(BuildParameters)
+    width, divide = (
+        int(str(macros.get("WIDTH", kernel.width(target)))),
+        _way_to_divide(target, build),
+    )
+    prefetches, around_cache = _streaming(
+        target, build, count * (kernel.src.itemsize + kernel.dst.itemsize)
+    )
+    macros = {
+        "KERNEL": kernel.entry,
+        "CPU_SHAPE": int(target.cpu_shape),
+        "ON_POCL_CPU": int(
+            target.cpu_shape and device.info.kind == "cpu" and device.info.platform == _POCL
+        ),
+        "SOFT_DIVIDE": int(divide != "driver"),
+        "BY_DOUBLES": int(divide == "doubles"),
+        "HAS_FMA": int(device.has_fma),
+        "KEEPS_SUBNORMALS": int(device.info.keeps_subnormals),
+        "CONVERTS_BFLOATS": int(device.converts_bfloats),
+        "WIDTH": width,
+        "STREAM": int(prefetches),
+        "AROUND_CACHE": int(around_cache),
+        "COMPUTE_BOUND": int(compute_bound and around_cache),
+        "INDEX": "uint" if build.index_bits == 32 and count < 1 << 31 else "ulong",
+        "LAYOUT": "WHOLE",
+        **_type_macros("SRC", kernel.src, width),
+        **_type_macros("DST", kernel.dst, width),
+        **kernel.macros,
+        **macros,
+    }
+    # Without -w, Clang remarks on the calling convention of wide vectors at every build.
+    options = ["-w", *(f"-D{name}={value}" for name, value in macros.items())]
+    if divide == "driver":
+        options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+    if macros.get("DOT") == "KHRONOS":
+        options.append("-cl-std=CL3.0")
+    sizes = (round_up(work_items, group),), (group,)
+    return Launch(own_source(kernel.file), tuple(options), kernel.entry, arguments, *sizes)
+
+
+def _way_to_divide(target: Target, build: BuildParameters) -> str:
+    device = target.device
+    if build.divide in ("auto", "driver") and device.exact_divide:
+        return "driver"
+    wants_doubles = build.divide == "doubles" or (build.divide == "auto" and not device.has_fma)
+    is_cpu = target.cpu_shape and device.info.kind == "cpu" and device.info.float_width > 1
+    return "doubles" if wants_doubles and device.has_doubles and is_cpu else "reciprocal"
+
+
+def _streaming(target: Target, build: BuildParameters, nbytes: int) -> tuple[bool, bool]:
+    """Whether the kernel prefetches, and whether it then writes around the cache."""
+    prefetch, stores = ("all", "through") if target.device.streams_slowly else ("large", "around")
+    prefetch = prefetch if build.prefetch == "auto" else build.prefetch
+    stores = stores if build.stores == "auto" else build.stores
+    prefetches = prefetch == "all" or (
+        prefetch == "large" and nbytes >= target.device.info.cache_bytes
+    )
+    return prefetches, prefetches and stores == "around"
+
+
+def placed(*memory: Memory) -> list[Argument]:
+    """Each buffer, followed by its offset."""
+    arguments: list[Argument] = []
+    for each in memory:
+        offset = Offset(each.name) if isinstance(each, Tensor) else values(np.uint64, 0)[0]
+        arguments += [each, offset]
+    return arguments
+
+
+def values(dtype: type[np.generic], *numbers: int) -> list[Value]:
+    return [Value(np.array(number, dtype)) for number in numbers]
+
+
+def power_of_two_from(least: int) -> int:
+    return 1 << (max(least, 1) - 1).bit_length()
+
+
+def power_of_two_within(most: int) -> int:
+    return 1 << (max(most, 1).bit_length() - 1)
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def round_up(count: int, unit: int) -> int:
+    return ceil_div(count, unit) * unit
+
+
+@functools.cache
+def _type_macros(side: str, dtype: DType, width: int) -> dict[str, object]:
+    """As common/storage.h describes them."""
+    bits = bit_width(dtype)
+    unit = "ushort" if dtype.name == "float16" else C_TYPES.get(dtype.name, "uchar")
+    units = width * min(bits, 8) // 8
+    macros: dict[str, object] = {
+        "KIND": dtype.name.upper() if dtype in FLOATS else "INTEGER",
+        "BITS": bits,
+        "TYPE": unit,
+        "VECTOR": f"{unit}{units}" if units > 1 else unit,
+        "UNITS": units,
+        "WORDS": _WORDS[width * bits // 8],
+    }
+    if dtype not in FLOATS:
+        macros["MIN"], macros["MAX"] = code_range(dtype)
+    if dtype in FLOAT_CODES:
+        limits = ml_dtypes.finfo(dtype)
+        largest = np.array(limits.max, dtype).view(np.uint8)
+        macros |= {"KIND": "MINIFLOAT", "DIGITS": limits.nmant, "BIAS": 1 - limits.minexp}
+        macros["LARGEST"] = int(largest)
+    return {f"{side}_{name}": value for name, value in macros.items()}

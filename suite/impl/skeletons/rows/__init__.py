@@ -1,0 +1,145 @@
+"""Plans launches of the reduction skeleton, rows.h."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from suite.impl.runtime.launch import Launch, Local, Scratch
+from suite.impl.skeletons.map import CPU_ITEMS, Channels, plan_map
+from suite.impl.skeletons.planning import (
+    SHORT_RUN,
+    WORD_BYTES,
+    Kernel,
+    Memory,
+    ceil_div,
+    launch_of,
+    placed,
+    power_of_two_from,
+    round_up,
+    values,
+)
+from suite.impl.tuning import Target
+from suite.impl.tuning.parameters import Parameters, parameter
+from suite.tensor.types import FLOAT32
+
+_PAIR_BYTES = 2 * FLOAT32.itemsize
+_ROWS_FOR_OVERLAP = 16
+_MOST_STAGED_BYTES = 16 << 10
+# Each is a build of its own, so a GPU's work-item holds one of only these many vectors.
+_ITEM_COUNTS = (2, 4, 6, 9, 12, 16, 24, 32, 64)
+
+
+@dataclass(frozen=True)
+class RowParameters(Parameters, skeleton="rows"):
+    group: int = parameter(cpu=(1,), any=(256, 32, 64, 128, 512))
+    # The vectors for each work-item, where a row is cut into pieces.
+    piece_items: int = parameter(cpu=CPU_ITEMS, gpu=(8, 1, 2, 4, 16), lanes=(2, 1, 4, 8, 16))
+    # The most vectors that a work-item takes to keep a row in one piece.
+    row_items: int = parameter(cpu=(16384,), gpu=(32, 16, 64), lanes=(2, 4, 8, 16, 32))
+    # Rows up to this length go through local memory, one for each work-item.
+    short_row: int = parameter(cpu=(0,), gpu=(64, 0, 32), lanes=(0, 32, 64))
+
+
+def staged_group(target: Target, wanted: int, row_bytes: int) -> int:
+    """The work-group size at which each work-item's row fits into local memory."""
+    room = min(_MOST_STAGED_BYTES, target.device.info.local_memory_bytes // 2)
+    return target.group(min(wanted, room // row_bytes))
+
+
+def plan_reduce(
+    target: Target, kernel: Kernel, src: Memory, table: Memory, *, rows: int, length: int
+) -> list[Launch]:
+    """Writes each row's parameters to `table`, in as many launches as the length needs."""
+    launches: list[Launch] = []
+    kernel = replace(kernel, dst=kernel.src)
+    own = target.parameters(RowParameters)
+    least = target.group(own.group) * own.piece_items
+    most = max(target.group(own.group) * own.row_items, least)
+    # A launch costs a GPU as much as reading 20 MB, so pieces grow until a second one ends it.
+    most_pieces = most * replace(kernel, src=FLOAT32, dst=FLOAT32).width(target) // 2
+    while rows:
+        width = kernel.width(target)
+        if length // width <= (most if launches else least):
+            return [*launches, _rows(target, kernel, (src, table), rows, length, length)]
+        wanted = power_of_two_from(ceil_div(length, width * most_pieces))
+        span = min(max(least, wanted), most) * width
+        pieces = ceil_div(length, span)
+        partial = Scratch(f"extremes{len(launches)}", rows * pieces * _PAIR_BYTES)
+        launches.append(_rows(target, kernel, (src, partial), rows, length, span))
+        src, length, kernel = partial, 2 * pieces, replace(kernel, src=FLOAT32, dst=FLOAT32)
+    return launches
+
+
+def plan_reduce_and_map(
+    target: Target,
+    kernel: Kernel,
+    src: Memory,
+    dst: Memory,
+    table: Memory,
+    *,
+    rows: int,
+    length: int,
+) -> list[Launch]:
+    """One pass over memory where a row stays on chip, else two."""
+    own, info = target.parameters(RowParameters), target.device.info
+    in_registers = length // kernel.width(target) <= target.group(own.group) * own.row_items
+    # The row that is mapped and the one that is read ahead share the cache.
+    in_cache = _has_row_cache(target) and 2 * length * kernel.src.itemsize <= info.on_chip_bytes
+    if rows and (in_registers or (in_cache and rows >= 4 * info.compute_units)):
+        return [_rows(target, kernel, (src, table, dst), rows, length, length)]
+    reducer = replace(kernel, entry=f"{kernel.entry}_extremes")
+    return [
+        *plan_reduce(target, reducer, src, table, rows=rows, length=length),
+        *plan_map(target, kernel, src, dst, channels_by_row(table, rows, length), rows * length),
+    ]
+
+
+def channels_by_row(table: Memory, rows: int, length: int) -> Channels:
+    """For a table such as these reductions write."""
+    return Channels(table, length=rows * length, run=length)
+
+
+def _has_row_cache(target: Target) -> bool:
+    info = target.device.info
+    return target.cpu_shape and info.kind == "cpu" and info.float_width > 1
+
+
+def _rows(
+    target: Target, kernel: Kernel, memory: tuple[Memory, ...], rows: int, length: int, span: int
+) -> Launch:
+    pieces, vectors = ceil_div(length, span), span // kernel.width(target)
+    own, fused = target.parameters(RowParameters), len(memory) == 3
+    group = target.group(own.group)
+    macros = {"REDUCE": 1, "FUSED": int(fused), "STAGED": 0}
+    shared: list[Local] = []
+    if target.cpu_shape:
+        # A fused work-item's first row is read with nothing to overlap it, so it takes more.
+        share = max(1, (own.row_items if fused else own.piece_items) // (vectors + 4))
+        if fused and _has_row_cache(target):
+            share = max(
+                share, min(rows // (2 * target.device.info.compute_units), _ROWS_FOR_OVERLAP)
+            )
+        work_items = ceil_div(rows * pieces, share)
+    elif pieces == 1 and length <= own.short_row and rows > 1:
+        row_bytes = length * kernel.src.itemsize
+        group, share, work_items = staged_group(target, group, row_bytes), 1, rows
+        macros |= {"STAGED": 1, "ITEMS": _items_for(ceil_div(row_bytes, WORD_BYTES))}
+        results = group * length * kernel.dst.itemsize if fused else 0
+        shared = [Local(round_up(group * row_bytes, WORD_BYTES) + round_up(results, WORD_BYTES))]
+    else:
+        share = min(power_of_two_from(ceil_div(vectors, own.piece_items)), group)
+        work_items = rows * pieces * share
+        macros["ITEMS"] = _items_for(ceil_div(vectors, share))
+        shared = [Local(round_up(group * _PAIR_BYTES, WORD_BYTES))]
+    arguments = (
+        *placed(*memory),
+        *shared,
+        *values(np.uint64, rows, length, pieces),
+        *values(np.uint32, span, share),
+    )
+    sizes = {"count": rows * length, "work_items": work_items, "group": group}
+    return launch_of(target, kernel, macros, arguments, **sizes, compute_bound=length <= SHORT_RUN)
+
+
+def _items_for(needed: int) -> int:
+    return next(count for count in _ITEM_COUNTS if count >= needed)

@@ -1,0 +1,46 @@
+"""What a device can do, as far as the kernels care. It follows from the stored device alone."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from suite.runs.device import DeviceInfo
+
+# NVIDIA's compute capabilities.
+_FIRST_WITH_DP4A, _FIRST_WITH_MMA, _FIRST_WITH_BFLOATS = (6, 1), (8, 0), (8, 0)
+# With more cores the memory itself is the limit, and streaming stores win again.
+_MOST_SLOWLY_STREAMING_CORES = 8
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    info: DeviceInfo
+    exact_divide: bool
+    has_fma: bool
+    has_doubles: bool
+    dot: str  # the integer dot product instruction: see skeletons/common/dot.h
+    has_tensor_cores: bool
+    converts_bfloats: bool  # with NVIDIA's instruction
+    # Xeons from Skylake to Cooper Lake: a core streams at about two thirds of its cached rate.
+    streams_slowly: bool
+
+
+def capabilities_of(device: DeviceInfo, without: Collection[str] = ()) -> Capabilities:
+    """`without` may hold soft-divide, no-fma and portable-dot, each of which takes one away."""
+    dot = "KHRONOS" if "cl_khr_integer_dot_product" in device.extensions else "NATIVE"
+    if device.compute_capability >= _FIRST_WITH_DP4A:
+        dot = "NVIDIA"
+    if "portable-dot" in without:
+        dot = "PORTABLE"
+    is_wide_intel = device.vendor == "GenuineIntel" and device.float_width >= 16
+    return Capabilities(
+        info=device,
+        exact_divide=device.exact_divide and "soft-divide" not in without,
+        has_fma=device.has_fma and "no-fma" not in without,
+        has_doubles="cl_khr_fp64" in device.extensions and "no-fma" not in without,
+        dot=dot,
+        has_tensor_cores=dot == "NVIDIA" and device.compute_capability >= _FIRST_WITH_MMA,
+        converts_bfloats=device.compute_capability >= _FIRST_WITH_BFLOATS,
+        streams_slowly=is_wide_intel
+        and "AVX512_ICL" in device.cpu_lacks
+        and device.compute_units <= _MOST_SLOWLY_STREAMING_CORES,
+    )

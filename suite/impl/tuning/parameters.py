@@ -1,0 +1,34 @@
+"""How a skeleton declares its launch parameters, each with its defaults and its legal values."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar, TypeAlias
+
+Setting: TypeAlias = int | str
+
+# The shapes of work. On "cpu" a work-item walks a long run of wide vectors. On "gpu" neighbouring
+# work-items share a tile. "lanes" is the GPU's shape for a CPU driver that has no vectors of its
+# own, and spreads work-items over the lanes instead.
+WORK_SHAPES = ("cpu", "gpu", "lanes")
+
+
+def parameter(**by_shape: Sequence[Setting]) -> Any:
+    """The legal values for each shape of work, the default first. `any` serves the others."""
+    legal = {shape: tuple(by_shape.get(shape) or by_shape["any"]) for shape in WORK_SHAPES}
+    return dataclasses.field(metadata=legal)
+
+
+class Parameters:
+    """The base of a skeleton's frozen dataclass. Its settings are named "skeleton.field"."""
+
+    skeleton: ClassVar[str]
+    all_kinds: ClassVar[dict[str, type["Parameters"]]] = {}
+
+    def __init_subclass__(cls, skeleton: str) -> None:
+        cls.skeleton = skeleton
+        Parameters.all_kinds[skeleton] = cls
+
+    @classmethod
+    def legal_values(cls, shape: str) -> dict[str, tuple[Setting, ...]]:
+        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+        return {f"{cls.skeleton}.{field.name}": field.metadata[shape] for field in fields}

@@ -1,0 +1,59 @@
+"""GGUF's block formats: their sizes, and the shapes that follow."""
+
+from dataclasses import dataclass
+
+from suite.errors import InputError
+from suite.tensor.info import Shaped, TensorInfo
+from suite.tensor.types import FLOAT32, FLOATS, UINT8, require_type
+
+
+@dataclass(frozen=True)
+class BlockFormat:
+    name: str
+    elements: int  # in a block
+    nbytes: int
+    writable: bool = True  # the K formats are found by a search, which no definition fixes
+
+
+FORMATS = {
+    each.name: each
+    for each in (
+        BlockFormat("q8_0", 32, 34),
+        BlockFormat("q4_0", 32, 18),
+        BlockFormat("mxfp4", 32, 17),
+        BlockFormat("q4_k", 256, 144, writable=False),
+        BlockFormat("q6_k", 256, 210, writable=False),
+    )
+}
+WRITABLE_FORMATS = [name for name, each in FORMATS.items() if each.writable]
+
+
+def format_of(name: str, *, writing: bool = False) -> BlockFormat:
+    """In any letter case: llama.cpp writes Q4_K."""
+    offered = WRITABLE_FORMATS if writing else FORMATS
+    if not isinstance(name, str) or name.lower() not in offered:
+        raise InputError(f"format is {name!r}: it must be one of {', '.join(offered)}")
+    return FORMATS[name.lower()]
+
+
+def bytes_for(x: Shaped, format: BlockFormat) -> TensorInfo:
+    """The bytes that quantize_gguf makes of a float tensor."""
+    require_type("x", x.dtype, FLOATS)
+    if not x.shape or x.shape[-1] % format.elements:
+        raise InputError(
+            f"x has shape {x.shape}: its last axis must be a multiple of {format.elements}, "
+            f"the elements in a block of {format.name}"
+        )
+    return TensorInfo((*x.shape[:-1], x.shape[-1] // format.elements * format.nbytes), UINT8)
+
+
+def floats_for(data: Shaped, format: BlockFormat) -> TensorInfo:
+    """The floats that dequantize_gguf makes of these bytes."""
+    require_type("data", data.dtype, [UINT8])
+    if not data.shape or data.shape[-1] % format.nbytes:
+        raise InputError(
+            f"data has shape {data.shape}: its last axis must be a multiple of {format.nbytes}, "
+            f"the bytes in a block of {format.name}"
+        )
+    length = data.shape[-1] // format.nbytes * format.elements
+    return TensorInfo((*data.shape[:-1], length), FLOAT32)
