@@ -14,9 +14,11 @@ from typer.testing import CliRunner
 from suite.adapters.loading import load_implementation
 from suite.adapters.spec import parse_specs
 from suite.cli import app
+from suite.datasets.family import case_of
 from suite.datasets.selection import Selection
 from suite.harness.diagnosis import Candidate
 from suite.harness.validation import validate
+from suite.impl.tuning import target_for
 from suite.runs.folder import read_run, run_folders
 from suite.runs.record import Key, Verdict
 
@@ -40,7 +42,7 @@ def records(context, implementation, cases):
 
 
 def record_of(context, implementation, case_id):
-    (record,) = records(context, implementation, quick_cases(case_id.split("-")[0], case_id))
+    (record,) = records(context, implementation, [case_of(case_id)])
     return record
 
 
@@ -120,5 +122,5 @@ def described_as(context, **facts):
     """The same device, as if its driver reported these facts."""
     other = copy.copy(context)
     other.info = msgspec.structs.replace(context.info, **facts)
-    other.tuning, other._programs, other._needs = other.tuning_with(()), {}, {}
+    other.target, other._programs, other._needs = target_for(other.info), {}, {}
     return other

@@ -45,8 +45,9 @@ def _quick_tier():
 
 
 def _is_plain(case):
-    types = {case.dtype, case.dtype if case.out_dtype is None else case.out_dtype}
-    return case.layer in PLAIN_LAYERS and types <= {*FLOATS, *INTEGERS} and not case.block_size
+    types = {case.dtype, getattr(case, "out_dtype", case.dtype)}
+    has_blocks = getattr(case, "block_size", None)
+    return case.layer in PLAIN_LAYERS and types <= {*FLOATS, *INTEGERS} and not has_blocks
 
 
 def plain_cases(layer):

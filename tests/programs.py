@@ -13,15 +13,15 @@ def designs():
     return [(case, DESIGNS[case.layer](**call.inputs, **call.parameters)) for case, call in calls]
 
 
-def launches_of(design, tuning):
-    return [*design.plan_preparation(tuning), *design.plan(tuning)]
+def launches_of(design, target):
+    return [*design.plan_preparation(target), *design.plan(target)]
 
 
-def covering(tuning):
+def covering(target):
     """Few cases, whose launches give each kernel every value of every macro. With those."""
     seen, found = set(), []
     for case, design in designs():
-        launches = launches_of(design, tuning)
+        launches = launches_of(design, target)
         if new := {(each.entry, option) for each in launches for option in each.options} - seen:
             seen |= new
             found.append((case, launches))

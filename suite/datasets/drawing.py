@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from suite.datasets.case import Case
+from suite.datasets.family import case_of
 from suite.datasets.selection import Selection
 from suite.errors import InputError
 from suite.tensor.types import Shape
@@ -25,7 +26,7 @@ class Declaration(Protocol):
     """What an implementation says that it takes of one layer."""
 
     layer: str
-    numbers: Sequence[float]  # those in its conditions, which are worth trying
+    literals: Sequence[object]  # the numbers and shapes in its conditions, which are worth trying
 
     def distance(self, case: Case) -> int:
         """0 for a case that it takes; otherwise more, the more conditions are unmet."""
@@ -58,12 +59,11 @@ def _walk(
     """Yields each step that lies within the declaration."""
     distance = declaration.distance(case)
     for _ in range(_MOST_STEPS):
-        changed = varied(case, rng.choice(donors), declaration.numbers, rng)
         try:
-            changed.check()
+            changed = case_of(varied(case, rng.choice(donors), declaration.literals, rng).id)
         except InputError:
             continue
-        if changed == case or changed.is_empty or changed.size > _MOST_ELEMENTS:
+        if changed.id == case.id or changed.is_empty or changed.size > _MOST_ELEMENTS:
             continue
         if (nearer := declaration.distance(changed)) <= distance:
             case, distance = changed, nearer
@@ -71,31 +71,28 @@ def _walk(
                 yield case
 
 
-def varied(case: Case, donor: Case, numbers: Sequence[float], rng: random.Random) -> Case:
+def varied(case: Case, donor: Case, literals: Sequence[object], rng: random.Random) -> Case:
     """The result may be malformed."""
     changes: dict[str, Any] = {}
     for name in ("pattern", *(word.field for word in case.WORDS)):
         if rng.random() < 0.3:
             value = getattr(donor, name)
-            alike = [each for each in numbers if type(each) is type(value)]
+            if name == "shape":
+                value = _varied_shape(case.shape, literals, rng)
+            alike = [each for each in literals if type(each) is type(value)]
             changes[name] = rng.choice(alike) if alike and rng.random() < 0.5 else value
-    if "shape" in changes:
-        whole = [each for each in numbers if isinstance(each, int) and each > 0]
-        changes["shape"] = _varied_shape(case.shape, whole, rng)
     return replace(case, **changes)
 
 
-def _varied_shape(shape: Shape, numbers: list[int], rng: random.Random) -> Shape:
+def _varied_shape(shape: Shape, literals: Sequence[object], rng: random.Random) -> Shape:
+    named = [each for each in literals if type(each) is int and each > 0]
+
     def size() -> int:
-        if numbers and rng.random() < 0.5:
-            return rng.choice(numbers) * rng.choice((1, 1, 2, 3, 5, 17))
+        if named and rng.random() < 0.5:
+            return rng.choice(named) * rng.choice((1, 1, 2, 3, 5, 17))
         return rng.choice(_SIZES[: rng.choice((6, len(_SIZES)))])
 
-    sizes, way = list(shape), rng.random()
-    if way < 0.1 and numbers:  # a condition may spell out a whole shape
-        first = rng.randrange(len(numbers))
-        return tuple(numbers[first : first + rng.randint(1, 5)])
-    if way < 0.5 or not sizes:
+    if not shape or rng.random() < 0.5:
         return tuple(size() for _ in range(rng.randint(1, 5)))
-    sizes[rng.randrange(len(sizes))] = size()
-    return tuple(sizes)
+    axis = rng.randrange(len(shape))
+    return (*shape[:axis], size(), *shape[axis + 1 :])

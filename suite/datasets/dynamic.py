@@ -131,6 +131,7 @@ def _of_sizes(tiles: tuple[int, ...], dtype: DType = FLOAT32) -> Iterator[Case]:
 
 def _smoke() -> Iterator[Case]:
     yield from _cases(_SMALL, ["ties", "nan"])
+    yield from _cases((262161,), ["max_last"])
 
 
 def _quick() -> Iterator[Case]:

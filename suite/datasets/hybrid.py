@@ -108,7 +108,7 @@ def _bare(case: HybridCase) -> Case:
 
 
 def _smoke() -> Iterator[Case]:
-    yield _case((17, 67), 19)
+    yield from (_case((17, 67), 19), _case((1, 1031), 37), _bare(_case((5, 64), 7)))
 
 
 def _aimed(shape: Shape, outputs: int, dtype: DType = FLOAT32) -> Iterator[Case]:

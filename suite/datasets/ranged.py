@@ -90,7 +90,9 @@ def _aimed(*of_shapes: Shape) -> Iterator[Case]:
 
 
 def _smoke() -> Iterator[Case]:
-    yield from _cases((40, 1, 1, 3), "nan")
+    for shape in ((40, 1, 1, 3), (16, 2, 8, 16), (5, 3, 7, 13)):
+        yield from _cases(shape, "nan")
+    yield from _cases((2, 1, 1, 32801), "planted")
 
 
 def _quick() -> Iterator[Case]:

@@ -52,6 +52,8 @@ def _aimed(dtype: DType, *of_shapes: Shape) -> Iterator[Case]:
 
 def _smoke() -> Iterator[Case]:
     yield from _cases((40, 3), "nan")
+    yield from _cases((16, 256), "ties", FLOAT16)
+    yield from _cases((2, 32800), "planted")
 
 
 def _quick() -> Iterator[Case]:

@@ -28,7 +28,7 @@ def test_every_usable_type_is_exact_and_the_rest_is_noted(context, tmp_path):
         tmp_path / "m.safetensors",
     )
     selection = Selection(tensor_files=(tmp_path / "m.safetensors",))
-    assert selection.check_files() == ["m.safetensors: skipped 'int64', of type I64"]
+    assert selection.check() == ["m.safetensors: skipped 'int64', of type I64"]
     cases = selection.validation_cases()
     assert len({case.tensor.label for case in cases}) == 10
     assert {case.layer for case in cases if case.tensor.name == "int16"} == {
@@ -76,7 +76,7 @@ def test_a_gguf_file(context, tmp_path):
         "q5_0": (np.zeros((3, 44), "u1"), "Q5_0"),
     }
     selection = saved_as_gguf(tmp_path / "m.gguf", tensors)
-    assert selection.check_files() == ["m.gguf: skipped 'q5_0', of type Q5_0"]
+    assert selection.check() == ["m.gguf: skipped 'q5_0', of type Q5_0"]
     cases = {case.id: case for case in selection.validation_cases()}
     layers = {n: {case.layer for case in cases.values() if case.tensor.name == n} for n in tensors}
     assert layers["q4_0"] == layers["q6_k"] == {"dequantize_gguf"}
@@ -131,7 +131,7 @@ def test_each_format_has_its_own_printed_error(context, tmp_path):
 def test_a_big_endian_gguf_file(tmp_path):
     tensors = {"floats": (X.astype("f4"), None), "blocks": (np.zeros(34, "u1"), "Q8_0")}
     selection = saved_as_gguf(tmp_path / "m.gguf", tensors, endianess=gguf.GGUFEndian.BIG)
-    assert selection.check_files() == ["m.gguf: skipped 'blocks', of type q8_0, big-endian"]
+    assert selection.check() == ["m.gguf: skipped 'blocks', of type q8_0, big-endian"]
     x = selection.validation_cases()[0].call().inputs["x"]
     np.testing.assert_array_equal(x, X.astype("f4"), strict=True)
 
@@ -186,7 +186,7 @@ def test_bad_files(tmp_path, name, contents, message):
     if contents is not None:
         (tmp_path / name).write_bytes(contents)
     with pytest.raises(ValueError, match=message):
-        Selection(tensor_files=(tmp_path / name,)).check_files()
+        Selection(tensor_files=(tmp_path / name,)).check()
 
 
 def test_bad_archives(tmp_path):
@@ -199,7 +199,7 @@ def test_bad_archives(tmp_path):
     (tmp_path / "damaged.npz").write_bytes(data)
     for name, message in {"objects": "pickled", "bomb": "limit", "damaged": "damaged"}.items():
         with pytest.raises(ValueError, match=f"npz: .*{message}"):
-            Selection(tensor_files=(tmp_path / f"{name}.npz",)).check_files()
+            Selection(tensor_files=(tmp_path / f"{name}.npz",)).check()
 
 
 @pytest.mark.parametrize(
@@ -217,5 +217,5 @@ def test_bad_shapes(text):
 
 def test_a_tensor_of_too_many_axes_is_skipped(tmp_path):
     np.savez(tmp_path / "x.npz", deep=np.ones((1,) * 40), flat=X)
-    notes = Selection(tensor_files=(tmp_path / "x.npz",)).check_files()
+    notes = Selection(tensor_files=(tmp_path / "x.npz",)).check()
     assert notes == ["x.npz: skipped 'deep', of over 32 axes"]

@@ -1,36 +1,12 @@
 """The reproducer is compiled and run, and must agree with the suite."""
 
-import os
 import shutil
-import subprocess
 
-import pytest
 from format_kernels import manifest_for
 from helpers import ROOT, TIES, command
+from reproducing import needs_c, reproduced
 
-from suite.devices.drivers import environment_for
-from suite.devices.survey import survey
-
-HAS_OPENCL_HEADERS = (
-    shutil.which("cc")
-    and not subprocess.run(
-        ["cc", "-E", "-"], input=b"#include <CL/cl.h>", capture_output=True, check=False
-    ).returncode
-)
-pytestmark = pytest.mark.skipif(
-    not HAS_OPENCL_HEADERS and not os.environ.get("CI"), reason="needs cc and OpenCL's headers"
-)
-
-
-def reproduced(out, *options):
-    exported = command("suite", "export", f"--out={out}", *options)
-    assert exported.returncode == 0, exported.stdout
-    strict = "-std=c99", "-pedantic", "-Wall", "-Werror"
-    subprocess.run(
-        ["cc", *strict, "reproduce.c", "-o", "reproduce", "-lOpenCL"], cwd=out, check=True
-    )
-    environment = environment_for(survey().choose(None).library)
-    return subprocess.run(["./reproduce"], cwd=out, env=environment, capture_output=True, text=True)
+pytestmark = needs_c
 
 
 def test_passing_cases(tmp_path):

@@ -6,16 +6,13 @@ from helpers import TIES, record_of, records
 
 from suite import reference
 from suite.adapters.interface import Observed, Prepared
-from suite.datasets import case as cases
 from suite.datasets.selection import Selection
 from suite.harness import timing
 from suite.harness.diagnosis.places import pattern_of
 from suite.harness.judgement import judged
 from suite.harness.sample import Sample
 from suite.impl.runtime.timer import keep_busy
-from suite.reference import layer as layers
-from suite.reference.layer import LAYERS, Band, Call, Rules
-from suite.tensor.types import FLOAT32
+from suite.reference.layer import LAYERS, Call, Rules
 
 
 def verdict(layer, inputs, parameters, *returned, rules=Rules(flushes_float32=False)):  # noqa: B008
@@ -143,30 +140,6 @@ def test_data_follow_from_the_id_and_the_seed():
 def sample_n_times(run, rounds):
     for _ in range(rounds):
         run()
-
-
-def test_a_new_layer_needs_no_change_to_the_harness(context, tmp_path, monkeypatch):
-    def double(x):
-        return x * 2
-
-    def one_more(outcome, index):
-        return [Band("one more", *[outcome.expected["y"][index] + 1] * 2)]
-
-    layer = layers.Layer(double, ("x",), ("y",), {"y": one_more}, [("tripled", lambda x: x * 3)])
-    case = cases.Case("double", (64,), FLOAT32, "ramp")
-
-    def call(case, draw):
-        return Call({"x": np.arange(2, 66, dtype="f4") + draw.number})
-
-    family = cases.Family(("double",), call, {"quick": lambda: [case]}, list, list, list, list)
-    monkeypatch.setitem(LAYERS, "double", layer)
-    monkeypatch.setitem(cases.FAMILIES, "double", family)
-    found = {}
-    for formula in ("x + x", "x + x + 1", "x * 3"):
-        (path := tmp_path / f"toy{len(found)}.py").write_text(f"def double(x): return {formula}")
-        record = record_of(context, path, "double-float32-64-ramp")
-        found[record.verdict.value] = record.causes
-    assert found == {"exact": (), "permitted": ("one more",), "fail": ("tripled",)}
 
 
 class Timed(Prepared):

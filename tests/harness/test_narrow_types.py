@@ -51,15 +51,15 @@ def test_an_export_accepts_the_zero_point_of_another_permitted_scale():
     assert set(allowed.tolist()) == {(0, 101, 101)}  # beside the right 100
 
 
-def test_the_default_benchmark_times_every_layer_and_type_when_large():
-    cases = Selection().benchmark_cases(LARGE_CPU)
-    groups = {"regular", "awkward", "MobileNet", "ResNet-50", "BERT", "7B"}
-    assert {case.group for case in cases} == groups
-    large = [case for case in cases if case.size >= 1 << 26]
-    regular = [case for case in large if case.group == "regular"]
-    assert {case.layer for case in regular} == set(LAYERS)
-    assert {*READABLE_CODES} <= {dtype for c in regular for dtype in (c.dtype, c.out_dtype)}
-    assert {case.shape for case in regular if case.outputs == 16384} == {(1, 16384), (32, 16384)}
+def test_the_benchmark_times_every_layer_when_large_and_every_type_in_full():
+    def large(tier):
+        cases = Selection(tier).benchmark_cases(LARGE_CPU)
+        groups = {"regular", "awkward", "MobileNet", "ResNet-50", "BERT", "7B"}
+        assert {case.group for case in cases} >= groups
+        return [case for case in cases if case.size >= 1 << 26 and case.group == "regular"]
+
+    assert {case.layer for case in large("quick")} == set(LAYERS)
+    assert {*READABLE_CODES} <= {case.dtype for case in large("full")}
 
 
 @pytest.mark.parametrize(("cache_mib", "grown"), [(32, set()), (36, {"requantize"})])

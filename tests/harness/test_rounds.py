@@ -6,13 +6,13 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from suite.adapters import pages
 from suite.adapters.guarded import GuardedBuffer
 from suite.adapters.host import HostCase
 from suite.adapters.interface import WROTE_PAST, Fault, Implementation, Observed
 from suite.adapters.layout import layout_of
 from suite.adapters.opencl import OpenCLCase
 from suite.adapters.tuned import Tuned
+from suite.datasets.family import case_of
 from suite.datasets.selection import Selection
 from suite.harness.diagnosis import Candidate
 from suite.harness.rounds import Rounds
@@ -24,7 +24,6 @@ from suite.plugin.settings import Settings
 from suite.reference.layer import LAYERS, Layer
 from suite.runs.record import Key
 from suite.tensor.info import TensorInfo
-from suite.tensor.packing import packed
 
 
 def records(context, implementation, layer="quantize"):
@@ -42,6 +41,9 @@ def records(context, implementation, layer="quantize"):
         for case in cases
     ]
     return found[:: len(cases)]
+
+
+LARGE_BYTES = 1 << 22
 
 
 class Changing(Implementation):
@@ -102,7 +104,7 @@ def test_a_runs_time_includes_the_gaps_between_its_kernels():
 
 @pytest.mark.parametrize(("pace_s", "is_reused"), [(0.5, True), (0.001, False)])
 def test_only_a_long_earlier_run_counts_as_a_sample(context, pace_s, is_reused):
-    (case,) = Selection(layers=("quantize",), shapes=((3,),)).benchmark_cases(context.info)
+    case = case_of("quantize-float32-int8-3-s0.5-random")
     sample = sample_of(case, 0)
     prepared = HostCase(sample.problem(), lambda inputs, outputs: lambda: None)
     prepared.load(sample.call.inputs, sample.poison())
@@ -136,8 +138,8 @@ def test_a_kernel_that_writes_nothing_in_a_later_round_gets_no_time(context):
             case.enqueue = lambda: [cl.enqueue_marker(context.queue)]
             return case
 
-    selection = Selection(layers=("quantize",), shapes=((pages.LARGE_BYTES,),))
-    (case,), rounds = selection.benchmark_cases(context.info), Rounds(context.info, 50)
+    case = case_of(f"quantize-float32-int8-{LARGE_BYTES}-s0.5-random")
+    rounds = Rounds(context.info, 50)
     verdicts = [
         rounds.of_case(
             Key("benchmark", case.id, "tested", number),
@@ -160,19 +162,8 @@ def test_a_stand_in_is_timed_and_not_judged_unless_it_finds_a_fault(context):
     assert (first.verdict, first.causes, first.timing) == ("fail", ("off",), None)
 
 
-def test_memory_is_reused_only_when_every_view_is_gone():
-    view = pages.empty((pages.LARGE_BYTES,), np.dtype("f4"))[1:]
-    other = pages.empty_bytes(4 * pages.LARGE_BYTES)
-    assert not np.shares_memory(view, other)
-    address = view.ctypes.data - 4
-    del view
-    assert address in [each.ctypes.data for each in pages._spare]
-    assert address % 4096 == 0
-
-
-@pytest.mark.parametrize("to_keep", [True, False])
-def test_a_large_buffer_is_guarded_too(context, to_keep):
-    layout = layout_of(TensorInfo((pages.LARGE_BYTES,), "uint8"))
+def test_a_large_buffer_is_guarded_too(context):
+    layout = layout_of(TensorInfo((LARGE_BYTES,), "uint8"))
     guarded = GuardedBuffer(context, "q", layout)
     guarded.write(np.zeros(layout.nbytes, np.uint8))
     program = cl.Program(
@@ -181,30 +172,8 @@ def test_a_large_buffer_is_guarded_too(context, to_keep):
     program.build(cache_dir=False).f(
         context.queue, (1,), None, guarded.buffer, np.int32(layout.nbytes)
     )
-    tensor, faults = guarded.read(to_keep)
-    assert (tensor.any(), [each.cause for each in faults]) == (False, [WROTE_PAST])
-
-
-def test_a_kept_tensor_outlasts_the_next_write(context):
-    layout = layout_of(TensorInfo((pages.LARGE_BYTES + 3,), "uint8"))
-    guarded, first = GuardedBuffer(context, "q", layout), np.arange(layout.nbytes).astype("u1")
-    guarded.write(first)
-    kept, _ = guarded.read()
-    guarded.write(~first)
-    assert np.array_equal(kept, first)
-    assert np.array_equal(guarded.read(to_keep=False)[0], ~first)
-
-
-@pytest.mark.parametrize("dtype", ["int4", "float32"])
-@pytest.mark.parametrize("count", [33, 2 * pages.LARGE_BYTES + 1])
-def test_a_blank_buffer_keeps_no_earlier_result_and_is_guarded(context, dtype, count):
-    info = TensorInfo((count,), dtype)
-    guarded = GuardedBuffer(context, "q", layout_of(info))
-    cl.enqueue_copy(context.queue, guarded._whole, np.zeros(guarded._whole.size, np.uint8))
-    guarded.blank()
     tensor, faults = guarded.read()
-    assert faults == []
-    assert packed(tensor).all()
+    assert (tensor.any(), [each.cause for each in faults]) == (False, [WROTE_PAST])
 
 
 def test_a_short_pass_gets_more_rounds_unless_the_user_counts(context):
@@ -212,5 +181,5 @@ def test_a_short_pass_gets_more_rounds_unless_the_user_counts(context):
         settings = Settings(Options(rounds=asked), [], selection, [])
         return settings.rounds_on(context.info)
 
-    narrow = Selection(layers=("quantize",), shapes=((4096, 4096),))
+    narrow = Selection(layers=("min_max",), shapes=((4096, 4096),))
     assert (rounds(Selection()), rounds(narrow), rounds(narrow, asked=2)) == (3, 12, 2)

@@ -20,6 +20,7 @@ from suite.adapters.tuned import Tuned
 from suite.harness.judgement import judged
 from suite.harness.sample import Sample
 from suite.impl.runtime.launch import Launch
+from suite.impl.skeletons import rows
 from suite.reference.layer import LAYERS, Call, Rules
 
 SLOPPY = ("/ scale", "* (0x1.fffffep-1f / scale)")  # as 1 / 1 comes out under relaxed math
@@ -124,10 +125,8 @@ def test_a_launch_that_would_meet_a_gpus_watchdog_is_not_made(
 
 
 def test_the_scratch_of_tuned_is_guarded_and_sized_by_its_largest_use(context, monkeypatch):
-    from suite.impl import reductions
-
     case = "min_max-float32-1x1x16777293-planted"
-    monkeypatch.setattr(reductions, "_PAIR_BYTES", 4)
+    monkeypatch.setattr(rows, "_PAIR_BYTES", 4)
     assert "wrote past the end" in record_of(context, Tuned(context), case).causes
 
 

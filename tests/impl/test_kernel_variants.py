@@ -6,16 +6,19 @@ import msgspec
 import numpy as np
 import pytest
 from helpers import quick_cases, records
+from programs import designs, launches_of
 
 from suite.adapters.tuned import Tuned
-from suite.datasets import sweeps
+from suite.datasets.affine import sweeps
 from suite.datasets.selection import Selection
 from suite.harness.sample import sample_of
 from suite.impl.runtime.calls import DESIGNS
 from suite.impl.runtime.launch import scratch_sizes
-from suite.impl.tuning import tuning_for
+from suite.impl.tuning import target_for
+from suite.impl.tuning.parameters import Parameters
 from suite.tensor import TensorInfo
 
+SMALL_GROUPS = {f"{skeleton}.group": 4 for skeleton in Parameters.all_kinds}
 CASES = [
     *quick_cases("quantize", "quantize-float32-int8-2x37x13x27-*z3-[tehsn][!a]*"),
     *quick_cases("quantize", "*-float32-int8-301x5x3-*"),
@@ -36,16 +39,16 @@ CASES = [
     [
         (["soft-divide"], {}),
         (["soft-divide", "no-fma"], {}),
-        (["soft-divide", "no-fma", "portable-dot"], {"by_doubles": True}),
-        (["gpu-shape"], {"group": 4, "narrow_index_limit": 0}),
-        (["cpu-shape"], {"stream_bytes": 0, "writes_around_cache": True}),
-        (["cpu-shape"], {"stream_bytes": 0, "writes_around_cache": False}),
+        (["soft-divide", "portable-dot"], {"build.divide": "doubles"}),
+        (["gpu-shape"], SMALL_GROUPS | {"build.index_bits": 64}),
+        (["cpu-shape"], {"build.prefetch": "all", "build.stores": "around"}),
+        (["cpu-shape"], {"build.prefetch": "all", "build.stores": "through"}),
     ],
     ids=["soft divide", "integer divide", "doubles", "small GPU groups", "streamed", "prefetched"],
 )
 def test_variant_is_exact(context, options, changes):
     tuned = Tuned(context, options)
-    tuned.tuning = replace(tuned.tuning, **changes)
+    tuned.target = replace(tuned.target, settings=changes)
     assert {record.verdict for record in records(context, tuned, CASES)} == {"exact"}
 
 
@@ -61,39 +64,64 @@ def test_variant_is_exact(context, options, changes):
     ids=["Skylake", "Ice Lake", "whole socket", "no AVX-512", "AMD"],
 )
 def test_only_a_few_cores_of_an_older_xeon_write_through_the_cache(
-    context, monkeypatch, changes, lacks, around_cache
+    context, changes, lacks, around_cache
 ):
-    monkeypatch.setattr(np, "show_config", lambda mode: {"SIMD Extensions": {"not found": lacks}})
     xeon = {"kind": "cpu", "vendor": "GenuineIntel", "float_width": 16, "compute_units": 2}
-    tuning = tuning_for(msgspec.structs.replace(context.info, **xeon | changes))
+    target = target_for(msgspec.structs.replace(context.info, **xeon | changes, cpu_lacks=lacks))
     (launch,) = DESIGNS["dequantize"](TensorInfo((1 << 30,), "int8"), 0.5, 0, "float32").plan(
-        tuning
+        target
     )
     assert f"-DAROUND_CACHE={int(around_cache)}" in launch.options
 
 
 @pytest.mark.parametrize("shape", ["cpu-shape", "gpu-shape"])
 def test_rows_are_read_once_and_scratch_is_small(context, shape):
-    tuning = tuning_for(context.info, [shape])
-    assert len(DESIGNS["quantize_symm8"](TensorInfo((64, 28672), "float32")).plan(tuning)) == 1
+    target = target_for(context.info, [shape])
+    assert len(DESIGNS["quantize_symm8"](TensorInfo((64, 28672), "float32")).plan(target)) == 1
     huge = TensorInfo((1, 1, 1 << 33), "float32")
-    launches = DESIGNS["min_max"](huge).plan(tuning)
+    launches = DESIGNS["min_max"](huge).plan(target)
     assert "-DINDEX=ulong" in launches[0].options
     assert 0 < sum(scratch_sizes(launches).values()) < huge.nbytes / 1000
 
 
 @pytest.mark.parametrize("count", [1 << 14, 1 << 26, (1 << 28) + 1, 1 << 29])
 def test_a_gpu_reduces_a_long_row_in_two_launches(context, count):
-    tuning = tuning_for(context.info, ["gpu-shape"])
+    target = target_for(context.info, ["gpu-shape"])
     row = TensorInfo((1, 1, count), "float32")
-    assert len(DESIGNS["min_max"](row).plan(tuning)) == 2
-    assert len(DESIGNS["dynamic_quantize"](row).plan(tuning)) <= 3
+    assert len(DESIGNS["min_max"](row).plan(target)) == 2
+    assert len(DESIGNS["dynamic_quantize"](row).plan(target)) <= 3
+
+
+def variants_of(launches):
+    """Each kernel, each path through a skeleton, and each way to store a type."""
+    for launch in launches:
+        macros = dict(each[2:].split("=", 1) for each in launch.options if each.startswith("-D"))
+        paths = ("CPU_SHAPE", "LAYOUT", "REDUCE", "FUSED", "STAGED")
+        yield tuple(macros.get(name) for name in paths)
+        yield launch.source, macros["CPU_SHAPE"], macros.get("REDUCE"), macros.get("FORMAT")
+        yield "rounding", macros.get("ROUNDING")
+        for side in ("SRC", "DST"):
+            yield side, macros[f"{side}_KIND"], macros[f"{side}_BITS"]
+
+
+@pytest.mark.parametrize("shape", ["cpu-shape", "gpu-shape"])
+def test_the_smoke_tier_reaches_every_layer_and_kernel_variant(context, shape):
+    target, smoke = target_for(context.info, [shape]), Selection("smoke").validation_cases()
+    assert {case.layer for case in smoke} == set(DESIGNS)
+    reached, missed = set(), {}
+    for case, design in sorted(designs(), key=lambda each: each[0] not in smoke):
+        variants = set(variants_of(launches_of(design, target)))
+        if case in smoke:
+            reached |= variants
+        for variant in variants - reached:
+            missed.setdefault(variant, case.id)
+    assert not {case: variant[1:] for variant, case in missed.items()}
 
 
 def test_sweeps_cover_every_bit_pattern_and_match_the_plain_reference():
     glob = "quantize-float32-int16-*-s0.012345678-z-1001-half_away-bits*"
     cases = Selection("exhaustive", globs=(glob,)).validation_cases()
-    parts = [(case, part) for case in cases for part in range(case.parts)]
+    parts = [(case, part) for case in cases for part in range(case.draws)]
     assert len(parts) * sweeps.SHAPE[0] == 1 << 32
     # Around the subnormals, the codes that change, infinity and NaN, of both signs.
     for number in (0, 480, 505, 530, 1019, 1020, 1023, 1024, 1529, 2044, 2047):

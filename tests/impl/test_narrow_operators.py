@@ -12,7 +12,7 @@ from suite.datasets.selection import Selection
 from suite.impl.runtime.calls import DESIGNS
 from suite.impl.runtime.launch import scratch_sizes
 from suite.impl.skeletons.map import _inverse
-from suite.impl.tuning import tuning_for
+from suite.impl.tuning import target_for
 from suite.tensor import TensorInfo
 
 X = np.array([[1, -2, 3], [-8, 7, 100], [0, -1, -3]], np.float32)
@@ -75,7 +75,7 @@ def test_weights_are_prepared_once_and_can_be_replaced(context):
 )
 def test_a_product_is_right_across_bands_of_rows(context, shape, rows):
     context = impl.Context(context.queue)
-    context.tuning = context.tuning_with([shape])
+    context.target = target_for(context.info, [shape])
     rng = np.random.default_rng(rows)
     x = rng.normal(size=(rows, 16401)).astype(np.float32)
     weights = rng.integers(-128, 128, (7, 16401), dtype=np.int8)
@@ -120,11 +120,11 @@ def test_a_call_on_a_shape_that_was_seen_builds_nothing(context, monkeypatch):
 
 @pytest.mark.parametrize("shape", ["cpu-shape", "gpu-shape"])
 def test_scratch_is_under_a_hundredth_of_the_input(context, shape):
-    tuning, checked = tuning_for(context.info, [shape]), 0
+    target, checked = target_for(context.info, [shape]), 0
     layers = "min_max", "range_quantize", "scale_factor_symm8", "quantize_symm8", "dynamic_quantize"
-    for case in Selection(layers=layers).benchmark_cases(context.info):
+    for case in Selection("full", layers).benchmark_cases(context.info):
         x = TensorInfo(case.shape, case.dtype)
-        checked += (scratch := sum(scratch_sizes(DESIGNS[case.layer](x).plan(tuning)).values())) > 0
+        checked += (scratch := sum(scratch_sizes(DESIGNS[case.layer](x).plan(target)).values())) > 0
         assert scratch < x.nbytes / 100, case.id
     assert checked > 5
 

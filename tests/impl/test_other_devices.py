@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -44,13 +45,13 @@ def test_a_modelled_gpu_has_no_failure(context, monkeypatch, facts, options):
     monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", options)
     gpu = described_as(context, **facts)
     covered = {
-        (each.entry, each.options) for _, launches in covering(gpu.tuning) for each in launches
+        (each.entry, each.options) for _, launches in covering(gpu.target) for each in launches
     }
     cases = [
         case
         for case, design in designs()
         if case.pattern in TINY_VALUES
-        or {(each.entry, each.options) for each in launches_of(design, gpu.tuning)} <= covered
+        or {(each.entry, each.options) for each in launches_of(design, gpu.target)} <= covered
     ]
     cases += Selection("full", globs=("quantize-float32-*8*-s1e-39-*",)).validation_cases()
     found = list(records(gpu, "tuned", cases))
@@ -61,11 +62,10 @@ def test_a_modelled_gpu_has_no_failure(context, monkeypatch, facts, options):
 
 
 def test_every_case_can_be_planned_for_a_kilobyte_of_local_memory(context):
-    from dataclasses import replace
-
-    tuning = replace(described_as(context, **MALI | {"local_memory_bytes": 1024}).tuning, group=1)
+    small = described_as(context, **MALI | {"local_memory_bytes": 1024})
+    target = replace(small.target, group_limit=1)
     for case, design in designs():
-        for launch in launches_of(design, tuning):
+        for launch in launches_of(design, target):
             assert (
                 sum(each.nbytes for each in launch.arguments if isinstance(each, Local)) <= 1024
             ), case.id
@@ -85,8 +85,8 @@ def test_every_case_can_be_planned_for_a_kilobyte_of_local_memory(context):
     ids=lambda each: each.split()[-1] if isinstance(each, str) else "",
 )
 def test_clang_22_takes_every_kernel(context, target, facts):
-    tuning = described_as(context, **facts).tuning
-    builds = {(each.source, each.options) for _, launches in covering(tuning) for each in launches}
+    target = described_as(context, **facts).target
+    builds = {(each.source, each.options) for _, launches in covering(target) for each in launches}
     for source, options in builds:
         words = [
             "clang-22",

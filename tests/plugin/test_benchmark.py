@@ -9,7 +9,7 @@ from helpers import command, csv_rows, stored_run, validation
 from suite.datasets.selection import Selection
 from suite.report.tables import text_cell
 
-SMALL = "--shape=8x64", "--layer=quantize"
+SMALL = "--layer=quantize", "--case=quantize-float32-int8-8x64-s0.012345678-z3-random"
 
 
 def benchmark(out, *options, **variables):

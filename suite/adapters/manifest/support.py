@@ -71,12 +71,9 @@ class ManifestDeclaration:
         ]
         self._conditions = [ast.unparse(part) for tree in trees for part in _conjuncts(tree)]
         named = [ast.parse(str(each).strip()) for each in manifest.table.let.values()]
-        constants = (node for tree in (*trees, *named) for node in ast.walk(tree))
-        self.numbers: Sequence[float] = [
-            node.value
-            for node in constants
-            if isinstance(node, ast.Constant) and isinstance(node.value, int | float)
-        ]
+        nodes = [node for tree in (*trees, *named) for node in ast.walk(tree)]
+        literals = [_literal(node) for node in nodes if isinstance(node, ast.Constant | ast.Tuple)]
+        self.literals: Sequence[object] = [each for each in literals if each is not None]
 
     def distance(self, case: Case) -> int:
         if unmet := self.unmet_without_data(case):
@@ -103,6 +100,13 @@ class ManifestDeclaration:
         except InputError:
             return max(left, 1)
         return 0
+
+
+def _literal(node: ast.expr) -> object:
+    try:
+        return ast.literal_eval(node)
+    except ValueError:
+        return None
 
 
 def _conjuncts(tree: ast.expr) -> list[ast.expr]:

@@ -22,12 +22,18 @@ from suite.datasets.shapes import AIMED, REGULAR
 from suite.tensor.parameters import ROUNDINGS
 from suite.tensor.types import (
     BFLOAT16,
+    FLOAT4_E2M1FN,
+    FLOAT8_E4M3FN,
+    FLOAT8_E5M2,
     FLOAT16,
     FLOAT32,
     FLOATS,
+    INT4,
     INT8,
     INT16,
+    INT32,
     INTEGERS,
+    UINT2,
     UINT8,
     UINT16,
     DType,
@@ -89,7 +95,24 @@ def _around_powers_of_two(src: DType, dst: DType, exponents: range) -> Iterator[
 
 
 def smoke() -> Iterator[Case]:
+    odd = (5, 11, 27)
     yield from plain((5, 7, 7))
+    yield from aimed_floats((63,), FLOAT32, INT8)
+    yield from per_axis(FLOAT32, INT8, [((17, 17), (0, 1)), ((301, 5, 3), (1,))])
+    yield quantize(REGULAR, "ties", 1, FLOAT16, UINT16, zero_point=0)
+    yield dequantize(REGULAR, 0.7, INT16, BFLOAT16, zero_point=0)
+    yield quantize(odd, "ties", 0.25, FLOAT32, INT4, rounding="half_away")
+    yield quantize(odd, "ties", 0.25, FLOAT32, UINT2, rounding="toward_zero")
+    yield quantize(odd, "ties", 0.25, BFLOAT16, FLOAT8_E5M2)
+    yield dequantize(odd, ORDINARY_SCALE, INT32, FLOAT16)
+    for codes, shape, axis in (
+        (INT4, (6, 256), 1),
+        (FLOAT8_E4M3FN, (3, 35, 16), 1),
+        (FLOAT4_E2M1FN, (5, 67), -1),
+    ):
+        yield quantize(shape, "ties", 0.25, FLOAT32, codes, axis=axis, block_size=32)
+        yield dequantize(shape, ORDINARY_SCALE, codes, FLOAT32, axis=axis, block_size=32)
+    yield dequantize(odd, ORDINARY_SCALE, UINT2, FLOAT32, axis=1, block_size=3)
 
 
 def quick() -> Iterator[Case]:
