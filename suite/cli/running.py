@@ -219,7 +219,7 @@ def _run_stage(stage: str, arguments: list[str]) -> int:
     # pytest-benchmark makes its storage folder even when nothing is saved.
     if not any(word.startswith("--benchmark") for word in arguments):
         command.append(f"--benchmark-storage={tempfile.gettempdir()}")
-    command += [*arguments, *["-n1"] * (stage == BENCHMARK)]
+    command += [*arguments, "-n1"] if stage == BENCHMARK else arguments
     with subprocess.Popen(command) as child:
         try:
             status = child.wait()

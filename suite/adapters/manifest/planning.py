@@ -65,7 +65,7 @@ def _literal(value: object) -> str:
         return str(int(value))
     if isinstance(value, float):
         if not math.isfinite(value):
-            return "NAN" if math.isnan(value) else f"{'-' * (value < 0)}INFINITY"
+            return "NAN" if math.isnan(value) else "-INFINITY" if value < 0 else "INFINITY"
         return re.sub(r"\.?0*p", "p", value.hex()).replace("0xp", "0x0p") + "f"
     if isinstance(value, str) and _PLAIN_TEXT.fullmatch(value):
         return value

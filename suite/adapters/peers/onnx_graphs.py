@@ -119,7 +119,7 @@ def _affine(graph: Graph, precision: DType = FLOAT32) -> None:
         scales = given.scales.astype(precision).reshape(shape)
         zero_points = given.zero_points.astype(dtype).reshape(shape)
         # The zero points name the type that QuantizeLinear writes.
-        needed = [zero_points] * bool(given.zero_points.any() or operator == "QuantizeLinear")
+        needed = [zero_points] if given.zero_points.any() or operator == "QuantizeLinear" else []
         return graph.node(operator, value, scales, *needed, axis=axis or 0, block_size=size or 0)
 
     if before:

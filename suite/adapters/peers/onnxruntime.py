@@ -118,5 +118,5 @@ class _DynamicProduct(_Session):
         allowed = _PRODUCT_ERROR * (np.abs(product) + np.abs(bias))
         wrong = np.count_nonzero(~np.isclose(y, product + bias, 0, allowed, equal_nan=True))
         detail = f"y: {wrong:,} of {sums.size:,} elements are not DynamicQuantizeMatMul's result"
-        faults = [Fault("wrong by its own definition", detail)] * bool(wrong)
+        faults = [Fault("wrong by its own definition", detail)] if wrong else []
         return Observed(observed.outputs, [*observed.faults, *faults])

@@ -200,7 +200,7 @@ def _own_operators(problem: Problem) -> list[type[_TorchCase]]:
         and all(each.dtype.name in _OPERATOR_TYPES for each in problem.tensors)
         and not any(each and each.block_size for each in quantizations(problem))
     )
-    return [_Quantized] * offered
+    return [_Quantized] if offered else []
 
 
 def _type_of(tensor: Shaped) -> Any:

@@ -29,7 +29,7 @@ def design(probe: Probe, context: Context) -> Experiment:
 def run_probe(key: Key, probe: Probe, context: Context) -> Result:
     def result(verdict: Verdict, headline: str, *lines: str, **counts: object) -> Result:
         detail = "\n".join([headline, *lines, f"The rule: {probe.rule}."])
-        causes = (f"built-in: {probe.topic}",) * (verdict is not Verdict.EXACT)
+        causes = () if verdict is Verdict.EXACT else (f"built-in: {probe.topic}",)
         return Result(record_for(key, verdict, detail=detail, causes=causes, **counts))
 
     def timer() -> Result:

@@ -53,7 +53,7 @@ def _around_wholes(context: Context) -> Array:
     x = np.concatenate(
         [x, np.nextafter(x, np.float32(np.inf)), np.nextafter(x, -np.float32(np.inf))]
     )
-    infinite = [np.inf] * bool(context.device.single_fp_config & cl.device_fp_config.INF_NAN)
+    infinite = [np.inf] if context.device.single_fp_config & cl.device_fp_config.INF_NAN else []
     x = np.append(flushed(x), np.array([1e-30, *infinite], np.float32))
     return cycled(np.concatenate([x, -x]))
 
@@ -88,7 +88,7 @@ def _convert_nan(c_type: str, context: Context) -> Experiment:
         results = ", ".join(map(str, np.unique(returned[: len(_MODES)])))
         return f"convert_{c_type}_sat turns NaN into {results}"
 
-    results, permitted = _conversions(c_type, nans, ones), [free] * (version < (3, 1))
+    results, permitted = _conversions(c_type, nans, ones), [free] if version < (3, 1) else []
     return _experiment("CONVERSIONS", [nans, ones], results, permitted=permitted, describe=describe)
 
 
@@ -118,8 +118,10 @@ def _division(correctly_rounded: bool, context: Context) -> Experiment:
         what = "with the option, x / y" if correctly_rounded else "x / y"
         return f"{what} is inexact for {share:.1%} of operands; worst error {worst:.2f} ulp"
 
-    options = ["-cl-fp32-correctly-rounded-divide-sqrt"] * correctly_rounded
-    permitted = [Band("inexact division", exact - limit, exact + limit)] * (not correctly_rounded)
+    options = ["-cl-fp32-correctly-rounded-divide-sqrt"] if correctly_rounded else []
+    permitted = (
+        [] if correctly_rounded else [Band("inexact division", exact - limit, exact + limit)]
+    )
     return _experiment(
         "DIVISION", [a, b], {"x / y": a / b}, *options, permitted=permitted, describe=describe
     )
@@ -145,7 +147,7 @@ def _contraction(allowed: bool, context: Context) -> Experiment:
         return f"a * b + c is {state} {'by default' if allowed else 'under FP_CONTRACT OFF'}"
 
     group = "CONTRACTION" if allowed else "CONTRACTION_OFF"
-    permitted = [point("fused multiply-add", fused(a, b, c))] * allowed
+    permitted = [point("fused multiply-add", fused(a, b, c))] if allowed else []
     results = {"a * b + c": a * b + c}
     return _experiment(group, [a, b, c], results, permitted=permitted, describe=describe)
 

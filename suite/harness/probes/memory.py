@@ -14,7 +14,11 @@ _EVERY_HALF = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
 
 
 def _flushing(context: Context, halves: Array) -> list[Band]:
-    return [point("flushed float16 subnormals", flushed(halves))] * context.info.embedded_profile
+    return (
+        [point("flushed float16 subnormals", flushed(halves))]
+        if context.info.embedded_profile
+        else []
+    )
 
 
 def _half_loads(context: Context) -> Experiment:

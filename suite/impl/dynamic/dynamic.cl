@@ -13,10 +13,10 @@
 #define SYMMETRIC 0
 
 INLINE float2 parameters_of(float2 range) {
-  float below = fabs(LESSER(range.x, 0.0f)), above = GREATER(range.y, 0.0f);
+  float below = fabs(MIN_OF(range.x, 0.0f)), above = MAX_OF(range.y, 0.0f);
   float scale = as_uint(above + below) ? divide_by_odd(above + below, 255) : 1.0f;
   float steps = quotient((floatv)below, divisor_of((floatv)scale)).s0;
-  int zero_point = as_int(LESSER(steps, 255.0f) + WHOLE_NUMBERS) - as_int(WHOLE_NUMBERS);
+  int zero_point = as_int(MIN_OF(steps, 255.0f) + ROUNDING_MAGIC) - as_int(ROUNDING_MAGIC);
   return (float2)(scale, isnan(steps) ? 0.0f : (float)zero_point);
 }
 
@@ -40,7 +40,7 @@ INLINE dstv apply(floatv x, Channel channel) {
 // The launch that makes the codes also hands out the table, in the outputs' own types.
 #define MORE_ARGUMENTS \
   , global float *scale, ulong scale_offset, global uchar *zero_point, ulong zero_point_offset
-#define FIRST_ITEM_THEN                      \
+#define FIRST_ITEM_EPILOGUE                      \
   scale[scale_offset] = table[table_offset]; \
   zero_point[zero_point_offset] = (uchar)table[table_offset + 1];
 

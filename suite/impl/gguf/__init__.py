@@ -93,7 +93,7 @@ def _plan(
     own = target.parameters(MapParameters)
     group = target.group(own.group)
     if target.cpu_shape:
-        items = ceil_div(own.items * kernel.width(target), block.elements)
+        items = ceil_div(own.vectors * kernel.width(target), block.elements)
         work_items = ceil_div(blocks, items)
     elif kernel.dst == UINT8:
         floats_bytes = block.elements * kernel.src.itemsize
@@ -101,7 +101,7 @@ def _plan(
         items, work_items = floats_bytes // WORD_BYTES, blocks
         shared = [Local(round_up(group * (floats_bytes + WORD_BYTES + block.nbytes), WORD_BYTES))]
     else:
-        items = max(own.widening_items // turns, 1)
+        items = max(own.widening_vectors // turns, 1)
         bands = ceil_div(count, items * _BAND_PARTS * spread * turns)
         work_items = bands * _BAND_PARTS * spread // kernel.width(target)
     macros = {
@@ -111,7 +111,7 @@ def _plan(
         "SPREAD": spread,
         "TURNS": turns,
         "BAND_PARTS": _BAND_PARTS,
-        "ITEMS": items,
+        "VECTORS": items,
     }
     arguments = (*placed(*map(Tensor, names)), *shared, *values(np.uint64, blocks))
     return [

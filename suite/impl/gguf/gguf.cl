@@ -3,7 +3,7 @@
 //   FORMAT                      Q8_0, Q4_0, MXFP4, or for dequantize also Q4_K and Q6_K
 //   BLOCK_ELEMENTS, BLOCK_SIZE  a block's elements and bytes
 //   SPREAD, TURNS               see gguf_decode.h
-//   ITEMS                       for each work-item: blocks on a CPU; on a GPU, the words of
+//   VECTORS                       for each work-item: blocks on a CPU; on a GPU, the words of
 //                               floats that it quantizes or the parts that it dequantizes
 //   BAND_PARTS                  the parts that a GPU's neighbouring work-items take at one time
 //   and the macros of storage.h and divide.h
@@ -30,19 +30,19 @@
 
 kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst, ulong dst_offset,
                    ulong blocks) {
-  size_t block = get_global_id(0) * ITEMS, end = LESSER(block + ITEMS, blocks);
+  size_t block = get_global_id(0) * VECTORS, end = MIN_OF(block + VECTORS, blocks);
   src += src_offset + block * BLOCK_ELEMENTS;
   dst += dst_offset + block * BLOCK_SIZE;
   // In batches, which halve each block's chain of dependent steps so that more of them overlap.
   for (; block < end; block += BATCH, src += BATCH * BLOCK_ELEMENTS, dst += BATCH * BLOCK_SIZE) {
     float factors[BATCH];
-    size_t count = LESSER(end - block, BATCH);
+    size_t count = MIN_OF(end - block, BATCH);
     for (size_t n = 0; n < count; n++) {
-      look_ahead(src + n * BLOCK_ELEMENTS);
+      prefetch_ahead(src + n * BLOCK_ELEMENTS);
       factors[n] = write_scale(src + n * BLOCK_ELEMENTS, dst + n * BLOCK_SIZE);
     }
     for (size_t n = 0; n < count; n++) {
-      look_ahead(src + n * BLOCK_ELEMENTS + WIDTH);
+      prefetch_ahead(src + n * BLOCK_ELEMENTS + WIDTH);
       write_codes(src + n * BLOCK_ELEMENTS, dst + n * BLOCK_SIZE, factors[n]);
     }
   }
@@ -52,15 +52,15 @@ kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst,
 
 #include "staging.h"
 
-// Each work-item takes one block. `shared` has ITEMS + 1 words for each, and then their bytes.
+// Each work-item takes one block. `shared` has VECTORS + 1 words for each, and then their bytes.
 kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst, ulong dst_offset,
                    local uint4 *shared, ulong blocks) {
   uint item = get_local_id(0), group = get_local_size(0);
   size_t first = get_group_id(0) * group;
-  uint own_blocks = LESSER(blocks - first, group);
-  local uint4 *results = shared + group * (ITEMS + 1), *own = shared + item * (ITEMS + 1);
+  uint own_blocks = MIN_OF(blocks - first, group);
+  local uint4 *results = shared + group * (VECTORS + 1), *own = shared + item * (VECTORS + 1);
   stage_in((const global uchar *)(src + src_offset + first * BLOCK_ELEMENTS), shared,
-           own_blocks * ITEMS * WORD, ITEMS);
+           own_blocks * VECTORS * WORD, VECTORS);
   if (item < own_blocks) {
     local uchar *block = (local uchar *)results + item * BLOCK_SIZE;
     write_codes((const local src_t *)own, block, write_scale((const local src_t *)own, block));
@@ -78,7 +78,7 @@ kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst,
 
 kernel void KERNEL(const global uchar *src, ulong src_offset, global float *dst, ulong dst_offset,
                    ulong blocks) {
-  size_t block = get_global_id(0) * ITEMS, end = LESSER(block + ITEMS, blocks);
+  size_t block = get_global_id(0) * VECTORS, end = MIN_OF(block + VECTORS, blocks);
   src += src_offset + block * BLOCK_SIZE;
   dst += dst_offset + block * BLOCK_ELEMENTS;
   bool streams = can_stream(dst);
@@ -86,28 +86,28 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global float *dst,
     for (uint part = 0; part < PARTS; part++, dst += TURNS * SPREAD)
 #pragma unroll
       for (uint at = 0; at < TURNS * SPREAD; at += WIDTH)
-        store_run(decode(src, 1, part, at / SPREAD, at % SPREAD), dst + at, streams);
+        store_streaming(decode(src, 1, part, at / SPREAD, at % SPREAD), dst + at, streams);
   finish_stores();
 }
 
 #else
 
-// A work-item takes every turn of one vector in each of ITEMS parts, which lie a band apart.
+// A work-item takes every turn of one vector in each of VECTORS parts, which lie a band apart.
 INLINE void decode_parts(const global uchar *src, global float *dst, index_t parts, bool aligned) {
   index_t lane = (index_t)get_global_id(0) * WIDTH, stride = BAND_PARTS;
-  index_t first = lane / SPREAD + lane / (BAND_PARTS * SPREAD) * (ITEMS - 1) * stride;
+  index_t first = lane / SPREAD + lane / (BAND_PARTS * SPREAD) * (VECTORS - 1) * stride;
   uint at = lane % SPREAD;
-  floatv loaded[ITEMS][TURNS];
+  floatv loaded[VECTORS][TURNS];
 #pragma unroll
-  for (uint item = 0; item < ITEMS; item++) {
-    index_t part = LESSER(first + item * stride, parts - 1);
+  for (uint item = 0; item < VECTORS; item++) {
+    index_t part = MIN_OF(first + item * stride, parts - 1);
 #pragma unroll
     for (uint turn = 0; turn < TURNS; turn++)
       loaded[item][turn] = decode(src + part / PARTS * BLOCK_SIZE, aligned ? BLOCK_ALIGNMENT : 1,
                                 part % PARTS, turn, at);
   }
 #pragma unroll
-  for (uint item = 0; item < ITEMS; item++) {
+  for (uint item = 0; item < VECTORS; item++) {
     if (first + item * stride >= parts) return;
     global float *to = dst + (first + item * stride) * (TURNS * SPREAD) + at;
 #pragma unroll

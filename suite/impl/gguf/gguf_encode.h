@@ -29,13 +29,13 @@ INLINE floatv vector_at(const local src_t *from) {
 
 #define FOR_VECTORS(at, count) _Pragma("unroll") for (uint at = 0; at < count; at += WIDTH)
 
-DEFINE_FOLD(greatest_int, int, GREATER)
-DEFINE_FOLD(greatest_uint, uint, GREATER)
+DEFINE_FOLD(greatest_int, int, MAX_OF)
+DEFINE_FOLD(greatest_uint, uint, MAX_OF)
 
 // Compared as integers, a NaN is the largest of all.
 INLINE uint largest_bits(const BLOCK_SPACE src_t *from) {
   uintv doubled = 0;
-  FOR_VECTORS(at, 32) doubled = GREATER(doubled, as_uintv(vector_at(from + at)) << 1);
+  FOR_VECTORS(at, 32) doubled = MAX_OF(doubled, as_uintv(vector_at(from + at)) << 1);
   return WIDE(greatest_uint)(doubled) >> 1;
 }
 
@@ -79,7 +79,7 @@ INLINE intv precedence(floatv x, uint largest, int places_after) {
 }
 
 INLINE intv nibbles_of(floatv x, float inverse) {
-  return LESSER(CONVERT(int, x * inverse + 8.5f), (intv)15);
+  return MIN_OF(CONVERT(int, x * inverse + 8.5f), (intv)15);
 }
 
 INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
@@ -89,15 +89,15 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
   uintv as_unsigned = 0;
   FOR_VECTORS(at, 32) {
     floatv x = vector_at(from + at);
-    as_signed = GREATER(as_signed, as_intv(x));
-    as_unsigned = GREATER(as_unsigned, as_uintv(x));
+    as_signed = MAX_OF(as_signed, as_intv(x));
+    as_unsigned = MAX_OF(as_unsigned, as_uintv(x));
   }
   uint above = WIDE(greatest_int)(as_signed), below = WIDE(greatest_uint)(as_unsigned);
   uint found = (below & ~SIGN_BIT) > (above & ~SIGN_BIT) ? below : above;
   uint largest = found & ~SIGN_BIT, negative = found >> 31;
   if ((above ^ below) == SIGN_BIT) {
     intv first = 0;
-    FOR_VECTORS(at, 32) first = GREATER(first, precedence(vector_at(from + at), largest, 32 - at));
+    FOR_VECTORS(at, 32) first = MAX_OF(first, precedence(vector_at(from + at), largest, 32 - at));
     negative = WIDE(greatest_int)(first) & 1;
   }
   uint sign = (negative ^ 1u) << 31;
@@ -134,19 +134,19 @@ INLINE intv nibbles_of(floatv x, float to_units, int top) {
   floatv size = magnitude(x) * to_units;
 #if HAS_FMA
   // A slope just short of its value sends ties down, and the sum rounds only once.
-  floatv slope = 0x1.fffffep-1f, whole = WHOLE_NUMBERS;
-  intv fine = as_intv(fused(size, slope, whole));
-  intv middle = as_intv(fused(size, slope * 0.5f, whole + 2.0f));
-  intv coarse = as_intv(fused(size, slope * 0.25f, whole + 4.0f));
-  top += as_int(WHOLE_NUMBERS);
+  floatv slope = 0x1.fffffep-1f, whole = ROUNDING_MAGIC;
+  intv fine = as_intv(vector_fma(size, slope, whole));
+  intv middle = as_intv(vector_fma(size, slope * 0.5f, whole + 2.0f));
+  intv coarse = as_intv(vector_fma(size, slope * 0.25f, whole + 4.0f));
+  top += as_int(ROUNDING_MAGIC);
 #else
   // The whole halves below the magnitude, so that ties go down.
-  intv halves = CONVERT(int, as_floatv(as_uintv(HIGHER(size * 2.0f, (floatv)0.5f)) - 1u));
+  intv halves = CONVERT(int, as_floatv(as_uintv(FLOAT_MAX(size * 2.0f, (floatv)0.5f)) - 1u));
   intv fine = (halves + 1) >> 1, middle = (halves + 10) >> 2, coarse = (halves + 36) >> 3;
 #endif
-  fine = LESSER(fine, middle);
-  coarse = LESSER(coarse, (intv)top);
-  intv nibble = LESSER(fine, coarse);
+  fine = MIN_OF(fine, middle);
+  coarse = MIN_OF(coarse, (intv)top);
+  intv nibble = MIN_OF(fine, coarse);
   return nibble | (as_intv(x) >> 31 & (nibble + 7) & 8);
 }
 

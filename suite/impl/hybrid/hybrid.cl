@@ -5,7 +5,7 @@
 // power of two, takes a tile of y and splits the chunks; on a CPU it is one work-item.
 //
 //   ROWS, COLUMNS  the tile
-//   ITEMS          chunks of each row that a work-item has in flight
+//   VECTORS          chunks of each row that a work-item has in flight
 //   and the macros of vector.h and dot.h
 
 #include "vector.h"
@@ -38,7 +38,7 @@ kernel void KERNEL(const global Chunk *codes, const global float *scales,
     }
   }
 
-#pragma unroll ITEMS
+#pragma unroll VECTORS
   for (size_t chunk = member; chunk < chunks; chunk += team) {
     Chunk held[COLUMNS];
 #pragma unroll
@@ -63,7 +63,7 @@ kernel void KERNEL(const global Chunk *codes, const global float *scales,
   for (uint m = 0; m < ROWS; m++) {
     index_t row = first_row + m;
     global float *outputs = y + y_offset + (size_t)row * columns + first_column;
-    uint count = row < rows && first_column < columns ? LESSER(columns - first_column, COLUMNS) : 0;
+    uint count = row < rows && first_column < columns ? MIN_OF(columns - first_column, COLUMNS) : 0;
     float scale = scales[count ? row : 0];
 #if CPU_SHAPE
 #pragma unroll

@@ -31,7 +31,7 @@ kernel void KERNEL(const global Chunk *codes, const global float *scales,
   for (uint at = item; at < ROWS * COLUMNS; at += team) shared[at] = 0;
 
   int4 sums[ROWS / 8][COLUMNS / 16] = {0};
-#pragma unroll ITEMS
+#pragma unroll VECTORS
   for (uint chunk = item / WARP * 4; chunk < chunks; chunk += team / WARP * 4) {
     Chunk held[COLUMNS / 8];
 #pragma unroll

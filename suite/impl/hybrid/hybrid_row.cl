@@ -31,7 +31,7 @@ INLINE float largest_in_group(float own, local float *shared) {
   barrier(CLK_LOCAL_MEM_FENCE);
   shared[item] = own;
   barrier(CLK_LOCAL_MEM_FENCE);
-  for (uint other = 0; other < LESSER(group, 16); other++) own = fmax(own, shared[other]);
+  for (uint other = 0; other < MIN_OF(group, 16); other++) own = fmax(own, shared[other]);
   return own;
 }
 
@@ -41,10 +41,10 @@ INLINE float quantize_row(const global src_t *x, uint depth, uint padded, local 
   uint item = get_local_id(0), group = get_local_size(0), stride = group * WIDTH;
   uint body = IS_ALIGNED(x, srcv) ? depth / WIDTH * WIDTH : 0;
   floatv largest = 0.0f;
-  FOR_BATCHES(largest = HIGHER(magnitude(widen(held[n])), largest))
+  FOR_BATCHES(largest = FLOAT_MAX(magnitude(widen(held[n])), largest))
 #pragma unroll 1
   for (uint at = body + item; at < depth; at += group)
-    largest = HIGHER(magnitude(widen((srcv)x[at])), largest);
+    largest = FLOAT_MAX(magnitude(widen((srcv)x[at])), largest);
   float own = fmax(fmax(largest.x, largest.y), fmax(largest.z, largest.w));
 
   float scale = parameters_of((float2)(0.0f, largest_in_group(own, shared))).x;
@@ -58,10 +58,10 @@ INLINE float quantize_row(const global src_t *x, uint depth, uint padded, local 
 }
 
 // `own` is the work-item's place in the first slab. Past the last chunk, `held` stays as it is.
-INLINE void load_iteration(Chunk held[ITEMS][COLUMNS], const global Chunk *weights,
+INLINE void load_iteration(Chunk held[VECTORS][COLUMNS], const global Chunk *weights,
                       const index_t own[COLUMNS], index_t slab_chunks, uint slab, uint slabs) {
 #pragma unroll
-  for (uint item = 0; item < ITEMS; item++)
+  for (uint item = 0; item < VECTORS; item++)
 #pragma unroll
     for (uint n = 0; n < COLUMNS; n++)
       if (slab + item < slabs) held[item][n] = weights[(slab + item) * slab_chunks + own[n]];
@@ -86,25 +86,25 @@ kernel void KERNEL(const global src_t *x, ulong x_offset, const global Chunk *we
 
   // Loads run an iteration ahead: within one, compilers save registers by keeping few in flight.
   // They and the hints also keep the memory busy while the row is quantized.
-  Chunk held[ITEMS][COLUMNS] = {0};
+  Chunk held[VECTORS][COLUMNS] = {0};
   load_iteration(held, weights, own, slab_chunks, 0, slabs);
-  index_t hinted = LESSER(first * team + member * COLUMNS, slab_chunks - 1);
-  for (uint slab = ITEMS; slab < LESSER(ITEMS + HINTED_SLABS, slabs); slab++)
+  index_t hinted = MIN_OF(first * team + member * COLUMNS, slab_chunks - 1);
+  for (uint slab = VECTORS; slab < MIN_OF(VECTORS + HINTED_SLABS, slabs); slab++)
     hint(weights + slab * slab_chunks + hinted);
-  hint(epilogue + LESSER(first, columns - 1));
+  hint(epilogue + MIN_OF(first, columns - 1));
   float scale = quantize_row(x + x_offset, depth, slabs * team * sizeof(Chunk), (local char *)codes,
                              (local float *)shared);
 
 #pragma unroll 1
-  for (uint slab = 0; slab < slabs; slab += ITEMS) {
+  for (uint slab = 0; slab < slabs; slab += VECTORS) {
 #pragma unroll
-    for (uint item = 0; item < ITEMS; item++) {
+    for (uint item = 0; item < VECTORS; item++) {
       Chunk part = slab + item < slabs ? codes[(slab + item) * team + member] : (Chunk)0;
 #pragma unroll
       for (uint n = 0; n < COLUMNS; n++) sums[n] = plus_products(sums[n], part, held[item][n]);
     }
-    load_iteration(held, weights, own, slab_chunks, slab + ITEMS, slabs);
+    load_iteration(held, weights, own, slab_chunks, slab + VECTORS, slabs);
   }
-  uint count = first < columns ? LESSER(columns - first, COLUMNS) : 0;
+  uint count = first < columns ? MIN_OF(columns - first, COLUMNS) : 0;
   reduce_and_store_row(sums, team, shared, scale, epilogue + first, y + y_offset + first, count);
 }

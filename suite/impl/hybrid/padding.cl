@@ -9,7 +9,7 @@
 
 kernel void KERNEL(const global uchar *src, ulong src_offset, global uchar16 *dst,
                    ulong rows, uint depth, uint chunks, uint slab, uint share) {
-  index_t at = (index_t)get_global_id(0) * share, end = LESSER(at + share, rows * chunks);
+  index_t at = (index_t)get_global_id(0) * share, end = MIN_OF(at + share, rows * chunks);
   index_t row = at / chunks;
   for (uint chunk = at % chunks; at < end; at++) {
     const global uchar *from = src + src_offset + (size_t)row * depth + chunk * CHUNK;

@@ -16,11 +16,11 @@ INLINE Corner corner_of(index_t tile, ulong rows, ulong columns, uint words) {
   Corner corner = {tile % row_tiles * ROWS, tile / row_tiles * COLUMNS};
 #if BAND_BYTES && ROWS > 1
   // Codes that would not stay in the cache meet all the weights a band of tiles at a time.
-  index_t band = GREATER(BAND_BYTES / (ROWS * 16) / GREATER(words, 1), LEAST_BAND);
+  index_t band = MAX_OF(BAND_BYTES / (ROWS * 16) / MAX_OF(words, 1), LEAST_BAND);
   // Spare teams, which fill the last work-group, stay beyond the last column.
   if (row_tiles > band && corner.column < columns) {
     index_t in_band = band * ((columns + COLUMNS - 1) / COLUMNS), top = tile / in_band * band;
-    index_t height = LESSER(row_tiles - top, band), place = tile % in_band;
+    index_t height = MIN_OF(row_tiles - top, band), place = tile % in_band;
     corner.row = (top + place % height) * ROWS;
     corner.column = place / height * COLUMNS;
   }
@@ -30,7 +30,7 @@ INLINE Corner corner_of(index_t tile, ulong rows, ulong columns, uint words) {
 
 // Beyond an edge a tile repeats the last row or column, and writes nothing.
 INLINE index_t start_of(index_t row, index_t rows, uint chunks) {
-  return LESSER(row, rows - 1) * chunks;
+  return MIN_OF(row, rows - 1) * chunks;
 }
 
 #if !CPU_SHAPE

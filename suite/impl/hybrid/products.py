@@ -38,7 +38,7 @@ class ProductParameters(Parameters, skeleton="hybrid"):
     tile_n: int = parameter(cpu=(2, 4), gpu=(8, 4), lanes=(2, 4))
     # For one row: the columns of a tile, and the chunks of each that are in flight.
     row_tile_n: int = parameter(cpu=(4, 2), gpu=(8, 4), lanes=(2, 4))
-    row_items: int = parameter(gpu=(2, 1), any=(1, 2))
+    row_vectors: int = parameter(gpu=(2, 1), any=(1, 2))
 
 
 def _group(target: Target) -> int:
@@ -118,7 +118,7 @@ class Product:
         # Each work-group quantizes the row anew, so there are just enough to fill the device.
         teams = 2 * target.device.info.compute_units * _group(target) // team
         columns = min(power_of_two_within(2 * self._columns // teams), own.row_tile_n)
-        tile = 1, columns, own.row_tile_n * own.row_items // columns
+        tile = 1, columns, own.row_tile_n * own.row_vectors // columns
         arguments = (
             *placed(Tensor("x")),
             *self._weights_and_output(target),
@@ -144,7 +144,7 @@ class Product:
         else:
             file, tile = "hybrid/hybrid.cl", (own.tile_m, own.tile_n, 1)
             if self.rows == 1:
-                tile = 1, own.row_tile_n, own.row_items
+                tile = 1, own.row_tile_n, own.row_vectors
             team = min(power_of_two_within(words // _TILE_ITERATIONS), _WARP, _group(target))
             sums = tile[1] * (_group(target) + 1)
         arguments = (
@@ -173,7 +173,7 @@ class Product:
         if target.cpu_shape and dot != "PORTABLE":
             dot = "NATIVE"
         macros: dict[str, object] = dict(
-            zip(("ROWS", "COLUMNS", "ITEMS"), tile, strict=True), DOT=dot
+            zip(("ROWS", "COLUMNS", "VECTORS"), tile, strict=True), DOT=dot
         )
         # A CPU has one build for any size. A GPU's short tiles are spared the divisions.
         has_bands = target.cpu_shape or self.rows * self._pitch(target) > _BANDS[target.shape][0]

@@ -28,7 +28,7 @@ INLINE Channel channel_of(floatv low, floatv high, float4 constants) {
 INLINE dstv apply(floatv x, Channel channel) {
   floatv bin = quotient(x - channel.low, channel.width) * 256.0f;
   // No bin is above 256, so only NaN needs care before the conversion.
-  if (CPU_SHAPE) return saturated(CONVERT(int, HIGHER(bin, (floatv)0.0f)));
+  if (CPU_SHAPE) return saturated(CONVERT(int, FLOAT_MAX(bin, (floatv)0.0f)));
   return encode(bin, 0.0f, 0.0f, TOWARD_ZERO);
 }
 

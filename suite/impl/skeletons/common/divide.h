@@ -84,10 +84,10 @@ INLINE floatv reciprocals_of(floatv d) {
 #if SOFT_DIVIDE && HAS_FMA
   // One Newton step leaves the driver's reciprocal on one of the two floats around the true
   // one. Their residuals are exact, and the smaller marks the nearer float.
-  floatv one = 1.0f, near = fused(fused(-rough, d, one), rough, rough);
-  floatv residual = fused(-near, d, one);
+  floatv one = 1.0f, near = vector_fma(vector_fma(-rough, d, one), rough, rough);
+  floatv residual = vector_fma(-near, d, one);
   floatv other = as_floatv(as_intv(near) + (as_intv(residual) >> 31 | 1));
-  floatv nearest = magnitude(fused(-other, d, one)) < magnitude(residual) ? other : near;
+  floatv nearest = magnitude(vector_fma(-other, d, one)) < magnitude(residual) ? other : near;
   rough = as_uintv(d) - 1u < INFINITY_BITS - 1u ? nearest : rough;
 #endif
   return rough;
@@ -118,7 +118,7 @@ INLINE Divisor divisor_of(floatv d) {
 
 // With a correctly rounded reciprocal, one correction by the residual rounds correctly.
 INLINE floatv corrected(floatv estimate, floatv shifted, Divisor d) {
-  return fused(fused(-estimate, d.value, shifted), d.reciprocal, estimate);
+  return vector_fma(vector_fma(-estimate, d.value, shifted), d.reciprocal, estimate);
 }
 
 #else
@@ -149,7 +149,7 @@ INLINE floatv quotient(floatv x, Divisor d) {
 // clamp(x / d, low, high), to an ulp at the bounds. Clamping first rules out every overflow.
 // `x` is not NaN, and `d` is finite and above zero.
 INLINE floatv quotient_within(floatv x, Divisor d, floatv low, floatv high) {
-  floatv shifted = LOWER(HIGHER(x * d.shift, low * d.value), high * d.value);
+  floatv shifted = FLOAT_MIN(FLOAT_MAX(x * d.shift, low * d.value), high * d.value);
   return corrected(shifted * d.reciprocal, shifted, d);
 }
 

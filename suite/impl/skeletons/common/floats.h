@@ -77,7 +77,7 @@ INLINE floatv from_minifloats(uintv code, Minifloat format) {
   uintv bits = (size << (23u - format.digits)) + ((127u - format.bias) << 23);
   // A subnormal was given a leading one. Taking that off again lowers no normal number.
   floatv as_normal = as_floatv(bits), as_subnormal = as_normal * 2.0f - least_normal_of(format);
-  bits = as_uintv(LOWER(as_subnormal, as_normal));
+  bits = as_uintv(FLOAT_MIN(as_subnormal, as_normal));
   if (format.largest < sign - 1u)
     bits |= as_uintv(as_intv(format.largest - size) >> 31) & INFINITY_BITS;
   return as_floatv(bits | (code << (32u - format.bits) & SIGN_BIT));
@@ -85,18 +85,18 @@ INLINE floatv from_minifloats(uintv code, Minifloat format) {
 
 // Magnitudes are ordered as their bits are. Of floats, Clang makes a comparison and a blend here.
 #if NATIVE_CLANG
-#define LOWER_SIZE(a, b) as_floatv(LESSER(as_intv(a), as_intv(b)))
-#define HIGHER_SIZE(a, b) as_floatv(GREATER(as_intv(a), as_intv(b)))
+#define MAGNITUDE_MIN(a, b) as_floatv(MIN_OF(as_intv(a), as_intv(b)))
+#define MAGNITUDE_MAX(a, b) as_floatv(MAX_OF(as_intv(a), as_intv(b)))
 #else
-#define LOWER_SIZE LOWER
-#define HIGHER_SIZE HIGHER
+#define MAGNITUDE_MIN FLOAT_MIN
+#define MAGNITUDE_MAX FLOAT_MAX
 #endif
 
 // Saturates at `limit`, the value of the largest code. Only the low bits of the result count.
 INLINE uintv to_minifloats(floatv x, Minifloat format, float limit) {
   uint sign = 1u << (format.bits - 1u), dropped = 23u - format.digits;
-  floatv size = LOWER_SIZE(magnitude(x), (floatv)limit);
-  uintv binade = as_uintv(HIGHER_SIZE(size, (floatv)least_normal_of(format))) & INFINITY_BITS;
+  floatv size = MAGNITUDE_MIN(magnitude(x), (floatv)limit);
+  uintv binade = as_uintv(MAGNITUDE_MAX(size, (floatv)least_normal_of(format))) & INFINITY_BITS;
   // Floats near this power of two are as far apart as the codes, so the addition rounds.
   uintv steps = as_uintv(size + as_floatv(binade + (dropped << 23)));
   uintv code = steps + ((binade - as_uint(least_normal_of(format))) >> dropped);

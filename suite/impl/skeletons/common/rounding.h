@@ -21,7 +21,7 @@ INLINE floatv nan_to_zero(floatv x) {
 INLINE intv code_of(floatv x, intv zero_point, int rounding) {
   // The addition itself rounds.
   if (rounding == HALF_EVEN)
-    return as_intv(x + WHOLE_NUMBERS) + (zero_point - as_int(WHOLE_NUMBERS));
+    return as_intv(x + ROUNDING_MAGIC) + (zero_point - as_int(ROUNDING_MAGIC));
   // A full half would carry the float just below 0.5 up to 1.
   if (rounding == HALF_AWAY) x += as_floatv((as_uintv(x) & SIGN_BIT) | as_uint(0x1.fffffep-2f));
   return CONVERT(int, x) + zero_point;
@@ -31,13 +31,13 @@ INLINE intv code_of(floatv x, intv zero_point, int rounding) {
 INLINE dstv saturated(intv codes) {
 #if NATIVE_CLANG && DST_BITS < 8
   // As bytes, all lanes are clamped at once.
-  codes = LESSER(codes, (intv)CHAR_MAX);
-  char16 bytes = CONVERT(char, GREATER(codes, (intv)CHAR_MIN));
-  bytes = LESSER(bytes, (char16)DST_MAX);
-  return packed_bytes(as_uchar16(GREATER(bytes, (char16)DST_MIN)));
+  codes = MIN_OF(codes, (intv)CHAR_MAX);
+  char16 bytes = CONVERT(char, MAX_OF(codes, (intv)CHAR_MIN));
+  bytes = MIN_OF(bytes, (char16)DST_MAX);
+  return packed_bytes(as_uchar16(MAX_OF(bytes, (char16)DST_MIN)));
 #else
-  codes = LESSER(codes, (intv)DST_MAX);
-  return stored_codes(GREATER(codes, (intv)DST_MIN));
+  codes = MIN_OF(codes, (intv)DST_MAX);
+  return stored_codes(MAX_OF(codes, (intv)DST_MIN));
 #endif
 }
 
@@ -45,14 +45,16 @@ INLINE dstv saturated(intv codes) {
 // It lies within the output type only where there is no zero point.
 INLINE dstv encode(floatv x, float least, floatv zero_point, int rounding) {
   // Clamping only the floats is fewer instructions on a GPU.
-  if (!CPU_SHAPE && least >= DST_MIN)
-    return stored_codes(code_of(LOWER(HIGHER(x, (floatv)least), (floatv)DST_MAX), 0, rounding));
-  if (!CPU_SHAPE && rounding == HALF_EVEN) {
-    floatv sum = HIGHER(x + WHOLE_NUMBERS + zero_point, (floatv)(WHOLE_NUMBERS + DST_MIN));
-    return stored_codes(as_intv(LOWER(sum, (floatv)(WHOLE_NUMBERS + DST_MAX))));
+  if (!CPU_SHAPE && least >= DST_MIN) {
+    x = FLOAT_MIN(FLOAT_MAX(x, (floatv)least), (floatv)DST_MAX);
+    return stored_codes(code_of(x, 0, rounding));
   }
-  x = HIGHER(x, (floatv)least);
+  if (!CPU_SHAPE && rounding == HALF_EVEN) {
+    floatv sum = FLOAT_MAX(x + ROUNDING_MAGIC + zero_point, (floatv)(ROUNDING_MAGIC + DST_MIN));
+    return stored_codes(as_intv(FLOAT_MIN(sum, (floatv)(ROUNDING_MAGIC + DST_MAX))));
+  }
+  x = FLOAT_MAX(x, (floatv)least);
   // The sum that rounds to even grows with `x` however large that is, which is all a clamp needs.
-  if (rounding != HALF_EVEN) x = LOWER(x, (floatv)BEYOND_ANY_CODE);
+  if (rounding != HALF_EVEN) x = FLOAT_MIN(x, (floatv)BEYOND_ANY_CODE);
   return saturated(code_of(x, CONVERT(int, zero_point), rounding));
 }

@@ -3,19 +3,19 @@
 
 #define WORD 16u
 
-// The tile has at most ITEMS words for each work-item. With `padded_every` above 0, one word of
+// The tile has at most VECTORS words for each work-item. With `padded_every` above 0, one word of
 // local memory is left out after so many, which spreads the rows over its banks.
 INLINE void stage_in(const global uchar *from, local uint4 *to, uint bytes, uint padded_every) {
   uint item = get_local_id(0), group = get_local_size(0);
   uint words = IS_ALIGNED(from, uint4) ? bytes / WORD : 0;
-  uint4 loaded[ITEMS];
+  uint4 loaded[VECTORS];
 #pragma unroll
-  for (uint iteration = 0; iteration < ITEMS; iteration++) {
+  for (uint iteration = 0; iteration < VECTORS; iteration++) {
     uint word = iteration * group + item;
     loaded[iteration] = word < words ? ((const global uint4 *)from)[word] : (uint4)0;
   }
 #pragma unroll
-  for (uint iteration = 0; iteration < ITEMS; iteration++) {
+  for (uint iteration = 0; iteration < VECTORS; iteration++) {
     uint word = iteration * group + item;
     if (word < words) to[word + (padded_every ? word / padded_every : 0)] = loaded[iteration];
   }

@@ -32,8 +32,8 @@ typedef DST_VECTOR dstv;
 #define DST_AT(at) ((at) / DST_PACK)
 
 #if SRC_BITS < 8
-// Each element in the top bits of its lane, above rubbish.
-INLINE uintv raised(srcv stored) {
+// Each element in the top bits of its lane, with unspecified bits below.
+INLINE uintv in_top_bits(srcv stored) {
 #if SRC_UNITS == 8
   uint2 halves = as_uint2(stored);
   uintv words = (uintv)((uint8)halves.lo, (uint8)halves.hi);
@@ -49,9 +49,9 @@ INLINE intv codes_in(srcv stored) {
 #if SRC_BITS >= 8
   return CONVERT(int, stored);
 #elif SRC_KIND == INTEGER && SRC_MIN < 0
-  return as_intv(raised(stored)) >> (32 - SRC_BITS);
+  return as_intv(in_top_bits(stored)) >> (32 - SRC_BITS);
 #else
-  return as_intv(raised(stored) >> (32 - SRC_BITS));
+  return as_intv(in_top_bits(stored) >> (32 - SRC_BITS));
 #endif
 }
 #endif
@@ -149,7 +149,7 @@ INLINE void store_part(dstv value, global dst_t *to, uint count) {
   FOR_PARTS (uint at = 0; at < DST_UNITS; at++) {
     if (at * DST_PACK >= count) continue;
 #if DST_BITS < 8
-    to[at] = part.unit[at] & ((1u << LESSER((count - at * DST_PACK) * DST_BITS, 8u)) - 1u);
+    to[at] = part.unit[at] & ((1u << MIN_OF((count - at * DST_PACK) * DST_BITS, 8u)) - 1u);
 #else
     to[at] = part.unit[at];
 #endif

@@ -1,41 +1,41 @@
 // Loads and stores for a CPU's long runs.
 //
-//   STREAM        1 where the tensor is prefetched
-//   AROUND_CACHE  1 where its output bypasses the cache
-//   COMPUTE_BOUND          1 where arithmetic sets the pace rather than memory
+//   STREAM         1 where the tensor is prefetched
+//   AROUND_CACHE   1 where its output bypasses the cache
+//   COMPUTE_BOUND  1 where arithmetic sets the pace rather than memory
 
 #define LINE_BYTES 64
 #define AHEAD_BYTES 4096
 #define BLOCK_BITS 16
 #define STREAM_BITS 2
 
-// `look_near` is one instruction; `look_ahead` spends more where memory sets the pace.
-INLINE void look_near(const global void *from) {
+// `prefetch_near` is one instruction; `prefetch_ahead` spends more where memory sets the pace.
+INLINE void prefetch_near(const global void *from) {
   if (STREAM) PREFETCH((size_t)from + AHEAD_BYTES, 3);
 }
 
 // Into the second cache, so many elements on.
-INLINE void look_at(const global src_t *from, size_t ahead) {
+INLINE void prefetch_at(const global src_t *from, size_t ahead) {
   if (STREAM) PREFETCH((size_t)from + ahead * sizeof(src_t), 2);
 }
 
-INLINE void look_ahead(const global void *from) {
+INLINE void prefetch_ahead(const global void *from) {
   // The CPUs that write through the cache also read fastest this way.
 #if COMPUTE_BOUND || SRC_BITS < 32 || !AROUND_CACHE
-  look_near(from);
+  prefetch_near(from);
 #elif STREAM
   // One core cannot saturate memory from one stream of addresses. So while it reads a block in
   // order, it prefetches the next block as several interleaved streams.
   size_t block = (size_t)from >> BLOCK_BITS;
   size_t line = (size_t)from % (1 << BLOCK_BITS) / LINE_BYTES;
   size_t stream = line % (1 << STREAM_BITS), depth = line >> STREAM_BITS;
-  PREFETCH(((block + 1) << BLOCK_BITS) + (stream << (BLOCK_BITS - STREAM_BITS)) + depth * LINE_BYTES,
-           2);
+  size_t start = ((block + 1) << BLOCK_BITS) + (stream << (BLOCK_BITS - STREAM_BITS));
+  PREFETCH(start + depth * LINE_BYTES, 2);
 #endif
 }
 
-INLINE floatv load_run(const global src_t *from) {
-  look_ahead(from);
+INLINE floatv load_streaming(const global src_t *from) {
+  prefetch_ahead(from);
   return widen(LOAD(srcv, SRC_UNITS, from));
 }
 
@@ -46,9 +46,11 @@ INLINE floatv load_run(const global src_t *from) {
 INLINE bool can_stream(const global dst_t *to) { return IS_ALIGNED(to, dstv); }
 
 // Elements from `to` up to the next address that `can_stream`.
-INLINE uint run_lead(const global dst_t *to) { return (uint)(-(size_t)to / sizeof(dst_t)) % WIDTH; }
+INLINE uint elements_to_alignment(const global dst_t *to) {
+  return (uint)(-(size_t)to / sizeof(dst_t)) % WIDTH;
+}
 
-INLINE void store_run(dstv value, global dst_t *to, bool streams) {
+INLINE void store_streaming(dstv value, global dst_t *to, bool streams) {
   if (!streams) {
     STORE(dstv, DST_UNITS, value, to);
     return;
@@ -70,9 +72,9 @@ INLINE void finish_stores(void) { __builtin_ia32_sfence(); }
 #else
 
 INLINE bool can_stream(const global dst_t *to) { return false; }
-INLINE uint run_lead(const global dst_t *to) { return 0; }
-INLINE void store_run(dstv value, global dst_t *to, bool streams) {
-  if (!AROUND_CACHE) look_near(to);
+INLINE uint elements_to_alignment(const global dst_t *to) { return 0; }
+INLINE void store_streaming(dstv value, global dst_t *to, bool streams) {
+  if (!AROUND_CACHE) prefetch_near(to);
   STORE(dstv, DST_UNITS, value, to);
 }
 INLINE void finish_stores(void) {}

@@ -30,8 +30,8 @@
 #define CONVERT(type, v) CONVERT_TO(WIDE(type), v)
 
 #define INLINE static inline __attribute__((always_inline))
-// For a work-item's whole job. PoCL compiles what is inlined into a kernel three times over, and
-// it inlines any function that asks for the work-item's number.
+// For a function that does all of a work-item's work. PoCL compiles what is inlined into a
+// kernel three times over, and it inlines any function that asks for the work-item's number.
 #if ON_POCL_CPU
 #define COMPILED_ONCE static __attribute__((noinline))
 #else
@@ -64,19 +64,19 @@ typedef WIDE(uint) uintv;
 
 #define SIGN_BIT 0x80000000u
 #define INFINITY_BITS 0x7f800000u
-// Floats near this are one apart, and their low bits count from zero.
-#define WHOLE_NUMBERS 0x1.8p23f
+// Adding this rounds a float to an integer, which then stands in the sum's low bits.
+#define ROUNDING_MAGIC 0x1.8p23f
 
-#define LESSER(a, b) ((a) < (b) ? (a) : (b))
-#define GREATER(a, b) ((a) > (b) ? (a) : (b))
+#define MIN_OF(a, b) ((a) < (b) ? (a) : (b))
+#define MAX_OF(a, b) ((a) > (b) ? (a) : (b))
 
 // For floats: both skip a NaN in `a`. Each form is one instruction where it is used.
 #if NATIVE_CLANG
-#define LOWER LESSER
-#define HIGHER GREATER
+#define FLOAT_MIN MIN_OF
+#define FLOAT_MAX MAX_OF
 #else
-#define LOWER fmin
-#define HIGHER fmax
+#define FLOAT_MIN fmin
+#define FLOAT_MAX fmax
 #endif
 
 // Defines a function that folds a vector's lanes into one, by halves.
@@ -95,7 +95,7 @@ INLINE floatv magnitude(floatv x) {
 }
 
 // PoCL's own `fma` takes one lane at a time.
-INLINE floatv fused(floatv a, floatv b, floatv c) {
+INLINE floatv vector_fma(floatv a, floatv b, floatv c) {
 #if NATIVE_CLANG && HAS_FMA && HAS_BUILTIN(__builtin_elementwise_fma)
   return __builtin_elementwise_fma(a, b, c);
 #elif NATIVE_CLANG && defined(__FMA__) && WIDTH == 16 && HAS_BUILTIN(__builtin_ia32_vfmaddps256)
@@ -118,7 +118,7 @@ INLINE floatv small_to_float(intv whole) {
 #if CPU_SHAPE
   return CONVERT(float, whole);
 #else
-  return as_floatv(whole + as_int(WHOLE_NUMBERS)) - WHOLE_NUMBERS;
+  return as_floatv(whole + as_int(ROUNDING_MAGIC)) - ROUNDING_MAGIC;
 #endif
 }
 

@@ -27,16 +27,16 @@ _LONGEST_CYCLE = 1 << 16
 
 
 # Some drivers end a work-item's loops after 65,535 iterations in all. These stay below that.
-CPU_ITEMS = (16384, 4096, 1024, 256, 64)
+CPU_VECTORS = (16384, 4096, 1024, 256, 64)
 
 
 @dataclass(frozen=True)
 class MapParameters(Parameters, skeleton="map"):
     group: int = parameter(cpu=(1,), gpu=(128, 32, 64, 256, 512), lanes=(256, 32, 64, 128, 512))
     # The vectors for each work-item. A GPU wants many loads in flight, but few open stores.
-    items: int = parameter(cpu=CPU_ITEMS, gpu=(4, 1, 2, 8), lanes=(1, 2, 4, 8))
+    vectors: int = parameter(cpu=CPU_VECTORS, gpu=(4, 1, 2, 8), lanes=(1, 2, 4, 8))
     # The same, for a kernel that writes float32 or more than it reads.
-    widening_items: int = parameter(cpu=CPU_ITEMS, gpu=(2, 1, 4, 8), lanes=(1, 2, 4, 8))
+    widening_vectors: int = parameter(cpu=CPU_VECTORS, gpu=(2, 1, 4, 8), lanes=(1, 2, 4, 8))
 
 
 @dataclass(frozen=True)
@@ -87,10 +87,10 @@ def plan_map(
     own, width = target.parameters(MapParameters), kernel.width(target)
     layout = _layout(target, channels, count, width)
     widens = bit_width(kernel.dst) > bit_width(kernel.src) or kernel.dst == FLOAT32
-    items = own.widening_items if widens else own.items
+    vectors = own.widening_vectors if widens else own.vectors
     # With LANES, a GPU's work-item takes one column of several rows, so whole rows are covered.
     in_bands = layout == "LANES" and not target.cpu_shape
-    reach = round_up(count, items * channels.inner) if in_bands else count
+    reach = round_up(count, vectors * channels.inner) if in_bands else count
     extents = channels.inner, channels.length, channels.run
     table, offset = placed(channels.table)
     arguments = (
@@ -101,8 +101,8 @@ def plan_map(
         Value(np.array([*map(_inverse, extents), 0], np.uint32)),
         Value(np.array([*constants, 0, channels.second], np.float32)),
     )
-    macros = {"REDUCE": 0, "LAYOUT": layout, "ITEMS": items}
-    work_items = ceil_div(reach, items * width)
+    macros = {"REDUCE": 0, "LAYOUT": layout, "VECTORS": vectors}
+    work_items = ceil_div(reach, vectors * width)
     has_short_runs = channels.inner == 1 and channels.run <= SHORT_RUN
     compute_bound = has_short_runs or kernel.dst in FLOAT_CODES or bit_width(kernel.dst) == 2
     sizes = {"count": reach, "work_items": work_items, "group": target.group(own.group)}

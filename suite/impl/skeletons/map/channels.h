@@ -1,9 +1,13 @@
-// Which parameters an element takes.
+// Finds the table entry, such as a scale and a zero point, that belongs to an element.
 //
-// The tensor is a row of lines. A line has `length` steps of `inner` elements, and `run`
-// consecutive steps share a channel; a line's last run may be short. Each line has `per_line`
-// channels of its own or, where that is 0, the same as all others. A channel has one entry in
-// the table for each element of a step.
+// The tensor is seen as [lines][length][inner]. An index along `length` is a step, and `run`
+// consecutive steps have one channel; a line's last run may be short. Each line has `per_line`
+// channels of its own or, where that is 0, all lines have the same. A channel has one entry for
+// each of the `inner` elements of a step. For example:
+//
+//   per tensor                    length = run = all elements, inner = 1
+//   axis 1 of [8][64][196]        length = 64 * 196, run = 196, inner = 1, per_line = 0
+//   blocks of 32 along [256][96]  length = 256, run = 32, inner = 96, per_line = 8 (axis 0)
 //
 //   ENTRY_FLOATS  2 for a table of pairs. With 1, an entry's second parameter lies `plane` floats
 //                 after its first; or, where that is 0, it is the last of the constants
@@ -51,7 +55,7 @@ INLINE Place place_of(Grid grid, index_t at) {
   place.channel = line * grid.per_line + run;
   place.across = HAS_INNER ? at - step * grid.inner : 0;
   place.line_steps = grid.length - along;
-  place.run_steps = LESSER((run + 1) * grid.run - along, place.line_steps);
+  place.run_steps = MIN_OF((run + 1) * grid.run - along, place.line_steps);
   return place;
 }
 
@@ -62,7 +66,7 @@ INLINE Place next_run(Grid grid, Place place) {
     place.line_steps = grid.length;
     if (grid.per_line == 0) place.channel = 0;
   }
-  place.run_steps = LESSER(grid.run, place.line_steps);
+  place.run_steps = MIN_OF(grid.run, place.line_steps);
   return place;
 }
 

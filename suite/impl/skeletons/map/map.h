@@ -6,7 +6,7 @@
 //   and ENTRY_FLOATS, for channels.h
 // The build defines:
 //   KERNEL  the entry point's name
-//   ITEMS   vectors for each work-item
+//   VECTORS   vectors for each work-item
 
 #include "channels.h"
 #include "hooks.h"
@@ -33,5 +33,5 @@ kernel void KERNEL(const global src_t *src, ulong src_offset,
 #else
   map(src + src_offset, dst + dst_offset, grid);
 #endif
-  if (get_global_id(0) == 0) { FIRST_ITEM_THEN }
+  if (get_global_id(0) == 0) { FIRST_ITEM_EPILOGUE }
 }

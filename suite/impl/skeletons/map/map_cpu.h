@@ -1,4 +1,4 @@
-// A work-item walks ITEMS consecutive vectors. They keep to the tensor's own grid, whatever the
+// A work-item walks VECTORS consecutive vectors. They keep to the tensor's own grid, whatever the
 // channels do, so stores stay aligned and no packed byte is written twice.
 //
 // A stretch is the elements whose parameters are found in one go: a run or, for LANES, a step.
@@ -29,36 +29,37 @@ INLINE Parameters parameters_at(Grid grid, Place place, uint lane) {
 }
 
 COMPILED_ONCE void map(const global src_t *src, global dst_t *dst, Grid grid, size_t item) {
-  size_t at = item * (ITEMS * WIDTH), end = LESSER(at + ITEMS * WIDTH, grid.count);
+  size_t at = item * (VECTORS * WIDTH), end = MIN_OF(at + VECTORS * WIDTH, grid.count);
   Place place = place_of(grid, at);
   bool streams = can_stream(dst);
 
   while (at < end) {
-    index_t whole = LESSER(stretch_left(grid, place), end - at) / WIDTH * WIDTH;
+    index_t whole = MIN_OF(stretch_left(grid, place), end - at) / WIDTH * WIDTH;
     if (whole) {
       const global float *entry = entry_of(grid, place);
       Channel channel = channel_from(grid, parameters_at(grid, place, 0));
       for (size_t stop = at + whole; at < stop; at += WIDTH, entry += WIDTH) {
         if (LAYOUT == LANES) channel = channel_from(grid, one_for_each_lane(grid, entry));
-        store_run(apply(load_run(src + SRC_AT(at)), channel), dst + DST_AT(at), streams);
+        dstv result = apply(load_streaming(src + SRC_AT(at)), channel);
+        store_streaming(result, dst + DST_AT(at), streams);
       }
       place = advanced(grid, place, whole);
       continue;
     }
 
     // A vector across several stretches, or the tensor's last.
-    uint lanes = LESSER(end - at, WIDTH), filled = 0;
+    uint lanes = MIN_OF(end - at, WIDTH), filled = 0;
     Parameters parameters = parameters_at(grid, place, 0);
     while (true) {
-      uint taken = LESSER(stretch_left(grid, place), lanes - filled);
+      uint taken = MIN_OF(stretch_left(grid, place), lanes - filled);
       place = advanced(grid, place, taken);
       if ((filled += taken) == lanes) break;
       parameters = spliced(parameters, parameters_at(grid, place, filled), filled);
     }
     const global src_t *from = src + SRC_AT(at);
-    floatv x = lanes == WIDTH ? load_run(from) : widen(load_part(from, lanes));
+    floatv x = lanes == WIDTH ? load_streaming(from) : widen(load_part(from, lanes));
     dstv result = apply(x, channel_from(grid, parameters));
-    if (lanes == WIDTH) store_run(result, dst + DST_AT(at), streams);
+    if (lanes == WIDTH) store_streaming(result, dst + DST_AT(at), streams);
     else store_part(result, dst + DST_AT(at), lanes);
     at += lanes;
   }

@@ -1,5 +1,5 @@
 // Neighbouring work-items take neighbouring vectors, so that their loads coalesce, and each
-// has ITEMS loads in flight before it computes. With LANES, a work-item's vectors lie a step
+// has VECTORS loads in flight before it computes. With LANES, a work-item's vectors lie a step
 // apart, where they mostly share their parameters.
 
 // Of the vector that starts at element `at`.
@@ -11,8 +11,8 @@ INLINE Parameters parameters_at(Grid grid, index_t at) {
   if (LAYOUT == RUNS) return parameters;
 #pragma unroll
   for (uint lane = LAYOUT == TWO_RUNS ? WIDTH - 1 : 1; lane < WIDTH; lane++) {
-    Place later = place_of(grid, LESSER(at + lane, grid.count - 1));
-    int early = LAYOUT == TWO_RUNS ? LESSER(place.run_steps, WIDTH) : lane;
+    Place later = place_of(grid, MIN_OF(at + lane, grid.count - 1));
+    int early = LAYOUT == TWO_RUNS ? MIN_OF(place.run_steps, WIDTH) : lane;
     parameters = spliced(parameters, in_all_lanes(grid, entry_of(grid, later)), early);
   }
   return parameters;
@@ -20,49 +20,49 @@ INLINE Parameters parameters_at(Grid grid, index_t at) {
 
 INLINE void map(const global src_t *src, global dst_t *dst, Grid grid) {
   index_t stride = (index_t)get_local_size(0) * WIDTH;
-  index_t first = (index_t)get_group_id(0) * ITEMS * stride + (index_t)get_local_id(0) * WIDTH;
+  index_t first = (index_t)get_group_id(0) * VECTORS * stride + (index_t)get_local_id(0) * WIDTH;
   if (LAYOUT == LANES) {
     stride = grid.inner;
     first = (index_t)get_global_id(0) * WIDTH;
-    first += divided(first, stride, grid.inverses.s0) * (ITEMS - 1) * stride;
+    first += divided(first, stride, grid.inverses.s0) * (VECTORS - 1) * stride;
   }
-  index_t reach = (ITEMS - 1) * stride + WIDTH;
+  index_t reach = (VECTORS - 1) * stride + WIDTH;
 
   // `vloadn` may assume only an element's alignment, so compilers split it into narrow loads.
   if (first + reach <= grid.count && IS_ALIGNED(src, srcv) && IS_ALIGNED(dst, dstv)) {
     src += SRC_AT(first);
     dst += DST_AT(first);
-    srcv loaded[ITEMS];
+    srcv loaded[VECTORS];
 #pragma unroll
-    for (uint item = 0; item < ITEMS; item++)
-      loaded[item] = load_aligned(src + item * SRC_AT(stride));
+    for (uint n = 0; n < VECTORS; n++)
+      loaded[n] = load_aligned(src + n * SRC_AT(stride));
 
     Place place = place_of(grid, first);
-    bool in_one_run = ITEMS > 1 && place.run_steps >= (LAYOUT == LANES ? ITEMS : reach);
+    bool in_one_run = VECTORS > 1 && place.run_steps >= (LAYOUT == LANES ? VECTORS : reach);
     if (LAYOUT == WHOLE || (LAYOUT != SCATTERED && in_one_run)) {
       Channel channel = channel_from(grid, LAYOUT == TWO_RUNS
                                                ? in_all_lanes(grid, entry_of(grid, place))
                                                : parameters_at(grid, first));
 #pragma unroll
-      for (uint item = 0; item < ITEMS; item++)
-        store_aligned(apply(widen(loaded[item]), channel), dst + item * DST_AT(stride));
+      for (uint n = 0; n < VECTORS; n++)
+        store_aligned(apply(widen(loaded[n]), channel), dst + n * DST_AT(stride));
       return;
     }
     // A load cannot be moved above a store that might alias it, so all come first.
-    Parameters own[ITEMS];
+    Parameters own[VECTORS];
 #pragma unroll
-    for (uint item = 0; item < ITEMS; item++)
-      own[item] = parameters_at(grid, first + item * stride);
+    for (uint n = 0; n < VECTORS; n++)
+      own[n] = parameters_at(grid, first + n * stride);
 #pragma unroll
-    for (uint item = 0; item < ITEMS; item++)
-      store_aligned(apply(widen(loaded[item]), channel_from(grid, own[item])),
-                    dst + item * DST_AT(stride));
+    for (uint n = 0; n < VECTORS; n++)
+      store_aligned(apply(widen(loaded[n]), channel_from(grid, own[n])),
+                    dst + n * DST_AT(stride));
     return;
   }
 
 #pragma unroll 1
   for (index_t at = first; at < grid.count && at - first < reach; at += stride) {
-    uint lanes = LESSER(grid.count - at, WIDTH);
+    uint lanes = MIN_OF(grid.count - at, WIDTH);
     Channel channel = channel_from(grid, parameters_at(grid, at));
     store_part(apply(widen(load_part(src + SRC_AT(at), lanes)), channel), dst + DST_AT(at), lanes);
   }

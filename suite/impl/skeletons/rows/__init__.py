@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from suite.impl.runtime.launch import Launch, Local, Scratch
-from suite.impl.skeletons.map import CPU_ITEMS, Channels, plan_map
+from suite.impl.skeletons.map import CPU_VECTORS, Channels, plan_map
 from suite.impl.skeletons.planning import (
     SHORT_RUN,
     WORD_BYTES,
@@ -26,16 +26,16 @@ _PAIR_BYTES = 2 * FLOAT32.itemsize
 _ROWS_FOR_OVERLAP = 16
 _MOST_STAGED_BYTES = 16 << 10
 # Each is a build of its own, so a GPU's work-item holds one of only these many vectors.
-_ITEM_COUNTS = (2, 4, 6, 9, 12, 16, 24, 32, 64)
+_VECTOR_COUNTS = (2, 4, 6, 9, 12, 16, 24, 32, 64)
 
 
 @dataclass(frozen=True)
 class RowParameters(Parameters, skeleton="rows"):
     group: int = parameter(cpu=(1,), any=(256, 32, 64, 128, 512))
     # The vectors for each work-item, where a row is cut into pieces.
-    piece_items: int = parameter(cpu=CPU_ITEMS, gpu=(8, 1, 2, 4, 16), lanes=(2, 1, 4, 8, 16))
+    piece_vectors: int = parameter(cpu=CPU_VECTORS, gpu=(8, 1, 2, 4, 16), lanes=(2, 1, 4, 8, 16))
     # The most vectors that a work-item takes to keep a row in one piece.
-    row_items: int = parameter(cpu=(16384,), gpu=(32, 16, 64), lanes=(2, 4, 8, 16, 32))
+    row_vectors: int = parameter(cpu=(16384,), gpu=(32, 16, 64), lanes=(2, 4, 8, 16, 32))
     # Rows up to this length go through local memory, one for each work-item.
     short_row: int = parameter(cpu=(0,), gpu=(64, 0, 32), lanes=(0, 32, 64))
 
@@ -53,9 +53,9 @@ def plan_reduce(
     launches: list[Launch] = []
     kernel = replace(kernel, dst=kernel.src)
     own = target.parameters(RowParameters)
-    least = target.group(own.group) * own.piece_items
-    most = max(target.group(own.group) * own.row_items, least)
-    # A launch costs a GPU as much as reading 20 MB, so pieces grow until a second one ends it.
+    least = target.group(own.group) * own.piece_vectors
+    most = max(target.group(own.group) * own.row_vectors, least)
+    # A launch costs a GPU as much as reading 20 MB, so pieces grow until two launches suffice.
     most_pieces = most * replace(kernel, src=FLOAT32, dst=FLOAT32).width(target) // 2
     while rows:
         width = kernel.width(target)
@@ -82,8 +82,8 @@ def plan_reduce_and_map(
 ) -> list[Launch]:
     """One pass over memory where a row stays on chip, else two."""
     own, info = target.parameters(RowParameters), target.device.info
-    in_registers = length // kernel.width(target) <= target.group(own.group) * own.row_items
-    # The row that is mapped and the one that is read ahead share the cache.
+    in_registers = length // kernel.width(target) <= target.group(own.group) * own.row_vectors
+    # The row that is mapped and the one that is read ahead both need the cache.
     in_cache = _has_row_cache(target) and 2 * length * kernel.src.itemsize <= info.on_chip_bytes
     if rows and (in_registers or (in_cache and rows >= 4 * info.compute_units)):
         return [_rows(target, kernel, (src, table, dst), rows, length, length)]
@@ -110,36 +110,37 @@ def _rows(
     pieces, vectors = ceil_div(length, span), span // kernel.width(target)
     own, fused = target.parameters(RowParameters), len(memory) == 3
     group = target.group(own.group)
+    # `ratio` is pieces for each work-item on a CPU, and work-items for each piece on a GPU.
     macros = {"REDUCE": 1, "FUSED": int(fused), "STAGED": 0}
     shared: list[Local] = []
     if target.cpu_shape:
         # A fused work-item's first row is read with nothing to overlap it, so it takes more.
-        share = max(1, (own.row_items if fused else own.piece_items) // (vectors + 4))
+        ratio = max(1, (own.row_vectors if fused else own.piece_vectors) // (vectors + 4))
         if fused and _has_row_cache(target):
-            share = max(
-                share, min(rows // (2 * target.device.info.compute_units), _ROWS_FOR_OVERLAP)
+            ratio = max(
+                ratio, min(rows // (2 * target.device.info.compute_units), _ROWS_FOR_OVERLAP)
             )
-        work_items = ceil_div(rows * pieces, share)
+        work_items = ceil_div(rows * pieces, ratio)
     elif pieces == 1 and length <= own.short_row and rows > 1:
         row_bytes = length * kernel.src.itemsize
-        group, share, work_items = staged_group(target, group, row_bytes), 1, rows
-        macros |= {"STAGED": 1, "ITEMS": _items_for(ceil_div(row_bytes, WORD_BYTES))}
+        group, ratio, work_items = staged_group(target, group, row_bytes), 1, rows
+        macros |= {"STAGED": 1, "VECTORS": _vectors_for(ceil_div(row_bytes, WORD_BYTES))}
         results = group * length * kernel.dst.itemsize if fused else 0
         shared = [Local(round_up(group * row_bytes, WORD_BYTES) + round_up(results, WORD_BYTES))]
     else:
-        share = min(power_of_two_from(ceil_div(vectors, own.piece_items)), group)
-        work_items = rows * pieces * share
-        macros["ITEMS"] = _items_for(ceil_div(vectors, share))
+        ratio = min(power_of_two_from(ceil_div(vectors, own.piece_vectors)), group)
+        work_items = rows * pieces * ratio
+        macros["VECTORS"] = _vectors_for(ceil_div(vectors, ratio))
         shared = [Local(round_up(group * _PAIR_BYTES, WORD_BYTES))]
     arguments = (
         *placed(*memory),
         *shared,
         *values(np.uint64, rows, length, pieces),
-        *values(np.uint32, span, share),
+        *values(np.uint32, span, ratio),
     )
     sizes = {"count": rows * length, "work_items": work_items, "group": group}
     return launch_of(target, kernel, macros, arguments, **sizes, compute_bound=length <= SHORT_RUN)
 
 
-def _items_for(needed: int) -> int:
-    return next(count for count in _ITEM_COUNTS if count >= needed)
+def _vectors_for(needed: int) -> int:
+    return next(count for count in _VECTOR_COUNTS if count >= needed)

@@ -6,7 +6,7 @@
 //
 // The including file defines ENTRY_FLOATS, `parameters_of`, SYMMETRIC (1 where the range is
 // from zero to the largest magnitude), and for FUSED also what map.h asks for. The build defines
-// KERNEL and ITEMS as for map.h, and STAGED (1 for rows_staged.h).
+// KERNEL and VECTORS as for map.h, and STAGED (1 for rows_staged.h).
 
 #include "hooks.h"
 
@@ -17,19 +17,19 @@ INLINE Extremes no_extremes(void) {
   return none;
 }
 
-INLINE Extremes widened(Extremes extremes, floatv x) {
+INLINE Extremes including(Extremes extremes, floatv x) {
   if (SYMMETRIC) x = magnitude(x);
-  else extremes.low = LOWER(x, extremes.low);
-  extremes.high = HIGHER(x, extremes.high);
+  else extremes.low = FLOAT_MIN(x, extremes.low);
+  extremes.high = FLOAT_MAX(x, extremes.high);
   return extremes;
 }
 
-INLINE float2 joined(float2 a, float2 b) {
-  return (float2)(SYMMETRIC ? 0.0f : LOWER(a.x, b.x), HIGHER(a.y, b.y));
+INLINE float2 merged(float2 a, float2 b) {
+  return (float2)(SYMMETRIC ? 0.0f : FLOAT_MIN(a.x, b.x), FLOAT_MAX(a.y, b.y));
 }
 
-DEFINE_FOLD(lowest_of, float, LOWER)
-DEFINE_FOLD(highest_of, float, HIGHER)
+DEFINE_FOLD(lowest_of, float, FLOAT_MIN)
+DEFINE_FOLD(highest_of, float, FLOAT_MAX)
 
 // The range is upside down where there were only NaNs.
 INLINE float2 across_lanes(Extremes extremes) {
@@ -46,7 +46,7 @@ INLINE void write_parameters(global float *table, index_t row, float2 parameters
   table[(size_t)row * ENTRY_FLOATS] = parameters.x;
 }
 
-// A piece of NaNs alone hands on NaNs, for the next launch to skip in its turn.
+// A piece of NaNs alone gives NaNs, which the next launch skips too.
 INLINE void write_piece(global float *table, index_t piece, float2 range) {
   if (range.x > range.y) range = (float2)as_float(0x7fc00000u);
   table[(size_t)piece * 2] = range.x;
@@ -67,7 +67,7 @@ INLINE Channel channel_from(float2 parameters) {
 #include "rows_gpu.h"
 #endif
 
-// `share` is the pieces for each work-item on a CPU, and the work-items for each piece on a GPU.
+// `ratio` is the pieces for each work-item on a CPU, and the work-items for each piece on a GPU.
 kernel void KERNEL(const global src_t *src, ulong src_offset,
                    global float *table, ulong table_offset,
 #if FUSED
@@ -76,20 +76,20 @@ kernel void KERNEL(const global src_t *src, ulong src_offset,
 #if !CPU_SHAPE
                    local uint4 *shared,
 #endif
-                   ulong rows, ulong length, ulong pieces, uint span, uint share MORE_ARGUMENTS) {
+                   ulong rows, ulong length, ulong pieces, uint span, uint ratio MORE_ARGUMENTS) {
 #if FUSED
   dst += dst_offset;
 #else
   global dst_t *dst = 0;
 #endif
 #if CPU_SHAPE
-  reduce(src + src_offset, table + table_offset, dst, rows, length, pieces, span, share,
+  reduce(src + src_offset, table + table_offset, dst, rows, length, pieces, span, ratio,
          get_global_id(0));
 #elif STAGED
   reduce(src + src_offset, table + table_offset, dst, rows, length, shared);
 #else
-  reduce(src + src_offset, table + table_offset, dst, rows, length, pieces, span, share,
+  reduce(src + src_offset, table + table_offset, dst, rows, length, pieces, span, ratio,
          (local float2 *)shared);
 #endif
-  if (get_global_id(0) == 0) { FIRST_ITEM_THEN }
+  if (get_global_id(0) == 0) { FIRST_ITEM_EPILOGUE }
 }

@@ -1,4 +1,4 @@
-// A work-item takes `share` consecutive pieces.
+// A work-item takes `pieces_per_item` consecutive pieces.
 
 #include "stream.h"
 
@@ -6,7 +6,7 @@
 #define LONG_ROW 2048
 #define SHORT_ROW 64
 #define BATCH 16
-#define FURTHEST_LOOK 8192
+#define FURTHEST_PREFETCH 8192
 #define STREAMS 4
 
 INLINE floatv vector_at(const global src_t *from) { return widen(LOAD(srcv, WIDTH, from)); }
@@ -14,16 +14,17 @@ INLINE floatv vector_at(const global src_t *from) { return widen(LOAD(srcv, WIDT
 // A row shorter than a vector. `room` elements can be read; the spare lanes repeat the first.
 INLINE floatv load_short(const global src_t *row, uint count, size_t room) {
   if (room < WIDTH) return widen(load_part(row, count));
-  floatv x = load_run(row);
+  floatv x = load_streaming(row);
   return LANE_NUMBERS < (int)count ? x : (floatv)x.s0;
 }
 
 INLINE float2 range_of(const global src_t *src, uint count, size_t room) {
   Extremes extremes = no_extremes();
-  if (count < WIDTH) return across_lanes(widened(extremes, load_short(src, count, room)));
+  if (count < WIDTH) return across_lanes(including(extremes, load_short(src, count, room)));
   size_t last = count - WIDTH;
-  extremes = widened(extremes, load_run(src + last));
-  for (size_t at = 0; at < last; at += WIDTH) extremes = widened(extremes, load_run(src + at));
+  extremes = including(extremes, load_streaming(src + last));
+  for (size_t at = 0; at < last; at += WIDTH)
+    extremes = including(extremes, load_streaming(src + at));
   return across_lanes(extremes);
 }
 
@@ -34,34 +35,34 @@ INLINE dstv mapped(const global src_t *from, Channel channel) {
 }
 
 // Maps `row` from the cache while `next` arrives from memory, so neither waits for the other.
-INLINE float2 map_and_look_ahead(const global src_t *row, const global src_t *next,
+INLINE float2 map_and_reduce_next(const global src_t *row, const global src_t *next,
                                  global dst_t *dst, uint count, Channel channel, bool streams) {
   Extremes extremes = no_extremes();
   // The ragged ends are whole vectors that overlap the body.
-  size_t at = streams ? run_lead(dst) : 0, last = count - WIDTH;
+  size_t at = streams ? elements_to_alignment(dst) : 0, last = count - WIDTH;
   if (at) {
-    extremes = widened(extremes, load_run(next));
+    extremes = including(extremes, load_streaming(next));
     STORE(dstv, WIDTH, mapped(row, channel), dst);
   }
   if (SRC_BITS == 32 && count >= LONG_ROW) {
-    // The halves of `next` are two streams, for fewer instructions than `look_ahead` takes.
-    size_t gap = (count - at) / (2 * WIDTH) * WIDTH, ahead = LESSER(count, FURTHEST_LOOK);
+    // The halves of `next` are two streams, for fewer instructions than `prefetch_ahead` takes.
+    size_t gap = (count - at) / (2 * WIDTH) * WIDTH, ahead = MIN_OF(count, FURTHEST_PREFETCH);
     for (const global src_t *from = next + at, *stop = from + gap; from < stop; from += WIDTH)
 #pragma unroll
       for (uint n = 0; n < 2; n++, at += WIDTH) {
-        look_at(from + n * gap, ahead);
-        look_near(row + at);
-        extremes = widened(extremes, vector_at(from + n * gap));
-        store_run(mapped(row + at, channel), dst + at, streams);
+        prefetch_at(from + n * gap, ahead);
+        prefetch_near(row + at);
+        extremes = including(extremes, vector_at(from + n * gap));
+        store_streaming(mapped(row + at, channel), dst + at, streams);
       }
   }
   for (; at <= last; at += WIDTH) {
-    extremes = widened(extremes, load_run(next + at));
-    look_near(row + at);
-    store_run(mapped(row + at, channel), dst + at, streams);
+    extremes = including(extremes, load_streaming(next + at));
+    prefetch_near(row + at);
+    store_streaming(mapped(row + at, channel), dst + at, streams);
   }
   if (at < count) {
-    extremes = widened(extremes, load_run(next + last));
+    extremes = including(extremes, load_streaming(next + last));
     STORE(dstv, WIDTH, mapped(row + last, channel), dst + last);
   }
   return across_lanes(extremes);
@@ -73,7 +74,7 @@ INLINE void reduce_short_rows(const global src_t *src, global float *table, glob
                               size_t rows, size_t length) {
   size_t stop = rows * length;
   for (size_t first = 0; first < rows; first += BATCH) {
-    size_t end = LESSER(first + BATCH, rows);
+    size_t end = MIN_OF(first + BATCH, rows);
     for (size_t row = first, at = first * length; row < end; row++, at += length)
       write_parameters(table, row, row_parameters(range_of(src + at, length, stop - at)));
     for (size_t row = first, at = first * length; row < end; row++) {
@@ -95,9 +96,9 @@ INLINE void reduce_short_rows(const global src_t *src, global float *table, glob
 }
 
 COMPILED_ONCE void reduce(const global src_t *src, global float *table, global dst_t *dst,
-                          size_t rows, size_t length, size_t pieces, uint span, uint share,
-                          size_t item) {
-  size_t row = item * share, end = LESSER(row + share, rows);
+                          size_t rows, size_t length, size_t pieces, uint span,
+                          uint pieces_per_item, size_t item) {
+  size_t row = item * pieces_per_item, end = MIN_OF(row + pieces_per_item, rows);
   size_t at = row * length;
   if (length <= SHORT_ROW) {
     reduce_short_rows(src + at, table + row * ENTRY_FLOATS, dst + at, end - row, length);
@@ -109,7 +110,8 @@ COMPILED_ONCE void reduce(const global src_t *src, global float *table, global d
     float2 parameters = row_parameters(range);
     write_parameters(table, row, parameters);
     const global src_t *next = src + (row + 1 < end ? at + length : at);
-    range = map_and_look_ahead(src + at, next, dst + at, length, channel_from(parameters), streams);
+    Channel channel = channel_from(parameters);
+    range = map_and_reduce_next(src + at, next, dst + at, length, channel, streams);
   }
   finish_stores();
 }
@@ -125,8 +127,8 @@ INLINE void ranges_of(const global src_t *src, size_t gap, size_t count, float2 
   FOR_STREAMS(n) extremes[n] = no_extremes();
   size_t last = count - WIDTH;
   for (size_t at = 0; at < last; at += WIDTH)
-    FOR_STREAMS(n) extremes[n] = widened(extremes[n], vector_at(src + n * gap + at));
-  FOR_STREAMS(n) ranges[n] = across_lanes(widened(extremes[n], vector_at(src + n * gap + last)));
+    FOR_STREAMS(n) extremes[n] = including(extremes[n], vector_at(src + n * gap + at));
+  FOR_STREAMS(n) ranges[n] = across_lanes(including(extremes[n], vector_at(src + n * gap + last)));
 }
 
 // A long run is cut into streams, which overlap a little.
@@ -135,17 +137,17 @@ INLINE float2 range_in_streams(const global src_t *src, size_t count, size_t roo
   size_t gap = count / (STREAMS * WIDTH) * WIDTH;
   float2 ranges[STREAMS];
   ranges_of(src, gap, count - (STREAMS - 1) * gap, ranges);
-  FOR_STREAMS(n) ranges[0] = joined(ranges[0], ranges[n]);
+  FOR_STREAMS(n) ranges[0] = merged(ranges[0], ranges[n]);
   return ranges[0];
 }
 
 COMPILED_ONCE void reduce(const global src_t *src, global float *table, global dst_t *dst,
-                          size_t rows, size_t length, size_t pieces, uint span, uint share,
-                          size_t item) {
-  size_t piece = item * share, end = LESSER(piece + share, rows * pieces);
+                          size_t rows, size_t length, size_t pieces, uint span,
+                          uint pieces_per_item, size_t item) {
+  size_t piece = item * pieces_per_item, end = MIN_OF(piece + pieces_per_item, rows * pieces);
   if (pieces > 1) {
     for (; piece < end; piece++) {
-      size_t start = piece % pieces * span, count = LESSER(length - start, span);
+      size_t start = piece % pieces * span, count = MIN_OF(length - start, span);
       const global src_t *from = src + piece / pieces * length + start;
       write_piece(table, piece, range_in_streams(from, count, count));
     }

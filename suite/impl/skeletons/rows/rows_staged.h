@@ -9,14 +9,14 @@ INLINE floatv vector_in(const local src_t *row, uint number) {
 
 // Rows of an even number of vectors would all start in a few banks, so each begins elsewhere.
 #define FOR_VECTORS(number, vectors)                                                  \
-  _Pragma("unroll 2") for (uint iteration = 0, number = vectors % 2 ? 0 : item % vectors;  \
-                           iteration < vectors; iteration++, number = number + 1 < vectors ? number + 1 : 0)
+  _Pragma("unroll 2") for (uint done = 0, number = vectors % 2 ? 0 : item % vectors;  \
+                           done < vectors; done++, number = number + 1 < vectors ? number + 1 : 0)
 
 INLINE void reduce(const global src_t *src, global float *table, global dst_t *dst, index_t rows,
                    uint length, local uint4 *shared) {
   uint item = get_local_id(0), group = get_local_size(0);
   index_t first_row = (index_t)get_group_id(0) * group;
-  uint own_rows = LESSER(rows - first_row, group), vectors = length % WIDTH ? 0 : length / WIDTH;
+  uint own_rows = MIN_OF(rows - first_row, group), vectors = length % WIDTH ? 0 : length / WIDTH;
   local uint4 *results = shared + (group * length * sizeof(src_t) + WORD - 1) / WORD;
   stage_in((const global uchar *)(src + first_row * length), shared,
            own_rows * length * sizeof(src_t), 0);
@@ -26,11 +26,11 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
     Extremes extremes = no_extremes();
     float2 range;
     if (vectors) {
-      FOR_VECTORS(number, vectors) extremes = widened(extremes, vector_in(row, number));
+      FOR_VECTORS(number, vectors) extremes = including(extremes, vector_in(row, number));
       range = across_lanes(extremes);
     } else {
 #pragma unroll 4
-      for (uint at = 0; at < length; at++) extremes = widened(extremes, widen((srcv)row[at]));
+      for (uint at = 0; at < length; at++) extremes = including(extremes, widen((srcv)row[at]));
       range = (float2)(SYMMETRIC ? 0.0f : extremes.low.s0, extremes.high.s0);
     }
     float2 parameters = row_parameters(range);
