@@ -1,7 +1,11 @@
 """Runs with chosen results, for the tests of what is made from them."""
 
-import msgspec
+import io
 
+import msgspec
+from rich.console import Console
+
+from suite.report.terminal import stage_summary
 from suite.runs.device import DeviceInfo
 from suite.runs.folder import FORMAT, Run, Setup
 from suite.runs.record import Record, Timing, Verdict
@@ -42,6 +46,23 @@ def made_run(folder, records, *, missing=(), environment=None, **device):
     return Run(folder, setup, [*stored, *missing], stored)
 
 
+def saved(run, folder):
+    stored = Run(folder, run.setup, [], {})
+    stored.open_for_writing()
+    stored.add_plan(run.planned)
+    for record in run.records.values():
+        stored.add(record)
+    stored.save_setup(complete=not stored.missing)
+    return folder
+
+
+def terminal_text(run):
+    console = Console(file=io.StringIO(), width=600)
+    for stage in run.setup.options:
+        console.print(*stage_summary(run, stage, with_examples=True))
+    return console.file.getvalue()
+
+
 def judged(case, impl="tuned", verdict="exact", *, stage="validation", **fields):
     fields.setdefault("input_digest", "same")
     return Record(stage=stage, case=case, impl=impl, verdict=Verdict(verdict), **fields)
@@ -57,6 +78,7 @@ def timed(case, impl, samples, *, size=LARGE, clock="device", wall=None, timing=
         footprint_bytes=size,
         **timing or {},
     )
+    fields["size"] = fields.get("elements", 0)
     return judged(case, impl, stage="benchmark", timing=measured, **fields)
 
 

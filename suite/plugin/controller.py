@@ -273,14 +273,11 @@ class Controller:
     def _summary(self) -> Iterator[RenderableType]:
         if self._notes:
             yield summary.plain("\n".join(self._notes))
+        from suite.report.terminal import stage_summary
+
         for stage in self._settings.stages:
-            records = self._run.stage(stage)
-            yield from summary.round_trips(records)
-            yield from summary.driver_profile(records)
-            yield from (
-                summary.speeds(self._run) if stage == BENCHMARK else summary.verdict_table(records)
-            )
-            yield from summary.causes(records, with_examples=self._config.option.tbstyle == "no")
+            with_examples = self._config.option.tbstyle == "no"
+            yield from stage_summary(self._run, stage, with_examples=with_examples)
         where = [f"Results: {self._run.folder}"] if self._is_writing else []
         yield summary.plain("\n".join([*self._closing_lines, *where]))
 

@@ -14,7 +14,6 @@ from typing import Any
 
 import pytest
 
-from suite.report.figures import benchmark_of
 from suite.runs.folder import Run
 
 BENCHMARK_FILE = "benchmark.json"
@@ -52,32 +51,24 @@ def restore_results(config: pytest.Config, run: Run) -> None:
     """pytest-benchmark then saves and compares them as if it had measured them here."""
     from pytest_benchmark.stats import Metadata
 
+    from suite.report.tables import benchmark_entries  # loads pandas, which workers must not
+
     session = _session(config)
     session.benchmarks[:] = []
-    for measured in benchmark_of(run).timed:
-        record, timing = measured.record, measured.timing
-        name = f"{record.case}@{record.impl}"
+    for params, extra_info, samples in benchmark_entries(run):
+        name = f"{params['case']}@{params['impl']}"
         fixture = SimpleNamespace(
             name=name,
             fullname=name,
             param=name,
-            group=record.case,
-            params={"case": record.case, "layer": record.layer, "impl": record.impl},
-            extra_info={
-                "verdict": record.verdict.value,
-                "clock": timing.clock,
-                "bytes": timing.bytes,
-                "gb_per_s": timing.gb_per_s,
-                "fraction_of_peak": measured.fraction_of_peak,
-                "group": record.group,
-                "form": timing.form,
-                "stand_in": measured.is_stand_in,
-            },
+            group=params["case"],
+            params=params,
+            extra_info=extra_info,
             cprofile_stats=None,
             has_error=False,
         )
-        result = Metadata(fixture, 1, {"timer": timing.clock})
-        for sample in timing.samples_s:
+        result = Metadata(fixture, 1, {"timer": extra_info["clock"]})
+        for sample in samples:
             result.update(sample)
         session.benchmarks.append(result)
     session.json = run.folder / BENCHMARK_FILE if session.benchmarks else None

@@ -1,208 +1,158 @@
-"""Bar charts as data, which the page, the plots and the terminal each draw in their own way."""
+"""Bar charts as data, which the page and the PNG files each draw in their own way."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-from suite.report.entrants import Entrant, Study
-from suite.report.figures import Measurement, grouped
-from suite.report.findings import severity
-from suite.report.peers import Ratio, SideBySide, by_layer, mean_speed
+import pandas as pd
+
+from suite.report.peers import mean_ratio
+from suite.report.rates import layer_benchmarks, sweeps
+from suite.report.results import WRONG, rows_of
 from suite.report.text import shortened, times
-from suite.runs.record import REGULAR_GROUP, Record, Verdict
+from suite.report.verdicts import WORST_FIRST
+from suite.runs.record import REGULAR_GROUP
 
-FASTEST_PEER = "fastest peer"
-CACHE_NOTE = "*: small enough for a cache, so no measure of the memory."
+_SHARE_NOTE = "1 is the device's best copy rate."
 # Bars end here, so that one outlier does not flatten the rest.
-_WIDEST_RATIO, _WIDEST_SHARE = 16, 1.5
-
-
-@dataclass(frozen=True)
-class Bar:
-    value: float | None = None
-    text: str = ""
-    doubtful: bool = False  # drawn hollow
-
-
-@dataclass(frozen=True)
-class Line:
-    section: str
-    label: str
-    bars: list[Bar]  # one for each column
+_MAX_RATIO, _MAX_SHARE = 16, 1.5
 
 
 @dataclass(frozen=True)
 class Chart:
     title: str
     note: str
-    columns: list[str]
-    lines: list[Line]
+    # A row for each bar: section, label, column, value, text and is_hollow.
+    bars: pd.DataFrame
     of_ratios: bool = False  # bars start at 1, on a logarithmic axis
 
     @property
     def caption(self) -> str:
-        low, high = self._ends
-        is_cut = any(not low <= value <= high for value in self._values)
-        return self.note + " The longest bars are cut off; their figures are not." * is_cut
-
-    @property
-    def _values(self) -> list[float]:
-        return [bar.value for line in self.lines for bar in line.bars if bar.value]
+        if self.bars.value.dropna().between(*self._ends).all():
+            return self.note
+        return f"{self.note} The longest bars are cut off; their figures are not."
 
     @cached_property
-    def _ends(self) -> tuple[float, float]:
-        values = self._values
-        if self.of_ratios:
-            return max(min([0.8, *values]), 1 / _WIDEST_RATIO), min(
-                max([2, *values]), _WIDEST_RATIO
-            )
-        return 0, min(max([1.05, *values]), _WIDEST_SHARE)
+    def columns(self) -> list[str]:
+        return list(self.bars.column.unique())
 
-    def place_of(self, value: float) -> float:
+    def rows(self) -> Iterator[tuple[str, str, list[Any]]]:
+        """Each row's section, its label, and its bar or None for each column."""
+        rows: dict[tuple[str, str], dict[str, Any]] = {}
+        for bar in rows_of(self.bars):
+            rows.setdefault((bar.section, bar.label), {})[bar.column] = bar
+        for (section, label), bars in rows.items():
+            yield section, label, [bars.get(column) for column in self.columns]
+
+    def position(self, value: float) -> float:
         """From 0 to 1 along the axis."""
         low, high = self._ends
         value = min(max(value, low), high)
         return math.log(value / low, high / low) if self.of_ratios else value / high
 
-
-def shares_by_layer(entrants: Sequence[Entrant], name_of: Callable[[Entrant], str]) -> Chart:
-    entrants = [each for each in entrants if each.timed and each.study.benchmark.peak_gb_per_s]
-    columns = []
-    for entrant in entrants:
-        benchmark = entrant.study.benchmark
-        of_case, headlines = benchmark.of_case, benchmark.headlines
-        columns.append(
-            {name: of_case[each.case].get(entrant.impl) for name, each in headlines.items()}
-        )
-    lines = [
-        Line("", layer, [_share(column.get(layer)) for column in columns])
-        for layer in dict.fromkeys(layer for column in columns for layer in column)
-    ]
-    cached = any("*" in bar.text for line in lines for bar in line.bars)
-    note = "Each layer's largest regular case. 1 is the device's best copy rate."
-    names = [name_of(entrant) for entrant in entrants]
-    notes = [note, *[CACHE_NOTE] * cached]
-    doubts = {each.study.name: each.study.benchmark.peak_doubt for each in entrants}
-    notes += [f"{name}: {doubt}" for name, doubt in doubts.items() if doubt]
-    return Chart("Share of the peak by layer", " ".join(notes), names, lines)
+    @cached_property
+    def _ends(self) -> tuple[float, float]:
+        values = self.bars.value.dropna()
+        if self.of_ratios:
+            return max(min([0.8, *values]), 1 / _MAX_RATIO), min(max([2, *values]), _MAX_RATIO)
+        return 0, min(max([1.05, *values]), _MAX_SHARE)
 
 
-def shares_by_case(study: Study) -> Chart:
-    benchmark = study.benchmark
-    of_case, labels = benchmark.of_case, benchmark.labels
-    large = [each.record for each in benchmark.timed if each.fraction_of_peak]
-    lines = [
-        Line(group, case, [_share(of_case[case].get(label)) for label in labels])
-        for group, case in _in_sections(large)
-    ]
-    note = "Every case that is too large for the cache. 1 is the device's best copy rate."
-    note = f"{note} {benchmark.peak_doubt}".strip()
-    return Chart("Share of the peak by case", note, labels, lines)
+def shares_by_layer(results: pd.DataFrame, column: str) -> Chart:
+    """`column` is "run" or "impl": what the chart has a column for."""
+    rows = sweeps(results)
+    rows = rows[rows.is_largest & rows.peak_gb_per_s.notna()]
+    bars = _share_bars(rows).assign(section="", label=rows.layer, column=rows[column])
+    note = f"Each layer's largest regular case. {_SHARE_NOTE}"
+    if (rows.in_cache & rows.is_timed).any():
+        note += " cache: small enough for a cache, so no measure of the memory."
+    return Chart("Share of the peak by layer", note, bars[bars.text != ""])
 
 
-def ratios_by_case(peers: SideBySide) -> Chart:
-    ratios = grouped(peers.ratios, lambda ratio: ratio.subject.record.case)
-    untimed = grouped(peers.untimed, lambda each: each.record.case)
-    lines = [
-        Line(group, case, _ratio_bars(peers, ratios[case], untimed.get(case, [])))
-        for group, case in _in_sections([ratio.subject.record for ratio in peers.ratios])
-    ]
-    return Chart(peers.title, peers.legend, _ratio_columns(peers), lines, of_ratios=True)
+def shares_by_case(results: pd.DataFrame) -> Chart:
+    rows = layer_benchmarks(results)
+    rows = _by_group(rows[rows.case.isin(rows.case[rows.fraction_of_peak.notna()])])
+    bars = _share_bars(rows).assign(section=rows.group, label=rows.case, column=rows.impl)
+    note = f"Every case that is too large for the cache. {_SHARE_NOTE}"
+    return Chart("Share of the peak by case", note, bars[bars.text != ""])
 
 
-def ratios_by_layer(peers: SideBySide) -> Chart:
-    untimed = grouped(peers.untimed, lambda each: each.record.layer)
-    lines = [
-        Line("", layer, _ratio_bars(peers, ratios, untimed.get(layer, [])))
-        for layer, ratios in by_layer(peers.ratios).items()
-    ]
-    note = f"Geometric means of each layer's cases, with the worst verdict on them. {peers.legend}"
-    return Chart(peers.title, note, _ratio_columns(peers), lines, of_ratios=True)
+def ratio_chart(ratios: pd.DataFrame, label: str) -> Chart:
+    """Of one run. `label` is "case" or "layer": what the chart has a row for."""
+    ratios = ratios[ratios.is_compared & (ratios.ratio.notna() | ratios.other_verdict.isin(WRONG))]
+    # Stand-ins do other work, so they stay out of a mean that has the layer itself.
+    is_real = ratios.ratio.notna() & (ratios.other_verdict != "stand-in")
+    has_real = is_real.groupby([ratios[label], ratios.other]).transform("any")
+    rows = ratios[~has_real | (ratios.other_verdict != "stand-in")]
+    if rows.other[rows.fastest_peer].nunique() > 1:
+        fastest = rows[rows.fastest_peer].assign(other="fastest peer", other_verdict="exact")
+        rows = pd.concat([rows, fastest], ignore_index=True)
+    rows = _by_group(rows) if label == "case" else rows.assign(group="")
+    subject = shortened(next(iter(ratios.impl), ""), 40)
+    cases = "small enough for a cache" if ratios.in_cache.any() else "too large for the cache"
+    note = f"Above 1, {subject} is faster. {_clock_note(rows)}"
+    if label == "layer":
+        note = f"The geometric mean of each layer's cases. {note}"
+    if (rows.other_verdict == "stand-in").any():
+        note += " A stand-in is a runtime's nearest operator, and counts as no peer."
+    bars = _ratio_bars(rows.assign(section=rows.group, label=rows[label], column=rows.other))
+    return Chart(f"Speed of {subject} over the others, on cases {cases}", note, bars, True)
 
 
-def leads_by_run(studies: Sequence[Study]) -> Chart:
-    columns = {
-        f"{study.name}: {shortened(study.peers.subject, 40)}": by_layer(fastest)
-        for study in studies
-        if study.peers and (fastest := study.peers.over_fastest_peer)
-    }
-
-    def bar(ratios: list[Ratio]) -> Bar:
-        clocks = " and ".join(sorted({ratio.clock for ratio in ratios}))
-        cached = " *" * any(ratio.subject.in_cache for ratio in ratios)
-        return Bar(mean_speed(ratios), f"{times(mean_speed(ratios))} {clocks}{cached}")
-
-    lines = [
-        Line("", layer, [bar(each[layer]) if layer in each else Bar() for each in columns.values()])
-        for layer in dict.fromkeys(layer for column in columns.values() for layer in column)
-    ]
-    cached = any("*" in each.text for line in lines for each in line.bars)
-    note = "The geometric mean of each layer's cases, beside the clock that timed both sides."
-    note += f" {CACHE_NOTE}" * cached
-    return Chart("Speed over the fastest peer", note, list(columns), lines, of_ratios=True)
+def peer_chart(ratios: pd.DataFrame) -> Chart:
+    """Of several runs."""
+    rows = ratios[ratios.is_compared & ratios.fastest_peer].assign(other_verdict="exact")
+    bars = _ratio_bars(
+        rows.assign(section="", label=rows.layer, column=rows.run + ": " + rows.impl)
+    )
+    note = f"The geometric mean of each layer's cases. {_clock_note(rows)}"
+    if rows.in_cache.any():
+        note += " Where a run has no large case, its cases are small enough for a cache."
+    return Chart("Speed over the fastest peer", note, bars, of_ratios=True)
 
 
-def _in_sections(records: list[Record]) -> list[tuple[str, str]]:
-    """Groups and their cases: the regular ones first, and those of one layer together."""
-    layers = list(dict.fromkeys(record.layer for record in records))
-    groups = grouped(records, lambda record: record.group)
-    return [
-        (group, case)
-        for group in sorted(groups, key=lambda group: group != REGULAR_GROUP)
-        for case in dict.fromkeys(
-            each.case for each in sorted(groups[group], key=lambda one: layers.index(one.layer))
-        )
-    ]
+def _by_group(rows: pd.DataFrame) -> pd.DataFrame:
+    """The regular cases first, and within a group those of one layer together."""
+    rows = rows.assign(
+        group=rows.groupby("case").group.transform("max"),
+        layer_order=pd.factorize(rows.layer)[0],
+    )
+    rows["group_order"] = (pd.factorize(rows.group)[0] + 1) * (rows.group != REGULAR_GROUP)
+    return rows.sort_values(["group_order", "layer_order"], kind="stable")
 
 
-def _share(measured: Measurement | None) -> Bar:
-    if measured is None:
-        return Bar()
-    if measured.share is None:
-        return _without_time(measured.record.verdict)
-    marks = " *" * measured.in_cache + " stand-in" * measured.is_stand_in
-    return Bar(measured.share, f"{measured.share:.2f}{marks}", doubtful=bool(marks))
+def _share_bars(rows: pd.DataFrame) -> pd.DataFrame:
+    def text(row: Any) -> str:
+        if not row.is_timed:
+            return row.verdict if row.is_wrong else ""
+        mark = " stand-in" if row.is_stand_in else " cache" if row.in_cache else ""
+        return f"{row.share:.2f}{mark}"
+
+    texts = [text(row) for row in rows_of(rows)]
+    return rows.assign(value=rows.share, text=texts, is_hollow=rows.in_cache | rows.is_stand_in)
 
 
-def _without_time(verdict: Verdict) -> Bar:
-    return Bar(text=verdict.value) if verdict.fails() else Bar()
+def _ratio_bars(rows: pd.DataFrame) -> pd.DataFrame:
+    order = [*WORST_FIRST, "stand-in"]
+    bars = rows.assign(severity=rows.other_verdict.map(order.index))
+    bars = bars.groupby(["section", "label", "column"], sort=False, as_index=False).agg(
+        value=("ratio", mean_ratio), severity=("severity", "min"), clock=("clock", "max")
+    )
+    verdicts = bars.severity.map(order.__getitem__)
+
+    def text(bar: Any, verdict: str) -> str:
+        if math.isnan(bar.value):
+            return verdict
+        mark = " w" if bar.clock == "wall" and rows.clock.nunique() > 1 else ""
+        return times(bar.value) + mark + ("" if verdict == "exact" else f" {verdict}")
+
+    texts = list(map(text, rows_of(bars), verdicts))
+    return bars.assign(text=texts, is_hollow=verdicts.isin([*WRONG, "stand-in"]))
 
 
-def _ratio_columns(peers: SideBySide) -> list[str]:
-    return peers.others + [FASTEST_PEER] * _has_choice_of_peers(peers)
-
-
-def _has_choice_of_peers(peers: SideBySide) -> bool:
-    return len({ratio.other.record.impl for ratio in peers.ratios if ratio.is_over_peer}) > 1
-
-
-def _ratio_bars(peers: SideBySide, ratios: list[Ratio], untimed: list[Measurement]) -> list[Bar]:
-    bars = [
-        _ratio_bar(
-            peers,
-            [ratio for ratio in ratios if ratio.other.record.impl == label],
-            [each.record for each in untimed if each.record.impl == label],
-        )
-        for label in peers.others
-    ]
-    if _has_choice_of_peers(peers):
-        cases = {ratio.subject.record.case for ratio in ratios}
-        fastest = [each for each in peers.over_fastest_peer if each.subject.record.case in cases]
-        bars.append(Bar(mean_speed(fastest), peers.figure(fastest)) if fastest else Bar())
-    return bars
-
-
-def _ratio_bar(peers: SideBySide, ratios: list[Ratio], untimed: list[Record]) -> Bar:
-    # Stand-ins do other work, and stay out of a mean that has the real thing.
-    ratios = [ratio for ratio in ratios if not ratio.other.is_stand_in] or ratios
-    records = [*(ratio.other.record for ratio in ratios), *untimed]
-    if not records:
-        return Bar()
-    verdict = max(records, key=severity).verdict
-    if not ratios:
-        return _without_time(verdict)
-    stand_in = ratios[0].other.is_stand_in
-    words = ["stand-in"] * stand_in + [verdict.value] * (verdict is not Verdict.UNSUPPORTED)
-    text = f"{peers.figure(ratios)} {', '.join(words)}"
-    return Bar(mean_speed(ratios), text, doubtful=stand_in or verdict.fails())
+def _clock_note(rows: pd.DataFrame) -> str:
+    if rows.clock.nunique() > 1:
+        return "w: both sides by the wall clock. Unmarked: both by the device's."
+    return f"Both sides are timed by the {rows.clock.max()} clock."

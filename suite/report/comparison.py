@@ -1,31 +1,24 @@
 """A comparison for the terminal, as Markdown and as CSV."""
 
-import csv
-import io
-import math
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+import pandas as pd
 from rich.console import RenderableType
 
-from suite.report.figures import grouped
 from suite.report.summary import plain, table_of
-from suite.report.tables import text_cell
+from suite.report.tables import csv_text
 from suite.report.text import counted, duration, one_line, shortened, times
-from suite.runs.compare import Comparison
-from suite.runs.compare.findings import Finding, Outcome, Speed
+from suite.runs.compare import FINDING_COLUMNS, Comparison
+from suite.runs.compare.outcomes import Outcome
 from suite.runs.folder import Run
 
 _MOST_NEWS, _MOST_OTHERS = 40, 8
 _NEWS = list(Outcome)[: list(Outcome).index(Outcome.INCONCLUSIVE)]
 _LONGEST_CELL = 120
 _NOTABLE_RATIO = 1.2
-_CSV_COLUMNS = (
-    *("run", "outcome", "regression", "stage", "case", "layer", "impl", "old", "new"),
-    *("old_s", "new_s", "ratio", "low", "high", "drift", "p_value", "note"),
-)
 
 
 @dataclass(frozen=True)
@@ -60,32 +53,23 @@ def as_markdown(found: Sequence[Comparison], alone: Sequence[Run]) -> str:
 
 
 def as_csv(found: Sequence[Comparison], alone: Sequence[Run]) -> str:
-    rows = [row for comparison in found for row in _csv_rows(comparison)]
-    rows += [{"run": run.folder.name, "outcome": "no counterpart"} for run in alone]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, _CSV_COLUMNS, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({name: text_cell(value) for name, value in row.items()} for row in rows)
-    return text.getvalue()
+    tables = [_csv_rows(each).assign(run=each.new.folder.name) for each in found]
+    tables.append(
+        pd.DataFrame({"run": run.folder.name, "outcome": "no counterpart"} for run in alone)
+    )
+    return csv_text(pd.concat(tables, ignore_index=True).reindex(columns=["run", *FINDING_COLUMNS]))
 
 
-def _csv_rows(comparison: Comparison) -> Iterator[dict[str, object]]:
-    run = {"run": comparison.new.folder.name}
-    for what, old, new in comparison.differences:
-        yield {**run, "outcome": "set-up", "note": what, "old": old, "new": new}
+def _csv_rows(comparison: Comparison) -> pd.DataFrame:
+    rows: list[dict[str, object]] = [
+        {"outcome": "set-up", "note": what, "old": old, "new": new}
+        for what, old, new in comparison.differences
+    ]
     for shortfall in comparison.shortfalls:
-        yield {**run, "outcome": Outcome.UNFINISHED.value, "regression": True, "note": shortfall}
+        rows.append({"outcome": Outcome.UNFINISHED, "regression": True, "note": shortfall})
     for method, ratio in comparison.speeds.copies.items():
-        yield {**run, "outcome": "copy", "note": method, "ratio": ratio}
-    for each in comparison.findings:
-        yield {
-            **run,
-            "outcome": each.outcome.value,
-            "regression": each.outcome.is_regression,
-            **{name: getattr(each.key, name) for name in ("stage", "case", "layer", "impl")},
-            **{name: getattr(each, name) for name in ("old", "new", "note")},
-            **(vars(each.speed) if each.speed else {}),
-        }
+        rows.append({"outcome": "copy", "note": method, "ratio": ratio})
+    return pd.concat([pd.DataFrame(rows, dtype=object), comparison.findings.astype(object)])
 
 
 def _sections(found: Sequence[Comparison], alone: Sequence[Run]) -> Iterator[_Section]:
@@ -99,9 +83,9 @@ def _sections(found: Sequence[Comparison], alone: Sequence[Run]) -> Iterator[_Se
             yield _Section("Set-ups", ["Nothing differs."])
         if pace := list(_pace(comparison)):
             yield _Section("Overall pace, as new time over old", pace)
-        for outcome, findings in grouped(comparison.findings, lambda each: each.outcome).items():
-            if outcome is not Outcome.SAME_SPEED:
-                yield _listing(outcome, findings)
+        for outcome, findings in comparison.findings.groupby("outcome", sort=False):
+            if outcome != Outcome.SAME_SPEED:
+                yield _listing(Outcome(str(outcome)), findings)
         yield _Section("Result", [_conclusion(comparison)])
     if alone:
         rows = [(run.folder.name, run.setup.device.title) for run in alone]
@@ -113,54 +97,42 @@ def _pace(comparison: Comparison) -> Iterator[str]:
     for name, ratios in (("Copies", speeds.copies), ("The median case", speeds.typical)):
         if ratios:
             yield f"{name}: {', '.join(f'{n} {times(ratio)}' for n, ratio in ratios.items())}."
-    excused = any(each.outcome is Outcome.INCONCLUSIVE for each in speeds.findings)
-    if excused and max([*speeds.copies.values(), *speeds.typical.values()]) > _NOTABLE_RATIO:
+    is_unsettled = (comparison.findings.outcome == Outcome.INCONCLUSIVE).any()
+    if is_unsettled and max([*speeds.copies.values(), *speeds.typical.values()]) > _NOTABLE_RATIO:
         yield (
             "Much got slower at once. A busier machine does that, and so does a slower driver or "
             "a lower clock rate. Run the old set-up again: if it keeps its pace, the loss is real."
         )
 
 
-def _listing(outcome: Outcome, findings: list[Finding]) -> _Section:
+def _listing(outcome: Outcome, findings: pd.DataFrame) -> _Section:
     most = _MOST_NEWS if outcome in _NEWS else _MOST_OTHERS
-    shown = sorted(findings, key=lambda each: -abs(math.log(each.speed.ratio)) if each.speed else 0)
-    if findings[0].speed:
-        headers = ["case", "impl", "old", "new", "ratio", "95% interval", "drift", "note"]
-    else:
-        headers = ["stage", "case", "impl", "old", "new", "note"]
-    rows = [[shortened(cell, _LONGEST_CELL) for cell in _row(each)] for each in shown[:most]]
-    used = [at for at in range(len(headers)) if any(row[at] for row in rows)]
-    return _Section(
-        f"{outcome.value.capitalize()}: {len(findings):,}",
-        [f"And {len(findings) - most:,} more, which the CSV format lists."] * (len(shown) > most),
-        [headers[at] for at in used],
-        [[row[at] for at in used] for row in rows],
-    )
-
-
-def _row(finding: Finding) -> list[str]:
-    key = finding.key
-    if finding.speed:
-        return [key.case, key.impl, *_speed_cells(finding.speed), finding.note]
-    return [key.stage, key.case, key.impl, finding.old, finding.new, finding.note]
-
-
-def _speed_cells(speed: Speed) -> list[str]:
-    seconds = [duration(each) if each else "" for each in (speed.old_s, speed.new_s)]
-    return [
-        *seconds,
-        times(speed.ratio),
-        f"{speed.low:.3g} to {speed.high:.3g}",
-        times(speed.drift),
-    ]
+    table = findings[["stage", "case", "impl", "old", "new", "note"]][:most]
+    if findings.ratio.notna().any():
+        shown = findings.sort_values("ratio", key=lambda r: -np.abs(np.log(r)), kind="stable")[
+            :most
+        ]
+        table = shown[["case", "impl"]].assign(
+            old=shown.old_s.map(duration, na_action="ignore"),
+            new=shown.new_s.map(duration, na_action="ignore"),
+            ratio=shown.ratio.map(times),
+        )
+        table["95% interval"] = shown.low.map("{:.3g} to ".format) + shown.high.map("{:.3g}".format)
+        table = table.assign(drift=shown.drift.map(times), note=shown.note)
+    table = table.astype(object).fillna("").map(lambda cell: shortened(str(cell), _LONGEST_CELL))
+    table = table.loc[:, (table != "").any()]
+    more = len(findings) - most
+    lines = [f"And {more:,} more, which the CSV format lists."] if more > 0 else []
+    title = f"{outcome.capitalize()}: {len(findings):,}"
+    return _Section(title, lines, list(table.columns), table.to_numpy().tolist())
 
 
 def _conclusion(comparison: Comparison) -> str:
     if not comparison.shared:
         return " ".join([*comparison.shortfalls, "The runs share no case."])
-    counts = Counter(each.outcome for each in comparison.findings)
+    counts = comparison.findings.outcome.value_counts(sort=False)
     listed = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
-    regressions = len(comparison.regressions)
+    regressions = comparison.regressions
     answer = counted(regressions, "regression") if regressions else "No regression"
     if comparison.shortfalls:
         so_far = counted(regressions, "regression")

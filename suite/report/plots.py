@@ -2,11 +2,10 @@
 
 import contextlib
 import io
-import itertools
 import math
 import textwrap
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -15,21 +14,17 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
 from PIL import Image
 
-from suite.report.charts import Chart, Line
-from suite.report.entrants import Entrant
-from suite.report.figures import kind_of
+from suite.report.charts import Chart
+from suite.report.curves import COLOURS, Plot, PlotGroup
 from suite.report.text import one_line, shortened
 
-# Colours that colour-blind readers tell apart; markers say the same again.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555")
-_MARKERS = "os^Dv<>PX*h"
+_MARKERS = "os^Dv<>PX*"
 _DPI = 100
-_MOST_PANELS, _MOST_LINES = 4, 120
+_MAX_COLUMNS, _MAX_ROWS = 5, 120
 # In inches.
-_LINE, _LETTER, _PANEL = 0.19, 0.068, 2.2
+_ROW, _LETTER, _BAR_COLUMN, _PLOT_WIDTH, _PLOT_HEIGHT = 0.19, 0.068, 2.0, 3.2, 2.7
 
 
 @contextlib.contextmanager
@@ -41,151 +36,140 @@ def _plain_text() -> Iterator[None]:
 
 
 @_plain_text()
-def throughput_png(
-    entrants: Sequence[Entrant], name_of: Callable[[Entrant], str], subtitle: str
-) -> bytes:
-    """Of one run, with its peak and its cache; or of several, with their sweeps alone."""
-    study = entrants[0].study
-    alone = all(entrant.study is study for entrant in entrants)
-    layers = list(dict.fromkeys(one.record.layer for each in entrants for one in each.timed))
-    columns = min(4, len(layers))
-    rows = math.ceil(len(layers) / columns)
-    legend = [(Line2D([], [], **_style(at)), name_of(each)) for at, each in enumerate(entrants)]
-    peak = study.benchmark.peak_gb_per_s if alone else None
-    if peak:
-        legend.append((Line2D([], [], c="k", ls="--", lw=1), f"peak copy, {peak:,.1f} GB/s"))
-    width = max(2.75 * columns + 0.6, 7.5)
-    across = max(1, int(width / (0.8 + _LETTER * max(len(name) for _, name in legend))))
-    below = 0.65 + 0.2 * math.ceil(len(legend) / across)
-    height = 2.3 * rows + below + 0.6
-    figure = Figure((width, height))
-    margins = {"left": 0.8 / width, "right": 1 - 0.2 / width, "wspace": 0.06, "hspace": 0.3}
-    margins |= {"top": 1 - 0.9 / height, "bottom": below / height}
-    grid = figure.add_gridspec(rows, columns, **margins)
-    timings = [each.timing for entrant in entrants for each in entrant.timed]
-    sizes = [max(timing.footprint_bytes, 1) for timing in timings]
-    rates = [rate for rate in (peak, *(timing.gb_per_s for timing in timings)) if rate] or [1]
-    for at, layer in enumerate(layers):
-        axes = figure.add_subplot(grid[at], xscale="log", yscale="log")
-        axes.set(xlim=(min(sizes) / 4, max(sizes) * 4), ylim=(min(rates) / 4, max(rates) * 4))
-        axes.set_title(shortened(layer, 32), y=1, pad=3)
-        _log_axes(axes, is_first=at % columns == 0, is_last=at + columns >= len(layers))
-        for number, entrant in enumerate(entrants):
-            _series(axes, entrant, layer, number, alone)
-        if peak:
-            axes.axhline(peak, color="black", ls="--", lw=1)
-        if alone:
-            axes.axvspan(0.1, study.run.setup.device.memory_bound_bytes, color="0.93", zorder=0)
-    # A label that starts with an underscore would be left out.
-    handles, names = [each for each, _ in legend], [f" {name}" for _, name in legend]
-    figure.legend(handles, names, loc="lower center", ncols=across, frameon=False)
-    marks = " Hollow: other cases and stand-ins. Grey: a cache may serve it." * alone
-    _heading(figure, "Throughput against size", f"{subtitle}\nLines: the sweep over sizes.{marks}")
-    return _png(figure, colours=160)
+def plots_png(title: str, note: str, groups: Sequence[PlotGroup]) -> bytes:
+    across = min(4, max(len(group.plots) for group in groups))
+    width = max(across * _PLOT_WIDTH + 0.2, 7.5)
+    step = (width - 0.2) / across
+    notes = _wrapped(note, width)
+    legends = [_legend_shape(group, width) for group in groups]
+    heights = [
+        0.3 + 0.2 * rows + _PLOT_HEIGHT * math.ceil(len(group.plots) / across)
+        for group, (rows, _) in zip(groups, legends, strict=True)
+    ]
+    top = 0.4 + 0.16 * len(notes)
+    figure = Figure((width, height := top + sum(heights)))
+    for group, (rows, columns), own_height in zip(groups, legends, heights, strict=True):
+        handles = [Line2D([], [], **_style(at)) for at in range(len(group.legend))]
+        figure.legend(
+            handles,
+            # A label that starts with an underscore would be left out.
+            [f" {shortened(name, 60)}" for name in group.legend],
+            loc="upper left",
+            bbox_to_anchor=(0.1 / width, 1 - top / height),
+            ncols=columns,
+            frameon=False,
+            title=group.title or None,
+            title_fontproperties={"weight": "bold", "size": 10},
+            alignment="left",
+        )
+        for at, plot in enumerate(group.plots):
+            left = 0.75 + at % across * step
+            bottom = top + 0.3 + 0.2 * rows + (at // across + 1) * _PLOT_HEIGHT - 0.45
+            size = (step - 0.7) / width, (_PLOT_HEIGHT - 0.75) / height
+            _draw_plot(figure.add_axes((left / width, 1 - bottom / height, *size)), group, plot)
+        top += own_height
+    return _png(figure, title, notes, colours=200)
+
+
+def _legend_shape(group: PlotGroup, width: float) -> tuple[int, int]:
+    columns = max(1, int(width / (0.8 + _LETTER * min(60, max(map(len, group.legend))))))
+    return math.ceil(len(group.legend) / columns), columns
 
 
 def _style(number: int) -> dict[str, Any]:
-    colour, marker = _COLOURS[number % len(_COLOURS)], _MARKERS[number % len(_MARKERS)]
-    return {"color": colour, "marker": marker, "ms": 4, "lw": 1.2}
+    at = number % len(COLOURS)
+    return {"color": COLOURS[at], "marker": _MARKERS[at], "ms": 4, "lw": 1.2}
 
 
-def _log_axes(axes: Axes, *, is_first: bool, is_last: bool) -> None:
-    for axis, name in (
-        (axes.xaxis, "size of all tensors" * is_last),
-        (axes.yaxis, "GB/s" * is_first),
-    ):
-        axis.set_major_locator(LogLocator(numticks=5))
-        axis.set_minor_locator(NullLocator())
-        if name:
-            axis.set_label_text(name)
-    axes.xaxis.set_major_formatter(EngFormatter(unit="B"))
-    axes.yaxis.set_major_formatter("{x:,g}")
-    axes.tick_params(labelleft=is_first, labelbottom=is_last)
+def _draw_plot(axes: Axes, group: PlotGroup, plot: Plot) -> None:
+    """Points go by their positions on linear axes: logarithmic ones are slow to draw."""
+
+    def draw(points: Sequence[tuple[float, float]], **style: Any) -> None:
+        xs, ys = zip(*points, strict=True)
+        axes.plot(list(map(plot.x.position, xs)), list(map(plot.y.position, ys)), **style)
+
+    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel=group.x_label, ylabel=group.y_label)
+    axes.set_title(shortened(plot.title, 40), y=1, pad=3)
+    xs, ys = plot.x.ticks(4), plot.y.ticks(7)
+    axes.set_xticks(list(map(plot.x.position, xs)), list(map(group.x_text, xs)))
+    axes.set_yticks(list(map(plot.y.position, ys)), [f"{y:,g}" for y in ys])
     axes.grid(alpha=0.25)
-
-
-def _series(axes: Axes, entrant: Entrant, layer: str, number: int, with_others: bool) -> None:
-    """A line through the cases that differ from the layer's headline only in size."""
-    if not (timed := [each for each in entrant.timed if each.record.layer == layer]):
-        return
-    kind = kind_of(entrant.study.benchmark.headlines[layer])
-    sweep = [each for each in timed if kind_of(each.record) == kind and not each.is_stand_in]
-    others = [each for each in timed if with_others and each not in sweep]
-    hollow = _style(number) | {"ls": "", "mfc": "none", "mew": 0.7}
-    for found, style in ((others, hollow), (sweep, _style(number))):
-        if points := sorted((each.timing.footprint_bytes, each.timing.gb_per_s) for each in found):
-            axes.plot(*zip(*points, strict=True), **style)
+    for label, points in plot.limits.items():
+        draw(points, color="0.35", ls="--", lw=1)
+        axes.text(0.02, plot.y.position(points[-1][1]) + 0.01, label, color="0.35", size=7.5)
+    for name, points in plot.series.items():
+        draw(points, **_style(group.legend.index(name)))
 
 
 @_plain_text()
 def chart_png(chart: Chart, subtitle: str) -> bytes:
     """A panel of bars for each column."""
-    rows: list[Line | str] = []
-    for section, lines in itertools.groupby(chart.lines[:_MOST_LINES], lambda line: line.section):
-        rows += [*[section] * bool(section), *lines]
-    labels = [shortened(row if isinstance(row, str) else row.label, 76) for row in rows]
-    # Long charts grow sideways, since a second band would repeat all their labels.
-    bands = math.ceil(len(chart.columns) / (_MOST_PANELS * (1 + (len(rows) > 20))))
+    rows: list[tuple[str, list[Any]]] = []  # a section's heading has no bars
+    lines, last_section = list(chart.rows()), ""
+    for section, label, bars in lines[:_MAX_ROWS]:
+        if section != last_section:
+            rows.append((shortened(last_section := section, 76), []))
+        rows.append((shortened(label, 76), bars))
+    bands = math.ceil(len(chart.columns) / _MAX_COLUMNS)
     across = math.ceil(len(chart.columns) / bands)
-    left = 0.3 + _LETTER * max(map(len, labels))
-    width = max(left + across * _PANEL + 0.1, 7.5)
+    left = 0.3 + _LETTER * max(len(label) for label, _ in rows)
+    width = max(left + across * _BAR_COLUMN + 0.1, 7.5)
     step = (width - left - 0.1) / across
-    headers = [
-        textwrap.wrap(shortened(each, 110), int(step / _LETTER) - 3) for each in chart.columns
-    ]
-    left_out = len(chart.lines) - _MOST_LINES
-    note = chart.caption + f" {left_out:,} more are in the CSV file." * (left_out > 0)
-    notes = [subtitle] * bool(subtitle) + textwrap.wrap(one_line(note), int(width / _LETTER) - 4)
+    headers = [_wrapped(shortened(name, 80), step - 0.2) for name in chart.columns]
+    note = f"{subtitle} {chart.caption}"
+    if len(lines) > _MAX_ROWS:
+        note += f" {len(lines) - _MAX_ROWS:,} more are in the CSV file."
+    notes = _wrapped(note, width)
     top, header = 0.45 + 0.16 * len(notes), 0.15 + 0.16 * max(map(len, headers))
-    band = header + _LINE * len(rows) + 0.15
-    figure = Figure((width, top + bands * band))
-    # One frame, in inches from the top left, holds all panels.
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(top + bands * band, 0))
-    axes.set_axis_off()
+    band = header + _ROW * len(rows) + 0.15
+    axes = _canvas(width, top + bands * band)
     for column, words in enumerate(headers):
         x, y = left + column % across * step, top + column // across * band + header
         axes.text(x, y - 0.05, "\n".join(words), va="bottom", weight="bold", size=8)
         if column % across == 0:
-            rules = [y + at * _LINE for at in range(1, len(rows) + 1)]
+            rules = [y + at * _ROW for at in range(1, len(rows) + 1)]
             axes.hlines(rules, 0.15, width - 0.1, color="0.9", lw=0.7, zorder=0)
-            for at, (row, label) in enumerate(zip(rows, labels, strict=True)):
-                weight = "bold" if isinstance(row, str) else "normal"
-                axes.text(0.15, y + (at + 0.75) * _LINE, label, weight=weight)
-        _panel(axes, chart, rows, column, (x, y, step - 1.25))
-    _heading(figure, chart.title, "\n".join(notes))
-    return _png(figure, colours=32)
+            for at, (label, bars) in enumerate(rows):
+                axes.text(0.15, y + (at + 0.75) * _ROW, label, weight="normal" if bars else "bold")
+        own = [bars[column] if bars else None for _, bars in rows]
+        _draw_bars(axes, chart, own, x, y, step - 1.15)
+    return _png(axes.figure, chart.title, notes, colours=32)
 
 
-def _panel(
-    axes: Axes, chart: Chart, rows: list[Line | str], column: int, frame: tuple[float, float, float]
-) -> None:
-    x, y, width = frame
-    one = x + width * chart.place_of(1)
+def _draw_bars(axes: Axes, chart: Chart, bars: list[Any], x: float, y: float, width: float) -> None:
+    one = x + width * chart.position(1)
     start, boxes, faces = one if chart.of_ratios else x, [], []
-    for at, row in enumerate(rows):
-        if isinstance(row, str) or not (bar := row.bars[column]).text:
+    for at, bar in enumerate(bars):
+        if bar is None:
             continue
-        end, upper = x + width * chart.place_of(bar.value or 1), y + (at + 0.18) * _LINE
-        axes.text(max(end, one) + 0.06, y + (at + 0.75) * _LINE, bar.text, size=8)
-        if bar.value:
-            lower = upper + 0.68 * _LINE
-            boxes.append([(start, upper), (end, upper), (end, lower), (start, lower)])
-            behind = chart.of_ratios and bar.value < 1
-            faces.append("white" if bar.doubtful else _COLOURS[5 if behind else 0])
+        end = x + width * chart.position(bar.value) if bar.value > 0 else start
+        axes.text(max(end, one) + 0.06, y + (at + 0.75) * _ROW, bar.text, size=8)
+        upper, lower = y + (at + 0.18) * _ROW, y + (at + 0.86) * _ROW
+        boxes.append([(start, upper), (end, upper), (end, lower), (start, lower)])
+        is_behind = chart.of_ratios and bar.value < 1
+        faces.append("white" if bar.is_hollow else COLOURS[1 if is_behind else 0])
     axes.add_collection(PolyCollection(boxes, facecolors=faces, edgecolors="0.3", linewidths=0.5))
-    bottom = y + len(rows) * _LINE
+    bottom = y + len(bars) * _ROW
     axes.plot([one, one], [y, bottom], color="black", ls="--", lw=0.8)
     axes.text(one, bottom + 0.02, "1", ha="center", va="top", size=7)
 
 
-def _heading(figure: Figure, title: str, notes: str) -> None:
+def _canvas(width: float, height: float) -> Axes:
+    """Axes over a whole figure, in inches from its top left."""
+    axes = Figure((width, height)).add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
+    axes.set_axis_off()
+    return axes
+
+
+def _wrapped(text: str, inches: float) -> list[str]:
+    return textwrap.wrap(one_line(text).strip(), int(inches / _LETTER) - 2)
+
+
+def _png(figure: Any, title: str, notes: list[str], colours: int) -> bytes:
+    """With a palette, which takes a third of the size."""
     width, height = figure.get_size_inches()
     figure.text(0.15 / width, 1 - 0.1 / height, title, va="top", size=11, weight="bold")
-    figure.text(0.15 / width, 1 - 0.33 / height, notes.strip(), va="top", color="0.25")
-
-
-def _png(figure: Figure, colours: int) -> bytes:
-    """With a palette, a third of the size."""
+    figure.text(0.15 / width, 1 - 0.33 / height, "\n".join(notes), va="top", color="0.25")
     figure.set_dpi(_DPI)
     pixels, size = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]
     image = Image.frombytes("RGBA", size, pixels).convert("RGB")

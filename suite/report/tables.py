@@ -1,128 +1,78 @@
-"""The CSV files of one run."""
+"""The CSV files and benchmark.json. Their columns are released, so new ones go at the end."""
 
-import csv
 import math
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-import numpy as np
+import pandas as pd
 
-from suite.report.entrants import Study
-from suite.report.figures import Measurement
-from suite.report.peers import SideBySide
-from suite.report.text import one_line
-from suite.runs.record import VALIDATION, Record, RoundTrip, Timing
+from suite.report.peers import ratios_of
+from suite.report.ranks import Ranking
+from suite.report.rates import layer_benchmarks
+from suite.report.results import UNFINISHED, implementations, results_of
+from suite.report.text import first_line, one_line
+from suite.runs.folder import Run
+from suite.runs.record import BENCHMARK, VALIDATION
 
-Row = dict[str, object]
+_VALIDATION = """case layer impl verdict elements mismatches max_error detail diagnosis
+    round_trip_max_error round_trip_rms_error round_trip_snr_db replay"""
+_BENCHMARK = """case layer impl bytes median_s gb_per_s fraction_of_peak peak_gb_per_s in_cache
+    verdict clock samples q1_s q3_s wall_s build_s first_run_s upload_s download_s detail group
+    form rounds work_group width items"""
+_PEERS = """case layer group impl verdict other other_verdict other_form clock time_s other_time_s
+    ratio fastest_peer in_cache"""
+_EXTRA_INFO = "verdict clock bytes gb_per_s fraction_of_peak group form stand_in"
+_RANKS = "among layer run impl rank time_s cases clock why_unranked"
 
 
-def tables_of(study: Study) -> dict[str, list[Row]]:
-    benchmark, peak = study.benchmark, study.benchmark.peak_gb_per_s
+def tables_of_one(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    rows = results[results.verdict != UNFINISHED]
+    rows = rows.assign(detail=rows.detail.map(first_line))
+    validation, timings = rows[rows.stage == VALIDATION], rows[rows.stage == BENCHMARK]
+    timings = timings.assign(
+        detail=timings.detail.mask(timings.detail == "", timings.clock_note),
+        in_cache=timings.in_cache.astype("boolean").where(timings.is_timed),
+    )
     return {
-        "validation.csv": [_validation_row(record) for record in study.run.stage(VALIDATION)],
-        "benchmark.csv": [_timing_row(each, peak) for each in benchmark.measurements],
-        "peak.csv": [_timing_row(each, peak) for each in benchmark.copies],
-        "peers.csv": ratio_rows(study.peers) if study.peers else [],
+        "validation.csv": validation[_VALIDATION.split()],
+        "benchmark.csv": timings[~timings.is_driver][_BENCHMARK.split()],
+        "peak.csv": timings[timings.is_driver][_BENCHMARK.split()],
+        "peers.csv": _ratios(results)[_PEERS.split()],
     }
 
 
-def write_table(path: Path, rows: list[Row]) -> None:
-    """Every row has the first one's columns, in its order."""
-    lines: list[Iterable[object]] = [rows[0], *(row.values() for row in rows)]
-    with path.open("w", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerows(map(text_cell, line) for line in lines)
-
-
-def ratio_rows(peers: SideBySide) -> list[Row]:
-    fastest = {id(ratio) for ratio in peers.over_fastest_peer}
-    return [
-        {
-            "case": ratio.subject.record.case,
-            "layer": ratio.subject.record.layer,
-            "group": ratio.subject.record.group,
-            "impl": peers.subject,
-            "verdict": ratio.subject.standing,
-            "other": ratio.other.record.impl,
-            "other_verdict": ratio.other.standing,
-            "other_form": ratio.other.timing.form,
-            "clock": ratio.clock,
-            "time_s": ratio.subject_s,
-            "other_time_s": ratio.other_s,
-            "ratio": ratio.speed,
-            "fastest_peer": id(ratio) in fastest,
-            "in_cache": peers.in_cache,
-        }
-        for ratio in peers.ratios
-    ]
-
-
-def signal_to_noise_db(error: RoundTrip) -> float:
-    return 20 * math.log10(error.signal_rms / error.rms_error) if error.rms_error else math.inf
-
-
-def _validation_row(record: Record) -> Row:
-    error = record.round_trip
-    return {
-        "case": record.case,
-        "layer": record.layer,
-        "impl": record.impl,
-        "verdict": record.verdict.value,
-        "elements": record.elements,
-        "mismatches": record.mismatches,
-        "max_error": record.max_error,
-        "detail": record.headline,
-        "diagnosis": "; ".join(record.causes),
-        "round_trip_max_error": error and error.max_error,
-        "round_trip_rms_error": error and error.rms_error,
-        "round_trip_snr_db": error and signal_to_noise_db(error),
-        "replay": record.replay,
+def tables_of_several(
+    runs: Mapping[str, Run], results: pd.DataFrame, rankings: Mapping[str, Ranking]
+) -> dict[str, pd.DataFrame]:
+    rows = results[results.verdict != UNFINISHED]
+    timings = layer_benchmarks(rows)
+    words = timings.verdict.mask(timings.is_stand_in, "stand-in")
+    seconds = timings.median_s.astype(object).where(timings.is_timed & ~timings.is_stand_in, words)
+    ratios = _ratios(results).assign(run=lambda table: table.run_number)
+    tables = {
+        "runs.csv": _runs(runs, results),
+        "verdicts.csv": _by_case(rows[rows.stage == VALIDATION], "verdict"),
+        "times.csv": _by_case(timings.assign(time=seconds), "time"),
+        "peers.csv": ratios[ratios.fastest_peer][["run", *_PEERS.split()]],
     }
+    if rankings:
+        ranks = pd.concat(each.by_layer.assign(among=among) for among, each in rankings.items())
+        tables["ranks.csv"] = ranks.assign(run=ranks.run_number)[_RANKS.split()]
+    return tables
 
 
-def _timing_row(measured: Measurement, peak: float | None) -> Row:
-    record, timing = measured.record, measured.record.timing or measured.wrong_timing
-    quartiles = np.percentile(measured.samples_s, [25, 75]) if timing else (None, None)
-    return {
-        "case": record.case,
-        "layer": record.layer,
-        "impl": record.impl,
-        "bytes": timing and timing.bytes,
-        "median_s": timing and timing.median_s,
-        "gb_per_s": timing and timing.gb_per_s,
-        "fraction_of_peak": measured.fraction_of_peak,
-        "peak_gb_per_s": peak,
-        "in_cache": record.timing and measured.in_cache,
-        "verdict": record.verdict.value,
-        "clock": timing and timing.clock,
-        "samples": timing and len(measured.samples_s),
-        "q1_s": quartiles[0],
-        "q3_s": quartiles[1],
-        **{
-            name: timing and getattr(timing, name)
-            for name in ("wall_s", "build_s", "first_run_s", "upload_s", "download_s")
-        },
-        "detail": record.headline or (timing and timing.clock_note),
-        "group": record.group,
-        "form": timing and timing.form,
-        "rounds": measured.rounds,
-        "work_group": timing and _work_groups(timing),
-        "width": timing and _defined(timing, "WIDTH"),
-        "items": timing and _defined(timing, "ITEMS"),
-    }
+def benchmark_entries(run: Run) -> Iterator[tuple[dict[str, Any], dict[str, Any], list[float]]]:
+    """For benchmark.json: each timed result's parameters, further facts and samples."""
+    results = layer_benchmarks(results_of({"": run})).rename(columns={"is_stand_in": "stand_in"})
+    timed = results[results.is_timed]
+    for row in timed.astype(object).where(timed.notna(), None).to_dict("records"):
+        params = {name: row[name] for name in ("case", "layer", "impl")}
+        yield params, {name: row[name] for name in _EXTRA_INFO.split()}, row["samples_s"]
 
 
-def _work_groups(timing: Timing) -> str:
-    sizes = (kernel.local_size or ["auto"] for kernel in timing.kernels)
-    return " ".join("x".join(map(str, size)) for size in sizes)
-
-
-def _defined(timing: Timing, macro: str) -> str:
-    """A word for each kernel, so that the columns line up."""
-    values = [
-        dict(option.partition("=")[::2] for option in kernel.options).get(f"-D{macro}")
-        for kernel in timing.kernels
-    ]
-    return " ".join(value or "none" for value in values) if any(values) else ""
+def csv_text(table: pd.DataFrame) -> str:
+    cells = table.astype(object).where(table.notna(), "").map(text_cell)
+    return cells.rename(columns=text_cell).to_csv(index=False, lineterminator="\n")
 
 
 def text_cell(value: object) -> object:
@@ -133,3 +83,35 @@ def text_cell(value: object) -> object:
     # A spreadsheet would run text that starts like a formula.
     text = one_line(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _ratios(results: pd.DataFrame) -> pd.DataFrame:
+    ratios = ratios_of(results)
+    return ratios[ratios.is_compared & ratios.ratio.notna()]
+
+
+def _by_case(rows: pd.DataFrame, values: str) -> pd.DataFrame:
+    """A row for each case, and a column for each run and implementation."""
+    columns = implementations(rows)
+    pairs = list(zip(columns.run_number, columns.impl, strict=True))
+    table = rows.pivot(index="case", columns=["run_number", "impl"], values=values)
+    table = table.reindex(index=rows.case.unique(), columns=pairs)
+    return table.set_axis([f"{number} {impl}" for number, impl in pairs], axis=1).reset_index()
+
+
+def _runs(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
+    peaks = results.groupby("run").peak_gb_per_s.first()
+    return pd.DataFrame(
+        {
+            "run": number,
+            "device": run.setup.device.name,
+            "platform": run.setup.device.platform,
+            "driver_version": run.setup.device.driver_version,
+            "started": run.setup.started,
+            "suite_version": run.setup.suite_version,
+            "seed": run.setup.seed,
+            "missing_results": len(run.missing),
+            "peak_gb_per_s": peaks.get(name, math.nan),
+        }
+        for number, (name, run) in enumerate(runs.items(), 1)
+    )

@@ -14,6 +14,10 @@ def one_line(text: str) -> str:
     return text if text.isprintable() else re.sub("[\t\n]", " ", printable(text))
 
 
+def first_line(text: str) -> str:
+    return text.partition("\n")[0]
+
+
 def shortened(text: str, most: int) -> str:
     """Cut in the middle, since long names tend to differ at their ends."""
     line, half = one_line(text), (most - 1) // 2
@@ -21,7 +25,7 @@ def shortened(text: str, most: int) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def duration(seconds: float) -> str:
@@ -36,4 +40,5 @@ def times(ratio: float) -> str:
 
 
 def _three_digits(value: float) -> str:
-    return f"{value:,.{(value < 100) + (value < 10)}f}"
+    decimals = 2 if value < 10 else 1 if value < 100 else 0
+    return f"{value:,.{decimals}f}"

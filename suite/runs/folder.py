@@ -12,6 +12,7 @@ import msgspec
 
 from suite.errors import InputError
 from suite.runs.device import DeviceInfo
+from suite.runs.older import upgraded
 from suite.runs.record import Key, Record
 
 FORMAT = 1
@@ -196,6 +197,7 @@ def read_run(folder: Path) -> Run:
             run.planned += entry.keys
         else:
             run.records[entry.key] = entry
+    run.records = upgraded(run.records)
     return run
 
 

@@ -2,13 +2,13 @@ import shutil
 
 import pytest
 from helpers import ROOT, TIES, example_manifest, quick_cases, record_of, records
+from made_runs import made_run, terminal_text
 
 from suite.adapters.manifest.adapter import ManifestKernels
 from suite.adapters.manifest.planning import _literal
 from suite.adapters.manifest.schema import load_manifest
 from suite.errors import InputError
 from suite.harness.sample import sample_of
-from suite.report.summary import causes
 from suite.sources import read_source
 
 LAST = 'global_size = "ceil_div(x.size, 4)"'
@@ -31,9 +31,9 @@ def edited(tmp_path):
 
 def test_the_example_has_the_fault_that_the_manual_says(context):
     found = records(context, ROOT / "examples/quantize.toml", quick_cases("quantize"))
-    (summary,) = causes([each for each in found if each.verdict == "fail"], with_examples=False)
-    assert "  ties away from zero, only in the tail  [quantize]" in summary.plain
-    assert all("ties away" in line for line in summary.plain.splitlines() if "[quantize]" in line)
+    summary = terminal_text(made_run(None, [each for each in found if each.verdict == "fail"]))
+    assert "  ties away from zero, only in the tail  [quantize]" in summary
+    assert all("ties away" in line for line in summary.splitlines() if "[quantize]" in line)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import csv
 import html
-import io
 import re
 import shutil
 import subprocess
@@ -10,11 +9,9 @@ import sys
 
 import pytest
 from helpers import csv_rows
-from made_runs import copied, judged, made_run, timed
-from rich.console import Console
+from made_runs import copied, judged, made_run, terminal_text, timed
 
 from suite.errors import InputError
-from suite.report import summary
 from suite.report.page import write_report
 from suite.runs.record import Key
 
@@ -73,15 +70,7 @@ def test_names_stay_text_in_every_file(tmp_path, names):
 
 @pytest.mark.parametrize("name", NAMES, ids=range(len(NAMES)))
 def test_names_stay_text_in_the_terminal(name):
-    run, console = hostile_run(None, name), Console(file=io.StringIO(), width=600)
-    records = list(run.records.values())
-    console.print(
-        *summary.speeds(run),
-        *summary.verdict_table(records),
-        *summary.driver_profile(records),
-        *summary.causes(records, with_examples=True),
-    )
-    shown = console.file.getvalue()
+    shown = terminal_text(hostile_run(None, name))
     assert (NAMES[2] in shown, UNPRINTABLE.search(shown)) == (True, None)
     assert len(shown.splitlines()) < 60
 
@@ -92,9 +81,9 @@ def test_the_terminal_stays_short_and_tells_the_clocks_apart():
         case = f"alpha-float32-{size}-random"
         records.append(timed(case, "tuned", size / 99, size=size * 10**7, wall=2.0))
         records.append(timed(case, "host", 6.0, size=size * 10**7, clock="wall"))
-    lines = [" ".join(line.split()) for line in speeds_of(made_run(None, records)).splitlines()]
-    assert "alpha 1.00 s (0.49) 6.00 s w (0.08) 1.0" in lines
-    assert "alpha 3.00\N{MULTIPLICATION SIGN} exact" in lines
+    lines = [" ".join(line.split()) for line in terminal_text(made_run(None, records)).splitlines()]
+    assert "alpha 1.00 s (0.49) 6.00 s w (0.08)" in lines
+    assert "alpha 3.00\N{MULTIPLICATION SIGN}" in lines
     assert len(lines) < 20
 
 
@@ -106,7 +95,7 @@ def test_the_terminal_stays_short_and_tells_the_clocks_apart():
         ([timed(CASE, "tuned", 1.0)], [], "Only the benchmark's cases were judged"),
         ([judged(CASE, verdict="crash", stage="benchmark")], [], "no diagnosis : 1 case"),
         ([judged(CASE)], [Key("validation", CASE, "stock")], "lacks 1 of 2 planned results"),
-        ([judged("builtins-fma", "driver", "fail")], [], "fails: the driver's built-ins"),
+        ([judged("builtins-fma", "driver", "fail")], [], "Platform 1.0: driver."),
     ],
 )
 def test_the_page_says_what_a_run_lacks(tmp_path, records, missing, said):
@@ -120,7 +109,7 @@ def test_a_lost_round_hides_no_verdict_but_a_lost_case_does(tmp_path, case, hidd
     )
     page = write_report([run], tmp_path)
     assert "lacks 1 of 2 planned results" in words_of(page)
-    assert ("1 missing" in page.read_text()) == hidden
+    assert ("? unfinished" in words_of(page)) == hidden
 
 
 def test_two_runs_of_one_device_stay_apart(tmp_path):
@@ -135,19 +124,6 @@ def test_two_runs_of_one_device_stay_apart(tmp_path):
         (row,) = csv_rows(tmp_path / f"{name}.csv")
         assert (row["1 tuned"], row["2 tuned"]) == cells
     assert [row["rank"] for row in csv_rows(tmp_path / "ranks.csv")] == ["2", "1"]
-
-
-def test_the_answer_names_a_run_that_could_not_be_ranked(tmp_path):
-    runs = [made_run(tmp_path, [timed(CASE, "tuned", seconds)]) for seconds in (1.0, 2.0)]
-    runs.append(made_run(tmp_path, [timed("alpha-float32-9-random", "tuned", 0.1, size=9)]))
-    assert "for lack of shared cases: [3] Chip" in words_of(write_report(runs, tmp_path))
-
-
-def test_a_run_that_asked_for_exact_results_is_told_of_permitted_ones(tmp_path):
-    run = made_run(tmp_path, [judged(CASE, verdict="permitted")])
-    assert "only permitted" not in words_of(write_report([run], tmp_path))
-    run.setup.options["validation"]["exact"] = True
-    assert "only permitted" in words_of(write_report([run], tmp_path))
 
 
 def test_a_place_that_cannot_take_the_report_is_refused(tmp_path):
@@ -196,12 +172,6 @@ def test_filtering_and_sorting_in_a_browser(tmp_path):
     assert events == [address]
 
 
-def speeds_of(run):
-    console = Console(file=io.StringIO(), width=200)
-    console.print(*summary.speeds(run))
-    return console.file.getvalue()
-
-
 @pytest.mark.parametrize(
     ("rounds", "is_doubted"),
     [
@@ -217,12 +187,5 @@ def test_a_peak_below_the_best_round_is_doubted(tmp_path, rounds, is_doubted):
     run = made_run(None, records)
     write_report([run, made_run(None, records[-1:])], tmp_path)
     page, doubt = (tmp_path / "report.html").read_text(), "One round copied at 4.0 GB/s"
-    assert (doubt in speeds_of(run), page.count(doubt)) == (is_doubted, 2 * is_doubted)
+    assert (doubt in terminal_text(run), page.count(doubt)) == (is_doubted, is_doubted)
     assert ("One round copied" in page) == is_doubted
-
-
-def test_one_slow_layer_hides_no_other_layers_lowest_share():
-    times = {"alpha-int8-1": 10.0, "alpha-int8-2": 5.0, "beta-int8-1": 1.0, "beta-int8-2": 2.0}
-    records = [timed(case, "tuned", seconds) for case, seconds in times.items()]
-    shown = speeds_of(made_run(None, [copied(1.0), *records]))
-    assert "cases: 0.10, alpha-int8-1\n  Of the other layers: 0.50, beta-int8-2" in shown

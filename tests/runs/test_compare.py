@@ -6,10 +6,11 @@ import io
 import numpy as np
 import pytest
 from helpers import FROZEN, clquant, stored_run
+from made_runs import saved
 from msgspec.structs import replace
 
 from suite.runs.compare import compare_runs, paired
-from suite.runs.compare.findings import Outcome
+from suite.runs.compare.outcomes import Outcome
 from suite.runs.folder import Run
 from suite.runs.record import Key, Timing, Verdict, record_for
 
@@ -65,7 +66,7 @@ def compared(old, new, exact=False):
 
 
 def kernels(comparison, outcome):
-    return {(f.key.layer, f.key.impl) for f in comparison.findings if f.outcome is outcome}
+    return {(f.layer, f.impl) for f in comparison.findings.itertuples() if f.outcome == outcome}
 
 
 def one_kernel(factor):
@@ -101,7 +102,7 @@ def test_rounds_that_are_slow_for_all_cases_hide_no_change():
 def test_a_quiet_machine_shows_small_changes_and_that_the_rest_is_the_same():
     def outcomes(factor):
         new = machine(1, 0.002, EDITED, one_kernel(factor))
-        return {each.outcome for each in compared(machine(0, 0.002), new).findings}
+        return set(compared(machine(0, 0.002), new).findings.outcome)
 
     assert outcomes(1.04) == {Outcome.SAME_SPEED}
     # At a few microseconds, a quarter more is within a launch's jitter.
@@ -115,24 +116,14 @@ def test_the_interval_holds_the_true_ratio_as_often_as_it_says():
         run_of([timed(*key, pace * float(rng.lognormal(0, 0.1))) for key in keys])
         for pace in (1, 1.3)
     )
-    speeds = [each.speed for each in compared(old, new).findings]
-    assert 0.92 < np.mean([each.low < 1.3 < each.high for each in speeds]) < 0.99
+    findings = compared(old, new).findings
+    assert 0.92 < np.mean((findings.low < 1.3) & (findings.high > 1.3)) < 0.99
 
 
 @pytest.mark.parametrize(("factor", "outcome"), [(1.5, Outcome.INCONCLUSIVE), (30, Outcome.SLOWER)])
 def test_many_samples_do_not_make_up_for_a_single_round(factor, outcome):
     old, new = (run_of([timed("a-1", "tuned", 0, each, samples=50)]) for each in (1, factor))
-    assert [each.outcome for each in compared(old, new).findings] == [outcome]
-
-
-def saved(run, folder):
-    stored = Run(folder, run.setup, [], {})
-    stored.open_for_writing()
-    stored.add_plan(run.planned)
-    for record in run.records.values():
-        stored.add(record)
-    stored.save_setup(complete=not stored.missing)
-    return folder
+    assert list(compared(old, new).findings.outcome) == [outcome]
 
 
 @pytest.mark.parametrize(
@@ -163,7 +154,7 @@ def test_a_driver_that_slows_everything_does_not_vanish_as_drift(tmp_path, copie
 )
 def test_changes_of_verdict(old, new, outcome, with_exact):
     runs = run_of([result("a-1", old)]), run_of([result("a-1", new)])
-    assert [compared(*runs, exact).findings[0].outcome for exact in (False, True)] == [
+    assert [compared(*runs, exact).findings.outcome.item() for exact in (False, True)] == [
         outcome,
         with_exact,
     ]
@@ -175,7 +166,7 @@ def test_what_is_not_alike_is_not_compared():
     new = [result("data-1", "fail", "other"), result("added-1")]
     new += [timed("clock-1", "tuned", 0, 99, clock="wall"), timed("late-1", "tuned", 0, 1e-3)]
     found = compared(run_of([*old, timed("late-1", "tuned", 0, 1)]), run_of([*new, late_failure]))
-    assert [(each.key.layer, each.outcome) for each in found.findings] == [
+    assert [(each.layer, each.outcome) for each in found.findings.itertuples()] == [
         ("late", "broke"),
         ("data", "on different inputs"),
         ("clock", "on different clocks"),

@@ -1,7 +1,7 @@
 // The table of all cases: filters, sorts and shows one page of rows at a time.
 "use strict";
 const PAGE = 25;
-const WORST_FIRST = ["fail", "crash", "timeout", "missing", "permitted", "stand-in", "exact", "unsupported"];
+const WORST_FIRST = ["fail", "crash", "timeout", "unfinished", "permitted", "stand-in", "exact", "unsupported"];
 const table = document.getElementById("all-cases");
 const filters = document.getElementById("filters");
 const [previous, next, count] = ["previous", "next", "count"].map(id => document.getElementById(id));
@@ -12,9 +12,8 @@ let rows = [], chosen = [], first = 0, column = "verdict", direction = 1;
 async function unpack(text) {
   const bytes = Uint8Array.from(atob(text), letter => letter.charCodeAt(0));
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
-  return (await new Response(stream).json()).flatMap(([stage, id, results]) =>
-    results.map(([run, impl, verdict, seconds, rate, share, detail, replay]) => (
-      { stage, case: id, layer: id.split("-")[0], run, impl, verdict, seconds, rate, share, detail, replay })));
+  return (await new Response(stream).json()).map(([stage, id, run, impl, verdict, seconds, rate, share, detail, replay]) => (
+    { stage, case: id, layer: id.split("-")[0], run, impl, verdict, seconds, rate, share, detail, replay }));
 }
 
 function compare(a, b) {

@@ -4,13 +4,22 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
+import pandas as pd
+
 from suite.runs.changes import Change, change_between, standing
-from suite.runs.compare.findings import Finding, Outcome
+from suite.runs.compare.outcomes import REGRESSIONS, Outcome
 from suite.runs.compare.setups import Difference, differences
 from suite.runs.compare.speeds import Speeds, compare_speeds
 from suite.runs.folder import Run
-from suite.runs.record import COPY_LAYER, PROBE_LAYER, Key, Record, Verdict
+from suite.runs.record import ARITHMETIC_LAYER, COPY_LAYER, PROBE_LAYER, Key, Record, Verdict
 
+# `old` and `new` hold verdicts or clocks. Ratios are of the new time to the old.
+FINDING_COLUMNS = (
+    *("outcome", "regression", "stage", "case", "layer", "impl", "old", "new"),
+    *("old_s", "new_s", "ratio", "low", "high", "drift", "p_value", "note"),
+)
+# These measure the device, and are no result of an implementation.
+_PEAK_LAYERS = (COPY_LAYER, ARITHMETIC_LAYER)
 _OUTCOMES = {
     Change.BROKE: Outcome.BROKE,
     Change.FIXED: Outcome.FIXED,
@@ -25,18 +34,12 @@ class Comparison:
     new: Run
     differences: list[Difference]
     shared: int  # results that both runs have, on the same inputs
-    verdicts: list[Finding]
+    findings: pd.DataFrame  # with FINDING_COLUMNS, in the order of Outcome
     speeds: Speeds
 
     @property
-    def findings(self) -> list[Finding]:
-        order = list(Outcome)
-        found = [*self.verdicts, *self.speeds.findings]
-        return sorted(found, key=lambda each: order.index(each.outcome))
-
-    @property
-    def regressions(self) -> list[Finding]:
-        return [each for each in self.findings if each.outcome.is_regression]
+    def regressions(self) -> int:
+        return int(self.findings.regression.sum())
 
     @property
     def shortfalls(self) -> list[str]:
@@ -49,16 +52,18 @@ def paired(old: Sequence[Run], new: Sequence[Run]) -> tuple[list[tuple[Run, Run]
     """The runs that belong together, and those that are left over."""
     if len(old) == len(new) == 1:
         return [(old[0], new[0])], []
-    likenesses: list[Callable[[Run], Hashable]] = [
+    pairing_keys: list[Callable[[Run], Hashable]] = [
         lambda run: (run.folder.parent.name, run.folder.name),
         lambda run: run.folder.name,
         lambda run: run.setup.device.identity,
         lambda run: (run.setup.device.name, run.setup.device.ordinal),
     ]
     pairs, old, new = [], list(old), list(new)
-    for likeness in likenesses:
-        for wanted in dict.fromkeys(map(likeness, old)):
-            olds, news = ([run for run in side if likeness(run) == wanted] for side in (old, new))
+    for pairing_key in pairing_keys:
+        for wanted in dict.fromkeys(map(pairing_key, old)):
+            olds, news = (
+                [run for run in side if pairing_key(run) == wanted] for side in (old, new)
+            )
             if len(olds) == len(news) == 1:
                 pairs.append((olds[0], news[0]))
                 old.remove(olds[0])
@@ -69,30 +74,37 @@ def paired(old: Sequence[Run], new: Sequence[Run]) -> tuple[list[tuple[Run, Run]
 def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> Comparison:
     """`threshold` is the least change of speed that matters, as a fraction."""
     before, after = standing(old.records.values()), standing(new.records.values())
-    findings, shared = [], list[Key]()
+    rows, shared = list[tuple[object, ...]](), list[Key]()
     unfinished = {key.in_any_round for key in new.missing}
     for key in before | after:
-        if key.layer == COPY_LAYER and not (key in before and key in after):
+        if key.layer in _PEAK_LAYERS and not (key in before and key in after):
             continue
         if key not in after:
             if outcome := _outcome_of_absence(before[key], new, unfinished):
-                findings.append(Finding(outcome, key, before[key].verdict))
+                rows.append((*key, outcome, before[key].verdict, "", ""))
         elif key not in before:
             if after[key].ran:
-                findings.append(Finding(Outcome.ONLY_NEW, key, "", after[key].verdict))
+                rows.append((*key, Outcome.ONLY_NEW, "", after[key].verdict, ""))
         elif _on_other_inputs(before[key], after[key], old.setup.seed == new.setup.seed):
-            findings.append(Finding(Outcome.OTHER_INPUTS, key))
+            rows.append((*key, Outcome.OTHER_INPUTS, "", "", ""))
         else:
             shared.append(key)
             if outcome := _outcome(before[key], after[key], exact):
                 verdicts = before[key].verdict, after[key].verdict
-                findings.append(Finding(outcome, key, *verdicts, note=after[key].headline))
+                rows.append((*key, outcome, *verdicts, after[key].headline))
     # A wrong result has no speed, whichever round showed it.
-    right = [key for key in shared if _has_speed(before[key]) and _has_speed(after[key])]
+    right = {key for key in shared if _has_speed(before[key]) and _has_speed(after[key])}
     speeds = compare_speeds(old, new, right, math.log1p(threshold))
     count = sum(
-        key.layer != COPY_LAYER and (before[key].is_evidence or after[key].is_evidence)
+        key.layer not in _PEAK_LAYERS and (before[key].is_evidence or after[key].is_evidence)
         for key in shared
+    )
+    changes = pd.DataFrame(rows, columns=[*Key._fields, "outcome", "old", "new", "note"])
+    findings = pd.concat([changes, speeds.findings], ignore_index=True)
+    findings["layer"] = findings.case.map(lambda case: case.partition("-")[0])
+    findings["regression"] = findings.outcome.isin(REGRESSIONS)
+    findings = findings.reindex(columns=FINDING_COLUMNS).sort_values(
+        "outcome", key=lambda column: column.map(list(Outcome).index), kind="stable"
     )
     return Comparison(old, new, differences(old, new), count, findings, speeds)
 
@@ -114,7 +126,7 @@ def _outcome_of_absence(old: Record, new: Run, unfinished: set[Key]) -> Outcome 
 def _on_other_inputs(old: Record, new: Record, same_seed: bool) -> bool:
     if old.input_digest and new.input_digest:
         return old.input_digest != new.input_digest
-    # A crash or an unsupported case leaves no digest; the seed then speaks for the data.
+    # A crash or an unsupported case leaves no digest; equal seeds then mean equal inputs.
     return not same_seed and old.layer != PROBE_LAYER
 
 

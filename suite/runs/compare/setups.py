@@ -34,6 +34,10 @@ def same_platform(old: Setup, new: Setup) -> bool:
     return _platform(old) == _platform(new) and len(libraries) < 2
 
 
+def same_code(old: Setup, new: Setup, label: str) -> bool:
+    return old.implementations.get(label) == new.implementations.get(label)
+
+
 def _platform(setup: Setup) -> tuple[object, ...]:
     device = setup.device
     return device.identity, device.driver_version, setup.driver_digest, setup.environment

@@ -1,142 +1,151 @@
-"""Decides what got slower or faster, allowing for what the machine did meanwhile.
+"""Decides what got slower or faster, allowing for changes in the machine's own speed.
 
 docs/comparing.md gives the reasoning.
 """
 
 import math
-import statistics
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
-from suite.runs.compare.evidence import (
-    Shift,
-    corrected,
-    noise_of,
-    shift_between,
-    unexplained_variance,
+import numpy as np
+import pandas as pd
+from scipy import stats  # type: ignore[import-untyped]
+
+from suite.runs.compare.outcomes import Outcome
+from suite.runs.compare.setups import same_code, same_platform
+from suite.runs.compare.shifts import (
+    Floats,
+    between_run_variance,
+    median_case,
+    shifts_of,
+    trimmed,
+    without_common_noise,
 )
-from suite.runs.compare.findings import Finding, Outcome, Speed
-from suite.runs.compare.series import (
-    MEMORY_BOUND,
-    Kind,
-    Series,
-    series_of,
-    steadied,
-    taken_together,
-)
-from suite.runs.compare.setups import same_platform
+from suite.runs.compare.timings import MEMORY_BOUND, shared_timings
 from suite.runs.folder import Run, Setup
-from suite.runs.record import COPY_LAYER, Key
+from suite.runs.record import COPY_LAYER, DEVICE_LAYERS, Key
 
-_CONFIDENCE, _SIGNIFICANCE = 0.95, 0.05
-_FEWEST_WITNESSES = 3
-_DOUBT = math.log(1.08)
-# Under another driver the copies may have changed for good, so they excuse this much at most.
-_MOST_HOST_DRIFT, _MOST_DEVICE_DRIFT = math.log(1.5), math.log(1.1)
+_CONFIDENCE, _FALSE_DISCOVERY_RATE = 0.95, 0.05
+_MIN_CONTROL_CASES = 3
+_HOST_MARGIN = math.log(1.08)
+# A new driver may itself have slowed the copies, so they explain at most this much drift.
+_MAX_HOST_DRIFT, _MAX_GPU_DRIFT = math.log(1.5), math.log(1.1)
 
 
 @dataclass(frozen=True)
 class Speeds:
-    findings: list[Finding]
-    copies: dict[str, float]  # the ratio of new time to old, for each way to copy
-    typical: dict[str, float]  # likewise, the median for each kind of case
+    findings: pd.DataFrame = field(default_factory=pd.DataFrame)
+    copies: dict[str, float] = field(default_factory=dict)  # new time over old, by copy method
+    typical: dict[str, float] = field(default_factory=dict)  # the median case's, by bottleneck
 
 
-@dataclass(frozen=True)
-class _Test:
-    series: Series
-    shift: Shift
-    drift: float
-    threshold: float
-    p_value: float
-
-
-def compare_speeds(old: Run, new: Run, keys: Sequence[Key], threshold: float) -> Speeds:
+def compare_speeds(old: Run, new: Run, keys: Collection[Key], threshold: float) -> Speeds:
     """`threshold` is the log of the least ratio that matters."""
-    found, refused = series_of(old, new, keys)
-    copies = {
-        each.key.case.rpartition("-")[2]: each.levels[1].mean - each.levels[0].mean
-        for each in found
-        if each.key.layer == COPY_LAYER
-    }
-    judge = _Judge(old.setup, new.setup, threshold, statistics.median(copies.values() or [0]))
-    kinds: dict[Kind, list[Series]] = defaultdict(list)
-    for each in found:
-        if each.key.layer != COPY_LAYER:
-            kinds[each.kind].append(each)
-    tests = [test for alike in kinds.values() for test in judge.tests_of(alike)]
-    singles = [test for test in tests if test.series.cases == 1]
-    findings: list[Finding] = []
-    # The few tests of whole kernels are corrected apart, or the many cases would drown them.
-    for family in ([test for test in tests if test.series.cases > 1], singles):
-        findings += map(_finding, family, corrected([test.p_value for test in family]))
-    sizes = defaultdict(list)
-    for test in singles:
-        sizes[test.series.kind.bound].append(test.shift.size)
+    if not keys:
+        return Speeds()
+    cases, logs = shared_timings(old, new, keys)
+    cases["change"] = np.diff(trimmed(logs).mean)
+    other_clocks = cases[cases.clock != cases.clock_new].assign(
+        outcome=Outcome.OTHER_CLOCKS, note=""
+    )
+    cases = cases.drop(other_clocks.index)
+    copies, cases = cases[cases.layer == COPY_LAYER], cases[~cases.layer.isin(DEVICE_LAYERS)]
+    tester = _Tester(old.setup, new.setup, threshold, copies.change.median() if len(copies) else 0)
+    # Cases with the same bottleneck and clock suffer alike from a busy machine.
+    groups = cases.groupby(["bound", "clock"], sort=False)
+    tests = [test for _, similar in groups for test in tester.tests_of(similar, logs)]
+    findings = pd.concat(
+        [_findings(pd.DataFrame(tests), threshold) if tests else None, other_clocks]
+    )
     return Speeds(
-        [*findings, *refused],
-        {name: math.exp(size) for name, size in copies.items()},
-        {bound: math.exp(statistics.median(each)) for bound, each in sizes.items()},
+        findings.rename(columns={"clock": "old", "clock_new": "new"}),
+        {
+            case.rpartition("-")[2]: math.exp(change)
+            for case, change in zip(copies.case, copies.change, strict=True)
+        },
+        {
+            str(bound): math.exp(changes.median())
+            for bound, changes in cases.groupby("bound", sort=False).change
+        },
     )
 
 
 @dataclass(frozen=True)
-class _Judge:
+class _Tester:
     old: Setup
     new: Setup
     threshold: float
     copies_shift: float
 
-    def tests_of(self, alike: list[Series]) -> list[_Test]:
-        """One for each case, and one for each kernel's cases together."""
-        tests = []
-        for kernel in dict.fromkeys(each.kernel for each in alike):
-            own = [each for each in alike if each.kernel == kernel]
-            others = [each for each in alike if each.kernel != kernel]
-            witnesses = list(filter(self._is_unchanged, others))
-            subjects = [taken_together(own), *own] if len(own) > 1 else own
-            measured = _shifts(subjects, alike)
-            if len(witnesses) >= _FEWEST_WITNESSES:
-                # They ran in the same rounds, so a slow round of theirs was one of the machine's.
-                pace = taken_together(witnesses)
-                steady, witnessing, lenders = (
-                    [steadied(each, pace) for each in group]
-                    for group in (subjects, witnesses, alike)
-                )
-                tested, seen = _shifts(steady, lenders), _shifts(witnessing, lenders)
+    def tests_of(self, cases: pd.DataFrame, logs: Floats) -> Iterator[dict[Any, Any]]:
+        """One test for each of these similar cases, and one for each kernel's cases together."""
+        similar = logs[cases.index]
+        unchanged = cases.impl.map(self._is_unchanged).to_numpy(bool)
+        records = cases.to_dict("records")
+        for positions in cases.groupby(["impl", "layer"], sort=False).indices.values():
+            is_own = np.isin(np.arange(len(cases)), positions)
+            rows, own = [records[at] | {"cases": 1} for at in positions], similar[is_own]
+            if len(rows) > 1:
+                note = f"{len(rows)} {rows[0]['bound']} cases together"
+                together = {"case": f"{rows[0]['layer']}-*", "cases": len(rows), "note": note}
+                rows, own = [*rows, rows[0] | together], np.concatenate([own, median_case(own)])
+            counts = [row["cases"] for row in rows]
+            measured = tested = shifts_of(own, similar, counts)
+            is_control = unchanged & ~is_own
+            if is_control.sum() >= _MIN_CONTROL_CASES:
+                controls = similar[is_control]
+                pool = without_common_noise(similar, controls)
+                tested = shifts_of(without_common_noise(own, controls), pool, counts)
+                others = shifts_of(pool[is_control], pool)
+                control_shift = float(np.median(others.mean))
             else:
-                tested, seen = measured, []
-            peers = seen or _shifts(others, alike)
-            enough = len(peers) >= _FEWEST_WITNESSES and self._is_one_device
-            lasting = unexplained_variance(peers) if enough else 0
-            trios = zip(subjects, measured, tested, strict=True)
-            tests += [self._test(*trio, seen, lasting) for trio in trios]
-        return tests
+                others, control_shift = shifts_of(similar[~is_own], similar), None
+            variance = tested.variance
+            if len(others.mean) >= _MIN_CONTROL_CASES and self._is_one_device:
+                variance = variance + between_run_variance(others)
 
-    def _test(
-        self, series: Series, shift: Shift, tested: Shift, witnesses: list[Shift], lasting: float
-    ) -> _Test:
-        kind, sign = series.kind, math.copysign(1, tested.size)
-        least = max(self.threshold, math.log1p(kind.jitter_s / math.exp(series.levels[0].mean)))
-        # On shared cores it takes more where nothing vouches for the machine's pace, and more
-        # again where nothing in the set-up would explain a change.
-        doubts = kind.on_host * ((not witnesses) + self._is_unchanged(series))
-        needed = least + doubts * _DOUBT
-        # Of the drifts that the evidence admits, the one that explains the most.
-        drift = max(self._drifts(kind, witnesses), key=lambda each: sign * each)
-        matters = sign * shift.size > needed
-        p_value = tested.p_beyond(drift + sign * needed, lasting) if matters else 1
-        return _Test(series, shift, drift, self.threshold, p_value)
+            means, sign = trimmed(own).mean, np.copysign(1, tested.mean)
+            needed = self._least_shift(rows[0], np.exp(means[:, 0]), control_shift is not None)
+            # Of the drifts that are plausible, the one that explains the most.
+            drifts = self._drifts(rows[0], control_shift)
+            drift = np.where(sign > 0, max(drifts), min(drifts))
+            excess = sign * (tested.mean - drift) - needed
+            p_value = stats.t.sf(excess / np.sqrt(variance), tested.freedom)
+            p_value = np.where(sign * measured.mean > needed, p_value, 1)
+            for at, row in enumerate(rows):
+                yield row | {
+                    "old_s": math.exp(means[at, 0]),
+                    "new_s": math.exp(means[at, 1]),
+                    "change": measured.mean[at],
+                    "variance": measured.variance[at],
+                    "freedom": measured.freedom[at],
+                    "drift": drift[at],
+                    "p_value": p_value[at],
+                    "has_single_round": np.isfinite(own[at]).sum(axis=1).min() == 1,
+                }
 
-    def _drifts(self, kind: Kind, witnesses: list[Shift]) -> list[float]:
-        if witnesses:
-            seen = statistics.median(each.size for each in witnesses)
-            return [seen, self.copies_shift] if kind.bound == MEMORY_BOUND else [seen]
+    def _least_shift(self, case: dict[Any, Any], old_s: Floats, has_controls: bool) -> Floats:
+        least = np.maximum(self.threshold, np.log1p(case["jitter_s"] / old_s))
+        # The host's cores may be shared, so more is needed where no control case shows the
+        # machine's speed, and more again where nothing in the set-up would explain a change.
+        if case["on_host"] and not has_controls:
+            least += _HOST_MARGIN
+        if case["on_host"] and self._is_unchanged(case["impl"]):
+            least += _HOST_MARGIN
+        return np.asarray(least)
+
+    def _drifts(self, case: dict[Any, Any], control_shift: float | None) -> list[float]:
+        if control_shift is not None:
+            if case["bound"] == MEMORY_BOUND:
+                return [control_shift, self.copies_shift]
+            return [control_shift]
         if same_platform(self.old, self.new):
             return [0, self.copies_shift]
-        most = (_MOST_HOST_DRIFT if kind.on_host else _MOST_DEVICE_DRIFT) * self._is_one_device
-        return [0, max(-most, min(self.copies_shift, most))]
+        if not self._is_one_device:
+            return [0]
+        limit = _MAX_HOST_DRIFT if case["on_host"] else _MAX_GPU_DRIFT
+        return [0, max(-limit, min(self.copies_shift, limit))]
 
     @property
     def _is_one_device(self) -> bool:
@@ -144,37 +153,33 @@ class _Judge:
         old, new = self.old.device, self.new.device
         return old.name == new.name or old.kind == new.kind == "cpu"
 
-    def _is_unchanged(self, series: Series) -> bool:
-        label = series.key.impl
-        same_code = self.old.implementations.get(label) == self.new.implementations.get(label)
-        return same_code and same_platform(self.old, self.new)
+    def _is_unchanged(self, label: str) -> bool:
+        return same_code(self.old, self.new, label) and same_platform(self.old, self.new)
 
 
-def _shifts(subjects: list[Series], alike: list[Series]) -> list[Shift]:
-    noises = [noise_of([each.levels[side] for each in alike]) for side in (0, 1)]
-    return [
-        shift_between(each.levels, [noise.of_median(each.cases) for noise in noises])
-        for each in subjects
-    ]
-
-
-def _finding(test: _Test, p_value: float) -> Finding:
-    series, shift = test.series, test.shift
-    low, high = shift.interval(_CONFIDENCE)
-    notes = [series.note]
-    if p_value < _SIGNIFICANCE:
-        outcome = Outcome.SLOWER if shift.size > 0 else Outcome.FASTER
-    elif -test.threshold < low and high < test.threshold:
-        outcome = Outcome.SAME_SPEED
-    else:
-        outcome = Outcome.INCONCLUSIVE
-        if any(len(side) == 1 for side in series.logs):
-            notes.append("a single round")
-        elif abs(shift.size) > test.threshold > abs(shift.size - test.drift):
-            notes.append("may be drift")
-    old_s, new_s = (math.exp(each.mean) if series.cases == 1 else None for each in series.levels)
-    # Two wild rounds give an interval that no float holds.
-    ratio, least, most = (math.exp(min(each, 100)) for each in (shift.size, low, high))
-    speed = Speed(old_s, new_s, ratio, least, most, math.exp(test.drift), p_value)
-    clock = series.kind.clock
-    return Finding(outcome, series.key, clock, clock, speed, "; ".join(filter(None, notes)))
+def _findings(tests: pd.DataFrame, threshold: float) -> pd.DataFrame:
+    is_single = tests.cases == 1
+    # The few tests of whole kernels are corrected apart, or the many cases would drown them.
+    p_value = tests.groupby(is_single).p_value.transform(stats.false_discovery_control)
+    low, high = stats.t.interval(_CONFIDENCE, tests.freedom, tests.change, tests.variance**0.5)
+    is_significant = p_value < _FALSE_DISCOVERY_RATE
+    is_same = (-threshold < low) & (high < threshold)
+    outcome = np.select(
+        [is_significant & (tests.change > 0), is_significant, is_same],
+        [Outcome.SLOWER, Outcome.FASTER, Outcome.SAME_SPEED],
+        Outcome.INCONCLUSIVE,
+    )
+    is_drift = (tests.change.abs() > threshold) & ((tests.change - tests.drift).abs() < threshold)
+    why = np.select([tests.has_single_round, is_drift], ["a single round", "may be drift"], "")
+    why = np.where(outcome == Outcome.INCONCLUSIVE, why, "")
+    logs = {"ratio": tests.change, "low": low, "high": high, "drift": tests.drift}
+    findings = tests.assign(
+        outcome=outcome,
+        p_value=p_value,
+        old_s=tests.old_s.where(is_single),
+        new_s=tests.new_s.where(is_single),
+        note=["; ".join(filter(None, notes)) for notes in zip(tests.note, why, strict=True)],
+        # Two wild rounds give an interval that no float holds.
+        **{name: np.exp(np.minimum(log, 100)) for name, log in logs.items()},
+    )
+    return findings.sort_values("cases", key=lambda cases: cases == 1, kind="stable")

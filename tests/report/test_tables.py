@@ -1,28 +1,74 @@
 """What the reports compute: one figure from the rounds, ratios and ranks."""
 
+import pandas as pd
 import pytest
-from helpers import csv_rows
-from made_runs import SMALL, copied, judged, made_run, timed
+from helpers import FROZEN, ROOT, csv_rows
+from made_runs import SMALL, copied, judged, made_run, saved, timed
 
-from suite.report.charts import Bar, Chart, Line
-from suite.report.entrants import entrants_of, studies_of
-from suite.report.figures import benchmark_of
+from suite.report import load
+from suite.report.charts import Chart
+from suite.report.names import by_name
 from suite.report.page import write_files
-from suite.report.peers import side_by_side
-from suite.report.ranking import ranking_of
-from suite.runs.record import KernelSizes
+from suite.report.peers import conclusion, ratios_of
+from suite.report.ranks import ranking_of
+from suite.report.rates import sweeps
+from suite.report.results import results_of
+from suite.runs.record import KernelSizes, Key
 
 A, B, C = "alpha-float32-1000-random", "alpha-float32-2000-random", "beta-float32-1000-random"
 
 
+def results(*runs):
+    return results_of(by_name([made_run(None, records) for records in runs]))
+
+
 def ranks(*runs):
-    ranking = ranking_of(entrants_of(studies_of([made_run(None, records) for records in runs])))
-    contests = {contest.layer: contest for contest in ranking.contests}
-    return contests, [place.rank or place.why_unranked for place in ranking.overall]
+    ranking = ranking_of(results(*runs), [])
+    overall = ranking.overall.sort_index()
+    return ranking, [row.why_unranked or row.rank for row in overall.itertuples()]
 
 
-def places(contest):
-    return [(place.rank or place.why_unranked, place.seconds) for place in contest.places]
+def places(ranking, layer):
+    rows = ranking.by_layer[ranking.by_layer.layer == layer].fillna({"time_s": 0})
+    return [(row.why_unranked or row.rank, row.time_s) for row in rows.itertuples()]
+
+
+def test_load_gives_a_row_for_each_result_finished_or_not(tmp_path):
+    records = [judged(A, verdict="fail", causes=("one", "two"))]
+    records += [timed(B, "tuned", seconds, round=at) for at, seconds in enumerate((1.0, 2.0, 9.0))]
+    run = made_run(None, records, missing=[Key("benchmark", C, "tuned", at) for at in (0, 1)])
+    table = load(str(saved(run, tmp_path / "run")), tmp_path, FROZEN)
+    own = table[table.device == "Chip"].fillna({"median_s": 0})
+    columns = ["driver", "stage", "case", "layer", "impl", "verdict", "diagnosis", "median_s"]
+    assert own[columns].to_numpy().tolist() == [
+        ["Platform 1.0", "validation", A, "alpha", "tuned", "fail", "one; two", 0],
+        ["Platform 1.0", "benchmark", B, "alpha", "tuned", "exact", "", 2.0],
+        ["Platform 1.0", "benchmark", C, "beta", "tuned", "unfinished", "", 0],
+    ]
+    assert (table.run.nunique(), len(table)) == (2, 3 + 20)
+
+
+@pytest.mark.parametrize(
+    ("runs", "cause"),
+    [
+        ([], "at least one"),
+        ([[FROZEN]], "not list"),
+        (["absent"], "no such folder"),
+        ([ROOT / "docs"], "no run.json"),
+    ],
+)
+def test_load_names_what_is_wrong(runs, cause):
+    with pytest.raises(ValueError, match=cause):
+        load(*runs)
+
+
+def test_a_run_of_the_first_release_gets_its_series_and_sizes():
+    table = load(ROOT / "reports/published/pocl-3.0")
+    sweep = sweeps(table[table.impl == "tuned"])
+    assert (sweep.layer.nunique(), sweep.groupby("layer").case.count().min()) == (12, 6)
+    product = sweep[sweep.is_largest & (sweep.operations > 0)].iloc[0]
+    assert "-1x16384-n16384-" in product.case
+    assert (product["size"], product.operations) == (1 << 28, 1 << 29)
 
 
 def test_the_csv_has_one_row_for_all_rounds(tmp_path):
@@ -54,21 +100,23 @@ def test_the_csv_has_one_row_for_all_rounds(tmp_path):
 
 def test_rounds_on_different_clocks_are_all_read_from_the_wall():
     rounds = [timed(A, "tuned", 1.0, wall=4.0), timed(A, "tuned", 6.0, clock="wall", round=1)]
-    (merged,) = benchmark_of(made_run(None, rounds)).timed
-    assert (merged.timing.clock, merged.timing.median_s) == ("wall", 5.0)
+    (merged,) = results(rounds).itertuples()
+    assert (merged.clock, merged.median_s) == ("wall", 5.0)
 
 
-def test_the_headline_is_the_largest_case_of_the_sweep():
-    def case(shape, size, group, ending=""):
-        return timed(f"alpha-float32-{shape}{ending}-random", "tuned", 1.0, size=size, group=group)
+def test_a_layer_is_represented_by_the_largest_case_of_its_longest_regular_series():
+    def case(series, size, group="regular"):
+        return timed(
+            f"alpha-{series}{size}", "tuned", 1.0, elements=size, series=series, group=group
+        )
 
-    records = [
-        *(case(f"1x{size}-n{size}", size, "regular") for size in (10, 20)),
-        case("32x20-n20", 25, "regular"),
-        case("1x30", 30, "regular", "-axis0"),
-        *(case(f"{size}x33", size, "awkward") for size in (40, 50, 60)),
-    ]
-    assert benchmark_of(made_run(None, records)).headlines["alpha"].case == records[1].case
+    records = [case("a", 20), case("a", 10), case("b", 30)]
+    records += [case("c", size, "awkward") for size in (40, 50, 60)]
+    sweep = sweeps(results(records))
+    assert dict(zip(sweep.case, sweep.is_largest, strict=True)) == {
+        "alpha-a20": True,
+        "alpha-a10": False,
+    }
 
 
 def test_ratios_use_like_clocks_and_only_real_peers_count(tmp_path):
@@ -83,7 +131,7 @@ def test_ratios_use_like_clocks_and_only_real_peers_count(tmp_path):
         timed(C, "host", 0.2, clock="wall", verdict="unsupported"),
         *(timed("beta-float32-1-random", impl, 1.0, size=SMALL) for impl in ("tuned", "host")),
     ]
-    write_files(run := made_run(tmp_path, records))
+    write_files(made_run(tmp_path, records))
     columns = "case", "other", "other_verdict", "clock", "ratio", "fastest_peer"
     assert [tuple(row[name] for name in columns) for row in csv_rows(tmp_path / "peers.csv")] == [
         (A, "stock", "exact", "device", "0.5", "False"),
@@ -94,18 +142,18 @@ def test_ratios_use_like_clocks_and_only_real_peers_count(tmp_path):
         (C, "card", "exact", "device", "16", "True"),
         (C, "host", "stand-in", "wall", "0.1", "False"),
     ]
-    mean, layer, case = side_by_side(benchmark_of(run)).conclusion()
+    mean, layer, case = conclusion(ratios_of(results(records)))
     assert (" 4.00" in mean, "alpha, 2.00" in layer, f"{B}, 0.50" in case) == (True,) * 3
 
 
 def test_ranks_count_only_the_cases_that_all_share():
-    contests, overall = ranks(
+    ranking, overall = ranks(
         [timed(A, "tuned", 2.0), timed(B, "tuned", 0.1), timed(C, "tuned", 1.0)],
         [timed(A, "tuned", 1.0), timed(B, "tuned", 9.0, input_digest="x"), timed(C, "tuned", 4.0)],
         [timed(A, "tuned", 0.1, input_digest="another seed")],
     )
-    assert contests["alpha"].cases == [A]
-    assert places(contests["alpha"]) == [(2, 2.0), (1, 1.0), ("other cases", None)]
+    assert ranking.cases == [A, C]
+    assert places(ranking, "alpha") == [(2, 2.0), (1, 1.0), ("other cases", 0)]
     assert overall == [1, 2, "other cases"]
 
 
@@ -114,7 +162,7 @@ def test_runs_that_share_nothing_get_no_ranks():
 
 
 def test_neither_a_wrong_result_nor_a_stand_in_is_ranked():
-    contests, overall = ranks(
+    ranking, overall = ranks(
         [
             *(timed(case, "tuned", 3.0, wall=4.0) for case in (A, C)),
             *(timed(case, "wrong", 1.0) for case in (A, C)),
@@ -122,18 +170,18 @@ def test_neither_a_wrong_result_nor_a_stand_in_is_ranked():
             timed(A, "near", 2.0, clock="wall", verdict="unsupported"),
         ]
     )
-    assert places(contests["alpha"]) == [(1, 3.0), ("wrong result", 1.0), ("stand-in", 2.0)]
-    assert places(contests["beta"]) == [(2, 3.0), (1, 1.0), ("not timed", None)]
+    assert places(ranking, "alpha") == [(1, 3.0), ("wrong result", 1.0), ("stand-in", 2.0)]
+    assert places(ranking, "beta") == [(2, 3.0), (1, 1.0), ("not timed", 0)]
     assert overall == [1, "wrong result", "stand-in"]
 
 
 @pytest.mark.parametrize(("clock", "expected"), [("device", [1, 2]), ("wall", [2, 1])])
 def test_one_wall_clock_puts_all_on_it(clock, expected):
-    contests, overall = ranks([timed(A, "a", 1.0, wall=5.0)], [timed(A, "b", 2.0, clock=clock)])
-    assert (contests["alpha"].clock, overall) == (clock, expected)
+    ranking, overall = ranks([timed(A, "a", 1.0, wall=5.0)], [timed(A, "b", 2.0, clock=clock)])
+    assert (set(ranking.by_layer.clock), overall) == ({clock}, expected)
 
 
 @pytest.mark.parametrize(("ratio", "is_cut"), [(3, False), (16, False), (40, True), (0.01, True)])
 def test_a_chart_says_when_it_cuts_a_bar_off(ratio, is_cut):
-    chart = Chart("Speed", "A note.", ["peer"], [Line("", "a", [Bar(ratio)])], of_ratios=True)
+    chart = Chart("Speed", "A note.", pd.DataFrame({"value": [ratio]}), of_ratios=True)
     assert ("cut off" in chart.caption) == is_cut

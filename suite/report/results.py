@@ -1,0 +1,183 @@
+"""The table that every report is made from: a row for each result, with its rounds merged."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from suite.report.summary import signal_to_noise_db
+from suite.runs.changes import standing
+from suite.runs.folder import Run
+from suite.runs.record import (
+    BENCHMARK,
+    COPY_LAYER,
+    DEVICE_LAYERS,
+    KernelSizes,
+    Key,
+    Record,
+    Timing,
+    Verdict,
+)
+
+TUNED, STOCK = "tuned", "stock"
+UNFINISHED = "unfinished"  # stands as the verdict of what was planned and has no record
+WRONG = [verdict.value for verdict in Verdict if verdict.fails()]
+# An implementation in one run.
+RUN_IMPL = ["run", "impl"]
+
+_KEY = ["stage", "case", "impl"]
+# Each column's value where a result has none.
+_DEFAULTS: dict[str, Any] = {
+    **dict.fromkeys(("group", "series", "input_digest", "detail", "replay", "diagnosis"), ""),
+    **dict.fromkeys(("clock", "clock_note", "form", "arithmetic"), ""),
+    **dict.fromkeys(("size", "elements", "mismatches", "rounds"), 0),
+    **{"verdict": UNFINISHED, "is_empty": False, "is_chain": False, "max_error": 0.0},
+}
+_COUNTS = ("bytes", "footprint_bytes", "operations", "samples")
+_SECONDS = (
+    "median_s",
+    "wall_s",
+    "q1_s",
+    "q3_s",
+    "build_s",
+    "first_run_s",
+    "upload_s",
+    "download_s",
+)
+
+
+def results_of(runs: Mapping[str, Run]) -> pd.DataFrame:
+    """`runs` are by name. The rows keep the order of the runs, and of each run's plan."""
+    tables = [_results(run, name, number) for number, (name, run) in enumerate(runs.items(), 1)]
+    return pd.concat(tables, ignore_index=True)
+
+
+def timed_rounds(run: Run) -> pd.DataFrame:
+    """A row for each round that has a timing."""
+    records = sorted((each for each in run.stage(BENCHMARK) if each.timing), key=_round)
+    timings = [record.timing for record in records if record.timing]
+    rounds = _table(Record, records)[[*_KEY, "at_s"]].join(_table(Timing, timings))
+    return rounds.assign(median_s=np.array([timing.median_s for timing in timings], float))
+
+
+def rows_of(table: pd.DataFrame) -> Iterator[Any]:
+    """Named tuples, without pandas' vague type for each field."""
+    return iter(table.itertuples(index=False))
+
+
+def implementations(results: pd.DataFrame) -> pd.DataFrame:
+    """A row for each run and implementation, with `tuned` first in its run."""
+    table = results[["run_number", *RUN_IMPL]].drop_duplicates()
+    order = table.assign(is_other=table.impl != TUNED).sort_values(["run_number", "is_other"])
+    return table.loc[order.index]
+
+
+def _results(run: Run, name: str, number: int) -> pd.DataFrame:
+    device = run.setup.device
+    planned = pd.DataFrame(run.planned, columns=Key._fields)[_KEY].drop_duplicates()
+    verdicts = _verdicts(run)
+    # One round that failed without a timing takes away the times of the others.
+    keeps_times = verdicts.pop("timing").notna() | ~verdicts.verdict.isin(WRONG)
+    timings = verdicts[keeps_times][_KEY].merge(_timings(timed_rounds(run)))
+    table = planned.merge(verdicts, on=_KEY, how="left").merge(timings, on=_KEY, how="left")
+    table["rounds"] = table.pop("timed_rounds").astype(float).fillna(table.rounds)
+    table = table.fillna(_DEFAULTS).astype(
+        {column: type(default) for column, default in _DEFAULTS.items()}
+        | dict.fromkeys(_KEY, str)
+        | dict.fromkeys(_COUNTS, "Int64")
+        | dict.fromkeys(_SECONDS, float)
+    )
+    table["layer"] = table.case.map(lambda case: case.partition("-")[0]).astype(str)
+    table["is_driver"] = table.layer.isin(DEVICE_LAYERS)
+    table["is_wrong"] = table.verdict.isin(WRONG)
+    exact_stages = [stage for stage, options in run.setup.options.items() if options.get("exact")]
+    is_inexact = (table.verdict == Verdict.PERMITTED) & table.stage.isin(exact_stages)
+    table["fails"] = table.is_wrong | is_inexact
+    table["is_timed"] = table.median_s.notna() & ~table.is_wrong
+    table["is_stand_in"] = table.is_timed & (table.verdict == Verdict.UNSUPPORTED)
+    table["in_cache"] = table.footprint_bytes.astype(float) < device.memory_bound_bytes
+    table["gb_per_s"] = table.bytes.astype(float) / table.median_s / 1e9
+    table["peak_gb_per_s"] = table.gb_per_s[table.is_timed & (table.layer == COPY_LAYER)].max()
+    share = (table.gb_per_s / table.peak_gb_per_s).where(table.is_timed)
+    table["fraction_of_peak"] = share.mask(table.in_cache)
+    table["share"] = share
+    about: dict[str, str | int] = {
+        "run": name,
+        "run_number": number,
+        "device": device.name,
+        "kind": device.kind,
+        "driver": f"{device.platform} {device.driver_version}",
+    }
+    first = [*about, "stage", "case", "layer", "impl", "verdict", "diagnosis", "median_s"]
+    return table.assign(**about)[list(dict.fromkeys([*first, *table.columns]))]
+
+
+def _verdicts(run: Run) -> pd.DataFrame:
+    """The worst round gives the verdict. Only the first is sure to describe the case."""
+    records = sorted(run.records.values(), key=_round)
+    worst = _table(Record, standing(records).values())
+    rounds = _table(Record, records)
+    described = ["group", "series", "size", "input_digest"]
+    by_key = rounds[[*_KEY, *described]].replace("", None).groupby(_KEY)
+    table = worst.drop(columns=[*described, "round", "at_s"])
+    table = table.join(by_key.first().assign(rounds=by_key.size()), on=_KEY)
+    errors = table.pop("round_trip").dropna()
+    return table.assign(
+        verdict=table.verdict.map(str),
+        diagnosis=table.causes.map("; ".join),
+        round_trip_max_error=errors.map(lambda error: error.max_error).astype(float),
+        round_trip_rms_error=errors.map(lambda error: error.rms_error).astype(float),
+        round_trip_snr_db=errors.map(signal_to_noise_db).astype(float),
+    )
+
+
+def _timings(rounds: pd.DataFrame) -> pd.DataFrame:
+    """The median of the rounds' medians. If any round used the wall clock, all are read from it."""
+    by_key = rounds.groupby(_KEY, sort=False)
+    has_several = by_key.clock.transform("size") > 1
+    clock = by_key.clock.transform("max")
+    median_s = rounds.median_s.mask(has_several & (clock == "wall"), rounds.wall_s)
+    # Samples of the device's clock cannot stand among the host's.
+    is_mixed = by_key.clock.transform("min") != clock
+    rounds = rounds.assign(median_s=median_s, samples_s=rounds.samples_s.mask(is_mixed, median_s))
+    by_key = rounds.groupby(_KEY, sort=False)
+    samples = rounds.explode("samples_s").astype({"samples_s": float}).groupby(_KEY).samples_s
+    table = by_key.first().drop(columns="at_s")
+    table = table.assign(
+        clock=by_key.clock.max(),
+        clock_note=by_key.clock_note.max(),
+        median_s=by_key.median_s.median(),
+        wall_s=by_key.wall_s.median(),
+        timed_rounds=by_key.size(),
+        samples_s=table.samples_s.where(by_key.size() == 1, by_key.median_s.agg(tuple)),
+        samples=samples.size(),
+        q1_s=samples.quantile(0.25),
+        q3_s=samples.quantile(0.75),
+        work_group=table.kernels.map(_work_groups),
+        width=table.kernels.map(lambda kernels: _macro(kernels, "WIDTH")),
+        items=table.kernels.map(lambda kernels: _macro(kernels, "ITEMS")),
+    )
+    return table.drop(columns="kernels").reset_index()
+
+
+def _table(kind: type[msgspec.Struct], structs: Iterable[msgspec.Struct]) -> pd.DataFrame:
+    return pd.DataFrame(map(msgspec.structs.astuple, structs), columns=kind.__struct_fields__)
+
+
+def _round(record: Record) -> int:
+    return record.round
+
+
+def _work_groups(kernels: Iterable[KernelSizes]) -> str:
+    return " ".join("x".join(map(str, kernel.local_size or ["auto"])) for kernel in kernels)
+
+
+def _macro(kernels: Iterable[KernelSizes], name: str) -> str:
+    """A word for each kernel, so that the columns line up."""
+    values = [
+        dict(option.partition("=")[::2] for option in kernel.options).get(f"-D{name}")
+        for kernel in kernels
+    ]
+    return " ".join(value or "none" for value in values) if any(values) else ""

@@ -1,0 +1,92 @@
+"""The statistics: from each round's log time to the shift between two runs, with its variance.
+
+Each round counts as one observation, because the samples within a round are not independent.
+"""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+from scipy import stats  # type: ignore[import-untyped]
+
+# Log times are indexed [case, run, round], the old run first. A missing round is NaN.
+Floats = npt.NDArray[np.float64]
+
+# The variance pooled from similar cases weighs at most this many degrees of freedom.
+_MAX_POOLED_FREEDOM = 6
+# One round says nothing about the noise, so that of a busy machine is assumed.
+_SINGLE_ROUND_VARIANCE, _SINGLE_ROUND_FREEDOM = 0.3**2, 10
+_MIN_VARIANCE = 0.005**2
+# The part of a round's variance that is assumed common to all of its cases.
+_COMMON_SHARE = 0.5
+
+
+class Trimmed(NamedTuple):
+    """Trimmed means with their winsorized sums of squares, as in Yuen's test. By [case, run]."""
+
+    mean: Floats
+    squares: Floats
+    kept: Floats  # rounds
+
+
+class Shifts(NamedTuple):
+    """For each case, the new log time minus the old."""
+
+    mean: Floats
+    variance: Floats
+    freedom: Floats
+
+
+def trimmed(logs: Floats) -> Trimmed:
+    """Disturbances only ever add time, so the slowest quarter of the rounds is trimmed."""
+    rounds = np.isfinite(logs).sum(axis=-1, keepdims=True)
+    kept = rounds - (rounds + 1) // 4
+    ordered = np.sort(logs)
+    mean = np.mean(ordered, axis=-1, where=np.arange(logs.shape[-1]) < kept)
+    winsorized = np.minimum(logs, np.take_along_axis(ordered, kept - 1, axis=-1))
+    return Trimmed(mean, np.nanvar(winsorized, axis=-1) * rounds[..., 0], kept[..., 0])
+
+
+def shifts_of(logs: Floats, similar: Floats, case_counts: npt.ArrayLike = 1) -> Shifts:
+    """Welch's comparison, with variance pooled across the `similar` cases.
+
+    `case_counts` says of how many cases each row of `logs` is the median.
+    """
+    own, pool = trimmed(logs), trimmed(similar)
+    pool_freedom = (pool.kept - 1).sum(axis=0)
+    pooled = pool.squares.sum(axis=0) / np.maximum(pool_freedom, 1)
+    pooled = pooled * (_COMMON_SHARE + (1 - _COMMON_SHARE) / np.reshape(case_counts, (-1, 1)))
+    # The pool includes the case itself, which must not count twice.
+    weight = np.minimum(pool_freedom - (pool.kept - 1).max(axis=0), _MAX_POOLED_FREEDOM)
+    freedom = own.kept - 1 + weight
+    variance = (own.squares + pooled * weight) / np.maximum(freedom, 1)
+    variance = np.maximum(variance, _MIN_VARIANCE) / own.kept
+    variance = np.where(own.kept == 1, _SINGLE_ROUND_VARIANCE, variance)
+    freedom = np.where(own.kept == 1, _SINGLE_ROUND_FREEDOM, freedom)
+    total = variance.sum(axis=1)
+    shift = own.mean[:, 1] - own.mean[:, 0]
+    return Shifts(shift, total, total**2 / (variance**2 / freedom).sum(axis=1))
+
+
+def median_case(logs: Floats) -> Floats:
+    """Several cases as one: in each round, the median of their times relative to the old run."""
+    old = trimmed(logs).mean[:, :1, np.newaxis]
+    with warnings.catch_warnings(action="ignore"):  # of rounds that no case has
+        return np.asarray(np.nanmedian(logs - old, axis=0, keepdims=True) + np.median(old))
+
+
+def without_common_noise(logs: Floats, controls: Floats) -> Floats:
+    """A round that was slow for the control cases was slow for every case, so that is removed."""
+    common = median_case(controls)
+    return logs - np.nan_to_num(common - trimmed(common).mean[..., np.newaxis])
+
+
+def between_run_variance(shifts: Shifts) -> float:
+    """Noise that lasts a whole run, which no number of rounds would show.
+
+    It is the scatter of the shifts beyond what their rounds explain, plus their median's error.
+    """
+    scatter = float(stats.median_abs_deviation(shifts.mean, scale="normal")) ** 2
+    explained = float(np.median(shifts.variance))
+    return max(scatter - explained, 0) + max(scatter, explained) / len(shifts.mean)
