@@ -51,25 +51,25 @@ def compare(
     ] = 10,
 ) -> None:
     """List what broke, what was fixed, and what got slower or faster."""
-    # Imported here, as the page is below: scipy and matplotlib would slow every command's start.
+    # Imported here, because pandas and scipy would slow every command's start.
     from suite.report import comparison
     from suite.runs.compare import compare_runs, paired
 
     with refusing_bad_input():
         if not 0 <= threshold <= 1000:
             raise InputError(f"--threshold {threshold}: it must be from 0 to 1000")
-        pairs, alone = paired(read_runs(old), read_runs(new))
+        pairs, unpaired = paired(read_runs(old), read_runs(new))
         if not pairs:
-            names = "".join(f"\n  {run.folder}" for run in alone)
+            names = "".join(f"\n  {run.folder}" for run in unpaired)
             raise InputError(f"cannot tell which runs belong together; name two of:{names}")
     found = [compare_runs(*pair, exact=exact, threshold=threshold / 100) for pair in pairs]
     if form is Format.TERMINAL:
-        for part in comparison.for_terminal(found, alone):
+        for part in comparison.for_terminal(found, unpaired):
             console.print(part, soft_wrap=not isinstance(part, Table))
     else:
         render = comparison.as_csv if form is Format.CSV else comparison.as_markdown
-        sys.stdout.buffer.write(render(found, alone).encode(errors="replace"))
-    if any(run.shortfall for run in (*alone, *(run for pair in pairs for run in pair))):
+        sys.stdout.buffer.write(render(found, unpaired).encode(errors="replace"))
+    if any(run.shortfall for run in (*unpaired, *(run for pair in pairs for run in pair))):
         stop("an unfinished run is no pass: finish it with `clquant run --resume`", FAILED)
     if not any(each.shared for each in found):
         stop("the runs share no case: none has the same label and inputs in both", WRONG_CALL)
@@ -82,7 +82,7 @@ def publish_report(runs: Sequence[Run], out: Path) -> None:
 
     require_writable(out)
     if (out / SETUP_FILE).exists():
-        say(f"Report: {write_report(runs, out)}")  # which refuses any but that run's own
+        say(f"Report: {write_report(runs, out)}")  # it refuses to report on other runs there
         return
     contents = out / _CONTENTS_FILE
     listed = contents.read_text(errors="replace").splitlines() if contents.is_file() else []

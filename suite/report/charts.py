@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from suite.report.peers import mean_ratio
@@ -119,7 +120,7 @@ def _by_group(rows: pd.DataFrame) -> pd.DataFrame:
         group=rows.groupby("case").group.transform("max"),
         layer_order=pd.factorize(rows.layer)[0],
     )
-    rows["group_order"] = (pd.factorize(rows.group)[0] + 1) * (rows.group != REGULAR_GROUP)
+    rows["group_order"] = np.where(rows.group == REGULAR_GROUP, -1, pd.factorize(rows.group)[0])
     return rows.sort_values(["group_order", "layer_order"], kind="stable")
 
 

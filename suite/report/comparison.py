@@ -15,8 +15,9 @@ from suite.runs.compare import FINDING_COLUMNS, Comparison
 from suite.runs.compare.outcomes import Outcome
 from suite.runs.folder import Run
 
-_MOST_NEWS, _MOST_OTHERS = 40, 8
-_NEWS = list(Outcome)[: list(Outcome).index(Outcome.INCONCLUSIVE)]
+# How many rows are listed of an outcome that is a change, and of any other.
+_MAX_CHANGES, _MAX_OTHERS = 40, 8
+_CHANGES = list(Outcome)[: list(Outcome).index(Outcome.INCONCLUSIVE)]
 _LONGEST_CELL = 120
 _NOTABLE_RATIO = 1.2
 
@@ -30,8 +31,8 @@ class _Section:
     is_heading: bool = False
 
 
-def for_terminal(found: Sequence[Comparison], alone: Sequence[Run]) -> Iterator[RenderableType]:
-    for section in _sections(found, alone):
+def for_terminal(found: Sequence[Comparison], unpaired: Sequence[Run]) -> Iterator[RenderableType]:
+    for section in _sections(found, unpaired):
         title = plain(f"\n{one_line(section.title)}")
         title.stylize("bold")
         yield title
@@ -40,9 +41,9 @@ def for_terminal(found: Sequence[Comparison], alone: Sequence[Run]) -> Iterator[
         yield from (plain(one_line(line)) for line in section.lines)
 
 
-def as_markdown(found: Sequence[Comparison], alone: Sequence[Run]) -> str:
+def as_markdown(found: Sequence[Comparison], unpaired: Sequence[Run]) -> str:
     blocks = []
-    for section in _sections(found, alone):
+    for section in _sections(found, unpaired):
         blocks.append(f"{'##' if section.is_heading else '###'} {_escaped(section.title)}")
         if section.rows:
             rows = [[_code(cell) for cell in row] for row in section.rows]
@@ -52,10 +53,10 @@ def as_markdown(found: Sequence[Comparison], alone: Sequence[Run]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def as_csv(found: Sequence[Comparison], alone: Sequence[Run]) -> str:
+def as_csv(found: Sequence[Comparison], unpaired: Sequence[Run]) -> str:
     tables = [_csv_rows(each).assign(run=each.new.folder.name) for each in found]
     tables.append(
-        pd.DataFrame({"run": run.folder.name, "outcome": "no counterpart"} for run in alone)
+        pd.DataFrame({"run": run.folder.name, "outcome": "no counterpart"} for run in unpaired)
     )
     return csv_text(pd.concat(tables, ignore_index=True).reindex(columns=["run", *FINDING_COLUMNS]))
 
@@ -72,7 +73,7 @@ def _csv_rows(comparison: Comparison) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(rows, dtype=object), comparison.findings.astype(object)])
 
 
-def _sections(found: Sequence[Comparison], alone: Sequence[Run]) -> Iterator[_Section]:
+def _sections(found: Sequence[Comparison], unpaired: Sequence[Run]) -> Iterator[_Section]:
     for comparison in found:
         old, new = comparison.old.setup, comparison.new.setup
         title = " against ".join(dict.fromkeys([new.device.title, old.device.title]))
@@ -81,18 +82,18 @@ def _sections(found: Sequence[Comparison], alone: Sequence[Run]) -> Iterator[_Se
             yield _Section("Set-ups", (), ("differs", "old", "new"), comparison.differences)
         else:
             yield _Section("Set-ups", ["Nothing differs."])
-        if pace := list(_pace(comparison)):
-            yield _Section("Overall pace, as new time over old", pace)
+        if overall := list(_overall_speed(comparison)):
+            yield _Section("Overall speed, as new time over old", overall)
         for outcome, findings in comparison.findings.groupby("outcome", sort=False):
             if outcome != Outcome.SAME_SPEED:
                 yield _listing(Outcome(str(outcome)), findings)
         yield _Section("Result", [_conclusion(comparison)])
-    if alone:
-        rows = [(run.folder.name, run.setup.device.title) for run in alone]
+    if unpaired:
+        rows = [(run.folder.name, run.setup.device.title) for run in unpaired]
         yield _Section("Runs without a counterpart", (), ("folder", "device"), rows, True)
 
 
-def _pace(comparison: Comparison) -> Iterator[str]:
+def _overall_speed(comparison: Comparison) -> Iterator[str]:
     speeds = comparison.speeds
     for name, ratios in (("Copies", speeds.copies), ("The median case", speeds.typical)):
         if ratios:
@@ -101,16 +102,17 @@ def _pace(comparison: Comparison) -> Iterator[str]:
     if is_unsettled and max([*speeds.copies.values(), *speeds.typical.values()]) > _NOTABLE_RATIO:
         yield (
             "Much got slower at once. A busier machine does that, and so does a slower driver or "
-            "a lower clock rate. Run the old set-up again: if it keeps its pace, the loss is real."
+            "a lower clock rate. Run the old set-up again: if it is as fast as before, the loss is "
+            "real."
         )
 
 
 def _listing(outcome: Outcome, findings: pd.DataFrame) -> _Section:
-    most = _MOST_NEWS if outcome in _NEWS else _MOST_OTHERS
-    table = findings[["stage", "case", "impl", "old", "new", "note"]][:most]
+    limit = _MAX_CHANGES if outcome in _CHANGES else _MAX_OTHERS
+    table = findings[["stage", "case", "impl", "old", "new", "note"]][:limit]
     if findings.ratio.notna().any():
         shown = findings.sort_values("ratio", key=lambda r: -np.abs(np.log(r)), kind="stable")[
-            :most
+            :limit
         ]
         table = shown[["case", "impl"]].assign(
             old=shown.old_s.map(duration, na_action="ignore"),
@@ -121,7 +123,7 @@ def _listing(outcome: Outcome, findings: pd.DataFrame) -> _Section:
         table = table.assign(drift=shown.drift.map(times), note=shown.note)
     table = table.astype(object).fillna("").map(lambda cell: shortened(str(cell), _LONGEST_CELL))
     table = table.loc[:, (table != "").any()]
-    more = len(findings) - most
+    more = len(findings) - limit
     lines = [f"And {more:,} more, which the CSV format lists."] if more > 0 else []
     title = f"{outcome.capitalize()}: {len(findings):,}"
     return _Section(title, lines, list(table.columns), table.to_numpy().tolist())
@@ -141,12 +143,12 @@ def _conclusion(comparison: Comparison) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Besides markup, a forge acts on mentions, references and bare addresses."""
+    """GitHub and GitLab act on mentions, references and bare addresses as well as on markup."""
     marked = re.sub(r"([\\`*_\[\]<>&|~#$!])", r"\\\1", one_line(text))
     return re.sub(r"(@|#|:(?=\S\D)|(?<=www)\.)", "\\1\u200b", marked)
 
 
 def _code(text: str) -> str:
-    """Nothing is markup in a code span, but the table's own bar."""
+    """In a code span only the table's own | needs escaping."""
     line = one_line(text).replace("`", "'").replace("\\|", "\\ |").replace("|", "\\|")
     return f"`{line}`" if line.strip() else ""

@@ -46,10 +46,10 @@ def machine(seed, noise, setup=SETUP, slowdown=lambda layer, impl: 1, rounds=4):
     cases = [(f"copy-float32-{n}", "driver", 1 << 29, 0.02, memory) for n in range(3)]
     for layer in LAYERS:
         for number, (nbytes, seconds) in enumerate(SIZES):
-            for impl, pace in (("tuned", 1), ("stock", 8)):
-                own = memory * (nbytes == 1 << 28 and pace == 1) + rng.normal(0, noise / 3)
-                own += (launch + rng.normal(0, 2 * noise)) * (seconds * pace < 1e-4)
-                cases.append((f"{layer}-float32-{number}", impl, nbytes, seconds * pace, own))
+            for impl, factor in (("tuned", 1), ("stock", 8)):
+                own = memory * (nbytes == 1 << 28 and factor == 1) + rng.normal(0, noise / 3)
+                own += (launch + rng.normal(0, 2 * noise)) * (seconds * factor < 1e-4)
+                cases.append((f"{layer}-float32-{number}", impl, nbytes, seconds * factor, own))
     records = []
     for round_ in range(rounds):
         now = whole + rng.normal(0, noise / 2)
@@ -87,15 +87,16 @@ def test_a_kernel_that_takes_half_as_long_again_is_found_and_no_other():
 
 
 def test_rounds_that_are_slow_for_all_cases_hide_no_change():
-    def lurching(run, paces):
+    def with_slow_rounds(run, factors):
         timings = ((each, each.timing) for each in run.records.values())
         records = [
-            timed(r.case, r.impl, r.round, t.median_s * paces[r.round], t.bytes) for r, t in timings
+            timed(r.case, r.impl, r.round, t.median_s * factors[r.round], t.bytes)
+            for r, t in timings
         ]
         return run_of(records, run.setup)
 
-    old = lurching(machine(0, 0.02), (1, 2, 1.4, 3))
-    new = lurching(machine(1, 0.02, EDITED, one_kernel(1.5)), (2.5, 1.3, 1, 2))
+    old = with_slow_rounds(machine(0, 0.02), (1, 2, 1.4, 3))
+    new = with_slow_rounds(machine(1, 0.02, EDITED, one_kernel(1.5)), (2.5, 1.3, 1, 2))
     assert kernels(compared(old, new), Outcome.SLOWER) == {("layer2", "tuned")}
 
 
@@ -113,8 +114,8 @@ def test_the_interval_holds_the_true_ratio_as_often_as_it_says():
     rng = np.random.default_rng(0)
     keys = [(f"a-{case}", "tuned", round_) for case in range(400) for round_ in range(4)]
     old, new = (
-        run_of([timed(*key, pace * float(rng.lognormal(0, 0.1))) for key in keys])
-        for pace in (1, 1.3)
+        run_of([timed(*key, factor * float(rng.lognormal(0, 0.1))) for key in keys])
+        for factor in (1, 1.3)
     )
     findings = compared(old, new).findings
     assert 0.92 < np.mean((findings.low < 1.3) & (findings.high > 1.3)) < 0.99

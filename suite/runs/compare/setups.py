@@ -27,7 +27,7 @@ def differences(old: Run, new: Run) -> list[Difference]:
 
 
 def same_platform(old: Setup, new: Setup) -> bool:
-    """Whether all that lies under the kernels is the same, as far as a run can tell."""
+    """Whether the device, the driver and its variables are the same, as far as recorded."""
     libraries = {
         each.digests[DRIVER_LIBRARY] for each in (old, new) if DRIVER_LIBRARY in each.digests
     }

@@ -12,6 +12,7 @@ from scipy import stats  # type: ignore[import-untyped]
 
 # Log times are indexed [case, run, round], the old run first. A missing round is NaN.
 Floats = npt.NDArray[np.float64]
+Mask = npt.NDArray[np.bool]  # by case
 
 # The variance pooled from similar cases weighs at most this many degrees of freedom.
 _MAX_POOLED_FREEDOM = 6

@@ -16,6 +16,8 @@ from suite.runs.compare.outcomes import Outcome
 from suite.runs.compare.setups import same_code, same_platform
 from suite.runs.compare.shifts import (
     Floats,
+    Mask,
+    Shifts,
     between_run_variance,
     median_case,
     shifts_of,
@@ -91,27 +93,15 @@ class _Tester:
                 together = {"case": f"{rows[0]['layer']}-*", "cases": len(rows), "note": note}
                 rows, own = [*rows, rows[0] | together], np.concatenate([own, median_case(own)])
             counts = [row["cases"] for row in rows]
-            measured = tested = shifts_of(own, similar, counts)
-            is_control = unchanged & ~is_own
-            if is_control.sum() >= _MIN_CONTROL_CASES:
-                controls = similar[is_control]
-                pool = without_common_noise(similar, controls)
-                tested = shifts_of(without_common_noise(own, controls), pool, counts)
-                others = shifts_of(pool[is_control], pool)
-                control_shift = float(np.median(others.mean))
-            else:
-                others, control_shift = shifts_of(similar[~is_own], similar), None
-            variance = tested.variance
-            if len(others.mean) >= _MIN_CONTROL_CASES and self._is_one_device:
-                variance = variance + between_run_variance(others)
-
+            measured = shifts_of(own, similar, counts)
+            tested, control_shift = self._shifts(own, counts, similar, is_own, unchanged)
             means, sign = trimmed(own).mean, np.copysign(1, tested.mean)
             needed = self._least_shift(rows[0], np.exp(means[:, 0]), control_shift is not None)
             # Of the drifts that are plausible, the one that explains the most.
             drifts = self._drifts(rows[0], control_shift)
             drift = np.where(sign > 0, max(drifts), min(drifts))
             excess = sign * (tested.mean - drift) - needed
-            p_value = stats.t.sf(excess / np.sqrt(variance), tested.freedom)
+            p_value = stats.t.sf(excess / np.sqrt(tested.variance), tested.freedom)
             p_value = np.where(sign * measured.mean > needed, p_value, 1)
             for at, row in enumerate(rows):
                 yield row | {
@@ -124,6 +114,26 @@ class _Tester:
                     "p_value": p_value[at],
                     "has_single_round": np.isfinite(own[at]).sum(axis=1).min() == 1,
                 }
+
+    def _shifts(
+        self, own: Floats, counts: list[int], similar: Floats, is_own: Mask, unchanged: Mask
+    ) -> tuple[Shifts, float | None]:
+        """The shifts to test, and the median shift of the control cases if there are enough.
+
+        Control cases are the similar cases of other kernels whose code and driver did not change.
+        """
+        is_control, control_shift = unchanged & ~is_own, None
+        if is_control.sum() >= _MIN_CONTROL_CASES:
+            controls = similar[is_control]
+            own, similar = (without_common_noise(each, controls) for each in (own, similar))
+            others = shifts_of(similar[is_control], similar)
+            control_shift = float(np.median(others.mean))
+        else:
+            others = shifts_of(similar[~is_own], similar)
+        shifts = shifts_of(own, similar, counts)
+        if len(others.mean) >= _MIN_CONTROL_CASES and self._is_one_device:
+            shifts = shifts._replace(variance=shifts.variance + between_run_variance(others))
+        return shifts, control_shift
 
     def _least_shift(self, case: dict[Any, Any], old_s: Floats, has_controls: bool) -> Floats:
         least = np.maximum(self.threshold, np.log1p(case["jitter_s"] / old_s))
