@@ -28,7 +28,7 @@ from suite.cli.common import (
     taking_options,
 )
 from suite.cli.hosts import run_on_hosts
-from suite.cli.stored import publish_report
+from suite.cli.stored import close_run
 from suite.datasets.selection import Selection
 from suite.devices.survey import Device, survey, survey_driver
 from suite.errors import InputError
@@ -86,12 +86,7 @@ def run(
                 jobs = list(_jobs(settings, out))
                 _require_room(jobs, options.resume)
                 status, runs = _run_here(jobs, settings.selection, pytest_options, out)
-            if len(runs) > 1:
-                try:
-                    publish_report(runs, out)
-                except (InputError, OSError) as error:
-                    # The runs are saved, and their status matters more.
-                    say(f"No joint report: {error}")
+            close_run(runs, out, passed=not status)
     raise typer.Exit(status)
 
 

@@ -1,6 +1,7 @@
 """The commands that read stored runs. They need no OpenCL."""
 
 import enum
+import os
 import shutil
 import sys
 import tempfile
@@ -8,11 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 from rich.table import Table
 
 from suite.cli.common import FAILED, WRONG_CALL, console, refusing_bad_input, say, stop
 from suite.errors import InputError
+from suite.report import PAGE_FILE
 from suite.runs.claiming import out_folder, require_writable
 from suite.runs.folder import SETUP_FILE, Run, read_runs
 
@@ -27,16 +30,16 @@ class Format(enum.StrEnum):
 
 
 def report(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...")],
+    runs: Annotated[list[str], typer.Argument(metavar="[NAME=]RUN...")],
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Default: a new reports/<time>.")
     ] = None,
 ) -> None:
     """Write one page on these runs, with CSV files and plots beside it."""
     with refusing_bad_input():
-        found = {run.folder.resolve(): run for path in runs for run in read_runs(path)}
+        found = {run.folder.resolve(): run for word in runs for run in _named_runs(word)}
         with out_folder(out) as folder:
-            publish_report(list(found.values()), folder)
+            say(f"Report: {publish_report(list(found.values()), folder)}")
 
 
 def compare(
@@ -76,14 +79,42 @@ def compare(
     raise typer.Exit(FAILED if any(each.regressions for each in found) else 0)
 
 
-def publish_report(runs: Sequence[Run], out: Path) -> None:
-    """Replaces an earlier report in `out`, and nothing else."""
+def close_run(runs: Sequence[Run], out: Path, *, passed: bool) -> None:
+    """The end of `clquant run`: a joint report if there are several runs, and the summary."""
+    from suite.report.terminal import closing_summary
+
+    pages = [run.folder / PAGE_FILE for run in runs]
+    if len(runs) > 1:
+        try:
+            pages = [publish_report(runs, out)]
+        except (InputError, OSError) as error:
+            # The runs are saved, and their status matters more.
+            say(f"No joint report: {error}")
+    for part in closing_summary(runs, pages, passed=passed) if runs else ():
+        console.print()
+        console.print(part, soft_wrap=not isinstance(part, Table))
+
+
+def _named_runs(word: str) -> list[Run]:
+    """`word` is RUN or NAME=RUN. A folder whose own name holds an = is still found."""
+    name, equals, path = word.partition("=")
+    if not equals or os.path.exists(word):  # noqa: PTH110  (never raises)
+        return read_runs(Path(word))
+    if not name.strip() or not path:
+        raise InputError(f"{word}: give a run folder, or NAME=RUN")
+    runs = read_runs(Path(path).expanduser())
+    for run in runs:
+        run.setup = msgspec.structs.replace(run.setup, name=name)
+    return runs
+
+
+def publish_report(runs: Sequence[Run], out: Path) -> Path:
+    """Replaces an earlier report in `out`, and nothing else. Returns the page's path."""
     from suite.report.page import write_report
 
     require_writable(out)
     if (out / SETUP_FILE).exists():
-        say(f"Report: {write_report(runs, out)}")  # it refuses to report on other runs there
-        return
+        return write_report(runs, out)  # it refuses to report on other runs there
     contents = out / _CONTENTS_FILE
     listed = contents.read_text(errors="replace").splitlines() if contents.is_file() else []
     present = {path.name: path for path in out.glob("*")}
@@ -100,4 +131,4 @@ def publish_report(runs: Sequence[Run], out: Path) -> None:
         contents.write_text("".join(f"{name}\n" for name in names))
         for name in names:
             shutil.copyfile(Path(draft, name), out / name)
-    say(f"Report: {out / page.name}")
+    return out / page.name

@@ -24,12 +24,12 @@ from suite.plugin import upstream
 from suite.plugin.baseline import Baseline
 from suite.plugin.mailbox import IN_PROCESS, Mailbox
 from suite.plugin.opening import folder_in, open_run, setup_of
-from suite.plugin.outcome import outcome_of
+from suite.plugin.outcome import TROUBLE, outcome_of
 from suite.plugin.progress import ProgressBar
 from suite.plugin.replay import replay_command, variables_for_replay
 from suite.plugin.settings import Assignment, Settings
 from suite.plugin.watchdog import Watchdog
-from suite.report import summary
+from suite.report import PAGE_FILE, summary
 from suite.runs.changes import Change
 from suite.runs.claiming import out_folder, require_writable, sole_writer
 from suite.runs.record import BENCHMARK, Key, Record
@@ -271,15 +271,22 @@ class Controller:
             terminalreporter.write_line(line.rstrip())
 
     def _summary(self) -> Iterator[RenderableType]:
+        from suite.report import terminal  # loads pandas, which must not delay the workers' start
+
         if self._notes:
             yield summary.plain("\n".join(self._notes))
-        from suite.report.terminal import stage_summary
-
         for stage in self._settings.stages:
-            with_examples = self._config.option.tbstyle == "no"
-            yield from stage_summary(self._run, stage, with_examples=with_examples)
-        where = [f"Results: {self._run.folder}"] if self._is_writing else []
-        yield summary.plain("\n".join([*self._closing_lines, *where]))
+            yield from terminal.stage_summary(self._run, stage)
+        status, folder = self._session.exitstatus, self._run.folder
+        # `clquant run` sums up all its runs itself, unless trouble ends it here.
+        is_last = not self._config.option.clquant_stage or status == TROUBLE
+        where = [f"Results: {folder}"] if self._is_writing else []
+        if lines := [*self._closing_lines, *where]:
+            yield summary.plain("\n".join(lines))
+        if is_last and self._is_writing:
+            yield from terminal.closing_summary(
+                [self._run], [folder / PAGE_FILE], passed=not status
+            )
 
     def _mailbox(self, worker: str) -> Mailbox:
         return Mailbox(self.assignment.mailboxes, worker)

@@ -9,7 +9,9 @@ from suite.runs.folder import read_runs
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["load"]
+__all__ = ["PAGE_FILE", "load"]
+
+PAGE_FILE = "report.html"
 
 
 def load(*runs: str | Path) -> "pd.DataFrame":

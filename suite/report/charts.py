@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 
 from suite.report.peers import mean_ratio
-from suite.report.rates import layer_benchmarks, sweeps
-from suite.report.results import WRONG, rows_of
+from suite.report.rates import layer_benchmarks, representatives
+from suite.report.results import ARITHMETIC, WRONG, rows_of
 from suite.report.text import shortened, times
 from suite.report.verdicts import WORST_FIRST
 from suite.runs.record import REGULAR_GROUP
 
-_SHARE_NOTE = "1 is the device's best copy rate."
 # Bars end here, so that one outlier does not flatten the rest.
 _MAX_RATIO, _MAX_SHARE = 16, 1.5
 
@@ -63,20 +62,20 @@ class Chart:
 
 def shares_by_layer(results: pd.DataFrame, column: str) -> Chart:
     """`column` is "run" or "impl": what the chart has a column for."""
-    rows = sweeps(results)
-    rows = rows[rows.is_largest & rows.peak_gb_per_s.notna()]
-    bars = _share_bars(rows).assign(section="", label=rows.layer, column=rows[column])
-    note = f"Each layer's largest regular case. {_SHARE_NOTE}"
-    if (rows.in_cache & rows.is_timed).any():
-        note += " cache: small enough for a cache, so no measure of the memory."
+    rows = representatives(results)
+    rows = rows[rows.peak_gb_per_s.notna()]
+    bars = _share_bars(rows).assign(section="", column=rows[column])
+    note = f"Each layer's largest regular case. {_share_note(rows)}"
     return Chart("Share of the peak by layer", note, bars[bars.text != ""])
 
 
 def shares_by_case(results: pd.DataFrame) -> Chart:
     rows = layer_benchmarks(results)
-    rows = _by_group(rows[rows.case.isin(rows.case[rows.fraction_of_peak.notna()])])
-    bars = _share_bars(rows).assign(section=rows.group, label=rows.case, column=rows.impl)
-    note = f"Every case that is too large for the cache. {_SHARE_NOTE}"
+    rows = _by_group(rows[rows.case.isin(rows.case[rows.has_share])])
+    is_arithmetic = rows.case.isin(rows.case[rows.bound == ARITHMETIC])
+    label = rows.case.mask(is_arithmetic, rows.case + " (arithmetic)")
+    bars = _share_bars(rows).assign(section=rows.group, label=label, column=rows.impl)
+    note = f"Every case that a cache cannot speed up. {_share_note(rows)}"
     return Chart("Share of the peak by case", note, bars[bars.text != ""])
 
 
@@ -88,23 +87,27 @@ def ratio_chart(ratios: pd.DataFrame, label: str) -> Chart:
     has_real = is_real.groupby([ratios[label], ratios.other]).transform("any")
     rows = ratios[~has_real | (ratios.other_verdict != "stand-in")]
     if rows.other[rows.fastest_peer].nunique() > 1:
-        fastest = rows[rows.fastest_peer].assign(other="fastest peer", other_verdict="exact")
+        fastest = _over_fastest_peer(rows).assign(other="fastest peer")
         rows = pd.concat([rows, fastest], ignore_index=True)
     rows = _by_group(rows) if label == "case" else rows.assign(group="")
     subject = shortened(next(iter(ratios.impl), ""), 40)
     cases = "small enough for a cache" if ratios.in_cache.any() else "too large for the cache"
     note = f"Above 1, {subject} is faster. {_clock_note(rows)}"
+    if (rows.other_verdict != "exact").any():
+        note += " The other's verdict is given unless it is exact."
     if label == "layer":
         note = f"The geometric mean of each layer's cases. {note}"
     if (rows.other_verdict == "stand-in").any():
         note += " A stand-in is a runtime's nearest operator, and counts as no peer."
+    if rows.other_is_chain.any():
+        note += " chain: some run as several uncompiled operators in a row."
     bars = _ratio_bars(rows.assign(section=rows.group, label=rows[label], column=rows.other))
     return Chart(f"Speed of {subject} over the others, on cases {cases}", note, bars, True)
 
 
 def peer_chart(ratios: pd.DataFrame) -> Chart:
     """Of several runs."""
-    rows = ratios[ratios.is_compared & ratios.fastest_peer].assign(other_verdict="exact")
+    rows = _over_fastest_peer(ratios)
     bars = _ratio_bars(
         rows.assign(section="", label=rows.layer, column=rows.run + ": " + rows.impl)
     )
@@ -112,6 +115,11 @@ def peer_chart(ratios: pd.DataFrame) -> Chart:
     if rows.in_cache.any():
         note += " Where a run has no large case, its cases are small enough for a cache."
     return Chart("Speed over the fastest peer", note, bars, of_ratios=True)
+
+
+def _over_fastest_peer(ratios: pd.DataFrame) -> pd.DataFrame:
+    rows = ratios[ratios.is_compared & ratios.fastest_peer & ~ratios.only_chains]
+    return rows.assign(other_verdict="exact", other_is_chain=False)
 
 
 def _by_group(rows: pd.DataFrame) -> pd.DataFrame:
@@ -124,22 +132,34 @@ def _by_group(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.sort_values(["group_order", "layer_order"], kind="stable")
 
 
+def _share_note(rows: pd.DataFrame) -> str:
+    note = "1 is the device's best copy rate"
+    if (rows.bound == ARITHMETIC).any():
+        note += ", or its arithmetic peak for a product that arithmetic bounds"
+    if (rows.is_timed & ~rows.has_share).any():
+        note += ". cache: small enough for a cache, so no measure of the memory"
+    return f"{note}."
+
+
 def _share_bars(rows: pd.DataFrame) -> pd.DataFrame:
     def text(row: Any) -> str:
         if not row.is_timed:
             return row.verdict if row.is_wrong else ""
-        mark = " stand-in" if row.is_stand_in else " cache" if row.in_cache else ""
+        mark = " stand-in" if row.is_stand_in else "" if row.has_share else " cache"
         return f"{row.share:.2f}{mark}"
 
     texts = [text(row) for row in rows_of(rows)]
-    return rows.assign(value=rows.share, text=texts, is_hollow=rows.in_cache | rows.is_stand_in)
+    return rows.assign(value=rows.share, text=texts, is_hollow=~rows.has_share | rows.is_stand_in)
 
 
 def _ratio_bars(rows: pd.DataFrame) -> pd.DataFrame:
     order = [*WORST_FIRST, "stand-in"]
     bars = rows.assign(severity=rows.other_verdict.map(order.index))
     bars = bars.groupby(["section", "label", "column"], sort=False, as_index=False).agg(
-        value=("ratio", mean_ratio), severity=("severity", "min"), clock=("clock", "max")
+        value=("ratio", mean_ratio),
+        severity=("severity", "min"),
+        clock=("clock", "max"),
+        is_chain=("other_is_chain", "any"),
     )
     verdicts = bars.severity.map(order.__getitem__)
 
@@ -147,6 +167,8 @@ def _ratio_bars(rows: pd.DataFrame) -> pd.DataFrame:
         if math.isnan(bar.value):
             return verdict
         mark = " w" if bar.clock == "wall" and rows.clock.nunique() > 1 else ""
+        if bar.is_chain:
+            mark += " chain"
         return times(bar.value) + mark + ("" if verdict == "exact" else f" {verdict}")
 
     texts = list(map(text, rows_of(bars), verdicts))

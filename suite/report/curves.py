@@ -1,13 +1,14 @@
 """Plots on two logarithmic axes as data, which the page and the PNG files each draw."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import pandas as pd
 
-from suite.report.rates import sweeps
-from suite.report.results import implementations
+from suite.report.contents import KINDS
+from suite.report.rates import layer_benchmarks, sweeps
+from suite.report.results import RUN_IMPL, implementations
 
 # Colour-blind readers can tell these apart, and each has a marker of its own too.
 COLOURS = (
@@ -16,6 +17,13 @@ COLOURS = (
 )
 # A throughput plot spans this factor, so that rates a third apart are clearly apart.
 _RATE_SPAN = 30
+# A run that is this much slower than the fastest gets plots of its own, for the same reason.
+_RUN_SPAN = 16
+
+ROOFLINE_NOTE = (
+    "Each point is a product. Under a roof's slope memory bounds it, at the copy rate. "
+    "Under the flat part arithmetic bounds it."
+)
 
 Point = tuple[float, float]
 
@@ -54,20 +62,70 @@ class PlotGroup:
     title: str
     legend: list[str]
     plots: list[Plot]
-    x_label: str = "size of all tensors"
-    y_label: str = "GB/s"
-    x_text: Callable[[float], str] = lambda value: _size_text(value)
+    is_roofline: bool = False  # its points are not joined
+
+    @property
+    def axis_labels(self) -> tuple[str, str]:
+        if self.is_roofline:
+            return "operations per byte", "Gop/s"
+        return "size of all tensors", "GB/s"
+
+    def x_text(self, value: float) -> str:
+        return number_text(value) if self.is_roofline else _size_text(value)
 
 
 def throughput(results: pd.DataFrame, line: str) -> list[PlotGroup]:
     """A plot for each layer. `line` is "run" or "impl": what it has a line for."""
     rows = sweeps(results)
     rows = rows[rows.is_timed & ~rows.is_stand_in & (rows.gb_per_s > 0)]
-    rows = rows.assign(x=rows.footprint_bytes.astype(float).clip(lower=1)).sort_index()
-    if rows.empty:
+    rows = rows.assign(x=rows.footprint_bytes.astype(float).clip(lower=1))
+    if line == "impl":
+        groups = [("", rows)] if len(rows) else []
+    else:
+        # The plots with the most to compare come first.
+        groups = sorted(_runs_of_similar_speed(rows), key=lambda group: -group[1].run.nunique())
+    return [
+        PlotGroup(title, list(implementations(own)[line]), _throughput_plots(own, line))
+        for title, own in groups
+    ]
+
+
+def rooflines(results: pd.DataFrame) -> list[PlotGroup]:
+    """A plot for each run and implementation whose products have both peaks."""
+    rows = layer_benchmarks(results[(results.bound != "") & ~results.is_stand_in])
+    # A cache lifts a small product above the memory's roof, so it is shown only for want of others.
+    rows = rows[rows.has_share | ~rows.groupby(RUN_IMPL).has_share.transform("any")]
+    if (rows := rows[rows.gb_per_s > 0]).empty:
         return []
-    legend = list(implementations(rows)[line])
-    return [PlotGroup("", legend, _throughput_plots(rows, line))]
+    rows = rows.assign(x=rows.gop_per_s / rows.gb_per_s, label=rows.layer + ", " + rows.arithmetic)
+    ridges = rows.peak_gop_per_s / rows.peak_gb_per_s
+    x = Axis(min(rows.x.min(), ridges.min()) / 2, max(rows.x.max(), ridges.max() * 4) * 2)
+    plots = []
+    for (run, impl), own in rows.groupby(RUN_IMPL, sort=False):
+        copy = own.peak_gb_per_s.max()
+        roofs = {
+            f"{name} peak": [(x.low, x.low * copy), (peak / copy, peak), (x.high, peak)]
+            for name, peak in own.groupby("arithmetic").peak_gop_per_s.max().items()
+        }
+        top = max(own.gop_per_s.max(), own.peak_gop_per_s.max())
+        y = Axis(min(own.gop_per_s.min() / 1.5, x.low * copy), top * 2)
+        series = {
+            str(label): list(zip(points.x, points.gop_per_s, strict=True))
+            for label, points in own.groupby("label")
+        }
+        plots.append(Plot(f"{run}: {impl}", x, y, series, roofs))
+    return [PlotGroup("", list(rows.label.unique()), plots, is_roofline=True)]
+
+
+def _runs_of_similar_speed(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    typical = rows[rows.is_largest].groupby("run").gb_per_s.median()
+    speed = rows.run.map(typical).fillna(rows.gb_per_s.groupby(rows.run).transform("max"))
+    for kind, noun in KINDS.items():
+        is_left, title = rows.kind == kind, f"{noun}s"
+        while is_left.any():
+            is_taken = is_left & (speed * _RUN_SPAN >= speed[is_left].max())
+            yield title, rows[is_taken]
+            is_left, title = is_left & ~is_taken, f"Much slower {noun}s"
 
 
 def _throughput_plots(rows: pd.DataFrame, line: str) -> list[Plot]:
@@ -78,11 +136,18 @@ def _throughput_plots(rows: pd.DataFrame, line: str) -> list[Plot]:
     for layer, points in rows.groupby("layer", sort=False):
         lines = points.sort_values("x").groupby(line)
         top = max(points.gb_per_s.max(), peak)
-        # Small cases only measure the launch, so they may fall below the axis. No line's end does.
-        bottom = min(max(points.gb_per_s.min(), top / _RATE_SPAN), lines.gb_per_s.last().min())
+        bottom = points.gb_per_s.min()
+        if lines.ngroups > 1:
+            # Small cases only measure the launch, so they may be cut off. No line's end is.
+            bottom = min(max(bottom, top / _RATE_SPAN), lines.gb_per_s.last().min())
         series = {str(name): list(zip(own.x, own.gb_per_s, strict=True)) for name, own in lines}
         plots.append(Plot(str(layer), x, Axis(bottom / 1.25, top * 1.25), series, limits))
     return plots
+
+
+def number_text(value: float) -> str:
+    """A tick's label, in at most five letters where it can be."""
+    return f"{value / 1000:g}k" if value >= 10_000 else f"{value:,g}"
 
 
 def _size_text(nbytes: float) -> str:

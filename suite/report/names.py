@@ -1,17 +1,91 @@
-"""What runs are called in a report."""
+"""Short names for runs, such as "PoCL 7.1" or "Mali-G78", told apart in words where needed."""
 
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 
+from suite.report.results import is_peer
 from suite.report.text import shortened
-from suite.runs.folder import Run
+from suite.runs.device import DeviceInfo
+from suite.runs.folder import Run, folder_name
+
+_LONGEST = 40
+# A pattern for the platform's name, and what people call that driver.
+_DRIVERS = {"portable computing language": "PoCL", "rusticl": "Rusticl", "intel": "Intel"}
+_NOISE_IN_NAMES = re.compile(
+    r"^(pthread|cpu|basic)-(.*?-(?=Intel|AMD))?"  # PoCL's back end and compiler target
+    r"|^QUALCOMM |\(.*?\)| @ .*| r\d+p\d+$|( \d+-Core)? (Processor|CPU)\b"
+)
+_ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth")
 
 
 def by_name(runs: Sequence[Run]) -> dict[str, Run]:
-    return {f"[{number}] {_name(run)}": run for number, run in enumerate(runs, 1)}
+    names = [shortened(run.setup.name.strip(), _LONGEST) or _usual_name(run) for run in runs]
+    details: list[list[str]] = [[] for _ in runs]
+
+    def full_name(at: int) -> str:
+        return f"{names[at]} ({', '.join(details[at])})" if details[at] else names[at]
+
+    def namesakes() -> list[list[int]]:
+        groups = defaultdict(list)
+        for at in range(len(runs)):
+            groups[full_name(at)].append(at)
+        return [group for group in groups.values() if len(group) > 1]
+
+    for describe in _DIFFERENCES:
+        for group in namesakes():
+            words = {at: shortened(describe(runs[at]), _LONGEST) for at in group}
+            for at in group:
+                if words[at] and len(set(words.values())) > 1:
+                    details[at].append(words[at])
+    while groups := namesakes():
+        for number, at in enumerate(groups[0]):
+            is_few = number < len(_ORDINALS)
+            details[at].append(f"{_ORDINALS[number]} run" if is_few else f"run {number + 1}")
+    return {full_name(at): run for at, run in enumerate(runs)}
 
 
-def _name(run: Run) -> str:
+def device_name(device: DeviceInfo) -> str:
+    name = " ".join(_NOISE_IN_NAMES.sub("", device.name).split())
+    return shortened(name or device.name or "unnamed device", _LONGEST)
+
+
+def driver_name(device: DeviceInfo) -> str:
+    platform = device.platform.casefold()
+    name = next((name for key, name in _DRIVERS.items() if key in platform), device.platform)
+    name = _NOISE_IN_NAMES.sub("", name)
+    if name == "Intel" and device.kind == "cpu":
+        name, version = "Intel CPU", re.search(r"\d+\.\d", device.driver_version)
+    else:
+        version = re.search(r"\d+\.\d+", device.driver_version)
+    return shortened(f"{name} {version[0] if version else device.driver_version}".strip(), _LONGEST)
+
+
+def _usual_name(run: Run) -> str:
+    """A GPU is known by its own name, and a CPU by the driver that runs on it."""
     device = run.setup.device
-    platform = device.platform.replace("Portable Computing Language", "PoCL")
-    version = device.driver_version.removeprefix(f"{platform} ")
-    return f"{shortened(device.name, 40)}, {shortened(platform, 24)} {shortened(version, 24)}"
+    return (driver_name(device) if device.kind == "cpu" else "") or device_name(device)
+
+
+def _peers(run: Run) -> str:
+    peers = [label for label in run.setup.implementations if is_peer(label)]
+    return "with peers" if len(peers) > 1 else "".join(f"with {label}" for label in peers)
+
+
+def _place(run: Run) -> str:
+    """What the user called its folder, such as "before" and "after"."""
+    own = run.folder.name.replace(folder_name(run.setup.device), "").strip("-_")
+    return own or run.folder.parent.name
+
+
+# What may tell equally named runs apart, the most telling first.
+_DIFFERENCES: tuple[Callable[[Run], str], ...] = (
+    _usual_name,
+    lambda run: device_name(run.setup.device),
+    lambda run: driver_name(run.setup.device),
+    lambda run: f"driver {run.setup.device.driver_version}",
+    lambda run: f"device {run.setup.device.ordinal}",
+    _peers,
+    lambda run: "own tuning" if "tuning" in run.setup.digests else "",
+    _place,
+)

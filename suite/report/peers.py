@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from suite.report.rates import layer_benchmarks, of_main_impl
-from suite.report.results import STOCK, TUNED, rows_of
+from suite.report.results import is_peer, rows_of
 from suite.report.text import counted, shortened, times
 
 
@@ -12,13 +12,16 @@ def ratios_of(results: pd.DataFrame) -> pd.DataFrame:
     """A row for each case and other implementation. With a `ratio` above 1, `impl` is faster.
 
     `is_compared` marks the cases that are too large for the cache, or all where a run has none.
+    `only_chains` marks those that no peer runs as a single operator or in a compiled form.
     """
     rows = layer_benchmarks(results)
     rows = rows.assign(verdict=rows.verdict.mask(rows.is_stand_in, "stand-in"))
     own = of_main_impl(rows[rows.is_timed & ~rows.is_stand_in])
     own = own.assign(is_compared=~own.in_cache | own.groupby("run").in_cache.transform("all"))
     columns = ["impl", "verdict", "detail", "form", "clock", "median_s", "wall_s", "is_timed"]
-    others = rows.set_index(["run", "case"])[columns].add_prefix("other_").reset_index()
+    others = (
+        rows.set_index(["run", "case"])[[*columns, "is_chain"]].add_prefix("other_").reset_index()
+    )
     pairs = own.merge(others.rename(columns={"other_impl": "other"}), on=["run", "case"])
     pairs = pairs[pairs.impl != pairs.other]
     on_wall = (pairs.clock == "wall") | (pairs.other_clock == "wall")
@@ -28,10 +31,12 @@ def ratios_of(results: pd.DataFrame) -> pd.DataFrame:
         other_time_s=pairs.other_median_s.mask(on_wall, pairs.other_wall_s),
     )
     pairs["ratio"] = (pairs.other_time_s / pairs.time_s).where(pairs.other_is_timed)
-    is_ours = pairs.other.map(lambda label: label.partition(":")[0]).isin([TUNED, STOCK])
-    peers = pairs[pairs.other_is_timed & ~is_ours & (pairs.other_verdict != "stand-in")]
-    pairs["fastest_peer"] = pairs.index.isin(peers.groupby(["run", "case"]).ratio.idxmin())
-    return pairs
+    is_real = pairs.other_is_timed & (pairs.other_verdict != "stand-in")
+    peers = pairs[is_real & pairs.other.map(is_peer).astype(bool)].groupby(["run", "case"])
+    return pairs.assign(
+        fastest_peer=pairs.index.isin(peers.ratio.idxmin()),
+        only_chains=peers.other_is_chain.transform("all").reindex(pairs.index, fill_value=False),
+    )
 
 
 def mean_ratio(ratios: "pd.Series[float]") -> float:
@@ -39,20 +44,41 @@ def mean_ratio(ratios: "pd.Series[float]") -> float:
     return float(np.exp(ratios.map(np.log).mean()))
 
 
-def conclusion(ratios: pd.DataFrame) -> list[str]:
-    """On one run's ratios."""
-    fastest = ratios[ratios.is_compared & ratios.fastest_peer]
-    if fastest.empty:
+def mean_ratios(ratios: pd.DataFrame) -> list[str]:
+    """A sentence on one run's ratios over each other implementation, if it has any."""
+    rows = ratios[ratios.is_compared & ratios.ratio.notna() & (ratios.other_verdict != "stand-in")]
+    if rows.empty:
         return []
-    layers = fastest.groupby("layer").ratio.agg(mean_ratio)
-    worst = next(rows_of(fastest.nsmallest(1, "ratio")))
-    return [
-        f"Over the fastest peer: {times(mean_ratio(fastest.ratio))}, "
-        f"the geometric mean of {counted(len(fastest), 'case')}.",
-        f"Worst layer: {shortened(str(layers.idxmin()), 40)}, {times(layers.min())}.",
-        f"Worst case: {shortened(worst.case, 100)}, "
-        f"{times(worst.ratio)} against {shortened(worst.other, 40)}.",
-    ]
+    means = (
+        f"{shortened(str(other), 40)} {times(mean_ratio(own))} ({counted(len(own), 'case')})"
+        for other, own in rows.groupby("other", sort=False).ratio
+    )
+    subject, cases = shortened(rows.impl.iloc[0], 40), "small" if rows.in_cache.any() else "large"
+    return [f"Mean speed of {subject} on {cases} cases, over {', '.join(means)}."]
+
+
+def conclusion(ratios: pd.DataFrame) -> list[str]:
+    """Sentences on one run's ratios over the fastest peer of each case."""
+    fastest = ratios[ratios.is_compared & ratios.fastest_peer]
+    # A chain of operators goes through memory several times, so beating it shows little.
+    fair, chains = fastest[~fastest.only_chains], fastest[fastest.only_chains]
+    lines = []
+    if len(fair):
+        layers = fair.groupby("layer").ratio.agg(mean_ratio)
+        worst = next(rows_of(fair.nsmallest(1, "ratio")))
+        lines += [
+            f"Over the fastest peer: {times(mean_ratio(fair.ratio))}, "
+            f"the geometric mean of {counted(len(fair), 'case')}. "
+            f"Worst layer: {shortened(str(layers.idxmin()), 40)}, {times(layers.min())}.",
+            f"Worst case: {shortened(worst.case, 100)}, "
+            f"{times(worst.ratio)} against {shortened(worst.other, 40)}.",
+        ]
+    if len(chains):
+        lines.append(
+            "Where the peers have only a chain of uncompiled operators: "
+            f"{times(mean_ratio(chains.ratio))}, in {counted(len(chains), 'case')}."
+        )
+    return lines
 
 
 def stand_ins(ratios: pd.DataFrame) -> list[str]:

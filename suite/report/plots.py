@@ -17,10 +17,14 @@ from matplotlib.lines import Line2D
 from PIL import Image
 
 from suite.report.charts import Chart
-from suite.report.curves import COLOURS, Plot, PlotGroup
+from suite.report.contents import KINDS
+from suite.report.curves import COLOURS, Plot, PlotGroup, number_text
+from suite.report.overview import FAIL, PASS, RunStatus
+from suite.report.results import UNFINISHED
 from suite.report.text import one_line, shortened
 
 _MARKERS = "os^Dv<>PX*"
+_STATES = {PASS: ("✓", "#14632e"), FAIL: ("✗", "#a31b0b"), UNFINISHED: ("?", "#6b4700")}
 _DPI = 100
 _MAX_COLUMNS, _MAX_ROWS = 5, 120
 # In inches.
@@ -43,13 +47,13 @@ def plots_png(title: str, note: str, groups: Sequence[PlotGroup]) -> bytes:
     notes = _wrapped(note, width)
     legends = [_legend_shape(group, width) for group in groups]
     heights = [
-        0.3 + 0.2 * rows + _PLOT_HEIGHT * math.ceil(len(group.plots) / across)
+        0.25 + 0.2 * rows + _PLOT_HEIGHT * math.ceil(len(group.plots) / across)
         for group, (rows, _) in zip(groups, legends, strict=True)
     ]
     top = 0.4 + 0.16 * len(notes)
     figure = Figure((width, height := top + sum(heights)))
     for group, (rows, columns), own_height in zip(groups, legends, heights, strict=True):
-        handles = [Line2D([], [], **_style(at)) for at in range(len(group.legend))]
+        handles = [Line2D([], [], **_style(group, at)) for at in range(len(group.legend))]
         figure.legend(
             handles,
             # A label that starts with an underscore would be left out.
@@ -64,7 +68,7 @@ def plots_png(title: str, note: str, groups: Sequence[PlotGroup]) -> bytes:
         )
         for at, plot in enumerate(group.plots):
             left = 0.75 + at % across * step
-            bottom = top + 0.3 + 0.2 * rows + (at // across + 1) * _PLOT_HEIGHT - 0.45
+            bottom = top + 0.25 + 0.2 * rows + (at // across + 1) * _PLOT_HEIGHT - 0.45
             size = (step - 0.7) / width, (_PLOT_HEIGHT - 0.75) / height
             _draw_plot(figure.add_axes((left / width, 1 - bottom / height, *size)), group, plot)
         top += own_height
@@ -76,9 +80,14 @@ def _legend_shape(group: PlotGroup, width: float) -> tuple[int, int]:
     return math.ceil(len(group.legend) / columns), columns
 
 
-def _style(number: int) -> dict[str, Any]:
+def _style(group: PlotGroup, number: int) -> dict[str, Any]:
     at = number % len(COLOURS)
-    return {"color": COLOURS[at], "marker": _MARKERS[at], "ms": 4, "lw": 1.2}
+    return {
+        "color": COLOURS[at],
+        "marker": _MARKERS[at],
+        "ms": 4,
+        "lw": 0 if group.is_roofline else 1.2,
+    }
 
 
 def _draw_plot(axes: Axes, group: PlotGroup, plot: Plot) -> None:
@@ -88,17 +97,19 @@ def _draw_plot(axes: Axes, group: PlotGroup, plot: Plot) -> None:
         xs, ys = zip(*points, strict=True)
         axes.plot(list(map(plot.x.position, xs)), list(map(plot.y.position, ys)), **style)
 
-    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel=group.x_label, ylabel=group.y_label)
+    x_label, y_label = group.axis_labels
+    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel=x_label, ylabel=y_label)
     axes.set_title(shortened(plot.title, 40), y=1, pad=3)
     xs, ys = plot.x.ticks(4), plot.y.ticks(7)
     axes.set_xticks(list(map(plot.x.position, xs)), list(map(group.x_text, xs)))
-    axes.set_yticks(list(map(plot.y.position, ys)), [f"{y:,g}" for y in ys])
+    axes.set_yticks(list(map(plot.y.position, ys)), list(map(number_text, ys)))
     axes.grid(alpha=0.25)
     for label, points in plot.limits.items():
         draw(points, color="0.35", ls="--", lw=1)
-        axes.text(0.02, plot.y.position(points[-1][1]) + 0.01, label, color="0.35", size=7.5)
+        x, side = (0.98, "right") if group.is_roofline else (0.02, "left")
+        axes.text(x, plot.y.position(points[-1][1]) + 0.015, label, ha=side, color="0.35", size=7.5)
     for name, points in plot.series.items():
-        draw(points, **_style(group.legend.index(name)))
+        draw(points, **_style(group, group.legend.index(name)))
 
 
 @_plain_text()
@@ -152,6 +163,40 @@ def _draw_bars(axes: Axes, chart: Chart, bars: list[Any], x: float, y: float, wi
     bottom = y + len(bars) * _ROW
     axes.plot([one, one], [y, bottom], color="black", ls="--", lw=0.8)
     axes.text(one, bottom + 0.02, "1", ha="center", va="top", size=7)
+
+
+@_plain_text()
+def overview_png(runs: Sequence[RunStatus]) -> bytes:
+    """The page's first table, 800 pixels wide."""
+    row, top = 0.46, 0.3
+    kinds = list(dict.fromkeys(run.kind for run in runs))
+    axes = _canvas(8, top + 0.36 * len(kinds) + row * len(runs) + 0.1)
+
+    def write(x: float, first: str, second: str, letters: int, colour: str = "black") -> None:
+        axes.text(x, top + 0.2, shortened(first, letters), size=10, weight="bold", color=colour)
+        axes.text(
+            x,
+            top + 0.38,
+            textwrap.shorten(one_line(second), letters * 3 // 2, placeholder="…"),
+            color="0.3",
+        )
+
+    for kind in kinds:
+        top += 0.36
+        headers = {0.15: f"{KINDS.get(kind, kind)}s", 2.25: "The driver itself", 5.55: "Speed"}
+        for x, header in headers.items():
+            axes.text(x, top - 0.07, shortened(header, 20), size=9, color="0.3")
+        for run in (each for each in runs if each.kind == kind):
+            axes.hlines(top, 0.15, 7.85, color="0.8", lw=0.7)
+            write(0.15, run.name, run.about, 22)
+            driver, speed = run.driver, run.speed
+            sign, colour = _STATES.get(driver.state, ("\N{EN DASH}", "0.4"))
+            write(2.25, f"{sign} {driver.text}", next(iter(driver.reasons), ""), 35, colour)
+            if speed.has_rivals and speed.time_ratio >= 1:
+                axes.barh(top + 0.15, 0.85 / speed.time_ratio, 0.14, left=7, color=COLOURS[0])
+            write(5.55, speed.text, speed.rates, 25)
+            top += row
+    return _png(axes.figure, "Which OpenCL drivers are right, and which is fastest", [], colours=64)
 
 
 def _canvas(width: float, height: float) -> Axes:

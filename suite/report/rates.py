@@ -2,12 +2,22 @@
 
 import pandas as pd
 
-from suite.report.results import RUN_IMPL, implementations, timed_rounds
+from suite.report.results import (
+    ARITHMETIC,
+    MEMORY,
+    RUN_IMPL,
+    implementations,
+    rows_of,
+    timed_rounds,
+)
+from suite.report.text import counted, rate, shortened
 from suite.runs.folder import Run
 from suite.runs.record import BENCHMARK, COPY_LAYER, REGULAR_GROUP, Verdict
 
 # On shared cores the copy's best round is up to 1.1 times its median; 1.4 on a busy host.
 _UNSTEADY_PEAK = 1.2
+# The copy rate has fallen for good if this many last measurements are all this much lower.
+_MIN_COPIES_BEFORE, _MIN_COPIES_AFTER, _CLEAR_DROP = 2, 3, 0.15
 
 
 def layer_benchmarks(results: pd.DataFrame) -> pd.DataFrame:
@@ -39,24 +49,80 @@ def sweeps(results: pd.DataFrame) -> pd.DataFrame:
     return rows.merge(members[["run", "case", "is_largest"]])
 
 
-def lowest_shares(results: pd.DataFrame) -> pd.DataFrame:
-    """In each group of large cases, the one furthest below the copy rate, and `cases` in all."""
-    large = layer_benchmarks(results[results.fraction_of_peak.notna() & ~results.is_stand_in])
-    groups = large.groupby([*RUN_IMPL, "group"], sort=False)
-    large = large.assign(cases=groups.case.transform("size"))
-    lowest = large.loc[groups.fraction_of_peak.idxmin()]
-    return lowest[lowest.cases > 1]
+def representatives(results: pd.DataFrame) -> pd.DataFrame:
+    """The results on each layer's largest case, and on its largest that arithmetic bounds.
+
+    `label` names the layer, and tells those two apart.
+    """
+    rows, largest = layer_benchmarks(results), sweeps(results)
+    products = rows[rows.bound == ARITHMETIC].sort_values("operations", ascending=False)
+    chosen = pd.concat([largest[largest.is_largest], products], ignore_index=True)
+    is_arithmetic = (chosen.bound == ARITHMETIC).groupby([chosen.run, chosen.case]).transform("any")
+    chosen["label"] = chosen.layer.mask(is_arithmetic, chosen.layer + " (arithmetic)")
+    rows = rows.assign(order=pd.factorize(rows.layer)[0])
+    rows = rows.merge(chosen.drop_duplicates(["run", "label"])[["run", "case", "label"]])
+    return rows.sort_values(["order", "label"])
 
 
-def peak_warning(run: Run) -> str:
-    """A sentence, where a round shows that the device copies faster than its peak says."""
+def peak_lines(results: pd.DataFrame) -> list[str]:
+    """Of one run: its peaks, and the large case that is furthest below the copy rate."""
+    peaks = [f"copy {rate(each)} GB/s" for each in results.peak_gb_per_s.dropna()[:1]]
+    for name, peak in results.groupby("arithmetic").peak_gop_per_s.max().dropna().items():
+        peaks.append(f"{shortened(str(name), 20)} {rate(peak)} Gop/s")
+    lines = [f"Peaks: {', '.join(peaks)}."] if peaks else []
+    rows = layer_benchmarks(of_main_impl(results))
+    # Without an arithmetic peak there is no telling whether memory bounds a product.
+    large = rows[rows.fraction_of_peak.notna() & (rows.operations.isna() | (rows.bound == MEMORY))]
+    if len(large := large[~large.is_stand_in]) > 1:
+        lowest = next(rows_of(large.nsmallest(1, "fraction_of_peak")))
+        lines.append(
+            f"Lowest share of the copy rate in {len(large)} large cases: "
+            f"{lowest.fraction_of_peak:.2f}, {shortened(lowest.case, 100)}."
+        )
+    return lines
+
+
+def timing_warnings(run: Run, results: pd.DataFrame) -> list[str]:
+    """Sentences on what makes a run's times less sure. `results` are its own."""
     rounds = timed_rounds(run)
-    copies = rounds[rounds.case.map(lambda case: case.partition("-")[0]) == COPY_LAYER]
-    rates = copies.bytes / copies.median_s / 1e9
-    peak = (copies.bytes / copies.groupby("case").median_s.transform("median") / 1e9).max()
-    if not rates.max() > _UNSTEADY_PEAK * peak:
+    copies = results[results.is_timed & (results.layer == COPY_LAYER)]
+    rounds = rounds[rounds.case.isin(copies.case)]
+    rounds = rounds.assign(gb_per_s=rounds.bytes / rounds.median_s / 1e9)
+    found = []
+    if len(rounds) and (drop := _lasting_drop(rounds)):
+        found.append(drop)
+    elif len(rounds) and rounds.gb_per_s.max() > _UNSTEADY_PEAK * copies.gb_per_s.max():
+        found.append(
+            f"One round copied at {rate(rounds.gb_per_s.max())} GB/s, well above the peak, so "
+            "shares may be too high. Repeat the run on an idle machine."
+        )
+    if len(copies) and copies.in_cache.all():
+        found.append("The device's memory is too small to keep its cache out of the copy rate.")
+    return found
+
+
+def clock_notes(results: pd.DataFrame) -> list[str]:
+    """A sentence on why the device's own timer was not used, if it was not."""
+    notes = results.clock_note[(results.clock_note != "") & ~results.is_driver]
+    count = counted(len(notes), "timing")
+    return [f"By the wall clock, {count}: {shortened(note, 200)}." for note in notes.mode()[:1]]
+
+
+def _lasting_drop(copies: pd.DataFrame) -> str:
+    """Finds the first moment after which the copy never again came near its earlier rate."""
+    copies = copies[copies.at_s > 0]
+    if copies.empty:
         return ""
-    return (
-        f"One round copied at {rates.max():,.1f} GB/s, well above the peak, so shares may be "
-        "too high. Repeat the run on an idle machine."
-    )
+    methods = copies.groupby("case").gb_per_s.agg(["size", "median"])
+    method = methods.sort_values(["size", "median"]).index[-1]
+    copies = copies[copies.case == method].sort_values("at_s", ignore_index=True)
+    for at in range(_MIN_COPIES_BEFORE, len(copies) - _MIN_COPIES_AFTER + 1):
+        before, after = copies.gb_per_s[:at].median(), copies.gb_per_s[at:]
+        if after.max() < (1 - _CLEAR_DROP) * before:
+            return (
+                f"The copy rate fell by {1 - after.median() / before:.0%} after "
+                f"{copies.at_s[at]:,.0f} s of the benchmark and stayed down, from {rate(before)} "
+                f"to {rate(after.median())} GB/s. The device may have heated up; later times "
+                "are slower."
+            )
+    return ""

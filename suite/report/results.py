@@ -11,11 +11,11 @@ from suite.report.summary import signal_to_noise_db
 from suite.runs.changes import standing
 from suite.runs.folder import Run
 from suite.runs.record import (
+    ARITHMETIC_LAYER,
     BENCHMARK,
     COPY_LAYER,
     DEVICE_LAYERS,
     KernelSizes,
-    Key,
     Record,
     Timing,
     Verdict,
@@ -24,6 +24,7 @@ from suite.runs.record import (
 TUNED, STOCK = "tuned", "stock"
 UNFINISHED = "unfinished"  # stands as the verdict of what was planned and has no record
 WRONG = [verdict.value for verdict in Verdict if verdict.fails()]
+MEMORY, ARITHMETIC = "memory", "arithmetic"  # what bounds a product
 # An implementation in one run.
 RUN_IMPL = ["run", "impl"]
 
@@ -67,6 +68,11 @@ def rows_of(table: pd.DataFrame) -> Iterator[Any]:
     return iter(table.itertuples(index=False))
 
 
+def is_peer(label: str) -> bool:
+    """Whether it is another project's implementation or the user's, and none of the suite's own."""
+    return label.partition(":")[0] not in (TUNED, STOCK)
+
+
 def implementations(results: pd.DataFrame) -> pd.DataFrame:
     """A row for each run and implementation, with `tuned` first in its run."""
     table = results[["run_number", *RUN_IMPL]].drop_duplicates()
@@ -76,7 +82,8 @@ def implementations(results: pd.DataFrame) -> pd.DataFrame:
 
 def _results(run: Run, name: str, number: int) -> pd.DataFrame:
     device = run.setup.device
-    planned = pd.DataFrame(run.planned, columns=Key._fields)[_KEY].drop_duplicates()
+    keys = dict.fromkeys((key.stage, key.case, key.impl, key.layer) for key in run.planned)
+    planned = pd.DataFrame(list(keys), columns=[*_KEY, "layer"])
     verdicts = _verdicts(run)
     # One round that failed without a timing takes away the times of the others.
     keeps_times = verdicts.pop("timing").notna() | ~verdicts.verdict.isin(WRONG)
@@ -85,11 +92,10 @@ def _results(run: Run, name: str, number: int) -> pd.DataFrame:
     table["rounds"] = table.pop("timed_rounds").astype(float).fillna(table.rounds)
     table = table.fillna(_DEFAULTS).astype(
         {column: type(default) for column, default in _DEFAULTS.items()}
-        | dict.fromkeys(_KEY, str)
+        | dict.fromkeys(planned.columns, str)
         | dict.fromkeys(_COUNTS, "Int64")
         | dict.fromkeys(_SECONDS, float)
     )
-    table["layer"] = table.case.map(lambda case: case.partition("-")[0]).astype(str)
     table["is_driver"] = table.layer.isin(DEVICE_LAYERS)
     table["is_wrong"] = table.verdict.isin(WRONG)
     exact_stages = [stage for stage, options in run.setup.options.items() if options.get("exact")]
@@ -98,11 +104,7 @@ def _results(run: Run, name: str, number: int) -> pd.DataFrame:
     table["is_timed"] = table.median_s.notna() & ~table.is_wrong
     table["is_stand_in"] = table.is_timed & (table.verdict == Verdict.UNSUPPORTED)
     table["in_cache"] = table.footprint_bytes.astype(float) < device.memory_bound_bytes
-    table["gb_per_s"] = table.bytes.astype(float) / table.median_s / 1e9
-    table["peak_gb_per_s"] = table.gb_per_s[table.is_timed & (table.layer == COPY_LAYER)].max()
-    share = (table.gb_per_s / table.peak_gb_per_s).where(table.is_timed)
-    table["fraction_of_peak"] = share.mask(table.in_cache)
-    table["share"] = share
+    table = _with_rates(table)
     about: dict[str, str | int] = {
         "run": name,
         "run_number": number,
@@ -112,6 +114,34 @@ def _results(run: Run, name: str, number: int) -> pd.DataFrame:
     }
     first = [*about, "stage", "case", "layer", "impl", "verdict", "diagnosis", "median_s"]
     return table.assign(**about)[list(dict.fromkeys([*first, *table.columns]))]
+
+
+def _with_rates(table: pd.DataFrame) -> pd.DataFrame:
+    """`share` is of the peak that bounds the case. `has_share` says that no cache distorts it."""
+    operations = table.operations.mask(table.operations == 0)
+    gb_per_s = table.bytes.astype(float) / table.median_s / 1e9
+    gop_per_s = operations.astype(float) / table.median_s / 1e9
+    copy_peak = gb_per_s[table.is_timed & (table.layer == COPY_LAYER) & (gb_per_s > 0)].max()
+    is_peak = table.is_timed & (table.layer == ARITHMETIC_LAYER)
+    arithmetic_peak = table.arithmetic.map(gop_per_s[is_peak].groupby(table.arithmetic).max())
+    of_copy = (gb_per_s / copy_peak).where(table.is_timed)
+    of_arithmetic = (gop_per_s / arithmetic_peak.astype(float)).where(table.is_timed)
+    # The roofline: the bound is the peak at which the case would take longer.
+    bounds = [table.is_driver, of_arithmetic > of_copy, of_arithmetic <= of_copy]
+    bound = np.select(bounds, ["", ARITHMETIC, MEMORY], "")
+    share = of_copy.mask(bound == ARITHMETIC, of_arithmetic)
+    return table.assign(
+        operations=operations,
+        gb_per_s=gb_per_s,
+        peak_gb_per_s=copy_peak,
+        fraction_of_peak=of_copy.mask(table.in_cache),
+        gop_per_s=gop_per_s,
+        peak_gop_per_s=arithmetic_peak.astype(float),
+        fraction_of_arithmetic_peak=of_arithmetic,
+        bound=pd.Series(bound, table.index, str),
+        share=share,
+        has_share=share.notna() & ((bound == ARITHMETIC) | ~table.in_cache),
+    )
 
 
 def _verdicts(run: Run) -> pd.DataFrame:
@@ -158,6 +188,7 @@ def _timings(rounds: pd.DataFrame) -> pd.DataFrame:
         work_group=table.kernels.map(_work_groups),
         width=table.kernels.map(lambda kernels: _macro(kernels, "WIDTH")),
         items=table.kernels.map(lambda kernels: _macro(kernels, "ITEMS")),
+        launch_s=table.kernels.map(_launch_times),
     )
     return table.drop(columns="kernels").reset_index()
 
@@ -172,6 +203,11 @@ def _round(record: Record) -> int:
 
 def _work_groups(kernels: Iterable[KernelSizes]) -> str:
     return " ".join("x".join(map(str, kernel.local_size or ["auto"])) for kernel in kernels)
+
+
+def _launch_times(kernels: Iterable[KernelSizes]) -> str:
+    seconds = [kernel.seconds for kernel in kernels]
+    return " ".join(f"{each:.6g}" if each else "none" for each in seconds) if any(seconds) else ""
 
 
 def _macro(kernels: Iterable[KernelSizes], name: str) -> str:

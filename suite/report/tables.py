@@ -6,8 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from suite.report.peers import ratios_of
-from suite.report.ranks import Ranking
+from suite.report.contents import Contents
 from suite.report.rates import layer_benchmarks
 from suite.report.results import UNFINISHED, implementations, results_of
 from suite.report.text import first_line, one_line
@@ -18,14 +17,26 @@ _VALIDATION = """case layer impl verdict elements mismatches max_error detail di
     round_trip_max_error round_trip_rms_error round_trip_snr_db replay"""
 _BENCHMARK = """case layer impl bytes median_s gb_per_s fraction_of_peak peak_gb_per_s in_cache
     verdict clock samples q1_s q3_s wall_s build_s first_run_s upload_s download_s detail group
-    form rounds work_group width items"""
+    form rounds work_group width items launch_s series size operations arithmetic gop_per_s
+    fraction_of_arithmetic_peak peak_gop_per_s bound is_chain"""
 _PEERS = """case layer group impl verdict other other_verdict other_form clock time_s other_time_s
-    ratio fastest_peer in_cache"""
+    ratio fastest_peer in_cache other_is_chain only_chains"""
+_NODES = "model node operator impl verdict median_s clock is_summed case timed_case why_left_out"
 _EXTRA_INFO = "verdict clock bytes gb_per_s fraction_of_peak group form stand_in"
 _RANKS = "among layer run impl rank time_s cases clock why_unranked"
 
 
-def tables_of_one(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
+def tables_of(contents: Contents) -> dict[str, pd.DataFrame]:
+    """By file name. None is empty."""
+    tables = _of_one_run(contents) if contents.is_single else _of_several_runs(contents)
+    if len(nodes := contents.nodes):
+        columns = _NODES.split() if contents.is_single else ["run", *_NODES.split()]
+        tables["nodes.csv"] = nodes.assign(run=nodes.run_number)[columns]
+    return {name: table for name, table in tables.items() if len(table)}
+
+
+def _of_one_run(contents: Contents) -> dict[str, pd.DataFrame]:
+    results = contents.results
     rows = results[results.verdict != UNFINISHED]
     rows = rows.assign(detail=rows.detail.map(first_line))
     validation, timings = rows[rows.stage == VALIDATION], rows[rows.stage == BENCHMARK]
@@ -37,25 +48,24 @@ def tables_of_one(results: pd.DataFrame) -> dict[str, pd.DataFrame]:
         "validation.csv": validation[_VALIDATION.split()],
         "benchmark.csv": timings[~timings.is_driver][_BENCHMARK.split()],
         "peak.csv": timings[timings.is_driver][_BENCHMARK.split()],
-        "peers.csv": _ratios(results)[_PEERS.split()],
+        "peers.csv": _ratios(contents.ratios)[_PEERS.split()],
     }
 
 
-def tables_of_several(
-    runs: Mapping[str, Run], results: pd.DataFrame, rankings: Mapping[str, Ranking]
-) -> dict[str, pd.DataFrame]:
+def _of_several_runs(contents: Contents) -> dict[str, pd.DataFrame]:
+    results = contents.results
     rows = results[results.verdict != UNFINISHED]
     timings = layer_benchmarks(rows)
     words = timings.verdict.mask(timings.is_stand_in, "stand-in")
     seconds = timings.median_s.astype(object).where(timings.is_timed & ~timings.is_stand_in, words)
-    ratios = _ratios(results).assign(run=lambda table: table.run_number)
+    ratios = _ratios(contents.ratios).assign(run=lambda table: table.run_number)
     tables = {
-        "runs.csv": _runs(runs, results),
+        "runs.csv": _runs(contents.runs, results),
         "verdicts.csv": _by_case(rows[rows.stage == VALIDATION], "verdict"),
         "times.csv": _by_case(timings.assign(time=seconds), "time"),
         "peers.csv": ratios[ratios.fastest_peer][["run", *_PEERS.split()]],
     }
-    if rankings:
+    if rankings := contents.rankings | contents.kind_rankings:
         ranks = pd.concat(each.by_layer.assign(among=among) for among, each in rankings.items())
         tables["ranks.csv"] = ranks.assign(run=ranks.run_number)[_RANKS.split()]
     return tables
@@ -85,8 +95,7 @@ def text_cell(value: object) -> object:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _ratios(results: pd.DataFrame) -> pd.DataFrame:
-    ratios = ratios_of(results)
+def _ratios(ratios: pd.DataFrame) -> pd.DataFrame:
     return ratios[ratios.is_compared & ratios.ratio.notna()]
 
 
@@ -112,6 +121,7 @@ def _runs(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
             "seed": run.setup.seed,
             "missing_results": len(run.missing),
             "peak_gb_per_s": peaks.get(name, math.nan),
+            "name": name,
         }
         for number, (name, run) in enumerate(runs.items(), 1)
     )

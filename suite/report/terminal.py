@@ -1,93 +1,116 @@
-"""The end of a stage, for the terminal."""
+"""What the terminal shows: a few lines after each stage, and the closing summary."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from rich.console import RenderableType
+from rich.text import Text
 
-from suite.report import charts, peers, rates
-from suite.report.results import RUN_IMPL, implementations, results_of, rows_of
+from suite.report import overview
+from suite.report.contents import Contents
+from suite.report.results import RUN_IMPL, results_of, rows_of
 from suite.report.summary import LONGEST_TEXT, plain, round_trips, table_of
-from suite.report.text import duration, first_line, one_line, shortened
-from suite.report.verdicts import causes_of, permitted_differences, profile_of
+from suite.report.terminal_speed import model_summary, speed_summary
+from suite.report.text import counted, first_line, one_line, shortened
+from suite.report.verdicts import permitted_differences, profile_of
+from suite.runs.changes import standing
 from suite.runs.folder import Run
-from suite.runs.record import BENCHMARK
+from suite.runs.record import PROBE_LAYER, Verdict
 
-_MAX_CAUSES, _MAX_CASES = 12, 24
+# Every failing driver and implementation gets its commonest cause. Further ones share these.
+_MAX_CAUSES, _EXAMPLE_LINES = 6, 4
+_STYLES = {"PASSED": "bold green", "FAILED": "bold red", "UNFINISHED": "bold yellow"}
 
 
-def stage_summary(run: Run, stage: str, *, with_examples: bool) -> Iterator[RenderableType]:
-    results = results_of({"": run})
-    results = results[results.stage == stage]
-    yield from round_trips(run.stage(stage))
-    if len(profile := profile_of(results)):
+def stage_summary(run: Run, stage: str) -> Iterator[RenderableType]:
+    """The count of each verdict, and the tables that the user asked for by an option."""
+    records = standing(run.stage(stage)).values()
+    yield from round_trips(records)
+    probes = [record for record in records if record.layer == PROBE_LAYER]
+    is_asked_for = PROBE_LAYER in run.setup.options.get(stage, {}).get("layers", ())
+    if probes and (is_asked_for or len(probes) == len(records)):
+        profile = profile_of(results_of({"": run}))
         rows = ((row.topic, row.verdict, first_line(row.detail)) for row in rows_of(profile))
         yield table_of(["built-in", "verdict", "what the driver does"], rows, left=3)
-    yield from _speeds(run, results) if stage == BENCHMARK else _counts(results[~results.is_driver])
-    yield from _causes(causes_of(results[results.fails], RUN_IMPL), with_examples)
-    yield from _causes(permitted_differences(results), with_examples=False)
+    counts = Counter(record.verdict for record in records)
+    if found := [f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict]]:
+        yield plain(f"{stage.capitalize()}: {', '.join(found)}.")
 
 
-def _counts(results: pd.DataFrame) -> Iterator[RenderableType]:
-    def text(verdicts: "pd.Series[str]") -> str:
-        return ", ".join(f"{count} {name}" for name, count in verdicts.value_counts().items())
+def closing_summary(
+    runs: Sequence[Run], pages: Sequence[Path], *, passed: bool
+) -> Iterator[RenderableType]:
+    """What matters most comes last, where it stays on the screen.
 
-    if len(results):
-        table = results.pivot_table("verdict", "layer", "impl", text, fill_value="", sort=False)
-        yield table_of(["layer", *table.columns], table.itertuples(), left=1 + len(table.columns))
-
-
-def _causes(causes: pd.DataFrame, with_examples: bool) -> Iterator[RenderableType]:
-    for (impl, verdict), found in causes.groupby(["impl", "verdict"], sort=False):
-        lines = [f"{shortened(str(impl), LONGEST_TEXT)}, {verdict}:"]
-        for row in rows_of(found[:_MAX_CAUSES]):
-            lines.append(f"{row.cases:6}  {shortened(row.cause, LONGEST_TEXT)}  [{row.layers}]")
-            shown = row.detail.splitlines()[:12] if with_examples else []
-            lines += [f"        {shortened(line, LONGEST_TEXT)}" for line in shown]
-            if row.fails:
-                lines.append(f"        {one_line(row.replay)}")
-        if len(found) > _MAX_CAUSES:
-            lines.append(f"        and {len(found) - _MAX_CAUSES} rarer causes, in the CSV file")
-        yield plain("\n".join(lines))
+    `passed` follows the exit status, which also knows the baseline and the known failures.
+    """
+    contents = Contents(runs)
+    if contents.has_times:
+        yield from speed_summary(contents)
+    yield from model_summary(contents)
+    yield from _failures(contents.failures)
+    result = _result(contents, passed)
+    for page in pages:
+        result.append(plain(f"\nReport: {page}"))
+    yield result
 
 
-def _speeds(run: Run, results: pd.DataFrame) -> Iterator[RenderableType]:
-    rows = rates.layer_benchmarks(results)
-    rows, label = rows[rows.case.isin(rows.case[rows.median_s.notna()])], "case"
-    if rows.empty:
-        return
-    if rows.case.nunique() > _MAX_CASES:
-        rows, label = rates.sweeps(rows).query("is_largest"), "layer"
-    rows = rows.assign(text=[_time(row, rows.clock.nunique() > 1) for row in rows_of(rows)])
-    table = rows.pivot_table("text", label, "impl", "first", fill_value="-", sort=False)
-    yield plain("The median time, and its share of the peak. w: by the wall clock.")
-    table = table[implementations(rows).impl]
-    yield table_of([label, *table.columns], table.itertuples())
-    lines = [f"The peak is the best copy rate: {rows.peak_gb_per_s.max():,.1f} GB/s."]
-    lines.append(rates.peak_warning(run))
-    for row in rows_of(rates.lowest_shares(rates.of_main_impl(results))):
-        lines.append(
-            f"Lowest share of {shortened(row.impl, 40)} in {row.cases} large "
-            f"{shortened(row.group, 40)} cases: {row.share:.2f}, {shortened(row.case, 100)}"
-        )
-    for note, count in results.clock_note[results.clock_note != ""].value_counts().items():
-        lines.append(f"{count} timings are by the wall clock: {shortened(str(note), LONGEST_TEXT)}")
-    yield plain("\n".join(filter(None, lines)))
-    ratios = peers.ratios_of(results)
-    if (chart := charts.ratio_chart(ratios, "layer")).columns:
-        cells = (
-            [name, *(bar.text if bar else "-" for bar in bars)] for _, name, bars in chart.rows()
-        )
-        yield plain(f"{chart.title}.\n{chart.note}")
-        yield table_of(["layer", *chart.columns], cells, left=1 + len(chart.columns))
-        yield plain("\n".join([*peers.stand_ins(ratios), *peers.conclusion(ratios)]))
+def _failures(failures: pd.DataFrame) -> Iterator[Text]:
+    """The drivers' own come first."""
+    groups = failures.sort_values("is_driver", ascending=False, kind="stable").groupby(
+        RUN_IMPL, sort=False
+    )
+    limit = max(1, _MAX_CAUSES // max(1, groups.ngroups))
+    for _, causes in groups:
+        first, *others = rows_of(causes[:limit])
+        subject = "the driver itself" if first.is_driver else shortened(first.impl, 60)
+        lines = _cause_lines(first, _EXAMPLE_LINES)
+        lines += [line for row in others for line in _cause_lines(row, 0)]
+        if len(causes) > limit:
+            lines.append(f"  The page has {counted(len(causes) - limit, 'more cause')}.")
+        title = plain(f"What fails on {first.run}: {subject}\n")
+        title.stylize("bold")
+        yield title + plain("\n".join(lines))
 
 
-def _time(row: Any, has_both_clocks: bool) -> str:
-    if pd.isna(row.median_s):
-        return row.verdict if row.is_wrong else "-"
-    time = duration(row.median_s) + (" w" if has_both_clocks and row.clock == "wall" else "")
-    if row.is_wrong or row.is_stand_in or row.in_cache:
-        return f"{time} ({'wrong' if row.is_wrong else 'stand-in' if row.is_stand_in else 'cache'})"
-    return f"{time} ({row.share:.2f})" if row.share > 0 else time
+def _cause_lines(row: Any, example_lines: int) -> list[str]:
+    verdict = "" if row.verdict == Verdict.FAIL else f" ({row.verdict})"
+    reason, layers = (shortened(text, LONGEST_TEXT) for text in (row.reason, row.layers))
+    example = [line for line in row.detail.splitlines() if line != row.reason][:example_lines]
+    lines = [f"  {counted(row.cases, 'case')}{verdict}:  {reason}  [{layers}]"]
+    lines += [f"      {shortened(line, LONGEST_TEXT)}" for line in example]
+    return [*lines, f"    $ {one_line(row.replay)}"] if row.replay else lines
+
+
+def _result(contents: Contents, passed: bool) -> Text:
+    runs = overview.statuses(contents)
+    state, sentence = overview.headline(contents, runs)
+    word = "PASSED" if passed else "FAILED"
+    if contents.unfinished and (passed or state != overview.FAIL):
+        word, sentence = "UNFINISHED", "It is no pass until --resume has finished it"
+    elif passed and state == overview.FAIL:
+        sentence += ", as expected from the baseline, a known failure or an earlier stage"
+    elif not passed and state == overview.PASS:
+        sentence = "No result is wrong; the cause is printed further up"
+    permitted = permitted_differences(contents.results).drop_duplicates(RUN_IMPL)
+    causes = {(row.run, row.impl): row.cause for row in rows_of(permitted)}
+    rows = []
+    for run in runs:
+        shown = [run.driver] if run.driver.state != overview.UNTESTED else []
+        for status in (*shown, *run.impls):
+            text = f"{shortened(status.impl, 60) or 'the driver'} {status.text}"
+            if not status.failed and (cause := causes.get((run.name, status.impl))):
+                text += f" ({status.permitted:,} permitted, such as for {shortened(cause, 100)})"
+            rows.append((run.name, text))
+        if why := contents.unfinished.get(run.name):
+            rows.append((run.name, f"unfinished: {why}"))
+    width = max((len(name) for name, _ in rows), default=0)
+    previous = ["", *(name for name, _ in rows)]
+    lines = [
+        f"\n  {name if name != before else '':{width}}  {text}"
+        for (name, text), before in zip(rows, previous, strict=False)
+    ]
+    return Text.assemble((word, _STYLES[word]), plain(f": {sentence}.{''.join(lines)}"))

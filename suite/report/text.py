@@ -1,4 +1,4 @@
-"""Keeps names from users and drivers harmless wherever they are shown."""
+"""Formats numbers, and keeps names from users and drivers harmless wherever they are shown."""
 
 import re
 
@@ -35,8 +35,12 @@ def duration(seconds: float) -> str:
     return f"{_three_digits(seconds * 1e6)} µs"
 
 
+def rate(value: float) -> str:
+    return _three_digits(value) if value >= 0.1 else f"{value:.2g}"
+
+
 def times(ratio: float) -> str:
-    return f"{_three_digits(ratio) if ratio >= 0.1 else f'{ratio:.2g}'}×"  # noqa: RUF001
+    return f"{rate(ratio)}×"  # noqa: RUF001
 
 
 def _three_digits(value: float) -> str:

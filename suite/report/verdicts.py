@@ -3,17 +3,23 @@
 import pandas as pd
 
 from suite.report.results import RUN_IMPL, UNFINISHED, WRONG
+from suite.report.text import first_line
 from suite.runs.record import EITHER, PROBE_LAYER, Verdict
 
 WORST_FIRST = [*WRONG, UNFINISHED, "permitted", "exact", "unsupported"]
 PASSING = ("exact", "permitted")
 
 
-def tally(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """For each group: its worst verdict as `state`, and the count of each kind of result."""
+def states_of(results: pd.DataFrame) -> "pd.Series[str]":
+    """The verdicts as they count. With --exact, `permitted` fails."""
     # A case without output cannot be wrong, so its pass is no evidence.
     state = results.verdict.mask(results.is_empty & results.verdict.isin(PASSING), "unsupported")
-    state = state.mask(results.fails & ~results.is_wrong, "fail")
+    return state.mask(results.fails & ~results.is_wrong, "fail")
+
+
+def tally(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """For each group: its worst verdict as `state`, and the count of each kind of result."""
+    state = states_of(results)
     counts = pd.get_dummies(pd.Series(pd.Categorical(state, WORST_FIRST), results.index))
     table = counts.groupby([results[column] for column in by], sort=False).sum()
     return table.assign(
@@ -24,7 +30,10 @@ def tally(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 
 
 def causes_of(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """An example of each cause in each group, with the number of its `cases`. Commonest first."""
+    """An example of each cause in each group, with the number of its `cases`. Commonest first.
+
+    `reason` is the cause in a few words.
+    """
     rows = results.explode("causes", ignore_index=True)
     rows["cause"] = _likeliest(rows, rows.causes.fillna("no diagnosis").astype(str))
     groups = rows.groupby([*by, "verdict", "cause"], sort=False)
@@ -33,6 +42,10 @@ def causes_of(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     # The best example is the case in which the least else goes wrong.
     examples = rows.sort_values("diagnosis", key=lambda text: text.str.count(";"), kind="stable")
     examples = examples.drop_duplicates([*by, "verdict", "cause"]).sort_index()
+    # A probe's cause only names its topic, while its first line says what the driver did.
+    lines = examples.detail.map(first_line)
+    is_vague = (examples.layer == PROBE_LAYER) | (examples.diagnosis == "")
+    examples["reason"] = examples.cause.mask(is_vague & (lines != ""), lines)
     return examples.sort_values("cases", ascending=False, kind="stable")
 
 

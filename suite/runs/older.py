@@ -1,4 +1,4 @@
-"""Fills in what the records of the first release lack. Nothing else may parse a case's id."""
+"""Fills in what records of the first release lack. Only here is a shape read from an id."""
 
 import math
 import re

@@ -31,7 +31,7 @@ def edited(tmp_path):
 
 def test_the_example_has_the_fault_that_the_manual_says(context):
     found = records(context, ROOT / "examples/quantize.toml", quick_cases("quantize"))
-    summary = terminal_text(made_run(None, [each for each in found if each.verdict == "fail"]))
+    summary = terminal_text(made_run(None, list(found)), passed=False)
     assert "  ties away from zero, only in the tail  [quantize]" in summary
     assert all("ties away" in line for line in summary.splitlines() if "[quantize]" in line)
 

@@ -1,19 +1,34 @@
-"""The report's files: whatever the runs hold and are called, and the page in a browser."""
+"""The report's files: whatever the runs hold and are called."""
 
 import csv
-import html
 import re
-import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from helpers import csv_rows
-from made_runs import copied, judged, made_run, terminal_text, timed
+from helpers import FROZEN, clquant, csv_rows
+from made_runs import (
+    POCL,
+    arithmetic_peak,
+    copied,
+    judged,
+    made_run,
+    page_words,
+    product,
+    saved,
+    ten_runs,
+    terminal_text,
+    timed,
+)
+from PIL import Image
 
 from suite.errors import InputError
+from suite.report.contents import Contents
+from suite.report.names import by_name
 from suite.report.page import write_report
-from suite.runs.record import Key
+from suite.report.render import page_of
+from suite.runs.folder import Node
 
 CASE = "alpha-float32-1000-random"
 MARKUP = "</script><img src=x onerror=alert(1)>"
@@ -27,7 +42,8 @@ def hostile_run(folder, name):
         judged(f"builtins-{name}", "driver", "permitted", detail=name),
         judged(f"{CASE}-{name}", name, "fail", **text),
         copied(0.5),
-        timed(f"{CASE}-{name}", "tuned", 1.0, group=name),
+        arithmetic_peak(name, 5),
+        product(f"{CASE}-{name}", "tuned", 1.0, 1e9, name, group=name),
         *(
             timed(
                 f"{CASE}-{name}", each, 2.0, group=name, timing={"form": name, "clock_note": name}
@@ -36,28 +52,26 @@ def hostile_run(folder, name):
         ),
     ]
     device = {"name": name, "platform": name, "driver_version": name}
-    return made_run(folder, records, environment={name: name}, **device)
-
-
-def words_of(page):
-    shown = re.sub(r"(?s)<(style|script)>.*?</\1>", "", page.read_text(encoding="utf-8"))
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", shown)).split())
+    nodes = (
+        Node(name, name, name, f"{CASE}-{name}", f"{CASE}-{name}"),
+        Node(name, name, name, why_left_out=name),
+    )
+    return made_run(folder, records, environment={name: name}, setup={"nodes": nodes}, **device)
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("names", [NAMES[3:4], NAMES], ids=["one", "several"])
+@pytest.mark.parametrize("names", [NAMES[3:4], NAMES[::2]], ids=["one", "several"])
 def test_names_stay_text_in_every_file(tmp_path, names):
     page = write_report([hostile_run(tmp_path, name) for name in names], tmp_path)
     source = page.read_bytes().decode()
-    assert (source.count("</script>"), source.count("<img"), UNPRINTABLE.search(source)) == (
+    assert (source.count("</script>"), "<img" in source, UNPRINTABLE.search(source)) == (
         1,
-        1,
+        False,
         None,
     )
-    assert MARKUP in words_of(page)
-    assert {"throughput.png", "share_of_peak.png", "peers.png"} < {
-        p.name for p in tmp_path.iterdir()
-    }
+    assert "&lt;img src=x onerror=alert(1)&gt;" in source
+    pictures = {"throughput.png", "share_of_peak.png", "peers.png", "roofline.png"}
+    assert pictures < {path.name for path in tmp_path.iterdir()}
     cells = [
         cell
         for path in tmp_path.glob("*.csv")
@@ -75,55 +89,81 @@ def test_names_stay_text_in_the_terminal(name):
     assert len(shown.splitlines()) < 60
 
 
-def test_the_terminal_stays_short_and_tells_the_clocks_apart():
-    records = [copied(0.495)]
-    for size in range(1, 100):
-        case = f"alpha-float32-{size}-random"
-        records.append(timed(case, "tuned", size / 99, size=size * 10**7, wall=2.0))
-        records.append(timed(case, "host", 6.0, size=size * 10**7, clock="wall"))
-    lines = [" ".join(line.split()) for line in terminal_text(made_run(None, records)).splitlines()]
-    assert "alpha 1.00 s (0.49) 6.00 s w (0.08)" in lines
-    assert "alpha 3.00\N{MULTIPLICATION SIGN}" in lines
-    assert len(lines) < 20
+def test_runs_get_the_names_that_people_know():
+    assert list(by_name(ten_runs(cases=0))) == [
+        *("NVIDIA H200", "Mali-G78", "Adreno 740", "PoCL 3.0", "PoCL 7.1", "PoCL 3.1 (Intel Xeon)"),
+        *("PoCL 3.1 (cortex-a72)", "Intel CPU 2026.2", "Rusticl 22.3", "Oclgrind 21.10"),
+    ]
 
 
 @pytest.mark.parametrize(
-    ("records", "missing", "said"),
+    ("other", "names"),
     [
-        ([], [], "No case was judged"),
-        ([judged(CASE)], [], "No layer was timed"),
-        ([timed(CASE, "tuned", 1.0)], [], "Only the benchmark's cases were judged"),
-        ([judged(CASE, verdict="crash", stage="benchmark")], [], "no diagnosis : 1 case"),
-        ([judged(CASE)], [Key("validation", CASE, "stock")], "lacks 1 of 2 planned results"),
-        ([judged("builtins-fma", "driver", "fail")], [], "Platform 1.0: driver."),
+        ({"setup": {"name": "my build"}}, ["PoCL 7.1", "my build"]),
+        ({"driver_version": "7.1-pre"}, ["PoCL 7.1 (driver 7.1)", "PoCL 7.1 (driver 7.1-pre)"]),
+        ({"records": [judged(CASE, "torch")]}, ["PoCL 7.1", "PoCL 7.1 (with torch)"]),
+        ({"setup": {"digests": {"tuning": "1"}}}, ["PoCL 7.1", "PoCL 7.1 (own tuning)"]),
+        ({"folder": Path("after")}, ["PoCL 7.1 (before)", "PoCL 7.1 (after)"]),
+        ({}, ["PoCL 7.1 (first run)", "PoCL 7.1 (second run)"]),
     ],
 )
-def test_the_page_says_what_a_run_lacks(tmp_path, records, missing, said):
-    assert said in words_of(write_report([made_run(tmp_path, records, missing=missing)], tmp_path))
+def test_equal_names_are_told_apart_in_words(other, names):
+    first = {"folder": Path("before"), "records": [], "platform": POCL, "driver_version": "7.1"}
+    assert list(by_name([made_run(**first), made_run(**first | other)])) == names
 
 
-@pytest.mark.parametrize(("case", "hidden"), [(CASE, False), ("alpha-float32-9-random", True)])
-def test_a_lost_round_hides_no_verdict_but_a_lost_case_does(tmp_path, case, hidden):
-    run = made_run(
-        tmp_path, [timed(CASE, "tuned", 1.0)], missing=[Key("benchmark", case, "tuned", 1)]
+def test_the_command_line_names_runs_and_the_joint_files_keep_their_numbers(tmp_path):
+    old = saved(made_run(None, [judged(CASE), timed(CASE, "tuned", 3.0)]), tmp_path / "old")
+    new = made_run(
+        None,
+        [judged(CASE, verdict="permitted"), timed(CASE, "tuned", 1.5)],
+        setup={"name": "Stored"},
     )
-    page = write_report([run], tmp_path)
-    assert "lacks 1 of 2 planned results" in words_of(page)
-    assert ("? unfinished" in words_of(page)) == hidden
-
-
-def test_two_runs_of_one_device_stay_apart(tmp_path):
-    runs = [
-        made_run(tmp_path / "old", [judged(CASE), timed(CASE, "tuned", 3.0)]),
-        made_run(tmp_path / "new", [judged(CASE, verdict="permitted"), timed(CASE, "tuned", 1.5)]),
+    out = tmp_path / "out"
+    assert (
+        clquant("report", f"Last week={old}", saved(new, tmp_path / "a=b"), "--out", out).exit_code
+        == 0
+    )
+    assert [(row["run"], row["name"]) for row in csv_rows(out / "runs.csv")] == [
+        ("1", "Last week"),
+        ("2", "Stored"),
     ]
-    words = words_of(write_report(runs, tmp_path))
-    assert "Fastest with right results: [2] Chip, Platform 1.0: tuned. The next takes 2.00" in words
-    assert "do not predict a whole model's latency" in words
     for name, cells in (("verdicts", ("exact", "permitted")), ("times", ("3", "1.5"))):
-        (row,) = csv_rows(tmp_path / f"{name}.csv")
+        (row,) = csv_rows(out / f"{name}.csv")
         assert (row["1 tuned"], row["2 tuned"]) == cells
-    assert [row["rank"] for row in csv_rows(tmp_path / "ranks.csv")] == ["2", "1"]
+    ranks = [(row["among"], row["rank"]) for row in csv_rows(out / "ranks.csv")]
+    assert ranks == [("devices", "2"), ("devices", "1"), ("cpu", "2"), ("cpu", "1")]
+    with Image.open(out / "overview.png") as picture:
+        assert picture.width == 800
+    for word, message in (
+        (f"={FROZEN}", "or NAME=RUN"),
+        ("name=absent", "absent is no run folder"),
+    ):
+        done = clquant("report", word, "--out", out)
+        assert (done.exit_code, message in done.stderr) == (2, True)
+
+
+def test_the_answer_names_a_run_that_could_not_be_ranked_and_a_changed_tuning():
+    runs = [
+        made_run(None, [timed(CASE, "tuned", each)], setup={"name": str(each)})
+        for each in (1.0, 2.0)
+    ]
+    setup = {"name": "odd", "digests": {"tuning": "1"}}
+    words = page_words(*runs, made_run(None, [timed("alpha-9", "tuned", 0.1, size=9)], setup=setup))
+    assert "for lack of shared cases: odd" in words
+    assert "Not the same code in every run: tuned" in words
+
+
+def test_the_page_stays_small_when_a_whole_run_fails():
+    causes = [(f"cause {at % 200}",) for at in range(6000)]
+    about = {"verdict": "fail", "detail": "differs\n" + "an element " * 50}
+    records = [
+        judged(f"layer{at % 16}-{at}", causes=each, replay=f"clquant run --case {at}", **about)
+        for at, each in enumerate(causes)
+    ]
+    page = page_of(Contents([made_run(None, records)]), [])
+    assert "This layer has 20 rarer causes" in page
+    assert len(page.encode()) < 300_000
 
 
 def test_a_place_that_cannot_take_the_report_is_refused(tmp_path):
@@ -135,57 +175,14 @@ def test_a_place_that_cannot_take_the_report_is_refused(tmp_path):
         write_report(runs, tmp_path / "run.json")
 
 
-def test_the_report_loads_no_opencl():
-    program = "import sys, suite.report.page; sys.exit('pyopencl' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_filtering_and_sorting_in_a_browser(tmp_path):
-    playwright = pytest.importorskip("playwright.sync_api")
-    many = [timed(f"alpha-float32-{size}-random", "tuned", size / 1e3) for size in range(1, 61)]
-    runs = [made_run(tmp_path, many), hostile_run(tmp_path, MARKUP)]
-    address = write_report(runs, tmp_path).as_uri()
-    with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        events = []
-        for kind in ("console", "pageerror", "dialog", "request"):
-            page.on(kind, lambda event: events.append(getattr(event, "url", event)))
-        page.goto(address)
-
-        def expect(column, texts):
-            cells = page.locator(f"#all-cases tbody td:nth-child({column})")
-            playwright.expect(cells).to_have_text(texts)
-
-        page.select_option("[name=verdict]", "fail")
-        expect(2, [f"{CASE}-{MARKUP}"])
-        page.select_option("[name=verdict]", "")
-        page.select_option("[name=run]", "1")
-        page.click("th[data-column=seconds]")
-        page.click("#next")
-        expect(6, [f"{size}.0" for size in range(26, 51)])
-        page.click("th[data-column=seconds]")
-        page.fill("[name=words]", "ALPHA 0-random")
-        expect(6, [f"{size}.0" for size in range(60, 0, -10)])
-        page.set_viewport_size({"width": 380, "height": 700})
-        assert page.evaluate("document.documentElement.scrollWidth") == 380
-    assert events == [address]
-
-
 @pytest.mark.parametrize(
-    ("rounds", "is_doubted"),
+    ("modules", "unwanted"),
     [
-        ([0.5, 0.25, 0.6], True),
-        ([0.25, 0.75], True),
-        ([0.5, 0.45, 5.0], False),  # a slow round does not lower the median
-        ([(0.5, 0.25, 0.6)], False),  # these are one round's samples
+        ("suite.report.page, suite.report.plots, suite.report.terminal", {"pyopencl"}),
+        ("suite.cli, suite.plugin.worker", {"pandas", "matplotlib", "scipy"}),
     ],
 )
-def test_a_peak_below_the_best_round_is_doubted(tmp_path, rounds, is_doubted):
-    records = [copied(seconds, round=at) for at, seconds in enumerate(rounds)]
-    records.append(timed("alpha-float32-1-random", "tuned", 1.0))
-    run = made_run(None, records)
-    write_report([run, made_run(None, records[-1:])], tmp_path)
-    page, doubt = (tmp_path / "report.html").read_text(), "One round copied at 4.0 GB/s"
-    assert (doubt in terminal_text(run), page.count(doubt)) == (is_doubted, is_doubted)
-    assert ("One round copied" in page) == is_doubted
+def test_nothing_loads_a_library_that_it_does_not_need(modules, unwanted):
+    program = f"import sys, {modules}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not unwanted & set(loaded)

@@ -62,18 +62,20 @@ def test_load_names_what_is_wrong(runs, cause):
         load(*runs)
 
 
-def test_a_run_of_the_first_release_gets_its_series_and_sizes():
-    table = load(ROOT / "reports/published/pocl-3.0")
-    sweep = sweeps(table[table.impl == "tuned"])
-    assert (sweep.layer.nunique(), sweep.groupby("layer").case.count().min()) == (12, 6)
-    product = sweep[sweep.is_largest & (sweep.operations > 0)].iloc[0]
-    assert "-1x16384-n16384-" in product.case
-    assert (product["size"], product.operations) == (1 << 28, 1 << 29)
+def test_a_run_of_the_first_release_gets_its_series_and_sizes(tmp_path):
+    shapes = ["1x32-n64", "1x256-n512", "32x256-n512", "64", "4096", "8x64"]
+    records = [
+        timed(f"alpha-float32-{shape}-s0.5-random", "tuned", 1.0, elements=0) for shape in shapes
+    ]
+    table = load(saved(made_run(None, records), tmp_path))
+    assert list(pd.factorize(table.series)[0]) == [0, 0, 1, 2, 2, 3]
+    assert list(table["size"]) == [2048, 131072, 131072, 64, 4096, 512]
+    assert list(table.operations.dropna()) == [1 << 12, 1 << 18, 1 << 23]
 
 
 def test_the_csv_has_one_row_for_all_rounds(tmp_path):
     kernels = (
-        KernelSizes("first", ("-DWIDTH=16", "-DITEMS=4"), (512,), (64, 2)),
+        KernelSizes("first", ("-DWIDTH=16", "-DITEMS=4"), (512,), (64, 2), 0.25),
         KernelSizes("second", ("-DWIDTH=1",), (1,), None),
     )
     first = {"build_s": 7.0, "form": "compiled", "kernels": kernels}
@@ -92,6 +94,7 @@ def test_the_csv_has_one_row_for_all_rounds(tmp_path):
         **{"median_s": "2", "rounds": "3", "samples": "11", "build_s": "7", "verdict": "permitted"},
         **{"peak_gb_per_s": "2", "fraction_of_peak": "0.25", "group": "awkward"},
         **{"form": "compiled", "work_group": "64x2 auto", "width": "16 1", "items": "4 none"},
+        "launch_s": "0.25 none",
     }
     assert {name: tuned[name] for name in expected} == expected
     assert (flaky["verdict"], flaky["median_s"], flaky["group"]) == ("crash", "", "awkward")
@@ -142,8 +145,8 @@ def test_ratios_use_like_clocks_and_only_real_peers_count(tmp_path):
         (C, "card", "exact", "device", "16", "True"),
         (C, "host", "stand-in", "wall", "0.1", "False"),
     ]
-    mean, layer, case = conclusion(ratios_of(results(records)))
-    assert (" 4.00" in mean, "alpha, 2.00" in layer, f"{B}, 0.50" in case) == (True,) * 3
+    mean, case = conclusion(ratios_of(results(records)))
+    assert (" 4.00" in mean, "alpha, 2.00" in mean, f"{B}, 0.50" in case) == (True,) * 3
 
 
 def test_ranks_count_only_the_cases_that_all_share():

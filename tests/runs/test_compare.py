@@ -100,6 +100,23 @@ def test_rounds_that_are_slow_for_all_cases_hide_no_change():
     assert kernels(compared(old, new), Outcome.SLOWER) == {("layer2", "tuned")}
 
 
+def test_another_tuning_counts_as_changed_code_for_tuned_alone():
+    def slower(setup):
+        new = machine(1, 0.002, setup, lambda _, impl: 1.14 if impl == "tuned" else 1)
+        return kernels(compared(machine(0, 0.002), new), Outcome.SLOWER)
+
+    assert slower(SETUP) == set()
+    retuned = slower(replace(SETUP, digests={"tuning": "1"}))
+    assert retuned == slower(EDITED) == {(layer, "tuned") for layer in LAYERS}
+
+
+def test_an_arithmetic_peak_is_no_result_and_no_news():
+    old = run_of([result("a-1"), timed("arithmetic-int8", "driver", 0, 1)])
+    peaks = [timed(f"arithmetic-{name}", "driver", 0, 99) for name in ("int8", "float32")]
+    found = compared(old, run_of([result("a-1"), *peaks]))
+    assert (found.shared, len(found.findings)) == (1, 0)
+
+
 def test_a_quiet_machine_shows_small_changes_and_that_the_rest_is_the_same():
     def outcomes(factor):
         new = machine(1, 0.002, EDITED, one_kernel(factor))

@@ -74,24 +74,24 @@ def paired(old: Sequence[Run], new: Sequence[Run]) -> tuple[list[tuple[Run, Run]
 def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> Comparison:
     """`threshold` is the least change of speed that matters, as a fraction."""
     before, after = standing(old.records.values()), standing(new.records.values())
-    rows, shared = list[tuple[object, ...]](), list[Key]()
+    rows, shared = dict[Key, tuple[str, str, str, str]](), list[Key]()
     unfinished = {key.in_any_round for key in new.missing}
     for key in before | after:
         if key.layer in _PEAK_LAYERS and not (key in before and key in after):
             continue
         if key not in after:
             if outcome := _outcome_of_absence(before[key], new, unfinished):
-                rows.append((*key, outcome, before[key].verdict, "", ""))
+                rows[key] = outcome, before[key].verdict, "", ""
         elif key not in before:
             if after[key].ran:
-                rows.append((*key, Outcome.ONLY_NEW, "", after[key].verdict, ""))
+                rows[key] = Outcome.ONLY_NEW, "", after[key].verdict, ""
         elif _on_other_inputs(before[key], after[key], old.setup.seed == new.setup.seed):
-            rows.append((*key, Outcome.OTHER_INPUTS, "", "", ""))
+            rows[key] = Outcome.OTHER_INPUTS, "", "", ""
         else:
             shared.append(key)
             if outcome := _outcome(before[key], after[key], exact):
                 verdicts = before[key].verdict, after[key].verdict
-                rows.append((*key, outcome, *verdicts, after[key].headline))
+                rows[key] = outcome, *verdicts, after[key].headline
     # A wrong result has no speed, whichever round showed it.
     right = {key for key in shared if _has_speed(before[key]) and _has_speed(after[key])}
     speeds = compare_speeds(old, new, right, math.log1p(threshold))
@@ -99,9 +99,11 @@ def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> Compar
         key.layer not in _PEAK_LAYERS and (before[key].is_evidence or after[key].is_evidence)
         for key in shared
     )
-    changes = pd.DataFrame(rows, columns=[*Key._fields, "outcome", "old", "new", "note"])
+    changes = pd.DataFrame(
+        ((*key, key.layer, *change) for key, change in rows.items()),
+        columns=[*Key._fields, "layer", "outcome", "old", "new", "note"],
+    )
     findings = pd.concat([changes, speeds.findings], ignore_index=True)
-    findings["layer"] = findings.case.map(lambda case: case.partition("-")[0])
     findings["regression"] = findings.outcome.isin(REGRESSIONS)
     findings = findings.reindex(columns=FINDING_COLUMNS).sort_values(
         "outcome", key=lambda column: column.map(list(Outcome).index), kind="stable"

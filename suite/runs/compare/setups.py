@@ -35,6 +35,11 @@ def same_platform(old: Setup, new: Setup) -> bool:
 
 
 def same_code(old: Setup, new: Setup, label: str) -> bool:
+    """Another tuning changes how `tuned` builds and launches its kernels."""
+    if label.partition(":")[0] == "tuned" and old.digests.get("tuning") != new.digests.get(
+        "tuning"
+    ):
+        return False
     return old.implementations.get(label) == new.implementations.get(label)
 
 

@@ -1,0 +1,79 @@
+"""The tables that the files, the page and the terminal share, each made once."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import pandas as pd
+
+from suite.report import rates
+from suite.report.names import by_name
+from suite.report.nodes import nodes_of
+from suite.report.peers import ratios_of
+from suite.report.ranks import Ranking, ranking_of
+from suite.report.results import RUN_IMPL, results_of
+from suite.report.text import shortened
+from suite.report.verdicts import causes_of
+from suite.runs.folder import Run
+
+KINDS = {"gpu": "GPU", "cpu": "CPU", "other": "other device"}
+
+
+class Contents:
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.runs = by_name(runs)
+        self.is_single = len(runs) == 1
+        self.results = results_of(self.runs)
+        self.has_times = bool(self.results.median_s.notna().any())
+        self.main = rates.of_main_impl(self.results)
+        # One run sets its implementations side by side. Several set their devices side by side.
+        self.compared = self.results if self.is_single else self.main
+        self.compared_by = "impl" if self.is_single else "run"
+
+    @cached_property
+    def unfinished(self) -> dict[str, str]:
+        """Why, for each run that is."""
+        found = {}
+        for name, run in self.runs.items():
+            reasons = [run.shortfall, *(shortened(each, 200) for each in run.setup.troubles[:2])]
+            if any(reasons):
+                found[name] = "; ".join(filter(None, reasons))
+        return found
+
+    @cached_property
+    def failures(self) -> pd.DataFrame:
+        """An example of each cause, for each run and implementation."""
+        return causes_of(self.results[self.results.fails], RUN_IMPL)
+
+    @cached_property
+    def ratios(self) -> pd.DataFrame:
+        return ratios_of(self.results)
+
+    @cached_property
+    def nodes(self) -> pd.DataFrame:
+        return nodes_of(self.runs, self.results)
+
+    @cached_property
+    def kind_rankings(self) -> dict[str, Ranking]:
+        """Among the GPUs and among the CPUs, where there are several runs."""
+        kinds = () if self.is_single else KINDS
+        return self._ranked({kind: self.main[self.main.kind == kind] for kind in kinds})
+
+    @cached_property
+    def rankings(self) -> dict[str, Ranking]:
+        """Among all devices, and among all implementations where those are more."""
+        groups = {"devices": self.main} if self.main.run.nunique() > 1 else {}
+        own, everyone = (len(rates.layer_benchmarks(each)) for each in (self.main, self.results))
+        if not groups or own < everyone:
+            groups["implementations"] = self.results
+        return self._ranked(groups)
+
+    @cached_property
+    def timing_warnings(self) -> dict[str, list[str]]:
+        return {
+            name: rates.timing_warnings(run, self.results[self.results.run == name])
+            for name, run in self.runs.items()
+        }
+
+    def _ranked(self, groups: dict[str, pd.DataFrame]) -> dict[str, Ranking]:
+        found = {name: ranking_of(rows, self.unfinished) for name, rows in groups.items()}
+        return {name: ranking for name, ranking in found.items() if ranking}

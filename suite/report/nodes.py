@@ -1,0 +1,66 @@
+"""A model's nodes, from --model: each one's verdict and time, and their sums."""
+
+from collections.abc import Mapping
+
+import msgspec
+import pandas as pd
+
+from suite.report.results import RUN_IMPL, implementations
+from suite.report.verdicts import WORST_FIRST, states_of
+from suite.runs.folder import Node, Run
+from suite.runs.record import BENCHMARK, VALIDATION
+
+LEFT_OUT, NOT_RUN = "left out", "not run"
+
+
+def nodes_of(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
+    """A row for each node and implementation, or one for a node that was left out.
+
+    The verdict is the worse of both stages'. `is_summed` marks the times that count in a sum.
+    """
+    nodes = pd.DataFrame(
+        (
+            (name, position, *msgspec.structs.astuple(node))
+            for name, run in runs.items()
+            for position, node in enumerate(run.setup.nodes)
+        ),
+        columns=["run", "position", *Node.__struct_fields__],
+    ).rename(columns={"name": "node"})
+    if nodes.empty:
+        return nodes
+    results = results[~results.is_driver]
+    results = results.assign(severity=states_of(results).map(WORST_FIRST.index).astype(float))
+    validated, timed = (
+        results[results.stage == stage].set_index([*RUN_IMPL, "case"])
+        for stage in (VALIDATION, BENCHMARK)
+    )
+    is_left_out = (nodes.case == "") & (nodes.timed_case == "")
+    table = nodes[~is_left_out].merge(implementations(results)[RUN_IMPL], on="run")
+    table = table.join(validated.severity.rename("validated"), on=[*RUN_IMPL, "case"])
+    columns = ["severity", "median_s", "clock", "is_stand_in"]
+    table = table.join(timed[columns], on=[*RUN_IMPL, "timed_case"])
+    worst = table[["validated", "severity"]].min(axis=1)
+    table["verdict"] = worst.map(dict(enumerate(WORST_FIRST))).astype(object).fillna(NOT_RUN)
+    table["fails"] = worst < WORST_FIRST.index("unfinished")
+    table["failing_case"] = table.case.where(table.validated == worst, table.timed_case)
+    table["is_stand_in"] = table.is_stand_in.eq(True)
+    table["is_summed"] = table.median_s.notna() & ~table.fails & ~table.is_stand_in
+    flags = dict.fromkeys(("fails", "is_stand_in", "is_summed"), False)
+    left_out = nodes[is_left_out].assign(impl="", verdict=LEFT_OUT, clock="", **flags)
+    table = pd.concat([table, left_out], ignore_index=True).fillna({"clock": ""})
+    table["run_number"] = table.run.map(list(runs).index) + 1
+    return table.sort_values(["run_number", "position"], ignore_index=True)
+
+
+def node_sums(nodes: pd.DataFrame) -> pd.DataFrame:
+    """For each model, run and implementation: `time_s`, and how many nodes it has and lacks."""
+    nodes = nodes[nodes.verdict != LEFT_OUT]
+    nodes = nodes.assign(time_s=nodes.median_s.where(nodes.is_summed))
+    sums = nodes.groupby(["model", *RUN_IMPL], sort=False, as_index=False).agg(
+        time_s=("time_s", "sum"),
+        summed=("is_summed", "sum"),
+        nodes=("node", "size"),
+        failed=("fails", "sum"),
+        clock=("clock", "max"),
+    )
+    return sums.assign(lacking=sums.nodes - sums.summed)

@@ -1,0 +1,152 @@
+"""The closing summary's tables of times: by layer, and by the nodes of a model."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+from rich.console import RenderableType
+
+from suite.report import overview, peers, rates
+from suite.report.contents import Contents
+from suite.report.nodes import LEFT_OUT, node_sums
+from suite.report.results import ARITHMETIC, implementations, rows_of
+from suite.report.summary import LONGEST_TEXT, plain, table_of
+from suite.report.text import counted, duration, rate, shortened, times
+
+_MAX_CASES, _MAX_NODES, _MAX_REASONS = 12, 16, 6
+
+
+def speed_summary(contents: Contents) -> Iterator[RenderableType]:
+    rows = rates.layer_benchmarks(contents.compared)
+    rows = rows[rows.case.isin(rows.case[rows.median_s.notna()])]
+    # A model's nodes have a table of their own.
+    if len(rows) and contents.nodes.empty:
+        yield from _one_run(rows, contents.ratios) if contents.is_single else _several_runs(rows)
+    results, lines = contents.results, []
+    for name in contents.runs:
+        own = contents.ratios[contents.ratios.run == name]
+        ratios, conclusion = peers.mean_ratios(own), peers.conclusion(own)
+        notes = contents.timing_warnings[name] + rates.clock_notes(results[results.run == name])
+        if contents.is_single:
+            lines += [*rates.peak_lines(results), *ratios, *conclusion, *notes]
+        else:
+            lines += [f"{name}: {line}" for line in (*ratios, *conclusion[:1], *notes)]
+    if not contents.is_single:
+        for each in overview.fastest(contents):
+            lines.append(f"Fastest {each.among}: {each.name or 'none'}. {each.remark}")
+    if lines:
+        yield plain("\n".join(lines))
+
+
+def model_summary(contents: Contents) -> Iterator[RenderableType]:
+    if contents.nodes.empty:
+        return
+    for (model, run), nodes in contents.nodes.groupby(["model", "run"], sort=False):
+        yield plain(f"The nodes of {shortened(str(model), 80)} on {run}")
+        judged, left_out = nodes[nodes.verdict != LEFT_OUT], nodes[nodes.verdict == LEFT_OUT]
+        lines = []
+        if len(judged):
+            yield _node_table(judged)
+            if (more := judged.position.nunique() - _MAX_NODES) > 0:
+                lines.append(f"These are the failing and the slowest. nodes.csv has {more:,} more.")
+            for row in rows_of(node_sums(judged)):
+                if row.lacking and row.summed:
+                    lacking = f"{row.lacking:,} of {row.nodes:,} nodes"
+                    lines.append(f"The sum of {shortened(row.impl, 40)} lacks {lacking}.")
+        reasons = left_out.why_left_out.value_counts()
+        for why, count in reasons[:_MAX_REASONS].items():
+            lines.append(f"Left out, {counted(count, 'node')}: {shortened(str(why), LONGEST_TEXT)}")
+        if rest := int(reasons[_MAX_REASONS:].sum()):
+            lines.append(f"Left out for other reasons, which nodes.csv gives: {rest:,}")
+        if lines:
+            yield plain("\n".join(lines))
+
+
+def _one_run(rows: pd.DataFrame, ratios: pd.DataFrame) -> Iterator[RenderableType]:
+    """The main implementation's time and rates, then each other one's time and ratio."""
+    label, title = "case", "Speed."
+    if rows.case.nunique() > _MAX_CASES:
+        rows, label = rates.representatives(rows), "layer"
+        title = "Speed, on each layer's largest regular case."
+    labels = list(dict.fromkeys([*ratios.impl[:1], *implementations(rows).impl]))
+    ratio_of = ratios.set_index(["case", "other"]).ratio.to_dict()
+    has_both_clocks = rows.clock[rows.clock != ""].nunique() > 1
+    table = []
+    for case, own in rows.groupby("case", sort=False):
+        by_label = {row.impl: row for row in rows_of(own)}
+        cells = [_time(by_label.get(each), has_both_clocks) for each in labels]
+        for at, other in enumerate(labels):
+            if (ratio := ratio_of.get((case, other), math.nan)) > 0:
+                cells[at] += f" {times(ratio):>6}"
+        main = by_label.get(labels[0])
+        table.append([own[label].iloc[0], cells[0], *_rates(main), *cells[1:]])
+    if ratios.ratio.notna().any():
+        title += f" With a ratio above 1, {shortened(labels[0], 40)} is faster."
+    if has_both_clocks:
+        title += " w: wall clock."
+    headers = [label, labels[0], "GB/s", "Gop/s", "of peak", "bound by", *labels[1:]]
+    used = [at for at in range(len(headers)) if any(row[at] for row in table)]
+    yield plain(title)
+    yield table_of([headers[at] for at in used], ([row[at] for at in used] for row in table))
+
+
+def _several_runs(rows: pd.DataFrame) -> Iterator[RenderableType]:
+    """Rates and not times, because the largest case differs between devices."""
+
+    def cell(row: Any) -> str:
+        if not row.is_timed:
+            return _time(row, has_both_clocks=False)
+        is_arithmetic = row.bound == ARITHMETIC
+        text = f"{rate(row.gop_per_s)} Gop/s" if is_arithmetic else f"{rate(row.gb_per_s)} GB/s"
+        return f"{text} ({share})" if (share := _share(row)) else text
+
+    rows = rates.representatives(rows)
+    rows = rows.assign(text=[cell(row) for row in rows_of(rows)])
+    table = rows.pivot_table("text", "label", "run", "first", fill_value="-", sort=False)
+    impls = shortened(" or ".join(rows.impl.unique()), 80)
+    yield plain(
+        f"Speed of {impls} on each layer's largest regular case, and its share of the peak."
+    )
+    yield table_of(["layer", *table.columns], table.itertuples())
+
+
+def _time(row: Any, has_both_clocks: bool) -> str:
+    if row is None or math.isnan(row.median_s):
+        return row.verdict if row and row.is_wrong else "-"
+    text = duration(row.median_s) + (" w" if has_both_clocks and row.clock == "wall" else "")
+    if row.is_wrong:
+        return f"{text} (wrong)"
+    return f"{text} (stand-in)" if row.is_stand_in else text
+
+
+def _rates(row: Any) -> list[str]:
+    if row is None or not row.is_timed:
+        return ["", "", "", ""]
+    operations = rate(row.gop_per_s) if row.gop_per_s > 0 else ""
+    return [rate(row.gb_per_s), operations, _share(row), row.bound]
+
+
+def _share(row: Any) -> str:
+    if row.has_share:
+        return f"{row.share:.2f}"
+    return "in cache" if row.in_cache else ""
+
+
+def _node_table(nodes: pd.DataFrame) -> RenderableType:
+    def cell(row: Any) -> str:
+        if math.isnan(row.median_s):
+            return str(row.verdict)
+        mark = " (wrong)" if row.fails else " (stand-in)" if row.is_stand_in else ""
+        return f"{row.verdict}, {duration(row.median_s)}{mark}"
+
+    by_node = nodes.groupby("position").agg(fails=("fails", "any"), time_s=("median_s", "first"))
+    chosen = by_node.sort_values(["fails", "time_s"], ascending=False).index[:_MAX_NODES]
+    table = [
+        [shortened(own.node.iloc[0], 60), own.operator.iloc[0], *map(cell, rows_of(own))]
+        for _, own in nodes[nodes.position.isin(chosen)].groupby("position")
+    ]
+    sums = node_sums(nodes)
+    totals = [duration(row.time_s) if row.summed else "-" for row in rows_of(sums)]
+    table.append([f"sum over {counted(len(by_node), 'node')}", "", *totals])
+    return table_of(["node", "operator", *sums.impl], table, left=2)
