@@ -141,7 +141,8 @@ def _throughput_plots(rows: pd.DataFrame, line: str) -> list[Plot]:
             # Small cases only measure the launch, so they may be cut off. No line's end is.
             bottom = min(max(bottom, top / _RATE_SPAN), lines.gb_per_s.last().min())
         series = {str(name): list(zip(own.x, own.gb_per_s, strict=True)) for name, own in lines}
-        plots.append(Plot(str(layer), x, Axis(bottom / 1.25, top * 1.25), series, limits))
+        label_room = max(1.25, (top / bottom) ** 0.08)
+        plots.append(Plot(str(layer), x, Axis(bottom / 1.25, top * label_room), series, limits))
     return plots
 
 

@@ -83,7 +83,7 @@ class Fastest:
 
 
 def statuses(contents: Contents) -> list[RunStatus]:
-    """The GPUs first, and within a kind the fastest first."""
+    """The GPUs first, and within a kind the fastest, then the drivers that fail."""
     results = contents.results
     # A copy that comes out right says little about a driver, but one that fails does.
     results = results[~results.is_driver | (results.layer == PROBE_LAYER) | results.fails]
@@ -112,9 +112,9 @@ def statuses(contents: Contents) -> list[RunStatus]:
         speed = speeds.get(name, Speed(why_unranked=NOT_TIMED))
         found.append(RunStatus(name, device.kind, ", ".join(about), status(name, ""), impls, speed))
 
-    def order(each: RunStatus) -> tuple[bool, bool, float]:
-        ratio = each.speed.time_ratio
-        return each.kind != "gpu", each.kind != "cpu", math.inf if math.isnan(ratio) else ratio
+    def order(each: RunStatus) -> tuple[bool, bool, float, bool]:
+        ratio = math.inf if math.isnan(each.speed.time_ratio) else each.speed.time_ratio
+        return each.kind != "gpu", each.kind != "cpu", ratio, each.driver.state != FAIL
 
     return sorted(found, key=order)
 

@@ -42,8 +42,8 @@ def _plain_text() -> Iterator[None]:
 @_plain_text()
 def plots_png(title: str, note: str, groups: Sequence[PlotGroup]) -> bytes:
     across = min(4, max(len(group.plots) for group in groups))
-    width = max(across * _PLOT_WIDTH + 0.2, 7.5)
-    step = (width - 0.2) / across
+    width = max(across * _PLOT_WIDTH + 0.3, 7.5)
+    step = (width - 0.3) / across
     notes = _wrapped(note, width)
     legends = [_legend_shape(group, width) for group in groups]
     heights = [
