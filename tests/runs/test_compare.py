@@ -6,10 +6,11 @@ import io
 import numpy as np
 import pytest
 from helpers import FROZEN, clquant, stored_run
+from made_runs import saved
 from msgspec.structs import replace
 
 from suite.runs.compare import compare_runs, paired
-from suite.runs.compare.findings import Outcome
+from suite.runs.compare.outcomes import Outcome
 from suite.runs.folder import Run
 from suite.runs.record import Key, Timing, Verdict, record_for
 
@@ -45,10 +46,10 @@ def machine(seed, noise, setup=SETUP, slowdown=lambda layer, impl: 1, rounds=4):
     cases = [(f"copy-float32-{n}", "driver", 1 << 29, 0.02, memory) for n in range(3)]
     for layer in LAYERS:
         for number, (nbytes, seconds) in enumerate(SIZES):
-            for impl, pace in (("tuned", 1), ("stock", 8)):
-                own = memory * (nbytes == 1 << 28 and pace == 1) + rng.normal(0, noise / 3)
-                own += (launch + rng.normal(0, 2 * noise)) * (seconds * pace < 1e-4)
-                cases.append((f"{layer}-float32-{number}", impl, nbytes, seconds * pace, own))
+            for impl, factor in (("tuned", 1), ("stock", 8)):
+                own = memory * (nbytes == 1 << 28 and factor == 1) + rng.normal(0, noise / 3)
+                own += (launch + rng.normal(0, 2 * noise)) * (seconds * factor < 1e-4)
+                cases.append((f"{layer}-float32-{number}", impl, nbytes, seconds * factor, own))
     records = []
     for round_ in range(rounds):
         now = whole + rng.normal(0, noise / 2)
@@ -65,7 +66,7 @@ def compared(old, new, exact=False):
 
 
 def kernels(comparison, outcome):
-    return {(f.key.layer, f.key.impl) for f in comparison.findings if f.outcome is outcome}
+    return {(f.layer, f.impl) for f in comparison.findings.itertuples() if f.outcome == outcome}
 
 
 def one_kernel(factor):
@@ -86,22 +87,40 @@ def test_a_kernel_that_takes_half_as_long_again_is_found_and_no_other():
 
 
 def test_rounds_that_are_slow_for_all_cases_hide_no_change():
-    def lurching(run, paces):
+    def with_slow_rounds(run, factors):
         timings = ((each, each.timing) for each in run.records.values())
         records = [
-            timed(r.case, r.impl, r.round, t.median_s * paces[r.round], t.bytes) for r, t in timings
+            timed(r.case, r.impl, r.round, t.median_s * factors[r.round], t.bytes)
+            for r, t in timings
         ]
         return run_of(records, run.setup)
 
-    old = lurching(machine(0, 0.02), (1, 2, 1.4, 3))
-    new = lurching(machine(1, 0.02, EDITED, one_kernel(1.5)), (2.5, 1.3, 1, 2))
+    old = with_slow_rounds(machine(0, 0.02), (1, 2, 1.4, 3))
+    new = with_slow_rounds(machine(1, 0.02, EDITED, one_kernel(1.5)), (2.5, 1.3, 1, 2))
     assert kernels(compared(old, new), Outcome.SLOWER) == {("layer2", "tuned")}
+
+
+def test_another_tuning_counts_as_changed_code_for_tuned_alone():
+    def slower(setup):
+        new = machine(1, 0.002, setup, lambda _, impl: 1.14 if impl == "tuned" else 1)
+        return kernels(compared(machine(0, 0.002), new), Outcome.SLOWER)
+
+    assert slower(SETUP) == set()
+    retuned = slower(replace(SETUP, digests={"tuning": "1"}))
+    assert retuned == slower(EDITED) == {(layer, "tuned") for layer in LAYERS}
+
+
+def test_an_arithmetic_peak_is_no_result_and_no_news():
+    old = run_of([result("a-1"), timed("arithmetic-int8", "driver", 0, 1)])
+    peaks = [timed(f"arithmetic-{name}", "driver", 0, 99) for name in ("int8", "float32")]
+    found = compared(old, run_of([result("a-1"), *peaks]))
+    assert (found.shared, len(found.findings)) == (1, 0)
 
 
 def test_a_quiet_machine_shows_small_changes_and_that_the_rest_is_the_same():
     def outcomes(factor):
         new = machine(1, 0.002, EDITED, one_kernel(factor))
-        return {each.outcome for each in compared(machine(0, 0.002), new).findings}
+        return set(compared(machine(0, 0.002), new).findings.outcome)
 
     assert outcomes(1.04) == {Outcome.SAME_SPEED}
     # At a few microseconds, a quarter more is within a launch's jitter.
@@ -112,27 +131,17 @@ def test_the_interval_holds_the_true_ratio_as_often_as_it_says():
     rng = np.random.default_rng(0)
     keys = [(f"a-{case}", "tuned", round_) for case in range(400) for round_ in range(4)]
     old, new = (
-        run_of([timed(*key, pace * float(rng.lognormal(0, 0.1))) for key in keys])
-        for pace in (1, 1.3)
+        run_of([timed(*key, factor * float(rng.lognormal(0, 0.1))) for key in keys])
+        for factor in (1, 1.3)
     )
-    speeds = [each.speed for each in compared(old, new).findings]
-    assert 0.92 < np.mean([each.low < 1.3 < each.high for each in speeds]) < 0.99
+    findings = compared(old, new).findings
+    assert 0.92 < np.mean((findings.low < 1.3) & (findings.high > 1.3)) < 0.99
 
 
 @pytest.mark.parametrize(("factor", "outcome"), [(1.5, Outcome.INCONCLUSIVE), (30, Outcome.SLOWER)])
 def test_many_samples_do_not_make_up_for_a_single_round(factor, outcome):
     old, new = (run_of([timed("a-1", "tuned", 0, each, samples=50)]) for each in (1, factor))
-    assert [each.outcome for each in compared(old, new).findings] == [outcome]
-
-
-def saved(run, folder):
-    stored = Run(folder, run.setup, [], {})
-    stored.open_for_writing()
-    stored.add_plan(run.planned)
-    for record in run.records.values():
-        stored.add(record)
-    stored.save_setup(complete=not stored.missing)
-    return folder
+    assert list(compared(old, new).findings.outcome) == [outcome]
 
 
 @pytest.mark.parametrize(
@@ -163,7 +172,7 @@ def test_a_driver_that_slows_everything_does_not_vanish_as_drift(tmp_path, copie
 )
 def test_changes_of_verdict(old, new, outcome, with_exact):
     runs = run_of([result("a-1", old)]), run_of([result("a-1", new)])
-    assert [compared(*runs, exact).findings[0].outcome for exact in (False, True)] == [
+    assert [compared(*runs, exact).findings.outcome.item() for exact in (False, True)] == [
         outcome,
         with_exact,
     ]
@@ -175,7 +184,7 @@ def test_what_is_not_alike_is_not_compared():
     new = [result("data-1", "fail", "other"), result("added-1")]
     new += [timed("clock-1", "tuned", 0, 99, clock="wall"), timed("late-1", "tuned", 0, 1e-3)]
     found = compared(run_of([*old, timed("late-1", "tuned", 0, 1)]), run_of([*new, late_failure]))
-    assert [(each.key.layer, each.outcome) for each in found.findings] == [
+    assert [(each.layer, each.outcome) for each in found.findings.itertuples()] == [
         ("late", "broke"),
         ("data", "on different inputs"),
         ("clock", "on different clocks"),

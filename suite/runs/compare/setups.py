@@ -27,11 +27,20 @@ def differences(old: Run, new: Run) -> list[Difference]:
 
 
 def same_platform(old: Setup, new: Setup) -> bool:
-    """Whether all that lies under the kernels is the same, as far as a run can tell."""
+    """Whether the device, the driver and its variables are the same, as far as recorded."""
     libraries = {
         each.digests[DRIVER_LIBRARY] for each in (old, new) if DRIVER_LIBRARY in each.digests
     }
     return _platform(old) == _platform(new) and len(libraries) < 2
+
+
+def same_code(old: Setup, new: Setup, label: str) -> bool:
+    """Another tuning changes how `tuned` builds and launches its kernels."""
+    if label.partition(":")[0] == "tuned" and old.digests.get("tuning") != new.digests.get(
+        "tuning"
+    ):
+        return False
+    return old.implementations.get(label) == new.implementations.get(label)
 
 
 def _platform(setup: Setup) -> tuple[object, ...]:
