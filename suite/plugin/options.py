@@ -17,7 +17,7 @@ from suite.runs.record import STAGES
 
 USUAL_ROUNDS, MOST_ROUNDS = (3, 12), 100
 # A shell turns `--impl kernels/*.py` into one flag and many words.
-_FLAGS_OF_FILES = ("--impl", "--tensors", "--driver")
+_FLAGS_OF_FILES = ("--impl", "--tensors", "--model", "--driver")
 
 
 def _option(metavar: str | None, help: str, default: Any = None, parse: type = str) -> Any:
@@ -41,10 +41,13 @@ class Options:
         "DEVICE", "An index, cpu, gpu, or part of a name: see `clquant devices`."
     )
     driver: Sequence[str] = _repeatable("LIB", "Use this driver library and no other.")
+    agent: Sequence[str] = _repeatable(
+        "COMMAND", "A command that starts clquant-agent on a phone or board, through adb or ssh."
+    )
     impl: Sequence[str] = _repeatable(
         "NAME",
         "[LABEL=]NAME[:OPTION,...]: tuned, stock, numpy, onnxruntime, torch, litert, gguf, "
-        "a .py file or a .toml manifest. Default: tuned and stock.",
+        "ggml:lib=DIR, a .py file or a .toml manifest. Default: tuned and stock.",
     )
     layer: Sequence[str] = _repeatable("LAYER", "A layer, or builtins for the driver probes.")
     case: Sequence[str] = _repeatable("GLOB", "A glob over case ids, or any one well-formed id.")
@@ -54,6 +57,9 @@ class Options:
     )
     tensors: Sequence[str] = _repeatable(
         "FILE", "Your own .npy, .npz, .safetensors or .gguf file, likewise."
+    )
+    model: Sequence[str] = _repeatable(
+        "FILE", "Your own .onnx, .tflite or .gguf model: each quantized node becomes a case."
     )
     seed: int = _option("N", "The seed of the built-in cases' data.", DEFAULT_SEED, int)
     exact: bool = _switch("Let a permitted result fail too.")
