@@ -1,0 +1,47 @@
+"""The integer fully connected and convolution layers, and their output stage."""
+
+import math
+
+from suite.reference.integer.functions import (
+    operands_in,
+    quantized_conv2d,
+    quantized_fully_connected,
+    rescale,
+)
+from suite.reference.integer.operands import OUTPUT_STAGES
+from suite.reference.layer import Call, Layer, product_operations, register, rows_in
+
+__all__ = ["quantized_conv2d", "quantized_fully_connected", "rescale"]
+
+
+def _convolution_operations(call: Call) -> int:
+    """Taps that meet the padding count too, as is usual."""
+    pixels = math.prod(operands_in(call.inputs, call.parameters).shape[:-1])
+    return 2 * pixels * call.inputs["weights"].size
+
+
+register(
+    Layer(
+        quantized_fully_connected,
+        ("x", "weights"),
+        ("y",),
+        constants=("weights",),
+        choices={"output_stage": OUTPUT_STAGES},
+        operations=product_operations,
+        arithmetic=lambda call: "int8",
+        groups=rows_in,
+        reduction="y",
+    ),
+    Layer(
+        quantized_conv2d,
+        ("x", "weights"),
+        ("y",),
+        constants=("weights",),
+        choices={"output_stage": OUTPUT_STAGES},
+        operations=_convolution_operations,
+        arithmetic=lambda call: "int8",
+        groups=lambda call: len(call.inputs["x"]),
+        reduction="y",
+    ),
+    Layer(rescale, ("sums",), ("y",), choices={"output_stage": OUTPUT_STAGES}),
+)

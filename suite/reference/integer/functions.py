@@ -1,0 +1,158 @@
+"""quantized_fully_connected, quantized_conv2d and rescale, as defined."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from suite.reference.integer.operands import (
+    BYTES,
+    DOUBLE_ROUNDING,
+    Parameters,
+    Window,
+    convolution_of,
+    fully_connected_of,
+    product_parameters,
+    rescale_parameters,
+    window_of,
+)
+from suite.reference.integer.stages import outputs_for
+from suite.reference.integer.sums import convolved
+from suite.tensor.arrays import code_array
+from suite.tensor.info import Shaped, TensorInfo
+from suite.tensor.types import INT32, Array, Shape
+
+
+def quantized_fully_connected(
+    x: ArrayLike,
+    weights: ArrayLike,
+    src_scale: ArrayLike | None,
+    src_zero_point: ArrayLike,
+    weight_scale: ArrayLike | None,
+    scale: ArrayLike | None,
+    zero_point: ArrayLike = 0,
+    bias: ArrayLike | None = None,
+    *,
+    weight_zero_point: ArrayLike = 0,
+    clamp: Sequence[int] | None = None,
+    output_stage: str | None = DOUBLE_ROUNDING,
+) -> Array:
+    """x [..., K] times weights [N, K], summed exactly, plus the bias, through the output stage."""
+    return operands_of(locals()).outputs()
+
+
+def quantized_conv2d(
+    x: ArrayLike,
+    weights: ArrayLike,
+    src_scale: ArrayLike | None,
+    src_zero_point: ArrayLike,
+    weight_scale: ArrayLike | None,
+    scale: ArrayLike | None,
+    zero_point: ArrayLike = 0,
+    bias: ArrayLike | None = None,
+    *,
+    weight_zero_point: ArrayLike = 0,
+    stride: Sequence[int] = (1, 1),
+    padding: Sequence[int] = (0, 0, 0, 0),
+    dilation: Sequence[int] = (1, 1),
+    groups: int = 1,
+    clamp: Sequence[int] | None = None,
+    output_stage: str | None = DOUBLE_ROUNDING,
+) -> Array:
+    """The same over windows of NHWC x, with weights [O, KH, KW, C / groups]."""
+    return operands_of(locals()).outputs()
+
+
+def rescale(
+    sums: ArrayLike,
+    src_scale: ArrayLike,
+    weight_scale: ArrayLike,
+    scale: ArrayLike,
+    zero_point: ArrayLike = 0,
+    dtype: DTypeLike = "int8",
+    bias: ArrayLike | None = None,
+    *,
+    clamp: Sequence[int] | None = None,
+    output_stage: str = DOUBLE_ROUNDING,
+) -> Array:
+    """The bias and the output stage alone, on int32 sums with the channels last."""
+    return operands_of(locals()).outputs()
+
+
+@dataclass(frozen=True)
+class Operands:
+    """One call of any of the three layers, checked."""
+
+    x: Array  # or rescale's sums
+    weights: Array | None
+    window: Window | None
+    parameters: Parameters
+    shape: Shape  # of the output
+
+    @cached_property
+    def sums(self) -> Array:
+        """As int32, without the bias."""
+        if self.weights is None:
+            return self.x
+        x, weights, shape = self.x, self.weights, self.shape
+        if self.window is None:
+            x, weights = x.reshape(-1, 1, 1, x.shape[-1]), weights[:, None, None]
+            shape = (math.prod(shape[:-1]), 1, 1, shape[-1])
+        zero_points = self.parameters.src_zero_point, self.parameters.weight_zero_point
+        return convolved(x, weights, zero_points, self.window or Window(), shape).reshape(
+            self.shape
+        )
+
+    def outputs(self) -> Array:
+        return outputs_for(self.sums, self.parameters)
+
+
+def operands_of(arguments: Mapping[str, Any]) -> Operands:
+    """From a layer's arguments by name. A convolution's must hold `groups`."""
+    if "sums" in arguments:
+        sums = code_array("sums", arguments["sums"], types=[INT32])
+        return Operands(sums, None, None, parameters_of(arguments, sums), sums.shape)
+    x = code_array("x", arguments["x"], arguments["src_zero_point"], BYTES)
+    weight_zero_point = arguments.get("weight_zero_point", 0)
+    weights = code_array("weights", arguments["weights"], weight_zero_point, BYTES)
+    stage, window = arguments.get("output_stage", DOUBLE_ROUNDING), None
+    if "groups" in arguments:
+        window = window_in(arguments)
+        y = convolution_of(x, weights, window, stage)
+    else:
+        y = fully_connected_of(x, weights, stage)
+    return Operands(x, weights, window, parameters_of(arguments, x, weights), y.shape)
+
+
+def window_in(arguments: Mapping[str, Any]) -> Window:
+    return window_of(**{name: arguments[name] for name in vars(Window()) if name in arguments})
+
+
+def parameters_of(
+    arguments: Mapping[str, Any], x: Shaped, weights: Shaped | None = None
+) -> Parameters:
+    """From a call's parameters, of which those at their default may be left out.
+
+    For rescale, `x` is the sums and there are no weights.
+    """
+    stage = arguments.get("output_stage", DOUBLE_ROUNDING)
+    options = arguments.get("bias"), arguments.get("clamp"), stage
+    src = TensorInfo(x.shape, x.dtype, arguments["src_scale"], arguments.get("src_zero_point", 0))
+    of_output = arguments["scale"], arguments.get("zero_point", 0)
+    if weights is None:
+        y = TensorInfo(x.shape, arguments.get("dtype", "int8"), *of_output)
+        return rescale_parameters(src, y, arguments["weight_scale"], *options)
+    of_weights = arguments["weight_scale"], arguments.get("weight_zero_point", 0)
+    y = TensorInfo((), INT32 if stage is None else x.dtype, *of_output)
+    return product_parameters(
+        src, TensorInfo(weights.shape, weights.dtype, *of_weights), y, *options
+    )
+
+
+def operands_in(inputs: Mapping[str, Array], parameters: Mapping[str, Any]) -> Operands:
+    """Of a `Call`, which leaves out keyword-only arguments at their default."""
+    is_convolution = "weights" in inputs and inputs["weights"].ndim == 4
+    return operands_of({**({"groups": 1} if is_convolution else {}), **inputs, **parameters})
