@@ -13,7 +13,7 @@ from suite.adapters.host import changed_input
 from suite.adapters.interface import Implementation, Observed, Prepared, Problem, Reading
 from suite.adapters.layout import GUARD_BYTE, GUARD_BYTES, Layout, layout_of
 from suite.adapters.rules import rules_for
-from suite.errors import UnsupportedError
+from suite.errors import InputError, UnsupportedError
 from suite.impl.runtime.context import Context, driver_errors
 from suite.impl.runtime.executor import Binding, Executor
 from suite.impl.runtime.launch import Launch, scratch_sizes
@@ -58,6 +58,7 @@ class OpenCLCase(Prepared):
         self._events: list[cl.Event] = []
         sizes = scratch_sizes(plan.all_launches)
         scratch = {name: layout_of(TensorInfo((size,), "uint8")) for name, size in sizes.items()}
+        _require_images_inside(plan, {**plan.layouts, **scratch})
         self._place({**plan.layouts, **scratch})
         with driver_errors("setting the kernels' arguments"):
             # Filled once: what a run leaves in the scratch is there for the next, as in real use.
@@ -96,8 +97,8 @@ class OpenCLCase(Prepared):
             for name, tensor in {**inputs, **poison}.items():
                 self.buffers[name].write(tensor)
         self.upload_s = sum(self.buffers[name].transfer_s for name in inputs)
-        if self._plan.preparation:
-            with driver_errors(f"running {self._plan.preparation[0].entry}"):
+        if self._plan.preparation or any(each.images for each in self.launches):
+            with driver_errors(f"running {self._plan.all_launches[0].entry}"):
                 self._executor.prepare(self.context.queue, self._bindings(), ())[-1].wait()
 
     def run(self) -> float | None:
@@ -140,6 +141,16 @@ class OpenCLCase(Prepared):
         with driver_errors("keeping the device busy"):
             keep_busy(self.context)
         return True
+
+
+def _require_images_inside(plan: Plan, layouts: Mapping[str, Layout]) -> None:
+    for launch in plan.all_launches:
+        for image in launch.images:
+            if image.nbytes > (size := layouts[image.over.name].nbytes):
+                raise InputError(
+                    f"{launch.entry}: an image of {image.nbytes:,} bytes "
+                    f"lies over {image.over.name}, which has {size:,}"
+                )
 
 
 class KernelImplementation(Implementation):

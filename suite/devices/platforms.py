@@ -60,7 +60,17 @@ def describe(device: cl.Device) -> DeviceInfo:
         or bool(device.half_fp_config & cl.device_fp_config.DENORM),
         cpu_lacks=_host_cpu_lacks() if device.type & cl.device_type.CPU else (),
         **_nvidia_attributes(device, extensions),
+        **_image_limits(device),
     )
+
+
+def _image_limits(device: cl.Device) -> dict[str, Any]:
+    limits: dict[str, Any] = {}
+    with contextlib.suppress(cl.Error):  # OpenCL 1.1 knows only the first
+        if device.image_support:
+            limits["max_image2d_size"] = device.image2d_max_width, device.image2d_max_height
+            limits["max_image_buffer_pixels"] = device.image_max_buffer_size
+    return limits
 
 
 def _host_cpu_lacks() -> tuple[str, ...]:

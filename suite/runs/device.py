@@ -37,6 +37,12 @@ class DeviceInfo(msgspec.Struct, frozen=True, kw_only=True):
     compute_capability: tuple[Count, Count] = (0, 0)  # NVIDIA's
     cpu_lacks: tuple[str, ...] = ()  # of the host's own CPU: instruction sets, as NumPy names them
     has_watchdog: bool = True  # if it is a GPU. Only NVIDIA's driver can say that there is none
+    max_image_buffer_pixels: Count = 0
+    max_image2d_size: tuple[Count, Count] = (0, 0)
+
+    @property
+    def has_images(self) -> bool:
+        return self.max_image2d_size[0] > 0
 
     @property
     def has_int64(self) -> bool:

@@ -9,7 +9,8 @@ import pyopencl as cl
 
 from suite.devices.platforms import built, describe, find_device, note_use, require_unforked
 from suite.errors import BuildError, DriverError, HostError, UnsupportedError
-from suite.impl.runtime.launch import Launch, misfit_of
+from suite.impl.runtime.images import image_misfit
+from suite.impl.runtime.launch import Image, Launch, misfit_of
 from suite.impl.tuning import target_for
 
 DeviceLike: TypeAlias = str | int | cl.Device | cl.CommandQueue | None
@@ -52,6 +53,9 @@ class Context:
 
     def misfit(self, launch: Launch) -> str:
         """Why the device cannot make this launch; empty if it can. This builds the kernel."""
+        for image in launch.images:
+            if misfit := image_misfit(image, self.info, self._image_formats(image)):
+                return f"{launch.entry}: {misfit}"
         key, query = (launch.source, launch.options, launch.entry), cl.kernel_work_group_info
         if key not in self._needs:
             ask = self.kernel(launch).get_work_group_info
@@ -72,6 +76,15 @@ class Context:
             raise UnsupportedError(
                 f"too large for the device: {total:,} bytes, and it has {self.info.memory_bytes:,}"
             )
+
+    def _image_formats(self, image: Image) -> list[tuple[int, int]]:
+        kinds = cl.mem_object_type
+        kind = kinds.IMAGE1D_BUFFER if image.height is None else kinds.IMAGE2D
+        try:
+            listed = cl.get_supported_image_formats(self._home, cl.mem_flags.READ_WRITE, kind)
+        except cl.Error:
+            return []
+        return [(each.channel_order, each.channel_data_type) for each in listed]
 
     def _build(self, launch: Launch) -> cl.Program:
         try:

@@ -12,8 +12,10 @@ import pyopencl as cl
 from suite.devices.platforms import require_unforked
 from suite.errors import BuildError
 from suite.impl.runtime.context import Context
+from suite.impl.runtime.images import ImageCopy, Step, with_image_copies
 from suite.impl.runtime.launch import (
     Constant,
+    Image,
     Launch,
     Local,
     Offset,
@@ -67,8 +69,13 @@ class Executor:
                     context.queue.context, cl.mem_flags.READ_WRITE, nbytes
                 )
         self._constants: list[cl.Buffer] = []  # a kernel does not keep its arguments alive
-        self._steps = [self._step_for(launch) for launch in launches]
-        self._preparing_steps = [self._step_for(launch) for launch in preparation]
+        images = {image for launch in (*preparation, *launches) for image in launch.images}
+        self._images = {image: _allocated(context.queue.context, image) for image in images}
+        self._bindings: Mapping[str, Binding] = {}
+        self._preparing_steps, self._steps = (
+            [self._step_for(step) for step in steps]
+            for steps in with_image_copies(preparation, launches)
+        )
         self.lock = threading.RLock()
         self._scratch_user: tuple[cl.CommandQueue, cl.Event] | None = None
 
@@ -91,7 +98,7 @@ class Executor:
 
     def _enqueue(
         self,
-        steps: list[_Step],
+        steps: list[_Step | ImageCopy],
         queue: cl.CommandQueue,
         bindings: Mapping[str, Binding] | None,
         wait_for: Sequence[cl.Event],
@@ -106,6 +113,9 @@ class Executor:
                     earlier_queue.flush()
                 wait_for = [*wait_for, earlier]
             for step in steps:
+                if isinstance(step, ImageCopy):
+                    wait_for = [self._copy(queue, step, bindings, wait_for)]
+                    continue
                 if bindings is not None:
                     step.bind(bindings)
                 sizes = step.launch.global_size, step.launch.local_size
@@ -115,7 +125,28 @@ class Executor:
                 self._scratch_user = queue, events[-1]
         return events or [cl.enqueue_marker(queue, wait_for or None)]
 
-    def _step_for(self, launch: Launch) -> _Step:
+    def _copy(
+        self,
+        queue: cl.CommandQueue,
+        copy: ImageCopy,
+        bindings: Mapping[str, Binding] | None,
+        wait_for: Sequence[cl.Event],
+    ) -> cl.Event:
+        if bindings is not None:
+            self._bindings = bindings
+        name, (image, memory) = copy.image.over.name, self._images[copy.image]
+        buffer = self._scratch[name] if name in self._scratch else self._bindings[name][0]
+        moves: list[tuple[Any, Any, Any]] = [(buffer, memory, {"byte_count": copy.image.nbytes})]
+        if copy.image.height is not None:
+            moves.append((memory, image, {"offset": 0, "origin": (0, 0), "region": image.shape}))
+        for outer, inner, place in moves if copy.to_image else reversed(moves):
+            ends = (inner, outer) if copy.to_image else (outer, inner)
+            wait_for = [cl.enqueue_copy(queue, *ends, **place, wait_for=wait_for)]
+        return wait_for[0]
+
+    def _step_for(self, launch: Step) -> _Step | ImageCopy:
+        if isinstance(launch, ImageCopy):
+            return launch
         step = _Step(launch, self._context.kernel(launch), [], [], {})
         if step.kernel.num_args != len(launch.arguments):
             raise BuildError(
@@ -141,4 +172,15 @@ class Executor:
                     step.kernel.set_arg(index, self._constants[-1])
                 case Scratch(name):
                     step.kernel.set_arg(index, self._scratch[name])
+                case Image():
+                    step.kernel.set_arg(index, self._images[argument][0])
         return step
+
+
+def _allocated(context: cl.Context, image: Image) -> tuple[cl.Image, cl.Buffer]:
+    """The image, and a plain buffer: a 1D image lies in it, and a 2D one is copied through it."""
+    flags, format = cl.mem_flags.READ_WRITE, cl.ImageFormat(*image.format)  # type: ignore[arg-type]
+    memory = cl.Buffer(context, flags, image.nbytes)
+    if image.height is not None:
+        return cl.create_image(context, flags, format, (image.width, image.height)), memory
+    return cl.create_image(context, flags, format, (image.width,), buffer=memory), memory

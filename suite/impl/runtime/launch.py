@@ -9,6 +9,31 @@ from typing import TypeAlias
 from suite.runs.device import DeviceInfo
 from suite.tensor.types import Array
 
+# OpenCL's names without CL_, each with its number, and its channels or the bytes of a channel.
+CHANNEL_ORDERS = {
+    "R": (0x10B0, 1),
+    "A": (0x10B1, 1),
+    "RG": (0x10B2, 2),
+    "RA": (0x10B3, 2),
+    "RGBA": (0x10B5, 4),
+    "BGRA": (0x10B6, 4),
+    "ARGB": (0x10B7, 4),
+}
+CHANNEL_TYPES = {
+    "SNORM_INT8": (0x10D0, 1),
+    "SNORM_INT16": (0x10D1, 2),
+    "UNORM_INT8": (0x10D2, 1),
+    "UNORM_INT16": (0x10D3, 2),
+    "SIGNED_INT8": (0x10D7, 1),
+    "SIGNED_INT16": (0x10D8, 2),
+    "SIGNED_INT32": (0x10D9, 4),
+    "UNSIGNED_INT8": (0x10DA, 1),
+    "UNSIGNED_INT16": (0x10DB, 2),
+    "UNSIGNED_INT32": (0x10DC, 4),
+    "HALF_FLOAT": (0x10DD, 2),
+    "FLOAT": (0x10DE, 4),
+}
+
 
 @dataclass(frozen=True)
 class Tensor:
@@ -51,7 +76,34 @@ class Value:
     data: Array
 
 
-Argument: TypeAlias = Tensor | Offset | Scratch | Constant | Local | Value
+@dataclass(frozen=True)
+class Image:
+    """An `image1d_buffer_t` or, with a height, an `image2d_t`, which kernels may read and write.
+
+    Its pixels are the first bytes of the buffer, row after row, so a tensor must have no offset.
+    """
+
+    over: Tensor | Scratch
+    order: str  # a key of CHANNEL_ORDERS
+    channel_type: str  # a key of CHANNEL_TYPES
+    width: int
+    height: int | None = None
+
+    @property
+    def format(self) -> tuple[int, int]:
+        """As a `cl_image_format`."""
+        return CHANNEL_ORDERS[self.order][0], CHANNEL_TYPES[self.channel_type][0]
+
+    @property
+    def pixel_bytes(self) -> int:
+        return CHANNEL_ORDERS[self.order][1] * CHANNEL_TYPES[self.channel_type][1]
+
+    @property
+    def nbytes(self) -> int:
+        return self.width * (1 if self.height is None else self.height) * self.pixel_bytes
+
+
+Argument: TypeAlias = Tensor | Offset | Scratch | Constant | Local | Value | Image
 
 
 @dataclass(frozen=True)
@@ -63,12 +115,16 @@ class Launch:
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
 
+    @property
+    def images(self) -> list[Image]:
+        return [each for each in self.arguments if isinstance(each, Image)]
+
 
 def scratch_sizes(launches: Sequence[Launch]) -> dict[str, int]:
     """The most that any launch asks of each scratch buffer."""
     sizes: dict[str, int] = {}
     for launch in launches:
-        for each in launch.arguments:
+        for each in (*launch.arguments, *(image.over for image in launch.images)):
             if isinstance(each, Scratch):
                 sizes[each.name] = max(sizes.get(each.name, 0), each.nbytes)
     return sizes
