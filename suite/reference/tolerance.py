@@ -21,8 +21,14 @@ ZERO_SIGN = "the sign of a zero"
 LOGARITHM = "inexact log2"
 RELAXED = "relaxed math, which the build asks for"
 BEYOND_PROMISE = "values for which the build's options or the device promise nothing"
+ORDER = "order of summation"
+IN_FLOAT16 = "float16 arithmetic"
+IN_INT8 = "int8 arithmetic"
+OVERFLOW = "sums beyond the arithmetic's range"
+# No product can avoid these, so `--exact` lets them pass.
+UNAVOIDABLE_RULES = (ORDER, IN_FLOAT16, IN_INT8, OVERFLOW)
 # Under these any value goes, so such elements speak neither for a variant nor against it.
-FREE_RULES = (NAN, UNJUDGED, CONSTANT, UNDEFINED, BEYOND_PROMISE)
+FREE_RULES = (NAN, UNJUDGED, CONSTANT, UNDEFINED, BEYOND_PROMISE, OVERFLOW)
 # A variant whose name starts with one of these is a legal way to compute its layer.
 INEXACT_RULES = (DIVISION, FUSED, ASSOCIATION, FLUSHED, LOGARITHM)
 

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from suite.datasets import values
 from suite.datasets.rows import Pattern
-from suite.reference.gguf.operands import BlockFormat
+from suite.reference.gguf.operands import FORMATS, BlockFormat
 from suite.tensor.types import Array, DType, bits_of
 
 # In steps of the scale: a block's peak, and the ties between its codes.
@@ -18,8 +18,6 @@ _TIES = {
     "q4_0": np.arange(8) + 0.5,
     "mxfp4": np.array([0.5, 1.5, 2.5, 3.5, 5, 7, 10]),
 }
-# Where a block holds float16 scales.
-_HALVES = {"q8_0": [0], "q4_0": [0], "mxfp4": [], "q4_k": [0, 2], "q6_k": [208]}
 # Zeros, subnormals, the least normal, the largest, infinities and a NaN.
 _ODD_HALVES = np.array([0, 0x8000, 1, 0x83FF, 0x400, 0x7BFF, 0x7C00, 0xFC00, 0x7E00], np.uint16)
 _POOL_BLOCKS = 4099
@@ -82,7 +80,7 @@ def _powers(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
 
 def patterns_for(format: str) -> dict[str, Pattern]:
     patterns: dict[str, Pattern] = {"ties": partial(_ties, format), "both_signs": _both_signs}
-    if _HALVES[format]:
+    if FORMATS[format].halves:
         return patterns | {"half_scales": partial(_half_scales, format)}
     return patterns | {"powers": _powers}
 
@@ -92,13 +90,13 @@ def bytes_for(pattern: str, rng: Generator, format: BlockFormat, blocks: int) ->
     ordinary = pattern != "any_bytes"
     count = min(blocks, _POOL_BLOCKS) if ordinary else blocks
     pool = rng.integers(0, 256, (count, format.nbytes), np.uint8)
-    for offset in _HALVES[format.name]:
+    for offset in format.halves:
         if ordinary:
             halves = bits_of(rng.normal(0, 0.02, count).astype(np.float16))
         else:
             halves = _starting_with(rng, _ODD_HALVES, 1 << 16, count)
         pool[:, offset : offset + 2] = halves.view(np.uint8).reshape(count, 2)
-    if not _HALVES[format.name]:
+    if not format.halves:
         odd = _starting_with(rng, np.array([0, 1, 2, 252, 253, 254, 255], np.uint8), 256, count)
         pool[:, 0] = rng.integers(115, 130, count) if ordinary else odd
     return values.filled(pool.ravel(), (blocks, format.nbytes))

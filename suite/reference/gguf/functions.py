@@ -23,7 +23,7 @@ def quantize_gguf(x: ArrayLike, format: str) -> Array:
 
 
 def dequantize_gguf(data: ArrayLike, format: str) -> Array:
-    """The float32 values of q8_0, q4_0, mxfp4, q4_k or q6_k blocks along the last axis."""
+    """The float32 values of the blocks along the last axis, in any of the eleven formats."""
     data, chosen = byte_array("data", data), format_of(format)
     output = floats_for(data, chosen)
     return _by_block(READERS[chosen.name].read, data, chosen.nbytes, output, chosen.elements)

@@ -12,17 +12,26 @@ class BlockFormat:
     name: str
     elements: int  # in a block
     nbytes: int
-    writable: bool = True  # the K formats are found by a search, which no definition fixes
+    halves: tuple[
+        int, ...
+    ] = ()  # where a block holds its float16 scale, and then that of its offsets
+    writable: bool = False  # whether quantize_gguf makes it
 
 
 FORMATS = {
     each.name: each
     for each in (
-        BlockFormat("q8_0", 32, 34),
-        BlockFormat("q4_0", 32, 18),
-        BlockFormat("mxfp4", 32, 17),
-        BlockFormat("q4_k", 256, 144, writable=False),
-        BlockFormat("q6_k", 256, 210, writable=False),
+        BlockFormat("q8_0", 32, 34, (0,), writable=True),
+        BlockFormat("q4_0", 32, 18, (0,), writable=True),
+        BlockFormat("mxfp4", 32, 17, (), writable=True),
+        BlockFormat("q4_k", 256, 144, (0, 2)),
+        BlockFormat("q6_k", 256, 210, (208,)),
+        BlockFormat("q4_1", 32, 20, (0, 2)),
+        BlockFormat("q5_0", 32, 22, (0,)),
+        BlockFormat("q5_1", 32, 24, (0, 2)),
+        BlockFormat("q5_k", 256, 176, (0, 2)),
+        BlockFormat("iq4_nl", 32, 18, (0,)),
+        BlockFormat("iq4_xs", 256, 136, (0,)),
     )
 }
 WRITABLE_FORMATS = [name for name, each in FORMATS.items() if each.writable]

@@ -10,6 +10,10 @@ from suite.tensor.types import Array
 # mxfp4's magnitudes, doubled; its scale is halved to match.
 DOUBLED_FLOAT4 = np.array([0, 1, 2, 3, 4, 6, 8, 12], np.float32)
 _SIGNED_FLOAT4 = np.concatenate([DOUBLED_FLOAT4, 0 - DOUBLED_FLOAT4])
+# What the codes of iq4_nl and iq4_xs stand for.
+_NONLINEAR_LEVELS = np.array(
+    [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], np.int8
+)
 _HALVED_POWERS = np.ldexp(1.0, np.arange(256) - 128).astype(np.float32)
 
 
@@ -31,7 +35,7 @@ def _widened(scale: Array) -> Array:
 
 
 def six_bit_pairs(table: Array) -> tuple[Array, Array]:
-    """q4_k's eight factors and eight minima. The last four borrow the first four's top bits."""
+    """Eight factors and eight minima. The last four borrow the first four's top bits."""
     factors, minima, shared = table[:, :4], table[:, 4:8], table[:, 8:]
     return (
         np.hstack([factors & 63, shared & 15 | factors >> 6 << 4]),
@@ -43,6 +47,15 @@ def _signed(data: Array) -> Array:
     return data.view(np.int8)
 
 
+def _unchanged(data: Array) -> Array:
+    return data
+
+
+def _bit_fields(data: Array, width: int) -> Array:
+    """Each byte's fields of so many bits, lowest first, along a new last axis."""
+    return np.asarray(data[..., None] >> np.arange(0, 8, width, dtype=np.uint8) & 2**width - 1)
+
+
 @dataclass(frozen=True)
 class Fields:
     """What blocks hold, as [block, group, element]. A group's elements share a scale."""
@@ -51,10 +64,17 @@ class Fields:
     codes: Array  # as they are stored
     levels: Array  # the whole numbers that the codes stand for
     offsets: Array | None = None
+    zero: int = 0  # what is taken off a code to give its level
 
     def values(self) -> Array:
         scaled = self.scales * self.levels
         return np.asarray(scaled if self.offsets is None else scaled + self.offsets)
+
+    def magnitudes(self) -> Array:
+        """Before the offset is taken off, since kernels sum the codes and the offset apart."""
+        sizes = self.codes + np.uint8(self.zero) if self.zero else self.levels
+        scaled = np.abs(self.scales * sizes)
+        return np.asarray(scaled if self.offsets is None else scaled + np.abs(self.offsets))
 
 
 @dataclass(frozen=True)
@@ -67,6 +87,9 @@ class Reader:
     signed: Callable[[Array], Array] = _signed
     power: Callable[[Array], Array] = halved_power
     pairs: Callable[[Array], tuple[Array, Array]] = six_bit_pairs
+    high_bits: Callable[[Array], Array] = _unchanged  # a code's fifth and sixth
+    factors: Callable[[Array], Array] = _unchanged  # a group's, on its block's scale
+    nonlinear: Callable[[Array], Array] = _NONLINEAR_LEVELS.take
     values: Callable[[Fields], Array] = Fields.values
 
     def fields(self, blocks: Array) -> Fields:
@@ -85,9 +108,32 @@ def _q8_0(steps: Reader, blocks: Array) -> Fields:
     return Fields(steps.half(blocks), codes, codes)
 
 
+def _centred(scales: Array, codes: Array, zero: int) -> Fields:
+    return Fields(scales, codes, codes.view(np.int8) - zero, zero=zero)
+
+
 def _q4_0(steps: Reader, blocks: Array) -> Fields:
-    codes = steps.nibbles(blocks[:, None, 2:])
-    return Fields(steps.half(blocks), codes, codes.view(np.int8) - 8)
+    return _centred(steps.half(blocks), steps.nibbles(blocks[:, None, 2:]), 8)
+
+
+def _q4_1(steps: Reader, blocks: Array) -> Fields:
+    codes = steps.nibbles(blocks[:, None, 4:])
+    return Fields(steps.half(blocks), codes, codes, steps.half(blocks, 2))
+
+
+def _five_bits(steps: Reader, data: Array) -> Array:
+    """A word with each element's fifth bit, and 16 bytes of nibbles."""
+    high = np.unpackbits(data[:, None, :4], axis=-1, bitorder="little")
+    return np.asarray(steps.nibbles(data[:, None, 4:]) + steps.high_bits(high) * 16)
+
+
+def _q5_0(steps: Reader, blocks: Array) -> Fields:
+    return _centred(steps.half(blocks), _five_bits(steps, blocks[:, 2:]), 16)
+
+
+def _q5_1(steps: Reader, blocks: Array) -> Fields:
+    codes = _five_bits(steps, blocks[:, 4:])
+    return Fields(steps.half(blocks), codes, codes, steps.half(blocks, 2))
 
 
 def _mxfp4(steps: Reader, blocks: Array) -> Fields:
@@ -95,11 +141,18 @@ def _mxfp4(steps: Reader, blocks: Array) -> Fields:
     return Fields(steps.power(blocks[:, None, :1]), codes, _SIGNED_FLOAT4.take(codes))
 
 
-def _q4_k(steps: Reader, blocks: Array) -> Fields:
-    """Two float16 scales, a table for eight groups of 32, and four runs of 32 bytes."""
+def _with_minima(steps: Reader, blocks: Array, high: Array | int = 0) -> Fields:
+    """Two float16 scales and a table for eight groups of 32. Four runs of 32 bytes come last."""
     factors, minima = (each[..., None] for each in steps.pairs(blocks[:, 4:16]))
-    codes = steps.nibbles(blocks[:, 16:].reshape(-1, 4, 32)).reshape(-1, 8, 32)
-    return Fields(steps.half(blocks) * factors, codes, codes, -(steps.half(blocks, 2) * minima))
+    codes = steps.nibbles(blocks[:, -128:].reshape(-1, 4, 32)).reshape(-1, 8, 32) + high * 16
+    scales = steps.half(blocks) * steps.factors(factors)
+    return Fields(scales, codes, codes, -(steps.half(blocks, 2) * minima))
+
+
+def _q5_k(steps: Reader, blocks: Array) -> Fields:
+    """As q4_k, with 32 bytes after the table. Their nth bits are the nth group's fifth bits."""
+    high = np.unpackbits(blocks[:, None, 16:48], axis=1, bitorder="little")
+    return _with_minima(steps, blocks, steps.high_bits(high))
 
 
 def _q6_k(steps: Reader, blocks: Array) -> Fields:
@@ -107,15 +160,35 @@ def _q6_k(steps: Reader, blocks: Array) -> Fields:
     low = steps.nibbles(blocks[:, :128].reshape(-1, 2, 64))
     tops = blocks[:, 128:192].reshape(-1, 2, 32)
     high = np.concatenate([tops >> shift & 3 for shift in (0, 2, 4, 6)], axis=-1)
-    codes = (low + high * 16).reshape(-1, 16, 16)
-    scales = steps.half(blocks, 208) * steps.signed(blocks[:, 192:208, None])
-    return Fields(scales, codes, codes.view(np.int8) - 32)
+    codes = (low + steps.high_bits(high) * 16).reshape(-1, 16, 16)
+    factors = steps.factors(steps.signed(blocks[:, 192:208, None]))
+    return _centred(steps.half(blocks, 208) * factors, codes, 32)
+
+
+def _iq4_nl(steps: Reader, blocks: Array) -> Fields:
+    codes = steps.nibbles(blocks[:, None, 2:])
+    return Fields(steps.half(blocks), codes, steps.nonlinear(codes))
+
+
+def _iq4_xs(steps: Reader, blocks: Array) -> Fields:
+    """A float16 scale, eight factors' top two bits and low four, and eight runs of 16 bytes."""
+    high = _bit_fields(blocks[:, 2:4], 2).reshape(-1, 8, 1)
+    low = _bit_fields(blocks[:, 4:8], 4).reshape(-1, 8, 1)
+    factors = steps.factors((low + high * 16).view(np.int8) - 32)
+    codes = steps.nibbles(blocks[:, 8:].reshape(-1, 8, 16))
+    return Fields(steps.half(blocks) * factors, codes, steps.nonlinear(codes))
 
 
 READERS = {
     "q8_0": Reader(_q8_0),
     "q4_0": Reader(_q4_0),
     "mxfp4": Reader(_mxfp4),
-    "q4_k": Reader(_q4_k),
+    "q4_k": Reader(_with_minima),
     "q6_k": Reader(_q6_k),
+    "q4_1": Reader(_q4_1),
+    "q5_0": Reader(_q5_0),
+    "q5_1": Reader(_q5_1),
+    "q5_k": Reader(_q5_k),
+    "iq4_nl": Reader(_iq4_nl),
+    "iq4_xs": Reader(_iq4_xs),
 }

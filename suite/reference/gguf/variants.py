@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from suite.reference.gguf.operands import format_of
-from suite.reference.gguf.reading import DOUBLED_FLOAT4, READERS, halved_power
+from suite.reference.gguf.reading import DOUBLED_FLOAT4, READERS, Fields, halved_power
 from suite.reference.gguf.writing import WRITERS, first_peak, half_bytes, power_for, two_runs
 from suite.reference.layer import Variant
 from suite.reference.mistakes import TRUNCATION, in_half, require_applicable
@@ -84,6 +84,14 @@ def _with_sixteenth_in_half(data: Array, format: str) -> Array:
     return np.asarray(scales * fields.codes - 8 * fields.scales)
 
 
+def _with_negated_offsets(fields: Fields) -> Array:
+    return replace(fields, offsets=None if fields.offsets is None else -fields.offsets).values()
+
+
+def _uncentred(fields: Fields) -> Array:
+    return replace(fields, levels=fields.codes if fields.zero else fields.levels).values()
+
+
 QUANTIZE: list[Variant] = [
     (f"{DIVISION}: x / scale, not x * (1 / scale)", _writing(*_HALVES, divide=np.divide)),
     (TRUNCATION, _writing("q8_0", code=_as_bytes)),
@@ -138,4 +146,11 @@ DEQUANTIZE: list[Variant] = [
         _reading(power=lambda e: np.where(e == 255, np.float32(np.nan), halved_power(e))),
     ),
     ("the last four groups' factors lose their top bits", _reading(pairs=_without_top_bits)),
+    ("the codes' high bits are ignored", _reading(high_bits=np.zeros_like)),
+    ("the groups' factors are ignored", _reading(factors=np.ones_like)),
+    ("the first group's factor for all", _reading(factors=lambda f: f[:, :1] + 0 * f)),
+    ("the minima are ignored", _reading(values=lambda fields: fields.scales * fields.levels)),
+    ("the minima have the wrong sign", _reading(values=_with_negated_offsets)),
+    ("the codes are not centred on zero", _reading(values=_uncentred)),
+    ("the table of levels is not used", _reading(nonlinear=lambda codes: codes.view("i1") - 8)),
 ]

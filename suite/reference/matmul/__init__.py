@@ -1,0 +1,25 @@
+"""The product of floats and GGUF weights: ggml's MUL_MAT."""
+
+from suite.reference.gguf.operands import FORMATS
+from suite.reference.layer import Layer, product_operations, register, rows_in
+from suite.reference.matmul import allowance, variants
+from suite.reference.matmul.functions import matmul_gguf
+from suite.reference.matmul.operands import ARITHMETICS
+
+__all__ = ["matmul_gguf"]
+
+register(
+    Layer(
+        matmul_gguf,
+        ("x", "data"),
+        ("y",),
+        {"y": allowance.products},
+        variants.MATMUL,
+        constants=("data",),
+        choices={"format": list(FORMATS), "arithmetic": ARITHMETICS},
+        operations=product_operations,
+        arithmetic=lambda call: call.parameters.get("arithmetic", "float32"),
+        groups=rows_in,
+        reduction="y",
+    )
+)

@@ -1,0 +1,75 @@
+"""What the rules accept from matmul_gguf: a bound for each arithmetic, or the one right sum."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from suite.reference import tolerance
+from suite.reference.layer import Band, Outcome, Rules
+from suite.reference.matmul.functions import chunks, rows_of
+from suite.reference.matmul.terms import (
+    LARGEST_CODE,
+    LARGEST_HALF,
+    LONG_BLOCK,
+    Weights,
+    block_peaks,
+    is_order_free,
+)
+from suite.tensor.types import Array
+
+_RULES = {"float32": tolerance.ORDER, "float16": tolerance.IN_FLOAT16, "int8": tolerance.IN_INT8}
+# Roundings besides those of the sum: of operands, scales and offsets.
+_FURTHER_ROUNDINGS = 8
+# A float32 scale that underflows may still be multiplied by a code of x and one of a weight.
+_LARGEST_CODE_PRODUCT = 2**14
+
+
+def products(outcome: Outcome, index: Array) -> Iterator[Band]:
+    call = outcome.call
+    data, arithmetic = call.inputs["data"], call.parameters.get("arithmetic", "float32")
+    rows, row = np.unique(index // len(data), return_inverse=True)
+    columns, column = np.unique(index % len(data), return_inverse=True)
+    x = rows_of(call.inputs["x"])[rows]
+    if not x.size:
+        return
+    bounds = np.hstack(
+        [
+            _bounds(x, data[columns[chunk]], call.parameters["format"], arithmetic, outcome.rules)
+            for chunk in chunks(columns.size, x.shape[1])
+        ]
+    )[row, column]
+    unjudged = ~np.isfinite(bounds)
+    yield tolerance.anything(tolerance.OVERFLOW, unjudged)
+    yield tolerance.point(tolerance.OVERFLOW, np.nan, unjudged)
+    expected = outcome.expected["y"].ravel()[index].astype(np.float64)
+    yield Band(_RULES[arithmetic], expected - bounds, expected + bounds, ~unjudged)
+
+
+def _bounds(x: Array, data: Array, format: str, arithmetic: str, rules: Rules) -> Array:
+    """How far each output may be off. Infinite where it is not judged."""
+    weights, sizes, is_term = Weights.of(data, format), np.abs(x), x != 0
+    magnitudes = weights.magnitudes.T
+    totals = sizes @ magnitudes
+    roundings = is_term.sum(axis=1, keepdims=True) + _FURTHER_ROUNDINGS
+    # What an error of one in each operand and in each partial sum would add up to.
+    exposure = is_term @ magnitudes + sizes.sum(axis=1, keepdims=True) + roundings
+    float_underflow = 2.0**-126 if rules.flushes_float32 else 2.0**-150
+    half_underflow = 2.0**-14 if rules.flushes_float16 else 2.0**-25
+
+    bounds = roundings * 2.0**-24 * totals
+    if arithmetic == "float16":
+        bounds = roundings * 2.0**-11 * totals + half_underflow * exposure
+    elif arithmetic == "int8":
+        # A zero has a code of its own, and so loses nothing.
+        errors = block_peaks(x, LONG_BLOCK) / LARGEST_CODE / 2 * is_term
+        # The step is kept in float16, where it may be subnormal.
+        errors += np.minimum(LARGEST_CODE * half_underflow, 2 * sizes)
+        bounds = np.maximum(bounds, errors @ magnitudes + 2.0**-10 * totals)
+    bounds += float_underflow * _LARGEST_CODE_PRODUCT * exposure
+    if rules.flushes_float16:
+        kept = Weights.of(data, format, tolerance.Mode(half=tolerance.flushed))
+        bounds += sizes @ (magnitudes - kept.magnitudes.T)
+
+    bounds[is_order_free(x, weights, totals, arithmetic)] = 0
+    largest = LARGEST_HALF if arithmetic == "float16" else tolerance.LARGEST
+    return np.where(totals <= largest, bounds, np.inf)

@@ -1,0 +1,26 @@
+"""The tensors and options that matmul_gguf accepts, and the output that follows from them."""
+
+from suite.errors import InputError
+from suite.reference.gguf.operands import bytes_for, format_of
+from suite.tensor.info import Shaped, TensorInfo
+from suite.tensor.types import FLOAT32, UINT8, require_type
+
+# The least precision that a caller accepts. More is always legal.
+ARITHMETICS = ("float32", "float16", "int8")
+
+
+def product_of(x: Shaped, data: Shaped, format: str, arithmetic: str = "float32") -> TensorInfo:
+    chosen = format_of(format)
+    if not isinstance(arithmetic, str) or arithmetic not in ARITHMETICS:
+        raise InputError(
+            f"arithmetic is {arithmetic!r}: it must be one of {', '.join(ARITHMETICS)}"
+        )
+    require_type("x", x.dtype, [FLOAT32])
+    require_type("data", data.dtype, [UINT8])
+    row_bytes = bytes_for(x, chosen).shape[-1]
+    if len(data.shape) != 2 or data.shape[1] != row_bytes:
+        raise InputError(
+            f"data has shape {data.shape}: it must be [N, {row_bytes}], "
+            f"the bytes of {chosen.name} for the K of {x.shape[-1]} that x has"
+        )
+    return TensorInfo((*x.shape[:-1], data.shape[0]), FLOAT32)

@@ -1,0 +1,127 @@
+"""Known wrong ways to multiply by GGUF weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from suite.reference import tolerance
+from suite.reference.gguf import variants as gguf
+from suite.reference.gguf.functions import dequantize_gguf
+from suite.reference.gguf.operands import format_of
+from suite.reference.gguf.reading import READERS
+from suite.reference.layer import Variant
+from suite.reference.matmul.functions import rows_of
+from suite.reference.matmul.operands import ARITHMETICS
+from suite.reference.matmul.terms import LARGEST_CODE, LONG_BLOCK, SHORT_BLOCK, block_peaks
+from suite.reference.mistakes import in_half, require_applicable
+from suite.tensor.types import BFLOAT16, Array
+
+# A variant holds all the weights at once.
+_MOST_WEIGHTS = 1 << 21
+_TAIL = "the tail of each sum is left out"
+_AS_INT8 = "undeclared precision: x is quantized to int8"
+_AS_HALF = "undeclared precision: operands are rounded to float16"
+
+
+def _unchanged(values: Array) -> Array:
+    return values
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """The right steps, for a variant to replace one."""
+
+    x: Callable[[Array], Array] = _unchanged
+    read: Callable[[Array, str], Array] = dequantize_gguf
+    weights: Callable[[Array], Array] = _unchanged
+    y: Callable[[Array], Array] = _unchanged
+    arithmetics: tuple[str, ...] = ARITHMETICS  # under which this is a mistake
+
+
+def _product(
+    steps: _Steps, x: Array, data: Array, format: str, arithmetic: str = "float32"
+) -> Array:
+    require_applicable(arithmetic in steps.arithmetics)
+    require_applicable(x.size and 0 < x.shape[-1] * len(data) <= _MOST_WEIGHTS)
+    weights = steps.weights(steps.read(data, format).reshape(len(data), -1))
+    return steps.y(steps.x(rows_of(x)).astype(np.float64) @ weights.astype(np.float64).T)
+
+
+def _only(is_kept: Callable[[Array, int], Array]) -> _Steps:
+    """`is_kept` takes the positions in a row, and K."""
+    return _Steps(x=lambda x: x * is_kept(np.arange(x.shape[1]), x.shape[1]))
+
+
+def _in_whole_tiles(tile: int, at: Array, k: int) -> Array:
+    return at < k // tile * tile
+
+
+def _quantized(length: int, whole: Callable[[Array], Array], x: Array) -> Array:
+    steps = block_peaks(x, length) / LARGEST_CODE
+    return np.asarray(np.nan_to_num(whole(x / steps)) * steps)
+
+
+def _with_half_steps(x: Array) -> Array:
+    steps = block_peaks(x, SHORT_BLOCK) / LARGEST_CODE
+    return np.asarray(np.nan_to_num(np.rint(x / steps)) * in_half(steps))
+
+
+def _with_first_step(x: Array) -> Array:
+    steps = block_peaks(x, SHORT_BLOCK) / LARGEST_CODE
+    return np.asarray(np.nan_to_num(np.rint(x / steps)) * steps[:, :1])
+
+
+def _in_bfloat16(values: Array) -> Array:
+    return values.astype(np.float32).astype(BFLOAT16)
+
+
+def _with_half_block_sums(x: Array, data: Array, format: str, arithmetic: str = "float32") -> Array:
+    """Offsets are multiplied by the sum of each 32 elements of x, which is kept in float16."""
+    y, chosen = _product(_Steps(), x, data, format), format_of(format)
+    fields = READERS[chosen.name].fields(data.reshape(-1, chosen.nbytes))
+    require_applicable(
+        fields.codes.shape[-1] == SHORT_BLOCK and (fields.zero or fields.offsets is not None)
+    )
+    offsets = -fields.zero * fields.scales if fields.offsets is None else fields.offsets
+    sums = in_half(rows_of(x).reshape(len(y), -1, SHORT_BLOCK).sum(axis=2))
+    overflows = np.where(np.isinf(sums), sums, 0)
+    return np.asarray(y + overflows @ offsets.reshape(len(data), -1).T)
+
+
+_FLOAT32, _FLOATS = ("float32",), ("float32", "float16")
+_STEPS: list[tuple[str, _Steps]] = [
+    *((name, _Steps(read=read)) for name, read in gguf.DEQUANTIZE if name != tolerance.FLUSHED),
+    ("the last term of each sum is left out", _only(lambda at, k: at < k - 1)),
+    ("the first term of each sum is left out", _only(lambda at, k: at > 0)),
+    ("the last term of every 32 is left out", _only(lambda at, k: at % 32 < 31)),
+    ("the last 32 terms of each sum are left out", _only(lambda at, k: at < k - 32)),
+    *((_TAIL, _only(partial(_in_whole_tiles, 64 << shift))) for shift in range(6)),
+    ("the first row of x for all", _Steps(x=lambda x: x[[0] * len(x)])),
+    ("y is written as [N, rows]", _Steps(y=np.transpose)),
+    (_AS_HALF, _Steps(x=in_half, arithmetics=_FLOAT32)),
+    (_AS_HALF, _Steps(weights=in_half, arithmetics=_FLOAT32)),
+    (_AS_HALF, _Steps(x=in_half, weights=in_half, arithmetics=_FLOAT32)),
+    ("undeclared precision: y is rounded to float16", _Steps(y=in_half)),
+    (
+        "undeclared precision: operands are rounded to bfloat16",
+        _Steps(x=_in_bfloat16, weights=_in_bfloat16),
+    ),
+    (_AS_INT8, _Steps(x=partial(_quantized, SHORT_BLOCK, np.rint), arithmetics=_FLOATS)),
+    (_AS_INT8, _Steps(x=partial(_quantized, LONG_BLOCK, np.rint), arithmetics=_FLOATS)),
+    (_AS_INT8, _Steps(x=_with_half_steps, arithmetics=_FLOATS)),
+    (
+        "x is quantized by truncation",
+        _Steps(x=partial(_quantized, SHORT_BLOCK, np.trunc), arithmetics=("int8",)),
+    ),
+    (
+        "x is quantized with one scale for a whole row",
+        _Steps(x=lambda x: _quantized(x.shape[1], np.rint, x), arithmetics=("int8",)),
+    ),
+    ("the scale of x's first block for all", _Steps(x=_with_first_step, arithmetics=("int8",))),
+]
+MATMUL: list[Variant] = [
+    *((name, partial(_product, steps)) for name, steps in _STEPS),
+    ("the sum of a block of x overflows float16", _with_half_block_sums),
+]
