@@ -1,0 +1,93 @@
+"""Cases of quantized_fully_connected, quantized_conv2d and rescale."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from suite.datasets.case import CALIBRATED, STORED, Case
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, register
+from suite.datasets.files import StoredTensor
+from suite.datasets.integer import benchmark, tiers
+from suite.datasets.integer.case_types import (
+    CONVOLUTION,
+    FULLY_CONNECTED,
+    RESCALE,
+    ConvolutionCase,
+    FullyConnectedCase,
+    RescaleCase,
+    WeightedCase,
+)
+from suite.datasets.integer.cases import (
+    convolution,
+    depthwise,
+    fully_connected,
+    rescale,
+    telling,
+    typed,
+)
+from suite.datasets.integer.refusals import refusals
+from suite.reference.integer.operands import (
+    BYTES,
+    DOUBLE_ROUNDING,
+    FLOAT,
+    MAX_TERMS,
+    OUTPUT_STAGES,
+    SINGLE_ROUNDING,
+)
+from suite.tensor.types import FLOATS, INT8, INT32, UINT8, Shape
+
+__all__ = ["ConvolutionCase", "FullyConnectedCase", "RescaleCase"]
+
+_USERS_ROWS = 8
+_MOST_OUTPUTS = 64
+_USUAL_KINDS = (
+    (INT8, INT8, False, DOUBLE_ROUNDING),
+    (UINT8, INT8, False, FLOAT),
+    (UINT8, UINT8, True, SINGLE_ROUNDING),
+    (INT8, INT8, False, None),
+)
+
+
+def _of_shape(shape: Shape) -> Iterator[Case]:
+    """A shape of four axes is also taken for NHWC images."""
+    depth, forms = shape[-1], list[WeightedCase]()
+    if depth <= MAX_TERMS:
+        forms.append(fully_connected(shape, min(depth, 16 * _MOST_OUTPUTS)))
+    if len(shape) == 4 and 9 * depth <= MAX_TERMS:
+        forms.append(convolution(shape, min(depth, _MOST_OUTPUTS)))
+    if len(shape) == 4:
+        forms.append(depthwise(shape))
+    for form in forms:
+        for kind in _USUAL_KINDS:
+            yield from telling(typed(form, *kind))
+    for stage, dtype in zip(OUTPUT_STAGES, (INT8, UINT8, INT8), strict=True):
+        yield from telling(rescale(shape, dtype, stage))
+
+
+def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
+    """A matrix serves as the weights, and int32 values as sums."""
+    shape, dtype = tensor.shape, tensor.dtype
+    if dtype == INT32 and shape:
+        yield replace(rescale(shape), pattern=STORED, bias=False, tensor=tensor)
+    elif dtype in FLOATS + BYTES and len(shape) == 2 and 0 < shape[1] <= MAX_TERMS:
+        case = fully_connected((_USERS_ROWS, shape[1]), shape[0])
+        if dtype == UINT8:
+            case = typed(case, UINT8, UINT8, True, DOUBLE_ROUNDING)
+        yield replace(case, pattern=STORED if dtype in BYTES else CALIBRATED, tensor=tensor)
+
+
+register(
+    Family(
+        {FULLY_CONNECTED: FullyConnectedCase, CONVOLUTION: ConvolutionCase, RESCALE: RescaleCase},
+        validation={
+            SMOKE: tiers.smoke,
+            QUICK: tiers.quick,
+            FULL: tiers.full,
+            EXHAUSTIVE: tiers.exhaustive,
+        },
+        sweep=benchmark.sweep,
+        benchmark={QUICK: benchmark.quick, FULL: benchmark.full},
+        of_shape=_of_shape,
+        of_tensor=_of_tensor,
+        refusals=list(refusals()),
+    )
+)

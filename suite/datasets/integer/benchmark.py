@@ -1,0 +1,110 @@
+"""What the benchmark times of the integer layers: mostly the layers of well-known models."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from suite.datasets import models
+from suite.datasets.case import Case, grouped
+from suite.datasets.integer.case_types import ConvolutionCase, StagedCase
+from suite.datasets.integer.cases import convolution, depthwise, fully_connected, rescale, typed
+from suite.datasets.values import REPEATED
+from suite.reference.integer.operands import FLOAT, OUTPUT_STAGES
+from suite.runs.record import AWKWARD_GROUP, REGULAR_GROUP
+from suite.tensor.types import INT8
+
+# The sweep reaches this count on a GPU, which needs a batch to be busy.
+_GPU_COUNT, _GPU_BATCH = 1 << 28, 32
+_DEPTH = 4096
+_RESCALED_CHANNELS = 256
+# Of each sequence of blocks: the expansion, output channels, blocks, and first stride.
+_MOBILENET_BLOCKS = (
+    (1, 16, 1, 1),
+    (6, 24, 2, 2),
+    (6, 32, 3, 2),
+    (6, 64, 4, 2),
+    (6, 96, 3, 1),
+    (6, 160, 3, 2),
+    (6, 320, 1, 1),
+)
+# Of each stage: the bottleneck's channels, and its first stride.
+_RESNET_STAGES = ((64, 1), (128, 2), (256, 2), (512, 2))
+
+
+def sweep(count: int) -> Iterator[Case]:
+    yield replace(rescale((count // _RESCALED_CHANNELS, _RESCALED_CHANNELS)), pattern=REPEATED)
+
+
+def quick(count: int) -> Iterator[Case]:
+    batch = _batch(count)
+    yield from _timed(REGULAR_GROUP, fully_connected((1, _DEPTH), 2 * count // _DEPTH))
+    if count >= _GPU_COUNT:
+        yield from _timed(REGULAR_GROUP, fully_connected((512, _DEPTH), _DEPTH))
+    yield from _timed(models.BERT, fully_connected((128, 768), 3072))
+    yield from _timed(models.RESNET, _layer(batch, 56, 64, 64, 3), _layer(batch, 14, 1024, 256))
+    yield from _timed(
+        models.MOBILENET, _depthwise(batch, 56, 144, 1), _depthwise(batch, 112, 96, 2)
+    )
+
+
+def full(count: int) -> Iterator[Case]:
+    batch, side = _batch(count), _DEPTH if count >= _GPU_COUNT else _DEPTH // 4
+    for square in (fully_connected((512, _DEPTH), _DEPTH), fully_connected((4096, side), side)):
+        yield from _timed(REGULAR_GROUP, square, typed(square, INT8, INT8, False, None))
+    yield from _timed(REGULAR_GROUP, *(fully_connected((rows, _DEPTH), _DEPTH) for rows in (4, 32)))
+    yield from _timed(AWKWARD_GROUP, *(fully_connected((rows, 4099), 4093) for rows in (1, 130)))
+    bert = ((768, 768), (768, 3072), (3072, 768))
+    yield from _timed(models.BERT, *(fully_connected((128, k), n) for k, n in bert))
+    yield from _timed(models.RESNET, *_resnet(batch), fully_connected((batch, 2048), 1000))
+    yield from _timed(models.MOBILENET, *_mobilenet(batch), fully_connected((batch, 1280), 1000))
+    for case in sweep(count):
+        stages = (replace(rescale(case.shape, INT8, s), pattern=REPEATED) for s in OUTPUT_STAGES)
+        yield from grouped(REGULAR_GROUP, stages)
+    yield from _timed(AWKWARD_GROUP, rescale((count // 67, 67)))
+
+
+def _timed(group: str, *cases: StagedCase) -> list[Case]:
+    """In the stage of the fastest peers, so that they and we do the same work."""
+    stages = (replace(each, output_stage=each.output_stage and FLOAT) for each in cases)
+    return grouped(group, (replace(each, pattern=REPEATED) for each in stages))
+
+
+def _batch(count: int) -> int:
+    return _GPU_BATCH if count >= _GPU_COUNT else 1
+
+
+def _layer(
+    batch: int, side: int, channels: int, outputs: int, kernel: int = 1, stride: int = 1
+) -> ConvolutionCase:
+    shape = (batch, side, side, channels)
+    return convolution(shape, outputs, (kernel, kernel), stride=(stride, stride))
+
+
+def _depthwise(batch: int, side: int, channels: int, stride: int) -> ConvolutionCase:
+    return depthwise((batch, side, side, channels), stride=(stride, stride))
+
+
+def _resnet(batch: int) -> Iterator[ConvolutionCase]:
+    """Version 1.5, which strides in the 3x3. Blocks after a stage's second repeat that one."""
+    yield _layer(batch, 224, 3, 64, 7, 2)
+    side, channels = 56, 64
+    for width, first_stride in _RESNET_STAGES:
+        yield _layer(batch, side, channels, 4 * width, 1, first_stride)
+        for stride in (first_stride, 1):
+            yield _layer(batch, side, channels, width)
+            yield _layer(batch, side, width, width, 3, stride)
+            side, channels = side // stride, 4 * width
+            yield _layer(batch, side, width, channels)
+
+
+def _mobilenet(batch: int) -> Iterator[ConvolutionCase]:
+    yield _layer(batch, 224, 3, 32, 3, 2)
+    side, channels = 112, 32
+    for expansion, outputs, blocks, first_stride in _MOBILENET_BLOCKS:
+        for stride in (first_stride, *[1] * (blocks - 1)):
+            expanded = channels * expansion
+            if expansion > 1:
+                yield _layer(batch, side, channels, expanded)
+            yield _depthwise(batch, side, expanded, stride)
+            side, channels = side // stride, outputs
+            yield _layer(batch, side, expanded, outputs)
+    yield _layer(batch, side, channels, 1280)

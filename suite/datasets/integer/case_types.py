@@ -1,0 +1,352 @@
+"""What a case of each integer layer consists of. A case's shape is that of its first input."""
+
+import abc
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.random import Generator
+
+from suite import reference
+from suite.datasets import values, words
+from suite.datasets.calibration import calibrated
+from suite.datasets.case import Case, Draw
+from suite.datasets.integer import patterns
+from suite.datasets.integer.patterns import CANCELLING, HUGE, RANDOM, TIES, Codes, Pattern
+from suite.datasets.products import N, ProductCase
+from suite.datasets.shapes import checked_shape
+from suite.errors import InputError
+from suite.reference.integer.functions import parameters_of
+from suite.reference.integer.operands import (
+    BYTES,
+    DOUBLE_ROUNDING,
+    OUTPUT_STAGES,
+    Window,
+    convolution_of,
+    fully_connected_of,
+    rescaled_of,
+    window_of,
+)
+from suite.reference.layer import Tensors
+from suite.tensor.info import TensorInfo
+from suite.tensor.types import INT8, INT32, Array, DType, Shape, code_range
+
+FULLY_CONNECTED, CONVOLUTION, RESCALE = "quantized_fully_connected", "quantized_conv2d", "rescale"
+# How the three scales make up the multiplier. By default they are drawn, and it is inexact.
+DYADIC = "dyadic"  # exactly, so that there are true ties
+BELOW = "below"  # 2^-46 less, which rounds up to the next power of two in 31 bits
+_SUMS = "sums"  # the word for no output stage
+# A fitted multiplier gives outputs about this standard deviation, in codes.
+_OUTPUT_SPREAD = 48
+_SMALLEST_MULTIPLIER = 2.0**-100
+
+_SCALE_WORDS = (
+    words.real("multiplier", "m", "the multiplier"),
+    words.choice("scales", "how the scales give the multiplier", (DYADIC, BELOW)),
+    words.integer("axis", "axis", "a scale for each output channel"),
+)
+_STAGE_WORDS = (
+    words.integer("zero_point", "z", "the output's zero point"),
+    words.flag("bias"),
+    words.Word(
+        "clamp",
+        "the lowest and highest code (clamp-3to90)",
+        r"clamp-?\d{1,3}to-?\d{1,3}",
+        lambda text: tuple(map(int, text.removeprefix("clamp").split("to"))),
+        lambda ends: f"clamp{ends[0]}to{ends[1]}",
+    ),
+    words.Word(
+        "output_stage",
+        f"the output stage ({', '.join(OUTPUT_STAGES)}, or {_SUMS} for none)",
+        "|".join([*OUTPUT_STAGES, _SUMS]),
+        lambda text: None if text == _SUMS else text,
+        lambda stage: stage or _SUMS,
+    ),
+)
+_OPERAND_WORDS = (
+    words.DTYPE,
+    words.element_type("weight_dtype", "the weights' type"),
+    words.SHAPE,
+    N,
+)
+_PRODUCT_WORDS = (
+    *_SCALE_WORDS,
+    words.integer("src_zero_point", "zx", "the zero point of x"),
+    words.integer("weight_zero_point", "zw", "the weights' zero point"),
+    *_STAGE_WORDS,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StagedCase(Case):
+    """What the three layers share: the bias, and the output stage with its parameters."""
+
+    multiplier: float | None = None  # the largest channel's; None fits it to the sums
+    scales: str = ""
+    axis: int | None = None  # 0, where each output channel has its own scale
+    zero_point: int = 0
+    bias: bool = False
+    clamp: tuple[int, int] | None = None
+    output_stage: str | None = DOUBLE_ROUNDING
+
+    @abc.abstractmethod
+    def sums(self) -> tuple[float, float]:
+        """The mean of a sum without the bias, and about how far sums lie from it."""
+
+    @abc.abstractmethod
+    def drawn_bias(self, rng: Generator, multipliers: Array) -> Array: ...
+
+    @property
+    def channels(self) -> int:
+        return self.outputs["y"].shape[-1]
+
+    @property
+    def results(self) -> tuple[int, int]:
+        """The least and greatest rounded product that is not clamped."""
+        low, high = self.clamp or code_range(self.outputs["y"].dtype)
+        return low - self.zero_point, high - self.zero_point
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        return *super().kind, self.output_stage, self.axis is None
+
+    def parameters(self) -> dict[str, Any]:
+        rng = self.parameter_generator()
+        given = self._drawn_scales(rng) | {"zero_point": self.zero_point}
+        if self.bias:
+            multipliers = np.broadcast_to(multipliers_in(given), self.channels)
+            given["bias"] = patterns.as_int32(self.drawn_bias(rng, multipliers))
+        if self.clamp:
+            given["clamp"] = self.clamp
+        if self.output_stage != DOUBLE_ROUNDING:
+            given["output_stage"] = self.output_stage
+        return given
+
+    def check(self) -> None:
+        super().check()
+        if self.axis not in (None, 0):
+            raise InputError(f"axis{self.axis}: the weights' scales lie along axis0")
+        if self.multiplier is not None and not self.multiplier >= _SMALLEST_MULTIPLIER:
+            raise InputError("the multiplier must be 2^-100 or more, so that its scales are normal")
+        has_scales = self.multiplier or self.scales or self.axis is not None
+        if has_scales and not self.output_stage:
+            raise InputError(f"the word {_SUMS} leaves out the output stage, and so the scales")
+        one_channel = (TensorInfo((1,), each.dtype) for each in self.inputs.values())
+        parameters_of(replace(self, axis=None, bias=False).parameters(), *one_channel)
+
+    def _drawn_scales(self, rng: Generator) -> dict[str, Any]:
+        if not self.output_stage:
+            return dict.fromkeys(("src_scale", "weight_scale", "scale"), 1.0)
+        mean, spread = self.sums()
+        multiplier = self.multiplier or _OUTPUT_SPREAD / math.hypot(
+            spread, 0 if self.bias else mean
+        )
+        src_scale, scale = (0.5, 0.125) if self.scales else np.exp2(rng.uniform(-7, -2, 2))
+        weight_scale = np.asarray(multiplier * scale / src_scale)
+        if self.axis is not None:
+            lowered = rng.uniform(-2, 0, self.channels)
+            weight_scale = weight_scale * np.exp2(lowered.round() if self.scales else lowered)
+        if self.scales == BELOW:
+            src_scale, weight_scale = src_scale * (1 + 2.0**-23), weight_scale * (1 - 2.0**-23)
+        with np.errstate(over="ignore"):
+            weight_scale = weight_scale.astype(np.float32)
+        return {
+            "src_scale": float(np.float32(src_scale)),
+            "weight_scale": weight_scale if weight_scale.ndim else float(weight_scale),
+            "scale": float(np.float32(scale)),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightedCase(StagedCase, ProductCase):
+    """`n` counts the output channels."""
+
+    weight_dtype: DType
+    src_zero_point: int = 0
+    weight_zero_point: int = 0
+
+    @property
+    @abc.abstractmethod
+    def weights_shape(self) -> Shape: ...
+
+    @property
+    def inputs(self) -> Mapping[str, TensorInfo]:
+        return {
+            "x": TensorInfo(self.shape, self.dtype),
+            "weights": TensorInfo(self.weights_shape, self.weight_dtype),
+        }
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        return *super().kind, self.weight_dtype, bool(self.weight_zero_point)
+
+    def patterns(self) -> Collection[str]:
+        has_pairs = self.weights_shape[-1] > 1
+        return [each for each in patterns.PRODUCTS if has_pairs or each != CANCELLING]
+
+    def parameters(self) -> dict[str, Any]:
+        given = super().parameters() | {"src_zero_point": self.src_zero_point}
+        if self.weight_zero_point:
+            given["weight_zero_point"] = self.weight_zero_point
+        return given
+
+    def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
+        x, weights = self._pattern.draw(draw.data_generator(), *self._operands)
+        if self.tensor:
+            weights = self.stored_values(draw)
+        if weights.dtype not in BYTES:
+            weights = reference.quantize(
+                weights, calibrated(weights, INT8, axis=0)["scale"], axis=0
+            )
+        return {"x": x, "weights": weights}
+
+    def sums(self) -> tuple[float, float]:
+        return self._pattern.sums(*self._operands)
+
+    def drawn_bias(self, rng: Generator, multipliers: Array) -> Array:
+        room = code_range(INT32)[1] - patterns.largest_sum(*self._operands)
+        if not self.output_stage:
+            return rng.integers(-room, room + 1, self.n) >> rng.integers(0, 24, self.n)
+        if self.pattern == TIES:
+            return patterns.ties(rng, multipliers, self.results, (self.n,))
+        mean, spread = self.sums()
+        return np.asarray(rng.normal(-mean, spread / 4, self.n).clip(-room, room))
+
+    @property
+    def _pattern(self) -> Pattern:
+        return patterns.PRODUCTS.get(self.pattern, patterns.PRODUCTS[RANDOM])
+
+    @property
+    def _operands(self) -> tuple[Codes, Codes]:
+        return (
+            Codes(self.shape, self.dtype, self.src_zero_point),
+            Codes(self.weights_shape, self.weight_dtype, self.weight_zero_point),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FullyConnectedCase(WeightedCase):
+    WORDS = (*_OPERAND_WORDS, *_PRODUCT_WORDS)
+
+    @property
+    def weights_shape(self) -> Shape:
+        return self.n, self.k
+
+    @property
+    def outputs(self) -> Mapping[str, TensorInfo]:
+        return {"y": fully_connected_of(**self.inputs, output_stage=self.output_stage)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvolutionCase(WeightedCase):
+    WORDS = (
+        *_OPERAND_WORDS,
+        words.sizes("kernel", "k", "the kernel's height and width", 2),
+        words.sizes("stride", "stride", "the strides", 2),
+        words.sizes("padding", "pad", "the padding at the top, bottom, left and right", 4),
+        words.sizes("dilation", "dilation", "the dilations", 2),
+        words.integer("groups", "groups", "the groups"),
+        *_PRODUCT_WORDS,
+    )
+
+    kernel: Shape
+    stride: Shape = (1, 1)
+    padding: Shape = (0, 0, 0, 0)
+    dilation: Shape = (1, 1)
+    groups: int = 1
+
+    @property
+    def window(self) -> Window:
+        return window_of(self.stride, self.padding, self.dilation, self.groups)
+
+    @property
+    def weights_shape(self) -> Shape:
+        return self.n, *self.kernel, self.k // self.window.groups
+
+    @property
+    def outputs(self) -> Mapping[str, TensorInfo]:
+        x, weights = self.inputs.values()
+        return {"y": convolution_of(x, weights, self.window, self.output_stage)}
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        is_depthwise = 1 < self.groups == self.k
+        return *super().kind, is_depthwise
+
+    @property
+    def series(self) -> str:
+        """In a series the batch grows."""
+        return self._spelled(shape="x".join(["N", *map(str, self.shape[1:])]))
+
+    def parameters(self) -> dict[str, Any]:
+        usual = vars(Window())
+        window = {name: value for name, value in vars(self.window).items() if value != usual[name]}
+        return super().parameters() | window
+
+    def shrunk(self, factor: int) -> Self:
+        """Fewer images, and then fewer rows."""
+        batch, height, *rest = self.shape
+        span = (self.kernel[0] - 1) * self.dilation[0] + 1
+        rows = min(max(height * batch // factor, span), height)
+        return replace(self, shape=(max(batch // factor, 1), rows, *rest))
+
+    def check(self) -> None:
+        super().check()
+        checked_shape(self.outputs["y"].shape)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RescaleCase(StagedCase):
+    WORDS = (
+        words.DTYPE,
+        words.element_type("out_dtype", "the output's type"),
+        words.SHAPE,
+        *_SCALE_WORDS,
+        *_STAGE_WORDS,
+    )
+
+    out_dtype: DType
+
+    @property
+    def outputs(self) -> Mapping[str, TensorInfo]:
+        return {"y": rescaled_of(self.inputs["sums"], self.out_dtype)}
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        return *super().kind, self.out_dtype
+
+    def patterns(self) -> Collection[str]:
+        return RANDOM, values.REPEATED, TIES, HUGE
+
+    def parameters(self) -> dict[str, Any]:
+        return super().parameters() | {"dtype": self.out_dtype.name}
+
+    def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
+        rng = draw.data_generator()
+        if self.tensor:
+            return {"sums": self.stored_values(draw)}
+        if self.pattern == TIES:
+            on_ties = patterns.ties(rng, multipliers_in(parameters), self.results, self.shape)
+            biased = patterns.beside(rng, on_ties)
+        elif self.pattern == HUGE:
+            biased = values.codes(rng, INT32, self.shape).astype(np.int64)
+        else:
+            pool = (values.normal_pool(rng, self.shape) * self.sums()[1]).clip(-(2**30), 2**30)
+            return {"sums": values.filled(pool.astype(INT32), self.shape)}
+        return {"sums": patterns.as_int32(biased - parameters.get("bias", 0))}
+
+    def sums(self) -> tuple[float, float]:
+        return 0, min(_OUTPUT_SPREAD / self.multiplier, 2**28) if self.multiplier else 100_000
+
+    def drawn_bias(self, rng: Generator, multipliers: Array) -> Array:
+        if self.pattern in (TIES, HUGE):  # their sums make up for it
+            return rng.integers(-(2**30), 2**30, self.channels) >> rng.integers(
+                0, 24, self.channels
+            )
+        return rng.uniform(-1, 1, self.channels) * self.sums()[1]
+
+
+def multipliers_in(given: Mapping[str, Any]) -> Array:
+    return np.asarray(np.float64(given["weight_scale"]) * given["src_scale"] / given["scale"])

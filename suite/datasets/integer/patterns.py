@@ -1,0 +1,134 @@
+"""Inputs for the integer layers, with the sums that they give, so that scales can be fitted."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+
+from suite.datasets import values
+from suite.tensor.types import INT32, Array, DType, Shape, code_range
+
+RANDOM, TIES, EXTREMES, CANCELLING, HUGE = "random", "ties", "extremes", "cancelling", "huge"
+# Leaves room for the small sums that a bias on a tie is added to.
+LARGEST_TIE = 2**31 - 2**20
+
+
+@dataclass(frozen=True)
+class Codes:
+    """One operand of a product."""
+
+    shape: Shape
+    dtype: DType
+    zero_point: int
+
+    @property
+    def steps(self) -> Array:
+        """Every code, less the zero point."""
+        return values.every_code(self.dtype).astype(np.int64) - self.zero_point
+
+    @property
+    def reach(self) -> int:
+        return int(np.abs(self.steps).max())
+
+    def at(self, steps: Array) -> Array:
+        """The codes so many steps from the zero point, or the nearest that the type has."""
+        codes = np.clip(steps + self.zero_point, *code_range(self.dtype))
+        return np.asarray(codes, self.dtype).reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Pattern:
+    draw: Callable[[Generator, Codes, Codes], tuple[Array, Array]]
+    # The mean of a sum, and about how far sums lie from it.
+    sums: Callable[[Codes, Codes], tuple[float, float]]
+
+
+def terms_of(weights: Codes) -> int:
+    return math.prod(weights.shape[1:])
+
+
+def largest_sum(x: Codes, weights: Codes) -> int:
+    return terms_of(weights) * x.reach * weights.reach
+
+
+def ties(rng: Generator, multipliers: Array, results: tuple[int, int], shape: Shape) -> Array:
+    """The whole numbers that come nearest to giving a half, between these results."""
+    real = multipliers.astype(np.float64)
+    reach = np.floor(LARGEST_TIE * real)
+    low, high = np.maximum(results[0], -reach - 1), np.minimum(results[1], reach + 1)
+    halves = np.floor(rng.uniform(0, 1, shape) * (high - low) + low) + 0.5
+    return np.asarray(np.rint(halves / real).clip(-LARGEST_TIE, LARGEST_TIE), np.int64)
+
+
+def beside(rng: Generator, sums: Array) -> Array:
+    """Moves half of them: by one or two, or by about the spacing of float32 there."""
+    spacing = np.where(rng.random(sums.shape) < 0.5, 1, 1 + (np.abs(sums) >> 24))
+    return np.asarray(sums + rng.choice([0, 0, 0, 0, -1, 1, -2, 2], sums.shape) * spacing)
+
+
+def as_int32(numbers: Array) -> Array:
+    return np.asarray(np.clip(numbers, *code_range(INT32)), INT32)
+
+
+def _random(
+    rng: Generator, x: Codes, weights: Codes, is_symmetric: bool = False
+) -> tuple[Array, Array]:
+    choices = values.every_code(weights.dtype)[int(is_symmetric) :]
+    drawn = rng.choice(choices, values.pool_size(weights.shape))
+    return values.codes(rng, x.dtype, x.shape), values.filled(drawn, weights.shape)
+
+
+def _random_sums(x: Codes, weights: Codes) -> tuple[float, float]:
+    terms = terms_of(weights)
+    variance = terms * np.mean(x.steps**2) * np.mean(weights.steps**2)
+    return terms * x.steps.mean() * weights.steps.mean(), math.sqrt(variance)
+
+
+def _small(rng: Generator, x: Codes, weights: Codes) -> tuple[Array, Array]:
+    """Sums of a few units, which land on and beside the tie that the bias holds."""
+    is_set = rng.random(x.shape) < min(3 / terms_of(weights), 0.5)
+    signs = rng.choice([-1, 1], x.shape)
+    return x.at(is_set * signs), weights.at(rng.integers(-2, 3, weights.shape))
+
+
+def _extremes(rng: Generator, x: Codes, weights: Codes) -> tuple[Array, Array]:
+    """The largest products: all of one sign in some sums, and of either in others."""
+
+    def ends(codes: Codes, run: int) -> Array:
+        """Runs of the lowest code, of both ends mixed, and of the highest."""
+        low, high = code_range(codes.dtype)
+        count = math.prod(codes.shape)
+        mixed = rng.choice([low, high], count)
+        drawn = np.choose(np.arange(count) // max(run, 1) % 3, [low, mixed, high])
+        return np.asarray(drawn, codes.dtype).reshape(codes.shape)
+
+    # An image changes after a third of its rows, so that whole windows hold one code.
+    run = math.prod(x.shape[1:]) // 3 + 1 if len(weights.shape) == 4 else x.shape[-1]
+    return ends(x, run), ends(weights, terms_of(weights))
+
+
+def _cancelling(rng: Generator, x: Codes, weights: Codes) -> tuple[Array, Array]:
+    """Half of the channels take a sum past what float32 counts exactly; the others undo that."""
+    depth = weights.shape[-1]
+    half, order = depth // 2, rng.permutation(depth // 2)
+    far = x.steps[np.abs(x.steps).argmax()]
+    steps = far - np.sign(far) * rng.integers(1, 28, (math.prod(x.shape) // depth, depth))
+    reach = min(-weights.steps[0], weights.steps[-1])
+    taps = rng.integers(reach * 3 // 4, reach + 1, weights.shape)
+    steps[:, half : 2 * half], taps[..., half : 2 * half] = steps[:, order], -taps[..., order]
+    steps[:, 2 * half :] = 0
+    steps[:, 0] += rng.integers(-1, 2, len(steps))
+    return x.at(steps), weights.at(taps)
+
+
+PRODUCTS = {
+    RANDOM: Pattern(_random, _random_sums),
+    # For timing, weights lack their lowest code, as a converter leaves them.
+    values.REPEATED: Pattern(partial(_random, is_symmetric=True), _random_sums),
+    TIES: Pattern(_small, lambda x, weights: (0, 160)),
+    EXTREMES: Pattern(_extremes, lambda x, weights: (0, largest_sum(x, weights) / 2)),
+    CANCELLING: Pattern(_cancelling, lambda x, w: (0, 128 * math.prod(w.shape[1:-1]) ** 0.5)),
+}
