@@ -1,0 +1,53 @@
+"""The benchmark cases of matmul_gguf: the layers of two language models, on order-free data."""
+
+import itertools
+from collections.abc import Iterator
+
+from suite.datasets.case import Case, grouped
+from suite.datasets.matmul.case_type import product
+from suite.reference.gguf.operands import FORMATS
+from suite.runs.record import AWKWARD_GROUP
+from suite.tensor.types import Shape
+
+# Llama 3.2's and Llama 3's weights, as (N, K).
+_SMALL, _LARGE = "1B", "8B"
+_QUERY_1B, _KEY_1B, _UP_1B, _DOWN_1B = (2048, 2048), (512, 2048), (8192, 2048), (2048, 8192)
+_QUERY_8B, _KEY_8B, _UP_8B, _DOWN_8B = (4096, 4096), (1024, 4096), (14336, 4096), (4096, 14336)
+_OUTPUT_1B, _OUTPUT_8B = (128256, 2048), (128256, 4096)
+# One token, a few sequences at once, a short prompt, and llama.cpp's batch for a long one.
+_ROWS = (1, 4, 32, 512)
+_GPU_COUNT = 1 << 28  # the sweep's largest size on a GPU
+
+
+def _timed(rows: int, weights: Shape, format: str = "q4_0", arithmetic: str = "int8") -> Case:
+    return product(format, arithmetic, (rows, weights[1]), weights[0])
+
+
+def sweep(count: int) -> list[Case]:
+    """Of `count` weights: square, or half as deep as high."""
+    k = 1 << (count.bit_length() - 1) // 2
+    return [_timed(1, (count // k, k))]
+
+
+def quick(count: int) -> Iterator[Case]:
+    yield from grouped(_SMALL, [_timed(4, _UP_1B), _timed(32, _QUERY_1B), _timed(512, _KEY_1B)])
+    large = [_timed(1, _OUTPUT_8B), _timed(1, _UP_8B, "q4_k"), _timed(1, _UP_8B, "q4_0", "float32")]
+    if count >= _GPU_COUNT:
+        large += [_timed(32, _UP_8B), _timed(512, _UP_8B)]
+    yield from grouped(_LARGE, large)
+
+
+def full(count: int) -> Iterator[Case]:
+    for model, layers, output in (
+        (_SMALL, (_QUERY_1B, _KEY_1B, _UP_1B, _DOWN_1B), _OUTPUT_1B),
+        (_LARGE, (_QUERY_8B, _KEY_8B, _UP_8B, _DOWN_8B), _OUTPUT_8B),
+    ):
+        yield from grouped(model, itertools.starmap(_timed, itertools.product(_ROWS, layers)))
+        # Only a prompt's last token goes through the output layer.
+        yield from grouped(model, (_timed(rows, output) for rows in _ROWS[:2]))
+    others = [_timed(1, _OUTPUT_8B, format) for format in FORMATS]
+    others.append(_timed(1, _OUTPUT_8B, arithmetic="float32"))
+    for rows in _ROWS:
+        others += [_timed(rows, _UP_8B, arithmetic="float32"), _timed(rows, _UP_8B, "q4_k")]
+    yield from grouped(_LARGE, others)
+    yield from grouped(AWKWARD_GROUP, (_timed(rows, (4099, 4128)) for rows in (1, 33)))

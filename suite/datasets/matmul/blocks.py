@@ -1,0 +1,77 @@
+"""GGUF weights for products, written byte by byte. Arrays hold one block in each row."""
+
+import numpy as np
+from numpy.random import Generator
+
+from suite import reference
+from suite.reference.gguf.operands import BlockFormat
+from suite.reference.gguf.reading import READERS
+from suite.tensor.types import Array
+
+_DEVIATION = 0.02  # of a language model's weights
+_MXFP4_EXPONENT_OF_ONE = 128
+
+
+def random_blocks(rng: Generator, format: BlockFormat, count: int) -> Array:
+    return rng.integers(0, 256, (count, format.nbytes), np.uint8)
+
+
+def set_scales(blocks: Array, format: BlockFormat, scales: Array, offsets: Array) -> None:
+    """Formats without offsets ignore them, and mxfp4 takes the nearest power of two."""
+    if not format.halves:
+        blocks[:, 0] = np.rint(np.log2(np.abs(scales))) + _MXFP4_EXPONENT_OF_ONE
+    for start, values in zip(format.halves, (scales, offsets), strict=False):
+        halves = values.clip(-65504, 65504).astype("<f2")
+        blocks[:, start : start + 2] = halves[:, None].view(np.uint8)
+
+
+def shrink_factors(blocks: Array, format: BlockFormat) -> None:
+    """Leaves two bits of each group's factor and minimum, so that longer sums stay exact."""
+    if format.name in ("q4_k", "q5_k"):
+        blocks[:, 4:12] &= 0x03
+        blocks[:, 12:16] &= 0x33
+    elif format.name == "q6_k":
+        blocks[:, 192:208] = (blocks[:, 192:208].view(np.int8) >> 6).view(np.uint8)
+    elif format.name == "iq4_xs":
+        blocks[:, 2:4] = 0xAA  # the top bits of 32, which stands for zero
+        blocks[:, 4:8] &= 0x33
+
+
+def as_in_a_model(rng: Generator, format: BlockFormat, count: int) -> Array:
+    """From quantize_gguf if it makes the format; else random codes, under such scales."""
+    if format.writable:
+        weights = rng.standard_normal((count, format.elements), np.float32) * _DEVIATION
+        return reference.quantize_gguf(weights, format.name)
+    return _centred(rng, format, count, peaks=_DEVIATION * rng.uniform(2, 4, count))
+
+
+def under_scales(rng: Generator, format: BlockFormat, count: int, low: float, high: float) -> Array:
+    """The scales lie between 2^low and 2^high."""
+    return _centred(rng, format, count, scales=2.0 ** rng.uniform(low, high, count))
+
+
+def _centred(
+    rng: Generator,
+    format: BlockFormat,
+    count: int,
+    scales: Array | float = 1,
+    peaks: Array | None = None,
+) -> Array:
+    """Offsets cancel the codes' mean, as a quantizer's do. `peaks` are the largest weights."""
+    blocks, ones = random_blocks(rng, format, count), np.ones(count)
+    set_scales(blocks, format, ones, ones)
+    fields = READERS[format.name].fields(blocks)
+    levels = fields.scales * fields.levels
+    if fields.offsets is None:
+        sizes, offsets = signs(rng, count), ones
+    else:
+        sizes = ones
+        offsets = -levels.mean(axis=(1, 2)) / fields.offsets.mean(axis=(1, 2))
+        levels = levels + fields.offsets * offsets[:, None, None]
+    factors = scales if peaks is None else peaks / np.abs(levels).max(axis=(1, 2))
+    set_scales(blocks, format, sizes * factors, offsets * factors)
+    return blocks
+
+
+def signs(rng: Generator, shape: int | tuple[int, ...]) -> Array:
+    return np.asarray(rng.integers(0, 2, shape) * 2 - 1)

@@ -1,0 +1,106 @@
+"""Operands whose product has one right answer, in every order of summation.
+
+Scales are powers of two, and x is whole numbers times one. Both are as rich as the arithmetic can
+still count exactly: a longer sum gets smaller factors, then a smaller x, and then a sparse one.
+"""
+
+import numpy as np
+from numpy.random import Generator
+
+from suite.datasets.matmul.blocks import random_blocks, set_scales, shrink_factors, signs
+from suite.reference.gguf.operands import BlockFormat
+from suite.reference.matmul.terms import (
+    EXACT_COUNTS,
+    LARGEST_CODE,
+    LONG_BLOCK,
+    SHORT_BLOCK,
+    Weights,
+    is_order_free,
+)
+from suite.tensor.types import Array
+
+# From rich to plain: how many powers of two a row's scales span, and whether factors are shrunk.
+_RICHNESS = ((3, False), (2, False), (2, True))
+# So that the sum of 32 elements, which kernels keep in float16, is exact there.
+_LARGEST_ELEMENT = 60
+_FEWEST_HALF_TERMS = 8
+# As codes of any format, these are the ends of their range.
+_EXTREME_BYTES = np.array([0xFF, 0x80, 0x00, 0x7F, 0x77], np.uint8)
+_MARGIN = 0.7
+
+
+def operands(
+    rng: Generator,
+    format: BlockFormat,
+    arithmetic: str,
+    sizes: tuple[int, int, int],
+    extreme: bool = False,
+) -> tuple[Array, Array]:
+    """x and the weights' bytes, for (rows, K, N). `extreme` gives both their largest codes."""
+    m, k, n = sizes
+    in_blocks = arithmetic == "int8"
+    # The least sum of abs(x) that is worth having, in x's units.
+    least = _FEWEST_HALF_TERMS if arithmetic == "float16" else k
+    if extreme or in_blocks:
+        least *= LARGEST_CODE if extreme else 5 if k <= LONG_BLOCK else 8
+    for span, shrunk in _RICHNESS:
+        data = _weights(rng, format, k, n, span, shrunk, extreme)
+        weights = Weights.of(data, format.name)
+        mean = (weights.magnitudes.mean(axis=1) / weights.units).max()
+        if (budget := _MARGIN * EXACT_COUNTS[arithmetic] / max(mean, 1)) >= least:
+            break
+
+    if extreme:
+        x = LARGEST_CODE * np.resize([np.ones(k), -np.ones(k), signs(rng, k)], (m, k))
+    else:
+        largest = int(np.clip((budget - least * in_blocks) / k, 1, _LARGEST_ELEMENT))
+        x = rng.integers(1, largest + 1, (m, k)) * signs(rng, (m, k))
+    if in_blocks and not extreme:
+        x = _as_codes(rng, x)
+    share = min(budget / np.abs(x).sum(axis=1).max(), 1)
+    x = x * 2.0 ** rng.integers(-4, 1, (m, 1))
+    return _thinned(rng, x, weights, arithmetic, share), data
+
+
+def _weights(
+    rng: Generator, format: BlockFormat, k: int, n: int, span: int, shrunk: bool, extreme: bool
+) -> Array:
+    shape = n, k // format.elements
+    blocks = random_blocks(rng, format, n * shape[1])
+    if extreme:
+        blocks[:] = np.resize(_EXTREME_BYTES, n).repeat(shape[1])[:, None]
+    if shrunk:
+        shrink_factors(blocks, format)
+    lowest = rng.integers(-6, -1, (n, 1))
+    scales, offsets = (
+        signs(rng, shape) * 2.0 ** (lowest + rng.integers(0, span, shape)) for _ in range(2)
+    )
+    set_scales(blocks, format, scales.ravel(), offsets.ravel())
+    return blocks.reshape(n, -1)
+
+
+def _as_codes(rng: Generator, x: Array) -> Array:
+    """With 127 in each short block, so that int8 loses nothing, and a step for each long one."""
+    blocks = x.reshape(-1, SHORT_BLOCK)
+    places = rng.integers(0, SHORT_BLOCK, len(blocks))
+    blocks[np.arange(len(blocks)), places] = LARGEST_CODE * signs(rng, len(blocks))
+    m, k = x.shape
+    steps = 1 + (np.arange(k) // LONG_BLOCK + rng.integers(0, 2, (m, 1))) % 2 * (k > LONG_BLOCK)
+    return np.asarray(blocks.reshape(m, k) * steps)
+
+
+def _thinned(rng: Generator, x: Array, weights: Weights, arithmetic: str, share: float) -> Array:
+    """Zeroes elements, or int8's blocks, until the sums are order-free. A row's ends go last."""
+    length = SHORT_BLOCK if arithmetic == "int8" else 1
+    count = x.shape[1] // length
+    luck = rng.random((len(x), count))
+    luck[:, [0, -1]] -= 1
+    kept = max(int(count * share), 1)
+    while kept:
+        if kept < count:
+            is_kept = luck <= np.partition(luck, kept - 1, axis=1)[:, kept - 1, None]
+            x = x * is_kept.repeat(length, axis=1)
+        if is_order_free(x, weights, np.abs(x) @ weights.magnitudes.T, arithmetic).all():
+            return x + 0.0  # a thinned negative element would be -0
+        kept = int(kept * _MARGIN)
+    raise AssertionError("even one term of each sum is not order-free")

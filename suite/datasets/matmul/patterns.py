@@ -1,0 +1,66 @@
+"""The operands of matmul_gguf's cases, by pattern."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+
+from suite.datasets.matmul import blocks, order_free
+from suite.reference.gguf.operands import BlockFormat
+from suite.reference.matmul.terms import SHORT_BLOCK
+from suite.tensor.types import Array
+
+ORDER_FREE, EXTREMES, FEW_TERMS, MODEL = "order_free", "extremes", "few_terms", "model"
+LARGE_ACTIVATIONS = "large_activations"
+# Thirty-two of these sum to more than float16 holds.
+_LARGE = 4064
+_OUTLIER_SHARE, _OUTLIER_FACTOR = 0.01, 20
+
+
+def activations(rng: Generator, m: int, k: int) -> Array:
+    """A few channels are far larger than the rest, as in a language model."""
+    channels = np.where(rng.random(k) < _OUTLIER_SHARE, _OUTLIER_FACTOR, 1)
+    return np.asarray(rng.standard_normal((m, k)) * channels)
+
+
+def _few_terms(rng: Generator, m: int, k: int) -> Array:
+    """One term at each position in turn, or three where the rows are too few for that."""
+    x, rows = np.zeros((m, k)), np.arange(m)
+    first = rows + rng.integers(k)
+    for places in [first % k, *rng.integers(0, k, (0 if m >= k else 2, m))]:
+        x[rows, places] = blocks.signs(rng, m) * 2.0 ** rng.uniform(-2, 2, m)
+    return x
+
+
+def _large(rng: Generator, m: int, k: int) -> Array:
+    """The elements of a block share their sign."""
+    sizes = rng.uniform(0.5, 1, (m, k))
+    sizes[0, :SHORT_BLOCK] = 1
+    signs = blocks.signs(rng, (m, k // SHORT_BLOCK)).repeat(SHORT_BLOCK, axis=1)
+    return np.asarray(_LARGE * sizes * signs)
+
+
+# The others, whose sums depend on their order: what makes x, and what makes the weights' blocks.
+_INEXACT: dict[str, tuple[Callable[..., Array], Callable[..., Array]]] = {
+    FEW_TERMS: (_few_terms, blocks.as_in_a_model),
+    MODEL: (activations, blocks.as_in_a_model),
+    LARGE_ACTIVATIONS: (_large, blocks.as_in_a_model),
+    "subnormal_scales": (_few_terms, partial(blocks.under_scales, low=-24, high=-14)),
+    "huge_scales": (_few_terms, partial(blocks.under_scales, low=10, high=16)),
+}
+
+
+def patterns_for(arithmetic: str) -> list[str]:
+    beyond_range = (EXTREMES, "huge_scales") if arithmetic == "float16" else ()
+    return [each for each in (ORDER_FREE, EXTREMES, *_INEXACT) if each not in beyond_range]
+
+
+def operands(
+    pattern: str, rng: Generator, format: BlockFormat, arithmetic: str, sizes: tuple[int, int, int]
+) -> tuple[Array, Array]:
+    """x and the weights' bytes, for (rows, K, N), none of which is 0."""
+    if pattern not in _INEXACT:
+        return order_free.operands(rng, format, arithmetic, sizes, pattern == EXTREMES)
+    (m, k, n), (make_x, make_blocks) = sizes, _INEXACT[pattern]
+    return make_x(rng, m, k), make_blocks(rng, format, n * k // format.elements).reshape(n, -1)
