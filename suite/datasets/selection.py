@@ -18,7 +18,8 @@ from suite.datasets.family import (
     case_of,
     tiers_up_to,
 )
-from suite.datasets.files import StoredTensor, list_tensors, require_intact
+from suite.datasets.files import TensorFiles
+from suite.datasets.files.paths import distinct_names
 from suite.errors import InputError
 from suite.runs.device import DeviceInfo
 from suite.runs.record import DEVICE_LAYERS, REGULAR_GROUP
@@ -49,17 +50,14 @@ class Selection:
 
     def check(self) -> list[str]:
         """Refuses bad tensor files and malformed ids. Returns the notes on skipped tensors."""
-        notes = [note for path in self.tensor_files for note in list_tensors(path)[1]]
-        labels: dict[str, Path] = {}
-        for tensor in self._tensors():
-            if (first := labels.setdefault(tensor.label, tensor.path)) != tensor.path:
-                raise InputError(f"{first} and {tensor.path} both give {tensor.label}: rename one")
-        if self.tensor_files and not labels:
-            raise InputError("; ".join(["--tensors holds no tensor of a usable type", *notes[:5]]))
-        for path in self.tensor_files:
-            require_intact(path)
+        notes = self._tensor_files.check()
         assert self.named_cases is not None
         return notes
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """The user's files that the cases are read from, by name."""
+        return {name: path for path, name in distinct_names(self._tensor_files.paths).items()}
 
     def admits(self, layer: str, case_id: str) -> bool:
         return (not self.layers or layer in self.layers) and (
@@ -149,12 +147,12 @@ class Selection:
     def _swept(self, count: int) -> list[Case]:
         return [case for family in self._families() for case in family.sweep(count)]
 
-    def _tensors(self) -> Iterator[StoredTensor]:
-        for path in self.tensor_files:
-            yield from list_tensors(path)[0]
+    @cached_property
+    def _tensor_files(self) -> TensorFiles:
+        return TensorFiles(self.tensor_files)
 
     def _of_tensors(self) -> Iterator[Case]:
-        for tensor in self._tensors():
+        for tensor in self._tensor_files.tensors:
             for family in self._families():
                 yield from family.of_tensor(tensor)
 

@@ -187,7 +187,7 @@ def _timings(rounds: pd.DataFrame) -> pd.DataFrame:
         q3_s=samples.quantile(0.75),
         work_group=table.kernels.map(_work_groups),
         width=table.kernels.map(lambda kernels: _macro(kernels, "WIDTH")),
-        items=table.kernels.map(lambda kernels: _macro(kernels, "ITEMS")),
+        items=table.kernels.map(lambda kernels: _macro(kernels, "VECTORS", "ITEMS")),
         launch_s=table.kernels.map(_launch_times),
     )
     return table.drop(columns="kernels").reset_index()
@@ -210,10 +210,10 @@ def _launch_times(kernels: Iterable[KernelSizes]) -> str:
     return " ".join(f"{each:.6g}" if each else "none" for each in seconds) if any(seconds) else ""
 
 
-def _macro(kernels: Iterable[KernelSizes], name: str) -> str:
-    """A word for each kernel, so that the columns line up."""
-    values = [
-        dict(option.partition("=")[::2] for option in kernel.options).get(f"-D{name}")
-        for kernel in kernels
-    ]
+def _macro(kernels: Iterable[KernelSizes], *names: str) -> str:
+    """A word for each kernel, so that the columns line up. Later names are a macro's older ones."""
+    values = []
+    for kernel in kernels:
+        macros = dict(option.partition("=")[::2] for option in kernel.options)
+        values.append(next((macros[f"-D{n}"] for n in names if f"-D{n}" in macros), ""))
     return " ".join(value or "none" for value in values) if any(values) else ""

@@ -1,3 +1,4 @@
+import json
 import pickle
 import re
 import struct
@@ -28,7 +29,7 @@ def test_every_usable_type_is_exact_and_the_rest_is_noted(context, tmp_path):
         tmp_path / "m.safetensors",
     )
     selection = Selection(tensor_files=(tmp_path / "m.safetensors",))
-    assert selection.check() == ["m.safetensors: skipped 'int64', of type I64"]
+    assert selection.check() == ["Skipped 1 tensor of type I64: 'int64'."]
     cases = selection.validation_cases()
     assert len({case.tensor.label for case in cases}) == 10
     assert {case.layer for case in cases if case.tensor.name == "int16"} == {
@@ -73,10 +74,10 @@ def test_a_gguf_file(context, tmp_path):
         "ragged": (x[:, :33].astype("f2"), None),
         "q4_0": (reference.quantize_gguf(x, "q4_0"), "Q4_0"),
         "q6_k": (blocks, "Q6_K"),
-        "q5_0": (np.zeros((3, 44), "u1"), "Q5_0"),
+        "q2_k": (np.zeros((3, 84), "u1"), "Q2_K"),
     }
     selection = saved_as_gguf(tmp_path / "m.gguf", tensors)
-    assert selection.check() == ["m.gguf: skipped 'q5_0', of type Q5_0"]
+    assert selection.check() == ["Skipped 1 tensor of type Q2_K: 'q2_k'."]
     cases = {case.id: case for case in selection.validation_cases()}
     layers = {n: {case.layer for case in cases.values() if case.tensor.name == n} for n in tensors}
     assert layers["q4_0"] == layers["q6_k"] == {"dequantize_gguf"}
@@ -131,7 +132,7 @@ def test_each_format_has_its_own_printed_error(context, tmp_path):
 def test_a_big_endian_gguf_file(tmp_path):
     tensors = {"floats": (X.astype("f4"), None), "blocks": (np.zeros(34, "u1"), "Q8_0")}
     selection = saved_as_gguf(tmp_path / "m.gguf", tensors, endianess=gguf.GGUFEndian.BIG)
-    assert selection.check() == ["m.gguf: skipped 'blocks', of type q8_0, big-endian"]
+    assert selection.check() == ["Skipped 1 tensor of type q8_0, big-endian: 'blocks'."]
     x = selection.validation_cases()[0].call().inputs["x"]
     np.testing.assert_array_equal(x, X.astype("f4"), strict=True)
 
@@ -177,7 +178,7 @@ def npy_header(shape):
         ("x.gguf", gguf_start(1, 0) + gguf_tensor(0, 1 << 40), "the limit for a tensor is 4 GiB"),
         ("x.gguf", gguf_start(1, 0) + gguf_tensor(2, 33), "Q4_0 needs rows of 32"),
         ("x.gguf", gguf_start(2, 0) + gguf_tensor(0, 0) * 2, "'t' twice"),
-        ("x.gguf", gguf_start(1, 0) + gguf_tensor(999, 1), "skipped 't', of type number 999"),
+        ("x.gguf", gguf_start(1, 0) + gguf_tensor(999, 1), "1 tensor of type number 999: 't'"),
         ("x.npz", b"PK\x03\x04", "truncated"),
         ("x.safetensors", struct.pack("<Q", 1 << 60), "truncated, or no safetensors file"),
     ],
@@ -218,4 +219,83 @@ def test_bad_shapes(text):
 def test_a_tensor_of_too_many_axes_is_skipped(tmp_path):
     np.savez(tmp_path / "x.npz", deep=np.ones((1,) * 40), flat=X)
     notes = Selection(tensor_files=(tmp_path / "x.npz",)).check()
-    assert notes == ["x.npz: skipped 'deep', of over 32 axes"]
+    assert notes == ["Skipped 1 tensor of over 32 axes: 'deep'."]
+
+
+def labels(*paths):
+    selection = Selection(tensor_files=paths)
+    selection.check()
+    return sorted({case.tensor.label for case in selection.validation_cases()})
+
+
+def sharded(folder, **shards):
+    folder.mkdir(exist_ok=True)
+    index = folder / "model.safetensors.index.json"
+    index.write_text(json.dumps({"metadata": {}, "weight_map": shards}))
+    return index
+
+
+def test_shards_by_folder_by_index_or_one_by_one(tmp_path):
+    index = sharded(tmp_path, a="s1.safetensors", b="s2.safetensors", c="s2.safetensors")
+    save_file({"a": X}, tmp_path / "s1.safetensors")
+    save_file({"b": X, "c": X}, tmp_path / "s2.safetensors")
+    shards = sorted(tmp_path.glob("*.safetensors"))
+    save_file({"a": X}, tmp_path / "consolidated.safetensors")
+    for paths in ([tmp_path], [index], shards, [index, tmp_path / "x/../s1.safetensors"]):
+        assert labels(*paths) == ["s1.a", "s2.b", "s2.c"]
+    index.unlink()
+    (tmp_path / "._s1.safetensors").write_bytes(b"what macOS leaves on a memory stick")
+    (tmp_path / "config.json").write_text("{}")
+    assert labels(tmp_path) == ["consolidated.a", "s1.a", "s2.b", "s2.c"]
+
+
+def test_bad_folders_and_indexes(tmp_path):
+    save_file({"a": X}, tmp_path / "outside.safetensors")
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "config.json").write_text('{"layers": 3}')
+    for path, message in {
+        sharded(tmp_path / "a", a="gone.safetensors").parent: "shard 'gone.safetensors' is missing",
+        sharded(tmp_path / "b", a="../outside.safetensors"): "lies outside its folder",
+        sharded(tmp_path / "c"): "names no shard",
+        tmp_path / "empty": "holds no file that ends in .npy",
+        tmp_path / "config.json": "no index of shards",
+        tmp_path / "gone.json": "cannot read .*No such file",
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            labels(path)
+
+
+def test_only_tensors_that_would_share_a_label_get_their_folder_into_it(tmp_path):
+    paths = [tmp_path / name / "w.npz" for name in "abc"]
+    for number, (path, name) in enumerate(zip(paths, "xxy", strict=True)):
+        path.parent.mkdir()
+        np.savez(path, **{name: X + number})
+    assert labels(paths[0], paths[2]) == ["w.x", "w.y"]
+    assert labels(*paths) == ["a.w.npz.x", "b.w.npz.x", "w.y"]
+    selection = Selection(tensor_files=tuple(paths), globs=("quantize-*b.w.npz.x",))
+    assert list(selection.files) == ["a/w.npz", "b/w.npz", "c/w.npz"]
+    x = selection.validation_cases()[0].call().inputs["x"]
+    np.testing.assert_array_equal(x, (X + 1).astype("f4"))
+
+
+def test_float8_tensors_are_dequantized(context, tmp_path):
+    codes = np.arange(256, dtype="u1").reshape(8, 32)
+    tensors = {name: codes.view(name) for name in ("float8_e4m3fn", "float8_e5m2")}
+    save_file({"first": np.zeros(3, "i8"), **tensors}, tmp_path / "m.safetensors")
+    cases = Selection(tensor_files=(tmp_path / "m.safetensors",)).validation_cases()
+    assert [case.id for case in cases] == [
+        f"dequantize-{name}-float32-8x32-calibrated-m.{name}" for name in tensors
+    ]
+    for case in cases:
+        np.testing.assert_array_equal(case.call().inputs["q"].view("u1"), codes)
+    assert {record.verdict for record in records(context, "tuned", cases)} == {"exact"}
+
+
+def test_skipped_tensors_are_summed_up_by_reason(tmp_path):
+    for name in "ab":
+        counts = {f"{name}{n}": np.zeros(2, "i8") for n in range(40)}
+        np.savez(tmp_path / f"{name}.npz", x=X, **counts, **{f"no_{name}": np.zeros(0)})
+    assert Selection(tensor_files=(tmp_path,)).check() == [
+        "Skipped 80 tensors of type int64: 'a0', 'a1', 'a2' and 77 more.",
+        "Skipped 2 tensors without elements: 'no_a', 'no_b'.",
+    ]

@@ -6,8 +6,9 @@ import hashlib
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tokenize import TokenError
 
@@ -15,12 +16,23 @@ import safetensors
 
 from suite.datasets.files import arrays
 from suite.datasets.files.header import MAX_FILE_BYTES, Header
+from suite.datasets.files.paths import distinct_names, files_of
 from suite.datasets.shapes import MAX_RANK
 from suite.errors import InputError
 from suite.tensor.arrays import float_array
-from suite.tensor.types import FLOAT32, FLOATS, INTEGERS, UINT8, Array, DType, Shape
+from suite.tensor.types import (
+    FLOAT8_E4M3FN,
+    FLOAT8_E5M2,
+    FLOAT32,
+    FLOATS,
+    INTEGERS,
+    UINT8,
+    Array,
+    DType,
+    Shape,
+)
 
-__all__ = ["READERS", "Header", "StoredTensor", "list_tensors", "require_intact"]
+__all__ = ["READERS", "Header", "StoredTensor", "TensorFiles", "headers_in", "label_of", "reading"]
 
 # By suffix. A family adds the kind of file that holds its formats.
 READERS: dict[str, Callable[[Path], list[Header]]] = {
@@ -28,7 +40,9 @@ READERS: dict[str, Callable[[Path], list[Header]]] = {
     ".npz": arrays.npz_headers,
     ".safetensors": arrays.safetensors_headers,
 }
-_USABLE_TYPES = {dtype.name: dtype for dtype in FLOATS + INTEGERS} | {"float64": FLOAT32}
+_USABLE_TYPES = {each.name: each for each in (*FLOATS, *INTEGERS, FLOAT8_E4M3FN, FLOAT8_E5M2)}
+_USABLE_TYPES["float64"] = FLOAT32
+_MOST_EXAMPLES = 3
 _DAMAGE = (
     ValueError,
     EOFError,
@@ -49,57 +63,68 @@ class StoredTensor:
     dtype: DType  # as it is used: float64 is narrowed
     format: str  # of blocks, which load as uint8; the shape is that of their floats
     read: Callable[[], Array] = field(compare=False)
+    file_label: str = ""  # stands for the file in a label, where its stem is not enough
 
     @property
     def label(self) -> str:
-        """The names, made safe for a case id. A digest keeps apart what that would merge."""
-        single = self.path.suffix.lower() == ".npy"
-        text = self.path.stem if single else f"{self.path.stem}.{self.name}"
-        safe = re.sub(r"[^\w.]", "_", text, flags=re.ASCII)[:120]
-        digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
-        return safe if safe == text else f"{safe}_{digest}"
+        stem = self.file_label or self.path.stem
+        return label_of(stem if self.path.suffix.lower() == ".npy" else f"{stem}.{self.name}")
 
     def load(self) -> Array:
         return _load(self)
 
 
-def list_tensors(path: Path) -> tuple[list[StoredTensor], list[str]]:
-    """The usable tensors, and a note on each that is skipped."""
+class TensorFiles:
+    """All that --tensors names: files, folders, and indexes of shards."""
+
+    def __init__(self, given: Sequence[Path]) -> None:
+        self.paths = files_of(given, READERS)
+        self._skipped: dict[str, list[str]] = defaultdict(list)  # names, by reason
+        self.tensors = _told_apart([each for path in self.paths for each in self._usable(path)])
+
+    def check(self) -> list[str]:
+        """Returns a note for each reason to skip tensors."""
+        notes = [_skipping_note(reason, names) for reason, names in self._skipped.items()]
+        if self.paths and not self.tensors:
+            raise InputError(" ".join(["--tensors holds no tensor of a usable type.", *notes[:5]]))
+        for path in self.paths:
+            _require_intact(path)
+        return notes
+
+    def _usable(self, path: Path) -> Iterator[StoredTensor]:
+        for header in headers_in(path):
+            name, shape, type_name = header.name, header.shape, header.type_name
+            if type_name not in _USABLE_TYPES and not header.is_block_format:
+                self._skipped[f"of type {type_name}"].append(name)
+            elif len(shape) > MAX_RANK:
+                self._skipped[f"of over {MAX_RANK} axes"].append(name)
+            elif 0 in shape:
+                self._skipped["without elements"].append(name)
+            elif header.is_block_format:
+                yield StoredTensor(path, name, shape, UINT8, type_name, header.load)
+            else:
+                yield StoredTensor(path, name, shape, _USABLE_TYPES[type_name], "", header.load)
+
+
+def headers_in(path: Path) -> list[Header]:
     if path.suffix.lower() not in READERS:
         raise InputError(f"{path}: a tensor file ends in {', '.join(READERS)}")
-    with _reading(path):
+    with reading(path):
         headers = READERS[path.suffix.lower()](path)
     if sum(header.nbytes for header in headers) > MAX_FILE_BYTES:
         raise InputError(f"{path} declares more than the limit of {MAX_FILE_BYTES >> 30} GiB")
-
-    tensors, notes = [], []
-    for header in headers:
-        name, shape, type_name = header.name, header.shape, header.type_name
-        if type_name not in _USABLE_TYPES and not header.is_block_format:
-            notes.append(f"{path.name}: skipped {name!r}, of type {type_name}")
-        elif len(shape) > MAX_RANK:
-            notes.append(f"{path.name}: skipped {name!r}, of over {MAX_RANK} axes")
-        elif 0 in shape:
-            notes.append(f"{path.name}: skipped {name!r}, which is empty")
-        elif header.is_block_format:
-            tensors.append(StoredTensor(path, name, shape, UINT8, type_name, header.load))
-        else:
-            tensors.append(
-                StoredTensor(path, name, shape, _USABLE_TYPES[type_name], "", header.load)
-            )
-    return tensors, notes
+    return headers
 
 
-def require_intact(path: Path) -> None:
-    """Damage inside an archive shows only on reading it through."""
-    if path.suffix.lower() == ".npz":
-        with _reading(path), zipfile.ZipFile(path) as archive:
-            if damaged := archive.testzip():
-                raise ValueError(f"{damaged!r} is damaged")
+def label_of(text: str) -> str:
+    """A name, made safe for a case id. A digest keeps apart what that would merge."""
+    safe = re.sub(r"[^\w.]", "_", text, flags=re.ASCII)[:120]
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
+    return safe if safe == text else f"{safe}_{digest}"
 
 
 @contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -108,7 +133,36 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"cannot use {path}: {error}") from None
 
 
+def _told_apart(tensors: list[StoredTensor]) -> list[StoredTensor]:
+    """Only files whose tensors would share a label get their folders into it."""
+    counts = Counter(each.label for each in tensors)
+    paths = list(dict.fromkeys(each.path for each in tensors if counts[each.label] > 1))
+    names = {path: name.replace("/", ".") for path, name in distinct_names(paths).items()}
+    tensors = [replace(each, file_label=names.get(each.path, "")) for each in tensors]
+    firsts: dict[str, Path] = {}
+    for tensor in tensors:
+        if (first := firsts.setdefault(tensor.label, tensor.path)) != tensor.path:
+            raise InputError(f"{first} and {tensor.path} both give {tensor.label}: rename one")
+    return tensors
+
+
+def _skipping_note(reason: str, names: list[str]) -> str:
+    examples = ", ".join(map(repr, names[:_MOST_EXAMPLES]))
+    if len(names) > _MOST_EXAMPLES:
+        examples += f" and {len(names) - _MOST_EXAMPLES:,} more"
+    count = "1 tensor" if len(names) == 1 else f"{len(names):,} tensors"
+    return f"Skipped {count} {reason}: {examples}."
+
+
+def _require_intact(path: Path) -> None:
+    """Damage inside an archive shows only on reading it through."""
+    if path.suffix.lower() == ".npz":
+        with reading(path), zipfile.ZipFile(path) as archive:
+            if damaged := archive.testzip():
+                raise ValueError(f"{damaged!r} is damaged")
+
+
 @functools.lru_cache(maxsize=1)
 def _load(tensor: StoredTensor) -> Array:
-    with _reading(tensor.path):
+    with reading(tensor.path):
         return float_array(tensor.name, tensor.read())

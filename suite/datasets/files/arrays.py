@@ -1,5 +1,6 @@
 """The headers of .npy, .npz and .safetensors files. A damaged file raises ValueError."""
 
+import json
 import math
 import zipfile
 from collections.abc import Callable
@@ -60,7 +61,11 @@ def _npy_header(file: IO[bytes], name: str, stored_bytes: int, load: Callable[[]
 def safetensors_headers(path: Path) -> list[Header]:
     def load(name: str) -> Array:
         with safetensors.safe_open(path, "numpy") as file:
-            return np.asarray(file.get_tensor(name))
+            part = file.get_slice(name)
+            if not part.get_dtype().startswith("F8_"):
+                return np.asarray(file.get_tensor(name))
+            codes = _stored_bytes(path, name).view(STORED_TYPES[part.get_dtype()])
+            return codes.reshape(part.get_shape())
 
     headers = []
     path.open("rb").close()  # the library's own errors leave out the cause
@@ -79,3 +84,11 @@ def safetensors_headers(path: Path) -> list[Header]:
                 Header(name, shape, known or part.get_dtype(), nbytes, partial(load, name))
             )
     return headers
+
+
+def _stored_bytes(path: Path, name: str) -> Array:
+    """The library has checked the offsets, but gives NumPy no float8."""
+    with path.open("rb") as file:
+        table = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        start, end = table[name]["data_offsets"]
+        return np.fromfile(file, np.uint8, end - start, offset=start)

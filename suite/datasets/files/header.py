@@ -15,6 +15,8 @@ STORED_TYPES = {
     "F32": "float32",
     "F16": "float16",
     "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
     "I8": "int8",
     "U8": "uint8",
     "I16": "int16",

@@ -1,0 +1,93 @@
+"""From the paths that a user typed to files, and names that tell those files apart."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+
+from suite.errors import InputError
+
+_MAX_INDEX_BYTES = 64 << 20
+
+
+class _Index(msgspec.Struct):
+    weight_map: dict[str, str]  # each tensor's shard
+
+
+def files_of(given: Iterable[Path], suffixes: Collection[str]) -> list[Path]:
+    """Folders and indexes give way to their files."""
+    files: list[Path] = []
+    try:
+        for path in given:
+            if path.is_dir():
+                files += _in_folder(path, suffixes)
+            else:
+                files += _shards(path) if path.suffix.lower() == ".json" else [path]
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    return each_once(files)
+
+
+def each_once(paths: Iterable[Path]) -> list[Path]:
+    """However it is spelled. Links stay apart, because a file's name is part of a case id."""
+    firsts: dict[Path, Path] = {}
+    for path in paths:
+        firsts.setdefault(_absolute(path), path)
+    return list(firsts.values())
+
+
+def distinct_names(paths: Sequence[Path]) -> dict[Path, str]:
+    """Each file's name. Equal names get the folders in which they differ."""
+    counts = Counter(path.name for path in paths)
+    names = {path: path.name for path in paths}
+    for name in (name for name, count in counts.items() if count > 1):
+        alike = {path: _absolute(path).parts for path in paths if path.name == name}
+        levels = enumerate(zip(*alike.values(), strict=False))
+        shared = next((depth for depth, folders in levels if len(set(folders)) > 1), -1)
+        names |= {path: "/".join(parts[shared:]) for path, parts in alike.items()}
+    return names
+
+
+def file_beside(owner: Path, name: str, what: str) -> Path:
+    """A file that another one names. It must lie in that one's folder, or below it."""
+    path = owner.parent / name
+    # A model hub's cache holds links to one folder of contents.
+    folders = owner.parent.resolve(), owner.resolve().parent
+    is_inside = "\0" not in name and _absolute(path).is_relative_to(_absolute(owner.parent))
+    if not is_inside or not any(map(Path(os.path.realpath(path)).is_relative_to, folders)):
+        raise ValueError(f"its {what} {name!r} lies outside its folder, and is not read")
+    if not os.path.isfile(path):  # noqa: PTH113  (never raises)
+        raise ValueError(f"its {what} {name!r} is missing: it must lie in {owner.parent}")
+    return path
+
+
+def _in_folder(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """An index knows which shards belong together, and whether one is missing."""
+    files = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
+    if indexes := [each for each in files if each.name.endswith(".safetensors.index.json")]:
+        return [shard for index in indexes for shard in _shards(index)]
+    if found := [each for each in files if each.suffix.lower() in suffixes and not each.is_dir()]:
+        return found
+    raise InputError(f"{folder} holds no file that ends in {', '.join(suffixes)}")
+
+
+def _shards(index: Path) -> list[Path]:
+    if index.stat().st_size > _MAX_INDEX_BYTES:
+        raise InputError(f"{index} is past the limit of {_MAX_INDEX_BYTES >> 20} MiB for an index")
+    try:
+        text = index.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        names = sorted(set(msgspec.json.decode(text, type=_Index).weight_map.values()))
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(f"{index} is damaged, or no index of shards: {error}") from None
+    if not names:
+        raise InputError(f"{index} names no shard")
+    try:
+        return [file_beside(index, name, "shard") for name in names]
+    except ValueError as error:
+        raise InputError(f"cannot use {index}: {error}") from None
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100  (it must not follow links)
