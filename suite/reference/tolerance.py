@@ -19,6 +19,7 @@ CONSTANT = "other parameters for a constant block"
 UNDEFINED = "a block outside the format's range"
 ZERO_SIGN = "the sign of a zero"
 LOGARITHM = "inexact log2"
+STAGE = "another output stage"
 RELAXED = "relaxed math, which the build asks for"
 BEYOND_PROMISE = "values for which the build's options or the device promise nothing"
 ORDER = "order of summation"
@@ -30,7 +31,7 @@ UNAVOIDABLE_RULES = (ORDER, IN_FLOAT16, IN_INT8, OVERFLOW)
 # Under these any value goes, so such elements speak neither for a variant nor against it.
 FREE_RULES = (NAN, UNJUDGED, CONSTANT, UNDEFINED, BEYOND_PROMISE, OVERFLOW)
 # A variant whose name starts with one of these is a legal way to compute its layer.
-INEXACT_RULES = (DIVISION, FUSED, ASSOCIATION, FLUSHED, LOGARITHM)
+INEXACT_RULES = (DIVISION, FUSED, ASSOCIATION, FLUSHED, LOGARITHM, STAGE)
 
 LARGEST = float(np.finfo(np.float32).max)
 SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal

@@ -47,7 +47,7 @@ def _places(judgement: Judgement) -> list[Cause]:
         returned, row = judgement.outcome.returned[name], "row"
         if name == layer.reduction and layer.by_group(sample.call, returned).shape[1] <= 2:
             row = ""  # which of its rows go wrong is chance
-        elif layer.explain:
+        elif layer.explain and not layer.reduction:
             returned, row = layer.by_group(sample.call, returned), "block"
         found.append(pattern_of(name, wrong, returned, sample.poison()[name], row))
     return found

@@ -13,7 +13,7 @@ from suite.harness.diagnosis.places import Cause
 from suite.harness.judge import REFUSED, differs
 from suite.harness.judgement import Judgement, judged
 from suite.harness.sample import Sample
-from suite.tensor.types import Array
+from suite.tensor.types import INTEGERS, Array, code_range
 
 LOST_INPUTS = "inputs are lost"
 LOST_BESIDE_NAN = "a NaN makes the reduction lose other elements"
@@ -43,6 +43,10 @@ class _Experiment:
         self._layer, self._call = self._sample.layer, self._sample.call
         self._source = self._call.inputs[self._layer.inputs[0]]
         self._rows = self._layer.by_group(self._call, self._source).astype(np.float32)
+        # The value that adds nothing to a result, and the two that stand out from it.
+        self._zero, self._high, self._low = self._call.parameters.get("src_zero_point", 0), 1, -1
+        if self._source.dtype in INTEGERS:
+            self._low, self._high = code_range(self._source.dtype)
         with in_implementation():
             self._prepared = candidate.stand_by.prepare(self._sample.problem())
 
@@ -60,14 +64,18 @@ class _Experiment:
     def lost_positions(self) -> list[Cause]:
         """A position is lost if a lone value there changes the reference, and not the result."""
         count, length = self._rows.shape
-        expected, returned = self._reduced(self._run(np.zeros_like(self._rows)))
+        expected, returned = self._reduced(self._run(np.full_like(self._rows, self._zero)))
         lost, read = np.zeros(length, bool), np.zeros(length, bool)
         for positions, value in self._spikes():
-            rows = np.zeros_like(self._rows)
+            rows = np.full_like(self._rows, self._zero)
             rows[np.arange(count), positions] = value
             now_expected, now_returned = self._reduced(self._run(rows))
             should_move, moved = differs(now_expected, expected), differs(now_returned, returned)
-            lost[positions[(should_move & ~moved).any(axis=1)]] = True
+            is_lost = (should_move & ~moved).any(axis=1)
+            if expected.dtype in INTEGERS:  # rounding or saturation can hold any one code still
+                should_move = np.abs(now_expected.astype(np.int32) - expected) > 1
+                is_lost = should_move.any(axis=1) & ~moved.any(axis=1)
+            lost[positions[is_lost]] = True
             read[positions[should_move.any(axis=1) & (moved | ~should_move).all(axis=1)]] = True
         # If no position is always read, the fault lies elsewhere than in the positions.
         if not lost.any() or not (read & ~lost).any():
@@ -80,13 +88,13 @@ class _Experiment:
         """A position for each row, and a value. The case's own extremes go first."""
         count, length = self._rows.shape
         values = np.nan_to_num(self._rows)
-        yield from ((values.argmax(axis=1), 1), (values.argmin(axis=1), -1))
+        yield from ((values.argmax(axis=1), self._high), (values.argmin(axis=1), self._low))
         elements = sum(each.size for each in self._call.inputs.values())
         runs = min(_MOST_RUNS, _ELEMENTS_FOR_ALL_RUNS // elements) // 2
         order = list(dict.fromkeys([*edge_positions(length), *range(min(length, runs * count))]))
         for start in range(0, min(len(order), runs * count), count):
             positions = np.resize(order[start : start + count], count)
-            yield from ((positions, 1), (positions, -1))
+            yield from ((positions, self._high), (positions, self._low))
 
     def _run(self, rows: Array) -> Judgement:
         source = rows.astype(self._source.dtype).reshape(self._source.shape)
