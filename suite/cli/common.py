@@ -27,6 +27,7 @@ SELECTING = (
     "tier",
     "shape",
     "tensors",
+    "model",
     "seed",
     "exact",
 )

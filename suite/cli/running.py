@@ -93,7 +93,8 @@ def run(
 
 def _require_no_files(settings: Settings, pytest_options: list[str]) -> None:
     named = [f"--impl {spec.text}" for spec in settings.specs if spec.path]
-    named += [f"--{n}" for n in ("tensors", "baseline", "resume") if getattr(settings.options, n)]
+    flags = "tensors", "model", "baseline", "resume"
+    named += [f"--{flag}" for flag in flags if getattr(settings.options, flag)]
     named += [word for word in pytest_options if word.startswith(("--junit", "--benchmark-json="))]
     if named:
         raise InputError(f"{named[0]} needs this machine's files, which no --host sees")

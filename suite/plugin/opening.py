@@ -90,6 +90,7 @@ def open_run(folder: Path, setup: Setup, settings: Settings) -> Run:
     run.setup = msgspec.structs.replace(
         run.setup,
         implementations=run.setup.implementations | setup.implementations,
+        name=setup.name or run.setup.name,
         options=setup.options | run.setup.options,
         stages=tuple(dict.fromkeys(run.setup.stages + setup.stages)),
         offers=run.setup.offers | setup.offers,
@@ -104,7 +105,7 @@ def setup_of(
     """`stages` are all that the command will run on this device, in this process or after it."""
     drivers = settings.options.driver
     digests = {f"package {name}": importlib.metadata.version(name) for name in _PACKAGES}
-    digests |= {f"file {path.name}": file_digest(path) for path in settings.selection.tensor_files}
+    digests |= {f"file {n}": file_digest(path) for n, path in settings.selection.files.items()}
     if device.library_digest:
         digests[DRIVER_LIBRARY] = device.library_digest
     return Setup(
@@ -119,6 +120,7 @@ def setup_of(
         system=f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
         device=device.info,
         environment=build_variables(),
+        name=settings.options.name or "",
         stages=tuple(stages),
         offers={label: each.layers for label, each in offers.items() if each.layers is not None},
         digests=digests,

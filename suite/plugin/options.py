@@ -53,10 +53,12 @@ class Options:
     case: Sequence[str] = _repeatable("GLOB", "A glob over case ids, or any one well-formed id.")
     tier: str = _option("TIER", f"One of {', '.join(TIERS)}.", QUICK)
     shape: Sequence[str] = _repeatable(
-        "SHAPE", "Your own shape, such as 1x3x224x224, in place of the built-in cases."
+        "SHAPE",
+        "Your own shape, such as 1x3x224x224, in place of the built-in cases. "
+        "With --model, its inputs' shape, or NAME=SHAPE for one input or dimension.",
     )
     tensors: Sequence[str] = _repeatable(
-        "FILE", "Your own .npy, .npz, .safetensors or .gguf file, likewise."
+        "FILE", "Your own .npy, .npz, .safetensors or .gguf file, or a folder of them, likewise."
     )
     model: Sequence[str] = _repeatable(
         "FILE", "Your own .onnx, .tflite or .gguf model: each quantized node becomes a case."
@@ -73,6 +75,7 @@ class Options:
         parse=int,
     )
     baseline: str | None = _option("RUN", "An earlier run, whose failures are expected.")
+    name: str | None = _option("NAME", "What reports call this run. Default: its device or driver.")
     out: str | None = _option(
         "DIR", "The folder that gets a run folder for each device. Default: a new reports/<time>."
     )

@@ -37,6 +37,7 @@ def replay_command(result: Result, settings: Settings, assignment: Assignment) -
         impl=[spec.text for spec in settings.specs if spec.label == record.impl],
         repeat=max(needs.repeat, given.repeat),
         baseline=None,
+        name=None,
         out=None,
         resume=False,
     )

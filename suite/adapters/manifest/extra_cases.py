@@ -27,7 +27,7 @@ def extra_cases(
                 continue
             if selection.shapes:
                 found = _on_shapes(declaration, own, stage)
-            elif not spec.path or selection.tensor_files or selection.tier == SMOKE:
+            elif not spec.path or selection.is_users_own or selection.tier == SMOKE:
                 continue
             elif stage == BENCHMARK:
                 found = _at_a_large_size(declaration, own, device)

@@ -73,7 +73,8 @@ def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
             yield case("quantize", tensor.dtype, INT4, axis=-1, block_size=_USUAL_BLOCK)
         yield case("quantize", tensor.dtype, FLOAT8_E4M3FN)
     yield case("dequantize", codes, tensor.dtype if tensor.dtype in FLOATS else FLOAT32)
-    yield case("requantize", codes, UINT8 if codes == INT8 else INT8)
+    if codes in INTEGERS:
+        yield case("requantize", codes, UINT8 if codes == INT8 else INT8)
 
 
 register(
