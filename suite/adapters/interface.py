@@ -4,15 +4,18 @@ import abc
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
+from suite.adapters.cache import evict_host_cache
 from suite.datasets.case import Case
 from suite.reference.layer import LAYERS, Call, Rules, Signature, Tensors
 from suite.runs.record import KernelSizes
 from suite.tensor.info import Shaped, TensorInfo
-from suite.tensor.types import Array
+from suite.tensor.packing import packed
+from suite.tensor.types import Array, DType, Shape
 
 WROTE_BEFORE = "wrote before the start"
 WROTE_PAST = "wrote past the end"
@@ -62,6 +65,24 @@ class Reading(NamedTuple):
     launches_s: tuple[float, ...] = ()  # likewise, for each kernel
 
 
+class Checksum(NamedTuple):
+    dtype: DType
+    shape: Shape
+    crc: int  # of its bytes on a device
+
+
+Checksums: TypeAlias = Mapping[str, Checksum]
+
+
+def checksums_of(outputs: Tensors) -> Checksums:
+    return {
+        name: Checksum(
+            each.dtype, each.shape, 0 if each.dtype.hasobject else crc32(packed(each).data)
+        )
+        for name, each in outputs.items()
+    }
+
+
 class Prepared(abc.ABC):
     """One case, built and allocated. It may be loaded and run any number of times."""
 
@@ -87,9 +108,12 @@ class Prepared(abc.ABC):
         """As `load`, without a reference to make poison from: earlier results are only wiped."""
         self.load(inputs, {name: blank(info) for name, info in outputs.items()})
 
+    def expect(self, outputs: Tensors) -> None:  # noqa: B027
+        """Follows `load`. Where the next `read` finds these values, they need not cross a pipe."""
+
     @abc.abstractmethod
     def run(self) -> float | None:
-        """Runs once and waits. Returns the seconds by the device's own timer, if it has one."""
+        """Runs once and waits. May return the seconds by the device's own timer."""
 
     def timed_run(self) -> Reading:
         started = time.perf_counter()
@@ -102,6 +126,15 @@ class Prepared(abc.ABC):
     def read_outputs(self) -> Observed:
         """May be cheaper than `read`, by leaving the inputs unchecked."""
         return self.read()
+
+    def outputs_match(self, checksums: Checksums) -> bool:
+        """Whether `read_outputs` would find no fault, and outputs with these checksums."""
+        observed = self.read_outputs()
+        return not observed.faults and checksums_of(observed.outputs) == checksums
+
+    def evict_cache(self, nbytes: int) -> None:
+        """Reads so many other bytes where the runs take place, and waits for that."""
+        evict_host_cache(nbytes)
 
     def timer_problem(self) -> str:
         """Why the times that `run` returns cannot be trusted; empty if they can."""
@@ -129,6 +162,10 @@ class Implementation(abc.ABC):
 
     def require_offered(self, problem: Problem) -> None:  # noqa: B027
         """May raise UnsupportedError early, before a case's data are made. Its inputs are zeros."""
+
+    def clock(self) -> float:
+        """Seconds, for timing `prepare`."""
+        return time.perf_counter()
 
     def afresh(self) -> "Implementation":
         """The same implementation, as it is before its first case."""

@@ -5,20 +5,17 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-import pyopencl as cl
-
 from suite.adapters.guarded import GuardedBuffer
 from suite.adapters.host import changed_input
-from suite.adapters.interface import Implementation, Observed, Prepared, Problem, Reading
-from suite.adapters.layout import GUARD_BYTE, GUARD_BYTES, Layout, layout_of
+from suite.adapters.interface import Checksums, Implementation, Observed, Prepared, Problem, Reading
+from suite.adapters.layout import GUARD_BYTES, Layout, layout_of
 from suite.adapters.rules import rules_for
 from suite.errors import InputError, UnsupportedError
-from suite.impl.runtime.context import Context, driver_errors
-from suite.impl.runtime.executor import Binding, Executor
+from suite.impl.runtime.backend import Backend, Work
+from suite.impl.runtime.context import driver_errors
 from suite.impl.runtime.launch import Launch, scratch_sizes
 from suite.impl.runtime.operator import ROUNDS_TOWARD_ZERO
-from suite.impl.runtime.timer import keep_busy, seconds_of, timer_problem
+from suite.impl.runtime.timer import eviction, head_start, timer_problem
 from suite.reference.layer import Tensors
 from suite.runs.record import KernelSizes
 from suite.sources import code_of
@@ -45,7 +42,7 @@ class Plan:
 class OpenCLCase(Prepared):
     """Launches whose tensors and scratch buffers are all guarded."""
 
-    def __init__(self, context: Context, plan: Plan) -> None:
+    def __init__(self, context: Backend, plan: Plan) -> None:
         self.context, self._plan, self.launches = context, plan, tuple(plan.launches)
         self.kernels = tuple(
             KernelSizes(each.entry, each.options, each.global_size, each.local_size)
@@ -54,18 +51,20 @@ class OpenCLCase(Prepared):
         self.rules = rules_for(context.info, plan.all_launches)
         self.buffers: dict[str, GuardedBuffer] = {}
         self._inputs: Tensors = {}
+        self._expected: Tensors = {}
         self._outputs: list[str] = []
-        self._events: list[cl.Event] = []
+        self._running = f"running {', '.join(launch.entry for launch in self.launches)}"
+        self._has_images = any(each.images for each in self.launches)
+        self._head_start: Work | None = None
+        self._eviction: Work | None = None
         sizes = scratch_sizes(plan.all_launches)
         scratch = {name: layout_of(TensorInfo((size,), "uint8")) for name, size in sizes.items()}
         _require_images_inside(plan, {**plan.layouts, **scratch})
         self._place({**plan.layouts, **scratch})
-        with driver_errors("setting the kernels' arguments"):
+        with driver_errors("writing the tensors"):
             # Filled once: what a run leaves in the scratch is there for the next, as in real use.
-            for name, size in sizes.items():
-                self.buffers[name].write(np.full(size, GUARD_BYTE, np.uint8))
-            buffers = {name: self.buffers[name].buffer for name in scratch}
-            self._executor = Executor(context, plan.launches, buffers, plan.preparation)
+            for name in scratch:
+                self.buffers[name].write(None)
 
     def begin_draw(self, number: int) -> None:
         layouts = self._plan.layouts_for(number)
@@ -74,42 +73,45 @@ class OpenCLCase(Prepared):
 
     def _place(self, layouts: Mapping[str, Layout]) -> None:
         self.context.require_room(*(each.nbytes + 2 * GUARD_BYTES for each in layouts.values()))
+        vars(self).pop("_work", None)  # frees the old ones first
         for name in layouts:
-            self.buffers.pop(name, None)  # frees the old ones first
+            self.buffers.pop(name, None)
         with driver_errors("allocating the tensors"):
             for name, layout in layouts.items():
                 self.buffers[name] = GuardedBuffer(self.context, name, layout)
-        self._is_bound = False
+        with driver_errors("setting the kernels' arguments"):
+            self._work = self._new_work()
 
-    def _bindings(self) -> dict[str, Binding]:
-        return {
-            name: (each.buffer, each.layout.offset // each.layout.info.dtype.itemsize)
+    def _new_work(self) -> Work:
+        places = {
+            name: (each.memory, each.layout.offset // each.layout.info.dtype.itemsize)
             for name, each in self.buffers.items()
         }
-
-    def enqueue(self) -> list[cl.Event]:
-        bindings, self._is_bound = None if self._is_bound else self._bindings(), True
-        return self._executor.enqueue(self.context.queue, bindings)
+        return self.context.work(self.launches, places, self._plan.preparation)
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
-        self._inputs, self._outputs = inputs, list(poison)
+        self._inputs, self._outputs, self._expected = inputs, list(poison), {}
         with driver_errors("writing the tensors"):
             for name, tensor in {**inputs, **poison}.items():
                 self.buffers[name].write(tensor)
         self.upload_s = sum(self.buffers[name].transfer_s for name in inputs)
-        if self._plan.preparation or any(each.images for each in self.launches):
+        if self._plan.preparation or self._has_images:
             with driver_errors(f"running {self._plan.all_launches[0].entry}"):
-                self._executor.prepare(self.context.queue, self._bindings(), ())[-1].wait()
+                self._work.prepare()
 
-    def run(self) -> float | None:
-        with driver_errors(f"running {', '.join(launch.entry for launch in self.launches)}"):
-            self._events = self.enqueue()
-            self._events[-1].wait()
-        return seconds_of(self._events)
+    def expect(self, outputs: Tensors) -> None:
+        self._expected = outputs
+
+    def run(self) -> None:
+        with driver_errors(self._running):
+            self._work.run()
 
     def timed_run(self) -> Reading:
-        reading = super().timed_run()
-        return reading._replace(launches_s=tuple(seconds_of([each]) or 0 for each in self._events))
+        with driver_errors(self._running):
+            times = self._work.timed_run()
+        # The copies to and from images are the suite's own, so their time does not count.
+        device_s = sum(times.launches_s) if self._has_images and times.spans else times.device_s
+        return Reading(times.wall_s, device_s, times.launches_s)
 
     def read(self) -> Observed:
         observed = self._read(self.buffers)
@@ -119,17 +121,34 @@ class OpenCLCase(Prepared):
     def read_outputs(self) -> Observed:
         return self._read([name for name in self.buffers if name not in self._inputs])
 
+    def outputs_match(self, checksums: Checksums) -> bool:
+        outputs = [self.buffers[name] for name in self._outputs]
+        if not all(each.layout.is_dense for each in outputs):
+            return super().outputs_match(checksums)
+        with driver_errors("reading the tensors"):
+            written = (each for name, each in self.buffers.items() if name not in self._inputs)
+            fetches = [each.read_guards() for each in written]
+            return not [fault for fetch in fetches for fault in fetch()] and all(
+                each.checksum() == checksums[each.name].crc for each in outputs
+            )
+
     def _read(self, names: Iterable[str]) -> Observed:
         outputs, faults = {}, []
+        likely, self._expected = {**self._inputs, **self._expected}, {}
+        names = list(names)
+        tensors = [name for name in names if name in self._inputs or name in self._outputs]
         with driver_errors("reading the tensors"):
-            for name in names:
-                tensor, touched = self.buffers[name].read()
+            fetches = {name: self.buffers[name].read(likely.get(name)) for name in tensors}
+            of_scratch = [self.buffers[name].read_guards() for name in names if name not in tensors]
+            for name in tensors:
+                tensor, touched = fetches.pop(name)()
                 faults += touched
                 if name in self._inputs:
                     faults += changed_input(name, self._inputs[name], tensor)
-                elif name in self._outputs:
+                else:
                     outputs[name] = tensor
                 del tensor  # a large one must be gone before the next is read
+            faults += [fault for fetch in of_scratch for fault in fetch()]
         return Observed(outputs, faults)
 
     def timer_problem(self) -> str:
@@ -139,8 +158,14 @@ class OpenCLCase(Prepared):
         if self.context.info.kind != "gpu":
             return False
         with driver_errors("keeping the device busy"):
-            keep_busy(self.context)
+            self._head_start = self._head_start or head_start(self.context)
+            self._head_start.start()
         return True
+
+    def evict_cache(self, nbytes: int) -> None:
+        with driver_errors("evicting the cache"):
+            self._eviction = self._eviction or eviction(self.context, nbytes)
+            self._eviction.run()
 
 
 def _require_images_inside(plan: Plan, layouts: Mapping[str, Layout]) -> None:
@@ -157,13 +182,16 @@ class KernelImplementation(Implementation):
     """An implementation made of launches, which `export` can write down."""
 
     has_kernels = True
-    context: Context
+    context: Backend
 
     @abc.abstractmethod
     def plan(self, problem: Problem) -> Plan: ...
 
+    def clock(self) -> float:
+        return self.context.clock()
 
-def require_runnable(context: Context, launch: Launch) -> None:
+
+def require_runnable(context: Backend, launch: Launch) -> None:
     """For a user's kernel, whose work sizes the suite may not change."""
     if not context.info.rounds_to_nearest:
         raise UnsupportedError(ROUNDS_TOWARD_ZERO)

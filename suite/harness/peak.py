@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyopencl as cl
 
+from suite.adapters.interface import Problem
 from suite.adapters.layout import layout_of
 from suite.adapters.opencl import OpenCLCase, Plan
 from suite.datasets import values
@@ -12,7 +12,7 @@ from suite.errors import UnsupportedError
 from suite.harness.result import Result, contained
 from suite.harness.rounds import Rounds, Subject
 from suite.harness.timing import Sampler
-from suite.impl.runtime.context import Context
+from suite.impl.runtime.backend import Backend, Work
 from suite.impl.skeletons.map.copy import plan_copy
 from suite.impl.tuning import target_for
 from suite.reference.layer import Call, Layer
@@ -44,7 +44,7 @@ def copies_on(device: DeviceInfo, count: int) -> list[Copy]:
 
 
 def measure_copy(
-    key: Key, context: Context, copy: Copy, rounds: Rounds, sampler: Sampler
+    key: Key, context: Backend, copy: Copy, rounds: Rounds, sampler: Sampler
 ) -> Result:
     method, count = copy.method, copy.count
 
@@ -52,13 +52,15 @@ def measure_copy(
         return Call({"src": values.normal(np.random.default_rng(0), (count,))})
 
     subject = rounds.shared(key.layer, Subject(_COPY, call))
-    return contained(
-        key, lambda: rounds.time(key, subject, lambda _: _CopyCase(context, method, count), sampler)
-    )
+
+    def prepare(problem: Problem) -> OpenCLCase:
+        return _CopyCase(context, method, count)
+
+    return contained(key, lambda: rounds.time(key, subject, prepare, sampler, clock=context.clock))
 
 
 class _CopyCase(OpenCLCase):
-    def __init__(self, context: Context, method: str, count: int) -> None:
+    def __init__(self, context: Backend, method: str, count: int) -> None:
         target = context.target
         if method != DRIVER_COPY and not context.info.has_int64:
             raise UnsupportedError("the kernel needs 64-bit integers, which this device lacks")
@@ -68,8 +70,8 @@ class _CopyCase(OpenCLCase):
         layout = layout_of(TensorInfo((count,), "float32"))
         super().__init__(context, Plan(launches, {"src": layout, "dst": layout}))
 
-    def enqueue(self) -> list[cl.Event]:
+    def _new_work(self) -> Work:
         if self.launches:
-            return super().enqueue()
-        src, dst = self.buffers["src"].buffer, self.buffers["dst"].buffer
-        return [cl.enqueue_copy(self.context.queue, dst, src)]
+            return super()._new_work()
+        src, dst = self.buffers["src"], self.buffers["dst"]
+        return self.context.copy_work(src.memory, dst.memory, src.layout.nbytes)

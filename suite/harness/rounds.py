@@ -5,14 +5,13 @@ they must have its checksum, and are judged afresh if they do not.
 """
 
 import functools
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from time import perf_counter
 
 import msgspec
-from zlib_ng.zlib_ng import crc32
 
-from suite.adapters.interface import Observed, Prepared, Problem, Reading
+from suite.adapters.interface import Checksums, Observed, Prepared, Problem, Reading, checksums_of
 from suite.datasets.case import Case
 from suite.harness.boundary import in_implementation
 from suite.harness.diagnosis import Candidate, diagnosed
@@ -22,14 +21,16 @@ from suite.harness.result import Result, contained
 from suite.harness.room import require_offered, within_room
 from suite.harness.sample import Sample
 from suite.harness.timing import Sampler, measure
-from suite.reference.layer import LAYERS, Call, Layer, Tensors
+from suite.reference.layer import LAYERS, Call, Layer
 from suite.runs.device import DeviceInfo
 from suite.runs.record import Key, Record, Timing, Verdict, record_for
 from suite.tensor.info import TensorInfo
 from suite.tensor.packing import stored_as
-from suite.tensor.types import bytes_of
 
 WRONG_LATER = "wrong only in a later run"
+# Once is too little: a cache does not always drop its oldest line.
+_CACHES_TO_EVICT = 3
+_WITH_COLD_WEIGHTS = ("matmul_gguf",)
 
 Diagnose = Callable[[Key, Judgement], Result]
 
@@ -54,7 +55,7 @@ class Subject:
 class _Verified:
     record: Record
     outputs: dict[str, TensorInfo]
-    checksums: dict[str, object]
+    checksums: Checksums
     pace_s: float
 
 
@@ -82,9 +83,8 @@ class Rounds:
         def attempt() -> Result:
             require_offered(case, candidate.implementation)
             with within_room(case, candidate.implementation, self._device):
-                result = self.time(
-                    key, subject, candidate.implementation.prepare, sampler, diagnose
-                )
+                prepare, clock = candidate.implementation.prepare, candidate.implementation.clock
+                result = self.time(key, subject, prepare, sampler, diagnose, clock)
                 candidate.history.append(case)
                 return result
 
@@ -97,6 +97,7 @@ class Rounds:
         prepare: Callable[[Problem], Prepared],
         sampler: Sampler,
         diagnose: Diagnose = described,
+        clock: Callable[[], float] = perf_counter,
     ) -> Result:
         if known := self._verified.get(key.in_any_round):
             return self._repeat(key, subject, prepare, sampler, known)
@@ -104,14 +105,15 @@ class Rounds:
         sample = subject.sample
         problem, poison = sample.problem(for_timing=True), sample.poison()
         with in_implementation():
-            started = time.perf_counter()
+            started = clock()
             prepared = prepare(problem)
-            build_s = time.perf_counter() - started
+            build_s = clock() - started
             prepared.load(sample.call.inputs, poison)
+            prepared.expect(sample.expected)
             del poison
             first_run = prepared.timed_run()
             observed = prepared.read()
-        checksums = _checksums(observed.outputs)
+        checksums = checksums_of(observed.outputs)
         result = _judged(key, sample, prepared, observed, diagnose)
         if result.record.verdict.fails() and (observed.faults or not self._times_wrong(result)):
             return result
@@ -121,7 +123,7 @@ class Rounds:
         with in_implementation():
             plain_run = _plain_run(prepared, first_run)
             pace_s = min(first_run.wall_s, plain_run.wall_s)
-            timing = measure(prepared, sampler, footprint, self.count, pace_s, plain_run)
+            timing = self._measure(subject, prepared, sampler, footprint, pace_s, plain_run)
         timing = msgspec.structs.replace(
             timing,
             bytes=sample.layer.least_bytes(
@@ -138,6 +140,21 @@ class Rounds:
         return self._checked_again(key, subject, prepared, known, timing) or Result(
             record, replay=result.replay
         )
+
+    def _measure(
+        self,
+        subject: Subject,
+        prepared: Prepared,
+        sampler: Sampler,
+        footprint: int,
+        pace_s: float,
+        earlier: Reading | None = None,
+    ) -> Timing:
+        """A model reads its other layers' weights between two runs of this one."""
+        might_stay = footprint < self._device.memory_bound_bytes
+        is_cold = subject.layer.name in _WITH_COLD_WEIGHTS and might_stay
+        evicted_bytes = _CACHES_TO_EVICT * self._device.cache_bytes if is_cold else 0
+        return measure(prepared, sampler, footprint, self.count, pace_s, earlier, evicted_bytes)
 
     def _times_wrong(self, result: Result) -> bool:
         """Only wrong values are timed: not a stray write, nor an output of another shape."""
@@ -158,7 +175,7 @@ class Rounds:
             prepared = prepare(problem)
             # Reused memory may hold the right answer already.
             prepared.load_blank(subject.call.inputs, known.outputs)
-            timing = measure(prepared, sampler, first.footprint_bytes, self.count, known.pace_s)
+            timing = self._measure(subject, prepared, sampler, first.footprint_bytes, known.pace_s)
         work = {name: getattr(first, name) for name in ("bytes", "operations", "arithmetic")}
         timing = msgspec.structs.replace(timing, kernels=(), **work)
         result = Result(known.record).amended(round=key.round, timing=timing)
@@ -172,11 +189,11 @@ class Rounds:
     ) -> Result | None:
         """None if the last timed run gave what was judged, or if that was wrong already."""
         with in_implementation():
-            observed = prepared.read_outputs()
-        is_same = known.record.verdict.fails() or _checksums(observed.outputs) == known.checksums
-        if is_same and not observed.faults:
-            return None
-        with in_implementation():
+            if known.record.verdict.fails():
+                if not prepared.read_outputs().faults:
+                    return None
+            elif prepared.outputs_match(known.checksums):
+                return None
             observed = prepared.read()
         result = _judged(key, subject.sample, prepared, observed, described)
         if not result.record.verdict.fails():
@@ -207,10 +224,3 @@ def _judged(
         detail="\n".join([*(fault.detail for fault in faults), prepared.stand_in]),
     )
     return Result(record, any(fault.touched_guard for fault in faults))
-
-
-def _checksums(outputs: Tensors) -> dict[str, object]:
-    return {
-        name: (each.dtype, each.shape, not each.dtype.hasobject and crc32(bytes_of(each).data))
-        for name, each in outputs.items()
-    }

@@ -16,6 +16,7 @@ Sampler: TypeAlias = Callable[[Callable[[], None], int], object]
 # For all rounds together.
 _SAMPLING_SECONDS = 0.3
 _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 50
+_MOST_COLD_SAMPLES = 24  # an eviction takes far longer than most runs
 # A run that outlasts the warm-up's share hardly notices a cold start, and gets none.
 _WARM_UP_SECONDS, _MOST_WARM_UPS = 0.03, 2
 # An idle GPU starts its timer microseconds before a kernel, and waits for the host between two.
@@ -51,10 +52,12 @@ def measure(
     rounds: int = 1,
     pace_s: float = 0.0,
     earlier: Reading | None = None,
+    evicted_bytes: int = 0,
 ) -> Timing:
     """`pace_s` is about what a run takes, where that is known.
 
     An `earlier` run is the first sample, if runs are so long that it would have had no warm-up.
+    `evicted_bytes` of other data are read before each timed run, which then finds a cold cache.
     """
     note = prepared.timer_problem()
     pace_s = pace_s or prepared.timed_run().wall_s
@@ -62,13 +65,21 @@ def measure(
         prepared.run()
     walls, devices, agreed = list[float](), list[float](), list[bool]()
     launches: list[tuple[float, ...]] = []
-    taken = [earlier] if earlier and pace_s > _WARM_UP_SECONDS else []
+    taken = [earlier] if earlier and pace_s > _WARM_UP_SECONDS and not evicted_bytes else []
+
+    def evict() -> None:
+        if evicted_bytes:
+            prepared.evict_cache(evicted_bytes)
 
     def run_once() -> None:
+        evict()
         wall, device, each_launch = taken.pop() if taken else prepared.timed_run()
         walls.append(wall)
         agreed.append(0 < (device or 0) <= 1.1 * wall)
-        if device and not note and pace_s < _QUEUED_BELOW_S and prepared.keep_busy():
+        may_queue = device and not note and pace_s < _QUEUED_BELOW_S
+        if may_queue:
+            evict()
+        if may_queue and prepared.keep_busy():
             _, device, each_launch = prepared.timed_run()
             agreed.append((device or 0) > 0)
         if device is not None:
@@ -77,6 +88,8 @@ def measure(
         STOPWATCH.advance(wall if note else device or wall)
 
     in_all = max(_FEWEST_SAMPLES, min(_SAMPLING_SECONDS / pace_s, _MOST_SAMPLES))
+    if evicted_bytes:
+        in_all = min(in_all, _MOST_COLD_SAMPLES)
     sampler(run_once, math.ceil(in_all / rounds))
     if devices and not note and not all(agreed):
         note = "the driver's timer disagrees with the wall clock on this case"

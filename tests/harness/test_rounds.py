@@ -18,7 +18,8 @@ from suite.harness.diagnosis import Candidate
 from suite.harness.rounds import Rounds
 from suite.harness.sample import sample_of
 from suite.harness.timing import Reading, measure
-from suite.impl.runtime.timer import seconds_of
+from suite.impl.runtime.backend import Times
+from suite.impl.runtime.timer import eviction, head_start
 from suite.plugin.options import Options
 from suite.plugin.settings import Settings
 from suite.reference.layer import LAYERS, Layer
@@ -26,9 +27,9 @@ from suite.runs.record import Key
 from suite.tensor.info import TensorInfo
 
 
-def records(context, implementation, layer="quantize"):
+def records(context, implementation):
     """Between a case's rounds come other cases, as in a run."""
-    cases = Selection(layers=(layer,), shapes=((64, 257), (3,))).benchmark_cases(context.info)
+    cases = [case_of(f"quantize-float32-int8-{n}-s0.012345678-z3-random") for n in ("64x257", 3)]
     rounds = Rounds(context.info, 3)
     found = [
         rounds.of_case(
@@ -82,8 +83,7 @@ def test_a_first_run_that_compiled_sets_no_pace(context, monkeypatch):
 
     readings = []
     monkeypatch.setattr(OpenCLCase, "timed_run", run_and_compile)
-    selection = Selection(layers=("dynamic_quantize",), shapes=((1, 1 << 23),))
-    (case,) = selection.benchmark_cases(context.info)
+    case = case_of("dynamic_quantize-float32-1x8388608-repeated")
     key, sampler = Key("benchmark", case.id, "tuned"), lambda run, n: [run() for _ in range(n)]
     timing = (
         Rounds(context.info, 1)
@@ -95,11 +95,7 @@ def test_a_first_run_that_compiled_sets_no_pace(context, monkeypatch):
 
 
 def test_a_runs_time_includes_the_gaps_between_its_kernels():
-    events = [
-        SimpleNamespace(profile=SimpleNamespace(start=start, end=end))
-        for start, end in ((0, 10**9), (7 * 10**9, 9 * 10**9))
-    ]
-    assert seconds_of(events) == 9
+    assert Times(10.0, [(0, 10**9), (7 * 10**9, 9 * 10**9)]).device_s == 9
 
 
 @pytest.mark.parametrize(("pace_s", "is_reused"), [(0.5, True), (0.001, False)])
@@ -135,7 +131,7 @@ def test_a_kernel_that_writes_nothing_in_a_later_round_gets_no_time(context):
     class Idle(Tuned):
         def prepare(self, problem):
             case = super().prepare(problem)
-            case.enqueue = lambda: [cl.enqueue_marker(context.queue)]
+            case._work = context.work([], {})
             return case
 
     case = case_of(f"quantize-float32-int8-{LARGE_BYTES}-s0.5-random")
@@ -170,9 +166,9 @@ def test_a_large_buffer_is_guarded_too(context):
         context.queue.context, "kernel void f(global char *q, int i) { q[i] = 1; }"
     )
     program.build(cache_dir=False).f(
-        context.queue, (1,), None, guarded.buffer, np.int32(layout.nbytes)
+        context.queue, (1,), None, guarded.memory.buffer, np.int32(layout.nbytes)
     )
-    tensor, faults = guarded.read()
+    tensor, faults = guarded.read()()
     assert (tensor.any(), [each.cause for each in faults]) == (False, [WROTE_PAST])
 
 
@@ -183,3 +179,21 @@ def test_a_short_pass_gets_more_rounds_unless_the_user_counts(context):
 
     narrow = Selection(layers=("min_max",), shapes=((4096, 4096),))
     assert (rounds(Selection()), rounds(narrow), rounds(narrow, asked=2)) == (3, 12, 2)
+
+
+@pytest.mark.parametrize("evicted_bytes", [0, 4096])
+def test_a_cold_run_follows_an_eviction_and_then_its_head_start(evicted_bytes):
+    calls = []
+    gpu = SimpleNamespace(upload_s=0, download_s=0, form="", is_chain=False, kernels=())
+    gpu.timer_problem, gpu.run = str, list
+    gpu.evict_cache = calls.append
+    gpu.keep_busy = lambda: calls.append("busy") or True
+    gpu.timed_run = lambda: calls.append("run") or Reading(1e-3, 1e-3)
+    measure(gpu, lambda run, count: run(), 1, pace_s=1e-3, evicted_bytes=evicted_bytes)
+    cold = [4096, "run", 4096, "busy", "run"]
+    assert calls == (cold if evicted_bytes else ["run", "busy", "run"])
+
+
+def test_eviction_and_head_start_run_on_any_driver(context):
+    for work in (eviction(context, 1 << 20), head_start(context)):
+        assert len(work.timed_run().spans) == 1

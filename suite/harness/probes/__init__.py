@@ -10,7 +10,7 @@ from suite.harness.judge import EQUAL, REFUSED, Comparison, compare
 from suite.harness.probes import arithmetic, control, memory
 from suite.harness.probes.experiment import WIDTHS, Experiment, Probe
 from suite.harness.result import Result, contained
-from suite.impl.runtime.context import Context
+from suite.impl.runtime.backend import Backend
 from suite.impl.runtime.timer import timer_problem
 from suite.reference.layer import Outcome, Rules
 from suite.runs.record import Key, Verdict, record_for
@@ -20,13 +20,13 @@ PROBES = [*arithmetic.PROBES, *memory.PROBES, *control.PROBES]
 _SHOWN = 5
 
 
-def design(probe: Probe, context: Context) -> Experiment:
+def design(probe: Probe, context: Backend) -> Experiment:
     assert probe.design is not None
     with np.errstate(all="ignore"):
         return probe.design(context)
 
 
-def run_probe(key: Key, probe: Probe, context: Context) -> Result:
+def run_probe(key: Key, probe: Probe, context: Backend) -> Result:
     def result(verdict: Verdict, headline: str, *lines: str, **counts: object) -> Result:
         detail = "\n".join([headline, *lines, f"The rule: {probe.rule}."])
         causes = () if verdict is Verdict.EXACT else (f"built-in: {probe.topic}",)
@@ -49,6 +49,7 @@ def run_probe(key: Key, probe: Probe, context: Context) -> Result:
                 raise UnsupportedError(misfit)
             prepared = OpenCLCase(context, Plan([launch], experiment.layouts()))
             prepared.load(sample.call.inputs, sample.poison())
+            prepared.expect(sample.expected)
             prepared.run()
             observed = prepared.read()
         if observed.faults:

@@ -5,13 +5,12 @@ import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import pyopencl as cl
 
 from suite.adapters.rules import rules_for
 from suite.errors import UnsupportedError
 from suite.harness.judge import differs
 from suite.harness.probes.experiment import Experiment, Probe, at_every_width, cycled
-from suite.impl.runtime.context import Context
+from suite.impl.runtime.backend import Backend
 from suite.reference.arithmetic import rounded
 from suite.reference.layer import Band
 from suite.reference.tolerance import flushed, fused, point
@@ -36,24 +35,24 @@ def _experiment(
     )
 
 
-def _require(context: Context, capability: int, what: str) -> None:
+def _require(is_offered: bool, what: str) -> None:
     """An embedded-profile device may lack what every other one must have."""
-    if not context.device.single_fp_config & capability:
+    if not is_offered:
         raise UnsupportedError(f"the device does not promise {what}")
 
 
-def _require_nearest(context: Context) -> None:
-    _require(context, cl.device_fp_config.ROUND_TO_NEAREST, "rounding to nearest")
+def _require_nearest(context: Backend) -> None:
+    _require(context.info.rounds_to_nearest, "rounding to nearest")
 
 
-def _around_wholes(context: Context) -> Array:
+def _around_wholes(context: Backend) -> Array:
     """Wholes, halves and their neighbours, near zero and near each type's limits."""
     centres = [0, 2, 4, 100, *(2.0**bits for bits in (7, 8, 15, 16, 22, 23, 24, 31, 32, 64, 126))]
     x = np.add.outer(centres, np.arange(-2, 2.5, 0.5)).ravel().astype(np.float32)
     x = np.concatenate(
         [x, np.nextafter(x, np.float32(np.inf)), np.nextafter(x, -np.float32(np.inf))]
     )
-    infinite = [np.inf] if context.device.single_fp_config & cl.device_fp_config.INF_NAN else []
+    infinite = [np.inf] if context.info.has_inf_nan else []
     x = np.append(flushed(x), np.array([1e-30, *infinite], np.float32))
     return cycled(np.concatenate([x, -x]))
 
@@ -69,15 +68,15 @@ def _conversions(c_type: str, saturating: Array, in_range: Array) -> dict[str, A
     }
 
 
-def _convert(c_type: str, context: Context) -> Experiment:
+def _convert(c_type: str, context: Backend) -> Experiment:
     x, (low, high) = _around_wholes(context), code_range(np.dtype(SCALAR_TYPES[c_type]))
     wide = x.astype(np.float64)
     in_range = np.where((wide >= low) & (wide <= high), x, np.float32(1.5))
     return _experiment("CONVERSIONS", [x, in_range], _conversions(c_type, x, in_range))
 
 
-def _convert_nan(c_type: str, context: Context) -> Experiment:
-    _require(context, cl.device_fp_config.INF_NAN, "NaN")
+def _convert_nan(c_type: str, context: Backend) -> Experiment:
+    _require(context.info.has_inf_nan, "NaN")
     nans, ones = cycled(np.array([np.nan, -np.nan], np.float32)), cycled(np.ones(1, np.float32))
     version = tuple(map(int, re.findall(r"\d+", context.info.opencl_version)[:2]))
     saturating = np.arange(2 * len(_MODES))[:, None, None] < len(_MODES)
@@ -92,7 +91,7 @@ def _convert_nan(c_type: str, context: Context) -> Experiment:
     return _experiment("CONVERSIONS", [nans, ones], results, permitted=permitted, describe=describe)
 
 
-def _rounding(context: Context) -> Experiment:
+def _rounding(context: Backend) -> Experiment:
     x = _around_wholes(context)
     results = {"rint": np.rint(x), "round": rounded(x, "half_away").astype(np.float32)}
     return _experiment("ROUNDING", [x], results)
@@ -104,7 +103,7 @@ def _ordinary(rows: int) -> list[Array]:
     return list((signs * 2 ** rng.uniform(-20, 20, (rows, _COUNT))).astype(np.float32))
 
 
-def _division(correctly_rounded: bool, context: Context) -> Experiment:
+def _division(correctly_rounded: bool, context: Backend) -> Experiment:
     _require_nearest(context)
     if correctly_rounded and not context.info.exact_divide:
         raise UnsupportedError("the device does not offer correctly rounded division")
@@ -127,19 +126,19 @@ def _division(correctly_rounded: bool, context: Context) -> Experiment:
     )
 
 
-def _cancelling(context: Context) -> list[Array]:
+def _cancelling(context: Backend) -> list[Array]:
     """Half of the sums cancel the product's leading digits, which shows any rounding between."""
     _require_nearest(context)
     a, b, c = _ordinary(3)
     return [a, b, np.where(np.arange(_COUNT) % 2, c, -a * b)]
 
 
-def _fma(context: Context) -> Experiment:
+def _fma(context: Backend) -> Experiment:
     a, b, c = _cancelling(context)
     return _experiment("FUSED", [a, b, c], {"fma": fused(a, b, c)})
 
 
-def _contraction(allowed: bool, context: Context) -> Experiment:
+def _contraction(allowed: bool, context: Backend) -> Experiment:
     a, b, c = _cancelling(context)
 
     def describe(returned: Array) -> str:
@@ -152,7 +151,7 @@ def _contraction(allowed: bool, context: Context) -> Experiment:
     return _experiment(group, [a, b, c], results, permitted=permitted, describe=describe)
 
 
-def _subnormals(context: Context) -> Experiment:
+def _subnormals(context: Backend) -> Experiment:
     """Every result is exact, so only flushing can change it."""
     rng, count = np.random.default_rng(0), 48 * 8
     a = np.ldexp(rng.integers(1, 64, count), rng.integers(-140, -124, count)).astype(np.float32)
@@ -180,8 +179,8 @@ def _subnormals(context: Context) -> Experiment:
     return _experiment("SUBNORMALS", [a, b, c], results, permitted=permitted, describe=describe)
 
 
-def _extremes(context: Context) -> Experiment:
-    _require(context, cl.device_fp_config.INF_NAN, "NaN")
+def _extremes(context: Backend) -> Experiment:
+    _require(context.info.has_inf_nan, "NaN")
     pool = np.array(
         [np.nan, np.inf, -np.inf, 0, -0.0, 1.5, -1.5, 300, -300, 3e38, -3e38, 1e-30], "f4"
     )
@@ -191,12 +190,12 @@ def _extremes(context: Context) -> Experiment:
     return _experiment("EXTREMES", [a, b, c], results)
 
 
-def _comparisons(context: Context) -> Experiment:
+def _comparisons(context: Backend) -> Experiment:
     a, b, c = np.random.default_rng(0).integers(-9, 9, (3, 48 * 4), np.int32)
     return _experiment("COMPARISONS", [a, b, c], {"a < b ? c + 1 : c": c + (a < b)})
 
 
-def _shifts(c_type: str, context: Context) -> Experiment:
+def _shifts(c_type: str, context: Backend) -> Experiment:
     dtype, rng, count = np.dtype(SCALAR_TYPES[c_type]), np.random.default_rng(0), 48 * 32
     bits = 8 * dtype.itemsize
     a = rng.integers(*code_range(dtype), count, dtype, endpoint=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from suite.errors import UnsupportedError
 from suite.harness.probes.experiment import Experiment, Probe, probe_source
-from suite.impl.runtime.context import Context
+from suite.impl.runtime.backend import Backend
 from suite.impl.runtime.launch import Argument, Launch, Local, Tensor, Value
 from suite.tensor.types import Array
 
@@ -20,7 +20,7 @@ def _launch(group: str, work_items: int, *more: Argument, options: tuple[str, ..
     return Launch(probe_source("control.cl"), build, "probe", arguments, (work_items,), None)
 
 
-def _reduction(size: int, context: Context) -> Experiment:
+def _reduction(size: int, context: Backend) -> Experiment:
     launch = replace(_launch("REDUCTION", _GROUPS * size, Local(4 * size)), local_size=(size,))
     if size > context.info.max_work_group:
         raise UnsupportedError(f"work-groups hold {context.info.max_work_group} at most")
@@ -29,7 +29,7 @@ def _reduction(size: int, context: Context) -> Experiment:
     return Experiment(launch, operands, sums, ["barrier and local memory"])
 
 
-def _loops(context: Context) -> Experiment:
+def _loops(context: Backend) -> Experiment:
     turns = np.array([1000, 65_535, 65_536, 70_000, 300_000], np.uint32)
 
     def describe(returned: Array) -> str:
@@ -41,7 +41,7 @@ def _loops(context: Context) -> Experiment:
     return Experiment(_launch("LOOP", turns.size), turns, turns[None], ["while"], describe=describe)
 
 
-def _dot_products(context: Context) -> Experiment:
+def _dot_products(context: Backend) -> Experiment:
     if "cl_khr_integer_dot_product" not in context.info.extensions:
         raise UnsupportedError("the device does not offer cl_khr_integer_dot_product")
     rng, count = np.random.default_rng(0), 1024

@@ -8,7 +8,7 @@ import numpy as np
 
 from suite.adapters.layout import Layout, layout_of
 from suite.harness.sample import Sample
-from suite.impl.runtime.context import Context
+from suite.impl.runtime.backend import Backend
 from suite.impl.runtime.launch import Launch, Tensor, Value
 from suite.reference.layer import Band, Call, Layer, Outcome
 from suite.runs.record import PROBE_LAYER
@@ -52,7 +52,7 @@ class Probe:
     topic: str  # one line of the driver's profile
     name: str
     rule: str  # where the specification says it
-    design: Callable[[Context], Experiment] | None  # None for the timer, which has no output
+    design: Callable[[Backend], Experiment] | None  # None for the timer, which has no output
 
     @property
     def id(self) -> str:

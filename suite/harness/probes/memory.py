@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from suite.harness.probes.experiment import Experiment, Probe, at_every_width, cycled
-from suite.impl.runtime.context import Context
+from suite.impl.runtime.backend import Backend
 from suite.reference.layer import Band
 from suite.reference.tolerance import flushed, point
 from suite.tensor.types import Array
@@ -13,7 +13,7 @@ from suite.tensor.types import Array
 _EVERY_HALF = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
 
 
-def _flushing(context: Context, halves: Array) -> list[Band]:
+def _flushing(context: Backend, halves: Array) -> list[Band]:
     return (
         [point("flushed float16 subnormals", flushed(halves))]
         if context.info.embedded_profile
@@ -21,13 +21,13 @@ def _flushing(context: Context, halves: Array) -> list[Band]:
     )
 
 
-def _half_loads(context: Context) -> Experiment:
+def _half_loads(context: Backend) -> Experiment:
     halves = cycled(_EVERY_HALF)
     results, permitted = {"vload_half": halves.astype(np.float32)}, _flushing(context, halves)
     return at_every_width("memory.cl", "HALF_LOADS", halves, results, permitted=permitted)
 
 
-def _half_stores(context: Context) -> Experiment:
+def _half_stores(context: Backend) -> Experiment:
     """Halves of every exponent, the ties between them, and the floats next to both."""
     lower = np.append(_EVERY_HALF[1:0x7C00:61], _EVERY_HALF[[1, 2, 0x3FF, 0x400, 0x7BFF]])
     steps = np.ldexp(1.0, np.maximum(np.frexp(lower.astype(np.float64))[1] - 11, -24))
@@ -52,7 +52,7 @@ def _half_stores(context: Context) -> Experiment:
     return at_every_width("memory.cl", "HALF_STORES", x, results, permitted=permitted)
 
 
-def _unaligned(dtype: str, context: Context) -> Experiment:
+def _unaligned(dtype: str, context: Backend) -> Experiment:
     x = cycled(np.arange(-120, 120).astype(dtype))
     return at_every_width("memory.cl", "UNALIGNED", x, {"vloadn": x, "vstoren": x})
 

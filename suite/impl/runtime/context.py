@@ -2,21 +2,24 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import pyopencl as cl
 
 from suite.devices.platforms import built, describe, find_device, note_use, require_unforked
-from suite.errors import BuildError, DriverError, HostError, UnsupportedError
-from suite.impl.runtime.images import image_misfit
-from suite.impl.runtime.launch import Image, Launch, misfit_of
+from suite.errors import BuildError, DriverError, HostError
+from suite.impl.runtime.backend import Backend, KernelFacts, Memory, Places, Work, no_such_kernel
+from suite.impl.runtime.executor import Executor
+from suite.impl.runtime.launch import Launch
+from suite.impl.runtime.local import LocalMemory, LocalWork, buffer_of
 from suite.impl.tuning import target_for
 
 DeviceLike: TypeAlias = str | int | cl.Device | cl.CommandQueue | None
 
 
-class Context:
+class Context(Backend):
     """`device` is what `--device` takes, a `pyopencl.Device`, or a queue of the caller's own."""
 
     def __init__(self, device: DeviceLike = None) -> None:
@@ -33,7 +36,7 @@ class Context:
         self.info = describe(self.device)
         self.target = target_for(self.info)
         self._programs: dict[tuple[str, tuple[str, ...]], cl.Program] = {}
-        self._needs: dict[tuple[str, tuple[str, ...], str], tuple[int, int]] = {}
+        self._needs: dict[tuple[str, tuple[str, ...], str], KernelFacts] = {}
         self._building = threading.Lock()
 
     def kernel(self, launch: Launch) -> cl.Kernel:
@@ -48,38 +51,42 @@ class Context:
         except cl.Error as error:
             if error.code != cl.status_code.INVALID_KERNEL_NAME:
                 raise
-            offered = self._programs[key].kernel_names.replace(";", ", ") or "none"
-            raise BuildError(f"no kernel is named {launch.entry}; there are: {offered}") from None
+            raise no_such_kernel(launch, self._programs[key].kernel_names) from None
 
-    def misfit(self, launch: Launch) -> str:
-        """Why the device cannot make this launch; empty if it can. This builds the kernel."""
-        for image in launch.images:
-            if misfit := image_misfit(image, self.info, self._image_formats(image)):
-                return f"{launch.entry}: {misfit}"
+    def allocate(self, nbytes: int, margin: int = 0) -> Memory:
+        return LocalMemory(self.queue, nbytes, margin)
+
+    def work(
+        self, launches: Sequence[Launch], places: Places, preparation: Sequence[Launch] = ()
+    ) -> Work:
+        bindings = {name: (buffer_of(memory), offset) for name, (memory, offset) in places.items()}
+        buffers = {name: buffer for name, (buffer, _) in bindings.items()}
+        executor = Executor(self, launches, buffers, preparation)
+        executor.bind(bindings)
+        return LocalWork(
+            lambda: executor.enqueue(self.queue, None),
+            lambda: executor.prepare(self.queue, bindings, ()),
+        )
+
+    def copy_work(self, source: Memory, target: Memory, nbytes: int) -> Work:
+        ends = buffer_of(target), buffer_of(source)
+        return LocalWork(lambda: [cl.enqueue_copy(self.queue, *ends, byte_count=nbytes)])
+
+    def clock(self) -> float:
+        return time.perf_counter()
+
+    def _kernel_facts(self, launch: Launch) -> KernelFacts:
         key, query = (launch.source, launch.options, launch.entry), cl.kernel_work_group_info
         if key not in self._needs:
             ask = self.kernel(launch).get_work_group_info
-            self._needs[key] = (
+            self._needs[key] = KernelFacts(
                 int(ask(query.WORK_GROUP_SIZE, self.device)),
                 int(ask(query.LOCAL_MEM_SIZE, self.device)),
             )
-        return misfit_of(launch, self.info, *self._needs[key])
+        return self._needs[key]
 
-    def require_room(self, *buffer_bytes: int) -> None:
-        largest, total = max(buffer_bytes, default=0), sum(buffer_bytes)
-        if largest > self.info.max_buffer_bytes:
-            raise UnsupportedError(
-                f"too large for the device: a buffer of {largest:,} bytes, "
-                f"and it allows {self.info.max_buffer_bytes:,}"
-            )
-        if total > self.info.memory_bytes:
-            raise UnsupportedError(
-                f"too large for the device: {total:,} bytes, and it has {self.info.memory_bytes:,}"
-            )
-
-    def _image_formats(self, image: Image) -> list[tuple[int, int]]:
-        kinds = cl.mem_object_type
-        kind = kinds.IMAGE1D_BUFFER if image.height is None else kinds.IMAGE2D
+    def _image_formats(self, is_2d: bool) -> list[tuple[int, int]]:
+        kind = cl.mem_object_type.IMAGE2D if is_2d else cl.mem_object_type.IMAGE1D_BUFFER
         try:
             listed = cl.get_supported_image_formats(self._home, cl.mem_flags.READ_WRITE, kind)
         except cl.Error:

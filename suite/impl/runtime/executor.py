@@ -4,14 +4,13 @@ import struct
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pyopencl as cl
 
 from suite.devices.platforms import require_unforked
-from suite.errors import BuildError
-from suite.impl.runtime.context import Context
+from suite.impl.runtime.backend import require_arguments
 from suite.impl.runtime.images import ImageCopy, Step, with_image_copies
 from suite.impl.runtime.launch import (
     Constant,
@@ -24,6 +23,9 @@ from suite.impl.runtime.launch import (
     Value,
     scratch_sizes,
 )
+
+if TYPE_CHECKING:
+    from suite.impl.runtime.context import Context
 
 _pack_ulong = struct.Struct("=Q").pack
 
@@ -54,7 +56,7 @@ class Executor:
 
     def __init__(
         self,
-        context: Context,
+        context: "Context",
         launches: Sequence[Launch],
         scratch: Mapping[str, cl.Buffer] | None = None,
         preparation: Sequence[Launch] = (),
@@ -62,12 +64,12 @@ class Executor:
         """`preparation` fills scratch buffers that the launches only read."""
         self.launches, self.preparation = tuple(launches), tuple(preparation)
         self._context = context
-        self._scratch = dict(scratch or {})
-        for name, nbytes in scratch_sizes([*preparation, *launches]).items():
-            if name not in self._scratch:
-                self._scratch[name] = cl.Buffer(
-                    context.queue.context, cl.mem_flags.READ_WRITE, nbytes
-                )
+        self._scratch = {
+            name: scratch[name]
+            if scratch and name in scratch
+            else cl.Buffer(context.queue.context, cl.mem_flags.READ_WRITE, nbytes)
+            for name, nbytes in scratch_sizes([*preparation, *launches]).items()
+        }
         self._constants: list[cl.Buffer] = []  # a kernel does not keep its arguments alive
         images = {image for launch in (*preparation, *launches) for image in launch.images}
         self._images = {image: _allocated(context.queue.context, image) for image in images}
@@ -78,6 +80,13 @@ class Executor:
         )
         self.lock = threading.RLock()
         self._scratch_user: tuple[cl.CommandQueue, cl.Event] | None = None
+
+    def bind(self, bindings: Mapping[str, Binding]) -> None:
+        """Sets the tensors for the runs that are enqueued without bindings."""
+        self._bindings = bindings
+        for step in self._steps:
+            if isinstance(step, _Step):
+                step.bind(bindings)
 
     def enqueue(
         self,
@@ -138,7 +147,8 @@ class Executor:
         buffer = self._scratch[name] if name in self._scratch else self._bindings[name][0]
         moves: list[tuple[Any, Any, Any]] = [(buffer, memory, {"byte_count": copy.image.nbytes})]
         if copy.image.height is not None:
-            moves.append((memory, image, {"offset": 0, "origin": (0, 0), "region": image.shape}))
+            region = copy.image.width, copy.image.height
+            moves.append((memory, image, {"offset": 0, "origin": (0, 0), "region": region}))
         for outer, inner, place in moves if copy.to_image else reversed(moves):
             ends = (inner, outer) if copy.to_image else (outer, inner)
             wait_for = [cl.enqueue_copy(queue, *ends, **place, wait_for=wait_for)]
@@ -148,11 +158,7 @@ class Executor:
         if isinstance(launch, ImageCopy):
             return launch
         step = _Step(launch, self._context.kernel(launch), [], [], {})
-        if step.kernel.num_args != len(launch.arguments):
-            raise BuildError(
-                f"{launch.entry} takes {step.kernel.num_args} arguments, "
-                f"and is given {len(launch.arguments)}"
-            )
+        require_arguments(launch, step.kernel.num_args)
         context, flags = self._context.queue.context, cl.mem_flags
         for index, argument in enumerate(launch.arguments):
             match argument:
@@ -179,7 +185,7 @@ class Executor:
 
 def _allocated(context: cl.Context, image: Image) -> tuple[cl.Image, cl.Buffer]:
     """The image, and a plain buffer: a 1D image lies in it, and a 2D one is copied through it."""
-    flags, format = cl.mem_flags.READ_WRITE, cl.ImageFormat(*image.format)  # type: ignore[arg-type]
+    flags, format = cl.mem_flags.READ_WRITE, cl.ImageFormat(*image.format)
     memory = cl.Buffer(context, flags, image.nbytes)
     if image.height is not None:
         return cl.create_image(context, flags, format, (image.width, image.height)), memory

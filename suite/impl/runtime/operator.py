@@ -8,6 +8,7 @@ import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
 from suite.errors import InputError, UnsupportedError
+from suite.impl.runtime.backend import Backend
 from suite.impl.runtime.binding import Signature
 from suite.impl.runtime.context import Context
 from suite.impl.runtime.executor import Executor
@@ -30,7 +31,7 @@ class Design:
     plan_preparation: Callable[[Target], list[Launch]] = lambda target: []
 
 
-def fitted(context: Context, design: Design, target: Target) -> tuple[list[Launch], list[Launch]]:
+def fitted(context: Backend, design: Design, target: Target) -> tuple[list[Launch], list[Launch]]:
     """The preparation and the launches, with the largest work-groups that the device can take."""
     if not context.info.has_int64:
         raise UnsupportedError("the kernels need 64-bit integers, which this device lacks")

@@ -1,16 +1,13 @@
-"""The device's own timer: whether it can be believed, and how to keep the host out of it."""
+"""The device's own timer: whether it can be believed, and how to set the scene for a timed run."""
 
 import functools
-import time
-from collections.abc import Sequence
 
 import numpy as np
-import pyopencl as cl
 
-from suite.impl.runtime.context import Context, driver_errors
-from suite.impl.runtime.executor import Executor
+from suite.impl.runtime.backend import Backend, Times, Work
+from suite.impl.runtime.context import driver_errors
 from suite.impl.runtime.files import own_source
-from suite.impl.runtime.launch import Launch, Scratch, Value
+from suite.impl.runtime.launch import Launch, Scratch, Tensor, Value
 
 # Long enough for the launch's own cost to vanish in it.
 _LONG_ENOUGH_S = 0.02
@@ -18,46 +15,48 @@ _ITERATIONS_OF_A_CHECK = 1024
 # Python enqueues a whole run in this time.
 _HEAD_START_S = 0.0005
 _SPIN_ITERATIONS = [1 << power for power in range(12, 25)]
-
-
-def seconds_of(events: Sequence[cl.Event]) -> float | None:
-    """From the first start to the last end, so the gaps between kernels count."""
-    try:
-        return float(events[-1].profile.end - events[0].profile.start) * 1e-9
-    except cl.Error:
-        return None
+_VECTOR_BYTES, _VECTORS_FOR_A_CPU_ITEM = 16, 1024
 
 
 @functools.lru_cache(maxsize=4)
-def timer_problem(context: Context) -> str:
+def timer_problem(context: Backend) -> str:
     """Empty if events time a long piece of work as the wall clock does."""
     count = 64
     with driver_errors("checking the timer"):
-        while (readings := _readings(context, count))[0][0] < _LONG_ENOUGH_S and count < 1 << 30:
+        while (runs := _warm_runs(context, count))[0].wall_s < _LONG_ENOUGH_S and count < 1 << 30:
             count *= 4
     # The host can be held up at any time, so one good reading is enough.
-    if any(device and 0.5 * wall <= device <= 1.1 * wall for wall, device in readings):
+    if any(0.5 * each.wall_s <= (each.device_s or 0) <= 1.1 * each.wall_s for each in runs):
         return ""
-    wall, device = readings[0]
+    wall, device = runs[0].wall_s, runs[0].device_s
     if device is None:
         return "the driver's events carry no times"
     return f"the driver's timer reads {device:.3g} s for work that takes {wall:.3g} s"
 
 
-def keep_busy(context: Context) -> cl.Event:
-    """Enqueues a moment's work, so that what follows is in the queue before the device wants it."""
-    return _spinner(context).enqueue(context.queue, {})[0]
+def head_start(context: Backend) -> Work:
+    """A moment's work, so that what follows it is in the queue before the device wants it."""
+    return context.work([_spin(_head_start_iterations(context))], {})
+
+
+def eviction(context: Backend, nbytes: int) -> Work:
+    """Reads about so many bytes of its own."""
+    each = _VECTORS_FOR_A_CPU_ITEM if context.info.kind == "cpu" else 1
+    items = max(min(nbytes, context.info.max_buffer_bytes) // (_VECTOR_BYTES * each), 1)
+    zeros = context.allocate(size := items * each * _VECTOR_BYTES)
+    zeros.fill(range(size), 0)
+    arguments = Tensor("zeros"), Value(np.array(each, np.uint32))
+    launch = Launch(own_source("runtime/evict.cl"), (), "evict", arguments, (items,), None)
+    return context.work([launch], {"zeros": (zeros, 0)})
 
 
 @functools.lru_cache(maxsize=4)
-def _spinner(context: Context) -> Executor:
+def _head_start_iterations(context: Backend) -> int:
     for iterations in _SPIN_ITERATIONS:
-        spinner = Executor(context, [_spin(iterations)])
-        events = [spinner.enqueue(context.queue, {})[0] for _ in range(3)]
-        events[-1].wait()
-        if min(seconds_of([each]) or 0 for each in events) >= _HEAD_START_S:
+        spinner = context.work([_spin(iterations)], {})
+        if min(spinner.timed_run().device_s or 0 for _ in range(3)) >= _HEAD_START_S:
             break
-    return spinner
+    return iterations
 
 
 def _spin(iterations: int, work_items: int = 1) -> Launch:
@@ -65,13 +64,8 @@ def _spin(iterations: int, work_items: int = 1) -> Launch:
     return Launch(own_source("runtime/spin.cl"), (), "spin", arguments, (work_items,), None)
 
 
-def _readings(context: Context, count: int) -> list[tuple[float, float | None]]:
-    """Wall and device seconds of warm runs, the quickest first."""
-    executor = Executor(context, [_spin(_ITERATIONS_OF_A_CHECK, count)])
-    readings = []
-    for _ in range(4):
-        started = time.perf_counter()
-        events = [executor.enqueue(context.queue, {})[0]]
-        events[-1].wait()
-        readings.append((time.perf_counter() - started, seconds_of(events)))
-    return sorted(readings[1:], key=lambda reading: reading[0])
+def _warm_runs(context: Backend, count: int) -> list[Times]:
+    """The quickest first."""
+    work = context.work([_spin(_ITERATIONS_OF_A_CHECK, count)], {})
+    work.run()
+    return sorted(work.timed_run() for _ in range(3))

@@ -1,0 +1,25 @@
+"""Pushes an implementation's data out of the host's caches."""
+
+import functools
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from suite.tensor.types import Array
+
+_MOST_THREADS = 32
+
+
+def evict_host_cache(nbytes: int) -> None:
+    """On many threads, since each core has caches of its own."""
+    parts = _other_data(nbytes)
+    with ThreadPoolExecutor(len(parts)) as pool:
+        list(pool.map(np.bitwise_or.reduce, parts))
+
+
+@functools.lru_cache(maxsize=1)
+def _other_data(nbytes: int) -> list[Array]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # Not zeros: pages that were never written all share one.
+    return np.array_split(np.ones(nbytes // 8, np.uint64), min(cores or 1, _MOST_THREADS))
