@@ -1,13 +1,13 @@
 """Where a tensor's elements lie in its buffer."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from suite.tensor.info import TensorInfo
 from suite.tensor.packing import is_packed, packed, stored_as, unpacked
-from suite.tensor.types import Array
+from suite.tensor.types import Array, Shape
 
 GUARD_BYTES = 1 << 16
 # As a float of any type this is finite and huge, so a reduction that reads a guard shows it.
@@ -20,10 +20,13 @@ class Layout:
     offset: int  # these three in bytes
     strides: tuple[int, ...]
     nbytes: int
+    padded_shape: Shape | None = None  # where a kernel may write beyond the tensor's own shape
 
     @property
     def is_dense(self) -> bool:
-        return self.nbytes - self.offset == stored_as(self.info).nbytes
+        """Whether the elements lie in C order, with nothing between them."""
+        dense = layout_of(self.info)
+        return (self.strides, self.nbytes - self.offset) == (dense.strides, dense.nbytes)
 
     def view(self, image: Array) -> Array:
         """The tensor within a buffer's bytes; a copy, where it is packed."""
@@ -42,21 +45,38 @@ class Layout:
             self.view(image)[...] = tensor
         return image
 
+    def writable(self) -> Array:
+        """Which of the buffer's bytes a kernel may write, if the tensor is its output."""
+        mask, shape = np.zeros(self.nbytes, bool), self.padded_shape or self.info.shape
+        if self.is_dense:
+            mask[self.offset :] = True
+        elif self.info.size:
+            bytewise = (*shape, self.info.dtype.itemsize)
+            np.ndarray(bytewise, bool, mask, self.offset, (*self.strides, 1))[...] = True
+        return mask
+
 
 def layout_of(
-    info: TensorInfo, offset: int = 0, padded_axes: Collection[int] = (), unit: int = 1
+    info: TensorInfo,
+    offset: int = 0,
+    padded_axes: Collection[int] = (),
+    unit: int = 1,
+    order: Sequence[int] = (),
+    padded_shape: Shape | None = None,
 ) -> Layout:
     """Padding adds a few `unit`s of bytes, or elements, to the stride of each such axis.
 
+    `order` lists the axes as they lie in memory, the outermost first.
     A packed tensor is flat, so it has no padding; its strides count elements.
     """
-    padded_axes = () if is_packed(info) else padded_axes
+    if is_packed(info) or not info.size:
+        padded_axes, order, padded_shape = (), (), None
     unit = max(unit, info.dtype.itemsize)
-    strides, extent = [], info.dtype.itemsize
-    for axis in reversed(range(len(info.shape))):
-        if axis in padded_axes and info.size:
+    strides, extent = [0] * len(info.shape), info.dtype.itemsize
+    for axis in reversed(order or range(len(info.shape))):
+        if axis in padded_axes:
             extent = (extent // unit + 3) * unit
-        strides.append(extent)
-        extent *= info.shape[axis]
+        strides[axis] = extent
+        extent *= (padded_shape or info.shape)[axis]
     extent = stored_as(info).nbytes if is_packed(info) else extent
-    return Layout(info, offset, tuple(reversed(strides)), offset + extent)
+    return Layout(info, offset, tuple(strides), offset + extent, padded_shape)

@@ -18,6 +18,7 @@ from suite.tensor.types import Shape
 FEWEST_CASES = 30
 _MOST_STEPS = 6000
 _MOVES_BETWEEN_CASES = 6  # so that two drawn cases differ in most fields
+_FIELDS_CHANGED = 3  # in a step, on average; more would rarely leave a well-formed case
 _MOST_ELEMENTS = 1 << 20
 _SIZES = (1, 2, 3, 5, 7, 13, 16, 17, 31, 32, 33, 64, 67, 96, 128, 255, 256, 257, 1024, 1031, 4099)
 
@@ -74,25 +75,32 @@ def _walk(
 def varied(case: Case, donor: Case, literals: Sequence[object], rng: random.Random) -> Case:
     """The result may be malformed."""
     changes: dict[str, Any] = {}
-    for name in ("pattern", *(word.field for word in case.WORDS)):
-        if rng.random() < 0.3:
+    fields = [word.field for word in case.WORDS]
+    for name in ("pattern", *fields):
+        if rng.random() < min(0.3, _FIELDS_CHANGED / len(fields)):
             value = getattr(donor, name)
             if name == "shape":
                 value = _varied_shape(case.shape, literals, rng)
+            elif name == "n":
+                value = _size(literals, rng)
             alike = [each for each in literals if type(each) is type(value)]
             changes[name] = rng.choice(alike) if alike and rng.random() < 0.5 else value
+    if "groups" in fields and case.shape[-1] == vars(case)["groups"] > 1:
+        # A depthwise convolution stays one, with the same outputs for each channel.
+        channels = changes.get("shape", case.shape)[-1]
+        changes |= {"groups": channels, "n": vars(case)["n"] // case.shape[-1] * channels}
     return replace(case, **changes)
 
 
 def _varied_shape(shape: Shape, literals: Sequence[object], rng: random.Random) -> Shape:
-    named = [each for each in literals if type(each) is int and each > 0]
-
-    def size() -> int:
-        if named and rng.random() < 0.5:
-            return rng.choice(named) * rng.choice((1, 1, 2, 3, 5, 17))
-        return rng.choice(_SIZES[: rng.choice((6, len(_SIZES)))])
-
     if not shape or rng.random() < 0.5:
-        return tuple(size() for _ in range(rng.randint(1, 5)))
+        return tuple(_size(literals, rng) for _ in range(rng.randint(1, 5)))
     axis = rng.randrange(len(shape))
-    return (*shape[:axis], size(), *shape[axis + 1 :])
+    return (*shape[:axis], _size(literals, rng), *shape[axis + 1 :])
+
+
+def _size(literals: Sequence[object], rng: random.Random) -> int:
+    named = [each for each in literals if type(each) is int and each > 0]
+    if named and rng.random() < 0.5:
+        return rng.choice(named) * rng.choice((1, 1, 2, 3, 5, 17))
+    return rng.choice(_SIZES[: rng.choice((6, len(_SIZES)))])

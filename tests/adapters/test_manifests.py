@@ -44,7 +44,7 @@ def test_the_example_has_the_fault_that_the_manual_says(context):
         ("entry =", "entyr =", "unknown field `entyr`.*kernel\\[0\\]"),
         ('["float32"]', '["float7"]', "supports.input_types: unknown type"),
         (TYPES, "", "supports.output_types: quantize needs it"),
-        (TYPES, f'{TYPES}\nformats = ["q5_0"]', "supports.formats: format is 'q5_0'"),
+        (TYPES, f'{TYPES}\nformats = ["q5_9"]', "supports.formats: format is 'q5_9'"),
         ('layer = "quantize"', 'layer = "quantize_gguf"', "supports.formats: quantize_gguf needs"),
         ('tensor = "q"', 'tensor = "y"', r"kernel\[0\].arguments\[1\]: 'y' is none of"),
         ('float = "scale"', 'real = "scale"', r"arguments\[2\]: it needs just one of"),

@@ -1,4 +1,4 @@
-"""The expressions of a manifest: what they may name, and their evaluation by simpleeval."""
+"""The expressions of a manifest: their functions, their checks, and evaluation by simpleeval."""
 
 import ast
 import functools
@@ -9,132 +9,64 @@ from typing import Any, TypeAlias
 import numpy as np
 import simpleeval
 
-from suite.adapters.layout import Layout
+from suite.adapters.manifest.names import ATTRIBUTES, fixed_point
 from suite.errors import InputError
-from suite.reference.layer import Call, Signature
-from suite.runs.device import DeviceInfo
-from suite.tensor.packing import is_packed, stored_as
-from suite.tensor.types import C_TYPES, FLOATS, bit_width, code_range
 
 Expression: TypeAlias = str | bool | int | float
 
-_DEVICE_ATTRIBUTES = {"kind", "compute_units", "max_work_group", "local_memory_bytes", "extensions"}
-_AXIS_NAMES = {"per_axis", "outer", "channels", "inner"}
+_LONGEST_LIST = 1 << 20
 
 
-class TensorFacts:
-    """A tensor as expressions see it. It notes which strides they read, and whether the offset."""
-
-    def __init__(self, layout: Layout) -> None:
-        info = layout.info
-        self.shape, self.rank, self.size = info.shape, len(info.shape), info.size
-        self.dtype, self.itemsize = info.dtype.name, info.dtype.itemsize
-        self.bits, self.nbytes = bit_width(info.dtype), stored_as(info).nbytes
-        self.ctype = C_TYPES.get(info.dtype.name, "uchar")
-        limits = (-math.inf, math.inf) if info.dtype in FLOATS else code_range(info.dtype)
-        self.min: float = limits[0]
-        self.max: float = limits[1]
-        self._layout = layout
-        self._axes_read: set[int] = set()
-        self._offset_read = False
-
-    @property
-    def offset(self) -> int:
-        self._offset_read = True
-        return self._layout.offset
-
-    def dim(self, axis: int) -> int:
-        """1 before the first axis, so that a kernel of fixed rank takes lower ranks too."""
-        return 1 if axis < -self.rank else self.shape[axis]
-
-    def stride(self, axis: int) -> int:
-        if is_packed(self._layout.info):
-            raise InputError(f"{self.dtype} is packed flat, so it has no strides in bytes")
-        if axis < -self.rank:
-            return self._layout.nbytes - self._layout.offset
-        stride = self._layout.strides[axis]
-        self._axes_read.add(axis % self.rank)
-        return stride
-
-    def _taken(self) -> tuple[set[int], bool]:
-        """The axes that may be padded, and whether the offset may be other than 0."""
-        return self._axes_read - {self.rank - 1}, self._offset_read
+def _range(*bounds: int) -> list[int]:
+    return list(range(*bounds)[: _listable(len(range(*bounds)))])
 
 
-_TENSOR_ATTRIBUTES = {
-    "shape",
-    "rank",
-    "size",
-    "dtype",
-    "itemsize",
-    "bits",
-    "nbytes",
-    "ctype",
-    "min",
-    "max",
-    "offset",
-    "dim",
-    "stride",
-}
+def _broadcast(value: object, length: int) -> list[Any]:
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    if len(items) not in (1, length):
+        raise InputError(f"{len(items)} values cannot become {length}")
+    return items if len(items) == length else items * _listable(length)
+
+
+def _listable(length: int) -> int:
+    if length > _LONGEST_LIST:
+        raise InputError(f"a list has at most {_LONGEST_LIST:,} items")
+    return length
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ceil_div": lambda a, b: -(-a // b),
     "round_up": lambda a, b: -(-a // b) * b,
     "floor_pow2": lambda a: 1 << (a.bit_length() - 1),
     "float32": lambda a: float(np.float32(a)),
+    "fixed_point": fixed_point,
+    "broadcast": _broadcast,
+    "range": _range,
     "prod": math.prod,
-    "min": min,
-    "max": max,
-    "abs": abs,
-    "len": len,
-    "int": int,
-    "float": float,
+    **{each.__name__: each for each in (min, max, abs, len, sum, all, any, int, float)},
 }
-
-
-def names_for(layer: Signature) -> set[str]:
-    names = {*layer.arguments.parameters, *layer.outputs, "device"}
-    return names | _AXIS_NAMES if "axis" in names else names
+# A comprehension may visit each of a layer's channels.
+simpleeval.MAX_COMPREHENSION_LENGTH = _LONGEST_LIST
 
 
 def check_expression(expression: Expression, names: set[str]) -> None:
     if not isinstance(expression, str):
         return
     try:
-        tree = ast.parse(expression.strip(), mode="eval")
+        nodes = list(ast.walk(ast.parse(expression.strip(), mode="eval")))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise InputError(f"{expression!r} is no expression") from None
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name) and node.id not in names and node.id not in _FUNCTIONS:
+    used = [node for node in nodes if isinstance(node, ast.Name)]
+    loop_variables = {node.id for node in used if isinstance(node.ctx, ast.Store)}
+    for node in nodes:
+        if isinstance(node, ast.Name) and node.id not in {*names, *_FUNCTIONS, *loop_variables}:
             raise InputError(
                 f"unknown name {node.id} in {expression!r}. Text goes in inner quotes; "
                 f"the names are {', '.join(sorted(names))}"
             )
-        attributes = _TENSOR_ATTRIBUTES | _DEVICE_ATTRIBUTES
-        if isinstance(node, ast.Attribute) and node.attr not in attributes:
-            known = ", ".join(sorted(attributes))
+        if isinstance(node, ast.Attribute) and node.attr not in ATTRIBUTES:
+            known = ", ".join(sorted(ATTRIBUTES))
             raise InputError(f"unknown attribute {node.attr} in {expression!r}: there are {known}")
-
-
-def values_for(
-    layer: Signature, call: Call, tensors: Mapping[str, TensorFacts], device: DeviceInfo
-) -> dict[str, Any]:
-    bound = layer.arguments.bind(**call.inputs, **call.parameters)
-    bound.apply_defaults()
-    values: dict[str, Any] = {**tensors, "device": device}
-    for name in bound.arguments.keys() - tensors.keys():
-        value = np.asarray(bound.arguments[name])
-        values[name] = (value.ravel() if value.ndim else value).tolist()
-    if "axis" in values:
-        shape, axis = tensors[layer.inputs[0]].shape, values["axis"]
-        start, stop = (0, 0) if axis is None else (axis % len(shape), axis % len(shape) + 1)
-        values |= {
-            "axis": None if axis is None else start,
-            "per_axis": axis is not None,
-            "outer": math.prod(shape[:start]),
-            "channels": math.prod(shape[start:stop]),
-            "inner": math.prod(shape[stop:]),
-        }
-    return values
 
 
 _parsed = functools.cache(simpleeval.SimpleEval.parse)
@@ -148,3 +80,10 @@ def evaluate(expression: Expression, values: Mapping[str, Any]) -> Any:
         return evaluator.eval(expression, _parsed(expression))
     except Exception as error:  # whatever the user's arithmetic raises
         raise InputError(f"{expression!r} cannot be evaluated: {error}") from None
+
+
+def count(expression: Expression, values: Mapping[str, Any], least: int = 1) -> int:
+    value = evaluate(expression, values)
+    if not isinstance(value, int | float) or not least <= value < 2**63 or value != int(value):
+        raise InputError(f"{expression!r} gives {value!r}: it must be whole, {least} or more")
+    return int(value)

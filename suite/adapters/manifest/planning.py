@@ -1,44 +1,88 @@
 """From a manifest and a case to launches."""
 
+import itertools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from suite.adapters.layout import Layout
 from suite.adapters.manifest import schema
-from suite.adapters.manifest.expressions import Expression, evaluate
-from suite.adapters.manifest.schema import Conditional, KernelTable, Manifest, at_key, listed
-from suite.errors import InputError
-from suite.impl.runtime.launch import Argument, Constant, Launch, Local, Scratch, Tensor, Value
+from suite.adapters.manifest.expressions import Expression, count, evaluate
+from suite.adapters.manifest.schema import (
+    Conditional,
+    Kernel,
+    KernelTable,
+    ManifestTable,
+    at_key,
+    is_name,
+    listed,
+)
+from suite.adapters.manifest.scope import Scope
+from suite.errors import InputError, UnsupportedError
+from suite.impl.runtime.launch import (
+    Argument,
+    Constant,
+    Image,
+    Launch,
+    Local,
+    Scratch,
+    Tensor,
+    Value,
+)
 from suite.tensor.types import SCALAR_TYPES, Array
 
 Values = Mapping[str, Any]
 
+MOST_LAUNCHES = 1024  # of one kernel
 # Drivers split options at spaces, and each treats quotes in its own way.
 _PLAIN_TEXT = re.compile(r"[\w.,+\-*/()<>=!&|^~%?:\[\]]*", re.ASCII)
 
 
-def plan_launches(manifest: Manifest, values: Values) -> list[Launch]:
-    shared, launches = _options("", manifest.table, values), []
-    for index, (kernel, source) in enumerate(zip(manifest.kernels, manifest.sources, strict=True)):
-        prefix = f"kernel[{index}]."
-        if not value_at(prefix + "when", kernel.when, values):
-            continue
-        global_size, local_size = _work_sizes(prefix, kernel, values)
-        if 0 in global_size:
-            continue
-        arguments = []
-        for place, argument in enumerate(kernel.arguments):
-            with at_key(f"{prefix}arguments[{place}]"):
-                if evaluate(argument.get("when", True), values):
-                    arguments.append(_argument(argument, values))
-        options = (*shared, *_options(prefix, kernel, values))
-        launches.append(
-            Launch(source, options, kernel.entry, tuple(arguments), global_size, local_size or None)
+def plan_launches(table: ManifestTable, kernels: Sequence[Kernel], scope: Scope) -> list[Launch]:
+    launches = (
+        _launch(table, kernel, scope, values)
+        for kernel in kernels
+        if value_at(f"{kernel.key}.when", kernel.table.when, scope.values)
+        for values in _repeats(kernel, scope.values)
+    )
+    return [launch for launch in launches if launch]
+
+
+def _repeats(kernel: Kernel, values: Values) -> Iterator[Values]:
+    """The names for each of a kernel's launches."""
+    lists = {}
+    for name, expression in kernel.table.for_each.items():
+        with at_key(f"{kernel.key}.for_each.{name}"):
+            lists[name] = evaluate(expression, values)
+            if not isinstance(lists[name], list | tuple):
+                raise InputError(f"{expression!r} gives no list, as range(...) does")
+    if (total := math.prod(map(len, lists.values()))) > MOST_LAUNCHES:
+        raise UnsupportedError(
+            f"{kernel.key}.for_each gives {total:,} launches, and the limit is {MOST_LAUNCHES:,}"
         )
-    return launches
+    for items in itertools.product(*lists.values()):
+        yield {**values, **dict(zip(lists, items, strict=True))}
+
+
+def _launch(table: ManifestTable, kernel: Kernel, scope: Scope, values: Values) -> Launch | None:
+    own, prefix = kernel.table, f"{kernel.key}."
+    global_size, local_size = _work_sizes(prefix, own, values)
+    if 0 in global_size:
+        return None
+    arguments = []
+    for place, argument in enumerate(own.arguments):
+        with at_key(f"{prefix}arguments[{place}]"):
+            if evaluate(argument.get("when", True), values):
+                arguments += _arguments(argument, table, scope.layouts(), values)
+    entry = own.entry if is_name(own.entry) else value_at(prefix + "entry", own.entry, values)
+    if not is_name(entry):
+        raise InputError(f"{prefix}entry: {entry!r} is no name for a kernel")
+    options = (*_options("", table, values), *_options(prefix, own, values))
+    source = _prelude("", table, values) + _prelude(prefix, own, values) + kernel.source
+    return Launch(source, options, entry, tuple(arguments), global_size, local_size or None)
 
 
 def value_at(key: str, expression: Expression, values: Values) -> Any:
@@ -46,18 +90,41 @@ def value_at(key: str, expression: Expression, values: Values) -> Any:
         return evaluate(expression, values)
 
 
-def _options(prefix: str, table: schema.ManifestTable | KernelTable, values: Values) -> list[str]:
+def _options(prefix: str, table: ManifestTable | KernelTable, values: Values) -> list[str]:
     options = []
     for index, option in enumerate(table.options):
         option = option if isinstance(option, Conditional) else Conditional(value=option)
         if value_at(f"{prefix}options[{index}]", option.when, values):
             options += str(option.value).split()
+    for name, value in _defines(prefix, table, values):
+        if is_name(name):
+            with at_key(f"{prefix}defines.{name}"):
+                options.append(f"-D{name}={_literal(value)}")
+    return options
+
+
+def _prelude(prefix: str, table: ManifestTable | KernelTable, values: Values) -> str:
+    """Function-like macros go here, since not every driver takes them as options."""
+    lines = []
+    for name, value in _defines(prefix, table, values):
+        if not is_name(name):
+            with at_key(f"{prefix}defines.{name}"):
+                body = value.strip() if isinstance(value, str) else _literal(value)
+                if body.endswith("\\") or not body.isprintable():
+                    raise InputError(f"{body!r} is not one line of text")
+            lines.append(f"#define {name} {body}")
+    if table.prelude:
+        lines += [f'#line 1 "{prefix}prelude"', table.prelude, ""]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _defines(
+    prefix: str, table: ManifestTable | KernelTable, values: Values
+) -> Iterator[tuple[str, object]]:
     for name, define in table.defines.items():
         define = define if isinstance(define, Conditional) else Conditional(value=define)
-        with at_key(f"{prefix}defines.{name}"):
-            if evaluate(define.when, values):
-                options.append(f"-D{name}={_literal(evaluate(define.value, values))}")
-    return options
+        if value_at(f"{prefix}defines.{name}", define.when, values):
+            yield name, value_at(f"{prefix}defines.{name}", define.value, values)
 
 
 def _literal(value: object) -> str:
@@ -76,32 +143,57 @@ def _work_sizes(
     prefix: str, kernel: KernelTable, values: Values
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     with at_key(prefix + "global_size"):
-        whole = tuple(_count(each, values, least=0) for each in listed(kernel.global_size))
+        whole = tuple(count(each, values, least=0) for each in listed(kernel.global_size))
         if not 1 <= len(whole) <= 3:
             raise InputError(f"it has {len(whole)} dimensions: it must have 1 to 3")
     with at_key(prefix + "local_size"):
-        group = tuple(_count(each, values) for each in listed(kernel.local_size)) * all(whole)
+        group = tuple(count(each, values) for each in listed(kernel.local_size)) * all(whole)
         if group and (len(group) != len(whole) or any(np.mod(whole, group))):
             raise InputError(f"{list(group)} does not divide the global size {list(whole)}")
     return whole, group
 
 
-def _argument(argument: schema.Argument, values: Values) -> Argument:
+def _arguments(
+    argument: schema.Argument, table: ManifestTable, layouts: Mapping[str, Layout], values: Values
+) -> list[Argument]:
     kind = schema.kind_of(argument)
     if kind == "tensor":
-        return Tensor(str(argument[kind]))
+        name = str(argument[kind])
+        if "image" in argument and layouts[name].offset:
+            raise InputError(f"{name} is an image, so the manifest cannot read {name}.offset")
+        return [_as_image(Tensor(name), layouts[name].nbytes, argument, values)]
     if kind == "scratch":
-        return Scratch(f"scratch {argument[kind]}", _count(argument["bytes"], values))
+        name = str(argument[kind])
+        size = count(argument["bytes"] if "bytes" in argument else table.scratch[name], values, 0)
+        return [_as_image(Scratch(f"scratch {name}", max(size, 1)), size, argument, values)]
     if kind == "local":
-        return Local(_count(argument[kind], values))
+        return [Local(count(argument[kind], values))]
     if kind == "constant":
-        return Constant(_numbers(argument[kind], str(argument["type"]), values))
+        return [Constant(_numbers(argument[kind], str(argument["type"]), values))]
     match = schema.BY_VALUE.fullmatch(kind)
     assert match is not None
     numbers = _numbers(argument[kind], match[1], values)
-    if numbers.size != int(match[2] or 1):
+    width = int(match[2] or 1)
+    is_spread = evaluate(argument.get("spread", False), values)
+    if numbers.size % width if is_spread else numbers.size != width:
         raise InputError(f"{argument[kind]!r} gives {numbers.size} values for a {kind}")
-    return Value(numbers)
+    return [Value(each) for each in numbers.reshape(-1, width)]
+
+
+def _as_image(
+    buffer: Tensor | Scratch, nbytes: int, argument: schema.Argument, values: Values
+) -> Argument:
+    """The buffer itself, unless the argument asks for an image over it."""
+    if "image" not in argument:
+        return buffer
+    order, channel_type = schema.PIXELS[str(argument["image"])]
+    whole = nbytes // Image(buffer, order, channel_type, 1).pixel_bytes
+    width = count(argument.get("width", whole), values, least=0)
+    height = count(argument["height"], values, least=0) if "height" in argument else None
+    image = Image(buffer, order, channel_type, width, height)
+    if image.nbytes > nbytes:
+        raise InputError(f"the image has {image.nbytes:,} bytes, and its buffer only {nbytes:,}")
+    return image
 
 
 def _numbers(expression: Expression, c_type: str, values: Values) -> Array:
@@ -116,10 +208,3 @@ def _numbers(expression: Expression, c_type: str, values: Values) -> Array:
             if not limits.min <= number <= limits.max or number != int(number):
                 raise InputError(f"{expression!r} gives {number}, which is no {c_type}")
     return np.array(numbers, dtype)
-
-
-def _count(expression: Expression, values: Values, least: int = 1) -> int:
-    value = evaluate(expression, values)
-    if not isinstance(value, int | float) or not least <= value < 2**63 or value != int(value):
-        raise InputError(f"{expression!r} gives {value!r}: it must be whole, {least} or more")
-    return int(value)

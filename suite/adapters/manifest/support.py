@@ -1,38 +1,42 @@
 """Which cases a manifest says that its kernel takes."""
 
 import ast
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import ml_dtypes
 import numpy as np
 
 from suite.adapters.interface import Problem, outline_of
-from suite.adapters.layout import layout_of
-from suite.adapters.manifest.expressions import TensorFacts, evaluate, names_for, values_for
+from suite.adapters.manifest.expressions import evaluate
+from suite.adapters.manifest.names import names_for
 from suite.adapters.manifest.schema import (
     CHOICE_KEYS,
     Manifest,
-    Supports,
+    ManifestTable,
     Values,
-    at_key,
     listed,
     type_named,
 )
+from suite.adapters.manifest.scope import Scope
 from suite.datasets.case import Case
 from suite.errors import InputError, UnsupportedError
 from suite.reference.layer import Tensors
 from suite.runs.device import DeviceInfo
+from suite.tensor.info import info_of
+from suite.tensor.packing import is_packed
 from suite.tensor.types import FLOATS
 
 
-def undeclared(supports: Supports, problem: Problem) -> Iterator[str]:
-    """A reason for each type or option of the case that `[supports]` does not list."""
+def undeclared(table: ManifestTable, problem: Problem) -> Iterator[str]:
+    """A reason for each type, option or rank of the case that the manifest does not list."""
+    supports = table.supports
     given, arguments = problem.call.parameters, problem.layer.arguments.parameters
     source = problem.call.inputs[problem.layer.inputs[0]]
     target = next(iter(problem.outputs.values()))
-    if source.dtype not in map(type_named, supports.input_types):
-        yield f"supports.input_types has no {source.dtype.name}"
+    for name, types in supports.types_by_input(problem.layer).items():
+        if (dtype := problem.call.inputs[name].dtype) not in map(type_named, types):
+            which = f".{name}" if isinstance(supports.input_types, dict) else ""
+            yield f"supports.input_types{which} has no {dtype.name}"
     if supports.output_types and target.dtype not in map(type_named, supports.output_types):
         yield f"supports.output_types has no {target.dtype.name}"
     for name, key in CHOICE_KEYS.items():
@@ -47,17 +51,12 @@ def undeclared(supports: Supports, problem: Problem) -> Iterator[str]:
         spellings = ["tensor"] if axis is None else ["any", axis, axis - source.ndim]
         if not any(each in supports.axes for each in spellings):
             yield f"supports.axes has no {'tensor' if axis is None else axis}"
-
-
-def named_values(
-    manifest: Manifest, problem: Problem, tensors: Mapping[str, TensorFacts], device: DeviceInfo
-) -> dict[str, Any]:
-    """All that the manifest's expressions may name, with its `[let]`."""
-    values = values_for(problem.layer, problem.call, tensors, device)
-    for name, expression in manifest.table.let.items():
-        with at_key(f"let.{name}"):
-            values[name] = evaluate(expression, values)
-    return values
+    for name, storage in table.tensors.items():
+        info = problem.outputs.get(name) or info_of(problem.call.inputs[name])
+        if storage.axes and len(storage.axes) != len(info.shape):
+            yield f"tensors.{name}.order is for {len(storage.axes)} axes"
+        if is_packed(info):
+            yield f"tensors.{name} cannot arrange {info.dtype.name}, which is packed flat"
 
 
 class ManifestDeclaration:
@@ -72,7 +71,7 @@ class ManifestDeclaration:
         self._conditions = [ast.unparse(part) for tree in trees for part in _conjuncts(tree)]
         named = [ast.parse(str(each).strip()) for each in manifest.table.let.values()]
         nodes = [node for tree in (*trees, *named) for node in ast.walk(tree)]
-        literals = [_literal(node) for node in nodes if isinstance(node, ast.Constant | ast.Tuple)]
+        literals = map(_literal, nodes)
         self.literals: Sequence[object] = [each for each in literals if each is not None]
 
     def distance(self, case: Case) -> int:
@@ -88,11 +87,10 @@ class ManifestDeclaration:
     def unmet_without_data(self, case: Case) -> int:
         """Conditions count in order, since one may guard the next."""
         problem, left = outline_of(case), len(self._conditions)
-        if reasons := list(undeclared(self._supports, problem)):
+        if reasons := list(undeclared(self._manifest.table, problem)):
             return left + len(reasons)
-        tensors = {n: TensorFacts(layout_of(i)) for n, i in {**case.inputs, **case.outputs}.items()}
         try:
-            values = named_values(self._manifest, problem, tensors, self._device)
+            values = Scope(self._manifest.table, problem, self._device).values
             for condition in self._conditions:
                 if not evaluate(condition, values):
                     return left
@@ -102,11 +100,14 @@ class ManifestDeclaration:
         return 0
 
 
-def _literal(node: ast.expr) -> object:
+def _literal(node: ast.AST) -> object:
+    if not isinstance(node, ast.Constant | ast.Tuple | ast.List):
+        return None
     try:
-        return ast.literal_eval(node)
+        value = ast.literal_eval(node)
     except ValueError:
         return None
+    return tuple(value) if isinstance(value, list) else value
 
 
 def _conjuncts(tree: ast.expr) -> list[ast.expr]:
@@ -118,6 +119,8 @@ def require_values(limits: Values, inputs: Tensors) -> None:
     if limits == Values():
         return
     for name, tensor in inputs.items():
+        if limits.of and name not in limits.of:
+            continue
         with np.errstate(invalid="ignore"):
             x = tensor.astype(np.float32)
             least_normal = ml_dtypes.finfo(tensor.dtype).tiny if tensor.dtype in FLOATS else 0

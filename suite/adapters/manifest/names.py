@@ -1,0 +1,160 @@
+"""What a manifest's expressions may name: tensors, parameters, and what follows from them."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from suite.adapters.layout import Layout
+from suite.errors import InputError
+from suite.reference.integer.operands import FLOAT, window_of
+from suite.reference.layer import Call, Signature
+from suite.runs.device import DeviceInfo
+from suite.tensor.info import TensorInfo
+from suite.tensor.packing import is_packed, stored_as
+from suite.tensor.types import C_TYPES, FLOATS, bit_width, code_range
+
+ATTRIBUTES = {
+    *("shape", "rank", "size", "dtype", "itemsize", "bits", "nbytes", "ctype", "min", "max"),
+    *("offset", "dim", "stride"),
+    *("kind", "compute_units", "max_work_group", "local_memory_bytes", "extensions"),
+    *("has_images", "max_image_buffer_pixels", "max_image2d_size", "vendor", "name"),
+}
+
+
+class TensorFacts:
+    """A tensor as expressions see it. It notes which strides they read, and whether the offset."""
+
+    def __init__(self, info: TensorInfo, place: Callable[[], Layout]) -> None:
+        """`place` is called late, since a tensor's padding may depend on other names."""
+        self.shape, self.rank, self.size = info.shape, len(info.shape), info.size
+        self.dtype, self.itemsize = info.dtype.name, info.dtype.itemsize
+        self.bits, self.nbytes = bit_width(info.dtype), stored_as(info).nbytes
+        self.ctype = C_TYPES.get(info.dtype.name, "uchar")
+        limits = (-math.inf, math.inf) if info.dtype in FLOATS else code_range(info.dtype)
+        self.min: float = limits[0]
+        self.max: float = limits[1]
+        self.place = place
+        self.strides_read: set[int] = set()
+        self.offset_read = False
+
+    @property
+    def offset(self) -> int:
+        self.offset_read = True
+        return self.place().offset
+
+    def dim(self, axis: int) -> int:
+        """1 before the first axis, so that a kernel of fixed rank takes lower ranks too."""
+        return 1 if axis < -self.rank else self.shape[axis]
+
+    def stride(self, axis: int) -> int:
+        layout = self.place()
+        if is_packed(layout.info):
+            raise InputError(f"{self.dtype} is packed flat, so it has no strides in bytes")
+        if axis < -self.rank:
+            return layout.nbytes - layout.offset
+        stride = layout.strides[axis]
+        self.strides_read.add(axis % self.rank)
+        return stride
+
+
+def fixed_point(real: float) -> tuple[int, int]:
+    """(m, e), where `real` is about m * 2**(e - 31)."""
+    fraction, exponent = math.frexp(real)
+    multiplier = math.floor(fraction * 2**31 + 0.5)
+    if multiplier == 2**31:
+        multiplier, exponent = 2**30, exponent + 1
+    return (0, 0) if exponent < -31 else (multiplier, exponent)
+
+
+def _along_axis(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
+    shape, axis = values[layer.inputs[0]].shape, values["axis"]
+    start, stop = (0, 0) if axis is None else (axis % len(shape), axis % len(shape) + 1)
+    parts = shape[:start], shape[start:stop], shape[stop:]
+    return None if axis is None else start, axis is not None, *map(math.prod, parts)
+
+
+def _matrix_sizes(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
+    x, weights, y = (values[name] for name in (*layer.inputs, *layer.outputs))
+    k = math.prod(weights.shape[1:]) if "groups" in values else x.dim(-1)
+    return math.prod(y.shape[:-1]), y.dim(-1), k
+
+
+def _rows_and_channels(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
+    return math.prod(values["sums"].shape[:-1]), values["sums"].dim(-1)
+
+
+def _convolution_sizes(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
+    x, weights, y = (values[name] for name in (*layer.inputs, *layer.outputs))
+    window = window_of(values["stride"], values["padding"], values["dilation"])
+    steps = window.stride, window.padding, window.dilation
+    return *x.shape, *y.shape[1:3], *weights.shape[1:3], *map(list, steps)
+
+
+def _output_stage(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
+    y, stage = values[layer.outputs[0]], values["output_stage"]
+    lowest, highest = values["clamp"] or (y.min, y.max)
+    per_channel = isinstance(values["weight_scale"], list)
+    if stage is None:
+        return per_channel, lowest, highest, 0, 0, 0.0
+    source, weight, target = (
+        np.array(values[name], np.float32, ndmin=1)
+        for name in ("src_scale", "weight_scale", "scale")
+    )
+    with np.errstate(all="ignore"):
+        in_float = (source * weight / target).tolist()
+    pairs = [fixed_point(each) for each in (source.astype(float) * weight / target).tolist()]
+    if stage == FLOAT:
+        pairs = [(each, 0) for each in in_float]
+    lists = [pair[0] for pair in pairs], [pair[1] for pair in pairs], in_float
+    return per_channel, lowest, highest, *(each if per_channel else each[0] for each in lists)
+
+
+class _Derived(NamedTuple):
+    """Names that a layer gets if it has one of some arguments."""
+
+    arguments: set[str]
+    names: str
+    values: Callable[[Signature, Mapping[str, Any]], tuple[object, ...]]
+
+
+_DERIVED = (
+    _Derived({"axis"}, "axis per_axis outer channels inner", _along_axis),
+    _Derived({"weights", "arithmetic"}, "m n k", _matrix_sizes),
+    _Derived({"sums"}, "m n", _rows_and_channels),
+    _Derived(
+        {"groups"},
+        "batch height width channels out_height out_width kernel_height kernel_width "
+        "stride padding dilation",
+        _convolution_sizes,
+    ),
+    _Derived(
+        {"output_stage"},
+        "per_channel lowest highest multiplier shift float_multiplier",
+        _output_stage,
+    ),
+)
+
+
+def _derived_for(layer: Signature) -> list[_Derived]:
+    return [each for each in _DERIVED if each.arguments & layer.arguments.parameters.keys()]
+
+
+def names_for(layer: Signature) -> set[str]:
+    derived = (name for each in _derived_for(layer) for name in each.names.split())
+    return {*layer.arguments.parameters, *layer.outputs, "device", *derived}
+
+
+def values_for(
+    layer: Signature, call: Call, tensors: Mapping[str, TensorFacts], device: DeviceInfo
+) -> dict[str, Any]:
+    bound = layer.arguments.bind(**call.inputs, **call.parameters)
+    bound.apply_defaults()
+    values: dict[str, Any] = {**tensors, "device": device}
+    for name in bound.arguments.keys() - tensors.keys():
+        value = np.asarray(bound.arguments[name])
+        values[name] = (value.ravel() if value.ndim else value).tolist()
+    for each in _derived_for(layer):
+        values.update(zip(each.names.split(), each.values(layer, values), strict=True))
+    return values
