@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from suite.reference.layer import Band, Layer, Outcome
-from suite.reference.tolerance import beyond_promise
+from suite.reference.tolerance import UNAVOIDABLE_RULES, beyond_promise
 from suite.runs.record import Verdict
 from suite.tensor.types import Array, bits_of
 
@@ -29,6 +29,10 @@ class Comparison:
         if self.refused:
             return Verdict.FAIL
         return Verdict.PERMITTED if self.mismatches else Verdict.EXACT
+
+    @property
+    def is_unavoidable(self) -> bool:
+        return self.verdict is Verdict.PERMITTED and set(self.rules) <= set(UNAVOIDABLE_RULES)
 
     def number_of(self, rule: str) -> int:
         if rule not in self.rules:

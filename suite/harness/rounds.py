@@ -41,6 +41,7 @@ class Subject:
 
     layer: Layer
     make_call: Callable[[], Call]
+    make_expected: Callable[[Call], Tensors] | None = None  # a quicker way than the layer's own
 
     @functools.cached_property
     def call(self) -> Call:
@@ -48,7 +49,7 @@ class Subject:
 
     @functools.cached_property
     def sample(self) -> Sample:
-        return Sample(self.layer, self.call, self.layer.compute(self.call))
+        return Sample(self.layer, self.call, (self.make_expected or self.layer.compute)(self.call))
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Rounds:
             return diagnosed(key, case, candidate, judgement)
 
         subject = self.shared(
-            case.id, Subject(LAYERS[case.layer], lambda: case.call(candidate.seed))
+            case.id, Subject(LAYERS[case.layer], lambda: case.call(candidate.seed), case.expected)
         )
 
         def attempt() -> Result:

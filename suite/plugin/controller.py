@@ -178,7 +178,7 @@ class Controller:
         record = result.amended(replay=replay).record
         report.clquant_record = msgspec.json.encode(record)
         report.longrepr = f"{record.verdict}: {record.detail}\nreplay: {replay}"
-        if not record.verdict.fails(self._settings.options.exact):
+        if not record.fails(self._settings.options.exact):
             report.outcome, report.longrepr = "passed", None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -45,7 +45,7 @@ def outcome_of(
     if not records and not missing and not _is_unoffered(run, settings):
         return ExitCode.USAGE_ERROR, ["No case matches these options."]
 
-    failed = [record for record in records if record.verdict.fails(settings.options.exact)]
+    failed = [record for record in records if record.fails(settings.options.exact)]
     for record in [each for each in failed if each.case in known_failures]:
         lines.append(f"Expected: {record.case} is a known failure of this driver.")
         failed.remove(record)

@@ -62,7 +62,7 @@ class Worker:
         record = result.record
         if record.ends_rounds:
             self._ended.add(record.key.in_any_round)
-        fails = record.verdict.fails(self._settings.options.exact)
+        fails = record.fails(self._settings.options.exact)
         if fails or (record.verdict is Verdict.PERMITTED and record.detail):
             result = result.amended(replay=replay_command(result, self._settings, self._assignment))
         self._result = result

@@ -35,6 +35,7 @@ _DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(("clock", "clock_note", "form", "arithmetic"), ""),
     **dict.fromkeys(("size", "elements", "mismatches", "rounds"), 0),
     **{"verdict": UNFINISHED, "is_empty": False, "is_chain": False, "max_error": 0.0},
+    "is_unavoidable": False,
 }
 _COUNTS = ("bytes", "footprint_bytes", "operations", "samples")
 _SECONDS = (
@@ -100,7 +101,7 @@ def _results(run: Run, name: str, number: int) -> pd.DataFrame:
     table["is_wrong"] = table.verdict.isin(WRONG)
     exact_stages = [stage for stage, options in run.setup.options.items() if options.get("exact")]
     is_inexact = (table.verdict == Verdict.PERMITTED) & table.stage.isin(exact_stages)
-    table["fails"] = table.is_wrong | is_inexact
+    table["fails"] = table.is_wrong | (is_inexact & ~table.is_unavoidable)
     table["is_timed"] = table.median_s.notna() & ~table.is_wrong
     table["is_stand_in"] = table.is_timed & (table.verdict == Verdict.UNSUPPORTED)
     table["in_cache"] = table.footprint_bytes.astype(float) < device.memory_bound_bytes

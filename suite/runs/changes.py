@@ -38,7 +38,7 @@ def change_between(old: Record | None, new: Record | None, *, exact: bool = Fals
     # A crash leaves no digest.
     if old.input_digest and new.input_digest and old.input_digest != new.input_digest:
         return Change.INCOMPARABLE
-    if new.verdict.fails(exact):
-        worse = not old.verdict.fails(exact) or (new.verdict.fails() and not old.verdict.fails())
+    if new.fails(exact):
+        worse = not old.fails(exact) or (new.verdict.fails() and not old.verdict.fails())
         return Change.BROKE if worse else Change.STILL_FAILS
-    return Change.FIXED if old.verdict.fails(exact) else Change.NONE
+    return Change.FIXED if old.fails(exact) else Change.NONE

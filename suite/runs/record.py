@@ -105,6 +105,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
     size: Count = 0  # of a benchmark case: the elements of its largest tensor
     input_digest: str = ""
     is_empty: bool = False  # the case has no output, so a pass shows nothing
+    is_unavoidable: bool = False  # permitted, by rules that even `--exact` lets pass
     elements: Count = 0
     mismatches: Count = 0
     max_error: _Error = 0.0  # among mismatches that are finite on both sides
@@ -122,6 +123,9 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
     @property
     def layer(self) -> str:
         return self.key.layer
+
+    def fails(self, exact: bool = False) -> bool:
+        return self.verdict.fails(exact and not self.is_unavoidable)
 
     @property
     def ran(self) -> bool:

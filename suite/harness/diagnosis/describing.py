@@ -30,6 +30,7 @@ def described(key: Key, judgement: Judgement, causes: Sequence[Cause] = ()) -> R
         key,
         judgement.verdict,
         input_digest=sample.digest,
+        is_unavoidable=comparison.is_unavoidable and not faults,
         elements=elements,
         mismatches=comparison.mismatches,
         max_error=comparison.max_error,

@@ -20,6 +20,8 @@ _MOST_EXAMINED = 1 << 16
 
 def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause]:
     rules = judgement.comparison.rules
+    if judgement.comparison.is_unavoidable:
+        return [Cause(rule) for rule in rules]
     names = [rule for rule in rules if rule in tolerance.FREE_RULES]
     if len(names) < len(rules):
         names = [*_inexact_steps(case, candidate, judgement), *names]

@@ -136,7 +136,7 @@ def _outcome(old: Record, new: Record, exact: bool) -> Outcome | None:
     if old.verdict is Verdict.UNSUPPORTED:
         if new.verdict is Verdict.UNSUPPORTED:
             return Outcome.NO_LONGER_RUNS if old.timing and not new.timing else None
-        return Outcome.BROKE if new.verdict.fails(exact) else Outcome.NOW_RUNS
+        return Outcome.BROKE if new.fails(exact) else Outcome.NOW_RUNS
     if outcome := _OUTCOMES.get(change_between(old, new, exact=exact)):
         return outcome
     if old.verdict is new.verdict or new.verdict is Verdict.UNSUPPORTED:
