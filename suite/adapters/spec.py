@@ -31,7 +31,7 @@ _BUILTINS = {
     "stock": _Builtin(),
     "numpy": _Builtin(packages=("numpy", "gguf")),
     "onnxruntime": _Builtin(packages=("onnxruntime", "onnx"), extra="peers"),
-    "torch": _Builtin((("cpu", "cuda"), ("compile",)), ("torch",), "torch"),
+    "torch": _Builtin((("cpu", "cuda"), ("compile", "dense")), ("torch",), "torch"),
     "litert": _Builtin((("default", "builtin", "reference"),), ("ai_edge_litert",), "peers"),
     "gguf": _Builtin(packages=("gguf",)),
 }
