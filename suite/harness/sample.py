@@ -27,7 +27,8 @@ class Sample:
             return ""
         total = 0
         for name, value in sorted({**self.call.inputs, **self.call.parameters}.items()):
-            total = crc32(bytes_of(np.asarray(value)).data, crc32(name.encode(), total))
+            data = bytes_of(np.asarray("None" if value is None else value)).data
+            total = crc32(data, crc32(name.encode(), total))
         return f"{total:08x}"
 
     def poison(self) -> dict[str, Array]:
