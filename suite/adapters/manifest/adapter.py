@@ -1,6 +1,5 @@
 """Runs the kernels of manifests."""
 
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,13 +10,14 @@ from suite.adapters.manifest.scope import Scope
 from suite.adapters.manifest.support import require_values, undeclared
 from suite.adapters.opencl import KernelImplementation, OpenCLCase, Plan, require_runnable
 from suite.errors import UnsupportedError
-from suite.impl.runtime.context import Context, driver_errors
+from suite.impl.runtime.backend import Backend
+from suite.impl.runtime.context import driver_errors
 from suite.impl.runtime.launch import scratch_sizes
 from suite.reference.layer import Tensors
 
 
 class ManifestKernels(KernelImplementation):
-    def __init__(self, paths: Sequence[Path], context: Context) -> None:
+    def __init__(self, paths: Sequence[Path], context: Backend) -> None:
         self._manifests = [load_manifest(path) for path in paths]
         self.context = context
         self.layers: tuple[str, ...] = tuple({each.table.layer: 0 for each in self._manifests})
@@ -67,7 +67,7 @@ def _plan(manifest: Manifest, scope: Scope) -> Plan:
 class _ManifestCase(OpenCLCase):
     """What preparation fills must stay as it is, or one run could do the work of the next."""
 
-    def __init__(self, context: Context, plan: Plan, limits: Values) -> None:
+    def __init__(self, context: Backend, plan: Plan, limits: Values) -> None:
         super().__init__(context, plan)
         self._limits = limits
         self._prepared = sorted(
@@ -91,4 +91,4 @@ class _ManifestCase(OpenCLCase):
 
     def _checksum(self, name: str) -> int:
         with driver_errors(f"reading {name}"):
-            return zlib.crc32(self.buffers[name].read()[0].data)
+            return self.buffers[name].checksum()
