@@ -4,6 +4,9 @@ from suite.impl.affine import Dequantize, Quantize, dequantize, quantize, requan
 from suite.impl.dynamic import DynamicQuantize, dynamic_quantize
 from suite.impl.gguf import DequantizeGguf, QuantizeGguf, dequantize_gguf, quantize_gguf
 from suite.impl.hybrid import HybridFullyConnected, hybrid_fully_connected
+from suite.impl.integer.functions import quantized_conv2d, quantized_fully_connected, rescale
+from suite.impl.integer.operators import QuantizedConv2d, QuantizedFullyConnected, Rescale
+from suite.impl.matmul import MatmulGguf, matmul_gguf
 from suite.impl.ranged import (
     MinMax,
     RangeDequantize,
@@ -23,25 +26,33 @@ __all__ = [
     "DequantizeGguf",
     "DynamicQuantize",
     "HybridFullyConnected",
+    "MatmulGguf",
     "MinMax",
     "Profiler",
     "Quantize",
     "QuantizeGguf",
     "QuantizeSymm8",
+    "QuantizedConv2d",
+    "QuantizedFullyConnected",
     "RangeDequantize",
     "RangeQuantize",
+    "Rescale",
     "ScaleFactorSymm8",
     "Workload",
     "dequantize",
     "dequantize_gguf",
     "dynamic_quantize",
     "hybrid_fully_connected",
+    "matmul_gguf",
     "min_max",
     "quantize",
     "quantize_gguf",
     "quantize_symm8",
+    "quantized_conv2d",
+    "quantized_fully_connected",
     "range_dequantize",
     "range_quantize",
     "requantize",
+    "rescale",
     "scale_factor_symm8",
 ]

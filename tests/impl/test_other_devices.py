@@ -85,8 +85,8 @@ def test_every_case_can_be_planned_for_a_kilobyte_of_local_memory(context):
     ids=lambda each: each.split()[-1] if isinstance(each, str) else "",
 )
 def test_clang_22_takes_every_kernel(context, target, facts):
-    target = described_as(context, **facts).target
-    builds = {(each.source, each.options) for _, launches in covering(target) for each in launches}
+    planned = covering(described_as(context, **facts).target)
+    builds = {(each.source, each.options) for _, launches in planned for each in launches}
     for source, options in builds:
         words = [
             "clang-22",

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from suite.impl.gguf.formats import LAYOUTS, format_macros
 from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_or_device
 from suite.impl.runtime.context import Context
 from suite.impl.runtime.launch import Launch, Local, Tensor
@@ -25,8 +26,6 @@ from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.info import Shaped, Status, TensorInfo, info_of
 from suite.tensor.types import FLOAT32, UINT8
 
-# Each format's SPREAD and TURNS: see gguf_decode.h.
-_PARTS = {"q8_0": (16, 2), "q4_0": (16, 2), "mxfp4": (16, 2), "q4_k": (32, 2), "q6_k": (32, 4)}
 _BAND_PARTS = 32
 
 
@@ -63,7 +62,7 @@ def quantize_gguf(x: Input, format: str, *, device: Device = None) -> Output:
 
 
 def dequantize_gguf(data: Input, format: str, *, device: Device = None) -> Output:
-    """The float32 values of GGUF's q8_0, q4_0, mxfp4, q4_k or q6_k blocks."""
+    """The float32 values of GGUF blocks, in any of the eleven formats."""
     source = host_or_device(byte_array, "data", data)
     return call("dequantize_gguf", _dequantize(source, format), device, source)[0]
 
@@ -89,7 +88,7 @@ def _plan(
 ) -> list[Launch]:
     if count == 0:
         return []
-    blocks, (spread, turns), shared = count // block.elements, _PARTS[block.name], []
+    blocks, (*_, spread, slices), shared = count // block.elements, LAYOUTS[block.name], []
     own = target.parameters(MapParameters)
     group = target.group(own.group)
     if target.cpu_shape:
@@ -101,18 +100,10 @@ def _plan(
         items, work_items = floats_bytes // WORD_BYTES, blocks
         shared = [Local(round_up(group * (floats_bytes + WORD_BYTES + block.nbytes), WORD_BYTES))]
     else:
-        items = max(own.widening_vectors // turns, 1)
-        bands = ceil_div(count, items * _BAND_PARTS * spread * turns)
+        items = max(own.widening_vectors // slices, 1)
+        bands = ceil_div(count, items * _BAND_PARTS * spread * slices)
         work_items = bands * _BAND_PARTS * spread // kernel.width(target)
-    macros = {
-        "FORMAT": block.name.upper(),
-        "BLOCK_ELEMENTS": block.elements,
-        "BLOCK_SIZE": block.nbytes,
-        "SPREAD": spread,
-        "TURNS": turns,
-        "BAND_PARTS": _BAND_PARTS,
-        "VECTORS": items,
-    }
+    macros = {**format_macros(block), "BAND_PARTS": _BAND_PARTS, "VECTORS": items}
     arguments = (*placed(*map(Tensor, names)), *shared, *values(np.uint64, blocks))
     return [
         launch_of(

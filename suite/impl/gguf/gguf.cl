@@ -1,20 +1,15 @@
 // quantize_gguf and dequantize_gguf: between floats and GGUF's blocks.
 //
-//   FORMAT                      Q8_0, Q4_0, MXFP4, or for dequantize also Q4_K and Q6_K
+//   FORMAT, CODE_BITS, ZERO     one of formats.h; for quantize Q8_0, Q4_0 or MXFP4
 //   BLOCK_ELEMENTS, BLOCK_SIZE  a block's elements and bytes
-//   SPREAD, TURNS               see gguf_decode.h
-//   VECTORS                       for each work-item: blocks on a CPU; on a GPU, the words of
+//   SPREAD, SLICES              see gguf_decode.h
+//   VECTORS                     for each work-item: blocks on a CPU; on a GPU, the words of
 //                               floats that it quantizes or the parts that it dequantizes
 //   BAND_PARTS                  the parts that a GPU's neighbouring work-items take at one time
 //   and the macros of storage.h and divide.h
 
 #include "storage.h"
-
-#define Q8_0 1
-#define Q4_0 2
-#define MXFP4 3
-#define Q4_K 4
-#define Q6_K 5
+#include "formats.h"
 
 #if CPU_SHAPE
 #include "stream.h"
@@ -83,37 +78,37 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global float *dst,
   dst += dst_offset + block * BLOCK_ELEMENTS;
   bool streams = can_stream(dst);
   for (; block < end; block++, src += BLOCK_SIZE)
-    for (uint part = 0; part < PARTS; part++, dst += TURNS * SPREAD)
+    for (uint part = 0; part < PARTS; part++, dst += SLICES * SPREAD)
 #pragma unroll
-      for (uint at = 0; at < TURNS * SPREAD; at += WIDTH)
+      for (uint at = 0; at < SLICES * SPREAD; at += WIDTH)
         store_streaming(decode(src, 1, part, at / SPREAD, at % SPREAD), dst + at, streams);
   finish_stores();
 }
 
 #else
 
-// A work-item takes every turn of one vector in each of VECTORS parts, which lie a band apart.
+// A work-item takes every slice of one vector in each of VECTORS parts, which lie a band apart.
 INLINE void decode_parts(const global uchar *src, global float *dst, index_t parts, bool aligned) {
   index_t lane = (index_t)get_global_id(0) * WIDTH, stride = BAND_PARTS;
   index_t first = lane / SPREAD + lane / (BAND_PARTS * SPREAD) * (VECTORS - 1) * stride;
   uint at = lane % SPREAD;
-  floatv loaded[VECTORS][TURNS];
+  floatv loaded[VECTORS][SLICES];
 #pragma unroll
   for (uint item = 0; item < VECTORS; item++) {
     index_t part = MIN_OF(first + item * stride, parts - 1);
 #pragma unroll
-    for (uint turn = 0; turn < TURNS; turn++)
-      loaded[item][turn] = decode(src + part / PARTS * BLOCK_SIZE, aligned ? BLOCK_ALIGNMENT : 1,
-                                part % PARTS, turn, at);
+    for (uint slice = 0; slice < SLICES; slice++)
+      loaded[item][slice] = decode(src + part / PARTS * BLOCK_SIZE, aligned ? BLOCK_ALIGNMENT : 1,
+                                part % PARTS, slice, at);
   }
 #pragma unroll
   for (uint item = 0; item < VECTORS; item++) {
     if (first + item * stride >= parts) return;
-    global float *to = dst + (first + item * stride) * (TURNS * SPREAD) + at;
+    global float *to = dst + (first + item * stride) * (SLICES * SPREAD) + at;
 #pragma unroll
-    for (uint turn = 0; turn < TURNS; turn++) {
-      if (aligned) store_aligned(loaded[item][turn], to + turn * SPREAD);
-      else STORE(dstv, WIDTH, loaded[item][turn], to + turn * SPREAD);
+    for (uint slice = 0; slice < SLICES; slice++) {
+      if (aligned) store_aligned(loaded[item][slice], to + slice * SPREAD);
+      else STORE(dstv, WIDTH, loaded[item][slice], to + slice * SPREAD);
     }
   }
 }

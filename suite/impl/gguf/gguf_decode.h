@@ -1,19 +1,12 @@
-// A block's elements, a vector at a time. d and dmin are float16.
+// A block's elements, a vector at a time. formats.h has the layouts.
 //
-//   Q8_0   d, 32 signed bytes: q * d
-//   Q4_0   d, 16 bytes with elements 0 to 15 low and 16 to 31 high: d * (q - 8)
-//   MXFP4  e, 16 such bytes: 2^(e - 128) * twice the float4_e2m1fn q
-//   Q4_K   d, dmin, 12 bytes of 6-bit scales and minima for 8 groups of 32, and 32 bytes for
-//          each two groups: (d * scale) * q - dmin * minimum
-//   Q6_K   128 bytes of low nibbles, 64 of high bit pairs, 16 signed scales for groups of 16,
-//          and d: (d * scale) * (q - 32)
-//
-// A block is made of parts, in which TURNS elements that lie SPREAD apart share their bytes.
+// A block is made of parts, in which SLICES elements that lie SPREAD apart share their bytes.
+// The vector that (part, slice, at) names starts at element (part * SLICES + slice) * SPREAD + at.
 
-#define PARTS (BLOCK_ELEMENTS / SPREAD / TURNS)
+#define PARTS (BLOCK_ELEMENTS / SPREAD / SLICES)
 
 // What every block's start is a multiple of, if the first block's is.
-#define BLOCK_ALIGNMENT (FORMAT == Q4_K ? 4 : FORMAT == MXFP4 ? 1 : 2)
+#define BLOCK_ALIGNMENT (BLOCK_SIZE % 2 ? 1 : BLOCK_SIZE % 4 ? 2 : 4)
 
 INLINE WIDE(uchar) bytes_at(const global uchar *from, uint alignment) {
 #if WIDTH == 4
@@ -41,22 +34,55 @@ INLINE float half_at(const global uchar *from, uint alignment) {
   return from_half(pair_at(from, alignment));
 }
 
-// The vector from element (part * TURNS + turn) * SPREAD + at.
-INLINE floatv decode(const global uchar *block, uint alignment, uint part, uint turn, uint at) {
+// Unsigned: Q8_0's have 128 added.
+INLINE intv codes_at(const global uchar *block, uint alignment, uint part, uint slice, uint at) {
 #if FORMAT == Q8_0
-  intv q = CONVERT(int, WIDE(as_char)(bytes_at(block + 2 + turn * 16 + at, alignment)));
-  return small_to_float(q) * half_at(block, alignment);
+  return fields_at(block + 2 + slice * 16 + at, alignment, 0, 8) ^ 128;
+#elif FORMAT == Q6_K
+  return fields_at(block + part * 64 + slice % 2 * 32 + at, alignment, slice / 2 * 4, 4) +
+         fields_at(block + 128 + part * 32 + at, alignment, slice * 2, 2) * 16;
+#else
+  // The nibbles end the block.
+  const global uchar *nibbles = block + BLOCK_SIZE - BLOCK_ELEMENTS / 2;
+  intv codes = fields_at(nibbles + part * SPREAD + at, alignment, slice * 4, 4);
+#if FORMAT == Q5_K
+  codes += fields_at(block + 16 + at, alignment, part * 2 + slice, 1) * 16;
+#elif CODE_BITS == 5
+  codes += ((intv)(pair_at(nibbles - 4 + slice * 2, alignment) >> at) >> LANE_NUMBERS & 1) * 16;
+#endif
+  return codes;
+#endif
+}
 
-#elif FORMAT == Q4_0
-  intv q = fields_at(block + 2 + at, alignment, turn * 4, 4);
-  return half_at(block, alignment) * small_to_float(q - 8);
+// What multiplies d and m for this vector.
+INLINE int2 factors_at(const global uchar *block, uint alignment, uint part, uint slice, uint at) {
+#if FORMAT == Q6_K
+  return (int2)(as_char((block + 192 + part * 8 + at / 16)[slice * 2]), 0);
+#elif FORMAT == IQ4_XS
+  int low = block[4 + part / 2] >> part % 2 * 4 & 15, high = pair_at(block + 2, alignment) >> part * 2 & 3;
+  return (int2)(high * 16 + low - 32, 0);
+#elif HAS_FACTORS
+  // Each of these has one byte for either slice.
+  const global uchar *packed = block + 4 + part % 2 * 2;
+  uint scales = pair_at(packed, alignment), minima = pair_at(packed + 4, alignment);
+  uint late = pair_at(packed + 8, alignment);
+  scales = part < 2 ? scales : (late & 0x0f0f) | (scales >> 2 & 0x3030);
+  minima = part < 2 ? minima : (late >> 4 & 0x0f0f) | (minima >> 2 & 0x3030);
+  return (int2)(scales >> slice * 8 & 63, minima >> slice * 8 & 63);
+#else
+  return (int2)(1, -1);
+#endif
+}
 
-#elif FORMAT == MXFP4
-  intv q = fields_at(block + 1 + at, alignment, turn * 4, 4);
+#define D_AT (FORMAT == Q6_K ? 208 : 0)
+
+INLINE floatv decode(const global uchar *block, uint alignment, uint part, uint slice, uint at) {
+  intv codes = codes_at(block, alignment, part, slice, at);
+#if FORMAT == MXFP4
   uint exponent = block[0];
   Minifloat doubled = {4, 1, 0, 7};
   // Adding zero turns -0 into +0, as GGUF has it.
-  floatv levels = from_minifloats(as_uintv(q), doubled) + 0.0f;
+  floatv levels = from_minifloats(as_uintv(codes), doubled) + 0.0f;
 #if KEEPS_SUBNORMALS
   return as_float(exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23) * levels;
 #else
@@ -64,23 +90,15 @@ INLINE floatv decode(const global uchar *block, uint alignment, uint part, uint 
   float scale = as_float((exponent < 2 ? exponent + 1 : exponent - 1) << 23);
   return scale * (levels * (exponent < 2 ? 0.25f : 1.0f));
 #endif
-
-#elif FORMAT == Q4_K
-  // Each of these has one byte for either turn.
-  const global uchar *packed = block + 4 + part % 2 * 2;
-  uint scales = pair_at(packed, alignment), minima = pair_at(packed + 4, alignment);
-  uint late = pair_at(packed + 8, alignment);
-  scales = part < 2 ? scales : (late & 0x0f0f) | (scales >> 2 & 0x3030);
-  minima = part < 2 ? minima : (late >> 4 & 0x0f0f) | (minima >> 2 & 0x3030);
-  float scale = half_at(block, alignment) * (scales >> turn * 8 & 63);
-  float minimum = half_at(block + 2, alignment) * (minima >> turn * 8 & 63);
-  return scale * small_to_float(fields_at(block + 16 + part * 32 + at, alignment, turn * 4, 4)) -
-         minimum;
-
 #else
-  intv low = fields_at(block + part * 64 + turn % 2 * 32 + at, alignment, turn / 2 * 4, 4);
-  intv high = fields_at(block + 128 + part * 32 + at, alignment, turn * 2, 2);
-  char scale = as_char((block + 192 + part * 8 + at / 16)[turn * 2]);
-  return half_at(block + 208, alignment) * scale * small_to_float(high * 16 + low - 32);
+#ifdef LEVELS
+  uint4 table = LEVELS;
+  uintv low = (codes & 4) == 0 ? (uintv)table.s0 : (uintv)table.s1;
+  uintv high = (codes & 4) == 0 ? (uintv)table.s2 : (uintv)table.s3;
+  codes = as_intv((codes < 8 ? low : high) >> as_uintv((codes & 3) * 8) & 255u);
+#endif
+  int2 factors = factors_at(block, alignment, part, slice, at);
+  floatv values = half_at(block + D_AT, alignment) * factors.s0 * small_to_float(codes - ZERO);
+  return HAS_MINIMUM ? values - half_at(block + 2, alignment) * factors.s1 : values;
 #endif
 }

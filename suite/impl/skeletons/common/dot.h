@@ -1,4 +1,4 @@
-// Exact sums of products of signed bytes, a Chunk at a time. `x` holds no -128.
+// Dot products of four bytes in each lane: unsigned bytes times signed ones. Sums wrap.
 //
 //   DOT  NVIDIA for the dp4a instruction, KHRONOS for cl_khr_integer_dot_product, NATIVE for
 //        what a CPU's compiler offers, PORTABLE for plain OpenCL C
@@ -8,80 +8,148 @@
 #define KHRONOS 3
 #define NVIDIA 4
 
-#define ADDED(a, b) ((a) + (b))
+#define EACH_BYTE(value) ((value) * 0x01010101u)
 
-#if CPU_SHAPE && DOT == NATIVE && NATIVE_CLANG && defined(__AVX512BW__) && \
-    HAS_BUILTIN(__builtin_ia32_cvtb2mask512) && HAS_BUILTIN(__builtin_ia32_selectb_512) && \
-    HAS_BUILTIN(__builtin_ia32_pmaddubsw512) && HAS_BUILTIN(__builtin_ia32_pmaddwd512)
-
-typedef uint16 Chunk;
-typedef int16 Sums;
-
-// As for AVX2 below, but signs are moved under a mask.
-INLINE Sums plus_products(Sums sums, Chunk x, Chunk weights) {
-  typedef char Bytes __attribute__((vector_size(64)));
-  typedef short Shorts __attribute__((vector_size(64)));
-  Bytes bytes = __builtin_astype(weights, Bytes), codes = __builtin_astype(x, Bytes);
-  ulong negative = __builtin_ia32_cvtb2mask512(bytes);
-  Bytes sizes = __builtin_ia32_selectb_512(negative, -bytes, bytes);
-  Bytes signed_x = __builtin_ia32_selectb_512(negative, -codes, codes);
-  Shorts pairs = __builtin_ia32_pmaddubsw512(sizes, signed_x);
-  Shorts ones = __builtin_astype((int16)0x10001, Shorts);
-  return sums + as_int16(__builtin_ia32_pmaddwd512(pairs, ones));
-}
-
-DEFINE_FOLD(sum_of, int, ADDED)
-INLINE int total_of(Sums sums) { return sum_of16(sums); }
-
-#elif CPU_SHAPE
-
-typedef uint8 Chunk;
-typedef int8 Sums;
-
-INLINE Sums plus_products(Sums sums, Chunk x, Chunk weights) {
-#if DOT == NATIVE && NATIVE_CLANG && defined(__AVX2__) && \
-    HAS_BUILTIN(__builtin_ia32_psignb256) && HAS_BUILTIN(__builtin_ia32_pmaddubsw256) && \
-    HAS_BUILTIN(__builtin_ia32_pmaddwd256)
-  // x86 multiplies unsigned by signed bytes. With the weights' signs moved to x, a pair of
-  // products stays within 16 bits.
-  typedef char Bytes __attribute__((vector_size(32)));
-  Bytes bytes = __builtin_astype(weights, Bytes);
-  Bytes sizes = __builtin_ia32_psignb256(bytes, bytes);
-  Bytes signed_x = __builtin_ia32_psignb256(__builtin_astype(x, Bytes), bytes);
-  short16 pairs = as_short16(__builtin_ia32_pmaddubsw256(sizes, signed_x));
-  return sums + as_int8(__builtin_ia32_pmaddwd256(pairs, (short16)1));
-#else
-  // Two products, of the even and the odd byte of each short, stay within 16 bits.
-  short16 a = as_short16(x), b = as_short16(weights);
-  short16 pairs = (a << (short)8 >> (short)8) * (b << (short)8 >> (short)8) +
-                  (a >> (short)8) * (b >> (short)8);
-  return sums + (as_int8(pairs) << 16 >> 16) + (as_int8(pairs) >> 16);
+#if DOT == NATIVE && NATIVE_CLANG && WIDTH == 16 && defined(__AVX512BW__) && \
+    HAS_BUILTIN(__builtin_ia32_pmaddubsw512) && HAS_BUILTIN(__builtin_ia32_pmaddwd512) && \
+    HAS_BUILTIN(__builtin_ia32_pshufb512)
+#define X86
+#define BYTE_PAIR_SUMS __builtin_ia32_pmaddubsw512
+#define SHORT_PAIR_SUMS __builtin_ia32_pmaddwd512
+#define SHUFFLED_BYTES __builtin_ia32_pshufb512
+#elif DOT == NATIVE && NATIVE_CLANG && WIDTH == 8 && defined(__AVX2__) && \
+    HAS_BUILTIN(__builtin_ia32_pmaddubsw256) && HAS_BUILTIN(__builtin_ia32_pmaddwd256) && \
+    HAS_BUILTIN(__builtin_ia32_pshufb256)
+#define X86
+#define BYTE_PAIR_SUMS __builtin_ia32_pmaddubsw256
+#define SHORT_PAIR_SUMS __builtin_ia32_pmaddwd256
+#define SHUFFLED_BYTES __builtin_ia32_pshufb256
 #endif
+
+#ifdef X86
+typedef char Bytes __attribute__((vector_size(4 * WIDTH)));
+typedef short Shorts __attribute__((vector_size(4 * WIDTH)));
+typedef ushort UnsignedShorts __attribute__((vector_size(4 * WIDTH)));
+#define AS(type, value) __builtin_astype(value, type)
+
+// VNNI's built-in changes its argument types from one Clang to the next; the instruction does not.
+#if defined(__AVX512VNNI__)
+#define VNNI(sums, u, s) __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(u), "v"(s))
+#elif defined(__AVXVNNI__)
+#define VNNI(sums, u, s) __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(u), "x"(s))
+#endif
+
+INLINE uintv pair_sums(Shorts a, Shorts b) { return AS(uintv, SHORT_PAIR_SUMS(a, b)); }
+#endif
+
+INLINE uintv broadcast(uint word) {
+  uintv words = word;
+#ifdef X86
+  // Or the compiler moves what follows onto the scalar, and cannot broadcast from memory.
+  __asm__("" : "+v"(words));
+#endif
+  return words;
 }
 
-DEFINE_FOLD(sum_of, int, ADDED)
-INLINE int total_of(Sums sums) { return sum_of8(sums); }
-
-#else
-
-typedef uint4 Chunk;
-typedef int Sums;
-
-INLINE int plus_four_products(int sum, uint x, uint weights) {
+#if !CPU_SHAPE && (DOT == NVIDIA || DOT == KHRONOS)
+INLINE uint plus_lane_dot(uint sum, uint u, uint s) {
 #if DOT == NVIDIA
-  __asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(x), "r"(weights));
+  __asm__("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(u), "r"(s));
   return sum;
-#elif DOT == KHRONOS
-  return sum + dot_4x8packed_ss_int(x, weights);
 #else
-  int4 products = convert_int4(as_char4(x)) * convert_int4(as_char4(weights));
-  return sum + products.s0 + products.s1 + products.s2 + products.s3;
+  return sum + dot_4x8packed_us_int(u, s);
+#endif
+}
+#endif
+
+INLINE uintv plus_dot(uintv sums, uintv u, uintv s) {
+#ifdef VNNI
+  VNNI(sums, u, s);
+  return sums;
+#elif defined(X86)
+  // Two full products overflow a short, so even and odd bytes are widened first.
+  UnsignedShorts a = AS(UnsignedShorts, u);
+  Shorts b = AS(Shorts, s);
+  return sums + pair_sums(AS(Shorts, a & (ushort)255), b << 8 >> 8) +
+         pair_sums(AS(Shorts, a >> 8), b >> 8);
+#elif !CPU_SHAPE && (DOT == NVIDIA || DOT == KHRONOS)
+  return (uintv)(plus_lane_dot(sums.s0, u.s0, s.s0), plus_lane_dot(sums.s1, u.s1, s.s1),
+                 plus_lane_dot(sums.s2, u.s2, s.s2), plus_lane_dot(sums.s3, u.s3, s.s3));
+#else
+#pragma unroll
+  for (int shift = 0; shift < 32; shift += 8)
+    sums += as_uintv(as_intv(u >> shift & 255u) * (as_intv(s << (24 - shift)) >> 24));
+  return sums;
 #endif
 }
 
-INLINE Sums plus_products(Sums sums, Chunk x, Chunk weights) {
-  sums = plus_four_products(plus_four_products(sums, x.s0, weights.s0), x.s1, weights.s1);
-  return plus_four_products(plus_four_products(sums, x.s2, weights.s2), x.s3, weights.s3);
+// Four words of each lane times the four of `s`, which holds no -128. No byte of `u` is above
+// `largest`.
+INLINE uintv plus_dots(uintv sums, const uintv u[4], uint4 s, uint largest) {
+  uint words[4] = {s.s0, s.s1, s.s2, s.s3};
+#if defined(X86) && !defined(VNNI)
+  // So many words' pairs of products can be added up in 16 bits, which is twice as fast.
+  uint run = largest <= 32 ? 4 : largest <= 64 ? 2 : 0;
+  if (run) {
+    Shorts pairs = AS(Shorts, (uintv)0);
+#pragma unroll
+    for (uint word = 0; word < 4; word++) {
+      pairs += BYTE_PAIR_SUMS(AS(Bytes, u[word]), AS(Bytes, (uintv)words[word]));
+      if ((word + 1) % run) continue;
+      sums += pair_sums(pairs, AS(Shorts, (uintv)0x10001));
+      pairs = AS(Shorts, (uintv)0);
+    }
+    return sums;
+  }
+#endif
+#pragma unroll
+  for (uint word = 0; word < 4; word++) sums = plus_dot(sums, u[word], (uintv)words[word]);
+  return sums;
 }
 
+#if DOT == NVIDIA && !CPU_SHAPE
+// Each of the four low nibbles of `choice` picks one of the eight bytes of a and b.
+INLINE uint permuted(uint a, uint b, uint choice) {
+  __asm__("prmt.b32 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(choice));
+  return a;
+}
+
+INLINE uint lane_looked_up(uint4 table, uint nibbles, uint upper) {
+  uint within = nibbles & 0x77777777u, side = 0x32103210u | (nibbles & 0x88888888u) >> 1, found[2];
+#pragma unroll
+  for (uint end = 0; end < 2; end++)
+    found[end] = permuted(permuted(table.s0, table.s1, within >> end * 16),
+                          permuted(table.s2, table.s3, within >> end * 16), side >> end * 16);
+  return permuted(found[0], found[1], upper ? 0x7531 : 0x6420);
+}
 #endif
+
+// For each byte, the one of the table's 16 that its lower or upper nibble names.
+INLINE uintv looked_up(uint4 table, uintv nibbles, uint upper) {
+#ifdef X86
+#if WIDTH == 8
+  uintv tables = (uintv)(table, table);
+#else
+  uintv tables = (uintv)(table, table, table, table);
+#endif
+  uintv places = nibbles >> upper * 4 & EACH_BYTE(15);
+  return AS(uintv, SHUFFLED_BYTES(AS(Bytes, tables), AS(Bytes, places)));
+#elif DOT == NVIDIA && !CPU_SHAPE
+  return (uintv)(lane_looked_up(table, nibbles.s0, upper), lane_looked_up(table, nibbles.s1, upper),
+                 lane_looked_up(table, nibbles.s2, upper), lane_looked_up(table, nibbles.s3, upper));
+#else
+  // A tree of bitwise choices, for the four bytes at once.
+  uint words[4] = {table.s0, table.s1, table.s2, table.s3};
+  uintv found[16];
+#pragma unroll
+  for (uint at = 0; at < 16; at++) found[at] = EACH_BYTE(words[at / 4] >> at % 4 * 8 & 255u);
+#pragma unroll
+  for (uint bit = 0; bit < 4; bit++) {
+    uintv is_set = nibbles >> (upper * 4 + bit) & EACH_BYTE(1), mask = (is_set << 8) - is_set;
+#pragma unroll
+    for (uint at = 0; at < 8; at++)
+      if (at < 8u >> bit) found[at] = found[2 * at] ^ ((found[2 * at] ^ found[2 * at + 1]) & mask);
+  }
+  return found[0];
+#endif
+}

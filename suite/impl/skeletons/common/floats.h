@@ -5,22 +5,26 @@
 typedef WIDE(ushort) halvesv;
 
 // PoCL's `vload_half` and `vstore_half` work through one lane at a time.
-#if NATIVE_CLANG && defined(__F16C__) && WIDTH == 16 && HAS_BUILTIN(__builtin_ia32_vcvtps2ph256)
+#if NATIVE_CLANG && defined(__F16C__) && WIDTH >= 8 && HAS_BUILTIN(__builtin_ia32_vcvtps2ph256)
+
+#if WIDTH == 8
+#define BY_EIGHTS(type, convert, v) convert(v)
+#else
+#define BY_EIGHTS(type, convert, v) (type)(convert(v.lo), convert(v.hi))
+#endif
+#define EIGHT_FLOATS(bits) __builtin_ia32_vcvtph2ps256(as_short8(bits))
+#define EIGHT_HALVES(x) as_ushort8(__builtin_ia32_vcvtps2ph256(x, 0))
 
 INLINE floatv from_halves(halvesv bits) {
 #if HAS_BUILTIN(__builtin_ia32_vcvtph2ps256)
-  return (floatv)(__builtin_ia32_vcvtph2ps256(as_short8(bits.lo)),
-                  __builtin_ia32_vcvtph2ps256(as_short8(bits.hi)));
+  return BY_EIGHTS(floatv, EIGHT_FLOATS, bits);
 #else
   // The compilers that dropped that built-in all have this type.
-  typedef _Float16 Halves __attribute__((ext_vector_type(16)));
+  typedef _Float16 Halves __attribute__((ext_vector_type(WIDTH)));
   return CONVERT(float, __builtin_astype(bits, Halves));
 #endif
 }
-INLINE halvesv to_halves(floatv x) {
-  return (halvesv)(as_ushort8(__builtin_ia32_vcvtps2ph256(x.lo, 0)),
-                   as_ushort8(__builtin_ia32_vcvtps2ph256(x.hi, 0)));
-}
+INLINE halvesv to_halves(floatv x) { return BY_EIGHTS(halvesv, EIGHT_HALVES, x); }
 INLINE float from_half(ushort bits) { return from_halves((halvesv)bits).s0; }
 INLINE ushort to_half(float x) { return to_halves((floatv)x).s0; }
 

@@ -29,6 +29,7 @@
 #endif
 #define CONVERT(type, v) CONVERT_TO(WIDE(type), v)
 
+#define UNROLLED _Pragma("unroll") for
 #define INLINE static inline __attribute__((always_inline))
 // For a function that does all of a work-item's work. PoCL compiles what is inlined into a
 // kernel three times over, and it inlines any function that asks for the work-item's number.
@@ -101,8 +102,19 @@ INLINE floatv vector_fma(floatv a, floatv b, floatv c) {
 #elif NATIVE_CLANG && defined(__FMA__) && WIDTH == 16 && HAS_BUILTIN(__builtin_ia32_vfmaddps256)
   return (floatv)(__builtin_ia32_vfmaddps256(a.lo, b.lo, c.lo),
                   __builtin_ia32_vfmaddps256(a.hi, b.hi, c.hi));
+#elif NATIVE_CLANG && defined(__FMA__) && WIDTH == 8 && HAS_BUILTIN(__builtin_ia32_vfmaddps256)
+  return __builtin_ia32_vfmaddps256(a, b, c);
 #else
   return fma(a, b, c);
+#endif
+}
+
+// Fused where the device can, for sums whose rounding no definition fixes.
+INLINE floatv multiply_add(floatv a, floatv b, floatv c) {
+#if HAS_FMA
+  return vector_fma(a, b, c);
+#else
+  return a * b + c;
 #endif
 }
 

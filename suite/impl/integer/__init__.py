@@ -1,0 +1,1 @@
+"""quantized_fully_connected, quantized_conv2d and rescale."""

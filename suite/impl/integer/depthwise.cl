@@ -1,0 +1,122 @@
+// quantized_conv2d, where each group has one input channel. A vector's lanes are channels, and a
+// strip of neighbouring outputs shares its loads. A GPU's work-item takes one strip of one vector,
+// and a CPU's a whole line of the output.
+//
+// The weights are [tap][plane] shorts, less their zero point. Padding is x's zero point.
+//
+//   STRIP   the outputs in a strip
+//   STRIDE  of a 3x3 kernel whose taps are neighbours across; 0 for any other
+
+#include "storage.h"
+#include "stage.h"
+
+typedef struct {
+  const global src_t *x;
+  const global short *weights;
+  uint height, width, out_height, out_width, kernel_width;
+  uint stride_y, stride_x, dilation_y, dilation_x, top, left, kernel_height;
+  uint channels, multiplier, plane;  // of the input; outputs for each; all outputs, padded
+  int x_zero;
+} Layer;
+
+// `is_whole`: the lanes' channels are neighbours that can be loaded at once.
+INLINE intv pixel_at(Layer layer, const global src_t *image, uint y, uint x, uint channel,
+                     bool is_whole) {
+  if (y >= layer.height || x >= layer.width) return layer.x_zero;
+  const global src_t *pixel = image + ((index_t)y * layer.width + x) * layer.channels;
+  if (is_whole) return codes_in(CPU_SHAPE ? LOAD(srcv, WIDTH, pixel + channel) : load_aligned(pixel + channel));
+  union { srcv all; src_t lane[WIDTH]; } gathered;
+  FOR_PARTS (uint lane = 0; lane < WIDTH; lane++)
+    gathered.lane[lane] = pixel[MIN_OF((channel + lane) / layer.multiplier, layer.channels - 1)];
+  return codes_in(gathered.all);
+}
+
+INLINE intv weights_at(Layer layer, uint tap, uint channel) {
+  const global short *from = layer.weights + (index_t)tap * layer.plane + channel;
+#if WIDTH == 4
+  return CONVERT(int, as_short4(*(const global uint2 *)from));
+#else
+  return CONVERT(int, *(const global WIDE(short) *)from);
+#endif
+}
+
+INLINE void add_any_window(Layer layer, const global src_t *image, uint top, uint left,
+                           uint channel, intv sums[STRIP], bool is_whole) {
+#pragma unroll 1
+  for (uint tap = 0, down = 0, across = 0; down < layer.kernel_height; tap++) {
+    intv weights = weights_at(layer, tap, channel);
+    uint y = top + down * layer.dilation_y, x = left + across * layer.dilation_x;
+    UNROLLED (uint at = 0; at < STRIP; at++)
+      sums[at] += pixel_at(layer, image, y, x + at * layer.stride_x, channel, is_whole) * weights;
+    if (++across == layer.kernel_width) across = 0, down++;
+  }
+}
+
+#if STRIDE
+INLINE void add_3x3(Layer layer, const global src_t *image, uint top, uint left, uint channel,
+                    intv sums[STRIP]) {
+  UNROLLED (uint down = 0; down < 3; down++) {
+    intv weights[3];
+    UNROLLED (uint across = 0; across < 3; across++)
+      weights[across] = weights_at(layer, down * 3 + across, channel);
+    UNROLLED (uint x = 0; x < (STRIP - 1) * STRIDE + 3; x++) {
+      intv pixel = pixel_at(layer, image, top + down * layer.dilation_y, left + x, channel, true);
+      UNROLLED (uint across = 0; across < 3; across++)
+        if (x >= across && (x - across) % STRIDE == 0 && (x - across) / STRIDE < STRIP)
+          sums[(x - across) / STRIDE] += pixel * weights[across];
+    }
+  }
+}
+#endif
+
+INLINE void convolve(Layer layer, const global uint *stages, int4 limits, global dst_t *y,
+                     index_t line, uint first, uint channel) {
+  index_t number = line / layer.out_height;
+  const global src_t *image = layer.x + number * layer.height * layer.width * layer.channels;
+  uint top = (uint)(line - number * layer.out_height) * layer.stride_y - layer.top;
+  uint left = first * layer.stride_x - layer.left, outputs = layer.channels * layer.multiplier;
+  bool is_whole = layer.multiplier == 1 && channel + WIDTH <= outputs;
+  if (!CPU_SHAPE) is_whole &= outputs % WIDTH == 0 && IS_ALIGNED(layer.x, srcv) && IS_ALIGNED(y, dstv);
+
+  intv sums[STRIP];
+  UNROLLED (uint at = 0; at < STRIP; at++) sums[at] = 0;
+#if STRIDE
+  if (is_whole) add_3x3(layer, image, top, left, channel, sums);
+#else
+  if (is_whole) add_any_window(layer, image, top, left, channel, sums, true);
+#endif
+  else add_any_window(layer, image, top, left, channel, sums, false);
+
+  Stage stage = stage_at(stages + channel, layer.plane);
+  y += (line * layer.out_width + first) * outputs + channel;
+  UNROLLED (uint at = 0; at < STRIP; at++) {
+    if (first + at >= layer.out_width) break;
+    dstv codes = staged(stage, as_uintv(sums[at]), limits);
+    if (!is_whole) store_part(codes, y + at * outputs, MIN_OF(outputs - channel, WIDTH));
+    else if (CPU_SHAPE) STORE(dstv, WIDTH, codes, y + at * outputs);
+    else store_aligned(codes, y + at * outputs);
+  }
+}
+
+COMPILED_ONCE void convolve_item(Layer layer, const global uint *stages, int4 limits,
+                                 global dst_t *y, index_t lines, index_t item) {
+#if CPU_SHAPE
+  for (uint first = 0; first < layer.out_width; first += STRIP)
+    for (uint channel = 0; channel < layer.plane; channel += WIDTH)
+      convolve(layer, stages, limits, y, item, first, channel);
+#else
+  uint vectors = layer.plane / WIDTH, strips = (layer.out_width + STRIP - 1) / STRIP;
+  index_t strip = item / vectors, line = strip / strips;
+  if (line < lines)
+    convolve(layer, stages, limits, y, line, (strip - line * strips) * STRIP, (item - strip * vectors) * WIDTH);
+#endif
+}
+
+kernel void KERNEL(const global src_t *x, ulong x_offset, const global short *weights,
+                   const global uint *stages, global dst_t *y, ulong y_offset, ulong lines,
+                   uint16 sizes, int4 limits) {
+  Layer layer = {x + x_offset, weights, sizes.s0, sizes.s1, sizes.s2, sizes.s3, sizes.s4, sizes.s5,
+                 sizes.s6, sizes.s7, sizes.s8, sizes.s9, sizes.sa, sizes.sb, sizes.sc, sizes.sd,
+                 sizes.se, limits.s3};
+  convolve_item(layer, stages, limits, y + y_offset, lines, get_global_id(0));
+}

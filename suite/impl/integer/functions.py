@@ -1,0 +1,131 @@
+"""The integer layers as one-call functions. The reference's have the same arguments."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from suite.impl.integer.designs import output_of, product_design, rescale_design
+from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_or_device, on_host
+from suite.impl.runtime.operator import Design
+from suite.reference.integer.operands import BYTES, DOUBLE_ROUNDING, Window, window_of
+from suite.tensor.arrays import code_array
+from suite.tensor.info import Shaped, TensorInfo
+from suite.tensor.types import INT32
+
+
+def quantized_fully_connected(
+    x: Input,
+    weights: Input,
+    src_scale: Input | None,
+    src_zero_point: Input,
+    weight_scale: Input | None,
+    scale: Input | None,
+    zero_point: Input = 0,
+    bias: Input | None = None,
+    *,
+    weight_zero_point: Input = 0,
+    clamp: Sequence[int] | None = None,
+    output_stage: str | None = DOUBLE_ROUNDING,
+    device: Device = None,
+) -> Output:
+    """x [..., K] times weights [N, K], summed exactly, plus the bias, through the output stage."""
+    return _call_product("quantized_fully_connected", **locals())
+
+
+def quantized_conv2d(
+    x: Input,
+    weights: Input,
+    src_scale: Input | None,
+    src_zero_point: Input,
+    weight_scale: Input | None,
+    scale: Input | None,
+    zero_point: Input = 0,
+    bias: Input | None = None,
+    *,
+    weight_zero_point: Input = 0,
+    stride: Sequence[int] = (1, 1),
+    padding: Sequence[int] = (0, 0, 0, 0),
+    dilation: Sequence[int] = (1, 1),
+    groups: int = 1,
+    clamp: Sequence[int] | None = None,
+    output_stage: str | None = DOUBLE_ROUNDING,
+    device: Device = None,
+) -> Output:
+    """The same over windows of NHWC x, with weights [O, KH, KW, C / groups]."""
+    return _call_product("quantized_conv2d", **locals())
+
+
+def rescale(
+    sums: Input,
+    src_scale: Input,
+    weight_scale: Input,
+    scale: Input,
+    zero_point: Input = 0,
+    dtype: DTypeLike = "int8",
+    bias: Input | None = None,
+    *,
+    clamp: Sequence[int] | None = None,
+    output_stage: str = DOUBLE_ROUNDING,
+    device: Device = None,
+) -> Output:
+    """The bias and the output stage alone, on int32 sums with the channels last."""
+    source = host_or_device(code_array, "sums", sums, 0, [INT32])
+    scales = on_host(src_scale), on_host(weight_scale), on_host(scale)
+    offsets = None if bias is None else on_host(bias)
+    design = _rescale(source, *scales, on_host(zero_point), dtype, offsets, clamp, output_stage)
+    return call("rescale", design, device, source)[0]
+
+
+def _call_product(layer: str, x: Input, weights: Input, device: Device, **others: Any) -> Output:
+    others = {name: on_host(value) for name, value in others.items()}
+    source = host_or_device(code_array, "x", x, others["src_zero_point"], BYTES)
+    matrix = host_or_device(code_array, "weights", weights, others["weight_zero_point"], BYTES)
+    return call(layer, DESIGNS[layer](source, matrix, **others), device, source, matrix)[0]
+
+
+def _product(
+    x: Shaped,
+    weights: Shaped,
+    src_scale: ArrayLike | None,
+    src_zero_point: ArrayLike,
+    weight_scale: ArrayLike | None,
+    scale: ArrayLike | None,
+    zero_point: ArrayLike = 0,
+    bias: ArrayLike | None = None,
+    weight_zero_point: ArrayLike = 0,
+    clamp: Sequence[int] | None = None,
+    output_stage: str | None = DOUBLE_ROUNDING,
+    window: Window | None = None,
+) -> Design:
+    x = TensorInfo(x.shape, x.dtype, src_scale, src_zero_point)
+    weights = TensorInfo(weights.shape, weights.dtype, weight_scale, weight_zero_point)
+    output = output_of(x, weights, output_stage, window)
+    y = TensorInfo(output.shape, output.dtype, scale, zero_point)
+    return product_design(x, weights, y, bias, clamp, output_stage, window)
+
+
+def _convolution(x: Shaped, weights: Shaped, **others: Any) -> Design:
+    window = window_of(**{name: others.pop(name) for name in vars(Window()) if name in others})
+    return _product(x, weights, **others, window=window)
+
+
+def _rescale(
+    sums: Shaped,
+    src_scale: ArrayLike,
+    weight_scale: ArrayLike,
+    scale: ArrayLike,
+    zero_point: ArrayLike = 0,
+    dtype: DTypeLike = "int8",
+    bias: ArrayLike | None = None,
+    clamp: Sequence[int] | None = None,
+    output_stage: str = DOUBLE_ROUNDING,
+) -> Design:
+    sums, y = (
+        TensorInfo(sums.shape, sums.dtype, src_scale),
+        TensorInfo(sums.shape, dtype, scale, zero_point),
+    )
+    return rescale_design(sums, y, weight_scale, bias, clamp, output_stage)
+
+
+DESIGNS.update(quantized_fully_connected=_product, quantized_conv2d=_convolution, rescale=_rescale)

@@ -1,0 +1,166 @@
+"""Plans the launches of the integer layers."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from suite.impl.integer.stage import limits_of, planes_of, stage_macros, stored_type
+from suite.impl.runtime.launch import Constant, Launch, Scratch, Tensor, Value
+from suite.impl.skeletons.map import MapParameters
+from suite.impl.skeletons.planning import (
+    WORD_BYTES,
+    Kernel,
+    ceil_div,
+    launch_of,
+    placed,
+    round_up,
+    values,
+)
+from suite.impl.skeletons.product import PackedBytes, Windows, plan_product, sixteen
+from suite.impl.skeletons.product.tiling import BYTES, Sizes, native_width, tiling_of
+from suite.impl.tuning import Target
+from suite.impl.tuning.parameters import Parameters as LaunchParameters
+from suite.impl.tuning.parameters import parameter
+from suite.reference.integer.operands import Parameters
+from suite.tensor.types import INT8, INT16, INT32, UINT8, DType
+
+# A GPU's neighbouring work-items take at least so many neighbouring sums.
+_SHORTEST_PERIOD = 512
+
+
+@dataclass(frozen=True)
+class DepthwiseParameters(LaunchParameters, skeleton="depthwise"):
+    group: int = parameter(cpu=(1,), any=(128, 64, 256))
+    strip: int = parameter(cpu=(7, 2, 4), gpu=(7, 2, 4), lanes=(2, 1, 4))
+
+
+@dataclass(frozen=True)
+class Product:
+    """A fully connected layer or, with `windows`, a convolution."""
+
+    sizes: Sizes
+    windows: Windows | None
+    x_type: DType
+    weight_type: DType
+    given: Parameters
+
+    def prepare(self, target: Target) -> list[Launch]:
+        return [self._packed(target).plan(target)]
+
+    def plan(self, target: Target) -> list[Launch]:
+        sizes, given, packed = self.sizes, self.given, self._packed(target)
+        x_zero, w_zero = given.src_zero_point + packed.offset_of(self.x_type), self._w_zero
+        planes = planes_of(given, added=sizes.taps * sizes.depth * x_zero * w_zero)
+        padding = np.full(round_up(sizes.depth, WORD_BYTES), given.src_zero_point, self.x_type)
+        tables = (
+            packed.sums,
+            Constant(packed.by_column(*planes)),
+            Constant(padding),
+            limits_of(given),
+            Value(np.array([x_zero, w_zero], np.int32)),
+        )
+        macros = {"X_SIGNED": int(self.x_type == INT8), "ROW_SUMS": int(w_zero != 0)}
+        entry = "quantized_conv2d" if self.windows else "quantized_fully_connected"
+        types = UINT8, stored_type(given)
+        kernel = Kernel("integer/products.cl", entry, *types, macros | stage_macros(given))
+        operands = sizes, packed.tiling, Tensor("x"), packed.weights, tables
+        return [
+            plan_product(target, kernel, *operands, tap_bytes=sizes.depth, windows=self.windows)
+        ]
+
+    @property
+    def _w_zero(self) -> int:
+        """Of the packed weights, which are signed."""
+        return self.given.weight_zero_point - (128 if self.weight_type == UINT8 else 0)
+
+    def _packed(self, target: Target) -> PackedBytes:
+        tiling = tiling_of(target, BYTES, self.sizes, row_sums=self._w_zero != 0)
+        return PackedBytes(self.sizes, tiling, self.weight_type)
+
+
+class Depthwise(Product):
+    """A convolution whose groups have one input channel each."""
+
+    def prepare(self, target: Target) -> list[Launch]:
+        outputs, plane = len(self.given.bias), self._plane(target)
+        table = np.pad(planes_of(self.given), ((0, 0), (0, plane - outputs)))
+        weights, stages = self._scratch(target)
+        sign = 128 if self.weight_type == UINT8 else 0
+        arguments = (
+            *placed(Tensor("weights")),
+            weights,
+            Constant(table),
+            stages,
+            *values(np.uint32, outputs, plane, self.sizes.taps, sign),
+            *values(np.int32, self._w_zero, self.given.src_zero_point),
+        )
+        kernel, group = Kernel("integer/pack_depthwise.cl", "pack_depthwise"), target.group(32)
+        return [launch_of(target, kernel, {}, arguments, count=0, work_items=plane, group=group)]
+
+    def plan(self, target: Target) -> list[Launch]:
+        sizes, windows, own = self.sizes, self.windows, target.parameters(DepthwiseParameters)
+        assert windows is not None
+        lines, plane = sizes.rows // windows.out_width, self._plane(target)
+        kernel_height, stride = sizes.taps // windows.kernel_width, windows.stride[1]
+        is_usual = (kernel_height, windows.kernel_width, windows.dilation[1]) == (3, 3, 1)
+        numbers = [*windows.numbers(), kernel_height, sizes.groups, sizes.columns, plane]
+        arguments = (
+            *placed(Tensor("x")),
+            *self._scratch(target),
+            *placed(Tensor("y")),
+            *values(np.uint64, lines),
+            sixteen(numbers),
+            limits_of(self.given),
+        )
+        macros = {
+            "WIDTH": native_width(target),
+            "STRIP": own.strip,
+            "STRIDE": stride if is_usual and stride <= 2 else 0,
+            **stage_macros(self.given),
+        }
+        kernel = Kernel("integer/depthwise.cl", "depthwise", self.x_type, stored_type(self.given))
+        in_line = ceil_div(windows.out_width, own.strip) * plane // native_width(target)
+        inputs = lines // windows.out_height * windows.height * windows.width * sizes.groups
+        launch = launch_of(
+            target,
+            kernel,
+            macros,
+            arguments,
+            count=max(inputs, sizes.rows * plane, sizes.taps * plane),
+            work_items=lines if target.cpu_shape else lines * in_line,
+            group=target.group(own.group),
+        )
+        return [launch]
+
+    def _plane(self, target: Target) -> int:
+        return round_up(len(self.given.bias), native_width(target))
+
+    def _scratch(self, target: Target) -> tuple[Scratch, Scratch]:
+        plane = self._plane(target)
+        weights = Scratch("packed weights", self.sizes.taps * plane * INT16.itemsize)
+        return weights, Scratch("stages", 3 * plane * INT32.itemsize)
+
+
+def plan_rescale(count: int, given: Parameters, target: Target) -> list[Launch]:
+    if not count:
+        return []
+    own, channels = target.parameters(MapParameters), len(given.bias)
+    kernel = Kernel("integer/rescale.cl", "rescale", INT32, UINT8, stage_macros(given))
+    width = kernel.width(target)
+    period = min(round_up(_SHORTEST_PERIOD, math.lcm(channels, width)), round_up(count, width))
+    table = planes_of(given).take(np.arange(period) % channels, axis=1)
+    tensors = placed(Tensor("sums"), Tensor("y"))
+    arguments = *tensors, Constant(table), *values(np.uint64, count, period), limits_of(given)
+    reach = count if target.cpu_shape else round_up(count, own.vectors * period)
+    launch = launch_of(
+        target,
+        kernel,
+        {"VECTORS": own.vectors},
+        arguments,
+        count=reach,
+        work_items=ceil_div(reach, own.vectors * width),
+        group=target.group(own.group),
+        compute_bound=True,
+    )
+    return [launch]

@@ -1,0 +1,36 @@
+// quantized_fully_connected and quantized_conv2d:
+//   y = stage(bias + the sum of (x - x_zero) * (w - w_zero))
+//
+// The kernel sums x * w. The rest follows from the column's sum of w and, with ROW_SUMS, the
+// row's sum of x; the planner has added the term of both zero points to the bias.
+
+#include "storage.h"
+#include "stage.h"
+
+typedef struct {
+  const global uint *weight_sums, *stages;
+  const global uchar *padding;
+  int4 limits;
+  uint x_zero, w_zero;
+} Tables;
+
+#define MORE_ARGUMENTS                                                                     \
+  , const global uint *weight_sums, const global uint *stages, const global uchar *padding, \
+    int4 limits, int2 zeros
+#define TABLES {weight_sums, stages, padding, limits, zeros.s0, zeros.s1}
+
+#include "bytes.h"
+
+typedef Stage Columns;
+
+INLINE Columns columns_at(Product p, uint column) {
+  Stage stage = stage_at(p.tables.stages + column, p.groups * p.panels * PANEL);
+  stage.bias -= vector_at(p.tables.weight_sums + column) * p.tables.x_zero;
+  return stage;
+}
+
+INLINE dstv epilogue(Product p, Columns stage, index_t row, Sums sums, uint row_sum) {
+  return staged(stage, ROW_SUMS ? sums - row_sum * p.tables.w_zero : sums, p.tables.limits);
+}
+
+#include "product.h"

@@ -1,0 +1,50 @@
+// rescale: the output stage alone. The table repeats the channels up to `period`, which is a
+// multiple of WIDTH.
+//
+//   VECTORS  for each work-item: consecutive ones on a CPU, and a period apart on a GPU
+
+#include "storage.h"
+#include "stage.h"
+
+#if CPU_SHAPE
+#include "stream.h"
+#endif
+
+COMPILED_ONCE void rescale_item(const global int *src, global dst_t *dst, const global uint *table,
+                                index_t count, index_t period, int4 limits, index_t item) {
+#if CPU_SHAPE
+  index_t at = item * (VECTORS * WIDTH), end = MIN_OF(at + VECTORS * WIDTH, count);
+  index_t channel = at % period;
+  bool streams = can_stream(dst);
+  for (; at + WIDTH <= end; at += WIDTH) {
+    prefetch_ahead(src + at);
+    uintv sums = as_uintv(LOAD(intv, WIDTH, src + at));
+    store_streaming(staged(stage_at(table + channel, period), sums, limits), dst + at, streams);
+    channel = channel + WIDTH == period ? 0 : channel + WIDTH;
+  }
+  finish_stores();
+  index_t stride = WIDTH;
+  Stage stage = stage_at(table + channel, period);
+#else
+  index_t band = item * WIDTH / period, channel = item * WIDTH - band * period, stride = period;
+  index_t at = band * VECTORS * period + channel, end = MIN_OF(at + VECTORS * period, count);
+  Stage stage = stage_at(table + channel, period);
+  if (at + (VECTORS - 1) * period + WIDTH <= count && IS_ALIGNED(src, intv) && IS_ALIGNED(dst, dstv)) {
+    intv sums[VECTORS];
+    UNROLLED (uint n = 0; n < VECTORS; n++) sums[n] = load_aligned(src + at + n * period);
+    UNROLLED (uint n = 0; n < VECTORS; n++)
+      store_aligned(staged(stage, as_uintv(sums[n]), limits), dst + at + n * period);
+    return;
+  }
+#endif
+#pragma unroll 1
+  for (; at < end; at += stride) {
+    uint lanes = MIN_OF(count - at, WIDTH);
+    store_part(staged(stage, as_uintv(load_part(src + at, lanes)), limits), dst + at, lanes);
+  }
+}
+
+kernel void KERNEL(const global int *src, ulong src_offset, global dst_t *dst, ulong dst_offset,
+                   const global uint *table, ulong count, ulong period, int4 limits) {
+  rescale_item(src + src_offset, dst + dst_offset, table, count, period, limits, get_global_id(0));
+}

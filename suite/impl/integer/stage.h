@@ -1,0 +1,51 @@
+// The output stage: from sums with their bias to codes.
+//
+//   STAGE  NO_STAGE, FIXED_POINT (double and single rounding) or FLOAT
+//
+// A table has three planes with an entry for each channel: the bias, the multiplier and `shifts`.
+// That holds a left shift in its first byte, a right shift in its second, and is negative where
+// the product is rounded twice.
+
+#define NO_STAGE 1
+#define FIXED_POINT 2
+#define FLOAT 3
+
+typedef struct {
+  uintv bias;
+  intv multiplier, shifts;
+} Stage;
+
+// `limits` holds the zero point, the lowest code and the highest.
+INLINE dstv staged(Stage stage, uintv sums, int4 limits) {
+  intv a = as_intv(sums + stage.bias);
+#if STAGE == NO_STAGE
+  return a;
+#else
+#if STAGE == FLOAT
+  floatv scaled = CONVERT(float, a) * as_floatv(stage.multiplier);
+  scaled = FLOAT_MAX(scaled, (floatv)(float)(limits.s1 - limits.s0));
+  scaled = FLOAT_MIN(scaled, (floatv)(float)(limits.s2 - limits.s0));
+  return stored_codes(as_intv(scaled + ROUNDING_MAGIC) + (limits.s0 - as_int(ROUNDING_MAGIC)));
+#else
+  intv left = stage.shifts & 31, right = stage.shifts >> 8 & 31, twice = stage.shifts >> 31;
+  // A sum that the left shift would overflow saturates the output anyway.
+  intv most = (intv)INT_MAX >> left;
+  a = MIN_OF(a, most);
+  a = as_intv(as_uintv(MAX_OF(a, ~most)) << as_uintv(left));
+  WIDE(long) product = CONVERT(long, a) * CONVERT(long, stage.multiplier);
+  intv high = CONVERT(int, (product + CONVERT(long, twice & 1 << 30)) >> 31);
+  // The last bit to be shifted out rounds. One less sends a negative tie away from zero.
+  intv codes = ((((high + (a >> 31 & twice)) >> right) + 1) >> 1) + limits.s0;
+  codes = MAX_OF(codes, (intv)limits.s1);
+  return stored_codes(MIN_OF(codes, (intv)limits.s2));
+#endif
+#endif
+}
+
+INLINE Stage stage_at(const global uint *table, size_t plane) {
+  const global uintv *from = (const global uintv *)table;
+  Stage stage = {from[0], 0, 0};
+  if (STAGE != NO_STAGE) stage.multiplier = as_intv(from[plane / WIDTH]);
+  if (STAGE == FIXED_POINT) stage.shifts = as_intv(from[2 * plane / WIDTH]);
+  return stage;
+}

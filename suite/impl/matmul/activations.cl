@@ -1,0 +1,41 @@
+// Quantizes x for int8.h, in steps of 32 elements. Each becomes 48 bytes: its codes, its scale,
+// -zero times the sum of all codes (of the first 16, `in_halves`), the same of the last 16, and
+// the sum of its values. `zero` is what the weights' levels have added.
+
+#include "../symm8/symm8.h"
+
+#define ADDED(a, b) ((a) + (b))
+DEFINE_FOLD(sum_of, int, ADDED)
+DEFINE_FOLD(largest_of, int, MAX_OF)
+
+INLINE void quantize_step(const global float *x, global uint4 *to, int zero, bool in_halves) {
+  floatv values[32 / WIDTH];
+  // As bits, a NaN is the largest magnitude, and so reaches the outputs through the scale.
+  intv largest = 0;
+  UNROLLED (uint at = 0; at < 32 / WIDTH; at++) {
+    bool is_aligned = !CPU_SHAPE && IS_ALIGNED(x, floatv);
+    values[at] = is_aligned ? load_aligned(x + at * WIDTH) : LOAD(floatv, WIDTH, x + at * WIDTH);
+    largest = MAX_OF(largest, as_intv(magnitude(values[at])));
+  }
+  float scale = divide_by_odd(as_float(WIDE(largest_of)(largest)), 127);
+  Divisor divisor = divisor_of((floatv)scale);
+  union { dstv codes[32 / WIDTH]; uint4 chunks[2]; } step;
+  intv sums[2] = {0, 0};
+  UNROLLED (uint at = 0; at < 32 / WIDTH; at++) {
+    step.codes[at] = apply(values[at], divisor);
+    sums[at * WIDTH / 16] += CONVERT(int, step.codes[at]);
+  }
+  int early = WIDE(sum_of)(sums[0]), late = WIDE(sum_of)(sums[1]);
+  to[0] = step.chunks[0];
+  to[1] = step.chunks[1];
+  to[2] = (uint4)(as_uint(scale), -zero * (in_halves ? early : early + late), -zero * late,
+                  as_uint(scale * (early + late)));
+}
+
+// A work-item takes VECTORS steps.
+kernel void KERNEL(const global float *x, ulong x_offset, global uint4 *steps, ulong count,
+                   int zero, uint in_halves) {
+  size_t first = get_global_id(0) * VECTORS;
+  for (size_t step = first; step < MIN_OF(first + VECTORS, count); step++)
+    quantize_step(x + x_offset + step * 32, steps + step * 3, zero, in_halves);
+}

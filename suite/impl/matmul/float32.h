@@ -1,0 +1,44 @@
+// The hooks for x as it is. A part is one word of weights, which is dequantized and multiplied.
+
+#define HAS_PARTIAL_STEPS !CPU_SHAPE
+#define PARTS 8
+
+typedef struct { floatv values[4]; } Weights;
+typedef struct { float values[4]; } Inputs;
+
+INLINE uint whole_steps(Product p) { return CPU_SHAPE || taps_are_aligned(p, 16) ? p.tap_steps : 0; }
+
+INLINE Inputs load_inputs(Product p, const global uchar *row, uint step, uint part, bool is_whole) {
+  const global float *from = (const global float *)row + (size_t)step * 32 + part * 4;
+  if (CPU_SHAPE || !is_whole) return (Inputs){{from[0], from[1], from[2], from[3]}};
+  float4 values = *(const global float4 *)from;
+  return (Inputs){{values.s0, values.s1, values.s2, values.s3}};
+}
+
+INLINE floatv level_in(uintv levels, uint byte) {
+#if DOT == NVIDIA && !CPU_SHAPE
+  // One instruction moves the byte into a float's last bits.
+  uint magic = as_uint(ROUNDING_MAGIC), choice = 0x7650 + byte;
+  uintv bits = (uintv)(permuted(levels.s0, magic, choice), permuted(levels.s1, magic, choice),
+                       permuted(levels.s2, magic, choice), permuted(levels.s3, magic, choice));
+#else
+  uintv bits = (levels >> byte * 8 & 255u) | as_uint(ROUNDING_MAGIC);
+#endif
+  return as_floatv(bits) - (ROUNDING_MAGIC + ZERO);
+}
+
+INLINE Weights decoded(Stored stored, uint part) {
+  uintv levels = levels_of(stored.codes[part % 4], part % 4, part / 4);
+  floatv scale = stored.scales.scale[part / 4];
+  Weights weights;
+  UNROLLED (uint byte = 0; byte < 4; byte++) {
+    floatv level = level_in(levels, byte);
+    weights.values[byte] = HAS_MINIMUM ? multiply_add(level, scale, -stored.scales.minimum) : level * scale;
+  }
+  return weights;
+}
+
+INLINE Sums plus_products(Sums sums, Inputs x, Weights weights) {
+  UNROLLED (uint at = 0; at < 4; at++) sums = multiply_add(weights.values[at], (floatv)x.values[at], sums);
+  return sums;
+}

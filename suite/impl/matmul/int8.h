@@ -1,0 +1,88 @@
+// The hooks for x as activations.cl has quantized it. A step's sum is exact, and is then scaled.
+
+#define HAS_PARTIAL_STEPS 0
+#define HALVES (FORMAT == Q6_K ? 2 : 1)
+
+// What a half's sum starts from, to take ZERO off the levels. `notes` follow the step's codes.
+INLINE uint start_of(uint4 notes, uint second) { return HAS_MINIMUM ? 0 : second ? notes.s2 : notes.s1; }
+
+INLINE floatv plus_scaled(floatv sums, uintv dots, uint4 notes, Scales scales, uint second) {
+  sums = multiply_add(CONVERT(float, as_intv(dots)) * as_float(notes.s0), scales.scale[second], sums);
+  return HAS_MINIMUM ? multiply_add(-scales.minimum, (floatv)as_float(notes.s3), sums) : sums;
+}
+
+#if TENSOR_CORES
+
+#include "mma.h"
+
+typedef struct {
+  Codes codes;
+  StoredScales scales[2];
+} Stored;
+
+typedef struct {
+  uintv levels[2];
+  Scales scales[2];
+} Weights;
+
+INLINE Stored load_weights(Product p, uint panel, uint step, uint lane) {
+  return (Stored){load_codes(p, panel, step, lane / 4 * 4, lane % 4),
+                  {load_scales(p, panel, step, lane % 4 * 8), load_scales(p, panel, step, lane % 4 * 8 + 4)}};
+}
+
+INLINE Weights decoded(Stored stored, uint lane) {
+  return (Weights){{levels_of(stored.codes, lane % 4, 0), levels_of(stored.codes, lane % 4, 1)},
+                   {scales_of(stored.scales[0]), scales_of(stored.scales[1])}};
+}
+
+// `own` are this step's chunks in the lane's two rows.
+INLINE void add_products(Sums sums[2][2], uint4 codes, const local uint4 *own[2], Weights weights) {
+  uint4 notes[2] = {own[0][2], own[1][2]};
+  UNROLLED (uint second = 0; second < HALVES; second++) {
+    uintv dots[2][2], levels[2] = {weights.levels[0], weights.levels[1]};
+    if (HALVES == 2) levels[!second] = 0;
+    UNROLLED (uint at = 0; at < 4; at++) dots[at / 2][at % 2] = start_of(notes[at / 2], second);
+    MMA("s8", "u8", dots, codes, levels)
+    UNROLLED (uint h = 0; h < 2; h++)
+      UNROLLED (uint e = 0; e < 2; e++)
+        sums[h][e] = plus_scaled(sums[h][e], dots[h][e], notes[h], weights.scales[e], second);
+  }
+}
+
+#else
+
+#define PARTS 1
+
+typedef struct { uint4 codes[2], notes; } Inputs;
+
+typedef struct {
+  uintv levels[2][4];
+  Scales scales;
+} Weights;
+
+INLINE uint whole_steps(Product p) { return p.tap_steps; }
+
+INLINE Inputs load_inputs(Product p, const global uchar *row, uint step, uint part, bool is_whole) {
+  const global uint4 *from = (const global uint4 *)row + (size_t)step * 3;
+  return (Inputs){{from[0], from[1]}, from[2]};
+}
+
+INLINE Weights decoded(Stored stored, uint part) {
+  Weights weights;
+  UNROLLED (uint word = 0; word < 8; word++)
+    weights.levels[word / 4][word % 4] = levels_of(stored.codes[word % 4], word % 4, word / 4);
+  weights.scales = stored.scales;
+  return weights;
+}
+
+INLINE Sums plus_products(Sums sums, Inputs x, Weights weights) {
+  uintv dots = plus_dots((uintv)start_of(x.notes, 0), weights.levels[0], x.codes[0], LARGEST);
+  if (HALVES == 2) {
+    sums = plus_scaled(sums, dots, x.notes, weights.scales, 0);
+    dots = start_of(x.notes, 1);
+  }
+  dots = plus_dots(dots, weights.levels[1], x.codes[1], LARGEST);
+  return plus_scaled(sums, dots, x.notes, weights.scales, 1);
+}
+
+#endif

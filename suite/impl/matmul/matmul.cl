@@ -1,0 +1,25 @@
+// matmul_gguf: y[m][n] = the sum over k of x[m][k] * weights[n][k], in an order that is the same
+// on every run.
+//
+//   QUANTIZED  1 where activations.cl has quantized x, 0 for float32
+//   and the macros of gguf/formats.h and product.h
+
+#include "storage.h"
+
+typedef floatv Sums;
+
+#include "weights.h"
+
+#if QUANTIZED
+#include "int8.h"
+#else
+#include "float32.h"
+#endif
+
+typedef int Columns;
+
+INLINE Columns columns_at(Product p, uint column) { return 0; }
+
+INLINE dstv epilogue(Product p, Columns unused, index_t row, Sums sums, float row_sum) { return sums; }
+
+#include "product.h"

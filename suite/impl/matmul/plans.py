@@ -1,0 +1,84 @@
+"""Plans the launches of matmul_gguf."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from suite.impl.gguf.formats import LAYOUTS, format_macros
+from suite.impl.runtime.launch import Launch, Scratch, Tensor
+from suite.impl.skeletons.planning import Kernel, ceil_div, launch_of, placed, values
+from suite.impl.skeletons.product import plan_product
+from suite.impl.skeletons.product.tiling import BLOCKS, FLOATS, Sizes, Tiling, tiling_of
+from suite.impl.tuning import Target
+from suite.reference.gguf.operands import BlockFormat
+from suite.tensor.types import FLOAT32, INT8
+
+_STEP, _QUANTIZED_STEP_BYTES, _STEPS_IN_BLOCK = 32, 48, 8
+_WITH_TWO_HALVES = ("q4_1", "q5_1")
+_CPU_STEPS = 512  # that a work-item quantizes
+
+
+@dataclass(frozen=True)
+class Product:
+    sizes: Sizes
+    block: BlockFormat
+    quantizes: bool
+
+    def prepare(self, target: Target) -> list[Launch]:
+        if not self.sizes.rows * self.sizes.columns:
+            return []
+        tiling = self._tiling(target)
+        count = tiling.padded_columns * ceil_div(tiling.steps, _STEPS_IN_BLOCK)
+        arguments = (
+            *placed(Tensor("data")),
+            *self._tables(tiling),
+            *values(np.uint64, count),
+            *values(np.uint32, self.sizes.columns, self.sizes.depth, tiling.panel, tiling.steps),
+        )
+        kernel = Kernel("matmul/pack.cl", "pack_gguf", macros=format_macros(self.block))
+        sizes = {"count": 0, "work_items": max(count, 1), "group": target.group(64)}
+        return [launch_of(target, kernel, {"WIDTH": 4}, arguments, **sizes)]
+
+    def plan(self, target: Target) -> list[Launch]:
+        if not self.sizes.rows * self.sizes.columns:
+            return []
+        sizes, tiling = self.sizes, self._tiling(target)
+        x: Tensor | Scratch = Tensor("x")
+        launches, row_bytes = [], sizes.depth * FLOAT32.itemsize
+        if self.quantizes:
+            row_bytes = sizes.depth // _STEP * _QUANTIZED_STEP_BYTES
+            x = Scratch("quantized x", sizes.rows * row_bytes)
+            launches.append(self._quantizing(target, x))
+        macros = {**format_macros(self.block), "QUANTIZED": int(self.quantizes)}
+        kernel = Kernel("matmul/matmul.cl", "matmul_gguf", macros=macros)
+        codes, *scales = self._tables(tiling)
+        product = plan_product(target, kernel, sizes, tiling, x, codes, scales, tap_bytes=row_bytes)
+        return [*launches, product]
+
+    def _tiling(self, target: Target) -> Tiling:
+        return tiling_of(target, BLOCKS if self.quantizes else FLOATS, self.sizes)
+
+    def _tables(self, tiling: Tiling) -> list[Scratch]:
+        """As weights.h describes them. No buffer may be empty."""
+        name, columns = self.block.name, tiling.padded_columns
+        blocks = ceil_div(tiling.steps, _STEPS_IN_BLOCK) if self.block.elements > _STEP else 0
+        sizes = {
+            "codes": columns * tiling.steps * 4 * LAYOUTS[name].code_bits,
+            "scales": columns * tiling.steps * (4 if name in _WITH_TWO_HALVES else 2),
+            "block scales": columns * blocks * 4,
+        }
+        return [Scratch(f"packed {table}", max(nbytes, 4)) for table, nbytes in sizes.items()]
+
+    def _quantizing(self, target: Target, steps: Scratch) -> Launch:
+        count, share = steps.nbytes // _QUANTIZED_STEP_BYTES, _CPU_STEPS if target.cpu_shape else 1
+        zero, in_halves = LAYOUTS[self.block.name].zero, self.block.name == "q6_k"
+        numbers = *values(np.uint64, count), *values(np.int32, zero, in_halves)
+        return launch_of(
+            target,
+            Kernel("matmul/activations.cl", "quantize_activations", FLOAT32, INT8),
+            {"VECTORS": share},
+            (*placed(Tensor("x")), steps, *numbers),
+            count=0,
+            work_items=ceil_div(count, share),
+            group=1 if target.cpu_shape else target.group(64),
+        )

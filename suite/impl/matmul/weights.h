@@ -1,0 +1,102 @@
+// Packed GGUF weights. A step is 32 elements, or eight words of a byte for each.
+//
+//   codes         CODE_BITS lines for a step. Below 8 bits, line j has word j in its lower nibbles
+//                 and word j + 4 in its upper ones, and the higher bits follow in lines 4 and 5
+//   scales        a line of shorts for a step: d, and another for m; two factors; or MXFP4's
+//                 scale as a bfloat16
+//   block_scales  for formats with factors, a line of d and m for each eight steps
+
+#include "../gguf/formats.h"
+
+typedef struct {
+  const global ushort *scales;
+  const global uint *block_scales;
+} Tables;
+
+#define MORE_ARGUMENTS , const global ushort *scales, const global uint *block_scales
+#define TABLES {scales, block_scales}
+
+#include "operands.h"
+
+// All that words j and j + 4 need.
+typedef struct { uintv low[2], high[2]; } Codes;
+typedef struct { uintv step[2], block; } StoredScales;
+typedef struct { floatv scale[2], minimum; } Scales;  // a scale for each half of the step
+
+INLINE Codes load_codes(Product p, uint panel, uint step, uint column, uint j) {
+  const global uint *from = p.weights + step_start(p, panel, step, CODE_BITS) + column;
+  Codes codes;
+  UNROLLED (uint upper = 0; upper < 2; upper++) {
+    codes.low[upper] = streamed_vector_at(from + (CODE_BITS == 8 ? j + 4 * upper : j) * PANEL, column);
+    if (CODE_BITS == 5 || CODE_BITS == 6)
+      codes.high[upper] = streamed_vector_at(from + (CODE_BITS == 6 ? 4 + upper : 4) * PANEL, column);
+  }
+  return codes;
+}
+
+// Word j + 4 * upper, as bytes of level + ZERO.
+INLINE uintv levels_of(Codes codes, uint j, uint upper) {
+#ifdef LEVELS
+  return looked_up(LEVELS, codes.low[upper], upper);
+#elif CODE_BITS == 8
+  return codes.low[upper];
+#else
+  uintv levels = codes.low[upper] >> upper * 4 & EACH_BYTE(15);
+  if (CODE_BITS == 5) levels |= (upper ? codes.high[1] >> j : codes.high[0] << (4 - j)) & EACH_BYTE(16);
+  if (CODE_BITS == 6) levels |= codes.high[upper] >> j * 2 << 4 & EACH_BYTE(48);
+  return levels;
+#endif
+}
+
+INLINE uintv shorts_at(const global ushort *from) {
+#if WIDTH == 4
+  return CONVERT(uint, as_ushort4(*(const global uint2 *)from));
+#else
+  PREFETCH((size_t)from + 512, 3);
+  return CONVERT(uint, *(const global halvesv *)from);
+#endif
+}
+
+INLINE StoredScales load_scales(Product p, uint panel, uint step, uint column) {
+  uint lines = HAS_MINIMUM && !HAS_FACTORS ? 2 : 1;
+  const global ushort *from = p.tables.scales + step_start(p, panel, step, lines) + column;
+  StoredScales stored;
+  UNROLLED (uint line = 0; line < lines; line++) stored.step[line] = shorts_at(from + line * PANEL);
+  size_t block = (size_t)panel * ((p.steps + 7) / 8) + step / 8;
+  if (HAS_FACTORS) stored.block = vector_at(p.tables.block_scales + block * PANEL + column);
+  return stored;
+}
+
+INLINE floatv low_half(uintv words) { return from_halves(CONVERT(ushort, words)); }
+
+INLINE floatv factor(uintv pair, uint which) {
+  return CONVERT(float, as_intv(pair << (24 - 8 * which)) >> 24);
+}
+
+INLINE Scales scales_of(StoredScales stored) {
+  Scales scales;
+#if HAS_FACTORS
+  scales.scale[0] = low_half(stored.block) * factor(stored.step[0], 0);
+  scales.scale[1] = low_half(stored.block) * factor(stored.step[0], FORMAT == Q6_K);
+  scales.minimum = low_half(stored.block >> 16) * factor(stored.step[0], 1);
+#else
+  scales.scale[0] = FORMAT == MXFP4 ? as_floatv(stored.step[0] << 16) : low_half(stored.step[0]);
+  scales.scale[1] = scales.scale[0];
+  if (HAS_MINIMUM) scales.minimum = -low_half(stored.step[1]);
+#endif
+  return scales;
+}
+
+#if !TENSOR_CORES
+typedef struct {
+  Codes codes[4];
+  Scales scales;
+} Stored;
+
+INLINE Stored load_weights(Product p, uint panel, uint step, uint column) {
+  Stored stored;
+  UNROLLED (uint j = 0; j < 4; j++) stored.codes[j] = load_codes(p, panel, step, column, j);
+  stored.scales = scales_of(load_scales(p, panel, step, column));
+  return stored;
+}
+#endif

@@ -1,0 +1,148 @@
+"""Plans launches of the tiled product, product.h."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from suite.impl.runtime.launch import Argument, Launch, Local, Scratch, Tensor, Value
+from suite.impl.skeletons.planning import Kernel, Memory, ceil_div, launch_of, placed, values
+from suite.impl.skeletons.product.tiling import Sizes, Tiling, native_width
+from suite.impl.tuning import Target
+from suite.tensor.types import INT8, INT32, Array, DType
+
+
+@dataclass(frozen=True)
+class Windows:
+    """A convolution's geometry, as operands.h takes it."""
+
+    height: int
+    width: int
+    out_height: int
+    out_width: int
+    kernel_width: int
+    stride: tuple[int, int]
+    dilation: tuple[int, int]
+    top: int
+    left: int
+
+    def numbers(self) -> list[int]:
+        sizes = self.height, self.width, self.out_height, self.out_width, self.kernel_width
+        return [*sizes, *self.stride, *self.dilation, self.top, self.left]
+
+
+def plan_product(
+    target: Target,
+    kernel: Kernel,
+    sizes: Sizes,
+    tiling: Tiling,
+    x: Memory,
+    weights: Scratch,
+    tables: Sequence[Argument],
+    *,
+    tap_bytes: int,
+    windows: Windows | None = None,
+) -> Launch:
+    """Writes the tensor y. `tables` are the family's MORE_ARGUMENTS."""
+    pitch = sizes.groups * tap_bytes
+    # A CPU's work-item keeps its band of x in the cache by itself.
+    rows_first = not target.cpu_shape and sizes.rows * pitch < weights.nbytes
+    numbers = [sizes.groups, sizes.columns, tiling.panels, tiling.steps, sizes.taps]
+    numbers += [tiling.tap_steps, tap_bytes, pitch, tiling.height, tiling.slices, rows_first]
+    window = []
+    if windows:
+        inverses = (ceil_div(1 << 31, each) for each in (windows.kernel_width, tiling.tap_steps))
+        window = [*windows.numbers(), *inverses]
+    arguments = (
+        *placed(x),
+        weights,
+        *placed(Tensor("y")),
+        *([Local(tiling.local_bytes)] if tiling.local_bytes else []),
+        *values(np.uint64, sizes.rows),
+        sixteen(numbers),
+        sixteen(window),
+        *tables,
+    )
+    macros = {
+        **dot_macros(target),
+        "PANEL": tiling.panel,
+        "STEP_WORDS": tiling.step_words,
+        "USES_LOCAL": int(tiling.local_bytes > 0),
+        "WINDOWS": int(windows is not None),
+        "ROW_SUMS": kernel.macros.get("ROW_SUMS", 0),
+        **tiling.macros,
+    }
+    return launch_of(
+        target,
+        kernel,
+        macros,
+        arguments,
+        count=max(sizes.rows, tiling.work_groups),
+        work_items=tiling.work_groups * tiling.group,
+        group=tiling.group,
+    )
+
+
+def dot_macros(target: Target) -> Mapping[str, object]:
+    # Intel's CPU runtime has the extension, but plain vectors are several times as fast there.
+    dot = target.device.dot
+    if target.cpu_shape and dot != "PORTABLE":
+        dot = "NATIVE"
+    return {"DOT": dot, "WIDTH": native_width(target)}
+
+
+def sixteen(numbers: Sequence[int]) -> Value:
+    return Value(np.array([*numbers, *[0] * (16 - len(numbers))], np.uint32))
+
+
+@dataclass(frozen=True)
+class PackedBytes:
+    """The tensor `weights`, of int8 or uint8, as bytes.h takes it."""
+
+    sizes: Sizes
+    tiling: Tiling
+    dtype: DType
+
+    @property
+    def weights(self) -> Scratch:
+        return Scratch("packed weights", self._columns * self._words * INT32.itemsize)
+
+    @property
+    def sums(self) -> Scratch:
+        return Scratch("weight sums", self._columns * INT32.itemsize)
+
+    def offset_of(self, dtype: DType) -> int:
+        """What the kernel adds to each code of an x of this type."""
+        return 128 if dtype == INT8 and not self.tiling.on_tensor_cores else 0
+
+    def by_column(self, *planes: Array) -> Array:
+        """Planes of 32-bit values, one for each output channel, with the spare columns added."""
+        sizes = self.sizes
+        table = np.zeros((len(planes), sizes.groups, self.tiling.padded_columns), np.uint32)
+        for padded, plane in zip(table, planes, strict=True):
+            padded[:, : sizes.columns] = plane.view(np.uint32).reshape(sizes.groups, -1)
+        return table
+
+    def plan(self, target: Target) -> Launch:
+        sizes, tiling = self.sizes, self.tiling
+        tap_words = tiling.tap_steps * (4 if tiling.on_tensor_cores else tiling.step_words)
+        numbers = self._columns, sizes.columns, tiling.padded_columns, tiling.panel, self._words
+        sign = 0 if self.dtype == INT8 else 128
+        arguments = (
+            *placed(Tensor("weights")),
+            self.weights,
+            self.sums,
+            *values(np.uint32, *numbers, sizes.taps, tap_words, sizes.depth, sign),
+        )
+        kernel, group = Kernel("skeletons/product/pack_bytes.cl", "pack_bytes"), target.group(32)
+        return launch_of(
+            target, kernel, {}, arguments, count=0, work_items=self._columns, group=group
+        )
+
+    @property
+    def _columns(self) -> int:
+        return self.sizes.groups * self.tiling.padded_columns
+
+    @property
+    def _words(self) -> int:
+        return self.tiling.steps * self.tiling.step_words

@@ -1,0 +1,80 @@
+// The hooks for a product of bytes and signed bytes, with exact sums.
+//
+//   X_SIGNED    1 for int8. Only tensor cores take that as it is; else 128 is added to x
+//   STEP_WORDS  the words of K in a step
+
+#include "operands.h"
+
+#define HAS_PARTIAL_STEPS 1
+typedef uintv Sums;
+
+#if TENSOR_CORES
+
+#include "mma.h"
+
+typedef struct { uintv words[2]; } Stored;
+typedef Stored Weights;
+#define ONES (Stored){{(uintv)EACH_BYTE(1), (uintv)EACH_BYTE(1)}}
+
+INLINE Stored load_weights(Product p, uint panel, uint step, uint lane) {
+  const global uint *from = p.weights + step_start(p, panel, step, 8) + lane % 4 * PANEL + lane / 4 * 4;
+  return (Stored){{vector_at(from), vector_at(from + 4 * PANEL)}};
+}
+
+INLINE void add_products(Sums sums[2][2], uint4 codes, const local uint4 *own[2], Weights weights) {
+#if X_SIGNED
+  MMA("s8", "s8", sums, codes, weights.words)
+#else
+  MMA("u8", "s8", sums, codes, weights.words)
+#endif
+}
+
+#else
+
+#define PARTS 1
+#define SIGN (X_SIGNED ? 0x80u : 0u)
+
+typedef struct { uintv words[STEP_WORDS]; } Stored;
+typedef struct { uint words[STEP_WORDS]; } Inputs;
+typedef Stored Weights;
+#define ONES ones()
+
+INLINE Stored ones(void) {
+  Stored stored;
+  UNROLLED (uint word = 0; word < STEP_WORDS; word++) stored.words[word] = EACH_BYTE(1);
+  return stored;
+}
+
+INLINE Stored load_weights(Product p, uint panel, uint step, uint column) {
+  const global uint *from = p.weights + step_start(p, panel, step, STEP_WORDS) + column;
+  Stored stored;
+  UNROLLED (uint word = 0; word < STEP_WORDS; word++)
+    stored.words[word] = streamed_vector_at(from + word * PANEL, column);
+  return stored;
+}
+
+INLINE uint whole_steps(Product p) {
+  return CPU_SHAPE || taps_are_aligned(p, 16) ? p.depth / (4 * STEP_WORDS) : 0;
+}
+
+// Beyond the tap's end, a byte is one that adds nothing to the row's sum.
+INLINE Inputs load_inputs(Product p, const global uchar *tap, uint step, uint part, bool is_whole) {
+  const global uchar *from = tap + (size_t)step * (4 * STEP_WORDS);
+  int count = p.depth - step * (4 * STEP_WORDS);
+#if CPU_SHAPE
+  return (Inputs){{is_whole ? as_uint(LOAD(uchar4, 4, from)) : word_at(from, count, SIGN)}};
+#else
+  uint4 words = is_whole ? *(const global uint4 *)from : words_at(p, from, count, SIGN);
+  return (Inputs){{words.s0, words.s1, words.s2, words.s3}};
+#endif
+}
+
+INLINE Sums plus_products(Sums sums, Inputs x, Weights weights) {
+  UNROLLED (uint word = 0; word < STEP_WORDS; word++)
+    sums = plus_dot(sums, broadcast(x.words[word]) ^ EACH_BYTE(SIGN), weights.words[word]);
+  return sums;
+}
+
+#endif
+
+INLINE Weights decoded(Stored stored, uint part) { return stored; }

@@ -1,0 +1,21 @@
+// NVIDIA's int8 tensor cores: 16 rows times a panel of 32 columns, over one step of 32 bytes.
+//
+// Lane 4g + t of a warp holds words t and t + 4 of columns 4g to 4g + 3. Its sums[h][e] are
+// those of row g + 8h, for the four columns from 8t + 4e on.
+
+// The types are "u8" or "s8". `weights` are the two words.
+#define MMA_COLUMN(X_TYPE, WEIGHT_TYPE, sums, x, weights, i)                                      \
+  {                                                                                               \
+    uint a = sums[0][0].i, b = sums[0][1].i, c = sums[1][0].i, d = sums[1][1].i;                  \
+    __asm__("mma.sync.aligned.m16n8k32.row.col.s32." X_TYPE "." WEIGHT_TYPE ".s32 "               \
+            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                     \
+            : "+r"(a), "+r"(b), "+r"(c), "+r"(d)                                                  \
+            : "r"(x.s0), "r"(x.s1), "r"(x.s2), "r"(x.s3), "r"(weights[0].i), "r"(weights[1].i));  \
+    sums[0][0].i = a, sums[0][1].i = b, sums[1][0].i = c, sums[1][1].i = d;                       \
+  }
+
+#define MMA(X_TYPE, WEIGHT_TYPE, sums, x, weights)       \
+  MMA_COLUMN(X_TYPE, WEIGHT_TYPE, sums, x, weights, s0)  \
+  MMA_COLUMN(X_TYPE, WEIGHT_TYPE, sums, x, weights, s1)  \
+  MMA_COLUMN(X_TYPE, WEIGHT_TYPE, sums, x, weights, s2)  \
+  MMA_COLUMN(X_TYPE, WEIGHT_TYPE, sums, x, weights, s3)

@@ -1,0 +1,102 @@
+// What a product works on, and where a row of x lies. product.h describes the whole skeleton.
+//
+//   WINDOWS  1 for a convolution. A row of x is then the window of one output pixel, and is read
+//            in place, one tap of the kernel after the other. Otherwise a row is one tap
+//
+// The including file defines `Tables`. With WINDOWS it has `padding`, which stands in for every
+// pixel outside the image.
+
+#include "dot.h"
+
+typedef struct {
+  uint height, width, out_height, out_width, kernel_width;
+  uint stride_y, stride_x, dilation_y, dilation_x, top, left;
+  uint kernel_width_inverse, tap_steps_inverse;
+} Window;
+
+typedef struct {
+  const global uchar *x;
+  const global uint *weights;
+  global dst_t *y;
+  Tables tables;
+  index_t rows;
+  uint groups, columns, panels;  // the last two are those of one group
+  uint steps;                    // in a panel
+  uint taps, tap_steps;
+  uint depth, pitch;  // bytes of x in a tap, and from one row or pixel to the next
+  Window window;
+} Product;
+
+typedef struct {
+  long offset;  // in x. A window may start outside it
+  int top, left;
+} Row;
+
+// `inverse` is 2^31 / divisor, rounded up. The number times the divisor is below 2^31.
+INLINE uint small_quotient(uint number, uint inverse) { return (ulong)number * inverse >> 31; }
+
+// Beyond the last row a tile repeats it, and writes nothing.
+INLINE Row row_of(Product p, index_t number, uint group) {
+  number = MIN_OF(number, p.rows - 1);
+  Row row = {number, 0, 0};
+#if WINDOWS
+  Window w = p.window;
+  index_t line = number / w.out_width, image = line / w.out_height;
+  row.top = (int)(line - image * w.out_height) * w.stride_y - w.top;
+  row.left = (int)(number - line * w.out_width) * w.stride_x - w.left;
+  row.offset = ((long)image * w.height + row.top) * w.width + row.left;
+#endif
+  row.offset = row.offset * p.pitch + group * p.depth;
+  return row;
+}
+
+INLINE uint tap_of(Product p, uint step) {
+  return WINDOWS ? small_quotient(step, p.window.tap_steps_inverse) : 0;
+}
+
+INLINE const global uchar *tap_start(Product p, Row row, uint tap) {
+#if WINDOWS
+  Window w = p.window;
+  uint line = small_quotient(tap, w.kernel_width_inverse);
+  uint down = line * w.dilation_y, across = (tap - line * w.kernel_width) * w.dilation_x;
+  if (row.top + down >= w.height || row.left + across >= w.width) return p.tables.padding;
+  row.offset += ((long)down * w.width + across) * p.pitch;
+#endif
+  return p.x + row.offset;
+}
+
+// Whether every tap starts at a multiple of so many bytes.
+INLINE bool taps_are_aligned(Product p, uint bytes) {
+  return ((uint)(size_t)p.x | p.depth) % bytes == 0;
+}
+
+// The bytes of a word that lie before `count`, at any alignment. The others are `fill`.
+INLINE uint word_at(const global uchar *from, int count, uint fill) {
+  uint word = 0;
+  UNROLLED (int at = 0; at < 4; at++) word |= (at < count ? from[at] : fill) << at * 8;
+  return word;
+}
+
+// Likewise 16 bytes of a tap.
+INLINE uint4 words_at(Product p, const global uchar *from, int count, uint fill) {
+  uint words[4];
+  if (taps_are_aligned(p, 4))
+    UNROLLED (int at = 0; at < 4; at++)
+      words[at] = at * 4 < count ? ((const global uint *)from)[at] : EACH_BYTE(fill);
+  else
+    UNROLLED (int at = 0; at < 4; at++) words[at] = word_at(from + at * 4, count - at * 4, fill);
+  return (uint4)(words[0], words[1], words[2], words[3]);
+}
+
+// Where a panel's step starts, in a table that has `lines` of PANEL entries for each step.
+INLINE size_t step_start(Product p, uint panel, uint step, uint lines) {
+  return ((size_t)panel * p.steps + step) * (lines * PANEL);
+}
+
+INLINE uintv vector_at(const global uint *from) { return *(const global uintv *)from; }
+
+// For weights, which a CPU reads from memory as one stream.
+INLINE uintv streamed_vector_at(const global uint *from, uint column) {
+  if (column % 16 == 0) PREFETCH((size_t)from + 2048, 3);
+  return vector_at(from);
+}

@@ -1,0 +1,72 @@
+// The tiled product: y[m][n] = epilogue(the sum over k of x[m][k] * weights[n][k]).
+//
+// Weights are packed once into panels of PANEL columns. In a panel, each word of K is one line
+// with an entry for every column, so a vector's lanes are columns and no sum crosses lanes.
+// K is walked in steps. Spare columns and steps are zero.
+//
+// The including file includes operands.h, and defines:
+//   MORE_ARGUMENTS, TABLES  further arguments, each after a comma, and the `Tables` they make
+//   Sums                    a vector of sums, which can be added
+//   Stored, load_weights    a step of a vector of columns, as it lies in memory
+//   Weights, decoded        the same, ready to multiply
+//   Columns, columns_at     what the epilogue needs for a vector of columns
+//   epilogue                from sums to outputs
+//   and what tiles.h or tensor_cores.h names
+// The build defines:
+//   TENSOR_CORES  1 for tensor_cores.h, 0 for tiles.h
+//   ROW_SUMS      1 if the epilogue needs each row's own sum. It is found as a product with ONES
+
+typedef struct {
+  index_t row;
+  uint panel, group, column;  // the column counts within the group
+} Corner;
+
+// Neighbouring work-groups share whichever operand is too large to stay in the cache.
+INLINE Corner corner_of(Product p, index_t number, index_t height, uint panels, bool rows_first) {
+  index_t down = (p.rows + height - 1) / height, across = p.groups * p.panels / panels;
+  index_t major = number / (rows_first ? down : across);
+  index_t minor = number - major * (rows_first ? down : across);
+  Corner corner = {(rows_first ? minor : major) * height, (rows_first ? major : minor) * panels};
+  corner.group = WINDOWS ? corner.panel / p.panels : 0;
+  corner.column = (corner.panel - corner.group * p.panels) * PANEL;
+  return corner;
+}
+
+INLINE global dst_t *output_at(Product p, index_t row, uint group, uint column) {
+  return p.y + ((size_t)row * p.groups + group) * p.columns + column;
+}
+
+// Whether every whole run of `count` outputs can be stored at once.
+INLINE bool outputs_are_aligned(Product p, uint count) {
+  return ((uint)((size_t)p.y / sizeof(dst_t)) | p.columns) % count == 0;
+}
+
+INLINE void store_outputs(Product p, index_t row, uint group, uint column, dstv outputs) {
+  if (column >= p.columns) return;
+  global dst_t *to = output_at(p, row, group, column);
+  if (CPU_SHAPE && p.columns - column >= WIDTH) STORE(dstv, WIDTH, outputs, to);
+  else if (!CPU_SHAPE && outputs_are_aligned(p, WIDTH)) store_aligned(outputs, to);
+  else store_part(outputs, to, MIN_OF(p.columns - column, WIDTH));
+}
+
+#if TENSOR_CORES
+#include "tensor_cores.h"
+#else
+#include "tiles.h"
+#endif
+
+kernel GROUP_ATTRIBUTE void KERNEL(const global uchar *x, ulong x_offset,
+                                   const global uint *weights, global dst_t *y, ulong y_offset,
+#if USES_LOCAL
+                                   local uint4 *shared,
+#endif
+                                   ulong rows, uint16 sizes, uint16 window MORE_ARGUMENTS) {
+  Product p = {x + x_offset * sizeof(src_t), weights, y + y_offset, TABLES, rows,
+               sizes.s0, sizes.s1, sizes.s2, sizes.s3, sizes.s4, sizes.s5, sizes.s6, sizes.s7,
+               {window.s0, window.s1, window.s2, window.s3, window.s4, window.s5, window.s6,
+                window.s7, window.s8, window.s9, window.sa, window.sb, window.sc}};
+#if !USES_LOCAL
+  local uint4 *shared = 0;
+#endif
+  multiply(p, shared, get_group_id(0), get_local_id(0), sizes.s8, sizes.s9, sizes.sa);
+}

@@ -1,0 +1,148 @@
+// A work-group of warps on NVIDIA's tensor cores (mma.h). x passes through a ring of stages in
+// local memory, which fill in the background. Weights go straight into registers, a stage ahead.
+//
+//   TILE_M, VECTORS            a warp's rows, in sixteens, and its panels
+//   WARPS_M, WARPS_N, WARPS_K  how the warps share rows, columns and a stage's steps
+//   STEPS, STAGES              a warp's steps in a stage, and the stages in the ring
+//   STEP_CHUNKS                a step's chunks of x, of 16 bytes each. The first two are codes
+//
+// Here `tap_steps` counts chunks. The including file defines `add_products`.
+
+#define GROUP (32 * WARPS_M * WARPS_N * WARPS_K)
+#define GROUP_ATTRIBUTE __attribute__((reqd_work_group_size(GROUP, 1, 1)))
+#define HEIGHT (16 * TILE_M * WARPS_M)
+#define TILE_N (VECTORS + ROW_SUMS)
+#define ROW_CHUNKS (WARPS_K * STEPS * STEP_CHUNKS)
+// An odd pitch puts eight rows into different banks.
+#define PITCH (ROW_CHUNKS | 1)
+#define COPIES ((HEIGHT * ROW_CHUNKS + GROUP - 1) / GROUP)
+
+INLINE uint address_of(const local uint4 *chunk) { return (uint)(size_t)chunk; }
+
+INLINE void start_filling(Product p, const Row rows[COPIES], local uint4 *ring, uint stage,
+                          uint item, bool is_aligned) {
+  UNROLLED (uint copy = 0; copy < COPIES; copy++) {
+    uint place = item + copy * GROUP;
+    if (HEIGHT * ROW_CHUNKS % GROUP && place >= HEIGHT * ROW_CHUNKS) break;
+    uint across = (GROUP % ROW_CHUNKS ? place : item) % ROW_CHUNKS;
+    local uint4 *to = ring + (stage % STAGES * HEIGHT + place / ROW_CHUNKS) * PITCH + across;
+    uint chunk = stage * ROW_CHUNKS + across;
+    bool is_spare = chunk >= p.taps * p.tap_steps;
+    if (is_spare) chunk = 0;
+    uint tap = tap_of(p, chunk), at = (chunk - tap * p.tap_steps) * 16;
+    const global uchar *from = tap_start(p, rows[copy], tap) + at;
+    if (is_aligned)
+      __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                       :
+                       : "r"(address_of(to)), "l"(from), "r"(is_spare ? 0 : 16));
+    else
+      *to = words_at(p, from, is_spare ? 0 : p.depth - at, 0);
+  }
+}
+
+// Each call closes one batch of copies, so that a wait can count them.
+INLINE void fill(Product p, const Row rows[COPIES], local uint4 *ring, uint stage, uint stages,
+                 uint item) {
+  if (stage < stages) {
+    if (!HAS_PARTIAL_STEPS || taps_are_aligned(p, 16)) start_filling(p, rows, ring, stage, item, true);
+    else start_filling(p, rows, ring, stage, item, false);
+  }
+  __asm__ volatile("cp.async.commit_group;");
+}
+
+INLINE uint4 fragment_at(const local uint4 *first_row, uint lane) {
+  uint a, b, c, d;
+  __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+                   : "r"(address_of(first_row + lane % 16 * PITCH + lane / 16)));
+  return (uint4)(a, b, c, d);
+}
+
+// The first of the warps that share K gets the total of these sums, in a fixed order.
+INLINE void gather(Sums sums[TILE_N][2][2], local uint4 *shared, uint item) {
+  local Sums *partial = (local Sums *)shared + item;
+  UNROLLED (uint n = 0; n < TILE_N; n++) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    UNROLLED (uint at = 0; at < 4; at++) partial[at * GROUP] = sums[n][at / 2][at % 2];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (item < GROUP / WARPS_K)
+      UNROLLED (uint other = 1; other < WARPS_K; other++)
+        UNROLLED (uint at = 0; at < 4; at++)
+          sums[n][at / 2][at % 2] += partial[at * GROUP + other * (GROUP / WARPS_K)];
+  }
+}
+
+INLINE void store_eight(Product p, index_t row, uint group, uint column, dstv low, dstv high) {
+#if DST_BITS == 8
+  if (outputs_are_aligned(p, 8)) {
+    if (column < p.columns)
+      *(global uint2 *)output_at(p, row, group, column) = (uint2)(as_uint(low), as_uint(high));
+    return;
+  }
+#endif
+  store_outputs(p, row, group, column, low);
+  store_outputs(p, row, group, column + 4, high);
+}
+
+INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, uint height,
+                     uint slices, bool rows_first) {
+  Corner corner = corner_of(p, number, HEIGHT, WARPS_N * VECTORS, rows_first);
+  uint lane = item % 32, warp = item / 32, stages = p.steps / (WARPS_K * STEPS);
+  uint first_panel = warp % WARPS_N * VECTORS, panel = corner.panel + first_panel;
+  uint first_row = warp / WARPS_N % WARPS_M * (16 * TILE_M);
+  uint first_step = warp / (WARPS_N * WARPS_M) * STEPS;
+
+  Stored stored[STEPS][VECTORS];
+  UNROLLED (uint step = 0; step < STEPS; step++)
+    UNROLLED (uint n = 0; n < VECTORS; n++)
+      stored[step][n] = load_weights(p, panel + n, first_step + step, lane);
+  Row rows[COPIES];
+  UNROLLED (uint copy = 0; copy < COPIES; copy++)
+    rows[copy] = row_of(p, corner.row + (item + copy * GROUP) / ROW_CHUNKS, corner.group);
+#pragma unroll 1
+  for (uint stage = 0; stage < STAGES - 1; stage++) fill(p, rows, shared, stage, stages, item);
+
+  Sums sums[TILE_M][TILE_N][2][2];
+  UNROLLED (uint m = 0; m < TILE_M; m++)
+    UNROLLED (uint at = 0; at < TILE_N * 4; at++) sums[m][at / 4][at / 2 % 2][at % 2] = 0;
+
+#pragma unroll 1
+  for (uint stage = 0; stage < stages; stage++) {
+    __asm__ volatile("cp.async.wait_group %0;" : : "n"(STAGES - 2) : "memory");
+    barrier(CLK_LOCAL_MEM_FENCE);
+    fill(p, rows, shared, stage + STAGES - 1, stages, item);
+    uint next = MIN_OF(stage + 1, stages - 1) * (WARPS_K * STEPS) + first_step;
+    const local uint4 *x = shared + (stage % STAGES * HEIGHT + first_row) * PITCH;
+    UNROLLED (uint step = 0; step < STEPS; step++) {
+      Weights weights[TILE_N];
+      UNROLLED (uint n = 0; n < VECTORS; n++) weights[n] = decoded(stored[step][n], lane);
+#if ROW_SUMS
+      weights[VECTORS] = ONES;
+#endif
+      UNROLLED (uint m = 0; m < TILE_M; m++) {
+        const local uint4 *chunks = x + m * 16 * PITCH + (first_step + step) * STEP_CHUNKS;
+        const local uint4 *own[2] = {chunks + lane / 4 * PITCH, chunks + (lane / 4 + 8) * PITCH};
+        uint4 codes = fragment_at(chunks, lane);
+        UNROLLED (uint n = 0; n < TILE_N; n++) add_products(sums[m][n], codes, own, weights[n]);
+      }
+      UNROLLED (uint n = 0; n < VECTORS; n++)
+        stored[step][n] = load_weights(p, panel + n, next + step, lane);
+    }
+  }
+
+  if (WARPS_K > 1) UNROLLED (uint m = 0; m < TILE_M; m++) gather(sums[m], shared, item);
+  if (first_step) return;
+  UNROLLED (uint n = 0; n < VECTORS; n++) {
+    uint column = (first_panel + n) * PANEL + lane % 4 * 8;
+    Columns low = columns_at(p, corner.panel * PANEL + column);
+    Columns high = columns_at(p, corner.panel * PANEL + column + 4);
+    UNROLLED (uint at = 0; at < 2 * TILE_M; at++) {
+      index_t row = corner.row + first_row + at * 8 + lane / 4;
+      if (row >= p.rows) continue;
+      uint m = at / 2, h = at % 2;
+      store_eight(p, row, corner.group, corner.column + column,
+                  epilogue(p, low, row, sums[m][n][h][0], sums[m][TILE_N - 1][h][0].s0),
+                  epilogue(p, high, row, sums[m][n][h][1], sums[m][TILE_N - 1][h][0].s0));
+    }
+  }
+}

@@ -1,0 +1,103 @@
+// Each work-item keeps a tile of sums in registers, and reads its operands from global memory.
+// A work-group takes one panel. LANES neighbours share its width; the other work-items take
+// further rows or, with USES_LOCAL, slices of K, whose sums are added in a fixed order.
+//
+//   TILE_M, VECTORS  a tile's rows, and its vectors of columns
+//   LANES            1 on a CPU, where a work-item takes a whole band of tiles
+//
+// The including file defines:
+//   PARTS                 into how many parts a step is decoded, to spare registers
+//   Inputs, load_inputs   that part of a row of x
+//   whole_steps           how many steps of a tap need no care for alignment or for its end
+//   plus_products
+
+#define GROUP_ATTRIBUTE
+#define TILE_N (VECTORS + ROW_SUMS)
+
+INLINE void add_step(Product p, Sums sums[TILE_M][TILE_N], const global uchar *x[TILE_M],
+                     uint panel, uint column, uint step, uint in_tap, bool is_whole) {
+  Stored stored[TILE_N];
+  UNROLLED (uint n = 0; n < VECTORS; n++) stored[n] = load_weights(p, panel, step, column + n * WIDTH);
+#if ROW_SUMS
+  stored[VECTORS] = ONES;
+#endif
+  UNROLLED (uint part = 0; part < PARTS; part++) {
+    Weights weights[TILE_N];
+    UNROLLED (uint n = 0; n < TILE_N; n++) weights[n] = decoded(stored[n], part);
+    UNROLLED (uint m = 0; m < TILE_M; m++) {
+      Inputs inputs = load_inputs(p, x[m], in_tap, part, is_whole);
+      UNROLLED (uint n = 0; n < TILE_N; n++) sums[m][n] = plus_products(sums[m][n], inputs, weights[n]);
+    }
+  }
+}
+
+INLINE void add_steps(Product p, Sums sums[TILE_M][TILE_N], Corner corner, uint column, uint step,
+                      uint end) {
+  Row rows[TILE_M];
+  UNROLLED (uint m = 0; m < TILE_M; m++) {
+    rows[m] = row_of(p, corner.row + m, corner.group);
+    UNROLLED (uint n = 0; n < TILE_N; n++) sums[m][n] = 0;
+  }
+  for (uint tap = tap_of(p, step); step < end; tap++) {
+    const global uchar *x[TILE_M];
+    UNROLLED (uint m = 0; m < TILE_M; m++) x[m] = tap_start(p, rows[m], tap);
+    uint first = tap * p.tap_steps, stop = MIN_OF(first + whole_steps(p), end);
+#pragma unroll STEPS
+    for (; step < stop; step++) add_step(p, sums, x, corner.panel, column, step, step - first, true);
+#if HAS_PARTIAL_STEPS
+    stop = MIN_OF(first + p.tap_steps, end);
+#pragma unroll 1
+    for (; step < stop; step++) add_step(p, sums, x, corner.panel, column, step, step - first, false);
+#endif
+    if (!WINDOWS) break;
+  }
+}
+
+INLINE void finish_row(Product p, Corner corner, uint column, const Columns columns[VECTORS],
+                       index_t row, const Sums sums[TILE_N]) {
+  if (row >= p.rows) return;
+  UNROLLED (uint n = 0; n < VECTORS; n++) {
+    dstv outputs = epilogue(p, columns[n], row, sums[n], sums[TILE_N - 1].s0);
+    store_outputs(p, row, corner.group, corner.column + column + n * WIDTH, outputs);
+  }
+}
+
+// A work-group has `height` rows, and `slices` of K.
+COMPILED_ONCE void multiply(Product p, local uint4 *shared, index_t number, uint item, uint height,
+                            uint slices, bool rows_first) {
+  Corner corner = corner_of(p, number, height, 1, rows_first);
+  uint column = item % LANES * (VECTORS * WIDTH), others = CPU_SHAPE ? 0 : item / LANES;
+  Sums sums[TILE_M][TILE_N];
+  Columns columns[VECTORS];
+  UNROLLED (uint n = 0; n < VECTORS; n++)
+    columns[n] = columns_at(p, corner.panel * PANEL + column + n * WIDTH);
+
+#if USES_LOCAL
+  uint slice = others & (slices - 1), share = (p.steps + slices - 1) / slices;
+  corner.row += others / slices * TILE_M;
+  add_steps(p, sums, corner, column, slice * share, MIN_OF((slice + 1) * share, p.steps));
+  local Sums *partial = (local Sums *)shared + item;
+  uint pitch = get_local_size(0);
+  UNROLLED (uint at = 0; at < TILE_M * TILE_N; at++) partial[at * pitch] = sums[at / TILE_N][at % TILE_N];
+  barrier(CLK_LOCAL_MEM_FENCE);
+  partial -= slice * LANES;
+  for (uint m = slice; m < TILE_M; m += slices) {
+    Sums totals[TILE_N];
+    UNROLLED (uint n = 0; n < TILE_N; n++) {
+      totals[n] = 0;
+#pragma unroll 8
+      for (uint other = 0; other < slices; other++)
+        totals[n] += partial[(m * TILE_N + n) * pitch + other * LANES];
+    }
+    finish_row(p, corner, column, columns, corner.row + m, totals);
+  }
+#else
+  corner.row += others * TILE_M;
+  index_t end = MIN_OF(corner.row + (CPU_SHAPE ? height : TILE_M), p.rows);
+  for (; corner.row < end; corner.row += TILE_M) {
+    add_steps(p, sums, corner, column, 0, p.steps);
+    UNROLLED (uint m = 0; m < TILE_M; m++) finish_row(p, corner, column, columns, corner.row + m, sums[m]);
+    if (!CPU_SHAPE) break;
+  }
+#endif
+}

@@ -1,0 +1,217 @@
+"""Chooses how a product is cut into tiles, for a device and the product's sizes."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from suite.impl.skeletons.planning import (
+    WORD_BYTES,
+    ceil_div,
+    power_of_two_from,
+    power_of_two_within,
+    round_up,
+)
+from suite.impl.tuning import Target
+from suite.impl.tuning.parameters import Parameters, parameter
+
+# What a product multiplies. BLOCKS are bytes that have a scale for every step.
+BYTES, BLOCKS, FLOATS = "bytes", "blocks", "floats"
+
+_WARP, _TENSOR_PANEL, _LANES = 32, 32, 8
+_FEW_ROWS = 4
+# A CPU's band of rows stays in its second cache while the weights pass.
+_BAND_BYTES, _MOST_BAND_ROWS = 256 << 10, 256
+# Minimum steps per work-item before splitting K is worth the final reduction.
+_SLICE_STEPS = 2
+
+
+class Warps(NamedTuple):
+    """A work-group on tensor cores: tensor_cores.h explains the fields."""
+
+    tile_m: int
+    vectors: int
+    warps_m: int
+    warps_n: int
+    warps_k: int
+    steps: int
+    stages: int
+
+    @property
+    def group(self) -> int:
+        return _WARP * self.warps_m * self.warps_n * self.warps_k
+
+    @property
+    def height(self) -> int:
+        return 16 * self.tile_m * self.warps_m
+
+    def local_bytes(self, step_chunks: int) -> int:
+        pitch = self.warps_k * self.steps * step_chunks | 1
+        partial_sums = 4 * self.group if self.warps_k > 1 else 0
+        return max(self.stages * self.height * pitch, partial_sums) * WORD_BYTES
+
+
+# From the largest tile to the smallest.
+_WARPS = {
+    BYTES: (
+        Warps(4, 2, 2, 2, 1, 2, 4),
+        Warps(4, 1, 2, 2, 1, 2, 3),
+        Warps(2, 1, 2, 2, 1, 2, 4),
+        Warps(2, 1, 1, 1, 4, 2, 3),
+        Warps(1, 1, 1, 1, 8, 2, 3),
+    ),
+    BLOCKS: (
+        Warps(4, 1, 1, 4, 1, 2, 3),
+        Warps(2, 1, 1, 2, 4, 2, 3),
+        Warps(2, 1, 1, 1, 4, 2, 3),
+        Warps(1, 1, 1, 1, 8, 2, 3),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class ProductParameters(Parameters, skeleton="product"):
+    group: int = parameter(cpu=(1,), gpu=(256, 64, 128), lanes=(64, 32, 128, 256))
+    # A tile's rows and vectors of columns, and the vectors of one for a single row. 0: the usual.
+    tile_m: int = parameter(any=(0, 2, 3, 4, 6, 8))
+    vectors: int = parameter(any=(0, 1, 2, 4))
+    row_vectors: int = parameter(any=(0, 1, 2, 4))
+    # The steps whose loads a work-item has in flight, where it has few rows.
+    steps: int = parameter(gpu=(2, 1, 4), any=(1, 2))
+    # A place in the table of work-groups for tensor cores. -1: by the product's sizes.
+    warps: int = parameter(any=(-1, 0, 1, 2, 3, 4))
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """y is [rows][groups][columns]. A row of x has `taps`, each of `depth` elements."""
+
+    rows: int
+    columns: int
+    depth: int
+    taps: int = 1
+    groups: int = 1
+
+
+@dataclass(frozen=True)
+class Tiling:
+    macros: dict[str, int]
+    panel: int  # its columns
+    panels: int  # of one group
+    steps: int  # of one panel
+    step_words: int
+    tap_steps: int  # on tensor cores, chunks
+    group: int
+    work_groups: int
+    height: int  # a work-group's rows
+    slices: int = 1
+    local_bytes: int = 0
+
+    @property
+    def on_tensor_cores(self) -> bool:
+        return bool(self.macros["TENSOR_CORES"])
+
+    @property
+    def padded_columns(self) -> int:
+        return self.panels * self.panel
+
+
+def native_width(target: Target) -> int:
+    if not target.cpu_shape:
+        return 4
+    return 16 if target.device.info.float_width >= 16 else 8
+
+
+def tiling_of(target: Target, operands: str, sizes: Sizes, row_sums: bool = False) -> Tiling:
+    if target.device.has_tensor_cores and not target.cpu_shape:
+        usable = operands != FLOATS and sizes.rows > _FEW_ROWS
+        if usable and (tiling := _on_tensor_cores(target, operands, sizes)):
+            return tiling
+    return _in_registers(target, operands, sizes, row_sums)
+
+
+def _on_tensor_cores(target: Target, operands: str, sizes: Sizes) -> Tiling | None:
+    """The largest tile that wastes little, and leaves a work-group for each compute unit."""
+    tilings = [_with_warps(operands, sizes, each) for each in _WARPS[operands]]
+    tilings = [each for each in tilings if target.group(each.group) == each.group]
+    if (chosen := target.parameters(ProductParameters).warps) >= 0:
+        tilings = tilings[: chosen + 1][-1:]
+    units = target.device.info.compute_units
+
+    def work(tiling: Tiling) -> int:
+        return round_up(sizes.rows, tiling.height) * tiling.panels * tiling.steps
+
+    least = min(map(work, tilings), default=0)
+    thrifty = [each for each in tilings if work(each) <= 1.4 * least]
+    busy = (each for each in thrifty if each.work_groups >= 0.9 * units)
+    return next(busy, thrifty[-1] if thrifty else None)
+
+
+def _with_warps(operands: str, sizes: Sizes, warps: Warps) -> Tiling:
+    step_chunks = 2 if operands == BYTES else 3
+    tap_chunks = ceil_div(sizes.depth * step_chunks, 2 * WORD_BYTES)
+    across = ceil_div(sizes.columns, warps.warps_n * warps.vectors * _TENSOR_PANEL)
+    macros = {name.upper(): value for name, value in warps._asdict().items()}
+    return Tiling(
+        macros | {"TENSOR_CORES": 1, "STEP_CHUNKS": step_chunks},
+        panel=_TENSOR_PANEL,
+        panels=across * warps.warps_n * warps.vectors,
+        steps=round_up(ceil_div(sizes.taps * tap_chunks, step_chunks), warps.warps_k * warps.steps),
+        step_words=8,
+        tap_steps=tap_chunks,
+        group=warps.group,
+        work_groups=ceil_div(sizes.rows, warps.height) * across * sizes.groups,
+        height=warps.height,
+        local_bytes=warps.local_bytes(step_chunks),
+    )
+
+
+def _in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) -> Tiling:
+    own, units = target.parameters(ProductParameters), target.device.info.compute_units
+    tile_m, vectors = _tile(target, operands, sizes.rows)
+    group = target.group(own.group)
+    lanes = min(_LANES, group)
+    panel = lanes * vectors * native_width(target)
+    step_words = 8 if operands != BYTES else 1 if target.cpu_shape else 4
+    tap_steps = ceil_div(sizes.depth, 4 * step_words)
+    steps, panels = sizes.taps * tap_steps, ceil_div(sizes.columns, panel)
+    slices, local_bytes = 1, 0
+    if target.cpu_shape:
+        row_bytes = sizes.taps * sizes.depth * (4 if operands == FLOATS else 1)
+        enough_bands = ceil_div(4 * units, panels * sizes.groups)
+        most = min(_BAND_BYTES // max(row_bytes, 1), _MOST_BAND_ROWS, sizes.rows // enough_bands)
+        height = round_up(max(most, 1), tile_m)
+    else:
+        if target.shape == "gpu" and tile_m <= _FEW_ROWS:
+            slices = min(power_of_two_within(steps // _SLICE_STEPS), group // lanes)
+        row_tiles = min(power_of_two_from(ceil_div(sizes.rows, tile_m)), group // lanes // slices)
+        group, height = lanes * slices * row_tiles, row_tiles * tile_m
+        if slices > 1:
+            local_bytes = group * tile_m * (vectors + row_sums) * WORD_BYTES
+    in_flight = own.steps if tile_m <= _FEW_ROWS and operands != FLOATS else 1
+    macros = {"TILE_M": tile_m, "VECTORS": vectors, "LANES": lanes, "STEPS": in_flight}
+    return Tiling(
+        macros | {"TENSOR_CORES": 0},
+        panel=panel,
+        panels=panels,
+        steps=steps,
+        step_words=step_words,
+        tap_steps=tap_steps,
+        group=group,
+        work_groups=ceil_div(sizes.rows, height) * panels * sizes.groups,
+        height=height,
+        slices=slices,
+        local_bytes=local_bytes,
+    )
+
+
+def _tile(target: Target, operands: str, rows: int) -> tuple[int, int]:
+    """Rows and vectors: as many sums as leave registers for the operands."""
+    own = target.parameters(ProductParameters)
+    if rows == 1:
+        usual = 1 if not target.cpu_shape else 2 if operands == BLOCKS else 4
+        return 1, own.row_vectors or usual
+    tile_m, vectors = (8 if target.shape == "gpu" else 2), 1
+    if target.cpu_shape:
+        tile_m = 8 if native_width(target) == 16 else 4
+        vectors = 1 if operands == BLOCKS else 2
+    tile_m = own.tile_m or tile_m
+    return min(tile_m, _FEW_ROWS) if rows <= _FEW_ROWS else tile_m, own.vectors or vectors
