@@ -26,6 +26,8 @@ DEFAULT_SEED = 0
 USUAL_DRAWS = 2
 # The patterns of cases on a user's tensor.
 CALIBRATED, STORED = "calibrated", "stored"
+# That of a case on a node of a user's model.
+NODE = "node"
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,10 @@ class Case(abc.ABC):
     @classmethod
     def parsed(cls, layer: str, text: str) -> Self:
         """From the words that follow the layer in an id."""
+        if f"-{NODE}-" in text:
+            raise InputError(
+                "it names a node that no --model has, or has only with another --shape"
+            )
         fields, pattern, skipped = read_words(text, cls.WORDS, cls._defaults())
         case = cls(layer=layer, pattern=pattern, **fields)
         if pattern.startswith((CALIBRATED, STORED)):

@@ -1,11 +1,13 @@
 """The cases that a run's options select."""
 
 import fnmatch
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from suite.datasets.case import Case, grouped
 from suite.datasets.family import (
@@ -19,11 +21,15 @@ from suite.datasets.family import (
     tiers_up_to,
 )
 from suite.datasets.files import TensorFiles
-from suite.datasets.files.paths import distinct_names
+from suite.datasets.files.paths import distinct_names, each_once
 from suite.errors import InputError
 from suite.runs.device import DeviceInfo
+from suite.runs.folder import Node
 from suite.runs.record import DEVICE_LAYERS, REGULAR_GROUP
 from suite.tensor.types import Shape
+
+if TYPE_CHECKING:
+    from suite.datasets.nodes import Model
 
 # Element counts, as log2.
 _SMALLEST_LOG2, _CPU_LOG2, _GPU_LOG2 = 10, 26, 28
@@ -39,25 +45,42 @@ class Selection:
     globs: tuple[str, ...] = ()  # one without a wildcard is an id, which no tier need list
     shapes: tuple[Shape, ...] = ()
     tensor_files: tuple[Path, ...] = ()
+    model_files: tuple[Path, ...] = ()
+    model_shapes: tuple[str, ...] = ()  # as they were typed, for the models' dynamic dimensions
 
     @property
     def is_users_own(self) -> bool:
-        return bool(self.shapes or self.tensor_files)
+        return bool(self.shapes or self.tensor_files or self.model_files)
 
     @property
     def is_whole_tier(self) -> bool:
         return not (self.is_users_own or self.globs)
 
     def check(self) -> list[str]:
-        """Refuses bad tensor files and malformed ids. Returns the notes on skipped tensors."""
+        """Refuses bad files and malformed ids. Returns notes on what was skipped or assumed."""
         notes = self._tensor_files.check()
+        notes += [f"{m.name}: {m.sizes_in_words}" for m in self.models if m.dimensions.assumed]
         assert self.named_cases is not None
         return notes
 
     @property
     def files(self) -> dict[str, Path]:
         """The user's files that the cases are read from, by name."""
-        return {name: path for path, name in distinct_names(self._tensor_files.paths).items()}
+        of_models = [path for each in self.models for path in (each.path, *each.graph.other_files)]
+        paths = each_once([*self._tensor_files.paths, *of_models])
+        return {name: path for path, name in distinct_names(paths).items()}
+
+    @cached_property
+    def models(self) -> list["Model"]:
+        if not self.model_files:
+            return []
+        from suite.datasets.nodes import read_models  # most runs need none of the readers
+
+        return read_models(self.model_files, self.model_shapes)
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(node for model in self.models for node in model.nodes(self._admits_case))
 
     def admits(self, layer: str, case_id: str) -> bool:
         return (not self.layers or layer in self.layers) and (
@@ -85,12 +108,12 @@ class Selection:
     def named_cases(self) -> list[Case]:
         ids = [glob for glob in self.globs if not set(glob) & set("*?[")]
         others = {each.id for family in FAMILIES.values() for each in family.refusals}
-        of_tensors = {case.id: case for case in self._of_tensors()} if ids else {}
+        own = {case.id: case for case in (*self._of_tensors(), *self._of_nodes())} if ids else {}
         cases = []
         for text in ids:
             if text not in others and text.partition("-")[0] not in DEVICE_LAYERS:
                 try:
-                    cases.append(of_tensors.get(text) or case_of(text))
+                    cases.append(own.get(text) or case_of(text))
                 except InputError as error:
                     raise InputError(f"--case {text}: {error}") from None
         return [case for case in cases if not self.layers or case.layer in self.layers]
@@ -98,7 +121,7 @@ class Selection:
     def listed_for_validation(self) -> list[Case]:
         if self.is_users_own:
             shaped = [case for shape in self.shapes for case in covering(self.of_shape(shape))]
-            return self._admitted([*shaped, *self._of_tensors()])
+            return self._admitted([*shaped, *self._of_tensors(), *self._of_nodes()])
         return self._admitted(
             case
             for family in self._families()
@@ -109,7 +132,8 @@ class Selection:
     def listed_for_benchmark(self, device: DeviceInfo) -> list[Case]:
         if self.is_users_own:
             shaped = (first_of_each_kind(covering(self.of_shape(each))) for each in self.shapes)
-            return self._admitted([*(c for cases in shaped for c in cases), *self._of_tensors()])
+            nodes = (model.timed_cases(self._admits_case).values() for model in self.models)
+            return self._admitted(itertools.chain(*shaped, self._of_tensors(), *nodes))
         counts = self.sweep_counts(device)
         swept = [case for count in counts for case in self._swept(count)]
         if self.tier != SMOKE:
@@ -156,8 +180,14 @@ class Selection:
             for family in self._families():
                 yield from family.of_tensor(tensor)
 
+    def _of_nodes(self) -> Iterator[Case]:
+        return (case for model in self.models for case in model.cases.values())
+
+    def _admits_case(self, case: Case) -> bool:
+        return self.admits(case.layer, case.id)
+
     def _admitted(self, cases: Iterable[Case]) -> list[Case]:
-        return unique(case for case in cases if self.admits(case.layer, case.id))
+        return unique(filter(self._admits_case, cases))
 
 
 def covering(cases: Iterable[Case], already: Iterable[Case] = ()) -> list[Case]:

@@ -65,6 +65,8 @@ class Settings:
             "case_timeout": options.case_timeout,
             "rounds": self.rounds_on(device),
         }
+        if selection.models:
+            stored["models"] = {model.name: model.sizes_in_words for model in selection.models}
         if options.repeat > 1:
             stored["repeat"] = options.repeat
         if options.time_failures:
@@ -109,6 +111,12 @@ def _selection_of(options: Options) -> Selection:
     for layer in options.layer:
         if layer not in known:
             raise InputError(f"--layer {layer}: unknown layer. The layers are {', '.join(known)}")
-    files = tuple(dict.fromkeys(Path(name).expanduser() for name in options.tensors))
-    shapes = tuple(map(parse_shape, options.shape))
-    return Selection(options.tier, tuple(options.layer), tuple(options.case), shapes, files)
+    tensors, models = (
+        tuple(dict.fromkeys(Path(name).expanduser() for name in names))
+        for names in (options.tensors, options.model)
+    )
+    # Beside a model, --shape sizes its inputs and makes no cases of its own.
+    shapes = () if models else tuple(map(parse_shape, options.shape))
+    layers, globs = tuple(options.layer), tuple(options.case)
+    model_shapes = tuple(options.shape) if models else ()
+    return Selection(options.tier, layers, globs, shapes, tensors, models, model_shapes)

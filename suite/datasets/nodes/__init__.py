@@ -1,0 +1,118 @@
+"""Cases from a user's model: one for each node that a layer covers. No model is ever run."""
+
+import functools
+import importlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from suite.datasets.case import Case
+from suite.datasets.files import label_of, reading
+from suite.datasets.files.paths import distinct_names, each_once
+from suite.datasets.nodes import operations
+from suite.datasets.nodes.case import NodeCase, node_case
+from suite.datasets.nodes.dimensions import Dimensions
+from suite.datasets.nodes.operations import Graph
+from suite.errors import InputError
+from suite.runs.folder import Node
+
+# Each kind of model has a module, and perhaps an extra, of the same name.
+_KINDS = ("onnx", "tflite", "gguf")
+_OF_A_FLOAT_MODEL = (operations.NO_LAYER, operations.ON_FLOATS, operations.NO_MATRIX)
+
+
+@dataclass(frozen=True)
+class Model:
+    path: Path
+    name: str
+    graph: Graph
+    dimensions: Dimensions
+    cases: dict[int, NodeCase]  # by the node's position
+
+    @property
+    def sizes_in_words(self) -> str:
+        """Of the inputs that have dynamic dimensions."""
+        sizes = self.graph.sizes.items()
+        text = ", ".join(f"{name}={'x'.join(map(str, shape))}" for name, shape in sizes)
+        return f"{text} (1 is assumed; --shape sets it)" if self.dimensions.assumed else text
+
+    def timed_cases(self, admits: Callable[[Case], bool]) -> dict[int, NodeCase]:
+        """By position, the first of the selected nodes that are equal to the one there."""
+        firsts: dict[Case, NodeCase] = {}
+        selected = ((at, case) for at, case in self.cases.items() if admits(case))
+        return {at: firsts.setdefault(case.work, case) for at, case in selected}
+
+    def nodes(self, admits: Callable[[Case], bool]) -> list[Node]:
+        """As a run folder keeps them."""
+        ids = {at: case.id for at, case in self.cases.items()}
+        timed = ids | {at: case.id for at, case in self.timed_cases(admits).items()}
+        return [
+            Node(self.name, name, operator, ids.get(at, ""), timed.get(at, ""), why_left_out)
+            for at, (name, operator, _, why_left_out) in enumerate(self.graph.nodes)
+        ]
+
+
+def read_models(given: Sequence[Path], shapes: Sequence[str]) -> list[Model]:
+    """`shapes` are as --shape gave them."""
+    paths = each_once(given)
+    names, stems = distinct_names(paths), Counter(path.stem for path in paths)
+    models: list[Model] = []
+    for path in paths:
+        if not any(path in model.graph.other_files for model in models):
+            stem = names[path].replace("/", ".") if stems[path.stem] > 1 else path.stem
+            with reading(path):
+                status = path.stat()
+            version = status.st_mtime_ns, status.st_size
+            models.append(_model(path, names[path], stem, tuple(shapes), version))
+    first = models[0].dimensions
+    for word in first.words:
+        if not any(word in model.dimensions.used for model in models):
+            raise InputError(
+                f"--shape {word} fits no input that is still open. {first.about_inputs()}"
+            )
+    return models
+
+
+@functools.lru_cache(maxsize=8)
+def _model(
+    path: Path, name: str, stem: str, shapes: tuple[str, ...], version: tuple[int, int]
+) -> Model:
+    dimensions, read = Dimensions(shapes), _reader_for(path)
+    with reading(path):
+        graph = read(path, dimensions)
+    cases = {
+        at: node_case(node.operation, f"{label_of(stem)}.{at}", path)
+        for at, node in enumerate(graph.nodes)
+        if node.operation
+    }
+    if not cases:
+        raise InputError(f"{path} has nothing to judge: {_why_nothing(graph)}")
+    return Model(path, name, graph, dimensions, cases)
+
+
+def _reader_for(path: Path) -> Callable[[Path, Dimensions], Graph]:
+    kind = path.suffix.lower().removeprefix(".")
+    if kind not in _KINDS or path.is_dir():
+        hint = ". For tensors without a graph, use --tensors"
+        raise InputError(f"--model {path}: a model is an .onnx, .tflite or .gguf file{hint}")
+    try:
+        module = importlib.import_module(f"{__name__}.{kind}")
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"--model {path} needs the Python package {error.name}, which the extra "
+            f"`{kind}` brings: pip install 'clquant[{kind}]', or '.[{kind}]' in a clone"
+        ) from None
+    reader: Callable[[Path, Dimensions], Graph] = module.graph_of
+    return reader
+
+
+def _why_nothing(graph: Graph) -> str:
+    reasons = Counter(node.why_left_out for node in graph.nodes)
+    if telling := [(why, n) for why, n in reasons.most_common() if why not in _OF_A_FLOAT_MODEL]:
+        listed = "; ".join(f"{count:,} because {why}" for why, count in telling[:3])
+        return f"all of its {len(graph.nodes):,} nodes are left out, {listed}"
+    if operations.ON_FLOATS in reasons:
+        return "it is a float model. Quantize it first"
+    operators = ", ".join(list(dict.fromkeys(node.operator for node in graph.nodes))[:5])
+    return f"no layer covers any of its operators ({operators or 'it has none'})"

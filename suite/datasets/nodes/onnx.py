@@ -1,0 +1,380 @@
+"""The nodes of an .onnx file: in operator form, in QDQ form, or dynamically quantized."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
+from suite import reference
+from suite.datasets.files.header import require_at_most
+from suite.datasets.nodes import onnx_weights, operations
+from suite.datasets.nodes.dimensions import Dimensions, Signature
+from suite.datasets.nodes.onnx_shapes import Shapes, attributes_of, input_of, is_standard
+from suite.datasets.nodes.operations import (
+    MAX_NODES,
+    Codes,
+    Graph,
+    Node,
+    NotCoveredError,
+    Operation,
+    Stage,
+    Tensor,
+    constant,
+)
+from suite.reference.integer.operands import FLOAT, window_of
+from suite.tensor.types import FLOAT32, INT32, UINT8, Array, code_range
+
+_MAX_FILE_BYTES = 2 << 30  # Protocol Buffers' own limit
+_FUSED = "it is part of the Conv, Gemm or MatMul beside it"
+_ONE = constant(np.ones((), FLOAT32))
+_QDQ_PRODUCTS = "Conv", "Gemm", "MatMul"
+_RUNTIME_DOMAIN = "com.microsoft"
+
+
+def graph_of(path: Path, dimensions: Dimensions) -> Graph:
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise ValueError("it is past the 2 GiB that an .onnx file can hold")
+    try:
+        model = onnx.load_model(path, "protobuf", load_external_data=False)
+    except DecodeError:
+        raise ValueError("it is truncated, or no ONNX model") from None
+    # A file that is cut off between two fields still parses. The opsets come after the graph.
+    if not (model.graph.node and model.opset_import):
+        raise ValueError("it is truncated, or no ONNX model")
+    require_at_most(MAX_NODES, len(model.graph.node), "nodes")
+    try:
+        return _Reader(path, model).graph(dimensions)
+    except (TypeError, IndexError, KeyError, AttributeError) as error:
+        raise ValueError(f"it is damaged: a node is malformed ({error!r})") from None
+
+
+class _Reader:
+    def __init__(self, path: Path, model: Any) -> None:
+        self._model, graph = model, model.graph
+        stored = {each.name: each for each in graph.initializer}
+        self._nodes = []
+        for node in graph.node:
+            if node.op_type != "Constant":
+                self._nodes.append(node)
+            elif value := _stored_in(node):
+                stored[node.output[0]] = value
+        files = {name: onnx_weights.external_file(path, each) for name, each in stored.items()}
+        self._files = list(dict.fromkeys(filter(None, files.values())))
+        self._constants = {n: onnx_weights.tensor_of(each, files[n]) for n, each in stored.items()}
+        self._producers = {name: node for node in self._nodes for name in node.output}
+        self._consumers: dict[str, list[Any]] = defaultdict(list)
+        for node in self._nodes:
+            for name in node.input:
+                self._consumers[name].append(node)
+        self._results = {each.name for each in graph.output}
+
+    def graph(self, dimensions: Dimensions) -> Graph:
+        inputs = [each for each in self._model.graph.input if each.name not in self._constants]
+        sizes = dimensions.filled({each.name: _signature(each) for each in inputs})
+        self._shapes = Shapes(self._model, self._constants, sizes, dimensions.sizes)
+        nodes = []
+        for position, node in enumerate(self._nodes):
+            problem = self._shapes.infer(node)
+            name, make = _name_of(node, position), partial(self._of, node, problem)
+            nodes.append(operations.node_of(name, str(node.op_type), make))
+        fused = self._fused(nodes)
+        for position, node in enumerate(self._nodes):
+            if id(node) in fused:
+                nodes[position] = nodes[position]._replace(operation=None, why_left_out=_FUSED)
+        nodes += (
+            Node(_name_of(inner, at), str(inner.op_type), why_left_out=operations.IN_SUBGRAPH)
+            for at, inner in enumerate(_inner_nodes(self._model.graph), len(nodes))
+        )
+        return Graph(nodes, sizes, self._files)
+
+    def _of(self, node: Any, problem: str) -> Operation:
+        """A reader's own refusal is clearer than the inference's `problem`, so it goes first."""
+        read = _READERS.get(node.op_type)
+        try:
+            if not read or not (is_standard(node) or node.domain == _RUNTIME_DOMAIN):
+                raise NotCoveredError(operations.NO_LAYER)
+            return read(self, node)
+        except NotCoveredError:
+            if problem:
+                raise ValueError(
+                    f"its inputs do not fit, so check any --shape: {problem}"
+                ) from None
+            raise
+
+    def quantize(self, node: Any) -> Operation:
+        return operations.quantize(self._input(node, 0), self._target_of(node))
+
+    def dequantize(self, node: Any) -> Operation:
+        return operations.dequantize(self._source_of(node), self._tensor(node.output[0]).dtype)
+
+    def dynamic_quantize(self, node: Any) -> Operation:
+        return operations.dynamic_quantize(self._input(node, 0))
+
+    def linear_product(self, node: Any) -> Operation:
+        """QLinearConv and QLinearMatMul."""
+        x, weights = self._codes(node, 0, 1, 2), self._codes(node, 3, 4, 5)
+        return self._product(node, x, weights, self._optional(node, 8), self._stage(node, 6))
+
+    def linear_gemm(self, node: Any) -> Operation:
+        x, weights = self._codes(node, 0, 1, 2), self._codes(node, 3, 4, 5)
+        return self._product(node, x, weights, self._optional(node, 6), self._stage(node, 7))
+
+    def integer_product(self, node: Any, zero_points: tuple[int, int] = (2, 3)) -> Operation:
+        """Sums alone, since the scales of dynamic quantization come later."""
+        x = self._input(node, 0)
+        if node.op_type == "DynamicQuantizeMatMul":
+            x = replace(x, dtype=UINT8)
+        tensors = zip((x, self._input(node, 1)), zero_points, strict=True)
+        x_codes, weights = (
+            Codes(each, _ONE, self._zero_point(node, at, each)) for each, at in tensors
+        )
+        return self._product(node, x_codes, weights, None, None)
+
+    def qdq_product(self, node: Any) -> Operation:
+        """A float operator between DequantizeLinear and QuantizeLinear, as a runtime fuses them."""
+        sources = [self._dequantizer(name) for name in node.input[:2]]
+        if not all(sources):
+            raise NotCoveredError(operations.ON_FLOATS)
+        x, weights = map(self._source_of, sources)
+        stage = None
+        if tail := self._tail(node):
+            stage = Stage(FLOAT, self._target_of(tail[-1]), self._bounds(tail[0]))
+        return self._product(node, x, weights, self._qdq_bias(node, x, weights), stage)
+
+    def blocked_product(self, node: Any) -> Operation:
+        """MatMulNBits has q4_0's codes, in another order within a block."""
+        given = attributes_of(node)
+        rows, depth, block = given["N"], given["K"], given["block_size"]
+        if given.get("bits", 4) != 4 or block < 32 or depth % block or any(node.input[3:5]):
+            raise NotCoveredError("its blocks are not those of q4_0: 4 bits, and no zero points")
+        x, codes, scales = (self._input(node, at) for at in range(3))
+        if [math.prod(each.shape) for each in (codes, scales)] != [
+            rows * depth // n for n in (2, block)
+        ]:
+            raise ValueError("its weights or its scales do not fit its N and K")
+        if not (codes.read and scales.read):
+            raise NotCoveredError("its weights are only known while the model runs")
+
+        def read() -> Array:
+            pairs = codes.values("weights").reshape(-1, 16)
+            halves = np.stack([pairs & 15, pairs >> 4], axis=-1).reshape(-1, 2, 16)
+            steps = np.repeat(scales.values("scale").astype("<f2").ravel(), block // 32)
+            blocks = steps.view(UINT8).reshape(-1, 2), halves[:, 0] | halves[:, 1] << 4
+            return np.concatenate(blocks, axis=1).reshape(rows, -1)
+
+        arithmetic = "int8" if given.get("accuracy_level") == 4 else "float32"
+        data = Tensor((rows, depth // 32 * 18), UINT8, read)
+        return operations.matmul_gguf(x.shape, data, "q4_0", arithmetic)
+
+    def _product(
+        self, node: Any, x: Codes, weights: Codes, bias: Tensor | None, stage: Stage | None
+    ) -> Operation:
+        given = attributes_of(node)
+        if "Conv" in node.op_type:
+            return _convolution(given, x, weights, bias, stage)
+        if given.get("transA") or given.get("alpha", 1) != 1 or given.get("beta", 1) != 1:
+            raise NotCoveredError("it has a transposed input, an alpha or a beta")
+        shape = weights.tensor.shape
+        if len(shape) < 2 or math.prod(shape[:-2]) > 1:
+            raise NotCoveredError("its second input is not one matrix")
+        axis = None if weights.axis is None else weights.axis % len(shape) - len(shape)
+        weights = replace(weights, tensor=weights.tensor.reshaped(shape[-2:]), axis=axis)
+        weights = weights.transposed(0, 1) if given.get("transB") else weights.transposed(1, 0)
+        return operations.fully_connected(x, weights, bias, stage)
+
+    def _qdq_bias(self, node: Any, x: Codes, weights: Codes) -> Tensor | None:
+        """In steps of the sums. A quantizer's bias has that scale already, and stays as it is."""
+        if not input_of(node, 2):
+            return None
+        source = self._dequantizer(node.input[2])
+        bias = self._source_of(source) if source else Codes(self._input(node, 2), _ONE)
+        own, of_x, of_weights = (each.parameters()["scale"] for each in (bias, x, weights))
+        values = bias.tensor.values("bias").astype(np.float64) - bias.parameters()["zero_point"]
+        if len({values.size, np.size(own), np.size(of_x), np.size(of_weights)} - {1}) > 1:
+            raise NotCoveredError("its bias and scales are not one for each output channel")
+        with np.errstate(all="ignore"):
+            ratio = np.float64(own) / (np.float32(of_x) * np.float32(of_weights))
+            values = values * np.where(np.isclose(ratio, 1, rtol=1e-5), 1, ratio)
+            return constant(np.clip(np.rint(values), *code_range(INT32)).astype(INT32))
+
+    def _tail(self, node: Any) -> list[Any]:
+        """The QuantizeLinear that alone takes a node's output, after any Relu or Clip."""
+        tail = []
+        for allowed in (("Relu", "Clip", "QuantizeLinear"), ("QuantizeLinear",)):
+            users = self._consumers[node.output[0]]
+            if len(users) != 1 or node.output[0] in self._results:
+                break
+            if (node := users[0]).op_type not in allowed:
+                break
+            tail.append(node)
+            if node.op_type == "QuantizeLinear":
+                return tail
+        return []
+
+    def _bounds(self, node: Any) -> tuple[float, float]:
+        if node.op_type != "Clip":
+            return 0 if node.op_type == "Relu" else -math.inf, math.inf
+        given = {"min": -math.inf, "max": math.inf} | attributes_of(node)
+        for at, name in enumerate(("min", "max"), 1):
+            if bound := self._optional(node, at):
+                given[name] = bound.values("clamp").item()
+        return given["min"], given["max"]
+
+    def _fused(self, nodes: list[Node]) -> set[int]:
+        """The ids of the nodes whose whole work a product's case does."""
+        products = [
+            node
+            for node, found in zip(self._nodes, nodes, strict=True)
+            if found.operation and node.op_type in _QDQ_PRODUCTS
+        ]
+        fused = {id(each) for node in products for each in self._tail(node)}
+        covered = fused | set(map(id, products))
+        for node in reversed(self._nodes):
+            is_source = node.op_type == "DequantizeLinear" or self._quantizes_a_constant(node)
+            if is_source and node.output[0] not in self._results:
+                users = self._consumers[node.output[0]]
+                if users and all(id(user) in covered for user in users):
+                    fused.add(id(node))
+                    covered.add(id(node))
+        return fused
+
+    def _dequantizer(self, name: str) -> Any:
+        node = self._producers.get(name)
+        return node if node and node.op_type == "DequantizeLinear" else None
+
+    def _source_of(self, node: Any) -> Codes:
+        """What a DequantizeLinear reads. Training leaves weights as floats, before their own Q."""
+        tensor, producer = self._input(node, 0), self._producers.get(node.input[0])
+        if producer and self._quantizes_a_constant(producer):
+            floats, call = self._input(producer, 0), self.quantize(producer).parameters
+            tensor = replace(tensor, read=lambda: reference.quantize(floats.values("x"), **call()))
+        return self._laid_out(node, tensor)
+
+    def _target_of(self, node: Any) -> Codes:
+        """What a QuantizeLinear writes, without its shape."""
+        zero_point, number = self._optional(node, 2), attributes_of(node).get("output_dtype")
+        dtype = (
+            zero_point.dtype if zero_point else onnx_weights.dtype_of(number) if number else UINT8
+        )
+        if not attributes_of(node).get("saturate", 1):
+            raise NotCoveredError("it does not saturate")
+        return self._laid_out(node, Tensor((), dtype))
+
+    def _laid_out(self, node: Any, tensor: Tensor) -> Codes:
+        given = attributes_of(node)
+        layout = given.get("axis", 1), given.get("block_size") or None
+        return Codes(tensor, self._input(node, 1), self._optional(node, 2), *layout)
+
+    def _quantizes_a_constant(self, node: Any) -> bool:
+        return node.op_type == "QuantizeLinear" and input_of(node, 0) in self._constants
+
+    def _codes(self, node: Any, codes: int, scale: int, zero_point: int) -> Codes:
+        tensor = self._input(node, codes)
+        return Codes(tensor, self._input(node, scale), self._optional(node, zero_point))
+
+    def _stage(self, node: Any, scale: int) -> Stage | None:
+        if not input_of(node, scale):
+            return None
+        zero_point = self._input(node, scale + 1)
+        return Stage(FLOAT, Codes(zero_point, self._input(node, scale), zero_point))
+
+    def _zero_point(self, node: Any, position: int, codes: Tensor) -> Tensor | None:
+        """One that is found while the model runs gets a usual value: a little below the middle."""
+        name = input_of(node, position)
+        if name in self._constants or not (name or position < 0):
+            return self._constants.get(name)
+        if codes.dtype.kind not in "iu":
+            raise NotCoveredError(operations.ON_FLOATS)
+        return constant(np.array(code_range(codes.dtype)[0] + 101))
+
+    def _optional(self, node: Any, position: int) -> Tensor | None:
+        return self._input(node, position) if input_of(node, position) else None
+
+    def _input(self, node: Any, position: int) -> Tensor:
+        if not (name := input_of(node, position)):
+            raise ValueError(f"it lacks input {position + 1}")
+        return self._tensor(name)
+
+    def _tensor(self, name: str) -> Tensor:
+        if found := self._constants.get(name) or self._shapes.activation(name):
+            return found
+        raise NotCoveredError(operations.UNKNOWN_SHAPE)
+
+
+_READERS: dict[str, Callable[[_Reader, Any], Operation]] = {
+    "QuantizeLinear": _Reader.quantize,
+    "DequantizeLinear": _Reader.dequantize,
+    "DynamicQuantizeLinear": _Reader.dynamic_quantize,
+    "QLinearConv": _Reader.linear_product,
+    "QLinearMatMul": _Reader.linear_product,
+    "QGemm": _Reader.linear_gemm,
+    "ConvInteger": _Reader.integer_product,
+    "MatMulInteger": _Reader.integer_product,
+    "MatMulIntegerToFloat": partial(_Reader.integer_product, zero_points=(4, 5)),
+    "DynamicQuantizeMatMul": partial(_Reader.integer_product, zero_points=(-1, 3)),
+    "MatMulNBits": _Reader.blocked_product,
+    **dict.fromkeys(_QDQ_PRODUCTS, _Reader.qdq_product),
+}
+
+
+def _convolution(
+    given: dict[str, Any], x: Codes, weights: Codes, bias: Tensor | None, stage: Stage | None
+) -> Operation:
+    """One over a line is one over an image of one row."""
+    axes = len(x.tensor.shape) - 2
+    if axes not in (1, 2) or given.get("channels_last"):
+        raise NotCoveredError("its input is neither NCHW nor NCW")
+    row = [1] * (2 - axes)
+
+    def channels_last(codes: Codes) -> Codes:
+        shape = codes.tensor.shape
+        tensor = codes.tensor.reshaped((*shape[:2], *row, *shape[2:]))
+        axis = None if codes.axis is None else codes.axis % len(shape)
+        return replace(codes, tensor=tensor, axis=axis).transposed(0, 2, 3, 1)
+
+    x, weights, pads = channels_last(x), channels_last(weights), given.get("pads", [0] * 2 * axes)
+    window = window_of(
+        [*row, *given.get("strides", [1] * axes)],
+        [0, 0] * len(row) + [size for axis in range(axes) for size in pads[axis::axes]],
+        [*row, *given.get("dilations", [1] * axes)],
+        given.get("group", 1),
+    )
+    if (mode := given.get("auto_pad")) in (b"SAME_UPPER", b"SAME_LOWER"):
+        shapes = x.tensor.shape, weights.tensor.shape
+        window = operations.same_padding(*shapes, window, odd_first=mode == b"SAME_LOWER")
+    return operations.convolution(x, weights, bias, stage, window)
+
+
+def _stored_in(node: Any) -> Any:
+    """A Constant's value, if it is a tensor or numbers."""
+    for name, value in attributes_of(node).items():
+        if name == "value":
+            return value
+        if name.startswith(("value_int", "value_float")):
+            return onnx.numpy_helper.from_array(np.array(value, "i8" if "int" in name else "f4"))
+    return None
+
+
+def _inner_nodes(graph: Any) -> Iterator[Any]:
+    for node in graph.node:
+        for inner in (each.g for each in node.attribute if each.HasField("g")):
+            yield from (each for each in inner.node if each.op_type != "Constant")
+            yield from _inner_nodes(inner)
+
+
+def _name_of(node: Any, position: int) -> str:
+    return str(node.name or next(iter(node.output), "") or f"#{position}")
+
+
+def _signature(declared: Any) -> Signature:
+    dimensions = declared.type.tensor_type.shape.dim
+    return tuple(
+        each.dim_value if each.dim_value > 0 else str(each.dim_param) for each in dimensions
+    )

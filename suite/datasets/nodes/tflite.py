@@ -1,0 +1,272 @@
+"""The nodes of a .tflite file, read through LiteRT's schema."""
+
+import math
+import mmap
+import struct
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from suite.datasets.files.header import require_at_most
+from suite.datasets.nodes import operations
+from suite.datasets.nodes.dimensions import Dimensions, Signature
+from suite.datasets.nodes.operations import (
+    MAX_NODES,
+    Codes,
+    Graph,
+    Node,
+    NotCoveredError,
+    Operation,
+    Stage,
+    Tensor,
+    constant,
+)
+from suite.reference.integer.operands import DOUBLE_ROUNDING, Window
+from suite.tensor.types import FLOATS, INT4, Array, Shape, dtype_of
+
+_OPERATORS = {number: name for name, number in vars(schema.BuiltinOperator).items()}
+_TYPES = {number: name.lower() for name, number in vars(schema.TensorType).items()}
+_READ_TYPES = "float32", "float16", "bfloat16", "int4", "int8", "uint8", "int16", "uint16", "int32"
+_ACTIVATIONS = {
+    schema.ActivationFunctionType.NONE: (-math.inf, math.inf),
+    schema.ActivationFunctionType.RELU: (0, math.inf),
+    schema.ActivationFunctionType.RELU_N1_TO_1: (-1, 1),
+    schema.ActivationFunctionType.RELU6: (0, 6),
+}
+_DAMAGED = "it is truncated or damaged"
+
+
+def graph_of(path: Path, dimensions: Dimensions) -> Graph:
+    with path.open("rb") as file:
+        if file.read(8)[4:] != b"TFL3":
+            raise ValueError("it is truncated, or no TensorFlow Lite model")
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    # FlatBuffers follows every offset unchecked, and so fails in many ways.
+    try:
+        return _Reader(path, data).graph(dimensions)
+    except (struct.error, TypeError, IndexError, AttributeError, OverflowError):
+        raise ValueError(_DAMAGED) from None
+
+
+class _Reader:
+    def __init__(self, path: Path, data: mmap.mmap) -> None:
+        self._path, self._data = path, data
+        self._model = schema.Model.GetRootAs(data)
+        self._subgraphs = _items(self._model, "Subgraphs")
+        self._buffers = [self._bytes_of(each) for each in _items(self._model, "Buffers")]
+        self._codes = _items(self._model, "OperatorCodes")
+        self._tensors = _items(self._subgraphs[0], "Tensors")
+        self._resized: dict[int, Shape | None] = {}
+
+    def graph(self, dimensions: Dimensions) -> Graph:
+        inputs = {_name_of(self._tensors[at]): at for at in _items(self._subgraphs[0], "Inputs")}
+        sizes = dimensions.filled({n: _signature(self._tensors[at]) for n, at in inputs.items()})
+        if any(shape != _shape(self._tensors[inputs[name]]) for name, shape in sizes.items()):
+            self._resized = _planned_shapes(self._path, {inputs[n]: sizes[n] for n in sizes})
+        nodes: list[Node] = []
+        for subgraph in self._subgraphs:
+            for operator in _items(subgraph, "Operators"):
+                require_at_most(MAX_NODES, len(nodes) + 1, "nodes")
+                outputs = _items(operator, "Outputs")
+                name = _name_of(subgraph.Tensors(outputs[0])) if outputs else ""
+                name, kind = name or f"#{len(nodes)}", self._kind_of(operator)
+                if subgraph is self._subgraphs[0]:
+                    nodes.append(operations.node_of(name, kind, partial(self._of, kind, operator)))
+                else:
+                    nodes.append(Node(name, kind, why_left_out=operations.IN_SUBGRAPH))
+        return Graph(nodes, sizes)
+
+    def _kind_of(self, operator: Any) -> str:
+        code = self._codes[operator.OpcodeIndex()]
+        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+        return _text(code.CustomCode()) or _OPERATORS.get(number, f"operator {number}")
+
+    def _of(self, kind: str, operator: Any) -> Operation:
+        readers: dict[str, Callable[[Any], Operation]] = {
+            "QUANTIZE": self._quantize,
+            "DEQUANTIZE": self._dequantize,
+            "FULLY_CONNECTED": self._fully_connected,
+            "BATCH_MATMUL": self._batch_matmul,
+            "CONV_2D": partial(self._convolution, is_depthwise=False),
+            "DEPTHWISE_CONV_2D": partial(self._convolution, is_depthwise=True),
+        }
+        if kind not in readers:
+            raise NotCoveredError(operations.NO_LAYER)
+        return readers[kind](operator)
+
+    def _quantize(self, operator: Any) -> Operation:
+        x, q = self._tensor(operator.Inputs(0)), self._quantized(operator.Outputs(0))
+        if x.dtype in FLOATS:
+            return operations.quantize(x, q)
+        return operations.requantize(self._quantized(operator.Inputs(0)), q)
+
+    def _dequantize(self, operator: Any) -> Operation:
+        q, x = self._quantized(operator.Inputs(0)), self._tensor(operator.Outputs(0))
+        return operations.dequantize(q, x.dtype)
+
+    def _fully_connected(self, operator: Any) -> Operation:
+        options = _options(operator, schema.FullyConnectedOptionsT)
+        x, weights = self._tensor(operator.Inputs(0)), self._quantized(operator.Inputs(1))
+        if options.weightsFormat:
+            raise NotCoveredError("its weights are shuffled")
+        depth, size = math.prod(weights.tensor.shape[1:]), math.prod(x.shape)
+        if x.shape[-1:] != (depth,) and depth and not size % depth:
+            x = x.reshaped((size // depth, depth))
+        return self._product(operator, options, x, weights, options.fusedActivationFunction)
+
+    def _batch_matmul(self, operator: Any) -> Operation:
+        options = _options(operator, schema.BatchMatMulOptionsT)
+        x, weights = self._tensor(operator.Inputs(0)), self._quantized(operator.Inputs(1))
+        shape = weights.tensor.shape
+        if math.prod(shape[:-2]) > 1 or options.adjX:
+            raise NotCoveredError("it multiplies a batch of matrices, or a transposed input")
+        axis = (weights.axis or 0) - len(shape)
+        weights = replace(weights, tensor=weights.tensor.reshaped(shape[-2:]), axis=axis)
+        weights = weights.transposed(0, 1) if options.adjY else weights.transposed(1, 0)
+        return self._product(operator, options, x, weights, schema.ActivationFunctionType.NONE)
+
+    def _product(
+        self, operator: Any, options: Any, x: Tensor, weights: Codes, activation: int
+    ) -> Operation:
+        bias = self._bias(operator)
+        if x.dtype not in FLOATS:
+            codes = replace(self._quantized(operator.Inputs(0)), tensor=x)
+            stage = self._stage(operator, activation)
+            return operations.fully_connected(codes, weights, bias, stage)
+        if options.asymmetricQuantizeInputs:
+            raise NotCoveredError("it quantizes each row of its input with a zero point")
+        return operations.hybrid_fully_connected(x, weights, bias)
+
+    def _convolution(self, operator: Any, is_depthwise: bool) -> Operation:
+        kind = schema.DepthwiseConv2DOptionsT if is_depthwise else schema.Conv2DOptionsT
+        options = _options(operator, kind)
+        x, weights = (self._quantized(operator.Inputs(at)) for at in (0, 1))
+        weights = weights.transposed(*((3, 1, 2, 0) if is_depthwise else (0, 1, 2, 3)))
+        channels, depth = x.tensor.transposed(0, 1, 2, 3).shape[3], weights.tensor.shape[3]
+        if not depth or channels % depth:
+            raise ValueError(f"its groups of {depth} must divide the {channels} input channels")
+        window = Window(
+            stride=(options.strideH, options.strideW),
+            dilation=(options.dilationHFactor, options.dilationWFactor),
+            groups=channels // depth,
+        )
+        if options.padding == schema.Padding.SAME:
+            window = operations.same_padding(x.tensor.shape, weights.tensor.shape, window)
+        stage = self._stage(operator, options.fusedActivationFunction)
+        return operations.convolution(x, weights, self._bias(operator), stage, window)
+
+    def _stage(self, operator: Any, activation: int) -> Stage:
+        if activation not in _ACTIVATIONS:
+            raise NotCoveredError("its fused activation is no clamp")
+        y = self._quantized(operator.Outputs(0))
+        return Stage(DOUBLE_ROUNDING, y, _ACTIVATIONS[activation])
+
+    def _bias(self, operator: Any) -> Tensor | None:
+        has_bias = operator.InputsLength() > 2 and operator.Inputs(2) >= 0
+        return self._tensor(operator.Inputs(2)) if has_bias else None
+
+    def _quantized(self, index: int) -> Codes:
+        tensor, given = self._tensor(index), self._tensors[index].Quantization()
+        if tensor.dtype in FLOATS:
+            raise NotCoveredError(operations.ON_FLOATS)
+        if given is None or not given.ScaleLength():
+            raise NotCoveredError("a tensor has no scale, or one for each block")
+        scale = constant(_array(given.ScaleAsNumpy))
+        zero_point = constant(_array(given.ZeroPointAsNumpy)) if given.ZeroPointLength() else None
+        return Codes(tensor, scale, zero_point, given.QuantizedDimension())
+
+    def _tensor(self, index: int) -> Tensor:
+        stored = self._tensors[index]
+        name, type_name = _name_of(stored), _TYPES.get(stored.Type(), "unknown")
+        if type_name not in _READ_TYPES:
+            raise NotCoveredError(f"it has a tensor of type {type_name}")
+        if stored.Sparsity():
+            raise NotCoveredError("its weights are sparse")
+        if (shape := self._resized.get(index, _shape(stored))) is None:
+            raise NotCoveredError(operations.UNKNOWN_SHAPE)
+        dtype, data = dtype_of(type_name), self._buffers[stored.Buffer()]
+        if not data.size:
+            return Tensor(shape, dtype)
+        count = math.prod(shape)
+        if data.size < (nbytes := (count + 1) // 2 if dtype == INT4 else count * dtype.itemsize):
+            raise ValueError(f"{name!r} is truncated: {data.size:,} of {nbytes:,} bytes")
+
+        def read() -> Array:
+            values = data[:nbytes].copy()
+            if dtype == INT4:
+                values = np.stack([values & 15, values >> 4], axis=1).ravel()[:count]
+            return np.asarray(values.view(dtype).reshape(shape))
+
+        return Tensor(shape, dtype, read)
+
+    def _bytes_of(self, buffer: Any) -> Array:
+        """A view of the file. A model of over 2 GiB keeps its buffers after the schema's part."""
+        try:
+            if buffer.Offset() > 1:
+                return np.frombuffer(self._data, np.uint8, buffer.Size(), buffer.Offset())
+            return np.asarray(buffer.DataAsNumpy() if buffer.DataLength() else [], np.uint8)
+        except ValueError:
+            raise ValueError(_DAMAGED) from None
+
+
+def _planned_shapes(path: Path, inputs: dict[int, Shape]) -> dict[int, Shape | None]:
+    """The file holds one size of each tensor. LiteRT plans the others, and is never invoked."""
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    try:
+        kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        interpreter = Interpreter(str(path), experimental_op_resolver_type=kernels)
+        for index, shape in inputs.items():
+            interpreter.resize_tensor_input(index, shape)
+        interpreter.allocate_tensors()
+    except (RuntimeError, ValueError) as error:
+        raise ValueError(f"LiteRT cannot give it this --shape: {error}") from None
+    shapes: dict[int, Shape | None] = {}
+    for each in interpreter.get_tensor_details():
+        if -1 in each["shape_signature"]:
+            try:
+                shapes[each["index"]] = interpreter.tensor(each["index"])().shape
+            except ValueError:  # it has no memory, because planning stopped before it
+                shapes[each["index"]] = None
+    return shapes
+
+
+def _items(table: Any, field: str) -> list[Any]:
+    count = getattr(table, f"{field}Length")()
+    require_at_most(10 * MAX_NODES, count, field.lower())
+    return [getattr(table, field)(at) for at in range(count)]
+
+
+def _options(operator: Any, kind: Any) -> Any:
+    table = operator.BuiltinOptions()
+    return kind.InitFromBuf(table.Bytes, table.Pos) if table else kind()
+
+
+def _array(read: Callable[[], Array]) -> Array:
+    try:
+        return read().copy()
+    except ValueError:
+        raise ValueError(_DAMAGED) from None
+
+
+def _shape(tensor: Any) -> Shape:
+    return tuple(_items(tensor, "Shape"))
+
+
+def _signature(tensor: Any) -> Signature:
+    sizes = _items(tensor, "ShapeSignature") or _shape(tensor)
+    return tuple("" if size < 0 else size for size in sizes)
+
+
+def _name_of(tensor: Any) -> str:
+    """The converter joins the names of all that it fused."""
+    return _text(tensor.Name()).partition(";")[0]
+
+
+def _text(stored: bytes | None) -> str:
+    return (stored or b"")[:1000].decode(errors="replace")
