@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import suite
+from suite.adapters.ggml import options as ggml
 from suite.errors import InputError
 
 DEFAULT_IMPLEMENTATIONS = ("tuned", "stock")
@@ -45,7 +46,7 @@ class Spec:
     label: str
     name: str  # a built-in name, or a file's suffix
     options: tuple[str, ...] = ()
-    path: Path | None = None
+    path: Path | None = None  # of the user's own code: a file, or ggml's folder
 
     @property
     def has_kernels(self) -> bool:
@@ -73,10 +74,12 @@ def parse_specs(texts: Sequence[str]) -> list[Spec]:
 
 def _parse(text: str) -> Spec:
     label, separator, name = text.partition("=")
-    if not separator or Path(text).is_file():
+    if not separator or ggml.START.match(text) or Path(text).is_file():
         label, name = "", text
     if label and not _LABEL.fullmatch(label):
         raise InputError(f"--impl {text}: a label is letters, digits and . : , + - _")
+    if name.lower().partition(":")[0] == "ggml":
+        return _ggml(text, label, ggml.split(name.partition(":")[2]))
     path = Path(name).expanduser()
     if path.suffix.lower() in FILE_SUFFIXES:
         if not path.is_file():
@@ -88,7 +91,7 @@ def _parse(text: str) -> Spec:
     if builtin not in _BUILTINS:
         raise InputError(
             f"--impl {text}: unknown implementation. Give one of {', '.join(_BUILTINS)}, "
-            "a .py file, or a .toml manifest (a .cl file needs one)"
+            "ggml:lib=DIR, a .py file, or a .toml manifest (a .cl file needs one)"
         )
     options = tuple(option.strip() for option in listed.split(",") if option.strip())
     groups = _BUILTINS[builtin].options
@@ -97,6 +100,17 @@ def _parse(text: str) -> Spec:
         raise InputError(f"--impl {text}: the options of {builtin} are: {offered}")
     own_label = f"{builtin}:{','.join(options)}" if options else builtin
     return Spec(text, label or own_label, builtin, options)
+
+
+def _ggml(text: str, label: str, options: tuple[str, ...]) -> Spec:
+    try:
+        folder = ggml.options_of(options).folder
+    except InputError as error:
+        raise InputError(f"--impl {text}: {error}") from None
+    others = [each for each in options if not each.startswith("lib=")]
+    shown = ",".join(each.removeprefix("backend=").replace("=", "-") for each in others)
+    own_label = f"ggml:{shown}" if shown else "ggml"
+    return Spec(text, label or own_label, "ggml", (f"lib={folder}", *others), folder)
 
 
 def _version(name: str, package: str) -> str:

@@ -16,6 +16,8 @@ from typing import Any
 import msgspec
 
 from suite.adapters.child import Child
+from suite.adapters.ggml import options as ggml
+from suite.adapters.ggml.adapter import Ggml
 from suite.adapters.manifest.schema import Manifest, load_manifest
 from suite.adapters.python_file import PythonFile
 from suite.adapters.spec import SUITE_FOLDER, Spec
@@ -55,7 +57,11 @@ def offer_of(spec: Spec, environment: Mapping[str, str], timeout: float) -> Offe
         layers = tuple(each.table.layer for each in manifests)
         return Offer(digest if spec.path else _builtin_digest(spec, digest), layers)
 
-    if spec.path:
+    if spec.name == "ggml":
+        assert spec.path is not None
+        files = map(file_digest, ggml.libraries(spec.path, "ggml*"))
+        own, question = [_builtin_digest(spec, *files).encode()], ("of_ggml", spec)
+    elif spec.path:
         try:
             compile(source := spec.path.read_bytes(), spec.path, "exec")
         except (SyntaxError, ValueError, OSError) as error:
@@ -71,6 +77,8 @@ def offer_of(spec: Spec, environment: Mapping[str, str], timeout: float) -> Offe
     try:
         names, dependencies = child.call(*question, timeout=seconds)
     except (UnsupportedError, ImplementationError, TimeoutError) as error:
+        if spec.name == "ggml" and isinstance(error, ImplementationError) and not error.crashed:
+            raise InputError(f"--impl {spec.text}: {error.detail}") from None
         return Offer(digest_of(own), refusal=_refusal(error, seconds))
     finally:
         child.close()
@@ -108,6 +116,9 @@ class _Questions:
         module = importlib.import_module(f"suite.adapters.peers.{spec.name}")
         layers = module.Peer(*spec.options).layers
         return layers and list(layers), []
+
+    def of_ggml(self, spec: Spec) -> tuple[list[str] | None, list[str]]:
+        return list(Ggml(ggml.options_of(spec.options)).layers), []
 
     def of_file(self, spec: Spec) -> tuple[list[str] | None, list[str]]:
         assert spec.path is not None

@@ -38,6 +38,8 @@ def quick() -> Iterator[Case]:
         classes = _quick_classes(format, arithmetic)
         yield from _sizes(format, arithmetic, classes, 1 if arithmetic == "float16" else 3)
         yield from _values(format, arithmetic, classes[-1][0])
+        # ggml keeps its Adreno kernels for weights of at least 512 by 512.
+        yield from (product(format, arithmetic, (each[0], 512), 512) for each in classes)
     for arithmetic in ("float32", "int8"):
         yield from _shapes("q4_0", arithmetic)
     yield product("q8_0", "int8", (33, 1056), 523)

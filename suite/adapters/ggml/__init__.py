@@ -1,0 +1,1 @@
+"""ggml itself, from the user's own build: `--impl ggml:lib=DIR`."""

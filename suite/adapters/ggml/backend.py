@@ -1,0 +1,96 @@
+"""One device of one of ggml's back ends."""
+
+import ctypes
+import itertools
+from collections.abc import Callable
+from ctypes import c_int, c_void_p
+from typing import Any
+
+from suite.adapters.ggml.library import Library
+from suite.adapters.ggml.options import Options
+from suite.adapters.peers.offers import CORES
+from suite.errors import DriverError, InputError
+
+# The arithmetic of each back end's products. Those of the others, and of Adreno, are in float16.
+_ARITHMETICS = {
+    **dict.fromkeys(("cpu", "cuda", "rocm", "musa"), "int8"),
+    **dict.fromkeys(("blas", "opencl"), "float32"),
+}
+_POOL_PARAMETER_BYTES = 4096  # more than ggml_threadpool_params has
+
+
+class Backend:
+    def __init__(self, options: Options) -> None:
+        self.ggml = ggml = Library(options.folder)
+        self.device = self._find(options)
+        self.name: str = ggml.backend_dev_name(self.device).decode()
+        self._registry = ggml.backend_dev_backend_reg(self.device)
+        self._handle = ggml.backend_dev_init(self.device, None)
+        if not self._handle:
+            raise InputError(f"ggml cannot start {self.name}. {ggml.last_error}".strip())
+        self.family = self._family_of(self.device)
+        is_adreno = b"Adreno" in ggml.backend_dev_description(self.device)
+        usual = "float16" if is_adreno else _ARITHMETICS.get(self.family, "float16")
+        self.arithmetic = options.arithmetic or usual
+        self.buffer_type = ggml.backend_dev_buffer_type(self.device)
+        # In llama.cpp's order: those that repack weights come first.
+        repacking = self._repacking() if options.repack else []
+        self.weight_buffer_types = [*repacking, self.buffer_type]
+        self._threads = options.threads or CORES
+        self._pool: int | None = None  # 0 where the back end has none
+        if set_threads := self._extension("backend_set_n_threads", None, c_void_p, c_int):
+            set_threads(self._handle, self._threads)
+
+    def compute(self, graph: int) -> None:
+        """Returns when the device has finished."""
+        if self._pool is None:
+            self._start_threads()
+        if status := self.ggml.backend_graph_compute(self._handle, graph):
+            raise DriverError(f"ggml's graph ended with status {status}. {self.ggml.last_error}")
+
+    def stop_threads(self) -> None:
+        """They spin between runs, and would do so into the time of whoever comes next."""
+        if self._pool and (free := self._extension("threadpool_free", None, c_void_p)):
+            self._use_pool(None)
+            free(self._pool)
+        self._pool = None
+
+    def _start_threads(self) -> None:
+        """Without a pool, every run would start threads of its own."""
+        self._pool = 0
+        if new := self._extension("threadpool_new", c_void_p, c_void_p):
+            parameters = ctypes.create_string_buffer(_POOL_PARAMETER_BYTES)
+            self.ggml.threadpool_params_init(parameters, self._threads)
+            self._pool = new(parameters)
+            self._use_pool(self._pool)
+
+    def _use_pool(self, pool: int | None) -> None:
+        if use := self._extension("backend_cpu_set_threadpool", None, c_void_p, c_void_p):
+            use(self._handle, pool)
+
+    def _repacking(self) -> list[int]:
+        ask = self._extension("backend_dev_get_extra_bufts", ctypes.POINTER(c_void_p), c_void_p)
+        types = ask and ask(self.device)
+        return list(itertools.takewhile(bool, types)) if types else []
+
+    def _extension(self, name: str, *types: Any) -> Callable[..., Any] | None:
+        address = self.ggml.backend_reg_get_proc_address(self._registry, f"ggml_{name}".encode())
+        return ctypes.CFUNCTYPE(*types)(address) if address else None
+
+    def _find(self, options: Options) -> int:
+        """By a device's own name, such as CUDA1, or as the first of a back end."""
+        devices = [self.ggml.backend_dev_get(n) for n in range(self.ggml.backend_dev_count())]
+        known = dict[str, int]()
+        for device in devices:
+            known.setdefault(self._family_of(device), device)
+            known[self.ggml.backend_dev_name(device).decode().lower()] = device
+        if options.backend not in known:
+            raise InputError(
+                f"the ggml in {options.folder} has no back end {options.backend} with a device. "
+                f"It has: {', '.join(known) or 'none'}"
+            )
+        return known[options.backend]
+
+    def _family_of(self, device: int) -> str:
+        name: bytes = self.ggml.backend_reg_name(self.ggml.backend_dev_backend_reg(device))
+        return name.decode().lower()

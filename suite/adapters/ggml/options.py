@@ -1,0 +1,75 @@
+"""The options of `--impl ggml`, checked without loading anything."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from suite.errors import InputError
+from suite.reference.matmul.operands import ARITHMETICS
+
+# By key: what a value must match, and how the usage line shows it.
+_KEYS = {
+    "lib": (r".+", "DIR"),
+    "backend": (r"[\w.-]+", "NAME"),
+    "arithmetic": ("|".join(ARITHMETICS),) * 2,
+    "threads": (r"[1-9]\d{0,2}", "N"),
+    "repack": ("yes|no",) * 2,
+}
+# How this implementation begins, as opposed to LABEL=.
+START = re.compile(rf"ggml:\s*({'|'.join(_KEYS)})\s*=", re.IGNORECASE)
+_MOST_THREADS = 512
+# Where a build folder or an installation keeps the libraries.
+_SUBFOLDERS = ("", "bin", "lib", "lib64", "src", "bin/Release")
+
+
+@dataclass(frozen=True)
+class Options:
+    folder: Path  # the one that holds the libraries
+    backend: str = "cpu"
+    arithmetic: str = ""  # empty for the back end's usual one
+    threads: int = 0  # 0 for all cores
+    repack: bool = True
+
+
+def split(text: str) -> tuple[str, ...]:
+    """Into KEY=VALUE. A folder's name may hold commas, and is the only value with a letter case."""
+    pairs = (part.partition("=") for part in re.split(r",(?=\s*\w+\s*=)", text) if part.strip())
+    tidy = ((key.strip().lower(), value.strip(" ,")) for key, _, value in pairs)
+    return tuple(f"{key}={value if key == 'lib' else value.lower()}" for key, value in tidy)
+
+
+def options_of(words: Sequence[str]) -> Options:
+    given = dict(word.split("=", 1) for word in words)
+    are_valid = all(k in _KEYS and re.fullmatch(_KEYS[k][0], v, re.ASCII) for k, v in given.items())
+    if "lib" not in given or len(given) < len(words) or not are_valid:
+        first, *others = (f"{key}={shown}" for key, (_, shown) in _KEYS.items())
+        raise InputError(f"the options of ggml are {first}, and at will {', '.join(others)}")
+    if (threads := int(given.get("threads", 0))) > _MOST_THREADS:
+        raise InputError(f"ggml takes at most {_MOST_THREADS} threads")
+    return Options(
+        _library_folder(Path(given["lib"]).expanduser()),
+        given.get("backend", "cpu"),
+        given.get("arithmetic", ""),
+        threads,
+        given.get("repack") != "no",
+    )
+
+
+def libraries(folder: Path, name: str) -> list[Path]:
+    """The files of one shared library, on any system. `name` may hold a wildcard."""
+    patterns = (f"lib{name}.so*", f"lib{name}.dylib", f"{name}.dll", f"lib{name}.dll")
+    # The shortest name first: a folder that was built in many times keeps old versions too.
+    paths = sorted(path for pattern in patterns for path in folder.glob(pattern))
+    return list(dict.fromkeys(path.resolve() for path in paths if path.is_file()))
+
+
+def _library_folder(given: Path) -> Path:
+    if not given.is_dir():
+        raise InputError(f"{given} is no folder: lib= names the one that holds libggml")
+    for folder in (given / name for name in _SUBFOLDERS):
+        if libraries(folder, "ggml") and libraries(folder, "ggml-base"):
+            return folder.resolve()
+    raise InputError(
+        f"{given} holds no shared libggml and libggml-base: build with -DBUILD_SHARED_LIBS=ON"
+    )
