@@ -21,7 +21,7 @@ from suite.harness.result import Result, contained
 from suite.harness.room import require_offered, within_room
 from suite.harness.sample import Sample
 from suite.harness.timing import Sampler, measure
-from suite.reference.layer import LAYERS, Call, Layer
+from suite.reference.layer import LAYERS, Call, Layer, Tensors
 from suite.runs.device import DeviceInfo
 from suite.runs.record import Key, Record, Timing, Verdict, record_for
 from suite.tensor.info import TensorInfo
@@ -30,7 +30,6 @@ from suite.tensor.packing import stored_as
 WRONG_LATER = "wrong only in a later run"
 # Once is too little: a cache does not always drop its oldest line.
 _CACHES_TO_EVICT = 3
-_WITH_COLD_WEIGHTS = ("matmul_gguf",)
 
 Diagnose = Callable[[Key, Judgement], Result]
 
@@ -153,7 +152,7 @@ class Rounds:
     ) -> Timing:
         """A model reads its other layers' weights between two runs of this one."""
         might_stay = footprint < self._device.memory_bound_bytes
-        is_cold = subject.layer.name in _WITH_COLD_WEIGHTS and might_stay
+        is_cold = subject.layer.has_cold_constants and might_stay
         evicted_bytes = _CACHES_TO_EVICT * self._device.cache_bytes if is_cold else 0
         return measure(prepared, sampler, footprint, self.count, pace_s, earlier, evicted_bytes)
 
