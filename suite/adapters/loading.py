@@ -4,20 +4,24 @@ import functools
 import importlib
 from collections.abc import Callable
 
+from suite.adapters.ggml.adapter import Ggml
+from suite.adapters.ggml.options import options_of
 from suite.adapters.interface import Implementation
 from suite.adapters.isolated import Isolated
 from suite.adapters.manifest.adapter import ManifestKernels
 from suite.adapters.python_file import PythonFile
 from suite.adapters.spec import Spec
 from suite.adapters.tuned import Tuned
-from suite.impl.runtime.context import Context
+from suite.impl.runtime.backend import Backend
 
 
-def load_implementation(spec: Spec, context: Context) -> Implementation:
+def load_implementation(spec: Spec, context: Backend) -> Implementation:
     if spec.name == "tuned":
         return Tuned(context, spec.options)
     if spec.has_kernels:
         return ManifestKernels(spec.manifests, context)
+    if spec.name == "ggml":
+        return Isolated(functools.partial(Ggml, options_of(spec.options)))
     if spec.path:
         return Isolated(functools.partial(PythonFile, spec.path))
     module = importlib.import_module(f"suite.adapters.peers.{spec.name}")
