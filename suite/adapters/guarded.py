@@ -62,7 +62,7 @@ class GuardedBuffer:
             self.transfer_s = self._clock() - started
             tensor = np.asarray(layout.view(image), order="C")
             if not layout.is_dense:
-                faults += self._faults(WROTE_PADDING, image != layout.image(tensor))
+                faults += self._faults(WROTE_PADDING, (image != GUARD_BYTE) & ~layout.writable())
             return tensor, faults
 
         return fetch
