@@ -91,6 +91,8 @@ def open_run(folder: Path, setup: Setup, settings: Settings) -> Run:
         run.setup,
         implementations=run.setup.implementations | setup.implementations,
         name=setup.name or run.setup.name,
+        # The benchmark knows which of equal nodes it times.
+        nodes=(BENCHMARK in settings.stages and setup.nodes) or run.setup.nodes or setup.nodes,
         options=setup.options | run.setup.options,
         stages=tuple(dict.fromkeys(run.setup.stages + setup.stages)),
         offers=run.setup.offers | setup.offers,
@@ -121,6 +123,7 @@ def setup_of(
         device=device.info,
         environment=build_variables(),
         name=settings.options.name or "",
+        nodes=settings.selection.nodes,
         stages=tuple(stages),
         offers={label: each.layers for label, each in offers.items() if each.layers is not None},
         digests=digests,
@@ -134,6 +137,8 @@ def _differences(old: Setup, new: Setup, resumed_stages: list[str]) -> list[str]
         == (new.device.identity, new.device.driver_version),
         "driver": old.driver_digest == new.driver_digest,
         "seed": old.seed == new.seed,
+        "the model's nodes": not (old.nodes and new.nodes)
+        or [node.case for node in old.nodes] == [node.case for node in new.nodes],
         "suite": (old.suite_version, old.suite_digest) == (new.suite_version, new.suite_digest),
         "environment variables": old.environment == new.environment,
         "implementations": all(old.implementations[n] == new.implementations[n] for n in shared)
