@@ -47,6 +47,9 @@ class _IsolatedCase(Prepared):
         reading: Reading = self._child.call("timed_run")
         return reading
 
+    def evict_cache(self, nbytes: int) -> None:
+        self._child.call("evict_cache", nbytes)
+
     def read(self) -> Observed:
         observed: Observed = self._child.call("read")
         return observed
@@ -71,6 +74,9 @@ class _Server:
 
     def timed_run(self) -> Reading:
         return self._case.timed_run()
+
+    def evict_cache(self, nbytes: int) -> None:
+        self._case.evict_cache(nbytes)
 
     def read(self) -> Observed:
         return self._case.read()

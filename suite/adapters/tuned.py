@@ -6,14 +6,14 @@ from suite.adapters.interface import Problem
 from suite.adapters.layout import layout_of
 from suite.adapters.opencl import KernelImplementation, OpenCLCase, Plan, tensor_infos
 from suite.errors import UnsupportedError
+from suite.impl.runtime.backend import Backend
 from suite.impl.runtime.calls import DESIGNS
-from suite.impl.runtime.context import Context
 from suite.impl.runtime.operator import fitted
 from suite.impl.tuning import target_for
 
 
 class Tuned(KernelImplementation):
-    def __init__(self, context: Context, options: Collection[str] = ()) -> None:
+    def __init__(self, context: Backend, options: Collection[str] = ()) -> None:
         self.context, self.target = context, target_for(context.info, options)
 
     def prepare(self, problem: Problem) -> OpenCLCase:

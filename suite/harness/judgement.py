@@ -53,6 +53,7 @@ def judgements(
             prepared = prepared or implementation.prepare(problem)
             prepared.begin_draw(draw)
             prepared.load(sample.call.inputs, poison)
+            prepared.expect(sample.expected)
             prepared.run()
             del poison
             observed = prepared.read()

@@ -103,13 +103,14 @@ def measure(
         footprint_bytes=nbytes,
         upload_s=_rounded(prepared.upload_s),
         download_s=_rounded(prepared.download_s),
+        is_cold=evicted_bytes > 0,
         form=prepared.form,
         is_chain=prepared.is_chain,
         kernels=tuple(
             msgspec.structs.replace(kernel, seconds=_rounded(statistics.median(seconds)))
             for kernel, seconds in zip(prepared.kernels, zip(*launches, strict=True), strict=False)
         )
-        if on_device and launches
+        if on_device and any(launches)
         else prepared.kernels,
     )
 

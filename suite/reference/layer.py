@@ -96,6 +96,8 @@ class Layer:
     variants: Sequence[Variant] = ()
     # The inputs that are weights: an implementation may repack them once, untimed.
     constants: tuple[str, ...] = ()
+    # Whether a model is too large for those to stay in the cache, so the benchmark evicts them.
+    has_cold_constants: bool = False
     # For each parameter that is one of several names, those names.
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # Of a product: two for each multiply-add, and the type whose peak they count against.

@@ -104,7 +104,8 @@ def _results(run: Run, name: str, number: int) -> pd.DataFrame:
     table["fails"] = table.is_wrong | (is_inexact & ~table.is_unavoidable)
     table["is_timed"] = table.median_s.notna() & ~table.is_wrong
     table["is_stand_in"] = table.is_timed & (table.verdict == Verdict.UNSUPPORTED)
-    table["in_cache"] = table.footprint_bytes.astype(float) < device.memory_bound_bytes
+    is_small = table.footprint_bytes.astype(float) < device.memory_bound_bytes
+    table["in_cache"] = is_small & ~table.is_cold.eq(True)
     table = _with_rates(table)
     about: dict[str, str | int] = {
         "run": name,

@@ -71,6 +71,7 @@ class Timing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     first_run_s: _Seconds = 0.0
     upload_s: _Seconds = 0.0
     download_s: _Seconds = 0.0
+    is_cold: bool = False  # the cache was evicted before each run
     kernels: tuple[KernelSizes, ...] = ()
     form: str = ""  # how a peer runs the layer, in its own words
     is_chain: bool = False  # that form is several operators in a row, with no compiler to fuse them

@@ -11,7 +11,6 @@ from suite.harness import timing
 from suite.harness.diagnosis.places import pattern_of
 from suite.harness.judgement import judged
 from suite.harness.sample import Sample
-from suite.impl.runtime.timer import keep_busy
 from suite.reference.layer import LAYERS, Call, Rules
 
 
@@ -197,12 +196,6 @@ def test_a_gpu_on_the_wall_clock_gets_no_head_start():
     gpu.timer_problem = lambda: "it reads 1 ns"
     assert timing.measure(gpu, sample_n_times, 8).clock == "wall"
     assert gpu.head_starts == 0
-
-
-def test_the_head_start_runs_on_any_driver(context):
-    event = keep_busy(context)
-    event.wait()
-    assert event.command_execution_status == 0
 
 
 def test_a_python_file_may_end_in_capitals(context, tmp_path):

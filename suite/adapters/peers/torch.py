@@ -84,6 +84,12 @@ class _TorchCase(Prepared):
         end.synchronize()
         return float(start.elapsed_time(end)) * 1e-3
 
+    def evict_cache(self, nbytes: int) -> None:
+        if self._device == "cuda":
+            _other_data(nbytes).sum().item()
+        else:
+            super().evict_cache(nbytes)
+
     def keep_busy(self) -> bool:
         if self._device == "cuda":
             torch.cuda._sleep(_HEAD_START_CYCLES)
@@ -201,6 +207,11 @@ def _own_operators(problem: Problem) -> list[type[_TorchCase]]:
         and not any(each and each.block_size for each in quantizations(problem))
     )
     return [_Quantized] if offered else []
+
+
+@functools.lru_cache(maxsize=1)
+def _other_data(nbytes: int) -> Tensor:
+    return torch.ones(nbytes // 4, device="cuda")
 
 
 def _type_of(tensor: Shaped) -> Any:

@@ -16,6 +16,7 @@ register(
         {"y": allowance.products},
         variants.MATMUL,
         constants=("data",),
+        has_cold_constants=True,
         choices={"format": list(FORMATS), "arithmetic": ARITHMETICS},
         operations=product_operations,
         arithmetic=lambda call: call.parameters.get("arithmetic", "float32"),
