@@ -1,107 +1,80 @@
-"""LiteRT's QUANTIZE and DEQUANTIZE, in a model of one operator."""
+"""LiteRT's interpreter, on a model of one layer."""
 
 from typing import Any
 
-import flatbuffers
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from suite.adapters.host import changed_input
 from suite.adapters.interface import Implementation, Observed, Prepared, Problem
-from suite.adapters.peers.offers import CORES, quantizations, require_offered
+from suite.adapters.peers.litert_models import BUILDERS, Model
+from suite.adapters.peers.offers import CORES, require_offered
 from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
-from suite.tensor.info import Shaped
-from suite.tensor.parameters import Quantization
 
-_LAYERS = ("quantize", "dequantize", "requantize")
 _TYPES = ("float32", "int8", "uint8", "int16")
 _KERNELS = {
-    "default": OpResolverType.AUTO,
+    "default": OpResolverType.AUTO,  # XNNPACK, where that takes the operator
     "builtin": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     "reference": OpResolverType.BUILTIN_REF,
 }
-_SCHEMA_VERSION = 3
+_INPUT, _OUTPUT = 0, 1
 
 
 class Peer(Implementation):
-    layers = _LAYERS
+    layers = tuple(BUILDERS)
 
     def __init__(self, kernels: str = "default") -> None:
-        self._kernels = _KERNELS[kernels]
+        self._kernels = kernels
 
     def prepare(self, problem: Problem) -> Prepared:
-        require_offered("litert", problem, _LAYERS, _TYPES)
+        require_offered("litert", problem, BUILDERS, _TYPES)
         if not next(iter(problem.outputs.values())).size:
             raise UnsupportedError("litert allocates no empty tensor")
-        try:
-            interpreter = Interpreter(
-                model_content=_model(problem),
-                num_threads=CORES,
-                experimental_op_resolver_type=self._kernels,
-            )
-            interpreter.allocate_tensors()
-        except (RuntimeError, ValueError) as error:
-            raise UnsupportedError(f"litert refuses the model: {error}") from None
-        return _LiteRTCase(interpreter)
+        return _LiteRTCase(problem, self._kernels)
 
 
 class _LiteRTCase(Prepared):
-    def __init__(self, interpreter: Any) -> None:
-        self._interpreter = interpreter
+    _originals: Tensors
+    _interpreter: Any
+
+    def __init__(self, problem: Problem, kernels: str) -> None:
+        self._problem, self._kernels = problem, kernels
+        self._input_name, self._output_name = problem.layer.inputs[0], problem.layer.outputs[0]
+        self._open(problem.call.inputs)
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
-        ((self._input_name, self._original),) = inputs.items()
-        ((self._output_name, filling),) = poison.items()
-        self._interpreter.set_tensor(0, self._original)
-        self._interpreter.set_tensor(1, filling)
+        if any(inputs[name] is not self._originals[name] for name in self._problem.layer.constants):
+            self._open(inputs)
+        self._originals = inputs
+        for index, array in (
+            (_INPUT, inputs[self._input_name]),
+            (_OUTPUT, poison[self._output_name]),
+        ):
+            shape = self._interpreter.tensor(index)().shape
+            self._interpreter.set_tensor(index, array.reshape(shape))
 
     def run(self) -> float | None:
         self._interpreter.invoke()
         return None
 
     def read(self) -> Observed:
-        source, target = (np.asarray(self._interpreter.get_tensor(index)) for index in (0, 1))
-        faults = changed_input(self._input_name, self._original, source)
-        return Observed({self._output_name: target}, faults)
+        source, target = (np.asarray(self._interpreter.get_tensor(n)) for n in (_INPUT, _OUTPUT))
+        original, shape = self._originals[self._input_name], self._problem.tensors[-1].shape
+        faults = changed_input(self._input_name, original, source.reshape(original.shape))
+        return Observed({self._output_name: target.reshape(shape)}, faults)
 
-
-def _model(problem: Problem) -> bytes:
-    sides = problem.tensors
-    before, after = quantizations(problem)
-    code = schema.OperatorCodeT()
-    code.builtinCode = (
-        schema.BuiltinOperator.QUANTIZE if after else schema.BuiltinOperator.DEQUANTIZE
-    )
-    code.deprecatedBuiltinCode = code.builtinCode
-    operator, graph, model = schema.OperatorT(), schema.SubGraphT(), schema.ModelT()
-    operator.inputs = graph.inputs = [0]
-    operator.outputs = graph.outputs = [1]
-    graph.tensors, graph.operators = (
-        [_tensor(sides[0], before), _tensor(sides[1], after)],
-        [operator],
-    )
-    model.version, model.operatorCodes, model.subgraphs = _SCHEMA_VERSION, [code], [graph]
-    model.buffers = [schema.BufferT()]
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
-
-
-def _tensor(side: Shaped, quantization: Quantization | None) -> Any:
-    tensor = schema.TensorT()
-    tensor.shape, tensor.type = (
-        list(side.shape),
-        getattr(schema.TensorType, side.dtype.name.upper()),
-    )
-    if quantization:
-        if quantization.block_size:
-            raise UnsupportedError("litert's QUANTIZE and DEQUANTIZE take no blocks")
-        if side.dtype.name == "int16" and quantization.zero_points.any():
-            raise UnsupportedError("litert's int16 is symmetric: its zero point is 0")
-        tensor.quantization = schema.QuantizationParametersT()
-        tensor.quantization.scale = quantization.scales.tolist()
-        tensor.quantization.zeroPoint = quantization.zero_points.tolist()
-        tensor.quantization.quantizedDimension = quantization.axis or 0
-    return tensor
+    def _open(self, inputs: Tensors) -> None:
+        """Weights are constants of the model, so the interpreter packs them once."""
+        self._originals, model = inputs, Model()
+        BUILDERS[self._problem.layer.name](model, self._problem, inputs)
+        self.form, self.is_chain = ", ".join(model.operators), len(model.operators) > 1
+        try:
+            self._interpreter = Interpreter(
+                model_content=model.serialized(),
+                num_threads=CORES,
+                experimental_op_resolver_type=_KERNELS[self._kernels],
+            )
+            self._interpreter.allocate_tensors()
+        except (RuntimeError, ValueError) as error:
+            raise UnsupportedError(f"litert refuses the model: {error}") from None

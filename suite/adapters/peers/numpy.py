@@ -1,5 +1,6 @@
 """The layers as a NumPy user writes them: a few whole-array operations into ready buffers."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from suite.adapters.host import HostCase
 from suite.adapters.interface import Implementation, Prepared, Problem
-from suite.adapters.peers import gguf
+from suite.adapters.peers import gguf, numpy_products
+from suite.adapters.peers.numpy_products import Work
 from suite.adapters.peers.offers import (
     as_matrix,
     pieces,
@@ -19,7 +21,6 @@ from suite.reference.layer import Tensors
 from suite.tensor.parameters import Quantization
 from suite.tensor.types import FLOAT32, FLOAT_CODES, INT8, Array, code_range
 
-Work = Callable[[], None]
 _BLOCK = (-3, -2, -1)
 # NumPy multiplies only floats with BLAS. So many products of two codes sum exactly in float32.
 _EXACT_DEPTH = 1024
@@ -28,18 +29,26 @@ _EXACT_DEPTH = 1024
 class Peer(Implementation):
     def prepare(self, problem: Problem) -> Prepared:
         if problem.layer.name in gguf.FUNCTIONS:
-            return gguf.Peer().prepare(problem)  # that package is these layers in NumPy
-        require_offered("numpy", problem, _BINDERS)
+            prepared = gguf.Peer().prepare(problem)  # that package is these layers in NumPy
+        elif problem.layer.name in numpy_products.BINDERS:
+            prepared = HostCase(problem, functools.partial(_bound_product, problem))
+        else:
+            require_offered("numpy", problem, _BINDERS)
+            call = replace(problem.call, inputs=_widened_weights(problem.call.inputs))
+            prepared = _NumPyCase(replace(problem, call=call), functools.partial(_bound, problem))
+        prepared.is_chain = True
+        return prepared
 
-        def bind(inputs: Tensors, outputs: Tensors) -> Work:
-            scratch = np.empty(inputs[problem.layer.inputs[0]].shape, np.float32)
-            work = _BINDERS[problem.layer.name](
-                problem, scratch, *inputs.values(), *outputs.values()
-            )
-            return np.errstate(all="ignore")(work)
 
-        call = replace(problem.call, inputs=_widened_weights(problem.call.inputs))
-        return _NumPyCase(replace(problem, call=call), bind)
+def _bound(problem: Problem, inputs: Tensors, outputs: Tensors) -> Work:
+    scratch = np.empty(inputs[problem.layer.inputs[0]].shape, np.float32)
+    work = _BINDERS[problem.layer.name](problem, scratch, *inputs.values(), *outputs.values())
+    return np.errstate(all="ignore")(work)
+
+
+def _bound_product(problem: Problem, inputs: Tensors, outputs: Tensors) -> Work:
+    work = numpy_products.BINDERS[problem.layer.name](problem, *inputs.values(), outputs["y"])
+    return np.errstate(all="ignore")(work if outputs["y"].size else lambda: None)
 
 
 class _NumPyCase(HostCase):

@@ -11,6 +11,8 @@ import numpy as np
 from suite.adapters.interface import Problem
 from suite.errors import UnsupportedError
 from suite.reference.hybrid.operands import scales_and_bias
+from suite.reference.integer.functions import parameters_of
+from suite.reference.integer.operands import Parameters
 from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.parameters import Quantization, blocks_shape, quantization_of
 from suite.tensor.types import FLOATS, READABLE_CODES, Array, Shape
@@ -40,6 +42,16 @@ def require_offered(
             raise UnsupportedError(f"{peer}'s {problem.layer.name} takes no {tensor.dtype.name}")
     if rounding := problem.call.parameters.get("rounding"):
         raise UnsupportedError(f"{peer} offers no choice of rounding, such as {rounding}")
+
+
+def require_format(operator: str, problem: Problem, format: str) -> None:
+    if (given := problem.call.parameters["format"]) != format:
+        raise UnsupportedError(f"{operator} takes no {given}, only {format}")
+
+
+def require_outputs(operator: str, problem: Problem) -> None:
+    if not all(math.prod(each.shape) for each in problem.tensors):
+        raise UnsupportedError(f"{operator} takes no empty tensor")
 
 
 def quantizations(problem: Problem) -> tuple[Quantization | None, Quantization | None]:
@@ -91,3 +103,12 @@ def weight_parameters(problem: Problem) -> tuple[Array, Array | None]:
     given, weights = problem.call.parameters, problem.call.inputs["weights"]
     scales, bias = scales_and_bias(weights, given["weight_scale"], given.get("bias"))
     return scales.copy(), None if given.get("bias") is None else bias
+
+
+def integer_parameters(problem: Problem) -> Parameters:
+    return parameters_of(problem.call.parameters, *problem.call.inputs.values())
+
+
+def float_multipliers(given: Parameters) -> Array:
+    """For each channel, as the float stage has them."""
+    return np.asarray(given.src_scale * given.weight_scales / given.scale)

@@ -1,4 +1,4 @@
-"""Each layer as an ONNX model: its operator, or the few that make it up."""
+"""Each layer without weights as an ONNX model: its operator, or the few that make it up."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from suite.adapters.interface import Problem
-from suite.adapters.peers.offers import as_matrix, quantizations, weight_parameters
+from suite.adapters.peers.offers import as_matrix, quantizations
 from suite.reference.layer import Tensors
 from suite.reference.ranged.operands import BLOCK_RANK
 from suite.tensor.info import TensorInfo
@@ -17,7 +17,7 @@ from suite.tensor.types import FLOAT16, FLOAT32, UINT8, Array, DType, Shape
 
 # The last opset to give the CPU provider new quantized types: int2 and uint2.
 _OPSET, _IR_VERSION = 25, 13
-_MICROSOFT = "com.microsoft"
+MICROSOFT = "com.microsoft"
 
 
 class Graph:
@@ -34,6 +34,10 @@ class Graph:
     @property
     def operators(self) -> list[str]:
         return list(dict.fromkeys(n.op_type for n in self._nodes))
+
+    @property
+    def is_chain(self) -> bool:
+        return len(self._nodes) > 1
 
     def input(self, name: str, shape: Shape | None = None) -> str:
         array = self.arrays[name]
@@ -71,7 +75,7 @@ class Graph:
             for side in (self.inputs, self.outputs)
         )
         graph = helper.make_graph(self._nodes, "layer", inputs, outputs, self._constants)
-        opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(_MICROSOFT, 1)]
+        opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(MICROSOFT, 1)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
         return bytes(model.SerializeToString())
 
@@ -194,15 +198,6 @@ def _dynamic_quantize(graph: Graph) -> None:
         graph.output(name, value)
 
 
-def _dynamic_product(graph: Graph) -> None:
-    """The weights are an initializer, so the session packs them once."""
-    weights, shape = graph.arrays["weights"], as_matrix(graph.arrays["x"].shape)
-    scales, bias = weight_parameters(graph.problem)
-    operands = [weights.T, scales, np.int8(0), *([] if bias is None else [bias])]
-    y = graph.node("DynamicQuantizeMatMul", graph.floats("x", shape), *operands, domain=_MICROSOFT)
-    graph.output("y", y, (shape[0], len(weights)))
-
-
 BUILDERS: dict[str, Builder] = {
     "quantize": _affine,
     "dequantize": _affine,
@@ -213,5 +208,4 @@ BUILDERS: dict[str, Builder] = {
     "scale_factor_symm8": _scale_factor,
     "quantize_symm8": _quantize_symm8,
     "dynamic_quantize": _dynamic_quantize,
-    "hybrid_fully_connected": _dynamic_product,
 }

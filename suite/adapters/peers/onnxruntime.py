@@ -1,7 +1,7 @@
 """ONNX Runtime's CPU provider, on a model of one layer, bound to ready buffers."""
 
-import functools
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -9,18 +9,21 @@ import onnxruntime
 from suite import reference
 from suite.adapters.host import changed_input
 from suite.adapters.interface import Fault, Implementation, Observed, Prepared, Problem
-from suite.adapters.peers.fastest import Chooser, Form
+from suite.adapters.peers import onnx_graphs, onnx_products
+from suite.adapters.peers.fastest import Chooser
 from suite.adapters.peers.offers import (
     ALL_TYPES,
     CORES,
     as_matrix,
     require_offered,
+    require_outputs,
     weight_parameters,
 )
-from suite.adapters.peers.onnx_graphs import BUILDERS, Builder, Graph, builders, onnx_type
+from suite.adapters.peers.onnx_graphs import Builder, Graph, onnx_type
 from suite.errors import UnsupportedError
-from suite.reference.layer import Tensors
+from suite.reference.layer import LAYERS, Tensors
 from suite.tensor.packing import packed, unpacked
+from suite.tensor.types import INT32
 
 _TYPES = ALL_TYPES - {"float4_e2m1fn"}
 _STAND_IN = (
@@ -38,23 +41,34 @@ _WEIGHTS_AT_ONCE = 1 << 22
 
 
 class Peer(Implementation):
-    layers = tuple(BUILDERS)
+    layers = (*onnx_graphs.BUILDERS, *onnx_products.BUILDERS)
 
     def __init__(self) -> None:
         self._chooser = Chooser()
 
     def prepare(self, problem: Problem) -> Prepared:
-        require_offered("onnxruntime", problem, BUILDERS, _TYPES)
-        graphs = builders(problem)
-        forms: list[Form]
-        if problem.layer.name != "hybrid_fully_connected":
-            forms = [functools.partial(_Session, problem, each) for each in graphs]
-        elif problem.for_timing and problem.outputs["y"].size:
-            product = functools.partial(_DynamicProduct, problem, graphs[0])
-            forms = [product, functools.partial(product, (_NO_SATURATION,))]
-        else:
+        name = problem.layer.name
+        require_offered("onnxruntime", problem, self.layers, _TYPES)
+        if name in onnx_graphs.BUILDERS:
+            graphs = onnx_graphs.builders(problem)
+            return self._chooser.prepared(problem, [partial(_Session, problem, g) for g in graphs])
+        is_hybrid = name == "hybrid_fully_connected"
+        if is_hybrid and not problem.for_timing:
             raise UnsupportedError(_STAND_IN)
-        return self._chooser.prepared(problem, forms)
+        require_outputs(f"onnxruntime's {name}", problem)
+        kind = _DynamicProduct if is_hybrid else _Session
+        product = partial(kind, problem, onnx_products.BUILDERS[name])
+        if name == "matmul_gguf":
+            return product()
+        forms = [product, partial(product, (_NO_SATURATION,))]
+        return self._chooser.prepared(problem, forms, None if is_hybrid else _wrong_sums)
+
+
+def _wrong_sums(problem: Problem, observed: Observed) -> str:
+    """Another output stage moves a code by one at most."""
+    right = LAYERS[problem.layer.name].compute(problem.call)["y"]
+    error = np.abs(observed.outputs["y"].astype(np.int64) - right)
+    return "wrong" if error.max() > (0 if right.dtype == INT32 else 1) else ""
 
 
 class _Session(Prepared):
@@ -93,12 +107,17 @@ class _Session(Prepared):
         self._graph = Graph(self._problem, inputs)
         self._builder(self._graph)
         self.form = " with ".join([", ".join(self._graph.operators), *self._settings])
+        self.is_chain = self._graph.is_chain
         options = onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = _ERRORS_ONLY, CORES
         for setting in (_STOP_SPINNING, *self._settings):
             options.add_session_config_entry(setting, "1")
         model = self._graph.serialized()
-        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        try:
+            self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
+            types = " and ".join(each.dtype.name for each in inputs.values())
+            raise UnsupportedError(f"onnxruntime has no {self.form} for {types}") from None
 
 
 class _DynamicProduct(_Session):

@@ -6,44 +6,25 @@ allocate nothing large; `torch.compile` gets None, and keeps such values in regi
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch
 
 from suite.adapters.interface import Problem
-from suite.adapters.peers.offers import (
-    as_matrix,
-    pieces,
-    quantizations,
-    weight_parameters,
-)
+from suite.adapters.peers.offers import pieces, quantizations
+from suite.adapters.peers.torch_case import Tensor
 from suite.reference.ranged.operands import BLOCK_RANK
 from suite.tensor.info import Shaped
 from suite.tensor.parameters import Quantization
 from suite.tensor.types import FLOAT4_E2M1FN, FLOAT_CODES, Array, Shape, bit_width, code_range
 
-Tensor: TypeAlias = Any
 Expression: TypeAlias = Callable[..., Sequence[Tensor]]
 Step: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 _FLOAT4_MAGNITUDES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
-# With CUDA, _int_mm wants more than 16 rows, and other sizes that are multiples of 8.
-_CUDA_ROWS, _CUDA_COLUMNS = 32, 16
 
 
-def padded_weights(weights: Tensor) -> Tensor:
-    return _padded(weights, _CUDA_COLUMNS)
-
-
-def _padded(matrix: Tensor, row_multiple: int) -> Tensor:
-    rows = -matrix.shape[0] % row_multiple if len(matrix) else row_multiple
-    columns = -matrix.shape[1] % _CUDA_COLUMNS
-    if matrix.is_cuda and (rows or columns):
-        return torch.nn.functional.pad(matrix, (0, columns, 0, rows))
-    return matrix
-
-
-def _constant(values: Array | None, device: str) -> Tensor:
+def constant(values: Array | None, device: str) -> Tensor:
     return None if values is None else torch.tensor(values, device=device)
 
 
@@ -59,8 +40,8 @@ def _piecewise(
         (
             each.index,
             each.shape,
-            _constant(each.scales, device),
-            _constant(each.zero_points, device),
+            constant(each.scales, device),
+            constant(each.zero_points, device),
         )
         for each in pieces(quantization, shape)
     ]
@@ -171,7 +152,7 @@ def _scale_factor(scratch: Tensor, x: Tensor) -> Sequence[Tensor]:
     return [torch.abs(_widened(x, scratch), out=scratch).amax(-1) / 127]
 
 
-def _quantize_symm8(scratch: Tensor, x: Tensor) -> Sequence[Tensor]:
+def quantize_symm8(scratch: Tensor, x: Tensor) -> Sequence[Tensor]:
     (scales,) = _scale_factor(scratch, x)
     q = torch.div(_widened(x, scratch), scales[..., None], out=scratch)
     return [q.round_().clamp_(-127, 127), scales]
@@ -187,21 +168,6 @@ def _dynamic_quantize(scratch: Tensor, x: Tensor) -> Sequence[Tensor]:
     return [q, scale, zero_point]
 
 
-def _fully_connected(problem: Problem, device: str) -> Expression:
-    rows, depth = as_matrix(problem.call.inputs["x"].shape)
-    shape = problem.outputs["y"].shape
-    weight_scales, bias = (_constant(each, device) for each in weight_parameters(problem))
-
-    def expression(scratch: Tensor, x: Tensor, weights: Tensor) -> Sequence[Tensor]:
-        q, scales = _quantize_symm8(scratch, x)
-        q = _padded(q.to(torch.int8).view(rows, depth), _CUDA_ROWS)
-        sums = torch._int_mm(q, weights.t())[:rows, : shape[-1]]
-        y = sums.float().mul_(scales.view(rows, 1) * weight_scales)
-        return [(y if bias is None else y.add_(bias)).reshape(shape)]
-
-    return expression
-
-
 # Each makes its layer's expression for a case and a device.
 EXPRESSIONS: dict[str, Callable[[Problem, str], Expression]] = {
     "quantize": _affine,
@@ -211,7 +177,6 @@ EXPRESSIONS: dict[str, Callable[[Problem, str], Expression]] = {
     "range_quantize": lambda *_: _range_quantize,
     "range_dequantize": lambda *_: _range_dequantize,
     "scale_factor_symm8": lambda *_: _scale_factor,
-    "quantize_symm8": lambda *_: _quantize_symm8,
+    "quantize_symm8": lambda *_: quantize_symm8,
     "dynamic_quantize": lambda *_: _dynamic_quantize,
-    "hybrid_fully_connected": _fully_connected,
 }

@@ -49,7 +49,8 @@ def quick(count: int) -> Iterator[Case]:
 def full(count: int) -> Iterator[Case]:
     batch, side = _batch(count), _DEPTH if count >= _GPU_COUNT else _DEPTH // 4
     for square in (fully_connected((512, _DEPTH), _DEPTH), fully_connected((4096, side), side)):
-        yield from _timed(REGULAR_GROUP, square, typed(square, INT8, INT8, False, None))
+        bare = replace(typed(square, INT8, INT8, False, None), src_zero_point=0, bias=False)
+        yield from _timed(REGULAR_GROUP, square, bare)
     yield from _timed(REGULAR_GROUP, *(fully_connected((rows, _DEPTH), _DEPTH) for rows in (4, 32)))
     yield from _timed(AWKWARD_GROUP, *(fully_connected((rows, 4099), 4093) for rows in (1, 130)))
     bert = ((768, 768), (768, 3072), (3072, 768))

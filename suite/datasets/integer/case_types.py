@@ -272,8 +272,8 @@ class ConvolutionCase(WeightedCase):
 
     @property
     def kind(self) -> tuple[object, ...]:
-        is_depthwise = 1 < self.groups == self.k
-        return *super().kind, is_depthwise
+        is_grouped = self.groups > 1
+        return *super().kind, is_grouped, is_grouped and self.groups == self.k
 
     @property
     def series(self) -> str:

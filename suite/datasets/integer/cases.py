@@ -17,7 +17,7 @@ from suite.datasets.integer.case_types import (
     WeightedCase,
 )
 from suite.datasets.integer.patterns import EXTREMES, HUGE, RANDOM, TIES
-from suite.reference.integer.operands import DOUBLE_ROUNDING
+from suite.reference.integer.operands import DOUBLE_ROUNDING, same_padding, window_of
 from suite.tensor.types import INT8, INT32, UINT8, DType, Shape, code_range
 
 Weighted = TypeVar("Weighted", bound=WeightedCase)
@@ -37,10 +37,8 @@ def fully_connected(shape: Shape, n: int, pattern: str = RANDOM) -> FullyConnect
 
 
 def convolution(shape: Shape, n: int, kernel: Shape = (3, 3), **window: Any) -> ConvolutionCase:
-    """Unless told otherwise, padded so that a stride of 1 keeps the image's size."""
-    dilation = window.get("dilation", (1, 1))
-    down, across = ((taps - 1) * step for taps, step in zip(kernel, dilation, strict=True))
-    window.setdefault("padding", (down // 2, down - down // 2, across // 2, across - across // 2))
+    """Unless told otherwise, padded as LiteRT's SAME."""
+    window.setdefault("padding", same_padding(shape, kernel, window_of(**window)))
     return ConvolutionCase(CONVOLUTION, shape, INT8, RANDOM, n, kernel=kernel, **window, **_USUAL)
 
 

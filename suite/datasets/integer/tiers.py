@@ -126,7 +126,13 @@ def _depthwise_shapes() -> Iterator[Case]:
     for channels, size in zip((2, 3, 4, 15, 16, 17, 32, 33, 64, 129), sizes, strict=False):
         yield from (depthwise((1, *size, channels), stride=(step, step)) for step in (1, 2))
     image = (3, 11, 13, 20)
-    for padding, step in (((0, 0, 0, 0), 1), ((2, 0, 0, 1), 1), ((0, 1, 0, 1), 2), ((3,) * 4, 2)):
+    for padding, step in (
+        ((0, 0, 0, 0), 1),
+        ((2, 0, 0, 1), 1),
+        ((1, 1, 1, 1), 2),
+        ((0, 1, 0, 1), 2),
+        ((3,) * 4, 2),
+    ):
         yield depthwise(image, stride=(step, step), padding=padding)
     yield from (depthwise(image, kernel) for kernel in ((1, 1), (5, 5), (1, 7), (3, 2)))
     yield from (depthwise(image, stride=(2, 1)), depthwise(image, dilation=(2, 3)))

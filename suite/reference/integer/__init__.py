@@ -2,6 +2,7 @@
 
 import math
 
+from suite.reference.integer import allowance, variants
 from suite.reference.integer.functions import (
     operands_in,
     quantized_conv2d,
@@ -25,6 +26,9 @@ register(
         quantized_fully_connected,
         ("x", "weights"),
         ("y",),
+        {"y": allowance.outputs},
+        variants.FULLY_CONNECTED,
+        explain=allowance.explanation,
         constants=("weights",),
         choices={"output_stage": OUTPUT_STAGES},
         operations=product_operations,
@@ -36,6 +40,9 @@ register(
         quantized_conv2d,
         ("x", "weights"),
         ("y",),
+        {"y": allowance.outputs},
+        variants.CONVOLUTION,
+        explain=allowance.explanation,
         constants=("weights",),
         choices={"output_stage": OUTPUT_STAGES},
         operations=_convolution_operations,
@@ -43,5 +50,12 @@ register(
         groups=lambda call: len(call.inputs["x"]),
         reduction="y",
     ),
-    Layer(rescale, ("sums",), ("y",), choices={"output_stage": OUTPUT_STAGES}),
+    Layer(
+        rescale,
+        ("sums",),
+        ("y",),
+        {"y": allowance.outputs},
+        variants.RESCALE,
+        choices={"output_stage": OUTPUT_STAGES},
+    ),
 )

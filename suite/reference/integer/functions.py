@@ -152,7 +152,7 @@ def parameters_of(
     )
 
 
-def operands_in(inputs: Mapping[str, Array], parameters: Mapping[str, Any]) -> Operands:
+def operands_in(inputs: Mapping[str, Any], parameters: Mapping[str, Any]) -> Operands:
     """Of a `Call`, which leaves out keyword-only arguments at their default."""
     is_convolution = "weights" in inputs and inputs["weights"].ndim == 4
     return operands_of({**({"groups": 1} if is_convolution else {}), **inputs, **parameters})

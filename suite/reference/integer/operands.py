@@ -65,6 +65,17 @@ def window_of(
     return Window((down, across), (top, bottom, left, right), (rows, columns), count)
 
 
+def same_padding(x: Shape, kernel: Shape, window: Window) -> tuple[int, ...]:
+    """LiteRT's SAME: an output for each stride of NHWC `x`, with any odd padding at the end."""
+    sides = list[int]()
+    for size, taps, stride, dilation in zip(
+        x[1:3], kernel, window.stride, window.dilation, strict=True
+    ):
+        total = max((taps - 1) * dilation - (size - 1) % stride, 0)
+        sides += [total // 2, total - total // 2]
+    return tuple(sides)
+
+
 def fully_connected_of(x: Shaped, weights: Shaped, output_stage: str | None) -> TensorInfo:
     dtype = _output_type(x, weights, output_stage)
     if not x.shape:

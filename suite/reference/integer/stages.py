@@ -104,7 +104,7 @@ def outputs_for(
     factors = multipliers_of(given, stage.precision)
 
     def formula(sums: Array, bias: Array, real: Array, m: Array, e: Array) -> Array:
-        whole = stage.round((sums + bias).astype(np.int64), real, m, e)
+        whole = stage.round((sums + bias).astype(np.int64), real, m, e).astype(np.int64)
         return np.asarray(np.clip(whole + given.zero_point, *given.clamp))
 
     fixed_point = (each[channel].astype(np.int64) for each in (factors.multiplier, factors.shift))

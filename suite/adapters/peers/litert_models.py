@@ -1,0 +1,175 @@
+"""Each layer as a LiteRT model: one operator, or PAD and a convolution."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from suite.adapters.interface import Problem
+from suite.adapters.peers.offers import as_matrix, quantizations
+from suite.errors import UnsupportedError
+from suite.reference.integer.functions import Operands, operands_in
+from suite.reference.integer.operands import Parameters, Window, same_padding
+from suite.reference.layer import Tensors
+from suite.tensor.info import Shaped, TensorInfo
+from suite.tensor.parameters import Quantization
+from suite.tensor.types import INT8, INT32, UINT8, Array, code_range
+
+_SCHEMA_VERSION = 3
+
+
+class Model:
+    """A model in the making. Tensor 0 is its input, and tensor 1 its output."""
+
+    def __init__(self) -> None:
+        self.operators: list[str] = []
+        self._graph, self._buffers = schema.SubGraphT(), [schema.BufferT()]
+        self._graph.inputs, self._graph.outputs = [0], [1]
+        self._graph.tensors, self._graph.operators = [], []
+
+    def tensor(self, side: Shaped, quantization: Quantization | None = None) -> int:
+        """An array becomes a constant."""
+        tensor = schema.TensorT()
+        tensor.shape = list(side.shape)
+        tensor.type = getattr(schema.TensorType, side.dtype.name.upper())
+        if quantization:
+            tensor.quantization = schema.QuantizationParametersT()
+            tensor.quantization.scale = quantization.scales.tolist()
+            tensor.quantization.zeroPoint = quantization.zero_points.tolist()
+            tensor.quantization.quantizedDimension = quantization.axis or 0
+        if isinstance(side, np.ndarray):
+            tensor.buffer = len(self._buffers)
+            self._buffers.append(schema.BufferT())
+            self._buffers[-1].data = side.ravel().view(np.uint8)
+        self._graph.tensors.append(tensor)
+        return len(self._graph.tensors) - 1
+
+    def operator(self, name: str, inputs: Sequence[int], output: int, options: Any = None) -> None:
+        operator = schema.OperatorT()
+        operator.opcodeIndex, operator.inputs, operator.outputs = (
+            len(self.operators),
+            list(inputs),
+            [output],
+        )
+        if options:
+            kind = type(options).__name__.removesuffix("T")
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, kind)
+            operator.builtinOptions = options
+        self.operators.append(name)
+        self._graph.operators.append(operator)
+
+    def serialized(self) -> bytes:
+        model = schema.ModelT()
+        model.version, model.subgraphs, model.buffers = (
+            _SCHEMA_VERSION,
+            [self._graph],
+            self._buffers,
+        )
+        model.operatorCodes = [schema.OperatorCodeT() for _ in self.operators]
+        for code, name in zip(model.operatorCodes, self.operators, strict=True):
+            code.builtinCode = code.deprecatedBuiltinCode = getattr(schema.BuiltinOperator, name)
+        builder = flatbuffers.Builder()
+        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+        return bytes(builder.Output())
+
+
+def _affine(model: Model, problem: Problem, inputs: Tensors) -> None:
+    before, after = quantizations(problem)
+    for side, given in zip(problem.tensors, (before, after), strict=True):
+        if given and given.block_size:
+            raise UnsupportedError("litert's QUANTIZE and DEQUANTIZE take no blocks")
+        if given and side.dtype.name == "int16" and given.zero_points.any():
+            raise UnsupportedError("litert's int16 is symmetric: its zero point is 0")
+        model.tensor(TensorInfo(side.shape, side.dtype), given)
+    model.operator("QUANTIZE" if after else "DEQUANTIZE", [0], 1)
+
+
+def _fully_connected(model: Model, problem: Problem, inputs: Tensors) -> None:
+    operands = _offered(problem, inputs)
+    given, options = operands.parameters, schema.FullyConnectedOptionsT()
+    model.tensor(TensorInfo(as_matrix(operands.x.shape), given.dtype), _of_input(given))
+    model.tensor(TensorInfo(as_matrix(operands.shape), given.dtype), _of_output(given))
+    options.fusedActivationFunction = _activation(given)
+    constants = _weights_and_bias(model, problem, inputs["weights"], given)
+    model.operator("FULLY_CONNECTED", [0, *constants], 1, options)
+
+
+def _convolution(model: Model, problem: Problem, inputs: Tensors) -> None:
+    operands, weights = _offered(problem, inputs), inputs["weights"]
+    given, window, shape = operands.parameters, operands.window or Window(), operands.x.shape
+    x = model.tensor(TensorInfo(shape, given.dtype), _of_input(given))
+    model.tensor(TensorInfo(operands.shape, given.dtype), _of_output(given))
+
+    name, options, axis = "CONV_2D", schema.Conv2DOptionsT(), 0
+    is_same = window.padding == same_padding(shape, weights.shape[1:3], window)
+    if any(window.padding) and not is_same:
+        sides = np.array([0, 0, *window.padding, 0, 0], INT32).reshape(4, 2)
+        x = model.tensor(TensorInfo(shape + sides.sum(1), given.dtype), _of_input(given))
+        model.operator("PAD", [0, model.tensor(sides)], x)
+    if window.groups > 1 and weights.shape[-1] == 1:
+        name, options, axis = "DEPTHWISE_CONV_2D", schema.DepthwiseConv2DOptionsT(), 3
+        options.depthMultiplier = len(weights) // window.groups
+        weights = weights.transpose(3, 1, 2, 0)
+    options.padding = schema.Padding.SAME if is_same else schema.Padding.VALID
+    options.strideH, options.strideW = window.stride
+    options.dilationHFactor, options.dilationWFactor = window.dilation
+    options.fusedActivationFunction = _activation(given)
+    model.operator(name, [x, *_weights_and_bias(model, problem, weights, given, axis)], 1, options)
+
+
+def _offered(problem: Problem, inputs: Tensors) -> Operands:
+    operands = operands_in(inputs, problem.call.parameters)
+    given, dtype = operands.parameters, inputs["weights"].dtype
+    if dtype != operands.x.dtype:
+        raise UnsupportedError("litert's weights have the type of x")
+    if dtype == INT8 and given.weight_zero_point:
+        raise UnsupportedError("litert's int8 weights are symmetric: their zero point is 0")
+    if dtype == UINT8 and np.size(problem.call.parameters["weight_scale"]) > 1:
+        raise UnsupportedError("litert's uint8 weights have one scale")
+    return operands
+
+
+def _quantization(scales: Any, zero_point: int, axis: int = 0) -> Quantization:
+    return Quantization(np.ravel(scales), np.full(np.size(scales), zero_point), axis)
+
+
+def _of_input(given: Parameters) -> Quantization:
+    return _quantization(given.src_scale, given.src_zero_point)
+
+
+def _of_output(given: Parameters) -> Quantization:
+    return _quantization(given.scale, given.zero_point)
+
+
+def _weights_and_bias(
+    model: Model, problem: Problem, weights: Array, given: Parameters, axis: int = 0
+) -> list[int]:
+    scales = given.weight_scales[: np.size(problem.call.parameters["weight_scale"])]
+    return [
+        model.tensor(weights, _quantization(scales, given.weight_zero_point, axis)),
+        model.tensor(given.bias, _quantization(scales * given.src_scale, 0)),
+    ]
+
+
+def _activation(given: Parameters) -> int:
+    kinds, (low, high) = schema.ActivationFunctionType, code_range(given.dtype)
+    six = min(given.zero_point + np.floor(6 / given.scale + 0.5), high)
+    for kind, clamp in (
+        (kinds.NONE, (low, high)),
+        (kinds.RELU, (given.zero_point, high)),
+        (kinds.RELU6, (given.zero_point, six)),
+    ):
+        if given.clamp == clamp:
+            return int(kind)
+    raise UnsupportedError("litert fuses no clamp but those of ReLU and ReLU6")
+
+
+BUILDERS: dict[str, Callable[[Model, Problem, Tensors], None]] = {
+    "quantize": _affine,
+    "dequantize": _affine,
+    "requantize": _affine,
+    "quantized_fully_connected": _fully_connected,
+    "quantized_conv2d": _convolution,
+}

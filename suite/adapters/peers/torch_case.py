@@ -1,0 +1,109 @@
+"""What all of PyTorch's forms share: resident data, and the timing of a run."""
+
+import abc
+import functools
+import time
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+from suite.adapters.host import changed_input
+from suite.adapters.interface import Fault, Observed, Prepared, Problem
+from suite.reference.layer import Tensors
+from suite.tensor.info import Shaped
+from suite.tensor.packing import is_packed, packed, stored_as, unpacked
+from suite.tensor.types import Array
+
+Tensor: TypeAlias = Any
+
+# About a millisecond, in which Python enqueues a whole run.
+_HEAD_START_CYCLES = 2_000_000
+
+
+class TorchCase(Prepared):
+    """Data stay resident. Types narrower than a byte are packed, as on an OpenCL device."""
+
+    def __init__(self, problem: Problem, device: str) -> None:
+        self._problem, self._device = problem, device
+
+    @abc.abstractmethod
+    def _work(self) -> Sequence[Tensor]: ...
+
+    def _operands(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """What a run takes. Making them is not timed."""
+        return list(inputs)
+
+    def load(self, inputs: Tensors, poison: Tensors) -> None:
+        self._originals = inputs
+        started = time.perf_counter()
+        self._uploaded = {name: upload(each, self._device) for name, each in inputs.items()}
+        self.upload_s = time.perf_counter() - started
+        self._inputs = self._operands(list(self._uploaded.values()))
+
+    def run(self) -> float | None:
+        self._results: Sequence[Tensor] = ()  # so that the allocator can use their memory again
+        if self._device == "cpu":
+            self._results = self._work()
+            return None
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        self._results = self._work()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) * 1e-3
+
+    def evict_cache(self, nbytes: int) -> None:
+        if self._device == "cuda":
+            _other_data(nbytes).sum().item()
+        else:
+            super().evict_cache(nbytes)
+
+    def keep_busy(self) -> bool:
+        if self._device == "cuda":
+            torch.cuda._sleep(_HEAD_START_CYCLES)
+        return self._device == "cuda"
+
+    def read(self) -> Observed:
+        started = time.perf_counter()
+        results = [download(each) for each in self._results]
+        self.download_s = time.perf_counter() - started
+        outputs = {
+            name: unpacked(data, info)
+            for (name, info), data in zip(self._problem.outputs.items(), results, strict=True)
+        }
+        return Observed(outputs, self._changed_inputs())
+
+    def _changed_inputs(self) -> list[Fault]:
+        return [
+            fault
+            for name, each in self._uploaded.items()
+            for fault in changed_input(name, packed(self._originals[name]), download(each))
+        ]
+
+
+@functools.lru_cache(maxsize=1)
+def _other_data(nbytes: int) -> Tensor:
+    return torch.ones(nbytes // 4, device="cuda")
+
+
+def type_of(tensor: Shaped) -> Any:
+    return torch.int8 if is_packed(tensor) else getattr(torch, tensor.dtype.name)
+
+
+def upload(array: Array, device: str) -> Tensor:
+    """By way of its bytes, since PyTorch takes no ml_dtypes array."""
+    tensor = torch.empty(stored_as(array).shape, dtype=type_of(array), device=device)
+    if array.size:
+        data = np.require(packed(array), requirements="W")
+        tensor.view(-1).view(torch.uint8).copy_(torch.from_numpy(data))
+    return tensor
+
+
+def download(tensor: Tensor) -> Array:
+    if not tensor.numel():
+        return np.empty(0, np.uint8)
+    flat = (tensor.int_repr() if tensor.is_quantized else tensor).reshape(-1)
+    dense = torch.empty(flat.shape, dtype=flat.dtype).copy_(flat)
+    return np.asarray(dense.view(torch.uint8).numpy())

@@ -1,0 +1,165 @@
+"""PyTorch's products in floats: on 4-bit weights, and the 16-bit stand-ins for other layers."""
+
+import abc
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from suite.adapters.interface import Fault, Observed, Problem
+from suite.adapters.peers.offers import as_matrix, require_format
+from suite.adapters.peers.torch_case import Tensor, TorchCase
+from suite.errors import UnsupportedError
+from suite.reference.gguf.functions import dequantize_gguf
+from suite.reference.gguf.operands import format_of
+from suite.reference.integer.functions import operands_in
+from suite.reference.integer.operands import Window
+from suite.reference.matmul.functions import matmul_gguf
+from suite.tensor.types import Array
+
+_Q4_0 = format_of("q4_0")
+# Rows of weights that are unpacked at once. Packed layouts interleave up to 64.
+_ROWS_AT_ONCE = 1024
+_INT4_ROW_MULTIPLE = 16
+# A stand-in is checked on about so many rows and columns.
+_CHECKED = 32
+# Of the outputs' root mean square. Rounding to bfloat16 gives an eighth of this.
+_STAND_IN_ERROR = 2.0**-5
+# Codes are divided by this, which is exact and keeps every sum within float16.
+_CODE_UNIT = 256
+
+
+class StandIn(TorchCase):
+    """Timed in a layer's place. A sample of its output shows that it does the same sums."""
+
+    def __init__(self, problem: Problem, device: str) -> None:
+        if not (problem.for_timing and problem.outputs["y"].size):
+            raise UnsupportedError(self.stand_in)
+        super().__init__(problem, device)
+
+    @abc.abstractmethod
+    def _sample(self, y: Array) -> tuple[Array, Array]:
+        """A part of the output, and what that is in exact arithmetic."""
+
+    def read(self) -> Observed:
+        y = self._results[0].cpu().float().numpy()
+        got, wanted = (each.astype(np.float64) for each in self._sample(y))
+        faults = self._changed_inputs()
+        if not np.linalg.norm(got - wanted) <= _STAND_IN_ERROR * np.linalg.norm(wanted):
+            detail = f"y is further from the exact sums than rounding in {self.form} explains"
+            faults.append(Fault("wrong by its own definition", detail))
+        return Observed({"y": y}, faults)
+
+
+class HalfConvolution(StandIn):
+    form = "float16 conv2d, channels last"
+    stand_in = (
+        "torch has no integer convolution with CUDA: "
+        "cuDNN's in float16 is timed, which has no bias and no output stage"
+    )
+
+    def _operands(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        self._exact = operands_in(self._originals, self._problem.call.parameters)
+        given, window = self._exact.parameters, self._exact.window or Window()
+        x, weights = (
+            (codes.half() - zero_point) / _CODE_UNIT
+            for codes, zero_point in zip(
+                inputs, (given.src_zero_point, given.weight_zero_point), strict=True
+            )
+        )
+        # conv2d pads both sides alike. The rest is added here, untimed.
+        top, bottom, left, right = window.padding
+        down, across = min(top, bottom), min(left, right)
+        x = functional.pad(x, (0, 0, left - across, right - across, top - down, bottom - down))
+        self._options = window.stride, (down, across), window.dilation, window.groups
+        torch.backends.cudnn.benchmark = True
+        return [each.contiguous().permute(0, 3, 1, 2) for each in (x, weights)]
+
+    def _work(self) -> Sequence[Tensor]:
+        return [functional.conv2d(*self._inputs, None, *self._options)]
+
+    def _sample(self, y: Array) -> tuple[Array, Array]:
+        exact = self._exact
+        last = replace(exact, x=exact.x[-1:], shape=(1, *exact.shape[1:]))
+        return y[-1:].transpose(0, 2, 3, 1), last.sums / _CODE_UNIT**2
+
+
+class Int4Product(TorchCase):
+    """q4_0 is PyTorch's own format with groups of 32 and no offsets, in another order."""
+
+    form = "int4 product in float32"
+    _dtype = torch.float32
+
+    def __init__(self, problem: Problem, device: str) -> None:
+        require_format("torch's int4 product", problem, _Q4_0.name)
+        super().__init__(problem, device)
+
+    def _operands(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        x, data = inputs
+        self._outputs = len(data)
+        data = functional.pad(data, (0, 0, 0, -len(data) % _INT4_ROW_MULTIPLE))
+        packed, scales = zip(
+            *((self._packed(codes), scales) for codes, scales in _q4_0_pieces(data)), strict=True
+        )
+        by_group = torch.cat(scales).t().to(self._dtype)
+        with_offsets = torch.stack([by_group, torch.zeros_like(by_group)], dim=-1).contiguous()
+        return [x.view(as_matrix(x.shape)).to(self._dtype), torch.cat(packed), with_offsets]
+
+    def _packed(self, codes: Tensor) -> Tensor:
+        if not codes.is_cuda:
+            return torch._convert_weight_to_int4pack_for_cpu(codes.int(), 1)
+        # It takes 16 codes to a tile, and the first of two in a byte's high half.
+        tiles = next(each for each in (8, 4, 2) if codes.shape[1] % (16 * each) == 0)
+        pairs = (codes[:, ::2] << 4 | codes[:, 1::2]).contiguous()
+        return torch._convert_weight_to_int4pack(pairs, tiles)
+
+    def _work(self) -> Sequence[Tensor]:
+        x, packed, scales = self._inputs
+        product = torch._weight_int4pack_mm if x.is_cuda else torch._weight_int4pack_mm_for_cpu
+        return [product(x, packed, _Q4_0.elements, scales)[:, : self._outputs]]
+
+
+class _BlockStandIn(StandIn):
+    def _sample(self, y: Array) -> tuple[Array, Array]:
+        rows, columns = (slice(None, None, size // _CHECKED + 1) for size in y.shape)
+        x, data = self._originals["x"], self._originals["data"]
+        format = self._problem.call.parameters["format"]
+        return y[rows, columns], matmul_gguf(x.reshape(len(y), -1)[rows], data[columns], format)
+
+
+class Int4StandIn(_BlockStandIn, Int4Product):
+    form = "int4 product in bfloat16"
+    stand_in = "torch's int4 product rounds x, the scales and the output to bfloat16"
+    _dtype = torch.bfloat16
+
+
+class DenseStandIn(_BlockStandIn):
+    form = "float16 linear"
+    stand_in = "torch:dense times float16 `linear` on weights that were dequantized beforehand"
+
+    def _operands(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        (x, data), format = inputs, self._problem.call.parameters["format"]
+        if format == _Q4_0.name:  # on the device, which is much quicker
+            pieces = [
+                (codes.half() - 8) * scales.repeat_interleave(_Q4_0.elements, dim=1)
+                for codes, scales in _q4_0_pieces(data)
+            ]
+        else:
+            pieces = [
+                torch.from_numpy(dequantize_gguf(each.cpu().numpy(), format)).to(x.device).half()
+                for each in data.split(_ROWS_AT_ONCE)
+            ]
+        return [x.view(as_matrix(x.shape)).half(), torch.cat(pieces)]
+
+    def _work(self) -> Sequence[Tensor]:
+        return [functional.linear(*self._inputs)]
+
+
+def _q4_0_pieces(data: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """For some rows at a time: their codes, and the float16 scale of each block."""
+    for rows in data.split(_ROWS_AT_ONCE):
+        blocks = rows.view(len(rows), -1, _Q4_0.nbytes)
+        codes = torch.cat([blocks[..., 2:] & 15, blocks[..., 2:] >> 4], dim=-1)
+        yield codes.flatten(1), blocks.view(torch.float16)[..., 0]
