@@ -13,11 +13,12 @@ from suite.reference.integer.stages import STAGES, Stage, multipliers_of, output
 from suite.reference.layer import Band, Outcome
 from suite.tensor.types import Array
 
+TIES_UPWARD = "double rounding with ties upward"
 _USUAL = {
     DOUBLE_ROUNDING: STAGES[DOUBLE_ROUNDING],
     SINGLE_ROUNDING: STAGES[SINGLE_ROUNDING],
     FLOAT: STAGES[FLOAT],
-    "double rounding with ties upward": Stage(stages.double_rounding_up),
+    TIES_UPWARD: Stage(stages.double_rounding_up),
     "float64 with ties away from zero": Stage(stages.in_float64),
 }
 

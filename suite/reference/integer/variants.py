@@ -9,16 +9,24 @@ from typing import Any
 import numpy as np
 
 from suite.reference.integer import wrong_sums
-from suite.reference.integer.allowance import LEGAL_STAGES
+from suite.reference.integer.allowance import LEGAL_STAGES, TIES_UPWARD
 from suite.reference.integer.functions import operands_in
-from suite.reference.integer.operands import FLOAT, Parameters
-from suite.reference.integer.stages import STAGES, Stage, outputs_for
+from suite.reference.integer.operands import DOUBLE_ROUNDING, FLOAT, Parameters
+from suite.reference.integer.stages import (
+    STAGES,
+    Stage,
+    double_rounding,
+    double_rounding_up,
+    outputs_for,
+)
 from suite.reference.layer import Variant
 from suite.reference.mistakes import TRUNCATION, require_applicable
+from suite.reference.tolerance import STAGE
 from suite.tensor.types import INT32, Array, code_range
 
 # Multiply-adds, above which a diagnosis would take long.
 _MOST_WORK = 1 << 27
+_LANES = 8
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,16 @@ def _computed(steps: _Steps, **arguments: Any) -> Array:
         require_applicable(given.output_stage)
         stage = steps.stage(STAGES[str(given.output_stage)])
     return outputs_for(steps.sums(operands), replace(given, **steps.parameters(given)), stage)
+
+
+def _upward_in_vectors(**arguments: Any) -> Array:
+    """LiteRT's built-in depthwise kernel on x86, whose scalar tail has the reference's stage."""
+    body, tail = (
+        _computed(_Steps(stage=_instead(Stage(rounding))), **arguments)
+        for rounding in (double_rounding_up, double_rounding)
+    )
+    channels = body.shape[-1]
+    return np.where(np.arange(channels) < channels // _LANES * _LANES, body, tail)
 
 
 def _instead(stage: Stage) -> Callable[[Stage], Stage]:
@@ -106,5 +124,8 @@ def _variants(of_sums: list[tuple[str, wrong_sums.Sums]]) -> list[Variant]:
 
 
 FULLY_CONNECTED = _variants(wrong_sums.FULLY_CONNECTED)
-CONVOLUTION = _variants(wrong_sums.CONVOLUTION)
+CONVOLUTION = [
+    *_variants(wrong_sums.CONVOLUTION),
+    (f"{STAGE}: {TIES_UPWARD}, but {DOUBLE_ROUNDING} in the last channels", _upward_in_vectors),
+]
 RESCALE = _variants([])
