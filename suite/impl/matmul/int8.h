@@ -3,11 +3,17 @@
 #define HAS_PARTIAL_STEPS 0
 #define HALVES (FORMAT == Q6_K ? 2 : 1)
 
+// A GPU converts slowly, so there an integer sum grows in the last bits of a float.
+#define BASE (CPU_SHAPE ? 0u : as_uint(ROUNDING_MAGIC))
+
 // What a half's sum starts from, to take ZERO off the levels. `notes` follow the step's codes.
-INLINE uint start_of(uint4 notes, uint second) { return HAS_MINIMUM ? 0 : second ? notes.s2 : notes.s1; }
+INLINE uint start_of(uint4 notes, uint second) {
+  return BASE + (HAS_MINIMUM ? 0 : second ? notes.s2 : notes.s1);
+}
 
 INLINE floatv plus_scaled(floatv sums, uintv dots, uint4 notes, Scales scales, uint second) {
-  sums = multiply_add(CONVERT(float, as_intv(dots)) * as_float(notes.s0), scales.scale[second], sums);
+  floatv sum = CPU_SHAPE ? CONVERT(float, as_intv(dots)) : as_floatv(dots) - ROUNDING_MAGIC;
+  sums = multiply_add(sum * as_float(notes.s0), scales.scale[second], sums);
   return HAS_MINIMUM ? multiply_add(-scales.minimum, (floatv)as_float(notes.s3), sums) : sums;
 }
 

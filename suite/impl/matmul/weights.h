@@ -49,10 +49,10 @@ INLINE uintv levels_of(Codes codes, uint j, uint upper) {
 }
 
 INLINE uintv shorts_at(const global ushort *from) {
+  prefetch_weights(from, AHEAD_BYTES / 8);
 #if WIDTH == 4
   return CONVERT(uint, as_ushort4(*(const global uint2 *)from));
 #else
-  PREFETCH((size_t)from + 512, 3);
   return CONVERT(uint, *(const global halvesv *)from);
 #endif
 }
@@ -70,7 +70,7 @@ INLINE StoredScales load_scales(Product p, uint panel, uint step, uint column) {
 INLINE floatv low_half(uintv words) { return from_halves(CONVERT(ushort, words)); }
 
 INLINE floatv factor(uintv pair, uint which) {
-  return CONVERT(float, as_intv(pair << (24 - 8 * which)) >> 24);
+  return small_to_float(as_intv(pair << (24 - 8 * which)) >> 24);
 }
 
 INLINE Scales scales_of(StoredScales stored) {

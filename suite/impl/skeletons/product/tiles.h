@@ -1,9 +1,9 @@
 // Each work-item keeps a tile of sums in registers, and reads its operands from global memory.
-// A work-group takes one panel. LANES neighbours share its width; the other work-items take
+// A work-group takes one panel. PANEL_LANES neighbours share its width; the other work-items take
 // further rows or, with USES_LOCAL, slices of K, whose sums are added in a fixed order.
 //
 //   TILE_M, VECTORS  a tile's rows, and its vectors of columns
-//   LANES            1 on a CPU, where a work-item takes a whole band of tiles
+//   PANEL_LANES      1 on a CPU, where a work-item takes a whole band of tiles
 //
 // The including file defines:
 //   PARTS                 into how many parts a step is decoded, to spare registers
@@ -66,7 +66,7 @@ INLINE void finish_row(Product p, Corner corner, uint column, const Columns colu
 COMPILED_ONCE void multiply(Product p, local uint4 *shared, index_t number, uint item, uint height,
                             uint slices, bool rows_first) {
   Corner corner = corner_of(p, number, height, 1, rows_first);
-  uint column = item % LANES * (VECTORS * WIDTH), others = CPU_SHAPE ? 0 : item / LANES;
+  uint column = item % PANEL_LANES * (VECTORS * WIDTH), others = CPU_SHAPE ? 0 : item / PANEL_LANES;
   Sums sums[TILE_M][TILE_N];
   Columns columns[VECTORS];
   UNROLLED (uint n = 0; n < VECTORS; n++)
@@ -80,14 +80,14 @@ COMPILED_ONCE void multiply(Product p, local uint4 *shared, index_t number, uint
   uint pitch = get_local_size(0);
   UNROLLED (uint at = 0; at < TILE_M * TILE_N; at++) partial[at * pitch] = sums[at / TILE_N][at % TILE_N];
   barrier(CLK_LOCAL_MEM_FENCE);
-  partial -= slice * LANES;
+  partial -= slice * PANEL_LANES;
   for (uint m = slice; m < TILE_M; m += slices) {
     Sums totals[TILE_N];
     UNROLLED (uint n = 0; n < TILE_N; n++) {
       totals[n] = 0;
 #pragma unroll 8
       for (uint other = 0; other < slices; other++)
-        totals[n] += partial[(m * TILE_N + n) * pitch + other * LANES];
+        totals[n] += partial[(m * TILE_N + n) * pitch + other * PANEL_LANES];
     }
     finish_row(p, corner, column, columns, corner.row + m, totals);
   }

@@ -52,17 +52,17 @@ class Warps(NamedTuple):
 # From the largest tile to the smallest.
 _WARPS = {
     BYTES: (
-        Warps(4, 2, 2, 2, 1, 2, 4),
+        Warps(8, 1, 1, 4, 1, 4, 2),
+        Warps(4, 1, 1, 4, 1, 4, 3),
         Warps(4, 1, 2, 2, 1, 2, 3),
-        Warps(2, 1, 2, 2, 1, 2, 4),
-        Warps(2, 1, 1, 1, 4, 2, 3),
-        Warps(1, 1, 1, 1, 8, 2, 3),
+        Warps(2, 1, 2, 2, 1, 4, 3),
+        Warps(2, 1, 4, 1, 1, 2, 3),
+        Warps(1, 1, 1, 1, 4, 4, 3),
     ),
     BLOCKS: (
-        Warps(4, 1, 1, 4, 1, 2, 3),
-        Warps(2, 1, 1, 2, 4, 2, 3),
-        Warps(2, 1, 1, 1, 4, 2, 3),
-        Warps(1, 1, 1, 1, 8, 2, 3),
+        Warps(4, 1, 1, 4, 1, 4, 3),
+        Warps(2, 1, 1, 2, 2, 4, 3),
+        Warps(1, 1, 1, 1, 4, 4, 3),
     ),
 }
 
@@ -77,7 +77,7 @@ class ProductParameters(Parameters, skeleton="product"):
     # The steps whose loads a work-item has in flight, where it has few rows.
     steps: int = parameter(gpu=(2, 1, 4), any=(1, 2))
     # A place in the table of work-groups for tensor cores. -1: by the product's sizes.
-    warps: int = parameter(any=(-1, 0, 1, 2, 3, 4))
+    warps: int = parameter(any=(-1, 0, 1, 2, 3, 4, 5))
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def tiling_of(target: Target, operands: str, sizes: Sizes, row_sums: bool = Fals
 
 
 def _on_tensor_cores(target: Target, operands: str, sizes: Sizes) -> Tiling | None:
-    """The largest tile that wastes little, and leaves a work-group for each compute unit."""
+    """The largest tile that wastes little, and keeps the compute units busy."""
     tilings = [_with_warps(operands, sizes, each) for each in _WARPS[operands]]
     tilings = [each for each in tilings if target.group(each.group) == each.group]
     if (chosen := target.parameters(ProductParameters).warps) >= 0:
@@ -140,9 +140,9 @@ def _on_tensor_cores(target: Target, operands: str, sizes: Sizes) -> Tiling | No
         return round_up(sizes.rows, tiling.height) * tiling.panels * tiling.steps
 
     least = min(map(work, tilings), default=0)
-    thrifty = [each for each in tilings if work(each) <= 1.4 * least]
-    busy = (each for each in thrifty if each.work_groups >= 0.9 * units)
-    return next(busy, thrifty[-1] if thrifty else None)
+    thrifty = [each for each in tilings if work(each) <= 1.3 * least]
+    busy = (each for each in thrifty if each.work_groups >= 1.4 * units)
+    return next(busy, max(thrifty, key=lambda each: each.work_groups, default=None))
 
 
 def _with_warps(operands: str, sizes: Sizes, warps: Warps) -> Tiling:
@@ -187,7 +187,7 @@ def _in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) -
         if slices > 1:
             local_bytes = group * tile_m * (vectors + row_sums) * WORD_BYTES
     in_flight = own.steps if tile_m <= _FEW_ROWS and operands != FLOATS else 1
-    macros = {"TILE_M": tile_m, "VECTORS": vectors, "LANES": lanes, "STEPS": in_flight}
+    macros = {"TILE_M": tile_m, "VECTORS": vectors, "PANEL_LANES": lanes, "STEPS": in_flight}
     return Tiling(
         macros | {"TENSOR_CORES": 0},
         panel=panel,
