@@ -1,7 +1,7 @@
 """Where a tensor's elements lie in its buffer."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class Layout:
     strides: tuple[int, ...]
     nbytes: int
     padded_shape: Shape | None = None  # where a kernel may write beyond the tensor's own shape
+    guard_byte: int = GUARD_BYTE
 
     @property
     def is_dense(self) -> bool:
@@ -38,7 +39,7 @@ class Layout:
         """A buffer's bytes: the tensor, and guard bytes wherever it is not."""
         if self.is_dense and not self.offset:
             return packed(tensor)
-        image = np.full(self.nbytes, GUARD_BYTE, np.uint8)
+        image = np.full(self.nbytes, self.guard_byte, np.uint8)
         if self.is_dense:
             image[self.offset :] = packed(tensor)
         else:
@@ -80,3 +81,11 @@ def layout_of(
         extent *= (padded_shape or info.shape)[axis]
     extent = stored_as(info).nbytes if is_packed(info) else extent
     return Layout(info, offset, tuple(strides), offset + extent, padded_shape)
+
+
+def scratch_layouts(sizes: Mapping[str, int]) -> dict[str, Layout]:
+    """Their guards differ, or a kernel that repacks too much would copy one guard onto its like."""
+    return {
+        name: replace(layout_of(TensorInfo((size,), "uint8")), guard_byte=GUARD_BYTE - 1 - at % 8)
+        for at, (name, size) in enumerate(sizes.items())
+    }
