@@ -32,10 +32,11 @@ def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause
 
 def _inexact_steps(case: Case, candidate: Candidate, judgement: Judgement) -> list[str]:
     is_small = naming.is_small(judgement)
-    if is_small and (
-        found := naming.confirmed_rules(case, candidate, Evidence(judgement), _QUESTION)
-    ):
-        return found
+    if is_small:
+        found = naming.confirmed_rules(case, candidate, Evidence(judgement), _QUESTION)
+        # Stages differ by one code at the same ties, so a mix of them fits almost anything.
+        if found and sum(name.startswith(tolerance.STAGE) for name in found) < 2:
+            return found
     sufficient = _sufficient_rules(judgement)
     if len(sufficient) > 1 and not is_small and (alike := candidate.on_like_cases(case)):
         shown = naming.names_of(alike[0], list(naming.supported_explanation(alike, _QUESTION)))
