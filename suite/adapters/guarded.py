@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from suite.adapters.interface import WROTE_BEFORE, WROTE_PADDING, WROTE_PAST, Fault
-from suite.adapters.layout import GUARD_BYTE, GUARD_BYTES, Layout
+from suite.adapters.layout import GUARD_BYTES, Layout
 from suite.impl.runtime.backend import Backend
 from suite.tensor.types import Array
 
@@ -17,7 +17,7 @@ class GuardedBuffer:
 
     def __init__(self, context: Backend, name: str, layout: Layout) -> None:
         self.name, self.layout, self._clock = name, layout, context.clock
-        self.transfer_s = 0.0
+        self._byte, self.transfer_s = layout.guard_byte, 0.0
         # Oclgrind reports any stray access itself, reads too, provided that no guard absorbs it.
         guard = 0 if context.info.platform == "Oclgrind" else GUARD_BYTES
         self.memory = context.allocate(layout.nbytes, guard)
@@ -31,9 +31,9 @@ class GuardedBuffer:
     def write(self, tensor: Array | None) -> None:
         """Without a tensor, all of it becomes guard bytes."""
         for part in self._guards.values():
-            self.memory.fill(part, GUARD_BYTE)
+            self.memory.fill(part, self._byte)
         if tensor is None:
-            self.memory.fill(self._inside, GUARD_BYTE)
+            self.memory.fill(self._inside, self._byte)
             return
         image, started = self._from_start.image(tensor), self._clock()
         self.memory.write(self._inside.start, image)
@@ -41,13 +41,13 @@ class GuardedBuffer:
 
     def read_guards(self) -> Callable[[], list[Fault]]:
         fetches = {
-            cause: self.memory.read(part, functools.partial(np.full, len(part), GUARD_BYTE, "u1"))
+            cause: self.memory.read(part, functools.partial(np.full, len(part), self._byte, "u1"))
             for cause, part in self._guards.items()
         }
         return lambda: [
             fault
             for cause, fetch in fetches.items()
-            for fault in self._faults(cause, fetch() != GUARD_BYTE)
+            for fault in self._faults(cause, fetch() != self._byte)
         ]
 
     def read(self, likely: Array | None = None) -> Callable[[], tuple[Array, list[Fault]]]:
@@ -62,7 +62,7 @@ class GuardedBuffer:
             self.transfer_s = self._clock() - started
             tensor = np.asarray(layout.view(image), order="C")
             if not layout.is_dense:
-                faults += self._faults(WROTE_PADDING, (image != GUARD_BYTE) & ~layout.writable())
+                faults += self._faults(WROTE_PADDING, (image != self._byte) & ~layout.writable())
             return tensor, faults
 
         return fetch

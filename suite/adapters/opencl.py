@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from suite.adapters.guarded import GuardedBuffer
 from suite.adapters.host import changed_input
 from suite.adapters.interface import Checksums, Implementation, Observed, Prepared, Problem, Reading
-from suite.adapters.layout import GUARD_BYTES, Layout, layout_of
+from suite.adapters.layout import GUARD_BYTES, Layout, scratch_layouts
 from suite.adapters.rules import rules_for
 from suite.errors import InputError, UnsupportedError
 from suite.impl.runtime.backend import Backend, Work
@@ -57,8 +57,7 @@ class OpenCLCase(Prepared):
         self._has_images = any(each.images for each in self.launches)
         self._head_start: Work | None = None
         self._eviction: Work | None = None
-        sizes = scratch_sizes(plan.all_launches)
-        scratch = {name: layout_of(TensorInfo((size,), "uint8")) for name, size in sizes.items()}
+        scratch = scratch_layouts(scratch_sizes(plan.all_launches))
         _require_images_inside(plan, {**plan.layouts, **scratch})
         self._place({**plan.layouts, **scratch})
         with driver_errors("writing the tensors"):
