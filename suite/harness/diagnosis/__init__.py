@@ -27,7 +27,8 @@ def diagnosed(key: Key, case: Case, candidate: Candidate, judgement: Judgement) 
         if causes := naming.causes(case, candidate, judgement):
             return finished(described(key, judgement, causes))
         result, is_state = state.examined(plain, case, candidate, judgement.sample.draw)
-        if not is_state and (causes := losses.causes(candidate, judgement)):
+        is_unwritten = any(each.startswith("never written") for each in plain.record.causes)
+        if not (is_state or is_unwritten) and (causes := losses.causes(candidate, judgement)):
             result = described(key, judgement, causes)
         return finished(result)
 
