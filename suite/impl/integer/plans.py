@@ -32,7 +32,9 @@ _SHORTEST_PERIOD = 512
 @dataclass(frozen=True)
 class DepthwiseParameters(LaunchParameters, skeleton="depthwise"):
     group: int = parameter(cpu=(1,), any=(128, 64, 256))
-    strip: int = parameter(cpu=(7, 2, 4), gpu=(7, 2, 4), lanes=(2, 1, 4))
+    # The outputs that share their loads, at a stride of 1 and at any other.
+    strip: int = parameter(cpu=(4, 2, 7), gpu=(7, 2, 4), lanes=(2, 1, 4))
+    strided_strip: int = parameter(cpu=(4, 2, 7), any=(2, 1, 4))
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,7 @@ class Depthwise(Product):
         assert windows is not None
         lines, plane = sizes.rows // windows.out_width, self._plane(target)
         kernel_height, stride = sizes.taps // windows.kernel_width, windows.stride[1]
+        strip = own.strip if stride == 1 else own.strided_strip
         is_usual = (kernel_height, windows.kernel_width, windows.dilation[1]) == (3, 3, 1)
         numbers = [*windows.numbers(), kernel_height, sizes.groups, sizes.columns, plane]
         arguments = (
@@ -115,12 +118,12 @@ class Depthwise(Product):
         )
         macros = {
             "WIDTH": native_width(target),
-            "STRIP": own.strip,
+            "STRIP": strip,
             "STRIDE": stride if is_usual and stride <= 2 else 0,
             **stage_macros(self.given),
         }
         kernel = Kernel("integer/depthwise.cl", "depthwise", self.x_type, stored_type(self.given))
-        in_line = ceil_div(windows.out_width, own.strip) * plane // native_width(target)
+        in_line = ceil_div(windows.out_width, strip) * plane // native_width(target)
         inputs = lines // windows.out_height * windows.height * windows.width * sizes.groups
         launch = launch_of(
             target,

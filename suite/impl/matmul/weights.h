@@ -18,9 +18,18 @@ typedef struct {
 
 #include "operands.h"
 
+#if WIDTH == 4
+typedef uint2 HalfWords;
+#else
+typedef halvesv HalfWords;
+#endif
+
 // All that words j and j + 4 need.
 typedef struct { uintv low[2], high[2]; } Codes;
-typedef struct { uintv step[2], block; } StoredScales;
+typedef struct {
+  HalfWords step[2];
+  uintv block;
+} StoredScales;
 typedef struct { floatv scale[2], minimum; } Scales;  // a scale for each half of the step
 
 INLINE Codes load_codes(Product p, uint panel, uint step, uint column, uint j) {
@@ -48,13 +57,10 @@ INLINE uintv levels_of(Codes codes, uint j, uint upper) {
 #endif
 }
 
-INLINE uintv shorts_at(const global ushort *from) {
-  prefetch_weights(from, AHEAD_BYTES / 8);
-#if WIDTH == 4
-  return CONVERT(uint, as_ushort4(*(const global uint2 *)from));
-#else
-  return CONVERT(uint, *(const global halvesv *)from);
-#endif
+// As words, which no compiler splits, and which need no instruction until they are used.
+INLINE HalfWords shorts_at(const global ushort *from) {
+  PREFETCH((size_t)from + 256, 3);
+  return *(const global HalfWords *)from;
 }
 
 INLINE StoredScales load_scales(Product p, uint panel, uint step, uint column) {
@@ -75,14 +81,15 @@ INLINE floatv factor(uintv pair, uint which) {
 
 INLINE Scales scales_of(StoredScales stored) {
   Scales scales;
+  halvesv first = WIDE(as_ushort)(stored.step[0]);
 #if HAS_FACTORS
-  scales.scale[0] = low_half(stored.block) * factor(stored.step[0], 0);
-  scales.scale[1] = low_half(stored.block) * factor(stored.step[0], FORMAT == Q6_K);
-  scales.minimum = low_half(stored.block >> 16) * factor(stored.step[0], 1);
+  uintv factors = CONVERT(uint, first);
+  scales.scale[0] = low_half(stored.block) * factor(factors, 0);
+  scales.scale[1] = low_half(stored.block) * factor(factors, FORMAT == Q6_K);
+  scales.minimum = low_half(stored.block >> 16) * factor(factors, 1);
 #else
-  scales.scale[0] = FORMAT == MXFP4 ? as_floatv(stored.step[0] << 16) : low_half(stored.step[0]);
-  scales.scale[1] = scales.scale[0];
-  if (HAS_MINIMUM) scales.minimum = -low_half(stored.step[1]);
+  scales.scale[0] = scales.scale[1] = FORMAT == MXFP4 ? from_bfloats(first) : from_halves(first);
+  if (HAS_MINIMUM) scales.minimum = -from_halves(WIDE(as_ushort)(stored.step[1]));
 #endif
   return scales;
 }

@@ -95,20 +95,8 @@ INLINE size_t step_start(Product p, uint panel, uint step, uint lines) {
 
 INLINE uintv vector_at(const global uint *from) { return *(const global uintv *)from; }
 
-// A panel is read from memory as one stream.
-#ifndef AHEAD_BYTES
-#define AHEAD_BYTES (TENSOR_CORES ? 8192 : 2048)
-#endif
-
-INLINE void prefetch_weights(const global void *from, uint ahead) {
-#if TENSOR_CORES
-  if (ahead) __asm__ volatile("prefetch.global.L2 [%0];" : : "l"((size_t)from + ahead));
-#else
-  PREFETCH((size_t)from + ahead, 3);
-#endif
-}
-
+// For weights, which a CPU reads from memory as one stream.
 INLINE uintv streamed_vector_at(const global uint *from, uint column) {
-  if (TENSOR_CORES || column % 16 == 0) prefetch_weights(from, AHEAD_BYTES);
+  if (column % 16 == 0) PREFETCH((size_t)from + 2048, 3);
   return vector_at(from);
 }

@@ -50,6 +50,11 @@ INLINE void fill(Product p, const Row rows[COPIES], local uint4 *ring, uint stag
   __asm__ volatile("cp.async.commit_group;");
 }
 
+INLINE void load_stage(Product p, Stored stored[STEPS][VECTORS], uint panel, uint first, uint lane) {
+  UNROLLED (uint step = 0; step < STEPS; step++)
+    UNROLLED (uint n = 0; n < VECTORS; n++) stored[step][n] = load_weights(p, panel + n, first + step, lane);
+}
+
 INLINE uint4 fragment_at(const local uint4 *first_row, uint lane) {
   uint a, b, c, d;
   __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -92,10 +97,8 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
   uint first_row = warp / WARPS_N % WARPS_M * (16 * TILE_M);
   uint first_step = warp / (WARPS_N * WARPS_M) * STEPS;
 
-  Stored stored[STEPS][VECTORS];
-  UNROLLED (uint step = 0; step < STEPS; step++)
-    UNROLLED (uint n = 0; n < VECTORS; n++)
-      stored[step][n] = load_weights(p, panel + n, first_step + step, lane);
+  Stored stored[STEPS][VECTORS], next[STEPS][VECTORS];
+  load_stage(p, next, panel, first_step, lane);
   Row rows[COPIES];
   UNROLLED (uint copy = 0; copy < COPIES; copy++)
     rows[copy] = row_of(p, corner.row + (item + copy * GROUP) / ROW_CHUNKS, corner.group);
@@ -108,10 +111,13 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
 
 #pragma unroll 1
   for (uint stage = 0; stage < stages; stage++) {
+    UNROLLED (uint at = 0; at < STEPS * VECTORS; at++)
+      stored[at / VECTORS][at % VECTORS] = next[at / VECTORS][at % VECTORS];
+    // Before the barrier, or the compiler moves these loads to the end of the stage.
+    load_stage(p, next, panel, MIN_OF(stage + 1, stages - 1) * (WARPS_K * STEPS) + first_step, lane);
     __asm__ volatile("cp.async.wait_group %0;" : : "n"(STAGES - 2) : "memory");
     barrier(CLK_LOCAL_MEM_FENCE);
     fill(p, rows, shared, stage + STAGES - 1, stages, item);
-    uint next = MIN_OF(stage + 1, stages - 1) * (WARPS_K * STEPS) + first_step;
     const local uint4 *x = shared + (stage % STAGES * HEIGHT + first_row) * PITCH;
     UNROLLED (uint step = 0; step < STEPS; step++) {
       Weights weights[TILE_N];
@@ -125,8 +131,6 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
         uint4 codes = fragment_at(chunks, lane);
         UNROLLED (uint n = 0; n < TILE_N; n++) add_products(sums[m][n], codes, own, weights[n]);
       }
-      UNROLLED (uint n = 0; n < VECTORS; n++)
-        stored[step][n] = load_weights(p, panel + n, next + step, lane);
     }
   }
 

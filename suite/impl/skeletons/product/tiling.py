@@ -22,6 +22,7 @@ _FEW_ROWS = 4
 _BAND_BYTES, _MOST_BAND_ROWS = 256 << 10, 256
 # Minimum steps per work-item before splitting K is worth the final reduction.
 _SLICE_STEPS = 2
+_BUSY_ITEMS = 1024  # on each of a GPU's compute units
 
 
 class Warps(NamedTuple):
@@ -55,7 +56,7 @@ _WARPS = {
         Warps(8, 1, 1, 4, 1, 4, 2),
         Warps(4, 1, 1, 4, 1, 4, 3),
         Warps(4, 1, 2, 2, 1, 2, 3),
-        Warps(2, 1, 2, 2, 1, 4, 3),
+        Warps(2, 1, 1, 4, 1, 4, 3),
         Warps(2, 1, 4, 1, 1, 2, 3),
         Warps(1, 1, 1, 1, 4, 4, 3),
     ),
@@ -69,7 +70,7 @@ _WARPS = {
 
 @dataclass(frozen=True)
 class ProductParameters(Parameters, skeleton="product"):
-    group: int = parameter(cpu=(1,), gpu=(256, 64, 128), lanes=(64, 32, 128, 256))
+    group: int = parameter(cpu=(1,), gpu=(128, 64, 256), lanes=(64, 32, 128, 256))
     # A tile's rows and vectors of columns, and the vectors of one for a single row. 0: the usual.
     tile_m: int = parameter(any=(0, 2, 3, 4, 6, 8))
     vectors: int = parameter(any=(0, 1, 2, 4))
@@ -180,8 +181,12 @@ def _in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) -
         most = min(_BAND_BYTES // max(row_bytes, 1), _MOST_BAND_ROWS, sizes.rows // enough_bands)
         height = round_up(max(most, 1), tile_m)
     else:
-        if target.shape == "gpu" and tile_m <= _FEW_ROWS:
-            slices = min(power_of_two_within(steps // _SLICE_STEPS), group // lanes)
+        if target.shape == "gpu":
+            tiles = ceil_div(sizes.rows, tile_m) * panels * sizes.groups
+            if tile_m <= _FEW_ROWS and tiles < 2 * units:
+                group = target.group(2 * group)
+            wanted = _BUSY_ITEMS * units // (tiles * lanes) if tile_m > _FEW_ROWS else group
+            slices = power_of_two_within(min(steps // _SLICE_STEPS, group // lanes, wanted))
         row_tiles = min(power_of_two_from(ceil_div(sizes.rows, tile_m)), group // lanes // slices)
         group, height = lanes * slices * row_tiles, row_tiles * tile_m
         if slices > 1:
