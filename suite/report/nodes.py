@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 
 import msgspec
+import numpy as np
 import pandas as pd
 
-from suite.report.results import RUN_IMPL, implementations
+from suite.report.results import RUN_IMPL, implementations, rows_of
+from suite.report.text import shortened
 from suite.report.verdicts import WORST_FIRST, states_of
 from suite.runs.folder import Node, Run
-from suite.runs.record import BENCHMARK, VALIDATION
+from suite.runs.record import BENCHMARK, VALIDATION, Verdict
 
 LEFT_OUT, NOT_RUN = "left out", "not run"
+_MOST_OPERATORS = 4
 
 
 def nodes_of(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
@@ -41,6 +44,12 @@ def nodes_of(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
     table = table.join(timed[columns], on=[*RUN_IMPL, "timed_case"])
     worst = table[["validated", "severity"]].min(axis=1)
     table["verdict"] = worst.map(dict(enumerate(WORST_FIRST))).astype(object).fillna(NOT_RUN)
+    offers = (runs[row.run].setup.offers.get(row.impl) for row in rows_of(table))
+    layers = table.case.str.partition("-")[0] if len(table) else []
+    is_unoffered = [
+        own is not None and each not in own for own, each in zip(offers, layers, strict=True)
+    ]
+    table["verdict"] = table.verdict.mask(np.array(is_unoffered, bool), Verdict.UNSUPPORTED.value)
     table["fails"] = worst < WORST_FIRST.index("unfinished")
     table["failing_case"] = table.case.where(table.validated == worst, table.timed_case)
     table["is_stand_in"] = table.is_stand_in.eq(True)
@@ -64,3 +73,17 @@ def node_sums(nodes: pd.DataFrame) -> pd.DataFrame:
         clock=("clock", "max"),
     )
     return sums.assign(lacking=sums.nodes - sums.summed)
+
+
+def input_sizes(run: Run, model: str) -> str:
+    """What the model's dynamic dimensions were set to; empty if it has none."""
+    stored = (options.get("models") for options in run.setup.options.values())
+    sizes = (each.get(model) for each in stored if isinstance(each, dict))
+    return shortened(str(next(filter(None, sizes), "")), 300)
+
+
+def operators_in_words(nodes: pd.DataFrame) -> str:
+    """Such as "80 Add, 12 Softmax and others"."""
+    counts = nodes.operator.value_counts()
+    named = [f"{n:,} {shortened(str(name), 40)}" for name, n in counts[:_MOST_OPERATORS].items()]
+    return ", ".join(named) + (" and others" if len(counts) > _MOST_OPERATORS else "")

@@ -9,7 +9,7 @@ from rich.console import RenderableType
 
 from suite.report import overview, peers, rates
 from suite.report.contents import Contents
-from suite.report.nodes import LEFT_OUT, node_sums
+from suite.report.nodes import LEFT_OUT, NOT_RUN, input_sizes, node_sums, operators_in_words
 from suite.report.results import ARITHMETIC, implementations, rows_of
 from suite.report.summary import LONGEST_TEXT, plain, table_of
 from suite.report.text import counted, duration, rate, shortened, times
@@ -43,24 +43,45 @@ def model_summary(contents: Contents) -> Iterator[RenderableType]:
     if contents.nodes.empty:
         return
     for (model, run), nodes in contents.nodes.groupby(["model", "run"], sort=False):
-        yield plain(f"The nodes of {shortened(str(model), 80)} on {run}")
+        title = f"The nodes of {shortened(str(model), 80)} on {run}"
+        sizes = input_sizes(contents.runs[str(run)], str(model))
+        yield plain(f"{title}, with {sizes}" if sizes else title)
         judged, left_out = nodes[nodes.verdict != LEFT_OUT], nodes[nodes.verdict == LEFT_OUT]
         lines = []
+        # --layer and --case choose among the nodes.
+        judged = judged[judged.position.isin(judged.position[judged.verdict != NOT_RUN])]
+        if unchosen := nodes.position.nunique() - judged.position.nunique() - len(left_out):
+            lines.append(f"Not run: {counted(unchosen, 'node')}.")
         if len(judged):
             yield _node_table(judged)
             if (more := judged.position.nunique() - _MAX_NODES) > 0:
-                lines.append(f"These are the failing and the slowest. nodes.csv has {more:,} more.")
+                which = "slowest" if judged.median_s.notna().any() else "first"
+                lines.append(
+                    f"These are any that fail, and the {which}. nodes.csv has {more:,} more."
+                )
             for row in rows_of(node_sums(judged)):
                 if row.lacking and row.summed:
                     lacking = f"{row.lacking:,} of {row.nodes:,} nodes"
                     lines.append(f"The sum of {shortened(row.impl, 40)} lacks {lacking}.")
         reasons = left_out.why_left_out.value_counts()
         for why, count in reasons[:_MAX_REASONS].items():
-            lines.append(f"Left out, {counted(count, 'node')}: {shortened(str(why), LONGEST_TEXT)}")
+            operators = operators_in_words(left_out[left_out.why_left_out == why])
+            reason = f"{shortened(str(why), LONGEST_TEXT)} ({operators})"
+            lines.append(f"Left out, {counted(count, 'node')}: {reason}")
         if rest := int(reasons[_MAX_REASONS:].sum()):
             lines.append(f"Left out for other reasons, which nodes.csv gives: {rest:,}")
         if lines:
             yield plain("\n".join(lines))
+    if not contents.is_single and len(sums := node_sums(contents.nodes).query("summed > 0")):
+        yield plain("The sums of the nodes' times")
+        yield table_of(
+            ["model", "run", "implementation", "sum", "clock", "nodes"],
+            (
+                [*row[:3], duration(row.time_s), row.clock, f"{row.summed:,} of {row.nodes:,}"]
+                for row in rows_of(sums.sort_values(["model", "lacking", "time_s"]))
+            ),
+            left=3,
+        )
 
 
 def _one_run(rows: pd.DataFrame, ratios: pd.DataFrame) -> Iterator[RenderableType]:
@@ -148,5 +169,6 @@ def _node_table(nodes: pd.DataFrame) -> RenderableType:
     ]
     sums = node_sums(nodes)
     totals = [duration(row.time_s) if row.summed else "-" for row in rows_of(sums)]
-    table.append([f"sum over {counted(len(by_node), 'node')}", "", *totals])
+    if sums.summed.any():
+        table.append([f"sum over {counted(len(by_node), 'node')}", "", *totals])
     return table_of(["node", "operator", *sums.impl], table, left=2)

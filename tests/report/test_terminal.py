@@ -213,7 +213,7 @@ def test_a_models_nodes_are_listed_and_summed(tmp_path):
         "last Gemm exact, 4.00 s fail, 3.00 s (wrong)",
         "sum over 3 nodes 6.00 s 4.00 s",
         "The sum of own lacks 1 of 3 nodes.",
-        "Left out, 2 nodes: not quantized",
+        "Left out, 2 nodes: not quantized (2 Relu)",
     ]
     columns = "node", "impl", "verdict", "median_s", "is_summed", "why_left_out"
     assert [[row[name] for name in columns] for row in csv_rows(tmp_path / "nodes.csv")][4:7] == [
@@ -224,7 +224,7 @@ def test_a_models_nodes_are_listed_and_summed(tmp_path):
     words = page_words(run)
     assert "tuned 6.00 s device clock all 3" in words
     assert "own 4.00 s device clock lacks 1 of 3" in words
-    assert "2 nodes: not quantized. relu1, relu2" in words
+    assert "2 nodes: not quantized (2 Relu) relu1, relu2" in words
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from helpers import records
+from made_models import gguf_model, left_out, selection_of
+
+from suite import reference
+from suite.errors import InputError
+
+
+def blocks(rows, format, seed=0):
+    x = np.random.default_rng(seed).normal(size=(rows, 256)).astype("f4")
+    return reference.quantize_gguf(x, format.lower()), format
+
+
+TENSORS = {
+    "token_embd.weight": blocks(50, "Q8_0"),
+    "blk.0.attn_q.weight": blocks(32, "Q4_0", seed=1),
+    "blk.1.attn_q.weight": blocks(32, "Q4_0", seed=2),
+    "blk.1.attn_v.weight": (np.zeros((3, 84), "u1"), "Q2_K"),
+    "blk.1.ffn_gate_inp.weight": (np.ones((3, 256), "f2"), None),
+    "blk.1.ffn_up_exps.weight": (np.zeros((2, 3, 34), "u1"), "Q8_0"),
+    "output_norm.weight": (np.ones(256, "f4"), None),
+}
+
+
+@pytest.mark.parametrize(
+    ("shapes", "rows", "sequences"), [((), 1, 1), (("7",), 7, 1), (("tokens=7",), 7, 1), (("2x7",), 14, 2)]
+)
+def test_each_matrix_is_a_node(context, tmp_path, shapes, rows, sequences):
+    selection = selection_of(gguf_model(tmp_path / "m.gguf", TENSORS), *shapes)
+    cases = selection.validation_cases()
+    assert [case.id for case in cases] == [
+        f"dequantize_gguf-uint8-q8_0-{rows}x256-node-m.0",
+        f"matmul_gguf-q4_0-int8-{rows}x256-n32-node-m.1",
+        f"matmul_gguf-q4_0-int8-{rows}x256-n32-node-m.2",
+        f"matmul_gguf-q8_0-int8-{sequences}x256-n50-node-m.7",
+    ]
+    assert selection.benchmark_cases(context.info) == [cases[0], cases[1], cases[3]]
+    np.testing.assert_array_equal(cases[2].call().inputs["data"], TENSORS["blk.1.attn_q.weight"][0])
+    assert list(left_out(selection).values())[:3] == [
+        "no layer reads its format, Q2_K",
+        "it computes on floats",
+        "it is a stack of matrices, as of experts",
+    ]
+
+
+def test_an_error_that_dense_activations_hide_fails_a_node(context, tmp_path):
+    cases = selection_of(gguf_model(tmp_path / "m.gguf", TENSORS), "4").validation_cases()[1:]
+    for factor, verdict in ((1, "exact"), (1.02, "fail")):
+        (path := tmp_path / f"{verdict}.py").write_text(
+            "from suite import reference\n"
+            "def matmul_gguf(x, data, format, *, arithmetic='float32'):\n"
+            f"    return reference.matmul_gguf(x, data, format) * {factor}\n"
+        )
+        assert [record.verdict for record in records(context, path, cases)] == [verdict] * 3
+
+
+def test_any_part_of_a_split_model_stands_for_all(tmp_path):
+    names = list(TENSORS)
+    parts = [
+        gguf_model(tmp_path / f"m-0000{number}-of-00002.gguf", {name: TENSORS[name] for name in own})
+        for number, own in ((1, names[:2]), (2, names[2:]))
+    ]
+    for given in ([parts[1]], parts):
+        selection = type(selection_of(parts[0]))(model_files=tuple(given))
+        assert [node.name for node in selection.nodes][:-1] == names
+        assert sorted(selection.files.values()) == parts
+    lonely = gguf_model(tmp_path / "n-00001-of-00002.gguf", TENSORS)
+    with pytest.raises(InputError, match=r"part 'n-00002-of-00002\.gguf' is missing"):
+        selection_of(lonely)
+
+
+def test_bad_files(tmp_path):
+    whole = gguf_model(tmp_path / "m.gguf", TENSORS).read_bytes()
+    (tmp_path / "short.gguf").write_bytes(whole[:-600])
+    (tmp_path / "m.pt").write_bytes(whole)
+    gguf_model(tmp_path / "floats.gguf", {name: each for name, each in TENSORS.items() if not each[1]})
+    for name, message in {
+        "short.gguf": "'output_norm.weight' is truncated",
+        "floats.gguf": "nothing to judge: it is a float model",
+        "gone.gguf": "cannot read .*No such file",
+        "m.pt": "a model is an .onnx, .tflite or .gguf file",
+        "": "a model is an .onnx, .tflite or .gguf file",
+    }.items():
+        with pytest.raises(InputError, match=message):
+            selection_of(tmp_path / name)
