@@ -64,7 +64,8 @@ class Peer(Implementation):
             return [HalfConvolution]
         if problem.layer.name == _MATMUL:
             require_outputs("torch's int4 product", problem)
-            return [Int4StandIn] if is_cuda else [Int4Product, Int4StandIn]
+            # Only the CPU has it in float32, and there without vector code.
+            return [Int4StandIn if is_cuda or problem.for_timing else Int4Product]
         if torch_products.is_bare_product(problem):
             return [_BareProduct]
         return [*_own_operators(problem), _Eager, *([_Compiled] if is_cuda else [])]

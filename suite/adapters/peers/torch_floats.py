@@ -44,7 +44,7 @@ class StandIn(TorchCase):
         """A part of the output, and what that is in exact arithmetic."""
 
     def read(self) -> Observed:
-        y = self._results[0].cpu().float().numpy()
+        y = self._results[0].float().cpu().numpy()
         got, wanted = (each.astype(np.float64) for each in self._sample(y))
         faults = self._changed_inputs()
         if not np.linalg.norm(got - wanted) <= _STAND_IN_ERROR * np.linalg.norm(wanted):
@@ -78,12 +78,12 @@ class HalfConvolution(StandIn):
         return [each.contiguous().permute(0, 3, 1, 2) for each in (x, weights)]
 
     def _work(self) -> Sequence[Tensor]:
-        return [functional.conv2d(*self._inputs, None, *self._options)]
+        return [functional.conv2d(*self._inputs, None, *self._options).permute(0, 2, 3, 1)]
 
     def _sample(self, y: Array) -> tuple[Array, Array]:
         exact = self._exact
         last = replace(exact, x=exact.x[-1:], shape=(1, *exact.shape[1:]))
-        return y[-1:].transpose(0, 2, 3, 1), last.sums / _CODE_UNIT**2
+        return y[-1:], last.sums / _CODE_UNIT**2
 
 
 class Int4Product(TorchCase):

@@ -140,9 +140,8 @@ class StagedCase(Case):
         if not self.output_stage:
             return dict.fromkeys(("src_scale", "weight_scale", "scale"), 1.0)
         mean, spread = self.sums()
-        multiplier = self.multiplier or _OUTPUT_SPREAD / math.hypot(
-            spread, 0 if self.bias else mean
-        )
+        fitted = _OUTPUT_SPREAD / math.hypot(spread, 0 if self.bias else mean)
+        multiplier = float(np.float32(self.multiplier or fitted))  # as the id spells it
         src_scale, scale = (0.5, 0.125) if self.scales else np.exp2(rng.uniform(-7, -2, 2))
         weight_scale = np.asarray(multiplier * scale / src_scale)
         if self.axis is not None:
@@ -207,7 +206,7 @@ class WeightedCase(StagedCase, ProductCase):
 
     def drawn_bias(self, rng: Generator, multipliers: Array) -> Array:
         room = code_range(INT32)[1] - patterns.largest_sum(*self._operands)
-        if not self.output_stage:
+        if self.pattern == HUGE or not self.output_stage:
             return rng.integers(-room, room + 1, self.n) >> rng.integers(0, 24, self.n)
         if self.pattern == TIES:
             return patterns.ties(rng, multipliers, self.results, (self.n,))
@@ -338,7 +337,7 @@ class RescaleCase(StagedCase):
         return {"sums": patterns.as_int32(biased - parameters.get("bias", 0))}
 
     def sums(self) -> tuple[float, float]:
-        return 0, min(_OUTPUT_SPREAD / self.multiplier, 2**28) if self.multiplier else 100_000
+        return 0, min(_OUTPUT_SPREAD / float(np.float32(self.multiplier or 2**-11)), 2**28)
 
     def drawn_bias(self, rng: Generator, multipliers: Array) -> Array:
         if self.pattern in (TIES, HUGE):  # their sums make up for it

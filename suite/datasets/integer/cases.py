@@ -76,6 +76,7 @@ def telling(case: StagedCase) -> Iterator[StagedCase]:
     if case.output_stage:
         yield replace(case, pattern=TIES, multiplier=0.25, scales=DYADIC)
         yield replace(case, pattern=TIES, multiplier=3e-7)  # sums beyond 2^24
+        yield replace(case, pattern=HUGE, multiplier=200)  # products far beyond int32
 
 
 def aimed(case: StagedCase) -> Iterator[StagedCase]:
@@ -88,8 +89,6 @@ def aimed(case: StagedCase) -> Iterator[StagedCase]:
     for multiplier in (2.0**-24, 0.25, 2):
         yield replace(ties, multiplier=multiplier, scales=BELOW)
     yield from (replace(ties, multiplier=each) for each in (0.003, 5.3))
-    # Products far beyond int32, and beyond every code.
-    yield replace(case, pattern=HUGE if case.layer == RESCALE else EXTREMES, multiplier=200)
     low, high = code_range(case.outputs["y"].dtype)
     yield replace(case, zero_point=low, clamp=(low, low + 90))
     yield replace(case, zero_point=high, bias=False)

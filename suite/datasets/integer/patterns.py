@@ -130,5 +130,6 @@ PRODUCTS = {
     values.REPEATED: Pattern(partial(_random, is_symmetric=True), _random_sums),
     TIES: Pattern(_small, lambda x, weights: (0, 160)),
     EXTREMES: Pattern(_extremes, lambda x, weights: (0, largest_sum(x, weights) / 2)),
+    HUGE: Pattern(_random, lambda x, weights: (0, 2**28)),  # by the bias
     CANCELLING: Pattern(_cancelling, lambda x, w: (0, 128 * math.prod(w.shape[1:-1]) ** 0.5)),
 }

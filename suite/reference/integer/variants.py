@@ -97,6 +97,7 @@ _OF_THE_STAGE: list[tuple[str, _Steps]] = [
         _Steps(stage=_converting_as_x86),
     ),
     ("wrap-around", _Steps(parameters=lambda given: {"clamp": code_range(INT32)})),
+    ("wrap-around", _Steps(parameters=lambda given: {"clamp": (-(2**62), 2**62)})),
     ("clamp ignored", _Steps(parameters=lambda given: {"clamp": code_range(given.dtype)})),
     ("bias ignored", _Steps(parameters=lambda given: {"bias": 0 * given.bias})),
     ("the output's zero point ignored", _Steps(parameters=lambda given: {"zero_point": 0})),
