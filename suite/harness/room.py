@@ -13,6 +13,7 @@ from suite.errors import HostError, ImplementationError, UnsupportedError
 from suite.harness.boundary import in_implementation
 from suite.harness.sample import sample_of
 from suite.host import address_space_left, memory_limit
+from suite.reference.layer import LAYERS
 from suite.runs.device import DeviceInfo
 
 # The host holds each tensor as made, as sent, as read back, and the device's may be there too.
@@ -74,18 +75,23 @@ def _require_short_launches(case: Case, implementation: Implementation) -> None:
     """Estimates from smaller sizes. A small one leaves the GPU half idle, so it errs upwards."""
     if case.size <= _SURELY_QUICK_ELEMENTS or case.tensor:
         return
-    per_element = 0.0
+    work, pace = _work(case), 0.0
     for smaller in map(case.shrunk, _SHRINK_FACTORS):
-        if per_element * smaller.size > _LONGEST_LAUNCH_S:
+        if pace * _work(smaller) > _LONGEST_LAUNCH_S:
             break
-        per_element = _longest_launch(smaller, implementation) / smaller.size
-        if per_element * case.size <= _LONGEST_LAUNCH_S:
+        pace = _longest_launch(smaller, implementation) / _work(smaller)
+        if pace * work <= _LONGEST_LAUNCH_S:
             return
-    seconds = per_element * case.size
+    seconds = pace * work
     raise UnsupportedError(
         f"too slow: by smaller sizes, one launch would take about {seconds:.1f} s, "
         "and a GPU's watchdog may reset it after 2 s"
     )
+
+
+def _work(case: Case) -> int:
+    """What a launch's time grows with: a product's operations, or else the elements."""
+    return LAYERS[case.layer].operations(outline_of(case).call) or case.size
 
 
 def _longest_launch(case: Case, implementation: Implementation) -> float:

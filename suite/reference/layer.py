@@ -103,6 +103,8 @@ class Layer:
     # Of a product: two for each multiply-add, and the type whose peak they count against.
     operations: Callable[[Call], int] = lambda call: 0
     arithmetic: Callable[[Call], str] = lambda call: ""
+    # Whether no implementation can avoid differing from the reference, on most data.
+    is_inexact: bool = False
     # Whether each group is read once for its range, and then again to be quantized.
     reads_twice: bool = False
     # From a call and its outputs back to the first input's values.

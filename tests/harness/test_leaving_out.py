@@ -12,7 +12,7 @@ from helpers import quick_cases, records
 from suite.adapters.host import HostCase
 from suite.adapters.interface import Implementation
 from suite.harness import judgement
-from suite.harness.diagnosis import losses
+from suite.harness.diagnosis import losses, precision
 from suite.harness.judge import differs
 from suite.harness.sample import sample_of
 from suite.reference.layer import LAYERS, NotApplicableError
@@ -68,7 +68,8 @@ def test_a_fault_left_out_gets_no_other_name(context, monkeypatch, name, number)
     others = [each for each in layer.variants if each[0] != own_name]
     monkeypatch.setitem(LAYERS, name, dataclasses.replace(layer, variants=others))
     monkeypatch.setattr(judgement, "_shared_sample", sample_of)
-    monkeypatch.setattr(losses, "causes", lambda *arguments: [])  # it names no rule
+    for step in (losses, precision):  # these name no variant
+        monkeypatch.setattr(step, "causes", lambda *arguments: [])
     cases = telling_cases(layer, variant)
     for case, record in zip(cases, records(context, Planted(layer, variant), cases), strict=True):
         named = [

@@ -20,6 +20,8 @@ LAYER = "matmul_gguf"
 # The weights' rows repeat, so that a large case is quick to make and to check. The periods are
 # primes, which no tile divides.
 _PERIOD, _PERIOD_OF_LONG_ROWS, _LONG_ROW = 251, 7, 1 << 15
+# Runtimes have other kernels for one row, for up to so many, and for more.
+_FEW_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ class MatmulCase(ProductCase):
 
     @property
     def kind(self) -> tuple[object, ...]:
-        return *super().kind, self.format, self.arithmetic
+        rows = "one row" if self.m == 1 else "few rows" if self.m <= _FEW_ROWS else "many rows"
+        return *super().kind, self.format, self.arithmetic, rows
 
     @property
     def codes_in_words(self) -> str:

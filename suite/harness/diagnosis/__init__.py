@@ -1,13 +1,13 @@
 """Says why an output differs. A cause is named only where further runs bear it out.
 
 First `naming` looks for known rules that explain all of the implementation's like cases. Failing
-that, `state` runs the case alone, and `losses` finds the inputs that a reduction lost. What is
-left is described by where it lies.
+that, `state` runs the case alone, `precision` tries a product as a coarser arithmetic, and `losses`
+finds the inputs that a reduction lost. What is left is described by where it lies.
 """
 
 from suite.datasets.case import Case
 from suite.errors import ImplementationError
-from suite.harness.diagnosis import losses, naming, permitted, state
+from suite.harness.diagnosis import losses, naming, permitted, precision, state
 from suite.harness.diagnosis.candidate import Candidate
 from suite.harness.diagnosis.describing import described
 from suite.harness.judgement import Judgement
@@ -28,9 +28,10 @@ def diagnosed(key: Key, case: Case, candidate: Candidate, judgement: Judgement) 
             return finished(described(key, judgement, causes))
         result, is_state = state.examined(plain, case, candidate, judgement.sample.draw)
         is_unwritten = any(each.startswith("never written") for each in plain.record.causes)
-        if not (is_state or is_unwritten) and (causes := losses.causes(candidate, judgement)):
-            result = described(key, judgement, causes)
-        return finished(result)
+        if is_state or is_unwritten:
+            return finished(result)
+        causes = precision.causes(case, candidate, judgement) or losses.causes(candidate, judgement)
+        return finished(described(key, judgement, causes) if causes else result)
 
 
 def diagnosed_error(

@@ -99,6 +99,8 @@ class Evidence:
         changes = differs(values, expected) & ~self._free
         same, error = ~differs(values, returned), np.abs(values - returned)
         near = np.zeros_like(same)
+        if self.layer.is_inexact:
+            same |= error <= self._slack
         if question.allows_noise:
             same |= self._is_float & (error <= np.abs(values - expected) * _FLOAT_NOISE)
             near = ~self._is_float & (error == 1)
@@ -151,6 +153,16 @@ class Evidence:
     def _sides(self) -> tuple[Array, Array]:
         outcome = self._judgement.outcome
         return self._flat(outcome.expected), self._flat(outcome.returned)
+
+    @functools.cached_property
+    def _slack(self) -> Array:
+        """How far an inexact layer's own arithmetic may move each element, fault or no fault."""
+        outcome, (name,) = self._judgement.outcome, self.layer.outputs
+        slack = np.zeros(self._marks.size)
+        for band in self.layer.allowances[name](outcome, np.arange(slack.size)):
+            if band.rule not in tolerance.FREE_RULES:
+                slack = np.fmax(slack, np.subtract(band.high, band.low) / 2 * band.where)
+        return slack
 
     def _regions(self, with_parts: bool) -> dict[Region | None, Array | bool]:
         outcome = self._judgement.outcome

@@ -74,6 +74,8 @@ class _Experiment:
             is_lost = (should_move & ~moved).any(axis=1)
             if expected.dtype in INTEGERS:  # rounding or saturation can hold any one code still
                 should_move = np.abs(now_expected.astype(np.int32) - expected) > 1
+            # A weight that is misread as 0 holds one output still, and loses no input.
+            if expected.dtype in INTEGERS or self._layer.is_inexact:
                 is_lost = should_move.any(axis=1) & ~moved.any(axis=1)
             lost[positions[is_lost]] = True
             read[positions[should_move.any(axis=1) & (moved | ~should_move).all(axis=1)]] = True

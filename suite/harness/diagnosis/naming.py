@@ -80,10 +80,12 @@ def _explanation(evidence: Sequence[Evidence], question: Question) -> dict[Suspe
     }
     joined = {suspect: _joined(fits) for suspect, fits in credible.items()}
     chosen: list[Suspect] = []
+    # In a long sum every fault meets every other, so that any two would explain everything.
+    most = 1 if evidence[0].layer.is_inexact else _MOST_RULES
     left = np.ones(sum(int(each.differences(question).sum()) for each in evidence), bool)
     while left.any():
         best = max(joined, key=lambda each: (joined[each].hits & left).sum(), default=None)
-        if best is None or len(chosen) == _MOST_RULES or not (joined[best].hits & left).any():
+        if best is None or len(chosen) == most or not (joined[best].hits & left).any():
             return {}
         chosen.append(best)
         left &= ~(joined[best].hits | joined[best].near_misses)

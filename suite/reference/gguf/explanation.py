@@ -37,7 +37,8 @@ def read(outcome: Outcome, element: int) -> str:
     format = format_of(outcome.call.parameters["format"])
     block, at = divmod(element, format.elements)
     data = outcome.call.inputs["data"].reshape(-1, format.nbytes)[block : block + 1]
-    fields = READERS[format.name].fields(data)
+    with np.errstate(invalid="ignore"):  # an infinite scale may meet a factor of 0
+        fields = READERS[format.name].fields(data)
     group = at // fields.codes.shape[-1]
     offset = "" if fields.offsets is None else f", offset {fields.offsets.flat[group]:.9g}"
     got, expected = (side["x"].flat[element] for side in (outcome.returned, outcome.expected))

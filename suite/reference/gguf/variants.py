@@ -124,6 +124,24 @@ QUANTIZE: list[Variant] = [
     (_NEIGHBOURS, _writing(*_NIBBLES, pack=lambda codes: codes[:, ::2] | codes[:, 1::2] << 4)),
     (_SWAPPED, _writing(*_NIBBLES, pack=lambda codes: two_runs(np.roll(codes, 16, axis=1)))),
 ]
+# A product can make these too.
+MISREADINGS: list[Variant] = [
+    ("the high nibbles' scale, d / 16, underflows in float16", _with_sixteenth_in_half),
+    (_FLUSHED_HALF, _reading(load=lambda scale: flushed(scale).astype(np.float32))),
+    ("the scale's sign is ignored", _reading(load=lambda scale: np.abs(scale.astype(np.float32)))),
+    (_NEIGHBOURS, _reading(nibbles=_neighbours)),
+    (_SWAPPED, _reading(nibbles=lambda data: np.concatenate([data >> 4, data & 15], axis=-1))),
+    ("signed bytes read as unsigned", _reading(signed=lambda data: data)),
+    ("the scale is not halved", _reading(power=lambda exponent: halved_power(exponent) * 2)),
+    ("the last four groups' factors lose their top bits", _reading(pairs=_without_top_bits)),
+    ("the codes' high bits are ignored", _reading(high_bits=np.zeros_like)),
+    ("the groups' factors are ignored", _reading(factors=np.ones_like)),
+    ("the first group's factor for all", _reading(factors=lambda f: f[:, :1] + 0 * f)),
+    ("the minima are ignored", _reading(values=lambda fields: fields.scales * fields.levels)),
+    ("the minima have the wrong sign", _reading(values=_with_negated_offsets)),
+    ("the codes are not centred on zero", _reading(values=_uncentred)),
+    ("the table of levels is not used", _reading(nonlinear=lambda codes: codes.view("i1") - 8)),
+]
 DEQUANTIZE: list[Variant] = [
     (FLUSHED, _reading(values=lambda fields: flushed(fields.values()))),
     (
@@ -134,23 +152,9 @@ DEQUANTIZE: list[Variant] = [
         "exponent 0 read as a zero scale",
         _reading(power=lambda exponent: halved_power(exponent) * (exponent > 0)),
     ),
-    ("the high nibbles' scale, d / 16, underflows in float16", _with_sixteenth_in_half),
-    (_FLUSHED_HALF, _reading(load=lambda scale: flushed(scale).astype(np.float32))),
-    ("the scale's sign is ignored", _reading(load=lambda scale: np.abs(scale.astype(np.float32)))),
-    (_NEIGHBOURS, _reading(nibbles=_neighbours)),
-    (_SWAPPED, _reading(nibbles=lambda data: np.concatenate([data >> 4, data & 15], axis=-1))),
-    ("signed bytes read as unsigned", _reading(signed=lambda data: data)),
-    ("the scale is not halved", _reading(power=lambda exponent: halved_power(exponent) * 2)),
     (
         "exponent 255 read as NaN",
         _reading(power=lambda e: np.where(e == 255, np.float32(np.nan), halved_power(e))),
     ),
-    ("the last four groups' factors lose their top bits", _reading(pairs=_without_top_bits)),
-    ("the codes' high bits are ignored", _reading(high_bits=np.zeros_like)),
-    ("the groups' factors are ignored", _reading(factors=np.ones_like)),
-    ("the first group's factor for all", _reading(factors=lambda f: f[:, :1] + 0 * f)),
-    ("the minima are ignored", _reading(values=lambda fields: fields.scales * fields.levels)),
-    ("the minima have the wrong sign", _reading(values=_with_negated_offsets)),
-    ("the codes are not centred on zero", _reading(values=_uncentred)),
-    ("the table of levels is not used", _reading(nonlinear=lambda codes: codes.view("i1") - 8)),
+    *MISREADINGS,
 ]

@@ -20,6 +20,7 @@ register(
         choices={"format": list(FORMATS), "arithmetic": ARITHMETICS},
         operations=product_operations,
         arithmetic=lambda call: call.parameters.get("arithmetic", "float32"),
+        is_inexact=True,
         groups=rows_in,
         reduction="y",
     )

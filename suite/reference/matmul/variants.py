@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from suite.reference import tolerance
 from suite.reference.gguf import variants as gguf
 from suite.reference.gguf.functions import dequantize_gguf
 from suite.reference.gguf.operands import format_of
@@ -14,14 +13,13 @@ from suite.reference.gguf.reading import READERS
 from suite.reference.layer import Variant
 from suite.reference.matmul.functions import rows_of
 from suite.reference.matmul.operands import ARITHMETICS
-from suite.reference.matmul.terms import LARGEST_CODE, LONG_BLOCK, SHORT_BLOCK, block_peaks
+from suite.reference.matmul.terms import LARGEST_CODE, SHORT_BLOCK, block_peaks
 from suite.reference.mistakes import in_half, require_applicable
 from suite.tensor.types import BFLOAT16, Array
 
 # A variant holds all the weights at once.
 _MOST_WEIGHTS = 1 << 21
 _TAIL = "the tail of each sum is left out"
-_AS_INT8 = "undeclared precision: x is quantized to int8"
 _AS_HALF = "undeclared precision: operands are rounded to float16"
 
 
@@ -63,11 +61,6 @@ def _quantized(length: int, whole: Callable[[Array], Array], x: Array) -> Array:
     return np.asarray(np.nan_to_num(whole(x / steps)) * steps)
 
 
-def _with_half_steps(x: Array) -> Array:
-    steps = block_peaks(x, SHORT_BLOCK) / LARGEST_CODE
-    return np.asarray(np.nan_to_num(np.rint(x / steps)) * in_half(steps))
-
-
 def _with_first_step(x: Array) -> Array:
     steps = block_peaks(x, SHORT_BLOCK) / LARGEST_CODE
     return np.asarray(np.nan_to_num(np.rint(x / steps)) * steps[:, :1])
@@ -90,9 +83,28 @@ def _with_half_block_sums(x: Array, data: Array, format: str, arithmetic: str = 
     return np.asarray(y + overflows @ offsets.reshape(len(data), -1).T)
 
 
-_FLOAT32, _FLOATS = ("float32",), ("float32", "float16")
+def _with_narrow_block_sums(
+    narrow: Callable[[Array], Array],
+    x: Array,
+    data: Array,
+    format: str,
+    arithmetic: str = "float32",
+) -> Array:
+    """The products of codes are summed over each 32 elements, and kept in 16 bits."""
+    require_applicable(arithmetic == "int8" and 0 < x.size * len(data) <= _MOST_WEIGHTS * 8)
+    y, chosen, rows = _product(_Steps(), x, data, format), format_of(format), rows_of(x)
+    fields = READERS[chosen.name].fields(data.reshape(-1, chosen.nbytes))
+    require_applicable(fields.codes.shape[-1] == SHORT_BLOCK)
+    steps = block_peaks(rows, SHORT_BLOCK) / LARGEST_CODE
+    codes = np.nan_to_num(np.rint(rows / steps)).reshape(len(rows), -1, SHORT_BLOCK)
+    sums = np.einsum("mbi,nbi->mnb", codes, fields.levels.reshape(len(data), -1, SHORT_BLOCK))
+    errors = (narrow(sums.astype(np.int64)) - sums) * fields.scales.reshape(len(data), -1)
+    return np.asarray(y + (errors * steps[:, None, ::SHORT_BLOCK]).sum(axis=2))
+
+
+_FLOAT32, _INT8 = ("float32",), ("int8",)
 _STEPS: list[tuple[str, _Steps]] = [
-    *((name, _Steps(read=read)) for name, read in gguf.DEQUANTIZE if name != tolerance.FLUSHED),
+    *((name, _Steps(read=read)) for name, read in gguf.MISREADINGS),
     ("the last term of each sum is left out", _only(lambda at, k: at < k - 1)),
     ("the first term of each sum is left out", _only(lambda at, k: at > 0)),
     ("the last term of every 32 is left out", _only(lambda at, k: at % 32 < 31)),
@@ -108,20 +120,22 @@ _STEPS: list[tuple[str, _Steps]] = [
         "undeclared precision: operands are rounded to bfloat16",
         _Steps(x=_in_bfloat16, weights=_in_bfloat16),
     ),
-    (_AS_INT8, _Steps(x=partial(_quantized, SHORT_BLOCK, np.rint), arithmetics=_FLOATS)),
-    (_AS_INT8, _Steps(x=partial(_quantized, LONG_BLOCK, np.rint), arithmetics=_FLOATS)),
-    (_AS_INT8, _Steps(x=_with_half_steps, arithmetics=_FLOATS)),
     (
         "x is quantized by truncation",
-        _Steps(x=partial(_quantized, SHORT_BLOCK, np.trunc), arithmetics=("int8",)),
+        _Steps(x=partial(_quantized, SHORT_BLOCK, np.trunc), arithmetics=_INT8),
     ),
     (
         "x is quantized with one scale for a whole row",
-        _Steps(x=lambda x: _quantized(x.shape[1], np.rint, x), arithmetics=("int8",)),
+        _Steps(x=lambda x: _quantized(x.shape[1], np.rint, x), arithmetics=_INT8),
     ),
-    ("the scale of x's first block for all", _Steps(x=_with_first_step, arithmetics=("int8",))),
+    ("the scale of x's first block for all", _Steps(x=_with_first_step, arithmetics=_INT8)),
 ]
 MATMUL: list[Variant] = [
     *((name, partial(_product, steps)) for name, steps in _STEPS),
     ("the sum of a block of x overflows float16", _with_half_block_sums),
+    ("sums wrap at 16 bits", partial(_with_narrow_block_sums, lambda sums: sums.astype(np.int16))),
+    (
+        "sums saturate at 16 bits",
+        partial(_with_narrow_block_sums, lambda sums: sums.clip(-(2**15), 2**15 - 1)),
+    ),
 ]

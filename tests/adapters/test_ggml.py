@@ -1,0 +1,137 @@
+"""`--impl ggml`, on the build beside the llama-quantize on the PATH, such as conda-forge's."""
+
+import os
+import shutil
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+from helpers import quick_cases, record_of, records, stored_run, validation
+
+from suite.adapters.loading import load_implementation
+from suite.adapters.spec import parse_specs
+from suite.adapters.survey import offer_of
+from suite.datasets.family import case_of
+from suite.errors import InputError
+from suite.harness.sample import sample_of
+from suite.reference.gguf.operands import FORMATS
+
+OVERFLOW = "the sum of a block of x overflows float16"
+
+
+@pytest.fixture(scope="module")
+def ggml():
+    if not (program := shutil.which("llama-quantize")):
+        pytest.skip("llama.cpp is not installed")
+    return f"ggml:lib={Path(program).resolve().parent.parent}"
+
+
+@pytest.fixture
+def fake_build(tmp_path):
+    folder = tmp_path / "My build, the 2nd"
+    (folder / "bin").mkdir(parents=True)
+    for name in ("libggml.so", "libggml-base.so"):
+        (folder / "bin" / name).write_text("no library")
+    return folder
+
+
+def offer(text):
+    return offer_of(parse_specs([text])[0], os.environ, 60)
+
+
+def test_the_cpu_back_end_fails_only_where_its_block_sums_overflow(context, ggml):
+    cases = [case for case in quick_cases("matmul_gguf", "*-int8-*") if not case.is_empty]
+    found = list(records(context, ggml, [case for case in cases if case.k]))
+    failed = {record.case.split("-")[1]: record for record in found if record.fails(exact=True)}
+    assert {name: each.causes for name, each in failed.items()} == {
+        "q4_1": (OVERFLOW,),
+        "q5_1": (OVERFLOW,),
+    }
+    assert {each.verdict for each in found if each.case.endswith("order_free")} == {"exact"}
+
+
+def test_it_reads_and_writes_blocks(context, ggml):
+    ids = [f"dequantize_gguf-uint8-{format}-9x512-any_bytes" for format in FORMATS]
+    ids += [f"quantize_gguf-float32-{format}-47x96-random" for format in ("q4_0", "mxfp4")]
+    assert {each.verdict for each in records(context, ggml, map(case_of, ids))} == {"exact"}
+
+
+def test_it_is_judged_in_the_arithmetic_that_it_declares(context, ggml):
+    case = "matmul_gguf-q4_0-float32-17x512-n24-model"
+    assert "arithmetic=int8" in record_of(context, ggml, case).detail
+    record = record_of(context, f"{ggml},arithmetic=float32", case)
+    assert record.causes == ("undeclared precision: int8 arithmetic",)
+
+
+def test_another_back_end(context, ggml):
+    small, large = (f"matmul_gguf-q6_k-float32-{rows}x256-n32-order_free" for rows in (1, 33))
+    assert record_of(context, f"{ggml},backend=BLAS", large).verdict == "exact"
+    assert "has no MUL_MAT" in record_of(context, f"{ggml},backend=BLAS", small).detail
+
+
+def test_repacking_can_be_turned_off(context, ggml):
+    problem = sample_of(case_of("matmul_gguf-q4_0-int8-1x256-n32-order_free"), 0).problem()
+    implementation = load_implementation(parse_specs([f"{ggml},repack=no,threads=3"])[0], context)
+    assert implementation.prepare(problem).form == "MUL_MAT on CPU"
+
+
+def test_stored_weights_pass_with_exact(tmp_path, ggml):
+    writer = gguf.GGUFWriter(tmp_path / "model.gguf", "llama")
+    weights, kind = (
+        np.random.default_rng(0).normal(0, 0.02, (2, 24, 96)),
+        gguf.GGMLQuantizationType.Q5_0,
+    )
+    writer.add_tensor("experts", gguf.quants.quantize(weights.astype("f4"), kind), raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    options = "--impl", ggml, "--tensors", tmp_path / "model.gguf", "--layer=matmul_gguf", "--exact"
+    done = validation(tmp_path / "out", *options)
+    assert done.returncode == 0, done.stdout
+    judged = {
+        each.case: each.causes
+        for each in stored_run(tmp_path / "out").stage("validation")
+        if each.ran
+    }
+    assert judged == {
+        f"matmul_gguf-q5_0-int8-{rows}x96-n48-stored-model.experts": ("int8 arithmetic",)
+        for rows in (1, 32)
+    }
+
+
+def test_an_unknown_back_end_is_refused_with_the_known_ones(ggml):
+    with pytest.raises(InputError, match=r"no back end hexagon with a device\. It has: .*cpu"):
+        offer(f"{ggml},backend=hexagon")
+
+
+def test_a_library_that_does_not_load_is_refused(fake_build):
+    with pytest.raises(InputError, match=r"cannot load .*libggml-base\.so"):
+        offer(f"ggml:lib={fake_build}")
+
+
+def test_options_as_people_type_them(fake_build):
+    texts = [f"GGML: Backend = OpenCL, lib={fake_build}/,threads=4", f"old=ggml:lib={fake_build}"]
+    first, second = parse_specs(texts)
+    assert (first.label, second.label) == ("ggml:opencl,threads-4", "old")
+    assert first.path == second.path == fake_build / "bin"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("ggml", "lib=DIR"),
+        ("ggml:{}", "lib=DIR"),
+        ("ggml:dir={}", "lib=DIR"),
+        ("ggml:lib={},threads=0", "threads=N"),
+        ("ggml:lib={},threads=513", "at most 512"),
+        ("ggml:lib={},arithmetic=int4", "float16"),
+        ("ggml:lib={0},lib={0}", "lib=DIR"),
+        ("ggml:lib={}/none", "no folder"),
+        ("ggml:lib={}/..", "no shared libggml"),
+    ],
+)
+def test_bad_options(fake_build, text, words):
+    with pytest.raises(InputError, match=words):
+        parse_specs([text.format(fake_build)])
