@@ -32,7 +32,7 @@ class Ggml(Implementation):
     def prepare(self, problem: Problem) -> Prepared:
         backend = self._backend
         require_offered("ggml", problem, OPERATIONS, ("float32", "uint8"))
-        if not all(each.size for each in problem.tensors):
+        if any(0 in each.shape for each in problem.tensors):
             raise UnsupportedError("ggml allocates no empty tensors")
         if problem.layer.name == "matmul_gguf":
             asked = problem.call.parameters.get("arithmetic", "float32")

@@ -1,6 +1,7 @@
 """A ggml graph of one operation, with its tensors in a back end's buffers."""
 
 import contextlib
+import math
 import weakref
 
 import numpy as np
@@ -38,7 +39,8 @@ class Graph:
         self._operation = self._build(problem)
         self._tensor(GUARD, "int8", 1, GUARD_BYTES)
 
-        if max(each.nbytes for each in problem.tensors) > self._largest(backend.buffer_type):
+        sizes = (math.prod(each.shape) * each.dtype.itemsize for each in problem.tensors)
+        if max(sizes) > self._ggml.backend_buft_get_max_size(backend.buffer_type):
             raise UnsupportedError(f"too large for one buffer of ggml's {backend.name}")
         if problem.layer.constants:
             buffer = self._allocate(self._weights, weight_buffer_type)
@@ -95,9 +97,6 @@ class Graph:
         context: int = self._ggml.init(InitParameters(_CONTEXT_BYTES, None, True))
         self._resources.callback(self._ggml.free, context)
         return context
-
-    def _largest(self, buffer_type: int) -> int:
-        return int(self._ggml.backend_buft_get_max_size(buffer_type))
 
     def _allocate(self, context: int, buffer_type: int) -> int:
         buffer: int = self._ggml.backend_alloc_ctx_tensors_from_buft(context, buffer_type)

@@ -46,7 +46,8 @@ class MatmulCase(ProductCase):
 
     @property
     def outputs(self) -> Mapping[str, TensorInfo]:
-        return {"y": product_of(**self.inputs, **self.parameters())}
+        x, data = self.inputs.values()
+        return {"y": product_of(x, data, self.format, self.arithmetic)}
 
     @property
     def kind(self) -> tuple[object, ...]:
