@@ -23,6 +23,11 @@ def test_benchmark_of_copy(worker: Worker, trial: Trial, sampler: timing.Sampler
     worker.run(trial, sampler)
 
 
+@pytest.mark.trials(source=listing.arithmetics)
+def test_benchmark_of_arithmetic(worker: Worker, trial: Trial, sampler: timing.Sampler) -> None:
+    worker.run(trial, sampler)
+
+
 @pytest.mark.trials(source=listing.timings)
 def test_benchmark_of_layer(worker: Worker, trial: Trial, sampler: timing.Sampler) -> None:
     worker.run(trial, sampler)

@@ -10,6 +10,7 @@ from suite.datasets.case import Case
 from suite.datasets.family import Refusal
 from suite.devices.platforms import device_described_by
 from suite.errors import HostError, ImplementationError
+from suite.harness.arithmetic import Arithmetic, measure_arithmetic
 from suite.harness.boundary import in_implementation, restore_float_mode
 from suite.harness.diagnosis import Candidate
 from suite.harness.peak import Copy, measure_copy
@@ -28,7 +29,7 @@ from suite.runs.record import BENCHMARK, Key
 @dataclass(frozen=True)
 class Trial:
     key: Key
-    subject: Case | Refusal | Probe | Copy
+    subject: Case | Refusal | Probe | Copy | Arithmetic
 
 
 @dataclass
@@ -57,6 +58,8 @@ class Runner:
                 return run_probe(key, probe, self._context)
             case Copy() as copy:
                 return measure_copy(key, self._context, copy, self.rounds, sampler)
+            case Arithmetic() as arithmetic:
+                return measure_arithmetic(key, self._context, arithmetic, self.rounds, sampler)
             case case if key.stage == BENCHMARK:
                 return self.rounds.of_case(key, case, self._candidate(key.impl, True), sampler)
             case case:

@@ -6,10 +6,12 @@ from suite.adapters.spec import DRIVER_LABEL
 from suite.datasets.case import Case
 from suite.datasets.family import SMOKE
 from suite.datasets.selection import unique
+from suite.harness.arithmetic import ARITHMETICS
 from suite.harness.peak import copies_on
 from suite.harness.probes import PROBES
 from suite.harness.trials import Trial
 from suite.plugin.settings import Assignment, Settings
+from suite.reference.layer import LAYERS
 from suite.runs.record import BENCHMARK, PROBE_LAYER, VALIDATION, Key
 
 
@@ -47,6 +49,17 @@ def copies(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
         for number in range(settings.rounds_on(device)):
             for copy in found:
                 yield Trial(Key(BENCHMARK, copy.id, DRIVER_LABEL, number), copy)
+
+
+def arithmetics(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
+    """Where a product is timed."""
+    selection = settings.selection
+    layers = {trial.key.layer for trial in timings(settings, assignment)}
+    is_needed = selection.tier != SMOKE and any(LAYERS[name].constants for name in layers)
+    for number in range(settings.rounds_on(assignment.device.info)):
+        for each in ARITHMETICS:
+            if is_needed or each.id in selection.globs:
+                yield Trial(Key(BENCHMARK, each.id, DRIVER_LABEL, number), each)
 
 
 def _offered(cases: Iterable[Case], stage: str, assignment: Assignment) -> list[tuple[Case, str]]:

@@ -1,0 +1,35 @@
+"""A kernel that only multiplies, the yardstick for products that arithmetic bounds: peak.cl."""
+
+import numpy as np
+
+from suite.impl.runtime.launch import Launch, Tensor
+from suite.impl.skeletons.planning import Kernel, launch_of, values
+from suite.impl.skeletons.product import dot_macros
+from suite.impl.skeletons.product.tiling import native_width
+from suite.impl.tuning import Target
+
+ONES_BYTES = 1024
+# For each shape of work: the work-items of a compute unit, and their iterations.
+_WORK = {"cpu": (128, 2048), "gpu": (1024, 512), "lanes": (256, 64)}
+
+
+def plan_peak(target: Target, arithmetic: str) -> tuple[Launch, int]:
+    """Reads `ones` and writes `totals`. Also gives the multiply-adds of one work-item."""
+    (items, iterations), integers = _WORK[target.shape], arithmetic == "int8"
+    group = target.group(1 if target.cpu_shape else 128)
+    on_tensor_cores = integers and target.device.has_tensor_cores and group >= 32
+    macros = {"INTEGERS": int(integers), "TENSOR_CORES": int(on_tensor_cores)}
+    launch = launch_of(
+        target,
+        Kernel("skeletons/product/peak.cl", "multiply_ones_only"),
+        {**dot_macros(target), **macros, "ITERATIONS": iterations},
+        (Tensor("ones"), Tensor("totals"), *values(np.uint32, 0)),
+        count=0,
+        work_items=items * target.device.info.compute_units,
+        group=group,
+    )
+    # The sums that a work-item keeps, and the terms that an iteration adds to each.
+    sums, terms = 8 * native_width(target), 16 if integers else 4
+    if on_tensor_cores:
+        sums, terms = 64, 32
+    return launch, sums * terms * iterations
