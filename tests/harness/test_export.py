@@ -42,6 +42,12 @@ def test_permitted_results_padding_and_guards(tmp_path):
     assert "q: wrote outside its elements" in reproduced(tmp_path / "c", *options).stdout
 
 
+def test_exact_lets_the_order_of_summation_pass(tmp_path):
+    case = "--case=matmul_gguf-q8_0-float32-2x256-n24-model"
+    done = reproduced(tmp_path / "out", "--impl=stock", case, "--exact")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "0 exact, 1 permitted, 0 fail")
+
+
 def test_nothing_is_overwritten(tmp_path):
     (tmp_path / "mine").touch()
     done = command("suite", "export", f"--out={tmp_path}", f"--case={TIES}")

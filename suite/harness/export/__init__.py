@@ -21,7 +21,7 @@ from suite.harness.probes import PROBES, design
 from suite.harness.probes.experiment import Probe
 from suite.harness.sample import sample_of
 from suite.impl.runtime.context import Context
-from suite.reference.layer import Rules
+from suite.reference.layer import LAYERS, Rules
 from suite.runs.device import DeviceInfo
 from suite.runs.record import PROBE_LAYER, VALIDATION
 
@@ -40,10 +40,12 @@ def export_cases(
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.absolute().parent) as temporary:
         (draft := Path(temporary, "export")).mkdir()
-        script, lines, left_out = Script(draft), ["exact"] if exact else [], Counter[str]()
+        script, lines, left_out = Script(draft), list[str](), Counter[str]()
         for title, commands in subjects.items():
+            layer = LAYERS.get(title.partition("-")[0])
+            demands = ["exact"] if exact and not (layer and layer.is_inexact) else []
             try:
-                lines += [f"case {title}", *commands(script), "end\n"]
+                lines += [*demands, f"case {title}", *commands(script), "end\n"]
             except (UnsupportedError, BuildError) as error:
                 left_out[str(error).partition("\n")[0]] += 1
         notes = [f"Left out {count}: {reason}" for reason, count in left_out.most_common()]

@@ -1,7 +1,7 @@
 /* Runs the cases in cases.txt and judges them. See README.txt.
  *
  * The commands, as words apart by white space:
- *   exact                                    from here on, `permitted` fails too
+ *   exact                                    in the next case, `permitted` fails too
  *   case NAME ... end                        one verdict
  *   buffer NAME FILE                         a new buffer between two guards
  *   kernel SOURCE OPTIONS ENTRY              then its arguments, in order:
@@ -334,7 +334,7 @@ int main(int argc, char **argv) {
   static const char *names[] = {"exact", "permitted", "fail"};
   const char *filter = argc > 2 ? argv[2] : "";
   char word[WORD];
-  int counts[3] = {0}, exact = 0;
+  int counts[3] = {0}, exact = 0, failed = 0;
   if (!(script = fopen("cases.txt", "r"))) quit("run this in the folder that holds cases.txt", "");
   open_device(argc > 1 ? argv[1] : "0");
   while (next_word(word)) {
@@ -347,11 +347,13 @@ int main(int argc, char **argv) {
     if (selected) printf("%s\n", word);
     fflush(stdout); /* a crash must show which case it was */
     run_case(selected);
+    failed |= selected && verdict > (exact ? EXACT : PERMITTED);
+    exact = 0;
     if (!selected) continue;
     printf("  %s\n", names[verdict]);
     counts[verdict]++;
   }
   if (!(counts[EXACT] + counts[PERMITTED] + counts[FAIL])) quit("no case matches ", filter);
   printf("%d exact, %d permitted, %d fail\n", counts[EXACT], counts[PERMITTED], counts[FAIL]);
-  return counts[FAIL] || (exact && counts[PERMITTED]);
+  return failed;
 }
