@@ -66,6 +66,8 @@ def _of_shape(shape: Shape) -> Iterator[Case]:
 def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
     """A matrix serves as the weights, and int32 values as sums."""
     shape, dtype = tensor.shape, tensor.dtype
+    if tensor.format:
+        return
     if dtype == INT32 and shape:
         yield replace(rescale(shape), pattern=STORED, bias=False, tensor=tensor)
     elif dtype in FLOATS + BYTES and len(shape) == 2 and 0 < shape[1] <= MAX_TERMS:
