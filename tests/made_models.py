@@ -59,8 +59,15 @@ def onnx_stack(path, shape=("batch", 16), seed=0, **saving):
         onnx_node("DequantizeLinear", "last ys z", "floats"),
         onnx_node("Softmax", "floats", "y"),
     ]
-    constants = {"s": np.float32(0.5), "ws": np.float32(2**-6), "ys": np.float32(1), "z": np.int8(0)}
-    constants |= {f"w{n}": weights(16, size, seed=seed + n) for n, size in enumerate((16, 16, 5), 1)}
+    constants = {
+        "s": np.float32(0.5),
+        "ws": np.float32(2**-6),
+        "ys": np.float32(1),
+        "z": np.int8(0),
+    }
+    constants |= {
+        f"w{n}": weights(16, size, seed=seed + n) for n, size in enumerate((16, 16, 5), 1)
+    }
     return onnx_model(path, nodes, {"x": ("f4", shape)}, constants, **saving)
 
 
@@ -72,8 +79,12 @@ def tflite_model(path, tensors, operators, inputs=(0,)):
     import flatbuffers
     from ai_edge_litert import schema_py_generated as schema
 
-    graph = schema.SubGraphT(tensors=[], operators=[], inputs=list(inputs), outputs=[operators[-1][2]])
-    model = schema.ModelT(version=3, operatorCodes=[], subgraphs=[graph], buffers=[schema.BufferT()])
+    graph = schema.SubGraphT(
+        tensors=[], operators=[], inputs=list(inputs), outputs=[operators[-1][2]]
+    )
+    model = schema.ModelT(
+        version=3, operatorCodes=[], subgraphs=[graph], buffers=[schema.BufferT()]
+    )
     for number, (shape, type_name, *codes) in enumerate(tensors):
         tensor = schema.TensorT(name=f"t{number}", type=getattr(schema.TensorType, type_name))
         if isinstance(shape, np.ndarray):
@@ -90,7 +101,9 @@ def tflite_model(path, tensors, operators, inputs=(0,)):
         graph.tensors.append(tensor)
     for number, (name, sources, target, *options) in enumerate(operators):
         code = getattr(schema.BuiltinOperator, name)
-        model.operatorCodes.append(schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code))
+        model.operatorCodes.append(
+            schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code)
+        )
         operator = schema.OperatorT(opcodeIndex=number, inputs=sources, outputs=[target])
         if options:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, options[0])
@@ -102,9 +115,11 @@ def tflite_model(path, tensors, operators, inputs=(0,)):
     return path
 
 
-def gguf_model(path, tensors):
+def gguf_model(path, tensors, **options):
     """Each tensor is an array and, where that holds bytes, the name of its type."""
-    writer = gguf.GGUFWriter(path, "llama")
+    writer = gguf.GGUFWriter(path, "llama", **options)
+    writer.add_array("words", ["a", "bc", ""])
+    writer.add_array("scores", [0.5, 1.5])
     for name, (data, stored) in tensors.items():
         writer.add_tensor(name, data, raw_dtype=stored and gguf.GGMLQuantizationType[stored])
     writer.write_header_to_file()

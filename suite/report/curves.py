@@ -8,7 +8,7 @@ import pandas as pd
 
 from suite.report.contents import KINDS
 from suite.report.rates import layer_benchmarks, sweeps
-from suite.report.results import RUN_IMPL, implementations
+from suite.report.results import PEAK_OF, RUN_IMPL, implementations
 
 # Colour-blind readers can tell these apart, and each has a marker of its own too.
 COLOURS = (
@@ -102,10 +102,10 @@ def rooflines(results: pd.DataFrame) -> list[PlotGroup]:
     x = Axis(min(rows.x.min(), ridges.min()) / 2, max(rows.x.max(), ridges.max() * 4) * 2)
     plots = []
     for (run, impl), own in rows.groupby(RUN_IMPL, sort=False):
-        copy = own.peak_gb_per_s.max()
+        copy, counts_against = own.peak_gb_per_s.max(), own.arithmetic.replace(PEAK_OF)
         roofs = {
             f"{name} peak": [(x.low, x.low * copy), (peak / copy, peak), (x.high, peak)]
-            for name, peak in own.groupby("arithmetic").peak_gop_per_s.max().items()
+            for name, peak in own.groupby(counts_against).peak_gop_per_s.max().items()
         }
         top = max(own.gop_per_s.max(), own.peak_gop_per_s.max())
         y = Axis(min(own.gop_per_s.min() / 1.5, x.low * copy), top * 2)

@@ -67,7 +67,8 @@ def representatives(results: pd.DataFrame) -> pd.DataFrame:
 def peak_lines(results: pd.DataFrame) -> list[str]:
     """Of one run: its peaks, and the large case that is furthest below the copy rate."""
     peaks = [f"copy {rate(each)} GB/s" for each in results.peak_gb_per_s.dropna()[:1]]
-    for name, peak in results.groupby("arithmetic").peak_gop_per_s.max().dropna().items():
+    measured = results[results.is_driver].groupby("arithmetic").peak_gop_per_s.max()
+    for name, peak in measured.dropna().items():
         peaks.append(f"{shortened(str(name), 20)} {rate(peak)} Gop/s")
     lines = [f"Peaks: {', '.join(peaks)}."] if peaks else []
     rows = layer_benchmarks(of_main_impl(results))

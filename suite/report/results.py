@@ -25,6 +25,8 @@ TUNED, STOCK = "tuned", "stock"
 UNFINISHED = "unfinished"  # stands as the verdict of what was planned and has no record
 WRONG = [verdict.value for verdict in Verdict if verdict.fails()]
 MEMORY, ARITHMETIC = "memory", "arithmetic"  # what bounds a product
+# float16 has no peak of its own. A product that may use it may use float32 too.
+PEAK_OF = {"float16": "float32"}
 # An implementation in one run.
 RUN_IMPL = ["run", "impl"]
 
@@ -125,7 +127,8 @@ def _with_rates(table: pd.DataFrame) -> pd.DataFrame:
     gop_per_s = operations.astype(float) / table.median_s / 1e9
     copy_peak = gb_per_s[table.is_timed & (table.layer == COPY_LAYER) & (gb_per_s > 0)].max()
     is_peak = table.is_timed & (table.layer == ARITHMETIC_LAYER)
-    arithmetic_peak = table.arithmetic.map(gop_per_s[is_peak].groupby(table.arithmetic).max())
+    peaks = gop_per_s[is_peak].groupby(table.arithmetic).max()
+    arithmetic_peak = table.arithmetic.replace(PEAK_OF).map(peaks)
     of_copy = (gb_per_s / copy_peak).where(table.is_timed)
     of_arithmetic = (gop_per_s / arithmetic_peak.astype(float)).where(table.is_timed)
     # The roofline: the bound is the peak at which the case would take longer.

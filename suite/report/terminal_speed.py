@@ -53,8 +53,9 @@ def model_summary(contents: Contents) -> Iterator[RenderableType]:
         if unchosen := nodes.position.nunique() - judged.position.nunique() - len(left_out):
             lines.append(f"Not run: {counted(unchosen, 'node')}.")
         if len(judged):
-            yield _node_table(judged)
-            if (more := judged.position.nunique() - _MAX_NODES) > 0:
+            table, more = _node_table(judged)
+            yield table
+            if more:
                 which = "slowest" if judged.median_s.notna().any() else "first"
                 lines.append(
                     f"These are any that fail, and the {which}. nodes.csv has {more:,} more."
@@ -154,21 +155,38 @@ def _share(row: Any) -> str:
     return "in cache" if row.in_cache else ""
 
 
-def _node_table(nodes: pd.DataFrame) -> RenderableType:
+def _node_table(nodes: pd.DataFrame) -> tuple[RenderableType, int]:
+    """Equal nodes with equal verdicts share a row. Also returns how many nodes are not in it."""
+
     def cell(row: Any) -> str:
         if math.isnan(row.median_s):
             return str(row.verdict)
         mark = " (wrong)" if row.fails else " (stand-in)" if row.is_stand_in else ""
         return f"{row.verdict}, {duration(row.median_s)}{mark}"
 
-    by_node = nodes.groupby("position").agg(fails=("fails", "any"), time_s=("median_s", "first"))
-    chosen = by_node.sort_values(["fails", "time_s"], ascending=False).index[:_MAX_NODES]
-    table = [
-        [shortened(own.node.iloc[0], 60), own.operator.iloc[0], *map(cell, rows_of(own))]
-        for _, own in nodes[nodes.position.isin(chosen)].groupby("position")
-    ]
+    by_node = nodes.groupby("position", as_index=False).agg(
+        fails=("fails", "any"),
+        time_s=("median_s", "first"),
+        timed_case=("timed_case", "first"),
+        verdicts=("verdict", " ".join),
+    )
+    rows = by_node.groupby(["timed_case", "verdicts"], sort=False).agg(
+        position=("position", "first"),
+        fails=("fails", "first"),
+        time_s=("time_s", "sum"),
+        nodes=("position", "size"),
+    )
+    chosen = rows.sort_values(["fails", "time_s"], ascending=False)[:_MAX_NODES]
+    table = []
+    for row in rows_of(chosen.sort_values("position")):
+        own = list(rows_of(nodes[nodes.position == row.position]))
+        name = shortened(own[0].node, 60) + (
+            f" and {row.nodes - 1:,} equal" if row.nodes > 1 else ""
+        )
+        table.append([name, own[0].operator, *map(cell, own)])
     sums = node_sums(nodes)
     totals = [duration(row.time_s) if row.summed else "-" for row in rows_of(sums)]
     if sums.summed.any():
         table.append([f"sum over {counted(len(by_node), 'node')}", "", *totals])
-    return table_of(["node", "operator", *sums.impl], table, left=2)
+    more = len(by_node) - int(chosen.nodes.sum())
+    return table_of(["node", "operator", *sums.impl], table, left=2), more

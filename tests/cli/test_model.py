@@ -19,7 +19,13 @@ def quantized_fully_connected(x, weights, *arguments, **options):
 def finished(tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     words = ["suite", "run", "--device=0", "--model", onnx_stack(folder / "my net.onnx")]
-    words += [python_file(folder, OWN), "--rounds=1", "--name=Board A", f"--out={folder / 'out'}"]
+    words += [
+        python_file(folder, OWN),
+        "--rounds=1",
+        "--tier=smoke",
+        "--name=Board A",
+        f"--out={folder / 'out'}",
+    ]
     return folder, words, command(*words, "--shape=batch=3")
 
 
@@ -37,14 +43,23 @@ def test_the_summary_the_csv_and_the_page_list_the_nodes(finished):
     assert "The nodes of my net.onnx on Board A, with x=3x16" in done.stdout
     assert "lacks 2 of 5 nodes" in done.stdout
     assert "Left out, 1 node: no layer covers this operator (1 Softmax)" in done.stdout
-    assert '<th scope="row">twin</th><td>QLinearMatMul</td>' in (run.folder / "report.html").read_text()
+    assert (
+        '<th scope="row">twin</th><td>QLinearMatMul</td>'
+        in (run.folder / "report.html").read_text()
+    )
 
 
 def test_a_failing_node_replays_alone(finished):
     folder, _, _ = finished
-    (record,) = (each for each in stored_run(folder / "out").stage("validation") if each.verdict.fails())
+    (record,) = (
+        each for each in stored_run(folder / "out").stage("validation") if each.verdict.fails()
+    )
     (again,) = replayed(record, folder).stage("validation")
-    assert (again.case, again.input_digest, again.verdict) == (record.case, record.input_digest, "fail")
+    assert (again.case, again.input_digest, again.verdict) == (
+        record.case,
+        record.input_digest,
+        "fail",
+    )
 
 
 def test_resuming_needs_the_same_model_and_shape(finished):
@@ -63,8 +78,21 @@ def test_resuming_needs_the_same_model_and_shape(finished):
 
 
 def test_a_node_is_exported(tmp_path):
-    path, case = onnx_stack(tmp_path / "m.onnx"), "quantized_fully_connected-int8-int8-1x16-n5-float-node-m.3"
-    done = command("suite", "export", "--model", path, "--case", case, "--impl=stock", "--out", tmp_path / "out")
+    path, case = (
+        onnx_stack(tmp_path / "m.onnx"),
+        "quantized_fully_connected-int8-int8-1x16-n5-float-node-m.3",
+    )
+    done = command(
+        "suite",
+        "export",
+        "--model",
+        path,
+        "--case",
+        case,
+        "--impl=stock",
+        "--out",
+        tmp_path / "out",
+    )
     assert "Exported 1 cases" in done.stdout
     assert f"case {case}@stock" in (tmp_path / "out" / "cases.txt").read_text()
 

@@ -9,12 +9,14 @@ import ml_dtypes
 import numpy as np
 import pytest
 from helpers import records
+from made_models import gguf_model
 from rich.console import Console
 from safetensors.numpy import save_file
 
 from suite import reference
 from suite.datasets.selection import Selection
 from suite.datasets.shapes import parse_shape
+from suite.reference.gguf.operands import FORMATS
 from suite.report.summary import round_trips
 
 X = np.linspace(-1, 3, 24).reshape(2, 3, 4)
@@ -52,17 +54,7 @@ def test_files_as_users_save_them(tmp_path, saved):
 
 
 def saved_as_gguf(path, tensors, **options):
-    """Each tensor is an array and, where that holds bytes, the name of its type."""
-    writer = gguf.GGUFWriter(path, "llama", **options)
-    writer.add_array("words", ["a", "bc", ""])
-    writer.add_array("scores", [0.5, 1.5])
-    for name, (data, stored) in tensors.items():
-        writer.add_tensor(name, data, raw_dtype=stored and gguf.GGMLQuantizationType[stored])
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return Selection(tensor_files=(path,))
+    return Selection(tensor_files=(gguf_model(path, tensors, **options),))
 
 
 def test_a_gguf_file(context, tmp_path):
@@ -299,3 +291,19 @@ def test_skipped_tensors_are_summed_up_by_reason(tmp_path):
         "Skipped 80 tensors of type int64: 'a0', 'a1', 'a2' and 77 more.",
         "Skipped 2 tensors without elements: 'no_a', 'no_b'.",
     ]
+
+
+def test_int32_tensors_are_sums(context, tmp_path):
+    save_file({"sums": (X * 1e5).astype("i4")}, tmp_path / "m.safetensors")
+    cases = Selection(tensor_files=(tmp_path / "m.safetensors",)).validation_cases()
+    assert {case.layer for case in cases} == {"dequantize", "rescale"}
+    assert {record.verdict for record in records(context, "tuned", cases)} == {"exact"}
+
+
+def test_every_block_format_is_dequantized_and_multiplied(tmp_path):
+    tensors = {n: (np.zeros((3, each.nbytes), "u1"), n.upper()) for n, each in FORMATS.items()}
+    selection = saved_as_gguf(tmp_path / "m.gguf", tensors)
+    assert selection.check() == []
+    assert {(case.layer, case.format) for case in selection.validation_cases()} == {
+        (layer, name) for layer in ("dequantize_gguf", "matmul_gguf") for name in FORMATS
+    }

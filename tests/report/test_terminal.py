@@ -172,6 +172,25 @@ def test_products_count_against_the_peak_that_bounds_them(tmp_path):
     assert "float32 peak" in page_words(run)
 
 
+def test_a_float16_product_counts_against_the_float32_peak():
+    records = [
+        copied(0.1),
+        arithmetic_peak("float32", 10),
+        product(B, "tuned", 2.0, 16e9, "float16"),
+    ]
+    lines = lines_of(made_run(None, records))
+    assert "alpha-2 2.00 s 0.50 8.00 0.80 arithmetic" in lines
+    assert "Peaks: copy 10.0 GB/s, float32 10.0 Gop/s." in lines
+
+
+def test_a_failing_node_is_not_hidden_among_its_equals():
+    nodes = [Node("net.onnx", f"n{at}", "Conv", f"alpha-n{at}", A) for at in range(3)]
+    records = [judged("alpha-n0"), failed("alpha-n1", "tuned", "ties"), judged("alpha-n2")]
+    run = made_run(None, [*records, timed(A, "tuned", 1.0)], setup={"nodes": tuple(nodes)})
+    lines = lines_of(run, passed=False)
+    assert {"n0 and 1 equal Conv exact, 1.00 s", "n1 Conv fail, 1.00 s (wrong)"} <= set(lines)
+
+
 def test_without_an_arithmetic_peak_no_product_is_named_as_the_lowest_share():
     records = [
         copied(0.1),
@@ -207,9 +226,8 @@ def test_a_models_nodes_are_listed_and_summed(tmp_path):
     ]
     write_files(run := made_run(tmp_path, records, setup={"nodes": tuple(nodes)}))
     lines = lines_of(run, passed=False)
-    assert lines[(at := lines.index("node operator tuned own")) + 1 : at + 7] == [
-        "first Conv exact, 1.00 s exact, 2.00 s",
-        "twin Conv exact, 1.00 s exact, 2.00 s",
+    assert lines[(at := lines.index("node operator tuned own")) + 1 : at + 6] == [
+        "first and 1 equal Conv exact, 1.00 s exact, 2.00 s",
         "last Gemm exact, 4.00 s fail, 3.00 s (wrong)",
         "sum over 3 nodes 6.00 s 4.00 s",
         "The sum of own lacks 1 of 3 nodes.",

@@ -25,6 +25,7 @@ from suite.tensor.types import (
     FLOAT8_E5M2,
     FLOAT32,
     FLOATS,
+    INT32,
     INTEGERS,
     UINT8,
     Array,
@@ -40,7 +41,9 @@ READERS: dict[str, Callable[[Path], list[Header]]] = {
     ".npz": arrays.npz_headers,
     ".safetensors": arrays.safetensors_headers,
 }
-_USABLE_TYPES = {each.name: each for each in (*FLOATS, *INTEGERS, FLOAT8_E4M3FN, FLOAT8_E5M2)}
+_USABLE_TYPES = {
+    each.name: each for each in (*FLOATS, *INTEGERS, INT32, FLOAT8_E4M3FN, FLOAT8_E5M2)
+}
 _USABLE_TYPES["float64"] = FLOAT32
 _MOST_EXAMPLES = 3
 _DAMAGE = (

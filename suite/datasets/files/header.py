@@ -21,6 +21,7 @@ STORED_TYPES = {
     "U8": "uint8",
     "I16": "int16",
     "U16": "uint16",
+    "I32": "int32",
 }
 
 

@@ -4,6 +4,7 @@ from helpers import records
 from made_models import gguf_model, left_out, selection_of
 
 from suite import reference
+from suite.datasets.selection import Selection
 from suite.errors import InputError
 
 
@@ -24,7 +25,8 @@ TENSORS = {
 
 
 @pytest.mark.parametrize(
-    ("shapes", "rows", "sequences"), [((), 1, 1), (("7",), 7, 1), (("tokens=7",), 7, 1), (("2x7",), 14, 2)]
+    ("shapes", "rows", "sequences"),
+    [((), 1, 1), (("7",), 7, 1), (("tokens=7",), 7, 1), (("2x7",), 14, 2)],
 )
 def test_each_matrix_is_a_node(context, tmp_path, shapes, rows, sequences):
     selection = selection_of(gguf_model(tmp_path / "m.gguf", TENSORS), *shapes)
@@ -58,11 +60,13 @@ def test_an_error_that_dense_activations_hide_fails_a_node(context, tmp_path):
 def test_any_part_of_a_split_model_stands_for_all(tmp_path):
     names = list(TENSORS)
     parts = [
-        gguf_model(tmp_path / f"m-0000{number}-of-00002.gguf", {name: TENSORS[name] for name in own})
+        gguf_model(
+            tmp_path / f"m-0000{number}-of-00002.gguf", {name: TENSORS[name] for name in own}
+        )
         for number, own in ((1, names[:2]), (2, names[2:]))
     ]
     for given in ([parts[1]], parts):
-        selection = type(selection_of(parts[0]))(model_files=tuple(given))
+        selection = Selection(model_files=tuple(given))
         assert [node.name for node in selection.nodes][:-1] == names
         assert sorted(selection.files.values()) == parts
     lonely = gguf_model(tmp_path / "n-00001-of-00002.gguf", TENSORS)
@@ -74,7 +78,9 @@ def test_bad_files(tmp_path):
     whole = gguf_model(tmp_path / "m.gguf", TENSORS).read_bytes()
     (tmp_path / "short.gguf").write_bytes(whole[:-600])
     (tmp_path / "m.pt").write_bytes(whole)
-    gguf_model(tmp_path / "floats.gguf", {name: each for name, each in TENSORS.items() if not each[1]})
+    gguf_model(
+        tmp_path / "floats.gguf", {name: each for name, each in TENSORS.items() if not each[1]}
+    )
     for name, message in {
         "short.gguf": "'output_norm.weight' is truncated",
         "floats.gguf": "nothing to judge: it is a float model",

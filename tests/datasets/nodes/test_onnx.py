@@ -10,6 +10,7 @@ import pytest
 from made_models import channel_scales, left_out, onnx_model, onnx_stack, selection_of, weights
 from made_models import onnx_node as node
 
+from suite.datasets.selection import Selection
 from suite.errors import InputError
 
 f32 = np.float32
@@ -43,7 +44,11 @@ def assert_like_the_runtime(path, case, exactly=True):
     ],
 )
 def test_convolutions_in_operator_form(tmp_path, kernel, attributes):
-    constants = {"w": weights(*kernel), "ws": channel_scales(kernel[0]), "b": weights(kernel[0], dtype="i4")}
+    constants = {
+        "w": weights(*kernel),
+        "ws": channel_scales(kernel[0]),
+        "b": weights(kernel[0], dtype="i4"),
+    }
     nodes = [node("QLinearConv", f"{LINEAR} b", "y", **attributes)]
     inputs = {"x": ("u1", (2, 6, 9, 8)[: len(kernel)])}
     path = onnx_model(tmp_path / "m.onnx", nodes, inputs, SCALES | constants)
@@ -91,7 +96,10 @@ def test_a_convolution_in_qdq_form_is_one_case(tmp_path, is_trained):
     path = onnx_model(tmp_path / "m.onnx", nodes, IMAGE, SCALES | constants)
     selection = selection_of(path)
     (case,) = selection.validation_cases()
-    assert case.id == "quantized_conv2d-uint8-int8-2x9x8x6-n4-k3x3-stride1x2-axis0-bias-clamp79to129-float-node-m.3"
+    assert (
+        case.id
+        == "quantized_conv2d-uint8-int8-2x9x8x6-n4-k3x3-stride1x2-axis0-bias-clamp79to129-float-node-m.3"
+    )
     assert set(left_out(selection).values()) == {"it is part of the Conv, Gemm or MatMul beside it"}
     assert_like_the_runtime(path, case)
 
@@ -104,7 +112,9 @@ def test_what_others_read_too_stays_a_case_of_its_own(tmp_path):
         node("Add", "sums real_x", "y"),
     ]
     constants = SCALES | {"w": weights(8, 8), "ws": channel_scales(8)}
-    cases = selection_of(onnx_model(tmp_path / "m.onnx", nodes, IMAGE, constants)).validation_cases()
+    cases = selection_of(
+        onnx_model(tmp_path / "m.onnx", nodes, IMAGE, constants)
+    ).validation_cases()
     assert [case.id for case in cases] == [
         "dequantize-uint8-float32-2x6x9x8-node-m.0",
         "quantized_fully_connected-uint8-int8-2x6x9x8-n8-sums-node-m.2",
@@ -113,7 +123,8 @@ def test_what_others_read_too_stays_a_case_of_its_own(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("layout", "scales"), [({}, ()), ({"axis": -2}, (9,)), ({"axis": 1, "block_size": 4}, (2, 2, 9, 8))]
+    ("layout", "scales"),
+    [({}, ()), ({"axis": -2}, (9,)), ({"axis": 1, "block_size": 4}, (2, 2, 9, 8))],
 )
 def test_quantize_and_dequantize(tmp_path, layout, scales):
     constants = {"s": channel_scales(int(np.prod(scales))).reshape(scales), "z": weights(*scales)}
@@ -126,7 +137,10 @@ def test_quantize_and_dequantize(tmp_path, layout, scales):
 
 def test_stored_int4_weights_are_dequantized(tmp_path):
     codes = (weights(5, 7) % 16 - 8).astype(ml_dtypes.int4)
-    nodes, saving = [node("DequantizeLinear", "w s", "y")], {"save_as_external_data": True, "size_threshold": 0}
+    nodes, saving = (
+        [node("DequantizeLinear", "w s", "y")],
+        {"save_as_external_data": True, "size_threshold": 0},
+    )
     path = onnx_model(tmp_path / "m.onnx", nodes, {}, {"w": codes, "s": f32(0.5)}, **saving)
     (case,) = selection_of(path).validation_cases()
     first, second = (case.expected(case.call(draw=draw))["x"] for draw in (0, 1))
@@ -171,14 +185,19 @@ def test_dynamic_quantization_with_shapes_that_the_graph_computes(tmp_path):
         "quantized_fully_connected-uint8-int8-3x7x2x12-n5-sums-node-m.8",
     ]
     assert selection.validation_cases()[1].parameters()["src_zero_point"] != 0
-    assert left_out(selection)["late a b"] == "the shape of its input is only known while the model runs"
+    assert (
+        left_out(selection)["late a b"]
+        == "the shape of its input is only known while the model runs"
+    )
 
 
 def test_shapes_pass_through_the_runtimes_own_operators(tmp_path):
     nodes = [
         node("QLinearAdd", "x xs xz x xs xz ys yz", "sum", **MICROSOFT),
         node("QLinearConcat", "ys yz sum ys yz x xs xz", "both", axis=1, **MICROSOFT),
-        node("QLinearGlobalAveragePool", "both ys yz ys yz", "pooled", channels_last=0, **MICROSOFT),
+        node(
+            "QLinearGlobalAveragePool", "both ys yz ys yz", "pooled", channels_last=0, **MICROSOFT
+        ),
         node("DequantizeLinear", "pooled ys yz", "y"),
     ]
     (case,) = selection_of(onnx_model(tmp_path / "m.onnx", nodes, IMAGE, SCALES)).validation_cases()
@@ -188,7 +207,9 @@ def test_shapes_pass_through_the_runtimes_own_operators(tmp_path):
 def test_equal_nodes_are_all_judged_and_timed_once(context, tmp_path):
     selection = selection_of(onnx_stack(tmp_path / "m.onnx"))
     nodes = {each.name: each for each in selection.nodes}
-    assert [case.id for case in selection.validation_cases()] == [each.case for each in selection.nodes[:5]]
+    assert [case.id for case in selection.validation_cases()] == [
+        each.case for each in selection.nodes[:5]
+    ]
     assert nodes["twin"].case != nodes["twin"].timed_case == nodes["first"].case
     timed = [case.id for case in selection.benchmark_cases(context.info)]
     assert timed == [nodes[name].case for name in ("q", "first", "last", "floats")]
@@ -209,7 +230,7 @@ def test_activations_follow_the_seed_and_weights_do_not(tmp_path):
 
 def test_models_of_one_name_keep_their_own_weights(tmp_path):
     paths = [onnx_stack(tmp_path / name / "m.onnx", seed=seed) for seed, name in enumerate("ab")]
-    selection = type(selection_of(paths[0]))(model_files=tuple(paths), globs=("*.1",))
+    selection = Selection(model_files=tuple(paths), globs=("*.1",))
     first, second = selection.validation_cases()
     assert list(selection.files) == ["a/m.onnx", "b/m.onnx"]
     assert (first.label, second.label) == ("a.m.onnx.1", "b.m.onnx.1")
@@ -271,18 +292,41 @@ def test_a_hubs_cache_of_links_is_read(tmp_path):
     ("product", "kernel", "message"),
     [
         (node("Conv", "x w", "y"), (4, 6, 3, 3), "nothing to judge: it is a float model"),
-        (node("QLinearConv", LINEAR, "y"), (4, 6, 11, 3), r"node 'y' \(QLinearConv\): the window spans 11x3"),
-        (node("QLinearConv", LINEAR, "y", group=4), (4, 1, 3, 3), "groups is 4: it must divide the 6"),
+        (
+            node("QLinearConv", LINEAR, "y"),
+            (4, 6, 11, 3),
+            r"node 'y' \(QLinearConv\): the window spans 11x3",
+        ),
+        (
+            node("QLinearConv", LINEAR, "y", group=4),
+            (4, 1, 3, 3),
+            "groups is 4: it must divide the 6",
+        ),
         (node("QLinearConv", LINEAR, "y", strides=[0, 1]), (4, 6, 3, 3), "stride is"),
-        (node("QLinearMatMul", LINEAR, "y"), (5, 4), r"\(2, 6, 9, 8\) does not fit weights of \(4, 5\)"),
-        (node("QLinearMatMul", LINEAR, "y"), (6, 8, 4), "left out, 1 because its second input is not one matrix"),
-        (node("QLinearMatMul", "x xs xz w ys wz ws yz", "y"), (8, 4), "because the multiplier.* must be below 256"),
+        (
+            node("QLinearMatMul", LINEAR, "y"),
+            (5, 4),
+            r"\(2, 6, 9, 8\) does not fit weights of \(4, 5\)",
+        ),
+        (
+            node("QLinearMatMul", LINEAR, "y"),
+            (6, 8, 4),
+            "left out, 1 because its second input is not one matrix",
+        ),
+        (
+            node("QLinearMatMul", "x xs xz w ys wz ws yz", "y"),
+            (8, 4),
+            "because the multiplier.* must be below 256",
+        ),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
 def test_bad_nodes(tmp_path, product, kernel, message):
     is_float = product.op_type == "Conv"
-    constants = SCALES | {"w": weights(*kernel, dtype="f4" if is_float else "i1"), "ws": f32(2**-12)}
+    constants = SCALES | {
+        "w": weights(*kernel, dtype="f4" if is_float else "i1"),
+        "ws": f32(2**-12),
+    }
     inputs = {"x": ("f4", IMAGE["x"][1])} if is_float else IMAGE
     with pytest.raises(InputError, match=message):
         selection_of(onnx_model(tmp_path / "m.onnx", [product], inputs, constants))
@@ -298,7 +342,11 @@ def test_a_model_that_is_cut_off_anywhere_is_refused(tmp_path):
 
 
 def test_a_damaged_model_is_refused_or_gives_cases_that_run(tmp_path):
-    whole, rng, refused = dynamically_quantized(tmp_path / "m.onnx").read_bytes(), random.Random(0), 0
+    whole, rng, refused = (
+        dynamically_quantized(tmp_path / "m.onnx").read_bytes(),
+        random.Random(0),
+        0,
+    )
     for number in range(150):
         data = bytearray(whole)
         data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)

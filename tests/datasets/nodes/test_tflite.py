@@ -68,7 +68,11 @@ def test_fully_connected_flattens_its_input(tmp_path):
 
 
 def test_a_product_with_one_stored_matrix(tmp_path):
-    tensors = [((2, 3, 20), "INT8", 0.5, 3), (weights(1, 20, 9), "INT8", 2**-6, 0), ((2, 3, 9), "INT8", 1, -5)]
+    tensors = [
+        ((2, 3, 20), "INT8", 0.5, 3),
+        (weights(1, 20, 9), "INT8", 2**-6, 0),
+        ((2, 3, 9), "INT8", 1, -5),
+    ]
     operators = [("BATCH_MATMUL", [0, 1], 2, "BatchMatMulOptions", {})]
     assert_like_the_runtime(tflite_model(tmp_path / "m.tflite", tensors, operators))
 
@@ -78,7 +82,9 @@ def test_float_inputs_and_int8_weights_are_the_hybrid_layer(tmp_path):
     operator = "FULLY_CONNECTED", [0, 1, -1], 2, "FullyConnectedOptions"
     path = tflite_model(tmp_path / "m.tflite", tensors, [(*operator, {})])
     assert assert_like_the_runtime(path, most_error=1e-4).layer == "hybrid_fully_connected"
-    path = tflite_model(tmp_path / "n.tflite", tensors, [(*operator, {"asymmetricQuantizeInputs": True})])
+    path = tflite_model(
+        tmp_path / "n.tflite", tensors, [(*operator, {"asymmetricQuantizeInputs": True})]
+    )
     with pytest.raises(InputError, match="each row of its input with a zero point"):
         selection_of(path)
 
@@ -116,12 +122,18 @@ def test_a_shape_reaches_every_node(tmp_path, shapes, rows):
     wanted = {"src_scale": 0.5, "src_zero_point": 100, "scale": 0.25, "zero_point": -3}
     assert cases[1].parameters() == wanted | {"dtype": "int8"}
     assert left_out(selection) == {"t3": "no layer covers this operator"}
-    assert selection.check() == ([] if shapes else ["m.tflite: t0=1x8 (1 is assumed; --shape sets it)"])
+    assert selection.check() == (
+        [] if shapes else ["m.tflite: t0=1x8 (1 is assumed; --shape sets it)"]
+    )
 
 
 @pytest.mark.parametrize(
     ("kernel", "message"),
-    [((4, 11, 3, 6), "the window spans 11x3"), ((4, 3, 3, 4), "groups of 4 must divide the 6"), ((5, 3, 3, 3), "groups is 2")],
+    [
+        ((4, 11, 3, 6), "the window spans 11x3"),
+        ((4, 3, 3, 4), "groups of 4 must divide the 6"),
+        ((5, 3, 3, 3), "groups is 2"),
+    ],
 )
 def test_bad_nodes(tmp_path, kernel, message):
     with pytest.raises(InputError, match=rf"node 't3' \(CONV_2D\): .*{message}"):
