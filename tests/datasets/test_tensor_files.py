@@ -72,7 +72,7 @@ def test_a_gguf_file(context, tmp_path):
     assert selection.check() == ["Skipped 1 tensor of type Q2_K: 'q2_k'."]
     cases = {case.id: case for case in selection.validation_cases()}
     layers = {n: {case.layer for case in cases.values() if case.tensor.name == n} for n in tensors}
-    assert layers["q4_0"] == layers["q6_k"] == {"dequantize_gguf"}
+    assert layers["q4_0"] == layers["q6_k"] == {"dequantize_gguf", "matmul_gguf"}
     assert layers["floats"] - layers["ragged"] == {"quantize_gguf", "dequantize_gguf"}
     assert {"dynamic_quantize", "hybrid_fully_connected"} < layers["ragged"]
     stored = cases["dequantize_gguf-uint8-q6_k-2x256-stored-m.q6_k"].call().inputs["data"]

@@ -77,6 +77,7 @@ def test_the_csv_has_one_row_for_all_rounds(tmp_path):
     kernels = (
         KernelSizes("first", ("-DWIDTH=16", "-DITEMS=4"), (512,), (64, 2), 0.25),
         KernelSizes("second", ("-DWIDTH=1",), (1,), None),
+        KernelSizes("third", ("-DVECTORS=8",), (1,), (1,), 0.5),
     )
     first = {"build_s": 7.0, "form": "compiled", "kernels": kernels}
     records = [
@@ -93,8 +94,8 @@ def test_the_csv_has_one_row_for_all_rounds(tmp_path):
     expected = {
         **{"median_s": "2", "rounds": "3", "samples": "11", "build_s": "7", "verdict": "permitted"},
         **{"peak_gb_per_s": "2", "fraction_of_peak": "0.25", "group": "awkward"},
-        **{"form": "compiled", "work_group": "64x2 auto", "width": "16 1", "items": "4 none"},
-        "launch_s": "0.25 none",
+        **{"form": "compiled", "work_group": "64x2 auto 1", "width": "16 1 none"},
+        **{"items": "4 none 8", "launch_s": "0.25 none 0.5"},
     }
     assert {name: tuned[name] for name in expected} == expected
     assert (flaky["verdict"], flaky["median_s"], flaky["group"]) == ("crash", "", "awkward")
