@@ -5,7 +5,7 @@ implementation declares. Most new values come from built-in cases, so they are a
 """
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -20,6 +20,7 @@ _MOST_STEPS = 6000
 _MOVES_BETWEEN_CASES = 6  # so that two drawn cases differ in most fields
 _FIELDS_CHANGED = 3  # in a step, on average; more would rarely leave a well-formed case
 _MOST_ELEMENTS = 1 << 20
+_SIZE_FIELDS = {"shape", "n", "kernel", "stride", "padding", "dilation", "groups"}
 _SIZES = (1, 2, 3, 5, 7, 13, 16, 17, 31, 32, 33, 64, 67, 96, 128, 255, 256, 257, 1024, 1031, 4099)
 
 
@@ -52,6 +53,25 @@ def drawn_cases(declaration: Declaration, seed: int) -> list[Case]:
         if len(found) == lacking:
             break
     return found
+
+
+def adapted(case: Case, donor: Case, takes: Callable[[Case], bool]) -> Case | None:
+    """The case at its own size, with as few of the donor's types and options as get it taken."""
+
+    def with_donors(names: Sequence[str]) -> Case | None:
+        try:
+            changed = case_of(replace(case, **{name: getattr(donor, name) for name in names}).id)
+        except InputError:
+            return None
+        return replace(changed, group=case.group) if takes(changed) else None
+
+    names = [word.field for word in case.WORDS if word.field not in _SIZE_FIELDS]
+    if not with_donors(names):
+        return None
+    for name in tuple(names):
+        if with_donors(fewer := [each for each in names if each != name]):
+            names = fewer
+    return with_donors(names)
 
 
 def _walk(

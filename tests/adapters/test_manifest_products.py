@@ -182,6 +182,13 @@ def test_a_mistake_names_its_key(written, old, new, message):
         load_manifest(written(IMAGES, old, new))
 
 
+def narrowed(folder, manifest, when):
+    text = (STOCK_FOLDER / f"{manifest}.toml").read_text()
+    text = text.replace('source = "', f'source = "{STOCK_FOLDER}/')
+    (folder / "own.toml").write_text(text.replace("[supports]", f'[supports]\nwhen = "{when}"'))
+    return folder / "own.toml"
+
+
 def values_of(context, case):
     table = load_manifest(STOCK_FOLDER / f"{case.layer}.toml").table
     return Scope(table, outline_of(case), context.info).values
@@ -228,11 +235,7 @@ def test_the_multiplier_is_the_stages(context):
     ],
 )
 def test_a_narrow_kernel_gets_thirty_cases(context, tmp_path, manifest, when):
-    text = (STOCK_FOLDER / f"{manifest}.toml").read_text()
-    text = text.replace('source = "', f'source = "{STOCK_FOLDER}/')
-    (path := tmp_path / "own.toml").write_text(
-        text.replace("[supports]", f'[supports]\nwhen = "{when}"')
-    )
+    path = narrowed(tmp_path, manifest, when)
     selection = Selection(layers=(load_manifest(path).table.layer,))
     drawn = list(extra_cases(parse_specs([str(path)]), selection, "validation", context.info, 0))
     cases = [*selection.validation_cases(), *drawn]
@@ -241,3 +244,31 @@ def test_a_narrow_kernel_gets_thirty_cases(context, tmp_path, manifest, when):
     assert set(verdicts) <= {"exact", "permitted"}
     assert len({case.outputs["y"].shape for case in drawn}) >= 3
     assert len({case.pattern for case in drawn}) >= 2
+
+
+@pytest.mark.parametrize(
+    ("manifest", "when", "wanted"),
+    [
+        ("matmul_q8_0", "arithmetic == 'float32'", "q8_0-float32-1x4096-n128256-order_free"),
+        ("quantized_fully_connected", "output_stage is None and not bias", "128x768-n3072-zx-11-sums"),
+        ("quantized_conv2d", "x.dtype == 'uint8' and groups > 1", "x56x56x144-n144-k3x3"),
+        ("rescale", "not per_channel", "4096x256-z3-bias-repeated"),
+    ],
+)  # fmt: skip
+def test_a_narrow_kernel_is_timed_at_the_benchmarks_sizes(
+    context, tmp_path, manifest, when, wanted
+):
+    path = narrowed(tmp_path, manifest, when)
+    cases = list(extra_cases(parse_specs([str(path)]), Selection(), "benchmark", context.info, 0))
+    (case,) = [each for each in cases if wanted in each.id]
+    assert case.group
+    assert all(
+        evaluate(when, Scope(load_manifest(path).table, outline_of(each), context.info).values)
+        for each in cases
+    )
+
+
+def test_a_narrow_kernel_gets_the_users_shape(context, tmp_path):
+    specs = parse_specs([str(narrowed(tmp_path, "quantized_fully_connected", "bias is None"))])
+    cases = list(extra_cases(specs, Selection(shapes=((5, 48),)), "validation", context.info, 0))
+    assert {(case.shape, case.bias) for case in cases} == {((5, 48), False)}

@@ -7,9 +7,10 @@ from suite.adapters.manifest.schema import load_manifest
 from suite.adapters.manifest.support import ManifestDeclaration
 from suite.adapters.spec import Spec
 from suite.datasets.case import Case
-from suite.datasets.drawing import drawn_cases
+from suite.datasets.drawing import adapted, drawn_cases
 from suite.datasets.family import SMOKE
-from suite.datasets.selection import Selection, covering, first_of_each_kind
+from suite.datasets.selection import Selection, covering, first_of_each_kind, unique
+from suite.reference.layer import LAYERS
 from suite.runs.device import DeviceInfo
 from suite.runs.record import BENCHMARK
 
@@ -26,38 +27,63 @@ def extra_cases(
             if selection.layers and declaration.layer not in selection.layers:
                 continue
             if selection.shapes:
-                found = _on_shapes(declaration, own, stage)
+                found = _on_shapes(declaration, own, stage, seed)
             elif not spec.path or selection.is_users_own or selection.tier == SMOKE:
                 continue
             elif stage == BENCHMARK:
-                found = _at_a_large_size(declaration, own, device)
+                found = _to_time(declaration, replace(own, globs=()), device, seed)
             else:
                 found = drawn_cases(declaration, seed)
             yield from (case for case in found if selection.admits(case.layer, case.id))
 
 
-def _on_shapes(declaration: ManifestDeclaration, selection: Selection, stage: str) -> list[Case]:
+def _on_shapes(
+    declaration: ManifestDeclaration, selection: Selection, stage: str, seed: int
+) -> list[Case]:
     found = []
     for shape in selection.shapes:
         cases = [case for case in selection.of_shape(shape) if case.layer == declaration.layer]
         usual = covering(cases)
         if stage == BENCHMARK:
             usual = first_of_each_kind(usual)
-        more = covering(_taken(declaration, cases), _taken(declaration, usual))
+        taken = _taken(declaration, cases) or _adapted(declaration, usual, seed)
+        more = covering(taken, _taken(declaration, usual))
         found += first_of_each_kind(more) if stage == BENCHMARK else more
     return found
+
+
+def _to_time(
+    declaration: ManifestDeclaration, selection: Selection, device: DeviceInfo, seed: int
+) -> list[Case]:
+    """A product gets the benchmark's sizes. Another kernel that takes none gets a large case."""
+    listed = selection.benchmark_cases(device)
+    taken = _taken(declaration, listed)
+    if not LAYERS[declaration.layer].constants:
+        if taken:
+            return []
+        if large := _at_a_large_size(declaration, selection, device):
+            return large
+    others = _adapted(declaration, [case for case in listed if case not in taken], seed)
+    return [case for case in others if case not in taken]
+
+
+def _adapted(declaration: ManifestDeclaration, cases: Sequence[Case], seed: int) -> list[Case]:
+    """At the same sizes, with types and options that the manifest takes."""
+    if not cases:
+        return []
+    donors = _taken(declaration, Selection(layers=(declaration.layer,)).validation_cases())
+    donors = first_of_each_kind(donors or drawn_cases(declaration, seed))
+    tries = ((adapted(case, donor, declaration.takes) for donor in donors) for case in cases)
+    return unique(filter(None, (next(filter(None, each), None) for each in tries)))
 
 
 def _at_a_large_size(
     declaration: ManifestDeclaration, selection: Selection, device: DeviceInfo
 ) -> list[Case]:
-    """One case, for a kernel that takes none of the benchmark's."""
-    if any(_taken(declaration, replace(selection, globs=()).benchmark_cases(device))):
-        return []
     shape = max(selection.sweep_counts(device)[-1] // _ROW_LENGTH, 1), _ROW_LENGTH
     cases = (case for case in selection.of_shape(shape) if case.layer == declaration.layer)
     return _taken(declaration, [case for case in cases if case.pattern == "random"])[:1]
 
 
 def _taken(declaration: ManifestDeclaration, cases: Sequence[Case]) -> list[Case]:
-    return [case for case in cases if not declaration.unmet_without_data(case)]
+    return [case for case in cases if declaration.takes(case)]

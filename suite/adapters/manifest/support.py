@@ -75,7 +75,7 @@ class ManifestDeclaration:
         self.literals: Sequence[object] = [each for each in literals if each is not None]
 
     def distance(self, case: Case) -> int:
-        if unmet := self.unmet_without_data(case):
+        if unmet := self._unmet(case):
             return unmet + 1
         try:
             for draw in range(case.draws) if self._supports.values != Values() else ():
@@ -84,7 +84,11 @@ class ManifestDeclaration:
             return 1
         return 0
 
-    def unmet_without_data(self, case: Case) -> int:
+    def takes(self, case: Case) -> bool:
+        """Unless its values are ruled out."""
+        return not self._unmet(case)
+
+    def _unmet(self, case: Case) -> int:
         """Conditions count in order, since one may guard the next."""
         problem, left = outline_of(case), len(self._conditions)
         if reasons := list(undeclared(self._manifest.table, problem)):
