@@ -33,7 +33,7 @@ from suite.reference.integer.operands import (
     OUTPUT_STAGES,
     SINGLE_ROUNDING,
 )
-from suite.tensor.types import FLOATS, INT8, INT32, UINT8, Shape
+from suite.tensor.types import FLOATS, INT8, UINT8, Shape
 
 __all__ = ["ConvolutionCase", "FullyConnectedCase", "RescaleCase"]
 
@@ -64,13 +64,10 @@ def _of_shape(shape: Shape) -> Iterator[Case]:
 
 
 def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
-    """A matrix serves as the weights, and int32 values as sums."""
+    """A matrix serves as the weights. Floats are quantized with a scale for each row."""
     shape, dtype = tensor.shape, tensor.dtype
-    if tensor.format:
-        return
-    if dtype == INT32 and shape:
-        yield replace(rescale(shape), pattern=STORED, bias=False, tensor=tensor)
-    elif dtype in FLOATS + BYTES and len(shape) == 2 and 0 < shape[1] <= MAX_TERMS:
+    is_matrix = len(shape) == 2 and not tensor.format
+    if is_matrix and dtype in FLOATS + BYTES and 0 < shape[1] <= MAX_TERMS:
         case = fully_connected((_USERS_ROWS, shape[1]), shape[0])
         if dtype == UINT8:
             case = typed(case, UINT8, UINT8, True, DOUBLE_ROUNDING)

@@ -324,8 +324,6 @@ class RescaleCase(StagedCase):
 
     def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
         rng = draw.data_generator()
-        if self.tensor:
-            return {"sums": self.stored_values(draw)}
         if self.pattern == TIES:
             on_ties = patterns.ties(rng, multipliers_in(parameters), self.results, self.shape)
             biased = patterns.beside(rng, on_ties)
