@@ -36,6 +36,8 @@ class RowParameters(Parameters, skeleton="rows"):
     piece_vectors: int = parameter(cpu=CPU_VECTORS, gpu=(8, 1, 2, 4, 16), lanes=(2, 1, 4, 8, 16))
     # The most vectors that a work-item takes to keep a row in one piece.
     row_vectors: int = parameter(cpu=(16384,), gpu=(32, 16, 64), lanes=(2, 4, 8, 16, 32))
+    # The most pieces whose extremes each work-group reduces anew, which spares a launch.
+    joined_pieces: int = parameter(gpu=(512, 0, 2048), any=(0,))
     # Rows up to this length go through local memory, one for each work-item.
     short_row: int = parameter(cpu=(0,), gpu=(64, 0, 32), lanes=(0, 32, 64))
 
@@ -88,10 +90,26 @@ def plan_reduce_and_map(
     if rows and (in_registers or (in_cache and rows >= 4 * info.compute_units)):
         return [_rows(target, kernel, (src, table, dst), rows, length, length)]
     reducer = replace(kernel, entry=f"{kernel.entry}_extremes")
+    if rows and (span := _span_to_join(target, kernel, length)):
+        ranges = Scratch("extremes", rows * ceil_div(length, span) * _PAIR_BYTES)
+        return [
+            _rows(target, replace(reducer, dst=kernel.src), (src, ranges), rows, length, span),
+            _rows(target, kernel, (src, table, dst, ranges), rows, length, span),
+        ]
     return [
         *plan_reduce(target, reducer, src, table, rows=rows, length=length),
         *plan_map(target, kernel, src, dst, channels_by_row(table, rows, length), rows * length),
     ]
+
+
+def _span_to_join(target: Target, kernel: Kernel, length: int) -> int:
+    """A piece's elements, where so few pieces make a row that two launches do. Else 0."""
+    own = target.parameters(RowParameters)
+    in_vector = target.group(own.group) * kernel.width(target)
+    for vectors in (2, 4, 8, 16):
+        if vectors >= own.piece_vectors and length <= own.joined_pieces * vectors * in_vector:
+            return vectors * in_vector
+    return 0
 
 
 def channels_by_row(table: Memory, rows: int, length: int) -> Channels:
@@ -108,10 +126,10 @@ def _rows(
     target: Target, kernel: Kernel, memory: tuple[Memory, ...], rows: int, length: int, span: int
 ) -> Launch:
     pieces, vectors = ceil_div(length, span), span // kernel.width(target)
-    own, fused = target.parameters(RowParameters), len(memory) == 3
+    own, fused = target.parameters(RowParameters), len(memory) >= 3
     group = target.group(own.group)
     # `ratio` is pieces for each work-item on a CPU, and work-items for each piece on a GPU.
-    macros = {"REDUCE": 1, "FUSED": int(fused), "STAGED": 0}
+    macros = {"REDUCE": 1, "FUSED": int(fused), "STAGED": 0, "JOINS_PIECES": int(len(memory) == 4)}
     shared: list[Local] = []
     if target.cpu_shape:
         # A fused work-item's first row is read with nothing to overlap it, so it takes more.

@@ -2,7 +2,8 @@
 // that follow from them. With FUSED it also maps the row while that is still on chip.
 //
 // A row too long for one work-item or work-group is cut into `pieces` of `span` elements. Then
-// the kernel writes each piece's extremes, which the next launch reduces as a shorter row.
+// the kernel writes each piece's extremes, which the next launch reduces as a shorter row. On a
+// GPU that launch can also map the row (JOINS_PIECES): each of its work-groups reduces them all.
 //
 // The including file defines ENTRY_FLOATS, `parameters_of`, SYMMETRIC (1 where the range is
 // from zero to the largest magnitude), and for FUSED also what map.h asks for. The build defines
@@ -73,6 +74,9 @@ kernel void KERNEL(const global src_t *src, ulong src_offset,
 #if FUSED
                    global dst_t *dst, ulong dst_offset,
 #endif
+#if JOINS_PIECES
+                   const global float2 *ranges, ulong ranges_offset,
+#endif
 #if !CPU_SHAPE
                    local uint4 *shared,
 #endif
@@ -88,7 +92,10 @@ kernel void KERNEL(const global src_t *src, ulong src_offset,
 #elif STAGED
   reduce(src + src_offset, table + table_offset, dst, rows, length, shared);
 #else
-  reduce(src + src_offset, table + table_offset, dst, rows, length, pieces, span, ratio,
+#if !JOINS_PIECES
+  const global float2 *ranges = 0;
+#endif
+  reduce(src + src_offset, table + table_offset, dst, ranges, rows, length, pieces, span, ratio,
          (local float2 *)shared);
 #endif
   if (get_global_id(0) == 0) { FIRST_ITEM_EPILOGUE }

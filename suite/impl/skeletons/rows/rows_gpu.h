@@ -20,9 +20,9 @@ INLINE float2 across_items(float2 range, uint rank, uint items_per_piece, local 
   return range;
 }
 
-INLINE void reduce(const global src_t *src, global float *table, global dst_t *dst, index_t rows,
-                   index_t length, index_t pieces, uint span, uint items_per_piece,
-                   local float2 *shared) {
+INLINE void reduce(const global src_t *src, global float *table, global dst_t *dst,
+                   const global float2 *ranges, index_t rows, index_t length, index_t pieces,
+                   uint span, uint items_per_piece, local float2 *shared) {
   uint rank = get_local_id(0) & (items_per_piece - 1);
   local float2 *partials = shared + (get_local_id(0) - rank);
   index_t piece = get_global_id(0) >> (31 - clz(items_per_piece));
@@ -30,8 +30,8 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
   bool active = piece < rows * pieces;
   if (!active) piece = 0;
 
-  index_t start = FUSED ? 0 : piece % pieces * span;
-  index_t begin = (FUSED ? piece : piece / pieces) * length + start;
+  if (FUSED && !JOINS_PIECES) pieces = 1;
+  index_t row = piece / pieces, start = (piece - row * pieces) * span, begin = row * length + start;
   uint count = length - start < span ? length - start : span;
   src += begin;
   dst += FUSED ? begin : 0;
@@ -50,6 +50,12 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
       loaded[n] = load_aligned(src + lead + (at < body ? at : 0));
     }
   }
+#if JOINS_PIECES
+  float2 range = (float2)(INFINITY, -INFINITY);
+  for (uint other = rank; other < pieces; other += items_per_piece)
+    range = merged(ranges[row * pieces + other], range);
+  if (SYMMETRIC) range.x = 0.0f;
+#else
 #pragma unroll 1
   for (uint edge = rank; edge < count - body; edge += items_per_piece)
     extremes = including(extremes, widen((srcv)src[edge < lead ? edge : edge + body]));
@@ -57,12 +63,14 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
 #pragma unroll
     for (uint n = 0; n < VECTORS; n++) extremes = including(extremes, widen(loaded[n]));
   }
+  float2 range = across_lanes(extremes);
+#endif
 
-  float2 range = across_items(across_lanes(extremes), rank, items_per_piece, partials);
+  range = across_items(range, rank, items_per_piece, partials);
   if (rank == 0) {
     float2 parameters = partials[0] = row_parameters(range);
-    if (active && pieces > 1) write_piece(table, piece, range);
-    else if (active) write_parameters(table, piece, parameters);
+    if (active && !FUSED && pieces > 1) write_piece(table, piece, range);
+    else if (active && start == 0) write_parameters(table, row, parameters);
   }
 
 #if FUSED
