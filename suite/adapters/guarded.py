@@ -28,15 +28,15 @@ class GuardedBuffer:
         }
         self._from_start = dataclasses.replace(layout, offset=0, nbytes=len(inside))
 
-    def write(self, tensor: Array | None) -> None:
-        """Without a tensor, all of it becomes guard bytes."""
+    def write(self, tensor: Array | None, *, over_result: bool = False) -> None:
+        """Without a tensor, all of it becomes guard bytes. For `over_result` see `overwrite`."""
         for part in self._guards.values():
             self.memory.fill(part, self._byte)
         if tensor is None:
             self.memory.fill(self._inside, self._byte)
             return
         image, started = self._from_start.image(tensor), self._clock()
-        self.memory.write(self._inside.start, image)
+        (self.memory.overwrite if over_result else self.memory.write)(self._inside.start, image)
         self.transfer_s = self._clock() - started
 
     def read_guards(self) -> Callable[[], list[Fault]]:

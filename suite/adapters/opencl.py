@@ -7,7 +7,15 @@ from dataclasses import dataclass
 
 from suite.adapters.guarded import GuardedBuffer
 from suite.adapters.host import changed_input
-from suite.adapters.interface import Checksums, Implementation, Observed, Prepared, Problem, Reading
+from suite.adapters.interface import (
+    Checksums,
+    Implementation,
+    Observed,
+    Prepared,
+    Problem,
+    Reading,
+    is_blank,
+)
 from suite.adapters.layout import GUARD_BYTES, Layout, scratch_layouts
 from suite.adapters.rules import rules_for
 from suite.errors import InputError, UnsupportedError
@@ -20,6 +28,8 @@ from suite.reference.layer import Tensors
 from suite.runs.record import KernelSizes
 from suite.sources import code_of
 from suite.tensor.info import TensorInfo, info_of
+
+_REHEARSED_BYTES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,7 @@ class OpenCLCase(Prepared):
         self._head_start: Work | None = None
         self._eviction: Work | None = None
         scratch = scratch_layouts(scratch_sizes(plan.all_launches))
+        self._scratch = list(scratch)
         _require_images_inside(plan, {**plan.layouts, **scratch})
         self._place({**plan.layouts, **scratch})
         with driver_errors("writing the tensors"):
@@ -89,14 +100,34 @@ class OpenCLCase(Prepared):
         return self.context.work(self.launches, places, self._plan.preparation)
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
+        if is_rehearsed := self._may_rehearse(poison):
+            self._rehearse(inputs, poison)
         self._inputs, self._outputs, self._expected = inputs, list(poison), {}
         with driver_errors("writing the tensors"):
             for name, tensor in {**inputs, **poison}.items():
-                self.buffers[name].write(tensor)
+                self.buffers[name].write(tensor, over_result=is_rehearsed and name in poison)
         self.upload_s = sum(self.buffers[name].transfer_s for name in inputs)
         if self._plan.preparation or self._has_images:
             with driver_errors(f"running {self._plan.all_launches[0].entry}"):
                 self._work.prepare()
+
+    def _may_rehearse(self, poison: Tensors) -> bool:
+        """Not where the run would find what an earlier one left in the scratch."""
+        is_fresh = not self._outputs or not self._scratch
+        large = (each for each in poison.values() if each.nbytes >= _REHEARSED_BYTES)
+        return self.context.is_remote and is_fresh and not all(map(is_blank, large))
+
+    def _rehearse(self, inputs: Tensors, outputs: Tensors) -> None:
+        """Poison is the right result with some bits flipped, so a run spares the pipe most of it.
+
+        Every buffer is written anew afterwards.
+        """
+        for name in (*inputs, *outputs):
+            self.buffers[name].write(inputs.get(name))
+        self._work.prepare()
+        self._work.run()
+        for name in self._scratch:
+            self.buffers[name].write(None)
 
     def expect(self, outputs: Tensors) -> None:
         self._expected = outputs

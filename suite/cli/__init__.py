@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import suite
+from suite.agent.source import write_source
 from suite.cli.common import (
     FAILED,
     SELECTING,
@@ -20,7 +21,7 @@ from suite.cli.common import (
 from suite.cli.running import run
 from suite.cli.stored import compare, report
 from suite.devices.advice import conda_advice, no_device_advice
-from suite.devices.survey import survey, survey_driver
+from suite.devices.survey import Survey, survey, survey_agent, survey_named
 from suite.errors import InputError
 from suite.plugin.options import Options, with_globs_flagged
 from suite.plugin.settings import settings_of
@@ -38,9 +39,24 @@ app = typer.Typer(
 
 
 @app.command()
-def devices() -> None:
+@taking_options("agent")
+def devices(options: Options) -> None:
     """List the OpenCL devices, and whether each can build and run a kernel."""
-    found = survey()
+    for agent_command in options.agent:
+        with refusing_bad_input():
+            found = survey_agent(agent_command)
+        say(f"{agent_command} ({found.devices[0].system})", style="bold")
+        _list(found)
+    if options.agent:
+        return
+    _list(found := survey())
+    if not found.working:
+        stop(no_device_advice(), FAILED)
+    if found.needs_other_pocl:
+        say(f"The embedded PoCL does not serve this machine. {conda_advice()}")
+
+
+def _list(found: Survey) -> None:
     rows = [
         (
             index,
@@ -56,10 +72,6 @@ def devices() -> None:
         console.print(table_of(["", "kind", "device", "memory", "exact divide", "state"], rows, 6))
     if found.troubles:
         say(f"Not usable:{found.troubles}")
-    if not found.working:
-        stop(no_device_advice(), FAILED)
-    if found.needs_other_pocl:
-        say(f"The embedded PoCL does not serve this machine. {conda_advice()}")
 
 
 for command in (run, report, compare):
@@ -74,19 +86,31 @@ def export(
 ) -> None:
     """Write cases as a folder that needs only a C compiler: a reproducer."""
     with refusing_bad_input():
-        if len(options.device) > 1 or len(options.driver) > 1:
+        if max(map(len, (options.device, options.driver, options.agent))) > 1:
             raise InputError("an export is planned for one device")
         settings = settings_of(options, ())
         notes = settings.selection.check()
-        found = survey_driver(options.driver[0]) if options.driver else survey()
+        found = survey_named(options.driver, options.agent)
         chosen = found.choose(next(iter(options.device), None))
         chosen.limit_to_driver()
         from suite.harness.export import export_cases  # loads OpenCL
 
         notes += export_cases(
-            out, settings.selection, settings.specs, chosen.info, options.seed, options.exact
+            out, settings.selection, settings.specs, chosen, options.seed, options.exact
         )
     say("\n".join(notes))
+
+
+@app.command()
+def agent(out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")]) -> None:
+    """Write the C source of the agent, which tests a phone or board without Python."""
+    with refusing_bad_input():
+        write_source(out.expanduser())
+    say(
+        f"Wrote the agent's source to {out}. In that folder, on the device or with its compiler:\n"
+        "  cc -std=c99 -O2 *.c -o clquant-agent -ldl -lm\n"
+        "README.txt there has the commands for the NDK, Termux and cross compilers."
+    )
 
 
 def main() -> None:

@@ -21,6 +21,7 @@ FAILED, WRONG_CALL, TROUBLE, INTERRUPTED = 1, 2, 3, 130
 SELECTING = (
     "device",
     "driver",
+    "agent",
     "impl",
     "layer",
     "case",

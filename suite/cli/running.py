@@ -31,7 +31,7 @@ from suite.cli.hosts import run_on_hosts
 from suite.cli.stored import close_run
 from suite.datasets.family import QUICK, SMOKE
 from suite.datasets.selection import Selection
-from suite.devices.survey import Device, survey, survey_driver
+from suite.devices.survey import Device, survey_named
 from suite.errors import InputError
 from suite.plugin import DRIVER_DOES_NOT_LOAD
 from suite.plugin.junit import merged_junit
@@ -121,16 +121,16 @@ def _stages_with_cases(selection: Selection, device: Device) -> Sequence[str]:
 
 def _targets(options: Options) -> Iterator[tuple[Device, Options, str]]:
     """Each device, the options that choose it, and a subfolder where its name is taken."""
-    surveys = {driver: survey_driver(driver) for driver in options.driver} or {"": survey()}
+    alone = [replace(options, driver=[each]) for each in dict.fromkeys(options.driver)]
+    alone += [replace(options, agent=[each]) for each in dict.fromkeys(options.agent)]
+    surveys = [(each, survey_named(each.driver, each.agent)) for each in alone or [options]]
     taken: list[str] = []
-    for driver, found in surveys.items():
+    for source, found in surveys:
         named = [found.choose(each) for each in options.device]
         for device in dict.fromkeys(named or found.working or [found.choose(None)]):
             taken.append(folder_name(device.info))
             repeat = taken.count(taken[-1])
-            own = replace(
-                options, device=[found.name_of(device)], driver=[driver] if driver else []
-            )
+            own = replace(source, device=[found.name_of(device)])
             yield device, own, f"{REPEAT_PREFIX}{repeat}" if repeat > 1 else ""
 
 
@@ -188,7 +188,8 @@ def _note_unreached(jobs: list[_Job], out: Path) -> None:
 def _workers(job: _Job, selection: Selection) -> list[str]:
     """A CPU's validation is mostly compiling. On a GPU, one case's hang could take others along."""
     is_narrowed = selection.globs or selection.is_users_own
-    if job.stage == BENCHMARK or job.device.info.kind != "cpu" or is_narrowed:
+    is_own_cpu = job.device.info.kind == "cpu" and not job.device.agent
+    if job.stage == BENCHMARK or not is_own_cpu or is_narrowed:
         return []
     room = psutil.virtual_memory().available // _BYTES_FOR_A_WORKER
     count = min(job.device.info.compute_units, room, _MOST_WORKERS)

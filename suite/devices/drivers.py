@@ -16,6 +16,12 @@ SYSTEM_LOADER = ""
 # Where suite.devices.conda installs PoCL. The mark is made last, so half an installation has none.
 CONDA_FOLDER = Path(sys.prefix, "clquant-pocl")
 CONDA_LINKER_FOLDER, CONDA_MARK = CONDA_FOLDER / "linker", CONDA_FOLDER / "installed"
+# Each appends its options to every build.
+OPTION_VARIABLES = (
+    "PYOPENCL_BUILD_OPTIONS",
+    "POCL_EXTRA_BUILD_FLAGS",
+    "AMD_OCL_BUILD_OPTIONS_APPEND",
+)
 _CACHE_VARIABLES = (
     "POCL_CACHE_DIR",
     "CUDA_CACHE_PATH",

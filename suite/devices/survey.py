@@ -3,20 +3,24 @@
 A driver that crashes or hangs while it is asked then costs only its own devices.
 """
 
+import contextlib
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
+from suite.agent.description import devices_of, trial_problem
+from suite.agent.link import Link, LinkError
 from suite.devices.advice import no_device_advice
 from suite.devices.choice import full_names, in_listing_order, matching_index
 from suite.devices.drivers import (
+    OPTION_VARIABLES,
     cache_environment,
     conda_pocl,
     embedded_pocl,
@@ -24,7 +28,7 @@ from suite.devices.drivers import (
     environment_for,
     installed_drivers,
 )
-from suite.errors import InputError
+from suite.errors import DriverError, HostError, ImplementationError, InputError
 from suite.runs.device import DeviceInfo
 
 SURVEY_SECONDS = 60
@@ -42,10 +46,14 @@ class Device(msgspec.Struct, frozen=True):
     problem: str = ""  # why it cannot build and run a kernel
     library: str = ""
     library_digest: str = ""  # two builds of a driver may share a version
+    agent: str = ""  # the command that starts the agent, for a device at the end of a pipe
+    system: str = ""  # where that agent runs
 
     def limit_to_driver(self) -> None:
         """From now on this process, and its children, load this device's driver and no other."""
         environment = environment_for(self.library)
+        for name in OPTION_VARIABLES if self.agent else ():
+            environment.pop(name, None)  # the judge would reckon with options that no build gets
         os.environ.clear()
         os.environ.update(environment)
 
@@ -83,7 +91,7 @@ class Survey:
             raise InputError(no_device_advice() + self.troubles)
         if wanted is not None:
             device = self.devices[matching_index(wanted, [each.info for each in self.devices])]
-        elif os.environ.get("PYOPENCL_CTX"):
+        elif os.environ.get("PYOPENCL_CTX") and not self.devices[0].agent:
             device = self._from_environment()
         else:
             device = self.working[0]
@@ -151,6 +159,56 @@ def survey_driver(library: str) -> Survey:
     if not found.working:
         raise DriverLoadError(f"--driver {library} does not load:{found.troubles}")
     return found
+
+
+def survey_agent(command: str) -> Survey:
+    """The devices at the end of a pipe. Each is tried by an agent of its own."""
+    try:
+        with _agent_with_deadline(command) as link:
+            infos, system = devices_of(link), f"{link.system}, {8 * link.pointer_bytes}-bit"
+        devices = [
+            Device(info, _problem_of(command, index), agent=command, system=system)
+            for index, info in enumerate(infos)
+        ]
+    except LinkError as error:
+        raise InputError(str(error)) from None
+    except (DriverError, HostError, ImplementationError) as error:
+        raise InputError(f"--agent {command!r}: the driver fails: {_words_of(error)}") from None
+    found = Survey(in_listing_order(devices, lambda device: device.info), {})
+    if not found.working:
+        raise InputError(f"--agent {command!r}: no device can run a kernel{found.troubles}")
+    return found
+
+
+def survey_named(drivers: Sequence[str], agents: Sequence[str]) -> Survey:
+    """Of the first --agent or --driver, or else of this machine."""
+    if agents:
+        return survey_agent(agents[0])
+    return survey_driver(drivers[0]) if drivers else survey()
+
+
+def _problem_of(command: str, index: int) -> str:
+    try:
+        with _agent_with_deadline(command) as link:
+            return trial_problem(link, index)
+    except (DriverError, ImplementationError) as error:
+        return _words_of(error)
+
+
+def _words_of(error: Exception) -> str:
+    return " ".join(
+        (error.detail if isinstance(error, ImplementationError) else str(error)).split()
+    )
+
+
+@contextlib.contextmanager
+def _agent_with_deadline(command: str) -> Iterator[Link]:
+    link = Link(command, quiet=True)
+    link.longest_wait_s = SURVEY_SECONDS
+    try:
+        yield link
+    finally:
+        link.close()
 
 
 def _ask(environment: dict[str, str], *arguments: str) -> Answer:

@@ -23,6 +23,7 @@ from suite.tensor.info import TensorInfo
 # The driver's own copy; ours with ordinary loads and stores; ours as the layers move data.
 DRIVER_COPY, PLAIN_COPY, STREAMING_COPY = "buffer_copy", "plain_kernel", "streaming_kernel"
 
+_COPIES_IN_A_ROUND = 4
 _COPY = Layer(lambda src: src, ("src",), ("dst",))
 
 
@@ -41,6 +42,17 @@ def copies_on(device: DeviceInfo, count: int) -> list[Copy]:
     if target_for(device).cpu_shape:
         methods.append(STREAMING_COPY)
     return [Copy(method, count) for method in methods]
+
+
+def further_rounds(rounds: int) -> range:
+    """A phone slows as it heats, so one way to copy is also timed within each round."""
+    return range(rounds, _COPIES_IN_A_ROUND * rounds)
+
+
+def moment_of(further_round: int, rounds: int) -> tuple[int, float]:
+    """The round in which it takes place, and the share of that round before it."""
+    part, number = divmod(further_round, rounds)
+    return number, part / _COPIES_IN_A_ROUND
 
 
 def measure_copy(

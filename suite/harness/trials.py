@@ -21,7 +21,9 @@ from suite.harness.result import Result
 from suite.harness.rounds import Rounds
 from suite.harness.timing import Sampler, plain_sampler
 from suite.harness.validation import validate
+from suite.impl.runtime.backend import Backend
 from suite.impl.runtime.context import Context
+from suite.impl.runtime.remote import RemoteContext
 from suite.runs.device import DeviceInfo
 from suite.runs.record import BENCHMARK, Key
 
@@ -30,6 +32,10 @@ from suite.runs.record import BENCHMARK, Key
 class Trial:
     key: Key
     subject: Case | Refusal | Probe | Copy | Arithmetic
+
+
+def opened(device: DeviceInfo, agent: str = "") -> Backend:
+    return RemoteContext(agent, device) if agent else Context(device_described_by(device))
 
 
 @dataclass
@@ -44,6 +50,7 @@ class Runner:
     undiagnosed: Collection[str] = ()  # labels that get no further runs for a diagnosis
     on_follow_up: Callable[[Result | None], None] = lambda result: None
     drawn_cases: Sequence[Case] = ()
+    agent: str = ""  # the command that starts it, if the device is not this machine's
 
     def __post_init__(self) -> None:
         self._candidate = functools.cache(self._load)
@@ -66,10 +73,10 @@ class Runner:
                 return validate(key, case, self._candidate(key.impl, False), self.repeat)
 
     @functools.cached_property
-    def _context(self) -> Context:
+    def _context(self) -> Backend:
         try:
             with in_implementation():
-                return Context(device_described_by(self.device))
+                return opened(self.device, self.agent)
         except ImplementationError as error:
             raise HostError(f"the device cannot be opened: {error.detail}") from None
 

@@ -5,6 +5,7 @@ import importlib
 import os
 import subprocess
 import tempfile
+import time
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from suite.adapters.manifest.extra_cases import extra_cases
 from suite.adapters.survey import offer_of
 from suite.devices.drivers import cache_environment, environment_for
 from suite.devices.known import known_failures
-from suite.devices.survey import survey, survey_driver
+from suite.devices.survey import survey_named
 from suite.errors import HostError, InputError
 from suite.plugin import upstream
 from suite.plugin.baseline import Baseline
@@ -32,7 +33,7 @@ from suite.plugin.watchdog import Watchdog
 from suite.report import PAGE_FILE, summary
 from suite.runs.changes import Change
 from suite.runs.claiming import out_folder, require_writable, sole_writer
-from suite.runs.record import BENCHMARK, Key, Record
+from suite.runs.record import BENCHMARK, COPY_LAYER, Key, Record
 
 _MOST_FRUITLESS_DEATHS, _MOST_TROUBLES_IN_A_ROW = 3, 10
 
@@ -57,6 +58,8 @@ class Controller:
         self._undiagnosed: set[str] = set()
         self._is_writing = False
         self._fruitless_deaths = self._troubles_in_a_row = 0
+        self._timing_since = 0.0
+        self._timed_earlier_s = max((each.at_s for each in self._run.records.values()), default=0.0)
         self._troubles: list[str] = []
         self._closing_lines: list[str] = []
         self._progress = ProgressBar(" and ".join(settings.stages))
@@ -65,7 +68,7 @@ class Controller:
 
     def _check_call(self) -> None:
         options, option = self._settings.options, self._config.option
-        if len(options.device) > 1 or len(options.driver) > 1:
+        if max(map(len, (options.device, options.driver, options.agent))) > 1:
             raise InputError("one pytest run tests one device; `clquant run` takes several")
         if BENCHMARK in self._settings.stages and (option.numprocesses or 0) > 1:
             raise InputError("the benchmark runs in one worker: more would time each other")
@@ -78,7 +81,7 @@ class Controller:
         if options.driver:
             # Two builds of a driver may share a version, and with it the keys of their caches.
             os.environ.update(cache_environment(Path(temporary)))
-        found = survey_driver(options.driver[0]) if options.driver else survey()
+        found = survey_named(options.driver, options.agent)
         device = found.choose(next(iter(options.device), None))
         environment = environment_for(device.library)
         offers = {
@@ -191,12 +194,19 @@ class Controller:
             self._progress.advance()
             self._troubles.append(str(report.longrepr).strip())
             self._troubles_in_a_row += 1
-            if self._troubles_in_a_row == _MOST_TROUBLES_IN_A_ROW:
+            if hasattr(report, "clquant_link_broke"):
+                upstream.stop_session(self._session, "the agent is out of reach")
+            elif self._troubles_in_a_row == _MOST_TROUBLES_IN_A_ROW:
                 upstream.stop_session(self._session, "one case after another got no verdict")
         return (yield)
 
     def _take(self, record: Record, report: Any) -> None:
         self._troubles_in_a_row = 0
+        if record.stage == BENCHMARK:
+            self._timing_since = self._timing_since or time.monotonic() - report.duration
+            if record.key.layer == COPY_LAYER:
+                at_s = self._timed_earlier_s + time.monotonic() - self._timing_since
+                record = msgspec.structs.replace(record, at_s=round(at_s, 3))
         if self._is_writing:
             with self._storing():
                 self._run.add(record)

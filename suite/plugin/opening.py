@@ -110,6 +110,7 @@ def setup_of(
     digests |= {f"file {n}": file_digest(path) for n, path in settings.selection.files.items()}
     if device.library_digest:
         digests[DRIVER_LIBRARY] = device.library_digest
+    host = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
     return Setup(
         format=FORMAT,
         suite_version=suite.__version__,
@@ -119,9 +120,9 @@ def setup_of(
         implementations={label: offer.digest for label, offer in offers.items()},
         driver_digest=file_digest(Path(drivers[0]), digits=64) if drivers else None,
         options=dict.fromkeys(settings.stages, settings.stored(device.info)),
-        system=f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
+        system=f"{device.system}, through an agent from {host}" if device.agent else host,
         device=device.info,
-        environment=build_variables(),
+        environment={} if device.agent else build_variables(),
         name=settings.options.name or "",
         nodes=settings.selection.nodes,
         stages=tuple(stages),

@@ -6,14 +6,17 @@ import os
 import signal
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Generator
 
 import msgspec
 import pytest
 
 from suite import processes
+from suite.agent.link import SILENCE_OBSERVERS, LinkError
 from suite.errors import HostError
 from suite.harness import boundary
+from suite.harness.peak import moment_of
 from suite.harness.result import Result
 from suite.harness.rounds import Rounds
 from suite.harness.timing import Sampler, plain_sampler
@@ -41,10 +44,12 @@ class Worker:
             assignment.undiagnosed,
             self._mailbox.post_provisional,
             assignment.extra_cases_of(VALIDATION),
+            assignment.device.agent,
         )
         self._children = contextlib.ExitStack()
         self._ended = set(assignment.ended)
         self._result: Result | None = None
+        self._broken_link: LinkError | None = None
 
     def run(self, trial: Trial, sampler: Sampler = plain_sampler) -> None:
         """Ends the test as the verdict demands. A failed test without a record is a trouble."""
@@ -54,6 +59,8 @@ class Worker:
             result = self._result_of(trial, sampler)
         except Exception as error:
             trouble = _trouble(error)
+            if isinstance(error, LinkError):
+                self._broken_link = error
         finally:
             self._mailbox.post_phase(Phase.IDLE)
             sys.stdout.flush()
@@ -73,6 +80,8 @@ class Worker:
             pytest.fail(message, pytrace=False)
 
     def _result_of(self, trial: Trial, sampler: Sampler) -> Result:
+        if self._broken_link:
+            raise self._broken_link
         offer = self._assignment.offers.get(trial.key.impl)
         if offer and offer.refusal:
             return Result(record_for(trial.key, **msgspec.structs.asdict(offer.refusal)))
@@ -86,6 +95,10 @@ class Worker:
         upstream.enable_timing(self._config)
         boundary.OBSERVERS.append(
             lambda inside: self._mailbox.post_phase(Phase.IMPLEMENTATION if inside else Phase.SUITE)
+        )
+        # While the pipe is silent, the driver cannot be blamed for a hang.
+        SILENCE_OBSERVERS.append(
+            lambda silent: self._mailbox.post_phase(Phase.SUITE if silent else Phase.IMPLEMENTATION)
         )
         if self._name == IN_PROCESS:
             return
@@ -112,8 +125,16 @@ class Worker:
             each for each in items if _key_of(each) or not each.get_closest_marker("trials")
         ]
         keys = {item.nodeid: key for item in items if (key := _key_of(item))}
-        order = {name: (key.stage == BENCHMARK, key.round) for name, key in keys.items()}
-        items.sort(key=lambda item: order.get(item.nodeid, (False, 0)))
+        rounds = self._runner.rounds.count
+        sizes = Counter(key.round for key in keys.values() if key.stage == BENCHMARK)
+        seen, order = Counter[int](), dict[str, tuple[bool, int, float]]()
+        for name, key in keys.items():
+            if key.stage == BENCHMARK and key.round >= rounds:
+                order[name] = True, *moment_of(key.round, rounds)
+            elif key.stage == BENCHMARK:
+                order[name] = True, key.round, seen[key.round] / sizes[key.round]
+                seen[key.round] += 1
+        items.sort(key=lambda item: order.get(item.nodeid, (False, 0, 0.0)))
         self._mailbox.post_keys(keys)
 
     @pytest.hookimpl(tryfirst=True)
@@ -129,6 +150,8 @@ class Worker:
         report = yield
         if call.when == "call" and self._result:
             vars(report)["clquant_record"] = msgspec.json.encode(self._result.record).decode()
+        if call.when == "call" and self._broken_link:
+            vars(report)["clquant_link_broke"] = True
         return report
 
     @pytest.hookimpl(trylast=True)
@@ -149,6 +172,8 @@ def _key_of(item: pytest.Item) -> Key | None:
 
 def _trouble(error: Exception) -> str:
     """Its first line stands alone."""
+    if isinstance(error, LinkError):
+        return str(error)
     if isinstance(error, HostError):
         return f"this machine is in trouble: {error}"
     if is_exhaustion(error):

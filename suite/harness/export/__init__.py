@@ -9,32 +9,33 @@ from pathlib import Path
 
 from suite.adapters.loading import load_implementation
 from suite.adapters.manifest.extra_cases import extra_cases
-from suite.adapters.opencl import KernelImplementation
+from suite.adapters.opencl import KernelImplementation, Plan
 from suite.adapters.rules import rules_for
 from suite.adapters.spec import DRIVER_LABEL, Spec
+from suite.agent.source import SOURCE_FOLDER
 from suite.datasets.case import Case
 from suite.datasets.selection import Selection, unique
-from suite.devices.platforms import device_described_by
+from suite.devices.survey import Device
 from suite.errors import BuildError, InputError, UnsupportedError
 from suite.harness.export.script import Script
 from suite.harness.probes import PROBES, design
 from suite.harness.probes.experiment import Probe
 from suite.harness.sample import sample_of
-from suite.impl.runtime.context import Context
+from suite.harness.trials import opened
+from suite.impl.runtime.backend import Backend
 from suite.reference.layer import LAYERS, Rules
-from suite.runs.device import DeviceInfo
 from suite.runs.record import PROBE_LAYER, VALIDATION
 
 Commands = Callable[[Script], Iterator[str]]
 
 
 def export_cases(
-    out: Path, selection: Selection, specs: list[Spec], device: DeviceInfo, seed: int, exact: bool
+    out: Path, selection: Selection, specs: list[Spec], device: Device, seed: int, exact: bool
 ) -> list[str]:
     """Returns notes for the user. The folder appears whole, or not at all."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not empty: choose another --out")
-    subjects = dict(_subjects(selection, specs, Context(device_described_by(device)), seed))
+    subjects = dict(_subjects(selection, specs, opened(device.info, device.agent), seed))
     if not subjects:
         raise InputError("no case matches these options")
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
@@ -54,18 +55,21 @@ def export_cases(
         (draft / "cases.txt").write_text("\n".join(lines), encoding="utf-8")
         for name in ("reproduce.c", "README.txt"):
             shutil.copyfile(Path(__file__).with_name(name), draft / name)
+        for name in ("device.h", "opencl.h"):
+            shutil.copyfile(SOURCE_FOLDER / name, draft / name)
         out.mkdir(exist_ok=True)
         for part in draft.iterdir():
             shutil.move(part, out)
+    exported = len(subjects) - left_out.total()
     return [
         *notes,
-        f"Exported {len(subjects) - left_out.total()} cases to {out}, planned for {device.title}.",
+        f"Exported {exported} cases to {out}, planned for {device.info.title}.",
         "In that folder: cc -std=c99 reproduce.c -o reproduce -lOpenCL && ./reproduce",
     ]
 
 
 def _subjects(
-    selection: Selection, specs: list[Spec], context: Context, seed: int
+    selection: Selection, specs: list[Spec], context: Backend, seed: int
 ) -> Iterator[tuple[str, Commands]]:
     cases = selection.validation_cases() or selection.benchmark_cases(context.info)
     cases = unique([*cases, *extra_cases(specs, selection, VALIDATION, context.info, seed)])
@@ -93,10 +97,9 @@ def _case(
         if not draw:
             yield from script.scratch(plan.all_launches)
         rules = rules_for(implementation.context.info, plan.all_launches)
-        yield from script.run(sample, plan.all_launches, plan.layouts_for(draw), rules)
+        yield from script.run(sample, plan, rules)
 
 
-def _probe(probe: Probe, context: Context, script: Script) -> Iterator[str]:
+def _probe(probe: Probe, context: Backend, script: Script) -> Iterator[str]:
     experiment = design(probe, context)
-    layouts, rules = experiment.layouts(), Rules()
-    return script.run(experiment.sample(), [experiment.launch], layouts, rules)
+    return script.run(experiment.sample(), Plan([experiment.launch], experiment.layouts()), Rules())

@@ -4,36 +4,32 @@
  *   exact                                    in the next case, `permitted` fails too
  *   case NAME ... end                        one verdict
  *   buffer NAME FILE                         a new buffer between two guards
+ *   image NAME ORDER TYPE BYTES WIDTH HEIGHT  a new image; a height of 0 makes a 1D one
+ *   to_image IMAGE BUFFER | from_image IMAGE BUFFER
  *   kernel SOURCE OPTIONS ENTRY              then its arguments, in order:
  *     memory NAME | value HEX | local BYTES
  *   launch RANK GLOBAL... LOCAL...           a local size of 0 leaves it to the driver
  *   output NAME TYPE RIGHT ALLOWED OFFSET RANK (SIZE STRIDE)...
  *   unchanged NAME | guards NAME
  */
-#define CL_TARGET_OPENCL_VERSION 120
-#ifdef __APPLE__
-#include <OpenCL/opencl.h>
-#else
-#include <CL/cl.h>
-#endif
 #include <math.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#define LINKED_OPENCL
+#include "device.h"
+
 enum { GUARD = 65536, GUARD_BYTE = 0x7b, WORD = 512, MOST = 64, SHOWN = 5 };
 enum Verdict { EXACT, PERMITTED, FAIL };
 
 typedef unsigned char byte;
 typedef struct { uint64_t index; float low, high; } Allowed;
-typedef struct { char name[WORD]; size_t size; byte *initial; cl_mem whole, inner; } Buffer;
-typedef struct Program { char key[2 * WORD]; cl_program built; struct Program *next; } Program;
+typedef struct { char name[WORD]; byte *initial; Storage storage; } Buffer;
+typedef struct Built { char key[2 * WORD]; cl_program built; struct Built *next; } Program;
 
 static FILE *script;
-static cl_device_id device;
-static cl_context context;
-static cl_command_queue queue;
 static Program *programs;
 static Buffer buffers[MOST];
 static cl_kernel kernel;
@@ -96,38 +92,49 @@ static Buffer *named_buffer(void) {
 }
 
 static void release(Buffer *buffer) {
-  if (buffer->inner) clReleaseMemObject(buffer->inner);
-  if (buffer->whole) clReleaseMemObject(buffer->whole);
+  release_storage(&buffer->storage);
   free(buffer->initial);
-  buffer->inner = buffer->whole = NULL;
   buffer->initial = NULL;
 }
 
-static void make_buffer(void) {
+static void load_buffer(void) {
   char path[WORD];
   Buffer *buffer = named_buffer();
-  byte *data = contents(word_into(path), &buffer->size);
-  size_t total = buffer->size + 2 * GUARD;
-  cl_buffer_region region = {GUARD, buffer->size ? buffer->size : 1};
-  cl_int status;
+  size_t size;
+  byte *data = contents(word_into(path), &size);
+  size_t total = size + 2 * GUARD;
   release(buffer);
   buffer->initial = memset(allocate(total), GUARD_BYTE, total);
-  memcpy(buffer->initial + GUARD, data, buffer->size);
+  memcpy(buffer->initial + GUARD, data, size);
   free(data);
-  buffer->whole = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, total, buffer->initial, &status);
-  if (!ok(status, "clCreateBuffer")) return;
-  buffer->inner = clCreateSubBuffer(buffer->whole, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, &status);
-  ok(status, "clCreateSubBuffer");
+  if (make_buffer(&buffer->storage, size, GUARD))
+    write_bytes(&buffer->storage, 0, total, buffer->initial);
+}
+
+static void new_image(void) {
+  Buffer *image = named_buffer();
+  cl_image_format format;
+  size_t size, width;
+  format.order = (cl_uint)number();
+  format.type = (cl_uint)number();
+  size = number();
+  width = number();
+  release(image);
+  make_image(&image->storage, format, size, width, number());
+}
+
+static void move_pixels(int to_image) {
+  const Buffer *image = named_buffer();
+  copy_image(&image->storage, &named_buffer()->storage, to_image);
 }
 
 static cl_program build(const char *source_path, const char *options_path) {
   size_t size;
   char *source = (char *)contents(source_path, &size), *log;
   char *options = (char *)contents(options_path, &size);
-  cl_int status;
-  cl_program built = clCreateProgramWithSource(context, 1, (const char **)&source, NULL, &status);
-  if (ok(status, "clCreateProgramWithSource") &&
-      !ok(clBuildProgram(built, 1, &device, options, NULL, NULL), "clBuildProgram")) {
+  cl_program built;
+  cl_int status = build_program(&built, source, options);
+  if (!broken && !ok(status, "clBuildProgram")) {
     clGetProgramBuildInfo(built, device, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
     log = allocate(size);
     clGetProgramBuildInfo(built, device, CL_PROGRAM_BUILD_LOG, size, log, NULL);
@@ -181,22 +188,20 @@ static void launch(void) {
   if (rank < 1 || rank > 3) quit("cases.txt has a launch of a wrong rank", "");
   for (i = 0; i < rank; i++) global[i] = number();
   for (i = 0; i < rank; i++) local[i] = number();
-  if (ok(clEnqueueNDRangeKernel(queue, kernel, (cl_uint)rank, NULL, global,
-                                local[0] ? local : NULL, 0, NULL, NULL), "clEnqueueNDRangeKernel"))
-    ok(clFinish(queue), "clFinish");
+  if (launch_kernel(kernel, rank, global, local, NULL)) ok(clFinish(queue), "clFinish");
 }
 
 static byte *read_back(const Buffer *buffer) {
-  size_t total = buffer->size + 2 * GUARD;
+  size_t total = buffer->storage.size + 2 * GUARD;
   byte *now = allocate(total);
-  ok(clEnqueueReadBuffer(queue, buffer->whole, CL_TRUE, 0, total, now, 0, NULL, NULL),
-     "clEnqueueReadBuffer");
+  read_bytes(&buffer->storage, 0, total, now);
   return now;
 }
 
 /* Frees `now`. `inside` names a change between the guards; NULL allows one. */
 static void check_untouched(const Buffer *buffer, byte *now, const char *inside) {
-  const size_t starts[] = {0, GUARD, GUARD + buffer->size}, sizes[] = {GUARD, buffer->size, GUARD};
+  const size_t size = buffer->storage.size;
+  const size_t starts[] = {0, GUARD, GUARD + size}, sizes[] = {GUARD, size, GUARD};
   const char *faults[] = {"wrote before the start", inside, "wrote past the end"};
   int i;
   for (i = 0; i < 3 && !broken; i++)
@@ -288,9 +293,12 @@ static void run_case(int selected) {
   broken = !selected;
   while (strcmp(word_into(word), "end")) {
     if (broken) continue;
-    if (!strcmp(word, "buffer")) make_buffer();
+    if (!strcmp(word, "buffer")) load_buffer();
+    else if (!strcmp(word, "image")) new_image();
+    else if (!strcmp(word, "to_image")) move_pixels(1);
+    else if (!strcmp(word, "from_image")) move_pixels(0);
     else if (!strcmp(word, "kernel")) make_kernel();
-    else if (!strcmp(word, "memory")) set_argument(sizeof(cl_mem), &named_buffer()->inner);
+    else if (!strcmp(word, "memory")) set_argument(sizeof(cl_mem), &named_buffer()->storage.inner);
     else if (!strcmp(word, "value")) set_value();
     else if (!strcmp(word, "local")) set_argument(number(), NULL);
     else if (!strcmp(word, "launch")) launch();
@@ -305,29 +313,20 @@ static void run_case(int selected) {
   }
 }
 
-static void open_device(const char *wanted) {
-  cl_platform_id platforms[MOST];
-  cl_device_id devices[MOST];
-  cl_uint platform_count = 0, count = 0, found, i;
+static void choose_device(const char *wanted) {
   char name[WORD], version[WORD], *end;
   unsigned long index = strtoul(wanted, &end, 10);
-  cl_int status;
+  cl_uint i;
   int valid;
-  clGetPlatformIDs(MOST, platforms, &platform_count);
-  for (i = 0; i < platform_count && i < MOST && count < MOST; i++)
-    if (!clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, MOST - count, devices + count, &found))
-      count += found < MOST - count ? found : MOST - count;
-  valid = !*end && index < count;
-  for (i = 0; i < count; i++) {
+  list_devices();
+  valid = !*end && index < device_count;
+  for (i = 0; i < device_count; i++) {
     clGetDeviceInfo(devices[i], CL_DEVICE_NAME, WORD, name, NULL);
     clGetDeviceInfo(devices[i], CL_DRIVER_VERSION, WORD, version, NULL);
     if (!valid || i == index) printf("device %u: %s (%s)\n", i, name, version);
   }
   if (!valid) quit("there is no OpenCL device ", wanted);
-  device = devices[index];
-  context = clCreateContext(NULL, 1, &device, NULL, NULL, &status);
-  if (status == CL_SUCCESS) queue = clCreateCommandQueue(context, device, 0, &status);
-  if (status != CL_SUCCESS) quit("cannot open device ", wanted);
+  if (!open_device(index, 0)) quit("cannot open device ", wanted);
 }
 
 int main(int argc, char **argv) {
@@ -336,7 +335,7 @@ int main(int argc, char **argv) {
   char word[WORD];
   int counts[3] = {0}, exact = 0, failed = 0;
   if (!(script = fopen("cases.txt", "r"))) quit("run this in the folder that holds cases.txt", "");
-  open_device(argc > 1 ? argv[1] : "0");
+  choose_device(argc > 1 ? argv[1] : "0");
   while (next_word(word)) {
     int selected;
     if (!strcmp(word, "exact")) {

@@ -1,16 +1,20 @@
 """Writes cases.txt, the commands that reproduce.c follows, and the files that they name."""
 
 import hashlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from suite.adapters.layout import GUARD_BYTE, Layout
+from suite.adapters.opencl import Plan
 from suite.harness.export.accepted import allowed_intervals
 from suite.harness.sample import Sample
+from suite.impl.runtime.images import with_image_copies
 from suite.impl.runtime.launch import (
     Constant,
+    Image,
     Launch,
     Local,
     Offset,
@@ -35,17 +39,21 @@ class Script:
         for name, size in scratch_sizes(launches).items():
             yield f"buffer {_word(name)} {self._data(bytes([GUARD_BYTE]) * size)}"
 
-    def run(
-        self,
-        sample: Sample,
-        launches: Sequence[Launch],
-        layouts: Mapping[str, Layout],
-        rules: Rules,
-    ) -> Iterator[str]:
+    def run(self, sample: Sample, plan: Plan, rules: Rules) -> Iterator[str]:
+        launches, layouts = plan.all_launches, plan.layouts_for(sample.draw)
         for name, tensor in {**sample.call.inputs, **sample.poison()}.items():
             yield f"buffer {name} {self._data(layouts[name].image(tensor).tobytes())}"
-        for launch in launches:
-            yield from self._launch(launch, layouts)
+        found = dict.fromkeys(image for launch in launches for image in launch.images)
+        images = {image: f"image.{number}" for number, image in enumerate(found)}
+        for image, name in images.items():
+            sizes = image.nbytes, image.width, image.height or 0
+            yield " ".join(map(str, ["image", name, *image.format, *sizes]))
+        for step in itertools.chain(*with_image_copies(plan.preparation, plan.launches)):
+            if isinstance(step, Launch):
+                yield from self._launch(step, layouts, images)
+            else:
+                command = "to_image" if step.to_image else "from_image"
+                yield f"{command} {images[step.image]} {_word(step.image.over.name)}"
         for name, expected in sample.expected.items():
             layout, allowed = layouts[name], allowed_intervals(sample, rules, name)
             files = self._data(expected.tobytes()), self._data(allowed.tobytes())
@@ -57,12 +65,16 @@ class Script:
         yield from (f"unchanged {name}" for name in sample.call.inputs)
         yield from (f"guards {_word(name)}" for name in scratch_sizes(launches))
 
-    def _launch(self, launch: Launch, layouts: Mapping[str, Layout]) -> Iterator[str]:
+    def _launch(
+        self, launch: Launch, layouts: Mapping[str, Layout], images: Mapping[Image, str]
+    ) -> Iterator[str]:
         arguments = []
         for number, argument in enumerate(launch.arguments):
             match argument:
                 case Tensor(name) | Scratch(name):
                     arguments.append(f"memory {_word(name)}")
+                case Image():
+                    arguments.append(f"memory {images[argument]}")
                 case Offset(name):
                     offset = layouts[name].offset // layouts[name].info.dtype.itemsize
                     arguments.append(f"value {np.uint64(offset).tobytes().hex()}")

@@ -46,6 +46,10 @@ class Memory(abc.ABC):
     @abc.abstractmethod
     def write(self, start: int, data: Array) -> None: ...
 
+    def overwrite(self, start: int, data: Array) -> None:
+        """As `write`. It is cheaper where the memory holds the data, each byte flipped alike."""
+        self.write(start, data)
+
     @abc.abstractmethod
     def fill(self, part: range, byte: int) -> None: ...
 
@@ -85,6 +89,7 @@ class Work(abc.ABC):
 class Backend(abc.ABC):
     info: DeviceInfo
     target: Target
+    is_remote = False  # then moving bytes costs far more than computing them
 
     def misfit(self, launch: Launch) -> str:
         """Why the device cannot make this launch; empty if it can. This builds the kernel."""

@@ -1,0 +1,3 @@
+"""The C agent's source, and the pipe to a running one. Nothing here loads OpenCL."""
+
+__all__: list[str] = []

@@ -1,0 +1,80 @@
+/* Finds the OpenCL library, and its functions. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "agent.h"
+#include "opencl.h"
+
+#define DEFINE(place, result, name, parameters) result (*name) parameters;
+OPENCL_FUNCTIONS(DEFINE)
+
+#if UINTPTR_MAX > 0xFFFFFFFFu
+#define VENDOR "/vendor/lib64/"
+#else
+#define VENDOR "/vendor/lib/"
+#endif
+
+static const char *const usual_libraries[] = {
+    "libOpenCL.so.1", "libOpenCL.so", "libOpenCL-pixel.so", VENDOR "libOpenCL.so",
+    VENDOR "egl/libGLES_mali.so", VENDOR "libPVROCL.so", "libmali.so",
+    "/System/Library/Frameworks/OpenCL.framework/OpenCL", NULL};
+
+/* C99 has no conversion from dlsym's result to a function. */
+#define SET(function, address) (found = (address), memcpy(&function, &found, sizeof found), found)
+static void *found;
+
+static void *open_library(const char *path) {
+  void *(*load_from_vendor)(const char *, int);
+  void *library = dlopen(path, RTLD_NOW), *android;
+  /* Android hides a vendor's libraries from dlopen. */
+  if (!library && (android = dlopen("libvndksupport.so", RTLD_NOW)) &&
+      SET(load_from_vendor, dlsym(android, "android_load_sphal_library")))
+    library = load_from_vendor(path, RTLD_NOW);
+  return library ? library : dlopen(path, RTLD_NOW); /* again, so that dlerror speaks of this one */
+}
+
+/* A driver that is meant for a loader exports little. Its platform points to its functions. */
+static void **dispatch_table(void *library) {
+  void *(*extension)(const char *);
+  cl_platform_id platform;
+  cl_uint count = 0;
+  if (dlsym(library, "clCreateProgramWithSource") ||
+      !SET(extension, dlsym(library, "clGetExtensionFunctionAddress")) ||
+      !SET(clGetPlatformIDs, extension("clIcdGetPlatformIDsKHR")) ||
+      clGetPlatformIDs(1, &platform, &count) || !count)
+    return NULL;
+  return *(void ***)platform;
+}
+
+static const char *try_library(const char *path) {
+  void *library = open_library(path), **table, *(*pixel_pointer)(const char *) = NULL;
+  void (*enable_pixel)(void);
+  cl_uint count = 0;
+  if (!library) return dlerror();
+  if (SET(enable_pixel, dlsym(library, "enableOpenCL")) &&
+      SET(pixel_pointer, dlsym(library, "loadOpenCLPointer")))
+    enable_pixel();
+  table = pixel_pointer ? NULL : dispatch_table(library);
+#define LOAD(place, result, name, parameters) \
+  if ((place || !table) && \
+      !SET(name, table ? table[place] : pixel_pointer ? pixel_pointer(#name) : dlsym(library, #name))) \
+    return "it has no " #name ", so it is no OpenCL 1.2";
+  OPENCL_FUNCTIONS(LOAD)
+  return clGetPlatformIDs(0, NULL, &count) || !count ? "it offers no platform" : NULL;
+}
+
+const char *load_driver(const char *path) {
+  static char message[4096];
+  const char *given[2] = {NULL, NULL}, *const *each, *problem;
+  given[0] = path;
+  strcpy(message, path ? "no OpenCL driver:" : "no OpenCL driver; give its path as the agent's argument:");
+  for (each = path ? given : usual_libraries; *each; each++) {
+    size_t used = strlen(message);
+    if (!(problem = try_library(*each))) return NULL;
+    snprintf(message + used, sizeof message - used, "\n  %s%s%s", strstr(problem, *each) ? "" : *each,
+             strstr(problem, *each) ? "" : ": ", problem);
+  }
+  return message;
+}

@@ -1,0 +1,181 @@
+/* clquant-agent [LIBRARY]: an OpenCL device at the end of a pipe. See README.txt.
+ *
+ * A child process uses the driver. This one passes its frames on, shows that the pipe is alive
+ * while the child works, and says how the child ended. So the host can tell a driver's crash or
+ * hang from a pulled cable.
+ */
+#define _GNU_SOURCE
+#define _DARWIN_C_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#ifdef __linux__
+#include <sys/prctl.h>
+#endif
+#ifndef POLLRDHUP
+#define POLLRDHUP 0
+#endif
+
+#include "agent.h"
+#include "version.h"
+
+enum { HEARTBEAT_MS = 500, CRC_STRIDE = 16 };
+
+static uint32_t crc_tables[CRC_STRIDE][256];
+static pid_t child;
+
+static void make_crc_tables(void) {
+  uint32_t byte, crc;
+  int i;
+  for (byte = 0; byte < 256; byte++) {
+    for (crc = byte, i = 1; i <= 8 * CRC_STRIDE; i++) {
+      crc = crc >> 1 ^ (crc & 1 ? 0xEDB88320u : 0);
+      if (i % 8 == 0) crc_tables[i / 8 - 1][byte] = crc;
+    }
+  }
+}
+
+/* zlib's CRC-32, 16 bytes at a time. */
+uint32_t crc_of(uint32_t crc, const void *data, size_t size) {
+#define FOUR(word, last) \
+  (crc_tables[last][(word) & 255] ^ crc_tables[last - 1][(word) >> 8 & 255] ^ \
+   crc_tables[last - 2][(word) >> 16 & 255] ^ crc_tables[last - 3][(word) >> 24])
+  const unsigned char *at = data;
+  uint32_t words[4];
+  for (crc = ~crc; size >= CRC_STRIDE; size -= CRC_STRIDE, at += CRC_STRIDE) {
+    memcpy(words, at, sizeof words);
+    crc = FOUR(words[3], 3) ^ FOUR(words[2], 7) ^ FOUR(words[1], 11) ^ FOUR(words[0] ^ crc, 15);
+  }
+  while (size--) crc = crc >> 8 ^ crc_tables[0][(crc ^ *at++) & 255];
+  return ~crc;
+}
+
+static void quit(int status) {
+  if (child > 0) kill(child, SIGKILL);
+  _exit(status);
+}
+
+int read_all(int file, void *data, size_t size) {
+  char *at = data;
+  while (size) {
+    ssize_t count = read(file, at, size);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return 0;
+    at += count;
+    size -= (size_t)count;
+  }
+  return 1;
+}
+
+static void write_all(int file, const void *data, size_t size) {
+  const char *at = data;
+  while (size) {
+    ssize_t count = write(file, at, size);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) quit(0);
+    at += count;
+    size -= (size_t)count;
+  }
+}
+
+void send_frame(int file, enum Kind kind, uint32_t number, const void *payload, size_t size) {
+  Frame frame;
+  memcpy(frame.mark, "\377clq\r\n\032\n", sizeof frame.mark);
+  frame.kind = kind;
+  frame.number = number;
+  frame.length = (uint32_t)size;
+  frame.crc = crc_of(crc_of(0, &frame, offsetof(Frame, crc)), payload, size);
+  write_all(file, &frame, sizeof frame);
+  write_all(file, payload, size);
+}
+
+/* The stream moves to a file of its own, where no printf and no process of the driver finds it. */
+static int taken(int file, int replacement) {
+  int own = fcntl(file, F_DUPFD_CLOEXEC, 3);
+  if (own < 0 || dup2(replacement, file) < 0) quit(2);
+  return own;
+}
+
+static int is_same_file(int first, int second) {
+  struct stat a, b;
+  return !fstat(first, &a) && !fstat(second, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+static void say_hello(int output) {
+  char text[512];
+  struct utsname system;
+  uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+  if (uname(&system)) quit(2);
+  snprintf(text, sizeof text, "%s %d %llu %.64s %.64s", AGENT_VERSION, (int)sizeof(size_t),
+           (unsigned long long)memory, system.sysname, system.machine);
+  send_frame(output, HELLO, 0, text, strlen(text));
+}
+
+/* Returns when the child has ended. */
+static void relay(int input, int from_child, int output) {
+  static char payload[MOST_PAYLOAD];
+  struct pollfd files[2] = {{0, POLLIN, 0}, {0, POLLRDHUP, 0}};
+  Frame frame;
+  files[0].fd = from_child;
+  files[1].fd = input;
+  for (;;) {
+    int ready = poll(files, 2, HEARTBEAT_MS);
+    if (ready < 0) continue;
+    if (!ready && files[1].fd < 0) quit(0); /* the input is closed, and the child is stuck */
+    if (!ready) send_frame(output, ALIVE, 0, "", 0);
+    if (files[1].revents) files[1].fd = -1;
+    if (!files[0].revents) continue;
+    if (!read_all(from_child, &frame, sizeof frame) || frame.length > sizeof payload ||
+        !read_all(from_child, payload, frame.length))
+      return;
+    write_all(output, &frame, sizeof frame);
+    write_all(output, payload, frame.length);
+  }
+}
+
+int main(int argc, char **argv) {
+  char text[128];
+  int nowhere = open("/dev/null", O_RDWR), input, output, inner[2], status = 0;
+  if (argc > 2 || (argc == 2 && argv[1][0] == '-') || isatty(0) || isatty(1)) {
+    fputs("usage: clquant run --agent 'COMMAND clquant-agent [LIBRARY]'\n"
+          "The agent needs plain pipes and no terminal: `adb shell -T`, or `ssh -T`.\n", stderr);
+    return 2;
+  }
+  if (is_same_file(1, 2)) dup2(nowhere, 2);
+  input = taken(0, nowhere);
+  output = taken(1, 2);
+  signal(SIGPIPE, SIG_IGN);
+  signal(SIGCHLD, SIG_DFL);
+  make_crc_tables();
+  say_hello(output);
+  if (pipe(inner) || fcntl(inner[1], F_SETFD, FD_CLOEXEC) || (child = fork()) < 0) {
+    perror("clquant-agent");
+    return 2;
+  }
+  if (!child) {
+#ifdef __linux__
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+#endif
+    close(inner[0]);
+    close(output);
+    serve(input, inner[1], argv[1]);
+    _exit(0); /* some drivers hang in their own clean-up */
+  }
+  close(inner[1]);
+  relay(input, inner[0], output);
+  waitpid(child, &status, 0);
+  child = 0;
+  if (WIFSIGNALED(status))
+    snprintf(text, sizeof text, "%d %s", WTERMSIG(status), strsignal(WTERMSIG(status)));
+  else
+    strcpy(text, "0 it exited, or was killed");
+  send_frame(output, ENDED, 0, text, strlen(text));
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 1;
+}

@@ -1,0 +1,265 @@
+"""One running agent: sends commands, and waits for replies or for the reason why none comes."""
+
+import collections
+import contextlib
+import math
+import queue
+import re
+import struct
+import subprocess
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO, NoReturn
+
+from suite.agent.protocol import (
+    MOST_PAYLOAD,
+    Command,
+    Frame,
+    Kind,
+    MalformedError,
+    command_head,
+    read_frame,
+    text_of,
+)
+from suite.agent.source import agent_version
+from suite.errors import DriverError, HostError, ImplementationError, UnsupportedError
+
+# A login may be slow. After it the agent is heard twice a second, whatever its driver does.
+START_SECONDS, SILENCE_SECONDS = 60.0, 30.0
+_DOUBT_SECONDS, _TICK_SECONDS, _ENDING_SECONDS = 1.5, 0.25, 2.0
+_MOST_WAITING_FRAMES, _BATCH_BYTES = 16, 1 << 16
+# SIGHUP, SIGINT, SIGKILL and SIGTERM, which no fault in a process raises.
+_SIGNALS_FROM_OUTSIDE = (1, 2, 9, 15)
+_OUT_OF_MEMORY = (-4, -6)  # CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY
+
+# Each is told when the agent falls silent (True), and when it is heard again.
+SILENCE_OBSERVERS: list[Callable[[bool], None]] = []
+
+
+class LinkError(HostError):
+    """The agent cannot be reached, or cannot be understood. No later case would fare better."""
+
+
+@dataclass
+class Traffic:
+    sent_bytes: int = 0
+    received_bytes: int = 0
+    round_trips: int = 0
+
+
+class Link:
+    """Threads do all reading and writing, so only `reply` ever waits. An error closes the link."""
+
+    def __init__(
+        self, command: str, *, quiet: bool = False, status_name: Callable[[int], str] = str
+    ) -> None:
+        self.traffic, self._command, self._status_name = Traffic(), command, status_name
+        self._number = self._flushed_number = self._answered = 0
+        self.longest_wait_s = math.inf  # in a run, the controller's watchdog ends a hang
+        self._doing: dict[int, str] = {}
+        self._batch = bytearray()
+        self._outgoing = queue.SimpleQueue[bytes | memoryview | None]()
+        self._frames = queue.Queue[Frame | MalformedError | None](_MOST_WAITING_FRAMES)
+        self._skipped, self._last_words = bytearray(), collections.deque[bytes](maxlen=3)
+        self._has_started = False
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(command, shell=True, stdin=pipe, stdout=pipe, stderr=pipe)
+        self.close = weakref.finalize(self, _end, process, self._outgoing)
+        _thread(_write, process.stdin, self._outgoing)
+        _thread(_read, process.stdout, self._frames, self._skipped, self.close)
+        self._listener = _thread(_listen, process.stderr, self._last_words, quiet)
+        self._greet()
+
+    def send(
+        self, command: Command, *values: int, payload: bytes | memoryview = b"", doing: str = ""
+    ) -> int:
+        """Returns the command's number. The payload must not change until a reply has come."""
+        if len(payload) > MOST_PAYLOAD:
+            raise UnsupportedError(
+                f"the agent takes sources and values up to {MOST_PAYLOAD:,} bytes"
+            )
+        self._number += 1
+        if doing:
+            self._doing[self._number] = doing
+        head = command_head(command, values, len(payload))
+        self.traffic.sent_bytes += len(head) + len(payload)
+        self._batch += head
+        if len(payload) < _BATCH_BYTES:
+            self._batch += payload
+        else:
+            self._flush()
+            self._outgoing.put(payload)
+        if len(self._batch) >= _BATCH_BYTES:
+            self._flush()
+        return self._number
+
+    def reply(self, number: int) -> bytes:
+        """Earlier replies that nobody asked for are dropped."""
+        if number > self._flushed_number:
+            self.traffic.round_trips += 1
+            self._flushed_number = self._number
+            self._flush()
+        deadline = time.monotonic() + self.longest_wait_s
+        while True:
+            frame = self._next_frame(SILENCE_SECONDS)
+            if frame.kind is Kind.REPLY and frame.number == number:
+                break
+            is_stale = frame.kind is Kind.REPLY and self._answered < frame.number < number
+            if is_stale:
+                self._answered = frame.number
+            elif frame.kind is not Kind.ALIVE:
+                self._raise_for(frame)
+            if time.monotonic() > deadline:
+                self.close()
+                raise DriverError(f"it gave no answer in {self.longest_wait_s:g} s")
+        self._answered = number
+        self._doing = {later: text for later, text in self._doing.items() if later > number}
+        return frame.payload
+
+    def ask(self, command: Command, *values: int, payload: bytes = b"", doing: str = "") -> bytes:
+        return self.reply(self.send(command, *values, payload=payload, doing=doing))
+
+    def words_of(self, reply: bytes, count: int) -> tuple[tuple[int, ...], bytes]:
+        """A reply's first words, signed, and the rest of it."""
+        if len(reply) < 8 * count:
+            self.refuse("a reply that is too short")
+        return struct.unpack_from(f"<{count}q", reply), reply[8 * count :]
+
+    def refuse(self, what: str) -> NoReturn:
+        self._give_up(f"the agent sent {what}")
+
+    def raise_for_status(self, status: int, call: str, doing: str = "") -> NoReturn:
+        self.close()
+        message = ": ".join(filter(None, [doing, f"{call} failed", self._status_name(status)]))
+        if status in _OUT_OF_MEMORY:
+            raise HostError(f"the agent's device is out of memory: {message}")
+        raise DriverError(message)
+
+    def _greet(self) -> None:
+        frame = self._next_frame(START_SECONDS)
+        version, _, facts = text_of(frame.payload).partition(" ")
+        if frame.kind is not Kind.HELLO or version != agent_version():
+            self._give_up("the agent is of another version: build it anew from `clquant agent`")
+        if not (found := re.fullmatch(r"([48]) (\d{1,20}) (.*)", facts)):
+            self.refuse("a greeting that makes no sense")
+        self.pointer_bytes, self.memory_bytes = int(found[1]), int(found[2])
+        self.system: str = found[3]
+        self._has_started = True
+
+    def _flush(self) -> None:
+        self._outgoing.put(bytes(self._batch))
+        self._batch.clear()
+
+    def _next_frame(self, patience_s: float) -> Frame:
+        """Counts its own ticks and not the clock, so a suspended machine uses up no time."""
+        silent_s = 0.0
+        while True:
+            try:
+                frame = self._frames.get(timeout=_TICK_SECONDS)
+                break
+            except queue.Empty:
+                silent_s += _TICK_SECONDS
+            if silent_s == _DOUBT_SECONDS:
+                _announce_silence(True)
+            if silent_s >= patience_s:
+                self._give_up(f"nothing came from the agent for {patience_s:g} s")
+        if isinstance(frame, MalformedError):
+            self.refuse(str(frame))
+        if frame is None:
+            self._give_up("the link broke" if self._has_started else "no agent started")
+        if silent_s >= _DOUBT_SECONDS:
+            _announce_silence(False)
+        self.traffic.received_bytes += len(frame.payload) + 24
+        return frame
+
+    def _raise_for(self, frame: Frame) -> NoReturn:
+        text = text_of(frame.payload)[:4000]
+        if frame.kind is Kind.REFUSED:
+            self._give_up(f"the agent says: {text}")
+        found = re.fullmatch(r"(-?\d{1,9}) (.*)", text)
+        if not found or frame.kind not in (Kind.FAILED, Kind.ENDED):
+            self.refuse("a reply out of turn")
+        if frame.kind is Kind.FAILED:
+            self.raise_for_status(int(found[1]), found[2], self._doing.get(frame.number, ""))
+        self.close()
+        if int(found[1]) in _SIGNALS_FROM_OUTSIDE:
+            raise HostError("the agent was killed from outside, as happens when memory runs out")
+        cause = f"the process died: {found[2]}"
+        raise ImplementationError(cause, "\n".join([cause, *self._printed()]), crashed=True)
+
+    def _give_up(self, why: str) -> NoReturn:
+        self.close()
+        printed = self._printed() or text_of(bytes(self._skipped[-200:])).splitlines()[-1:]
+        last = f". Its last words: {' '.join(printed)}" if printed and "\n" not in why else ""
+        raise LinkError(f"--agent {self._command!r}: {why}{last}")
+
+    def _printed(self) -> list[str]:
+        self._listener.join(_ENDING_SECONDS)
+        return [text_of(line).strip() for line in list(self._last_words)]
+
+
+def _announce_silence(is_silent: bool) -> None:
+    for observer in SILENCE_OBSERVERS:
+        observer(is_silent)
+
+
+def _thread(target: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=target, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def _write(stream: IO[bytes], outgoing: "queue.SimpleQueue[bytes | memoryview | None]") -> None:
+    # The reader finds out why a pipe broke.
+    with contextlib.suppress(OSError), stream:
+        while (data := outgoing.get()) is not None:
+            stream.write(data)
+            stream.flush()
+            del data  # it may be a view of a large tensor
+
+
+def _read(
+    stream: IO[bytes],
+    frames: "queue.Queue[Frame | MalformedError | None]",
+    skipped: bytearray,
+    closing: "weakref.finalize[..., Link]",
+) -> None:
+    def pass_on(item: Frame | MalformedError | None) -> None:
+        while closing.alive:
+            with contextlib.suppress(queue.Full):
+                frames.put(item, timeout=_TICK_SECONDS)
+                return
+
+    with stream:
+        try:
+            while frame := read_frame(stream, skipped):
+                if frame.kind is not Kind.ALIVE or frames.empty():
+                    pass_on(frame)
+            pass_on(None)
+        except MalformedError as error:
+            pass_on(error)
+
+
+def _listen(stream: IO[bytes], last_words: collections.deque[bytes], quiet: bool) -> None:
+    with stream:
+        while line := stream.readline(300):
+            if line.strip():
+                last_words.append(line)
+            if not quiet:
+                with contextlib.suppress(OSError, ValueError):
+                    sys.stderr.write(text_of(line))
+
+
+def _end(
+    process: "subprocess.Popen[bytes]", outgoing: "queue.SimpleQueue[bytes | memoryview | None]"
+) -> None:
+    """The agent ends when its input closes."""
+    outgoing.put(None)
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(_ENDING_SECONDS)
+    process.kill()
+    process.wait()

@@ -1,0 +1,113 @@
+"""What the host and the agent say to each other. c/commands.c and c/main.c are the other side.
+
+The host sends commands: a head, some 64-bit words and a payload, all little-endian. They count
+from 1. Most get no reply, so many travel together. The host chooses the slot of each new object.
+
+The agent sends frames, each with a mark and a checksum. Text between frames is skipped.
+"""
+
+import enum
+import struct
+from typing import IO, NamedTuple
+
+from zlib_ng.zlib_ng import crc32
+
+MOST_PAYLOAD, SLOTS = 1 << 23, 1 << 16
+# A command moves a piece at most. Each chunk of a piece has its own checksum.
+PIECE, CHUNK = 1 << 20, 1 << 12
+# A terminal or a text-mode pipe would change these bytes.
+MARK = b"\xffclq\r\n\x1a\n"
+_FRAME = struct.Struct("<IIII")  # after the mark: kind, command's number, length, checksum
+_MOST_TEXT = 1 << 20
+
+
+class Command(enum.IntEnum):
+    """With each, its words; its payload -> its reply."""
+
+    LIST = 1  # -> count of devices
+    QUERY_DEVICE = 2  # device, name -> clGetDeviceInfo's bytes, or none
+    QUERY_PLATFORM = 3  # device, name -> likewise
+    OPEN = 4  # device -> nothing
+    FORMATS = 5  # is 2D -> cl_image_formats
+    BUILD = 6  # slot; options, 0, source -> status, nanoseconds, the log or the kernels' names
+    FACTS = 7  # program; entry -> status, arguments, work-group limit, local bytes
+    NEW_BUFFER = 8  # slot, bytes, margin
+    NEW_IMAGE = 9  # slot, order, type, bytes, width, height or 0
+    NEW_KERNEL = 10  # slot, program, rank, 3 global sizes, 3 local sizes or 0; entry
+    SET_MEMORY = 11  # kernel, index, slot, is image
+    SET_VALUE = 12  # kernel, index; value
+    SET_LOCAL = 13  # kernel, index, bytes
+    RELEASE = 14  # slot
+    WRITE = 15  # buffer, start; bytes
+    FILL = 16  # buffer, start, count, byte
+    COPY = 17  # buffer, start, other buffer, start, count
+    # XORs a piece with the one byte that makes its first byte the given one.
+    FLIP = 18  # buffer, start, count, byte; checksums -> for each chunk, whether it now differs
+    READ = 19  # buffer, start, count; checksums -> likewise, and then the chunks that differ
+    CHECKSUM = 20  # buffer, start, count -> CRC-32
+    START = 21  # ; steps
+    RUN = 22  # ; steps
+    TIMED_RUN = 23  # ; steps -> nanoseconds by the wall clock, each launch's start and end
+
+
+class Step(enum.IntEnum):
+    """The first of a step's four words."""
+
+    LAUNCH = 1  # kernel
+    TO_IMAGE = 2  # image, buffer
+    FROM_IMAGE = 3  # image, buffer
+    COPY_BUFFER = 4  # buffer, other buffer, count
+
+
+class Kind(enum.IntEnum):
+    HELLO = 1  # as text: version, bytes of a pointer, bytes of memory, system
+    ALIVE = 2  # twice a second while there is nothing else
+    REPLY = 3
+    # The agent ends with any of these.
+    FAILED = 4  # as text: an OpenCL call's status, and its name
+    REFUSED = 5  # why
+    ENDED = 6  # as text: the signal that killed the driver's process, or 0, and its name
+
+
+class Frame(NamedTuple):
+    kind: Kind
+    number: int
+    payload: bytes
+
+
+class MalformedError(Exception):
+    """Its message completes "the agent sent ..."."""
+
+
+def words(*values: int) -> bytes:
+    return struct.pack(f"<{len(values)}Q", *values)
+
+
+def command_head(command: Command, values: tuple[int, ...], payload_bytes: int) -> bytes:
+    return struct.pack("<HHI", command, len(values), payload_bytes) + words(*values)
+
+
+def text_of(data: bytes) -> str:
+    return data.partition(b"\0")[0].decode(errors="replace")
+
+
+def read_frame(stream: IO[bytes], skipped: bytearray) -> Frame | None:
+    """None at the end of the stream. `skipped` gets the text before the frame."""
+    skipped[:] = stream.read(len(MARK))
+    while not skipped.endswith(MARK):
+        if len(skipped) > _MOST_TEXT:
+            raise MalformedError("a megabyte of something else than replies")
+        if not (byte := stream.read(1)):
+            return None
+        skipped += byte
+    del skipped[-len(MARK) :]
+    if len(head := stream.read(_FRAME.size)) < _FRAME.size:
+        return None
+    kind, number, length, checksum = _FRAME.unpack(head)
+    if length > MOST_PAYLOAD:
+        raise MalformedError(f"a reply of {length:,} bytes, and the limit is {MOST_PAYLOAD:,}")
+    if len(payload := stream.read(length)) < length:
+        return None
+    if crc32(payload, crc32(MARK + head[:-4])) != checksum or kind not in list(Kind):
+        raise MalformedError("a damaged reply")
+    return Frame(Kind(kind), number, payload)

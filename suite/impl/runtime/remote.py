@@ -1,0 +1,276 @@
+"""Memory and work on a device at the end of a pipe, through the agent."""
+
+import re
+import struct
+import weakref
+from collections.abc import Callable, Sequence
+
+import pyopencl as cl
+
+from suite.agent.description import devices_of
+from suite.agent.link import Link, LinkError
+from suite.agent.protocol import SLOTS, Command, Step, text_of, words
+from suite.agent.transfer import Uploader, download
+from suite.errors import BuildError, DriverError, HostError, ImplementationError, UnsupportedError
+from suite.impl.runtime import images
+from suite.impl.runtime.backend import (
+    Backend,
+    KernelFacts,
+    Memory,
+    Places,
+    Times,
+    Work,
+    no_such_kernel,
+    require_arguments,
+)
+from suite.impl.runtime.launch import (
+    Constant,
+    Image,
+    Launch,
+    Local,
+    Offset,
+    Scratch,
+    Tensor,
+    Value,
+    scratch_sizes,
+)
+from suite.impl.tuning import target_for
+from suite.runs.device import DeviceInfo
+from suite.tensor.types import Array, bytes_of
+
+# Of the device's memory, for the data that have crossed the pipe already.
+_KEPT_SHARE, _MOST_KEPT_BYTES = 8, 1 << 30
+
+
+class _Session:
+    """One life of the agent, and what it holds."""
+
+    def __init__(self, command: str, info: DeviceInfo) -> None:
+        self.link = link = Link(command, status_name=_status_name)
+        found = [each.identity for each in devices_of(link)]
+        if info.identity not in found:
+            raise LinkError(f"--agent {command!r}: {info.title} is gone")
+        link.ask(Command.OPEN, found.index(info.identity))
+        self._free = list(reversed(range(1, SLOTS)))
+        # The garbage collector may run in the middle of a command, so it only takes note.
+        self._dropped: list[int] = []
+        kept = min(info.memory_bytes // _KEPT_SHARE, info.max_buffer_bytes, _MOST_KEPT_BYTES)
+        self.uploader = Uploader(link, 0, kept)
+        self.programs: dict[tuple[str, tuple[str, ...]], tuple[int, str]] = {}  # slot, kernels
+        self.kernels: dict[tuple[int, str], tuple[int, KernelFacts]] = {}  # with the arguments
+
+    def new_slot(self, owner: object) -> int:
+        """It is released after its owner is gone."""
+        while self._dropped:
+            self._free.append(self._dropped.pop())
+            self.link.send(Command.RELEASE, self._free[-1])
+        if not self._free:
+            self.link.close()
+            raise HostError(f"the agent holds {SLOTS:,} objects, which is its limit")
+        slot = self._free.pop()
+        weakref.finalize(owner, self._dropped.append, slot)
+        return slot
+
+
+class _RemoteMemory(Memory):
+    def __init__(self, session: _Session, nbytes: int, margin: int = 0) -> None:
+        self._session, self._link, self.slot = session, session.link, session.new_slot(self)
+        self._link.send(Command.NEW_BUFFER, self.slot, nbytes, margin, doing="allocating")
+
+    def write(self, start: int, data: Array) -> None:
+        self._session.uploader.write(self.slot, start, data)
+
+    def overwrite(self, start: int, data: Array) -> None:
+        if data.size:
+            self._session.uploader.overwrite(self.slot, start, data)
+
+    def fill(self, part: range, byte: int) -> None:
+        self._link.send(Command.FILL, self.slot, part.start, len(part), byte)
+
+    def read(self, part: range, likely: Callable[[], Array] | None = None) -> Callable[[], Array]:
+        return download(self._link, self.slot, part, likely() if likely else None)
+
+    def checksum(self, part: range) -> int:
+        reply = self._link.ask(Command.CHECKSUM, self.slot, part.start, len(part))
+        return self._link.words_of(reply, 1)[0][0]
+
+
+class _RemoteWork(Work):
+    def __init__(self, link: Link, doing: str) -> None:
+        self._link, self._doing = link, doing
+        self.preparation = self.steps = b""
+        self.memories: list[Memory] = []  # a kernel does not keep its arguments alive
+
+    def prepare(self) -> None:
+        self._link.send(Command.RUN, payload=self.preparation, doing="running the preparation")
+
+    def start(self) -> None:
+        self._link.send(Command.START, payload=self.steps, doing=self._doing)
+
+    def run(self) -> None:
+        self._link.send(Command.RUN, payload=self.steps, doing=self._doing)
+
+    def timed_run(self) -> Times:
+        reply = self._link.ask(Command.TIMED_RUN, payload=self.steps, doing=self._doing)
+        (wall_ns,), spans = self._link.words_of(reply, 1)
+        if wall_ns < 0 or len(spans) % 16:
+            self._link.refuse("times that make no sense")
+        return Times(max(wall_ns, 1) * 1e-9, list(struct.iter_unpack("<QQ", spans)))
+
+
+class RemoteContext(Backend):
+    """Starts the agent when it is first needed, and again after a driver's crash or error."""
+
+    is_remote = True
+
+    def __init__(self, command: str, info: DeviceInfo) -> None:
+        self.info, self.target, self._command = info, target_for(info), command
+        self._latest: _Session | None = None
+        self._formats: dict[bool, list[tuple[int, int]]] = {}
+        self._building_s = 0.0
+
+    @property
+    def link(self) -> Link:
+        return self._session.link
+
+    @property
+    def _session(self) -> _Session:
+        if self._latest is None or not self._latest.link.close.alive:
+            try:
+                self._latest = _Session(self._command, self.info)
+            except (DriverError, ImplementationError) as error:
+                reason = error.detail if isinstance(error, ImplementationError) else error
+                raise HostError(f"the device cannot be opened: {reason}") from None
+        return self._latest
+
+    def allocate(self, nbytes: int, margin: int = 0) -> Memory:
+        return _RemoteMemory(self._session, nbytes, margin)
+
+    def work(
+        self, launches: Sequence[Launch], places: Places, preparation: Sequence[Launch] = ()
+    ) -> Work:
+        session, both = self._session, [*preparation, *launches]
+        work = _RemoteWork(session.link, f"running {', '.join(each.entry for each in launches)}")
+        own = {
+            n: (self.allocate(size), 0)
+            for n, size in scratch_sizes(both).items()
+            if n not in places
+        }
+        places = {**places, **own}
+        work.memories += [memory for memory, _ in places.values()]
+        slots = {
+            image: session.new_slot(work) for image in {i for each in both for i in each.images}
+        }
+        for image, slot in slots.items():
+            sizes = image.nbytes, image.width, image.height or 0
+            session.link.send(Command.NEW_IMAGE, slot, *image.format, *sizes)
+
+        def encoded(step: images.Step) -> bytes:
+            if isinstance(step, Launch):
+                return words(Step.LAUNCH, self._kernel(step, work, places, slots), 0, 0)
+            kind = Step.TO_IMAGE if step.to_image else Step.FROM_IMAGE
+            return words(kind, slots[step.image], _slot_of(places[step.image.over.name][0]), 0)
+
+        work.preparation, work.steps = (
+            b"".join(map(encoded, each)) for each in images.with_image_copies(preparation, launches)
+        )
+        return work
+
+    def copy_work(self, source: Memory, target: Memory, nbytes: int) -> Work:
+        work = _RemoteWork(self.link, "copying")
+        work.memories += [source, target]
+        work.steps = words(Step.COPY_BUFFER, _slot_of(source), _slot_of(target), nbytes)
+        return work
+
+    def clock(self) -> float:
+        return self._building_s
+
+    def _kernel(
+        self, launch: Launch, work: _RemoteWork, places: Places, image_slots: dict[Image, int]
+    ) -> int:
+        require_arguments(launch, self._described(launch)[0])
+        link, kernel, rank = self.link, self._session.new_slot(work), len(launch.global_size)
+        sizes = [(*(each or ()), 0, 0, 0)[:3] for each in (launch.global_size, launch.local_size)]
+        amounts = [each.nbytes for each in launch.arguments if isinstance(each, Local)]
+        if max(*sizes[0], *sizes[1], *amounts) >> 8 * link.pointer_bytes:
+            raise UnsupportedError(f"{launch.entry} has a size that the agent's size_t cannot hold")
+        values = kernel, self._program(launch)[0], rank, *sizes[0], *sizes[1]
+        link.send(Command.NEW_KERNEL, *values, payload=launch.entry.encode())
+
+        def send(command: Command, *values: int, payload: bytes = b"") -> None:
+            doing = "setting the kernels' arguments"
+            link.send(command, kernel, *values, payload=payload, doing=doing)
+
+        for index, argument in enumerate(launch.arguments):
+            match argument:
+                case Tensor(name) | Scratch(name):
+                    send(Command.SET_MEMORY, index, _slot_of(places[name][0]))
+                case Offset(name):
+                    send(Command.SET_VALUE, index, payload=words(places[name][1]))
+                case Value(data):
+                    send(Command.SET_VALUE, index, payload=data.tobytes())
+                case Local(nbytes):
+                    send(Command.SET_LOCAL, index, nbytes)
+                case Constant(data):
+                    work.memories.append(memory := self.allocate(data.nbytes))
+                    memory.write(0, bytes_of(data))
+                    send(Command.SET_MEMORY, index, _slot_of(memory))
+                case Image():
+                    send(Command.SET_MEMORY, index, image_slots[argument], True)
+        return kernel
+
+    def _program(self, launch: Launch) -> tuple[int, str]:
+        session, key = self._session, (launch.source, launch.options)
+        if key not in session.programs:
+            link, slot = session.link, session.new_slot(session)
+            text = f"{' '.join(launch.options)}\0{launch.source}".encode()
+            (status, took_ns), said = link.words_of(link.ask(Command.BUILD, slot, payload=text), 2)
+            self._building_s += max(took_ns, 0) * 1e-9
+            if status:
+                link.send(Command.RELEASE, slot)
+                _raise_for_build(link, launch, status, text_of(said))
+            session.programs[key] = slot, text_of(said)
+        return session.programs[key]
+
+    def _described(self, launch: Launch) -> tuple[int, KernelFacts]:
+        session, (program, names) = self._session, self._program(launch)
+        if (key := (program, launch.entry)) not in session.kernels:
+            reply = session.link.ask(Command.FACTS, program, payload=launch.entry.encode())
+            (status, arguments, *facts), _ = session.link.words_of(reply, 4)
+            if status == cl.status_code.INVALID_KERNEL_NAME:
+                raise no_such_kernel(launch, names)
+            if status:
+                session.link.raise_for_status(status, "clCreateKernel")
+            session.kernels[key] = arguments, KernelFacts(*facts)
+        return session.kernels[key]
+
+    def _kernel_facts(self, launch: Launch) -> KernelFacts:
+        return self._described(launch)[1]
+
+    def _image_formats(self, is_2d: bool) -> list[tuple[int, int]]:
+        if is_2d not in self._formats:
+            listed = self.link.ask(Command.FORMATS, is_2d)
+            self._formats[is_2d] = list(struct.iter_unpack("<II", listed[: len(listed) // 8 * 8]))
+        return self._formats[is_2d]
+
+
+def _raise_for_build(link: Link, launch: Launch, status: int, log: str) -> None:
+    if status == cl.status_code.OUT_OF_HOST_MEMORY:
+        link.raise_for_status(status, "clBuildProgram", f"building {launch.entry}")
+    names_folders = any(option.startswith("-I") for option in launch.options)
+    if names_folders and re.search(r"not found|No such file|cannot open", log):
+        raise UnsupportedError(
+            f"{launch.entry} needs headers from an -I option, which the agent's driver cannot see"
+        )
+    failed = f"clBuildProgram failed: {_status_name(status)}"
+    raise BuildError(f"{launch.entry} does not build: {failed}\n\n{log}")
+
+
+def _slot_of(memory: Memory) -> int:
+    assert isinstance(memory, _RemoteMemory)
+    return memory.slot
+
+
+def _status_name(status: int) -> str:
+    names = {code: name for name, code in vars(cl.status_code).items() if name.isupper()}
+    return names.get(status, f"status {status}")
