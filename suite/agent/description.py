@@ -7,7 +7,7 @@ from suite.agent.link import Link
 from suite.agent.protocol import Command, Step, text_of, words
 from suite.runs.device import DeviceInfo
 
-_MOST_DEVICES = 64
+_MOST_DEVICES, _ABSURD = 64, 1 << 48
 # What a 32-bit process can map beside its driver, in all and in one piece.
 _MOST_BYTES_32, _MOST_BUFFER_BYTES_32 = 1536 << 20, 512 << 20
 _OF_PLATFORM = {"platform": 0x0902, "platform_version": 0x0901}
@@ -69,11 +69,11 @@ def _answers(link: Link, index: int) -> Iterator[tuple[str, bytes]]:
 
 def _described(link: Link, answers: dict[str, bytes], ordinal: int) -> DeviceInfo:
     text = {name: text_of(answers[name]) for name in (*_OF_PLATFORM, *_TEXTS)}
-    number = {name: int.from_bytes(answers[name][:8], "little") for name in _NUMBERS}
+    number = {name: int.from_bytes(answers[name][:8], "little") % _ABSURD for name in _NUMBERS}
     listed, step = answers["max_work_item_sizes"], link.pointer_bytes
     sizes = [int.from_bytes(listed[at : at + step], "little") for at in range(0, 3 * step, step)]
     counts = [number[name] for name in ("compute_units", "max_work_group", "memory_bytes")]
-    if not all(0 < each < 1 << 53 for each in (*counts, *sizes, number["max_buffer_bytes"])):
+    if not all(0 < each < _ABSURD for each in (*counts, *sizes, number["max_buffer_bytes"])):
         link.refuse(f"limits for {text['name'][:80]!r} that no device has")
     memory, largest = number["memory_bytes"], number["max_buffer_bytes"]
     if number["shares_memory"] and link.memory_bytes:

@@ -1,8 +1,8 @@
 """Moves bytes to and from an agent's buffers, and sends as few of them as it can.
 
-Large tensors repeat a pool of values, and implementations take turns on the same data. So an
-upload sends one period, which stays on the device for a while. A download sends checksums of what
-the host expects, and brings back only the chunks that differ.
+An upload sends only what does not repeat. That stays on the device for a while, since
+implementations take turns on the same data. A download sends checksums of what the host expects,
+and brings back only the chunks that differ.
 """
 
 import collections
@@ -13,12 +13,9 @@ import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from suite.agent.link import Link
-from suite.agent.protocol import CHUNK, PIECE, Command
+from suite.agent.protocol import BLOCK, CHUNK, PIECE, Command
+from suite.agent.repeats import as_scaled, period_of, repeated_blocks, scaled_period_of
 from suite.tensor.types import Array
-
-_BLOCK = 512  # less than this is sent as it is
-_LEAST_PERIODIC, _LONGEST_PERIOD, _SLAB = 1 << 13, 1 << 26, 1 << 22
-_ANCHOR_BYTES, _SAMPLES = 64, 256
 
 
 class Uploader:
@@ -33,12 +30,15 @@ class Uploader:
 
     def write(self, buffer: int, start: int, data: Array) -> None:
         period = period_of(data)
-        for part, repeats in _runs(_repeated_blocks(data, period), _BLOCK, data.size):
+        scaled_period = 0 if period or data.size <= PIECE else scaled_period_of(data)
+        for part, repeats in _runs(repeated_blocks(data, period), BLOCK, data.size):
             if repeats:
                 self._repeat(buffer, start + part.start, len(part), period)
                 continue
             for at in range(part.start, part.stop, PIECE):
-                self._write_piece(buffer, start + at, data[at : min(at + PIECE, part.stop)])
+                piece = data[at : min(at + PIECE, part.stop)]
+                distance = scaled_period if piece.size <= scaled_period <= at else 0
+                self._write_piece(buffer, start + at, piece, data[at - distance : at])
 
     def overwrite(self, buffer: int, start: int, data: Array) -> None:
         """As `write`, where the buffer probably holds the data with every byte flipped alike."""
@@ -65,24 +65,36 @@ class Uploader:
             self._link.send(Command.COPY, buffer, start - period, buffer, start + done, step)
             done += step
 
-    def _write_piece(self, buffer: int, start: int, piece: Array) -> None:
-        if piece.size <= _BLOCK:
-            self._link.send(Command.WRITE, buffer, start, payload=piece.data)
+    def _write_piece(self, buffer: int, start: int, piece: Array, before: Array) -> None:
+        """`before` precedes it in the buffer, and may start with the same floats, scaled."""
+        link = self._link
+        if piece.size <= BLOCK:
+            link.send(Command.WRITE, buffer, start, payload=piece.data)
             return
         key = hashlib.sha256(piece.data).digest()
-        if key not in self._kept:
-            self._keep(key, piece)
-        place = self._kept[key] % self._capacity
-        self._link.send(Command.COPY, self._slot, place, buffer, start, piece.size)
+        if key in self._kept:
+            place = self._kept[key] % self._capacity
+            link.send(Command.COPY, self._slot, place, buffer, start, piece.size)
+            return
+        done = piece.size // BLOCK * BLOCK if before.size else 0
+        if done:
+            payload, checksum = as_scaled(piece[:done], before[:done]), crc32(piece[:done].data)
+            link.send(
+                Command.SCALE, buffer, start - before.size, done, start, checksum, payload=payload
+            )
+        if done < piece.size:
+            link.send(Command.WRITE, buffer, start + done, payload=piece[done:].data)
+        link.send(Command.COPY, buffer, start, self._slot, self._keep(key, piece.size), piece.size)
 
-    def _keep(self, key: bytes, piece: Array) -> None:
-        if self._head % self._capacity + piece.size > self._capacity:
+    def _keep(self, key: bytes, size: int) -> int:
+        """Returns the place in the ring."""
+        if self._head % self._capacity + size > self._capacity:
             self._head += -self._head % self._capacity
-        self._link.send(Command.WRITE, self._slot, self._head % self._capacity, payload=piece.data)
         self._kept[key] = self._head
-        self._head += piece.size
+        self._head += size
         while next(iter(self._kept.values())) < self._head - self._capacity:
             self._kept.popitem(last=False)
+        return self._kept[key] % self._capacity
 
 
 def download(link: Link, buffer: int, part: range, likely: Array | None) -> Callable[[], Array]:
@@ -113,38 +125,6 @@ def download(link: Link, buffer: int, part: range, likely: Array | None) -> Call
         return data
 
     return fetch
-
-
-def period_of(data: Array) -> int:
-    """The distance at which most bytes repeat, by a few tries; 0 if none is found."""
-    if data.size < _LEAST_PERIODIC:
-        return 0
-    head = data[: _LONGEST_PERIOD + _SLAB].tobytes()
-    best, best_share = 0, 0.0
-    for fraction in (0.003, 0.11, 0.29):
-        at = int(min(data.size, _SLAB) * fraction)
-        period = head.find(head[at : at + _ANCHOR_BYTES], at + 1) - at
-        if period <= 0:
-            continue
-        places = np.linspace(0, data.size - period - _ANCHOR_BYTES, _SAMPLES, dtype=np.int64)
-        places = places[:, None] + np.arange(_ANCHOR_BYTES)
-        share = float((data[places] == data[places + period]).all(axis=1).mean())
-        if share > best_share:
-            best, best_share = period, share
-        if share > 0.9:
-            break
-    return best
-
-
-def _repeated_blocks(data: Array, period: int) -> Array:
-    """For each block, whether it equals the bytes that lie one period before it."""
-    repeats = np.zeros(-(-data.size // _BLOCK), bool)
-    end = data.size // _BLOCK * _BLOCK if period else 0
-    for at in range(-(-period // _BLOCK) * _BLOCK, end, _SLAB):
-        stop = min(at + _SLAB, end)
-        same = data[at:stop].view(np.uint64) == data[at - period : stop - period].view(np.uint64)
-        repeats[at // _BLOCK : stop // _BLOCK] = same.reshape(-1, _BLOCK // 8).all(axis=1)
-    return repeats
 
 
 def _runs(flags: Array, unit: int, size: int) -> Iterator[tuple[range, bool]]:

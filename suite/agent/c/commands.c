@@ -7,11 +7,12 @@
 #include "agent.h"
 #include "device.h"
 
-enum { MOST_WORDS = 9, SLOTS = 1 << 16, MOST_STEPS = 1 << 14, PIECE = 1 << 20, CHUNK = 1 << 12 };
+enum { MOST_WORDS = 9, SLOTS = 1 << 16, MOST_STEPS = 1 << 14 };
+enum { PIECE = 1 << 20, CHUNK = 1 << 12, BLOCK = 512 };
 enum Command {
   LIST = 1, QUERY_DEVICE, QUERY_PLATFORM, OPEN, FORMATS, BUILD, FACTS, NEW_BUFFER, NEW_IMAGE,
   NEW_KERNEL, SET_MEMORY, SET_VALUE, SET_LOCAL, RELEASE, WRITE, FILL, COPY, FLIP, READ, CHECKSUM,
-  START, RUN, TIMED_RUN
+  START, RUN, TIMED_RUN, SCALE
 };
 enum Step { LAUNCH = 1, TO_IMAGE, FROM_IMAGE, COPY_BUFFER };
 enum Type { FREE, BUFFER, IMAGE, PROGRAM, KERNEL };
@@ -218,6 +219,36 @@ static void flip(void) {
   put_differences(count);
 }
 
+static const byte *take(size_t *at, size_t size) {
+  *at = (size_t)at_most(*at + size, payload_size);
+  return payload + *at - size;
+}
+
+static void scale_block(byte *block, double factor, const byte *errors) {
+  int i;
+  for (i = 0; i < BLOCK / 4; i++) {
+    float value;
+    uint32_t bits;
+    memcpy(&value, block + 4 * i, 4);
+    value = (float)(value * factor);
+    memcpy(&bits, &value, 4);
+    bits += (errors[i / 4] >> i % 4 * 2 & 3) - 2u;
+    memcpy(block + 4 * i, &bits, 4);
+  }
+}
+
+static void scale(void) {
+  size_t blocks = read_piece() / BLOCK, at = 0, i;
+  static double factors[PIECE / BLOCK];
+  memcpy(factors, take(&at, blocks * sizeof *factors), blocks * sizeof *factors);
+  for (i = 0; i < blocks; i++)
+    if (factors[i] != 0) scale_block(piece + i * BLOCK, factors[i], take(&at, BLOCK / 16));
+  for (i = 0; i < blocks; i++)
+    if (factors[i] == 0) memcpy(piece + i * BLOCK, take(&at, BLOCK), BLOCK);
+  if (crc_of(0, piece, blocks * BLOCK) != words[4]) refuse("data changed on their way to the device");
+  write_bytes(buffer_at(words[0]), size_at(3), blocks * BLOCK, piece);
+}
+
 /* Returns whether the step is one that is timed, and so has set the event. */
 static int enqueue_step(const uint64_t *step, cl_event *event) {
   const Launch *launch;
@@ -310,6 +341,7 @@ static int carry_out(uint32_t command) {
     has_pending_copies = copy_bytes(buffer_at(words[0])->whole, size_at(1), buffer_at(words[2])->whole,
                                     size_at(3), size_at(4), NULL);
     return 0;
+  case SCALE: scale(); return 0;
   case FLIP: flip(); return 1;
   case READ: read_differences(); return 1;
   case CHECKSUM: checksum(); return 1;

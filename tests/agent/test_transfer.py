@@ -1,0 +1,97 @@
+"""What is written is what is read, and what repeats or is expected does not cross the pipe."""
+
+import numpy as np
+import pytest
+
+from suite.agent.link import Link
+from suite.agent.protocol import PIECE, Command
+from suite.agent.transfer import Uploader, download
+
+START, SIZE = 13, 12 * PIECE + 36
+POOL = np.random.default_rng(0).standard_normal(300_007, np.float32)
+
+
+def noise(size, seed=1):
+    return np.random.default_rng(seed).integers(0, 256, size, np.uint8)
+
+
+def repeated():
+    return np.resize(POOL, SIZE // 4).view(np.uint8)
+
+
+def planted():
+    data = repeated()
+    data[::100_003] ^= 1
+    return data
+
+
+def scaled(odd_values=()):
+    factors = 2 ** np.random.default_rng(2).uniform(-4, 4, SIZE // 4 // 4099 + 1)
+    x = repeated().view(np.float32) * factors.astype(np.float32).repeat(4099)[: SIZE // 4]
+    for number, value in enumerate(odd_values):
+        x[number * 1000 + 400_000 :: POOL.size] = value
+    return x.view(np.uint8)
+
+
+@pytest.fixture
+def link(mock):
+    link = Link(mock, quiet=True)
+    link.ask(Command.OPEN, 0)
+    link.send(Command.NEW_BUFFER, 1, SIZE + 2 * START)
+    return link
+
+
+def contents(link, size=SIZE, likely=None):
+    return download(link, 1, range(START, START + size), likely)()
+
+
+@pytest.mark.parametrize(
+    ("make", "share"),
+    [
+        (lambda: noise(SIZE), 1.01),
+        (lambda: np.ones(SIZE, np.uint8), 0.001),
+        (repeated, 0.1),
+        (planted, 0.12),
+        (scaled, 0.3),
+        (lambda: scaled([0, np.nan, np.inf, 1e-42, 3e38]), 0.3),
+    ],
+)
+def test_an_upload_is_exact_and_small(link, make, share):
+    uploader, data = Uploader(link, 0, 2 * SIZE), make()
+    for most in (share, 0.02):
+        link.send(Command.FILL, 1, 0, SIZE + 2 * START, 0xEE)
+        before = link.traffic.sent_bytes
+        uploader.write(1, START, data)
+        assert link.traffic.sent_bytes - before < most * SIZE
+        whole = download(link, 1, range(SIZE + 2 * START), None)()
+        assert np.array_equal(whole, np.pad(data, START, constant_values=0xEE))
+
+
+def test_the_ring_forgets_what_it_overwrites(link):
+    uploader, rng = Uploader(link, 0, PIECE), np.random.default_rng(3)
+    tensors = [noise(size, size) for size in (0, 1, 513, *rng.integers(1000, PIECE // 2, 7))]
+    for index in rng.integers(0, len(tensors), 80):
+        uploader.write(1, START, tensors[index])
+        assert np.array_equal(contents(link, tensors[index].size), tensors[index])
+
+
+@pytest.mark.parametrize("wrong", [[], [0], [SIZE - 1], [4095, 4096, PIECE]])
+def test_a_download_brings_only_what_differs_from_the_guess(link, wrong):
+    data = noise(SIZE)
+    Uploader(link, 0, PIECE).write(1, START, data)
+    guess = data.copy()
+    guess[wrong] ^= 0x80
+    assert np.array_equal(contents(link, likely=guess), data)
+    assert link.traffic.received_bytes < 4096 * (len(wrong) + 1)
+
+
+@pytest.mark.parametrize(("step", "share"), [(PIECE + 777, 0.01), (100, 1.02)])
+def test_poison_is_made_from_the_result_where_that_is_right(link, step, share):
+    uploader, result = Uploader(link, 0, PIECE), noise(SIZE)
+    poison = result ^ 0x5A
+    result[5::step] += 1
+    uploader.write(1, START, result)
+    before = link.traffic.sent_bytes
+    uploader.overwrite(1, START, poison)
+    assert link.traffic.sent_bytes - before < share * SIZE
+    assert np.array_equal(contents(link), poison)
