@@ -63,7 +63,7 @@ def adapted(case: Case, donor: Case, takes: Callable[[Case], bool]) -> Case | No
             changed = case_of(replace(case, **{name: getattr(donor, name) for name in names}).id)
         except InputError:
             return None
-        return replace(changed, group=case.group) if takes(changed) else None
+        return changed if takes(changed) else None
 
     names = [word.field for word in case.WORDS if word.field not in _SIZE_FIELDS]
     if not with_donors(names):

@@ -260,8 +260,7 @@ def test_a_narrow_kernel_is_timed_at_the_benchmarks_sizes(
 ):
     path = narrowed(tmp_path, manifest, when)
     cases = list(extra_cases(parse_specs([str(path)]), Selection(), "benchmark", context.info, 0))
-    (case,) = [each for each in cases if wanted in each.id]
-    assert case.group
+    assert sum(wanted in each.id for each in cases) == 1
     assert all(
         evaluate(when, Scope(load_manifest(path).table, outline_of(each), context.info).values)
         for each in cases
