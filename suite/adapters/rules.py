@@ -5,17 +5,12 @@ import os
 import re
 from collections.abc import Sequence
 
+from suite.devices.drivers import OPTION_VARIABLES
 from suite.impl.runtime.launch import Launch
 from suite.reference.layer import Rules
 from suite.runs.device import DeviceInfo
 from suite.sources import code_of
 
-# Each appends its options to every build.
-_OPTION_VARIABLES = (
-    "PYOPENCL_BUILD_OPTIONS",
-    "POCL_EXTRA_BUILD_FLAGS",
-    "AMD_OCL_BUILD_OPTIONS_APPEND",
-)
 _FAST = "-cl-fast-relaxed-math"
 _RELAXING = {_FAST, "-cl-unsafe-math-optimizations"}
 _FINITE_ONLY = {_FAST, "-cl-finite-math-only"}
@@ -24,7 +19,7 @@ _FLUSHING = {*_RELAXING, "-cl-denorms-are-zero"}
 
 def rules_for(device: DeviceInfo, launches: Sequence[Launch] = ()) -> Rules:
     options = {option for launch in launches for option in launch.options}
-    options.update(word for name in _OPTION_VARIABLES for word in os.environ.get(name, "").split())
+    options.update(word for name in OPTION_VARIABLES for word in os.environ.get(name, "").split())
     asks_to_flush = bool(options & _FLUSHING)
     # vload_half and vstore_half need no extension, and may not flush.
     computes_in_half = "cl_khr_fp16" in device.extensions and any(

@@ -27,7 +27,7 @@ from suite.reference.layer import LAYERS
 from suite.runs.record import Verdict
 
 # The parts of the suite whose code decides what a built-in implementation does.
-_UNDER_BUILTINS = ("adapters", "impl", "devices", "runs", "tensor")
+_UNDER_BUILTINS = ("adapters", "impl", "devices", "agent", "runs", "tensor")
 _SHORTEST_IMPORT_TIMEOUT = 60
 
 

@@ -7,7 +7,7 @@ from suite.datasets.case import Case
 from suite.datasets.family import SMOKE
 from suite.datasets.selection import unique
 from suite.harness.arithmetic import ARITHMETICS
-from suite.harness.peak import copies_on
+from suite.harness.peak import copies_on, further_rounds
 from suite.harness.probes import PROBES
 from suite.harness.trials import Trial
 from suite.plugin.settings import Assignment, Settings
@@ -49,6 +49,9 @@ def copies(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
         for number in range(settings.rounds_on(device)):
             for copy in found:
                 yield Trial(Key(BENCHMARK, copy.id, DRIVER_LABEL, number), copy)
+    if is_needed and assignment.device.agent:
+        for number in further_rounds(settings.rounds_on(device)):
+            yield Trial(Key(BENCHMARK, found[-1].id, DRIVER_LABEL, number), found[-1])
 
 
 def arithmetics(settings: Settings, assignment: Assignment) -> Iterator[Trial]:

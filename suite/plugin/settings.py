@@ -101,7 +101,15 @@ def settings_of(options: Options, stages: Sequence[str]) -> Settings:
         raise InputError(f"--repeat {options.repeat}: it must be from 1 to {_MOST_REPEATS:,}")
     if options.resume and not options.out:
         raise InputError("--resume needs --out, to name the run")
-    return Settings(options, stages, _selection_of(options), parse_specs(options.impl))
+    selection, specs = _selection_of(options), parse_specs(options.impl)
+    if options.agent and options.driver:
+        raise InputError("--driver names a file here: give the agent's driver as its argument")
+    if options.agent and (of_host := [spec.text for spec in specs if not spec.has_kernels]):
+        raise InputError(
+            f"--impl {of_host[0]} would run here, and not on the agent's device: "
+            "--agent takes tuned, stock and manifests"
+        )
+    return Settings(options, stages, selection, specs)
 
 
 def _selection_of(options: Options) -> Selection:
