@@ -12,8 +12,15 @@ INLINE uint start_of(uint4 notes, uint second) {
 }
 
 INLINE floatv plus_scaled(floatv sums, uintv dots, uint4 notes, Scales scales, uint second) {
-  floatv sum = CPU_SHAPE ? CONVERT(float, as_intv(dots)) : as_floatv(dots) - ROUNDING_MAGIC;
-  sums = multiply_add(sum * as_float(notes.s0), scales.scale[second], sums);
+  floatv scale = scales.scale[second], x_scale = as_float(notes.s0);
+#if CPU_SHAPE
+  sums = multiply_add(CONVERT(float, as_intv(dots)) * x_scale, scale, sums);
+#elif HAS_FMA && FORMAT != MXFP4
+  // These scales have so few digits, and so small a range, that BASE times one is exact.
+  sums = fma(fma(as_floatv(dots), scale, -ROUNDING_MAGIC * scale), x_scale, sums);
+#else
+  sums = multiply_add((as_floatv(dots) - ROUNDING_MAGIC) * x_scale, scale, sums);
+#endif
   return HAS_MINIMUM ? multiply_add(-scales.minimum, (floatv)as_float(notes.s3), sums) : sums;
 }
 

@@ -78,7 +78,7 @@ def plan_product(
         macros,
         arguments,
         count=max(sizes.rows, tiling.work_groups),
-        work_items=tiling.work_groups * tiling.group,
+        work_items=tiling.work_items,
         group=tiling.group,
     )
 

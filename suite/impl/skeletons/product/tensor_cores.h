@@ -31,8 +31,9 @@ INLINE void start_filling(Product p, const Row rows[COPIES], local uint4 *ring, 
     if (is_spare) chunk = 0;
     uint tap = tap_of(p, chunk), at = (chunk - tap * p.tap_steps) * 16;
     const global uchar *from = tap_start(p, rows[copy], tap) + at;
+    // Through the nearest cache: many work-groups read the same padding, or the same few rows.
     if (is_aligned)
-      __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+      __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;"
                        :
                        : "r"(address_of(to)), "l"(from), "r"(is_spare ? 0 : 16));
     else

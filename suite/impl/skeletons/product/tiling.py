@@ -22,7 +22,8 @@ _FEW_ROWS = 4
 _BAND_BYTES, _MOST_BAND_ROWS = 256 << 10, 256
 # Minimum steps per work-item before splitting K is worth the final reduction.
 _SLICE_STEPS = 2
-_BUSY_ITEMS = 1024  # on each of a GPU's compute units
+# The work-items that keep one of a GPU's compute units busy.
+_BUSY_ITEMS, _BUSY_TENSOR_ITEMS = 1024, 176
 
 
 class Warps(NamedTuple):
@@ -53,17 +54,19 @@ class Warps(NamedTuple):
 # From the largest tile to the smallest.
 _WARPS = {
     BYTES: (
-        Warps(8, 1, 1, 4, 1, 4, 2),
+        Warps(8, 1, 1, 4, 1, 2, 4),
         Warps(4, 1, 1, 4, 1, 4, 3),
-        Warps(4, 1, 2, 2, 1, 2, 3),
+        Warps(4, 1, 1, 4, 1, 2, 4),
+        Warps(4, 1, 1, 2, 1, 2, 4),
         Warps(2, 1, 1, 4, 1, 4, 3),
         Warps(2, 1, 4, 1, 1, 2, 3),
-        Warps(1, 1, 1, 1, 4, 4, 3),
+        Warps(1, 1, 1, 2, 4, 2, 3),
     ),
     BLOCKS: (
         Warps(4, 1, 1, 4, 1, 4, 3),
-        Warps(2, 1, 1, 2, 2, 4, 3),
-        Warps(1, 1, 1, 1, 4, 4, 3),
+        Warps(2, 1, 1, 4, 2, 4, 3),
+        Warps(1, 1, 1, 4, 2, 4, 3),
+        Warps(1, 1, 1, 2, 4, 4, 3),
     ),
 }
 
@@ -78,7 +81,7 @@ class ProductParameters(Parameters, skeleton="product"):
     # The steps whose loads a work-item has in flight, where it has few rows.
     steps: int = parameter(gpu=(2, 1, 4), any=(1, 2))
     # A place in the table of work-groups for tensor cores. -1: by the product's sizes.
-    warps: int = parameter(any=(-1, 0, 1, 2, 3, 4, 5))
+    warps: int = parameter(any=(-1, 0, 1, 2, 3, 4, 5, 6))
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,10 @@ class Tiling:
     @property
     def on_tensor_cores(self) -> bool:
         return bool(self.macros["TENSOR_CORES"])
+
+    @property
+    def work_items(self) -> int:
+        return self.work_groups * self.group
 
     @property
     def padded_columns(self) -> int:
@@ -142,8 +149,8 @@ def _on_tensor_cores(target: Target, operands: str, sizes: Sizes) -> Tiling | No
 
     least = min(map(work, tilings), default=0)
     thrifty = [each for each in tilings if work(each) <= 1.3 * least]
-    busy = (each for each in thrifty if each.work_groups >= 1.4 * units)
-    return next(busy, max(thrifty, key=lambda each: each.work_groups, default=None))
+    busy = (each for each in thrifty if each.work_items >= _BUSY_TENSOR_ITEMS * units)
+    return next(busy, max(thrifty, key=lambda each: each.work_items, default=None))
 
 
 def _with_warps(operands: str, sizes: Sizes, warps: Warps) -> Tiling:
@@ -183,7 +190,7 @@ def _in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) -
     else:
         if target.shape == "gpu":
             tiles = ceil_div(sizes.rows, tile_m) * panels * sizes.groups
-            if tile_m <= _FEW_ROWS and tiles < 2 * units:
+            if tile_m <= _FEW_ROWS and (operands != FLOATS or tiles < 2 * units):
                 group = target.group(2 * group)
             wanted = _BUSY_ITEMS * units // (tiles * lanes) if tile_m > _FEW_ROWS else group
             slices = power_of_two_within(min(steps // _SLICE_STEPS, group // lanes, wanted))
