@@ -8,15 +8,26 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from suite.adapters.blame import blamed, blamed_for_death
+from suite.errors import HostError, ImplementationError
 
 # A fork of a server that has loaded NumPy, and nothing of the user's, starts 50 times as fast.
 _CONTEXT: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+_NOTE, _MOST_NOTES = "note: ", 12
+_own_last_words: TextIO | None = None  # within a child
+
+
+def note_in_case_of_death(text: str) -> None:
+    """If this child dies, the text ends the account of that."""
+    if _own_last_words:
+        _own_last_words.writelines(f"{_NOTE}{line}\n" for line in text.splitlines() if line)
+        _own_last_words.flush()
 
 
 class Child:
@@ -46,7 +57,7 @@ class Child:
             error, result = self._connection.recv()
         except (EOFError, ConnectionError):
             self._process.join()
-            error = blamed_for_death(self._process.exitcode, self._last_words.read_text("latin-1"))
+            error = _death(self._process.exitcode, self._last_words.read_text("latin-1"))
             self.close()
         except BaseException:
             self.close()  # the connection may be in the middle of a message
@@ -54,6 +65,14 @@ class Child:
         if error:
             raise error
         return result
+
+
+def _death(status: int | None, last_words: str) -> HostError | ImplementationError:
+    error = blamed_for_death(status, last_words)
+    notes = [each.removeprefix(_NOTE) for each in last_words.splitlines() if each.startswith(_NOTE)]
+    if isinstance(error, ImplementationError) and notes:
+        return replace(error, detail="\n".join([error.cause, *notes[-_MOST_NOTES:]]))
+    return error
 
 
 def _end(process: BaseProcess, last_words: Path) -> None:
@@ -77,7 +96,9 @@ def _serve(
     multiprocessing.set_start_method(None, force=True)
     for stream in (1, 2) if quiet else ():
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    faulthandler.enable(last_words.open("w"), all_threads=False)
+    global _own_last_words
+    _own_last_words = last_words.open("w", encoding="ascii", errors="replace")
+    faulthandler.enable(_own_last_words, all_threads=False)
     served = make()
     while True:
         try:

@@ -13,7 +13,7 @@ from suite.adapters.loading import load_implementation
 from suite.adapters.spec import parse_specs
 from suite.adapters.survey import offer_of
 from suite.datasets.family import case_of
-from suite.errors import InputError
+from suite.errors import ImplementationError, InputError
 from suite.harness.sample import sample_of
 from suite.reference.gguf.operands import FORMATS
 
@@ -99,6 +99,16 @@ def test_stored_weights_pass_with_exact(tmp_path, ggml):
         f"matmul_gguf-q5_0-int8-{rows}x96-n48-stored-model.experts": ("int8 arithmetic",)
         for rows in (1, 32)
     }
+
+
+def test_a_failed_assertion_is_quoted(context, ggml):
+    sample = sample_of(case_of("matmul_gguf-q4_0-int8-1x256-n32-order_free"), 0)
+    prepared = load_implementation(parse_specs([ggml])[0], context).prepare(sample.problem())
+    too_long = {**sample.call.inputs, "x": np.ones(512, "f4")}
+    with pytest.raises(ImplementationError) as raised:
+        prepared.load(too_long, sample.poison())
+    assert raised.value.crashed
+    assert "tensor write out of bounds" in raised.value.detail
 
 
 def test_an_unknown_back_end_is_refused_with_the_known_ones(ggml):

@@ -8,6 +8,7 @@ from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
+from suite.adapters.child import note_in_case_of_death
 from suite.adapters.ggml.options import libraries
 from suite.errors import InputError, UnsupportedError
 
@@ -18,12 +19,14 @@ class InitParameters(ctypes.Structure):
 
 _P = c_void_p
 _Logger = ctypes.CFUNCTYPE(None, c_int, c_char_p, _P)
+_Aborting = ctypes.CFUNCTYPE(None, c_char_p)
 _ERROR_LEVEL = 4
 # Without the prefix ggml_: the result's type, then the arguments'.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "init": (_P, InitParameters),
     "free": (None, _P),
     "log_set": (None, _Logger, _P),
+    "set_abort_callback": (_P, _Aborting),
     "new_tensor_2d": (_P, _P, c_int, c_int64, c_int64),
     "new_graph": (_P, _P),
     "build_forward_expand": (None, _P, _P),
@@ -57,11 +60,14 @@ class Library:
     """`library.mul_mat` is ggml_mul_mat."""
 
     def __init__(self, folder: Path) -> None:
-        os.environ["GGML_NO_BACKTRACE"] = "1"  # a failed assertion would start a debugger
+        os.environ["GGML_NO_BACKTRACE"] = "1"  # an uncaught exception would start a debugger
         self._parts = [_load(folder, "ggml-base"), _load(folder, "ggml")]
         self.last_error = ""
         self._logger = _Logger(self._note)
         self.log_set(self._logger, None)
+        self._aborting = _Aborting(lambda text: self._note(_ERROR_LEVEL, text, None))
+        with contextlib.suppress(UnsupportedError):
+            self.set_abort_callback(self._aborting)
         # Back ends that are loaded at run time lie beside the libraries, or are installed in bin.
         for place in (folder, folder.parent / "bin"):
             if not self.backend_dev_count():
@@ -79,6 +85,7 @@ class Library:
     def _note(self, level: int, text: bytes, _: object) -> None:
         if level == _ERROR_LEVEL:
             self.last_error = text.decode(errors="replace").strip()
+            note_in_case_of_death(self.last_error)  # after most errors, ggml exits
 
 
 def _load(folder: Path, name: str) -> ctypes.CDLL:
