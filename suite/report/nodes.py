@@ -1,6 +1,7 @@
 """A model's nodes, from --model: each one's verdict and time, and their sums."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,7 +11,7 @@ from suite.report.results import RUN_IMPL, implementations, rows_of
 from suite.report.text import shortened
 from suite.report.verdicts import WORST_FIRST, states_of
 from suite.runs.folder import Node, Run
-from suite.runs.record import BENCHMARK, VALIDATION, Verdict
+from suite.runs.record import BENCHMARK, VALIDATION, Key, Verdict
 
 LEFT_OUT, NOT_RUN = "left out", "not run"
 _MOST_OPERATORS = 4
@@ -44,11 +45,7 @@ def nodes_of(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
     table = table.join(timed[columns], on=[*RUN_IMPL, "timed_case"])
     worst = table[["validated", "severity"]].min(axis=1)
     table["verdict"] = worst.map(dict(enumerate(WORST_FIRST))).astype(object).fillna(NOT_RUN)
-    offers = (runs[row.run].setup.offers.get(row.impl) for row in rows_of(table))
-    layers = table.case.str.partition("-")[0] if len(table) else []
-    is_unoffered = [
-        own is not None and each not in own for own, each in zip(offers, layers, strict=True)
-    ]
+    is_unoffered = [not _offers(runs[row.run], row.impl, row.case) for row in rows_of(table)]
     table["verdict"] = table.verdict.mask(np.array(is_unoffered, bool), Verdict.UNSUPPORTED.value)
     table["fails"] = worst < WORST_FIRST.index("unfinished")
     table["failing_case"] = table.case.where(table.validated == worst, table.timed_case)
@@ -75,6 +72,15 @@ def node_sums(nodes: pd.DataFrame) -> pd.DataFrame:
     return sums.assign(lacking=sums.nodes - sums.summed)
 
 
+def side_by_side(nodes: pd.DataFrame) -> tuple[list[Any], dict[Any, dict[Any, Any]]]:
+    """The columns, each a run and an implementation; and each node's rows, by column."""
+    judged = nodes[nodes.verdict != LEFT_OUT]
+    table: dict[Any, dict[Any, Any]] = {}
+    for row in rows_of(judged.sort_values("position", kind="stable")):
+        table.setdefault((row.position, row.node, row.operator), {})[row.run, row.impl] = row
+    return list(dict.fromkeys(zip(judged.run, judged.impl, strict=True))), table
+
+
 def input_sizes(run: Run, model: str) -> str:
     """What the model's dynamic dimensions were set to; empty if it has none."""
     stored = (options.get("models") for options in run.setup.options.values())
@@ -87,3 +93,8 @@ def operators_in_words(nodes: pd.DataFrame) -> str:
     counts = nodes.operator.value_counts()
     named = [f"{n:,} {shortened(str(name), 40)}" for name, n in counts[:_MOST_OPERATORS].items()]
     return ", ".join(named) + (" and others" if len(counts) > _MOST_OPERATORS else "")
+
+
+def _offers(run: Run, impl: str, case: str) -> bool:
+    layer = Key(VALIDATION, case, impl).layer
+    return layer in run.setup.offers.get(impl, [layer])

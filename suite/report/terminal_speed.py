@@ -189,4 +189,7 @@ def _node_table(nodes: pd.DataFrame) -> tuple[RenderableType, int]:
     if sums.summed.any():
         table.append([f"sum over {counted(len(by_node), 'node')}", "", *totals])
     more = len(by_node) - int(chosen.nodes.sum())
-    return table_of(["node", "operator", *sums.impl], table, left=2), more
+    labels = sums.impl
+    if sums.clock[sums.summed > 0].nunique() > 1:
+        labels = labels.mask(sums.summed > 0, labels + " (" + sums.clock + " clock)")
+    return table_of(["node", "operator", *labels], table, left=2), more

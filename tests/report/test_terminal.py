@@ -1,5 +1,7 @@
 """The closing summary, and the findings that it shares with the page."""
 
+import re
+
 import pytest
 from helpers import csv_rows
 from made_runs import (
@@ -181,6 +183,24 @@ def test_a_float16_product_counts_against_the_float32_peak():
     lines = lines_of(made_run(None, records))
     assert "alpha-2 2.00 s 0.50 8.00 0.80 arithmetic" in lines
     assert "Peaks: copy 10.0 GB/s, float32 10.0 Gop/s." in lines
+
+
+def test_two_devices_nodes_stand_side_by_side_with_their_clocks(tmp_path):
+    nodes = (Node("net.onnx", "first", "Conv", A, A),)
+    by_wall = timed(A, "ort", 3.0, clock="wall")
+    runs = [
+        made_run(
+            tmp_path / name,
+            [timed(A, "tuned", seconds), by_wall],
+            setup={"nodes": nodes, "name": name},
+        )
+        for name, seconds in (("slow", 2.0), ("fast", 1.0))
+    ]
+    lines = lines_of(*runs)
+    assert "node operator tuned (device clock) ort (wall clock)" in lines
+    at = lines.index("model run implementation sum clock nodes")
+    assert lines[at + 1] == "net.onnx fast tuned 1.00 s device 1 of 1"
+    assert re.search(r"first Conv\D*2.00 s\D*3.00 s\D*1.00 s\D*3.00 s", page_words(*runs))
 
 
 def test_a_failing_node_is_not_hidden_among_its_equals():
