@@ -2,6 +2,7 @@
 
 import pytest
 from helpers import record_of, records
+from reproducing import needs_c, reproduced
 
 from suite.adapters.interface import outline_of
 from suite.adapters.manifest.expressions import evaluate
@@ -149,6 +150,22 @@ def test_on_a_case(context, written, text, case, old, new, verdict, words):
     record = record_of(context, written(text, old, new), case)
     assert record.verdict == verdict, record.detail
     assert words in record.detail
+
+
+@needs_c
+@pytest.mark.parametrize(
+    ("text", "case", "old", "words"),
+    [
+        (NCHW, POINTWISE, "", "1 exact"),
+        (IMAGES, PRODUCT, "", "1 exact"),
+        (PADDED, PRODUCT, "", "1 exact"),
+        (PADDED, PRODUCT, "y = { pad_to = 4 }", "y: wrote outside its elements"),
+    ],
+    ids=["nchw", "images", "padded", "unpadded"],
+)
+def test_export_carries_it(written, tmp_path, text, case, old, words):
+    done = reproduced(tmp_path / "out", f"--impl={written(text, old)}", f"--case={case}")
+    assert words in done.stdout
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from helpers import described_as, first_failure, record_of, records
+from reproducing import needs_c, reproduced
 
 from suite.adapters.manifest.adapter import ManifestKernels
 from suite.adapters.spec import STOCK_FOLDER
@@ -56,6 +57,14 @@ def test_a_fault_in_the_preparation_or_the_image_read_fails(context, tmp_path, o
     record = first_failure(context, edited(tmp_path, "matmul_q4_0", old, new), "matmul_gguf")
     assert "build error" not in record.causes
     assert cause in " ".join(record.causes)
+
+
+@needs_c
+def test_export_carries_the_preparation_and_its_guards(tmp_path):
+    assert "1 exact" in reproduced(tmp_path / "a", "--impl=stock", f"--case={Q4_0}").stdout
+    manifest = edited(tmp_path, "matmul_q4_0", "if (b >= blocks) return;", "")
+    done = reproduced(tmp_path / "b", f"--impl={manifest}", f"--case={Q4_0}")
+    assert "wrote past the end" in done.stdout
 
 
 def test_preparation_is_not_timed(context):

@@ -3,12 +3,13 @@
  * The commands, as words apart by white space:
  *   exact                                    in the next case, `permitted` fails too
  *   case NAME ... end                        one verdict
- *   buffer NAME FILE                         a new buffer between two guards
+ *   buffer NAME FILE BYTE                    a new buffer between two guards of that byte
  *   image NAME ORDER TYPE BYTES WIDTH HEIGHT  a new image; a height of 0 makes a 1D one
  *   to_image IMAGE BUFFER | from_image IMAGE BUFFER
  *   kernel SOURCE OPTIONS ENTRY              then its arguments, in order:
  *     memory NAME | value HEX | local BYTES
  *   launch RANK GLOBAL... LOCAL...           a local size of 0 leaves it to the driver
+ *   writable NAME FILE                       bytes that are not 0 in the file may have changed
  *   output NAME TYPE RIGHT ALLOWED OFFSET RANK (SIZE STRIDE)...
  *   unchanged NAME | guards NAME
  */
@@ -21,7 +22,7 @@
 #define LINKED_OPENCL
 #include "device.h"
 
-enum { GUARD = 65536, GUARD_BYTE = 0x7b, WORD = 512, MOST = 64, SHOWN = 5 };
+enum { GUARD = 65536, WORD = 512, MOST = 64, SHOWN = 5 };
 enum Verdict { EXACT, PERMITTED, FAIL };
 
 typedef unsigned char byte;
@@ -104,7 +105,7 @@ static void load_buffer(void) {
   byte *data = contents(word_into(path), &size);
   size_t total = size + 2 * GUARD;
   release(buffer);
-  buffer->initial = memset(allocate(total), GUARD_BYTE, total);
+  buffer->initial = memset(allocate(total), (int)number(), total);
   memcpy(buffer->initial + GUARD, data, size);
   free(data);
   if (make_buffer(&buffer->storage, size, GUARD))
@@ -196,6 +197,17 @@ static byte *read_back(const Buffer *buffer) {
   byte *now = allocate(total);
   read_bytes(&buffer->storage, 0, total, now);
   return now;
+}
+
+static void allow_changes(void) {
+  char path[WORD];
+  Buffer *buffer = named_buffer();
+  size_t size, i;
+  byte *allowed = contents(word_into(path), &size), *now = read_back(buffer);
+  for (i = 0; i < size && !broken; i++)
+    if (allowed[i]) buffer->initial[GUARD + i] = now[GUARD + i];
+  free(allowed);
+  free(now);
 }
 
 /* Frees `now`. `inside` names a change between the guards; NULL allows one. */
@@ -302,6 +314,7 @@ static void run_case(int selected) {
     else if (!strcmp(word, "value")) set_value();
     else if (!strcmp(word, "local")) set_argument(number(), NULL);
     else if (!strcmp(word, "launch")) launch();
+    else if (!strcmp(word, "writable")) allow_changes();
     else if (!strcmp(word, "output")) check_output();
     else if (!strcmp(word, "unchanged")) check_buffer("changed its input");
     else if (!strcmp(word, "guards")) check_buffer(NULL);

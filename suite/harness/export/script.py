@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from suite.adapters.layout import GUARD_BYTE, Layout
+from suite.adapters.layout import GUARD_BYTE, Layout, scratch_layouts
 from suite.adapters.opencl import Plan
 from suite.harness.export.accepted import allowed_intervals
 from suite.harness.sample import Sample
@@ -36,13 +36,13 @@ class Script:
             (folder / name).mkdir()
 
     def scratch(self, launches: Sequence[Launch]) -> Iterator[str]:
-        for name, size in scratch_sizes(launches).items():
-            yield f"buffer {_word(name)} {self._data(bytes([GUARD_BYTE]) * size)}"
+        for name, layout in scratch_layouts(scratch_sizes(launches)).items():
+            yield self._buffer(name, bytes([layout.guard_byte]) * layout.nbytes, layout.guard_byte)
 
     def run(self, sample: Sample, plan: Plan, rules: Rules) -> Iterator[str]:
         launches, layouts = plan.all_launches, plan.layouts_for(sample.draw)
         for name, tensor in {**sample.call.inputs, **sample.poison()}.items():
-            yield f"buffer {name} {self._data(layouts[name].image(tensor).tobytes())}"
+            yield self._buffer(name, layouts[name].image(tensor).tobytes())
         found = dict.fromkeys(image for launch in launches for image in launch.images)
         images = {image: f"image.{number}" for number, image in enumerate(found)}
         for image, name in images.items():
@@ -56,6 +56,8 @@ class Script:
                 yield f"{command} {images[step.image]} {_word(step.image.over.name)}"
         for name, expected in sample.expected.items():
             layout, allowed = layouts[name], allowed_intervals(sample, rules, name)
+            if layout.padded_shape:
+                yield f"writable {name} {self._data(layout.writable().tobytes())}"
             files = self._data(expected.tobytes()), self._data(allowed.tobytes())
             axes = (
                 f"{n} {stride}" for n, stride in zip(expected.shape, layout.strides, strict=True)
@@ -83,7 +85,7 @@ class Script:
                 case Local(nbytes):
                     arguments.append(f"local {nbytes}")
                 case Constant(data):
-                    yield f"buffer constant{number} {self._data(data.tobytes())}"
+                    yield self._buffer(f"constant{number}", data.tobytes())
                     arguments.append(f"memory constant{number}")
         source = self._file("kernels", ".cl", launch.source.encode())
         options = self._file("kernels", ".options", " ".join(launch.options).encode())
@@ -91,6 +93,9 @@ class Script:
         yield from (f"  {argument}" for argument in arguments)
         local_size = launch.local_size or (0,) * len(launch.global_size)
         yield " ".join(map(str, ["launch", len(local_size), *launch.global_size, *local_size]))
+
+    def _buffer(self, name: str, contents: bytes, guard_byte: int = GUARD_BYTE) -> str:
+        return f"buffer {_word(name)} {self._data(contents)} {guard_byte}"
 
     def _type(self, dtype: DType) -> str:
         """A type that C lacks comes as its bits, and a table of its codes' values."""
