@@ -5,7 +5,7 @@ that, `state` runs the case alone, `precision` tries a product as a coarser arit
 finds the inputs that a reduction lost. What is left is described by where it lies.
 """
 
-from suite.datasets.case import Case
+from suite.datasets.case import NODE, Case
 from suite.errors import ImplementationError
 from suite.harness.diagnosis import losses, naming, permitted, precision, state
 from suite.harness.diagnosis.candidate import Candidate
@@ -31,6 +31,9 @@ def diagnosed(key: Key, case: Case, candidate: Candidate, judgement: Judgement) 
         if is_state or is_unwritten:
             return finished(result)
         causes = precision.causes(case, candidate, judgement) or losses.causes(candidate, judgement)
+        # A run on a model has no small cases that would name the cause.
+        if case.pattern == NODE and (names := naming.causes_on_like_cases(case, candidate)):
+            result = result.with_line(f"Small cases of this kind fail too: {'; '.join(names)}.")
         return finished(described(key, judgement, causes) if causes else result)
 
 

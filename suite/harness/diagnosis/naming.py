@@ -28,6 +28,13 @@ def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause
     return [Cause(name) for name in confirmed_rules(case, candidate, Evidence(judgement), question)]
 
 
+def causes_on_like_cases(case: Case, candidate: Candidate) -> list[str]:
+    """A hint for a case that is too large to be explained itself."""
+    question = Question(about_failures=True, allows_noise=candidate.implementation.has_kernels)
+    alike = [each for each in candidate.on_like_cases(case) if not each.has_nan]
+    return names_of(alike[0], list(supported_explanation(alike, question))) if alike else []
+
+
 def is_small(judgement: Judgement) -> bool:
     return sum(each.size for each in judgement.outcome.expected.values()) <= MAX_ELEMENTS
 

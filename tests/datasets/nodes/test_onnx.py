@@ -7,6 +7,7 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
+from helpers import records
 from made_models import channel_scales, left_out, onnx_model, onnx_stack, selection_of, weights
 from made_models import onnx_node as node
 
@@ -366,3 +367,14 @@ def test_a_missing_package_names_its_extra(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "suite.datasets.nodes.onnx", raising=False)
     with pytest.raises(InputError, match=r"needs the Python package onnx.*clquant\[onnx\]"):
         selection_of(path)
+
+
+def test_a_node_too_large_to_explain_gets_the_cause_of_small_cases(context, tmp_path):
+    (path := tmp_path / "own.py").write_text(
+        "from suite import reference\n"
+        "def quantize(x, scale, zero_point=0, dtype='int8', **options):\n"
+        "    return reference.quantize(x, scale, zero_point, dtype, rounding='half_away')\n"
+    )
+    case = selection_of(onnx_stack(tmp_path / "m.onnx"), "70000x16").validation_cases()[0]
+    (record,) = records(context, path, [case])
+    assert "Small cases of this kind fail too: ties" in record.detail
