@@ -33,13 +33,12 @@ typedef struct {
 typedef struct { floatv scale[2], minimum; } Scales;  // a scale for each half of the step
 
 INLINE Codes load_codes(Product p, uint panel, uint step, uint column, uint j) {
-  const global uint *from = p.weights + step_start(p, panel, step, CODE_BITS) + column;
+  const global uint *from = p.weights + step_start(p, panel, step, CODE_BITS);
   Codes codes;
-  UNROLLED (uint upper = 0; upper < 2; upper++) {
-    codes.low[upper] = streamed_vector_at(from + (CODE_BITS == 8 ? j + 4 * upper : j) * PANEL, column);
-    if (CODE_BITS == 5 || CODE_BITS == 6)
-      codes.high[upper] = streamed_vector_at(from + (CODE_BITS == 6 ? 4 + upper : 4) * PANEL, column);
-  }
+  codes.low[0] = line_at(from, j, column);
+  codes.low[1] = CODE_BITS == 8 ? line_at(from, j + 4, column) : codes.low[0];
+  if (CODE_BITS == 5 || CODE_BITS == 6) codes.high[0] = codes.high[1] = line_at(from, 4, column);
+  if (CODE_BITS == 6) codes.high[1] = line_at(from, 5, column);
   return codes;
 }
 

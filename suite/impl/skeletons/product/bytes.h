@@ -46,10 +46,9 @@ INLINE Stored ones(void) {
 }
 
 INLINE Stored load_weights(Product p, uint panel, uint step, uint column) {
-  const global uint *from = p.weights + step_start(p, panel, step, STEP_WORDS) + column;
+  const global uint *from = p.weights + step_start(p, panel, step, STEP_WORDS);
   Stored stored;
-  UNROLLED (uint word = 0; word < STEP_WORDS; word++)
-    stored.words[word] = streamed_vector_at(from + word * PANEL, column);
+  UNROLLED (uint word = 0; word < STEP_WORDS; word++) stored.words[word] = line_at(from, word, column);
   return stored;
 }
 

@@ -96,7 +96,8 @@ INLINE size_t step_start(Product p, uint panel, uint step, uint lines) {
 INLINE uintv vector_at(const global uint *from) { return *(const global uintv *)from; }
 
 // For weights, which a CPU reads from memory as one stream.
-INLINE uintv streamed_vector_at(const global uint *from, uint column) {
-  if (column % 16 == 0) PREFETCH((size_t)from + 2048, 3);
-  return vector_at(from);
+INLINE uintv line_at(const global uint *step, uint line, uint column) {
+  uint at = line * PANEL + column;
+  if (at % 16 == 0) PREFETCH((size_t)(step + at) + 2048, 3);
+  return vector_at(step + at);
 }
