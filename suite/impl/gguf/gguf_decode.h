@@ -59,7 +59,8 @@ INLINE int2 factors_at(const global uchar *block, uint alignment, uint part, uin
 #if FORMAT == Q6_K
   return (int2)(as_char((block + 192 + part * 8 + at / 16)[slice * 2]), 0);
 #elif FORMAT == IQ4_XS
-  int low = block[4 + part / 2] >> part % 2 * 4 & 15, high = pair_at(block + 2, alignment) >> part * 2 & 3;
+  int low = block[4 + part / 2] >> part % 2 * 4 & 15;
+  int high = pair_at(block + 2, alignment) >> part * 2 & 3;
   return (int2)(high * 16 + low - 32, 0);
 #elif HAS_FACTORS
   // Each of these has one byte for either slice.

@@ -24,7 +24,8 @@ INLINE intv pixel_at(Layer layer, const global src_t *image, uint y, uint x, uin
                      bool is_whole) {
   if (y >= layer.height || x >= layer.width) return layer.x_zero;
   const global src_t *pixel = image + ((index_t)y * layer.width + x) * layer.channels;
-  if (is_whole) return codes_in(CPU_SHAPE ? LOAD(srcv, WIDTH, pixel + channel) : load_aligned(pixel + channel));
+  if (is_whole)
+    return codes_in(CPU_SHAPE ? LOAD(srcv, WIDTH, pixel + channel) : load_aligned(pixel + channel));
   union { srcv all; src_t lane[WIDTH]; } gathered;
   FOR_PARTS (uint lane = 0; lane < WIDTH; lane++)
     gathered.lane[lane] = pixel[MIN_OF((channel + lane) / layer.multiplier, layer.channels - 1)];
@@ -76,7 +77,8 @@ INLINE void convolve(Layer layer, const global uint *stages, int4 limits, global
   uint top = (uint)(line - number * layer.out_height) * layer.stride_y - layer.top;
   uint left = first * layer.stride_x - layer.left, outputs = layer.channels * layer.multiplier;
   bool is_whole = layer.multiplier == 1 && channel + WIDTH <= outputs;
-  if (!CPU_SHAPE) is_whole &= outputs % WIDTH == 0 && IS_ALIGNED(layer.x, srcv) && IS_ALIGNED(y, dstv);
+  if (!CPU_SHAPE)
+    is_whole &= outputs % WIDTH == 0 && IS_ALIGNED(layer.x, srcv) && IS_ALIGNED(y, dstv);
 
   intv sums[STRIP];
   UNROLLED (uint at = 0; at < STRIP; at++) sums[at] = 0;
@@ -108,7 +110,8 @@ COMPILED_ONCE void convolve_item(Layer layer, const global uint *stages, int4 li
   uint vectors = layer.plane / WIDTH, strips = (layer.out_width + STRIP - 1) / STRIP;
   index_t strip = item / vectors, line = strip / strips;
   if (line < lines)
-    convolve(layer, stages, limits, y, line, (strip - line * strips) * STRIP, (item - strip * vectors) * WIDTH);
+    convolve(layer, stages, limits, y, line, (strip - line * strips) * STRIP,
+             (item - strip * vectors) * WIDTH);
 #endif
 }
 

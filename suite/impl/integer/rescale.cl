@@ -29,7 +29,8 @@ COMPILED_ONCE void rescale_item(const global int *src, global dst_t *dst, const 
   index_t band = item * WIDTH / period, channel = item * WIDTH - band * period, stride = period;
   index_t at = band * VECTORS * period + channel, end = MIN_OF(at + VECTORS * period, count);
   Stage stage = stage_at(table + channel, period);
-  if (at + (VECTORS - 1) * period + WIDTH <= count && IS_ALIGNED(src, intv) && IS_ALIGNED(dst, dstv)) {
+  bool is_aligned = IS_ALIGNED(src, intv) && IS_ALIGNED(dst, dstv);
+  if (is_aligned && at + (VECTORS - 1) * period + WIDTH <= count) {
     intv sums[VECTORS];
     UNROLLED (uint n = 0; n < VECTORS; n++) sums[n] = load_aligned(src + at + n * period);
     UNROLLED (uint n = 0; n < VECTORS; n++)

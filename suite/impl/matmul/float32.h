@@ -6,7 +6,9 @@
 typedef struct { floatv values[4]; } Weights;
 typedef struct { float values[4]; } Inputs;
 
-INLINE uint whole_steps(Product p) { return CPU_SHAPE || taps_are_aligned(p, 16) ? p.tap_steps : 0; }
+INLINE uint whole_steps(Product p) {
+  return CPU_SHAPE || taps_are_aligned(p, 16) ? p.tap_steps : 0;
+}
 
 INLINE Inputs load_inputs(Product p, const global uchar *row, uint step, uint part, bool is_whole) {
   const global float *from = (const global float *)row + (size_t)step * 32 + part * 4;
@@ -33,12 +35,14 @@ INLINE Weights decoded(Stored stored, uint part) {
   Weights weights;
   UNROLLED (uint byte = 0; byte < 4; byte++) {
     floatv level = level_in(levels, byte);
-    weights.values[byte] = HAS_MINIMUM ? multiply_add(level, scale, -stored.scales.minimum) : level * scale;
+    weights.values[byte] =
+        HAS_MINIMUM ? multiply_add(level, scale, -stored.scales.minimum) : level * scale;
   }
   return weights;
 }
 
 INLINE Sums plus_products(Sums sums, Inputs x, Weights weights) {
-  UNROLLED (uint at = 0; at < 4; at++) sums = multiply_add(weights.values[at], (floatv)x.values[at], sums);
+  UNROLLED (uint at = 0; at < 4; at++)
+    sums = multiply_add(weights.values[at], (floatv)x.values[at], sums);
   return sums;
 }

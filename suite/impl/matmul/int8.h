@@ -40,7 +40,8 @@ typedef struct {
 
 INLINE Stored load_weights(Product p, uint panel, uint step, uint lane) {
   return (Stored){load_codes(p, panel, step, lane / 4 * 4, lane % 4),
-                  {load_scales(p, panel, step, lane % 4 * 8), load_scales(p, panel, step, lane % 4 * 8 + 4)}};
+                  {load_scales(p, panel, step, lane % 4 * 8),
+                   load_scales(p, panel, step, lane % 4 * 8 + 4)}};
 }
 
 INLINE Weights decoded(Stored stored, uint lane) {

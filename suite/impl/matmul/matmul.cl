@@ -20,6 +20,8 @@ typedef int Columns;
 
 INLINE Columns columns_at(Product p, uint column) { return 0; }
 
-INLINE dstv epilogue(Product p, Columns unused, index_t row, Sums sums, float row_sum) { return sums; }
+INLINE dstv epilogue(Product p, Columns unused, index_t row, Sums sums, float row_sum) {
+  return sums;
+}
 
 #include "product.h"

@@ -5,7 +5,8 @@
 #include "../gguf/formats.h"
 #include "../gguf/gguf_decode.h"
 
-#define PLACE(element) (element) / (SPREAD * SLICES), (element) / SPREAD % SLICES, (element) % SPREAD
+#define PLACE(element) \
+  (element) / (SPREAD * SLICES), (element) / SPREAD % SLICES, (element) % SPREAD
 
 INLINE void pack_step(const global uchar *block, uint first, uint words[CODE_BITS], uint *scales) {
   UNROLLED (uint word = 0; word < 8; word++) {
@@ -38,7 +39,8 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global uint *codes
                    uint depth, uint panel_width, uint steps) {
   size_t item = get_global_id(0), runs = (steps + 7) / 8;
   if (item >= count) return;
-  size_t lane = item % panel_width, run = item / panel_width % runs, panel = item / panel_width / runs;
+  size_t lane = item % panel_width, run = item / panel_width % runs;
+  size_t panel = item / panel_width / runs;
   size_t column = panel * panel_width + lane;
   src += src_offset + column * (depth / BLOCK_ELEMENTS) * BLOCK_SIZE;
   uint lines = HAS_MINIMUM && !HAS_FACTORS ? 2 : 1, both = 0;

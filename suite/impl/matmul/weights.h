@@ -50,7 +50,8 @@ INLINE uintv levels_of(Codes codes, uint j, uint upper) {
   return codes.low[upper];
 #else
   uintv levels = codes.low[upper] >> upper * 4 & EACH_BYTE(15);
-  if (CODE_BITS == 5) levels |= (upper ? codes.high[1] >> j : codes.high[0] << (4 - j)) & EACH_BYTE(16);
+  if (CODE_BITS == 5)
+    levels |= (upper ? codes.high[1] >> j : codes.high[0] << (4 - j)) & EACH_BYTE(16);
   if (CODE_BITS == 6) levels |= codes.high[upper] >> j * 2 << 4 & EACH_BYTE(48);
   return levels;
 #endif

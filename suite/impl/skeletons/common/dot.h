@@ -135,8 +135,8 @@ INLINE uintv looked_up(uint4 table, uintv nibbles, uint upper) {
   uintv places = nibbles >> upper * 4 & EACH_BYTE(15);
   return AS(uintv, SHUFFLED_BYTES(AS(Bytes, tables), AS(Bytes, places)));
 #elif DOT == NVIDIA && !CPU_SHAPE
-  return (uintv)(lane_looked_up(table, nibbles.s0, upper), lane_looked_up(table, nibbles.s1, upper),
-                 lane_looked_up(table, nibbles.s2, upper), lane_looked_up(table, nibbles.s3, upper));
+#define LANE(i) lane_looked_up(table, nibbles.i, upper)
+  return (uintv)(LANE(s0), LANE(s1), LANE(s2), LANE(s3));
 #else
   // A tree of bitwise choices, for the four bytes at once.
   uint words[4] = {table.s0, table.s1, table.s2, table.s3};

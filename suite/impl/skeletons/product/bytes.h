@@ -17,7 +17,8 @@ typedef Stored Weights;
 #define ONES (Stored){{(uintv)EACH_BYTE(1), (uintv)EACH_BYTE(1)}}
 
 INLINE Stored load_weights(Product p, uint panel, uint step, uint lane) {
-  const global uint *from = p.weights + step_start(p, panel, step, 8) + lane % 4 * PANEL + lane / 4 * 4;
+  const global uint *from =
+      p.weights + step_start(p, panel, step, 8) + lane % 4 * PANEL + lane / 4 * 4;
   return (Stored){{vector_at(from), vector_at(from + 4 * PANEL)}};
 }
 
@@ -48,7 +49,8 @@ INLINE Stored ones(void) {
 INLINE Stored load_weights(Product p, uint panel, uint step, uint column) {
   const global uint *from = p.weights + step_start(p, panel, step, STEP_WORDS);
   Stored stored;
-  UNROLLED (uint word = 0; word < STEP_WORDS; word++) stored.words[word] = line_at(from, word, column);
+  UNROLLED (uint word = 0; word < STEP_WORDS; word++)
+    stored.words[word] = line_at(from, word, column);
   return stored;
 }
 

@@ -9,7 +9,8 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global uint *packe
   uint number = get_global_id(0), column = number % padded_columns;
   if (number >= count) return;
   if (column >= group_columns) taps = 0;
-  size_t from = src_offset + ((size_t)(number / padded_columns) * group_columns + column) * taps * depth;
+  size_t from =
+      src_offset + ((size_t)(number / padded_columns) * group_columns + column) * taps * depth;
   packed += (size_t)(number / panel) * words * panel + number % panel;
   int sum = 0;
   // One flat loop, four words at a time: some drivers limit a work-item's iterations.
@@ -17,7 +18,8 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global uint *packe
     UNROLLED (uint more = 0; more < 4; more++) {
       uint word = 0;
       UNROLLED (uint byte = 0; byte < 4; byte++) {
-        char code = tap < taps && at + byte < depth ? as_char((uchar)(src[from + at + byte] ^ sign)) : 0;
+        char code =
+            tap < taps && at + byte < depth ? as_char((uchar)(src[from + at + byte] ^ sign)) : 0;
         word |= (uint)as_uchar(code) << byte * 8;
         sum += code;
       }

@@ -32,8 +32,10 @@ COMPILED_ONCE uint multiply_ones(const global uint *ones) {
         sums[m][n] = plus_dots(sums[m][n], weights[n], row, 1);
 #else
         float values[4] = {as_float(row.s0), as_float(row.s1), as_float(row.s2), as_float(row.s3)};
+        floatv sum = as_floatv(sums[m][n]);
         UNROLLED (uint at = 0; at < 4; at++)
-          sums[m][n] = as_uintv(multiply_add(as_floatv(weights[n][at]), (floatv)values[at], as_floatv(sums[m][n])));
+          sum = multiply_add(as_floatv(weights[n][at]), (floatv)values[at], sum);
+        sums[m][n] = as_uintv(sum);
 #endif
       }
   UNROLLED (uint at = 0; at < 8; at++)

@@ -45,15 +45,18 @@ INLINE void start_filling(Product p, const Row rows[COPIES], local uint4 *ring, 
 INLINE void fill(Product p, const Row rows[COPIES], local uint4 *ring, uint stage, uint stages,
                  uint item) {
   if (stage < stages) {
-    if (!HAS_PARTIAL_STEPS || taps_are_aligned(p, 16)) start_filling(p, rows, ring, stage, item, true);
+    if (!HAS_PARTIAL_STEPS || taps_are_aligned(p, 16))
+      start_filling(p, rows, ring, stage, item, true);
     else start_filling(p, rows, ring, stage, item, false);
   }
   __asm__ volatile("cp.async.commit_group;");
 }
 
-INLINE void load_stage(Product p, Stored stored[STEPS][VECTORS], uint panel, uint first, uint lane) {
+INLINE void load_stage(Product p, Stored stored[STEPS][VECTORS], uint panel, uint first,
+                       uint lane) {
   UNROLLED (uint step = 0; step < STEPS; step++)
-    UNROLLED (uint n = 0; n < VECTORS; n++) stored[step][n] = load_weights(p, panel + n, first + step, lane);
+    UNROLLED (uint n = 0; n < VECTORS; n++)
+      stored[step][n] = load_weights(p, panel + n, first + step, lane);
 }
 
 INLINE uint4 fragment_at(const local uint4 *first_row, uint lane) {
@@ -115,7 +118,8 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
     UNROLLED (uint at = 0; at < STEPS * VECTORS; at++)
       stored[at / VECTORS][at % VECTORS] = next[at / VECTORS][at % VECTORS];
     // Before the barrier, or the compiler moves these loads to the end of the stage.
-    load_stage(p, next, panel, MIN_OF(stage + 1, stages - 1) * (WARPS_K * STEPS) + first_step, lane);
+    load_stage(p, next, panel, MIN_OF(stage + 1, stages - 1) * (WARPS_K * STEPS) + first_step,
+               lane);
     __asm__ volatile("cp.async.wait_group %0;" : : "n"(STAGES - 2) : "memory");
     barrier(CLK_LOCAL_MEM_FENCE);
     fill(p, rows, shared, stage + STAGES - 1, stages, item);

@@ -17,7 +17,8 @@
 INLINE void add_step(Product p, Sums sums[TILE_M][TILE_N], const global uchar *x[TILE_M],
                      uint panel, uint column, uint step, uint in_tap, bool is_whole) {
   Stored stored[TILE_N];
-  UNROLLED (uint n = 0; n < VECTORS; n++) stored[n] = load_weights(p, panel, step, column + n * WIDTH);
+  UNROLLED (uint n = 0; n < VECTORS; n++)
+    stored[n] = load_weights(p, panel, step, column + n * WIDTH);
 #if ROW_SUMS
   stored[VECTORS] = ONES;
 #endif
@@ -26,7 +27,8 @@ INLINE void add_step(Product p, Sums sums[TILE_M][TILE_N], const global uchar *x
     UNROLLED (uint n = 0; n < TILE_N; n++) weights[n] = decoded(stored[n], part);
     UNROLLED (uint m = 0; m < TILE_M; m++) {
       Inputs inputs = load_inputs(p, x[m], in_tap, part, is_whole);
-      UNROLLED (uint n = 0; n < TILE_N; n++) sums[m][n] = plus_products(sums[m][n], inputs, weights[n]);
+      UNROLLED (uint n = 0; n < TILE_N; n++)
+        sums[m][n] = plus_products(sums[m][n], inputs, weights[n]);
     }
   }
 }
@@ -43,11 +45,13 @@ INLINE void add_steps(Product p, Sums sums[TILE_M][TILE_N], Corner corner, uint 
     UNROLLED (uint m = 0; m < TILE_M; m++) x[m] = tap_start(p, rows[m], tap);
     uint first = tap * p.tap_steps, stop = MIN_OF(first + whole_steps(p), end);
 #pragma unroll STEPS
-    for (; step < stop; step++) add_step(p, sums, x, corner.panel, column, step, step - first, true);
+    for (; step < stop; step++)
+      add_step(p, sums, x, corner.panel, column, step, step - first, true);
 #if HAS_PARTIAL_STEPS
     stop = MIN_OF(first + p.tap_steps, end);
 #pragma unroll 1
-    for (; step < stop; step++) add_step(p, sums, x, corner.panel, column, step, step - first, false);
+    for (; step < stop; step++)
+      add_step(p, sums, x, corner.panel, column, step, step - first, false);
 #endif
     if (!WINDOWS) break;
   }
@@ -78,7 +82,8 @@ COMPILED_ONCE void multiply(Product p, local uint4 *shared, index_t number, uint
   add_steps(p, sums, corner, column, slice * share, MIN_OF((slice + 1) * share, p.steps));
   local Sums *partial = (local Sums *)shared + item;
   uint pitch = get_local_size(0);
-  UNROLLED (uint at = 0; at < TILE_M * TILE_N; at++) partial[at * pitch] = sums[at / TILE_N][at % TILE_N];
+  UNROLLED (uint at = 0; at < TILE_M * TILE_N; at++)
+    partial[at * pitch] = sums[at / TILE_N][at % TILE_N];
   barrier(CLK_LOCAL_MEM_FENCE);
   partial -= slice * PANEL_LANES;
   for (uint m = slice; m < TILE_M; m += slices) {
@@ -96,7 +101,8 @@ COMPILED_ONCE void multiply(Product p, local uint4 *shared, index_t number, uint
   index_t end = MIN_OF(corner.row + (CPU_SHAPE ? height : TILE_M), p.rows);
   for (; corner.row < end; corner.row += TILE_M) {
     add_steps(p, sums, corner, column, 0, p.steps);
-    UNROLLED (uint m = 0; m < TILE_M; m++) finish_row(p, corner, column, columns, corner.row + m, sums[m]);
+    UNROLLED (uint m = 0; m < TILE_M; m++)
+      finish_row(p, corner, column, columns, corner.row + m, sums[m]);
     if (!CPU_SHAPE) break;
   }
 #endif
