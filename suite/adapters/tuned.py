@@ -1,6 +1,6 @@
 """Our own kernels: the launches that their operators make, on guarded buffers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from suite.adapters.interface import Problem
 from suite.adapters.layout import layout_of
@@ -10,11 +10,14 @@ from suite.impl.runtime.backend import Backend
 from suite.impl.runtime.calls import DESIGNS
 from suite.impl.runtime.operator import fitted
 from suite.impl.tuning import target_for
+from suite.impl.tuning.entries import Entry
 
 
 class Tuned(KernelImplementation):
-    def __init__(self, context: Backend, options: Collection[str] = ()) -> None:
-        self.context, self.target = context, target_for(context.info, options)
+    def __init__(
+        self, context: Backend, options: Collection[str] = (), tuning: Sequence[Entry] = ()
+    ) -> None:
+        self.context, self.target = context, target_for(context.info, options, tuning)
 
     def prepare(self, problem: Problem) -> OpenCLCase:
         return OpenCLCase(self.context, self.plan(problem))

@@ -1,11 +1,13 @@
 """Chooses the launch parameters for a device and a case."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from suite.impl.tuning.capabilities import Capabilities, capabilities_of
-from suite.impl.tuning.parameters import Parameters, Setting
+from suite.impl.tuning.defaults import default_entries
+from suite.impl.tuning.entries import SHAPE, Entry, Settings, WorkClass, settings_for
+from suite.impl.tuning.parameters import Parameters, Setting, usual_shape
 from suite.runs.device import DeviceInfo
 
 _Kind = TypeVar("_Kind", bound=Parameters)
@@ -17,16 +19,24 @@ class Target:
 
     device: Capabilities
     shape: str  # of the work
-    settings: Mapping[str, Setting] = field(default_factory=dict)  # that differ from the defaults
+    settings: Mapping[str, Setting] = field(default_factory=dict)  # these override all others
     group_limit: int = 1 << 30  # lowered when a built kernel turns out not to fit
+    entries: Sequence[Entry] = ()  # from the table of defaults, and then from a user's file
+    from_entries: Settings = field(default_factory=dict)  # what they set for the work at hand
+
+    def for_work(self, work: WorkClass) -> "Target":
+        # A setting is legal only in its own shape.
+        entries = _in_shape(self.entries, self.shape) if self.settings else self.entries
+        found = settings_for(entries, work)
+        return replace(self, shape=str(found.get(SHAPE, self.shape)), from_entries=found)
 
     @property
     def cpu_shape(self) -> bool:
         return self.shape == "cpu"
 
     def parameters(self, kind: type[_Kind]) -> _Kind:
-        legal = kind.legal_values(self.shape)
-        return kind(**{n.partition(".")[2]: self.settings.get(n, legal[n][0]) for n in legal})
+        legal, given = kind.legal_values(self.shape), {**self.from_entries, **self.settings}
+        return kind(**{n.partition(".")[2]: given.get(n, legal[n][0]) for n in legal})
 
     def group(self, wanted: int) -> int:
         """The largest power of two of work-items, up to `wanted`, that the device allows."""
@@ -34,12 +44,19 @@ class Target:
         return 1 << (most.bit_length() - 1)
 
 
-def target_for(device: DeviceInfo, options: Collection[str] = ()) -> Target:
-    """`options` are those of `--impl tuned`."""
-    shape = "gpu"
-    if device.kind == "cpu":
-        shape = "cpu" if device.float_width > 1 else "lanes"
-    for forced in ("cpu", "gpu"):
-        if f"{forced}-shape" in options:
-            shape = forced
-    return Target(capabilities_of(device, options), shape)
+def target_for(
+    device: DeviceInfo, options: Collection[str] = (), tuning: Sequence[Entry] = ()
+) -> Target:
+    """`options` are those of `--impl tuned`. So far only the entries for all work apply."""
+    shape, entries = usual_shape(device), [*default_entries(device), *tuning]
+    if forced := forced_shape(options):
+        shape, entries = forced, _in_shape(entries, forced)
+    return Target(capabilities_of(device, options), shape, entries=entries).for_work(WorkClass())
+
+
+def forced_shape(options: Collection[str]) -> str:
+    return next((shape for shape in ("cpu", "gpu") if f"{shape}-shape" in options), "")
+
+
+def _in_shape(entries: Sequence[Entry], shape: str) -> list[Entry]:
+    return [each for each in entries if each.settings[SHAPE] == shape]

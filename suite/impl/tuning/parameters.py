@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeAlias
 
+from suite.runs.device import DeviceInfo
+
 Setting: TypeAlias = int | str
 
 # The shapes of work. On "cpu" a work-item walks a long run of wide vectors. On "gpu" neighbouring
@@ -32,3 +34,15 @@ class Parameters:
     def legal_values(cls, shape: str) -> dict[str, tuple[Setting, ...]]:
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         return {f"{cls.skeleton}.{field.name}": field.metadata[shape] for field in fields}
+
+
+def legal_settings(shape: str) -> dict[str, tuple[Setting, ...]]:
+    """Those of all skeletons. An unknown shape has none."""
+    kinds = Parameters.all_kinds.values() if shape in WORK_SHAPES else ()
+    return {name: legal for kind in kinds for name, legal in kind.legal_values(shape).items()}
+
+
+def usual_shape(device: DeviceInfo) -> str:
+    if device.kind != "cpu":
+        return "gpu"
+    return "cpu" if device.float_width > 1 else "lanes"

@@ -1,0 +1,1 @@
+"""`clquant tune`: searches an implementation's launch parameters for one device."""

@@ -1,0 +1,137 @@
+"""The tuner's side of a worker process: it holds the device, and judges and times candidates."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from suite.adapters.interface import Problem, outline_of
+from suite.adapters.manifest.extra_cases import extra_cases
+from suite.adapters.spec import Spec
+from suite.adapters.tunings import entries_of
+from suite.datasets.case import Case
+from suite.datasets.selection import Selection, unique
+from suite.devices.survey import Device
+from suite.errors import InputError, UnsupportedError
+from suite.harness.boundary import restore_float_mode
+from suite.harness.diagnosis import Candidate
+from suite.harness.result import Result, contained
+from suite.harness.room import within_room
+from suite.harness.rounds import Rounds, Subject
+from suite.harness.timing import plain_sampler
+from suite.harness.trials import opened
+from suite.harness.validation import validate
+from suite.impl.tuning.entries import WorkClass
+from suite.plugin.options import Options
+from suite.plugin.settings import settings_of
+from suite.reference.layer import LAYERS
+from suite.runs.record import BENCHMARK, VALIDATION, Key
+from suite.tuner.cases import awkward_first, by_class
+from suite.tuner.search import Grid, Point
+from suite.tuner.subjects import ManifestLets, OwnKernels
+
+# A candidate gets as many samples as one of so many rounds of the benchmark.
+_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Task:
+    """One class of work to search."""
+
+    work: WorkClass
+    cases: Sequence[str]
+    grids: Sequence[Grid]
+    start: Point
+
+    @property
+    def default(self) -> Point:
+        return self.grids[0].default
+
+
+class Bench:
+    def open(self, options: Options, spec: Spec, device: Device) -> int:
+        """Returns the id of this process."""
+        self._selection, self._seed = settings_of(options, ()).selection, options.seed
+        self._spec, self._device = spec, device.info
+        context = opened(device.info, device.agent)
+        restore_float_mode()
+        self._tunable = (ManifestLets if spec.path else OwnKernels)(spec, context)
+        self._rounds = Rounds(device.info, _ROUNDS)
+        timed = self._selection.benchmark_cases(device.info)
+        self._timed = unique([*timed, *self._extra_cases(self._selection, BENCHMARK)])
+        self._cases = {case.id: case for case in self._timed}
+        self._subjects: dict[str, Subject] = {}
+        self._problems: dict[str, Problem] = {}
+        return os.getpid()
+
+    def tasks(self) -> list[Task]:
+        tunable, start = self._tunable, entries_of(self._spec, self._device)
+        classes = by_class(filter(self._is_offered, self._timed), self._selection)
+        return [
+            Task(work, [c.id for c in cases], tunable.grids(work), tunable.point_of(work, start))
+            for work, cases in classes.items()
+        ]
+
+    def load(self, case_ids: Sequence[str]) -> None:
+        """Makes the data and the references of these cases, and forgets those of all others."""
+        self._subjects, self._problems = {}, {}
+        for name in case_ids:
+            case, implementation = self._cases[name], self._tunable.untuned()
+            call = functools.partial(case.call, self._seed)
+            self._subjects[name] = subject = Subject(LAYERS[case.layer], call, case.expected)
+            with (
+                contextlib.suppress(UnsupportedError),
+                within_room(case, implementation, self._device),
+            ):
+                self._problems[name] = subject.sample.problem(for_timing=True)
+
+    def plan_digest(self, case_id: str, point: Point) -> str:
+        """Empty where the case cannot be planned so."""
+        try:
+            return (
+                self._tunable.plan_digest(self._problems[case_id], point)
+                if case_id in self._problems
+                else ""
+            )
+        except UnsupportedError:
+            return ""
+        except InputError as error:
+            return f"refused: {error}"  # timing it will report that
+
+    def time(self, case_id: str, point: Point) -> Result:
+        """The first output of each plan is judged in full, and every later one by its checksum."""
+        key = Key(BENCHMARK, case_id, self.plan_digest(case_id, point))
+        implementation, subject = self._tunable.at(point), self._subjects[case_id]
+
+        def attempt() -> Result:
+            with within_room(self._cases[case_id], implementation, self._device):
+                return self._rounds.time(key, subject, implementation.prepare, plain_sampler)
+
+        return contained(key, attempt)
+
+    def awkward_cases(self, task: Task) -> list[str]:
+        timed = [self._cases[name] for name in task.cases]
+        cases = filter(self._is_offered, self._validation_cases(task.work.layer).values())
+        return [case.id for case in awkward_first(cases, task.work, timed)]
+
+    def validate(self, case_id: str, point: Point) -> Result:
+        key = Key(VALIDATION, case_id, self._spec.label)
+        candidate = Candidate(self._tunable.at(point), self._device, self._seed, may_rerun=False)
+        return validate(key, self._validation_cases(key.layer)[case_id], candidate)
+
+    @functools.lru_cache(maxsize=1)  # noqa: B019  (it lives as long as the process)
+    def _validation_cases(self, layer: str) -> dict[str, Case]:
+        selection = Selection(layers=(layer,))
+        cases = (*selection.validation_cases(), *self._extra_cases(selection, VALIDATION))
+        return {case.id: case for case in cases}
+
+    def _extra_cases(self, selection: Selection, stage: str) -> list[Case]:
+        return list(extra_cases([self._spec], selection, stage, self._device, self._seed))
+
+    def _is_offered(self, case: Case) -> bool:
+        try:
+            self._tunable.untuned().require_offered(outline_of(case))
+        except UnsupportedError:
+            return False
+        return True

@@ -1,0 +1,186 @@
+"""The search for one class of work, from its first timing to the checks of its finalists."""
+
+import itertools
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from suite.impl.tuning.entries import SHAPE, Entry
+from suite.runs.record import Record, Verdict
+from suite.tuner.bench import Task
+from suite.tuner.search import Point, is_clear_gain, leaders, speedup_of
+from suite.tuner.worker import Worker
+
+_FINALISTS, _AWKWARD_CASES = 2, 4
+_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 10
+# So much slower on one case, a candidate is spared the others.
+_HOPELESS = 1.5
+# Another program can only make a run slower, so the best of a few timings counts.
+_TIMINGS_OF_A_RIVAL, _RIVAL = 2, 1.05
+
+
+class _OutOfTimeError(Exception):
+    pass
+
+
+class Contest:
+    """`on_fault` gets each wrong candidate. `on_step` is called between timings."""
+
+    def __init__(
+        self,
+        worker: Worker,
+        task: Task,
+        on_fault: Callable[[Record, Point], None],
+        on_step: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._worker, self._task, self._on_fault, self._on_step = worker, task, on_fault, on_step
+        self._deadline = math.inf
+        self._seconds: dict[tuple[str, str], list[float]] = {}  # by case and plan
+        self._inexact: set[str] = set()  # the cases on which the default is only permitted
+        self.cases: list[str] = []  # those that the default runs
+        self.is_cut_short = False
+
+    @property
+    def candidates(self) -> int:
+        """How many plans were tried on the first case."""
+        return sum([case] == self.cases[:1] for case, _ in self._seconds)
+
+    def run(self, seconds: float, hints: Sequence[Point] = ()) -> tuple[Entry, bool]:
+        """What was found, and whether to keep it. `hints` are tried first."""
+        task = self._task
+        self._worker.load(task.cases)
+        self.cases = [case for case in task.cases if self._has_yardstick(case)]
+        self._deadline, found = time.monotonic() + seconds, [task.start]
+        try:
+            for point in self._leaders(hints) if self.cases else ():
+                found.append(point)
+        except _OutOfTimeError:
+            self.is_cut_short = True
+        self._deadline, results = math.inf, []
+        for point in reversed(found[-_FINALISTS:]):
+            point = self._pruned(point)
+            if self._plans(point) == self._plans(task.default):
+                break
+            if rounds := self._final(point):
+                results.append((self._entry(point, speedup_of(rounds)), is_clear_gain(rounds)))
+                if results[-1][1] and self._is_sound(point):
+                    return results[-1]
+                if results[-1][1]:
+                    results.pop()
+        return results[0] if results else (self._entry(task.default, 1.0), False)
+
+    def _leaders(self, hints: Sequence[Point]) -> Iterator[Point]:
+        start = self._task.start
+        for hint in hints:
+            if self._ratio(hint, start) < 1 / _RIVAL:
+                yield (start := hint)
+        yield from leaders(start, self._task.grids, self._ratio)
+
+    def _has_yardstick(self, case: str) -> bool:
+        if not (plan := self._worker.plan_digest(case, self._task.default)):
+            return False
+        record = self._worker.time(case, self._task.default)
+        if record.fails():
+            self._on_fault(record, self._task.default)
+        if record.fails() or not record.timing:
+            return False
+        if record.fails(exact=True):
+            self._inexact.add(case)
+        self._seconds[case, plan] = [record.timing.median_s]
+        return True
+
+    def _ratio(self, point: Point, other: Point) -> float:
+        ratio = self._ratio_from(1, point, other)
+        return self._ratio_from(_TIMINGS_OF_A_RIVAL, point, other) if ratio < _RIVAL else ratio
+
+    def _ratio_from(self, timings: int, point: Point, other: Point) -> float:
+        ratios = []
+        for case, own, theirs in zip(
+            self.cases, self._plans(point), self._plans(other), strict=True
+        ):
+            if own == theirs:
+                ratios.append(1.0)
+            elif (seconds := self._best(case, own, point, timings)) == math.inf:
+                return math.inf
+            else:
+                # Where the other one is unusable, anything beats it.
+                ratios.append(seconds / self._best(case, theirs, other, timings) or 1e-9)
+            if ratios[-1] > _HOPELESS and min(ratios) > 1 / _HOPELESS:
+                return ratios[-1]
+        return statistics.geometric_mean(ratios)
+
+    def _best(self, case: str, plan: str, point: Point, timings: int) -> float:
+        known = self._seconds.get((case, plan), []) if plan else [math.inf]
+        while len(known) < timings and math.inf not in known:
+            if time.monotonic() > self._deadline:
+                raise _OutOfTimeError
+            self._seconds[case, plan] = known = [*known, self._time(case, point)]
+        return math.inf if math.inf in known else min(known)
+
+    def _time(self, case: str, point: Point) -> float:
+        """Infinite for a candidate that is not offered, or is less exact than the default."""
+        self._on_step()
+        record = self._worker.time(case, point)
+        if record.fails(exact=case not in self._inexact):
+            self._on_fault(record, point)
+            return math.inf
+        return record.timing.median_s if record.timing else math.inf
+
+    def _plans(self, point: Point) -> list[str]:
+        return [self._worker.plan_digest(case, point) for case in self.cases]
+
+    def _pruned(self, point: Point) -> Point:
+        """A setting that changes no timed case has not been measured, so it goes back."""
+        plans = self._plans(point)
+        for name, value in self._default_beside(point).items():
+            if point[name] != value and self._plans(other := {**point, name: value}) == plans:
+                point = other
+        return point
+
+    def _default_beside(self, point: Point) -> Point:
+        return next(grid.default for grid in self._task.grids if grid.holds(point))
+
+    def _final(self, point: Point) -> list[list[float]]:
+        """Each round's speedup on each case, from new timings. Empty if either side went wrong."""
+        default, rounds = self._task.default, list[list[float]]()
+        plans = list(zip(self.cases, self._plans(point), self._plans(default), strict=True))
+        if any(math.inf in self._seconds.get((case, own), ()) for case, own, _ in plans):
+            return []
+        while len(rounds) < _MOST_ROUNDS:
+            order = -1 if len(rounds) % 2 else 1
+            rounds.append([])
+            for case, own, theirs in plans:
+                times = [1.0, 1.0]
+                if own != theirs:
+                    times = [self._time(case, each) for each in (default, point)[::order]][::order]
+                if math.inf in times:
+                    return []
+                rounds[-1].append(times[0] / times[1])
+            if len(rounds) >= _FEWEST_ROUNDS and (is_clear_gain(rounds) or speedup_of(rounds) < 1):
+                break
+        return rounds
+
+    def _is_sound(self, point: Point) -> bool:
+        """On a few awkward cases, with both draws, it must be as exact as the default."""
+        cases = self._worker.awkward_cases(self._task)
+        for record in itertools.islice(self._validated(cases, point), _AWKWARD_CASES):
+            if record.fails() or (
+                record.fails(exact=True)
+                and not self._worker.validate(record.case, self._task.default).fails(exact=True)
+            ):
+                self._on_fault(record, point)
+                return False
+        return True
+
+    def _validated(self, cases: Sequence[str], point: Point) -> Iterator[Record]:
+        for case in cases:
+            self._on_step()
+            if (record := self._worker.validate(case, point)).verdict is not Verdict.UNSUPPORTED:
+                yield record
+
+    def _entry(self, point: Point, speedup: float) -> Entry:
+        default = self._default_beside(point)
+        changed = {n: value for n, value in point.items() if n == SHAPE or value != default[n]}
+        work, cases = self._task.work._asdict(), tuple(self.cases)
+        return Entry(**work, settings=changed, speedup=round(speedup, 3), cases=cases)

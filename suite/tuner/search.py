@@ -1,0 +1,80 @@
+"""Coordinate descent over settings, and the test that a gain is more than noise."""
+
+import math
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from scipy.special import stdtrit  # type: ignore[import-untyped]
+
+# A value for every setting.
+Point: TypeAlias = Mapping[str, Any]
+# The first point's time over the second's. Infinite if the first cannot be used.
+Ratio: TypeAlias = Callable[[Point, Point], float]
+
+# A smaller gain is not worth a change.
+LEAST_SPEEDUP = 1.02
+# A shape of work that starts further behind the leader is not searched.
+_MOST_BEHIND = 1.5
+# No case of a class may pay more than this for the gain of the others.
+_WORST_SPEEDUP = 0.95
+_CONFIDENCE = 0.99
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The legal values within one shape of work."""
+
+    values: Mapping[str, Sequence[Any]]
+    default: Point
+
+    def holds(self, point: Point) -> bool:
+        return all(point.get(name) in legal for name, legal in self.values.items())
+
+
+def leaders(start: Point, grids: Sequence[Grid], ratio: Ratio) -> Iterator[Point]:
+    """Each point that beats all before it. The caller may stop at any time."""
+    home = next(grid for grid in grids if grid.holds(start))
+    starts = [(home, start), *((grid, grid.default) for grid in grids if grid is not home)]
+    best = start
+    for _, point in starts[1:]:
+        if _beats(point, best, ratio):
+            yield (best := point)
+    for grid, point in sorted(starts, key=lambda each: each[1] is not best):
+        if grid is home or ratio(point, best) < _MOST_BEHIND:
+            for better in _descent(grid, point, ratio):
+                if _beats(better, best, ratio):
+                    yield (best := better)
+
+
+def _descent(grid: Grid, point: Point, ratio: Ratio) -> Iterator[Point]:
+    """Changes one setting at a time, until no single change helps."""
+    visited, known = [point], 0
+    while known < len(visited):
+        known = len(visited)
+        for name, legal in grid.values.items():
+            for value in legal:
+                if (other := {**point, name: value}) not in visited and _beats(other, point, ratio):
+                    visited.append(other)
+                    yield (point := other)
+
+
+def _beats(point: Point, other: Point, ratio: Ratio) -> bool:
+    return ratio(point, other) * LEAST_SPEEDUP < 1
+
+
+def speedup_of(rounds: Sequence[Sequence[float]]) -> float:
+    """Each round has a speedup for each case."""
+    return statistics.geometric_mean(map(statistics.geometric_mean, rounds))
+
+
+def is_clear_gain(rounds: Sequence[Sequence[float]]) -> bool:
+    """A one-sided t-test on the rounds, each of which timed both sides one after the other."""
+    logs = [math.log(statistics.geometric_mean(each)) for each in rounds]
+    error = statistics.stdev(logs) / math.sqrt(len(logs))
+    return (
+        statistics.fmean(logs) > float(stdtrit(len(logs) - 1, _CONFIDENCE)) * error
+        and speedup_of(rounds) >= LEAST_SPEEDUP
+        and min(map(statistics.median, zip(*rounds, strict=True))) >= _WORST_SPEEDUP
+    )

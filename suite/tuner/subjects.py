@@ -1,0 +1,107 @@
+"""What can be tuned: the suite's own kernels, and a manifest with a [tune] table."""
+
+import abc
+from collections.abc import Iterator, Sequence
+
+from suite.adapters.interface import Problem
+from suite.adapters.manifest.schema import load_manifest
+from suite.adapters.opencl import KernelImplementation
+from suite.adapters.spec import Spec
+from suite.adapters.tuned import Tuned
+from suite.adapters.tunings import TunedManifest, class_of, values_to_try
+from suite.digests import digest_of
+from suite.impl.runtime.backend import Backend
+from suite.impl.runtime.calls import DESIGNS
+from suite.impl.runtime.launch import Constant, Launch, Value
+from suite.impl.runtime.operator import Design
+from suite.impl.tuning import forced_shape, target_for
+from suite.impl.tuning.entries import SHAPE, Entry, WorkClass, settings_for
+from suite.impl.tuning.parameters import WORK_SHAPES, legal_settings
+from suite.tuner.search import Grid, Point
+
+
+class Tunable(abc.ABC):
+    def __init__(self, spec: Spec, context: Backend) -> None:
+        self._spec, self._context = spec, context
+
+    @abc.abstractmethod
+    def grids(self, work: WorkClass) -> list[Grid]:
+        """The first holds what runs without a tuning."""
+
+    @abc.abstractmethod
+    def point_of(self, work: WorkClass, tuning: Sequence[Entry]) -> Point: ...
+
+    @abc.abstractmethod
+    def at(self, point: Point) -> KernelImplementation:
+        """With these settings for all its cases."""
+
+    @abc.abstractmethod
+    def _launches(self, problem: Problem, point: Point) -> list[Launch]:
+        """Builds nothing."""
+
+    def untuned(self) -> KernelImplementation:
+        return self.at(self.point_of(WorkClass(), ()))
+
+    def plan_digest(self, problem: Problem, point: Point) -> str:
+        """The same for two points that run the case in the same way."""
+        return digest_of(part for each in self._launches(problem, point) for part in _parts(each))
+
+
+class OwnKernels(Tunable):
+    _designed: tuple[Problem, Design] | None = None
+
+    def grids(self, work: WorkClass) -> list[Grid]:
+        default = str(self.point_of(work, ())[SHAPE])
+        # One work-item's long run would keep a GPU busy until its watchdog resets it.
+        shapes = WORK_SHAPES if self._context.info.kind == "cpu" else ("gpu", "lanes")
+        grids = []
+        for shape in dict.fromkeys(
+            [default, *(() if forced_shape(self._spec.options) else shapes)]
+        ):
+            # The skeletons' own settings matter most, so they come first.
+            legal = sorted(legal_settings(shape).items(), key=lambda n: n[0].startswith("build."))
+            point = self.point_of(work, [Entry(settings={SHAPE: shape})])
+            grids.append(Grid({SHAPE: (shape,), **dict(legal)}, point))
+        return grids
+
+    def point_of(self, work: WorkClass, tuning: Sequence[Entry]) -> Point:
+        target = target_for(self._context.info, self._spec.options, tuning).for_work(work)
+        firsts = {name: legal[0] for name, legal in legal_settings(target.shape).items()}
+        return {SHAPE: target.shape, **firsts, **target.from_entries}
+
+    def at(self, point: Point) -> Tuned:
+        return Tuned(self._context, self._spec.options, [Entry(settings=point)])
+
+    def _launches(self, problem: Problem, point: Point) -> list[Launch]:
+        if not self._designed or self._designed[0] is not problem:
+            arguments = {**problem.call.inputs, **problem.call.parameters}
+            self._designed = problem, DESIGNS[problem.layer.name](**arguments)
+        design, target = self._designed[1], self.at(point).target.for_work(class_of(problem))
+        return [*design.plan_preparation(target), *design.plan(target)]
+
+
+class ManifestLets(Tunable):
+    def __init__(self, spec: Spec, context: Backend) -> None:
+        super().__init__(spec, context)
+        self._values = values_to_try(load_manifest(spec.manifests[0]).table)
+        self._kernels = TunedManifest(spec.manifests, context, ())
+
+    def grids(self, work: WorkClass) -> list[Grid]:
+        return [Grid(self._values, self.point_of(work, ()))]
+
+    def point_of(self, work: WorkClass, tuning: Sequence[Entry]) -> Point:
+        return {**{n: legal[0] for n, legal in self._values.items()}, **settings_for(tuning, work)}
+
+    def at(self, point: Point) -> TunedManifest:
+        self._kernels.tuning = [Entry(settings=point)]
+        return self._kernels
+
+    def _launches(self, problem: Problem, point: Point) -> list[Launch]:
+        return self.at(point).plan(problem).all_launches
+
+
+def _parts(launch: Launch) -> Iterator[str | bytes]:
+    yield launch.source
+    yield repr((launch.entry, launch.options, launch.global_size, launch.local_size))
+    for each in launch.arguments:
+        yield each.data.tobytes() if isinstance(each, Constant | Value) else repr(each)
