@@ -32,6 +32,7 @@ options = ["-cl-fp32-correctly-rounded-divide-sqrt"]
 input_types = ["float32"]
 output_types = ["int8"]
 axes = [-1]
+values = { nan = false }  # drivers may convert a NaN to any code
 when = ["max(zero_point) == 0 == min(zero_point)", "%s"]
 [kernel]
 entry = "weights"
