@@ -12,12 +12,15 @@ from suite.adapters.manifest.adapter import ManifestKernels
 from suite.adapters.python_file import PythonFile
 from suite.adapters.spec import Spec
 from suite.adapters.tuned import Tuned
+from suite.adapters.tunings import TunedManifest, entries_of
 from suite.impl.runtime.backend import Backend
 
 
 def load_implementation(spec: Spec, context: Backend) -> Implementation:
     if spec.name == "tuned":
-        return Tuned(context, spec.options)
+        return Tuned(context, spec.options, entries_of(spec, context.info))
+    if spec.tuning:
+        return TunedManifest(spec.manifests, context, entries_of(spec, context.info))
     if spec.has_kernels:
         return ManifestKernels(spec.manifests, context)
     if spec.name == "ggml":

@@ -47,6 +47,9 @@ class Spec:
     name: str  # a built-in name, or a file's suffix
     options: tuple[str, ...] = ()
     path: Path | None = None  # of the user's own code: a file, or ggml's folder
+    # The --tuning file that is for it and the device, and a digest of what that sets.
+    tuning: Path | None = None
+    tuning_digest: str = ""
 
     @property
     def has_kernels(self) -> bool:

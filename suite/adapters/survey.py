@@ -9,7 +9,8 @@ import modulefinder
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from suite.adapters.spec import SUITE_FOLDER, Spec
 from suite.digests import digest_of, file_digest, folder_digest
 from suite.errors import ImplementationError, InputError, UnsupportedError
 from suite.reference.layer import LAYERS
+from suite.runs.device import DeviceInfo
 from suite.runs.record import Verdict
 
 # The parts of the suite whose code decides what a built-in implementation does.
@@ -43,17 +45,39 @@ class Offer(msgspec.Struct, frozen=True):
     digest: str  # changes whenever what would run does
     layers: tuple[str, ...] | None = None  # None for all
     refusal: Refusal | None = None
+    tuning: str = ""  # the file
 
     def includes(self, layer: str) -> bool:
         return self.layers is None or layer in self.layers
 
 
+def tuned_specs(specs: list[Spec], files: Sequence[str], device: DeviceInfo) -> list[Spec]:
+    """Each with its own among the --tuning files. Checking those imports the kernels' plans."""
+    if not files:
+        return specs
+    child = Child(_Questions, os.environ, quiet=True)
+    try:
+        return list(child.call("of_tunings", specs, files, device))
+    except ImplementationError as error:
+        raise InputError(f"--tuning: {error.detail}") from None
+    finally:
+        child.close()
+
+
+def manifests_digest(manifests: Sequence[Manifest]) -> str:
+    return digest_of(part for each in manifests for part in _manifest_parts(each))
+
+
 def offer_of(spec: Spec, environment: Mapping[str, str], timeout: float) -> Offer:
+    if spec.tuning:
+        plain = offer_of(replace(spec, tuning=None), environment, timeout)
+        digest = digest_of([plain.digest, spec.tuning_digest])
+        return msgspec.structs.replace(plain, digest=digest, tuning=str(spec.tuning))
     if spec.name == "tuned":
         return Offer(_builtin_digest(spec, folder_digest(SUITE_FOLDER / "impl")))
     if spec.has_kernels:
         manifests = [load_manifest(path) for path in spec.manifests]
-        digest = digest_of(part for each in manifests for part in _manifest_parts(each))
+        digest = manifests_digest(manifests)
         layers = tuple(each.table.layer for each in manifests)
         return Offer(digest if spec.path else _builtin_digest(spec, digest), layers)
 
@@ -116,6 +140,9 @@ class _Questions:
         module = importlib.import_module(f"suite.adapters.peers.{spec.name}")
         layers = module.Peer(*spec.options).layers
         return layers and list(layers), []
+
+    def of_tunings(self, *arguments: object) -> object:
+        return importlib.import_module("suite.adapters.tunings").with_tunings(*arguments)
 
     def of_ggml(self, spec: Spec) -> tuple[list[str] | None, list[str]]:
         return list(Ggml(ggml.options_of(spec.options)).layers), []

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import suite
+from suite.adapters.survey import tuned_specs
 from suite.agent.source import write_source
 from suite.cli.common import (
     FAILED,
@@ -20,6 +21,7 @@ from suite.cli.common import (
 )
 from suite.cli.running import run
 from suite.cli.stored import compare, report
+from suite.cli.tuning import tune
 from suite.devices.advice import conda_advice, no_device_advice
 from suite.devices.survey import Survey, survey, survey_agent, survey_named
 from suite.errors import InputError
@@ -74,7 +76,7 @@ def _list(found: Survey) -> None:
         say(f"Not usable:{found.troubles}")
 
 
-for command in (run, report, compare):
+for command in (run, tune, report, compare):
     app.command()(command)
 
 
@@ -92,12 +94,11 @@ def export(
         notes = settings.selection.check()
         found = survey_named(options.driver, options.agent)
         chosen = found.choose(next(iter(options.device), None))
+        specs = tuned_specs(settings.specs, options.tuning, chosen.info)
         chosen.limit_to_driver()
         from suite.harness.export import export_cases  # loads OpenCL
 
-        notes += export_cases(
-            out, settings.selection, settings.specs, chosen, options.seed, options.exact
-        )
+        notes += export_cases(out, settings.selection, specs, chosen, options.seed, options.exact)
     say("\n".join(notes))
 
 

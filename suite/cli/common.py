@@ -23,6 +23,7 @@ SELECTING = (
     "driver",
     "agent",
     "impl",
+    "tuning",
     "layer",
     "case",
     "tier",

@@ -17,6 +17,7 @@ import typer
 
 from suite import processes
 from suite.adapters.spec import SUITE_FOLDER
+from suite.adapters.survey import tuned_specs
 from suite.cli.common import (
     FAILED,
     INTERRUPTED,
@@ -93,7 +94,7 @@ def run(
 
 def _require_no_files(settings: Settings, pytest_options: list[str]) -> None:
     named = [f"--impl {spec.text}" for spec in settings.specs if spec.path]
-    flags = "tensors", "model", "baseline", "resume"
+    flags = "tensors", "model", "tuning", "baseline", "resume"
     named += [f"--{flag}" for flag in flags if getattr(settings.options, flag)]
     named += [word for word in pytest_options if word.startswith(("--junit", "--benchmark-json="))]
     if named:
@@ -102,6 +103,7 @@ def _require_no_files(settings: Settings, pytest_options: list[str]) -> None:
 
 def _jobs(settings: Settings, out: Path) -> Iterator[_Job]:
     for device, options, subfolder in _targets(settings.options):
+        tuned_specs(settings.specs, options.tuning, device.info)  # before the first device's run
         stages = settings.stages
         if len(stages) > 1:
             stages = _stages_with_cases(settings.selection, device)

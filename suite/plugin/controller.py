@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from rich.console import Console, RenderableType
 
 from suite import processes
 from suite.adapters.manifest.extra_cases import extra_cases
-from suite.adapters.survey import offer_of
+from suite.adapters.survey import offer_of, tuned_specs
 from suite.devices.drivers import cache_environment, environment_for
 from suite.devices.known import known_failures
 from suite.devices.survey import survey_named
@@ -84,6 +85,7 @@ class Controller:
         found = survey_named(options.driver, options.agent)
         device = found.choose(next(iter(options.device), None))
         environment = environment_for(device.library)
+        settings = replace(settings, specs=tuned_specs(settings.specs, options.tuning, device.info))
         offers = {
             spec.label: offer_of(spec, environment, options.case_timeout) for spec in settings.specs
         }

@@ -13,7 +13,7 @@ import suite
 from suite.adapters.spec import SUITE_FOLDER
 from suite.adapters.survey import Offer
 from suite.devices.survey import Device
-from suite.digests import file_digest, folder_digest
+from suite.digests import digest_of, file_digest, folder_digest
 from suite.errors import InputError
 from suite.plugin.settings import Settings
 from suite.runs.claiming import LOCK_FILE
@@ -108,6 +108,8 @@ def setup_of(
     drivers = settings.options.driver
     digests = {f"package {name}": importlib.metadata.version(name) for name in _PACKAGES}
     digests |= {f"file {n}": file_digest(path) for n, path in settings.selection.files.items()}
+    if tunings := [spec.tuning_digest for spec in settings.specs if spec.tuning]:
+        digests["tuning"] = digest_of(sorted(tunings))
     if device.library_digest:
         digests[DRIVER_LIBRARY] = device.library_digest
     host = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"

@@ -17,7 +17,7 @@ from suite.runs.record import STAGES
 
 USUAL_ROUNDS, MOST_ROUNDS = (3, 12), 100
 # A shell turns `--impl kernels/*.py` into one flag and many words.
-_FLAGS_OF_FILES = ("--impl", "--tensors", "--model", "--driver")
+_FLAGS_OF_FILES = ("--impl", "--tensors", "--model", "--driver", "--tuning")
 
 
 def _option(metavar: str | None, help: str, default: Any = None, parse: type = str) -> Any:
@@ -48,6 +48,9 @@ class Options:
         "NAME",
         "[LABEL=]NAME[:OPTION,...]: tuned, stock, numpy, onnxruntime, torch, litert, gguf, "
         "ggml:lib=DIR, a .py file or a .toml manifest. Default: tuned and stock.",
+    )
+    tuning: Sequence[str] = _repeatable(
+        "FILE", "What `clquant tune` wrote, for tuned or a manifest: one file for each device."
     )
     layer: Sequence[str] = _repeatable("LAYER", "A layer, or builtins for the driver probes.")
     case: Sequence[str] = _repeatable("GLOB", "A glob over case ids, or any one well-formed id.")

@@ -31,10 +31,12 @@ def variables_for_replay(settings: Settings, device: Device) -> dict[str, str]:
 
 def replay_command(result: Result, settings: Settings, assignment: Assignment) -> str:
     record, needs, given = result.record, result.replay, settings.options
+    offer = assignment.offers.get(record.impl)
     options = replace(
         given,
         device=[assignment.device_name],
         impl=[spec.text for spec in settings.specs if spec.label == record.impl],
+        tuning=[offer.tuning] if offer and offer.tuning else [],
         repeat=max(needs.repeat, given.repeat),
         baseline=None,
         name=None,

@@ -1,7 +1,7 @@
 """A run's options, checked; and what the controller tells its workers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +85,10 @@ class Assignment(msgspec.Struct, frozen=True):
     # These two are as of the worker's start.
     ended: frozenset[Key] = frozenset()  # what gets no further round
     undiagnosed: frozenset[str] = frozenset()  # labels whose diagnosis killed a worker
+
+    def tuned(self, spec: Spec) -> Spec:
+        file = self.offers[spec.label].tuning
+        return replace(spec, tuning=Path(file)) if file else spec
 
     def extra_cases_of(self, stage: str) -> list[Case]:
         return [case_of(each) for each in self.extra_cases.get(stage, ())]

@@ -37,7 +37,7 @@ class Worker:
         options, device = settings.options, assignment.device.info
         self._runner = Runner(
             device,
-            settings.specs,
+            [assignment.tuned(spec) for spec in settings.specs],
             Rounds(device, settings.rounds_on(device), options.time_failures),
             options.seed,
             options.repeat,

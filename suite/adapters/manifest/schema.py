@@ -131,6 +131,7 @@ class ManifestTable(_Table, frozen=True):
     options: list[str | Conditional] = []
     defines: dict[str, Expression | Conditional] = {}
     let: dict[str, Expression] = {}
+    tune: dict[str, list[Expression]] = {}  # other values for names under [let]
     scratch: dict[str, Expression] = {}
     tensors: dict[str, Storage] = {}
 
@@ -183,7 +184,10 @@ def load_manifest(path: Path) -> Manifest:
         names = names_for(layer)
         for name, expression in table.let.items():
             _check(f"let.{name}", expression, names)
+            _check(f"tune.{name}", table.tune.get(name, []), names)
             names.add(name)
+        for name in table.tune.keys() - table.let.keys():
+            raise InputError(f"tune.{name}: it needs its usual value under [let]")
         _check("supports.when", table.supports.when, names)
         _check_build("", table, names)
         for name, expression in table.scratch.items():

@@ -200,7 +200,7 @@ def _design(
         source, destination = map(Tensor, names)
         return plan_map(target, kernel, source, destination, channels, src.size, constants)
 
-    return Design({names[0]: src}, {names[1]: dst}, plan)
+    return Design({names[0]: src}, {names[1]: dst}, plan, layer=kernel.entry)
 
 
 def _multiplier(codes: DType, src: Quantization, dst: Quantization) -> float:

@@ -69,7 +69,7 @@ def _design(
         more = placed(Tensor("scale"), Tensor("zero_point"))
         return [*earlier, replace(last, arguments=(*last.arguments, *more))]
 
-    return Design({"x": info_of(x)}, outputs, plan)
+    return Design({"x": info_of(x)}, outputs, plan, layer="dynamic_quantize")
 
 
 DESIGNS.update(dynamic_quantize=_design)

@@ -72,7 +72,7 @@ def _quantize(x: Shaped, format: str, data: TensorInfo | None = None) -> Design:
     data = inferred("data", data, bytes_for(x, block))
     kernel = Kernel("gguf/gguf.cl", "quantize_gguf", x.dtype, UINT8)
     plan = functools.partial(_plan, kernel, block, floats.size, ("x", "data"))
-    return Design({"x": floats}, {"data": data}, plan)
+    return Design({"x": floats}, {"data": data}, plan, layer="quantize_gguf")
 
 
 def _dequantize(data: Shaped, format: str, x: TensorInfo | None = None) -> Design:
@@ -80,7 +80,7 @@ def _dequantize(data: Shaped, format: str, x: TensorInfo | None = None) -> Desig
     x = inferred("x", x, floats_for(data, block))
     kernel = Kernel("gguf/gguf.cl", "dequantize_gguf", UINT8, FLOAT32)
     plan = functools.partial(_plan, kernel, block, x.size, ("data", "x"))
-    return Design({"data": info_of(data)}, {"x": x}, plan)
+    return Design({"data": info_of(data)}, {"x": x}, plan, layer="dequantize_gguf")
 
 
 def _plan(

@@ -126,7 +126,14 @@ def _design(
             plan_product(target, kernel, sizes, packed.tiling, *operands, tap_bytes=sizes.depth),
         ]
 
-    return Design({"x": info_of(x)}, {"y": y}, plan, {"weights": info_of(weights)}, prepare)
+    return Design(
+        {"x": info_of(x)},
+        {"y": y},
+        plan,
+        {"weights": info_of(weights)},
+        prepare,
+        layer="hybrid_fully_connected",
+    )
 
 
 DESIGNS.update(hybrid_fully_connected=_design)

@@ -29,8 +29,9 @@ def product_design(
     given = operands.product_parameters(x, weights, y or output, bias, clamp, output_stage)
     tensors = {"x": info_of(x)}, {"y": output}
     once = {"weights": info_of(weights)}
+    layer = "quantized_conv2d" if window else "quantized_fully_connected"
     if not output.size:
-        return Design(*tensors, lambda target: [], once)
+        return Design(*tensors, lambda target: [], once, layer=layer)
     groups, taps = window.groups if window else 1, math.prod(weights.shape[1:-1])
     rows, columns = math.prod(output.shape[:-1]), weights.shape[0] // groups
     sizes = Sizes(rows, columns, weights.shape[-1], taps, groups)
@@ -42,7 +43,7 @@ def product_design(
         windows = Windows(*extents, window.stride, window.dilation, *window.padding[::2])
     kind = Depthwise if groups > 1 and sizes.depth == 1 else Product
     product = kind(sizes, windows, x.dtype, weights.dtype, given)
-    return Design(*tensors, product.plan, once, product.prepare)
+    return Design(*tensors, product.plan, once, product.prepare, layer=layer)
 
 
 def output_of(
@@ -64,4 +65,4 @@ def rescale_design(
     require_like("y", y, operands.rescaled_of(sums, y.dtype))
     given = operands.rescale_parameters(sums, y, weight_scale, bias, clamp, output_stage)
     plan = functools.partial(plan_rescale, sums.size, given)
-    return Design({"sums": info_of(sums)}, {"y": info_of(y)}, plan)
+    return Design({"sums": info_of(sums)}, {"y": info_of(y)}, plan, layer="rescale")

@@ -64,7 +64,15 @@ def _design(
     # More precision is always legal, so float16 runs as float32. So does a sum of no terms.
     product = Product(sizes, format_of(format), arithmetic == "int8" and sizes.depth > 0)
     once = {"data": info_of(data)}
-    return Design({"x": info_of(x)}, {"y": y}, product.plan, once, product.prepare)
+    return Design(
+        {"x": info_of(x)},
+        {"y": y},
+        product.plan,
+        once,
+        product.prepare,
+        layer="matmul_gguf",
+        arithmetic=arithmetic,
+    )
 
 
 DESIGNS.update(matmul_gguf=_design)

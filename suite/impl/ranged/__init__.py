@@ -88,7 +88,7 @@ def _min_max(x: Shaped, pairs: TensorInfo | None = None) -> Design:
     def plan(target: Target) -> list[Launch]:
         return plan_reduce(target, kernel, _X, _PAIRS, rows=rows, length=length)
 
-    return Design({"x": info_of(x)}, outputs, plan)
+    return Design({"x": info_of(x)}, outputs, plan, layer="min_max")
 
 
 def _range_quantize(
@@ -104,7 +104,7 @@ def _range_quantize(
     def plan(target: Target) -> list[Launch]:
         return plan_reduce_and_map(target, kernel, _X, _Q, _PAIRS, rows=rows, length=length)
 
-    return Design({"x": info_of(x)}, outputs, plan)
+    return Design({"x": info_of(x)}, outputs, plan, layer="range_quantize")
 
 
 def _range_dequantize(q: Shaped, pairs: Shaped, x: TensorInfo | None = None) -> Design:
@@ -119,7 +119,9 @@ def _range_dequantize(q: Shaped, pairs: Shaped, x: TensorInfo | None = None) -> 
         channels = channels_by_row(_PAIRS, rows, length)
         return plan_map(target, kernel, _Q, _X, channels, rows * length)
 
-    return Design({"q": info_of(q), "pairs": info_of(pairs)}, outputs, plan)
+    return Design(
+        {"q": info_of(q), "pairs": info_of(pairs)}, outputs, plan, layer="range_dequantize"
+    )
 
 
 def _blocks(tensor: Shaped) -> tuple[int, int]:

@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 import pyopencl as cl
@@ -15,14 +16,18 @@ from suite.impl.runtime.executor import Executor
 from suite.impl.runtime.launch import Launch
 from suite.impl.runtime.local import LocalMemory, LocalWork, buffer_of
 from suite.impl.tuning import target_for
+from suite.impl.tuning.file import tuned_entries
 
 DeviceLike: TypeAlias = str | int | cl.Device | cl.CommandQueue | None
 
 
 class Context(Backend):
-    """`device` is what `--device` takes, a `pyopencl.Device`, or a queue of the caller's own."""
+    """`device` is what `--device` takes, a `pyopencl.Device`, or a queue of the caller's own.
 
-    def __init__(self, device: DeviceLike = None) -> None:
+    `tuning` is a file that `clquant tune` wrote for that device.
+    """
+
+    def __init__(self, device: DeviceLike = None, tuning: str | Path | None = None) -> None:
         note_use()
         if not isinstance(device, cl.CommandQueue):
             found = device if isinstance(device, cl.Device) else find_device(device)
@@ -34,7 +39,8 @@ class Context(Backend):
         self.queue: cl.CommandQueue = device
         self.device: cl.Device = device.device
         self.info = describe(self.device)
-        self.target = target_for(self.info)
+        entries = [] if tuning is None else tuned_entries(Path(tuning).expanduser(), self.info)
+        self.target = target_for(self.info, tuning=entries)
         self._programs: dict[tuple[str, tuple[str, ...]], cl.Program] = {}
         self._needs: dict[tuple[str, tuple[str, ...], str], KernelFacts] = {}
         self._building = threading.Lock()

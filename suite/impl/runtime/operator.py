@@ -14,6 +14,7 @@ from suite.impl.runtime.context import Context
 from suite.impl.runtime.executor import Executor
 from suite.impl.runtime.launch import Launch
 from suite.impl.tuning import Target
+from suite.impl.tuning.entries import WorkClass, work_class
 from suite.tensor.info import Status, TensorInfo, require_like
 
 ROUNDS_TOWARD_ZERO = "the layers round to nearest, and this device only rounds toward zero"
@@ -29,6 +30,13 @@ class Design:
     # Inputs that are given once, and the launches that copy them into the operator's scratch.
     prepared: Mapping[str, TensorInfo] = field(default_factory=dict)
     plan_preparation: Callable[[Target], list[Launch]] = lambda target: []
+    layer: str = field(kw_only=True)
+    arithmetic: str = field(default="", kw_only=True)  # where the layer leaves a choice
+
+    @property
+    def work(self) -> WorkClass:
+        tensors = [*self.inputs.values(), *self.outputs.values()]
+        return work_class(self.layer, tensors, [*self.prepared.values()], self.arithmetic)
 
 
 def fitted(context: Backend, design: Design, target: Target) -> tuple[list[Launch], list[Launch]]:
@@ -37,6 +45,7 @@ def fitted(context: Backend, design: Design, target: Target) -> tuple[list[Launc
         raise UnsupportedError("the kernels need 64-bit integers, which this device lacks")
     if not context.info.rounds_to_nearest:
         raise UnsupportedError(ROUNDS_TOWARD_ZERO)
+    target = target.for_work(design.work)
     while True:
         preparation, launches = design.plan_preparation(target), design.plan(target)
         # Only a built kernel tells its work-group limit, which may be below the device's.

@@ -32,9 +32,9 @@ class BuildParameters(Parameters, skeleton="build"):
         cpu=("auto", "driver", "reciprocal", "doubles"), any=("auto", "driver", "reciprocal")
     )
     # Which tensors a CPU prefetches: "large" ones are those beyond its cache.
-    prefetch: str = parameter(cpu=("auto", "large", "all", "none"), any=("none",))
+    prefetch: str = parameter(cpu=("large", "all", "none"), any=("none",))
     # Whether the output of a prefetched tensor is written "around" the cache or "through" it.
-    stores: str = parameter(cpu=("auto", "around", "through"), any=("through",))
+    stores: str = parameter(cpu=("around", "through"), any=("through",))
     index_bits: int = parameter(cpu=(64,), any=(32, 64))  # 64 anyway, where 32 are too few
 
 
@@ -117,13 +117,9 @@ def _way_to_divide(target: Target, build: BuildParameters) -> str:
 
 def _streaming(target: Target, build: BuildParameters, nbytes: int) -> tuple[bool, bool]:
     """Whether the kernel prefetches, and whether it then writes around the cache."""
-    prefetch, stores = ("all", "through") if target.device.streams_slowly else ("large", "around")
-    prefetch = prefetch if build.prefetch == "auto" else build.prefetch
-    stores = stores if build.stores == "auto" else build.stores
-    prefetches = prefetch == "all" or (
-        prefetch == "large" and nbytes >= target.device.info.cache_bytes
-    )
-    return prefetches, prefetches and stores == "around"
+    is_large = nbytes >= target.device.info.cache_bytes
+    prefetches = build.prefetch == "all" or (build.prefetch == "large" and is_large)
+    return prefetches, prefetches and build.stores == "around"
 
 
 def placed(*memory: Memory) -> list[Argument]:

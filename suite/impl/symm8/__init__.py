@@ -66,7 +66,7 @@ def _scale_factor(x: Shaped, scales: TensorInfo | None = None) -> Design:
     def plan(target: Target) -> list[Launch]:
         return plan_reduce(target, kernel, _X, _SCALES, rows=rows, length=length)
 
-    return Design({"x": info_of(x)}, {"scales": scales}, plan)
+    return Design({"x": info_of(x)}, {"scales": scales}, plan, layer="scale_factor_symm8")
 
 
 def _quantize(x: Shaped, q: TensorInfo | None = None, scales: TensorInfo | None = None) -> Design:
@@ -78,7 +78,7 @@ def _quantize(x: Shaped, q: TensorInfo | None = None, scales: TensorInfo | None 
     def plan(target: Target) -> list[Launch]:
         return plan_reduce_and_map(target, kernel, _X, _Q, _SCALES, rows=rows, length=length)
 
-    return Design({"x": info_of(x)}, outputs, plan)
+    return Design({"x": info_of(x)}, outputs, plan, layer="quantize_symm8")
 
 
 DESIGNS.update(scale_factor_symm8=_scale_factor, quantize_symm8=_quantize)

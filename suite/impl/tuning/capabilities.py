@@ -7,8 +7,6 @@ from suite.runs.device import DeviceInfo
 
 # NVIDIA's compute capabilities.
 _FIRST_WITH_DP4A, _FIRST_WITH_MMA, _FIRST_WITH_BFLOATS = (6, 1), (8, 0), (8, 0)
-# With more cores the memory itself is the limit, and streaming stores win again.
-_MOST_SLOWLY_STREAMING_CORES = 8
 
 
 @dataclass(frozen=True)
@@ -20,8 +18,6 @@ class Capabilities:
     dot: str  # the integer dot product instruction: see skeletons/common/dot.h
     has_tensor_cores: bool
     converts_bfloats: bool  # with NVIDIA's instruction
-    # Xeons from Skylake to Cooper Lake: a core streams at about two thirds of its cached rate.
-    streams_slowly: bool
 
 
 def capabilities_of(device: DeviceInfo, without: Collection[str] = ()) -> Capabilities:
@@ -31,7 +27,6 @@ def capabilities_of(device: DeviceInfo, without: Collection[str] = ()) -> Capabi
         dot = "NVIDIA"
     if "portable-dot" in without:
         dot = "PORTABLE"
-    is_wide_intel = device.vendor == "GenuineIntel" and device.float_width >= 16
     return Capabilities(
         info=device,
         exact_divide=device.exact_divide and "soft-divide" not in without,
@@ -40,7 +35,4 @@ def capabilities_of(device: DeviceInfo, without: Collection[str] = ()) -> Capabi
         dot=dot,
         has_tensor_cores=dot == "NVIDIA" and device.compute_capability >= _FIRST_WITH_MMA,
         converts_bfloats=device.compute_capability >= _FIRST_WITH_BFLOATS,
-        streams_slowly=is_wide_intel
-        and "AVX512_ICL" in device.cpu_lacks
-        and device.compute_units <= _MOST_SLOWLY_STREAMING_CORES,
     )
