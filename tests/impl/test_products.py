@@ -28,7 +28,7 @@ CASES = [MATMUL, FULLY_CONNECTED, CONVOLUTION, DEPTHWISE, RESCALE]
 TENSOR_CORES = {"kind": "gpu", "compute_capability": (9, 0), "max_work_group": 1024}
 
 
-@pytest.mark.parametrize("case", map(case_of, CASES), ids=lambda case: case.layer)
+@pytest.mark.parametrize("case", [case_of(each) for each in CASES], ids=lambda case: case.layer)
 def test_a_function_takes_arrays_on_the_host_or_the_device(context, case):
     call = case.call()
     wanted = getattr(reference, case.layer)(**call.inputs, **call.parameters)
