@@ -16,6 +16,7 @@ import pytest
 import typer
 
 from suite import processes
+from suite.adapters.manifest.extra_cases import extra_cases
 from suite.adapters.spec import SUITE_FOLDER
 from suite.adapters.survey import tuned_specs
 from suite.cli.common import (
@@ -30,6 +31,7 @@ from suite.cli.common import (
 )
 from suite.cli.hosts import run_on_hosts
 from suite.cli.stored import close_run
+from suite.datasets.case import Case
 from suite.datasets.family import QUICK, SMOKE
 from suite.datasets.selection import Selection
 from suite.devices.survey import Device, survey_named
@@ -106,14 +108,20 @@ def _jobs(settings: Settings, out: Path) -> Iterator[_Job]:
         tuned_specs(settings.specs, options.tuning, device.info)  # before the first device's run
         stages = settings.stages
         if len(stages) > 1:
-            stages = _stages_with_cases(settings.selection, device)
+            stages = _stages_with_cases(settings, device)
         yield from (_Job(device, options, stage, out / subfolder) for stage in stages)
 
 
-def _stages_with_cases(selection: Selection, device: Device) -> Sequence[str]:
+def _stages_with_cases(settings: Settings, device: Device) -> Sequence[str]:
     """An id that one stage lists runs in that stage alone. One that neither lists runs in both."""
-    judged = {case.id for case in selection.listed_for_validation()}
-    timed = {case.id for case in selection.listed_for_benchmark(device.info)}
+    selection = settings.selection
+
+    def ids(stage: str, listed: list[Case]) -> set[str]:
+        added = extra_cases(settings.specs, selection, stage, device.info, settings.options.seed)
+        return {case.id for case in (*listed, *(added if selection.globs else ()))}
+
+    judged = ids(VALIDATION, selection.listed_for_validation())
+    timed = ids(BENCHMARK, selection.listed_for_benchmark(device.info))
     if any(case.id not in judged | timed for case in selection.named_cases):
         return STAGES
     if not timed:
