@@ -37,7 +37,7 @@ def default_entries(device: DeviceInfo) -> list[Entry]:
 
 
 def _holds(wanted: bool | int | str | _Range, fact: object) -> bool:
-    if isinstance(fact, tuple):
+    if isinstance(fact, tuple | list):
         return any(_holds(wanted, each) for each in fact)
     if isinstance(wanted, _Range):
         return isinstance(fact, int) and wanted.least <= fact <= wanted.most
