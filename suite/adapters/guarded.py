@@ -36,7 +36,12 @@ class GuardedBuffer:
             self.memory.fill(self._inside, self._byte)
             return
         image, started = self._from_start.image(tensor), self._clock()
-        (self.memory.overwrite if over_result else self.memory.write)(self._inside.start, image)
+        if not self.layout.is_dense:
+            self.memory.write_padded(self._inside.start, image, _padded_rows(self.layout))
+        elif over_result:
+            self.memory.overwrite(self._inside.start, image)
+        else:
+            self.memory.write(self._inside.start, image)
         self.transfer_s = self._clock() - started
 
     def read_guards(self) -> Callable[[], list[Fault]]:
@@ -74,3 +79,11 @@ class GuardedBuffer:
     def _faults(self, cause: str, changed: Array) -> list[Fault]:
         count = np.count_nonzero(changed)
         return [Fault(cause, f"{self.name}: {cause}, {count:,} bytes")] if count else []
+
+
+def _padded_rows(layout: Layout) -> list[tuple[int, int]]:
+    axes = sorted(zip(layout.strides, layout.info.shape, strict=True), reverse=True)
+    sizes = [*(stride * count for stride, count in axes[1:]), layout.info.dtype.itemsize]
+    return [
+        (size, stride) for size, (stride, _) in zip(sizes, axes, strict=True) if 0 < size < stride
+    ]

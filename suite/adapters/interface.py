@@ -2,7 +2,7 @@
 
 import abc
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -96,6 +96,7 @@ class Prepared(abc.ABC):
     # Set where the runtime's nearest operator is timed in the layer's place: a sentence on how it
     # differs. The layer's rules do not apply, so `read` checks it against its own definition.
     stand_in: str = ""
+    is_remote = False  # it runs at the end of a pipe, where each answer takes a round trip
 
     def begin_draw(self, number: int) -> None:  # noqa: B027
         """Says which of the case's draws is loaded next. Without this call it is the first."""
@@ -119,6 +120,11 @@ class Prepared(abc.ABC):
         started = time.perf_counter()
         device_s = self.run()
         return Reading(time.perf_counter() - started, device_s)
+
+    def ask_timed_run(self) -> Callable[[], Reading]:
+        """Returns what fetches the reading. A remote case may not have run until then."""
+        reading = self.timed_run()
+        return lambda: reading
 
     @abc.abstractmethod
     def read(self) -> Observed: ...

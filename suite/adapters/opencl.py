@@ -2,7 +2,7 @@
 
 import abc
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from suite.adapters.guarded import GuardedBuffer
@@ -19,7 +19,7 @@ from suite.adapters.interface import (
 from suite.adapters.layout import GUARD_BYTES, Layout, scratch_layouts
 from suite.adapters.rules import rules_for
 from suite.errors import InputError, UnsupportedError
-from suite.impl.runtime.backend import Backend, Work
+from suite.impl.runtime.backend import Backend, Times, Work
 from suite.impl.runtime.context import driver_errors
 from suite.impl.runtime.launch import Launch, scratch_sizes
 from suite.impl.runtime.operator import ROUNDS_TOWARD_ZERO
@@ -59,6 +59,7 @@ class OpenCLCase(Prepared):
             for each in plan.launches
         )
         self.rules = rules_for(context.info, plan.all_launches)
+        self.is_remote = context.is_remote
         self.buffers: dict[str, GuardedBuffer] = {}
         self._inputs: Tensors = {}
         self._expected: Tensors = {}
@@ -114,8 +115,9 @@ class OpenCLCase(Prepared):
     def _may_rehearse(self, poison: Tensors) -> bool:
         """Not where the run would find what an earlier one left in the scratch."""
         is_fresh = not self._outputs or not self._scratch
-        large = (each for each in poison.values() if each.nbytes >= _REHEARSED_BYTES)
-        return self.context.is_remote and is_fresh and not all(map(is_blank, large))
+        dense = (each for name, each in poison.items() if self.buffers[name].layout.is_dense)
+        large = (each for each in dense if each.nbytes >= _REHEARSED_BYTES)
+        return self.is_remote and is_fresh and not all(map(is_blank, large))
 
     def _rehearse(self, inputs: Tensors, outputs: Tensors) -> None:
         """Poison is the right result with some bits flipped, so a run spares the pipe most of it.
@@ -138,7 +140,15 @@ class OpenCLCase(Prepared):
 
     def timed_run(self) -> Reading:
         with driver_errors(self._running):
-            times = self._work.timed_run()
+            return self._reading(self._work.timed_run())
+
+    def ask_timed_run(self) -> Callable[[], Reading]:
+        if not self.is_remote:
+            return super().ask_timed_run()
+        fetch = self._work.ask_timed_run()
+        return lambda: self._reading(fetch())
+
+    def _reading(self, times: Times) -> Reading:
         # The copies to and from images are the suite's own, so their time does not count.
         device_s = sum(times.launches_s) if self._has_images and times.spans else times.device_s
         return Reading(times.wall_s, device_s, times.launches_s)

@@ -15,7 +15,6 @@ from zlib_ng.zlib_ng import crc32
 MOST_PAYLOAD, SLOTS = 1 << 23, 1 << 16
 # A command moves a piece at most. Each chunk of a piece has its own checksum.
 PIECE, CHUNK = 1 << 20, 1 << 12
-BLOCK = 512  # the bytes that repeat, or are sent, together
 # A terminal or a text-mode pipe would change these bytes.
 MARK = b"\xffclq\r\n\x1a\n"
 _FRAME = struct.Struct("<IIII")  # after the mark: kind, command's number, length, checksum
@@ -50,6 +49,8 @@ class Command(enum.IntEnum):
     RUN = 22  # ; steps
     TIMED_RUN = 23  # ; steps -> nanoseconds by the wall clock, each launch's start and end
     SCALE = 24  # buffer, start, count, new start, CRC-32 of the result; see repeats.py
+    # Copies the other buffer's rows to a wider stride, and fills the gaps.
+    SPREAD = 25  # buffer, start, count, other buffer, bytes of a row, stride, byte
 
 
 class Step(enum.IntEnum):

@@ -5,9 +5,9 @@ Large tensors repeat a pool of values: as it is, or as float32 with another fact
 
 import numpy as np
 
-from suite.agent.protocol import BLOCK
 from suite.tensor.types import Array
 
+BLOCK = 512  # the bytes that repeat, or are sent, together
 _LEAST_PERIODIC, _LONGEST_PERIOD, _SLAB = 1 << 13, 1 << 26, 1 << 22
 _ANCHOR_BYTES, _SAMPLES = 64, 256
 _LEAST_NORMAL = np.finfo(np.float32).smallest_normal
@@ -51,22 +51,19 @@ def repeated_blocks(data: Array, period: int) -> Array:
 
 
 def as_scaled(piece: Array, earlier: Array) -> bytes:
-    """The payload of a SCALE command that makes `piece` from `earlier`. Both are whole blocks.
+    """The payload of a SCALE command that makes `piece` from `earlier`. Both are pairs of floats.
 
-    It has a float64 factor for each block. Then, for each block that has one, two bits for each
-    float: the last bit's error, plus 2. Then the bytes of the other blocks, whose factor is 0.
+    Each float is guessed to have changed by the same factor as the one before it. Four bits give
+    the guess's error in the last place, plus 8. Where they are 0 the float itself follows.
     """
-    new, old = (each.view("<f4").reshape(-1, BLOCK // 4) for each in (piece, earlier))
+    new, old = piece.view("<f4"), earlier.view("<f4")
+    guess = np.zeros_like(new)
     with np.errstate(all="ignore"):
-        wide = old.astype(np.float64)
-        factors = (new / wide).mean(axis=1)
-        guess = (wide * factors[:, None]).astype(np.float32)
-        errors = new.view(np.uint32) - guess.view(np.uint32) + np.uint32(2)
+        guess[1:] = np.multiply(old[1:], new[:-1], dtype=np.float64) / old[:-1]
+        errors = new.view(np.uint32) - guess.view(np.uint32) + np.uint32(8)
         # A device may flush subnormals, and has NaNs of its own.
-        is_normal = np.minimum(np.abs(old), np.abs(guess)).min(axis=1) > _LEAST_NORMAL
-    fits = (errors.max(axis=1) < 4) & is_normal & np.isfinite(factors)
-    fours = errors[fits].astype(np.uint8).view("<u4")
-    bits = (fours | fours >> 6 | fours >> 12 | fours >> 18).astype(np.uint8)
-    return (
-        np.where(fits, factors, 0).astype("<f8").tobytes() + bits.tobytes() + new[~fits].tobytes()
-    )
+        is_normal = np.minimum(np.abs(old), np.abs(new)) > _LEAST_NORMAL
+        fits = (errors < 16) & is_normal & (np.abs(guess) > _LEAST_NORMAL)
+    fits[1:] &= is_normal[:-1]
+    codes = errors.astype(np.uint8) * fits
+    return bytes((codes[0::2] | codes[1::2] << 4).tobytes() + new[codes == 0].tobytes())

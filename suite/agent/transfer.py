@@ -13,8 +13,8 @@ import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from suite.agent.link import Link
-from suite.agent.protocol import BLOCK, CHUNK, PIECE, Command
-from suite.agent.repeats import as_scaled, period_of, repeated_blocks, scaled_period_of
+from suite.agent.protocol import CHUNK, PIECE, Command
+from suite.agent.repeats import BLOCK, as_scaled, period_of, repeated_blocks, scaled_period_of
 from suite.tensor.types import Array
 
 
@@ -45,17 +45,24 @@ class Uploader:
         link, asked = self._link, []
         for at in range(0, data.size, PIECE):
             piece = data[at : at + PIECE]
-            values = buffer, start + at, piece.size, int(piece[0])
-            asked.append(link.send(Command.FLIP, *values, payload=_checksums(piece)))
-        differs = np.frombuffer(b"".join(map(link.reply, asked)), np.uint8) != 0
-        if differs.size != -(-data.size // CHUNK):
-            link.refuse("a reply of a wrong length")
-        if differs.mean() > 0.5:
+            key = hashlib.sha256(piece.data).digest()
+            if not self._recalled(key, buffer, start + at, piece.size):
+                values = buffer, start + at, piece.size, int(piece[0])
+                number = link.send(Command.FLIP, *values, payload=_checksums(piece))
+                asked.append((start + at, piece, key, number))
+        answers = [np.frombuffer(link.reply(number), np.uint8) != 0 for *_, number in asked]
+        if 2 * sum(map(np.count_nonzero, answers)) > data.size / CHUNK:
             self.write(buffer, start, data)
             return
-        for part, is_wrong in _runs(differs, CHUNK, data.size):
-            if is_wrong:
-                self.write(buffer, start + part.start, data[part.start : part.stop])
+        for (at, piece, key, _), differs in zip(asked, answers, strict=True):
+            if differs.size != -(-piece.size // CHUNK):
+                link.refuse("a reply of a wrong length")
+            for part, is_wrong in _runs(differs, CHUNK, piece.size):
+                if is_wrong:
+                    wrong = piece[part.start : part.stop]
+                    link.send(Command.WRITE, buffer, at + part.start, payload=wrong.data)
+            if key not in self._kept:
+                self._keep(key, buffer, at, piece.size)
 
     def _repeat(self, buffer: int, start: int, count: int, period: int) -> None:
         """A copy may not overlap itself, so each takes all the whole periods that are there."""
@@ -72,9 +79,7 @@ class Uploader:
             link.send(Command.WRITE, buffer, start, payload=piece.data)
             return
         key = hashlib.sha256(piece.data).digest()
-        if key in self._kept:
-            place = self._kept[key] % self._capacity
-            link.send(Command.COPY, self._slot, place, buffer, start, piece.size)
+        if self._recalled(key, buffer, start, piece.size):
             return
         done = piece.size // BLOCK * BLOCK if before.size else 0
         if done:
@@ -84,17 +89,24 @@ class Uploader:
             )
         if done < piece.size:
             link.send(Command.WRITE, buffer, start + done, payload=piece[done:].data)
-        link.send(Command.COPY, buffer, start, self._slot, self._keep(key, piece.size), piece.size)
+        self._keep(key, buffer, start, piece.size)
 
-    def _keep(self, key: bytes, size: int) -> int:
-        """Returns the place in the ring."""
+    def _recalled(self, key: bytes, buffer: int, start: int, size: int) -> bool:
+        if key in self._kept:
+            place = self._kept[key] % self._capacity
+            self._link.send(Command.COPY, self._slot, place, buffer, start, size)
+        return key in self._kept
+
+    def _keep(self, key: bytes, buffer: int, start: int, size: int) -> None:
         if self._head % self._capacity + size > self._capacity:
             self._head += -self._head % self._capacity
         self._kept[key] = self._head
         self._head += size
         while next(iter(self._kept.values())) < self._head - self._capacity:
             self._kept.popitem(last=False)
-        return self._kept[key] % self._capacity
+        self._link.send(
+            Command.COPY, buffer, start, self._slot, self._kept[key] % self._capacity, size
+        )
 
 
 def download(link: Link, buffer: int, part: range, likely: Array | None) -> Callable[[], Array]:

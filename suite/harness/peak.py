@@ -49,9 +49,9 @@ def further_rounds(rounds: int) -> range:
     return range(rounds, _COPIES_IN_A_ROUND * rounds)
 
 
-def moment_of(further_round: int, rounds: int) -> tuple[int, float]:
-    """The round in which it takes place, and the share of that round before it."""
-    part, number = divmod(further_round, rounds)
+def moment_of(copy_round: int, rounds: int) -> tuple[int, float]:
+    """The round in which a copy takes place, and the share of that round before it."""
+    part, number = divmod(copy_round, rounds)
     return number, part / _COPIES_IN_A_ROUND
 
 

@@ -1,5 +1,6 @@
 """Takes one round's samples of a prepared case."""
 
+import collections
 import math
 import statistics
 from collections.abc import Callable
@@ -67,30 +68,40 @@ def measure(
     launches: list[tuple[float, ...]] = []
     taken = [earlier] if earlier and pace_s > _WARM_UP_SECONDS and not evicted_bytes else []
 
+    in_all = max(_FEWEST_SAMPLES, min(_SAMPLING_SECONDS / pace_s, _MOST_SAMPLES))
+    count = math.ceil((min(in_all, _MOST_COLD_SAMPLES) if evicted_bytes else in_all) / rounds)
+    may_queue = not note and pace_s < _QUEUED_BELOW_S
+    # For each sample, what fetches its plain run and, on a GPU, its run from the queue.
+    asked = collections.deque[list[Callable[[], Reading]]]()
+
     def evict() -> None:
         if evicted_bytes:
             prepared.evict_cache(evicted_bytes)
 
-    def run_once() -> None:
+    def ask() -> list[Callable[[], Reading]]:
+        nonlocal may_queue
         evict()
-        wall, device, each_launch = taken.pop() if taken else prepared.timed_run()
-        walls.append(wall)
-        agreed.append(0 < (device or 0) <= 1.1 * wall)
-        may_queue = device and not note and pace_s < _QUEUED_BELOW_S
+        runs = [iter([taken.pop()]).__next__ if taken else prepared.ask_timed_run()]
         if may_queue:
             evict()
-        if may_queue and prepared.keep_busy():
-            _, device, each_launch = prepared.timed_run()
+            may_queue = prepared.keep_busy()
+        return [*runs, prepared.ask_timed_run()] if may_queue else runs
+
+    def run_once() -> None:
+        if not asked:
+            asked.extend(ask() for _ in range(count if prepared.is_remote else 1))
+        (wall, device, each_launch), *queued = (fetch() for fetch in asked.popleft())
+        walls.append(wall)
+        agreed.append(0 < (device or 0) <= 1.1 * wall)
+        if device and queued:
+            _, device, each_launch = queued[0]
             agreed.append((device or 0) > 0)
         if device is not None:
             devices.append(device)
             launches.append(each_launch)
         STOPWATCH.advance(wall if note else device or wall)
 
-    in_all = max(_FEWEST_SAMPLES, min(_SAMPLING_SECONDS / pace_s, _MOST_SAMPLES))
-    if evicted_bytes:
-        in_all = min(in_all, _MOST_COLD_SAMPLES)
-    sampler(run_once, math.ceil(in_all / rounds))
+    sampler(run_once, count)
     if devices and not note and not all(agreed):
         note = "the driver's timer disagrees with the wall clock on this case"
     on_device = bool(devices) and not note

@@ -7,12 +7,13 @@ import signal
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 
 import msgspec
 import pytest
 
 from suite import processes
+from suite.adapters.spec import DRIVER_LABEL
 from suite.agent.link import SILENCE_OBSERVERS, LinkError
 from suite.errors import HostError
 from suite.harness import boundary
@@ -125,16 +126,10 @@ class Worker:
             each for each in items if _key_of(each) or not each.get_closest_marker("trials")
         ]
         keys = {item.nodeid: key for item in items if (key := _key_of(item))}
-        rounds = self._runner.rounds.count
-        sizes = Counter(key.round for key in keys.values() if key.stage == BENCHMARK)
-        seen, order = Counter[int](), dict[str, tuple[bool, int, float]]()
-        for name, key in keys.items():
-            if key.stage == BENCHMARK and key.round >= rounds:
-                order[name] = True, *moment_of(key.round, rounds)
-            elif key.stage == BENCHMARK:
-                order[name] = True, key.round, seen[key.round] / sizes[key.round]
-                seen[key.round] += 1
-        items.sort(key=lambda item: order.get(item.nodeid, (False, 0, 0.0)))
+        order = dict(
+            zip(keys, _moments(list(keys.values()), self._runner.rounds.count), strict=True)
+        )
+        items.sort(key=lambda item: order.get(item.nodeid, (-1, 0.0)))
         self._mailbox.post_keys(keys)
 
     @pytest.hookimpl(tryfirst=True)
@@ -159,6 +154,22 @@ class Worker:
         is_spoilt = report.when == "call" and self._result and self._result.spoils_process
         if is_spoilt and self._name != IN_PROCESS:
             os._exit(0)  # the record is sent; xdist starts a fresh worker
+
+
+def _moments(keys: list[Key], rounds: int) -> Iterator[tuple[int, float]]:
+    """Each trial's round, and the share of that round's cases before it. Validation is first."""
+    cases = Counter(
+        key.round for key in keys if key.stage == BENCHMARK and key.impl != DRIVER_LABEL
+    )
+    done = Counter[int]()
+    for key in keys:
+        if key.stage != BENCHMARK:
+            yield -1, 0.0
+        elif key.impl == DRIVER_LABEL:
+            yield moment_of(key.round, rounds)
+        else:
+            yield key.round, done[key.round] / cases[key.round]
+            done[key.round] += 1
 
 
 def _name_of(key: Key) -> str:

@@ -3,9 +3,14 @@
 import numpy as np
 import pytest
 
+from suite.adapters.guarded import GuardedBuffer
+from suite.adapters.layout import layout_of
+from suite.agent.description import devices_of
 from suite.agent.link import Link
 from suite.agent.protocol import PIECE, Command
 from suite.agent.transfer import Uploader, download
+from suite.impl.runtime.remote import RemoteContext
+from suite.tensor.info import info_of
 
 START, SIZE = 13, 12 * PIECE + 36
 POOL = np.random.default_rng(0).standard_normal(300_007, np.float32)
@@ -25,9 +30,9 @@ def planted():
     return data
 
 
-def scaled(odd_values=()):
-    factors = 2 ** np.random.default_rng(2).uniform(-4, 4, SIZE // 4 // 4099 + 1)
-    x = repeated().view(np.float32) * factors.astype(np.float32).repeat(4099)[: SIZE // 4]
+def scaled(odd_values=(), row=4099):
+    factors = 2 ** np.random.default_rng(2).uniform(-4, 4, SIZE // 4 // row + 1)
+    x = repeated().view(np.float32) * factors.astype(np.float32).repeat(row)[: SIZE // 4]
     for number, value in enumerate(odd_values):
         x[number * 1000 + 400_000 :: POOL.size] = value
     return x.view(np.uint8)
@@ -53,6 +58,7 @@ def contents(link, size=SIZE, likely=None):
         (repeated, 0.1),
         (planted, 0.12),
         (scaled, 0.3),
+        (lambda: scaled(row=32), 0.35),
         (lambda: scaled([0, np.nan, np.inf, 1e-42, 3e38]), 0.3),
     ],
 )
@@ -95,3 +101,25 @@ def test_poison_is_made_from_the_result_where_that_is_right(link, step, share):
     uploader.overwrite(1, START, poison)
     assert link.traffic.sent_bytes - before < share * SIZE
     assert np.array_equal(contents(link), poison)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((3, PIECE // 3), [0]), ((70_001, 3), [0]), ((9, 5, 7, 1031), [0, 1, 2, 3])]
+)
+def test_padding_is_added_on_the_device(mock, shape, axes):
+    remote = RemoteContext(mock, devices_of(Link(mock, quiet=True))[0])
+    x = np.random.default_rng(4).standard_normal(shape, np.float32)
+    GuardedBuffer(remote, "x", layout_of(info_of(x))).write(x)
+    before = remote.link.traffic.sent_bytes
+    padded = GuardedBuffer(remote, "x", layout_of(info_of(x), 12, axes))
+    padded.write(x)
+    assert remote.link.traffic.sent_bytes - before < 0.01 * x.nbytes
+    tensor, faults = padded.read()()
+    assert (np.array_equal(tensor, x), faults) == (True, [])
+    wider = tuple(each + 1 for each in shape)
+    turned = GuardedBuffer(
+        remote, "x", layout_of(info_of(x), 0, axes, 1, range(x.ndim)[::-1], wider)
+    )
+    turned.write(x)
+    tensor, faults = turned.read()()
+    assert (np.array_equal(tensor, x), faults) == (True, [])

@@ -1,10 +1,9 @@
 """Later rounds are cheap, and still time nothing that is wrong."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pyopencl as cl
 import pytest
+from helpers import TIES
 
 from suite.adapters.guarded import GuardedBuffer
 from suite.adapters.host import HostCase
@@ -184,8 +183,7 @@ def test_a_short_pass_gets_more_rounds_unless_the_user_counts(context):
 @pytest.mark.parametrize("evicted_bytes", [0, 4096])
 def test_a_cold_run_follows_an_eviction_and_then_its_head_start(evicted_bytes):
     calls = []
-    gpu = SimpleNamespace(upload_s=0, download_s=0, form="", is_chain=False, kernels=())
-    gpu.timer_problem, gpu.run = str, list
+    gpu = HostCase(sample_of(case_of(TIES), 0).problem(), lambda inputs, outputs: list)
     gpu.evict_cache = calls.append
     gpu.keep_busy = lambda: calls.append("busy") or True
     gpu.timed_run = lambda: calls.append("run") or Reading(1e-3, 1e-3)

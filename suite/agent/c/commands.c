@@ -8,11 +8,11 @@
 #include "device.h"
 
 enum { MOST_WORDS = 9, SLOTS = 1 << 16, MOST_STEPS = 1 << 14 };
-enum { PIECE = 1 << 20, CHUNK = 1 << 12, BLOCK = 512 };
+enum { PIECE = 1 << 20, CHUNK = 1 << 12 };
 enum Command {
   LIST = 1, QUERY_DEVICE, QUERY_PLATFORM, OPEN, FORMATS, BUILD, FACTS, NEW_BUFFER, NEW_IMAGE,
   NEW_KERNEL, SET_MEMORY, SET_VALUE, SET_LOCAL, RELEASE, WRITE, FILL, COPY, FLIP, READ, CHECKSUM,
-  START, RUN, TIMED_RUN, SCALE
+  START, RUN, TIMED_RUN, SCALE, SPREAD
 };
 enum Step { LAUNCH = 1, TO_IMAGE, FROM_IMAGE, COPY_BUFFER };
 enum Type { FREE, BUFFER, IMAGE, PROGRAM, KERNEL };
@@ -219,34 +219,44 @@ static void flip(void) {
   put_differences(count);
 }
 
-static const byte *take(size_t *at, size_t size) {
-  *at = (size_t)at_most(*at + size, payload_size);
-  return payload + *at - size;
-}
-
-static void scale_block(byte *block, double factor, const byte *errors) {
-  int i;
-  for (i = 0; i < BLOCK / 4; i++) {
-    float value;
-    uint32_t bits;
-    memcpy(&value, block + 4 * i, 4);
-    value = (float)(value * factor);
-    memcpy(&bits, &value, 4);
-    bits += (errors[i / 4] >> i % 4 * 2 & 3) - 2u;
-    memcpy(block + 4 * i, &bits, 4);
-  }
-}
-
 static void scale(void) {
-  size_t blocks = read_piece() / BLOCK, at = 0, i;
-  static double factors[PIECE / BLOCK];
-  memcpy(factors, take(&at, blocks * sizeof *factors), blocks * sizeof *factors);
-  for (i = 0; i < blocks; i++)
-    if (factors[i] != 0) scale_block(piece + i * BLOCK, factors[i], take(&at, BLOCK / 16));
-  for (i = 0; i < blocks; i++)
-    if (factors[i] == 0) memcpy(piece + i * BLOCK, take(&at, BLOCK), BLOCK);
-  if (crc_of(0, piece, blocks * BLOCK) != words[4]) refuse("data changed on their way to the device");
-  write_bytes(buffer_at(words[0]), size_at(3), blocks * BLOCK, piece);
+  size_t count = read_piece() / 4, whole = (count + 1) / 2, i;
+  float old, value = 0, previous_old = 0;
+  uint32_t bits, code;
+  at_most(whole, payload_size);
+  for (i = 0; i < count; i++, previous_old = old) {
+    memcpy(&old, piece + 4 * i, 4);
+    if ((code = payload[i / 2] >> i % 2 * 4 & 15)) {
+      value = (float)((double)old * value / previous_old);
+      memcpy(&bits, &value, 4);
+      bits += code - 8;
+    } else {
+      whole = (size_t)at_most(whole + 4, payload_size);
+      memcpy(&bits, payload + whole - 4, 4);
+    }
+    memcpy(&value, &bits, 4);
+    memcpy(piece + 4 * i, &bits, 4);
+  }
+  if (crc_of(0, piece, 4 * count) != words[4]) refuse("data changed on their way to the device");
+  write_bytes(buffer_at(words[0]), size_at(3), 4 * count, piece);
+}
+
+static void spread(void) {
+  static byte rows[PIECE];
+  size_t total = size_at(2), stride = size_at(5), row = (size_t)at_most(words[4], stride);
+  size_t done, count, first = 0, used, at, step;
+  if (!row) refuse("a row is empty");
+  for (done = 0; (count = smaller(total - done, PIECE)); done += count, first += used) {
+    size_t end = (done + count) / stride * row + smaller((done + count) % stride, row);
+    if (end > first) read_bytes(buffer_at(words[3]), first, end - first, rows);
+    for (at = used = 0; at < count; at += step) {
+      size_t column = (done + at) % stride;
+      step = smaller((column < row ? row : stride) - column, count - at);
+      if (column < row) memcpy(piece + at, rows + used, step), used += step;
+      else memset(piece + at, (byte)words[6], step);
+    }
+    write_bytes(buffer_at(words[0]), size_at(1) + done, count, piece);
+  }
 }
 
 /* Returns whether the step is one that is timed, and so has set the event. */
@@ -342,6 +352,7 @@ static int carry_out(uint32_t command) {
                                     size_at(3), size_at(4), NULL);
     return 0;
   case SCALE: scale(); return 0;
+  case SPREAD: spread(); return 0;
   case FLIP: flip(); return 1;
   case READ: read_differences(); return 1;
   case CHECKSUM: checksum(); return 1;

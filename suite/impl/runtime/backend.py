@@ -46,6 +46,10 @@ class Memory(abc.ABC):
     @abc.abstractmethod
     def write(self, start: int, data: Array) -> None: ...
 
+    def write_padded(self, start: int, data: Array, rows: Sequence[tuple[int, int]]) -> None:
+        """As `write`. The data may be padded rows of these bytes and strides, outermost first."""
+        self.write(start, data)
+
     def overwrite(self, start: int, data: Array) -> None:
         """As `write`. It is cheaper where the memory holds the data, each byte flipped alike."""
         self.write(start, data)
@@ -84,6 +88,11 @@ class Work(abc.ABC):
 
     @abc.abstractmethod
     def timed_run(self) -> Times: ...
+
+    def ask_timed_run(self) -> Callable[[], Times]:
+        """Returns what fetches the times, so that many runs take one round trip."""
+        times = self.timed_run()
+        return lambda: times
 
 
 class Backend(abc.ABC):

@@ -1,5 +1,6 @@
 """Memory and work on a device at the end of a pipe, through the agent."""
 
+import functools
 import re
 import struct
 import weakref
@@ -40,6 +41,7 @@ from suite.tensor.types import Array, bytes_of
 
 # Of the device's memory, for the data that have crossed the pipe already.
 _KEPT_SHARE, _MOST_KEPT_BYTES = 8, 1 << 30
+_LEAST_SPREAD_BYTES = 1 << 11
 
 
 class _Session:
@@ -80,6 +82,18 @@ class _RemoteMemory(Memory):
     def write(self, start: int, data: Array) -> None:
         self._session.uploader.write(self.slot, start, data)
 
+    def write_padded(self, start: int, data: Array, rows: Sequence[tuple[int, int]]) -> None:
+        """Without its padding the tensor may repeat, or may have been sent already."""
+        if not rows or data.size < _LEAST_SPREAD_BYTES or not _is_padded(data, *rows[0]):
+            self.write(start, data)
+            return
+        (size, stride), *inner = rows
+        dense = bytes_of(data.reshape(-1, stride)[:, :size])
+        source = _RemoteMemory(self._session, dense.size)
+        source.write_padded(0, dense, inner)
+        values = self.slot, start, data.size, source.slot, size, stride, int(data[size])
+        self._link.send(Command.SPREAD, *values)
+
     def overwrite(self, start: int, data: Array) -> None:
         if data.size:
             self._session.uploader.overwrite(self.slot, start, data)
@@ -111,8 +125,14 @@ class _RemoteWork(Work):
         self._link.send(Command.RUN, payload=self.steps, doing=self._doing)
 
     def timed_run(self) -> Times:
-        reply = self._link.ask(Command.TIMED_RUN, payload=self.steps, doing=self._doing)
-        (wall_ns,), spans = self._link.words_of(reply, 1)
+        return self.ask_timed_run()()
+
+    def ask_timed_run(self) -> Callable[[], Times]:
+        number = self._link.send(Command.TIMED_RUN, payload=self.steps, doing=self._doing)
+        return functools.partial(self._times, number)
+
+    def _times(self, number: int) -> Times:
+        (wall_ns,), spans = self._link.words_of(self._link.reply(number), 1)
         if wall_ns < 0 or len(spans) % 16:
             self._link.refuse("times that make no sense")
         return Times(max(wall_ns, 1) * 1e-9, list(struct.iter_unpack("<QQ", spans)))
@@ -264,6 +284,10 @@ def _raise_for_build(link: Link, launch: Launch, status: int, log: str) -> None:
         )
     failed = f"clBuildProgram failed: {_status_name(status)}"
     raise BuildError(f"{launch.entry} does not build: {failed}\n\n{log}")
+
+
+def _is_padded(data: Array, size: int, stride: int) -> bool:
+    return not data.size % stride and bool((data.reshape(-1, stride)[:, size:] == data[size]).all())
 
 
 def _slot_of(memory: Memory) -> int:
