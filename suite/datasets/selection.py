@@ -59,7 +59,7 @@ class Selection:
     def check(self) -> list[str]:
         """Refuses bad files and malformed ids. Returns notes on what was skipped or assumed."""
         notes = self._tensor_files.check()
-        notes += [f"{m.name}: {m.sizes_in_words}" for m in self.models if m.dimensions.assumed]
+        notes += [note for model in self.models for note in model.notes]
         assert self.named_cases is not None
         return notes
 

@@ -3,7 +3,7 @@
 import functools
 import importlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from suite.datasets.nodes.case import NodeCase, node_case
 from suite.datasets.nodes.dimensions import Dimensions
 from suite.datasets.nodes.operations import Graph
 from suite.errors import InputError
+from suite.reference.matmul.operands import ARITHMETICS
 from suite.runs.folder import Node
 
 # Each kind of model has a module, and perhaps an extra, of the same name.
@@ -29,6 +30,18 @@ class Model:
     graph: Graph
     dimensions: Dimensions
     cases: dict[int, NodeCase]  # by the node's position
+    arithmetic: str  # that the user chose, if any
+
+    @property
+    def notes(self) -> Iterator[str]:
+        """On what was assumed."""
+        if self.dimensions.assumed:
+            yield f"{self.name}: {self.sizes_in_words}"
+        if self.path.suffix.lower() == ".gguf" and not self.arithmetic:
+            yield (
+                f"{self.name}: int8 arithmetic is assumed. For kernels in another, "
+                "put :arithmetic=float16 or :arithmetic=float32 after the file's name"
+            )
 
     @property
     def sizes_in_words(self) -> str:
@@ -55,7 +68,8 @@ class Model:
 
 def read_models(given: Sequence[Path], shapes: Sequence[str]) -> list[Model]:
     """`shapes` are as --shape gave them."""
-    paths = each_once(given)
+    arithmetics = dict(map(_without_option, given))
+    paths = each_once(arithmetics)
     names, stems = distinct_names(paths), Counter(path.stem for path in paths)
     models: list[Model] = []
     for path in paths:
@@ -64,7 +78,9 @@ def read_models(given: Sequence[Path], shapes: Sequence[str]) -> list[Model]:
             with reading(path):
                 status = path.stat()
             version = status.st_mtime_ns, status.st_size
-            models.append(_model(path, names[path], stem, tuple(shapes), version))
+            models.append(
+                _model(path, names[path], stem, tuple(shapes), arithmetics[path], version)
+            )
     first = models[0].dimensions
     for word in first.words:
         if not any(word in model.dimensions.used for model in models):
@@ -76,19 +92,38 @@ def read_models(given: Sequence[Path], shapes: Sequence[str]) -> list[Model]:
 
 @functools.lru_cache(maxsize=8)
 def _model(
-    path: Path, name: str, stem: str, shapes: tuple[str, ...], version: tuple[int, int]
+    path: Path,
+    name: str,
+    stem: str,
+    shapes: tuple[str, ...],
+    arithmetic: str,
+    version: tuple[int, int],
 ) -> Model:
     dimensions, read = Dimensions(shapes), _reader_for(path)
     with reading(path):
         graph = read(path, dimensions)
     cases = {
-        at: node_case(node.operation, f"{label_of(stem)}.{at}", path)
+        at: node_case(
+            operations.with_arithmetic(node.operation, arithmetic), f"{label_of(stem)}.{at}", path
+        )
         for at, node in enumerate(graph.nodes)
         if node.operation
     }
     if not cases:
         raise InputError(f"{path} has nothing to judge: {_why_nothing(graph)}")
-    return Model(path, name, graph, dimensions, cases)
+    if arithmetic and not any(case.layer == "matmul_gguf" for case in cases.values()):
+        raise InputError(
+            f"{path} has no node of matmul_gguf, the one layer that takes an arithmetic"
+        )
+    return Model(path, name, graph, dimensions, cases, arithmetic)
+
+
+def _without_option(given: Path) -> tuple[Path, str]:
+    """From FILE or FILE:arithmetic=NAME."""
+    path, option, arithmetic = str(given).partition(":arithmetic=")
+    if option and arithmetic not in ARITHMETICS:
+        raise InputError(f"--model {given}: the arithmetics are {', '.join(ARITHMETICS)}")
+    return Path(path), arithmetic
 
 
 def _reader_for(path: Path) -> Callable[[Path, Dimensions], Graph]:

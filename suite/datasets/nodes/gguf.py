@@ -19,7 +19,7 @@ from suite.tensor.types import UINT8, Array
 _SPLIT = re.compile(r"(?P<stem>.+)-\d{5}-of-(?P<count>\d{5})\.gguf")
 _EMBEDDINGS = "token_embd.weight"
 _TABLES = (_EMBEDDINGS, "position_embd.weight", "token_types.weight")
-# What llama.cpp's CPU back end does. An implementation may be more precise.
+# What llama.cpp's CPU back end does. The user may name another.
 _ARITHMETIC = "int8"
 
 

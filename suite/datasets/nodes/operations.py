@@ -185,6 +185,13 @@ def matmul_gguf(shape: Shape, data: Tensor, format: str, arithmetic: str) -> Ope
     return Operation("matmul_gguf", (x, data), {"format": format, **options}.copy)
 
 
+def with_arithmetic(operation: Operation, arithmetic: str) -> Operation:
+    if operation.layer != "matmul_gguf" or not arithmetic:
+        return operation
+    x, data = operation.inputs
+    return matmul_gguf(x.shape, data, operation.parameters()["format"], arithmetic)
+
+
 def hybrid_fully_connected(x: Tensor, weights: Codes, bias: Tensor | None) -> Operation:
     _require_depth(x, weights.tensor)
     parameters = weights.parameters("weight_")

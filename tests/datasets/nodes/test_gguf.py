@@ -46,6 +46,18 @@ def test_each_matrix_is_a_node(context, tmp_path, shapes, rows, sequences):
     ]
 
 
+def test_the_user_may_name_the_arithmetic(tmp_path):
+    path = gguf_model(tmp_path / "m.gguf", TENSORS)
+    assert "int8 arithmetic is assumed" in selection_of(path, "1").check()[0]
+    selection = selection_of(tmp_path / "m.gguf:arithmetic=float16", "1")
+    case = selection.validation_cases()[1]
+    assert case.id == "matmul_gguf-q4_0-float16-1x256-n32-node-m.1"
+    assert case.parameters() == {"format": "q4_0", "arithmetic": "float16"}
+    assert (selection.check(), selection.files) == ([], {"m.gguf": path})
+    with pytest.raises(InputError, match="the arithmetics are float32, float16, int8"):
+        selection_of(tmp_path / "m.gguf:arithmetic=half")
+
+
 def test_an_error_that_dense_activations_hide_fails_a_node(context, tmp_path):
     cases = selection_of(gguf_model(tmp_path / "m.gguf", TENSORS), "4").validation_cases()[1:]
     for factor, verdict in ((1, "exact"), (1.02, "fail")):
