@@ -83,16 +83,27 @@ def quantize_gguf(x, format):
     return data.reshape(*x.shape[:-1], x.shape[-1] // 32 * data.shape[1])
 def scale_at(b, i): return b[:, i : i + 2].copy().view("f2").astype(f4)
 def split(b): return np.concatenate([b & 15, b >> 4], -1)
+def fifth(b): return (b.copy().view("u4") >> np.arange(32) & 1).astype("u1") * 16
+LEVELS = f4([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113])
 def dequantize_gguf(data, format):
-    size = {"q8_0": 34, "q4_0": 18, "mxfp4": 17, "q4_k": 144, "q6_k": 210}[format]
+    size = {"q8_0": 34, "q4_0": 18, "mxfp4": 17, "q4_k": 144, "q6_k": 210, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q5_k": 176, "iq4_nl": 18, "iq4_xs": 136}[format]
     b = data.reshape(-1, size)
     if format == "q8_0": x = scale_at(b, 0) * b[:, 2:].view("i1")
     if format == "q4_0": x = scale_at(b, 0) * (split(b[:, 2:]) - f4(8))
     if format == "mxfp4": x = keep((2.0 ** (b[:, :1] - 128.0)).astype(f4) * FLOAT4[split(b[:, 1:])])
-    if format == "q4_k":
+    if format == "q4_1": x = scale_at(b, 0) * split(b[:, 4:]) + scale_at(b, 2)
+    if format == "q5_0": x = scale_at(b, 0) * (split(b[:, 6:]) + fifth(b[:, 2:6]) - f4(16))
+    if format == "q5_1": x = scale_at(b, 0) * (split(b[:, 8:]) + fifth(b[:, 4:8])) + scale_at(b, 2)
+    if format == "iq4_nl": x = scale_at(b, 0) * LEVELS[split(b[:, 2:])]
+    if format == "iq4_xs":
+        g = np.arange(8)
+        factors = (b[:, 4 + g // 2] >> g % 2 * 4 & 15) + (b[:, 2 + g // 4] >> g % 4 * 2 & 3) * 16 - 32
+        x = (scale_at(b, 0) * f4(factors)).repeat(32, 1) * LEVELS[split(b[:, 8:].reshape(-1, 8, 16))].reshape(-1, 256)
+    if format in ("q4_k", "q5_k"):
         factors = np.hstack([b[:, 4:8] & 63, b[:, 12:16] & 15 | b[:, 4:8] >> 6 << 4])
         minima = np.hstack([b[:, 8:12] & 63, b[:, 12:16] >> 4 | b[:, 8:12] >> 6 << 4])
-        q = split(b[:, 16:].reshape(-1, 4, 32)).reshape(-1, 256)
+        q = split(b[:, -128:].reshape(-1, 4, 32)).reshape(-1, 256)
+        if format == "q5_k": q += np.hstack([b[:, 16:48] >> g & 1 for g in range(8)]) * 16
         x = (scale_at(b, 0) * factors).repeat(32, 1) * q - (scale_at(b, 2) * minima).repeat(32, 1)
     if format == "q6_k":
         i = np.arange(256)
@@ -183,6 +194,13 @@ FAULTS = [
     ("dequantize_gguf-*mxfp4*", "b[:, :1] - 128.0", "b[:, :1] - 127.0", "not halved"),
     ("dequantize_gguf-*mxfp4*", "b[:, :1] - 128.0", "np.where(b[:, :1] == 255, np.nan, b[:, :1] - 128.0)", "255 read as NaN"),
     ("dequantize_gguf-*q4_k*", ">> 6 << 4", ">> 8", "top bits"),
+    *((f"dequantize_gguf-*{each}*", '.astype("u1") * 16', '.astype("u1") * 0', "high bits are ignored") for each in ("q5_0", "q5_1")),
+    ("dequantize_gguf-*q5_k*", "range(8)]) * 16", "range(8)]) * 0", "high bits are ignored"),
+    ("dequantize_gguf-*q4_1*", " + scale_at(b, 2)", "", "minima are ignored"),
+    ("dequantize_gguf-*q5_1*", " + scale_at(b, 2)", " - scale_at(b, 2)", "wrong sign"),
+    ("dequantize_gguf-*q5_0*", " - f4(16)", "", "not centred"),
+    ("dequantize_gguf-*iq4_nl*", "LEVELS[split(b[:, 2:])]", "(split(b[:, 2:]) - f4(8))", "table of levels"),
+    ("dequantize_gguf-*iq4_xs*", "f4(factors)", "f4(factors * 0 + 1)", "factors are ignored"),
 ]  # fmt: skip
 
 RECIPROCAL = ("return a / b", "return np.where((abs(b) > 2e-38) & (abs(b) < 8e37), a * (1 / b), a / b)")  # fmt: skip
@@ -250,7 +268,8 @@ def test_fault_of_any_layer_fails(context, tmp_path, layer, fault):
 
 @pytest.mark.parametrize(("layer", "right", "wrong"), LEGAL)
 def test_legal_variant_is_permitted(context, tmp_path, layer, right, wrong):
-    cases = [case for case in small_cases(f"{layer}-*", 5000) if case.block_size in (None, 3)]
+    small = small_cases(f"{layer}-*", 5000)
+    cases = [case for case in small if getattr(case, "block_size", None) in (None, 3)]
     found = list(records(context, written(tmp_path, right, wrong), cases))
     assert [(each.case, each.detail) for each in found if each.verdict == "fail"] == []
     assert any(each.verdict == "permitted" and each.causes for each in found)
