@@ -10,7 +10,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -45,6 +45,7 @@ class Draw:
 @dataclass(frozen=True)
 class Case(abc.ABC):
     WORDS: ClassVar[tuple[Word, ...]] = (DTYPE, SHAPE)
+    SIZE_FIELDS: ClassVar[tuple[str, ...]] = ("shape", "n")  # the others are types and options
 
     layer: str
     shape: Shape
@@ -85,7 +86,7 @@ class Case(abc.ABC):
 
     def check(self) -> None:
         """Raises InputError for a case that was typed or drawn, and cannot be made."""
-        assert self.outputs
+        _ = self.outputs  # raises InputError for inputs that the layer does not take
         if self.pattern not in self.patterns():
             raise unexpected(self.pattern, [self._about_patterns()])
 
@@ -129,6 +130,14 @@ class Case(abc.ABC):
         unit = math.gcd(sizes[axis], 256) if axis == len(sizes) - 1 else 1
         sizes[axis] = max(sizes[axis] // factor // unit, 1) * unit
         return replace(self, shape=tuple(sizes))
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """With these fields, and whatever must follow them. The result may be malformed."""
+        return replace(self, **changes)
+
+    def coarser(self, failed: Tensors, seed: int) -> Iterable["Coarser"]:
+        """The less precise arithmetics that might explain a failure on these inputs."""
+        return ()
 
     def parameter_generator(self) -> np.random.Generator:
         return _generator(self.id)
@@ -176,6 +185,12 @@ class Case(abc.ABC):
 
     def _about_patterns(self) -> str:
         return f"a pattern ({', '.join(self.patterns())})"
+
+
+class Coarser(NamedTuple):
+    name: str
+    parameters: Mapping[str, Any]  # that would permit it
+    telling_inputs: Iterable[Tensors]  # on which it has no excuse for an error
 
 
 def grouped(group: str, cases: Iterable[Case]) -> list[Case]:

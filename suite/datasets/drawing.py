@@ -20,7 +20,6 @@ _MOST_STEPS = 6000
 _MOVES_BETWEEN_CASES = 6  # so that two drawn cases differ in most fields
 _FIELDS_CHANGED = 3  # in a step, on average; more would rarely leave a well-formed case
 _MOST_ELEMENTS = 1 << 20
-_SIZE_FIELDS = {"shape", "n", "kernel", "stride", "padding", "dilation", "groups"}
 _SIZES = (1, 2, 3, 5, 7, 13, 16, 17, 31, 32, 33, 64, 67, 96, 128, 255, 256, 257, 1024, 1031, 4099)
 
 
@@ -65,7 +64,7 @@ def adapted(case: Case, donor: Case, takes: Callable[[Case], bool]) -> Case | No
             return None
         return changed if takes(changed) else None
 
-    names = [word.field for word in case.WORDS if word.field not in _SIZE_FIELDS]
+    names = [word.field for word in case.WORDS if word.field not in case.SIZE_FIELDS]
     if not with_donors(names):
         return None
     for name in tuple(names):
@@ -105,11 +104,7 @@ def varied(case: Case, donor: Case, literals: Sequence[object], rng: random.Rand
                 value = _size(literals, rng)
             alike = [each for each in literals if type(each) is type(value)]
             changes[name] = rng.choice(alike) if alike and rng.random() < 0.5 else value
-    if "groups" in fields and case.shape[-1] == vars(case)["groups"] > 1:
-        # A depthwise convolution stays one, with the same outputs for each channel.
-        channels = changes.get("shape", case.shape)[-1]
-        changes |= {"groups": channels, "n": vars(case)["n"] // case.shape[-1] * channels}
-    return replace(case, **changes)
+    return case.changed(changes)
 
 
 def _varied_shape(shape: Shape, literals: Sequence[object], rng: random.Random) -> Shape:

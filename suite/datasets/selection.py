@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 # Element counts, as log2.
 _SMALLEST_LOG2, _CPU_LOG2, _GPU_LOG2 = 10, 26, 28
 _SMOKE_LOG2 = (14, 20)
-# Two float32 tensors, and as much again for the host's copies where memory is shared.
+# Two float32 tensors, and twice as much for the host's copies where memory is shared.
 _BYTES_PER_ELEMENT = 24
 
 
@@ -60,7 +60,7 @@ class Selection:
         """Refuses bad files and malformed ids. Returns notes on what was skipped or assumed."""
         notes = self._tensor_files.check()
         notes += [note for model in self.models for note in model.notes]
-        assert self.named_cases is not None
+        _ = self.named_cases  # raises InputError for a malformed id
         return notes
 
     @property
@@ -191,7 +191,7 @@ class Selection:
 
 
 def covering(cases: Iterable[Case], already: Iterable[Case] = ()) -> list[Case]:
-    """The cases of few kinds, among which each layer meets every type, format and option."""
+    """Keeps a kind of case only if it adds a type, format or option that its layer still lacks."""
     seen = {trait for case in already for trait in _traits(case)}
     kinds, chosen = set(), []
     for case in cases:
@@ -229,5 +229,6 @@ def _log2_beyond_cache(device: DeviceInfo, bytes_per_element: int) -> int:
     """log2 of the largest element count; lowered if device memory is small."""
     usual = _GPU_LOG2 if device.kind == "gpu" else _CPU_LOG2
     wanted = max(usual, math.ceil(math.log2(device.memory_bound_bytes / bytes_per_element)))
+    # A float32 tensor must fit into one buffer, with room for its guards.
     room = min(device.memory_bytes // _BYTES_PER_ELEMENT, device.max_buffer_bytes // 5)
     return min(wanted, room.bit_length() - 1)

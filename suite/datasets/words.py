@@ -97,5 +97,5 @@ def read_words(
 
 
 def unexpected(text: str, expected: Sequence[str]) -> InputError:
-    place = f"{text.partition('-')[0]!r} stands" if text else "it ends"
-    return InputError(f"{place} where it needs {', or '.join(expected)}")
+    found = repr(text.partition("-")[0]) if text else "the end"
+    return InputError(f"found {found}, expected {', or '.join(expected)}")

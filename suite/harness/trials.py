@@ -49,7 +49,7 @@ class Runner:
     repeat: int = 1
     undiagnosed: Collection[str] = ()  # labels that get no further runs for a diagnosis
     on_follow_up: Callable[[Result | None], None] = lambda result: None
-    drawn_cases: Sequence[Case] = ()
+    added_cases: Sequence[Case] = ()
     agent: str = ""  # the command that starts it, if the device is not this machine's
 
     def __post_init__(self) -> None:
@@ -92,5 +92,5 @@ class Runner:
             for_timing,
             may_rerun,
             self.on_follow_up,
-            self.drawn_cases,
+            self.added_cases,
         )

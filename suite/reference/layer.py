@@ -79,6 +79,14 @@ class Signature:
     arguments: inspect.Signature
 
 
+@dataclass(frozen=True)
+class DerivedNames:
+    """Names that a manifest may use, and their values, from the arguments and outputs by name."""
+
+    names: str
+    values: Callable[[Mapping[str, Any]], tuple[object, ...]]
+
+
 # The bands, besides the reference's own value, for the given flat indices of one output.
 Allowance: TypeAlias = Callable[[Outcome, Array], Iterable[Band]]
 # A known wrong or different way to compute a layer, and its name in a diagnosis.
@@ -100,6 +108,7 @@ class Layer:
     has_cold_constants: bool = False
     # For each parameter that is one of several names, those names.
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    derived_names: Sequence[DerivedNames] = ()
     # Of a product: two for each multiply-add, and the type whose peak they count against.
     operations: Callable[[Call], int] = lambda call: 0
     arithmetic: Callable[[Call], str] = lambda call: ""

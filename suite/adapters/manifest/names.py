@@ -1,15 +1,15 @@
 """What a manifest's expressions may name: tensors, parameters, and what follows from them."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from suite.adapters.layout import Layout
 from suite.errors import InputError
-from suite.reference.integer.operands import FLOAT, window_of
-from suite.reference.layer import Call, Signature
+from suite.reference.layer import LAYERS, Call, DerivedNames, Signature
 from suite.runs.device import DeviceInfo
 from suite.tensor.info import TensorInfo
 from suite.tensor.packing import is_packed, stored_as
@@ -76,69 +76,16 @@ def _along_axis(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ..
 
 
 def _matrix_sizes(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
-    x, weights, y = (values[name] for name in (*layer.inputs, *layer.outputs))
-    k = math.prod(weights.shape[1:]) if "groups" in values else x.dim(-1)
-    return math.prod(y.shape[:-1]), y.dim(-1), k
+    x, y = values[layer.inputs[0]], values[layer.outputs[0]]
+    return math.prod(y.shape[:-1]), y.dim(-1), x.dim(-1)
 
 
-def _rows_and_channels(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
-    return math.prod(values["sums"].shape[:-1]), values["sums"].dim(-1)
-
-
-def _convolution_sizes(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
-    x, weights, y = (values[name] for name in (*layer.inputs, *layer.outputs))
-    window = window_of(values["stride"], values["padding"], values["dilation"])
-    steps = window.stride, window.padding, window.dilation
-    return *x.shape, *y.shape[1:3], *weights.shape[1:3], *map(list, steps)
-
-
-def _output_stage(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
-    y, stage = values[layer.outputs[0]], values["output_stage"]
-    lowest, highest = values["clamp"] or (y.min, y.max)
-    per_channel = isinstance(values["weight_scale"], list)
-    if stage is None:
-        return per_channel, lowest, highest, 0, 0, 0.0
-    source, weight, target = (
-        np.array(values[name], np.float32, ndmin=1)
-        for name in ("src_scale", "weight_scale", "scale")
-    )
-    with np.errstate(all="ignore"):
-        in_float = (source * weight / target).tolist()
-    pairs = [fixed_point(each) for each in (source.astype(float) * weight / target).tolist()]
-    if stage == FLOAT:
-        pairs = [(each, 0) for each in in_float]
-    lists = [pair[0] for pair in pairs], [pair[1] for pair in pairs], in_float
-    return per_channel, lowest, highest, *(each if per_channel else each[0] for each in lists)
-
-
-class _Derived(NamedTuple):
-    """Names that a layer gets if it has one of some arguments."""
-
-    arguments: set[str]
-    names: str
-    values: Callable[[Signature, Mapping[str, Any]], tuple[object, ...]]
-
-
-_DERIVED = (
-    _Derived({"axis"}, "axis per_axis outer channels inner", _along_axis),
-    _Derived({"weights", "arithmetic"}, "m n k", _matrix_sizes),
-    _Derived({"sums"}, "m n", _rows_and_channels),
-    _Derived(
-        {"groups"},
-        "batch height width channels out_height out_width kernel_height kernel_width "
-        "stride padding dilation",
-        _convolution_sizes,
-    ),
-    _Derived(
-        {"output_stage"},
-        "per_channel lowest highest multiplier shift float_multiplier",
-        _output_stage,
-    ),
-)
-
-
-def _derived_for(layer: Signature) -> list[_Derived]:
-    return [each for each in _DERIVED if each.arguments & layer.arguments.parameters.keys()]
+def _derived_for(layer: Signature) -> Iterator[DerivedNames]:
+    if "axis" in layer.arguments.parameters:
+        yield DerivedNames("axis per_axis outer channels inner", partial(_along_axis, layer))
+    if layer.constants:
+        yield DerivedNames("m n k", partial(_matrix_sizes, layer))
+    yield from LAYERS[layer.name].derived_names
 
 
 def names_for(layer: Signature) -> set[str]:
@@ -156,5 +103,5 @@ def values_for(
         value = np.asarray(bound.arguments[name])
         values[name] = (value.ravel() if value.ndim else value).tolist()
     for each in _derived_for(layer):
-        values.update(zip(each.names.split(), each.values(layer, values), strict=True))
+        values.update(zip(each.names.split(), each.values(values), strict=True))
     return values

@@ -249,6 +249,7 @@ class ConvolutionCase(WeightedCase):
         words.integer("groups", "groups", "the groups"),
         *_PRODUCT_WORDS,
     )
+    SIZE_FIELDS = ("shape", "n", "kernel", "stride", "padding", "dilation", "groups")
 
     kernel: Shape
     stride: Shape = (1, 1)
@@ -294,6 +295,13 @@ class ConvolutionCase(WeightedCase):
     def check(self) -> None:
         super().check()
         checked_shape(self.outputs["y"].shape)
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        if self.shape[-1] == self.groups > 1:
+            # A depthwise convolution stays one, with the same outputs for each channel.
+            channels = changes.get("shape", self.shape)[-1]
+            changes = {**changes, "groups": channels, "n": self.n // self.groups * channels}
+        return super().changed(changes)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,13 +1,13 @@
 """A case of matmul_gguf. Its shape is that of x."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from suite.datasets import words
-from suite.datasets.case import Draw
+from suite.datasets.case import Coarser, Draw
 from suite.datasets.matmul import patterns
 from suite.datasets.products import N, ProductCase
 from suite.reference.gguf.operands import FORMATS, bytes_for
@@ -22,6 +22,7 @@ LAYER = "matmul_gguf"
 _PERIOD, _PERIOD_OF_LONG_ROWS, _LONG_ROW = 251, 7, 1 << 15
 # Runtimes have other kernels for one row, for up to so many, and for more.
 _FEW_ROWS = 8
+_MOST_RERUN_WEIGHTS = 1 << 24  # in all the runs of one diagnosis
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,20 @@ class MatmulCase(ProductCase):
         inputs = {**call.inputs, "data": call.inputs["data"][: self._period]}
         y = super().expected(replace(call, inputs=inputs))["y"]
         return {"y": y.take(np.arange(self.n) % self._period, axis=-1)}
+
+    def coarser(self, failed: Tensors, seed: int) -> Iterator[Coarser]:
+        for arithmetic in ("float16", "int8"):
+            other = replace(self, arithmetic=arithmetic)
+            # float16's order-free rows are sparse. A lone term at each position shows the rest.
+            starts = range(0, self.k, self.m) if arithmetic == "float16" else range(0)
+            if other != self and max(len(starts), 1) * self.n * self.k <= _MOST_RERUN_WEIGHTS:
+                inputs = other._telling_inputs(failed, seed, starts)
+                yield Coarser(f"{arithmetic} arithmetic", other.parameters(), inputs)
+
+    def _telling_inputs(self, failed: Tensors, seed: int, starts: range) -> Iterator[Tensors]:
+        yield replace(self, pattern=patterns.ORDER_FREE, tensor=None).call(seed).inputs
+        for start in starts:
+            yield {**failed, "x": np.eye(self.m, self.k, start, np.float32).reshape(self.shape)}
 
     @property
     def _period(self) -> int:

@@ -27,9 +27,9 @@ class Candidate:
     for_timing: bool = False
     # False once the further runs of a diagnosis have killed a worker.
     may_rerun: bool = True
-    # Is given the result that stands if those runs kill this process, and None after them.
+    # Receives a fallback result before the reruns, in case they crash, and None afterwards.
     on_follow_up: Callable[[Result | None], None] = lambda result: None
-    drawn_cases: Sequence[Case] = ()  # those that the run adds to the quick tier
+    added_cases: Sequence[Case] = ()  # those that the run adds to the quick tier
     history: list[Case] = field(default_factory=list)  # what it has run in this process
     examined: Counter[str] = field(default_factory=Counter)  # by layer: failures run alone
     stateful_layers: set[str] = field(default_factory=set)
@@ -37,7 +37,7 @@ class Candidate:
     _is_spoilt: bool = False
 
     @functools.cached_property
-    def stand_by(self) -> Implementation:
+    def diagnosis_copy(self) -> Implementation:
         """A second copy, whose runs leave nothing behind for the cases that get a verdict."""
         return self.implementation.afresh()
 
@@ -68,9 +68,9 @@ class Candidate:
         """Its outputs on the quick tier's small cases with the same types and options."""
         known = self._like_cases
         if case.kind not in known:
-            cases = (*_quick_cases(case.layer), *self.drawn_cases)
+            cases = (*_quick_cases(case.layer), *self.added_cases)
             alike = (c for c in cases if c.kind == case.kind and 0 < c.size <= _LARGEST_LIKE_CASE)
-            results = (one for each in alike for one in self.rerun(self.stand_by, each, [0]))
+            results = (one for each in alike for one in self.rerun(self.diagnosis_copy, each, [0]))
             known[case.kind] = [Evidence(each) for each in results if each and not each.faults]
         known.move_to_end(case.kind)
         if len(known) > _MOST_KEPT_KINDS:

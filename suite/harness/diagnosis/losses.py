@@ -48,7 +48,7 @@ class _Experiment:
         if self._source.dtype in INTEGERS:
             self._low, self._high = code_range(self._source.dtype)
         with in_implementation():
-            self._prepared = candidate.stand_by.prepare(self._sample.problem())
+            self._prepared = candidate.diagnosis_copy.prepare(self._sample.problem())
 
     def lost_beside_nan(self) -> list[Cause]:
         """Every wrong group holds a NaN, and is right once another element takes its place."""

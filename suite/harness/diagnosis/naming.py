@@ -1,6 +1,6 @@
-"""Names a known rule only if it explains the implementation's outputs on all like cases.
+"""Names a known variant only if it explains the implementation's outputs on all like cases.
 
-A rule that fits a few elements of one case proves nothing: most wrong rules fit a few.
+A variant that fits a few elements of one case proves nothing: most wrong variants fit a few.
 """
 
 from collections.abc import Sequence
@@ -15,17 +15,19 @@ from suite.harness.judgement import Judgement
 
 # Above this the variants would take long, and smaller cases name the same causes.
 MAX_ELEMENTS = 1 << 20
-_MOST_RULES = 3
-# A rule must explain this much: so many elements, or some in so many cases.
+_MOST_VARIANTS = 3
+# A variant must explain this much: so many elements, or some in so many cases.
 _FEWEST_HITS, _FEWEST_CASES = 16, 2
 
 
 def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause]:
-    """Of a failure. Empty where no known rules explain it."""
+    """Of a failure. Empty where no known variants explain it."""
     if judgement.faults or not is_small(judgement):
         return []
     question = Question(about_failures=True, allows_noise=candidate.implementation.has_kernels)
-    return [Cause(name) for name in confirmed_rules(case, candidate, Evidence(judgement), question)]
+    return [
+        Cause(name) for name in confirmed_variants(case, candidate, Evidence(judgement), question)
+    ]
 
 
 def causes_on_like_cases(case: Case, candidate: Candidate) -> list[str]:
@@ -39,10 +41,10 @@ def is_small(judgement: Judgement) -> bool:
     return sum(each.size for each in judgement.outcome.expected.values()) <= MAX_ELEMENTS
 
 
-def confirmed_rules(
+def confirmed_variants(
     case: Case, candidate: Candidate, own: Evidence, question: Question
 ) -> list[str]:
-    """The like cases are run only if some rules explain this one."""
+    """The like cases are run only if some variants explain this one."""
     if not _explanation([own], question):
         return []
     others = [each for each in candidate.on_like_cases(case) if each.case_digest != own.case_digest]
@@ -87,8 +89,8 @@ def _explanation(evidence: Sequence[Evidence], question: Question) -> dict[Suspe
     }
     joined = {suspect: _joined(fits) for suspect, fits in credible.items()}
     chosen: list[Suspect] = []
-    # In a long sum every fault meets every other, so that any two would explain everything.
-    most = 1 if evidence[0].layer.is_inexact else _MOST_RULES
+    # In a long sum, any two variants together change every output, and would fit anything.
+    most = 1 if evidence[0].layer.is_inexact else _MOST_VARIANTS
     left = np.ones(sum(int(each.differences(question).sum()) for each in evidence), bool)
     while left.any():
         best = max(joined, key=lambda each: (joined[each].hits & left).sum(), default=None)

@@ -33,7 +33,7 @@ def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause
 def _inexact_steps(case: Case, candidate: Candidate, judgement: Judgement) -> list[str]:
     is_small = naming.is_small(judgement)
     if is_small:
-        found = naming.confirmed_rules(case, candidate, Evidence(judgement), _QUESTION)
+        found = naming.confirmed_variants(case, candidate, Evidence(judgement), _QUESTION)
         # Stages differ by one code at the same ties, so a mix of them fits almost anything.
         if found and sum(name.startswith(tolerance.STAGE) for name in found) < 2:
             return found

@@ -11,7 +11,7 @@ from suite.impl.runtime.launch import Launch, Local, Tensor
 from suite.impl.runtime.operator import Design, Operator, inferred, status_of
 from suite.impl.skeletons.map import MapParameters
 from suite.impl.skeletons.planning import (
-    WORD_BYTES,
+    CHUNK_BYTES,
     Kernel,
     ceil_div,
     launch_of,
@@ -97,8 +97,8 @@ def _plan(
     elif kernel.dst == UINT8:
         floats_bytes = block.elements * kernel.src.itemsize
         group = staged_group(target, target.parameters(RowParameters).group, floats_bytes)
-        items, work_items = floats_bytes // WORD_BYTES, blocks
-        shared = [Local(round_up(group * (floats_bytes + WORD_BYTES + block.nbytes), WORD_BYTES))]
+        items, work_items = floats_bytes // CHUNK_BYTES, blocks
+        shared = [Local(round_up(group * (floats_bytes + CHUNK_BYTES + block.nbytes), CHUNK_BYTES))]
     else:
         items = max(own.widening_vectors // slices, 1)
         bands = ceil_div(count, items * _BAND_PARTS * spread * slices)

@@ -17,6 +17,7 @@ from suite.impl.skeletons.product import PackedBytes, plan_product
 from suite.impl.skeletons.product.tiling import BYTES, Sizes, tiling_of
 from suite.impl.skeletons.rows import plan_reduce_and_map
 from suite.impl.tuning import Target
+from suite.impl.tuning.entries import PRODUCTS, Variants
 from suite.reference.hybrid.operands import product_of, scales_and_bias
 from suite.tensor.arrays import code_array, float_array
 from suite.tensor.info import Shaped, Status, TensorInfo, info_of
@@ -137,3 +138,4 @@ def _design(
 
 
 DESIGNS.update(hybrid_fully_connected=_design)
+PRODUCTS.update(hybrid_fully_connected=Variants())

@@ -10,9 +10,10 @@ from suite.impl.integer.plans import Depthwise, Product, plan_rescale
 from suite.impl.runtime.operator import Design, inferred
 from suite.impl.skeletons.product import Windows
 from suite.impl.skeletons.product.tiling import Sizes
+from suite.impl.tuning.entries import PRODUCTS, Variants
 from suite.reference.integer import operands
 from suite.reference.integer.operands import Window
-from suite.tensor.info import TensorInfo, info_of, require_like
+from suite.tensor.info import Shaped, TensorInfo, info_of, require_like
 
 
 def product_design(
@@ -41,7 +42,7 @@ def product_design(
         (_, height, width, _), (_, out_height, out_width, _) = x.shape, output.shape
         extents = height, width, out_height, out_width, weights.shape[2]
         windows = Windows(*extents, window.stride, window.dilation, *window.padding[::2])
-    kind = Depthwise if groups > 1 and sizes.depth == 1 else Product
+    kind = Depthwise if _kernel_for(x, weights) == "depthwise" else Product
     product = kind(sizes, windows, x.dtype, weights.dtype, given)
     return Design(*tensors, product.plan, once, product.prepare, layer=layer)
 
@@ -66,3 +67,11 @@ def rescale_design(
     given = operands.rescale_parameters(sums, y, weight_scale, bias, clamp, output_stage)
     plan = functools.partial(plan_rescale, sums.size, given)
     return Design({"sums": info_of(sums)}, {"y": info_of(y)}, plan, layer="rescale")
+
+
+def _kernel_for(x: Shaped, weights: Shaped, arithmetic: str = "") -> str:
+    return "depthwise" if weights.shape[-1] == 1 < x.shape[-1] else "dense"
+
+
+PRODUCTS["quantized_fully_connected"] = Variants()
+PRODUCTS["quantized_conv2d"] = Variants(("dense", "depthwise"), _kernel_for)

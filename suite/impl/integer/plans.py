@@ -9,7 +9,7 @@ from suite.impl.integer.stage import limits_of, planes_of, stage_macros, stored_
 from suite.impl.runtime.launch import Constant, Launch, Scratch, Tensor, Value
 from suite.impl.skeletons.map import MapParameters
 from suite.impl.skeletons.planning import (
-    WORD_BYTES,
+    CHUNK_BYTES,
     Kernel,
     ceil_div,
     launch_of,
@@ -54,7 +54,7 @@ class Product:
         sizes, given, packed = self.sizes, self.given, self._packed(target)
         x_zero, w_zero = given.src_zero_point + packed.offset_of(self.x_type), self._w_zero
         planes = planes_of(given, added=sizes.taps * sizes.depth * x_zero * w_zero)
-        padding = np.full(round_up(sizes.depth, WORD_BYTES), given.src_zero_point, self.x_type)
+        padding = np.full(round_up(sizes.depth, CHUNK_BYTES), given.src_zero_point, self.x_type)
         tables = (
             packed.sums,
             Constant(packed.by_column(*planes)),

@@ -10,6 +10,7 @@ from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_
 from suite.impl.runtime.context import Context
 from suite.impl.runtime.operator import Design, Operator, inferred, status_of
 from suite.impl.skeletons.product.tiling import Sizes
+from suite.impl.tuning.entries import PRODUCTS, Variants
 from suite.reference.gguf.operands import format_of
 from suite.reference.matmul.operands import product_of
 from suite.tensor.arrays import byte_array, float_array
@@ -76,3 +77,6 @@ def _design(
 
 
 DESIGNS.update(matmul_gguf=_design)
+PRODUCTS["matmul_gguf"] = Variants(
+    ("int8", "float"), lambda x, data, arithmetic: "int8" if arithmetic == "int8" else "float"
+)

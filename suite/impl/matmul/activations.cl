@@ -1,6 +1,9 @@
-// Quantizes x for int8.h, in steps of 32 elements. Each becomes 48 bytes: its codes, its scale,
-// -zero times the sum of all codes (of the first 16, `in_halves`), the same of the last 16, and
-// the sum of its values. `zero` is what the weights' levels have added.
+// Quantizes x for int8.h, in steps of 32 elements. Each becomes 32 codes and a uint4, `block_info`:
+//   s0  the scale
+//   s1  -zero times the sum of the codes; of the first 16, if `in_halves`
+//   s2  -zero times the sum of the last 16
+//   s3  the scale times the sum of the codes
+// `zero` is the weights' ZERO.
 
 #include "../symm8/symm8.h"
 

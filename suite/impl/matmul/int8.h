@@ -3,16 +3,17 @@
 #define HAS_PARTIAL_STEPS 0
 #define HALVES (FORMAT == Q6_K ? 2 : 1)
 
-// A GPU converts slowly, so there an integer sum grows in the last bits of a float.
+// On a GPU, sums start at the bits of 1.5 * 2^23,
+so a subtraction replaces the conversion to float.
 #define BASE (CPU_SHAPE ? 0u : as_uint(ROUNDING_MAGIC))
 
-// What a half's sum starts from, to take ZERO off the levels. `notes` follow the step's codes.
-INLINE uint start_of(uint4 notes, uint second) {
-  return BASE + (HAS_MINIMUM ? 0 : second ? notes.s2 : notes.s1);
+// What a half's sum starts from, to take ZERO off the levels. activations.cl has `block_info`.
+INLINE uint start_of(uint4 block_info, uint second) {
+  return BASE + (HAS_MINIMUM ? 0 : second ? block_info.s2 : block_info.s1);
 }
 
-INLINE floatv plus_scaled(floatv sums, uintv dots, uint4 notes, Scales scales, uint second) {
-  floatv scale = scales.scale[second], x_scale = as_float(notes.s0);
+INLINE floatv plus_scaled(floatv sums, uintv dots, uint4 block_info, Scales scales, uint second) {
+  floatv scale = scales.scale[second], x_scale = as_float(block_info.s0);
 #if CPU_SHAPE
   sums = multiply_add(CONVERT(float, as_intv(dots)) * x_scale, scale, sums);
 #elif HAS_FMA && FORMAT != MXFP4
@@ -21,7 +22,7 @@ INLINE floatv plus_scaled(floatv sums, uintv dots, uint4 notes, Scales scales, u
 #else
   sums = multiply_add((as_floatv(dots) - ROUNDING_MAGIC) * x_scale, scale, sums);
 #endif
-  return HAS_MINIMUM ? multiply_add(-scales.minimum, (floatv)as_float(notes.s3), sums) : sums;
+  return HAS_MINIMUM ? multiply_add(-scales.minimum, (floatv)as_float(block_info.s3), sums) : sums;
 }
 
 #if TENSOR_CORES
@@ -51,15 +52,16 @@ INLINE Weights decoded(Stored stored, uint lane) {
 
 // `own` are this step's chunks in the lane's two rows.
 INLINE void add_products(Sums sums[2][2], uint4 codes, const local uint4 *own[2], Weights weights) {
-  uint4 notes[2] = {own[0][2], own[1][2]};
+  uint4 block_info[2] = {own[0][2], own[1][2]};
   UNROLLED (uint second = 0; second < HALVES; second++) {
     uintv dots[2][2], levels[2] = {weights.levels[0], weights.levels[1]};
     if (HALVES == 2) levels[!second] = 0;
-    UNROLLED (uint at = 0; at < 4; at++) dots[at / 2][at % 2] = start_of(notes[at / 2], second);
+    UNROLLED (uint at = 0; at < 4; at++)
+      dots[at / 2][at % 2] = start_of(block_info[at / 2], second);
     MMA("s8", "u8", dots, codes, levels)
     UNROLLED (uint h = 0; h < 2; h++)
       UNROLLED (uint e = 0; e < 2; e++)
-        sums[h][e] = plus_scaled(sums[h][e], dots[h][e], notes[h], weights.scales[e], second);
+        sums[h][e] = plus_scaled(sums[h][e], dots[h][e], block_info[h], weights.scales[e], second);
   }
 }
 
@@ -67,7 +69,7 @@ INLINE void add_products(Sums sums[2][2], uint4 codes, const local uint4 *own[2]
 
 #define PARTS 1
 
-typedef struct { uint4 codes[2], notes; } Inputs;
+typedef struct { uint4 codes[2], block_info; } Inputs;
 
 typedef struct {
   uintv levels[2][4];
@@ -90,13 +92,13 @@ INLINE Weights decoded(Stored stored, uint part) {
 }
 
 INLINE Sums plus_products(Sums sums, Inputs x, Weights weights) {
-  uintv dots = plus_dots((uintv)start_of(x.notes, 0), weights.levels[0], x.codes[0], LARGEST);
+  uintv dots = plus_dots((uintv)start_of(x.block_info, 0), weights.levels[0], x.codes[0], LARGEST);
   if (HALVES == 2) {
-    sums = plus_scaled(sums, dots, x.notes, weights.scales, 0);
-    dots = start_of(x.notes, 1);
+    sums = plus_scaled(sums, dots, x.block_info, weights.scales, 0);
+    dots = start_of(x.block_info, 1);
   }
   dots = plus_dots(dots, weights.levels[1], x.codes[1], LARGEST);
-  return plus_scaled(sums, dots, x.notes, weights.scales, 1);
+  return plus_scaled(sums, dots, x.block_info, weights.scales, 1);
 }
 
 #endif

@@ -14,7 +14,7 @@ from suite.reference.gguf.operands import BlockFormat
 from suite.tensor.types import FLOAT32, INT8
 
 _STEP, _QUANTIZED_STEP_BYTES, _STEPS_IN_BLOCK = 32, 48, 8
-_WITH_TWO_HALVES = ("q4_1", "q5_1")
+_WITH_SCALE_AND_MINIMUM = ("q4_1", "q5_1")
 _CPU_STEPS = 512  # that a work-item quantizes
 
 
@@ -36,8 +36,12 @@ class Product:
             *values(np.uint32, self.sizes.columns, self.sizes.depth, tiling.panel, tiling.steps),
         )
         kernel = Kernel("matmul/pack.cl", "pack_gguf", macros=format_macros(self.block))
-        sizes = {"count": 0, "work_items": max(count, 1), "group": target.group(64)}
-        return [launch_of(target, kernel, {"WIDTH": 4}, arguments, **sizes)]
+        items, group = max(count, 1), target.group(64)
+        return [
+            launch_of(
+                target, kernel, {"WIDTH": 4}, arguments, count=0, work_items=items, group=group
+            )
+        ]
 
     def plan(self, target: Target) -> list[Launch]:
         if not self.sizes.rows * self.sizes.columns:
@@ -64,7 +68,7 @@ class Product:
         blocks = ceil_div(tiling.steps, _STEPS_IN_BLOCK) if self.block.elements > _STEP else 0
         sizes = {
             "codes": columns * tiling.steps * 4 * LAYOUTS[name].code_bits,
-            "scales": columns * tiling.steps * (4 if name in _WITH_TWO_HALVES else 2),
+            "scales": columns * tiling.steps * (4 if name in _WITH_SCALE_AND_MINIMUM else 2),
             "block scales": columns * blocks * 4,
         }
         return [Scratch(f"packed {table}", max(nbytes, 4)) for table, nbytes in sizes.items()]

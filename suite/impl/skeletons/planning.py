@@ -16,7 +16,7 @@ from suite.tensor.types import C_TYPES, FLOAT32, FLOAT_CODES, FLOATS, DType, bit
 
 Memory: TypeAlias = Tensor | Scratch | Constant
 
-WORD_BYTES = 16  # a GPU's widest access
+CHUNK_BYTES = 16  # a GPU's widest access
 # In rows or runs up to this length, a CPU is bound by its work for each row, not by memory.
 SHORT_RUN = 64
 _POCL = "Portable Computing Language"
@@ -51,7 +51,7 @@ class Kernel:
     def width(self, target: Target) -> int:
         """The lanes in a vector. On a GPU, the wider type fills 16 bytes."""
         widths = {"cpu": 16, "lanes": 4}
-        return widths.get(target.shape, WORD_BYTES // max(self.src.itemsize, self.dst.itemsize))
+        return widths.get(target.shape, CHUNK_BYTES // max(self.src.itemsize, self.dst.itemsize))
 
 
 def launch_of(

@@ -1,7 +1,7 @@
 """Settings as data: each entry names the classes of work that it is for."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import msgspec
@@ -15,25 +15,28 @@ Settings: TypeAlias = Mapping[str, int | float | bool | str]
 
 Size: TypeAlias = Literal["", "tiny", "small", "medium", "large"]
 Rows: TypeAlias = Literal["", "one", "few", "many"]
-Variant: TypeAlias = Literal["", "int8", "float", "dense", "depthwise"]
 
 # Each class, and the count at which the next begins.
 _SIZES: dict[Size, int] = {"tiny": 1 << 15, "small": 1 << 19, "medium": 1 << 23}
 _ROWS: dict[Rows, int] = {"one": 2, "few": 9}
-# The layers whose work has `rows`, each with its variants.
-_PRODUCTS = {
-    "hybrid_fully_connected": (),
-    "quantized_fully_connected": (),
-    "quantized_conv2d": ("dense", "depthwise"),
-    "matmul_gguf": ("int8", "float"),
-}
+
+
+class Variants(NamedTuple):
+    """The kernels of one product that are tuned apart, and which takes (x, weights, arithmetic)."""
+
+    names: tuple[str, ...] = ()
+    of: Callable[[Shaped, Shaped, str], str] = lambda x, weights, arithmetic: ""
+
+
+# Each family enters its layers that have weights.
+PRODUCTS: dict[str, Variants] = {}
 
 
 class WorkClass(NamedTuple):
     layer: str = ""
     size: Size = ""  # by the elements of the largest tensor
     rows: Rows = ""  # of a product
-    variant: Variant = ""  # matmul_gguf's arithmetic, or the kind of a convolution
+    variant: str = ""
 
     def __str__(self) -> str:
         rows = self.rows and f"{self.rows} {'row' if self.rows == 'one' else 'rows'}"
@@ -46,7 +49,7 @@ class Entry(
     """The fields of a `WorkClass`, of which an empty one matches all, and the settings for it."""
 
     layer: str = ""
-    variant: Variant = ""
+    variant: str = ""
     rows: Rows = ""
     size: Size = ""
     settings: Settings
@@ -68,22 +71,18 @@ def work_class(
     """`tensors` are the inputs that are no weights, and then the outputs."""
     count = max(math.prod(each.shape) for each in (*tensors, *weights))
     size: Size = next((name for name, end in _SIZES.items() if count < end), "large")
-    if not weights:
+    if layer not in PRODUCTS:
         return WorkClass(layer, size)
     count = math.prod(tensors[-1].shape[:-1])
     rows: Rows = next((name for name, end in _ROWS.items() if count < end), "many")
-    variant: Variant = ""
-    if layer == "matmul_gguf":
-        variant = "int8" if arithmetic == "int8" else "float"
-    elif layer == "quantized_conv2d":
-        variant = "depthwise" if weights[0].shape[-1] == 1 < tensors[0].shape[-1] else "dense"
-    return WorkClass(layer, size, rows, variant)
+    return WorkClass(layer, size, rows, PRODUCTS[layer].of(tensors[0], weights[0], arithmetic))
 
 
 def is_possible(work: WorkClass) -> bool:
-    if work.layer in _PRODUCTS:
-        return work.variant in ("", *_PRODUCTS[work.layer])
-    return not (work.layer and (work.rows or work.variant))
+    if work.layer and work.layer not in PRODUCTS:
+        return not (work.rows or work.variant)
+    products = [PRODUCTS[work.layer]] if work.layer else PRODUCTS.values()
+    return work.variant in ("", *(name for each in products for name in each.names))
 
 
 def settings_for(entries: Sequence[Entry], work: WorkClass) -> Settings:

@@ -2,7 +2,7 @@
 
 import math
 
-from suite.reference.integer import allowance, variants
+from suite.reference.integer import allowance, names, variants
 from suite.reference.integer.functions import (
     operands_in,
     quantized_conv2d,
@@ -31,6 +31,7 @@ register(
         explain=allowance.explanation,
         constants=("weights",),
         choices={"output_stage": OUTPUT_STAGES},
+        derived_names=[names.OF_STAGE],
         operations=product_operations,
         arithmetic=lambda call: "int8",
         groups=rows_in,
@@ -45,6 +46,7 @@ register(
         explain=allowance.explanation,
         constants=("weights",),
         choices={"output_stage": OUTPUT_STAGES},
+        derived_names=[names.OF_CONVOLUTION, names.OF_STAGE],
         operations=_convolution_operations,
         arithmetic=lambda call: "int8",
         groups=lambda call: len(call.inputs["x"]),
@@ -56,6 +58,7 @@ register(
         ("y",),
         {"y": allowance.outputs},
         variants.RESCALE,
+        derived_names=[names.OF_RESCALE, names.OF_STAGE],
         choices={"output_stage": OUTPUT_STAGES},
     ),
 )

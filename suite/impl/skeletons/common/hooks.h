@@ -5,5 +5,7 @@
 
 #ifndef MORE_ARGUMENTS
 #define MORE_ARGUMENTS
+#endif
+#ifndef FIRST_ITEM_EPILOGUE
 #define FIRST_ITEM_EPILOGUE
 #endif

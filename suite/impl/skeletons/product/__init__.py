@@ -79,7 +79,7 @@ def plan_product(
         arguments,
         count=max(sizes.rows, tiling.work_groups),
         work_items=tiling.work_items,
-        group=tiling.group,
+        group=tiling.work_group_size,
     )
 
 

@@ -55,13 +55,13 @@ INLINE Stored load_weights(Product p, uint panel, uint step, uint column) {
 }
 
 INLINE uint whole_steps(Product p) {
-  return CPU_SHAPE || taps_are_aligned(p, 16) ? p.depth / (4 * STEP_WORDS) : 0;
+  return CPU_SHAPE || taps_are_aligned(p, 16) ? p.tap_bytes / (4 * STEP_WORDS) : 0;
 }
 
 // Beyond the tap's end, a byte is one that adds nothing to the row's sum.
 INLINE Inputs load_inputs(Product p, const global uchar *tap, uint step, uint part, bool is_whole) {
   const global uchar *from = tap + (size_t)step * (4 * STEP_WORDS);
-  int count = p.depth - step * (4 * STEP_WORDS);
+  int count = p.tap_bytes - step * (4 * STEP_WORDS);
 #if CPU_SHAPE
   return (Inputs){{is_whole ? as_uint(LOAD(uchar4, 4, from)) : word_at(from, count, SIGN)}};
 #else

@@ -23,7 +23,7 @@ typedef struct {
   uint groups, columns, panels;  // the last two are those of one group
   uint steps;                    // in a panel
   uint taps, tap_steps;
-  uint depth, pitch;  // bytes of x in a tap, and from one row or pixel to the next
+  uint tap_bytes, pitch;  // of x in a tap, and from one row or pixel to the next
   Window window;
 } Product;
 
@@ -46,7 +46,7 @@ INLINE Row row_of(Product p, index_t number, uint group) {
   row.left = (int)(number - line * w.out_width) * w.stride_x - w.left;
   row.offset = ((long)image * w.height + row.top) * w.width + row.left;
 #endif
-  row.offset = row.offset * p.pitch + group * p.depth;
+  row.offset = row.offset * p.pitch + group * p.tap_bytes;
   return row;
 }
 
@@ -67,7 +67,7 @@ INLINE const global uchar *tap_start(Product p, Row row, uint tap) {
 
 // Whether every tap starts at a multiple of so many bytes.
 INLINE bool taps_are_aligned(Product p, uint bytes) {
-  return ((uint)(size_t)p.x | p.depth) % bytes == 0;
+  return ((uint)(size_t)p.x | p.tap_bytes) % bytes == 0;
 }
 
 // The bytes of a word that lie before `count`, at any alignment. The others are `fill`.

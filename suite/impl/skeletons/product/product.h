@@ -1,8 +1,9 @@
 // The tiled product: y[m][n] = epilogue(the sum over k of x[m][k] * weights[n][k]).
 //
-// Weights are packed once into panels of PANEL columns. In a panel, each word of K is one line
-// with an entry for every column, so a vector's lanes are columns and no sum crosses lanes.
-// K is walked in steps. Spare columns and steps are zero.
+// A word is four consecutive elements of K, and K is walked in steps of STEP_WORDS words.
+// Weights are packed once into panels of PANEL columns. In a panel, each word is one line with an
+// entry for every column, so a vector's lanes are columns and no sum crosses lanes. Spare columns
+// and steps are zero.
 //
 // The including file includes operands.h, and defines:
 //   MORE_ARGUMENTS, TABLES  further arguments, each after a comma, and the `Tables` they make

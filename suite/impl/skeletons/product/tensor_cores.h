@@ -37,7 +37,7 @@ INLINE void start_filling(Product p, const Row rows[COPIES], local uint4 *ring, 
                        :
                        : "r"(address_of(to)), "l"(from), "r"(is_spare ? 0 : 16));
     else
-      *to = words_at(p, from, is_spare ? 0 : p.depth - at, 0);
+      *to = words_at(p, from, is_spare ? 0 : p.tap_bytes - at, 0);
   }
 }
 

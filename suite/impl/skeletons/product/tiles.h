@@ -1,13 +1,15 @@
 // Each work-item keeps a tile of sums in registers, and reads its operands from global memory.
-// A work-group takes one panel. PANEL_LANES neighbours share its width; the other work-items take
-// further rows or, with USES_LOCAL, slices of K, whose sums are added in a fixed order.
+// A work-group takes one panel. PANEL_LANES neighbours share its width; the other work-items
+// take further rows or, with USES_LOCAL, slices of K, whose sums are added in a fixed order.
 //
 //   TILE_M, VECTORS  a tile's rows, and its vectors of columns
+//   STEPS            how far the loop over K is unrolled
 //   PANEL_LANES      1 on a CPU, where a work-item takes a whole band of tiles
 //
 // The including file defines:
 //   PARTS                 into how many parts a step is decoded, to spare registers
 //   Inputs, load_inputs   that part of a row of x
+//   HAS_PARTIAL_STEPS     1 if a step can be short or unaligned
 //   whole_steps           how many steps of a tap need no care for alignment or for its end
 //   plus_products
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from suite.impl.skeletons.planning import (
-    WORD_BYTES,
+    CHUNK_BYTES,
     ceil_div,
     power_of_two_from,
     power_of_two_within,
@@ -22,6 +22,7 @@ _FEW_ROWS = 4
 _BAND_BYTES, _MOST_BAND_ROWS = 256 << 10, 256
 # Minimum steps per work-item before splitting K is worth the final reduction.
 _SLICE_STEPS = 2
+_MOST_STEPS = 16384  # some drivers end a work-item's loops after 65,535 iterations in all
 # The work-items that keep one of a GPU's compute units busy.
 _BUSY_ITEMS, _BUSY_TENSOR_ITEMS = 1024, 176
 
@@ -48,7 +49,7 @@ class Warps(NamedTuple):
     def local_bytes(self, step_chunks: int) -> int:
         pitch = self.warps_k * self.steps * step_chunks | 1
         partial_sums = 4 * self.group if self.warps_k > 1 else 0
-        return max(self.stages * self.height * pitch, partial_sums) * WORD_BYTES
+        return max(self.stages * self.height * pitch, partial_sums) * CHUNK_BYTES
 
 
 # From the largest tile to the smallest.
@@ -103,7 +104,7 @@ class Tiling:
     steps: int  # of one panel
     step_words: int
     tap_steps: int  # on tensor cores, chunks
-    group: int
+    work_group_size: int
     work_groups: int
     height: int  # a work-group's rows
     slices: int = 1
@@ -115,7 +116,7 @@ class Tiling:
 
     @property
     def work_items(self) -> int:
-        return self.work_groups * self.group
+        return self.work_groups * self.work_group_size
 
     @property
     def padded_columns(self) -> int:
@@ -139,7 +140,9 @@ def tiling_of(target: Target, operands: str, sizes: Sizes, row_sums: bool = Fals
 def _on_tensor_cores(target: Target, operands: str, sizes: Sizes) -> Tiling | None:
     """The largest tile that wastes little, and keeps the compute units busy."""
     tilings = [_with_warps(operands, sizes, each) for each in _WARPS[operands]]
-    tilings = [each for each in tilings if target.group(each.group) == each.group]
+    tilings = [
+        each for each in tilings if target.group(each.work_group_size) == each.work_group_size
+    ]
     if (chosen := target.parameters(ProductParameters).warps) >= 0:
         tilings = tilings[: chosen + 1][-1:]
     units = target.device.info.compute_units
@@ -155,7 +158,7 @@ def _on_tensor_cores(target: Target, operands: str, sizes: Sizes) -> Tiling | No
 
 def _with_warps(operands: str, sizes: Sizes, warps: Warps) -> Tiling:
     step_chunks = 2 if operands == BYTES else 3
-    tap_chunks = ceil_div(sizes.depth * step_chunks, 2 * WORD_BYTES)
+    tap_chunks = ceil_div(sizes.depth * step_chunks, 2 * CHUNK_BYTES)
     across = ceil_div(sizes.columns, warps.warps_n * warps.vectors * _TENSOR_PANEL)
     macros = {name.upper(): value for name, value in warps._asdict().items()}
     return Tiling(
@@ -165,7 +168,7 @@ def _with_warps(operands: str, sizes: Sizes, warps: Warps) -> Tiling:
         steps=round_up(ceil_div(sizes.taps * tap_chunks, step_chunks), warps.warps_k * warps.steps),
         step_words=8,
         tap_steps=tap_chunks,
-        group=warps.group,
+        work_group_size=warps.group,
         work_groups=ceil_div(sizes.rows, warps.height) * across * sizes.groups,
         height=warps.height,
         local_bytes=warps.local_bytes(step_chunks),
@@ -194,10 +197,11 @@ def _in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) -
                 group = target.group(2 * group)
             wanted = _BUSY_ITEMS * units // (tiles * lanes) if tile_m > _FEW_ROWS else group
             slices = power_of_two_within(min(steps // _SLICE_STEPS, group // lanes, wanted))
+        slices = min(max(slices, power_of_two_from(ceil_div(steps, _MOST_STEPS))), group // lanes)
         row_tiles = min(power_of_two_from(ceil_div(sizes.rows, tile_m)), group // lanes // slices)
         group, height = lanes * slices * row_tiles, row_tiles * tile_m
         if slices > 1:
-            local_bytes = group * tile_m * (vectors + row_sums) * WORD_BYTES
+            local_bytes = group * tile_m * (vectors + row_sums) * CHUNK_BYTES
     in_flight = own.steps if tile_m <= _FEW_ROWS and operands != FLOATS else 1
     macros = {"TILE_M": tile_m, "VECTORS": vectors, "PANEL_LANES": lanes, "STEPS": in_flight}
     return Tiling(
@@ -207,7 +211,7 @@ def _in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) -
         steps=steps,
         step_words=step_words,
         tap_steps=tap_steps,
-        group=group,
+        work_group_size=group,
         work_groups=ceil_div(sizes.rows, height) * panels * sizes.groups,
         height=height,
         slices=slices,

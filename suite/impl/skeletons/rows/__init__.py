@@ -7,8 +7,8 @@ import numpy as np
 from suite.impl.runtime.launch import Launch, Local, Scratch
 from suite.impl.skeletons.map import CPU_VECTORS, Channels, plan_map
 from suite.impl.skeletons.planning import (
+    CHUNK_BYTES,
     SHORT_RUN,
-    WORD_BYTES,
     Kernel,
     Memory,
     ceil_div,
@@ -142,14 +142,14 @@ def _rows(
     elif pieces == 1 and length <= own.short_row and rows > 1:
         row_bytes = length * kernel.src.itemsize
         group, ratio, work_items = staged_group(target, group, row_bytes), 1, rows
-        macros |= {"STAGED": 1, "VECTORS": _vectors_for(ceil_div(row_bytes, WORD_BYTES))}
+        macros |= {"STAGED": 1, "VECTORS": _vectors_for(ceil_div(row_bytes, CHUNK_BYTES))}
         results = group * length * kernel.dst.itemsize if fused else 0
-        shared = [Local(round_up(group * row_bytes, WORD_BYTES) + round_up(results, WORD_BYTES))]
+        shared = [Local(round_up(group * row_bytes, CHUNK_BYTES) + round_up(results, CHUNK_BYTES))]
     else:
         ratio = min(power_of_two_from(ceil_div(vectors, own.piece_vectors)), group)
         work_items = rows * pieces * ratio
         macros["VECTORS"] = _vectors_for(ceil_div(vectors, ratio))
-        shared = [Local(round_up(group * _PAIR_BYTES, WORD_BYTES))]
+        shared = [Local(round_up(group * _PAIR_BYTES, CHUNK_BYTES))]
     arguments = (
         *placed(*memory),
         *shared,
