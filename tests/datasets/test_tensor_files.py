@@ -293,10 +293,10 @@ def test_skipped_tensors_are_summed_up_by_reason(tmp_path):
     ]
 
 
-def test_int32_tensors_are_sums(context, tmp_path):
+def test_int32_tensors_are_dequantized(context, tmp_path):
     save_file({"sums": (X * 1e5).astype("i4")}, tmp_path / "m.safetensors")
     cases = Selection(tensor_files=(tmp_path / "m.safetensors",)).validation_cases()
-    assert {case.layer for case in cases} == {"dequantize", "rescale"}
+    assert {case.layer for case in cases} == {"dequantize"}
     assert {record.verdict for record in records(context, "tuned", cases)} == {"exact"}
 
 
