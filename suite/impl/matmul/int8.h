@@ -3,8 +3,7 @@
 #define HAS_PARTIAL_STEPS 0
 #define HALVES (FORMAT == Q6_K ? 2 : 1)
 
-// On a GPU, sums start at the bits of 1.5 * 2^23,
-so a subtraction replaces the conversion to float.
+// On a GPU, sums start at the bits of 1.5 * 2^23, so that no conversion to float is needed.
 #define BASE (CPU_SHAPE ? 0u : as_uint(ROUNDING_MAGIC))
 
 // What a half's sum starts from, to take ZERO off the levels. activations.cl has `block_info`.
