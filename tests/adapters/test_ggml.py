@@ -23,6 +23,7 @@ OVERFLOW = "the sum of a block of x overflows float16"
 @pytest.fixture(scope="module")
 def ggml():
     if not (program := shutil.which("llama-quantize")):
+        assert not os.environ.get("CI"), "CI must install llama.cpp"
         pytest.skip("llama.cpp is not installed")
     return f"ggml:lib={Path(program).resolve().parent.parent}"
 

@@ -6,9 +6,12 @@ from fractions import Fraction
 import gguf
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from suite import reference
 from suite.datasets.family import case_of
+from suite.datasets.matmul.patterns import patterns_for
 from suite.harness.judge import compare
 from suite.reference.gguf.operands import FORMATS
 from suite.reference.layer import LAYERS, Call, Outcome, Rules
@@ -136,3 +139,19 @@ def test_bad_input(k, nbytes, format, arithmetic, words):
         reference.matmul_gguf(
             np.ones(k), np.zeros((2, nbytes), "u1"), format, arithmetic=arithmetic
         )
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from(list(FORMATS)),
+    st.sampled_from(ARITHMETICS),
+    st.sampled_from([1, 2, 3, 9, 57, 600]),
+    st.tuples(st.integers(0, 4), st.integers(0, 6)),
+    st.data(),
+)
+def test_any_well_formed_id_can_be_made(format, arithmetic, blocks, sizes, data):
+    shape = f"{sizes[0]}x{blocks * FORMATS[format].elements}-n{sizes[1]}"
+    pattern = data.draw(st.sampled_from(patterns_for(arithmetic)))
+    case = case_of(f"matmul_gguf-{format}-{arithmetic}-{shape}-{pattern}")
+    y = case.expected(case.call())["y"]
+    assert (y.shape, np.isfinite(y).all()) == (sizes, True)
