@@ -13,6 +13,8 @@ from suite.reference.layer import LAYERS
 from suite.runs.record import AWKWARD_GROUP, REGULAR_GROUP
 
 _CASES_OF_A_CLASS = 3
+# A built-in case far larger than its class's smallest would use up the class's time.
+_WIDEST_SPREAD = 16
 _LARGEST_AWKWARD_CASE = 1 << 20
 
 
@@ -33,6 +35,8 @@ def by_class(cases: Iterable[Case], selection: Selection) -> dict[WorkClass, lis
     def few(alike: list[Case]) -> list[Case]:
         ranked = sorted(alike, key=lambda case: (-weight(case), case.size))
         if not selection.is_users_own:
+            most = _WIDEST_SPREAD * min(case.size for case in alike)
+            ranked = [case for case in ranked if case.size <= most]
             ranked = unique([*first_of_each_kind(ranked), *ranked])
         return ranked[:_CASES_OF_A_CLASS]
 

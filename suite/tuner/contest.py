@@ -14,6 +14,8 @@ from suite.tuner.worker import Worker
 
 _FINALISTS, _AWKWARD_CASES = 2, 4
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 10
+# The rest of a class's time is for its finalists.
+_SEARCHING_PART = 0.75
 # So much slower on one case, a candidate is spared the others.
 _HOPELESS = 1.5
 # Another program can only make a run slower, so the best of a few timings counts.
@@ -34,12 +36,13 @@ class Contest:
         on_fault: Callable[[Record, Point], None],
         on_step: Callable[[], None] = lambda: None,
     ) -> None:
-        self._worker, self._task, self._on_fault, self._on_step = worker, task, on_fault, on_step
-        self._deadline = math.inf
+        self._worker, self.task, self._on_fault, self._on_step = worker, task, on_fault, on_step
+        self._search_end = self._end = math.inf
         self._seconds: dict[tuple[str, str], list[float]] = {}  # by case and plan
         self._inexact: set[str] = set()  # the cases on which the default is only permitted
         self.cases: list[str] = []  # those that the default runs
         self.is_cut_short = False
+        self.winner: Point | None = None
 
     @property
     def candidates(self) -> int:
@@ -47,42 +50,51 @@ class Contest:
         return sum([case] == self.cases[:1] for case, _ in self._seconds)
 
     def run(self, seconds: float, hints: Sequence[Point] = ()) -> tuple[Entry, bool]:
-        """What was found, and whether to keep it. `hints` are tried first."""
-        task = self._task
+        """What was found, and whether to keep it. `hints` are tried first.
+
+        A further call goes on where the time ran out.
+        """
+        task = self.task
         self._worker.load(task.cases)
-        self.cases = [case for case in task.cases if self._has_yardstick(case)]
-        self._deadline, found = time.monotonic() + seconds, [task.start]
+        self.cases = self.cases or [case for case in task.cases if self._has_yardstick(case)]
+        self._search_end = time.monotonic() + _SEARCHING_PART * seconds
+        self._end = time.monotonic() + seconds
+        self.is_cut_short, found = False, [task.start]
         try:
             for point in self._leaders(hints) if self.cases else ():
                 found.append(point)
         except _OutOfTimeError:
             self.is_cut_short = True
-        self._deadline, results = math.inf, []
-        for point in reversed(found[-_FINALISTS:]):
-            point = self._pruned(point)
-            if self._plans(point) == self._plans(task.default):
+        return self._winner(found[: -_FINALISTS - 1 : -1])
+
+    def _winner(self, finalists: Sequence[Point]) -> tuple[Entry, bool]:
+        unclear: list[Entry] = []
+        for point in map(self._pruned, finalists):
+            is_default = self._plans(point) == self._plans(self.task.default)
+            if is_default or (unclear and time.monotonic() > self._end):
                 break
-            if rounds := self._final(point):
-                results.append((self._entry(point, speedup_of(rounds)), is_clear_gain(rounds)))
-                if results[-1][1] and self._is_sound(point):
-                    return results[-1]
-                if results[-1][1]:
-                    results.pop()
-        return results[0] if results else (self._entry(task.default, 1.0), False)
+            if not (rounds := self._final(point)):
+                continue
+            if not is_clear_gain(rounds):
+                unclear.append(self._entry(point, speedup_of(rounds)))
+            elif self._is_sound(point):
+                self.winner = point
+                return self._entry(point, speedup_of(rounds)), True
+        return next(iter(unclear), self._entry(self.task.default, 1.0)), False
 
     def _leaders(self, hints: Sequence[Point]) -> Iterator[Point]:
-        start = self._task.start
+        start = self.task.start
         for hint in hints:
             if self._ratio(hint, start) < 1 / _RIVAL:
                 yield (start := hint)
-        yield from leaders(start, self._task.grids, self._ratio)
+        yield from leaders(start, self.task.grids, self._ratio)
 
     def _has_yardstick(self, case: str) -> bool:
-        if not (plan := self._worker.plan_digest(case, self._task.default)):
+        if not (plan := self._worker.plan_digest(case, self.task.default)):
             return False
-        record = self._worker.time(case, self._task.default)
+        record = self._worker.time(case, self.task.default)
         if record.fails():
-            self._on_fault(record, self._task.default)
+            self._on_fault(record, self.task.default)
         if record.fails() or not record.timing:
             return False
         if record.fails(exact=True):
@@ -113,7 +125,7 @@ class Contest:
     def _best(self, case: str, plan: str, point: Point, timings: int) -> float:
         known = self._seconds.get((case, plan), []) if plan else [math.inf]
         while len(known) < timings and math.inf not in known:
-            if time.monotonic() > self._deadline:
+            if time.monotonic() > self._search_end:
                 raise _OutOfTimeError
             self._seconds[case, plan] = known = [*known, self._time(case, point)]
         return math.inf if math.inf in known else min(known)
@@ -139,11 +151,11 @@ class Contest:
         return point
 
     def _default_beside(self, point: Point) -> Point:
-        return next(grid.default for grid in self._task.grids if grid.holds(point))
+        return next(grid.default for grid in self.task.grids if grid.holds(point))
 
     def _final(self, point: Point) -> list[list[float]]:
         """Each round's speedup on each case, from new timings. Empty if either side went wrong."""
-        default, rounds = self._task.default, list[list[float]]()
+        default, rounds = self.task.default, list[list[float]]()
         plans = list(zip(self.cases, self._plans(point), self._plans(default), strict=True))
         if any(math.inf in self._seconds.get((case, own), ()) for case, own, _ in plans):
             return []
@@ -157,17 +169,19 @@ class Contest:
                 if math.inf in times:
                     return []
                 rounds[-1].append(times[0] / times[1])
-            if len(rounds) >= _FEWEST_ROUNDS and (is_clear_gain(rounds) or speedup_of(rounds) < 1):
+            if len(rounds) >= _FEWEST_ROUNDS and (
+                is_clear_gain(rounds) or speedup_of(rounds) < 1 or time.monotonic() > self._end
+            ):
                 break
         return rounds
 
     def _is_sound(self, point: Point) -> bool:
         """On a few awkward cases, with both draws, it must be as exact as the default."""
-        cases = self._worker.awkward_cases(self._task)
+        cases = self._worker.awkward_cases(self.task)
         for record in itertools.islice(self._validated(cases, point), _AWKWARD_CASES):
             if record.fails() or (
                 record.fails(exact=True)
-                and not self._worker.validate(record.case, self._task.default).fails(exact=True)
+                and not self._worker.validate(record.case, self.task.default).fails(exact=True)
             ):
                 self._on_fault(record, point)
                 return False
@@ -182,5 +196,5 @@ class Contest:
     def _entry(self, point: Point, speedup: float) -> Entry:
         default = self._default_beside(point)
         changed = {n: value for n, value in point.items() if n == SHAPE or value != default[n]}
-        work, cases = self._task.work._asdict(), tuple(self.cases)
+        work, cases = self.task.work._asdict(), tuple(self.cases)
         return Entry(**work, settings=changed, speedup=round(speedup, 3), cases=cases)

@@ -32,6 +32,14 @@ class Grid:
     def holds(self, point: Point) -> bool:
         return all(point.get(name) in legal for name, legal in self.values.items())
 
+    def near(self, name: str, point: Point) -> Sequence[Any]:
+        """The default, and the next number on either side. All words are near."""
+        if any(isinstance(each, str) for each in self.values[name]):
+            return self.values[name]
+        ordered = sorted(self.values[name])
+        place = ordered.index(point[name])
+        return [self.default[name], *ordered[max(place - 1, 0) : place + 2]]
+
 
 def leaders(start: Point, grids: Sequence[Grid], ratio: Ratio) -> Iterator[Point]:
     """Each point that beats all before it. The caller may stop at any time."""
@@ -49,15 +57,21 @@ def leaders(start: Point, grids: Sequence[Grid], ratio: Ratio) -> Iterator[Point
 
 
 def _descent(grid: Grid, point: Point, ratio: Ratio) -> Iterator[Point]:
-    """Changes one setting at a time, until no single change helps."""
-    visited, known = [point], 0
-    while known < len(visited):
-        known = len(visited)
-        for name, legal in grid.values.items():
-            for value in legal:
-                if (other := {**point, name: value}) not in visited and _beats(other, point, ratio):
-                    visited.append(other)
-                    yield (point := other)
+    """Changes one setting at a time, until no single change helps.
+
+    Near values of all settings come before far ones, since the time may end at any moment.
+    """
+    visited = [point]
+    for values_of in (grid.near, lambda name, point: grid.values[name]):
+        known = 0
+        while known < len(visited):
+            known = len(visited)
+            for name in grid.values:
+                for value in values_of(name, point):
+                    other = {**point, name: value}
+                    if other not in visited and _beats(other, point, ratio):
+                        visited.append(other)
+                        yield (point := other)
 
 
 def _beats(point: Point, other: Point, ratio: Ratio) -> bool:

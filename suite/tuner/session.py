@@ -21,8 +21,6 @@ from suite.tuner.worker import Worker
 
 # With less, builds take all of a class's time. The last classes then go unsearched instead.
 _LEAST_SHARE_S = 10
-# The rest of a share is for the data, the default and the finalists.
-_SEARCHING_PART = 0.7
 
 
 class Session:
@@ -38,7 +36,7 @@ class Session:
         self.tuning = msgspec.structs.replace(self.tuning, entries=measured)
         self.new_faults: list[Fault] = []
         self.searched: list[Contest] = []
-        self.left: list[Task] = []
+        self.left: list[Contest] = []
 
     def run(
         self,
@@ -49,24 +47,29 @@ class Session:
         on_result: Callable[[Contest, Entry, bool], None],
     ) -> None:
         earlier = {each.work for each in (*self.tuning.entries, *self.tuning.not_kept)}
-        self.left = sorted(tasks, key=lambda task: task.work in earlier)
-        winners: dict[str, Point] = {}  # the latest of each layer
+        self.left = [
+            Contest(worker, task, self._note_fault, functools.partial(on_step, task))
+            for task in sorted(tasks, key=lambda task: task.work in earlier)
+        ]
         self._save()
-        while self.left and ((remaining := deadline - time.monotonic()) > 0 or not self.searched):
-            task = self.left[0]
-            share = min(max(remaining / len(self.left), _LEAST_SHARE_S), remaining)
-            contest = Contest(worker, task, self._note_fault, functools.partial(on_step, task))
-            hints = [winners[task.work.layer]] if task.work.layer in winners else []
-            entry, is_kept = contest.run(_SEARCHING_PART * share, hints)
-            if is_kept:
-                grid = next(
-                    each for each in task.grids if each.holds({**each.default, **entry.settings})
-                )
-                winners[task.work.layer] = {**grid.default, **entry.settings}
-            self._note(entry, is_kept)
-            self.searched.append(contest)
-            del self.left[0]
-            on_result(contest, entry, is_kept)
+        while self.left and (time.monotonic() < deadline or not self.searched):
+            result = self._search(self.left[0], deadline, len(self.left))
+            self.searched.append(self.left.pop(0))
+            on_result(self.searched[-1], *result)
+        # Time that some classes did not need goes to those that ran out of it.
+        unfinished = [each for each in self.searched if each.is_cut_short]
+        while unfinished and deadline - time.monotonic() > _LEAST_SHARE_S:
+            on_result(unfinished[0], *self._search(unfinished[0], deadline, len(unfinished)))
+            del unfinished[0]
+
+    def _search(self, contest: Contest, deadline: float, classes: int) -> tuple[Entry, bool]:
+        remaining = deadline - time.monotonic()
+        share = min(max(remaining / classes, _LEAST_SHARE_S), remaining)
+        alike = (each for each in self.searched if each.task.work.layer == contest.task.work.layer)
+        hints = [each.winner for each in alike if each.winner][-1:]
+        entry, is_kept = contest.run(share, hints)
+        self._note(entry, is_kept)
+        return entry, is_kept
 
     def _note(self, entry: Entry, is_kept: bool) -> None:
         kept, others = (

@@ -125,6 +125,13 @@ def test_without_time_only_the_default_runs():
     assert worker.timed == [DEFAULT]
 
 
+def test_a_second_call_goes_on_where_the_time_ran_out():
+    task = Task(WorkClass("quantize", "small"), ["quantize-a"], GRIDS, DEFAULT)
+    contest = Contest(PlantedWorker(bowl(256, 1)), task, print)
+    assert (contest.run(-1)[1], contest.is_cut_short) == (False, True)
+    assert (contest.run(1e9)[1], contest.is_cut_short) == (True, False)
+
+
 def test_a_steady_gain_must_still_be_worth_a_change():
     assert is_clear_gain([[1.05], [1.06], [1.04], [1.05], [1.05]])
     assert not is_clear_gain([[1.01]] * 5)
