@@ -43,6 +43,7 @@ class Contest:
         self.cases: list[str] = []  # those that the default runs
         self.is_cut_short = False
         self.winner: Point | None = None
+        self._kept: Entry | None = None
 
     @property
     def candidates(self) -> int:
@@ -78,8 +79,10 @@ class Contest:
             if not is_clear_gain(rounds):
                 unclear.append(self._entry(point, speedup_of(rounds)))
             elif self._is_sound(point):
-                self.winner = point
-                return self._entry(point, speedup_of(rounds)), True
+                self.winner, self._kept = point, self._entry(point, speedup_of(rounds))
+                break
+        if self._kept:
+            return self._kept, True
         return next(iter(unclear), self._entry(self.task.default, 1.0)), False
 
     def _leaders(self, hints: Sequence[Point]) -> Iterator[Point]:

@@ -13,7 +13,7 @@ from suite.impl.tuning.entries import Entry
 from suite.impl.tuning.file import Fault, Tuning, read_tuning, write_tuning
 from suite.plugin.options import Options
 from suite.plugin.replay import command_line
-from suite.runs.record import Record, Verdict
+from suite.runs.record import BENCHMARK, Record, Verdict
 from suite.tuner.bench import Task
 from suite.tuner.contest import Contest
 from suite.tuner.search import Point
@@ -87,6 +87,7 @@ class Session:
         options = replace(
             self._options,
             layer=(),
+            rounds=1 if record.stage == BENCHMARK else None,
             case=[record.case],
             tuning=[str(path)],
             exact=record.verdict is Verdict.PERMITTED,

@@ -8,7 +8,14 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from helpers import ROOT, command, example_manifest, replayed, stored_run
+from helpers import ROOT, command, example_manifest, replayed
+
+from suite.adapters.interface import outline_of
+from suite.adapters.loading import load_implementation
+from suite.adapters.spec import parse_specs
+from suite.adapters.tunings import with_tunings
+from suite.datasets.family import case_of
+from suite.errors import InputError
 
 CASE = "quantize-float32-int8-4096-s0.25-z3-random"
 # WAY 0 is slower than all others by a factor of hundreds.
@@ -38,7 +45,7 @@ def tune(folder, ways, *more):
     return done, json.loads((folder / "t.json").read_text())
 
 
-def test_faults_are_reported_and_the_search_goes_on(tmp_path):
+def test_faults_are_reported_and_the_search_goes_on(tmp_path, context):
     done, tuning = tune(tmp_path, [1, 3, 4, 5], "--case-timeout=8", "--tier=smoke")
     assert done.returncode == 1
     assert [each["verdict"] for each in tuning["faults"]] == ["fail", "crash", "timeout"]
@@ -50,17 +57,14 @@ def test_faults_are_reported_and_the_search_goes_on(tmp_path):
     assert record.verdict == "fail"
     assert "t-fault1.json" in record.replay
 
-    given = (
-        f"--impl={tmp_path / 'quantize.toml'}",
-        f"--tuning={tmp_path / 't.json'}",
-        "--rounds=1",
-        "--tier=smoke",
-    )
-    command("pytest", "suite/benchmark", *given, f"--case={CASE}", f"--out={tmp_path / 'run'}")
-    (record,) = (r for r in stored_run(tmp_path / "run").records.values() if r.case == CASE)
-    assert "WAY=5" in " ".join(record.timing.kernels[0].options)
+    specs, files = parse_specs([str(tmp_path / "quantize.toml")]), [str(tmp_path / "t.json")]
+    tuned = load_implementation(with_tunings(specs, files, context.info)[0], context)
+    for count, way in ("4096", 5), ("65536", 0):
+        (launch,) = tuned.plan(outline_of(case_of(CASE.replace("4096", count)))).launches
+        assert f"WAY={way}" in " ".join(launch.options)
     manifest(tmp_path, [5, 6])
-    assert "another version of quantize.toml" in command("suite", "run", *given).stdout
+    with pytest.raises(InputError, match=r"another version of quantize\.toml"):
+        with_tunings(specs, files, context.info)
 
 
 def test_a_finalist_that_is_wrong_only_on_an_awkward_case_is_not_kept(tmp_path):
