@@ -193,7 +193,7 @@ class Link:
 
     def _give_up(self, why: str) -> NoReturn:
         self.close()
-        printed = self._printed() or text_of(bytes(self._skipped[-200:])).splitlines()[-1:]
+        printed = [*text_of(bytes(self._skipped[-300:])).splitlines()[-2:], *self._printed()]
         last = f". Its last words: {' '.join(printed)}" if printed and "\n" not in why else ""
         raise LinkError(f"--agent {self._command!r}: {why}{last}")
 

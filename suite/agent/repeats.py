@@ -10,6 +10,7 @@ from suite.tensor.types import Array
 BLOCK = 512  # the bytes that repeat, or are sent, together
 _LEAST_PERIODIC, _LONGEST_PERIOD, _SLAB = 1 << 13, 1 << 26, 1 << 22
 _ANCHOR_BYTES, _SAMPLES = 64, 256
+_LONGEST_SCALED_PERIOD, _VOTERS = 1 << 21, 1 << 13  # in floats
 _LEAST_NORMAL = np.finfo(np.float32).smallest_normal
 
 
@@ -35,8 +36,20 @@ def period_of(data: Array) -> int:
 
 
 def scaled_period_of(data: Array) -> int:
-    """Likewise for float32 that repeat with other positive factors, which keep the signs."""
-    return 4 * period_of(data[3 : 4 * _SLAB : 4] >> 7)
+    """Likewise for float32 that repeat with other positive factors, which keep most signs.
+
+    Each run of 32 signs near the start votes for the distance at which it comes again.
+    """
+    signs = data[3 : 4 * _LONGEST_SCALED_PERIOD : 4] >> 7
+    if signs.size < 2 * _VOTERS:
+        return 0
+    runs = np.lib.stride_tricks.sliding_window_view(signs[: _VOTERS + 31], 32)
+    early, starts = np.unique(np.packbits(runs, axis=1).view(np.uint32), return_index=True)
+    later = np.packbits(signs[_VOTERS : signs.size // 32 * 32]).view(np.uint32)
+    nearest = np.searchsorted(early, later) % early.size
+    found = np.flatnonzero(early[nearest] == later)
+    periods, votes = np.unique(_VOTERS + 32 * found - starts[nearest[found]], return_counts=True)
+    return 4 * int(periods[votes.argmax()]) if found.size else 0
 
 
 def repeated_blocks(data: Array, period: int) -> Array:

@@ -81,12 +81,12 @@ class Uploader:
         key = hashlib.sha256(piece.data).digest()
         if self._recalled(key, buffer, start, piece.size):
             return
-        done = piece.size // BLOCK * BLOCK if before.size else 0
-        if done:
-            payload, checksum = as_scaled(piece[:done], before[:done]), crc32(piece[:done].data)
-            link.send(
-                Command.SCALE, buffer, start - before.size, done, start, checksum, payload=payload
-            )
+        done = piece.size // BLOCK * BLOCK
+        if before.size and len(payload := as_scaled(piece[:done], before[:done])) < done:
+            values = buffer, start - before.size, done, start, crc32(piece[:done].data)
+            link.send(Command.SCALE, *values, payload=payload)
+        else:
+            done = 0
         if done < piece.size:
             link.send(Command.WRITE, buffer, start + done, payload=piece[done:].data)
         self._keep(key, buffer, start, piece.size)

@@ -72,6 +72,10 @@ class Runner:
             case case:
                 return validate(key, case, self._candidate(key.impl, False), self.repeat)
 
+    def close(self) -> None:
+        if isinstance(context := vars(self).get("_context"), RemoteContext):
+            context.close()
+
     @functools.cached_property
     def _context(self) -> Backend:
         try:

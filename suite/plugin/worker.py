@@ -107,6 +107,7 @@ class Worker:
         # A Python file's process must end with a worker that is killed.
         self._config.add_cleanup(self._children.close)
         self._children.enter_context(processes.owning_children())
+        self._children.callback(self._runner.close)
         self._last_words = self._mailbox.last_words.open("w")
         faulthandler.enable(self._last_words, all_threads=False)
         if self._config.option.capture == "no":

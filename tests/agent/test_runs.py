@@ -3,13 +3,18 @@
 import shutil
 
 import msgspec
+import numpy as np
 import pytest
 from helpers import TIES, command, example_manifest, records, stored_run
 
+from suite.adapters.layout import layout_of
+from suite.adapters.opencl import OpenCLCase, Plan
 from suite.adapters.spec import STOCK_FOLDER
 from suite.datasets.family import case_of
 from suite.devices.survey import survey_agent
+from suite.impl.runtime.launch import Image, Launch, Tensor
 from suite.impl.runtime.remote import RemoteContext
+from suite.tensor.info import info_of
 
 SMALL = "quantize-float32-int8-{}-s0.25-z3-ties"
 LARGE = "quantize-float32-int8-2097157-s0.012345678-z3-random"
@@ -65,6 +70,23 @@ def test_right_kernels_pass(context, remote, implementation, ids):
 def test_planted_faults_fail_alike(context, remote, tmp_path, edit, cause):
     small, _ = both(context, remote, example_manifest(tmp_path, edit), TIES, LARGE)
     assert cause in " ".join(small.causes)
+
+
+def test_a_2d_image_is_written_and_read(remote):
+    source = """kernel void twice(read_only image2d_t x, write_only image2d_t y) {
+      int2 at = (int2)(get_global_id(0), get_global_id(1));
+      write_imagef(y, at, 2 * read_imagef(x, at));
+    }"""
+    x = np.arange(7 * 3 * 4, dtype=np.float32)
+    images = tuple(Image(Tensor(name), "RGBA", "FLOAT", 7, 3) for name in "xy")
+    launch = Launch(source, (), "twice", images, (7, 3), None)
+    assert not remote.misfit(launch)
+    case = OpenCLCase(remote, Plan([launch], dict.fromkeys("xy", layout_of(info_of(x)))))
+    case.load({"x": x}, {"y": -x})
+    case.evict_cache(1 << 20)
+    assert len(case.timed_run().launches_s) == 1
+    observed = case.read()
+    assert (observed.outputs["y"].tolist(), observed.faults) == ((2 * x).tolist(), [])
 
 
 def test_padding_is_guarded(context, remote, tmp_path):

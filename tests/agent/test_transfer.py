@@ -38,6 +38,12 @@ def scaled(odd_values=(), row=4099):
     return x.view(np.uint8)
 
 
+def scaled_with_peaks():
+    x, rng = scaled(row=32).view(np.float32), np.random.default_rng(5)
+    x[3::16] = rng.standard_normal(x[3::16].size)
+    return x.view(np.uint8)
+
+
 @pytest.fixture
 def link(mock):
     link = Link(mock, quiet=True)
@@ -58,6 +64,7 @@ def contents(link, size=SIZE, likely=None):
         (repeated, 0.1),
         (planted, 0.12),
         (scaled, 0.3),
+        (scaled_with_peaks, 0.6),
         (lambda: scaled(row=32), 0.35),
         (lambda: scaled([0, np.nan, np.inf, 1e-42, 3e38]), 0.3),
     ],

@@ -76,3 +76,11 @@ def test_every_kind_of_output(tmp_path):
     )
     done = reproduced(tmp_path / "out", "--impl=tuned", *(f"--case={glob}" for glob in globs))
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "7 exact, 0 permitted, 0 fail")
+
+
+def test_images_and_preparation(tmp_path):
+    for number, format in enumerate(("q4_0", "q8_0")):
+        case = f"--case=matmul_gguf-{format}-float32-2x256-n24-order_free"
+        done = reproduced(tmp_path / str(number), "--impl=stock", case)
+        assert done.stdout.splitlines()[-1] == "1 exact, 0 permitted, 0 fail"
+    assert any("\nto_image " in each.read_text() for each in tmp_path.glob("*/cases.txt"))

@@ -163,6 +163,10 @@ class RemoteContext(Backend):
                 raise HostError(f"the device cannot be opened: {reason}") from None
         return self._latest
 
+    def close(self) -> None:
+        if self._latest:
+            self._latest.link.close()
+
     def allocate(self, nbytes: int, margin: int = 0) -> Memory:
         return _RemoteMemory(self._session, nbytes, margin)
 
