@@ -18,8 +18,8 @@ from suite.agent.repeats import BLOCK, as_scaled, period_of, repeated_blocks, sc
 from suite.tensor.types import Array
 
 
-class Uploader:
-    """Keeps what it has sent in a ring buffer on the device, in `slot`."""
+class _Ring:
+    """The latest pieces, by their digests, in a buffer on the device."""
 
     def __init__(self, link: Link, slot: int, nbytes: int) -> None:
         self._link, self._slot, self._capacity = link, slot, max(nbytes, PIECE)
@@ -27,6 +27,32 @@ class Uploader:
         self._head = 0
         self._kept = collections.OrderedDict[bytes, int]()
         link.send(Command.NEW_BUFFER, slot, self._capacity)
+
+    def keep(self, key: bytes, buffer: int, start: int, size: int) -> None:
+        if key in self._kept:
+            return
+        if self._head % self._capacity + size > self._capacity:
+            self._head += -self._head % self._capacity
+        self._link.send(Command.COPY, buffer, start, self._slot, self._head % self._capacity, size)
+        self._kept[key] = self._head
+        self._head += size
+        while next(iter(self._kept.values())) < self._head - self._capacity:
+            self._kept.popitem(last=False)
+
+    def recall(self, key: bytes, buffer: int, start: int, size: int) -> bool:
+        if key in self._kept:
+            place = self._kept[key] % self._capacity
+            self._link.send(Command.COPY, self._slot, place, buffer, start, size)
+        return key in self._kept
+
+
+class Uploader:
+    """Keeps `nbytes` of what it has written on the device, in two slots."""
+
+    def __init__(self, link: Link, slots: tuple[int, int], nbytes: int) -> None:
+        self._link = link
+        # What was cheap to make must not push out what was sent, which the next round needs again.
+        self._sent, self._derived = (_Ring(link, slot, nbytes // 2) for slot in slots)
 
     def write(self, buffer: int, start: int, data: Array) -> None:
         period = period_of(data)
@@ -61,8 +87,7 @@ class Uploader:
                 if is_wrong:
                     wrong = piece[part.start : part.stop]
                     link.send(Command.WRITE, buffer, at + part.start, payload=wrong.data)
-            if key not in self._kept:
-                self._keep(key, buffer, at, piece.size)
+            self._derived.keep(key, buffer, at, piece.size)
 
     def _repeat(self, buffer: int, start: int, count: int, period: int) -> None:
         """A copy may not overlap itself, so each takes all the whole periods that are there."""
@@ -89,24 +114,10 @@ class Uploader:
             done = 0
         if done < piece.size:
             link.send(Command.WRITE, buffer, start + done, payload=piece[done:].data)
-        self._keep(key, buffer, start, piece.size)
+        (self._derived if done else self._sent).keep(key, buffer, start, piece.size)
 
     def _recalled(self, key: bytes, buffer: int, start: int, size: int) -> bool:
-        if key in self._kept:
-            place = self._kept[key] % self._capacity
-            self._link.send(Command.COPY, self._slot, place, buffer, start, size)
-        return key in self._kept
-
-    def _keep(self, key: bytes, buffer: int, start: int, size: int) -> None:
-        if self._head % self._capacity + size > self._capacity:
-            self._head += -self._head % self._capacity
-        self._kept[key] = self._head
-        self._head += size
-        while next(iter(self._kept.values())) < self._head - self._capacity:
-            self._kept.popitem(last=False)
-        self._link.send(
-            Command.COPY, buffer, start, self._slot, self._kept[key] % self._capacity, size
-        )
+        return any(ring.recall(key, buffer, start, size) for ring in (self._sent, self._derived))
 
 
 def download(link: Link, buffer: int, part: range, likely: Array | None) -> Callable[[], Array]:

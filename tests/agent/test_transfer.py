@@ -70,7 +70,7 @@ def contents(link, size=SIZE, likely=None):
     ],
 )
 def test_an_upload_is_exact_and_small(link, make, share):
-    uploader, data = Uploader(link, 0, 2 * SIZE), make()
+    uploader, data = Uploader(link, (0, 2), 4 * SIZE), make()
     for most in (share, 0.02):
         link.send(Command.FILL, 1, 0, SIZE + 2 * START, 0xEE)
         before = link.traffic.sent_bytes
@@ -81,7 +81,7 @@ def test_an_upload_is_exact_and_small(link, make, share):
 
 
 def test_the_ring_forgets_what_it_overwrites(link):
-    uploader, rng = Uploader(link, 0, PIECE), np.random.default_rng(3)
+    uploader, rng = Uploader(link, (0, 2), PIECE), np.random.default_rng(3)
     tensors = [noise(size, size) for size in (0, 1, 513, *rng.integers(1000, PIECE // 2, 7))]
     for index in rng.integers(0, len(tensors), 80):
         uploader.write(1, START, tensors[index])
@@ -91,7 +91,7 @@ def test_the_ring_forgets_what_it_overwrites(link):
 @pytest.mark.parametrize("wrong", [[], [0], [SIZE - 1], [4095, 4096, PIECE]])
 def test_a_download_brings_only_what_differs_from_the_guess(link, wrong):
     data = noise(SIZE)
-    Uploader(link, 0, PIECE).write(1, START, data)
+    Uploader(link, (0, 2), PIECE).write(1, START, data)
     guess = data.copy()
     guess[wrong] ^= 0x80
     assert np.array_equal(contents(link, likely=guess), data)
@@ -100,7 +100,7 @@ def test_a_download_brings_only_what_differs_from_the_guess(link, wrong):
 
 @pytest.mark.parametrize(("step", "share"), [(PIECE + 777, 0.01), (100, 1.02)])
 def test_poison_is_made_from_the_result_where_that_is_right(link, step, share):
-    uploader, result = Uploader(link, 0, PIECE), noise(SIZE)
+    uploader, result = Uploader(link, (0, 2), PIECE), noise(SIZE)
     poison = result ^ 0x5A
     result[5::step] += 1
     uploader.write(1, START, result)

@@ -53,11 +53,11 @@ class _Session:
         if info.identity not in found:
             raise LinkError(f"--agent {command!r}: {info.title} is gone")
         link.ask(Command.OPEN, found.index(info.identity))
-        self._free = list(reversed(range(1, SLOTS)))
+        self._free = list(reversed(range(2, SLOTS)))
         # The garbage collector may run in the middle of a command, so it only takes note.
         self._dropped: list[int] = []
         kept = min(info.memory_bytes // _KEPT_SHARE, info.max_buffer_bytes, _MOST_KEPT_BYTES)
-        self.uploader = Uploader(link, 0, kept)
+        self.uploader = Uploader(link, (0, 1), kept)
         self.programs: dict[tuple[str, tuple[str, ...]], tuple[int, str]] = {}  # slot, kernels
         self.kernels: dict[tuple[int, str], tuple[int, KernelFacts]] = {}  # with the arguments
 
