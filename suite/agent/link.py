@@ -61,6 +61,7 @@ class Link:
         self._number = self._flushed_number = self._answered = 0
         self.longest_wait_s = math.inf  # in a run, the controller's watchdog ends a hang
         self._doing: dict[int, str] = {}
+        self._replies: dict[int, bytes] = {}
         self._batch = bytearray()
         self._outgoing = queue.SimpleQueue[bytes | memoryview | None]()
         self._frames = queue.Queue[Frame | MalformedError | None](_MOST_WAITING_FRAMES)
@@ -98,27 +99,23 @@ class Link:
         return self._number
 
     def reply(self, number: int) -> bytes:
-        """Earlier replies that nobody asked for are dropped."""
+        """Earlier replies wait for their turn."""
         if number > self._flushed_number:
             self.traffic.round_trips += 1
             self._flushed_number = self._number
             self._flush()
         deadline = time.monotonic() + self.longest_wait_s
-        while True:
+        while number not in self._replies:
             frame = self._next_frame(SILENCE_SECONDS)
-            if frame.kind is Kind.REPLY and frame.number == number:
-                break
-            is_stale = frame.kind is Kind.REPLY and self._answered < frame.number < number
-            if is_stale:
-                self._answered = frame.number
+            if frame.kind is Kind.REPLY and self._answered < frame.number <= number:
+                self._answered, self._replies[frame.number] = frame.number, frame.payload
             elif frame.kind is not Kind.ALIVE:
                 self._raise_for(frame)
             if time.monotonic() > deadline:
                 self.close()
                 raise DriverError(f"it gave no answer in {self.longest_wait_s:g} s")
-        self._answered = number
         self._doing = {later: text for later, text in self._doing.items() if later > number}
-        return frame.payload
+        return self._replies.pop(number)
 
     def ask(self, command: Command, *values: int, payload: bytes = b"", doing: str = "") -> bytes:
         return self.reply(self.send(command, *values, payload=payload, doing=doing))

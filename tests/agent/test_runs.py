@@ -7,11 +7,15 @@ import numpy as np
 import pytest
 from helpers import TIES, command, example_manifest, records, stored_run
 
+from suite.adapters.interface import checksums_of
 from suite.adapters.layout import layout_of
 from suite.adapters.opencl import OpenCLCase, Plan
 from suite.adapters.spec import STOCK_FOLDER
+from suite.adapters.tuned import Tuned
 from suite.datasets.family import case_of
 from suite.devices.survey import survey_agent
+from suite.harness.sample import sample_of
+from suite.harness.timing import measure, plain_sampler
 from suite.impl.runtime.launch import Image, Launch, Tensor
 from suite.impl.runtime.remote import RemoteContext
 from suite.tensor.info import info_of
@@ -87,6 +91,19 @@ def test_a_2d_image_is_written_and_read(remote):
     assert len(case.timed_run().launches_s) == 1
     observed = case.read()
     assert (observed.outputs["y"].tolist(), observed.faults) == ((2 * x).tolist(), [])
+
+
+def test_a_gpus_cold_samples_take_one_round_trip(agent, device):
+    gpu = RemoteContext(agent, msgspec.structs.replace(device.info, kind="gpu"))
+    sample = sample_of(case_of(TIES), 0)
+    prepared = Tuned(gpu).prepare(sample.problem(for_timing=True))
+    prepared.load(sample.call.inputs, sample.poison())
+    for _ in range(2):  # the first also builds the eviction and the head start
+        before = gpu.link.traffic.round_trips
+        timing = measure(prepared, plain_sampler, 1, pace_s=1e-3, evicted_bytes=1 << 20)
+    assert (gpu.link.traffic.round_trips - before, len(timing.samples_s)) == (1, 24)
+    assert prepared.outputs_match(checksums_of(sample.expected))
+    assert not prepared.outputs_match(checksums_of(sample.poison()))
 
 
 def test_padding_is_guarded(context, remote, tmp_path):
