@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from suite.adapters.spec import Spec
+from suite.errors import InputError
 from suite.impl.tuning.entries import Entry
 from suite.impl.tuning.file import Fault, Tuning, read_tuning, write_tuning
 from suite.plugin.options import Options
@@ -31,8 +32,12 @@ class Session:
     ) -> None:
         self._options, self._variables, self._blank, self._out = options, variables, blank, out
         self.tuning = read_tuning(spec.tuning).tuning if spec.tuning else blank
-        # An entry for many classes is only a place to start from: nobody has measured it.
+        # An entry written by hand is only a place to start from: nobody has measured it.
         measured = tuple(each for each in self.tuning.entries if each.cases)
+        if measured != self.tuning.entries and out.exists():
+            raise InputError(
+                f"{out} has entries written by hand, which would be lost: choose another --out"
+            )
         self.tuning = msgspec.structs.replace(self.tuning, entries=measured)
         self.new_faults: list[Fault] = []
         self.searched: list[Contest] = []

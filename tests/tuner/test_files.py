@@ -142,6 +142,7 @@ def test_a_run_uses_and_records_the_file_for_its_device(tmp_path, context):
         (["run", "--tuning=none.json"], "none.json: No such file"),
         (["run", "--tuning=own.json", "--tuning=same.json"], "give one of them"),
         (["tune", "--out=own.json"], "own.json exists"),
+        (["tune", "--out=own.json", "--tuning=own.json", f"--case={CASE}"], "written by hand"),
         (["tune", "--out=new.json", "--minutes=nan"], "must be above 0"),
         (["tune", "--out=new.json", "--impl=numpy"], "only tuned and manifests"),
         (["tune", "--out=new.json", "--case=none*"], "no case matches"),
