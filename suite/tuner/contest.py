@@ -39,6 +39,7 @@ class Contest:
         self._worker, self.task, self._on_fault, self._on_step = worker, task, on_fault, on_step
         self._search_end = self._end = math.inf
         self._seconds: dict[tuple[str, str], list[float]] = {}  # by case and plan
+        self._fresh_ratios: dict[object, float] = {}
         self._inexact: set[str] = set()  # the cases on which the default is only permitted
         self.cases: list[str] = []  # those that the default runs
         self.is_cut_short = False
@@ -90,7 +91,22 @@ class Contest:
         for hint in hints:
             if self._ratio(hint, start) < 1 / _RIVAL:
                 yield (start := hint)
-        yield from leaders(start, self.task.grids, self._ratio)
+        best = start
+        for best in leaders(start, self.task.grids, self._ratio):
+            yield best
+        # The device's pace drifts, and a rival may have lost to an old timing. All are built now.
+        grids = [grid for grid in self.task.grids if grid.holds(best)]
+        yield from leaders(best, grids, self._fresh_ratio)
+
+    def _fresh_ratio(self, point: Point, other: Point) -> float:
+        """From timings that are taken side by side, once for each pair."""
+        pair = tuple(self._plans(point)), tuple(self._plans(other))
+        if pair not in self._fresh_ratios:
+            for known in self._seconds.values():
+                if math.inf not in known:
+                    known.clear()
+            self._fresh_ratios[pair] = self._ratio(point, other)
+        return self._fresh_ratios[pair]
 
     def _has_yardstick(self, case: str) -> bool:
         if not (plan := self._worker.plan_digest(case, self.task.default)):

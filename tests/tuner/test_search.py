@@ -96,6 +96,11 @@ def test_noise_is_seldom_taken_for_a_gain_and_does_not_hide_a_large_one():
     assert kept(bowl(256, 1)) >= 95
 
 
+def test_a_lucky_first_timing_does_not_end_the_search():
+    worker = PlantedWorker(lambda *given: bowl(256, 1)(*given) * (2 if worker.timed[1:] else 1))
+    assert searched(worker)[0].settings == {"shape": "gpu", "group": 256, "vectors": 1}
+
+
 def test_no_case_pays_for_the_gain_of_another():
     def cost(case, point):
         return {"quantize-a": 0.5, "quantize-b": 1.3}[case] if point["group"] == 128 else 1
