@@ -175,6 +175,8 @@ class Link:
 
     def _raise_for(self, frame: Frame) -> NoReturn:
         text = text_of(frame.payload)[:4000]
+        if frame.kind is Kind.CUT_OFF:
+            self._give_up("the link broke")
         if frame.kind is Kind.REFUSED:
             self._give_up(f"the agent says: {text}")
         found = re.fullmatch(r"(-?\d{1,9}) (.*)", text)

@@ -70,6 +70,7 @@ class Kind(enum.IntEnum):
     FAILED = 4  # as text: an OpenCL call's status, and its name
     REFUSED = 5  # why
     ENDED = 6  # as text: the signal that killed the driver's process, or 0, and its name
+    CUT_OFF = 7  # its input has ended
 
 
 class Frame(NamedTuple):

@@ -148,7 +148,7 @@ def test_a_crash_and_a_hang_cost_one_case_each(agent, tmp_path):
 def test_a_pulled_cable_leaves_a_run_that_can_be_finished(agent, tmp_path):
     cases = [f"--case={SMALL.format(n)}" for n in range(3001, 3009)]
     options = f"--impl={example_manifest(tmp_path)}", "--only=validation", *cases
-    cut = run(f"{agent} | dd bs=1 count=5000 2>/dev/null", tmp_path / "out", *options)
+    cut = run(f"dd bs=1 count=100000 2>/dev/null | {agent}", tmp_path / "out", *options)
     assert (cut.returncode, "the link broke" in cut.stdout) == (3, True), cut.stdout
     unfinished = stored_run(tmp_path / "out")
     assert unfinished.missing

@@ -3,7 +3,7 @@
 #include <stdint.h>
 
 enum { MOST_PAYLOAD = 1 << 23 };
-enum Kind { HELLO = 1, ALIVE, REPLY, FAILED, REFUSED, ENDED };
+enum Kind { HELLO = 1, ALIVE, REPLY, FAILED, REFUSED, ENDED, CUT_OFF };
 typedef struct { char mark[8]; uint32_t kind, number, length, crc; } Frame;
 
 /* main.c */

@@ -375,9 +375,11 @@ void serve(int input, int frames, const char *driver_path) {
     payload_size = (size_t)at_most(head.payload_size, MOST_PAYLOAD);
     if (!read_all(input, words, (size_t)at_most(head.word_count, MOST_WORDS) * sizeof *words) ||
         !read_all(input, payload, payload_size))
-      return;
+      break;
     payload[payload_size] = 0;
     reply_size = 0;
     if (carry_out(head.command)) send_frame(output, REPLY, number, reply, reply_size);
   }
+  /* A host that still listens must not take this end for the driver's crash. */
+  send_frame(output, CUT_OFF, number, "", 0);
 }
