@@ -128,12 +128,5 @@ RECIPES: list[tuple[str, Recipe]] = [
         HALF_DIVISION,
         Recipe(divide_and_shift=lambda x, s, z: in_half(_divide_in_half(x, s) + z)),
     ),
-    # LiteRT's scalar code divides in float64.
-    (
-        "ties away from zero",
-        Recipe(
-            divide=lambda x, s: x.astype(np.float64) / s, round=lambda q: rounded(q, "half_away")
-        ),
-    ),
     ("flushed float16 subnormals", Recipe(divide=lambda x, s: x * (np.abs(x) >= 2.0**-14) / s)),
 ]

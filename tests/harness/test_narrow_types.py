@@ -58,7 +58,10 @@ def test_the_benchmark_times_every_layer_when_large_and_every_type_in_full():
         assert {case.group for case in cases} >= groups
         return [case for case in cases if case.size >= 1 << 26 and case.group == "regular"]
 
-    assert {case.layer for case in large("quick")} == set(LAYERS)
+    # These two are timed at their models' sizes.
+    of_models = {"quantized_conv2d", "matmul_gguf"}
+    assert {case.layer for case in large("quick")} == set(LAYERS) - of_models
+    assert {case.layer for case in Selection().benchmark_cases(LARGE_CPU)} == set(LAYERS)
     assert {*READABLE_CODES} <= {case.dtype for case in large("full")}
 
 
@@ -79,9 +82,10 @@ def test_every_benchmark_case_can_be_made_on_a_small_device():
 @pytest.mark.parametrize(
     ("shape", "without"),
     [
-        ((1,), {"quantize_gguf", "dequantize_gguf"}),
-        ((3, 33), {"quantize_gguf", "dequantize_gguf"}),
-        ((2, 1, 256), set()),
+        ((1,), {"quantize_gguf", "dequantize_gguf", "matmul_gguf", "quantized_conv2d"}),
+        ((3, 33), {"quantize_gguf", "dequantize_gguf", "matmul_gguf", "quantized_conv2d"}),
+        ((2, 1, 256), {"quantized_conv2d"}),
+        ((1, 5, 3, 32), set()),
     ],
 )
 def test_a_users_shape_goes_through_every_layer_that_can_take_it(shape, without):

@@ -9,6 +9,7 @@ import numpy as np
 
 from suite.reference.affine import format_variants
 from suite.reference.affine.functions import dequantize, encoded, quantize
+from suite.reference.arithmetic import rounded
 from suite.reference.layer import Variant
 from suite.reference.mistakes import (
     RECIPES,
@@ -137,7 +138,15 @@ def _multiplied_by(change: Callable[[Array], Array]) -> Callable[[Array, Array, 
     return lambda q, scale, zero_point: (q - zero_point) * change(scale)
 
 
-_RECIPES = [*RECIPES, *((name, _divided_by(change)) for name, change in lost_digits().items())]
+# As LiteRT's scalar code does.
+_AWAY_IN_FLOAT64 = Recipe(
+    divide=lambda x, s: x.astype(np.float64) / s, round=lambda q: rounded(q, "half_away")
+)
+_RECIPES = [
+    *RECIPES,
+    ("ties away from zero", _AWAY_IN_FLOAT64),
+    *((name, _divided_by(change)) for name, change in lost_digits().items()),
+]
 _FOLDED = "zero points folded into one offset"
 _DEQUANTIZE_FORMULAS: list[tuple[str, Callable[[Array, Array, Array], Array]]] = [
     ("zero point ignored", lambda q, s, z: q * s),

@@ -19,6 +19,19 @@
 
 INLINE uint address_of(const local uint4 *chunk) { return (uint)(size_t)chunk; }
 
+// `count` bytes and then zeros, from the aligned words that hold any of them.
+INLINE uint4 unaligned_chunk_at(const global uchar *from, int count) {
+  int shift = (size_t)from % 4;
+  uint words[5];
+  UNROLLED (int at = 0; at < 5; at++)
+    words[at] = count && at * 4 < shift + count ? ((const global uint *)(from - shift))[at] : 0;
+  UNROLLED (int at = 0; at < 4; at++) {
+    uint kept = count >= at * 4 + 4 ? ~0u : (1u << MAX_OF(count - at * 4, 0) * 8) - 1;
+    words[at] = ((ulong)words[at + 1] << 32 | words[at]) >> shift * 8 & kept;
+  }
+  return (uint4)(words[0], words[1], words[2], words[3]);
+}
+
 INLINE void start_filling(Product p, const Row rows[COPIES], local uint4 *ring, uint stage,
                           uint item, bool is_aligned) {
   UNROLLED (uint copy = 0; copy < COPIES; copy++) {
@@ -37,7 +50,7 @@ INLINE void start_filling(Product p, const Row rows[COPIES], local uint4 *ring, 
                        :
                        : "r"(address_of(to)), "l"(from), "r"(is_spare ? 0 : 16));
     else
-      *to = words_at(p, from, is_spare ? 0 : p.tap_bytes - at, 0);
+      *to = unaligned_chunk_at(from, is_spare ? 0 : MIN_OF(p.tap_bytes - at, 16u));
   }
 }
 

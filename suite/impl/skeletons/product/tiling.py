@@ -60,11 +60,12 @@ _WARPS = {
         Warps(4, 1, 1, 4, 1, 2, 4),
         Warps(4, 1, 1, 2, 1, 2, 4),
         Warps(2, 1, 1, 4, 1, 4, 3),
+        Warps(2, 1, 1, 4, 2, 4, 3),
         Warps(2, 1, 4, 1, 1, 2, 3),
         Warps(1, 1, 1, 2, 4, 2, 3),
     ),
     BLOCKS: (
-        Warps(4, 1, 1, 4, 1, 4, 3),
+        Warps(3, 1, 1, 4, 1, 4, 3),
         Warps(2, 1, 1, 4, 2, 4, 3),
         Warps(1, 1, 1, 4, 2, 4, 3),
         Warps(1, 1, 1, 2, 4, 4, 3),
@@ -82,7 +83,7 @@ class ProductParameters(Parameters, skeleton="product"):
     # The steps whose loads a work-item has in flight, where it has few rows.
     steps: int = parameter(gpu=(2, 1, 4), any=(1, 2))
     # A place in the table of work-groups for tensor cores. -1: by the product's sizes.
-    warps: int = parameter(any=(-1, 0, 1, 2, 3, 4, 5, 6))
+    warps: int = parameter(any=(-1, 0, 1, 2, 3, 4, 5, 6, 7))
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,7 @@ def _on_tensor_cores(target: Target, operands: str, sizes: Sizes) -> Tiling | No
         return round_up(sizes.rows, tiling.height) * tiling.panels * tiling.steps
 
     least = min(map(work, tilings), default=0)
-    thrifty = [each for each in tilings if work(each) <= 1.3 * least]
+    thrifty = [each for each in tilings if work(each) <= 1.35 * least]
     busy = (each for each in thrifty if each.work_items >= _BUSY_TENSOR_ITEMS * units)
     return next(busy, max(thrifty, key=lambda each: each.work_items, default=None))
 
