@@ -66,7 +66,13 @@ def test_a_resumed_run_judges_afresh_and_retries_no_failure(tmp_path):
         "import os\nfrom suite.reference import quantize as right\n"
         "def quantize(*a): return right(*a) + (os.environ['WRONG'] == str(len(a[0])))"
     )
-    options = f"--impl={tmp_path / 'own.py'}", "--shape=9x64", "-n0", "-k", "not of_copy"
+    options = (
+        f"--impl={tmp_path / 'own.py'}",
+        SMALL[1].replace("8x64", "9x64"),
+        "-n0",
+        "-k",
+        "not of_copy",
+    )
     assert benchmark(tmp_path / "out", *options, WRONG="9").returncode == 1
     results = stored_run(tmp_path / "out").folder / "results.jsonl"
     results.write_bytes(results.read_bytes()[:-1])
@@ -112,6 +118,7 @@ def test_a_validated_kernel_that_takes_no_benchmark_case_passes(tmp_path):
         "    return right(x, s, z, t)"
     )
     options = f"--impl={tmp_path / 'own.py'}", "-n0"
-    assert validation(tmp_path / "out", *SMALL, *options).returncode == 0
+    taken = "--case=quantize-float32-uint8-8x64-s0.25-random"
+    assert validation(tmp_path / "out", taken, *options).returncode == 0
     done = benchmark(tmp_path / "out", *options, "-k", "not of_copy")
     assert (done.returncode, "Nothing was timed" in done.stdout) == (0, True)

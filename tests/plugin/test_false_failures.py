@@ -173,8 +173,7 @@ def test_time_failures_marks_a_time_and_gives_no_rank(tmp_path):
     options = (
         in_half,
         "--impl=numpy",
-        "--shape=64x64",
-        "--layer=quantize",
+        "--case=quantize-float32-int8-64x64-s0.012345678-z3-random",
         "--rounds=2",
         "-k",
         "not of_copy",
