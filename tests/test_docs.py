@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import FROZEN, ROOT, TIES
-from made_models import gguf_model, onnx_stack, tflite_model, weights
+from made_models import gguf_model, onnx_model, onnx_node, tflite_model, weights
 from safetensors.numpy import save_file
 
 from suite import reference
+from suite.devices.drivers import environment_for
+from suite.devices.survey import survey
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need another device, machine or program, or would install or run these tests again.
@@ -70,7 +72,8 @@ def folder(tmp_path):
 
 def add_models(folder):
     pytest.importorskip("ai_edge_litert")
-    onnx_stack(folder / "model_quantized.onnx", ("batch", "tokens", 16))
+    nodes, inputs = [onnx_node("QuantizeLinear", "x s", "q")], {"x": ("f4", ("batch", "tokens"))}
+    onnx_model(folder / "model_quantized.onnx", nodes, inputs, {"s": np.float32(0.5)})
     tensors = [
         ((2, 8), "INT8", 0.05, -7),
         (weights(4, 8), "INT8", 0.01, 0),
@@ -94,6 +97,8 @@ def test_the_commands_work(page, folder):
         shutil.copytree(FROZEN, folder / name)
     variables = {name: each for name, each in os.environ.items() if not name.startswith("PYTEST_")}
     variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{variables['PATH']}"
+    if page.stem == "verdicts":
+        variables |= environment_for(survey().choose(None).library)
     for line in lines:
         shutil.rmtree(folder / "both", ignore_errors=True)
         done = subprocess.run(

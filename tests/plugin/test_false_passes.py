@@ -170,7 +170,14 @@ def test_repeat_counts_the_wrong_runs(tmp_path):
 
 def test_the_last_timed_run_is_checked_too(tmp_path):
     worn_out = python_file(tmp_path, EVERY_20TH.replace("% 20 == 0", "> 3"))
-    options = worn_out, "--shape=64", "--rounds=1", "-k", "not of_copy", f"--out={tmp_path / 'out'}"
+    options = (
+        worn_out,
+        "--case=quantize-float32-int8-64-s0.25-random",
+        "--rounds=1",
+        "-k",
+        "not of_copy",
+        f"--out={tmp_path / 'out'}",
+    )
     assert command("pytest", "suite/benchmark", *options).returncode == 1
     (record,) = stored_run(tmp_path / "out").records.values()
     assert (record.causes[0], record.timing) == ("wrong only in a later run", None)

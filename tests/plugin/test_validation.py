@@ -1,6 +1,5 @@
 """`pytest suite/validation`, as a user runs it."""
 
-import shlex
 import signal
 import subprocess
 import sys
@@ -8,7 +7,7 @@ import time
 from xml.etree import ElementTree
 
 import pytest
-from helpers import ROOT, TIES, command, csv_rows, stored_run, validation, verdicts
+from helpers import ROOT, TIES, csv_rows, replayed, stored_run, validation, verdicts
 
 SEVEN = "--case=quantize-float32-int8-?x*x[127]-s0.012345678-z3-random"
 HEAD = "import ctypes, os, pathlib, time\nfrom suite.reference import quantize as right\n"
@@ -27,9 +26,10 @@ def test_a_failure_is_explained_and_replays(tmp_path):
     assert "ties away from zero" in done.stdout
     (row,) = csv_rows(stored_run(tmp_path / "out").folder / "validation.csv")
     assert (row["case"], row["impl"], row["verdict"]) == (TIES, "own", "fail")
-    again = command("suite", *shlex.split(row["replay"])[1:], f"--out={tmp_path / 'again'}")
-    assert again.returncode == 1
-    assert stored_run(tmp_path / "again").records == stored_run(tmp_path / "out").records
+    (record,) = stored_run(tmp_path / "out").records.values()
+    (again,) = replayed(record, tmp_path).records.values()
+    assert (again.verdict, again.detail) == ("fail", record.detail)
+    assert row["replay"] == record.replay
 
 
 def test_permitted_fails_only_with_exact_and_judging_nothing_fails(tmp_path):
@@ -81,7 +81,8 @@ def quantize(x, *rest):
         gate.touch()
         time.sleep(4)
     return right(x, *rest) + (x.shape == (7, 7, 1))"""
-    out, options = tmp_path / "out", (implementation(tmp_path, body), SEVEN)
+    cases = [SEVEN.replace("?x*x[127]", shape) for shape in ("7x7x1", "4x5x2", "5x7x7", "3x7")]
+    out, options = tmp_path / "out", (implementation(tmp_path, body), *cases)
     words = [sys.executable, "-m", "pytest", "suite/validation", f"--out={out}", *options]
     with subprocess.Popen(words, cwd=ROOT, stdout=subprocess.DEVNULL) as child:
         while child.poll() is None and not (
@@ -100,7 +101,7 @@ def quantize(x, *rest):
         assert validation(out, *options, "--resume").returncode == 1
         assert verdicts(out) == ["fail", *["exact"] * (len(run.planned) - 1)]
     assert stored_run(out).setup.complete
-    changed = validation(out, implementation(tmp_path, WRONG), SEVEN, "--resume")
+    changed = validation(out, implementation(tmp_path, WRONG), *cases, "--resume")
     assert "differs in: implementations" in changed.stdout
 
 
