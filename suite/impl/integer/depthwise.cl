@@ -54,14 +54,21 @@ INLINE void add_any_window(Layer layer, const global src_t *image, uint top, uin
 }
 
 #if STRIDE
+#define SPAN ((STRIP - 1) * STRIDE + 3)
+
+// `is_inside`: the strip's windows meet no padding.
 INLINE void add_3x3(Layer layer, const global src_t *image, uint top, uint left, uint channel,
-                    intv sums[STRIP]) {
+                    intv sums[STRIP], bool is_inside) {
   UNROLLED (uint down = 0; down < 3; down++) {
     intv weights[3];
     UNROLLED (uint across = 0; across < 3; across++)
       weights[across] = weights_at(layer, down * 3 + across, channel);
-    UNROLLED (uint x = 0; x < (STRIP - 1) * STRIDE + 3; x++) {
-      intv pixel = pixel_at(layer, image, top + down * layer.dilation_y, left + x, channel, true);
+    uint y = top + down * layer.dilation_y;
+    index_t first = ((index_t)y * layer.width + left) * layer.channels + channel;
+    UNROLLED (uint x = 0; x < SPAN; x++) {
+      index_t at = first + x * (index_t)layer.channels;
+      intv pixel = is_inside ? codes_in(LOAD(srcv, WIDTH, image + at))
+                             : pixel_at(layer, image, y, left + x, channel, true);
       UNROLLED (uint across = 0; across < 3; across++)
         if (x >= across && (x - across) % STRIDE == 0 && (x - across) / STRIDE < STRIP)
           sums[(x - across) / STRIDE] += pixel * weights[across];
@@ -83,7 +90,10 @@ INLINE void convolve(Layer layer, const global uint *stages, int4 limits, global
   intv sums[STRIP];
   UNROLLED (uint at = 0; at < STRIP; at++) sums[at] = 0;
 #if STRIDE
-  if (is_whole) add_3x3(layer, image, top, left, channel, sums);
+  bool is_inside = CPU_SHAPE && top + 2ul * layer.dilation_y < layer.height &&
+                   (ulong)left + SPAN <= layer.width;
+  if (is_whole && is_inside) add_3x3(layer, image, top, left, channel, sums, true);
+  else if (is_whole) add_3x3(layer, image, top, left, channel, sums, false);
 #else
   if (is_whole) add_any_window(layer, image, top, left, channel, sums, true);
 #endif

@@ -15,6 +15,21 @@ typedef struct {
   intv multiplier, shifts;
 } Stage;
 
+// (a * b + nudge) >> 31, for a nudge that is not negative.
+INLINE intv high_product(intv a, intv b, intv nudge) {
+#if NATIVE_CLANG
+  // Even and odd lanes apart, which is how x86 multiplies, and needs no shuffles.
+  typedef long Pairs __attribute__((ext_vector_type(WIDTH / 2)));
+  Pairs x = __builtin_astype(a, Pairs), y = __builtin_astype(b, Pairs);
+  Pairs z = __builtin_astype(nudge, Pairs);
+  Pairs even = (x << 32 >> 32) * (y << 32 >> 32) + (z & 0xffffffff);
+  Pairs odd = (x >> 32) * (y >> 32) + (z >> 32 & 0xffffffff);
+  return __builtin_astype((even >> 31 & 0xffffffff) | (odd << 1 & ~0xffffffffL), intv);
+#else
+  return CONVERT(int, (CONVERT(long, a) * CONVERT(long, b) + CONVERT(long, nudge)) >> 31);
+#endif
+}
+
 // `limits` holds the zero point, the lowest code and the highest.
 INLINE dstv staged(Stage stage, uintv sums, int4 limits) {
   intv a = as_intv(sums + stage.bias);
@@ -32,8 +47,7 @@ INLINE dstv staged(Stage stage, uintv sums, int4 limits) {
   intv most = (intv)INT_MAX >> left;
   a = MIN_OF(a, most);
   a = as_intv(as_uintv(MAX_OF(a, ~most)) << as_uintv(left));
-  WIDE(long) product = CONVERT(long, a) * CONVERT(long, stage.multiplier);
-  intv high = CONVERT(int, (product + CONVERT(long, twice & 1 << 30)) >> 31);
+  intv high = high_product(a, stage.multiplier, twice & 1 << 30);
   // The last bit to be shifted out rounds. One less sends a negative tie away from zero.
   intv codes = ((((high + (a >> 31 & twice)) >> right) + 1) >> 1) + limits.s0;
   codes = MAX_OF(codes, (intv)limits.s1);
