@@ -185,7 +185,7 @@ def _largest(count: int) -> Shape:
 
 
 def _timed_quick(count: int) -> Iterator[Case]:
-    yield from grouped(REGULAR_GROUP, (_timed(rows, _largest(count)) for rows in (1, 32)))
+    yield from grouped(REGULAR_GROUP, [_timed(1, _largest(count))])
     for model, rows, weights in (
         (models.MOBILENET, 1, models.MOBILENET_CLASSIFIER),
         (models.RESNET, 8, models.RESNET_CLASSIFIER),
@@ -196,6 +196,7 @@ def _timed_quick(count: int) -> Iterator[Case]:
 
 
 def _timed_full(count: int) -> Iterator[Case]:
+    yield from grouped(REGULAR_GROUP, [_timed(32, _largest(count))])
     side = _largest(count)[0]
     yield from grouped(REGULAR_GROUP, (_timed(rows, (side, side)) for rows in (2, 8)))
     ragged = (_timed(rows, (side - 3, side + 5)) for rows in (1, 33))

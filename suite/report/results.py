@@ -24,6 +24,7 @@ from suite.runs.record import (
 TUNED, STOCK = "tuned", "stock"
 UNFINISHED = "unfinished"  # stands as the verdict of what was planned and has no record
 WRONG = [verdict.value for verdict in Verdict if verdict.fails()]
+_LEAST_COLD_BYTES = 16 << 20
 MEMORY, ARITHMETIC = "memory", "arithmetic"  # what bounds a product
 # float16 has no peak of its own. A product that may use it may use float32 too.
 PEAK_OF = {"float16": "float32"}
@@ -107,7 +108,9 @@ def _results(run: Run, name: str, number: int) -> pd.DataFrame:
     table["is_timed"] = table.median_s.notna() & ~table.is_wrong
     table["is_stand_in"] = table.is_timed & (table.verdict == Verdict.UNSUPPORTED)
     is_small = table.footprint_bytes.astype(float) < device.memory_bound_bytes
-    table["in_cache"] = is_small & ~table.is_cold.eq(True)
+    # Cold weights come from memory, but the time of a few of them is that of the launch.
+    is_streamed = table.footprint_bytes.astype(float) >= _LEAST_COLD_BYTES
+    table["in_cache"] = is_small & ~(table.is_cold.eq(True) & is_streamed)
     table = _with_rates(table)
     about: dict[str, str | int] = {
         "run": name,

@@ -54,7 +54,7 @@ def test_an_export_accepts_the_zero_point_of_another_permitted_scale():
 def test_the_benchmark_times_every_layer_when_large_and_every_type_in_full():
     def large(tier):
         cases = Selection(tier).benchmark_cases(LARGE_CPU)
-        groups = {"regular", "awkward", "MobileNet", "ResNet-50", "BERT", "7B"}
+        groups = {"regular", "MobileNet", "ResNet-50", "BERT", "7B"}
         assert {case.group for case in cases} >= groups
         return [case for case in cases if case.size >= 1 << 26 and case.group == "regular"]
 
@@ -62,6 +62,7 @@ def test_the_benchmark_times_every_layer_when_large_and_every_type_in_full():
     of_models = {"quantized_conv2d", "matmul_gguf"}
     assert {case.layer for case in large("quick")} == set(LAYERS) - of_models
     assert {case.layer for case in Selection().benchmark_cases(LARGE_CPU)} == set(LAYERS)
+    assert "awkward" in {case.group for case in Selection("full").benchmark_cases(LARGE_CPU)}
     assert {*READABLE_CODES} <= {case.dtype for case in large("full")}
 
 

@@ -65,20 +65,14 @@ def _blocks(count: int) -> list[tuple[Shape, dict[str, Any]]]:
 
 
 def quick(count: int) -> Iterator[Case]:
-    flat, (matrix, blocks) = (count,), _blocks(count)[0]
-    regular = [
-        quantize(matrix, "random", ORDINARY_SCALE, axis=0),
-        _to(FLOAT8_E4M3FN, flat),
-        _from(INT4, matrix, **blocks),
-    ]
-    yield from grouped(REGULAR_GROUP, regular)
-    yield from grouped(AWKWARD_GROUP, [_to(INT8, (count // 3, 3), axis=1)])
     for model, cases in _of_models().items():
         yield from grouped(model, cases)
 
 
 def full(count: int) -> Iterator[Case]:
     flat = (count,)
+    matrix = _blocks(count)[0][0]
+    yield from grouped(REGULAR_GROUP, [quantize(matrix, "random", ORDINARY_SCALE, axis=0)])
     yield from grouped(
         REGULAR_GROUP, [requantize(flat, (ORDINARY_SCALE, 4.3), INT16, INT8), _from(INT32, flat)]
     )

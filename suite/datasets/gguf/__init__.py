@@ -182,7 +182,7 @@ def _timed_quick(count: int) -> list[Case]:
         _written("q4_0", models.ATTENTION_7B, values.REPEATED, FLOAT16),
         _read("q4_k", models.ATTENTION_7B),
     ]
-    return grouped(models.LANGUAGE_7B, of_a_model) + grouped(REGULAR_GROUP, _timed(count, ["q4_0"]))
+    return grouped(models.LANGUAGE_7B, of_a_model)
 
 
 def _timed_full(count: int) -> Iterator[Case]:

@@ -31,9 +31,9 @@ def sweep(count: int) -> list[Case]:
 
 def quick(count: int) -> Iterator[Case]:
     yield from grouped(_SMALL, [_timed(4, _UP_1B), _timed(32, _QUERY_1B), _timed(512, _KEY_1B)])
-    large = [_timed(1, _OUTPUT_8B), _timed(1, _UP_8B, "q4_k"), _timed(1, _UP_8B, "q4_0", "float32")]
+    large = [_timed(1, _UP_8B, "q4_k"), _timed(1, _UP_8B, "q4_0", "float32")]
     if count >= _GPU_COUNT:
-        large += [_timed(32, _UP_8B), _timed(512, _UP_8B)]
+        large += [_timed(1, _OUTPUT_8B), _timed(32, _UP_8B), _timed(512, _UP_8B)]
     yield from grouped(_LARGE, large)
 
 

@@ -33,7 +33,9 @@ _VECTOR_COUNTS = (2, 4, 6, 9, 12, 16, 24, 32, 64)
 class RowParameters(Parameters, skeleton="rows"):
     group: int = parameter(cpu=(1,), any=(256, 32, 64, 128, 512))
     # The vectors for each work-item, where a row is cut into pieces.
-    piece_vectors: int = parameter(cpu=CPU_VECTORS, gpu=(8, 1, 2, 4, 16), lanes=(2, 1, 4, 8, 16, 32))
+    piece_vectors: int = parameter(
+        cpu=CPU_VECTORS, gpu=(8, 1, 2, 4, 16), lanes=(2, 1, 4, 8, 16, 32)
+    )
     # The most vectors that a work-item takes to keep a row in one piece.
     row_vectors: int = parameter(cpu=(16384,), gpu=(32, 16, 64), lanes=(2, 4, 8, 16, 32))
     # The most pieces whose extremes each work-group reduces anew, which spares a launch.
