@@ -224,7 +224,7 @@ def _tile(target: Target, operands: str, rows: int) -> tuple[int, int]:
     """Rows and vectors: as many sums as leave registers for the operands."""
     own = target.parameters(ProductParameters)
     if rows == 1:
-        usual = 1 if not target.cpu_shape else 2 if operands == BLOCKS else 4
+        usual = 1 if not target.cpu_shape else 4 if operands == FLOATS else 2
         return 1, own.row_vectors or usual
     tile_m, vectors = (8 if target.shape == "gpu" else 2), 1
     if target.cpu_shape:
