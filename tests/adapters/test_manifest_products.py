@@ -266,7 +266,7 @@ def test_a_narrow_kernel_gets_thirty_cases(context, tmp_path, manifest, when):
 @pytest.mark.parametrize(
     ("manifest", "when", "wanted"),
     [
-        ("matmul_q8_0", "arithmetic == 'float32'", "q8_0-float32-1x4096-n128256-order_free"),
+        ("matmul_q8_0", "arithmetic == 'float32'", "q8_0-float32-1x4096-n14336-order_free"),
         ("quantized_fully_connected", "output_stage is None and not bias", "128x768-n3072-zx-11-sums"),
         ("quantized_conv2d", "x.dtype == 'uint8' and groups > 1", "x56x56x144-n144-k3x3"),
         ("rescale", "not per_channel", "4096x256-z3-bias-repeated"),
