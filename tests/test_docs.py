@@ -25,8 +25,12 @@ NOT_RUN = re.compile(
 )
 # The examples' kernel has a fault to find.
 FAILING = re.compile(r"run .*examples/quantize\.toml|\./reproduce")
-# So that a command which would run a whole tier takes seconds.
-SMALL_CASES = (TIES, "matmul_gguf-q8_0-int8-2x96-n19-order_free")
+# So that a command which would run a whole tier takes seconds. The first key in a line decides.
+SMALL_CASES = {
+    "examples/": TIES,
+    "matmul": "matmul_gguf-q8_0-int8-2x96-n19-order_free",
+    "": "quantize-float32-int8-2048-s0.25-random",
+}
 
 
 def blocks(page, language):
@@ -46,7 +50,7 @@ def narrowed(line):
     if "--layer builtins" in line:
         more += " --case 'builtins-loops-*'"
     elif not re.search("--(case|model|tensors)", line):
-        more += f" --case {SMALL_CASES['matmul' in line]}"
+        more += f" --case {next(case for key, case in SMALL_CASES.items() if key in line)}"
     own, dashes, passed_on = line.partition(" -- ")
     return f"{own} {more}{dashes}{passed_on}"
 
@@ -95,10 +99,12 @@ def test_the_commands_work(page, folder):
         pytest.importorskip("torch")
     for name in ("before", "after") if page.stem == "reports" else ():
         shutil.copytree(FROZEN, folder / name)
-    variables = {name: each for name, each in os.environ.items() if not name.startswith("PYTEST_")}
+    # The reproducer finds its driver through the system's loader.
+    outer = (
+        environment_for(survey().choose(None).library) if page.stem == "verdicts" else os.environ
+    )
+    variables = {name: each for name, each in outer.items() if not name.startswith("PYTEST_")}
     variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{variables['PATH']}"
-    if page.stem == "verdicts":
-        variables |= environment_for(survey().choose(None).library)
     for line in lines:
         shutil.rmtree(folder / "both", ignore_errors=True)
         done = subprocess.run(
