@@ -39,6 +39,16 @@ def rounded(x: Array, rounding: str) -> Array:
     return np.asarray(whole)
 
 
+def fixed_point_of(real: ArrayLike) -> tuple[Array, Array]:
+    """(m, e), where `real` is about m * 2**(e - 31). Both are 0 below 2^-32."""
+    fraction, exponent = np.frexp(np.asarray(real, np.float64))
+    multiplier = np.floor(np.ldexp(fraction, 31) + 0.5)
+    carries = multiplier == 2**31
+    multiplier, exponent = np.where(carries, 2**30, multiplier), exponent + carries
+    is_kept = exponent >= -31
+    return np.asarray(multiplier * is_kept, np.int32), np.asarray(exponent * is_kept, np.int32)
+
+
 def codes_for(
     quotient: Array, zero_point: Array | int, bounds: tuple[int, int], rounding: str
 ) -> Array:

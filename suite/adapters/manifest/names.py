@@ -9,6 +9,7 @@ import numpy as np
 
 from suite.adapters.layout import Layout
 from suite.errors import InputError
+from suite.reference.arithmetic import fixed_point_of
 from suite.reference.layer import LAYERS, Call, DerivedNames, Signature
 from suite.runs.device import DeviceInfo
 from suite.tensor.info import TensorInfo
@@ -60,12 +61,10 @@ class TensorFacts:
 
 
 def fixed_point(real: float) -> tuple[int, int]:
-    """(m, e), where `real` is about m * 2**(e - 31)."""
-    fraction, exponent = math.frexp(real)
-    multiplier = math.floor(fraction * 2**31 + 0.5)
-    if multiplier == 2**31:
-        multiplier, exponent = 2**30, exponent + 1
-    return (0, 0) if exponent < -31 else (multiplier, exponent)
+    if not math.isfinite(real):
+        raise InputError(f"fixed_point takes a finite number, not {real}")
+    multiplier, shift = fixed_point_of(real)
+    return int(multiplier), int(shift)
 
 
 def _along_axis(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:

@@ -3,15 +3,13 @@
 import math
 
 import numpy as np
-import pyopencl as cl
 from numpy.typing import ArrayLike
-from pyopencl.array import Array as DeviceArray
 
 from suite.errors import InputError
 from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_or_device, on_host
 from suite.impl.runtime.context import Context
 from suite.impl.runtime.launch import Argument, Constant, Launch, Scratch, Tensor
-from suite.impl.runtime.operator import Design, Operator, inferred, status_of
+from suite.impl.runtime.operator import Design, OperatorWithWeights, inferred, status_of
 from suite.impl.skeletons.planning import Kernel, values
 from suite.impl.skeletons.product import PackedBytes, plan_product
 from suite.impl.skeletons.product.tiling import BYTES, Sizes, tiling_of
@@ -25,7 +23,7 @@ from suite.tensor.parameters import quantization_of
 from suite.tensor.types import FLOAT32, INT8
 
 
-class HybridFullyConnected(Operator):
+class HybridFullyConnected(OperatorWithWeights):
     """`prepare` takes the weights, once; then it runs on (x, y).
 
     The weights' info holds their scale: one value, or one for each row with `axis=0`.
@@ -51,10 +49,6 @@ class HybridFullyConnected(Operator):
         bias: ArrayLike | None = None,
     ) -> None:
         self._configure(context, _from_infos(x, weights, y, bias))
-
-    def prepare(self, weights: DeviceArray, queue: cl.CommandQueue | None = None) -> cl.Event:
-        """Copies the weights into the operator's own layout. Another call replaces them."""
-        return self._prepare([weights], queue)
 
 
 def hybrid_fully_connected(

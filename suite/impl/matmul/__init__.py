@@ -2,13 +2,10 @@
 
 import math
 
-import pyopencl as cl
-from pyopencl.array import Array as DeviceArray
-
 from suite.impl.matmul.plans import Product
 from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_or_device
 from suite.impl.runtime.context import Context
-from suite.impl.runtime.operator import Design, Operator, inferred, status_of
+from suite.impl.runtime.operator import Design, OperatorWithWeights, inferred, status_of
 from suite.impl.skeletons.product.tiling import Sizes
 from suite.impl.tuning.entries import PRODUCTS, Variants
 from suite.reference.gguf.operands import format_of
@@ -17,8 +14,8 @@ from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.info import Shaped, Status, TensorInfo, info_of
 
 
-class MatmulGguf(Operator):
-    """`prepare` takes the weights' bytes, once; then it runs on (x, y)."""
+class MatmulGguf(OperatorWithWeights):
+    """`prepare` takes the weights' bytes, once; then it runs on (x, y). They stay quantized."""
 
     @staticmethod
     def validate(
@@ -42,10 +39,6 @@ class MatmulGguf(Operator):
         arithmetic: str = "float32",
     ) -> None:
         self._configure(context, _design(x, data, format, arithmetic, y))
-
-    def prepare(self, data: DeviceArray, queue: cl.CommandQueue | None = None) -> cl.Event:
-        """Repacks the weights, which stay quantized. Another call replaces them."""
-        return self._prepare([data], queue)
 
 
 def matmul_gguf(

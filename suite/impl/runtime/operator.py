@@ -143,3 +143,9 @@ class Operator:
             events = executor.enqueue(queue or state.context.queue, bindings, pending)
             signature.remember(tensors)
             return events
+
+
+class OperatorWithWeights(Operator):
+    def prepare(self, weights: DeviceArray, queue: cl.CommandQueue | None = None) -> cl.Event:
+        """Copies the weights into the operator's own layout. Another call replaces them."""
+        return self._prepare([weights], queue)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from suite.reference.arithmetic import elementwise, rounded
+from suite.reference.arithmetic import elementwise, fixed_point_of, rounded
 from suite.reference.integer.operands import (
     DOUBLE_ROUNDING,
     FLOAT,
@@ -41,14 +41,7 @@ def multipliers_of(given: Parameters, precision: type[np.floating] | None = None
     with np.errstate(all="ignore"):
         real = given.weight_scales.astype(precision) * given.src_scale / given.scale
     real = np.minimum(real, MULTIPLIER_LIMIT)  # float32 may overflow where float64 does not
-    fraction, exponent = np.frexp(real.astype(np.float64))
-    multiplier = np.floor(np.ldexp(fraction, 31) + 0.5)
-    carries = multiplier == 2**31
-    multiplier, exponent = np.where(carries, 2**30, multiplier), exponent + carries
-    is_kept = exponent >= -31
-    return Multipliers(
-        real, *((each * is_kept).astype(np.int32) for each in (multiplier, exponent))
-    )
+    return Multipliers(real, *fixed_point_of(real))
 
 
 def shifted_ties_up(value: Array, bits: Array | int) -> Array:
