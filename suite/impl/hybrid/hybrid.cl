@@ -14,6 +14,7 @@ typedef struct {
     const global float *row_scales, uint added
 #define TABLES {weight_sums, columns, row_scales, added}
 
+#define X_SYMMETRIC
 #include "bytes.h"
 
 typedef struct {
@@ -23,7 +24,7 @@ typedef struct {
 
 INLINE Columns columns_at(Product p, uint column) {
   const global uint *from = p.tables.columns + column;
-  return (Columns){vector_at(p.tables.weight_sums + column) * p.tables.added,
+  return (Columns){vector_at(p.tables.weight_sums + column) * (SIGNED_DOT ? 0 : p.tables.added),
                    as_floatv(vector_at(from)), as_floatv(vector_at(from + p.panels * PANEL))};
 }
 

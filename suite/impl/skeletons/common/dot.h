@@ -83,6 +83,18 @@ INLINE uintv plus_dot(uintv sums, uintv u, uintv s) {
 #endif
 }
 
+#if defined(X86) && !defined(VNNI) && WIDTH == 8 && HAS_BUILTIN(__builtin_ia32_psignb256)
+#define HAS_SIGNED_DOT
+
+// Both are signed, and `x` holds no -128. It takes the other's signs, and then a pair of products
+// fits a short, so nothing need be widened.
+INLINE uintv plus_signed_dot(uintv sums, uintv x, uintv s) {
+  Bytes signs = AS(Bytes, s), magnitudes = __builtin_ia32_psignb256(signs, signs);
+  Shorts pairs = BYTE_PAIR_SUMS(magnitudes, __builtin_ia32_psignb256(AS(Bytes, x), signs));
+  return sums + pair_sums(pairs, AS(Shorts, (uintv)0x10001));
+}
+#endif
+
 // Four words of each lane times the four of `s`, which holds no -128. No byte of `u` is above
 // `largest`.
 INLINE uintv plus_dots(uintv sums, const uintv u[4], uint4 s, uint largest) {

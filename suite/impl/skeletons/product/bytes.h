@@ -1,12 +1,19 @@
 // The hooks for a product of bytes and signed bytes, with exact sums.
 //
-//   X_SIGNED    1 for int8. Only tensor cores take that as it is; else 128 is added to x
-//   STEP_WORDS  the words of K in a step
+//   X_SIGNED     1 for int8. Only tensor cores take that as it is; else 128 is added to x
+//   X_SYMMETRIC  defined if x holds no -128. Where SIGNED_DOT is then 1, nothing is added
+//   STEP_WORDS   the words of K in a step
 
 #include "operands.h"
 
 #define HAS_PARTIAL_STEPS 1
 typedef uintv Sums;
+
+#if defined(X_SYMMETRIC) && defined(HAS_SIGNED_DOT)
+#define SIGNED_DOT 1
+#else
+#define SIGNED_DOT 0
+#endif
 
 #if TENSOR_CORES
 
@@ -33,7 +40,7 @@ INLINE void add_products(Sums sums[2][2], uint4 codes, const local uint4 *own[2]
 #else
 
 #define PARTS 1
-#define SIGN (X_SIGNED ? 0x80u : 0u)
+#define SIGN (X_SIGNED && !SIGNED_DOT ? 0x80u : 0u)
 
 typedef struct { uintv words[STEP_WORDS]; } Stored;
 typedef struct { uint words[STEP_WORDS]; } Inputs;
@@ -72,7 +79,11 @@ INLINE Inputs load_inputs(Product p, const global uchar *tap, uint step, uint pa
 
 INLINE Sums plus_products(Sums sums, Inputs x, Weights weights) {
   UNROLLED (uint word = 0; word < STEP_WORDS; word++)
+#if SIGNED_DOT
+    sums = plus_signed_dot(sums, broadcast(x.words[word]), weights.words[word]);
+#else
     sums = plus_dot(sums, broadcast(x.words[word]) ^ EACH_BYTE(SIGN), weights.words[word]);
+#endif
   return sums;
 }
 
