@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from suite.runs.compare import compare_runs, paired
 from suite.runs.compare.outcomes import Outcome
+from suite.runs.compare.setups import differences
 from suite.runs.folder import Run
 from suite.runs.record import Key, Timing, Verdict, record_for
 
@@ -227,3 +228,15 @@ def test_names_stay_text_in_every_format(tmp_path):
     assert markdown.startswith("## =a\\|\\`\\<b\\>\\[red\\]?\\[2J @\u200ball")
     row = list(csv.DictReader(io.StringIO(table)))[-1]
     assert (row["outcome"], row["regression"], row["case"][:3]) == ("broke", "True", "'=a")
+
+
+def test_what_the_first_release_did_not_record_is_no_difference():
+    def found(old, new):
+        return [each.what for each in differences(run_of([], old), run_of([], new))]
+
+    device = replace(SETUP.device, max_image2d_size=(64, 64))
+    later = replace(SETUP, device=device, digests={"package numpy": "2.4"})
+    assert found(SETUP, later) == found(later, SETUP) == []
+    assert found(SETUP, replace(later, digests={"tuning": "a"})) == ["tuning"]
+    other = replace(SETUP, digests={"package numpy": "2.5"})
+    assert found(later, other) == ["device's max_image2d_size", "package numpy"]

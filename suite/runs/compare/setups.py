@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from suite.runs.device import DeviceInfo
 from suite.runs.folder import DRIVER_LIBRARY, Run, Setup
 
 _ABSENT = "none"
+_DEVICE = msgspec.structs.fields(DeviceInfo)
 
 
 class Difference(NamedTuple):
@@ -17,6 +19,9 @@ class Difference(NamedTuple):
 
 def differences(old: Run, new: Run) -> list[Difference]:
     before, after = _facts(old), _facts(new)
+    # The first release stored no digests. What a run did not record is not known to differ.
+    if old.setup.digests and new.setup.digests:
+        before, after = before | _later_facts(old.setup), after | _later_facts(new.setup)
     both = (Difference(n, before.get(n, _ABSENT), after.get(n, _ABSENT)) for n in before | after)
     found = [each for each in both if each.old != each.new]
     extensions = set(old.setup.device.extensions), set(new.setup.device.extensions)
@@ -36,11 +41,13 @@ def same_platform(old: Setup, new: Setup) -> bool:
 
 def same_code(old: Setup, new: Setup, label: str) -> bool:
     """Another tuning changes how `tuned` builds and launches its kernels."""
-    if label.partition(":")[0] == "tuned" and old.digests.get("tuning") != new.digests.get(
-        "tuning"
-    ):
+    if label.partition(":")[0] == "tuned" and _tuning(old) != _tuning(new):
         return False
     return old.implementations.get(label) == new.implementations.get(label)
+
+
+def _tuning(setup: Setup) -> str:
+    return setup.digests.get("tuning", _ABSENT)
 
 
 def _platform(setup: Setup) -> tuple[object, ...]:
@@ -50,7 +57,7 @@ def _platform(setup: Setup) -> tuple[object, ...]:
 
 def _facts(run: Run) -> dict[str, str]:
     setup = run.setup
-    device = msgspec.structs.asdict(setup.device)
+    device = {each.name: getattr(setup.device, each.name) for each in _DEVICE if each.required}
     del device["extensions"]
     # Some drivers report the memory that happens to be free.
     device["memory_bytes"] = f"{setup.device.memory_bytes / 2**30:.0f} GiB"
@@ -60,7 +67,7 @@ def _facts(run: Run) -> dict[str, str]:
         "driver's library": setup.driver_digest and setup.driver_digest[:16],
         **{f"device's {name}": value for name, value in device.items()},
         **setup.environment,
-        **setup.digests,
+        "tuning": _tuning(setup),
         "system": setup.system,
         "suite version": setup.suite_version,
         "suite's code": setup.suite_digest,
@@ -76,6 +83,12 @@ def _facts(run: Run) -> dict[str, str]:
             options.setdefault(f"option {name}", set()).add(_text(value))
     facts |= {name: " / ".join(sorted(values)) for name, values in options.items()}
     return {name: _text(value) for name, value in facts.items()}
+
+
+def _later_facts(setup: Setup) -> dict[str, str]:
+    names = (each.name for each in _DEVICE if not each.required)
+    device = {f"device's {name}": _text(getattr(setup.device, name)) for name in names}
+    return device | setup.digests
 
 
 def _text(value: object) -> str:
