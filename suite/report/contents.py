@@ -1,5 +1,6 @@
 """The tables that the files, the page and the terminal share, each made once."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -53,6 +54,14 @@ class Contents:
         return nodes_of(self.runs, self.results)
 
     @cached_property
+    def nodes_by_case(self) -> Counter[str]:
+        """For how many of the models' nodes each timed case stands."""
+        counts = Counter[str]()
+        for run in self.runs.values():
+            counts |= Counter(node.timed_case for node in run.setup.nodes if node.timed_case)
+        return counts
+
+    @cached_property
     def kind_rankings(self) -> dict[str, Ranking]:
         """Among the GPUs and among the CPUs, where there are several runs."""
         kinds = () if self.is_single else KINDS
@@ -75,5 +84,8 @@ class Contents:
         }
 
     def _ranked(self, groups: dict[str, pd.DataFrame]) -> dict[str, Ranking]:
-        found = {name: ranking_of(rows, self.unfinished) for name, rows in groups.items()}
+        found = {
+            name: ranking_of(rows, self.unfinished, self.nodes_by_case)
+            for name, rows in groups.items()
+        }
         return {name: ranking for name, ranking in found.items() if ranking}

@@ -176,6 +176,11 @@ def _fastest(among: str, ranking: Ranking, column: str) -> Fastest:
         remark = f"{ranked[1].name} is close, at {times(ratio)} the time."
     else:
         remark = f"{ranked[1].name} takes {times(ratio)} as long."
+    shared, timed = len(ranking.overall_layers), ranking.by_layer.layer.nunique()
+    if len(ranked) > 1 and ranking.nodes:
+        remark += f" That is by the sum of the {counted(ranking.nodes, 'node')} that they share."
+    elif len(ranked) > 1 and shared < timed:
+        remark += f" They share {shared} of the {timed} layers."
     if apart := list(overall["name"][overall.why_unranked == OTHER_CASES]):
         remark += f" Not ranked, for lack of shared cases: {', '.join(apart)}."
     return Fastest(among, ranked[0].name, remark)

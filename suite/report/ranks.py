@@ -1,6 +1,6 @@
 """Ranks implementations by their time on the same cases. A wrong result gets no rank."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,14 +19,20 @@ class Ranking:
     # A row for each layer, run and implementation: rank, time_s, cases, clock and why_unranked.
     by_layer: pd.DataFrame
     # A row for each run and implementation, the best first: rank, time_s and why_unranked.
-    # The time is the geometric mean over `overall_layers`.
+    # The time is the geometric mean over `overall_layers`, or their sum where `nodes` is set.
     overall: pd.DataFrame
     overall_layers: list[str]
     cases: list[str]  # that were compared
+    nodes: int = 0  # of a model, in the overall time
 
 
-def ranking_of(results: pd.DataFrame, unfinished_runs: Collection[str]) -> Ranking | None:
-    """Among all in `results` that took part in the benchmark. None if nothing was timed."""
+def ranking_of(
+    results: pd.DataFrame, unfinished_runs: Collection[str], nodes: Mapping[str, int]
+) -> Ranking | None:
+    """Among all in `results` that took part in the benchmark. None if nothing was timed.
+
+    `nodes` says for how many of a model's nodes each case stands.
+    """
     benchmark = layer_benchmarks(results)
     wrong = results[results.is_wrong & ~results.is_driver]
     timed = benchmark[benchmark.median_s.notna()]
@@ -34,6 +40,8 @@ def ranking_of(results: pd.DataFrame, unfinished_runs: Collection[str]) -> Ranki
         return None
     timed = timed.assign(is_eligible=~timed.is_stand_in & ~_is_in(timed, wrong, _ENTRY))
     shared = _shared_cases(timed)
+    is_model = bool(shared.case.isin(list(nodes)).all())
+    shared["weight"] = shared.case.map(nodes) if is_model else 1
     entries = implementations(benchmark)
     table = timed[["layer"]].drop_duplicates().merge(entries, how="cross")
     table["cases"] = table.layer.map(shared.layer.value_counts())
@@ -60,8 +68,9 @@ def ranking_of(results: pd.DataFrame, unfinished_runs: Collection[str]) -> Ranki
         STAND_IN: ~_is_in(entries, timed[~timed.is_stand_in], RUN_IMPL),
     }
     entries["why_unranked"] = np.select(list(reasons.values()), list(reasons), "")
-    overall, layers = _overall(table[is_ranked], entries)
-    return Ranking(table.astype({"rank": "Int64"}), overall, layers, list(shared.case))
+    overall, layers = _overall(table[is_ranked], entries, is_model)
+    summed = int(shared.weight[shared.layer.isin(layers)].sum()) if is_model else 0
+    return Ranking(table.astype({"rank": "Int64"}), overall, layers, list(shared.case), summed)
 
 
 def _is_in(rows: pd.DataFrame, others: pd.DataFrame, columns: list[str]) -> "pd.Series[bool]":
@@ -85,6 +94,7 @@ def _shared_cases(timed: pd.DataFrame) -> pd.DataFrame:
 
 def _total_times(timed: pd.DataFrame, shared: pd.DataFrame) -> pd.DataFrame:
     """Of those who ran all of a layer's shared cases. One wall clock puts the layer on it."""
+    timed = timed.assign(median_s=timed.median_s * timed.weight, wall_s=timed.wall_s * timed.weight)
     totals = timed.groupby(_ENTRY, as_index=False).agg(
         ran=("case", "size"),
         is_eligible=("is_eligible", "all"),
@@ -101,14 +111,16 @@ def _total_times(timed: pd.DataFrame, shared: pd.DataFrame) -> pd.DataFrame:
     )[[*_ENTRY, "is_eligible", "time_s", "clock"]]
 
 
-def _overall(ranked: pd.DataFrame, entries: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+def _overall(
+    ranked: pd.DataFrame, entries: pd.DataFrame, is_model: bool
+) -> tuple[pd.DataFrame, list[str]]:
     """Among those ranked in the layer with the most ranks, over all layers that they share."""
     ranked = ranked.merge(entries[entries.why_unranked == ""][RUN_IMPL])
     times = ranked.pivot_table("time_s", RUN_IMPL, "layer", sort=False)
     if not times.empty:
         times = times.dropna(subset=[times.count().idxmax()]).dropna(axis=1)
-    means = times.map(np.log).mean(axis=1).map(np.exp)
-    overall = entries.join(means.astype(float).rename("time_s"), on=RUN_IMPL)
+    combined = times.sum(axis=1) if is_model else times.map(np.log).mean(axis=1).map(np.exp)
+    overall = entries.join(combined.astype(float).rename("time_s"), on=RUN_IMPL)
     overall["rank"] = overall.time_s.rank(method="min").astype("Int64")
     overall.loc[overall.time_s.isna() & (overall.why_unranked == ""), "why_unranked"] = OTHER_CASES
     return overall.sort_values("rank", kind="stable"), list(times.columns)

@@ -92,7 +92,7 @@ def _result(contents: Contents, passed: bool) -> Text:
     if contents.unfinished and (passed or state != overview.FAIL):
         word, sentence = "UNFINISHED", "It is no pass until --resume has finished it"
     elif passed and state == overview.FAIL:
-        sentence += ", as expected from the baseline, a known failure or an earlier stage"
+        sentence = "No new failure: each is in the baseline, is known, or is of an earlier stage"
     elif not passed and state == overview.PASS:
         sentence = "No result is wrong; the cause is printed further up"
     permitted = permitted_differences(contents.results).drop_duplicates(RUN_IMPL)

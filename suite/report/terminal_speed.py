@@ -106,7 +106,7 @@ def _one_run(rows: pd.DataFrame, ratios: pd.DataFrame) -> Iterator[RenderableTyp
     if ratios.ratio.notna().any():
         title += f" With a ratio above 1, {shortened(labels[0], 40)} is faster."
     if has_both_clocks:
-        title += " w: wall clock."
+        title += " w: wall clock, which a ratio then uses for both sides."
     headers = [label, labels[0], "GB/s", "Gop/s", "of peak", "bound by", *labels[1:]]
     used = [at for at in range(len(headers)) if any(row[at] for row in table)]
     yield plain(title)

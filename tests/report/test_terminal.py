@@ -79,7 +79,7 @@ def test_one_summary_covers_all_runs_and_ends_with_the_result():
             [failed("builtins-fma", "driver", "x")],
             {},
             True,
-            "fails, as expected",
+            "PASSED: No new failure",
             "The driver, Platform 1.0, fails",
         ),
         (
@@ -201,6 +201,23 @@ def test_two_devices_nodes_stand_side_by_side_with_their_clocks(tmp_path):
     at = lines.index("model run implementation sum clock nodes")
     assert lines[at + 1] == "net.onnx fast tuned 1.00 s device 1 of 1"
     assert re.search(r"first Conv\D*2.00 s\D*3.00 s\D*1.00 s\D*3.00 s", page_words(*runs))
+
+
+def test_a_models_fastest_device_is_the_one_with_the_least_sum(tmp_path):
+    nodes = [Node("net.onnx", f"n{at}", "Conv", A, A) for at in range(3)]
+    nodes += [Node("net.onnx", "last", "Cast", C, C), Node("net.onnx", "relu", "Relu")]
+    runs = [
+        made_run(
+            tmp_path / name,
+            [timed(A, "tuned", often), timed(C, "tuned", once)],
+            setup={"nodes": tuple(nodes), "name": name},
+        )
+        for name, often, once in (("slow", 2.6, 0.2), ("fast", 1.0, 2.0))
+    ]
+    wanted = f"slow takes 1.60{TIMES} as long. That is by the sum of the 4 nodes that they share"
+    for text in (terminal_text(*runs), page_words(*runs)):
+        assert wanted in text
+    assert "1 more node could not be judged" in page_words(*runs)
 
 
 def test_a_failing_node_is_not_hidden_among_its_equals():
