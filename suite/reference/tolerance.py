@@ -23,8 +23,8 @@ STAGE = "another output stage"
 RELAXED = "relaxed math, which the build asks for"
 BEYOND_PROMISE = "values for which the build's options or the device promise nothing"
 ORDER = "order of summation"
-IN_FLOAT16 = "float16 arithmetic"
-IN_INT8 = "int8 arithmetic"
+IN_FLOAT16 = "rounding within the bound for float16"
+IN_INT8 = "rounding within the bound for int8"
 OVERFLOW = "sums beyond the arithmetic's range"
 # No product can avoid these, so `--exact` lets them pass.
 UNAVOIDABLE_RULES = (ORDER, IN_FLOAT16, IN_INT8, OVERFLOW)

@@ -97,7 +97,9 @@ def test_stored_weights_pass_with_exact(tmp_path, ggml):
         if each.ran
     }
     assert judged == {
-        f"matmul_gguf-q5_0-int8-{rows}x96-n48-stored-model.experts": ("int8 arithmetic",)
+        f"matmul_gguf-q5_0-int8-{rows}x96-n48-stored-model.experts": (
+            "rounding within the bound for int8",
+        )
         for rows in (1, 32)
     }
 

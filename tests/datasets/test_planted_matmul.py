@@ -173,6 +173,13 @@ def test_an_undeclared_arithmetic_is_named(context, used, pattern):
     assert record.causes == (f"undeclared precision: {used} arithmetic",)
 
 
+@pytest.mark.parametrize("format", ["q4_0", "q4_k"])
+def test_a_case_that_fits_two_arithmetics_names_neither_alone(context, format):
+    kernel = Kernel(functools.partial(in_int8, length=256, stored=np.float32))
+    record = record_of(context, kernel, f"matmul_gguf-{format}-float32-1x256-n128-order_free")
+    assert record.causes == ("undeclared precision: float16 or int8 arithmetic",)
+
+
 def test_a_fault_within_a_coarser_bound_is_not_put_down_to_precision(context):
     kernel = Kernel(lambda x, w: in_float32(x, w * np.where(np.arange(len(w.T)) == 301, 1.25, 1)))
     record = record_of(context, kernel, "matmul_gguf-q4_0-float32-17x512-n24-model")

@@ -88,8 +88,8 @@ def test_a_weights_magnitude_is_that_before_its_offset(format, block, magnitude)
     ("arithmetic", "bound", "rule"),
     [
         ("float32", (2 + 8) * 2**-24 * 22.4, "order of summation"),
-        ("float16", (2 + 8) * 2**-11 * 22.4, "float16 arithmetic"),
-        ("int8", 2 * 1.1 / 127 / 2 * 16 + 2**-10 * 22.4, "int8 arithmetic"),
+        ("float16", (2 + 8) * 2**-11 * 22.4, "rounding within the bound for float16"),
+        ("int8", 2 * 1.1 / 127 / 2 * 16 + 2**-10 * 22.4, "rounding within the bound for int8"),
     ],
 )
 @pytest.mark.parametrize("sign", [1, -1])

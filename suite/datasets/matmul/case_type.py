@@ -92,7 +92,7 @@ class MatmulCase(ProductCase):
             starts = range(0, self.k, self.m) if arithmetic == "float16" else range(0)
             if other != self and max(len(starts), 1) * self.n * self.k <= _MOST_RERUN_WEIGHTS:
                 inputs = other._telling_inputs(failed, seed, starts)
-                yield Coarser(f"{arithmetic} arithmetic", other.parameters(), inputs)
+                yield Coarser(arithmetic, other.parameters(), inputs)
 
     def _telling_inputs(self, failed: Tensors, seed: int, starts: range) -> Iterator[Tensors]:
         yield replace(self, pattern=patterns.ORDER_FREE, tensor=None).call(seed).inputs

@@ -12,20 +12,23 @@ from suite.harness.judgement import Judgement, judged
 from suite.harness.sample import Sample
 from suite.reference.layer import Call
 
-_NOTE = "within its bound here, and exact on its order-free data"
+_NOTE = "within that arithmetic's bound here, and exact on the data made for it"
 
 
 def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause]:
     if judgement.faults:
         return []
     try:
-        return [
-            Cause(f"undeclared precision: {coarser.name}", _NOTE)
+        fitting = [
+            coarser.name
             for coarser in case.coarser(judgement.outcome.call.inputs, candidate.seed)
             if _is_right_as(coarser, candidate, judgement)
         ]
     except (UnsupportedError, ImplementationError):
         return []
+    # The bounds overlap, so a small case may fit several.
+    name = f"undeclared precision: {' or '.join(fitting)} arithmetic"
+    return [Cause(name, _NOTE)] if fitting else []
 
 
 def _is_right_as(coarser: Coarser, candidate: Candidate, judgement: Judgement) -> bool:
