@@ -94,7 +94,8 @@ def _parse(text: str) -> Spec:
     if builtin not in _BUILTINS:
         raise InputError(
             f"--impl {text}: unknown implementation. Give one of {', '.join(_BUILTINS)}, "
-            "ggml:lib=DIR, a .py file, or a .toml manifest (a .cl file needs one)"
+            "ggml:lib=DIR, a .py file, or a .toml manifest (a .cl file needs one; "
+            f"there are examples in {SUITE_FOLDER / 'adapters' / 'stock'})"
         )
     options = tuple(option.strip() for option in listed.split(",") if option.strip())
     groups = _BUILTINS[builtin].options

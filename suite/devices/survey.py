@@ -152,7 +152,8 @@ def survey_driver(library: str) -> Survey:
         raise InputError("--driver needs Linux: other systems' loaders cannot be limited to one")
     path = Path(library)
     if not path.is_file():
-        raise DriverLoadError(f"--driver {library}: no such file")
+        why = "it is a folder: name the library in it" if path.is_dir() else "no such file"
+        raise DriverLoadError(f"--driver {library}: {why}")
     # Two builds of a driver may share a version, and with it the keys of their caches.
     with tempfile.TemporaryDirectory() as cache:
         found = survey([str(path.resolve())], cache_environment(Path(cache)))

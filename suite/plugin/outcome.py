@@ -61,16 +61,15 @@ def outcome_of(
     yardsticks = set(DEVICE_LAYERS) - {PROBE_LAYER}
     subjects = [record for record in records if record.layer not in yardsticks] or records
     # A kernel that was validated, but takes none of the benchmark's cases, has still been judged.
-    unproven = (
-        [] if missing else list(_unproven(run, settings, [*subjects, *run.stage(VALIDATION)]))
-    )
+    earlier = [] if VALIDATION in settings.stages else run.stage(VALIDATION)
+    unproven = [] if missing else list(_unproven(run, settings, [*subjects, *earlier]))
     lines += unproven
     if not missing and not unproven:
         lines += _thin_evidence(run, settings)
     if subjects and not unproven and not any(record.ran for record in subjects):
         lines.append(f"Nothing was timed: all is unsupported. The first: {subjects[0].headline}")
     if failed:
-        lines.append(f"{len(failed)} of {len(records)} results fail.")
+        lines.append(f"Failing results: {len(failed):,} of {len(records):,}.")
     bad = failed or news or missing or unproven or status == ExitCode.TESTS_FAILED
     return (ExitCode.TESTS_FAILED if bad else ExitCode.OK), lines
 
@@ -103,10 +102,10 @@ def _unproven(run: Run, settings: Settings, records: list[Record]) -> Iterator[s
 
 def _thin_evidence(run: Run, settings: Settings) -> Iterator[str]:
     selection = settings.selection
-    if VALIDATION not in settings.stages or not selection.is_whole_tier or selection.tier == SMOKE:
+    if VALIDATION not in settings.stages or not selection.is_whole_tier:
         return
     judged = Counter((each.impl, each.layer) for each in run.stage(VALIDATION) if each.is_evidence)
-    for spec in settings.specs:
+    for spec in (each for each in settings.specs if each.path or selection.tier != SMOKE):
         for layer in run.setup.offers.get(spec.label, ()):
             count = judged[spec.label, layer]
             if count < FEWEST_CASES and (count or spec.path) and selection.admits(layer, ""):

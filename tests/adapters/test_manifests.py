@@ -85,7 +85,7 @@ def test_what_depends_on_the_case(context, edited, old, new, verdict, words):
 def test_a_build_failure_shows_the_log_with_the_users_own_lines(context, edited):
     record = record_of(context, edited("int4 whole", "int5 whole", "quantize.cl"), TIES)
     assert record.causes == ("build error",)
-    assert "quantize.cl:5" in record.detail
+    assert "quantize.cl:5" in record.headline
 
 
 def test_a_scale_passed_as_a_macro_loses_nothing(context, edited):

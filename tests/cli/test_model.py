@@ -93,7 +93,7 @@ def test_a_node_is_exported(tmp_path):
         "--out",
         tmp_path / "out",
     )
-    assert "Exported 1 cases" in done.stdout
+    assert "Exported 1 case " in done.stdout
     assert f"case {case}@stock" in (tmp_path / "out" / "cases.txt").read_text()
 
 

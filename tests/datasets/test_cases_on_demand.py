@@ -4,7 +4,7 @@ import random
 import re
 
 import pytest
-from helpers import clquant, command, example_manifest, records, stored_run, validation
+from helpers import ROOT, TIES, clquant, command, example_manifest, records, stored_run, validation
 
 from suite.adapters.manifest.extra_cases import extra_cases
 from suite.adapters.spec import parse_specs
@@ -142,6 +142,23 @@ def test_thin_evidence_is_said(tmp_path):
     done = validation(tmp_path / "out", f"--impl={path}")
     assert done.returncode == 0
     assert re.search("Thin evidence: quantize took only 1 of the 30 cases of quantize", done.stdout)
+
+
+def test_smoke_times_a_product_in_any_format_and_says_how_little_it_judged(tmp_path):
+    path = ROOT / "suite/adapters/stock/matmul_q8_0.toml"
+    done = command(
+        "suite", "run", f"--impl={path}", "--tier=smoke", "--rounds=1", "--out", tmp_path
+    )
+    assert (done.returncode, "Thin evidence" in done.stdout) == (0, True)
+    assert any(
+        each.timing and "-q8_0-" in each.case for each in stored_run(tmp_path).records.values()
+    )
+
+
+def test_the_reason_for_no_evidence_is_counted_once(tmp_path):
+    path = example_manifest(tmp_path, ("[supports]", '[supports]\nwhen = "x.size == 7"'))
+    done = validation(tmp_path / "out", f"--impl={path}", f"--case={TIES}")
+    assert re.search(r"The reasons:\n +1  ", done.stdout)
 
 
 def test_a_kernel_that_takes_enough_gets_no_more(context, tmp_path):

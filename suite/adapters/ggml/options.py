@@ -41,10 +41,15 @@ def split(text: str) -> tuple[str, ...]:
 
 def options_of(words: Sequence[str]) -> Options:
     given = dict(word.split("=", 1) for word in words)
-    are_valid = all(k in _KEYS and re.fullmatch(_KEYS[k][0], v, re.ASCII) for k, v in given.items())
-    if "lib" not in given or len(given) < len(words) or not are_valid:
+    wrong = [
+        f"; not {key}={value}"
+        for key, value in given.items()
+        if key not in _KEYS or not re.fullmatch(_KEYS[key][0], value, re.ASCII)
+    ]
+    if "lib" not in given or len(given) < len(words) or wrong:
         first, *others = (f"{key}={shown}" for key, (_, shown) in _KEYS.items())
-        raise InputError(f"the options of ggml are {first}, and at will {', '.join(others)}")
+        usage = f"the options of ggml are {first}, and at will {', '.join(others)}"
+        raise InputError("".join([usage, *wrong[:1]]))
     if (threads := int(given.get("threads", 0))) > _MOST_THREADS:
         raise InputError(f"ggml takes at most {_MOST_THREADS} threads")
     return Options(

@@ -28,12 +28,12 @@ def extra_cases(
                 continue
             if selection.shapes:
                 found = _on_shapes(declaration, own, stage, seed)
-            elif not spec.path or selection.is_users_own or selection.tier == SMOKE:
+            elif not spec.path or selection.is_users_own:
                 continue
             elif stage == BENCHMARK:
                 found = _to_time(declaration, replace(own, globs=()), device, seed)
             else:
-                found = drawn_cases(declaration, seed)
+                found = [] if selection.tier == SMOKE else drawn_cases(declaration, seed)
             yield from (case for case in found if selection.admits(case.layer, case.id))
 
 

@@ -200,6 +200,8 @@ def _numbers(expression: Expression, c_type: str, values: Values) -> Array:
     value = evaluate(expression, values)
     numbers = value if isinstance(value, list | tuple) else [value]
     dtype = np.dtype(SCALAR_TYPES[c_type])
+    if value is None:
+        raise InputError(f"{expression!r} is None in this case: add `or 0`, or a `when`")
     if not numbers or not all(isinstance(number, int | float) for number in numbers):
         raise InputError(f"{expression!r} gives no numbers")
     if dtype.kind != "f":

@@ -61,9 +61,10 @@ def export_cases(
         for part in draft.iterdir():
             shutil.move(part, out)
     exported = len(subjects) - left_out.total()
+    noun = "case" if exported == 1 else "cases"
     return [
         *notes,
-        f"Exported {exported} cases to {out}, planned for {device.info.title}.",
+        f"Exported {exported} {noun} to {out}, planned for {device.info.title}.",
         "In that folder: cc -std=c99 reproduce.c -o reproduce -lOpenCL && ./reproduce",
     ]
 

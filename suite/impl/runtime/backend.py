@@ -151,6 +151,13 @@ def require_arguments(launch: Launch, count: int) -> None:
         )
 
 
+def build_failure(launch: Launch, log: str) -> BuildError:
+    """A summary shows few lines, so the compiler's first error leads."""
+    lines = log.splitlines() or ["the driver gives no reason"]
+    first = next((line for line in lines if "error:" in line.lower()), lines[0])
+    return BuildError(f"{launch.entry} does not build: {first.strip()}\n{log}")
+
+
 def no_such_kernel(launch: Launch, names: str) -> BuildError:
     offered = names.replace(";", ", ") or "none"
     return BuildError(f"no kernel is named {launch.entry}; there are: {offered}")

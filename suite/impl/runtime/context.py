@@ -10,8 +10,16 @@ from typing import TypeAlias
 import pyopencl as cl
 
 from suite.devices.platforms import built, describe, find_device, note_use, require_unforked
-from suite.errors import BuildError, DriverError, HostError
-from suite.impl.runtime.backend import Backend, KernelFacts, Memory, Places, Work, no_such_kernel
+from suite.errors import DriverError, HostError
+from suite.impl.runtime.backend import (
+    Backend,
+    KernelFacts,
+    Memory,
+    Places,
+    Work,
+    build_failure,
+    no_such_kernel,
+)
 from suite.impl.runtime.executor import Executor
 from suite.impl.runtime.launch import Launch
 from suite.impl.runtime.local import LocalMemory, LocalWork, buffer_of
@@ -104,7 +112,7 @@ class Context(Backend):
             return built(cl.Program(self.queue.context, launch.source), self.device, launch.options)
         except cl.Error as error:
             _raise_if_exhausted(error, f"building {launch.entry}")
-            raise BuildError(f"{launch.entry} does not build: {error}") from None
+            raise build_failure(launch, str(error)) from None
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from suite.agent.description import devices_of
 from suite.agent.link import Link, LinkError
 from suite.agent.protocol import SLOTS, Command, Step, text_of, words
 from suite.agent.transfer import Uploader, download
-from suite.errors import BuildError, DriverError, HostError, ImplementationError, UnsupportedError
+from suite.errors import DriverError, HostError, ImplementationError, UnsupportedError
 from suite.impl.runtime import images
 from suite.impl.runtime.backend import (
     Backend,
@@ -21,6 +21,7 @@ from suite.impl.runtime.backend import (
     Places,
     Times,
     Work,
+    build_failure,
     no_such_kernel,
     require_arguments,
 )
@@ -286,8 +287,7 @@ def _raise_for_build(link: Link, launch: Launch, status: int, log: str) -> None:
         raise UnsupportedError(
             f"{launch.entry} needs headers from an -I option, which the agent's driver cannot see"
         )
-    failed = f"clBuildProgram failed: {_status_name(status)}"
-    raise BuildError(f"{launch.entry} does not build: {failed}\n\n{log}")
+    raise build_failure(launch, f"clBuildProgram failed: {_status_name(status)}\n\n{log}")
 
 
 def _is_padded(data: Array, size: int, stride: int) -> bool:

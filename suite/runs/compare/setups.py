@@ -64,7 +64,7 @@ def _facts(run: Run) -> dict[str, str]:
     facts = {
         "device": device.pop("name"),
         "driver": f"{device.pop('platform')} {device.pop('driver_version')}",
-        "driver's library": setup.driver_digest and setup.driver_digest[:16],
+        DRIVER_LIBRARY: setup.driver_digest and setup.driver_digest[:16],
         **{f"device's {name}": value for name, value in device.items()},
         **setup.environment,
         "tuning": _tuning(setup),
