@@ -142,3 +142,21 @@ def requantize(q, src_scale, src_zero_point, scale, *rest):
     python_file(tmp_path, body)
     found = records(context, tmp_path / "own.py", quick_cases("requantize", "*-int16-int16-*"))
     assert "fail" in {each.verdict for each in found}
+
+
+@pytest.mark.parametrize(
+    ("pair", "flushes", "verdict"),
+    [
+        ([1e-40, 1], True, "permitted"),
+        ([0, 1], True, "permitted"),
+        ([1e-40, 1], False, "fail"),
+        ([5e-40, 1], True, "fail"),
+        ([-3e-40, 1e-40], True, "fail"),
+    ],
+)
+def test_a_flushing_device_cannot_tell_a_blocks_subnormals_apart(pair, flushes, verdict):
+    layer, call = LAYERS["min_max"], Call({"x": np.float32([[1e-40, -3e-40, 1]])[None, None]}, {})
+    sample = Sample(layer, call, layer.compute(call))
+    returned = np.float32(pair).reshape(sample.expected["pairs"].shape)
+    observed = Observed({"pairs": returned})
+    assert judged(sample, observed, Rules(flushes_float32=flushes)).verdict == verdict

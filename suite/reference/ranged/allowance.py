@@ -12,12 +12,15 @@ from suite.tensor.types import Array
 
 
 def pairs(outcome: Outcome, index: Array) -> list[Band]:
-    has_nan = np.isnan(blocks_of(outcome.call.inputs["x"]).max(axis=1))[index // 2]
-    flushed = tolerance.flushed(outcome.expected["pairs"].ravel()[index])
-    return [
-        tolerance.point(tolerance.NAN, np.nan, has_nan),
-        tolerance.point(tolerance.FLUSHED, flushed, outcome.rules.flushes_float32),
-    ]
+    blocks, block = blocks_of(outcome.call.inputs["x"]), index // 2
+    bands = [tolerance.point(tolerance.NAN, np.nan, np.isnan(blocks.max(axis=1))[block])]
+    if outcome.rules.flushes_float32:
+        # Such a device compares all subnormals as zero, and may still pass one on unchanged.
+        tiny = np.where(np.abs(blocks) < tolerance.SMALLEST_NORMAL, blocks, 0).astype(np.float32)
+        low, high = tiny.min(axis=1, initial=0)[block], tiny.max(axis=1, initial=0)[block]
+        is_tiny = tolerance.flushed(outcome.expected["pairs"].ravel()[index]) == 0
+        bands.append(Band(tolerance.FLUSHED, low, high, is_tiny))
+    return bands
 
 
 def pairs_with_codes(outcome: Outcome, index: Array) -> list[Band]:
