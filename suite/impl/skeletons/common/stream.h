@@ -4,10 +4,7 @@
 //   AROUND_CACHE   1 where its output bypasses the cache
 //   COMPUTE_BOUND  1 where arithmetic sets the pace rather than memory
 
-#define LINE_BYTES 64
 #define AHEAD_BYTES 4096
-#define BLOCK_BITS 16
-#define STREAM_BITS 2
 
 // `prefetch_near` is one instruction; `prefetch_ahead` spends more where memory sets the pace.
 INLINE void prefetch_near(const global void *from) {
@@ -24,13 +21,7 @@ INLINE void prefetch_ahead(const global void *from) {
 #if COMPUTE_BOUND || SRC_BITS < 32 || !AROUND_CACHE
   prefetch_near(from);
 #elif STREAM
-  // One core cannot saturate memory from one stream of addresses. So while it reads a block in
-  // order, it prefetches the next block as several interleaved streams.
-  size_t block = (size_t)from >> BLOCK_BITS;
-  size_t line = (size_t)from % (1 << BLOCK_BITS) / LINE_BYTES;
-  size_t stream = line % (1 << STREAM_BITS), depth = line >> STREAM_BITS;
-  size_t start = ((block + 1) << BLOCK_BITS) + (stream << (BLOCK_BITS - STREAM_BITS));
-  PREFETCH(start + depth * LINE_BYTES, 2);
+  prefetch_next_block((size_t)from);
 #endif
 }
 

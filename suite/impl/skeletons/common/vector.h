@@ -125,6 +125,19 @@ INLINE floatv multiply_add(floatv a, floatv b, floatv c) {
 #define PREFETCH(address, LEVEL) ((void)0)
 #endif
 
+#define LINE_BYTES 64
+#define BLOCK_BITS 16
+#define STREAM_BITS 2
+
+// One core cannot saturate memory from one stream of addresses. So while it reads a block in
+// order, it prefetches the next block as several interleaved streams.
+INLINE void prefetch_next_block(size_t address) {
+  size_t block = address >> BLOCK_BITS, line = address % (1 << BLOCK_BITS) / LINE_BYTES;
+  size_t stream = line % (1 << STREAM_BITS), depth = line >> STREAM_BITS;
+  size_t start = ((block + 1) << BLOCK_BITS) + (stream << (BLOCK_BITS - STREAM_BITS));
+  PREFETCH(start + depth * LINE_BYTES, 2);
+}
+
 // For magnitudes below 2^22. A GPU adds four times as fast as it converts.
 INLINE floatv small_to_float(intv whole) {
 #if CPU_SHAPE

@@ -95,9 +95,12 @@ INLINE size_t step_start(Product p, uint panel, uint step, uint lines) {
 
 INLINE uintv vector_at(const global uint *from) { return *(const global uintv *)from; }
 
-// For weights, which a CPU reads from memory as one stream.
+// For weights, which a CPU reads from memory in order. With one row, memory sets the pace.
 INLINE uintv line_at(const global uint *step, uint line, uint column) {
   uint at = line * PANEL + column;
-  if (at % 16 == 0) PREFETCH((size_t)(step + at) + 2048, 3);
+  if (at % 16 == 0) {
+    if (TILE_M == 1) prefetch_next_block((size_t)(step + at));
+    else PREFETCH((size_t)(step + at) + 2048, 3);
+  }
   return vector_at(step + at);
 }
