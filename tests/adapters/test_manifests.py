@@ -41,7 +41,12 @@ def test_the_example_has_the_fault_that_the_manual_says(context):
     [
         ('layer = "quantize"', 'layer = "quantise"', "layer: 'quantise' is none of"),
         ('"quantize.cl"', '"nonesuch.cl"', "source: cannot read"),
-        ("entry =", "entyr =", "unknown field `entyr`.*kernel\\[0\\]"),
+        ("entry =", "entyr =", r"unknown field `entyr`.*kernel\[0\].*there are entry, arguments"),
+        ("layer =", "size = 1\nlayer =", "unknown field `size`. The keys there are layer, "),
+        (TYPES, f"{TYPES}\ninclude = []", "at `supports`. The keys there are input_types, "),
+        (TYPES, f"{TYPES}\nvalues = {{ most = 1 }}", "there are min, max, "),
+        (LAST, f"{LAST}\n[tensors]\nx = {{ pad = 4 }}", "there are order, pad_to$"),
+        (LAST, f"{LAST}\ndefines = {{ A = {{ if = 1 }} }}", "there are value, when$"),
         ('["float32"]', '["float7"]', "supports.input_types: unknown type"),
         (TYPES, "", "supports.output_types: quantize needs it"),
         (TYPES, f'{TYPES}\nformats = ["q5_9"]', "supports.formats: format is 'q5_9'"),

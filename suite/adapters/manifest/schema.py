@@ -136,6 +136,17 @@ class ManifestTable(_Table, frozen=True):
     tensors: dict[str, Storage] = {}
 
 
+# The kind of table that stands under each key.
+_TABLES: dict[str, type[_Table]] = {
+    "": ManifestTable,
+    "supports": Supports,
+    "values": Values,
+    "tensors": Storage,
+    **dict.fromkeys(("kernel", "preparation"), KernelTable),
+    **dict.fromkeys(("options", "defines"), Conditional),
+}
+
+
 @dataclass(frozen=True)
 class Kernel:
     key: str  # where it stands in the manifest, as "kernel[0]"
@@ -236,8 +247,18 @@ def _parse(path: Path) -> ManifestTable:
         return msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), ManifestTable)
     except UnicodeDecodeError:
         raise InputError("it is not UTF-8, as TOML must be: save it so") from None
-    except (OSError, tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
-        raise InputError(str(error).replace("`$.", "`")) from None
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise InputError(str(error)) from None
+    except msgspec.ValidationError as error:
+        raise InputError(_with_legal_keys(str(error)).replace("`$.", "`")) from None
+
+
+def _with_legal_keys(message: str) -> str:
+    if not message.startswith("Object contains unknown field"):
+        return message
+    place = re.search(r" - at `\$\S*\.(\w+)(\[[\d.]+\])?`$", message)
+    table = _TABLES.get(place[1] if place else "", ManifestTable)
+    return f"{message}. The keys there are {', '.join(table.__struct_fields__)}"
 
 
 def _source(path: Path, table: ManifestTable, key: str, kernel: KernelTable) -> str:
