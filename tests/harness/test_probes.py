@@ -36,6 +36,7 @@ def test_no_probe_fails_here_but_for_known_faults(context, name):
     [
         ("conversions-char", "(W, _sat_rtp)", "(W, _sat_rte)", "fail", "convert_char_sat_rtp"),
         ("rounding-rint_round", "round(a)", "rint(a)", "fail", "round differs"),
+        ("rounding-rint_round", "round(a)", "rint(a)", "fail", "round at width 1, operands"),
         ("division-plain", "a / b", "a * (1 / b)", "permitted", "is inexact for 2"),
         ("division-plain", "a / b", "a / b * 1.000001f", "fail", "worst error 1"),
         ("fma-rounded_once", "fma(a, b, c)", "fma(a, b, c * 0) + c", "fail", "fma differs"),

@@ -89,8 +89,9 @@ def _findings(experiment: Experiment, returned: Array, comparison: Comparison) -
         operands = experiment.operands
         elementwise = np.size(operands, -1) == np.size(marks, -1)
         given = np.take(operands, place[-1], axis=-1 if elementwise else 0)
+        width = f" at width {WIDTHS[place[1]]}" if marks.ndim == 3 else ""
         lines.append(
-            f"  {experiment.variants[place[0]]}, operands {np.ravel(given)[:3].tolist()}: "
+            f"  {experiment.variants[place[0]]}{width}, operands {np.ravel(given)[:3].tolist()}: "
             f"got {returned[place]}, expected {experiment.expected[place]}"
         )
     return lines
