@@ -87,10 +87,11 @@ def model_summary(contents: Contents) -> Iterator[RenderableType]:
 
 def _one_run(rows: pd.DataFrame, ratios: pd.DataFrame) -> Iterator[RenderableType]:
     """The main implementation's time and rates, then each other one's time and ratio."""
-    label, title = "case", "Speed."
     if rows.case.nunique() > _MAX_CASES:
-        rows, label = rates.representatives(rows), "layer"
+        rows, heading = rates.representatives(rows), "layer"
         title = "Speed, on each layer's largest regular case."
+    else:
+        rows, heading, title = rows.assign(label=rows.case), "case", "Speed."
     labels = list(dict.fromkeys([*ratios.impl[:1], *implementations(rows).impl]))
     ratio_of = ratios.set_index(["case", "other"]).ratio.to_dict()
     has_both_clocks = rows.clock[rows.clock != ""].nunique() > 1
@@ -102,12 +103,12 @@ def _one_run(rows: pd.DataFrame, ratios: pd.DataFrame) -> Iterator[RenderableTyp
             if (ratio := ratio_of.get((case, other), math.nan)) > 0:
                 cells[at] += f" {times(ratio):>6}"
         main = by_label.get(labels[0])
-        table.append([own[label].iloc[0], cells[0], *_rates(main), *cells[1:]])
+        table.append([own.label.iloc[0], cells[0], *_rates(main), *cells[1:]])
     if ratios.ratio.notna().any():
         title += f" With a ratio above 1, {shortened(labels[0], 40)} is faster."
     if has_both_clocks:
         title += " w: wall clock, which a ratio then uses for both sides."
-    headers = [label, labels[0], "GB/s", "Gop/s", "of peak", "bound by", *labels[1:]]
+    headers = [heading, labels[0], "GB/s", "Gop/s", "of peak", "bound by", *labels[1:]]
     used = [at for at in range(len(headers)) if any(row[at] for row in table)]
     yield plain(title)
     yield table_of([headers[at] for at in used], ([row[at] for at in used] for row in table))

@@ -174,6 +174,11 @@ def test_products_count_against_the_peak_that_bounds_them(tmp_path):
     assert "float32 peak" in page_words(run)
 
 
+def test_a_products_two_rows_are_told_apart():
+    rows = [line for line in lines_of(ten_runs()[3]) if line.startswith("matmul_gguf ")]
+    assert ["(arithmetic)" in row for row in rows] == [False, True]
+
+
 def test_a_float16_product_counts_against_the_float32_peak():
     records = [
         copied(0.1),
