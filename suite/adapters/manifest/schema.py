@@ -138,7 +138,6 @@ class ManifestTable(_Table, frozen=True):
 
 # The kind of table that stands under each key.
 _TABLES: dict[str, type[_Table]] = {
-    "": ManifestTable,
     "supports": Supports,
     "values": Values,
     "tensors": Storage,
@@ -256,6 +255,7 @@ def _parse(path: Path) -> ManifestTable:
 def _with_legal_keys(message: str) -> str:
     if not message.startswith("Object contains unknown field"):
         return message
+    # msgspec names the place as in `$.kernel[0]`, and names none at the top level.
     place = re.search(r" - at `\$\S*\.(\w+)(\[[\d.]+\])?`$", message)
     table = _TABLES.get(place[1] if place else "", ManifestTable)
     return f"{message}. The keys there are {', '.join(table.__struct_fields__)}"
