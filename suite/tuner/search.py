@@ -15,6 +15,7 @@ Ratio: TypeAlias = Callable[[Point, Point], float]
 
 # A smaller gain is not worth a change.
 LEAST_SPEEDUP = 1.02
+_TIE = 1.01
 # A shape of work that starts further behind the leader is not searched.
 _MOST_BEHIND = 1.5
 # No case of a class may pay more than this for the gain of the others.
@@ -31,6 +32,10 @@ class Grid:
 
     def holds(self, point: Point) -> bool:
         return all(point.get(name) in legal for name, legal in self.values.items())
+
+    def changes(self, point: Point) -> int:
+        """How many settings differ from their defaults."""
+        return sum(point[name] != value for name, value in self.default.items())
 
     def near(self, name: str, point: Point) -> Sequence[Any]:
         """The default, and the next number on either side. All words are near."""
@@ -52,7 +57,7 @@ def leaders(start: Point, grids: Sequence[Grid], ratio: Ratio) -> Iterator[Point
     for grid, point in sorted(starts, key=lambda each: each[1] is not best):
         if grid is home or ratio(point, best) < _MOST_BEHIND:
             for better in _descent(grid, point, ratio):
-                if _beats(better, best, ratio):
+                if _is_step_forward(grid, better, best, ratio):
                     yield (best := better)
 
 
@@ -69,9 +74,16 @@ def _descent(grid: Grid, point: Point, ratio: Ratio) -> Iterator[Point]:
             for name in grid.values:
                 for value in values_of(name, point):
                     other = {**point, name: value}
-                    if other not in visited and _beats(other, point, ratio):
+                    if other not in visited and _is_step_forward(grid, other, point, ratio):
                         visited.append(other)
                         yield (point := other)
+
+
+def _is_step_forward(grid: Grid, point: Point, other: Point, ratio: Ratio) -> bool:
+    """In a tie, the defaults win. A setting that does nothing now may pay after the next step."""
+    if grid.holds(other) and grid.changes(point) < grid.changes(other):
+        return ratio(point, other) < _TIE
+    return _beats(point, other, ratio)
 
 
 def _beats(point: Point, other: Point, ratio: Ratio) -> bool:

@@ -141,3 +141,19 @@ def test_a_steady_gain_must_still_be_worth_a_change():
     assert is_clear_gain([[1.05], [1.06], [1.04], [1.05], [1.05]])
     assert not is_clear_gain([[1.01]] * 5)
     assert not is_clear_gain([[1.6], [0.9], [1.3], [0.8], [1.2]])
+
+
+def test_a_poor_setting_that_does_no_harm_yet_does_not_hide_the_best():
+    def cost(case, point):
+        if point["shape"] == "lanes":
+            return 1.1
+        if (point["group"], point["vectors"]) == (64, 4):
+            return 1
+        return 1.2 if point["group"] == 256 else 1.5
+
+    contest = Contest(
+        PlantedWorker(cost),
+        Task(WorkClass("quantize"), ["quantize-a"], GRIDS, DEFAULT | {"group": 256, "vectors": 1}),
+        print,
+    )
+    assert contest.run(1e9)[0].speedup == 1
