@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 import pytest
 from helpers import quick_cases, records
-from programs import designs, launches_of
+from programs import covering, designs, launches_of
 
 from suite.adapters.tuned import Tuned
 from suite.datasets.affine import sweeps
@@ -52,6 +52,18 @@ def test_variant_is_exact(context, options, changes):
     assert {record.verdict for record in records(context, tuned, CASES)} == {"exact"}
 
 
+@pytest.mark.parametrize(("shape", "width"), [("cpu", 4), ("cpu", 8), ("gpu", 8), ("gpu", 16)])
+def test_every_kernel_is_right_at_another_vector_width(context, shape, width):
+    tuned = Tuned(context, [f"{shape}-shape"])
+    settings = {"build.prefetch": "all"} if shape == "cpu" else {}
+    tuned.target = replace(tuned.target, settings=settings | {"build.width": width})
+    cases, plans = zip(*covering(tuned.target), strict=True)
+    widened = {each.entry for plan in plans for each in plan if f"-DWIDTH={width}" in each.options}
+    assert widened >= {"quantize", "dequantize_gguf", "min_max", "rescale", "quantize_activations"}
+    for record in records(context, tuned, cases):
+        assert record.verdict == "exact" or record.causes == ("order of summation",), record.case
+
+
 @pytest.mark.parametrize(
     ("changes", "lacks", "around_cache"),
     [
@@ -90,6 +102,18 @@ def test_a_gpu_reduces_a_long_row_in_two_launches(context, count):
     row = TensorInfo((1, 1, count), "float32")
     assert len(DESIGNS["min_max"](row).plan(target)) == 2
     assert len(DESIGNS["dynamic_quantize"](row).plan(target)) <= 3
+
+
+def test_a_gpu_multiplies_one_row_of_any_values_exactly_in_one_launch(context):
+    glob = "hybrid_fully_connected-*-1x67-n19-*"
+    cases, tuned = (
+        Selection("full", globs=(glob,)).validation_cases(),
+        Tuned(context, ["gpu-shape"]),
+    )
+    for case in cases:
+        assert len(tuned.plan(sample_of(case, 0).problem()).launches) == 1
+    assert {"nan", "ties", "subnormal"} <= {case.pattern for case in cases}
+    assert {record.verdict for record in records(context, tuned, cases)} == {"exact"}
 
 
 def variants_of(launches):

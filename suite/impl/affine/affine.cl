@@ -33,7 +33,11 @@ INLINE Channel channel_of(floatv scale, floatv zero_point, float4 constants) {
 
 INLINE dstv apply(floatv x, Channel channel) {
   Minifloat format = {DST_BITS, DST_DIGITS, DST_BIAS, DST_LARGEST};
+#if CONVERTS_FLOAT8S && DST_BITS == 8
+  return to_float8s(quotient(x, channel.scale), format);
+#else
   return stored_codes(as_intv(to_minifloats(quotient(x, channel.scale), format, DST_MAX)));
+#endif
 }
 
 #else

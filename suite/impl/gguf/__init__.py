@@ -90,20 +90,20 @@ def _plan(
         return []
     blocks, (*_, spread, slices), shared = count // block.elements, LAYOUTS[block.name], []
     own = target.parameters(MapParameters)
-    group = target.group(own.group)
+    group, width = target.group(own.group), kernel.width(target)
     if target.cpu_shape:
-        items = ceil_div(own.vectors * kernel.width(target), block.elements)
+        items = ceil_div(own.vectors * width, block.elements)
         work_items = ceil_div(blocks, items)
     elif kernel.dst == UINT8:
         floats_bytes = block.elements * kernel.src.itemsize
         group = staged_group(target, target.parameters(RowParameters).group, floats_bytes)
-        items, work_items = floats_bytes // CHUNK_BYTES, blocks
+        items, work_items, width = floats_bytes // CHUNK_BYTES, blocks, kernel.staged_width(target)
         shared = [Local(round_up(group * (floats_bytes + CHUNK_BYTES + block.nbytes), CHUNK_BYTES))]
     else:
         items = max(own.widening_vectors // slices, 1)
         bands = ceil_div(count, items * _BAND_PARTS * spread * slices)
-        work_items = bands * _BAND_PARTS * spread // kernel.width(target)
-    macros = {**format_macros(block), "BAND_PARTS": _BAND_PARTS, "VECTORS": items}
+        work_items = bands * _BAND_PARTS * spread // width
+    macros = {**format_macros(block), "BAND_PARTS": _BAND_PARTS, "VECTORS": items, "WIDTH": width}
     arguments = (*placed(*map(Tensor, names)), *shared, *values(np.uint64, blocks))
     return [
         launch_of(

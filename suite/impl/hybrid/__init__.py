@@ -6,21 +6,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from suite.errors import InputError
+from suite.impl.hybrid.plans import plan_hybrid
 from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_or_device, on_host
 from suite.impl.runtime.context import Context
-from suite.impl.runtime.launch import Argument, Constant, Launch, Scratch, Tensor
+from suite.impl.runtime.launch import Constant, Launch
 from suite.impl.runtime.operator import Design, OperatorWithWeights, inferred, status_of
-from suite.impl.skeletons.planning import Kernel, values
-from suite.impl.skeletons.product import PackedBytes, plan_product
+from suite.impl.skeletons.product import PackedBytes
 from suite.impl.skeletons.product.tiling import BYTES, Sizes, tiling_of
-from suite.impl.skeletons.rows import plan_reduce_and_map
 from suite.impl.tuning import Target
 from suite.impl.tuning.entries import PRODUCTS, Variants
 from suite.reference.hybrid.operands import product_of, scales_and_bias
 from suite.tensor.arrays import code_array, float_array
 from suite.tensor.info import Shaped, Status, TensorInfo, info_of
 from suite.tensor.parameters import quantization_of
-from suite.tensor.types import FLOAT32, INT8
+from suite.tensor.types import INT8
 
 
 class HybridFullyConnected(OperatorWithWeights):
@@ -93,10 +92,6 @@ def _design(
     y = inferred("y", y, product_of(x, weights))
     weight_scales, offsets = scales_and_bias(weights, weight_scale, bias)
     sizes = Sizes(math.prod(x.shape[:-1]), len(offsets), x.shape[-1])
-    quantizer = Kernel("symm8/symm8.cl", "quantize_symm8", x.dtype, INT8)
-    kernel = Kernel("hybrid/hybrid.cl", "hybrid_product", INT8, FLOAT32, {"X_SIGNED": 1})
-    codes = Scratch("codes", sizes.rows * sizes.depth)
-    scales = Scratch("scales", sizes.rows * FLOAT32.itemsize)
 
     def packed_for(target: Target) -> PackedBytes:
         return PackedBytes(sizes, tiling_of(target, BYTES, sizes), INT8)
@@ -107,19 +102,9 @@ def _design(
     def plan(target: Target) -> list[Launch]:
         if not sizes.rows * sizes.columns:
             return []
-        packed, rows = packed_for(target), {"rows": sizes.rows, "length": sizes.depth}
+        packed = packed_for(target)
         columns = Constant(packed.by_column(weight_scales, offsets))
-        tables: tuple[Argument, ...] = (
-            packed.sums,
-            columns,
-            scales,
-            *values(np.uint32, packed.offset_of(INT8)),
-        )
-        operands = codes, packed.weights, tables
-        return [
-            *plan_reduce_and_map(target, quantizer, Tensor("x"), codes, scales, **rows),
-            plan_product(target, kernel, sizes, packed.tiling, *operands, tap_bytes=sizes.depth),
-        ]
+        return plan_hybrid(target, x.dtype, packed, columns)
 
     return Design(
         {"x": info_of(x)},

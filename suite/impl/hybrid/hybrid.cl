@@ -1,7 +1,13 @@
 // hybrid_fully_connected, once symm8.cl has quantized x:
 //   y[m][n] = float(sum over k of codes[m][k] * weights[n][k]) * (s[m] * s_weight[n]) + bias[n]
+//
+//   OWN_CODES  1 where x is still floats: see own_codes.h
 
+#if OWN_CODES
+#include "../symm8/symm8.h"
+#else
 #include "storage.h"
+#endif
 
 typedef struct {
   const global uint *weight_sums, *columns;  // the planes of `columns` are s_weight and bias
@@ -9,9 +15,9 @@ typedef struct {
   uint added;  // to each code, by bytes.h
 } Tables;
 
-#define MORE_ARGUMENTS                                              \
-  , const global uint *weight_sums, const global uint *columns,    \
-    const global float *row_scales, uint added
+#define MORE_ARGUMENTS                                           \
+  , const global uint *weight_sums, const global uint *columns, \
+    global char *codes, global float *row_scales, uint added
 #define TABLES {weight_sums, columns, row_scales, added}
 
 #define X_SYMMETRIC
@@ -33,4 +39,7 @@ INLINE dstv epilogue(Product p, Columns columns, index_t row, Sums sums, uint ro
   return total * (p.tables.row_scales[row] * columns.scale) + columns.bias;
 }
 
+#if OWN_CODES
+#include "own_codes.h"
+#endif
 #include "product.h"

@@ -36,6 +36,7 @@ class BuildParameters(Parameters, skeleton="build"):
     # Whether the output of a prefetched tensor is written "around" the cache or "through" it.
     stores: str = parameter(cpu=("around", "through"), any=("through",))
     index_bits: int = parameter(cpu=(64,), any=(32, 64))  # 64 anyway, where 32 are too few
+    width: int = parameter(any=(0, 4, 8, 16))  # the lanes in a vector. 0: the usual
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,19 @@ class Kernel:
     macros: Mapping[str, object] = field(default_factory=dict)
 
     def width(self, target: Target) -> int:
-        """The lanes in a vector. On a GPU, the wider type fills 16 bytes."""
-        widths = {"cpu": 16, "lanes": 4}
-        return widths.get(target.shape, CHUNK_BYTES // max(self.src.itemsize, self.dst.itemsize))
+        """The lanes in a vector. On a GPU, the wider type usually fills a chunk."""
+        usual = {"cpu": 16, "lanes": 4}.get(target.shape, self._in_chunk)
+        if target.cpu_shape and min(bit_width(self.src), bit_width(self.dst)) < 8:
+            return usual  # a CPU packs codes from a whole vector of 16 bytes
+        return target.parameters(BuildParameters).width or usual
+
+    def staged_width(self, target: Target) -> int:
+        """For vectors in local memory, which is aligned only to chunks."""
+        return min(self.width(target), self._in_chunk)
+
+    @property
+    def _in_chunk(self) -> int:
+        return CHUNK_BYTES // max(self.src.itemsize, self.dst.itemsize)
 
 
 def launch_of(
@@ -85,6 +96,7 @@ def launch_of(
         "HAS_FMA": int(device.has_fma),
         "KEEPS_SUBNORMALS": int(device.info.keeps_subnormals),
         "CONVERTS_BFLOATS": int(device.converts_bfloats),
+        "CONVERTS_FLOAT8S": int(device.converts_float8s),
         "WIDTH": width,
         "STREAM": int(prefetches),
         "AROUND_CACHE": int(around_cache),

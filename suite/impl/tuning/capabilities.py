@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from suite.runs.device import DeviceInfo
 
 # NVIDIA's compute capabilities.
-_FIRST_WITH_DP4A, _FIRST_WITH_MMA, _FIRST_WITH_BFLOATS = (6, 1), (8, 0), (8, 0)
+_FIRST_WITH_DP4A, _FIRST_WITH_MMA = (6, 1), (8, 0)
+_FIRST_WITH_BFLOATS, _FIRST_WITH_FLOAT8S = (8, 0), (9, 0)
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Capabilities:
     dot: str  # the integer dot product instruction: see skeletons/common/dot.h
     has_tensor_cores: bool
     converts_bfloats: bool  # with NVIDIA's instruction
+    converts_float8s: bool  # likewise
 
 
 def capabilities_of(device: DeviceInfo, without: Collection[str] = ()) -> Capabilities:
@@ -35,4 +37,5 @@ def capabilities_of(device: DeviceInfo, without: Collection[str] = ()) -> Capabi
         dot=dot,
         has_tensor_cores=dot == "NVIDIA" and device.compute_capability >= _FIRST_WITH_MMA,
         converts_bfloats=device.compute_capability >= _FIRST_WITH_BFLOATS,
+        converts_float8s=device.compute_capability >= _FIRST_WITH_FLOAT8S,
     )

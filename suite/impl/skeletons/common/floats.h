@@ -1,6 +1,7 @@
 // The small float formats, to and from their bits. Narrowing is to nearest even.
 //
 //   CONVERTS_BFLOATS  1 where NVIDIA's instruction narrows two floats to bfloat16
+//   CONVERTS_FLOAT8S  likewise, to float8
 
 typedef WIDE(ushort) halvesv;
 
@@ -108,3 +109,26 @@ INLINE uintv to_minifloats(floatv x, Minifloat format, float limit) {
   uint for_nan = format.largest < sign - 1u ? sign - 1u : 0u;
   return as_intv(magnitude(x)) > (int)INFINITY_BITS ? (uintv)for_nan : code;
 }
+
+#if CONVERTS_FLOAT8S && DST_BITS == 8
+
+// These saturate, and give a NaN the same code as `to_minifloats` does.
+INLINE uint two_float8s(float2 x, Minifloat format) {
+  ushort bits;
+  if (format.digits == 3)
+    __asm__("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(bits) : "f"(x.hi), "f"(x.lo));
+  else
+    __asm__("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(bits) : "f"(x.hi), "f"(x.lo));
+  return bits;
+}
+
+INLINE WIDE(uchar) to_float8s(floatv x, Minifloat format) {
+  union { floatv all; float4 quad[WIDTH / 4]; } from = {x};
+  union { WIDE(uchar) all; uint word[WIDTH / 4]; } to;
+  UNROLLED (uint at = 0; at < WIDTH / 4; at++)
+    to.word[at] = two_float8s(from.quad[at].lo, format) |
+                  two_float8s(from.quad[at].hi, format) << 16;
+  return to.all;
+}
+
+#endif

@@ -27,6 +27,8 @@ INLINE intv code_of(floatv x, intv zero_point, int rounding) {
   return CONVERT(int, x) + zero_point;
 }
 
+#if DST_IS_CODES
+
 // On x86 this becomes one saturating pack.
 INLINE dstv saturated(intv codes) {
 #if NATIVE_CLANG && DST_BITS < 8
@@ -58,3 +60,5 @@ INLINE dstv encode(floatv x, float least, floatv zero_point, int rounding) {
   if (rounding != HALF_EVEN) x = FLOAT_MIN(x, (floatv)BEYOND_ANY_CODE);
   return saturated(code_of(x, CONVERT(int, zero_point), rounding));
 }
+
+#endif

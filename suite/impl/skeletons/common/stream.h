@@ -46,11 +46,12 @@ INLINE void store_streaming(dstv value, global dst_t *to, bool streams) {
     STORE(dstv, DST_UNITS, value, to);
     return;
   }
-#if DST_BITS == 4
+#if DST_BITS * WIDTH == 64
+  // As a uint2, these eight bytes would never be written by PoCL 7.1.
   __builtin_nontemporal_store(as_ulong(value), (global ulong *)to);
 #else
   DST_WORDS words = PASTE(as_, DST_WORDS)(value);
-#if defined(__AVX512F__) && (DST_BITS == 8 || DST_BITS == 16)
+#if defined(__AVX512F__) && (DST_BITS == 8 || DST_BITS == 16) && DST_BITS * WIDTH >= 128
   // Or the compiler narrows and stores in one instruction, which does not stream.
   __asm__("" : "+v"(words));
 #endif

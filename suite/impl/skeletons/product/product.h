@@ -12,6 +12,7 @@
 //   Weights, decoded        the same, ready to multiply
 //   Columns, columns_at     what the epilogue needs for a vector of columns
 //   epilogue                from sums to outputs
+//   PROLOGUE                optional: statements that may change `p` before the product
 //   and what tiles.h or tensor_cores.h names
 // The build defines:
 //   TENSOR_CORES  1 for tensor_cores.h, 0 for tiles.h
@@ -68,6 +69,9 @@ kernel GROUP_ATTRIBUTE void KERNEL(const global uchar *x, ulong x_offset,
                 window.s7, window.s8, window.s9, window.sa, window.sb, window.sc}};
 #if !USES_LOCAL
   local uint4 *shared = 0;
+#endif
+#ifdef PROLOGUE
+  PROLOGUE
 #endif
   multiply(p, shared, get_group_id(0), get_local_id(0), sizes.s8, sizes.s9, sizes.sa);
 }

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from suite.impl.skeletons.planning import (
     CHUNK_BYTES,
+    BuildParameters,
     ceil_div,
     power_of_two_from,
     power_of_two_within,
@@ -82,6 +83,8 @@ class ProductParameters(Parameters, skeleton="product"):
     row_vectors: int = parameter(any=(0, 1, 2, 4))
     # The steps whose loads a work-item has in flight, where it has few rows.
     steps: int = parameter(gpu=(2, 1, 4), any=(1, 2))
+    # 0 keeps the sums in registers, in narrower work-groups, though the device has tensor cores.
+    tensor_cores: int = parameter(cpu=(0,), any=(1, 0))
     # A place in the table of work-groups for tensor cores. -1: by the product's sizes.
     warps: int = parameter(any=(-1, 0, 1, 2, 3, 4, 5, 6, 7))
 
@@ -125,13 +128,15 @@ class Tiling:
 
 
 def native_width(target: Target) -> int:
+    """On a GPU a lane is a register, so `vectors` alone sets how wide a tile is."""
     if not target.cpu_shape:
         return 4
-    return 16 if target.device.info.float_width >= 16 else 8
+    usual = 16 if target.device.info.float_width >= 16 else 8
+    return target.parameters(BuildParameters).width or usual
 
 
 def tiling_of(target: Target, operands: str, sizes: Sizes, row_sums: bool = False) -> Tiling:
-    if target.device.has_tensor_cores and not target.cpu_shape:
+    if target.device.has_tensor_cores and target.parameters(ProductParameters).tensor_cores:
         usable = operands != FLOATS and sizes.rows > _FEW_ROWS
         if usable and (tiling := _on_tensor_cores(target, operands, sizes)):
             return tiling

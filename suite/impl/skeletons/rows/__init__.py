@@ -144,13 +144,14 @@ def _rows(
     elif pieces == 1 and length <= own.short_row and rows > 1:
         row_bytes = length * kernel.src.itemsize
         group, ratio, work_items = staged_group(target, group, row_bytes), 1, rows
-        macros |= {"STAGED": 1, "VECTORS": _vectors_for(ceil_div(row_bytes, CHUNK_BYTES))}
+        macros |= {"STAGED": 1, "WIDTH": kernel.staged_width(target)}
+        macros["VECTORS"] = _vectors_for(ceil_div(row_bytes, CHUNK_BYTES))
         results = group * length * kernel.dst.itemsize if fused else 0
         shared = [Local(round_up(group * row_bytes, CHUNK_BYTES) + round_up(results, CHUNK_BYTES))]
     else:
         ratio = min(power_of_two_from(ceil_div(vectors, own.piece_vectors)), group)
         work_items = rows * pieces * ratio
-        macros["VECTORS"] = _vectors_for(ceil_div(vectors, ratio))
+        macros |= {"GROUP": group, "VECTORS": _vectors_for(ceil_div(vectors, ratio))}
         shared = [Local(round_up(group * _PAIR_BYTES, CHUNK_BYTES))]
     arguments = (
         *placed(*memory),

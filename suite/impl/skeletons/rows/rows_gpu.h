@@ -1,22 +1,25 @@
 // `items_per_piece` work-items, a power of two, hold one piece in their registers. A work-group
 // takes as many pieces as fit, so short rows keep it busy too. `shared` has a float2 for each
 // work-item. `rank` is a work-item's number among those of its piece.
+//
+//   GROUP  the work-items of a work-group
 
 #define FAN_IN 16u
 
-// Every work-item of the group must call this. Rank 0 gets the result.
+// Every work-item of the group must call this. Rank 0 gets the result. The loops have fixed
+// lengths, so that their loads overlap; to merge a range twice does no harm.
 INLINE float2 across_items(float2 range, uint rank, uint items_per_piece, local float2 *partials) {
   partials[rank] = range;
   barrier(CLK_LOCAL_MEM_FENCE);
-  if (rank < FAN_IN) {
-    for (uint other = rank + FAN_IN; other < items_per_piece; other += FAN_IN)
-      range = merged(range, partials[other]);
+  if (rank < FAN_IN && items_per_piece > FAN_IN) {
+    UNROLLED (uint step = FAN_IN; step < GROUP; step += FAN_IN)
+      range = merged(range, partials[(rank + step) & (items_per_piece - 1)]);
     partials[rank] = range;
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   if (rank == 0)
-    for (uint other = 1; other < min(items_per_piece, FAN_IN); other++)
-      range = merged(range, partials[other]);
+    UNROLLED (uint other = 1; other < FAN_IN; other++)
+      range = merged(range, partials[other & (items_per_piece - 1)]);
   return range;
 }
 

@@ -1,0 +1,61 @@
+// For one row, a launch to quantize it would cost a GPU as much as the product. So the product
+// takes the floats, and each work-group first makes codes and a scale of its own.
+
+#include "rounding.h"
+
+#define LOADS_IN_FLIGHT 4
+
+DEFINE_FOLD(highest_of, float, FLOAT_MAX)
+
+// Of this work-item's share, NaNs skipped. The first `body` elements are aligned vectors.
+INLINE float largest_magnitude(const global src_t *x, uint count, uint body) {
+  uint item = get_local_id(0), group = get_local_size(0), stride = group * WIDTH;
+  floatv largest = 0.0f;
+  // Beyond the body's end a work-item reads its start again, which spares a branch per load.
+#pragma unroll 1
+  for (uint first = item * WIDTH; first < body; first += LOADS_IN_FLIGHT * stride)
+    UNROLLED (uint n = 0, at = first; n < LOADS_IN_FLIGHT; n++, at += stride)
+      largest = FLOAT_MAX(magnitude(widen(load_aligned(x + (at < body ? at : 0)))), largest);
+#pragma unroll 1
+  for (uint at = body + item; at < count; at += group)
+    largest = FLOAT_MAX(magnitude(widen((srcv)x[at])), largest);
+  return WIDE(highest_of)(largest);
+}
+
+INLINE char4 codes_for(srcv stored, Divisor scale) {
+  floatv steps = FLOAT_MAX(nan_to_zero(quotient(widen(stored), scale)), (floatv)-127.0f);
+  return CONVERT(char, code_of(FLOAT_MIN(steps, (floatv)127.0f), 0, HALF_EVEN));
+}
+
+// Returns the product of this work-group's codes. Each group's part of `codes` is whole chunks.
+INLINE Product quantized(Product p, global char *codes, global float *scales, local uint *largest) {
+  const global src_t *x = (const global src_t *)p.x;
+  uint item = get_local_id(0), group = get_local_size(0), count = p.tap_bytes;
+  uint body = IS_ALIGNED(x, srcv) ? count / WIDTH * WIDTH : 0;
+  codes += get_group_id(0) * ((count + 15) / 16 * 16);
+  scales += get_group_id(0);
+
+  if (item == 0) *largest = 0;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  // Magnitudes are ordered as their bits are.
+  atomic_max(largest, as_uint(largest_magnitude(x, count, body)));
+  barrier(CLK_LOCAL_MEM_FENCE);
+
+  float scale = parameters_of((float2)(0.0f, as_float(*largest))).x;
+  Divisor divisor = divisor_of((floatv)scale);
+  if (item == 0) *scales = scale;
+  for (uint at = item * WIDTH; at < body; at += group * WIDTH)
+    *(global uint *)(codes + at) = as_uint(codes_for(load_aligned(x + at), divisor));
+#pragma unroll 1
+  for (uint at = body + item; at < count; at += group)
+    codes[at] = codes_for((srcv)x[at], divisor).s0;
+  barrier(CLK_GLOBAL_MEM_FENCE);
+
+  p.x = (const global uchar *)codes;
+  p.tables.row_scales = scales;
+  return p;
+}
+
+#define PROLOGUE      \
+  local uint largest; \
+  p = quantized(p, codes, row_scales, &largest);
