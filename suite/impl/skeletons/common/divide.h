@@ -131,9 +131,12 @@ INLINE floatv corrected(floatv estimate, floatv shifted, Divisor d) {
   // top < bottom, as the borrow into the exponents: Oclgrind turns a comparison's 1 into 255.
   uintv below_one = ((top_bits - bottom_bits) ^ top_bits ^ bottom_bits) >> 23 & 1u;
   top <<= below_one;
-  uintv rough = CONVERT(uint, CONVERT(float, top) / CONVERT(float, bottom) * 0x1p23f) - 8u;
+  floatv inverse = 1.0f / CONVERT(float, as_intv(bottom));
+  uintv rough = as_uintv(CONVERT(int, CONVERT(float, as_intv(top)) * 0x1p23f * inverse)) - 16u;
   uintv remainder = (top << 23) - rough * bottom;
-  uintv significand = rough + (2u * remainder + bottom) / (2u * bottom);
+  // Dividing integers is slow. In floats, this is the remainder's rounded quotient, or one less.
+  uintv more = as_uintv(CONVERT(int, CONVERT(float, as_intv(remainder)) * inverse));
+  uintv significand = rough + more + ((bottom - 2u * (remainder - more * bottom)) >> 31);
   uintv exponent = (top_bits >> 23) - (bottom_bits >> 23) + 126u - below_one;
   uintv bits = ((exponent << 23) + significand) | (as_uintv(shifted) & SIGN_BIT);
   return magnitude(estimate) > 0x1p-20f ? as_floatv(bits) : estimate;
