@@ -1,4 +1,5 @@
-// A work-item takes `pieces_per_item` consecutive pieces.
+// A work-item takes `pieces_per_item` consecutive pieces. Rusticl 22 also runs the loops of
+// work-items beyond the launch, at the cost of the others' iterations, so those return at once.
 
 #include "stream.h"
 
@@ -99,6 +100,7 @@ COMPILED_ONCE void reduce(const global src_t *src, global float *table, global d
                           size_t rows, size_t length, size_t pieces, uint span,
                           uint pieces_per_item, size_t item) {
   size_t row = item * pieces_per_item, end = MIN_OF(row + pieces_per_item, rows);
+  if (row >= end) return;
   size_t at = row * length;
   if (length <= SHORT_ROW) {
     reduce_short_rows(src + at, table + row * ENTRY_FLOATS, dst + at, end - row, length);
@@ -145,6 +147,7 @@ COMPILED_ONCE void reduce(const global src_t *src, global float *table, global d
                           size_t rows, size_t length, size_t pieces, uint span,
                           uint pieces_per_item, size_t item) {
   size_t piece = item * pieces_per_item, end = MIN_OF(piece + pieces_per_item, rows * pieces);
+  if (piece >= end) return;
   if (pieces > 1) {
     for (; piece < end; piece++) {
       size_t start = piece % pieces * span, count = MIN_OF(length - start, span);
