@@ -15,6 +15,7 @@ Ratio: TypeAlias = Callable[[Point, Point], float]
 
 # A smaller gain is not worth a change.
 LEAST_SPEEDUP = 1.02
+# A point that takes less than this times another's time is no slower.
 _TIE = 1.01
 # A shape of work that starts further behind the leader is not searched.
 _MOST_BEHIND = 1.5
@@ -47,7 +48,7 @@ class Grid:
 
 
 def leaders(start: Point, grids: Sequence[Grid], ratio: Ratio) -> Iterator[Point]:
-    """Each point that beats all before it. The caller may stop at any time."""
+    """Each point that is a step forward from all before it. The caller may stop at any time."""
     home = next(grid for grid in grids if grid.holds(start))
     starts = [(home, start), *((grid, grid.default) for grid in grids if grid is not home)]
     best = start

@@ -80,6 +80,7 @@ def test_every_case_can_be_planned_for_a_kilobyte_of_local_memory(context):
         ("aarch64-linux-gnu", CPU),
         ("amdgcn-amd-amdhsa -nogpulib", MALI),
         ("nvptx64-nvidia-nvcl", JETSON),
+        ("nvptx64-nvidia-nvcl -march=sm_90", JETSON | {"compute_capability": (9, 0)}),
         ("spir", PHONE_GPU),
     ],
     ids=lambda each: each.split()[-1] if isinstance(each, str) else "",

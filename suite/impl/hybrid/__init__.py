@@ -1,4 +1,4 @@
-"""hybrid_fully_connected: symm8.cl, then hybrid.cl."""
+"""hybrid_fully_connected: hybrid.cl."""
 
 import math
 

@@ -27,7 +27,7 @@ INLINE char4 codes_for(srcv stored, Divisor scale) {
   return CONVERT(char, code_of(FLOAT_MIN(steps, (floatv)127.0f), 0, HALF_EVEN));
 }
 
-// Returns the product of this work-group's codes. Each group's part of `codes` is whole chunks.
+// Returns `p` with this work-group's codes as its x. They start at a multiple of 16 bytes.
 INLINE Product quantized(Product p, global char *codes, global float *scales, local uint *largest) {
   const global src_t *x = (const global src_t *)p.x;
   uint item = get_local_id(0), group = get_local_size(0), count = p.tap_bytes;
