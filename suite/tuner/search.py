@@ -1,5 +1,6 @@
 """Coordinate descent over settings, and the test that a gain is more than noise."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -34,16 +35,27 @@ class Grid:
     def holds(self, point: Point) -> bool:
         return all(point.get(name) in legal for name, legal in self.values.items())
 
-    def changes(self, point: Point) -> int:
-        """How many settings differ from their defaults."""
-        return sum(point[name] != value for name, value in self.default.items())
+    def changed(self, point: Point) -> list[str]:
+        """The settings that differ from their defaults."""
+        return [name for name, value in self.default.items() if point[name] != value]
 
-    def near(self, name: str, point: Point) -> Sequence[Any]:
+    def near_moves(self, point: Point) -> list[Point]:
+        return [{name: value} for name in self.values for value in self._near(name, point[name])]
+
+    def paired_moves(self, point: Point) -> list[Point]:
+        """Two settings back to their defaults: each may be of no use without the other."""
+        pairs = itertools.combinations(self.changed(point), 2)
+        return [{name: self.default[name] for name in pair} for pair in pairs]
+
+    def all_moves(self, point: Point) -> list[Point]:
+        return [{name: value} for name, legal in self.values.items() for value in legal]
+
+    def _near(self, name: str, value: Any) -> Sequence[Any]:
         """The default, and the next number on either side. All words are near."""
         if any(isinstance(each, str) for each in self.values[name]):
             return self.values[name]
         ordered = sorted(self.values[name])
-        place = ordered.index(point[name])
+        place = ordered.index(value)
         return [self.default[name], *ordered[max(place - 1, 0) : place + 2]]
 
 
@@ -63,26 +75,25 @@ def leaders(start: Point, grids: Sequence[Grid], ratio: Ratio) -> Iterator[Point
 
 
 def _descent(grid: Grid, point: Point, ratio: Ratio) -> Iterator[Point]:
-    """Changes one setting at a time, until no single change helps.
+    """Makes one move at a time, until none helps.
 
     Near values of all settings come before far ones, since the time may end at any moment.
     """
     visited = [point]
-    for values_of in (grid.near, lambda name, point: grid.values[name]):
+    for moves_from in (grid.near_moves, grid.paired_moves, grid.all_moves):
         known = 0
         while known < len(visited):
             known = len(visited)
-            for name in grid.values:
-                for value in values_of(name, point):
-                    other = {**point, name: value}
-                    if other not in visited and _is_step_forward(grid, other, point, ratio):
-                        visited.append(other)
-                        yield (point := other)
+            for move in moves_from(point):
+                other = {**point, **move}
+                if other not in visited and _is_step_forward(grid, other, point, ratio):
+                    visited.append(other)
+                    yield (point := other)
 
 
 def _is_step_forward(grid: Grid, point: Point, other: Point, ratio: Ratio) -> bool:
     """In a tie, the defaults win. A setting that does nothing now may pay after the next step."""
-    if grid.holds(other) and grid.changes(point) < grid.changes(other):
+    if grid.holds(other) and len(grid.changed(point)) < len(grid.changed(other)):
         return ratio(point, other) < _TIE
     return _beats(point, other, ratio)
 

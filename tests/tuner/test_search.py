@@ -151,9 +151,14 @@ def test_a_poor_setting_that_does_no_harm_yet_does_not_hide_the_best():
             return 1
         return 1.2 if point["group"] == 256 else 1.5
 
-    contest = Contest(
-        PlantedWorker(cost),
-        Task(WorkClass("quantize"), ["quantize-a"], GRIDS, DEFAULT | {"group": 256, "vectors": 1}),
-        print,
-    )
-    assert contest.run(1e9)[0].speedup == 1
+    poor = DEFAULT | {"group": 256, "vectors": 1}
+    assert searched(PlantedWorker(cost), poor)[0].speedup == 1
+
+
+def test_two_poor_settings_that_each_hide_the_others_cure_are_undone_together():
+    def cost(case, point):
+        costs = {("gpu", 64, 4): 1, ("gpu", 256, 1): 1.2}
+        return costs.get((point["shape"], point["group"], point["vectors"]), 1.5)
+
+    poor = DEFAULT | {"group": 256, "vectors": 1}
+    assert searched(PlantedWorker(cost), poor)[0].speedup == 1
