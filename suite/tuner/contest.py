@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from suite.impl.tuning.entries import SHAPE, Entry
 from suite.runs.record import Record, Verdict
 from suite.tuner.bench import Task
-from suite.tuner.search import Point, is_clear_gain, leaders, speedup_of
+from suite.tuner.search import Grid, Point, is_clear_gain, leaders, speedup_of
 from suite.tuner.worker import Worker
 
 _FINALISTS, _AWKWARD_CASES = 2, 4
@@ -163,14 +163,14 @@ class Contest:
 
     def _pruned(self, point: Point) -> Point:
         """A setting that changes no timed case has not been measured, so it goes back."""
-        plans = self._plans(point)
-        for name, value in self._default_beside(point).items():
-            if point[name] != value and self._plans(other := {**point, name: value}) == plans:
+        plans, grid = self._plans(point), self._grid_of(point)
+        for name in grid.changed(point):
+            if self._plans(other := {**point, name: grid.default[name]}) == plans:
                 point = other
         return point
 
-    def _default_beside(self, point: Point) -> Point:
-        return next(grid.default for grid in self.task.grids if grid.holds(point))
+    def _grid_of(self, point: Point) -> Grid:
+        return next(grid for grid in self.task.grids if grid.holds(point))
 
     def _final(self, point: Point) -> list[list[float]]:
         """Each round's speedup on each case, from new timings. Empty if either side went wrong."""
@@ -213,7 +213,7 @@ class Contest:
                 yield record
 
     def _entry(self, point: Point, speedup: float) -> Entry:
-        default = self._default_beside(point)
-        changed = {n: value for n, value in point.items() if n == SHAPE or value != default[n]}
+        names = SHAPE, *self._grid_of(point).changed(point)
+        changed = {name: value for name, value in point.items() if name in names}
         work, cases = self.task.work._asdict(), tuple(self.cases)
         return Entry(**work, settings=changed, speedup=round(speedup, 3), cases=cases)

@@ -162,3 +162,9 @@ def test_two_poor_settings_that_each_hide_the_others_cure_are_undone_together():
 
     poor = DEFAULT | {"group": 256, "vectors": 1}
     assert searched(PlantedWorker(cost), poor)[0].speedup == 1
+
+
+def test_a_setting_that_gains_nothing_goes_back_to_its_default():
+    worker = PlantedWorker(lambda case, point: 1 if point["vectors"] == 1 else 2)
+    entry, _, _ = searched(worker, DEFAULT | {"group": 256})
+    assert entry.settings == {"shape": "gpu", "vectors": 1}
