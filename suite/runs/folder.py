@@ -13,7 +13,7 @@ import msgspec
 from suite.errors import InputError
 from suite.runs.device import DeviceInfo
 from suite.runs.older import upgraded
-from suite.runs.record import Key, Record
+from suite.runs.record import Count, Key, Record
 
 FORMAT = 1
 SETUP_FILE, RESULTS_FILE = "run.json", "results.jsonl"
@@ -36,6 +36,7 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
     case: str = ""  # its validation case; empty if it was left out
     timed_case: str = ""  # its benchmark case, which equal nodes share
     why_left_out: str = ""
+    multiplications: Count | None = None  # in one run of the model; None where that is unknown
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):
