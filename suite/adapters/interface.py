@@ -32,6 +32,8 @@ class Problem:
     call: Call
     outputs: Mapping[str, TensorInfo]
     for_timing: bool = False  # then tensors are dense and aligned
+    # The weights are those that the case before it has loaded, which need not be prepared again.
+    keeps_weights: bool = False
 
     @property
     def tensors(self) -> list[Shaped]:

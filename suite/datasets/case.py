@@ -7,7 +7,7 @@ import abc
 import dataclasses
 import hashlib
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
@@ -28,6 +28,13 @@ USUAL_DRAWS = 2
 CALIBRATED, STORED = "calibrated", "stored"
 # That of a case on a node of a user's model.
 NODE = "node"
+_EXTREME_PATTERNS = {
+    *("nan", "all_nan", "infinite", "minus_infinite", "subnormal", "tiny", "huge", "overflowing"),
+    *("magnitudes", "every_value", "any_bytes", "bits", "extremes", "cancelling", "half_scales"),
+    *("huge_scales", "large_activations", "huge_activations"),
+}
+_SCALE_FIELDS = ("scale", "src_scale", "multiplier")
+_LEAST_USUAL_SCALE, _MOST_USUAL_SCALE = 2.0**-20, 16
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,15 @@ class Draw:
 
     def data_generator(self) -> np.random.Generator:
         return _generator(f"{self.case_id} {self.seed} {self.number}")
+
+
+@dataclass(frozen=True)
+class BlindSpot:
+    """What the draws so far could not have shown, for a further one to aim at."""
+
+    blocks: Array  # for each block of K, whether its loss would have passed
+    effort: int  # how many further draws have shown nothing new
+    arithmetics: tuple[str, ...]  # that the implementation declares
 
 
 @dataclass(frozen=True)
@@ -81,6 +97,10 @@ class Case(abc.ABC):
         parameters = self.parameters()
         return Call(self.data(Draw(self.id, seed, draw), parameters), parameters)
 
+    def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
+        """Inputs that may show what the `last` call, and those before it, could not."""
+        return self.data(draw, last.parameters)
+
     def expected(self, call: Call) -> Tensors:
         return LAYERS[self.layer].compute(call)
 
@@ -109,6 +129,23 @@ class Case(abc.ABC):
         """The layer, types and options. Cases of one kind mostly run the same code."""
         return self.layer, self.dtype
 
+    @property
+    def traits(self) -> tuple[str, ...]:
+        """Phrases on its path and options. Those that failing cases share explain a failure."""
+        return ()
+
+    @property
+    def is_extreme(self) -> bool:
+        """Whether no model would hold such data or such parameters."""
+        scales = (getattr(self, word.field) for word in self.WORDS if word.field in _SCALE_FIELDS)
+        return self.pattern in _EXTREME_PATTERNS or any(
+            not _LEAST_USUAL_SCALE <= scale <= _MOST_USUAL_SCALE for scale in scales if scale
+        )
+
+    @property
+    def is_litert_node(self) -> bool:
+        return False
+
     @cached_property
     def id(self) -> str:
         return self._spelled()
@@ -134,6 +171,10 @@ class Case(abc.ABC):
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """With these fields, and whatever must follow them. The result may be malformed."""
         return replace(self, **changes)
+
+    def siblings(self) -> Iterable["Case"]:
+        """Cases on the same path with other numbers, which can confirm or refute a diagnosis."""
+        return ()
 
     def coarser(self, failed: Tensors, seed: int) -> Iterable["Coarser"]:
         """The less precise arithmetics that might explain a failure on these inputs."""
@@ -188,9 +229,10 @@ class Case(abc.ABC):
 
 
 class Coarser(NamedTuple):
-    name: str
-    parameters: Mapping[str, Any]  # that would permit it
-    telling_inputs: Iterable[Tensors]  # on which it has no excuse for an error
+    arithmetic: str
+    telling_calls: Iterable[Call]  # on which it has no excuse for an error
+    # Calls that it cannot get right. Without these, a finer fault might hide in its bound.
+    spoilt_calls: Sequence[Call] = ()
 
 
 def grouped(group: str, cases: Iterable[Case]) -> list[Case]:

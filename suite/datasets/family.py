@@ -1,9 +1,11 @@
 """A family is the layers that belong together. It registers their cases here."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from suite.datasets.case import Case
+from suite.datasets.covering import Row, Space, cases_of, cover
 from suite.datasets.files import StoredTensor
 from suite.errors import InputError
 from suite.tensor.info import TensorInfo
@@ -41,6 +43,10 @@ class Family:
     of_shape: Callable[[Shape], Iterable[Case]] = lambda shape: ()
     of_tensor: Callable[[StoredTensor], Iterable[Case]] = lambda tensor: ()
     refusals: Sequence[Refusal] = ()
+    # By layer, the axes from which `quick` and `full` get further cases.
+    spaces: Mapping[str, Space] = field(default_factory=dict)
+    # For a case on a user's tensor, others on the same weights that meet every path and option.
+    around_tensor: Callable[[Case], Iterable[Case]] = lambda case: ()
 
 
 FAMILIES: dict[str, Family] = {}  # by layer
@@ -48,6 +54,25 @@ FAMILIES: dict[str, Family] = {}  # by layer
 
 def register(family: Family) -> None:
     FAMILIES.update(dict.fromkeys(family.case_types, family))
+
+
+def generated_cases(layer: str, tier: str) -> list[Case]:
+    """Those that a tier adds: pairs in `quick`, and triples in `full`."""
+    if layer not in FAMILIES[layer].spaces or tier not in (QUICK, FULL):
+        return []
+    return cases_of(quick_rows(layer) if tier == QUICK else _full_rows(layer))
+
+
+@functools.cache
+def quick_rows(layer: str) -> list[Row]:
+    space = FAMILIES[layer].spaces[layer]
+    return cover(space, space.pairs())
+
+
+@functools.cache
+def _full_rows(layer: str) -> list[Row]:
+    space = FAMILIES[layer].spaces[layer]
+    return cover(space, space.triples(), quick_rows(layer))
 
 
 def case_of(case_id: str) -> Case:

@@ -3,22 +3,24 @@
 import itertools
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from random import Random
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from suite import reference
-from suite.datasets import models, shapes, values, words
+from suite.datasets import models, products, shapes, values, words
 from suite.datasets.calibration import calibrated
-from suite.datasets.case import CALIBRATED, Case, Draw, grouped
+from suite.datasets.case import CALIBRATED, BlindSpot, Case, Draw, grouped
+from suite.datasets.covering import DATA, EVERY_AXIS, Levels, Space, cases_at
 from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, register
 from suite.datasets.files import StoredTensor
-from suite.datasets.products import N, ProductCase
+from suite.datasets.products import DEEP, N, ProductCase
 from suite.datasets.rows import AIMED_PATTERNS, patterns_for, rows_for
 from suite.errors import InputError
 from suite.reference.hybrid.operands import MAX_DEPTH, product_of
-from suite.reference.layer import Tensors
+from suite.reference.layer import Call, Tensors
 from suite.runs.record import AWKWARD_GROUP, REGULAR_GROUP
 from suite.tensor.info import TensorInfo
 from suite.tensor.parameters import quantization_of
@@ -26,7 +28,9 @@ from suite.tensor.types import FLOAT16, FLOAT32, FLOATS, INT8, Array, DType, Sha
 
 _LAYER = "hybrid_fully_connected"
 _LARGEST_SIDE = 16384
+_SIBLING_ELEMENTS = 1 << 19
 _USERS_ROWS = 8
+_TINY_PATTERNS = ("constant", "magnitudes", "subnormal")  # a bias would swallow their products
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,12 @@ class HybridCase(ProductCase):
     def kind(self) -> tuple[object, ...]:
         return *super().kind, self.axis is None
 
+    @property
+    def traits(self) -> tuple[str, ...]:
+        scales = "one scale" if self.axis is None else "a scale for each channel"
+        options = f"x of {self.dtype.name}", scales, "a bias" if self.bias else "no bias"
+        return *self.size_traits(), *options, f"{self.pattern} data"
+
     def patterns(self) -> Collection[str]:
         return [*patterns_for(self.dtype), *_SUMS]
 
@@ -90,6 +100,14 @@ class HybridCase(ProductCase):
             weights = values.codes(rng, INT8, (self.n, self.k))
         return {"x": x.reshape(self.shape), "weights": weights}
 
+    def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
+        x = values.narrowed(values.normal(draw.data_generator(), self.shape), self.dtype)
+        return {**last.inputs, "x": x}
+
+    def siblings(self) -> Iterator[Case]:
+        if self.scale and self.size <= _SIBLING_ELEMENTS:
+            yield from (replace(self, pattern=name) for name in ("random", *_SUMS))
+
     def check(self) -> None:
         super().check()
         quantization_of(TensorInfo((), INT8, self.scale))
@@ -111,54 +129,49 @@ def _smoke() -> Iterator[Case]:
     yield from (_case((17, 67), 19), _case((1, 1031), 37), _bare(_case((5, 64), 7)))
 
 
-def _aimed(shape: Shape, outputs: int, dtype: DType = FLOAT32) -> Iterator[Case]:
-    for pattern in (*AIMED_PATTERNS, "ties", *_SUMS):
-        yield _case(shape, outputs, pattern, dtype)
-    # No bias to swallow a tiny product.
-    for pattern in ("constant", "magnitudes", "subnormal"):
-        yield _bare(_case(shape, outputs, pattern, dtype))
+def _sizes(levels: Levels, rng: Random) -> HybridCase | None:
+    """Skewed sizes take long, and have nothing to do with a row's values."""
+    size, pattern = levels["size"], levels[DATA]
+    if size in products.SKEWED and pattern not in ("planted", *(_SUMS if size == DEEP else ())):
+        return None
+    sizes = products.matrix_sizes(levels, rng)
+    return sizes and _case(*sizes)
+
+
+def _options(form: HybridCase, levels: Levels) -> HybridCase | None:
+    if levels["bias"] and levels[DATA] in _TINY_PATTERNS:
+        return None
+    options = {"dtype": levels["type"], "axis": levels["scales"], "bias": levels["bias"]}
+    return replace(form, pattern=levels[DATA], **options)
 
 
 def _quick() -> Iterator[Case]:
-    for dtype in FLOATS:
-        yield from _aimed((17, 67), 19, dtype)
-        yield _case((1, 1031), 37, dtype=dtype)
-    yield from _aimed((32, 256), 64)
-    for depth in (*shapes.around((4, 16, 32, 64, 256)), 1031, 4099):
-        yield from (_case((1, depth), 13), _case((5, depth), 7))
-    for rows in (2, 3, 4, 7, 8, 9, 16, 31, 32, 33, 65):
-        yield _case((rows, 37), 21)
-    for outputs in shapes.around((4, 16, 64, 256)):
-        yield from (_case((1, 37), outputs), _case((9, 21), outputs))
-    for shape in ((37,), (2, 3, 37), (0, 37), (17, 17)):
-        case = _case(shape, 17)
-        yield from (case, _bare(case), replace(case, bias=False), replace(case, axis=None))
-    yield _bare(_case((3, 5), 0))
-    for shape, pattern in itertools.product(((1, 8209), (5, 8209), (2, MAX_DEPTH)), _SUMS):
-        yield _bare(_case(shape, 5, pattern))
-    yield from (_case((70001, 3), 2), _case((1, 3), 70001), _case((33, 1031), 523))
-    yield from (_case((1, 4096), 256), _case((1, 4099), 4101))
-    for (m, k, n), _ in shapes.aimed(3):
-        yield _case((m, k), n)
+    for shape in ((37,), (0, 37), (17, 17)):
+        yield _case(shape, 17)
+    yield from (_bare(_case((3, 5), 0)), _case((1, 4099), 4101))
+    yield from (_bare(_case((2, MAX_DEPTH), 5, pattern)) for pattern in _SUMS)
 
 
 def _full() -> Iterator[Case]:
-    for dtype in FLOATS:
-        for shape, outputs in (((1, 67), 19), ((40, 3), 5), ((41, 4099), 131)):
-            yield from _aimed(shape, outputs, dtype)
-    for rows, depth, outputs in itertools.product(
-        (1, 2, 5, 16, 33), (1, 31, 128, 513, 2048, 16411), (1, 3, 32, 129, 1000)
-    ):
-        yield _case((rows, depth), outputs)
     for depth, rows, pattern in itertools.product((MAX_DEPTH - 1, MAX_DEPTH), (1, 33), _SUMS):
         yield _bare(_case((rows, depth), 67, pattern))
     yield _case((2099, 4099), 67)  # two bands of rows on a GPU, and part of a third
 
 
 def _of_shape(shape: Shape) -> Iterator[Case]:
-    for dtype in FLOATS if shape[-1] <= MAX_DEPTH else ():
+    if shape[-1] > MAX_DEPTH:
+        return
+    for dtype in FLOATS:
         timed = _case(shape, min(shape[-1], 1024), "random", dtype)
-        yield from (timed, _bare(timed), *_aimed(shape, min(shape[-1], 19), dtype))
+        yield from (timed, _bare(timed))
+    yield from cases_at(_SPACE, [_case(shape, min(shape[-1], 19))])
+
+
+def _around_tensor(case: Case) -> Iterator[Case]:
+    """The weights and their scales fix all but the rows of x, which come from the weights too."""
+    assert isinstance(case, HybridCase)
+    for counts in products.ROW_COUNTS.values():
+        yield replace(case, shape=(min(counts[0], case.n), case.k))
 
 
 def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
@@ -226,6 +239,21 @@ def _cancelling(rng: Generator, rows: int, depth: int, outputs: int) -> tuple[Ar
 
 # Each gives codes and weights.
 _SUMS = {"extremes": _extremes, "cancelling": _cancelling}
+_SPACE = Space(
+    {
+        **products.MATRIX_AXES,
+        DATA: ("planted", *(name for name in AIMED_PATTERNS if name != "planted"), "ties", *_SUMS),
+        "type": FLOATS,
+        "scales": (0, None),  # the axis along which they lie
+        "bias": (False, True),
+    },
+    path=("rows", "size"),
+    size_axes=tuple(products.MATRIX_AXES),
+    sizes=_sizes,
+    options=_options,
+    hidden=lambda case: () if case.pattern in ("planted", "random") else EVERY_AXIS,
+    usual={"type": (FLOAT32,)},
+)
 
 
 def _refusals() -> Iterator[Refusal]:
@@ -263,5 +291,7 @@ register(
         of_shape=_of_shape,
         of_tensor=_of_tensor,
         refusals=list(_refusals()),
+        spaces={_LAYER: _SPACE},
+        around_tensor=_around_tensor,
     )
 )

@@ -1,15 +1,64 @@
 """What the cases of all matrix products share: x is [..., K], and the weights have N rows."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from random import Random
 from typing import Self
 
 from suite.datasets import words
 from suite.datasets.case import Case
+from suite.datasets.covering import Levels
 from suite.datasets.shapes import checked_shape
 from suite.errors import InputError
+from suite.tensor.types import Shape
 
 N = words.integer("n", "n", "the weights' rows")
+
+ONE_ROW, FEW_ROWS, MANY_ROWS, PROMPT = "one row", "2 to 8 rows", "9 to 63 rows", "64 rows or more"
+ROW_COUNTS = {
+    ONE_ROW: (1,),
+    FEW_ROWS: (2, 3, 4, 5, 7, 8),
+    MANY_ROWS: (9, 10, 15, 16, 17, 31, 32, 33, 48, 63),
+    PROMPT: (64, 65, 97, 128, 130),
+}
+SMALL, LARGE = "small", "large"
+# One dimension far above or below the others.
+WIDE, NARROW, DEEP, SHALLOW, TALL = SKEWED = ("wide", "narrow", "deep", "shallow", "tall")
+ALIGNED, ODD, IN_FOURS = ALIGNMENTS = ("aligned", "odd", "in fours")
+FLAT, BATCHED = "flat", "batched"
+# Runtimes keep their fastest kernels for weights of at least so many rows and columns.
+LARGE_SIDE = 512
+SIDES: dict[str, dict[str, tuple[int, ...]]] = {
+    SMALL: {
+        ALIGNED: (16, 32, 64, 128, 256),
+        ODD: (5, 7, 13, 15, 17, 31, 33, 37, 63, 65, 67, 127, 129, 131),
+        IN_FOURS: (4, 8, 12, 20, 24, 36, 68, 132),
+    },
+    LARGE: {ALIGNED: (512,), ODD: (513, 515, 523), IN_FOURS: (516, 520)},
+    # Past what a short and a ushort can count.
+    WIDE: {ALIGNED: (65664,), ODD: (65569,), IN_FOURS: (65572,)},
+    DEEP: {ALIGNED: (8192,), ODD: (8209,), IN_FOURS: (8196,)},
+    NARROW: {ODD: (1, 1, 2, 3)},
+}
+# For each level of size, the sizes of K and of N.
+_K_AND_N = {
+    SMALL: (SMALL, SMALL),
+    LARGE: (LARGE, LARGE),
+    WIDE: (NARROW, WIDE),
+    NARROW: (SMALL, NARROW),
+    DEEP: (DEEP, SMALL),
+    SHALLOW: (NARROW, SMALL),
+    TALL: (NARROW, NARROW),
+}
+_TALL_ROWS = 70001
+MATRIX_AXES = {
+    "rows": tuple(ROW_COUNTS),
+    "size": tuple(_K_AND_N),
+    "K": ALIGNMENTS,
+    "N": ALIGNMENTS,
+    "batch": (FLAT, BATCHED),
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +80,17 @@ class ProductCase(Case):
         """In a series the weights grow, and the rows of x stay."""
         return self._spelled(shape="x".join([*map(str, self.shape[:-1]), "K"]), n="nN")
 
+    def size_traits(self) -> Iterator[str]:
+        yield from [name for name, counts in ROW_COUNTS.items() if self.m >= counts[0]][-1:]
+        yield from (f"{count} rows or more" for count in (2, 9, 16, 32) if self.m >= count)
+        yield "a batch" if math.prod(self.shape[:-2]) > 1 else "no batch"
+        if min(self.k, self.n) >= LARGE_SIDE:
+            yield f"K and N of {LARGE_SIDE} or more"
+        for name, size in (("K", self.k), ("N", self.n)):
+            yield from traits_of_size(name, size)
+        if self.m >= 1 << 15:
+            yield "32,768 rows or more"
+
     def shrunk(self, factor: int) -> Self:
         if self.n < max(self.shape):
             return super().shrunk(factor)
@@ -41,3 +101,31 @@ class ProductCase(Case):
             raise InputError(f"n{self.n}: the weights cannot have fewer than 0 rows")
         checked_shape((self.n, max(self.m, self.k)))
         super().check()
+
+
+def traits_of_size(name: str, size: int) -> Iterator[str]:
+    for unit in (4, 16, 64):
+        yield f"{name} {'no' if size % unit else 'a'} multiple of {unit}"
+    yield from (f"{name} of {limit:,} or more" for limit in (512, 4096, 1 << 15) if size >= limit)
+    if size < 4:
+        yield f"{name} below 4"
+
+
+def matrix_sizes(levels: Levels, rng: Random) -> tuple[Shape, int] | None:
+    """The shape of x, and N, for levels of MATRIX_AXES."""
+    size = levels["size"]
+    if size == TALL and levels["rows"] != PROMPT:
+        return None
+    k, n = (
+        rng.choice(SIDES[side].get(levels[axis], SIDES[side][ODD]))
+        for axis, side in zip("KN", _K_AND_N[size], strict=True)
+    )
+    counts = ROW_COUNTS[levels["rows"]]
+    rows = _TALL_ROWS if size == TALL else rng.choice(counts[: 2 if size == WIDE else None])
+    return x_shape(rows, k, levels["batch"], rng), n
+
+
+def x_shape(rows: int, k: int, batch: str, rng: Random) -> Shape:
+    if batch == FLAT:
+        return rows, k
+    return *rng.choice([(2,), (2,), (3,), (2, 1), (1, 2)]), rows, k

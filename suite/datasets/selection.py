@@ -3,6 +3,7 @@
 import fnmatch
 import itertools
 import math
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +19,7 @@ from suite.datasets.family import (
     Family,
     Refusal,
     case_of,
+    generated_cases,
     tiers_up_to,
 )
 from suite.datasets.files import TensorFiles
@@ -108,7 +110,8 @@ class Selection:
     def named_cases(self) -> list[Case]:
         ids = [glob for glob in self.globs if not set(glob) & set("*?[")]
         others = {each.id for family in FAMILIES.values() for each in family.refusals}
-        own = {case.id: case for case in (*self._of_tensors(), *self._of_nodes())} if ids else {}
+        users = itertools.chain(self._of_tensors(), self._around_tensors(), self._of_nodes())
+        own = {case.id: case for case in users} if ids else {}
         cases = []
         for text in ids:
             if text not in others and text.partition("-")[0] not in DEVICE_LAYERS:
@@ -121,12 +124,13 @@ class Selection:
     def listed_for_validation(self) -> list[Case]:
         if self.is_users_own:
             shaped = [case for shape in self.shapes for case in covering(self.of_shape(shape))]
-            return self._admitted([*shaped, *self._of_tensors(), *self._of_nodes()])
+            of_tensors = *self._of_tensors(), *self._around_tensors()
+            return self._admitted([*shaped, *of_tensors, *self._of_nodes()])
         return self._admitted(
             case
             for family in self._families()
             for tier in tiers_up_to(self.tier)
-            for case in family.validation.get(tier, list)()
+            for case in (*family.validation.get(tier, list)(), *self._generated(family, tier))
         )
 
     def listed_for_benchmark(self, device: DeviceInfo) -> list[Case]:
@@ -168,6 +172,14 @@ class Selection:
         chosen = (each for name, each in FAMILIES.items() if not self.layers or name in self.layers)
         return list({id(family): family for family in chosen}.values())
 
+    def _generated(self, family: Family, tier: str) -> Iterator[Case]:
+        """Generating takes a moment, which a run on another layer's cases is spared."""
+        starts = [re.split(r"[*?[]", glob)[0] for glob in self.globs or ("",)]
+        for layer in family.spaces:
+            may_match = any(f"{layer}-".startswith(start[: len(layer) + 1]) for start in starts)
+            if may_match and (not self.layers or layer in self.layers):
+                yield from generated_cases(layer, tier)
+
     def _swept(self, count: int) -> list[Case]:
         return [case for family in self._families() for case in family.sweep(count)]
 
@@ -179,6 +191,15 @@ class Selection:
         for tensor in self._tensor_files.tensors:
             for family in self._families():
                 yield from family.of_tensor(tensor)
+
+    def _around_tensors(self) -> Iterator[Case]:
+        """Tensors of one type and shape take the same paths, so the first stands for all."""
+        firsts: dict[object, Case] = {}
+        for case in self._of_tensors():
+            assert case.tensor is not None
+            firsts.setdefault((case.layer, case.tensor.format, case.dtype, case.tensor.shape), case)
+        for case in firsts.values():
+            yield from FAMILIES[case.layer].around_tensor(case)
 
     def _of_nodes(self) -> Iterator[Case]:
         return (case for model in self.models for case in model.cases.values())

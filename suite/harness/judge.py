@@ -1,7 +1,7 @@
 """Compares outputs with the reference's, and with what the rules allow besides."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -23,6 +23,10 @@ class Comparison:
     mismatches: int = 0
     refused: int = 0
     max_error: float = 0.0
+    # Of the refused elements, those that should be finite and are not.
+    nans: int = 0
+    infinities: int = 0
+    arithmetics: tuple[str, ...] = ()  # of those that the implementation declares, the ones met
 
     @property
     def verdict(self) -> Verdict:
@@ -54,7 +58,22 @@ def bands_for(layer: Layer, outcome: Outcome, name: str, index: Array) -> Iterat
 
 
 def compare(layer: Layer, outcome: Outcome) -> Comparison:
-    """The outputs must have the reference's shapes and types."""
+    """The outputs must have the reference's shapes and types.
+
+    Of several declared arithmetics, one must account for all of them.
+    """
+    if not (declared := outcome.rules.arithmetics):
+        return _compared(layer, outcome)
+    comparisons = {
+        name: _compared(layer, replace(outcome, rules=replace(outcome.rules, arithmetics=(name,))))
+        for name in declared
+    }
+    best = min(comparisons.values(), key=lambda comparison: comparison.refused)
+    best.arithmetics = tuple(name for name in declared if not comparisons[name].refused)
+    return best
+
+
+def _compared(layer: Layer, outcome: Outcome) -> Comparison:
     comparison = Comparison()
     for name in layer.outputs:
         expected, returned = outcome.expected[name].ravel(), outcome.returned[name].ravel()
@@ -81,6 +100,10 @@ def _mark(comparison: Comparison, layer: Layer, outcome: Outcome, name: str, ind
     comparison.marks[name][index] = marks
     comparison.mismatches += index.size
     comparison.refused += int(np.count_nonzero(marks == REFUSED))
-    error = np.abs(got - outcome.expected[name].ravel()[index].astype(np.float64))
+    expected = outcome.expected[name].ravel()[index].astype(np.float64)
+    unexpected = got[(marks == REFUSED) & np.isfinite(expected)]
+    comparison.nans += int(np.isnan(unexpected).sum())
+    comparison.infinities += int(np.isinf(unexpected).sum())
+    error = np.abs(got - expected)
     largest = float(error.max(initial=0, where=np.isfinite(error)))
     comparison.max_error = max(comparison.max_error, largest)

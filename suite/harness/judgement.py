@@ -11,6 +11,7 @@ from suite.datasets.case import Case
 from suite.harness.boundary import in_implementation
 from suite.harness.judge import Comparison, compare
 from suite.harness.sample import Sample, sample_of
+from suite.harness.sharpness import Sharpness
 from suite.reference.layer import Outcome, Rules, Tensors
 from suite.runs.record import Verdict
 from suite.tensor.types import bits_of
@@ -36,33 +37,57 @@ class Judgement:
         return any(fault.touched_guard for fault in self.faults)
 
 
-def judgements(
-    implementation: Implementation,
-    case: Case,
-    seed: int,
-    draws: Iterable[int],
-    for_timing: bool = False,
-) -> Iterator[Judgement]:
-    """Prepares once, then runs on each draw."""
-    source = _shared_sample if case.size < _MOST_SHARED_ELEMENTS else sample_of
-    prepared: Prepared | None = None
-    for draw in draws:
-        sample = source(case, seed, draw)
-        problem, poison = sample.problem(for_timing), sample.poison()
+class Runs:
+    """Runs samples on one prepared case, and judges them."""
+
+    def __init__(
+        self,
+        implementation: Implementation,
+        for_timing: bool = False,
+        prepared: Prepared | None = None,
+    ) -> None:
+        self._implementation, self._for_timing = implementation, for_timing
+        self._prepared = prepared
+
+    def judge(self, sample: Sample, rules: Rules | None = None) -> Judgement:
+        """By the implementation's own rules, unless others are given."""
+        problem, poison = sample.problem(self._for_timing), sample.poison()
         with in_implementation():
-            prepared = prepared or implementation.prepare(problem)
-            prepared.begin_draw(draw)
+            prepared = self._prepared = self._prepared or self._implementation.prepare(problem)
+            prepared.begin_draw(0 if self._for_timing else sample.draw)
             prepared.load(sample.call.inputs, poison)
             prepared.expect(sample.expected)
             prepared.run()
             del poison
             observed = prepared.read()
-        yield judged(sample, observed, prepared.rules)
-        del sample, problem, observed  # a large draw must be gone before the next is made
+        return judged(sample, observed, rules or prepared.rules)
+
+    def on_draws(self, case: Case, seed: int, draws: Iterable[int]) -> Iterator[Judgement]:
+        source = _shared_sample if case.size < _MOST_SHARED_ELEMENTS else sample_of
+        for draw in draws:
+            yield self.judge(source(case, seed, draw))
+
+    def until_sharp(self, case: Case, seed: int) -> Iterator[Judgement]:
+        """The case's own draws, and as many more as a pass needs."""
+        sharpness: Sharpness | None = None
+        for judgement in self.on_draws(case, seed, range(case.draws)):
+            yield judgement
+            sharpness = sharpness or Sharpness(case, seed, judgement.outcome.rules)
+            sharpness.note(judgement.sample)
+            del judgement  # a large draw must be gone before the next is made
+        assert sharpness is not None
+        yield from map(self.judge, sharpness.further_samples())
+
+
+def judgements(
+    implementation: Implementation, case: Case, seed: int, draws: Iterable[int]
+) -> Iterator[Judgement]:
+    """Prepares once, then runs on each draw."""
+    return Runs(implementation).on_draws(case, seed, draws)
 
 
 def judged(sample: Sample, observed: Observed, rules: Rules) -> Judgement:
-    outcome = Outcome(sample.call, sample.expected, observed.outputs, rules)
+    outcome = sample.outcome(observed.outputs, rules)
     if misshapen := _misshapen(sample.expected, observed.outputs):
         return Judgement(sample, outcome, Comparison(), [*observed.faults, *misshapen])
     comparison, faults = compare(sample.layer, outcome), observed.faults

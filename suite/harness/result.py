@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from suite.datasets.case import Case
 from suite.errors import ImplementationError, UnsupportedError
-from suite.runs.record import Key, Record, Verdict, record_for
+from suite.runs.record import EXTREME, ORDINARY, Key, Record, Verdict, record_for
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,13 @@ class Result:
 
     def amended(self, **fields: object) -> "Result":
         return replace(self, record=msgspec.structs.replace(self.record, **fields))
+
+    def about(self, case: Case) -> "Result":
+        """With what a report needs to know of the case, to say what failures share."""
+        if self.record.verdict is Verdict.UNSUPPORTED:
+            return self
+        data = EXTREME if case.is_extreme else ORDINARY
+        return self.amended(traits=case.traits, data=data if self.record.fails(exact=True) else "")
 
     def with_line(self, line: str) -> "Result":
         """The line follows the detail's first, which stands alone in tables."""

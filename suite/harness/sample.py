@@ -1,14 +1,14 @@
 """One draw of a case, with the right answer."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from suite.adapters.interface import Problem
 from suite.datasets.case import Case
-from suite.reference.layer import LAYERS, Call, Layer, Tensors
+from suite.reference.layer import LAYERS, Call, Layer, Outcome, Rules, Tensors
 from suite.tensor.info import info_of
 from suite.tensor.types import Array, bit_width, bytes_of
 
@@ -19,6 +19,9 @@ class Sample:
     call: Call
     expected: Tensors
     draw: int = 0
+    is_litert_node: bool = False
+    # Its weights are those of the sample before it, and the implementation may keep them.
+    keeps_weights: bool = False
 
     @functools.cached_property
     def digest(self) -> str:
@@ -37,12 +40,19 @@ class Sample:
 
     def problem(self, for_timing: bool = False) -> Problem:
         outputs = {name: info_of(each) for name, each in self.expected.items()}
-        return Problem(self.layer.signature, self.call, outputs, for_timing)
+        return Problem(self.layer.signature, self.call, outputs, for_timing, self.keeps_weights)
+
+    def outcome(self, returned: Tensors, rules: Rules) -> Outcome:
+        rules = replace(rules, litert_roundings=self.is_litert_node)
+        return Outcome(self.call, self.expected, returned, rules)
 
 
 def sample_of(case: Case, seed: int, draw: int = 0) -> Sample:
-    call = case.call(seed, draw)
-    return Sample(LAYERS[case.layer], call, case.expected(call), draw)
+    return sample_on(case, case.call(seed, draw), draw)
+
+
+def sample_on(case: Case, call: Call, draw: int = 0) -> Sample:
+    return Sample(LAYERS[case.layer], call, case.expected(call), draw, case.is_litert_node)
 
 
 def _flipped(array: Array) -> Array:

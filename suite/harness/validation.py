@@ -1,19 +1,19 @@
 """Runs one implementation on one case, and gives the record."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from suite.datasets.case import USUAL_DRAWS, Case
 from suite.errors import ImplementationError
+from suite.harness import kept_weights
 from suite.harness.diagnosis import Candidate, diagnosed, diagnosed_error
 from suite.harness.diagnosis.describing import described
 from suite.harness.diagnosis.state import INTERMITTENT
-from suite.harness.judgement import Judgement, judgements
+from suite.harness.judgement import Judgement, Runs
 from suite.harness.result import Replay, Result, contained
 from suite.harness.room import require_offered, within_room
 from suite.harness.round_trip import round_trip
 from suite.runs.record import Key, Verdict
-
-_BEST_TO_WORST = [Verdict.EXACT, Verdict.PERMITTED, Verdict.FAIL]
 
 
 def validate(key: Key, case: Case, candidate: Candidate, repeat: int = 1) -> Result:
@@ -29,52 +29,64 @@ def validate(key: Key, case: Case, candidate: Candidate, repeat: int = 1) -> Res
             finally:
                 candidate.history.append(case)
 
-    return contained(key, attempt).amended(is_empty=case.is_empty)
+    return contained(key, attempt).amended(is_empty=case.is_empty).about(case)
+
+
+@dataclass
+class _Tally:
+    """What the record keeps of the draws, which may be too large to keep themselves."""
+
+    key: Key
+    case: Case
+    worst: Judgement | None = None  # of those that are not exact
+    latest: Result | None = None  # that of an exact draw
+    fields: dict[str, Any] = field(default_factory=dict)
+
+    def add(self, judgement: Judgement, is_first_run: bool) -> None:
+        sample, comparison, fields = judgement.sample, judgement.comparison, self.fields
+        if is_first_run and not sample.draw:
+            fields["input_digest"] = sample.digest
+            if not judgement.verdict.fails():
+                returned = judgement.outcome.returned
+                fields["round_trip"] = round_trip(self.case, sample.layer, sample.call, returned)
+        if is_first_run and self.case.draws > USUAL_DRAWS:  # a sweep, whose draws are its parts
+            elements = sum(output.size for output in sample.expected.values())
+            fields["elements"] = fields.get("elements", 0) + elements
+            fields["mismatches"] = fields.get("mismatches", 0) + comparison.mismatches
+        met_so_far = fields.get("arithmetics", comparison.arithmetics)
+        fields["arithmetics"] = tuple(name for name in met_so_far if name in comparison.arithmetics)
+        if judgement.verdict is Verdict.EXACT:
+            self.latest = described(self.key, judgement)
+        elif self.worst is None or (judgement.verdict.fails() and not self.worst.verdict.fails()):
+            self.worst = judgement
 
 
 def _worst_of_runs(key: Key, case: Case, candidate: Candidate, repeat: int) -> Result:
-    worst: Judgement | None = None
-    first: dict[str, object] = {}
-    wrong_runs, mismatches, elements = set[int](), 0, 0
-    draws = list(range(case.draws)) * repeat
-    number = -1
-    # Not `enumerate`, which would hold a large draw while the next is made.
-    for judgement in judgements(candidate.implementation, case, candidate.seed, draws):
-        number += 1
-        sample = judgement.sample
-        if not number:
-            first["input_digest"] = sample.digest
-        if not number and not judgement.verdict.fails():
-            returned = judgement.outcome.returned
-            first["round_trip"] = round_trip(case, sample.layer, sample.call, returned)
-        if number < case.draws:
-            mismatches += judgement.comparison.mismatches
-            elements += sum(each.size for each in sample.expected.values())
-        if worst is None or _rank(judgement) > _rank(worst):
-            worst = judgement
-        if judgement.verdict.fails():
-            wrong_runs.add(number // case.draws)
-            if repeat == 1 or judgement.spoils_process:
+    runs, tally = Runs(candidate.implementation), _Tally(key, case)
+    done = wrong = 0
+    is_spoilt, one_row = False, None
+    while done < repeat and not is_spoilt:
+        for judgement in runs.until_sharp(case, candidate.seed):
+            tally.add(judgement, is_first_run=not done)
+            if judgement.verdict.fails():
+                wrong, is_spoilt = wrong + 1, judgement.spoils_process
                 break
-        if worst.verdict is Verdict.EXACT and number + 1 < len(draws):
-            worst = None
-        del judgement, sample
+            if kept_weights.applies(candidate.implementation, judgement.sample):
+                one_row = judgement.sample
+            del judgement  # a large draw must be gone before the next is made
+        done += 1
 
-    assert worst is not None
-    runs = number // case.draws + 1
-    if 0 < len(wrong_runs) < runs:
-        result = described(key, worst)
-        result = replace(result, replay=Replay(repeat=repeat))
+    if one_row and not wrong and (failure := kept_weights.failure(key, candidate, one_row)):
+        result = failure
+    elif tally.worst is None:
+        assert tally.latest is not None
+        result = tally.latest
+    elif 0 < wrong < done:
+        result = replace(described(key, tally.worst), replay=Replay(repeat=repeat))
         result = result.amended(causes=(INTERMITTENT, *result.record.causes))
     else:
-        result = diagnosed(key, case, candidate, worst)
-    if wrong_runs and repeat > 1:
-        detail = f"wrong in {len(wrong_runs)} of {runs} runs: {result.record.detail}"
-        result = result.amended(detail=detail)
-    if case.draws > USUAL_DRAWS:
-        result = result.amended(elements=elements, mismatches=mismatches)
-    return result.amended(**first)
-
-
-def _rank(judgement: Judgement) -> int:
-    return _BEST_TO_WORST.index(judgement.verdict)
+        result = diagnosed(key, case, candidate, tally.worst)
+    if wrong and repeat > 1:
+        result = result.amended(detail=f"wrong in {wrong} of {done} runs: {result.record.detail}")
+    result = replace(result, spoils_process=result.spoils_process or is_spoilt)
+    return result.amended(**tally.fields)

@@ -14,6 +14,8 @@ from suite.tensor.types import Array
 
 Tensors: TypeAlias = Mapping[str, Array]
 
+BLOCK_TERMS = 32
+
 
 @dataclass(frozen=True)
 class Call:
@@ -33,6 +35,9 @@ class Rules:
     flushes_float16: bool = False
     relaxed_math: bool = False  # -cl-unsafe-math-optimizations, or -cl-fast-relaxed-math
     finite_only: bool = False  # -cl-finite-math-only, or a device without infinity and NaN
+    # Those that the implementation declares for a product. Meeting one of them is enough.
+    arithmetics: tuple[str, ...] = ()
+    litert_roundings: bool = False  # the call is a node of a .tflite model
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,16 @@ Variant: TypeAlias = tuple[str, Callable[..., Any]]
 
 
 @dataclass(frozen=True)
+class Blocks:
+    """A product's sums, in blocks of BLOCK_TERMS terms. The judge must notice the loss of any."""
+
+    # The outputs at these flat indices when each block in turn is lost, as [block, index].
+    lost: Callable[[Outcome, Array], Array]
+    # Which blocks could not move an output whatever the activations, as with weights of zero.
+    idle: Callable[[Call], Array]
+
+
+@dataclass(frozen=True)
 class Layer:
     """`function` and each variant take a call's arguments and give `outputs`, in that order."""
 
@@ -127,6 +142,12 @@ class Layer:
     reduction: str = ""
     # Says what is wrong with one element of the output, where its value alone would not tell.
     explain: Callable[[Outcome, int], str] | None = None
+    blocks: Blocks | None = None
+    # The names of the output's last axes. Those before them are batches.
+    output_axes: tuple[str, ...] = ()
+    declarable_arithmetics: tuple[str, ...] = ()  # the finest first
+    # Calls that differ from this one only as the rules allow an implementation to differ.
+    legal_twins: Callable[[Call], Iterable[Call]] = lambda call: ()
 
     @property
     def name(self) -> str:
@@ -170,6 +191,11 @@ def register(*layers: Layer) -> None:
 def rows_in(call: Call) -> int:
     """`Layer.groups`, for a layer that works along its first input's last axis."""
     return math.prod(next(iter(call.inputs.values())).shape[:-1])
+
+
+def block_sums(terms: Array) -> Array:
+    """Along the last axis, whose last block may be short."""
+    return np.add.reduceat(terms, np.arange(0, terms.shape[-1], BLOCK_TERMS), axis=-1)
 
 
 def product_operations(call: Call) -> int:

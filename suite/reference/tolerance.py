@@ -1,12 +1,12 @@
 """The pieces that every layer's allowance is built from. docs/verdicts.md states the rules."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
-from suite.reference.layer import Band, Layer, Outcome, Rules
+from suite.reference.layer import Band, Call, Layer, Outcome, Rules
 from suite.tensor.types import FLOAT16, FLOAT_CODES, FLOATS, Array
 
 DIVISION = "inexact division"
@@ -20,14 +20,16 @@ UNDEFINED = "a block outside the format's range"
 ZERO_SIGN = "the sign of a zero"
 LOGARITHM = "inexact log2"
 STAGE = "another output stage"
+LITERT = "a rounding of LiteRT's own kernels"
 RELAXED = "relaxed math, which the build asks for"
 BEYOND_PROMISE = "values for which the build's options or the device promise nothing"
 ORDER = "order of summation"
+IN_FLOAT32 = "rounding within the bound for float32"
 IN_FLOAT16 = "rounding within the bound for float16"
 IN_INT8 = "rounding within the bound for int8"
 OVERFLOW = "sums beyond the arithmetic's range"
 # No product can avoid these, so `--exact` lets them pass.
-UNAVOIDABLE_RULES = (ORDER, IN_FLOAT16, IN_INT8, OVERFLOW)
+UNAVOIDABLE_RULES = (ORDER, IN_FLOAT32, IN_FLOAT16, IN_INT8, OVERFLOW)
 # Under these any value goes, so such elements speak neither for a variant nor against it.
 FREE_RULES = (NAN, UNJUDGED, CONSTANT, UNDEFINED, BEYOND_PROMISE, OVERFLOW)
 # A variant whose name starts with one of these is a legal way to compute its layer.
@@ -91,6 +93,17 @@ def quotient_interval(x: Array, divisor: Array | float, rules: Rules) -> Interva
         np.where(strict, nearest, np.minimum(low, nearest)),
         np.where(strict, nearest, np.maximum(high, nearest)),
     )
+
+
+def with_inexact_scale(call: Call) -> Iterator[Call]:
+    """`Layer.legal_twins`: an inexact division is like a scale that is a few ulp off."""
+    scales = [value for name, value in call.parameters.items() if name.endswith("scale")]
+    if all((np.frexp(np.asarray(scale, np.float32))[0] == 0.5).all() for scale in scales):
+        return
+    for ulps in (-1, 1, -5, 5):
+        scale = np.asarray(call.parameters["scale"], np.float32) * np.float32(1 + ulps * 2.0**-23)
+        if np.isfinite(scale).all():
+            yield replace(call, parameters={**call.parameters, "scale": scale[()]})
 
 
 def log2_interval(x: Array, rules: Rules) -> Interval:

@@ -10,6 +10,9 @@ VALIDATION, BENCHMARK = STAGES = ("validation", "benchmark")
 # Records that are about the device itself, and no layer.
 COPY_LAYER, ARITHMETIC_LAYER, PROBE_LAYER = DEVICE_LAYERS = ("copy", "arithmetic", "builtins")
 REGULAR_GROUP, AWKWARD_GROUP = "regular", "awkward"
+ORDINARY, EXTREME = "ordinary", "extreme"
+# The causes that only say where an output is wrong begin with one of these.
+WRONG_VALUES, NOT_FINITE, NEVER_WRITTEN = "wrong values", "NaN or infinite", "never written"
 # In runs of the first release, joins the rules that one case could not tell apart.
 EITHER = " | "
 
@@ -110,7 +113,14 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
     elements: Count = 0
     mismatches: Count = 0
     max_error: _Error = 0.0  # among mismatches that are finite on both sides
+    is_in_codes: bool = False  # the wrong outputs are codes, so that error counts codes
+    nans: Count = 0  # wrong outputs that should have been finite
+    infinities: Count = 0
+    data: str = ""  # of a failure: "ordinary", or "extreme" where no model holds the like
+    traits: tuple[str, ...] = ()  # of a product: its path and its options, in phrases
+    arithmetics: tuple[str, ...] = ()  # of those that the implementation declares, the ones met
     causes: tuple[str, ...] = ()
+    likely_cause: str = ""  # of a case too large to name: that of small cases on its path
     detail: str = ""  # its first line stands alone
     replay: str = ""
     timing: Timing | None = None

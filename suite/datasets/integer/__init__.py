@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from suite.datasets.case import CALIBRATED, STORED, Case
+from suite.datasets.covering import DATA, cases_at
 from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, register
 from suite.datasets.files import StoredTensor
-from suite.datasets.integer import benchmark, tiers
+from suite.datasets.integer import benchmark, options, tiers
+from suite.datasets.integer.axes import SPACES
 from suite.datasets.integer.case_types import (
     CONVOLUTION,
     FULLY_CONNECTED,
@@ -21,10 +23,10 @@ from suite.datasets.integer.cases import (
     depthwise,
     fully_connected,
     rescale,
-    telling,
     typed,
 )
 from suite.datasets.integer.refusals import refusals
+from suite.datasets.products import ROW_COUNTS
 from suite.reference.integer.operands import (
     BYTES,
     DOUBLE_ROUNDING,
@@ -58,9 +60,11 @@ def _of_shape(shape: Shape) -> Iterator[Case]:
         forms.append(depthwise(shape))
     for form in forms:
         for kind in _USUAL_KINDS:
-            yield from telling(typed(form, *kind))
+            yield typed(form, *kind)
     for stage, dtype in zip(OUTPUT_STAGES, (INT8, UINT8, INT8), strict=True):
-        yield from telling(rescale(shape, dtype, stage))
+        yield rescale(shape, dtype, stage)
+    for case in (*forms, rescale(shape)):
+        yield from cases_at(SPACES[case.layer], [case])
 
 
 def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
@@ -72,6 +76,18 @@ def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
         if dtype == UINT8:
             case = typed(case, UINT8, UINT8, True, DOUBLE_ROUNDING)
         yield replace(case, pattern=STORED if dtype in BYTES else CALIBRATED, tensor=tensor)
+
+
+def _around_tensor(case: Case) -> list[Case]:
+    """With x of the type that suits the weights, on ordinary data."""
+    assert isinstance(case, FullyConnectedCase)
+    forms = [replace(case, shape=(counts[0], case.k)) for counts in ROW_COUNTS.values()]
+    zero_point = options.USUAL if case.weight_zero_point else options.ZERO
+    types = case.dtype, case.weight_dtype
+    space = SPACES[FULLY_CONNECTED].within(
+        {"types": [types], "weight zero point": [zero_point], DATA: [options.ORDINARY]}
+    )
+    return [replace(found, pattern=case.pattern) for found in cases_at(space, forms)]
 
 
 register(
@@ -88,5 +104,7 @@ register(
         of_shape=_of_shape,
         of_tensor=_of_tensor,
         refusals=list(refusals()),
+        spaces=SPACES,
+        around_tensor=_around_tensor,
     )
 )

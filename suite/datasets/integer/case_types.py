@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,10 +12,10 @@ from numpy.random import Generator
 from suite import reference
 from suite.datasets import values, words
 from suite.datasets.calibration import calibrated
-from suite.datasets.case import Case, Draw
+from suite.datasets.case import NODE, BlindSpot, Case, Coarser, Draw
 from suite.datasets.integer import patterns
-from suite.datasets.integer.patterns import CANCELLING, HUGE, RANDOM, TIES, Codes, Pattern
-from suite.datasets.products import N, ProductCase
+from suite.datasets.integer.patterns import CANCELLING, EXTREMES, HUGE, RANDOM, TIES, Codes, Pattern
+from suite.datasets.products import N, ProductCase, traits_of_size
 from suite.datasets.shapes import checked_shape
 from suite.errors import InputError
 from suite.reference.integer.functions import parameters_of
@@ -29,7 +29,7 @@ from suite.reference.integer.operands import (
     rescaled_of,
     window_of,
 )
-from suite.reference.layer import Tensors
+from suite.reference.layer import Call, Tensors
 from suite.tensor.info import TensorInfo
 from suite.tensor.types import INT8, INT32, Array, DType, Shape, code_range
 
@@ -41,6 +41,7 @@ _SUMS = "sums"  # the word for no output stage
 # A fitted multiplier gives outputs about this standard deviation, in codes.
 _OUTPUT_SPREAD = 48
 _SMALLEST_MULTIPLIER = 2.0**-100
+_SIBLING_ELEMENTS = 1 << 19
 
 _SCALE_WORDS = (
     words.real("multiplier", "m", "the multiplier"),
@@ -98,6 +99,9 @@ class StagedCase(Case):
     @abc.abstractmethod
     def drawn_bias(self, rng: Generator, multipliers: Array) -> Array: ...
 
+    @abc.abstractmethod
+    def size_traits(self) -> Iterator[str]: ...
+
     @property
     def channels(self) -> int:
         return self.outputs["y"].shape[-1]
@@ -111,6 +115,33 @@ class StagedCase(Case):
     @property
     def kind(self) -> tuple[object, ...]:
         return *super().kind, self.output_stage, self.axis is None
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        return *self.size_traits(), *self._option_traits()
+
+    def siblings(self) -> Iterator["StagedCase"]:
+        """They tell every stage from the others, from either multiplier, and try the ends."""
+        usual = self._small()
+        yield usual
+        yield replace(usual, pattern=HUGE if self.layer == RESCALE else EXTREMES)
+        if self.output_stage:
+            yield replace(usual, pattern=TIES, multiplier=0.25, scales=DYADIC)
+            yield replace(usual, pattern=TIES, multiplier=3e-7)  # sums beyond 2^24
+            yield replace(usual, pattern=HUGE, multiplier=200)  # products far beyond int32
+
+    def coarser(self, failed: Tensors, seed: int) -> Iterator[Coarser]:
+        """With powers of two for scales, floats lose nothing until a sum outgrows their digits."""
+        usual = self._small()
+        telling, spoilt = [usual, replace(usual, pattern=TIES)], [usual]
+        if self.output_stage:
+            mean, spread = usual.sums()
+            multiplier = 2.0 ** round(math.log2(_OUTPUT_SPREAD / math.hypot(mean, spread)))
+            telling.append(replace(usual, pattern=TIES, multiplier=0.25, scales=DYADIC))
+            spoilt = [replace(usual, multiplier=multiplier, scales=DYADIC, clamp=None)]
+        calls = [case.call(seed, draw) for case in telling for draw in range(case.draws)]
+        yield Coarser("float32", calls)
+        yield Coarser("float16", calls, [spoilt[0].call(seed, draw) for draw in range(8)])
 
     def parameters(self) -> dict[str, Any]:
         rng = self.parameter_generator()
@@ -136,6 +167,29 @@ class StagedCase(Case):
         one_channel = (TensorInfo((1,), each.dtype) for each in self.inputs.values())
         parameters_of(replace(self, axis=None, bias=False).parameters(), *one_channel)
 
+    def _small(self) -> Self:
+        """On ordinary data, and on the same path unless that would take long."""
+        case = replace(self, pattern=RANDOM, multiplier=None, scales="", tensor=None)
+        while case.size > _SIBLING_ELEMENTS and (smaller := case.shrunk(2)).size < case.size:
+            case = smaller
+        return case
+
+    def _option_traits(self) -> Iterator[str]:
+        yield f"{self.pattern} data"
+        yield "a bias" if self.bias else "no bias"
+        yield f"the {self.output_stage} stage" if self.output_stage else "no output stage"
+        if not self.output_stage:
+            return
+        yield "one scale" if self.axis is None else "a scale for each channel"
+        yield "a clamp" if self.clamp else "no clamp"
+        yield f"an output zero point {'other than' if self.zero_point else 'of'} 0"
+        multiplier = self.multiplier or 2**-10
+        if multiplier >= 1:
+            yield "a multiplier of 1 or more"
+        yield from (f"a multiplier below 2^-{bits}" for bits in (20, 30) if multiplier < 2**-bits)
+        if self.scales == BELOW:
+            yield "a multiplier just below a power of two"
+
     def _drawn_scales(self, rng: Generator) -> dict[str, Any]:
         if not self.output_stage:
             return dict.fromkeys(("src_scale", "weight_scale", "scale"), 1.0)
@@ -159,7 +213,7 @@ class StagedCase(Case):
 
 
 @dataclass(frozen=True, kw_only=True)
-class WeightedCase(StagedCase, ProductCase):
+class WeightedCase(ProductCase, StagedCase):
     """`n` counts the output channels."""
 
     weight_dtype: DType
@@ -201,6 +255,13 @@ class WeightedCase(StagedCase, ProductCase):
             )
         return {"x": x, "weights": weights}
 
+    def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
+        x, weights = self._operands
+        x = replace(x, zero_point=last.parameters["src_zero_point"])  # a node's own
+        codes = patterns.sharper(draw.data_generator(), x, weights, blind.blocks, blind.effort)
+        is_stored = self.tensor or self.pattern == NODE
+        return {**(last.inputs if is_stored else self.data(draw, last.parameters)), "x": codes}
+
     def sums(self) -> tuple[float, float]:
         return self._pattern.sums(*self._operands)
 
@@ -212,6 +273,12 @@ class WeightedCase(StagedCase, ProductCase):
             return patterns.ties(rng, multipliers, self.results, (self.n,))
         mean, spread = self.sums()
         return np.asarray(rng.normal(-mean, spread / 4, self.n).clip(-room, room))
+
+    def _option_traits(self) -> Iterator[str]:
+        yield from (f"x of {self.dtype.name}", f"weights of {self.weight_dtype.name}")
+        yield f"a zero point of x {'other than' if self.src_zero_point else 'of'} 0"
+        yield f"a weight zero point {'other than' if self.weight_zero_point else 'of'} 0"
+        yield from super()._option_traits()
 
     @property
     def _pattern(self) -> Pattern:
@@ -280,6 +347,30 @@ class ConvolutionCase(WeightedCase):
         """In a series the batch grows."""
         return self._spelled(shape="x".join(["N", *map(str, self.shape[1:])]))
 
+    def size_traits(self) -> Iterator[str]:
+        yield "a {}x{} kernel".format(*self.kernel)
+        if self.kernel[0] != self.kernel[1]:
+            yield "a kernel that is not square"
+        is_depthwise = 1 < self.groups == self.k
+        yield "depthwise weights" if is_depthwise else "groups" if self.groups > 1 else "no groups"
+        if is_depthwise and self.n > self.k:
+            yield "a depth multiplier"
+        for name, steps in (("stride", self.stride), ("dilation", self.dilation)):
+            yield f"a {name} {'above' if max(steps) > 1 else 'of'} 1"
+            if steps[0] != steps[1]:
+                yield f"unequal {name}s"
+        top, bottom, left, right = self.padding
+        yield "padding" if any(self.padding) else "no padding"
+        if bool(top + bottom) != bool(left + right):
+            yield f"padding of the {'height' if top + bottom else 'width'} alone"
+        if (top, left) != (bottom, right):
+            yield "uneven padding"
+        if 1 in self.shape[1:3]:
+            yield "an image of one row or column"
+        yield "a batch" if self.shape[0] > 1 else "no batch"
+        yield from traits_of_size("input channels", self.k)
+        yield from traits_of_size("output channels", self.n)
+
     def parameters(self) -> dict[str, Any]:
         usual = vars(Window())
         window = {name: value for name, value in vars(self.window).items() if value != usual[name]}
@@ -323,6 +414,11 @@ class RescaleCase(StagedCase):
     @property
     def kind(self) -> tuple[object, ...]:
         return *super().kind, self.out_dtype
+
+    def size_traits(self) -> Iterator[str]:
+        yield "one row" if math.prod(self.shape[:-1]) == 1 else "2 rows or more"
+        yield from traits_of_size("channels", self.shape[-1])
+        yield f"an output of {self.out_dtype.name}"
 
     def patterns(self) -> Collection[str]:
         return RANDOM, values.REPEATED, TIES, HUGE

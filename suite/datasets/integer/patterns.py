@@ -9,11 +9,13 @@ import numpy as np
 from numpy.random import Generator
 
 from suite.datasets import values
+from suite.reference.layer import BLOCK_TERMS
 from suite.tensor.types import INT32, Array, DType, Shape, code_range
 
 RANDOM, TIES, EXTREMES, CANCELLING, HUGE = "random", "ties", "extremes", "cancelling", "huge"
 # Leaves room for the small sums that a bias on a tie is added to.
 LARGEST_TIE = 2**31 - 2**20
+_SHARP_TERMS = 8
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,16 @@ class Codes:
     @property
     def steps(self) -> Array:
         """Every code, less the zero point."""
-        return values.every_code(self.dtype).astype(np.int64) - self.zero_point
+        low, high = code_range(self.dtype)
+        return np.arange(low - self.zero_point, high + 1 - self.zero_point)
+
+    @property
+    def mean(self) -> float:
+        return sum(code_range(self.dtype)) / 2 - self.zero_point
+
+    @property
+    def mean_square(self) -> float:
+        return self.mean**2 + (256**2 - 1) / 12
 
     @property
     def reach(self) -> int:
@@ -73,6 +84,28 @@ def as_int32(numbers: Array) -> Array:
     return np.asarray(np.clip(numbers, *code_range(INT32)), INT32)
 
 
+def sharper(rng: Generator, x: Codes, weights: Codes, blocks: Array, effort: int) -> Array:
+    """An x on which the loss of these blocks may show. Each effort tries another way."""
+    depth = weights.shape[-1]
+    by_tap = blocks.reshape(-1, -(-depth // BLOCK_TERMS))
+    ends = x.steps[[0, -1]]
+    if effort % 4 == 0:
+        return values.codes(rng, x.dtype, x.shape)
+    rows = math.prod(x.shape) // depth
+    if effort % 2:
+        # A few terms in each sum: large ones for a bound on floats, small for a large multiplier.
+        ends = ends if effort % 4 == 1 else np.sign(ends)
+        wanted = np.flatnonzero(by_tap.any(axis=0) | ~by_tap.any())[: _SHARP_TERMS * rows]
+        places = wanted * BLOCK_TERMS + rng.integers(0, BLOCK_TERMS, (rows, wanted.size))
+        is_set = rng.random(places.shape) < _SHARP_TERMS / (wanted.size * len(by_tap))
+        steps = np.zeros((rows, depth), int)
+        np.put_along_axis(steps, places % depth, is_set * rng.choice(ends, places.shape), axis=1)
+        return x.at(steps)
+    # Whole blocks at either end, as the tiny multiplier of very long sums needs.
+    is_high = rng.random((rows, by_tap.shape[1])) < rng.random((rows, 1))
+    return x.at(ends[is_high.astype(int)].repeat(BLOCK_TERMS, axis=1)[:, :depth])
+
+
 def _random(
     rng: Generator, x: Codes, weights: Codes, is_symmetric: bool = False
 ) -> tuple[Array, Array]:
@@ -83,8 +116,7 @@ def _random(
 
 def _random_sums(x: Codes, weights: Codes) -> tuple[float, float]:
     terms = terms_of(weights)
-    variance = terms * np.mean(x.steps**2) * np.mean(weights.steps**2)
-    return terms * x.steps.mean() * weights.steps.mean(), math.sqrt(variance)
+    return terms * x.mean * weights.mean, math.sqrt(terms * x.mean_square * weights.mean_square)
 
 
 def _small(rng: Generator, x: Codes, weights: Codes) -> tuple[Array, Array]:

@@ -1,15 +1,17 @@
 """Cases of matmul_gguf."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from suite.datasets.case import STORED, Case
+from suite.datasets.covering import cases_at
 from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, register
 from suite.datasets.files import StoredTensor
-from suite.datasets.matmul import benchmark, tiers
+from suite.datasets.matmul import axes, benchmark, tiers
 from suite.datasets.matmul.case_type import LAYER, MatmulCase, product
-from suite.datasets.matmul.patterns import patterns_for
+from suite.datasets.products import ROW_COUNTS
 from suite.reference.gguf.operands import FORMATS
 from suite.reference.matmul.operands import ARITHMETICS
 from suite.tensor.info import TensorInfo
@@ -20,12 +22,13 @@ _MOST_WEIGHTS, _PROMPT_ROWS = 1 << 24, 32
 
 def _of_shape(shape: Shape) -> Iterator[Case]:
     k = shape[-1]
-    formats = [name for name, each in FORMATS.items() if k % each.elements == 0]
-    for arithmetic in reversed(ARITHMETICS) if k <= _MOST_WEIGHTS else ():
-        for format in formats:
-            yield product(format, arithmetic, shape, min(k, _MOST_WEIGHTS // k))
-            for pattern in patterns_for(arithmetic):
-                yield product(format, arithmetic, shape, min(19, _MOST_WEIGHTS // k), pattern)
+    formats = [name for name, format in FORMATS.items() if k % format.elements == 0]
+    if k > _MOST_WEIGHTS or not formats:
+        return
+    for arithmetic, format in itertools.product(reversed(ARITHMETICS), formats):
+        yield product(format, arithmetic, shape, min(k, _MOST_WEIGHTS // k))
+    ragged = product(formats[0], "float32", shape, min(19, _MOST_WEIGHTS // k))
+    yield from cases_at(replace(axes.SPACE, rare_data=()).within({"format": formats}), [ragged])
 
 
 def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
@@ -34,6 +37,13 @@ def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
         n, k = math.prod(tensor.shape[:-1]), tensor.shape[-1]
         for rows, arithmetic in (*((1, each) for each in ARITHMETICS), (_PROMPT_ROWS, "int8")):
             yield replace(product(tensor.format, arithmetic, (rows, k), n, STORED), tensor=tensor)
+
+
+def _around_tensor(case: Case) -> Iterator[Case]:
+    """The weights fix the rest of the path."""
+    for counts, arithmetic in itertools.product(ROW_COUNTS.values(), ARITHMETICS):
+        rows = _PROMPT_ROWS if _PROMPT_ROWS in counts else counts[0]
+        yield case.changed({"shape": (rows, case.shape[-1]), "arithmetic": arithmetic})
 
 
 def _refusals() -> Iterator[Refusal]:
@@ -68,5 +78,7 @@ register(
         of_shape=_of_shape,
         of_tensor=_of_tensor,
         refusals=list(_refusals()),
+        spaces={LAYER: axes.SPACE},
+        around_tensor=_around_tensor,
     )
 )

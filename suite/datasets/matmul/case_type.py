@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from suite.datasets import words
-from suite.datasets.case import Coarser, Draw
-from suite.datasets.matmul import patterns
+from suite.datasets.case import NODE, BlindSpot, Case, Coarser, Draw
+from suite.datasets.matmul import order_free, patterns
 from suite.datasets.products import N, ProductCase
 from suite.reference.gguf.operands import FORMATS, bytes_for
 from suite.reference.layer import Call, Tensors
 from suite.reference.matmul.operands import ARITHMETICS, product_of
 from suite.tensor.info import TensorInfo
-from suite.tensor.types import FLOAT32, DType, Shape
+from suite.tensor.types import FLOAT32, Array, DType, Shape
 
 LAYER = "matmul_gguf"
 # The weights' rows repeat, so that a large case is quick to make and to check. The periods are
@@ -23,6 +23,10 @@ _PERIOD, _PERIOD_OF_LONG_ROWS, _LONG_ROW = 251, 7, 1 << 15
 # Runtimes have other kernels for one row, for up to so many, and for more.
 _FEW_ROWS = 8
 _MOST_RERUN_WEIGHTS = 1 << 24  # in all the runs of one diagnosis
+_SIBLING_ROWS, _SIBLING_SIDE = 130, 512
+# With so many terms in a row, each of them stands out from the arithmetic's bound.
+_SHARP_TERMS = {"float32": 512, "int8": 24, "float16": 12}
+_USUAL_EFFORT = 2
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,13 @@ class MatmulCase(ProductCase):
         return *super().kind, self.format, self.arithmetic, rows
 
     @property
+    def traits(self) -> tuple[str, ...]:
+        blocks = f"blocks of {FORMATS[self.format].elements}"
+        options = self.format, blocks, f"{self.arithmetic} arithmetic", f"{self.pattern} data"
+        ragged = ("K no multiple of 256",) if self.k % 256 else ()
+        return *self.size_traits(), *ragged, *options
+
+    @property
     def codes_in_words(self) -> str:
         return self.format
 
@@ -69,14 +80,30 @@ class MatmulCase(ProductCase):
 
     def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
         rng, format = draw.data_generator(), FORMATS[self.format]
-        shape = self.inputs["data"].shape
         if self.tensor:
-            x, data = patterns.activations(rng, self.m, self.k), self.tensor.load().reshape(shape)
-        else:
-            sizes = max(self.m, 1), max(self.k, format.elements), max(self._period, 1)
-            x, pool = patterns.operands(self.pattern, rng, format, self.arithmetic, sizes)
-            x, data = x[: self.m, : self.k], pool[np.arange(self.n) % len(pool), : shape[1]]
-        return {"x": x.astype(self.dtype).reshape(self.shape), "data": np.ascontiguousarray(data)}
+            return self._inputs(patterns.activations(rng, self.m, self.k), self.tensor.load())
+        if draw.number == 1 and (self.pattern, self.arithmetic) == (patterns.ORDER_FREE, "int8"):
+            return self._repeated(*order_free.stepped_operands(rng, format, self._sizes))
+        return self._repeated(
+            *patterns.operands(self.pattern, rng, format, self.arithmetic, self._sizes)
+        )
+
+    def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
+        """Order-free data where the case has such, and else few enough terms for a tight bound."""
+        rng, format = draw.data_generator(), FORMATS[self.format]
+        arithmetics = blind.arithmetics or (self.arithmetic,)
+        is_exact = self.pattern in (patterns.ORDER_FREE, patterns.EXTREMES)
+        if is_exact and arithmetics == (self.arithmetic,) and blind.effort < _USUAL_EFFORT:
+            given = rng, format, self.arithmetic, self._sizes
+            return self._repeated(*order_free.operands(*given, wanted=blind.blocks))
+        terms = max(min(map(_SHARP_TERMS.__getitem__, arithmetics)) >> blind.effort, 1)
+        wanted = blind.blocks if blind.blocks.any() else ~blind.blocks
+        x = patterns.one_term_a_block(rng, self.m, self.k, wanted, terms)
+        if self.tensor or self.pattern == NODE or blind.effort < _USUAL_EFFORT:
+            return self._inputs(x, last.inputs["data"])
+        # The scales of this pattern are beyond what the arithmetic or the device can show.
+        _, pool = patterns.operands(patterns.MODEL, rng, format, self.arithmetic, self._sizes)
+        return self._repeated(x, pool)
 
     def expected(self, call: Call) -> Tensors:
         if self.tensor or self.n == self._period:
@@ -85,6 +112,13 @@ class MatmulCase(ProductCase):
         y = super().expected(replace(call, inputs=inputs))["y"]
         return {"y": y.take(np.arange(self.n) % self._period, axis=-1)}
 
+    def siblings(self) -> Iterator[Case]:
+        rows = tuple(min(size, _SIBLING_ROWS) for size in self.shape[:-1])
+        k = min(self.k, _SIBLING_SIDE + self.k % _SIBLING_SIDE)
+        n = min(self.n, _SIBLING_SIDE + self.n % 64)
+        for pattern in (patterns.ORDER_FREE, patterns.FEW_TERMS):
+            yield product(self.format, self.arithmetic, (*rows, k), n, pattern)
+
     def coarser(self, failed: Tensors, seed: int) -> Iterator[Coarser]:
         for arithmetic in ("float16", "int8"):
             other = replace(self, arithmetic=arithmetic)
@@ -92,12 +126,25 @@ class MatmulCase(ProductCase):
             starts = range(0, self.k, self.m) if arithmetic == "float16" else range(0)
             if other != self and max(len(starts), 1) * self.n * self.k <= _MOST_RERUN_WEIGHTS:
                 inputs = other._telling_inputs(failed, seed, starts)
-                yield Coarser(arithmetic, other.parameters(), inputs)
+                yield Coarser(arithmetic, (Call(tensors, self.parameters()) for tensors in inputs))
 
     def _telling_inputs(self, failed: Tensors, seed: int, starts: range) -> Iterator[Tensors]:
         yield replace(self, pattern=patterns.ORDER_FREE, tensor=None).call(seed).inputs
         for start in starts:
             yield {**failed, "x": np.eye(self.m, self.k, start, np.float32).reshape(self.shape)}
+
+    def _inputs(self, x: Array, data: Array) -> Tensors:
+        data = np.ascontiguousarray(data.reshape(self.inputs["data"].shape))
+        return {"x": x.astype(self.dtype).reshape(self.shape), "data": data}
+
+    def _repeated(self, x: Array, pool: Array) -> Tensors:
+        data = pool[np.arange(self.n) % len(pool), : self.inputs["data"].shape[1]]
+        return self._inputs(x[: self.m, : self.k], data)
+
+    @property
+    def _sizes(self) -> tuple[int, int, int]:
+        """Rows, K and the weights' distinct rows. An empty case is cut from a small one."""
+        return max(self.m, 1), max(self.k, FORMATS[self.format].elements), max(self._period, 1)
 
     @property
     def _period(self) -> int:

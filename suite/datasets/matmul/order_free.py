@@ -35,8 +35,12 @@ def operands(
     arithmetic: str,
     sizes: tuple[int, int, int],
     extreme: bool = False,
+    wanted: Array | None = None,
 ) -> tuple[Array, Array]:
-    """x and the weights' bytes, for (rows, K, N). `extreme` gives both their largest codes."""
+    """x and the weights' bytes, for (rows, K, N). `extreme` gives both their largest codes.
+
+    Where x must be sparse, it keeps terms in the `wanted` blocks of 32 first.
+    """
     m, k, n = sizes
     in_blocks = arithmetic == "int8"
     # The least sum of abs(x) that is worth having, in x's units.
@@ -59,7 +63,23 @@ def operands(
         x = _as_codes(rng, x)
     share = min(budget / np.abs(x).sum(axis=1).max(), 1)
     x = x * 2.0 ** rng.integers(-4, 1, (m, 1))
-    return _thinned(rng, x, weights, arithmetic, share), data
+    return _thinned(rng, x, weights, arithmetic, share, wanted), data
+
+
+def stepped_operands(
+    rng: Generator, format: BlockFormat, sizes: tuple[int, int, int]
+) -> tuple[Array, Array]:
+    """For int8: each short block of x has another step than the one before it.
+
+    In longer blocks only each short block's 127 is rounded, so the judge can still be strict.
+    """
+    m, k, n = sizes
+    data = _weights(rng, format, k, n, span=2, shrunk=True, extreme=False)
+    steps = 4.0 ** (rng.integers(1, 3, (m, k // SHORT_BLOCK, 1)).cumsum(axis=1) % 3 - 2)
+    x = rng.choice([-3.0, -2, -1, 1, 2, 3], (m, k // SHORT_BLOCK, SHORT_BLOCK))
+    places = rng.integers(0, SHORT_BLOCK, steps.shape)
+    np.put_along_axis(x, places, LARGEST_CODE * steps * signs(rng, steps.shape), axis=2)
+    return _thinned(rng, x.reshape(m, k), Weights.of(data, format.name), "int8", 1), data
 
 
 def _weights(
@@ -89,12 +109,23 @@ def _as_codes(rng: Generator, x: Array) -> Array:
     return np.asarray(blocks.reshape(m, k) * steps)
 
 
-def _thinned(rng: Generator, x: Array, weights: Weights, arithmetic: str, share: float) -> Array:
+def _thinned(
+    rng: Generator,
+    x: Array,
+    weights: Weights,
+    arithmetic: str,
+    share: float,
+    wanted: Array | None = None,
+) -> Array:
     """Zeroes elements, or int8's blocks, until the sums are order-free. A row's ends go last."""
     length = SHORT_BLOCK if arithmetic == "int8" else 1
     count = x.shape[1] // length
     luck = rng.random((len(x), count))
-    luck[:, [0, -1]] -= 1
+    if wanted is None:
+        luck[:, [0, -1]] -= 1
+    else:
+        by_block = luck.reshape(len(x), len(wanted), -1)
+        by_block -= (by_block == by_block.min(axis=2, keepdims=True)) * wanted[:, None]
     kept = max(int(count * share), 1)
     while kept:
         if kept < count:

@@ -12,7 +12,8 @@ from suite.reference.matmul.terms import SHORT_BLOCK
 from suite.tensor.types import Array
 
 ORDER_FREE, EXTREMES, FEW_TERMS, MODEL = "order_free", "extremes", "few_terms", "model"
-LARGE_ACTIVATIONS = "large_activations"
+LARGE_ACTIVATIONS, HUGE_ACTIVATIONS = "large_activations", "huge_activations"
+SUBNORMAL_SCALES, HUGE_SCALES = "subnormal_scales", "huge_scales"
 # Thirty-two of these sum to more than float16 holds.
 _LARGE = 4064
 _OUTLIER_SHARE, _OUTLIER_FACTOR = 0.01, 20
@@ -33,6 +34,21 @@ def _few_terms(rng: Generator, m: int, k: int) -> Array:
     return x
 
 
+def one_term_a_block(rng: Generator, m: int, k: int, blocks_left: Array, most_terms: int) -> Array:
+    """Rows that together touch these blocks of 32, in order, with so many terms in each row."""
+    x, wanted = np.zeros((m, k)), np.flatnonzero(blocks_left)
+    terms = min(most_terms, -(-wanted.size // m))
+    places = np.resize(wanted, (m, terms)) * SHORT_BLOCK + rng.integers(0, SHORT_BLOCK, (m, terms))
+    sizes = blocks.signs(rng, (m, terms)) * rng.uniform(0.6, 1, (m, terms))
+    np.put_along_axis(x, places, sizes, axis=1)
+    return x
+
+
+def _huge(rng: Generator, m: int, k: int) -> Array:
+    """Past float16's range, while int8's step of a 127th is still within it."""
+    return _few_terms(rng, m, k) * 2.0**19
+
+
 def _large(rng: Generator, m: int, k: int) -> Array:
     """The elements of a block share their sign."""
     sizes = rng.uniform(0.5, 1, (m, k))
@@ -46,13 +62,14 @@ _INEXACT: dict[str, tuple[Callable[..., Array], Callable[..., Array]]] = {
     FEW_TERMS: (_few_terms, blocks.as_in_a_model),
     MODEL: (activations, blocks.as_in_a_model),
     LARGE_ACTIVATIONS: (_large, blocks.as_in_a_model),
-    "subnormal_scales": (_few_terms, partial(blocks.under_scales, low=-24, high=-14)),
-    "huge_scales": (_few_terms, partial(blocks.under_scales, low=10, high=16)),
+    HUGE_ACTIVATIONS: (_huge, blocks.as_in_a_model),
+    SUBNORMAL_SCALES: (_few_terms, partial(blocks.under_scales, low=-24, high=-14)),
+    HUGE_SCALES: (_few_terms, partial(blocks.under_scales, low=10, high=16)),
 }
 
 
 def patterns_for(arithmetic: str) -> list[str]:
-    beyond_range = (EXTREMES, "huge_scales") if arithmetic == "float16" else ()
+    beyond_range = (EXTREMES, HUGE_SCALES, HUGE_ACTIVATIONS) if arithmetic == "float16" else ()
     return [each for each in (ORDER_FREE, EXTREMES, *_INEXACT) if each not in beyond_range]
 
 

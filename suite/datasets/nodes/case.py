@@ -1,6 +1,6 @@
 """The case of a model's node: the model's weights and parameters, and drawn activations."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 from suite.datasets import values
 from suite.datasets.affine.case_types import DequantizeCase, QuantizeCase, RequantizeCase
 from suite.datasets.affine.patterns import Aim, floats_for
-from suite.datasets.case import NODE, Case, Draw
+from suite.datasets.case import NODE, BlindSpot, Case, Coarser, Draw
 from suite.datasets.dynamic import DynamicCase
 from suite.datasets.files import reading
 from suite.datasets.gguf import ReadingCase
@@ -23,7 +23,7 @@ from suite.datasets.nodes.operations import Operation
 from suite.datasets.rows import rows_for
 from suite.reference.gguf.operands import FORMATS
 from suite.reference.gguf.operands import floats_for as floats_of_blocks
-from suite.reference.layer import Tensors
+from suite.reference.layer import Call, Tensors
 from suite.tensor.info import TensorInfo
 from suite.tensor.parameters import quantization_of
 from suite.tensor.types import FLOATS, Array, code_range, dtype_of
@@ -72,6 +72,30 @@ class NodeCase(Case):
     @property
     def outputs(self) -> Mapping[str, TensorInfo]:
         return self.outline.outputs
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        return self._with_zero_points.traits
+
+    @property
+    def is_litert_node(self) -> bool:
+        return self.path.suffix.lower() == ".tflite"
+
+    def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
+        return self.outline.sharper(last, blind, draw)
+
+    def siblings(self) -> Iterable[Case]:
+        return self._with_zero_points.siblings()
+
+    def coarser(self, failed: Tensors, seed: int) -> Iterable[Coarser]:
+        return self._with_zero_points.coarser(failed, seed)
+
+    @property
+    def _with_zero_points(self) -> Case:
+        """The outline has none, so that nodes which differ only in them are timed once."""
+        if not isinstance(self.outline, FullyConnectedCase | ConvolutionCase):
+            return self.outline
+        return replace(self.outline, **_taken(self.parameters(), "src_zero_point", "zero_point"))
 
     def patterns(self) -> Collection[str]:
         return [NODE]

@@ -1,6 +1,6 @@
 """Says why an output differs. A cause is named only where further runs bear it out.
 
-First `naming` looks for known rules that explain all of the implementation's like cases. Failing
+First `naming` looks for known rules that explain the case, and that like cases confirm. Failing
 that, `state` runs the case alone, `precision` tries a product as a coarser arithmetic, and `losses`
 finds the inputs that a reduction lost. What is left is described by where it lies.
 """
@@ -12,7 +12,7 @@ from suite.harness.diagnosis.candidate import Candidate
 from suite.harness.diagnosis.describing import described
 from suite.harness.judgement import Judgement
 from suite.harness.result import Result, result_of_error
-from suite.runs.record import Key, Verdict
+from suite.runs.record import NEVER_WRITTEN, Key, Verdict
 
 __all__ = ["Candidate", "diagnosed", "diagnosed_error"]
 
@@ -26,15 +26,18 @@ def diagnosed(key: Key, case: Case, candidate: Candidate, judgement: Judgement) 
             return finished(described(key, judgement, permitted.causes(case, candidate, judgement)))
         if causes := naming.causes(case, candidate, judgement):
             return finished(described(key, judgement, causes))
-        result, is_state = state.examined(plain, case, candidate, judgement.sample.draw)
-        is_unwritten = any(each.startswith("never written") for each in plain.record.causes)
+        result, is_state = state.examined(plain, case, candidate, judgement.sample)
+        is_unwritten = any(cause.startswith(NEVER_WRITTEN) for cause in plain.record.causes)
         if is_state or is_unwritten:
             return finished(result)
         causes = precision.causes(case, candidate, judgement) or losses.causes(candidate, judgement)
-        # A run on a model has no small cases that would name the cause.
-        if case.pattern == NODE and (names := naming.causes_on_like_cases(case, candidate)):
+        if causes:
+            result = described(key, judgement, causes)
+        is_too_large = case.pattern == NODE or not naming.is_small(judgement)
+        if is_too_large and (names := naming.causes_on_like_cases(case, candidate)):
             result = result.with_line(f"Small cases of this kind fail too: {'; '.join(names)}.")
-        return finished(described(key, judgement, causes) if causes else result)
+            result = result.amended(likely_cause=names[0])
+        return finished(result)
 
 
 def diagnosed_error(

@@ -11,8 +11,9 @@ from suite.datasets.case import Case
 from suite.datasets.selection import Selection
 from suite.errors import ImplementationError, UnsupportedError
 from suite.harness.diagnosis.evidence import Evidence
-from suite.harness.judgement import Judgement, judgements
+from suite.harness.judgement import Judgement, Runs
 from suite.harness.result import Result
+from suite.harness.sample import Sample, sample_of
 from suite.runs.device import DeviceInfo
 
 _LARGEST_LIKE_CASE = 1 << 17
@@ -51,11 +52,18 @@ class Candidate:
             self.on_follow_up(None)
 
     def rerun(
-        self, implementation: Implementation, case: Case, draws: Iterable[int]
+        self, implementation: Implementation, case: Case, only: Sample | None = None
     ) -> Iterator[Judgement | None]:
-        """None stands for an error or a crash, and ends the draws."""
+        """On one sample, or on all that gave its verdict. None stands for an error or a crash."""
+        runs = Runs(implementation, self.for_timing)
         try:
-            for judgement in judgements(implementation, case, self.seed, draws, self.for_timing):
+            if only:
+                found: Iterable[Judgement] = [runs.judge(only)]
+            elif self.for_timing:
+                found = runs.on_draws(case, self.seed, [0])
+            else:
+                found = runs.until_sharp(case, self.seed)
+            for judgement in found:
                 self._is_spoilt |= judgement.spoils_process
                 yield judgement
         except UnsupportedError:
@@ -65,17 +73,19 @@ class Candidate:
             yield None
 
     def on_like_cases(self, case: Case) -> list[Evidence]:
-        """Its outputs on the quick tier's small cases with the same types and options."""
-        known = self._like_cases
-        if case.kind not in known:
-            cases = (*_quick_cases(case.layer), *self.added_cases)
-            alike = (c for c in cases if c.kind == case.kind and 0 < c.size <= _LARGEST_LIKE_CASE)
-            results = (one for each in alike for one in self.rerun(self.diagnosis_copy, each, [0]))
-            known[case.kind] = [Evidence(each) for each in results if each and not each.faults]
-        known.move_to_end(case.kind)
+        """Its outputs on the case's siblings, or else on small cases of the same kind."""
+        siblings = tuple(case.siblings())
+        key, known = siblings or case.kind, self._like_cases
+        if key not in known:
+            listed = () if siblings else (*_quick_cases(case.layer), *self.added_cases)
+            alike = [c for c in listed if c.kind == case.kind and 0 < c.size <= _LARGEST_LIKE_CASE]
+            samples = ((other, sample_of(other, self.seed)) for other in siblings or alike)
+            results = (one for pair in samples for one in self.rerun(self.diagnosis_copy, *pair))
+            known[key] = [Evidence(result) for result in results if result and not result.faults]
+        known.move_to_end(key)
         if len(known) > _MOST_KEPT_KINDS:
             known.popitem(last=False)
-        return known[case.kind]
+        return known[key]
 
 
 @functools.cache

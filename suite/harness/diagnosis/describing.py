@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 
 from suite.harness.diagnosis.elements import first_differences
-from suite.harness.diagnosis.places import Cause, pattern_of
+from suite.harness.diagnosis.places import Cause, along_axes, pattern_of
 from suite.harness.judge import REFUSED
 from suite.harness.judgement import Judgement
 from suite.harness.result import Result
 from suite.runs.record import Key, record_for
+from suite.tensor.types import CODES, FLOAT_CODES
+
+_WHOLE_CODES = [dtype for dtype in CODES if dtype not in FLOAT_CODES]
 
 
 def described(key: Key, judgement: Judgement, causes: Sequence[Cause] = ()) -> Result:
@@ -26,6 +29,7 @@ def described(key: Key, judgement: Judgement, causes: Sequence[Cause] = ()) -> R
     if lines and sample.draw:
         lines[0] = f"in run {sample.draw + 1}, on other data: {lines[0]}"
     names = [*(fault.cause for fault in faults), *(cause.name for cause in causes)]
+    differing = [sample.expected[name] for name in comparison.marks]
     record = record_for(
         key,
         judgement.verdict,
@@ -34,6 +38,10 @@ def described(key: Key, judgement: Judgement, causes: Sequence[Cause] = ()) -> R
         elements=elements,
         mismatches=comparison.mismatches,
         max_error=comparison.max_error,
+        is_in_codes=bool(differing) and all(output.dtype in _WHOLE_CODES for output in differing),
+        nans=comparison.nans,
+        infinities=comparison.infinities,
+        arithmetics=comparison.arithmetics,
         causes=tuple(dict.fromkeys(names)),
         detail="\n".join(lines),
     )
@@ -46,6 +54,11 @@ def _places(judgement: Judgement) -> list[Cause]:
         if not (wrong := marks == REFUSED).any():
             continue
         returned, row = judgement.outcome.returned[name], "row"
+        if layer.output_axes:
+            found.append(
+                along_axes(name, wrong, returned, sample.poison()[name], layer.output_axes)
+            )
+            continue
         if name == layer.reduction and layer.by_group(sample.call, returned).shape[1] <= 2:
             row = ""  # which of its rows go wrong is chance
         elif layer.explain and not layer.reduction:

@@ -10,7 +10,7 @@ import numpy as np
 from suite.harness.judge import EQUAL, REFUSED, Comparison, bands_for, differs
 from suite.harness.judgement import Judgement
 from suite.reference import tolerance
-from suite.reference.layer import NotApplicableError, Tensors
+from suite.reference.layer import Call, NotApplicableError, Tensors
 from suite.tensor.types import FLOATS, Array, bits_of
 
 # A variant with more differences than this is not looked at for which of them are legal.
@@ -20,6 +20,7 @@ _VECTOR_WIDTHS = (4, 8, 16, 32, 64)
 _HITS_FOR_A_NEAR_MISS = 8
 # It moves a float by far less than the fault does.
 _FLOAT_NOISE = 1 / 64
+_FEW_ULPS = 2.0**-20
 
 
 class Region(NamedTuple):
@@ -100,10 +101,14 @@ class Evidence:
         same, error = ~differs(values, returned), np.abs(values - returned)
         near = np.zeros_like(same)
         if self.layer.is_inexact:
-            same |= error <= self._slack
+            # Whether an overflow ends as an infinity or as NaN depends on the order of the sum.
+            same |= (error <= self._slack) | ~(np.isfinite(values) | np.isfinite(returned))
+        is_slight = error <= np.abs(values - expected) * _FLOAT_NOISE
         if question.allows_noise:
-            same |= self._is_float & (error <= np.abs(values - expected) * _FLOAT_NOISE)
+            same |= self._is_float & is_slight
             near = ~self._is_float & (error == 1)
+        elif question.about_failures:
+            same |= self._is_float & is_slight & (error <= np.abs(values) * _FEW_ULPS)
         contradicts = changes & ~same & ~wrong
         if not question.about_failures:
             contradicts &= self._marks != REFUSED
@@ -112,20 +117,38 @@ class Evidence:
             contradicts &= ~self._is_legal(outputs, contradicts)
 
         hits, fits, near = changes & same, {}, near & (wrong | contradicts)
+        by_a_twin = (wrong | contradicts) & ~self._is_float & (error == 1)
+        is_promising = question.about_failures and (hits & wrong).any() and by_a_twin.any()
+        by_a_twin &= is_promising and self._twins_give_what_was_returned(variant)
         for region, inside in self._regions(question.about_failures).items():
             excused = near & inside
             if np.count_nonzero(excused) * _HITS_FOR_A_NEAR_MISS > np.count_nonzero(hits & inside):
                 excused = np.zeros_like(excused)
+            excused |= by_a_twin & inside
             if not (contradicts & inside & ~excused).any():
                 masks = (changes & inside)[wrong], (hits & inside)[wrong], excused[wrong]
                 fits[Suspect(variant, region)] = Fit(*masks)
         return fits
 
-    def _outputs_of(self, variant: int) -> Tensors | None:
+    def _twins_give_what_was_returned(self, variant: int) -> Array:
+        """Where the fault and a permitted difference together account for an element."""
+        twins = self.layer.legal_twins(self._judgement.outcome.call)
+        found = np.zeros(self._marks.size, bool)
+        for outputs in filter(None, (self._outputs_of(variant, call) for call in twins)):
+            found |= self._flat(outputs) == self._sides[1]
+        return found
+
+    def errors(self, question: Question) -> Array:
+        """The size of each difference that the question is about."""
+        expected, returned = (side[self.differences(question)] for side in self._sides)
+        with np.errstate(all="ignore"):
+            return np.asarray(np.nan_to_num(np.abs(expected - returned), nan=np.inf))
+
+    def _outputs_of(self, variant: int, call: Call | None = None) -> Tensors | None:
         """None where the variant makes no difference here."""
         outcome = self._judgement.outcome
         try:
-            outputs = self.layer.compute(outcome.call, self.layer.variants[variant][1])
+            outputs = self.layer.compute(call or outcome.call, self.layer.variants[variant][1])
         except NotApplicableError:
             return None
         outputs = {

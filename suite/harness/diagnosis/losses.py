@@ -82,9 +82,19 @@ class _Experiment:
         # If no position is always read, the fault lies elsewhere than in the positions.
         if not lost.any() or not (read & ~lost).any():
             return []
+        if self._layer.constants and not self._is_lost_everywhere(lost, returned):
+            return []
         tried = np.count_nonzero(lost | read)
         note = f"positions {_ranges(np.flatnonzero(lost))} in rows of {length:,}"
         return [Cause(LOST_INPUTS, f"{note}: {lost.sum():,} of the {tried:,} that were tried")]
+
+    def _is_lost_everywhere(self, lost: Array, on_zeros: Array) -> bool:
+        """A product's fault may instead be one of a row, a batch or a value."""
+        own = np.where(lost, np.nan_to_num(self._rows), self._zero)
+        for rows in (own, np.broadcast_to(np.where(lost, self._high, self._zero), own.shape)):
+            if differs(self._reduced(self._run(rows))[1], on_zeros).any():
+                return False
+        return True
 
     def _spikes(self) -> Iterator[tuple[Array, int]]:
         """A position for each row, and a value. The case's own extremes go first."""

@@ -1,6 +1,7 @@
-"""Names a known variant only if it explains the implementation's outputs on all like cases.
+"""Names a known variant if it gives every wrong element of a case, and like cases confirm it.
 
-A variant that fits a few elements of one case proves nothing: most wrong variants fit a few.
+A variant that fits a few elements of one case proves nothing: most wrong variants fit a few. But
+a like case may have a second fault, which must not cost the first its name.
 """
 
 from collections.abc import Sequence
@@ -12,104 +13,137 @@ from suite.harness.diagnosis.candidate import Candidate
 from suite.harness.diagnosis.evidence import Evidence, Fit, Question, Suspect
 from suite.harness.diagnosis.places import Cause
 from suite.harness.judgement import Judgement
+from suite.tensor.types import Array
 
-# Above this the variants would take long, and smaller cases name the same causes.
-MAX_ELEMENTS = 1 << 20
+# Above these the variants would take long, and smaller cases name the same causes.
+_MOST_ELEMENTS, _MOST_WEIGHTS, _MOST_OPERATIONS = 1 << 20, 1 << 21, 1 << 28
 _MOST_VARIANTS = 3
 # A variant must explain this much: so many elements, or some in so many cases.
 _FEWEST_HITS, _FEWEST_CASES = 16, 2
+# Each like case that speaks against a variant must be outweighed by so many that it explains.
+_CASES_FOR_A_DOUBT = 3
+# An error so many times the variant's own is of another fault, and says nothing about the variant.
+_ANOTHER_FAULT = 4
 
 
 def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause]:
     """Of a failure. Empty where no known variants explain it."""
     if judgement.faults or not is_small(judgement):
         return []
-    question = Question(about_failures=True, allows_noise=candidate.implementation.has_kernels)
-    return [
-        Cause(name) for name in confirmed_variants(case, candidate, Evidence(judgement), question)
-    ]
+    names = confirmed_variants(case, candidate, Evidence(judgement), _about_failures(candidate))
+    return [Cause(name) for name in names]
 
 
 def causes_on_like_cases(case: Case, candidate: Candidate) -> list[str]:
     """A hint for a case that is too large to be explained itself."""
-    question = Question(about_failures=True, allows_noise=candidate.implementation.has_kernels)
-    alike = [each for each in candidate.on_like_cases(case) if not each.has_nan]
-    return names_of(alike[0], list(supported_explanation(alike, question))) if alike else []
+    return names_among(candidate.on_like_cases(case), _about_failures(candidate))
+
+
+def names_among(evidence: Sequence[Evidence], question: Question) -> list[str]:
+    """Those of the first output with differences that the others confirm."""
+    evidence = [one for one in evidence if not one.has_nan]
+    for own in (one for one in evidence if one.differences(question).any()):
+        if names := _names(own, [one for one in evidence if one is not own], question):
+            return names
+    return []
 
 
 def is_small(judgement: Judgement) -> bool:
-    return sum(each.size for each in judgement.outcome.expected.values()) <= MAX_ELEMENTS
+    layer, call = judgement.sample.layer, judgement.sample.call
+    elements = sum(output.size for output in judgement.outcome.expected.values())
+    weights = sum(call.inputs[name].size for name in layer.constants)
+    is_quick = weights <= _MOST_WEIGHTS and layer.operations(call) <= _MOST_OPERATIONS
+    return elements <= _MOST_ELEMENTS and is_quick
 
 
 def confirmed_variants(
     case: Case, candidate: Candidate, own: Evidence, question: Question
 ) -> list[str]:
     """The like cases are run only if some variants explain this one."""
-    if not _explanation([own], question):
+    if not _covering(own, _in_order(own.suspects(question)), question):
         return []
-    others = [each for each in candidate.on_like_cases(case) if each.case_digest != own.case_digest]
+    others = [one for one in candidate.on_like_cases(case) if one.case_digest != own.case_digest]
     # What a fault does beside a NaN is an accident of the code, which no variant can foresee.
-    others = [each for each in others if own.has_nan or not each.has_nan]
-    if not any(_is_credible(suspect, others, question) for suspect in own.suspects(question)):
-        return []
-    found = supported_explanation([own, *others], question)
-    return names_of(own, [suspect for suspect, fits in found.items() if fits[0].hits.any()])
+    return _names(own, [one for one in others if own.has_nan or not one.has_nan], question)
 
 
-def supported_explanation(
-    evidence: Sequence[Evidence], question: Question
-) -> dict[Suspect, list[Fit]]:
-    found = _explanation(evidence, question)
-    for fits in found.values():
-        hits = [int(fit.hits.sum()) for fit in fits]
-        if sum(hits) < _FEWEST_HITS and np.count_nonzero(hits) < _FEWEST_CASES:
-            return {}
-    return found
+def _about_failures(candidate: Candidate) -> Question:
+    return Question(about_failures=True, allows_noise=candidate.implementation.has_kernels)
 
 
-def names_of(evidence: Evidence, suspects: Sequence[Suspect]) -> list[str]:
+def _names(own: Evidence, others: Sequence[Evidence], question: Question) -> list[str]:
+    support = {
+        suspect: strength
+        for suspect in _in_order(own.suspects(question))
+        if (strength := _support(suspect, own, others, question))
+    }
+    ranked = sorted(support, key=support.__getitem__, reverse=True)
     names = []
-    for variant, region in suspects:
-        name = evidence.layer.variants[variant][0]
+    for variant, region in _covering(own, ranked, question):
+        name = own.layer.variants[variant][0]
         if region:
             name += ", only in the tail" if region.is_tail else ", only in the vector body"
         names.append(name)
     return list(dict.fromkeys(names))
 
 
-def _explanation(evidence: Sequence[Evidence], question: Question) -> dict[Suspect, list[Fit]]:
-    """A few suspects that no output contradicts, and that together give every difference."""
-    if any(each.differences(question).any() and not each.suspects(question) for each in evidence):
-        return {}
-    suspects = {suspect for each in evidence for suspect in each.suspects(question)}
-    credible = {
-        suspect: [each.fits(question, suspect.variant)[suspect] for each in evidence]
-        for suspect in sorted(suspects, key=lambda s: (s.region is not None, s.variant, s.region))
-        if _is_credible(suspect, evidence, question)
-    }
-    joined = {suspect: _joined(fits) for suspect, fits in credible.items()}
-    chosen: list[Suspect] = []
+def _support(
+    suspect: Suspect, own: Evidence, others: Sequence[Evidence], question: Question
+) -> tuple[int, int] | None:
+    """Greater for fewer doubts, and then for more elements explained. None if it is too weak."""
+    own_fit = own.fits(question, suspect.variant)[suspect]
+    largest_error = own.errors(question)[own_fit.hits].max()
+    hits, doubts = [int(own_fit.hits.sum())], 0
+    for other in others:
+        fit = other.fits(question, suspect.variant).get(suspect)
+        # Without a fit, the output is right where the variant would be wrong.
+        if fit is None or _has_like_errors_left(other, fit, largest_error, question):
+            doubts += 1
+        elif fit.hits.any():
+            hits.append(int(fit.hits.sum()))
+    is_enough = sum(hits) >= _FEWEST_HITS or len(hits) >= _FEWEST_CASES
+    # Of a permitted difference there is no second fault, so any doubt is a refutation.
+    most_doubts = len(hits) // _CASES_FOR_A_DOUBT if question.about_failures else 0
+    return (-doubts, sum(hits)) if is_enough and doubts <= most_doubts else None
+
+
+def _has_like_errors_left(
+    evidence: Evidence, fit: Fit, largest_error: float, question: Question
+) -> bool:
+    """Errors like the variant's own, which no variant explains, point to a relative of it."""
+    left = evidence.errors(question)[~(fit.hits | fit.near_misses)]
+    if not left.size or left.max() > _ANOTHER_FAULT * largest_error:
+        return False
+    # Where the variant changes nothing, errors of more than a code are another matter.
+    if not fit.changes.any() and (largest_error > 1 or evidence.layer.is_inexact):
+        return False
+    if not question.about_failures and evidence.layer.declarable_arithmetics:
+        return True  # output stages differ at the same ties, so a mix of them fits anything
+    return not _covering(evidence, _in_order(evidence.suspects(question)), question)
+
+
+def _in_order(suspects: set[Suspect]) -> list[Suspect]:
+    """Where two give the same outputs, the earlier variant is named, and as a whole if it can."""
+    return sorted(suspects, key=lambda one: (one.region is not None, one.variant, one.region))
+
+
+def _covering(evidence: Evidence, ranked: Sequence[Suspect], question: Question) -> list[Suspect]:
+    """A few suspects that together give every difference. The first wins a tie."""
+    fits = {suspect: evidence.fits(question, suspect.variant)[suspect] for suspect in ranked}
     # In a long sum, any two variants together change every output, and would fit anything.
-    most = 1 if evidence[0].layer.is_inexact else _MOST_VARIANTS
-    left = np.ones(sum(int(each.differences(question).sum()) for each in evidence), bool)
+    most = 1 if evidence.layer.is_inexact else _MOST_VARIANTS
+    left = np.ones(np.count_nonzero(evidence.differences(question)), bool)
+    chosen: list[Suspect] = []
+
+    def explained(suspect: Suspect) -> Array:
+        return np.asarray((fits[suspect].hits | fits[suspect].near_misses) & left)
+
     while left.any():
-        best = max(joined, key=lambda each: (joined[each].hits & left).sum(), default=None)
-        if best is None or len(chosen) == most or not (joined[best].hits & left).any():
-            return {}
-        chosen.append(best)
-        left &= ~(joined[best].hits | joined[best].near_misses)
+        useful = [suspect for suspect in ranked if (fits[suspect].hits & left).any()]
+        if not useful or len(chosen) == most:
+            return []
+        chosen.append(max(useful, key=lambda suspect: explained(suspect).sum()))
+        left &= ~explained(chosen[-1])
         # Where two faults meet, neither variant gives the result alone.
-        left &= np.sum([joined[each].changes for each in chosen], axis=0) < 2
-    return {suspect: credible[suspect] for suspect in chosen}
-
-
-def _is_credible(suspect: Suspect, evidence: Sequence[Evidence], question: Question) -> bool:
-    return all(suspect in each.fits(question, suspect.variant) for each in evidence)
-
-
-def _joined(fits: list[Fit]) -> Fit:
-    return Fit(
-        np.concatenate([fit.changes for fit in fits]),
-        np.concatenate([fit.hits for fit in fits]),
-        np.concatenate([fit.near_misses for fit in fits]),
-    )
+        left &= np.sum([fits[suspect].changes for suspect in chosen], axis=0) < 2
+    return chosen

@@ -22,7 +22,7 @@ def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause
     rules = judgement.comparison.rules
     if judgement.comparison.is_unavoidable:
         return [Cause(rule) for rule in rules]
-    names = [rule for rule in rules if rule in tolerance.FREE_RULES]
+    names = [rule for rule in rules if rule in (*tolerance.FREE_RULES, tolerance.LITERT)]
     if len(names) < len(rules):
         names = [*_inexact_steps(case, candidate, judgement), *names]
     if _needs_relaxed_math(judgement):
@@ -38,8 +38,8 @@ def _inexact_steps(case: Case, candidate: Candidate, judgement: Judgement) -> li
         if found and sum(name.startswith(tolerance.STAGE) for name in found) < 2:
             return found
     sufficient = _sufficient_rules(judgement)
-    if len(sufficient) > 1 and not is_small and (alike := candidate.on_like_cases(case)):
-        shown = naming.names_of(alike[0], list(naming.supported_explanation(alike, _QUESTION)))
+    if len(sufficient) > 1 and not is_small:
+        shown = naming.names_among(candidate.on_like_cases(case), _QUESTION)
         if len(shown) == 1 and shown[0].startswith(tuple(sufficient)):
             return shown
     if sufficient:

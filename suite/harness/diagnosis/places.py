@@ -1,14 +1,19 @@
 """Describes wrong elements by where they lie, when no known variant explains them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from suite.runs.record import NEVER_WRITTEN, NOT_FINITE, WRONG_VALUES
 from suite.tensor.types import Array, bits_of
 
 _LONGEST_TAIL = 64
 _TELLING_COUNT = 8  # fewer elements form a pattern by chance
 _SAMPLE = 1 << 20
+_LARGEST_PART = 0.85  # of an axis
+_BY_CHANCE = 0.001
+_DEEPEST_BORDER = 4
 
 
 @dataclass(frozen=True)
@@ -22,14 +27,73 @@ class Cause:
 
 def pattern_of(name: str, wrong: Array, returned: Array, poison: Array, row: str = "row") -> Cause:
     """`row` is the word for the last axis. Without one, a wrong value's place is not looked at."""
-    untouched = bits_of(returned).ravel() == bits_of(poison).ravel()
-    if untouched[wrong].all():
-        place, note = _place(wrong, returned.shape, row or "row")
-        return Cause(f"never written: {place}", f"{name}: {note}")
-    if not row:
-        return Cause("wrong values", f"{name}: {np.count_nonzero(wrong):,} of {wrong.size:,}")
-    place, note = _place(wrong, returned.shape, row)
-    return Cause(f"wrong values: {place}", f"{name}: {note}")
+    symptom = _symptom(wrong, returned, poison)
+    if not row and symptom != NEVER_WRITTEN:
+        return Cause(symptom, f"{name}: {np.count_nonzero(wrong):,} of {wrong.size:,}")
+    place, note = _place(wrong, returned.shape, row or "row")
+    return Cause(f"{symptom}: {place}", f"{name}: {note}")
+
+
+def along_axes(
+    name: str, wrong: Array, returned: Array, poison: Array, axes: Sequence[str]
+) -> Cause:
+    """In the tensor's own terms. `axes` names its last axes, and those before are one batch."""
+    axes = ("batch", *axes)[-returned.ndim :] if returned.ndim <= len(axes) else ("batch", *axes)
+    grid = wrong.reshape(-1, *returned.shape[returned.ndim - len(axes) + 1 :])
+    found = [
+        place
+        for number, axis in enumerate(axes)
+        if (place := _along(axis, np.moveaxis(grid, number, 0).reshape(grid.shape[number], -1)))
+    ]
+    is_image = len(axes) == 4
+    if is_image and not found and _is_on_the_border(grid):
+        found = [("the border", "no pixel inside it is wrong")]
+    count = np.count_nonzero(wrong)
+    where = "everywhere" if 2 * count > wrong.size else "scattered"
+    places, notes = zip(*found, strict=True) if found else ([where], [])
+    note = ", ".join([*notes, f"{count:,} of {wrong.size:,} elements"])
+    return Cause(f"{_symptom(wrong, returned, poison)}: {', '.join(places)}", f"{name}: {note}")
+
+
+def _symptom(wrong: Array, returned: Array, poison: Array) -> str:
+    values = returned.ravel()[wrong]
+    if (bits_of(values) == bits_of(poison).ravel()[wrong]).all():
+        return NEVER_WRITTEN
+    with np.errstate(invalid="ignore"):
+        return WRONG_VALUES if np.isfinite(values).any() else NOT_FINITE
+
+
+def _along(axis: str, wrong: Array) -> tuple[str, str] | None:
+    """The part of an axis that holds every wrong element, unless that may be chance."""
+    length, at = len(wrong), np.flatnonzero(wrong.any(axis=1))
+    first, last, step = int(at[0]), int(at[-1]), int(np.gcd.reduce(np.diff(at)))
+    share = ((last - first) // max(step, 1) + 1) / length
+    if share > _LARGEST_PART or _may_be_chance(share, wrong):
+        return None
+    if first == last:
+        place = f"first {axis}" if not first else f"last {axis}" if last == length - 1 else ""
+        named = f"{axis} {first:,}"
+        return place if place and axis != "batch" else named, f"{named} of {length:,}"
+    plural = "batches" if axis == "batch" else f"{axis}s"
+    note = f"{plural} {first:,} to {last:,} of {length:,}"
+    if step > 1:
+        return (f"one {axis} in {step}", note) if at.size > 2 else None
+    if not first or last == length - 1:
+        return f"{'last' if first else 'first'} {plural}", note
+    return f"a range of {plural}", note
+
+
+def _is_on_the_border(images: Array) -> bool:
+    for depth in range(1, _DEEPEST_BORDER + 1):
+        inside = images[:, depth:-depth, depth:-depth]
+        if inside.size and not inside.any():
+            return not _may_be_chance(1 - inside.size / images.size, images)
+    return False
+
+
+def _may_be_chance(share: float, wrong: Array) -> bool:
+    """That all wrong elements lie in a part that holds this share of the tensor."""
+    return share ** int(np.count_nonzero(wrong)) > _BY_CHANCE
 
 
 def _place(wrong: Array, shape: tuple[int, ...], row: str) -> tuple[str, str]:

@@ -4,15 +4,14 @@ from dataclasses import replace
 
 from suite.datasets.case import Case, Coarser
 from suite.errors import ImplementationError, UnsupportedError
-from suite.harness.boundary import in_implementation
 from suite.harness.diagnosis.candidate import Candidate
 from suite.harness.diagnosis.places import Cause
 from suite.harness.judge import compare
-from suite.harness.judgement import Judgement, judged
+from suite.harness.judgement import Judgement, Runs
 from suite.harness.sample import Sample
-from suite.reference.layer import Call
+from suite.reference.layer import Call, Rules
 
-_NOTE = "within that arithmetic's bound here, and exact on the data made for it"
+_NOTE = "within that arithmetic's bound here, and right on the data made for it"
 
 
 def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause]:
@@ -20,31 +19,29 @@ def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause
         return []
     try:
         fitting = [
-            coarser.name
+            coarser.arithmetic
             for coarser in case.coarser(judgement.outcome.call.inputs, candidate.seed)
             if _is_right_as(coarser, candidate, judgement)
         ]
     except (UnsupportedError, ImplementationError):
         return []
-    # The bounds overlap, so a small case may fit several.
-    name = f"undeclared precision: {' or '.join(fitting)} arithmetic"
-    return [Cause(name, _NOTE)] if fitting else []
+    # The bounds overlap, so a small case may fit several. That of float32 lies within the others.
+    names = "float32" if "float32" in fitting else " or ".join(fitting)
+    return [Cause(f"undeclared precision: {names} arithmetic", _NOTE)] if fitting else []
 
 
 def _is_right_as(coarser: Coarser, candidate: Candidate, judgement: Judgement) -> bool:
-    """It is asked as before, and judged by the coarser case's rules."""
-    layer, outcome, parameters = judgement.sample.layer, judgement.outcome, coarser.parameters
-    if compare(layer, replace(outcome, call=Call(outcome.call.inputs, parameters))).refused:
+    """It is asked as before, and judged as if it had declared that arithmetic."""
+    layer, outcome = judgement.sample.layer, judgement.outcome
+    declaring = replace(outcome.rules, arithmetics=(coarser.arithmetic,))
+    if compare(layer, replace(outcome, rules=declaring)).refused:
         return False
-    with in_implementation():
-        prepared = candidate.diagnosis_copy.prepare(judgement.sample.problem())
-    for inputs in coarser.telling_inputs:
-        call = Call(inputs, parameters)
+
+    def fails(call: Call, rules: Rules) -> bool:
         sample = Sample(layer, call, layer.compute(call))
-        with in_implementation():
-            prepared.load(inputs, sample.poison())
-            prepared.run()
-            observed = prepared.read()
-        if judged(sample, observed, prepared.rules).verdict.fails():
-            return False
-    return True
+        return Runs(candidate.diagnosis_copy).judge(sample, rules).verdict.fails()
+
+    if any(fails(call, declaring) for call in coarser.telling_calls):
+        return False
+    spoilt = coarser.spoilt_calls
+    return not spoilt or any(fails(call, outcome.rules) for call in spoilt)

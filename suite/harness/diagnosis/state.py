@@ -1,11 +1,14 @@
 """Runs a failed case alone and afresh, to see whether earlier runs are to blame."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from suite.datasets.case import Case
+from suite.datasets.case import USUAL_DRAWS, Case
 from suite.harness.diagnosis.candidate import Candidate
+from suite.harness.judgement import Judgement
 from suite.harness.result import Replay, Result
+from suite.harness.sample import Sample
 
 STALE_STATE = "wrong only in the second run"
 EARLIER_CASES = "wrong only after other cases"
@@ -19,11 +22,11 @@ _LARGEST_REPEATED = 1 << 20
 
 
 def examined(
-    result: Result, case: Case, candidate: Candidate, draw: int | None
+    result: Result, case: Case, candidate: Candidate, failed: Sample | None
 ) -> tuple[Result, bool]:
     """The result with what the runs showed, and whether more than the data is to blame.
 
-    `draw` is the one that failed, or None if that is not known.
+    `failed` is None if it is not known which draw failed.
     """
     candidate.examined[case.layer] += 1
     if candidate.examined[case.layer] > _MOST_EXAMINED:
@@ -32,33 +35,35 @@ def examined(
         line = "Other failures of this layer passed alone. This one was not run alone."
         return replace(result.with_line(line), replay=Replay(whole_run=True)), True
 
-    all_draws = range(1 if candidate.for_timing else case.draws)
-    own_draws = all_draws if draw is None else [draw]
-
-    def fails(draws: Sequence[int], earlier: Sequence[Case] = ()) -> bool:
+    def fails(only: Sample | None, earlier: Sequence[Case] = ()) -> bool:
         fresh = candidate.implementation.afresh()
-        for each in earlier:
-            list(candidate.rerun(fresh, each, range(min(each.draws, len(all_draws)))))
-        return any(not one or one.verdict.fails() for one in candidate.rerun(fresh, case, draws))
+        for other in earlier:
+            list(itertools.islice(candidate.rerun(fresh, other), USUAL_DRAWS))
+        return _any_fails(candidate.rerun(fresh, case, only))
 
-    def needs(draws: Sequence[int], earlier: Sequence[Case] = ()) -> bool:
+    def needs(earlier: Sequence[Case] = ()) -> bool:
         """Twice, since a race may fail or pass any one run."""
-        return fails(draws, earlier) and not fails(own_draws) and fails(draws, earlier)
+        return fails(None, earlier) and not fails(failed) and fails(None, earlier)
 
-    if fails(own_draws):
+    is_later_draw = failed and failed.draw
+    if fails(failed):
         line = "Run alone and afresh, it fails on this data too."
-        return (result.with_line(line) if draw else result), False
+        return (result.with_line(line) if is_later_draw else result), False
     candidate.stateful_layers.add(case.layer)
-    if draw and needs(range(draw + 1)):
+    if is_later_draw and needs():
         line = "Run alone and afresh, it passes on this data. It fails after the run before."
         return result.with_line(line).amended(causes=(STALE_STATE,)), True
     for earlier in _histories(case, candidate):
-        if needs(all_draws, earlier):
-            ids = tuple(each.id for each in earlier)
+        if needs(earlier):
+            ids = tuple(other.id for other in earlier)
             after = ids[0] if len(ids) == 1 else f"{len(ids)} earlier cases"
             result = result.with_line(f"Run alone and afresh, it passes. It fails after {after}.")
             return replace(result.amended(causes=(EARLIER_CASES,)), replay=Replay(ids)), True
-    return _repeated(result, case, candidate, all_draws), True
+    return _repeated(result, case, candidate), True
+
+
+def _any_fails(judgements: Iterable[Judgement | None]) -> bool:
+    return any(not judgement or judgement.verdict.fails() for judgement in judgements)
 
 
 def _histories(case: Case, candidate: Candidate) -> Iterator[list[Case]]:
@@ -83,16 +88,16 @@ def _histories(case: Case, candidate: Candidate) -> Iterator[list[Case]]:
             yield earlier
 
 
-def _repeated(result: Result, case: Case, candidate: Candidate, draws: range) -> Result:
+def _repeated(result: Result, case: Case, candidate: Candidate) -> Result:
     runs = _REPEATS if case.size <= _LARGEST_REPEATED and not candidate.for_timing else 1
-    found = candidate.rerun(candidate.implementation.afresh(), case, list(draws) * runs)
-    wrong = {n // len(draws) for n, one in enumerate(found) if not one or one.verdict.fails()}
+    fresh = candidate.implementation.afresh()
+    wrong = sum(_any_fails(candidate.rerun(fresh, case)) for _ in range(runs))
     if not wrong:
         line = (
             "Run alone and afresh, it passes. It needs a rare race, or more of the run before it."
         )
         return replace(result.with_line(line), replay=Replay(whole_run=True))
-    result = result.with_line(f"Run alone and afresh, it is wrong in {len(wrong)} of {runs} runs.")
+    result = result.with_line(f"Run alone and afresh, it is wrong in {wrong} of {runs} runs.")
     result = result.amended(causes=(INTERMITTENT, *result.record.causes))
     # A race that is this rare needs many runs to show for certain.
     return replace(result, replay=Replay(repeat=8 * runs))

@@ -5,6 +5,7 @@ import numpy as np
 from suite.reference.affine import allowance, variants
 from suite.reference.affine.functions import dequantize, quantize, requantize
 from suite.reference.layer import Call, Layer, Tensors, register
+from suite.reference.tolerance import with_inexact_scale
 from suite.tensor.parameters import ROUNDINGS
 from suite.tensor.types import Array, bits_of
 
@@ -33,6 +34,7 @@ register(
         variants.QUANTIZE,
         choices={"rounding": ROUNDINGS},
         restore=_restore,
+        legal_twins=with_inexact_scale,
         streamed_parameters=_block_parameters,
     ),
     Layer(
@@ -49,6 +51,7 @@ register(
         ("out",),
         {"out": allowance.requantized},
         variants.REQUANTIZE,
+        legal_twins=with_inexact_scale,
         choices={"rounding": ROUNDINGS},
     ),
 )

@@ -1,12 +1,14 @@
 """What the rules accept from quantize, dequantize and requantize."""
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
 
 from suite.reference import tolerance
+from suite.reference.affine import fixed_point
 from suite.reference.affine.functions import encoded, values_for
-from suite.reference.layer import Band, Outcome
+from suite.reference.layer import Band, NotApplicableError, Outcome
 from suite.reference.tolerance import band_through, modes, quotient_interval
 from suite.tensor.parameters import Quantization
 from suite.tensor.types import FLOAT16, Array, dtype_of
@@ -22,6 +24,10 @@ def quantized(outcome: Outcome, index: Array) -> list[Band]:
         for divisor in (mode.operand(scale), scale):
             interval = quotient_interval(mode.load(x), divisor, outcome.rules)
             bands.append(band_through(mode.named(tolerance.DIVISION), encode, interval))
+    if outcome.rules.litert_roundings:
+        away = _encoder(outcome, zero_point, "half_away")
+        interval = quotient_interval(x.astype(np.float32), scale, outcome.rules)
+        bands.append(band_through(tolerance.LITERT, away, interval))
     return bands
 
 
@@ -48,6 +54,10 @@ def requantized(outcome: Outcome, index: Array) -> list[Band]:
         for factor, dividend in ((steps, src), (src, steps)):
             low, high = map(mode.passed_on, quotient_interval(dividend, dst, rules))
             bands.append(band_through(order, encode, (factor * low, factor * high)))
+    for _, requantize in fixed_point.REQUANTIZE if rules.litert_roundings else ():
+        with contextlib.suppress(NotApplicableError):
+            codes = requantize(outcome.call.inputs["q"].ravel()[index], **given)
+            bands.append(tolerance.point(tolerance.LITERT, codes))
     return bands
 
 
@@ -62,7 +72,7 @@ def _parameters(outcome: Outcome, codes: Array, index: Array) -> tuple[Array, Ar
     return scales[channel].astype(np.float32), zero_points[channel].astype(np.int32)
 
 
-def _encoder(outcome: Outcome, zero_point: Array) -> Callable[[Array], Array]:
+def _encoder(outcome: Outcome, zero_point: Array, rounding: str = "") -> Callable[[Array], Array]:
     given = outcome.call.parameters
-    dtype, rounding = dtype_of(given["dtype"]), given.get("rounding", "half_even")
+    dtype, rounding = dtype_of(given["dtype"]), rounding or given.get("rounding", "half_even")
     return lambda quotient: encoded(quotient, zero_point, dtype, rounding)

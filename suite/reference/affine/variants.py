@@ -1,13 +1,12 @@
 """Known wrong or different ways to quantize, dequantize and requantize."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from suite.reference.affine import format_variants
+from suite.reference.affine import fixed_point, format_variants
 from suite.reference.affine.functions import dequantize, encoded, quantize
 from suite.reference.arithmetic import rounded
 from suite.reference.layer import Variant
@@ -94,35 +93,6 @@ def _narrowed_by_truncation(dtype: str, **rest: Any) -> Array:
     return np.asarray(bits_of(narrow) - too_far).view(dtype_of(dtype))
 
 
-def _fixed_point(
-    shift: Callable[[Array, int, int], Array],
-    q: Array,
-    src_scale: float,
-    src_zero_point: int,
-    scale: float,
-    zero_point: int,
-    dtype: str,
-    rounding: str = "half_even",
-) -> Array:
-    """The ratio of the scales as `multiplier * 2^(exponent - 31)`; `shift` applies it."""
-    fraction, exponent = math.frexp(src_scale / scale)
-    require_applicable(-31 <= exponent <= 14)
-    steps = shift(q.astype(np.int64) - src_zero_point, round(fraction * 2**31), exponent)
-    return np.asarray(np.clip(steps + zero_point, *code_range(dtype_of(dtype))))
-
-
-def _rounded_once(steps: Array, multiplier: int, exponent: int) -> Array:
-    return np.asarray((steps * multiplier + (1 << 30 - exponent)) >> 31 - exponent)
-
-
-def _rounded_twice(ties_up: bool, steps: Array, multiplier: int, exponent: int) -> Array:
-    """A rounding multiplication, then a rounding shift, as in gemmlowp."""
-    high, right = (steps * multiplier * 2 ** max(exponent, 0) + 2**30) >> 31, max(-exponent, 0)
-    half = (1 << right) // 2
-    sign = 1 if ties_up else np.sign(high)
-    return np.asarray(sign * ((sign * high + half) >> right))
-
-
 def _first_channel(function: Callable[..., Array]) -> Variant:
     def variant(scale: Any, zero_point: Any, **rest: Any) -> Array:
         return function(scale=np.ravel(scale)[0], zero_point=np.ravel(zero_point)[0], **rest)
@@ -186,13 +156,5 @@ REQUANTIZE: list[Variant] = [
         f"{_FOLDED}, truncated",
         partial(_folded, Recipe(), lambda q, r, z1, z2: q * r + (z2 - np.trunc(z1 * r))),
     ),
-    ("a fixed-point multiplier, with ties up", partial(_fixed_point, _rounded_once)),
-    (
-        "a fixed-point multiplier, rounded twice",
-        partial(_fixed_point, partial(_rounded_twice, False)),
-    ),
-    (
-        "a fixed-point multiplier, rounded twice with ties up",
-        partial(_fixed_point, partial(_rounded_twice, True)),
-    ),
+    *fixed_point.REQUANTIZE,
 ]

@@ -1,8 +1,8 @@
 """The fully connected layer with float inputs and int8 weights."""
 
-from suite.reference.hybrid import allowance, variants
+from suite.reference.hybrid import allowance, blocks, variants
 from suite.reference.hybrid.functions import hybrid_fully_connected
-from suite.reference.layer import Layer, product_operations, register, rows_in
+from suite.reference.layer import Blocks, Layer, product_operations, register, rows_in
 
 __all__ = ["hybrid_fully_connected"]
 
@@ -18,5 +18,7 @@ register(
         arithmetic=lambda call: "int8",
         groups=rows_in,
         reduction="y",
+        blocks=Blocks(blocks.lost, blocks.idle),
+        output_axes=("row", "column"),
     )
 )

@@ -2,7 +2,10 @@
 
 import math
 
-from suite.reference.integer import allowance, names, variants
+import numpy as np
+
+from suite.reference.integer import allowance, blocks, names, variants
+from suite.reference.integer.floats import ARITHMETICS
 from suite.reference.integer.functions import (
     operands_in,
     quantized_conv2d,
@@ -10,7 +13,7 @@ from suite.reference.integer.functions import (
     rescale,
 )
 from suite.reference.integer.operands import OUTPUT_STAGES
-from suite.reference.layer import Call, Layer, product_operations, register, rows_in
+from suite.reference.layer import Blocks, Call, Layer, product_operations, register, rows_in
 
 __all__ = ["quantized_conv2d", "quantized_fully_connected", "rescale"]
 
@@ -36,6 +39,10 @@ register(
         arithmetic=lambda call: "int8",
         groups=rows_in,
         reduction="y",
+        blocks=Blocks(blocks.lost, blocks.idle),
+        output_axes=("row", "column"),
+        declarable_arithmetics=ARITHMETICS,
+        legal_twins=allowance.in_other_stages,
     ),
     Layer(
         quantized_conv2d,
@@ -51,6 +58,10 @@ register(
         arithmetic=lambda call: "int8",
         groups=lambda call: len(call.inputs["x"]),
         reduction="y",
+        blocks=Blocks(blocks.lost, blocks.idle),
+        output_axes=("row", "column", "channel"),
+        declarable_arithmetics=ARITHMETICS,
+        legal_twins=allowance.in_other_stages,
     ),
     Layer(
         rescale,
@@ -59,6 +70,10 @@ register(
         {"y": allowance.outputs},
         variants.RESCALE,
         derived_names=[names.OF_RESCALE, names.OF_STAGE],
+        blocks=Blocks(lambda outcome, index: np.empty((0, index.size)), lambda call: np.empty(0)),
+        output_axes=("row", "channel"),
+        declarable_arithmetics=ARITHMETICS,
+        legal_twins=allowance.in_other_stages,
         choices={"output_stage": OUTPUT_STAGES},
     ),
 )

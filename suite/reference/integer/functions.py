@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from suite.reference.integer.operands import (
@@ -105,6 +106,17 @@ class Operands:
         return convolved(x, weights, zero_points, self.window or Window(), shape).reshape(
             self.shape
         )
+
+    def sums_at(self, index: Array) -> Array:
+        """At these flat indices. Only the rows or images that hold them are computed."""
+        if self.weights is None:
+            return np.asarray(self.x.ravel()[index])
+        axes = 3 if self.window else 1
+        items, inside = np.divmod(index, math.prod(self.shape[-axes:]))
+        needed, place = np.unique(items, return_inverse=True)
+        x = self.x.reshape(-1, *self.x.shape[-axes:])[needed]
+        sums = replace(self, x=x, shape=(len(x), *self.shape[-axes:])).sums
+        return np.asarray(sums.reshape(len(x), -1)[place, inside])
 
     def outputs(self) -> Array:
         return outputs_for(self.sums, self.parameters)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from suite.reference.arithmetic import rounded
 from suite.reference.integer import wrong_sums
 from suite.reference.integer.allowance import LEGAL_STAGES, TIES_UPWARD
 from suite.reference.integer.functions import operands_in
@@ -63,6 +64,10 @@ def _instead(stage: Stage) -> Callable[[Stage], Stage]:
     return lambda right: stage
 
 
+def _away_in_float32(a: Array, real: Array, m: Array, e: Array) -> Array:
+    return rounded(a.astype(np.float32) * real.astype(np.float32), "half_away")
+
+
 def _without_left_shift(right: Stage) -> Stage:
     return replace(right, round=lambda a, real, m, e: right.round(a, real, m, np.minimum(e, 0)))
 
@@ -88,6 +93,10 @@ def _converting_as_x86(right: Stage) -> Stage:
 
 _OF_THE_STAGE: list[tuple[str, _Steps]] = [
     *((name, _Steps(stage=_instead(stage))) for name, stage in LEGAL_STAGES.items()),
+    *(
+        ("ties away from zero", _Steps(stage=_instead(Stage(_away_in_float32, precision))))
+        for precision in (np.float32, np.float64)
+    ),
     (TRUNCATION, _Steps(stage=_instead(Stage(lambda a, real, m, e: np.trunc(a * real))))),
     ("rounding down", _Steps(stage=_instead(Stage(lambda a, real, m, e: a * m >> 31 - e)))),
     ("no left shift for a multiplier of 1 or more", _Steps(stage=_without_left_shift)),

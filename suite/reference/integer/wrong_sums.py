@@ -109,6 +109,24 @@ def _with_parameters(operands: Operands, **changes: Any) -> Array:
     return replace(operands, parameters=replace(operands.parameters, **changes)).sums
 
 
+def _x_wrapping(operands: Operands) -> Array:
+    given = operands.parameters
+    x = (operands.x.astype(np.int16) - given.src_zero_point).astype(INT8)
+    return replace(operands, x=x, parameters=replace(given, src_zero_point=0)).sums
+
+
+def _weights_wrapping(operands: Operands) -> Array:
+    given = operands.parameters
+    weights = (_weights(operands).astype(np.int16) - given.weight_zero_point).astype(INT8)
+    return replace(operands, weights=weights, parameters=replace(given, weight_zero_point=0)).sums
+
+
+def _first_batch_for_all(operands: Operands) -> Array:
+    batch_axes = operands.x.ndim - (3 if operands.window else 2)
+    require_applicable(batch_axes > 0)
+    return np.broadcast_to(operands.sums[(0,) * batch_axes], operands.shape)
+
+
 def _transposed(operands: Operands) -> Array:
     weights = _weights(operands)
     return replace(operands, weights=weights.reshape(weights.shape[::-1]).T).sums
@@ -135,6 +153,9 @@ _OF_ANY_PRODUCT: list[tuple[str, Sums]] = [
     ("the zero point of x ignored", partial(_with_parameters, src_zero_point=0)),
     ("the weights' zero point ignored", partial(_with_parameters, weight_zero_point=0)),
     ("both zero points ignored", partial(_with_parameters, src_zero_point=0, weight_zero_point=0)),
+    ("x less its zero point wraps in int8", _x_wrapping),
+    ("a weight less its zero point wraps in int8", _weights_wrapping),
+    ("the first batch of x for all", _first_batch_for_all),
     (SATURATING_PAIRS, saturating_pairs),
     *(("pairs of products wrap at 16 bits", partial(_wrapping_pairs, each)) for each in (1, 8)),
     ("a weight of -128 keeps its sign when negated", _lowest_negated),

@@ -1,8 +1,8 @@
 """The product of floats and GGUF weights: ggml's MUL_MAT."""
 
 from suite.reference.gguf.operands import FORMATS
-from suite.reference.layer import Layer, product_operations, register, rows_in
-from suite.reference.matmul import allowance, variants
+from suite.reference.layer import Blocks, Layer, product_operations, register, rows_in
+from suite.reference.matmul import allowance, blocks, variants
 from suite.reference.matmul.functions import matmul_gguf
 from suite.reference.matmul.operands import ARITHMETICS
 
@@ -23,5 +23,8 @@ register(
         is_inexact=True,
         groups=rows_in,
         reduction="y",
+        blocks=Blocks(blocks.lost, blocks.idle),
+        output_axes=("row", "column"),
+        declarable_arithmetics=("float32", "int8", "float16"),
     )
 )

@@ -6,7 +6,7 @@ import numpy as np
 
 from suite.reference import tolerance
 from suite.reference.layer import Band, Outcome, Rules
-from suite.reference.matmul.functions import chunks, rows_of
+from suite.reference.matmul.functions import chunks, rows_of, without_idle_runs
 from suite.reference.matmul.terms import (
     LARGEST_CODE,
     LARGEST_HALF,
@@ -14,6 +14,7 @@ from suite.reference.matmul.terms import (
     Weights,
     block_peaks,
     is_order_free,
+    lost_in_long_blocks,
 )
 from suite.tensor.types import Array
 
@@ -25,24 +26,25 @@ _LARGEST_CODE_PRODUCT = 2**14
 
 
 def products(outcome: Outcome, index: Array) -> Iterator[Band]:
-    call = outcome.call
-    data, arithmetic = call.inputs["data"], call.parameters.get("arithmetic", "float32")
+    given, data = outcome.call.parameters, outcome.call.inputs["data"]
     rows, row = np.unique(index // len(data), return_inverse=True)
     columns, column = np.unique(index % len(data), return_inverse=True)
-    x = rows_of(call.inputs["x"])[rows]
-    if not x.size:
+    x, format = rows_of(outcome.call.inputs["x"])[rows], given["format"]
+    if x.any():
+        x, data = without_idle_runs(x, data[columns], format)
+    elif x.size:
+        data = data[columns]
+    else:
         return
-    bounds = np.hstack(
-        [
-            _bounds(x, data[columns[chunk]], call.parameters["format"], arithmetic, outcome.rules)
-            for chunk in chunks(columns.size, x.shape[1])
-        ]
-    )[row, column]
-    unjudged = ~np.isfinite(bounds)
-    yield tolerance.anything(tolerance.OVERFLOW, unjudged)
-    yield tolerance.point(tolerance.OVERFLOW, np.nan, unjudged)
     expected = outcome.expected["y"].ravel()[index].astype(np.float64)
-    yield Band(_RULES[arithmetic], expected - bounds, expected + bounds, ~unjudged)
+    for arithmetic in outcome.rules.arithmetics or [given.get("arithmetic", "float32")]:
+        parts = (data[chunk] for chunk in chunks(columns.size, x.shape[1]))
+        bounds = np.hstack([_bounds(x, part, format, arithmetic, outcome.rules) for part in parts])
+        bounds = bounds[row, column]
+        unjudged = ~np.isfinite(bounds)
+        yield tolerance.anything(tolerance.OVERFLOW, unjudged)
+        yield tolerance.point(tolerance.OVERFLOW, np.nan, unjudged)
+        yield Band(_RULES[arithmetic], expected - bounds, expected + bounds, ~unjudged)
 
 
 def _bounds(x: Array, data: Array, format: str, arithmetic: str, rules: Rules) -> Array:
@@ -70,6 +72,9 @@ def _bounds(x: Array, data: Array, format: str, arithmetic: str, rules: Rules) -
         kept = Weights.of(data, format, tolerance.Mode(half=tolerance.flushed))
         bounds += sizes @ (magnitudes - kept.magnitudes.T)
 
-    bounds[is_order_free(x, weights, totals, arithmetic)] = 0
+    if (is_free := is_order_free(x, weights, totals, arithmetic)).any():
+        # Every sum is exact. All that may differ is x, if it is quantized in longer blocks.
+        left = lost_in_long_blocks(x) @ magnitudes if arithmetic == "int8" else 0
+        bounds = np.where(is_free, left, bounds)
     largest = LARGEST_HALF if arithmetic == "float16" else tolerance.LARGEST
     return np.where(totals <= largest, bounds, np.inf)

@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from suite.reference.gguf.functions import dequantize_gguf
+from suite.reference.gguf.operands import BlockFormat, format_of
 from suite.reference.matmul.operands import product_of
 from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.types import Array
 
 # Weights that are decoded at once: a whole matrix in float64 may not fit in memory.
 _CHUNK = 1 << 19
+_RUN = 256  # whole blocks in every format
 
 
 def matmul_gguf(
@@ -24,7 +26,7 @@ def matmul_gguf(
     """
     x, data = float_array("x", x), byte_array("data", data)
     output = product_of(x, data, format, arithmetic)
-    rows = rows_of(x)
+    rows, data = without_idle_runs(rows_of(x), data, format)
     y = np.empty((len(rows), len(data)), output.dtype)
     with np.errstate(all="ignore"):
         for chunk in chunks(len(data), rows.shape[1]):
@@ -35,6 +37,27 @@ def matmul_gguf(
 def rows_of(x: Array) -> Array:
     """As a matrix of float64."""
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1]).astype(np.float64)
+
+
+def without_idle_runs(rows: Array, data: Array, format: str) -> tuple[Array, Array]:
+    """Both operands without the runs of 256 terms that are all zero, which saves decoding them."""
+    chosen, k = format_of(format), rows.shape[1]
+    if k <= _RUN or not (rows.size and data.size):
+        return rows, data
+    is_used = np.logical_or.reduceat(rows.any(axis=0), np.arange(0, k, _RUN))
+    blocks = data.reshape(len(data), -1, chosen.nbytes)
+    if is_used.all() or _may_be_infinite(blocks, chosen):
+        return rows, data
+    is_kept = is_used.repeat(_RUN)[:k]
+    kept_blocks = blocks.compress(is_kept[:: chosen.elements], axis=1)
+    return rows[:, is_kept], kept_blocks.reshape(len(data), kept_blocks[0].size)
+
+
+def _may_be_infinite(blocks: Array, format: BlockFormat) -> bool:
+    """By the exponents of the scales. Zero times such a weight is not zero."""
+    if not format.halves:
+        return bool((blocks[..., 0] > 250).any())
+    return any((blocks[..., start + 1] & 0x7C == 0x7C).any() for start in format.halves)
 
 
 def chunks(n: int, k: int) -> Iterator[slice]:

@@ -38,11 +38,14 @@ class Weights:
         )
 
 
+@np.errstate(all="ignore")
 def is_order_free(x: Array, weights: Weights, totals: Array, arithmetic: str) -> Array:
     """Which outputs are exact in every order of summation. `totals` is abs(x) @ magnitudes.T."""
     least, most = _UNITS[arithmetic]
     x_units = _units(x)[:, None]
     units = x_units * weights.units
+    if arithmetic == "int8":
+        totals = totals + lost_in_long_blocks(x) @ weights.magnitudes.T  # x may be rounded up
     free = totals <= EXACT_COUNTS[arithmetic] * units
     for each in (x_units, weights.units, units):
         free &= (each >= least) & (each <= most)
@@ -57,16 +60,20 @@ def block_peaks(x: Array, length: int) -> Array:
     return np.asarray(peaks.repeat(length, axis=1)[:, : x.shape[1]])
 
 
+def lost_in_long_blocks(x: Array) -> Array:
+    """What int8 takes from each element in long blocks. With such steps, shorter ones take less."""
+    steps = block_peaks(x, LONG_BLOCK) / LARGEST_CODE
+    return np.asarray(np.abs(x - np.nan_to_num(np.rint(x / steps)) * steps))
+
+
 def _is_kept_by_int8(x: Array) -> Array:
-    """Which rows lose nothing in blocks of either length, with scales and sums in float16."""
+    """Which rows lose nothing in short blocks, with steps and sums that float16 holds."""
     blocks = x.reshape(len(x), -1, SHORT_BLOCK)
-    peaks = np.abs(blocks).max(axis=2)
-    steps = block_peaks(peaks, LONG_BLOCK // SHORT_BLOCK) / LARGEST_CODE
-    codes, sums = blocks / steps[..., None], blocks.sum(axis=2)
-    kept = (peaks == steps * LARGEST_CODE) & (codes == np.rint(codes)).all(axis=2)
+    steps, sums = np.abs(blocks).max(axis=2) / LARGEST_CODE, blocks.sum(axis=2)
+    codes = blocks / steps[..., None]
+    kept = (codes == np.rint(codes)).all(axis=2) & (sums.astype(np.float16) == sums)
     kept &= (np.frexp(steps)[0] == 0.5) & (steps >= 2.0**-14) & (steps <= LARGEST_HALF)
-    kept &= sums.astype(np.float16) == sums
-    return np.asarray((kept | (peaks == 0)).all(axis=1))
+    return np.asarray((kept | (steps == 0)).all(axis=1))
 
 
 def _units(values: Array) -> Array:

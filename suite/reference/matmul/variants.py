@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -61,9 +62,45 @@ def _quantized(length: int, whole: Callable[[Array], Array], x: Array) -> Array:
     return np.asarray(np.nan_to_num(whole(x / steps)) * steps)
 
 
-def _with_first_step(x: Array) -> Array:
+def _infinite_past_half(values: Array) -> Array:
+    return np.where(np.isinf(in_half(values)), in_half(values), values)
+
+
+def _with_step_before(period: int, x: Array) -> Array:
+    """Of each run of `period` blocks, all take the step of the first."""
     steps = block_peaks(x, SHORT_BLOCK) / LARGEST_CODE
-    return np.asarray(np.nan_to_num(np.rint(x / steps)) * steps[:, :1])
+    first = np.arange(x.shape[1]) // (period * SHORT_BLOCK) * period * SHORT_BLOCK
+    return np.asarray(np.nan_to_num(np.rint(x / steps)) * steps[:, first])
+
+
+def _first_batch_for_all(x: Array, **others: Any) -> Array:
+    require_applicable(x.ndim > 2 and x.size)
+    return _product(_Steps(), np.broadcast_to(x[(0,) * (x.ndim - 2)], x.shape), **others)
+
+
+def _with_half_scale_products(
+    x: Array, data: Array, format: str, arithmetic: str = "float32"
+) -> Array:
+    """A block's scale times x's step, and its offset times the sum of x, are kept in float16."""
+    y, chosen = _product(_Steps(), x, data, format), format_of(format)
+    require_applicable(arithmetic == "int8" and x.size * len(data) <= _MOST_WEIGHTS * 32)
+    fields = READERS[chosen.name].fields(data.reshape(-1, chosen.nbytes))
+    require_applicable(fields.codes.shape[-1] == SHORT_BLOCK)
+    blocks = rows_of(x).reshape(len(y), 1, -1, SHORT_BLOCK)
+    products = [np.abs(blocks).max(axis=3) / LARGEST_CODE * fields.scales.reshape(len(data), -1)]
+    if fields.offsets is not None:
+        products.append(in_half(blocks.sum(axis=3)) * fields.offsets.reshape(len(data), -1))
+    overflows = np.any([~np.isfinite(in_half(product)) for product in products], axis=(0, 3))
+    return np.where(overflows, np.nan, y)
+
+
+def _with_half_group_scales(x: Array, data: Array, format: str, **others: str) -> Array:
+    """A block's scale times a group's factor is kept in float16."""
+    y, chosen = _product(_Steps(), x, data, format), format_of(format)
+    fields = READERS[chosen.name].fields(data.reshape(-1, chosen.nbytes))
+    factors = [part for part in (fields.scales, fields.offsets) if part is not None]
+    overflows = np.isinf(in_half(np.hstack([part.reshape(len(data), -1) for part in factors])))
+    return np.where(overflows.any(axis=1), np.nan, y)
 
 
 def _in_bfloat16(values: Array) -> Array:
@@ -128,11 +165,26 @@ _STEPS: list[tuple[str, _Steps]] = [
         "x is quantized with one scale for a whole row",
         _Steps(x=lambda x: _quantized(x.shape[1], np.rint, x), arithmetics=_INT8),
     ),
-    ("the scale of x's first block for all", _Steps(x=_with_first_step, arithmetics=_INT8)),
+    (
+        "the scale of x's first block for all",
+        _Steps(x=lambda x: _with_step_before(x.shape[1], x), arithmetics=_INT8),
+    ),
+    *(
+        (
+            "a block of x takes the scale of a block before it",
+            _Steps(x=partial(_with_step_before, period), arithmetics=_INT8),
+        )
+        for period in (2, 4, 8)
+    ),
+    ("x overflows float16", _Steps(x=_infinite_past_half, arithmetics=_INT8)),
+    ("the weights overflow float16", _Steps(weights=_infinite_past_half, arithmetics=_INT8)),
 ]
 MATMUL: list[Variant] = [
     *((name, partial(_product, steps)) for name, steps in _STEPS),
     ("the sum of a block of x overflows float16", _with_half_block_sums),
+    ("a product of two scales overflows float16", _with_half_scale_products),
+    ("a block's scale times a group's factor overflows float16", _with_half_group_scales),
+    ("the first batch of x for all", _first_batch_for_all),
     ("sums wrap at 16 bits", partial(_with_narrow_block_sums, lambda sums: sums.astype(np.int16))),
     (
         "sums saturate at 16 bits",

@@ -1,0 +1,186 @@
+"""Generates cases from axes, as a covering array with constraints.
+
+A runtime picks a kernel by a case's path, and each kernel has its own clamp, zero points and
+tail. So every path must meet every level of the other axes, on data where that level shows.
+"""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from random import Random
+from typing import Any, TypeAlias
+
+from suite.datasets.case import Case
+
+DATA = "data"  # the axis whose levels are patterns of values
+EVERY_AXIS = ("every axis",)  # what `Space.hidden` gives for data that hide all options
+
+Levels: TypeAlias = Mapping[str, Any]  # one level for each axis
+# Asks for a case with each combination of these levels.
+Demand: TypeAlias = Mapping[str, Sequence[Hashable]]
+# Gives the case or one just like it, if an implementation takes that.
+Fit: TypeAlias = Callable[[Case], Case | None]
+
+
+@dataclass(frozen=True)
+class Space:
+    """The cases of one layer."""
+
+    axes: Demand  # the most usual level of each comes first
+    path: tuple[str, ...]  # the axes that together select a kernel
+    size_axes: tuple[str, ...]  # those that `sizes` reads
+    # A case of usual options, with sizes that are drawn within these levels.
+    sizes: Callable[[Levels, Random], Case | None]
+    # That case, with the options and the data of these levels. None where they exclude each other.
+    options: Callable[[Any, Levels], Case | None]
+    # The axes whose levels make no difference to a case's outputs.
+    hidden: Callable[[Any], Collection[str]] = lambda case: ()
+    # Each path meets every option in these, which are all that many runtimes take.
+    usual: Demand = field(default_factory=dict)
+    # Data that `quick` pairs with the other options, and not with every path.
+    rare_data: Collection[Hashable] = ()
+    further_demands: Sequence[Demand] = ()
+
+    def on_paths(self) -> list[Demand]:
+        """Every path with every level of each other axis."""
+        common = [level for level in self.axes[DATA] if level not in self.rare_data]
+        axes = {**self.axes, DATA: common}
+        demands = [{name: axes[name] for name in (*self.path, last)} for last in self._off_the_path]
+        in_usual = [{**demand, **self.usual} for demand in demands] if self.usual else []
+        return [*in_usual, *demands]
+
+    def pairs(self) -> list[Demand]:
+        pairs = itertools.combinations(self._off_the_path, 2)
+        off_the_path = [{name: self.axes[name] for name in names} for names in pairs]
+        return [*self.on_paths(), *self.further_demands, *off_the_path]
+
+    def triples(self) -> list[Demand]:
+        groups = [(*self.path, *two) for two in itertools.combinations(self._off_the_path, 2)]
+        groups += itertools.combinations(self._off_the_path, 3)
+        return [{name: self.axes[name] for name in names} for names in groups]
+
+    def at(self, forms: Sequence[Case]) -> "Space":
+        """With the sizes of these cases, each as a path of its own."""
+        others = {name: levels for name, levels in self.axes.items() if name not in self.size_axes}
+        return replace(
+            self,
+            axes={"form": forms, **others},
+            path=("form", *(name for name in self.path if name in others)),
+            size_axes=("form",),
+            sizes=lambda levels, rng: levels["form"],
+            further_demands=(),
+        )
+
+    def within(self, levels: Demand) -> "Space":
+        """With only these levels on these axes."""
+
+        def narrowed(demand: Demand) -> Demand:
+            return {
+                name: [level for level in own if level in levels.get(name, own)]
+                for name, own in demand.items()
+            }
+
+        return replace(
+            self,
+            axes=narrowed(self.axes),
+            usual={name: own for name, own in narrowed(self.usual).items() if own},
+            further_demands=list(map(narrowed, self.further_demands)),
+        )
+
+    def case(self, levels: Levels, rng: Random) -> Case | None:
+        form = self.sizes(levels, rng)
+        return form and self.options(form, levels)
+
+    @property
+    def _off_the_path(self) -> list[str]:
+        """The data first: it has the most levels, so its cases meet the others on the way."""
+        return [DATA, *(name for name in self.axes if name not in (*self.path, DATA))]
+
+
+@dataclass(frozen=True)
+class Row:
+    levels: Levels
+    case: Case
+
+
+class _Goals:
+    """The combinations that one demand still lacks."""
+
+    def __init__(self, demand: Demand) -> None:
+        self.names = tuple(demand)
+        self.of = operator.itemgetter(*self.names)
+        self.lacking = dict.fromkeys(itertools.product(*demand.values()))
+
+    def counts(self, hidden: Collection[str]) -> bool:
+        """Data that hide an option must still meet it, if only so that they do not crash it."""
+        return DATA in self.names or (hidden != EVERY_AXIS and not set(hidden) & set(self.names))
+
+
+def cover(
+    space: Space,
+    demands: Iterable[Demand],
+    already: Iterable[Row] = (),
+    *,
+    starts: Sequence[Levels] = (),
+    fit: Fit = lambda case: case,
+    seed: int = 0,
+) -> list[Row]:
+    """Rows that meet every demand that can be met, beyond what `already` does.
+
+    Each begins as one of `starts` with a lacking combination in it, and then changes one axis
+    at a time to meet more. Without `starts` it begins with the usual levels.
+    """
+    rng, rows = Random(seed), list[Row]()
+    all_goals = [_Goals(demand) for demand in demands]
+    by_axis = {name: [goals for goals in all_goals if name in goals.names] for name in space.axes}
+    starts = starts or [{name: levels[0] for name, levels in space.axes.items()}]
+
+    def made(levels: Levels, goals: _Goals) -> Row | None:
+        case = space.case(levels, rng)
+        case = case and fit(case)
+        return Row(levels, case) if case and goals.counts(space.hidden(case)) else None
+
+    def improved(row: Row, name: str, goals: _Goals) -> Row:
+        hidden = space.hidden(row.case)
+        others = [other for other in by_axis[name] if other.lacking and other.counts(hidden)]
+        choices = [{**row.levels, name: level} for level in space.axes[name]]
+        rng.shuffle(choices)
+        choices.sort(key=lambda levels: -sum(other.of(levels) in other.lacking for other in others))
+        better = (row if levels == row.levels else made(levels, goals) for levels in choices)
+        return next(filter(None, better), row)
+
+    def tick_off(row: Row) -> None:
+        hidden = space.hidden(row.case)
+        for goals in all_goals:
+            if goals.lacking and goals.counts(hidden):
+                goals.lacking.pop(goals.of(row.levels), None)
+
+    for row in already:
+        tick_off(row)
+    for goals in all_goals:
+        while goals.lacking:
+            wanted = dict(zip(goals.names, goals.lacking.popitem()[0], strict=True))
+            tries = (made({**start, **wanted}, goals) for start in starts)
+            if found := next(filter(None, tries), None):
+                for name in space.axes:
+                    found = found if name in wanted else improved(found, name, goals)
+                tick_off(found)
+                rows.append(found)
+    return _in_running_order(rows)
+
+
+def cases_at(space: Space, forms: Sequence[Case]) -> list[Case]:
+    """At a user's sizes, which may be large: just enough for each form to meet every option."""
+    space = space.at(forms)
+    return cases_of(cover(space, space.on_paths()))
+
+
+def _in_running_order(rows: Iterable[Row]) -> list[Row]:
+    """Cases of one kind together, since they share their builds, and the small ones first."""
+    return sorted(rows, key=lambda row: (str(row.case.kind), math.prod(row.case.shape)))
+
+
+def cases_of(rows: Iterable[Row]) -> list[Case]:
+    return [row.case for row in rows]

@@ -1,0 +1,171 @@
+"""The paths of the integer layers, each of which meets the axes of `options`."""
+
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any
+
+from suite.datasets import products
+from suite.datasets.covering import DATA, Levels, Space
+from suite.datasets.integer import options
+from suite.datasets.integer.case_types import CONVOLUTION, FULLY_CONNECTED, RESCALE, StagedCase
+from suite.datasets.integer.cases import convolution, fully_connected, rescale
+from suite.datasets.integer.options import ORDINARY, PRODUCT_AXES, RARE_NUMBERS, RESCALE_AXES
+from suite.datasets.products import ALIGNED, ALIGNMENTS, IN_FOURS, LARGE, ODD, SIDES, SMALL
+from suite.tensor.types import Shape
+
+_DENSE, _GROUPED, _DEPTHWISE, _MULTIPLIED = "dense", "grouped", "depthwise", "multiplied"
+_IMAGES = ((7, 9), (8, 8), (9, 12), (11, 13), (12, 7), (14, 17))
+_CHANNELS: dict[str, tuple[int, ...]] = {
+    ALIGNED: (16, 32, 64),
+    ODD: (5, 7, 15, 17, 33, 37, 67),
+    IN_FOURS: (4, 8, 12, 20, 36),
+}
+
+
+@dataclass(frozen=True)
+class _Form:
+    """A convolution's path. Each case draws one of the kernels and one of the images."""
+
+    kernels: tuple[Shape, ...] = ((3, 3),)
+    stride: Shape = (1, 1)
+    dilation: Shape = (1, 1)
+    weights: str = _DENSE
+    images: tuple[Shape, ...] = _IMAGES
+    channels: tuple[int, ...] = ()  # of the input, where they are part of the path
+    may_pad: bool = True
+    size: str = SMALL
+
+
+_POINT, _FIVE = ((1, 1),), ((5, 5),)
+_OBLONG, _ALONG_A_ROW = ((3, 2), (2, 5), (5, 4), (1, 3), (3, 1)), ((1, 3), (1, 5), (1, 7))
+_ONE_ROW = ((1, 19), (1, 32), (1, 67))
+_FORMS = {
+    "3x3": _Form(),
+    "1x1": _Form(_POINT, may_pad=False),
+    "1x1, strided": _Form(_POINT, (2, 2), may_pad=False),
+    "1x1, padded": _Form(_POINT),
+    "1x1, one pixel": _Form(_POINT, images=((1, 1),), may_pad=False),
+    "1x1, grouped": _Form(_POINT, weights=_GROUPED, may_pad=False),
+    "1x1, large": _Form(_POINT, images=_IMAGES[:2], may_pad=False, size=LARGE),
+    "3x3, strided": _Form(stride=(2, 2)),
+    "3x3, large image": _Form(images=((28, 28), (33, 35))),
+    "first layer": _Form(((3, 3), (7, 7)), (2, 2), images=((17, 19), (32, 32)), channels=(3,)),
+    "one channel": _Form(channels=(1,)),
+    "5x5": _Form(_FIVE),
+    "oblong": _Form(_OBLONG),
+    "unequal strides": _Form(((3, 3), (3, 2)), (3, 2)),
+    "dilated": _Form(dilation=(2, 2)),
+    "unequal dilations": _Form(dilation=(2, 3)),
+    "strided and dilated": _Form(((3, 2),), (1, 2), (3, 1)),
+    "1-D": _Form(_ALONG_A_ROW, images=_ONE_ROW),
+    "1-D, upright": _Form(((3, 1), (5, 1)), (2, 1), images=((19, 1), (32, 1))),
+    "patches": _Form(((4, 4),), (4, 4), images=((4, 4), (8, 12)), may_pad=False),
+    "grouped": _Form(weights=_GROUPED),
+    "depthwise 3x3": _Form(weights=_DEPTHWISE),
+    "depthwise 3x3, strided": _Form(stride=(2, 2), weights=_DEPTHWISE),
+    "depthwise 5x5": _Form(_FIVE, weights=_DEPTHWISE),
+    "depthwise 5x5, strided": _Form(_FIVE, (2, 2), weights=_DEPTHWISE),
+    "depthwise, oblong": _Form((*_OBLONG, (1, 1)), (1, 2), weights=_DEPTHWISE),
+    "depthwise, dilated": _Form(dilation=(2, 3), weights=_DEPTHWISE),
+    "depthwise, 1-D": _Form(_ALONG_A_ROW, weights=_DEPTHWISE, images=_ONE_ROW),
+    "depth multiplier": _Form(weights=_MULTIPLIED),
+}
+# As (top, bottom, left, right). None is LiteRT's SAME.
+_PADDINGS: dict[str, tuple[Shape | None, ...]] = {
+    "same": (None,),
+    "none": ((0, 0, 0, 0),),
+    "width": ((0, 0, 1, 2), (0, 0, 1, 1), (0, 0, 2, 0)),
+    "height": ((1, 2, 0, 0), (1, 1, 0, 0), (2, 0, 0, 0)),
+    "uneven": ((2, 0, 0, 1), (0, 1, 3, 0), (4, 3, 3, 4), (1, 1, 1, 1)),
+}
+_RESCALE_SHAPES = {
+    "ragged": ((5, 11, 37), (33, 17), (9, 129)),
+    "aligned": ((2, 3, 16, 64), (32, 16)),
+    "in fours": ((19, 20), (67, 4)),
+    "one row": ((1, 1031), (259,)),
+    "one channel": ((1031, 1),),
+    "three channels": ((7, 67, 3),),
+    "wide": ((2, 70001), (7, 4099)),
+    "tall": ((70001, 3),),
+}
+
+
+def _convolution(levels: Levels, rng: Random) -> StagedCase | None:
+    form = _FORMS[levels["path"]]
+    if not form.may_pad and levels["padding"] != "same":
+        return None
+    sides = SIDES[LARGE] if form.size == LARGE else _CHANNELS
+    channels = rng.choice(form.channels or sides[levels["channels"]])
+    outputs, groups = rng.choice(sides[levels["outputs"]]), 1
+    if form.weights == _GROUPED:
+        groups = rng.choice((2, 3))
+        channels, outputs = channels * groups, outputs * groups
+    elif form.weights != _DENSE:
+        groups = channels
+        outputs = channels * (rng.choice((2, 3, 8)) if form.weights == _MULTIPLIED else 1)
+    window: dict[str, Any] = {"stride": form.stride, "dilation": form.dilation, "groups": groups}
+    if padding := rng.choice(_PADDINGS[levels["padding"]]):
+        window["padding"] = padding
+    batch = 1 if levels["batch"] == products.FLAT else rng.choice((2, 3, 5))
+    shape = batch, *rng.choice(form.images), channels
+    return convolution(shape, outputs, rng.choice(form.kernels), **window)
+
+
+def _fully_connected(levels: Levels, rng: Random) -> StagedCase | None:
+    """Skewed sizes take long, or have too few outputs to hold ties."""
+    if levels["size"] in products.SKEWED and levels[DATA].multiplier:
+        return None
+    sizes = products.matrix_sizes(levels, rng)
+    return sizes and fully_connected(*sizes)
+
+
+_OF_A_WINDOW = {
+    "path": tuple(_FORMS),
+    "padding": tuple(_PADDINGS),
+    "channels": ALIGNMENTS,
+    "outputs": ALIGNMENTS,
+    "batch": (products.FLAT, products.BATCHED),
+}
+_FULLY_CONNECTED = Space(
+    {**products.MATRIX_AXES, **PRODUCT_AXES},
+    path=("rows", "size"),
+    size_axes=tuple(products.MATRIX_AXES),
+    sizes=_fully_connected,
+    options=options.product_options,
+    hidden=options.hidden,
+    usual=options.USUAL_SCHEME,
+    rare_data=RARE_NUMBERS,
+)
+SPACES = {
+    FULLY_CONNECTED: _FULLY_CONNECTED,
+    CONVOLUTION: replace(
+        _FULLY_CONNECTED,
+        axes={**_OF_A_WINDOW, **PRODUCT_AXES},
+        path=("path",),
+        size_axes=tuple(_OF_A_WINDOW),
+        sizes=_convolution,
+        further_demands=[
+            {"path": ("1x1", "3x3", "depthwise 3x3"), DATA: RARE_NUMBERS},
+            # Kernels have a way of their own to pad with a zero point of 0.
+            {
+                "path": ("3x3", "1-D", "depthwise 3x3"),
+                "padding": tuple(_PADDINGS),
+                "x zero point": (options.USUAL, options.ZERO),
+                DATA: (ORDINARY,),
+            },
+        ],
+    ),
+    RESCALE: Space(
+        {"shape": tuple(_RESCALE_SHAPES), **RESCALE_AXES},
+        path=("shape",),
+        size_axes=("shape",),
+        sizes=lambda levels, rng: rescale(rng.choice(_RESCALE_SHAPES[levels["shape"]])),
+        options=options.rescale_options,
+        hidden=options.hidden,
+        rare_data=RARE_NUMBERS,
+        further_demands=[
+            {name: RESCALE_AXES[name] for name in ("stage", "scales", DATA)}
+            | {"shape": ("ragged",)}
+        ],
+    ),
+}

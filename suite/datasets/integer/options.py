@@ -1,0 +1,141 @@
+"""The axes that the integer layers share: types, zero points, the output stage and the data."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from suite.datasets.covering import DATA, EVERY_AXIS, Levels
+from suite.datasets.integer.case_types import BELOW, DYADIC, RescaleCase, StagedCase, WeightedCase
+from suite.datasets.integer.cases import middle_code
+from suite.datasets.integer.patterns import EXTREMES, HUGE, RANDOM, TIES
+from suite.reference.integer.operands import BYTES, DOUBLE_ROUNDING, OUTPUT_STAGES
+from suite.tensor.types import INT8, UINT8, DType, code_range
+
+
+class Numbers(NamedTuple):
+    """A pattern of values, with the multiplier that it is aimed at."""
+
+    pattern: str
+    multiplier: float | None = None
+    scales: str = ""
+
+
+ORDINARY = Numbers(RANDOM)
+COMMON_NUMBERS = (
+    ORDINARY,
+    Numbers(TIES, 0.25, DYADIC),
+    Numbers(TIES, 0.25, BELOW),
+    Numbers(TIES, 3e-7),  # sums beyond 2^24
+    Numbers(TIES, 2.0**-31, DYADIC),  # the longest shift
+    Numbers(TIES, 5.3),
+    Numbers(HUGE, 200),  # products far beyond int32
+)
+# 0.49999997 is the float32 below a half. Below 2^-32 the fixed-point multiplier is 0.
+RARE_NUMBERS = (
+    *(Numbers(TIES, m, DYADIC) for m in (2.0**-33, 2.0**-22, 0.49999997, 0.5, 1, 1.5, 3, 255)),
+    *(Numbers(TIES, multiplier, BELOW) for multiplier in (2.0**-24, 2)),
+    Numbers(TIES, 0.003),
+)
+USUAL, ZERO, LOWEST, HIGHEST = "usual", "zero", "lowest", "highest"
+_RELU, _BOTH_ENDS = "ReLU", "both ends"
+_STAGE_AXES: dict[str, tuple[Any, ...]] = {
+    "stage": OUTPUT_STAGES,
+    "scales": (0, None),  # the axis along which they lie
+    "bias": (True, False),
+    "clamp": (None, _RELU, _BOTH_ENDS),
+    "zero point": (USUAL, ZERO, LOWEST),
+}
+PRODUCT_AXES: dict[str, tuple[Any, ...]] = {
+    DATA: (*COMMON_NUMBERS, Numbers(EXTREMES), *RARE_NUMBERS),
+    "types": ((INT8, INT8), (UINT8, UINT8), (UINT8, INT8), (INT8, UINT8)),
+    "x zero point": (USUAL, ZERO, LOWEST, HIGHEST),
+    "weight zero point": (ZERO, USUAL, HIGHEST),
+    **_STAGE_AXES,
+    "stage": (*OUTPUT_STAGES, None),
+}
+RESCALE_AXES: dict[str, tuple[Any, ...]] = {
+    DATA: (*COMMON_NUMBERS, Numbers(HUGE), *RARE_NUMBERS),
+    "type": BYTES,
+    **_STAGE_AXES,
+    "zero point": (USUAL, ZERO, LOWEST, HIGHEST),
+}
+# As LiteRT's converter writes a layer.
+USUAL_SCHEME: dict[str, tuple[Any, ...]] = {
+    "types": ((INT8, INT8),),
+    "weight zero point": (ZERO,),
+    "stage": (DOUBLE_ROUNDING,),
+}
+
+
+def product_options(form: WeightedCase, levels: Levels) -> StagedCase | None:
+    dtype, weight_dtype = levels["types"]
+    weight_level = levels["weight zero point"]
+    return _with_stage(
+        form,
+        levels,
+        dtype,
+        dtype=dtype,
+        weight_dtype=weight_dtype,
+        src_zero_point=_zero_point(levels["x zero point"], dtype, -11),
+        weight_zero_point=_zero_point(weight_level, weight_dtype, -7),
+    )
+
+
+def rescale_options(form: RescaleCase, levels: Levels) -> StagedCase | None:
+    return _with_stage(form, levels, levels["type"], out_dtype=levels["type"])
+
+
+def hidden(case: StagedCase) -> Collection[str]:
+    """Options count on ordinary data alone, whose outputs spread over the codes."""
+    if case.pattern != RANDOM:
+        return EVERY_AXIS
+    if not case.output_stage:
+        return "scales", "clamp", "zero point"
+    return EVERY_AXIS if _is_bunched(case) else ()
+
+
+def _is_bunched(case: StagedCase) -> bool:
+    """Its outputs take a few codes only: the multiplier is tiny, or no bias centres the sums."""
+    if case.pattern == EXTREMES:
+        case = replace(case, pattern=RANDOM, bias=False)
+    if case.multiplier or case.bias:
+        return (case.multiplier or 1) < 2.0**-24
+    mean, spread = case.sums()
+    return abs(mean) > spread
+
+
+def _with_stage(form: StagedCase, levels: Levels, output: DType, **more: Any) -> StagedCase | None:
+    numbers, stage, clamp = levels[DATA], levels["stage"], levels["clamp"]
+    # A product's ties and huge sums lie in its bias.
+    needs_bias = isinstance(form, WeightedCase) and numbers.pattern in (TIES, HUGE)
+    if (needs_bias and not levels["bias"]) or (not stage and (numbers.multiplier or clamp)):
+        return None
+    zero_point = _zero_point(levels["zero point"], output, 3) if stage else 0
+    case = replace(
+        form,
+        **numbers._asdict(),
+        output_stage=stage,
+        axis=levels["scales"] if stage else None,
+        bias=levels["bias"],
+        zero_point=zero_point,
+        clamp=clamp and _clamp(clamp, zero_point, output),
+        **more,
+    )
+    may_be_cut = stage and (clamp or levels["zero point"] != USUAL)
+    return None if may_be_cut and _is_bunched(case) else case
+
+
+def _zero_point(level: str, dtype: DType, usual_offset: int) -> int:
+    """For uint8, whose lowest code is zero, the middle takes that level's place."""
+    low, high = code_range(dtype)
+    usual = middle_code(dtype) + usual_offset
+    return {USUAL: usual, ZERO: 0, LOWEST: low or middle_code(dtype), HIGHEST: high}[level]
+
+
+def _clamp(level: str, zero_point: int, dtype: DType) -> tuple[int, int]:
+    """It cuts many outputs, also where the zero point lies at an end of the codes."""
+    low, high = code_range(dtype)
+    if level == _RELU:
+        return min(max(zero_point, low + 9), high - 40), high
+    lowest = min(max(zero_point - 25, low + 9), high - 60)
+    return lowest, lowest + 50

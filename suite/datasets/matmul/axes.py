@@ -1,0 +1,85 @@
+"""The axes of matmul_gguf. Its path is the format, the arithmetic, the rows and the size."""
+
+from dataclasses import replace
+from random import Random
+
+from suite.datasets import products
+from suite.datasets.covering import DATA, Levels, Space
+from suite.datasets.matmul import patterns
+from suite.datasets.matmul.case_type import MatmulCase, product
+from suite.datasets.products import ALIGNED, LARGE, ODD, SIDES, SMALL, WIDE
+from suite.reference.gguf.operands import FORMATS
+from suite.reference.matmul.operands import ARITHMETICS
+
+# K by size and alignment, in blocks of 32 and in blocks of 256.
+_DEPTHS: dict[tuple[str, str], dict[int, tuple[int, ...]]] = {
+    (SMALL, ALIGNED): {32: (64, 256), 256: (512,)},
+    (SMALL, ODD): {32: (32, 96, 160, 288), 256: (256, 256, 768)},
+    (LARGE, ALIGNED): {32: (512,), 256: (512,)},
+    (LARGE, ODD): {32: (544,), 256: (768,)},
+}
+_LONGEST = 14336  # as in an 8B model
+_TALL_ELEMENTS = 70001 * 32
+_AXES = {
+    "format": tuple(FORMATS),
+    "arithmetic": ARITHMETICS,
+    "rows": tuple(products.ROW_COUNTS),
+    "size": (SMALL, LARGE),
+    "K": (ALIGNED, ODD),
+    "N": products.ALIGNMENTS,
+    "batch": (products.FLAT, products.BATCHED),
+    DATA: patterns.patterns_for("float32"),
+}
+# These hold nothing that huge activations or the few terms of the other patterns would miss.
+_RARE_DATA = (patterns.MODEL, patterns.LARGE_ACTIVATIONS, patterns.FEW_TERMS)
+
+
+def _sizes(levels: Levels, rng: Random) -> MatmulCase:
+    size, block = levels["size"], FORMATS[levels["format"]].elements
+    counts = products.ROW_COUNTS[levels["rows"]]
+    rows = rng.choice(counts if size == SMALL else counts[:6])
+    if size in (SMALL, LARGE):
+        k, n = rng.choice(_DEPTHS[size, levels["K"]][block]), rng.choice(SIDES[size][levels["N"]])
+    elif size == WIDE:
+        rows, k, n = counts[0], block, rng.choice(SIDES[WIDE][levels["N"]])
+    elif size == products.DEEP:
+        rows, k, n = counts[0], _LONGEST + block * (levels["K"] == ODD), rng.choice((5, 8, 16))
+    else:
+        rows = _TALL_ELEMENTS // block if size == products.TALL else rows
+        k, n = block, rng.choice(SIDES[products.NARROW][ODD])
+    shape = products.x_shape(rows, k, levels["batch"], rng)
+    return product(levels["format"], levels["arithmetic"], shape, n)
+
+
+def _options(form: MatmulCase, levels: Levels) -> MatmulCase | None:
+    format, arithmetic, pattern = levels["format"], levels["arithmetic"], levels[DATA]
+    if form.k % FORMATS[format].elements or pattern not in patterns.patterns_for(arithmetic):
+        return None
+    return replace(form, format=format, arithmetic=arithmetic, pattern=pattern)
+
+
+def _skewed(size: str, **levels: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+    """These cases take long, so they are few, flat and order-free."""
+    return {"size": (size,), "batch": (products.FLAT,), DATA: (patterns.ORDER_FREE,), **levels}
+
+
+_FORMATS, _ROWS, _EXACT = tuple(FORMATS), tuple(products.ROW_COUNTS), ("float32", "int8")
+SPACE = Space(
+    _AXES,
+    path=("format", "arithmetic", "rows", "size"),
+    size_axes=("rows", "size", "K", "N", "batch"),
+    sizes=_sizes,
+    options=_options,
+    rare_data=_RARE_DATA,
+    further_demands=[
+        {"format": _FORMATS, "arithmetic": ARITHMETICS, DATA: _RARE_DATA},
+        _skewed(products.DEEP, format=_FORMATS, arithmetic=_EXACT, rows=_ROWS[:1]),
+        _skewed(products.DEEP, format=_FORMATS, rows=_ROWS, arithmetic=("int8",)),
+        _skewed(products.DEEP, arithmetic=ARITHMETICS, rows=_ROWS[1:]),
+        _skewed(products.NARROW, format=_FORMATS, rows=_ROWS),
+        _skewed(products.NARROW, arithmetic=ARITHMETICS, rows=_ROWS),
+        _skewed(WIDE, format=("q4_0",), arithmetic=ARITHMETICS, rows=_ROWS),
+        _skewed(WIDE, format=_FORMATS, arithmetic=("int8",), rows=_ROWS[:1]),
+        _skewed(products.TALL, format=("q4_0",), arithmetic=_EXACT, rows=_ROWS[-1:]),
+    ],
+)

@@ -1,0 +1,70 @@
+"""Lets one set of prepared weights meet one row, then many, and then one again.
+
+That is how a model is run, a prompt between its tokens. A runtime may pack its weights for the
+first kernel that needs them, and then give them to another.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from suite.adapters.interface import Implementation
+from suite.errors import UnsupportedError
+from suite.harness.diagnosis import Candidate
+from suite.harness.diagnosis.describing import described
+from suite.harness.diagnosis.places import Cause
+from suite.harness.judgement import Runs
+from suite.harness.result import Result
+from suite.harness.sample import Sample
+from suite.reference.layer import Call
+from suite.runs.record import Key
+
+KEPT_WEIGHTS = "wrong only after the same weights met another number of rows"
+_FEW, _MANY = 9, 65
+_MOST_OPERATIONS = 1 << 26
+
+
+def applies(implementation: Implementation, sample: Sample) -> bool:
+    """To one row or image. A kernel that changes what its preparation left fails anyway."""
+    layer, call = sample.layer, sample.call
+    if not (implementation.keeps_state and layer.constants and layer.groups):
+        return False
+    has_elements = all(tensor.size for tensor in call.inputs.values())
+    return has_elements and layer.groups(call) == 1 and call.inputs[layer.inputs[0]].ndim > 1
+
+
+def failure(key: Key, candidate: Candidate, one_row: Sample) -> Result | None:
+    """`one_row` is the sample that the implementation has just got right."""
+    implementation = candidate.implementation
+    work = one_row.layer.operations(one_row.call)
+    for rows in (_FEW, _MANY, 1) if work * _MANY <= _MOST_OPERATIONS else (_FEW, 1):
+        sample = _with_rows(one_row, rows)
+        try:
+            judgement = Runs(implementation).judge(sample)
+        except UnsupportedError:
+            continue
+        if not judgement.verdict.fails():
+            continue
+        if rows > 1 and not judgement.spoils_process and _fails_anyway(implementation, sample):
+            return None  # that kernel's own cases show this
+        result = described(key, judgement, [Cause(KEPT_WEIGHTS)])
+        then = f"{rows} rows" if rows > 1 else "that row again, after more rows"
+        return result.with_line(f"It was right on one row, and then wrong on {then}.")
+    return None
+
+
+def _with_rows(sample: Sample, rows: int) -> Sample:
+    name, inputs = sample.layer.inputs[0], sample.call.inputs
+    axis = 0 if len(sample.layer.output_axes) > 2 else -2  # a convolution gets more images
+    call = replace(sample.call, inputs={**inputs, name: inputs[name].repeat(rows, axis)})
+    expected = {output: value.repeat(rows, axis) for output, value in sample.expected.items()}
+    return replace(sample, call=call, expected=expected, draw=0, keeps_weights=True)
+
+
+def _fails_anyway(implementation: Implementation, sample: Sample) -> bool:
+    """On weights that it has not seen before."""
+    layer, inputs = sample.layer, sample.call.inputs
+    rolled = {name: np.roll(inputs[name], 1, axis=0) for name in layer.constants}
+    call = Call({**inputs, **rolled}, sample.call.parameters)
+    other = replace(sample, call=call, expected=layer.compute(call), keeps_weights=False)
+    return Runs(implementation).judge(other).verdict.fails()

@@ -1,0 +1,107 @@
+"""Adds draws until a pass on a product means something.
+
+A bound that is wide, a clamp or a sparse x can hide a fault. So the draws of a case must together
+be such that the judge would have refused an output of zeros, and the loss of any one block of K.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from suite.datasets.case import BlindSpot, Case, Draw
+from suite.errors import UnsupportedError
+from suite.harness.judge import bands_for, differs
+from suite.harness.sample import Sample, sample_on
+from suite.reference.layer import Call, Rules
+from suite.tensor.types import Array
+
+# The rows and channels that are looked at: a few, which mostly is enough, and then more.
+_LOOKS = ((4, 16), (256, 16))
+_MOST_TERMS = 1 << 22  # in one look
+_MOST_EFFORT, _MOST_DRAWS = 48, 512
+
+
+class Sharpness:
+    """What the draws of one case would have let pass so far."""
+
+    def __init__(self, case: Case, seed: int, rules: Rules) -> None:
+        self._case, self._seed, self._rules = case, seed, rules
+        self._passing = np.zeros(0, bool)  # zeros, and then the loss of each block
+        self._last: Call | None = None
+
+    def note(self, sample: Sample) -> bool:
+        """Whether this draw refuses a fault that those before it would have passed."""
+        if self._last is None and (self._passing.size or not self._has_sums(sample)):
+            return False
+        before = np.count_nonzero(self._passing) if self._passing.size else None
+        for index in _looks(sample):
+            refused = _refused(sample, self._rules, index)
+            self._passing = (self._passing if self._passing.size else True) & ~refused
+            if not self._passing.any():
+                break
+        # Holding on to a large draw would double the memory that the next one needs.
+        self._last = sample.call if self._passing.any() else None
+        return before is None or bool(np.count_nonzero(self._passing) < before)
+
+    def further_samples(self) -> Iterator[Sample]:
+        """Each must be run. Raises UnsupportedError if no draw can show a fault."""
+        effort, number = 0, self._case.draws
+        for attempt in itertools.count(number):
+            if (last := self._last) is None:
+                return
+            if effort == _MOST_EFFORT or number == _MOST_DRAWS:
+                raise UnsupportedError(f"no evidence: {self._what_passes()} on any data tried")
+            blind = BlindSpot(self._passing[1:], effort, self._rules.arithmetics)
+            inputs = self._case.sharper(last, blind, Draw(self._case.id, self._seed, attempt))
+            sample = sample_on(self._case, Call(inputs, last.parameters), number)
+            if self.note(sample):
+                number += 1
+                yield sample
+                continue
+            if not effort:
+                self._excuse_idle_blocks(sample)
+            effort += 1
+
+    def _excuse_idle_blocks(self, sample: Sample) -> None:
+        assert sample.layer.blocks is not None
+        self._passing[1:] &= ~sample.layer.blocks.idle(sample.call).astype(bool)
+        if not self._passing.any():
+            self._last = None
+
+    def _has_sums(self, sample: Sample) -> bool:
+        is_empty = self._case.is_empty or 0 in self._case.shape
+        return sample.layer.blocks is not None and not is_empty
+
+    def _what_passes(self) -> str:
+        if self._passing[0]:
+            return "the rules would accept an output of zeros"
+        return f"the rules would accept the loss of block {self._passing[1:].argmax()} of K"
+
+
+def _looks(sample: Sample) -> Iterator[Array]:
+    """Flat indices of the output, on grids that move from draw to draw."""
+    (output,) = sample.expected.values()
+    rows, channels = output.size // output.shape[-1], output.shape[-1]
+    terms = max((sample.call.inputs[name][0].size for name in sample.layer.constants), default=1)
+    rng, looked_at = np.random.default_rng(sample.draw), 0
+    for most_rows, most_channels in _LOOKS:
+        columns = rng.choice(channels, min(channels, most_channels), replace=False)
+        count = min(rows, most_rows, max(_MOST_TERMS // terms // columns.size, 1))
+        if count > looked_at:
+            chosen = rng.choice(rows, count, replace=False)
+            yield np.sort((chosen[:, None] * channels + columns).ravel())
+        looked_at = count
+
+
+@np.errstate(all="ignore")
+def _refused(sample: Sample, rules: Rules, index: Array) -> Array:
+    """For zeros, and for the loss of each block: whether the judge refuses one of these outputs."""
+    layer, outcome = sample.layer, sample.outcome(sample.expected, rules)
+    assert layer.blocks is not None
+    (name,) = layer.outputs
+    faulty = np.vstack([np.zeros(index.size), layer.blocks.lost(outcome, index)])
+    is_refused = differs(faulty, sample.expected[name].ravel()[index])
+    for band in bands_for(layer, outcome, name, index):
+        is_refused &= ~band.holds(faulty)
+    return np.asarray(is_refused.any(axis=1))
