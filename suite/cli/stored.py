@@ -17,6 +17,7 @@ from suite.cli.common import FAILED, WRONG_CALL, console, refusing_bad_input, sa
 from suite.errors import InputError
 from suite.report import PAGE_FILE
 from suite.runs.claiming import out_folder, require_writable
+from suite.runs.evidence import why_unfinished
 from suite.runs.folder import SETUP_FILE, Run, read_runs
 
 # Names the files of a report, which the next one in that folder may replace.
@@ -56,27 +57,30 @@ def compare(
     """List what broke, what was fixed, and what got slower or faster."""
     # Imported here, because pandas and scipy would slow every command's start.
     from suite.report import comparison
-    from suite.runs.compare import compare_runs, paired
+    from suite.runs.compare import compare_runs, paired, without_counterpart
 
     with refusing_bad_input():
         if not 0 <= threshold <= 1000:
             raise InputError(f"--threshold {threshold}: it must be from 0 to 1000")
-        pairs, unpaired = paired(read_runs(old), read_runs(new))
+        old_runs, new_runs = read_runs(old), read_runs(new)
+        pairs, left_over = paired(old_runs, new_runs)
         if not pairs:
-            names = "".join(f"\n  {run.folder}" for run in unpaired)
+            names = "".join(f"\n  {run.folder}" for run in left_over)
             raise InputError(f"cannot tell which runs belong together; name two of:{names}")
     found = [compare_runs(*pair, exact=exact, threshold=threshold / 100) for pair in pairs]
+    unpaired = [without_counterpart(run, is_new=run in new_runs, exact=exact) for run in left_over]
     if form is Format.TERMINAL:
         for part in comparison.for_terminal(found, unpaired):
             console.print(part, soft_wrap=not isinstance(part, Table))
     else:
         render = comparison.as_csv if form is Format.CSV else comparison.as_markdown
         sys.stdout.buffer.write(render(found, unpaired).encode(errors="replace"))
-    if any(run.shortfall for run in (*unpaired, *(run for pair in pairs for run in pair))):
+    if any(map(why_unfinished, (*old_runs, *new_runs))):
         stop("an unfinished run is no pass: finish it with `clquant run --resume`", FAILED)
+    if any(pair.regressions for pair in found) or any(lone.failures for lone in unpaired):
+        raise typer.Exit(FAILED)
     if not any(each.shared for each in found):
         stop("the runs share no case: none has the same label and inputs in both", WRONG_CALL)
-    raise typer.Exit(FAILED if any(each.regressions for each in found) else 0)
 
 
 def close_run(runs: Sequence[Run], out: Path, *, passed: bool) -> None:

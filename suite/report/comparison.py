@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,8 @@ from rich.console import RenderableType
 from suite.report.summary import plain, table_of
 from suite.report.tables import csv_text
 from suite.report.text import counted, duration, one_line, shortened, times
-from suite.runs.compare import FINDING_COLUMNS, Comparison
+from suite.runs.compare import FINDING_COLUMNS, Comparison, Unpaired
 from suite.runs.compare.outcomes import Outcome
-from suite.runs.folder import Run
 
 # How many rows are listed of an outcome that is a change, and of any other.
 _MAX_CHANGES, _MAX_OTHERS = 40, 8
@@ -31,7 +30,9 @@ class _Section:
     is_heading: bool = False
 
 
-def for_terminal(found: Sequence[Comparison], unpaired: Sequence[Run]) -> Iterator[RenderableType]:
+def for_terminal(
+    found: Sequence[Comparison], unpaired: Sequence[Unpaired]
+) -> Iterator[RenderableType]:
     for section in _sections(found, unpaired):
         title = plain(f"\n{one_line(section.title)}")
         title.stylize("bold")
@@ -41,7 +42,7 @@ def for_terminal(found: Sequence[Comparison], unpaired: Sequence[Run]) -> Iterat
         yield from (plain(one_line(line)) for line in section.lines)
 
 
-def as_markdown(found: Sequence[Comparison], unpaired: Sequence[Run]) -> str:
+def as_markdown(found: Sequence[Comparison], unpaired: Sequence[Unpaired]) -> str:
     blocks = []
     for section in _sections(found, unpaired):
         blocks.append(f"{'##' if section.is_heading else '###'} {_escaped(section.title)}")
@@ -53,11 +54,11 @@ def as_markdown(found: Sequence[Comparison], unpaired: Sequence[Run]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def as_csv(found: Sequence[Comparison], unpaired: Sequence[Run]) -> str:
+def as_csv(found: Sequence[Comparison], unpaired: Sequence[Unpaired]) -> str:
     tables = [_csv_rows(each).assign(run=each.new.folder.name) for each in found]
-    tables.append(
-        pd.DataFrame({"run": run.folder.name, "outcome": "no counterpart"} for run in unpaired)
-    )
+    for lone in unpaired:
+        rows = [pd.DataFrame({"outcome": ["no counterpart"]}), _failures_of(lone)]
+        tables.append(pd.concat(rows).assign(run=lone.run.folder.name))
     return csv_text(pd.concat(tables, ignore_index=True).reindex(columns=["run", *FINDING_COLUMNS]))
 
 
@@ -73,7 +74,7 @@ def _csv_rows(comparison: Comparison) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(rows, dtype=object), comparison.findings.astype(object)])
 
 
-def _sections(found: Sequence[Comparison], unpaired: Sequence[Run]) -> Iterator[_Section]:
+def _sections(found: Sequence[Comparison], unpaired: Sequence[Unpaired]) -> Iterator[_Section]:
     for comparison in found:
         old, new = comparison.old.setup, comparison.new.setup
         title = " against ".join(dict.fromkeys([new.device.title, old.device.title]))
@@ -89,8 +90,21 @@ def _sections(found: Sequence[Comparison], unpaired: Sequence[Run]) -> Iterator[
                 yield _listing(Outcome(str(outcome)), findings)
         yield _Section("Result", [_conclusion(comparison)])
     if unpaired:
-        rows = [(run.folder.name, run.setup.device.title) for run in unpaired]
+        rows = [(lone.run.folder.name, lone.run.setup.device.title) for lone in unpaired]
         yield _Section("Runs without a counterpart", (), ("folder", "device"), rows, True)
+    for lone in unpaired:
+        if lone.failures:
+            title = f"{counted(len(lone.failures), 'regression')} in {lone.run.folder.name}"
+            yield replace(_listing(Outcome.NEW_FAILURE, _failures_of(lone)), title=title)
+
+
+def _failures_of(lone: Unpaired) -> pd.DataFrame:
+    rows = pd.DataFrame(
+        ((r.stage, r.case, r.layer, r.impl, r.verdict, r.headline) for r in lone.failures),
+        columns=["stage", "case", "layer", "impl", "new", "note"],
+    )
+    rows = rows.assign(outcome=Outcome.NEW_FAILURE, regression=True)
+    return rows.reindex(columns=FINDING_COLUMNS).astype(object)
 
 
 def _overall_speed(comparison: Comparison) -> Iterator[str]:
@@ -130,7 +144,7 @@ def _listing(outcome: Outcome, findings: pd.DataFrame) -> _Section:
 
 
 def _conclusion(comparison: Comparison) -> str:
-    if not comparison.shared:
+    if not comparison.shared and not comparison.regressions:
         return " ".join([*comparison.shortfalls, "The runs share no case."])
     counts = comparison.findings.outcome.value_counts(sort=False)
     listed = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())

@@ -39,6 +39,10 @@ def change_between(old: Record | None, new: Record | None, *, exact: bool = Fals
     if old.input_digest and new.input_digest and old.input_digest != new.input_digest:
         return Change.INCOMPARABLE
     if new.fails(exact):
-        worse = not old.fails(exact) or (new.verdict.fails() and not old.verdict.fails())
-        return Change.BROKE if worse else Change.STILL_FAILS
+        return Change.BROKE if is_worse(old, new, exact=exact) else Change.STILL_FAILS
     return Change.FIXED if old.fails(exact) else Change.NONE
+
+
+def is_worse(old: Record, new: Record, *, exact: bool) -> bool:
+    """`new` fails. A wrong result is worse than one that failed only by --exact."""
+    return not old.fails(exact) or (new.verdict.fails() and not old.verdict.fails())

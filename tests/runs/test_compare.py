@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 
 import numpy as np
 import pytest
@@ -182,7 +183,7 @@ def test_changes_of_verdict(old, new, outcome, with_exact):
 def test_what_is_not_alike_is_not_compared():
     late_failure = record_for(Key("benchmark", "late-1", "tuned", 1), Verdict.CRASH)
     old = [result("data-1"), result("gone-1"), timed("clock-1", "tuned", 0, 1)]
-    new = [result("data-1", "fail", "other"), result("added-1")]
+    new = [result("data-1", "exact", "other"), result("added-1")]
     new += [timed("clock-1", "tuned", 0, 99, clock="wall"), timed("late-1", "tuned", 0, 1e-3)]
     found = compared(run_of([*old, timed("late-1", "tuned", 0, 1)]), run_of([*new, late_failure]))
     assert [(each.layer, each.outcome) for each in found.findings.itertuples()] == [
@@ -198,10 +199,70 @@ def test_what_is_not_alike_is_not_compared():
 def test_runs_without_a_shared_case_are_a_wrong_call(tmp_path):
     old = saved(run_of([result("a-1"), timed("copy-1", "driver", 0, 1)]), tmp_path / "old")
     new = run_of(
-        [result("a-1", "crash", ""), timed("copy-1", "driver", 0, 1)], replace(SETUP, seed=1)
+        [result("a-1", "exact", ""), timed("copy-1", "driver", 0, 1)], replace(SETUP, seed=1)
     )
     done = clquant("compare", old, saved(new, tmp_path / "new"))
     assert (done.exit_code, "share no case" in done.stderr) == (2, True)
+
+
+def compared_by_command(tmp_path, old, new, *more):
+    done = clquant("compare", saved(old, tmp_path / "old"), saved(new, tmp_path / "new"), *more)
+    return done.exit_code, " ".join(done.stdout.split())
+
+
+CRASHED_COPY = record_for(Key("benchmark", "copy-1", "driver"), Verdict.CRASH, detail="why")
+
+
+@pytest.mark.parametrize("shared", [[], [result("b-1")]], ids=["alone", "beside a shared case"])
+@pytest.mark.parametrize(
+    ("old", "new", "setup"),
+    [
+        ([result("a-1")], result("a-1", "fail", "other", detail="why"), SETUP),
+        ([result("a-1")], result("a-1", "crash", "", detail="why"), replace(SETUP, seed=1)),
+        ([], result("a-1", "timeout", detail="why"), SETUP),
+        ([], CRASHED_COPY, SETUP),
+    ],
+    ids=["another tensor", "another seed", "a new case", "a new copy"],
+)
+def test_a_failure_without_its_like_in_the_old_run_is_a_regression(
+    tmp_path, old, new, setup, shared
+):
+    status, text = compared_by_command(
+        tmp_path, run_of([*shared, *old]), run_of([*shared, new], setup)
+    )
+    assert (status, "1 regression" in text, "No regression" in text) == (1, True, False)
+    assert re.search(f"New failure: 1 .*{new.case} .*{new.verdict} .*why", text)
+
+
+def test_a_case_that_fails_on_both_inputs_is_listed_as_still_failing():
+    found = compared(run_of([result("a-1", "fail")]), run_of([result("a-1", "fail", "other")]))
+    (row,) = found.findings.itertuples()
+    assert (row.outcome, row.note, row.regression) == ("still fails", "on different inputs", False)
+
+
+def test_what_failed_by_the_new_runs_own_exact_is_a_regression():
+    strict = replace(SETUP, options={"validation": {"exact": True}})
+    found = compared(run_of([result("a-1")]), run_of([result("a-1", "permitted")], strict))
+    assert list(found.findings.outcome) == ["broke"]
+
+
+def test_trouble_that_left_cases_without_a_verdict_is_no_pass():
+    new = run_of([result("a-1")], replace(SETUP, troubles=("the disk is full",)))
+    assert compared(run_of([result("a-1")]), new).shortfalls == [
+        "The new run is unfinished: the disk is full."
+    ]
+
+
+@pytest.mark.parametrize("form", ["terminal", "markdown", "csv"])
+def test_a_failure_on_a_device_that_only_the_new_side_has_is_a_regression(tmp_path, form):
+    added = replace(SETUP, device=replace(SETUP.device, name="added"))
+    for side in ("old", "new"):
+        saved(run_of([result("a-1")]), tmp_path / side / "first")
+    saved(run_of([result("b-1", "fail", detail="why")], added), tmp_path / "new" / "second")
+    done = clquant("compare", tmp_path / "old", tmp_path / "new", f"--format={form}")
+    assert done.exit_code == 1
+    assert re.search("b-1.*tuned.*fail.*why", done.stdout)
+    assert clquant("compare", tmp_path / "new", tmp_path / "old").exit_code == 0
 
 
 def test_devices_are_paired_across_a_driver_update(tmp_path):

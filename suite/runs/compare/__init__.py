@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from suite.runs.changes import Change, change_between, standing
+from suite.runs.changes import Change, change_between, is_worse, standing
 from suite.runs.compare.outcomes import REGRESSIONS, Outcome
 from suite.runs.compare.setups import Difference, differences
 from suite.runs.compare.speeds import Speeds, compare_speeds
+from suite.runs.evidence import is_exact, why_unfinished
 from suite.runs.folder import Run
 from suite.runs.record import ARITHMETIC_LAYER, COPY_LAYER, PROBE_LAYER, Key, Record, Verdict
 
@@ -44,8 +45,15 @@ class Comparison:
     @property
     def shortfalls(self) -> list[str]:
         """An unfinished run is never a pass, on either side."""
-        sides = {"old": self.old.shortfall, "new": self.new.shortfall}
+        sides = {"old": why_unfinished(self.old), "new": why_unfinished(self.new)}
         return [f"The {side} run is unfinished: {why}." for side, why in sides.items() if why]
+
+
+@dataclass(frozen=True)
+class Unpaired:
+    run: Run
+    # Of a new run. No old run excuses them, so each is a regression.
+    failures: list[Record]
 
 
 def paired(old: Sequence[Run], new: Sequence[Run]) -> tuple[list[tuple[Run, Run]], list[Run]]:
@@ -71,27 +79,35 @@ def paired(old: Sequence[Run], new: Sequence[Run]) -> tuple[list[tuple[Run, Run]
     return pairs, [*old, *new]
 
 
+def without_counterpart(run: Run, *, is_new: bool, exact: bool) -> Unpaired:
+    records = standing(run.records.values()).values() if is_new else ()
+    failures = [record for record in records if record.fails(exact or is_exact(run, record.stage))]
+    return Unpaired(run, failures)
+
+
 def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> Comparison:
     """`threshold` is the least change of speed that matters, as a fraction."""
     before, after = standing(old.records.values()), standing(new.records.values())
     rows, shared = dict[Key, tuple[str, str, str, str]](), list[Key]()
     unfinished = {key.in_any_round for key in new.missing}
     for key in before | after:
-        if key.layer in _PEAK_LAYERS and not (key in before and key in after):
-            continue
-        if key not in after:
-            if outcome := _outcome_of_absence(before[key], new, unfinished):
-                rows[key] = outcome, before[key].verdict, "", ""
-        elif key not in before:
-            if after[key].ran:
-                rows[key] = Outcome.ONLY_NEW, "", after[key].verdict, ""
-        elif _on_other_inputs(before[key], after[key], old.setup.seed == new.setup.seed):
-            rows[key] = Outcome.OTHER_INPUTS, "", "", ""
-        else:
+        was, now = before.get(key), after.get(key)
+        # What failed under the new run's own --exact fails here too.
+        is_strict = exact or is_exact(new, key.stage)
+        if was and now and not _on_other_inputs(was, now, old.setup.seed == new.setup.seed):
             shared.append(key)
-            if outcome := _outcome(before[key], after[key], exact):
-                verdicts = before[key].verdict, after[key].verdict
-                rows[key] = outcome, *verdicts, after[key].headline
+            if outcome := _outcome(was, now, is_strict):
+                rows[key] = outcome, was.verdict, now.verdict, now.headline
+        elif now and now.fails(is_strict):
+            rows[key] = _unmatched_failure(was, now, is_strict)
+        elif key.layer in _PEAK_LAYERS:
+            continue
+        elif was and now:
+            rows[key] = Outcome.OTHER_INPUTS, was.verdict, now.verdict, ""
+        elif now and now.ran:
+            rows[key] = Outcome.ONLY_NEW, "", now.verdict, ""
+        elif was and (outcome := _outcome_of_absence(was, new, unfinished)):
+            rows[key] = outcome, was.verdict, "", ""
     # A wrong result has no speed, whichever round showed it.
     right = {key for key in shared if _has_speed(before[key]) and _has_speed(after[key])}
     speeds = compare_speeds(old, new, right, math.log1p(threshold))
@@ -113,6 +129,15 @@ def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> Compar
 
 def _has_speed(record: Record) -> bool:
     return record.timing is not None and not record.verdict.fails()
+
+
+def _unmatched_failure(old: Record | None, new: Record, exact: bool) -> tuple[str, str, str, str]:
+    """The old run lacks the case, or had other inputs."""
+    if old is None:
+        return Outcome.NEW_FAILURE, "", new.verdict, new.headline
+    outcome = Outcome.NEW_FAILURE if is_worse(old, new, exact=exact) else Outcome.STILL_FAILS
+    note = ": ".join(filter(None, [Outcome.OTHER_INPUTS, new.headline]))
+    return outcome, old.verdict, new.verdict, note
 
 
 def _outcome_of_absence(old: Record, new: Run, unfinished: set[Key]) -> Outcome | None:

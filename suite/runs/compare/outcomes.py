@@ -7,6 +7,7 @@ class Outcome(enum.StrEnum):
     """In the order in which they are shown."""
 
     BROKE = "broke"
+    NEW_FAILURE = "new failure"
     NO_LONGER_RUNS = "no longer runs"
     SLOWER = "slower"
     UNFINISHED = "unfinished"
@@ -24,4 +25,4 @@ class Outcome(enum.StrEnum):
     ONLY_NEW = "only in new"
 
 
-REGRESSIONS = (Outcome.BROKE, Outcome.NO_LONGER_RUNS, Outcome.SLOWER)
+REGRESSIONS = (Outcome.BROKE, Outcome.NEW_FAILURE, Outcome.NO_LONGER_RUNS, Outcome.SLOWER)

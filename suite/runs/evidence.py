@@ -1,0 +1,59 @@
+"""What a run's verdict rests on, from its folder alone."""
+
+from collections import Counter
+
+from suite.runs.folder import Run
+from suite.runs.record import VALIDATION
+
+FEWEST_CASES = 30  # of a layer, that a pass should rest on
+# Any other label is taken for the user's own code: a file, or a build of ggml.
+BUILT_IN = ("tuned", "stock", "numpy", "onnxruntime", "torch", "litert", "gguf")
+# With one of these options the user chose the cases, however few.
+_OWN_CHOICES = ("cases", "shapes", "tensors", "models")
+_MOST_TROUBLES = 5
+
+
+def is_exact(run: Run, stage: str) -> bool:
+    return bool(run.setup.options.get(stage, {}).get("exact"))
+
+
+def why_unfinished(run: Run) -> str:
+    """Empty if the run is finished."""
+    return "; ".join(filter(None, [run.shortfall, *run.setup.troubles[:_MOST_TROUBLES]]))
+
+
+def thin_layers(run: Run) -> dict[tuple[str, str], int]:
+    """By label and layer, the count of judged cases where a whole tier gave too few."""
+    options = run.setup.options.get(VALIDATION)
+    if not options or any(map(options.get, _OWN_CHOICES)) or run.missing:
+        return {}
+    judged = Counter((r.impl, r.layer) for r in run.stage(VALIDATION) if r.is_evidence)
+    found = {}
+    for label in options.get("implementations", ()):
+        for layer in run.setup.offers.get(label, ()):
+            count = judged[label, layer]
+            # `smoke` has few cases for everyone, and a peer may decline a whole layer.
+            matters = _is_users(label) or (count > 0 and options.get("tier") != "smoke")
+            if matters and count < FEWEST_CASES and layer in (options.get("layers") or [layer]):
+                found[label, layer] = count
+    return found
+
+
+def thin_evidence(label: str, layer: str, count: int) -> str:
+    return (
+        f"Thin evidence: {label} took only {count} of the {FEWEST_CASES} cases "
+        f"of {layer} that a pass should rest on."
+    )
+
+
+def unjudged_files(run: Run) -> list[str]:
+    """The labels of the user's own files of which no case was judged. Their run is no pass."""
+    asked = {record.impl for record in run.records.values()}
+    asked |= {label for label, layers in run.setup.offers.items() if not layers}
+    judged = {record.impl for record in run.records.values() if record.is_evidence}
+    unjudged = asked - judged
+    return [label for label in run.setup.implementations if label in unjudged and _is_users(label)]
+
+
+def _is_users(label: str) -> bool:
+    return label.partition(":")[0] not in BUILT_IN
