@@ -124,6 +124,15 @@ def timed(case, impl, samples, *, size=LARGE, clock="device", wall=None, timing=
     return judged(case, impl, stage="benchmark", timing=measured, **fields)
 
 
+def steady(*records, rounds=3):
+    """In several rounds without noise, so that any difference counts."""
+    return [msgspec.structs.replace(one, round=at) for one in records for at in range(rounds)]
+
+
+def noisy(case, impl, *seconds, **fields):
+    return [timed(case, impl, one, round=at, **fields) for at, one in enumerate(seconds)]
+
+
 def copied(seconds, method="plain_kernel", **fields):
     return timed(f"copy-float32-{LARGE // 8}-{method}", "driver", seconds, **fields)
 
@@ -234,7 +243,7 @@ def _benchmark(gb_per_s, *, heats_up):
             for impl, factor in (("tuned", 1), ("stock", 3)):
                 seconds = 3e-6 + factor * least / share / (2 if size == 1 << 20 else 1)
                 case = f"{layer}-int8-{series}-{size}"
-                records.append(
+                records += steady(
                     product(case, impl, seconds, work, arithmetic if work else "", **about)
                 )
     return records

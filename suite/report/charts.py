@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from suite.report.peers import mean_ratio
+from suite.report.peers import NO_RIVALS, mean_ratio
 from suite.report.rates import layer_benchmarks, representatives
-from suite.report.results import ARITHMETIC, WRONG, rows_of
+from suite.report.results import ARITHMETIC, WALL, WRONG, WRONG_ELSEWHERE, on_one_clock, rows_of
 from suite.report.text import shortened, times
 from suite.report.verdicts import WORST_FIRST
 from suite.runs.record import REGULAR_GROUP
 
 # Bars end here, so that one outlier does not flatten the rest.
 _MAX_RATIO, _MAX_SHARE = 16, 1.5
+_WRONG_ELSEWHERE_NOTE = f"{WRONG_ELSEWHERE}: it fails another case of that layer"
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Chart:
 
 def shares_by_layer(results: pd.DataFrame, column: str) -> Chart:
     """`column` is "run" or "impl": what the chart has a column for."""
-    rows = representatives(results)
+    rows = representatives(on_one_clock(results, "layer"))
     rows = rows[rows.peak_gb_per_s.notna()]
     bars = _share_bars(rows).assign(section="", column=rows[column])
     note = f"Each layer's largest regular case. {_share_note(rows)}"
@@ -70,7 +71,7 @@ def shares_by_layer(results: pd.DataFrame, column: str) -> Chart:
 
 
 def shares_by_case(results: pd.DataFrame) -> Chart:
-    rows = layer_benchmarks(results)
+    rows = on_one_clock(layer_benchmarks(results), "layer")
     rows = _by_group(rows[rows.case.isin(rows.case[rows.has_share])])
     is_arithmetic = rows.case.isin(rows.case[rows.bound == ARITHMETIC])
     label = rows.case.mask(is_arithmetic, rows.case + " (arithmetic)")
@@ -99,6 +100,8 @@ def ratio_chart(ratios: pd.DataFrame, label: str) -> Chart:
         note = f"The geometric mean of each layer's cases. {note}"
     if (rows.other_verdict == "stand-in").any():
         note += " A stand-in is a runtime's nearest operator, and counts as no peer."
+    if (rows.other_verdict == WRONG_ELSEWHERE).any():
+        note += f" {_WRONG_ELSEWHERE_NOTE}, so it counts as no peer."
     if rows.other_is_chain.any():
         note += " chain: some run as several uncompiled operators in a row."
     bars = _ratio_bars(rows.assign(section=rows.group, label=rows[label], column=rows.other))
@@ -138,6 +141,12 @@ def _share_note(rows: pd.DataFrame) -> str:
         note += ", or its arithmetic peak for a product that arithmetic bounds"
     if (rows.is_timed & ~rows.has_share).any():
         note += ". cache: small enough for a cache, so no measure of the memory"
+    if (rows.is_timed & rows.layer_fails).any():
+        note += f". {_WRONG_ELSEWHERE_NOTE}"
+    if len(clocks := rows.clock[rows.is_timed].unique()) > 1:
+        note += ". w: the whole row is by the wall clock"
+    elif len(clocks):
+        note += f". All are by the {clocks[0]} clock"
     return f"{note}."
 
 
@@ -146,14 +155,18 @@ def _share_bars(rows: pd.DataFrame) -> pd.DataFrame:
         if not row.is_timed:
             return row.verdict if row.is_wrong else ""
         mark = " stand-in" if row.is_stand_in else "" if row.has_share else " cache"
-        return f"{row.share:.2f}{mark}"
+        if row.layer_fails and not row.is_stand_in:
+            mark += f" {WRONG_ELSEWHERE}"
+        return f"{row.share:.2f}{' w' if has_both_clocks and row.clock == WALL else ''}{mark}"
 
+    has_both_clocks = rows.clock[rows.is_timed].nunique() > 1
+    is_hollow = ~rows.has_share | rows.is_stand_in | rows.layer_fails
     texts = [text(row) for row in rows_of(rows)]
-    return rows.assign(value=rows.share, text=texts, is_hollow=~rows.has_share | rows.is_stand_in)
+    return rows.assign(value=rows.share, text=texts, is_hollow=is_hollow)
 
 
 def _ratio_bars(rows: pd.DataFrame) -> pd.DataFrame:
-    order = [*WORST_FIRST, "stand-in"]
+    order = [*WRONG, WRONG_ELSEWHERE, *WORST_FIRST[len(WRONG) :], "stand-in"]
     bars = rows.assign(severity=rows.other_verdict.map(order.index))
     bars = bars.groupby(["section", "label", "column"], sort=False, as_index=False).agg(
         value=("ratio", mean_ratio),
@@ -166,13 +179,13 @@ def _ratio_bars(rows: pd.DataFrame) -> pd.DataFrame:
     def text(bar: Any, verdict: str) -> str:
         if math.isnan(bar.value):
             return verdict
-        mark = " w" if bar.clock == "wall" and rows.clock.nunique() > 1 else ""
+        mark = " w" if bar.clock == WALL and rows.clock.nunique() > 1 else ""
         if bar.is_chain:
             mark += " chain"
         return times(bar.value) + mark + ("" if verdict == "exact" else f" {verdict}")
 
     texts = list(map(text, rows_of(bars), verdicts))
-    return bars.assign(text=texts, is_hollow=verdicts.isin([*WRONG, "stand-in"]))
+    return bars.assign(text=texts, is_hollow=verdicts.isin([*WRONG, *NO_RIVALS]))
 
 
 def _clock_note(rows: pd.DataFrame) -> str:

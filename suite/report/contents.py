@@ -7,13 +7,15 @@ from functools import cached_property
 import pandas as pd
 
 from suite.report import rates
-from suite.report.names import by_name
+from suite.report.models import model_names
+from suite.report.names import by_name, hardware_names
 from suite.report.nodes import nodes_of
 from suite.report.peers import ratios_of
 from suite.report.ranks import Ranking, ranking_of
 from suite.report.results import RUN_IMPL, results_of
 from suite.report.text import shortened
 from suite.report.verdicts import causes_of
+from suite.runs.evidence import why_unfinished
 from suite.runs.folder import Run
 
 KINDS = {"gpu": "GPU", "cpu": "CPU", "other": "other device"}
@@ -22,6 +24,7 @@ KINDS = {"gpu": "GPU", "cpu": "CPU", "other": "other device"}
 class Contents:
     def __init__(self, runs: Sequence[Run]) -> None:
         self.runs = by_name(runs)
+        self.hardware = hardware_names(self.runs)
         self.is_single = len(runs) == 1
         self.results = results_of(self.runs)
         self.has_times = bool(self.results.median_s.notna().any())
@@ -33,12 +36,8 @@ class Contents:
     @cached_property
     def unfinished(self) -> dict[str, str]:
         """Why, for each run that is."""
-        found = {}
-        for name, run in self.runs.items():
-            reasons = [run.shortfall, *(shortened(each, 200) for each in run.setup.troubles[:2])]
-            if any(reasons):
-                found[name] = "; ".join(filter(None, reasons))
-        return found
+        reasons = {name: why_unfinished(run) for name, run in self.runs.items()}
+        return {name: shortened(why, 1000) for name, why in reasons.items() if why}
 
     @cached_property
     def failures(self) -> pd.DataFrame:
@@ -54,11 +53,11 @@ class Contents:
         return nodes_of(self.runs, self.results)
 
     @cached_property
-    def nodes_by_case(self) -> Counter[str]:
-        """For how many of the models' nodes each timed case stands."""
-        counts = Counter[str]()
-        for run in self.runs.values():
-            counts |= Counter(node.timed_case for node in run.setup.nodes if node.timed_case)
+    def nodes_by_case(self) -> Counter[tuple[str, str]]:
+        """By model and timed case, for how many nodes it stands."""
+        counts, models = Counter[tuple[str, str]](), model_names(self.runs)
+        for name, run in self.runs.items():
+            counts |= Counter((models[name][n.model], n.timed_case) for n in run.setup.nodes)
         return counts
 
     @cached_property
@@ -66,6 +65,29 @@ class Contents:
         """Among the GPUs and among the CPUs, where there are several runs."""
         kinds = () if self.is_single else KINDS
         return self._ranked({kind: self.main[self.main.kind == kind] for kind in kinds})
+
+    @cached_property
+    def driver_rankings(self) -> dict[str, Ranking]:
+        """By hardware, where several runs were timed on it."""
+        groups = self.main.groupby(self.main.run.map(self.hardware), sort=False)
+        return self._ranked({str(name): rows for name, rows in groups if rows.run.nunique() > 1})
+
+    @cached_property
+    def device_rankings(self) -> dict[str, Ranking]:
+        """Those of `kind_rankings` that are more than a ranking of drivers."""
+        return {
+            kind: ranking
+            for kind, ranking in self.kind_rankings.items()
+            if len(ranking.overall) == 1 or self.spans_hardware(ranking)
+        }
+
+    def spans_hardware(self, ranking: Ranking) -> bool:
+        return ranking.overall.run.map(self.hardware).nunique() > 1
+
+    def with_hardware(self, run: str) -> str:
+        """Beside other hardware, a driver's name alone would take the hardware's credit."""
+        hardware = self.hardware[run]
+        return run if run.startswith(hardware) else f"{hardware} with {run}"
 
     @cached_property
     def rankings(self) -> dict[str, Ranking]:

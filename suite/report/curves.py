@@ -8,7 +8,7 @@ import pandas as pd
 
 from suite.report.contents import KINDS
 from suite.report.rates import layer_benchmarks, sweeps
-from suite.report.results import PEAK_OF, RUN_IMPL, implementations
+from suite.report.results import PEAK_OF, RUN_IMPL, WALL, implementations, on_one_clock
 
 # Colour-blind readers can tell these apart, and each has a marker of its own too.
 COLOURS = (
@@ -77,7 +77,7 @@ class PlotGroup:
 def throughput(results: pd.DataFrame, line: str) -> list[PlotGroup]:
     """A plot for each layer. `line` is "run" or "impl": what it has a line for."""
     rows = sweeps(results)
-    rows = rows[rows.is_timed & ~rows.is_stand_in & (rows.gb_per_s > 0)]
+    rows = rows[rows.is_timed & ~rows.is_stand_in & ~rows.layer_fails & (rows.gb_per_s > 0)]
     rows = rows.assign(x=rows.footprint_bytes.astype(float).clip(lower=1))
     if line == "impl":
         groups = [("", rows)] if len(rows) else []
@@ -97,6 +97,7 @@ def rooflines(results: pd.DataFrame) -> list[PlotGroup]:
     rows = rows[rows.has_share | ~rows.groupby(RUN_IMPL).has_share.transform("any")]
     if (rows := rows[rows.gb_per_s > 0]).empty:
         return []
+    rows = on_one_clock(rows, RUN_IMPL)
     rows = rows.assign(x=rows.gop_per_s / rows.gb_per_s, label=rows.layer + ", " + rows.arithmetic)
     ridges = rows.peak_gop_per_s / rows.peak_gb_per_s
     x = Axis(min(rows.x.min(), ridges.min()) / 2, max(rows.x.max(), ridges.max() * 4) * 2)
@@ -130,10 +131,11 @@ def _runs_of_similar_speed(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFra
 
 def _throughput_plots(rows: pd.DataFrame, line: str) -> list[Plot]:
     x = Axis(rows.x.min() / 2, rows.x.max() * 2)
-    peak = rows.peak_gb_per_s.max() if rows.run.nunique() == 1 else math.nan
-    limits = {"copy rate": [(x.low, peak), (x.high, peak)]} if peak > 0 else {}
     plots = []
-    for layer, points in rows.groupby("layer", sort=False):
+    for layer, points in on_one_clock(rows, "layer").groupby("layer", sort=False):
+        peak = points.peak_gb_per_s.max() if rows.run.nunique() == 1 else math.nan
+        limits = {"copy rate": [(x.low, peak), (x.high, peak)]} if peak > 0 else {}
+        title = f"{layer}, wall clock" if (points.clock == WALL).any() else str(layer)
         lines = points.sort_values("x").groupby(line)
         top = max(points.gb_per_s.max(), peak)
         bottom = points.gb_per_s.min()
@@ -142,7 +144,7 @@ def _throughput_plots(rows: pd.DataFrame, line: str) -> list[Plot]:
             bottom = min(max(bottom, top / _RATE_SPAN), lines.gb_per_s.last().min())
         series = {str(name): list(zip(own.x, own.gb_per_s, strict=True)) for name, own in lines}
         label_room = max(1.25, (top / bottom) ** 0.08)
-        plots.append(Plot(str(layer), x, Axis(bottom / 1.25, top * label_room), series, limits))
+        plots.append(Plot(title, x, Axis(bottom / 1.25, top * label_room), series, limits))
     return plots
 
 

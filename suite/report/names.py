@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from suite.report.results import is_peer
 from suite.report.text import shortened
@@ -43,6 +43,22 @@ def by_name(runs: Sequence[Run]) -> dict[str, Run]:
             is_few = number < len(_ORDINALS)
             details[at].append(f"{_ORDINALS[number]} run" if is_few else f"run {number + 1}")
     return {full_name(at): run for at, run in enumerate(runs)}
+
+
+def hardware_names(runs: Mapping[str, Run]) -> dict[str, str]:
+    """By run. Runs share a name only if all that they record of the hardware is equal."""
+    known: dict[str, list[object]] = defaultdict(list)
+    found = {}
+    for name, run in runs.items():
+        device = run.setup.device
+        # Virtual machines give one name to several generations of a processor.
+        facts = device.kind, device.compute_units, device.cpu_lacks
+        namesakes = known[hardware := device_name(device)]
+        if facts not in namesakes:
+            namesakes.append(facts)
+        number = namesakes.index(facts) + 1
+        found[name] = f"{hardware} ({number})" if number > 1 else hardware
+    return found
 
 
 def device_name(device: DeviceInfo) -> str:

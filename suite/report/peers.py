@@ -4,8 +4,11 @@ import numpy as np
 import pandas as pd
 
 from suite.report.rates import layer_benchmarks, of_main_impl
-from suite.report.results import is_peer, rows_of
+from suite.report.results import WRONG_ELSEWHERE, is_peer, on_one_clock, rows_of
 from suite.report.text import counted, shortened, times
+
+# With these in place of a verdict, a time is shown but counts in no mean and as no peer.
+NO_RIVALS = ("stand-in", WRONG_ELSEWHERE)
 
 
 def ratios_of(results: pd.DataFrame) -> pd.DataFrame:
@@ -13,25 +16,23 @@ def ratios_of(results: pd.DataFrame) -> pd.DataFrame:
 
     `is_compared` marks the cases that are too large for the cache, or all where a run has none.
     `only_chains` marks those that no peer runs as a single operator or in a compiled form.
+    A layer in which `impl` fails has no ratios.
     """
-    rows = layer_benchmarks(results)
-    rows = rows.assign(verdict=rows.verdict.mask(rows.is_stand_in, "stand-in"))
+    rows = on_one_clock(layer_benchmarks(results), ["run", "layer"])
+    verdict = rows.verdict.mask(rows.is_timed & rows.layer_fails, WRONG_ELSEWHERE)
+    rows = rows.assign(verdict=verdict.mask(rows.is_stand_in, "stand-in"))
     own = of_main_impl(rows[rows.is_timed & ~rows.is_stand_in])
+    own = own[~own.layer_fails]
     own = own.assign(is_compared=~own.in_cache | own.groupby("run").in_cache.transform("all"))
-    columns = ["impl", "verdict", "detail", "form", "clock", "median_s", "wall_s", "is_timed"]
+    columns = ["impl", "verdict", "detail", "form", "median_s", "is_timed"]
     others = (
         rows.set_index(["run", "case"])[[*columns, "is_chain"]].add_prefix("other_").reset_index()
     )
     pairs = own.merge(others.rename(columns={"other_impl": "other"}), on=["run", "case"])
     pairs = pairs[pairs.impl != pairs.other]
-    on_wall = (pairs.clock == "wall") | (pairs.other_clock == "wall")
-    pairs = pairs.assign(
-        clock=np.where(on_wall, "wall", "device"),
-        time_s=pairs.median_s.mask(on_wall, pairs.wall_s),
-        other_time_s=pairs.other_median_s.mask(on_wall, pairs.other_wall_s),
-    )
+    pairs = pairs.assign(time_s=pairs.median_s, other_time_s=pairs.other_median_s)
     pairs["ratio"] = (pairs.other_time_s / pairs.time_s).where(pairs.other_is_timed)
-    is_real = pairs.other_is_timed & (pairs.other_verdict != "stand-in")
+    is_real = pairs.other_is_timed & ~pairs.other_verdict.isin(NO_RIVALS)
     peers = pairs[is_real & pairs.other.map(is_peer).astype(bool)].groupby(["run", "case"])
     return pairs.assign(
         fastest_peer=pairs.index.isin(peers.ratio.idxmin()),
@@ -46,7 +47,7 @@ def mean_ratio(ratios: "pd.Series[float]") -> float:
 
 def mean_ratios(ratios: pd.DataFrame) -> list[str]:
     """A sentence on one run's ratios over each other implementation, if it has any."""
-    rows = ratios[ratios.is_compared & ratios.ratio.notna() & (ratios.other_verdict != "stand-in")]
+    rows = ratios[ratios.is_compared & ratios.ratio.notna() & ~ratios.other_verdict.isin(NO_RIVALS)]
     if rows.empty:
         return []
     means = (

@@ -17,7 +17,6 @@ from matplotlib.lines import Line2D
 from PIL import Image
 
 from suite.report.charts import Chart
-from suite.report.contents import KINDS
 from suite.report.curves import COLOURS, Plot, PlotGroup, number_text
 from suite.report.overview import FAIL, PASS, RunStatus
 from suite.report.results import UNFINISHED
@@ -169,8 +168,8 @@ def _draw_bars(axes: Axes, chart: Chart, bars: list[Any], x: float, y: float, wi
 def overview_png(runs: Sequence[RunStatus]) -> bytes:
     """The page's first table, 800 pixels wide."""
     row, top = 0.46, 0.3
-    kinds = list(dict.fromkeys(run.kind for run in runs))
-    axes = _canvas(8, top + 0.36 * len(kinds) + row * len(runs) + 0.1)
+    groups = list(dict.fromkeys(run.group for run in runs))
+    axes = _canvas(8, top + 0.36 * len(groups) + row * len(runs) + 0.1)
 
     def write(x: float, first: str, second: str, letters: int, colour: str = "black") -> None:
         axes.text(x, top + 0.2, shortened(first, letters), size=10, weight="bold", color=colour)
@@ -181,19 +180,19 @@ def overview_png(runs: Sequence[RunStatus]) -> bytes:
             color="0.3",
         )
 
-    for kind in kinds:
+    for group in groups:
         top += 0.36
-        headers = {0.15: f"{KINDS.get(kind, kind)}s", 2.25: "The driver itself", 5.55: "Speed"}
+        headers = {0.15: group, 2.25: "The driver itself", 5.55: "Speed"}
         for x, header in headers.items():
-            axes.text(x, top - 0.07, shortened(header, 20), size=9, color="0.3")
-        for run in (each for each in runs if each.kind == kind):
+            axes.text(x, top - 0.07, shortened(header, 29), size=9, color="0.3")
+        for run in (run for run in runs if run.group == group):
             axes.hlines(top, 0.15, 7.85, color="0.8", lw=0.7)
             write(0.15, run.name, run.about, 22)
             driver, speed = run.driver, run.speed
             sign, colour = _STATES.get(driver.state, ("\N{EN DASH}", "0.4"))
             write(2.25, f"{sign} {driver.text}", next(iter(driver.reasons), ""), 35, colour)
-            if speed.has_rivals and speed.time_ratio >= 1:
-                axes.barh(top + 0.15, 0.85 / speed.time_ratio, 0.14, left=7, color=COLOURS[0])
+            if speed.time_ratio >= 1:
+                axes.barh(top + 0.15, 0.55 / speed.time_ratio, 0.14, left=7.3, color=COLOURS[0])
             write(5.55, speed.text, speed.rates, 25)
             top += row
     return _png(axes.figure, "Which OpenCL drivers are right, and which is fastest", [], colours=64)

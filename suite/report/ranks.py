@@ -1,24 +1,26 @@
-"""Ranks implementations by their time on the same cases. A wrong result gets no rank."""
+"""Ranks implementations by their time on the same cases. What fails gets no rank."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 
 from suite.report.rates import layer_benchmarks
-from suite.report.results import RUN_IMPL, UNFINISHED, implementations
+from suite.report.results import RUN_IMPL, UNFINISHED, WALL, implementations, on_one_clock
 
 WRONG, STAND_IN, OTHER_CASES, NOT_TIMED = "wrong result", "stand-in", "other cases", "not timed"
 _ENTRY = ["layer", *RUN_IMPL]
-_INPUTS = ["layer", "case", "input_digest"]
+_INPUTS = ["layer", "model", "case", "input_digest"]
+_SHORTEST_S = 1e-12  # a logarithm needs more than 0
 
 
 @dataclass(frozen=True)
 class Ranking:
     # A row for each layer, run and implementation: rank, time_s, cases, clock and why_unranked.
     by_layer: pd.DataFrame
-    # A row for each run and implementation, the best first: rank, time_s and why_unranked.
+    # A row for each run and implementation, the best first: rank, time_s, clock and why_unranked.
     # The time is the geometric mean over `overall_layers`, or their sum where `nodes` is set.
     overall: pd.DataFrame
     overall_layers: list[str]
@@ -26,26 +28,63 @@ class Ranking:
     nodes: int = 0  # of a model, in the overall time
 
 
+def ranks_of(timings: pd.DataFrame, *, is_sum: bool = True) -> pd.DataFrame:
+    """Every rank in a report is from here. A row for each run and impl, with time_s and rank.
+
+    `timings` has a row for each of them and each case, on one clock. A case counts `weight` times;
+    with 0 it only tells of the noise. The layers' times are summed, or else their geometric mean
+    is taken.
+    """
+    rivals = timings.drop_duplicates(RUN_IMPL)
+    cases = timings.drop_duplicates("case")
+    seconds = _seconds(timings)
+    weights = cases.weight.to_numpy(float)
+    counted = np.flatnonzero(weights)
+    layers = [
+        np.tensordot(weights[counted[own]], seconds[counted[own]], 1)
+        for own in cases.iloc[counted].groupby("layer").indices.values()
+    ]
+    totals = np.sum(layers, axis=0) if is_sum else np.exp(np.log(layers).mean(axis=0))
+    table = rivals[RUN_IMPL].assign(time_s=totals[:, 0], rank=1, clock=timings.clock.max())
+    if len(rivals) > 1:
+        from suite.runs.compare.ties import ranks_with_ties  # loads scipy, which is slow
+
+        runs = rivals.run.to_numpy()
+        on_host = ((timings.clock == WALL) | (timings.kind != "gpu")).any()
+        is_apart = (runs[:, np.newaxis] != runs) & on_host
+        table["rank"] = ranks_with_ties(
+            totals[:, 0], totals[:, 1:], seconds[..., 1:], len(counted), is_apart
+        )
+    return table
+
+
 def ranking_of(
-    results: pd.DataFrame, unfinished_runs: Collection[str], nodes: Mapping[str, int]
+    results: pd.DataFrame, unfinished_runs: Collection[str], nodes: Mapping[tuple[str, str], int]
 ) -> Ranking | None:
     """Among all in `results` that took part in the benchmark. None if nothing was timed.
 
-    `nodes` says for how many of a model's nodes each case stands.
+    `nodes` says, by model and case, for how many nodes the case stands.
     """
     benchmark = layer_benchmarks(results)
-    wrong = results[results.is_wrong & ~results.is_driver]
+    wrong = results[results.fails & ~results.is_driver]
     timed = benchmark[benchmark.median_s.notna()]
     if timed.empty:
         return None
-    timed = timed.assign(is_eligible=~timed.is_stand_in & ~_is_in(timed, wrong, _ENTRY))
+    timed = timed.assign(is_eligible=~timed.is_stand_in & ~timed.layer_fails)
     shared = _shared_cases(timed)
-    is_model = bool(shared.case.isin(list(nodes)).all())
-    shared["weight"] = shared.case.map(nodes) if is_model else 1
+    is_model = bool((shared.model != "").all())
+    keys = zip(shared.model, shared.case, strict=True)
+    shared["weight"] = [nodes.get(key, 1) for key in keys] if is_model else 1
+    compared = timed.merge(shared)
+    has_all = compared.groupby(_ENTRY).case.transform("size") == compared.layer.map(
+        shared.layer.value_counts()
+    )
+    # A model's layers are summed, so they share a clock.
+    compared = on_one_clock(compared[has_all], "stage" if is_model else "layer")
     entries = implementations(benchmark)
     table = timed[["layer"]].drop_duplicates().merge(entries, how="cross")
     table["cases"] = table.layer.map(shared.layer.value_counts())
-    table = table.merge(_total_times(timed.merge(shared), shared), on=_ENTRY, how="left")
+    table = table.merge(_total_times(compared), on=_ENTRY, how="left")
     table = table.fillna({"clock": "", "is_eligible": False}).astype({"is_eligible": bool})
 
     has_eligible = _is_in(table, timed[timed.is_eligible], _ENTRY)
@@ -53,7 +92,12 @@ def ranking_of(
     # One that shares no case with any of its rivals has not beaten them.
     is_alone = (table.is_eligible.groupby(table.layer).transform("sum") == 1) & (rivals > 1)
     is_ranked = table.is_eligible & ~is_alone
-    table["rank"] = table.time_s.where(is_ranked).groupby(table.layer).rank(method="min")
+    ranked = compared.merge(table[is_ranked][_ENTRY])
+    table["rank"] = pd.NA
+    for layer, timings in ranked.groupby("layer"):
+        own = table[table.layer == layer].drop(columns="rank")
+        ranks = ranks_of(timings).set_index(RUN_IMPL)["rank"].astype("Int64")
+        table.loc[own.index, "rank"] = own.join(ranks, on=RUN_IMPL)["rank"]
     reasons = {
         "": is_ranked,
         WRONG: _is_in(table, wrong, _ENTRY),
@@ -68,9 +112,22 @@ def ranking_of(
         STAND_IN: ~_is_in(entries, timed[~timed.is_stand_in], RUN_IMPL),
     }
     entries["why_unranked"] = np.select(list(reasons.values()), list(reasons), "")
-    overall, layers = _overall(table[is_ranked], entries, is_model)
+    overall, layers = _overall(ranked, entries, is_model)
     summed = int(shared.weight[shared.layer.isin(layers)].sum()) if is_model else 0
     return Ranking(table.astype({"rank": "Int64"}), overall, layers, list(shared.case), summed)
+
+
+def _seconds(timings: pd.DataFrame) -> npt.NDArray[np.float64]:
+    """By [case, rival]: the median, and then each round's time. A missing round is NaN."""
+    cases = timings.groupby("case", sort=False).ngroup()
+    rivals = timings.groupby(RUN_IMPL, sort=False).ngroup()
+    shape = cases.max() + 1, rivals.max() + 1, timings.rounds_s.map(len).max() + 1
+    seconds = np.full(shape, np.nan)
+    for case, rival, median_s, rounds_s in zip(
+        cases, rivals, timings.median_s, timings.rounds_s, strict=True
+    ):
+        seconds[case, rival, : len(rounds_s) + 1] = median_s, *rounds_s
+    return np.maximum(seconds, _SHORTEST_S)
 
 
 def _is_in(rows: pd.DataFrame, others: pd.DataFrame, columns: list[str]) -> "pd.Series[bool]":
@@ -92,23 +149,11 @@ def _shared_cases(timed: pd.DataFrame) -> pd.DataFrame:
     return compared[is_shared][_INPUTS].drop_duplicates()
 
 
-def _total_times(timed: pd.DataFrame, shared: pd.DataFrame) -> pd.DataFrame:
-    """Of those who ran all of a layer's shared cases. One wall clock puts the layer on it."""
-    timed = timed.assign(median_s=timed.median_s * timed.weight, wall_s=timed.wall_s * timed.weight)
-    totals = timed.groupby(_ENTRY, as_index=False).agg(
-        ran=("case", "size"),
-        is_eligible=("is_eligible", "all"),
-        clock=("clock", "max"),
-        median_s=("median_s", "sum"),
-        wall_s=("wall_s", "sum"),
+def _total_times(compared: pd.DataFrame) -> pd.DataFrame:
+    weighted = compared.assign(time_s=compared.median_s * compared.weight)
+    return weighted.groupby(_ENTRY, as_index=False).agg(
+        is_eligible=("is_eligible", "all"), time_s=("time_s", "sum"), clock=("clock", "max")
     )
-    totals = totals[totals.ran == totals.layer.map(shared.layer.value_counts())]
-    is_wall = totals.clock == "wall"
-    is_wall |= (is_wall & totals.is_eligible).groupby(totals.layer).transform("any")
-    return totals.assign(
-        time_s=totals.median_s.mask(is_wall, totals.wall_s),
-        clock=totals.clock.mask(is_wall, "wall"),
-    )[[*_ENTRY, "is_eligible", "time_s", "clock"]]
 
 
 def _overall(
@@ -116,11 +161,14 @@ def _overall(
 ) -> tuple[pd.DataFrame, list[str]]:
     """Among those ranked in the layer with the most ranks, over all layers that they share."""
     ranked = ranked.merge(entries[entries.why_unranked == ""][RUN_IMPL])
-    times = ranked.pivot_table("time_s", RUN_IMPL, "layer", sort=False)
-    if not times.empty:
+    overall, layers = entries.assign(time_s=np.nan, rank=np.nan, clock=""), []
+    if len(ranked):
+        times = ranked.pivot_table("median_s", RUN_IMPL, "layer", sort=False)
         times = times.dropna(subset=[times.count().idxmax()]).dropna(axis=1)
-    combined = times.sum(axis=1) if is_model else times.map(np.log).mean(axis=1).map(np.exp)
-    overall = entries.join(combined.astype(float).rename("time_s"), on=RUN_IMPL)
-    overall["rank"] = overall.time_s.rank(method="min").astype("Int64")
+        layers = list(times.columns)
+        timings = ranked[ranked.layer.isin(layers)].merge(times.index.to_frame(index=False))
+        ranks = ranks_of(on_one_clock(timings, "stage"), is_sum=is_model)
+        overall = entries.join(ranks.set_index(RUN_IMPL), on=RUN_IMPL)
     overall.loc[overall.time_s.isna() & (overall.why_unranked == ""), "why_unranked"] = OTHER_CASES
-    return overall.sort_values("rank", kind="stable"), list(times.columns)
+    # Tied ones keep the order of the runs, so that no two tables order them oppositely.
+    return overall.astype({"rank": "Int64"}).sort_values("rank", kind="stable"), layers

@@ -66,7 +66,8 @@ def representatives(results: pd.DataFrame) -> pd.DataFrame:
 
 def peak_lines(results: pd.DataFrame) -> list[str]:
     """Of one run: its peaks, and the large case that is furthest below the copy rate."""
-    peaks = [f"copy {rate(each)} GB/s" for each in results.peak_gb_per_s.dropna()[:1]]
+    copy_rate = results.gb_per_s[results.is_timed & (results.layer == COPY_LAYER)].max()
+    peaks = [f"copy {rate(copy_rate)} GB/s"] if copy_rate > 0 else []
     measured = results[results.is_driver].groupby("arithmetic").peak_gop_per_s.max()
     for name, peak in measured.dropna().items():
         peaks.append(f"{shortened(str(name), 20)} {rate(peak)} Gop/s")

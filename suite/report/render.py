@@ -9,9 +9,20 @@ import jinja2
 import msgspec
 import pandas as pd
 
-from suite.report import PAGE_FILE, charts, curves, nodes, overview, peers, rates, text, verdicts
+from suite.report import (
+    PAGE_FILE,
+    charts,
+    curves,
+    models,
+    nodes,
+    overview,
+    peers,
+    rates,
+    text,
+    verdicts,
+)
 from suite.report.contents import KINDS, Contents
-from suite.report.results import RUN_IMPL, TUNED, implementations, rows_of
+from suite.report.results import RUN_IMPL, TUNED, caveat, implementations, on_one_clock, rows_of
 
 # Rarer causes are left to the table of all cases, so that a broken driver's page stays small.
 _MAX_CAUSES_OF_A_LAYER = 5
@@ -44,8 +55,10 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     formats = text.counted, text.duration, text.first_line, text.rate, text.shortened, text.times
-    environment.filters |= {each.__name__: each for each in (*formats, rows_of)}
-    modules = charts, curves, nodes, overview, peers, rates, verdicts
+    environment.filters |= {
+        each.__name__: each for each in (*formats, caveat, on_one_clock, rows_of)
+    }
+    modules = charts, curves, models, nodes, overview, peers, rates, verdicts
     environment.globals |= {each.__name__.rpartition(".")[2]: each for each in modules}
     environment.globals |= {"address": _address, "KINDS": KINDS, "COLOURS": curves.COLOURS}
     return environment.get_template(PAGE_FILE)

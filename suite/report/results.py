@@ -7,14 +7,17 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from suite.report.models import model_names
 from suite.report.summary import signal_to_noise_db
 from suite.runs.changes import standing
+from suite.runs.evidence import is_exact
 from suite.runs.folder import Run
 from suite.runs.record import (
     ARITHMETIC_LAYER,
     BENCHMARK,
     COPY_LAYER,
     DEVICE_LAYERS,
+    STAGES,
     KernelSizes,
     Record,
     Timing,
@@ -23,6 +26,8 @@ from suite.runs.record import (
 
 TUNED, STOCK = "tuned", "stock"
 UNFINISHED = "unfinished"  # stands as the verdict of what was planned and has no record
+WRONG_ELSEWHERE = "wrong elsewhere"  # marks a right result of a layer that fails in another case
+DEVICE, WALL = "device", "wall"  # the clocks
 WRONG = [verdict.value for verdict in Verdict if verdict.fails()]
 _LEAST_COLD_BYTES = 16 << 20
 MEMORY, ARITHMETIC = "memory", "arithmetic"  # what bounds a product
@@ -55,8 +60,25 @@ _SECONDS = (
 
 def results_of(runs: Mapping[str, Run]) -> pd.DataFrame:
     """`runs` are by name. The rows keep the order of the runs, and of each run's plan."""
-    tables = [_results(run, name, number) for number, (name, run) in enumerate(runs.items(), 1)]
+    models = model_names(runs)
+    tables = [
+        _results(run, name, number, models[name])
+        for number, (name, run) in enumerate(runs.items(), 1)
+    ]
     return pd.concat(tables, ignore_index=True)
+
+
+def on_one_clock(results: pd.DataFrame, by: str | list[str]) -> pd.DataFrame:
+    """Where one result of a group has only the wall clock, all its times and rates are by that."""
+    has_wall = results.assign(is_wall=results.clock == WALL).groupby(by).is_wall.transform("any")
+    moves = has_wall & (results.clock == DEVICE)
+    return _with_rates(
+        results.assign(
+            clock=results.clock.mask(moves, WALL),
+            median_s=results.median_s.mask(moves, results.wall_s),
+            rounds_s=results.rounds_s.mask(moves, results.wall_rounds_s),
+        )
+    )
 
 
 def timed_rounds(run: Run) -> pd.DataFrame:
@@ -72,6 +94,15 @@ def rows_of(table: pd.DataFrame) -> Iterator[Any]:
     return iter(table.itertuples(index=False))
 
 
+def caveat(row: Any, is_wrong: bool) -> str:
+    """What follows a time that can win nothing."""
+    if is_wrong:
+        return " (wrong)"
+    if row.is_stand_in:
+        return " (stand-in)"
+    return f" ({WRONG_ELSEWHERE})" if row.layer_fails else ""
+
+
 def is_peer(label: str) -> bool:
     """Whether it is another project's implementation or the user's, and none of the suite's own."""
     return label.partition(":")[0] not in (TUNED, STOCK)
@@ -84,7 +115,7 @@ def implementations(results: pd.DataFrame) -> pd.DataFrame:
     return table.loc[order.index]
 
 
-def _results(run: Run, name: str, number: int) -> pd.DataFrame:
+def _results(run: Run, name: str, number: int, models: Mapping[str, str]) -> pd.DataFrame:
     device = run.setup.device
     keys = dict.fromkeys((key.stage, key.case, key.impl, key.layer) for key in run.planned)
     planned = pd.DataFrame(list(keys), columns=[*_KEY, "layer"])
@@ -102,16 +133,20 @@ def _results(run: Run, name: str, number: int) -> pd.DataFrame:
     )
     table["is_driver"] = table.layer.isin(DEVICE_LAYERS)
     table["is_wrong"] = table.verdict.isin(WRONG)
-    exact_stages = [stage for stage, options in run.setup.options.items() if options.get("exact")]
+    exact_stages = [stage for stage in STAGES if is_exact(run, stage)]
     is_inexact = (table.verdict == Verdict.PERMITTED) & table.stage.isin(exact_stages)
     table["fails"] = table.is_wrong | (is_inexact & ~table.is_unavoidable)
     table["is_timed"] = table.median_s.notna() & ~table.is_wrong
     table["is_stand_in"] = table.is_timed & (table.verdict == Verdict.UNSUPPORTED)
+    table["layer_fails"] = table.groupby(["impl", "layer"]).fails.transform("any")
+    model_of = {node.case: models[node.model] for node in run.setup.nodes}
+    model_of |= {node.timed_case: models[node.model] for node in run.setup.nodes}
+    table["model"] = table.case.map(lambda case: model_of.get(case, "")).astype(str)
     is_small = table.footprint_bytes.astype(float) < device.memory_bound_bytes
     # Cold weights come from memory, but the time of a few of them is that of the launch.
     is_streamed = table.footprint_bytes.astype(float) >= _LEAST_COLD_BYTES
     table["in_cache"] = is_small & ~(table.is_cold.eq(True) & is_streamed)
-    table = _with_rates(table)
+    table = _with_rates(_with_peaks(table))
     about: dict[str, str | int] = {
         "run": name,
         "run_number": number,
@@ -123,28 +158,38 @@ def _results(run: Run, name: str, number: int) -> pd.DataFrame:
     return table.assign(**about)[list(dict.fromkeys([*first, *table.columns]))]
 
 
+def _with_peaks(table: pd.DataFrame) -> pd.DataFrame:
+    """By each clock, since a rate counts against the peak by its own."""
+    table = table.assign(operations=table.operations.mask(table.operations == 0))
+    copies = table[table.is_timed & (table.layer == COPY_LAYER) & (table.bytes > 0)]
+    sums = table[table.is_timed & (table.layer == ARITHMETIC_LAYER)]
+    for clock, seconds in ((DEVICE, "median_s"), (WALL, "wall_s")):
+        peaks = (sums.operations.astype(float) / sums[seconds]).groupby(sums.arithmetic).max()
+        arithmetic = table.arithmetic.replace(PEAK_OF).map(peaks).astype(float)
+        table[f"{clock}_peak_gb_per_s"] = (copies.bytes.astype(float) / copies[seconds]).max() / 1e9
+        table[f"{clock}_peak_gop_per_s"] = arithmetic / 1e9
+    return table
+
+
 def _with_rates(table: pd.DataFrame) -> pd.DataFrame:
     """`share` is of the peak that bounds the case. `has_share` says that no cache distorts it."""
-    operations = table.operations.mask(table.operations == 0)
     gb_per_s = table.bytes.astype(float) / table.median_s / 1e9
-    gop_per_s = operations.astype(float) / table.median_s / 1e9
-    copy_peak = gb_per_s[table.is_timed & (table.layer == COPY_LAYER) & (gb_per_s > 0)].max()
-    is_peak = table.is_timed & (table.layer == ARITHMETIC_LAYER)
-    peaks = gop_per_s[is_peak].groupby(table.arithmetic).max()
-    arithmetic_peak = table.arithmetic.replace(PEAK_OF).map(peaks)
+    gop_per_s = table.operations.astype(float) / table.median_s / 1e9
+    is_wall = table.clock == WALL
+    copy_peak = table.device_peak_gb_per_s.mask(is_wall, table.wall_peak_gb_per_s)
+    arithmetic_peak = table.device_peak_gop_per_s.mask(is_wall, table.wall_peak_gop_per_s)
     of_copy = (gb_per_s / copy_peak).where(table.is_timed)
-    of_arithmetic = (gop_per_s / arithmetic_peak.astype(float)).where(table.is_timed)
+    of_arithmetic = (gop_per_s / arithmetic_peak).where(table.is_timed)
     # The roofline: the bound is the peak at which the case would take longer.
     bounds = [table.is_driver, of_arithmetic > of_copy, of_arithmetic <= of_copy]
     bound = np.select(bounds, ["", ARITHMETIC, MEMORY], "")
     share = of_copy.mask(bound == ARITHMETIC, of_arithmetic)
     return table.assign(
-        operations=operations,
         gb_per_s=gb_per_s,
         peak_gb_per_s=copy_peak,
         fraction_of_peak=of_copy.mask(table.in_cache),
         gop_per_s=gop_per_s,
-        peak_gop_per_s=arithmetic_peak.astype(float),
+        peak_gop_per_s=arithmetic_peak,
         fraction_of_arithmetic_peak=of_arithmetic,
         bound=pd.Series(bound, table.index, str),
         share=share,
@@ -176,7 +221,7 @@ def _timings(rounds: pd.DataFrame) -> pd.DataFrame:
     by_key = rounds.groupby(_KEY, sort=False)
     has_several = by_key.clock.transform("size") > 1
     clock = by_key.clock.transform("max")
-    median_s = rounds.median_s.mask(has_several & (clock == "wall"), rounds.wall_s)
+    median_s = rounds.median_s.mask(has_several & (clock == WALL), rounds.wall_s)
     # Samples of the device's clock cannot stand among the host's.
     is_mixed = by_key.clock.transform("min") != clock
     rounds = rounds.assign(median_s=median_s, samples_s=rounds.samples_s.mask(is_mixed, median_s))
@@ -189,6 +234,8 @@ def _timings(rounds: pd.DataFrame) -> pd.DataFrame:
         median_s=by_key.median_s.median(),
         wall_s=by_key.wall_s.median(),
         timed_rounds=by_key.size(),
+        rounds_s=by_key.median_s.agg(tuple),
+        wall_rounds_s=by_key.wall_s.agg(tuple),
         samples_s=table.samples_s.where(by_key.size() == 1, by_key.median_s.agg(tuple)),
         samples=samples.size(),
         q1_s=samples.quantile(0.25),

@@ -8,7 +8,7 @@ import pandas as pd
 
 from suite.report.contents import Contents
 from suite.report.rates import layer_benchmarks
-from suite.report.results import UNFINISHED, implementations, results_of
+from suite.report.results import UNFINISHED, implementations, on_one_clock, results_of
 from suite.report.text import first_line, one_line
 from suite.runs.folder import Run
 from suite.runs.record import BENCHMARK, VALIDATION
@@ -21,9 +21,11 @@ _BENCHMARK = """case layer impl bytes median_s gb_per_s fraction_of_peak peak_gb
     fraction_of_arithmetic_peak peak_gop_per_s bound is_chain"""
 _PEERS = """case layer group impl verdict other other_verdict other_form clock time_s other_time_s
     ratio fastest_peer in_cache other_is_chain only_chains"""
-_NODES = "model node operator impl verdict median_s clock is_summed case timed_case why_left_out"
+_NODES = """model node operator impl verdict median_s clock is_summed case timed_case why_left_out
+    multiplications rank"""
 _EXTRA_INFO = "verdict clock bytes gb_per_s fraction_of_peak group form stand_in"
-_RANKS = "among layer run impl rank time_s cases clock why_unranked"
+_CASE = ["case", "model"]  # the nodes of two models may have one id
+_RANKS = "among layer run impl rank time_s cases clock why_unranked hardware"
 
 
 def tables_of(contents: Contents) -> dict[str, pd.DataFrame]:
@@ -55,19 +57,21 @@ def _of_one_run(contents: Contents) -> dict[str, pd.DataFrame]:
 def _of_several_runs(contents: Contents) -> dict[str, pd.DataFrame]:
     results = contents.results
     rows = results[results.verdict != UNFINISHED]
-    timings = layer_benchmarks(rows)
+    timings = on_one_clock(layer_benchmarks(rows), _CASE)
     words = timings.verdict.mask(timings.is_stand_in, "stand-in")
     seconds = timings.median_s.astype(object).where(timings.is_timed & ~timings.is_stand_in, words)
     ratios = _ratios(contents.ratios).assign(run=lambda table: table.run_number)
     tables = {
         "runs.csv": _runs(contents.runs, results),
-        "verdicts.csv": _by_case(rows[rows.stage == VALIDATION], "verdict"),
-        "times.csv": _by_case(timings.assign(time=seconds), "time"),
+        "verdicts.csv": _by_case(rows[rows.stage == VALIDATION], "verdict", ["model"]),
+        "times.csv": _by_case(timings.assign(time=seconds), "time", ["model", "clock"]),
         "peers.csv": ratios[ratios.fastest_peer][["run", *_PEERS.split()]],
     }
-    if rankings := contents.rankings | contents.kind_rankings:
+    drivers = {f"drivers on {name}": found for name, found in contents.driver_rankings.items()}
+    if rankings := contents.rankings | contents.kind_rankings | drivers:
         ranks = pd.concat(each.by_layer.assign(among=among) for among, each in rankings.items())
-        tables["ranks.csv"] = ranks.assign(run=ranks.run_number)[_RANKS.split()]
+        ranks = ranks.assign(run=ranks.run_number, hardware=ranks.run.map(contents.hardware))
+        tables["ranks.csv"] = ranks[_RANKS.split()]
     return tables
 
 
@@ -99,17 +103,20 @@ def _ratios(ratios: pd.DataFrame) -> pd.DataFrame:
     return ratios[ratios.is_compared & ratios.ratio.notna()]
 
 
-def _by_case(rows: pd.DataFrame, values: str) -> pd.DataFrame:
+def _by_case(rows: pd.DataFrame, values: str, last_columns: list[str]) -> pd.DataFrame:
     """A row for each case, and a column for each run and implementation."""
     columns = implementations(rows)
     pairs = list(zip(columns.run_number, columns.impl, strict=True))
-    table = rows.pivot(index="case", columns=["run_number", "impl"], values=values)
-    table = table.reindex(index=rows.case.unique(), columns=pairs)
-    return table.set_axis([f"{number} {impl}" for number, impl in pairs], axis=1).reset_index()
+    cases = rows.sort_values("clock", ascending=False).drop_duplicates(_CASE)
+    cases = rows[_CASE].drop_duplicates().merge(cases).set_index(_CASE, drop=False)
+    table = rows.pivot(index=_CASE, columns=["run_number", "impl"], values=values)
+    table = table.reindex(index=cases.index, columns=pairs)
+    table = table.set_axis([f"{number} {impl}" for number, impl in pairs], axis=1)
+    return pd.concat([cases.case, table, cases[last_columns]], axis=1)
 
 
 def _runs(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
-    peaks = results.groupby("run").peak_gb_per_s.first()
+    peaks = results.groupby("run").device_peak_gb_per_s.first()
     return pd.DataFrame(
         {
             "run": number,

@@ -93,7 +93,7 @@ def _result(contents: Contents, passed: bool) -> Text:
         word, sentence = "UNFINISHED", "It is no pass until --resume has finished it"
     elif passed and state == overview.FAIL:
         sentence = "No new failure: each is in the baseline, is known, or is of an earlier stage"
-    elif not passed and state == overview.PASS:
+    elif not passed and state in (overview.PASS, overview.THIN):
         sentence = "No result is wrong; the cause is printed further up"
     permitted = permitted_differences(contents.results).drop_duplicates(RUN_IMPL)
     causes = {(row.run, row.impl): row.cause for row in rows_of(permitted)}
@@ -105,6 +105,7 @@ def _result(contents: Contents, passed: bool) -> Text:
             if not status.failed and (cause := causes.get((run.name, status.impl))):
                 text += f" ({status.permitted:,} permitted, such as for {shortened(cause, 100)})"
             rows.append((run.name, text))
+            rows += [(run.name, f"  {sentence}") for sentence in status.judged_shares]
         if why := contents.unfinished.get(run.name):
             rows.append((run.name, f"unfinished: {why}"))
     width = max((len(name) for name, _ in rows), default=0)

@@ -9,8 +9,17 @@ from rich.console import RenderableType
 
 from suite.report import overview, peers, rates
 from suite.report.contents import Contents
-from suite.report.nodes import LEFT_OUT, NOT_RUN, input_sizes, node_sums, operators_in_words
-from suite.report.results import ARITHMETIC, implementations, rows_of
+from suite.report.models import input_sizes
+from suite.report.nodes import LEFT_OUT, NOT_RUN, node_sums, operators_in_words
+from suite.report.results import (
+    ARITHMETIC,
+    WALL,
+    WRONG_ELSEWHERE,
+    caveat,
+    implementations,
+    on_one_clock,
+    rows_of,
+)
 from suite.report.summary import LONGEST_TEXT, plain, table_of
 from suite.report.text import counted, duration, rate, shortened, times
 
@@ -18,7 +27,7 @@ _MAX_CASES, _MAX_NODES, _MAX_REASONS = 12, 16, 6
 
 
 def speed_summary(contents: Contents) -> Iterator[RenderableType]:
-    rows = rates.layer_benchmarks(contents.compared)
+    rows = on_one_clock(rates.layer_benchmarks(contents.compared), "layer")
     rows = rows[rows.case.isin(rows.case[rows.median_s.notna()])]
     # A model's nodes have a table of their own.
     if len(rows) and contents.nodes.empty:
@@ -32,9 +41,8 @@ def speed_summary(contents: Contents) -> Iterator[RenderableType]:
             lines += [*rates.peak_lines(results), *ratios, *conclusion, *notes]
         else:
             lines += [f"{name}: {line}" for line in (*ratios, *conclusion[:1], *notes)]
-    if not contents.is_single:
-        for each in overview.fastest(contents):
-            lines.append(f"Fastest {each.among}: {each.name or 'none'}. {each.remark}")
+    for first in overview.fastest(contents):
+        lines.append(f"Fastest {first.among}: {first.name or 'none'}. {first.remark}")
     if lines:
         yield plain("\n".join(lines))
 
@@ -44,8 +52,9 @@ def model_summary(contents: Contents) -> Iterator[RenderableType]:
         return
     for (model, run), nodes in contents.nodes.groupby(["model", "run"], sort=False):
         title = f"The nodes of {shortened(str(model), 80)} on {run}"
-        sizes = input_sizes(contents.runs[str(run)], str(model))
-        yield plain(f"{title}, with {sizes}" if sizes else title)
+        sizes = input_sizes(contents.runs[str(run)], nodes.file.iloc[0])
+        title += f", with {sizes}" if sizes else ""
+        yield plain(f"{title}, by the {clock} clock" if (clock := nodes.clock.max()) else title)
         judged, left_out = nodes[nodes.verdict != LEFT_OUT], nodes[nodes.verdict == LEFT_OUT]
         lines = []
         # --layer and --case choose among the nodes.
@@ -79,7 +88,7 @@ def model_summary(contents: Contents) -> Iterator[RenderableType]:
             ["model", "run", "implementation", "sum", "clock", "nodes"],
             (
                 [*row[:3], duration(row.time_s), row.clock, f"{row.summed:,} of {row.nodes:,}"]
-                for row in rows_of(sums.sort_values(["model", "lacking", "time_s"]))
+                for row in rows_of(sums.sort_values(["model", "failed", "lacking", "time_s"]))
             ),
             left=3,
         )
@@ -93,12 +102,12 @@ def _one_run(rows: pd.DataFrame, ratios: pd.DataFrame) -> Iterator[RenderableTyp
     else:
         rows, heading, title = rows.assign(label=rows.case), "case", "Speed."
     labels = list(dict.fromkeys([*ratios.impl[:1], *implementations(rows).impl]))
-    ratio_of = ratios.set_index(["case", "other"]).ratio.to_dict()
-    has_both_clocks = rows.clock[rows.clock != ""].nunique() > 1
+    right = ratios[ratios.other_verdict != WRONG_ELSEWHERE]
+    ratio_of = right.set_index(["case", "other"]).ratio.to_dict()
     table = []
     for case, own in rows.groupby("case", sort=False):
         by_label = {row.impl: row for row in rows_of(own)}
-        cells = [_time(by_label.get(each), has_both_clocks) for each in labels]
+        cells = [_time(by_label.get(label)) for label in labels]
         for at, other in enumerate(labels):
             if (ratio := ratio_of.get((case, other), math.nan)) > 0:
                 cells[at] += f" {times(ratio):>6}"
@@ -106,8 +115,7 @@ def _one_run(rows: pd.DataFrame, ratios: pd.DataFrame) -> Iterator[RenderableTyp
         table.append([own.label.iloc[0], cells[0], *_rates(main), *cells[1:]])
     if ratios.ratio.notna().any():
         title += f" With a ratio above 1, {shortened(labels[0], 40)} is faster."
-    if has_both_clocks:
-        title += " w: wall clock, which a ratio then uses for both sides."
+    title += _clock_note(rows)
     headers = [heading, labels[0], "GB/s", "Gop/s", "of peak", "bound by", *labels[1:]]
     used = [at for at in range(len(headers)) if any(row[at] for row in table)]
     yield plain(title)
@@ -119,9 +127,10 @@ def _several_runs(rows: pd.DataFrame) -> Iterator[RenderableType]:
 
     def cell(row: Any) -> str:
         if not row.is_timed:
-            return _time(row, has_both_clocks=False)
+            return _time(row)
         is_arithmetic = row.bound == ARITHMETIC
         text = f"{rate(row.gop_per_s)} Gop/s" if is_arithmetic else f"{rate(row.gb_per_s)} GB/s"
+        text += _marks(row)
         return f"{text} ({share})" if (share := _share(row)) else text
 
     rows = rates.representatives(rows)
@@ -130,17 +139,23 @@ def _several_runs(rows: pd.DataFrame) -> Iterator[RenderableType]:
     impls = shortened(" or ".join(rows.impl.unique()), 80)
     yield plain(
         f"Speed of {impls} on each layer's largest regular case, and its share of the peak."
+        + _clock_note(rows)
     )
     yield table_of(["layer", *table.columns], table.itertuples())
 
 
-def _time(row: Any, has_both_clocks: bool) -> str:
+def _time(row: Any) -> str:
     if row is None or math.isnan(row.median_s):
         return row.verdict if row and row.is_wrong else "-"
-    text = duration(row.median_s) + (" w" if has_both_clocks and row.clock == "wall" else "")
-    if row.is_wrong:
-        return f"{text} (wrong)"
-    return f"{text} (stand-in)" if row.is_stand_in else text
+    return duration(row.median_s) + _marks(row)
+
+
+def _marks(row: Any) -> str:
+    return (" w" if row.clock == WALL else "") + caveat(row, row.is_wrong)
+
+
+def _clock_note(rows: pd.DataFrame) -> str:
+    return " w: the whole row is by the wall clock." if (rows.clock == WALL).any() else ""
 
 
 def _rates(row: Any) -> list[str]:
@@ -162,8 +177,7 @@ def _node_table(nodes: pd.DataFrame) -> tuple[RenderableType, int]:
     def cell(row: Any) -> str:
         if math.isnan(row.median_s):
             return str(row.verdict)
-        mark = " (wrong)" if row.fails else " (stand-in)" if row.is_stand_in else ""
-        return f"{row.verdict}, {duration(row.median_s)}{mark}"
+        return f"{row.verdict}, {duration(row.median_s)}{caveat(row, row.fails)}"
 
     by_node = nodes.groupby("position", as_index=False).agg(
         fails=("fails", "any"),
@@ -190,7 +204,4 @@ def _node_table(nodes: pd.DataFrame) -> tuple[RenderableType, int]:
     if sums.summed.any():
         table.append([f"sum over {counted(len(by_node), 'node')}", "", *totals])
     more = len(by_node) - int(chosen.nodes.sum())
-    labels = sums.impl
-    if sums.clock[sums.summed > 0].nunique() > 1:
-        labels = labels.mask(sums.summed > 0, labels + " (" + sums.clock + " clock)")
-    return table_of(["node", "operator", *labels], table, left=2), more
+    return table_of(["node", "operator", *sums.impl], table, left=2), more

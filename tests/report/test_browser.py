@@ -91,7 +91,13 @@ def test_the_first_screen_names_who_is_right_who_fails_and_why_and_who_is_fastes
         "stock (on Mali-G78, Oclgrind 21.10), torch, onnxruntime"
     )
     fastest = page.locator("#speed-answer p")
-    expect(fastest).to_contain_text(["GPU: NVIDIA H200.", "CPU: PoCL 7.1. PoCL 3.0 takes 1.33"])
+    expect(fastest).to_contain_text(
+        [
+            "GPU: NVIDIA H200.",
+            "CPU: Intel Xeon with PoCL 7.1.",
+            "Xeon: PoCL 7.1. PoCL 3.0 takes 1.33",
+        ]
+    )
     reasons = page.locator(".overview .why")
     expect(reasons).to_contain_text(
         ["crashed", "ties away", "turns NaN", "stops after", "convert_char"]

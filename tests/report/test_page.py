@@ -17,6 +17,7 @@ from made_runs import (
     page_words,
     product,
     saved,
+    steady,
     ten_runs,
     terminal_text,
     timed,
@@ -113,10 +114,12 @@ def test_equal_names_are_told_apart_in_words(other, names):
 
 
 def test_the_command_line_names_runs_and_the_joint_files_keep_their_numbers(tmp_path):
-    old = saved(made_run(None, [judged(CASE), timed(CASE, "tuned", 3.0)]), tmp_path / "old")
+    old = saved(
+        made_run(None, [judged(CASE), *steady(timed(CASE, "tuned", 3.0))]), tmp_path / "old"
+    )
     new = made_run(
         None,
-        [judged(CASE, verdict="permitted"), timed(CASE, "tuned", 1.5)],
+        [judged(CASE, verdict="permitted"), *steady(timed(CASE, "tuned", 1.5))],
         setup={"name": "Stored"},
     )
     out = tmp_path / "out"
@@ -132,7 +135,9 @@ def test_the_command_line_names_runs_and_the_joint_files_keep_their_numbers(tmp_
         (row,) = csv_rows(out / f"{name}.csv")
         assert (row["1 tuned"], row["2 tuned"]) == cells
     ranks = [(row["among"], row["rank"]) for row in csv_rows(out / "ranks.csv")]
-    assert ranks == [("devices", "2"), ("devices", "1"), ("cpu", "2"), ("cpu", "1")]
+    assert ranks == [
+        (among, rank) for among in ("devices", "cpu", "drivers on Chip") for rank in "21"
+    ]
     with Image.open(out / "overview.png") as picture:
         assert picture.width == 800
     for word, message in (

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 from helpers import FROZEN, ROOT, csv_rows
-from made_runs import SMALL, copied, judged, made_run, saved, timed
+from made_runs import SMALL, copied, judged, made_run, saved, steady, timed
 
 from suite.report import load
 from suite.report.charts import Chart
@@ -23,7 +23,7 @@ def results(*runs):
 
 
 def ranks(*runs):
-    ranking = ranking_of(results(*runs), [], {})
+    ranking = ranking_of(results(*(steady(*records) for records in runs)), [], {})
     overall = ranking.overall.sort_index()
     return ranking, [row.why_unranked or row.rank for row in overall.itertuples()]
 
@@ -123,7 +123,7 @@ def test_a_layer_is_represented_by_the_largest_case_of_its_longest_regular_serie
     }
 
 
-def test_ratios_use_like_clocks_and_only_real_peers_count(tmp_path):
+def test_a_layers_ratios_use_one_clock_and_only_real_peers_count(tmp_path):
     records = [
         timed(A, "stock", 0.5, wall=100.0),
         *(timed(case, "tuned", 1.0, wall=2.0) for case in (A, B, C)),
@@ -132,22 +132,27 @@ def test_ratios_use_like_clocks_and_only_real_peers_count(tmp_path):
         timed(A, "card", 32.0, wall=33.0),
         timed(B, "card", 0.5, wall=9.0),
         timed(C, "card", 16.0),
+        *(
+            timed("gamma-1", impl, seconds, wall=9.0)
+            for impl, seconds in (("tuned", 1), ("card", 2))
+        ),
         timed(C, "host", 0.2, clock="wall", verdict="unsupported"),
         *(timed("beta-float32-1-random", impl, 1.0, size=SMALL) for impl in ("tuned", "host")),
     ]
     write_files(made_run(tmp_path, records))
     columns = "case", "other", "other_verdict", "clock", "ratio", "fastest_peer"
     assert [tuple(row[name] for name in columns) for row in csv_rows(tmp_path / "peers.csv")] == [
-        (A, "stock", "exact", "device", "0.5", "False"),
-        (A, "tuned:no-fma", "exact", "device", "0.25", "False"),
+        (A, "stock", "exact", "wall", "50", "False"),
+        (A, "tuned:no-fma", "exact", "wall", "0.125", "False"),
         (A, "host", "permitted", "wall", "8", "True"),
-        (A, "card", "exact", "device", "32", "False"),
-        (B, "card", "exact", "device", "0.5", "True"),
-        (C, "card", "exact", "device", "16", "True"),
+        (A, "card", "exact", "wall", "16.5", "False"),
+        (B, "card", "exact", "wall", "4.5", "True"),
+        (C, "card", "exact", "wall", "8", "True"),
         (C, "host", "stand-in", "wall", "0.1", "False"),
+        ("gamma-1", "card", "exact", "device", "2", "True"),
     ]
     mean, case = conclusion(ratios_of(results(records)))
-    assert (" 4.00" in mean, "alpha, 2.00" in mean, f"{B}, 0.50" in case) == (True,) * 3
+    assert (" 4.90" in mean, "gamma, 2.00" in mean, "gamma-1, 2.00" in case) == (True,) * 3
 
 
 def test_ranks_count_only_the_cases_that_all_share():
@@ -174,7 +179,7 @@ def test_neither_a_wrong_result_nor_a_stand_in_is_ranked():
             timed(A, "near", 2.0, clock="wall", verdict="unsupported"),
         ]
     )
-    assert places(ranking, "alpha") == [(1, 3.0), ("wrong result", 1.0), ("stand-in", 2.0)]
+    assert places(ranking, "alpha") == [(1, 4.0), ("wrong result", 1.0), ("stand-in", 2.0)]
     assert places(ranking, "beta") == [(2, 3.0), (1, 1.0), ("not timed", 0)]
     assert overall == [1, "wrong result", "stand-in"]
 

@@ -13,6 +13,7 @@ from made_runs import (
     made_run,
     page_words,
     product,
+    steady,
     ten_runs,
     terminal_text,
     timed,
@@ -33,7 +34,7 @@ def lines_of(*runs, passed=True):
 def test_one_summary_covers_all_runs_and_ends_with_the_result():
     runs = ten_runs()
     lines = lines_of(runs[3], runs[4], runs[8], passed=False)[6:]  # after the stages' own lines
-    assert f"Fastest CPU: PoCL 7.1. PoCL 3.0 takes 1.33{TIMES} as long." in lines
+    assert f"Fastest driver on Intel Xeon: PoCL 7.1. PoCL 3.0 takes 1.33{TIMES} as long." in lines
     assert "quantize 14.1 GB/s (0.94) 18.8 GB/s (0.94) 0.28 GB/s (0.94)" in lines
     assert [line for line in lines if line.startswith("What fails")] == [
         "What fails on Rusticl 22.3: the driver itself",
@@ -130,13 +131,13 @@ def test_the_drivers_profile_is_shown_when_it_is_asked_for(layers):
     assert ("fma exact as specified" in lines_of(run)) == bool(layers)
 
 
-def test_many_cases_make_one_row_with_a_ratio_on_like_clocks():
+def test_many_cases_make_one_row_on_one_clock():
     records = [copied(0.495)]
     for size in range(1, 100):
         records.append(timed(f"alpha-{size}", "tuned", size / 99, size=size * 10**7, wall=2.0))
         records.append(timed(f"alpha-{size}", "host", 6.0, size=size * 10**7, clock="wall"))
     lines = lines_of(made_run(None, records))
-    assert f"alpha 1.00 s 0.99 0.49 6.00 s w 3.00{TIMES}" in lines
+    assert f"alpha 2.00 s w 0.49 0.25 6.00 s w 3.00{TIMES}" in lines
     assert len(lines) < 15
 
 
@@ -190,21 +191,21 @@ def test_a_float16_product_counts_against_the_float32_peak():
     assert "Peaks: copy 10.0 GB/s, float32 10.0 Gop/s." in lines
 
 
-def test_two_devices_nodes_stand_side_by_side_with_their_clocks(tmp_path):
+def test_two_devices_nodes_stand_side_by_side_on_one_clock(tmp_path):
     nodes = (Node("net.onnx", "first", "Conv", A, A),)
     by_wall = timed(A, "ort", 3.0, clock="wall")
     runs = [
         made_run(
             tmp_path / name,
-            [timed(A, "tuned", seconds), by_wall],
+            [timed(A, "tuned", 0.1, wall=seconds), by_wall],
             setup={"nodes": nodes, "name": name},
         )
         for name, seconds in (("slow", 2.0), ("fast", 1.0))
     ]
     lines = lines_of(*runs)
-    assert "node operator tuned (device clock) ort (wall clock)" in lines
+    assert "The nodes of net.onnx on slow, by the wall clock" in lines
     at = lines.index("model run implementation sum clock nodes")
-    assert lines[at + 1] == "net.onnx fast tuned 1.00 s device 1 of 1"
+    assert lines[at + 1] == "net.onnx fast tuned 1.00 s wall 1 of 1"
     assert re.search(r"first Conv\D*2.00 s\D*3.00 s\D*1.00 s\D*3.00 s", page_words(*runs))
 
 
@@ -214,7 +215,7 @@ def test_a_models_fastest_device_is_the_one_with_the_least_sum(tmp_path):
     runs = [
         made_run(
             tmp_path / name,
-            [timed(A, "tuned", often), timed(C, "tuned", once)],
+            steady(timed(A, "tuned", often), timed(C, "tuned", once)),
             setup={"nodes": tuple(nodes), "name": name},
         )
         for name, often, once in (("slow", 2.6, 0.2), ("fast", 1.0, 2.0))
@@ -230,7 +231,8 @@ def test_a_failing_node_is_not_hidden_among_its_equals():
     records = [judged("alpha-n0"), failed("alpha-n1", "tuned", "ties"), judged("alpha-n2")]
     run = made_run(None, [*records, timed(A, "tuned", 1.0)], setup={"nodes": tuple(nodes)})
     lines = lines_of(run, passed=False)
-    assert {"n0 and 1 equal Conv exact, 1.00 s", "n1 Conv fail, 1.00 s (wrong)"} <= set(lines)
+    assert "n0 and 1 equal Conv exact, 1.00 s (wrong elsewhere)" in lines
+    assert "n1 Conv fail, 1.00 s (wrong)" in lines
 
 
 def test_without_an_arithmetic_peak_no_product_is_named_as_the_lowest_share():

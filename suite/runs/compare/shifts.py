@@ -3,8 +3,9 @@
 Each round counts as one observation, because the samples within a round are not independent.
 """
 
+import math
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -14,6 +15,9 @@ from scipy import stats  # type: ignore[import-untyped]
 Floats = npt.NDArray[np.float64]
 Mask = npt.NDArray[np.bool]  # by case
 
+CONFIDENCE = 0.95
+# Shared cores may be this much slower for a whole run, which its rounds do not show.
+HOST_MARGIN = math.log(1.08)
 # The variance pooled from similar cases weighs at most this many degrees of freedom.
 _MAX_POOLED_FREEDOM = 6
 # One round says nothing about the noise, so that of a busy machine is assumed.
@@ -31,12 +35,15 @@ class Trimmed(NamedTuple):
     kept: Floats  # rounds
 
 
-class Shifts(NamedTuple):
-    """For each case, the new log time minus the old."""
+class Estimates(NamedTuple):
+    """Log times, or for each case the new one minus the old, with their uncertainty."""
 
     mean: Floats
     variance: Floats
     freedom: Floats
+
+    def at(self, index: Any) -> "Estimates":
+        return Estimates(self.mean[index], self.variance[index], self.freedom[index])
 
 
 def trimmed(logs: Floats) -> Trimmed:
@@ -49,8 +56,8 @@ def trimmed(logs: Floats) -> Trimmed:
     return Trimmed(mean, np.nanvar(winsorized, axis=-1) * rounds[..., 0], kept[..., 0])
 
 
-def shifts_of(logs: Floats, similar: Floats, case_counts: npt.ArrayLike = 1) -> Shifts:
-    """Welch's comparison, with variance pooled across the `similar` cases.
+def estimates_of(logs: Floats, similar: Floats, case_counts: npt.ArrayLike = 1) -> Estimates:
+    """Each log time by [case, run], with variance pooled across the `similar` cases.
 
     `case_counts` says of how many cases each row of `logs` is the median.
     """
@@ -65,9 +72,19 @@ def shifts_of(logs: Floats, similar: Floats, case_counts: npt.ArrayLike = 1) -> 
     variance = np.maximum(variance, _MIN_VARIANCE) / own.kept
     variance = np.where(own.kept == 1, _SINGLE_ROUND_VARIANCE, variance)
     freedom = np.where(own.kept == 1, _SINGLE_ROUND_FREEDOM, freedom)
-    total = variance.sum(axis=1)
-    shift = own.mean[:, 1] - own.mean[:, 0]
-    return Shifts(shift, total, total**2 / (variance**2 / freedom).sum(axis=1))
+    return Estimates(own.mean, variance, freedom)
+
+
+def shift_between(old: Estimates, new: Estimates) -> Estimates:
+    """Welch's comparison."""
+    total = old.variance + new.variance
+    freedom = total**2 / (old.variance**2 / old.freedom + new.variance**2 / new.freedom)
+    return Estimates(new.mean - old.mean, total, freedom)
+
+
+def shifts_of(logs: Floats, similar: Floats, case_counts: npt.ArrayLike = 1) -> Estimates:
+    both = estimates_of(logs, similar, case_counts)
+    return shift_between(both.at(np.s_[:, 0]), both.at(np.s_[:, 1]))
 
 
 def median_case(logs: Floats) -> Floats:
@@ -83,7 +100,7 @@ def without_common_noise(logs: Floats, controls: Floats) -> Floats:
     return logs - np.nan_to_num(common - trimmed(common).mean[..., np.newaxis])
 
 
-def between_run_variance(shifts: Shifts) -> float:
+def between_run_variance(shifts: Estimates) -> float:
     """Noise that lasts a whole run, which no number of rounds would show.
 
     It is the scatter of the shifts beyond what their rounds explain, plus their median's error.

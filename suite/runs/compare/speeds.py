@@ -15,9 +15,11 @@ from scipy import stats  # type: ignore[import-untyped]
 from suite.runs.compare.outcomes import Outcome
 from suite.runs.compare.setups import same_code, same_platform
 from suite.runs.compare.shifts import (
+    CONFIDENCE,
+    HOST_MARGIN,
+    Estimates,
     Floats,
     Mask,
-    Shifts,
     between_run_variance,
     median_case,
     shifts_of,
@@ -28,9 +30,8 @@ from suite.runs.compare.timings import MEMORY_BOUND, shared_timings
 from suite.runs.folder import Run, Setup
 from suite.runs.record import COPY_LAYER, DEVICE_LAYERS, Key
 
-_CONFIDENCE, _FALSE_DISCOVERY_RATE = 0.95, 0.05
+_FALSE_DISCOVERY_RATE = 0.05
 _MIN_CONTROL_CASES = 3
-_HOST_MARGIN = math.log(1.08)
 # A new driver may itself have slowed the copies, so they explain at most this much drift.
 _MAX_HOST_DRIFT, _MAX_GPU_DRIFT = math.log(1.5), math.log(1.1)
 
@@ -117,7 +118,7 @@ class _Tester:
 
     def _shifts(
         self, own: Floats, counts: list[int], similar: Floats, is_own: Mask, unchanged: Mask
-    ) -> tuple[Shifts, float | None]:
+    ) -> tuple[Estimates, float | None]:
         """The shifts to test, and the median shift of the control cases if there are enough.
 
         Control cases are the similar cases of other kernels whose code and driver did not change.
@@ -140,9 +141,9 @@ class _Tester:
         # The host's cores may be shared, so more is needed where no control case shows the
         # machine's speed, and more again where nothing in the set-up would explain a change.
         if case["on_host"] and not has_controls:
-            least += _HOST_MARGIN
+            least += HOST_MARGIN
         if case["on_host"] and self._is_unchanged(case["impl"]):
-            least += _HOST_MARGIN
+            least += HOST_MARGIN
         return np.asarray(least)
 
     def _drifts(self, case: dict[Any, Any], control_shift: float | None) -> list[float]:
@@ -171,7 +172,7 @@ def _findings(tests: pd.DataFrame, threshold: float) -> pd.DataFrame:
     is_single = tests.cases == 1
     # The few tests of whole kernels are corrected apart, or the many cases would drown them.
     p_value = tests.groupby(is_single).p_value.transform(stats.false_discovery_control)
-    low, high = stats.t.interval(_CONFIDENCE, tests.freedom, tests.change, tests.variance**0.5)
+    low, high = stats.t.interval(CONFIDENCE, tests.freedom, tests.change, tests.variance**0.5)
     is_significant = p_value < _FALSE_DISCOVERY_RATE
     is_same = (-threshold < low) & (high < threshold)
     outcome = np.select(
