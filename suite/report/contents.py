@@ -11,8 +11,8 @@ from suite.report.models import model_names
 from suite.report.names import by_name, hardware_names
 from suite.report.nodes import nodes_of
 from suite.report.peers import ratios_of
-from suite.report.ranks import Ranking, ranking_of
-from suite.report.results import RUN_IMPL, results_of
+from suite.report.ranks import DRIVER_FAILS, Ranking, ranking_of
+from suite.report.results import RUN_IMPL, UNFINISHED, results_of
 from suite.report.text import shortened
 from suite.report.verdicts import causes_of
 from suite.runs.evidence import why_unfinished
@@ -106,8 +106,12 @@ class Contents:
         }
 
     def _ranked(self, groups: dict[str, pd.DataFrame]) -> dict[str, Ranking]:
+        barred = dict.fromkeys(self.unfinished, UNFINISHED)
+        # Where runs compete, their drivers do. In one run all implementations share the driver.
+        if not self.is_single:
+            failing = self.results.run[self.results.is_driver & self.results.fails]
+            barred |= dict.fromkeys(failing, DRIVER_FAILS)
         found = {
-            name: ranking_of(rows, self.unfinished, self.nodes_by_case)
-            for name, rows in groups.items()
+            name: ranking_of(rows, barred, self.nodes_by_case) for name, rows in groups.items()
         }
         return {name: ranking for name, ranking in found.items() if ranking}

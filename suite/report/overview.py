@@ -18,6 +18,7 @@ from suite.runs.evidence import thin_evidence, thin_layers, unjudged_files
 from suite.runs.record import PROBE_LAYER, VALIDATION, Verdict
 
 PASS, THIN, FAIL, UNTESTED = "pass", "thin", "fail", "untested"
+_ALONE = "alone on its hardware"
 _MOST_REASONS = 8
 
 
@@ -79,7 +80,7 @@ class Speed:
             return "tied for fastest" if self.is_tied else "fastest"
         if self.rank:
             return f"{times(self.time_ratio)} as long{', tied' if self.is_tied else ''}"
-        if self.why_unranked in ("", NOT_TIMED):
+        if self.why_unranked in ("", NOT_TIMED, _ALONE):
             return self.why_unranked
         return f"no rank: {self.why_unranked}"
 
@@ -225,13 +226,15 @@ def fastest(contents: Contents) -> list[Fastest]:
         return [_fastest("implementation", r, r.overall.impl) for r in rankings]
     found = []
     for kind, ranking in contents.device_rankings.items():
-        # Each hardware is represented by its fastest driver.
+        # Each hardware has the time of its fastest driver. Which that is, is said apart.
         overall = ranking.overall.sort_values(["rank", "time_s"], kind="stable")
         overall = overall[~overall.run.map(contents.hardware).duplicated()]
-        names = overall.run.map(contents.with_hardware)
+        hardware = overall.run.map(contents.hardware)
+        has_rivals = hardware.isin(contents.driver_rankings)
+        names = hardware.where(has_rivals, overall.run.map(contents.with_hardware))
         found.append(_fastest(KINDS[kind], replace(ranking, overall=overall), names))
-    for hardware, ranking in contents.driver_rankings.items():
-        found.append(_fastest(f"driver on {hardware}", ranking, ranking.overall.run))
+    for name, ranking in contents.driver_rankings.items():
+        found.append(_fastest(f"driver on {name}", ranking, ranking.overall.run))
     return found
 
 
@@ -264,20 +267,20 @@ def _fastest(among: str, ranking: Ranking, names: "pd.Series[str]") -> Fastest:
 
 
 def _speeds(contents: Contents) -> dict[str, Speed]:
-    if not contents.has_times:
+    if not contents.rankings:
         return {}
     largest = rates.sweeps(contents.main)
     largest = largest.assign(heading=[_group(contents, run) for run in largest.run])
     largest = on_one_clock(largest[largest.is_largest & ~largest.layer_fails], "heading")
     medians = largest[largest.has_share].groupby("run")[["gb_per_s", "share"]].median()
     found = {
-        row.run: Speed(row.impl, gb_per_s=row.gb_per_s, share=row.share)
+        row.run: Speed(row.impl, why_unranked=_ALONE, gb_per_s=row.gb_per_s, share=row.share)
         for row in rows_of(implementations(contents.main).join(medians, on="run"))
     }
     rankings = [*(contents.rankings if contents.is_single else contents.driver_rankings).values()]
     # A GPU's run is named after its hardware, so different GPUs may be ranked beside those names.
     gpus = contents.kind_rankings.get("gpu")
-    if gpus and gpus.overall.run.map(contents.hardware).is_unique:
+    if gpus and len(gpus.overall) > 1 and gpus.overall.run.map(contents.hardware).is_unique:
         rankings.append(gpus)
     for ranking in rankings:
         overall = ranking.overall.merge(implementations(contents.main))

@@ -1,6 +1,6 @@
 """Ranks implementations by their time on the same cases. What fails gets no rank."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from suite.report.rates import layer_benchmarks
 from suite.report.results import RUN_IMPL, UNFINISHED, WALL, implementations, on_one_clock
 
 WRONG, STAND_IN, OTHER_CASES, NOT_TIMED = "wrong result", "stand-in", "other cases", "not timed"
+DRIVER_FAILS = "driver fails"
 _ENTRY = ["layer", *RUN_IMPL]
 _INPUTS = ["layer", "model", "case", "input_digest"]
 _SHORTEST_S = 1e-12  # a logarithm needs more than 0
@@ -59,10 +60,11 @@ def ranks_of(timings: pd.DataFrame, *, is_sum: bool = True) -> pd.DataFrame:
 
 
 def ranking_of(
-    results: pd.DataFrame, unfinished_runs: Collection[str], nodes: Mapping[tuple[str, str], int]
+    results: pd.DataFrame, barred_runs: Mapping[str, str], nodes: Mapping[tuple[str, str], int]
 ) -> Ranking | None:
     """Among all in `results` that took part in the benchmark. None if nothing was timed.
 
+    `barred_runs` get no overall rank, each for the given reason.
     `nodes` says, by model and case, for how many nodes the case stands.
     """
     benchmark = layer_benchmarks(results)
@@ -107,7 +109,7 @@ def ranking_of(
     table["why_unranked"] = np.select(list(reasons.values()), list(reasons), OTHER_CASES)
     reasons = {
         WRONG: _is_in(entries, wrong, RUN_IMPL),
-        UNFINISHED: entries.run.isin(unfinished_runs),
+        **{why: entries.run.map(barred_runs.get) == why for why in (DRIVER_FAILS, UNFINISHED)},
         NOT_TIMED: ~_is_in(entries, timed, RUN_IMPL),
         STAND_IN: ~_is_in(entries, timed[~timed.is_stand_in], RUN_IMPL),
     }

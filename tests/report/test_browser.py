@@ -94,7 +94,7 @@ def test_the_first_screen_names_who_is_right_who_fails_and_why_and_who_is_fastes
     expect(fastest).to_contain_text(
         [
             "GPU: NVIDIA H200.",
-            "CPU: Intel Xeon with PoCL 7.1.",
+            "CPU: Intel Xeon.",
             "Xeon: PoCL 7.1. PoCL 3.0 takes 1.33",
         ]
     )

@@ -41,7 +41,7 @@ def test_one_drivers_runs_tie_and_other_hardware_stands_apart():
     found = statuses(Contents([read_run(PUBLISHED / name) for name in folders]))
     assert [(run.group, run.speed.text) for run in found] == [
         *[("Drivers on AMD EPYC", "tied for fastest")] * 3,
-        ("Other CPUs", ""),
+        ("Other CPUs", "alone on its hardware"),
     ]
 
 

@@ -107,10 +107,10 @@ def test_a_driver_on_other_hardware_is_not_ranked_as_a_driver(other, hardware):
     assert speeds(*runs) == {
         "PoCL 7.1": ("Drivers on Chip", "fastest"),
         "PoCL 3.0": ("Drivers on Chip", f"2.00{TIMES} as long"),
-        "PoCL 9.0": ("Other CPUs", ""),
+        "PoCL 9.0": ("Other CPUs", "alone on its hardware"),
     }
     text = terminal_text(*runs)
-    assert f"Fastest CPU: {hardware} with PoCL 9.0. Chip with PoCL 7.1 takes 2.00" in text
+    assert f"Fastest CPU: {hardware} with PoCL 9.0. Chip takes 2.00" in text
     assert "Fastest driver on Chip: PoCL 7.1." in text
     assert f"{hardware} with PoCL 9.0 tuned #1" in page_words(*runs)
 
@@ -136,6 +136,13 @@ def test_what_fails_validation_wins_nothing(tmp_path, verdict):
     assert "10.00 wrong elsewhere" in page
     (group,) = curves.throughput(Contents([run]).results, "impl")
     assert group.legend == ["tuned", "right"]
+
+
+def test_a_driver_that_fails_a_probe_is_not_the_fastest():
+    broken = [*steady(timed(A, "tuned", 1.0)), failed("builtins-fma", "driver", "x")]
+    runs = [driver("3.0", broken), driver("7.1", steady(timed(A, "tuned", 2.0)))]
+    assert speeds(*runs)["PoCL 3.0"] == ("Drivers on Chip", "no rank: driver fails")
+    assert "Fastest driver on Chip: PoCL 7.1." in terminal_text(*runs, passed=False)
 
 
 def test_a_main_implementation_that_fails_validation_beats_no_peer():

@@ -23,7 +23,7 @@ def results(*runs):
 
 
 def ranks(*runs):
-    ranking = ranking_of(results(*(steady(*records) for records in runs)), [], {})
+    ranking = ranking_of(results(*(steady(*records) for records in runs)), {}, {})
     overall = ranking.overall.sort_index()
     return ranking, [row.why_unranked or row.rank for row in overall.itertuples()]
 
