@@ -285,7 +285,7 @@ def _speeds(contents: Contents) -> dict[str, Speed]:
     for ranking in rankings:
         overall = ranking.overall.merge(implementations(contents.main))
         ranks = overall["rank"].fillna(0) * (overall["rank"].count() > 1)
-        least_s = overall.time_s.min() if ranks.max() > 1 else math.nan
+        least_s = overall.time_s.min() if (ranks > 1).any() else math.nan
         for row, rank in zip(rows_of(overall), ranks, strict=True):
             found[row.run] = replace(
                 found[row.run],

@@ -174,3 +174,8 @@ def test_a_row_of_the_joint_times_has_one_clock(tmp_path):
         [B, "2", "", "device"],
     ]
     assert "alpha 0.20 GB/s w 0.25 GB/s w" in " ".join(terminal_text(*runs).split())
+
+
+def test_a_run_that_times_only_a_stand_in_has_no_speed():
+    run = driver("3.0", [timed(A, "torch", 1.0, verdict="unsupported")])
+    assert speeds(run) == {"PoCL 3.0": ("CPU", "not timed")}
