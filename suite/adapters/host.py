@@ -17,12 +17,17 @@ class HostCase(Prepared):
     """
 
     def __init__(
-        self, problem: Problem, bind: Callable[[Tensors, Tensors], Callable[[], Any]]
+        self,
+        problem: Problem,
+        bind: Callable[[Tensors, Tensors], Callable[[], Any]],
+        kept: Tensors | None = None,
     ) -> None:
+        """`kept` are an earlier case's own arrays, which this one is to use again."""
         self._inputs, self._outputs = (
             {name: np.empty(each.shape, each.dtype) for name, each in tensors.items()}
             for tensors in (problem.call.inputs, problem.outputs)
         )
+        self._inputs.update(kept or {})
         self._work = bind(self._inputs, self._outputs)
         self._originals: Tensors = {}
         self._result: Any = None
@@ -31,6 +36,10 @@ class HostCase(Prepared):
         self._originals = inputs
         for name, own in {**self._inputs, **self._outputs}.items():
             own[...] = {**inputs, **poison}[name]
+
+    def overwrite_start(self, name: str, values: Array) -> bool:
+        self._inputs[name].flat[: values.size] = values
+        return True
 
     def run(self) -> float | None:
         self._result = self._work()

@@ -111,6 +111,10 @@ class Prepared(abc.ABC):
         """As `load`, without a reference to make poison from: earlier results are only wiped."""
         self.load(inputs, {name: blank(info) for name, info in outputs.items()})
 
+    def overwrite_start(self, name: str, values: Array) -> bool:
+        """Replaces the first elements of a loaded input. False if it cannot, and did nothing."""
+        return False
+
     def expect(self, outputs: Tensors) -> None:  # noqa: B027
         """Follows `load`. Where the next `read` finds these values, they need not cross a pipe."""
 

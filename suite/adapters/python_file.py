@@ -4,16 +4,19 @@ import copy
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
+from suite.adapters.arithmetics import declared, held_to
 from suite.adapters.host import HostCase
 from suite.adapters.interface import Implementation, Prepared, Problem
-from suite.errors import UnsupportedError
-from suite.reference.layer import Tensors
+from suite.errors import InputError, UnsupportedError
+from suite.reference.layer import LAYERS, Rules, Tensors
 from suite.tensor.types import FLOATS, INTEGERS
+
+_DECLARATION = "COMPUTES_IN"
 
 
 class PythonFile(Implementation):
@@ -30,6 +33,8 @@ class PythonFile(Implementation):
         sys.path.append(str(path.parent))
         loader.exec_module(self._module)
         self.layers = [name for name in dir(self._module) if callable(getattr(self._module, name))]
+        self._arithmetics = _arithmetics_of(getattr(self._module, _DECLARATION, {}), self.layers)
+        self._weights: Tensors = {}  # the arrays that the latest case gave the function
 
     def prepare(self, problem: Problem) -> Prepared:
         layer = problem.layer
@@ -38,14 +43,36 @@ class PythonFile(Implementation):
             raise UnsupportedError(f"{self._path.name} defines no {layer.name}")
         _require_types(function, problem)
 
+        arithmetics = held_to(self._arithmetics.get(layer.name, ()), problem)
+
         def bind(inputs: Tensors, outputs: Tensors) -> Callable[[], Sequence[Any]]:
+            self._weights = {name: inputs[name] for name in layer.constants}
             # By position where the layer's signature allows it: the names are the user's own.
             parameters = copy.deepcopy(dict(problem.call.parameters))
             bound = layer.arguments.bind(**inputs, **parameters)
             _require_keywords(function, list(bound.kwargs))
             return lambda: _results(function(*bound.args, **bound.kwargs), layer.outputs)
 
-        return HostCase(problem, bind)
+        case = HostCase(problem, bind, self._weights if problem.keeps_weights else None)
+        case.rules = Rules(arithmetics=arithmetics)
+        return case
+
+
+def _arithmetics_of(given: object, functions: Collection[str]) -> dict[str, tuple[str, ...]]:
+    """By layer. The file gives a name or a list of them, or a dict with one for each layer."""
+    products = [
+        name for name in functions if name in LAYERS and LAYERS[name].declarable_arithmetics
+    ]
+    by_layer = given if isinstance(given, dict) else dict.fromkeys(products, given)
+    try:
+        for layer in by_layer.keys() - LAYERS.keys():
+            raise InputError(f"{layer!r} is no layer")
+        return {
+            layer: declared(names if isinstance(names, list | tuple | set) else [names], layer)
+            for layer, names in by_layer.items()
+        }
+    except InputError as error:
+        raise InputError(f"{_DECLARATION}: {error}") from None
 
 
 def _takes(function: Callable[..., Any], keyword: str) -> bool:

@@ -1,25 +1,32 @@
-"""Draws further cases for an implementation that takes few of the built-in ones.
+"""Draws further cases for an implementation that takes only some of the built-in ones.
 
-A random walk changes a few fields of a case at a time, and never moves away from what the
-implementation declares. Most new values come from built-in cases, so they are aimed as those are.
+A layer with axes gets what its generator gives within the declaration. Where that is too little, a
+random walk changes a few fields of a case at a time, and never moves away from the declaration.
+Most new values come from built-in cases, so they are aimed as those are.
 """
 
+import contextlib
+import functools
+import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
 from suite.datasets.case import Case
-from suite.datasets.family import case_of
-from suite.datasets.selection import Selection
+from suite.datasets.covering import Demand, Levels, Row, Space, cases_of, cover
+from suite.datasets.family import FAMILIES, case_of, quick_rows
+from suite.datasets.selection import Selection, unique
 from suite.errors import InputError
+from suite.runs.evidence import FEWEST_CASES
 from suite.tensor.types import Shape
 
-FEWEST_CASES = 30
 _MOST_STEPS = 6000
 _MOVES_BETWEEN_CASES = 6  # so that two drawn cases differ in most fields
 _FIELDS_CHANGED = 3  # in a step, on average; more would rarely leave a well-formed case
 _MOST_ELEMENTS = 1 << 20
+_STARTS, _MOST_FORMS = 6, 8
+_SNAPPED_AXES = (-1, -2)
 _SIZES = (1, 2, 3, 5, 7, 13, 16, 17, 31, 32, 33, 64, 67, 96, 128, 255, 256, 257, 1024, 1031, 4099)
 
 
@@ -32,10 +39,111 @@ class Declaration(Protocol):
     def distance(self, case: Case) -> int:
         """0 for a case that it takes; otherwise more, the more conditions are unmet."""
 
+    def may_take_other_sizes(self, case: Case) -> bool:
+        """Whether it takes the case's types and options."""
+
 
 def drawn_cases(declaration: Declaration, seed: int) -> list[Case]:
-    """As many as the quick tier lacks, or as many as could be found."""
+    """Those that the quick tier lacks, or as many as could be found."""
     quick = Selection(layers=(declaration.layer,)).validation_cases()
+    if not (space := FAMILIES[declaration.layer].spaces.get(declaration.layer)):
+        return _walked_cases(declaration, quick, seed)
+    generated = _generated_cases(declaration, space, quick_rows(declaration.layer), seed)
+    walked = _walked_cases(declaration, [*quick, *generated], seed)
+    forms = list({case.shape: case for case in walked}.values())[:_MOST_FORMS]
+    on_forms = _generated_cases(declaration, space.at(forms), [], seed) if forms else []
+    known = {case.id for case in quick}
+    return [case for case in unique([*generated, *walked, *on_forms]) if case.id not in known]
+
+
+def _generated_cases(
+    declaration: Declaration, space: Space, listed: Sequence[Row], seed: int
+) -> list[Case]:
+    """Every path meets every option, as far as the declaration allows."""
+    rng, fit = random.Random(seed), functools.partial(_fitted, declaration)
+
+    def distance(levels: Levels) -> float:
+        case = space.case(levels, rng)
+        return declaration.distance(_snapped(declaration, case)) if case else math.inf
+
+    taken = [row for row in listed if not declaration.distance(row.case)]
+    starts = [row.levels for row in rng.sample(taken, min(len(taken), _STARTS))]
+    starts = starts or _climbed(space, distance, rng)
+
+    @functools.cache
+    def is_possible(name: str, level: Hashable) -> bool:
+        """A level that no start can take would make each combination with it a vain search."""
+        tries = (space.case({**start, name: level}, rng) for start in starts)
+        distances = [declaration.distance(_snapped(declaration, case)) for case in tries if case]
+        return not distances or min(distances) == 0
+
+    def narrowed(demand: Demand) -> Demand:
+        return {
+            name: [level for level in levels if is_possible(name, level)]
+            for name, levels in demand.items()
+        }
+
+    if not starts:
+        return []
+    demands = map(narrowed, replace(space, usual={}).pairs())
+    space = replace(space, axes=narrowed(space.axes))
+    return cases_of(cover(space, demands, taken, starts=starts, fit=fit, seed=seed))
+
+
+def _climbed(space: Space, distance: Callable[[Levels], float], rng: random.Random) -> list[Levels]:
+    """Levels that the declaration takes, found by changing one axis at a time."""
+    found: list[Levels] = []
+    for _ in range(_STARTS):
+        levels: Levels = {name: own[0] for name, own in space.axes.items()}
+        for name in [*space.axes] * 2:
+            choices = [{**levels, name: level} for level in space.axes[name]]
+            levels = min(rng.sample(choices, len(choices)), key=distance)
+        if not distance(levels):
+            found.append(levels)
+    return found
+
+
+def _fitted(declaration: Declaration, case: Case) -> Case | None:
+    case = _snapped(declaration, case)
+    return None if declaration.distance(case) else case
+
+
+def _snapped(declaration: Declaration, case: Case) -> Case:
+    """With K, N or the rows rounded up to a number in the declaration, where that helps."""
+    units = sorted({unit for unit in declaration.literals if type(unit) is int and unit > 1})
+    distance = declaration.distance(case)
+    for _ in range(len(_SNAPPED_AXES) + 1):
+        if not distance or not declaration.may_take_other_sizes(case):
+            break
+        nearer = (
+            (other, found)
+            for unit in units
+            for other in _rounded_up(case, unit)
+            if (found := declaration.distance(other)) < distance
+        )
+        if not (step := next(nearer, None)):
+            break
+        case, distance = step
+    return case
+
+
+def _rounded_up(case: Case, unit: int) -> Iterator[Case]:
+    changes: list[dict[str, Any]] = []
+    if (n := getattr(case, "n", 0)) % unit:
+        changes.append({"n": n + -n % unit})
+    for axis in _SNAPPED_AXES[: len(case.shape)]:
+        sizes = list(case.shape)
+        sizes[axis] += -sizes[axis] % unit
+        changes += [{"shape": tuple(sizes)}] if sizes[axis] != case.shape[axis] else []
+    for change in changes:
+        with contextlib.suppress(InputError):
+            if (other := case_of(case.changed(change).id)).size <= max(
+                case.size * 2, _MOST_ELEMENTS
+            ):
+                yield other
+
+
+def _walked_cases(declaration: Declaration, quick: Sequence[Case], seed: int) -> list[Case]:
     donors = [case for case in quick if 0 < case.size <= _MOST_ELEMENTS and not case.is_empty]
     distances: dict[Case, int] = {}
     for case in donors:

@@ -7,6 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from suite.report import rates
+from suite.report.faults import faults_of
 from suite.report.models import model_names
 from suite.report.names import by_name, hardware_names
 from suite.report.nodes import nodes_of
@@ -14,7 +15,6 @@ from suite.report.peers import ratios_of
 from suite.report.ranks import DRIVER_FAILS, Ranking, ranking_of
 from suite.report.results import RUN_IMPL, UNFINISHED, results_of
 from suite.report.text import shortened
-from suite.report.verdicts import causes_of
 from suite.runs.evidence import why_unfinished
 from suite.runs.folder import Run
 
@@ -41,8 +41,8 @@ class Contents:
 
     @cached_property
     def failures(self) -> pd.DataFrame:
-        """An example of each cause, for each run and implementation."""
-        return causes_of(self.results[self.results.fails], RUN_IMPL)
+        """An example of each fault, for each run and implementation."""
+        return faults_of(self.results, RUN_IMPL)
 
     @cached_property
     def ratios(self) -> pd.DataFrame:

@@ -22,6 +22,7 @@ from suite.report import (
     verdicts,
 )
 from suite.report.contents import KINDS, Contents
+from suite.report.faults import faults_of
 from suite.report.results import RUN_IMPL, TUNED, caveat, implementations, on_one_clock, rows_of
 
 # Rarer causes are left to the table of all cases, so that a broken driver's page stays small.
@@ -73,7 +74,7 @@ def _address(view: str, **filters: str) -> str:
 def _failures(results: pd.DataFrame) -> pd.DataFrame:
     """An example of each cause in each layer, so that every cell of the verdicts has its own."""
     by = [*RUN_IMPL, "layer"]
-    failures = verdicts.causes_of(results[results.fails], by)
+    failures = faults_of(results, by)
     groups = failures.groupby(by)
     position = groups.cumcount() + 1
     rarer = (groups.case.transform("size") - position).where(position == _MAX_CAUSES_OF_A_LAYER, 0)

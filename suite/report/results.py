@@ -43,7 +43,8 @@ _DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(("clock", "clock_note", "form", "arithmetic"), ""),
     **dict.fromkeys(("size", "elements", "mismatches", "rounds"), 0),
     **{"verdict": UNFINISHED, "is_empty": False, "is_chain": False, "max_error": 0.0},
-    "is_unavoidable": False,
+    **{"is_unavoidable": False, "is_in_codes": False, "nans": 0, "infinities": 0},
+    **dict.fromkeys(("data", "likely_cause", "arithmetics"), ""),
 }
 _COUNTS = ("bytes", "footprint_bytes", "operations", "samples")
 _SECONDS = (
@@ -210,6 +211,7 @@ def _verdicts(run: Run) -> pd.DataFrame:
     return table.assign(
         verdict=table.verdict.map(str),
         diagnosis=table.causes.map("; ".join),
+        arithmetics=table.arithmetics.map(" ".join),
         round_trip_max_error=errors.map(lambda error: error.max_error).astype(float),
         round_trip_rms_error=errors.map(lambda error: error.rms_error).astype(float),
         round_trip_snr_db=errors.map(signal_to_noise_db).astype(float),

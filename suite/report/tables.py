@@ -14,7 +14,7 @@ from suite.runs.folder import Run
 from suite.runs.record import BENCHMARK, VALIDATION
 
 _VALIDATION = """case layer impl verdict elements mismatches max_error detail diagnosis
-    round_trip_max_error round_trip_rms_error round_trip_snr_db replay"""
+    round_trip_max_error round_trip_rms_error round_trip_snr_db replay arithmetics"""
 _BENCHMARK = """case layer impl bytes median_s gb_per_s fraction_of_peak peak_gb_per_s in_cache
     verdict clock samples q1_s q3_s wall_s build_s first_run_s upload_s download_s detail group
     form rounds work_group width items launch_s series size operations arithmetic gop_per_s

@@ -81,7 +81,8 @@ def _cause_lines(row: Any, example_lines: int) -> list[str]:
     reason, layers = (shortened(text, LONGEST_TEXT) for text in (row.reason, row.layers))
     example = [line for line in row.detail.splitlines() if line != row.reason][:example_lines]
     lines = [f"  {counted(row.cases, 'case')}{verdict}:  {reason}  [{layers}]"]
-    lines += [f"      {shortened(line, LONGEST_TEXT)}" for line in example]
+    about = [row.about] if row.about else []
+    lines += [f"      {shortened(line, LONGEST_TEXT)}" for line in (*about, *example)]
     return [*lines, f"    $ {one_line(row.replay)}"] if row.replay else lines
 
 

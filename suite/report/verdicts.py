@@ -1,10 +1,12 @@
 """Verdicts summed up: counts, the causes of failures, and what the probes found."""
 
+from collections.abc import Callable
+
 import pandas as pd
 
 from suite.report.results import RUN_IMPL, UNFINISHED, WRONG
 from suite.report.text import first_line
-from suite.runs.record import EITHER, PROBE_LAYER, Verdict
+from suite.runs.record import EITHER, EXTREME, PROBE_LAYER, Verdict
 
 WORST_FIRST = [*WRONG, UNFINISHED, "permitted", "exact", "unsupported"]
 PASSING = ("exact", "permitted")
@@ -29,18 +31,22 @@ def tally(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     )
 
 
-def causes_of(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+def causes_of(
+    results: pd.DataFrame, by: list[str], about: Callable[[pd.DataFrame], str] = lambda cases: ""
+) -> pd.DataFrame:
     """An example of each cause in each group, with the number of its `cases`. Commonest first.
 
-    `reason` is the cause in a few words.
+    `reason` is the cause in a few words, and `about` what that function says of its cases.
     """
     rows = results.explode("causes", ignore_index=True)
     rows["cause"] = _likeliest(rows, rows.causes.fillna("no diagnosis").astype(str))
     groups = rows.groupby([*by, "verdict", "cause"], sort=False)
     rows["cases"] = groups.case.transform("size")
     rows["layers"] = groups.layer.transform(lambda layers: ", ".join(layers.unique()))
-    # The best example is the case in which the least else goes wrong.
-    examples = rows.sort_values("diagnosis", key=lambda text: text.str.count(";"), kind="stable")
+    rows["about"] = groups.ngroup().map(dict(enumerate(about(cases) for _, cases in groups)))
+    # The best example is on ordinary data, and the case in which the least else goes wrong.
+    rank = pd.DataFrame({"data": rows.data == EXTREME, "others": rows.diagnosis.str.count(";")})
+    examples = rows.loc[rank.sort_values(["data", "others"], kind="stable").index]
     examples = examples.drop_duplicates([*by, "verdict", "cause"]).sort_index()
     # A probe's cause only names its topic, while its first line says what the driver did.
     lines = examples.detail.map(first_line)

@@ -11,8 +11,9 @@ VALIDATION, BENCHMARK = STAGES = ("validation", "benchmark")
 COPY_LAYER, ARITHMETIC_LAYER, PROBE_LAYER = DEVICE_LAYERS = ("copy", "arithmetic", "builtins")
 REGULAR_GROUP, AWKWARD_GROUP = "regular", "awkward"
 ORDINARY, EXTREME = "ordinary", "extreme"
-# The causes that only say where an output is wrong begin with one of these.
+# The causes that only say how an output is wrong begin with one of these.
 WRONG_VALUES, NOT_FINITE, NEVER_WRITTEN = "wrong values", "NaN or infinite", "never written"
+LOST_INPUTS = "inputs are lost"
 # In runs of the first release, joins the rules that one case could not tell apart.
 EITHER = " | "
 

@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias
 import msgspec
 
 import suite.reference  # noqa: F401  (registers the layers)
+from suite.adapters.arithmetics import declared
 from suite.adapters.manifest.expressions import Expression, check_expression
 from suite.adapters.manifest.names import names_for
 from suite.errors import InputError
@@ -85,6 +86,7 @@ class Supports(_Table, frozen=True):
     blocks: bool = False
     formats: list[str] = []
     arithmetics: list[str] = msgspec.field(default_factory=lambda: ["float32"])
+    computes_in: list[str] = []  # by its own choice, whatever a case asks for
     output_stages: list[str] = []
     when: Expression | list[Expression] = True
     values: Values = Values()
@@ -304,6 +306,10 @@ def _check_supports(supports: Supports, layer: Signature) -> None:
                 raise InputError(
                     f"supports.{key}: {parameter} is {name!r}: it must be one of {', '.join(known)}"
                 )
+    with at_key("supports.computes_in"):
+        declared(supports.computes_in, layer.name)
+        if supports.computes_in and supports.arithmetics != ["float32"]:
+            raise InputError("it takes the place of supports.arithmetics: give only one of them")
     input_types = [name for names in inputs.values() for name in names]
     for key, names in (("input", input_types), ("output", supports.output_types)):
         with at_key(f"supports.{key}_types"):

@@ -42,6 +42,7 @@ def undeclared(table: ManifestTable, problem: Problem) -> Iterator[str]:
     for name, key in CHOICE_KEYS.items():
         if name in arguments:
             value = str(given.get(name, arguments[name].default)).lower()
+            key = "computes_in" if name == "arithmetic" and supports.computes_in else key
             if value not in map(str.lower, getattr(supports, key)):
                 yield f"supports.{key} has no {value}"
     if "block_size" in given and not supports.blocks:
@@ -83,6 +84,9 @@ class ManifestDeclaration:
         except UnsupportedError:
             return 1
         return 0
+
+    def may_take_other_sizes(self, case: Case) -> bool:
+        return not any(undeclared(self._manifest.table, outline_of(case)))
 
     def takes(self, case: Case) -> bool:
         """Unless its values are ruled out."""

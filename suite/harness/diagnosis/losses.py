@@ -13,9 +13,9 @@ from suite.harness.diagnosis.places import Cause
 from suite.harness.judge import REFUSED, differs
 from suite.harness.judgement import Judgement, judged
 from suite.harness.sample import Sample
+from suite.runs.record import LOST_INPUTS
 from suite.tensor.types import INTEGERS, Array, code_range
 
-LOST_INPUTS = "inputs are lost"
 LOST_BESIDE_NAN = "a NaN makes the reduction lose other elements"
 
 _MOST_RUNS, _ELEMENTS_FOR_ALL_RUNS = 600, 1 << 22
