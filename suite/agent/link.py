@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import io
 import math
 import queue
 import re
@@ -15,17 +16,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO, NoReturn
 
-from suite.agent.protocol import (
-    MOST_PAYLOAD,
-    Command,
-    Frame,
-    Kind,
-    MalformedError,
-    command_head,
-    read_frame,
-    text_of,
-)
+from suite.agent.protocol import MOST_PAYLOAD, Command, Frame, Kind, command_head, text_of
 from suite.agent.source import agent_version
+from suite.agent.wire import OTHER_VERSION, MalformedError, escaped, read_frames
 from suite.errors import DriverError, HostError, ImplementationError, UnsupportedError
 
 # A login may be slow. After it the agent is heard twice a second, whatever its driver does.
@@ -35,8 +28,10 @@ _MOST_WAITING_FRAMES, _BATCH_BYTES = 16, 1 << 16
 # SIGHUP, SIGINT, SIGKILL and SIGTERM, which no fault in a process raises.
 _SIGNALS_FROM_OUTSIDE = (1, 2, 9, 15)
 _OUT_OF_MEMORY = (-4, -6)  # CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY
+_HEARTBEATS = Kind.WORKING, Kind.MOVING
 
-# Each is told when the agent falls silent (True), and when it is heard again.
+# Each is told when the agent falls silent (True), and whenever the link gets on (False).
+# A time limit starts anew then, so that it counts the driver's work and no transfer.
 SILENCE_OBSERVERS: list[Callable[[bool], None]] = []
 
 
@@ -109,9 +104,12 @@ class Link:
             frame = self._next_frame(SILENCE_SECONDS)
             if frame.kind is Kind.REPLY and self._answered < frame.number <= number:
                 self._answered, self._replies[frame.number] = frame.number, frame.payload
-            elif frame.kind is not Kind.ALIVE:
+            elif frame.kind not in _HEARTBEATS:
                 self._raise_for(frame)
-            if time.monotonic() > deadline:
+            if frame.kind is not Kind.WORKING:
+                _announce_silence(False)
+                deadline = time.monotonic() + self.longest_wait_s
+            elif time.monotonic() > deadline:
                 self.close()
                 raise DriverError(f"it gave no answer in {self.longest_wait_s:g} s")
         self._doing = {later: text for later, text in self._doing.items() if later > number}
@@ -140,7 +138,7 @@ class Link:
         frame = self._next_frame(START_SECONDS)
         version, _, facts = text_of(frame.payload).partition(" ")
         if frame.kind is not Kind.HELLO or version != agent_version():
-            self._give_up("the agent is of another version: build it anew from `clquant agent`")
+            self.refuse(OTHER_VERSION)
         if not (found := re.fullmatch(r"([48]) (\d{1,20}) (.*)", facts)):
             self.refuse("a greeting that makes no sense")
         self.pointer_bytes, self.memory_bytes = int(found[1]), int(found[2])
@@ -170,7 +168,7 @@ class Link:
             self._give_up("the link broke" if self._has_started else "no agent started")
         if silent_s >= _DOUBT_SECONDS:
             _announce_silence(False)
-        self.traffic.received_bytes += len(frame.payload) + 24
+        self.traffic.received_bytes += len(frame.payload)
         return frame
 
     def _raise_for(self, frame: Frame) -> NoReturn:
@@ -192,7 +190,7 @@ class Link:
 
     def _give_up(self, why: str) -> NoReturn:
         self.close()
-        printed = [*text_of(bytes(self._skipped[-300:])).splitlines()[-2:], *self._printed()]
+        printed = [*text_of(bytes(self._skipped)).splitlines()[-2:], *self._printed()]
         last = f". Its last words: {' '.join(printed)}" if printed and "\n" not in why else ""
         raise LinkError(f"--agent {self._command!r}: {why}{last}")
 
@@ -216,13 +214,13 @@ def _write(stream: IO[bytes], outgoing: "queue.SimpleQueue[bytes | memoryview | 
     # The reader finds out why a pipe broke.
     with contextlib.suppress(OSError), stream:
         while (data := outgoing.get()) is not None:
-            stream.write(data)
+            stream.write(escaped(bytes(data)))
             stream.flush()
             del data  # it may be a view of a large tensor
 
 
 def _read(
-    stream: IO[bytes],
+    stream: io.BufferedIOBase,
     frames: "queue.Queue[Frame | MalformedError | None]",
     skipped: bytearray,
     closing: "weakref.finalize[..., Link]",
@@ -235,9 +233,11 @@ def _read(
 
     with stream:
         try:
-            while frame := read_frame(stream, skipped):
-                if frame.kind is not Kind.ALIVE or frames.empty():
-                    pass_on(frame)
+            for frame in read_frames(stream, skipped):
+                # An agent that no command reaches is as good as silent.
+                if frame.kind is Kind.IDLE or (frame.kind in _HEARTBEATS and not frames.empty()):
+                    continue
+                pass_on(frame)
             pass_on(None)
         except MalformedError as error:
             pass_on(error)

@@ -3,22 +3,16 @@
 The host sends commands: a head, some 64-bit words and a payload, all little-endian. They count
 from 1. Most get no reply, so many travel together. The host chooses the slot of each new object.
 
-The agent sends frames, each with a mark and a checksum. Text between frames is skipped.
+The agent sends frames, each with a checksum. wire.py says how both look in the pipe.
 """
 
 import enum
 import struct
-from typing import IO, NamedTuple
-
-from zlib_ng.zlib_ng import crc32
+from typing import NamedTuple
 
 MOST_PAYLOAD, SLOTS = 1 << 23, 1 << 16
 # A command moves a piece at most. Each chunk of a piece has its own checksum.
 PIECE, CHUNK = 1 << 20, 1 << 12
-# A terminal or a text-mode pipe would change these bytes.
-MARK = b"\xffclq\r\n\x1a\n"
-_FRAME = struct.Struct("<IIII")  # after the mark: kind, command's number, length, checksum
-_MOST_TEXT = 1 << 20
 
 
 class Command(enum.IntEnum):
@@ -64,8 +58,11 @@ class Step(enum.IntEnum):
 
 class Kind(enum.IntEnum):
     HELLO = 1  # as text: version, bytes of a pointer, bytes of memory, system
-    ALIVE = 2  # twice a second while there is nothing else
     REPLY = 3
+    # One of these comes twice a second, while there is nothing else.
+    WORKING = 2  # the driver has a command in hand
+    MOVING = 8  # bytes have crossed the link
+    IDLE = 9  # the agent waits for commands, and none has come
     # The agent ends with any of these.
     FAILED = 4  # as text: an OpenCL call's status, and its name
     REFUSED = 5  # why
@@ -79,10 +76,6 @@ class Frame(NamedTuple):
     payload: bytes
 
 
-class MalformedError(Exception):
-    """Its message completes "the agent sent ..."."""
-
-
 def words(*values: int) -> bytes:
     return struct.pack(f"<{len(values)}Q", *values)
 
@@ -93,25 +86,3 @@ def command_head(command: Command, values: tuple[int, ...], payload_bytes: int) 
 
 def text_of(data: bytes) -> str:
     return data.partition(b"\0")[0].decode(errors="replace")
-
-
-def read_frame(stream: IO[bytes], skipped: bytearray) -> Frame | None:
-    """None at the end of the stream. `skipped` gets the text before the frame."""
-    skipped[:] = stream.read(len(MARK))
-    while not skipped.endswith(MARK):
-        if len(skipped) > _MOST_TEXT:
-            raise MalformedError("a megabyte of something else than replies")
-        if not (byte := stream.read(1)):
-            return None
-        skipped += byte
-    del skipped[-len(MARK) :]
-    if len(head := stream.read(_FRAME.size)) < _FRAME.size:
-        return None
-    kind, number, length, checksum = _FRAME.unpack(head)
-    if length > MOST_PAYLOAD:
-        raise MalformedError(f"a reply of {length:,} bytes, and the limit is {MOST_PAYLOAD:,}")
-    if len(payload := stream.read(length)) < length:
-        return None
-    if crc32(payload, crc32(MARK + head[:-4])) != checksum or kind not in list(Kind):
-        raise MalformedError("a damaged reply")
-    return Frame(Kind(kind), number, payload)

@@ -1,13 +1,16 @@
 """The pipe to the agent: its faults, and both parsers under seeded noise."""
 
+import base64
 import io
 import os
 import random
 import re
 import shutil
+import string
 import struct
 import subprocess
 import zlib
+from pathlib import Path
 
 import msgspec
 import psutil
@@ -17,28 +20,27 @@ from helpers import clquant
 from suite.agent import link as link_module
 from suite.agent.description import devices_of, trial_problem
 from suite.agent.link import Link, LinkError
-from suite.agent.protocol import (
-    MARK,
-    Command,
-    Kind,
-    MalformedError,
-    command_head,
-    read_frame,
-    words,
-)
+from suite.agent.protocol import Command, Kind, command_head, words
 from suite.agent.source import agent_version
+from suite.agent.wire import MARK, MalformedError, escaped, read_frames
 from suite.devices import survey
 from suite.errors import DriverError, HostError, ImplementationError, InputError
 
+BASE64 = f"{string.ascii_uppercase}{string.ascii_lowercase}{string.digits}+/".encode()
+
+
+def digits(data):
+    return bytes(0x80 + BASE64.index(c) for c in base64.b64encode(data + bytes(-len(data) % 3)))
+
 
 def frame(kind, number=0, payload=b""):
-    head = MARK + struct.pack("<III", kind, number, len(payload))
-    return head + struct.pack("<I", zlib.crc32(head + payload)) + payload
+    head = struct.pack("<III", kind, number, len(payload))
+    return MARK + digits(head + struct.pack("<I", zlib.crc32(head + payload))) + digits(payload)
 
 
 def frames_in(data):
-    stream = io.BytesIO(data)
-    return list(iter(lambda: read_frame(stream, bytearray()), None))
+    found = read_frames(io.BytesIO(data), bytearray())
+    return [frame for frame in found if frame.kind not in (Kind.MOVING, Kind.IDLE)]
 
 
 def saying(tmp_path, data):
@@ -64,9 +66,13 @@ def test_text_of_a_login_or_a_driver_leaves_the_stream_whole(mock, shape):
         (b"error: no devices found\n", "no agent started. Its last words: error: no devices found"),
         (frame(Kind.HELLO, 0, b"0123 8 0 Linux"), "of another version"),
         (frame(Kind.HELLO, 0, f"{agent_version()} 3".encode()), "a greeting that makes no sense"),
+        (b"\xffclq\r\n\x1a\n\x01", "another version: build it anew"),
         (HELLO, "the link broke"),
-        (HELLO + MARK + struct.pack("<4I", 3, 1, 4 * 10**9, 0), "a reply of 4,000,000,000 bytes"),
-        (HELLO + frame(Kind.REPLY, 1, words(1))[:-1] + b"?", "a damaged reply"),
+        (
+            HELLO + MARK + digits(struct.pack("<4I", 3, 1, 4 * 10**9, 0)),
+            "a reply of 4,000,000,000 bytes",
+        ),
+        (HELLO + frame(Kind.REPLY, 1, words(1))[:-3] + b"\xbf" * 3, "a damaged reply"),
         (HELLO + frame(Kind.REPLY, 1, b"1"), "a reply that is too short"),
         (HELLO + frame(Kind.REPLY, 9, words(1)), "a reply out of turn"),
         (HELLO + frame(Kind.REPLY, 1, words(10**9)), "a list of 1,000,000,000 devices"),
@@ -129,6 +135,17 @@ def test_a_hung_driver_is_told_from_a_silent_pipe_and_ends_with_its_input(
     assert heard[-1] is True
 
 
+@pytest.mark.skipif(not Path("/proc/self/oom_score_adj").exists(), reason="needs Linux")
+def test_the_agent_is_the_first_to_be_killed_for_memory(mock):
+    before = set(psutil.Process().children(recursive=True))
+    link = Link(mock, quiet=True)
+    link.ask(Command.LIST)
+    started = set(psutil.Process().children(recursive=True)) - before
+    agents = [process for process in started if process.name() == "sanitized"]
+    scores = [Path(f"/proc/{process.pid}/oom_score_adj").read_text() for process in agents]
+    assert scores == ["1000\n"] * 2
+
+
 def test_a_device_gets_half_of_a_shared_memory_and_what_32_bits_reach(mock):
     link = Link(mock, quiet=True)
     link.memory_bytes = 6 << 30
@@ -170,7 +187,8 @@ ODD_NUMBERS = 0, 1, 2, 3, 4, 512, 9000, 65535, 65536, 2**20, 2**20 + 1, 2**32, 2
 
 
 def encoded(commands):
-    return b"".join(command_head(c, values, len(data)) + data for c, values, data in commands)
+    plain = b"".join(command_head(c, values, len(data)) + data for c, values, data in commands)
+    return escaped(plain)
 
 
 def noisy(rng, data):
@@ -216,7 +234,7 @@ def test_no_noise_upsets_the_agent(mock, tmp_path):
 
 
 def test_no_noise_gives_the_host_a_frame_that_was_not_sent():
-    sent = HELLO + frame(Kind.ALIVE) + frame(Kind.REPLY, 1, bytes(range(40)))
+    sent = HELLO + frame(Kind.WORKING) + frame(Kind.REPLY, 1, bytes(range(40)))
     refused = 0
     for seed in range(3000):
         try:

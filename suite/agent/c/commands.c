@@ -369,12 +369,12 @@ void serve(int input, int frames, const char *driver_path) {
   output = frames;
   if ((problem = load_driver(driver_path))) refuse(problem);
   list_devices();
-  while (read_all(input, &head, sizeof head)) {
+  while (read_command(input, &head, sizeof head)) {
     number++;
     memset(words, 0, sizeof words);
     payload_size = (size_t)at_most(head.payload_size, MOST_PAYLOAD);
-    if (!read_all(input, words, (size_t)at_most(head.word_count, MOST_WORDS) * sizeof *words) ||
-        !read_all(input, payload, payload_size))
+    if (!read_command(input, words, (size_t)at_most(head.word_count, MOST_WORDS) * sizeof *words) ||
+        !read_command(input, payload, payload_size))
       break;
     payload[payload_size] = 0;
     reply_size = 0;

@@ -1,17 +1,17 @@
 /* clquant-agent [LIBRARY]: an OpenCL device at the end of a pipe. See README.txt.
  *
- * A child process uses the driver. This one passes its frames on, shows that the pipe is alive
- * while the child works, and says how the child ended. So the host can tell a driver's crash or
- * hang from a pulled cable.
+ * A child process uses the driver. This one passes its frames on, says twice a second what the
+ * child does, and says how it ended. So the host can tell a driver's crash or hang from a slow
+ * link or a pulled cable.
  */
 #define _GNU_SOURCE
 #define _DARWIN_C_SOURCE
-#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
@@ -30,6 +30,7 @@ enum { HEARTBEAT_MS = 500, CRC_STRIDE = 16 };
 
 static uint32_t crc_tables[CRC_STRIDE][256];
 static pid_t child;
+volatile Intake *intake;
 
 static void make_crc_tables(void) {
   uint32_t byte, crc;
@@ -57,43 +58,9 @@ uint32_t crc_of(uint32_t crc, const void *data, size_t size) {
   return ~crc;
 }
 
-static void quit(int status) {
+void quit(int status) {
   if (child > 0) kill(child, SIGKILL);
   _exit(status);
-}
-
-int read_all(int file, void *data, size_t size) {
-  char *at = data;
-  while (size) {
-    ssize_t count = read(file, at, size);
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) return 0;
-    at += count;
-    size -= (size_t)count;
-  }
-  return 1;
-}
-
-static void write_all(int file, const void *data, size_t size) {
-  const char *at = data;
-  while (size) {
-    ssize_t count = write(file, at, size);
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) quit(0);
-    at += count;
-    size -= (size_t)count;
-  }
-}
-
-void send_frame(int file, enum Kind kind, uint32_t number, const void *payload, size_t size) {
-  Frame frame;
-  memcpy(frame.mark, "\377clq\r\n\032\n", sizeof frame.mark);
-  frame.kind = kind;
-  frame.number = number;
-  frame.length = (uint32_t)size;
-  frame.crc = crc_of(crc_of(0, &frame, offsetof(Frame, crc)), payload, size);
-  write_all(file, &frame, sizeof frame);
-  write_all(file, payload, size);
 }
 
 /* The stream moves to a file of its own, where no printf and no process of the driver finds it. */
@@ -115,7 +82,23 @@ static void say_hello(int output) {
   if (uname(&system)) quit(2);
   snprintf(text, sizeof text, "%s %d %llu %.64s %.64s", AGENT_VERSION, (int)sizeof(size_t),
            (unsigned long long)memory, system.sysname, system.machine);
-  send_frame(output, HELLO, 0, text, strlen(text));
+  tell_host(output, HELLO, text);
+}
+
+/* Under adb a process inherits a score that has the phone's apps killed first when memory runs out. */
+static void volunteer_for_oom_killer(void) {
+  FILE *score = fopen("/proc/self/oom_score_adj", "w");
+  if (!score) return;
+  fputs("1000", score);
+  fclose(score);
+}
+
+static enum Kind heartbeat(void) {
+  static uint32_t earlier_reads;
+  uint32_t reads = intake->reads;
+  int has_moved = reads != earlier_reads;
+  earlier_reads = reads;
+  return has_moved ? MOVING : intake->is_waiting ? IDLE : WORKING;
 }
 
 /* Returns when the child has ended. */
@@ -129,14 +112,13 @@ static void relay(int input, int from_child, int output) {
     int ready = poll(files, 2, HEARTBEAT_MS);
     if (ready < 0) continue;
     if (!ready && files[1].fd < 0) quit(0); /* the input is closed, and the child is stuck */
-    if (!ready) send_frame(output, ALIVE, 0, "", 0);
+    if (!ready) tell_host(output, heartbeat(), "");
     if (files[1].revents) files[1].fd = -1;
     if (!files[0].revents) continue;
     if (!read_all(from_child, &frame, sizeof frame) || frame.length > sizeof payload ||
         !read_all(from_child, payload, frame.length))
       return;
-    write_all(output, &frame, sizeof frame);
-    write_all(output, payload, frame.length);
+    pass_to_host(output, &frame, payload);
   }
 }
 
@@ -154,8 +136,11 @@ int main(int argc, char **argv) {
   signal(SIGPIPE, SIG_IGN);
   signal(SIGCHLD, SIG_DFL);
   make_crc_tables();
+  volunteer_for_oom_killer();
   say_hello(output);
-  if (pipe(inner) || fcntl(inner[1], F_SETFD, FD_CLOEXEC) || (child = fork()) < 0) {
+  intake = mmap(NULL, sizeof *intake, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (intake == MAP_FAILED || pipe(inner) || fcntl(inner[1], F_SETFD, FD_CLOEXEC) ||
+      (child = fork()) < 0) {
     perror("clquant-agent");
     return 2;
   }
@@ -176,6 +161,6 @@ int main(int argc, char **argv) {
     snprintf(text, sizeof text, "%d %s", WTERMSIG(status), strsignal(WTERMSIG(status)));
   else
     strcpy(text, "0 it exited, or was killed");
-  send_frame(output, ENDED, 0, text, strlen(text));
+  tell_host(output, ENDED, text);
   return WIFEXITED(status) ? WEXITSTATUS(status) : 1;
 }

@@ -1,0 +1,105 @@
+/* Commands and frames on a pipe that is not clean. clquant's suite/agent/wire.py says how and why. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "agent.h"
+
+enum { ESCAPE = 0x1B, FLIPPED_BIT = 0x40, FIRST_DIGIT = 0x80, BUFFER_BYTES = 1 << 16 };
+
+int read_all(int file, void *data, size_t size) {
+  char *at = data;
+  while (size) {
+    ssize_t count = read(file, at, size);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return 0;
+    at += count;
+    size -= (size_t)count;
+  }
+  return 1;
+}
+
+static void write_all(int file, const void *data, size_t size) {
+  const char *at = data;
+  while (size) {
+    ssize_t count = write(file, at, size);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) quit(0);
+    at += count;
+    size -= (size_t)count;
+  }
+}
+
+int read_command(int file, void *data, size_t size) {
+  static unsigned char buffer[BUFFER_BYTES];
+  static size_t used, filled;
+  unsigned char *at = data, flip = 0;
+  while (size) {
+    if (used == filled) {
+      ssize_t count;
+      intake->is_waiting = 1;
+      count = read(file, buffer, sizeof buffer);
+      intake->is_waiting = 0;
+      if (count < 0 && errno == EINTR) continue;
+      if (count <= 0) return 0;
+      intake->reads++;
+      used = 0;
+      filled = (size_t)count;
+    }
+    if (!flip) {
+      size_t plain = size < filled - used ? size : filled - used;
+      const unsigned char *escape = memchr(buffer + used, ESCAPE, plain);
+      if (escape) plain = (size_t)(escape - (buffer + used));
+      memcpy(at, buffer + used, plain);
+      at += plain, used += plain, size -= plain;
+      if (escape) used++, flip = FLIPPED_BIT;
+    } else {
+      *at++ = buffer[used++] ^ flip;
+      size--, flip = 0;
+    }
+  }
+  return 1;
+}
+
+static Frame head_of(enum Kind kind, uint32_t number, const void *payload, size_t size) {
+  Frame head;
+  head.kind = kind;
+  head.number = number;
+  head.length = (uint32_t)size;
+  head.crc = crc_of(crc_of(0, &head, offsetof(Frame, crc)), payload, size);
+  return head;
+}
+
+void send_frame(int file, enum Kind kind, uint32_t number, const void *payload, size_t size) {
+  Frame head = head_of(kind, number, payload, size);
+  write_all(file, &head, sizeof head);
+  write_all(file, payload, size);
+}
+
+/* Appends to the digits in `buffer`, writes it whenever it is full, and returns its new length. */
+static size_t put_digits(int file, unsigned char *buffer, size_t used, const void *data, size_t size) {
+  const unsigned char *bytes = data;
+  size_t at, i;
+  for (at = 0; at < size; at += 3) {
+    uint32_t group = 0;
+    if (used + 4 > BUFFER_BYTES) write_all(file, buffer, used), used = 0;
+    for (i = at; i < at + 3; i++) group = group << 8 | (i < size ? bytes[i] : 0u);
+    for (i = 0; i < 4; i++) buffer[used++] = (unsigned char)(FIRST_DIGIT | (group >> (18 - 6 * i) & 63));
+  }
+  return used;
+}
+
+void pass_to_host(int file, const Frame *head, const void *payload) {
+  static unsigned char buffer[BUFFER_BYTES];
+  size_t used = sizeof MARK - 1;
+  memcpy(buffer, MARK, used);
+  used = put_digits(file, buffer, used, head, sizeof *head);
+  used = put_digits(file, buffer, used, payload, head->length);
+  write_all(file, buffer, used);
+}
+
+void tell_host(int file, enum Kind kind, const char *text) {
+  Frame head = head_of(kind, 0, text, strlen(text));
+  pass_to_host(file, &head, text);
+}

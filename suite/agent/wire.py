@@ -1,0 +1,98 @@
+"""How commands and frames cross a pipe that is not clean. c/wire.c is the other side.
+
+Windows' adb.exe treats its streams as text: it changes line ends, and its input ends at 0x1A.
+So commands travel with those bytes escaped.
+
+Other programs may print to the agent's output at any moment, even within a frame. So a frame
+travels as a mark and base-64 digits, all in bytes that start no character of UTF-8. Whatever is
+text can then be taken out.
+"""
+
+import base64
+import codecs
+import io
+import re
+import string
+import struct
+from collections.abc import Iterator
+
+from zlib_ng.zlib_ng import crc32
+
+from suite.agent.protocol import MOST_PAYLOAD, Frame, Kind
+
+MARK = b"\xff\xfe\xfd"
+_HEAD = struct.Struct("<IIII")  # kind, command's number, length, checksum
+_DIGITS = f"{string.ascii_uppercase}{string.ascii_lowercase}{string.digits}+/".encode()
+_TO_BASE64 = (b"?" * 0x80 + _DIGITS).ljust(256, b"?")
+_TEXT = re.compile("[^\udc80-\udcff]+")
+_ESCAPE, _FLIPPED_BIT = 0x1B, 0x40
+_UNSAFE = _ESCAPE, 0x0A, 0x0D, 0x1A  # the escape first, because the others add more of it
+_OTHER_GREETING = b"\xffclq"
+_CHUNK_BYTES, _MOST_OPENING_TEXT, _KEPT_TEXT = 1 << 16, 1 << 20, 300
+OTHER_VERSION = "a greeting of another version: build it anew from `clquant agent`"
+
+
+class MalformedError(Exception):
+    """Its message completes "the agent sent ..."."""
+
+
+def escaped(commands: bytes) -> bytes:
+    for byte in _UNSAFE:
+        commands = commands.replace(bytes([byte]), bytes([_ESCAPE, byte ^ _FLIPPED_BIT]))
+    return commands
+
+
+def read_frames(stream: io.BufferedIOBase, skipped: bytearray) -> Iterator[Frame]:
+    """Until the stream ends, with a MOVING for each part of a frame. `skipped` keeps the last text.
+
+    Only before the first frame is there a limit to the text: it may be another program's.
+    """
+    decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+    pending, opening_bytes, has_begun = bytearray(), 0, False
+    while chunk := stream.read1(_CHUNK_BYTES):
+        mixed = decoder.decode(chunk)
+        skipped[:] = (skipped + mixed.encode(errors="ignore"))[-_KEPT_TEXT:]
+        pending += (digits := _TEXT.sub("", mixed).encode("ascii", "surrogateescape"))
+        while frame := _taken_frame(pending):
+            has_begun = True
+            yield frame
+        if has_begun:
+            if digits and pending.startswith(MARK):
+                yield Frame(Kind.MOVING, 0, b"")
+        elif _OTHER_GREETING in chunk:
+            raise MalformedError(OTHER_VERSION)
+        elif (opening_bytes := opening_bytes + len(chunk)) > _MOST_OPENING_TEXT:
+            raise MalformedError("a megabyte of something else than replies")
+
+
+def _taken_frame(pending: bytearray) -> Frame | None:
+    """Removes the first frame, once it is whole, and whatever precedes it."""
+    if (start := pending.find(MARK)) < 0:
+        del pending[: 1 - len(MARK)]
+        return None
+    del pending[:start]
+    if len(pending) < (head_end := len(MARK) + _digit_count(_HEAD.size)):
+        return None
+    head = _decoded(pending[len(MARK) : head_end], _HEAD.size)
+    kind, number, length, checksum = _HEAD.unpack(head)
+    if length > MOST_PAYLOAD:
+        raise MalformedError(f"a reply of {length:,} bytes, and the limit is {MOST_PAYLOAD:,}")
+    if len(pending) < (end := head_end + _digit_count(length)):
+        return None
+    payload = _decoded(pending[head_end:end], length)
+    del pending[:end]
+    if crc32(payload, crc32(head[:-4])) != checksum or kind not in list(Kind):
+        raise MalformedError("a damaged reply")
+    return Frame(Kind(kind), number, payload)
+
+
+def _digit_count(nbytes: int) -> int:
+    """Zeros fill the last group of three bytes."""
+    return -(-nbytes // 3) * 4
+
+
+def _decoded(digits: bytearray, nbytes: int) -> bytes:
+    try:
+        return base64.b64decode(digits.translate(_TO_BASE64), validate=True)[:nbytes]
+    except ValueError:
+        raise MalformedError("a damaged reply") from None
