@@ -1,10 +1,14 @@
 """A device as its driver describes it: plain data, readable without OpenCL."""
 
+import re
+
 import msgspec
 
 from suite.runs.record import Count
 
 MIB = 1 << 20
+_ADRENO_MODEL = re.compile(r"Adreno ?(?:\(TM\))? ?([A-Z]?\d[\w-]*)")
+_MOBILE_GPUS = re.compile(r"Adreno|Mali|Immortalis|PowerVR|Xclipse|Maleoon|Vivante|V3D", re.I)
 
 
 class DeviceInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -49,12 +53,24 @@ class DeviceInfo(msgspec.Struct, frozen=True, kw_only=True):
         return not self.embedded_profile or "cles_khr_int64" in self.extensions
 
     @property
+    def is_mobile_gpu(self) -> bool:
+        return self.kind == "gpu" and bool(_MOBILE_GPUS.search(self.name))
+
+    @property
+    def full_name(self) -> str:
+        """Most Adrenos share one name, and give their model only with their OpenCL version."""
+        model = _ADRENO_MODEL.search(self.opencl_version)
+        if model and "Adreno" in self.name and not _ADRENO_MODEL.search(self.name):
+            return f"{self.name} {model[1]}"
+        return self.name
+
+    @property
     def title(self) -> str:
-        return f"{self.name} ({self.platform} {self.driver_version})"
+        return f"{self.full_name} ({self.platform} {self.driver_version})"
 
     @property
     def identity(self) -> tuple[str, str, str, int]:
-        return self.platform, self.platform_version, self.name, self.ordinal
+        return self.platform, self.platform_version, self.full_name, self.ordinal
 
     @property
     def cache_bytes(self) -> int:

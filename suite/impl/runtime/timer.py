@@ -20,18 +20,20 @@ _VECTOR_BYTES, _VECTORS_FOR_A_CPU_ITEM = 16, 1024
 
 @functools.lru_cache(maxsize=4)
 def timer_problem(context: Backend) -> str:
-    """Empty if events time a long piece of work as the wall clock does."""
+    """Empty if events time a long launch as the wall clock does, and tell a short one from it."""
     count = 64
     with driver_errors("checking the timer"):
         while (runs := _warm_runs(context, count))[0].wall_s < _LONG_ENOUGH_S and count < 1 << 30:
             count *= 4
-    # The host can be held up at any time, so one good reading is enough.
-    if any(0.5 * each.wall_s <= (each.device_s or 0) <= 1.1 * each.wall_s for each in runs):
-        return ""
-    wall, device = runs[0].wall_s, runs[0].device_s
-    if device is None:
+    if not all(len(run.spans) == 2 for run in runs):
         return "the driver's events carry no times"
-    return f"the driver's timer reads {device:.3g} s for work that takes {wall:.3g} s"
+    # The host can be held up at any time, so one good reading is enough.
+    if not any(0.5 * run.wall_s <= run.launches_s[0] <= 1.1 * run.wall_s for run in runs):
+        wall, device = runs[0].wall_s, runs[0].launches_s[0]
+        return f"the driver's timer reads {device:.3g} s for work that takes {wall:.3g} s"
+    if all(run.launches_s[1] > 0.9 * run.launches_s[0] for run in runs):
+        return "the driver's timer gives each command the times of its whole batch"
+    return ""
 
 
 def head_start(context: Backend) -> Work:
@@ -65,7 +67,7 @@ def _spin(iterations: int, work_items: int = 1) -> Launch:
 
 
 def _warm_runs(context: Backend, count: int) -> list[Times]:
-    """The quickest first."""
-    work = context.work([_spin(_ITERATIONS_OF_A_CHECK, count)], {})
+    """Of a long launch and a short one behind it. The quickest first."""
+    work = context.work([_spin(_ITERATIONS_OF_A_CHECK, count), _spin(1)], {})
     work.run()
     return sorted(work.timed_run() for _ in range(3))
