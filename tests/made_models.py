@@ -16,6 +16,10 @@ def left_out(selection):
     return {node.name: node.why_left_out for node in selection.nodes if node.why_left_out}
 
 
+def multiplications(selection):
+    return {node.name: node.multiplications for node in selection.nodes}
+
+
 def weights(*shape, dtype="i1", seed=0):
     """Small enough for the runtimes that sum pairs in 16 bits."""
     return np.random.default_rng(seed).integers(-60 * (dtype == "i1"), 60, shape).astype(dtype)
@@ -71,10 +75,11 @@ def onnx_stack(path, shape=("batch", 16), seed=0, **saving):
     return onnx_model(path, nodes, {"x": ("f4", shape)}, constants, **saving)
 
 
-def tflite_model(path, tensors, operators, inputs=(0,)):
+def tflite_model(path, tensors, operators, inputs=(0,), edit=None):
     """A tensor is (shape or data, type, scale, zero point, axis), and -1 a dynamic size.
 
     An operator is (name, inputs, output, the options' class, the options).
+    `edit` may change the model before it is written.
     """
     import flatbuffers
     from ai_edge_litert import schema_py_generated as schema
@@ -102,22 +107,26 @@ def tflite_model(path, tensors, operators, inputs=(0,)):
     for number, (name, sources, target, *options) in enumerate(operators):
         code = getattr(schema.BuiltinOperator, name)
         model.operatorCodes.append(
-            schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code)
+            schema.OperatorCodeT(deprecatedBuiltinCode=min(code, 127), builtinCode=code)
         )
         operator = schema.OperatorT(opcodeIndex=number, inputs=sources, outputs=[target])
         if options:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, options[0])
             operator.builtinOptions = getattr(schema, f"{options[0]}T")(**options[1])
         graph.operators.append(operator)
+    if edit:
+        edit(model)
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     path.write_bytes(builder.Output())
     return path
 
 
-def gguf_model(path, tensors, **options):
+def gguf_model(path, tensors, counts=None, **options):
     """Each tensor is an array and, where that holds bytes, the name of its type."""
     writer = gguf.GGUFWriter(path, "llama", **options)
+    for name, count in (counts or {}).items():
+        writer.add_uint32(f"llama.{name}", count)
     writer.add_array("words", ["a", "bc", ""])
     writer.add_array("scores", [0.5, 1.5])
     for name, (data, stored) in tensors.items():

@@ -15,7 +15,7 @@ from tokenize import TokenError
 import safetensors
 
 from suite.datasets.files import arrays
-from suite.datasets.files.header import MAX_FILE_BYTES, Header
+from suite.datasets.files.header import MAX_FILE_BYTES, TENSOR_LIMIT, Header
 from suite.datasets.files.paths import distinct_names, files_of
 from suite.datasets.shapes import MAX_RANK
 from suite.errors import InputError
@@ -101,6 +101,8 @@ class TensorFiles:
                 self._skipped[f"of type {type_name}"].append(name)
             elif len(shape) > MAX_RANK:
                 self._skipped[f"of over {MAX_RANK} axes"].append(name)
+            elif header.is_too_large:
+                self._skipped[f"of too many bytes ({TENSOR_LIMIT})"].append(name)
             elif 0 in shape:
                 self._skipped["without elements"].append(name)
             elif header.is_block_format:

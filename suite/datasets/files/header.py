@@ -8,6 +8,7 @@ from suite.tensor.types import Array, Shape
 MAX_TENSOR_BYTES = 4 << 30
 MAX_FILE_BYTES = 256 << 30
 MAX_TENSORS = 10_000
+TENSOR_LIMIT = f"the limit for a tensor is {MAX_TENSOR_BYTES >> 30} GiB"
 
 # As safetensors and GGUF call them.
 STORED_TYPES = {
@@ -35,15 +36,20 @@ class Header:
     is_block_format: bool = False  # it loads as flat bytes, and the shape is that of its floats
 
     def __post_init__(self) -> None:
-        if self.nbytes > MAX_TENSOR_BYTES or min(self.shape, default=0) < 0:
-            raise ValueError(
-                f"{self.name!r} declares shape {self.shape}, {self.nbytes:,} bytes: "
-                f"the limit for a tensor is {MAX_TENSOR_BYTES >> 30} GiB"
-            )
+        if min(self.shape, default=0) < 0:
+            raise ValueError(f"{self.name!r} declares shape {self.shape}")
+
+    @property
+    def is_too_large(self) -> bool:
+        """Then it is never loaded. The file's other tensors still are."""
+        return self.nbytes > MAX_TENSOR_BYTES
 
     def require_whole(self, found: int) -> None:
         if found < self.nbytes:
-            raise ValueError(f"{self.name!r} is truncated: {found:,} of {self.nbytes:,} bytes")
+            limit = f", and {TENSOR_LIMIT}" if self.is_too_large else ""
+            raise ValueError(
+                f"{self.name!r} is truncated: {found:,} of {self.nbytes:,} bytes{limit}"
+            )
 
 
 def require_at_most(limit: int, count: int, what: str) -> None:

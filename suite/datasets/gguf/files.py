@@ -3,7 +3,7 @@
 import functools
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gguf
 import numpy as np
@@ -16,21 +16,36 @@ MAX_KEYS = 10_000
 MAX_STRINGS = 1 << 21  # several times the largest vocabulary and its merges
 
 
+class Table(NamedTuple):
+    headers: list[Header]
+    counts: dict[str, int]  # the architecture's whole numbers, such as "expert_used_count"
+
+
 def headers_of(path: Path) -> list[Header]:
+    return table_of(path).headers
+
+
+def table_of(path: Path) -> Table:
     """Raises ValueError for a damaged file."""
     status = path.stat()
-    return _headers(path, (status.st_mtime_ns, status.st_size))
+    return _table(path, (status.st_mtime_ns, status.st_size))
 
 
 @functools.lru_cache(maxsize=16)
-def _headers(path: Path, version: tuple[int, int]) -> list[Header]:
+def _table(path: Path, version: tuple[int, int]) -> Table:
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
             raise ValueError("it is truncated, or no GGUF file")
     try:
-        return list(_TableReader(path).headers.values())
+        reader = _TableReader(path)
     except KeyError as error:
         raise ValueError(f"its metadata are damaged: {error}") from None
+    counts = {
+        name.partition(".")[2]: int(field.contents())
+        for name, field in reader.fields.items()
+        if field.types == [gguf.GGUFValueType.UINT32]
+    }
+    return Table(list(reader.headers.values()), counts)
 
 
 def _load(path: Path, offset: int, nbytes: int, type_name: str, shape: Shape, order: str) -> Array:

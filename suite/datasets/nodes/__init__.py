@@ -1,4 +1,4 @@
-"""Cases from a user's model: one for each node that a layer covers. No model is ever run."""
+"""Cases from a user's model: one for each node that a layer covers."""
 
 import functools
 import importlib
@@ -20,7 +20,8 @@ from suite.runs.folder import Node
 
 # Each kind of model has a module, and perhaps an extra, of the same name.
 _KINDS = ("onnx", "tflite", "gguf")
-_OF_A_FLOAT_MODEL = (operations.NO_LAYER, operations.ON_FLOATS, operations.NO_MATRIX)
+_OF_ANY_MODEL = operations.NO_LAYER, operations.ON_FLOATS, operations.NO_MATRIX
+_MOST_MULTIPLICATIONS = (1 << 63) - 1  # that a run folder holds
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Model:
         """On what was assumed."""
         if self.dimensions.assumed:
             yield f"{self.name}: {self.sizes_in_words}"
+        if self.graph.note:
+            yield f"{self.name}: {self.graph.note}"
         if self.path.suffix.lower() == ".gguf" and not self.arithmetic:
             yield (
                 f"{self.name}: int8 arithmetic is assumed. For kernels in another, "
@@ -61,8 +64,16 @@ class Model:
         ids = {at: case.id for at, case in self.cases.items()}
         timed = ids | {at: case.id for at, case in self.timed_cases(admits).items()}
         return [
-            Node(self.name, name, operator, ids.get(at, ""), timed.get(at, ""), why_left_out)
-            for at, (name, operator, _, why_left_out) in enumerate(self.graph.nodes)
+            Node(
+                self.name,
+                node.name,
+                node.operator,
+                ids.get(at, ""),
+                timed.get(at, ""),
+                node.why_left_out,
+                _storable(node.multiplications),
+            )
+            for at, node in enumerate(self.graph.nodes)
         ]
 
 
@@ -142,12 +153,20 @@ def _reader_for(path: Path) -> Callable[[Path, Dimensions], Graph]:
     return reader
 
 
+def _storable(count: int | None) -> int | None:
+    return count if count is not None and 0 <= count <= _MOST_MULTIPLICATIONS else None
+
+
 def _why_nothing(graph: Graph) -> str:
     reasons = Counter(node.why_left_out for node in graph.nodes)
-    if telling := [(why, n) for why, n in reasons.most_common() if why not in _OF_A_FLOAT_MODEL]:
+    if telling := [(why, n) for why, n in reasons.most_common() if why not in _OF_ANY_MODEL]:
         listed = "; ".join(f"{count:,} because {why}" for why, count in telling[:3])
-        return f"all of its {len(graph.nodes):,} nodes are left out, {listed}"
-    if operations.ON_FLOATS in reasons:
+        note = f". Also, {graph.note}" if graph.note else ""
+        return f"all of its {len(graph.nodes):,} nodes are left out, {listed}{note}"
+    if operations.ON_FLOATS in reasons and not graph.has_codes:
         return "it is a float model. Quantize it first"
-    operators = ", ".join(list(dict.fromkeys(node.operator for node in graph.nodes))[:5])
-    return f"no layer covers any of its operators ({operators or 'it has none'})"
+    uncovered = (node.operator for node in graph.nodes if node.why_left_out == operations.NO_LAYER)
+    operators = ", ".join(list(dict.fromkeys(uncovered))[:5]) or "it has none"
+    if operations.ON_FLOATS in reasons:
+        return f"some of its nodes compute on floats, and no layer covers the others ({operators})"
+    return f"no layer covers any of its operators ({operators})"

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -10,15 +10,16 @@ import numpy as np
 
 from suite.datasets.files.header import STORED_TYPES, Header
 from suite.datasets.files.paths import file_beside
-from suite.datasets.gguf.files import headers_of
+from suite.datasets.gguf.files import table_of
 from suite.datasets.nodes import operations
 from suite.datasets.nodes.dimensions import Dimensions
 from suite.datasets.nodes.operations import Graph, Node, NotCoveredError, Operation, Tensor
-from suite.tensor.types import UINT8, Array
+from suite.tensor.types import UINT8, Array, Shape
 
 _SPLIT = re.compile(r"(?P<stem>.+)-\d{5}-of-(?P<count>\d{5})\.gguf")
 _EMBEDDINGS = "token_embd.weight"
 _TABLES = (_EMBEDDINGS, "position_embd.weight", "token_types.weight")
+_ATTENTION_OUTPUT = ".attn_output.weight"
 # What llama.cpp's CPU back end does. The user may name another.
 _ARITHMETIC = "int8"
 
@@ -27,9 +28,12 @@ def graph_of(path: Path, dimensions: Dimensions) -> Graph:
     signature = ("batch", "tokens") if dimensions.has_shape_of_rank(2) else ("tokens",)
     sizes = dimensions.filled({"tokens": signature})
     parts = parts_of(path)
-    headers = [header for part in parts for header in headers_of(part)]
-    others = [part for part in parts if part != path]
-    return Graph(list(_nodes(headers, sizes["tokens"])), sizes, others)
+    tables = [table_of(part) for part in parts]
+    headers = [header for table in tables for header in table.headers]
+    counts, tokens = tables[0].counts, sizes["tokens"]
+    nodes = [*_nodes(headers, tokens, counts), *_attentions(headers, tokens, counts)]
+    has_codes = any(header.type_name not in STORED_TYPES.values() for header in headers)
+    return Graph(nodes, sizes, [part for part in parts if part != path], has_codes)
 
 
 def parts_of(path: Path) -> list[Path]:
@@ -41,25 +45,42 @@ def parts_of(path: Path) -> list[Path]:
     return [file_beside(path, name, "part") for name in names]
 
 
-def _nodes(headers: list[Header], tokens: tuple[int, ...]) -> Iterator[Node]:
+def _nodes(headers: list[Header], tokens: Shape, counts: Mapping[str, int]) -> Iterator[Node]:
     by_name, rows = {header.name: header for header in headers}, math.prod(tokens)
     # Only the last token of a sequence needs its logits.
     sequences = math.prod(tokens[:-1])
     for header in headers:
         name, rank = header.name, len(header.shape)
-        if rank < 2:
+        if rank < 2 or name.endswith(".bias"):
             yield Node(name, "vector", why_left_out=operations.NO_MATRIX)
         elif rank > 2:
-            yield Node(name, "MUL_MAT_ID", why_left_out="it is a stack of matrices, as of experts")
+            used = counts.get("expert_used_count") if "_exps." in name else None
+            count = rows * used * math.prod(header.shape[1:]) if used else None
+            yield Node(name, "MUL_MAT_ID", None, "it is a stack of matrices, as of experts", count)
         elif name.endswith(_TABLES):
-            yield operations.node_of(name, "GET_ROWS", partial(_lookup, header, rows))
+            yield operations.node_of(name, "GET_ROWS", partial(_lookup, header, rows), 0)
         else:
-            own_rows = sequences if name == "output.weight" else rows
-            yield operations.node_of(name, "MUL_MAT", partial(_product, header, own_rows))
+            yield _product_node(name, header, sequences if name == "output.weight" else rows)
     is_tied = "output_norm.weight" in by_name and "output.weight" not in by_name
     if is_tied and (table := by_name.get(_EMBEDDINGS)) and len(table.shape) == 2:
-        make = partial(_product, table, sequences)
-        yield operations.node_of(f"output, tied to {_EMBEDDINGS}", "MUL_MAT", make)
+        yield _product_node(f"output, tied to {_EMBEDDINGS}", table, sequences)
+
+
+def _attentions(headers: list[Header], tokens: Shape, counts: Mapping[str, int]) -> Iterator[Node]:
+    """They have no weights, but multiply each token with all of its sequence."""
+    key, value = (counts.get(f"attention.{name}_length") for name in ("key", "value"))
+    for header in headers:
+        if header.name.endswith(_ATTENTION_OUTPUT) and len(header.shape) == 2:
+            values = header.shape[1]
+            queries = values * key // value if key and value else values
+            count = math.prod(tokens) * tokens[-1] * (queries + values)
+            name = f"{header.name.removesuffix(_ATTENTION_OUTPUT)}.attention"
+            yield Node(name, "FLASH_ATTN_EXT", None, operations.NO_LAYER, count)
+
+
+def _product_node(name: str, header: Header, rows: int) -> Node:
+    count = rows * math.prod(header.shape)
+    return operations.node_of(name, "MUL_MAT", partial(_product, header, rows), count)
 
 
 def _product(header: Header, rows: int) -> Operation:
@@ -70,6 +91,7 @@ def _product(header: Header, rows: int) -> Operation:
 def _lookup(header: Header, rows: int) -> Operation:
     """Of rows that are spread over the table."""
     table = _blocks(header)
+    table.require_loadable()
     count, length = table.shape
 
     def read() -> Array:
@@ -80,7 +102,7 @@ def _lookup(header: Header, rows: int) -> Operation:
 
 
 def _blocks(header: Header) -> Tensor:
-    if header.type_name in STORED_TYPES.values():
+    if "float" in header.type_name:
         raise NotCoveredError(operations.ON_FLOATS)
     if not header.is_block_format:
         raise NotCoveredError(f"no layer reads its format, {header.type_name}")

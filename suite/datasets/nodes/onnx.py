@@ -16,7 +16,9 @@ from suite import reference
 from suite.datasets.files.header import require_at_most
 from suite.datasets.nodes import onnx_weights, operations
 from suite.datasets.nodes.dimensions import Dimensions, Signature
-from suite.datasets.nodes.onnx_shapes import Shapes, attributes_of, input_of, is_standard
+from suite.datasets.nodes.onnx_multiplications import has_no_product, is_counted, multiplications_of
+from suite.datasets.nodes.onnx_options import require_understood, why_not_understood
+from suite.datasets.nodes.onnx_shapes import Shapes, attributes_of, input_of
 from suite.datasets.nodes.operations import (
     MAX_NODES,
     Codes,
@@ -28,14 +30,15 @@ from suite.datasets.nodes.operations import (
     Tensor,
     constant,
 )
+from suite.datasets.nodes.real_run import RealRun, real_run
 from suite.reference.integer.operands import FLOAT, window_of
-from suite.tensor.types import FLOAT32, INT32, UINT8, Array, code_range
+from suite.tensor.types import FLOAT32, INT32, READABLE_CODES, UINT8, Array, code_range
 
 _MAX_FILE_BYTES = 2 << 30  # Protocol Buffers' own limit
 _FUSED = "it is part of the Conv, Gemm or MatMul beside it"
 _ONE = constant(np.ones((), FLOAT32))
 _QDQ_PRODUCTS = "Conv", "Gemm", "MatMul"
-_RUNTIME_DOMAIN = "com.microsoft"
+_OPSET_OF_PRECISION = 23  # from it on, QuantizeLinear divides in its scale's type
 
 
 def graph_of(path: Path, dimensions: Dimensions) -> Graph:
@@ -57,17 +60,10 @@ def graph_of(path: Path, dimensions: Dimensions) -> Graph:
 
 class _Reader:
     def __init__(self, path: Path, model: Any) -> None:
-        self._model, graph = model, model.graph
-        stored = {each.name: each for each in graph.initializer}
-        self._nodes = []
-        for node in graph.node:
-            if node.op_type != "Constant":
-                self._nodes.append(node)
-            elif value := _stored_in(node):
-                stored[node.output[0]] = value
-        files = {name: onnx_weights.external_file(path, each) for name, each in stored.items()}
-        self._files = list(dict.fromkeys(filter(None, files.values())))
-        self._constants = {n: onnx_weights.tensor_of(each, files[n]) for n, each in stored.items()}
+        self._path, self._model, graph = path, model, model.graph
+        self._nodes = [node for node in graph.node if node.op_type != "Constant"]
+        self._stored = onnx_weights.Constants(path, graph)
+        self._constants = self._stored.tensors
         self._producers = {name: node for node in self._nodes for name in node.output}
         self._consumers: dict[str, list[Any]] = defaultdict(list)
         for node in self._nodes:
@@ -76,40 +72,68 @@ class _Reader:
         self._results = {each.name for each in graph.output}
 
     def graph(self, dimensions: Dimensions) -> Graph:
-        inputs = [each for each in self._model.graph.input if each.name not in self._constants]
-        sizes = dimensions.filled({each.name: _signature(each) for each in inputs})
-        self._shapes = Shapes(self._model, self._constants, sizes, dimensions.sizes)
+        stored = {*self._constants, *self._stored.unread}
+        inputs = [value for value in self._model.graph.input if value.name not in stored]
+        sizes = dimensions.filled({value.name: _signature(value) for value in inputs})
+        shapes = partial(Shapes, self._model, self._constants, sizes, dimensions.sizes)
+        self._shapes, run = shapes({}), None
+        if any(self._shapes.problems) or any(map(self._lacks_shapes, self._nodes)):
+            run = real_run("onnx", self._path, sizes)
+            self._shapes = shapes(run.tensors)
         nodes = []
-        for position, node in enumerate(self._nodes):
-            problem = self._shapes.infer(node)
-            name, make = _name_of(node, position), partial(self._of, node, problem)
-            nodes.append(operations.node_of(name, str(node.op_type), make))
+        for position, (node, problem) in enumerate(
+            zip(self._nodes, self._shapes.problems, strict=True)
+        ):
+            make = partial(self._of, node, problem, run if sizes else None)
+            count = self._multiplications(node)
+            nodes.append(
+                operations.node_of(_name_of(node, position), str(node.op_type), make, count)
+            )
         fused = self._fused(nodes)
         for position, node in enumerate(self._nodes):
             if id(node) in fused:
                 nodes[position] = nodes[position]._replace(operation=None, why_left_out=_FUSED)
-        nodes += (
-            Node(_name_of(inner, at), str(inner.op_type), why_left_out=operations.IN_SUBGRAPH)
-            for at, inner in enumerate(_inner_nodes(self._model.graph), len(nodes))
+        for inner in _inner_nodes(self._model.graph):
+            name, count = _name_of(inner, len(nodes)), 0 if has_no_product(inner) else None
+            nodes.append(Node(name, str(inner.op_type), None, operations.IN_SUBGRAPH, count))
+        has_codes = any(
+            tensor.dtype in READABLE_CODES and len(tensor.shape) > 1
+            for tensor in self._constants.values()
         )
-        return Graph(nodes, sizes, self._files)
+        return Graph(nodes, sizes, self._stored.files, has_codes, run.note if run else "")
 
-    def _of(self, node: Any, problem: str) -> Operation:
+    def _lacks_shapes(self, node: Any) -> bool:
+        """Of those that its case or its multiplications need."""
+        if is_counted(node):
+            names = [*node.input, *node.output[:1]] if self._multiplications(node) is None else []
+        else:
+            names = node.input[:1] if node.op_type in _READERS else []
+        return any(name and not self._shapes.activation(name) for name in names)
+
+    def _multiplications(self, node: Any) -> int | None:
+        return multiplications_of(node, lambda name: self._tensor(name).shape)
+
+    def _of(self, node: Any, problem: str, run: RealRun | None) -> Operation:
         """A reader's own refusal is clearer than the inference's `problem`, so it goes first."""
-        read = _READERS.get(node.op_type)
         try:
-            if not read or not (is_standard(node) or node.domain == _RUNTIME_DOMAIN):
+            if node.op_type not in _READERS:
                 raise NotCoveredError(operations.NO_LAYER)
-            return read(self, node)
+            require_understood(node)
+            return _READERS[node.op_type](self, node)
         except NotCoveredError:
-            if problem:
-                raise ValueError(
-                    f"its inputs do not fit, so check any --shape: {problem}"
-                ) from None
-            raise
+            if not problem:
+                raise
+        # The inference alone may be wrong: it refuses some nodes that runtimes take.
+        if run and run.has_started and node.op_type in run.failure:
+            raise ValueError(f"its inputs do not fit, so check any --shape: {problem}")
+        raise NotCoveredError(f"the onnx package finds that its inputs do not fit: {problem}")
 
     def quantize(self, node: Any) -> Operation:
-        return operations.quantize(self._input(node, 0), self._target_of(node))
+        target = self._target_of(node)
+        divides_in_float32 = attributes_of(node).get("precision") or target.scale.dtype == FLOAT32
+        if self._shapes.opset >= _OPSET_OF_PRECISION and not divides_in_float32:
+            raise NotCoveredError(f"it divides in {target.scale.dtype}, the type of its scale")
+        return operations.quantize(self._input(node, 0), target)
 
     def dequantize(self, node: Any) -> Operation:
         return operations.dequantize(self._source_of(node), self._tensor(node.output[0]).dtype)
@@ -141,7 +165,7 @@ class _Reader:
         """A float operator between DequantizeLinear and QuantizeLinear, as a runtime fuses them."""
         sources = [self._dequantizer(name) for name in node.input[:2]]
         if not all(sources):
-            raise NotCoveredError(operations.ON_FLOATS)
+            raise NotCoveredError(operations.ONLY_WEIGHTS if sources[1] else operations.ON_FLOATS)
         x, weights = map(self._source_of, sources)
         stage = None
         if tail := self._tail(node):
@@ -152,13 +176,21 @@ class _Reader:
         """MatMulNBits has q4_0's codes, in another order within a block."""
         given = attributes_of(node)
         rows, depth, block = given["N"], given["K"], given["block_size"]
-        if given.get("bits", 4) != 4 or block < 32 or depth % block or any(node.input[3:5]):
+        if (
+            given.get("bits", 4) != 4
+            or block < 32
+            or block % 32
+            or depth % block
+            or any(node.input[3:5])
+        ):
             raise NotCoveredError("its blocks are not those of q4_0: 4 bits, and no zero points")
         x, codes, scales = (self._input(node, at) for at in range(3))
         if [math.prod(each.shape) for each in (codes, scales)] != [
             rows * depth // n for n in (2, block)
         ]:
             raise ValueError("its weights or its scales do not fit its N and K")
+        if codes.dtype != UINT8:
+            raise NotCoveredError(f"its weights are stored as {codes.dtype}")
         if not (codes.read and scales.read):
             raise NotCoveredError("its weights are only known while the model runs")
 
@@ -179,8 +211,6 @@ class _Reader:
         given = attributes_of(node)
         if "Conv" in node.op_type:
             return _convolution(given, x, weights, bias, stage)
-        if given.get("transA") or given.get("alpha", 1) != 1 or given.get("beta", 1) != 1:
-            raise NotCoveredError("it has a transposed input, an alpha or a beta")
         shape = weights.tensor.shape
         if len(shape) < 2 or math.prod(shape[:-2]) > 1:
             raise NotCoveredError("its second input is not one matrix")
@@ -211,7 +241,7 @@ class _Reader:
             users = self._consumers[node.output[0]]
             if len(users) != 1 or node.output[0] in self._results:
                 break
-            if (node := users[0]).op_type not in allowed:
+            if (node := users[0]).op_type not in allowed or why_not_understood(node):
                 break
             tail.append(node)
             if node.op_type == "QuantizeLinear":
@@ -251,8 +281,11 @@ class _Reader:
 
     def _source_of(self, node: Any) -> Codes:
         """What a DequantizeLinear reads. Training leaves weights as floats, before their own Q."""
+        if reason := why_not_understood(node):
+            raise NotCoveredError(f"of the DequantizeLinear before it, {reason}")
         tensor, producer = self._input(node, 0), self._producers.get(node.input[0])
         if producer and self._quantizes_a_constant(producer):
+            require_understood(producer)
             floats, call = self._input(producer, 0), self.quantize(producer).parameters
             tensor = replace(tensor, read=lambda: reference.quantize(floats.values("x"), **call()))
         return self._laid_out(node, tensor)
@@ -263,8 +296,6 @@ class _Reader:
         dtype = (
             zero_point.dtype if zero_point else onnx_weights.dtype_of(number) if number else UINT8
         )
-        if not attributes_of(node).get("saturate", 1):
-            raise NotCoveredError("it does not saturate")
         return self._laid_out(node, Tensor((), dtype))
 
     def _laid_out(self, node: Any, tensor: Tensor) -> Codes:
@@ -292,6 +323,8 @@ class _Reader:
             return self._constants.get(name)
         if codes.dtype.kind not in "iu":
             raise NotCoveredError(operations.ON_FLOATS)
+        if (found := self._shapes.activation(name)) and math.prod(found.shape) > 1:
+            raise NotCoveredError("it finds a zero point for each row or column as it runs")
         return constant(np.array(code_range(codes.dtype)[0] + 101))
 
     def _optional(self, node: Any, position: int) -> Tensor | None:
@@ -303,6 +336,8 @@ class _Reader:
         return self._tensor(name)
 
     def _tensor(self, name: str) -> Tensor:
+        if name in self._stored.unread:
+            raise NotCoveredError(self._stored.unread[name])
         if found := self._constants.get(name) or self._shapes.activation(name):
             return found
         raise NotCoveredError(operations.UNKNOWN_SHAPE)
@@ -329,8 +364,12 @@ def _convolution(
 ) -> Operation:
     """One over a line is one over an image of one row."""
     axes = len(x.tensor.shape) - 2
-    if axes not in (1, 2) or given.get("channels_last"):
+    if axes not in (1, 2):
         raise NotCoveredError("its input is neither NCHW nor NCW")
+    if tuple(given.get("kernel_shape", weights.tensor.shape[2:])) != weights.tensor.shape[2:]:
+        raise NotCoveredError("its kernel_shape is not that of its weights")
+    if given.get("auto_pad") == b"VALID" and any(given.get("pads", ())):
+        raise NotCoveredError("it has pads, although its auto_pad is VALID")
     row = [1] * (2 - axes)
 
     def channels_last(codes: Codes) -> Codes:
@@ -350,16 +389,6 @@ def _convolution(
         shapes = x.tensor.shape, weights.tensor.shape
         window = operations.same_padding(*shapes, window, odd_first=mode == b"SAME_LOWER")
     return operations.convolution(x, weights, bias, stage, window)
-
-
-def _stored_in(node: Any) -> Any:
-    """A Constant's value, if it is a tensor or numbers."""
-    for name, value in attributes_of(node).items():
-        if name == "value":
-            return value
-        if name.startswith(("value_int", "value_float")):
-            return onnx.numpy_helper.from_array(np.array(value, "i8" if "int" in name else "f4"))
-    return None
 
 
 def _inner_nodes(graph: Any) -> Iterator[Any]:

@@ -15,7 +15,7 @@ from onnx import helper
 
 from suite.datasets.nodes.onnx_weights import dtype_of
 from suite.datasets.nodes.operations import NotCoveredError, Tensor
-from suite.tensor.types import Array, Shape
+from suite.tensor.types import UINT8, Array, Shape
 
 _MOST_FOLDED_ELEMENTS = 64
 _FLOAT = onnx.TensorProto.FLOAT
@@ -23,7 +23,7 @@ _ALL = slice(None)
 
 # ONNX Runtime's own operators: the standard one with the same shapes, which of the inputs that
 # takes, and the input whose type the output has. Without one, it has float32.
-_TWINS: dict[str, tuple[str, slice, int | None]] = {
+TWINS: dict[str, tuple[str, slice, int | None]] = {
     "QLinearAdd": ("Add", slice(0, 4, 3), 0),
     "QLinearMul": ("Mul", slice(0, 4, 3), 0),
     "QLinearWhere": ("Sum", slice(1, 5, 3), 1),
@@ -79,10 +79,14 @@ class Shapes:
         constants: Mapping[str, Tensor],
         inputs: Mapping[str, Shape],
         sizes: Mapping[str, int],
+        measured: Mapping[str, tuple[str, Shape]],
     ) -> None:
-        """`inputs` are the shapes of those with dynamic dimensions, which `sizes` has by name."""
+        """`inputs` are the shapes of those with dynamic dimensions, which `sizes` has by name.
+
+        The types and shapes that a real run has `measured` go before any inference.
+        """
         self._model, self._constants = model, constants
-        self._opset = max(
+        self.opset = max(
             (each.version for each in model.opset_import if is_standard(each)), default=1
         )
         self._types = {name: _type(each.dtype, each.shape) for name, each in constants.items()}
@@ -96,26 +100,38 @@ class Shapes:
             self._types[each.name] = (
                 each.type if shape is None else helper.make_tensor_type_proto(number, shape)
             )
+        self._measured = {
+            name: _type(np.dtype(kind), shape) for name, (kind, shape) in measured.items()
+        }
+        # For each node in turn, why the inference refuses its inputs, if it does.
+        self.problems = [self._infer(node) for node in graph.node if node.op_type != "Constant"]
 
     def activation(self, name: str) -> Tensor | None:
         """None where its shape is not known."""
         known = self._types.get(name)
         if known is None or (shape := _static_shape(known)) is None:
             return None
-        return Tensor(shape, dtype_of(known.tensor_type.elem_type))
+        try:
+            return Tensor(shape, dtype_of(known.tensor_type.elem_type))
+        except NotCoveredError:
+            return None
 
-    def infer(self, node: Any) -> str:
-        """Call it for each node in turn. Returns why its inputs do not fit, if they do not."""
+    def _infer(self, node: Any) -> str:
         found, problem = dict[str, Any](), ""
-        if all(name in self._types for name in node.input if name):
+        is_measured = all(name in self._measured for name in node.output if name)
+        if not is_measured and all(name in self._types for name in node.input if name):
             try:
                 found = self._inferred(node)
             except onnx.shape_inference.InferenceError as error:
                 problem = str(error).rpartition("Error] ")[2].strip()
             except (onnx.defs.SchemaError, onnx.checker.ValidationError):
                 pass  # a runtime may know operators and types that the onnx package does not
+            except (ArithmeticError, LookupError, TypeError, ValueError):
+                pass  # a malformed node that is left out must not cost the model
         for name in node.output:
-            types = [each[name] for each in (found, self._declared) if name in each]
+            types = [
+                known[name] for known in (self._measured, found, self._declared) if name in known
+            ]
             types = [each for each in types if each.tensor_type.elem_type]
             if types and name not in self._constants:
                 static = (each for each in types if _static_shape(each) is not None)
@@ -126,16 +142,21 @@ class Shapes:
         return problem
 
     def _inferred(self, node: Any) -> dict[str, Any]:
-        if is_standard(node) and onnx.defs.has(node.op_type, self._opset):
+        if is_standard(node) and onnx.defs.has(node.op_type, self.opset):
             values = {name: self._value(name) for name in node.input}
             data = {n: onnx.numpy_helper.from_array(v) for n, v in values.items() if v is not None}
             types = {name: self._types[name] for name in node.input if name}
-            return self._by_schema(node, self._opset, types, data)
-        if node.op_type == "MatMulNBits" and (x := self.activation(node.input[0])):
-            return {node.output[0]: _type(x.dtype, (*x.shape[:-1], attributes_of(node)["N"]))}
-        if node.op_type not in _TWINS or attributes_of(node).get("channels_last"):
+            return self._by_schema(node, self.opset, types, data)
+        if not is_known_domain(node):
             return {}
-        operator, taken, typed = _TWINS[node.op_type]
+        if node.op_type in _OWN_RULES:
+            inputs = [self.activation(name) for name in node.input if name]
+            if None in inputs:
+                return {}
+            return {node.output[0]: _OWN_RULES[node.op_type](attributes_of(node), *inputs)}
+        if node.op_type not in TWINS or attributes_of(node).get("channels_last"):
+            return {}
+        operator, taken, typed = TWINS[node.op_type]
         opset = onnx.defs.onnx_opset_version()
         twin = helper.make_node(operator, node.input[taken], node.output[:1])
         allowed = onnx.defs.get_schema(operator, opset).attributes
@@ -190,6 +211,11 @@ def is_standard(node: Any) -> bool:
     return node.domain in ("", "ai.onnx")
 
 
+def is_known_domain(node: Any) -> bool:
+    """ONNX's own, or ONNX Runtime's."""
+    return is_standard(node) or node.domain == "com.microsoft"
+
+
 def input_of(node: Any, position: int) -> str:
     """Empty where it is left out."""
     return str(node.input[position]) if 0 <= position < len(node.input) else ""
@@ -197,6 +223,27 @@ def input_of(node: Any, position: int) -> str:
 
 def attributes_of(node: Any) -> dict[str, Any]:
     return {each.name: helper.get_attribute_value(each) for each in node.attribute}
+
+
+def _packed_product(given: Mapping[str, Any], x: Tensor, *_: Tensor) -> Any:
+    return _type(x.dtype, (*x.shape[:-1], given["N"]))
+
+
+def _packed_rows(
+    given: Mapping[str, Any], table: Tensor, indices: Tensor, scales: Tensor, *_: Tensor
+) -> Any:
+    shape, axis = list(table.shape), given.get("gather_axis", 0)
+    if table.dtype == UINT8:
+        shape[-1] *= 8 // given.get("bits", 4)
+    axis = range(len(shape))[axis]
+    return _type(scales.dtype, (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
+
+
+# ONNX Runtime's operators on packed weights have no twin. A real run would load all the weights.
+_OWN_RULES: dict[str, Callable[..., Any]] = {
+    "MatMulNBits": _packed_product,
+    "GatherBlockQuantized": _packed_rows,
+}
 
 
 def _is_small(tensor: Tensor) -> bool:

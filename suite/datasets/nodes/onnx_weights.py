@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from suite.datasets.files.paths import file_beside
-from suite.datasets.nodes.operations import Tensor
+from suite.datasets.nodes.operations import NotCoveredError, Tensor
 from suite.tensor.types import Array, DType, bit_width
 
 
@@ -16,11 +16,49 @@ def dtype_of(number: int) -> DType:
     try:
         dtype: DType = onnx.helper.tensor_dtype_to_np_dtype(number)
     except KeyError:
-        raise ValueError(f"a tensor has type {number}, which this onnx package lacks") from None
+        reason = f"a tensor has type {number}, which this onnx package lacks"
+        raise NotCoveredError(reason) from None
     return dtype
 
 
-def external_file(model: Path, stored: Any) -> Path | None:
+class Constants:
+    """All that a graph stores: its initializers, and the values of its Constant nodes."""
+
+    def __init__(self, path: Path, graph: Any) -> None:
+        stored = {tensor.name: tensor for tensor in graph.initializer}
+        sparse = [tensor.values.name for tensor in graph.sparse_initializer]
+        for node in (node for node in graph.node if node.op_type == "Constant"):
+            if value := _stored_in(node):
+                stored[node.output[0]] = value
+            else:
+                sparse.append(node.output[0])
+        self.tensors: dict[str, Tensor] = {}
+        # With the reason. They must not be taken for activations, which are drawn.
+        self.unread = dict.fromkeys(sparse, "its weights are sparse, or no numbers")
+        self.files: list[Path] = []
+        for name, tensor in stored.items():
+            try:
+                file = _external_file(path, tensor)
+                self.tensors[name] = _tensor_of(tensor, file)
+            except NotCoveredError as reason:
+                self.unread[name] = str(reason)
+                continue
+            if file and file not in self.files:
+                self.files.append(file)
+
+
+def _stored_in(node: Any) -> Any:
+    """A Constant's value, if it is a tensor or numbers."""
+    for attribute in node.attribute:
+        name, value = attribute.name, onnx.helper.get_attribute_value(attribute)
+        if name == "value":
+            return value
+        if name.startswith(("value_int", "value_float")):
+            return onnx.numpy_helper.from_array(np.array(value, "i8" if "int" in name else "f4"))
+    return None
+
+
+def _external_file(model: Path, stored: Any) -> Path | None:
     """Raises ValueError unless all of the tensor's bytes are there."""
     if stored.data_location != onnx.TensorProto.EXTERNAL:
         is_raw = stored.HasField("raw_data")
@@ -32,7 +70,9 @@ def external_file(model: Path, stored: Any) -> Path | None:
     return file
 
 
-def tensor_of(stored: Any, file: Path | None) -> Tensor:
+def _tensor_of(stored: Any, file: Path | None) -> Tensor:
+    dtype = dtype_of(stored.data_type)
+
     def read() -> Array:
         whole = stored
         if file:
@@ -44,7 +84,7 @@ def tensor_of(stored: Any, file: Path | None) -> Tensor:
 
     if not (file or stored.HasField("raw_data")):
         read()  # a list of numbers shows its length only so
-    return Tensor(tuple(stored.dims), dtype_of(stored.data_type), read)
+    return Tensor(tuple(stored.dims), dtype, read)
 
 
 def _place_of(stored: Any) -> tuple[str, int]:

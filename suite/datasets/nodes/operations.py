@@ -36,6 +36,7 @@ MAX_NODES = 100_000
 NO_LAYER = "no layer covers this operator"
 ON_FLOATS = "it computes on floats"
 NO_MATRIX = "it is no matrix, but a norm's weights or a bias"
+ONLY_WEIGHTS = "its weights are quantized and its input is not, which no layer covers"
 UNKNOWN_SHAPE = "the shape of its input is only known while the model runs"
 IN_SUBGRAPH = "it lies in a branch, a loop or a further signature"
 
@@ -54,12 +55,15 @@ class Tensor:
         checked_shape(self.shape)
         if min(self.shape, default=0) < 0:
             raise ValueError(f"a tensor declares shape {self.shape}")
+
+    def require_loadable(self) -> None:
         if self.read and math.prod(self.shape) * self.dtype.itemsize > MAX_TENSOR_BYTES:
             raise NotCoveredError(f"its weights pass the limit of {MAX_TENSOR_BYTES >> 30} GiB")
 
     def values(self, what: str) -> Array:
         if self.read is None:
             raise NotCoveredError(f"its {what} is only known while the model runs")
+        self.require_loadable()
         return self.read()
 
     def reshaped(self, shape: Shape) -> "Tensor":
@@ -118,6 +122,7 @@ class Node(NamedTuple):
     operator: str
     operation: Operation | None = None
     why_left_out: str = ""
+    multiplications: int | None = 0  # multiply-adds in one run; None where they are not known
 
 
 @dataclass(frozen=True)
@@ -127,6 +132,8 @@ class Graph:
     nodes: list[Node]
     sizes: dict[str, Shape] = field(default_factory=dict)  # of each input with dynamic dimensions
     other_files: Sequence[Path] = ()  # that hold its weights
+    has_codes: bool = False  # whether any tensor is quantized, even if no layer covers its node
+    note: str = ""  # on where its shapes come from
 
 
 @dataclass(frozen=True)
@@ -138,16 +145,20 @@ class Stage:
     bounds: tuple[float, float] = (-math.inf, math.inf)  # of a fused activation, as floats
 
 
-def node_of(name: str, operator: str, make: Callable[[], Operation]) -> Node:
+def node_of(
+    name: str, operator: str, make: Callable[[], Operation], multiplications: int | None
+) -> Node:
     try:
         operation = make()
+        for tensor in operation.inputs:
+            tensor.require_loadable()
+            if not math.prod(tensor.shape):
+                raise NotCoveredError("its input has no elements")
     except NotCoveredError as reason:
-        return Node(name, operator, why_left_out=str(reason))
+        return Node(name, operator, None, str(reason), multiplications)
     except ValueError as error:
         raise ValueError(f"node {name!r} ({operator}): {error}") from None
-    if not all(math.prod(each.shape) for each in operation.inputs):
-        return Node(name, operator, why_left_out="its input has no elements")
-    return Node(name, operator, operation)
+    return Node(name, operator, operation, "", multiplications)
 
 
 def constant(value: Array) -> Tensor:
@@ -197,6 +208,8 @@ def hybrid_fully_connected(x: Tensor, weights: Codes, bias: Tensor | None) -> Op
     parameters = weights.parameters("weight_")
     if np.any(parameters.pop("weight_zero_point")):
         raise NotCoveredError("its input is of floats, and its weights have a zero point")
+    if math.prod(weights.scale.shape) > 1 and weights.axis not in (0, -2):
+        raise NotCoveredError("its weights' scales do not lie along the output channels")
     if bias:
         parameters["bias"] = bias.values("bias")
     with _within_the_layer():
@@ -281,6 +294,8 @@ def _product_parameters(
         found |= {"src_scale": 1.0, "weight_scale": 1.0}
     options: dict[str, Any] = {"output_stage": stage.name if stage else None}
     if bias:
+        if math.prod(bias.shape[:-1]) > 1:
+            raise NotCoveredError("its bias is not one for each output channel")
         options["bias"] = bias.values("bias").ravel()
     with _within_the_layer():
         y = TensorInfo(y.shape, y.dtype, found["scale"], found["zero_point"])

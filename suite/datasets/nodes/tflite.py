@@ -13,7 +13,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from suite.datasets.files.header import require_at_most
-from suite.datasets.nodes import operations
+from suite.datasets.nodes import operations, tflite_multiplications
 from suite.datasets.nodes.dimensions import Dimensions, Signature
 from suite.datasets.nodes.operations import (
     MAX_NODES,
@@ -26,8 +26,10 @@ from suite.datasets.nodes.operations import (
     Tensor,
     constant,
 )
+from suite.datasets.nodes.real_run import real_run
+from suite.datasets.nodes.tflite_options import options_of, understood
 from suite.reference.integer.operands import DOUBLE_ROUNDING, Window
-from suite.tensor.types import FLOATS, INT4, Array, Shape, dtype_of
+from suite.tensor.types import FLOAT32, FLOATS, INT4, Array, Shape, dtype_of
 
 _OPERATORS = {number: name for name, number in vars(schema.BuiltinOperator).items()}
 _TYPES = {number: name.lower() for name, number in vars(schema.TensorType).items()}
@@ -38,6 +40,7 @@ _ACTIVATIONS = {
     schema.ActivationFunctionType.RELU_N1_TO_1: (-1, 1),
     schema.ActivationFunctionType.RELU6: (0, 6),
 }
+_PADDINGS = schema.Padding.SAME, schema.Padding.VALID
 _DAMAGED = "it is truncated or damaged"
 
 
@@ -61,30 +64,60 @@ class _Reader:
         self._buffers = [self._bytes_of(each) for each in _items(self._model, "Buffers")]
         self._codes = _items(self._model, "OperatorCodes")
         self._tensors = _items(self._subgraphs[0], "Tensors")
+        operators = _items(self._subgraphs[0], "Operators")
+        self._outputs = [_items(operator, "Outputs") for operator in operators]
+        self._inputs = _items(self._subgraphs[0], "Inputs")
+        self._activations = set(self._inputs).union(*self._outputs)
         self._resized: dict[int, Shape | None] = {}
 
     def graph(self, dimensions: Dimensions) -> Graph:
-        inputs = {_name_of(self._tensors[at]): at for at in _items(self._subgraphs[0], "Inputs")}
+        inputs = {_name_of(self._tensors[at]): at for at in self._inputs}
         sizes = dimensions.filled({n: _signature(self._tensors[at]) for n, at in inputs.items()})
-        if any(shape != _shape(self._tensors[inputs[name]]) for name, shape in sizes.items()):
-            self._resized = _planned_shapes(self._path, {inputs[n]: sizes[n] for n in sizes})
+        note = self._find_shapes({inputs[name]: shape for name, shape in sizes.items()})
         nodes: list[Node] = []
         for subgraph in self._subgraphs:
             for operator in _items(subgraph, "Operators"):
                 require_at_most(MAX_NODES, len(nodes) + 1, "nodes")
                 outputs = _items(operator, "Outputs")
                 name = _name_of(subgraph.Tensors(outputs[0])) if outputs else ""
-                name, kind = name or f"#{len(nodes)}", self._kind_of(operator)
-                if subgraph is self._subgraphs[0]:
-                    nodes.append(operations.node_of(name, kind, partial(self._of, kind, operator)))
-                else:
-                    nodes.append(Node(name, kind, why_left_out=operations.IN_SUBGRAPH))
-        return Graph(nodes, sizes)
+                nodes.append(self._node(name or f"#{len(nodes)}", operator, subgraph))
+        quantizations = (tensor.Quantization() for tensor in self._tensors)
+        has_codes = any(given and given.ScaleLength() for given in quantizations)
+        return Graph(nodes, sizes, has_codes=has_codes, note=note)
 
-    def _kind_of(self, operator: Any) -> str:
+    def _find_shapes(self, inputs: dict[int, Shape]) -> str:
+        """Where the inputs differ from the stored ones. Returns a note if that takes a run."""
+        if all(shape == _shape(self._tensors[index]) for index, shape in inputs.items()):
+            return ""
+        from suite.datasets.nodes.tflite_run import planned_shapes  # it loads the runtime
+
+        self._resized = planned_shapes(self._path, inputs, self._outputs)
+        if None not in self._resized.values():
+            return ""
+        run = real_run("tflite", self._path, {str(index): shape for index, shape in inputs.items()})
+        self._resized |= {int(index): shape for index, (_, shape) in run.tensors.items()}
+        return run.note
+
+    def _node(self, name: str, operator: Any, subgraph: Any) -> Node:
         code = self._codes[operator.OpcodeIndex()]
         number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
-        return _text(code.CustomCode()) or _OPERATORS.get(number, f"operator {number}")
+        builtin = _OPERATORS.get(number, "CUSTOM")
+        kind = _text(code.CustomCode()) or _OPERATORS.get(number, f"operator {number}")
+        is_product = builtin in tflite_multiplications.PRODUCTS
+        count = None if is_product or builtin in tflite_multiplications.OPAQUE else 0
+        if subgraph is not self._subgraphs[0]:
+            return Node(name, kind, None, operations.IN_SUBGRAPH, count)
+        if is_product:
+            count = self._multiplications(builtin, operator)
+        return operations.node_of(name, kind, partial(self._of, builtin, operator), count)
+
+    def _multiplications(self, kind: str, operator: Any) -> int | None:
+        indices = [*_items(operator, "Inputs"), operator.Outputs(0)]
+        shapes = {index: self._shape_of(index) for index in indices if index >= 0}
+        *inputs, output = map(shapes.get, indices)
+        if output is None or None in shapes.values():
+            return None
+        return tflite_multiplications.multiplications_of(kind, inputs, output)
 
     def _of(self, kind: str, operator: Any) -> Operation:
         readers: dict[str, Callable[[Any], Operation]] = {
@@ -97,30 +130,35 @@ class _Reader:
         }
         if kind not in readers:
             raise NotCoveredError(operations.NO_LAYER)
+        most_inputs = 1 if "QUANTIZE" in kind else 2 if kind == "BATCH_MATMUL" else 3
+        if any(index >= 0 for index in understood(operator).inputs[most_inputs:]):
+            raise NotCoveredError(
+                f"it has over {most_inputs} inputs, and the rest is not understood"
+            )
         return readers[kind](operator)
 
     def _quantize(self, operator: Any) -> Operation:
+        options_of(operator, "QuantizeOptions")
         x, q = self._tensor(operator.Inputs(0)), self._quantized(operator.Outputs(0))
         if x.dtype in FLOATS:
             return operations.quantize(x, q)
         return operations.requantize(self._quantized(operator.Inputs(0)), q)
 
     def _dequantize(self, operator: Any) -> Operation:
+        options_of(operator, "DequantizeOptions")
         q, x = self._quantized(operator.Inputs(0)), self._tensor(operator.Outputs(0))
         return operations.dequantize(q, x.dtype)
 
     def _fully_connected(self, operator: Any) -> Operation:
-        options = _options(operator, schema.FullyConnectedOptionsT)
+        options = options_of(operator, "FullyConnectedOptions")
         x, weights = self._tensor(operator.Inputs(0)), self._quantized(operator.Inputs(1))
-        if options.weightsFormat:
-            raise NotCoveredError("its weights are shuffled")
         depth, size = math.prod(weights.tensor.shape[1:]), math.prod(x.shape)
         if x.shape[-1:] != (depth,) and depth and not size % depth:
             x = x.reshaped((size // depth, depth))
         return self._product(operator, options, x, weights, options.fusedActivationFunction)
 
     def _batch_matmul(self, operator: Any) -> Operation:
-        options = _options(operator, schema.BatchMatMulOptionsT)
+        options = options_of(operator, "BatchMatMulOptions")
         x, weights = self._tensor(operator.Inputs(0)), self._quantized(operator.Inputs(1))
         shape = weights.tensor.shape
         if math.prod(shape[:-2]) > 1 or options.adjX:
@@ -140,12 +178,22 @@ class _Reader:
             return operations.fully_connected(codes, weights, bias, stage)
         if options.asymmetricQuantizeInputs:
             raise NotCoveredError("it quantizes each row of its input with a zero point")
+        if activation != schema.ActivationFunctionType.NONE:
+            raise NotCoveredError("its input is of floats, and that layer has no fused activation")
+        if self._tensor(operator.Outputs(0)).dtype != FLOAT32:
+            raise NotCoveredError("its input is of floats, and its output is not float32")
         return operations.hybrid_fully_connected(x, weights, bias)
 
     def _convolution(self, operator: Any, is_depthwise: bool) -> Operation:
-        kind = schema.DepthwiseConv2DOptionsT if is_depthwise else schema.Conv2DOptionsT
-        options = _options(operator, kind)
-        x, weights = (self._quantized(operator.Inputs(at)) for at in (0, 1))
+        options = options_of(
+            operator, "DepthwiseConv2DOptions" if is_depthwise else "Conv2DOptions"
+        )
+        if options.padding not in _PADDINGS:
+            raise NotCoveredError(f"its padding {options.padding} is not understood")
+        weights = self._quantized(operator.Inputs(1))
+        if self._tensor(operator.Inputs(0)).dtype in FLOATS:
+            raise NotCoveredError(operations.ONLY_WEIGHTS)
+        x = self._quantized(operator.Inputs(0))
         weights = weights.transposed(*((3, 1, 2, 0) if is_depthwise else (0, 1, 2, 3)))
         channels, depth = x.tensor.transposed(0, 1, 2, 3).shape[3], weights.tensor.shape[3]
         if not depth or channels % depth:
@@ -174,23 +222,26 @@ class _Reader:
         tensor, given = self._tensor(index), self._tensors[index].Quantization()
         if tensor.dtype in FLOATS:
             raise NotCoveredError(operations.ON_FLOATS)
-        if given is None or not given.ScaleLength():
-            raise NotCoveredError("a tensor has no scale, or one for each block")
-        scale = constant(_array(given.ScaleAsNumpy))
-        zero_point = constant(_array(given.ZeroPointAsNumpy)) if given.ZeroPointLength() else None
-        return Codes(tensor, scale, zero_point, given.QuantizedDimension())
+        codes = understood(given) if given else None
+        if codes is None or not given.ScaleLength():
+            raise NotCoveredError("a tensor has no scale")
+        zero_point = constant(codes.zeroPoint.copy()) if given.ZeroPointLength() else None
+        return Codes(tensor, constant(codes.scale.copy()), zero_point, codes.quantizedDimension)
 
     def _tensor(self, index: int) -> Tensor:
         stored = self._tensors[index]
         name, type_name = _name_of(stored), _TYPES.get(stored.Type(), "unknown")
         if type_name not in _READ_TYPES:
             raise NotCoveredError(f"it has a tensor of type {type_name}")
-        if stored.Sparsity():
-            raise NotCoveredError("its weights are sparse")
-        if (shape := self._resized.get(index, _shape(stored))) is None:
+        understood(stored)
+        if (shape := self._shape_of(index)) is None:
             raise NotCoveredError(operations.UNKNOWN_SHAPE)
         dtype, data = dtype_of(type_name), self._buffers[stored.Buffer()]
         if not data.size:
+            if index not in self._activations:
+                raise NotCoveredError(
+                    "the file holds no values for its weights, and no node makes them"
+                )
             return Tensor(shape, dtype)
         count = math.prod(shape)
         if data.size < (nbytes := (count + 1) // 2 if dtype == INT4 else count * dtype.itemsize):
@@ -204,6 +255,9 @@ class _Reader:
 
         return Tensor(shape, dtype, read)
 
+    def _shape_of(self, index: int) -> Shape | None:
+        return self._resized.get(index, _shape(self._tensors[index]))
+
     def _bytes_of(self, buffer: Any) -> Array:
         """A view of the file. A model of over 2 GiB keeps its buffers after the schema's part."""
         try:
@@ -214,44 +268,10 @@ class _Reader:
             raise ValueError(_DAMAGED) from None
 
 
-def _planned_shapes(path: Path, inputs: dict[int, Shape]) -> dict[int, Shape | None]:
-    """The file holds one size of each tensor. LiteRT plans the others, and is never invoked."""
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-    try:
-        kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        interpreter = Interpreter(str(path), experimental_op_resolver_type=kernels)
-        for index, shape in inputs.items():
-            interpreter.resize_tensor_input(index, shape)
-        interpreter.allocate_tensors()
-    except (RuntimeError, ValueError) as error:
-        raise ValueError(f"LiteRT cannot give it this --shape: {error}") from None
-    shapes: dict[int, Shape | None] = {}
-    for each in interpreter.get_tensor_details():
-        if -1 in each["shape_signature"]:
-            try:
-                shapes[each["index"]] = interpreter.tensor(each["index"])().shape
-            except ValueError:  # it has no memory, because planning stopped before it
-                shapes[each["index"]] = None
-    return shapes
-
-
 def _items(table: Any, field: str) -> list[Any]:
     count = getattr(table, f"{field}Length")()
     require_at_most(10 * MAX_NODES, count, field.lower())
     return [getattr(table, field)(at) for at in range(count)]
-
-
-def _options(operator: Any, kind: Any) -> Any:
-    table = operator.BuiltinOptions()
-    return kind.InitFromBuf(table.Bytes, table.Pos) if table else kind()
-
-
-def _array(read: Callable[[], Array]) -> Array:
-    try:
-        return read().copy()
-    except ValueError:
-        raise ValueError(_DAMAGED) from None
 
 
 def _shape(tensor: Any) -> Shape:

@@ -1,7 +1,10 @@
+import os
+import struct
+
 import numpy as np
 import pytest
 from helpers import records
-from made_models import gguf_model, left_out, selection_of
+from made_models import gguf_model, left_out, multiplications, selection_of
 
 from suite import reference
 from suite.datasets.selection import Selection
@@ -84,6 +87,41 @@ def test_any_part_of_a_split_model_stands_for_all(tmp_path):
     lonely = gguf_model(tmp_path / "n-00001-of-00002.gguf", TENSORS)
     with pytest.raises(InputError, match=r"part 'n-00002-of-00002\.gguf' is missing"):
         selection_of(lonely)
+
+
+def test_each_node_has_its_multiplications(tmp_path):
+    tensors = TENSORS | {"blk.1.attn_output.weight": blocks(8, "Q8_0")}
+    counts = {"expert_used_count": 2, "attention.key_length": 96, "attention.value_length": 64}
+    path = gguf_model(tmp_path / "m.gguf", tensors, counts)
+    assert multiplications(selection_of(path, "2x7")) == {
+        "token_embd.weight": 0,
+        "blk.0.attn_q.weight": 14 * 32 * 256,
+        "blk.1.attn_q.weight": 14 * 32 * 256,
+        "blk.1.attn_v.weight": 14 * 3 * 256,
+        "blk.1.ffn_gate_inp.weight": 14 * 3 * 256,
+        "blk.1.ffn_up_exps.weight": 14 * 2 * 3 * 32,
+        "output_norm.weight": 0,
+        "blk.1.attn_output.weight": 14 * 8 * 256,
+        "output, tied to token_embd.weight": 2 * 50 * 256,
+        "blk.1.attention": 14 * 7 * (384 + 256),
+    }
+    unsaid = selection_of(gguf_model(tmp_path / "n.gguf", TENSORS))
+    assert multiplications(unsaid)["blk.1.ffn_up_exps.weight"] is None
+
+
+@pytest.mark.parametrize("name", ["per_layer_token_embd.weight", "blk.0.ffn_up.weight"])
+def test_a_tensor_past_the_limit_costs_only_itself(tmp_path, name):
+    tensors = {"blk.0.attn_q.weight": blocks(32, "Q4_0"), name: blocks(77, "Q8_0")}
+    path, rows = gguf_model(tmp_path / "m.gguf", tensors), 1 << 24
+    path.write_bytes(path.read_bytes().replace(*(struct.pack("<QQ", 256, n) for n in (77, rows))))
+    os.truncate(path, path.stat().st_size + rows * 272)  # a hole, which takes no disk
+    selection = selection_of(path)
+    assert left_out(selection) == {name: "its weights pass the limit of 4 GiB"}
+    (case,) = selection.validation_cases()
+    np.testing.assert_array_equal(case.call().inputs["data"], tensors["blk.0.attn_q.weight"][0])
+    assert Selection(tensor_files=(path,)).check()[0] == (
+        f"Skipped 1 tensor of too many bytes (the limit for a tensor is 4 GiB): {name!r}."
+    )
 
 
 def test_bad_files(tmp_path):

@@ -171,9 +171,6 @@ def dynamically_quantized(path):
         node("Gelu", "heads", "active", **MICROSOFT),
         node("DynamicQuantizeLinear", "active", "q scale zero_point"),
         node("MatMulInteger", "q w zero_point", "sums"),
-        node("NonZero", "sums", "places"),
-        node("Cast", "places", "floats", to=1),
-        node("DynamicQuantizeLinear", "floats", "late a b"),
     ]
     constants = {"zero": np.array([0]), "two": np.array([2]), "w": weights(12, 5)}
     return onnx_model(path, nodes, {"x": ("f4", ("batch", "length", 24))}, constants, opset=11)
@@ -186,10 +183,7 @@ def test_dynamic_quantization_with_shapes_that_the_graph_computes(tmp_path):
         "quantized_fully_connected-uint8-int8-3x7x2x12-n5-sums-node-m.8",
     ]
     assert selection.validation_cases()[1].parameters()["src_zero_point"] != 0
-    assert (
-        left_out(selection)["late a b"]
-        == "the shape of its input is only known while the model runs"
-    )
+    assert selection.check() == []
 
 
 def test_shapes_pass_through_the_runtimes_own_operators(tmp_path):
@@ -342,7 +336,8 @@ def test_a_model_that_is_cut_off_anywhere_is_refused(tmp_path):
             selection_of(path)
 
 
-def test_a_damaged_model_is_refused_or_gives_cases_that_run(tmp_path):
+def test_a_damaged_model_is_refused_or_gives_cases_that_run(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)  # each real run starts a process
     whole, rng, refused = (
         dynamically_quantized(tmp_path / "m.onnx").read_bytes(),
         random.Random(0),

@@ -1,0 +1,179 @@
+"""The multiply-adds of an ONNX node. Taps on the padding and masked scores count too."""
+
+import math
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import onnx
+
+from suite.datasets.nodes.onnx_shapes import (
+    TWINS,
+    attributes_of,
+    input_of,
+    is_known_domain,
+    is_standard,
+)
+from suite.datasets.nodes.operations import NotCoveredError
+from suite.tensor.types import Shape
+
+_PRODUCT_LIKE = re.compile("MatMul|Gemm|Conv|Attention")
+# ONNX Runtime's own operators that are known to hold no product.
+_WITHOUT_PRODUCTS = {
+    *TWINS,
+    *("GatherBlockQuantized", "EmbedLayerNormalization", "QEmbedLayerNormalization"),
+    *("BiasAdd", "BiasSoftmax", "BiasSplitGelu", "GroupNorm", "SkipGroupNorm"),
+    *("NhwcMaxPool", "QLinearReduceMean"),
+}
+
+
+class _Operands:
+    def __init__(self, node: Any, shape_of: Callable[[str], Shape]) -> None:
+        self.node, self.given, self._shape_of = node, attributes_of(node), shape_of
+
+    def has(self, position: int) -> bool:
+        return bool(input_of(self.node, position))
+
+    def shape(self, position: int) -> Shape:
+        return self._shape_of(input_of(self.node, position))
+
+    def size(self, position: int) -> int:
+        return math.prod(self.shape(position))
+
+    def rows(self, position: int) -> int:
+        return math.prod(self.shape(position)[:-1])
+
+    def output(self) -> Shape:
+        return self._shape_of(self.node.output[0])
+
+
+def is_counted(node: Any) -> bool:
+    """Whether it is a product whose multiply-adds follow from its shapes."""
+    return node.op_type in _COUNTS and is_known_domain(node)
+
+
+def has_no_product(node: Any) -> bool:
+    if is_counted(node) or _PRODUCT_LIKE.search(node.op_type):
+        return False
+    if is_standard(node) and onnx.defs.has(node.op_type):
+        return True
+    return node.op_type in _WITHOUT_PRODUCTS and is_known_domain(node)
+
+
+def multiplications_of(node: Any, shape_of: Callable[[str], Shape]) -> int | None:
+    """None where they cannot be known. `shape_of` raises NotCoveredError for an unknown shape."""
+    if not is_counted(node):
+        return 0 if has_no_product(node) else None
+    try:
+        return _COUNTS[node.op_type](_Operands(node, shape_of))
+    except (NotCoveredError, ArithmeticError, LookupError, TypeError, ValueError):
+        return None  # a malformed node that is left out must not cost the model
+
+
+def _convolution(operands: _Operands, weights: int = 1) -> int:
+    return math.prod(operands.output()) * math.prod(operands.shape(weights)[1:])
+
+
+def _transposed_convolution(operands: _Operands) -> int:
+    return operands.size(0) * math.prod(operands.shape(1)[1:])
+
+
+def _matrix_product(operands: _Operands) -> int | None:
+    if operands.given.get("transBatchA"):
+        return None
+    x = operands.shape(0)
+    depth = x[-2] if operands.given.get("transA") and len(x) > 1 else x[-1]
+    return math.prod(operands.output()) * depth
+
+
+def _packed_product(operands: _Operands) -> int:
+    return operands.size(0) * int(operands.given["N"])
+
+
+def _recurrence(operands: _Operands) -> int:
+    """Each step of each sequence meets the weights of both directions once."""
+    return operands.rows(0) * (operands.size(1) + operands.size(2))
+
+
+def _einsum(operands: _Operands) -> int | None:
+    terms = operands.given["equation"].decode().replace(" ", "").partition("->")[0].split(",")
+    if len(terms) != 2:
+        return 0 if len(terms) == 1 else None  # of more, the order of the products decides
+    sizes: dict[str | int, int] = {}
+    for position, term in enumerate(terms):
+        shape, (before, _, after) = operands.shape(position), term.partition("...")
+        labels = [*before, *range(len(before) + len(after) - len(shape), 0), *after]
+        for label, size in zip(labels, shape, strict=True):
+            sizes[label] = max(size, sizes.get(label, 0))
+    return math.prod(sizes.values())
+
+
+def _attention(operands: _Operands) -> int | None:
+    """The queries times the keys, and the scores times the values."""
+    if not is_standard(operands.node):
+        return _projected_attention(operands, past=4)
+    keys = operands.shape(1)[-2] + (operands.shape(4)[-2] if operands.has(4) else 0)
+    return (operands.size(0) + math.prod(operands.output())) * keys
+
+
+def _projected_attention(operands: _Operands, past: int) -> int | None:
+    """It makes its own queries, keys and values from its input."""
+    if operands.given.get("past_present_share_buffer"):
+        return None
+    widths = operands.given.get("qkv_hidden_sizes") or [operands.shape(1)[1] // 3] * 3
+    keys = operands.shape(0)[1] + (operands.shape(past)[-2] if operands.has(past) else 0)
+    return operands.rows(0) * (operands.size(1) + keys * int(widths[0] + widths[2]))
+
+
+def _multi_head_attention(operands: _Operands) -> int | None:
+    if len(operands.shape(0)) != 3 or operands.has(8):
+        return None
+    key = operands.shape(1)
+    keys = key[2 if len(key) == 4 else 1] + (operands.shape(6)[2] if operands.has(6) else 0)
+    return (operands.size(0) + math.prod(operands.output())) * keys
+
+
+def _group_query_attention(operands: _Operands) -> int:
+    """The cache is taken to be full."""
+    keys = operands.shape(0)[1] + (operands.shape(3)[2] if operands.has(3) else 0)
+    if (window := operands.given.get("local_window_size", -1)) > 0:
+        keys = min(keys, window)
+    return 2 * math.prod(operands.output()) * keys
+
+
+def _experts(operands: _Operands, matrices: tuple[int, ...], is_packed: bool) -> int:
+    """Each row meets the matrices of k experts."""
+    given, weights = operands.given, 0
+    for number, position in enumerate(matrices, 1):
+        if operands.has(position):
+            bits = given.get(f"fc{number}_expert_weight_bits") or given.get("expert_weight_bits", 4)
+            weights += math.prod(operands.shape(position)[1:]) * (8 // bits if is_packed else 1)
+    return operands.rows(0) * int(given.get("k", 1)) * weights
+
+
+_COUNTS: dict[str, Callable[[_Operands], int | None]] = {
+    **dict.fromkeys(
+        ("Conv", "ConvInteger", "DeformConv", "FusedConv", "NhwcConv", "NhwcFusedConv"),
+        _convolution,
+    ),
+    "QLinearConv": partial(_convolution, weights=3),
+    **dict.fromkeys(("ConvTranspose", "ConvTransposeWithDynamicPads"), _transposed_convolution),
+    **dict.fromkeys(
+        [
+            *("MatMul", "MatMulInteger", "MatMulInteger16", "MatMulIntegerToFloat"),
+            *("QLinearMatMul", "DynamicQuantizeMatMul", "FusedMatMul", "TransposeMatMul"),
+            *("Gemm", "QGemm", "FusedGemm", "GemmFastGelu", "GemmFloat8"),
+        ],
+        _matrix_product,
+    ),
+    **dict.fromkeys(("MatMulNBits", "MatMulBnb4"), _packed_product),
+    **dict.fromkeys(("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"), _recurrence),
+    "Einsum": _einsum,
+    "Attention": _attention,
+    "QAttention": partial(_projected_attention, past=8),
+    "MultiHeadAttention": _multi_head_attention,
+    "GroupQueryAttention": _group_query_attention,
+    "MoE": partial(_experts, matrices=(2, 4, 6), is_packed=False),
+    "QMoE": partial(_experts, matrices=(2, 5, 8), is_packed=True),
+}

@@ -1,0 +1,54 @@
+"""The multiply-adds of a .tflite node. Taps on the padding count too."""
+
+import math
+from collections.abc import Sequence
+
+from suite.tensor.types import Shape
+
+_LSTM_MATRICES = (*range(1, 9), 16)
+# The inputs that hold a recurrent operator's matrices. Each step meets each of them once.
+_MATRICES = {
+    "LSTM": _LSTM_MATRICES,
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": _LSTM_MATRICES,
+    "BIDIRECTIONAL_SEQUENCE_LSTM": (*_LSTM_MATRICES, *range(18, 26), 33, *range(40, 48)),
+    "RNN": (1, 2),
+    "UNIDIRECTIONAL_SEQUENCE_RNN": (1, 2),
+    "BIDIRECTIONAL_SEQUENCE_RNN": (1, 2, 5, 6, 10, 11),
+    "SVDF": (1, 2),
+}
+_BASIC_LSTM_INPUTS = 5
+PRODUCTS = {
+    *("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D", "TRANSPOSE_CONV", "CONV_3D_TRANSPOSE"),
+    *("FULLY_CONNECTED", "BATCH_MATMUL", *_MATRICES),
+}
+# These may hold products, of sizes that their shapes do not tell.
+OPAQUE = {
+    "CUSTOM",
+    "DELEGATE",
+    "STABLEHLO_CONVOLUTION",
+    "STABLEHLO_DOT_GENERAL",
+    "STABLEHLO_CUSTOM_CALL",
+}
+
+
+def multiplications_of(kind: str, inputs: Sequence[Shape | None], output: Shape) -> int | None:
+    """Of one of PRODUCTS. An input that is absent is None."""
+    sizes = {at: math.prod(shape) for at, shape in enumerate(inputs) if shape is not None}
+    outputs = math.prod(output)
+    match kind, inputs:
+        case "CONV_2D", [_, (_, *window), *_]:
+            return outputs * math.prod(window)
+        case "DEPTHWISE_CONV_2D" | "CONV_3D", [_, (*window, _), *_]:
+            return outputs * math.prod(window)
+        case "TRANSPOSE_CONV" | "CONV_3D_TRANSPOSE", [_, (*window, _), tuple(), *_]:
+            return sizes[2] * math.prod(window)
+        case "FULLY_CONNECTED", [tuple(), (units, _), *_]:
+            return sizes[0] * units
+        case "BATCH_MATMUL", [(*_, rows, columns), _] if len(output) > 1 and output[-2]:
+            # Whether or not it is transposed, the input has the output's rows and the depth.
+            return outputs * (rows * columns // output[-2])
+        case _, [(*steps, _), *_] if kind in _MATRICES:
+            is_basic = kind == "LSTM" and len(inputs) == _BASIC_LSTM_INPUTS
+            matrices = (2,) if is_basic else _MATRICES[kind]
+            return math.prod(steps) * sum(sizes.get(position, 0) for position in matrices)
+    return None

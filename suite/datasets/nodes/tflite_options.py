@@ -1,0 +1,74 @@
+"""The fields of a .tflite file's tables that the reader understands."""
+
+import re
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from suite.datasets.nodes.operations import NotCoveredError
+
+_WINDOW = {"padding", "strideW", "strideH", "dilationWFactor", "dilationHFactor"}
+_ACTIVATION = "fusedActivationFunction"
+# By table. Any other field must be at its default. The tensors' shapes and types settle what
+# keepNumDims, depthMultiplier and quantizedBiasType say.
+_UNDERSTOOD = {
+    "Operator": {
+        *("opcodeIndex", "inputs", "outputs", "builtinOptionsType", "builtinOptions"),
+        "debugMetadataIndex",
+    },
+    "Tensor": {"shape", "type", "buffer", "name", "quantization", "shapeSignature", "hasRank"},
+    "QuantizationParameters": {"min", "max", "scale", "zeroPoint", "quantizedDimension"},
+    "QuantizeOptions": set(),
+    "DequantizeOptions": set(),
+    "FullyConnectedOptions": {
+        *(_ACTIVATION, "keepNumDims", "asymmetricQuantizeInputs", "quantizedBiasType")
+    },
+    "BatchMatMulOptions": {"adjX", "adjY", "asymmetricQuantizeInputs"},
+    "Conv2DOptions": {*_WINDOW, _ACTIVATION, "quantizedBiasType"},
+    "DepthwiseConv2DOptions": {*_WINDOW, _ACTIVATION, "depthMultiplier"},
+}
+_REASONS = {
+    "externalBuffer": "its weights lie in an external_buffer, which is not read",
+    "sparsity": "its weights are sparse",
+    "weightsFormat": "its weights are shuffled",
+    "detailsType": "a tensor has a scale for each block, or another kind of quantization",
+}
+_FIRST_SLOT, _SLOT_BYTES = 4, 2  # in a FlatBuffers table's list of fields
+
+
+def understood(table: Any) -> Any:
+    """The table, unpacked. Raises NotCoveredError if it says anything that is not understood."""
+    kind = type(table).__name__
+    unpacked_type = getattr(schema, f"{kind}T")
+    try:
+        unpacked = unpacked_type.InitFromObj(table)
+    except ValueError:
+        raise ValueError("it is truncated or damaged") from None
+    defaults = vars(unpacked_type())
+    for name, default in defaults.items():
+        if name not in _UNDERSTOOD[kind] and not _is_default(getattr(unpacked, name), default):
+            spelled = re.sub("(?=[A-Z])", "_", name).lower()
+            raise NotCoveredError(_REASONS.get(name, f"{kind}.{spelled} is not understood"))
+    # A newer converter may write fields that the installed schema lacks.
+    raw, number = table._tab, len(defaults)
+    vtable = raw.Pos - int.from_bytes(raw.Bytes[raw.Pos : raw.Pos + 4], "little", signed=True)
+    end = int.from_bytes(raw.Bytes[vtable : vtable + _SLOT_BYTES], "little")
+    if any(map(raw.Offset, range(_FIRST_SLOT + _SLOT_BYTES * number, end, _SLOT_BYTES))):
+        raise NotCoveredError(f"its {kind} has a field that this ai-edge-litert does not know")
+    return unpacked
+
+
+def options_of(operator: Any, kind: str) -> Any:
+    """Unpacked, and at their defaults where the operator has none."""
+    if not (stored := operator.BuiltinOptions()) or not operator.BuiltinOptionsType():
+        return getattr(schema, f"{kind}T")()
+    if operator.BuiltinOptionsType() != getattr(schema.BuiltinOptions, kind):
+        raise NotCoveredError(f"its options are no {kind}")
+    table = getattr(schema, kind)()
+    table.Init(stored.Bytes, stored.Pos)
+    return understood(table)
+
+
+def _is_default(value: object, default: object) -> bool:
+    return not len(value) if isinstance(value, np.ndarray | list) else value == default
