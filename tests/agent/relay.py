@@ -7,7 +7,8 @@ import sys
 import threading
 import time
 
-SLOW_BYTES_PER_S = 200_000
+# Later bytes pass at once, which keeps the tests short.
+SLOW_BYTES_PER_S, SLOW_BYTES = 100_000, 1_000_000
 
 
 def chunks_of(file):
@@ -30,8 +31,10 @@ def windows_output(chunks):
 
 
 def slow(chunks):
+    passed = 0
     for chunk in chunks:
-        time.sleep(len(chunk) / SLOW_BYTES_PER_S)
+        if (passed := passed + len(chunk)) < SLOW_BYTES:
+            time.sleep(len(chunk) / SLOW_BYTES_PER_S)
         yield chunk
 
 

@@ -47,7 +47,7 @@ def test_an_agent_that_no_command_reaches_is_not_taken_for_a_hung_driver(mock, m
 
 
 def test_neither_upload_nor_download_counts_against_a_limit(mock):
-    link, data = Link(behind("slow", mock), quiet=True), np.random.default_rng(0).bytes(500_000)
+    link, data = Link(behind("slow", mock), quiet=True), np.random.default_rng(0).bytes(250_000)
     link.ask(Command.LIST)
     link.longest_wait_s = 1.5
     assert there_and_back(link, data) == data
@@ -55,7 +55,7 @@ def test_neither_upload_nor_download_counts_against_a_limit(mock):
 
 def test_a_right_kernel_passes_over_a_link_that_takes_longer_than_the_limit(agent, tmp_path):
     case = "quantize-float32-int8-300007-s0.012345678-z3-random"
-    options = f"--impl={example_manifest(tmp_path)}", f"--case={case}", "--case-timeout=5"
+    options = f"--impl={example_manifest(tmp_path)}", f"--case={case}", "--case-timeout=8"
     words = f"--agent={behind('slow', agent)}", f"--out={tmp_path / 'out'}", "--only=validation"
     done = command("suite", "run", *words, *options)
     verdicts = [record.verdict for record in stored_run(tmp_path / "out").stage("validation")]

@@ -1,5 +1,6 @@
 """Runs an .onnx file once, with a Shape node behind each tensor. real_run.py starts this."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import onnx
 import onnxruntime
 
+from suite.datasets.files.paths import file_beside
 from suite.datasets.nodes.onnx_weights import dtype_of
 from suite.datasets.nodes.real_run import RealRun, failed, made_up_input
 from suite.tensor.types import Shape
@@ -23,18 +25,19 @@ _TYPES = {
 def run_once(path: Path, inputs: Mapping[str, Shape]) -> RealRun:
     model = onnx.load_model(path, "protobuf", load_external_data=False)
     graph, has_started = model.graph, False
+    folder = _resolve_links(graph, path)
     # The controller and its workers must find the same shapes, even behind a random node.
     onnxruntime.set_seed(0)
     try:
         _set_outputs(graph, [name for node in graph.node for name in node.output if name])
-        outputs = _session(model, path).get_outputs()
+        outputs = _session(model, folder).get_outputs()
         types = {output.name: _TYPES[output.type] for output in outputs if output.type in _TYPES}
         # As outputs, the tensors themselves would all stay in memory.
         probes = [f"{name} (its shape)" for name in types]
         for name, probe in zip(types, probes, strict=True):
             graph.node.append(onnx.helper.make_node("Shape", [name], [probe]))
         _set_outputs(graph, probes)
-        session, has_started = _session(model, path), True
+        session, has_started = _session(model, folder), True
         declared = {value.name: value.type.tensor_type for value in graph.input}
         feed = {
             value.name: made_up_input(
@@ -48,17 +51,27 @@ def run_once(path: Path, inputs: Mapping[str, Shape]) -> RealRun:
     return RealRun(dict(zip(types, zip(types.values(), shapes, strict=True), strict=True)))
 
 
+def _resolve_links(graph: Any, path: Path) -> str:
+    """Returns the folder of the external data. The runtime refuses the links in a hub's cache."""
+    entries = (entry for tensor in graph.initializer for entry in tensor.external_data)
+    places = [entry for entry in entries if entry.key == "location"]
+    files = [file_beside(path, place.value, "external data").resolve() for place in places]
+    folder = os.path.commonpath([path.parent.resolve(), *files])
+    for place, file in zip(places, files, strict=True):
+        place.value = str(file.relative_to(folder))
+    return folder
+
+
 def _set_outputs(graph: Any, names: list[str]) -> None:
     del graph.output[:]
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
 
 
-def _session(model: Any, path: Path) -> Any:
+def _session(model: Any, folder: str) -> Any:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # In this order a Shape node runs as soon as it can, which frees its input.
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-    folder = str(path.absolute().parent)
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(

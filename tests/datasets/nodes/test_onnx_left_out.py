@@ -118,7 +118,11 @@ def spectrum(path, **saving):
 
 def test_a_real_run_gives_the_shapes_where_inference_fails(tmp_path):
     pytest.importorskip("onnxruntime")
-    selection = selection_of(spectrum(tmp_path / "m.onnx", save_as_external_data=True), "1x32")
+    path = spectrum(tmp_path / "snapshot" / "m.onnx", save_as_external_data=True)
+    (tmp_path / "blobs").mkdir()
+    for file in list(path.parent.iterdir()):  # as in a hub's cache
+        file.symlink_to(file.rename(tmp_path / "blobs" / file.name))
+    selection = selection_of(path, "1x32")
     assert [case.id for case in selection.validation_cases()[1:]] == [
         "dynamic_quantize-float32-1x7x5x2-node-m.2",
         "quantized_fully_connected-uint8-int8-1x7x5x2-n600-sums-node-m.3",
