@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from suite import reference
 from suite.datasets.files.header import require_at_most
-from suite.datasets.nodes import onnx_weights, operations
+from suite.datasets.nodes import onnx_products, onnx_weights, operations
 from suite.datasets.nodes.dimensions import Dimensions, Signature
 from suite.datasets.nodes.onnx_multiplications import has_no_product, is_counted, multiplications_of
 from suite.datasets.nodes.onnx_options import require_understood, why_not_understood
@@ -31,8 +31,8 @@ from suite.datasets.nodes.operations import (
     constant,
 )
 from suite.datasets.nodes.real_run import RealRun, real_run
-from suite.reference.integer.operands import FLOAT, window_of
-from suite.tensor.types import FLOAT32, INT32, READABLE_CODES, UINT8, Array, code_range
+from suite.reference.integer.operands import FLOAT
+from suite.tensor.types import FLOAT32, INT32, READABLE_CODES, UINT8, code_range
 
 _MAX_FILE_BYTES = 2 << 30  # Protocol Buffers' own limit
 _FUSED = "it is part of the Conv, Gemm or MatMul beside it"
@@ -80,15 +80,11 @@ class _Reader:
         if any(self._shapes.problems) or any(map(self._lacks_shapes, self._nodes)):
             run = real_run("onnx", self._path, sizes)
             self._shapes = shapes(run.tensors)
-        nodes = []
-        for position, (node, problem) in enumerate(
-            zip(self._nodes, self._shapes.problems, strict=True)
-        ):
+        nodes: list[Node] = []
+        for node, problem in zip(self._nodes, self._shapes.problems, strict=True):
+            name, count = _name_of(node, len(nodes)), self._multiplications(node)
             make = partial(self._of, node, problem, run if sizes else None)
-            count = self._multiplications(node)
-            nodes.append(
-                operations.node_of(_name_of(node, position), str(node.op_type), make, count)
-            )
+            nodes.append(operations.node_of(name, str(node.op_type), make, count))
         fused = self._fused(nodes)
         for position, node in enumerate(self._nodes):
             if id(node) in fused:
@@ -173,51 +169,16 @@ class _Reader:
         return self._product(node, x, weights, self._qdq_bias(node, x, weights), stage)
 
     def blocked_product(self, node: Any) -> Operation:
-        """MatMulNBits has q4_0's codes, in another order within a block."""
-        given = attributes_of(node)
-        rows, depth, block = given["N"], given["K"], given["block_size"]
-        if (
-            given.get("bits", 4) != 4
-            or block < 32
-            or block % 32
-            or depth % block
-            or any(node.input[3:5])
-        ):
-            raise NotCoveredError("its blocks are not those of q4_0: 4 bits, and no zero points")
+        if any(node.input[3:5]):
+            raise NotCoveredError(onnx_products.NOT_Q4_0)
         x, codes, scales = (self._input(node, at) for at in range(3))
-        if [math.prod(each.shape) for each in (codes, scales)] != [
-            rows * depth // n for n in (2, block)
-        ]:
-            raise ValueError("its weights or its scales do not fit its N and K")
-        if codes.dtype != UINT8:
-            raise NotCoveredError(f"its weights are stored as {codes.dtype}")
-        if not (codes.read and scales.read):
-            raise NotCoveredError("its weights are only known while the model runs")
-
-        def read() -> Array:
-            pairs = codes.values("weights").reshape(-1, 16)
-            halves = np.stack([pairs & 15, pairs >> 4], axis=-1).reshape(-1, 2, 16)
-            steps = np.repeat(scales.values("scale").astype("<f2").ravel(), block // 32)
-            blocks = steps.view(UINT8).reshape(-1, 2), halves[:, 0] | halves[:, 1] << 4
-            return np.concatenate(blocks, axis=1).reshape(rows, -1)
-
-        arithmetic = "int8" if given.get("accuracy_level") == 4 else "float32"
-        data = Tensor((rows, depth // 32 * 18), UINT8, read)
-        return operations.matmul_gguf(x.shape, data, "q4_0", arithmetic)
+        return onnx_products.blocked_product(attributes_of(node), x, codes, scales)
 
     def _product(
         self, node: Any, x: Codes, weights: Codes, bias: Tensor | None, stage: Stage | None
     ) -> Operation:
-        given = attributes_of(node)
-        if "Conv" in node.op_type:
-            return _convolution(given, x, weights, bias, stage)
-        shape = weights.tensor.shape
-        if len(shape) < 2 or math.prod(shape[:-2]) > 1:
-            raise NotCoveredError("its second input is not one matrix")
-        axis = None if weights.axis is None else weights.axis % len(shape) - len(shape)
-        weights = replace(weights, tensor=weights.tensor.reshaped(shape[-2:]), axis=axis)
-        weights = weights.transposed(0, 1) if given.get("transB") else weights.transposed(1, 0)
-        return operations.fully_connected(x, weights, bias, stage)
+        read = onnx_products.convolution if "Conv" in node.op_type else onnx_products.matrix_product
+        return read(attributes_of(node), x, weights, bias, stage)
 
     def _qdq_bias(self, node: Any, x: Codes, weights: Codes) -> Tensor | None:
         """In steps of the sums. A quantizer's bias has that scale already, and stays as it is."""
@@ -357,38 +318,6 @@ _READERS: dict[str, Callable[[_Reader, Any], Operation]] = {
     "MatMulNBits": _Reader.blocked_product,
     **dict.fromkeys(_QDQ_PRODUCTS, _Reader.qdq_product),
 }
-
-
-def _convolution(
-    given: dict[str, Any], x: Codes, weights: Codes, bias: Tensor | None, stage: Stage | None
-) -> Operation:
-    """One over a line is one over an image of one row."""
-    axes = len(x.tensor.shape) - 2
-    if axes not in (1, 2):
-        raise NotCoveredError("its input is neither NCHW nor NCW")
-    if tuple(given.get("kernel_shape", weights.tensor.shape[2:])) != weights.tensor.shape[2:]:
-        raise NotCoveredError("its kernel_shape is not that of its weights")
-    if given.get("auto_pad") == b"VALID" and any(given.get("pads", ())):
-        raise NotCoveredError("it has pads, although its auto_pad is VALID")
-    row = [1] * (2 - axes)
-
-    def channels_last(codes: Codes) -> Codes:
-        shape = codes.tensor.shape
-        tensor = codes.tensor.reshaped((*shape[:2], *row, *shape[2:]))
-        axis = None if codes.axis is None else codes.axis % len(shape)
-        return replace(codes, tensor=tensor, axis=axis).transposed(0, 2, 3, 1)
-
-    x, weights, pads = channels_last(x), channels_last(weights), given.get("pads", [0] * 2 * axes)
-    window = window_of(
-        [*row, *given.get("strides", [1] * axes)],
-        [0, 0] * len(row) + [size for axis in range(axes) for size in pads[axis::axes]],
-        [*row, *given.get("dilations", [1] * axes)],
-        given.get("group", 1),
-    )
-    if (mode := given.get("auto_pad")) in (b"SAME_UPPER", b"SAME_LOWER"):
-        shapes = x.tensor.shape, weights.tensor.shape
-        window = operations.same_padding(*shapes, window, odd_first=mode == b"SAME_LOWER")
-    return operations.convolution(x, weights, bias, stage, window)
 
 
 def _inner_nodes(graph: Any) -> Iterator[Any]:
