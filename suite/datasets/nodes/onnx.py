@@ -14,9 +14,11 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from suite import reference
 from suite.datasets.files.header import require_at_most
-from suite.datasets.nodes import onnx_weights, operations
+from suite.datasets.nodes import onnx_products, onnx_weights, operations
 from suite.datasets.nodes.dimensions import Dimensions, Signature
-from suite.datasets.nodes.onnx_shapes import Shapes, attributes_of, input_of, is_standard
+from suite.datasets.nodes.onnx_multiplications import has_no_product, is_counted, multiplications_of
+from suite.datasets.nodes.onnx_options import require_understood, why_not_understood
+from suite.datasets.nodes.onnx_shapes import Shapes, attributes_of, input_of
 from suite.datasets.nodes.operations import (
     MAX_NODES,
     Codes,
@@ -28,14 +30,15 @@ from suite.datasets.nodes.operations import (
     Tensor,
     constant,
 )
-from suite.reference.integer.operands import FLOAT, window_of
-from suite.tensor.types import FLOAT32, INT32, UINT8, Array, code_range
+from suite.datasets.nodes.real_run import RealRun, real_run
+from suite.reference.integer.operands import FLOAT
+from suite.tensor.types import FLOAT32, INT32, READABLE_CODES, UINT8, code_range
 
 _MAX_FILE_BYTES = 2 << 30  # Protocol Buffers' own limit
 _FUSED = "it is part of the Conv, Gemm or MatMul beside it"
 _ONE = constant(np.ones((), FLOAT32))
 _QDQ_PRODUCTS = "Conv", "Gemm", "MatMul"
-_RUNTIME_DOMAIN = "com.microsoft"
+_OPSET_OF_PRECISION = 23  # from it on, QuantizeLinear divides in its scale's type
 
 
 def graph_of(path: Path, dimensions: Dimensions) -> Graph:
@@ -57,17 +60,10 @@ def graph_of(path: Path, dimensions: Dimensions) -> Graph:
 
 class _Reader:
     def __init__(self, path: Path, model: Any) -> None:
-        self._model, graph = model, model.graph
-        stored = {each.name: each for each in graph.initializer}
-        self._nodes = []
-        for node in graph.node:
-            if node.op_type != "Constant":
-                self._nodes.append(node)
-            elif value := _stored_in(node):
-                stored[node.output[0]] = value
-        files = {name: onnx_weights.external_file(path, each) for name, each in stored.items()}
-        self._files = list(dict.fromkeys(filter(None, files.values())))
-        self._constants = {n: onnx_weights.tensor_of(each, files[n]) for n, each in stored.items()}
+        self._path, self._model, graph = path, model, model.graph
+        self._nodes = [node for node in graph.node if node.op_type != "Constant"]
+        self._stored = onnx_weights.Constants(path, graph)
+        self._constants = self._stored.tensors
         self._producers = {name: node for node in self._nodes for name in node.output}
         self._consumers: dict[str, list[Any]] = defaultdict(list)
         for node in self._nodes:
@@ -76,40 +72,64 @@ class _Reader:
         self._results = {each.name for each in graph.output}
 
     def graph(self, dimensions: Dimensions) -> Graph:
-        inputs = [each for each in self._model.graph.input if each.name not in self._constants]
-        sizes = dimensions.filled({each.name: _signature(each) for each in inputs})
-        self._shapes = Shapes(self._model, self._constants, sizes, dimensions.sizes)
-        nodes = []
-        for position, node in enumerate(self._nodes):
-            problem = self._shapes.infer(node)
-            name, make = _name_of(node, position), partial(self._of, node, problem)
-            nodes.append(operations.node_of(name, str(node.op_type), make))
+        stored = {*self._constants, *self._stored.unread}
+        inputs = [value for value in self._model.graph.input if value.name not in stored]
+        sizes = dimensions.filled({value.name: _signature(value) for value in inputs})
+        shapes = partial(Shapes, self._model, self._constants, sizes, dimensions.sizes)
+        self._shapes, run = shapes({}), None
+        if any(self._shapes.problems) or any(map(self._lacks_shapes, self._nodes)):
+            run = real_run("onnx", self._path, sizes)
+            self._shapes = shapes(run.tensors)
+        nodes: list[Node] = []
+        for node, problem in zip(self._nodes, self._shapes.problems, strict=True):
+            name, count = _name_of(node, len(nodes)), self._multiplications(node)
+            make = partial(self._of, node, problem, run if sizes else None)
+            nodes.append(operations.node_of(name, str(node.op_type), make, count))
         fused = self._fused(nodes)
         for position, node in enumerate(self._nodes):
             if id(node) in fused:
                 nodes[position] = nodes[position]._replace(operation=None, why_left_out=_FUSED)
-        nodes += (
-            Node(_name_of(inner, at), str(inner.op_type), why_left_out=operations.IN_SUBGRAPH)
-            for at, inner in enumerate(_inner_nodes(self._model.graph), len(nodes))
+        for inner in _inner_nodes(self._model.graph):
+            name, count = _name_of(inner, len(nodes)), 0 if has_no_product(inner) else None
+            nodes.append(Node(name, str(inner.op_type), None, operations.IN_SUBGRAPH, count))
+        has_codes = any(
+            tensor.dtype in READABLE_CODES and len(tensor.shape) > 1
+            for tensor in self._constants.values()
         )
-        return Graph(nodes, sizes, self._files)
+        return Graph(nodes, sizes, self._stored.files, has_codes, run.note if run else "")
 
-    def _of(self, node: Any, problem: str) -> Operation:
+    def _lacks_shapes(self, node: Any) -> bool:
+        """Of those that its case or its multiplications need."""
+        if is_counted(node):
+            names = [*node.input, *node.output[:1]] if self._multiplications(node) is None else []
+        else:
+            names = node.input[:1] if node.op_type in _READERS else []
+        return any(name and not self._shapes.activation(name) for name in names)
+
+    def _multiplications(self, node: Any) -> int | None:
+        return multiplications_of(node, lambda name: self._tensor(name).shape)
+
+    def _of(self, node: Any, problem: str, run: RealRun | None) -> Operation:
         """A reader's own refusal is clearer than the inference's `problem`, so it goes first."""
-        read = _READERS.get(node.op_type)
         try:
-            if not read or not (is_standard(node) or node.domain == _RUNTIME_DOMAIN):
+            if node.op_type not in _READERS:
                 raise NotCoveredError(operations.NO_LAYER)
-            return read(self, node)
+            require_understood(node)
+            return _READERS[node.op_type](self, node)
         except NotCoveredError:
-            if problem:
-                raise ValueError(
-                    f"its inputs do not fit, so check any --shape: {problem}"
-                ) from None
-            raise
+            if not problem:
+                raise
+        # The inference alone may be wrong: it refuses some nodes that runtimes take.
+        if run and run.has_started and node.op_type in run.failure:
+            raise ValueError(f"its inputs do not fit, so check any --shape: {problem}")
+        raise NotCoveredError(f"the onnx package finds that its inputs do not fit: {problem}")
 
     def quantize(self, node: Any) -> Operation:
-        return operations.quantize(self._input(node, 0), self._target_of(node))
+        target = self._target_of(node)
+        divides_in_float32 = attributes_of(node).get("precision") or target.scale.dtype == FLOAT32
+        if self._shapes.opset >= _OPSET_OF_PRECISION and not divides_in_float32:
+            raise NotCoveredError(f"it divides in {target.scale.dtype}, the type of its scale")
+        return operations.quantize(self._input(node, 0), target)
 
     def dequantize(self, node: Any) -> Operation:
         return operations.dequantize(self._source_of(node), self._tensor(node.output[0]).dtype)
@@ -141,7 +161,7 @@ class _Reader:
         """A float operator between DequantizeLinear and QuantizeLinear, as a runtime fuses them."""
         sources = [self._dequantizer(name) for name in node.input[:2]]
         if not all(sources):
-            raise NotCoveredError(operations.ON_FLOATS)
+            raise NotCoveredError(operations.ONLY_WEIGHTS if sources[1] else operations.ON_FLOATS)
         x, weights = map(self._source_of, sources)
         stage = None
         if tail := self._tail(node):
@@ -149,45 +169,16 @@ class _Reader:
         return self._product(node, x, weights, self._qdq_bias(node, x, weights), stage)
 
     def blocked_product(self, node: Any) -> Operation:
-        """MatMulNBits has q4_0's codes, in another order within a block."""
-        given = attributes_of(node)
-        rows, depth, block = given["N"], given["K"], given["block_size"]
-        if given.get("bits", 4) != 4 or block < 32 or depth % block or any(node.input[3:5]):
-            raise NotCoveredError("its blocks are not those of q4_0: 4 bits, and no zero points")
+        if any(node.input[3:5]):
+            raise NotCoveredError(onnx_products.NOT_Q4_0)
         x, codes, scales = (self._input(node, at) for at in range(3))
-        if [math.prod(each.shape) for each in (codes, scales)] != [
-            rows * depth // n for n in (2, block)
-        ]:
-            raise ValueError("its weights or its scales do not fit its N and K")
-        if not (codes.read and scales.read):
-            raise NotCoveredError("its weights are only known while the model runs")
-
-        def read() -> Array:
-            pairs = codes.values("weights").reshape(-1, 16)
-            halves = np.stack([pairs & 15, pairs >> 4], axis=-1).reshape(-1, 2, 16)
-            steps = np.repeat(scales.values("scale").astype("<f2").ravel(), block // 32)
-            blocks = steps.view(UINT8).reshape(-1, 2), halves[:, 0] | halves[:, 1] << 4
-            return np.concatenate(blocks, axis=1).reshape(rows, -1)
-
-        arithmetic = "int8" if given.get("accuracy_level") == 4 else "float32"
-        data = Tensor((rows, depth // 32 * 18), UINT8, read)
-        return operations.matmul_gguf(x.shape, data, "q4_0", arithmetic)
+        return onnx_products.blocked_product(attributes_of(node), x, codes, scales)
 
     def _product(
         self, node: Any, x: Codes, weights: Codes, bias: Tensor | None, stage: Stage | None
     ) -> Operation:
-        given = attributes_of(node)
-        if "Conv" in node.op_type:
-            return _convolution(given, x, weights, bias, stage)
-        if given.get("transA") or given.get("alpha", 1) != 1 or given.get("beta", 1) != 1:
-            raise NotCoveredError("it has a transposed input, an alpha or a beta")
-        shape = weights.tensor.shape
-        if len(shape) < 2 or math.prod(shape[:-2]) > 1:
-            raise NotCoveredError("its second input is not one matrix")
-        axis = None if weights.axis is None else weights.axis % len(shape) - len(shape)
-        weights = replace(weights, tensor=weights.tensor.reshaped(shape[-2:]), axis=axis)
-        weights = weights.transposed(0, 1) if given.get("transB") else weights.transposed(1, 0)
-        return operations.fully_connected(x, weights, bias, stage)
+        read = onnx_products.convolution if "Conv" in node.op_type else onnx_products.matrix_product
+        return read(attributes_of(node), x, weights, bias, stage)
 
     def _qdq_bias(self, node: Any, x: Codes, weights: Codes) -> Tensor | None:
         """In steps of the sums. A quantizer's bias has that scale already, and stays as it is."""
@@ -211,7 +202,7 @@ class _Reader:
             users = self._consumers[node.output[0]]
             if len(users) != 1 or node.output[0] in self._results:
                 break
-            if (node := users[0]).op_type not in allowed:
+            if (node := users[0]).op_type not in allowed or why_not_understood(node):
                 break
             tail.append(node)
             if node.op_type == "QuantizeLinear":
@@ -251,8 +242,11 @@ class _Reader:
 
     def _source_of(self, node: Any) -> Codes:
         """What a DequantizeLinear reads. Training leaves weights as floats, before their own Q."""
+        if reason := why_not_understood(node):
+            raise NotCoveredError(f"of the DequantizeLinear before it, {reason}")
         tensor, producer = self._input(node, 0), self._producers.get(node.input[0])
         if producer and self._quantizes_a_constant(producer):
+            require_understood(producer)
             floats, call = self._input(producer, 0), self.quantize(producer).parameters
             tensor = replace(tensor, read=lambda: reference.quantize(floats.values("x"), **call()))
         return self._laid_out(node, tensor)
@@ -263,8 +257,6 @@ class _Reader:
         dtype = (
             zero_point.dtype if zero_point else onnx_weights.dtype_of(number) if number else UINT8
         )
-        if not attributes_of(node).get("saturate", 1):
-            raise NotCoveredError("it does not saturate")
         return self._laid_out(node, Tensor((), dtype))
 
     def _laid_out(self, node: Any, tensor: Tensor) -> Codes:
@@ -292,6 +284,8 @@ class _Reader:
             return self._constants.get(name)
         if codes.dtype.kind not in "iu":
             raise NotCoveredError(operations.ON_FLOATS)
+        if (found := self._shapes.activation(name)) and math.prod(found.shape) > 1:
+            raise NotCoveredError("it finds a zero point for each row or column as it runs")
         return constant(np.array(code_range(codes.dtype)[0] + 101))
 
     def _optional(self, node: Any, position: int) -> Tensor | None:
@@ -303,6 +297,8 @@ class _Reader:
         return self._tensor(name)
 
     def _tensor(self, name: str) -> Tensor:
+        if name in self._stored.unread:
+            raise NotCoveredError(self._stored.unread[name])
         if found := self._constants.get(name) or self._shapes.activation(name):
             return found
         raise NotCoveredError(operations.UNKNOWN_SHAPE)
@@ -322,44 +318,6 @@ _READERS: dict[str, Callable[[_Reader, Any], Operation]] = {
     "MatMulNBits": _Reader.blocked_product,
     **dict.fromkeys(_QDQ_PRODUCTS, _Reader.qdq_product),
 }
-
-
-def _convolution(
-    given: dict[str, Any], x: Codes, weights: Codes, bias: Tensor | None, stage: Stage | None
-) -> Operation:
-    """One over a line is one over an image of one row."""
-    axes = len(x.tensor.shape) - 2
-    if axes not in (1, 2) or given.get("channels_last"):
-        raise NotCoveredError("its input is neither NCHW nor NCW")
-    row = [1] * (2 - axes)
-
-    def channels_last(codes: Codes) -> Codes:
-        shape = codes.tensor.shape
-        tensor = codes.tensor.reshaped((*shape[:2], *row, *shape[2:]))
-        axis = None if codes.axis is None else codes.axis % len(shape)
-        return replace(codes, tensor=tensor, axis=axis).transposed(0, 2, 3, 1)
-
-    x, weights, pads = channels_last(x), channels_last(weights), given.get("pads", [0] * 2 * axes)
-    window = window_of(
-        [*row, *given.get("strides", [1] * axes)],
-        [0, 0] * len(row) + [size for axis in range(axes) for size in pads[axis::axes]],
-        [*row, *given.get("dilations", [1] * axes)],
-        given.get("group", 1),
-    )
-    if (mode := given.get("auto_pad")) in (b"SAME_UPPER", b"SAME_LOWER"):
-        shapes = x.tensor.shape, weights.tensor.shape
-        window = operations.same_padding(*shapes, window, odd_first=mode == b"SAME_LOWER")
-    return operations.convolution(x, weights, bias, stage, window)
-
-
-def _stored_in(node: Any) -> Any:
-    """A Constant's value, if it is a tensor or numbers."""
-    for name, value in attributes_of(node).items():
-        if name == "value":
-            return value
-        if name.startswith(("value_int", "value_float")):
-            return onnx.numpy_helper.from_array(np.array(value, "i8" if "int" in name else "f4"))
-    return None
 
 
 def _inner_nodes(graph: Any) -> Iterator[Any]:
