@@ -1,3 +1,3 @@
 """clquant: the conformance and benchmark suite for OpenCL quantization layers."""
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"

@@ -95,7 +95,7 @@ def _parse(text: str) -> Spec:
         raise InputError(
             f"--impl {text}: unknown implementation. Give one of {', '.join(_BUILTINS)}, "
             "ggml:lib=DIR, a .py file, or a .toml manifest (a .cl file needs one; "
-            f"there are examples in {SUITE_FOLDER / 'adapters' / 'stock'})"
+            "`clquant examples` writes some)"
         )
     options = tuple(option.strip() for option in listed.split(",") if option.strip())
     groups = _BUILTINS[builtin].options

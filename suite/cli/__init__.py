@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import suite
+from suite.adapters.spec import SUITE_FOLDER
 from suite.adapters.survey import tuned_specs
 from suite.agent.source import write_source
 from suite.cli.common import (
@@ -19,11 +20,13 @@ from suite.cli.common import (
     stop,
     taking_options,
 )
+from suite.cli.manual import MANUAL_FOLDER, examples
 from suite.cli.running import run
 from suite.cli.stored import compare, report
 from suite.cli.tuning import tune
 from suite.devices.advice import conda_advice, no_device_advice
 from suite.devices.survey import Survey, survey, survey_agent, survey_named
+from suite.digests import folder_digest
 from suite.errors import InputError
 from suite.plugin.options import Options, with_globs_flagged
 from suite.plugin.settings import settings_of
@@ -33,11 +36,29 @@ __all__ = ["main"]
 
 app = typer.Typer(
     help=suite.__doc__,
+    # \b keeps the path on one line.
+    epilog=f"\b\nThe manual starts at {MANUAL_FOLDER / 'README.md'}",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        say(f"clquant {suite.__version__} ({folder_digest(SUITE_FOLDER)})")
+        raise typer.Exit
+
+
+_VERSION = typer.Option(
+    "--version", callback=_print_version, help="Show the release, and a digest of its code."
+)
+
+
+@app.callback()
+def _before_any_command(version: Annotated[bool, _VERSION] = False) -> None:
+    pass
 
 
 @app.command()
@@ -76,7 +97,7 @@ def _list(found: Survey) -> None:
         say(f"Not usable:{found.troubles}")
 
 
-for command in (run, tune, report, compare):
+for command in (run, tune, report, compare, examples):
     app.command()(command)
 
 
