@@ -22,7 +22,8 @@ def load_implementation(spec: Spec, context: Backend) -> Implementation:
     if spec.tuning:
         return TunedManifest(spec.manifests, context, entries_of(spec, context.info))
     if spec.has_kernels:
-        return ManifestKernels(spec.manifests, context)
+        # The check takes a second build, and the suite's tests make it for `stock`.
+        return ManifestKernels(spec.manifests, context, checks_arguments=spec.name != "stock")
     if spec.name == "ggml":
         return Isolated(functools.partial(Ggml, options_of(spec.options)))
     if spec.path:

@@ -1,11 +1,15 @@
 """Images over tensors and scratch buffers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from suite.adapters.layout import layout_of
 from suite.adapters.opencl import OpenCLCase, Plan
 from suite.errors import InputError
+from suite.impl.runtime.arguments import checked
+from suite.impl.runtime.images import ImageCopy, with_image_copies
 from suite.impl.runtime.launch import Image, Launch, Scratch, Tensor
 from suite.tensor.info import info_of
 
@@ -58,6 +62,31 @@ def test_kernels_read_and_write_through_images(context, name):
         observed = case.read()
         assert not observed.faults
         np.testing.assert_array_equal(observed.outputs["y"], factor * x)
+
+
+@pytest.mark.parametrize(
+    "addition",
+    ["// no write_imagef here", 'constant char text[] = "write_imagef";', DOUBLE],
+    ids=["comment", "text", "another_kernel"],
+)
+def test_an_image_that_is_only_read_is_not_copied_around_a_timed_launch(addition):
+    launch = replace(gather(Tensor("x")), source=f"{READ}\n{addition}")
+    assert with_image_copies([], [launch])[1] == [launch]
+
+
+def test_only_the_written_image_is_copied_back():
+    launch = double(Tensor("x"), Tensor("y"), 21)
+    before, itself, after = with_image_copies([], [launch])[1]
+    assert (before.image.over.name, itself, after.image.over.name) == ("y", launch, "y")
+
+
+def test_the_driver_tells_what_a_macro_hides(context):
+    source = "#define IN(name) read_only image1d_buffer_t name\n#define OUT write_only\n"
+    source += DOUBLE.replace("read_only image1d_buffer_t x, write_only", "IN(x), OUT")
+    launch = replace(double(Tensor("x"), Tensor("y"), 21), source=source)
+    assert len(with_image_copies([], [launch])[1]) == 5
+    launch = checked(launch, context.parameters(launch))
+    assert with_image_copies([], [launch])[1][1:] == [launch, ImageCopy(launch.images[1], False)]
 
 
 def test_an_image_that_the_device_cannot_make_is_a_misfit(context):

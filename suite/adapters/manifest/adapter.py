@@ -1,6 +1,7 @@
 """Runs the kernels of manifests."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from suite.adapters.interface import CHANGED_INPUT, Fault, Observed, Problem
@@ -10,14 +11,18 @@ from suite.adapters.manifest.scope import Scope
 from suite.adapters.manifest.support import require_values, undeclared
 from suite.adapters.opencl import KernelImplementation, OpenCLCase, Plan, require_runnable
 from suite.errors import UnsupportedError
-from suite.impl.runtime.backend import Backend
+from suite.impl.runtime.arguments import checked
+from suite.impl.runtime.backend import Backend, require_arguments
 from suite.impl.runtime.context import driver_errors
-from suite.impl.runtime.launch import scratch_sizes
+from suite.impl.runtime.launch import Launch, scratch_sizes
 from suite.reference.layer import Tensors
 
 
 class ManifestKernels(KernelImplementation):
-    def __init__(self, paths: Sequence[Path], context: Backend) -> None:
+    def __init__(
+        self, paths: Sequence[Path], context: Backend, *, checks_arguments: bool = True
+    ) -> None:
+        self._checks_arguments = checks_arguments
         self._manifests = [load_manifest(path) for path in paths]
         self.context = context
         self.layers: tuple[str, ...] = tuple({each.table.layer: 0 for each in self._manifests})
@@ -26,7 +31,19 @@ class ManifestKernels(KernelImplementation):
         plan = self.plan(problem)
         for launch in plan.all_launches:
             require_runnable(self.context, launch)
+        if self._checks_arguments:
+            launches, preparation = (
+                [self._checked(launch) for launch in part]
+                for part in (plan.launches, plan.preparation)
+            )
+            plan = replace(plan, launches=launches, preparation=preparation)
         return _ManifestCase(self.context, plan, self._manifest_for(problem).table.supports.values)
+
+    def _checked(self, launch: Launch) -> Launch:
+        if (parameters := self.context.parameters(launch)) is None:
+            return launch
+        require_arguments(launch, len(parameters))
+        return checked(launch, parameters)
 
     def require_offered(self, problem: Problem) -> None:
         self._manifest_for(problem)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from suite.errors import BuildError, UnsupportedError
+from suite.impl.runtime.arguments import Parameter
 from suite.impl.runtime.images import image_misfit
 from suite.impl.runtime.launch import Launch, misfit_of
 from suite.impl.tuning import Target
@@ -107,6 +108,10 @@ class Backend(abc.ABC):
             if misfit := image_misfit(image, self.info, formats):
                 return f"{launch.entry}: {misfit}"
         return misfit_of(launch, self.info, *self._kernel_facts(launch))
+
+    def parameters(self, launch: Launch) -> Sequence[Parameter] | None:
+        """Those of its kernel. None where the driver does not tell them."""
+        return None
 
     def require_room(self, *buffer_bytes: int) -> None:
         largest, total = max(buffer_bytes, default=0), sum(buffer_bytes)

@@ -3,14 +3,15 @@
 import contextlib
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pyopencl as cl
 
 from suite.devices.platforms import built, describe, find_device, note_use, require_unforked
 from suite.errors import DriverError, HostError
+from suite.impl.runtime.arguments import Parameter
 from suite.impl.runtime.backend import (
     Backend,
     KernelFacts,
@@ -27,6 +28,9 @@ from suite.impl.tuning import target_for
 from suite.impl.tuning.file import tuned_entries
 
 DeviceLike: TypeAlias = str | int | cl.Device | cl.CommandQueue | None
+# By the numbers of CL_KERNEL_ARG_ADDRESS_* and CL_KERNEL_ARG_ACCESS_*.
+_ADDRESSES = {0x119B: "global", 0x119C: "local", 0x119D: "constant", 0x119E: "private"}
+_ACCESSES = {0x11A0: "read_only", 0x11A1: "write_only", 0x11A2: "read_write", 0x11A3: ""}
 
 
 class Context(Backend):
@@ -51,6 +55,8 @@ class Context(Backend):
         self.target = target_for(self.info, tuning=entries)
         self._programs: dict[tuple[str, tuple[str, ...]], cl.Program] = {}
         self._needs: dict[tuple[str, tuple[str, ...], str], KernelFacts] = {}
+        self._described: dict[tuple[str, tuple[str, ...]], cl.Program | None] = {}
+        self._describing_s = 0.0
         self._building = threading.Lock()
 
     def kernel(self, launch: Launch) -> cl.Kernel:
@@ -87,7 +93,26 @@ class Context(Backend):
         return LocalWork(lambda: [cl.enqueue_copy(self.queue, *ends, byte_count=nbytes)])
 
     def clock(self) -> float:
-        return time.perf_counter()
+        return time.perf_counter() - self._describing_s
+
+    def parameters(self, launch: Launch) -> list[Parameter] | None:
+        started = time.perf_counter()
+        try:
+            program = self._described_program(launch)
+            return _parameters_of(cl.Kernel(program, launch.entry)) if program else None
+        except (cl.Error, KeyError):
+            return None
+        finally:
+            self._describing_s += time.perf_counter() - started
+
+    def _described_program(self, launch: Launch) -> cl.Program | None:
+        """A second build, which never runs: the option that it needs could change the code."""
+        if (key := (launch.source, launch.options)) not in self._described:
+            self._described[key] = None
+            program = cl.Program(self.queue.context, launch.source)
+            options = *launch.options, "-cl-kernel-arg-info"
+            self._described[key] = built(program, self.device, options)
+        return self._described[key]
 
     def _kernel_facts(self, launch: Launch) -> KernelFacts:
         key, query = (launch.source, launch.options, launch.entry), cl.kernel_work_group_info
@@ -113,6 +138,20 @@ class Context(Backend):
         except cl.Error as error:
             _raise_if_exhausted(error, f"building {launch.entry}")
             raise build_failure(launch, str(error)) from None
+
+
+def _parameters_of(kernel: cl.Kernel) -> list[Parameter]:
+    ask: Callable[[int, Any], Any] = kernel.get_arg_info
+    query = cl.kernel_arg_info
+    return [
+        Parameter(
+            str(ask(index, query.NAME)),
+            str(ask(index, query.TYPE_NAME)).strip(),
+            _ADDRESSES[ask(index, query.ADDRESS_QUALIFIER)],
+            _ACCESSES[ask(index, query.ACCESS_QUALIFIER)],
+        )
+        for index in range(kernel.num_args)
+    ]
 
 
 @contextlib.contextmanager

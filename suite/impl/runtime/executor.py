@@ -10,9 +10,12 @@ import numpy as np
 import pyopencl as cl
 
 from suite.devices.platforms import require_unforked
+from suite.errors import InputError
+from suite.impl.runtime.arguments import described
 from suite.impl.runtime.backend import require_arguments
 from suite.impl.runtime.images import ImageCopy, Step, with_image_copies
 from suite.impl.runtime.launch import (
+    Argument,
     Constant,
     Image,
     Launch,
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
     from suite.impl.runtime.context import Context
 
 _pack_ulong = struct.Struct("=Q").pack
+_MISFITS = (cl.status_code.INVALID_ARG_SIZE, cl.status_code.INVALID_ARG_VALUE)
 
 
 # A buffer (or shared virtual memory, or None for an empty tensor) and an offset in elements.
@@ -159,28 +163,36 @@ class Executor:
             return launch
         step = _Step(launch, self._context.kernel(launch), [], [], {})
         require_arguments(launch, step.kernel.num_args)
-        context, flags = self._context.queue.context, cl.mem_flags
         for index, argument in enumerate(launch.arguments):
-            match argument:
-                case Tensor(name):
-                    step.tensors.append((index, name))
-                case Offset(name):
-                    step.offsets.append((index, name))
-                case Value(data):
-                    step.kernel.set_arg(index, data.tobytes())
-                case Local(nbytes):
-                    step.kernel.set_arg(index, cl.LocalMemory(nbytes))  # type: ignore[arg-type]
-                case Constant(data):
-                    filled = flags.READ_ONLY | flags.COPY_HOST_PTR
-                    self._constants.append(
-                        cl.Buffer(context, filled, hostbuf=np.ascontiguousarray(data))
-                    )
-                    step.kernel.set_arg(index, self._constants[-1])
-                case Scratch(name):
-                    step.kernel.set_arg(index, self._scratch[name])
-                case Image():
-                    step.kernel.set_arg(index, self._images[argument][0])
+            try:
+                self._set(step, index, argument)
+            except cl.Error as error:
+                if error.code not in _MISFITS:
+                    raise
+                raise InputError(
+                    f"argument {index} of {launch.entry} is given {described(argument)}: {error}"
+                ) from None
         return step
+
+    def _set(self, step: _Step, index: int, argument: Argument) -> None:
+        match argument:
+            case Tensor(name):
+                step.tensors.append((index, name))
+            case Offset(name):
+                step.offsets.append((index, name))
+            case Value(data):
+                step.kernel.set_arg(index, data.tobytes())
+            case Local(nbytes):
+                step.kernel.set_arg(index, cl.LocalMemory(nbytes))  # type: ignore[arg-type]
+            case Constant(data):
+                flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+                context, contents = self._context.queue.context, np.ascontiguousarray(data)
+                self._constants.append(cl.Buffer(context, flags, hostbuf=contents))
+                step.kernel.set_arg(index, self._constants[-1])
+            case Scratch(name):
+                step.kernel.set_arg(index, self._scratch[name])
+            case Image():
+                step.kernel.set_arg(index, self._images[argument][0])
 
 
 def _allocated(context: cl.Context, image: Image) -> tuple[cl.Image, cl.Buffer]:

@@ -3,12 +3,17 @@
 An image has memory of its own: guarded buffers are sub-buffers, which drivers' images mishandle.
 """
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from suite.impl.runtime.launch import Image, Launch, Scratch, Tensor
 from suite.runs.device import DeviceInfo
+from suite.sources import code_of
+
+# An image without a qualifier is read-only too.
+_READ_ONLY = re.compile(r"\s*((const|(__)?read_only)\s+)*image\w+_t\s+\w+\s*")
 
 
 @dataclass(frozen=True)
@@ -58,14 +63,29 @@ def _around(launch: Launch, filled: Collection[Image]) -> Iterator[Step]:
     images = [image for image in dict.fromkeys(launch.images) if image not in filled]
     yield from (ImageCopy(image, to_image=True) for image in images)
     yield launch
-    if _writes_images(launch):
-        yield from (ImageCopy(image, to_image=False) for image in images)
+    yield from (ImageCopy(image, to_image=False) for image in _written_images(launch))
 
 
 def _writable(launch: Launch) -> list[str]:
     names = [each.name for each in launch.arguments if isinstance(each, Tensor | Scratch)]
-    return names + [image.over.name for image in launch.images if _writes_images(launch)]
+    return names + [image.over.name for image in _written_images(launch)]
 
 
-def _writes_images(launch: Launch) -> bool:
-    return any("write_image" in text for text in (launch.source, *launch.options))
+def _written_images(launch: Launch) -> list[Image]:
+    if not launch.images:
+        return []
+    read_only = _declared_read_only(launch) if launch.read_only is None else launch.read_only
+    others = (argument for n, argument in enumerate(launch.arguments) if n not in read_only)
+    return list(dict.fromkeys(argument for argument in others if isinstance(argument, Image)))
+
+
+def _declared_read_only(launch: Launch) -> Collection[int]:
+    """The positions of images that the source shows to be only read. Macros can hide that."""
+    code, count = code_of(launch.source), len(launch.arguments)
+    if not re.search(r"write_image|write_only|read_write", " ".join([code, *launch.options])):
+        return range(count)
+    lists = re.findall(rf"\bvoid\s+{re.escape(launch.entry)}\s*\(([^)]*)\)", code)
+    if not lists or any(re.search("[#(]", text) or text.count(",") != count - 1 for text in lists):
+        return ()
+    declarations = zip(*(text.split(",") for text in lists), strict=True)
+    return [n for n, texts in enumerate(declarations) if all(map(_READ_ONLY.fullmatch, texts))]

@@ -114,6 +114,8 @@ class Launch:
     arguments: tuple[Argument, ...]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
+    # The positions of the images that the kernel only reads, where the driver has told them.
+    read_only: frozenset[int] | None = None
 
     @property
     def images(self) -> list[Image]:

@@ -1,0 +1,111 @@
+"""Checks a launch's arguments against the parameters that the driver reports for its kernel."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from suite.errors import InputError
+from suite.impl.runtime.launch import (
+    Argument,
+    Constant,
+    Image,
+    Launch,
+    Local,
+    Offset,
+    Scratch,
+    Tensor,
+    Value,
+)
+from suite.sources import code_of
+from suite.tensor.types import C_TYPES, SCALAR_TYPES, Array
+
+_NUMBERS = re.compile(rf"({'|'.join(SCALAR_TYPES)})(2|3|4|8|16)?")
+
+
+class Parameter(NamedTuple):
+    """One of a kernel's, as its driver describes it."""
+
+    name: str
+    type: str  # as declared, such as float*, int4 or a typedef's name
+    address: str  # global, constant, local or private
+    access: str  # of an image: read_only, write_only or read_write. Empty for the others
+
+    def __str__(self) -> str:
+        space = "" if self.address == "private" or self.type.startswith("image") else self.address
+        return f"{space} {self.type} {self.name}".strip()
+
+
+def checked(launch: Launch, parameters: Sequence[Parameter]) -> Launch:
+    """The same launch, knowing which images its kernel only reads."""
+    code = code_of(launch.source)
+    for index, (argument, parameter) in enumerate(zip(launch.arguments, parameters, strict=True)):
+        if not _fits(argument, parameter, code):
+            raise InputError(
+                f"argument {index} of {launch.entry} is `{parameter}`, "
+                f"and is given {described(argument)}"
+            )
+    read_only = (n for n, parameter in enumerate(parameters) if parameter.access == "read_only")
+    return replace(launch, read_only=frozenset(read_only))
+
+
+def described(argument: Argument) -> str:
+    match argument:
+        case Tensor(name) | Scratch(name):
+            return f"the buffer of {name}"
+        case Constant():
+            return "a constant buffer"
+        case Local():
+            return "local memory"
+        case Image():
+            return f"an {_image_type(argument)} over {argument.over.name}"
+        case Offset():
+            return "a value of type ulong"
+        case Value(data):
+            return f"a value of type {C_TYPES[data.dtype.name]}{data.size if data.size > 1 else ''}"
+
+
+def _fits(argument: Argument, parameter: Parameter, code: str) -> bool:
+    """Where a type's name does not say what it is, the driver alone decides."""
+    type = _without_typedef(parameter.type, code)
+    is_pointer = type.endswith("*")
+    if type.startswith("image") and type.endswith("_t"):
+        return isinstance(argument, Image) and _image_type(argument) == type
+    if parameter.access and not is_pointer and not _NUMBERS.fullmatch(type):
+        return isinstance(argument, Image)
+    if parameter.address == "local":
+        return isinstance(argument, Local)
+    if is_pointer or (parameter.address != "private" and not _NUMBERS.fullmatch(type)):
+        is_null = isinstance(argument, Value) and argument.data.tobytes() in (bytes(4), bytes(8))
+        return is_null or isinstance(argument, Tensor | Scratch | Constant)
+    if not isinstance(argument, Value | Offset) or type == "sampler_t":
+        return False
+    data = argument.data if isinstance(argument, Value) else np.ones(1, np.uint64)
+    takes_bits = bool(re.search(rf"\bas_\w+\s*\(\s*{re.escape(parameter.name)}\b", code))
+    return _value_fits(data, type, takes_bits)
+
+
+def _value_fits(data: Array, type: str, takes_bits: bool) -> bool:
+    """Integers of one size stand in for each other, since kernels pack and unpack them."""
+    if not (match := _NUMBERS.fullmatch(type)):
+        return True
+    element, lanes = np.dtype(SCALAR_TYPES[match[1]]), int(match[2] or 1)
+    if data.nbytes != element.itemsize * (4 if lanes == 3 else lanes):
+        return False
+    if takes_bits or data.dtype == element or not any(data.tobytes()):
+        return True
+    # Without cl_khr_fp16, a kernel can take a half only as its bits.
+    return element.kind != "f" and (data.dtype.kind != "f" or data.dtype == np.float16)
+
+
+def _without_typedef(type: str, code: str) -> str:
+    """Unless the code has several for that name, under #if."""
+    meanings = set(re.findall(rf"\btypedef\s+(\w+)\s+{re.escape(type)}\s*;", code))
+    is_plain = len(meanings) == len(re.findall(rf"\btypedef\b[^;]*\b{re.escape(type)}\b", code))
+    return meanings.pop() if len(meanings) == 1 and is_plain else type
+
+
+def _image_type(image: Image) -> str:
+    return "image1d_buffer_t" if image.height is None else "image2d_t"
