@@ -29,7 +29,7 @@ from suite.plugin.options import Options
 from suite.plugin.replay import variables_for_replay
 from suite.plugin.settings import Settings, settings_of
 from suite.report.text import counted
-from suite.runs.claiming import require_writable
+from suite.runs.claiming import sole_tuner
 
 if TYPE_CHECKING:
     from suite.impl.tuning.entries import Entry
@@ -54,6 +54,8 @@ def tune(
     with (
         refusing_bad_input(),
         processes.interrupted_once(),
+        # Before the file is looked at: a tuner rewrites all of it from what it read.
+        sole_tuner(out),
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache,
         processes.owning_children(),
     ):
@@ -82,7 +84,6 @@ def _check(settings: Settings, out: Path, minutes: float) -> None:
         Path(n).expanduser().resolve() for n in options.tuning
     ):
         raise InputError(f"{out} exists: choose another --out, or go on from it with --tuning")
-    require_writable(out.parent)
     for note in settings.selection.check():
         say(note)
 
@@ -123,7 +124,6 @@ def _tune(settings: Settings, out: Path, started: float, seconds: float) -> int:
         if not (tasks := worker.tasks()):
             raise InputError("no case matches these options")
         say(f"{device.info.title}: {len(tasks)} to search, by layer and class", style="bold")
-        out.parent.mkdir(parents=True, exist_ok=True)
         session = Session(options, variables, spec, blank, out)
         try:
             with bar:

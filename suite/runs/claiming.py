@@ -1,4 +1,4 @@
-"""Gives each run folder one writer at a time."""
+"""Gives each run folder and tuning file one writer at a time."""
 
 import contextlib
 import datetime
@@ -32,15 +32,24 @@ def out_folder(given: Path | None) -> Iterator[Path]:
             _remove_if_empty(folder)
 
 
+def sole_writer(folder: Path) -> contextlib.AbstractContextManager[None]:
+    return _locked(folder.absolute() / LOCK_FILE, f"another run is writing to {folder}")
+
+
+def sole_tuner(file: Path) -> contextlib.AbstractContextManager[None]:
+    real = file.resolve()
+    return _locked(real.parent / f".{real.name}{LOCK_FILE}", f"another tuner is writing to {file}")
+
+
 @contextlib.contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
+def _locked(path: Path, refusal: str) -> Iterator[None]:
     """The operating system frees the lock however the process ends."""
-    with _made(folder):
-        lock = filelock.FileLock(path := folder.absolute() / LOCK_FILE)
+    with _made(path.parent):
+        lock = filelock.FileLock(path)
         try:
             lock.acquire(timeout=_PATIENCE_SECONDS)
         except filelock.Timeout:
-            raise InputError(f"another run is writing to {folder}: choose another --out") from None
+            raise InputError(f"{refusal}: choose another --out") from None
         try:
             yield
         finally:

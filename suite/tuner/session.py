@@ -38,7 +38,7 @@ class Session:
             raise InputError(
                 f"{out} has entries written by hand, which would be lost: choose another --out"
             )
-        self.tuning = msgspec.structs.replace(self.tuning, entries=measured)
+        self.tuning = msgspec.structs.replace(self.tuning, entries=measured, kernels=blank.kernels)
         self.new_faults: list[Fault] = []
         self.searched: list[Contest] = []
         self.left: list[Contest] = []

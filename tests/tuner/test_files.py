@@ -56,7 +56,6 @@ def test_a_context_heeds_an_entry_for_its_class_alone(tmp_path, context, encodin
     [
         ({"device": "Mali"}, "for another device .* is for Mali"),
         ({"driver": "Other 9"}, "for another driver"),
-        ({"kernels": "0123"}, "for another release"),
         ({"implementation": "my.toml"}, "tunes my.toml"),
         ({"format": 2}, "format"),
         ({"entrys": []}, "unknown field `entrys`"),
@@ -73,6 +72,11 @@ def test_a_context_heeds_an_entry_for_its_class_alone(tmp_path, context, encodin
 def test_a_file_that_does_not_fit_is_refused(tmp_path, context, changes, words):
     with pytest.raises(InputError, match=words):
         impl.Context(context.device, tuning=written(tmp_path / "t.json", context, **changes))
+
+
+def test_a_file_of_an_earlier_release_is_used(tmp_path, context):
+    file = written(tmp_path / "t.json", context, kernels="2360f9fd66411f34")
+    assert launches(impl.Context(context.device, tuning=file), 4099)[0][1] == (32,)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import psutil
@@ -89,3 +90,25 @@ def test_ctrl_c_keeps_what_was_found_and_leaves_no_process(tmp_path):
     _, left = psutil.wait_procs(children, timeout=3)
     assert children
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in left)
+
+
+def test_a_second_tuner_of_one_file_is_refused(tmp_path):
+    file, link = tmp_path / "t.json", tmp_path / "link.json"
+    words = "tune", f"--impl={manifest(tmp_path, [5])}", "--minutes=0.01"
+    link.symlink_to(file)
+    cases = [CASE, CASE.replace("4096", "65536")]
+    first = [sys.executable, "-m", "suite", *words, f"--case={cases[0]}", f"--out={file}"]
+    second = "suite", *words, f"--case={cases[1]}", f"--out={link}", f"--tuning={link}"
+    with psutil.Popen(first, cwd=ROOT) as process:
+        while process.poll() is None and not file.exists():
+            time.sleep(0.02)
+        process.suspend()
+        refused = command(*second)
+        process.resume()
+    assert (process.returncode, refused.returncode) == (0, 2)
+    assert f"another tuner is writing to {link}" in refused.stdout
+
+    assert command(*second).returncode == 0
+    tuning = json.loads(file.read_text())
+    assert {entry["size"] for entry in tuning["entries"] + tuning["not_kept"]} == {"tiny", "small"}
+    assert not list(tmp_path.glob(".*"))

@@ -78,6 +78,7 @@ def read_tuning(path: Path) -> TuningFile:
 
 def write_tuning(path: Path, tuning: Tuning) -> None:
     """An interruption leaves the earlier file whole."""
+    path = path.resolve()  # a link stays a link
     draft = path.with_name(f".{path.name}.part")
     draft.write_bytes(msgspec.json.format(msgspec.json.encode(tuning), indent=2) + b"\n")
     draft.replace(path)
@@ -97,13 +98,11 @@ def chosen_file(files: Sequence[TuningFile], wanted: Tuning) -> TuningFile:
     if len(own) > 1:
         raise InputError(f"{own[0].path} and {own[1].path} tune the same thing: give one of them")
     path, tuning = own[0]
-    if tuning.kernels != wanted.kernels:
-        other = (
-            "release" if wanted.implementation == TUNED else f"version of {wanted.implementation}"
-        )
+    # Every legal setting of `tuned` is right in every release. A manifest promises no such thing.
+    if tuning.kernels != wanted.kernels and wanted.implementation != TUNED:
         raise InputError(
-            f"{path} is for another {other}: its kernels have the digest {tuning.kernels}, "
-            f"and these have {wanted.kernels}. Run `clquant tune` again"
+            f"{path} is for another version of {wanted.implementation}: its kernels have the "
+            f"digest {tuning.kernels}, and these have {wanted.kernels}. Run `clquant tune` again"
         )
     return own[0]
 
