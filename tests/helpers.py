@@ -4,11 +4,13 @@ import copy
 import csv
 import math
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import msgspec
+import pytest
 from typer.testing import CliRunner
 
 from suite.adapters.loading import load_implementation
@@ -25,6 +27,9 @@ from suite.runs.record import Key, Verdict
 ROOT = Path(__file__).parent.parent
 FROZEN = ROOT / "tests/fixtures/released-0.1.0"  # as that release wrote it: never to be edited
 TIES = "quantize-float32-int8-2x37x13x27-s0.25-z3-ties"
+needs_linux_compiler = pytest.mark.skipif(
+    sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and a C compiler"
+)
 
 
 def quick_cases(layer, glob="*"):
@@ -93,6 +98,17 @@ def python_file(folder, body, name="own.py"):
     head = "import ctypes, os, pathlib, time\nimport numpy as np\nfrom suite import reference as right\n"
     (folder / name).write_text(head + body)
     return f"--impl={folder / name}"
+
+
+def shared_library(path, source, *options, linked=()):
+    """It finds the `linked` libraries through its RUNPATH."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    words = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", path, f"-Wl,-soname,{path.name}", *options]
+    words += ["-Wl,--no-as-needed,--enable-new-dtags"]
+    for library in linked:
+        words += [f"-L{library.parent}", f"-l:{library.name}", f"-Wl,-rpath,{library.parent}"]
+    subprocess.run(words, input=source, text=True, check=True)
+    return path
 
 
 def example_manifest(folder, *edits):

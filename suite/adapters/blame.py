@@ -14,6 +14,7 @@ from suite.errors import (
 )
 from suite.host import is_exhaustion
 
+BAD_INPUT = "bad input"
 _SHOWN_FRAMES = 3
 _NOT_THEIRS = (str(Path(suite.__file__).parent), "<frozen importlib")
 
@@ -32,7 +33,7 @@ def blamed(error: BaseException) -> UnsupportedError | HostError | Implementatio
     if isinstance(error, DriverError):
         return ImplementationError("driver error", _valid(str(error)), spoils_process=True)
     if isinstance(error, InputError):
-        return ImplementationError("bad input", _valid(str(error)))
+        return ImplementationError(BAD_INPUT, _valid(str(error)))
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if not frame.filename.startswith(_NOT_THEIRS)]
     where = "".join(traceback.format_list((theirs or frames[-1:])[-_SHOWN_FRAMES:])).rstrip()

@@ -4,37 +4,39 @@ A file with a mistake is refused here. Python files and peers are asked in a pro
 """
 
 import importlib
-import importlib.metadata
-import modulefinder
 import os
-import sys
-import sysconfig
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
 
+from suite.adapters.blame import BAD_INPUT
 from suite.adapters.child import Child
+from suite.adapters.dependencies import dependencies_of
 from suite.adapters.ggml import options as ggml
 from suite.adapters.ggml.adapter import Ggml
+from suite.adapters.ggml.linking import ggml_libraries
 from suite.adapters.manifest.schema import Manifest, load_manifest
-from suite.adapters.python_file import PythonFile
 from suite.adapters.spec import SUITE_FOLDER, Spec
 from suite.digests import digest_of, file_digest, folder_digest
 from suite.errors import ImplementationError, InputError, UnsupportedError
+from suite.libraries import library_digests, loaded_libraries, with_dependencies
 from suite.reference.layer import LAYERS
 from suite.runs.device import DeviceInfo
 from suite.runs.record import Verdict
 
 # The parts of the suite whose code decides what a built-in implementation does.
 _UNDER_BUILTINS = ("adapters", "impl", "devices", "agent", "runs", "tensor")
-_SHORTEST_IMPORT_TIMEOUT = 60
+_SHORTEST_START_TIMEOUT = 60
+CANNOT_START = "cannot start"
+# ggml exits with these words where GGML_OPENCL_PLATFORM or GGML_OPENCL_DEVICE names another.
+_GGML_WANTS_ANOTHER = re.compile(r"ggml_opencl: no (platform|device) matching.*")
 
 
 class Refusal(msgspec.Struct, frozen=True):
-    """The result of every case, for an implementation that cannot even be loaded."""
+    """The one result of an implementation that cannot start, or does not serve the device."""
 
     verdict: Verdict
     detail: str
@@ -46,6 +48,7 @@ class Offer(msgspec.Struct, frozen=True):
     layers: tuple[str, ...] | None = None  # None for all
     refusal: Refusal | None = None
     tuning: str = ""  # the file
+    libraries: dict[str, str] = {}  # a digest of each that the user's code loaded
 
     def includes(self, layer: str) -> bool:
         return self.layers is None or layer in self.layers
@@ -81,41 +84,57 @@ def offer_of(spec: Spec, environment: Mapping[str, str], timeout: float) -> Offe
         layers = tuple(each.table.layer for each in manifests)
         return Offer(digest if spec.path else _builtin_digest(spec, digest), layers)
 
+    return _asked_offer(spec, environment, max(timeout, _SHORTEST_START_TIMEOUT))
+
+
+def _asked_offer(spec: Spec, environment: Mapping[str, str], seconds: float) -> Offer:
     if spec.name == "ggml":
-        assert spec.path is not None
-        files = map(file_digest, ggml.libraries(spec.path, "ggml*"))
-        own, question = [_builtin_digest(spec, *files).encode()], ("of_ggml", spec)
+        # Where the build lies does not count: its libraries do.
+        options = tuple(option for option in spec.options if not option.startswith("lib="))
+        own, question = _builtin_digest(replace(spec, options=options)).encode(), "of_ggml"
     elif spec.path:
         try:
-            compile(source := spec.path.read_bytes(), spec.path, "exec")
+            compile(own := spec.path.read_bytes(), spec.path, "exec")
         except (SyntaxError, ValueError, OSError) as error:
             raise InputError(f"--impl {spec.path}: {error}") from None
-        own, question = [source], ("of_file", spec)
+        question = "of_file"
     else:
-        own = [_builtin_digest(spec, *spec.package_versions()).encode()]
-        question = "of_peer", spec
-    child, seconds = (
-        Child(_Questions, environment, quiet=True),
-        max(timeout, _SHORTEST_IMPORT_TIMEOUT),
-    )
+        own, question = _builtin_digest(spec, *spec.package_versions()).encode(), "of_peer"
+    child = Child(_Questions, environment, quiet=True)
     try:
-        names, dependencies = child.call(*question, timeout=seconds)
+        answer: _Answer = child.call(question, spec, timeout=seconds)
     except (UnsupportedError, ImplementationError, TimeoutError) as error:
-        if spec.name == "ggml" and isinstance(error, ImplementationError) and not error.crashed:
-            raise InputError(f"--impl {spec.text}: {error.detail}") from None
-        return Offer(digest_of(own), refusal=_refusal(error, seconds))
+        if spec.name == "ggml":
+            return _refused_ggml(spec, own, error, seconds)
+        return Offer(digest_of([own]), refusal=_refusal(error, seconds))
     finally:
         child.close()
+    names = answer.layers
     offered = None if names is None else tuple(name for name in LAYERS if name in names)
-    return Offer(digest_of([*own, *dependencies]), offered)
+    digest = digest_of([own, *answer.dependencies, *answer.libraries.values()])
+    return Offer(digest, offered, libraries=answer.libraries)
+
+
+def _refused_ggml(spec: Spec, own: bytes, error: Exception, seconds: float) -> Offer:
+    if isinstance(error, ImplementationError):
+        if error.cause == BAD_INPUT:
+            raise InputError(f"--impl {spec.text}: {error.detail}") from None
+        if words := _GGML_WANTS_ANOTHER.search(error.detail):
+            error = UnsupportedError(words[0])
+    assert spec.path is not None
+    # What it loaded is unknown, so the build's files stand for that.
+    places = spec.path, *sorted(spec.path.glob("ggml-*"))
+    files = [file_digest(file) for place in places for file in ggml.libraries(place, "ggml*")]
+    return Offer(digest_of([own, *files]), Ggml.layers, _refusal(error, seconds))
 
 
 def _refusal(error: Exception, seconds: float) -> Refusal:
     if isinstance(error, ImplementationError):
         verdict = Verdict.CRASH if error.crashed else Verdict.FAIL
-        return Refusal(verdict, f"while it was imported: {error.detail}", (error.cause,))
+        return Refusal(verdict, f"{CANNOT_START}: {error.detail}", (CANNOT_START,))
     if isinstance(error, TimeoutError):
-        return Refusal(Verdict.TIMEOUT, f"its import did not end in {seconds:g} s", ("hung",))
+        detail = f"{CANNOT_START}: it was still loading after {seconds:g} s"
+        return Refusal(Verdict.TIMEOUT, detail, (CANNOT_START,))
     return Refusal(Verdict.UNSUPPORTED, str(error))
 
 
@@ -133,55 +152,32 @@ def _manifest_parts(manifest: Manifest) -> Iterator[str]:
         yield folder_digest(folder, (".h", ".cl", ".inc", ".clh"))
 
 
-class _Questions:
-    """Each gives the layers, or None for all, and whatever belongs in the digest besides."""
+class _Answer(NamedTuple):
+    layers: Sequence[str] | None  # None for all
+    dependencies: Sequence[str]  # whatever else belongs in the digest
+    libraries: dict[str, str]
 
-    def of_peer(self, spec: Spec) -> tuple[list[str] | None, list[str]]:
+
+class _Questions:
+    """They are asked in a process of their own."""
+
+    def of_peer(self, spec: Spec) -> _Answer:
         module = importlib.import_module(f"suite.adapters.peers.{spec.name}")
         layers = module.Peer(*spec.options).layers
-        return layers and list(layers), []
+        return _Answer(layers and list(layers), [], {})
 
     def of_tunings(self, *arguments: object) -> object:
         return importlib.import_module("suite.adapters.tunings").with_tunings(*arguments)
 
-    def of_ggml(self, spec: Spec) -> tuple[list[str] | None, list[str]]:
-        return list(Ggml(ggml.options_of(spec.options)).layers), []
-
-    def of_file(self, spec: Spec) -> tuple[list[str] | None, list[str]]:
+    def of_ggml(self, spec: Spec) -> _Answer:
         assert spec.path is not None
-        return _ask_file(spec.path)
+        earlier = loaded_libraries()
+        layers = Ggml(ggml.options_of(spec.options)).layers
+        # macOS does not tell what is loaded.
+        own = ggml_libraries() or ggml.libraries(spec.path, "ggml*")
+        return _Answer(layers, [], library_digests(with_dependencies(own) - earlier))
 
-
-def _ask_file(path: Path) -> tuple[list[str] | None, list[str]]:
-    """The file's functions, and a digest or version of each thing that it depends on."""
-    files, before = set[Path](), set(sys.modules)
-
-    def note_file(event: str, arguments: tuple[Any, ...]) -> None:
-        is_read = event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR)
-        if (is_read or event == "ctypes.dlopen") and isinstance(arguments[0], str | Path):
-            files.add(Path(arguments[0]).absolute())
-
-    sys.addaudithook(note_file)
-    layers = PythonFile(path).layers
-    imported = {name: sys.modules[name] for name in sys.modules.keys() - before}
-    # This finds the helpers that a function imports only when it is called.
-    finder = modulefinder.ModuleFinder(
-        [each for each in sys.path if _is_users_own(Path(each))], excludes=["suite"]
-    )
-    found = set(files)
-    finder.run_script(str(path))
-    modules = [*imported.values(), *finder.modules.values()]
-    found |= {Path(name) for each in modules if (name := getattr(each, "__file__", None))}
-    own = {each.resolve() for each in found if _is_users_own(each) and each.is_file()} - {path}
-    digests = [file_digest(each) for each in own if each.suffix != ".pyc"]
-
-    owners = importlib.metadata.packages_distributions()
-    packages = {owner for name in (*imported, *finder.badmodules) for owner in owners.get(name, ())}
-    versions = [f"{each} {importlib.metadata.version(each)}" for each in packages]
-    return list(layers or ()), sorted(digests + versions)
-
-
-def _is_users_own(path: Path) -> bool:
-    installed = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-    others = [*installed, str(SUITE_FOLDER), "/proc", "/sys", "/dev", "/etc"]
-    return not any(path.resolve().is_relative_to(Path(each).resolve()) for each in others)
+    def of_file(self, spec: Spec) -> _Answer:
+        assert spec.path is not None
+        layers, others, libraries = dependencies_of(spec.path)
+        return _Answer(layers, others, library_digests(libraries))

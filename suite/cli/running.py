@@ -30,6 +30,7 @@ from suite.cli.common import (
     taking_options,
 )
 from suite.cli.hosts import run_on_hosts
+from suite.cli.serving import servings
 from suite.cli.stored import close_run
 from suite.datasets.case import Case
 from suite.datasets.family import QUICK, SMOKE
@@ -104,12 +105,18 @@ def _require_no_files(settings: Settings, pytest_options: list[str]) -> None:
 
 
 def _jobs(settings: Settings, out: Path) -> Iterator[_Job]:
-    for device, options, subfolder in _targets(settings.options):
-        tuned_specs(settings.specs, options.tuning, device.info)  # before the first device's run
-        stages = settings.stages
+    targets = list(_targets(settings.options))
+    devices = [device for device, _, _ in targets]
+    for device in devices:  # before the first device's run
+        tuned_specs(settings.specs, settings.options.tuning, device.info)
+    for target, serving in zip(targets, servings(settings, devices), strict=True):
+        (device, options, subfolder), stages = target, settings.stages
         if len(stages) > 1:
             stages = _stages_with_cases(settings, device)
-        yield from (_Job(device, options, stage, out / subfolder) for stage in stages)
+        for stage, specs in zip(stages, (serving.specs, serving.startable), strict=False):
+            impl = [spec.text for spec in specs] if options.impl else []
+            if specs:
+                yield _Job(device, replace(options, impl=impl), stage, out / subfolder)
 
 
 def _stages_with_cases(settings: Settings, device: Device) -> Sequence[str]:
@@ -162,12 +169,12 @@ def _run_here(
         for number, job in enumerate(jobs):
             say(f"\n{job.device.info.title}", style="bold")
             _note_unreached(
-                [each for each in jobs[number:] if each.options != jobs[0].options], out
+                [later for later in jobs[number:] if later.device is not jobs[0].device], out
             )
             resume = job.options.resume and job.folder is not None
             arguments = replace(job.options, out=str(job.place), resume=resume).words()
             arguments += [
-                f"--clquant-stage={each.stage}" for each in jobs if each.options == job.options
+                f"--clquant-stage={other.stage}" for other in jobs if other.device is job.device
             ]
             arguments += [*_workers(job, selection), *pytest_options]
             arguments += junit_options(f"{folder_name(job.device.info)}.{job.stage}")

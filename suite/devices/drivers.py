@@ -8,8 +8,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-# The loader's own variable: a folder of .icd files, one .icd file, or one library.
+# A folder of .icd files. ocl-icd, unlike Khronos' loader, also takes one .icd file or one library.
 VENDORS_VARIABLE = "OCL_ICD_VENDORS"
+# Further libraries. Older versions of ocl-icd do not read it.
+FILENAMES_VARIABLE = "OCL_ICD_FILENAMES"
+# ocl-icd's replacement for the system's folder.
+VENDOR_PATH_VARIABLE = "OPENCL_VENDOR_PATH"
+LOADER_VARIABLES = (VENDORS_VARIABLE, FILENAMES_VARIABLE, VENDOR_PATH_VARIABLE)
 SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
 # Stands for whatever the operating system loads, where drivers cannot be loaded one by one.
 SYSTEM_LOADER = ""
@@ -36,11 +41,13 @@ def installed_drivers() -> list[str]:
     if sys.platform != "linux":
         return [SYSTEM_LOADER]
     chosen = os.environ.get(VENDORS_VARIABLE)
+    vendor_path = os.environ.get(VENDOR_PATH_VARIABLE)
     if chosen and not Path(chosen).is_dir():
-        return [chosen]
-    folders = [Path(chosen)] if chosen else [SYSTEM_VENDORS, Path(sys.prefix, "etc/OpenCL/vendors")]
+        return [_library_of(chosen, Path(vendor_path or SYSTEM_VENDORS))]
+    named = chosen or vendor_path
+    folders = [Path(named)] if named else [SYSTEM_VENDORS, Path(sys.prefix, "etc/OpenCL/vendors")]
     libraries = [name for folder in folders for name in _named_in(folder)]
-    libraries += os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
+    libraries += os.environ.get(FILENAMES_VARIABLE, "").split(os.pathsep)
     if intel_extra():
         # That package's own .icd file holds a dead path.
         libraries = [name for name in libraries if _may_exist(name) or "libintelocl" not in name]
@@ -53,6 +60,11 @@ def installed_drivers() -> list[str]:
 def unregistered_drivers() -> list[str]:
     """Those in this Python environment that the loader would not find by itself."""
     return [library for library in (conda_pocl(), intel_extra()) if library]
+
+
+def bundled_drivers() -> list[str]:
+    """Those that come with this Python environment."""
+    return [*unregistered_drivers(), *embedded_pocl()]
 
 
 def conda_pocl() -> str | None:
@@ -89,13 +101,15 @@ def intel_extra() -> str | None:
     return next((str(path.resolve()) for path in found), None)
 
 
-def environment_for(library: str) -> dict[str, str]:
-    """This process's environment, changed to load this driver and no other."""
+def loader_variables(library: str) -> dict[str, str]:
+    """They make ocl-icd and Khronos' loader load this driver and no other."""
     if library == SYSTEM_LOADER:
-        return dict(os.environ)
-    # Removed, not emptied: an empty list makes the loader corrupt its heap.
-    kept = {name: value for name, value in os.environ.items() if name != "OCL_ICD_FILENAMES"}
-    return kept | {VENDORS_VARIABLE: library}
+        return {}
+    return {VENDORS_VARIABLE: library, FILENAMES_VARIABLE: library}
+
+
+def environment_for(library: str) -> dict[str, str]:
+    return dict(os.environ) | loader_variables(library)
 
 
 def cache_environment(folder: Path) -> dict[str, str]:
@@ -112,8 +126,18 @@ def cache_folders() -> list[Path]:
 
 
 def _named_in(folder: Path) -> list[str]:
-    files = (file for file in sorted(folder.glob("*.icd")) if file.is_file())
-    return [os.fsdecode(file.read_bytes()).strip() for file in files]
+    return [_named_by(file) for file in sorted(folder.glob("*.icd")) if file.is_file()]
+
+
+def _named_by(icd_file: Path) -> str:
+    return os.fsdecode(icd_file.read_bytes()).strip()
+
+
+def _library_of(name: str, vendors: Path) -> str:
+    """`name` is a library or an .icd file. Like ocl-icd, this seeks a bare one in `vendors`."""
+    places = (Path(name),) if os.sep in name else (vendors / name, Path(name))
+    files = (place for place in places if place.suffix == ".icd" and place.is_file())
+    return next(map(_named_by, files), "") or name
 
 
 def _may_exist(library: str) -> bool:

@@ -6,29 +6,35 @@ import sys
 from pathlib import Path
 
 import msgspec
-import psutil
 import pyopencl as cl
 
 from suite.devices.drivers import VENDORS_VARIABLE
 from suite.devices.platforms import describe, find_device, trial_problem, visible_devices
 from suite.devices.survey import ANSWER_MARK, Answer, Device
 from suite.digests import file_digest
+from suite.libraries import loaded_libraries
 
 
 def answer() -> Answer:
     if "--from-environment" in sys.argv:
         return Answer([Device(describe(find_device(None)))])
-    found, digest = visible_devices(), _library_digest()
-    devices = [Device(describe(each), trial_problem(each), "", digest) for each in found]
+    earlier = loaded_libraries()
+    found = visible_devices()
+    # Before any build: what a build loads depends on the driver's cache.
+    loaded = sorted(loaded_libraries() - earlier)
+    digest, paths = _library_digest(loaded), tuple(map(os.fsencode, loaded))
+    devices = [
+        Device(describe(device), trial_problem(device), library_digest=digest, loaded=paths)
+        for device in found
+    ]
     return Answer(devices) if devices else Answer(problem=_why_no_device())
 
 
-def _library_digest() -> str:
+def _library_digest(loaded: list[Path]) -> str:
     """Of the file that the loader found for the driver's name; empty where that is unknown."""
     name = Path(os.environ.get(VENDORS_VARIABLE, "")).resolve().name
-    if sys.platform != "linux" or ".so" not in name:
+    if ".so" not in name:
         return ""
-    loaded = (Path(each.path) for each in psutil.Process().memory_maps())
     return next((file_digest(path) for path in loaded if path.name.startswith(name)), "")
 
 

@@ -48,6 +48,7 @@ class Device(msgspec.Struct, frozen=True):
     library_digest: str = ""  # two builds of a driver may share a version
     agent: str = ""  # the command that starts the agent, for a device at the end of a pipe
     system: str = ""  # where that agent runs
+    loaded: tuple[bytes, ...] = ()  # the paths of all libraries that came with the driver
 
     def limit_to_driver(self) -> None:
         """From now on this process, and its children, load this device's driver and no other."""

@@ -10,12 +10,14 @@ from pathlib import Path
 import msgspec
 
 import suite
-from suite.adapters.spec import SUITE_FOLDER
+from suite.adapters.spec import DRIVER_LABEL, SUITE_FOLDER
 from suite.adapters.survey import Offer
 from suite.devices.survey import Device
 from suite.digests import digest_of, file_digest, folder_digest
 from suite.errors import InputError
+from suite.libraries import library_digests
 from suite.plugin.settings import Settings
+from suite.plugin.variables import recorded_variables
 from suite.runs.claiming import LOCK_FILE
 from suite.runs.device import DeviceInfo
 from suite.runs.folder import (
@@ -31,34 +33,10 @@ from suite.runs.folder import (
 )
 from suite.runs.record import BENCHMARK, VALIDATION
 
-# Variables that change how kernels are built or run. Those that hold paths are left out.
-_BUILD_VARIABLES = (
-    "PYOPENCL_BUILD_OPTIONS",
-    "POCL_",
-    "RUSTICL_",
-    "LP_",
-    "GALLIUM_",
-    "OCLGRIND_",
-    "CL_CONFIG_",
-    "AMD_OCL_",
-    "IGC_",
-    "CLVK_",
-    "CUDA_VISIBLE_DEVICES",
-    "ROCR_VISIBLE_DEVICES",
-    "GPU_DEVICE_ORDINAL",
-)
 # The reference, the data and the launches all pass through these.
 _PACKAGES = ("numpy", "ml_dtypes", "pyopencl")
 # The options that a resumed stage must keep.
 _FIXED_OPTIONS = {VALIDATION: ("repeat",), BENCHMARK: ("rounds", "time_failures")}
-
-
-def build_variables() -> dict[str, str]:
-    return {
-        name: value
-        for name, value in sorted(os.environ.items())
-        if name.startswith(_BUILD_VARIABLES) and not name.endswith(("_DIR", "_PATH", "_LOG"))
-    }
 
 
 def folder_in(out: Path, device: DeviceInfo) -> Path:
@@ -97,6 +75,7 @@ def open_run(folder: Path, setup: Setup, settings: Settings) -> Run:
         stages=tuple(dict.fromkeys(run.setup.stages + setup.stages)),
         offers=run.setup.offers | setup.offers,
         digests=run.setup.digests | setup.digests,
+        libraries=run.setup.libraries | setup.libraries,
     )
     return run
 
@@ -112,6 +91,8 @@ def setup_of(
         digests["tuning"] = digest_of(sorted(tunings))
     if device.library_digest:
         digests[DRIVER_LIBRARY] = device.library_digest
+    libraries = {label: offer.libraries for label, offer in offers.items()}
+    libraries[DRIVER_LABEL] = library_digests(Path(os.fsdecode(path)) for path in device.loaded)
     host = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
     return Setup(
         format=FORMAT,
@@ -124,12 +105,13 @@ def setup_of(
         options=dict.fromkeys(settings.stages, settings.stored(device.info)),
         system=f"{device.system}, through an agent from {host}" if device.agent else host,
         device=device.info,
-        environment={} if device.agent else build_variables(),
+        environment={} if device.agent else recorded_variables(),
         name=settings.options.name or "",
         nodes=settings.selection.nodes,
         stages=tuple(stages),
         offers={label: each.layers for label, each in offers.items() if each.layers is not None},
         digests=digests,
+        libraries={label: found for label, found in libraries.items() if found},
     )
 
 
@@ -139,6 +121,8 @@ def _differences(old: Setup, new: Setup, resumed_stages: list[str]) -> list[str]
         "device": (old.device.identity, old.device.driver_version)
         == (new.device.identity, new.device.driver_version),
         "driver": old.driver_digest == new.driver_digest,
+        "the driver's libraries": old.libraries.get(DRIVER_LABEL)
+        == new.libraries.get(DRIVER_LABEL),
         "seed": old.seed == new.seed,
         "the model's nodes": not (old.nodes and new.nodes)
         or [node.case for node in old.nodes] == [node.case for node in new.nodes],

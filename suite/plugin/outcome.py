@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from pytest import ExitCode  # noqa: PT013
 
+from suite.adapters.survey import CANNOT_START
 from suite.datasets.drawing import FEWEST_CASES
 from suite.datasets.family import SMOKE
 from suite.plugin.baseline import Baseline
@@ -105,7 +106,9 @@ def _thin_evidence(run: Run, settings: Settings) -> Iterator[str]:
     if VALIDATION not in settings.stages or not selection.is_whole_tier:
         return
     judged = Counter((each.impl, each.layer) for each in run.stage(VALIDATION) if each.is_evidence)
-    for spec in (each for each in settings.specs if each.path or selection.tier != SMOKE):
+    unstarted = {record.impl for record in run.stage(VALIDATION) if CANNOT_START in record.causes}
+    started = (spec for spec in settings.specs if spec.label not in unstarted)
+    for spec in (spec for spec in started if spec.path or selection.tier != SMOKE):
         for layer in run.setup.offers.get(spec.label, ()):
             count = judged[spec.label, layer]
             if count < FEWEST_CASES and (count or spec.path) and selection.admits(layer, ""):

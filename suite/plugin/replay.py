@@ -5,27 +5,32 @@ import shlex
 import subprocess
 from dataclasses import replace
 
-from suite.devices.drivers import VENDORS_VARIABLE, embedded_pocl, unregistered_drivers
+from suite.devices.drivers import LOADER_VARIABLES, VENDORS_VARIABLE, bundled_drivers
 from suite.devices.survey import Device
 from suite.harness.result import Result
-from suite.plugin.opening import build_variables
 from suite.plugin.options import Options
 from suite.plugin.settings import Assignment, Settings
+from suite.plugin.variables import OF_RUNTIMES, steering_variables
 from suite.runs.record import Verdict
 
 # How the user starts this program, where that is not `clquant run`.
 COMMAND_VARIABLE = "CLQUANT_RUN_COMMAND"
+_SEARCH_PATHS = {".py": ("PYTHONPATH", "LD_LIBRARY_PATH"), "ggml": ("LD_LIBRARY_PATH",)}
 
 
 def variables_for_replay(settings: Settings, device: Device) -> dict[str, str]:
-    """The recorded ones, and those that lead to the driver or to a Python file's modules."""
-    variables = build_variables()
-    is_steered = any(map(os.environ.get, (VENDORS_VARIABLE, "OCL_ICD_FILENAMES")))
-    is_bundled = device.library in (*embedded_pocl(), *unregistered_drivers())
+    """The recorded ones, and those that lead to the driver or to the user's own code."""
+    variables = steering_variables()
+    if all(spec.has_kernels for spec in settings.specs):
+        variables = {n: value for n, value in variables.items() if not n.startswith(OF_RUNTIMES)}
+    is_steered = any(map(os.environ.get, LOADER_VARIABLES))
+    is_bundled = device.library in bundled_drivers()
     if is_steered and device.library and not (is_bundled or settings.options.driver):
         variables[VENDORS_VARIABLE] = device.library
-    if "PYTHONPATH" in os.environ and any(spec.name == ".py" for spec in settings.specs):
-        variables["PYTHONPATH"] = os.environ["PYTHONPATH"]
+    for spec in settings.specs:
+        for name in _SEARCH_PATHS.get(spec.name, ()):
+            if name in os.environ:
+                variables[name] = os.environ[name]
     return variables
 
 

@@ -121,17 +121,30 @@ class Worker:
             trials = [trial for trial in listed if trial.key not in self._assignment.finished]
             metafunc.parametrize("trial", trials, ids=[_name_of(each.key) for each in trials])
 
+    @pytest.hookimpl(trylast=True)  # after -k has chosen
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         # pytest stands in a skipped item for an empty list of trials.
         items[:] = [
             each for each in items if _key_of(each) or not each.get_closest_marker("trials")
         ]
+        items[:] = self._refusing_once(items)
         keys = {item.nodeid: key for item in items if (key := _key_of(item))}
         order = dict(
             zip(keys, _moments(list(keys.values()), self._runner.rounds.count), strict=True)
         )
         items.sort(key=lambda item: order.get(item.nodeid, (-1, 0.0)))
         self._mailbox.post_keys(keys)
+
+    def _refusing_once(self, items: list[pytest.Item]) -> Iterator[pytest.Item]:
+        """An implementation that cannot start says so only in its first trial of a stage."""
+        refused = {label for label, offer in self._assignment.offers.items() if offer.refusal}
+        said = {(key.stage, key.impl) for key in self._assignment.finished}
+        for item in items:
+            if (key := _key_of(item)) and key.impl in refused:
+                if (key.stage, key.impl) in said:
+                    continue
+                said.add((key.stage, key.impl))
+            yield item
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:

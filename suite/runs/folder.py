@@ -58,6 +58,8 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     stages: tuple[str, ...] = ()  # that the command was to run
     offers: dict[str, tuple[str, ...]] = {}  # the layers of each label that does not offer all
     digests: dict[str, str] = {}  # of whatever else can change a result
+    # For the label "driver" and the user's own code: a digest of each library that was loaded.
+    libraries: dict[str, dict[str, str]] = {}
     troubles: tuple[str, ...] = ()  # the suite's or the host's, which left cases without a verdict
 
 

@@ -1,19 +1,15 @@
 import os
-import shutil
-import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
 import msgspec
 import pytest
-from helpers import TIES, command, stored_run
+from helpers import TIES, command, needs_linux_compiler, shared_library, stored_run
 
 from suite.devices import drivers, platforms
 from suite.devices.choice import matching_index
 from suite.devices.survey import survey
 from suite.runs.folder import read_runs
-
-needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
 
 def test_run_works_from_any_folder(tmp_path):
@@ -68,12 +64,10 @@ def test_bad_input(tmp_path, option, status, message):
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
 
 
-@needs_compiler
+@needs_linux_compiler
 def test_broken_drivers_harm_no_other(tmp_path):
-    (tmp_path / "dies.c").write_text(
-        "__attribute__((constructor)) void f(void) { *(volatile int *)0 = 1; }"
-    )
-    subprocess.run(["cc", "-shared", "-fPIC", "dies.c", "-o", "dies.so"], cwd=tmp_path, check=True)
+    dying = "__attribute__((constructor)) void f(void) { *(volatile int *)0 = 1; }"
+    shared_library(tmp_path / "dies.so", dying)
     libraries = tmp_path / "dies.so", tmp_path / "absent.so", survey().working[0].library
     for number, library in enumerate(libraries):
         (tmp_path / f"{number}.icd").write_text(str(library))

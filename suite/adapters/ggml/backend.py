@@ -7,9 +7,10 @@ from ctypes import c_int, c_void_p
 from typing import Any
 
 from suite.adapters.ggml.library import Library
+from suite.adapters.ggml.linking import loading_errors
 from suite.adapters.ggml.options import Options
 from suite.adapters.peers.offers import CORES
-from suite.errors import DriverError, InputError
+from suite.errors import DriverError, InputError, UnsupportedError
 
 # The arithmetic of each back end's products. Those of the others, and of Adreno, are in float16.
 _ARITHMETICS = {
@@ -27,12 +28,14 @@ class Backend:
         self._registry = ggml.backend_dev_backend_reg(self.device)
         self._handle = ggml.backend_dev_init(self.device, None)
         if not self._handle:
-            raise InputError(f"ggml cannot start {self.name}. {ggml.last_error}".strip())
+            raise DriverError(f"ggml cannot open {self.name}. {ggml.last_error}".strip())
         self.family = self._family_of(self.device)
         is_adreno = b"Adreno" in ggml.backend_dev_description(self.device)
         usual = "float16" if is_adreno else _ARITHMETICS.get(self.family, "float16")
         self.arithmetic = options.arithmetic or usual
         self.buffer_type = ggml.backend_dev_buffer_type(self.device)
+        # OpenCL's back end builds its kernels for the first buffer. That is part of its start.
+        ggml.backend_buffer_free(ggml.backend_buft_alloc_buffer(self.buffer_type, 1))
         # In llama.cpp's order: those that repack weights come first.
         repacking = self._repacking() if options.repack else []
         self.weight_buffer_types = [*repacking, self.buffer_type]
@@ -84,12 +87,18 @@ class Backend:
         for device in devices:
             known.setdefault(self._family_of(device), device)
             known[self.ggml.backend_dev_name(device).decode().lower()] = device
-        if options.backend not in known:
-            raise InputError(
-                f"the ggml in {options.folder} has no back end {options.backend} with a device. "
-                f"It has: {', '.join(known) or 'none'}"
-            )
-        return known[options.backend]
+        if options.backend in known:
+            return known[options.backend]
+        reasons = list(dict.fromkeys(self.ggml.complaints))
+        if self.ggml.backend_reg_by_name(options.backend.encode()):
+            unserved = f"ggml's {options.backend} back end has no device here."
+            raise UnsupportedError(" ".join([unserved, *reasons]))
+        unknown = (
+            f"the ggml in {options.folder} has no back end {options.backend} with a device. "
+            f"It has: {', '.join(known) or 'none'}"
+        )
+        reasons += loading_errors(options.folder, options.backend)
+        raise InputError("\n".join([unknown, *reasons]))
 
     def _family_of(self, device: int) -> str:
         name: bytes = self.ggml.backend_reg_name(self.ggml.backend_dev_backend_reg(device))

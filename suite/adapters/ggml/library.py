@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from suite.adapters.child import note_in_case_of_death
-from suite.adapters.ggml.options import libraries
-from suite.errors import InputError, UnsupportedError
+from suite.adapters.ggml.linking import load_own
+from suite.errors import UnsupportedError
 
 
 class InitParameters(ctypes.Structure):
@@ -20,7 +20,8 @@ class InitParameters(ctypes.Structure):
 _P = c_void_p
 _Logger = ctypes.CFUNCTYPE(None, c_int, c_char_p, _P)
 _Aborting = ctypes.CFUNCTYPE(None, c_char_p)
-_ERROR_LEVEL = 4
+_WARNING_LEVEL, _ERROR_LEVEL = 3, 4
+_MOST_COMPLAINTS, _MOST_LOG_LINES = 8, 6
 # Without the prefix ggml_: the result's type, then the arguments'.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "init": (_P, InitParameters),
@@ -35,6 +36,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "set_rows": (_P, _P, _P, _P, _P),
     "threadpool_params_init": (None, _P, c_int),
     "backend_load_all_from_path": (None, c_char_p),
+    "backend_reg_by_name": (_P, c_char_p),
     "backend_dev_count": (c_size_t,),
     "backend_dev_get": (_P, c_size_t),
     "backend_dev_name": (c_char_p, _P),
@@ -47,6 +49,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "backend_reg_get_proc_address": (_P, _P, c_char_p),
     "backend_buft_name": (c_char_p, _P),
     "backend_buft_get_max_size": (c_size_t, _P),
+    "backend_buft_alloc_buffer": (_P, _P, c_size_t),
     "backend_alloc_ctx_tensors_from_buft": (_P, _P, _P),
     "backend_buffer_set_usage": (None, _P, c_int),
     "backend_buffer_free": (None, _P),
@@ -61,7 +64,8 @@ class Library:
 
     def __init__(self, folder: Path) -> None:
         os.environ["GGML_NO_BACKTRACE"] = "1"  # an uncaught exception would start a debugger
-        self._parts = [_load(folder, "ggml-base"), _load(folder, "ggml")]
+        self._parts = [load_own(folder, "ggml-base"), load_own(folder, "ggml")]
+        self.complaints: list[str] = []  # its warnings and errors, in order
         self.last_error = ""
         self._logger = _Logger(self._note)
         self.log_set(self._logger, None)
@@ -83,20 +87,17 @@ class Library:
         raise UnsupportedError(f"this ggml is too old: it has no ggml_{name}")
 
     def _note(self, level: int, text: bytes, _: object) -> None:
+        if level not in (_WARNING_LEVEL, _ERROR_LEVEL):
+            return
+        message = _first_error_first(text.decode(errors="replace"))
+        self.complaints = [*self.complaints[-_MOST_COMPLAINTS:], message.partition("\n")[0]]
         if level == _ERROR_LEVEL:
-            self.last_error = text.decode(errors="replace").strip()
-            note_in_case_of_death(self.last_error)  # after most errors, ggml exits
+            self.last_error = message
+            note_in_case_of_death(message)  # after most errors, ggml exits
 
 
-def _load(folder: Path, name: str) -> ctypes.CDLL:
-    path = libraries(folder, name)[0]
-    with contextlib.suppress(OSError):
-        return ctypes.CDLL(str(path))
-    # A build that was moved no longer finds the back ends that it is linked with.
-    for backend in libraries(folder, "ggml-*"):
-        with contextlib.suppress(OSError):
-            ctypes.CDLL(str(backend))
-    try:
-        return ctypes.CDLL(str(path))
-    except OSError as error:
-        raise InputError(f"cannot load {path}: {error}") from None
+def _first_error_first(text: str) -> str:
+    """A compiler's log follows ggml's own line. Summaries show few lines of it."""
+    head, *log = text.strip().splitlines() or [""]
+    errors = [line for line in log if "error" in line.lower()]
+    return "\n".join([head, *(errors or log)[:_MOST_LOG_LINES]])

@@ -1,6 +1,7 @@
 """`clquant export`: cases as a folder that needs no Python."""
 
 import functools
+import shlex
 import shutil
 import tempfile
 from collections import Counter
@@ -15,6 +16,7 @@ from suite.adapters.spec import DRIVER_LABEL, Spec
 from suite.agent.source import SOURCE_FOLDER
 from suite.datasets.case import Case
 from suite.datasets.selection import Selection, unique
+from suite.devices.drivers import loader_variables
 from suite.devices.survey import Device
 from suite.errors import BuildError, InputError, UnsupportedError
 from suite.harness.export.script import Script
@@ -65,8 +67,18 @@ def export_cases(
     return [
         *notes,
         f"Exported {exported} {noun} to {out}, planned for {device.info.title}.",
-        "In that folder: cc -std=c99 reproduce.c -o reproduce -lOpenCL && ./reproduce",
+        f"In that folder: cc -std=c99 reproduce.c -o reproduce -lOpenCL && {_command(device)}",
     ]
+
+
+def _command(device: Device) -> str:
+    """It runs the reproducer on that device, whichever other drivers there are."""
+    variables = loader_variables(device.library)
+    words = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+    words.append("./reproduce")
+    if variables and device.info.ordinal:
+        words.append(str(device.info.ordinal))
+    return " ".join(words)
 
 
 def _subjects(

@@ -1,0 +1,46 @@
+"""The environment variables that steer drivers and runtimes."""
+
+import os
+import re
+from pathlib import Path
+
+_OF_DRIVERS = (
+    *("PYOPENCL_BUILD_OPTIONS", "POCL_", "RUSTICL_", "LP_", "GALLIUM_", "OCLGRIND_", "CL_CONFIG_"),
+    *("AMD_OCL_", "IGC_", "CLVK_", "HSA_", "OPENCL_LAYERS", "LD_PRELOAD"),
+    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
+)
+# Of ggml, the peers, and the libraries that give them threads and kernels.
+OF_RUNTIMES = (
+    *("GGML_", "OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "ONEDNN_", "DNNL_"),
+    *("ATEN_CPU_CAPABILITY", "NVIDIA_TF32_OVERRIDE", "CUDA_LAUNCH_BLOCKING"),
+    *("HIP_VISIBLE_DEVICES", "ONEAPI_DEVICE_SELECTOR"),
+)
+# Each lists libraries that get loaded.
+_OF_LIBRARIES = ("GGML_BACKEND_PATH", "OPENCL_LAYERS", "LD_PRELOAD")
+# Places for caches and logs, which change no result.
+_PLACES = ("_DIR", "_PATH", "_LOG")
+_SECRET_NAME = re.compile(r"SECRET|PASSW|CREDENTIAL|KEY(_|$)|TOKEN(_|$)|_(AUTH|PASS|PWD)(_|$)")
+_URL_WITH_LOGIN = re.compile(r"://[^/\s]*@")
+
+
+def steering_variables() -> dict[str, str]:
+    """Never a secret: run folders get shared."""
+    return {
+        name: value
+        for name, value in sorted(os.environ.items())
+        if name.startswith(_OF_DRIVERS + OF_RUNTIMES)
+        if name in _OF_LIBRARIES or not name.endswith(_PLACES)
+        if not (_SECRET_NAME.search(name.upper()) or _URL_WITH_LOGIN.search(value))
+    }
+
+
+def recorded_variables() -> dict[str, str]:
+    """As run.json keeps them: with the names of libraries, and not where they lie."""
+    return {
+        name: _file_names(value) if name in _OF_LIBRARIES else value
+        for name, value in steering_variables().items()
+    }
+
+
+def _file_names(paths: str) -> str:
+    return os.pathsep.join(Path(path).name for path in paths.split(os.pathsep))
