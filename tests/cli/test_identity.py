@@ -117,7 +117,7 @@ def test_a_file_that_dies_as_it_starts_is_quoted(tmp_path):
 
 def test_a_file_that_cannot_start_fails_whichever_cases_are_chosen(tmp_path):
     options = python_file(tmp_path, "1 / 0"), "--impl=numpy", "-n0"
-    cases = [f"--case=min_max-float32-{count}-random" for count in (11, 22, 33)]
+    cases = [f"--case=min_max-float32-2x3x{count}-random" for count in (11, 22, 33)]
     done = validation(tmp_path / "out", *options, *cases, "-k", "not 11")
     records = stored_run(tmp_path / "out").records.values()
     assert done.returncode == 1
