@@ -90,7 +90,9 @@ def with_parameters(**changes):
 
     def mutant(case, call):
         changed = {name: change(call) for name, change in changes.items()}
-        return LAYERS[case.layer].compute(replace(call, parameters={**call.parameters, **changed}))["y"]
+        return LAYERS[case.layer].compute(replace(call, parameters={**call.parameters, **changed}))[
+            "y"
+        ]
 
     return mutant
 

@@ -9,6 +9,7 @@ import numpy as np
 from suite.adapters.interface import WROTE_BEFORE, WROTE_PADDING, WROTE_PAST, Fault
 from suite.adapters.layout import GUARD_BYTES, Layout
 from suite.impl.runtime.backend import Backend
+from suite.tensor.packing import packed
 from suite.tensor.types import Array
 
 
@@ -43,6 +44,15 @@ class GuardedBuffer:
         else:
             self.memory.write(self._inside.start, image)
         self.transfer_s = self._clock() - started
+
+    def overwrite_start(self, values: Array) -> None:
+        """The tensor's first elements, in C order."""
+        if self.layout.is_dense:
+            self.memory.write(self._inside.start, packed(values))
+            return
+        places = np.unravel_index(np.arange(values.size), self.layout.info.shape)
+        for at, offset in enumerate(np.dot(self.layout.strides, places)):
+            self.memory.write(self._inside.start + int(offset), packed(values[at : at + 1]))
 
     def read_guards(self) -> Callable[[], list[Fault]]:
         fetches = {

@@ -136,8 +136,9 @@ class Prepared(abc.ABC):
     def read(self) -> Observed: ...
 
     def read_outputs(self) -> Observed:
-        """May be cheaper than `read`, by leaving the inputs unchecked."""
-        return self.read()
+        """As `read`, but leaves the inputs unchecked, which may be cheaper."""
+        observed = self.read()
+        return Observed(observed.outputs, [f for f in observed.faults if f.cause != CHANGED_INPUT])
 
     def outputs_match(self, checksums: Checksums) -> bool:
         """Whether `read_outputs` would find no fault, and outputs with these checksums."""

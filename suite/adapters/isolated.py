@@ -10,6 +10,7 @@ from collections.abc import Callable
 from suite.adapters.child import Child
 from suite.adapters.interface import Implementation, Observed, Prepared, Problem, Reading
 from suite.reference.layer import Rules, Tensors
+from suite.tensor.types import Array
 
 
 class Isolated(Implementation):
@@ -39,6 +40,9 @@ class _IsolatedCase(Prepared):
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         self._child.call("load", inputs, poison)
+
+    def overwrite_start(self, name: str, values: Array) -> bool:
+        return bool(self._child.call("overwrite_start", name, values))
 
     def run(self) -> float | None:
         return self.timed_run().device_s
@@ -71,6 +75,9 @@ class _Server:
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         self._case.load(inputs, poison)
+
+    def overwrite_start(self, name: str, values: Array) -> bool:
+        return self._case.overwrite_start(name, values)
 
     def timed_run(self) -> Reading:
         return self._case.timed_run()

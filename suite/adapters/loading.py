@@ -10,6 +10,7 @@ from suite.adapters.interface import Implementation
 from suite.adapters.isolated import Isolated
 from suite.adapters.manifest.adapter import ManifestKernels
 from suite.adapters.python_file import PythonFile
+from suite.adapters.rules import flushes_in_float16
 from suite.adapters.spec import Spec
 from suite.adapters.tuned import Tuned
 from suite.adapters.tunings import TunedManifest, entries_of
@@ -24,10 +25,11 @@ def load_implementation(spec: Spec, context: Backend) -> Implementation:
     if spec.has_kernels:
         # The check takes a second build, and the suite's tests make it for `stock`.
         return ManifestKernels(spec.manifests, context, checks_arguments=spec.name != "stock")
+    flushes_float16 = flushes_in_float16(context.info)
     if spec.name == "ggml":
-        return Isolated(functools.partial(Ggml, options_of(spec.options)))
+        return Isolated(functools.partial(Ggml, options_of(spec.options), flushes_float16))
     if spec.path:
-        return Isolated(functools.partial(PythonFile, spec.path))
+        return Isolated(functools.partial(PythonFile, spec.path, flushes_float16))
     module = importlib.import_module(f"suite.adapters.peers.{spec.name}")
     peer: Callable[..., Implementation] = module.Peer
     return peer(*spec.options)

@@ -3,7 +3,7 @@
 import abc
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from suite.adapters.guarded import GuardedBuffer
 from suite.adapters.host import changed_input
@@ -24,10 +24,12 @@ from suite.impl.runtime.context import driver_errors
 from suite.impl.runtime.launch import Launch, scratch_sizes
 from suite.impl.runtime.operator import ROUNDS_TOWARD_ZERO
 from suite.impl.runtime.timer import eviction, head_start, timer_problem
-from suite.reference.layer import Tensors
+from suite.reference.layer import Rules, Tensors
+from suite.runs.device import DeviceInfo
 from suite.runs.record import KernelSizes
 from suite.sources import code_of
 from suite.tensor.info import TensorInfo, info_of
+from suite.tensor.types import Array
 
 _REHEARSED_BYTES = 1 << 18
 
@@ -40,10 +42,14 @@ class Plan:
     layouts: Mapping[str, Layout]
     preparation: Sequence[Launch] = ()  # runs once after the inputs are loaded, and is not timed
     second_layouts: Mapping[str, Layout] | None = None  # for the second draw, if they differ
+    arithmetics: tuple[str, ...] = ()  # those that the kernels declare
 
     @property
     def all_launches(self) -> list[Launch]:
         return [*self.preparation, *self.launches]
+
+    def rules_on(self, device: DeviceInfo) -> Rules:
+        return replace(rules_for(device, self.all_launches), arithmetics=self.arithmetics)
 
     def layouts_for(self, draw: int) -> Mapping[str, Layout]:
         return self.second_layouts if draw == 1 and self.second_layouts else self.layouts
@@ -58,7 +64,7 @@ class OpenCLCase(Prepared):
             KernelSizes(each.entry, each.options, each.global_size, each.local_size)
             for each in plan.launches
         )
-        self.rules = rules_for(context.info, plan.all_launches)
+        self.rules = plan.rules_on(context.info)
         self.is_remote = context.is_remote
         self.buffers: dict[str, GuardedBuffer] = {}
         self._inputs: Tensors = {}
@@ -130,6 +136,13 @@ class OpenCLCase(Prepared):
         self._work.run()
         for name in self._scratch:
             self.buffers[name].write(None)
+
+    def overwrite_start(self, name: str, values: Array) -> bool:
+        with driver_errors("writing the tensors"):
+            self.buffers[name].overwrite_start(values)
+            if any(image.over.name == name for launch in self.launches for image in launch.images):
+                self._work.prepare()  # an image is a copy
+        return True
 
     def expect(self, outputs: Tensors) -> None:
         self._expected = outputs

@@ -22,7 +22,7 @@ _DECLARATION = "COMPUTES_IN"
 class PythonFile(Implementation):
     """Imports the file into this process, so it belongs within an `Isolated`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, flushes_float16: bool = False) -> None:
         self._path = path
         name = f"clquant_implementation_{id(self)}"
         loader = SourceFileLoader(name, str(path))
@@ -34,6 +34,7 @@ class PythonFile(Implementation):
         loader.exec_module(self._module)
         self.layers = [name for name in dir(self._module) if callable(getattr(self._module, name))]
         self._arithmetics = _arithmetics_of(getattr(self._module, _DECLARATION, {}), self.layers)
+        self._flushes_float16 = flushes_float16
         self._weights: Tensors = {}  # the arrays that the latest case gave the function
 
     def prepare(self, problem: Problem) -> Prepared:
@@ -43,7 +44,9 @@ class PythonFile(Implementation):
             raise UnsupportedError(f"{self._path.name} defines no {layer.name}")
         _require_types(function, problem)
 
-        arithmetics = held_to(self._arithmetics.get(layer.name, ()), problem)
+        own = self._arithmetics.get(layer.name, ())
+        flushes = self._flushes_float16 and "float16" in own
+        rules = Rules(flushes_float16=flushes, arithmetics=held_to(own, problem))
 
         def bind(inputs: Tensors, outputs: Tensors) -> Callable[[], Sequence[Any]]:
             self._weights = {name: inputs[name] for name in layer.constants}
@@ -54,7 +57,7 @@ class PythonFile(Implementation):
             return lambda: _results(function(*bound.args, **bound.kwargs), layer.outputs)
 
         case = HostCase(problem, bind, self._weights if problem.keeps_weights else None)
-        case.rules = Rules(arithmetics=arithmetics)
+        case.rules = rules
         return case
 
 

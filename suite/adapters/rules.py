@@ -36,6 +36,11 @@ def rules_for(device: DeviceInfo, launches: Sequence[Launch] = ()) -> Rules:
     )
 
 
+def flushes_in_float16(device: DeviceInfo) -> bool:
+    """For code that may compute in float16 on the device, and whose kernels are not in sight."""
+    return device.embedded_profile or not device.keeps_half_subnormals
+
+
 @functools.lru_cache(maxsize=64)
 def _enables_half(source: str) -> bool:
     return bool(re.search(r"EXTENSION\s+cl_khr_fp16\s*:\s*enable", code_of(source)))

@@ -25,12 +25,11 @@ from suite.errors import ImplementationError, InputError, UnsupportedError
 from suite.libraries import library_digests, loaded_libraries, with_dependencies
 from suite.reference.layer import LAYERS
 from suite.runs.device import DeviceInfo
-from suite.runs.record import Verdict
+from suite.runs.record import CANNOT_START, Verdict
 
 # The parts of the suite whose code decides what a built-in implementation does.
 _UNDER_BUILTINS = ("adapters", "impl", "devices", "agent", "runs", "tensor")
 _SHORTEST_START_TIMEOUT = 60
-CANNOT_START = "cannot start"
 # ggml exits with these words where GGML_OPENCL_PLATFORM or GGML_OPENCL_DEVICE names another.
 _GGML_WANTS_ANOTHER = re.compile(r"ggml_opencl: no (platform|device) matching.*")
 

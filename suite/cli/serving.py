@@ -62,6 +62,6 @@ def _ran_in_baseline(spec: Spec, device: Device, settings: Settings) -> bool:
     return any(
         record.ran and record.impl == spec.label
         for run in runs
-        if run.setup.device.name == device.info.name
+        if run.setup.device.full_name == device.info.full_name
         for record in run.records.values()
     )

@@ -39,6 +39,8 @@ class Family:
     sweep: Callable[[int], Iterable[Case]]
     # By tier, what the benchmark adds at the sweep's largest size. Each case names its group.
     benchmark: Mapping[str, Callable[[int], Iterable[Case]]] = field(default_factory=dict)
+    # Takes its place on a GPU that needs large batches to be busy.
+    large_gpu_benchmark: Mapping[str, Callable[[int], Iterable[Case]]] | None = None
     # Cases of every kind, the usual kinds first. The first of each kind is the one to time.
     of_shape: Callable[[Shape], Iterable[Case]] = lambda shape: ()
     of_tensor: Callable[[StoredTensor], Iterable[Case]] = lambda tensor: ()
@@ -47,6 +49,10 @@ class Family:
     spaces: Mapping[str, Space] = field(default_factory=dict)
     # For a case on a user's tensor, others on the same weights that meet every path and option.
     around_tensor: Callable[[Case], Iterable[Case]] = lambda case: ()
+
+    def benchmark_cases(self, tier: str, count: int, *, is_large_gpu: bool) -> Iterable[Case]:
+        by_tier = (is_large_gpu and self.large_gpu_benchmark) or self.benchmark
+        return by_tier[tier](count) if tier in by_tier else ()
 
 
 FAMILIES: dict[str, Family] = {}  # by layer

@@ -38,6 +38,8 @@ _SMALLEST_LOG2, _CPU_LOG2, _GPU_LOG2 = 10, 26, 28
 _SMOKE_LOG2 = (14, 20)
 # Two float32 tensors, and twice as much for the host's copies where memory is shared.
 _BYTES_PER_ELEMENT = 24
+# Judging takes ten times as much on the host, so the sweep stops here however large the cache is.
+_MOST_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -144,11 +146,12 @@ class Selection:
             # A layer from bytes to bytes may need more elements to leave the cache.
             furthest = 1 << _log2_beyond_cache(device, bytes_per_element=2)
             swept += [case for case in self._swept(furthest) if _has_only_bytes(case)]
+        is_large_gpu = device.kind == "gpu" and counts[-1] >= 1 << _GPU_LOG2
         further = (
             case
             for tier in tiers_up_to(self.tier)
             for family in self._families()
-            for case in family.benchmark.get(tier, lambda count: ())(counts[-1])
+            for case in family.benchmark_cases(tier, counts[-1], is_large_gpu=is_large_gpu)
         )
         return self._admitted([*grouped(REGULAR_GROUP, swept), *further])
 
@@ -252,4 +255,4 @@ def _log2_beyond_cache(device: DeviceInfo, bytes_per_element: int) -> int:
     wanted = max(usual, math.ceil(math.log2(device.memory_bound_bytes / bytes_per_element)))
     # A float32 tensor must fit into one buffer, with room for its guards.
     room = min(device.memory_bytes // _BYTES_PER_ELEMENT, device.max_buffer_bytes // 5)
-    return min(wanted, room.bit_length() - 1)
+    return min(wanted, min(room, _MOST_BYTES // bytes_per_element).bit_length() - 1)

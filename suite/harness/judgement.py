@@ -40,27 +40,17 @@ class Judgement:
 class Runs:
     """Runs samples on one prepared case, and judges them."""
 
-    def __init__(
-        self,
-        implementation: Implementation,
-        for_timing: bool = False,
-        prepared: Prepared | None = None,
-    ) -> None:
+    def __init__(self, implementation: Implementation, for_timing: bool = False) -> None:
         self._implementation, self._for_timing = implementation, for_timing
-        self._prepared = prepared
+        self._prepared: Prepared | None = None
 
     def judge(self, sample: Sample, rules: Rules | None = None) -> Judgement:
         """By the implementation's own rules, unless others are given."""
-        problem, poison = sample.problem(self._for_timing), sample.poison()
+        problem = sample.problem(self._for_timing)
         with in_implementation():
             prepared = self._prepared = self._prepared or self._implementation.prepare(problem)
             prepared.begin_draw(0 if self._for_timing else sample.draw)
-            prepared.load(sample.call.inputs, poison)
-            prepared.expect(sample.expected)
-            prepared.run()
-            del poison
-            observed = prepared.read()
-        return judged(sample, observed, rules or prepared.rules)
+        return judged(sample, run_on(sample, prepared), rules or prepared.rules)
 
     def on_draws(self, case: Case, seed: int, draws: Iterable[int]) -> Iterator[Judgement]:
         source = _shared_sample if case.size < _MOST_SHARED_ELEMENTS else sample_of
@@ -84,6 +74,16 @@ def judgements(
 ) -> Iterator[Judgement]:
     """Prepares once, then runs on each draw."""
     return Runs(implementation).on_draws(case, seed, draws)
+
+
+def run_on(sample: Sample, prepared: Prepared) -> Observed:
+    poison = sample.poison()
+    with in_implementation():
+        prepared.load(sample.call.inputs, poison)
+        prepared.expect(sample.expected)
+        prepared.run()
+        del poison
+        return prepared.read()
 
 
 def judged(sample: Sample, observed: Observed, rules: Rules) -> Judgement:

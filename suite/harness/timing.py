@@ -69,12 +69,15 @@ def measure(
     earlier: Reading | None = None,
     evicted_bytes: int = 0,
     has_governor: bool = False,
+    vary: Callable[[], None] = lambda: None,
+    least_s: float = 0.0,
 ) -> Timing:
     """`pace_s` is about what a run takes, where that is known.
 
     An `earlier` run is the first sample, if runs are so long that it would have had no warm-up.
     `evicted_bytes` of other data are read before each timed run, which then finds a cold cache.
     A device that `has_governor` lowers its clock when idle, and is warmed for longer.
+    `vary` changes the input before each timed run. No run can take less than `least_s`.
     """
     note = prepared.timer_problem()
     pace_s = pace_s or prepared.timed_run().wall_s
@@ -91,16 +94,19 @@ def measure(
     # For each sample, what fetches its plain run and, on a GPU, its run from the queue.
     asked = collections.deque[list[Callable[[], Reading]]]()
 
-    def evict() -> None:
+    def set_the_scene() -> None:
+        vary()
         if evicted_bytes:
             prepared.evict_cache(evicted_bytes)
 
     def ask() -> list[Callable[[], Reading]]:
         nonlocal may_queue
-        evict()
-        runs = [iter([taken.pop()]).__next__ if taken else prepared.ask_timed_run()]
+        if taken:
+            return [iter([taken.pop()]).__next__]
+        set_the_scene()
+        runs = [prepared.ask_timed_run()]
         if may_queue:
-            evict()
+            set_the_scene()
             may_queue = prepared.keep_busy()
         return [*runs, prepared.ask_timed_run()] if may_queue else runs
 
@@ -115,7 +121,7 @@ def measure(
     readings = [sample.on_device for sample in samples]
     devices = [reading.device_s for reading in readings if reading.device_s is not None]
     launches = [reading.launches_s for reading in readings]
-    note = note or _timer_problem(samples)
+    note = note or _timer_problem(samples, least_s)
     on_device = bool(devices) and not note
     return Timing(
         clock="device" if on_device else "wall",
@@ -138,7 +144,7 @@ def measure(
     )
 
 
-def _timer_problem(samples: list[_Sample]) -> str:
+def _timer_problem(samples: list[_Sample], least_s: float) -> str:
     """Why the device's times of this case cannot be believed; empty if they can, or it has none."""
     if all(sample.plain.device_s is None for sample in samples):
         return ""
@@ -147,6 +153,8 @@ def _timer_problem(samples: list[_Sample]) -> str:
         for sample in samples
     ):
         return "the driver's timer disagrees with the wall clock on this case"
+    if statistics.median(sample.on_device.device_s or 0 for sample in samples) < least_s:
+        return "the driver's timer gives a rate that the device cannot have"
     # The device may be held up in any one run, so all must show it.
     if all(queued and (queued.device_s or 0) > 1.5 * plain.wall_s for plain, queued in samples):
         return "the driver's timer adds the work that precedes a run in its queue"

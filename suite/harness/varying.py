@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from suite.adapters.interface import Prepared
-from suite.reference.layer import Call, Layer
+from suite.reference.layer import Call
 from suite.tensor.types import Array
 
 _ELEMENTS = 8  # whole bytes of every packed type
@@ -14,12 +16,12 @@ class Varying:
     """Overwrites the first few activations with others from the same tensor.
 
     A whole new input would cost an upload for each run, and would disturb the caches.
+    Without the `name` of an input, nothing is varied.
     """
 
-    def __init__(self, prepared: Prepared, layer: Layer, call: Call, first_turn: int) -> None:
-        self._prepared, self._call, self._turn = prepared, call, first_turn
-        self._name = layer.inputs[0]
-        self._original = call.inputs[self._name].reshape(-1)
+    def __init__(self, prepared: Prepared, call: Call, name: str | None, first_turn: int) -> None:
+        self._prepared, self._call, self._name, self._turn = prepared, call, name or "", first_turn
+        self._original = call.inputs[name].reshape(-1) if name else np.empty(0)
         self.has_varied = False
 
     def next(self) -> None:
@@ -28,8 +30,7 @@ class Varying:
             self.has_varied = self._prepared.overwrite_start(self._name, self._piece())
 
     def restore(self) -> None:
-        if self.has_varied:
-            self._prepared.overwrite_start(self._name, self._original[:_ELEMENTS])
+        self._prepared.overwrite_start(self._name, self._original[:_ELEMENTS])
 
     def latest_call(self) -> Call:
         tensor = self._call.inputs[self._name].copy()

@@ -45,7 +45,7 @@ def _run_for(path: Path, device: DeviceInfo) -> Run:
     if not runs:
         raise InputError(f"--baseline {path} holds no run")
     same_driver = [run for run in runs if run.folder.name == folder_name(device)]
-    same_device = [run for run in runs if run.setup.device.name == device.name]
+    same_device = [run for run in runs if run.setup.device.full_name == device.full_name]
     for candidates in (runs, same_driver, same_device):
         if len(candidates) == 1:
             return candidates[0]

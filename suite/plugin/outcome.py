@@ -5,12 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 
 from pytest import ExitCode  # noqa: PT013
 
-from suite.adapters.survey import CANNOT_START
-from suite.datasets.drawing import FEWEST_CASES
-from suite.datasets.family import SMOKE
 from suite.plugin.baseline import Baseline
 from suite.plugin.settings import Settings
 from suite.runs.changes import Change, standing
+from suite.runs.evidence import thin_evidence, thin_layers
 from suite.runs.folder import Run
 from suite.runs.record import DEVICE_LAYERS, PROBE_LAYER, VALIDATION, Key, Record
 
@@ -65,8 +63,8 @@ def outcome_of(
     earlier = [] if VALIDATION in settings.stages else run.stage(VALIDATION)
     unproven = [] if missing else list(_unproven(run, settings, [*subjects, *earlier]))
     lines += unproven
-    if not missing and not unproven:
-        lines += _thin_evidence(run, settings)
+    if not missing and not unproven and VALIDATION in settings.stages:
+        lines += [thin_evidence(*key, count) for key, count in thin_layers(run).items()]
     if subjects and not unproven and not any(record.ran for record in subjects):
         lines.append(f"Nothing was timed: all is unsupported. The first: {subjects[0].headline}")
     if failed:
@@ -99,23 +97,6 @@ def _unproven(run: Run, settings: Settings, records: list[Record]) -> Iterator[s
         is_asked = bool(own) or run.setup.offers.get(spec.label) == ()
         if spec.path and is_asked and not any(record.is_evidence for record in own):
             yield f"Nothing of {spec.label} was judged: {_why_no_evidence(own)}"
-
-
-def _thin_evidence(run: Run, settings: Settings) -> Iterator[str]:
-    selection = settings.selection
-    if VALIDATION not in settings.stages or not selection.is_whole_tier:
-        return
-    judged = Counter((each.impl, each.layer) for each in run.stage(VALIDATION) if each.is_evidence)
-    unstarted = {record.impl for record in run.stage(VALIDATION) if CANNOT_START in record.causes}
-    started = (spec for spec in settings.specs if spec.label not in unstarted)
-    for spec in (spec for spec in started if spec.path or selection.tier != SMOKE):
-        for layer in run.setup.offers.get(spec.label, ()):
-            count = judged[spec.label, layer]
-            if count < FEWEST_CASES and (count or spec.path) and selection.admits(layer, ""):
-                yield (
-                    f"Thin evidence: {spec.label} took only {count} of the {FEWEST_CASES} cases "
-                    f"of {layer} that a pass should rest on."
-                )
 
 
 def _why_no_evidence(records: list[Record]) -> str:

@@ -51,6 +51,7 @@ class Worker:
         self._ended = set(assignment.ended)
         self._result: Result | None = None
         self._broken_link: LinkError | None = None
+        self._is_in_implementation = False
 
     def run(self, trial: Trial, sampler: Sampler = plain_sampler) -> None:
         """Ends the test as the verdict demands. A failed test without a record is a trouble."""
@@ -88,19 +89,23 @@ class Worker:
             return Result(record_for(trial.key, **msgspec.structs.asdict(offer.refusal)))
         return self._runner.run(trial, sampler)
 
+    def _note_boundary(self, is_inside: bool) -> None:
+        self._is_in_implementation = is_inside
+        self._mailbox.post_phase(Phase.IMPLEMENTATION if is_inside else Phase.SUITE)
+
+    def _note_silence(self, is_silent: bool) -> None:
+        """While the pipe is silent, the driver cannot be blamed for a hang."""
+        if self._is_in_implementation:
+            self._mailbox.post_phase(Phase.SUITE if is_silent else Phase.IMPLEMENTATION)
+
     @pytest.fixture
     def worker(self) -> "Worker":
         return self
 
     def pytest_sessionstart(self) -> None:
         upstream.enable_timing(self._config)
-        boundary.OBSERVERS.append(
-            lambda inside: self._mailbox.post_phase(Phase.IMPLEMENTATION if inside else Phase.SUITE)
-        )
-        # While the pipe is silent, the driver cannot be blamed for a hang.
-        SILENCE_OBSERVERS.append(
-            lambda silent: self._mailbox.post_phase(Phase.SUITE if silent else Phase.IMPLEMENTATION)
-        )
+        boundary.OBSERVERS.append(self._note_boundary)
+        SILENCE_OBSERVERS.append(self._note_silence)
         if self._name == IN_PROCESS:
             return
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the controller decides when to stop

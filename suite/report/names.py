@@ -62,7 +62,7 @@ def hardware_names(runs: Mapping[str, Run]) -> dict[str, str]:
 
 
 def device_name(device: DeviceInfo) -> str:
-    name = " ".join(_NOISE_IN_NAMES.sub("", device.name).split())
+    name = " ".join(_NOISE_IN_NAMES.sub("", device.full_name).split())
     return shortened(name or device.name or "unnamed device", _LONGEST)
 
 

@@ -151,7 +151,7 @@ def _results(run: Run, name: str, number: int, models: Mapping[str, str]) -> pd.
     about: dict[str, str | int] = {
         "run": name,
         "run_number": number,
-        "device": device.name,
+        "device": device.full_name,
         "kind": device.kind,
         "driver": f"{device.platform} {device.driver_version}",
     }

@@ -120,7 +120,7 @@ def _runs(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "run": number,
-            "device": run.setup.device.name,
+            "device": run.setup.device.full_name,
             "platform": run.setup.device.platform,
             "driver_version": run.setup.device.driver_version,
             "started": run.setup.started,

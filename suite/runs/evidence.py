@@ -3,7 +3,7 @@
 from collections import Counter
 
 from suite.runs.folder import Run
-from suite.runs.record import VALIDATION
+from suite.runs.record import CANNOT_START, VALIDATION
 
 FEWEST_CASES = 30  # of a layer, that a pass should rest on
 # Any other label is taken for the user's own code: a file, or a build of ggml.
@@ -28,8 +28,11 @@ def thin_layers(run: Run) -> dict[tuple[str, str], int]:
     if not options or any(map(options.get, _OWN_CHOICES)) or run.missing:
         return {}
     judged = Counter((r.impl, r.layer) for r in run.stage(VALIDATION) if r.is_evidence)
+    unstarted = {record.impl for record in run.stage(VALIDATION) if CANNOT_START in record.causes}
     found = {}
     for label in options.get("implementations", ()):
+        if label in unstarted:
+            continue
         for layer in run.setup.offers.get(label, ()):
             count = judged[label, layer]
             # `smoke` has few cases for everyone, and a peer may decline a whole layer.

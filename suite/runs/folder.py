@@ -144,7 +144,7 @@ class Run:
 
 
 def folder_name(device: DeviceInfo) -> str:
-    words = f"{device.name[:48]} {device.platform[:32]} {device.driver_version[:24]}"
+    words = f"{device.full_name[:48]} {device.platform[:32]} {device.driver_version[:24]}"
     name = re.sub(r"[^a-z0-9]+", "-", words.lower()).strip("-") or "device"
     return f"{name}-{device.ordinal}" if device.ordinal else name
 

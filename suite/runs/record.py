@@ -14,6 +14,7 @@ ORDINARY, EXTREME = "ordinary", "extreme"
 # The causes that only say how an output is wrong begin with one of these.
 WRONG_VALUES, NOT_FINITE, NEVER_WRITTEN = "wrong values", "NaN or infinite", "never written"
 LOST_INPUTS = "inputs are lost"
+CANNOT_START = "cannot start"
 # In runs of the first release, joins the rules that one case could not tell apart.
 EITHER = " | "
 

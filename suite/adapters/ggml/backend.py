@@ -32,7 +32,7 @@ class Backend:
         self.family = self._family_of(self.device)
         is_adreno = b"Adreno" in ggml.backend_dev_description(self.device)
         usual = "float16" if is_adreno else _ARITHMETICS.get(self.family, "float16")
-        self.arithmetic = options.arithmetic or usual
+        self.arithmetics = options.arithmetics or (usual,)
         self.buffer_type = ggml.backend_dev_buffer_type(self.device)
         # OpenCL's back end builds its kernels for the first buffer. That is part of its start.
         ggml.backend_buffer_free(ggml.backend_buft_alloc_buffer(self.buffer_type, 1))

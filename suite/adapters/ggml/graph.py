@@ -1,16 +1,14 @@
 """A ggml graph of one operation, with its tensors in a back end's buffers."""
 
 import contextlib
-import math
 import weakref
 
 import numpy as np
 
 from suite.adapters.ggml.backend import Backend
-from suite.adapters.ggml.library import InitParameters
+from suite.adapters.ggml.library import InitParameters, Library
 from suite.adapters.interface import Problem
 from suite.adapters.peers.offers import as_matrix
-from suite.errors import UnsupportedError
 from suite.tensor.info import Shaped
 from suite.tensor.types import Array
 
@@ -26,27 +24,48 @@ _CONTEXT_BYTES = 1 << 20  # for a few tensors' descriptions, and a graph
 _WEIGHTS_USAGE = 1
 
 
+class _Arena:
+    """A ggml context, and the one buffer of its tensors. Both are freed with it."""
+
+    def __init__(self, ggml: Library) -> None:
+        self._ggml, self._resources = ggml, contextlib.ExitStack()
+        weakref.finalize(self, self._resources.close)
+        self.context: int = ggml.init(InitParameters(_CONTEXT_BYTES, None, True))
+        self._resources.callback(ggml.free, self.context)
+
+    def tensor(self, type: str, rows: int, length: int) -> int:
+        return int(self._ggml.new_tensor_2d(self.context, _TYPES[type], length, rows))
+
+    def allocate(self, buffer_type: int) -> int:
+        buffer: int = self._ggml.backend_alloc_ctx_tensors_from_buft(self.context, buffer_type)
+        if not buffer:
+            raise MemoryError(f"ggml has no memory for a buffer. {self._ggml.last_error}")
+        self._resources.callback(self._ggml.backend_buffer_free, buffer)
+        return buffer
+
+
+class Weights:
+    """A product's weights, in a buffer of their own that several graphs may use."""
+
+    def __init__(self, backend: Backend, problem: Problem, buffer_type: int) -> None:
+        inputs, format = problem.call.inputs, problem.call.parameters["format"]
+        self.buffer_type, self._arena = buffer_type, _Arena(backend.ggml)
+        self.tensor = self._arena.tensor(format, len(inputs["data"]), inputs["x"].shape[-1])
+        backend.ggml.backend_buffer_set_usage(self._arena.allocate(buffer_type), _WEIGHTS_USAGE)
+
+
 class Graph:
     """`tensors` has the layer's inputs and its output by name, and a guard after the output."""
 
-    def __init__(self, backend: Backend, problem: Problem, weight_buffer_type: int) -> None:
+    def __init__(self, backend: Backend, problem: Problem, weights: Weights | None) -> None:
         self._backend, self._ggml = backend, backend.ggml
-        self._resources = contextlib.ExitStack()
-        weakref.finalize(self, self._resources.close)
-        self._weights, self._others = self._context(), self._context()
+        self.weights, self._arena = weights, _Arena(backend.ggml)
         self.tensors: dict[str, int] = {}
         self._row_numbers: Array | None = None
         self._operation = self._build(problem)
         self._tensor(GUARD, "int8", 1, GUARD_BYTES)
-
-        sizes = (math.prod(each.shape) * each.dtype.itemsize for each in problem.tensors)
-        if max(sizes) > self._ggml.backend_buft_get_max_size(backend.buffer_type):
-            raise UnsupportedError(f"too large for one buffer of ggml's {backend.name}")
-        if problem.layer.constants:
-            buffer = self._allocate(self._weights, weight_buffer_type)
-            self._ggml.backend_buffer_set_usage(buffer, _WEIGHTS_USAGE)
-        self._allocate(self._others, backend.buffer_type)
-        self._graph = self._ggml.new_graph(self._others)
+        self._arena.allocate(backend.buffer_type)
+        self._graph = self._ggml.new_graph(self._arena.context)
         self._ggml.build_forward_expand(self._graph, self._operation)
         if self._row_numbers is not None:
             self.write("rows", self._row_numbers)
@@ -68,12 +87,12 @@ class Graph:
         self._backend.compute(self._graph)
 
     def _build(self, problem: Problem) -> int:
-        ggml, context = self._ggml, self._others
+        ggml, context = self._ggml, self._arena.context
         infos: dict[str, Shaped] = {**problem.call.inputs, **problem.outputs}
         rows, k = as_matrix(infos["x"].shape)
         format = problem.call.parameters["format"]
-        if problem.layer.name == "matmul_gguf":
-            data = self._tensor("data", format, infos["data"].shape[0], k, self._weights)
+        if self.weights:
+            data = self.tensors["data"] = self.weights.tensor
             self.tensors["y"] = ggml.mul_mat(context, data, self._tensor("x", "float32", rows, k))
             return self.tensors["y"]
 
@@ -88,19 +107,6 @@ class Graph:
         x = self._tensor("x", "float32", rows, k)
         return int(ggml.set_rows(context, self._tensor("data", format, rows, k), x, numbers))
 
-    def _tensor(self, name: str, type: str, rows: int, length: int, context: int = 0) -> int:
-        context = context or self._others
-        self.tensors[name] = self._ggml.new_tensor_2d(context, _TYPES[type], length, rows)
+    def _tensor(self, name: str, type: str, rows: int, length: int) -> int:
+        self.tensors[name] = self._arena.tensor(type, rows, length)
         return self.tensors[name]
-
-    def _context(self) -> int:
-        context: int = self._ggml.init(InitParameters(_CONTEXT_BYTES, None, True))
-        self._resources.callback(self._ggml.free, context)
-        return context
-
-    def _allocate(self, context: int, buffer_type: int) -> int:
-        buffer: int = self._ggml.backend_alloc_ctx_tensors_from_buft(context, buffer_type)
-        if not buffer:
-            raise MemoryError(f"ggml has no memory for a buffer. {self._ggml.last_error}")
-        self._resources.callback(self._ggml.backend_buffer_free, buffer)
-        return buffer

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from suite.adapters.arithmetics import declared
 from suite.errors import InputError
 from suite.reference.matmul.operands import ARITHMETICS
 
+_ARITHMETIC = f"({'|'.join(ARITHMETICS)})"
 # By key: what a value must match, and how the usage line shows it.
 _KEYS = {
     "lib": (r".+", "DIR"),
     "backend": (r"[\w.-]+", "NAME"),
-    "arithmetic": ("|".join(ARITHMETICS),) * 2,
+    "arithmetic": (rf"{_ARITHMETIC}(\s*\+\s*{_ARITHMETIC})*", f"{'|'.join(ARITHMETICS)}[+...]"),
     "threads": (r"[1-9]\d{0,2}", "N"),
     "repack": ("yes|no",) * 2,
 }
@@ -27,7 +29,7 @@ _SUBFOLDERS = ("", "bin", "lib", "lib64", "src", "bin/Release")
 class Options:
     folder: Path  # the one that holds the libraries
     backend: str = "cpu"
-    arithmetic: str = ""  # empty for the back end's usual one
+    arithmetics: tuple[str, ...] = ()  # empty for the back end's usual one
     threads: int = 0  # 0 for all cores
     repack: bool = True
 
@@ -55,7 +57,7 @@ def options_of(words: Sequence[str]) -> Options:
     return Options(
         _library_folder(Path(given["lib"]).expanduser()),
         given.get("backend", "cpu"),
-        given.get("arithmetic", ""),
+        declared(re.findall(r"\w+", given.get("arithmetic", "")), "matmul_gguf"),
         threads,
         given.get("repack") != "no",
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from suite.adapters.arithmetics import declared, held_to
 from suite.adapters.interface import CHANGED_INPUT, Fault, Observed, Problem
 from suite.adapters.manifest.planning import plan_launches, value_at
 from suite.adapters.manifest.schema import Manifest, Values, at_key, listed, load_manifest
@@ -56,10 +57,12 @@ class ManifestKernels(KernelImplementation):
             # Planning shows which strides and offsets the kernel is told. Those get awkward.
             if not problem.for_timing or not scope.is_aligned():
                 plan = _plan(manifest, Scope(manifest.table, problem, self.context.info, scope))
-        require_values(manifest.table.supports.values, problem.call.inputs)
+        supports = manifest.table.supports
+        require_values(supports.values, problem.call.inputs)
         if not plan.launches and not any(each.size for each in problem.outputs.values()):
             raise UnsupportedError("the case is empty and launches no kernel, so it shows nothing")
-        return plan
+        own = declared(supports.computes_in, problem.layer.name)
+        return replace(plan, arithmetics=held_to(own, problem))
 
     def _manifest_for(self, problem: Problem) -> Manifest:
         """The first that declares the case's types and options."""

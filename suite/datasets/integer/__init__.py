@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from suite.datasets.case import CALIBRATED, STORED, Case
 from suite.datasets.covering import DATA, cases_at
@@ -101,6 +102,10 @@ register(
         },
         sweep=benchmark.sweep,
         benchmark={QUICK: benchmark.quick, FULL: benchmark.full},
+        large_gpu_benchmark={
+            QUICK: partial(benchmark.quick, on_large_gpu=True),
+            FULL: partial(benchmark.full, on_large_gpu=True),
+        },
         of_shape=_of_shape,
         of_tensor=_of_tensor,
         refusals=list(refusals()),

@@ -12,8 +12,7 @@ from suite.reference.integer.operands import FLOAT, OUTPUT_STAGES
 from suite.runs.record import AWKWARD_GROUP, REGULAR_GROUP
 from suite.tensor.types import INT8
 
-# The sweep reaches this count on a GPU, which needs a batch to be busy.
-_GPU_COUNT, _GPU_BATCH = 1 << 28, 32
+_GPU_BATCH = 32
 _DEPTH = 4096
 _RESCALED_CHANNELS = 256
 # Of each sequence of blocks: the expansion, output channels, blocks, and first stride.
@@ -34,10 +33,10 @@ def sweep(count: int) -> Iterator[Case]:
     yield replace(rescale((count // _RESCALED_CHANNELS, _RESCALED_CHANNELS)), pattern=REPEATED)
 
 
-def quick(count: int) -> Iterator[Case]:
-    batch = _batch(count)
+def quick(count: int, *, on_large_gpu: bool = False) -> Iterator[Case]:
+    batch = _GPU_BATCH if on_large_gpu else 1
     yield from _timed(REGULAR_GROUP, fully_connected((1, _DEPTH), 2 * count // _DEPTH))
-    if count >= _GPU_COUNT:
+    if on_large_gpu:
         yield from _timed(REGULAR_GROUP, fully_connected((512, _DEPTH), _DEPTH))
     yield from _timed(models.BERT, fully_connected((128, 768), 3072))
     yield from _timed(models.RESNET, _layer(batch, 56, 64, 64, 3), _layer(batch, 14, 1024, 256))
@@ -46,8 +45,8 @@ def quick(count: int) -> Iterator[Case]:
     )
 
 
-def full(count: int) -> Iterator[Case]:
-    batch, side = _batch(count), _DEPTH if count >= _GPU_COUNT else _DEPTH // 4
+def full(count: int, *, on_large_gpu: bool = False) -> Iterator[Case]:
+    batch, side = (_GPU_BATCH, _DEPTH) if on_large_gpu else (1, _DEPTH // 4)
     for square in (fully_connected((512, _DEPTH), _DEPTH), fully_connected((4096, side), side)):
         bare = replace(typed(square, INT8, INT8, False, None), src_zero_point=0, bias=False)
         yield from _timed(REGULAR_GROUP, square, bare)
@@ -67,10 +66,6 @@ def _timed(group: str, *cases: StagedCase) -> list[Case]:
     """In the stage of the fastest peers, so that they and we do the same work."""
     stages = (replace(each, output_stage=each.output_stage and FLOAT) for each in cases)
     return grouped(group, (replace(each, pattern=REPEATED) for each in stages))
-
-
-def _batch(count: int) -> int:
-    return _GPU_BATCH if count >= _GPU_COUNT else 1
 
 
 def _layer(

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from suite.datasets.case import STORED, Case
 from suite.datasets.covering import cases_at
@@ -75,6 +76,10 @@ register(
         },
         sweep=benchmark.sweep,
         benchmark={QUICK: benchmark.quick, FULL: benchmark.full},
+        large_gpu_benchmark={
+            QUICK: partial(benchmark.quick, on_large_gpu=True),
+            FULL: benchmark.full,
+        },
         of_shape=_of_shape,
         of_tensor=_of_tensor,
         refusals=list(_refusals()),

@@ -16,7 +16,6 @@ _QUERY_8B, _KEY_8B, _UP_8B, _DOWN_8B = (4096, 4096), (1024, 4096), (14336, 4096)
 _OUTPUT_1B, _OUTPUT_8B = (128256, 2048), (128256, 4096)
 # One token, a few sequences at once, a short prompt, and llama.cpp's batch for a long one.
 _ROWS = (1, 4, 32, 512)
-_GPU_COUNT = 1 << 28  # the sweep's largest size on a GPU
 
 
 def _timed(rows: int, weights: Shape, format: str = "q4_0", arithmetic: str = "int8") -> Case:
@@ -29,10 +28,10 @@ def sweep(count: int) -> list[Case]:
     return [_timed(1, (count // k, k))]
 
 
-def quick(count: int) -> Iterator[Case]:
+def quick(count: int, *, on_large_gpu: bool = False) -> Iterator[Case]:
     yield from grouped(_SMALL, [_timed(4, _UP_1B), _timed(32, _QUERY_1B), _timed(512, _KEY_1B)])
     large = [_timed(1, _UP_8B, "q4_k"), _timed(1, _UP_8B, "q4_0", "float32")]
-    if count >= _GPU_COUNT:
+    if on_large_gpu:
         large += [_timed(1, _OUTPUT_8B), _timed(32, _UP_8B), _timed(512, _UP_8B)]
     yield from grouped(_LARGE, large)
 

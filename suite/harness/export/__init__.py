@@ -11,7 +11,6 @@ from pathlib import Path
 from suite.adapters.loading import load_implementation
 from suite.adapters.manifest.extra_cases import extra_cases
 from suite.adapters.opencl import KernelImplementation, Plan
-from suite.adapters.rules import rules_for
 from suite.adapters.spec import DRIVER_LABEL, Spec
 from suite.agent.source import SOURCE_FOLDER
 from suite.datasets.case import Case
@@ -22,7 +21,8 @@ from suite.errors import BuildError, InputError, UnsupportedError
 from suite.harness.export.script import Script
 from suite.harness.probes import PROBES, design
 from suite.harness.probes.experiment import Probe
-from suite.harness.sample import sample_of
+from suite.harness.sample import Sample, sample_of
+from suite.harness.sharpness import Sharpness
 from suite.harness.trials import opened
 from suite.impl.runtime.backend import Backend
 from suite.reference.layer import LAYERS, Rules
@@ -104,13 +104,20 @@ def _subjects(
 def _case(
     case: Case, implementation: KernelImplementation, seed: int, script: Script
 ) -> Iterator[str]:
+    def run(sample: Sample) -> Iterator[str]:
+        return script.run(sample, implementation.plan(sample.problem()), rules)
+
+    first = sample_of(case, seed)
+    plan = implementation.plan(first.problem())
+    rules = plan.rules_on(implementation.context.info)
+    yield from script.scratch(plan.all_launches)
+    sharpness = Sharpness(case, seed, rules)
     for draw in range(case.draws):
-        sample = sample_of(case, seed, draw)
-        plan = implementation.plan(sample.problem())
-        if not draw:
-            yield from script.scratch(plan.all_launches)
-        rules = rules_for(implementation.context.info, plan.all_launches)
-        yield from script.run(sample, plan, rules)
+        sample = sample_of(case, seed, draw) if draw else first
+        sharpness.note(sample)
+        yield from run(sample)
+    for sample in sharpness.further_samples():
+        yield from run(sample)
 
 
 def _probe(probe: Probe, context: Backend, script: Script) -> Iterator[str]:

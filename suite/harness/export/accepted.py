@@ -21,7 +21,7 @@ def allowed_intervals(sample: Sample, rules: Rules, name: str) -> Array:
     layer, expected = sample.layer, sample.expected[name].ravel()
     parts = [np.empty(0, ALLOWED)]
     with np.errstate(all="ignore"):
-        right = Outcome(sample.call, sample.expected, sample.expected, rules, is_hypothetical=True)
+        right = replace(sample.outcome(sample.expected, rules), is_hypothetical=True)
         outcomes = _outcomes(layer, right, name)
         for start in range(0, expected.size, _CHUNK):
             index = np.arange(start, min(start + _CHUNK, expected.size))

@@ -64,7 +64,7 @@ def paired(old: Sequence[Run], new: Sequence[Run]) -> tuple[list[tuple[Run, Run]
         lambda run: (run.folder.parent.name, run.folder.name),
         lambda run: run.folder.name,
         lambda run: run.setup.device.identity,
-        lambda run: (run.setup.device.name, run.setup.device.ordinal),
+        lambda run: (run.setup.device.full_name, run.setup.device.ordinal),
     ]
     pairs, old, new = [], list(old), list(new)
     for pairing_key in pairing_keys:

@@ -11,6 +11,8 @@ from suite.impl.tuning import Target
 ONES_BYTES = 1024
 # For each shape of work: the work-items of a compute unit, and their iterations.
 _WORK = {"cpu": (128, 2048), "gpu": (1024, 512), "lanes": (256, 64)}
+# Enough sums to hide the latency of an instruction, and few enough for 16 registers.
+_COLUMNS, _CHAINS, _STEPS = 2, 12, 8
 
 
 def plan_peak(target: Target, arithmetic: str) -> tuple[Launch, int]:
@@ -19,6 +21,7 @@ def plan_peak(target: Target, arithmetic: str) -> tuple[Launch, int]:
     group = target.group(1 if target.cpu_shape else 128)
     on_tensor_cores = integers and target.device.has_tensor_cores and group >= 32
     macros = {"INTEGERS": int(integers), "TENSOR_CORES": int(on_tensor_cores)}
+    macros |= {"COLUMNS": _COLUMNS, "CHAINS": _CHAINS, "STEPS": _STEPS}
     launch = launch_of(
         target,
         Kernel("skeletons/product/peak.cl", "multiply_ones_only"),
@@ -29,7 +32,8 @@ def plan_peak(target: Target, arithmetic: str) -> tuple[Launch, int]:
         group=group,
     )
     # The sums that a work-item keeps, and the terms that an iteration adds to each.
-    sums, terms = 8 * native_width(target), 16 if integers else 4
+    sums, terms = (4 * _COLUMNS, 16) if integers else (_CHAINS, _STEPS)
+    sums *= native_width(target)
     if on_tensor_cores:
         sums, terms = 64, 32
     return launch, sums * terms * iterations

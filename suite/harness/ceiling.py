@@ -1,0 +1,27 @@
+"""The least time that a run can take. A shorter one is not reported."""
+
+from suite.runs.device import DeviceInfo
+from suite.runs.record import Timing
+
+# Some ten times what any device has, its caches and tensor cores included.
+_MOST_BYTES_PER_S, _MOST_OPERATIONS_PER_S = 1e14, 5e16
+# A kernel that only reads may be twice as fast as a copy, and the copy may have been held up.
+_MOST_COPY_RATES = 3
+
+
+class Ceiling:
+    def __init__(self, device: DeviceInfo) -> None:
+        self._device = device
+        self._copy_bytes_per_s = 0.0  # the best so far, beyond the cache
+
+    def note_copy(self, timing: Timing) -> None:
+        if timing.footprint_bytes >= self._device.memory_bound_bytes:
+            rate = timing.bytes / min(timing.samples_s)
+            self._copy_bytes_per_s = max(self._copy_bytes_per_s, rate)
+
+    def least_s(self, footprint_bytes: int, operations: int, *, is_on_device: bool) -> float:
+        """The copy rate bounds only code that is known to run on this device."""
+        bytes_per_s = _MOST_BYTES_PER_S
+        if is_on_device and footprint_bytes >= self._device.memory_bound_bytes:
+            bytes_per_s = _MOST_COPY_RATES * self._copy_bytes_per_s or bytes_per_s
+        return max(footprint_bytes / bytes_per_s, operations / _MOST_OPERATIONS_PER_S)
