@@ -17,6 +17,7 @@ from suite.datasets.family import case_of
 from suite.datasets.selection import Selection
 from suite.harness.judge import compare
 from suite.harness.sample import sample_of
+from suite.harness.sharpness import Sharpness
 from suite.reference.gguf.operands import FORMATS
 from suite.reference.layer import LAYERS, Call, NotApplicableError, Rules
 
@@ -43,7 +44,7 @@ ROWS = {
     "9 to 63 rows": lambda c: 9 <= c.m < 64,
     "64 rows or more": lambda c: c.m >= 64,
 }
-SIZES = {"small": lambda c: max(c.k, c.n) < 512, "large": lambda c: min(c.k, c.n) >= 512}
+SIZES = {"small": lambda c: min(c.k, c.n) < 512, "large": lambda c: min(c.k, c.n) >= 512}
 SKEWS = {
     "wide": lambda c: c.n > 1 << 15,
     "narrow": lambda c: c.n < 4,
@@ -266,12 +267,18 @@ def can_differ(path, loss):
 
 @functools.lru_cache(maxsize=64)
 def samples(case):
-    return [sample_of(case, 0, draw) for draw in range(case.draws)]
+    """Those that the harness runs."""
+    own, sharpness = (
+        [sample_of(case, 0, draw) for draw in range(case.draws)],
+        Sharpness(case, 0, Rules()),
+    )
+    for sample in own:
+        sharpness.note(sample)
+    return [*own, *sharpness.further_samples()]
 
 
 @np.errstate(all="ignore")
 def is_killed(mutant, case):
-    """By the case's own draws, without those that the harness may add."""
     for sample in samples(case):
         try:
             y = mutant(case, sample.call)

@@ -145,6 +145,12 @@ def _options(form: HybridCase, levels: Levels) -> HybridCase | None:
     return replace(form, pattern=levels[DATA], **options)
 
 
+def _hidden(case: HybridCase) -> Collection[str]:
+    if case.pattern not in ("planted", "random"):
+        return EVERY_AXIS
+    return ("scales",) if case.n == 1 else ()
+
+
 def _quick() -> Iterator[Case]:
     for shape in ((37,), (0, 37), (17, 17)):
         yield _case(shape, 17)
@@ -251,7 +257,7 @@ _SPACE = Space(
     size_axes=tuple(products.MATRIX_AXES),
     sizes=_sizes,
     options=_options,
-    hidden=lambda case: () if case.pattern in ("planted", "random") else EVERY_AXIS,
+    hidden=_hidden,
     usual={"type": (FLOAT32,)},
 )
 

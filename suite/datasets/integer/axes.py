@@ -137,7 +137,12 @@ _FULLY_CONNECTED = Space(
     rare_data=RARE_NUMBERS,
 )
 SPACES = {
-    FULLY_CONNECTED: _FULLY_CONNECTED,
+    FULLY_CONNECTED: replace(
+        _FULLY_CONNECTED,
+        further_demands=[
+            {"K": (ALIGNED,), "N": (ALIGNED,), DATA: options.COMMON_NUMBERS, **options.USUAL_SCHEME}
+        ],
+    ),
     CONVOLUTION: replace(
         _FULLY_CONNECTED,
         axes={**_OF_A_WINDOW, **PRODUCT_AXES},

@@ -41,6 +41,7 @@ _SUMS = "sums"  # the word for no output stage
 # A fitted multiplier gives outputs about this standard deviation, in codes.
 _OUTPUT_SPREAD = 48
 _SMALLEST_MULTIPLIER = 2.0**-100
+_FEW_OUTPUTS = 16
 _SIBLING_ELEMENTS = 1 << 19
 
 _SCALE_WORDS = (
@@ -119,6 +120,12 @@ class StagedCase(Case):
     @property
     def traits(self) -> tuple[str, ...]:
         return *self.size_traits(), *self._option_traits()
+
+    @property
+    def draws(self) -> int:
+        """A few outputs need more draws to reach both ends of a clamp."""
+        has_few_outputs = self.clamp and self.outputs["y"].size < _FEW_OUTPUTS
+        return _FEW_OUTPUTS if has_few_outputs else super().draws
 
     def siblings(self) -> Iterator["StagedCase"]:
         """They tell every stage from the others, from either multiplier, and try the ends."""

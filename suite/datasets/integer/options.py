@@ -91,7 +91,9 @@ def hidden(case: StagedCase) -> Collection[str]:
         return EVERY_AXIS
     if not case.output_stage:
         return "scales", "clamp", "zero point"
-    return EVERY_AXIS if _is_bunched(case) else ()
+    if _is_bunched(case):
+        return EVERY_AXIS
+    return ("scales",) if case.channels == 1 else ()
 
 
 def _is_bunched(case: StagedCase) -> bool:

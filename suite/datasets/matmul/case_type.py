@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from suite.datasets import words
-from suite.datasets.case import NODE, BlindSpot, Case, Coarser, Draw
+from suite.datasets.case import NODE, USUAL_DRAWS, BlindSpot, Case, Coarser, Draw
 from suite.datasets.matmul import order_free, patterns
 from suite.datasets.products import N, ProductCase
 from suite.reference.gguf.operands import FORMATS, bytes_for
@@ -65,6 +65,11 @@ class MatmulCase(ProductCase):
         options = self.format, blocks, f"{self.arithmetic} arithmetic", f"{self.pattern} data"
         ragged = ("K no multiple of 256",) if self.k % 256 else ()
         return *self.size_traits(), *ragged, *options
+
+    @property
+    def draws(self) -> int:
+        """What a second run may show, the order-free case on the same path shows more sharply."""
+        return USUAL_DRAWS if self.pattern in (patterns.ORDER_FREE, NODE) or self.tensor else 1
 
     @property
     def codes_in_words(self) -> str:

@@ -14,11 +14,12 @@ SHOWN = 5
 
 def first_differences(layer: Layer, outcome: Outcome, comparison: Comparison) -> Iterator[str]:
     """Refused elements if there are any, else permitted ones."""
+    count = 1 if comparison.is_unavoidable else SHOWN
     for name, marks in comparison.marks.items():
         shown = marks == REFUSED if comparison.refused else marks != EQUAL
         expected, returned = outcome.expected[name], outcome.returned[name]
         start = int(shown.argmax())
-        for flat in start + np.flatnonzero(shown[start : start + (1 << 24)])[:SHOWN]:
+        for flat in start + np.flatnonzero(shown[start : start + (1 << 24)])[:count]:
             place = tuple(map(int, np.unravel_index(flat, expected.shape)))
             if layer.explain:
                 yield f"  {name}{list(place)}: {layer.explain(outcome, int(flat))}"
