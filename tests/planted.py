@@ -58,3 +58,22 @@ def plain_cases(layer):
 def cases_of_formats(glob):
     """All the others."""
     return [c for c in _quick_tier() if fnmatch.fnmatchcase(c.id, glob) and not _is_plain(c)]
+
+
+PRODUCT_HEAD = """
+import numpy as np
+from suite import reference as right
+def half(values): return values.astype("f2").astype("f4")
+def weights_of(data, format): return right.dequantize_gguf(data, format).astype("f8")
+def codes_of(x):
+    blocks = x.reshape(*x.shape[:-1], x.shape[-1] // 32, 32)
+    steps = np.abs(blocks).max(-1, keepdims=True) / np.float32(127)
+    return np.nan_to_num(np.rint(blocks / steps)), half(steps)
+np.seterr(all="ignore")
+"""
+
+
+def planted_file(folder, body):
+    path = folder / "own.py"
+    path.write_text(PRODUCT_HEAD + body)
+    return path

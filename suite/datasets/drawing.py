@@ -25,7 +25,7 @@ _MOST_STEPS = 6000
 _MOVES_BETWEEN_CASES = 6  # so that two drawn cases differ in most fields
 _FIELDS_CHANGED = 3  # in a step, on average; more would rarely leave a well-formed case
 _MOST_ELEMENTS = 1 << 20
-_STARTS, _MOST_FORMS = 6, 8
+_STARTS, _CLIMBS, _MOST_FORMS = 4, 2, 8
 _SNAPPED_AXES = (-1, -2)
 _SIZES = (1, 2, 3, 5, 7, 13, 16, 17, 31, 32, 33, 64, 67, 96, 128, 255, 256, 257, 1024, 1031, 4099)
 
@@ -60,7 +60,7 @@ def _generated_cases(
     declaration: Declaration, space: Space, listed: Sequence[Row], seed: int
 ) -> list[Case]:
     """Every path meets every option, as far as the declaration allows."""
-    rng, fit = random.Random(seed), functools.partial(_fitted, declaration)
+    rng = random.Random(seed)
 
     def distance(levels: Levels) -> float:
         case = space.case(levels, rng)
@@ -73,9 +73,8 @@ def _generated_cases(
     @functools.cache
     def is_possible(name: str, level: Hashable) -> bool:
         """A level that no start can take would make each combination with it a vain search."""
-        tries = (space.case({**start, name: level}, rng) for start in starts)
-        distances = [declaration.distance(_snapped(declaration, case)) for case in tries if case]
-        return not distances or min(distances) == 0
+        tries = [case for start in starts if (case := space.case({**start, name: level}, rng))]
+        return not tries or any(taken_as_it_is(_snapped(declaration, case)) for case in tries)
 
     def narrowed(demand: Demand) -> Demand:
         return {
@@ -83,29 +82,40 @@ def _generated_cases(
             for name, levels in demand.items()
         }
 
+    names = tuple(dict.fromkeys((*space.size_axes, *space.path)))
+
+    @functools.cache
+    def form_at(*levels: Hashable) -> Case | None:
+        """Fitting sizes to the declaration takes long, so each is drawn once."""
+        wanted = dict(zip(names, levels, strict=True))
+        tries = filter(None, (space.case({**start, **wanted}, rng) for start in starts))
+        return next(filter(None, (taken_as_it_is(_snapped(declaration, c)) for c in tries)), None)
+
+    def sizes(levels: Levels, rng: random.Random) -> Case | None:
+        return space.sizes(levels, rng) and form_at(*(levels[name] for name in names))
+
+    def taken_as_it_is(case: Case) -> Case | None:
+        return None if declaration.distance(case) else case
+
     if not starts:
         return []
     demands = map(narrowed, replace(space, usual={}).pairs())
-    space = replace(space, axes=narrowed(space.axes))
-    return cases_of(cover(space, demands, taken, starts=starts, fit=fit, seed=seed))
+    fitted = replace(space, axes=narrowed(space.axes), sizes=sizes)
+    return cases_of(cover(fitted, demands, taken, starts=starts, fit=taken_as_it_is, seed=seed))
 
 
 def _climbed(space: Space, distance: Callable[[Levels], float], rng: random.Random) -> list[Levels]:
     """Levels that the declaration takes, found by changing one axis at a time."""
     found: list[Levels] = []
-    for _ in range(_STARTS):
+    for _ in range(_CLIMBS):
         levels: Levels = {name: own[0] for name, own in space.axes.items()}
         for name in [*space.axes] * 2:
             choices = [{**levels, name: level} for level in space.axes[name]]
             levels = min(rng.sample(choices, len(choices)), key=distance)
-        if not distance(levels):
-            found.append(levels)
+            if not distance(levels):
+                found.append(levels)
+                break
     return found
-
-
-def _fitted(declaration: Declaration, case: Case) -> Case | None:
-    case = _snapped(declaration, case)
-    return None if declaration.distance(case) else case
 
 
 def _snapped(declaration: Declaration, case: Case) -> Case:

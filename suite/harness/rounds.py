@@ -12,14 +12,22 @@ from time import perf_counter
 
 import msgspec
 
-from suite.adapters.interface import Checksums, Observed, Prepared, Problem, Reading, checksums_of
+from suite.adapters.interface import (
+    Checksums,
+    Fault,
+    Observed,
+    Prepared,
+    Problem,
+    Reading,
+    checksums_of,
+)
 from suite.datasets.case import Case
 from suite.errors import UnsupportedError
 from suite.harness.boundary import in_implementation
 from suite.harness.ceiling import Ceiling
 from suite.harness.diagnosis import Candidate, diagnosed
 from suite.harness.diagnosis.describing import described
-from suite.harness.diagnosis.places import Cause
+from suite.harness.judge import Comparison, differs
 from suite.harness.judgement import Judgement, judged, run_on
 from suite.harness.result import Result, contained
 from suite.harness.room import require_offered, within_room
@@ -152,7 +160,7 @@ class Rounds:
         if is_judged and (
             failure := _failure_on_varied_input(subject, prepared, varying, checksums)
         ):
-            return described(key, failure, [Cause(STALE)])
+            return described(key, failure)
         timing = msgspec.structs.replace(
             timing,
             bytes=sample.layer.least_bytes(
@@ -295,8 +303,17 @@ def _failure_on_varied_input(
         if not (varying.has_varied and prepared.outputs_match(checksums)):
             return None
         observed = prepared.read_outputs()
-    judgement = judged(subject.sample_on(varying.latest_call()), observed, prepared.rules)
-    return judgement if judgement.verdict.fails() else None
+    sample = subject.sample_on(varying.latest_call())
+    judgement = judged(sample, observed, prepared.rules)
+    # The bound of a long sum may be too wide to notice, but a new term always changes it.
+    has_new_sums = subject.layer.is_inexact and any(
+        differs(right, subject.sample.expected[name]).any()
+        for name, right in sample.expected.items()
+    )
+    if not (has_new_sums or judgement.verdict.fails()):
+        return None
+    fault = Fault(STALE, f"it {STALE}: the first elements changed, and the output did not")
+    return Judgement(sample, judgement.outcome, Comparison(), [fault])
 
 
 def _plain_run(prepared: Prepared, first: Reading, varying: Varying) -> Reading:

@@ -94,8 +94,8 @@ def _only_with(found: traits.Traits) -> str:
 def _size(cases: pd.DataFrame) -> str:
     words = [word for word, column in _NOT_FINITE.items() if cases[column].any()]
     errors = cases[cases.max_error > 0]
-    if len(errors) and errors.is_in_codes.all():
-        largest = int(errors.max_error.max())
+    if errors.is_in_codes.any():
+        largest = int(errors.max_error[errors.is_in_codes].max())
         words.append(f"off by {'up to ' if largest > 1 else ''}{counted(largest, 'code')}")
     elif len(errors):
         words.append(f"off by up to {errors.max_error.max():.3g}")

@@ -43,8 +43,9 @@ def split(failing: Sequence[Traits], passing: Sequence[Traits]) -> list[int]:
             for case, number in zip(failing, numbers, strict=True)
         ]
         if min(numbers) >= 0:
-            return numbers
-    return [0] * len(failing)
+            break
+    # What no clear part holds is put down to the last, which is the least clear.
+    return [max(*numbers, 0) if number < 0 else number for number in numbers]
 
 
 def _narrowed(failing: Sequence[Traits], passing: Sequence[Traits]) -> list[str]:

@@ -139,16 +139,16 @@ class StagedCase(Case):
 
     def coarser(self, failed: Tensors, seed: int) -> Iterator[Coarser]:
         """With powers of two for scales, floats lose nothing until a sum outgrows their digits."""
+        if not self.output_stage:
+            return
         usual = self._small()
-        telling, spoilt = [usual, replace(usual, pattern=TIES)], [usual]
-        if self.output_stage:
-            mean, spread = usual.sums()
-            multiplier = 2.0 ** round(math.log2(_OUTPUT_SPREAD / math.hypot(mean, spread)))
-            telling.append(replace(usual, pattern=TIES, multiplier=0.25, scales=DYADIC))
-            spoilt = [replace(usual, multiplier=multiplier, scales=DYADIC, clamp=None)]
+        ties = replace(usual, pattern=TIES)
+        telling = usual, ties, replace(ties, multiplier=0.25, scales=DYADIC)
         calls = [case.call(seed, draw) for case in telling for draw in range(case.draws)]
+        multiplier = 2.0 ** round(math.log2(_OUTPUT_SPREAD / math.hypot(*usual.sums())))
+        spoilt = replace(usual, multiplier=multiplier, scales=DYADIC, clamp=None)
         yield Coarser("float32", calls)
-        yield Coarser("float16", calls, [spoilt[0].call(seed, draw) for draw in range(8)])
+        yield Coarser("float16", calls, [spoilt.call(seed, draw) for draw in range(8)])
 
     def parameters(self) -> dict[str, Any]:
         rng = self.parameter_generator()
@@ -191,8 +191,7 @@ class StagedCase(Case):
         yield "a clamp" if self.clamp else "no clamp"
         yield f"an output zero point {'other than' if self.zero_point else 'of'} 0"
         multiplier = self.multiplier or 2**-10
-        if multiplier >= 1:
-            yield "a multiplier of 1 or more"
+        yield from (f"a multiplier of {least} or more" for least in (1, 16) if multiplier >= least)
         yield from (f"a multiplier below 2^-{bits}" for bits in (20, 30) if multiplier < 2**-bits)
         if self.scales == BELOW:
             yield "a multiplier just below a power of two"

@@ -30,13 +30,13 @@ def diagnosed(key: Key, case: Case, candidate: Candidate, judgement: Judgement) 
         is_unwritten = any(cause.startswith(NEVER_WRITTEN) for cause in plain.record.causes)
         if is_state or is_unwritten:
             return finished(result)
-        causes = precision.causes(case, candidate, judgement) or losses.causes(candidate, judgement)
-        if causes:
-            result = described(key, judgement, causes)
         is_too_large = case.pattern == NODE or not naming.is_small(judgement)
         if is_too_large and (names := naming.causes_on_like_cases(case, candidate)):
             result = result.with_line(f"Small cases of this kind fail too: {'; '.join(names)}.")
-            result = result.amended(likely_cause=names[0])
+            return finished(result.amended(likely_cause=names[0]))
+        causes = precision.causes(case, candidate, judgement) or losses.causes(candidate, judgement)
+        if causes:
+            result = described(key, judgement, causes)
         return finished(result)
 
 

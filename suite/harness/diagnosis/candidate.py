@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +10,7 @@ from suite.adapters.interface import Implementation
 from suite.datasets.case import Case
 from suite.datasets.selection import Selection
 from suite.errors import ImplementationError, UnsupportedError
-from suite.harness.diagnosis.evidence import Evidence
+from suite.harness.diagnosis.evidence import Evidence, Suspect
 from suite.harness.judgement import Judgement, Runs
 from suite.harness.result import Result
 from suite.harness.sample import Sample, sample_of
@@ -33,6 +33,11 @@ class Candidate:
     added_cases: Sequence[Case] = ()  # those that the run adds to the quick tier
     history: list[Case] = field(default_factory=list)  # what it has run in this process
     examined: Counter[str] = field(default_factory=Counter)  # by layer: failures run alone
+    # By layer: how often like cases confirmed each variant, and a search for lost inputs failed.
+    confirmed: defaultdict[str, Counter[Suspect]] = field(
+        default_factory=lambda: defaultdict(Counter)
+    )
+    vain_searches: Counter[str] = field(default_factory=Counter)
     stateful_layers: set[str] = field(default_factory=set)
     _like_cases: OrderedDict[Hashable, list[Evidence]] = field(default_factory=OrderedDict)
     _is_spoilt: bool = False

@@ -20,6 +20,7 @@ LOST_BESIDE_NAN = "a NaN makes the reduction lose other elements"
 
 _MOST_RUNS, _ELEMENTS_FOR_ALL_RUNS = 600, 1 << 22
 _SHOWN_RANGES = 8
+_MOST_VAIN_SEARCHES = 20  # for each layer: one takes hundreds of runs
 
 
 def causes(candidate: Candidate, judgement: Judgement) -> list[Cause]:
@@ -32,7 +33,12 @@ def causes(candidate: Candidate, judgement: Judgement) -> list[Cause]:
     try:
         with np.errstate(all="ignore"):
             experiment = _Experiment(candidate, judgement, is_wrong)
-            return experiment.lost_beside_nan() or experiment.lost_positions()
+            if found := experiment.lost_beside_nan():
+                return found
+            if candidate.vain_searches[layer.name] < _MOST_VAIN_SEARCHES:
+                found = experiment.lost_positions()
+                candidate.vain_searches[layer.name] += not found
+            return found
     except (UnsupportedError, ImplementationError):
         return []
 

@@ -24,14 +24,25 @@ _FEWEST_HITS, _FEWEST_CASES = 16, 2
 _CASES_FOR_A_DOUBT = 3
 # An error so many times the variant's own is of another fault, and says nothing about the variant.
 _ANOTHER_FAULT = 4
+# A variant that like cases have confirmed so often need only explain the case at hand.
+_PROVEN = 3
 
 
 def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause]:
     """Of a failure. Empty where no known variants explain it."""
     if judgement.faults or not is_small(judgement):
         return []
-    names = confirmed_variants(case, candidate, Evidence(judgement), _about_failures(candidate))
-    return [Cause(name) for name in names]
+    own, question = Evidence(judgement), _about_failures(candidate)
+    counts = candidate.confirmed[case.layer]
+    proven = [
+        suspect
+        for suspect, count in counts.most_common()
+        if count >= _PROVEN and suspect in own.fits(question, suspect.variant)
+    ]
+    if not (suspects := _covering(own, proven, question)):
+        suspects = _confirmed(case, candidate, own, question)
+        counts.update(suspects)
+    return [Cause(name) for name in _names(own, suspects)]
 
 
 def causes_on_like_cases(case: Case, candidate: Candidate) -> list[str]:
@@ -43,8 +54,8 @@ def names_among(evidence: Sequence[Evidence], question: Question) -> list[str]:
     """Those of the first output with differences that the others confirm."""
     evidence = [one for one in evidence if not one.has_nan]
     for own in (one for one in evidence if one.differences(question).any()):
-        if names := _names(own, [one for one in evidence if one is not own], question):
-            return names
+        if suspects := _supported(own, [one for one in evidence if one is not own], question):
+            return _names(own, suspects)
     return []
 
 
@@ -59,27 +70,37 @@ def is_small(judgement: Judgement) -> bool:
 def confirmed_variants(
     case: Case, candidate: Candidate, own: Evidence, question: Question
 ) -> list[str]:
+    return _names(own, _confirmed(case, candidate, own, question))
+
+
+def _confirmed(
+    case: Case, candidate: Candidate, own: Evidence, question: Question
+) -> list[Suspect]:
     """The like cases are run only if some variants explain this one."""
     if not _covering(own, _in_order(own.suspects(question)), question):
         return []
     others = [one for one in candidate.on_like_cases(case) if one.case_digest != own.case_digest]
     # What a fault does beside a NaN is an accident of the code, which no variant can foresee.
-    return _names(own, [one for one in others if own.has_nan or not one.has_nan], question)
+    return _supported(own, [one for one in others if own.has_nan or not one.has_nan], question)
 
 
 def _about_failures(candidate: Candidate) -> Question:
     return Question(about_failures=True, allows_noise=candidate.implementation.has_kernels)
 
 
-def _names(own: Evidence, others: Sequence[Evidence], question: Question) -> list[str]:
+def _supported(own: Evidence, others: Sequence[Evidence], question: Question) -> list[Suspect]:
     support = {
         suspect: strength
         for suspect in _in_order(own.suspects(question))
         if (strength := _support(suspect, own, others, question))
     }
     ranked = sorted(support, key=support.__getitem__, reverse=True)
+    return _covering(own, ranked, question)
+
+
+def _names(own: Evidence, suspects: Sequence[Suspect]) -> list[str]:
     names = []
-    for variant, region in _covering(own, ranked, question):
+    for variant, region in suspects:
         name = own.layer.variants[variant][0]
         if region:
             name += ", only in the tail" if region.is_tail else ", only in the vector body"
