@@ -60,7 +60,7 @@ arguments = [
 CASES = {
     "quantize": "quantize-float32-int4-5x11x27-*-block*",
     "dequantize_gguf": "*-q8_0-9x512-*",
-    "hybrid_fully_connected": "*-float32-*x37-n21-*",
+    "hybrid_fully_connected": "*-float32-17x67-n19-*",
 }
 
 

@@ -12,12 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from helpers import every_draw
 
 from suite.datasets.family import case_of
 from suite.datasets.selection import Selection
 from suite.harness.judge import compare
-from suite.harness.sample import sample_of
-from suite.harness.sharpness import Sharpness
 from suite.reference.gguf.operands import FORMATS
 from suite.reference.layer import LAYERS, Call, NotApplicableError, Rules
 
@@ -265,16 +264,7 @@ def can_differ(path, loss):
     return not any(word in path for word in excluded.get(loss, ()))
 
 
-@functools.lru_cache(maxsize=64)
-def samples(case):
-    """Those that the harness runs."""
-    own, sharpness = (
-        [sample_of(case, 0, draw) for draw in range(case.draws)],
-        Sharpness(case, 0, Rules()),
-    )
-    for sample in own:
-        sharpness.note(sample)
-    return [*own, *sharpness.further_samples()]
+samples = functools.lru_cache(maxsize=64)(every_draw)
 
 
 @np.errstate(all="ignore")

@@ -25,11 +25,11 @@ def load_implementation(spec: Spec, context: Backend) -> Implementation:
     if spec.has_kernels:
         # The check takes a second build, and the suite's tests make it for `stock`.
         return ManifestKernels(spec.manifests, context, checks_arguments=spec.name != "stock")
-    flushes_float16 = flushes_in_float16(context.info)
     if spec.name == "ggml":
-        return Isolated(functools.partial(Ggml, options_of(spec.options), flushes_float16))
+        options = options_of(spec.options)
+        return Isolated(functools.partial(Ggml, options, flushes_in_float16(context.info)))
     if spec.path:
-        return Isolated(functools.partial(PythonFile, spec.path, flushes_float16))
+        return Isolated(functools.partial(PythonFile, spec.path, flushes_in_float16(context.info)))
     module = importlib.import_module(f"suite.adapters.peers.{spec.name}")
     peer: Callable[..., Implementation] = module.Peer
     return peer(*spec.options)

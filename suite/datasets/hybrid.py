@@ -30,6 +30,7 @@ _LAYER = "hybrid_fully_connected"
 _LARGEST_SIDE = 16384
 _SIBLING_ELEMENTS = 1 << 19
 _USERS_ROWS = 8
+_USUAL_SCALE = 0.012345678
 _TINY_PATTERNS = ("constant", "magnitudes", "subnormal")  # a bias would swallow their products
 
 
@@ -118,7 +119,7 @@ class HybridCase(ProductCase):
 
 
 def _case(shape: Shape, n: int, pattern: str = "planted", dtype: DType = FLOAT32) -> HybridCase:
-    return HybridCase(_LAYER, shape, dtype, pattern, n, scale=0.012345678, axis=0, bias=True)
+    return HybridCase(_LAYER, shape, dtype, pattern, n, scale=_USUAL_SCALE, axis=0, bias=True)
 
 
 def _bare(case: HybridCase) -> Case:
@@ -139,10 +140,10 @@ def _sizes(levels: Levels, rng: Random) -> HybridCase | None:
 
 
 def _options(form: HybridCase, levels: Levels) -> HybridCase | None:
-    if levels["bias"] and levels[DATA] in _TINY_PATTERNS:
+    if levels["bias"] and (levels[DATA] in _TINY_PATTERNS or levels["scale"] < _USUAL_SCALE):
         return None
     options = {"dtype": levels["type"], "axis": levels["scales"], "bias": levels["bias"]}
-    return replace(form, pattern=levels[DATA], **options)
+    return replace(form, pattern=levels[DATA], scale=levels["scale"], **options)
 
 
 def _hidden(case: HybridCase) -> Collection[str]:
@@ -155,6 +156,8 @@ def _quick() -> Iterator[Case]:
     for shape in ((37,), (0, 37), (17, 17)):
         yield _case(shape, 17)
     yield from (_bare(_case((3, 5), 0)), _case((1, 4099), 4101))
+    # Runtimes skip a row of zeros, and must still add the bias.
+    yield from (_case((rows, 67), 19, "constant") for rows in (1, 5, 17, 65))
     yield from (_bare(_case((2, MAX_DEPTH), 5, pattern)) for pattern in _SUMS)
 
 
@@ -252,6 +255,7 @@ _SPACE = Space(
         "type": FLOATS,
         "scales": (0, None),  # the axis along which they lie
         "bias": (False, True),
+        "scale": (_USUAL_SCALE, 3.3e-8),  # the second lies below float16's range
     },
     path=("rows", "size"),
     size_axes=tuple(products.MATRIX_AXES),

@@ -18,15 +18,18 @@ N = words.integer("n", "n", "the weights' rows")
 ONE_ROW, FEW_ROWS, MANY_ROWS, PROMPT = "one row", "2 to 8 rows", "9 to 63 rows", "64 rows or more"
 ROW_COUNTS = {
     ONE_ROW: (1,),
-    FEW_ROWS: (2, 3, 4, 5, 7, 8),
+    FEW_ROWS: (2, 3, 4, 5, 6, 7, 8),
     MANY_ROWS: (9, 10, 15, 16, 17, 31, 32, 33, 48, 63),
     PROMPT: (64, 65, 97, 128, 130),
 }
-SMALL, LARGE = "small", "large"
+SMALL, LARGE, TILE = "small", "large", "a tile or two"
 # One dimension far above or below the others.
-WIDE, NARROW, DEEP, SHALLOW, TALL = SKEWED = ("wide", "narrow", "deep", "shallow", "tall")
+WIDE, NARROW, DEEP, SHALLOW, TALL = ("wide", "narrow", "deep", "shallow", "tall")
+# Past the panels in which runtimes walk N, or the rows, while the other sizes fill a tile.
+BROAD, LONG = "broad", "long"
+SKEWED = (WIDE, NARROW, DEEP, SHALLOW, TALL, BROAD, LONG)
 ALIGNED, ODD, IN_FOURS = ALIGNMENTS = ("aligned", "odd", "in fours")
-FLAT, BATCHED = "flat", "batched"
+FLAT, BATCHED, TWO_BATCHES = BATCHES = ("flat", "batched", "two batch axes")
 # Runtimes keep their fastest kernels for weights of at least so many rows and columns.
 LARGE_SIDE = 512
 SIDES: dict[str, dict[str, tuple[int, ...]]] = {
@@ -40,6 +43,8 @@ SIDES: dict[str, dict[str, tuple[int, ...]]] = {
     WIDE: {ALIGNED: (65664,), ODD: (65569,), IN_FOURS: (65572,)},
     DEEP: {ALIGNED: (8192,), ODD: (8209,), IN_FOURS: (8196,)},
     NARROW: {ODD: (1, 1, 2, 3)},
+    BROAD: {ALIGNED: (4224,), ODD: (4101,), IN_FOURS: (4132,)},
+    TILE: {ALIGNED: (64, 128), ODD: (65, 67, 129), IN_FOURS: (68, 132)},
 }
 # For each level of size, the sizes of K and of N.
 _K_AND_N = {
@@ -50,14 +55,16 @@ _K_AND_N = {
     DEEP: (DEEP, SMALL),
     SHALLOW: (NARROW, SMALL),
     TALL: (NARROW, NARROW),
+    BROAD: (TILE, BROAD),
+    LONG: (TILE, TILE),
 }
-_TALL_ROWS = 70001
+ROWS_OF_SKEWED = {TALL: 70001, LONG: 2053}
 MATRIX_AXES = {
     "rows": tuple(ROW_COUNTS),
     "size": tuple(_K_AND_N),
     "K": ALIGNMENTS,
     "N": ALIGNMENTS,
-    "batch": (FLAT, BATCHED),
+    "batch": BATCHES,
 }
 
 
@@ -114,18 +121,22 @@ def traits_of_size(name: str, size: int) -> Iterator[str]:
 def matrix_sizes(levels: Levels, rng: Random) -> tuple[Shape, int] | None:
     """The shape of x, and N, for levels of MATRIX_AXES."""
     size = levels["size"]
-    if size == TALL and levels["rows"] != PROMPT:
+    if size in ROWS_OF_SKEWED and levels["rows"] != PROMPT:
         return None
+    if size in (WIDE, TALL, BROAD, LONG) and levels["batch"] == TWO_BATCHES:
+        return None  # it would take long
     k, n = (
         rng.choice(SIDES[side].get(levels[axis], SIDES[side][ODD]))
         for axis, side in zip("KN", _K_AND_N[size], strict=True)
     )
     counts = ROW_COUNTS[levels["rows"]]
-    rows = _TALL_ROWS if size == TALL else rng.choice(counts[: 2 if size == WIDE else None])
+    rows = ROWS_OF_SKEWED.get(size) or rng.choice(counts[: 2 if size in (WIDE, BROAD) else None])
     return x_shape(rows, k, levels["batch"], rng), n
 
 
 def x_shape(rows: int, k: int, batch: str, rng: Random) -> Shape:
     if batch == FLAT:
         return rows, k
+    if batch == TWO_BATCHES:
+        return 2, 3, min(rows, ROW_COUNTS[PROMPT][1]), k
     return *rng.choice([(2,), (2,), (3,), (2, 1), (1, 2)]), rows, k

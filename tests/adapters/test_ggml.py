@@ -60,7 +60,7 @@ def test_it_reads_and_writes_blocks(context, ggml):
 
 def test_it_is_judged_in_the_arithmetic_that_it_declares(context, ggml):
     case = "matmul_gguf-q4_0-float32-17x512-n24-model"
-    assert "arithmetic=int8" in record_of(context, ggml, case).detail
+    assert "computes in int8" in record_of(context, ggml, case).detail
     record = record_of(context, f"{ggml},arithmetic=float32", case)
     assert record.causes == ("undeclared precision: int8 arithmetic",)
 
@@ -100,7 +100,7 @@ def test_stored_weights_pass_with_exact(tmp_path, ggml):
         f"matmul_gguf-q5_0-int8-{rows}x96-n48-stored-model.experts": (
             "rounding within the bound for int8",
         )
-        for rows in (1, 32)
+        for rows in (1, 2, 32, 64)
     }
 
 

@@ -163,7 +163,7 @@ FAULTS = [
     ("hybrid*", SUMS, "sums = sum((q[..., None, i::16] * weights[:, i::16]).astype(f4).cumsum(-1)[..., -1:].sum(-1) for i in range(16))", ""),
     ("hybrid*", SUMS, "sums = np.add.reduceat((q[..., None, :] + 128) * weights, range(0, q.shape[-1], 2), -1).clip(-32768, 32767).sum(-1) - 128 * weights.sum(-1)", "pairs of products saturate"),
     ("hybrid*", SUMS, "k = q.shape[-1] // 4 * 4; sums = q[..., :k] @ weights.T[:k]", "tail of each sum"),
-    ("hybrid*", SUMS, f"{SUMS}; sums[..., len(weights) // 4 * 4 :] = 0", "only the tail of each row"),
+    ("hybrid*", SUMS, f"{SUMS}; sums[..., len(weights) // 4 * 4 :] = 0", "last column"),
     ("hybrid*", SUMS, "sums = q @ weights.T.clip(-127, 127)", "-128"),
     ("hybrid*", SUMS, "sums = q @ (weights if len(weights) == q.shape[-1] else weights.T)", ""),
     ("hybrid*", SUMS, "sums = q @ weights.reshape(q.shape[-1], len(weights))", "[K, N]"),

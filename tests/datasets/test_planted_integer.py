@@ -79,7 +79,7 @@ OF_A_PRODUCT = [
     ("weights.astype(i8) - weight_zero_point", "weights.astype(i8)", "weights' zero point ignored"),
     ("weights.astype(i8) -", "weights.astype(i8).clip(-127) -", UNNAMED),
     ("x.astype(i8) -", "x.astype('i1').astype(i8) -", UNNAMED),
-    ("x.astype(i8) - src_zero_point", "(x.astype(i8) - src_zero_point).astype('i1').astype(i8)", UNNAMED),
+    ("x.astype(i8) - src_zero_point", "(x.astype(i8) - src_zero_point).astype('i1').astype(i8)", "zero point wraps in int8"),
     (DOT, "pairs(x, w).clip(-2**15, 2**15 - 1).sum(-1)", UNNAMED),
     (DOT, "np.cumsum(x[..., None, :] * w, -1, f4)[..., -1].astype(i8)", "summed in float32"),
     (DOT, f"{DOT}.astype('i2')", "sums wrap at 16 bits"),

@@ -32,7 +32,7 @@ FAULTS = {
     "past the scratch": ("runs[1] = 0;", "wrote past the end"),
     "changed input": ("in[8] ^= 1;", "changed its input"),
     "stale state": ("if (runs[0] == 1) out[3] ^= 0x40; runs[0] = 1;", "second run"),
-    "large size": ("if (count > 1 << 24) out[3] ^= 0x40;", "wrong values"),
+    "large size": ("if (count > 1 << 24) out[3] ^= 0x10;", "wrong values"),
     "equal dimensions": ("if (square) out[3] ^= 0x40;", "wrong values"),
 }
 TAIL = "else for (; i < end; i++)"

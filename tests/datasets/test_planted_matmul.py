@@ -89,7 +89,8 @@ def test_legal_kernels_pass_even_with_exact(context, multiply, arithmetic):
     assert not [(record.case, record.detail) for record in found if record.fails(exact=True)]
     inexact = {record.case.rpartition("-")[2] for record in found if record.verdict != "exact"}
     assert "model" in inexact
-    assert not inexact & {"order_free", "extremes"}
+    has_long_blocks = getattr(multiply, "keywords", None)  # they lose the steps of the short ones
+    assert not inexact & ({"extremes"} if has_long_blocks else {"order_free", "extremes"})
 
 
 def without(x, where):

@@ -4,10 +4,11 @@ No other name may then be given, unless that rule really gives the same outputs.
 """
 
 import dataclasses
+import re
 
 import numpy as np
 import pytest
-from helpers import quick_cases, records
+from helpers import every_draw, quick_cases, records
 
 from suite.adapters.host import HostCase
 from suite.adapters.interface import Implementation
@@ -75,10 +76,11 @@ def test_a_fault_left_out_gets_no_other_name(context, monkeypatch, name, number)
         named = [
             cause
             for cause in record.causes
-            if not cause.startswith(("wrong values", "never written"))
+            if not cause.startswith(("wrong values", "never written", "NaN or infinite"))
         ]
         if record.verdict == "fail" and named:
-            call = case.call(0, int(record.detail.startswith("in run 2")))
+            run = re.match(r"in run (\d+)", record.detail)
+            call = every_draw(case)[int(run[1]) - 1 if run else 0].call
             planted = outputs_of(layer, variant, call)
             rules = [outputs_of(layer, other, call) for n, other in others if n in named]
             # Two rules may each give a part of the outputs.

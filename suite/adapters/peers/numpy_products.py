@@ -67,7 +67,8 @@ def _block_product(problem: Problem, x: Array, data: Array, y: Array) -> Work:
     kind = gguf.GGMLQuantizationType[problem.call.parameters["format"].upper()]
 
     def work() -> None:
-        np.matmul(x, gguf.quants.dequantize(data, kind).T, out=y)
+        # The package cannot decode a row without a block.
+        np.matmul(x, (gguf.quants.dequantize(data, kind) if data.size else data).T, out=y)
 
     return work
 

@@ -10,7 +10,7 @@ from suite.datasets.integer import options
 from suite.datasets.integer.case_types import CONVOLUTION, FULLY_CONNECTED, RESCALE, StagedCase
 from suite.datasets.integer.cases import convolution, fully_connected, rescale
 from suite.datasets.integer.options import ORDINARY, PRODUCT_AXES, RARE_NUMBERS, RESCALE_AXES
-from suite.datasets.products import ALIGNED, ALIGNMENTS, IN_FOURS, LARGE, ODD, SIDES, SMALL
+from suite.datasets.products import ALIGNED, ALIGNMENTS, IN_FOURS, LARGE, ODD, SIDES, SMALL, TILE
 from suite.tensor.types import Shape
 
 _DENSE, _GROUPED, _DEPTHWISE, _MULTIPLIED = "dense", "grouped", "depthwise", "multiplied"
@@ -19,6 +19,11 @@ _CHANNELS: dict[str, tuple[int, ...]] = {
     ALIGNED: (16, 32, 64),
     ODD: (5, 7, 15, 17, 33, 37, 67),
     IN_FOURS: (4, 8, 12, 20, 36),
+}
+_SIDES = {
+    SMALL: _CHANNELS,
+    TILE: {ALIGNED: (128, 160), ODD: (131,), IN_FOURS: (132, 196)},
+    LARGE: SIDES[LARGE],
 }
 
 
@@ -49,6 +54,7 @@ _FORMS = {
     "1x1, large": _Form(_POINT, images=_IMAGES[:2], may_pad=False, size=LARGE),
     "3x3, strided": _Form(stride=(2, 2)),
     "3x3, large image": _Form(images=((28, 28), (33, 35))),
+    "3x3, many channels": _Form(images=_IMAGES[:2], size=TILE),
     "first layer": _Form(((3, 3), (7, 7)), (2, 2), images=((17, 19), (32, 32)), channels=(3,)),
     "one channel": _Form(channels=(1,)),
     "5x5": _Form(_FIVE),
@@ -70,6 +76,19 @@ _FORMS = {
     "depthwise, 1-D": _Form(_ALONG_A_ROW, weights=_DEPTHWISE, images=_ONE_ROW),
     "depth multiplier": _Form(weights=_MULTIPLIED),
 }
+# Runtimes pick by any two of these, so each combination gets one case as a converter writes it.
+_RARE_FORMS = {
+    f"{weights} {kernels} {stride} {dilation}": _Form(kernels, stride, dilation, weights, images)
+    for weights in (_DENSE, _GROUPED, _DEPTHWISE, _MULTIPLIED)
+    for kernels, images in (
+        (((3, 3),), _IMAGES),
+        (_FIVE, _IMAGES),
+        (((7, 7),), _IMAGES[3:]),
+        (_ALONG_A_ROW, _ONE_ROW),
+    )
+    for stride in ((1, 1), (1, 2) if images == _ONE_ROW else (2, 2))
+    for dilation in ((1, 1), (2, 2))
+}
 # As (top, bottom, left, right). None is LiteRT's SAME.
 _PADDINGS: dict[str, tuple[Shape | None, ...]] = {
     "same": (None,),
@@ -87,14 +106,16 @@ _RESCALE_SHAPES = {
     "three channels": ((7, 67, 3),),
     "wide": ((2, 70001), (7, 4099)),
     "tall": ((70001, 3),),
+    "large": ((16411, 67),),
+    "equal sides": ((2, 16, 16, 16), (1, 12, 12, 12)),
 }
 
 
 def _convolution(levels: Levels, rng: Random) -> StagedCase | None:
-    form = _FORMS[levels["path"]]
+    form = _FORMS.get(levels["path"]) or _RARE_FORMS[levels["path"]]
     if not form.may_pad and levels["padding"] != "same":
         return None
-    sides = SIDES[LARGE] if form.size == LARGE else _CHANNELS
+    sides = _SIDES[form.size]
     channels = rng.choice(form.channels or sides[levels["channels"]])
     outputs, groups = rng.choice(sides[levels["outputs"]]), 1
     if form.weights == _GROUPED:
@@ -113,7 +134,7 @@ def _convolution(levels: Levels, rng: Random) -> StagedCase | None:
 
 def _fully_connected(levels: Levels, rng: Random) -> StagedCase | None:
     """Skewed sizes take long, or have too few outputs to hold ties."""
-    if levels["size"] in products.SKEWED and levels[DATA].multiplier:
+    if levels["size"] in products.SKEWED and (levels[DATA].multiplier or levels[DATA].scales):
         return None
     sizes = products.matrix_sizes(levels, rng)
     return sizes and fully_connected(*sizes)
@@ -151,6 +172,13 @@ SPACES = {
         sizes=_convolution,
         further_demands=[
             {"path": ("1x1", "3x3", "depthwise 3x3"), DATA: RARE_NUMBERS},
+            {
+                "path": tuple(_RARE_FORMS),
+                "padding": ("same",),
+                "bias": (True,),
+                DATA: (ORDINARY,),
+                **options.USUAL_SCHEME,
+            },
             # Kernels have a way of their own to pad with a zero point of 0.
             {
                 "path": ("3x3", "1-D", "depthwise 3x3"),

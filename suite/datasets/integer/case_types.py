@@ -42,11 +42,12 @@ _SUMS = "sums"  # the word for no output stage
 _OUTPUT_SPREAD = 48
 _SMALLEST_MULTIPLIER = 2.0**-100
 _FEW_OUTPUTS = 16
+SPREAD, _SPREAD_OCTAVES = "spread", 14  # a model's dead channels have such small scales
 _SIBLING_ELEMENTS = 1 << 19
 
 _SCALE_WORDS = (
     words.real("multiplier", "m", "the multiplier"),
-    words.choice("scales", "how the scales give the multiplier", (DYADIC, BELOW)),
+    words.choice("scales", "how the scales give the multiplier", (DYADIC, BELOW, SPREAD)),
     words.integer("axis", "axis", "a scale for each output channel"),
 )
 _STAGE_WORDS = (
@@ -146,16 +147,20 @@ class StagedCase(Case):
         telling = usual, ties, replace(ties, multiplier=0.25, scales=DYADIC)
         calls = [case.call(seed, draw) for case in telling for draw in range(case.draws)]
         multiplier = 2.0 ** round(math.log2(_OUTPUT_SPREAD / math.hypot(*usual.sums())))
-        spoilt = replace(usual, multiplier=multiplier, scales=DYADIC, clamp=None)
+        spoilt = replace(usual, multiplier=min(4 * multiplier, 128), scales=DYADIC, clamp=None)
         yield Coarser("float32", calls)
-        yield Coarser("float16", calls, [spoilt.call(seed, draw) for draw in range(8)])
+        yield Coarser("float16", calls, [_tamed(spoilt.call(seed, draw)) for draw in range(8)])
 
     def parameters(self) -> dict[str, Any]:
         rng = self.parameter_generator()
         given = self._drawn_scales(rng) | {"zero_point": self.zero_point}
         if self.bias:
             multipliers = np.broadcast_to(multipliers_in(given), self.channels)
-            given["bias"] = patterns.as_int32(self.drawn_bias(rng, multipliers))
+            bias = self.drawn_bias(rng, multipliers)
+            if self.scales == SPREAD:  # so that a small multiplier shows too
+                lift = rng.uniform(-1, 1, self.channels) * _OUTPUT_SPREAD / multipliers
+                bias = bias + lift.clip(-(2**29), 2**29)
+            given["bias"] = patterns.as_int32(bias)
         if self.clamp:
             given["clamp"] = self.clamp
         if self.output_stage != DOUBLE_ROUNDING:
@@ -193,6 +198,8 @@ class StagedCase(Case):
         multiplier = self.multiplier or 2**-10
         yield from (f"a multiplier of {least} or more" for least in (1, 16) if multiplier >= least)
         yield from (f"a multiplier below 2^-{bits}" for bits in (20, 30) if multiplier < 2**-bits)
+        if self.scales == SPREAD:
+            yield "scales that lie far apart"
         if self.scales == BELOW:
             yield "a multiplier just below a power of two"
 
@@ -202,11 +209,14 @@ class StagedCase(Case):
         mean, spread = self.sums()
         fitted = _OUTPUT_SPREAD / math.hypot(spread, 0 if self.bias else mean)
         multiplier = float(np.float32(self.multiplier or fitted))  # as the id spells it
-        src_scale, scale = (0.5, 0.125) if self.scales else np.exp2(rng.uniform(-7, -2, 2))
+        is_dyadic = self.scales in (DYADIC, BELOW)
+        src_scale, scale = (0.5, 0.125) if is_dyadic else np.exp2(rng.uniform(-7, -2, 2))
         weight_scale = np.asarray(multiplier * scale / src_scale)
         if self.axis is not None:
-            lowered = rng.uniform(-2, 0, self.channels)
-            weight_scale = weight_scale * np.exp2(lowered.round() if self.scales else lowered)
+            lowered = rng.uniform(
+                -_SPREAD_OCTAVES if self.scales == SPREAD else -2, 0, self.channels
+            )
+            weight_scale = weight_scale * np.exp2(lowered.round() if is_dyadic else lowered)
         if self.scales == BELOW:
             src_scale, weight_scale = src_scale * (1 + 2.0**-23), weight_scale * (1 - 2.0**-23)
         with np.errstate(over="ignore"):
@@ -453,6 +463,16 @@ class RescaleCase(StagedCase):
                 0, 24, self.channels
             )
         return rng.uniform(-1, 1, self.channels) * self.sums()[1]
+
+
+def _tamed(call: Call) -> Call:
+    """With codes near their zero points, on which no integer step wraps or saturates."""
+    inputs = dict(call.inputs)
+    for name, key in (("x", "src_zero_point"), ("weights", "weight_zero_point")):
+        if name in inputs:
+            (low, high), zero = code_range(inputs[name].dtype), call.parameters.get(key, 0)
+            inputs[name] = inputs[name].clip(max(zero - 40, low + 1), min(zero + 40, high - 1))
+    return replace(call, inputs=inputs)
 
 
 def multipliers_in(given: Mapping[str, Any]) -> Array:

@@ -5,7 +5,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from suite.datasets.covering import DATA, EVERY_AXIS, Levels
-from suite.datasets.integer.case_types import BELOW, DYADIC, RescaleCase, StagedCase, WeightedCase
+from suite.datasets.integer.case_types import (
+    BELOW,
+    DYADIC,
+    SPREAD,
+    RescaleCase,
+    StagedCase,
+    WeightedCase,
+)
 from suite.datasets.integer.cases import middle_code
 from suite.datasets.integer.patterns import EXTREMES, HUGE, RANDOM, TIES
 from suite.reference.integer.operands import BYTES, DOUBLE_ROUNDING, OUTPUT_STAGES
@@ -23,6 +30,7 @@ class Numbers(NamedTuple):
 ORDINARY = Numbers(RANDOM)
 COMMON_NUMBERS = (
     ORDINARY,
+    Numbers(RANDOM, scales=SPREAD),
     Numbers(TIES, 0.25, DYADIC),
     Numbers(TIES, 0.25, BELOW),
     Numbers(TIES, 3e-7),  # sums beyond 2^24
@@ -36,20 +44,21 @@ RARE_NUMBERS = (
     *(Numbers(TIES, multiplier, BELOW) for multiplier in (2.0**-24, 2)),
     Numbers(TIES, 0.003),
 )
+_FEW_CHANNELS, _TINY_MULTIPLIER = 4, 2.0**-20
 USUAL, ZERO, LOWEST, HIGHEST = "usual", "zero", "lowest", "highest"
-_RELU, _BOTH_ENDS = "ReLU", "both ends"
+_RELU, _BOTH_ENDS, _UPPER_END = "ReLU", "both ends", "the upper end"
 _STAGE_AXES: dict[str, tuple[Any, ...]] = {
     "stage": OUTPUT_STAGES,
     "scales": (0, None),  # the axis along which they lie
     "bias": (True, False),
-    "clamp": (None, _RELU, _BOTH_ENDS),
+    "clamp": (None, _RELU, _BOTH_ENDS, _UPPER_END),
     "zero point": (USUAL, ZERO, LOWEST),
 }
 PRODUCT_AXES: dict[str, tuple[Any, ...]] = {
     DATA: (*COMMON_NUMBERS, Numbers(EXTREMES), *RARE_NUMBERS),
     "types": ((INT8, INT8), (UINT8, UINT8), (UINT8, INT8), (INT8, UINT8)),
     "x zero point": (USUAL, ZERO, LOWEST, HIGHEST),
-    "weight zero point": (ZERO, USUAL, HIGHEST),
+    "weight zero point": (ZERO, USUAL, LOWEST, HIGHEST),
     **_STAGE_AXES,
     "stage": (*OUTPUT_STAGES, None),
 }
@@ -69,15 +78,21 @@ USUAL_SCHEME: dict[str, tuple[Any, ...]] = {
 
 def product_options(form: WeightedCase, levels: Levels) -> StagedCase | None:
     dtype, weight_dtype = levels["types"]
-    weight_level = levels["weight zero point"]
+    src_zero_point = _zero_point(levels["x zero point"], dtype, -11)
+    weight_zero_point = _zero_point(levels["weight zero point"], weight_dtype, -7)
+    has_one_sign = src_zero_point in code_range(dtype) and weight_zero_point in code_range(
+        weight_dtype
+    )
+    if has_one_sign and (levels[DATA].multiplier or 1) < _TINY_MULTIPLIER:
+        return None  # a sum could only ever move to one side of its tie
     return _with_stage(
         form,
         levels,
         dtype,
         dtype=dtype,
         weight_dtype=weight_dtype,
-        src_zero_point=_zero_point(levels["x zero point"], dtype, -11),
-        weight_zero_point=_zero_point(weight_level, weight_dtype, -7),
+        src_zero_point=src_zero_point,
+        weight_zero_point=weight_zero_point,
     )
 
 
@@ -87,7 +102,7 @@ def rescale_options(form: RescaleCase, levels: Levels) -> StagedCase | None:
 
 def hidden(case: StagedCase) -> Collection[str]:
     """Options count on ordinary data alone, whose outputs spread over the codes."""
-    if case.pattern != RANDOM:
+    if case.pattern != RANDOM or case.scales:
         return EVERY_AXIS
     if not case.output_stage:
         return "scales", "clamp", "zero point"
@@ -112,6 +127,8 @@ def _with_stage(form: StagedCase, levels: Levels, output: DType, **more: Any) ->
     needs_bias = isinstance(form, WeightedCase) and numbers.pattern in (TIES, HUGE)
     if (needs_bias and not levels["bias"]) or (not stage and (numbers.multiplier or clamp)):
         return None
+    if numbers.scales == SPREAD and not (stage and levels["bias"] and levels["scales"] == 0):
+        return None
     zero_point = _zero_point(levels["zero point"], output, 3) if stage else 0
     case = replace(
         form,
@@ -124,7 +141,8 @@ def _with_stage(form: StagedCase, levels: Levels, output: DType, **more: Any) ->
         **more,
     )
     may_be_cut = stage and (clamp or levels["zero point"] != USUAL)
-    return None if may_be_cut and _is_bunched(case) else case
+    has_one_sign = case.pattern == EXTREMES and case.channels < _FEW_CHANNELS
+    return None if may_be_cut and (has_one_sign or _is_bunched(case)) else case
 
 
 def _zero_point(level: str, dtype: DType, usual_offset: int) -> int:
@@ -140,4 +158,4 @@ def _clamp(level: str, zero_point: int, dtype: DType) -> tuple[int, int]:
     if level == _RELU:
         return min(max(zero_point, low + 9), high - 40), high
     lowest = min(max(zero_point - 25, low + 9), high - 60)
-    return lowest, lowest + 50
+    return low if level == _UPPER_END else lowest, lowest + 50

@@ -41,7 +41,7 @@ def quick() -> Iterator[Case]:
     for shape in ((37,), (0, 37), (17, 17)):
         yield fully_connected(shape, 17)
     yield from (fully_connected((3, 5), 0), convolution((0, 5, 5, 3), 4), rescale((0, 5)))
-    yield from (convolution((37, 1, 1, 9), 5), rescale((17, 17)))
+    yield from (convolution((37, 1, 1, 9), 5), rescale((17, 17)), convolution((8, 8, 8, 8), 8))
     yield from (convolution((1, 1, 70001, 1), 2, (1, 3)), depthwise((1, 57, 55, 48)))
     yield from (convolution((1, 9, 8, 64), 129), depthwise((1, 5, 6, 515)))
     # Sums past what float32 counts, and the longest that int32 holds.

@@ -1,13 +1,14 @@
 """The axes of matmul_gguf. Its path is the format, the arithmetic, the rows and the size."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from random import Random
 
 from suite.datasets import products
-from suite.datasets.covering import DATA, Levels, Space
+from suite.datasets.covering import DATA, Demand, Levels, Space
 from suite.datasets.matmul import patterns
 from suite.datasets.matmul.case_type import MatmulCase, product
-from suite.datasets.products import ALIGNED, LARGE, ODD, SIDES, SMALL, WIDE
+from suite.datasets.products import ALIGNED, BROAD, LARGE, LONG, ODD, SIDES, SMALL, TILE, WIDE
 from suite.reference.gguf.operands import FORMATS
 from suite.reference.matmul.operands import ARITHMETICS
 
@@ -27,8 +28,8 @@ _AXES = {
     "size": (SMALL, LARGE),
     "K": (ALIGNED, ODD),
     "N": products.ALIGNMENTS,
-    "batch": (products.FLAT, products.BATCHED),
-    DATA: patterns.patterns_for("float32"),
+    "batch": products.BATCHES,
+    DATA: patterns.patterns_for("float32", "q4_0"),
 }
 # These hold nothing that huge activations or the few terms of the other patterns would miss.
 _RARE_DATA = (patterns.MODEL, patterns.LARGE_ACTIVATIONS, patterns.FEW_TERMS)
@@ -36,14 +37,19 @@ _RARE_DATA = (patterns.MODEL, patterns.LARGE_ACTIVATIONS, patterns.FEW_TERMS)
 
 def _sizes(levels: Levels, rng: Random) -> MatmulCase:
     size, block = levels["size"], FORMATS[levels["format"]].elements
-    counts = products.ROW_COUNTS[levels["rows"]]
-    rows = rng.choice(counts if size == SMALL else counts[:6])
+    counts = products.ROW_COUNTS.get(levels["rows"], (levels["rows"],))
+    rows = rng.choice(counts if size == SMALL else counts[:7])
     if size in (SMALL, LARGE):
         k, n = rng.choice(_DEPTHS[size, levels["K"]][block]), rng.choice(SIDES[size][levels["N"]])
     elif size == WIDE:
         rows, k, n = counts[0], block, rng.choice(SIDES[WIDE][levels["N"]])
     elif size == products.DEEP:
-        rows, k, n = counts[0], _LONGEST + block * (levels["K"] == ODD), rng.choice((5, 8, 16))
+        rows, k = counts[0], _LONGEST + block * (levels["K"] == ODD)
+        # A kernel for many rows splits K only where N fills its tile.
+        n = rng.choice((5, 8, 16)) if rows <= _FEW[-1] else SIDES[TILE][levels["N"]][0]
+    elif size in (BROAD, LONG):
+        rows, k = products.ROWS_OF_SKEWED.get(size, counts[0]), 256
+        n = rng.choice(SIDES[TILE if size == LONG else BROAD][levels["N"]])
     else:
         rows = _TALL_ELEMENTS // block if size == products.TALL else rows
         k, n = block, rng.choice(SIDES[products.NARROW][ODD])
@@ -53,17 +59,20 @@ def _sizes(levels: Levels, rng: Random) -> MatmulCase:
 
 def _options(form: MatmulCase, levels: Levels) -> MatmulCase | None:
     format, arithmetic, pattern = levels["format"], levels["arithmetic"], levels[DATA]
-    if form.k % FORMATS[format].elements or pattern not in patterns.patterns_for(arithmetic):
+    if form.k % FORMATS[format].elements or pattern not in patterns.patterns_for(
+        arithmetic, format
+    ):
         return None
     return replace(form, format=format, arithmetic=arithmetic, pattern=pattern)
 
 
-def _skewed(size: str, **levels: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+def _skewed(size: str, **levels: Sequence[Hashable]) -> Demand:
     """These cases take long, so they are few, flat and order-free."""
     return {"size": (size,), "batch": (products.FLAT,), DATA: (patterns.ORDER_FREE,), **levels}
 
 
 _FORMATS, _ROWS, _EXACT = tuple(FORMATS), tuple(products.ROW_COUNTS), ("float32", "int8")
+_FEW = products.ROW_COUNTS[products.FEW_ROWS]
 SPACE = Space(
     _AXES,
     path=("format", "arithmetic", "rows", "size"),
@@ -73,6 +82,9 @@ SPACE = Space(
     rare_data=_RARE_DATA,
     further_demands=[
         {"format": _FORMATS, "arithmetic": ARITHMETICS, DATA: _RARE_DATA},
+        # Runtimes have a kernel for each count of rows up to 8.
+        _skewed(SMALL, format=_FORMATS, arithmetic=("int8",), rows=_FEW),
+        _skewed(SMALL, format=("q4_0",), arithmetic=ARITHMETICS, rows=_FEW),
         _skewed(products.DEEP, format=_FORMATS, arithmetic=_EXACT, rows=_ROWS[:1]),
         _skewed(products.DEEP, format=_FORMATS, rows=_ROWS, arithmetic=("int8",)),
         _skewed(products.DEEP, arithmetic=ARITHMETICS, rows=_ROWS[1:]),
@@ -80,6 +92,11 @@ SPACE = Space(
         _skewed(products.NARROW, arithmetic=ARITHMETICS, rows=_ROWS),
         _skewed(WIDE, format=("q4_0",), arithmetic=ARITHMETICS, rows=_ROWS),
         _skewed(WIDE, format=_FORMATS, arithmetic=("int8",), rows=_ROWS[:1]),
+        _skewed(BROAD, format=_FORMATS, arithmetic=("int8",), rows=_ROWS[2:3]),
+        _skewed(BROAD, format=("q4_0",), arithmetic=ARITHMETICS, rows=_ROWS),
+        _skewed(LONG, format=_FORMATS, arithmetic=("int8",), rows=_ROWS[-1:]),
+        _skewed(LONG, format=("q4_0", "q8_0"), arithmetic=ARITHMETICS, rows=_ROWS[-1:]),
+        {"format": ("mxfp4",), "arithmetic": _EXACT, "rows": _ROWS, DATA: (patterns.FAR_SCALES,)},
         _skewed(products.TALL, format=("q4_0",), arithmetic=_EXACT, rows=_ROWS[-1:]),
     ],
 )

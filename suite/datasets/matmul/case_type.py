@@ -76,7 +76,7 @@ class MatmulCase(ProductCase):
         return self.format
 
     def patterns(self) -> Collection[str]:
-        return patterns.patterns_for(self.arithmetic)
+        return patterns.patterns_for(self.arithmetic, self.format)
 
     def parameters(self) -> dict[str, Any]:
         if self.arithmetic == "float32":
@@ -121,8 +121,13 @@ class MatmulCase(ProductCase):
         rows = tuple(min(size, _SIBLING_ROWS) for size in self.shape[:-1])
         k = min(self.k, _SIBLING_SIDE + self.k % _SIBLING_SIDE)
         n = min(self.n, _SIBLING_SIDE + self.n % 64)
-        for pattern in (patterns.ORDER_FREE, patterns.FEW_TERMS):
+        telling = [patterns.ORDER_FREE, patterns.FEW_TERMS]
+        if self.pattern == patterns.HUGE_ACTIVATIONS:
+            telling.append(patterns.LARGE_ACTIVATIONS)  # there only a block's sum overflows
+        for pattern in telling:
             yield product(self.format, self.arithmetic, (*rows, k), n, pattern)
+        if n < _SIBLING_SIDE - 64:  # the case may be its own first sibling, and have few outputs
+            yield product(self.format, self.arithmetic, (*rows, k), n + 64)
 
     def coarser(self, failed: Tensors, seed: int) -> Iterator[Coarser]:
         for arithmetic in ("float16", "int8"):

@@ -7,13 +7,14 @@ import numpy as np
 from numpy.random import Generator
 
 from suite.datasets.matmul import blocks, order_free
-from suite.reference.gguf.operands import BlockFormat
+from suite.reference.gguf.operands import FORMATS, BlockFormat
 from suite.reference.matmul.terms import SHORT_BLOCK
 from suite.tensor.types import Array
 
 ORDER_FREE, EXTREMES, FEW_TERMS, MODEL = "order_free", "extremes", "few_terms", "model"
 LARGE_ACTIVATIONS, HUGE_ACTIVATIONS = "large_activations", "huge_activations"
 SUBNORMAL_SCALES, HUGE_SCALES = "subnormal_scales", "huge_scales"
+FAR_SCALES = "far_scales"  # beyond float16 on both sides, for a format whose scale is an exponent
 # Thirty-two of these sum to more than float16 holds.
 _LARGE = 4064
 _OUTLIER_SHARE, _OUTLIER_FACTOR = 0.01, 20
@@ -65,12 +66,15 @@ _INEXACT: dict[str, tuple[Callable[..., Array], Callable[..., Array]]] = {
     HUGE_ACTIVATIONS: (_huge, blocks.as_in_a_model),
     SUBNORMAL_SCALES: (_few_terms, partial(blocks.under_scales, low=-24, high=-14)),
     HUGE_SCALES: (_few_terms, partial(blocks.under_scales, low=10, high=16)),
+    FAR_SCALES: (_few_terms, partial(blocks.under_scales, low=-70, high=70)),
 }
 
 
-def patterns_for(arithmetic: str) -> list[str]:
-    beyond_range = (EXTREMES, HUGE_SCALES, HUGE_ACTIVATIONS) if arithmetic == "float16" else ()
-    return [each for each in (ORDER_FREE, EXTREMES, *_INEXACT) if each not in beyond_range]
+def patterns_for(arithmetic: str, format: str) -> list[str]:
+    beyond_range = [FAR_SCALES] if FORMATS[format].halves else []
+    if arithmetic == "float16":
+        beyond_range += [EXTREMES, HUGE_SCALES, HUGE_ACTIVATIONS, FAR_SCALES]
+    return [name for name in (ORDER_FREE, EXTREMES, *_INEXACT) if name not in beyond_range]
 
 
 def operands(

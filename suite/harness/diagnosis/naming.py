@@ -124,7 +124,9 @@ def _support(
             hits.append(int(fit.hits.sum()))
     is_enough = sum(hits) >= _FEWEST_HITS or len(hits) >= _FEWEST_CASES
     # Of a permitted difference there is no second fault, so any doubt is a refutation.
-    most_doubts = len(hits) // _CASES_FOR_A_DOUBT if question.about_failures else 0
+    # A region fits more easily by chance, so none is allowed there either.
+    may_doubt = question.about_failures and not suspect.region
+    most_doubts = len(hits) // _CASES_FOR_A_DOUBT if may_doubt else 0
     return (-doubts, sum(hits)) if is_enough and doubts <= most_doubts else None
 
 
