@@ -44,7 +44,7 @@ EDITS = [
     ("range_quantize", TAIL, "else if (0)", "never written"),
     ("range_dequantize", TAIL, "else if (0)", "never written"),
     ("quantize_symm8", "else for (; i < length; i++)", "else if (0)", "never written: only the tail of each row"),
-    ("min_max", "i < count; i += GROUP)", "i < 0; i += GROUP)", "inputs are lost"),
+    ("min_max", "i < count; i += GROUP)", "i < 0; i += GROUP)", "the tail is not read"),
     ("scale_factor_symm8", "i < count; i += GROUP)", "i < 0; i += GROUP)", "inputs are lost"),
     ("quantize", "float scale = scales[run % channels]", "float scale = as_float(as_uint(scales[run % channels]) & ~0xfffu)", ""),
     ("dequantize", "float scale = scales[run % channels]", "float scale = as_float(as_uint(scales[run % channels]) & ~1u)", ""),

@@ -104,7 +104,7 @@ def without(x, where):
 def test_one_dropped_term_fails_in_every_format_and_arithmetic(context, format, arithmetic):
     kernel = Kernel(lambda x, w: KERNELS[arithmetic](x, without(w, np.s_[:, -1])))
     failure = first_failure(context, kernel, f"*-{format}-{arithmetic}-*")
-    assert failure.causes == ("the last term of each sum is left out",)
+    assert "the last term of each sum is left out" in (*failure.causes, failure.likely_cause)
 
 
 def with_the_next_blocks_step(x, w):

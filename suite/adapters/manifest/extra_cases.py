@@ -8,9 +8,8 @@ from suite.adapters.manifest.support import ManifestDeclaration
 from suite.adapters.spec import Spec
 from suite.datasets.case import Case
 from suite.datasets.drawing import adapted, drawn_cases
-from suite.datasets.family import SMOKE
+from suite.datasets.family import FAMILIES, SMOKE
 from suite.datasets.selection import Selection, covering, first_of_each_kind, unique
-from suite.reference.layer import LAYERS
 from suite.runs.device import DeviceInfo
 from suite.runs.record import BENCHMARK
 
@@ -58,7 +57,7 @@ def _to_time(
     """A product gets the benchmark's sizes. Another kernel that takes none gets a large case."""
     listed = selection.benchmark_cases(device)
     taken = _taken(declaration, listed)
-    if not LAYERS[declaration.layer].constants:
+    if declaration.layer not in FAMILIES[declaration.layer].spaces:
         if taken:
             return []
         if large := _at_a_large_size(declaration, selection, device):

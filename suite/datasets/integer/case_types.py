@@ -124,8 +124,8 @@ class StagedCase(Case):
 
     @property
     def draws(self) -> int:
-        """A few outputs need more draws to reach both ends of a clamp."""
-        has_few_outputs = self.clamp and self.outputs["y"].size < _FEW_OUTPUTS
+        """A few outputs need more draws to meet every code, and both ends of a clamp."""
+        has_few_outputs = self.pattern == RANDOM and 0 < self.outputs["y"].size < _FEW_OUTPUTS
         return _FEW_OUTPUTS if has_few_outputs else super().draws
 
     def siblings(self) -> Iterator["StagedCase"]:

@@ -16,7 +16,7 @@ from suite.harness.judgement import Judgement
 from suite.tensor.types import Array
 
 # Above these the variants would take long, and smaller cases name the same causes.
-_MOST_ELEMENTS, _MOST_WEIGHTS, _MOST_OPERATIONS = 1 << 20, 1 << 21, 1 << 28
+_MOST_ELEMENTS, _MOST_WEIGHT_BYTES, _MOST_OPERATIONS = 1 << 20, 1 << 20, 1 << 28
 _MOST_VARIANTS = 3
 # A variant must explain this much: so many elements, or some in so many cases.
 _FEWEST_HITS, _FEWEST_CASES = 16, 2
@@ -62,8 +62,8 @@ def names_among(evidence: Sequence[Evidence], question: Question) -> list[str]:
 def is_small(judgement: Judgement) -> bool:
     layer, call = judgement.sample.layer, judgement.sample.call
     elements = sum(output.size for output in judgement.outcome.expected.values())
-    weights = sum(call.inputs[name].size for name in layer.constants)
-    is_quick = weights <= _MOST_WEIGHTS and layer.operations(call) <= _MOST_OPERATIONS
+    nbytes = sum(call.inputs[name].nbytes for name in layer.constants)
+    is_quick = nbytes <= _MOST_WEIGHT_BYTES and layer.operations(call) <= _MOST_OPERATIONS
     return elements <= _MOST_ELEMENTS and is_quick
 
 
