@@ -195,6 +195,7 @@ SPACES = {
         sizes=lambda levels, rng: rescale(rng.choice(_RESCALE_SHAPES[levels["shape"]])),
         options=options.rescale_options,
         hidden=options.hidden,
+        usual={"stage": options.USUAL_SCHEME["stage"]},
         rare_data=RARE_NUMBERS,
         further_demands=[
             {name: RESCALE_AXES[name] for name in ("stage", "scales", DATA)}

@@ -15,7 +15,7 @@ DEFINE_FOLD(sum_of, uint, ADDED)
 
 #if INTEGERS
 // Every operand has an address of its own, so that no compiler sees that they are equal.
-COMPILED_ONCE uint multiply_ones(const global uint *ones) {
+COMPILED_ONCE uint multiply_ones(const global uint *ones, float one) {
   const global uint4 *x = (const global uint4 *)ones;
   uintv weights[COLUMNS][4], total = 0;
   UNROLLED (uint at = 0; at < 4 * COLUMNS; at++)
@@ -39,20 +39,20 @@ COMPILED_ONCE uint multiply_ones(const global uint *ones) {
 }
 #else
 // Independent chains of sum * 1 + 1. Each starts from an address of its own, so none is merged.
-COMPILED_ONCE uint multiply_ones(const global uint *ones) {
-  const global floatv *values = (const global floatv *)ones;
-  floatv factor = values[CHAINS], term = values[CHAINS + 1], sums[CHAINS];
-  UNROLLED (uint at = 0; at < CHAINS; at++) sums[at] = values[at];
+// `one` is a kernel argument: three operands in registers would conflict in a GPU's banks.
+COMPILED_ONCE uint multiply_ones(const global uint *ones, float one) {
+  floatv factor = one, sums[CHAINS];
+  UNROLLED (uint at = 0; at < CHAINS; at++) sums[at] = ((const global floatv *)ones)[at];
   for (uint iteration = 0; iteration < ITERATIONS; iteration++)
     UNROLLED (uint step = 0; step < STEPS; step++)
-      UNROLLED (uint at = 0; at < CHAINS; at++) sums[at] = multiply_add(sums[at], factor, term);
+      UNROLLED (uint at = 0; at < CHAINS; at++) sums[at] = multiply_add(sums[at], factor, factor);
   uintv total = 0;
   UNROLLED (uint at = 0; at < CHAINS; at++) total += CONVERT(uint, sums[at]) - 1u;
   return WIDE(sum_of)(total);
 }
 #endif
 
-kernel void KERNEL(const global uint *ones, global uint *totals, uint zero) {
+kernel void KERNEL(const global uint *ones, global uint *totals, uint zero, float one) {
   // Or a GPU would work out for a whole warp, once, what is the same in all its lanes.
-  totals[get_global_id(0)] = multiply_ones(ones + (get_global_id(0) & zero) * WIDTH);
+  totals[get_global_id(0)] = multiply_ones(ones + (get_global_id(0) & zero) * WIDTH, one);
 }

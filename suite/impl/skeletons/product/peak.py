@@ -21,18 +21,20 @@ def plan_peak(target: Target, arithmetic: str) -> tuple[Launch, int]:
     group = target.group(1 if target.cpu_shape else 128)
     on_tensor_cores = integers and target.device.has_tensor_cores and group >= 32
     macros = {"INTEGERS": int(integers), "TENSOR_CORES": int(on_tensor_cores)}
-    macros |= {"COLUMNS": _COLUMNS, "CHAINS": _CHAINS, "STEPS": _STEPS}
+    # NVIDIA has the registers for more columns, over which the loads of the rows weigh less.
+    columns = 2 * _COLUMNS if dot_macros(target)["DOT"] == "NVIDIA" else _COLUMNS
+    macros |= {"COLUMNS": columns, "CHAINS": _CHAINS, "STEPS": _STEPS}
     launch = launch_of(
         target,
         Kernel("skeletons/product/peak.cl", "multiply_ones_only"),
         {**dot_macros(target), **macros, "ITERATIONS": iterations},
-        (Tensor("ones"), Tensor("totals"), *values(np.uint32, 0)),
+        (Tensor("ones"), Tensor("totals"), *values(np.uint32, 0), *values(np.float32, 1)),
         count=0,
         work_items=items * target.device.info.compute_units,
         group=group,
     )
     # The sums that a work-item keeps, and the terms that an iteration adds to each.
-    sums, terms = (4 * _COLUMNS, 16) if integers else (_CHAINS, _STEPS)
+    sums, terms = (4 * columns, 16) if integers else (_CHAINS, _STEPS)
     sums *= native_width(target)
     if on_tensor_cores:
         sums, terms = 64, 32
