@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 from suite.adapters.loading import load_implementation
 from suite.adapters.spec import parse_specs
 from suite.cli import app
-from suite.datasets.family import case_of
+from suite.datasets.families import case_of
 from suite.datasets.selection import Selection
 from suite.harness.diagnosis import Candidate
 from suite.harness.sample import sample_of

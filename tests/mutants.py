@@ -14,11 +14,12 @@ from pathlib import Path
 import numpy as np
 from helpers import every_draw
 
-from suite.datasets.family import case_of
+from suite.datasets.families import case_of
 from suite.datasets.selection import Selection
 from suite.harness.judge import compare
+from suite.reference import LAYERS
 from suite.reference.gguf.operands import FORMATS
-from suite.reference.layer import LAYERS, Call, NotApplicableError, Rules
+from suite.reference.layer import Call, NotApplicableError, Rules
 
 MATMUL, MATRIX, IMAGE, RESCALE, HYBRID = PRODUCTS = (
     "matmul_gguf", "quantized_fully_connected", "quantized_conv2d", "rescale", "hybrid_fully_connected",

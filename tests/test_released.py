@@ -14,7 +14,7 @@ import typer.main
 from helpers import ROOT
 
 from suite.cli import app
-from suite.datasets.family import case_of
+from suite.datasets.families import case_of
 from suite.harness.sample import Sample
 
 FIXTURES = ROOT / "tests/fixtures"

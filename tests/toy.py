@@ -6,7 +6,8 @@ import numpy as np
 
 from suite.datasets import family, words
 from suite.datasets.case import Case
-from suite.reference import layer
+from suite.datasets.families import FAMILIES
+from suite.reference import LAYERS, layer
 from suite.tensor.info import TensorInfo
 from suite.tensor.types import FLOAT32
 
@@ -20,17 +21,14 @@ def one_more(outcome, index):
     return [layer.Band("one more", *[outcome.expected["y"].ravel()[index] + 1] * 2)]
 
 
-layer.register(
-    layer.Layer(
-        weigh,
-        ("x", "weights"),
-        ("y",),
-        {"y": one_more},
-        [("weights in reverse", lambda x, weights, offset=0: weigh(x, weights[::-1], offset))],
-        constants=("weights",),
-        operations=lambda call: 2 * call.inputs["x"].size,
-        arithmetic=lambda call: "float32",
-    )
+LAYERS["weigh"] = layer.Layer(
+    weigh,
+    {"x": layer.Role.ACTIVATION, "weights": layer.Role.CONSTANT},
+    ("y",),
+    {"y": one_more},
+    [("weights in reverse", lambda x, weights, offset=0: weigh(x, weights[::-1], offset))],
+    operations=lambda call: 2 * call.inputs["x"].size,
+    arithmetic=lambda call: "float32",
 )
 
 
@@ -66,12 +64,10 @@ def case(*shape, offset=0):
     return WeighCase("weigh", shape, FLOAT32, "whole", offset)
 
 
-family.register(
-    family.Family(
-        {"weigh": WeighCase},
-        validation={"smoke": lambda: [case(3, 37), case(5, 64, offset=-7)]},
-        sweep=lambda count: [case(count // 64, 64)],
-    )
+FAMILIES["weigh"] = family.Family(
+    {"weigh": WeighCase},
+    validation={"smoke": lambda: [case(3, 37), case(5, 64, offset=-7)]},
+    sweep=lambda count: [case(count // 64, 64)],
 )
 
 if __name__ == "__main__":

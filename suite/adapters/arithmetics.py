@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from suite.adapters.interface import Problem
 from suite.errors import InputError, UnsupportedError
-from suite.reference.layer import LAYERS
+from suite.reference import LAYERS
 
 
 def declared(names: Iterable[object], layer: str) -> tuple[str, ...]:

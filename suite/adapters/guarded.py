@@ -8,7 +8,7 @@ import numpy as np
 
 from suite.adapters.interface import WROTE_BEFORE, WROTE_PADDING, WROTE_PAST, Fault
 from suite.adapters.layout import GUARD_BYTES, Layout
-from suite.impl.runtime.backend import Backend
+from suite.backend.interface import Backend
 from suite.tensor.packing import packed
 from suite.tensor.types import Array
 

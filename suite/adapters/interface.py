@@ -11,7 +11,8 @@ from zlib_ng.zlib_ng import crc32
 
 from suite.adapters.cache import evict_host_cache
 from suite.datasets.case import Case
-from suite.reference.layer import LAYERS, Call, Rules, Signature, Tensors
+from suite.reference import LAYERS
+from suite.reference.layer import Call, Rules, Signature, Tensors
 from suite.runs.record import KernelSizes
 from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.packing import packed

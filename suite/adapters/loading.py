@@ -14,7 +14,7 @@ from suite.adapters.rules import flushes_in_float16
 from suite.adapters.spec import Spec
 from suite.adapters.tuned import Tuned
 from suite.adapters.tunings import TunedManifest, entries_of
-from suite.impl.runtime.backend import Backend
+from suite.backend.interface import Backend
 
 
 def load_implementation(spec: Spec, context: Backend) -> Implementation:

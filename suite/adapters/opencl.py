@@ -18,12 +18,12 @@ from suite.adapters.interface import (
 )
 from suite.adapters.layout import GUARD_BYTES, Layout, scratch_layouts
 from suite.adapters.rules import rules_for
+from suite.backend.interface import Backend, Times, Work
+from suite.backend.launch import Launch, scratch_sizes
+from suite.backend.opencl import driver_errors
+from suite.backend.timer import eviction, head_start, timer_problem
 from suite.errors import InputError, UnsupportedError
-from suite.impl.runtime.backend import Backend, Times, Work
-from suite.impl.runtime.context import driver_errors
-from suite.impl.runtime.launch import Launch, scratch_sizes
 from suite.impl.runtime.operator import ROUNDS_TOWARD_ZERO
-from suite.impl.runtime.timer import eviction, head_start, timer_problem
 from suite.reference.layer import Rules, Tensors
 from suite.runs.device import DeviceInfo
 from suite.runs.record import KernelSizes

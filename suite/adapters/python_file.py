@@ -13,7 +13,8 @@ from suite.adapters.arithmetics import declared, held_to
 from suite.adapters.host import HostCase
 from suite.adapters.interface import Implementation, Prepared, Problem
 from suite.errors import InputError, UnsupportedError
-from suite.reference.layer import LAYERS, Rules, Tensors
+from suite.reference import LAYERS
+from suite.reference.layer import Rules, Tensors
 from suite.tensor.types import FLOATS, INTEGERS
 
 _DECLARATION = "COMPUTES_IN"

@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Sequence
 
+from suite.backend.launch import Launch
 from suite.devices.drivers import OPTION_VARIABLES
-from suite.impl.runtime.launch import Launch
 from suite.reference.layer import Rules
 from suite.runs.device import DeviceInfo
 from suite.sources import code_of

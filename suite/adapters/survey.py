@@ -23,7 +23,7 @@ from suite.adapters.spec import SUITE_FOLDER, Spec
 from suite.digests import digest_of, file_digest, folder_digest
 from suite.errors import ImplementationError, InputError, UnsupportedError
 from suite.libraries import library_digests, loaded_libraries, with_dependencies
-from suite.reference.layer import LAYERS
+from suite.reference import LAYERS
 from suite.runs.device import DeviceInfo
 from suite.runs.record import CANNOT_START, Verdict
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from suite.adapters.interface import Problem
 from suite.adapters.layout import layout_of
 from suite.adapters.opencl import KernelImplementation, OpenCLCase, Plan, tensor_infos
+from suite.backend.interface import Backend
 from suite.errors import UnsupportedError
-from suite.impl.runtime.backend import Backend
 from suite.impl.runtime.calls import DESIGNS
 from suite.impl.runtime.operator import fitted
 from suite.impl.tuning import target_for

@@ -11,9 +11,9 @@ from suite.adapters.manifest.adapter import ManifestKernels
 from suite.adapters.manifest.schema import Manifest, ManifestTable, load_manifest
 from suite.adapters.spec import Spec
 from suite.adapters.survey import manifests_digest
+from suite.backend.interface import Backend
 from suite.digests import digest_of
 from suite.errors import InputError
-from suite.impl.runtime.backend import Backend
 from suite.impl.tuning.entries import Entry, WorkClass, settings_for, work_class
 from suite.impl.tuning.file import (
     TUNED,

@@ -17,7 +17,8 @@ import numpy as np
 from suite.datasets.files import StoredTensor
 from suite.datasets.words import DTYPE, SHAPE, Word, read_words, unexpected
 from suite.errors import InputError
-from suite.reference.layer import LAYERS, Call, Tensors
+from suite.reference import LAYERS
+from suite.reference.layer import Call, Tensors
 from suite.tensor.info import TensorInfo
 from suite.tensor.types import Array, DType, Shape
 
@@ -74,7 +75,7 @@ class Case(abc.ABC):
 
     @property
     def inputs(self) -> Mapping[str, TensorInfo]:
-        return {LAYERS[self.layer].inputs[0]: TensorInfo(self.shape, self.dtype)}
+        return {LAYERS[self.layer].source: TensorInfo(self.shape, self.dtype)}
 
     @property
     @abc.abstractmethod

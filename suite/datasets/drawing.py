@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 from suite.datasets.case import Case
 from suite.datasets.covering import Demand, Levels, Row, Space, cases_of, cover
-from suite.datasets.family import FAMILIES, case_of, quick_rows
+from suite.datasets.families import FAMILIES, case_of, quick_rows
 from suite.datasets.selection import Selection, unique
 from suite.errors import InputError
 from suite.runs.evidence import FEWEST_CASES

@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from suite.datasets import models, shapes, values
 from suite.datasets.case import CALIBRATED, Case, Draw, grouped
-from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, register
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal
 from suite.datasets.files import StoredTensor
 from suite.datasets.rows import PATTERNS, Pattern, rows_for
 from suite.reference.dynamic.operands import dynamic_codes_of
@@ -175,30 +175,26 @@ def _refusal(name: str, word: str, *infos: TensorInfo) -> Refusal:
     return Refusal(_LAYER, name, "DynamicQuantize", infos, word)
 
 
-register(
-    Family(
-        {_LAYER: DynamicCase},
-        validation={
-            SMOKE: _smoke,
-            QUICK: _quick,
-            FULL: _full,
-            EXHAUSTIVE: lambda: _cases((shapes.BEYOND_INT32,), ["max_last"]),
-        },
-        sweep=lambda count: _timed((count,)),
-        benchmark={
-            QUICK: lambda count: _of_models(),
-            FULL: lambda count: grouped(
-                AWKWARD_GROUP, (case for dtype in FLOATS[1:] for case in _timed((count,), dtype))
-            ),
-        },
-        of_shape=lambda shape: [case for dtype in FLOATS for case in _cases(shape, _AIMED, dtype)],
-        of_tensor=_of_tensor,
-        refusals=[
-            _refusal("empty", "no elements", TensorInfo((2, 0), FLOAT32)),
-            _refusal("integers", "int8", TensorInfo((2, 3), "int8", 0.5)),
-            _refusal(
-                "signed_codes", "uint8", TensorInfo((2, 3), FLOAT32), TensorInfo((2, 3), "int8")
-            ),
-        ],
-    )
+FAMILY = Family(
+    {_LAYER: DynamicCase},
+    validation={
+        SMOKE: _smoke,
+        QUICK: _quick,
+        FULL: _full,
+        EXHAUSTIVE: lambda: _cases((shapes.BEYOND_INT32,), ["max_last"]),
+    },
+    sweep=lambda count: _timed((count,)),
+    benchmark={
+        QUICK: lambda count: _of_models(),
+        FULL: lambda count: grouped(
+            AWKWARD_GROUP, (case for dtype in FLOATS[1:] for case in _timed((count,), dtype))
+        ),
+    },
+    of_shape=lambda shape: [case for dtype in FLOATS for case in _cases(shape, _AIMED, dtype)],
+    of_tensor=_of_tensor,
+    refusals=[
+        _refusal("empty", "no elements", TensorInfo((2, 0), FLOAT32)),
+        _refusal("integers", "int8", TensorInfo((2, 3), "int8", 0.5)),
+        _refusal("signed_codes", "uint8", TensorInfo((2, 3), FLOAT32), TensorInfo((2, 3), "int8")),
+    ],
 )

@@ -1,13 +1,11 @@
-"""A family is the layers that belong together. It registers their cases here."""
+"""A family is the layers that belong together. It lists their cases."""
 
-import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from suite.datasets.case import Case
-from suite.datasets.covering import Row, Space, cases_of, cover
+from suite.datasets.covering import Space
 from suite.datasets.files import StoredTensor
-from suite.errors import InputError
 from suite.tensor.info import TensorInfo
 from suite.tensor.types import Shape
 
@@ -53,39 +51,6 @@ class Family:
     def benchmark_cases(self, tier: str, count: int, *, is_large_gpu: bool) -> Iterable[Case]:
         by_tier = (is_large_gpu and self.large_gpu_benchmark) or self.benchmark
         return by_tier[tier](count) if tier in by_tier else ()
-
-
-FAMILIES: dict[str, Family] = {}  # by layer
-
-
-def register(family: Family) -> None:
-    FAMILIES.update(dict.fromkeys(family.case_types, family))
-
-
-def generated_cases(layer: str, tier: str) -> list[Case]:
-    """Those that a tier adds: pairs in `quick`, and triples in `full`."""
-    if layer not in FAMILIES[layer].spaces or tier not in (QUICK, FULL):
-        return []
-    return cases_of(quick_rows(layer) if tier == QUICK else _full_rows(layer))
-
-
-@functools.cache
-def quick_rows(layer: str) -> list[Row]:
-    space = FAMILIES[layer].spaces[layer]
-    return cover(space, space.pairs())
-
-
-@functools.cache
-def _full_rows(layer: str) -> list[Row]:
-    space = FAMILIES[layer].spaces[layer]
-    return cover(space, space.triples(), quick_rows(layer))
-
-
-def case_of(case_id: str) -> Case:
-    layer, _, words = case_id.partition("-")
-    if layer not in FAMILIES:
-        raise InputError(f"{layer!r} is no layer. The layers are {', '.join(FAMILIES)}")
-    return FAMILIES[layer].case_types[layer].parsed(layer, words)
 
 
 def tiers_up_to(tier: str) -> Sequence[str]:

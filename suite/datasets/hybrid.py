@@ -14,7 +14,7 @@ from suite.datasets import models, products, shapes, values, words
 from suite.datasets.calibration import calibrated
 from suite.datasets.case import CALIBRATED, BlindSpot, Case, Draw, grouped
 from suite.datasets.covering import DATA, EVERY_AXIS, Levels, Space, cases_at
-from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, register
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal
 from suite.datasets.files import StoredTensor
 from suite.datasets.products import DEEP, N, ProductCase
 from suite.datasets.rows import AIMED_PATTERNS, patterns_for, rows_for
@@ -287,21 +287,19 @@ def _refusals() -> Iterator[Refusal]:
     yield refusal("short_bias", "bias", x, weights, bias=[1.0, 2.0])
 
 
-register(
-    Family(
-        {_LAYER: HybridCase},
-        validation={
-            SMOKE: _smoke,
-            QUICK: _quick,
-            FULL: _full,
-            EXHAUSTIVE: lambda: [_case((1, 32771), shapes.BEYOND_INT32 // 32771)],
-        },
-        sweep=lambda count: [_timed(1, _square(count))],
-        benchmark={QUICK: _timed_quick, FULL: _timed_full},
-        of_shape=_of_shape,
-        of_tensor=_of_tensor,
-        refusals=list(_refusals()),
-        spaces={_LAYER: _SPACE},
-        around_tensor=_around_tensor,
-    )
+FAMILY = Family(
+    {_LAYER: HybridCase},
+    validation={
+        SMOKE: _smoke,
+        QUICK: _quick,
+        FULL: _full,
+        EXHAUSTIVE: lambda: [_case((1, 32771), shapes.BEYOND_INT32 // 32771)],
+    },
+    sweep=lambda count: [_timed(1, _square(count))],
+    benchmark={QUICK: _timed_quick, FULL: _timed_full},
+    of_shape=_of_shape,
+    of_tensor=_of_tensor,
+    refusals=list(_refusals()),
+    spaces={_LAYER: _SPACE},
+    around_tensor=_around_tensor,
 )

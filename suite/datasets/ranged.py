@@ -10,7 +10,7 @@ from numpy.random import Generator
 from suite import reference
 from suite.datasets import models, shapes, values
 from suite.datasets.case import CALIBRATED, Case, Draw, grouped
-from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, register
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal
 from suite.datasets.files import StoredTensor
 from suite.datasets.rows import (
     AIMED_PATTERNS,
@@ -189,18 +189,16 @@ def _refusals() -> Iterator[Refusal]:
     yield Refusal("range_dequantize", "float_codes", "RangeDequantize", (blocks, pairs), "uint8")
 
 
-register(
-    Family(
-        {
-            "min_max": RangeCase,
-            "range_quantize": RangeCase,
-            "range_dequantize": RangeDequantizeCase,
-        },
-        validation={SMOKE: _smoke, QUICK: _quick, FULL: _full, EXHAUSTIVE: _exhaustive},
-        sweep=_sweep,
-        benchmark={QUICK: _timed_quick, FULL: _timed_full},
-        of_shape=lambda shape: [*_cases(shape, "random"), *_aimed(shape)],
-        of_tensor=_of_tensor,
-        refusals=list(_refusals()),
-    )
+FAMILY = Family(
+    {
+        "min_max": RangeCase,
+        "range_quantize": RangeCase,
+        "range_dequantize": RangeDequantizeCase,
+    },
+    validation={SMOKE: _smoke, QUICK: _quick, FULL: _full, EXHAUSTIVE: _exhaustive},
+    sweep=_sweep,
+    benchmark={QUICK: _timed_quick, FULL: _timed_full},
+    of_shape=lambda shape: [*_cases(shape, "random"), *_aimed(shape)],
+    of_tensor=_of_tensor,
+    refusals=list(_refusals()),
 )

@@ -11,17 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from suite.datasets.case import Case, grouped
-from suite.datasets.family import (
-    FAMILIES,
-    FULL,
-    QUICK,
-    SMOKE,
-    Family,
-    Refusal,
-    case_of,
-    generated_cases,
-    tiers_up_to,
-)
+from suite.datasets.families import FAMILIES, case_of, generated_cases
+from suite.datasets.family import FULL, QUICK, SMOKE, Family, Refusal, tiers_up_to
 from suite.datasets.files import TensorFiles
 from suite.datasets.files.paths import distinct_names, each_once
 from suite.errors import InputError

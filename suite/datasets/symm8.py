@@ -7,7 +7,7 @@ from typing import Any
 
 from suite.datasets import models, shapes, values
 from suite.datasets.case import CALIBRATED, Case, Draw, grouped
-from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, register
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal
 from suite.datasets.files import StoredTensor
 from suite.datasets.rows import AIMED_PATTERNS, SEAMS_SHAPE, patterns_for, row_sizes, rows_for
 from suite.reference.layer import Tensors
@@ -116,14 +116,12 @@ def _refusals() -> Iterator[Refusal]:
     yield Refusal("quantize_symm8", "float_codes", "QuantizeSymm8", (x, x), "int8")
 
 
-register(
-    Family(
-        dict.fromkeys(_OPERATORS, Symm8Case),
-        validation={SMOKE: _smoke, QUICK: _quick, FULL: _full, EXHAUSTIVE: _exhaustive},
-        sweep=_sweep,
-        benchmark={QUICK: _timed_quick, FULL: _timed_full},
-        of_shape=lambda shape: [case for dtype in FLOATS for case in _aimed(dtype, shape)],
-        of_tensor=_of_tensor,
-        refusals=list(_refusals()),
-    )
+FAMILY = Family(
+    dict.fromkeys(_OPERATORS, Symm8Case),
+    validation={SMOKE: _smoke, QUICK: _quick, FULL: _full, EXHAUSTIVE: _exhaustive},
+    sweep=_sweep,
+    benchmark={QUICK: _timed_quick, FULL: _timed_full},
+    of_shape=lambda shape: [case for dtype in FLOATS for case in _aimed(dtype, shape)],
+    of_tensor=_of_tensor,
+    refusals=list(_refusals()),
 )

@@ -7,12 +7,13 @@ import numpy as np
 from suite.adapters.interface import Problem
 from suite.adapters.layout import layout_of
 from suite.adapters.opencl import OpenCLCase, Plan, require_runnable
+from suite.backend.interface import Backend
 from suite.harness.result import Result, contained
 from suite.harness.rounds import Rounds, Subject
 from suite.harness.timing import Sampler
-from suite.impl.runtime.backend import Backend
 from suite.impl.skeletons.product.peak import ONES_BYTES, plan_peak
-from suite.reference.layer import Call, Layer
+from suite.impl.tuning import target_for
+from suite.reference.layer import Call, Layer, Role
 from suite.runs.record import ARITHMETIC_LAYER, Key
 from suite.tensor.info import info_of
 
@@ -33,12 +34,12 @@ def measure_arithmetic(
     key: Key, context: Backend, arithmetic: Arithmetic, rounds: Rounds, sampler: Sampler
 ) -> Result:
     """The kernel's sums count its multiply-adds, so a right result proves that it did them all."""
-    launch, each = plan_peak(context.target, arithmetic.dtype)
+    launch, each = plan_peak(target_for(context.info), arithmetic.dtype)
     ones = np.ones(ONES_BYTES // np.dtype(arithmetic.dtype).itemsize, arithmetic.dtype)
     totals = np.full(launch.global_size, each, np.int32)
     layer = Layer(
         lambda ones: totals,
-        ("ones",),
+        {"ones": Role.ACTIVATION},
         ("totals",),
         operations=lambda call: 2 * each * totals.size,
         arithmetic=lambda call: arithmetic.dtype,

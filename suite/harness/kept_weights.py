@@ -30,7 +30,7 @@ def applies(implementation: Implementation, sample: Sample) -> bool:
     if not (implementation.keeps_state and layer.constants and layer.groups):
         return False
     has_elements = all(tensor.size for tensor in call.inputs.values())
-    return has_elements and layer.groups(call) == 1 and call.inputs[layer.inputs[0]].ndim > 1
+    return has_elements and layer.groups(call) == 1 and call.inputs[layer.source].ndim > 1
 
 
 def failure(key: Key, candidate: Candidate, one_row: Sample) -> Result | None:
@@ -54,7 +54,7 @@ def failure(key: Key, candidate: Candidate, one_row: Sample) -> Result | None:
 
 
 def _with_rows(sample: Sample, rows: int) -> Sample:
-    name, inputs = sample.layer.inputs[0], sample.call.inputs
+    name, inputs = sample.layer.source, sample.call.inputs
     axis = 0 if len(sample.layer.output_axes) > 2 else -2  # a convolution gets more images
     call = replace(sample.call, inputs={**inputs, name: inputs[name].repeat(rows, axis)})
     expected = {output: value.repeat(rows, axis) for output, value in sample.expected.items()}

@@ -7,15 +7,15 @@ import numpy as np
 from suite.adapters.interface import Problem
 from suite.adapters.layout import layout_of
 from suite.adapters.opencl import OpenCLCase, Plan
+from suite.backend.interface import Backend, Work
 from suite.datasets import values
 from suite.errors import UnsupportedError
 from suite.harness.result import Result, contained
 from suite.harness.rounds import Rounds, Subject
 from suite.harness.timing import Sampler
-from suite.impl.runtime.backend import Backend, Work
 from suite.impl.skeletons.map.copy import plan_copy
 from suite.impl.tuning import target_for
-from suite.reference.layer import Call, Layer
+from suite.reference.layer import Call, Layer, Role
 from suite.runs.device import DeviceInfo
 from suite.runs.record import COPY_LAYER, Key
 from suite.tensor.info import TensorInfo
@@ -24,7 +24,7 @@ from suite.tensor.info import TensorInfo
 DRIVER_COPY, PLAIN_COPY, STREAMING_COPY = "buffer_copy", "plain_kernel", "streaming_kernel"
 
 _COPIES_IN_A_ROUND = 4
-_COPY = Layer(lambda src: src, ("src",), ("dst",))
+_COPY = Layer(lambda src: src, {"src": Role.ACTIVATION}, ("dst",))
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def measure_copy(
 
 class _CopyCase(OpenCLCase):
     def __init__(self, context: Backend, method: str, count: int) -> None:
-        target = context.target
+        target = target_for(context.info)
         if method != DRIVER_COPY and not context.info.has_int64:
             raise UnsupportedError("the kernel needs 64-bit integers, which this device lacks")
         if method == PLAIN_COPY:

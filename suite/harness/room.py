@@ -13,7 +13,7 @@ from suite.errors import HostError, ImplementationError, UnsupportedError
 from suite.harness.boundary import in_implementation
 from suite.harness.sample import sample_of
 from suite.host import address_space_left, memory_limit
-from suite.reference.layer import LAYERS
+from suite.reference import LAYERS
 from suite.runs.device import DeviceInfo
 
 # The host holds each tensor as made, as sent, as read back, and the device's may be there too.

@@ -18,7 +18,7 @@ def round_trip(case: Case, layer: Layer, call: Call, outputs: Tensors) -> RoundT
     count = 0
     with np.errstate(all="ignore"):
         original, restored = (
-            call.inputs[layer.inputs[0]].ravel(),
+            call.inputs[layer.source].ravel(),
             layer.restore(call, outputs).ravel(),
         )
         for start in range(0, original.size, _CHUNK):

@@ -35,7 +35,8 @@ from suite.harness.sample import Sample
 from suite.harness.sharpness import Sharpness
 from suite.harness.timing import Sampler, measure
 from suite.harness.varying import Varying
-from suite.reference.layer import LAYERS, Call, Layer, Tensors
+from suite.reference import LAYERS
+from suite.reference.layer import Call, Layer, Tensors
 from suite.runs.device import DeviceInfo
 from suite.runs.record import COPY_LAYER, Key, Record, Timing, Verdict, record_for
 from suite.tensor.info import TensorInfo
@@ -274,7 +275,7 @@ class Rounds:
 
 
 def _varying(key: Key, subject: Subject, prepared: Prepared) -> Varying:
-    name = subject.layer.inputs[0] if subject.case else None
+    name = subject.layer.source if subject.case else None
     return Varying(prepared, subject.call, name, key.round * _TURNS_IN_A_ROUND)
 
 

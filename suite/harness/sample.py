@@ -8,7 +8,8 @@ from zlib_ng.zlib_ng import crc32
 
 from suite.adapters.interface import Problem
 from suite.datasets.case import Case
-from suite.reference.layer import LAYERS, Call, Layer, Outcome, Rules, Tensors
+from suite.reference import LAYERS
+from suite.reference.layer import Call, Layer, Outcome, Rules, Tensors
 from suite.tensor.info import info_of
 from suite.tensor.types import Array, bit_width, bytes_of
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from suite.adapters.loading import load_implementation
 from suite.adapters.spec import Spec
+from suite.backend.interface import Backend
+from suite.backend.remote import RemoteContext
 from suite.datasets.case import Case
 from suite.datasets.family import Refusal
 from suite.devices.platforms import device_described_by
@@ -21,9 +23,7 @@ from suite.harness.result import Result
 from suite.harness.rounds import Rounds
 from suite.harness.timing import Sampler, plain_sampler
 from suite.harness.validation import validate
-from suite.impl.runtime.backend import Backend
 from suite.impl.runtime.context import Context
-from suite.impl.runtime.remote import RemoteContext
 from suite.runs.device import DeviceInfo
 from suite.runs.record import BENCHMARK, Key
 

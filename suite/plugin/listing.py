@@ -11,7 +11,7 @@ from suite.harness.peak import copies_on, further_rounds
 from suite.harness.probes import PROBES
 from suite.harness.trials import Trial
 from suite.plugin.settings import Assignment, Settings
-from suite.reference.layer import LAYERS
+from suite.reference import LAYERS
 from suite.runs.record import BENCHMARK, PROBE_LAYER, VALIDATION, Key
 
 

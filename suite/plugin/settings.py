@@ -10,7 +10,8 @@ import msgspec
 from suite.adapters.spec import Spec, parse_specs
 from suite.adapters.survey import Offer
 from suite.datasets.case import Case
-from suite.datasets.family import FAMILIES, SMOKE, TIERS, case_of
+from suite.datasets.families import FAMILIES, case_of
+from suite.datasets.family import SMOKE, TIERS
 from suite.datasets.selection import Selection
 from suite.datasets.shapes import parse_shape
 from suite.devices.survey import Device

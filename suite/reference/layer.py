@@ -1,5 +1,6 @@
 """All that the harness knows about a layer."""
 
+import enum
 import functools
 import inspect
 import math
@@ -73,14 +74,49 @@ class NotApplicableError(Exception):
     """Raised by a variant whose mistake cannot be made on this call."""
 
 
+class Role(enum.Enum):
+    """What a layer's input tensor is for."""
+
+    ACTIVATION = "activation"  # new in every run
+    CONSTANT = "constant"  # weights, which an implementation may repack once, untimed
+    INDEX = "index"  # says which parts of another operand are used
+    PARAMETER = "parameter"  # scales or ranges that come as a tensor
+
+
+class HasOperands:
+    """A layer's tensors, by what they are for."""
+
+    operands: Mapping[str, Role]  # the inputs, in the order of the function's arguments
+    outputs: tuple[str, ...]  # the result, and then any scales or ranges that belong to it
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(self.operands)
+
+    def with_role(self, role: Role) -> tuple[str, ...]:
+        return tuple(name for name, own in self.operands.items() if own is role)
+
+    @property
+    def constants(self) -> tuple[str, ...]:
+        return self.with_role(Role.CONSTANT)
+
+    @property
+    def source(self) -> str:
+        """The activation whose type and shape a case's id spells: of several, the first."""
+        return self.with_role(Role.ACTIVATION)[0]
+
+    @property
+    def result(self) -> str:
+        return self.outputs[0]
+
+
 @dataclass(frozen=True)
-class Signature:
+class Signature(HasOperands):
     """What an implementation must know of a layer. It can be sent to another process."""
 
     name: str
-    inputs: tuple[str, ...]
+    operands: Mapping[str, Role]
     outputs: tuple[str, ...]
-    constants: tuple[str, ...]
     arguments: inspect.Signature
 
 
@@ -109,17 +145,15 @@ class Blocks:
 
 
 @dataclass(frozen=True)
-class Layer:
+class Layer(HasOperands):
     """`function` and each variant take a call's arguments and give `outputs`, in that order."""
 
     function: Callable[..., Any]
-    inputs: tuple[str, ...]
+    operands: Mapping[str, Role]
     outputs: tuple[str, ...]
     allowances: Mapping[str, Allowance] = field(default_factory=dict)  # by output
     variants: Sequence[Variant] = ()
-    # The inputs that are weights: an implementation may repack them once, untimed.
-    constants: tuple[str, ...] = ()
-    # Whether a model is too large for those to stay in the cache, so the benchmark evicts them.
+    # Whether a model has too many weights for the cache, so that the benchmark evicts them.
     has_cold_constants: bool = False
     # For each parameter that is one of several names, those names.
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -157,9 +191,7 @@ class Layer:
     def signature(self) -> Signature:
         parameters = inspect.signature(self.function).parameters.values()
         bare = [each.replace(annotation=each.empty) for each in parameters]
-        return Signature(
-            self.name, self.inputs, self.outputs, self.constants, inspect.Signature(bare)
-        )
+        return Signature(self.name, self.operands, self.outputs, inspect.Signature(bare))
 
     def by_group(self, call: Call, tensor: Array) -> Array:
         """The first input or an output, with a row for each group."""
@@ -175,17 +207,10 @@ class Layer:
         """Each tensor once, and the input twice where a block cannot stay on chip."""
         tensors = (*call.inputs.values(), *outputs.values(), *self.streamed_parameters(call))
         total = sum(stored_as(tensor).nbytes for tensor in tensors)
-        source = call.inputs[self.inputs[0]]
+        source = call.inputs[self.source]
         if self.reads_twice and self.by_group(call, source)[:1].nbytes > on_chip_bytes:
             total += source.nbytes
         return total
-
-
-LAYERS: dict[str, Layer] = {}
-
-
-def register(*layers: Layer) -> None:
-    LAYERS.update({layer.name: layer for layer in layers})
 
 
 def rows_in(call: Call) -> int:

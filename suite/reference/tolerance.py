@@ -123,7 +123,7 @@ def beyond_promise(layer: Layer, outcome: Outcome, name: str, index: Array) -> I
     groups, group = np.unique(
         index // layer.by_group(call, outcome.expected[name]).shape[1], return_inverse=True
     )
-    floats = [call.inputs[layer.inputs[0]], *outcome.expected.values()]
+    floats = [call.inputs[layer.source], *outcome.expected.values()]
     floats += [call.inputs[other] for other in layer.inputs[1:] if layer.groups]
     largest = [
         np.abs(layer.by_group(call, each)[groups].astype(np.float64)).max(axis=1)

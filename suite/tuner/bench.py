@@ -25,7 +25,7 @@ from suite.harness.validation import validate
 from suite.impl.tuning.entries import WorkClass
 from suite.plugin.options import Options
 from suite.plugin.settings import settings_of
-from suite.reference.layer import LAYERS
+from suite.reference import LAYERS
 from suite.runs.record import BENCHMARK, VALIDATION, Key
 from suite.tuner.cases import awkward_first, by_class
 from suite.tuner.search import Grid, Point

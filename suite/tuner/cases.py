@@ -9,7 +9,7 @@ from suite.adapters.tunings import class_of
 from suite.datasets.case import Case
 from suite.datasets.selection import Selection, first_of_each_kind, unique
 from suite.impl.tuning.entries import Size, WorkClass
-from suite.reference.layer import LAYERS
+from suite.reference import LAYERS
 from suite.runs.record import AWKWARD_GROUP, REGULAR_GROUP
 
 _CASES_OF_A_CLASS = 3

@@ -9,10 +9,10 @@ from suite.adapters.opencl import KernelImplementation
 from suite.adapters.spec import Spec
 from suite.adapters.tuned import Tuned
 from suite.adapters.tunings import TunedManifest, class_of, values_to_try
+from suite.backend.interface import Backend
+from suite.backend.launch import Constant, Launch, Value
 from suite.digests import digest_of
-from suite.impl.runtime.backend import Backend
 from suite.impl.runtime.calls import DESIGNS
-from suite.impl.runtime.launch import Constant, Launch, Value
 from suite.impl.runtime.operator import Design
 from suite.impl.tuning import forced_shape, target_for
 from suite.impl.tuning.entries import SHAPE, Entry, WorkClass, settings_for

@@ -10,11 +10,12 @@ from helpers import TIES, example_manifest, record_of
 from suite.adapters.interface import outline_of
 from suite.adapters.manifest.adapter import ManifestKernels
 from suite.adapters.spec import STOCK_FOLDER
-from suite.datasets.family import SMOKE, case_of
+from suite.backend import opencl as runtime
+from suite.datasets.families import case_of
+from suite.datasets.family import SMOKE
 from suite.datasets.selection import Selection
 from suite.errors import UnsupportedError
 from suite.impl import Context
-from suite.impl.runtime import context as runtime
 
 SMALL = "quantize-float32-int8-2048-s0.25-z3-ties"
 

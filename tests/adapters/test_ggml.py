@@ -12,7 +12,7 @@ from helpers import quick_cases, record_of, records, stored_run, validation
 from suite.adapters.loading import load_implementation
 from suite.adapters.spec import parse_specs
 from suite.adapters.survey import offer_of
-from suite.datasets.family import case_of
+from suite.datasets.families import case_of
 from suite.errors import ImplementationError, InputError
 from suite.harness.sample import sample_of
 from suite.reference.gguf.operands import FORMATS

@@ -7,10 +7,10 @@ import pytest
 
 from suite.adapters.layout import layout_of
 from suite.adapters.opencl import OpenCLCase, Plan
+from suite.backend.arguments import checked
+from suite.backend.images import ImageCopy, with_image_copies
+from suite.backend.launch import Image, Launch, Scratch, Tensor
 from suite.errors import InputError
-from suite.impl.runtime.arguments import checked
-from suite.impl.runtime.images import ImageCopy, with_image_copies
-from suite.impl.runtime.launch import Image, Launch, Scratch, Tensor
 from suite.tensor.info import info_of
 
 X = np.arange(7 * 3 * 4, dtype=np.float32)

@@ -11,7 +11,7 @@ from suite.adapters.manifest.names import fixed_point
 from suite.adapters.manifest.schema import load_manifest
 from suite.adapters.manifest.scope import Scope
 from suite.adapters.spec import STOCK_FOLDER, parse_specs
-from suite.datasets.family import case_of
+from suite.datasets.families import case_of
 from suite.datasets.selection import Selection
 from suite.errors import InputError
 from suite.reference.integer.functions import parameters_of

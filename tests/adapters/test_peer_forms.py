@@ -12,7 +12,8 @@ from suite.adapters.spec import parse_specs
 from suite.errors import UnsupportedError
 from suite.harness.judgement import judged
 from suite.harness.sample import Sample
-from suite.reference.layer import LAYERS, Call
+from suite.reference import LAYERS
+from suite.reference.layer import Call
 
 
 def sample(layer, inputs, **parameters):

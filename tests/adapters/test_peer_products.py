@@ -6,7 +6,7 @@ from helpers import record_of
 
 from suite.adapters.loading import load_implementation
 from suite.adapters.spec import parse_specs
-from suite.datasets.family import case_of
+from suite.datasets.families import case_of
 from suite.errors import UnsupportedError
 from suite.harness.judgement import judged
 from suite.harness.sample import sample_of

@@ -6,7 +6,7 @@ import pytest
 from helpers import TIES, quick_cases, record_of, records
 
 from suite.adapters.spec import parse_specs
-from suite.reference.layer import LAYERS
+from suite.reference import LAYERS
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.quantize_per_tensor")
 PACKAGES = {"litert": "ai_edge_litert"}

@@ -8,7 +8,7 @@ from reproducing import needs_c, reproduced
 
 from suite.adapters.manifest.adapter import ManifestKernels
 from suite.adapters.spec import STOCK_FOLDER
-from suite.datasets.family import case_of
+from suite.datasets.families import case_of
 from suite.datasets.selection import Selection, first_of_each_kind
 from suite.harness.sample import sample_of
 

@@ -12,12 +12,12 @@ from suite.adapters.layout import layout_of
 from suite.adapters.opencl import OpenCLCase, Plan
 from suite.adapters.spec import STOCK_FOLDER
 from suite.adapters.tuned import Tuned
-from suite.datasets.family import case_of
+from suite.backend.launch import Image, Launch, Tensor
+from suite.backend.remote import RemoteContext
+from suite.datasets.families import case_of
 from suite.devices.survey import survey_agent
 from suite.harness.sample import sample_of
 from suite.harness.timing import measure, plain_sampler
-from suite.impl.runtime.launch import Image, Launch, Tensor
-from suite.impl.runtime.remote import RemoteContext
 from suite.tensor.info import info_of
 
 SMALL = "quantize-float32-int8-{}-s0.25-z3-ties"

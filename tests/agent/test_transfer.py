@@ -9,7 +9,7 @@ from suite.agent.description import devices_of
 from suite.agent.link import Link
 from suite.agent.protocol import PIECE, Command
 from suite.agent.transfer import Uploader, download
-from suite.impl.runtime.remote import RemoteContext
+from suite.backend.remote import RemoteContext
 from suite.tensor.info import info_of
 
 START, SIZE = 13, 12 * PIECE + 36

@@ -10,7 +10,7 @@ from suite.adapters.manifest.extra_cases import extra_cases
 from suite.adapters.spec import parse_specs
 from suite.datasets import shapes
 from suite.datasets.drawing import varied
-from suite.datasets.family import FAMILIES, case_of
+from suite.datasets.families import FAMILIES, case_of
 from suite.datasets.selection import Selection
 from suite.errors import InputError
 from suite.reference.gguf.operands import FORMATS

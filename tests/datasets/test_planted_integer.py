@@ -8,7 +8,7 @@ from helpers import quick_cases, records
 
 from suite.adapters.host import HostCase
 from suite.adapters.interface import Implementation
-from suite.datasets.family import case_of
+from suite.datasets.families import case_of
 from suite.datasets.selection import Selection
 from suite.errors import InputError
 from suite.harness.judgement import judgements

@@ -7,7 +7,7 @@ from helpers import first_failure, quick_cases, records
 from planted import PLAIN_LAYERS, cases_of_formats, plain_cases
 
 from suite.adapters.spec import STOCK_FOLDER
-from suite.reference.layer import LAYERS
+from suite.reference import LAYERS
 
 # A kernel that runs after the layer's own, on its first input and its first output.
 AFTERWARDS = """

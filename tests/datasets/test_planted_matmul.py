@@ -11,8 +11,9 @@ from suite.adapters.host import HostCase
 from suite.adapters.interface import Implementation
 from suite.harness.judge import compare
 from suite.harness.sample import sample_of
+from suite.reference import LAYERS
 from suite.reference.gguf.operands import FORMATS
-from suite.reference.layer import LAYERS, NotApplicableError, Outcome, Rules
+from suite.reference.layer import NotApplicableError, Outcome, Rules
 from suite.reference.matmul.operands import ARITHMETICS
 
 LAYER = LAYERS["matmul_gguf"]

@@ -17,7 +17,7 @@ from helpers import (
 )
 
 from suite.adapters.spec import STOCK_FOLDER
-from suite.reference.layer import LAYERS
+from suite.reference import LAYERS
 
 DESCRIPTIONS = ("wrong values", "never written")
 

@@ -9,7 +9,7 @@ from made_runs import made_run, page_words, terminal_text
 from planted import planted_file
 
 from suite.adapters.python_file import PythonFile
-from suite.datasets.family import case_of
+from suite.datasets.families import case_of
 from suite.errors import InputError
 from suite.report.contents import Contents
 

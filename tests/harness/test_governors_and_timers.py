@@ -3,9 +3,9 @@
 import pytest
 
 from suite.adapters.interface import Prepared, Reading
+from suite.backend.interface import Times
+from suite.backend.timer import timer_problem
 from suite.harness.timing import measure, plain_sampler
-from suite.impl.runtime.backend import Times
-from suite.impl.runtime.timer import timer_problem
 
 
 class GovernedGpu(Prepared):

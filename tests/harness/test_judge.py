@@ -11,7 +11,8 @@ from suite.harness import timing
 from suite.harness.diagnosis.places import pattern_of
 from suite.harness.judgement import judged
 from suite.harness.sample import Sample
-from suite.reference.layer import LAYERS, Call, Rules
+from suite.reference import LAYERS
+from suite.reference.layer import Call, Rules
 
 
 def verdict(layer, inputs, parameters, *returned, rules=Rules(flushes_float32=False)):  # noqa: B008

@@ -16,7 +16,8 @@ from suite.harness import judgement
 from suite.harness.diagnosis import losses, precision
 from suite.harness.judge import differs
 from suite.harness.sample import sample_of
-from suite.reference.layer import LAYERS, NotApplicableError
+from suite.reference import LAYERS
+from suite.reference.layer import NotApplicableError
 
 VARIANTS = [(name, n) for name, layer in LAYERS.items() for n in range(len(layer.variants))]
 MOST_KINDS, MOST_CASES = 2, 8

@@ -11,7 +11,8 @@ from suite.datasets.selection import Selection
 from suite.harness.export.accepted import allowed_intervals
 from suite.harness.judge import differs
 from suite.harness.sample import Sample, sample_of
-from suite.reference.layer import LAYERS, Call, Rules
+from suite.reference import LAYERS
+from suite.reference.layer import Call, Rules
 from suite.tensor.packing import packed, unpacked
 from suite.tensor.types import CODES, READABLE_CODES
 

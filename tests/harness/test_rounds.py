@@ -11,17 +11,18 @@ from suite.adapters.interface import WROTE_PAST, Fault, Implementation, Observed
 from suite.adapters.layout import layout_of
 from suite.adapters.opencl import OpenCLCase
 from suite.adapters.tuned import Tuned
-from suite.datasets.family import case_of
+from suite.backend.interface import Times
+from suite.backend.timer import eviction, head_start
+from suite.datasets.families import case_of
 from suite.datasets.selection import Selection
 from suite.harness.diagnosis import Candidate
 from suite.harness.rounds import Rounds
 from suite.harness.sample import sample_of
 from suite.harness.timing import Reading, measure
-from suite.impl.runtime.backend import Times
-from suite.impl.runtime.timer import eviction, head_start
 from suite.plugin.options import Options
 from suite.plugin.settings import Settings
-from suite.reference.layer import LAYERS, Layer
+from suite.reference import LAYERS
+from suite.reference.layer import Layer
 from suite.runs.record import Key
 from suite.tensor.info import TensorInfo
 

@@ -17,11 +17,12 @@ from suite.adapters.interface import Observed, Reading
 from suite.adapters.opencl import OpenCLCase
 from suite.adapters.rules import rules_for
 from suite.adapters.tuned import Tuned
+from suite.backend.launch import Launch
 from suite.harness.judgement import judged
 from suite.harness.sample import Sample
-from suite.impl.runtime.launch import Launch
 from suite.impl.skeletons import rows
-from suite.reference.layer import LAYERS, Call, Rules
+from suite.reference import LAYERS
+from suite.reference.layer import Call, Rules
 
 SLOPPY = ("/ scale", "* (0x1.fffffep-1f / scale)")  # as 1 / 1 comes out under relaxed math
 ALL_INT8 = quick_cases("quantize", "quantize-float32-int8-2x37x13x27-*")

@@ -15,14 +15,14 @@ from suite.adapters.interface import Implementation
 from suite.adapters.loading import load_implementation
 from suite.adapters.manifest.extra_cases import extra_cases
 from suite.adapters.spec import parse_specs
-from suite.datasets.family import case_of
+from suite.datasets.families import case_of
 from suite.datasets.selection import Selection
 from suite.harness.ceiling import Ceiling
 from suite.harness.diagnosis import Candidate
 from suite.harness.kept_weights import KEPT_WEIGHTS
 from suite.harness.rounds import STALE, Rounds
 from suite.harness.timing import plain_sampler
-from suite.reference.layer import LAYERS
+from suite.reference import LAYERS
 from suite.runs.record import Key, Timing
 
 GGUF = """

@@ -9,11 +9,11 @@ from helpers import quick_cases, records
 from programs import covering, designs, launches_of
 
 from suite.adapters.tuned import Tuned
+from suite.backend.launch import scratch_sizes
 from suite.datasets.affine import sweeps
 from suite.datasets.selection import Selection
 from suite.harness.sample import sample_of
 from suite.impl.runtime.calls import DESIGNS
-from suite.impl.runtime.launch import scratch_sizes
 from suite.impl.tuning import target_for
 from suite.impl.tuning.parameters import Parameters
 from suite.tensor import TensorInfo

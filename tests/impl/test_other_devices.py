@@ -11,8 +11,8 @@ from helpers import described_as, records
 from programs import covering, designs, launches_of
 
 from suite import impl
+from suite.backend.launch import Local
 from suite.datasets.selection import Selection
-from suite.impl.runtime.launch import Local
 
 # What Adreno and PowerVR report. PoCL really flushes when it is given the option.
 PHONE_GPU = {

@@ -11,9 +11,9 @@ from programs import launches_of
 
 from suite import impl, reference
 from suite.adapters.tuned import Tuned
-from suite.datasets.family import case_of
+from suite.backend.launch import scratch_sizes
+from suite.datasets.families import case_of
 from suite.impl.runtime.calls import DESIGNS
-from suite.impl.runtime.launch import scratch_sizes
 from suite.impl.tuning import target_for
 from suite.impl.tuning.parameters import Parameters
 from suite.reference.gguf.operands import FORMATS

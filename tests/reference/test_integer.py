@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 
 from suite.errors import InputError
 from suite.harness.judge import compare
+from suite.reference import LAYERS
 from suite.reference.integer import quantized_conv2d, quantized_fully_connected, rescale
 from suite.reference.integer.allowance import LEGAL_STAGES
 from suite.reference.integer.functions import operands_in
 from suite.reference.integer.stages import multipliers_of, outputs_for
-from suite.reference.layer import LAYERS, Call, Outcome, Rules
+from suite.reference.layer import Call, Outcome, Rules
 
 NEAR_TIES = np.int32([1, 2, -2, 6, -6, 5])
 QUARTER = {"src_scale": 1, "weight_scale": 1, "scale": 4}

@@ -10,11 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from suite import reference
-from suite.datasets.family import case_of
+from suite.datasets.families import case_of
 from suite.datasets.matmul.patterns import patterns_for
 from suite.harness.judge import compare
+from suite.reference import LAYERS
 from suite.reference.gguf.operands import FORMATS
-from suite.reference.layer import LAYERS, Call, Outcome, Rules
+from suite.reference.layer import Call, Outcome, Rules
 from suite.reference.matmul.operands import ARITHMETICS
 from suite.reference.matmul.terms import Weights
 

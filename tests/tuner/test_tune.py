@@ -15,7 +15,7 @@ from suite.adapters.interface import outline_of
 from suite.adapters.loading import load_implementation
 from suite.adapters.spec import parse_specs
 from suite.adapters.tunings import with_tunings
-from suite.datasets.family import case_of
+from suite.datasets.families import case_of
 from suite.errors import InputError
 
 CASE = "quantize-float32-int8-4096-s0.25-z3-random"

@@ -11,11 +11,11 @@ from suite.adapters.manifest.schema import Manifest, Values, at_key, listed, loa
 from suite.adapters.manifest.scope import Scope
 from suite.adapters.manifest.support import require_values, undeclared
 from suite.adapters.opencl import KernelImplementation, OpenCLCase, Plan, require_runnable
+from suite.backend.arguments import checked
+from suite.backend.interface import Backend, require_arguments
+from suite.backend.launch import Launch, scratch_sizes
+from suite.backend.opencl import driver_errors
 from suite.errors import UnsupportedError
-from suite.impl.runtime.arguments import checked
-from suite.impl.runtime.backend import Backend, require_arguments
-from suite.impl.runtime.context import driver_errors
-from suite.impl.runtime.launch import Launch, scratch_sizes
 from suite.reference.layer import Tensors
 
 

@@ -8,7 +8,8 @@ from suite.adapters.manifest.support import ManifestDeclaration
 from suite.adapters.spec import Spec
 from suite.datasets.case import Case
 from suite.datasets.drawing import adapted, drawn_cases
-from suite.datasets.family import FAMILIES, SMOKE
+from suite.datasets.families import FAMILIES
+from suite.datasets.family import SMOKE
 from suite.datasets.selection import Selection, covering, first_of_each_kind, unique
 from suite.runs.device import DeviceInfo
 from suite.runs.record import BENCHMARK

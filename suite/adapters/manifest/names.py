@@ -9,8 +9,9 @@ import numpy as np
 
 from suite.adapters.layout import Layout
 from suite.errors import InputError
+from suite.reference import LAYERS
 from suite.reference.arithmetic import fixed_point_of
-from suite.reference.layer import LAYERS, Call, DerivedNames, Signature
+from suite.reference.layer import Call, DerivedNames, Signature
 from suite.runs.device import DeviceInfo
 from suite.tensor.info import TensorInfo
 from suite.tensor.packing import is_packed, stored_as
@@ -68,14 +69,14 @@ def fixed_point(real: float) -> tuple[int, int]:
 
 
 def _along_axis(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
-    shape, axis = values[layer.inputs[0]].shape, values["axis"]
+    shape, axis = values[layer.source].shape, values["axis"]
     start, stop = (0, 0) if axis is None else (axis % len(shape), axis % len(shape) + 1)
     parts = shape[:start], shape[start:stop], shape[stop:]
     return None if axis is None else start, axis is not None, *map(math.prod, parts)
 
 
 def _matrix_sizes(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
-    x, y = values[layer.inputs[0]], values[layer.outputs[0]]
+    x, y = values[layer.source], values[layer.result]
     return math.prod(y.shape[:-1]), y.dim(-1), x.dim(-1)
 
 

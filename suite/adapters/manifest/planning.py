@@ -21,8 +21,7 @@ from suite.adapters.manifest.schema import (
     listed,
 )
 from suite.adapters.manifest.scope import Scope
-from suite.errors import InputError, UnsupportedError
-from suite.impl.runtime.launch import (
+from suite.backend.launch import (
     Argument,
     Constant,
     Image,
@@ -32,6 +31,7 @@ from suite.impl.runtime.launch import (
     Tensor,
     Value,
 )
+from suite.errors import InputError, UnsupportedError
 from suite.tensor.types import SCALAR_TYPES, Array
 
 Values = Mapping[str, Any]

@@ -11,12 +11,12 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-import suite.reference  # noqa: F401  (registers the layers)
 from suite.adapters.arithmetics import declared
 from suite.adapters.manifest.expressions import Expression, check_expression
 from suite.adapters.manifest.names import names_for
 from suite.errors import InputError
-from suite.reference.layer import LAYERS, Signature
+from suite.reference import LAYERS
+from suite.reference.layer import Signature
 from suite.sources import read_source
 from suite.tensor.types import FLOATS, READABLE_CODES, SCALAR_TYPES, DType, dtype_of, require_type
 
@@ -94,7 +94,7 @@ class Supports(_Table, frozen=True):
 
     def types_by_input(self, layer: Signature) -> dict[str, list[str]]:
         types = self.input_types
-        return types if isinstance(types, dict) else {layer.inputs[0]: types}
+        return types if isinstance(types, dict) else {layer.source: types}
 
 
 class Storage(_Table, frozen=True):

@@ -31,7 +31,7 @@ def undeclared(table: ManifestTable, problem: Problem) -> Iterator[str]:
     """A reason for each type, option or rank of the case that the manifest does not list."""
     supports = table.supports
     given, arguments = problem.call.parameters, problem.layer.arguments.parameters
-    source = problem.call.inputs[problem.layer.inputs[0]]
+    source = problem.call.inputs[problem.layer.source]
     target = next(iter(problem.outputs.values()))
     for name, types in supports.types_by_input(problem.layer).items():
         if (dtype := problem.call.inputs[name].dtype) not in map(type_named, types):

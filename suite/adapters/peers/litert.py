@@ -40,7 +40,7 @@ class _LiteRTCase(Prepared):
 
     def __init__(self, problem: Problem, kernels: str) -> None:
         self._problem, self._kernels = problem, kernels
-        self._input_name, self._output_name = problem.layer.inputs[0], problem.layer.outputs[0]
+        self._input_name, self._output_name = problem.layer.source, problem.layer.result
         self._open(problem.call.inputs)
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:

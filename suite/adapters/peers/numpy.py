@@ -41,7 +41,7 @@ class Peer(Implementation):
 
 
 def _bound(problem: Problem, inputs: Tensors, outputs: Tensors) -> Work:
-    scratch = np.empty(inputs[problem.layer.inputs[0]].shape, np.float32)
+    scratch = np.empty(inputs[problem.layer.source].shape, np.float32)
     work = _BINDERS[problem.layer.name](problem, scratch, *inputs.values(), *outputs.values())
     return np.errstate(all="ignore")(work)
 

@@ -21,7 +21,8 @@ from suite.adapters.peers.offers import (
 )
 from suite.adapters.peers.onnx_graphs import Builder, Graph, onnx_type
 from suite.errors import UnsupportedError
-from suite.reference.layer import LAYERS, Tensors
+from suite.reference import LAYERS
+from suite.reference.layer import Tensors
 from suite.tensor.packing import packed, unpacked
 from suite.tensor.types import INT32
 

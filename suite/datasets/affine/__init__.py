@@ -14,7 +14,7 @@ from suite.datasets.affine.case_types import (
 from suite.datasets.affine.cases import aimed_floats, dequantize, plain, quantize, requantize
 from suite.datasets.affine.refusals import REFUSALS
 from suite.datasets.case import CALIBRATED, Case
-from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, register
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family
 from suite.datasets.files import StoredTensor
 from suite.tensor.parameters import ROUNDINGS
 from suite.tensor.types import (
@@ -77,19 +77,17 @@ def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
         yield case("requantize", codes, UINT8 if codes == INT8 else INT8)
 
 
-register(
-    Family(
-        _CASE_TYPES,
-        validation={
-            SMOKE: tiers.smoke,
-            QUICK: lambda: [*tiers.quick(), *formats.quick()],
-            FULL: lambda: [*tiers.full(), *formats.full()],
-            EXHAUSTIVE: lambda: [*tiers.exhaustive(), *formats.exhaustive()],
-        },
-        sweep=lambda count: plain((count,)),
-        benchmark={QUICK: benchmark.quick, FULL: benchmark.full},
-        of_shape=_of_shape,
-        of_tensor=_of_tensor,
-        refusals=REFUSALS,
-    )
+FAMILY = Family(
+    _CASE_TYPES,
+    validation={
+        SMOKE: tiers.smoke,
+        QUICK: lambda: [*tiers.quick(), *formats.quick()],
+        FULL: lambda: [*tiers.full(), *formats.full()],
+        EXHAUSTIVE: lambda: [*tiers.exhaustive(), *formats.exhaustive()],
+    },
+    sweep=lambda count: plain((count,)),
+    benchmark={QUICK: benchmark.quick, FULL: benchmark.full},
+    of_shape=_of_shape,
+    of_tensor=_of_tensor,
+    refusals=REFUSALS,
 )

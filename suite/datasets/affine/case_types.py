@@ -14,8 +14,9 @@ from suite.datasets.affine import patterns, sweeps
 from suite.datasets.calibration import calibrated, calibrated_by_block
 from suite.datasets.case import USUAL_DRAWS, Case, Draw
 from suite.errors import InputError
+from suite.reference import LAYERS
 from suite.reference.affine.operands import codes_of, per_tensor_codes_of
-from suite.reference.layer import LAYERS, Call, Tensors
+from suite.reference.layer import Call, Tensors
 from suite.tensor.info import TensorInfo
 from suite.tensor.parameters import ROUNDINGS, blocks_shape, quantization_of, require_rounding
 from suite.tensor.types import (
@@ -58,7 +59,7 @@ class AffineCase(Case):
 
     @property
     def outputs(self) -> Mapping[str, TensorInfo]:
-        return {LAYERS[self.layer].outputs[0]: TensorInfo(self.shape, self.out_dtype)}
+        return {LAYERS[self.layer].result: TensorInfo(self.shape, self.out_dtype)}
 
     @property
     def kind(self) -> tuple[object, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 from suite import reference
 from suite.datasets import files, models, rows, shapes, values, words
 from suite.datasets.case import CALIBRATED, STORED, Case, Draw, grouped
-from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, register
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal
 from suite.datasets.files import StoredTensor
 from suite.datasets.gguf.patterns import bytes_for, patterns_for
 from suite.datasets.rows import AIMED_PATTERNS, rows_for
@@ -220,19 +220,17 @@ def _headers_of(path: Path) -> list[files.Header]:
 
 
 files.READERS[".gguf"] = _headers_of
-register(
-    Family(
-        {"quantize_gguf": WritingCase, "dequantize_gguf": ReadingCase},
-        validation={
-            SMOKE: _smoke,
-            QUICK: _quick,
-            FULL: _full,
-            EXHAUSTIVE: lambda: _of_blocks("q4_0", [(shapes.BEYOND_INT32 // 32,)]),
-        },
-        sweep=lambda count: _timed(count, ["q8_0"]),
-        benchmark={QUICK: _timed_quick, FULL: _timed_full},
-        of_shape=_of_shape,
-        of_tensor=_of_tensor,
-        refusals=list(_refusals()),
-    )
+FAMILY = Family(
+    {"quantize_gguf": WritingCase, "dequantize_gguf": ReadingCase},
+    validation={
+        SMOKE: _smoke,
+        QUICK: _quick,
+        FULL: _full,
+        EXHAUSTIVE: lambda: _of_blocks("q4_0", [(shapes.BEYOND_INT32 // 32,)]),
+    },
+    sweep=lambda count: _timed(count, ["q8_0"]),
+    benchmark={QUICK: _timed_quick, FULL: _timed_full},
+    of_shape=_of_shape,
+    of_tensor=_of_tensor,
+    refusals=list(_refusals()),
 )

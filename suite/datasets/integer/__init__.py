@@ -6,7 +6,7 @@ from functools import partial
 
 from suite.datasets.case import CALIBRATED, STORED, Case
 from suite.datasets.covering import DATA, cases_at
-from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, register
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family
 from suite.datasets.files import StoredTensor
 from suite.datasets.integer import benchmark, options, tiers
 from suite.datasets.integer.axes import SPACES
@@ -91,25 +91,23 @@ def _around_tensor(case: Case) -> list[Case]:
     return [replace(found, pattern=case.pattern) for found in cases_at(space, forms)]
 
 
-register(
-    Family(
-        {FULLY_CONNECTED: FullyConnectedCase, CONVOLUTION: ConvolutionCase, RESCALE: RescaleCase},
-        validation={
-            SMOKE: tiers.smoke,
-            QUICK: tiers.quick,
-            FULL: tiers.full,
-            EXHAUSTIVE: tiers.exhaustive,
-        },
-        sweep=benchmark.sweep,
-        benchmark={QUICK: benchmark.quick, FULL: benchmark.full},
-        large_gpu_benchmark={
-            QUICK: partial(benchmark.quick, on_large_gpu=True),
-            FULL: partial(benchmark.full, on_large_gpu=True),
-        },
-        of_shape=_of_shape,
-        of_tensor=_of_tensor,
-        refusals=list(refusals()),
-        spaces=SPACES,
-        around_tensor=_around_tensor,
-    )
+FAMILY = Family(
+    {FULLY_CONNECTED: FullyConnectedCase, CONVOLUTION: ConvolutionCase, RESCALE: RescaleCase},
+    validation={
+        SMOKE: tiers.smoke,
+        QUICK: tiers.quick,
+        FULL: tiers.full,
+        EXHAUSTIVE: tiers.exhaustive,
+    },
+    sweep=benchmark.sweep,
+    benchmark={QUICK: benchmark.quick, FULL: benchmark.full},
+    large_gpu_benchmark={
+        QUICK: partial(benchmark.quick, on_large_gpu=True),
+        FULL: partial(benchmark.full, on_large_gpu=True),
+    },
+    of_shape=_of_shape,
+    of_tensor=_of_tensor,
+    refusals=list(refusals()),
+    spaces=SPACES,
+    around_tensor=_around_tensor,
 )

@@ -8,7 +8,7 @@ from functools import partial
 
 from suite.datasets.case import STORED, Case
 from suite.datasets.covering import cases_at
-from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, register
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal
 from suite.datasets.files import StoredTensor
 from suite.datasets.matmul import axes, benchmark, tiers
 from suite.datasets.matmul.case_type import LAYER, MatmulCase, product
@@ -65,25 +65,23 @@ def _refusals() -> Iterator[Refusal]:
     yield refusal("other_output", "(2, 5)", x, data, x)
 
 
-register(
-    Family(
-        {LAYER: MatmulCase},
-        validation={
-            SMOKE: tiers.smoke,
-            QUICK: tiers.quick,
-            FULL: tiers.full,
-            EXHAUSTIVE: tiers.exhaustive,
-        },
-        sweep=benchmark.sweep,
-        benchmark={QUICK: benchmark.quick, FULL: benchmark.full},
-        large_gpu_benchmark={
-            QUICK: partial(benchmark.quick, on_large_gpu=True),
-            FULL: benchmark.full,
-        },
-        of_shape=_of_shape,
-        of_tensor=_of_tensor,
-        refusals=list(_refusals()),
-        spaces={LAYER: axes.SPACE},
-        around_tensor=_around_tensor,
-    )
+FAMILY = Family(
+    {LAYER: MatmulCase},
+    validation={
+        SMOKE: tiers.smoke,
+        QUICK: tiers.quick,
+        FULL: tiers.full,
+        EXHAUSTIVE: tiers.exhaustive,
+    },
+    sweep=benchmark.sweep,
+    benchmark={QUICK: benchmark.quick, FULL: benchmark.full},
+    large_gpu_benchmark={
+        QUICK: partial(benchmark.quick, on_large_gpu=True),
+        FULL: benchmark.full,
+    },
+    of_shape=_of_shape,
+    of_tensor=_of_tensor,
+    refusals=list(_refusals()),
+    spaces={LAYER: axes.SPACE},
+    around_tensor=_around_tensor,
 )

@@ -34,7 +34,7 @@ def first_differences(layer: Layer, outcome: Outcome, comparison: Comparison) ->
 
 def _origin(layer: Layer, call: Call, output: Array, flat: int) -> str:
     """The input element or, for a reduction, the extremes of the input that it covers."""
-    name = layer.inputs[0]
+    name = layer.source
     source = call.inputs[name]
     if source.shape == output.shape and not (layer.reduction and len(layer.outputs) == 1):
         return f"{name} = {_text(source.flat[flat], hexadecimal=True)}"

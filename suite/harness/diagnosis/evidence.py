@@ -55,7 +55,7 @@ class Evidence:
         self._judgement, self.layer = judgement, judgement.sample.layer
         self._fits: dict[tuple[Question, int], dict[Suspect, Fit]] = {}
         self.case_digest = judgement.sample.digest
-        source = judgement.sample.call.inputs[self.layer.inputs[0]]
+        source = judgement.sample.call.inputs[self.layer.source]
         self.has_nan = bool(self.layer.reduction) and bool(np.isnan(source).any())
         self._marks = self._flat_marks(judgement.comparison)
         rules = enumerate(judgement.comparison.rules, 1)
@@ -189,8 +189,8 @@ class Evidence:
 
     def _regions(self, with_parts: bool) -> dict[Region | None, Array | bool]:
         outcome = self._judgement.outcome
-        shape = outcome.expected[self.layer.outputs[0]].shape
-        is_mapped = self.layer.outputs[0] != self.layer.reduction and not self.layer.explain
+        shape = outcome.expected[self.layer.result].shape
+        is_mapped = self.layer.result != self.layer.reduction and not self.layer.explain
         return _regions(shape, self._marks.size) if with_parts and is_mapped else {None: True}
 
     @functools.cached_property

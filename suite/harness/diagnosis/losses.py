@@ -47,7 +47,7 @@ class _Experiment:
     def __init__(self, candidate: Candidate, judgement: Judgement, is_wrong: Array) -> None:
         self._sample, self._is_wrong = judgement.sample, is_wrong
         self._layer, self._call = self._sample.layer, self._sample.call
-        self._source = self._call.inputs[self._layer.inputs[0]]
+        self._source = self._call.inputs[self._layer.source]
         self._rows = self._layer.by_group(self._call, self._source).astype(np.float32)
         # The value that adds nothing to a result, and the two that stand out from it.
         self._zero, self._high, self._low = self._call.parameters.get("src_zero_point", 0), 1, -1
@@ -116,7 +116,7 @@ class _Experiment:
 
     def _run(self, rows: Array) -> Judgement:
         source = rows.astype(self._source.dtype).reshape(self._source.shape)
-        call = replace(self._call, inputs={**self._call.inputs, self._layer.inputs[0]: source})
+        call = replace(self._call, inputs={**self._call.inputs, self._layer.source: source})
         sample = Sample(self._layer, call, self._layer.compute(call))
         with in_implementation():
             self._prepared.load_blank(call.inputs, sample.problem().outputs)

@@ -13,6 +13,7 @@ from suite.adapters.manifest.extra_cases import extra_cases
 from suite.adapters.opencl import KernelImplementation, Plan
 from suite.adapters.spec import DRIVER_LABEL, Spec
 from suite.agent.source import SOURCE_FOLDER
+from suite.backend.interface import Backend
 from suite.datasets.case import Case
 from suite.datasets.selection import Selection, unique
 from suite.devices.drivers import loader_variables
@@ -24,8 +25,8 @@ from suite.harness.probes.experiment import Probe
 from suite.harness.sample import Sample, sample_of
 from suite.harness.sharpness import Sharpness
 from suite.harness.trials import opened
-from suite.impl.runtime.backend import Backend
-from suite.reference.layer import LAYERS, Rules
+from suite.reference import LAYERS
+from suite.reference.layer import Rules
 from suite.runs.record import PROBE_LAYER, VALIDATION
 
 Commands = Callable[[Script], Iterator[str]]

@@ -9,10 +9,8 @@ import numpy as np
 
 from suite.adapters.layout import GUARD_BYTE, Layout, scratch_layouts
 from suite.adapters.opencl import Plan
-from suite.harness.export.accepted import allowed_intervals
-from suite.harness.sample import Sample
-from suite.impl.runtime.images import with_image_copies
-from suite.impl.runtime.launch import (
+from suite.backend.images import with_image_copies
+from suite.backend.launch import (
     Constant,
     Image,
     Launch,
@@ -23,6 +21,8 @@ from suite.impl.runtime.launch import (
     Value,
     scratch_sizes,
 )
+from suite.harness.export.accepted import allowed_intervals
+from suite.harness.sample import Sample
 from suite.reference.layer import Rules
 from suite.tensor.types import FLOAT_CODES, NARROW_INTEGERS, DType, bit_width
 

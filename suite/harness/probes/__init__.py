@@ -4,14 +4,14 @@ import numpy as np
 
 from suite.adapters.opencl import OpenCLCase, Plan
 from suite.adapters.rules import rules_for
+from suite.backend.interface import Backend
+from suite.backend.timer import timer_problem
 from suite.errors import UnsupportedError
 from suite.harness.boundary import in_implementation
 from suite.harness.judge import EQUAL, REFUSED, Comparison, compare
 from suite.harness.probes import arithmetic, control, memory
 from suite.harness.probes.experiment import WIDTHS, Experiment, Probe
 from suite.harness.result import Result, contained
-from suite.impl.runtime.backend import Backend
-from suite.impl.runtime.timer import timer_problem
 from suite.reference.layer import Outcome, Rules
 from suite.runs.record import Key, Verdict, record_for
 from suite.tensor.types import Array

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from suite.adapters.rules import rules_for
+from suite.backend.interface import Backend
 from suite.errors import UnsupportedError
 from suite.harness.judge import differs
 from suite.harness.probes.experiment import Experiment, Probe, at_every_width, cycled
-from suite.impl.runtime.backend import Backend
 from suite.reference.arithmetic import rounded
 from suite.reference.layer import Band
 from suite.reference.tolerance import flushed, fused, point

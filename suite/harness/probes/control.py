@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from suite.backend.interface import Backend
+from suite.backend.launch import Argument, Launch, Local, Tensor, Value
 from suite.errors import UnsupportedError
 from suite.harness.probes.experiment import Experiment, Probe, probe_source
-from suite.impl.runtime.backend import Backend
-from suite.impl.runtime.launch import Argument, Launch, Local, Tensor, Value
 from suite.tensor.types import Array
 
 _GROUPS = 5

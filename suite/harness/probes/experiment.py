@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from suite.adapters.layout import Layout, layout_of
+from suite.backend.interface import Backend
+from suite.backend.launch import Launch, Tensor, Value
 from suite.harness.sample import Sample
-from suite.impl.runtime.backend import Backend
-from suite.impl.runtime.launch import Launch, Tensor, Value
-from suite.reference.layer import Band, Call, Layer, Outcome
+from suite.reference.layer import Band, Call, Layer, Outcome, Role
 from suite.runs.record import PROBE_LAYER
 from suite.sources import read_source
 from suite.tensor.info import info_of
@@ -39,7 +39,7 @@ class Experiment:
 
             return [Band(b.rule, at(b.low), at(b.high), at(b.where)) for b in self.permitted]
 
-        layer = Layer(np.copy, ("operands",), ("out",), {"out": allowance})
+        layer = Layer(np.copy, {"operands": Role.ACTIVATION}, ("out",), {"out": allowance})
         return Sample(layer, Call({"operands": self.operands}), {"out": self.expected})
 
     def layouts(self) -> dict[str, Layout]:

@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
+from suite.backend.interface import Backend
 from suite.harness.probes.experiment import Experiment, Probe, at_every_width, cycled
-from suite.impl.runtime.backend import Backend
 from suite.reference.layer import Band
 from suite.reference.tolerance import flushed, point
 from suite.tensor.types import Array

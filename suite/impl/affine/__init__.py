@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from suite.backend.launch import Launch, Tensor
 from suite.impl.runtime.calls import (
     DESIGNS,
     Device,
@@ -14,7 +15,6 @@ from suite.impl.runtime.calls import (
     on_host,
 )
 from suite.impl.runtime.context import Context
-from suite.impl.runtime.launch import Launch, Tensor
 from suite.impl.runtime.operator import Design, Operator, inferred, status_of
 from suite.impl.skeletons.map import channels_of, plan_map
 from suite.impl.skeletons.planning import Kernel

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from suite.backend.launch import Launch, Scratch, Tensor
 from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_or_device
 from suite.impl.runtime.context import Context
-from suite.impl.runtime.launch import Launch, Scratch, Tensor
 from suite.impl.runtime.operator import Design, Operator, inferred, status_of
 from suite.impl.skeletons.planning import Kernel, placed
 from suite.impl.skeletons.rows import plan_reduce_and_map

@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 
+from suite.backend.launch import Launch, Local, Tensor
 from suite.impl.gguf.formats import LAYOUTS, format_macros
 from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_or_device
 from suite.impl.runtime.context import Context
-from suite.impl.runtime.launch import Launch, Local, Tensor
 from suite.impl.runtime.operator import Design, Operator, inferred, status_of
 from suite.impl.skeletons.map import MapParameters
 from suite.impl.skeletons.planning import (

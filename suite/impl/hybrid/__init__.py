@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from suite.backend.launch import Constant, Launch
 from suite.errors import InputError
 from suite.impl.hybrid.plans import plan_hybrid
 from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_or_device, on_host
 from suite.impl.runtime.context import Context
-from suite.impl.runtime.launch import Constant, Launch
 from suite.impl.runtime.operator import Design, OperatorWithWeights, inferred, status_of
 from suite.impl.skeletons.product import PackedBytes
 from suite.impl.skeletons.product.tiling import BYTES, Sizes, tiling_of

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from suite.impl.runtime.launch import Constant, Launch, Scratch, Tensor
+from suite.backend.launch import Constant, Launch, Scratch, Tensor
 from suite.impl.skeletons.planning import CHUNK_BYTES, Kernel, Memory, ceil_div, round_up, values
 from suite.impl.skeletons.product import PackedBytes, plan_product
 from suite.impl.skeletons.rows import plan_reduce_and_map

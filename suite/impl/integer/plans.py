@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from suite.backend.launch import Constant, Launch, Scratch, Tensor, Value
 from suite.impl.integer.stage import limits_of, planes_of, stage_macros, stored_type
-from suite.impl.runtime.launch import Constant, Launch, Scratch, Tensor, Value
 from suite.impl.skeletons.map import MapParameters
 from suite.impl.skeletons.planning import (
     CHUNK_BYTES,

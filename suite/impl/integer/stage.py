@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from suite.impl.runtime.launch import Value
+from suite.backend.launch import Value
 from suite.reference.integer.operands import DOUBLE_ROUNDING, FLOAT, Parameters
 from suite.tensor.types import INT32, UINT8, Array, DType
 

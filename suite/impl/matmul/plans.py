@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from suite.backend.launch import Launch, Scratch, Tensor
 from suite.impl.gguf.formats import LAYOUTS, format_macros
-from suite.impl.runtime.launch import Launch, Scratch, Tensor
 from suite.impl.skeletons.planning import Kernel, ceil_div, launch_of, placed, values
 from suite.impl.skeletons.product import plan_product
 from suite.impl.skeletons.product.tiling import BLOCKS, FLOATS, Sizes, Tiling, tiling_of

@@ -2,9 +2,9 @@
 
 import math
 
+from suite.backend.launch import Launch, Tensor
 from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_or_device
 from suite.impl.runtime.context import Context
-from suite.impl.runtime.launch import Launch, Tensor
 from suite.impl.runtime.operator import Design, Operator, inferred, status_of
 from suite.impl.skeletons.map import plan_map
 from suite.impl.skeletons.planning import Kernel

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from pyopencl.array import Array as DeviceArray
 
+from suite.backend.executor import Binding
 from suite.errors import InputError
-from suite.impl.runtime.executor import Binding
 from suite.tensor.info import TensorInfo, require_like
 from suite.tensor.packing import is_packed, stored_as
 

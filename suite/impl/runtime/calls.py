@@ -9,9 +9,10 @@ import pyopencl as cl
 from numpy.typing import ArrayLike
 from pyopencl.array import Array as DeviceArray
 
+from suite.backend.opencl import DeviceLike, driver_errors
 from suite.devices.platforms import require_unforked
 from suite.errors import InputError
-from suite.impl.runtime.context import Context, DeviceLike, driver_errors
+from suite.impl.runtime.context import Context
 from suite.impl.runtime.operator import Design, Operator
 from suite.impl.runtime.workload import Workload
 from suite.tensor.info import Shaped, TensorInfo, info_of

@@ -1,169 +1,19 @@
-"""A device, its default queue and the programs built for it."""
+"""A device, with the launch parameters that the operators use on it."""
 
-import contextlib
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
 
-import pyopencl as cl
-
-from suite.devices.platforms import built, describe, find_device, note_use, require_unforked
-from suite.errors import DriverError, HostError
-from suite.impl.runtime.arguments import Parameter
-from suite.impl.runtime.backend import (
-    Backend,
-    KernelFacts,
-    Memory,
-    Places,
-    Work,
-    build_failure,
-    no_such_kernel,
-)
-from suite.impl.runtime.executor import Executor
-from suite.impl.runtime.launch import Launch
-from suite.impl.runtime.local import LocalMemory, LocalWork, buffer_of
+from suite.backend.opencl import DeviceLike, LocalBackend
 from suite.impl.tuning import target_for
 from suite.impl.tuning.file import tuned_entries
 
-DeviceLike: TypeAlias = str | int | cl.Device | cl.CommandQueue | None
-# By the numbers of CL_KERNEL_ARG_ADDRESS_* and CL_KERNEL_ARG_ACCESS_*.
-_ADDRESSES = {0x119B: "global", 0x119C: "local", 0x119D: "constant", 0x119E: "private"}
-_ACCESSES = {0x11A0: "read_only", 0x11A1: "write_only", 0x11A2: "read_write", 0x11A3: ""}
 
-
-class Context(Backend):
+class Context(LocalBackend):
     """`device` is what `--device` takes, a `pyopencl.Device`, or a queue of the caller's own.
 
     `tuning` is a file that `clquant tune` wrote for that device.
     """
 
     def __init__(self, device: DeviceLike = None, tuning: str | Path | None = None) -> None:
-        note_use()
-        if not isinstance(device, cl.CommandQueue):
-            found = device if isinstance(device, cl.Device) else find_device(device)
-            profiling = cl.command_queue_properties.PROFILING_ENABLE
-            home = cl.Context([found])
-            device = cl.CommandQueue(home, properties=profiling)
-        # Intel's runtime invalidates a context that only its queues still refer to.
-        self._home = device.context
-        self.queue: cl.CommandQueue = device
-        self.device: cl.Device = device.device
-        self.info = describe(self.device)
+        super().__init__(device)
         entries = [] if tuning is None else tuned_entries(Path(tuning).expanduser(), self.info)
         self.target = target_for(self.info, tuning=entries)
-        self._programs: dict[tuple[str, tuple[str, ...]], cl.Program] = {}
-        self._needs: dict[tuple[str, tuple[str, ...], str], KernelFacts] = {}
-        self._described: dict[tuple[str, tuple[str, ...]], cl.Program | None] = {}
-        self._describing_s = 0.0
-        self._building = threading.Lock()
-
-    def kernel(self, launch: Launch) -> cl.Kernel:
-        """A new kernel object, whose arguments nobody else sets. Its program is built once."""
-        require_unforked()
-        key = launch.source, launch.options
-        with self._building:
-            if key not in self._programs:
-                self._programs[key] = self._build(launch)
-        try:
-            return cl.Kernel(self._programs[key], launch.entry)
-        except cl.Error as error:
-            if error.code != cl.status_code.INVALID_KERNEL_NAME:
-                raise
-            raise no_such_kernel(launch, self._programs[key].kernel_names) from None
-
-    def allocate(self, nbytes: int, margin: int = 0) -> Memory:
-        return LocalMemory(self.queue, nbytes, margin)
-
-    def work(
-        self, launches: Sequence[Launch], places: Places, preparation: Sequence[Launch] = ()
-    ) -> Work:
-        bindings = {name: (buffer_of(memory), offset) for name, (memory, offset) in places.items()}
-        buffers = {name: buffer for name, (buffer, _) in bindings.items()}
-        executor = Executor(self, launches, buffers, preparation)
-        executor.bind(bindings)
-        return LocalWork(
-            lambda: executor.enqueue(self.queue, None),
-            lambda: executor.prepare(self.queue, bindings, ()),
-        )
-
-    def copy_work(self, source: Memory, target: Memory, nbytes: int) -> Work:
-        ends = buffer_of(target), buffer_of(source)
-        return LocalWork(lambda: [cl.enqueue_copy(self.queue, *ends, byte_count=nbytes)])
-
-    def clock(self) -> float:
-        return time.perf_counter() - self._describing_s
-
-    def parameters(self, launch: Launch) -> list[Parameter] | None:
-        started = time.perf_counter()
-        try:
-            program = self._described_program(launch)
-            return _parameters_of(cl.Kernel(program, launch.entry)) if program else None
-        except (cl.Error, KeyError):
-            return None
-        finally:
-            self._describing_s += time.perf_counter() - started
-
-    def _described_program(self, launch: Launch) -> cl.Program | None:
-        """A second build, which never runs: the option that it needs could change the code."""
-        if (key := (launch.source, launch.options)) not in self._described:
-            self._described[key] = None
-            program = cl.Program(self.queue.context, launch.source)
-            options = *launch.options, "-cl-kernel-arg-info"
-            self._described[key] = built(program, self.device, options)
-        return self._described[key]
-
-    def _kernel_facts(self, launch: Launch) -> KernelFacts:
-        key, query = (launch.source, launch.options, launch.entry), cl.kernel_work_group_info
-        if key not in self._needs:
-            ask = self.kernel(launch).get_work_group_info
-            self._needs[key] = KernelFacts(
-                int(ask(query.WORK_GROUP_SIZE, self.device)),
-                int(ask(query.LOCAL_MEM_SIZE, self.device)),
-            )
-        return self._needs[key]
-
-    def _image_formats(self, is_2d: bool) -> list[tuple[int, int]]:
-        kind = cl.mem_object_type.IMAGE2D if is_2d else cl.mem_object_type.IMAGE1D_BUFFER
-        try:
-            listed = cl.get_supported_image_formats(self._home, cl.mem_flags.READ_WRITE, kind)
-        except cl.Error:
-            return []
-        return [(each.channel_order, each.channel_data_type) for each in listed]
-
-    def _build(self, launch: Launch) -> cl.Program:
-        try:
-            return built(cl.Program(self.queue.context, launch.source), self.device, launch.options)
-        except cl.Error as error:
-            _raise_if_exhausted(error, f"building {launch.entry}")
-            raise build_failure(launch, str(error)) from None
-
-
-def _parameters_of(kernel: cl.Kernel) -> list[Parameter]:
-    ask: Callable[[int, Any], Any] = kernel.get_arg_info
-    query = cl.kernel_arg_info
-    return [
-        Parameter(
-            str(ask(index, query.NAME)),
-            str(ask(index, query.TYPE_NAME)).strip(),
-            _ADDRESSES[ask(index, query.ADDRESS_QUALIFIER)],
-            _ACCESSES[ask(index, query.ACCESS_QUALIFIER)],
-        )
-        for index in range(kernel.num_args)
-    ]
-
-
-@contextlib.contextmanager
-def driver_errors(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except cl.Error as error:
-        _raise_if_exhausted(error, doing)
-        # pyopencl's message names the OpenCL call and its status.
-        raise DriverError(f"{doing}: {error}") from error
-
-
-def _raise_if_exhausted(error: cl.Error, doing: str) -> None:
-    if any(status in str(error) for status in ("OUT_OF_HOST_MEMORY", "ALLOCATION_FAILURE")):
-        raise HostError(f"{doing}: out of memory: {error}") from error

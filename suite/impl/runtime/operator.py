@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
+from suite.backend.executor import Executor
+from suite.backend.interface import Backend
+from suite.backend.launch import Launch
 from suite.errors import InputError, UnsupportedError
-from suite.impl.runtime.backend import Backend
 from suite.impl.runtime.binding import Signature
 from suite.impl.runtime.context import Context
-from suite.impl.runtime.executor import Executor
-from suite.impl.runtime.launch import Launch
 from suite.impl.tuning import Target
 from suite.impl.tuning.entries import WorkClass, work_class
 from suite.tensor.info import Status, TensorInfo, require_like
@@ -110,7 +110,9 @@ class Operator:
     def _configure(self, context: Context, design: Design) -> None:
         preparation, launches = fitted(context, design, context.target)
         signature = Signature(type(self).__name__, design.inputs, design.outputs)
-        executor = Executor(context, launches, preparation=preparation)
+        executor = Executor(
+            context.queue.context, context.kernel, launches, preparation=preparation
+        )
         self._configured = _State(context, design, signature, executor, not design.prepared)
 
     def _prepare(self, tensors: Sequence[DeviceArray], queue: cl.CommandQueue | None) -> cl.Event:

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pyopencl as cl
 
+from suite.backend.launch import Launch
 from suite.errors import InputError
-from suite.impl.runtime.launch import Launch
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
+from suite.backend.opencl import driver_errors
 from suite.errors import InputError
-from suite.impl.runtime.context import driver_errors
 from suite.impl.runtime.operator import Operator
 from suite.impl.runtime.profiler import Profiler
 

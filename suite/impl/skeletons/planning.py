@@ -8,8 +8,8 @@ from typing import TypeAlias
 import ml_dtypes
 import numpy as np
 
+from suite.backend.launch import Argument, Constant, Launch, Offset, Scratch, Tensor, Value
 from suite.impl.runtime.files import own_source
-from suite.impl.runtime.launch import Argument, Constant, Launch, Offset, Scratch, Tensor, Value
 from suite.impl.tuning import Target
 from suite.impl.tuning.parameters import Parameters, parameter
 from suite.tensor.types import C_TYPES, FLOAT32, FLOAT_CODES, FLOATS, DType, bit_width, code_range

@@ -1,8 +1,8 @@
 """scale_factor_symm8 and quantize_symm8: symm8.cl."""
 
+from suite.backend.launch import Launch, Tensor
 from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_or_device
 from suite.impl.runtime.context import Context
-from suite.impl.runtime.launch import Launch, Tensor
 from suite.impl.runtime.operator import Design, Operator, inferred, status_of
 from suite.impl.skeletons.planning import Kernel
 from suite.impl.skeletons.rows import plan_reduce, plan_reduce_and_map

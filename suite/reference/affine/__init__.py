@@ -4,7 +4,7 @@ import numpy as np
 
 from suite.reference.affine import allowance, variants
 from suite.reference.affine.functions import dequantize, quantize, requantize
-from suite.reference.layer import Call, Layer, Tensors, register
+from suite.reference.layer import Call, Layer, Role, Tensors
 from suite.reference.tolerance import with_inexact_scale
 from suite.tensor.parameters import ROUNDINGS
 from suite.tensor.types import Array, bits_of
@@ -25,10 +25,10 @@ def _block_parameters(call: Call) -> list[Array]:
     return [each for each in arrays if each.size > 1 and bits_of(each).any()]
 
 
-register(
+LAYERS = (
     Layer(
         quantize,
-        ("x",),
+        {"x": Role.ACTIVATION},
         ("q",),
         {"q": allowance.quantized},
         variants.QUANTIZE,
@@ -39,7 +39,7 @@ register(
     ),
     Layer(
         dequantize,
-        ("q",),
+        {"q": Role.ACTIVATION},
         ("x",),
         {"x": allowance.dequantized},
         variants.DEQUANTIZE,
@@ -47,7 +47,7 @@ register(
     ),
     Layer(
         requantize,
-        ("q",),
+        {"q": Role.ACTIVATION},
         ("out",),
         {"out": allowance.requantized},
         variants.REQUANTIZE,

@@ -2,14 +2,14 @@
 
 from suite.reference.dynamic import allowance, variants
 from suite.reference.dynamic.functions import dynamic_quantize, restored
-from suite.reference.layer import Layer, register
+from suite.reference.layer import Layer, Role
 
 __all__ = ["dynamic_quantize"]
 
-register(
+LAYERS = (
     Layer(
         dynamic_quantize,
-        ("x",),
+        {"x": Role.ACTIVATION},
         ("q", "scale", "zero_point"),
         {"q": allowance.codes, "scale": allowance.scale, "zero_point": allowance.zero_point},
         variants.QUANTIZE,
@@ -17,5 +17,5 @@ register(
         restore=lambda call, outputs: restored(**outputs),
         groups=lambda call: 1,
         reduction="scale",
-    )
+    ),
 )

@@ -3,7 +3,7 @@
 from suite.reference.gguf import allowance, explanation, variants
 from suite.reference.gguf.functions import dequantize_gguf, quantize_gguf
 from suite.reference.gguf.operands import FORMATS, WRITABLE_FORMATS, format_of
-from suite.reference.layer import Call, Layer, register
+from suite.reference.layer import Call, Layer, Role
 
 __all__ = ["dequantize_gguf", "quantize_gguf"]
 
@@ -15,10 +15,10 @@ def _blocks(call: Call) -> int:
     return call.inputs["data"].size // format.nbytes
 
 
-register(
+LAYERS = (
     Layer(
         quantize_gguf,
-        ("x",),
+        {"x": Role.ACTIVATION},
         ("data",),
         {"data": allowance.written},
         variants.QUANTIZE,
@@ -29,7 +29,7 @@ register(
     ),
     Layer(
         dequantize_gguf,
-        ("data",),
+        {"data": Role.ACTIVATION},
         ("x",),
         {"x": allowance.read},
         variants.DEQUANTIZE,

@@ -2,23 +2,22 @@
 
 from suite.reference.hybrid import allowance, blocks, variants
 from suite.reference.hybrid.functions import hybrid_fully_connected
-from suite.reference.layer import Blocks, Layer, product_operations, register, rows_in
+from suite.reference.layer import Blocks, Layer, Role, product_operations, rows_in
 
 __all__ = ["hybrid_fully_connected"]
 
-register(
+LAYERS = (
     Layer(
         hybrid_fully_connected,
-        ("x", "weights"),
+        {"x": Role.ACTIVATION, "weights": Role.CONSTANT},
         ("y",),
         {"y": allowance.products},
         variants.FULLY_CONNECTED,
-        constants=("weights",),
         operations=product_operations,
         arithmetic=lambda call: "int8",
         groups=rows_in,
         reduction="y",
         blocks=Blocks(blocks.lost, blocks.idle),
         output_axes=("row", "column"),
-    )
+    ),
 )

@@ -13,7 +13,7 @@ from suite.reference.integer.functions import (
     rescale,
 )
 from suite.reference.integer.operands import OUTPUT_STAGES
-from suite.reference.layer import Blocks, Call, Layer, product_operations, register, rows_in
+from suite.reference.layer import Blocks, Call, Layer, Role, product_operations, rows_in
 
 __all__ = ["quantized_conv2d", "quantized_fully_connected", "rescale"]
 
@@ -24,15 +24,14 @@ def _convolution_operations(call: Call) -> int:
     return 2 * pixels * call.inputs["weights"].size
 
 
-register(
+LAYERS = (
     Layer(
         quantized_fully_connected,
-        ("x", "weights"),
+        {"x": Role.ACTIVATION, "weights": Role.CONSTANT},
         ("y",),
         {"y": allowance.outputs},
         variants.FULLY_CONNECTED,
         explain=allowance.explanation,
-        constants=("weights",),
         choices={"output_stage": OUTPUT_STAGES},
         derived_names=[names.OF_STAGE],
         operations=product_operations,
@@ -46,12 +45,11 @@ register(
     ),
     Layer(
         quantized_conv2d,
-        ("x", "weights"),
+        {"x": Role.ACTIVATION, "weights": Role.CONSTANT},
         ("y",),
         {"y": allowance.outputs},
         variants.CONVOLUTION,
         explain=allowance.explanation,
-        constants=("weights",),
         choices={"output_stage": OUTPUT_STAGES},
         derived_names=[names.OF_CONVOLUTION, names.OF_STAGE],
         operations=_convolution_operations,
@@ -65,7 +63,7 @@ register(
     ),
     Layer(
         rescale,
-        ("sums",),
+        {"sums": Role.ACTIVATION},
         ("y",),
         {"y": allowance.outputs},
         variants.RESCALE,

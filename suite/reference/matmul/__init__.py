@@ -1,21 +1,20 @@
 """The product of floats and GGUF weights: ggml's MUL_MAT."""
 
 from suite.reference.gguf.operands import FORMATS
-from suite.reference.layer import Blocks, Layer, product_operations, register, rows_in
+from suite.reference.layer import Blocks, Layer, Role, product_operations, rows_in
 from suite.reference.matmul import allowance, blocks, variants
 from suite.reference.matmul.functions import matmul_gguf
 from suite.reference.matmul.operands import ARITHMETICS
 
 __all__ = ["matmul_gguf"]
 
-register(
+LAYERS = (
     Layer(
         matmul_gguf,
-        ("x", "data"),
+        {"x": Role.ACTIVATION, "data": Role.CONSTANT},
         ("y",),
         {"y": allowance.products},
         variants.MATMUL,
-        constants=("data",),
         has_cold_constants=True,
         choices={"format": list(FORMATS), "arithmetic": ARITHMETICS},
         operations=product_operations,
@@ -26,5 +25,5 @@ register(
         blocks=Blocks(blocks.lost, blocks.idle),
         output_axes=("row", "column"),
         declarable_arithmetics=("float32", "int8", "float16"),
-    )
+    ),
 )

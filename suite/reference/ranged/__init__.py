@@ -2,7 +2,7 @@
 
 import math
 
-from suite.reference.layer import Call, Layer, register
+from suite.reference.layer import Call, Layer, Role
 from suite.reference.ranged import allowance, variants
 from suite.reference.ranged.functions import min_max, range_dequantize, range_quantize
 from suite.reference.ranged.operands import BLOCK_RANK
@@ -14,10 +14,10 @@ def _blocks(call: Call) -> int:
     return math.prod(next(iter(call.inputs.values())).shape[:-BLOCK_RANK])
 
 
-register(
+LAYERS = (
     Layer(
         min_max,
-        ("x",),
+        {"x": Role.ACTIVATION},
         ("pairs",),
         {"pairs": allowance.pairs},
         variants.MIN_MAX,
@@ -26,7 +26,7 @@ register(
     ),
     Layer(
         range_quantize,
-        ("x",),
+        {"x": Role.ACTIVATION},
         ("q", "pairs"),
         {"q": allowance.codes, "pairs": allowance.pairs_with_codes},
         variants.RANGE_QUANTIZE,
@@ -37,7 +37,7 @@ register(
     ),
     Layer(
         range_dequantize,
-        ("q", "pairs"),
+        {"q": Role.ACTIVATION, "pairs": Role.PARAMETER},
         ("x",),
         {"x": allowance.values},
         variants.RANGE_DEQUANTIZE,

@@ -1,15 +1,15 @@
 """The layers that give each row a symmetric int8 scale."""
 
-from suite.reference.layer import Layer, register, rows_in
+from suite.reference.layer import Layer, Role, rows_in
 from suite.reference.symm8 import allowance, variants
 from suite.reference.symm8.functions import quantize_symm8, scale_factor_symm8
 
 __all__ = ["quantize_symm8", "scale_factor_symm8"]
 
-register(
+LAYERS = (
     Layer(
         scale_factor_symm8,
-        ("x",),
+        {"x": Role.ACTIVATION},
         ("scales",),
         {"scales": allowance.scales},
         variants.SCALE_FACTOR,
@@ -18,7 +18,7 @@ register(
     ),
     Layer(
         quantize_symm8,
-        ("x",),
+        {"x": Role.ACTIVATION},
         ("q", "scales"),
         {"q": allowance.codes, "scales": allowance.scales_with_codes},
         variants.QUANTIZE,

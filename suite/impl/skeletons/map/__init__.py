@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from suite.impl.runtime.launch import Constant, Launch, Value
+from suite.backend.launch import Constant, Launch, Value
 from suite.impl.skeletons.planning import (
     SHORT_RUN,
     Kernel,

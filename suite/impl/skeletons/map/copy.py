@@ -1,6 +1,6 @@
 """A plain copy of float32 elements, the yardstick of the benchmark: copy.cl."""
 
-from suite.impl.runtime.launch import Launch, Tensor
+from suite.backend.launch import Launch, Tensor
 from suite.impl.skeletons.map import Channels, plan_map
 from suite.impl.skeletons.planning import Kernel
 from suite.impl.tuning import Target

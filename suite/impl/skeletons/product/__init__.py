@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from suite.impl.runtime.launch import Argument, Launch, Local, Scratch, Tensor, Value
+from suite.backend.launch import Argument, Launch, Local, Scratch, Tensor, Value
 from suite.impl.skeletons.planning import Kernel, Memory, ceil_div, launch_of, placed, values
 from suite.impl.skeletons.product.tiling import Sizes, Tiling, native_width
 from suite.impl.tuning import Target

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from suite.impl.runtime.launch import Launch, Tensor
+from suite.backend.launch import Launch, Tensor
 from suite.impl.skeletons.planning import Kernel, launch_of, values
 from suite.impl.skeletons.product import dot_macros
 from suite.impl.skeletons.product.tiling import native_width

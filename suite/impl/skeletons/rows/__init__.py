@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from suite.impl.runtime.launch import Launch, Local, Scratch
+from suite.backend.launch import Launch, Local, Scratch
 from suite.impl.skeletons.map import CPU_VECTORS, Channels, plan_map
 from suite.impl.skeletons.planning import (
     CHUNK_BYTES,

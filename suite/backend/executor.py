@@ -2,19 +2,17 @@
 
 import struct
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyopencl as cl
 
-from suite.devices.platforms import require_unforked
-from suite.errors import InputError
-from suite.impl.runtime.arguments import described
-from suite.impl.runtime.backend import require_arguments
-from suite.impl.runtime.images import ImageCopy, Step, with_image_copies
-from suite.impl.runtime.launch import (
+from suite.backend.arguments import described
+from suite.backend.images import ImageCopy, Step, with_image_copies
+from suite.backend.interface import require_arguments
+from suite.backend.launch import (
     Argument,
     Constant,
     Image,
@@ -26,9 +24,8 @@ from suite.impl.runtime.launch import (
     Value,
     scratch_sizes,
 )
-
-if TYPE_CHECKING:
-    from suite.impl.runtime.context import Context
+from suite.devices.platforms import require_unforked
+from suite.errors import InputError
 
 _pack_ulong = struct.Struct("=Q").pack
 _MISFITS = (cl.status_code.INVALID_ARG_SIZE, cl.status_code.INVALID_ARG_VALUE)
@@ -60,23 +57,24 @@ class Executor:
 
     def __init__(
         self,
-        context: "Context",
+        context: cl.Context,
+        new_kernel: Callable[[Launch], cl.Kernel],
         launches: Sequence[Launch],
         scratch: Mapping[str, cl.Buffer] | None = None,
         preparation: Sequence[Launch] = (),
     ) -> None:
         """`preparation` fills scratch buffers that the launches only read."""
         self.launches, self.preparation = tuple(launches), tuple(preparation)
-        self._context = context
+        self._context, self._new_kernel = context, new_kernel
         self._scratch = {
             name: scratch[name]
             if scratch and name in scratch
-            else cl.Buffer(context.queue.context, cl.mem_flags.READ_WRITE, nbytes)
+            else cl.Buffer(context, cl.mem_flags.READ_WRITE, nbytes)
             for name, nbytes in scratch_sizes([*preparation, *launches]).items()
         }
         self._constants: list[cl.Buffer] = []  # a kernel does not keep its arguments alive
         images = {image for launch in (*preparation, *launches) for image in launch.images}
-        self._images = {image: _allocated(context.queue.context, image) for image in images}
+        self._images = {image: _allocated(context, image) for image in images}
         self._bindings: Mapping[str, Binding] = {}
         self._preparing_steps, self._steps = (
             [self._step_for(step) for step in steps]
@@ -161,7 +159,7 @@ class Executor:
     def _step_for(self, launch: Step) -> _Step | ImageCopy:
         if isinstance(launch, ImageCopy):
             return launch
-        step = _Step(launch, self._context.kernel(launch), [], [], {})
+        step = _Step(launch, self._new_kernel(launch), [], [], {})
         require_arguments(launch, step.kernel.num_args)
         for index, argument in enumerate(launch.arguments):
             try:
@@ -186,8 +184,8 @@ class Executor:
                 step.kernel.set_arg(index, cl.LocalMemory(nbytes))  # type: ignore[arg-type]
             case Constant(data):
                 flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-                context, contents = self._context.queue.context, np.ascontiguousarray(data)
-                self._constants.append(cl.Buffer(context, flags, hostbuf=contents))
+                contents = np.ascontiguousarray(data)
+                self._constants.append(cl.Buffer(self._context, flags, hostbuf=contents))
                 step.kernel.set_arg(index, self._constants[-1])
             case Scratch(name):
                 step.kernel.set_arg(index, self._scratch[name])

@@ -1,13 +1,14 @@
 """The device's own timer: whether it can be believed, and how to set the scene for a timed run."""
 
 import functools
+from pathlib import Path
 
 import numpy as np
 
-from suite.impl.runtime.backend import Backend, Times, Work
-from suite.impl.runtime.context import driver_errors
-from suite.impl.runtime.files import own_source
-from suite.impl.runtime.launch import Launch, Scratch, Tensor, Value
+from suite.backend.interface import Backend, Times, Work
+from suite.backend.launch import Launch, Scratch, Tensor, Value
+from suite.backend.opencl import driver_errors
+from suite.sources import read_source
 
 # Long enough for the launch's own cost to vanish in it.
 _LONG_ENOUGH_S = 0.02
@@ -48,7 +49,7 @@ def eviction(context: Backend, nbytes: int) -> Work:
     zeros = context.allocate(size := items * each * _VECTOR_BYTES)
     zeros.fill(range(size), 0)
     arguments = Tensor("zeros"), Value(np.array(each, np.uint32))
-    launch = Launch(own_source("runtime/evict.cl"), (), "evict", arguments, (items,), None)
+    launch = Launch(_source("evict.cl"), (), "evict", arguments, (items,), None)
     return context.work([launch], {"zeros": (zeros, 0)})
 
 
@@ -61,9 +62,13 @@ def _head_start_iterations(context: Backend) -> int:
     return iterations
 
 
+def _source(name: str) -> str:
+    return read_source(Path(__file__).with_name(name))
+
+
 def _spin(iterations: int, work_items: int = 1) -> Launch:
     arguments = Scratch("unused", 4), Value(np.array(iterations, np.uint32))
-    return Launch(own_source("runtime/spin.cl"), (), "spin", arguments, (work_items,), None)
+    return Launch(_source("spin.cl"), (), "spin", arguments, (work_items,), None)
 
 
 def _warm_runs(context: Backend, count: int) -> list[Times]:

@@ -12,9 +12,8 @@ from suite.agent.description import devices_of
 from suite.agent.link import Link, LinkError
 from suite.agent.protocol import SLOTS, Command, Step, text_of, words
 from suite.agent.transfer import Uploader, download
-from suite.errors import DriverError, HostError, ImplementationError, UnsupportedError
-from suite.impl.runtime import images
-from suite.impl.runtime.backend import (
+from suite.backend import images
+from suite.backend.interface import (
     Backend,
     KernelFacts,
     Memory,
@@ -25,7 +24,7 @@ from suite.impl.runtime.backend import (
     no_such_kernel,
     require_arguments,
 )
-from suite.impl.runtime.launch import (
+from suite.backend.launch import (
     Constant,
     Image,
     Launch,
@@ -36,7 +35,7 @@ from suite.impl.runtime.launch import (
     Value,
     scratch_sizes,
 )
-from suite.impl.tuning import target_for
+from suite.errors import DriverError, HostError, ImplementationError, UnsupportedError
 from suite.runs.device import DeviceInfo
 from suite.tensor.types import Array, bytes_of
 
@@ -145,7 +144,7 @@ class RemoteContext(Backend):
     is_remote = True
 
     def __init__(self, command: str, info: DeviceInfo) -> None:
-        self.info, self.target, self._command = info, target_for(info), command
+        self.info, self._command = info, command
         self._latest: _Session | None = None
         self._formats: dict[bool, list[tuple[int, int]]] = {}
         self._building_s = 0.0

@@ -8,11 +8,10 @@ import abc
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from suite.backend.arguments import Parameter
+from suite.backend.images import image_misfit
+from suite.backend.launch import Launch, misfit_of
 from suite.errors import BuildError, UnsupportedError
-from suite.impl.runtime.arguments import Parameter
-from suite.impl.runtime.images import image_misfit
-from suite.impl.runtime.launch import Launch, misfit_of
-from suite.impl.tuning import Target
 from suite.runs.device import DeviceInfo
 from suite.tensor.types import Array
 
@@ -98,7 +97,6 @@ class Work(abc.ABC):
 
 class Backend(abc.ABC):
     info: DeviceInfo
-    target: Target
     is_remote = False  # then moving bytes costs far more than computing them
 
     def misfit(self, launch: Launch) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 from zlib_ng.zlib_ng import crc32
 
-from suite.impl.runtime.backend import Memory, Times, Work
+from suite.backend.interface import Memory, Times, Work
 from suite.tensor.types import Array
 
 _LARGE_BYTES = 1 << 22  # from here on NumPy asks for huge pages

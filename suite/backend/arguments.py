@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suite.errors import InputError
-from suite.impl.runtime.launch import (
+from suite.backend.launch import (
     Argument,
     Constant,
     Image,
@@ -19,6 +18,7 @@ from suite.impl.runtime.launch import (
     Tensor,
     Value,
 )
+from suite.errors import InputError
 from suite.sources import code_of
 from suite.tensor.types import C_TYPES, SCALAR_TYPES, Array
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from suite.impl.runtime.launch import Image, Launch, Scratch, Tensor
+from suite.backend.launch import Image, Launch, Scratch, Tensor
 from suite.runs.device import DeviceInfo
 from suite.sources import code_of
 

@@ -1,0 +1,42 @@
+"""The cases of every layer: its family, the generated ones, and the one that an id names."""
+
+import functools
+
+from suite.datasets import affine, dynamic, gguf, hybrid, integer, matmul, ranged, symm8
+from suite.datasets.case import Case
+from suite.datasets.covering import Row, cases_of, cover
+from suite.datasets.family import FULL, QUICK, Family
+from suite.errors import InputError
+
+# By layer. Cases run in this order.
+FAMILIES: dict[str, Family] = {
+    layer: module.FAMILY
+    for module in (affine, dynamic, gguf, hybrid, integer, matmul, ranged, symm8)
+    for layer in module.FAMILY.case_types
+}
+
+
+def generated_cases(layer: str, tier: str) -> list[Case]:
+    """Those that a tier adds: pairs in `quick`, and triples in `full`."""
+    if layer not in FAMILIES[layer].spaces or tier not in (QUICK, FULL):
+        return []
+    return cases_of(quick_rows(layer) if tier == QUICK else _full_rows(layer))
+
+
+@functools.cache
+def quick_rows(layer: str) -> list[Row]:
+    space = FAMILIES[layer].spaces[layer]
+    return cover(space, space.pairs())
+
+
+@functools.cache
+def _full_rows(layer: str) -> list[Row]:
+    space = FAMILIES[layer].spaces[layer]
+    return cover(space, space.triples(), quick_rows(layer))
+
+
+def case_of(case_id: str) -> Case:
+    layer, _, words = case_id.partition("-")
+    if layer not in FAMILIES:
+        raise InputError(f"{layer!r} is no layer. The layers are {', '.join(FAMILIES)}")
+    return FAMILIES[layer].case_types[layer].parsed(layer, words)
