@@ -1,13 +1,16 @@
 """A layer that `suite/` has never heard of goes through all of it."""
 
+import re
+
 import pytest
 from helpers import ROOT, command, csv_rows, python_file, stored_run
 from reproducing import needs_c, reproduced
 
 KERNEL = """
-kernel void weigh(global const float *x, global const char *w, global float *y, int o, uint n) {
+kernel void weigh(global const int *picks, global const char *w, global const float *x,
+                  global const float *skip, global float *y, int o, uint n) {
     const size_t i = get_global_id(0);
-    y[i] = x[i] * w[COLUMN] + o;
+    y[i] = x[i] * w[picks[i / n] * n + COLUMN] + skip[i] + o;
 }
 """
 MANIFEST = """
@@ -18,8 +21,8 @@ supports.input_types = ["float32"]
 entry = "weigh"
 global_size = "x.size"
 arguments = [
-    { tensor = "x" }, { tensor = "weights" }, { tensor = "y" },
-    { int = "offset" }, { uint = "weights.size" },
+    { tensor = "picks" }, { tensor = "weights" }, { tensor = "x" }, { tensor = "skip" },
+    { tensor = "y" }, { int = "offset" }, { uint = "n" },
 ]
 """
 TOY = {"PYTHONPATH": str(ROOT / "tests")}
@@ -40,7 +43,9 @@ def run(out, *options, stages=("suite/validation", "suite/benchmark")):
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("toy")
-    lenient = python_file(folder, "def weigh(x, weights, offset): return x * weights + offset + 1")
+    lenient = python_file(
+        folder, "def weigh(picks, w, x, skip, offset): return x * w[picks] + skip + offset + 1"
+    )
     done = run(folder / "good", manifest(folder / "right", "i % n"), lenient)
     assert done.returncode == 0, done.stdout
     done = run(
@@ -57,6 +62,8 @@ def test_it_is_judged_by_its_own_rules_and_variants(runs):
 
     assert found("good") == {("mine", "exact", ()), ("own", "permitted", ("one more",))}
     assert found("bad") == {("mine", "fail", ("weights in reverse",))}
+    detail = stored_run(runs / "bad").stage("validation")[0].detail
+    assert re.search(r"x = .*, skip = .*, got", detail)
 
 
 def test_it_is_timed_with_its_work_and_shown_on_the_page(runs):
@@ -64,7 +71,8 @@ def test_it_is_timed_with_its_work_and_shown_on_the_page(runs):
     timed = {each.size: each for each in stored.stage("benchmark") if each.impl == "mine"}
     assert {each.series for each in timed.values()} == {"weigh-float32-rank2-whole"}
     timing = timed[1 << 20].timing
-    assert (timing.bytes, timing.operations) == ((8 << 20) + 64, 2 << 20)
+    floats, picks, picked_weights = 3 * 4 << 20, 4 << 14, 7 * 64
+    assert (timing.bytes, timing.operations) == (floats + picks + picked_weights, 2 << 20)
     assert {row["layer"] for row in csv_rows(stored.folder / "benchmark.csv")} == {"weigh"}
     assert "weigh-float32-16384x64-whole" in (stored.folder / "report.html").read_text()
 

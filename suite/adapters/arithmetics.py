@@ -8,7 +8,7 @@ from suite.reference import LAYERS
 
 
 def declared(names: Iterable[object], layer: str) -> tuple[str, ...]:
-    """Checked, and with the finest first."""
+    """Checks the names, and sorts them with the most precise first."""
     offered, given = LAYERS[layer].declarable_arithmetics, [str(name).lower() for name in names]
     for name in given:
         if name not in offered:
@@ -18,7 +18,10 @@ def declared(names: Iterable[object], layer: str) -> tuple[str, ...]:
 
 
 def held_to(arithmetics: tuple[str, ...], problem: Problem) -> tuple[str, ...]:
-    """`Rules.arithmetics` for one case. Raises UnsupportedError if the case asks for more."""
+    """The arithmetics that a case is judged by, for an implementation that declares these.
+
+    Raises UnsupportedError if the case asks for one that is not declared.
+    """
     if not arithmetics or "arithmetic" not in problem.layer.arguments.parameters:
         return arithmetics
     asked = problem.call.parameters.get("arithmetic", "float32")

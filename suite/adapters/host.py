@@ -22,9 +22,9 @@ class HostCase(Prepared):
         bind: Callable[[Tensors, Tensors], Callable[[], Any]],
         kept: Tensors | None = None,
     ) -> None:
-        """`kept` are an earlier case's own arrays, which this one is to use again."""
+        """`kept` holds input arrays of an earlier case, which this one uses again."""
         self._inputs, self._outputs = (
-            {name: np.empty(each.shape, each.dtype) for name, each in tensors.items()}
+            {name: np.empty(info.shape, info.dtype) for name, info in tensors.items()}
             for tensors in (problem.call.inputs, problem.outputs)
         )
         self._inputs.update(kept or {})
@@ -57,7 +57,7 @@ class HostCase(Prepared):
 
 
 def _plain(result: Any) -> Array:
-    """Objects are of no use to the judge, and may not survive the way to its process."""
+    """The result as an array. Python objects in it are dropped, since they may not pickle."""
     array = np.array(result)
     return np.empty(array.shape, object) if array.dtype.hasobject else array
 

@@ -27,7 +27,7 @@ BLANK_BYTE = 0x01  # as bytes, a valid element of every type
 
 @dataclass(frozen=True)
 class Problem:
-    """A case as an implementation sees it before any data: `call` lends shapes and parameters."""
+    """What an implementation is told of a case. Use `call` for shapes and parameters only."""
 
     layer: Signature
     call: Call
@@ -80,9 +80,9 @@ Checksums: TypeAlias = Mapping[str, Checksum]
 def checksums_of(outputs: Tensors) -> Checksums:
     return {
         name: Checksum(
-            each.dtype, each.shape, 0 if each.dtype.hasobject else crc32(packed(each).data)
+            output.dtype, output.shape, 0 if output.dtype.hasobject else crc32(packed(output).data)
         )
-        for name, each in outputs.items()
+        for name, output in outputs.items()
     }
 
 
@@ -109,7 +109,7 @@ class Prepared(abc.ABC):
         """Takes the inputs, and fills preallocated outputs with `poison`."""
 
     def load_blank(self, inputs: Tensors, outputs: Mapping[str, TensorInfo]) -> None:
-        """As `load`, without a reference to make poison from: earlier results are only wiped."""
+        """As `load`, for when there is no poison: it fills the outputs with a fixed byte."""
         self.load(inputs, {name: blank(info) for name, info in outputs.items()})
 
     def overwrite_start(self, name: str, values: Array) -> bool:
@@ -117,7 +117,7 @@ class Prepared(abc.ABC):
         return False
 
     def expect(self, outputs: Tensors) -> None:  # noqa: B027
-        """Follows `load`. Where the next `read` finds these values, they need not cross a pipe."""
+        """Tells a remote case the right outputs, so that `read` need not fetch them if they match."""
 
     @abc.abstractmethod
     def run(self) -> float | None:
@@ -129,7 +129,7 @@ class Prepared(abc.ABC):
         return Reading(time.perf_counter() - started, device_s)
 
     def ask_timed_run(self) -> Callable[[], Reading]:
-        """Returns what fetches the reading. A remote case may not have run until then."""
+        """Starts a timed run, and returns a function that waits for its reading."""
         reading = self.timed_run()
         return lambda: reading
 
@@ -147,7 +147,7 @@ class Prepared(abc.ABC):
         return not observed.faults and checksums_of(observed.outputs) == checksums
 
     def evict_cache(self, nbytes: int) -> None:
-        """Reads so many other bytes where the runs take place, and waits for that."""
+        """Empties the cache of the device or the host, by reading `nbytes` of other data."""
         evict_host_cache(nbytes)
 
     def timer_problem(self) -> str:
@@ -191,7 +191,7 @@ def blank(info: TensorInfo) -> Array:
 
 
 def is_blank(array: Array) -> bool:
-    """By its first elements."""
+    """Whether the array's first elements are those of `blank`."""
     return set(array.flat[:64].tobytes()) <= {BLANK_BYTE}
 
 

@@ -10,14 +10,15 @@ from suite.tensor.packing import is_packed, packed, stored_as, unpacked
 from suite.tensor.types import Array, Shape
 
 GUARD_BYTES = 1 << 16
-# As a float of any type this is finite and huge, so a reduction that reads a guard shows it.
+# Repeated, this byte is a huge finite float of any type, so reading a guard spoils a reduction.
 GUARD_BYTE = 0x7B
 
 
 @dataclass(frozen=True)
 class Layout:
     info: TensorInfo
-    offset: int  # these three in bytes
+    # The offset, the strides and the size count bytes.
+    offset: int
     strides: tuple[int, ...]
     nbytes: int
     padded_shape: Shape | None = None  # where a kernel may write beyond the tensor's own shape
@@ -84,7 +85,7 @@ def layout_of(
 
 
 def scratch_layouts(sizes: Mapping[str, int]) -> dict[str, Layout]:
-    """Their guards differ, or a kernel that repacks too much would copy one guard onto its like."""
+    """Each scratch buffer gets its own guard byte, so that copying a guard into another shows."""
     return {
         name: replace(layout_of(TensorInfo((size,), "uint8")), guard_byte=GUARD_BYTE - 1 - at % 8)
         for at, (name, size) in enumerate(sizes.items())

@@ -30,7 +30,7 @@ class PythonFile(Implementation):
         spec = importlib.util.spec_from_file_location(name, path, loader=loader)
         assert spec is not None
         self._module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        # Last, so that it finds the files beside it and they hide no installed package.
+        # The file's folder goes last, so that a file in it cannot hide an installed package.
         sys.path.append(str(path.parent))
         loader.exec_module(self._module)
         self.layers = [name for name in dir(self._module) if callable(getattr(self._module, name))]
@@ -51,7 +51,7 @@ class PythonFile(Implementation):
 
         def bind(inputs: Tensors, outputs: Tensors) -> Callable[[], Sequence[Any]]:
             self._weights = {name: inputs[name] for name in layer.constants}
-            # By position where the layer's signature allows it: the names are the user's own.
+            # Arguments go by position where they can, since the user may have other names for them.
             parameters = copy.deepcopy(dict(problem.call.parameters))
             bound = layer.arguments.bind(**inputs, **parameters)
             _require_keywords(function, list(bound.kwargs))
@@ -63,7 +63,7 @@ class PythonFile(Implementation):
 
 
 def _arithmetics_of(given: object, functions: Collection[str]) -> dict[str, tuple[str, ...]]:
-    """By layer. The file gives a name or a list of them, or a dict with one for each layer."""
+    """Reads COMPUTES_IN, which is a name, a list of names, or a dict of those by layer."""
     products = [
         name for name in functions if name in LAYERS and LAYERS[name].declarable_arithmetics
     ]
@@ -81,7 +81,9 @@ def _arithmetics_of(given: object, functions: Collection[str]) -> dict[str, tupl
 
 def _takes(function: Callable[..., Any], keyword: str) -> bool:
     accepted = inspect.signature(function).parameters
-    return keyword in accepted or any(each.kind is each.VAR_KEYWORD for each in accepted.values())
+    return keyword in accepted or any(
+        parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()
+    )
 
 
 def _require_keywords(function: Callable[..., Any], keywords: list[str]) -> None:
@@ -91,10 +93,10 @@ def _require_keywords(function: Callable[..., Any], keywords: list[str]) -> None
 
 
 def _require_types(function: Callable[..., Any], problem: Problem) -> None:
-    """A function with the signature of 8- and 16-bit codes was promised no others."""
+    """A function that takes no `block_size` is given only 8- and 16-bit integer codes."""
     has_blocks = "block_size" in problem.layer.arguments.parameters
     lacks_blocks = has_blocks and not _takes(function, "block_size")
-    if lacks_blocks and any(each.dtype not in FLOATS + INTEGERS for each in problem.tensors):
+    if lacks_blocks and any(tensor.dtype not in FLOATS + INTEGERS for tensor in problem.tensors):
         raise UnsupportedError(
             "the function takes no block_size=, so it gets only 8- and 16-bit integer codes"
         )

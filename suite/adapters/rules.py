@@ -37,7 +37,7 @@ def rules_for(device: DeviceInfo, launches: Sequence[Launch] = ()) -> Rules:
 
 
 def flushes_in_float16(device: DeviceInfo) -> bool:
-    """For code that may compute in float16 on the device, and whose kernels are not in sight."""
+    """Whether a runtime may flush float16 subnormals on this device."""
     return device.embedded_profile or not device.keeps_half_subnormals
 
 

@@ -18,7 +18,8 @@ from suite.adapters.dependencies import dependencies_of
 from suite.adapters.ggml import options as ggml
 from suite.adapters.ggml.adapter import Ggml
 from suite.adapters.ggml.linking import ggml_libraries
-from suite.adapters.manifest.schema import Manifest, load_manifest
+from suite.adapters.manifest.reading import load_manifest
+from suite.adapters.manifest.schema import Manifest
 from suite.adapters.spec import SUITE_FOLDER, Spec
 from suite.digests import digest_of, file_digest, folder_digest
 from suite.errors import ImplementationError, InputError, UnsupportedError

@@ -12,7 +12,7 @@ import typer
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from suite import processes
-from suite.adapters.manifest.schema import load_manifest
+from suite.adapters.manifest.reading import load_manifest
 from suite.cli.common import (
     FAILED,
     INTERRUPTED,

@@ -9,7 +9,8 @@ from suite.adapters.layout import layout_of
 from suite.adapters.opencl import OpenCLCase, Plan, require_runnable
 from suite.backend.interface import Backend
 from suite.harness.result import Result, contained
-from suite.harness.rounds import Rounds, Subject
+from suite.harness.rounds import Rounds
+from suite.harness.subject import Subject
 from suite.harness.timing import Sampler
 from suite.impl.skeletons.product.peak import ONES_BYTES, plan_peak
 from suite.impl.tuning import target_for
@@ -34,14 +35,14 @@ def measure_arithmetic(
     key: Key, context: Backend, arithmetic: Arithmetic, rounds: Rounds, sampler: Sampler
 ) -> Result:
     """The kernel's sums count its multiply-adds, so a right result proves that it did them all."""
-    launch, each = plan_peak(target_for(context.info), arithmetic.dtype)
+    launch, multiply_adds = plan_peak(target_for(context.info), arithmetic.dtype)
     ones = np.ones(ONES_BYTES // np.dtype(arithmetic.dtype).itemsize, arithmetic.dtype)
-    totals = np.full(launch.global_size, each, np.int32)
+    totals = np.full(launch.global_size, multiply_adds, np.int32)
     layer = Layer(
         lambda ones: totals,
         {"ones": Role.ACTIVATION},
         ("totals",),
-        operations=lambda call: 2 * each * totals.size,
+        operations=lambda call: 2 * multiply_adds * totals.size,
         arithmetic=lambda call: arithmetic.dtype,
     )
 

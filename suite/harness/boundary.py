@@ -13,7 +13,7 @@ from suite.devices.drivers import cache_folders
 from suite.errors import HostError, ImplementationError
 from suite.host import is_disk_full
 
-# Each is told when the line is crossed: True on the way to the implementation.
+# These are called with True when the implementation's code is entered, and with False after it.
 OBSERVERS: list[Callable[[bool], None]] = []
 
 _MATH = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
@@ -23,7 +23,10 @@ _MATH.fegetenv(_FLOAT_MODE)
 
 @contextlib.contextmanager
 def in_implementation() -> Iterator[None]:
-    """Raises only UnsupportedError, ImplementationError and HostError."""
+    """Wraps a call into the implementation, and turns any exception into one of three kinds.
+
+    They are UnsupportedError, ImplementationError and HostError.
+    """
     _announce(True)
     try:
         yield

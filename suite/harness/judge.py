@@ -45,7 +45,7 @@ class Comparison:
 
 
 def differs(a: Array, b: Array) -> Array:
-    """-0 equals +0, and NaN equals NaN."""
+    """Which elements differ, where -0 equals +0 and NaN equals NaN."""
     with np.errstate(invalid="ignore"):
         return np.asarray((a != b) & ((a == a) | (b == b)))
 

@@ -45,7 +45,7 @@ class Runs:
         self._prepared: Prepared | None = None
 
     def judge(self, sample: Sample, rules: Rules | None = None) -> Judgement:
-        """By the implementation's own rules, unless others are given."""
+        """Runs the sample, and judges it by `rules` or else by the implementation's own."""
         problem = sample.problem(self._for_timing)
         with in_implementation():
             prepared = self._prepared = self._prepared or self._implementation.prepare(problem)
@@ -97,7 +97,10 @@ def judged(sample: Sample, observed: Observed, rules: Rules) -> Judgement:
 
 
 def _unwritten(sample: Sample, returned: Tensors) -> list[Fault]:
-    """Where any value goes, one must still be written. A narrow type may hit the poison."""
+    """Finds elements that still hold their poison, which the rules may otherwise accept.
+
+    Types under four bytes are skipped, since a right result may equal the poison there.
+    """
     counts = {
         name: np.count_nonzero(bits_of(returned[name]) == bits_of(poison))
         for name, poison in sample.poison().items()

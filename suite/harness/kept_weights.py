@@ -25,7 +25,10 @@ _MOST_OPERATIONS = 1 << 26
 
 
 def applies(implementation: Implementation, sample: Sample) -> bool:
-    """To one row or image. A kernel that changes what its preparation left fails anyway."""
+    """Whether the sample has one row or image, and the implementation can keep its weights.
+
+    Kernels cannot: one that changes what its preparation wrote fails at once.
+    """
     layer, call = sample.layer, sample.call
     if not (implementation.keeps_state and layer.constants and layer.groups):
         return False
@@ -34,7 +37,7 @@ def applies(implementation: Implementation, sample: Sample) -> bool:
 
 
 def failure(key: Key, candidate: Candidate, one_row: Sample) -> Result | None:
-    """`one_row` is the sample that the implementation has just got right."""
+    """Runs the weights of `one_row`, which has just passed, on more rows. None if all is right."""
     implementation = candidate.implementation
     work = one_row.layer.operations(one_row.call)
     for rows in (_FEW, _MANY, 1) if work * _MANY <= _MOST_OPERATIONS else (_FEW, 1):
@@ -46,7 +49,7 @@ def failure(key: Key, candidate: Candidate, one_row: Sample) -> Result | None:
         if not judgement.verdict.fails():
             continue
         if rows > 1 and not judgement.spoils_process and _fails_anyway(implementation, sample):
-            return None  # that kernel's own cases show this
+            return None  # the cases with that many rows report this fault
         result = described(key, judgement, [Cause(KEPT_WEIGHTS)])
         then = f"{rows} rows" if rows > 1 else "that row again, after more rows"
         return result.with_line(f"It was right on one row, and then wrong on {then}.")
@@ -54,15 +57,19 @@ def failure(key: Key, candidate: Candidate, one_row: Sample) -> Result | None:
 
 
 def _with_rows(sample: Sample, rows: int) -> Sample:
-    name, inputs = sample.layer.source, sample.call.inputs
-    axis = 0 if len(sample.layer.output_axes) > 2 else -2  # a convolution gets more images
-    call = replace(sample.call, inputs={**inputs, name: inputs[name].repeat(rows, axis)})
+    layer = sample.layer
+    axis = 0 if "channel" in layer.output_axes else -2  # a convolution gets more images
+    inputs = {
+        name: tensor if name in layer.constants else tensor.repeat(rows, axis)
+        for name, tensor in sample.call.inputs.items()
+    }
+    call = replace(sample.call, inputs=inputs)
     expected = {output: value.repeat(rows, axis) for output, value in sample.expected.items()}
     return replace(sample, call=call, expected=expected, draw=0, keeps_weights=True)
 
 
 def _fails_anyway(implementation: Implementation, sample: Sample) -> bool:
-    """On weights that it has not seen before."""
+    """Whether so many rows also fail on weights that the implementation has not seen before."""
     layer, inputs = sample.layer, sample.call.inputs
     rolled = {name: np.roll(inputs[name], 1, axis=0) for name in layer.constants}
     call = Call({**inputs, **rolled}, sample.call.parameters)

@@ -11,7 +11,8 @@ from suite.backend.interface import Backend, Work
 from suite.datasets import values
 from suite.errors import UnsupportedError
 from suite.harness.result import Result, contained
-from suite.harness.rounds import Rounds, Subject
+from suite.harness.rounds import Rounds
+from suite.harness.subject import Subject
 from suite.harness.timing import Sampler
 from suite.impl.skeletons.map.copy import plan_copy
 from suite.impl.tuning import target_for
@@ -20,7 +21,8 @@ from suite.runs.device import DeviceInfo
 from suite.runs.record import COPY_LAYER, Key
 from suite.tensor.info import TensorInfo
 
-# The driver's own copy; ours with ordinary loads and stores; ours as the layers move data.
+# Three ways to copy: the driver's, a kernel with plain stores, and one that streams as `tuned`
+# does.
 DRIVER_COPY, PLAIN_COPY, STREAMING_COPY = "buffer_copy", "plain_kernel", "streaming_kernel"
 
 _COPIES_IN_A_ROUND = 4
@@ -45,7 +47,7 @@ def copies_on(device: DeviceInfo, count: int) -> list[Copy]:
 
 
 def further_rounds(rounds: int) -> range:
-    """A phone slows as it heats, so one way to copy is also timed within each round."""
+    """The round numbers of further copies. They are spread over the run, since a phone heats up."""
     return range(rounds, _COPIES_IN_A_ROUND * rounds)
 
 

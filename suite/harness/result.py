@@ -30,20 +30,20 @@ class Result:
         return replace(self, record=msgspec.structs.replace(self.record, **fields))
 
     def about(self, case: Case) -> "Result":
-        """With what a report needs to know of the case, to say what failures share."""
+        """Adds the case's traits, from which a report tells what failures share."""
         if self.record.verdict is Verdict.UNSUPPORTED:
             return self
         data = EXTREME if case.is_extreme else ORDINARY
         return self.amended(traits=case.traits, data=data if self.record.fails(exact=True) else "")
 
     def with_line(self, line: str) -> "Result":
-        """The line follows the detail's first, which stands alone in tables."""
+        """Inserts a line into the detail, after the first. Tables show only the first."""
         headline, *rest = self.record.detail.split("\n")
         return self.amended(detail="\n".join([headline, line, *rest]))
 
 
 def contained(key: Key, attempt: Callable[[], Result]) -> Result:
-    """The suite's own errors and the host's pass through, and give no verdict."""
+    """Turns an implementation's error into a result. Any other error is raised."""
     try:
         return attempt()
     except (UnsupportedError, ImplementationError) as error:

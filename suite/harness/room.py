@@ -16,9 +16,9 @@ from suite.host import address_space_left, memory_limit
 from suite.reference import LAYERS
 from suite.runs.device import DeviceInfo
 
-# The host holds each tensor as made, as sent, as read back, and the device's may be there too.
+# The host holds up to four copies of a tensor: as made, as sent, on the device, and as read.
 _COPIES = 4
-# Aimed patterns are worked out in float64, for every element.
+# The patterns that aim at ties and edges need this many bytes for each element.
 _AIMING_BYTES = 48
 _CHEAP_PATTERNS = ("random", "planted", "every_value", "calibrated", REPEATED)
 # The share of the memory that a case may ask for, on a machine that does nothing else.
@@ -32,7 +32,7 @@ _SHRINK_FACTORS = (256, 16)
 
 
 def require_offered(case: Case, implementation: Implementation) -> None:
-    """This spares making the data of a case that a manifest does not declare."""
+    """Raises UnsupportedError early, so that no data are made for a case that is not declared."""
     if implementation.has_kernels and not case.tensor:
         problem = outline_of(case)
         with in_implementation():
@@ -43,7 +43,7 @@ def require_offered(case: Case, implementation: Implementation) -> None:
 def within_room(case: Case, implementation: Implementation, device: DeviceInfo) -> Iterator[None]:
     """A case that can never fit is unsupported. One that does not fit just now is a HostError."""
     needed, limit = _host_bytes(case), memory_limit()
-    size = sum(each.nbytes for each in case.inputs.values())
+    size = sum(tensor.nbytes for tensor in case.inputs.values())
     sizes = f"the input has {size:,} bytes, and judging it takes about {needed:,} on the host"
     too_large = UnsupportedError(
         f"too large: {sizes}, where the limit is {limit:,}. "
@@ -68,11 +68,14 @@ def within_room(case: Case, implementation: Implementation, device: DeviceInfo) 
 def _host_bytes(case: Case) -> int:
     tensors = (*case.inputs.values(), *case.outputs.values())
     aiming = 0 if case.pattern in _CHEAP_PATTERNS else _AIMING_BYTES * math.prod(case.shape)
-    return max(_COPIES * sum(each.nbytes for each in tensors), aiming)
+    return max(_COPIES * sum(tensor.nbytes for tensor in tensors), aiming)
 
 
 def _require_short_launches(case: Case, implementation: Implementation) -> None:
-    """Estimates from smaller sizes. A small one leaves the GPU half idle, so it errs upwards."""
+    """Refuses a case that a GPU's watchdog would stop, by timing smaller sizes of it.
+
+    A small size leaves the GPU half idle, so the estimate is too high rather than too low.
+    """
     if case.size <= _SURELY_QUICK_ELEMENTS or case.tensor:
         return
     work, pace = _work(case), 0.0
@@ -95,7 +98,7 @@ def _work(case: Case) -> int:
 
 
 def _longest_launch(case: Case, implementation: Implementation) -> float:
-    """0 where the smaller case does not run: the real one will say why."""
+    """The seconds of the case's longest launch. 0 if it does not run, which is reported later."""
     problem = sample_of(case, 0).problem(for_timing=True)
     with contextlib.suppress(UnsupportedError, ImplementationError), in_implementation():
         prepared = implementation.prepare(problem)

@@ -14,7 +14,6 @@ import msgspec
 
 from suite.adapters.interface import (
     Checksums,
-    Fault,
     Observed,
     Prepared,
     Problem,
@@ -27,52 +26,24 @@ from suite.harness.boundary import in_implementation
 from suite.harness.ceiling import Ceiling
 from suite.harness.diagnosis import Candidate, diagnosed
 from suite.harness.diagnosis.describing import described
-from suite.harness.judge import Comparison, differs
-from suite.harness.judgement import Judgement, judged, run_on
+from suite.harness.judgement import Judgement, judged
 from suite.harness.result import Result, contained
 from suite.harness.room import require_offered, within_room
 from suite.harness.sample import Sample
-from suite.harness.sharpness import Sharpness
+from suite.harness.subject import Subject, failure_on_sharper_draws, failure_on_varied_input
 from suite.harness.timing import Sampler, measure
 from suite.harness.varying import Varying
 from suite.reference import LAYERS
-from suite.reference.layer import Call, Layer, Tensors
 from suite.runs.device import DeviceInfo
 from suite.runs.record import COPY_LAYER, Key, Record, Timing, Verdict, record_for
 from suite.tensor.info import TensorInfo
-from suite.tensor.packing import stored_as
 
 WRONG_LATER = "wrong only in a later run"
-STALE = "returns an earlier result for a new input"
-# Once is too little: a cache does not always drop its oldest line.
+# Reading the cache's size once does not empty it, since it does not always drop its oldest line.
 _CACHES_TO_EVICT = 3
 _TURNS_IN_A_ROUND = 128  # more than a round has timed runs
 
 Diagnose = Callable[[Key, Judgement], Result]
-
-
-@dataclass
-class Subject:
-    """What is timed. Its data and its reference are made when first needed."""
-
-    layer: Layer
-    make_call: Callable[[], Call]
-    make_expected: Callable[[Call], Tensors] | None = None  # a quicker way than the layer's own
-    case: Case | None = None  # of a benchmark result, which then gets every check
-    seed: int = 0
-
-    @functools.cached_property
-    def call(self) -> Call:
-        return self.make_call()
-
-    @functools.cached_property
-    def sample(self) -> Sample:
-        return self.sample_on(self.call)
-
-    def sample_on(self, call: Call) -> Sample:
-        expected = (self.make_expected or self.layer.compute)(call)
-        is_litert_node = self.case is not None and self.case.is_litert_node
-        return Sample(self.layer, call, expected, is_litert_node=is_litert_node)
 
 
 @dataclass(frozen=True)
@@ -92,7 +63,7 @@ class Rounds:
         self._ceiling = Ceiling(device)
 
     def shared(self, name: str, subject: Subject) -> Subject:
-        """Implementations take turns on a case, and share its data and its reference."""
+        """Keeps the latest subject, so that all implementations share its data and its reference."""
         if self._subject is None or name != self._subject_name:
             self._subject, self._subject_name = subject, name
         return self._subject
@@ -145,12 +116,11 @@ class Rounds:
             return result
         del observed
         is_judged = not (prepared.stand_in or result.record.verdict.fails())
-        if is_judged and (failure := _failure_on_sharper_draws(subject, prepared)):
+        if is_judged and (failure := failure_on_sharper_draws(subject, prepared)):
             result = diagnose(key, failure)
             if failure.faults or not self._times_wrong(result):
                 return result
-        tensors = (*sample.call.inputs.values(), *sample.expected.values())
-        footprint = sum(stored_as(tensor).nbytes for tensor in tensors)
+        footprint = sample.layer.footprint_bytes(sample.call, sample.expected)
         varying = _varying(key, subject, prepared)
         with in_implementation():
             plain_run = _plain_run(prepared, first_run, varying)
@@ -159,7 +129,7 @@ class Rounds:
                 key, subject, prepared, sampler, footprint, pace_s, varying, plain_run
             )
         if is_judged and (
-            failure := _failure_on_varied_input(subject, prepared, varying, checksums)
+            failure := failure_on_varied_input(subject, prepared, varying, checksums)
         ):
             return described(key, failure)
         timing = msgspec.structs.replace(
@@ -189,7 +159,7 @@ class Rounds:
         varying: Varying,
         earlier: Reading | None = None,
     ) -> Timing:
-        # A model reads its other layers' weights between two runs of this one.
+        # In a model, the other layers' weights push this layer's out of the cache between runs.
         is_cold = subject.layer.has_cold_constants and footprint < self._device.memory_bound_bytes
         operations, is_copy = subject.layer.operations(subject.call), key.layer == COPY_LAYER
         is_on_device = bool(prepared.kernels) and not is_copy
@@ -216,7 +186,7 @@ class Rounds:
         return timing
 
     def _times_wrong(self, result: Result) -> bool:
-        """Only wrong values are timed: not a stray write, nor an output of another shape."""
+        """Whether --time-failures applies: to wrong values, but not to a stray write."""
         return self._time_failures and result.record.mismatches > 0 and not result.spoils_process
 
     def _repeat(
@@ -242,7 +212,7 @@ class Rounds:
         timing = msgspec.structs.replace(timing, kernels=(), **work)
         result = Result(known.record).amended(round=key.round, timing=timing)
         if not known.record.verdict.fails():
-            # Why it is not exact has been said once.
+            # The first round's record has the diagnosis.
             result = result.amended(causes=(), detail=prepared.stand_in)
         return self._checked_again(key, subject, prepared, known, timing, varying) or result
 
@@ -255,7 +225,7 @@ class Rounds:
         timing: Timing,
         varying: Varying,
     ) -> Result | None:
-        """None if the case's own input still gives what was judged, or if that was wrong."""
+        """Checks the round's last output by its checksum. Returns a result only if that changed."""
         with in_implementation():
             if varying.has_varied:
                 varying.restore()
@@ -279,46 +249,8 @@ def _varying(key: Key, subject: Subject, prepared: Prepared) -> Varying:
     return Varying(prepared, subject.call, name, key.round * _TURNS_IN_A_ROUND)
 
 
-def _failure_on_sharper_draws(subject: Subject, prepared: Prepared) -> Judgement | None:
-    """Leaves the case's own input loaded."""
-    if subject.case is None:
-        return None
-    sharpness = Sharpness(subject.case, subject.seed, prepared.rules)
-    sharpness.note(subject.sample)
-    failure, has_run = None, False
-    for sample in sharpness.further_samples():
-        judgement, has_run = judged(sample, run_on(sample, prepared), prepared.rules), True
-        if judgement.verdict.fails():
-            failure = judgement
-            break
-    if has_run and not (failure and failure.faults):
-        run_on(subject.sample, prepared)
-    return failure
-
-
-def _failure_on_varied_input(
-    subject: Subject, prepared: Prepared, varying: Varying, checksums: Checksums
-) -> Judgement | None:
-    """A reference for the last timed run is made only if its output is the first run's."""
-    with in_implementation():
-        if not (varying.has_varied and prepared.outputs_match(checksums)):
-            return None
-        observed = prepared.read_outputs()
-    sample = subject.sample_on(varying.latest_call())
-    judgement = judged(sample, observed, prepared.rules)
-    # The bound of a long sum may be too wide to notice, but a new term always changes it.
-    has_new_sums = subject.layer.is_inexact and any(
-        differs(right, subject.sample.expected[name]).any()
-        for name, right in sample.expected.items()
-    )
-    if not (has_new_sums or judgement.verdict.fails()):
-        return None
-    fault = Fault(STALE, f"it {STALE}: the first elements changed, and the output did not")
-    return Judgement(sample, judgement.outcome, Comparison(), [fault])
-
-
 def _plain_run(prepared: Prepared, first: Reading, varying: Varying) -> Reading:
-    """A first run may have compiled. It has not if its kernels worked nearly all the time."""
+    """A run that holds no compile time: the first, if its kernels worked throughout."""
     if not prepared.timer_problem() and sum(first.launches_s) > 0.9 * first.wall_s:
         return first
     varying.next()

@@ -26,7 +26,7 @@ class Sample:
 
     @functools.cached_property
     def digest(self) -> str:
-        """The first draw stands for all."""
+        """A checksum of the inputs and parameters. Only a case's first draw has one."""
         if self.draw:
             return ""
         total = 0
@@ -36,11 +36,11 @@ class Sample:
         return f"{total:08x}"
 
     def poison(self) -> dict[str, Array]:
-        """Far from the right value in every element, so that none passes unwritten."""
-        return {name: _flipped(each) for name, each in self.expected.items()}
+        """What the outputs hold before a run: wrong in every element, so that each must be written."""
+        return {name: _flipped(output) for name, output in self.expected.items()}
 
     def problem(self, for_timing: bool = False) -> Problem:
-        outputs = {name: info_of(each) for name, each in self.expected.items()}
+        outputs = {name: info_of(output) for name, output in self.expected.items()}
         return Problem(self.layer.signature, self.call, outputs, for_timing, self.keeps_weights)
 
     def outcome(self, returned: Tensors, rules: Rules) -> Outcome:
@@ -57,6 +57,6 @@ def sample_on(case: Case, call: Call, draw: int = 0) -> Sample:
 
 
 def _flipped(array: Array) -> Array:
-    """The bits that a narrow type leaves spare stay zero."""
+    """Flips some bits of each element, but none of those that a narrow type leaves unused."""
     flipped = bytes_of(array) ^ (0x5A & (1 << bit_width(array.dtype)) - 1)
     return np.asarray(flipped.view(array.dtype).reshape(array.shape))

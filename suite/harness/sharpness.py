@@ -16,22 +16,22 @@ from suite.harness.sample import Sample, sample_on
 from suite.reference.layer import Call, Rules
 from suite.tensor.types import Array
 
-# The rows and channels that are looked at: a few, which mostly is enough, and then more.
+# So many rows and channels of an output are examined: first a few, and more if need be.
 _LOOKS = ((4, 16), (256, 16))
-_MOST_TERMS = 1 << 22  # in one look
+_MOST_TERMS = 1 << 22  # for each of those examinations
 _MOST_EFFORT, _MOST_DRAWS = 48, 512
 
 
 class Sharpness:
-    """What the draws of one case would have let pass so far."""
+    """Tracks the faults that no draw of a case could have shown so far: zeros, or a lost block."""
 
     def __init__(self, case: Case, seed: int, rules: Rules) -> None:
         self._case, self._seed, self._rules = case, seed, rules
-        self._passing = np.zeros(0, bool)  # zeros, and then the loss of each block
+        self._passing = np.zeros(0, bool)  # true for each fault that would still pass
         self._last: Call | None = None
 
     def note(self, sample: Sample) -> bool:
-        """Whether this draw refuses a fault that those before it would have passed."""
+        """Takes in a draw that was run. Returns whether it would have shown a further fault."""
         if self._last is None and (self._passing.size or not self._has_sums(sample)):
             return False
         before = np.count_nonzero(self._passing) if self._passing.size else None
@@ -45,7 +45,7 @@ class Sharpness:
         return before is None or bool(np.count_nonzero(self._passing) < before)
 
     def further_samples(self) -> Iterator[Sample]:
-        """Each must be run. Raises UnsupportedError if no draw can show a fault."""
+        """Yields draws to run, until every fault would show. Raises UnsupportedError if none can."""
         effort, number = 0, self._case.draws
         for attempt in itertools.count(number):
             if (last := self._last) is None:
@@ -80,7 +80,7 @@ class Sharpness:
 
 
 def _looks(sample: Sample) -> Iterator[Array]:
-    """Flat indices of the output, on grids that move from draw to draw."""
+    """Yields flat indices of the output to examine: random rows crossed with random channels."""
     (output,) = sample.expected.values()
     rows, channels = output.size // output.shape[-1], output.shape[-1]
     terms = max((sample.call.inputs[name][0].size for name in sample.layer.constants), default=1)

@@ -56,7 +56,7 @@ class Runner:
         self._candidate = functools.cache(self._load)
 
     def run(self, trial: Trial, sampler: Sampler = plain_sampler) -> Result:
-        """An exception is the suite's or the host's: the implementation's become verdicts."""
+        """An implementation's error becomes a verdict. Only the suite's or the host's is raised."""
         key = trial.key
         match trial.subject:
             case Refusal() as refusal:

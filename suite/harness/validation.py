@@ -17,7 +17,7 @@ from suite.runs.record import Key, Verdict
 
 
 def validate(key: Key, case: Case, candidate: Candidate, repeat: int = 1) -> Result:
-    """A run is all of the case's draws, and ends at its first failure."""
+    """Runs the case `repeat` times. Each time runs all of its draws, up to the first failure."""
 
     def attempt() -> Result:
         require_offered(case, candidate.implementation)
@@ -49,7 +49,8 @@ class _Tally:
             if not judgement.verdict.fails():
                 returned = judgement.outcome.returned
                 fields["round_trip"] = round_trip(self.case, sample.layer, sample.call, returned)
-        if is_first_run and self.case.draws > USUAL_DRAWS:  # a sweep, whose draws are its parts
+        # The draws of a sweep are parts of one input, so their counts add up.
+        if is_first_run and self.case.draws > USUAL_DRAWS:
             elements = sum(output.size for output in sample.expected.values())
             fields["elements"] = fields.get("elements", 0) + elements
             fields["mismatches"] = fields.get("mismatches", 0) + comparison.mismatches

@@ -8,7 +8,7 @@ from suite.adapters.interface import Prepared
 from suite.reference.layer import Call
 from suite.tensor.types import Array
 
-_ELEMENTS = 8  # whole bytes of every packed type
+_ELEMENTS = 8  # eight elements fill whole bytes in every packed type
 _STRIDE = 7919  # a prime, so that the pieces do not repeat soon
 
 

@@ -24,7 +24,7 @@ def warmed_until_steady(prepared: Prepared, pace_s: float) -> float:
         times.append(min((has_timer and run.device_s) or run.wall_s for run in readings))
         spent_s += count * pace_s
     if prepared.is_remote:
-        # The last round trip left the GPU idle. These travel together with the samples.
+        # The GPU fell idle during the last round trip. These runs are sent with the timed ones.
         for _ in range(_runs_in_a_burst(pace_s)):
             prepared.run()
     return pace_s

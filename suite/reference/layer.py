@@ -122,7 +122,7 @@ class Signature(HasOperands):
 
 @dataclass(frozen=True)
 class DerivedNames:
-    """Names that a manifest may use, and their values, from the arguments and outputs by name."""
+    """Further names for a manifest's expressions. `values` computes them from the others."""
 
     names: str
     values: Callable[[Mapping[str, Any]], tuple[object, ...]]
@@ -136,7 +136,7 @@ Variant: TypeAlias = tuple[str, Callable[..., Any]]
 
 @dataclass(frozen=True)
 class Blocks:
-    """A product's sums, in blocks of BLOCK_TERMS terms. The judge must notice the loss of any."""
+    """Tells the harness what a product would give if it lost one block of K."""
 
     # The outputs at these flat indices when each block in turn is lost, as [block, index].
     lost: Callable[[Outcome, Array], Array]
@@ -151,37 +151,46 @@ class Layer(HasOperands):
     function: Callable[..., Any]
     operands: Mapping[str, Role]
     outputs: tuple[str, ...]
+
+    # How it is judged.
     allowances: Mapping[str, Allowance] = field(default_factory=dict)  # by output
+    # Whether every implementation differs from the reference on most data, as sums of floats do.
+    is_inexact: bool = False
+    declarable_arithmetics: tuple[str, ...] = ()  # the most precise first
+    blocks: Blocks | None = None
+    # From a call and its outputs back to the source's values, for the round-trip error.
+    restore: Callable[[Call, Tensors], Array] | None = None
+
+    # Its axes.
+    # The names of the result's last axes. Those before them are batches.
+    output_axes: tuple[str, ...] = ()
+    # The count of reduction groups: rows or blocks of the source, each of which gives its own
+    # equal part of every output. None for an elementwise layer.
+    groups: Callable[[Call], int] | None = None
+    reduction: str = ""  # the output, if any, that reduces or sums a whole group
+
+    # How a failure is explained.
     variants: Sequence[Variant] = ()
-    # Whether a model has too many weights for the cache, so that the benchmark evicts them.
-    has_cold_constants: bool = False
+    # Calls that differ from this one only as the rules allow an implementation to differ.
+    legal_twins: Callable[[Call], Iterable[Call]] = lambda call: ()
+    # Says what is wrong with one element of the output, where its value alone would not tell.
+    explain: Callable[[Outcome, int], str] | None = None
+
+    # What a manifest may say of it.
     # For each parameter that is one of several names, those names.
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
     derived_names: Sequence[DerivedNames] = ()
-    # Of a product: two for each multiply-add, and the type whose peak they count against.
-    operations: Callable[[Call], int] = lambda call: 0
-    arithmetic: Callable[[Call], str] = lambda call: ""
-    # Whether no implementation can avoid differing from the reference, on most data.
-    is_inexact: bool = False
+
+    # Its bytes and operations, for the benchmark.
+    # By name, the bytes that a run reads, where that is not simply each input once: for weights
+    # of which an index picks a part, and for parameters that grow with the tensors.
+    bytes_read: Callable[[Call], Mapping[str, int]] = lambda call: {}
     # Whether each group is read once for its range, and then again to be quantized.
     reads_twice: bool = False
-    # From a call and its outputs back to the first input's values.
-    restore: Callable[[Call, Tensors], Array] | None = None
-    # The parameters of a call that grow with its tensors, and so count as bytes to move.
-    streamed_parameters: Callable[[Call], Iterable[Array]] = lambda call: ()
-    # Into how many equal parts the first input and every output divide, so that each part of an
-    # output follows from its own part of the input: rows or blocks. None: one for each element.
-    groups: Callable[[Call], int] | None = None
-    # The output, if any, that reduces or sums a whole group.
-    reduction: str = ""
-    # Says what is wrong with one element of the output, where its value alone would not tell.
-    explain: Callable[[Outcome, int], str] | None = None
-    blocks: Blocks | None = None
-    # The names of the output's last axes. Those before them are batches.
-    output_axes: tuple[str, ...] = ()
-    declarable_arithmetics: tuple[str, ...] = ()  # the finest first
-    # Calls that differ from this one only as the rules allow an implementation to differ.
-    legal_twins: Callable[[Call], Iterable[Call]] = lambda call: ()
+    # Whether a model has too many weights for the cache, so that the benchmark evicts them.
+    has_cold_constants: bool = False
+    operations: Callable[[Call], int] = lambda call: 0  # two for each multiply-add
+    arithmetic: Callable[[Call], str] = lambda call: ""  # the type whose peak they count against
 
     @property
     def name(self) -> str:
@@ -190,11 +199,11 @@ class Layer(HasOperands):
     @functools.cached_property
     def signature(self) -> Signature:
         parameters = inspect.signature(self.function).parameters.values()
-        bare = [each.replace(annotation=each.empty) for each in parameters]
+        bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
         return Signature(self.name, self.operands, self.outputs, inspect.Signature(bare))
 
     def by_group(self, call: Call, tensor: Array) -> Array:
-        """The first input or an output, with a row for each group."""
+        """The source or an output, with a row for each group."""
         count = self.groups(call) if self.groups else tensor.size
         return tensor.reshape(count, tensor.size // max(count, 1))
 
@@ -203,10 +212,16 @@ class Layer(HasOperands):
             result = (function or self.function)(**call.inputs, **call.parameters)
         return dict(zip(self.outputs, result if len(self.outputs) > 1 else [result], strict=True))
 
+    def footprint_bytes(self, call: Call, outputs: Tensors) -> int:
+        """The bytes of its tensors that one run touches."""
+        read, tensors = self.bytes_read(call), {**call.inputs, **outputs}
+        return sum(read.get(name, stored_as(tensor).nbytes) for name, tensor in tensors.items())
+
     def least_bytes(self, call: Call, outputs: Tensors, on_chip_bytes: int) -> int:
-        """Each tensor once, and the input twice where a block cannot stay on chip."""
-        tensors = (*call.inputs.values(), *outputs.values(), *self.streamed_parameters(call))
-        total = sum(stored_as(tensor).nbytes for tensor in tensors)
+        """What a run must move. The source counts twice where a group cannot stay on chip."""
+        read = self.bytes_read(call)
+        total = self.footprint_bytes(call, outputs)
+        total += sum(nbytes for name, nbytes in read.items() if name in call.parameters)
         source = call.inputs[self.source]
         if self.reads_twice and self.by_group(call, source)[:1].nbytes > on_chip_bytes:
             total += source.nbytes
@@ -214,16 +229,16 @@ class Layer(HasOperands):
 
 
 def rows_in(call: Call) -> int:
-    """`Layer.groups`, for a layer that works along its first input's last axis."""
-    return math.prod(next(iter(call.inputs.values())).shape[:-1])
+    """`Layer.groups`, for a layer that works along the last axis of `x`."""
+    return math.prod(call.inputs["x"].shape[:-1])
 
 
 def block_sums(terms: Array) -> Array:
-    """Along the last axis, whose last block may be short."""
+    """Sums each block along the last axis. The last block may be short."""
     return np.add.reduceat(terms, np.arange(0, terms.shape[-1], BLOCK_TERMS), axis=-1)
 
 
 def product_operations(call: Call) -> int:
-    """`Layer.operations`, where each row of the first input meets each row of the second."""
+    """For `Layer.operations`, where each row of `x` meets each row of the weights."""
     x, weights = call.inputs.values()
     return 2 * x.size * len(weights)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from suite.reference.layer import Band, Call, Layer, Outcome, Rules
+from suite.reference.layer import Band, Call, Layer, Outcome, Role, Rules
 from suite.tensor.types import FLOAT16, FLOAT_CODES, FLOATS, Array
 
 DIVISION = "inexact division"
@@ -30,7 +30,7 @@ IN_INT8 = "rounding within the bound for int8"
 OVERFLOW = "sums beyond the arithmetic's range"
 # No product can avoid these, so `--exact` lets them pass.
 UNAVOIDABLE_RULES = (ORDER, IN_FLOAT32, IN_FLOAT16, IN_INT8, OVERFLOW)
-# Under these any value goes, so such elements speak neither for a variant nor against it.
+# These rules accept any value, so their elements neither confirm nor refute a variant.
 FREE_RULES = (NAN, UNJUDGED, CONSTANT, UNDEFINED, BEYOND_PROMISE, OVERFLOW)
 # A variant whose name starts with one of these is a legal way to compute its layer.
 INEXACT_RULES = (DIVISION, FUSED, ASSOCIATION, FLUSHED, LOGARITHM, STAGE)
@@ -72,7 +72,7 @@ class Mode:
 
 
 def modes(rules: Rules) -> Iterator[Mode]:
-    """The one that keeps subnormals comes first."""
+    """Each treatment of subnormals that the rules allow. The one that keeps them is first."""
     floats = (_kept, flushed) if rules.flushes_float32 else (_kept,)
     for half in (_kept, flushed) if rules.flushes_float16 else (_kept,):
         for operand in floats:
@@ -96,7 +96,7 @@ def quotient_interval(x: Array, divisor: Array | float, rules: Rules) -> Interva
 
 
 def with_inexact_scale(call: Call) -> Iterator[Call]:
-    """`Layer.legal_twins`: an inexact division is like a scale that is a few ulp off."""
+    """For `Layer.legal_twins`. An inexact division is like a scale that is a few ulp off."""
     scales = [value for name, value in call.parameters.items() if name.endswith("scale")]
     if all((np.frexp(np.asarray(scale, np.float32))[0] == 0.5).all() for scale in scales):
         return
@@ -116,28 +116,32 @@ def log2_interval(x: Array, rules: Rules) -> Interval:
 
 
 def beyond_promise(layer: Layer, outcome: Outcome, name: str, index: Array) -> Iterator[Band]:
-    """Frees the groups that hold values for which OpenCL leaves the arithmetic undefined."""
+    """Accepts anything from a reduction group with values that the build leaves undefined."""
     call, rules = outcome.call, outcome.rules
     if not (rules.finite_only or rules.relaxed_math):
         return
     groups, group = np.unique(
         index // layer.by_group(call, outcome.expected[name]).shape[1], return_inverse=True
     )
-    floats = [call.inputs[layer.source], *outcome.expected.values()]
-    floats += [call.inputs[other] for other in layer.inputs[1:] if layer.groups]
+    grouped = (*layer.with_role(Role.ACTIVATION), *layer.with_role(Role.PARAMETER))
+    floats = [*(call.inputs[operand] for operand in grouped), *outcome.expected.values()]
     largest = [
-        np.abs(layer.by_group(call, each)[groups].astype(np.float64)).max(axis=1)
-        for each in floats
-        if each.dtype in FLOATS + FLOAT_CODES
+        np.abs(layer.by_group(call, tensor)[groups].astype(np.float64)).max(axis=1)
+        for tensor in floats
+        if tensor.dtype in FLOATS + FLOAT_CODES
     ]
     scales = [np.ravel(value) for key, value in call.parameters.items() if key.endswith("scale")]
-    largest += [np.array(end(each)) for each in scales if each.size for end in (np.min, np.max)]
+    largest += [np.array(end(scale)) for scale in scales if scale.size for end in (np.min, np.max)]
     free = np.zeros(groups.size, bool)
-    for each in largest:
+    for magnitude in largest:
         if rules.finite_only:
-            free |= ~(each < 2.0**127)  # from there on, a difference may overflow
+            free |= ~(magnitude < 2.0**127)  # from there on, a difference may overflow
         if rules.relaxed_math:
-            free |= np.isfinite(each) & (each != 0) & (np.abs(np.log2(each)) > _RELAXED_EXPONENT)
+            free |= (
+                np.isfinite(magnitude)
+                & (magnitude != 0)
+                & (np.abs(np.log2(magnitude)) > _RELAXED_EXPONENT)
+            )
     yield anything(BEYOND_PROMISE, free[group])
     yield point(BEYOND_PROMISE, np.nan, free[group])
 
@@ -166,9 +170,9 @@ def hull(values: Iterable[Array]) -> Interval:
 def quotients_by_any(x: Array, divisors: Interval, rules: Rules) -> Interval:
     """`quotient_interval`, where the divisor is itself only known to lie in an interval."""
     low, high = divisors
-    # An end that is a power of two has no allowance, but its neighbour has.
+    # Dividing by a power of two must be exact, so the next float after each end is tried too.
     candidates = (low, np.nextafter(low, high), np.nextafter(high, low), high)
-    return hull(end for each in candidates for end in quotient_interval(x, each, rules))
+    return hull(end for divisor in candidates for end in quotient_interval(x, divisor, rules))
 
 
 def fused(a: Array, b: Array, c: Array) -> Array:

@@ -18,7 +18,8 @@ from suite.harness.boundary import restore_float_mode
 from suite.harness.diagnosis import Candidate
 from suite.harness.result import Result, contained
 from suite.harness.room import within_room
-from suite.harness.rounds import Rounds, Subject
+from suite.harness.rounds import Rounds
+from suite.harness.subject import Subject
 from suite.harness.timing import plain_sampler
 from suite.harness.trials import opened
 from suite.harness.validation import validate

@@ -4,7 +4,7 @@ import abc
 from collections.abc import Iterator, Sequence
 
 from suite.adapters.interface import Problem
-from suite.adapters.manifest.schema import load_manifest
+from suite.adapters.manifest.reading import load_manifest
 from suite.adapters.opencl import KernelImplementation
 from suite.adapters.spec import Spec
 from suite.adapters.tuned import Tuned

@@ -8,7 +8,7 @@ from suite.adapters.interface import outline_of
 from suite.adapters.manifest.expressions import evaluate
 from suite.adapters.manifest.extra_cases import extra_cases
 from suite.adapters.manifest.names import fixed_point
-from suite.adapters.manifest.schema import load_manifest
+from suite.adapters.manifest.reading import load_manifest
 from suite.adapters.manifest.scope import Scope
 from suite.adapters.spec import STOCK_FOLDER, parse_specs
 from suite.datasets.families import case_of

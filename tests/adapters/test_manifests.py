@@ -6,7 +6,7 @@ from made_runs import made_run, terminal_text
 
 from suite.adapters.manifest.adapter import ManifestKernels
 from suite.adapters.manifest.planning import _literal
-from suite.adapters.manifest.schema import load_manifest
+from suite.adapters.manifest.reading import load_manifest
 from suite.errors import InputError
 from suite.harness.sample import sample_of
 from suite.sources import read_source

@@ -20,7 +20,8 @@ from suite.datasets.selection import Selection
 from suite.harness.ceiling import Ceiling
 from suite.harness.diagnosis import Candidate
 from suite.harness.kept_weights import KEPT_WEIGHTS
-from suite.harness.rounds import STALE, Rounds
+from suite.harness.rounds import Rounds
+from suite.harness.subject import STALE
 from suite.harness.timing import plain_sampler
 from suite.reference import LAYERS
 from suite.runs.record import Key, Timing

@@ -7,7 +7,8 @@ from pathlib import Path
 from suite.adapters.arithmetics import declared, held_to
 from suite.adapters.interface import CHANGED_INPUT, Fault, Observed, Problem
 from suite.adapters.manifest.planning import plan_launches, value_at
-from suite.adapters.manifest.schema import Manifest, Values, at_key, listed, load_manifest
+from suite.adapters.manifest.reading import load_manifest
+from suite.adapters.manifest.schema import Manifest, Values, at_key, listed
 from suite.adapters.manifest.scope import Scope
 from suite.adapters.manifest.support import require_values, undeclared
 from suite.adapters.opencl import KernelImplementation, OpenCLCase, Plan, require_runnable
@@ -26,7 +27,9 @@ class ManifestKernels(KernelImplementation):
         self._checks_arguments = checks_arguments
         self._manifests = [load_manifest(path) for path in paths]
         self.context = context
-        self.layers: tuple[str, ...] = tuple({each.table.layer: 0 for each in self._manifests})
+        self.layers: tuple[str, ...] = tuple(
+            {manifest.table.layer: 0 for manifest in self._manifests}
+        )
 
     def prepare(self, problem: Problem) -> OpenCLCase:
         plan = self.plan(problem)
@@ -54,18 +57,19 @@ class ManifestKernels(KernelImplementation):
         with at_key(manifest.path.name):
             scope = Scope(manifest.table, problem, self.context.info)
             plan = _plan(manifest, scope)
-            # Planning shows which strides and offsets the kernel is told. Those get awkward.
+            # The first plan shows which strides and offsets the kernel is passed. The second pads
+            # those strides and shifts those offsets, so that a kernel that ignores them fails.
             if not problem.for_timing or not scope.is_aligned():
                 plan = _plan(manifest, Scope(manifest.table, problem, self.context.info, scope))
         supports = manifest.table.supports
         require_values(supports.values, problem.call.inputs)
-        if not plan.launches and not any(each.size for each in problem.outputs.values()):
+        if not plan.launches and not any(output.size for output in problem.outputs.values()):
             raise UnsupportedError("the case is empty and launches no kernel, so it shows nothing")
         own = declared(supports.computes_in, problem.layer.name)
         return replace(plan, arithmetics=held_to(own, problem))
 
     def _manifest_for(self, problem: Problem) -> Manifest:
-        """The first that declares the case's types and options."""
+        """The first manifest that declares the case's types and options."""
         reason = f"the manifest is for {', '.join(self.layers)}"
         for manifest in self._manifests:
             if manifest.table.layer == problem.layer.name:
@@ -85,7 +89,10 @@ def _plan(manifest: Manifest, scope: Scope) -> Plan:
 
 
 class _ManifestCase(OpenCLCase):
-    """What preparation fills must stay as it is, or one run could do the work of the next."""
+    """Checks that the timed kernels leave unchanged what the preparation wrote.
+
+    Otherwise one run could do the work of the next.
+    """
 
     def __init__(self, context: Backend, plan: Plan, limits: Values) -> None:
         super().__init__(context, plan)

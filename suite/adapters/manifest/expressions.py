@@ -43,7 +43,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "broadcast": _broadcast,
     "range": _range,
     "prod": math.prod,
-    **{each.__name__: each for each in (min, max, abs, len, sum, all, any, int, float)},
+    **{function.__name__: function for function in (min, max, abs, len, sum, all, any, int, float)},
 }
 # A comprehension may visit each of a layer's channels.
 simpleeval.MAX_COMPREHENSION_LENGTH = _LONGEST_LIST

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from suite.adapters.manifest.schema import load_manifest
+from suite.adapters.manifest.reading import load_manifest
 from suite.adapters.manifest.support import ManifestDeclaration
 from suite.adapters.spec import Spec
 from suite.datasets.case import Case
@@ -55,7 +55,7 @@ def _on_shapes(
 def _to_time(
     declaration: ManifestDeclaration, selection: Selection, device: DeviceInfo, seed: int
 ) -> list[Case]:
-    """A product gets the benchmark's sizes. Another kernel that takes none gets a large case."""
+    """Cases for the benchmark: a product's usual sizes, or one large case of another layer."""
     listed = selection.benchmark_cases(device)
     taken = _taken(declaration, listed)
     if declaration.layer not in FAMILIES[declaration.layer].spaces:
@@ -68,13 +68,13 @@ def _to_time(
 
 
 def _adapted(declaration: ManifestDeclaration, cases: Sequence[Case], seed: int) -> list[Case]:
-    """At the same sizes, with types and options that the manifest takes."""
+    """The same cases, with their types and options changed to those that the manifest takes."""
     if not cases:
         return []
     donors = _taken(declaration, Selection(layers=(declaration.layer,)).validation_cases())
     donors = first_of_each_kind(donors or drawn_cases(declaration, seed))
     tries = ((adapted(case, donor, declaration.takes) for donor in donors) for case in cases)
-    return unique(filter(None, (next(filter(None, each), None) for each in tries)))
+    return unique(filter(None, (next(filter(None, attempts), None) for attempts in tries)))
 
 
 def _at_a_large_size(

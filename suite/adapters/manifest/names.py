@@ -26,7 +26,7 @@ ATTRIBUTES = {
 
 
 class TensorFacts:
-    """A tensor as expressions see it. It notes which strides they read, and whether the offset."""
+    """A tensor as expressions see it. It records which strides and offsets they have read."""
 
     def __init__(self, info: TensorInfo, place: Callable[[], Layout]) -> None:
         """`place` is called late, since a tensor's padding may depend on other names."""
@@ -47,7 +47,7 @@ class TensorFacts:
         return self.place().offset
 
     def dim(self, axis: int) -> int:
-        """1 before the first axis, so that a kernel of fixed rank takes lower ranks too."""
+        """A size, or 1 for an axis that the tensor lacks, so that any rank suits a kernel."""
         return 1 if axis < -self.rank else self.shape[axis]
 
     def stride(self, axis: int) -> int:
@@ -89,7 +89,7 @@ def _derived_for(layer: Signature) -> Iterator[DerivedNames]:
 
 
 def names_for(layer: Signature) -> set[str]:
-    derived = (name for each in _derived_for(layer) for name in each.names.split())
+    derived = (name for derived in _derived_for(layer) for name in derived.names.split())
     return {*layer.arguments.parameters, *layer.outputs, "device", *derived}
 
 
@@ -102,6 +102,6 @@ def values_for(
     for name in bound.arguments.keys() - tensors.keys():
         value = np.asarray(bound.arguments[name])
         values[name] = (value.ravel() if value.ndim else value).tolist()
-    for each in _derived_for(layer):
-        values.update(zip(each.names.split(), each.values(values), strict=True))
+    for derived in _derived_for(layer):
+        values.update(zip(derived.names.split(), derived.values(values), strict=True))
     return values

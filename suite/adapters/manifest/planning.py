@@ -52,7 +52,7 @@ def plan_launches(table: ManifestTable, kernels: Sequence[Kernel], scope: Scope)
 
 
 def _repeats(kernel: Kernel, values: Values) -> Iterator[Values]:
-    """The names for each of a kernel's launches."""
+    """The values of all names, once for each launch that `for_each` asks for."""
     lists = {}
     for name, expression in kernel.table.for_each.items():
         with at_key(f"{kernel.key}.for_each.{name}"):
@@ -104,7 +104,10 @@ def _options(prefix: str, table: ManifestTable | KernelTable, values: Values) ->
 
 
 def _prelude(prefix: str, table: ManifestTable | KernelTable, values: Values) -> str:
-    """Function-like macros go here, since not every driver takes them as options."""
+    """Text that precedes the source. It holds function-like macros, which not every driver takes.
+
+    The manifest's own `prelude` follows them.
+    """
     lines = []
     for name, value in _defines(prefix, table, values):
         if not is_name(name):
@@ -143,11 +146,11 @@ def _work_sizes(
     prefix: str, kernel: KernelTable, values: Values
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     with at_key(prefix + "global_size"):
-        whole = tuple(count(each, values, least=0) for each in listed(kernel.global_size))
+        whole = tuple(count(size, values, least=0) for size in listed(kernel.global_size))
         if not 1 <= len(whole) <= 3:
             raise InputError(f"it has {len(whole)} dimensions: it must have 1 to 3")
     with at_key(prefix + "local_size"):
-        group = tuple(count(each, values) for each in listed(kernel.local_size)) * all(whole)
+        group = tuple(count(size, values) for size in listed(kernel.local_size)) * all(whole)
         if group and (len(group) != len(whole) or any(np.mod(whole, group))):
             raise InputError(f"{list(group)} does not divide the global size {list(whole)}")
     return whole, group
@@ -177,7 +180,7 @@ def _arguments(
     is_spread = evaluate(argument.get("spread", False), values)
     if numbers.size % width if is_spread else numbers.size != width:
         raise InputError(f"{argument[kind]!r} gives {numbers.size} values for a {kind}")
-    return [Value(each) for each in numbers.reshape(-1, width)]
+    return [Value(vector) for vector in numbers.reshape(-1, width)]
 
 
 def _as_image(

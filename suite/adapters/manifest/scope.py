@@ -16,7 +16,10 @@ from suite.tensor.types import Shape
 
 
 class Scope:
-    """`told` is an earlier scope. The strides and offsets that were read there get awkward."""
+    """`told` is the scope of a first plan for the same case.
+
+    Each stride that it read is padded here, and each tensor whose offset it read gets one.
+    """
 
     def __init__(
         self,
@@ -72,12 +75,12 @@ class Scope:
         return self._layouts[name]
 
     def _padded_shape(self, info: TensorInfo, storage: Storage) -> Shape | None:
-        multiples = [count(each, self.values) for each in listed(storage.pad_to)]
+        multiples = [count(multiple, self.values) for multiple in listed(storage.pad_to)]
         if max(multiples, default=1) > 1 << 16:
             raise InputError(f"{max(multiples)} is over {1 << 16}")
         rank = len(info.shape)
         multiples = ([1] * rank + multiples)[len(multiples) :]
         padded = tuple(
-            size + -size % each for size, each in zip(info.shape, multiples, strict=True)
+            size + -size % multiple for size, multiple in zip(info.shape, multiples, strict=True)
         )
         return None if padded == info.shape else padded

@@ -32,7 +32,7 @@ def undeclared(table: ManifestTable, problem: Problem) -> Iterator[str]:
     supports = table.supports
     given, arguments = problem.call.parameters, problem.layer.arguments.parameters
     source = problem.call.inputs[problem.layer.source]
-    target = next(iter(problem.outputs.values()))
+    target = problem.outputs[problem.layer.result]
     for name, types in supports.types_by_input(problem.layer).items():
         if (dtype := problem.call.inputs[name].dtype) not in map(type_named, types):
             which = f".{name}" if isinstance(supports.input_types, dict) else ""
@@ -50,7 +50,7 @@ def undeclared(table: ManifestTable, problem: Problem) -> Iterator[str]:
     if "axis" in names_for(problem.layer):
         axis = given["axis"] % source.ndim if "axis" in given else None
         spellings = ["tensor"] if axis is None else ["any", axis, axis - source.ndim]
-        if not any(each in supports.axes for each in spellings):
+        if not any(spelling in supports.axes for spelling in spellings):
             yield f"supports.axes has no {'tensor' if axis is None else axis}"
     for name, storage in table.tensors.items():
         info = problem.outputs.get(name) or info_of(problem.call.inputs[name])
@@ -67,13 +67,14 @@ class ManifestDeclaration:
         self._manifest, self._device, self._seed = manifest, device, seed
         self.layer, self._supports = manifest.table.layer, manifest.table.supports
         trees = [
-            ast.parse(str(each).strip(), mode="eval").body for each in listed(self._supports.when)
+            ast.parse(str(condition).strip(), mode="eval").body
+            for condition in listed(self._supports.when)
         ]
         self._conditions = [ast.unparse(part) for tree in trees for part in _conjuncts(tree)]
-        named = [ast.parse(str(each).strip()) for each in manifest.table.let.values()]
+        named = [ast.parse(str(expression).strip()) for expression in manifest.table.let.values()]
         nodes = [node for tree in (*trees, *named) for node in ast.walk(tree)]
         literals = map(_literal, nodes)
-        self.literals: Sequence[object] = [each for each in literals if each is not None]
+        self.literals: Sequence[object] = [literal for literal in literals if literal is not None]
 
     def distance(self, case: Case) -> int:
         if unmet := self._unmet(case):
@@ -89,11 +90,11 @@ class ManifestDeclaration:
         return not any(undeclared(self._manifest.table, outline_of(case)))
 
     def takes(self, case: Case) -> bool:
-        """Unless its values are ruled out."""
+        """Whether the manifest declares the case. Its limits on values are not checked."""
         return not self._unmet(case)
 
     def _unmet(self, case: Case) -> int:
-        """Conditions count in order, since one may guard the next."""
+        """Counts the conditions from the first that fails on, since one may guard the next."""
         problem, left = outline_of(case), len(self._conditions)
         if reasons := list(undeclared(self._manifest.table, problem)):
             return left + len(reasons)

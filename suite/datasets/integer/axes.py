@@ -76,7 +76,7 @@ _FORMS = {
     "depthwise, 1-D": _Form(_ALONG_A_ROW, weights=_DEPTHWISE, images=_ONE_ROW),
     "depth multiplier": _Form(weights=_MULTIPLIED),
 }
-# Runtimes pick by any two of these, so each combination gets one case as a converter writes it.
+# Runtimes pick a kernel by any of these four together, so each combination gets one case.
 _RARE_FORMS = {
     f"{weights} {kernels} {stride} {dilation}": _Form(kernels, stride, dilation, weights, images)
     for weights in (_DENSE, _GROUPED, _DEPTHWISE, _MULTIPLIED)
@@ -133,7 +133,7 @@ def _convolution(levels: Levels, rng: Random) -> StagedCase | None:
 
 
 def _fully_connected(levels: Levels, rng: Random) -> StagedCase | None:
-    """Skewed sizes take long, or have too few outputs to hold ties."""
+    """Skewed sizes get only ordinary data: they take long, or have too few outputs for ties."""
     if levels["size"] in products.SKEWED and (levels[DATA].multiplier or levels[DATA].scales):
         return None
     sizes = products.matrix_sizes(levels, rng)

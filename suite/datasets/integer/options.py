@@ -84,7 +84,7 @@ def product_options(form: WeightedCase, levels: Levels) -> StagedCase | None:
         weight_dtype
     )
     if has_one_sign and (levels[DATA].multiplier or 1) < _TINY_MULTIPLIER:
-        return None  # a sum could only ever move to one side of its tie
+        return None  # terms of one sign could move a sum to only one side of its tie
     return _with_stage(
         form,
         levels,
@@ -101,7 +101,7 @@ def rescale_options(form: RescaleCase, levels: Levels) -> StagedCase | None:
 
 
 def hidden(case: StagedCase) -> Collection[str]:
-    """Options count on ordinary data alone, whose outputs spread over the codes."""
+    """The axes whose levels this case cannot show. Most show only on ordinary data."""
     if case.pattern != RANDOM or case.scales:
         return EVERY_AXIS
     if not case.output_stage:
@@ -112,7 +112,7 @@ def hidden(case: StagedCase) -> Collection[str]:
 
 
 def _is_bunched(case: StagedCase) -> bool:
-    """Its outputs take a few codes only: the multiplier is tiny, or no bias centres the sums."""
+    """Whether the outputs take only a few codes, as they do with a tiny multiplier."""
     if case.pattern == EXTREMES:
         case = replace(case, pattern=RANDOM, bias=False)
     if case.multiplier or case.bias:
@@ -146,14 +146,14 @@ def _with_stage(form: StagedCase, levels: Levels, output: DType, **more: Any) ->
 
 
 def _zero_point(level: str, dtype: DType, usual_offset: int) -> int:
-    """For uint8, whose lowest code is zero, the middle takes that level's place."""
+    """The zero point for a level. For uint8, LOWEST would repeat ZERO, and is the middle."""
     low, high = code_range(dtype)
     usual = middle_code(dtype) + usual_offset
     return {USUAL: usual, ZERO: 0, LOWEST: low or middle_code(dtype), HIGHEST: high}[level]
 
 
 def _clamp(level: str, zero_point: int, dtype: DType) -> tuple[int, int]:
-    """It cuts many outputs, also where the zero point lies at an end of the codes."""
+    """A clamp that cuts many outputs, wherever the zero point lies."""
     low, high = code_range(dtype)
     if level == _RELU:
         return min(max(zero_point, low + 9), high - 40), high

@@ -1,6 +1,6 @@
 """Says why an output differs. A cause is named only where further runs bear it out.
 
-First `naming` looks for known rules that explain the case, and that like cases confirm. Failing
+First `naming` looks for known rules that explain the case, and that similar cases confirm. Failing
 that, `state` runs the case alone, `precision` tries a product as a coarser arithmetic, and `losses`
 finds the inputs that a reduction lost. What is left is described by where it lies.
 """
@@ -31,7 +31,7 @@ def diagnosed(key: Key, case: Case, candidate: Candidate, judgement: Judgement) 
         if is_state or is_unwritten:
             return finished(result)
         is_too_large = case.pattern == NODE or not naming.is_small(judgement)
-        if is_too_large and (names := naming.causes_on_like_cases(case, candidate)):
+        if is_too_large and (names := naming.causes_on_similar_cases(case, candidate)):
             result = result.with_line(f"Small cases of this kind fail too: {'; '.join(names)}.")
             return finished(result.amended(likely_cause=names[0]))
         causes = precision.causes(case, candidate, judgement) or losses.causes(candidate, judgement)
@@ -43,7 +43,7 @@ def diagnosed(key: Key, case: Case, candidate: Candidate, judgement: Judgement) 
 def diagnosed_error(
     key: Key, case: Case, candidate: Candidate, error: ImplementationError
 ) -> Result:
-    """An exception or a crash may also need earlier cases to show."""
+    """The result of an exception or a crash, which may need earlier cases in order to show."""
     result = result_of_error(key, error)
     if not (candidate.implementation.keeps_state and candidate.history and candidate.may_rerun):
         return result

@@ -16,7 +16,7 @@ from suite.harness.result import Result
 from suite.harness.sample import Sample, sample_of
 from suite.runs.device import DeviceInfo
 
-_LARGEST_LIKE_CASE = 1 << 17
+_LARGEST_SIMILAR_CASE = 1 << 17
 _MOST_KEPT_KINDS = 8
 
 
@@ -28,18 +28,19 @@ class Candidate:
     for_timing: bool = False
     # False once the further runs of a diagnosis have killed a worker.
     may_rerun: bool = True
-    # Receives a fallback result before the reruns, in case they crash, and None afterwards.
+    # Is given a plain result before a diagnosis reruns the case, so that a verdict is left if the
+    # process crashes. Is given None afterwards.
     on_follow_up: Callable[[Result | None], None] = lambda result: None
     added_cases: Sequence[Case] = ()  # those that the run adds to the quick tier
     history: list[Case] = field(default_factory=list)  # what it has run in this process
     examined: Counter[str] = field(default_factory=Counter)  # by layer: failures run alone
-    # By layer: how often like cases confirmed each variant, and a search for lost inputs failed.
+    # By layer: how often similar cases confirmed each variant, and a search for lost inputs failed.
     confirmed: defaultdict[str, Counter[Suspect]] = field(
         default_factory=lambda: defaultdict(Counter)
     )
     vain_searches: Counter[str] = field(default_factory=Counter)
     stateful_layers: set[str] = field(default_factory=set)
-    _like_cases: OrderedDict[Hashable, list[Evidence]] = field(default_factory=OrderedDict)
+    _similar_cases: OrderedDict[Hashable, list[Evidence]] = field(default_factory=OrderedDict)
     _is_spoilt: bool = False
 
     @functools.cached_property
@@ -49,7 +50,10 @@ class Candidate:
 
     @contextlib.contextmanager
     def following_up(self, result: Result) -> Iterator[Callable[[Result], Result]]:
-        """Yields a function that notes, in the final result, whether the process was spoilt."""
+        """Wraps a diagnosis. Pass its result through the function that this yields.
+
+        That function marks the result if a rerun has left the process unfit for further cases.
+        """
         self.on_follow_up(result)
         try:
             yield lambda final: replace(final, spoils_process=self._is_spoilt)
@@ -59,7 +63,7 @@ class Candidate:
     def rerun(
         self, implementation: Implementation, case: Case, only: Sample | None = None
     ) -> Iterator[Judgement | None]:
-        """On one sample, or on all that gave its verdict. None stands for an error or a crash."""
+        """Runs `only`, or else every draw of the case. Yields None for an error or a crash."""
         runs = Runs(implementation, self.for_timing)
         try:
             if only:
@@ -77,13 +81,15 @@ class Candidate:
             self._is_spoilt |= error.spoils_process
             yield None
 
-    def on_like_cases(self, case: Case) -> list[Evidence]:
-        """Its outputs on the case's siblings, or else on small cases of the same kind."""
+    def on_similar_cases(self, case: Case) -> list[Evidence]:
+        """Runs small cases with the same types and options, to check a diagnosis against them."""
         siblings = tuple(case.siblings())
-        key, known = siblings or case.kind, self._like_cases
+        key, known = siblings or case.kind, self._similar_cases
         if key not in known:
             listed = () if siblings else (*_quick_cases(case.layer), *self.added_cases)
-            alike = [c for c in listed if c.kind == case.kind and 0 < c.size <= _LARGEST_LIKE_CASE]
+            alike = [
+                c for c in listed if c.kind == case.kind and 0 < c.size <= _LARGEST_SIMILAR_CASE
+            ]
             samples = ((other, sample_of(other, self.seed)) for other in siblings or alike)
             results = (one for pair in samples for one in self.rerun(self.diagnosis_copy, *pair))
             known[key] = [Evidence(result) for result in results if result and not result.faults]

@@ -16,7 +16,7 @@ _WHOLE_CODES = [dtype for dtype in CODES if dtype not in FLOAT_CODES]
 def described(key: Key, judgement: Judgement, causes: Sequence[Cause] = ()) -> Result:
     """Without `causes`, wrong elements are described by where they lie."""
     sample, comparison, faults = judgement.sample, judgement.comparison, judgement.faults
-    elements = sum(each.size for each in sample.expected.values())
+    elements = sum(output.size for output in sample.expected.values())
     lines = [fault.detail for fault in faults]
     if comparison.mismatches and comparison.verdict is judgement.verdict:
         causes = causes or _places(judgement) or [Cause("within the rules")]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from suite.harness.judge import EQUAL, REFUSED, Comparison
-from suite.reference.layer import Call, Layer, Outcome
+from suite.reference.layer import Call, Layer, Outcome, Role
 from suite.tensor.types import FLOAT_CODES, FLOATS, Array, bits_of
 
 SHOWN = 5
@@ -33,15 +33,19 @@ def first_differences(layer: Layer, outcome: Outcome, comparison: Comparison) ->
 
 
 def _origin(layer: Layer, call: Call, output: Array, flat: int) -> str:
-    """The input element or, for a reduction, the extremes of the input that it covers."""
-    name = layer.source
-    source = call.inputs[name]
-    if source.shape == output.shape and not (layer.reduction and len(layer.outputs) == 1):
-        return f"{name} = {_text(source.flat[flat], hexadecimal=True)}"
-    if not layer.groups:
-        return _span(name, source.ravel())
-    group = flat // layer.by_group(call, output).shape[1]
-    return _span(name, layer.by_group(call, source)[group])
+    """For each activation, the element behind this output, or the extremes of those behind it."""
+    is_elementwise = not (layer.reduction and len(layer.outputs) == 1)
+
+    def origin_in(name: str) -> str:
+        activation = call.inputs[name]
+        if activation.shape == output.shape and is_elementwise:
+            return f"{name} = {_text(activation.flat[flat], hexadecimal=True)}"
+        if not layer.groups:
+            return _span(name, activation.ravel())
+        group = flat // layer.by_group(call, output).shape[1]
+        return _span(name, layer.by_group(call, activation)[group])
+
+    return ", ".join(map(origin_in, layer.with_role(Role.ACTIVATION)))
 
 
 def _span(name: str, covered: Array) -> str:

@@ -13,12 +13,12 @@ from suite.reference import tolerance
 from suite.reference.layer import Call, NotApplicableError, Tensors
 from suite.tensor.types import FLOATS, Array, bits_of
 
-# A variant with more differences than this is not looked at for which of them are legal.
+# Testing which of a variant's results are legal takes too long for more differences than this.
 _MOST_LEGAL_DIFFERENCES = 4096
 _VECTOR_WIDTHS = (4, 8, 16, 32, 64)
-# A kernel's legal inexactness moves a few codes by one, also where the kernel has a fault.
+# An inexact division moves a few codes by one, so one miss is excused for so many hits.
 _HITS_FOR_A_NEAR_MISS = 8
-# It moves a float by far less than the fault does.
+# It moves a float by at most this share of what the fault does.
 _FLOAT_NOISE = 1 / 64
 _FEW_ULPS = 2.0**-20
 
@@ -37,13 +37,13 @@ class Suspect(NamedTuple):
 
 
 class Question(NamedTuple):
-    about_failures: bool  # else about permitted differences
+    about_failures: bool  # if False, the permitted differences are to be explained
     allows_noise: bool
 
 
 @dataclass(frozen=True)
 class Fit:
-    """Each mask has an element for every difference that needs explaining."""
+    """How one variant fits an output. Each mask has an element for each difference to explain."""
 
     changes: Array  # the variant differs from the reference there
     hits: Array  # and equals what was returned
@@ -62,13 +62,13 @@ class Evidence:
         self._free = np.isin(self._marks, [n for n, rule in rules if rule in tolerance.FREE_RULES])
 
     def differences(self, question: Question) -> Array:
-        """Those that the question is about."""
+        """A mask of the elements to explain: the refused ones, or else the permitted ones."""
         if question.about_failures:
             return np.asarray(self._marks == REFUSED)
         return np.asarray((self._marks != EQUAL) & (self._marks != REFUSED) & ~self._free)
 
     def suspects(self, question: Question) -> set[Suspect]:
-        """Those that explain some difference here, and that nothing here contradicts."""
+        """The variants that explain some difference here, and that no element contradicts."""
         if not self.differences(question).any():
             return set()
         variants = [
@@ -84,7 +84,7 @@ class Evidence:
         }
 
     def fits(self, question: Question, variant: int) -> dict[Suspect, Fit]:
-        """For the variant as a whole and in each region, unless this output contradicts it."""
+        """The variant's fit to the whole output and to each region, less those that are refuted."""
         if (question, variant) not in self._fits:
             with np.errstate(all="ignore"):
                 self._fits[question, variant] = self._fitted(question, variant)
@@ -131,7 +131,7 @@ class Evidence:
         return fits
 
     def _twins_give_what_was_returned(self, variant: int) -> Array:
-        """Where the fault and a permitted difference together account for an element."""
+        """The elements that the variant gives if it is combined with a permitted difference."""
         twins = self.layer.legal_twins(self._judgement.outcome.call)
         found = np.zeros(self._marks.size, bool)
         for outputs in filter(None, (self._outputs_of(variant, call) for call in twins)):
@@ -145,7 +145,7 @@ class Evidence:
             return np.asarray(np.nan_to_num(np.abs(expected - returned), nan=np.inf))
 
     def _outputs_of(self, variant: int, call: Call | None = None) -> Tensors | None:
-        """None where the variant makes no difference here."""
+        """The variant's outputs. None if it does not apply here, or equals the reference."""
         outcome = self._judgement.outcome
         try:
             outputs = self.layer.compute(call or outcome.call, self.layer.variants[variant][1])
@@ -196,7 +196,7 @@ class Evidence:
     @functools.cached_property
     def _is_float(self) -> Array:
         outputs = self._judgement.outcome.expected.values()
-        return np.concatenate([np.full(each.size, each.dtype in FLOATS) for each in outputs])
+        return np.concatenate([np.full(output.size, output.dtype in FLOATS) for output in outputs])
 
     def _flat(self, outputs: Tensors) -> Array:
         parts = [np.ravel(outputs[name]).astype(np.float64) for name in self.layer.outputs]
@@ -205,13 +205,16 @@ class Evidence:
     def _flat_marks(self, comparison: Comparison) -> Array:
         outputs = self._judgement.outcome.expected.items()
         return np.concatenate(
-            [comparison.marks.get(name, np.zeros(each.size, "u1")) for name, each in outputs]
+            [comparison.marks.get(name, np.zeros(output.size, "u1")) for name, output in outputs]
         )
 
 
 @functools.lru_cache(maxsize=4)
 def _regions(shape: tuple[int, ...], total: int) -> dict[Region | None, Array | bool]:
-    """`shape` is the first output's, and `total` counts the elements of all outputs."""
+    """A mask for each tail or vector body that a kernel may have, and True for the whole.
+
+    `shape` is the result's, and `total` counts the elements of all outputs.
+    """
     size, index = math.prod(shape), np.arange(total)
     regions: dict[Region | None, Array | bool] = {None: True}
     for of_each_row, length in enumerate((size, shape[-1] if shape else 1)):

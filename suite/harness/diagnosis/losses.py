@@ -26,7 +26,7 @@ _MOST_VAIN_SEARCHES = 20  # for each layer: one takes hundreds of runs
 def causes(candidate: Candidate, judgement: Judgement) -> list[Cause]:
     layer, call = judgement.sample.layer, judgement.sample.call
     marks = judgement.comparison.marks.get(layer.reduction)
-    is_small = sum(each.size for each in call.inputs.values()) <= _ELEMENTS_FOR_ALL_RUNS
+    is_small = sum(tensor.size for tensor in call.inputs.values()) <= _ELEMENTS_FOR_ALL_RUNS
     if judgement.faults or marks is None or REFUSED not in marks or not is_small:
         return []
     is_wrong = (layer.by_group(call, marks) == REFUSED).any(axis=1)
@@ -49,7 +49,7 @@ class _Experiment:
         self._layer, self._call = self._sample.layer, self._sample.call
         self._source = self._call.inputs[self._layer.source]
         self._rows = self._layer.by_group(self._call, self._source).astype(np.float32)
-        # The value that adds nothing to a result, and the two that stand out from it.
+        # `_zero` adds nothing to a result. `_high` and `_low` change it.
         self._zero, self._high, self._low = self._call.parameters.get("src_zero_point", 0), 1, -1
         if self._source.dtype in INTEGERS:
             self._low, self._high = code_range(self._source.dtype)
@@ -57,7 +57,7 @@ class _Experiment:
             self._prepared = candidate.diagnosis_copy.prepare(self._sample.problem())
 
     def lost_beside_nan(self) -> list[Cause]:
-        """Every wrong group holds a NaN, and is right once another element takes its place."""
+        """Tests whether only groups with a NaN are wrong, and are right once the NaN is replaced."""
         is_nan = np.isnan(self._rows)
         with_nan = is_nan.any(axis=1)
         if (self._is_wrong & ~with_nan).any() or is_nan[self._is_wrong].all():
@@ -78,9 +78,10 @@ class _Experiment:
             now_expected, now_returned = self._reduced(self._run(rows))
             should_move, moved = differs(now_expected, expected), differs(now_returned, returned)
             is_lost = (should_move & ~moved).any(axis=1)
-            if expected.dtype in INTEGERS:  # rounding or saturation can hold any one code still
+            # a code may stay the same through rounding or saturation
+            if expected.dtype in INTEGERS:
                 should_move = np.abs(now_expected.astype(np.int32) - expected) > 1
-            # A weight that is misread as 0 holds one output still, and loses no input.
+            # One output may also stay the same because a weight is misread, so all must.
             if expected.dtype in INTEGERS or self._layer.is_inexact:
                 is_lost = should_move.any(axis=1) & ~moved.any(axis=1)
             lost[positions[is_lost]] = True
@@ -95,7 +96,7 @@ class _Experiment:
         return [Cause(LOST_INPUTS, f"{note}: {lost.sum():,} of the {tried:,} that were tried")]
 
     def _is_lost_everywhere(self, lost: Array, on_zeros: Array) -> bool:
-        """A product's fault may instead be one of a row, a batch or a value."""
+        """Whether no output reacts to the lost positions, in any row and with any value."""
         own = np.where(lost, np.nan_to_num(self._rows), self._zero)
         for rows in (own, np.broadcast_to(np.where(lost, self._high, self._zero), own.shape)):
             if differs(self._reduced(self._run(rows))[1], on_zeros).any():
@@ -103,11 +104,11 @@ class _Experiment:
         return True
 
     def _spikes(self) -> Iterator[tuple[Array, int]]:
-        """A position for each row, and a value. The case's own extremes go first."""
+        """Yields, for each run, one position in each row and the value to put there."""
         count, length = self._rows.shape
         values = np.nan_to_num(self._rows)
         yield from ((values.argmax(axis=1), self._high), (values.argmin(axis=1), self._low))
-        elements = sum(each.size for each in self._call.inputs.values())
+        elements = sum(tensor.size for tensor in self._call.inputs.values())
         runs = min(_MOST_RUNS, _ELEMENTS_FOR_ALL_RUNS // elements) // 2
         order = list(dict.fromkeys([*edge_positions(length), *range(min(length, runs * count))]))
         for start in range(0, min(len(order), runs * count), count):

@@ -1,7 +1,7 @@
-"""Names a known variant if it gives every wrong element of a case, and like cases confirm it.
+"""Names a known variant if it gives every wrong element of a case, and similar cases confirm it.
 
 A variant that fits a few elements of one case proves nothing: most wrong variants fit a few. But
-a like case may have a second fault, which must not cost the first its name.
+a similar case may have a second fault, which must not cost the first its name.
 """
 
 from collections.abc import Sequence
@@ -20,16 +20,16 @@ _MOST_ELEMENTS, _MOST_WEIGHT_BYTES, _MOST_OPERATIONS = 1 << 20, 1 << 20, 1 << 28
 _MOST_VARIANTS = 3
 # A variant must explain this much: so many elements, or some in so many cases.
 _FEWEST_HITS, _FEWEST_CASES = 16, 2
-# Each like case that speaks against a variant must be outweighed by so many that it explains.
+# For each similar case that refutes a variant, so many others must confirm it.
 _CASES_FOR_A_DOUBT = 3
-# An error so many times the variant's own is of another fault, and says nothing about the variant.
+# An error that is so many times larger than the variant's own comes from another fault.
 _ANOTHER_FAULT = 4
-# A variant that like cases have confirmed so often need only explain the case at hand.
+# A variant that similar cases have confirmed so often need only explain the case at hand.
 _PROVEN = 3
 
 
 def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause]:
-    """Of a failure. Empty where no known variants explain it."""
+    """The known variants that explain a failure. Empty if there are none."""
     if judgement.faults or not is_small(judgement):
         return []
     own, question = Evidence(judgement), _about_failures(candidate)
@@ -45,13 +45,13 @@ def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause
     return [Cause(name) for name in _names(own, suspects)]
 
 
-def causes_on_like_cases(case: Case, candidate: Candidate) -> list[str]:
-    """A hint for a case that is too large to be explained itself."""
-    return names_among(candidate.on_like_cases(case), _about_failures(candidate))
+def causes_on_similar_cases(case: Case, candidate: Candidate) -> list[str]:
+    """What the small cases of its kind fail by, as a hint for a case too large to diagnose."""
+    return names_among(candidate.on_similar_cases(case), _about_failures(candidate))
 
 
 def names_among(evidence: Sequence[Evidence], question: Question) -> list[str]:
-    """Those of the first output with differences that the others confirm."""
+    """Finds an output whose variants the other outputs confirm, and names those variants."""
     evidence = [one for one in evidence if not one.has_nan]
     for own in (one for one in evidence if one.differences(question).any()):
         if suspects := _supported(own, [one for one in evidence if one is not own], question):
@@ -76,11 +76,11 @@ def confirmed_variants(
 def _confirmed(
     case: Case, candidate: Candidate, own: Evidence, question: Question
 ) -> list[Suspect]:
-    """The like cases are run only if some variants explain this one."""
+    """The variants that explain this case and that similar cases confirm."""
     if not _covering(own, _in_order(own.suspects(question)), question):
         return []
-    others = [one for one in candidate.on_like_cases(case) if one.case_digest != own.case_digest]
-    # What a fault does beside a NaN is an accident of the code, which no variant can foresee.
+    others = [one for one in candidate.on_similar_cases(case) if one.case_digest != own.case_digest]
+    # No variant can foresee what faulty code does with a NaN, so such cases do not count.
     return _supported(own, [one for one in others if own.has_nan or not one.has_nan], question)
 
 
@@ -111,33 +111,39 @@ def _names(own: Evidence, suspects: Sequence[Suspect]) -> list[str]:
 def _support(
     suspect: Suspect, own: Evidence, others: Sequence[Evidence], question: Question
 ) -> tuple[int, int] | None:
-    """Greater for fewer doubts, and then for more elements explained. None if it is too weak."""
+    """How strongly the similar cases confirm a suspect, for sorting. None if too weakly.
+
+    A doubt is a similar case that speaks against it. Few doubts count most, and then many hits.
+    """
     own_fit = own.fits(question, suspect.variant)[suspect]
     largest_error = own.errors(question)[own_fit.hits].max()
     hits, doubts = [int(own_fit.hits.sum())], 0
     for other in others:
         fit = other.fits(question, suspect.variant).get(suspect)
         # Without a fit, the output is right where the variant would be wrong.
-        if fit is None or _has_like_errors_left(other, fit, largest_error, question):
+        if fit is None or _has_similar_errors_left(other, fit, largest_error, question):
             doubts += 1
         elif fit.hits.any():
             hits.append(int(fit.hits.sum()))
     is_enough = sum(hits) >= _FEWEST_HITS or len(hits) >= _FEWEST_CASES
-    # Of a permitted difference there is no second fault, so any doubt is a refutation.
-    # A region fits more easily by chance, so none is allowed there either.
+    # Only a failure can have a second fault that causes a doubt.
+    # A suspect in one region fits more easily by chance, so it may have no doubt either.
     may_doubt = question.about_failures and not suspect.region
     most_doubts = len(hits) // _CASES_FOR_A_DOUBT if may_doubt else 0
     return (-doubts, sum(hits)) if is_enough and doubts <= most_doubts else None
 
 
-def _has_like_errors_left(
+def _has_similar_errors_left(
     evidence: Evidence, fit: Fit, largest_error: float, question: Question
 ) -> bool:
-    """Errors like the variant's own, which no variant explains, point to a relative of it."""
+    """Whether errors of about the variant's size remain, which no known variant explains.
+
+    The real fault is then probably a similar one that we do not know.
+    """
     left = evidence.errors(question)[~(fit.hits | fit.near_misses)]
     if not left.size or left.max() > _ANOTHER_FAULT * largest_error:
         return False
-    # Where the variant changes nothing, errors of more than a code are another matter.
+    # If the variant changes nothing here, its relative would be off by one code at most.
     if not fit.changes.any() and (largest_error > 1 or evidence.layer.is_inexact):
         return False
     if not question.about_failures and evidence.layer.declarable_arithmetics:
@@ -146,12 +152,12 @@ def _has_like_errors_left(
 
 
 def _in_order(suspects: set[Suspect]) -> list[Suspect]:
-    """Where two give the same outputs, the earlier variant is named, and as a whole if it can."""
+    """Sorts whole-tensor suspects first, so that they are named where a region fits too."""
     return sorted(suspects, key=lambda one: (one.region is not None, one.variant, one.region))
 
 
 def _covering(evidence: Evidence, ranked: Sequence[Suspect], question: Question) -> list[Suspect]:
-    """A few suspects that together give every difference. The first wins a tie."""
+    """Picks up to three suspects that together give every difference. Empty if none do."""
     fits = {suspect: evidence.fits(question, suspect.variant)[suspect] for suspect in ranked}
     # In a long sum, any two variants together change every output, and would fit anything.
     most = 1 if evidence.layer.is_inexact else _MOST_VARIANTS

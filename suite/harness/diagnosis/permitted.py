@@ -34,12 +34,12 @@ def _inexact_steps(case: Case, candidate: Candidate, judgement: Judgement) -> li
     is_small = naming.is_small(judgement)
     if is_small:
         found = naming.confirmed_variants(case, candidate, Evidence(judgement), _QUESTION)
-        # Stages differ by one code at the same ties, so a mix of them fits almost anything.
+        # Output stages differ at the same ties, so two of them together fit almost anything.
         if found and sum(name.startswith(tolerance.STAGE) for name in found) < 2:
             return found
     sufficient = _sufficient_rules(judgement)
     if len(sufficient) > 1 and not is_small:
-        shown = naming.names_among(candidate.on_like_cases(case), _QUESTION)
+        shown = naming.names_among(candidate.on_similar_cases(case), _QUESTION)
         if len(shown) == 1 and shown[0].startswith(tuple(sufficient)):
             return shown
     if sufficient:
@@ -48,7 +48,7 @@ def _inexact_steps(case: Case, candidate: Candidate, judgement: Judgement) -> li
 
 
 def _sufficient_rules(judgement: Judgement) -> list[str]:
-    """Those of which each alone accepts every difference."""
+    """The rules of which each one alone accepts every difference."""
     layer, outcome, comparison = judgement.sample.layer, judgement.outcome, judgement.comparison
     inexact = [n for n, rule in enumerate(comparison.rules, 1) if rule not in tolerance.FREE_RULES]
     found = []
@@ -62,9 +62,13 @@ def _sufficient_rules(judgement: Judgement) -> list[str]:
             for band in bands_for(layer, outcome, name, index):
                 accepted[band.rule] = band.holds(got) | accepted.get(band.rule, False)
         found.append([rule for rule, holds in accepted.items() if holds.all()])
-    rules = [rule for rule in (found[0] if found else ()) if all(rule in each for each in found)]
+    rules = [
+        rule
+        for rule in (found[0] if found else ())
+        if all(rule in rules_of_output for rules_of_output in found)
+    ]
     rules = [rule for rule in rules if rule not in tolerance.FREE_RULES]
-    # The bands for flushing hold the other rules' too, so they say nothing unless they are needed.
+    # The bands for flushing contain the other rules' bands, so name flushing only if it is needed.
     return [rule for rule in rules if rule != tolerance.FLUSHED] or rules
 
 

@@ -26,7 +26,10 @@ class Cause:
 
 
 def pattern_of(name: str, wrong: Array, returned: Array, poison: Array, row: str = "row") -> Cause:
-    """`row` is the word for the last axis. Without one, a wrong value's place is not looked at."""
+    """Describes where the wrong elements lie in a flat output, such as "only the tail".
+
+    `row` is the word for the last axis. If it is empty, wrong values are only counted.
+    """
     symptom = _symptom(wrong, returned, poison)
     if not row and symptom != NEVER_WRITTEN:
         return Cause(symptom, f"{name}: {np.count_nonzero(wrong):,} of {wrong.size:,}")
@@ -37,7 +40,10 @@ def pattern_of(name: str, wrong: Array, returned: Array, poison: Array, row: str
 def along_axes(
     name: str, wrong: Array, returned: Array, poison: Array, axes: Sequence[str]
 ) -> Cause:
-    """In the tensor's own terms. `axes` names its last axes, and those before are one batch."""
+    """Describes where the wrong elements lie by the output's axes, such as "last row".
+
+    `axes` names the last axes. Any before them count as one batch axis.
+    """
     axes = ("batch", *axes)[-returned.ndim :] if returned.ndim <= len(axes) else ("batch", *axes)
     grid = wrong.reshape(-1, *returned.shape[returned.ndim - len(axes) + 1 :])
     found = [
@@ -64,7 +70,7 @@ def _symptom(wrong: Array, returned: Array, poison: Array) -> str:
 
 
 def _along(axis: str, wrong: Array) -> tuple[str, str] | None:
-    """The part of an axis that holds every wrong element, unless that may be chance."""
+    """Names the part of this axis that holds every wrong element: a short name, and a note."""
     length, at = len(wrong), np.flatnonzero(wrong.any(axis=1))
     first, last, step = int(at[0]), int(at[-1]), int(np.gcd.reduce(np.diff(at)))
     share = ((last - first) // max(step, 1) + 1) / length
@@ -92,7 +98,7 @@ def _is_on_the_border(images: Array) -> bool:
 
 
 def _may_be_chance(share: float, wrong: Array) -> bool:
-    """That all wrong elements lie in a part that holds this share of the tensor."""
+    """Whether randomly placed errors could all lie in a part with this share of the tensor."""
     return share ** int(np.count_nonzero(wrong)) > _BY_CHANCE
 
 
@@ -101,7 +107,7 @@ def _place(wrong: Array, shape: tuple[int, ...], row: str) -> tuple[str, str]:
     first, last = int(wrong.argmax()), size - 1 - int(wrong[::-1].argmax())
     index = first + np.flatnonzero(wrong[first : first + _SAMPLE])
     length = shape[-1] if shape else 1
-    # A wrong rule still gets some elements right, so half is taken for all.
+    # A faulty rule gets some elements right by luck, so more than half counts as all.
     if first >= max(size - _LONGEST_TAIL, size // 2, 1) and (count > 1 or last == size - 1):
         return "only the tail", f"from index {first} of {size}"
     if (

@@ -31,7 +31,7 @@ def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause
 
 
 def _is_right_as(coarser: Coarser, candidate: Candidate, judgement: Judgement) -> bool:
-    """It is asked as before, and judged as if it had declared that arithmetic."""
+    """Whether the implementation would pass if it had declared the coarser arithmetic."""
     layer, outcome = judgement.sample.layer, judgement.outcome
     declaring = replace(outcome.rules, arithmetics=(coarser.arithmetic,))
     if compare(layer, replace(outcome, rules=declaring)).refused:

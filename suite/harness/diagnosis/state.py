@@ -14,7 +14,7 @@ STALE_STATE = "wrong only in the second run"
 EARLIER_CASES = "wrong only after other cases"
 INTERMITTENT = "wrong in some runs only"
 
-# For each layer. Every look costs a Python file a few new processes.
+# So many failures of each layer are run alone. Each one costs a Python file new processes.
 _MOST_EXAMINED = 20
 _MOST_EARLIER_CASES = 32
 _REPEATS = 32
@@ -42,7 +42,10 @@ def examined(
         return _any_fails(candidate.rerun(fresh, case, only))
 
     def needs(earlier: Sequence[Case] = ()) -> bool:
-        """Twice, since a race may fail or pass any one run."""
+        """Whether the case fails after these runs, and passes alone.
+
+        The failure must show twice, since a race may fail or pass any one run.
+        """
         return fails(None, earlier) and not fails(failed) and fails(None, earlier)
 
     is_later_draw = failed and failed.draw
@@ -67,13 +70,16 @@ def _any_fails(judgements: Iterable[Judgement | None]) -> bool:
 
 
 def _histories(case: Case, candidate: Candidate) -> Iterator[list[Case]]:
-    """Short lists of earlier cases, the likeliest first. Caches are mostly keyed by shape."""
+    """Yields lists of earlier cases that the failure may need, the likeliest first.
+
+    Those of the same shape come early, since a faulty cache is mostly keyed by shape.
+    """
     if not candidate.implementation.keeps_state:
         return
-    history = [each for each in dict.fromkeys(candidate.history) if each != case]
-    same_layer = [each for each in history if each.layer == case.layer]
-    same_shape = [each for each in same_layer if each.shape == case.shape]
-    same_kind = [each for each in same_shape if each.kind == case.kind]
+    history = [other for other in dict.fromkeys(candidate.history) if other != case]
+    same_layer = [other for other in history if other.layer == case.layer]
+    same_shape = [other for other in same_layer if other.shape == case.shape]
+    same_kind = [other for other in same_shape if other.kind == case.kind]
     tried: list[list[Case]] = [[]]
     for earlier in (
         same_kind[:1],

@@ -73,7 +73,7 @@ def export_cases(
 
 
 def _command(device: Device) -> str:
-    """It runs the reproducer on that device, whichever other drivers there are."""
+    """The command that runs the reproducer on this device, whichever other drivers there are."""
     variables = loader_variables(device.library)
     words = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
     words.append("./reproduce")

@@ -17,7 +17,7 @@ _CHUNK = 1 << 18
 
 
 def allowed_intervals(sample: Sample, rules: Rules, name: str) -> Array:
-    """Sorted by index. Elements that must equal the reference have none."""
+    """The intervals that the rules accept, by index. An element that must be exact has none."""
     layer, expected = sample.layer, sample.expected[name].ravel()
     parts = [np.empty(0, ALLOWED)]
     with np.errstate(all="ignore"):
@@ -25,17 +25,24 @@ def allowed_intervals(sample: Sample, rules: Rules, name: str) -> Array:
         outcomes = _outcomes(layer, right, name)
         for start in range(0, expected.size, _CHUNK):
             index = np.arange(start, min(start + _CHUNK, expected.size))
-            bands = (band for each in outcomes for band in bands_for(layer, each, name, index))
+            bands = (
+                band for possible in outcomes for band in bands_for(layer, possible, name, index)
+            )
             parts.append(_merged(index, expected[index].astype(np.float64), bands))
     return np.concatenate(parts)
 
 
 def _outcomes(layer: Layer, outcome: Outcome, name: str) -> list[Outcome]:
-    """Codes are judged by the parameters that were returned: so, by each end of what is allowed."""
+    """Outcomes in which the other outputs, such as a scale, lie at each end of their bands.
+
+    Codes are judged by the scale that was returned, which the reproducer cannot know ahead.
+    """
     outcomes = [outcome]
-    for other in layer.outputs[1:]:
-        if other != name:
-            outcomes += [varied for each in outcomes for varied in _varied(layer, each, other)]
+    for other in layer.outputs:
+        if other not in (layer.result, name):
+            outcomes += [
+                varied for possible in outcomes for varied in _varied(layer, possible, other)
+            ]
     return outcomes
 
 
@@ -53,7 +60,7 @@ def _varied(layer: Layer, outcome: Outcome, name: str) -> Iterator[Outcome]:
 
 
 def _merged(index: Array, right: Array, bands: Iterator[Band]) -> Array:
-    """Bands that touch the right value's grow into one interval; the others stand alone."""
+    """Merges the bands that touch the right value into one interval, and keeps the others."""
     low, high, apart = right, right, []
     for band in bands:
         ends = np.broadcast_arrays(band.low, band.high, right)[:2]
@@ -61,8 +68,8 @@ def _merged(index: Array, right: Array, bands: Iterator[Band]) -> Array:
         low = np.where(touching, np.minimum(low, ends[0]), low)
         high = np.where(touching, np.maximum(high, ends[1]), high)
         alone = band.where & ~touching & (differs(ends[0], right) | differs(ends[1], right))
-        apart.append(np.rec.fromarrays([each[alone] for each in (index, *ends)], ALLOWED))
+        apart.append(np.rec.fromarrays([column[alone] for column in (index, *ends)], ALLOWED))
     grown = low < high
-    joined = np.rec.fromarrays([each[grown] for each in (index, low, high)], ALLOWED)
+    joined = np.rec.fromarrays([column[grown] for column in (index, low, high)], ALLOWED)
     intervals = np.concatenate([joined, *apart]).astype(ALLOWED)
     return intervals[np.argsort(intervals["index"], kind="stable")]

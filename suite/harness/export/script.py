@@ -115,7 +115,7 @@ class Script:
 
 
 def _word(name: str) -> str:
-    """A scratch buffer's name is the user's own text."""
+    """A name that is safe in cases.txt. A scratch buffer's is the user's text, and is hashed."""
     return (
         name if name.isidentifier() else f"scratch{hashlib.sha256(name.encode()).hexdigest()[:8]}"
     )

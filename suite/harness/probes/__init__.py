@@ -77,7 +77,7 @@ def _findings(experiment: Experiment, returned: Array, comparison: Comparison) -
         return described or ["as specified"]
     marks = comparison.marks["out"].reshape(returned.shape)
     places = np.argwhere(marks == REFUSED if comparison.refused else marks != EQUAL)
-    names = ", ".join(experiment.variants[variant] for variant in np.unique(places[:, 0]))
+    names = ", ".join(experiment.functions[function] for function in np.unique(places[:, 0]))
     widths = (
         f" at widths {[WIDTHS[slot] for slot in np.unique(places[:, 1])]}"
         if marks.ndim == 3
@@ -91,7 +91,7 @@ def _findings(experiment: Experiment, returned: Array, comparison: Comparison) -
         given = np.take(operands, place[-1], axis=-1 if elementwise else 0)
         width = f" at width {WIDTHS[place[1]]}" if marks.ndim == 3 else ""
         lines.append(
-            f"  {experiment.variants[place[0]]}{width}, operands {np.ravel(given)[:3].tolist()}: "
+            f"  {experiment.functions[place[0]]}{width}, operands {np.ravel(given)[:3].tolist()}: "
             f"got {returned[place]}, expected {experiment.expected[place]}"
         )
     return lines

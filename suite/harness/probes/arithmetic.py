@@ -22,7 +22,7 @@ _COUNT = 48 * 256
 
 
 def _experiment(
-    group: str,
+    section: str,
     operands: Sequence[Array],
     results: dict[str, Array],
     *options: str,
@@ -31,7 +31,7 @@ def _experiment(
 ) -> Experiment:
     three = np.stack([*operands, *[operands[0]] * (3 - len(operands))])
     return at_every_width(
-        "arithmetic.cl", group, three, results, *options, permitted=permitted, describe=describe
+        "arithmetic.cl", section, three, results, *options, permitted=permitted, describe=describe
     )
 
 
@@ -46,7 +46,7 @@ def _require_nearest(context: Backend) -> None:
 
 
 def _around_wholes(context: Backend) -> Array:
-    """Wholes, halves and their neighbours, near zero and near each type's limits."""
+    """Whole numbers, halves and their neighbours, near zero and near each type's limits."""
     centres = [0, 2, 4, 100, *(2.0**bits for bits in (7, 8, 15, 16, 22, 23, 24, 31, 32, 64, 126))]
     x = np.add.outer(centres, np.arange(-2, 2.5, 0.5)).ravel().astype(np.float32)
     x = np.concatenate(
@@ -80,7 +80,7 @@ def _convert_nan(c_type: str, context: Backend) -> Experiment:
     nans, ones = cycled(np.array([np.nan, -np.nan], np.float32)), cycled(np.ones(1, np.float32))
     version = tuple(map(int, re.findall(r"\d+", context.info.opencl_version)[:2]))
     saturating = np.arange(2 * len(_MODES))[:, None, None] < len(_MODES)
-    # "Should" until OpenCL 3.0; required from 3.1.
+    # OpenCL only recommends that NaN becomes 0. From version 3.1 on it requires that.
     free = Band("NaN converts to another value than 0", -np.inf, np.inf, saturating)
 
     def describe(returned: Array) -> str:
@@ -127,7 +127,7 @@ def _division(correctly_rounded: bool, context: Backend) -> Experiment:
 
 
 def _cancelling(context: Backend) -> list[Array]:
-    """Half of the sums cancel the product's leading digits, which shows any rounding between."""
+    """Operands for a * b + c. In half of them c is -a * b, which shows whether a * b is rounded."""
     _require_nearest(context)
     a, b, c = _ordinary(3)
     return [a, b, np.where(np.arange(_COUNT) % 2, c, -a * b)]
@@ -145,10 +145,10 @@ def _contraction(allowed: bool, context: Backend) -> Experiment:
         state = "fused" if differs(returned, a * b + c).any() else "not fused"
         return f"a * b + c is {state} {'by default' if allowed else 'under FP_CONTRACT OFF'}"
 
-    group = "CONTRACTION" if allowed else "CONTRACTION_OFF"
+    section = "CONTRACTION" if allowed else "CONTRACTION_OFF"
     permitted = [point("fused multiply-add", fused(a, b, c))] if allowed else []
     results = {"a * b + c": a * b + c}
-    return _experiment(group, [a, b, c], results, permitted=permitted, describe=describe)
+    return _experiment(section, [a, b, c], results, permitted=permitted, describe=describe)
 
 
 def _subnormals(context: Backend) -> Experiment:
@@ -165,7 +165,9 @@ def _subnormals(context: Backend) -> Experiment:
     if rules_for(context.info).flushes_float32:
         for first, second in ((a, c), (flushed(a), c), (a, flushed(c)), (flushed(a), flushed(c))):
             values = np.stack(list(compute(first, second).values()))[:, None]
-            permitted += [point("flushed subnormals", each) for each in (values, flushed(values))]
+            permitted += [
+                point("flushed subnormals", candidate) for candidate in (values, flushed(values))
+            ]
 
     def describe(returned: Array) -> str:
         pairs = zip(results.items(), returned, strict=True)
@@ -184,7 +186,7 @@ def _extremes(context: Backend) -> Experiment:
     pool = np.array(
         [np.nan, np.inf, -np.inf, 0, -0.0, 1.5, -1.5, 300, -300, 3e38, -3e38, 1e-30], "f4"
     )
-    a, b = (cycled(each.ravel()) for each in np.meshgrid(pool, pool))
+    a, b = (cycled(grid.ravel()) for grid in np.meshgrid(pool, pool))
     c = np.full_like(a, 127)
     results = {"fmin": np.fmin(a, b), "fmax": np.fmax(a, b), "clamp": np.fmin(np.fmax(a, -c), c)}
     return _experiment("EXTREMES", [a, b, c], results)

@@ -14,9 +14,11 @@ from suite.tensor.types import Array
 _GROUPS = 5
 
 
-def _launch(group: str, work_items: int, *more: Argument, options: tuple[str, ...] = ()) -> Launch:
+def _launch(
+    section: str, work_items: int, *more: Argument, options: tuple[str, ...] = ()
+) -> Launch:
     arguments = (Tensor("operands"), Tensor("out"), *more)
-    build = ("-w", f"-D{group}", *options)
+    build = ("-w", f"-D{section}", *options)
     return Launch(probe_source("control.cl"), build, "probe", arguments, (work_items,), None)
 
 

@@ -24,8 +24,8 @@ _C_TYPES = {**C_TYPES, "float16": "ushort"}
 class Experiment:
     launch: Launch
     operands: Array
-    expected: Array  # [variant, width, element], or [variant, element]
-    variants: Sequence[str]
+    expected: Array  # [function, width, element], or [function, element]
+    functions: Sequence[str]  # the built-ins that it tries
     # What the specification merely permits. The bands' arrays broadcast over `expected`.
     permitted: Sequence[Band] = ()
     # One line on what the driver did, where a count of differences would say too little.
@@ -65,25 +65,25 @@ def probe_source(file: str) -> str:
 
 def at_every_width(
     file: str,
-    group: str,
+    section: str,
     operands: Array,
     results: dict[str, Array],
     *options: str,
     permitted: Sequence[Band] = (),
     describe: Callable[[Array], str] | None = None,
 ) -> Experiment:
-    """`results` has each variant's right answers; their count is a multiple of every width."""
+    """Runs built-ins at every vector width. `results` has each one's right answers, by name."""
     expected = np.stack(list(results.values()))[:, None].repeat(len(WIDTHS), axis=1)
     count = expected.shape[-1]
     types = f"-DIN={_C_TYPES[operands.dtype.name]}", f"-DOUT={_C_TYPES[expected.dtype.name]}"
     arguments = Tensor("operands"), Tensor("out"), Value(np.array(count, np.uint32))
-    build = ("-w", f"-D{group}", *types, *options)
+    build = ("-w", f"-D{section}", *types, *options)
     launch = Launch(probe_source(file), build, "probe", arguments, (count,), None)
     offset = int(file == "memory.cl")
     return Experiment(launch, operands, expected, list(results), permitted, describe, offset)
 
 
 def cycled(pool: Array, count: int = 48 * 32) -> Array:
-    """The whole pool in a fixed random order, repeated up to a multiple of every width."""
+    """Shuffles the pool, and repeats it up to a count that every vector width divides."""
     size = max(count, -(-pool.size // 48) * 48)
     return np.resize(np.random.default_rng(0).permutation(pool), size)

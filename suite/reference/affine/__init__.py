@@ -6,6 +6,7 @@ from suite.reference.affine import allowance, variants
 from suite.reference.affine.functions import dequantize, quantize, requantize
 from suite.reference.layer import Call, Layer, Role, Tensors
 from suite.reference.tolerance import with_inexact_scale
+from suite.tensor.packing import stored_as
 from suite.tensor.parameters import ROUNDINGS
 from suite.tensor.types import Array, bits_of
 
@@ -17,12 +18,16 @@ def _restore(call: Call, outputs: Tensors) -> Array:
     return dequantize(outputs["q"], **{n: given[n] for n in given.keys() - {"dtype", "rounding"}})
 
 
-def _block_parameters(call: Call) -> list[Array]:
+def _block_parameter_bytes(call: Call) -> dict[str, int]:
     """Zero points that are all zero need not be read."""
     if "block_size" not in call.parameters:
-        return []
-    arrays = (np.asarray(call.parameters[name]) for name in ("scale", "zero_point"))
-    return [each for each in arrays if each.size > 1 and bits_of(each).any()]
+        return {}
+    arrays = {name: np.asarray(call.parameters[name]) for name in ("scale", "zero_point")}
+    return {
+        name: stored_as(array).nbytes
+        for name, array in arrays.items()
+        if array.size > 1 and bits_of(array).any()
+    }
 
 
 LAYERS = (
@@ -31,26 +36,26 @@ LAYERS = (
         {"x": Role.ACTIVATION},
         ("q",),
         {"q": allowance.quantized},
-        variants.QUANTIZE,
+        variants=variants.QUANTIZE,
         choices={"rounding": ROUNDINGS},
         restore=_restore,
         legal_twins=with_inexact_scale,
-        streamed_parameters=_block_parameters,
+        bytes_read=_block_parameter_bytes,
     ),
     Layer(
         dequantize,
         {"q": Role.ACTIVATION},
         ("x",),
         {"x": allowance.dequantized},
-        variants.DEQUANTIZE,
-        streamed_parameters=_block_parameters,
+        variants=variants.DEQUANTIZE,
+        bytes_read=_block_parameter_bytes,
     ),
     Layer(
         requantize,
         {"q": Role.ACTIVATION},
         ("out",),
         {"out": allowance.requantized},
-        variants.REQUANTIZE,
+        variants=variants.REQUANTIZE,
         legal_twins=with_inexact_scale,
         choices={"rounding": ROUNDINGS},
     ),

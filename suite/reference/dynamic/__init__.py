@@ -12,7 +12,7 @@ LAYERS = (
         {"x": Role.ACTIVATION},
         ("q", "scale", "zero_point"),
         {"q": allowance.codes, "scale": allowance.scale, "zero_point": allowance.zero_point},
-        variants.QUANTIZE,
+        variants=variants.QUANTIZE,
         reads_twice=True,
         restore=lambda call, outputs: restored(**outputs),
         groups=lambda call: 1,

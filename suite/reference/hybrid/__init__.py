@@ -12,7 +12,7 @@ LAYERS = (
         {"x": Role.ACTIVATION, "weights": Role.CONSTANT},
         ("y",),
         {"y": allowance.products},
-        variants.FULLY_CONNECTED,
+        variants=variants.FULLY_CONNECTED,
         operations=product_operations,
         arithmetic=lambda call: "int8",
         groups=rows_in,

@@ -14,7 +14,7 @@ LAYERS = (
         {"x": Role.ACTIVATION, "data": Role.CONSTANT},
         ("y",),
         {"y": allowance.products},
-        variants.MATMUL,
+        variants=variants.MATMUL,
         has_cold_constants=True,
         choices={"format": list(FORMATS), "arithmetic": ARITHMETICS},
         operations=product_operations,

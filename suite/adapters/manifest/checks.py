@@ -1,0 +1,193 @@
+"""The checks of a manifest that need no case."""
+
+import re
+
+from suite.adapters.arithmetics import declared
+from suite.adapters.manifest.expressions import Expression, check_expression
+from suite.adapters.manifest.names import names_for
+from suite.adapters.manifest.schema import (
+    ARGUMENT_KINDS,
+    CHANNEL_TYPES,
+    CHOICE_KEYS,
+    IMAGE_KEYS,
+    ORDERS,
+    PIXELS,
+    Argument,
+    Conditional,
+    KernelTable,
+    ManifestTable,
+    Storage,
+    Supports,
+    at_key,
+    is_name,
+    kind_of,
+    listed,
+    type_named,
+)
+from suite.errors import InputError
+from suite.reference import LAYERS
+from suite.reference.layer import Signature
+from suite.tensor.types import FLOATS, READABLE_CODES, SCALAR_TYPES, require_type
+
+_MACRO = re.compile(r"[A-Za-z_]\w*(\([\w, .]*\))?", re.ASCII)
+
+
+def check_table(table: ManifestTable) -> None:
+    if table.layer not in LAYERS:
+        raise InputError(f"layer: {table.layer!r} is none of {', '.join(LAYERS)}")
+    layer = LAYERS[table.layer].signature
+    if table.kernel == []:
+        raise InputError("kernel: there must be at least one")
+    _check_supports(table.supports, layer)
+    names = names_for(layer)
+    for name, expression in table.let.items():
+        _check(f"let.{name}", expression, names)
+        _check(f"tune.{name}", table.tune.get(name, []), names)
+        names.add(name)
+    for name in table.tune.keys() - table.let.keys():
+        raise InputError(f"tune.{name}: it needs its usual value under [let]")
+    _check("supports.when", table.supports.when, names)
+    _check_build("", table, names)
+    for name, expression in table.scratch.items():
+        _check(f"scratch.{name}", expression, names)
+    for name, storage in table.tensors.items():
+        _check_storage(name, storage, layer, names)
+    for key, kernel in table.steps("preparation").items():
+        _check_kernel(key, kernel, table, layer, names)
+        _check_untimed(key, kernel, layer)
+    for key, kernel in table.steps("kernel").items():
+        _check_kernel(key, kernel, table, layer, names)
+
+
+def _check_supports(supports: Supports, layer: Signature) -> None:
+    inputs = supports.types_by_input(layer)
+    if not inputs or not all(inputs.values()):
+        raise InputError("supports.input_types: it must name a type")
+    for key, named in (("input_types", inputs), ("values.of", supports.values.of)):
+        with at_key(f"supports.{key}"):
+            for name in named:
+                _require_among(name, layer.inputs, "inputs")
+    if "weight_zero_point" in names_for(layer) and len(inputs) < len(layer.inputs):
+        raise InputError(
+            f"supports.input_types: {layer.name} needs those of each input, "
+            'as in { x = ["int8"], weights = ["int8"] }'
+        )
+    if "dtype" in names_for(layer) and not supports.output_types:
+        raise InputError(f"supports.output_types: {layer.name} needs it")
+    for parameter, key in CHOICE_KEYS.items():
+        if parameter in names_for(layer) and not getattr(supports, key):
+            raise InputError(f"supports.{key}: {layer.name} needs it")
+        offered = (n for other in LAYERS.values() for n in other.choices.get(parameter, ()))
+        known = dict.fromkeys(str(name).lower() for name in offered)
+        if parameter == "output_stage":
+            known["none"] = None
+        for name in getattr(supports, key):
+            if known and name.lower() not in known:
+                raise InputError(
+                    f"supports.{key}: {parameter} is {name!r}: it must be one of {', '.join(known)}"
+                )
+    with at_key("supports.computes_in"):
+        declared(supports.computes_in, layer.name)
+        if supports.computes_in and supports.arithmetics != ["float32"]:
+            raise InputError("it takes the place of supports.arithmetics: give only one of them")
+    input_types = [name for names in inputs.values() for name in names]
+    for key, names in (("input", input_types), ("output", supports.output_types)):
+        with at_key(f"supports.{key}_types"):
+            for name in names:
+                require_type("a tensor", type_named(name), FLOATS + READABLE_CODES)
+    if supports.alignment not in [1 << power for power in range(13)]:
+        raise InputError("supports.alignment: it must be a power of two, up to 4096")
+
+
+def _check_build(prefix: str, table: ManifestTable | KernelTable, names: set[str]) -> None:
+    for index, option in enumerate(table.options):
+        text = option.value if isinstance(option, Conditional) else option
+        if not isinstance(text, str) or not text.startswith("-"):
+            raise InputError(f"{prefix}options[{index}]: an option starts with -")
+        if isinstance(option, Conditional):
+            _check(f"{prefix}options[{index}].when", option.when, names)
+    for name, value in table.defines.items():
+        if not _MACRO.fullmatch(name):
+            raise InputError(f"{prefix}defines: {name!r} is no name for a macro")
+        parts = [value.value, value.when] if isinstance(value, Conditional) else value
+        _check(f"{prefix}defines.{name}", parts, names)
+
+
+def _check_storage(name: str, storage: Storage, layer: Signature, names: set[str]) -> None:
+    with at_key("tensors"):
+        _require_among(name, (*layer.inputs, *layer.outputs), "tensors")
+    _check(f"tensors.{name}.pad_to", storage.pad_to, names)
+    if re.search(r"\.\s*(stride|offset)\b", str(storage.pad_to)):
+        raise InputError(f"tensors.{name}.pad_to: strides and offsets follow from it")
+    order = storage.order
+    is_named = isinstance(order, str) and order.upper() in ORDERS
+    if not is_named and (isinstance(order, str) or sorted(order) != list(range(len(order)))):
+        raise InputError(
+            f"tensors.{name}.order: it must be one of {', '.join(ORDERS)}, "
+            "or list each axis once, as [1, 0] does"
+        )
+
+
+def _check_kernel(
+    key: str, kernel: KernelTable, table: ManifestTable, layer: Signature, names: set[str]
+) -> None:
+    _check(f"{key}.when", kernel.when, names)
+    for name, expression in kernel.for_each.items():
+        _check(f"{key}.for_each.{name}", expression, names)
+    names = {*names, *kernel.for_each}
+    if not is_name(kernel.entry):
+        if not re.search("['\"]", kernel.entry):
+            raise InputError(f"{key}.entry: {kernel.entry!r} is no name for a kernel")
+        _check(f"{key}.entry", kernel.entry, names)
+    _check_build(f"{key}.", kernel, names)
+    _check(f"{key}.global_size", kernel.global_size, names)
+    _check(f"{key}.local_size", kernel.local_size, names)
+    for index, argument in enumerate(kernel.arguments):
+        with at_key(f"{key}.arguments[{index}]"):
+            _check_argument(argument, table, layer, names)
+
+
+def _check_argument(
+    argument: Argument, table: ManifestTable, layer: Signature, names: set[str]
+) -> None:
+    kind = kind_of(argument)
+    if unknown := set(argument) - ARGUMENT_KINDS.get(kind, {"spread"}) - {kind, "when"}:
+        raise InputError(f"{kind} takes no {min(unknown)}")
+    if kind == "tensor":
+        _require_among(argument[kind], (*layer.inputs, *layer.outputs), "tensors")
+    if kind == "scratch" and "bytes" not in argument and argument[kind] not in table.scratch:
+        raise InputError(f"scratch needs bytes, or a size for {argument[kind]} under [scratch]")
+    if kind == "constant" and "type" not in argument:
+        raise InputError("constant needs type")
+    if argument.get("type", "float") not in SCALAR_TYPES:
+        raise InputError(f"type: it must be one of {', '.join(SCALAR_TYPES)}")
+    if IMAGE_KEYS & set(argument) and argument.get("image") not in PIXELS:
+        raise InputError(
+            f"image: it must be a pixel's type: {', '.join(CHANNEL_TYPES)}, "
+            "alone or with 2 or 4 channels, as in float4"
+        )
+    if "height" in argument and "width" not in argument:
+        raise InputError("an image with a height needs a width")
+    for key in argument.keys() - {"tensor", "scratch", "type", "image"}:
+        _check(key, argument[key], names)
+
+
+def _check_untimed(key: str, kernel: KernelTable, layer: Signature) -> None:
+    for index, argument in enumerate(kernel.arguments):
+        if "tensor" in argument and argument["tensor"] not in layer.constants:
+            raise InputError(
+                f"{key}.arguments[{index}]: preparation is not timed, so it cannot take "
+                f"{argument['tensor']}. It may take the constant inputs of {layer.name}: "
+                f"{', '.join(layer.constants) or 'there are none'}"
+            )
+
+
+def _require_among(name: Expression, names: tuple[str, ...], what: str) -> None:
+    if name not in names:
+        raise InputError(f"{name!r} is none of the {what} {', '.join(names)}")
+
+
+def _check(key: str, expressions: Expression | list[Expression], names: set[str]) -> None:
+    with at_key(key):
+        for expression in listed(expressions):
+            check_expression(expression, names)
