@@ -117,7 +117,7 @@ class Prepared(abc.ABC):
         return False
 
     def expect(self, outputs: Tensors) -> None:  # noqa: B027
-        """Tells a remote case the right outputs, so that `read` need not fetch them if they match."""
+        """Tells a remote case the right outputs, so that `read` fetches only what differs."""
 
     @abc.abstractmethod
     def run(self) -> float | None:

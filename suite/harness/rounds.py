@@ -63,7 +63,7 @@ class Rounds:
         self._ceiling = Ceiling(device)
 
     def shared(self, name: str, subject: Subject) -> Subject:
-        """Keeps the latest subject, so that all implementations share its data and its reference."""
+        """Keeps the latest subject, so that all implementations share its data and reference."""
         if self._subject is None or name != self._subject_name:
             self._subject, self._subject_name = subject, name
         return self._subject

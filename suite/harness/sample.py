@@ -36,7 +36,7 @@ class Sample:
         return f"{total:08x}"
 
     def poison(self) -> dict[str, Array]:
-        """What the outputs hold before a run: wrong in every element, so that each must be written."""
+        """What the outputs hold before a run: wrong everywhere, so all must be written."""
         return {name: _flipped(output) for name, output in self.expected.items()}
 
     def problem(self, for_timing: bool = False) -> Problem:

@@ -45,7 +45,7 @@ class Sharpness:
         return before is None or bool(np.count_nonzero(self._passing) < before)
 
     def further_samples(self) -> Iterator[Sample]:
-        """Yields draws to run, until every fault would show. Raises UnsupportedError if none can."""
+        """Yields draws to run until every fault would show, or raises UnsupportedError."""
         effort, number = 0, self._case.draws
         for attempt in itertools.count(number):
             if (last := self._last) is None:

@@ -57,7 +57,7 @@ class _Experiment:
             self._prepared = candidate.diagnosis_copy.prepare(self._sample.problem())
 
     def lost_beside_nan(self) -> list[Cause]:
-        """Tests whether only groups with a NaN are wrong, and are right once the NaN is replaced."""
+        """Tests whether only groups with a NaN are wrong, and are right without the NaN."""
         is_nan = np.isnan(self._rows)
         with_nan = is_nan.any(axis=1)
         if (self._is_wrong & ~with_nan).any() or is_nan[self._is_wrong].all():
