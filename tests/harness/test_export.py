@@ -71,7 +71,7 @@ def test_every_kind_of_output(tmp_path):
         "quantize-float32-uint2-31-*",
         "dequantize-int4-float32-31-*",
         "dynamic_quantize-float32-5x11x27-zero_point_up",
-        "hybrid_fully_connected-float32-17x67-*-nan",
+        "hybrid_fully_connected-float32-17x67-n19-s0.012345678-axis0-bias-nan",
         "quantize_gguf-float32-q4_0-47x96-half_scales",
     )
     done = reproduced(tmp_path / "out", "--impl=tuned", *(f"--case={glob}" for glob in globs))

@@ -85,6 +85,14 @@ def test_a_fault_left_out_gets_no_other_name(context, monkeypatch, name, number)
             rules = [outputs_of(layer, other, call) for n, other in others if n in named]
             # Two rules may each give a part of the outputs.
             for output, values in planted.items():
-                unmatched = np.all([differs(each[output], values) for each in rules], axis=0)
+                # Whether an overflow gives NaN or an infinity depends on the order of the sum.
+                unmatched = np.all(
+                    [
+                        differs(rule[output], values)
+                        & (np.isfinite(rule[output]) | np.isfinite(values))
+                        for rule in rules
+                    ],
+                    axis=0,
+                )
                 assert rules, (own_name, named)
                 assert not unmatched.any(), (own_name, named, case.id)

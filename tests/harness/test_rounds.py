@@ -54,11 +54,11 @@ class Changing(Implementation):
 
     def prepare(self, problem):
         self._prepared += 1
-        (right,) = LAYERS[problem.layer.name].compute(problem.call).values()
+        layer = LAYERS[problem.layer.name]
 
         def bind(inputs, outputs):
             work = self._spoil if self._prepared == 5 else np.copyto
-            return lambda: work(outputs["q"], right)
+            return lambda: work(outputs["q"], layer.function(**inputs, **problem.call.parameters))
 
         case = HostCase(problem, bind)
         vars(case).update(self._attributes)

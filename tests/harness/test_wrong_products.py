@@ -172,7 +172,9 @@ def test_drawn_cases_meet_every_option_within_a_declaration(context, tmp_path):
     when = 'when = ["kernel_width * kernel_height == 1", "channels % 48 == 0", "n % 24 == 0"]\n'
     manifest.write_text(manifest.read_text().replace("[supports]\n", f"[supports]\n{when}"))
     selection = Selection(layers=("quantized_conv2d",))
-    drawn = extra_cases(parse_specs([str(manifest)]), selection, "validation", context.info, 0)
+    drawn = list(
+        extra_cases(parse_specs([str(manifest)]), selection, "validation", context.info, 0)
+    )
     ordinary = [case for case in drawn if case.pattern == "random"]
     assert all(case.k % 48 == 0 == case.n % 24 for case in drawn)
     assert any(case.clamp for case in ordinary)

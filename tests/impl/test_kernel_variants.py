@@ -10,6 +10,8 @@ from programs import covering, designs, launches_of
 
 from suite.adapters.tuned import Tuned
 from suite.datasets.affine import sweeps
+from suite.datasets.family import case_of
+from suite.datasets.rows import AIMED_PATTERNS
 from suite.datasets.selection import Selection
 from suite.harness.sample import sample_of
 from suite.impl.runtime.calls import DESIGNS
@@ -30,7 +32,7 @@ CASES = [
     *quick_cases("quantize", "quantize-float32-float8_e5m2-5x11x27-*[sn]"),
     *quick_cases("dynamic_quantize", "*-float32-5x11x27-*"),
     *quick_cases("quantize_gguf", "*-float32-*-47x96-*"),
-    *quick_cases("hybrid_fully_connected", "*-float32-*x37-*"),
+    *quick_cases("hybrid_fully_connected", "*-float32-*x67-*"),
 ]
 
 
@@ -105,11 +107,12 @@ def test_a_gpu_reduces_a_long_row_in_two_launches(context, count):
 
 
 def test_a_gpu_multiplies_one_row_of_any_values_exactly_in_one_launch(context):
-    glob = "hybrid_fully_connected-*-1x67-n19-*"
-    cases, tuned = (
-        Selection("full", globs=(glob,)).validation_cases(),
-        Tuned(context, ["gpu-shape"]),
+    ids = (
+        f"hybrid_fully_connected-{dtype}-1x67-n19-s0.0123-axis0-{pattern}"
+        for dtype in ("float32", "float16", "bfloat16")
+        for pattern in (*AIMED_PATTERNS, "ties")
     )
+    cases, tuned = list(map(case_of, ids)), Tuned(context, ["gpu-shape"])
     for case in cases:
         assert len(tuned.plan(sample_of(case, 0).problem()).launches) == 1
     assert {"nan", "ties", "subnormal"} <= {case.pattern for case in cases}

@@ -90,6 +90,14 @@ class Evidence:
                 self._fits[question, variant] = self._fitted(question, variant)
         return self._fits[question, variant]
 
+    def is_given_by(self, suspect: Suspect, question: Question) -> bool:
+        """Whether the suspect alone gives every element, the permitted differences too."""
+        fit = self.fits(question, suspect.variant).get(suspect)
+        if suspect.region or fit is None or not fit.hits.all():
+            return False
+        outputs = self._outputs_of(suspect.variant) or {}
+        return self.layer.is_inexact or not differs(self._flat(outputs), self._sides[1]).any()
+
     def _fitted(self, question: Question, variant: int) -> dict[Suspect, Fit]:
         wrong, outputs = self.differences(question), self._outputs_of(variant)
         if outputs is None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from suite.datasets.case import Case
 from suite.harness.diagnosis.candidate import Candidate
-from suite.harness.diagnosis.evidence import Evidence, Fit, Question, Suspect
+from suite.harness.diagnosis.evidence import Evidence, Question, Suspect
 from suite.harness.diagnosis.places import Cause
 from suite.harness.judgement import Judgement
 from suite.tensor.types import Array
@@ -20,11 +20,9 @@ _MOST_ELEMENTS, _MOST_WEIGHT_BYTES, _MOST_OPERATIONS = 1 << 20, 1 << 20, 1 << 28
 _MOST_VARIANTS = 3
 # A variant must explain this much: so many elements, or some in so many cases.
 _FEWEST_HITS, _FEWEST_CASES = 16, 2
-# Each like case that speaks against a variant must be outweighed by so many that it explains.
-_CASES_FOR_A_DOUBT = 3
 # An error so many times the variant's own is of another fault, and says nothing about the variant.
 _ANOTHER_FAULT = 4
-# A variant that like cases have confirmed so often need only explain the case at hand.
+# A variant that like cases have confirmed so often need only give the output at hand.
 _PROVEN = 3
 
 
@@ -34,12 +32,9 @@ def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause
         return []
     own, question = Evidence(judgement), _about_failures(candidate)
     counts = candidate.confirmed[case.layer]
-    proven = [
-        suspect
-        for suspect, count in counts.most_common()
-        if count >= _PROVEN and suspect in own.fits(question, suspect.variant)
-    ]
-    if not (suspects := _covering(own, proven, question)):
+    proven = (suspect for suspect, count in counts.most_common() if count >= _PROVEN)
+    suspects = [suspect for suspect in proven if own.is_given_by(suspect, question)][:1]
+    if not suspects:
         suspects = _confirmed(case, candidate, own, question)
         counts.update(suspects)
     return [Cause(name) for name in _names(own, suspects)]
@@ -110,39 +105,39 @@ def _names(own: Evidence, suspects: Sequence[Suspect]) -> list[str]:
 
 def _support(
     suspect: Suspect, own: Evidence, others: Sequence[Evidence], question: Question
-) -> tuple[int, int] | None:
-    """Greater for fewer doubts, and then for more elements explained. None if it is too weak."""
+) -> int:
+    """The elements that the suspect explains in all these cases. 0 if too few, or if one refutes it."""
     own_fit = own.fits(question, suspect.variant)[suspect]
     largest_error = own.errors(question)[own_fit.hits].max()
-    hits, doubts = [int(own_fit.hits.sum())], 0
+    hits = [int(own_fit.hits.sum())]
+    if _is_refuted(suspect, others, question):
+        return 0
     for other in others:
-        fit = other.fits(question, suspect.variant).get(suspect)
-        # Without a fit, the output is right where the variant would be wrong.
-        if fit is None or _has_like_errors_left(other, fit, largest_error, question):
-            doubts += 1
-        elif fit.hits.any():
-            hits.append(int(fit.hits.sum()))
-    is_enough = sum(hits) >= _FEWEST_HITS or len(hits) >= _FEWEST_CASES
-    # Of a permitted difference there is no second fault, so any doubt is a refutation.
-    # A region fits more easily by chance, so none is allowed there either.
-    may_doubt = question.about_failures and not suspect.region
-    most_doubts = len(hits) // _CASES_FOR_A_DOUBT if may_doubt else 0
-    return (-doubts, sum(hits)) if is_enough and doubts <= most_doubts else None
+        fit = other.fits(question, suspect.variant)[suspect]
+        left = other.errors(question)[~(fit.hits | fit.near_misses)]
+        is_idle = not fit.changes.any() and (largest_error > 1 or own.layer.is_inexact)
+        # Errors of about the suspect's own size point to a relative of it that we do not know.
+        # Others are of another fault. A region fits too easily by chance for that excuse.
+        is_unlike = is_idle or left.max(initial=0) > _ANOTHER_FAULT * largest_error
+        is_excused = not left.size or (is_unlike and not suspect.region)
+        if not is_excused and not _is_explained(other, [own, *others], question):
+            return 0
+        hits += [int(fit.hits.sum())] if fit.hits.any() else []
+    return sum(hits) if sum(hits) >= _FEWEST_HITS or len(hits) >= _FEWEST_CASES else 0
 
 
-def _has_like_errors_left(
-    evidence: Evidence, fit: Fit, largest_error: float, question: Question
-) -> bool:
-    """Errors like the variant's own, which no variant explains, point to a relative of it."""
-    left = evidence.errors(question)[~(fit.hits | fit.near_misses)]
-    if not left.size or left.max() > _ANOTHER_FAULT * largest_error:
-        return False
-    # Where the variant changes nothing, errors of more than a code are another matter.
-    if not fit.changes.any() and (largest_error > 1 or evidence.layer.is_inexact):
-        return False
-    if not question.about_failures and evidence.layer.declarable_arithmetics:
-        return True  # output stages differ at the same ties, so a mix of them fits anything
-    return not _covering(evidence, _in_order(evidence.suspects(question)), question)
+def _is_refuted(suspect: Suspect, evidence: Sequence[Evidence], question: Question) -> bool:
+    """Whether some output is right where the suspect would be wrong."""
+    return any(suspect not in output.fits(question, suspect.variant) for output in evidence)
+
+
+def _is_explained(output: Evidence, evidence: Sequence[Evidence], question: Question) -> bool:
+    """Whether suspects that none of the evidence refutes give every difference of this output."""
+    if not question.about_failures and output.layer.declarable_arithmetics:
+        return False  # output stages differ at the same ties, so a mix of them fits anything
+    suspects = _in_order(output.suspects(question))
+    credible = [suspect for suspect in suspects if not _is_refuted(suspect, evidence, question)]
+    return bool(_covering(output, credible, question))
 
 
 def _in_order(suspects: set[Suspect]) -> list[Suspect]:
