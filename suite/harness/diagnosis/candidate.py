@@ -10,7 +10,7 @@ from suite.adapters.interface import Implementation
 from suite.datasets.case import Case
 from suite.datasets.selection import Selection
 from suite.errors import ImplementationError, UnsupportedError
-from suite.harness.diagnosis.evidence import Evidence, Suspect
+from suite.harness.diagnosis.evidence import Evidence, Question, Suspect
 from suite.harness.judgement import Judgement, Runs
 from suite.harness.result import Result
 from suite.harness.sample import Sample, sample_of
@@ -35,7 +35,7 @@ class Candidate:
     history: list[Case] = field(default_factory=list)  # what it has run in this process
     examined: Counter[str] = field(default_factory=Counter)  # by layer: failures run alone
     # By layer: how often similar cases confirmed each variant, and a search for lost inputs failed.
-    confirmed: defaultdict[str, Counter[Suspect]] = field(
+    confirmed: defaultdict[tuple[str, Question], Counter[Suspect]] = field(
         default_factory=lambda: defaultdict(Counter)
     )
     vain_searches: Counter[str] = field(default_factory=Counter)

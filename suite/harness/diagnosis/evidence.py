@@ -95,7 +95,8 @@ class Evidence:
         fit = self.fits(question, suspect.variant).get(suspect)
         if suspect.region or fit is None or not fit.hits.all():
             return False
-        outputs = self._outputs_of(suspect.variant) or {}
+        if (outputs := self._outputs_of(suspect.variant)) is None:
+            return False
         return self.layer.is_inexact or not differs(self._flat(outputs), self._sides[1]).any()
 
     def _fitted(self, question: Question, variant: int) -> dict[Suspect, Fit]:

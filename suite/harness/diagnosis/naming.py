@@ -30,14 +30,8 @@ def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause
     """The known variants that explain a failure. Empty if there are none."""
     if judgement.faults or not is_small(judgement):
         return []
-    own, question = Evidence(judgement), _about_failures(candidate)
-    counts = candidate.confirmed[case.layer]
-    proven = (suspect for suspect, count in counts.most_common() if count >= _PROVEN)
-    suspects = [suspect for suspect in proven if own.is_given_by(suspect, question)][:1]
-    if not suspects:
-        suspects = _confirmed(case, candidate, own, question)
-        counts.update(suspects)
-    return [Cause(name) for name in _names(own, suspects)]
+    names = confirmed_variants(case, candidate, Evidence(judgement), _about_failures(candidate))
+    return [Cause(name) for name in names]
 
 
 def causes_on_similar_cases(case: Case, candidate: Candidate) -> list[str]:
@@ -65,7 +59,13 @@ def is_small(judgement: Judgement) -> bool:
 def confirmed_variants(
     case: Case, candidate: Candidate, own: Evidence, question: Question
 ) -> list[str]:
-    return _names(own, _confirmed(case, candidate, own, question))
+    counts = candidate.confirmed[case.layer, question]
+    for suspect, count in counts.most_common():
+        if count >= _PROVEN and own.is_given_by(suspect, question):
+            return _names(own, [suspect])
+    suspects = _confirmed(case, candidate, own, question)
+    counts.update(suspects)
+    return _names(own, suspects)
 
 
 def _confirmed(
