@@ -10,9 +10,9 @@ _LEAST_SCALE = 2.0**-126
 
 
 def calibrated(x: Array, dtype: DType, axis: int | None = None) -> dict[str, Any]:
-    """Per tensor, the finite range and zero span the codes. Else it is symmetric."""
+    """Scale and zero point for x. Per axis and for float codes they are symmetric."""
     lowest, highest = code_range(dtype)
-    others = tuple(each for each in range(x.ndim) if each != axis)
+    others = tuple(other for other in range(x.ndim) if other != axis)
     with np.errstate(invalid="ignore"):
         x = x.astype(np.float32, copy=False)
         finite = np.isfinite(x)
@@ -29,7 +29,7 @@ def calibrated(x: Array, dtype: DType, axis: int | None = None) -> dict[str, Any
 
 
 def calibrated_by_block(x: Array, dtype: DType, size: int) -> dict[str, Any]:
-    """Symmetric, along the last axis."""
+    """Symmetric scales for blocks along the last axis."""
     with np.errstate(invalid="ignore"):
         magnitudes = np.nan_to_num(np.abs(x, dtype=np.float32), copy=False, posinf=0)
     peaks = np.maximum.reduceat(magnitudes, np.arange(0, x.shape[-1], size), axis=-1)

@@ -23,12 +23,13 @@ from suite.tensor.info import TensorInfo
 from suite.tensor.types import Array, DType, Shape
 
 DEFAULT_SEED = 0
-# A second set of data shows state that the first run left behind.
+# The second draw reveals any state that the first run left behind.
 USUAL_DRAWS = 2
-# The patterns of cases on a user's tensor.
+# Pattern names for a user's tensor: floats that get calibrated scales, or codes used as stored.
 CALIBRATED, STORED = "calibrated", "stored"
-# That of a case on a node of a user's model.
-NODE = "node"
+NODE = "node"  # the pattern name for a node of a user's model
+# A diagnosis reruns a failure on related cases, its siblings. Larger ones would take long.
+SIBLING_ELEMENTS = 1 << 19
 _EXTREME_PATTERNS = {
     *("nan", "all_nan", "infinite", "minus_infinite", "subnormal", "tiny", "huge", "overflowing"),
     *("magnitudes", "every_value", "any_bytes", "bits", "extremes", "cancelling", "half_scales"),
@@ -47,12 +48,13 @@ class Draw:
     number: int
 
     def data_generator(self) -> np.random.Generator:
+        """Seeded by the case, the seed and the draw, so that any run can be replayed."""
         return _generator(f"{self.case_id} {self.seed} {self.number}")
 
 
 @dataclass(frozen=True)
 class BlindSpot:
-    """What the draws so far could not have shown, for a further one to aim at."""
+    """The faults that would have passed the draws so far. The next draw aims at them."""
 
     blocks: Array  # for each block of K, whether its loss would have passed
     effort: int  # how many further draws have shown nothing new
@@ -92,14 +94,14 @@ class Case(abc.ABC):
 
     @abc.abstractmethod
     def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
-        """The inputs."""
+        """The input tensors of one draw, by name."""
 
     def call(self, seed: int = DEFAULT_SEED, draw: int = 0) -> Call:
         parameters = self.parameters()
         return Call(self.data(Draw(self.id, seed, draw), parameters), parameters)
 
     def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
-        """Inputs that may show what the `last` call, and those before it, could not."""
+        """Inputs for a further draw, aimed at the faults that `blind` lists."""
         return self.data(draw, last.parameters)
 
     def expected(self, call: Call) -> Tensors:
@@ -118,12 +120,12 @@ class Case(abc.ABC):
 
     @cached_property
     def size(self) -> int:
-        """The elements of the largest tensor."""
-        return max(each.size for each in (*self.inputs.values(), *self.outputs.values()))
+        """The element count of the largest input or output."""
+        return max(info.size for info in (*self.inputs.values(), *self.outputs.values()))
 
     @property
     def is_empty(self) -> bool:
-        return not any(each.size for each in self.outputs.values())
+        return not any(info.size for info in self.outputs.values())
 
     @property
     def kind(self) -> tuple[object, ...]:
@@ -132,12 +134,12 @@ class Case(abc.ABC):
 
     @property
     def traits(self) -> tuple[str, ...]:
-        """Phrases on its path and options. Those that failing cases share explain a failure."""
+        """Phrases such as "a bias". Those that all failing cases share explain a failure."""
         return ()
 
     @property
     def is_extreme(self) -> bool:
-        """Whether no model would hold such data or such parameters."""
+        """Whether the data or the scales lie outside what real models hold."""
         scales = (getattr(self, word.field) for word in self.WORDS if word.field in _SCALE_FIELDS)
         return self.pattern in _EXTREME_PATTERNS or any(
             not _LEAST_USUAL_SCALE <= scale <= _MOST_USUAL_SCALE for scale in scales if scale
@@ -153,7 +155,7 @@ class Case(abc.ABC):
 
     @property
     def series(self) -> str:
-        """The same for cases that differ only in size."""
+        """A name that is shared by the cases that differ only in size."""
         return self._spelled(shape=f"rank{len(self.shape)}")
 
     @property
@@ -162,7 +164,7 @@ class Case(abc.ABC):
         return ""
 
     def shrunk(self, factor: int) -> Self:
-        """With its largest dimension about `factor` times smaller, and still in whole blocks."""
+        """A copy whose largest dimension is about `factor` times smaller, in whole blocks."""
         sizes = list(self.shape)
         axis = sizes.index(max(sizes))
         unit = math.gcd(sizes[axis], 256) if axis == len(sizes) - 1 else 1
@@ -170,11 +172,11 @@ class Case(abc.ABC):
         return replace(self, shape=tuple(sizes))
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
-        """With these fields, and whatever must follow them. The result may be malformed."""
+        """A copy with these fields changed, and any that depend on them. It may be invalid."""
         return replace(self, **changes)
 
     def siblings(self) -> Iterable["Case"]:
-        """Cases on the same path with other numbers, which can confirm or refute a diagnosis."""
+        """Cases that run the same kernel on other values, to confirm or refute a diagnosis."""
         return ()
 
     def coarser(self, failed: Tensors, seed: int) -> Iterable["Coarser"]:
@@ -194,7 +196,7 @@ class Case(abc.ABC):
 
     @classmethod
     def parsed(cls, layer: str, text: str) -> Self:
-        """From the words that follow the layer in an id."""
+        """Reads a case from `text`, the part of its id after the layer's name."""
         if f"-{NODE}-" in text:
             raise InputError(
                 "it names a node that no --model has, or has only with another --shape"
@@ -217,7 +219,7 @@ class Case(abc.ABC):
         return {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
 
     def _spelled(self, **replaced: str) -> str:
-        """A field at its default is left out."""
+        """Writes the id. Fields at their default are left out, and `replaced` overrides words."""
         words, defaults = [self.layer], self._defaults()
         for word in self.WORDS:
             value = getattr(self, word.field)
@@ -230,13 +232,16 @@ class Case(abc.ABC):
 
 
 class Coarser(NamedTuple):
+    """A less precise arithmetic that an implementation may be using, and calls to test that."""
+
     arithmetic: str
-    telling_calls: Iterable[Call]  # on which it has no excuse for an error
-    # Calls that it cannot get right. Without these, a finer fault might hide in its bound.
+    telling_calls: Iterable[Call]  # this arithmetic must get these right
+    # This arithmetic must get these wrong. Otherwise a smaller fault could pass for it.
     spoilt_calls: Sequence[Call] = ()
 
 
 def grouped(group: str, cases: Iterable[Case]) -> list[Case]:
+    """The cases, assigned to a benchmark group."""
     return [replace(case, group=group) for case in cases]
 
 

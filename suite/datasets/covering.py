@@ -15,36 +15,34 @@ from typing import Any, TypeAlias
 from suite.datasets.case import Case
 
 DATA = "data"  # the axis whose levels are patterns of values
-EVERY_AXIS = ("every axis",)  # what `Space.hidden` gives for data that hide all options
+EVERY_AXIS = ("every axis",)  # from `Space.hidden`: no option affects the outputs
 
 Levels: TypeAlias = Mapping[str, Any]  # one level for each axis
-# Asks for a case with each combination of these levels.
+# Some axes with their levels. Every combination of those levels must occur in a case.
 Demand: TypeAlias = Mapping[str, Sequence[Hashable]]
-# Gives the case or one just like it, if an implementation takes that.
-Fit: TypeAlias = Callable[[Case], Case | None]
 
 
 @dataclass(frozen=True)
 class Space:
-    """The cases of one layer."""
+    """The axes along which one layer's cases vary, and how levels on them become a case."""
 
     axes: Demand  # the most usual level of each comes first
     path: tuple[str, ...]  # the axes that together select a kernel
     size_axes: tuple[str, ...]  # those that `sizes` reads
-    # A case of usual options, with sizes that are drawn within these levels.
+    # Makes a *form*: a case with the usual options, whose sizes are drawn for these levels.
     sizes: Callable[[Levels, Random], Case | None]
-    # That case, with the options and the data of these levels. None where they exclude each other.
+    # Gives a form the options and data of these levels, or None if they exclude each other.
     options: Callable[[Any, Levels], Case | None]
     # The axes whose levels make no difference to a case's outputs.
     hidden: Callable[[Any], Collection[str]] = lambda case: ()
-    # Each path meets every option in these, which are all that many runtimes take.
+    # The levels that many runtimes are limited to. Each path meets every option within them too.
     usual: Demand = field(default_factory=dict)
     # Data that `quick` pairs with the other options, and not with every path.
     rare_data: Collection[Hashable] = ()
     further_demands: Sequence[Demand] = ()
 
     def on_paths(self) -> list[Demand]:
-        """Every path with every level of each other axis."""
+        """Demands that every path meets every level of every other axis."""
         common = [level for level in self.axes[DATA] if level not in self.rare_data]
         axes = {**self.axes, DATA: common}
         demands = [{name: axes[name] for name in (*self.path, last)} for last in self._off_the_path]
@@ -52,17 +50,19 @@ class Space:
         return [*in_usual, *demands]
 
     def pairs(self) -> list[Demand]:
+        """The demands of the `quick` tier: those on paths, and all pairs of the other axes."""
         pairs = itertools.combinations(self._off_the_path, 2)
         off_the_path = [{name: self.axes[name] for name in names} for names in pairs]
         return [*self.on_paths(), *self.further_demands, *off_the_path]
 
     def triples(self) -> list[Demand]:
-        groups = [(*self.path, *two) for two in itertools.combinations(self._off_the_path, 2)]
-        groups += itertools.combinations(self._off_the_path, 3)
-        return [{name: self.axes[name] for name in names} for names in groups]
+        """The demands of the `full` tier: all triples of axes, with the path as one axis."""
+        combinations = [(*self.path, *two) for two in itertools.combinations(self._off_the_path, 2)]
+        combinations += itertools.combinations(self._off_the_path, 3)
+        return [{name: self.axes[name] for name in names} for names in combinations]
 
     def at(self, forms: Sequence[Case]) -> "Space":
-        """With the sizes of these cases, each as a path of its own."""
+        """This space at the sizes of `forms` only. Each form counts as a path."""
         others = {name: levels for name, levels in self.axes.items() if name not in self.size_axes}
         return replace(
             self,
@@ -74,7 +74,7 @@ class Space:
         )
 
     def within(self, levels: Demand) -> "Space":
-        """With only these levels on these axes."""
+        """This space, with the named axes limited to the given levels."""
 
         def narrowed(demand: Demand) -> Demand:
             return {
@@ -95,18 +95,20 @@ class Space:
 
     @property
     def _off_the_path(self) -> list[str]:
-        """The data first: it has the most levels, so its cases meet the others on the way."""
+        """The data axis is first: it has the most levels, so its cases cover much of the rest."""
         return [DATA, *(name for name in self.axes if name not in (*self.path, DATA))]
 
 
 @dataclass(frozen=True)
 class Row:
+    """One row of the covering array: a level on every axis, and the case made from them."""
+
     levels: Levels
     case: Case
 
 
 class _Goals:
-    """The combinations that one demand still lacks."""
+    """The combinations of one demand that no row has covered yet."""
 
     def __init__(self, demand: Demand) -> None:
         self.names = tuple(demand)
@@ -114,7 +116,10 @@ class _Goals:
         self.lacking = dict.fromkeys(itertools.product(*demand.values()))
 
     def counts(self, hidden: Collection[str]) -> bool:
-        """Data that hide an option must still meet it, if only so that they do not crash it."""
+        """Whether a case in which the `hidden` axes have no effect can cover these goals.
+
+        A demand on the data axis always counts: such data must at least not crash the option.
+        """
         return DATA in self.names or (hidden != EVERY_AXIS and not set(hidden) & set(self.names))
 
 
@@ -124,13 +129,13 @@ def cover(
     already: Iterable[Row] = (),
     *,
     starts: Sequence[Levels] = (),
-    fit: Fit = lambda case: case,
+    accepts: Callable[[Case], bool] = lambda case: True,
     seed: int = 0,
 ) -> list[Row]:
-    """Rows that meet every demand that can be met, beyond what `already` does.
+    """Greedily builds rows that meet every feasible demand that `already` does not meet.
 
-    Each begins as one of `starts` with a lacking combination in it, and then changes one axis
-    at a time to meet more. Without `starts` it begins with the usual levels.
+    A row starts as one of `starts` (by default the usual levels) with an uncovered combination put
+    in. It then changes one axis at a time to cover more. `accepts` rejects unwanted cases.
     """
     rng, rows = Random(seed), list[Row]()
     all_goals = [_Goals(demand) for demand in demands]
@@ -139,10 +144,12 @@ def cover(
 
     def made(levels: Levels, goals: _Goals) -> Row | None:
         case = space.case(levels, rng)
-        case = case and fit(case)
-        return Row(levels, case) if case and goals.counts(space.hidden(case)) else None
+        if case and accepts(case) and goals.counts(space.hidden(case)):
+            return Row(levels, case)
+        return None
 
     def improved(row: Row, name: str, goals: _Goals) -> Row:
+        """The row with axis `name` at the valid level that covers the most further goals."""
         hidden = space.hidden(row.case)
         others = [other for other in by_axis[name] if other.lacking and other.counts(hidden)]
         choices = [{**row.levels, name: level} for level in space.axes[name]]
@@ -165,21 +172,18 @@ def cover(
             tries = (made({**start, **wanted}, goals) for start in starts)
             if found := next(filter(None, tries), None):
                 for name in space.axes:
-                    found = found if name in wanted else improved(found, name, goals)
+                    if name not in wanted:
+                        found = improved(found, name, goals)
                 tick_off(found)
                 rows.append(found)
-    return _in_running_order(rows)
+    # Cases of one kind share their builds, so they run together, the small ones first.
+    return sorted(rows, key=lambda row: (str(row.case.kind), math.prod(row.case.shape)))
 
 
 def cases_at(space: Space, forms: Sequence[Case]) -> list[Case]:
-    """At a user's sizes, which may be large: just enough for each form to meet every option."""
+    """Just enough cases for each form to meet every option, since a user's sizes may be large."""
     space = space.at(forms)
     return cases_of(cover(space, space.on_paths()))
-
-
-def _in_running_order(rows: Iterable[Row]) -> list[Row]:
-    """Cases of one kind together, since they share their builds, and the small ones first."""
-    return sorted(rows, key=lambda row: (str(row.case.kind), math.prod(row.case.shape)))
 
 
 def cases_of(rows: Iterable[Row]) -> list[Case]:

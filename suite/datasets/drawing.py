@@ -1,11 +1,10 @@
-"""Draws further cases for an implementation that takes only some of the built-in ones.
+"""Draws further cases for an implementation that supports only some of the built-in ones.
 
-A layer with axes gets what its generator gives within the declaration. Where that is too little, a
-random walk changes a few fields of a case at a time, and never moves away from the declaration.
-Most new values come from built-in cases, so they are aimed as those are.
+A layer with axes gets a covering array within what the implementation declares. If that gives too
+few cases, a random walk changes a few fields of a case at a time, and never moves further from the
+declaration. Most new values are copied from built-in cases, the *donors*.
 """
 
-import contextlib
 import functools
 import math
 import random
@@ -31,20 +30,20 @@ _SIZES = (1, 2, 3, 5, 7, 13, 16, 17, 31, 32, 33, 64, 67, 96, 128, 255, 256, 257,
 
 
 class Declaration(Protocol):
-    """What an implementation says that it takes of one layer."""
+    """What an implementation declares that it supports of one layer."""
 
     layer: str
     literals: Sequence[object]  # the numbers and shapes in its conditions, which are worth trying
 
     def distance(self, case: Case) -> int:
-        """0 for a case that it takes; otherwise more, the more conditions are unmet."""
+        """0 for a supported case. Otherwise it grows with the number of unmet conditions."""
 
     def may_take_other_sizes(self, case: Case) -> bool:
-        """Whether it takes the case's types and options."""
+        """Whether the case's types and options are supported, whatever its sizes."""
 
 
 def drawn_cases(declaration: Declaration, seed: int) -> list[Case]:
-    """Those that the quick tier lacks, or as many as could be found."""
+    """Supported cases to run in addition to the quick tier, as many as could be found."""
     quick = Selection(layers=(declaration.layer,)).validation_cases()
     if not (space := FAMILIES[declaration.layer].spaces.get(declaration.layer)):
         return _walked_cases(declaration, quick, seed)
@@ -59,22 +58,25 @@ def drawn_cases(declaration: Declaration, seed: int) -> list[Case]:
 def _generated_cases(
     declaration: Declaration, space: Space, listed: Sequence[Row], seed: int
 ) -> list[Case]:
-    """Every path meets every option, as far as the declaration allows."""
+    """A covering array of the supported part of `space`, beyond the `listed` rows."""
     rng = random.Random(seed)
+
+    def is_supported(case: Case) -> bool:
+        return declaration.distance(case) == 0
 
     def distance(levels: Levels) -> float:
         case = space.case(levels, rng)
         return declaration.distance(_snapped(declaration, case)) if case else math.inf
 
-    taken = [row for row in listed if not declaration.distance(row.case)]
+    taken = [row for row in listed if is_supported(row.case)]
     starts = [row.levels for row in rng.sample(taken, min(len(taken), _STARTS))]
     starts = starts or _climbed(space, distance, rng)
 
     @functools.cache
     def is_possible(name: str, level: Hashable) -> bool:
-        """A level that no start can take would make each combination with it a vain search."""
+        """Whether any start is supported at this level. If not, searching it wastes time."""
         tries = [case for start in starts if (case := space.case({**start, name: level}, rng))]
-        return not tries or any(taken_as_it_is(_snapped(declaration, case)) for case in tries)
+        return not tries or any(is_supported(_snapped(declaration, case)) for case in tries)
 
     def narrowed(demand: Demand) -> Demand:
         return {
@@ -89,23 +91,20 @@ def _generated_cases(
         """Fitting sizes to the declaration takes long, so each is drawn once."""
         wanted = dict(zip(names, levels, strict=True))
         tries = filter(None, (space.case({**start, **wanted}, rng) for start in starts))
-        return next(filter(None, (taken_as_it_is(_snapped(declaration, c)) for c in tries)), None)
+        return next(filter(is_supported, (_snapped(declaration, case) for case in tries)), None)
 
     def sizes(levels: Levels, rng: random.Random) -> Case | None:
         return space.sizes(levels, rng) and form_at(*(levels[name] for name in names))
-
-    def taken_as_it_is(case: Case) -> Case | None:
-        return None if declaration.distance(case) else case
 
     if not starts:
         return []
     demands = map(narrowed, replace(space, usual={}).pairs())
     fitted = replace(space, axes=narrowed(space.axes), sizes=sizes)
-    return cases_of(cover(fitted, demands, taken, starts=starts, fit=taken_as_it_is, seed=seed))
+    return cases_of(cover(fitted, demands, taken, starts=starts, accepts=is_supported, seed=seed))
 
 
 def _climbed(space: Space, distance: Callable[[Levels], float], rng: random.Random) -> list[Levels]:
-    """Levels that the declaration takes, found by changing one axis at a time."""
+    """Supported levels, found by hill climbing from the usual ones, one axis at a time."""
     found: list[Levels] = []
     for _ in range(_CLIMBS):
         levels: Levels = {name: own[0] for name, own in space.axes.items()}
@@ -119,21 +118,17 @@ def _climbed(space: Space, distance: Callable[[Levels], float], rng: random.Rand
 
 
 def _snapped(declaration: Declaration, case: Case) -> Case:
-    """With K, N or the rows rounded up to a number in the declaration, where that helps."""
+    """The case with K, N or its rows rounded up to multiples of declared numbers, if that helps."""
     units = sorted({unit for unit in declaration.literals if type(unit) is int and unit > 1})
-    distance = declaration.distance(case)
     for _ in range(len(_SNAPPED_AXES) + 1):
+        distance = declaration.distance(case)
         if not distance or not declaration.may_take_other_sizes(case):
             break
-        nearer = (
-            (other, found)
-            for unit in units
-            for other in _rounded_up(case, unit)
-            if (found := declaration.distance(other)) < distance
-        )
-        if not (step := next(nearer, None)):
+        rounded = (other for unit in units for other in _rounded_up(case, unit))
+        nearer = next((other for other in rounded if declaration.distance(other) < distance), None)
+        if not nearer:
             break
-        case, distance = step
+        case = nearer
     return case
 
 
@@ -144,16 +139,24 @@ def _rounded_up(case: Case, unit: int) -> Iterator[Case]:
     for axis in _SNAPPED_AXES[: len(case.shape)]:
         sizes = list(case.shape)
         sizes[axis] += -sizes[axis] % unit
-        changes += [{"shape": tuple(sizes)}] if sizes[axis] != case.shape[axis] else []
+        if sizes[axis] != case.shape[axis]:
+            changes.append({"shape": tuple(sizes)})
     for change in changes:
-        with contextlib.suppress(InputError):
-            if (other := case_of(case.changed(change).id)).size <= max(
-                case.size * 2, _MOST_ELEMENTS
-            ):
-                yield other
+        other = _if_valid(case.changed(change))
+        if other and other.size <= max(case.size * 2, _MOST_ELEMENTS):
+            yield other
+
+
+def _if_valid(case: Case) -> Case | None:
+    """Parsing the id runs every check on the case."""
+    try:
+        return case_of(case.id)
+    except InputError:
+        return None
 
 
 def _walked_cases(declaration: Declaration, quick: Sequence[Case], seed: int) -> list[Case]:
+    """Cases from a random walk, until FEWEST_CASES are supported in all."""
     donors = [case for case in quick if 0 < case.size <= _MOST_ELEMENTS and not case.is_empty]
     distances: dict[Case, int] = {}
     for case in donors:
@@ -173,20 +176,17 @@ def _walked_cases(declaration: Declaration, quick: Sequence[Case], seed: int) ->
 
 
 def adapted(case: Case, donor: Case, takes: Callable[[Case], bool]) -> Case | None:
-    """The case at its own size, with as few of the donor's types and options as get it taken."""
+    """The case at its own size, with as few of the donor's options as make `takes` true."""
 
     def with_donors(names: Sequence[str]) -> Case | None:
-        try:
-            changed = case_of(replace(case, **{name: getattr(donor, name) for name in names}).id)
-        except InputError:
-            return None
-        return changed if takes(changed) else None
+        changed = _if_valid(replace(case, **{name: getattr(donor, name) for name in names}))
+        return changed if changed and takes(changed) else None
 
     names = [word.field for word in case.WORDS if word.field not in case.SIZE_FIELDS]
     if not with_donors(names):
         return None
     for name in tuple(names):
-        if with_donors(fewer := [each for each in names if each != name]):
+        if with_donors(fewer := [other for other in names if other != name]):
             names = fewer
     return with_donors(names)
 
@@ -194,14 +194,16 @@ def adapted(case: Case, donor: Case, takes: Callable[[Case], bool]) -> Case | No
 def _walk(
     case: Case, donors: Sequence[Case], declaration: Declaration, rng: random.Random
 ) -> Iterator[Case]:
-    """Yields each step that lies within the declaration."""
+    """Walks randomly towards the declaration, and yields every supported case on the way."""
     distance = declaration.distance(case)
     for _ in range(_MOST_STEPS):
-        try:
-            changed = case_of(varied(case, rng.choice(donors), declaration.literals, rng).id)
-        except InputError:
-            continue
-        if changed.id == case.id or changed.is_empty or changed.size > _MOST_ELEMENTS:
+        changed = _if_valid(varied(case, rng.choice(donors), declaration.literals, rng))
+        if (
+            not changed
+            or changed.id == case.id
+            or changed.is_empty
+            or changed.size > _MOST_ELEMENTS
+        ):
             continue
         if (nearer := declaration.distance(changed)) <= distance:
             case, distance = changed, nearer
@@ -210,7 +212,7 @@ def _walk(
 
 
 def varied(case: Case, donor: Case, literals: Sequence[object], rng: random.Random) -> Case:
-    """The result may be malformed."""
+    """The case with a few fields taken from the donor or the literals. It may be invalid."""
     changes: dict[str, Any] = {}
     fields = [word.field for word in case.WORDS]
     for name in ("pattern", *fields):
@@ -220,7 +222,7 @@ def varied(case: Case, donor: Case, literals: Sequence[object], rng: random.Rand
                 value = _varied_shape(case.shape, literals, rng)
             elif name == "n":
                 value = _size(literals, rng)
-            alike = [each for each in literals if type(each) is type(value)]
+            alike = [literal for literal in literals if type(literal) is type(value)]
             changes[name] = rng.choice(alike) if alike and rng.random() < 0.5 else value
     return case.changed(changes)
 
@@ -233,7 +235,7 @@ def _varied_shape(shape: Shape, literals: Sequence[object], rng: random.Random) 
 
 
 def _size(literals: Sequence[object], rng: random.Random) -> int:
-    named = [each for each in literals if type(each) is int and each > 0]
+    named = [literal for literal in literals if type(literal) is int and literal > 0]
     if named and rng.random() < 0.5:
         return rng.choice(named) * rng.choice((1, 1, 2, 3, 5, 17))
     return rng.choice(_SIZES[: rng.choice((6, len(_SIZES)))])

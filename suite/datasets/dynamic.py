@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from suite.datasets import models, shapes, values
 from suite.datasets.case import CALIBRATED, Case, Draw, grouped
-from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, refusal_maker
 from suite.datasets.files import StoredTensor
 from suite.datasets.rows import PATTERNS, Pattern, rows_for
 from suite.reference.dynamic.operands import dynamic_codes_of
@@ -25,7 +25,7 @@ _SMALL: Shape = (5, 11, 27)
 
 
 def _ties(low: float, step: float, rng: Generator, rows: int, length: int, dtype: DType) -> Array:
-    """Halves and their neighbours, in a range of 255 steps that starts `low` steps from zero."""
+    """Rounding ties and their neighbours, in a range of 255 steps that starts at `low` steps."""
     halves = values.scattered(rng, np.arange(math.ceil(low), low + 254) + 0.5, (rows, length))
     x = values.nudged(rng, values.narrowed(halves.clip(max=low + 254) * step, dtype))
     x[0, rng.choice(length, 2, replace=length < 2)] = low * step, (low + 255) * step
@@ -33,6 +33,7 @@ def _ties(low: float, step: float, rng: Generator, rows: int, length: int, dtype
 
 
 def _ends(sign: int, rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    """The minimum and the maximum are the first and the last element, in either order."""
     x = values.normal(rng, (rows, length))
     x[0, 0], x[0, -1] = sign * rng.uniform(7, 9, 2) * [-1, 1]
     return x
@@ -59,7 +60,7 @@ def _nan(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
 
 
 def _holding(sizes: list[float], rng: Generator, rows: int, length: int, dtype: DType) -> Array:
-    """Ordinary values, and these multiples of the largest."""
+    """Ordinary values, and a few that are `sizes` times the type's largest value."""
     x = values.normal(rng, (rows, length))
     x[0, rng.integers(0, length, len(sizes))] = np.array(sizes) * float(ml_dtypes.finfo(dtype).max)
     return x
@@ -73,7 +74,7 @@ _AIMED: dict[str, Pattern] = {
     "random": PATTERNS["random"],
     "ties": partial(_ties, -101, 0.25),
     "near_ties": partial(_ties, -101, 0.7),
-    # The zero point is a tie. Where it goes up, the largest value lands past the last code.
+    # The zero point is itself a tie. Where it rounds up, the maximum lands past the last code.
     "zero_point_down": partial(_ties, -100.5, 0.25),
     "zero_point_up": partial(_ties, -101.5, 0.25),
     "max_last": partial(_ends, 1),
@@ -90,7 +91,7 @@ _AIMED: dict[str, Pattern] = {
     "overflowing": partial(_holding, [1, -1]),
     "tiny": partial(_scaled, 1e-33),
 }
-# As float32, their scales have no normal reciprocal.
+# In float32, these patterns give scales whose reciprocals overflow.
 _BELOW_NORMAL: dict[str, Pattern] = {
     "subnormal": PATTERNS["subnormal"],
     "underflowing": partial(_scaled, 1e-44),
@@ -111,9 +112,8 @@ class DynamicCase(Case):
         if self.tensor:
             return {"x": self.stored_values(draw)}
         pattern = _PATTERNS.get(self.pattern, self.pattern)
-        return {
-            "x": rows_for(pattern, draw, 1, math.prod(self.shape), self.dtype).reshape(self.shape)
-        }
+        x = rows_for(pattern, draw, 1, math.prod(self.shape), self.dtype)
+        return {"x": x.reshape(self.shape)}
 
 
 def _cases(shape: Shape, patterns: Iterable[str], dtype: DType = FLOAT32) -> list[Case]:
@@ -164,17 +164,14 @@ def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
         yield DynamicCase(_LAYER, tensor.shape, tensor.dtype, CALIBRATED, tensor=tensor)
 
 
-def _of_models() -> list[Case]:
+def _timed_quick(count: int) -> list[Case]:
     return [
         *grouped(models.BERT, _timed(models.BERT_TOKENS) + _timed(models.BERT_EXPANDED)),
         *grouped(models.RESNET, _timed(models.RESNET_LAST_MAP)),
     ]
 
 
-def _refusal(name: str, word: str, *infos: TensorInfo) -> Refusal:
-    return Refusal(_LAYER, name, "DynamicQuantize", infos, word)
-
-
+_refusal = refusal_maker(_LAYER, "DynamicQuantize")
 FAMILY = Family(
     {_LAYER: DynamicCase},
     validation={
@@ -185,7 +182,7 @@ FAMILY = Family(
     },
     sweep=lambda count: _timed((count,)),
     benchmark={
-        QUICK: lambda count: _of_models(),
+        QUICK: _timed_quick,
         FULL: lambda count: grouped(
             AWKWARD_GROUP, (case for dtype in FLOATS[1:] for case in _timed((count,), dtype))
         ),

@@ -17,7 +17,7 @@ FAMILIES: dict[str, Family] = {
 
 
 def generated_cases(layer: str, tier: str) -> list[Case]:
-    """Those that a tier adds: pairs in `quick`, and triples in `full`."""
+    """The covering array that a tier adds: pairs in `quick`, and triples in `full`."""
     if layer not in FAMILIES[layer].spaces or tier not in (QUICK, FULL):
         return []
     return cases_of(quick_rows(layer) if tier == QUICK else _full_rows(layer))

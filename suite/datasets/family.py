@@ -1,4 +1,4 @@
-"""A family is the layers that belong together. It lists their cases."""
+"""A family is a set of layers that share their code. `Family` lists all of their cases."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,18 +28,27 @@ class Refusal:
         return f"{self.layer}-refuses-{self.name}"
 
 
+def refusal_maker(layer: str, operator: str, **usual_options: object) -> Callable[..., Refusal]:
+    """Returns a short way to write one operator's refusals."""
+
+    def refusal(name: str, word: str, *infos: TensorInfo, **options: object) -> Refusal:
+        return Refusal(layer, name, operator, infos, word, usual_options | options)
+
+    return refusal
+
+
 @dataclass(frozen=True)
 class Family:
     case_types: Mapping[str, type[Case]]  # by layer
     # By tier, the cases that it adds to the tiers before it.
     validation: Mapping[str, Callable[[], Iterable[Case]]]
-    # The benchmark's sweep over sizes: regular cases of so many elements, a power of two.
+    # The benchmark's sweep over sizes: the regular cases for an element count, a power of two.
     sweep: Callable[[int], Iterable[Case]]
-    # By tier, what the benchmark adds at the sweep's largest size. Each case names its group.
+    # By tier, the further benchmark cases for the sweep's largest count, in benchmark groups.
     benchmark: Mapping[str, Callable[[int], Iterable[Case]]] = field(default_factory=dict)
-    # Takes its place on a GPU that needs large batches to be busy.
-    large_gpu_benchmark: Mapping[str, Callable[[int], Iterable[Case]]] | None = None
-    # Cases of every kind, the usual kinds first. The first of each kind is the one to time.
+    # By tier, what replaces `benchmark` on a GPU that needs large batches to be busy.
+    large_gpu_benchmark: Mapping[str, Callable[[int], Iterable[Case]]] = field(default_factory=dict)
+    # For --shape: cases of every kind, usual kinds first. The first of a kind is the one timed.
     of_shape: Callable[[Shape], Iterable[Case]] = lambda shape: ()
     of_tensor: Callable[[StoredTensor], Iterable[Case]] = lambda tensor: ()
     refusals: Sequence[Refusal] = ()
@@ -49,7 +58,7 @@ class Family:
     around_tensor: Callable[[Case], Iterable[Case]] = lambda case: ()
 
     def benchmark_cases(self, tier: str, count: int, *, is_large_gpu: bool) -> Iterable[Case]:
-        by_tier = (is_large_gpu and self.large_gpu_benchmark) or self.benchmark
+        by_tier = {**self.benchmark, **self.large_gpu_benchmark} if is_large_gpu else self.benchmark
         return by_tier[tier](count) if tier in by_tier else ()
 
 

@@ -23,15 +23,16 @@ ROW_COUNTS = {
     PROMPT: (64, 65, 97, 128, 130),
 }
 SMALL, LARGE, TILE = "small", "large", "a tile or two"
-# One dimension far above or below the others.
+# Skewed sizes, in which one dimension is far above or below the others. See _K_AND_N.
 WIDE, NARROW, DEEP, SHALLOW, TALL = ("wide", "narrow", "deep", "shallow", "tall")
-# Past the panels in which runtimes walk N, or the rows, while the other sizes fill a tile.
+# N (broad) or the rows (long) exceed a runtime's panel, while the other sizes fill a tile.
 BROAD, LONG = "broad", "long"
 SKEWED = (WIDE, NARROW, DEEP, SHALLOW, TALL, BROAD, LONG)
 ALIGNED, ODD, IN_FOURS = ALIGNMENTS = ("aligned", "odd", "in fours")
 FLAT, BATCHED, TWO_BATCHES = BATCHES = ("flat", "batched", "two batch axes")
 # Runtimes keep their fastest kernels for weights of at least so many rows and columns.
 LARGE_SIDE = 512
+# The values that K or N may take, by size class and alignment.
 SIDES: dict[str, dict[str, tuple[int, ...]]] = {
     SMALL: {
         ALIGNED: (16, 32, 64, 128, 256),
@@ -58,6 +59,7 @@ _K_AND_N = {
     BROAD: (TILE, BROAD),
     LONG: (TILE, TILE),
 }
+USERS_ROWS = 8  # of x, where a user's tensor serves as the weights
 ROWS_OF_SKEWED = {TALL: 70001, LONG: 2053}
 MATRIX_AXES = {
     "rows": tuple(ROW_COUNTS),
@@ -70,7 +72,7 @@ MATRIX_AXES = {
 
 @dataclass(frozen=True)
 class ProductCase(Case):
-    """Its shape is that of x."""
+    """A case of a product. Its shape is that of x, which has m rows of k elements."""
 
     n: int = 0
 
@@ -88,7 +90,8 @@ class ProductCase(Case):
         return self._spelled(shape="x".join([*map(str, self.shape[:-1]), "K"]), n="nN")
 
     def size_traits(self) -> Iterator[str]:
-        yield from [name for name, counts in ROW_COUNTS.items() if self.m >= counts[0]][-1:]
+        if self.m:
+            yield next(name for name in reversed(ROW_COUNTS) if self.m >= ROW_COUNTS[name][0])
         yield from (f"{count} rows or more" for count in (2, 9, 16, 32) if self.m >= count)
         yield "a batch" if math.prod(self.shape[:-2]) > 1 else "no batch"
         if min(self.k, self.n) >= LARGE_SIDE:
@@ -108,6 +111,12 @@ class ProductCase(Case):
             raise InputError(f"n{self.n}: the weights cannot have fewer than 0 rows")
         checked_shape((self.n, max(self.m, self.k)))
         super().check()
+
+
+def square_weights(count: int) -> Shape:
+    """(N, K) for `count` weights, a power of two: N equals K, or is twice K."""
+    k = 1 << (count.bit_length() - 1) // 2
+    return count // k, k
 
 
 def traits_of_size(name: str, size: int) -> Iterator[str]:

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from suite import reference
 from suite.datasets import models, shapes, values
 from suite.datasets.case import CALIBRATED, Case, Draw, grouped
-from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, refusal_maker
 from suite.datasets.files import StoredTensor
 from suite.datasets.rows import (
     AIMED_PATTERNS,
@@ -30,7 +30,7 @@ _AIMED_SHAPES: list[Shape] = [(41, 3, 7, 13), (40, 1, 1, 3), (16, 2, 8, 16)]
 
 
 class RangeCase(Case):
-    """Of the two layers that find each block's range."""
+    """A case of min_max or range_quantize, which find the range of each block."""
 
     @property
     def outputs(self) -> Mapping[str, TensorInfo]:
@@ -49,9 +49,8 @@ class RangeCase(Case):
 
     def _blocks(self, draw: Draw, length: int) -> Array:
         pattern, batch = _OWN_PATTERNS.get(self.pattern, self.pattern), self.shape[:-BLOCK_RANK]
-        return rows_for(pattern, draw, math.prod(batch), length, FLOAT32).reshape(
-            *batch, 1, 1, length
-        )
+        rows = rows_for(pattern, draw, math.prod(batch), length, FLOAT32)
+        return rows.reshape(*batch, 1, 1, length)
 
 
 class RangeDequantizeCase(RangeCase):
@@ -69,12 +68,13 @@ class RangeDequantizeCase(RangeCase):
         if self.tensor:
             q, pairs = reference.range_quantize(**super().data(draw, parameters))
             return {"q": q, "pairs": pairs}
-        # The ranges that short blocks of this pattern have.
+        # The pairs are the ranges of four-element blocks of this pattern.
         pairs = reference.min_max(self._blocks(draw, 4))
         return {"q": values.codes(draw.data_generator(), UINT8, self.shape), "pairs": pairs}
 
 
 def _cases(shape: Shape, pattern: str, tensor: StoredTensor | None = None) -> list[Case]:
+    """One case for each of min_max, range_quantize and range_dequantize, in this order."""
     shape = (1,) * (BLOCK_RANK - len(shape)) + shape
     return [
         RangeCase("min_max", shape, FLOAT32, pattern, tensor=tensor),
@@ -97,7 +97,7 @@ def _smoke() -> Iterator[Case]:
 
 def _quick() -> Iterator[Case]:
     for case in _aimed(*_AIMED_SHAPES):
-        # A range without a normal reciprocal waits for the full tier, as such a scale does.
+        # Ranges whose reciprocal overflows are left to the full tier, as such scales are.
         if case.layer != "range_quantize" or case.pattern not in ("magnitudes", "subnormal"):
             yield case
     for pattern in ("signs", "nan", "constant", "bin_edges"):
@@ -107,14 +107,8 @@ def _quick() -> Iterator[Case]:
         yield from _cases(shape, "planted")
     for rows, length in row_sizes(shapes.around(shapes.QUICK_TILES), 1 << 20):
         yield from _cases((rows, 1, 1, length), "planted")
-    for shape in (
-        (107, 3, 5, 7),
-        (1_000_003, 1, 1, 3),
-        (1, 1, shapes.LARGE_COUNT),
-        (70, 5, 7, 4099),
-    ):
-        yield from _cases(shape, "planted")
-    for shape, _ in shapes.aimed(4):
+    odd = [(107, 3, 5, 7), (1_000_003, 1, 1, 3), (1, 1, shapes.LARGE_COUNT), (70, 5, 7, 4099)]
+    for shape in (*odd, *(shape for shape, _ in shapes.aimed(4))):
         yield from _cases(shape, "planted")
 
 
@@ -153,7 +147,7 @@ def _timed_full(count: int) -> Iterator[Case]:
 
 
 def _bin_edges(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
-    """Every edge between two bins, and its neighbours; exact in every other row."""
+    """Values on and beside every edge between two bins. In even rows the edges are exact."""
     exact = np.arange(rows)[:, None] % 2 == 0
     low = np.where(exact, rng.integers(-3, 2, (rows, 1)), rng.uniform(-3, 1, (rows, 1)))
     width = np.where(exact, 2.0 ** rng.integers(0, 4, (rows, 1)), rng.uniform(1, 9, (rows, 1)))
@@ -177,11 +171,10 @@ _OWN_PATTERNS: dict[str, Pattern] = {"bin_edges": _bin_edges, "spread": _spread}
 def _refusals() -> Iterator[Refusal]:
     blocks, matrix = TensorInfo((2, 3, 4, 5), FLOAT32), TensorInfo((2, 3), FLOAT32)
     for layer, operator in (("min_max", "MinMax"), ("range_quantize", "RangeQuantize")):
-        yield Refusal(layer, "rank_2", operator, (matrix,), "rank")
-        yield Refusal(layer, "float16", operator, (TensorInfo(blocks.shape, "float16"),), "float16")
-        yield Refusal(
-            layer, "empty_block", operator, (TensorInfo((2, 3, 0, 5), FLOAT32),), "no elements"
-        )
+        refusal = refusal_maker(layer, operator)
+        yield refusal("rank_2", "rank", matrix)
+        yield refusal("float16", "float16", TensorInfo(blocks.shape, "float16"))
+        yield refusal("empty_block", "no elements", TensorInfo((2, 3, 0, 5), FLOAT32))
     codes, pairs = TensorInfo(blocks.shape, UINT8), TensorInfo((2, 2), FLOAT32)
     yield Refusal("min_max", "other_pairs", "MinMax", (blocks, matrix), "pairs")
     yield Refusal("range_quantize", "float_codes", "RangeQuantize", (blocks, blocks), "uint8")
@@ -190,11 +183,7 @@ def _refusals() -> Iterator[Refusal]:
 
 
 FAMILY = Family(
-    {
-        "min_max": RangeCase,
-        "range_quantize": RangeCase,
-        "range_dequantize": RangeDequantizeCase,
-    },
+    {"min_max": RangeCase, "range_quantize": RangeCase, "range_dequantize": RangeDequantizeCase},
     validation={SMOKE: _smoke, QUICK: _quick, FULL: _full, EXHAUSTIVE: _exhaustive},
     sweep=_sweep,
     benchmark={QUICK: _timed_quick, FULL: _timed_full},

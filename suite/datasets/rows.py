@@ -1,6 +1,7 @@
 """Value patterns for the layers that reduce rows. A block counts as one row.
 
-The second draw spans less than the first, so that a range left over from it shows.
+A pattern makes a [rows, length] array. The second draw has a smaller range than the first, which
+reveals a range that was left over from the first run.
 """
 
 from collections.abc import Callable
@@ -25,13 +26,9 @@ def rows_for(pattern: Pattern | str, draw: Draw, rows: int, length: int, dtype: 
     return values.narrowed(x, dtype)
 
 
-def _row_sizes(rng: Generator, rows: int) -> Array:
-    return (2 ** rng.uniform(-4, 4, (rows, 1))).astype(np.float32)
-
-
 def _random(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     x = values.normal(rng, (rows, length))
-    x *= _row_sizes(rng, rows)
+    x *= (2 ** rng.uniform(-4, 4, (rows, 1))).astype(np.float32)  # a magnitude for each row
     return x
 
 
@@ -45,7 +42,7 @@ def _repeated(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
 
 
 def _planted(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
-    """Each row has its two extremes in other places; short rows have them in every place."""
+    """Each row has its minimum and maximum at other positions, mostly at the edges of tiles."""
     x = _random(rng, rows, length, dtype)
     edges = np.array(values.edge_positions(length))
     if rows >= length:
@@ -80,7 +77,7 @@ def _signs(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
 
 
 def _constant(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
-    """Zeros of both signs and other constants, between ordinary rows."""
+    """Rows of +0, of -0 and of other constants, between ordinary rows."""
     x = _random(rng, rows, length, dtype)
     x[0::5], x[3::5] = -np.abs(x[0::5, :1]), np.abs(x[3::5, :1])
     x[1::5] = 0
@@ -135,7 +132,7 @@ def _every_value(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
 
 
 def _ties(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
-    """Halves of a symmetric int8 scale, and their neighbours. Every other scale is a power of 2."""
+    """Rounding ties of symmetric int8, and their neighbours. Even rows have exact scales."""
     exponents = (
         rng.integers(-4, 4, (rows, 1)) + rng.random((rows, 1)) * (np.arange(rows) % 2)[:, None]
     )
@@ -163,14 +160,14 @@ PATTERNS: dict[str, Pattern] = {
 }
 _FOR_SOME_SHAPES = ("seams", "every_value", "ties", values.REPEATED)
 AIMED_PATTERNS = [name for name in PATTERNS if name not in _FOR_SOME_SHAPES]
-SEAMS_SHAPE = (12, 66007)  # a row for each place, and too long for a CPU to take several at once
+SEAMS_SHAPE = (12, 66007)  # a row for each seam; too long for a CPU to take several at once
 
 
 def patterns_for(dtype: DType) -> list[str]:
-    """Only a 16-bit type has room for every value."""
+    """Only a 16-bit type is small enough for the pattern "every_value"."""
     return [name for name in PATTERNS if name != "every_value" or dtype.itemsize == 2]
 
 
 def row_sizes(tiles: list[int], elements: int) -> list[tuple[int, int]]:
-    """For each length, enough rows to plant an extreme at its edges, within a budget."""
+    """(rows, length) for each length: enough rows for `_planted`, within `elements`."""
     return [(max(3, min(length + 2, elements // length)), length) for length in tiles]

@@ -4,7 +4,7 @@ import fnmatch
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,14 +22,14 @@ from suite.runs.record import DEVICE_LAYERS, REGULAR_GROUP
 from suite.tensor.types import Shape
 
 if TYPE_CHECKING:
-    from suite.datasets.nodes import Model
+    from suite.datasets.nodes.model import Model
 
 # Element counts, as log2.
 _SMALLEST_LOG2, _CPU_LOG2, _GPU_LOG2 = 10, 26, 28
 _SMOKE_LOG2 = (14, 20)
 # Two float32 tensors, and twice as much for the host's copies where memory is shared.
 _BYTES_PER_ELEMENT = 24
-# Judging takes ten times as much on the host, so the sweep stops here however large the cache is.
+# Judging needs ten times as much host memory, so the sweep stops here even for a huge cache.
 _MOST_BYTES = 1 << 30
 
 
@@ -47,10 +47,6 @@ class Selection:
     def is_users_own(self) -> bool:
         return bool(self.shapes or self.tensor_files or self.model_files)
 
-    @property
-    def is_whole_tier(self) -> bool:
-        return not (self.is_users_own or self.globs)
-
     def check(self) -> list[str]:
         """Refuses bad files and malformed ids. Returns notes on what was skipped or assumed."""
         notes = self._tensor_files.check()
@@ -61,7 +57,9 @@ class Selection:
     @property
     def files(self) -> dict[str, Path]:
         """The user's files that the cases are read from, by name."""
-        of_models = [path for each in self.models for path in (each.path, *each.graph.other_files)]
+        of_models = [
+            path for model in self.models for path in (model.path, *model.graph.other_files)
+        ]
         paths = each_once([*self._tensor_files.paths, *of_models])
         return {name: path for path, name in distinct_names(paths).items()}
 
@@ -69,7 +67,7 @@ class Selection:
     def models(self) -> list["Model"]:
         if not self.model_files:
             return []
-        from suite.datasets.nodes import read_models  # most runs need none of the readers
+        from suite.datasets.nodes.model import read_models  # most runs need none of the readers
 
         return read_models(self.model_files, self.model_shapes)
 
@@ -83,11 +81,11 @@ class Selection:
         )
 
     def validation_cases(self) -> list[Case]:
-        """Those named by id come first and in the given order, which a replay may need."""
+        """Cases that are named by id come first, in the given order, which a replay may need."""
         return unique([*self.named_cases, *self.listed_for_validation()])
 
     def benchmark_cases(self, device: DeviceInfo) -> list[Case]:
-        # A listed case knows its group.
+        # A named case takes its benchmark group from the full tier's list, if it is there.
         fuller = replace(self, tier=FULL).listed_for_benchmark(device) if self.named_cases else []
         listed = {case.id: case for case in fuller}
         named = [listed.get(case.id, case) for case in self.named_cases]
@@ -96,13 +94,13 @@ class Selection:
     def refusals(self) -> list[Refusal]:
         if self.is_users_own:
             return []
-        found = (each for family in self._families() for each in family.refusals)
-        return [each for each in found if self.admits(each.layer, each.id)]
+        found = (refusal for family in self._families() for refusal in family.refusals)
+        return [refusal for refusal in found if self.admits(refusal.layer, refusal.id)]
 
     @cached_property
     def named_cases(self) -> list[Case]:
         ids = [glob for glob in self.globs if not set(glob) & set("*?[")]
-        others = {each.id for family in FAMILIES.values() for each in family.refusals}
+        others = {refusal.id for family in FAMILIES.values() for refusal in family.refusals}
         users = itertools.chain(self._of_tensors(), self._around_tensors(), self._of_nodes())
         own = {case.id: case for case in users} if ids else {}
         cases = []
@@ -128,7 +126,7 @@ class Selection:
 
     def listed_for_benchmark(self, device: DeviceInfo) -> list[Case]:
         if self.is_users_own:
-            shaped = (first_of_each_kind(covering(self.of_shape(each))) for each in self.shapes)
+            shaped = (first_of_each_kind(covering(self.of_shape(shape))) for shape in self.shapes)
             nodes = (model.timed_cases(self._admits_case).values() for model in self.models)
             return self._admitted(itertools.chain(*shaped, self._of_tensors(), *nodes))
         counts = self.sweep_counts(device)
@@ -147,27 +145,29 @@ class Selection:
         return self._admitted([*grouped(REGULAR_GROUP, swept), *further])
 
     def sweep_counts(self, device: DeviceInfo) -> list[int]:
-        """Element counts, from launch-bound to several times the cache for float16 and bytes."""
+        """The sweep's element counts: from launch-bound up to several times the cache."""
         largest = _log2_beyond_cache(device, bytes_per_element=3)
         if self.tier == SMOKE:
-            return [1 << min(each, largest) for each in _SMOKE_LOG2]
+            return [1 << min(log2, largest) for log2 in _SMOKE_LOG2]
         # Every device takes the same sizes below its largest, so that devices can be ranked.
         step = 3 if self.tier == QUICK else 1
         return [
-            1 << each
-            for each in range(_SMALLEST_LOG2, largest + 1)
-            if each == largest or (each - _CPU_LOG2) % step == 0
+            1 << log2
+            for log2 in range(_SMALLEST_LOG2, largest + 1)
+            if log2 == largest or (log2 - _CPU_LOG2) % step == 0
         ]
 
     def of_shape(self, shape: Shape) -> list[Case]:
         return [case for family in self._families() for case in family.of_shape(shape)]
 
     def _families(self) -> list[Family]:
-        chosen = (each for name, each in FAMILIES.items() if not self.layers or name in self.layers)
+        chosen = (
+            family for name, family in FAMILIES.items() if not self.layers or name in self.layers
+        )
         return list({id(family): family for family in chosen}.values())
 
     def _generated(self, family: Family, tier: str) -> Iterator[Case]:
-        """Generating takes a moment, which a run on another layer's cases is spared."""
+        """Generating takes time, so it is skipped for layers that the selection rules out."""
         starts = [re.split(r"[*?[]", glob)[0] for glob in self.globs or ("",)]
         for layer in family.spaces:
             may_match = any(f"{layer}-".startswith(start[: len(layer) + 1]) for start in starts)
@@ -188,11 +188,12 @@ class Selection:
 
     def _around_tensors(self) -> Iterator[Case]:
         """Tensors of one type and shape take the same paths, so the first stands for all."""
-        firsts: dict[object, Case] = {}
-        for case in self._of_tensors():
+
+        def key(case: Case) -> Hashable:
             assert case.tensor is not None
-            firsts.setdefault((case.layer, case.tensor.format, case.dtype, case.tensor.shape), case)
-        for case in firsts.values():
+            return case.layer, case.tensor.format, case.dtype, case.tensor.shape
+
+        for case in _first_by(key, self._of_tensors()):
             yield from FAMILIES[case.layer].around_tensor(case)
 
     def _of_nodes(self) -> Iterator[Case]:
@@ -206,12 +207,12 @@ class Selection:
 
 
 def covering(cases: Iterable[Case], already: Iterable[Case] = ()) -> list[Case]:
-    """Keeps a kind of case only if it adds a type, format or option that its layer still lacks."""
-    seen = {trait for case in already for trait in _traits(case)}
+    """Keeps a kind of case only if it adds a type, format or option that is not yet covered."""
+    seen = {trait for case in already for trait in _kind_parts(case)}
     kinds, chosen = set(), []
     for case in cases:
-        if not _traits(case) <= seen:
-            seen |= _traits(case)
+        if not _kind_parts(case) <= seen:
+            seen |= _kind_parts(case)
             kinds.add(case.kind)
         if case.kind in kinds:
             chosen.append(case)
@@ -219,25 +220,26 @@ def covering(cases: Iterable[Case], already: Iterable[Case] = ()) -> list[Case]:
 
 
 def first_of_each_kind(cases: Iterable[Case]) -> list[Case]:
-    firsts: dict[object, Case] = {}
-    for case in cases:
-        firsts.setdefault(case.kind, case)
-    return list(firsts.values())
-
-
-def _traits(case: Case) -> set[object]:
-    return {(case.layer, place, value) for place, value in enumerate(case.kind)}
+    return _first_by(lambda case: case.kind, cases)
 
 
 def unique(cases: Iterable[Case]) -> list[Case]:
-    firsts: dict[str, Case] = {}
+    return _first_by(lambda case: case.id, cases)
+
+
+def _first_by(key: Callable[[Case], Hashable], cases: Iterable[Case]) -> list[Case]:
+    firsts: dict[Hashable, Case] = {}
     for case in cases:
-        firsts.setdefault(case.id, case)
+        firsts.setdefault(key(case), case)
     return list(firsts.values())
 
 
+def _kind_parts(case: Case) -> set[object]:
+    return {(case.layer, place, value) for place, value in enumerate(case.kind)}
+
+
 def _has_only_bytes(case: Case) -> bool:
-    return all(each.dtype.itemsize == 1 for each in (*case.inputs.values(), *case.outputs.values()))
+    return all(info.dtype.itemsize == 1 for info in (*case.inputs.values(), *case.outputs.values()))
 
 
 def _log2_beyond_cache(device: DeviceInfo, bytes_per_element: int) -> int:

@@ -44,23 +44,24 @@ LARGE_COUNT = (1 << 24) + 77
 BEYOND_INT32 = (1 << 31) + (1 << 20) + 3
 
 
-# The least; a multiple of 32 and just not; and likewise past what a short and a ushort can count.
+# 1; a multiple of 32 and its neighbour; and the same past the ranges of short and ushort.
 _TELLING_SIZES = (1, 32, 33, (1 << 15) + 32, (1 << 16) + 33)
 
 
 def around(tiles: tuple[int, ...]) -> list[int]:
+    """The sizes just below, at and just above each tile, and 1."""
     return sorted({1, *(tile + step for tile in tiles for step in (-1, 0, 1))})
 
 
 def aimed(rank: int) -> Iterator[tuple[Shape, int]]:
-    """Each dimension takes each telling size while the others are awkward. With that dimension."""
+    """Yields (shape, axis): each axis takes each telling size, while the others stay small."""
     for axis, size in itertools.product(range(rank), _TELLING_SIZES):
         others = ((7, 5, 13) if size < 1 << 15 else (3, 2, 3))[: rank - 1]
         yield (*others[:axis], size, *others[axis:]), axis
 
 
 def awkward_rows(count: int) -> list[Shape]:
-    """About `count` elements: in short rows, ragged ones, very long ones, and one row."""
+    """Matrices of about `count` elements, with short, ragged and very long rows, and one row."""
     return [(max(count // length, 1), length) for length in (16, 33, 4099, 1 << 20, count)]
 
 

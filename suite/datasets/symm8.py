@@ -41,6 +41,7 @@ class Symm8Case(Case):
 def _cases(
     shape: Shape, pattern: str, dtype: DType = FLOAT32, tensor: StoredTensor | None = None
 ) -> list[Case]:
+    """One case for each of scale_factor_symm8 and quantize_symm8, in this order."""
     return [Symm8Case(layer, shape, dtype, pattern, tensor=tensor) for layer in _OPERATORS]
 
 

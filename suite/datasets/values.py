@@ -1,4 +1,4 @@
-"""Values that every family aims with."""
+"""Generators of test values that all families share."""
 
 import math
 
@@ -24,7 +24,7 @@ REPEATED = "repeated"
 
 
 def filled(pool: Array, shape: Shape) -> Array:
-    """The pool, repeated: much faster than drawing every element of a large tensor."""
+    """Repeats the pool to fill the shape, which is much faster than drawing every element."""
     count = math.prod(shape)
     repeated = np.tile(bits_of(pool), -(-count // max(pool.size, 1)))  # faster on NumPy's own types
     return repeated[:count].view(pool.dtype).reshape(shape)
@@ -43,13 +43,13 @@ def normal(rng: Generator, shape: Shape) -> Array:
 
 
 def scattered(rng: Generator, choices: Array, shape: Shape) -> Array:
-    """Every choice once if there is room, in random places."""
+    """Fills the shape with the choices in random order. All occur, if there is room."""
     pool = rng.permutation(filled(rng.permutation(choices), (pool_size(shape),)))
     return filled(pool, shape)
 
 
 def codes(rng: Generator, dtype: DType, shape: Shape) -> Array:
-    """Every value of the type if there is room; always both ends."""
+    """Random codes. Both ends of the type always occur, and every value does if there is room."""
     choices = _telling_int32(rng) if dtype == INT32 else every_code(dtype)
     result = scattered(rng, choices, shape)
     if 2 < result.size < choices.size:
@@ -58,7 +58,7 @@ def codes(rng: Generator, dtype: DType, shape: Shape) -> Array:
 
 
 def every_code(dtype: DType) -> Array:
-    """A float type's NaNs and infinities too."""
+    """Every value of the type, including a float type's NaNs and infinities."""
     if dtype in FLOAT_CODES:
         return np.arange(1 << bit_width(dtype), dtype=np.uint8).view(dtype)
     low, high = code_range(dtype)
@@ -66,11 +66,10 @@ def every_code(dtype: DType) -> Array:
 
 
 def _telling_int32(rng: Generator) -> Array:
-    """Of every length, and ties between two float32."""
+    """int32 values of every bit length, and some that lie halfway between two float32."""
     anywhere = rng.integers(-(2**31), 2**31, 768) >> rng.integers(0, 32, 768)
-    ties = (2 * rng.integers(2**23, 2**24, 254) + 1 << rng.integers(0, 7, 254)) * np.resize(
-        [1, -1], 254
-    )
+    odd_25_bits = 2 * rng.integers(2**23, 2**24, 254) + 1
+    ties = (odd_25_bits << rng.integers(0, 7, 254)) * np.resize([1, -1], 254)
     return np.concatenate([anywhere, ties, code_range(INT32)]).astype(INT32)
 
 
@@ -80,7 +79,7 @@ def narrowed(values: Array, dtype: DType) -> Array:
 
 
 def nudged(rng: Generator, x: Array, share: float = 0.5) -> Array:
-    """Moves a share of the floats to a neighbour: the next, or one just past the tolerance."""
+    """Moves a share of the floats by 1 or 2 ulps, or by 13, which is just past the tolerance."""
     steps = rng.choice([-1, 1, -1, 1, -2, 2, -13, 13], x.shape) * (rng.random(x.shape) < share)
     moved = np.asarray(bits_of(x) + steps).astype(bits_of(x).dtype).view(x.dtype)
     with np.errstate(invalid="ignore"):
@@ -88,13 +87,13 @@ def nudged(rng: Generator, x: Array, share: float = 0.5) -> Array:
 
 
 def nans(dtype: DType) -> Array:
-    """Quiet ones of both signs, and one with every bit set."""
+    """Quiet NaNs of both signs, and the NaN with every bit set."""
     quiet = np.array([np.nan, -np.nan], dtype)
     return np.concatenate([quiet, np.full(dtype.itemsize, 0xFF, np.uint8).view(dtype)])
 
 
 def subnormals(rng: Generator, dtype: DType, shape: Shape) -> Array:
-    """From the least subnormal to just past the least normal, with either sign."""
+    """Floats from the smallest subnormal to just past the smallest normal, of either sign."""
     digits = ml_dtypes.finfo(dtype).nmant
     magnitudes = (2 ** rng.uniform(0, digits + 1, shape)).astype(np.int64)
     signs = rng.integers(0, 2, shape) << (8 * dtype.itemsize - 1)
@@ -102,7 +101,7 @@ def subnormals(rng: Generator, dtype: DType, shape: Shape) -> Array:
 
 
 def edge_positions(length: int) -> list[int]:
-    """Where a reduction loses elements: both ends, and either side of each tile's edge."""
+    """The positions that a faulty reduction skips: a row's ends, and around each tile's edge."""
     tiles = [1 << power for power in range(1, length.bit_length())]
     edges = [length - 1, 0, *(length // tile * tile for tile in tiles), *reversed(tiles)]
     nearby = [*edges[:2], *(edge + step for edge in edges for step in (0, -1, 1))]

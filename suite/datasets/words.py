@@ -27,7 +27,7 @@ def choice(field: str, what: str, names: Iterable[str]) -> Word:
 
 
 def element_type(field: str, what: str) -> Word:
-    word = choice(field, what, (each.name for each in FLOATS + READABLE_CODES))
+    word = choice(field, what, (dtype.name for dtype in FLOATS + READABLE_CODES))
     return Word(field, word.about, word.regex, dtype_of, lambda dtype: dtype.name)
 
 
@@ -42,7 +42,7 @@ def integer(field: str, prefix: str, what: str) -> Word:
 
 
 def real(field: str, prefix: str, what: str) -> Word:
-    """Written with the fewest digits that give the same float32."""
+    """A float, written with the fewest digits that give the same float32."""
     return Word(
         field,
         f"{what} ({prefix}0.25)",
@@ -84,7 +84,10 @@ SHAPE = Word(
 def read_words(
     text: str, words: Sequence[Word], optional: Iterable[str]
 ) -> tuple[dict[str, Any], str, list[str]]:
-    """The fields, the text that is left, and the optional words that could still begin it."""
+    """Parses the start of `text`.
+
+    Returns the fields, the rest of the text, and the optional words that could have come next.
+    """
     fields, skipped, optional = {}, list[str](), set(optional)
     for word in words:
         if found := re.match(rf"({word.regex})(-|$)", text, re.ASCII):

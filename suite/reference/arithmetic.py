@@ -12,7 +12,7 @@ _SHORT_ROW = 128  # below this, NumPy reduces many times faster column by column
 
 
 def elementwise(formula: Callable[..., Array], dtype: DTypeLike, *operands: ArrayLike) -> Array:
-    """`formula` over the broadcast operands, in pieces, so that temporaries stay in the cache."""
+    """Applies `formula` to the broadcast operands, in pieces that stay in the cache."""
     result = np.empty(np.broadcast_shapes(*map(np.shape, operands)), dtype)
     fill(result, formula, *operands)
     return result
@@ -40,13 +40,15 @@ def rounded(x: Array, rounding: str) -> Array:
 
 
 def fixed_point_of(real: ArrayLike) -> tuple[Array, Array]:
-    """(m, e), where `real` is about m * 2**(e - 31). Both are 0 below 2^-32."""
+    """(multiplier, shift), with `real` about multiplier * 2**(shift - 31). 0s below 2^-32."""
     fraction, exponent = np.frexp(np.asarray(real, np.float64))
     multiplier = np.floor(np.ldexp(fraction, 31) + 0.5)
     carries = multiplier == 2**31
     multiplier, exponent = np.where(carries, 2**30, multiplier), exponent + carries
     is_kept = exponent >= -31
-    return np.asarray(multiplier * is_kept, np.int32), np.asarray(exponent * is_kept, np.int32)
+    return np.where(is_kept, multiplier, 0).astype("i4"), np.where(is_kept, exponent, 0).astype(
+        "i4"
+    )
 
 
 def codes_for(
@@ -60,24 +62,21 @@ def codes_for(
 
 
 def extremes(rows: Array) -> tuple[Array, Array]:
-    """The least and greatest float32 of each row, NaNs skipped; zeros for NaNs alone."""
+    """Each row's minimum and maximum, as float32. NaNs are skipped; a row of only NaNs gives 0."""
     low, high = (np.empty(len(rows), np.float32) for _ in range(2))
     is_short = rows.shape[1] < _SHORT_ROW
     step = 1 + 4 * _CHUNK // max(rows.shape[1], 1)
     for start in range(0, len(rows), step):
         part = slice(start, start + step)
-        low[part], high[part] = _extremes_of_piece(
-            np.asfortranarray(rows[part]) if is_short else rows[part]
-        )
+        piece = np.asfortranarray(rows[part]) if is_short else rows[part]
+        low[part], high[part] = _extremes_of_piece(piece)
     return low, high
 
 
 def _extremes_of_piece(rows: Array) -> tuple[Array, Array]:
     with np.errstate(invalid="ignore"):
-        low, high = (
-            np.asarray(each.reduce(rows, axis=-1, dtype=np.float32))
-            for each in (np.minimum, np.maximum)
-        )
+        low = np.minimum.reduce(rows, axis=-1, dtype=np.float32)
+        high = np.maximum.reduce(rows, axis=-1, dtype=np.float32)
         # Not fmin and fmax: on some platforms those let a signalling NaN through.
         with_nan = np.isnan(low)
         values = rows[with_nan].astype(np.float32)

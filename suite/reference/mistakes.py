@@ -28,7 +28,7 @@ def _clamp(whole: Array, zero_point: Array, low: int, high: int) -> Array:
 
 @dataclass(frozen=True)
 class Recipe:
-    """The right steps, for a variant to replace one."""
+    """The steps from x to a code. The defaults are right; a variant replaces some of them."""
 
     divide: Callable[[Array, Array], Array] = np.divide
     # From (x, scale, zero point) to a quotient that already holds the zero point.
@@ -39,7 +39,7 @@ class Recipe:
     def codes(
         self, x: Array, scale: Array, zero_point: Array, bounds: tuple[int, int], rounding: str
     ) -> Array:
-        """NaN's code is left right: it has a diagnosis of its own."""
+        """NaN always gets its right code, because a wrong one has a diagnosis of its own."""
         shift = zero_point.astype(np.float32)
         if self.divide_and_shift:
             quotient, shift = self.divide_and_shift(x, scale, shift), np.zeros_like(shift)
@@ -54,18 +54,17 @@ def in_half(x: Array) -> Array:
     return x.astype(np.float16).astype(np.float32)
 
 
-def printed(scale: Array, spec: str) -> Array:
-    """As it comes out of a -D option written with printf's default digits."""
+def _printed(scale: Array, spec: str) -> Array:
+    """The scale after it was printed into a -D option with printf's default precision."""
     values, places = np.unique(scale, return_inverse=True)
-    return np.array([float(format(each, spec)) for each in values], np.float32)[places]
+    return np.array([float(format(value, spec)) for value in values], np.float32)[places]
 
 
-def lost_digits() -> dict[str, Callable[[Array], Array]]:
-    return {
-        "a scale that lost digits: 6 significant": lambda scale: printed(scale, ".6g"),
-        "a scale that lost digits: 6 decimals": lambda scale: printed(scale, ".6f"),
-        "a scale that lost digits: float16": in_half,
-    }
+LOST_DIGITS: dict[str, Callable[[Array], Array]] = {
+    "a scale that lost digits: 6 significant": lambda scale: _printed(scale, ".6g"),
+    "a scale that lost digits: 6 decimals": lambda scale: _printed(scale, ".6f"),
+    "a scale that lost digits: float16": in_half,
+}
 
 
 def _wrap(whole: Array, zero_point: Array, low: int, high: int) -> Array:
@@ -78,6 +77,8 @@ def _wrap_from_lowest(whole: Array, zero_point: Array, low: int, high: int) -> A
 
 
 def _through_int32(overflow: Callable[[Array], Array | float]) -> Callable[..., Array]:
+    """Saturation after a conversion to int32, which gives `overflow(x)` for an x out of range."""
+
     def saturate(whole: Array, zero_point: Array, low: int, high: int) -> Array:
         converted = np.where(np.abs(whole) < _INT32_LIMIT, whole, overflow(whole))
         return np.asarray(np.clip((converted + zero_point + 2**31) % 2**32 - 2**31, low, high))
@@ -96,9 +97,10 @@ def _divide_in_half(x: Array, scale: Array) -> Array:
 # x86 converts whatever is out of range to the lowest int32.
 _X86_CONVERSION = _through_int32(lambda whole: -(2.0**31))
 UNSATURATED = Recipe(saturate=_X86_CONVERSION)
-_INT32_OVERFLOW = "no saturation beyond int32: huge values land on the wrong end"
+INT32_OVERFLOW = "no saturation beyond int32: huge values land on the wrong end"
 
-# Where two give the same outputs, the earlier is named.
+# x is the input, s the scale, z the zero point, q the quotient and w its rounded value. Where two
+# recipes give the same outputs, the diagnosis names the earlier one.
 RECIPES: list[tuple[str, Recipe]] = [
     ("ties away from zero", Recipe(round=lambda q: rounded(q, "half_away"))),
     ("ties to even", Recipe(round=np.rint)),
@@ -109,13 +111,10 @@ RECIPES: list[tuple[str, Recipe]] = [
     (RECIPROCAL, Recipe(divide=lambda x, s: x * (1 / s))),
     (FLUSHED, Recipe(divide=lambda x, s: flushed(x) / s)),
     ("zero point before rounding", Recipe(divide_and_shift=lambda x, s, z: x / s + z)),
-    (
-        "zero point before rounding",
-        Recipe(divide_and_shift=lambda x, s, z: fused(x, 1 / s, z)),
-    ),
-    (_INT32_OVERFLOW, Recipe(saturate=_overflow_to_lowest)),
-    (_INT32_OVERFLOW, UNSATURATED),
-    (_INT32_OVERFLOW, Recipe(saturate=_through_int32(lambda w: np.clip(w, -(2**31), 2**31 - 1)))),
+    ("zero point before rounding", Recipe(divide_and_shift=lambda x, s, z: fused(x, 1 / s, z))),
+    (INT32_OVERFLOW, Recipe(saturate=_overflow_to_lowest)),
+    (INT32_OVERFLOW, UNSATURATED),
+    (INT32_OVERFLOW, Recipe(saturate=_through_int32(lambda w: np.clip(w, -(2**31), 2**31 - 1)))),
     ("wrap-around", Recipe(saturate=_wrap)),
     ("wrap-around", Recipe(saturate=_wrap_from_lowest)),
     ("zero point ignored", Recipe(saturate=lambda w, z, low, high: np.clip(w, low, high))),
@@ -124,9 +123,6 @@ RECIPES: list[tuple[str, Recipe]] = [
         f"{HALF_DIVISION}, whose overflow does not saturate",
         Recipe(divide=_divide_in_half, saturate=_X86_CONVERSION),
     ),
-    (
-        HALF_DIVISION,
-        Recipe(divide_and_shift=lambda x, s, z: in_half(_divide_in_half(x, s) + z)),
-    ),
+    (HALF_DIVISION, Recipe(divide_and_shift=lambda x, s, z: in_half(_divide_in_half(x, s) + z))),
     ("flushed float16 subnormals", Recipe(divide=lambda x, s: x * (np.abs(x) >= 2.0**-14) / s)),
 ]

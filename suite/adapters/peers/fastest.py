@@ -14,33 +14,35 @@ Form: TypeAlias = Callable[[], Prepared]
 # Says what is wrong with a form's outputs, if anything.
 Check: TypeAlias = Callable[[Problem, Observed], str]
 
-_TRIAL_SECONDS = 0.1
+_SECONDS_PER_FORM = 0.1
 _FEWEST_RUNS, _MOST_RUNS = 3, 20
 
 
 class Chooser:
-    """Holds a trial once for each case, which is prepared anew in every round of timing."""
+    """Times the forms once for each case, although every round prepares the case anew."""
 
     def __init__(self) -> None:
-        self._trials: dict[Hashable, list[float | str]] = {}
+        self._timings: dict[Hashable, list[float | str]] = {}
 
     def prepared(
         self, problem: Problem, forms: Sequence[Form], check: Check | None = None
     ) -> Prepared:
-        """Validation judges the first form, which is the most the runtime's own."""
+        """The fastest form that works. Validation takes the first, the runtime's most native."""
         if not problem.for_timing or len(forms) == 1:
             return forms[0]()
         key = _fingerprint(problem)
-        if key not in self._trials:
-            self._trials[key] = [_trial(form, problem, check) for form in forms]
-        seconds = [math.inf if isinstance(each, str) else each for each in self._trials[key]]
+        if key not in self._timings:
+            self._timings[key] = [_timing(form, problem, check) for form in forms]
+        seconds = [math.inf if isinstance(timing, str) else timing for timing in self._timings[key]]
         winner = forms[seconds.index(min(seconds))]()
-        winner.form += "".join(f"; {each}" for each in self._trials[key] if isinstance(each, str))
+        winner.form += "".join(
+            f"; {timing}" for timing in self._timings[key] if isinstance(timing, str)
+        )
         return winner
 
 
-def _trial(form: Form, problem: Problem, check: Check | None) -> float | str:
-    """The seconds of its best run, or why the form is out."""
+def _timing(form: Form, problem: Problem, check: Check | None) -> float | str:
+    """The seconds of the form's best run, or the reason why it cannot be used."""
     try:
         prepared = form()
         prepared.load_blank(problem.call.inputs, problem.outputs)
@@ -51,7 +53,7 @@ def _trial(form: Form, problem: Problem, check: Check | None) -> float | str:
         return f"{prepared.form} is {faults[0].cause}"
     if check and (flaw := check(problem, prepared.read())):
         return f"{prepared.form} is {flaw}"
-    samples, deadline = list[float](), time.perf_counter() + _TRIAL_SECONDS
+    samples, deadline = list[float](), time.perf_counter() + _SECONDS_PER_FORM
     while len(samples) < (_MOST_RUNS if time.perf_counter() < deadline else _FEWEST_RUNS):
         prepared.keep_busy()
         reading = prepared.timed_run()
@@ -60,10 +62,10 @@ def _trial(form: Form, problem: Problem, check: Check | None) -> float | str:
 
 
 def _fingerprint(problem: Problem) -> Hashable:
-    """Types, shapes and first values tell cases apart."""
+    """Identifies a case by the types, shapes and first values of its arguments."""
     arguments = {**problem.call.inputs, **problem.call.parameters}
     arrays = {name: np.asarray(value) for name, value in arguments.items()}
     return problem.layer.name, *(
-        (name, each.dtype, each.shape, str(each.flat[:16].tolist()))
-        for name, each in arrays.items()
+        (name, array.dtype, array.shape, str(array.flat[:16].tolist()))
+        for name, array in arrays.items()
     )

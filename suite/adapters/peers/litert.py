@@ -1,16 +1,14 @@
 """LiteRT's interpreter, on a model of one layer."""
 
-from typing import Any
-
-import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from suite.adapters.host import changed_input
-from suite.adapters.interface import Implementation, Observed, Prepared, Problem
-from suite.adapters.peers.litert_models import BUILDERS, Model
-from suite.adapters.peers.offers import CORES, require_offered
+from suite.adapters.interface import Implementation, Prepared, Problem
+from suite.adapters.peers.case import PeerCase
+from suite.adapters.peers.litert_models import BUILDERS, INPUT, OUTPUT, LiteRTModel
+from suite.adapters.peers.offers import CORES, require_offered, result_of
 from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
+from suite.tensor.packing import packed
 
 _TYPES = ("float32", "int8", "uint8", "int16")
 _KERNELS = {
@@ -18,7 +16,6 @@ _KERNELS = {
     "builtin": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     "reference": OpResolverType.BUILTIN_REF,
 }
-_INPUT, _OUTPUT = 0, 1
 
 
 class Peer(Implementation):
@@ -29,28 +26,23 @@ class Peer(Implementation):
 
     def prepare(self, problem: Problem) -> Prepared:
         require_offered("litert", problem, BUILDERS, _TYPES)
-        if not next(iter(problem.outputs.values())).size:
+        if not result_of(problem).size:
             raise UnsupportedError("litert allocates no empty tensor")
         return _LiteRTCase(problem, self._kernels)
 
 
-class _LiteRTCase(Prepared):
-    _originals: Tensors
-    _interpreter: Any
-
+class _LiteRTCase(PeerCase):
     def __init__(self, problem: Problem, kernels: str) -> None:
-        self._problem, self._kernels = problem, kernels
-        self._input_name, self._output_name = problem.layer.source, problem.layer.result
+        super().__init__(problem)
+        self._kernels, self._layer = kernels, problem.layer
         self._open(problem.call.inputs)
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
-        if any(inputs[name] is not self._originals[name] for name in self._problem.layer.constants):
+        if self._has_new_constants(inputs):
             self._open(inputs)
         self._originals = inputs
-        for index, array in (
-            (_INPUT, inputs[self._input_name]),
-            (_OUTPUT, poison[self._output_name]),
-        ):
+        arrays = {INPUT: inputs[self._layer.source], OUTPUT: poison[self._layer.result]}
+        for index, array in arrays.items():
             shape = self._interpreter.tensor(index)().shape
             self._interpreter.set_tensor(index, array.reshape(shape))
 
@@ -58,16 +50,16 @@ class _LiteRTCase(Prepared):
         self._interpreter.invoke()
         return None
 
-    def read(self) -> Observed:
-        source, target = (np.asarray(self._interpreter.get_tensor(n)) for n in (_INPUT, _OUTPUT))
-        original, shape = self._originals[self._input_name], self._problem.tensors[-1].shape
-        faults = changed_input(self._input_name, original, source.reshape(original.shape))
-        return Observed({self._output_name: target.reshape(shape)}, faults)
+    def _bytes_of_inputs(self) -> Tensors:
+        return {self._layer.source: packed(self._interpreter.get_tensor(INPUT))}
+
+    def _bytes_of_outputs(self) -> Tensors:
+        return {self._layer.result: packed(self._interpreter.get_tensor(OUTPUT))}
 
     def _open(self, inputs: Tensors) -> None:
         """Weights are constants of the model, so the interpreter packs them once."""
-        self._originals, model = inputs, Model()
-        BUILDERS[self._problem.layer.name](model, self._problem, inputs)
+        model = LiteRTModel()
+        BUILDERS[self._layer.name](model, self._problem, inputs)
         self.form, self.is_chain = ", ".join(model.operators), len(model.operators) > 1
         try:
             self._interpreter = Interpreter(

@@ -8,29 +8,30 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from suite.adapters.interface import Problem
-from suite.adapters.peers.offers import as_matrix, quantizations
+from suite.adapters.peers.offers import as_matrix, quantizations, result_of, source_of
 from suite.errors import UnsupportedError
 from suite.reference.integer.functions import Operands, operands_in
 from suite.reference.integer.operands import Parameters, Window, same_padding
 from suite.reference.layer import Tensors
 from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.parameters import Quantization
-from suite.tensor.types import INT8, INT32, UINT8, Array, code_range
+from suite.tensor.types import INT8, INT32, UINT8, Array, Shape, code_range
 
 _SCHEMA_VERSION = 3
+INPUT, OUTPUT = 0, 1  # the first two tensors that are added to a model
 
 
-class Model:
-    """A model in the making. Tensor 0 is its input, and tensor 1 its output."""
+class LiteRTModel:
+    """Builds a .tflite model with one input and one output."""
 
     def __init__(self) -> None:
         self.operators: list[str] = []
         self._graph, self._buffers = schema.SubGraphT(), [schema.BufferT()]
-        self._graph.inputs, self._graph.outputs = [0], [1]
+        self._graph.inputs, self._graph.outputs = [INPUT], [OUTPUT]
         self._graph.tensors, self._graph.operators = [], []
 
     def tensor(self, side: Shaped, quantization: Quantization | None = None) -> int:
-        """An array becomes a constant."""
+        """Adds a tensor and returns its index. An array becomes a constant."""
         tensor = schema.TensorT()
         tensor.shape = list(side.shape)
         tensor.type = getattr(schema.TensorType, side.dtype.name.upper())
@@ -48,11 +49,8 @@ class Model:
 
     def operator(self, name: str, inputs: Sequence[int], output: int, options: Any = None) -> None:
         operator = schema.OperatorT()
-        operator.opcodeIndex, operator.inputs, operator.outputs = (
-            len(self.operators),
-            list(inputs),
-            [output],
-        )
+        operator.opcodeIndex = len(self.operators)
+        operator.inputs, operator.outputs = list(inputs), [output]
         if options:
             kind = type(options).__name__.removesuffix("T")
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, kind)
@@ -62,11 +60,8 @@ class Model:
 
     def serialized(self) -> bytes:
         model = schema.ModelT()
-        model.version, model.subgraphs, model.buffers = (
-            _SCHEMA_VERSION,
-            [self._graph],
-            self._buffers,
-        )
+        model.version = _SCHEMA_VERSION
+        model.subgraphs, model.buffers = [self._graph], self._buffers
         model.operatorCodes = [schema.OperatorCodeT() for _ in self.operators]
         for code, name in zip(model.operatorCodes, self.operators, strict=True):
             code.builtinCode = code.deprecatedBuiltinCode = getattr(schema.BuiltinOperator, name)
@@ -75,39 +70,37 @@ class Model:
         return bytes(builder.Output())
 
 
-def _affine(model: Model, problem: Problem, inputs: Tensors) -> None:
+def _affine(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
     before, after = quantizations(problem)
-    for side, given in zip(problem.tensors, (before, after), strict=True):
+    for side, given in ((source_of(problem), before), (result_of(problem), after)):
         if given and given.block_size:
             raise UnsupportedError("litert's QUANTIZE and DEQUANTIZE take no blocks")
         if given and side.dtype.name == "int16" and given.zero_points.any():
             raise UnsupportedError("litert's int16 is symmetric: its zero point is 0")
         model.tensor(TensorInfo(side.shape, side.dtype), given)
-    model.operator("QUANTIZE" if after else "DEQUANTIZE", [0], 1)
+    model.operator("QUANTIZE" if after else "DEQUANTIZE", [INPUT], OUTPUT)
 
 
-def _fully_connected(model: Model, problem: Problem, inputs: Tensors) -> None:
+def _fully_connected(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
     operands = _offered(problem, inputs)
     given, options = operands.parameters, schema.FullyConnectedOptionsT()
-    model.tensor(TensorInfo(as_matrix(operands.x.shape), given.dtype), _of_input(given))
-    model.tensor(TensorInfo(as_matrix(operands.shape), given.dtype), _of_output(given))
+    _add_input_and_output(model, given, as_matrix(operands.x.shape), as_matrix(operands.shape))
     options.fusedActivationFunction = _activation(given)
     constants = _weights_and_bias(model, problem, inputs["weights"], given)
-    model.operator("FULLY_CONNECTED", [0, *constants], 1, options)
+    model.operator("FULLY_CONNECTED", [INPUT, *constants], OUTPUT, options)
 
 
-def _convolution(model: Model, problem: Problem, inputs: Tensors) -> None:
+def _convolution(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
     operands, weights = _offered(problem, inputs), inputs["weights"]
     given, window, shape = operands.parameters, operands.window or Window(), operands.x.shape
-    x = model.tensor(TensorInfo(shape, given.dtype), _of_input(given))
-    model.tensor(TensorInfo(operands.shape, given.dtype), _of_output(given))
+    _add_input_and_output(model, given, shape, operands.shape)
 
-    name, options, axis = "CONV_2D", schema.Conv2DOptionsT(), 0
+    x, name, options, axis = INPUT, "CONV_2D", schema.Conv2DOptionsT(), 0
     is_same = window.padding == same_padding(shape, weights.shape[1:3], window)
     if any(window.padding) and not is_same:
         sides = np.array([0, 0, *window.padding, 0, 0], INT32).reshape(4, 2)
         x = model.tensor(TensorInfo(shape + sides.sum(1), given.dtype), _of_input(given))
-        model.operator("PAD", [0, model.tensor(sides)], x)
+        model.operator("PAD", [INPUT, model.tensor(sides)], x)
     if window.groups > 1 and weights.shape[-1] == 1:
         name, options, axis = "DEPTHWISE_CONV_2D", schema.DepthwiseConv2DOptionsT(), 3
         options.depthMultiplier = len(weights) // window.groups
@@ -116,7 +109,8 @@ def _convolution(model: Model, problem: Problem, inputs: Tensors) -> None:
     options.strideH, options.strideW = window.stride
     options.dilationHFactor, options.dilationWFactor = window.dilation
     options.fusedActivationFunction = _activation(given)
-    model.operator(name, [x, *_weights_and_bias(model, problem, weights, given, axis)], 1, options)
+    constants = _weights_and_bias(model, problem, weights, given, axis)
+    model.operator(name, [x, *constants], OUTPUT, options)
 
 
 def _offered(problem: Problem, inputs: Tensors) -> Operands:
@@ -139,12 +133,13 @@ def _of_input(given: Parameters) -> Quantization:
     return _quantization(given.src_scale, given.src_zero_point)
 
 
-def _of_output(given: Parameters) -> Quantization:
-    return _quantization(given.scale, given.zero_point)
+def _add_input_and_output(model: LiteRTModel, given: Parameters, x: Shape, y: Shape) -> None:
+    model.tensor(TensorInfo(x, given.dtype), _of_input(given))
+    model.tensor(TensorInfo(y, given.dtype), _quantization(given.scale, given.zero_point))
 
 
 def _weights_and_bias(
-    model: Model, problem: Problem, weights: Array, given: Parameters, axis: int = 0
+    model: LiteRTModel, problem: Problem, weights: Array, given: Parameters, axis: int = 0
 ) -> list[int]:
     scales = given.weight_scales[: np.size(problem.call.parameters["weight_scale"])]
     return [
@@ -154,19 +149,17 @@ def _weights_and_bias(
 
 
 def _activation(given: Parameters) -> int:
+    """The fused activation that gives the case's clamp."""
     kinds, (low, high) = schema.ActivationFunctionType, code_range(given.dtype)
     six = min(given.zero_point + np.floor(6 / given.scale + 0.5), high)
-    for kind, clamp in (
-        (kinds.NONE, (low, high)),
-        (kinds.RELU, (given.zero_point, high)),
-        (kinds.RELU6, (given.zero_point, six)),
-    ):
-        if given.clamp == clamp:
-            return int(kind)
+    if given.clamp == (low, high):
+        return int(kinds.NONE)
+    if given.clamp in ((given.zero_point, high), (given.zero_point, six)):
+        return int(kinds.RELU if given.clamp[1] == high else kinds.RELU6)
     raise UnsupportedError("litert fuses no clamp but those of ReLU and ReLU6")
 
 
-BUILDERS: dict[str, Callable[[Model, Problem, Tensors], None]] = {
+BUILDERS: dict[str, Callable[[LiteRTModel, Problem, Tensors], None]] = {
     "quantize": _affine,
     "dequantize": _affine,
     "requantize": _affine,

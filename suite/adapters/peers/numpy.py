@@ -1,6 +1,8 @@
-"""The layers as a NumPy user writes them: a few whole-array operations into ready buffers."""
+"""The layers as a NumPy user writes them: a few whole-array operations into ready buffers.
 
-import functools
+A layer's *binder* takes the problem and the tensors by name, and returns the work to be timed.
+"""
+
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -22,7 +24,7 @@ from suite.tensor.parameters import Quantization
 from suite.tensor.types import FLOAT32, FLOAT_CODES, INT8, Array, code_range
 
 _BLOCK = (-3, -2, -1)
-# NumPy multiplies only floats with BLAS. So many products of two codes sum exactly in float32.
+# BLAS multiplies only floats. This many products of two codes sum exactly in float32.
 _EXACT_DEPTH = 1024
 
 
@@ -30,42 +32,39 @@ class Peer(Implementation):
     def prepare(self, problem: Problem) -> Prepared:
         if problem.layer.name in gguf.FUNCTIONS:
             prepared = gguf.Peer().prepare(problem)  # that package is these layers in NumPy
-        elif problem.layer.name in numpy_products.BINDERS:
-            prepared = HostCase(problem, functools.partial(_bound_product, problem))
         else:
             require_offered("numpy", problem, _BINDERS)
-            call = replace(problem.call, inputs=_widened_weights(problem.call.inputs))
-            prepared = _NumPyCase(replace(problem, call=call), functools.partial(_bound, problem))
+            prepared = _NumPyCase(problem)
         prepared.is_chain = True
         return prepared
 
 
-def _bound(problem: Problem, inputs: Tensors, outputs: Tensors) -> Work:
-    scratch = np.empty(inputs[problem.layer.source].shape, np.float32)
-    work = _BINDERS[problem.layer.name](problem, scratch, *inputs.values(), *outputs.values())
-    return np.errstate(all="ignore")(work)
-
-
-def _bound_product(problem: Problem, inputs: Tensors, outputs: Tensors) -> Work:
-    work = numpy_products.BINDERS[problem.layer.name](problem, *inputs.values(), outputs["y"])
-    return np.errstate(all="ignore")(work if outputs["y"].size else lambda: None)
-
-
 class _NumPyCase(HostCase):
+    def __init__(self, problem: Problem) -> None:
+        def bind(inputs: Tensors, outputs: Tensors) -> Work:
+            if not outputs[problem.layer.result].size:
+                return lambda: None
+            work = _BINDERS[problem.layer.name](problem, **inputs, **outputs)
+            return np.errstate(all="ignore")(work)
+
+        self._is_hybrid = problem.layer.name == "hybrid_fully_connected"
+        call = replace(problem.call, inputs=self._as_held(problem.call.inputs))
+        super().__init__(replace(problem, call=call), bind)
+
     def load(self, inputs: Tensors, poison: Tensors) -> None:
-        super().load(_widened_weights(inputs), poison)
+        super().load(self._as_held(inputs), poison)
+
+    def _as_held(self, inputs: Tensors) -> Tensors:
+        """The hybrid layer's weights are widened for BLAS beforehand, which is not timed."""
+        if not self._is_hybrid:
+            return inputs
+        return {**inputs, "weights": inputs["weights"].astype(FLOAT32)}
 
 
-def _widened_weights(inputs: Tensors) -> Tensors:
-    return {
-        name: each.astype(FLOAT32) if name == "weights" else each for name, each in inputs.items()
-    }
-
-
-def _affine(problem: Problem, scratch: Array, source: Array, target: Array) -> Work:
+def _affine(problem: Problem, **tensors: Array) -> Work:
+    source, target = tensors[problem.layer.source], tensors[problem.layer.result]
     before, after = quantizations(problem)
-    if not after and target.dtype == FLOAT32:
-        scratch = target
+    scratch = target if target.dtype == FLOAT32 else np.empty(source.shape, FLOAT32)
     decoding = _views(before, source, scratch)
     encoding = _views(after, scratch if before else source, scratch)
 
@@ -90,18 +89,16 @@ def _affine(problem: Problem, scratch: Array, source: Array, target: Array) -> W
 def _views(
     quantization: Quantization | None, source: Array, target: Array
 ) -> list[tuple[Array, Array, Array, Array | None]]:
+    """For each piece: views of the source and of the target, its scales and its zero points."""
+    if not quantization:
+        return []
     return [
-        (
-            source[each.index].reshape(each.shape),
-            target[each.index].reshape(each.shape),
-            each.scales,
-            each.zero_points,
-        )
-        for each in (pieces(quantization, source.shape) if quantization else ())
+        (source[index].reshape(shape), target[index].reshape(shape), scales, zero_points)
+        for index, shape, scales, zero_points in pieces(quantization, source.shape)
     ]
 
 
-def _min_max(problem: Problem, scratch: Array, x: Array, pairs: Array) -> Work:
+def _min_max(problem: Problem, x: Array, pairs: Array) -> Work:
     def work() -> None:
         np.min(x, _BLOCK, out=pairs[..., 0])
         np.max(x, _BLOCK, out=pairs[..., 1])
@@ -113,8 +110,9 @@ def _bounds(pairs: Array) -> tuple[Array, Array]:
     return np.expand_dims(pairs[..., 0], _BLOCK), np.expand_dims(pairs[..., 1], _BLOCK)
 
 
-def _range_quantize(problem: Problem, scratch: Array, x: Array, q: Array, pairs: Array) -> Work:
-    find_range, (low, high) = _min_max(problem, scratch, x, pairs), _bounds(pairs)
+def _range_quantize(problem: Problem, x: Array, q: Array, pairs: Array) -> Work:
+    scratch = np.empty(x.shape, FLOAT32)
+    find_range, (low, high) = _min_max(problem, x, pairs), _bounds(pairs)
 
     def work() -> None:
         find_range()
@@ -124,7 +122,7 @@ def _range_quantize(problem: Problem, scratch: Array, x: Array, q: Array, pairs:
     return work
 
 
-def _range_dequantize(problem: Problem, scratch: Array, q: Array, pairs: Array, x: Array) -> Work:
+def _range_dequantize(problem: Problem, q: Array, pairs: Array, x: Array) -> Work:
     low, high = _bounds(pairs)
 
     def work() -> None:
@@ -133,15 +131,18 @@ def _range_dequantize(problem: Problem, scratch: Array, q: Array, pairs: Array, 
     return work
 
 
-def _scale_factor(problem: Problem, scratch: Array, x: Array, scales: Array) -> Work:
+def _scale_factor(problem: Problem, x: Array, scales: Array, scratch: Array | None = None) -> Work:
+    magnitudes = np.empty(x.shape, FLOAT32) if scratch is None else scratch
+
     def work() -> None:
-        np.divide(np.abs(x, out=scratch).max(axis=-1), np.float32(127), out=scales)
+        np.divide(np.abs(x, out=magnitudes).max(axis=-1), np.float32(127), out=scales)
 
     return work
 
 
-def _quantize_symm8(problem: Problem, scratch: Array, x: Array, q: Array, scales: Array) -> Work:
-    find_scales = _scale_factor(problem, scratch, x, scales)
+def _quantize_symm8(problem: Problem, x: Array, q: Array, scales: Array) -> Work:
+    scratch = np.empty(x.shape, FLOAT32)
+    find_scales = _scale_factor(problem, x, scales, scratch)
 
     def work() -> None:
         find_scales()
@@ -152,8 +153,10 @@ def _quantize_symm8(problem: Problem, scratch: Array, x: Array, q: Array, scales
 
 
 def _dynamic_quantize(
-    problem: Problem, scratch: Array, x: Array, q: Array, scale: Array, zero_point: Array
+    problem: Problem, x: Array, q: Array, scale: Array, zero_point: Array
 ) -> Work:
+    scratch = np.empty(x.shape, FLOAT32)
+
     def work() -> None:
         low, high = np.float32(np.minimum(x.min(), 0)), np.float32(np.maximum(x.max(), 0))
         scale[...] = (high - low) / 255 if high != low else 1
@@ -164,10 +167,10 @@ def _dynamic_quantize(
     return work
 
 
-def _fully_connected(problem: Problem, scratch: Array, x: Array, weights: Array, y: Array) -> Work:
+def _hybrid(problem: Problem, x: Array, weights: Array, y: Array) -> Work:
     rows, depth = as_matrix(x.shape)
     q, scales = np.empty((rows, depth), INT8), np.empty(rows, FLOAT32)
-    quantize = _quantize_symm8(problem, scratch.reshape(q.shape), x.reshape(q.shape), q, scales)
+    quantize = _quantize_symm8(problem, x.reshape(q.shape), q, scales)
     weight_scales, bias = weight_parameters(problem)
     y = y.reshape(rows, len(weights))
     parts = [slice(start, start + _EXACT_DEPTH) for start in range(0, depth, _EXACT_DEPTH)]
@@ -194,5 +197,6 @@ _BINDERS: dict[str, Callable[..., Work]] = {
     "scale_factor_symm8": _scale_factor,
     "quantize_symm8": _quantize_symm8,
     "dynamic_quantize": _dynamic_quantize,
-    "hybrid_fully_connected": _fully_connected,
+    "hybrid_fully_connected": _hybrid,
+    **numpy_products.BINDERS,
 }

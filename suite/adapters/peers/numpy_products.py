@@ -7,19 +7,21 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from suite.adapters.interface import Problem
-from suite.adapters.peers.offers import float_multipliers, integer_parameters
+from suite.adapters.peers.offers import integer_parameters
 from suite.reference.integer.functions import window_in
 from suite.reference.integer.operands import Parameters
+from suite.reference.integer.stages import multipliers_of
 from suite.tensor.types import Array
 
 Work = Callable[[], None]
 
 
 def _store(sums: Array, given: Parameters, y: Array) -> None:
-    """Through the float stage, whichever the case names."""
+    """Adds the bias and applies the float output stage, whichever one the case names."""
     sums = sums.astype(np.int32).reshape(y.shape) + given.bias
     if given.output_stage:
-        codes = np.rint(sums.astype(np.float32) * float_multipliers(given)) + given.zero_point
+        multipliers = multipliers_of(given, np.float32).real
+        codes = np.rint(sums.astype(np.float32) * multipliers) + given.zero_point
         sums = codes.clip(*given.clamp)
     y[...] = sums
 
@@ -37,9 +39,8 @@ def _fully_connected(problem: Problem, x: Array, weights: Array, y: Array) -> Wo
     given = integer_parameters(problem)
 
     def work() -> None:
-        _store(
-            _steps(x, given.src_zero_point) @ _steps(weights, given.weight_zero_point).T, given, y
-        )
+        sums = _steps(x, given.src_zero_point) @ _steps(weights, given.weight_zero_point).T
+        _store(sums, given, y)
 
     return work
 
@@ -55,9 +56,8 @@ def _convolution(problem: Problem, x: Array, weights: Array, y: Array) -> Work:
         padded = padded.reshape(*padded.shape[:-1], window.groups, weights.shape[-1])
         windows = sliding_window_view(padded, span, (1, 2))
         windows = windows[:, ::down, ::across, ..., ::rows, ::columns]
-        taps = _steps(weights, given.weight_zero_point).reshape(
-            window.groups, -1, *weights.shape[1:]
-        )
+        taps = _steps(weights, given.weight_zero_point)
+        taps = taps.reshape(window.groups, -1, *weights.shape[1:])
         _store(np.einsum("nhwgcij,goijc->nhwgo", windows, taps, optimize=True), given, y)
 
     return work

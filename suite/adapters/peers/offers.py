@@ -3,8 +3,7 @@
 import math
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,9 +21,8 @@ ALL_TYPES = frozenset(dtype.name for dtype in (*FLOATS, *READABLE_CODES))
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
-@dataclass(frozen=True)
-class Piece:
-    """`tensor[index].reshape(shape)` is a view, over which the float32 parameters broadcast."""
+class Piece(NamedTuple):
+    """A view, `tensor[index].reshape(shape)`, and the parameters that broadcast over it."""
 
     index: Any
     shape: Shape
@@ -49,15 +47,23 @@ def require_format(operator: str, problem: Problem, format: str) -> None:
         raise UnsupportedError(f"{operator} takes no {given}, only {format}")
 
 
-def require_outputs(operator: str, problem: Problem) -> None:
-    if not all(math.prod(each.shape) for each in problem.tensors):
+def require_elements(operator: str, problem: Problem) -> None:
+    if not all(math.prod(tensor.shape) for tensor in problem.tensors):
         raise UnsupportedError(f"{operator} takes no empty tensor")
 
 
+def source_of(problem: Problem) -> Shaped:
+    return problem.call.inputs[problem.layer.source]
+
+
+def result_of(problem: Problem) -> TensorInfo:
+    return problem.outputs[problem.layer.result]
+
+
 def quantizations(problem: Problem) -> tuple[Quantization | None, Quantization | None]:
-    """Of the input and of the output; None for a side that holds floats."""
+    """The parameters of an affine layer's input and output. None for a side that holds floats."""
     given, name = problem.call.parameters, problem.layer.name
-    source, target = problem.tensors
+    source, target = source_of(problem), result_of(problem)
 
     def of(side: Shaped, prefix: str = "") -> Quantization:
         parameters = given[f"{prefix}scale"], given[f"{prefix}zero_point"]
@@ -70,7 +76,7 @@ def quantizations(problem: Problem) -> tuple[Quantization | None, Quantization |
 
 
 def pieces(quantization: Quantization, shape: Shape) -> list[Piece]:
-    """The whole tensor; or its full blocks and its short last ones, each block an axis."""
+    """Splits a tensor into its full blocks and its short last blocks. Without blocks, one piece."""
     axis, size = quantization.axis, quantization.block_size
 
     def piece(index: Any, shape: Shape, scales: Array, zero_points: Array) -> Piece:
@@ -80,12 +86,13 @@ def pieces(quantization: Quantization, shape: Shape) -> list[Piece]:
     if axis is None or size is None:
         return [piece(..., shape, *quantization.broadcastable(shape))]
     scales, zero_points = (
-        np.expand_dims(each.reshape(blocks_shape(shape, axis, size)), axis + 1)
-        for each in (quantization.scales, quantization.zero_points)
+        np.expand_dims(array.reshape(blocks_shape(shape, axis, size)), axis + 1)
+        for array in (quantization.scales, quantization.zero_points)
     )
     outer, (full, rest) = (slice(None),) * axis, divmod(shape[axis], size)
     found = []
-    for first, count, length in [(0, full, size), (full, 1, rest)][: 2 if rest else 1]:
+    spans = [(0, full, size), (full, 1, rest)] if rest else [(0, full, size)]
+    for first, count, length in spans:
         elements = (*outer, slice(first * size, first * size + count * length))
         blocks = (*outer, slice(first, first + count))
         split = (*shape[:axis], count, length, *shape[axis + 1 :])
@@ -94,7 +101,7 @@ def pieces(quantization: Quantization, shape: Shape) -> list[Piece]:
 
 
 def as_matrix(shape: Shape, row_axes: int = 1) -> tuple[int, int]:
-    """The rows, and the elements in each, where the last so many axes make a row."""
+    """(rows, row length), where the last `row_axes` axes make up a row."""
     return math.prod(shape[:-row_axes]), math.prod(shape[-row_axes:])
 
 
@@ -106,9 +113,6 @@ def weight_parameters(problem: Problem) -> tuple[Array, Array | None]:
 
 
 def integer_parameters(problem: Problem) -> Parameters:
-    return parameters_of(problem.call.parameters, *problem.call.inputs.values())
-
-
-def float_multipliers(given: Parameters) -> Array:
-    """For each channel, as the float stage has them."""
-    return np.asarray(given.src_scale * given.weight_scales / given.scale)
+    return parameters_of(
+        problem.call.parameters, source_of(problem), problem.call.inputs.get("weights")
+    )

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from suite.adapters.interface import Problem
-from suite.adapters.peers.offers import as_matrix, quantizations
+from suite.adapters.peers.offers import as_matrix, quantizations, result_of, source_of
 from suite.reference.layer import Tensors
 from suite.reference.ranged.operands import BLOCK_RANK
 from suite.tensor.info import TensorInfo
@@ -20,12 +20,12 @@ _OPSET, _IR_VERSION = 25, 13
 MICROSOFT = "com.microsoft"
 
 
-class Graph:
-    """A model in the making. A value is its name; an array given as one becomes an initializer."""
+class OnnxGraph:
+    """Builds an ONNX model. An operand is a value's name, or an array to store as a constant."""
 
     def __init__(self, problem: Problem, inputs: Tensors) -> None:
         self.problem, self.arrays = problem, inputs
-        # By the layer's names. A shape may be the tensor's own with some axes joined.
+        # The model's inputs and outputs, under the layer's names. Some axes may be merged.
         self.inputs: dict[str, TensorInfo] = {}
         self.outputs: dict[str, TensorInfo] = {}
         self._nodes: list[Any] = []
@@ -33,7 +33,7 @@ class Graph:
 
     @property
     def operators(self) -> list[str]:
-        return list(dict.fromkeys(n.op_type for n in self._nodes))
+        return list(dict.fromkeys(node.op_type for node in self._nodes))
 
     @property
     def is_chain(self) -> bool:
@@ -45,7 +45,7 @@ class Graph:
         return name
 
     def floats(self, name: str, shape: Shape | None = None) -> str:
-        """An input, widened to float32."""
+        """Declares an input, and widens it to float32."""
         self.input(name, shape)
         return name if self.arrays[name].dtype == FLOAT32 else self.cast(name, FLOAT32)
 
@@ -55,14 +55,16 @@ class Graph:
         # Renamed in place: an Identity node could cost a copy.
         for node in self._nodes:
             for values in (node.input, node.output):
-                values[:] = [name if each == value else each for each in values]
+                values[:] = [name if old == value else old for old in values]
 
     def node(self, operator: str, *operands: Any, **attributes: Any) -> str:
         return self.nodes(1, operator, *operands, **attributes)[0]
 
     def nodes(self, results: int, operator: str, *operands: Any, **attributes: Any) -> list[str]:
         names = [f"value_{len(self._nodes)}_{index}" for index in range(results)]
-        given = [each if isinstance(each, str) else self._constant(each) for each in operands]
+        given = [
+            operand if isinstance(operand, str) else self._constant(operand) for operand in operands
+        ]
         self._nodes.append(helper.make_node(operator, given, names, **attributes))
         return names
 
@@ -70,10 +72,7 @@ class Graph:
         return self.node("Cast", value, to=onnx_type(dtype))
 
     def serialized(self) -> bytes:
-        inputs, outputs = (
-            [helper.make_tensor_value_info(n, onnx_type(i.dtype), i.shape) for n, i in side.items()]
-            for side in (self.inputs, self.outputs)
-        )
+        inputs, outputs = _declared(self.inputs), _declared(self.outputs)
         graph = helper.make_graph(self._nodes, "layer", inputs, outputs, self._constants)
         opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(MICROSOFT, 1)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
@@ -85,7 +84,12 @@ class Graph:
         return name
 
 
-Builder = Callable[[Graph], None]
+Builder = Callable[[OnnxGraph], object]  # fills an empty graph
+
+
+def _declared(infos: dict[str, TensorInfo]) -> list[Any]:
+    declare = helper.make_tensor_value_info
+    return [declare(name, onnx_type(info.dtype), info.shape) for name, info in infos.items()]
 
 
 def onnx_type(dtype: DType) -> int:
@@ -93,7 +97,7 @@ def onnx_type(dtype: DType) -> int:
 
 
 def builders(problem: Problem) -> Sequence[Builder]:
-    """The graphs that compute this case, the one of fewest operators first."""
+    """The builders of all graphs that compute this case. The first has the fewest operators."""
     plain = BUILDERS[problem.layer.name]
     if plain is _affine and _is_all_float16(problem):
         return [functools.partial(_affine, precision=FLOAT16), plain]
@@ -103,17 +107,18 @@ def builders(problem: Problem) -> Sequence[Builder]:
 
 
 def _is_all_float16(problem: Problem) -> bool:
-    """ONNX gives float16 tensors float16 scales, which must then be the case's very scales."""
-    if FLOAT16 not in [each.dtype for each in problem.tensors]:
+    """Whether the case has a float16 tensor and scales that float16 holds, as ONNX needs."""
+    if FLOAT16 not in [tensor.dtype for tensor in problem.tensors]:
         return False
-    (scales,) = (each.scales for each in quantizations(problem) if each)
+    (scales,) = (side.scales for side in quantizations(problem) if side)
     with np.errstate(over="ignore", under="ignore"):
         return bool((scales.astype(FLOAT16) == scales).all())
 
 
-def _affine(graph: Graph, precision: DType = FLOAT32) -> None:
-    (name,), (result,) = graph.problem.layer.inputs, graph.problem.layer.outputs
-    (source, target), (before, after) = graph.problem.tensors, quantizations(graph.problem)
+def _affine(graph: OnnxGraph, precision: DType = FLOAT32) -> None:
+    problem, name = graph.problem, graph.problem.layer.source
+    source, target = source_of(problem), result_of(problem)
+    before, after = quantizations(problem)
 
     def linear(operator: str, value: str, given: Quantization, dtype: DType) -> str:
         axis, size = given.axis, given.block_size
@@ -134,11 +139,11 @@ def _affine(graph: Graph, precision: DType = FLOAT32) -> None:
         value = linear("QuantizeLinear", value, after, target.dtype)
     elif target.dtype != precision:
         value = graph.cast(value, target.dtype)
-    graph.output(result, value)
+    graph.output(problem.layer.result, value)
 
 
-def _ranges(graph: Graph) -> tuple[str, str, str]:
-    """Gives the pairs as an output. Returns the blocks as rows, their minima and their maxima."""
+def _ranges(graph: OnnxGraph) -> tuple[str, str, str]:
+    """Adds the output `pairs`. Returns the blocks as rows, their minima and their maxima."""
     shape = as_matrix(graph.arrays["x"].shape, BLOCK_RANK)
     x = graph.input("x", shape)
     low, high = (graph.node(f"Reduce{end}", x, np.array([1], np.int64)) for end in ("Min", "Max"))
@@ -146,11 +151,7 @@ def _ranges(graph: Graph) -> tuple[str, str, str]:
     return x, low, high
 
 
-def _min_max(graph: Graph) -> None:
-    _ranges(graph)
-
-
-def _range_quantize(graph: Graph) -> None:
+def _range_quantize(graph: OnnxGraph) -> None:
     x, low, high = _ranges(graph)
     fraction = graph.node("Div", graph.node("Sub", x, low), graph.node("Sub", high, low))
     bins = graph.node("Mul", fraction, np.float32(256))
@@ -158,19 +159,18 @@ def _range_quantize(graph: Graph) -> None:
     graph.output("q", graph.cast(bins, UINT8), graph.inputs["x"].shape)
 
 
-def _range_dequantize(graph: Graph) -> None:
+def _range_dequantize(graph: OnnxGraph) -> None:
     shape = as_matrix(graph.arrays["q"].shape, BLOCK_RANK)
     q, pairs = graph.input("q", shape), graph.input("pairs", (shape[0], 2))
     low, high = graph.nodes(2, "Split", pairs, axis=1, num_outputs=2)
     step = graph.node("Div", graph.node("Sub", high, low), np.float32(255))
     step = graph.node("Squeeze", step, np.array([1], np.int64))
-    graph.output(
-        "x", graph.node("Add", graph.node("DequantizeLinear", q, step, axis=0), low), shape
-    )
+    distances = graph.node("DequantizeLinear", q, step, axis=0)
+    graph.output("x", graph.node("Add", distances, low), shape)
 
 
-def _row_scales(graph: Graph) -> str:
-    """Gives the scales as an output. Returns the rows."""
+def _row_scales(graph: OnnxGraph) -> str:
+    """Adds the output `scales`. Returns the rows of x."""
     shape = as_matrix(graph.arrays["x"].shape)
     x = graph.floats("x", shape)
     largest = graph.node("ReduceMax", graph.node("Abs", x), np.array([1], np.int64), keepdims=0)
@@ -178,11 +178,7 @@ def _row_scales(graph: Graph) -> str:
     return x
 
 
-def _scale_factor(graph: Graph) -> None:
-    _row_scales(graph)
-
-
-def _quantize_symm8(graph: Graph, divide_apart: bool = False) -> None:
+def _quantize_symm8(graph: OnnxGraph, divide_apart: bool = False) -> None:
     x, shape = _row_scales(graph), graph.inputs["x"].shape
     if divide_apart:  # per axis, QuantizeLinear takes one row at a time, which is slow if short
         x = graph.node("Div", x, graph.node("Unsqueeze", "scales", np.array([1], np.int64)))
@@ -192,7 +188,7 @@ def _quantize_symm8(graph: Graph, divide_apart: bool = False) -> None:
     graph.output("q", graph.node("Clip", q, np.int8(-127)), shape)
 
 
-def _dynamic_quantize(graph: Graph) -> None:
+def _dynamic_quantize(graph: OnnxGraph) -> None:
     results = graph.nodes(3, "DynamicQuantizeLinear", graph.floats("x"))
     for name, value in zip(graph.problem.layer.outputs, results, strict=True):
         graph.output(name, value)
@@ -202,10 +198,10 @@ BUILDERS: dict[str, Builder] = {
     "quantize": _affine,
     "dequantize": _affine,
     "requantize": _affine,
-    "min_max": _min_max,
+    "min_max": _ranges,
     "range_quantize": _range_quantize,
     "range_dequantize": _range_dequantize,
-    "scale_factor_symm8": _scale_factor,
+    "scale_factor_symm8": _row_scales,
     "quantize_symm8": _quantize_symm8,
     "dynamic_quantize": _dynamic_quantize,
 }

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from suite.adapters.peers.offers import as_matrix, require_format, weight_parameters
-from suite.adapters.peers.onnx_graphs import MICROSOFT, Builder, Graph
+from suite.adapters.peers.onnx_graphs import MICROSOFT, Builder, OnnxGraph
 from suite.reference.gguf.operands import format_of
 from suite.reference.gguf.reading import READERS
 from suite.reference.integer.functions import operands_in
@@ -16,7 +16,7 @@ from suite.tensor.types import Array, Shape, code_range
 _ACCURACY_LEVELS = {"float32": 1, "float16": 1, "int8": 4}
 
 
-def _dynamic_product(graph: Graph) -> None:
+def _dynamic_product(graph: OnnxGraph) -> None:
     weights, shape = graph.arrays["weights"], as_matrix(graph.arrays["x"].shape)
     scales, bias = weight_parameters(graph.problem)
     operands = [weights.T, scales, np.int8(0), *([] if bias is None else [bias])]
@@ -24,14 +24,11 @@ def _dynamic_product(graph: Graph) -> None:
     graph.output("y", y, (shape[0], len(weights)))
 
 
-def _block_product(graph: Graph) -> None:
+def _block_product(graph: OnnxGraph) -> None:
     """q4_0 is MatMulNBits' own format, but for the order of the codes within a block."""
     require_format("onnxruntime's MatMulNBits", graph.problem, "q4_0")
-    data, (rows, depth), q4_0 = (
-        graph.arrays["data"],
-        as_matrix(graph.arrays["x"].shape),
-        format_of("q4_0"),
-    )
+    data, q4_0 = graph.arrays["data"], format_of("q4_0")
+    rows, depth = as_matrix(graph.arrays["x"].shape)
     fields = READERS[q4_0.name].fields(data.reshape(-1, q4_0.nbytes))
     codes = fields.codes.reshape(len(data), -1, q4_0.elements)
     y = graph.node(
@@ -49,7 +46,7 @@ def _block_product(graph: Graph) -> None:
     graph.output("y", y, (rows, len(data)))
 
 
-def _fully_connected(graph: Graph) -> None:
+def _fully_connected(graph: OnnxGraph) -> None:
     operands = operands_in(graph.arrays, graph.problem.call.parameters)
     given, weights = operands.parameters, graph.arrays["weights"].T
     x = graph.input("x", as_matrix(operands.x.shape))
@@ -63,7 +60,7 @@ def _fully_connected(graph: Graph) -> None:
     _finish(graph, y, given, as_matrix(operands.shape))
 
 
-def _convolution(graph: Graph) -> None:
+def _convolution(graph: OnnxGraph) -> None:
     operands = operands_in(graph.arrays, graph.problem.call.parameters)
     given, window = operands.parameters, operands.window or Window()
     x, weights = graph.input("x"), graph.arrays["weights"].transpose(0, 3, 1, 2)
@@ -86,14 +83,14 @@ def _convolution(graph: Graph) -> None:
     _finish(graph, y, given, operands.shape)
 
 
-def _zero_points(graph: Graph, given: Parameters) -> tuple[Array, Array]:
+def _zero_points(graph: OnnxGraph, given: Parameters) -> tuple[Array, Array]:
     return (
         np.array(given.src_zero_point, graph.arrays["x"].dtype),
         np.array(given.weight_zero_point, graph.arrays["weights"].dtype),
     )
 
 
-def _linear_operands(graph: Graph, x: str, weights: Array, given: Parameters) -> list[Any]:
+def _linear_operands(graph: OnnxGraph, x: str, weights: Array, given: Parameters) -> list[Any]:
     """x, the weights and the output, each with its scale and zero point."""
     of_x, of_weights = _zero_points(graph, given)
     scales = given.weight_scales
@@ -106,7 +103,8 @@ def _linear_operands(graph: Graph, x: str, weights: Array, given: Parameters) ->
     ]
 
 
-def _finish(graph: Graph, y: str, given: Parameters, shape: Shape) -> None:
+def _finish(graph: OnnxGraph, y: str, given: Parameters, shape: Shape) -> None:
+    """Adds the bias and the clamp where the operator lacks them, and declares the output."""
     if not given.output_stage and given.bias.any():
         y = graph.node("Add", y, given.bias)
     if given.clamp != code_range(given.dtype):

@@ -7,23 +7,23 @@ import numpy as np
 import onnxruntime
 
 from suite import reference
-from suite.adapters.host import changed_input
 from suite.adapters.interface import Fault, Implementation, Observed, Prepared, Problem
 from suite.adapters.peers import onnx_graphs, onnx_products
+from suite.adapters.peers.case import WRONG_STAND_IN, PeerCase
 from suite.adapters.peers.fastest import Chooser
 from suite.adapters.peers.offers import (
     ALL_TYPES,
     CORES,
     as_matrix,
+    require_elements,
     require_offered,
-    require_outputs,
     weight_parameters,
 )
-from suite.adapters.peers.onnx_graphs import Builder, Graph, onnx_type
+from suite.adapters.peers.onnx_graphs import Builder, OnnxGraph, onnx_type
 from suite.errors import UnsupportedError
 from suite.reference import LAYERS
 from suite.reference.layer import Tensors
-from suite.tensor.packing import packed, unpacked
+from suite.tensor.packing import packed
 from suite.tensor.types import INT32
 
 _TYPES = ALL_TYPES - {"float4_e2m1fn"}
@@ -32,11 +32,11 @@ _STAND_IN = (
     "and zero point for the whole tensor, not to int8 with a scale for each row"
 )
 _ERRORS_ONLY = 3
-# Its threads spin between a run's operators, but not into the time of whoever comes next.
+# Lets the threads spin within a run, but not on into the next implementation's timing.
 _STOP_SPINNING = "session.force_spinning_stop"
 # Without this, on x86 without VNNI, sums of two products saturate at 16 bits.
 _NO_SATURATION = "session.x64quantprecision"
-# Four roundings: of the sum, of the scales' product, of theirs, and of adding the bias.
+# Four roundings: the sum, the product of the scales, the product of those two, and the bias.
 _PRODUCT_ERROR = 4 * 2.0**-24
 _WEIGHTS_AT_ONCE = 1 << 22
 
@@ -51,13 +51,13 @@ class Peer(Implementation):
         name = problem.layer.name
         require_offered("onnxruntime", problem, self.layers, _TYPES)
         if name in onnx_graphs.BUILDERS:
-            graphs = onnx_graphs.builders(problem)
-            return self._chooser.prepared(problem, [partial(_Session, problem, g) for g in graphs])
+            forms = [partial(_OnnxCase, problem, build) for build in onnx_graphs.builders(problem)]
+            return self._chooser.prepared(problem, forms)
         is_hybrid = name == "hybrid_fully_connected"
         if is_hybrid and not problem.for_timing:
             raise UnsupportedError(_STAND_IN)
-        require_outputs(f"onnxruntime's {name}", problem)
-        kind = _DynamicProduct if is_hybrid else _Session
+        require_elements(f"onnxruntime's {name}", problem)
+        kind = _DynamicProduct if is_hybrid else _OnnxCase
         product = partial(kind, problem, onnx_products.BUILDERS[name])
         if name == "matmul_gguf":
             return product()
@@ -66,26 +66,26 @@ class Peer(Implementation):
 
 
 def _wrong_sums(problem: Problem, observed: Observed) -> str:
-    """Another output stage moves a code by one at most."""
+    """Detects saturated sums. A different output stage would move a code by at most one."""
     right = LAYERS[problem.layer.name].compute(problem.call)["y"]
     error = np.abs(observed.outputs["y"].astype(np.int64) - right)
     return "wrong" if error.max() > (0 if right.dtype == INT32 else 1) else ""
 
 
-class _Session(Prepared):
+class _OnnxCase(PeerCase):
     def __init__(self, problem: Problem, builder: Builder, settings: Sequence[str] = ()) -> None:
-        self._problem, self._builder, self._settings = problem, builder, settings
+        super().__init__(problem)
+        self._builder, self._settings = builder, settings
         self._open(problem.call.inputs)
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
-        graph = self._graph
-        if any(inputs[name] is not graph.arrays[name] for name in inputs.keys() - graph.inputs):
-            self._open(inputs)  # new weights, and so new initializers
+        if self._has_new_constants(inputs):
+            self._open(inputs)
         self._originals, self._buffers = inputs, {}
         self._binding = self._session.io_binding()
         for attach, infos, arrays in (
-            (self._binding.bind_input, graph.inputs, inputs),
-            (self._binding.bind_output, graph.outputs, poison),
+            (self._binding.bind_input, self._graph.inputs, inputs),
+            (self._binding.bind_output, self._graph.outputs, poison),
         ):
             for name, info in infos.items():
                 buffer = self._buffers[name] = packed(arrays[name]).copy()
@@ -95,17 +95,14 @@ class _Session(Prepared):
         self._session.run_with_iobinding(self._binding)
         return None
 
-    def read(self) -> Observed:
-        faults = [
-            fault
-            for name in self._graph.inputs
-            for fault in changed_input(name, packed(self._originals[name]), self._buffers[name])
-        ]
-        outputs = self._problem.outputs.items()
-        return Observed({n: unpacked(self._buffers[n].copy(), info) for n, info in outputs}, faults)
+    def _bytes_of_inputs(self) -> Tensors:
+        return {name: self._buffers[name] for name in self._graph.inputs}
+
+    def _bytes_of_outputs(self) -> Tensors:
+        return {name: self._buffers[name].copy() for name in self._graph.outputs}
 
     def _open(self, inputs: Tensors) -> None:
-        self._graph = Graph(self._problem, inputs)
+        self._graph = OnnxGraph(self._problem, inputs)
         self._builder(self._graph)
         self.form = " with ".join([", ".join(self._graph.operators), *self._settings])
         self.is_chain = self._graph.is_chain
@@ -117,15 +114,15 @@ class _Session(Prepared):
         try:
             self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
-            types = " and ".join(each.dtype.name for each in inputs.values())
+            types = " and ".join(array.dtype.name for array in inputs.values())
             raise UnsupportedError(f"onnxruntime has no {self.form} for {types}") from None
 
 
-class _DynamicProduct(_Session):
+class _DynamicProduct(_OnnxCase):
     stand_in = _STAND_IN
 
     def read(self) -> Observed:
-        """Judged as DynamicQuantizeLinear, then exact sums, their scales and the bias."""
+        """Checks y against DynamicQuantizeLinear, exact sums, the scales and the bias."""
         observed = super().read()
         x, weights = self._originals["x"], self._originals["weights"]
         q, scale, zero_point = reference.dynamic_quantize(x)
@@ -138,5 +135,5 @@ class _DynamicProduct(_Session):
         allowed = _PRODUCT_ERROR * (np.abs(product) + np.abs(bias))
         wrong = np.count_nonzero(~np.isclose(y, product + bias, 0, allowed, equal_nan=True))
         detail = f"y: {wrong:,} of {sums.size:,} elements are not DynamicQuantizeMatMul's result"
-        faults = [Fault("wrong by its own definition", detail)] if wrong else []
+        faults = [Fault(WRONG_STAND_IN, detail)] if wrong else []
         return Observed(observed.outputs, [*observed.faults, *faults])

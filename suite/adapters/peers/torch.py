@@ -10,8 +10,15 @@ import torch
 from suite.adapters.interface import Implementation, Prepared, Problem
 from suite.adapters.peers import torch_expressions, torch_products
 from suite.adapters.peers.fastest import Chooser
-from suite.adapters.peers.offers import CORES, quantizations, require_offered, require_outputs
-from suite.adapters.peers.torch_case import Tensor, TorchCase, type_of, upload
+from suite.adapters.peers.offers import (
+    CORES,
+    quantizations,
+    require_elements,
+    require_offered,
+    result_of,
+    source_of,
+)
+from suite.adapters.peers.torch_case import Named, Tensor, TorchCase, type_of, upload
 from suite.adapters.peers.torch_floats import (
     DenseStandIn,
     HalfConvolution,
@@ -22,6 +29,7 @@ from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
 from suite.reference.ranged.operands import BLOCK_RANK
 from suite.tensor.parameters import Quantization
+from suite.tensor.types import INT8
 
 EXPRESSIONS = torch_expressions.EXPRESSIONS | torch_products.EXPRESSIONS
 
@@ -51,10 +59,13 @@ class Peer(Implementation):
         if self._device == "cuda" and not torch.cuda.is_available():
             raise UnsupportedError("PyTorch finds no CUDA device")
         require_offered("torch", problem, self.layers)
-        forms = [functools.partial(kind, problem, self._device) for kind in self._kinds(problem)]
+        forms = [
+            functools.partial(form_type, problem, self._device)
+            for form_type in self._forms(problem)
+        ]
         return self._chooser.prepared(problem, forms)
 
-    def _kinds(self, problem: Problem) -> list[type[TorchCase]]:
+    def _forms(self, problem: Problem) -> list[type[TorchCase]]:
         is_cuda = self._device == "cuda"
         if self._is_dense:
             return [DenseStandIn]
@@ -63,42 +74,44 @@ class Peer(Implementation):
         if problem.layer.name == _CONVOLUTION:
             return [HalfConvolution]
         if problem.layer.name == _MATMUL:
-            require_outputs("torch's int4 product", problem)
+            require_elements("torch's int4 product", problem)
             # Only the CPU has it in float32, and there without vector code.
             return [Int4StandIn if is_cuda or problem.for_timing else Int4Product]
         if torch_products.is_bare_product(problem):
             return [_BareProduct]
-        return [*_own_operators(problem), _Eager, *([_Compiled] if is_cuda else [])]
+        expressions = [_Eager, _Compiled] if is_cuda else [_Eager]
+        return [*_own_operators(problem), *expressions]
 
 
 class _Quantized(TorchCase):
-    """These operators allocate their outputs."""
+    """PyTorch's operators on quantized tensors. They allocate their own outputs."""
 
     form = "quantized tensor operators"
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         super().load(inputs, poison)
-        before, self._after = (
-            each and self._arguments(each) for each in quantizations(self._problem)
-        )
-        self.is_chain = bool(before and self._after)
-        signed = self._problem.tensors[1].dtype.name == "int8"
-        self._dtype = torch.qint8 if signed else torch.quint8
+        before, after = map(self._arguments, quantizations(self._problem))
+        self._x, self._after = self._inputs[self._problem.layer.source], after
+        self.is_chain = bool(before and after)
+        self._dtype = torch.qint8 if result_of(self._problem).dtype == INT8 else torch.quint8
         if before:
-            kind = "tensor" if len(before) == 2 else "channel"
-            wrap = getattr(torch, f"_make_per_{kind}_quantized_tensor")
+            layout = "tensor" if len(before) == 2 else "channel"
+            wrap = getattr(torch, f"_make_per_{layout}_quantized_tensor")
             with warnings.catch_warnings(action="ignore"):  # quantized tensors are deprecated
-                self._inputs = [wrap(*self._inputs, *before)]
+                self._x = wrap(self._x, *before)
 
     def _work(self) -> Sequence[Tensor]:
-        (x,), after = self._inputs, self._after
-        x = x.dequantize() if x.is_quantized else x
+        x = self._x.dequantize() if self._x.is_quantized else self._x
+        after = self._after
         if not after:
             return [x]
         quantize = torch.quantize_per_tensor if len(after) == 2 else torch.quantize_per_channel
         return [quantize(x, *after, self._dtype)]
 
-    def _arguments(self, quantization: Quantization) -> tuple[Any, ...]:
+    def _arguments(self, quantization: Quantization | None) -> tuple[Any, ...]:
+        """(scale, zero point) per tensor, (scales, zero points, axis) per channel, or ()."""
+        if not quantization:
+            return ()
         if quantization.axis is None:
             return float(quantization.scales[0]), int(quantization.zero_points[0])
         return (
@@ -116,7 +129,7 @@ class _MinMax(TorchCase):
         self._pairs = upload(poison["pairs"], self._device)
 
     def _work(self) -> Sequence[Tensor]:
-        torch.aminmax(self._inputs[0].flatten(-BLOCK_RANK), dim=-1, out=self._pairs.unbind(-1))
+        torch.aminmax(self._inputs["x"].flatten(-BLOCK_RANK), dim=-1, out=self._pairs.unbind(-1))
         return [self._pairs]
 
 
@@ -125,7 +138,7 @@ class _OfExpression(TorchCase):
         super().__init__(problem, device)
         self._expression = EXPRESSIONS[problem.layer.name](problem, device)
 
-    def _operands(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def _operands(self, inputs: Named) -> Named:
         return torch_products.operands_for(self._problem, inputs)
 
 
@@ -133,7 +146,7 @@ class _BareProduct(_OfExpression):
     form = "torch._int_mm"
 
     def _work(self) -> Sequence[Tensor]:
-        return self._expression(None, *self._inputs)
+        return self._expression(None, **self._inputs)
 
 
 class _Eager(_OfExpression):
@@ -142,14 +155,15 @@ class _Eager(_OfExpression):
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         super().load(inputs, poison)
-        self._outputs = [upload(each, self._device) for each in poison.values()]
-        first, shape = self._outputs[0], self._problem.tensors[0].shape
-        in_place = first.dtype == torch.float32 and first.shape == shape
-        self._scratch = first if in_place else torch.empty(shape, device=self._device)
+        self._outputs = {name: upload(array, self._device) for name, array in poison.items()}
+        result, shape = self._outputs[self._problem.layer.result], source_of(self._problem).shape
+        in_place = result.dtype == torch.float32 and result.shape == shape
+        self._scratch = result if in_place else torch.empty(shape, device=self._device)
 
     def _work(self) -> Sequence[Tensor]:
-        results = self._expression(self._scratch, *self._inputs)
-        return [out.copy_(each) for out, each in zip(self._outputs, results, strict=True)]
+        results = self._expression(self._scratch, **self._inputs)
+        pairs = zip(self._outputs.values(), results, strict=True)
+        return [output.copy_(result) for output, result in pairs]
 
 
 class _Compiled(_OfExpression):
@@ -158,10 +172,10 @@ class _Compiled(_OfExpression):
     def __init__(self, problem: Problem, device: str) -> None:
         super().__init__(problem, device)
         expression = self._expression
-        types = [type_of(each) for each in problem.outputs.values()]
+        types = [type_of(info) for info in problem.outputs.values()]
 
-        def function(*inputs: Tensor) -> list[Tensor]:
-            return [each.to(types[i]) for i, each in enumerate(expression(None, *inputs))]
+        def function(**inputs: Tensor) -> list[Tensor]:
+            return [result.to(types[at]) for at, result in enumerate(expression(None, **inputs))]
 
         self._function = torch.compile(function, dynamic=False, fullgraph=True)
         limits = torch._dynamo.config
@@ -169,7 +183,7 @@ class _Compiled(_OfExpression):
 
     def _work(self) -> Sequence[Tensor]:
         try:
-            return list(self._function(*self._inputs))
+            return list(self._function(**self._inputs))
         except torch._dynamo.exc.TorchDynamoException as error:
             reason = str(error).strip().partition("\n")[0]
             raise UnsupportedError(f"torch.compile fails: {reason}") from None
@@ -180,7 +194,7 @@ def _own_operators(problem: Problem) -> list[type[TorchCase]]:
         return [_MinMax]
     offered = (
         problem.layer.name in _AFFINE
-        and all(each.dtype.name in _OPERATOR_TYPES for each in problem.tensors)
-        and not any(each and each.block_size for each in quantizations(problem))
+        and all(tensor.dtype.name in _OPERATOR_TYPES for tensor in problem.tensors)
+        and not any(side and side.block_size for side in quantizations(problem))
     )
     return [_Quantized] if offered else []

@@ -9,38 +9,41 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from suite.adapters.host import changed_input
-from suite.adapters.interface import Fault, Observed, Prepared, Problem
+from suite.adapters.interface import Problem
+from suite.adapters.peers.case import PeerCase
 from suite.reference.layer import Tensors
 from suite.tensor.info import Shaped
-from suite.tensor.packing import is_packed, packed, stored_as, unpacked
+from suite.tensor.packing import is_packed, packed, stored_as
 from suite.tensor.types import Array
 
 Tensor: TypeAlias = Any
+Named: TypeAlias = dict[str, Tensor]
 
-# About a millisecond, in which Python enqueues a whole run.
+# Keeps the GPU busy for about a millisecond, while Python enqueues a whole run.
 _HEAD_START_CYCLES = 2_000_000
 
 
-class TorchCase(Prepared):
+class TorchCase(PeerCase):
     """Data stay resident. Types narrower than a byte are packed, as on an OpenCL device."""
 
     def __init__(self, problem: Problem, device: str) -> None:
-        self._problem, self._device = problem, device
+        super().__init__(problem)
+        self._device = device
 
     @abc.abstractmethod
-    def _work(self) -> Sequence[Tensor]: ...
+    def _work(self) -> Sequence[Tensor]:
+        """Computes the layer's outputs from `self._inputs`. This is what is timed."""
 
-    def _operands(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """What a run takes. Making them is not timed."""
-        return list(inputs)
+    def _operands(self, inputs: Named) -> Named:
+        """Turns the uploaded inputs into `self._inputs`, such as by packing weights. Not timed."""
+        return inputs
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         self._originals = inputs
         started = time.perf_counter()
-        self._uploaded = {name: upload(each, self._device) for name, each in inputs.items()}
+        self._uploaded = {name: upload(array, self._device) for name, array in inputs.items()}
         self.upload_s = time.perf_counter() - started
-        self._inputs = self._operands(list(self._uploaded.values()))
+        self._inputs = self._operands(self._uploaded)
 
     def run(self) -> float | None:
         self._results: Sequence[Tensor] = ()  # so that the allocator can use their memory again
@@ -65,22 +68,14 @@ class TorchCase(Prepared):
             torch.cuda._sleep(_HEAD_START_CYCLES)
         return self._device == "cuda"
 
-    def read(self) -> Observed:
-        started = time.perf_counter()
-        results = [download(each) for each in self._results]
-        self.download_s = time.perf_counter() - started
-        outputs = {
-            name: unpacked(data, info)
-            for (name, info), data in zip(self._problem.outputs.items(), results, strict=True)
-        }
-        return Observed(outputs, self._changed_inputs())
+    def _bytes_of_inputs(self) -> Tensors:
+        return {name: download(tensor) for name, tensor in self._uploaded.items()}
 
-    def _changed_inputs(self) -> list[Fault]:
-        return [
-            fault
-            for name, each in self._uploaded.items()
-            for fault in changed_input(name, packed(self._originals[name]), download(each))
-        ]
+    def _bytes_of_outputs(self) -> Tensors:
+        started = time.perf_counter()
+        results = dict(zip(self._problem.outputs, map(download, self._results), strict=True))
+        self.download_s = time.perf_counter() - started
+        return results
 
 
 @functools.lru_cache(maxsize=1)
@@ -93,7 +88,7 @@ def type_of(tensor: Shaped) -> Any:
 
 
 def upload(array: Array, device: str) -> Tensor:
-    """By way of its bytes, since PyTorch takes no ml_dtypes array."""
+    """Copies an array as raw bytes, since PyTorch does not accept ml_dtypes arrays."""
     tensor = torch.empty(stored_as(array).shape, dtype=type_of(array), device=device)
     if array.size:
         data = np.require(packed(array), requirements="W")

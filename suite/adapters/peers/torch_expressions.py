@@ -1,8 +1,8 @@
-"""The layers as PyTorch tensor expressions, each step as the definition has it.
+"""The layers as PyTorch tensor expressions, step by step as they are defined.
 
-An expression takes a float32 scratch tensor of its first input's shape, then the inputs, and gives
-results that lack only the cast to the outputs' types. Eager runs work in that scratch and so
-allocate nothing large; `torch.compile` gets None, and keeps such values in registers.
+An expression takes a float32 scratch tensor of its activation's shape, and the inputs by name. Its
+results lack only the cast to the outputs' types. Eager runs work in the scratch tensor and so
+allocate nothing large. `torch.compile` gets None instead, and keeps such values in registers.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from typing import TypeAlias
 import torch
 
 from suite.adapters.interface import Problem
-from suite.adapters.peers.offers import pieces, quantizations
+from suite.adapters.peers.offers import pieces, quantizations, result_of, source_of
 from suite.adapters.peers.torch_case import Tensor
 from suite.reference.ranged.operands import BLOCK_RANK
 from suite.tensor.info import Shaped
@@ -21,7 +21,7 @@ from suite.tensor.types import FLOAT4_E2M1FN, FLOAT_CODES, Array, Shape, bit_wid
 Expression: TypeAlias = Callable[..., Sequence[Tensor]]
 Step: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
-_FLOAT4_MAGNITUDES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
+_FLOAT4_VALUES = [sign * size for sign in (1.0, -1.0) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
 
 
 def constant(values: Array | None, device: str) -> Tensor:
@@ -35,15 +35,10 @@ def _widened(x: Tensor, scratch: Tensor) -> Tensor:
 def _piecewise(
     quantization: Quantization, shape: Shape, device: str, formula: Callable[..., Tensor]
 ) -> Step:
-    """`formula` gets float32 values, their scales and zero points, and where to write."""
+    """Applies `formula(values, scales, zero points, out)` to each piece of a tensor."""
     parts = [
-        (
-            each.index,
-            each.shape,
-            constant(each.scales, device),
-            constant(each.zero_points, device),
-        )
-        for each in pieces(quantization, shape)
+        (index, split, constant(scales, device), constant(zero_points, device))
+        for index, split, scales, zero_points in pieces(quantization, shape)
     ]
     axis = quantization.axis
 
@@ -61,9 +56,10 @@ def _piecewise(
 
 
 def _decoder(quantization: Quantization, codes: Shaped, device: str) -> Step:
+    """Returns the step that dequantizes, after unpacking any codes narrower than a byte."""
     shape, bits, signed = codes.shape, bit_width(codes.dtype), code_range(codes.dtype)[0] < 0
     size, is_float4 = int(torch.Size(shape).numel()), bool(codes.dtype == FLOAT4_E2M1FN)
-    float4 = torch.tensor([s * m for s in (1.0, -1.0) for m in _FLOAT4_MAGNITUDES], device=device)
+    float4 = torch.tensor(_FLOAT4_VALUES, device=device)
     # Each element is shifted to the top of its byte, then down again with or without its sign.
     lifts = torch.tensor(range(8 - bits, -1, -bits), dtype=torch.int8, device=device)
 
@@ -82,6 +78,7 @@ def _decoder(quantization: Quantization, codes: Shaped, device: str) -> Step:
 
 
 def _encoder(quantization: Quantization, codes: Shaped, device: str) -> Step:
+    """Returns the step that quantizes, and then packs any codes narrower than a byte."""
     (low, high), bits = code_range(codes.dtype), bit_width(codes.dtype)
     is_float = codes.dtype in FLOAT_CODES
 
@@ -112,11 +109,14 @@ def _float4_codes(x: Tensor) -> Tensor:
 
 
 def _affine(problem: Problem, device: str) -> Expression:
-    (source, target), (before, after) = problem.tensors, quantizations(problem)
-    steps = [_decoder(before, source, device)] if before else []
-    steps += [_encoder(after, target, device)] if after else []
+    before, after = quantizations(problem)
+    steps = [_decoder(before, source_of(problem), device)] if before else []
+    if after:
+        steps.append(_encoder(after, result_of(problem), device))
+    source = problem.layer.source
 
-    def expression(scratch: Tensor, value: Tensor) -> Sequence[Tensor]:
+    def expression(scratch: Tensor, **inputs: Tensor) -> Sequence[Tensor]:
+        value = inputs[source]
         for step in steps:
             value = step(value, scratch)
         return [value]
@@ -125,7 +125,7 @@ def _affine(problem: Problem, device: str) -> Expression:
 
 
 def _extremes(x: Tensor, axes: int) -> tuple[Tensor, Tensor]:
-    """Over the last so many axes. One pass is the faster only for a whole tensor."""
+    """Minima and maxima over the last `axes` axes. `aminmax` is faster only on a whole tensor."""
     if x.shape[: x.ndim - axes].numel() == 1:
         low, high = torch.aminmax(x)
         return low.view(x.shape[: x.ndim - axes]), high.view(x.shape[: x.ndim - axes])
@@ -138,7 +138,7 @@ def _min_max(scratch: Tensor, x: Tensor) -> Sequence[Tensor]:
 
 def _range_quantize(scratch: Tensor, x: Tensor) -> Sequence[Tensor]:
     extremes = _extremes(x, BLOCK_RANK)
-    low, high = (each[..., None, None, None] for each in extremes)
+    low, high = (end[..., None, None, None] for end in extremes)
     bins = torch.sub(x, low, out=scratch).div_(high - low).mul_(256).clamp_(0, 255)
     return [bins, torch.stack(extremes, -1)]
 

@@ -9,8 +9,9 @@ import torch
 from torch.nn import functional
 
 from suite.adapters.interface import Fault, Observed, Problem
+from suite.adapters.peers.case import WRONG_STAND_IN
 from suite.adapters.peers.offers import as_matrix, require_format
-from suite.adapters.peers.torch_case import Tensor, TorchCase
+from suite.adapters.peers.torch_case import Named, Tensor, TorchCase
 from suite.errors import UnsupportedError
 from suite.reference.gguf.functions import dequantize_gguf
 from suite.reference.gguf.operands import format_of
@@ -25,14 +26,14 @@ _ROWS_AT_ONCE = 1024
 _INT4_ROW_MULTIPLE = 16
 # A stand-in is checked on about so many rows and columns.
 _CHECKED = 32
-# Of the outputs' root mean square. Rounding to bfloat16 gives an eighth of this.
+# The error allowed, relative to the outputs' norm. Rounding to bfloat16 gives an eighth of it.
 _STAND_IN_ERROR = 2.0**-5
 # Codes are divided by this, which is exact and keeps every sum within float16.
 _CODE_UNIT = 256
 
 
 class StandIn(TorchCase):
-    """Timed in a layer's place. A sample of its output shows that it does the same sums."""
+    """A similar operator that is timed in a layer's place. A sample of its output is checked."""
 
     def __init__(self, problem: Problem, device: str) -> None:
         if not (problem.for_timing and problem.outputs["y"].size):
@@ -45,11 +46,11 @@ class StandIn(TorchCase):
 
     def read(self) -> Observed:
         y = self._results[0].float().cpu().numpy()
-        got, wanted = (each.astype(np.float64) for each in self._sample(y))
+        got, wanted = (part.astype(np.float64) for part in self._sample(y))
         faults = self._changed_inputs()
         if not np.linalg.norm(got - wanted) <= _STAND_IN_ERROR * np.linalg.norm(wanted):
             detail = f"y is further from the exact sums than rounding in {self.form} explains"
-            faults.append(Fault("wrong by its own definition", detail))
+            faults.append(Fault(WRONG_STAND_IN, detail))
         return Observed({"y": y}, faults)
 
 
@@ -60,25 +61,23 @@ class HalfConvolution(StandIn):
         "cuDNN's in float16 is timed, which has no bias and no output stage"
     )
 
-    def _operands(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def _operands(self, inputs: Named) -> Named:
         self._exact = operands_in(self._originals, self._problem.call.parameters)
         given, window = self._exact.parameters, self._exact.window or Window()
-        x, weights = (
-            (codes.half() - zero_point) / _CODE_UNIT
-            for codes, zero_point in zip(
-                inputs, (given.src_zero_point, given.weight_zero_point), strict=True
-            )
-        )
+        x = (inputs["x"].half() - given.src_zero_point) / _CODE_UNIT
+        weights = (inputs["weights"].half() - given.weight_zero_point) / _CODE_UNIT
         # conv2d pads both sides alike. The rest is added here, untimed.
         top, bottom, left, right = window.padding
         down, across = min(top, bottom), min(left, right)
         x = functional.pad(x, (0, 0, left - across, right - across, top - down, bottom - down))
         self._options = window.stride, (down, across), window.dilation, window.groups
         torch.backends.cudnn.benchmark = True
-        return [each.contiguous().permute(0, 3, 1, 2) for each in (x, weights)]
+        x, weights = (nhwc.contiguous().permute(0, 3, 1, 2) for nhwc in (x, weights))
+        return {"x": x, "weights": weights}
 
     def _work(self) -> Sequence[Tensor]:
-        return [functional.conv2d(*self._inputs, None, *self._options).permute(0, 2, 3, 1)]
+        y = functional.conv2d(self._inputs["x"], self._inputs["weights"], None, *self._options)
+        return [y.permute(0, 2, 3, 1)]
 
     def _sample(self, y: Array) -> tuple[Array, Array]:
         exact = self._exact
@@ -87,7 +86,7 @@ class HalfConvolution(StandIn):
 
 
 class Int4Product(TorchCase):
-    """q4_0 is PyTorch's own format with groups of 32 and no offsets, in another order."""
+    """PyTorch's int4 product. With blocks of 32 and no offsets, its format is q4_0 reordered."""
 
     form = "int4 product in float32"
     _dtype = torch.float32
@@ -96,27 +95,28 @@ class Int4Product(TorchCase):
         require_format("torch's int4 product", problem, _Q4_0.name)
         super().__init__(problem, device)
 
-    def _operands(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        x, data = inputs
+    def _operands(self, inputs: Named) -> Named:
+        x, data = inputs["x"], inputs["data"]
         self._outputs = len(data)
         data = functional.pad(data, (0, 0, 0, -len(data) % _INT4_ROW_MULTIPLE))
         packed, scales = zip(
             *((self._packed(codes), scales) for codes, scales in _q4_0_pieces(data)), strict=True
         )
-        by_group = torch.cat(scales).t().to(self._dtype)
-        with_offsets = torch.stack([by_group, torch.zeros_like(by_group)], dim=-1).contiguous()
-        return [x.view(as_matrix(x.shape)).to(self._dtype), torch.cat(packed), with_offsets]
+        by_block = torch.cat(scales).t().to(self._dtype)
+        with_offsets = torch.stack([by_block, torch.zeros_like(by_block)], dim=-1).contiguous()
+        x = x.view(as_matrix(x.shape)).to(self._dtype)
+        return {"x": x, "codes": torch.cat(packed), "scales": with_offsets}
 
     def _packed(self, codes: Tensor) -> Tensor:
         if not codes.is_cuda:
             return torch._convert_weight_to_int4pack_for_cpu(codes.int(), 1)
-        # It takes 16 codes to a tile, and the first of two in a byte's high half.
-        tiles = next(each for each in (8, 4, 2) if codes.shape[1] % (16 * each) == 0)
+        # CUDA's packing takes tiles of 16 codes, with the first of two codes in a byte's high half.
+        tiles = next(count for count in (8, 4, 2) if codes.shape[1] % (16 * count) == 0)
         pairs = (codes[:, ::2] << 4 | codes[:, 1::2]).contiguous()
         return torch._convert_weight_to_int4pack(pairs, tiles)
 
     def _work(self) -> Sequence[Tensor]:
-        x, packed, scales = self._inputs
+        x, packed, scales = self._inputs["x"], self._inputs["codes"], self._inputs["scales"]
         product = torch._weight_int4pack_mm if x.is_cuda else torch._weight_int4pack_mm_for_cpu
         return [product(x, packed, _Q4_0.elements, scales)[:, : self._outputs]]
 
@@ -139,8 +139,8 @@ class DenseStandIn(_BlockStandIn):
     form = "float16 linear"
     stand_in = "torch:dense times float16 `linear` on weights that were dequantized beforehand"
 
-    def _operands(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        (x, data), format = inputs, self._problem.call.parameters["format"]
+    def _operands(self, inputs: Named) -> Named:
+        x, data, format = inputs["x"], inputs["data"], self._problem.call.parameters["format"]
         if format == _Q4_0.name:  # on the device, which is much quicker
             pieces = [
                 (codes.half() - 8) * scales.repeat_interleave(_Q4_0.elements, dim=1)
@@ -148,13 +148,13 @@ class DenseStandIn(_BlockStandIn):
             ]
         else:
             pieces = [
-                torch.from_numpy(dequantize_gguf(each.cpu().numpy(), format)).to(x.device).half()
-                for each in data.split(_ROWS_AT_ONCE)
+                torch.from_numpy(dequantize_gguf(rows.cpu().numpy(), format)).to(x.device).half()
+                for rows in data.split(_ROWS_AT_ONCE)
             ]
-        return [x.view(as_matrix(x.shape)).half(), torch.cat(pieces)]
+        return {"input": x.view(as_matrix(x.shape)).half(), "weight": torch.cat(pieces)}
 
     def _work(self) -> Sequence[Tensor]:
-        return [functional.linear(*self._inputs)]
+        return [functional.linear(**self._inputs)]
 
 
 def _q4_0_pieces(data: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

@@ -2,18 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 
 from suite.adapters.interface import Problem
-from suite.adapters.peers.offers import (
-    as_matrix,
-    float_multipliers,
-    integer_parameters,
-    weight_parameters,
-)
-from suite.adapters.peers.torch_case import Tensor
+from suite.adapters.peers.offers import as_matrix, integer_parameters, source_of, weight_parameters
+from suite.adapters.peers.torch_case import Named, Tensor
 from suite.adapters.peers.torch_expressions import Expression, constant, quantize_symm8
 from suite.reference.integer.operands import Parameters
+from suite.reference.integer.stages import multipliers_of
 from suite.tensor.info import Shaped
 from suite.tensor.types import INT8
 
@@ -21,26 +18,27 @@ from suite.tensor.types import INT8
 _CUDA_ROWS, _CUDA_COLUMNS = 32, 16
 
 
-def operands_for(problem: Problem, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """An expression's inputs, with the work on the weights done."""
+def operands_for(problem: Problem, inputs: Named) -> Named:
+    """An expression's inputs, with the weights padded and their sums precomputed."""
     if "weights" not in problem.layer.constants:
-        return list(inputs)
-    x, weights = inputs[0], _signed(inputs[1])
-    packed = [x, _padded(weights, _CUDA_COLUMNS)]
-    if problem.layer.name == "hybrid_fully_connected":
-        return packed
-    of_x, of_weights = _zero_points(problem)
-    totals = weights.sum(1, dtype=torch.int32) - of_weights * weights.shape[1]
-    return [*packed, constant(integer_parameters(problem).bias, x.device) - of_x * totals]
+        return inputs
+    weights = _signed(inputs["weights"])
+    operands = {**inputs, "weights": _padded(weights, _CUDA_COLUMNS)}
+    if problem.layer.name == "quantized_fully_connected":
+        of_x, of_weights = _zero_points(problem)
+        totals = weights.sum(1, dtype=torch.int32) - of_weights * weights.shape[1]
+        bias = constant(integer_parameters(problem).bias, weights.device)
+        operands["offsets"] = bias - of_x * totals
+    return operands
 
 
 def is_bare_product(problem: Problem) -> bool:
-    """Whether `_int_mm` alone computes it."""
+    """Whether `_int_mm` alone computes the case: no zero points, bias or output stage."""
     if problem.layer.name != "quantized_fully_connected":
         return False
     given = integer_parameters(problem)
     has_offsets = any(_zero_points(problem)) or given.bias.any()
-    return problem.tensors[0].dtype == INT8 and not (given.output_stage or has_offsets)
+    return source_of(problem).dtype == INT8 and not (given.output_stage or has_offsets)
 
 
 def _padded(matrix: Tensor, row_multiple: int) -> Tensor:
@@ -56,24 +54,25 @@ def _sums(codes: Tensor, weights: Tensor, outputs: int) -> Tensor:
 
 
 def _signed(codes: Tensor) -> Tensor:
-    """uint8 codes are moved down by 128."""
+    """The codes as int8. uint8 codes are shifted down by 128."""
     return codes if codes.dtype == torch.int8 else (codes ^ 128).view(torch.int8)
 
 
 def _zero_points(problem: Problem) -> tuple[int, int]:
-    """Of x and of the weights, once both are signed."""
+    """The zero points of x and of the weights, after `_signed` has shifted their codes."""
 
     def moved(zero_point: int, codes: Shaped) -> int:
         return zero_point if codes.dtype == INT8 else zero_point - 128
 
-    given, (x, weights, _) = integer_parameters(problem), problem.tensors
+    given, inputs = integer_parameters(problem), problem.call.inputs
+    x, weights = inputs["x"], inputs["weights"]
     return moved(given.src_zero_point, x), moved(given.weight_zero_point, weights)
 
 
 def _hybrid(problem: Problem, device: str) -> Expression:
     rows, depth = as_matrix(problem.call.inputs["x"].shape)
     shape = problem.outputs["y"].shape
-    weight_scales, bias = (constant(each, device) for each in weight_parameters(problem))
+    weight_scales, bias = (constant(array, device) for array in weight_parameters(problem))
 
     def expression(scratch: Tensor, x: Tensor, weights: Tensor) -> Sequence[Tensor]:
         q, scales = quantize_symm8(scratch, x)
@@ -85,8 +84,8 @@ def _hybrid(problem: Problem, device: str) -> Expression:
 
 
 def _float_stage(given: Parameters, device: str) -> Callable[[Tensor], Tensor]:
-    """As FBGEMM has it, whichever stage the case names."""
-    multipliers = constant(float_multipliers(given), device)
+    """The float output stage, as FBGEMM has it, whichever one the case names."""
+    multipliers = constant(multipliers_of(given, np.float32).real, device)
     zero_point, (low, high) = given.zero_point, given.clamp
     return lambda sums: sums.float().mul_(multipliers).round_().add_(zero_point).clamp_(low, high)
 

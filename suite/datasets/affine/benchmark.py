@@ -6,11 +6,7 @@ from typing import Any
 
 from suite.datasets import models, shapes, values
 from suite.datasets.affine.case_types import ORDINARY_SCALE
-from suite.datasets.affine.cases import (
-    dequantize,
-    quantize,
-    requantize,
-)
+from suite.datasets.affine.cases import dequantize, quantize, requantize
 from suite.datasets.case import Case, grouped
 from suite.runs.record import AWKWARD_GROUP, REGULAR_GROUP
 from suite.tensor.types import (
@@ -34,17 +30,17 @@ from suite.tensor.types import (
 )
 
 
-def _to(codes: DType, shape: Shape, floats: DType = FLOAT32, **layout: Any) -> Case:
+def _quantizing(codes: DType, shape: Shape, floats: DType = FLOAT32, **layout: Any) -> Case:
     pattern = values.REPEATED if "axis" in layout else "random"
     return quantize(shape, pattern, ORDINARY_SCALE, floats, codes, **layout)
 
 
-def _from(codes: DType, shape: Shape, floats: DType = FLOAT32, **layout: Any) -> Case:
+def _dequantizing(codes: DType, shape: Shape, floats: DType = FLOAT32, **layout: Any) -> Case:
     return dequantize(shape, ORDINARY_SCALE, codes, floats, **layout)
 
 
 def _channels(count: int) -> list[tuple[Shape, int]]:
-    """3 and 1,000 channels, on the first, a middle and the last axis."""
+    """(shape, axis) with 3 and with 1,000 channels, on the first, a middle and the last axis."""
     return [
         layout
         for channels in (3, 1000)
@@ -65,48 +61,45 @@ def _blocks(count: int) -> list[tuple[Shape, dict[str, Any]]]:
 
 
 def quick(count: int) -> Iterator[Case]:
-    for model, cases in _of_models().items():
-        yield from grouped(model, cases)
+    mobilenet = [
+        _quantizing(UINT8, models.MOBILENET_IMAGE),
+        _quantizing(INT8, models.MOBILENET_DEPTHWISE, axis=3, zero_point=0),
+        requantize(models.MOBILENET_MAP, (ORDINARY_SCALE, 0.017)),
+        _dequantizing(UINT8, models.MOBILENET_MAP),
+    ]
+    resnet = [
+        _quantizing(UINT8, models.RESNET_FIRST_MAP),
+        _quantizing(INT8, models.RESNET_FILTERS, axis=0, zero_point=0),
+        _dequantizing(INT8, models.RESNET_LAST_MAP, axis=1),
+    ]
+    language = [
+        _dequantizing(UINT4, models.ATTENTION_7B, FLOAT16, axis=1, block_size=128),
+        _quantizing(FLOAT8_E4M3FN, models.PROMPT_7B, BFLOAT16),
+    ]
+    yield from grouped(models.MOBILENET, mobilenet)
+    yield from grouped(models.RESNET, resnet)
+    yield from grouped(
+        models.BERT, [_dequantizing(INT8, models.BERT_WEIGHTS, axis=0, zero_point=0)]
+    )
+    yield from grouped(models.LANGUAGE_7B, language)
 
 
 def full(count: int) -> Iterator[Case]:
     flat = (count,)
     matrix = _blocks(count)[0][0]
-    yield from grouped(REGULAR_GROUP, [quantize(matrix, "random", ORDINARY_SCALE, axis=0)])
-    yield from grouped(
-        REGULAR_GROUP, [requantize(flat, (ORDINARY_SCALE, 4.3), INT16, INT8), _from(INT32, flat)]
-    )
-    for way in (_to, _from):
-        regular = [way(codes, flat) for codes in CODES]
-        regular += [way(codes, (count // 64,)) for codes in INTEGERS[1:]]
-        awkward = [way(INT8, flat, floats) for floats in FLOATS[1:]]
-        awkward += [way(INT8, shape, axis=axis) for shape, axis in _channels(count)]
+    by_row = quantize(matrix, "random", ORDINARY_SCALE, axis=0)
+    narrowing = requantize(flat, (ORDINARY_SCALE, 4.3), INT16, INT8)
+    yield from grouped(REGULAR_GROUP, [by_row, narrowing, _dequantizing(INT32, flat)])
+    for make in (_quantizing, _dequantizing):
+        regular = [make(codes, flat) for codes in CODES]
+        regular += [make(codes, (count // 64,)) for codes in INTEGERS[1:]]
+        awkward = [make(INT8, flat, floats) for floats in FLOATS[1:]]
+        awkward += [make(INT8, shape, axis=axis) for shape, axis in _channels(count)]
         for codes in (INT8, INT4, UINT4, INT2, FLOAT8_E4M3FN, FLOAT4_E2M1FN):
-            regular += [way(codes, shape, **layout) for shape, layout in _blocks(count)]
+            regular += [make(codes, shape, **layout) for shape, layout in _blocks(count)]
         for floats, codes in itertools.product(FLOATS[1:], (INT4, FLOAT8_E4M3FN)):
-            awkward += [way(codes, shape, floats, **layout) for shape, layout in _blocks(count)]
+            awkward += [make(codes, shape, floats, **layout) for shape, layout in _blocks(count)]
         for shape in shapes.awkward_rows(count)[:3]:
-            awkward += [way(INT8, shape, axis=0), way(INT4, shape, axis=1, block_size=32)]
+            awkward += [make(INT8, shape, axis=0), make(INT4, shape, axis=1, block_size=32)]
         yield from grouped(REGULAR_GROUP, regular)
         yield from grouped(AWKWARD_GROUP, awkward)
-
-
-def _of_models() -> dict[str, list[Case]]:
-    return {
-        models.MOBILENET: [
-            _to(UINT8, models.MOBILENET_IMAGE),
-            _to(INT8, models.MOBILENET_DEPTHWISE, axis=3, zero_point=0),
-            requantize(models.MOBILENET_MAP, (ORDINARY_SCALE, 0.017)),
-            _from(UINT8, models.MOBILENET_MAP),
-        ],
-        models.RESNET: [
-            _to(UINT8, models.RESNET_FIRST_MAP),
-            _to(INT8, models.RESNET_FILTERS, axis=0, zero_point=0),
-            _from(INT8, models.RESNET_LAST_MAP, axis=1),
-        ],
-        models.BERT: [_from(INT8, models.BERT_WEIGHTS, axis=0, zero_point=0)],
-        models.LANGUAGE_7B: [
-            _from(UINT4, models.ATTENTION_7B, FLOAT16, axis=1, block_size=128),
-            _to(FLOAT8_E4M3FN, models.PROMPT_7B, BFLOAT16),
-        ],
-    }

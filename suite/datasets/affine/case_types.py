@@ -1,6 +1,5 @@
 """The cases of quantize, dequantize and requantize, and their arguments."""
 
-import abc
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -53,9 +52,9 @@ class AffineCase(Case):
     rounding: str = "half_even"
 
     @property
-    @abc.abstractmethod
     def codes(self) -> DType:
         """The type that `scale` and `zero_point` belong to."""
+        return self.out_dtype
 
     @property
     def outputs(self) -> Mapping[str, TensorInfo]:
@@ -73,7 +72,7 @@ class AffineCase(Case):
         return self.out_dtype.name if self.axis is None else f"{self.out_dtype.name}, per axis"
 
     def patterns(self) -> Collection[str]:
-        """Both give every code where there is room; the second says that there is."""
+        """Both patterns draw the same way. "every_value" says that all codes fit the shape."""
         return "random", "every_value"
 
     def parameters(self) -> dict[str, Any]:
@@ -102,7 +101,10 @@ class AffineCase(Case):
             raise InputError("the channels' scales lie around this one, and would leave float32")
 
     def _spread(self) -> dict[str, Any]:
-        """Powers of two stay so, to keep their ties exact; a zero point of 0 stays symmetric."""
+        """Scales and zero points that vary around the case's own, by channel or block.
+
+        A scale that is a power of two stays one, to keep ties exact. A zero point of 0 stays 0.
+        """
         scale, codes = _float32(self.scale), self.codes
         if self.axis is None:
             return {"scale": scale, "zero_point": self.zero_point}
@@ -135,7 +137,7 @@ class AffineCase(Case):
         return self._source()
 
     def _source(self) -> dict[str, Any]:
-        """Of the input codes. A tensor of integers comes without a scale, so any will do."""
+        """The input codes' parameters. A user's integer tensor has none, so any will do."""
         assert self.tensor is not None
         if self.tensor.dtype in FLOATS:
             return calibrated(self.tensor.load(), self.dtype)
@@ -146,10 +148,6 @@ class AffineCase(Case):
 @dataclass(frozen=True)
 class QuantizeCase(AffineCase):
     WORDS = (*_TYPES, *_CODES, *_LAYOUT, _ROUNDING)
-
-    @property
-    def codes(self) -> DType:
-        return self.out_dtype
 
     @property
     def draws(self) -> int:
@@ -211,10 +209,6 @@ class RequantizeCase(AffineCase):
     src_scale: float | None = None
     src_zero_point: int = 0
 
-    @property
-    def codes(self) -> DType:
-        return self.out_dtype
-
     def check(self) -> None:
         source = TensorInfo((), self.dtype, self.src_scale, self.src_zero_point)
         per_tensor_codes_of("q", source, "src_")
@@ -230,9 +224,8 @@ class RequantizeCase(AffineCase):
         source, floats = self._source(), self.tensor.load()
         if floats.dtype not in FLOATS:
             floats = reference.dequantize(floats, **source)
-        return {f"src_{name}": each for name, each in source.items()} | calibrated(
-            floats, self.codes
-        )
+        prefixed = {f"src_{name}": value for name, value in source.items()}
+        return prefixed | calibrated(floats, self.codes)
 
 
 def _float32(value: float | None) -> float:

@@ -27,7 +27,7 @@ from suite.tensor.types import (
     Shape,
 )
 
-# Odd, so that adding one before rounding moves every tie.
+# The usual zero points are odd, so that adding them before rounding changes every tie.
 ZERO_POINTS = {INT8: 3, UINT8: 101, INT16: -1001, UINT16: 40001}
 ZERO_POINTS |= {INT4: -3, UINT4: 7, INT2: -1, UINT2: 1, INT32: 0} | dict.fromkeys(FLOAT_CODES, 0)
 EVERY_VALUE: Shape = (4, 128, 128)
@@ -59,6 +59,7 @@ def _code_pattern(shape: Shape, dtype: DType) -> str:
 
 
 def plain(shape: Shape) -> list[Case]:
+    """An ordinary case of each of the three layers."""
     return [
         quantize(shape, "random", ORDINARY_SCALE),
         dequantize(shape, ORDINARY_SCALE),
@@ -67,6 +68,7 @@ def plain(shape: Shape) -> list[Case]:
 
 
 def aimed_floats(shape: Shape, *types: DType, **more: Any) -> Iterator[Case]:
+    """Cases of quantize on rounding ties, on the ends of the code range, and on huge values."""
     yield quantize(shape, "ties", 0.25, *types, **more)
     yield quantize(shape, "ties", 0.7, *types, **more)
     yield quantize(shape, "edges", 0.5, *types, **more)

@@ -88,7 +88,7 @@ def blocked(floats: DType, codes: DType, layouts: list[Layout]) -> Iterator[Case
     yield dequantize(shape, ORDINARY_SCALE, codes, floats, **symmetric)
 
 
-def _written(floats: DType, codes: DType) -> Iterator[Case]:
+def _quantize_cases(floats: DType, codes: DType) -> Iterator[Case]:
     yield from aimed_floats(_ODD, floats, codes)
     yield quantize(_ODD, "nan", 0.5, floats, codes)
     yield quantize(_ODD, "subnormal", 2.0**-24 if floats == FLOAT16 else 2.0**-126, floats, codes)
@@ -102,8 +102,8 @@ def _written(floats: DType, codes: DType) -> Iterator[Case]:
         yield quantize(_ODD, "edges", 0.125, floats, codes, zero_point=zero_point)
 
 
-def _read(floats: DType, codes: DType) -> Iterator[Case]:
-    # Ordinary; subnormal in float16; overflowing it; tiny; overflowing all.
+def _dequantize_cases(floats: DType, codes: DType) -> Iterator[Case]:
+    # Results that are: ordinary; subnormal in float16; past float16; tiny; past every type.
     for scale in (ORDINARY_SCALE, 1.2345678e-07, 30000.7, 1.5e-38, 7e37):
         yield dequantize(_ODD, scale, codes, floats)
     for zero_point in (0, *code_range(codes)) if codes in NARROW_INTEGERS else (0,):
@@ -123,16 +123,16 @@ def _counts(tiles: tuple[int, ...]) -> list[Shape]:
 
 
 def quick() -> Iterator[Case]:
-    """Every pair of types and kind of layout costs a build, so few halves are crossed here."""
+    """Every pair of types and kind of layout costs a build, so 16-bit floats meet few codes."""
     pairs = [
         *((FLOAT32, codes) for codes in _SMALL_CODES),
         *((FLOAT16, codes) for codes in (INT4, UINT4, FLOAT8_E4M3FN)),
         *((BFLOAT16, codes) for codes in (UINT2, FLOAT8_E5M2, FLOAT4_E2M1FN)),
     ]
     for pair in pairs:
-        yield from _written(*pair)
+        yield from _quantize_cases(*pair)
     for pair in (*pairs, (FLOAT32, INT32), (FLOAT16, INT32)):
-        yield from _read(*pair)
+        yield from _dequantize_cases(*pair)
     for codes in (*_SMALL_CODES, INT32):
         yield from _of_sizes(FLOAT32, codes, [(), (0,), (2,), (3,), (31,), (257,), _PAST_2_19])
         yield from blocked(FLOAT32, codes, _BLOCKS)
@@ -150,12 +150,11 @@ def quick() -> Iterator[Case]:
         yield from aimed_floats(_ODD, FLOAT32, codes, rounding=rounding)
 
 
-def _along_axes(floats: DType, codes: DType) -> Iterator[Case]:
-    return (
-        case
-        for case in per_axis(floats, codes, _AXES)
-        if case.layer == "dequantize" or codes != INT32
-    )
+def _along_axes(floats: DType, codes: DType) -> list[Case]:
+    """int32 codes can only be dequantized."""
+    return [
+        case for case in per_axis(floats, codes, _AXES) if codes != INT32 or case.dtype == INT32
+    ]
 
 
 def full() -> Iterator[Case]:
@@ -163,12 +162,12 @@ def full() -> Iterator[Case]:
         yield from blocked(floats, codes, _BLOCKS + _MORE_BLOCKS + _LARGE_BLOCKS)
         if codes in INTEGERS:
             continue
-        yield from _read(floats, codes)
+        yield from _dequantize_cases(floats, codes)
         yield from _along_axes(floats, codes)
         yield from _of_sizes(floats, codes, [*_counts(shapes.ALL_TILES[:14]), _PAST_2_19])
     for floats, codes in itertools.product(FLOATS, _SMALL_CODES):
-        yield from _written(floats, codes)
-        # Scales that have no normal reciprocal.
+        yield from _quantize_cases(floats, codes)
+        # Scales whose reciprocals overflow or are subnormal.
         for scale in (2.0**-149, 1e-39, 2.0**127, 3e38):
             yield quantize(_ODD, "ties", scale, floats, codes)
             yield dequantize(_ODD, scale, codes, floats)

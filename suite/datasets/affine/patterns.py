@@ -13,6 +13,8 @@ from suite.tensor.types import FLOAT_CODES, Array, DType, Shape, code_range
 
 @dataclass(frozen=True)
 class Aim:
+    """What a pattern needs to know in order to place floats on chosen codes."""
+
     rng: Generator
     shape: Shape
     dtype: DType
@@ -32,7 +34,7 @@ class Aim:
 
 
 def _random(aim: Aim) -> Array:
-    """Over the whole range of codes, with a few that saturate."""
+    """Values over the whole range of codes, of which a few saturate."""
     low, high = aim.bounds
     pool = values.normal_pool(aim.rng, aim.shape) * np.float32((high - low) / 5)
     centre = ((high + low) / 2 - aim.zero_point).astype(np.float32)
@@ -46,18 +48,18 @@ def _random(aim: Aim) -> Array:
 
 
 def _ties(aim: Aim) -> Array:
-    """Halves and wholes and their neighbours; many near zero, where narrow floats hold them."""
+    """Quotients at and beside halves and whole numbers. Many lie near 0, for 16-bit floats."""
     low, high = aim.bounds
     anywhere = values.scattered(aim.rng, np.arange(low - 1, high + 1), aim.shape)
     near_zero = aim.zero_point + aim.rng.integers(-3, 3, aim.shape)
     whole = np.where(aim.rng.random(aim.shape) < 0.25, near_zero, anywhere)
     x = values.nudged(aim.rng, aim.at_codes(whole + 0.5 * (aim.rng.random(aim.shape) < 0.8)))
-    # Ties that go to even, and by every other rule elsewhere.
+    # On these four ties, every other rounding rule differs from ties-to-even somewhere.
     return _ending_in(aim, x, np.array([-2.5, 1.5, -0.5, 2.5]))
 
 
 def _ending_in(aim: Aim, x: Array, quotients: Array) -> Array:
-    """The shortest tail gets telling values too, and not just by luck."""
+    """Ends x in these quotients, so that even the shortest tail of a kernel is tested."""
     ending = quotients[max(quotients.size - x.size, 0) :]
     scales = np.broadcast_to(aim.scale, aim.shape).flat[x.size - ending.size :]
     x.flat[x.size - ending.size :] = values.narrowed(ending * scales, aim.dtype)
@@ -65,7 +67,7 @@ def _ending_in(aim: Aim, x: Array, quotients: Array) -> Array:
 
 
 def _edges(aim: Aim) -> Array:
-    """Around both ends of the type, and where an integer on the way would wrap."""
+    """Codes around both ends of the type, and where an intermediate integer would wrap."""
     wraps = [sign * 2.0**bits for bits in (7, 8, 15, 16, 17, 22, 23, 24) for sign in (-1, 1)]
     centres = np.array([*aim.bounds * 6, *wraps])
     codes = np.add.outer(centres, [-2, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 1, 1.5, 2]).ravel()
@@ -73,7 +75,7 @@ def _edges(aim: Aim) -> Array:
 
 
 def _among_random(aim: Aim, special: Array) -> Array:
-    """The last element is always special, so that the tail is too."""
+    """Mixes special values with random ones. The last is special, to test a kernel's tail."""
     chosen = np.asarray(aim.rng.random(aim.shape) < 0.5)
     chosen.flat[-1:] = True
     return np.where(chosen, special, _random(aim))
@@ -106,7 +108,7 @@ def _float_levels(dtype: DType) -> Array:
 
 
 def _float_ties(aim: Aim) -> Array:
-    """Every code, every tie between two, subnormal ones too, and their neighbours."""
+    """For float codes: every code, every tie between two codes, and their neighbours."""
     levels = _float_levels(aim.codes)
     ties = (levels[1:] + levels[:-1]) / 2
     targets = values.scattered(aim.rng, np.concatenate([levels, ties, ties, -ties]), aim.shape)
@@ -115,7 +117,7 @@ def _float_ties(aim: Aim) -> Array:
 
 
 def _float_edges(aim: Aim) -> Array:
-    """Around the largest code and far past it, and around the least."""
+    """For float codes: around the largest code and far past it, and around the smallest."""
     levels = _float_levels(aim.codes)
     top = np.concatenate([np.linspace(levels[-3], levels[-1], 9), levels[-1] * 2.0 ** np.arange(9)])
     magnitudes = np.concatenate([top, levels[1] * np.array([0, 2**-20, 0.25, 0.5, 0.75, 1, 1.5])])
@@ -124,7 +126,7 @@ def _float_edges(aim: Aim) -> Array:
 
 
 def names_for(dtype: DType) -> list[str]:
-    """Only a 16-bit type has room for every value."""
+    """Only a 16-bit type is small enough for the pattern "every_value"."""
     return [name for name in _PATTERNS if name != "every_value" or dtype.itemsize == 2]
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from suite.datasets.family import Refusal
+from suite.datasets.family import refusal_maker
 from suite.tensor.info import TensorInfo
 
 _MATRIX = (2, 3)
@@ -10,7 +10,7 @@ _X, _Q = TensorInfo(_MATRIX, "float32"), TensorInfo(_MATRIX, "int8", 0.5)
 _PER_AXIS = TensorInfo(_MATRIX, "int8", [1, 2], axis=0)
 _INT4, _FLOAT8 = TensorInfo(_MATRIX, "int4", 0.5), TensorInfo(_MATRIX, "float8_e5m2", 0.5)
 
-# Each with a word that the reason must hold.
+# By name: invalid codes, and a word that the reason for refusing them must hold.
 _BAD_CODES = {
     "no_scale": (TensorInfo(_MATRIX, "int8"), "scale"),
     "zero_scale": (TensorInfo(_MATRIX, "int8", 0), "scale"),
@@ -43,41 +43,23 @@ _BAD_FORMATS = {
         "zero_point",
     ),
 }
+_BAD = _BAD_CODES | _BAD_FORMATS
 
+_quantize = refusal_maker("quantize", "Quantize")
+_dequantize = refusal_maker("dequantize", "Dequantize")
+_requantize = refusal_maker("requantize", "Quantize")
 REFUSALS = [
-    *(
-        Refusal("quantize", name, "Quantize", (_X, q), word)
-        for name, (q, word) in (_BAD_CODES | _BAD_FORMATS).items()
-    ),
-    *(
-        Refusal("dequantize", name, "Dequantize", (q, _X), word)
-        for name, (q, word) in (_BAD_CODES | _BAD_FORMATS).items()
-    ),
-    *(
-        Refusal("requantize", name, "Quantize", (q, _Q), word)
-        for name, (q, word) in _BAD_CODES.items()
-    ),
-    Refusal("quantize", "float_output", "Quantize", (_X, _X), "float32"),
-    Refusal("quantize", "unknown_rounding", "Quantize", (_X, _Q), "rounding", {"rounding": "up"}),
-    Refusal("quantize", "int32_codes", "Quantize", (_X, TensorInfo(_MATRIX, "int32", 1)), "int32"),
-    Refusal(
-        "quantize",
-        "rounding_of_float8",
-        "Quantize",
-        (_X, _FLOAT8),
-        "half_even",
-        {"rounding": "half_away"},
-    ),
-    Refusal("dequantize", "integer_output", "Dequantize", (_Q, _Q), "int8"),
-    Refusal(
-        "dequantize",
-        "zero_point_of_int32",
-        "Dequantize",
-        (TensorInfo(_MATRIX, "int32", 1, 1), _X),
-        "must be 0",
-    ),
-    Refusal("requantize", "per_axis_source", "Quantize", (_PER_AXIS, _Q), "whole tensor"),
-    Refusal("requantize", "per_axis_output", "Quantize", (_Q, _PER_AXIS), "whole tensor"),
-    Refusal("requantize", "int4_source", "Quantize", (_INT4, _Q), "int4"),
-    Refusal("requantize", "float8_output", "Quantize", (_Q, _FLOAT8), "float8_e5m2"),
+    *(_quantize(name, word, _X, q) for name, (q, word) in _BAD.items()),
+    *(_dequantize(name, word, q, _X) for name, (q, word) in _BAD.items()),
+    *(_requantize(name, word, q, _Q) for name, (q, word) in _BAD_CODES.items()),
+    _quantize("float_output", "float32", _X, _X),
+    _quantize("unknown_rounding", "rounding", _X, _Q, rounding="up"),
+    _quantize("int32_codes", "int32", _X, TensorInfo(_MATRIX, "int32", 1)),
+    _quantize("rounding_of_float8", "half_even", _X, _FLOAT8, rounding="half_away"),
+    _dequantize("integer_output", "int8", _Q, _Q),
+    _dequantize("zero_point_of_int32", "must be 0", TensorInfo(_MATRIX, "int32", 1, 1), _X),
+    _requantize("per_axis_source", "whole tensor", _PER_AXIS, _Q),
+    _requantize("per_axis_output", "whole tensor", _Q, _PER_AXIS),
+    _requantize("int4_source", "int4", _INT4, _Q),
+    _requantize("float8_output", "float8_e5m2", _Q, _FLOAT8),
 ]

@@ -9,7 +9,7 @@ SHAPE: Shape = (1 << 21,)
 PARTS = 128
 # A case holds the patterns that start with one hexadecimal digit.
 PATTERNS = [f"bits{digit:x}xxxxxxx" for digit in range(16)]
-# Divides 2^23, so that no stretch holds both signs, and only those from infinity on hold NaNs.
+# This divides 2^23, so a stretch has one sign, and never mixes NaNs with finite floats.
 _STRETCH = 1024
 _RAMP = np.arange(SHAPE[0], dtype=np.uint32)
 
@@ -25,7 +25,7 @@ def expectation(layer: Layer, call: Call) -> dict[str, Array]:
     Every step of the formula is monotonic, so a stretch of consecutive floats whose ends share a
     code has that code throughout.
     """
-    (source,), (target,) = layer.inputs, layer.outputs
+    source, target = layer.source, layer.result
 
     def reference(x: Array) -> Array:
         return layer.compute(Call({source: x}, call.parameters))[target]

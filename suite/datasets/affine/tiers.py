@@ -69,7 +69,7 @@ def _quantize_cases(src: DType, dst: DType) -> Iterator[Case]:
 
 def _dequantize_cases(src: DType, dst: DType) -> Iterator[Case]:
     shape = AIMED if src.itemsize == 1 else EVERY_VALUE
-    # Ordinary; ties when narrowed; subnormal in float16; overflowing it; tiny; overflowing all.
+    # Results: ordinary; ties when narrowed; subnormal in float16; past float16; tiny; past all.
     for scale in (ORDINARY_SCALE, 2.0**-11, 1.2345678e-07, 300.7, 1.5e-38, 3e36):
         yield dequantize(shape, scale, src, dst)
     for zero_point in (0, *code_range(src)):
@@ -79,16 +79,16 @@ def _dequantize_cases(src: DType, dst: DType) -> Iterator[Case]:
 def _requantize_cases(src: DType, dst: DType, **more: Any) -> Iterator[Case]:
     shape = AIMED if src.itemsize == 1 else EVERY_VALUE
     fit = 256.0 ** (src.itemsize - dst.itemsize)
-    # Ties; near-ties; the whole range mapped; a copy; beyond int32.
+    # Pairs of scales that give ties (twice), near-ties, the whole range of codes, and a copy.
     for scales in ((0.25, 1), (0.5, 1), (0.3, 0.6), (ORDINARY_SCALE, 0.017 * fit), (0.1, 0.1)):
         yield requantize(shape, scales, src, dst, **more)
-    yield requantize(shape, (1e4, 1.2345678e-06), src, dst, **more)
+    yield requantize(shape, (1e4, 1.2345678e-06), src, dst, **more)  # beyond int32
     yield requantize(REGULAR, (0.75, 0.5), src, dst, zero_point=0, src_zero_point=0, **more)
 
 
 def _around_powers_of_two(src: DType, dst: DType, exponents: range) -> Iterator[Case]:
     """Just below a power of two, a fixed-point multiplier rounds up and may overflow."""
-    # Below and above by one float32, and by what 24, 16 and 8 bits of a multiplier cannot tell.
+    # Off by one float32 ulp, and by less than a multiplier of 16 or 8 bits can hold.
     factors = (1, 1 - 2**-24, 1 + 2**-23, 1 - 2**-18, 1 + 2**-18, 1 - 2**-10)
     for exponent, factor in itertools.product(exponents, factors):
         yield requantize(REGULAR, (2.0**exponent * factor, 1), src, dst)
@@ -137,7 +137,7 @@ def quick() -> Iterator[Case]:
     odd: list[Shape] = [(), (0,), (3, 0, 5), (2, 1, 3, 2, 5, 7), (70001, 3), (shapes.LARGE_COUNT,)]
     for shape in (*shapes.ACL_SMALL, *sizes, *odd):
         yield from plain(shape)
-    # Tensors that are all tail, or nearly, for a tail that rounds or saturates in its own way.
+    # Shorter than a vector, or nearly: a kernel's scalar tail may round or saturate differently.
     for shape, dst in itertools.product(((3,), (7,), (15,), (31,), (63,), (64, 3)), (INT8, UINT8)):
         yield from aimed_floats(shape, FLOAT32, dst)
         yield requantize(shape, (0.5, 1), UINT8, dst)
@@ -151,7 +151,7 @@ def quick() -> Iterator[Case]:
 
 
 def _symmetric(shape: Shape, axis: int) -> Iterator[Case]:
-    """As weights are quantized."""
+    """Per axis and with zero points of 0, as a model's weights are quantized."""
     pattern = "ties" if math.prod(shape) < 1 << 16 else "random"
     yield quantize(shape, pattern, 0.25, axis=axis, zero_point=0)
     yield dequantize(shape, ORDINARY_SCALE, axis=axis, zero_point=0)
@@ -162,7 +162,7 @@ def full() -> Iterator[Case]:
         for rounding in ROUNDINGS[1:]:
             yield from aimed_floats(AIMED, floats, codes, rounding=rounding)
         yield from per_axis(floats, codes, PER_AXIS)
-        # Scales that have no normal reciprocal.
+        # Scales whose reciprocals overflow or are subnormal.
         for scale in (2.0**-149, 1e-39, 2.0**127, 3e38):
             yield quantize(AIMED, "ties", scale, floats, codes)
             yield dequantize(AIMED, scale, codes, floats)

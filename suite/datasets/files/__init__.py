@@ -42,7 +42,7 @@ READERS: dict[str, Callable[[Path], list[Header]]] = {
     ".safetensors": arrays.safetensors_headers,
 }
 _USABLE_TYPES = {
-    each.name: each for each in (*FLOATS, *INTEGERS, INT32, FLOAT8_E4M3FN, FLOAT8_E5M2)
+    dtype.name: dtype for dtype in (*FLOATS, *INTEGERS, INT32, FLOAT8_E4M3FN, FLOAT8_E5M2)
 }
 _USABLE_TYPES["float64"] = FLOAT32
 _MOST_EXAMPLES = 3
@@ -64,7 +64,7 @@ class StoredTensor:
     name: str
     shape: Shape
     dtype: DType  # as it is used: float64 is narrowed
-    format: str  # of blocks, which load as uint8; the shape is that of their floats
+    format: str  # a GGUF format or "". Its blocks load as uint8; `shape` counts their floats
     read: Callable[[], Array] = field(compare=False)
     file_label: str = ""  # stands for the file in a label, where its stem is not enough
 
@@ -83,10 +83,10 @@ class TensorFiles:
     def __init__(self, given: Sequence[Path]) -> None:
         self.paths = files_of(given, READERS)
         self._skipped: dict[str, list[str]] = defaultdict(list)  # names, by reason
-        self.tensors = _told_apart([each for path in self.paths for each in self._usable(path)])
+        self.tensors = _told_apart([tensor for path in self.paths for tensor in self._usable(path)])
 
     def check(self) -> list[str]:
-        """Returns a note for each reason to skip tensors."""
+        """Refuses damaged files. Returns one note for each reason why tensors were skipped."""
         notes = [_skipping_note(reason, names) for reason, names in self._skipped.items()]
         if self.paths and not self.tensors:
             raise InputError(" ".join(["--tensors holds no tensor of a usable type.", *notes[:5]]))
@@ -122,7 +122,7 @@ def headers_in(path: Path) -> list[Header]:
 
 
 def label_of(text: str) -> str:
-    """A name, made safe for a case id. A digest keeps apart what that would merge."""
+    """A name made safe for a case id. A changed name gets a digest, so that it stays unique."""
     safe = re.sub(r"[^\w.]", "_", text, flags=re.ASCII)[:120]
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
     return safe if safe == text else f"{safe}_{digest}"
@@ -130,6 +130,7 @@ def label_of(text: str) -> str:
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Turns the errors of a missing or damaged file into an InputError that names it."""
     try:
         yield
     except OSError as error:
@@ -139,11 +140,11 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def _told_apart(tensors: list[StoredTensor]) -> list[StoredTensor]:
-    """Only files whose tensors would share a label get their folders into it."""
-    counts = Counter(each.label for each in tensors)
-    paths = list(dict.fromkeys(each.path for each in tensors if counts[each.label] > 1))
+    """Makes the labels unique, by adding folder names to those that would collide."""
+    counts = Counter(tensor.label for tensor in tensors)
+    paths = list(dict.fromkeys(tensor.path for tensor in tensors if counts[tensor.label] > 1))
     names = {path: name.replace("/", ".") for path, name in distinct_names(paths).items()}
-    tensors = [replace(each, file_label=names.get(each.path, "")) for each in tensors]
+    tensors = [replace(tensor, file_label=names.get(tensor.path, "")) for tensor in tensors]
     firsts: dict[str, Path] = {}
     for tensor in tensors:
         if (first := firsts.setdefault(tensor.label, tensor.path)) != tensor.path:

@@ -87,7 +87,7 @@ def safetensors_headers(path: Path) -> list[Header]:
 
 
 def _stored_bytes(path: Path, name: str) -> Array:
-    """The library has checked the offsets, but gives NumPy no float8."""
+    """The library has checked the offsets, but cannot load float8 into NumPy."""
     with path.open("rb") as file:
         table = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         start, end = table[name]["data_offsets"]

@@ -10,7 +10,7 @@ MAX_FILE_BYTES = 256 << 30
 MAX_TENSORS = 10_000
 TENSOR_LIMIT = f"the limit for a tensor is {MAX_TENSOR_BYTES >> 30} GiB"
 
-# As safetensors and GGUF call them.
+# From the type names of safetensors and GGUF to NumPy's.
 STORED_TYPES = {
     "F64": "float64",
     "F32": "float32",
@@ -30,7 +30,7 @@ STORED_TYPES = {
 class Header:
     name: str
     shape: Shape
-    type_name: str  # NumPy's; a block format's; or the file's own, for one that is skipped
+    type_name: str  # a NumPy type, a block format, or the file's name for an unknown type
     nbytes: int
     load: Callable[[], Array]
     is_block_format: bool = False  # it loads as flat bytes, and the shape is that of its floats
@@ -41,7 +41,7 @@ class Header:
 
     @property
     def is_too_large(self) -> bool:
-        """Then it is never loaded. The file's other tensors still are."""
+        """A tensor that is too large is skipped. The file's other tensors are still used."""
         return self.nbytes > MAX_TENSOR_BYTES
 
     def require_whole(self, found: int) -> None:

@@ -17,7 +17,7 @@ class _Index(msgspec.Struct):
 
 
 def files_of(given: Iterable[Path], suffixes: Collection[str]) -> list[Path]:
-    """Folders and indexes give way to their files."""
+    """Expands folders, and indexes of shards, into the tensor files that they hold."""
     files: list[Path] = []
     try:
         for path in given:
@@ -31,7 +31,7 @@ def files_of(given: Iterable[Path], suffixes: Collection[str]) -> list[Path]:
 
 
 def each_once(paths: Iterable[Path]) -> list[Path]:
-    """However it is spelled. Links stay apart, because a file's name is part of a case id."""
+    """Drops repeated paths. Links are not resolved, because a file's name is part of a case id."""
     firsts: dict[Path, Path] = {}
     for path in paths:
         firsts.setdefault(_absolute(path), path)
@@ -51,9 +51,9 @@ def distinct_names(paths: Sequence[Path]) -> dict[Path, str]:
 
 
 def file_beside(owner: Path, name: str, what: str) -> Path:
-    """A file that another one names. It must lie in that one's folder, or below it."""
+    """The path of a file that `owner` refers to. It must lie in or below `owner`'s folder."""
     path = owner.parent / name
-    # A model hub's cache holds links to one folder of contents.
+    # In a model hub's cache the files are links into another folder, so that one counts too.
     folders = owner.parent.resolve(), owner.resolve().parent
     is_inside = "\0" not in name and _absolute(path).is_relative_to(_absolute(owner.parent))
     if not is_inside or not any(map(Path(os.path.realpath(path)).is_relative_to, folders)):
@@ -64,11 +64,11 @@ def file_beside(owner: Path, name: str, what: str) -> Path:
 
 
 def _in_folder(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """An index knows which shards belong together, and whether one is missing."""
-    files = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
-    if indexes := [each for each in files if each.name.endswith(".safetensors.index.json")]:
+    """A folder's tensor files. An index is preferred, since it reveals a missing shard."""
+    files = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    if indexes := [file for file in files if file.name.endswith(".safetensors.index.json")]:
         return [shard for index in indexes for shard in _shards(index)]
-    if found := [each for each in files if each.suffix.lower() in suffixes and not each.is_dir()]:
+    if found := [file for file in files if file.suffix.lower() in suffixes and not file.is_dir()]:
         return found
     raise InputError(f"{folder} holds no file that ends in {', '.join(suffixes)}")
 

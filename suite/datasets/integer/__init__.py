@@ -19,15 +19,9 @@ from suite.datasets.integer.case_types import (
     RescaleCase,
     WeightedCase,
 )
-from suite.datasets.integer.cases import (
-    convolution,
-    depthwise,
-    fully_connected,
-    rescale,
-    typed,
-)
+from suite.datasets.integer.cases import convolution, depthwise, fully_connected, rescale, typed
 from suite.datasets.integer.refusals import refusals
-from suite.datasets.products import ROW_COUNTS
+from suite.datasets.products import ROW_COUNTS, USERS_ROWS
 from suite.reference.integer.operands import (
     BYTES,
     DOUBLE_ROUNDING,
@@ -38,9 +32,6 @@ from suite.reference.integer.operands import (
 )
 from suite.tensor.types import FLOATS, INT8, UINT8, Shape
 
-__all__ = ["ConvolutionCase", "FullyConnectedCase", "RescaleCase"]
-
-_USERS_ROWS = 8
 _MOST_OUTPUTS = 64
 _USUAL_KINDS = (
     (INT8, INT8, False, DOUBLE_ROUNDING),
@@ -51,7 +42,7 @@ _USUAL_KINDS = (
 
 
 def _of_shape(shape: Shape) -> Iterator[Case]:
-    """A shape of four axes is also taken for NHWC images."""
+    """The shape is that of x. With four axes it also serves as NHWC images for convolutions."""
     depth, forms = shape[-1], list[WeightedCase]()
     if depth <= MAX_TERMS:
         forms.append(fully_connected(shape, min(depth, 16 * _MOST_OUTPUTS)))
@@ -73,14 +64,14 @@ def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
     shape, dtype = tensor.shape, tensor.dtype
     is_matrix = len(shape) == 2 and not tensor.format
     if is_matrix and dtype in FLOATS + BYTES and 0 < shape[1] <= MAX_TERMS:
-        case = fully_connected((_USERS_ROWS, shape[1]), shape[0])
+        case = fully_connected((USERS_ROWS, shape[1]), shape[0])
         if dtype == UINT8:
             case = typed(case, UINT8, UINT8, True, DOUBLE_ROUNDING)
         yield replace(case, pattern=STORED if dtype in BYTES else CALIBRATED, tensor=tensor)
 
 
 def _around_tensor(case: Case) -> list[Case]:
-    """With x of the type that suits the weights, on ordinary data."""
+    """The same weights with each class of row count and every option, on ordinary data."""
     assert isinstance(case, FullyConnectedCase)
     forms = [replace(case, shape=(counts[0], case.k)) for counts in ROW_COUNTS.values()]
     zero_point = options.USUAL if case.weight_zero_point else options.ZERO

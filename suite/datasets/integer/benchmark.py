@@ -15,7 +15,7 @@ from suite.tensor.types import INT8
 _GPU_BATCH = 32
 _DEPTH = 4096
 _RESCALED_CHANNELS = 256
-# Of each sequence of blocks: the expansion, output channels, blocks, and first stride.
+# For each sequence of blocks: expansion, output channels, count of blocks, first stride.
 _MOBILENET_BLOCKS = (
     (1, 16, 1, 1),
     (6, 24, 2, 2),
@@ -25,8 +25,8 @@ _MOBILENET_BLOCKS = (
     (6, 160, 3, 2),
     (6, 320, 1, 1),
 )
-# Of each stage: the bottleneck's channels, and its first stride.
-_RESNET_STAGES = ((64, 1), (128, 2), (256, 2), (512, 2))
+# For each section of ResNet-50: the bottleneck's channels, and its first stride.
+_RESNET_SECTIONS = ((64, 1), (128, 2), (256, 2), (512, 2))
 
 
 def sweep(count: int) -> Iterator[Case]:
@@ -39,7 +39,7 @@ def quick(count: int, *, on_large_gpu: bool = False) -> Iterator[Case]:
     if on_large_gpu:
         yield from _timed(REGULAR_GROUP, fully_connected((512, _DEPTH), _DEPTH))
     yield from _timed(models.BERT, fully_connected((128, 768), 3072))
-    yield from _timed(models.RESNET, _layer(batch, 56, 64, 64, 3), _layer(batch, 14, 1024, 256))
+    yield from _timed(models.RESNET, _conv(batch, 56, 64, 64, 3), _conv(batch, 14, 1024, 256))
     yield from _timed(
         models.MOBILENET, _depthwise(batch, 56, 144, 1), _depthwise(batch, 112, 96, 2)
     )
@@ -63,12 +63,12 @@ def full(count: int, *, on_large_gpu: bool = False) -> Iterator[Case]:
 
 
 def _timed(group: str, *cases: StagedCase) -> list[Case]:
-    """In the stage of the fastest peers, so that they and we do the same work."""
-    stages = (replace(each, output_stage=each.output_stage and FLOAT) for each in cases)
-    return grouped(group, (replace(each, pattern=REPEATED) for each in stages))
+    """Timed with the float output stage, which the fastest peers have, for equal work."""
+    stages = (replace(case, output_stage=case.output_stage and FLOAT) for case in cases)
+    return grouped(group, (replace(case, pattern=REPEATED) for case in stages))
 
 
-def _layer(
+def _conv(
     batch: int, side: int, channels: int, outputs: int, kernel: int = 1, stride: int = 1
 ) -> ConvolutionCase:
     shape = (batch, side, side, channels)
@@ -80,27 +80,27 @@ def _depthwise(batch: int, side: int, channels: int, stride: int) -> Convolution
 
 
 def _resnet(batch: int) -> Iterator[ConvolutionCase]:
-    """Version 1.5, which strides in the 3x3. Blocks after a stage's second repeat that one."""
-    yield _layer(batch, 224, 3, 64, 7, 2)
+    """ResNet-50 v1.5. Of each section only two blocks are listed: the rest repeat the second."""
+    yield _conv(batch, 224, 3, 64, 7, 2)
     side, channels = 56, 64
-    for width, first_stride in _RESNET_STAGES:
-        yield _layer(batch, side, channels, 4 * width, 1, first_stride)
+    for width, first_stride in _RESNET_SECTIONS:
+        yield _conv(batch, side, channels, 4 * width, 1, first_stride)
         for stride in (first_stride, 1):
-            yield _layer(batch, side, channels, width)
-            yield _layer(batch, side, width, width, 3, stride)
+            yield _conv(batch, side, channels, width)
+            yield _conv(batch, side, width, width, 3, stride)
             side, channels = side // stride, 4 * width
-            yield _layer(batch, side, width, channels)
+            yield _conv(batch, side, width, channels)
 
 
 def _mobilenet(batch: int) -> Iterator[ConvolutionCase]:
-    yield _layer(batch, 224, 3, 32, 3, 2)
+    yield _conv(batch, 224, 3, 32, 3, 2)
     side, channels = 112, 32
     for expansion, outputs, blocks, first_stride in _MOBILENET_BLOCKS:
         for stride in (first_stride, *[1] * (blocks - 1)):
             expanded = channels * expansion
             if expansion > 1:
-                yield _layer(batch, side, channels, expanded)
+                yield _conv(batch, side, channels, expanded)
             yield _depthwise(batch, side, expanded, stride)
             side, channels = side // stride, outputs
-            yield _layer(batch, side, expanded, outputs)
-    yield _layer(batch, side, channels, 1280)
+            yield _conv(batch, side, expanded, outputs)
+    yield _conv(batch, side, channels, 1280)

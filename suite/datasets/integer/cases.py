@@ -18,7 +18,7 @@ from suite.tensor.types import INT8, INT32, UINT8, DType, Shape
 
 Weighted = TypeVar("Weighted", bound=WeightedCase)
 
-# As LiteRT's converter writes a layer.
+# The options that LiteRT's converter gives a layer.
 _USUAL: dict[str, Any] = {
     "weight_dtype": INT8,
     "src_zero_point": -11,
@@ -52,7 +52,7 @@ def rescale(shape: Shape, dtype: DType = INT8, stage: str = DOUBLE_ROUNDING) -> 
 def typed(
     case: Weighted, dtype: DType, weight_dtype: DType, has_zero_point: bool, stage: str | None
 ) -> Weighted:
-    """With these types. Weights that have a zero point have one scale, as in real models."""
+    """The case with these types. Weights with a zero point have one scale, as in real models."""
     return replace(
         case,
         dtype=dtype,

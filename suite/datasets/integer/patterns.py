@@ -19,8 +19,8 @@ _SHARP_TERMS = 8
 
 
 @dataclass(frozen=True)
-class Codes:
-    """One operand of a product."""
+class Operand:
+    """The shape, type and zero point of x or the weights. A *step* is a code less that point."""
 
     shape: Shape
     dtype: DType
@@ -42,6 +42,7 @@ class Codes:
 
     @property
     def reach(self) -> int:
+        """The largest magnitude of a step."""
         return int(np.abs(self.steps).max())
 
     def at(self, steps: Array) -> Array:
@@ -52,21 +53,21 @@ class Codes:
 
 @dataclass(frozen=True)
 class Pattern:
-    draw: Callable[[Generator, Codes, Codes], tuple[Array, Array]]
+    draw: Callable[[Generator, Operand, Operand], tuple[Array, Array]]
     # The mean of a sum, and about how far sums lie from it.
-    sums: Callable[[Codes, Codes], tuple[float, float]]
+    sums: Callable[[Operand, Operand], tuple[float, float]]
 
 
-def terms_of(weights: Codes) -> int:
+def terms_of(weights: Operand) -> int:
     return math.prod(weights.shape[1:])
 
 
-def largest_sum(x: Codes, weights: Codes) -> int:
+def largest_sum(x: Operand, weights: Operand) -> int:
     return terms_of(weights) * x.reach * weights.reach
 
 
 def ties(rng: Generator, multipliers: Array, results: tuple[int, int], shape: Shape) -> Array:
-    """The whole numbers that come nearest to giving a half, between these results."""
+    """Sums whose product with the multiplier is nearest to a rounding tie, within `results`."""
     real = multipliers.astype(np.float64)
     reach = np.floor(LARGEST_TIE * real)
     low, high = np.maximum(results[0], -reach - 1), np.minimum(results[1], reach + 1)
@@ -75,7 +76,7 @@ def ties(rng: Generator, multipliers: Array, results: tuple[int, int], shape: Sh
 
 
 def beside(rng: Generator, sums: Array) -> Array:
-    """Moves half of them: by one or two, or by about the spacing of float32 there."""
+    """Moves half of the sums off their ties: by 1 or 2, or by about a float32 ulp."""
     spacing = np.where(rng.random(sums.shape) < 0.5, 1, 1 + (np.abs(sums) >> 24))
     return np.asarray(sums + rng.choice([0, 0, 0, 0, -1, 1, -2, 2], sums.shape) * spacing)
 
@@ -84,8 +85,11 @@ def as_int32(numbers: Array) -> Array:
     return np.asarray(np.clip(numbers, *code_range(INT32)), INT32)
 
 
-def sharper(rng: Generator, x: Codes, weights: Codes, blocks: Array, effort: int) -> Array:
-    """An x on which the loss of these blocks may show. Each effort tries another way."""
+def sharper(rng: Generator, x: Operand, weights: Operand, blocks: Array, effort: int) -> Array:
+    """An x on which losing one of these blocks of K changes the output.
+
+    `effort` counts the draws that have failed to show that, and selects the next strategy.
+    """
     depth = weights.shape[-1]
     by_tap = blocks.reshape(-1, -(-depth // BLOCK_TERMS))
     ends = x.steps[[0, -1]]
@@ -93,7 +97,7 @@ def sharper(rng: Generator, x: Codes, weights: Codes, blocks: Array, effort: int
         return values.codes(rng, x.dtype, x.shape)
     rows = math.prod(x.shape) // depth
     if effort % 2:
-        # A few terms in each sum: large ones for a bound on floats, small for a large multiplier.
+        # Few terms per sum: large ones to exceed a float bound, or ±1 to suit a large multiplier.
         ends = ends if effort % 4 == 1 else np.sign(ends)
         wanted = np.flatnonzero(by_tap.any(axis=0) | ~by_tap.any())[: _SHARP_TERMS * rows]
         places = wanted * BLOCK_TERMS + rng.integers(0, BLOCK_TERMS, (rows, wanted.size))
@@ -101,35 +105,35 @@ def sharper(rng: Generator, x: Codes, weights: Codes, blocks: Array, effort: int
         steps = np.zeros((rows, depth), int)
         np.put_along_axis(steps, places % depth, is_set * rng.choice(ends, places.shape), axis=1)
         return x.at(steps)
-    # Whole blocks at either end, as the tiny multiplier of very long sums needs.
+    # Whole blocks of the lowest or highest code, which show even under a tiny multiplier.
     is_high = rng.random((rows, by_tap.shape[1])) < rng.random((rows, 1))
     return x.at(ends[is_high.astype(int)].repeat(BLOCK_TERMS, axis=1)[:, :depth])
 
 
 def _random(
-    rng: Generator, x: Codes, weights: Codes, is_symmetric: bool = False
+    rng: Generator, x: Operand, weights: Operand, is_symmetric: bool = False
 ) -> tuple[Array, Array]:
     choices = values.every_code(weights.dtype)[int(is_symmetric) :]
     drawn = rng.choice(choices, values.pool_size(weights.shape))
     return values.codes(rng, x.dtype, x.shape), values.filled(drawn, weights.shape)
 
 
-def _random_sums(x: Codes, weights: Codes) -> tuple[float, float]:
+def _random_sums(x: Operand, weights: Operand) -> tuple[float, float]:
     terms = terms_of(weights)
     return terms * x.mean * weights.mean, math.sqrt(terms * x.mean_square * weights.mean_square)
 
 
-def _small(rng: Generator, x: Codes, weights: Codes) -> tuple[Array, Array]:
-    """Sums of a few units, which land on and beside the tie that the bias holds."""
+def _small(rng: Generator, x: Operand, weights: Operand) -> tuple[Array, Array]:
+    """Sums of a few units. With a bias that lies on a tie, they land on and beside that tie."""
     is_set = rng.random(x.shape) < min(3 / terms_of(weights), 0.5)
     signs = rng.choice([-1, 1], x.shape)
     return x.at(is_set * signs), weights.at(rng.integers(-2, 3, weights.shape))
 
 
-def _extremes(rng: Generator, x: Codes, weights: Codes) -> tuple[Array, Array]:
+def _extremes(rng: Generator, x: Operand, weights: Operand) -> tuple[Array, Array]:
     """The largest products: all of one sign in some sums, and of either in others."""
 
-    def ends(codes: Codes, run: int) -> Array:
+    def ends(codes: Operand, run: int) -> Array:
         """Runs of the lowest code, of both ends mixed, and of the highest."""
         low, high = code_range(codes.dtype)
         count = math.prod(codes.shape)
@@ -142,8 +146,8 @@ def _extremes(rng: Generator, x: Codes, weights: Codes) -> tuple[Array, Array]:
     return ends(x, run), ends(weights, terms_of(weights))
 
 
-def _cancelling(rng: Generator, x: Codes, weights: Codes) -> tuple[Array, Array]:
-    """Half of the channels take a sum past what float32 counts exactly; the others undo that."""
+def _cancelling(rng: Generator, x: Operand, weights: Operand) -> tuple[Array, Array]:
+    """Half of the channels take a sum past 2^24, where float32 rounds; the others undo that."""
     depth = weights.shape[-1]
     half, order = depth // 2, rng.permutation(depth // 2)
     far = x.steps[np.abs(x.steps).argmax()]

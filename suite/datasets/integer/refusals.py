@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from suite.datasets.family import Refusal
+from suite.datasets.family import Refusal, refusal_maker
 from suite.datasets.integer.case_types import CONVOLUTION, FULLY_CONNECTED, RESCALE
 from suite.reference.integer.operands import MAX_TERMS
 from suite.tensor.info import TensorInfo
@@ -10,16 +10,9 @@ from suite.tensor.types import FLOAT32, INT8, INT16, INT32, UINT8
 
 
 def refusals() -> Iterator[Refusal]:
-    yield from _fully_connected(_maker(FULLY_CONNECTED, "QuantizedFullyConnected"))
-    yield from _convolution(_maker(CONVOLUTION, "QuantizedConv2d"))
-    yield from _rescale(_maker(RESCALE, "Rescale"))
-
-
-def _maker(layer: str, operator: str) -> Callable[..., Refusal]:
-    def refusal(name: str, word: str, *infos: TensorInfo, **options: object) -> Refusal:
-        return Refusal(layer, name, operator, infos, word, options)
-
-    return refusal
+    yield from _fully_connected(refusal_maker(FULLY_CONNECTED, "QuantizedFullyConnected"))
+    yield from _convolution(refusal_maker(CONVOLUTION, "QuantizedConv2d"))
+    yield from _rescale(refusal_maker(RESCALE, "Rescale"))
 
 
 def _codes(*shape: int) -> TensorInfo:

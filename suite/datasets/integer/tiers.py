@@ -1,4 +1,4 @@
-"""The cases of the integer layers that their axes do not give: a first look, and single traps."""
+"""The hand-picked cases of the integer layers. The others are generated from their axes."""
 
 import itertools
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ def quick() -> Iterator[Case]:
     yield from (convolution((37, 1, 1, 9), 5), rescale((17, 17)), convolution((8, 8, 8, 8), 8))
     yield from (convolution((1, 1, 70001, 1), 2, (1, 3)), depthwise((1, 57, 55, 48)))
     yield from (convolution((1, 9, 8, 64), 129), depthwise((1, 5, 6, 515)))
-    # Sums past what float32 counts, and the longest that int32 holds.
+    # Sums beyond 2^24, where float32 rounds, and the longest sums that int32 holds.
     for rows in (1, 3, 33):
         yield fully_connected((rows, 8209), 5, CANCELLING)
     yield replace(convolution((1, 6, 6, 8209), 3, (1, 2)), pattern=CANCELLING)
@@ -60,6 +60,6 @@ def full() -> Iterator[Case]:
 
 
 def exhaustive() -> Iterator[Case]:
-    """Tensors of more elements than an int counts."""
+    """Tensors of more than 2^31 elements."""
     yield fully_connected((1, MAX_TERMS), shapes.BEYOND_INT32 // MAX_TERMS)
     yield depthwise((shapes.BEYOND_INT32 >> 20, 128, 128, 64), stride=(2, 2))

@@ -8,7 +8,7 @@ from functools import partial
 
 from suite.datasets.case import STORED, Case
 from suite.datasets.covering import cases_at
-from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, refusal_maker
 from suite.datasets.files import StoredTensor
 from suite.datasets.matmul import axes, benchmark, tiers
 from suite.datasets.matmul.case_type import LAYER, MatmulCase, product
@@ -33,25 +33,22 @@ def _of_shape(shape: Shape) -> Iterator[Case]:
 
 
 def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
-    """Stored weights meet one token in each arithmetic, and a prompt. Experts are stacked."""
+    """The stored weights times one row in each arithmetic, and times a prompt's rows."""
     if tensor.format and len(tensor.shape) > 1:
         n, k = math.prod(tensor.shape[:-1]), tensor.shape[-1]
-        for rows, arithmetic in (*((1, each) for each in ARITHMETICS), (_PROMPT_ROWS, "int8")):
+        for rows, arithmetic in (*((1, name) for name in ARITHMETICS), (_PROMPT_ROWS, "int8")):
             yield replace(product(tensor.format, arithmetic, (rows, k), n, STORED), tensor=tensor)
 
 
 def _around_tensor(case: Case) -> Iterator[Case]:
-    """The weights fix the rest of the path."""
+    """The same weights with each class of row count, in each arithmetic."""
     for counts, arithmetic in itertools.product(ROW_COUNTS.values(), ARITHMETICS):
         rows = _PROMPT_ROWS if _PROMPT_ROWS in counts else counts[0]
         yield case.changed({"shape": (rows, case.shape[-1]), "arithmetic": arithmetic})
 
 
 def _refusals() -> Iterator[Refusal]:
-    def refusal(name: str, word: str, *infos: TensorInfo, **options: str) -> Refusal:
-        options = {"format": "q4_0", "arithmetic": "float32", **options}
-        return Refusal(LAYER, name, "MatmulGguf", infos, word, options)
-
+    refusal = refusal_maker(LAYER, "MatmulGguf", format="q4_0", arithmetic="float32")
     x, data = TensorInfo((2, 64), FLOAT32), TensorInfo((5, 36), UINT8)
     yield refusal("ragged_row", "multiple of 32", TensorInfo((2, 48), FLOAT32), data)
     yield refusal("part_of_a_block", "multiple of 256", x, data, format="q4_k")
@@ -75,10 +72,7 @@ FAMILY = Family(
     },
     sweep=benchmark.sweep,
     benchmark={QUICK: benchmark.quick, FULL: benchmark.full},
-    large_gpu_benchmark={
-        QUICK: partial(benchmark.quick, on_large_gpu=True),
-        FULL: benchmark.full,
-    },
+    large_gpu_benchmark={QUICK: partial(benchmark.quick, on_large_gpu=True)},
     of_shape=_of_shape,
     of_tensor=_of_tensor,
     refusals=list(_refusals()),

@@ -31,7 +31,7 @@ _AXES = {
     "batch": products.BATCHES,
     DATA: patterns.patterns_for("float32", "q4_0"),
 }
-# These hold nothing that huge activations or the few terms of the other patterns would miss.
+# `quick` does not run these on every path: the other patterns find the same faults there.
 _RARE_DATA = (patterns.MODEL, patterns.LARGE_ACTIVATIONS, patterns.FEW_TERMS)
 
 
@@ -59,15 +59,14 @@ def _sizes(levels: Levels, rng: Random) -> MatmulCase:
 
 def _options(form: MatmulCase, levels: Levels) -> MatmulCase | None:
     format, arithmetic, pattern = levels["format"], levels["arithmetic"], levels[DATA]
-    if form.k % FORMATS[format].elements or pattern not in patterns.patterns_for(
-        arithmetic, format
-    ):
+    has_whole_blocks = form.k % FORMATS[format].elements == 0
+    if not has_whole_blocks or pattern not in patterns.patterns_for(arithmetic, format):
         return None
     return replace(form, format=format, arithmetic=arithmetic, pattern=pattern)
 
 
 def _skewed(size: str, **levels: Sequence[Hashable]) -> Demand:
-    """These cases take long, so they are few, flat and order-free."""
+    """A demand for a skewed size. Such cases take long, so they have no batch and one pattern."""
     return {"size": (size,), "batch": (products.FLAT,), DATA: (patterns.ORDER_FREE,), **levels}
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from suite.datasets.case import Case, grouped
 from suite.datasets.matmul.case_type import product
+from suite.datasets.products import square_weights
 from suite.reference.gguf.operands import FORMATS
 from suite.runs.record import AWKWARD_GROUP
 from suite.tensor.types import Shape
@@ -23,9 +24,7 @@ def _timed(rows: int, weights: Shape, format: str = "q4_0", arithmetic: str = "i
 
 
 def sweep(count: int) -> list[Case]:
-    """Of `count` weights: square, or half as deep as high."""
-    k = 1 << (count.bit_length() - 1) // 2
-    return [_timed(1, (count // k, k))]
+    return [_timed(1, square_weights(count))]
 
 
 def quick(count: int, *, on_large_gpu: bool = False) -> Iterator[Case]:

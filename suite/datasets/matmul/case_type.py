@@ -20,11 +20,11 @@ LAYER = "matmul_gguf"
 # The weights' rows repeat, so that a large case is quick to make and to check. The periods are
 # primes, which no tile divides.
 _PERIOD, _PERIOD_OF_LONG_ROWS, _LONG_ROW = 251, 7, 1 << 15
-# Runtimes have other kernels for one row, for up to so many, and for more.
+# Runtimes have separate kernels for one row, for up to this many, and for more.
 _FEW_ROWS = 8
 _MOST_RERUN_WEIGHTS = 1 << 24  # in all the runs of one diagnosis
 _SIBLING_ROWS, _SIBLING_SIDE = 130, 512
-# With so many terms in a row, each of them stands out from the arithmetic's bound.
+# The most nonzero terms in a row at which losing one still exceeds the arithmetic's bound.
 _SHARP_TERMS = {"float32": 512, "int8": 24, "float16": 12}
 _USUAL_EFFORT = 2
 
@@ -51,13 +51,12 @@ class MatmulCase(ProductCase):
 
     @property
     def outputs(self) -> Mapping[str, TensorInfo]:
-        x, data = self.inputs.values()
-        return {"y": product_of(x, data, self.format, self.arithmetic)}
+        return {"y": product_of(**self.inputs, format=self.format, arithmetic=self.arithmetic)}
 
     @property
     def kind(self) -> tuple[object, ...]:
-        rows = "one row" if self.m == 1 else "few rows" if self.m <= _FEW_ROWS else "many rows"
-        return *super().kind, self.format, self.arithmetic, rows
+        rows = "few rows" if self.m <= _FEW_ROWS else "many rows"
+        return *super().kind, self.format, self.arithmetic, "one row" if self.m == 1 else rows
 
     @property
     def traits(self) -> tuple[str, ...]:
@@ -68,7 +67,7 @@ class MatmulCase(ProductCase):
 
     @property
     def draws(self) -> int:
-        """What a second run may show, the order-free case on the same path shows more sharply."""
+        """Most patterns get one draw: the path's order-free case reveals stale state better."""
         return USUAL_DRAWS if self.pattern in (patterns.ORDER_FREE, NODE) or self.tensor else 1
 
     @property
@@ -94,7 +93,7 @@ class MatmulCase(ProductCase):
         )
 
     def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
-        """Order-free data where the case has such, and else few enough terms for a tight bound."""
+        """First order-free data, if the case has such. Then so few terms that bounds are tight."""
         rng, format = draw.data_generator(), FORMATS[self.format]
         arithmetics = blind.arithmetics or (self.arithmetic,)
         is_exact = self.pattern in (patterns.ORDER_FREE, patterns.EXTREMES)
@@ -106,7 +105,7 @@ class MatmulCase(ProductCase):
         x = patterns.one_term_a_block(rng, self.m, self.k, wanted, terms)
         if self.tensor or self.pattern == NODE or blind.effort < _USUAL_EFFORT:
             return self._inputs(x, last.inputs["data"])
-        # The scales of this pattern are beyond what the arithmetic or the device can show.
+        # This pattern's scales are too extreme to show a lost block, so ordinary ones replace them.
         _, pool = patterns.operands(patterns.MODEL, rng, format, self.arithmetic, self._sizes)
         return self._repeated(x, pool)
 
@@ -132,7 +131,7 @@ class MatmulCase(ProductCase):
     def coarser(self, failed: Tensors, seed: int) -> Iterator[Coarser]:
         for arithmetic in ("float16", "int8"):
             other = replace(self, arithmetic=arithmetic)
-            # float16's order-free rows are sparse. A lone term at each position shows the rest.
+            # Order-free rows are sparse in float16, so one-hot rows test every position as well.
             starts = range(0, self.k, self.m) if arithmetic == "float16" else range(0)
             if other != self and max(len(starts), 1) * self.n * self.k <= _MOST_RERUN_WEIGHTS:
                 inputs = other._telling_inputs(failed, seed, starts)
@@ -153,7 +152,7 @@ class MatmulCase(ProductCase):
 
     @property
     def _sizes(self) -> tuple[int, int, int]:
-        """Rows, K and the weights' distinct rows. An empty case is cut from a small one."""
+        """(rows, K, distinct rows of weights), at least 1 each. Empty cases slice these data."""
         return max(self.m, 1), max(self.k, FORMATS[self.format].elements), max(self._period, 1)
 
     @property

@@ -1,7 +1,7 @@
-"""Operands whose product has one right answer, in every order of summation.
+"""Operands whose product is *order-free*: exact, and so the same in every order of summation.
 
-Scales are powers of two, and x is whole numbers times one. Both are as rich as the arithmetic can
-still count exactly: a longer sum gets smaller factors, then a smaller x, and then a sparse one.
+Scales are powers of two, and x is whole numbers times a power of two. Values are as large as the
+arithmetic can sum exactly: a longer sum gets smaller weights, then a smaller x, then a sparse x.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ from suite.reference.matmul.terms import (
 )
 from suite.tensor.types import Array
 
-# From rich to plain: how many powers of two a row's scales span, and whether factors are shrunk.
+# Tried in turn: how many powers of two a row's scales span, and whether sub-scales are shrunk.
 _RICHNESS = ((3, False), (2, False), (2, True))
 # So that the sum of 32 elements, which kernels keep in float16, is exact there.
 _LARGEST_ELEMENT = 60
@@ -57,7 +57,7 @@ def operands(
     if extreme:
         x = LARGEST_CODE * np.resize([np.ones(k), -np.ones(k), signs(rng, k)], (m, k))
     else:
-        largest = int(np.clip((budget - least * in_blocks) / k, 1, _LARGEST_ELEMENT))
+        largest = int(np.clip((budget - (least if in_blocks else 0)) / k, 1, _LARGEST_ELEMENT))
         x = rng.integers(1, largest + 1, (m, k)) * signs(rng, (m, k))
     if in_blocks and not extreme:
         x = _as_codes(rng, x)
@@ -69,9 +69,10 @@ def operands(
 def stepped_operands(
     rng: Generator, format: BlockFormat, sizes: tuple[int, int, int]
 ) -> tuple[Array, Array]:
-    """For int8: each short block of x has another step than the one before it.
+    """Operands for int8, where neighbouring short blocks of x need different scales.
 
-    In longer blocks only each short block's 127 is rounded, so the judge can still be strict.
+    A kernel that quantizes longer blocks rounds only each short block's 127, so the judge stays
+    strict.
     """
     m, k, n = sizes
     data = _weights(rng, format, k, n, span=2, shrunk=True, extreme=False)
@@ -100,7 +101,7 @@ def _weights(
 
 
 def _as_codes(rng: Generator, x: Array) -> Array:
-    """With 127 in each short block, so that int8 loses nothing, and a step for each long one."""
+    """Puts ±127 into each short block, so that int8 is exact. Long blocks alternate in scale."""
     blocks = x.reshape(-1, SHORT_BLOCK)
     places = rng.integers(0, SHORT_BLOCK, len(blocks))
     blocks[np.arange(len(blocks)), places] = LARGEST_CODE * signs(rng, len(blocks))
@@ -120,16 +121,16 @@ def _thinned(
     """Zeroes elements, or int8's blocks, until the sums are order-free. A row's ends go last."""
     length = SHORT_BLOCK if arithmetic == "int8" else 1
     count = x.shape[1] // length
-    luck = rng.random((len(x), count))
+    priority = rng.random((len(x), count))
     if wanted is None:
-        luck[:, [0, -1]] -= 1
+        priority[:, [0, -1]] -= 1
     else:
-        by_block = luck.reshape(len(x), len(wanted), -1)
+        by_block = priority.reshape(len(x), len(wanted), -1)
         by_block -= (by_block == by_block.min(axis=2, keepdims=True)) * wanted[:, None]
     kept = max(int(count * share), 1)
     while kept:
         if kept < count:
-            is_kept = luck <= np.partition(luck, kept - 1, axis=1)[:, kept - 1, None]
+            is_kept = priority <= np.partition(priority, kept - 1, axis=1)[:, kept - 1, None]
             x = x * is_kept.repeat(length, axis=1)
         if is_order_free(x, weights, np.abs(x) @ weights.magnitudes.T, arithmetic).all():
             return x + 0.0  # a thinned negative element would be -0

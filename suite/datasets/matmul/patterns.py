@@ -21,13 +21,13 @@ _OUTLIER_SHARE, _OUTLIER_FACTOR = 0.01, 20
 
 
 def activations(rng: Generator, m: int, k: int) -> Array:
-    """A few channels are far larger than the rest, as in a language model."""
+    """Realistic x: a few channels are far larger than the rest, as in a language model."""
     channels = np.where(rng.random(k) < _OUTLIER_SHARE, _OUTLIER_FACTOR, 1)
     return np.asarray(rng.standard_normal((m, k)) * channels)
 
 
 def _few_terms(rng: Generator, m: int, k: int) -> Array:
-    """One term at each position in turn, or three where the rows are too few for that."""
+    """Rows with one nonzero term, at each position in turn; with three, if the rows are few."""
     x, rows = np.zeros((m, k)), np.arange(m)
     first = rows + rng.integers(k)
     for places in [first % k, *rng.integers(0, k, (0 if m >= k else 2, m))]:
@@ -36,7 +36,7 @@ def _few_terms(rng: Generator, m: int, k: int) -> Array:
 
 
 def one_term_a_block(rng: Generator, m: int, k: int, blocks_left: Array, most_terms: int) -> Array:
-    """Rows that together touch these blocks of 32, in order, with so many terms in each row."""
+    """Rows of at most `most_terms` terms, which together touch the blocks in `blocks_left`."""
     x, wanted = np.zeros((m, k)), np.flatnonzero(blocks_left)
     terms = min(most_terms, -(-wanted.size // m))
     places = np.resize(wanted, (m, terms)) * SHORT_BLOCK + rng.integers(0, SHORT_BLOCK, (m, terms))
@@ -46,19 +46,19 @@ def one_term_a_block(rng: Generator, m: int, k: int, blocks_left: Array, most_te
 
 
 def _huge(rng: Generator, m: int, k: int) -> Array:
-    """Past float16's range, while int8's step of a 127th is still within it."""
+    """Values beyond float16's range, whose int8 scale (a 127th) is still within it."""
     return _few_terms(rng, m, k) * 2.0**19
 
 
 def _large(rng: Generator, m: int, k: int) -> Array:
-    """The elements of a block share their sign."""
+    """Values of one sign within a block, so that the block's sum overflows float16."""
     sizes = rng.uniform(0.5, 1, (m, k))
     sizes[0, :SHORT_BLOCK] = 1
     signs = blocks.signs(rng, (m, k // SHORT_BLOCK)).repeat(SHORT_BLOCK, axis=1)
     return np.asarray(_LARGE * sizes * signs)
 
 
-# The others, whose sums depend on their order: what makes x, and what makes the weights' blocks.
+# The patterns that are not order-free: the maker of x, and the maker of the weights' blocks.
 _INEXACT: dict[str, tuple[Callable[..., Array], Callable[..., Array]]] = {
     FEW_TERMS: (_few_terms, blocks.as_in_a_model),
     MODEL: (activations, blocks.as_in_a_model),

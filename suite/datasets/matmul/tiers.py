@@ -1,4 +1,4 @@
-"""The cases of matmul_gguf that its axes do not give: a first look, and single traps."""
+"""The hand-picked cases of matmul_gguf. The others are generated from its axes."""
 
 import itertools
 from collections.abc import Iterator

@@ -15,12 +15,13 @@ from suite.datasets.case import NODE, BlindSpot, Case, Coarser, Draw
 from suite.datasets.dynamic import DynamicCase
 from suite.datasets.files import reading
 from suite.datasets.gguf import ReadingCase
-from suite.datasets.hybrid import HybridCase
-from suite.datasets.integer import ConvolutionCase, FullyConnectedCase
+from suite.datasets.hybrid.case_type import HybridCase
+from suite.datasets.integer.case_types import ConvolutionCase, FullyConnectedCase
 from suite.datasets.matmul import patterns as matmul_patterns
 from suite.datasets.matmul.case_type import product
-from suite.datasets.nodes.operations import Operation
+from suite.datasets.nodes.graphs import Operation
 from suite.datasets.rows import rows_for
+from suite.reference import LAYERS
 from suite.reference.gguf.operands import FORMATS
 from suite.reference.gguf.operands import floats_for as floats_of_blocks
 from suite.reference.layer import Call, Tensors
@@ -34,7 +35,7 @@ _DEVIATIONS_IN_A_RANGE = 8
 
 @dataclass(frozen=True, kw_only=True)
 class NodeCase(Case):
-    """The first draw, which is also timed, is like real activations. The second is aimed."""
+    """The first draw, which is also timed, resembles real activations. The second is harsher."""
 
     operation: Operation
     label: str  # the model, and the node's place in it
@@ -42,7 +43,7 @@ class NodeCase(Case):
 
     @property
     def work(self) -> Case:
-        """The same for nodes that differ only in their values, and so take the same time."""
+        """A key that is equal for nodes that differ only in their values, and so in no timing."""
         case = self.outline
         if isinstance(case, FullyConnectedCase | ConvolutionCase):
             return replace(case, clamp=None, weight_zero_point=int(case.weight_zero_point != 0))
@@ -50,7 +51,7 @@ class NodeCase(Case):
 
     @cached_property
     def outline(self) -> Case:
-        """Its types, shapes and options, as its family spells them."""
+        """The built-in case with this node's types, shapes and options."""
         return _family_case(self.operation, NODE, scale=None)
 
     @cached_property
@@ -92,7 +93,7 @@ class NodeCase(Case):
 
     @property
     def _with_zero_points(self) -> Case:
-        """The outline has none, so that nodes which differ only in them are timed once."""
+        """The outline with the node's zero points, which `work` must not depend on."""
         if not isinstance(self.outline, FullyConnectedCase | ConvolutionCase):
             return self.outline
         return replace(self.outline, **_taken(self.parameters(), "src_zero_point", "zero_point"))
@@ -110,26 +111,26 @@ class NodeCase(Case):
 
     def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
         inputs = {}
-        for (name, info), tensor in zip(self.inputs.items(), self.operation.inputs, strict=True):
+        for name, info in self.inputs.items():
+            tensor = self.operation.inputs[name]
             if tensor.read is None:
                 inputs[name] = self._drawn(name, info, draw, parameters).reshape(info.shape)
                 continue
             with reading(self.path):
                 stored = tensor.read()
-            # A result that is kept from the first run must not pass in the second.
+            # Flip a constant that is the only input, so that a result kept from draw 0 fails.
             if draw.number and len(self.inputs) == 1:
                 stored = np.flip(stored, 0 if self.layer == "dequantize_gguf" else None)
-            inputs[name] = np.array(
-                stored, order="C", copy=None if stored.flags.writeable else True
-            )
+            inputs[name] = np.require(stored, requirements=["C", "W", "E"])
         return inputs
 
     def _drawn(self, name: str, info: TensorInfo, draw: Draw, given: Mapping[str, Any]) -> Array:
+        """Values for an input that the model does not store."""
         rng, shape = draw.data_generator(), info.shape
         if self.layer == "quantize":
             codes = dtype_of(given["dtype"])
-            layout = (given.get(each) for each in ("scale", "zero_point", "axis", "block_size"))
-            spread = quantization_of(TensorInfo(shape, codes, *layout)).broadcastable(shape)  # type: ignore[arg-type]
+            layout = _taken(given, "scale", "zero_point", "axis", "block_size")
+            spread = quantization_of(TensorInfo(shape, codes, **layout)).broadcastable(shape)
             aim = Aim(rng, shape, info.dtype, *spread, codes)
             return floats_for("ties" if draw.number else "random", aim)
         length = shape[-1] if shape else 1
@@ -152,7 +153,7 @@ class NodeCase(Case):
 
 
 def node_case(operation: Operation, label: str, path: Path) -> NodeCase:
-    x = operation.inputs[0]
+    x = operation.inputs[LAYERS[operation.layer].source]
     return NodeCase(
         operation.layer, x.shape, x.dtype, NODE, operation=operation, label=label, path=path
     )
@@ -161,7 +162,7 @@ def node_case(operation: Operation, label: str, path: Path) -> NodeCase:
 def _family_case(operation: Operation, pattern: str, scale: float | None) -> Case:
     """The built-in case with the operation's types, shapes and options, and none of its values."""
     layer, given = operation.layer, operation.parameters()
-    x, weights = operation.inputs[0], operation.inputs[-1]
+    x = operation.inputs[LAYERS[layer].source]
     common = layer, x.shape, x.dtype, pattern
     if layer == "dynamic_quantize":
         return DynamicCase(*common)
@@ -174,11 +175,11 @@ def _family_case(operation: Operation, pattern: str, scale: float | None) -> Cas
         case_type = QuantizeCase if layer == "quantize" else DequantizeCase
         layout = _taken(given, "axis", "block_size")
         return case_type(*common, dtype_of(given["dtype"]), scale, **layout)
+    (weights,) = (operation.inputs[name] for name in LAYERS[layer].constants)
     outputs = weights.shape[0]
     if layer == "matmul_gguf":
-        return product(
-            given["format"], given.get("arithmetic", "float32"), x.shape, outputs, pattern
-        )
+        arithmetic = given.get("arithmetic", "float32")
+        return product(given["format"], arithmetic, x.shape, outputs, pattern)
     options = _taken(given, "weight_zero_point", "output_stage", "clamp")
     options |= {"axis": 0 if np.ndim(given["weight_scale"]) else None, "bias": "bias" in given}
     if layer == "hybrid_fully_connected":

@@ -10,12 +10,12 @@ from suite.errors import InputError
 from suite.tensor.types import Shape
 
 # A dynamic dimension is its name, or "" if it has none.
-Signature: TypeAlias = tuple[int | str, ...]
+DeclaredShape: TypeAlias = tuple[int | str, ...]
 _EXAMPLE_SIZE = 128
 
 
 class Dimensions:
-    """Each word is SHAPE, INPUT=SHAPE or DIMENSION=SIZE. One model may leave some unused."""
+    """The --shape words, each SHAPE, INPUT=SHAPE or DIMENSION=SIZE, applied to one model."""
 
     def __init__(self, words: Sequence[str]) -> None:
         parts = (part for word in words for part in re.split(r"[,;\s]\s*(?=[^\W\d][^,=]*=)", word))
@@ -24,10 +24,11 @@ class Dimensions:
         for part in parts:
             name, _, sizes = part.rpartition("=")
             self._given[part] = name.strip(), parse_shape(sizes)
-            self._unnamed += [] if name else [part]
+            if not name:
+                self._unnamed.append(part)
         self.used: set[str] = set()
         self.assumed = False
-        self.signatures: Mapping[str, Signature] = {}
+        self.declared: Mapping[str, DeclaredShape] = {}
         self.sizes: dict[str, int] = {}  # by a dimension's name
 
     @property
@@ -37,17 +38,17 @@ class Dimensions:
     def has_shape_of_rank(self, rank: int) -> bool:
         return any(len(shape) == rank for _, shape in self._given.values())
 
-    def filled(self, inputs: Mapping[str, Signature]) -> dict[str, Shape]:
-        """The shapes of the inputs that have dynamic dimensions. An open batch size is 1."""
-        self.signatures = inputs
+    def filled(self, inputs: Mapping[str, DeclaredShape]) -> dict[str, Shape]:
+        """Returns a shape for each input with dynamic dimensions. A batch size defaults to 1."""
+        self.declared = inputs
         shapes: dict[str, Shape] = {}
         for word, (name, shape) in self._given.items():
             if name in inputs:
                 shapes[name] = self._bound(word, name, shape)
-            elif name and len(shape) == 1 and any(name in each for each in inputs.values()):
+            elif name and len(shape) == 1 and any(name in declared for declared in inputs.values()):
                 self._bind(word, name, shape[0])
-        dynamic = [name for name, each in inputs.items() if str in map(type, each)]
-        # The shapes go to the inputs in order, and the last that fits serves all further ones.
+        dynamic = [name for name, declared in inputs.items() if str in map(type, declared)]
+        # Unnamed shapes go to the inputs in order. The last one that fits also serves later inputs.
         for name in [*dynamic, *inputs]:
             fitting = [word for word in self._unnamed if _fits(self._given[word][1], inputs[name])]
             unused = [word for word in fitting if word not in self.used]
@@ -58,14 +59,15 @@ class Dimensions:
             shapes[name] = self._completed(inputs[name])
         return {name: shapes[name] for name in dynamic}
 
-    def _is_settled(self, signature: Signature) -> bool:
-        return all(isinstance(each, int) or each in self.sizes for each in signature)
+    def _is_settled(self, declared: DeclaredShape) -> bool:
+        return all(isinstance(size, int) or size in self.sizes for size in declared)
 
     def _bound(self, word: str, name: str, shape: Shape) -> Shape:
-        signature = self.signatures[name]
-        if not _fits(shape, signature):
-            raise InputError(f"--shape {word} does not fit its input {spelled(name, signature)}")
-        for dimension, size in zip(signature, shape, strict=True):
+        """Gives an input this shape, and records the sizes of its named dimensions."""
+        declared = self.declared[name]
+        if not _fits(shape, declared):
+            raise InputError(f"--shape {word} does not fit its input {spelled(name, declared)}")
+        for dimension, size in zip(declared, shape, strict=True):
             if dimension and isinstance(dimension, str):
                 self._bind(word, dimension, size)
         self.used.add(word)
@@ -78,27 +80,29 @@ class Dimensions:
             )
         self.used.add(word)
 
-    def _completed(self, signature: Signature) -> Shape:
+    def _completed(self, declared: DeclaredShape) -> Shape:
         shape = []
-        for axis, dimension in enumerate(signature):
+        for axis, dimension in enumerate(declared):
             if isinstance(dimension, int) or dimension in self.sizes:
                 shape.append(dimension if isinstance(dimension, int) else self.sizes[dimension])
             elif axis:
                 raise InputError(self._what_is_needed())
             else:
                 self.assumed = True
-                self.sizes |= {dimension: 1} if dimension else {}
+                if dimension:
+                    self.sizes[dimension] = 1
                 shape.append(1)
         return tuple(shape)
 
     def _what_is_needed(self) -> str:
+        """The error message for dimensions without a size, with an example of --shape."""
         examples = {
             name: "x".join(
                 str(size if isinstance(size, int) else _EXAMPLE_SIZE if axis else 1)
-                for axis, size in enumerate(signature)
+                for axis, size in enumerate(declared)
             )
-            for name, signature in self.signatures.items()
-            if any(isinstance(each, str) and each not in self.sizes for each in signature[1:])
+            for name, declared in self.declared.items()
+            if any(isinstance(size, str) and size not in self.sizes for size in declared[1:])
         }
         words = list(dict.fromkeys(examples.values()))
         if len(words) > 1:
@@ -108,17 +112,17 @@ class Dimensions:
         return f"{unused}{self.about_inputs()} Give their dynamic sizes, such as with {flags}"
 
     def about_inputs(self) -> str:
-        inputs = [spelled(*each) for each in self.signatures.items()]
+        inputs = [spelled(name, declared) for name, declared in self.declared.items()]
         more = f" and {len(inputs) - 8} more" if len(inputs) > 8 else ""
         return f"The model's inputs are {', '.join(inputs[:8]) or 'none'}{more}."
 
 
-def spelled(name: str, signature: Signature) -> str:
-    return f"{name} [{', '.join('?' if size == '' else str(size) for size in signature)}]"
+def spelled(name: str, declared: DeclaredShape) -> str:
+    return f"{name} [{', '.join('?' if size == '' else str(size) for size in declared)}]"
 
 
-def _fits(shape: Shape, signature: Signature) -> bool:
-    return len(shape) == len(signature) and all(
+def _fits(shape: Shape, declared: DeclaredShape) -> bool:
+    return len(shape) == len(declared) and all(
         isinstance(wanted, str) or wanted == size
-        for size, wanted in zip(shape, signature, strict=True)
+        for size, wanted in zip(shape, declared, strict=True)
     )

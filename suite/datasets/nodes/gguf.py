@@ -11,33 +11,39 @@ import numpy as np
 from suite.datasets.files.header import STORED_TYPES, Header
 from suite.datasets.files.paths import file_beside
 from suite.datasets.gguf.files import table_of
-from suite.datasets.nodes import operations
+from suite.datasets.nodes import graphs, operations
 from suite.datasets.nodes.dimensions import Dimensions
-from suite.datasets.nodes.operations import Graph, Node, NotCoveredError, Operation, Tensor
+from suite.datasets.nodes.graphs import (
+    ModelGraph,
+    ModelNode,
+    ModelTensor,
+    NotCoveredError,
+    Operation,
+)
 from suite.tensor.types import UINT8, Array, Shape
 
 _SPLIT = re.compile(r"(?P<stem>.+)-\d{5}-of-(?P<count>\d{5})\.gguf")
 _EMBEDDINGS = "token_embd.weight"
 _TABLES = (_EMBEDDINGS, "position_embd.weight", "token_types.weight")
 _ATTENTION_OUTPUT = ".attn_output.weight"
-# What llama.cpp's CPU back end does. The user may name another.
+# The default, because llama.cpp's CPU back end uses it. The user may name another.
 _ARITHMETIC = "int8"
 
 
-def graph_of(path: Path, dimensions: Dimensions) -> Graph:
-    signature = ("batch", "tokens") if dimensions.has_shape_of_rank(2) else ("tokens",)
-    sizes = dimensions.filled({"tokens": signature})
+def graph_of(path: Path, dimensions: Dimensions) -> ModelGraph:
+    declared = ("batch", "tokens") if dimensions.has_shape_of_rank(2) else ("tokens",)
+    sizes = dimensions.filled({"tokens": declared})
     parts = parts_of(path)
     tables = [table_of(part) for part in parts]
     headers = [header for table in tables for header in table.headers]
     counts, tokens = tables[0].counts, sizes["tokens"]
     nodes = [*_nodes(headers, tokens, counts), *_attentions(headers, tokens, counts)]
     has_codes = any(header.type_name not in STORED_TYPES.values() for header in headers)
-    return Graph(nodes, sizes, [part for part in parts if part != path], has_codes)
+    return ModelGraph(nodes, sizes, [part for part in parts if part != path], has_codes)
 
 
 def parts_of(path: Path) -> list[Path]:
-    """Any part of a split model stands for all of them."""
+    """All files of a split model, given any one of them."""
     if not (split := _SPLIT.fullmatch(path.name)):
         return [path]
     numbers = range(1, int(split["count"]) + 1)
@@ -45,20 +51,22 @@ def parts_of(path: Path) -> list[Path]:
     return [file_beside(path, name, "part") for name in names]
 
 
-def _nodes(headers: list[Header], tokens: Shape, counts: Mapping[str, int]) -> Iterator[Node]:
+def _nodes(headers: list[Header], tokens: Shape, counts: Mapping[str, int]) -> Iterator[ModelNode]:
     by_name, rows = {header.name: header for header in headers}, math.prod(tokens)
     # Only the last token of a sequence needs its logits.
     sequences = math.prod(tokens[:-1])
     for header in headers:
         name, rank = header.name, len(header.shape)
         if rank < 2 or name.endswith(".bias"):
-            yield Node(name, "vector", why_left_out=operations.NO_MATRIX)
+            yield ModelNode(name, "vector", why_left_out=graphs.NO_MATRIX)
         elif rank > 2:
             used = counts.get("expert_used_count") if "_exps." in name else None
             count = rows * used * math.prod(header.shape[1:]) if used else None
-            yield Node(name, "MUL_MAT_ID", None, "it is a stack of matrices, as of experts", count)
+            yield ModelNode(
+                name, "MUL_MAT_ID", None, "it is a stack of matrices, as of experts", count
+            )
         elif name.endswith(_TABLES):
-            yield operations.node_of(name, "GET_ROWS", partial(_lookup, header, rows), 0)
+            yield graphs.node_of(name, "GET_ROWS", partial(_lookup, header, rows), 0)
         else:
             yield _product_node(name, header, sequences if name == "output.weight" else rows)
     is_tied = "output_norm.weight" in by_name and "output.weight" not in by_name
@@ -66,8 +74,10 @@ def _nodes(headers: list[Header], tokens: Shape, counts: Mapping[str, int]) -> I
         yield _product_node(f"output, tied to {_EMBEDDINGS}", table, sequences)
 
 
-def _attentions(headers: list[Header], tokens: Shape, counts: Mapping[str, int]) -> Iterator[Node]:
-    """They have no weights, but multiply each token with all of its sequence."""
+def _attentions(
+    headers: list[Header], tokens: Shape, counts: Mapping[str, int]
+) -> Iterator[ModelNode]:
+    """One node for each attention. It has no weights, but its multiplications count."""
     key, value = (counts.get(f"attention.{name}_length") for name in ("key", "value"))
     for header in headers:
         if header.name.endswith(_ATTENTION_OUTPUT) and len(header.shape) == 2:
@@ -75,12 +85,12 @@ def _attentions(headers: list[Header], tokens: Shape, counts: Mapping[str, int])
             queries = values * key // value if key and value else values
             count = math.prod(tokens) * tokens[-1] * (queries + values)
             name = f"{header.name.removesuffix(_ATTENTION_OUTPUT)}.attention"
-            yield Node(name, "FLASH_ATTN_EXT", None, operations.NO_LAYER, count)
+            yield ModelNode(name, "FLASH_ATTN_EXT", None, graphs.NO_LAYER, count)
 
 
-def _product_node(name: str, header: Header, rows: int) -> Node:
+def _product_node(name: str, header: Header, rows: int) -> ModelNode:
     count = rows * math.prod(header.shape)
-    return operations.node_of(name, "MUL_MAT", partial(_product, header, rows), count)
+    return graphs.node_of(name, "MUL_MAT", partial(_product, header, rows), count)
 
 
 def _product(header: Header, rows: int) -> Operation:
@@ -89,7 +99,7 @@ def _product(header: Header, rows: int) -> Operation:
 
 
 def _lookup(header: Header, rows: int) -> Operation:
-    """Of rows that are spread over the table."""
+    """A table lookup, as the dequantization of `rows` rows that are spread over the table."""
     table = _blocks(header)
     table.require_loadable()
     count, length = table.shape
@@ -97,16 +107,16 @@ def _lookup(header: Header, rows: int) -> Operation:
     def read() -> Array:
         return table.values("weights")[np.arange(1, rows + 1) * count // (rows + 1)]
 
-    data = Tensor((rows, length), UINT8, read)
-    return Operation("dequantize_gguf", (data,), {"format": header.type_name}.copy)
+    data = ModelTensor((rows, length), UINT8, read)
+    return Operation("dequantize_gguf", {"data": data}, {"format": header.type_name}.copy)
 
 
-def _blocks(header: Header) -> Tensor:
+def _blocks(header: Header) -> ModelTensor:
     if "float" in header.type_name:
-        raise NotCoveredError(operations.ON_FLOATS)
+        raise NotCoveredError(graphs.ON_FLOATS)
     if not header.is_block_format:
         raise NotCoveredError(f"no layer reads its format, {header.type_name}")
     if not header.nbytes:
         raise NotCoveredError("its weights have no elements")
     rows = header.shape[0]
-    return Tensor((header.nbytes,), UINT8, header.load).reshaped((rows, header.nbytes // rows))
+    return ModelTensor((header.nbytes,), UINT8, header.load).reshaped((rows, header.nbytes // rows))

@@ -1,7 +1,6 @@
 """The nodes of an .onnx file: in operator form, in QDQ form, or dynamically quantized."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -14,22 +13,22 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from suite import reference
 from suite.datasets.files.header import require_at_most
-from suite.datasets.nodes import onnx_products, onnx_weights, operations
-from suite.datasets.nodes.dimensions import Dimensions, Signature
+from suite.datasets.nodes import graphs, onnx_products, onnx_weights, operations
+from suite.datasets.nodes.dimensions import DeclaredShape, Dimensions
+from suite.datasets.nodes.graphs import (
+    Codes,
+    Epilogue,
+    ModelGraph,
+    ModelNode,
+    ModelTensor,
+    NotCoveredError,
+    Operation,
+    constant,
+)
 from suite.datasets.nodes.onnx_multiplications import has_no_product, is_counted, multiplications_of
 from suite.datasets.nodes.onnx_options import require_understood, why_not_understood
 from suite.datasets.nodes.onnx_shapes import Shapes, attributes_of, input_of
-from suite.datasets.nodes.operations import (
-    MAX_NODES,
-    Codes,
-    Graph,
-    Node,
-    NotCoveredError,
-    Operation,
-    Stage,
-    Tensor,
-    constant,
-)
+from suite.datasets.nodes.onnx_wiring import Wiring
 from suite.datasets.nodes.real_run import RealRun, real_run
 from suite.reference.integer.operands import FLOAT
 from suite.tensor.types import FLOAT32, INT32, READABLE_CODES, UINT8, code_range
@@ -41,7 +40,7 @@ _QDQ_PRODUCTS = "Conv", "Gemm", "MatMul"
 _OPSET_OF_PRECISION = 23  # from it on, QuantizeLinear divides in its scale's type
 
 
-def graph_of(path: Path, dimensions: Dimensions) -> Graph:
+def graph_of(path: Path, dimensions: Dimensions) -> ModelGraph:
     if path.stat().st_size > _MAX_FILE_BYTES:
         raise ValueError("it is past the 2 GiB that an .onnx file can hold")
     try:
@@ -51,55 +50,53 @@ def graph_of(path: Path, dimensions: Dimensions) -> Graph:
     # A file that is cut off between two fields still parses. The opsets come after the graph.
     if not (model.graph.node and model.opset_import):
         raise ValueError("it is truncated, or no ONNX model")
-    require_at_most(MAX_NODES, len(model.graph.node), "nodes")
+    require_at_most(graphs.MAX_NODES, len(model.graph.node), "nodes")
     try:
-        return _Reader(path, model).graph(dimensions)
+        return _OnnxReader(path, model).graph(dimensions)
     except (TypeError, IndexError, KeyError, AttributeError) as error:
         raise ValueError(f"it is damaged: a node is malformed ({error!r})") from None
 
 
-class _Reader:
-    def __init__(self, path: Path, model: Any) -> None:
-        self._path, self._model, graph = path, model, model.graph
-        self._nodes = [node for node in graph.node if node.op_type != "Constant"]
-        self._stored = onnx_weights.Constants(path, graph)
-        self._constants = self._stored.tensors
-        self._producers = {name: node for node in self._nodes for name in node.output}
-        self._consumers: dict[str, list[Any]] = defaultdict(list)
-        for node in self._nodes:
-            for name in node.input:
-                self._consumers[name].append(node)
-        self._results = {each.name for each in graph.output}
+class _OnnxReader:
+    """Reads one model. Each public method but `graph` turns one kind of node into an operation."""
 
-    def graph(self, dimensions: Dimensions) -> Graph:
+    def __init__(self, path: Path, model: Any) -> None:
+        self._path, self._model = path, model
+        self._stored = onnx_weights.Constants(path, model.graph)
+        self._constants = self._stored.tensors
+        self._wiring = Wiring(model.graph, self._constants)
+        self._nodes = self._wiring.nodes
+
+    def graph(self, dimensions: Dimensions) -> ModelGraph:
         stored = {*self._constants, *self._stored.unread}
         inputs = [value for value in self._model.graph.input if value.name not in stored]
-        sizes = dimensions.filled({value.name: _signature(value) for value in inputs})
+        sizes = dimensions.filled({value.name: _declared_shape(value) for value in inputs})
         shapes = partial(Shapes, self._model, self._constants, sizes, dimensions.sizes)
         self._shapes, run = shapes({}), None
         if any(self._shapes.problems) or any(map(self._lacks_shapes, self._nodes)):
             run = real_run("onnx", self._path, sizes)
             self._shapes = shapes(run.tensors)
-        nodes: list[Node] = []
+        nodes: list[ModelNode] = []
         for node, problem in zip(self._nodes, self._shapes.problems, strict=True):
             name, count = _name_of(node, len(nodes)), self._multiplications(node)
-            make = partial(self._of, node, problem, run if sizes else None)
-            nodes.append(operations.node_of(name, str(node.op_type), make, count))
-        fused = self._fused(nodes)
+            make = partial(self._operation, node, problem, run if sizes else None)
+            nodes.append(graphs.node_of(name, str(node.op_type), make, count))
+        covered = (node for node, read in zip(self._nodes, nodes, strict=True) if read.operation)
+        fused = self._wiring.fused_into([node for node in covered if node.op_type in _QDQ_PRODUCTS])
         for position, node in enumerate(self._nodes):
             if id(node) in fused:
                 nodes[position] = nodes[position]._replace(operation=None, why_left_out=_FUSED)
         for inner in _inner_nodes(self._model.graph):
             name, count = _name_of(inner, len(nodes)), 0 if has_no_product(inner) else None
-            nodes.append(Node(name, str(inner.op_type), None, operations.IN_SUBGRAPH, count))
+            nodes.append(ModelNode(name, str(inner.op_type), None, graphs.IN_SUBGRAPH, count))
         has_codes = any(
             tensor.dtype in READABLE_CODES and len(tensor.shape) > 1
             for tensor in self._constants.values()
         )
-        return Graph(nodes, sizes, self._stored.files, has_codes, run.note if run else "")
+        return ModelGraph(nodes, sizes, self._stored.files, has_codes, run.note if run else "")
 
     def _lacks_shapes(self, node: Any) -> bool:
-        """Of those that its case or its multiplications need."""
+        """Whether a shape is unknown that the node's case or its multiply-add count needs."""
         if is_counted(node):
             names = [*node.input, *node.output[:1]] if self._multiplications(node) is None else []
         else:
@@ -109,17 +106,17 @@ class _Reader:
     def _multiplications(self, node: Any) -> int | None:
         return multiplications_of(node, lambda name: self._tensor(name).shape)
 
-    def _of(self, node: Any, problem: str, run: RealRun | None) -> Operation:
-        """A reader's own refusal is clearer than the inference's `problem`, so it goes first."""
+    def _operation(self, node: Any, problem: str, run: RealRun | None) -> Operation:
+        """`problem` is shape inference's complaint, if any. It matters only if reading fails."""
         try:
             if node.op_type not in _READERS:
-                raise NotCoveredError(operations.NO_LAYER)
+                raise NotCoveredError(graphs.NO_LAYER)
             require_understood(node)
             return _READERS[node.op_type](self, node)
         except NotCoveredError:
             if not problem:
                 raise
-        # The inference alone may be wrong: it refuses some nodes that runtimes take.
+        # Inference refuses some nodes that runtimes accept, so only a failed run proves an error.
         if run and run.has_started and node.op_type in run.failure:
             raise ValueError(f"its inputs do not fit, so check any --shape: {problem}")
         raise NotCoveredError(f"the onnx package finds that its inputs do not fit: {problem}")
@@ -137,36 +134,37 @@ class _Reader:
     def dynamic_quantize(self, node: Any) -> Operation:
         return operations.dynamic_quantize(self._input(node, 0))
 
-    def linear_product(self, node: Any) -> Operation:
-        """QLinearConv and QLinearMatMul."""
-        x, weights = self._codes(node, 0, 1, 2), self._codes(node, 3, 4, 5)
-        return self._product(node, x, weights, self._optional(node, 8), self._stage(node, 6))
-
-    def linear_gemm(self, node: Any) -> Operation:
-        x, weights = self._codes(node, 0, 1, 2), self._codes(node, 3, 4, 5)
-        return self._product(node, x, weights, self._optional(node, 6), self._stage(node, 7))
+    def linear_product(self, node: Any, bias: int = 8, scale: int = 6) -> Operation:
+        """`bias` and `scale`, the output's, are positions among the node's inputs."""
+        x, weights = self._codes(node, 0), self._codes(node, 3)
+        return self._product(
+            node, x, weights, self._optional(node, bias), self._epilogue(node, scale)
+        )
 
     def integer_product(self, node: Any, zero_points: tuple[int, int] = (2, 3)) -> Operation:
-        """Sums alone, since the scales of dynamic quantization come later."""
+        """Only the sums, since dynamic quantization applies its scales in later nodes.
+
+        `zero_points` are the positions of the two among the node's inputs; -1 if the node computes
+        one itself.
+        """
         x = self._input(node, 0)
         if node.op_type == "DynamicQuantizeMatMul":
             x = replace(x, dtype=UINT8)
-        tensors = zip((x, self._input(node, 1)), zero_points, strict=True)
-        x_codes, weights = (
-            Codes(each, _ONE, self._zero_point(node, at, each)) for each, at in tensors
-        )
+        w, (x_at, w_at) = self._input(node, 1), zero_points
+        x_codes = Codes(x, _ONE, self._zero_point(node, x_at, x))
+        weights = Codes(w, _ONE, self._zero_point(node, w_at, w))
         return self._product(node, x_codes, weights, None, None)
 
     def qdq_product(self, node: Any) -> Operation:
         """A float operator between DequantizeLinear and QuantizeLinear, as a runtime fuses them."""
-        sources = [self._dequantizer(name) for name in node.input[:2]]
+        sources = [self._wiring.dequantizer(name) for name in node.input[:2]]
         if not all(sources):
-            raise NotCoveredError(operations.ONLY_WEIGHTS if sources[1] else operations.ON_FLOATS)
+            raise NotCoveredError(graphs.ONLY_WEIGHTS if sources[1] else graphs.ON_FLOATS)
         x, weights = map(self._source_of, sources)
-        stage = None
-        if tail := self._tail(node):
-            stage = Stage(FLOAT, self._target_of(tail[-1]), self._bounds(tail[0]))
-        return self._product(node, x, weights, self._qdq_bias(node, x, weights), stage)
+        epilogue = None
+        if tail := self._wiring.tail(node):
+            epilogue = Epilogue(FLOAT, self._target_of(tail[-1]), self._bounds(tail[0]))
+        return self._product(node, x, weights, self._qdq_bias(node, x, weights), epilogue)
 
     def blocked_product(self, node: Any) -> Operation:
         if any(node.input[3:5]):
@@ -175,18 +173,23 @@ class _Reader:
         return onnx_products.blocked_product(attributes_of(node), x, codes, scales)
 
     def _product(
-        self, node: Any, x: Codes, weights: Codes, bias: Tensor | None, stage: Stage | None
+        self,
+        node: Any,
+        x: Codes,
+        weights: Codes,
+        bias: ModelTensor | None,
+        epilogue: Epilogue | None,
     ) -> Operation:
         read = onnx_products.convolution if "Conv" in node.op_type else onnx_products.matrix_product
-        return read(attributes_of(node), x, weights, bias, stage)
+        return read(attributes_of(node), x, weights, bias, epilogue)
 
-    def _qdq_bias(self, node: Any, x: Codes, weights: Codes) -> Tensor | None:
-        """In steps of the sums. A quantizer's bias has that scale already, and stays as it is."""
+    def _qdq_bias(self, node: Any, x: Codes, weights: Codes) -> ModelTensor | None:
+        """The bias as int32, in units of the sums. One that already has that scale is kept."""
         if not input_of(node, 2):
             return None
-        source = self._dequantizer(node.input[2])
+        source = self._wiring.dequantizer(node.input[2])
         bias = self._source_of(source) if source else Codes(self._input(node, 2), _ONE)
-        own, of_x, of_weights = (each.parameters()["scale"] for each in (bias, x, weights))
+        own, of_x, of_weights = (codes.parameters()["scale"] for codes in (bias, x, weights))
         values = bias.tensor.values("bias").astype(np.float64) - bias.parameters()["zero_point"]
         if len({values.size, np.size(own), np.size(of_x), np.size(of_weights)} - {1}) > 1:
             raise NotCoveredError("its bias and scales are not one for each output channel")
@@ -195,21 +198,8 @@ class _Reader:
             values = values * np.where(np.isclose(ratio, 1, rtol=1e-5), 1, ratio)
             return constant(np.clip(np.rint(values), *code_range(INT32)).astype(INT32))
 
-    def _tail(self, node: Any) -> list[Any]:
-        """The QuantizeLinear that alone takes a node's output, after any Relu or Clip."""
-        tail = []
-        for allowed in (("Relu", "Clip", "QuantizeLinear"), ("QuantizeLinear",)):
-            users = self._consumers[node.output[0]]
-            if len(users) != 1 or node.output[0] in self._results:
-                break
-            if (node := users[0]).op_type not in allowed or why_not_understood(node):
-                break
-            tail.append(node)
-            if node.op_type == "QuantizeLinear":
-                return tail
-        return []
-
     def _bounds(self, node: Any) -> tuple[float, float]:
+        """The bounds of a Relu or a Clip. Any other node has none."""
         if node.op_type != "Clip":
             return 0 if node.op_type == "Relu" else -math.inf, math.inf
         given = {"min": -math.inf, "max": math.inf} | attributes_of(node)
@@ -218,34 +208,16 @@ class _Reader:
                 given[name] = bound.values("clamp").item()
         return given["min"], given["max"]
 
-    def _fused(self, nodes: list[Node]) -> set[int]:
-        """The ids of the nodes whose whole work a product's case does."""
-        products = [
-            node
-            for node, found in zip(self._nodes, nodes, strict=True)
-            if found.operation and node.op_type in _QDQ_PRODUCTS
-        ]
-        fused = {id(each) for node in products for each in self._tail(node)}
-        covered = fused | set(map(id, products))
-        for node in reversed(self._nodes):
-            is_source = node.op_type == "DequantizeLinear" or self._quantizes_a_constant(node)
-            if is_source and node.output[0] not in self._results:
-                users = self._consumers[node.output[0]]
-                if users and all(id(user) in covered for user in users):
-                    fused.add(id(node))
-                    covered.add(id(node))
-        return fused
-
-    def _dequantizer(self, name: str) -> Any:
-        node = self._producers.get(name)
-        return node if node and node.op_type == "DequantizeLinear" else None
-
     def _source_of(self, node: Any) -> Codes:
-        """What a DequantizeLinear reads. Training leaves weights as floats, before their own Q."""
+        """The codes that a DequantizeLinear reads.
+
+        Quantization-aware training stores float weights with a QuantizeLinear, which is applied
+        here.
+        """
         if reason := why_not_understood(node):
             raise NotCoveredError(f"of the DequantizeLinear before it, {reason}")
-        tensor, producer = self._input(node, 0), self._producers.get(node.input[0])
-        if producer and self._quantizes_a_constant(producer):
+        tensor = self._input(node, 0)
+        if producer := self._wiring.constant_quantizer(node.input[0]):
             require_understood(producer)
             floats, call = self._input(producer, 0), self.quantize(producer).parameters
             tensor = replace(tensor, read=lambda: reference.quantize(floats.values("x"), **call()))
@@ -254,76 +226,74 @@ class _Reader:
     def _target_of(self, node: Any) -> Codes:
         """What a QuantizeLinear writes, without its shape."""
         zero_point, number = self._optional(node, 2), attributes_of(node).get("output_dtype")
-        dtype = (
-            zero_point.dtype if zero_point else onnx_weights.dtype_of(number) if number else UINT8
+        if zero_point:
+            return self._laid_out(node, ModelTensor((), zero_point.dtype))
+        return self._laid_out(
+            node, ModelTensor((), onnx_weights.dtype_of(number) if number else UINT8)
         )
-        return self._laid_out(node, Tensor((), dtype))
 
-    def _laid_out(self, node: Any, tensor: Tensor) -> Codes:
+    def _laid_out(self, node: Any, tensor: ModelTensor) -> Codes:
         given = attributes_of(node)
         layout = given.get("axis", 1), given.get("block_size") or None
         return Codes(tensor, self._input(node, 1), self._optional(node, 2), *layout)
 
-    def _quantizes_a_constant(self, node: Any) -> bool:
-        return node.op_type == "QuantizeLinear" and input_of(node, 0) in self._constants
+    def _codes(self, node: Any, at: int) -> Codes:
+        """From three inputs in a row: the codes, their scale and their zero point."""
+        return Codes(self._input(node, at), self._input(node, at + 1), self._optional(node, at + 2))
 
-    def _codes(self, node: Any, codes: int, scale: int, zero_point: int) -> Codes:
-        tensor = self._input(node, codes)
-        return Codes(tensor, self._input(node, scale), self._optional(node, zero_point))
-
-    def _stage(self, node: Any, scale: int) -> Stage | None:
+    def _epilogue(self, node: Any, scale: int) -> Epilogue | None:
         if not input_of(node, scale):
             return None
         zero_point = self._input(node, scale + 1)
-        return Stage(FLOAT, Codes(zero_point, self._input(node, scale), zero_point))
+        return Epilogue(FLOAT, Codes(zero_point, self._input(node, scale), zero_point))
 
-    def _zero_point(self, node: Any, position: int, codes: Tensor) -> Tensor | None:
-        """One that is found while the model runs gets a usual value: a little below the middle."""
+    def _zero_point(self, node: Any, position: int, codes: ModelTensor) -> ModelTensor | None:
+        """A zero point that is computed at run time gets a typical value, just below the middle."""
         name = input_of(node, position)
         if name in self._constants or not (name or position < 0):
             return self._constants.get(name)
         if codes.dtype.kind not in "iu":
-            raise NotCoveredError(operations.ON_FLOATS)
+            raise NotCoveredError(graphs.ON_FLOATS)
         if (found := self._shapes.activation(name)) and math.prod(found.shape) > 1:
             raise NotCoveredError("it finds a zero point for each row or column as it runs")
         return constant(np.array(code_range(codes.dtype)[0] + 101))
 
-    def _optional(self, node: Any, position: int) -> Tensor | None:
+    def _optional(self, node: Any, position: int) -> ModelTensor | None:
         return self._input(node, position) if input_of(node, position) else None
 
-    def _input(self, node: Any, position: int) -> Tensor:
+    def _input(self, node: Any, position: int) -> ModelTensor:
         if not (name := input_of(node, position)):
             raise ValueError(f"it lacks input {position + 1}")
         return self._tensor(name)
 
-    def _tensor(self, name: str) -> Tensor:
+    def _tensor(self, name: str) -> ModelTensor:
         if name in self._stored.unread:
             raise NotCoveredError(self._stored.unread[name])
         if found := self._constants.get(name) or self._shapes.activation(name):
             return found
-        raise NotCoveredError(operations.UNKNOWN_SHAPE)
+        raise NotCoveredError(graphs.UNKNOWN_SHAPE)
 
 
-_READERS: dict[str, Callable[[_Reader, Any], Operation]] = {
-    "QuantizeLinear": _Reader.quantize,
-    "DequantizeLinear": _Reader.dequantize,
-    "DynamicQuantizeLinear": _Reader.dynamic_quantize,
-    "QLinearConv": _Reader.linear_product,
-    "QLinearMatMul": _Reader.linear_product,
-    "QGemm": _Reader.linear_gemm,
-    "ConvInteger": _Reader.integer_product,
-    "MatMulInteger": _Reader.integer_product,
-    "MatMulIntegerToFloat": partial(_Reader.integer_product, zero_points=(4, 5)),
-    "DynamicQuantizeMatMul": partial(_Reader.integer_product, zero_points=(-1, 3)),
-    "MatMulNBits": _Reader.blocked_product,
-    **dict.fromkeys(_QDQ_PRODUCTS, _Reader.qdq_product),
+_READERS: dict[str, Callable[[_OnnxReader, Any], Operation]] = {
+    "QuantizeLinear": _OnnxReader.quantize,
+    "DequantizeLinear": _OnnxReader.dequantize,
+    "DynamicQuantizeLinear": _OnnxReader.dynamic_quantize,
+    "QLinearConv": _OnnxReader.linear_product,
+    "QLinearMatMul": _OnnxReader.linear_product,
+    "QGemm": partial(_OnnxReader.linear_product, bias=6, scale=7),
+    "ConvInteger": _OnnxReader.integer_product,
+    "MatMulInteger": _OnnxReader.integer_product,
+    "MatMulIntegerToFloat": partial(_OnnxReader.integer_product, zero_points=(4, 5)),
+    "DynamicQuantizeMatMul": partial(_OnnxReader.integer_product, zero_points=(-1, 3)),
+    "MatMulNBits": _OnnxReader.blocked_product,
+    **dict.fromkeys(_QDQ_PRODUCTS, _OnnxReader.qdq_product),
 }
 
 
 def _inner_nodes(graph: Any) -> Iterator[Any]:
     for node in graph.node:
-        for inner in (each.g for each in node.attribute if each.HasField("g")):
-            yield from (each for each in inner.node if each.op_type != "Constant")
+        for inner in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+            yield from (child for child in inner.node if child.op_type != "Constant")
             yield from _inner_nodes(inner)
 
 
@@ -331,8 +301,9 @@ def _name_of(node: Any, position: int) -> str:
     return str(node.name or next(iter(node.output), "") or f"#{position}")
 
 
-def _signature(declared: Any) -> Signature:
+def _declared_shape(declared: Any) -> DeclaredShape:
     dimensions = declared.type.tensor_type.shape.dim
     return tuple(
-        each.dim_value if each.dim_value > 0 else str(each.dim_param) for each in dimensions
+        dimension.dim_value if dimension.dim_value > 0 else str(dimension.dim_param)
+        for dimension in dimensions
     )

@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx
 
+from suite.datasets.nodes.graphs import NotCoveredError
 from suite.datasets.nodes.onnx_shapes import (
     TWINS,
     attributes_of,
@@ -15,7 +16,6 @@ from suite.datasets.nodes.onnx_shapes import (
     is_known_domain,
     is_standard,
 )
-from suite.datasets.nodes.operations import NotCoveredError
 from suite.tensor.types import Shape
 
 _PRODUCT_LIKE = re.compile("MatMul|Gemm|Conv|Attention")
@@ -29,6 +29,8 @@ _WITHOUT_PRODUCTS = {
 
 
 class _Operands:
+    """A node's attributes (`given`), and the shapes of its inputs by their ONNX positions."""
+
     def __init__(self, node: Any, shape_of: Callable[[str], Shape]) -> None:
         self.node, self.given, self._shape_of = node, attributes_of(node), shape_of
 
@@ -68,7 +70,7 @@ def multiplications_of(node: Any, shape_of: Callable[[str], Shape]) -> int | Non
     try:
         return _COUNTS[node.op_type](_Operands(node, shape_of))
     except (NotCoveredError, ArithmeticError, LookupError, TypeError, ValueError):
-        return None  # a malformed node that is left out must not cost the model
+        return None  # a malformed node must not make the whole model unusable
 
 
 def _convolution(operands: _Operands, weights: int = 1) -> int:
@@ -118,7 +120,7 @@ def _attention(operands: _Operands) -> int | None:
 
 
 def _projected_attention(operands: _Operands, past: int) -> int | None:
-    """It makes its own queries, keys and values from its input."""
+    """ONNX Runtime's Attention, which also projects its input to queries, keys and values."""
     if operands.given.get("past_present_share_buffer"):
         return None
     widths = operands.given.get("qkv_hidden_sizes") or [operands.shape(1)[1] // 3] * 3

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import onnx
 
+from suite.datasets.nodes.graphs import NO_LAYER, NotCoveredError
 from suite.datasets.nodes.onnx_shapes import attributes_of, is_known_domain
-from suite.datasets.nodes.operations import NO_LAYER, NotCoveredError
 
 
 class _Understood(NamedTuple):
@@ -19,11 +19,11 @@ _WINDOW = {
     **dict.fromkeys(("dilations", "group", "kernel_shape", "pads", "strides")),
     "auto_pad": (b"", b"NOTSET", b"VALID", b"SAME_UPPER", b"SAME_LOWER"),
 }
+_FLOAT32 = onnx.TensorProto.FLOAT
+_BLOCKS = dict.fromkeys(("K", "N", "bits", "block_size"))
 _GEMM = {"alpha": (1,), "transA": (0,), "transB": (0, 1)}
 _OPERATORS = {
-    "QuantizeLinear": _Understood(
-        3, {**_LAYOUT, "saturate": (1,), "precision": (0, onnx.TensorProto.FLOAT)}
-    ),
+    "QuantizeLinear": _Understood(3, {**_LAYOUT, "saturate": (1,), "precision": (0, _FLOAT32)}),
     "DequantizeLinear": _Understood(3, {**_LAYOUT}),
     "DynamicQuantizeLinear": _Understood(1, {}),
     "QLinearConv": _Understood(9, {**_WINDOW, "channels_last": (0,)}),
@@ -36,21 +36,14 @@ _OPERATORS = {
     "MatMul": _Understood(2, {}),
     "QGemm": _Understood(9, {**_GEMM}),
     "Gemm": _Understood(3, {**_GEMM, "beta": (1,)}),
-    "MatMulNBits": _Understood(
-        6,
-        {
-            **dict.fromkeys(("K", "N", "bits", "block_size")),
-            "accuracy_level": range(5),
-            "weight_prepacked": (0,),
-        },
-    ),
+    "MatMulNBits": _Understood(6, _BLOCKS | {"accuracy_level": range(5), "weight_prepacked": (0,)}),
     "Relu": _Understood(1, {}),
     "Clip": _Understood(3, dict.fromkeys(("min", "max"))),
 }
 
 
 def why_not_understood(node: Any) -> str:
-    """Empty if the reader knows what the node's operator, attributes and inputs all mean."""
+    """Why the node's operator, an attribute or an input is unknown. Empty if none is."""
     understood = _OPERATORS.get(node.op_type)
     if not understood or not is_known_domain(node):
         return NO_LAYER

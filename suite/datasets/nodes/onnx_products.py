@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from suite.datasets.nodes import operations
-from suite.datasets.nodes.operations import Codes, NotCoveredError, Operation, Stage, Tensor
+from suite.datasets.nodes.graphs import Codes, Epilogue, ModelTensor, NotCoveredError, Operation
 from suite.reference.integer.operands import window_of
 from suite.tensor.types import UINT8, Array
 
@@ -15,9 +15,13 @@ NOT_Q4_0 = "its blocks are not those of q4_0: 4 bits, and no zero points"
 
 
 def convolution(
-    given: dict[str, Any], x: Codes, weights: Codes, bias: Tensor | None, stage: Stage | None
+    given: dict[str, Any],
+    x: Codes,
+    weights: Codes,
+    bias: ModelTensor | None,
+    epilogue: Epilogue | None,
 ) -> Operation:
-    """One over a line is one over an image of one row."""
+    """Reorders NCHW to NHWC. A one-dimensional convolution gets an image of one row."""
     axes = len(x.tensor.shape) - 2
     if axes not in (1, 2):
         raise NotCoveredError("its input is neither NCHW nor NCW")
@@ -43,11 +47,15 @@ def convolution(
     if (mode := given.get("auto_pad")) in (b"SAME_UPPER", b"SAME_LOWER"):
         shapes = x.tensor.shape, weights.tensor.shape
         window = operations.same_padding(*shapes, window, odd_first=mode == b"SAME_LOWER")
-    return operations.convolution(x, weights, bias, stage, window)
+    return operations.convolution(x, weights, bias, epilogue, window)
 
 
 def matrix_product(
-    given: dict[str, Any], x: Codes, weights: Codes, bias: Tensor | None, stage: Stage | None
+    given: dict[str, Any],
+    x: Codes,
+    weights: Codes,
+    bias: ModelTensor | None,
+    epilogue: Epilogue | None,
 ) -> Operation:
     shape = weights.tensor.shape
     if len(shape) < 2 or math.prod(shape[:-2]) > 1:
@@ -55,10 +63,12 @@ def matrix_product(
     axis = None if weights.axis is None else weights.axis % len(shape) - len(shape)
     weights = replace(weights, tensor=weights.tensor.reshaped(shape[-2:]), axis=axis)
     weights = weights.transposed(0, 1) if given.get("transB") else weights.transposed(1, 0)
-    return operations.fully_connected(x, weights, bias, stage)
+    return operations.fully_connected(x, weights, bias, epilogue)
 
 
-def blocked_product(given: dict[str, Any], x: Tensor, codes: Tensor, scales: Tensor) -> Operation:
+def blocked_product(
+    given: dict[str, Any], x: ModelTensor, codes: ModelTensor, scales: ModelTensor
+) -> Operation:
     """MatMulNBits has q4_0's codes, in another order within a block."""
     rows, depth, block = given["N"], given["K"], given["block_size"]
     if given.get("bits", 4) != 4 or block < 32 or block % 32 or depth % block:
@@ -79,5 +89,5 @@ def blocked_product(given: dict[str, Any], x: Tensor, codes: Tensor, scales: Ten
         return np.concatenate(blocks, axis=1).reshape(rows, -1)
 
     arithmetic = "int8" if given.get("accuracy_level") == 4 else "float32"
-    data = Tensor((rows, depth // 32 * 18), UINT8, read)
+    data = ModelTensor((rows, depth // 32 * 18), UINT8, read)
     return operations.matmul_gguf(x.shape, data, "q4_0", arithmetic)

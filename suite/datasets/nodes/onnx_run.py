@@ -10,7 +10,7 @@ import onnxruntime
 
 from suite.datasets.files.paths import file_beside
 from suite.datasets.nodes.onnx_weights import dtype_of
-from suite.datasets.nodes.real_run import RealRun, failed, made_up_input
+from suite.datasets.nodes.real_run import RealRun, answer_with, failed, made_up_input
 from suite.tensor.types import Shape
 
 # What ONNX Runtime calls the types that its Shape takes in every opset.
@@ -32,7 +32,7 @@ def run_once(path: Path, inputs: Mapping[str, Shape]) -> RealRun:
         _set_outputs(graph, [name for node in graph.node for name in node.output if name])
         outputs = _session(model, folder).get_outputs()
         types = {output.name: _TYPES[output.type] for output in outputs if output.type in _TYPES}
-        # As outputs, the tensors themselves would all stay in memory.
+        # Only the shapes become outputs: the tensors themselves would all stay in memory.
         probes = [f"{name} (its shape)" for name in types]
         for name, probe in zip(types, probes, strict=True):
             graph.node.append(onnx.helper.make_node("Shape", [name], [probe]))
@@ -52,7 +52,7 @@ def run_once(path: Path, inputs: Mapping[str, Shape]) -> RealRun:
 
 
 def _resolve_links(graph: Any, path: Path) -> str:
-    """Returns the folder of the external data. The runtime refuses the links in a hub's cache."""
+    """Resolves links to external data, which ONNX Runtime refuses. Returns the data's folder."""
     entries = (entry for tensor in graph.initializer for entry in tensor.external_data)
     places = [entry for entry in entries if entry.key == "location"]
     files = [file_beside(path, place.value, "external data").resolve() for place in places]
@@ -77,3 +77,7 @@ def _session(model: Any, folder: str) -> Any:
     return onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
+
+
+if __name__ == "__main__":
+    answer_with(run_once)

@@ -13,16 +13,16 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from suite.datasets.nodes.graphs import ModelTensor, NotCoveredError
 from suite.datasets.nodes.onnx_weights import dtype_of
-from suite.datasets.nodes.operations import NotCoveredError, Tensor
 from suite.tensor.types import UINT8, Array, Shape
 
 _MOST_FOLDED_ELEMENTS = 64
 _FLOAT = onnx.TensorProto.FLOAT
 _ALL = slice(None)
 
-# ONNX Runtime's own operators: the standard one with the same shapes, which of the inputs that
-# takes, and the input whose type the output has. Without one, it has float32.
+# For each of ONNX Runtime's own operators: its *twin*, a standard operator with the same shapes;
+# the inputs that the twin takes; and the input whose type the output has (None for float32).
 TWINS: dict[str, tuple[str, slice, int | None]] = {
     "QLinearAdd": ("Add", slice(0, 4, 3), 0),
     "QLinearMul": ("Mul", slice(0, 4, 3), 0),
@@ -46,7 +46,7 @@ TWINS: dict[str, tuple[str, slice, int | None]] = {
     ("Identity", slice(1), 0),
 )
 
-# Each takes the attributes and the inputs. Its result then gets the inferred shape and type.
+# Constant folding: each takes a node's attributes `a` and its inputs. `_fold` casts and reshapes.
 _FOLDS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(
         ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten"), lambda a, x, *_: x
@@ -73,50 +73,55 @@ _FOLDS: dict[str, Callable[..., Any]] = {
 
 
 class Shapes:
+    """Infers the type and shape of every tensor when it is constructed."""
+
     def __init__(
         self,
         model: Any,
-        constants: Mapping[str, Tensor],
+        constants: Mapping[str, ModelTensor],
         inputs: Mapping[str, Shape],
         sizes: Mapping[str, int],
         measured: Mapping[str, tuple[str, Shape]],
     ) -> None:
-        """`inputs` are the shapes of those with dynamic dimensions, which `sizes` has by name.
+        """`inputs` gives the dynamic inputs' shapes, and `sizes` their named dimensions.
 
-        The types and shapes that a real run has `measured` go before any inference.
+        `measured` holds the types and shapes from a real run, which override any inference.
         """
         self._model, self._constants = model, constants
-        self.opset = max(
-            (each.version for each in model.opset_import if is_standard(each)), default=1
-        )
-        self._types = {name: _type(each.dtype, each.shape) for name, each in constants.items()}
+        versions = [opset.version for opset in model.opset_import if is_standard(opset)]
+        self.opset = max(versions, default=1)
+        self._types = {
+            name: _type(tensor.dtype, tensor.shape) for name, tensor in constants.items()
+        }
         self._values: dict[str, Array] = {}
         graph = model.graph
         self._declared = {
-            each.name: _with_sizes(each.type, sizes) for each in (*graph.value_info, *graph.output)
+            value.name: _with_sizes(value.type, sizes)
+            for value in (*graph.value_info, *graph.output)
         }
-        for each in (each for each in graph.input if each.name not in constants):
-            number, shape = each.type.tensor_type.elem_type, inputs.get(each.name)
-            self._types[each.name] = (
-                each.type if shape is None else helper.make_tensor_type_proto(number, shape)
-            )
+        for value in graph.input:
+            self._types.setdefault(value.name, value.type)
+            if value.name in inputs:
+                number = value.type.tensor_type.elem_type
+                self._types[value.name] = helper.make_tensor_type_proto(number, inputs[value.name])
         self._measured = {
             name: _type(np.dtype(kind), shape) for name, (kind, shape) in measured.items()
         }
         # For each node in turn, why the inference refuses its inputs, if it does.
         self.problems = [self._infer(node) for node in graph.node if node.op_type != "Constant"]
 
-    def activation(self, name: str) -> Tensor | None:
-        """None where its shape is not known."""
+    def activation(self, name: str) -> ModelTensor | None:
+        """The tensor's shape and type, or None if they are not known."""
         known = self._types.get(name)
         if known is None or (shape := _static_shape(known)) is None:
             return None
         try:
-            return Tensor(shape, dtype_of(known.tensor_type.elem_type))
+            return ModelTensor(shape, dtype_of(known.tensor_type.elem_type))
         except NotCoveredError:
             return None
 
     def _infer(self, node: Any) -> str:
+        """Records the types of a node's outputs. Returns why inference refused it, if it did."""
         found, problem = dict[str, Any](), ""
         is_measured = all(name in self._measured for name in node.output if name)
         if not is_measured and all(name in self._types for name in node.input if name):
@@ -127,14 +132,12 @@ class Shapes:
             except (onnx.defs.SchemaError, onnx.checker.ValidationError):
                 pass  # a runtime may know operators and types that the onnx package does not
             except (ArithmeticError, LookupError, TypeError, ValueError):
-                pass  # a malformed node that is left out must not cost the model
+                pass  # a malformed node must not make the whole model unusable
         for name in node.output:
-            types = [
-                known[name] for known in (self._measured, found, self._declared) if name in known
-            ]
-            types = [each for each in types if each.tensor_type.elem_type]
+            candidates = (known.get(name) for known in (self._measured, found, self._declared))
+            types = [proto for proto in candidates if proto and proto.tensor_type.elem_type]
             if types and name not in self._constants:
-                static = (each for each in types if _static_shape(each) is not None)
+                static = (proto for proto in types if _static_shape(proto) is not None)
                 self._types[name] = next(static, types[0])
         if is_standard(node) and len(node.output) == 1:
             with contextlib.suppress(ValueError, TypeError, IndexError, KeyError, NotCoveredError):
@@ -142,6 +145,7 @@ class Shapes:
         return problem
 
     def _inferred(self, node: Any) -> dict[str, Any]:
+        """The types of a node's outputs: from its schema, from a rule of ours, or from its twin."""
         if is_standard(node) and onnx.defs.has(node.op_type, self.opset):
             values = {name: self._value(name) for name in node.input}
             data = {n: onnx.numpy_helper.from_array(v) for n, v in values.items() if v is not None}
@@ -160,7 +164,9 @@ class Shapes:
         opset = onnx.defs.onnx_opset_version()
         twin = helper.make_node(operator, node.input[taken], node.output[:1])
         allowed = onnx.defs.get_schema(operator, opset).attributes
-        twin.attribute.extend(each for each in node.attribute if each.name in allowed)
+        twin.attribute.extend(
+            attribute for attribute in node.attribute if attribute.name in allowed
+        )
         floats = {name: _retyped(self._types[name], _FLOAT) for name in twin.input}
         result = self._by_schema(twin, opset, floats, {})[node.output[0]]
         like = self._types.get(input_of(node, typed)) if typed is not None else None
@@ -175,15 +181,13 @@ class Shapes:
             onnx.defs.get_schema(node.op_type, opset),
             [helper.make_opsetid("", opset)],
         )
-        if any(each.HasField("g") for each in node.attribute):
+        if any(attribute.HasField("g") for attribute in node.attribute):
             types = self._types  # a branch sees the tensors around it
-        return dict(
-            onnx.shape_inference.infer_node_outputs(
-                schema, node, types, data, opset_imports=imports
-            )
-        )
+        infer = onnx.shape_inference.infer_node_outputs
+        return dict(infer(schema, node, types, data, opset_imports=imports))
 
     def _fold(self, node: Any) -> None:
+        """Computes a node's output if it is small and its inputs are known."""
         output = self.activation(node.output[0])
         if output is None or not _is_small(output) or node.output[0] in self._constants:
             return
@@ -192,7 +196,7 @@ class Shapes:
         if node.op_type in ("Shape", "Size") and (x := self.activation(node.input[0])):
             sizes = x.shape[attributes.get("start") : attributes.get("end")]
             result = sizes if node.op_type == "Shape" else math.prod(sizes)
-        elif node.op_type in _FOLDS and all(each is not None for each in values):
+        elif node.op_type in _FOLDS and all(value is not None for value in values):
             with np.errstate(all="ignore"):
                 result = _FOLDS[node.op_type](attributes, *values)
         else:
@@ -217,20 +221,24 @@ def is_known_domain(node: Any) -> bool:
 
 
 def input_of(node: Any, position: int) -> str:
-    """Empty where it is left out."""
+    """The name of a node's input, or "" if it is omitted."""
     return str(node.input[position]) if 0 <= position < len(node.input) else ""
 
 
 def attributes_of(node: Any) -> dict[str, Any]:
-    return {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
-def _packed_product(given: Mapping[str, Any], x: Tensor, *_: Tensor) -> Any:
+def _packed_product(given: Mapping[str, Any], x: ModelTensor, *_: ModelTensor) -> Any:
     return _type(x.dtype, (*x.shape[:-1], given["N"]))
 
 
 def _packed_rows(
-    given: Mapping[str, Any], table: Tensor, indices: Tensor, scales: Tensor, *_: Tensor
+    given: Mapping[str, Any],
+    table: ModelTensor,
+    indices: ModelTensor,
+    scales: ModelTensor,
+    *_: ModelTensor,
 ) -> Any:
     shape, axis = list(table.shape), given.get("gather_axis", 0)
     if table.dtype == UINT8:
@@ -239,14 +247,14 @@ def _packed_rows(
     return _type(scales.dtype, (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
 
 
-# ONNX Runtime's operators on packed weights have no twin. A real run would load all the weights.
+# Shape rules for operators on packed weights, which have no twin. They spare a real run.
 _OWN_RULES: dict[str, Callable[..., Any]] = {
     "MatMulNBits": _packed_product,
     "GatherBlockQuantized": _packed_rows,
 }
 
 
-def _is_small(tensor: Tensor) -> bool:
+def _is_small(tensor: ModelTensor) -> bool:
     return math.prod(tensor.shape) <= _MOST_FOLDED_ELEMENTS and tensor.dtype.kind in "biuf"
 
 
@@ -283,7 +291,7 @@ def _with_sizes(declared: Any, sizes: Mapping[str, int]) -> Any:
 
 def _static_shape(known: Any) -> Shape | None:
     dimensions = known.tensor_type.shape.dim
-    is_static = all(each.HasField("dim_value") and each.dim_value >= 0 for each in dimensions)
+    is_static = all(dim.HasField("dim_value") and dim.dim_value >= 0 for dim in dimensions)
     if known.tensor_type.HasField("shape") and is_static:
-        return tuple(each.dim_value for each in dimensions)
+        return tuple(dim.dim_value for dim in dimensions)
     return None

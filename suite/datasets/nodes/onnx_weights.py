@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from suite.datasets.files.paths import file_beside
-from suite.datasets.nodes.operations import NotCoveredError, Tensor
+from suite.datasets.nodes.graphs import ModelTensor, NotCoveredError
 from suite.tensor.types import Array, DType, bit_width
 
 
@@ -32,8 +32,8 @@ class Constants:
                 stored[node.output[0]] = value
             else:
                 sparse.append(node.output[0])
-        self.tensors: dict[str, Tensor] = {}
-        # With the reason. They must not be taken for activations, which are drawn.
+        self.tensors: dict[str, ModelTensor] = {}
+        # Constants that cannot be read, with the reason. They must not pass for activations.
         self.unread = dict.fromkeys(sparse, "its weights are sparse, or no numbers")
         self.files: list[Path] = []
         for name, tensor in stored.items():
@@ -59,7 +59,7 @@ def _stored_in(node: Any) -> Any:
 
 
 def _external_file(model: Path, stored: Any) -> Path | None:
-    """Raises ValueError unless all of the tensor's bytes are there."""
+    """The file that holds a tensor, if it is external. Raises ValueError if it is truncated."""
     if stored.data_location != onnx.TensorProto.EXTERNAL:
         is_raw = stored.HasField("raw_data")
         _require_whole(stored, len(stored.raw_data) if is_raw else _nbytes(stored))
@@ -70,7 +70,7 @@ def _external_file(model: Path, stored: Any) -> Path | None:
     return file
 
 
-def _tensor_of(stored: Any, file: Path | None) -> Tensor:
+def _tensor_of(stored: Any, file: Path | None) -> ModelTensor:
     dtype = dtype_of(stored.data_type)
 
     def read() -> Array:
@@ -83,12 +83,12 @@ def _tensor_of(stored: Any, file: Path | None) -> Tensor:
         return np.asarray(onnx.numpy_helper.to_array(whole))
 
     if not (file or stored.HasField("raw_data")):
-        read()  # a list of numbers shows its length only so
-    return Tensor(tuple(stored.dims), dtype, read)
+        read()  # only reading reveals that a list of numbers is truncated
+    return ModelTensor(tuple(stored.dims), dtype, read)
 
 
 def _place_of(stored: Any) -> tuple[str, int]:
-    entries = {each.key: each.value for each in stored.external_data}
+    entries = {entry.key: entry.value for entry in stored.external_data}
     if not (offset := entries.get("offset") or "0").isdecimal():
         raise ValueError(f"{stored.name!r} has the offset {offset!r} in its external data")
     return str(entries.get("location", "")), int(offset)

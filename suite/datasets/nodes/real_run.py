@@ -3,12 +3,11 @@
 The run has a process of its own, because a runtime may crash or hang on a user's model.
 """
 
-import importlib
 import importlib.util
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -35,13 +34,13 @@ class RealRun(msgspec.Struct, frozen=True):
 
 
 def real_run(kind: str, path: Path, inputs: Mapping[str, Shape]) -> RealRun:
-    """`inputs` are the shapes of those with dynamic dimensions."""
+    """Runs the model once. `inputs` gives the shapes of the inputs with dynamic dimensions."""
     runtime, package = _RUNTIMES[kind]
     if not importlib.util.find_spec(package):
         return RealRun(failure=f"{runtime} is not installed (pip install {package})")
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer.json")
-        command = [sys.executable, "-P", "-m", __name__, kind, str(path), str(answer)]
+        command = [sys.executable, "-P", "-m", f"{__package__}.{kind}_run", str(path), str(answer)]
         try:
             given = msgspec.json.encode(inputs)
             done = subprocess.run(command, input=given, capture_output=True, timeout=_MOST_SECONDS)
@@ -59,17 +58,14 @@ def failed(kind: str, error: Exception, has_started: bool) -> RealRun:
 
 
 def made_up_input(dtype: DType, shape: Shape) -> Array:
-    """1 is a valid token, mask, length and rate. Other floats are small, like real features."""
+    """Integers and scalars are 1, a valid token, mask or length. Other floats are small."""
     if dtype.kind != "f" or np.prod(shape) == 1:
         return np.ones(shape, dtype)
     return np.random.default_rng(0).normal(0, 0.1, shape).astype(dtype)
 
 
-def _main(kind: str, path: str, answer: str) -> None:
+def answer_with(run_once: Callable[[Path, Mapping[str, Shape]], RealRun]) -> None:
+    """The main function of the process that `real_run` starts."""
+    path, answer = map(Path, sys.argv[1:])
     inputs = msgspec.json.decode(sys.stdin.buffer.read(), type=dict[str, Shape])
-    found = importlib.import_module(f"{__package__}.{kind}_run").run_once(Path(path), inputs)
-    Path(answer).write_bytes(msgspec.json.encode(found))
-
-
-if __name__ == "__main__":
-    _main(*sys.argv[1:])
+    answer.write_bytes(msgspec.json.encode(run_once(path, inputs)))

@@ -13,23 +13,24 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from suite.datasets.files.header import require_at_most
-from suite.datasets.nodes import operations, tflite_multiplications
-from suite.datasets.nodes.dimensions import Dimensions, Signature
-from suite.datasets.nodes.operations import (
-    MAX_NODES,
+from suite.datasets.nodes import graphs, operations, tflite_multiplications
+from suite.datasets.nodes.dimensions import DeclaredShape, Dimensions
+from suite.datasets.nodes.graphs import (
     Codes,
-    Graph,
-    Node,
+    Epilogue,
+    ModelGraph,
+    ModelNode,
+    ModelTensor,
     NotCoveredError,
     Operation,
-    Stage,
-    Tensor,
     constant,
 )
 from suite.datasets.nodes.real_run import real_run
 from suite.datasets.nodes.tflite_options import options_of, understood
 from suite.reference.integer.operands import DOUBLE_ROUNDING, Window
-from suite.tensor.types import FLOAT32, FLOATS, INT4, Array, Shape, dtype_of
+from suite.tensor.info import TensorInfo
+from suite.tensor.packing import stored_as, unpacked
+from suite.tensor.types import FLOAT32, FLOATS, Array, Shape, dtype_of
 
 _OPERATORS = {number: name for name, number in vars(schema.BuiltinOperator).items()}
 _TYPES = {number: name.lower() for name, number in vars(schema.TensorType).items()}
@@ -44,24 +45,24 @@ _PADDINGS = schema.Padding.SAME, schema.Padding.VALID
 _DAMAGED = "it is truncated or damaged"
 
 
-def graph_of(path: Path, dimensions: Dimensions) -> Graph:
+def graph_of(path: Path, dimensions: Dimensions) -> ModelGraph:
     with path.open("rb") as file:
         if file.read(8)[4:] != b"TFL3":
             raise ValueError("it is truncated, or no TensorFlow Lite model")
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    # FlatBuffers follows every offset unchecked, and so fails in many ways.
+    # FlatBuffers does not check offsets, so a damaged file raises any of these errors.
     try:
-        return _Reader(path, data).graph(dimensions)
+        return _TfliteReader(path, data).graph(dimensions)
     except (struct.error, TypeError, IndexError, AttributeError, OverflowError):
         raise ValueError(_DAMAGED) from None
 
 
-class _Reader:
+class _TfliteReader:
     def __init__(self, path: Path, data: mmap.mmap) -> None:
         self._path, self._data = path, data
         self._model = schema.Model.GetRootAs(data)
         self._subgraphs = _items(self._model, "Subgraphs")
-        self._buffers = [self._bytes_of(each) for each in _items(self._model, "Buffers")]
+        self._buffers = [self._bytes_of(buffer) for buffer in _items(self._model, "Buffers")]
         self._codes = _items(self._model, "OperatorCodes")
         self._tensors = _items(self._subgraphs[0], "Tensors")
         operators = _items(self._subgraphs[0], "Operators")
@@ -70,23 +71,25 @@ class _Reader:
         self._activations = set(self._inputs).union(*self._outputs)
         self._resized: dict[int, Shape | None] = {}
 
-    def graph(self, dimensions: Dimensions) -> Graph:
+    def graph(self, dimensions: Dimensions) -> ModelGraph:
         inputs = {_name_of(self._tensors[at]): at for at in self._inputs}
-        sizes = dimensions.filled({n: _signature(self._tensors[at]) for n, at in inputs.items()})
+        sizes = dimensions.filled(
+            {n: _declared_shape(self._tensors[at]) for n, at in inputs.items()}
+        )
         note = self._find_shapes({inputs[name]: shape for name, shape in sizes.items()})
-        nodes: list[Node] = []
+        nodes: list[ModelNode] = []
         for subgraph in self._subgraphs:
             for operator in _items(subgraph, "Operators"):
-                require_at_most(MAX_NODES, len(nodes) + 1, "nodes")
+                require_at_most(graphs.MAX_NODES, len(nodes) + 1, "nodes")
                 outputs = _items(operator, "Outputs")
                 name = _name_of(subgraph.Tensors(outputs[0])) if outputs else ""
                 nodes.append(self._node(name or f"#{len(nodes)}", operator, subgraph))
         quantizations = (tensor.Quantization() for tensor in self._tensors)
         has_codes = any(given and given.ScaleLength() for given in quantizations)
-        return Graph(nodes, sizes, has_codes=has_codes, note=note)
+        return ModelGraph(nodes, sizes, has_codes=has_codes, note=note)
 
     def _find_shapes(self, inputs: dict[int, Shape]) -> str:
-        """Where the inputs differ from the stored ones. Returns a note if that takes a run."""
+        """Asks LiteRT for shapes if the inputs' are not the stored ones. Returns any note."""
         if all(shape == _shape(self._tensors[index]) for index, shape in inputs.items()):
             return ""
         from suite.datasets.nodes.tflite_run import planned_shapes  # it loads the runtime
@@ -98,7 +101,7 @@ class _Reader:
         self._resized |= {int(index): shape for index, (_, shape) in run.tensors.items()}
         return run.note
 
-    def _node(self, name: str, operator: Any, subgraph: Any) -> Node:
+    def _node(self, name: str, operator: Any, subgraph: Any) -> ModelNode:
         code = self._codes[operator.OpcodeIndex()]
         number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
         builtin = _OPERATORS.get(number, "CUSTOM")
@@ -106,10 +109,10 @@ class _Reader:
         is_product = builtin in tflite_multiplications.PRODUCTS
         count = None if is_product or builtin in tflite_multiplications.OPAQUE else 0
         if subgraph is not self._subgraphs[0]:
-            return Node(name, kind, None, operations.IN_SUBGRAPH, count)
+            return ModelNode(name, kind, None, graphs.IN_SUBGRAPH, count)
         if is_product:
             count = self._multiplications(builtin, operator)
-        return operations.node_of(name, kind, partial(self._of, builtin, operator), count)
+        return graphs.node_of(name, kind, partial(self._operation, builtin, operator), count)
 
     def _multiplications(self, kind: str, operator: Any) -> int | None:
         indices = [*_items(operator, "Inputs"), operator.Outputs(0)]
@@ -119,37 +122,27 @@ class _Reader:
             return None
         return tflite_multiplications.multiplications_of(kind, inputs, output)
 
-    def _of(self, kind: str, operator: Any) -> Operation:
-        readers: dict[str, Callable[[Any], Operation]] = {
-            "QUANTIZE": self._quantize,
-            "DEQUANTIZE": self._dequantize,
-            "FULLY_CONNECTED": self._fully_connected,
-            "BATCH_MATMUL": self._batch_matmul,
-            "CONV_2D": partial(self._convolution, is_depthwise=False),
-            "DEPTHWISE_CONV_2D": partial(self._convolution, is_depthwise=True),
-        }
-        if kind not in readers:
-            raise NotCoveredError(operations.NO_LAYER)
-        most_inputs = 1 if "QUANTIZE" in kind else 2 if kind == "BATCH_MATMUL" else 3
-        if any(index >= 0 for index in understood(operator).inputs[most_inputs:]):
-            raise NotCoveredError(
-                f"it has over {most_inputs} inputs, and the rest is not understood"
-            )
-        return readers[kind](operator)
+    def _operation(self, kind: str, operator: Any) -> Operation:
+        if kind not in _READERS:
+            raise NotCoveredError(graphs.NO_LAYER)
+        read, most = _READERS[kind]
+        if any(index >= 0 for index in understood(operator).inputs[most:]):
+            raise NotCoveredError(f"it has over {most} inputs, and the rest is not understood")
+        return read(self, operator)
 
-    def _quantize(self, operator: Any) -> Operation:
+    def quantize(self, operator: Any) -> Operation:
         options_of(operator, "QuantizeOptions")
         x, q = self._tensor(operator.Inputs(0)), self._quantized(operator.Outputs(0))
         if x.dtype in FLOATS:
             return operations.quantize(x, q)
         return operations.requantize(self._quantized(operator.Inputs(0)), q)
 
-    def _dequantize(self, operator: Any) -> Operation:
+    def dequantize(self, operator: Any) -> Operation:
         options_of(operator, "DequantizeOptions")
         q, x = self._quantized(operator.Inputs(0)), self._tensor(operator.Outputs(0))
         return operations.dequantize(q, x.dtype)
 
-    def _fully_connected(self, operator: Any) -> Operation:
+    def fully_connected(self, operator: Any) -> Operation:
         options = options_of(operator, "FullyConnectedOptions")
         x, weights = self._tensor(operator.Inputs(0)), self._quantized(operator.Inputs(1))
         depth, size = math.prod(weights.tensor.shape[1:]), math.prod(x.shape)
@@ -157,7 +150,7 @@ class _Reader:
             x = x.reshaped((size // depth, depth))
         return self._product(operator, options, x, weights, options.fusedActivationFunction)
 
-    def _batch_matmul(self, operator: Any) -> Operation:
+    def batch_matmul(self, operator: Any) -> Operation:
         options = options_of(operator, "BatchMatMulOptions")
         x, weights = self._tensor(operator.Inputs(0)), self._quantized(operator.Inputs(1))
         shape = weights.tensor.shape
@@ -169,13 +162,13 @@ class _Reader:
         return self._product(operator, options, x, weights, schema.ActivationFunctionType.NONE)
 
     def _product(
-        self, operator: Any, options: Any, x: Tensor, weights: Codes, activation: int
+        self, operator: Any, options: Any, x: ModelTensor, weights: Codes, activation: int
     ) -> Operation:
         bias = self._bias(operator)
         if x.dtype not in FLOATS:
             codes = replace(self._quantized(operator.Inputs(0)), tensor=x)
-            stage = self._stage(operator, activation)
-            return operations.fully_connected(codes, weights, bias, stage)
+            epilogue = self._epilogue(operator, activation)
+            return operations.fully_connected(codes, weights, bias, epilogue)
         if options.asymmetricQuantizeInputs:
             raise NotCoveredError("it quantizes each row of its input with a zero point")
         if activation != schema.ActivationFunctionType.NONE:
@@ -184,16 +177,16 @@ class _Reader:
             raise NotCoveredError("its input is of floats, and its output is not float32")
         return operations.hybrid_fully_connected(x, weights, bias)
 
-    def _convolution(self, operator: Any, is_depthwise: bool) -> Operation:
-        options = options_of(
-            operator, "DepthwiseConv2DOptions" if is_depthwise else "Conv2DOptions"
-        )
+    def convolution(self, operator: Any, is_depthwise: bool) -> Operation:
+        table = "DepthwiseConv2DOptions" if is_depthwise else "Conv2DOptions"
+        options = options_of(operator, table)
         if options.padding not in _PADDINGS:
             raise NotCoveredError(f"its padding {options.padding} is not understood")
         weights = self._quantized(operator.Inputs(1))
         if self._tensor(operator.Inputs(0)).dtype in FLOATS:
-            raise NotCoveredError(operations.ONLY_WEIGHTS)
+            raise NotCoveredError(graphs.ONLY_WEIGHTS)
         x = self._quantized(operator.Inputs(0))
+        # `transposed` also checks that both tensors have four axes.
         weights = weights.transposed(*((3, 1, 2, 0) if is_depthwise else (0, 1, 2, 3)))
         channels, depth = x.tensor.transposed(0, 1, 2, 3).shape[3], weights.tensor.shape[3]
         if not depth or channels % depth:
@@ -205,55 +198,49 @@ class _Reader:
         )
         if options.padding == schema.Padding.SAME:
             window = operations.same_padding(x.tensor.shape, weights.tensor.shape, window)
-        stage = self._stage(operator, options.fusedActivationFunction)
-        return operations.convolution(x, weights, self._bias(operator), stage, window)
+        epilogue = self._epilogue(operator, options.fusedActivationFunction)
+        return operations.convolution(x, weights, self._bias(operator), epilogue, window)
 
-    def _stage(self, operator: Any, activation: int) -> Stage:
+    def _epilogue(self, operator: Any, activation: int) -> Epilogue:
         if activation not in _ACTIVATIONS:
             raise NotCoveredError("its fused activation is no clamp")
         y = self._quantized(operator.Outputs(0))
-        return Stage(DOUBLE_ROUNDING, y, _ACTIVATIONS[activation])
+        return Epilogue(DOUBLE_ROUNDING, y, _ACTIVATIONS[activation])
 
-    def _bias(self, operator: Any) -> Tensor | None:
+    def _bias(self, operator: Any) -> ModelTensor | None:
         has_bias = operator.InputsLength() > 2 and operator.Inputs(2) >= 0
         return self._tensor(operator.Inputs(2)) if has_bias else None
 
     def _quantized(self, index: int) -> Codes:
         tensor, given = self._tensor(index), self._tensors[index].Quantization()
         if tensor.dtype in FLOATS:
-            raise NotCoveredError(operations.ON_FLOATS)
+            raise NotCoveredError(graphs.ON_FLOATS)
         codes = understood(given) if given else None
         if codes is None or not given.ScaleLength():
             raise NotCoveredError("a tensor has no scale")
         zero_point = constant(codes.zeroPoint.copy()) if given.ZeroPointLength() else None
         return Codes(tensor, constant(codes.scale.copy()), zero_point, codes.quantizedDimension)
 
-    def _tensor(self, index: int) -> Tensor:
+    def _tensor(self, index: int) -> ModelTensor:
         stored = self._tensors[index]
         name, type_name = _name_of(stored), _TYPES.get(stored.Type(), "unknown")
         if type_name not in _READ_TYPES:
             raise NotCoveredError(f"it has a tensor of type {type_name}")
         understood(stored)
         if (shape := self._shape_of(index)) is None:
-            raise NotCoveredError(operations.UNKNOWN_SHAPE)
+            raise NotCoveredError(graphs.UNKNOWN_SHAPE)
         dtype, data = dtype_of(type_name), self._buffers[stored.Buffer()]
         if not data.size:
             if index not in self._activations:
                 raise NotCoveredError(
                     "the file holds no values for its weights, and no node makes them"
                 )
-            return Tensor(shape, dtype)
-        count = math.prod(shape)
-        if data.size < (nbytes := (count + 1) // 2 if dtype == INT4 else count * dtype.itemsize):
+            return ModelTensor(shape, dtype)
+        info = TensorInfo(shape, dtype)
+        nbytes = stored_as(info).size * dtype.itemsize
+        if data.size < nbytes:
             raise ValueError(f"{name!r} is truncated: {data.size:,} of {nbytes:,} bytes")
-
-        def read() -> Array:
-            values = data[:nbytes].copy()
-            if dtype == INT4:
-                values = np.stack([values & 15, values >> 4], axis=1).ravel()[:count]
-            return np.asarray(values.view(dtype).reshape(shape))
-
-        return Tensor(shape, dtype, read)
+        return ModelTensor(shape, dtype, lambda: unpacked(data[:nbytes].copy(), info))
 
     def _shape_of(self, index: int) -> Shape | None:
         return self._resized.get(index, _shape(self._tensors[index]))
@@ -268,9 +255,21 @@ class _Reader:
             raise ValueError(_DAMAGED) from None
 
 
+# By operator: its reader, and the most inputs that this understands.
+_READERS: dict[str, tuple[Callable[[_TfliteReader, Any], Operation], int]] = {
+    "QUANTIZE": (_TfliteReader.quantize, 1),
+    "DEQUANTIZE": (_TfliteReader.dequantize, 1),
+    "FULLY_CONNECTED": (_TfliteReader.fully_connected, 3),
+    "BATCH_MATMUL": (_TfliteReader.batch_matmul, 2),
+    "CONV_2D": (partial(_TfliteReader.convolution, is_depthwise=False), 3),
+    "DEPTHWISE_CONV_2D": (partial(_TfliteReader.convolution, is_depthwise=True), 3),
+}
+
+
 def _items(table: Any, field: str) -> list[Any]:
+    """A FlatBuffers vector as a list."""
     count = getattr(table, f"{field}Length")()
-    require_at_most(10 * MAX_NODES, count, field.lower())
+    require_at_most(10 * graphs.MAX_NODES, count, field.lower())
     return [getattr(table, field)(at) for at in range(count)]
 
 
@@ -278,13 +277,13 @@ def _shape(tensor: Any) -> Shape:
     return tuple(_items(tensor, "Shape"))
 
 
-def _signature(tensor: Any) -> Signature:
+def _declared_shape(tensor: Any) -> DeclaredShape:
     sizes = _items(tensor, "ShapeSignature") or _shape(tensor)
     return tuple("" if size < 0 else size for size in sizes)
 
 
 def _name_of(tensor: Any) -> str:
-    """The converter joins the names of all that it fused."""
+    """The first of a tensor's names. The converter joins those of all operators that it fused."""
     return _text(tensor.Name()).partition(";")[0]
 
 

@@ -22,17 +22,12 @@ PRODUCTS = {
     *("FULLY_CONNECTED", "BATCH_MATMUL", *_MATRICES),
 }
 # These may hold products, of sizes that their shapes do not tell.
-OPAQUE = {
-    "CUSTOM",
-    "DELEGATE",
-    "STABLEHLO_CONVOLUTION",
-    "STABLEHLO_DOT_GENERAL",
-    "STABLEHLO_CUSTOM_CALL",
-}
+OPAQUE = {"CUSTOM", "DELEGATE"}
+OPAQUE |= {"STABLEHLO_CONVOLUTION", "STABLEHLO_DOT_GENERAL", "STABLEHLO_CUSTOM_CALL"}
 
 
 def multiplications_of(kind: str, inputs: Sequence[Shape | None], output: Shape) -> int | None:
-    """Of one of PRODUCTS. An input that is absent is None."""
+    """The multiply-adds of one of PRODUCTS. An omitted input's shape is None."""
     sizes = {at: math.prod(shape) for at, shape in enumerate(inputs) if shape is not None}
     outputs = math.prod(output)
     match kind, inputs:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from suite.datasets.nodes.operations import NotCoveredError
+from suite.datasets.nodes.graphs import NotCoveredError
 
 _WINDOW = {"padding", "strideW", "strideH", "dilationWFactor", "dilationHFactor"}
-_ACTIVATION = "fusedActivationFunction"
+_ACTIVATION, _ASYMMETRIC = "fusedActivationFunction", "asymmetricQuantizeInputs"
 # By table. Any other field must be at its default. The tensors' shapes and types settle what
 # keepNumDims, depthMultiplier and quantizedBiasType say.
 _UNDERSTOOD = {
@@ -21,10 +21,8 @@ _UNDERSTOOD = {
     "QuantizationParameters": {"min", "max", "scale", "zeroPoint", "quantizedDimension"},
     "QuantizeOptions": set(),
     "DequantizeOptions": set(),
-    "FullyConnectedOptions": {
-        *(_ACTIVATION, "keepNumDims", "asymmetricQuantizeInputs", "quantizedBiasType")
-    },
-    "BatchMatMulOptions": {"adjX", "adjY", "asymmetricQuantizeInputs"},
+    "FullyConnectedOptions": {_ACTIVATION, _ASYMMETRIC, "keepNumDims", "quantizedBiasType"},
+    "BatchMatMulOptions": {"adjX", "adjY", _ASYMMETRIC},
     "Conv2DOptions": {*_WINDOW, _ACTIVATION, "quantizedBiasType"},
     "DepthwiseConv2DOptions": {*_WINDOW, _ACTIVATION, "depthMultiplier"},
 }
@@ -50,7 +48,8 @@ def understood(table: Any) -> Any:
         if name not in _UNDERSTOOD[kind] and not _is_default(getattr(unpacked, name), default):
             spelled = re.sub("(?=[A-Z])", "_", name).lower()
             raise NotCoveredError(_REASONS.get(name, f"{kind}.{spelled} is not understood"))
-    # A newer converter may write fields that the installed schema lacks.
+    # A newer converter may write fields that the installed schema lacks. They show as further
+    # entries in the table's vtable, FlatBuffers' list of field offsets.
     raw, number = table._tab, len(defaults)
     vtable = raw.Pos - int.from_bytes(raw.Bytes[raw.Pos : raw.Pos + 4], "little", signed=True)
     end = int.from_bytes(raw.Bytes[vtable : vtable + _SLOT_BYTES], "little")
@@ -60,7 +59,7 @@ def understood(table: Any) -> Any:
 
 
 def options_of(operator: Any, kind: str) -> Any:
-    """Unpacked, and at their defaults where the operator has none."""
+    """An operator's options table, unpacked; the defaults if it has none."""
     if not (stored := operator.BuiltinOptions()) or not operator.BuiltinOptionsType():
         return getattr(schema, f"{kind}T")()
     if operator.BuiltinOptionsType() != getattr(schema.BuiltinOptions, kind):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from suite.datasets.nodes.real_run import RealRun, failed, made_up_input
+from suite.datasets.nodes.real_run import RealRun, answer_with, failed, made_up_input
 from suite.tensor.types import Shape
 
 _UNRESOLVED = re.compile(r"unresolved custom op.*Node number (\d+)", re.DOTALL)
@@ -17,7 +17,10 @@ _UNRESOLVED = re.compile(r"unresolved custom op.*Node number (\d+)", re.DOTALL)
 def planned_shapes(
     path: Path, inputs: Mapping[int, Shape], outputs: Sequence[Sequence[int]]
 ) -> dict[int, Shape | None]:
-    """Of the dynamic tensors, without a run. `outputs` are those of each operator, in order."""
+    """The dynamic tensors' shapes from LiteRT's memory plan; None where only a run can tell.
+
+    `outputs` holds each operator's output indices, in order.
+    """
     try:
         interpreter = _resized(path, inputs)
         planned = _plan(interpreter, inputs, outputs)
@@ -31,7 +34,7 @@ def planned_shapes(
 
 
 def run_once(path: Path, inputs: Mapping[str, Shape]) -> RealRun:
-    """real_run.py starts this."""
+    """Runs the model on made-up inputs, in the process that real_run.py starts."""
     try:
         interpreter = _resized(path, {int(index): shape for index, shape in inputs.items()})
         interpreter.allocate_tensors()
@@ -77,3 +80,7 @@ def _has_memory(interpreter: Any, index: int) -> bool:
     except ValueError:
         return False
     return True
+
+
+if __name__ == "__main__":
+    answer_with(run_once)

@@ -20,7 +20,7 @@ def quantized(outcome: Outcome, index: Array) -> list[Band]:
     encode = _encoder(outcome, zero_point)
     bands = [tolerance.anything(tolerance.NAN, np.isnan(x))]
     for mode in modes(outcome.rules):
-        # Flushing is a choice for each operand, and a scale is often worked on apart.
+        # A kernel may flush a subnormal x and still keep a subnormal scale.
         for divisor in (mode.operand(scale), scale):
             interval = quotient_interval(mode.load(x), divisor, outcome.rules)
             bands.append(band_through(mode.named(tolerance.DIVISION), encode, interval))
@@ -62,9 +62,10 @@ def requantized(outcome: Outcome, index: Array) -> list[Band]:
 
 
 def _parameters(outcome: Outcome, codes: Array, index: Array) -> tuple[Array, Array]:
+    """The scale and zero point of the elements at these flat indices."""
     given = outcome.call.parameters
     scales, zero_points = np.ravel(given["scale"]), np.ravel(given["zero_point"])
-    # Not checked again: a large tensor has millions of blocks, and is judged in many pieces.
+    # quantization_of would validate millions of block scales again for each piece that is judged.
     scales, zero_points = np.broadcast_arrays(scales, zero_points)
     axis = given["axis"] % codes.ndim if scales.size > 1 else None
     quantization = Quantization(scales, zero_points, axis, given.get("block_size"))

@@ -1,5 +1,6 @@
 """Known wrong ways with packed types, float codes and blocks."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -22,6 +23,7 @@ from suite.tensor.types import (
     INT32,
     Array,
     DType,
+    Shape,
     bit_width,
     bits_of,
     code_range,
@@ -33,15 +35,10 @@ _ROWS_PADDED = "each row starts a new byte"
 
 
 def _float_codes(
-    encode: Callable[[Array, DType], Array],
-    x: Array,
-    scale: Any,
-    zero_point: Any,
-    dtype: str,
-    **layout: Any,
+    encode: Callable[[Array, DType], Array], x: Array, dtype: str, **parameters: Any
 ) -> Array:
     require_applicable(_is_float(dtype))
-    info = TensorInfo(x.shape, dtype, scale, zero_point, **layout)
+    info = TensorInfo(x.shape, dtype, **parameters)
     quotient = x.astype(np.float32) / quantization_of(info).broadcastable(x.shape)[0]
     return encode(quotient, info.dtype).astype(info.dtype)
 
@@ -75,6 +72,7 @@ def _high_bits_first(codes: Array) -> Array:
 
 
 def _row_padding(codes: Array) -> int:
+    """How many elements would fill up the last byte of a row."""
     require_applicable(is_packed(codes) and codes.ndim > 1)
     return int(-codes.shape[-1] % (8 // bit_width(codes.dtype)))
 
@@ -112,44 +110,46 @@ def _nan_as_a_number(q: Array, scale: Any, **rest: Any) -> Array:
 
 
 def _written(change: Callable[[Array], Array], dtype: str, **rest: Any) -> Array:
+    """quantize, followed by a wrong `change` to its codes."""
     require_applicable(bit_width(dtype_of(dtype)) < 8 or _is_float(dtype))
     return change(quantize(dtype=dtype, **rest))
 
 
 def _read(change: Callable[[Array], Array], q: Array, **rest: Any) -> Array:
+    """dequantize, after a wrong `change` to its codes."""
     return dequantize(change(q), **rest)
 
 
-# From an element's place (outer, along the axis, inner), the sizes of the last two and the block
-# size, to the flat index of its parameters.
-_Lookup = Callable[[Array, Array, Array, int, int, int], Array]
-_LOOKUPS: dict[str, _Lookup] = {
-    "the short last block takes the parameters of the one before": lambda o, a, i, n, m, size: (
-        (o * -(-n // size) + np.minimum(a // size, max(n // size - 1, 0))) * m + i
-    ),
-    "the short last block is not counted": lambda o, a, i, n, m, size: (
-        (o * (n // size) + a // size) * m + i
-    ),
-    "blocks taken as runs of the flat tensor": lambda o, a, i, n, m, size: (
-        ((o * n + a) * m + i) // size
-    ),
-    "blocks interleaved along the axis": lambda o, a, i, n, m, size: (
-        (o * -(-n // size) + a % -(-n // size)) * m + i
-    ),
-}
+_JOINED = "the short last block takes the parameters of the one before"
+_UNCOUNTED = "the short last block is not counted"
+_FLAT = "blocks taken as runs of the flat tensor"
+_INTERLEAVED = "blocks interleaved along the axis"
+_LOOKUPS = _JOINED, _UNCOUNTED, _FLAT, _INTERLEAVED
+
+
+def _wrong_blocks(lookup: str, shape: Shape, axis: int, size: int) -> Array:
+    """For each element, the flat index of the scale that a wrong lookup gives it."""
+    length, stride = shape[axis], math.prod(shape[axis + 1 :])
+    outer, along, inner = np.ogrid[: math.prod(shape[:axis]), :length, :stride]
+    if lookup == _FLAT:
+        return np.arange(math.prod(shape)).reshape(shape) // size
+    blocks, whole_blocks = -(-length // size), length // size
+    block = {
+        _JOINED: outer * blocks + np.minimum(along // size, max(whole_blocks - 1, 0)),
+        _UNCOUNTED: outer * whole_blocks + along // size,
+        _INTERLEAVED: outer * blocks + along % blocks,
+    }[lookup]
+    return np.reshape(block * stride + inner, shape)
 
 
 def _looked_up(
-    function: Callable[..., Array], lookup: _Lookup, scale: Any, zero_point: Any, **rest: Any
+    function: Callable[..., Array], lookup: str, scale: Any, zero_point: Any, **rest: Any
 ) -> Array:
     size = rest.pop("block_size", None)
     require_applicable(size and np.size(scale) > 1)
     shape = rest["x" if "x" in rest else "q"].shape
-    axis = rest["axis"] % len(shape)
-    length, inner = shape[axis], int(np.prod(shape[axis + 1 :]))
-    places = np.ogrid[: int(np.prod(shape[:axis])), :length, :inner]
-    index = lookup(places[0], places[1], places[2], length, inner, size).reshape(shape)
-    scale, zero_point = (np.take(each, index, mode="clip") for each in (scale, zero_point))
+    index = _wrong_blocks(lookup, shape, rest["axis"] % len(shape), size)
+    scale, zero_point = (np.take(values, index, mode="clip") for values in (scale, zero_point))
     return function(scale=scale, zero_point=zero_point, block_size=1, **rest)
 
 
@@ -169,7 +169,7 @@ QUANTIZE: list[Variant] = [
     (_SUBNORMAL_CODES, partial(_written, _without_subnormals)),
     (_HIGH_FIRST, partial(_written, _high_bits_first)),
     (_ROWS_PADDED, partial(_written, _written_with_padding)),
-    *((name, partial(_looked_up, quantize, lookup)) for name, lookup in _LOOKUPS.items()),
+    *((name, partial(_looked_up, quantize, name)) for name in _LOOKUPS),
 ]
 DEQUANTIZE: list[Variant] = [
     (_SUBNORMAL_CODES, partial(_read, _without_subnormals)),
@@ -180,5 +180,5 @@ DEQUANTIZE: list[Variant] = [
     ("no sign extension of the low nibble", partial(_read, partial(_unsigned, 0, 2))),
     ("no sign extension of the high nibble", partial(_read, partial(_unsigned, 1, 2))),
     ("int32 codes cut to 16 bits", partial(_read, _through_int16)),
-    *((name, partial(_looked_up, dequantize, lookup)) for name, lookup in _LOOKUPS.items()),
+    *((name, partial(_looked_up, dequantize, name)) for name in _LOOKUPS),
 ]

@@ -100,6 +100,7 @@ def requantize(
 
 
 def encoded(quotient: Array, zero_point: Array | int, dtype: DType, rounding: str) -> Array:
+    """The codes for these quotients: rounded, shifted by the zero point and saturated."""
     if dtype not in FLOAT_CODES:
         return codes_for(quotient, zero_point, code_range(dtype), rounding)
     if dtype == FLOAT4_E2M1FN:
@@ -116,10 +117,10 @@ def values_for(q: Array, scale: Array, zero_point: Array) -> Array:
 def _by_channel(
     formula: Callable[..., Array], dtype: DType, source: Array, quantization: Quantization
 ) -> Array:
-    """`formula` of each element, its scale and its zero point."""
+    """Applies `formula(element, scale, zero point)` with each element's own parameters."""
     axis, size = quantization.axis, quantization.block_size
     if axis is None:
-        # As operands, these would be written out for every element.
+        # Passed as operands, these two scalars would be copied for every element.
         only = quantization.broadcastable(())
         return elementwise(lambda piece: formula(piece, *only), dtype, source)
     if size is None:
@@ -127,16 +128,16 @@ def _by_channel(
     outer, length = math.prod(source.shape[:axis]), source.shape[axis]
     inner, whole = quantization.run_length(source.shape), length // size
     result = np.empty(source.shape, dtype)
-    # The whole blocks, then the short one, each as views with an axis within the block.
+    # First the whole blocks, then the short last one. Views give each block an axis of its own.
     for first, count, width in ((0, whole, size), (whole, int(length % size > 0), length % size)):
         steps = slice(first * size, first * size + count * width)
         target, elements = (
-            each.reshape(outer, length, inner)[:, steps].reshape(outer, count, width, inner)
-            for each in (result, source)
+            array.reshape(outer, length, inner)[:, steps].reshape(outer, count, width, inner)
+            for array in (result, source)
         )
         parameters = (
-            each.reshape(outer, -(-length // size), 1, inner)[:, first : first + count]
-            for each in (quantization.scales, quantization.zero_points)
+            array.reshape(outer, -(-length // size), 1, inner)[:, first : first + count]
+            for array in (quantization.scales, quantization.zero_points)
         )
         fill(target, formula, elements, *parameters)
     return result

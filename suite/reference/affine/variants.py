@@ -11,11 +11,11 @@ from suite.reference.affine.functions import dequantize, encoded, quantize
 from suite.reference.arithmetic import rounded
 from suite.reference.layer import Variant
 from suite.reference.mistakes import (
+    LOST_DIGITS,
     RECIPES,
     UNSATURATED,
     Recipe,
     in_half,
-    lost_digits,
     require_applicable,
 )
 from suite.reference.tolerance import ASSOCIATION, FLUSHED, flushed, fused
@@ -23,18 +23,11 @@ from suite.tensor.info import TensorInfo
 from suite.tensor.parameters import quantization_of
 from suite.tensor.types import FLOAT_CODES, Array, bits_of, code_range, dtype_of
 
+_Formula = Callable[[Array, Array, Array], Array]  # of dequantize: from q, scale and zero point
 
-def _quantize(
-    recipe: Recipe,
-    x: Array,
-    scale: Any,
-    zero_point: Any,
-    dtype: str,
-    axis: int | None = None,
-    block_size: int | None = None,
-    rounding: str = "half_even",
-) -> Array:
-    info = TensorInfo(x.shape, dtype, scale, zero_point, axis, block_size)
+
+def _quantize(recipe: Recipe, x: Array, rounding: str = "half_even", **codes: Any) -> Array:
+    info = TensorInfo(x.shape, **codes)
     parameters = quantization_of(info).broadcastable(x.shape)
     if info.dtype in FLOAT_CODES:
         require_applicable(recipe == Recipe(divide=recipe.divide))
@@ -58,10 +51,12 @@ def _folded(
     zero_point: int,
     **rest: Any,
 ) -> Array:
-    """`quotient` takes the codes, the ratio of the scales and both zero points."""
+    """requantize with the zero points folded into one offset, as `quotient` computes it."""
     ratio = np.float32(src_scale) / np.float32(scale)
     zero_points = np.float32(src_zero_point), np.float32(zero_point)
-    return _quantize(recipe, quotient(q.astype(np.float32), ratio, *zero_points), 1, 0, **rest)
+    return _quantize(
+        recipe, quotient(q.astype(np.float32), ratio, *zero_points), scale=1, zero_point=0, **rest
+    )
 
 
 def _ratio_first(
@@ -71,16 +66,8 @@ def _ratio_first(
     return quantize((q.astype(np.float32) - src_zero_point) * ratio, 1, **rest)
 
 
-def _dequantize(
-    formula: Callable[[Array, Array, Array], Array],
-    q: Array,
-    scale: Any,
-    zero_point: Any,
-    dtype: str,
-    axis: int | None = None,
-    block_size: int | None = None,
-) -> Array:
-    info = TensorInfo(q.shape, q.dtype, scale, zero_point, axis, block_size)
+def _dequantize(formula: _Formula, q: Array, dtype: str, **parameters: Any) -> Array:
+    info = TensorInfo(q.shape, q.dtype, **parameters)
     scales, zero_points = quantization_of(info).broadcastable(q.shape)
     q = q.astype(np.float32) if q.dtype in FLOAT_CODES else q
     return formula(q, scales, zero_points.astype(np.float32)).astype(dtype)
@@ -104,7 +91,7 @@ def _divided_by(change: Callable[[Array], Array]) -> Recipe:
     return Recipe(divide=lambda x, scale: x / change(scale))
 
 
-def _multiplied_by(change: Callable[[Array], Array]) -> Callable[[Array, Array, Array], Array]:
+def _multiplied_by(change: Callable[[Array], Array]) -> _Formula:
     return lambda q, scale, zero_point: (q - zero_point) * change(scale)
 
 
@@ -115,10 +102,18 @@ _AWAY_IN_FLOAT64 = Recipe(
 _RECIPES = [
     *RECIPES,
     ("ties away from zero", _AWAY_IN_FLOAT64),
-    *((name, _divided_by(change)) for name, change in lost_digits().items()),
+    *((name, _divided_by(change)) for name, change in LOST_DIGITS.items()),
 ]
 _FOLDED = "zero points folded into one offset"
-_DEQUANTIZE_FORMULAS: list[tuple[str, Callable[[Array, Array, Array], Array]]] = [
+_OVERFLOWING, _TRUNCATED = f"{_FOLDED}, and no saturation beyond int32", f"{_FOLDED}, truncated"
+# r is the ratio of the scales; z1 and z2 are the input's and the output's zero point.
+_FOLDINGS: list[tuple[str, Recipe, Callable[..., Array]]] = [
+    (_FOLDED, Recipe(), lambda q, r, z1, z2: q * r + (z2 - z1 * r)),
+    (_OVERFLOWING, UNSATURATED, lambda q, r, z1, z2: q / (1 / r) + (z2 - z1 * r)),
+    (_TRUNCATED, Recipe(), lambda q, r, z1, z2: np.rint(q * r) + z2 - np.trunc(z1 * r)),
+    (_TRUNCATED, Recipe(), lambda q, r, z1, z2: q * r + (z2 - np.trunc(z1 * r))),
+]
+_DEQUANTIZE_FORMULAS: list[tuple[str, _Formula]] = [
     ("zero point ignored", lambda q, s, z: q * s),
     ("zero point added", lambda q, s, z: (q + z) * s),
     ("wrap-around in q - z", lambda q, s, z: (q - z.astype(q.dtype)) * s),
@@ -126,7 +121,7 @@ _DEQUANTIZE_FORMULAS: list[tuple[str, Callable[[Array, Array, Array], Array]]] =
     ("the scale applied to q and z apart", lambda q, s, z: fused(np.asarray(q), s, -z * s)),
     ("half-precision product", lambda q, s, z: in_half(in_half(q - z) * in_half(s))),
     (FLUSHED, lambda q, s, z: flushed((q - z) * flushed(s))),
-    *((name, _multiplied_by(change)) for name, change in lost_digits().items()),
+    *((name, _multiplied_by(change)) for name, change in LOST_DIGITS.items()),
 ]
 
 QUANTIZE: list[Variant] = [
@@ -143,18 +138,6 @@ DEQUANTIZE: list[Variant] = [
 REQUANTIZE: list[Variant] = [
     *((name, partial(_requantize, recipe)) for name, recipe in _RECIPES),
     (ASSOCIATION, _ratio_first),
-    (_FOLDED, partial(_folded, Recipe(), lambda q, r, z1, z2: q * r + (z2 - z1 * r))),
-    (
-        f"{_FOLDED}, and no saturation beyond int32",
-        partial(_folded, UNSATURATED, lambda q, r, z1, z2: q / (1 / r) + (z2 - z1 * r)),
-    ),
-    (
-        f"{_FOLDED}, truncated",
-        partial(_folded, Recipe(), lambda q, r, z1, z2: np.rint(q * r) + z2 - np.trunc(z1 * r)),
-    ),
-    (
-        f"{_FOLDED}, truncated",
-        partial(_folded, Recipe(), lambda q, r, z1, z2: q * r + (z2 - np.trunc(z1 * r))),
-    ),
+    *((name, partial(_folded, recipe, quotient)) for name, recipe, quotient in _FOLDINGS),
     *fixed_point.REQUANTIZE,
 ]

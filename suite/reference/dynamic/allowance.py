@@ -20,7 +20,7 @@ def scale(outcome: Outcome, index: Array) -> Iterator[Band]:
     for mode, low, high in _ranges(outcome):
         interval = quotient_interval(mode.passed_on(high - low), 255, outcome.rules)
         yield band_through(mode.named(tolerance.DIVISION), mode.result, interval)
-        # NaNs alone may be taken for zeros, but a negative scale is a start value that leaked.
+        # An all-NaN x may count as zeros. But a negative scale shows a reduction's initial value.
         yield Band(mode.named(tolerance.CONSTANT), 0, LARGEST, mode.passed_on(high - low) == 0)
     yield Band(tolerance.CONSTANT, -LARGEST, LARGEST, _keeps_its_constant(outcome))
 
@@ -50,14 +50,15 @@ def _ranges(outcome: Outcome) -> Iterator[tuple[Mode, Array, Array]]:
 
 
 def _free(outcome: Outcome) -> Iterator[Band]:
+    """Any value passes if the returned scale is unusable, or a constant tensor is restored."""
     returned = outcome.returned["scale"]
     yield tolerance.anything(tolerance.UNJUDGED, ~np.isfinite(returned) | (returned == 0))
     yield tolerance.anything(tolerance.CONSTANT, _keeps_its_constant(outcome))
 
 
 def _keeps_its_constant(outcome: Outcome) -> Array:
-    """The tensor is constant, and what was returned dequantizes to that."""
+    """Whether x is constant, and the returned outputs dequantize to that constant."""
     x = outcome.call.inputs["x"].ravel()
-    # A glance settles it for nearly every large tensor.
+    # The first few elements rule out nearly every large tensor, without reading the rest.
     constant = all((part == x[0]).all() for part in (x[:_GLANCE], x))
     return np.asarray(constant and (restored(**outcome.returned) == x[0]).all())

@@ -24,7 +24,7 @@ def dynamic_quantize(x: ArrayLike) -> tuple[Array, Array, Array]:
 
 
 def range_of(x: Array) -> tuple[Array, Array]:
-    """NaNs are skipped, and zero is always inside."""
+    """The minimum and maximum of x and 0. NaNs are skipped."""
     low, high = extremes(x.reshape(1, -1))
     return np.minimum(low, 0).reshape(()), np.maximum(high, 0).reshape(())
 

@@ -1,6 +1,7 @@
 """What the rules accept from hybrid_fully_connected.
 
-The rows' scales and codes are not returned, so every permitted one goes through the sums.
+The layer does not return its row scales and codes. So the bands cover the results of all scales and
+codes that the rules would permit.
 """
 
 import itertools
@@ -22,8 +23,8 @@ def products(outcome: Outcome, index: Array) -> Iterator[Band]:
     rows, row = np.unique(index // len(weights), return_inverse=True)
     columns, column = np.unique(index % len(weights), return_inverse=True)
     weight_scale, bias = (
-        each[columns[column]]
-        for each in scales_and_bias(weights, given["weight_scale"], given.get("bias"))
+        array[columns[column]]
+        for array in scales_and_bias(weights, given["weight_scale"], given.get("bias"))
     )
     x = rows_of(outcome.call.inputs["x"])[rows]
     weights = weights[columns] if columns.size < len(weights) else weights
@@ -35,7 +36,8 @@ def products(outcome: Outcome, index: Array) -> Iterator[Band]:
     ):
         yield tolerance.anything(rule, free[row])
         yield tolerance.point(rule, np.nan, free[row])
-    known: dict[bytes, Interval] = {}  # most modes give the same codes
+    # sums by codes, since most flushing modes give the same codes
+    known: dict[bytes, Interval] = {}
     for mode in modes(rules):
         low, high = (
             np.maximum(end, 0) for end in quotient_interval(mode.load(largest), 127, rules)
@@ -61,6 +63,8 @@ def _sum_interval(low: Array, high: Array, weights: Array) -> Interval:
 def _rescaled(
     mode: Mode, sums: list[Array], scales: list[Array], weight_scale: Array, bias: Array
 ) -> Iterator[Band]:
+    """The bands of sum * scale * weight_scale + bias, in every order, fused or not."""
+
     def result(last: int, fuse: bool, factors: list[Array]) -> Array:
         outer = factors.pop(last)
         inner = mode.passed_on(factors[0] * factors[1])
@@ -69,7 +73,8 @@ def _rescaled(
         )
 
     for last, fuse in itertools.product(range(3), (False, True)):
-        rule = tolerance.ASSOCIATION if last else tolerance.FUSED if fuse else tolerance.DIVISION
+        in_order = tolerance.FUSED if fuse else tolerance.DIVISION
+        rule = tolerance.ASSOCIATION if last else in_order
         corners = itertools.product(sums, scales)
         ends = hull(result(last, fuse, [*corner, weight_scale]) for corner in corners)
         yield Band(mode.named(rule), *ends)

@@ -10,7 +10,7 @@ from suite.tensor.types import Array
 
 
 def lost(outcome: Outcome, index: Array) -> Array:
-    """Only half of the block is taken off, since legal rounding may make up for the rest."""
+    """See `Blocks.lost`. Only half of a block is removed: legal rounding may hide the rest."""
     given, weights = outcome.call.parameters, outcome.call.inputs["weights"]
     rows, row = np.unique(index // len(weights), return_inverse=True)
     column = index % len(weights)

@@ -31,7 +31,7 @@ def rescaled(sums: Array, row_scale: Array, weight_scale: Array, bias: Array) ->
 
 
 def exact_sums(q: Array, weights: Array) -> Array:
-    """q @ weights.T, for whole numbers within ±128. In tiles of floats: BLAS has no integers."""
+    """q @ weights.T for whole numbers within ±128. It uses floats, as BLAS has no integers."""
     sums = np.zeros((len(q), len(weights)), np.int64)
     for start in range(0, q.shape[1], _EXACT_DEPTH):
         depth = slice(start, start + _EXACT_DEPTH)

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from suite.errors import InputError
+from suite.reference.integer.operands import require_matrix
 from suite.reference.symm8.operands import scales_of
 from suite.tensor.arrays import float_array
 from suite.tensor.info import Shaped, TensorInfo
@@ -17,11 +18,7 @@ MAX_DEPTH = 131_072
 def product_of(x: Shaped, weights: Shaped) -> TensorInfo:
     scales_of(x)
     require_type("weights", weights.dtype, [INT8])
-    if len(weights.shape) != 2 or weights.shape[1] != x.shape[-1]:
-        raise InputError(
-            f"weights has shape {weights.shape}: it must be [N, K], "
-            f"with the K of {x.shape[-1]} that x of shape {x.shape} has"
-        )
+    require_matrix(x, weights)
     if x.shape[-1] > MAX_DEPTH:
         raise InputError(
             f"K is {x.shape[-1]:,}: it must be at most {MAX_DEPTH:,}, so that sums fit in int32"
@@ -32,7 +29,7 @@ def product_of(x: Shaped, weights: Shaped) -> TensorInfo:
 def scales_and_bias(
     weights: Shaped, weight_scale: ArrayLike | None, bias: ArrayLike | None
 ) -> tuple[Array, Array]:
-    """Checked, as float32, with one of each for every row of the weights."""
+    """Validates the scale and the bias. Returns float32 arrays with a value for each output."""
     rows = weights.shape[:1]
     info = TensorInfo(weights.shape, INT8, weight_scale, axis=0)
     scales = np.broadcast_to(quantization_of(info, "weight_").scales, rows)

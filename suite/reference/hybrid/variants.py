@@ -1,7 +1,6 @@
 """Known wrong or different ways to compute the hybrid product."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -20,20 +19,20 @@ from suite.tensor.types import Array
 _MOST_PRODUCTS = 1 << 23
 
 
-@dataclass(frozen=True)
-class _Steps:
-    """The right steps, for a variant to replace one."""
+def _with(
+    quantize: Callable[[Array], tuple[Array, Array]] = quantize_symm8,
+    sum: Callable[[Array, Array], Array] = exact_sums,
+    rescale: Callable[[Array, Array, Array, Array], Array] = rescaled,
+) -> Callable[..., Array]:
+    """The layer with some of its three steps replaced."""
 
-    quantize: Callable[[Array], tuple[Array, Array]] = quantize_symm8
-    sum: Callable[[Array, Array], Array] = exact_sums
-    rescale: Callable[[Array, Array, Array, Array], Array] = rescaled
+    def product(x: Array, weights: Array, weight_scale: Any, bias: Any = None) -> Array:
+        require_applicable(0 < x.size * len(weights) <= _MOST_PRODUCTS)
+        q, scales = quantize(rows_of(x))
+        sums = sum(q, weights).astype(np.float32)
+        return rescale(sums, scales[:, None], *scales_and_bias(weights, weight_scale, bias))
 
-
-def _product(steps: _Steps, x: Array, weights: Array, weight_scale: Any, bias: Any = None) -> Array:
-    require_applicable(0 < x.size * len(weights) <= _MOST_PRODUCTS)
-    q, scales = steps.quantize(rows_of(x))
-    sums = steps.sum(q, weights).astype(np.float32)
-    return steps.rescale(sums, scales[:, None], *scales_and_bias(weights, weight_scale, bias))
+    return product
 
 
 def _one_scale(x: Array) -> tuple[Array, Array]:
@@ -62,25 +61,25 @@ def _without_tail(lanes: int, q: Array, weights: Array) -> Array:
     return exact_sums(q[:, :depth], weights[:, :depth])
 
 
-_STEPS: list[tuple[str, _Steps]] = [
-    (FUSED, _Steps(rescale=lambda n, s, w, b: fused(n, s * w, b))),
-    (ASSOCIATION, _Steps(rescale=lambda n, s, w, b: n * s * w + b)),
-    (ASSOCIATION, _Steps(rescale=lambda n, s, w, b: n * w * s + b)),
-    *((name, _Steps(quantize=each)) for name, each in symm8.QUANTIZE if name == RECIPROCAL),
-    (TRUNCATION, _Steps(quantize=_truncated)),
-    ("one scale for all rows", _Steps(quantize=_one_scale)),
-    ("sums wrap at 16 bits", _Steps(sum=lambda q, w: exact_sums(q, w).astype(np.int16))),
-    ("pairs of products saturate at 16 bits", _Steps(sum=_saturating_pairs)),
-    ("summed in float32", _Steps(sum=_summed_in_float32)),
-    ("a weight of -128 taken for -127", _Steps(sum=lambda q, w: exact_sums(q, w.clip(min=-127)))),
-    ("weights read as [K, N]", _Steps(sum=lambda q, w: exact_sums(q, w.reshape(-1, len(w)).T))),
+# In `rescale`, n is the sum, s the row's scale, w the weights' scale and b the bias.
+FULLY_CONNECTED: list[Variant] = [
+    (FUSED, _with(rescale=lambda n, s, w, b: fused(n, s * w, b))),
+    (ASSOCIATION, _with(rescale=lambda n, s, w, b: n * s * w + b)),
+    (ASSOCIATION, _with(rescale=lambda n, s, w, b: n * w * s + b)),
+    *((name, _with(quantize=variant)) for name, variant in symm8.QUANTIZE if name == RECIPROCAL),
+    (TRUNCATION, _with(quantize=_truncated)),
+    ("one scale for all rows", _with(quantize=_one_scale)),
+    ("sums wrap at 16 bits", _with(sum=lambda q, w: exact_sums(q, w).astype(np.int16))),
+    ("pairs of products saturate at 16 bits", _with(sum=_saturating_pairs)),
+    ("summed in float32", _with(sum=_summed_in_float32)),
+    ("a weight of -128 taken for -127", _with(sum=lambda q, w: exact_sums(q, w.clip(min=-127)))),
+    ("weights read as [K, N]", _with(sum=lambda q, w: exact_sums(q, w.reshape(-1, len(w)).T))),
     *(
-        ("the tail of each sum is left out", _Steps(sum=partial(_without_tail, lanes)))
+        ("the tail of each sum is left out", _with(sum=partial(_without_tail, lanes)))
         for lanes in (4, 8, 16, 32, 64)
     ),
-    ("bias ignored", _Steps(rescale=lambda n, s, w, b: n * (s * w))),
-    ("bias added before rescaling", _Steps(rescale=lambda n, s, w, b: (n + b) * (s * w))),
-    ("one channel's parameters for all", _Steps(rescale=lambda n, s, w, b: n * (s * w[0]) + b)),
-    ("half-precision product", _Steps(rescale=lambda n, s, w, b: n * in_half(s * w) + b)),
+    ("bias ignored", _with(rescale=lambda n, s, w, b: n * (s * w))),
+    ("bias added before rescaling", _with(rescale=lambda n, s, w, b: (n + b) * (s * w))),
+    ("one channel's parameters for all", _with(rescale=lambda n, s, w, b: n * (s * w[0]) + b)),
+    ("half-precision product", _with(rescale=lambda n, s, w, b: n * in_half(s * w) + b)),
 ]
-FULLY_CONNECTED: list[Variant] = [(name, partial(_product, steps)) for name, steps in _STEPS]

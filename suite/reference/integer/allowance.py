@@ -9,7 +9,7 @@ from suite.reference import tolerance
 from suite.reference.integer import floats, stages
 from suite.reference.integer.functions import operands_in
 from suite.reference.integer.operands import DOUBLE_ROUNDING, FLOAT, SINGLE_ROUNDING
-from suite.reference.integer.stages import STAGES, Stage, multipliers_of, outputs_for
+from suite.reference.integer.stages import STAGES, OutputStage, multipliers_of, outputs_for
 from suite.reference.layer import Band, Call, Outcome
 from suite.tensor.types import Array
 
@@ -18,13 +18,13 @@ _USUAL = {
     DOUBLE_ROUNDING: STAGES[DOUBLE_ROUNDING],
     SINGLE_ROUNDING: STAGES[SINGLE_ROUNDING],
     FLOAT: STAGES[FLOAT],
-    TIES_UPWARD: Stage(stages.double_rounding_up),
-    "float64 with ties away from zero": Stage(stages.in_float64),
+    TIES_UPWARD: OutputStage(stages.double_rounding_up),
+    "float64 with ties away from zero": OutputStage(stages.in_float64),
 }
 
 
-def _named_stages() -> Iterator[tuple[str, Stage]]:
-    """Each from its usual multiplier comes first, and so is named where both fit."""
+def _named_stages() -> Iterator[tuple[str, OutputStage]]:
+    """Each output stage, with its usual multiplier first so that a diagnosis prefers that."""
     for name, stage in _USUAL.items():
         yield f"{tolerance.STAGE}: {name}", stage
     for name, stage in _USUAL.items():
@@ -45,11 +45,12 @@ def outputs(outcome: Outcome, index: Array) -> Iterator[Band]:
     for arithmetic in outcome.rules.arithmetics:
         yield from floats.bands(arithmetic, outcome.rules, operands, index, biased)
     for name, stage in LEGAL_STAGES.items() if given.output_stage else ():
-        rule = name.partition(",")[0]  # one output seldom tells which multiplier it was
+        rule = name.partition(",")[0]  # one element seldom reveals the multiplier's precision
         yield tolerance.point(rule, outputs_for(sums, given, stage, channel))
 
 
 def in_other_stages(call: Call) -> Iterator[Call]:
+    """The same call with each of the other output stages."""
     if own := call.parameters.get("output_stage", DOUBLE_ROUNDING):
         for stage in (name for name in STAGES if name != own):
             yield replace(call, parameters={**call.parameters, "output_stage": stage})

@@ -15,14 +15,14 @@ from suite.tensor.types import Array
 def lost(outcome: Outcome, index: Array) -> Array:
     operands = operands_in(outcome.call.inputs, outcome.call.parameters)
     parts = block_sums(_terms_at(operands, index)).reshape(index.size, -1).T
-    # In floats, legal rounding may make up for half of the loss.
+    # With a float arithmetic only half is removed, since legal rounding may hide the rest.
     taken_off = parts // 2 if outcome.rules.arithmetics else parts
     sums = (parts.sum(axis=0) - taken_off).astype(np.int32)
     return outputs_for(sums, operands.parameters, channel=index % operands.shape[-1])
 
 
 def idle(call: Call) -> Array:
-    """Their weights are zero, they meet only padding, or the multiplier turns every sum into 0."""
+    """Which blocks have no effect: their weights are 0 or meet only padding, or are scaled to 0."""
     operands = operands_in(call.inputs, call.parameters)
     given, weights = operands.parameters, operands.weights
     assert weights is not None
@@ -37,7 +37,7 @@ def idle(call: Call) -> Array:
 
 
 def _terms_at(operands: Operands, index: Array) -> Array:
-    """The products in the sums at these flat indices, each in the shape of a channel's weights."""
+    """The products that make up the sums at these flat indices, shaped like a channel's weights."""
     x, weights, window, given = operands.x, operands.weights, operands.window, operands.parameters
     assert weights is not None
     pixel, channel = np.divmod(index, len(weights))

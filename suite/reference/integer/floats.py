@@ -21,7 +21,10 @@ _CODES = 256
 def bands(
     arithmetic: str, rules: Rules, operands: Operands, index: Array, biased: Array
 ) -> Iterator[Band]:
-    """`biased` holds the exact sums with their bias, at these flat indices."""
+    """The outputs that float rounding errors can explain.
+
+    `biased` holds the exact sums plus the bias, at the flat indices `index`.
+    """
     given, limits = operands.parameters, np.finfo(arithmetic)
     channel = index % operands.shape[-1]
     multiplier = multipliers_of(given, np.float64).real[channel]
@@ -36,10 +39,11 @@ def bands(
     underflow = least_normal if flushes else least_normal * roundoff
     roundings = terms + _FURTHER_ROUNDINGS
     relative = roundings * roundoff + (underflow / scales * (scales < least_normal)).sum(axis=0)
-    # In codes. The last term is for a zero point that is added before rounding.
+    # The error bound in codes. The last term allows adding the zero point before rounding.
     bound = relative * magnitude * multiplier + roundings * underflow / scales[2]
     bound += _CODES * roundoff
 
+    # With powers of two for scales and small enough sums, floats are exact in any order.
     unit = scales[0] * scales[1]
     is_order_free = (np.frexp(scales)[0] == 0.5).all(axis=0)
     is_order_free &= np.minimum(unit, scales.min(axis=0)) >= least_normal
@@ -56,7 +60,7 @@ def bands(
 
 
 def _magnitudes(operands: Operands, index: Array) -> tuple[Array, Array | int]:
-    """For each sum: that of its terms' magnitudes, and how many terms have a nonzero x."""
+    """For each sum: the sum of its terms' magnitudes, and the count of terms with a nonzero x."""
     given = operands.parameters
     if operands.weights is None:
         return np.abs(operands.sums_at(index).astype(np.int64)), 0

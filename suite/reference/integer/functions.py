@@ -63,7 +63,7 @@ def quantized_conv2d(
     clamp: Sequence[int] | None = None,
     output_stage: str | None = DOUBLE_ROUNDING,
 ) -> Array:
-    """The same over windows of NHWC x, with weights [O, KH, KW, C / groups]."""
+    """As quantized_fully_connected, over windows of NHWC x. Weights are [O, KH, KW, C / groups]."""
     return operands_of(locals()).outputs()
 
 
@@ -85,7 +85,7 @@ def rescale(
 
 @dataclass(frozen=True)
 class Operands:
-    """One call of any of the three layers, checked."""
+    """The validated arguments of a call of any of the three layers."""
 
     x: Array  # or rescale's sums
     weights: Array | None
@@ -95,7 +95,7 @@ class Operands:
 
     @cached_property
     def sums(self) -> Array:
-        """As int32, without the bias."""
+        """The exact sums as int32, without the bias."""
         if self.weights is None:
             return self.x
         x, weights, shape = self.x, self.weights, self.shape
@@ -103,12 +103,11 @@ class Operands:
             x, weights = x.reshape(-1, 1, 1, x.shape[-1]), weights[:, None, None]
             shape = (math.prod(shape[:-1]), 1, 1, shape[-1])
         zero_points = self.parameters.src_zero_point, self.parameters.weight_zero_point
-        return convolved(x, weights, zero_points, self.window or Window(), shape).reshape(
-            self.shape
-        )
+        sums = convolved(x, weights, zero_points, self.window or Window(), shape)
+        return sums.reshape(self.shape)
 
     def sums_at(self, index: Array) -> Array:
-        """At these flat indices. Only the rows or images that hold them are computed."""
+        """The sums at these flat indices. Only the rows or images that hold them are computed."""
         if self.weights is None:
             return np.asarray(self.x.ravel()[index])
         axes = 3 if self.window else 1
@@ -123,7 +122,7 @@ class Operands:
 
 
 def operands_of(arguments: Mapping[str, Any]) -> Operands:
-    """From a layer's arguments by name. A convolution's must hold `groups`."""
+    """Validates a layer's arguments, given by name. Only a convolution's include `groups`."""
     if "sums" in arguments:
         sums = code_array("sums", arguments["sums"], types=[INT32])
         return Operands(sums, None, None, parameters_of(arguments, sums), sums.shape)
@@ -165,6 +164,6 @@ def parameters_of(
 
 
 def operands_in(inputs: Mapping[str, Any], parameters: Mapping[str, Any]) -> Operands:
-    """Of a `Call`, which leaves out keyword-only arguments at their default."""
+    """As `operands_of` for a `Call`, which leaves out `groups` where that is 1."""
     is_convolution = "weights" in inputs and inputs["weights"].ndim == 4
     return operands_of({**({"groups": 1} if is_convolution else {}), **inputs, **parameters})

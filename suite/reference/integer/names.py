@@ -27,20 +27,19 @@ def _convolution_sizes(values: Mapping[str, Any]) -> tuple[object, ...]:
 
 def _output_stage(values: Mapping[str, Any]) -> tuple[object, ...]:
     tensors = (values[name] for name in ("sums", "x", "weights") if name in values)
-    given = parameters_of(values, *(TensorInfo(each.shape, each.dtype) for each in tensors))
+    given = parameters_of(values, *(TensorInfo(tensor.shape, tensor.dtype) for tensor in tensors))
     per_channel = isinstance(values["weight_scale"], list)
     if given.output_stage is None:
         return per_channel, *given.clamp, 0, 0, 0.0
     fixed, real = multipliers_of(given), multipliers_of(given, np.float32).real
-    arrays = (
-        (real, 0 * fixed.shift) if given.output_stage == FLOAT else (fixed.multiplier, fixed.shift)
-    )
-    lists = [each.tolist() for each in (*arrays, real)]
-    return (
-        per_channel,
-        *given.clamp,
-        *(each if per_channel else max(each, default=0) for each in lists),
-    )
+    if given.output_stage == FLOAT:
+        arrays = real, np.zeros_like(fixed.shift), real
+    else:
+        arrays = fixed.multiplier, fixed.shift, real
+    lists = [array.tolist() for array in arrays]
+    if per_channel:
+        return True, *given.clamp, *lists
+    return False, *given.clamp, *(max(equal, default=0) for equal in lists)
 
 
 OF_RESCALE = DerivedNames("m n", _rows_and_channels)

@@ -15,16 +15,13 @@ from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.parameters import quantization_of
 from suite.tensor.types import INT8, INT32, UINT8, Array, DType, Shape, code_range, require_type
 
-DOUBLE_ROUNDING, SINGLE_ROUNDING, FLOAT = OUTPUT_STAGES = (
-    "double_rounding",
-    "single_rounding",
-    "float",
-)
+OUTPUT_STAGES = ("double_rounding", "single_rounding", "float")
+DOUBLE_ROUNDING, SINGLE_ROUNDING, FLOAT = OUTPUT_STAGES
 BYTES = (INT8, UINT8)
 # The most products of 255 by 255 whose sum fits in int32, as a power of two.
 MAX_TERMS = 32_768
 MULTIPLIER_LIMIT = 256
-# Of a stride, a dilation or a padding.
+# The largest stride, dilation or padding.
 MAX_STEP = 65_535
 
 
@@ -57,7 +54,7 @@ class Parameters:
 def window_of(
     stride: Any = (1, 1), padding: Any = (0, 0, 0, 0), dilation: Any = (1, 1), groups: Any = 1
 ) -> Window:
-    """One number stands for the same on every axis or side."""
+    """Validates a window's parameters. A single number applies to every axis or side."""
     down, across = _whole_numbers("stride", stride, 2, 1, MAX_STEP)
     top, bottom, left, right = _whole_numbers("padding", padding, 4, 0, MAX_STEP)
     rows, columns = _whole_numbers("dilation", dilation, 2, 1, MAX_STEP)
@@ -68,9 +65,8 @@ def window_of(
 def same_padding(x: Shape, kernel: Shape, window: Window) -> tuple[int, ...]:
     """LiteRT's SAME: an output for each stride of NHWC `x`, with any odd padding at the end."""
     sides = list[int]()
-    for size, taps, stride, dilation in zip(
-        x[1:3], kernel, window.stride, window.dilation, strict=True
-    ):
+    axes = zip(x[1:3], kernel, window.stride, window.dilation, strict=True)
+    for size, taps, stride, dilation in axes:
         total = max((taps - 1) * dilation - (size - 1) % stride, 0)
         sides += [total // 2, total - total // 2]
     return tuple(sides)
@@ -80,13 +76,17 @@ def fully_connected_of(x: Shaped, weights: Shaped, output_stage: str | None) -> 
     dtype = _output_type(x, weights, output_stage)
     if not x.shape:
         raise InputError("x is a scalar: it needs a last axis")
+    require_matrix(x, weights)
+    _require_terms(weights.shape)
+    return TensorInfo((*x.shape[:-1], weights.shape[0]), dtype)
+
+
+def require_matrix(x: Shaped, weights: Shaped) -> None:
     if len(weights.shape) != 2 or weights.shape[1] != x.shape[-1]:
         raise InputError(
             f"weights has shape {weights.shape}: it must be [N, K], "
             f"with the K of {x.shape[-1]} that x of shape {x.shape} has"
         )
-    _require_terms(weights.shape)
-    return TensorInfo((*x.shape[:-1], weights.shape[0]), dtype)
 
 
 def convolution_of(
@@ -136,7 +136,7 @@ def product_parameters(
     clamp: Any = None,
     output_stage: str | None = DOUBLE_ROUNDING,
 ) -> Parameters:
-    """From tensors that carry their scales and zero points, and whose shapes are checked."""
+    """Validates the scales, zero points, bias and clamp. The shapes are already checked."""
     channels = weights.shape[0]
     if output_stage is None:
         if clamp is not None:
@@ -174,7 +174,7 @@ def rescale_parameters(
     clamp: Any = None,
     output_stage: str | None = DOUBLE_ROUNDING,
 ) -> Parameters:
-    """`sums` carries `src_scale`."""
+    """As `product_parameters`, for rescale. The scale of `sums` is `src_scale`."""
     rescaled_of(sums, y.dtype)
     _require_stage(output_stage, OUTPUT_STAGES)
     weights = TensorInfo(sums.shape[-1:], INT8, weight_scale)
@@ -230,7 +230,7 @@ def _clamp_of(clamp: Any, dtype: DType) -> tuple[int, int]:
 
 
 def _require_small_multipliers(given: Parameters) -> None:
-    # The float stage takes each step in float32, where the first may overflow.
+    # The float output stage computes this in float32, where the product may overflow.
     precision = np.float32 if given.output_stage == FLOAT else np.float64
     with np.errstate(all="ignore"):
         largest = precision(given.weight_scales.max(initial=0)) * given.src_scale / given.scale
@@ -243,10 +243,10 @@ def _require_small_multipliers(given: Parameters) -> None:
 
 def _whole_numbers(name: str, value: Any, count: int, low: int, high: int) -> list[int]:
     try:
-        numbers = [operator.index(each) for each in (value if np.ndim(value) else [value] * count)]
+        numbers = [operator.index(item) for item in (value if np.ndim(value) else [value] * count)]
     except (TypeError, ValueError):
         numbers = []
-    if len(numbers) != count or not all(low <= each <= high for each in numbers):
+    if len(numbers) != count or not all(low <= number <= high for number in numbers):
         wanted = "a whole number" if count == 1 else f"{count} whole numbers"
         raise InputError(
             f"{name} is {reprlib.repr(value)}: it must be {wanted} from {low:,} to {high:,}"

@@ -16,13 +16,13 @@ from suite.reference.integer.operands import (
 )
 from suite.tensor.types import Array
 
-# R(a), from int64 sums, the real multiplier M, and its fixed-point form m and e.
+# Multiplies and rounds. It takes int64 sums, and the three fields of `Multipliers`.
 Rounding: TypeAlias = Callable[[Array, Array, Array, Array], Array]
 
 
 @dataclass(frozen=True)
 class Multipliers:
-    """For each channel. `real` is about `multiplier * 2**(shift - 31)`."""
+    """One multiplier for each channel. `real` is about `multiplier * 2**(shift - 31)`."""
 
     real: Array  # float64 or float32
     multiplier: Array  # int32: 2^30 or more, or else 0
@@ -30,13 +30,13 @@ class Multipliers:
 
 
 @dataclass(frozen=True)
-class Stage:
+class OutputStage:
     round: Rounding
     precision: type[np.floating] = np.float64  # of each step that gives the multiplier
 
 
 def multipliers_of(given: Parameters, precision: type[np.floating] | None = None) -> Multipliers:
-    """As the output stage defines them, unless `precision` says otherwise."""
+    """Computed in the output stage's own precision, unless `precision` names another."""
     precision = precision or STAGES[given.output_stage or DOUBLE_ROUNDING].precision
     with np.errstate(all="ignore"):
         real = given.weight_scales.astype(precision) * given.src_scale / given.scale
@@ -44,48 +44,48 @@ def multipliers_of(given: Parameters, precision: type[np.floating] | None = None
     return Multipliers(real, *fixed_point_of(real))
 
 
-def shifted_ties_up(value: Array, bits: Array | int) -> Array:
+def _shifted_ties_up(value: Array, bits: Array | int) -> Array:
     return np.asarray((value + (np.int64(1) << bits >> 1)) >> bits)
 
 
-def shifted_ties_away(value: Array, bits: Array) -> Array:
-    return np.asarray(np.sign(value) * shifted_ties_up(np.abs(value), bits))
+def _high_product(sums: Array, fixed: Array, shift: Array) -> Array:
+    """gemmlowp's rounding doubling high multiply, after any left shift, without overflow."""
+    return _shifted_ties_up(sums * fixed, 31 - np.maximum(shift, 0))
 
 
-def high_product(a: Array, m: Array, e: Array) -> Array:
-    """(a * 2^max(e, 0) * m + 2^30) >> 31. Shifting less is the same, and stays within int64."""
-    return shifted_ties_up(a * m, 31 - np.maximum(e, 0))
+def double_rounding(sums: Array, real: Array, fixed: Array, shift: Array) -> Array:
+    high = _high_product(sums, fixed, shift)
+    return np.asarray(np.sign(high) * _shifted_ties_up(np.abs(high), np.maximum(-shift, 0)))
 
 
-def double_rounding(a: Array, real: Array, m: Array, e: Array) -> Array:
-    return shifted_ties_away(high_product(a, m, e), np.maximum(-e, 0))
+def double_rounding_up(sums: Array, real: Array, fixed: Array, shift: Array) -> Array:
+    return _shifted_ties_up(_high_product(sums, fixed, shift), np.maximum(-shift, 0))
 
 
-def double_rounding_up(a: Array, real: Array, m: Array, e: Array) -> Array:
-    return shifted_ties_up(high_product(a, m, e), np.maximum(-e, 0))
+def single_rounding(sums: Array, real: Array, fixed: Array, shift: Array) -> Array:
+    return _shifted_ties_up(sums * fixed, 31 - shift)
 
 
-def single_rounding(a: Array, real: Array, m: Array, e: Array) -> Array:
-    return shifted_ties_up(a * m, 31 - e)
+def in_float32(sums: Array, real: Array, fixed: Array, shift: Array) -> Array:
+    return np.asarray(np.rint(sums.astype(np.float32) * real.astype(np.float32)))
 
 
-def in_float32(a: Array, real: Array, m: Array, e: Array) -> Array:
-    return np.asarray(np.rint(a.astype(np.float32) * real.astype(np.float32)))
-
-
-def in_float64(a: Array, real: Array, m: Array, e: Array) -> Array:
-    return rounded(a * real.astype(np.float64), "half_away")
+def in_float64(sums: Array, real: Array, fixed: Array, shift: Array) -> Array:
+    return rounded(sums * real.astype(np.float64), "half_away")
 
 
 STAGES = {
-    DOUBLE_ROUNDING: Stage(double_rounding),
-    SINGLE_ROUNDING: Stage(single_rounding),
-    FLOAT: Stage(in_float32, np.float32),
+    DOUBLE_ROUNDING: OutputStage(double_rounding),
+    SINGLE_ROUNDING: OutputStage(single_rounding),
+    FLOAT: OutputStage(in_float32, np.float32),
 }
 
 
 def outputs_for(
-    sums: Array, given: Parameters, stage: Stage | None = None, channel: Array | slice = slice(None)
+    sums: Array,
+    given: Parameters,
+    stage: OutputStage | None = None,
+    channel: Array | slice = slice(None),
 ) -> Array:
     """The layer's output, from sums without their bias, whose last axis holds `channel`.
 
@@ -96,10 +96,10 @@ def outputs_for(
     stage = stage or STAGES[given.output_stage]
     factors = multipliers_of(given, stage.precision)
 
-    def formula(sums: Array, bias: Array, real: Array, m: Array, e: Array) -> Array:
-        whole = stage.round((sums + bias).astype(np.int64), real, m, e).astype(np.int64)
+    def formula(sums: Array, bias: Array, *multipliers: Array) -> Array:
+        whole = stage.round((sums + bias).astype(np.int64), *multipliers).astype(np.int64)
         return np.asarray(np.clip(whole + given.zero_point, *given.clamp))
 
-    fixed_point = (each[channel].astype(np.int64) for each in (factors.multiplier, factors.shift))
+    fixed_point = (array[channel].astype(np.int64) for array in (factors.multiplier, factors.shift))
     operands = given.bias[channel], factors.real[channel], *fixed_point
     return elementwise(formula, given.dtype, sums, *operands)

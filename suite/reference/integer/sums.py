@@ -31,7 +31,7 @@ def convolved(
 def taps(
     x: Shape, weights: Shape, window: Window, output: Shape
 ) -> Iterator[tuple[tuple[int, int], tuple[slice, ...], tuple[slice, ...]]]:
-    """Each tap that meets the image, with the pixels that it reads and those that it adds to."""
+    """Each kernel position (tap) that meets the image, with its input and output slices."""
     axes: list[list[tuple[int, slice, slice]]] = [[], []]
     for axis, found in enumerate(axes):
         stride = window.stride[axis]
@@ -48,7 +48,7 @@ def taps(
 
 
 def _products(pixels: Array, weights: Array, zero_point: int, groups: int) -> Array:
-    """Of [..., C] and [O, C / groups]. BLAS has no integers, but float64 holds these exactly."""
+    """pixels [..., C] times weights [O, C / groups], in float64, which is exact and has BLAS."""
     outputs, depth = weights.shape
     if depth == 1:
         repeated = pixels if outputs == groups else pixels.repeat(outputs // groups, axis=-1)

@@ -33,7 +33,7 @@ def _window(operands: Operands) -> Window:
 
 
 def _terms(operands: Operands) -> tuple[Array, Array]:
-    """The codes of each sum, as [pixels, groups, 1, terms] and [groups, outputs in one, terms]."""
+    """Each sum's codes: x as [pixels, groups, 1, terms], weights as [groups, outputs, terms]."""
     x, weights, window = operands.x, _weights(operands), operands.window
     require_applicable(math.prod(operands.shape[:-1]) * weights.size <= _MOST_PRODUCTS)
     groups, terms = window.groups if window else 1, weights[0].size
@@ -48,12 +48,12 @@ def _terms(operands: Operands) -> tuple[Array, Array]:
 
 
 def _off_by(operands: Operands, errors: Array) -> Array:
-    """The right sums, with the errors of their terms."""
+    """The right sums plus `errors`, which holds one error for each term."""
     return np.asarray(operands.sums + errors.sum(-1).reshape(operands.shape), np.int32)
 
 
 def _pairs(products: Array, distance: int) -> Array:
-    """The sums of products that lie so far apart."""
+    """Adds the products in pairs, whose two members lie `distance` apart."""
     spare = -products.shape[-1] % (2 * distance)
     padded = np.pad(products, [(0, 0)] * 3 + [(0, spare)])
     halves = padded.reshape(*products.shape[:-1], -1, 2, distance)
@@ -61,7 +61,7 @@ def _pairs(products: Array, distance: int) -> Array:
 
 
 def saturating_pairs(operands: Operands, is_nchw: bool = False) -> Array:
-    """x86's multiply-add of unsigned by signed bytes. Where both are signed, x is moved up."""
+    """As x86's pmaddubsw, which saturates pairs of products. A signed x is shifted by 128."""
     types = {operands.x.dtype, _weights(operands).dtype}
     require_applicable(INT8 in types)
     x, weights = _terms(operands)
@@ -81,7 +81,7 @@ def _wrapping_pairs(distance: int, operands: Operands) -> Array:
 
 
 def _lowest_negated(operands: Operands) -> Array:
-    """The sign of x is moved to the weight, where -128 stays -128."""
+    """As x86's psignb trick, which moves the sign of x to the weight: -(-128) stays -128."""
     require_applicable(operands.x.dtype == _weights(operands).dtype == INT8)
     x, weights = _terms(operands)
     return _off_by(operands, 256 * np.minimum(x, 0) * (weights == -128))
@@ -157,11 +157,14 @@ _OF_ANY_PRODUCT: list[tuple[str, Sums]] = [
     ("a weight less its zero point wraps in int8", _weights_wrapping),
     ("the first batch of x for all", _first_batch_for_all),
     (SATURATING_PAIRS, saturating_pairs),
-    *(("pairs of products wrap at 16 bits", partial(_wrapping_pairs, each)) for each in (1, 8)),
+    *(
+        ("pairs of products wrap at 16 bits", partial(_wrapping_pairs, distance))
+        for distance in (1, 8)
+    ),
     ("a weight of -128 keeps its sign when negated", _lowest_negated),
     ("sums wrap at 16 bits", lambda operands: operands.sums.astype(np.int16).astype(np.int32)),
     ("summed in float32", _summed_in_float32),
-    *(("the tail of each sum is left out", partial(_without_tail, each)) for each in (4, 16, 32)),
+    *(("the tail of each sum is left out", partial(_without_tail, lanes)) for lanes in (4, 16, 32)),
 ]
 FULLY_CONNECTED: list[tuple[str, Sums]] = [
     *_OF_ANY_PRODUCT,

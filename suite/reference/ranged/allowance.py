@@ -57,6 +57,7 @@ def values(outcome: Outcome, index: Array) -> Iterator[Band]:
 
 
 def _values(outcome: Outcome, mode: Mode, q: Array, low: Array, high: Array) -> Iterator[Band]:
+    """The bands of q * ((high - low) / 255) + low, in every order, fused or not."""
     low = mode.operand(low)
     width = mode.passed_on(mode.operand(high) - low)
 
@@ -74,7 +75,7 @@ def _values(outcome: Outcome, mode: Mode, q: Array, low: Array, high: Array) -> 
 
     # Neighbours share a block, so each run of equal widths is divided once.
     starts = np.flatnonzero(np.r_[True, width[1:] != width[:-1]])
-    least, most = (each.repeat(np.diff(starts, append=q.size)) for each in over_255(width[starts]))
+    least, most = (end.repeat(np.diff(starts, append=q.size)) for end in over_255(width[starts]))
     yield band(tolerance.DIVISION, (least, most), q, fuse=False)
     yield band(tolerance.FUSED, (least, most), q, fuse=True)
     fractions = over_255(q)
@@ -85,13 +86,15 @@ def _values(outcome: Outcome, mode: Mode, q: Array, low: Array, high: Array) -> 
 
 
 def _keeps_its_constant(outcome: Outcome) -> Array:
-    """For each block: it is constant, and what was returned dequantizes to that constant."""
+    """For each block, whether it is constant and the returned outputs dequantize to that."""
     low, high = outcome.expected["pairs"].reshape(-1, 2).T
     constant = low == high
-    x, q = (blocks_of(each)[constant] for each in (outcome.call.inputs["x"], outcome.returned["q"]))
+    x, q = (
+        blocks_of(array)[constant] for array in (outcome.call.inputs["x"], outcome.returned["q"])
+    )
     returned = outcome.returned["pairs"].reshape(-1, 2)[constant]
     restored = range_dequantize(q[:, None, None], returned)[:, 0, 0]
-    # NaNs alone may be taken for zeros, but an upside-down range is start values that leaked.
+    # An all-NaN block may count as zeros. But min > max shows a reduction's initial values.
     leaked = np.isnan(x).all(axis=1) & (returned[:, 0] > returned[:, 1])
     constant[constant] = ((restored == x) | np.isnan(x)).all(axis=1) & ~leaked
     return np.asarray(constant)

@@ -13,7 +13,7 @@ def scales(outcome: Outcome, index: Array) -> list[Band]:
     rows = rows_of(outcome.call.inputs["x"])[index]
     largest = largest_magnitudes(rows).astype(rows.dtype)
     bands = [tolerance.point(tolerance.NAN, np.nan, np.asarray(np.isnan(rows).any(axis=1)))]
-    # NaNs alone may be taken for zeros, but a negative scale is a start value that leaked.
+    # An all-NaN row may count as zeros. But a negative scale shows a reduction's initial value.
     least_free = np.where(np.isnan(rows).all(axis=1), 0, -tolerance.LARGEST)
     for mode in modes(outcome.rules):
         loaded = mode.load(largest)
@@ -40,7 +40,7 @@ def codes(outcome: Outcome, index: Array) -> list[Band]:
         tolerance.anything(tolerance.UNJUDGED, ~np.isfinite(scale) | (scale == 0)),
         tolerance.anything(tolerance.CONSTANT, _keeps_its_constant(outcome, rows)[row]),
     ]
-    # The scale is never flushed here: whoever returned a subnormal one keeps subnormals.
+    # The scale is not flushed here: a device that returned a subnormal one keeps subnormals.
     for mode in modes(outcome.rules):
         interval = quotient_interval(mode.load(x), scale, outcome.rules)
         bands.append(band_through(mode.named(tolerance.DIVISION), code_for, interval))
@@ -48,7 +48,7 @@ def codes(outcome: Outcome, index: Array) -> list[Band]:
 
 
 def _keeps_its_constant(outcome: Outcome, rows: Array) -> Array:
-    """For each of these rows: it is constant, and what was returned dequantizes to that."""
+    """For each of these rows, whether it is constant and the outputs dequantize to that."""
     x, q = rows_of(outcome.call.inputs["x"]), rows_of(outcome.returned["q"])
     kept = x[rows, 0] == x[rows, -1]  # spares reading long rows
     x, q, scales = x[rows[kept]], q[rows[kept]], outcome.returned["scales"].ravel()[rows[kept]]

@@ -1,0 +1,191 @@
+"""The cases of hybrid_fully_connected."""
+
+import itertools
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from random import Random
+
+from suite.datasets import models, products, shapes, values
+from suite.datasets.case import CALIBRATED, Case, grouped
+from suite.datasets.covering import DATA, EVERY_AXIS, Levels, Space, cases_at
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, refusal_maker
+from suite.datasets.files import StoredTensor
+from suite.datasets.hybrid.case_type import SUM_PATTERNS, HybridCase
+from suite.datasets.products import DEEP, USERS_ROWS, square_weights
+from suite.datasets.rows import AIMED_PATTERNS
+from suite.reference.hybrid.operands import MAX_DEPTH
+from suite.runs.record import AWKWARD_GROUP, REGULAR_GROUP
+from suite.tensor.info import TensorInfo
+from suite.tensor.types import FLOAT16, FLOAT32, FLOATS, INT8, DType, Shape
+
+_LAYER = "hybrid_fully_connected"
+_LARGEST_SIDE = 16384
+_USUAL_SCALE = 0.012345678
+_TINY_PATTERNS = ("constant", "magnitudes", "subnormal")  # a bias would swallow their products
+
+
+def _case(shape: Shape, n: int, pattern: str = "planted", dtype: DType = FLOAT32) -> HybridCase:
+    return HybridCase(_LAYER, shape, dtype, pattern, n, scale=_USUAL_SCALE, axis=0, bias=True)
+
+
+def _bare(case: HybridCase) -> Case:
+    """The case with one scale for all weights, and no bias."""
+    return replace(case, axis=None, bias=False)
+
+
+def _smoke() -> Iterator[Case]:
+    yield from (_case((17, 67), 19), _case((1, 1031), 37), _bare(_case((5, 64), 7)))
+
+
+def _sizes(levels: Levels, rng: Random) -> HybridCase | None:
+    """Skewed sizes take long, so they skip the patterns that only vary a row's values."""
+    size, pattern = levels["size"], levels[DATA]
+    if size in products.SKEWED and pattern not in (
+        "planted",
+        *(SUM_PATTERNS if size == DEEP else ()),
+    ):
+        return None
+    sizes = products.matrix_sizes(levels, rng)
+    return sizes and _case(*sizes)
+
+
+def _options(form: HybridCase, levels: Levels) -> HybridCase | None:
+    if levels["bias"] and (levels[DATA] in _TINY_PATTERNS or levels["scale"] < _USUAL_SCALE):
+        return None
+    options = {"dtype": levels["type"], "axis": levels["scales"], "bias": levels["bias"]}
+    return replace(form, pattern=levels[DATA], scale=levels["scale"], **options)
+
+
+def _hidden(case: HybridCase) -> Collection[str]:
+    if case.pattern not in ("planted", "random"):
+        return EVERY_AXIS
+    return ("scales",) if case.n == 1 else ()
+
+
+def _quick() -> Iterator[Case]:
+    for shape in ((37,), (0, 37), (17, 17)):
+        yield _case(shape, 17)
+    yield from (_bare(_case((3, 5), 0)), _case((1, 4099), 4101))
+    # Runtimes skip a row of zeros, and must still add the bias.
+    yield from (_case((rows, 67), 19, "constant") for rows in (1, 5, 17, 65))
+    yield from (_bare(_case((2, MAX_DEPTH), 5, pattern)) for pattern in SUM_PATTERNS)
+
+
+def _full() -> Iterator[Case]:
+    for depth, rows, pattern in itertools.product(
+        (MAX_DEPTH - 1, MAX_DEPTH), (1, 33), SUM_PATTERNS
+    ):
+        yield _bare(_case((rows, depth), 67, pattern))
+    yield _case((2099, 4099), 67)  # two bands of rows on a GPU, and part of a third
+
+
+def _of_shape(shape: Shape) -> Iterator[Case]:
+    if shape[-1] > MAX_DEPTH:
+        return
+    for dtype in FLOATS:
+        timed = _case(shape, min(shape[-1], 1024), "random", dtype)
+        yield from (timed, _bare(timed))
+    yield from cases_at(_SPACE, [_case(shape, min(shape[-1], 19))])
+
+
+def _around_tensor(case: Case) -> Iterator[Case]:
+    """The same weights with each class of row count. The rows of x come from the weights."""
+    assert isinstance(case, HybridCase)
+    for counts in products.ROW_COUNTS.values():
+        yield replace(case, shape=(min(counts[0], case.n), case.k))
+
+
+def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
+    """A matrix serves as the weights, and its first rows as x."""
+    if tensor.dtype in FLOATS and len(tensor.shape) == 2 and tensor.shape[1] <= MAX_DEPTH:
+        outputs, depth = tensor.shape
+        shape = (min(outputs, USERS_ROWS), depth)
+        yield HybridCase(_LAYER, shape, tensor.dtype, CALIBRATED, outputs, axis=0, tensor=tensor)
+
+
+def _timed(rows: int, weights: Shape, dtype: DType = FLOAT32) -> Case:
+    return _case((rows, weights[1]), weights[0], values.REPEATED, dtype)
+
+
+def _largest(count: int) -> Shape:
+    """The largest square weights that fit into the memory of `count` floats."""
+    return (min(square_weights(4 * count)[1], _LARGEST_SIDE),) * 2
+
+
+def _timed_quick(count: int) -> Iterator[Case]:
+    yield from grouped(REGULAR_GROUP, [_timed(1, _largest(count))])
+    for model, rows, weights in (
+        (models.MOBILENET, 1, models.MOBILENET_CLASSIFIER),
+        (models.RESNET, 8, models.RESNET_CLASSIFIER),
+        (models.BERT, 128, models.BERT_WEIGHTS),
+        (models.LANGUAGE_7B, 1, models.FEED_FORWARD_7B),
+    ):
+        yield from grouped(model, [_timed(rows, weights)])
+
+
+def _timed_full(count: int) -> Iterator[Case]:
+    yield from grouped(REGULAR_GROUP, [_timed(32, _largest(count))])
+    side = _largest(count)[0]
+    yield from grouped(REGULAR_GROUP, (_timed(rows, (side, side)) for rows in (2, 8)))
+    ragged = (_timed(rows, (side - 3, side + 5)) for rows in (1, 33))
+    yield from grouped(AWKWARD_GROUP, [*ragged, _timed(1, (side, side), FLOAT16)])
+
+
+_SPACE = Space(
+    {
+        **products.MATRIX_AXES,
+        DATA: (
+            "planted",
+            *(name for name in AIMED_PATTERNS if name != "planted"),
+            "ties",
+            *SUM_PATTERNS,
+        ),
+        "type": FLOATS,
+        "scales": (0, None),  # the axis along which they lie
+        "bias": (False, True),
+        "scale": (_USUAL_SCALE, 3.3e-8),  # the second lies below float16's range
+    },
+    path=("rows", "size"),
+    size_axes=tuple(products.MATRIX_AXES),
+    sizes=_sizes,
+    options=_options,
+    hidden=_hidden,
+    usual={"type": (FLOAT32,)},
+)
+
+
+def _refusals() -> Iterator[Refusal]:
+    refusal = refusal_maker(_LAYER, "HybridFullyConnected")
+    x, weights = TensorInfo((2, 3), FLOAT32), TensorInfo((4, 3), INT8, [1, 2, 3, 4], axis=0)
+    deep = (1, MAX_DEPTH + 1)
+    yield refusal("scalar", "last axis", TensorInfo((), FLOAT32), weights)
+    yield refusal("integers", "int8", TensorInfo((2, 3), INT8, 0.5), weights)
+    yield refusal("unsigned_weights", "uint8", x, TensorInfo((4, 3), "uint8", 1))
+    yield refusal("transposed_weights", "[N, K]", x, TensorInfo((3, 4), INT8, 1))
+    yield refusal("flat_weights", "[N, K]", x, TensorInfo((3,), INT8, 1))
+    yield refusal(
+        "depth_past_the_limit", "131,072", TensorInfo(deep, FLOAT32), TensorInfo(deep, INT8, 1)
+    )
+    yield refusal("no_scale", "scale", x, TensorInfo((4, 3), INT8))
+    yield refusal("zero_scale", "scale", x, TensorInfo((4, 3), INT8, 0))
+    yield refusal("too_few_scales", "scale", x, TensorInfo((4, 3), INT8, [1, 2, 3], axis=0))
+    yield refusal("other_output", "(2, 4)", x, weights, x)
+    yield refusal("short_bias", "bias", x, weights, bias=[1.0, 2.0])
+
+
+FAMILY = Family(
+    {_LAYER: HybridCase},
+    validation={
+        SMOKE: _smoke,
+        QUICK: _quick,
+        FULL: _full,
+        EXHAUSTIVE: lambda: [_case((1, 32771), shapes.BEYOND_INT32 // 32771)],
+    },
+    sweep=lambda count: [_timed(1, square_weights(count))],
+    benchmark={QUICK: _timed_quick, FULL: _timed_full},
+    of_shape=_of_shape,
+    of_tensor=_of_tensor,
+    refusals=list(_refusals()),
+    spaces={_LAYER: _SPACE},
+    around_tensor=_around_tensor,
+)

@@ -1,0 +1,171 @@
+"""Reads the files that --model names, and makes a case of each node that a layer covers."""
+
+import functools
+import importlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from suite.datasets.case import Case
+from suite.datasets.files import label_of, reading
+from suite.datasets.files.paths import distinct_names, each_once
+from suite.datasets.nodes.case import NodeCase, node_case
+from suite.datasets.nodes.dimensions import Dimensions
+from suite.datasets.nodes.graphs import NO_LAYER, NO_MATRIX, ON_FLOATS, ModelGraph
+from suite.datasets.nodes.operations import with_arithmetic
+from suite.errors import InputError
+from suite.reference.matmul.operands import ARITHMETICS
+from suite.runs.folder import Node
+
+# Each kind of model has a module, and perhaps an extra, of the same name.
+_KINDS = ("onnx", "tflite", "gguf")
+# Every model has nodes that are left out for these reasons, so they explain little.
+_OF_ANY_MODEL = NO_LAYER, ON_FLOATS, NO_MATRIX
+_MOST_MULTIPLICATIONS = (1 << 63) - 1  # that a run folder holds
+
+
+@dataclass(frozen=True)
+class Model:
+    path: Path
+    name: str
+    graph: ModelGraph
+    dimensions: Dimensions
+    cases: dict[int, NodeCase]  # by the node's position
+    arithmetic: str  # that the user chose, if any
+
+    @property
+    def notes(self) -> Iterator[str]:
+        """Notes for the user on what was assumed."""
+        if self.dimensions.assumed:
+            yield f"{self.name}: {self.sizes_in_words}"
+        if self.graph.note:
+            yield f"{self.name}: {self.graph.note}"
+        if self.path.suffix.lower() == ".gguf" and not self.arithmetic:
+            yield (
+                f"{self.name}: int8 arithmetic is assumed. For kernels in another, "
+                "put :arithmetic=float16 or :arithmetic=float32 after the file's name"
+            )
+
+    @property
+    def sizes_in_words(self) -> str:
+        """The shapes that the inputs with dynamic dimensions were given."""
+        sizes = self.graph.sizes.items()
+        text = ", ".join(f"{name}={'x'.join(map(str, shape))}" for name, shape in sizes)
+        return f"{text} (1 is assumed; --shape sets it)" if self.dimensions.assumed else text
+
+    def timed_cases(self, admits: Callable[[Case], bool]) -> dict[int, NodeCase]:
+        """For each selected node's position, the case to time: the first that does equal work."""
+        firsts: dict[Case, NodeCase] = {}
+        selected = ((at, case) for at, case in self.cases.items() if admits(case))
+        return {at: firsts.setdefault(case.work, case) for at, case in selected}
+
+    def nodes(self, admits: Callable[[Case], bool]) -> list[Node]:
+        """The nodes as a run folder stores them."""
+        ids = {at: case.id for at, case in self.cases.items()}
+        timed = ids | {at: case.id for at, case in self.timed_cases(admits).items()}
+        return [
+            Node(
+                self.name,
+                node.name,
+                node.operator,
+                ids.get(at, ""),
+                timed.get(at, ""),
+                node.why_left_out,
+                _storable(node.multiplications),
+            )
+            for at, node in enumerate(self.graph.nodes)
+        ]
+
+
+def read_models(given: Sequence[Path], shapes: Sequence[str]) -> list[Model]:
+    """Reads the models. `shapes` are the texts of --shape."""
+    arithmetics = dict(map(_without_option, given))
+    paths = each_once(arithmetics)
+    names, stems = distinct_names(paths), Counter(path.stem for path in paths)
+    models: list[Model] = []
+    for path in paths:
+        if not any(path in earlier.graph.other_files for earlier in models):
+            stem = names[path].replace("/", ".") if stems[path.stem] > 1 else path.stem
+            with reading(path):
+                status = path.stat()
+            version = status.st_mtime_ns, status.st_size
+            model = _model(path, names[path], stem, tuple(shapes), arithmetics[path], version)
+            models.append(model)
+    first = models[0].dimensions
+    for word in first.words:
+        if not any(word in model.dimensions.used for model in models):
+            raise InputError(
+                f"--shape {word} fits no input that is still open. {first.about_inputs()}"
+            )
+    return models
+
+
+@functools.lru_cache(maxsize=8)
+def _model(
+    path: Path,
+    name: str,
+    stem: str,
+    shapes: tuple[str, ...],
+    arithmetic: str,
+    version: tuple[int, int],
+) -> Model:
+    """Reads one model. `version` only keeps the cache from serving a file that has changed."""
+    dimensions, read = Dimensions(shapes), _reader_for(path)
+    with reading(path):
+        graph = read(path, dimensions)
+    cases = {
+        at: node_case(with_arithmetic(node.operation, arithmetic), f"{label_of(stem)}.{at}", path)
+        for at, node in enumerate(graph.nodes)
+        if node.operation
+    }
+    if not cases:
+        raise InputError(f"{path} has nothing to judge: {_why_nothing(graph)}")
+    if arithmetic and not any(case.layer == "matmul_gguf" for case in cases.values()):
+        raise InputError(
+            f"{path} has no node of matmul_gguf, the one layer that takes an arithmetic"
+        )
+    return Model(path, name, graph, dimensions, cases, arithmetic)
+
+
+def _without_option(given: Path) -> tuple[Path, str]:
+    """Splits FILE:arithmetic=NAME. Without that option the arithmetic is empty."""
+    path, option, arithmetic = str(given).partition(":arithmetic=")
+    if option and arithmetic not in ARITHMETICS:
+        raise InputError(f"--model {given}: the arithmetics are {', '.join(ARITHMETICS)}")
+    return Path(path), arithmetic
+
+
+def _reader_for(path: Path) -> Callable[[Path, Dimensions], ModelGraph]:
+    kind = path.suffix.lower().removeprefix(".")
+    if kind not in _KINDS or path.is_dir():
+        hint = ". For tensors without a graph, use --tensors"
+        raise InputError(f"--model {path}: a model is an .onnx, .tflite or .gguf file{hint}")
+    try:
+        module = importlib.import_module(f"{__package__}.{kind}")
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"--model {path} needs the Python package {error.name}, which the extra "
+            f"`{kind}` brings: pip install 'clquant[{kind}]', or '.[{kind}]' in a clone"
+        ) from None
+    reader: Callable[[Path, Dimensions], ModelGraph] = module.graph_of
+    return reader
+
+
+def _storable(count: int | None) -> int | None:
+    return count if count is not None and 0 <= count <= _MOST_MULTIPLICATIONS else None
+
+
+def _why_nothing(graph: ModelGraph) -> str:
+    reasons = Counter(node.why_left_out for node in graph.nodes)
+    if telling := [(why, n) for why, n in reasons.most_common() if why not in _OF_ANY_MODEL]:
+        listed = "; ".join(f"{count:,} because {why}" for why, count in telling[:3])
+        note = f". Also, {graph.note}" if graph.note else ""
+        return f"all of its {len(graph.nodes):,} nodes are left out, {listed}{note}"
+    if ON_FLOATS in reasons and not graph.has_codes:
+        return "it is a float model. Quantize it first"
+    uncovered = (node.operator for node in graph.nodes if node.why_left_out == NO_LAYER)
+    operators = ", ".join(list(dict.fromkeys(uncovered))[:5]) or "it has none"
+    if ON_FLOATS in reasons:
+        return f"some of its nodes compute on floats, and no layer covers the others ({operators})"
+    return f"no layer covers any of its operators ({operators})"
