@@ -133,6 +133,7 @@ def _snapped(declaration: Declaration, case: Case) -> Case:
 
 
 def _rounded_up(case: Case, unit: int) -> Iterator[Case]:
+    """The case with N, K or its rows rounded up to a multiple of `unit`, one at a time."""
     changes: list[dict[str, Any]] = []
     if (n := getattr(case, "n", 0)) % unit:
         changes.append({"n": n + -n % unit})

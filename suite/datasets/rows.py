@@ -77,7 +77,7 @@ def _signs(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
 
 
 def _constant(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
-    """Rows of +0, of -0 and of other constants, between ordinary rows."""
+    """Rows of zeros of both signs, and of other constants, between ordinary rows."""
     x = _random(rng, rows, length, dtype)
     x[0::5], x[3::5] = -np.abs(x[0::5, :1]), np.abs(x[3::5, :1])
     x[1::5] = 0
@@ -133,10 +133,8 @@ def _every_value(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
 
 def _ties(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """Rounding ties of symmetric int8, and their neighbours. Even rows have exact scales."""
-    exponents = (
-        rng.integers(-4, 4, (rows, 1)) + rng.random((rows, 1)) * (np.arange(rows) % 2)[:, None]
-    )
-    scale = 2.0**exponents
+    is_inexact = (np.arange(rows) % 2)[:, None]
+    scale = 2.0 ** (rng.integers(-4, 4, (rows, 1)) + rng.random((rows, 1)) * is_inexact)
     halves = values.scattered(rng, np.arange(-120, 120) + 0.5, (rows, length))
     halves = np.where(rng.random(halves.shape) < 0.2, np.fmod(halves, 3), halves)
     x = values.nudged(rng, values.narrowed(halves * scale, dtype))

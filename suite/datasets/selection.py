@@ -168,6 +168,7 @@ class Selection:
 
     def _generated(self, family: Family, tier: str) -> Iterator[Case]:
         """Generating takes time, so it is skipped for layers that the selection rules out."""
+        # A glob can match only ids that start with its text up to the first wildcard.
         starts = [re.split(r"[*?[]", glob)[0] for glob in self.globs or ("",)]
         for layer in family.spaces:
             may_match = any(f"{layer}-".startswith(start[: len(layer) + 1]) for start in starts)

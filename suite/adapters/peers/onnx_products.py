@@ -19,7 +19,9 @@ _ACCURACY_LEVELS = {"float32": 1, "float16": 1, "int8": 4}
 def _dynamic_product(graph: OnnxGraph) -> None:
     weights, shape = graph.arrays["weights"], as_matrix(graph.arrays["x"].shape)
     scales, bias = weight_parameters(graph.problem)
-    operands = [weights.T, scales, np.int8(0), *([] if bias is None else [bias])]
+    operands = [weights.T, scales, np.int8(0)]
+    if bias is not None:
+        operands.append(bias)
     y = graph.node("DynamicQuantizeMatMul", graph.floats("x", shape), *operands, domain=MICROSOFT)
     graph.output("y", y, (shape[0], len(weights)))
 

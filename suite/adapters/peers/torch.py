@@ -51,18 +51,17 @@ class Peer(Implementation):
             self.layers = [_MATMUL]
         elif self._always_compiles:
             self.layers = list(EXPRESSIONS)
+        elif self._device == "cuda":
+            self.layers = [*EXPRESSIONS, _MATMUL, _CONVOLUTION]
         else:
-            self.layers = [*EXPRESSIONS, _MATMUL, *([_CONVOLUTION] if "cuda" in options else [])]
+            self.layers = [*EXPRESSIONS, _MATMUL]
         torch.set_num_threads(CORES)
 
     def prepare(self, problem: Problem) -> Prepared:
         if self._device == "cuda" and not torch.cuda.is_available():
             raise UnsupportedError("PyTorch finds no CUDA device")
         require_offered("torch", problem, self.layers)
-        forms = [
-            functools.partial(form_type, problem, self._device)
-            for form_type in self._forms(problem)
-        ]
+        forms = [functools.partial(form, problem, self._device) for form in self._forms(problem)]
         return self._chooser.prepared(problem, forms)
 
     def _forms(self, problem: Problem) -> list[type[TorchCase]]:

@@ -17,7 +17,7 @@ from suite.reference import LAYERS
 from suite.reference.affine.operands import codes_of, per_tensor_codes_of
 from suite.reference.layer import Call, Tensors
 from suite.tensor.info import TensorInfo
-from suite.tensor.parameters import ROUNDINGS, blocks_shape, quantization_of, require_rounding
+from suite.tensor.parameters import ROUNDINGS, blocks_shape, require_rounding
 from suite.tensor.types import (
     CODES,
     FLOAT32,
@@ -163,14 +163,9 @@ class QuantizeCase(AffineCase):
         if self.pattern in sweeps.PATTERNS:
             return {"x": sweeps.floats(self.pattern, draw.number)}
         if self.pattern == values.REPEATED:
-            info = TensorInfo(self.shape, self.codes, self.scale, self.zero_point)
-        else:
-            layout = parameters["scale"], parameters["zero_point"], self.axis, self.block_size
-            info = TensorInfo(self.shape, self.codes, *layout)
-        scale, zero_point = quantization_of(info).broadcastable(self.shape)
+            parameters = {"dtype": self.codes, "scale": self.scale, "zero_point": self.zero_point}
         rng = draw.data_generator()
-        aim = patterns.Aim(rng, self.shape, self.dtype, scale, zero_point, self.codes)
-        return {"x": patterns.floats_for(self.pattern, aim)}
+        return {"x": patterns.floats_for(self.pattern, rng, self.inputs["x"], parameters)}
 
     def expected(self, call: Call) -> Tensors:
         if self.pattern in sweeps.PATTERNS:

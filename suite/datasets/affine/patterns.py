@@ -1,13 +1,16 @@
 """Value patterns for quantize, aimed through the case's scale and zero point."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
 from suite.datasets import values
+from suite.tensor.info import TensorInfo
+from suite.tensor.parameters import quantization_of
 from suite.tensor.types import FLOAT_CODES, Array, DType, Shape, code_range
 
 
@@ -130,7 +133,10 @@ def names_for(dtype: DType) -> list[str]:
     return [name for name in _PATTERNS if name != "every_value" or dtype.itemsize == 2]
 
 
-def floats_for(pattern: str, aim: Aim) -> Array:
+def floats_for(pattern: str, rng: Generator, x: TensorInfo, parameters: Mapping[str, Any]) -> Array:
+    """The input of a call of quantize that has these parameters."""
+    q = TensorInfo(x.shape, **{name: parameters[name] for name in parameters.keys() - {"rounding"}})
+    aim = Aim(rng, x.shape, x.dtype, *quantization_of(q).broadcastable(x.shape), q.dtype)
     patterns = _PATTERNS | _FLOAT_PATTERNS if aim.codes in FLOAT_CODES else _PATTERNS
     with np.errstate(all="ignore"):
         return np.asarray(patterns[pattern](aim))

@@ -45,11 +45,13 @@ class Header:
         return self.nbytes > MAX_TENSOR_BYTES
 
     def require_whole(self, found: int) -> None:
-        if found < self.nbytes:
-            limit = f", and {TENSOR_LIMIT}" if self.is_too_large else ""
-            raise ValueError(
-                f"{self.name!r} is truncated: {found:,} of {self.nbytes:,} bytes{limit}"
-            )
+        limit = f", and {TENSOR_LIMIT}" if self.is_too_large else ""
+        require_bytes(self.name, found, self.nbytes, limit)
+
+
+def require_bytes(name: str, found: int, nbytes: int, remark: str = "") -> None:
+    if found < nbytes:
+        raise ValueError(f"{name!r} is truncated: {found:,} of {nbytes:,} bytes{remark}")
 
 
 def require_at_most(limit: int, count: int, what: str) -> None:

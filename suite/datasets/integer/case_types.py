@@ -14,14 +14,7 @@ from suite.datasets import values, words
 from suite.datasets.calibration import calibrated
 from suite.datasets.case import NODE, BlindSpot, Draw
 from suite.datasets.integer import patterns
-from suite.datasets.integer.patterns import (
-    CANCELLING,
-    HUGE,
-    RANDOM,
-    TIES,
-    Operand,
-    Pattern,
-)
+from suite.datasets.integer.patterns import CANCELLING, HUGE, RANDOM, TIES, Operand, Pattern
 from suite.datasets.integer.staged import (
     BELOW,
     CONVOLUTION,
@@ -227,9 +220,7 @@ class ConvolutionCase(WeightedCase):
         yield from traits_of_size("output channels", self.n)
 
     def parameters(self) -> dict[str, Any]:
-        usual = vars(Window())
-        window = {name: value for name, value in vars(self.window).items() if value != usual[name]}
-        return super().parameters() | window
+        return super().parameters() | self.window.arguments
 
     def shrunk(self, factor: int) -> Self:
         """A copy with fewer images, and if that is not enough, fewer rows."""

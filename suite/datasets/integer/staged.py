@@ -15,10 +15,7 @@ from suite.datasets.integer import patterns
 from suite.datasets.integer.patterns import EXTREMES, HUGE, RANDOM, TIES
 from suite.errors import InputError
 from suite.reference.integer.functions import parameters_of
-from suite.reference.integer.operands import (
-    DOUBLE_ROUNDING,
-    OUTPUT_STAGES,
-)
+from suite.reference.integer.operands import DOUBLE_ROUNDING, OUTPUT_STAGES
 from suite.reference.layer import Call, Tensors
 from suite.tensor.info import TensorInfo
 from suite.tensor.types import Array, code_range

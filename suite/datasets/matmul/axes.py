@@ -44,7 +44,7 @@ def _sizes(levels: Levels, rng: Random) -> MatmulCase:
     elif size == WIDE:
         rows, k, n = counts[0], block, rng.choice(SIDES[WIDE][levels["N"]])
     elif size == products.DEEP:
-        rows, k = counts[0], _LONGEST + block * (levels["K"] == ODD)
+        rows, k = counts[0], _LONGEST + (block if levels["K"] == ODD else 0)
         # A kernel for many rows splits K only where N fills its tile.
         n = rng.choice((5, 8, 16)) if rows <= _FEW[-1] else SIDES[TILE][levels["N"]][0]
     elif size in (BROAD, LONG):

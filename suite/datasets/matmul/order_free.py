@@ -43,10 +43,12 @@ def operands(
     """
     m, k, n = sizes
     in_blocks = arithmetic == "int8"
-    # The least sum of abs(x) that is worth having, in x's units.
+    # The weights are made plainer until x can have at least this sum of magnitudes in a row.
     least = _FEWEST_HALF_TERMS if arithmetic == "float16" else k
-    if extreme or in_blocks:
-        least *= LARGEST_CODE if extreme else 5 if k <= LONG_BLOCK else 8
+    if extreme:
+        least *= LARGEST_CODE
+    elif in_blocks:
+        least *= 5 if k <= LONG_BLOCK else 8
     for span, shrunk in _RICHNESS:
         data = _weights(rng, format, k, n, span, shrunk, extreme)
         weights = Weights.of(data, format.name)
@@ -106,8 +108,8 @@ def _as_codes(rng: Generator, x: Array) -> Array:
     places = rng.integers(0, SHORT_BLOCK, len(blocks))
     blocks[np.arange(len(blocks)), places] = LARGEST_CODE * signs(rng, len(blocks))
     m, k = x.shape
-    steps = 1 + (np.arange(k) // LONG_BLOCK + rng.integers(0, 2, (m, 1))) % 2 * (k > LONG_BLOCK)
-    return np.asarray(blocks.reshape(m, k) * steps)
+    is_doubled = (np.arange(k) // LONG_BLOCK + rng.integers(0, 2, (m, 1))) % 2
+    return np.asarray(blocks.reshape(m, k) * (1 + is_doubled if k > LONG_BLOCK else 1))
 
 
 def _thinned(
@@ -118,19 +120,22 @@ def _thinned(
     share: float,
     wanted: Array | None = None,
 ) -> Array:
-    """Zeroes elements, or int8's blocks, until the sums are order-free. A row's ends go last."""
+    """Zeroes random elements (for int8, blocks) until the sums are order-free.
+
+    It first keeps `share` of them. A row's ends, or else one term of each `wanted` block, go last.
+    """
     length = SHORT_BLOCK if arithmetic == "int8" else 1
     count = x.shape[1] // length
-    priority = rng.random((len(x), count))
+    rank = rng.random((len(x), count))
     if wanted is None:
-        priority[:, [0, -1]] -= 1
+        rank[:, [0, -1]] -= 1
     else:
-        by_block = priority.reshape(len(x), len(wanted), -1)
+        by_block = rank.reshape(len(x), len(wanted), -1)
         by_block -= (by_block == by_block.min(axis=2, keepdims=True)) * wanted[:, None]
     kept = max(int(count * share), 1)
     while kept:
         if kept < count:
-            is_kept = priority <= np.partition(priority, kept - 1, axis=1)[:, kept - 1, None]
+            is_kept = rank <= np.partition(rank, kept - 1, axis=1)[:, kept - 1, None]
             x = x * is_kept.repeat(length, axis=1)
         if is_order_free(x, weights, np.abs(x) @ weights.magnitudes.T, arithmetic).all():
             return x + 0.0  # a thinned negative element would be -0

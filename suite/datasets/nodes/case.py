@@ -10,7 +10,7 @@ import numpy as np
 
 from suite.datasets import values
 from suite.datasets.affine.case_types import DequantizeCase, QuantizeCase, RequantizeCase
-from suite.datasets.affine.patterns import Aim, floats_for
+from suite.datasets.affine.patterns import floats_for
 from suite.datasets.case import NODE, BlindSpot, Case, Coarser, Draw
 from suite.datasets.dynamic import DynamicCase
 from suite.datasets.files import reading
@@ -26,7 +26,6 @@ from suite.reference.gguf.operands import FORMATS
 from suite.reference.gguf.operands import floats_for as floats_of_blocks
 from suite.reference.layer import Call, Tensors
 from suite.tensor.info import TensorInfo
-from suite.tensor.parameters import quantization_of
 from suite.tensor.types import FLOATS, Array, code_range, dtype_of
 
 # A calibrated range holds about this many standard deviations of a real activation.
@@ -128,11 +127,7 @@ class NodeCase(Case):
         """Values for an input that the model does not store."""
         rng, shape = draw.data_generator(), info.shape
         if self.layer == "quantize":
-            codes = dtype_of(given["dtype"])
-            layout = _taken(given, "scale", "zero_point", "axis", "block_size")
-            spread = quantization_of(TensorInfo(shape, codes, **layout)).broadcastable(shape)
-            aim = Aim(rng, shape, info.dtype, *spread, codes)
-            return floats_for("ties" if draw.number else "random", aim)
+            return floats_for("ties" if draw.number else "random", rng, info, given)
         length = shape[-1] if shape else 1
         if self.layer == "matmul_gguf":
             pattern = matmul_patterns.FEW_TERMS if draw.number else matmul_patterns.MODEL

@@ -18,6 +18,7 @@ class Dimensions:
     """The --shape words, each SHAPE, INPUT=SHAPE or DIMENSION=SIZE, applied to one model."""
 
     def __init__(self, words: Sequence[str]) -> None:
+        # One word may hold several NAME=SHAPE, separated by commas, semicolons or spaces.
         parts = (part for word in words for part in re.split(r"[,;\s]\s*(?=[^\W\d][^,=]*=)", word))
         self._given: dict[str, tuple[str, Shape]] = {}
         self._unnamed: list[str] = []
@@ -48,19 +49,18 @@ class Dimensions:
             elif name and len(shape) == 1 and any(name in declared for declared in inputs.values()):
                 self._bind(word, name, shape[0])
         dynamic = [name for name, declared in inputs.items() if str in map(type, declared)]
-        # Unnamed shapes go to the inputs in order. The last one that fits also serves later inputs.
         for name in [*dynamic, *inputs]:
-            fitting = [word for word in self._unnamed if _fits(self._given[word][1], inputs[name])]
-            unused = [word for word in fitting if word not in self.used]
-            if name not in shapes and (unused or (fitting and not self._is_settled(inputs[name]))):
-                word = unused[0] if unused else fitting[-1]
+            if name not in shapes and (word := self._unnamed_for(inputs[name])):
                 shapes[name] = self._bound(word, name, self._given[word][1])
-        for name in (name for name in dynamic if name not in shapes):
-            shapes[name] = self._completed(inputs[name])
-        return {name: shapes[name] for name in dynamic}
+        return {name: shapes.get(name) or self._completed(inputs[name]) for name in dynamic}
 
-    def _is_settled(self, declared: DeclaredShape) -> bool:
-        return all(isinstance(size, int) or size in self.sizes for size in declared)
+    def _unnamed_for(self, declared: DeclaredShape) -> str:
+        """Unnamed shapes go to the inputs in order. The last that fits also serves later ones."""
+        fitting = [word for word in self._unnamed if _fits(self._given[word][1], declared)]
+        if unused := [word for word in fitting if word not in self.used]:
+            return unused[0]
+        is_open = any(isinstance(size, str) and size not in self.sizes for size in declared)
+        return fitting[-1] if fitting and is_open else ""
 
     def _bound(self, word: str, name: str, shape: Shape) -> Shape:
         """Gives an input this shape, and records the sizes of its named dimensions."""
@@ -97,10 +97,7 @@ class Dimensions:
     def _what_is_needed(self) -> str:
         """The error message for dimensions without a size, with an example of --shape."""
         examples = {
-            name: "x".join(
-                str(size if isinstance(size, int) else _EXAMPLE_SIZE if axis else 1)
-                for axis, size in enumerate(declared)
-            )
+            name: _example(declared)
             for name, declared in self.declared.items()
             if any(isinstance(size, str) and size not in self.sizes for size in declared[1:])
         }
@@ -115,6 +112,13 @@ class Dimensions:
         inputs = [spelled(name, declared) for name, declared in self.declared.items()]
         more = f" and {len(inputs) - 8} more" if len(inputs) > 8 else ""
         return f"The model's inputs are {', '.join(inputs[:8]) or 'none'}{more}."
+
+
+def _example(declared: DeclaredShape) -> str:
+    """A shape that fits, with a batch size of 1."""
+    usual = [1, *[_EXAMPLE_SIZE] * len(declared)]
+    sizes = (size if isinstance(size, int) else usual[axis] for axis, size in enumerate(declared))
+    return "x".join(map(str, sizes))
 
 
 def spelled(name: str, declared: DeclaredShape) -> str:

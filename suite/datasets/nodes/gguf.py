@@ -13,16 +13,11 @@ from suite.datasets.files.paths import file_beside
 from suite.datasets.gguf.files import table_of
 from suite.datasets.nodes import graphs, operations
 from suite.datasets.nodes.dimensions import Dimensions
-from suite.datasets.nodes.graphs import (
-    ModelGraph,
-    ModelNode,
-    ModelTensor,
-    NotCoveredError,
-    Operation,
-)
+from suite.datasets.nodes.graphs import ModelGraph, ModelNode, ModelTensor, NotCoveredError
 from suite.tensor.types import UINT8, Array, Shape
 
 _SPLIT = re.compile(r"(?P<stem>.+)-\d{5}-of-(?P<count>\d{5})\.gguf")
+_STACKED = "it is a stack of matrices, as of experts"
 _EMBEDDINGS = "token_embd.weight"
 _TABLES = (_EMBEDDINGS, "position_embd.weight", "token_types.weight")
 _ATTENTION_OUTPUT = ".attn_output.weight"
@@ -62,9 +57,7 @@ def _nodes(headers: list[Header], tokens: Shape, counts: Mapping[str, int]) -> I
         elif rank > 2:
             used = counts.get("expert_used_count") if "_exps." in name else None
             count = rows * used * math.prod(header.shape[1:]) if used else None
-            yield ModelNode(
-                name, "MUL_MAT_ID", None, "it is a stack of matrices, as of experts", count
-            )
+            yield ModelNode(name, "MUL_MAT_ID", None, _STACKED, count)
         elif name.endswith(_TABLES):
             yield graphs.node_of(name, "GET_ROWS", partial(_lookup, header, rows), 0)
         else:
@@ -93,12 +86,12 @@ def _product_node(name: str, header: Header, rows: int) -> ModelNode:
     return graphs.node_of(name, "MUL_MAT", partial(_product, header, rows), count)
 
 
-def _product(header: Header, rows: int) -> Operation:
+def _product(header: Header, rows: int) -> graphs.Operation:
     shape = rows, header.shape[1]
     return operations.matmul_gguf(shape, _blocks(header), header.type_name, _ARITHMETIC)
 
 
-def _lookup(header: Header, rows: int) -> Operation:
+def _lookup(header: Header, rows: int) -> graphs.Operation:
     """A table lookup, as the dequantization of `rows` rows that are spread over the table."""
     table = _blocks(header)
     table.require_loadable()
@@ -108,7 +101,7 @@ def _lookup(header: Header, rows: int) -> Operation:
         return table.values("weights")[np.arange(1, rows + 1) * count // (rows + 1)]
 
     data = ModelTensor((rows, length), UINT8, read)
-    return Operation("dequantize_gguf", {"data": data}, {"format": header.type_name}.copy)
+    return graphs.Operation("dequantize_gguf", {"data": data}, {"format": header.type_name}.copy)
 
 
 def _blocks(header: Header) -> ModelTensor:

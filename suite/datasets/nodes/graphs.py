@@ -11,12 +11,7 @@ import numpy as np
 from suite.datasets.files.header import MAX_TENSOR_BYTES
 from suite.datasets.shapes import checked_shape
 from suite.tensor.info import TensorInfo
-from suite.tensor.types import (
-    FLOAT32,
-    Array,
-    DType,
-    Shape,
-)
+from suite.tensor.types import FLOAT32, Array, DType, Shape
 
 MAX_NODES = 100_000
 # Reasons to leave a node out.
@@ -129,9 +124,22 @@ class ModelGraph:
 class Epilogue:
     """The output stage that follows a product's sums, and the tensor that it writes."""
 
-    name: str
+    output_stage: str
     y: Codes
     bounds: tuple[float, float] = (-math.inf, math.inf)  # of a fused activation, as floats
+
+
+class QuantizedProduct(NamedTuple):
+    """The tensors of a quantized matrix product or convolution."""
+
+    x: Codes
+    weights: Codes
+    bias: ModelTensor | None = None
+    epilogue: Epilogue | None = None  # without one, the output is the int32 sums
+
+    @property
+    def output_stage(self) -> str | None:
+        return self.epilogue.output_stage if self.epilogue else None
 
 
 def node_of(

@@ -23,6 +23,7 @@ from suite.datasets.nodes.graphs import (
     ModelTensor,
     NotCoveredError,
     Operation,
+    QuantizedProduct,
     constant,
 )
 from suite.datasets.nodes.onnx_multiplications import has_no_product, is_counted, multiplications_of
@@ -137,23 +138,18 @@ class _OnnxReader:
     def linear_product(self, node: Any, bias: int = 8, scale: int = 6) -> Operation:
         """`bias` and `scale`, the output's, are positions among the node's inputs."""
         x, weights = self._codes(node, 0), self._codes(node, 3)
-        return self._product(
-            node, x, weights, self._optional(node, bias), self._epilogue(node, scale)
-        )
+        epilogue = self._epilogue(node, scale)
+        return _product(node, QuantizedProduct(x, weights, self._optional(node, bias), epilogue))
 
     def integer_product(self, node: Any, zero_points: tuple[int, int] = (2, 3)) -> Operation:
-        """Only the sums, since dynamic quantization applies its scales in later nodes.
-
-        `zero_points` are the positions of the two among the node's inputs; -1 if the node computes
-        one itself.
-        """
+        """Only the sums. `zero_points` are input positions; -1 if the node computes its own."""
         x = self._input(node, 0)
         if node.op_type == "DynamicQuantizeMatMul":
             x = replace(x, dtype=UINT8)
         w, (x_at, w_at) = self._input(node, 1), zero_points
         x_codes = Codes(x, _ONE, self._zero_point(node, x_at, x))
         weights = Codes(w, _ONE, self._zero_point(node, w_at, w))
-        return self._product(node, x_codes, weights, None, None)
+        return _product(node, QuantizedProduct(x_codes, weights))
 
     def qdq_product(self, node: Any) -> Operation:
         """A float operator between DequantizeLinear and QuantizeLinear, as a runtime fuses them."""
@@ -164,24 +160,14 @@ class _OnnxReader:
         epilogue = None
         if tail := self._wiring.tail(node):
             epilogue = Epilogue(FLOAT, self._target_of(tail[-1]), self._bounds(tail[0]))
-        return self._product(node, x, weights, self._qdq_bias(node, x, weights), epilogue)
+        bias = self._qdq_bias(node, x, weights)
+        return _product(node, QuantizedProduct(x, weights, bias, epilogue))
 
     def blocked_product(self, node: Any) -> Operation:
         if any(node.input[3:5]):
             raise NotCoveredError(onnx_products.NOT_Q4_0)
         x, codes, scales = (self._input(node, at) for at in range(3))
         return onnx_products.blocked_product(attributes_of(node), x, codes, scales)
-
-    def _product(
-        self,
-        node: Any,
-        x: Codes,
-        weights: Codes,
-        bias: ModelTensor | None,
-        epilogue: Epilogue | None,
-    ) -> Operation:
-        read = onnx_products.convolution if "Conv" in node.op_type else onnx_products.matrix_product
-        return read(attributes_of(node), x, weights, bias, epilogue)
 
     def _qdq_bias(self, node: Any, x: Codes, weights: Codes) -> ModelTensor | None:
         """The bias as int32, in units of the sums. One that already has that scale is kept."""
@@ -209,11 +195,7 @@ class _OnnxReader:
         return given["min"], given["max"]
 
     def _source_of(self, node: Any) -> Codes:
-        """The codes that a DequantizeLinear reads.
-
-        Quantization-aware training stores float weights with a QuantizeLinear, which is applied
-        here.
-        """
+        """The codes that a DequantizeLinear reads. Weights stored as floats are quantized here."""
         if reason := why_not_understood(node):
             raise NotCoveredError(f"of the DequantizeLinear before it, {reason}")
         tensor = self._input(node, 0)
@@ -227,10 +209,10 @@ class _OnnxReader:
         """What a QuantizeLinear writes, without its shape."""
         zero_point, number = self._optional(node, 2), attributes_of(node).get("output_dtype")
         if zero_point:
-            return self._laid_out(node, ModelTensor((), zero_point.dtype))
-        return self._laid_out(
-            node, ModelTensor((), onnx_weights.dtype_of(number) if number else UINT8)
-        )
+            dtype = zero_point.dtype
+        else:
+            dtype = onnx_weights.dtype_of(number) if number else UINT8
+        return self._laid_out(node, ModelTensor((), dtype))
 
     def _laid_out(self, node: Any, tensor: ModelTensor) -> Codes:
         given = attributes_of(node)
@@ -290,6 +272,11 @@ _READERS: dict[str, Callable[[_OnnxReader, Any], Operation]] = {
 }
 
 
+def _product(node: Any, product: QuantizedProduct) -> Operation:
+    read = onnx_products.convolution if "Conv" in node.op_type else onnx_products.matrix_product
+    return read(attributes_of(node), product)
+
+
 def _inner_nodes(graph: Any) -> Iterator[Any]:
     for node in graph.node:
         for inner in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
@@ -302,8 +289,5 @@ def _name_of(node: Any, position: int) -> str:
 
 
 def _declared_shape(declared: Any) -> DeclaredShape:
-    dimensions = declared.type.tensor_type.shape.dim
-    return tuple(
-        dimension.dim_value if dimension.dim_value > 0 else str(dimension.dim_param)
-        for dimension in dimensions
-    )
+    dims = declared.type.tensor_type.shape.dim
+    return tuple(dim.dim_value if dim.dim_value > 0 else str(dim.dim_param) for dim in dims)

@@ -7,21 +7,22 @@ from typing import Any
 import numpy as np
 
 from suite.datasets.nodes import operations
-from suite.datasets.nodes.graphs import Codes, Epilogue, ModelTensor, NotCoveredError, Operation
+from suite.datasets.nodes.graphs import (
+    Codes,
+    ModelTensor,
+    NotCoveredError,
+    Operation,
+    QuantizedProduct,
+)
 from suite.reference.integer.operands import window_of
 from suite.tensor.types import UINT8, Array
 
 NOT_Q4_0 = "its blocks are not those of q4_0: 4 bits, and no zero points"
 
 
-def convolution(
-    given: dict[str, Any],
-    x: Codes,
-    weights: Codes,
-    bias: ModelTensor | None,
-    epilogue: Epilogue | None,
-) -> Operation:
+def convolution(given: dict[str, Any], product: QuantizedProduct) -> Operation:
     """Reorders NCHW to NHWC. A one-dimensional convolution gets an image of one row."""
+    x, weights = product.x, product.weights
     axes = len(x.tensor.shape) - 2
     if axes not in (1, 2):
         raise NotCoveredError("its input is neither NCHW nor NCW")
@@ -47,23 +48,18 @@ def convolution(
     if (mode := given.get("auto_pad")) in (b"SAME_UPPER", b"SAME_LOWER"):
         shapes = x.tensor.shape, weights.tensor.shape
         window = operations.same_padding(*shapes, window, odd_first=mode == b"SAME_LOWER")
-    return operations.convolution(x, weights, bias, epilogue, window)
+    return operations.convolution(product._replace(x=x, weights=weights), window)
 
 
-def matrix_product(
-    given: dict[str, Any],
-    x: Codes,
-    weights: Codes,
-    bias: ModelTensor | None,
-    epilogue: Epilogue | None,
-) -> Operation:
+def matrix_product(given: dict[str, Any], product: QuantizedProduct) -> Operation:
+    weights = product.weights
     shape = weights.tensor.shape
     if len(shape) < 2 or math.prod(shape[:-2]) > 1:
         raise NotCoveredError("its second input is not one matrix")
     axis = None if weights.axis is None else weights.axis % len(shape) - len(shape)
     weights = replace(weights, tensor=weights.tensor.reshaped(shape[-2:]), axis=axis)
     weights = weights.transposed(0, 1) if given.get("transB") else weights.transposed(1, 0)
-    return operations.fully_connected(x, weights, bias, epilogue)
+    return operations.fully_connected(product._replace(weights=weights))
 
 
 def blocked_product(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from suite.datasets.files.header import require_bytes
 from suite.datasets.files.paths import file_beside
 from suite.datasets.nodes.graphs import ModelTensor, NotCoveredError
 from suite.tensor.types import Array, DType, bit_width
@@ -61,12 +62,12 @@ def _stored_in(node: Any) -> Any:
 def _external_file(model: Path, stored: Any) -> Path | None:
     """The file that holds a tensor, if it is external. Raises ValueError if it is truncated."""
     if stored.data_location != onnx.TensorProto.EXTERNAL:
-        is_raw = stored.HasField("raw_data")
-        _require_whole(stored, len(stored.raw_data) if is_raw else _nbytes(stored))
+        if stored.HasField("raw_data"):
+            require_bytes(stored.name, len(stored.raw_data), _nbytes(stored))
         return None
     name, offset = _place_of(stored)
     file = file_beside(model, name, "external data")
-    _require_whole(stored, max(file.stat().st_size - offset, 0))
+    require_bytes(stored.name, max(file.stat().st_size - offset, 0), _nbytes(stored))
     return file
 
 
@@ -96,8 +97,3 @@ def _place_of(stored: Any) -> tuple[str, int]:
 
 def _nbytes(stored: Any) -> int:
     return -(-math.prod(map(int, stored.dims)) * bit_width(dtype_of(stored.data_type)) // 8)
-
-
-def _require_whole(stored: Any, found: int) -> None:
-    if found < (nbytes := _nbytes(stored)):
-        raise ValueError(f"{stored.name!r} is truncated: {found:,} of {nbytes:,} bytes")

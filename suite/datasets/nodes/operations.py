@@ -8,7 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from suite.datasets.nodes.graphs import Codes, Epilogue, ModelTensor, NotCoveredError, Operation
+from suite.datasets.nodes.graphs import (
+    Codes,
+    ModelTensor,
+    NotCoveredError,
+    Operation,
+    QuantizedProduct,
+)
 from suite.errors import InputError
 from suite.reference.affine.operands import codes_of, per_tensor_codes_of
 from suite.reference.dynamic.operands import dynamic_codes_of
@@ -83,36 +89,29 @@ def hybrid_fully_connected(x: ModelTensor, weights: Codes, bias: ModelTensor | N
     return Operation("hybrid_fully_connected", {"x": x, "weights": weights.tensor}, parameters.copy)
 
 
-def fully_connected(
-    x: Codes, weights: Codes, bias: ModelTensor | None, epilogue: Epilogue | None
-) -> Operation:
+def fully_connected(product: QuantizedProduct) -> Operation:
     """The weights are [N, K]."""
-    _require_depth(x.tensor, weights.tensor)
+    x, weights = product.x.tensor, product.weights.tensor
+    _require_depth(x, weights)
     with _within_the_layer():
-        y = integer.fully_connected_of(
-            x.tensor, weights.tensor, epilogue.name if epilogue else None
-        )
-    return _product("quantized_fully_connected", x, weights, bias, epilogue, y)
+        y = integer.fully_connected_of(x, weights, product.output_stage)
+    parameters = _product_parameters(product, y)
+    return Operation("quantized_fully_connected", {"x": x, "weights": weights}, parameters.copy)
 
 
-def convolution(
-    x: Codes, weights: Codes, bias: ModelTensor | None, epilogue: Epilogue | None, window: Window
-) -> Operation:
+def convolution(product: QuantizedProduct, window: Window) -> Operation:
     """x is NHWC, and the weights are [O, KH, KW, C / groups]."""
+    x, weights = product.x.tensor, product.weights.tensor
     with _within_the_layer():
-        for name, codes in (("its input", x), ("the weights", weights)):
-            require_type(name, codes.tensor.dtype, integer.BYTES)
-    if (terms := math.prod(weights.tensor.shape[1:])) > integer.MAX_TERMS:
+        require_type("its input", x.dtype, integer.BYTES)
+        require_type("the weights", weights.dtype, integer.BYTES)
+    if (terms := math.prod(weights.shape[1:])) > integer.MAX_TERMS:
         raise NotCoveredError(f"its sums have {terms:,} terms: the limit is {integer.MAX_TERMS:,}")
     # No runtime could run what these refuse, so their errors mean a damaged model.
     window = integer.window_of(**vars(window))
-    y = integer.convolution_of(
-        x.tensor, weights.tensor, window, epilogue.name if epilogue else None
-    )
-    unusual = {
-        name: value for name, value in vars(window).items() if value != getattr(Window, name)
-    }
-    return _product("quantized_conv2d", x, weights, bias, epilogue, y, **unusual)
+    y = integer.convolution_of(x, weights, window, product.output_stage)
+    parameters = _product_parameters(product, y) | window.arguments
+    return Operation("quantized_conv2d", {"x": x, "weights": weights}, parameters.copy)
 
 
 def same_padding(x: Shape, weights: Shape, window: Window, odd_first: bool = False) -> Window:
@@ -144,15 +143,8 @@ def _affine_parameters(
     return lambda: parameters() | {"dtype": output.name}
 
 
-def _product(
-    layer: str,
-    x: Codes,
-    weights: Codes,
-    bias: ModelTensor | None,
-    epilogue: Epilogue | None,
-    y: TensorInfo,
-    **window: Any,
-) -> Operation:
+def _product_parameters(product: QuantizedProduct, y: TensorInfo) -> dict[str, Any]:
+    x, weights, bias, epilogue = product
     if x.block_size or weights.block_size:
         raise NotCoveredError("it has a scale for each block")
     if epilogue and epilogue.y.tensor.dtype != y.dtype:
@@ -165,7 +157,7 @@ def _product(
         raise NotCoveredError("its weights have a zero point for each channel")
     if not epilogue:
         found |= {"src_scale": 1.0, "weight_scale": 1.0}
-    options: dict[str, Any] = {"output_stage": epilogue.name if epilogue else None}
+    options: dict[str, Any] = {"output_stage": product.output_stage}
     if bias:
         if math.prod(bias.shape[:-1]) > 1:
             raise NotCoveredError("its bias is not one for each output channel")
@@ -176,11 +168,11 @@ def _product(
     if epilogue and (clamp := _clamp(epilogue.bounds, checked)) != checked.clamp:
         options["clamp"] = clamp
     # A call leaves out what is at its default.
-    parameters = found | options | window
+    parameters = found | options
     for name, default in (("output_stage", integer.DOUBLE_ROUNDING), ("weight_zero_point", 0)):
         if parameters[name] == default:
             del parameters[name]
-    return Operation(layer, {"x": x.tensor, "weights": weights.tensor}, parameters.copy)
+    return parameters
 
 
 def _clamp(bounds: tuple[float, float], given: integer.Parameters) -> tuple[int, int]:

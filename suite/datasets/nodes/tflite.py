@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from suite.datasets.files.header import require_at_most
+from suite.datasets.files.header import require_at_most, require_bytes
 from suite.datasets.nodes import graphs, operations, tflite_multiplications
 from suite.datasets.nodes.dimensions import DeclaredShape, Dimensions
 from suite.datasets.nodes.graphs import (
@@ -23,6 +23,7 @@ from suite.datasets.nodes.graphs import (
     ModelTensor,
     NotCoveredError,
     Operation,
+    QuantizedProduct,
     constant,
 )
 from suite.datasets.nodes.real_run import real_run
@@ -73,9 +74,8 @@ class _TfliteReader:
 
     def graph(self, dimensions: Dimensions) -> ModelGraph:
         inputs = {_name_of(self._tensors[at]): at for at in self._inputs}
-        sizes = dimensions.filled(
-            {n: _declared_shape(self._tensors[at]) for n, at in inputs.items()}
-        )
+        declared = {name: _declared_shape(self._tensors[at]) for name, at in inputs.items()}
+        sizes = dimensions.filled(declared)
         note = self._find_shapes({inputs[name]: shape for name, shape in sizes.items()})
         nodes: list[ModelNode] = []
         for subgraph in self._subgraphs:
@@ -107,6 +107,7 @@ class _TfliteReader:
         builtin = _OPERATORS.get(number, "CUSTOM")
         kind = _text(code.CustomCode()) or _OPERATORS.get(number, f"operator {number}")
         is_product = builtin in tflite_multiplications.PRODUCTS
+        # None stands for an unknown count of multiplications.
         count = None if is_product or builtin in tflite_multiplications.OPAQUE else 0
         if subgraph is not self._subgraphs[0]:
             return ModelNode(name, kind, None, graphs.IN_SUBGRAPH, count)
@@ -168,7 +169,7 @@ class _TfliteReader:
         if x.dtype not in FLOATS:
             codes = replace(self._quantized(operator.Inputs(0)), tensor=x)
             epilogue = self._epilogue(operator, activation)
-            return operations.fully_connected(codes, weights, bias, epilogue)
+            return operations.fully_connected(QuantizedProduct(codes, weights, bias, epilogue))
         if options.asymmetricQuantizeInputs:
             raise NotCoveredError("it quantizes each row of its input with a zero point")
         if activation != schema.ActivationFunctionType.NONE:
@@ -199,7 +200,8 @@ class _TfliteReader:
         if options.padding == schema.Padding.SAME:
             window = operations.same_padding(x.tensor.shape, weights.tensor.shape, window)
         epilogue = self._epilogue(operator, options.fusedActivationFunction)
-        return operations.convolution(x, weights, self._bias(operator), epilogue, window)
+        product = QuantizedProduct(x, weights, self._bias(operator), epilogue)
+        return operations.convolution(product, window)
 
     def _epilogue(self, operator: Any, activation: int) -> Epilogue:
         if activation not in _ACTIVATIONS:
@@ -238,8 +240,7 @@ class _TfliteReader:
             return ModelTensor(shape, dtype)
         info = TensorInfo(shape, dtype)
         nbytes = stored_as(info).size * dtype.itemsize
-        if data.size < nbytes:
-            raise ValueError(f"{name!r} is truncated: {data.size:,} of {nbytes:,} bytes")
+        require_bytes(name, data.size, nbytes)
         return ModelTensor(shape, dtype, lambda: unpacked(data[:nbytes].copy(), info))
 
     def _shape_of(self, index: int) -> Shape | None:

@@ -12,7 +12,7 @@ from suite.reference.mistakes import RECIPES, RECIPROCAL, Recipe, in_half
 from suite.reference.tolerance import FLUSHED, flushed
 from suite.tensor.types import Array
 
-Finder = Callable[[Array], tuple[Array, Array]]
+Finder = Callable[[Array], tuple[Array, Array]]  # from x to its scale and zero point
 
 
 def _right(x: Array) -> tuple[Array, Array]:
@@ -32,6 +32,7 @@ def _with_zero_point(rounding: Callable[[Array], Array], x: Array) -> tuple[Arra
 
 
 def _without_zero(below: bool, above: bool, x: Array) -> tuple[Array, Array]:
+    """The range is not extended to 0 `below` its minimum, or `above` its maximum."""
     (low, high), (low_or_zero, high_or_zero) = extremes(x.reshape(1, -1)), range_of(x)
     return parameters_for(low[0] if below else low_or_zero, high[0] if above else high_or_zero)
 

@@ -34,6 +34,11 @@ class Window:
     dilation: tuple[int, int] = (1, 1)
     groups: int = 1
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """As a `Call` holds them, which leaves out those at their default."""
+        return {name: value for name, value in vars(self).items() if value != getattr(Window, name)}
+
 
 @dataclass(frozen=True, eq=False)
 class Parameters:

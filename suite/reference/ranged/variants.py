@@ -21,6 +21,7 @@ def _without_tail(lanes: int, x: Array) -> Array:
 
 
 def _seeded(low: float, high: float, x: Array) -> Array:
+    """min_max, where the reductions start from `low` and `high` instead of from infinities."""
     bounds = np.array([[-np.inf, high], [low, np.inf]], np.float32)
     return np.asarray(np.clip(min_max(x), *bounds))
 
