@@ -44,7 +44,7 @@ def onnx_model(path, nodes, inputs, constants, opset=21, **saving):
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
         for name, (dtype, shape) in inputs.items()
     ]
-    stored = [numpy_helper.from_array(np.asarray(each), name) for name, each in constants.items()]
+    stored = [numpy_helper.from_array(np.asarray(array), name) for name, array in constants.items()]
     outputs = [onnx.ValueInfoProto(name=nodes[-1].output[0])]
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     graph = helper.make_graph(nodes, "graph", declared, outputs, stored)

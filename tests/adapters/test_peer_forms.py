@@ -64,7 +64,7 @@ class Scripted(Prepared):
 
 
 def scripted(runs, **seconds):
-    return [functools.partial(Scripted, *each, runs) for each in seconds.items()]
+    return [functools.partial(Scripted, *timing, runs) for timing in seconds.items()]
 
 
 def test_the_fastest_form_is_timed_and_tried_once_for_each_case():
@@ -99,7 +99,7 @@ def test_each_of_onnxruntimes_forms_is_exact(monkeypatch, layer, parameters, ope
     x = np.random.default_rng(0).normal(0, 9, (5, 37)).astype(np.float16)
     given = parameters and parameters | {"zero_point": 3, "dtype": "int8"}
     drawn = sample(layer, {"x": x}, **given)
-    monkeypatch.setattr(Chooser, "prepared", lambda _, problem, forms: [each() for each in forms])
+    monkeypatch.setattr(Chooser, "prepared", lambda _, problem, forms: [form() for form in forms])
     for prepared, form in zip(peer("onnxruntime").prepare(drawn.problem()), operators, strict=True):
         assert prepared.form.startswith(form)
         assert verdict(prepared, drawn) == "exact"
@@ -124,6 +124,7 @@ def test_a_stand_in_that_is_slightly_wrong_is_a_fault():
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.script_method` is deprecated")
+@pytest.mark.slow
 def test_torch_compiles_a_blocked_and_packed_case(monkeypatch):
     # Spares the test programs that PyTorch builds first, which take longer than the case.
     monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "1")

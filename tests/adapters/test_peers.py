@@ -87,6 +87,7 @@ def test_a_layer_made_of_several_operators(context, peer, layer):
 
 
 @pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.slow
 def test_numpy_offers_every_layer(context, layer):
     found = [record.verdict for record in records(context, "numpy", quick_cases(layer)[:40])]
     assert "exact" in found

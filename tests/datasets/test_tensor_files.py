@@ -22,9 +22,10 @@ from suite.report.summary import round_trips
 X = np.linspace(-1, 3, 24).reshape(2, 3, 4)
 
 
+@pytest.mark.slow
 def test_every_usable_type_is_exact_and_the_rest_is_noted(context, tmp_path):
     types = ("float64", "float32", "float16", ml_dtypes.bfloat16, "uint8", "int16", "int64")
-    tensors = {np.dtype(each).name: (X + 1).astype(each) for each in types}
+    tensors = {np.dtype(dtype).name: (X + 1).astype(dtype) for dtype in types}
     odd = {"scalar": np.array(2, "f4"), "wild": np.array([np.nan, np.inf, 3e38, -3e38], "f4")}
     save_file(
         {**tensors, **odd, "a b": np.zeros(3, "f4"), "a/b": np.ones(3, "f4")},
@@ -301,7 +302,7 @@ def test_int32_tensors_are_dequantized(context, tmp_path):
 
 
 def test_every_block_format_is_dequantized_and_multiplied(tmp_path):
-    tensors = {n: (np.zeros((3, each.nbytes), "u1"), n.upper()) for n, each in FORMATS.items()}
+    tensors = {n: (np.zeros((3, format.nbytes), "u1"), n.upper()) for n, format in FORMATS.items()}
     selection = saved_as_gguf(tmp_path / "m.gguf", tensors)
     assert selection.check() == []
     assert {(case.layer, case.format) for case in selection.validation_cases()} == {

@@ -14,7 +14,9 @@ ANSWERS = json.loads(Path(__file__).with_name("known_answers.json").read_text())
 def value_of(item):
     if not isinstance(item, dict):
         return item
-    return np.array([float(each) for each in item["values"]], item["dtype"]).reshape(item["shape"])
+    return np.array([float(value) for value in item["values"]], item["dtype"]).reshape(
+        item["shape"]
+    )
 
 
 @pytest.mark.parametrize("module", [reference, impl], ids=["reference", "opencl"])

@@ -40,7 +40,7 @@ def test_case(module, case):
     if node.op_type == "DynamicQuantizeLinear":
         results = module.dynamic_quantize(*inputs)
     else:
-        given = {each.name: each.i for each in node.attribute}
+        given = {attribute.name: attribute.i for attribute in node.attribute}
         layout = {"axis": given.get("axis", 1), "block_size": given.get("block_size") or None}
         function = module.quantize if node.op_type == "QuantizeLinear" else module.dequantize
         results = [function(*inputs, dtype=outputs[0].dtype, **layout)]
@@ -67,7 +67,7 @@ def product_by(module, node, inputs):
         )
     top, left, bottom, right = next((a.ints for a in node.attribute if a.name == "pads"), [0] * 4)
     options = {"padding": (top, bottom, left, right), "output_stage": stage}
-    x, weights = (each.transpose(0, 2, 3, 1) for each in (x, weights))
+    x, weights = (nchw.transpose(0, 2, 3, 1) for nchw in (x, weights))
     parts = zip(np.split(weights, np.size(of_weights)), np.ravel(of_weights), strict=True)
     results = [
         module.quantized_conv2d(x, w, *given, weight_zero_point=z, **options) for w, z in parts

@@ -112,13 +112,13 @@ def test_int32_is_narrowed_before_the_product(q, scale):
 @given(st.lists(st.integers(1, 5), min_size=1, max_size=3), st.integers(0, 2), st.integers(1, 6))
 def test_each_element_gets_the_parameters_of_its_block(shape, axis, size):
     axis, rng = axis % len(shape), np.random.default_rng(0)
-    blocks = [-(-n // size) if each == axis else n for each, n in enumerate(shape)]
+    blocks = [-(-n // size) if at == axis else n for at, n in enumerate(shape)]
     scale, zero_point = rng.uniform(0.1, 1, blocks).astype("f4"), rng.integers(-8, 8, blocks)
     x, layout = rng.normal(size=shape).astype("f4"), {"axis": axis - len(shape), "block_size": size}
     q = reference.quantize(x, scale, zero_point, "int4", **layout)
     restored = reference.dequantize(q, scale, zero_point, **layout)
     for place in np.ndindex(*shape):
-        block = tuple(n // size if each == axis else n for each, n in enumerate(place))
+        block = tuple(n // size if at == axis else n for at, n in enumerate(place))
         s, z = exactly(scale[block]), int(zero_point[block])
         assert int(q[place]) == code(exactly(x[place]), s, z, ml_dtypes.iinfo("int4"), "half_even")
         assert exactly(restored[place]) == nearest((int(q[place]) - z) * s)
@@ -145,7 +145,7 @@ def test_dynamic_quantize(row):
     floats,
 )
 def test_hybrid_fully_connected(pairs, repeats, weight_scale, bias):
-    x, weights = (list(each) for each in zip(*pairs, strict=True))
+    x, weights = (list(side) for side in zip(*pairs, strict=True))
     q, scale = reference.quantize_symm8(x)
     total = repeats * sum(int(code) * weight for code, weight in zip(q, weights, strict=True))
     product = nearest(nearest(total) * nearest(exactly(scale) * Fraction(weight_scale)))
@@ -160,8 +160,8 @@ def test_range_layers(row):
     low = Fraction(min(row))
     width = nearest(Fraction(max(row)) - low)
     bins = [int(nearest(nearest(Fraction(x) - low) / width) * 256) if width else 0 for x in row]
-    assert q.ravel().tolist() == [*(min(each, 255) for each in bins), 0]
-    restored = [nearest(nearest(int(each) * nearest(width / 255)) + low) for each in q.ravel()]
+    assert q.ravel().tolist() == [*(min(code, 255) for code in bins), 0]
+    restored = [nearest(nearest(int(code) * nearest(width / 255)) + low) for code in q.ravel()]
     assert list(map(exactly, reference.range_dequantize(q, pairs).ravel())) == restored
 
 
@@ -171,15 +171,15 @@ def test_symm8_layers(row):
     wanted = nearest(Fraction(max(map(abs, row))) / 127)
     assert exactly(scale) == wanted
     quotients = [nearest(Fraction(x) / wanted) if wanted else np.sign(x) * 1000 for x in row]
-    assert q.tolist() == [*(max(-127, min(127, round(each))) for each in quotients), 0]
+    assert q.tolist() == [*(max(-127, min(127, round(quotient))) for quotient in quotients), 0]
 
 
 @given(*[st.floats(-(2.0**40), 2.0**40, width=32)] * 3)
 def test_fused_rounds_once(a, b, c):
-    got = fused(*(np.array([each], np.float32) for each in (a, b, c)))
+    got = fused(*(np.array([value], np.float32) for value in (a, b, c)))
     assert exactly(got[0]) == nearest(Fraction(a) * Fraction(b) + Fraction(c))
 
 
 def test_fused_where_float64_would_round_twice():
-    a, b, c = (np.array([each], np.float32) for each in (1 + 2.0**-12, 1 + 2.0**-12, 2.0**-80))
+    a, b, c = (np.array([value], np.float32) for value in (1 + 2.0**-12, 1 + 2.0**-12, 2.0**-80))
     assert fused(a, b, c)[0] == 1 + 2.0**-11 + 2.0**-23

@@ -11,6 +11,10 @@ from suite.errors import UnsupportedError
 FUNCTIONS = {"quantize_gguf": gguf.quants.quantize, "dequantize_gguf": gguf.quants.dequantize}
 
 
+def type_of(problem: Problem) -> gguf.GGMLQuantizationType:
+    return gguf.GGMLQuantizationType[problem.call.parameters["format"].upper()]
+
+
 class Peer(Implementation):
     layers = tuple(FUNCTIONS)
 
@@ -19,7 +23,7 @@ class Peer(Implementation):
         if not result_of(problem).size:
             raise UnsupportedError("gguf reshapes with -1, which fails for most empty tensors")
         function = np.errstate(all="ignore")(FUNCTIONS[problem.layer.name])
-        kind = gguf.GGMLQuantizationType[problem.call.parameters["format"].upper()]
+        kind = type_of(problem)
 
         source = problem.layer.source
         return HostCase(problem, lambda inputs, outputs: lambda: [function(inputs[source], kind)])

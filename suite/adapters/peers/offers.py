@@ -3,31 +3,23 @@
 import math
 import os
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from suite.adapters.interface import Problem
 from suite.errors import UnsupportedError
+from suite.reference.affine.functions import pieces_of
 from suite.reference.hybrid.operands import scales_and_bias
 from suite.reference.integer.functions import parameters_of
 from suite.reference.integer.operands import Parameters
 from suite.tensor.info import Shaped, TensorInfo
-from suite.tensor.parameters import Quantization, blocks_shape, quantization_of
+from suite.tensor.parameters import Quantization, quantization_of
 from suite.tensor.types import FLOATS, READABLE_CODES, Array, Shape
 
 ALL_TYPES = frozenset(dtype.name for dtype in (*FLOATS, *READABLE_CODES))
 # Runtimes count physical cores unless told, where OpenCL drivers use every logical one.
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-
-
-class Piece(NamedTuple):
-    """A view, `tensor[index].reshape(shape)`, and the parameters that broadcast over it."""
-
-    index: Any
-    shape: Shape
-    scales: Array
-    zero_points: Array | None  # None where all are 0
 
 
 def require_offered(
@@ -75,29 +67,14 @@ def quantizations(problem: Problem) -> tuple[Quantization | None, Quantization |
     return (None, of(target)) if name == "quantize" else (of(source), None)
 
 
-def pieces(quantization: Quantization, shape: Shape) -> list[Piece]:
-    """Splits a tensor into its full blocks and its short last blocks. Without blocks, one piece."""
-    axis, size = quantization.axis, quantization.block_size
-
-    def piece(index: Any, shape: Shape, scales: Array, zero_points: Array) -> Piece:
-        offsets = zero_points.astype(np.float32) if zero_points.any() else None
-        return Piece(index, shape, scales.copy(), offsets)
-
-    if axis is None or size is None:
-        return [piece(..., shape, *quantization.broadcastable(shape))]
-    scales, zero_points = (
-        np.expand_dims(array.reshape(blocks_shape(shape, axis, size)), axis + 1)
-        for array in (quantization.scales, quantization.zero_points)
-    )
-    outer, (full, rest) = (slice(None),) * axis, divmod(shape[axis], size)
-    found = []
-    spans = [(0, full, size), (full, 1, rest)] if rest else [(0, full, size)]
-    for first, count, length in spans:
-        elements = (*outer, slice(first * size, first * size + count * length))
-        blocks = (*outer, slice(first, first + count))
-        split = (*shape[:axis], count, length, *shape[axis + 1 :])
-        found.append(piece(elements, split, scales[blocks], zero_points[blocks]))
-    return found
+def pieces(
+    quantization: Quantization, shape: Shape
+) -> list[tuple[Any, Shape, Array, Array | None]]:
+    """As `pieces_of`, but the zero points are float32, or None where all of them are 0."""
+    return [
+        (index, split, scales.copy(), zeros.astype(np.float32) if zeros.any() else None)
+        for index, split, scales, zeros in pieces_of(quantization, shape)
+    ]
 
 
 def as_matrix(shape: Shape, row_axes: int = 1) -> tuple[int, int]:

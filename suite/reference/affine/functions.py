@@ -1,7 +1,7 @@
 """quantize, dequantize and requantize, as defined."""
 
-import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -10,7 +10,7 @@ from suite.reference.affine.operands import codes_of, per_tensor_codes_of
 from suite.reference.arithmetic import codes_for, elementwise, fill
 from suite.tensor.arrays import code_array, float_array
 from suite.tensor.info import TensorInfo
-from suite.tensor.parameters import Quantization, require_rounding
+from suite.tensor.parameters import Quantization, blocks_shape, require_rounding
 from suite.tensor.types import (
     FLOAT4_E2M1FN,
     FLOAT_CODES,
@@ -20,6 +20,7 @@ from suite.tensor.types import (
     READABLE_CODES,
     Array,
     DType,
+    Shape,
     bits_of,
     code_range,
     dtype_of,
@@ -118,26 +119,35 @@ def _by_channel(
     formula: Callable[..., Array], dtype: DType, source: Array, quantization: Quantization
 ) -> Array:
     """Applies `formula(element, scale, zero point)` with each element's own parameters."""
-    axis, size = quantization.axis, quantization.block_size
-    if axis is None:
+    if quantization.axis is None:
         # Passed as operands, these two scalars would be copied for every element.
         only = quantization.broadcastable(())
         return elementwise(lambda piece: formula(piece, *only), dtype, source)
-    if size is None:
-        return elementwise(formula, dtype, source, *quantization.broadcastable(source.shape))
-    outer, length = math.prod(source.shape[:axis]), source.shape[axis]
-    inner, whole = quantization.run_length(source.shape), length // size
     result = np.empty(source.shape, dtype)
-    # First the whole blocks, then the short last one. Views give each block an axis of its own.
-    for first, count, width in ((0, whole, size), (whole, int(length % size > 0), length % size)):
-        steps = slice(first * size, first * size + count * width)
-        target, elements = (
-            array.reshape(outer, length, inner)[:, steps].reshape(outer, count, width, inner)
-            for array in (result, source)
-        )
-        parameters = (
-            array.reshape(outer, -(-length // size), 1, inner)[:, first : first + count]
-            for array in (quantization.scales, quantization.zero_points)
-        )
-        fill(target, formula, elements, *parameters)
+    for index, shape, *parameters in pieces_of(quantization, source.shape):
+        fill(result[index].reshape(shape), formula, source[index].reshape(shape), *parameters)
     return result
+
+
+def pieces_of(quantization: Quantization, shape: Shape) -> list[tuple[Any, Shape, Array, Array]]:
+    """Splits a tensor into its whole blocks and its short last blocks. Without blocks, one piece.
+
+    A piece is the view `tensor[index].reshape(shape)`, and the scales and zero points that
+    broadcast over it. Returns these four for each piece.
+    """
+    axis, size = quantization.axis, quantization.block_size
+    if axis is None or size is None:
+        return [(..., shape, *quantization.broadcastable(shape))]
+    scales, zero_points = (
+        np.expand_dims(array.reshape(blocks_shape(shape, axis, size)), axis + 1)
+        for array in (quantization.scales, quantization.zero_points)
+    )
+    outer, (whole, rest) = (slice(None),) * axis, divmod(shape[axis], size)
+    spans = [(0, whole, size), (whole, 1, rest)] if rest else [(0, whole, size)]
+    pieces = []
+    for first, count, length in spans:
+        elements = (*outer, slice(first * size, first * size + count * length))
+        blocks = (*outer, slice(first, first + count))
+        split = (*shape[:axis], count, length, *shape[axis + 1 :])
+        pieces.append((elements, split, scales[blocks], zero_points[blocks]))
+    return pieces

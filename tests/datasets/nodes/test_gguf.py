@@ -61,6 +61,7 @@ def test_the_user_may_name_the_arithmetic(tmp_path):
         selection_of(tmp_path / "m.gguf:arithmetic=half")
 
 
+@pytest.mark.slow
 def test_an_error_that_dense_activations_hide_fails_a_node(context, tmp_path):
     cases = selection_of(gguf_model(tmp_path / "m.gguf", TENSORS), "4").validation_cases()[1:]
     for factor, verdict in ((1, "exact"), (1.02, "fail")):
@@ -129,7 +130,8 @@ def test_bad_files(tmp_path):
     (tmp_path / "short.gguf").write_bytes(whole[:-600])
     (tmp_path / "m.pt").write_bytes(whole)
     gguf_model(
-        tmp_path / "floats.gguf", {name: each for name, each in TENSORS.items() if not each[1]}
+        tmp_path / "floats.gguf",
+        {name: tensor for name, tensor in TENSORS.items() if not tensor[1]},
     )
     for name, message in {
         "short.gguf": "'output_norm.weight' is truncated",

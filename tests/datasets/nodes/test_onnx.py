@@ -65,7 +65,7 @@ def test_convolutions_in_operator_form(tmp_path, kernel, attributes):
         (node("ConvInteger", "x w xz", "y", pads=[1] * 4), (1, 3, 5, 5), (7, 3, 2, 2)),
         (node("QGemm", "x xs xz w ws wz b ys yz", "y", transB=1, **MICROSOFT), (6, 20), (7, 20)),
     ],
-    ids=lambda each: getattr(each, "op_type", ""),
+    ids=lambda value: getattr(value, "op_type", ""),
 )
 def test_products_in_operator_form(tmp_path, product, shape, matrix):
     constants = {"w": weights(*matrix), "ws": channel_scales(7), "b": weights(7, dtype="i4") * 99}
@@ -201,16 +201,16 @@ def test_shapes_pass_through_the_runtimes_own_operators(tmp_path):
 
 def test_equal_nodes_are_all_judged_and_timed_once(context, tmp_path):
     selection = selection_of(onnx_stack(tmp_path / "m.onnx"))
-    nodes = {each.name: each for each in selection.nodes}
+    nodes = {stored.name: stored for stored in selection.nodes}
     assert [case.id for case in selection.validation_cases()] == [
-        each.case for each in selection.nodes[:5]
+        stored.case for stored in selection.nodes[:5]
     ]
     assert nodes["twin"].case != nodes["twin"].timed_case == nodes["first"].case
     timed = [case.id for case in selection.benchmark_cases(context.info)]
     assert timed == [nodes[name].case for name in ("q", "first", "last", "floats")]
     alone = selection_of(tmp_path / "m.onnx", globs=(nodes["twin"].case,))
     assert [case.id for case in alone.benchmark_cases(context.info)] == [nodes["twin"].case]
-    assert all(each.timed_case == each.case for each in alone.nodes)
+    assert all(stored.timed_case == stored.case for stored in alone.nodes)
     with pytest.raises(InputError, match="a node that no --model has"):
         selection_of(tmp_path / "m.onnx", "2x16", globs=(nodes["twin"].case,))
 
@@ -314,8 +314,9 @@ def test_a_hubs_cache_of_links_is_read(tmp_path):
             "because the multiplier.* must be below 256",
         ),
     ],
-    ids=lambda each: each if isinstance(each, str) else "",
+    ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_bad_nodes(tmp_path, product, kernel, message):
     is_float = product.op_type == "Conv"
     constants = SCALES | {
@@ -364,6 +365,7 @@ def test_a_missing_package_names_its_extra(tmp_path, monkeypatch):
         selection_of(path)
 
 
+@pytest.mark.slow
 def test_a_node_too_large_to_explain_gets_the_cause_of_small_cases(context, tmp_path):
     (path := tmp_path / "own.py").write_text(
         "from suite import reference\n"

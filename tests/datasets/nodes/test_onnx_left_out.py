@@ -144,6 +144,7 @@ def test_without_the_runtime_the_other_nodes_are_still_judged(tmp_path):
     assert "pip install onnxruntime" in selection.check()[0]
 
 
+@pytest.mark.slow
 def test_an_operator_that_the_runtime_lacks_costs_only_what_follows_it(tmp_path):
     pytest.importorskip("onnxruntime")
     nodes = [GOOD, node("Novel", "x", "n", **MICROSOFT), node("QuantizeLinear", "n s z", "y")]
@@ -152,6 +153,7 @@ def test_an_operator_that_the_runtime_lacks_costs_only_what_follows_it(tmp_path)
     assert "Novel" in selection.check()[0]
 
 
+@pytest.mark.slow
 def test_a_shape_that_the_runtime_refuses_too_is_an_error(tmp_path):
     pytest.importorskip("onnxruntime")
     nodes = [GOOD, node("Add", "x steps", "y")]

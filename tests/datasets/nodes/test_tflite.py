@@ -135,6 +135,7 @@ def test_a_shape_reaches_every_node(tmp_path, shapes, rows):
         ((5, 3, 3, 3), "groups is 2"),
     ],
 )
+@pytest.mark.slow
 def test_bad_nodes(tmp_path, kernel, message):
     with pytest.raises(InputError, match=rf"node 't3' \(CONV_2D\): .*{message}"):
         selection_of(convolution(tmp_path / "m.tflite", "CONV_2D", kernel, padding=VALID))
