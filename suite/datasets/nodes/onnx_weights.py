@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import onnx
 
+from suite.datasets.files.header import require_bytes
 from suite.datasets.files.paths import file_beside
-from suite.datasets.nodes.operations import NotCoveredError, Tensor
+from suite.datasets.nodes.graphs import ModelTensor, NotCoveredError
 from suite.tensor.types import Array, DType, bit_width
 
 
@@ -32,8 +33,8 @@ class Constants:
                 stored[node.output[0]] = value
             else:
                 sparse.append(node.output[0])
-        self.tensors: dict[str, Tensor] = {}
-        # With the reason. They must not be taken for activations, which are drawn.
+        self.tensors: dict[str, ModelTensor] = {}
+        # Constants that cannot be read, with the reason. They must not pass for activations.
         self.unread = dict.fromkeys(sparse, "its weights are sparse, or no numbers")
         self.files: list[Path] = []
         for name, tensor in stored.items():
@@ -59,18 +60,18 @@ def _stored_in(node: Any) -> Any:
 
 
 def _external_file(model: Path, stored: Any) -> Path | None:
-    """Raises ValueError unless all of the tensor's bytes are there."""
+    """The file that holds a tensor, if it is external. Raises ValueError if it is truncated."""
     if stored.data_location != onnx.TensorProto.EXTERNAL:
-        is_raw = stored.HasField("raw_data")
-        _require_whole(stored, len(stored.raw_data) if is_raw else _nbytes(stored))
+        if stored.HasField("raw_data"):
+            require_bytes(stored.name, len(stored.raw_data), _nbytes(stored))
         return None
     name, offset = _place_of(stored)
     file = file_beside(model, name, "external data")
-    _require_whole(stored, max(file.stat().st_size - offset, 0))
+    require_bytes(stored.name, max(file.stat().st_size - offset, 0), _nbytes(stored))
     return file
 
 
-def _tensor_of(stored: Any, file: Path | None) -> Tensor:
+def _tensor_of(stored: Any, file: Path | None) -> ModelTensor:
     dtype = dtype_of(stored.data_type)
 
     def read() -> Array:
@@ -83,12 +84,12 @@ def _tensor_of(stored: Any, file: Path | None) -> Tensor:
         return np.asarray(onnx.numpy_helper.to_array(whole))
 
     if not (file or stored.HasField("raw_data")):
-        read()  # a list of numbers shows its length only so
-    return Tensor(tuple(stored.dims), dtype, read)
+        read()  # only reading reveals that a list of numbers is truncated
+    return ModelTensor(tuple(stored.dims), dtype, read)
 
 
 def _place_of(stored: Any) -> tuple[str, int]:
-    entries = {each.key: each.value for each in stored.external_data}
+    entries = {entry.key: entry.value for entry in stored.external_data}
     if not (offset := entries.get("offset") or "0").isdecimal():
         raise ValueError(f"{stored.name!r} has the offset {offset!r} in its external data")
     return str(entries.get("location", "")), int(offset)
@@ -96,8 +97,3 @@ def _place_of(stored: Any) -> tuple[str, int]:
 
 def _nbytes(stored: Any) -> int:
     return -(-math.prod(map(int, stored.dims)) * bit_width(dtype_of(stored.data_type)) // 8)
-
-
-def _require_whole(stored: Any, found: int) -> None:
-    if found < (nbytes := _nbytes(stored)):
-        raise ValueError(f"{stored.name!r} is truncated: {found:,} of {nbytes:,} bytes")

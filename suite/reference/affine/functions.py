@@ -1,7 +1,7 @@
 """quantize, dequantize and requantize, as defined."""
 
-import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -10,7 +10,7 @@ from suite.reference.affine.operands import codes_of, per_tensor_codes_of
 from suite.reference.arithmetic import codes_for, elementwise, fill
 from suite.tensor.arrays import code_array, float_array
 from suite.tensor.info import TensorInfo
-from suite.tensor.parameters import Quantization, require_rounding
+from suite.tensor.parameters import Quantization, blocks_shape, require_rounding
 from suite.tensor.types import (
     FLOAT4_E2M1FN,
     FLOAT_CODES,
@@ -20,6 +20,7 @@ from suite.tensor.types import (
     READABLE_CODES,
     Array,
     DType,
+    Shape,
     bits_of,
     code_range,
     dtype_of,
@@ -100,6 +101,7 @@ def requantize(
 
 
 def encoded(quotient: Array, zero_point: Array | int, dtype: DType, rounding: str) -> Array:
+    """The codes for these quotients: rounded, shifted by the zero point and saturated."""
     if dtype not in FLOAT_CODES:
         return codes_for(quotient, zero_point, code_range(dtype), rounding)
     if dtype == FLOAT4_E2M1FN:
@@ -116,27 +118,36 @@ def values_for(q: Array, scale: Array, zero_point: Array) -> Array:
 def _by_channel(
     formula: Callable[..., Array], dtype: DType, source: Array, quantization: Quantization
 ) -> Array:
-    """`formula` of each element, its scale and its zero point."""
-    axis, size = quantization.axis, quantization.block_size
-    if axis is None:
-        # As operands, these would be written out for every element.
+    """Applies `formula(element, scale, zero point)` with each element's own parameters."""
+    if quantization.axis is None:
+        # Passed as operands, these two scalars would be copied for every element.
         only = quantization.broadcastable(())
         return elementwise(lambda piece: formula(piece, *only), dtype, source)
-    if size is None:
-        return elementwise(formula, dtype, source, *quantization.broadcastable(source.shape))
-    outer, length = math.prod(source.shape[:axis]), source.shape[axis]
-    inner, whole = quantization.run_length(source.shape), length // size
     result = np.empty(source.shape, dtype)
-    # The whole blocks, then the short one, each as views with an axis within the block.
-    for first, count, width in ((0, whole, size), (whole, int(length % size > 0), length % size)):
-        steps = slice(first * size, first * size + count * width)
-        target, elements = (
-            each.reshape(outer, length, inner)[:, steps].reshape(outer, count, width, inner)
-            for each in (result, source)
-        )
-        parameters = (
-            each.reshape(outer, -(-length // size), 1, inner)[:, first : first + count]
-            for each in (quantization.scales, quantization.zero_points)
-        )
-        fill(target, formula, elements, *parameters)
+    for index, shape, *parameters in pieces_of(quantization, source.shape):
+        fill(result[index].reshape(shape), formula, source[index].reshape(shape), *parameters)
     return result
+
+
+def pieces_of(quantization: Quantization, shape: Shape) -> list[tuple[Any, Shape, Array, Array]]:
+    """Splits a tensor into its whole blocks and its short last blocks. Without blocks, one piece.
+
+    A piece is the view `tensor[index].reshape(shape)`, and the scales and zero points that
+    broadcast over it. Returns these four for each piece.
+    """
+    axis, size = quantization.axis, quantization.block_size
+    if axis is None or size is None:
+        return [(..., shape, *quantization.broadcastable(shape))]
+    scales, zero_points = (
+        np.expand_dims(array.reshape(blocks_shape(shape, axis, size)), axis + 1)
+        for array in (quantization.scales, quantization.zero_points)
+    )
+    outer, (whole, rest) = (slice(None),) * axis, divmod(shape[axis], size)
+    spans = [(0, whole, size), (whole, 1, rest)] if rest else [(0, whole, size)]
+    pieces = []
+    for first, count, length in spans:
+        elements = (*outer, slice(first * size, first * size + count * length))
+        blocks = (*outer, slice(first, first + count))
+        split = (*shape[:axis], count, length, *shape[axis + 1 :])
+        pieces.append((elements, split, scales[blocks], zero_points[blocks]))
+    return pieces
