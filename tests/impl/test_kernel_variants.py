@@ -122,7 +122,8 @@ def variants_of(launches):
         macros = dict(each[2:].split("=", 1) for each in launch.options if each.startswith("-D"))
         paths = ("CPU_SHAPE", "LAYOUT", "REDUCE", "FUSED", "STAGED")
         yield tuple(macros.get(name) for name in paths)
-        yield launch.source, macros["CPU_SHAPE"], macros.get("REDUCE"), macros.get("FORMAT")
+        format = next((name for name in macros if name.startswith("FORMAT_")), None)
+        yield launch.source, macros["CPU_SHAPE"], macros.get("REDUCE"), format
         yield "rounding", macros.get("ROUNDING")
         for side in ("SRC", "DST"):
             yield side, macros[f"{side}_KIND"], macros[f"{side}_BITS"]

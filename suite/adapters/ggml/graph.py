@@ -9,17 +9,15 @@ from suite.adapters.ggml.backend import Backend
 from suite.adapters.ggml.library import InitParameters, Library
 from suite.adapters.interface import Problem
 from suite.adapters.peers.offers import as_matrix
+from suite.reference.gguf.operands import FORMATS
 from suite.tensor.info import Shaped
 from suite.tensor.types import Array
 
 OPERATIONS = {"matmul_gguf": "MUL_MAT", "dequantize_gguf": "GET_ROWS", "quantize_gguf": "SET_ROWS"}
 GUARD, GUARD_BYTES = "guard", 4096
-# The numbers of enum ggml_type, which files fix for good.
-_TYPES = {
-    **{"float32": 0, "int8": 24, "int32": 26, "int64": 27},
-    **{"q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "q8_0": 8, "q4_k": 12, "q5_k": 13, "q6_k": 14},
-    **{"iq4_nl": 20, "iq4_xs": 23, "mxfp4": 39},
-}
+# The numbers of enum ggml_type. They are stored in files, so they never change.
+_TYPES = {"float32": 0, "int8": 24, "int32": 26, "int64": 27}
+_TYPES |= {format.name: format.ggml_type for format in FORMATS.values()}
 _CONTEXT_BYTES = 1 << 20  # for a few tensors' descriptions, and a graph
 _WEIGHTS_USAGE = 1
 

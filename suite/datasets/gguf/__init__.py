@@ -102,7 +102,7 @@ def _aimed(format: str, shape: Shape, dtype: DType = FLOAT32) -> Iterator[Case]:
 
 
 def _of_blocks(format: str, counts: Iterable[Shape]) -> Iterator[Case]:
-    """The last axis of each shape counts blocks."""
+    """A case for each shape in `counts`, whose last axis counts blocks instead of elements."""
     for *leading, blocks in counts:
         shape = (*leading, blocks * FORMATS[format].elements)
         if format in WRITABLE_FORMATS:
@@ -147,7 +147,7 @@ def _full() -> Iterator[Case]:
 
 
 def _formats_for(shape: Shape) -> list[str]:
-    return [name for name, each in FORMATS.items() if shape and shape[-1] % each.elements == 0]
+    return [name for name in FORMATS if shape and shape[-1] % FORMATS[name].elements == 0]
 
 
 def _of_shape(shape: Shape) -> Iterator[Case]:

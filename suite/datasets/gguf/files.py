@@ -58,7 +58,10 @@ def _load(path: Path, offset: int, nbytes: int, type_name: str, shape: Shape, or
 
 
 class _TableReader(gguf.GGUFReader):
-    """The package's reader trusts every count, and makes an array of each word in a vocabulary."""
+    """Reads only the table, and checks each count first.
+
+    The package's own reader trusts the counts, and makes an array of each word in a vocabulary.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._strings = path, 0
@@ -77,7 +80,7 @@ class _TableReader(gguf.GGUFReader):
         return super()._build_fields(offs, count)
 
     def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
-        """Steps over arrays."""
+        """Skips over the items of an array, which no caller needs."""
         if raw_type != gguf.GGUFValueType.ARRAY:
             return super()._get_field_parts(orig_offs, raw_type)
         item_type = gguf.GGUFValueType(self._get(orig_offs, np.uint32)[0])

@@ -1,4 +1,4 @@
-"""Floats and bytes aimed at GGUF's blocks. A block counts as one row."""
+"""Test values for GGUF's blocks. A pattern fills each block as if it were a row of its own."""
 
 from functools import partial
 
@@ -11,14 +11,7 @@ from suite.datasets.rows import Pattern
 from suite.reference.gguf.operands import FORMATS, BlockFormat
 from suite.tensor.types import Array, DType, bits_of
 
-# In steps of the scale: a block's peak, and the ties between its codes.
-_PEAKS = {"q8_0": 127, "q4_0": 8, "mxfp4": 12}
-_TIES = {
-    "q8_0": np.arange(126) + 0.5,
-    "q4_0": np.arange(8) + 0.5,
-    "mxfp4": np.array([0.5, 1.5, 2.5, 3.5, 5, 7, 10]),
-}
-# Zeros, subnormals, the least normal, the largest, infinities and a NaN.
+# As float16 bits: zeros, subnormals, the least normal, the largest, infinities and a NaN.
 _ODD_HALVES = np.array([0, 0x8000, 1, 0x83FF, 0x400, 0x7BFF, 0x7C00, 0xFC00, 0x7E00], np.uint16)
 _POOL_BLOCKS = 4099
 
@@ -30,16 +23,18 @@ def _with_peaks(rng: Generator, x: Array, peaks: Array) -> Array:
 
 
 def _under(rng: Generator, peaks: Array, length: int) -> Array:
+    """For each peak, a row of random values whose largest magnitude is that peak."""
     return _with_peaks(rng, rng.uniform(-1, 1, (peaks.size, length)) * peaks[:, None], peaks)
 
 
-def _ties(format: str, rng: Generator, rows: int, length: int, dtype: DType) -> Array:
-    """Ties and their neighbours. Every other block's scale is a power of two."""
-    inexact = np.arange(rows) % 2 * (format != "mxfp4")
+def _ties(format: BlockFormat, rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    """Values at or next to a rounding tie. Every other block's scale is a power of two."""
+    inexact = np.arange(rows) % 2 if format.halves else 0
     scales = 2.0 ** (rng.integers(-6, 4, rows) + rng.random(rows) * inexact)
-    ties = values.scattered(rng, np.concatenate([_TIES[format], -_TIES[format]]), (rows, length))
+    positive = np.array(format.ties)
+    ties = values.scattered(rng, np.concatenate([positive, -positive]), (rows, length))
     x = values.nudged(rng, values.narrowed(ties * scales[:, None], dtype))
-    return _with_peaks(rng, x, scales * _PEAKS[format])
+    return _with_peaks(rng, x, scales * format.peak)
 
 
 def _both_signs(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
@@ -52,7 +47,7 @@ def _both_signs(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     return x
 
 
-def _half_scales(format: str, rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+def _half_scales(format: BlockFormat, rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """Scales that underflow float16, are subnormal in it, lie at its ties, or overflow it."""
     kinds = [
         2.0 ** rng.uniform(-28, -13, rows),
@@ -60,11 +55,11 @@ def _half_scales(format: str, rng: Generator, rows: int, length: int, dtype: DTy
         (rng.integers(1024, 2048, rows) + 0.5) * 2.0 ** rng.integers(-24, -4, rows),
         rng.choice([65504, 65519, 65520, 65536, 1e6], rows),
     ]
-    return _under(rng, np.choose(np.arange(rows) % 4, kinds) * _PEAKS[format], length)
+    return _under(rng, np.choose(np.arange(rows) % 4, kinds) * format.peak, length)
 
 
 def _powers(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
-    """Peaks at powers of two, and so little below that their logarithm may round up."""
+    """Peaks at powers of two, or so little below one that their log2 may round up to it."""
     limits = ml_dtypes.finfo(dtype)
     least = max(limits.minexp, -116)
     ends = np.array([least, limits.maxexp, limits.maxexp - 1, 3])
@@ -72,21 +67,21 @@ def _powers(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
         rng.random(rows) < 0.2, rng.choice(ends, rows), rng.integers(least, limits.maxexp, rows)
     )
     powers = values.narrowed(2.0**exponents, dtype)
-    below = np.maximum(2 ** rng.uniform(-1, 6, rows), np.isinf(powers)).astype(
-        bits_of(powers).dtype
-    )
-    return _under(rng, (bits_of(powers) - below).view(dtype).astype(np.float64), length)
+    ulps_below = np.maximum(2 ** rng.uniform(-1, 6, rows), np.isinf(powers))
+    bits = bits_of(powers) - ulps_below.astype(bits_of(powers).dtype)
+    return _under(rng, bits.view(dtype).astype(np.float64), length)
 
 
-def patterns_for(format: str) -> dict[str, Pattern]:
+def patterns_for(name: str) -> dict[str, Pattern]:
+    format = FORMATS[name]
     patterns: dict[str, Pattern] = {"ties": partial(_ties, format), "both_signs": _both_signs}
-    if FORMATS[format].halves:
+    if format.halves:
         return patterns | {"half_scales": partial(_half_scales, format)}
     return patterns | {"powers": _powers}
 
 
 def bytes_for(pattern: str, rng: Generator, format: BlockFormat, blocks: int) -> Array:
-    """Random codes under scales as models have them or, for `any_bytes`, under every scale."""
+    """Blocks of random codes. `any_bytes` has scales of any bits, and others a model's scales."""
     ordinary = pattern != "any_bytes"
     count = min(blocks, _POOL_BLOCKS) if ordinary else blocks
     pool = rng.integers(0, 256, (count, format.nbytes), np.uint8)
@@ -94,15 +89,15 @@ def bytes_for(pattern: str, rng: Generator, format: BlockFormat, blocks: int) ->
         if ordinary:
             halves = bits_of(rng.normal(0, 0.02, count).astype(np.float16))
         else:
-            halves = _starting_with(rng, _ODD_HALVES, 1 << 16, count)
+            halves = _including(rng, _ODD_HALVES, 1 << 16, count)
         pool[:, offset : offset + 2] = halves.view(np.uint8).reshape(count, 2)
     if not format.halves:
-        odd = _starting_with(rng, np.array([0, 1, 2, 252, 253, 254, 255], np.uint8), 256, count)
+        odd = _including(rng, np.array([0, 1, 2, 252, 253, 254, 255], np.uint8), 256, count)
         pool[:, 0] = rng.integers(115, 130, count) if ordinary else odd
     return values.filled(pool.ravel(), (blocks, format.nbytes))
 
 
-def _starting_with(rng: Generator, firsts: Array, limit: int, count: int) -> Array:
-    """`count` different numbers below `limit` if there are so many, with `firsts` among them."""
-    others = rng.permutation(np.setdiff1d(np.arange(limit), firsts)).astype(firsts.dtype)
-    return rng.permutation(np.resize(np.concatenate([firsts, others]), count))
+def _including(rng: Generator, required: Array, limit: int, count: int) -> Array:
+    """`count` numbers below `limit`, with `required` among them and as few repeats as can be."""
+    others = rng.permutation(np.setdiff1d(np.arange(limit), required)).astype(required.dtype)
+    return rng.permutation(np.resize(np.concatenate([required, others]), count))

@@ -9,7 +9,7 @@ from suite.reference.gguf.reading import READERS
 from suite.tensor.types import Array
 
 _DEVIATION = 0.02  # of a language model's weights
-_MXFP4_EXPONENT_OF_ONE = 128
+_EXPONENT_BIAS = 128
 
 
 def random_blocks(rng: Generator, format: BlockFormat, count: int) -> Array:
@@ -17,28 +17,23 @@ def random_blocks(rng: Generator, format: BlockFormat, count: int) -> Array:
 
 
 def set_scales(blocks: Array, format: BlockFormat, scales: Array, offsets: Array) -> None:
-    """Formats without offsets ignore them, and mxfp4 takes the nearest power of two."""
+    """A format without offsets ignores them. One with an exponent takes the nearest power."""
     if not format.halves:
-        blocks[:, 0] = np.rint(np.log2(np.abs(scales))) + _MXFP4_EXPONENT_OF_ONE
+        blocks[:, 0] = np.rint(np.log2(np.abs(scales))) + _EXPONENT_BIAS
     for start, values in zip(format.halves, (scales, offsets), strict=False):
         halves = values.clip(-65504, 65504).astype("<f2")
         blocks[:, start : start + 2] = halves[:, None].view(np.uint8)
 
 
 def shrink_factors(blocks: Array, format: BlockFormat) -> None:
-    """Leaves two bits of each group's factor and minimum, so that longer sums stay exact."""
-    if format.name in ("q4_k", "q5_k"):
-        blocks[:, 4:12] &= 0x03
-        blocks[:, 12:16] &= 0x33
-    elif format.name == "q6_k":
-        blocks[:, 192:208] = (blocks[:, 192:208].view(np.int8) >> 6).view(np.uint8)
-    elif format.name == "iq4_xs":
-        blocks[:, 2:4] = 0xAA  # the top bits of 32, which stands for zero
-        blocks[:, 4:8] &= 0x33
+    """Makes each sub-block's factors two bits wide, so that longer sums stay exact."""
+    for field in format.factor_bytes:
+        shifted = blocks[:, field.start : field.stop].view(np.int8) >> field.shift
+        blocks[:, field.start : field.stop] = shifted.view(np.uint8) & field.keep | field.force
 
 
 def as_in_a_model(rng: Generator, format: BlockFormat, count: int) -> Array:
-    """From quantize_gguf if it makes the format; else random codes, under such scales."""
+    """Blocks whose weights are as large as a language model's."""
     if format.writable:
         weights = rng.standard_normal((count, format.elements), np.float32) * _DEVIATION
         return reference.quantize_gguf(weights, format.name)
@@ -46,7 +41,7 @@ def as_in_a_model(rng: Generator, format: BlockFormat, count: int) -> Array:
 
 
 def under_scales(rng: Generator, format: BlockFormat, count: int, low: float, high: float) -> Array:
-    """The scales lie between 2^low and 2^high."""
+    """Blocks of random codes, whose scales lie between 2^low and 2^high."""
     return _centred(rng, format, count, scales=2.0 ** rng.uniform(low, high, count))
 
 
@@ -57,7 +52,10 @@ def _centred(
     scales: Array | float = 1,
     peaks: Array | None = None,
 ) -> Array:
-    """Offsets cancel the codes' mean, as a quantizer's do. `peaks` are the largest weights."""
+    """Blocks of random codes, with offsets that cancel the codes' mean as a quantizer's do.
+
+    Give either each block's scale, or in `peaks` the magnitude of its largest weight.
+    """
     blocks, ones = random_blocks(rng, format, count), np.ones(count)
     set_scales(blocks, format, ones, ones)
     fields = READERS[format.name].fields(blocks)

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from suite.backend.launch import Launch, Local, Tensor
-from suite.impl.gguf.formats import LAYOUTS, format_macros
+from suite.impl.gguf.formats import format_macros
 from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_or_device
 from suite.impl.runtime.context import Context
 from suite.impl.runtime.operator import Design, Operator, inferred, status_of
@@ -62,7 +62,7 @@ def quantize_gguf(x: Input, format: str, *, device: Device = None) -> Output:
 
 
 def dequantize_gguf(data: Input, format: str, *, device: Device = None) -> Output:
-    """The float32 values of GGUF blocks, in any of the eleven formats."""
+    """The float32 values of GGUF blocks."""
     source = host_or_device(byte_array, "data", data)
     return call("dequantize_gguf", _dequantize(source, format), device, source)[0]
 
@@ -88,7 +88,7 @@ def _plan(
 ) -> list[Launch]:
     if count == 0:
         return []
-    blocks, (*_, spread, slices), shared = count // block.elements, LAYOUTS[block.name], []
+    blocks, spread, slices, shared = count // block.elements, block.spread, block.slices, []
     own = target.parameters(MapParameters)
     group, width = target.group(own.group), kernel.width(target)
     if target.cpu_shape:

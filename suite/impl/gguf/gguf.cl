@@ -1,15 +1,11 @@
 // quantize_gguf and dequantize_gguf: between floats and GGUF's blocks.
 //
-//   FORMAT, CODE_BITS, ZERO     one of formats.h; for quantize Q8_0, Q4_0 or MXFP4
-//   BLOCK_ELEMENTS, BLOCK_SIZE  a block's elements and bytes
-//   SPREAD, SLICES              see gguf_decode.h
-//   VECTORS                     for each work-item: blocks on a CPU; on a GPU, the words of
-//                               floats that it quantizes or the parts that it dequantizes
-//   BAND_PARTS                  the parts that a GPU's neighbouring work-items take at one time
-//   and the macros of storage.h and divide.h
+//   VECTORS     for each work-item: blocks on a CPU; on a GPU, the 16-byte words of floats that it
+//               quantizes or the parts that it dequantizes
+//   BAND_PARTS  a band is so many parts, which a GPU's neighbouring work-items take at one time
+//   and the macros of gguf_decode.h, storage.h and divide.h
 
 #include "storage.h"
-#include "formats.h"
 
 #if CPU_SHAPE
 #include "stream.h"
@@ -28,7 +24,7 @@ kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst,
   size_t block = get_global_id(0) * VECTORS, end = MIN_OF(block + VECTORS, blocks);
   src += src_offset + block * BLOCK_ELEMENTS;
   dst += dst_offset + block * BLOCK_SIZE;
-  // In batches, which halve each block's chain of dependent steps so that more of them overlap.
+  // A batch's scales come first and then its codes, so that the CPU can overlap several blocks.
   for (; block < end; block += BATCH, src += BATCH * BLOCK_ELEMENTS, dst += BATCH * BLOCK_SIZE) {
     float factors[BATCH];
     size_t count = MIN_OF(end - block, BATCH);

@@ -1,11 +1,23 @@
-// A block's elements, a vector at a time. formats.h has the layouts.
+// Decodes GGUF blocks, a vector at a time. An element is d * factor * level - m * its own factor,
+// where d and m are the block's float16 scale and minimum. A format needs a branch in `codes_at`
+// and `factors_at`, unless the last branch suits it. These macros come from its row in the table:
 //
-// A block is made of parts, in which SLICES elements that lie SPREAD apart share their bytes.
+//   FORMAT_Q8_0, ...            the format's own is 1, and the others are undefined
+//   BLOCK_ELEMENTS, BLOCK_SIZE  a block's elements and bytes
+//   HAS_FACTORS, SUB_BLOCK      whether each sub-block has a factor, and a sub-block's elements
+//   CODE_BITS, ZERO             a level is its unsigned code, or that entry of LEVELS, less ZERO
+//   HAS_MINIMUM, D_AT, M_AT     whether there is an m, and the byte positions of d and m
+//   HAS_EXPONENT                1 where d is 2^(e - 128), for the block's first byte e
+//   SPREAD, SLICES              a block is made of parts, in which SLICES elements that lie SPREAD
+//                               apart share their bytes
+//
 // The vector that (part, slice, at) names starts at element (part * SLICES + slice) * SPREAD + at.
+
+#include "levels.h"
 
 #define PARTS (BLOCK_ELEMENTS / SPREAD / SLICES)
 
-// What every block's start is a multiple of, if the first block's is.
+// The alignment that all blocks have, provided that the first one has it.
 #define BLOCK_ALIGNMENT (BLOCK_SIZE % 2 ? 1 : BLOCK_SIZE % 4 ? 2 : 4)
 
 INLINE WIDE(uchar) bytes_at(const global uchar *from, uint alignment) {
@@ -34,18 +46,19 @@ INLINE float half_at(const global uchar *from, uint alignment) {
   return from_half(pair_at(from, alignment));
 }
 
-// Unsigned: Q8_0's have 128 added.
+// The codes are returned unsigned, so q8_0's have 128 added.
 INLINE intv codes_at(const global uchar *block, uint alignment, uint part, uint slice, uint at) {
-#if FORMAT == Q8_0
+#if FORMAT_Q8_0
   return fields_at(block + 2 + slice * 16 + at, alignment, 0, 8) ^ 128;
-#elif FORMAT == Q6_K
+#elif FORMAT_Q6_K
+  // 128 bytes of low nibbles, and then 64 bytes of high bit pairs.
   return fields_at(block + part * 64 + slice % 2 * 32 + at, alignment, slice / 2 * 4, 4) +
          fields_at(block + 128 + part * 32 + at, alignment, slice * 2, 2) * 16;
 #else
-  // The nibbles end the block.
+  // The low nibbles end the block. Fifth bits, where a format has them, come just before.
   const global uchar *nibbles = block + BLOCK_SIZE - BLOCK_ELEMENTS / 2;
   intv codes = fields_at(nibbles + part * SPREAD + at, alignment, slice * 4, 4);
-#if FORMAT == Q5_K
+#if FORMAT_Q5_K
   codes += fields_at(block + 16 + at, alignment, part * 2 + slice, 1) * 16;
 #elif CODE_BITS == 5
   codes += ((intv)(pair_at(nibbles - 4 + slice * 2, alignment) >> at) >> LANE_NUMBERS & 1) * 16;
@@ -54,16 +67,17 @@ INLINE intv codes_at(const global uchar *block, uint alignment, uint part, uint 
 #endif
 }
 
-// What multiplies d and m for this vector.
+// The factors of d and of m for this vector. A format without factors adds its m.
 INLINE int2 factors_at(const global uchar *block, uint alignment, uint part, uint slice, uint at) {
-#if FORMAT == Q6_K
+#if FORMAT_Q6_K
   return (int2)(as_char((block + 192 + part * 8 + at / 16)[slice * 2]), 0);
-#elif FORMAT == IQ4_XS
+#elif FORMAT_IQ4_XS
+  // 6-bit factors with 32 added: two bytes of high bit pairs, and then four of low nibbles.
   int low = block[4 + part / 2] >> part % 2 * 4 & 15;
   int high = pair_at(block + 2, alignment) >> part * 2 & 3;
   return (int2)(high * 16 + low - 32, 0);
-#elif HAS_FACTORS
-  // Each of these has one byte for either slice.
+#elif FORMAT_Q4_K || FORMAT_Q5_K
+  // 12 bytes hold eight 6-bit factors of d and eight of m. A pair has a byte for each slice.
   const global uchar *packed = block + 4 + part % 2 * 2;
   uint scales = pair_at(packed, alignment), minima = pair_at(packed + 4, alignment);
   uint late = pair_at(packed + 8, alignment);
@@ -75,13 +89,11 @@ INLINE int2 factors_at(const global uchar *block, uint alignment, uint part, uin
 #endif
 }
 
-#define D_AT (FORMAT == Q6_K ? 208 : 0)
-
 INLINE floatv decode(const global uchar *block, uint alignment, uint part, uint slice, uint at) {
   intv codes = codes_at(block, alignment, part, slice, at);
-#if FORMAT == MXFP4
+#if FORMAT_MXFP4
   uint exponent = block[0];
-  Minifloat doubled = {4, 1, 0, 7};
+  Minifloat doubled = {4, 1, 0, 7};  // a level is twice the code's value as a float4_e2m1fn
   // Adding zero turns -0 into +0, as GGUF has it.
   floatv levels = from_minifloats(as_uintv(codes), doubled) + 0.0f;
 #if KEEPS_SUBNORMALS
@@ -100,6 +112,6 @@ INLINE floatv decode(const global uchar *block, uint alignment, uint part, uint 
 #endif
   int2 factors = factors_at(block, alignment, part, slice, at);
   floatv values = half_at(block + D_AT, alignment) * factors.s0 * small_to_float(codes - ZERO);
-  return HAS_MINIMUM ? values - half_at(block + 2, alignment) * factors.s1 : values;
+  return HAS_MINIMUM ? values - half_at(block + M_AT, alignment) * factors.s1 : values;
 #endif
 }

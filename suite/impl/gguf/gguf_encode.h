@@ -51,7 +51,7 @@ INLINE void put_scale(float scale, uint largest, BLOCK_SPACE uchar *to) {
   to[1] = bits >> 8;
 }
 
-#if FORMAT == Q8_0
+#if FORMAT_Q8_0
 
 INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
   uint largest = largest_bits(from);
@@ -69,9 +69,9 @@ INLINE void write_codes(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to, fl
   }
 }
 
-#elif FORMAT == Q4_0
+#elif FORMAT_Q4_0
 
-// Grows toward the block's start, for the elements of magnitude `largest`; odd for negative ones.
+// Ranks the elements of magnitude `largest`: earlier ones rank higher, and negative ones are odd.
 INLINE intv precedence(floatv x, uint largest, int places_after) {
   // Times 2 would become a funnel shift, which Oclgrind lacks.
   intv rank = (places_after - LANE_NUMBERS) * 4 + as_intv(as_uintv(x) >> 31);
@@ -119,8 +119,8 @@ INLINE void write_codes(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to, fl
 
 #else
 
-// Just below 2^n, log2 rounds up to n: for ln(2) times as many floats as the power of two that
-// lies below the logarithm's magnitude.
+// The exponent byte, from the bits of m. Just below 2^n, a float32 log2 rounds up to n. That
+// happens for `reach` floats: ln(2) times the power of two that lies below the log2's magnitude.
 INLINE uint exponent_for(uint largest) {
   int n = (int)(largest >> 23) - 126;
   uint size = n > 0 ? n - 1 : -n;
@@ -128,7 +128,8 @@ INLINE uint exponent_for(uint largest) {
   return ((largest + reach) >> 23) - 2u;
 }
 
-// Three lines lead from a magnitude to its nibble: one to 4, one to 8, and one to 12.
+// Levels lie 1 apart up to 4, 2 apart up to 8, and 4 apart up to 12. So a nibble is the least of
+// three linear functions of the magnitude, rounded.
 // `top` is the last nibble whose value is finite. Only the result's low byte counts.
 INLINE intv nibbles_of(floatv x, float to_units, int top) {
   floatv size = magnitude(x) * to_units;
@@ -156,7 +157,7 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
     to[0] = largest < LEAST_BITS ? 0 : 255;
     return 0.0f;
   }
-  // Few blocks lie so near a power of two.
+  // Only a magnitude just below a power of two needs the slower `exponent_for`.
   uint exponent = (largest & 0x7fffffu) < 0x7fffc0u ? (largest >> 23) - 2u : exponent_for(largest);
   to[0] = exponent;
   return as_float((255u - exponent) << 23);

@@ -2,7 +2,7 @@
 
 import math
 
-from suite.impl.matmul.plans import Product
+from suite.impl.matmul.plans import GgufProduct
 from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_or_device
 from suite.impl.runtime.context import Context
 from suite.impl.runtime.operator import Design, OperatorWithWeights, inferred, status_of
@@ -56,7 +56,7 @@ def _design(
     y = inferred("y", y, product_of(x, data, format, arithmetic))
     sizes = Sizes(math.prod(x.shape[:-1]), data.shape[0], x.shape[-1])
     # More precision is always legal, so float16 runs as float32. So does a sum of no terms.
-    product = Product(sizes, format_of(format), arithmetic == "int8" and sizes.depth > 0)
+    product = GgufProduct(sizes, format_of(format), arithmetic == "int8" and sizes.depth > 0)
     once = {"data": info_of(data)}
     return Design(
         {"x": info_of(x)},

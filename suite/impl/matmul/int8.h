@@ -1,12 +1,12 @@
-// The hooks for x as activations.cl has quantized it. A step's sum is exact, and is then scaled.
+// product.h's hooks, for x that activations.cl has quantized. A step's sum is exact, and is then scaled.
 
 #define HAS_PARTIAL_STEPS 0
-#define HALVES (FORMAT == Q6_K ? 2 : 1)
+#define HALVES (32 / SUB_BLOCK)  // 2 where each half of a step has its own scale
 
 // On a GPU, sums start at the bits of 1.5 * 2^23, so that no conversion to float is needed.
 #define BASE (CPU_SHAPE ? 0u : as_uint(ROUNDING_MAGIC))
 
-// What a half's sum starts from, to take ZERO off the levels. activations.cl has `block_info`.
+// A sum's initial value, which cancels the ZERO in the levels. activations.cl explains `block_info`.
 INLINE uint start_of(uint4 block_info, uint second) {
   return BASE + (HAS_MINIMUM ? 0 : second ? block_info.s2 : block_info.s1);
 }
@@ -15,8 +15,8 @@ INLINE floatv plus_scaled(floatv sums, uintv dots, uint4 block_info, Scales scal
   floatv scale = scales.scale[second], x_scale = as_float(block_info.s0);
 #if CPU_SHAPE
   sums = multiply_add(CONVERT(float, as_intv(dots)) * x_scale, scale, sums);
-#elif HAS_FMA && FORMAT != MXFP4
-  // These scales have so few digits, and so small a range, that BASE times one is exact.
+#elif HAS_FMA && !HAS_EXPONENT
+  // A float16 scale has so few digits, and so small a range, that its product with BASE is exact.
   sums = fma(fma(as_floatv(dots), scale, -ROUNDING_MAGIC * scale), x_scale, sums);
 #else
   sums = multiply_add((as_floatv(dots) - ROUNDING_MAGIC) * x_scale, scale, sums);

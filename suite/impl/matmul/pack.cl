@@ -2,35 +2,34 @@
 // zero. A work-item takes 256 elements of one column.
 
 #include "storage.h"
-#include "../gguf/formats.h"
 #include "../gguf/gguf_decode.h"
 
 #define PLACE(element) \
   (element) / (SPREAD * SLICES), (element) / SPREAD % SLICES, (element) % SPREAD
 
-INLINE void pack_step(const global uchar *block, uint first, uint words[CODE_BITS], uint *scales) {
+INLINE void pack_step(const global uchar *block, uint first, uint words[CODE_LINES], uint *scales) {
   UNROLLED (uint word = 0; word < 8; word++) {
     uint codes = as_uint(CONVERT(uchar, codes_at(block, 1, PLACE(first + 4 * word))));
     uint upper = word / 4, line = word % 4;
-#if CODE_BITS == 8
+#if CODE_LINES == 8
     words[word] = codes;
 #else
     words[line] |= (codes & 0x0f0f0f0fu) << upper * 4;
 #endif
-#if CODE_BITS == 5
+#if CODE_LINES == 5
     words[4] |= (codes >> 4 & 0x01010101u) << word;
-#elif CODE_BITS == 6
+#elif CODE_LINES == 6
     words[4 + upper] |= (codes >> 4 & 0x03030303u) << line * 2;
 #endif
   }
 #if HAS_FACTORS
   int2 factors = factors_at(block, 1, PLACE(first));
-  if (FORMAT == Q6_K) factors.s1 = factors_at(block, 1, PLACE(first + 16)).s0;
+  if (SUB_BLOCK == 16) factors.s1 = factors_at(block, 1, PLACE(first + 16)).s0;
   *scales = (factors.s0 & 255) | (factors.s1 & 255) << 8;
-#elif FORMAT == MXFP4
+#elif HAS_EXPONENT
   *scales = block[0] < 2 ? 0x20 << block[0] : (block[0] - 1) << 7;
 #else
-  *scales = pair_at(block, 1) | (HAS_MINIMUM ? pair_at(block + 2, 1) << 16 : 0);
+  *scales = pair_at(block + D_AT, 1) | (HAS_MINIMUM ? pair_at(block + M_AT, 1) << 16 : 0);
 #endif
 }
 
@@ -43,19 +42,19 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global uint *codes
   size_t panel = item / panel_width / runs;
   size_t column = panel * panel_width + lane;
   src += src_offset + column * (depth / BLOCK_ELEMENTS) * BLOCK_SIZE;
-  uint lines = HAS_MINIMUM && !HAS_FACTORS ? 2 : 1, both = 0;
+  uint lines = HAS_MINIMUM && !HAS_FACTORS ? 2 : 1, d_and_m = 0;
   for (uint step = run * 8; step < MIN_OF(run * 8 + 8, steps); step++) {
-    uint words[CODE_BITS] = {0}, scale = 0;
+    uint words[CODE_LINES] = {0}, scale = 0;
     if (column < columns && step < depth / 32) {
       const global uchar *block = src + (size_t)step * 32 / BLOCK_ELEMENTS * BLOCK_SIZE;
       pack_step(block, step % (BLOCK_ELEMENTS / 32) * 32, words, &scale);
-      both = pair_at(block + D_AT, 1) | (HAS_MINIMUM ? pair_at(block + 2, 1) << 16 : 0);
+      d_and_m = pair_at(block + D_AT, 1) | (HAS_MINIMUM ? pair_at(block + M_AT, 1) << 16 : 0);
     }
     size_t at = panel * steps + step;
-    UNROLLED (uint line = 0; line < CODE_BITS; line++)
-      codes[(at * CODE_BITS + line) * panel_width + lane] = words[line];
+    UNROLLED (uint line = 0; line < CODE_LINES; line++)
+      codes[(at * CODE_LINES + line) * panel_width + lane] = words[line];
     UNROLLED (uint line = 0; line < lines; line++)
       scales[(at * lines + line) * panel_width + lane] = scale >> line * 16;
   }
-  if (HAS_FACTORS) block_scales[item] = both;
+  if (HAS_FACTORS) block_scales[item] = d_and_m;
 }

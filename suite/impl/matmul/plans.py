@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from suite.backend.launch import Launch, Scratch, Tensor
-from suite.impl.gguf.formats import LAYOUTS, format_macros
+from suite.impl.gguf.formats import format_macros
 from suite.impl.skeletons.planning import Kernel, ceil_div, launch_of, placed, values
 from suite.impl.skeletons.product import plan_product
 from suite.impl.skeletons.product.tiling import BLOCKS, FLOATS, Sizes, Tiling, tiling_of
@@ -14,14 +14,15 @@ from suite.reference.gguf.operands import BlockFormat
 from suite.tensor.types import FLOAT32, INT8
 
 _STEP, _QUANTIZED_STEP_BYTES, _STEPS_IN_BLOCK = 32, 48, 8
-_WITH_SCALE_AND_MINIMUM = ("q4_1", "q5_1")
-_CPU_STEPS = 512  # that a work-item quantizes
+_CPU_STEPS = 512  # the steps of x that one of a CPU's work-items quantizes
 
 
 @dataclass(frozen=True)
-class Product:
+class GgufProduct:
+    """`prepare` packs the weights once. `plan` multiplies, after it `quantizes` x if asked."""
+
     sizes: Sizes
-    block: BlockFormat
+    format: BlockFormat
     quantizes: bool
 
     def prepare(self, target: Target) -> list[Launch]:
@@ -35,7 +36,7 @@ class Product:
             *values(np.uint64, count),
             *values(np.uint32, self.sizes.columns, self.sizes.depth, tiling.panel, tiling.steps),
         )
-        kernel = Kernel("matmul/pack.cl", "pack_gguf", macros=format_macros(self.block))
+        kernel = Kernel("matmul/pack.cl", "pack_gguf", macros=self._macros)
         items, group = max(count, 1), target.group(64)
         return [
             launch_of(
@@ -53,7 +54,7 @@ class Product:
             row_bytes = sizes.depth // _STEP * _QUANTIZED_STEP_BYTES
             x = Scratch("quantized x", sizes.rows * row_bytes)
             launches.append(self._quantizing(target, x))
-        macros = {**format_macros(self.block), "QUANTIZED": int(self.quantizes)}
+        macros = {**self._macros, "QUANTIZED": int(self.quantizes)}
         kernel = Kernel("matmul/matmul.cl", "matmul_gguf", macros=macros)
         codes, *scales = self._tables(tiling)
         product = plan_product(target, kernel, sizes, tiling, x, codes, scales, tap_bytes=row_bytes)
@@ -62,20 +63,30 @@ class Product:
     def _tiling(self, target: Target) -> Tiling:
         return tiling_of(target, BLOCKS if self.quantizes else FLOATS, self.sizes)
 
+    @property
+    def _code_lines(self) -> int:
+        """Codes of fewer than four bits are packed as nibbles."""
+        return max(self.format.code_bits, 4)
+
+    @property
+    def _macros(self) -> dict[str, object]:
+        return {**format_macros(self.format), "CODE_LINES": self._code_lines}
+
     def _tables(self, tiling: Tiling) -> list[Scratch]:
-        """As weights.h describes them. No buffer may be empty."""
-        name, columns = self.block.name, tiling.padded_columns
-        blocks = ceil_div(tiling.steps, _STEPS_IN_BLOCK) if self.block.elements > _STEP else 0
+        """The three tables of packed weights that weights.h describes. None may be empty."""
+        columns, has_factors = tiling.padded_columns, self.format.has_factors
+        blocks = ceil_div(tiling.steps, _STEPS_IN_BLOCK) if has_factors else 0
+        scale_lines = 2 if self.format.has_offset and not has_factors else 1
         sizes = {
-            "codes": columns * tiling.steps * 4 * LAYOUTS[name].code_bits,
-            "scales": columns * tiling.steps * (4 if name in _WITH_SCALE_AND_MINIMUM else 2),
+            "codes": columns * tiling.steps * self._code_lines * 4,
+            "scales": columns * tiling.steps * scale_lines * 2,
             "block scales": columns * blocks * 4,
         }
         return [Scratch(f"packed {table}", max(nbytes, 4)) for table, nbytes in sizes.items()]
 
     def _quantizing(self, target: Target, steps: Scratch) -> Launch:
         count, share = steps.nbytes // _QUANTIZED_STEP_BYTES, _CPU_STEPS if target.cpu_shape else 1
-        zero, in_halves = LAYOUTS[self.block.name].zero, self.block.name == "q6_k"
+        zero, in_halves = self.format.zero, self.format.sub_block < _STEP
         numbers = *values(np.uint64, count), *values(np.int32, zero, in_halves)
         return launch_of(
             target,

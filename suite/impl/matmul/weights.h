@@ -1,12 +1,14 @@
-// Packed GGUF weights. A step is 32 elements, or eight words of a byte for each.
+// Reads GGUF weights as pack.cl has repacked them. A step is 32 elements of K: eight words, with
+// a byte for each element. A line has one entry for each column of a panel. There are three tables:
 //
-//   codes         CODE_BITS lines for a step. Below 8 bits, line j has word j in its lower nibbles
-//                 and word j + 4 in its upper ones, and the higher bits follow in lines 4 and 5
-//   scales        a line of shorts for a step: d, and another for m; two factors; or MXFP4's
-//                 scale as a bfloat16
+//   codes         CODE_LINES lines of words for a step: one for each bit of a code, and at least 4.
+//                 Below 8 bits, line j has word j in its lower nibbles and word j + 4 in its upper
+//                 ones, and the higher bits follow in lines 4 and 5
+//   scales        a line of shorts for a step. It holds two factors where the format has factors,
+//                 a bfloat16 where it has an exponent, and else d, with a second line for any m
 //   block_scales  for formats with factors, a line of d and m for each eight steps
 
-#include "../gguf/formats.h"
+#include "../gguf/levels.h"
 
 typedef struct {
   const global ushort *scales;
@@ -24,7 +26,7 @@ typedef uint2 HalfWords;
 typedef halvesv HalfWords;
 #endif
 
-// All that words j and j + 4 need.
+// The lines that hold the bits of words j and j + 4.
 typedef struct { uintv low[2], high[2]; } Codes;
 typedef struct {
   HalfWords step[2];
@@ -33,12 +35,12 @@ typedef struct {
 typedef struct { floatv scale[2], minimum; } Scales;  // a scale for each half of the step
 
 INLINE Codes load_codes(Product p, uint panel, uint step, uint column, uint j) {
-  const global uint *from = p.weights + step_start(p, panel, step, CODE_BITS);
+  const global uint *from = p.weights + step_start(p, panel, step, CODE_LINES);
   Codes codes;
   codes.low[0] = line_at(from, j, column);
-  codes.low[1] = CODE_BITS == 8 ? line_at(from, j + 4, column) : codes.low[0];
-  if (CODE_BITS == 5 || CODE_BITS == 6) codes.high[0] = codes.high[1] = line_at(from, 4, column);
-  if (CODE_BITS == 6) codes.high[1] = line_at(from, 5, column);
+  codes.low[1] = CODE_LINES == 8 ? line_at(from, j + 4, column) : codes.low[0];
+  if (CODE_LINES == 5 || CODE_LINES == 6) codes.high[0] = codes.high[1] = line_at(from, 4, column);
+  if (CODE_LINES == 6) codes.high[1] = line_at(from, 5, column);
   return codes;
 }
 
@@ -46,18 +48,18 @@ INLINE Codes load_codes(Product p, uint panel, uint step, uint column, uint j) {
 INLINE uintv levels_of(Codes codes, uint j, uint upper) {
 #ifdef LEVELS
   return looked_up(LEVELS, codes.low[upper], upper);
-#elif CODE_BITS == 8
+#elif CODE_LINES == 8
   return codes.low[upper];
 #else
   uintv levels = codes.low[upper] >> upper * 4 & EACH_BYTE(15);
-  if (CODE_BITS == 5)
+  if (CODE_LINES == 5)
     levels |= (upper ? codes.high[1] >> j : codes.high[0] << (4 - j)) & EACH_BYTE(16);
-  if (CODE_BITS == 6) levels |= codes.high[upper] >> j * 2 << 4 & EACH_BYTE(48);
+  if (CODE_LINES == 6) levels |= codes.high[upper] >> j * 2 << 4 & EACH_BYTE(48);
   return levels;
 #endif
 }
 
-// As words, which no compiler splits, and which need no instruction until they are used.
+// Loads shorts as whole words, so that no compiler splits the load or unpacks them early.
 INLINE HalfWords shorts_at(const global ushort *from) {
   PREFETCH((size_t)from + 256, 3);
   return *(const global HalfWords *)from;
@@ -85,10 +87,10 @@ INLINE Scales scales_of(StoredScales stored) {
 #if HAS_FACTORS
   uintv factors = CONVERT(uint, first);
   scales.scale[0] = low_half(stored.block) * factor(factors, 0);
-  scales.scale[1] = low_half(stored.block) * factor(factors, FORMAT == Q6_K);
+  scales.scale[1] = low_half(stored.block) * factor(factors, SUB_BLOCK == 16);
   scales.minimum = low_half(stored.block >> 16) * factor(factors, 1);
 #else
-  scales.scale[0] = scales.scale[1] = FORMAT == MXFP4 ? from_bfloats(first) : from_halves(first);
+  scales.scale[0] = scales.scale[1] = HAS_EXPONENT ? from_bfloats(first) : from_halves(first);
   if (HAS_MINIMUM) scales.minimum = -from_halves(WIDE(as_ushort)(stored.step[1]));
 #endif
   return scales;

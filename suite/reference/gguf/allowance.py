@@ -1,7 +1,7 @@
 """What the rules accept from quantize_gguf and dequantize_gguf.
 
-A float16 scale does not tell which float32 it was narrowed from, so the codes of every permitted
-one are accepted.
+Codes are computed from a float32 scale, but a block stores only its float16 rounding. So codes are
+accepted if they follow from any float32 scale that the rules permit.
 """
 
 import itertools
@@ -32,14 +32,15 @@ class _Bytes:
     """Some bytes of an output, and the blocks that they lie in."""
 
     format: BlockFormat
-    x: Array  # these two have a row for each block
-    returned: Array
-    block: Array  # these two an element for each byte
-    place: Array
+    x: Array  # the input, with a row for each block
+    returned: Array  # the implementation's bytes, with a row for each block
+    block: Array  # for each byte, the row of its block
+    place: Array  # for each byte, its position in the block
 
     @property
     def head(self) -> int:
-        return 1 if self.format.name == "mxfp4" else 2
+        """The bytes of the scale, which come before the codes."""
+        return self.format.nbytes - self.format.code_bytes
 
     @property
     def is_code(self) -> Array:
@@ -48,11 +49,12 @@ class _Bytes:
     def elements(self) -> Array:
         """A row for each byte: the one or two elements whose codes it holds."""
         first = np.maximum(self.place - self.head, 0)[:, None]
-        runs = [0] if self.format.name == "q8_0" else [0, 16]
+        runs = np.arange(0, self.format.elements, self.format.code_bytes)
         return np.asarray(self.x[self.block[:, None], first + runs])
 
 
 def written(outcome: Outcome, index: Array) -> Iterator[Band]:
+    """The bands for these bytes of quantize_gguf's output."""
     format = format_of(outcome.call.parameters["format"])
     blocks, block = np.unique(index // format.nbytes, return_inverse=True)
     x = outcome.call.inputs["x"].reshape(-1, format.elements)[blocks]
@@ -65,13 +67,11 @@ def written(outcome: Outcome, index: Array) -> Iterator[Band]:
         loaded = mode.load(x)
         kept = (READERS[format.name].read(returned) == loaded) & (loaded == loaded[:, :1])
         yield tolerance.anything(mode.named(tolerance.CONSTANT), kept.all(axis=1)[block])
-        if format.name == "mxfp4":
-            yield from _under_a_power(replace(chosen, x=loaded), mode, outcome)
-        else:
-            yield from _under_a_half(replace(chosen, x=loaded), mode, outcome)
+        bands = _with_float16_scale if format.halves else _with_power_scale
+        yield from bands(replace(chosen, x=loaded), mode, outcome)
 
 
-def _under_a_half(chosen: _Bytes, mode: Mode, outcome: Outcome) -> Iterator[Band]:
+def _with_float16_scale(chosen: _Bytes, mode: Mode, outcome: Outcome) -> Iterator[Band]:
     peak, block, is_code, rules = first_peak(chosen.x), chosen.block, chosen.is_code, outcome.rules
     if chosen.format.name == "q8_0":
         low, high = quotient_interval(np.abs(peak), 127, rules)
@@ -81,7 +81,7 @@ def _under_a_half(chosen: _Bytes, mode: Mode, outcome: Outcome) -> Iterator[Band
     for end in (low, high):
         stored = mode.half(end[block].astype(np.float16))
         byte = half_bytes(stored)[np.arange(block.size), np.minimum(chosen.place, 1)]
-        # The two bytes stand or fall together.
+        # A byte of the scale is accepted only together with the scale's other byte.
         whole = ~is_code & ((stored[:, 0] == returned) | outcome.is_hypothetical)
         yield tolerance.point(mode.named(tolerance.DIVISION), byte, whole)
         is_sign = whole & (chosen.place == 1) & (stored[:, 0] == 0)
@@ -97,8 +97,8 @@ def _under_a_half(chosen: _Bytes, mode: Mode, outcome: Outcome) -> Iterator[Band
     yield from _codes(mode.named(tolerance.DIVISION), chosen, (encode(first), encode(second)))
 
 
-def _under_a_power(chosen: _Bytes, mode: Mode, outcome: Outcome) -> Iterator[Band]:
-    """Only the logarithm is inexact here. The codes are those of the exponent that was returned."""
+def _with_power_scale(chosen: _Bytes, mode: Mode, outcome: Outcome) -> Iterator[Band]:
+    """For mxfp4, where only log2 is inexact. Codes must suit the exponent that was returned."""
     writer, peak = WRITERS["mxfp4"], first_peak(chosen.x)
     permitted = [
         power_for(np.floor(end), peak)[chosen.block]
@@ -115,14 +115,14 @@ def _under_a_power(chosen: _Bytes, mode: Mode, outcome: Outcome) -> Iterator[Ban
 
 
 def _codes(rule: str, chosen: _Bytes, candidates: Interval) -> Iterator[Band]:
-    """Each of a byte's codes may be either candidate."""
+    """A band for each byte that arises when each of its codes takes either candidate."""
     for picks in itertools.product(candidates, repeat=candidates[0].shape[1]):
         byte = np.sum([codes[:, run] * 16**run for run, codes in enumerate(picks)], axis=0)
         yield tolerance.point(rule, byte, chosen.is_code)
 
 
 def read(outcome: Outcome, index: Array) -> Iterator[Band]:
-    """Every product is exact, so neither fusing nor association can show.
+    """Only flushing may change a result: every product in dequantize_gguf is exact.
 
     mxfp4's scale is an exponent, not a float32 operand, so it may not be flushed.
     """

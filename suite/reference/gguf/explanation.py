@@ -17,8 +17,7 @@ def written(outcome: Outcome, byte: int) -> str:
         for side in (outcome.returned, outcome.expected)
     )
     # The scale's bytes come first, and then one or two codes in each byte.
-    code_bytes = format.elements if format.name == "q8_0" else format.elements // 2
-    first = place - (format.nbytes - code_bytes)
+    first = place - (format.nbytes - format.code_bytes)
     if first < 0:
         return (
             f"block {block}, whose peak is {first_peak(x[None]).item():.9g}: "
@@ -27,7 +26,7 @@ def written(outcome: Outcome, byte: int) -> str:
     codes = "; ".join(
         f"element {at}, x = {x[at]:.9g}: "
         f"got code {got.codes.flat[at]}, expected {expected.codes.flat[at]}"
-        for at in range(first, format.elements, code_bytes)
+        for at in range(first, format.elements, format.code_bytes)
         if got.codes.flat[at] != expected.codes.flat[at]
     )
     return f"block {block}, scale {got.scales.item():.9g}, {codes}"
@@ -39,10 +38,10 @@ def read(outcome: Outcome, element: int) -> str:
     data = outcome.call.inputs["data"].reshape(-1, format.nbytes)[block : block + 1]
     with np.errstate(invalid="ignore"):  # an infinite scale may meet a factor of 0
         fields = READERS[format.name].fields(data)
-    group = at // fields.codes.shape[-1]
-    offset = "" if fields.offsets is None else f", offset {fields.offsets.flat[group]:.9g}"
+    sub_block = at // fields.codes.shape[-1]
+    offset = "" if fields.offsets is None else f", offset {fields.offsets.flat[sub_block]:.9g}"
     got, expected = (side["x"].flat[element] for side in (outcome.returned, outcome.expected))
     return (
-        f"block {block}, element {at}: scale {fields.scales.flat[group]:.9g}{offset}, "
+        f"block {block}, element {at}: scale {fields.scales.flat[sub_block]:.9g}{offset}, "
         f"code {fields.codes.flat[at]}, got {got:.9g}, expected {expected:.9g}"
     )

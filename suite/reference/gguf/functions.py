@@ -1,4 +1,4 @@
-"""quantize_gguf and dequantize_gguf, as defined."""
+"""The definitions of quantize_gguf and dequantize_gguf."""
 
 from collections.abc import Callable
 
@@ -23,7 +23,7 @@ def quantize_gguf(x: ArrayLike, format: str) -> Array:
 
 
 def dequantize_gguf(data: ArrayLike, format: str) -> Array:
-    """The float32 values of the blocks along the last axis, in any of the eleven formats."""
+    """The float32 values of the blocks along the last axis."""
     data, chosen = byte_array("data", data), format_of(format)
     output = floats_for(data, chosen)
     return _by_block(READERS[chosen.name].read, data, chosen.nbytes, output, chosen.elements)
@@ -32,7 +32,7 @@ def dequantize_gguf(data: ArrayLike, format: str) -> Array:
 def _by_block(
     convert: Callable[[Array], Array], source: Array, read: int, output: TensorInfo, written: int
 ) -> Array:
-    """In pieces, so that temporaries stay in the cache."""
+    """Converts blocks of `read` items to blocks of `written`, in chunks that fit the cache."""
     blocks = source.reshape(-1, read)
     result, step = np.empty((len(blocks), written), output.dtype), _CHUNK // max(read, written)
     with np.errstate(all="ignore"):

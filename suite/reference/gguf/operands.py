@@ -1,44 +1,100 @@
-"""GGUF's block formats: their sizes, and the shapes that follow."""
+"""The table of GGUF's block formats, and the tensor shapes that follow from a format.
+
+A new format needs a row here, a decoder in reading.py, and one in impl/gguf/gguf_decode.h.
+"""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from suite.errors import InputError
 from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.types import FLOAT32, FLOATS, UINT8, require_type
 
 
+class FactorBytes(NamedTuple):
+    """Bytes of a block that hold factors, and how test data make those factors two bits wide.
+
+    Each byte, read as an int8, becomes `byte >> shift & keep | force`.
+    """
+
+    start: int
+    stop: int
+    keep: int = 0xFF
+    force: int = 0
+    shift: int = 0
+
+
 @dataclass(frozen=True)
 class BlockFormat:
+    """An element is scale * factor * level, plus an offset in some formats.
+
+    The scale belongs to a block, the factor to a sub-block, and the level follows from a code.
+    """
+
     name: str
+    ggml_type: int  # its number in enum ggml_type, and so in .gguf files
     elements: int  # in a block
-    nbytes: int
-    halves: tuple[
-        int, ...
-    ] = ()  # where a block holds its float16 scale, and then that of its offsets
-    writable: bool = False  # whether quantize_gguf makes it
+    nbytes: int  # of a block
+    code_bits: int
+    # The byte positions of the float16 scale and, if there is one, the float16 offset.
+    # Empty where the block's first byte is the exponent of a power-of-two scale instead.
+    halves: tuple[int, ...]
+    zero: int = 0  # what kernels add to every level, so that none is negative
+    sub_block: int = 32  # the elements that share a scale and a factor: 32 or 16
+    factor_bytes: tuple[FactorBytes, ...] = ()
+    # Codes are interleaved: `slices` elements that lie `spread` apart share their bytes.
+    spread: int = 16
+    slices: int = 2
+    # Of a format that quantize_gguf writes, in units of the scale: the largest magnitude in a
+    # block, and the positive values that lie halfway between two levels.
+    peak: int = 0
+    ties: tuple[float, ...] = ()
+
+    @property
+    def writable(self) -> bool:
+        return self.peak > 0
+
+    @property
+    def has_offset(self) -> bool:
+        return len(self.halves) == 2
+
+    @property
+    def has_factors(self) -> bool:
+        return self.elements > self.sub_block
+
+    @property
+    def code_bytes(self) -> int:
+        return self.elements * self.code_bits // 8
 
 
-FORMATS = {
-    each.name: each
-    for each in (
-        BlockFormat("q8_0", 32, 34, (0,), writable=True),
-        BlockFormat("q4_0", 32, 18, (0,), writable=True),
-        BlockFormat("mxfp4", 32, 17, (), writable=True),
-        BlockFormat("q4_k", 256, 144, (0, 2)),
-        BlockFormat("q6_k", 256, 210, (208,)),
-        BlockFormat("q4_1", 32, 20, (0, 2)),
-        BlockFormat("q5_0", 32, 22, (0,)),
-        BlockFormat("q5_1", 32, 24, (0, 2)),
-        BlockFormat("q5_k", 256, 176, (0, 2)),
-        BlockFormat("iq4_nl", 32, 18, (0,)),
-        BlockFormat("iq4_xs", 256, 136, (0,)),
-    )
-}
-WRITABLE_FORMATS = [name for name, each in FORMATS.items() if each.writable]
+_TIES = tuple(level + 0.5 for level in range(126))
+_FLOAT4_TIES = (0.5, 1.5, 2.5, 3.5, 5, 7, 10)
+_SIX_BIT_PAIRS = FactorBytes(4, 12, keep=0x03), FactorBytes(12, 16, keep=0x33)
+_SIGNED_BYTES = (FactorBytes(192, 208, shift=6),)
+# These factors have 32 added, so their top two bits are set to 0b10.
+_SPLIT_SIX_BITS = FactorBytes(2, 4, keep=0, force=0xAA), FactorBytes(4, 8, keep=0x33)
+_ROWS = (
+    BlockFormat("q8_0", 8, 32, 34, 8, (0,), zero=128, peak=127, ties=_TIES),
+    BlockFormat("q4_0", 2, 32, 18, 4, (0,), zero=8, peak=8, ties=_TIES[:8]),
+    BlockFormat("mxfp4", 39, 32, 17, 4, (), zero=12, peak=12, ties=_FLOAT4_TIES),
+    BlockFormat("q4_k", 12, 256, 144, 4, (0, 2), factor_bytes=_SIX_BIT_PAIRS, spread=32),
+    BlockFormat(
+        "q6_k", 14, 256, 210, 6, (208,),
+        zero=32, sub_block=16, factor_bytes=_SIGNED_BYTES, spread=32, slices=4,
+    ),
+    BlockFormat("q4_1", 3, 32, 20, 4, (0, 2)),
+    BlockFormat("q5_0", 6, 32, 22, 5, (0,), zero=16),
+    BlockFormat("q5_1", 7, 32, 24, 5, (0, 2)),
+    BlockFormat("q5_k", 13, 256, 176, 5, (0, 2), factor_bytes=_SIX_BIT_PAIRS, spread=32),
+    BlockFormat("iq4_nl", 20, 32, 18, 4, (0,), zero=128),
+    BlockFormat("iq4_xs", 23, 256, 136, 4, (0,), zero=128, factor_bytes=_SPLIT_SIX_BITS),
+)  # fmt: skip
+FORMATS = {format.name: format for format in _ROWS}
+WRITABLE_FORMATS = [format.name for format in _ROWS if format.writable]
 
 
 def format_of(name: str, *, writing: bool = False) -> BlockFormat:
-    """In any letter case: llama.cpp writes Q4_K."""
+    """The name may be in any letter case, since llama.cpp writes Q4_K."""
     offered = WRITABLE_FORMATS if writing else FORMATS
     if not isinstance(name, str) or name.lower() not in offered:
         raise InputError(f"format is {name!r}: it must be one of {', '.join(offered)}")

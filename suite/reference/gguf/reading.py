@@ -26,7 +26,7 @@ def halved_power(exponent: Array) -> Array:
 
 
 def nibbles(data: Array) -> Array:
-    """A run of bytes holds a run of low nibbles, then one of high nibbles."""
+    """The low nibbles of all the bytes along the last axis, and then their high nibbles."""
     return np.concatenate([data & 15, data >> 4], axis=-1)
 
 
@@ -35,7 +35,7 @@ def _widened(scale: Array) -> Array:
 
 
 def six_bit_pairs(table: Array) -> tuple[Array, Array]:
-    """Eight factors and eight minima. The last four borrow the first four's top bits."""
+    """Eight factors and eight minima. The last four keep their top bits in the first four."""
     factors, minima, shared = table[:, :4], table[:, 4:8], table[:, 8:]
     return (
         np.hstack([factors & 63, shared & 15 | factors >> 6 << 4]),
@@ -58,7 +58,7 @@ def _bit_fields(data: Array, width: int) -> Array:
 
 @dataclass(frozen=True)
 class Fields:
-    """What blocks hold, as [block, group, element]. A group's elements share a scale."""
+    """What blocks hold, as [block, sub-block, element]. A sub-block has one scale."""
 
     scales: Array
     codes: Array  # as they are stored
@@ -71,7 +71,7 @@ class Fields:
         return np.asarray(scaled if self.offsets is None else scaled + self.offsets)
 
     def magnitudes(self) -> Array:
-        """Before the offset is taken off, since kernels sum the codes and the offset apart."""
+        """The sizes of a weight's parts, added up: kernels sum codes and offsets separately."""
         sizes = self.codes + np.uint8(self.zero) if self.zero else self.levels
         scaled = np.abs(self.scales * sizes)
         return np.asarray(scaled if self.offsets is None else scaled + np.abs(self.offsets))
@@ -79,16 +79,16 @@ class Fields:
 
 @dataclass(frozen=True)
 class Reader:
-    """A format's layout, and the steps of reading it, for a variant to replace one."""
+    """A format's decoder, and the steps that it calls. A variant replaces one step."""
 
     layout: Callable[["Reader", Array], Fields]
-    load: Callable[[Array], Array] = _widened  # a float16 scale
+    load: Callable[[Array], Array] = _widened  # reads a float16 scale
     nibbles: Callable[[Array], Array] = nibbles
     signed: Callable[[Array], Array] = _signed
     power: Callable[[Array], Array] = halved_power
     pairs: Callable[[Array], tuple[Array, Array]] = six_bit_pairs
-    high_bits: Callable[[Array], Array] = _unchanged  # a code's fifth and sixth
-    factors: Callable[[Array], Array] = _unchanged  # a group's, on its block's scale
+    high_bits: Callable[[Array], Array] = _unchanged  # applied to a code's bits above its low ones
+    factors: Callable[[Array], Array] = _unchanged  # applied to the sub-blocks' factors
     nonlinear: Callable[[Array], Array] = _NONLINEAR_LEVELS.take
     values: Callable[[Fields], Array] = Fields.values
 
@@ -142,21 +142,21 @@ def _mxfp4(steps: Reader, blocks: Array) -> Fields:
 
 
 def _with_minima(steps: Reader, blocks: Array, high: Array | int = 0) -> Fields:
-    """Two float16 scales and a table for eight groups of 32. Four runs of 32 bytes come last."""
-    factors, minima = (each[..., None] for each in steps.pairs(blocks[:, 4:16]))
+    """Two float16 scales and a table for eight sub-blocks, and then 128 bytes of nibbles."""
+    factors, minima = (table[..., None] for table in steps.pairs(blocks[:, 4:16]))
     codes = steps.nibbles(blocks[:, -128:].reshape(-1, 4, 32)).reshape(-1, 8, 32) + high * 16
     scales = steps.half(blocks) * steps.factors(factors)
     return Fields(scales, codes, codes, -(steps.half(blocks, 2) * minima))
 
 
 def _q5_k(steps: Reader, blocks: Array) -> Fields:
-    """As q4_k, with 32 bytes after the table. Their nth bits are the nth group's fifth bits."""
+    """As q4_k, with 32 bytes after the table. Their nth bits are sub-block n's fifth bits."""
     high = np.unpackbits(blocks[:, None, 16:48], axis=1, bitorder="little")
     return _with_minima(steps, blocks, steps.high_bits(high))
 
 
 def _q6_k(steps: Reader, blocks: Array) -> Fields:
-    """Two halves' low four bits, their top two, 16 int8 factors, and a float16 scale."""
+    """The codes' low four bits, their top two bits, 16 int8 factors, and a float16 scale."""
     low = steps.nibbles(blocks[:, :128].reshape(-1, 2, 64))
     tops = blocks[:, 128:192].reshape(-1, 2, 32)
     high = np.concatenate([tops >> shift & 3 for shift in (0, 2, 4, 6)], axis=-1)

@@ -15,7 +15,9 @@ from suite.reference.mistakes import TRUNCATION, in_half, require_applicable
 from suite.reference.tolerance import DIVISION, FLUSHED, LOGARITHM, flushed
 from suite.tensor.types import FLOAT4_E2M1FN, Array, bits_of
 
-_HALVES, _NIBBLES = ("q8_0", "q4_0"), ("q4_0", "mxfp4")
+# The writable formats with a float16 scale, and those with 4-bit codes.
+_HALVES = [name for name in WRITERS if format_of(name).halves]
+_NIBBLES = [name for name in WRITERS if format_of(name).code_bits == 4]
 _NEIGHBOURS = "neighbours share a byte"
 _SWAPPED = "the nibbles are swapped"
 _FLUSHED_HALF = "flushed float16 subnormals"
@@ -23,8 +25,9 @@ _FLUSHED_HALF = "flushed float16 subnormals"
 
 def _writing(*formats: str, **steps: Any) -> Callable[..., Array]:
     def variant(x: Array, format: str) -> Array:
-        require_applicable((name := format_of(format).name) in formats)
-        return replace(WRITERS[name], **steps).write(x.reshape(-1, format_of(name).elements))
+        chosen = format_of(format)
+        require_applicable(chosen.name in formats)
+        return replace(WRITERS[chosen.name], **steps).write(x.reshape(-1, chosen.elements))
 
     return variant
 
@@ -77,7 +80,7 @@ def _without_top_bits(table: Array) -> tuple[Array, Array]:
 
 
 def _with_sixteenth_in_half(data: Array, format: str) -> Array:
-    """The high nibble stays where it is, and its scale is divided by 16 instead."""
+    """The kernel does not shift the high nibble down, but divides its float16 scale by 16."""
     require_applicable(format_of(format).name == "q4_0")
     fields = READERS["q4_0"].fields(data.reshape(-1, format_of(format).nbytes))
     scales = np.where(np.arange(32) < 16, fields.scales, in_half(fields.scales / 16) * 16)
@@ -124,7 +127,7 @@ QUANTIZE: list[Variant] = [
     (_NEIGHBOURS, _writing(*_NIBBLES, pack=lambda codes: codes[:, ::2] | codes[:, 1::2] << 4)),
     (_SWAPPED, _writing(*_NIBBLES, pack=lambda codes: two_runs(np.roll(codes, 16, axis=1)))),
 ]
-# A product can make these too.
+# matmul_gguf can make these mistakes too.
 MISREADINGS: list[Variant] = [
     ("the high nibbles' scale, d / 16, underflows in float16", _with_sixteenth_in_half),
     (_FLUSHED_HALF, _reading(load=lambda scale: flushed(scale).astype(np.float32))),

@@ -16,7 +16,7 @@ from suite.tensor.types import Array, bits_of
 LEAST_PEAK = 2.0**-120
 _NAN_HALF = np.array([0x00, 0x7E], np.uint8)
 _NAN_EXPONENT = np.array([255], np.uint8)
-# For each count of half steps, rounded up: the nearest magnitude, and at a tie the smaller.
+# Indexed by ceil(2 * magnitude): the code of the nearest level, and at a tie of the smaller one.
 _NEAREST = np.searchsorted(DOUBLED_FLOAT4[1:] + DOUBLED_FLOAT4[:-1], np.arange(22)).astype(np.uint8)
 _FLOAT4_CODES = np.concatenate([_NEAREST, np.where(_NEAREST, _NEAREST + 8, _NEAREST)])
 
@@ -57,7 +57,7 @@ def _mxfp4_scale(peak: Array) -> Array:
 
 
 def _mxfp4_quotient(x: Array, scale: Array) -> Array:
-    """Under the top exponent, 8 and 12 steps overflow, and so are never the nearest."""
+    """With the largest scale, levels 8 and 12 overflow float32, so they are never chosen."""
     quotient, top = x / scale, scale[:, 0] >= 2.0**125
     quotient[top] = quotient[top].clip(-6, 6)
     return np.asarray(quotient)
@@ -78,7 +78,7 @@ def q4_0_code(quotient: Array) -> Array:
 
 @dataclass(frozen=True)
 class Writer:
-    """A format's steps, for a variant to replace one."""
+    """The steps of writing a format. A variant replaces one step."""
 
     scale: Callable[[Array], Array]  # from the peak
     code: Callable[[Array], Array]  # from a quotient

@@ -1,4 +1,4 @@
-"""What the rules accept from matmul_gguf: a bound for each arithmetic, or the one right sum."""
+"""What the rules accept from matmul_gguf: an error bound, which is zero for exact sums."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ from suite.reference.matmul.terms import (
 from suite.tensor.types import Array
 
 _RULES = {"float32": tolerance.ORDER, "float16": tolerance.IN_FLOAT16, "int8": tolerance.IN_INT8}
-# Roundings besides those of the sum: of operands, scales and offsets.
+# Operands, scales and offsets are rounded too, besides the additions of the sum.
 _FURTHER_ROUNDINGS = 8
 # A float32 scale that underflows may still be multiplied by a code of x and one of a weight.
 _LARGEST_CODE_PRODUCT = 2**14
@@ -53,7 +53,7 @@ def _bounds(x: Array, data: Array, format: str, arithmetic: str, rules: Rules) -
     magnitudes = weights.magnitudes.T
     totals = sizes @ magnitudes
     roundings = is_term.sum(axis=1, keepdims=True) + _FURTHER_ROUNDINGS
-    # What an error of one in each operand and in each partial sum would add up to.
+    # The output's error if every operand and every partial sum were off by 1. Underflow scales it.
     exposure = is_term @ magnitudes + sizes.sum(axis=1, keepdims=True) + roundings
     float_underflow = 2.0**-126 if rules.flushes_float32 else 2.0**-150
     half_underflow = 2.0**-14 if rules.flushes_float16 else 2.0**-25
@@ -62,9 +62,9 @@ def _bounds(x: Array, data: Array, format: str, arithmetic: str, rules: Rules) -
     if arithmetic == "float16":
         bounds = roundings * 2.0**-11 * totals + half_underflow * exposure
     elif arithmetic == "int8":
-        # A zero has a code of its own, and so loses nothing.
+        # Quantizing x errs by half its scale, except at zeros, which are exact.
         errors = block_peaks(x, LONG_BLOCK) / LARGEST_CODE / 2 * is_term
-        # The step is kept in float16, where it may be subnormal.
+        # That scale is kept in float16, where it may be subnormal.
         errors += np.minimum(LARGEST_CODE * half_underflow, 2 * sizes)
         bounds = np.maximum(bounds, errors @ magnitudes + 2.0**-10 * totals)
     bounds += float_underflow * _LARGEST_CODE_PRODUCT * exposure

@@ -9,7 +9,7 @@ from suite.tensor.types import Array
 
 
 def lost(outcome: Outcome, index: Array) -> Array:
-    """Only half of the block is taken off, since legal rounding may make up for the rest."""
+    """The outputs less half of each block's sum: legal rounding may hide the other half."""
     x, data = outcome.call.inputs["x"], outcome.call.inputs["data"]
     rows, row = np.unique(index // len(data), return_inverse=True)
     columns, column = np.unique(index % len(data), return_inverse=True)
@@ -21,6 +21,7 @@ def lost(outcome: Outcome, index: Array) -> Array:
 
 
 def idle(call: Call) -> Array:
+    """For each block of K, whether all its weights are zero."""
     data, k = call.inputs["data"], call.inputs["x"].shape[-1]
     is_idle = np.ones(k // BLOCK_TERMS, bool)
     for chunk in chunks(len(data), k):

@@ -1,4 +1,4 @@
-"""matmul_gguf, as defined."""
+"""The definition of matmul_gguf."""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from suite.tensor.types import Array
 
 # Weights that are decoded at once: a whole matrix in float64 may not fit in memory.
 _CHUNK = 1 << 19
-_RUN = 256  # whole blocks in every format
+_RUN = 256  # a multiple of every format's block
 
 
 def matmul_gguf(
@@ -40,7 +40,7 @@ def rows_of(x: Array) -> Array:
 
 
 def without_idle_runs(rows: Array, data: Array, format: str) -> tuple[Array, Array]:
-    """Both operands without the runs of 256 terms that are all zero, which saves decoding them."""
+    """Drops each run of 256 columns where x is all zero, so its weights need no decoding."""
     chosen, k = format_of(format), rows.shape[1]
     if k <= _RUN or not (rows.size and data.size):
         return rows, data
@@ -54,13 +54,13 @@ def without_idle_runs(rows: Array, data: Array, format: str) -> tuple[Array, Arr
 
 
 def _may_be_infinite(blocks: Array, format: BlockFormat) -> bool:
-    """By the exponents of the scales. Zero times such a weight is not zero."""
+    """Whether a scale allows an infinite or NaN weight, whose product with 0 is NaN."""
     if not format.halves:
         return bool((blocks[..., 0] > 250).any())
     return any((blocks[..., start + 1] & 0x7C == 0x7C).any() for start in format.halves)
 
 
 def chunks(n: int, k: int) -> Iterator[slice]:
-    """Of the rows of N by K weights."""
+    """Cuts the rows of N by K weights into slices that are small enough to decode at once."""
     step = max(_CHUNK // max(k, 1), 1)
     return (slice(start, start + step) for start in range(0, n, step))

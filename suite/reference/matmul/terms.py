@@ -14,7 +14,8 @@ LARGEST_HALF = 65504
 LARGEST_CODE = 127
 # Kernels quantize x in blocks of either length.
 SHORT_BLOCK, LONG_BLOCK = 32, 256
-# Up to how many units each arithmetic counts exactly.
+# A unit is a power of two that divides every term of a sum. Each arithmetic holds any sum of up to
+# so many units exactly.
 EXACT_COUNTS = {"float32": 2**24, "float16": 2**11, "int8": 2**24}
 # With units in this range, no partial sum overflows or is subnormal, whether scaled or not.
 _UNITS = {"float32": (2.0**-40, 2.0**40), "float16": (2.0**-14, 16), "int8": (2.0**-40, 2.0**40)}
@@ -22,7 +23,7 @@ _UNITS = {"float32": (2.0**-40, 2.0**40), "float16": (2.0**-14, 16), "int8": (2.
 
 @dataclass(frozen=True)
 class Weights:
-    magnitudes: Array  # [N, K], before their offsets are taken off
+    magnitudes: Array  # [N, K]: see Fields.magnitudes
     units: Array  # [N]: each scale and offset of a row is a multiple of this power of two
 
     @classmethod
@@ -31,10 +32,10 @@ class Weights:
         chosen = format_of(format)
         reader = replace(READERS[chosen.name], load=mode.load) if mode else READERS[chosen.name]
         fields = reader.fields(data.reshape(-1, chosen.nbytes))
-        factors = [each for each in (fields.scales, fields.offsets) if each is not None]
+        factors = [part for part in (fields.scales, fields.offsets) if part is not None]
         return cls(
             fields.magnitudes().reshape(len(data), -1).astype(np.float64),
-            _units(np.hstack([each.reshape(len(data), -1) for each in factors])),
+            _units(np.hstack([part.reshape(len(data), -1) for part in factors])),
         )
 
 
@@ -47,8 +48,8 @@ def is_order_free(x: Array, weights: Weights, totals: Array, arithmetic: str) ->
     if arithmetic == "int8":
         totals = totals + lost_in_long_blocks(x) @ weights.magnitudes.T  # x may be rounded up
     free = totals <= EXACT_COUNTS[arithmetic] * units
-    for each in (x_units, weights.units, units):
-        free &= (each >= least) & (each <= most)
+    for unit in (x_units, weights.units, units):
+        free &= (unit >= least) & (unit <= most)
     if arithmetic == "int8":
         free &= _is_kept_by_int8(x)[:, None]
     return np.asarray(free)
@@ -61,13 +62,13 @@ def block_peaks(x: Array, length: int) -> Array:
 
 
 def lost_in_long_blocks(x: Array) -> Array:
-    """What int8 takes from each element in long blocks. With such steps, shorter ones take less."""
+    """Each element's error when x is quantized to int8 in long blocks: the worst legal way."""
     steps = block_peaks(x, LONG_BLOCK) / LARGEST_CODE
     return np.asarray(np.abs(x - np.nan_to_num(np.rint(x / steps)) * steps))
 
 
 def _is_kept_by_int8(x: Array) -> Array:
-    """Which rows lose nothing in short blocks, with steps and sums that float16 holds."""
+    """Which rows int8 holds exactly in short blocks, with scales and sums exact in float16."""
     blocks = x.reshape(len(x), -1, SHORT_BLOCK)
     steps, sums = np.abs(blocks).max(axis=2) / LARGEST_CODE, blocks.sum(axis=2)
     codes = blocks / steps[..., None]

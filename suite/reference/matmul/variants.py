@@ -10,7 +10,7 @@ import numpy as np
 from suite.reference.gguf import variants as gguf
 from suite.reference.gguf.functions import dequantize_gguf
 from suite.reference.gguf.operands import format_of
-from suite.reference.gguf.reading import READERS
+from suite.reference.gguf.reading import READERS, Fields
 from suite.reference.layer import Variant
 from suite.reference.matmul.functions import rows_of
 from suite.reference.matmul.operands import ARITHMETICS
@@ -30,7 +30,7 @@ def _unchanged(values: Array) -> Array:
 
 @dataclass(frozen=True)
 class _Steps:
-    """The right steps, for a variant to replace one."""
+    """The steps of a correct product. A variant replaces one step."""
 
     x: Callable[[Array], Array] = _unchanged
     read: Callable[[Array, str], Array] = dequantize_gguf
@@ -48,8 +48,13 @@ def _product(
     return steps.y(steps.x(rows_of(x)).astype(np.float64) @ weights.astype(np.float64).T)
 
 
+def _fields(data: Array, format: str) -> Fields:
+    chosen = format_of(format)
+    return READERS[chosen.name].fields(data.reshape(-1, chosen.nbytes))
+
+
 def _only(is_kept: Callable[[Array, int], Array]) -> _Steps:
-    """`is_kept` takes the positions in a row, and K."""
+    """Sums only the terms that `is_kept` picks, from their positions in a row and from K."""
     return _Steps(x=lambda x: x * is_kept(np.arange(x.shape[1]), x.shape[1]))
 
 
@@ -67,7 +72,7 @@ def _infinite_past_half(values: Array) -> Array:
 
 
 def _with_step_before(period: int, x: Array) -> Array:
-    """Of each run of `period` blocks, all take the step of the first."""
+    """Quantizes x, but restores each run of `period` blocks with its first block's scale."""
     steps = block_peaks(x, SHORT_BLOCK) / LARGEST_CODE
     first = np.arange(x.shape[1]) // (period * SHORT_BLOCK) * period * SHORT_BLOCK
     return np.asarray(np.nan_to_num(np.rint(x / steps)) * steps[:, first])
@@ -81,10 +86,10 @@ def _first_batch_for_all(x: Array, **others: Any) -> Array:
 def _with_half_scale_products(
     x: Array, data: Array, format: str, arithmetic: str = "float32"
 ) -> Array:
-    """A block's scale times x's step, and its offset times the sum of x, are kept in float16."""
-    y, chosen = _product(_Steps(), x, data, format), format_of(format)
+    """A block's scale times x's scale, and its offset times the sum of x, are kept in float16."""
+    y = _product(_Steps(), x, data, format)
     require_applicable(arithmetic == "int8" and x.size * len(data) <= _MOST_WEIGHTS * 32)
-    fields = READERS[chosen.name].fields(data.reshape(-1, chosen.nbytes))
+    fields = _fields(data, format)
     require_applicable(fields.codes.shape[-1] == SHORT_BLOCK)
     blocks = rows_of(x).reshape(len(y), 1, -1, SHORT_BLOCK)
     products = [np.abs(blocks).max(axis=3) / LARGEST_CODE * fields.scales.reshape(len(data), -1)]
@@ -95,9 +100,9 @@ def _with_half_scale_products(
 
 
 def _with_half_group_scales(x: Array, data: Array, format: str, **others: str) -> Array:
-    """A block's scale times a group's factor is kept in float16."""
-    y, chosen = _product(_Steps(), x, data, format), format_of(format)
-    fields = READERS[chosen.name].fields(data.reshape(-1, chosen.nbytes))
+    """A block's scale times a sub-block's factor is kept in float16."""
+    y = _product(_Steps(), x, data, format)
+    fields = _fields(data, format)
     factors = [part for part in (fields.scales, fields.offsets) if part is not None]
     overflows = np.isinf(in_half(np.hstack([part.reshape(len(data), -1) for part in factors])))
     return np.where(overflows.any(axis=1), np.nan, y)
@@ -109,8 +114,8 @@ def _in_bfloat16(values: Array) -> Array:
 
 def _with_half_block_sums(x: Array, data: Array, format: str, arithmetic: str = "float32") -> Array:
     """Offsets are multiplied by the sum of each 32 elements of x, which is kept in float16."""
-    y, chosen = _product(_Steps(), x, data, format), format_of(format)
-    fields = READERS[chosen.name].fields(data.reshape(-1, chosen.nbytes))
+    y = _product(_Steps(), x, data, format)
+    fields = _fields(data, format)
     require_applicable(
         fields.codes.shape[-1] == SHORT_BLOCK and (fields.zero or fields.offsets is not None)
     )
@@ -129,8 +134,8 @@ def _with_narrow_block_sums(
 ) -> Array:
     """The products of codes are summed over each 32 elements, and kept in 16 bits."""
     require_applicable(arithmetic == "int8" and 0 < x.size * len(data) <= _MOST_WEIGHTS * 8)
-    y, chosen, rows = _product(_Steps(), x, data, format), format_of(format), rows_of(x)
-    fields = READERS[chosen.name].fields(data.reshape(-1, chosen.nbytes))
+    y, rows = _product(_Steps(), x, data, format), rows_of(x)
+    fields = _fields(data, format)
     require_applicable(fields.codes.shape[-1] == SHORT_BLOCK)
     steps = block_peaks(rows, SHORT_BLOCK) / LARGEST_CODE
     codes = np.nan_to_num(np.rint(rows / steps)).reshape(len(rows), -1, SHORT_BLOCK)
