@@ -1,4 +1,4 @@
-"""A device buffer between two guards. As with `Memory`, a read returns what fetches its result."""
+"""A device buffer between two guards. A read returns a function that fetches its result."""
 
 import dataclasses
 import functools
@@ -29,24 +29,19 @@ class GuardedBuffer:
         }
         self._from_start = dataclasses.replace(layout, offset=0, nbytes=len(inside))
 
-    def write(self, tensor: Array | None, *, over_result: bool = False) -> None:
-        """Without a tensor, all of it becomes guard bytes. For `over_result` see `overwrite`."""
+    def write(self, tensor: Array | None) -> None:
+        """Writes the guards and the tensor. With None, guard bytes fill the whole buffer."""
         for part in self._guards.values():
             self.memory.fill(part, self._byte)
         if tensor is None:
             self.memory.fill(self._inside, self._byte)
             return
         image, started = self._from_start.image(tensor), self._clock()
-        if not self.layout.is_dense:
-            self.memory.write_padded(self._inside.start, image, _padded_rows(self.layout))
-        elif over_result:
-            self.memory.overwrite(self._inside.start, image)
-        else:
-            self.memory.write(self._inside.start, image)
+        self.memory.write(self._inside.start, image)
         self.transfer_s = self._clock() - started
 
     def overwrite_start(self, values: Array) -> None:
-        """The tensor's first elements, in C order."""
+        """Replaces the tensor's first elements, in C order."""
         if self.layout.is_dense:
             self.memory.write(self._inside.start, packed(values))
             return
@@ -66,7 +61,7 @@ class GuardedBuffer:
         ]
 
     def read(self, likely: Array | None = None) -> Callable[[], tuple[Array, list[Fault]]]:
-        """`likely` is a guess at the tensor."""
+        """Fetches the tensor and any damage to its guards. A right guess, `likely`, saves time."""
         layout, fetch_guards = self._from_start, self.read_guards()
         guess = None if likely is None else functools.partial(layout.image, likely)
         fetch_image = self.memory.read(self._inside, guess)
@@ -89,11 +84,3 @@ class GuardedBuffer:
     def _faults(self, cause: str, changed: Array) -> list[Fault]:
         count = np.count_nonzero(changed)
         return [Fault(cause, f"{self.name}: {cause}, {count:,} bytes")] if count else []
-
-
-def _padded_rows(layout: Layout) -> list[tuple[int, int]]:
-    axes = sorted(zip(layout.strides, layout.info.shape, strict=True), reverse=True)
-    sizes = [*(stride * count for stride, count in axes[1:]), layout.info.dtype.itemsize]
-    return [
-        (size, stride) for size, (stride, _) in zip(sizes, axes, strict=True) if 0 < size < stride
-    ]

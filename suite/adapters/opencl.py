@@ -1,4 +1,4 @@
-"""What all prepared OpenCL cases share: guarded tensors, and timing by events."""
+"""Runs and times a plan on guarded buffers, for `tuned` and for manifests."""
 
 import abc
 import re
@@ -13,11 +13,9 @@ from suite.adapters.interface import (
     Observed,
     Prepared,
     Problem,
-    Reading,
-    is_blank,
-)
+    Reading)
 from suite.adapters.layout import GUARD_BYTES, Layout, scratch_layouts
-from suite.adapters.rules import rules_for
+from suite.adapters.plan import Plan, require_images_inside, require_runnable
 from suite.backend.interface import Backend, Times, Work
 from suite.backend.launch import Launch, scratch_sizes
 from suite.backend.opencl import driver_errors
@@ -31,28 +29,7 @@ from suite.sources import code_of
 from suite.tensor.info import TensorInfo, info_of
 from suite.tensor.types import Array
 
-_REHEARSED_BYTES = 1 << 18
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What runs for one case, and where its tensors lie."""
-
-    launches: Sequence[Launch]
-    layouts: Mapping[str, Layout]
-    preparation: Sequence[Launch] = ()  # runs once after the inputs are loaded, and is not timed
-    second_layouts: Mapping[str, Layout] | None = None  # for the second draw, if they differ
-    arithmetics: tuple[str, ...] = ()  # those that the kernels declare
-
-    @property
-    def all_launches(self) -> list[Launch]:
-        return [*self.preparation, *self.launches]
-
-    def rules_on(self, device: DeviceInfo) -> Rules:
-        return replace(rules_for(device, self.all_launches), arithmetics=self.arithmetics)
-
-    def layouts_for(self, draw: int) -> Mapping[str, Layout]:
-        return self.second_layouts if draw == 1 and self.second_layouts else self.layouts
+__all__ = ["KernelImplementation", "OpenCLCase", "Plan", "require_runnable"]
 
 
 class OpenCLCase(Prepared):
@@ -61,8 +38,8 @@ class OpenCLCase(Prepared):
     def __init__(self, context: Backend, plan: Plan) -> None:
         self.context, self._plan, self.launches = context, plan, tuple(plan.launches)
         self.kernels = tuple(
-            KernelSizes(each.entry, each.options, each.global_size, each.local_size)
-            for each in plan.launches
+            KernelSizes(launch.entry, launch.options, launch.global_size, launch.local_size)
+            for launch in plan.launches
         )
         self.rules = plan.rules_on(context.info)
         self.is_remote = context.is_remote
@@ -71,12 +48,12 @@ class OpenCLCase(Prepared):
         self._expected: Tensors = {}
         self._outputs: list[str] = []
         self._running = f"running {', '.join(launch.entry for launch in self.launches)}"
-        self._has_images = any(each.images for each in self.launches)
+        self._has_images = any(launch.images for launch in self.launches)
         self._head_start: Work | None = None
         self._eviction: Work | None = None
         scratch = scratch_layouts(scratch_sizes(plan.all_launches))
         self._scratch = list(scratch)
-        _require_images_inside(plan, {**plan.layouts, **scratch})
+        require_images_inside(plan, {**plan.layouts, **scratch})
         self._place({**plan.layouts, **scratch})
         with driver_errors("writing the tensors"):
             # Filled once: what a run leaves in the scratch is there for the next, as in real use.
@@ -89,8 +66,9 @@ class OpenCLCase(Prepared):
             self._place(layouts)
 
     def _place(self, layouts: Mapping[str, Layout]) -> None:
-        self.context.require_room(*(each.nbytes + 2 * GUARD_BYTES for each in layouts.values()))
-        vars(self).pop("_work", None)  # frees the old ones first
+        sizes = [layout.nbytes + 2 * GUARD_BYTES for layout in layouts.values()]
+        self.context.require_room(*sizes)
+        vars(self).pop("_work", None)  # it holds the old buffers, which must be freed first
         for name in layouts:
             self.buffers.pop(name, None)
         with driver_errors("allocating the tensors"):
@@ -101,41 +79,20 @@ class OpenCLCase(Prepared):
 
     def _new_work(self) -> Work:
         places = {
-            name: (each.memory, each.layout.offset // each.layout.info.dtype.itemsize)
-            for name, each in self.buffers.items()
+            name: (buffer.memory, buffer.layout.offset // buffer.layout.info.dtype.itemsize)
+            for name, buffer in self.buffers.items()
         }
         return self.context.work(self.launches, places, self._plan.preparation)
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
-        if is_rehearsed := self._may_rehearse(poison):
-            self._rehearse(inputs, poison)
         self._inputs, self._outputs, self._expected = inputs, list(poison), {}
         with driver_errors("writing the tensors"):
             for name, tensor in {**inputs, **poison}.items():
-                self.buffers[name].write(tensor, over_result=is_rehearsed and name in poison)
+                self.buffers[name].write(tensor)
         self.upload_s = sum(self.buffers[name].transfer_s for name in inputs)
         if self._plan.preparation or self._has_images:
             with driver_errors(f"running {self._plan.all_launches[0].entry}"):
                 self._work.prepare()
-
-    def _may_rehearse(self, poison: Tensors) -> bool:
-        """Not where the run would find what an earlier one left in the scratch."""
-        is_fresh = not self._outputs or not self._scratch
-        dense = (each for name, each in poison.items() if self.buffers[name].layout.is_dense)
-        large = (each for each in dense if each.nbytes >= _REHEARSED_BYTES)
-        return self.is_remote and is_fresh and not all(map(is_blank, large))
-
-    def _rehearse(self, inputs: Tensors, outputs: Tensors) -> None:
-        """Poison is the right result with some bits flipped, so a run spares the pipe most of it.
-
-        Every buffer is written anew afterwards.
-        """
-        for name in (*inputs, *outputs):
-            self.buffers[name].write(inputs.get(name))
-        self._work.prepare()
-        self._work.run()
-        for name in self._scratch:
-            self.buffers[name].write(None)
 
     def overwrite_start(self, name: str, values: Array) -> bool:
         with driver_errors("writing the tensors"):
@@ -176,14 +133,14 @@ class OpenCLCase(Prepared):
 
     def outputs_match(self, checksums: Checksums) -> bool:
         outputs = [self.buffers[name] for name in self._outputs]
-        if not all(each.layout.is_dense for each in outputs):
+        if not all(buffer.layout.is_dense for buffer in outputs):
             return super().outputs_match(checksums)
         with driver_errors("reading the tensors"):
-            written = (each for name, each in self.buffers.items() if name not in self._inputs)
-            fetches = [each.read_guards() for each in written]
-            return not [fault for fetch in fetches for fault in fetch()] and all(
-                each.checksum() == checksums[each.name].crc for each in outputs
-            )
+            written = [name for name in self.buffers if name not in self._inputs]
+            fetches = [self.buffers[name].read_guards() for name in written]
+            if [fault for fetch in fetches for fault in fetch()]:
+                return False
+            return all(buffer.checksum() == checksums[buffer.name].crc for buffer in outputs)
 
     def _read(self, names: Iterable[str]) -> Observed:
         outputs, faults = {}, []
@@ -221,16 +178,6 @@ class OpenCLCase(Prepared):
             self._eviction.run()
 
 
-def _require_images_inside(plan: Plan, layouts: Mapping[str, Layout]) -> None:
-    for launch in plan.all_launches:
-        for image in launch.images:
-            if image.nbytes > (size := layouts[image.over.name].nbytes):
-                raise InputError(
-                    f"{launch.entry}: an image of {image.nbytes:,} bytes "
-                    f"lies over {image.over.name}, which has {size:,}"
-                )
-
-
 class KernelImplementation(Implementation):
     """An implementation made of launches, which `export` can write down."""
 
@@ -242,18 +189,3 @@ class KernelImplementation(Implementation):
 
     def clock(self) -> float:
         return self.context.clock()
-
-
-def require_runnable(context: Backend, launch: Launch) -> None:
-    """For a user's kernel, whose work sizes the suite may not change."""
-    if not context.info.rounds_to_nearest:
-        raise UnsupportedError(ROUNDS_TOWARD_ZERO)
-    if not context.info.has_int64 and re.search(r"\bu?long\d*\b", code_of(launch.source)):
-        raise UnsupportedError(f"{launch.entry} uses 64-bit integers, which this device lacks")
-    if misfit := context.misfit(launch):
-        raise UnsupportedError(misfit)
-
-
-def tensor_infos(problem: Problem) -> dict[str, TensorInfo]:
-    inputs = {name: info_of(problem.call.inputs[name]) for name in problem.layer.inputs}
-    return {**inputs, **problem.outputs}

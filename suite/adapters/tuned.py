@@ -4,13 +4,14 @@ from collections.abc import Collection, Sequence
 
 from suite.adapters.interface import Problem
 from suite.adapters.layout import layout_of
-from suite.adapters.opencl import KernelImplementation, OpenCLCase, Plan, tensor_infos
+from suite.adapters.opencl import KernelImplementation, OpenCLCase, Plan
 from suite.backend.interface import Backend
 from suite.errors import UnsupportedError
 from suite.impl.runtime.calls import DESIGNS
 from suite.impl.runtime.operator import fitted
 from suite.impl.tuning import target_for
 from suite.impl.tuning.entries import Entry
+from suite.tensor.info import info_of
 
 
 class Tuned(KernelImplementation):
@@ -27,8 +28,9 @@ class Tuned(KernelImplementation):
             raise UnsupportedError(f"there is no tuned {problem.layer.name}")
         design = DESIGNS[problem.layer.name](**problem.call.inputs, **problem.call.parameters)
         preparation, launches = fitted(self.context, design, self.target)
-        infos = tensor_infos(problem)
-        # The second draw's tensors lie a few elements off any alignment: the kernels' other path.
+        infos = {name: info_of(problem.call.inputs[name]) for name in problem.layer.inputs}
+        infos |= problem.outputs
+        # The second draw's tensors are misaligned a little, which tests the kernels' slow path.
         misaligned = {
             name: layout_of(info, info.dtype.itemsize * (2 * number + 1))
             for number, (name, info) in enumerate(infos.items())

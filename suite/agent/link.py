@@ -21,7 +21,7 @@ from suite.agent.source import agent_version
 from suite.agent.wire import OTHER_VERSION, MalformedError, escaped, read_frames
 from suite.errors import DriverError, HostError, ImplementationError, UnsupportedError
 
-# A login may be slow. After it the agent is heard twice a second, whatever its driver does.
+# A login may be slow. After it the agent sends a frame twice a second, even if its driver hangs.
 START_SECONDS, SILENCE_SECONDS = 60.0, 30.0
 _DOUBT_SECONDS, _TICK_SECONDS, _ENDING_SECONDS = 1.5, 0.25, 2.0
 _MOST_WAITING_FRAMES, _BATCH_BYTES = 16, 1 << 16
@@ -30,8 +30,8 @@ _SIGNALS_FROM_OUTSIDE = (1, 2, 9, 15)
 _OUT_OF_MEMORY = (-4, -6)  # CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY
 _HEARTBEATS = Kind.WORKING, Kind.MOVING
 
-# Each is told when the agent falls silent (True), and whenever the link gets on (False).
-# A time limit starts anew then, so that it counts the driver's work and no transfer.
+# Each is called with True when the agent falls silent, and with False when data move again.
+# A worker restarts its time limit then, so that slow transfers do not count as a hang.
 SILENCE_OBSERVERS: list[Callable[[bool], None]] = []
 
 
@@ -94,7 +94,7 @@ class Link:
         return self._number
 
     def reply(self, number: int) -> bytes:
-        """Earlier replies wait for their turn."""
+        """Waits for the reply to this command. Earlier replies are stored until asked for."""
         if number > self._flushed_number:
             self.traffic.round_trips += 1
             self._flushed_number = self._number
@@ -150,7 +150,7 @@ class Link:
         self._batch.clear()
 
     def _next_frame(self, patience_s: float) -> Frame:
-        """Counts its own ticks and not the clock, so a suspended machine uses up no time."""
+        """Waits in ticks and not by the clock, so that suspending the machine is no timeout."""
         silent_s = 0.0
         while True:
             try:
@@ -211,7 +211,7 @@ def _thread(target: Callable[..., None], *arguments: object) -> threading.Thread
 
 
 def _write(stream: IO[bytes], outgoing: "queue.SimpleQueue[bytes | memoryview | None]") -> None:
-    # The reader finds out why a pipe broke.
+    # If the pipe breaks, the reading thread reports it.
     with contextlib.suppress(OSError), stream:
         while (data := outgoing.get()) is not None:
             stream.write(escaped(bytes(data)))
@@ -234,7 +234,7 @@ def _read(
     with stream:
         try:
             for frame in read_frames(stream, skipped):
-                # An agent that no command reaches is as good as silent.
+                # IDLE is no sign of life: commands may be failing to reach the agent.
                 if frame.kind is Kind.IDLE or (frame.kind in _HEARTBEATS and not frames.empty()):
                     continue
                 pass_on(frame)

@@ -11,18 +11,18 @@ import struct
 from typing import NamedTuple
 
 MOST_PAYLOAD, SLOTS = 1 << 23, 1 << 16
-# A command moves a piece at most. Each chunk of a piece has its own checksum.
+# One command moves at most PIECE bytes. Each CHUNK bytes of those have their own checksum.
 PIECE, CHUNK = 1 << 20, 1 << 12
 
 
 class Command(enum.IntEnum):
-    """With each, its words; its payload -> its reply."""
+    """Each comment reads: the command's words; its payload -> its reply."""
 
     LIST = 1  # -> count of devices
     QUERY_DEVICE = 2  # device, name -> clGetDeviceInfo's bytes, or none
     QUERY_PLATFORM = 3  # device, name -> likewise
     OPEN = 4  # device -> nothing
-    FORMATS = 5  # is 2D -> cl_image_formats
+    FORMATS = 5  # whether 2D -> cl_image_formats
     BUILD = 6  # slot; options, 0, source -> status, nanoseconds, the log or the kernels' names
     FACTS = 7  # program; entry -> status, arguments, work-group limit, local bytes
     NEW_BUFFER = 8  # slot, bytes, margin
@@ -35,20 +35,15 @@ class Command(enum.IntEnum):
     WRITE = 15  # buffer, start; bytes
     FILL = 16  # buffer, start, count, byte
     COPY = 17  # buffer, start, other buffer, start, count
-    # XORs a piece with the one byte that makes its first byte the given one.
-    FLIP = 18  # buffer, start, count, byte; checksums -> for each chunk, whether it now differs
-    READ = 19  # buffer, start, count; checksums -> likewise, and then the chunks that differ
-    CHECKSUM = 20  # buffer, start, count -> CRC-32
-    START = 21  # ; steps
-    RUN = 22  # ; steps
-    TIMED_RUN = 23  # ; steps -> nanoseconds by the wall clock, each launch's start and end
-    SCALE = 24  # buffer, start, count, new start, CRC-32 of the result; see repeats.py
-    # Copies the other buffer's rows to a wider stride, and fills the gaps.
-    SPREAD = 25  # buffer, start, count, other buffer, bytes of a row, stride, byte
+    READ = 18  # buffer, start, count; expected checksums -> a flag per chunk, those that differ
+    CHECKSUM = 19  # buffer, start, count -> CRC-32
+    START = 20  # ; steps
+    RUN = 21  # ; steps
+    TIMED_RUN = 22  # ; steps -> nanoseconds by the wall clock, each launch's start and end
 
 
 class Step(enum.IntEnum):
-    """The first of a step's four words."""
+    """What one step of a run does. A step is four words: this, and those in the comment."""
 
     LAUNCH = 1  # kernel
     TO_IMAGE = 2  # image, buffer
@@ -57,10 +52,12 @@ class Step(enum.IntEnum):
 
 
 class Kind(enum.IntEnum):
+    """The kinds of frame. A comment says what the payload holds, or what the frame means."""
+
     HELLO = 1  # as text: version, bytes of a pointer, bytes of memory, system
     REPLY = 3
     # One of these comes twice a second, while there is nothing else.
-    WORKING = 2  # the driver has a command in hand
+    WORKING = 2  # the driver is carrying out a command
     MOVING = 8  # bytes have crossed the link
     IDLE = 9  # the agent waits for commands, and none has come
     # The agent ends with any of these.

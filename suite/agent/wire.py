@@ -1,4 +1,4 @@
-"""How commands and frames cross a pipe that is not clean. c/wire.c is the other side.
+"""How commands and frames cross a pipe that may alter or add text. c/wire.c is the other side.
 
 Windows' adb.exe treats its streams as text: it changes line ends, and its input ends at 0x1A.
 So commands travel with those bytes escaped.
@@ -43,16 +43,18 @@ def escaped(commands: bytes) -> bytes:
 
 
 def read_frames(stream: io.BufferedIOBase, skipped: bytearray) -> Iterator[Frame]:
-    """Until the stream ends, with a MOVING for each part of a frame. `skipped` keeps the last text.
+    """Yields frames until the stream ends, and a MOVING frame whenever part of one arrives.
 
-    Only before the first frame is there a limit to the text: it may be another program's.
+    Text between frames is skipped, and the last of it is left in `skipped`. Much text before the
+    first frame is an error, because then the program is probably no agent.
     """
     decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
     pending, opening_bytes, has_begun = bytearray(), 0, False
     while chunk := stream.read1(_CHUNK_BYTES):
         mixed = decoder.decode(chunk)
         skipped[:] = (skipped + mixed.encode(errors="ignore"))[-_KEPT_TEXT:]
-        pending += (digits := _TEXT.sub("", mixed).encode("ascii", "surrogateescape"))
+        digits = _TEXT.sub("", mixed).encode("ascii", "surrogateescape")
+        pending += digits
         while frame := _taken_frame(pending):
             has_begun = True
             yield frame
@@ -87,7 +89,7 @@ def _taken_frame(pending: bytearray) -> Frame | None:
 
 
 def _digit_count(nbytes: int) -> int:
-    """Zeros fill the last group of three bytes."""
+    """Four digits hold three bytes, and zeros pad the last three."""
     return -(-nbytes // 3) * 4
 
 

@@ -26,7 +26,7 @@ _NUMBERS = re.compile(rf"({'|'.join(SCALAR_TYPES)})(2|3|4|8|16)?")
 
 
 class Parameter(NamedTuple):
-    """One of a kernel's, as its driver describes it."""
+    """A kernel's parameter, as the driver describes it."""
 
     name: str
     type: str  # as declared, such as float*, int4 or a typedef's name
@@ -39,7 +39,7 @@ class Parameter(NamedTuple):
 
 
 def checked(launch: Launch, parameters: Sequence[Parameter]) -> Launch:
-    """The same launch, knowing which images its kernel only reads."""
+    """Refuses arguments that do not fit. Returns the launch with its `read_only` filled in."""
     code = code_of(launch.source)
     for index, (argument, parameter) in enumerate(zip(launch.arguments, parameters, strict=True)):
         if not _fits(argument, parameter, code):
@@ -68,7 +68,7 @@ def described(argument: Argument) -> str:
 
 
 def _fits(argument: Argument, parameter: Parameter, code: str) -> bool:
-    """Where a type's name does not say what it is, the driver alone decides."""
+    """Whether the argument suits the parameter. Any value suits a type of unknown name."""
     type = _without_typedef(parameter.type, code)
     is_pointer = type.endswith("*")
     if type.startswith("image") and type.endswith("_t"):
@@ -88,7 +88,7 @@ def _fits(argument: Argument, parameter: Parameter, code: str) -> bool:
 
 
 def _value_fits(data: Array, type: str, takes_bits: bool) -> bool:
-    """Integers of one size stand in for each other, since kernels pack and unpack them."""
+    """The size must match. Integer types may differ, since kernels pack and unpack them."""
     if not (match := _NUMBERS.fullmatch(type)):
         return True
     element, lanes = np.dtype(SCALAR_TYPES[match[1]]), int(match[2] or 1)
@@ -101,7 +101,7 @@ def _value_fits(data: Array, type: str, takes_bits: bool) -> bool:
 
 
 def _without_typedef(type: str, code: str) -> str:
-    """Unless the code has several for that name, under #if."""
+    """The type behind a typedef, unless the code defines the name in several ways under #if."""
     meanings = set(re.findall(rf"\btypedef\s+(\w+)\s+{re.escape(type)}\s*;", code))
     is_plain = len(meanings) == len(re.findall(rf"\btypedef\b[^;]*\b{re.escape(type)}\b", code))
     return meanings.pop() if len(meanings) == 1 and is_plain else type

@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from suite.backend.arguments import described
-from suite.backend.images import ImageCopy, Step, with_image_copies
+from suite.backend.images import ImageCopy, LaunchOrCopy, with_image_copies
 from suite.backend.interface import require_arguments
 from suite.backend.launch import (
     Argument,
@@ -37,11 +37,13 @@ Binding: TypeAlias = tuple[Any, int]
 
 @dataclass(frozen=True)
 class _Step:
+    """A kernel, and which of its arguments take each tensor's buffer and offset."""
+
     launch: Launch
     kernel: cl.Kernel
     tensors: list[tuple[int, str]]
     offsets: list[tuple[int, str]]
-    offsets_set: dict[int, int]  # they rarely change, and setting one takes time
+    offsets_set: dict[int, int]  # the offsets last set, so that unchanged ones are skipped
 
     def bind(self, bindings: Mapping[str, Binding]) -> None:
         for index, name in self.tensors:
@@ -98,7 +100,7 @@ class Executor:
     ) -> list[cl.Event]:
         """One event for each launch, or a marker if there is none. Never blocks.
 
-        Without bindings the latest stay, for a caller who holds `lock`.
+        With None for `bindings`, the previous tensors are used. The caller must then hold `lock`.
         """
         return self._enqueue(self._steps, queue, bindings, wait_for)
 
@@ -147,6 +149,7 @@ class Executor:
             self._bindings = bindings
         name, (image, memory) = copy.image.over.name, self._images[copy.image]
         buffer = self._scratch[name] if name in self._scratch else self._bindings[name][0]
+        # To an image, data go from the buffer to the image's memory, and on into a 2D image.
         moves: list[tuple[Any, Any, Any]] = [(buffer, memory, {"byte_count": copy.image.nbytes})]
         if copy.image.height is not None:
             region = copy.image.width, copy.image.height
@@ -156,7 +159,7 @@ class Executor:
             wait_for = [cl.enqueue_copy(queue, *ends, **place, wait_for=wait_for)]
         return wait_for[0]
 
-    def _step_for(self, launch: Step) -> _Step | ImageCopy:
+    def _step_for(self, launch: LaunchOrCopy) -> _Step | ImageCopy:
         if isinstance(launch, ImageCopy):
             return launch
         step = _Step(launch, self._new_kernel(launch), [], [], {})

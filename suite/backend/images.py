@@ -22,11 +22,11 @@ class ImageCopy:
     to_image: bool  # or back to its buffer
 
 
-Step: TypeAlias = Launch | ImageCopy
+LaunchOrCopy: TypeAlias = Launch | ImageCopy
 
 
 def image_misfit(image: Image, device: DeviceInfo, formats: Collection[tuple[int, int]]) -> str:
-    """`formats` are those that the driver lists for this kind of image."""
+    """Why the device cannot make the image, or nothing. `formats` are those that it offers."""
     if not device.has_images:
         return "the device has no images"
     if not image.nbytes:
@@ -49,8 +49,11 @@ def image_misfit(image: Image, device: DeviceInfo, formats: Collection[tuple[int
 
 def with_image_copies(
     preparation: Sequence[Launch], launches: Sequence[Launch]
-) -> tuple[list[Step], list[Step]]:
-    """The steps of both. An image that no launch can change is filled with the preparation."""
+) -> tuple[list[LaunchOrCopy], list[LaunchOrCopy]]:
+    """The steps of the preparation and of a run: the launches, with copies around them.
+
+    An image that no launch can change is filled only once, at the end of the preparation.
+    """
     changing = {name for launch in launches for name in _writable(launch)}
     images = dict.fromkeys(image for launch in launches for image in launch.images)
     constant = [image for image in images if image.over.name not in changing]
@@ -59,7 +62,7 @@ def with_image_copies(
     return before, [step for launch in launches for step in _around(launch, constant)]
 
 
-def _around(launch: Launch, filled: Collection[Image]) -> Iterator[Step]:
+def _around(launch: Launch, filled: Collection[Image]) -> Iterator[LaunchOrCopy]:
     images = [image for image in dict.fromkeys(launch.images) if image not in filled]
     yield from (ImageCopy(image, to_image=True) for image in images)
     yield launch
@@ -67,7 +70,7 @@ def _around(launch: Launch, filled: Collection[Image]) -> Iterator[Step]:
 
 
 def _writable(launch: Launch) -> list[str]:
-    names = [each.name for each in launch.arguments if isinstance(each, Tensor | Scratch)]
+    names = [buffer.name for buffer in launch.arguments if isinstance(buffer, Tensor | Scratch)]
     return names + [image.over.name for image in _written_images(launch)]
 
 

@@ -1,4 +1,4 @@
-"""All that the harness asks of a device. pyopencl is one side of this, and the agent the other.
+"""All that the harness asks of a device. opencl.py and remote.py each implement it.
 
 Calls take effect in order. One that returns nothing may not have happened yet, and its error may
 come out of a later call.
@@ -24,7 +24,7 @@ class KernelFacts(NamedTuple):
 
 
 class Times(NamedTuple):
-    """Of one run."""
+    """How long one run took."""
 
     wall_s: float
     # Each launch's start and end by the device's timer, in nanoseconds. Empty if it has none.
@@ -46,22 +46,14 @@ class Memory(abc.ABC):
     @abc.abstractmethod
     def write(self, start: int, data: Array) -> None: ...
 
-    def write_padded(self, start: int, data: Array, rows: Sequence[tuple[int, int]]) -> None:
-        """As `write`. The data may be padded rows of these bytes and strides, outermost first."""
-        self.write(start, data)
-
-    def overwrite(self, start: int, data: Array) -> None:
-        """As `write`. It is cheaper where the memory holds the data, each byte flipped alike."""
-        self.write(start, data)
-
     @abc.abstractmethod
     def fill(self, part: range, byte: int) -> None: ...
 
     @abc.abstractmethod
     def read(self, part: range, likely: Callable[[], Array] | None = None) -> Callable[[], Array]:
-        """Asks for bytes, and returns what fetches them. Fetch in the order of asking, and soon.
+        """Requests bytes, and returns a function that fetches them. Call those in order, and soon.
 
-        `likely` gives a guess at them. Where it is right they need not cross a pipe.
+        `likely` gives a guess at the bytes. An agent sends only those that differ from it.
         """
 
     @abc.abstractmethod
@@ -90,14 +82,14 @@ class Work(abc.ABC):
     def timed_run(self) -> Times: ...
 
     def ask_timed_run(self) -> Callable[[], Times]:
-        """Returns what fetches the times, so that many runs take one round trip."""
+        """Returns a function that fetches the times, so many runs can share a round trip."""
         times = self.timed_run()
         return lambda: times
 
 
 class Backend(abc.ABC):
     info: DeviceInfo
-    is_remote = False  # then moving bytes costs far more than computing them
+    is_remote = False  # True behind an agent, where transfers and round trips are slow
 
     def misfit(self, launch: Launch) -> str:
         """Why the device cannot make this launch; empty if it can. This builds the kernel."""
@@ -108,7 +100,7 @@ class Backend(abc.ABC):
         return misfit_of(launch, self.info, *self._kernel_facts(launch))
 
     def parameters(self, launch: Launch) -> Sequence[Parameter] | None:
-        """Those of its kernel. None where the driver does not tell them."""
+        """The parameters of the launch's kernel, or None if the driver does not report them."""
         return None
 
     def require_room(self, *buffer_bytes: int) -> None:
@@ -130,7 +122,7 @@ class Backend(abc.ABC):
     def work(
         self, launches: Sequence[Launch], places: Places, preparation: Sequence[Launch] = ()
     ) -> Work:
-        """Scratch buffers without a place are the work's own."""
+        """The work allocates any scratch buffer that `places` does not name."""
 
     @abc.abstractmethod
     def copy_work(self, source: Memory, target: Memory, nbytes: int) -> Work:
@@ -155,7 +147,7 @@ def require_arguments(launch: Launch, count: int) -> None:
 
 
 def build_failure(launch: Launch, log: str) -> BuildError:
-    """A summary shows few lines, so the compiler's first error leads."""
+    """The message starts with the compiler's first error, as summaries show few lines."""
     lines = log.splitlines() or ["the driver gives no reason"]
     first = next((line for line in lines if "error:" in line.lower()), lines[0])
     return BuildError(f"{launch.entry} does not build: {first.strip()}\n{log}")

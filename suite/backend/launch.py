@@ -119,24 +119,28 @@ class Launch:
 
     @property
     def images(self) -> list[Image]:
-        return [each for each in self.arguments if isinstance(each, Image)]
+        return [argument for argument in self.arguments if isinstance(argument, Image)]
+
+    @property
+    def local_bytes(self) -> int:
+        """The local memory that the arguments ask for."""
+        return sum(argument.nbytes for argument in self.arguments if isinstance(argument, Local))
 
 
 def scratch_sizes(launches: Sequence[Launch]) -> dict[str, int]:
     """The most that any launch asks of each scratch buffer."""
     sizes: dict[str, int] = {}
     for launch in launches:
-        for each in (*launch.arguments, *(image.over for image in launch.images)):
-            if isinstance(each, Scratch):
-                sizes[each.name] = max(sizes.get(each.name, 0), each.nbytes)
+        for argument in (*launch.arguments, *(image.over for image in launch.images)):
+            if isinstance(argument, Scratch):
+                sizes[argument.name] = max(sizes.get(argument.name, 0), argument.nbytes)
     return sizes
 
 
 def misfit_of(launch: Launch, device: DeviceInfo, group_limit: int, own_local_bytes: int) -> str:
-    """The last two are what the driver says of the built kernel."""
+    """Why the device cannot make the launch, given the built kernel's limit and local memory."""
     local_size = launch.local_size or ()
-    arguments = (each.nbytes for each in launch.arguments if isinstance(each, Local))
-    if (local_bytes := own_local_bytes + sum(arguments)) > device.local_memory_bytes:
+    if (local_bytes := own_local_bytes + launch.local_bytes) > device.local_memory_bytes:
         return (
             f"{launch.entry} needs {local_bytes:,} bytes of local memory, "
             f"and the device has {device.local_memory_bytes:,}"

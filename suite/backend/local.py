@@ -24,7 +24,7 @@ class LocalMemory(Memory):
         size, flags = max(nbytes, 1), int(cl.mem_flags.READ_WRITE)
         total, memory = size + 2 * margin, None
         if queue.device.type & cl.device_type.CPU and margin and size >= _LARGE_BYTES:
-            # For a fair timing: the peers' arrays lie in huge pages, and a CPU driver's do not.
+            # Peers' arrays lie in huge pages, and a CPU driver's would not. So NumPy allocates.
             pages = np.empty(total + mmap.PAGESIZE, np.uint8)
             memory = pages[-pages.ctypes.data % mmap.PAGESIZE :][:total]
             flags |= cl.mem_flags.USE_HOST_PTR
@@ -76,6 +76,6 @@ class LocalWork(Work):
         events[-1].wait()
         wall_s = time.perf_counter() - started
         try:
-            return Times(wall_s, [(each.profile.start, each.profile.end) for each in events])
+            return Times(wall_s, [(event.profile.start, event.profile.end) for event in events])
         except cl.Error:
             return Times(wall_s)

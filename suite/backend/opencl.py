@@ -96,7 +96,7 @@ class LocalBackend(Backend):
             self._describing_s += time.perf_counter() - started
 
     def _described_program(self, launch: Launch) -> cl.Program | None:
-        """A second build, which never runs: the option that it needs could change the code."""
+        """A second build, only to ask for parameters: -cl-kernel-arg-info may change the code."""
         if (key := (launch.source, launch.options)) not in self._described:
             self._described[key] = None
             program = cl.Program(self.queue.context, launch.source)
@@ -120,7 +120,7 @@ class LocalBackend(Backend):
             listed = cl.get_supported_image_formats(self._home, cl.mem_flags.READ_WRITE, kind)
         except cl.Error:
             return []
-        return [(each.channel_order, each.channel_data_type) for each in listed]
+        return [(format.channel_order, format.channel_data_type) for format in listed]
 
     def _build(self, launch: Launch) -> cl.Program:
         try:

@@ -39,30 +39,29 @@ from suite.errors import DriverError, HostError, ImplementationError, Unsupporte
 from suite.runs.device import DeviceInfo
 from suite.tensor.types import Array, bytes_of
 
-# Of the device's memory, for the data that have crossed the pipe already.
-_KEPT_SHARE, _MOST_KEPT_BYTES = 8, 1 << 30
-_LEAST_SPREAD_BYTES = 1 << 11
+# The uploader's cache takes a sixteenth of the device's memory, up to this many bytes.
+_CACHE_SHARE, _MOST_CACHED_BYTES = 16, 1 << 29
 
 
 class _Session:
-    """One life of the agent, and what it holds."""
+    """One process of the agent, from its start to its end, and the objects that it holds."""
 
     def __init__(self, command: str, info: DeviceInfo) -> None:
         self.link = link = Link(command, status_name=_status_name)
-        found = [each.identity for each in devices_of(link)]
+        found = [device.identity for device in devices_of(link)]
         if info.identity not in found:
             raise LinkError(f"--agent {command!r}: {info.title} is gone")
         link.ask(Command.OPEN, found.index(info.identity))
-        self._free = list(reversed(range(2, SLOTS)))
-        # The garbage collector may run in the middle of a command, so it only takes note.
+        self._free = list(reversed(range(1, SLOTS)))  # slot 0 is the uploader's
+        # Slots to release later: the garbage collector may run in the middle of a command.
         self._dropped: list[int] = []
-        kept = min(info.memory_bytes // _KEPT_SHARE, info.max_buffer_bytes, _MOST_KEPT_BYTES)
-        self.uploader = Uploader(link, (0, 1), kept)
-        self.programs: dict[tuple[str, tuple[str, ...]], tuple[int, str]] = {}  # slot, kernels
-        self.kernels: dict[tuple[int, str], tuple[int, KernelFacts]] = {}  # with the arguments
+        cached = min(info.memory_bytes // _CACHE_SHARE, info.max_buffer_bytes, _MOST_CACHED_BYTES)
+        self.uploader = Uploader(link, 0, cached)
+        self.programs: dict[tuple[str, tuple[str, ...]], tuple[int, str]] = {}  # slot, kernels' names
+        self.kernels: dict[tuple[int, str], tuple[int, KernelFacts]] = {}  # argument count first
 
     def new_slot(self, owner: object) -> int:
-        """It is released after its owner is gone."""
+        """A free slot for an object on the device, which is released once `owner` is gone."""
         while self._dropped:
             self._free.append(self._dropped.pop())
             self.link.send(Command.RELEASE, self._free[-1])
@@ -81,22 +80,6 @@ class _RemoteMemory(Memory):
 
     def write(self, start: int, data: Array) -> None:
         self._session.uploader.write(self.slot, start, data)
-
-    def write_padded(self, start: int, data: Array, rows: Sequence[tuple[int, int]]) -> None:
-        """Without its padding the tensor may repeat, or may have been sent already."""
-        if not rows or data.size < _LEAST_SPREAD_BYTES or not _is_padded(data, *rows[0]):
-            self.write(start, data)
-            return
-        (size, stride), *inner = rows
-        dense = bytes_of(data.reshape(-1, stride)[:, :size])
-        source = _RemoteMemory(self._session, dense.size)
-        source.write_padded(0, dense, inner)
-        values = self.slot, start, data.size, source.slot, size, stride, int(data[size])
-        self._link.send(Command.SPREAD, *values)
-
-    def overwrite(self, start: int, data: Array) -> None:
-        if data.size:
-            self._session.uploader.overwrite(self.slot, start, data)
 
     def fill(self, part: range, byte: int) -> None:
         self._link.send(Command.FILL, self.slot, part.start, len(part), byte)
@@ -173,31 +156,28 @@ class RemoteContext(Backend):
     def work(
         self, launches: Sequence[Launch], places: Places, preparation: Sequence[Launch] = ()
     ) -> Work:
-        session, both = self._session, [*preparation, *launches]
-        work = _RemoteWork(session.link, f"running {', '.join(each.entry for each in launches)}")
-        own = {
-            n: (self.allocate(size), 0)
-            for n, size in scratch_sizes(both).items()
-            if n not in places
-        }
-        places = {**places, **own}
+        session, all_launches = self._session, [*preparation, *launches]
+        entries = ", ".join(launch.entry for launch in launches)
+        work, places = _RemoteWork(session.link, f"running {entries}"), dict(places)
+        for name, nbytes in scratch_sizes(all_launches).items():
+            if name not in places:
+                places[name] = self.allocate(nbytes), 0
         work.memories += [memory for memory, _ in places.values()]
-        slots = {
-            image: session.new_slot(work) for image in {i for each in both for i in each.images}
-        }
+        used_images = {image for launch in all_launches for image in launch.images}
+        slots = {image: session.new_slot(work) for image in used_images}
         for image, slot in slots.items():
             sizes = image.nbytes, image.width, image.height or 0
             session.link.send(Command.NEW_IMAGE, slot, *image.format, *sizes)
 
-        def encoded(step: images.Step) -> bytes:
+        def encoded(step: images.LaunchOrCopy) -> bytes:
             if isinstance(step, Launch):
                 return words(Step.LAUNCH, self._kernel(step, work, places, slots), 0, 0)
             kind = Step.TO_IMAGE if step.to_image else Step.FROM_IMAGE
             return words(kind, slots[step.image], _slot_of(places[step.image.over.name][0]), 0)
 
-        work.preparation, work.steps = (
-            b"".join(map(encoded, each)) for each in images.with_image_copies(preparation, launches)
-        )
+        preparing_steps, steps = images.with_image_copies(preparation, launches)
+        work.preparation = b"".join(map(encoded, preparing_steps))
+        work.steps = b"".join(map(encoded, steps))
         return work
 
     def copy_work(self, source: Memory, target: Memory, nbytes: int) -> Work:
@@ -214,11 +194,11 @@ class RemoteContext(Backend):
     ) -> int:
         require_arguments(launch, self._described(launch)[0])
         link, kernel, rank = self.link, self._session.new_slot(work), len(launch.global_size)
-        sizes = [(*(each or ()), 0, 0, 0)[:3] for each in (launch.global_size, launch.local_size)]
-        amounts = [each.nbytes for each in launch.arguments if isinstance(each, Local)]
-        if max(*sizes[0], *sizes[1], *amounts) >> 8 * link.pointer_bytes:
+        # The command takes three sizes of each kind, with zeros for those that are not given.
+        sizes = [*launch.global_size, 0, 0][:3] + [*(launch.local_size or ()), 0, 0, 0][:3]
+        if max(*sizes, launch.local_bytes) >= 1 << 8 * link.pointer_bytes:
             raise UnsupportedError(f"{launch.entry} has a size that the agent's size_t cannot hold")
-        values = kernel, self._program(launch)[0], rank, *sizes[0], *sizes[1]
+        values = kernel, self._program(launch)[0], rank, *sizes
         link.send(Command.NEW_KERNEL, *values, payload=launch.entry.encode())
 
         def send(command: Command, *values: int, payload: bytes = b"") -> None:
@@ -287,10 +267,6 @@ def _raise_for_build(link: Link, launch: Launch, status: int, log: str) -> None:
             f"{launch.entry} needs headers from an -I option, which the agent's driver cannot see"
         )
     raise build_failure(launch, f"clBuildProgram failed: {_status_name(status)}\n\n{log}")
-
-
-def _is_padded(data: Array, size: int, stride: int) -> bool:
-    return not data.size % stride and bool((data.reshape(-1, stride)[:, size:] == data[size]).all())
 
 
 def _slot_of(memory: Memory) -> int:

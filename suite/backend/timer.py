@@ -1,4 +1,4 @@
-"""The device's own timer: whether it can be believed, and how to set the scene for a timed run."""
+"""Checks the device's timer, and provides the work that precedes a timed run."""
 
 import functools
 from pathlib import Path
@@ -21,7 +21,7 @@ _VECTOR_BYTES, _VECTORS_FOR_A_CPU_ITEM = 16, 1024
 
 @functools.lru_cache(maxsize=4)
 def timer_problem(context: Backend) -> str:
-    """Empty if events time a long launch as the wall clock does, and tell a short one from it."""
+    """Why the device's timer cannot be trusted, or nothing if it agrees with the wall clock."""
     count = 64
     with driver_errors("checking the timer"):
         while (runs := _warm_runs(context, count))[0].wall_s < _LONG_ENOUGH_S and count < 1 << 30:
@@ -38,17 +38,17 @@ def timer_problem(context: Backend) -> str:
 
 
 def head_start(context: Backend) -> Work:
-    """A moment's work, so that what follows it is in the queue before the device wants it."""
+    """Keeps the device busy for a moment, so that Python can enqueue a whole run behind it."""
     return context.work([_spin(_head_start_iterations(context))], {})
 
 
 def eviction(context: Backend, nbytes: int) -> Work:
-    """Reads about so many bytes of its own."""
-    each = _VECTORS_FOR_A_CPU_ITEM if context.info.kind == "cpu" else 1
-    items = max(min(nbytes, context.info.max_buffer_bytes) // (_VECTOR_BYTES * each), 1)
-    zeros = context.allocate(size := items * each * _VECTOR_BYTES)
+    """Work that evicts the cache, by reading a new buffer of about `nbytes`."""
+    vectors = _VECTORS_FOR_A_CPU_ITEM if context.info.kind == "cpu" else 1
+    items = max(min(nbytes, context.info.max_buffer_bytes) // (_VECTOR_BYTES * vectors), 1)
+    zeros = context.allocate(size := items * vectors * _VECTOR_BYTES)
     zeros.fill(range(size), 0)
-    arguments = Tensor("zeros"), Value(np.array(each, np.uint32))
+    arguments = Tensor("zeros"), Value(np.array(vectors, np.uint32))
     launch = Launch(_source("evict.cl"), (), "evict", arguments, (items,), None)
     return context.work([launch], {"zeros": (zeros, 0)})
 
@@ -72,7 +72,7 @@ def _spin(iterations: int, work_items: int = 1) -> Launch:
 
 
 def _warm_runs(context: Backend, count: int) -> list[Times]:
-    """Of a long launch and a short one behind it. The quickest first."""
+    """Three timings of a long launch followed by a short one, with the quickest first."""
     work = context.work([_spin(_ITERATIONS_OF_A_CHECK, count), _spin(1)], {})
     work.run()
     return sorted(work.timed_run() for _ in range(3))

@@ -30,20 +30,6 @@ def planted():
     return data
 
 
-def scaled(odd_values=(), row=4099):
-    factors = 2 ** np.random.default_rng(2).uniform(-4, 4, SIZE // 4 // row + 1)
-    x = repeated().view(np.float32) * factors.astype(np.float32).repeat(row)[: SIZE // 4]
-    for number, value in enumerate(odd_values):
-        x[number * 1000 + 400_000 :: POOL.size] = value
-    return x.view(np.uint8)
-
-
-def scaled_with_peaks():
-    x, rng = scaled(row=32).view(np.float32), np.random.default_rng(5)
-    x[3::16] = rng.standard_normal(x[3::16].size)
-    return x.view(np.uint8)
-
-
 @pytest.fixture
 def link(mock):
     link = Link(mock, quiet=True)
@@ -63,14 +49,10 @@ def contents(link, size=SIZE, likely=None):
         (lambda: np.ones(SIZE, np.uint8), 0.001),
         (repeated, 0.1),
         (planted, 0.12),
-        (scaled, 0.3),
-        (scaled_with_peaks, 0.6),
-        (lambda: scaled(row=32), 0.35),
-        (lambda: scaled([0, np.nan, np.inf, 1e-42, 3e38]), 0.3),
     ],
 )
 def test_an_upload_is_exact_and_small(link, make, share):
-    uploader, data = Uploader(link, (0, 2), 4 * SIZE), make()
+    uploader, data = Uploader(link, 0, 4 * SIZE), make()
     for most in (share, 0.02):
         link.send(Command.FILL, 1, 0, SIZE + 2 * START, 0xEE)
         before = link.traffic.sent_bytes
@@ -81,7 +63,7 @@ def test_an_upload_is_exact_and_small(link, make, share):
 
 
 def test_the_ring_forgets_what_it_overwrites(link):
-    uploader, rng = Uploader(link, (0, 2), PIECE), np.random.default_rng(3)
+    uploader, rng = Uploader(link, 0, PIECE), np.random.default_rng(3)
     tensors = [noise(size, size) for size in (0, 1, 513, *rng.integers(1000, PIECE // 2, 7))]
     for index in rng.integers(0, len(tensors), 80):
         uploader.write(1, START, tensors[index])
@@ -91,39 +73,24 @@ def test_the_ring_forgets_what_it_overwrites(link):
 @pytest.mark.parametrize("wrong", [[], [0], [SIZE - 1], [4095, 4096, PIECE]])
 def test_a_download_brings_only_what_differs_from_the_guess(link, wrong):
     data = noise(SIZE)
-    Uploader(link, (0, 2), PIECE).write(1, START, data)
+    Uploader(link, 0, PIECE).write(1, START, data)
     guess = data.copy()
     guess[wrong] ^= 0x80
     assert np.array_equal(contents(link, likely=guess), data)
     assert link.traffic.received_bytes < 4096 * (len(wrong) + 1)
 
 
-@pytest.mark.parametrize(("step", "share"), [(PIECE + 777, 0.01), (100, 1.02)])
-def test_poison_is_made_from_the_result_where_that_is_right(link, step, share):
-    uploader, result = Uploader(link, (0, 2), PIECE), noise(SIZE)
-    poison = result ^ 0x5A
-    result[5::step] += 1
-    uploader.write(1, START, result)
-    before = link.traffic.sent_bytes
-    uploader.overwrite(1, START, poison)
-    assert link.traffic.sent_bytes - before < share * SIZE
-    assert np.array_equal(contents(link), poison)
-
-
 @pytest.mark.parametrize(
     ("shape", "axes"), [((3, PIECE // 3), [0]), ((70_001, 3), [0]), ((9, 5, 7, 1031), [0, 1, 2, 3])]
 )
-def test_padding_is_added_on_the_device(mock, shape, axes):
+def test_a_padded_tensor_is_read_as_it_was_written(mock, shape, axes):
     remote = RemoteContext(mock, devices_of(Link(mock, quiet=True))[0])
     x = np.random.default_rng(4).standard_normal(shape, np.float32)
-    GuardedBuffer(remote, "x", layout_of(info_of(x))).write(x)
-    before = remote.link.traffic.sent_bytes
     padded = GuardedBuffer(remote, "x", layout_of(info_of(x), 12, axes))
     padded.write(x)
-    assert remote.link.traffic.sent_bytes - before < 0.01 * x.nbytes
     tensor, faults = padded.read()()
     assert (np.array_equal(tensor, x), faults) == (True, [])
-    wider = tuple(each + 1 for each in shape)
+    wider = tuple(size + 1 for size in shape)
     turned = GuardedBuffer(
         remote, "x", layout_of(info_of(x), 0, axes, 1, range(x.ndim)[::-1], wider)
     )

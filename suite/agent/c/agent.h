@@ -6,7 +6,7 @@
 enum { MOST_PAYLOAD = 1 << 23 };
 enum Kind { HELLO = 1, WORKING, REPLY, FAILED, REFUSED, ENDED, CUT_OFF, MOVING, IDLE };
 typedef struct { uint32_t kind, number, length, crc; } Frame;
-/* How the child's input fares. It lies in memory that the parent sees too. */
+/* The child's progress in reading commands, in memory that it shares with the parent. */
 typedef struct { uint32_t reads, is_waiting; } Intake;
 
 /* main.c */

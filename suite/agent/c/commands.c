@@ -11,8 +11,8 @@ enum { MOST_WORDS = 9, SLOTS = 1 << 16, MOST_STEPS = 1 << 14 };
 enum { PIECE = 1 << 20, CHUNK = 1 << 12 };
 enum Command {
   LIST = 1, QUERY_DEVICE, QUERY_PLATFORM, OPEN, FORMATS, BUILD, FACTS, NEW_BUFFER, NEW_IMAGE,
-  NEW_KERNEL, SET_MEMORY, SET_VALUE, SET_LOCAL, RELEASE, WRITE, FILL, COPY, FLIP, READ, CHECKSUM,
-  START, RUN, TIMED_RUN, SCALE, SPREAD
+  NEW_KERNEL, SET_MEMORY, SET_VALUE, SET_LOCAL, RELEASE, WRITE, FILL, COPY, READ, CHECKSUM,
+  START, RUN, TIMED_RUN
 };
 enum Step { LAUNCH = 1, TO_IMAGE, FROM_IMAGE, COPY_BUFFER };
 enum Type { FREE, BUFFER, IMAGE, PROGRAM, KERNEL };
@@ -23,7 +23,7 @@ typedef struct { enum Type type; union { Storage storage; cl_program program; La
 
 static Slot slots[SLOTS];
 static int output, has_pending_copies;
-/* The command in hand. A zero byte follows its payload. */
+/* The current command. A zero byte follows its payload. */
 static uint32_t number;
 static uint64_t words[MOST_WORDS];
 static byte payload[MOST_PAYLOAD + 1], piece[PIECE], reply[MOST_PAYLOAD];
@@ -72,7 +72,7 @@ static void put(const void *data, size_t size) {
 
 static void put_word(uint64_t word) { put(&word, sizeof word); }
 
-/* A query fills `piece`. One that fails gives no bytes. */
+/* Appends the answer that a query has left in `piece`, or nothing if the query failed. */
 static void put_answer(cl_int status, const size_t *size) {
   if (status == CL_SUCCESS && *size <= PIECE) put(piece, *size);
 }
@@ -183,83 +183,22 @@ static void checksum(void) {
   put_word(crc);
 }
 
-static size_t read_piece(void) {
-  size_t count = (size_t)at_most(words[2], PIECE);
+/* The payload holds the checksums that the host expects, one for each chunk. The reply has a byte
+ * for each chunk, 1 if its checksum is another or is missing, and then those chunks. */
+static void read_differences(void) {
+  size_t count = (size_t)at_most(words[2], PIECE), at;
   read_bytes(buffer_at(words[0]), size_at(1), count, piece);
-  return count;
-}
-
-/* A byte for each chunk of the piece: 1 unless the payload holds its checksum. */
-static void put_differences(size_t count) {
-  size_t at;
   for (at = 0; at < count; at += CHUNK) {
     uint32_t crc = crc_of(0, piece + at, smaller(count - at, CHUNK));
     size_t place = at / CHUNK * sizeof crc;
     byte differs = place + sizeof crc > payload_size || memcmp(&crc, payload + place, sizeof crc);
     put(&differs, 1);
   }
-}
-
-static void read_differences(void) {
-  size_t count = read_piece(), at;
-  put_differences(count);
   for (at = 0; at < count; at += CHUNK)
     if (reply[at / CHUNK]) put(piece + at, smaller(count - at, CHUNK));
 }
 
-static void flip(void) {
-  size_t count = read_piece(), at;
-  uint64_t mask = (byte)(piece[0] ^ words[3]) * 0x0101010101010101u, word;
-  for (at = 0; at < count; at += sizeof word) {
-    memcpy(&word, piece + at, sizeof word);
-    word ^= mask;
-    memcpy(piece + at, &word, sizeof word);
-  }
-  write_bytes(buffer_at(words[0]), size_at(1), count, piece);
-  put_differences(count);
-}
-
-static void scale(void) {
-  size_t count = read_piece() / 4, whole = (count + 1) / 2, i;
-  float old, value = 0, previous_old = 0;
-  uint32_t bits, code;
-  at_most(whole, payload_size);
-  for (i = 0; i < count; i++, previous_old = old) {
-    memcpy(&old, piece + 4 * i, 4);
-    if ((code = payload[i / 2] >> i % 2 * 4 & 15)) {
-      value = (float)((double)old * value / previous_old);
-      memcpy(&bits, &value, 4);
-      bits += code - 8;
-    } else {
-      whole = (size_t)at_most(whole + 4, payload_size);
-      memcpy(&bits, payload + whole - 4, 4);
-    }
-    memcpy(&value, &bits, 4);
-    memcpy(piece + 4 * i, &bits, 4);
-  }
-  if (crc_of(0, piece, 4 * count) != words[4]) refuse("data changed on their way to the device");
-  write_bytes(buffer_at(words[0]), size_at(3), 4 * count, piece);
-}
-
-static void spread(void) {
-  static byte rows[PIECE];
-  size_t total = size_at(2), stride = size_at(5), row = (size_t)at_most(words[4], stride);
-  size_t done, count, first = 0, used, at, step;
-  if (!row) refuse("a row is empty");
-  for (done = 0; (count = smaller(total - done, PIECE)); done += count, first += used) {
-    size_t end = (done + count) / stride * row + smaller((done + count) % stride, row);
-    if (end > first) read_bytes(buffer_at(words[3]), first, end - first, rows);
-    for (at = used = 0; at < count; at += step) {
-      size_t column = (done + at) % stride;
-      step = smaller((column < row ? row : stride) - column, count - at);
-      if (column < row) memcpy(piece + at, rows + used, step), used += step;
-      else memset(piece + at, (byte)words[6], step);
-    }
-    write_bytes(buffer_at(words[0]), size_at(1) + done, count, piece);
-  }
-}
-
-/* Returns whether the step is one that is timed, and so has set the event. */
+/* Returns 1 if the step is timed. Only then is `event` set. */
 static int enqueue_step(const uint64_t *step, cl_event *event) {
   const Launch *launch;
   switch (step[0]) {
@@ -351,9 +290,6 @@ static int carry_out(uint32_t command) {
     has_pending_copies = copy_bytes(buffer_at(words[0])->whole, size_at(1), buffer_at(words[2])->whole,
                                     size_at(3), size_at(4), NULL);
     return 0;
-  case SCALE: scale(); return 0;
-  case SPREAD: spread(); return 0;
-  case FLIP: flip(); return 1;
   case READ: read_differences(); return 1;
   case CHECKSUM: checksum(); return 1;
   case START:

@@ -1,6 +1,6 @@
 /* One OpenCL device, with its buffers and images. The agent and the reproducer both include this.
  *
- * Each defines `ok`, which hears the status of every call, and says whether to go on.
+ * The includer defines `ok`, which gets the status of every call and returns whether to go on.
  */
 #include <string.h>
 

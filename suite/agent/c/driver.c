@@ -67,14 +67,14 @@ static const char *try_library(const char *path) {
 
 const char *load_driver(const char *path) {
   static char message[4096];
-  const char *given[2] = {NULL, NULL}, *const *each, *problem;
+  const char *given[2] = {NULL, NULL}, *const *library, *problem;
   given[0] = path;
   strcpy(message, path ? "no OpenCL driver:" : "no OpenCL driver; give its path as the agent's argument:");
-  for (each = path ? given : usual_libraries; *each; each++) {
+  for (library = path ? given : usual_libraries; *library; library++) {
     size_t used = strlen(message);
-    if (!(problem = try_library(*each))) return NULL;
-    snprintf(message + used, sizeof message - used, "\n  %s%s%s", strstr(problem, *each) ? "" : *each,
-             strstr(problem, *each) ? "" : ": ", problem);
+    if (!(problem = try_library(*library))) return NULL;
+    snprintf(message + used, sizeof message - used, "\n  %s%s%s", strstr(problem, *library) ? "" : *library,
+             strstr(problem, *library) ? "" : ": ", problem);
   }
   return message;
 }

@@ -63,7 +63,7 @@ void quit(int status) {
   _exit(status);
 }
 
-/* The stream moves to a file of its own, where no printf and no process of the driver finds it. */
+/* Moves a standard stream to a new descriptor, out of reach of the driver's printf and children. */
 static int taken(int file, int replacement) {
   int own = fcntl(file, F_DUPFD_CLOEXEC, 3);
   if (own < 0 || dup2(replacement, file) < 0) quit(2);

@@ -1,4 +1,4 @@
-/* Commands and frames on a pipe that is not clean. clquant's suite/agent/wire.py says how and why. */
+/* Commands and frames on a pipe that may alter or add text. See clquant's suite/agent/wire.py. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <string.h>
