@@ -1,32 +1,19 @@
 """Runs and times a plan on guarded buffers, for `tuned` and for manifests."""
 
 import abc
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
 
 from suite.adapters.guarded import GuardedBuffer
 from suite.adapters.host import changed_input
-from suite.adapters.interface import (
-    Checksums,
-    Implementation,
-    Observed,
-    Prepared,
-    Problem,
-    Reading)
+from suite.adapters.interface import Checksums, Implementation, Observed, Prepared, Problem, Reading
 from suite.adapters.layout import GUARD_BYTES, Layout, scratch_layouts
 from suite.adapters.plan import Plan, require_images_inside, require_runnable
 from suite.backend.interface import Backend, Times, Work
-from suite.backend.launch import Launch, scratch_sizes
+from suite.backend.launch import scratch_sizes
 from suite.backend.opencl import driver_errors
 from suite.backend.timer import eviction, head_start, timer_problem
-from suite.errors import InputError, UnsupportedError
-from suite.impl.runtime.operator import ROUNDS_TOWARD_ZERO
-from suite.reference.layer import Rules, Tensors
-from suite.runs.device import DeviceInfo
+from suite.reference.layer import Tensors
 from suite.runs.record import KernelSizes
-from suite.sources import code_of
-from suite.tensor.info import TensorInfo, info_of
 from suite.tensor.types import Array
 
 __all__ = ["KernelImplementation", "OpenCLCase", "Plan", "require_runnable"]

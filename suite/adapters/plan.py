@@ -9,7 +9,7 @@ from suite.adapters.rules import rules_for
 from suite.backend.interface import Backend
 from suite.backend.launch import Launch
 from suite.errors import InputError, UnsupportedError
-from suite.impl.runtime.operator import ROUNDS_TOWARD_ZERO
+from suite.impl.runtime.design import ROUNDS_TOWARD_ZERO
 from suite.reference.layer import Rules
 from suite.runs.device import DeviceInfo
 from suite.sources import code_of

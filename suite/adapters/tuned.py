@@ -7,8 +7,8 @@ from suite.adapters.layout import layout_of
 from suite.adapters.opencl import KernelImplementation, OpenCLCase, Plan
 from suite.backend.interface import Backend
 from suite.errors import UnsupportedError
-from suite.impl.runtime.calls import DESIGNS
-from suite.impl.runtime.operator import fitted
+from suite.impl.catalog import DESIGNS
+from suite.impl.runtime.design import fitted
 from suite.impl.tuning import target_for
 from suite.impl.tuning.entries import Entry
 from suite.tensor.info import info_of

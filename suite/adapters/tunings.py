@@ -14,22 +14,15 @@ from suite.adapters.survey import manifests_digest
 from suite.backend.interface import Backend
 from suite.digests import digest_of
 from suite.errors import InputError
+from suite.impl.catalog import TUNED_LAYERS
+from suite.impl.settings import require_legal, tuned_entries
 from suite.impl.tuning.entries import Entry, WorkClass, settings_for, work_class
-from suite.impl.tuning.file import (
-    TUNED,
-    Tuning,
-    blank_tuning,
-    chosen_file,
-    kernels_digest,
-    read_tuning,
-    require_legal,
-    tuned_entries,
-)
+from suite.impl.tuning.file import TUNED, Tuning, blank_tuning, chosen_file, read_tuning
 from suite.runs.device import DeviceInfo
 
 
 class TunedManifest(ManifestKernels):
-    """The entries replace values under [let]."""
+    """A manifest whose values under [let] are replaced by those of a tuning."""
 
     def __init__(self, paths: Sequence[Path], context: Backend, tuning: Sequence[Entry]) -> None:
         super().__init__(paths, context)
@@ -42,42 +35,49 @@ class TunedManifest(ManifestKernels):
 
 
 def class_of(problem: Problem) -> WorkClass:
-    layer, inputs = problem.layer, problem.call.inputs
-    others = [inputs[name] for name in layer.inputs if name not in layer.constants]
-    weights = [inputs[name] for name in layer.constants]
-    arithmetic = problem.call.parameters.get("arithmetic", "")
-    return work_class(layer.name, [*others, *problem.outputs.values()], weights, arithmetic)
+    layer, call, outputs = problem.layer, problem.call, problem.outputs
+    tuned = TUNED_LAYERS.get(layer.name)
+    kernel = tuned.kernel_for(**call.inputs, **call.parameters) if tuned else ""
+    product = outputs[layer.result] if layer.constants else None
+    return work_class(layer.name, [*call.inputs.values(), *outputs.values()], product, kernel)
 
 
 def values_to_try(table: ManifestTable) -> dict[str, Sequence[object]]:
-    """The one under [let] comes first."""
-    return {name: [*dict.fromkeys([table.let[name], *each])] for name, each in table.tune.items()}
+    """The values under [tune] for each name, after its value under [let]."""
+    return {
+        name: list(dict.fromkeys([table.let[name], *others])) for name, others in table.tune.items()
+    }
 
 
 def blank_for(spec: Spec, device: DeviceInfo) -> Tuning | None:
-    """What a file for this implementation must say of itself. None if it takes no tuning."""
+    """A tuning without entries for this implementation, or None if it cannot be tuned."""
     if spec.name == TUNED:
-        return blank_tuning(device, TUNED, kernels_digest())
+        return blank_tuning(device, TUNED)
     if spec.path and spec.has_kernels:
         return blank_tuning(device, spec.path.name, manifests_digest([load_manifest(spec.path)]))
     return None
 
 
 def with_tunings(specs: Sequence[Spec], names: Sequence[str], device: DeviceInfo) -> list[Spec]:
-    """Each file must be for one of the implementations, and those need one for `device`."""
+    """Gives each implementation its tuning file for `device`.
+
+    Every file must be for one of the implementations. A renamed manifest is found by its digest.
+    """
     paths = {Path(name).expanduser().resolve(): Path(name).expanduser() for name in names}
     files = [read_tuning(path) for path in paths.values()]
     blanks = {spec: blank for spec in specs if files and (blank := blank_for(spec, device))}
     owners = {}
     for path, tuning in files:
-        by_digest = [spec for spec, own in blanks.items() if own.kernels == tuning.kernels]
-        by_name = [s for s, own in blanks.items() if own.implementation == tuning.implementation]
+        by_digest = [
+            spec for spec in blanks if tuning.kernels and blanks[spec].kernels == tuning.kernels
+        ]
+        by_name = [spec for spec in blanks if blanks[spec].implementation == tuning.implementation]
         owners[path] = by_digest or by_name
         if not owners[path]:
             raise InputError(f"{path} tunes {tuning.implementation}, which no --impl names")
     found = []
     for spec in specs:
-        if own_files := [each for each in files if spec in owners[each.path]]:
+        if own_files := [file for file in files if spec in owners[file.path]]:
             spec = replace(spec, tuning=chosen_file(own_files, blanks[spec]).path)
             used = [
                 (entry.work, sorted(entry.settings.items())) for entry in entries_of(spec, device)
@@ -88,14 +88,19 @@ def with_tunings(specs: Sequence[Spec], names: Sequence[str], device: DeviceInfo
 
 
 def entries_of(spec: Spec, device: DeviceInfo) -> Sequence[Entry]:
-    """Those of its tuning file, checked."""
+    """The checked entries of the implementation's tuning file."""
     if spec.tuning is None:
         return ()
     if spec.path is None:
-        return tuned_entries(spec.tuning, device)
+        return tuned_entries(spec.tuning, device)[0]
     table, entries = load_manifest(spec.path).table, read_tuning(spec.tuning).tuning.entries
     for number, entry in enumerate(entries):
         require_legal(
             f"{spec.tuning}: entries[{number}]", entry, [table.layer], values_to_try(table)
         )
     return entries
+
+
+def notes_on(spec: Spec, device: DeviceInfo) -> list[str]:
+    """Names the parts of an outdated tuning file that `entries_of` leaves out."""
+    return tuned_entries(spec.tuning, device)[1] if spec.tuning and spec.name == TUNED else []

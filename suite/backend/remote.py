@@ -57,7 +57,9 @@ class _Session:
         self._dropped: list[int] = []
         cached = min(info.memory_bytes // _CACHE_SHARE, info.max_buffer_bytes, _MOST_CACHED_BYTES)
         self.uploader = Uploader(link, 0, cached)
-        self.programs: dict[tuple[str, tuple[str, ...]], tuple[int, str]] = {}  # slot, kernels' names
+        self.programs: dict[
+            tuple[str, tuple[str, ...]], tuple[int, str]
+        ] = {}  # slot, kernels' names
         self.kernels: dict[tuple[int, str], tuple[int, KernelFacts]] = {}  # argument count first
 
     def new_slot(self, owner: object) -> int:

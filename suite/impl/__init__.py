@@ -1,6 +1,7 @@
 """The layers in OpenCL: one-call functions, and the operators that stand under them."""
 
 from suite.impl.affine import Dequantize, Quantize, dequantize, quantize, requantize
+from suite.impl.context import Context
 from suite.impl.dynamic import DynamicQuantize, dynamic_quantize
 from suite.impl.gguf import DequantizeGguf, QuantizeGguf, dequantize_gguf, quantize_gguf
 from suite.impl.hybrid import HybridFullyConnected, hybrid_fully_connected
@@ -15,7 +16,6 @@ from suite.impl.ranged import (
     range_dequantize,
     range_quantize,
 )
-from suite.impl.runtime.context import Context
 from suite.impl.runtime.profiler import Profiler
 from suite.impl.runtime.workload import Workload
 from suite.impl.symm8 import QuantizeSymm8, ScaleFactorSymm8, quantize_symm8, scale_factor_symm8

@@ -1,4 +1,4 @@
-"""The tuner's side of a worker process: it holds the device, and judges and times candidates."""
+"""Holds the device for the tuner, and judges and times its candidates."""
 
 import contextlib
 import functools
@@ -31,7 +31,7 @@ from suite.tuner.cases import awkward_first, by_class
 from suite.tuner.search import Grid, Point
 from suite.tuner.subjects import ManifestLets, OwnKernels
 
-# A candidate gets as many samples as one of so many rounds of the benchmark.
+# A candidate gets the samples of one round, in a benchmark of this many rounds.
 _ROUNDS = 4
 
 
@@ -50,6 +50,8 @@ class Task:
 
 
 class Bench:
+    """Lives in the worker process. worker.py calls its methods from the tuner's own."""
+
     def open(self, options: Options, spec: Spec, device: Device) -> int:
         """Returns the id of this process."""
         self._selection, self._seed = settings_of(options, ()).selection, options.seed
@@ -69,7 +71,12 @@ class Bench:
         tunable, start = self._tunable, entries_of(self._spec, self._device)
         classes = by_class(filter(self._is_offered, self._timed), self._selection)
         return [
-            Task(work, [c.id for c in cases], tunable.grids(work), tunable.point_of(work, start))
+            Task(
+                work,
+                [case.id for case in cases],
+                tunable.grids(work),
+                tunable.point_of(work, start),
+            )
             for work, cases in classes.items()
         ]
 
@@ -87,13 +94,11 @@ class Bench:
                 self._problems[name] = subject.sample.problem(for_timing=True)
 
     def plan_digest(self, case_id: str, point: Point) -> str:
-        """Empty where the case cannot be planned so."""
+        """The digest of the case's launches. Empty if the case cannot run with these settings."""
+        if case_id not in self._problems:
+            return ""
         try:
-            return (
-                self._tunable.plan_digest(self._problems[case_id], point)
-                if case_id in self._problems
-                else ""
-            )
+            return self._tunable.plan_digest(self._problems[case_id], point)
         except UnsupportedError:
             return ""
         except InputError as error:

@@ -19,7 +19,7 @@ _LARGEST_AWKWARD_CASE = 1 << 20
 
 
 def by_class(cases: Iterable[Case], selection: Selection) -> dict[WorkClass, list[Case]]:
-    """The classes that hold most of the models' work come first, and the cheap ones next."""
+    """A few cases for each class. Classes with most of the models' work come first."""
     nodes = Counter(node.timed_case for node in selection.nodes)
     classes: dict[WorkClass, list[Case]] = {}
     for case in cases:
@@ -27,12 +27,13 @@ def by_class(cases: Iterable[Case], selection: Selection) -> dict[WorkClass, lis
             classes.setdefault(class_of(outline_of(case)), []).append(case)
 
     def weight(case: Case) -> int:
+        """The case's share of a model's work. Synthetic cases have none."""
         if case.group in (REGULAR_GROUP, AWKWARD_GROUP) and not selection.is_users_own:
             return 0
         work = LAYERS[case.layer].operations(outline_of(case).call) or case.size
         return work * max(nodes[case.id], 1)
 
-    def few(alike: list[Case]) -> list[Case]:
+    def representatives(alike: list[Case]) -> list[Case]:
         ranked = sorted(alike, key=lambda case: (-weight(case), case.size))
         if not selection.is_users_own:
             most = _WIDEST_SPREAD * min(case.size for case in alike)
@@ -41,27 +42,25 @@ def by_class(cases: Iterable[Case], selection: Selection) -> dict[WorkClass, lis
         return ranked[:_CASES_OF_A_CLASS]
 
     def rank(work: WorkClass) -> tuple[int, bool, int]:
-        return (
-            -sum(map(weight, classes[work])),
-            work.size == "tiny",
-            get_args(Size).index(work.size),
-        )
+        total = sum(map(weight, classes[work]))
+        return -total, work.size == "tiny", get_args(Size).index(work.size)
 
-    return {work: few(classes[work]) for work in sorted(classes, key=rank)}
+    return {work: representatives(classes[work]) for work in sorted(classes, key=rank)}
 
 
 def awkward_first(cases: Iterable[Case], work: WorkClass, timed: Sequence[Case]) -> list[Case]:
-    """Validation cases: first those like the timed ones, in odd shapes and different patterns."""
+    """Orders validation cases: first those like the timed ones, in varied odd shapes and data."""
     kinds = {case.kind for case in timed}
 
     def rank(case: Case) -> tuple[bool, bool, bool, int]:
         is_alike = class_of(outline_of(case))._replace(size=work.size) == work
-        is_ragged = any(each.size % 2 for each in (*case.inputs.values(), *case.outputs.values()))
+        is_ragged = any(info.size % 2 for info in (*case.inputs.values(), *case.outputs.values()))
         return not is_alike, case.kind not in kinds, not is_ragged, -case.size
 
     small = (case for case in cases if all(case.shape) and case.size <= _LARGEST_AWKWARD_CASE)
     varied, shapes, patterns = [], set(), set()
-    for case in (ranked := sorted(small, key=rank)):
+    ranked = sorted(small, key=rank)
+    for case in ranked:
         if case.shape not in shapes and case.pattern not in patterns:
             varied.append(case)
             shapes.add(case.shape)

@@ -14,11 +14,12 @@ from suite.tuner.worker import Worker
 
 _FINALISTS, _AWKWARD_CASES = 2, 4
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 10
-# The rest of a class's time is for its finalists.
+# The share of a class's time for the search. The rest is for checking the finalists.
 _SEARCHING_PART = 0.75
-# So much slower on one case, a candidate is spared the others.
+# A candidate that takes this many times as long on one case is not timed on the others.
 _HOPELESS = 1.5
-# Another program can only make a run slower, so the best of a few timings counts.
+# A rival is a candidate within this ratio of the leader. It is timed again and its best time
+# counts, since noise can only slow a run down.
 _TIMINGS_OF_A_RIVAL, _RIVAL = 2, 1.05
 
 
@@ -40,8 +41,8 @@ class Contest:
         self._search_end = self._end = math.inf
         self._seconds: dict[tuple[str, str], list[float]] = {}  # by case and plan
         self._fresh_ratios: dict[object, float] = {}
-        self._inexact: set[str] = set()  # the cases on which the default is only permitted
-        self.cases: list[str] = []  # those that the default runs
+        self._inexact: set[str] = set()  # the cases where even the default is not exact
+        self.cases: list[str] = []  # those of the task that the default settings can run
         self.is_cut_short = False
         self.winner: Point | None = None
         self._kept: Entry | None = None
@@ -49,16 +50,16 @@ class Contest:
     @property
     def candidates(self) -> int:
         """How many plans were tried on the first case."""
-        return sum([case] == self.cases[:1] for case, _ in self._seconds)
+        return len([case for case, _ in self._seconds if case in self.cases[:1]])
 
     def run(self, seconds: float, hints: Sequence[Point] = ()) -> tuple[Entry, bool]:
-        """What was found, and whether to keep it. `hints` are tried first.
+        """Returns the best entry, and whether it is worth keeping. `hints` are tried first.
 
-        A further call goes on where the time ran out.
+        If the time ran out, another call resumes the search.
         """
         task = self.task
         self._worker.load(task.cases)
-        self.cases = self.cases or [case for case in task.cases if self._has_yardstick(case)]
+        self.cases = self.cases or [case for case in task.cases if self._time_default(case)]
         self._search_end = time.monotonic() + _SEARCHING_PART * seconds
         self._end = time.monotonic() + seconds
         self.is_cut_short, found = False, [task.start]
@@ -67,9 +68,10 @@ class Contest:
                 found.append(point)
         except _OutOfTimeError:
             self.is_cut_short = True
-        return self._winner(found[: -_FINALISTS - 1 : -1])
+        return self._winner(found[::-1][:_FINALISTS])
 
     def _winner(self, finalists: Sequence[Point]) -> tuple[Entry, bool]:
+        """Takes the first finalist that is clearly faster than the default, and is correct."""
         unclear: list[Entry] = []
         for point in map(self._pruned, finalists):
             is_default = self._plans(point) == self._plans(self.task.default)
@@ -94,12 +96,12 @@ class Contest:
         best = start
         for best in leaders(start, self.task.grids, self._ratio):
             yield best
-        # The device's pace drifts, and a rival may have lost to an old timing. All are built now.
+        # Search again with fresh timings, since the device's speed drifts. This needs no builds.
         grids = [grid for grid in self.task.grids if grid.holds(best)]
         yield from leaders(best, grids, self._fresh_ratio)
 
     def _fresh_ratio(self, point: Point, other: Point) -> float:
-        """From timings that are taken side by side, once for each pair."""
+        """As `_ratio`, but discards the stored timings first, once for each pair of plans."""
         pair = tuple(self._plans(point)), tuple(self._plans(other))
         if pair not in self._fresh_ratios:
             for known in self._seconds.values():
@@ -108,7 +110,8 @@ class Contest:
             self._fresh_ratios[pair] = self._ratio(point, other)
         return self._fresh_ratios[pair]
 
-    def _has_yardstick(self, case: str) -> bool:
+    def _time_default(self, case: str) -> bool:
+        """Times the default settings on a case. False if they cannot run it, or fail."""
         if not (plan := self._worker.plan_digest(case, self.task.default)):
             return False
         record = self._worker.time(case, self.task.default)
@@ -122,6 +125,7 @@ class Contest:
         return True
 
     def _ratio(self, point: Point, other: Point) -> float:
+        """The time of `point` over that of `other`, as a geometric mean over the cases."""
         ratio = self._ratio_from(1, point, other)
         return self._ratio_from(_TIMINGS_OF_A_RIVAL, point, other) if ratio < _RIVAL else ratio
 
@@ -142,6 +146,7 @@ class Contest:
         return statistics.geometric_mean(ratios)
 
     def _best(self, case: str, plan: str, point: Point, timings: int) -> float:
+        """The plan's least time on the case, once it has been timed `timings` times."""
         known = self._seconds.get((case, plan), []) if plan else [math.inf]
         while len(known) < timings and math.inf not in known:
             if time.monotonic() > self._search_end:
@@ -162,7 +167,7 @@ class Contest:
         return [self._worker.plan_digest(case, point) for case in self.cases]
 
     def _pruned(self, point: Point) -> Point:
-        """A setting that changes no timed case has not been measured, so it goes back."""
+        """Resets each setting that changes no timed case, since its effect was not measured."""
         plans, grid = self._plans(point), self._grid_of(point)
         for name in grid.changed(point):
             if self._plans(other := {**point, name: grid.default[name]}) == plans:
@@ -179,23 +184,30 @@ class Contest:
         if any(math.inf in self._seconds.get((case, own), ()) for case, own, _ in plans):
             return []
         while len(rounds) < _MOST_ROUNDS:
-            order = -1 if len(rounds) % 2 else 1
-            rounds.append([])
+            default_first = len(rounds) % 2 == 0
+            speedups = []
             for case, own, theirs in plans:
-                times = [1.0, 1.0]
-                if own != theirs:
-                    times = [self._time(case, each) for each in (default, point)[::order]][::order]
-                if math.inf in times:
+                speedup = 1.0 if own == theirs else self._speedup(case, point, default_first)
+                if speedup is None:
                     return []
-                rounds[-1].append(times[0] / times[1])
+                speedups.append(speedup)
+            rounds.append(speedups)
             if len(rounds) >= _FEWEST_ROUNDS and (
                 is_clear_gain(rounds) or speedup_of(rounds) < 1 or time.monotonic() > self._end
             ):
                 break
         return rounds
 
+    def _speedup(self, case: str, point: Point, default_first: bool) -> float | None:
+        """Times the default and the point back to back. None if either went wrong."""
+        if default_first:
+            before, after = self._time(case, self.task.default), self._time(case, point)
+        else:
+            after, before = self._time(case, point), self._time(case, self.task.default)
+        return None if math.inf in (before, after) else before / after
+
     def _is_sound(self, point: Point) -> bool:
-        """On a few awkward cases, with both draws, it must be as exact as the default."""
+        """Whether the point is as exact as the default, on a few awkward validation cases."""
         cases = self._worker.awkward_cases(self.task)
         for record in itertools.islice(self._validated(cases, point), _AWKWARD_CASES):
             if record.fails() or (

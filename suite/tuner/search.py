@@ -18,9 +18,9 @@ Ratio: TypeAlias = Callable[[Point, Point], float]
 LEAST_SPEEDUP = 1.02
 # A point that takes less than this times another's time is no slower.
 _TIE = 1.01
-# A shape of work that starts further behind the leader is not searched.
+# A shape of work is not searched if its default takes this many times the best time so far.
 _MOST_BEHIND = 1.5
-# No case of a class may pay more than this for the gain of the others.
+# A gain for a class does not count if any of its cases has a lower speedup than this.
 _WORST_SPEEDUP = 0.95
 _CONFIDENCE = 0.99
 
@@ -51,8 +51,8 @@ class Grid:
         return [{name: value} for name, legal in self.values.items() for value in legal]
 
     def _near(self, name: str, value: Any) -> Sequence[Any]:
-        """The default, and the next number on either side. All words are near."""
-        if any(isinstance(each, str) for each in self.values[name]):
+        """The values to try first: the default and both neighbours of a number, or all strings."""
+        if any(isinstance(choice, str) for choice in self.values[name]):
             return self.values[name]
         ordered = sorted(self.values[name])
         place = ordered.index(value)
@@ -60,14 +60,14 @@ class Grid:
 
 
 def leaders(start: Point, grids: Sequence[Grid], ratio: Ratio) -> Iterator[Point]:
-    """Each point that is a step forward from all before it. The caller may stop at any time."""
+    """Yields ever better points, so that the caller can stop at any time and take the last."""
     home = next(grid for grid in grids if grid.holds(start))
     starts = [(home, start), *((grid, grid.default) for grid in grids if grid is not home)]
     best = start
     for _, point in starts[1:]:
         if _beats(point, best, ratio):
             yield (best := point)
-    for grid, point in sorted(starts, key=lambda each: each[1] is not best):
+    for grid, point in sorted(starts, key=lambda pair: pair[1] is not best):
         if grid is home or ratio(point, best) < _MOST_BEHIND:
             for better in _descent(grid, point, ratio):
                 if _is_step_forward(grid, better, best, ratio):
@@ -92,7 +92,7 @@ def _descent(grid: Grid, point: Point, ratio: Ratio) -> Iterator[Point]:
 
 
 def _is_step_forward(grid: Grid, point: Point, other: Point, ratio: Ratio) -> bool:
-    """In a tie, the defaults win. A setting that does nothing now may pay after the next step."""
+    """Whether `point` is faster than `other`, or is as fast with fewer changed settings."""
     if grid.holds(other) and len(grid.changed(point)) < len(grid.changed(other)):
         return ratio(point, other) < _TIE
     return _beats(point, other, ratio)
@@ -103,13 +103,13 @@ def _beats(point: Point, other: Point, ratio: Ratio) -> bool:
 
 
 def speedup_of(rounds: Sequence[Sequence[float]]) -> float:
-    """Each round has a speedup for each case."""
+    """The mean speedup over all rounds, each of which has one for every case."""
     return statistics.geometric_mean(map(statistics.geometric_mean, rounds))
 
 
 def is_clear_gain(rounds: Sequence[Sequence[float]]) -> bool:
     """A one-sided t-test on the rounds, each of which timed both sides one after the other."""
-    logs = [math.log(statistics.geometric_mean(each)) for each in rounds]
+    logs = [math.log(statistics.geometric_mean(speedups)) for speedups in rounds]
     error = statistics.stdev(logs) / math.sqrt(len(logs))
     return (
         statistics.fmean(logs) > float(stdtrit(len(logs) - 1, _CONFIDENCE)) * error

@@ -10,8 +10,10 @@ import msgspec
 
 from suite.adapters.spec import Spec
 from suite.errors import InputError
+from suite.impl.catalog import layer_digest
+from suite.impl.settings import is_outdated
 from suite.impl.tuning.entries import Entry
-from suite.impl.tuning.file import Fault, Tuning, read_tuning, write_tuning
+from suite.impl.tuning.file import TUNED, FaultyCandidate, Tuning, read_tuning, write_tuning
 from suite.plugin.options import Options
 from suite.plugin.replay import command_line
 from suite.runs.record import BENCHMARK, Record, Verdict
@@ -20,12 +22,12 @@ from suite.tuner.contest import Contest
 from suite.tuner.search import Point
 from suite.tuner.worker import Worker
 
-# With less, builds take all of a class's time. The last classes then go unsearched instead.
+# A class gets at least this long, or builds would take all its time. The last may then get none.
 _LEAST_SHARE_S = 10
 
 
 class Session:
-    """`options` name the one device and implementation, as a replay needs them."""
+    """One run of the tuner. `options` and `variables` serve to write replay commands."""
 
     def __init__(
         self, options: Options, variables: dict[str, str], spec: Spec, blank: Tuning, out: Path
@@ -33,13 +35,18 @@ class Session:
         self._options, self._variables, self._blank, self._out = options, variables, blank, out
         self.tuning = read_tuning(spec.tuning).tuning if spec.tuning else blank
         # An entry written by hand is only a place to start from: nobody has measured it.
-        measured = tuple(each for each in self.tuning.entries if each.cases)
+        measured = tuple(entry for entry in self.tuning.entries if entry.cases)
         if measured != self.tuning.entries and out.exists():
             raise InputError(
                 f"{out} has entries written by hand, which would be lost: choose another --out"
             )
-        self.tuning = msgspec.structs.replace(self.tuning, entries=measured, kernels=blank.kernels)
-        self.new_faults: list[Fault] = []
+        self.tuning = msgspec.structs.replace(
+            self.tuning,
+            kernels=blank.kernels,
+            entries=self._with_own_digests(measured),
+            not_kept=self._with_own_digests(self.tuning.not_kept),
+        )
+        self.new_faults: list[FaultyCandidate] = []
         self.searched: list[Contest] = []
         self.left: list[Contest] = []
 
@@ -51,7 +58,12 @@ class Session:
         on_step: Callable[[Task], None],
         on_result: Callable[[Contest, Entry, bool], None],
     ) -> None:
-        earlier = {each.work for each in (*self.tuning.entries, *self.tuning.not_kept)}
+        # Classes that were already searched with the present kernels go last.
+        earlier = {
+            entry.work
+            for entry in (*self.tuning.entries, *self.tuning.not_kept)
+            if not is_outdated(entry.layer, entry.digest)
+        }
         self.left = [
             Contest(worker, task, self._note_fault, functools.partial(on_step, task))
             for task in sorted(tasks, key=lambda task: task.work in earlier)
@@ -62,7 +74,7 @@ class Session:
             self.searched.append(self.left.pop(0))
             on_result(self.searched[-1], *result)
         # Time that some classes did not need goes to those that ran out of it.
-        unfinished = [each for each in self.searched if each.is_cut_short]
+        unfinished = [contest for contest in self.searched if contest.is_cut_short]
         while unfinished and deadline - time.monotonic() > _LEAST_SHARE_S:
             on_result(unfinished[0], *self._search(unfinished[0], deadline, len(unfinished)))
             del unfinished[0]
@@ -70,22 +82,30 @@ class Session:
     def _search(self, contest: Contest, deadline: float, classes: int) -> tuple[Entry, bool]:
         remaining = deadline - time.monotonic()
         share = min(max(remaining / classes, _LEAST_SHARE_S), remaining)
-        alike = (each for each in self.searched if each.task.work.layer == contest.task.work.layer)
-        hints = [each.winner for each in alike if each.winner][-1:]
+        # The latest winner for the same layer is a good first guess.
+        layer = contest.task.work.layer
+        winners = [done.winner for done in self.searched if done.task.work.layer == layer]
+        hints = [winner for winner in winners if winner][-1:]
         entry, is_kept = contest.run(share, hints)
         self._note(entry, is_kept)
         return entry, is_kept
 
+    def _with_own_digests(self, entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
+        """Moves the one digest of a file from the first release into each of its entries."""
+        if self._blank.implementation != TUNED or not self.tuning.kernels:
+            return entries
+        return tuple(msgspec.structs.replace(old, digest=self.tuning.kernels) for old in entries)
+
     def _note(self, entry: Entry, is_kept: bool) -> None:
-        kept, others = (
-            [each for each in entries if each.work != entry.work]
-            for entries in (self.tuning.entries, self.tuning.not_kept)
-        )
+        if self._blank.implementation == TUNED:
+            entry = msgspec.structs.replace(entry, digest=layer_digest(entry.layer))
+        kept = [old for old in self.tuning.entries if old.work != entry.work]
+        others = [old for old in self.tuning.not_kept if old.work != entry.work]
         (kept if is_kept else others).append(entry)
         self._save(entries=tuple(kept), not_kept=tuple(others))
 
     def _note_fault(self, record: Record, point: Point) -> None:
-        """Its settings go into a tuning file of their own, which a command replays."""
+        """Saves a faulty candidate as a tuning file of its own, with a command to replay it."""
         path = self._out.with_stem(f"{self._out.stem}-fault{len(self.tuning.faults) + 1}")
         entry = Entry(layer=record.layer, settings=point)
         write_tuning(path, msgspec.structs.replace(self._blank, entries=(entry,)))
@@ -99,7 +119,9 @@ class Session:
         )
         words = [word for pair in options.pairs() for word in pair if word is not None]
         replay = command_line(self._variables, "clquant run", ["--only", record.stage, *words])
-        self.new_faults.append(Fault(record.case, record.verdict.value, record.headline, replay))
+        self.new_faults.append(
+            FaultyCandidate(record.case, record.verdict.value, record.headline, replay)
+        )
         self._save(faults=(*self.tuning.faults, self.new_faults[-1]))
 
     def _save(self, **changes: object) -> None:

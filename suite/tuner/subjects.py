@@ -12,11 +12,12 @@ from suite.adapters.tunings import TunedManifest, class_of, values_to_try
 from suite.backend.interface import Backend
 from suite.backend.launch import Constant, Launch, Value
 from suite.digests import digest_of
-from suite.impl.runtime.calls import DESIGNS
-from suite.impl.runtime.operator import Design
+from suite.impl.catalog import DESIGNS
+from suite.impl.runtime.design import Design
+from suite.impl.settings import legal_settings
 from suite.impl.tuning import forced_shape, target_for
 from suite.impl.tuning.entries import SHAPE, Entry, WorkClass, settings_for
-from suite.impl.tuning.parameters import WORK_SHAPES, legal_settings
+from suite.impl.tuning.parameters import WORK_SHAPES
 from suite.tuner.search import Grid, Point
 
 
@@ -26,25 +27,27 @@ class Tunable(abc.ABC):
 
     @abc.abstractmethod
     def grids(self, work: WorkClass) -> list[Grid]:
-        """The first holds what runs without a tuning."""
+        """The settings to search, by shape of work. The first grid holds the untuned point."""
 
     @abc.abstractmethod
-    def point_of(self, work: WorkClass, tuning: Sequence[Entry]) -> Point: ...
+    def point_of(self, work: WorkClass, tuning: Sequence[Entry]) -> Point:
+        """The settings that this class of work gets from a tuning."""
 
     @abc.abstractmethod
     def at(self, point: Point) -> KernelImplementation:
-        """With these settings for all its cases."""
+        """The implementation, with these settings for every case."""
 
     @abc.abstractmethod
     def _launches(self, problem: Problem, point: Point) -> list[Launch]:
-        """Builds nothing."""
+        """Plans the case without building any kernel."""
 
     def untuned(self) -> KernelImplementation:
         return self.at(self.point_of(WorkClass(), ()))
 
     def plan_digest(self, problem: Problem, point: Point) -> str:
-        """The same for two points that run the case in the same way."""
-        return digest_of(part for each in self._launches(problem, point) for part in _parts(each))
+        """A digest of the launches, which tells whether a setting changes anything for the case."""
+        launches = self._launches(problem, point)
+        return digest_of(part for launch in launches for part in _parts(launch))
 
 
 class OwnKernels(Tunable):
@@ -53,21 +56,21 @@ class OwnKernels(Tunable):
     def grids(self, work: WorkClass) -> list[Grid]:
         default = str(self.point_of(work, ())[SHAPE])
         # One work-item's long run would keep a GPU busy until its watchdog resets it.
-        shapes = WORK_SHAPES if self._context.info.kind == "cpu" else ("gpu", "lanes")
+        shapes: Sequence[str] = (
+            WORK_SHAPES if self._context.info.kind == "cpu" else ("gpu", "lanes")
+        )
+        if forced_shape(self._spec.options):
+            shapes = ()
         grids = []
-        for shape in dict.fromkeys(
-            [default, *(() if forced_shape(self._spec.options) else shapes)]
-        ):
-            # The skeletons' own settings matter most, so they come first.
-            legal = sorted(legal_settings(shape).items(), key=lambda n: n[0].startswith("build."))
+        for shape in dict.fromkeys([default, *shapes]):
             point = self.point_of(work, [Entry(settings={SHAPE: shape})])
-            grids.append(Grid({SHAPE: (shape,), **dict(legal)}, point))
+            grids.append(Grid({SHAPE: (shape,), **legal_settings(shape)}, point))
         return grids
 
     def point_of(self, work: WorkClass, tuning: Sequence[Entry]) -> Point:
         target = target_for(self._context.info, self._spec.options, tuning).for_work(work)
-        firsts = {name: legal[0] for name, legal in legal_settings(target.shape).items()}
-        return {SHAPE: target.shape, **firsts, **target.from_entries}
+        firsts = {name: legal[0] for name, legal in legal_settings(target.work_shape).items()}
+        return {SHAPE: target.work_shape, **firsts, **target.from_entries}
 
     def at(self, point: Point) -> Tuned:
         return Tuned(self._context, self._spec.options, [Entry(settings=point)])
@@ -90,7 +93,8 @@ class ManifestLets(Tunable):
         return [Grid(self._values, self.point_of(work, ()))]
 
     def point_of(self, work: WorkClass, tuning: Sequence[Entry]) -> Point:
-        return {**{n: legal[0] for n, legal in self._values.items()}, **settings_for(tuning, work)}
+        firsts = {name: legal[0] for name, legal in self._values.items()}
+        return {**firsts, **settings_for(tuning, work)}
 
     def at(self, point: Point) -> TunedManifest:
         self._kernels.tuning = [Entry(settings=point)]
@@ -103,5 +107,5 @@ class ManifestLets(Tunable):
 def _parts(launch: Launch) -> Iterator[str | bytes]:
     yield launch.source
     yield repr((launch.entry, launch.options, launch.global_size, launch.local_size))
-    for each in launch.arguments:
-        yield each.data.tobytes() if isinstance(each, Constant | Value) else repr(each)
+    for argument in launch.arguments:
+        yield argument.data.tobytes() if isinstance(argument, Constant | Value) else repr(argument)

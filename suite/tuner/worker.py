@@ -1,4 +1,4 @@
-"""The worker as the search sees it: a process that is replaced when a candidate ruins it."""
+"""Runs a `Bench` in a child process, and replaces the process if a candidate crashes or hangs."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ from suite.runs.record import BENCHMARK, VALIDATION, Key, Record, Verdict, recor
 from suite.tuner.bench import Bench, Task
 from suite.tuner.search import Point
 
-# Within --case-timeout, a candidate counts as hung after the longer of these two.
+# A candidate counts as hung after 45 s, or ten times the longest so far if that is more.
 _PATIENCE_S, _TIMES_THE_LONGEST = 45, 10
 
 
@@ -51,7 +51,7 @@ class Worker:
         return self._try("validate", Key(VALIDATION, case_id, self._label), point)
 
     def close(self) -> None:
-        """An agent whose kernel hangs would not notice that its pipe has closed."""
+        """Also kills the child's agent, which would not notice a closed pipe during a hang."""
         if self._child:
             self._child.close()
         for process in self._helpers:

@@ -13,12 +13,11 @@ from suite.backend.launch import scratch_sizes
 from suite.datasets.affine import sweeps
 from suite.datasets.selection import Selection
 from suite.harness.sample import sample_of
-from suite.impl.runtime.calls import DESIGNS
+from suite.impl.catalog import DESIGNS, PARAMETERS
 from suite.impl.tuning import target_for
-from suite.impl.tuning.parameters import Parameters
 from suite.tensor import TensorInfo
 
-SMALL_GROUPS = {f"{skeleton}.group": 4 for skeleton in Parameters.all_kinds}
+SMALL_GROUPS = {f"{kind.skeleton}.group": 4 for kind in PARAMETERS}
 CASES = [
     *quick_cases("quantize", "quantize-float32-int8-2x37x13x27-*z3-[tehsn][!a]*"),
     *quick_cases("quantize", "*-float32-int8-301x5x3-*"),

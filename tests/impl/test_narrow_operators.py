@@ -10,7 +10,7 @@ import pytest
 from suite import impl, reference
 from suite.backend.launch import scratch_sizes
 from suite.datasets.selection import Selection
-from suite.impl.runtime.calls import DESIGNS
+from suite.impl.catalog import DESIGNS
 from suite.impl.skeletons.map import _inverse
 from suite.impl.tuning import target_for
 from suite.tensor import TensorInfo

@@ -13,9 +13,9 @@ from suite import impl, reference
 from suite.adapters.tuned import Tuned
 from suite.backend.launch import scratch_sizes
 from suite.datasets.families import case_of
-from suite.impl.runtime.calls import DESIGNS
+from suite.impl.catalog import DESIGNS
+from suite.impl.settings import legal_settings
 from suite.impl.tuning import target_for
-from suite.impl.tuning.parameters import Parameters
 from suite.reference.gguf.operands import FORMATS
 from suite.tensor import TensorInfo
 
@@ -71,7 +71,9 @@ def test_prepared_weights_stay_quantized(context, facts, rows):
     target = described_as(context, **facts).target
     for name, block in FORMATS.items():
         data = TensorInfo((14336, 4096 // block.elements * block.nbytes), "uint8")
-        design = DESIGNS["matmul_gguf"](TensorInfo((rows, 4096), "float32"), data, name, "int8")
+        design = DESIGNS["matmul_gguf"](
+            TensorInfo((rows, 4096), "float32"), data, format=name, arithmetic="int8"
+        )
         assert sum(scratch_sizes(design.plan_preparation(target)).values()) <= 1.15 * data.nbytes
 
 
@@ -89,10 +91,8 @@ def test_a_convolution_makes_no_copy_of_its_input(context, facts):
 @pytest.mark.parametrize("shape", ["cpu", "gpu", "lanes"])
 def test_any_legal_launch_parameters_are_exact(context, shape):
     generator, tuned = random.Random(shape), Tuned(context)
-    legal = {}
-    for kind in Parameters.all_kinds.values():
-        legal |= kind.legal_values(shape)
+    legal = legal_settings(shape)
     for case in map(case_of, CASES):
         settings = {name: generator.choice(values) for name, values in legal.items()}
-        tuned.target = replace(tuned.target, shape=shape, settings=settings)
+        tuned.target = replace(tuned.target, work_shape=shape, settings=settings)
         assert [each.verdict for each in records(context, tuned, [case])] == ["exact"], settings

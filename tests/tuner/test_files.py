@@ -2,23 +2,25 @@
 
 import json
 import re
+from pathlib import Path
 
 import msgspec
 import numpy as np
 import pytest
 from helpers import command, stored_run
-from programs import designs
+from programs import designs, launches_of
 
 from suite import impl, reference
 from suite.adapters.interface import outline_of
 from suite.adapters.tunings import class_of
 from suite.errors import InputError
-from suite.impl.runtime.calls import DESIGNS
+from suite.impl.catalog import DESIGNS, TUNED_LAYERS, layer_digest
+from suite.impl.settings import legal_settings, require_legal
 from suite.impl.tuning import target_for
 from suite.impl.tuning.defaults import table
 from suite.impl.tuning.entries import Entry, WorkClass
-from suite.impl.tuning.file import blank_tuning, kernels_digest, require_legal
-from suite.impl.tuning.parameters import WORK_SHAPES, legal_settings
+from suite.impl.tuning.file import blank_tuning
+from suite.impl.tuning.parameters import WORK_SHAPES
 from suite.runs.compare.setups import differences
 from suite.runs.device import DeviceInfo
 from suite.tensor import TensorInfo
@@ -28,7 +30,7 @@ SETTINGS = {"shape": "gpu", "map.group": 32}
 
 
 def written(path, context, encoding="utf-8", entry=None, **changes):
-    blank = msgspec.to_builtins(blank_tuning(context.info, "tuned", kernels_digest()))
+    blank = msgspec.to_builtins(blank_tuning(context.info, "tuned"))
     entry = {"layer": "quantize", "size": "tiny", "settings": SETTINGS, **(entry or {})}
     path.write_text(json.dumps(blank | {"entries": [entry]} | changes), encoding)
     return path
@@ -80,6 +82,50 @@ def test_a_file_of_an_earlier_release_is_used(tmp_path, context):
 
 
 @pytest.mark.parametrize(
+    ("entry", "words", "applies"),
+    [
+        ({"settings": SETTINGS | {"map.gone": 1}}, "'map.gone' is no setting", True),
+        ({"settings": SETTINGS | {"map.vectors": 3}}, "map.vectors is 3", True),
+        ({"settings": SETTINGS | {"shape": "tpu"}}, 'shape is "tpu"', False),
+        ({"layer": "gone"}, "'gone' is none of", False),
+    ],
+)
+def test_what_is_no_longer_legal_is_named_and_left_out(tmp_path, context, entry, words, applies):
+    released = written(tmp_path / "a.json", context, entry=entry, kernels="2360f9fd66411f34")
+    edited = written(tmp_path / "b.json", context, entry=entry | {"digest": "0" * 16})
+    for file in (released, edited):
+        with pytest.warns(UserWarning, match=f"left out: .*{words}"):
+            tuned = impl.Context(context.device, tuning=file)
+        assert (launches(tuned, 4099)[0][1] == (32,)) == applies
+    current = written(
+        tmp_path / "c.json", context, entry=entry | {"digest": layer_digest("quantize")}
+    )
+    if "layer" not in entry:
+        with pytest.raises(InputError, match=words):
+            impl.Context(context.device, tuning=current)
+
+
+def test_a_layers_digest_covers_every_file_of_its_kernels(context):
+    root = Path(impl.__file__).parent
+    names = {
+        name: {
+            file.name
+            for folder in (*layer.folders, "skeletons/common")
+            for file in (root / folder).rglob("*")
+        }
+        for name, layer in TUNED_LAYERS.items()
+    }
+    sources = {
+        (design.layer, launch.source)
+        for _, design in designs()
+        for launch in launches_of(design, context.target)
+    }
+    for layer, source in sources:
+        assert set(re.findall(r'#line \d+ "(.*)"', source)) <= names[layer], layer
+    assert "gguf.cl" not in names["quantize"]
+
+
+@pytest.mark.parametrize(
     "text",
     [b"", b'{"device": "a"', b"[]", b"\xff\x00\x80", b"[" * 99_999, b'{"a": 1, "a": 2}'],
     ids=range(6),
@@ -118,7 +164,7 @@ def test_the_table_of_defaults_is_legal():
 def test_an_operator_and_the_tuner_agree_on_each_class():
     assert all(design.work == class_of(outline_of(case)) for case, design in designs())
     found = {design.work for _, design in designs()}
-    assert {each.variant for each in found} == {"", "int8", "float", "dense", "depthwise"}
+    assert {each.kernel for each in found} == {"", "int8", "float", "dense", "depthwise"}
     assert {each.rows for each in found} == {"", "one", "few", "many"}
 
 

@@ -47,7 +47,9 @@ def _both_signs(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     return x
 
 
-def _half_scales(format: BlockFormat, rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+def _half_scales(
+    format: BlockFormat, rng: Generator, rows: int, length: int, dtype: DType
+) -> Array:
     """Scales that underflow float16, are subnormal in it, lie at its ties, or overflow it."""
     kinds = [
         2.0 ** rng.uniform(-28, -13, rows),

@@ -4,24 +4,15 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from suite.backend.launch import Launch, Tensor
-from suite.impl.runtime.calls import (
-    DESIGNS,
-    Device,
-    Input,
-    Output,
-    call,
-    held_by,
-    host_or_device,
-    on_host,
-)
-from suite.impl.runtime.context import Context
-from suite.impl.runtime.operator import Design, Operator, inferred, status_of
+from suite.impl.runtime.calls import Device, Input, Output, call, held_by, host_or_device, on_host
+from suite.impl.runtime.design import Design, TunedLayer, inferred
+from suite.impl.runtime.operator import Operator, configurer, validator
 from suite.impl.skeletons.map import channels_of, plan_map
 from suite.impl.skeletons.planning import Kernel
 from suite.impl.tuning import Target
 from suite.reference.affine.operands import codes_of, per_tensor_codes_of
 from suite.tensor.arrays import code_array, float_array
-from suite.tensor.info import Shaped, Status, TensorInfo
+from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.parameters import Quantization, require_rounding
 from suite.tensor.types import (
     FLOAT32,
@@ -35,30 +26,6 @@ from suite.tensor.types import (
 )
 
 _LARGEST_MULTIPLIER = 512  # keeps every product small enough to round without a clamp
-
-
-class Quantize(Operator):
-    """Floats to codes or, where `src` is quantized itself, codes to codes."""
-
-    @staticmethod
-    def validate(src: TensorInfo, dst: TensorInfo, *, rounding: str = "half_even") -> Status:
-        return status_of(_to_codes, src, dst, rounding)
-
-    def configure(
-        self, context: Context, src: TensorInfo, dst: TensorInfo, *, rounding: str = "half_even"
-    ) -> None:
-        self._configure(context, _to_codes(src, dst, rounding))
-
-
-class Dequantize(Operator):
-    """Codes to floats: float32, unless `dst` says otherwise."""
-
-    @staticmethod
-    def validate(src: TensorInfo, dst: TensorInfo | None = None) -> Status:
-        return status_of(_to_floats, src, dst)
-
-    def configure(self, context: Context, src: TensorInfo, dst: TensorInfo | None = None) -> None:
-        self._configure(context, _to_floats(src, dst))
 
 
 def quantize(
@@ -76,7 +43,7 @@ def quantize(
     scale, zero_point = on_host(scale), on_host(zero_point)
     source = host_or_device(float_array, "x", x)
     design = _quantize(source, scale, zero_point, dtype, axis, block_size, rounding)
-    return call("quantize", design, device, source)[0]
+    return call(design, device, source)[0]
 
 
 def dequantize(
@@ -93,7 +60,7 @@ def dequantize(
     scale, zero_point = on_host(scale), on_host(zero_point)
     source = host_or_device(code_array, "q", q, zero_point, (*INTEGERS, INT32))
     design = _dequantize(held_by(source), scale, zero_point, dtype, axis, block_size)
-    return call("dequantize", design, device, source)[0]
+    return call(design, device, source)[0]
 
 
 def requantize(
@@ -114,7 +81,7 @@ def requantize(
     design = _requantize(
         held_by(source), src_scale, src_zero_point, scale, zero_point, dtype, rounding
     )
-    return call("requantize", design, device, source)[0]
+    return call(design, device, source)[0]
 
 
 def _quantize(
@@ -128,7 +95,7 @@ def _quantize(
 ) -> Design:
     require_type("x", x.dtype, FLOATS)
     dst = TensorInfo(x.shape, dtype, scale, zero_point, axis, block_size)
-    return _to_codes(TensorInfo(x.shape, x.dtype), dst, rounding)
+    return _to_codes(TensorInfo(x.shape, x.dtype), dst, rounding=rounding)
 
 
 def _dequantize(
@@ -154,16 +121,16 @@ def _requantize(
 ) -> Design:
     require_type("q", q.dtype, INTEGERS)
     src = TensorInfo(q.shape, q.dtype, src_scale, src_zero_point)
-    return _to_codes(src, TensorInfo(q.shape, dtype, scale, zero_point), rounding)
+    return _to_codes(src, TensorInfo(q.shape, dtype, scale, zero_point), rounding=rounding)
 
 
-def _to_codes(src: TensorInfo, dst: TensorInfo, rounding: str) -> Design:
+def _to_codes(src: TensorInfo, dst: TensorInfo, *, rounding: str = "half_even") -> Design:
     require_type("the source", src.dtype, FLOATS + INTEGERS)
     require_rounding(rounding, dst.dtype)
     inferred("the output", dst, TensorInfo(src.shape, dst.dtype))
     multiplier = 0.0
     if src.dtype in FLOATS:
-        layer, names, source = "quantize", ("x", "q"), (0.0, 0.0)
+        layer, names, constants = "quantize", ("x", "q"), (0.0, 0.0)
         quantization = codes_of("the output", dst)
     else:
         given = per_tensor_codes_of("q", src, "src_")
@@ -171,13 +138,13 @@ def _to_codes(src: TensorInfo, dst: TensorInfo, rounding: str) -> Design:
         layer, names = "requantize", ("q", "out")
         if rounding == "half_even":
             multiplier = _multiplier(src.dtype, given, quantization)
-        source = multiplier or given.scales[0], given.zero_points[0]
+        constants = multiplier or given.scales[0], given.zero_points[0]
     macros = {"ROUNDING": rounding.upper(), "MULTIPLIER": int(multiplier > 0)}
     kernel = Kernel("affine/affine.cl", layer, src.dtype, dst.dtype, macros)
-    return _design(kernel, names, src, dst, quantization, source)
+    return _design(kernel, names, src, dst, quantization, constants)
 
 
-def _to_floats(src: TensorInfo, dst: TensorInfo | None) -> Design:
+def _to_floats(src: TensorInfo, dst: TensorInfo | None = None) -> Design:
     quantization = codes_of("q", src, types=READABLE_CODES)
     dst = inferred("the output", dst, TensorInfo(src.shape, dst.dtype if dst else FLOAT32))
     require_type("the output", dst.dtype, FLOATS)
@@ -200,11 +167,11 @@ def _design(
         source, destination = map(Tensor, names)
         return plan_map(target, kernel, source, destination, channels, src.size, constants)
 
-    return Design({names[0]: src}, {names[1]: dst}, plan, layer=kernel.entry)
+    return Design(kernel.entry, {names[0]: src}, {names[1]: dst}, plan)
 
 
 def _multiplier(codes: DType, src: Quantization, dst: Quantization) -> float:
-    """One factor that rounds each of a byte's 256 values as both scales do, or 0 if none does."""
+    """A factor that requantizes all 256 codes exactly as the two scales do; 0 if none does."""
     if codes.itemsize > 1:
         return 0.0
     low, high = code_range(codes)
@@ -217,4 +184,23 @@ def _multiplier(codes: DType, src: Quantization, dst: Quantization) -> float:
     return 0.0
 
 
-DESIGNS.update(quantize=_quantize, dequantize=_dequantize, requantize=_requantize)
+class Quantize(Operator):
+    """Floats to codes or, where `src` is quantized itself, codes to codes."""
+
+    validate = validator(_to_codes)
+    configure = configurer(_to_codes)
+
+
+class Dequantize(Operator):
+    """Codes to floats: float32, unless `dst` says otherwise."""
+
+    validate = validator(_to_floats)
+    configure = configurer(_to_floats)
+
+
+_FOLDERS = "affine", "skeletons/map"
+LAYERS = (
+    TunedLayer("quantize", _quantize, _FOLDERS),
+    TunedLayer("dequantize", _dequantize, _FOLDERS),
+    TunedLayer("requantize", _requantize, _FOLDERS),
+)

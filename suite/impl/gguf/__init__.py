@@ -6,9 +6,9 @@ import numpy as np
 
 from suite.backend.launch import Launch, Local, Tensor
 from suite.impl.gguf.formats import format_macros
-from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_or_device
-from suite.impl.runtime.context import Context
-from suite.impl.runtime.operator import Design, Operator, inferred, status_of
+from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device
+from suite.impl.runtime.design import Design, TunedLayer, inferred
+from suite.impl.runtime.operator import Operator, configurer, validator
 from suite.impl.skeletons.map import MapParameters
 from suite.impl.skeletons.planning import (
     CHUNK_BYTES,
@@ -23,64 +23,38 @@ from suite.impl.skeletons.rows import RowParameters, staged_group
 from suite.impl.tuning import Target
 from suite.reference.gguf.operands import BlockFormat, bytes_for, floats_for, format_of
 from suite.tensor.arrays import byte_array, float_array
-from suite.tensor.info import Shaped, Status, TensorInfo, info_of
+from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.types import FLOAT32, UINT8
 
 _BAND_PARTS = 32
 
 
-class QuantizeGguf(Operator):
-    """Runs on (x, data)."""
-
-    @staticmethod
-    def validate(x: TensorInfo, data: TensorInfo | None = None, *, format: str) -> Status:
-        return status_of(_quantize, x, format, data)
-
-    def configure(
-        self, context: Context, x: TensorInfo, data: TensorInfo | None = None, *, format: str
-    ) -> None:
-        self._configure(context, _quantize(x, format, data))
-
-
-class DequantizeGguf(Operator):
-    """Runs on (data, x)."""
-
-    @staticmethod
-    def validate(data: TensorInfo, x: TensorInfo | None = None, *, format: str) -> Status:
-        return status_of(_dequantize, data, format, x)
-
-    def configure(
-        self, context: Context, data: TensorInfo, x: TensorInfo | None = None, *, format: str
-    ) -> None:
-        self._configure(context, _dequantize(data, format, x))
-
-
 def quantize_gguf(x: Input, format: str, *, device: Device = None) -> Output:
     """The bytes of GGUF's q8_0, q4_0 or mxfp4 blocks along the last axis."""
     source = host_or_device(float_array, "x", x)
-    return call("quantize_gguf", _quantize(source, format), device, source)[0]
+    return call(_quantize(source, format=format), device, source)[0]
 
 
 def dequantize_gguf(data: Input, format: str, *, device: Device = None) -> Output:
     """The float32 values of GGUF blocks."""
     source = host_or_device(byte_array, "data", data)
-    return call("dequantize_gguf", _dequantize(source, format), device, source)[0]
+    return call(_dequantize(source, format=format), device, source)[0]
 
 
-def _quantize(x: Shaped, format: str, data: TensorInfo | None = None) -> Design:
+def _quantize(x: Shaped, data: TensorInfo | None = None, *, format: str) -> Design:
     block, floats = format_of(format, writing=True), info_of(x)
     data = inferred("data", data, bytes_for(x, block))
     kernel = Kernel("gguf/gguf.cl", "quantize_gguf", x.dtype, UINT8)
     plan = functools.partial(_plan, kernel, block, floats.size, ("x", "data"))
-    return Design({"x": floats}, {"data": data}, plan, layer="quantize_gguf")
+    return Design("quantize_gguf", {"x": floats}, {"data": data}, plan)
 
 
-def _dequantize(data: Shaped, format: str, x: TensorInfo | None = None) -> Design:
+def _dequantize(data: Shaped, x: TensorInfo | None = None, *, format: str) -> Design:
     block = format_of(format)
     x = inferred("x", x, floats_for(data, block))
     kernel = Kernel("gguf/gguf.cl", "dequantize_gguf", UINT8, FLOAT32)
     plan = functools.partial(_plan, kernel, block, x.size, ("data", "x"))
-    return Design({"data": info_of(data)}, {"x": x}, plan, layer="dequantize_gguf")
+    return Design("dequantize_gguf", {"data": info_of(data)}, {"x": x}, plan)
 
 
 def _plan(
@@ -89,18 +63,19 @@ def _plan(
     if count == 0:
         return []
     blocks, spread, slices, shared = count // block.elements, block.spread, block.slices, []
-    own = target.parameters(MapParameters)
-    group, width = target.group(own.group), kernel.width(target)
+    settings = target.parameters(MapParameters)
+    group, width = target.group(settings.group), kernel.width(target)
+    # `items` is what gguf.cl calls VECTORS: each work-item's share.
     if target.cpu_shape:
-        items = ceil_div(own.vectors * width, block.elements)
+        items = ceil_div(settings.vectors * width, block.elements)
         work_items = ceil_div(blocks, items)
-    elif kernel.dst == UINT8:
+    elif kernel.dst == UINT8:  # a GPU quantizes through local memory
         floats_bytes = block.elements * kernel.src.itemsize
         group = staged_group(target, target.parameters(RowParameters).group, floats_bytes)
         items, work_items, width = floats_bytes // CHUNK_BYTES, blocks, kernel.staged_width(target)
         shared = [Local(round_up(group * (floats_bytes + CHUNK_BYTES + block.nbytes), CHUNK_BYTES))]
     else:
-        items = max(own.widening_vectors // slices, 1)
+        items = max(settings.widening_vectors // slices, 1)
         bands = ceil_div(count, items * _BAND_PARTS * spread * slices)
         work_items = bands * _BAND_PARTS * spread // width
     macros = {**format_macros(block), "BAND_PARTS": _BAND_PARTS, "VECTORS": items, "WIDTH": width}
@@ -119,4 +94,22 @@ def _plan(
     ]
 
 
-DESIGNS.update(quantize_gguf=_quantize, dequantize_gguf=_dequantize)
+class QuantizeGguf(Operator):
+    """Runs on (x, data)."""
+
+    validate = validator(_quantize)
+    configure = configurer(_quantize)
+
+
+class DequantizeGguf(Operator):
+    """Runs on (data, x)."""
+
+    validate = validator(_dequantize)
+    configure = configurer(_dequantize)
+
+
+_FOLDERS = "gguf", "skeletons/map", "skeletons/rows"
+LAYERS = (
+    TunedLayer("quantize_gguf", _quantize, _FOLDERS),
+    TunedLayer("dequantize_gguf", _dequantize, _FOLDERS),
+)

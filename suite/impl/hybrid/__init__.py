@@ -8,46 +8,17 @@ from numpy.typing import ArrayLike
 from suite.backend.launch import Constant, Launch
 from suite.errors import InputError
 from suite.impl.hybrid.plans import plan_hybrid
-from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_or_device, on_host
-from suite.impl.runtime.context import Context
-from suite.impl.runtime.operator import Design, OperatorWithWeights, inferred, status_of
+from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device, on_host
+from suite.impl.runtime.design import Design, TunedLayer, inferred
+from suite.impl.runtime.operator import OperatorWithWeights, configurer, validator
 from suite.impl.skeletons.product import PackedBytes
 from suite.impl.skeletons.product.tiling import BYTES, Sizes, tiling_of
 from suite.impl.tuning import Target
-from suite.impl.tuning.entries import PRODUCTS, Variants
 from suite.reference.hybrid.operands import product_of, scales_and_bias
 from suite.tensor.arrays import code_array, float_array
-from suite.tensor.info import Shaped, Status, TensorInfo, info_of
+from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.parameters import quantization_of
 from suite.tensor.types import INT8
-
-
-class HybridFullyConnected(OperatorWithWeights):
-    """`prepare` takes the weights, once; then it runs on (x, y).
-
-    The weights' info holds their scale: one value, or one for each row with `axis=0`.
-    """
-
-    @staticmethod
-    def validate(
-        x: TensorInfo,
-        weights: TensorInfo,
-        y: TensorInfo | None = None,
-        *,
-        bias: ArrayLike | None = None,
-    ) -> Status:
-        return status_of(_from_infos, x, weights, y, bias)
-
-    def configure(
-        self,
-        context: Context,
-        x: TensorInfo,
-        weights: TensorInfo,
-        y: TensorInfo | None = None,
-        *,
-        bias: ArrayLike | None = None,
-    ) -> None:
-        self._configure(context, _from_infos(x, weights, y, bias))
 
 
 def hybrid_fully_connected(
@@ -63,11 +34,15 @@ def hybrid_fully_connected(
     matrix = host_or_device(code_array, "weights", weights, 0, [INT8])
     offsets = None if bias is None else on_host(bias)
     design = _design(source, matrix, on_host(weight_scale), offsets)
-    return call("hybrid_fully_connected", design, device, source, matrix)[0]
+    return call(design, device, source, matrix)[0]
 
 
 def _from_infos(
-    x: TensorInfo, weights: TensorInfo, y: TensorInfo | None, bias: ArrayLike | None
+    x: TensorInfo,
+    weights: TensorInfo,
+    y: TensorInfo | None = None,
+    *,
+    bias: ArrayLike | None = None,
 ) -> Design:
     design = _design(x, weights, weights.scale, bias, y)
     by_row = weights.axis in (None, 0, -2) and weights.block_size is None
@@ -106,15 +81,19 @@ def _design(
         columns = Constant(packed.by_column(weight_scales, offsets))
         return plan_hybrid(target, x.dtype, packed, columns)
 
-    return Design(
-        {"x": info_of(x)},
-        {"y": y},
-        plan,
-        {"weights": info_of(weights)},
-        prepare,
-        layer="hybrid_fully_connected",
-    )
+    inputs, constants = {"x": info_of(x)}, {"weights": info_of(weights)}
+    return Design("hybrid_fully_connected", inputs, {"y": y}, plan, constants, prepare)
 
 
-DESIGNS.update(hybrid_fully_connected=_design)
-PRODUCTS.update(hybrid_fully_connected=Variants())
+class HybridFullyConnected(OperatorWithWeights):
+    """`prepare` takes the weights, once; then it runs on (x, y).
+
+    The weights' info holds their scale: one value, or one for each row with `axis=0`.
+    """
+
+    validate = validator(_from_infos)
+    configure = configurer(_from_infos)
+
+
+_FOLDERS = "hybrid", "symm8", "skeletons"
+LAYERS = (TunedLayer("hybrid_fully_connected", _design, _FOLDERS, has_weights=True),)

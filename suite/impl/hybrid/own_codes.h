@@ -7,7 +7,8 @@
 
 DEFINE_FOLD(highest_of, float, FLOAT_MAX)
 
-// Of this work-item's share, NaNs skipped. The first `body` elements are aligned vectors.
+// The largest magnitude in this work-item's share, NaNs skipped. The first `body` elements of x
+// are read as aligned vectors.
 INLINE float largest_magnitude(const global src_t *x, uint count, uint body) {
   uint item = get_local_id(0), group = get_local_size(0), stride = group * WIDTH;
   floatv largest = 0.0f;

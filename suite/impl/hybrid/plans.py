@@ -9,13 +9,14 @@ from suite.impl.skeletons.planning import CHUNK_BYTES, Kernel, Memory, ceil_div,
 from suite.impl.skeletons.product import PackedBytes, plan_product
 from suite.impl.skeletons.rows import plan_reduce_and_map
 from suite.impl.tuning import Target
-from suite.impl.tuning.parameters import Parameters, parameter
+from suite.impl.tuning.parameters import LaunchParameters, parameter
 from suite.tensor.types import FLOAT32, INT8, DType
 
 
 @dataclass(frozen=True)
-class HybridParameters(Parameters, skeleton="hybrid"):
-    # The most elements that a compute unit quantizes anew for its work-groups, to spare a launch.
+class HybridParameters(LaunchParameters, skeleton="hybrid"):
+    # With one row, each work-group can quantize x itself, which saves a launch. That is done if it
+    # gives a compute unit at most this many elements to quantize.
     own_codes: int = parameter(gpu=(32768, 0, 8192, 131072), any=(0,))
 
 

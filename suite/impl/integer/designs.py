@@ -3,17 +3,42 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from suite.impl.integer.plans import Depthwise, Product, plan_rescale
-from suite.impl.runtime.operator import Design, inferred
+from suite.impl.runtime.design import Design, inferred
 from suite.impl.skeletons.product import Windows
 from suite.impl.skeletons.product.tiling import Sizes
-from suite.impl.tuning.entries import PRODUCTS, Variants
 from suite.reference.integer import operands
-from suite.reference.integer.operands import Window
+from suite.reference.integer.operands import DOUBLE_ROUNDING, Window, window_of
 from suite.tensor.info import Shaped, TensorInfo, info_of, require_like
+
+
+def fully_connected_design(
+    x: TensorInfo,
+    weights: TensorInfo,
+    y: TensorInfo | None = None,
+    *,
+    bias: ArrayLike | None = None,
+    clamp: Sequence[int] | None = None,
+    output_stage: str | None = DOUBLE_ROUNDING,
+) -> Design:
+    return product_design(x, weights, y, bias, clamp, output_stage)
+
+
+def convolution_design(
+    x: TensorInfo,
+    weights: TensorInfo,
+    y: TensorInfo | None = None,
+    *,
+    bias: ArrayLike | None = None,
+    clamp: Sequence[int] | None = None,
+    output_stage: str | None = DOUBLE_ROUNDING,
+    **window: Any,
+) -> Design:
+    return product_design(x, weights, y, bias, clamp, output_stage, window_of(**window))
 
 
 def product_design(
@@ -28,11 +53,11 @@ def product_design(
     """A fully connected layer or, with a window, a convolution."""
     output = inferred("y", y, output_of(x, weights, output_stage, window))
     given = operands.product_parameters(x, weights, y or output, bias, clamp, output_stage)
-    tensors = {"x": info_of(x)}, {"y": output}
-    once = {"weights": info_of(weights)}
+    inputs, outputs, constants = {"x": info_of(x)}, {"y": output}, {"weights": info_of(weights)}
     layer = "quantized_conv2d" if window else "quantized_fully_connected"
+    kernel = convolution_kernel(x, weights) if window else ""
     if not output.size:
-        return Design(*tensors, lambda target: [], once, layer=layer)
+        return Design(layer, inputs, outputs, lambda target: [], constants, kernel=kernel)
     groups, taps = window.groups if window else 1, math.prod(weights.shape[1:-1])
     rows, columns = math.prod(output.shape[:-1]), weights.shape[0] // groups
     sizes = Sizes(rows, columns, weights.shape[-1], taps, groups)
@@ -42,9 +67,9 @@ def product_design(
         (_, height, width, _), (_, out_height, out_width, _) = x.shape, output.shape
         extents = height, width, out_height, out_width, weights.shape[2]
         windows = Windows(*extents, window.stride, window.dilation, *window.padding[::2])
-    kind = Depthwise if _kernel_for(x, weights) == "depthwise" else Product
+    kind = Depthwise if kernel == "depthwise" else Product
     product = kind(sizes, windows, x.dtype, weights.dtype, given)
-    return Design(*tensors, product.plan, once, product.prepare, layer=layer)
+    return Design(layer, inputs, outputs, product.plan, constants, product.prepare, kernel)
 
 
 def output_of(
@@ -58,20 +83,18 @@ def output_of(
 def rescale_design(
     sums: TensorInfo,
     y: TensorInfo,
+    *,
     weight_scale: ArrayLike,
-    bias: ArrayLike | None,
-    clamp: Sequence[int] | None,
-    output_stage: str,
+    bias: ArrayLike | None = None,
+    clamp: Sequence[int] | None = None,
+    output_stage: str = DOUBLE_ROUNDING,
 ) -> Design:
     require_like("y", y, operands.rescaled_of(sums, y.dtype))
     given = operands.rescale_parameters(sums, y, weight_scale, bias, clamp, output_stage)
     plan = functools.partial(plan_rescale, sums.size, given)
-    return Design({"sums": info_of(sums)}, {"y": info_of(y)}, plan, layer="rescale")
+    return Design("rescale", {"sums": info_of(sums)}, {"y": info_of(y)}, plan)
 
 
-def _kernel_for(x: Shaped, weights: Shaped, arithmetic: str = "") -> str:
-    return "depthwise" if weights.shape[-1] == 1 < x.shape[-1] else "dense"
-
-
-PRODUCTS["quantized_fully_connected"] = Variants()
-PRODUCTS["quantized_conv2d"] = Variants(("dense", "depthwise"), _kernel_for)
+def convolution_kernel(x: Shaped, weights: Shaped, **others: object) -> str:
+    is_depthwise = weights.shape[-1] == 1 and x.shape[-1] > 1
+    return "depthwise" if is_depthwise else "dense"

@@ -1,13 +1,13 @@
 """The integer layers as one-call functions. The reference's have the same arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from suite.impl.integer.designs import output_of, product_design, rescale_design
-from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_or_device, on_host
-from suite.impl.runtime.operator import Design
+from suite.impl.integer.designs import convolution_kernel, output_of, product_design, rescale_design
+from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device, on_host
+from suite.impl.runtime.design import Design, TunedLayer
 from suite.reference.integer.operands import BYTES, DOUBLE_ROUNDING, Window, window_of
 from suite.tensor.arrays import code_array
 from suite.tensor.info import Shaped, TensorInfo
@@ -30,7 +30,7 @@ def quantized_fully_connected(
     device: Device = None,
 ) -> Output:
     """x [..., K] times weights [N, K], summed exactly, plus the bias, through the output stage."""
-    return _call_product("quantized_fully_connected", **locals())
+    return _call_product(_product, **locals())
 
 
 def quantized_conv2d(
@@ -53,7 +53,7 @@ def quantized_conv2d(
     device: Device = None,
 ) -> Output:
     """The same over windows of NHWC x, with weights [O, KH, KW, C / groups]."""
-    return _call_product("quantized_conv2d", **locals())
+    return _call_product(_convolution, **locals())
 
 
 def rescale(
@@ -73,15 +73,18 @@ def rescale(
     source = host_or_device(code_array, "sums", sums, 0, [INT32])
     scales = on_host(src_scale), on_host(weight_scale), on_host(scale)
     offsets = None if bias is None else on_host(bias)
-    design = _rescale(source, *scales, on_host(zero_point), dtype, offsets, clamp, output_stage)
-    return call("rescale", design, device, source)[0]
+    options: dict[str, Any] = {"bias": offsets, "clamp": clamp, "output_stage": output_stage}
+    design = _rescale(source, *scales, on_host(zero_point), dtype, **options)
+    return call(design, device, source)[0]
 
 
-def _call_product(layer: str, x: Input, weights: Input, device: Device, **others: Any) -> Output:
+def _call_product(
+    design: Callable[..., Design], x: Input, weights: Input, device: Device, **others: Any
+) -> Output:
     others = {name: on_host(value) for name, value in others.items()}
     source = host_or_device(code_array, "x", x, others["src_zero_point"], BYTES)
     matrix = host_or_device(code_array, "weights", weights, others["weight_zero_point"], BYTES)
-    return call(layer, DESIGNS[layer](source, matrix, **others), device, source, matrix)[0]
+    return call(design(source, matrix, **others), device, source, matrix)[0]
 
 
 def _product(
@@ -117,15 +120,23 @@ def _rescale(
     scale: ArrayLike,
     zero_point: ArrayLike = 0,
     dtype: DTypeLike = "int8",
-    bias: ArrayLike | None = None,
-    clamp: Sequence[int] | None = None,
-    output_stage: str = DOUBLE_ROUNDING,
+    **options: Any,
 ) -> Design:
-    sums, y = (
-        TensorInfo(sums.shape, sums.dtype, src_scale),
-        TensorInfo(sums.shape, dtype, scale, zero_point),
-    )
-    return rescale_design(sums, y, weight_scale, bias, clamp, output_stage)
+    y = TensorInfo(sums.shape, dtype, scale, zero_point)
+    sums = TensorInfo(sums.shape, sums.dtype, src_scale)
+    return rescale_design(sums, y, weight_scale=weight_scale, **options)
 
 
-DESIGNS.update(quantized_fully_connected=_product, quantized_conv2d=_convolution, rescale=_rescale)
+_FOLDERS = "integer", "skeletons/product"
+LAYERS = (
+    TunedLayer("quantized_fully_connected", _product, _FOLDERS, has_weights=True),
+    TunedLayer(
+        "quantized_conv2d",
+        _convolution,
+        _FOLDERS,
+        has_weights=True,
+        kernels=("dense", "depthwise"),
+        kernel_for=convolution_kernel,
+    ),
+    TunedLayer("rescale", _rescale, ("integer", "skeletons/map")),
+)

@@ -17,22 +17,21 @@ from suite.impl.skeletons.planning import (
     round_up,
     values,
 )
-from suite.impl.skeletons.product import PackedBytes, Windows, plan_product, sixteen
+from suite.impl.skeletons.product import PackedBytes, Windows, as_uint16, plan_product
 from suite.impl.skeletons.product.tiling import BYTES, Sizes, native_width, tiling_of
 from suite.impl.tuning import Target
-from suite.impl.tuning.parameters import Parameters as LaunchParameters
-from suite.impl.tuning.parameters import parameter
+from suite.impl.tuning.parameters import LaunchParameters, parameter
 from suite.reference.integer.operands import Parameters
 from suite.tensor.types import INT8, INT16, INT32, UINT8, DType
 
-# A GPU's neighbouring work-items take at least so many neighbouring sums.
+# rescale.cl's table repeats to at least this length, so that a GPU's loads of sums coalesce.
 _SHORTEST_PERIOD = 512
 
 
 @dataclass(frozen=True)
 class DepthwiseParameters(LaunchParameters, skeleton="depthwise"):
     group: int = parameter(cpu=(1,), any=(128, 64, 256))
-    # The outputs that share their loads, at a stride of 1 and at any other.
+    # How many neighbouring outputs share their loads: at a stride of 1, and at any other stride.
     strip: int = parameter(cpu=(4, 2, 7), gpu=(7, 2, 4), lanes=(2, 1, 4))
     strided_strip: int = parameter(cpu=(4, 2, 7), any=(2, 1, 4))
 
@@ -73,7 +72,7 @@ class Product:
 
     @property
     def _w_zero(self) -> int:
-        """Of the packed weights, which are signed."""
+        """The zero point of the packed weights, which are always signed."""
         return self.given.weight_zero_point - (128 if self.weight_type == UINT8 else 0)
 
     def _packed(self, target: Target) -> PackedBytes:
@@ -101,29 +100,29 @@ class Depthwise(Product):
         return [launch_of(target, kernel, {}, arguments, count=0, work_items=plane, group=group)]
 
     def plan(self, target: Target) -> list[Launch]:
-        sizes, windows, own = self.sizes, self.windows, target.parameters(DepthwiseParameters)
+        sizes, windows, settings = self.sizes, self.windows, target.parameters(DepthwiseParameters)
         assert windows is not None
         lines, plane = sizes.rows // windows.out_width, self._plane(target)
         kernel_height, stride = sizes.taps // windows.kernel_width, windows.stride[1]
-        strip = own.strip if stride == 1 else own.strided_strip
-        is_usual = (kernel_height, windows.kernel_width, windows.dilation[1]) == (3, 3, 1)
+        strip = settings.strip if stride == 1 else settings.strided_strip
+        is_3x3 = (kernel_height, windows.kernel_width, windows.dilation[1]) == (3, 3, 1)
         numbers = [*windows.numbers(), kernel_height, sizes.groups, sizes.columns, plane]
         arguments = (
             *placed(Tensor("x")),
             *self._scratch(target),
             *placed(Tensor("y")),
             *values(np.uint64, lines),
-            sixteen(numbers),
+            as_uint16(numbers),
             limits_of(self.given),
         )
         macros = {
             "WIDTH": native_width(target),
             "STRIP": strip,
-            "STRIDE": stride if is_usual and stride <= 2 else 0,
+            "STRIDE": stride if is_3x3 and stride <= 2 else 0,
             **stage_macros(self.given),
         }
         kernel = Kernel("integer/depthwise.cl", "depthwise", self.x_type, stored_type(self.given))
-        in_line = ceil_div(windows.out_width, strip) * plane // native_width(target)
+        items_in_line = ceil_div(windows.out_width, strip) * plane // native_width(target)
         inputs = lines // windows.out_height * windows.height * windows.width * sizes.groups
         launch = launch_of(
             target,
@@ -131,12 +130,13 @@ class Depthwise(Product):
             macros,
             arguments,
             count=max(inputs, sizes.rows * plane, sizes.taps * plane),
-            work_items=lines if target.cpu_shape else lines * in_line,
-            group=target.group(own.group),
+            work_items=lines if target.cpu_shape else lines * items_in_line,
+            group=target.group(settings.group),
         )
         return [launch]
 
     def _plane(self, target: Target) -> int:
+        """The output channels, padded to whole vectors."""
         return round_up(len(self.given.bias), native_width(target))
 
     def _scratch(self, target: Target) -> tuple[Scratch, Scratch]:
@@ -148,22 +148,22 @@ class Depthwise(Product):
 def plan_rescale(count: int, given: Parameters, target: Target) -> list[Launch]:
     if not count:
         return []
-    own, channels = target.parameters(MapParameters), len(given.bias)
+    settings, channels = target.parameters(MapParameters), len(given.bias)
     kernel = Kernel("integer/rescale.cl", "rescale", INT32, UINT8, stage_macros(given))
     width = kernel.width(target)
     period = min(round_up(_SHORTEST_PERIOD, math.lcm(channels, width)), round_up(count, width))
     table = planes_of(given).take(np.arange(period) % channels, axis=1)
     tensors = placed(Tensor("sums"), Tensor("y"))
     arguments = *tensors, Constant(table), *values(np.uint64, count, period), limits_of(given)
-    reach = count if target.cpu_shape else round_up(count, own.vectors * period)
+    reach = count if target.cpu_shape else round_up(count, settings.vectors * period)
     launch = launch_of(
         target,
         kernel,
-        {"VECTORS": own.vectors},
+        {"VECTORS": settings.vectors},
         arguments,
         count=reach,
-        work_items=ceil_div(reach, own.vectors * width),
-        group=target.group(own.group),
+        work_items=ceil_div(reach, settings.vectors * width),
+        group=target.group(settings.group),
         compute_bound=True,
     )
     return [launch]

@@ -35,6 +35,7 @@ def planes_of(given: Parameters, added: int = 0) -> Array:
 
 
 def _fixed_point(given: Parameters) -> tuple[Array, Array]:
+    """Each channel's 31-bit multiplier, and its shifts in the word that stage.h describes."""
     real = float(given.src_scale) * given.weight_scales.astype(np.float64) / float(given.scale)
     # Rounding the double's own bits to 31 digits carries into its exponent where it must.
     rounded = (real.view(np.int64) + (1 << 21)) >> 22

@@ -34,7 +34,7 @@ INLINE dstv apply(floatv x, Channel channel) {
 
 #else
 
-// In place of the maximum, so that it is worked out once and not in every lane.
+// This replaces the maximum, so that it is computed once and not in every lane.
 #define SECOND_OF_PAIR(low, high) divide_by_odd((high) - (low), 255)
 
 typedef struct { floatv low, step; } Channel;

@@ -12,7 +12,9 @@ from suite.tensor.info import TensorInfo, require_like
 from suite.tensor.packing import is_packed, stored_as
 
 
-class Signature:
+class Binder:
+    """Checks device arrays against an operator's tensors, and gives their buffers by name."""
+
     def __init__(
         self, operator: str, inputs: Mapping[str, TensorInfo], outputs: Mapping[str, TensorInfo]
     ) -> None:
@@ -24,7 +26,7 @@ class Signature:
         self._latest: list[weakref.ref[DeviceArray]] = []
 
     def is_latest(self, tensors: Sequence[DeviceArray]) -> bool:
-        """Whether these very arrays were the last to be remembered, as they are in most loops."""
+        """Whether these are the arrays of the previous run, which need no second check."""
         latest = self._latest
         return 0 < len(tensors) == len(latest) and all(
             map(operator.is_, tensors, map(operator.call, latest))

@@ -12,8 +12,9 @@ from pyopencl.array import Array as DeviceArray
 from suite.backend.opencl import DeviceLike, driver_errors
 from suite.devices.platforms import require_unforked
 from suite.errors import InputError
-from suite.impl.runtime.context import Context
-from suite.impl.runtime.operator import Design, Operator
+from suite.impl.runtime.context import BaseContext
+from suite.impl.runtime.design import Design
+from suite.impl.runtime.operator import Operator
 from suite.impl.runtime.workload import Workload
 from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.packing import is_packed, packed, stored_as, unpacked
@@ -21,22 +22,13 @@ from suite.tensor.types import Array
 
 Input: TypeAlias = ArrayLike | DeviceArray
 Output: TypeAlias = Any  # a NumPy array, or a device array where an input was one
-Device: TypeAlias = Context | DeviceLike
-
-# Each layer's checked design from its function's arguments, with infos in place of tensors.
-DESIGNS: dict[str, Callable[..., Design]] = {}
+Device: TypeAlias = BaseContext | DeviceLike
 
 
 class PackedArray(DeviceArray):
-    """The bytes of narrow codes on the device. It knows what they are, for `dequantize`."""
+    """Codes of under 8 bits, packed into bytes on the device. `holds` describes the codes."""
 
     holds: TensorInfo | None = None  # a slice of it is plain bytes
-
-
-def configured(context: Context, design: Design) -> Operator:
-    operator = Operator()
-    operator._configure(context, design)
-    return operator
 
 
 def host_or_device(
@@ -46,11 +38,12 @@ def host_or_device(
 
 
 def held_by(tensor: Shaped) -> Shaped:
+    """The shape and type of the codes in a packed array. Any other tensor describes itself."""
     return tensor.holds if isinstance(tensor, PackedArray) and tensor.holds else tensor
 
 
 def on_host(value: Input) -> ArrayLike:
-    """For parameters, which are checked before any device work."""
+    """Brings a parameter to the host, where it is checked before any device work."""
     if not isinstance(value, DeviceArray):
         return value
     require_unforked()
@@ -60,23 +53,23 @@ def on_host(value: Input) -> ArrayLike:
     return _on_host(queue, value, held_by(value))
 
 
-def call(
-    layer: str, design: Design, device: Device, *inputs: Array | DeviceArray
-) -> tuple[Output, ...]:
-    """`inputs` are the design's inputs, and then those that it prepares."""
+def call(design: Design, device: Device, *inputs: Array | DeviceArray) -> tuple[Output, ...]:
+    """Runs a design once. `inputs` are its inputs, followed by its weights."""
     require_unforked()
-    resident = [each for each in inputs if isinstance(each, DeviceArray)]
+    resident = [array for array in inputs if isinstance(array, DeviceArray)]
     context = _context_for(device, resident)
-    queue = next((each.queue for each in resident if each.queue), context.queue)
-    infos = (*design.inputs.values(), *design.outputs.values(), *[*design.prepared.values()] * 2)
+    queue = next((array.queue for array in resident if array.queue), context.queue)
+    weights = design.weights.values()  # counted twice: as they are given, and packed
+    infos = (*design.inputs.values(), *design.outputs.values(), *weights, *weights)
     context.require_room(*(stored_as(info).nbytes for info in infos))
-    with driver_errors(f"workload {layer}"):
-        sources, count = [_on_device(queue, each) for each in inputs], len(design.inputs)
+    with driver_errors(f"workload {design.layer}"):
+        sources, count = [_on_device(queue, array) for array in inputs], len(design.inputs)
         outputs = [_allocated(queue, info) for info in design.outputs.values()]
-        operator = configured(context, design)
-        if design.prepared:
+        operator = Operator()
+        operator._configure(context, design)
+        if design.weights:
             operator._prepare(sources[count:], queue)
-        event = Workload(operator, sources[:count], outputs, name=layer).execute(queue)
+        event = Workload(operator, sources[:count], outputs, name=design.layer).execute(queue)
         for output in outputs:
             output.add_event(event)
         if resident:
@@ -84,28 +77,30 @@ def call(
         return tuple(map(functools.partial(_on_host, queue), outputs, design.outputs.values()))
 
 
-def _context_for(device: Device, resident: list[DeviceArray]) -> Context:
+def _context_for(device: Device, resident: list[DeviceArray]) -> BaseContext:
     if not resident:
-        return device if isinstance(device, Context) else _shared_context(device)
+        return device if isinstance(device, BaseContext) else _shared_context(device)
     home = resident[0].context
-    if home is None or any(each.context != home for each in resident):
+    if home is None or any(array.context != home for array in resident):
         raise InputError("the arrays belong to different OpenCL contexts")
-    if isinstance(device, Context) and device.queue.context == home:
+    if isinstance(device, BaseContext) and device.queue.context == home:
         return device
-    own = _context_within(home, resident[0].queue.device if resident[0].queue else home.devices[0])
-    if device is not None and _context_for(device, []).device != own.device:
-        raise InputError(f"device is {device!r}, but the array is on {own.info.title}")
-    return own
+    context = _context_within(
+        home, resident[0].queue.device if resident[0].queue else home.devices[0]
+    )
+    if device is not None and _context_for(device, []).device != context.device:
+        raise InputError(f"device is {device!r}, but the array is on {context.info.title}")
+    return context
 
 
 @functools.lru_cache(maxsize=16)
-def _shared_context(device: DeviceLike) -> Context:
-    return Context(device)
+def _shared_context(device: DeviceLike) -> BaseContext:
+    return BaseContext(device)
 
 
 @functools.lru_cache(maxsize=16)
-def _context_within(home: cl.Context, device: cl.Device) -> Context:
-    return Context(cl.CommandQueue(home, device))
+def _context_within(home: cl.Context, device: cl.Device) -> BaseContext:
+    return BaseContext(cl.CommandQueue(home, device))
 
 
 def _allocated(queue: cl.CommandQueue, tensor: Shaped) -> DeviceArray:

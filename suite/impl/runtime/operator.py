@@ -1,86 +1,35 @@
 """The life cycle that all operators share: validate, configure, run."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Concatenate, ParamSpec
 
 import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
 from suite.backend.executor import Executor
-from suite.backend.interface import Backend
 from suite.backend.launch import Launch
-from suite.errors import InputError, UnsupportedError
-from suite.impl.runtime.binding import Signature
-from suite.impl.runtime.context import Context
-from suite.impl.tuning import Target
-from suite.impl.tuning.entries import WorkClass, work_class
-from suite.tensor.info import Status, TensorInfo, require_like
+from suite.errors import InputError
+from suite.impl.runtime.binding import Binder
+from suite.impl.runtime.context import BaseContext
+from suite.impl.runtime.design import Design, fitted
+from suite.tensor.info import Status, TensorInfo
 
-ROUNDS_TOWARD_ZERO = "the layers round to nearest, and this device only rounds toward zero"
-
-
-@dataclass(frozen=True)
-class Design:
-    """A checked configuration: its tensors by name, and how to plan it for any device."""
-
-    inputs: Mapping[str, TensorInfo]
-    outputs: Mapping[str, TensorInfo]
-    plan: Callable[[Target], list[Launch]]
-    # Inputs that are given once, and the launches that copy them into the operator's scratch.
-    prepared: Mapping[str, TensorInfo] = field(default_factory=dict)
-    plan_preparation: Callable[[Target], list[Launch]] = lambda target: []
-    layer: str = field(kw_only=True)
-    arithmetic: str = field(default="", kw_only=True)  # where the layer leaves a choice
-
-    @property
-    def work(self) -> WorkClass:
-        tensors = [*self.inputs.values(), *self.outputs.values()]
-        return work_class(self.layer, tensors, [*self.prepared.values()], self.arithmetic)
-
-
-def fitted(context: Backend, design: Design, target: Target) -> tuple[list[Launch], list[Launch]]:
-    """The preparation and the launches, with the largest work-groups that the device can take."""
-    if not context.info.has_int64:
-        raise UnsupportedError("the kernels need 64-bit integers, which this device lacks")
-    if not context.info.rounds_to_nearest:
-        raise UnsupportedError(ROUNDS_TOWARD_ZERO)
-    target = target.for_work(design.work)
-    while True:
-        preparation, launches = design.plan_preparation(target), design.plan(target)
-        # Only a built kernel tells its work-group limit, which may be below the device's.
-        if not (misfit := next(filter(None, map(context.misfit, preparation + launches)), "")):
-            return preparation, launches
-        if (group := max(math.prod(each.local_size or ()) for each in preparation + launches)) == 1:
-            raise UnsupportedError(misfit)
-        target = replace(target, group_limit=group // 2)
-
-
-def status_of(design: Callable[..., Design], *arguments: object) -> Status:
-    try:
-        design(*arguments)
-    except InputError as error:
-        return Status(str(error))
-    return Status()
-
-
-def inferred(name: str, given: TensorInfo | None, wanted: TensorInfo) -> TensorInfo:
-    if given is not None:
-        require_like(name, given, wanted)
-    return wanted
+_Arguments = ParamSpec("_Arguments")
 
 
 @dataclass
 class _State:
-    context: Context
+    context: BaseContext
     design: Design
-    signature: Signature
+    binder: Binder
     executor: Executor
     is_prepared: bool
 
 
 class Operator:
-    """Holds no tensors, so one serves many, from any thread."""
+    """An operator holds no tensors, so it can run on many of them, from any thread."""
 
     _configured: _State | None = None
 
@@ -107,43 +56,43 @@ class Operator:
             raise InputError(f"{type(self).__name__} is not configured: call configure first")
         return self._configured
 
-    def _configure(self, context: Context, design: Design) -> None:
+    def _configure(self, context: BaseContext, design: Design) -> None:
         preparation, launches = fitted(context, design, context.target)
-        signature = Signature(type(self).__name__, design.inputs, design.outputs)
+        binder = Binder(type(self).__name__, design.inputs, design.outputs)
         executor = Executor(
             context.queue.context, context.kernel, launches, preparation=preparation
         )
-        self._configured = _State(context, design, signature, executor, not design.prepared)
+        self._configured = _State(context, design, binder, executor, not design.weights)
 
     def _prepare(self, tensors: Sequence[DeviceArray], queue: cl.CommandQueue | None) -> cl.Event:
         state = self._state
-        bindings = Signature(type(self).__name__, state.design.prepared, {}).bind(tensors)
+        bindings = Binder(type(self).__name__, state.design.weights, {}).bind(tensors)
         pending = [event for tensor in tensors for event in tensor.events]
         events = state.executor.prepare(queue or state.context.queue, bindings, pending)
         state.is_prepared = True
         return events[-1]
 
     def _check(self, tensors: Sequence[DeviceArray]) -> None:
-        self._state.signature.bind(tensors)
+        self._state.binder.bind(tensors)
 
     def _enqueue(
         self, tensors: Sequence[DeviceArray], queue: cl.CommandQueue | None
     ) -> list[cl.Event]:
         state = self._configured or self._state
         if not state.is_prepared:
-            names = ", ".join(state.design.prepared)
+            names = ", ".join(state.design.weights)
             raise InputError(f"{type(self).__name__} has no {names} yet: call prepare first")
-        signature, executor, pending = state.signature, state.executor, []
+        binder, executor, pending = state.binder, state.executor, []
         with executor.lock:
-            bindings = None if signature.is_latest(tensors) else signature.bind(tensors)
+            bindings = None if binder.is_latest(tensors) else binder.bind(tensors)
             for tensor in tensors:
                 pending += tensor.events
             if bindings is None:
                 return executor.enqueue(queue or state.context.queue, None, pending)
-            # Forgotten first: a failed launch may leave the kernels with some of each.
-            signature.remember(())
+            # If a launch fails, the kernels may hold a mix of old and new tensors.
+            binder.remember(())
             events = executor.enqueue(queue or state.context.queue, bindings, pending)
-            signature.remember(tensors)
+            binder.remember(tensors)
             return events
 
 
@@ -151,3 +100,37 @@ class OperatorWithWeights(Operator):
     def prepare(self, weights: DeviceArray, queue: cl.CommandQueue | None = None) -> cl.Event:
         """Copies the weights into the operator's own layout. Another call replaces them."""
         return self._prepare([weights], queue)
+
+
+def validator(design: Callable[_Arguments, Design]) -> "staticmethod[_Arguments, Status]":
+    """An operator's `validate`, which takes the arguments of `design` and needs no device."""
+
+    def validate(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> Status:
+        try:
+            design(*arguments, **options)
+        except InputError as error:
+            return Status(str(error))
+        return Status()
+
+    vars(validate)["__signature__"] = inspect.signature(design).replace(return_annotation=Status)
+    return staticmethod(validate)
+
+
+def configurer(
+    design: Callable[_Arguments, Design],
+) -> Callable[Concatenate[Operator, BaseContext, _Arguments], None]:
+    """An operator's `configure`, which takes a context and then the arguments of `design`."""
+
+    def configure(
+        self: Operator,
+        context: BaseContext,
+        *arguments: _Arguments.args,
+        **options: _Arguments.kwargs,
+    ) -> None:
+        self._configure(context, design(*arguments, **options))
+
+    # For help() and editors, which would otherwise show *arguments.
+    own_parameters = list(inspect.signature(configure).parameters.values())[:2]
+    parameters = [*own_parameters, *inspect.signature(design).parameters.values()]
+    vars(configure)["__signature__"] = inspect.Signature(parameters, return_annotation=None)
+    return configure  # type: ignore[return-value]  # Concatenate cannot name `context`

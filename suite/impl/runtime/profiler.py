@@ -63,7 +63,7 @@ class Profiler:
 
     def kernels(self) -> list[KernelTime]:
         """Waits for the kernels that are still running."""
-        return [each for span in self._spans for each in _kernel_times(span)]
+        return [kernel for span in self._spans for kernel in _kernel_times(span)]
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
         """Chrome's trace format, which Perfetto opens."""
@@ -75,9 +75,9 @@ class Profiler:
             events.append(
                 _slice(span.name, span.start_s, span.end_s - span.start_s, 1, span.thread)
             )
-            for each in _kernel_times(span):
-                sizes = {"global_size": each.global_size, "local_size": each.local_size}
-                slice_ = _slice(each.kernel, each.start_s, each.device_s, 2, span.thread)
+            for timed in _kernel_times(span):
+                sizes = {"global_size": timed.global_size, "local_size": timed.local_size}
+                slice_ = _slice(timed.kernel, timed.start_s, timed.device_s, 2, span.thread)
                 events.append({**slice_, "args": {"workload": span.name, **sizes}})
         Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
 
@@ -86,7 +86,7 @@ def _kernel_times(span: _Span) -> Iterator[KernelTime]:
     for launch, event in span.kernels:
         event.wait()
         try:
-            # The device's clock has its own origin: its first enqueue is the span's start.
+            # The device's clock has another origin. Its first enqueue marks the span's start.
             delay = (event.profile.start - span.kernels[0][1].profile.queued) * 1e-9
             duration = (event.profile.end - event.profile.start) * 1e-9
         except cl.Error:

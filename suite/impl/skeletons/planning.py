@@ -3,15 +3,16 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeAlias
 
 import ml_dtypes
 import numpy as np
 
 from suite.backend.launch import Argument, Constant, Launch, Offset, Scratch, Tensor, Value
-from suite.impl.runtime.files import own_source
 from suite.impl.tuning import Target
-from suite.impl.tuning.parameters import Parameters, parameter
+from suite.impl.tuning.parameters import LaunchParameters, parameter
+from suite.sources import read_source
 from suite.tensor.types import C_TYPES, FLOAT32, FLOAT_CODES, FLOATS, DType, bit_width, code_range
 
 Memory: TypeAlias = Tensor | Scratch | Constant
@@ -19,13 +20,14 @@ Memory: TypeAlias = Tensor | Scratch | Constant
 CHUNK_BYTES = 16  # a GPU's widest access
 # In rows or runs up to this length, a CPU is bound by its work for each row, not by memory.
 SHORT_RUN = 64
+_SKELETONS = Path(__file__).parent
 _POCL = "Portable Computing Language"
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4", 32: "uint8", 64: "uint16"}
 
 
 @dataclass(frozen=True)
-class BuildParameters(Parameters, skeleton="build"):
-    """What all skeletons share."""
+class BuildParameters(LaunchParameters, skeleton="build"):
+    """The settings that apply to every kernel."""
 
     # "driver" needs the exact-divide option, and "doubles" needs fp64: see common/divide.h.
     divide: str = parameter(
@@ -35,7 +37,7 @@ class BuildParameters(Parameters, skeleton="build"):
     prefetch: str = parameter(cpu=("large", "all", "none"), any=("none",))
     # Whether the output of a prefetched tensor is written "around" the cache or "through" it.
     stores: str = parameter(cpu=("around", "through"), any=("through",))
-    index_bits: int = parameter(cpu=(64,), any=(32, 64))  # 64 anyway, where 32 are too few
+    index_bits: int = parameter(cpu=(64,), any=(32, 64))  # large tensors always get 64
     width: int = parameter(any=(0, 4, 8, 16))  # the lanes in a vector. 0: the usual
 
 
@@ -51,13 +53,13 @@ class Kernel:
 
     def width(self, target: Target) -> int:
         """The lanes in a vector. On a GPU, the wider type usually fills a chunk."""
-        usual = {"cpu": 16, "lanes": 4}.get(target.shape, self._in_chunk)
+        usual = {"cpu": 16, "lanes": 4}.get(target.work_shape, self._in_chunk)
         if target.cpu_shape and min(bit_width(self.src), bit_width(self.dst)) < 8:
             return usual  # a CPU packs codes from a whole vector of 16 bytes
         return target.parameters(BuildParameters).width or usual
 
     def staged_width(self, target: Target) -> int:
-        """For vectors in local memory, which is aligned only to chunks."""
+        """The lanes of a vector in local memory, which is aligned only to CHUNK_BYTES."""
         return min(self.width(target), self._in_chunk)
 
     @property
@@ -76,21 +78,19 @@ def launch_of(
     group: int,
     compute_bound: bool = False,
 ) -> Launch:
-    """`count` is the most elements that an index must reach."""
+    """Adds the macros that all kernels need. `count` is the most elements that it indexes."""
     device, build = target.device, target.parameters(BuildParameters)
     width, divide = (
         int(str(macros.get("WIDTH", kernel.width(target)))),
         _way_to_divide(target, build),
     )
-    prefetches, around_cache = _streaming(
-        target, build, count * (kernel.src.itemsize + kernel.dst.itemsize)
-    )
+    nbytes = count * (kernel.src.itemsize + kernel.dst.itemsize)
+    prefetches, around_cache = _streaming(target, build, nbytes)
+    on_pocl_cpu = target.cpu_shape and device.info.kind == "cpu" and device.info.platform == _POCL
     macros = {
         "KERNEL": kernel.entry,
         "CPU_SHAPE": int(target.cpu_shape),
-        "ON_POCL_CPU": int(
-            target.cpu_shape and device.info.kind == "cpu" and device.info.platform == _POCL
-        ),
+        "ON_POCL_CPU": int(on_pocl_cpu),
         "SOFT_DIVIDE": int(divide != "driver"),
         "BY_DOUBLES": int(divide == "doubles"),
         "HAS_FMA": int(device.has_fma),
@@ -115,7 +115,13 @@ def launch_of(
     if macros.get("DOT") == "KHRONOS":
         options.append("-cl-std=CL3.0")
     sizes = (round_up(work_items, group),), (group,)
-    return Launch(own_source(kernel.file), tuple(options), kernel.entry, arguments, *sizes)
+    return Launch(_source_of(kernel.file), tuple(options), kernel.entry, arguments, *sizes)
+
+
+@functools.cache
+def _source_of(file: str) -> str:
+    """`file` is relative to suite/impl. It may include any skeleton's headers by their names."""
+    return read_source(_SKELETONS.parent / file, sorted(filter(Path.is_dir, _SKELETONS.iterdir())))
 
 
 def _way_to_divide(target: Target, build: BuildParameters) -> str:
@@ -137,9 +143,9 @@ def _streaming(target: Target, build: BuildParameters, nbytes: int) -> tuple[boo
 def placed(*memory: Memory) -> list[Argument]:
     """Each buffer, followed by its offset."""
     arguments: list[Argument] = []
-    for each in memory:
-        offset = Offset(each.name) if isinstance(each, Tensor) else values(np.uint64, 0)[0]
-        arguments += [each, offset]
+    for buffer in memory:
+        offset = Offset(buffer.name) if isinstance(buffer, Tensor) else values(np.uint64, 0)[0]
+        arguments += [buffer, offset]
     return arguments
 
 
@@ -165,7 +171,7 @@ def round_up(count: int, unit: int) -> int:
 
 @functools.cache
 def _type_macros(side: str, dtype: DType, width: int) -> dict[str, object]:
-    """As common/storage.h describes them."""
+    """The SRC_ or DST_ macros for a type, as common/storage.h describes them."""
     bits = bit_width(dtype)
     unit = "ushort" if dtype.name == "float16" else C_TYPES.get(dtype.name, "uchar")
     units = width * min(bits, 8) // 8

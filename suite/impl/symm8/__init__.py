@@ -1,60 +1,30 @@
 """scale_factor_symm8 and quantize_symm8: symm8.cl."""
 
 from suite.backend.launch import Launch, Tensor
-from suite.impl.runtime.calls import DESIGNS, Device, Input, Output, call, host_or_device
-from suite.impl.runtime.context import Context
-from suite.impl.runtime.operator import Design, Operator, inferred, status_of
+from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device
+from suite.impl.runtime.design import Design, TunedLayer, inferred
+from suite.impl.runtime.operator import Operator, configurer, validator
 from suite.impl.skeletons.planning import Kernel
 from suite.impl.skeletons.rows import plan_reduce, plan_reduce_and_map
 from suite.impl.tuning import Target
 from suite.reference.symm8.operands import scales_of
 from suite.tensor.arrays import float_array
-from suite.tensor.info import Shaped, Status, TensorInfo, info_of
+from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.types import INT8
 
 _X, _Q, _SCALES = Tensor("x"), Tensor("q"), Tensor("scales")
 
 
-class ScaleFactorSymm8(Operator):
-    """Runs on (x, scales)."""
-
-    @staticmethod
-    def validate(x: TensorInfo, scales: TensorInfo | None = None) -> Status:
-        return status_of(_scale_factor, x, scales)
-
-    def configure(self, context: Context, x: TensorInfo, scales: TensorInfo | None = None) -> None:
-        self._configure(context, _scale_factor(x, scales))
-
-
-class QuantizeSymm8(Operator):
-    """Runs on (x, q, scales)."""
-
-    @staticmethod
-    def validate(
-        x: TensorInfo, q: TensorInfo | None = None, scales: TensorInfo | None = None
-    ) -> Status:
-        return status_of(_quantize, x, q, scales)
-
-    def configure(
-        self,
-        context: Context,
-        x: TensorInfo,
-        q: TensorInfo | None = None,
-        scales: TensorInfo | None = None,
-    ) -> None:
-        self._configure(context, _quantize(x, q, scales))
-
-
 def scale_factor_symm8(x: Input, *, device: Device = None) -> Output:
     """max(abs(x)) / 127 over the last axis."""
     source = host_or_device(float_array, "x", x)
-    return call("scale_factor_symm8", _scale_factor(source), device, source)[0]
+    return call(_scale_factor(source), device, source)[0]
 
 
 def quantize_symm8(x: Input, *, device: Device = None) -> tuple[Output, Output]:
     """int8 codes within ±127 at each row's own scale, and the scales."""
     source = host_or_device(float_array, "x", x)
-    q, scales = call("quantize_symm8", _quantize(source), device, source)
+    q, scales = call(_quantize(source), device, source)
     return q, scales
 
 
@@ -66,7 +36,7 @@ def _scale_factor(x: Shaped, scales: TensorInfo | None = None) -> Design:
     def plan(target: Target) -> list[Launch]:
         return plan_reduce(target, kernel, _X, _SCALES, rows=rows, length=length)
 
-    return Design({"x": info_of(x)}, {"scales": scales}, plan, layer="scale_factor_symm8")
+    return Design("scale_factor_symm8", {"x": info_of(x)}, {"scales": scales}, plan)
 
 
 def _quantize(x: Shaped, q: TensorInfo | None = None, scales: TensorInfo | None = None) -> Design:
@@ -78,7 +48,25 @@ def _quantize(x: Shaped, q: TensorInfo | None = None, scales: TensorInfo | None 
     def plan(target: Target) -> list[Launch]:
         return plan_reduce_and_map(target, kernel, _X, _Q, _SCALES, rows=rows, length=length)
 
-    return Design({"x": info_of(x)}, outputs, plan, layer="quantize_symm8")
+    return Design("quantize_symm8", {"x": info_of(x)}, outputs, plan)
 
 
-DESIGNS.update(scale_factor_symm8=_scale_factor, quantize_symm8=_quantize)
+class ScaleFactorSymm8(Operator):
+    """Runs on (x, scales)."""
+
+    validate = validator(_scale_factor)
+    configure = configurer(_scale_factor)
+
+
+class QuantizeSymm8(Operator):
+    """Runs on (x, q, scales)."""
+
+    validate = validator(_quantize)
+    configure = configurer(_quantize)
+
+
+_FOLDERS = "symm8", "skeletons/rows", "skeletons/map"
+LAYERS = (
+    TunedLayer("scale_factor_symm8", _scale_factor, _FOLDERS),
+    TunedLayer("quantize_symm8", _quantize, _FOLDERS),
+)

@@ -7,10 +7,10 @@ from typing import TypeVar
 from suite.impl.tuning.capabilities import Capabilities, capabilities_of
 from suite.impl.tuning.defaults import default_entries
 from suite.impl.tuning.entries import SHAPE, Entry, Settings, WorkClass, settings_for
-from suite.impl.tuning.parameters import Parameters, Setting, usual_shape
+from suite.impl.tuning.parameters import LaunchParameters, Setting, usual_shape
 from suite.runs.device import DeviceInfo
 
-_Kind = TypeVar("_Kind", bound=Parameters)
+_Kind = TypeVar("_Kind", bound=LaunchParameters)
 
 
 @dataclass(frozen=True)
@@ -18,25 +18,27 @@ class Target:
     """All that a plan may depend on besides its case."""
 
     device: Capabilities
-    shape: str  # of the work
+    work_shape: str  # one of WORK_SHAPES
     settings: Mapping[str, Setting] = field(default_factory=dict)  # these override all others
     group_limit: int = 1 << 30  # lowered when a built kernel turns out not to fit
     entries: Sequence[Entry] = ()  # from the table of defaults, and then from a user's file
     from_entries: Settings = field(default_factory=dict)  # what they set for the work at hand
 
     def for_work(self, work: WorkClass) -> "Target":
-        # A setting is legal only in its own shape.
-        entries = _in_shape(self.entries, self.shape) if self.settings else self.entries
+        """The target with the entries for this class of work applied."""
+        # `settings` are legal only in the present shape of work, so no entry may change that.
+        entries = _in_shape(self.entries, self.work_shape) if self.settings else self.entries
         found = settings_for(entries, work)
-        return replace(self, shape=str(found.get(SHAPE, self.shape)), from_entries=found)
+        return replace(self, work_shape=str(found.get(SHAPE, self.work_shape)), from_entries=found)
 
     @property
     def cpu_shape(self) -> bool:
-        return self.shape == "cpu"
+        return self.work_shape == "cpu"
 
     def parameters(self, kind: type[_Kind]) -> _Kind:
-        legal, given = kind.legal_values(self.shape), {**self.from_entries, **self.settings}
-        return kind(**{n.partition(".")[2]: given.get(n, legal[n][0]) for n in legal})
+        legal, given = kind.legal_values(self.work_shape), {**self.from_entries, **self.settings}
+        values = {name: given.get(name, choices[0]) for name, choices in legal.items()}
+        return kind(**{name.partition(".")[2]: value for name, value in values.items()})
 
     def group(self, wanted: int) -> int:
         """The largest power of two of work-items, up to `wanted`, that the device allows."""
@@ -47,7 +49,7 @@ class Target:
 def target_for(
     device: DeviceInfo, options: Collection[str] = (), tuning: Sequence[Entry] = ()
 ) -> Target:
-    """`options` are those of `--impl tuned`. So far only the entries for all work apply."""
+    """`options` are those of `--impl tuned`. Call `for_work` on the result for a case."""
     shape, entries = usual_shape(device), [*default_entries(device), *tuning]
     if forced := forced_shape(options):
         shape, entries = forced, _in_shape(entries, forced)
@@ -59,4 +61,4 @@ def forced_shape(options: Collection[str]) -> str:
 
 
 def _in_shape(entries: Sequence[Entry], shape: str) -> list[Entry]:
-    return [each for each in entries if each.settings[SHAPE] == shape]
+    return [entry for entry in entries if entry.settings[SHAPE] == shape]

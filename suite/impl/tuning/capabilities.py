@@ -23,7 +23,7 @@ class Capabilities:
 
 
 def capabilities_of(device: DeviceInfo, without: Collection[str] = ()) -> Capabilities:
-    """`without` may hold soft-divide, no-fma and portable-dot, each of which takes one away."""
+    """The options soft-divide, no-fma and portable-dot in `without` each hide a capability."""
     dot = "KHRONOS" if "cl_khr_integer_dot_product" in device.extensions else "NATIVE"
     if device.compute_capability >= _FIRST_WITH_DP4A:
         dot = "NVIDIA"

@@ -17,6 +17,8 @@ class _Range(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Devices(msgspec.Struct, forbid_unknown_fields=True):
+    """The entries for all devices whose description matches `facts`."""
+
     facts: dict[str, bool | int | str | _Range]  # by the fields of `DeviceInfo`
     entries: list[Entry]
 
@@ -38,7 +40,7 @@ def default_entries(device: DeviceInfo) -> list[Entry]:
 
 def _holds(wanted: bool | int | str | _Range, fact: object) -> bool:
     if isinstance(fact, tuple | list):
-        return any(_holds(wanted, each) for each in fact)
+        return any(_holds(wanted, item) for item in fact)
     if isinstance(wanted, _Range):
         return isinstance(fact, int) and wanted.least <= fact <= wanted.most
     return fnmatch.fnmatchcase(str(fact), str(wanted))

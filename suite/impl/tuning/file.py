@@ -1,25 +1,22 @@
 """A tuning file: the entries for one implementation on one device and driver."""
 
-import functools
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
 
-from suite.digests import folder_digest
 from suite.errors import InputError
-from suite.impl.tuning.entries import SHAPE, Entry, is_possible
-from suite.impl.tuning.parameters import WORK_SHAPES, legal_settings, usual_shape
+from suite.impl.tuning.entries import Entry
 from suite.runs.device import DeviceInfo
 
 TUNED = "tuned"
 _MOST_BYTES = 4 << 20
 
 
-class Fault(msgspec.Struct, frozen=True):
+class FaultyCandidate(msgspec.Struct, frozen=True):
     """A candidate that was wrong, crashed or hung."""
 
     case: str
@@ -33,11 +30,13 @@ class Tuning(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     device: str
     driver: str
     implementation: str  # "tuned", or a manifest's file name
-    kernels: str  # their digest
+    # A manifest's digest. For `tuned` it is empty, as each entry has its own, unless the file is
+    # from the first release, which had one digest for all kernels.
+    kernels: str = ""
     entries: tuple[Entry, ...]
-    # These two only inform: where a search ended without a clear gain, and what it ran into.
+    # For the reader only: the searches that ended without a clear gain, and the faults they met.
     not_kept: tuple[Entry, ...] = ()
-    faults: tuple[Fault, ...] = ()
+    faults: tuple[FaultyCandidate, ...] = ()
 
 
 class TuningFile(NamedTuple):
@@ -45,7 +44,7 @@ class TuningFile(NamedTuple):
     tuning: Tuning
 
 
-def blank_tuning(device: DeviceInfo, implementation: str, kernels: str) -> Tuning:
+def blank_tuning(device: DeviceInfo, implementation: str, kernels: str = "") -> Tuning:
     driver = f"{device.platform} {device.driver_version}"
     return Tuning(
         device=device.name,
@@ -56,19 +55,15 @@ def blank_tuning(device: DeviceInfo, implementation: str, kernels: str) -> Tunin
     )
 
 
-@functools.cache
-def kernels_digest() -> str:
-    """Of `tuned`: its kernels, its plans and its table of defaults."""
-    return folder_digest(Path(__file__).parent.parent)
-
-
 def read_tuning(path: Path) -> TuningFile:
     try:
         with path.open("rb") as file:
             text = file.read(_MOST_BYTES + 1)
         if len(text) > _MOST_BYTES:
             raise ValueError(f"it is larger than {_MOST_BYTES >> 20} MiB")
-        return TuningFile(path, msgspec.convert(json.loads(text, object_pairs_hook=_once), Tuning))
+        return TuningFile(
+            path, msgspec.convert(json.loads(text, object_pairs_hook=_without_duplicates), Tuning)
+        )
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
@@ -77,7 +72,7 @@ def read_tuning(path: Path) -> TuningFile:
 
 
 def write_tuning(path: Path, tuning: Tuning) -> None:
-    """An interruption leaves the earlier file whole."""
+    """Writes by renaming a draft, so that an interruption leaves the earlier file whole."""
     path = path.resolve()  # a link stays a link
     draft = path.with_name(f".{path.name}.part")
     draft.write_bytes(msgspec.json.format(msgspec.json.encode(tuning), indent=2) + b"\n")
@@ -87,69 +82,29 @@ def write_tuning(path: Path, tuning: Tuning) -> None:
 def chosen_file(files: Sequence[TuningFile], wanted: Tuning) -> TuningFile:
     """The one among an implementation's files that has the device, driver and kernels wanted."""
     place = wanted.device, wanted.driver
-    own = [each for each in files if (each.tuning.device, each.tuning.driver) == place]
-    if not own:
-        other = "driver" if any(f.tuning.device == wanted.device for f in files) else "device"
-        made_for = "; ".join(f"{p} is for {t.device} ({t.driver})" for p, t in files)
+    matching = [file for file in files if (file.tuning.device, file.tuning.driver) == place]
+    if not matching:
+        other = "driver" if any(file.tuning.device == wanted.device for file in files) else "device"
+        made_for = "; ".join(f"{path} is for {its.device} ({its.driver})" for path, its in files)
         raise InputError(
             f"the tuning is for another {other} than {wanted.device} ({wanted.driver}): "
             f"{made_for}. `clquant tune` makes one"
         )
-    if len(own) > 1:
-        raise InputError(f"{own[0].path} and {own[1].path} tune the same thing: give one of them")
-    path, tuning = own[0]
-    # Every legal setting of `tuned` is right in every release. A manifest promises no such thing.
+    if len(matching) > 1:
+        raise InputError(
+            f"{matching[0].path} and {matching[1].path} tune the same thing: give one of them"
+        )
+    path, tuning = matching[0]
+    # Any legal setting gives right results with `tuned`. An edited manifest may not be so safe.
     if tuning.kernels != wanted.kernels and wanted.implementation != TUNED:
         raise InputError(
             f"{path} is for another version of {wanted.implementation}: its kernels have the "
             f"digest {tuning.kernels}, and these have {wanted.kernels}. Run `clquant tune` again"
         )
-    return own[0]
+    return matching[0]
 
 
-def tuned_entries(path: Path, device: DeviceInfo) -> list[Entry]:
-    """Those of a file for `tuned`, checked. Each names its shape of work."""
-    from suite.impl.runtime.calls import DESIGNS  # which imports this module
-
-    file = read_tuning(path)
-    if file.tuning.implementation != TUNED:
-        raise InputError(f"{path} tunes {file.tuning.implementation}, and not the suite's kernels")
-    entries = []
-    for number, entry in enumerate(
-        chosen_file([file], blank_tuning(device, TUNED, kernels_digest())).tuning.entries
-    ):
-        settings = {SHAPE: usual_shape(device), **entry.settings}
-        entries.append(msgspec.structs.replace(entry, settings=settings))
-        legal = {SHAPE: WORK_SHAPES, **legal_settings(str(settings[SHAPE]))}
-        require_legal(f"{path}: entries[{number}]", entries[-1], DESIGNS, legal)
-    return entries
-
-
-def require_legal(
-    where: str, entry: Entry, layers: Collection[str], legal: Mapping[str, Sequence[object]]
-) -> None:
-    if entry.layer and entry.layer not in layers:
-        raise InputError(f"{where}: the layer {entry.layer!r} is none of {_listed(layers)}")
-    if not is_possible(entry.work):
-        raise InputError(f"{where}: no work is of the class {entry.work}")
-    for name, value in entry.settings.items():
-        if name not in legal:
-            raise InputError(f"{where}: {name!r} is no setting. There are: {_listed(legal)}")
-        # To Python, True and 1.0 are both 1.
-        if (type(value), value) not in [(type(each), each) for each in legal[name]]:
-            shape = entry.settings.get(SHAPE) if "." in name else None
-            condition = f"with the shape {shape} " if shape else ""
-            raise InputError(
-                f"{where}: {name} is {json.dumps(value)}: {condition}"
-                f"it must be one of {_listed(map(json.dumps, legal[name]))}"
-            )
-
-
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(names) or "none"
-
-
-def _once(pairs: list[tuple[str, object]]) -> dict[str, object]:
+def _without_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:
     for name, count in Counter(name for name, _ in pairs).items():
         if count > 1:
             raise ValueError(f"{name!r} is given twice")

@@ -15,31 +15,23 @@ WORK_SHAPES = ("cpu", "gpu", "lanes")
 
 
 def parameter(**by_shape: Sequence[Setting]) -> Any:
-    """The legal values for each shape of work, the default first. `any` serves the others."""
+    """Legal values by shape of work, the default first. `any` is for shapes not named."""
     legal = {shape: tuple(by_shape.get(shape) or by_shape["any"]) for shape in WORK_SHAPES}
     return dataclasses.field(metadata=legal)
 
 
-class Parameters:
+class LaunchParameters:
     """The base of a skeleton's frozen dataclass. Its settings are named "skeleton.field"."""
 
     skeleton: ClassVar[str]
-    all_kinds: ClassVar[dict[str, type["Parameters"]]] = {}
 
     def __init_subclass__(cls, skeleton: str) -> None:
         cls.skeleton = skeleton
-        Parameters.all_kinds[skeleton] = cls
 
     @classmethod
     def legal_values(cls, shape: str) -> dict[str, tuple[Setting, ...]]:
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         return {f"{cls.skeleton}.{field.name}": field.metadata[shape] for field in fields}
-
-
-def legal_settings(shape: str) -> dict[str, tuple[Setting, ...]]:
-    """Those of all skeletons. An unknown shape has none."""
-    kinds = Parameters.all_kinds.values() if shape in WORK_SHAPES else ()
-    return {name: legal for kind in kinds for name, legal in kind.legal_values(shape).items()}
 
 
 def usual_shape(device: DeviceInfo) -> str:

@@ -45,7 +45,7 @@ INLINE uintv pair_sums(Shorts a, Shorts b) { return AS(uintv, SHORT_PAIR_SUMS(a,
 INLINE uintv broadcast(uint word) {
   uintv words = word;
 #ifdef X86
-  // Or the compiler moves what follows onto the scalar, and cannot broadcast from memory.
+  // Without this, the compiler works on the scalar first, and so cannot broadcast it from memory.
   __asm__("" : "+v"(words));
 #endif
   return words;
@@ -86,8 +86,8 @@ INLINE uintv plus_dot(uintv sums, uintv u, uintv s) {
 #if defined(X86) && !defined(VNNI) && WIDTH == 8 && HAS_BUILTIN(__builtin_ia32_psignb256)
 #define HAS_SIGNED_DOT
 
-// Both are signed, and `x` holds no -128. It takes the other's signs, and then a pair of products
-// fits a short, so nothing need be widened.
+// Both operands are signed, and `x` holds no -128. The other operand's signs are moved onto `x`.
+// A pair of products then fits a short, so nothing needs widening.
 INLINE uintv plus_signed_dot(uintv sums, uintv x, uintv s) {
   Bytes signs = AS(Bytes, s), magnitudes = __builtin_ia32_psignb256(signs, signs);
   Shorts pairs = BYTE_PAIR_SUMS(magnitudes, __builtin_ia32_psignb256(AS(Bytes, x), signs));
@@ -100,7 +100,7 @@ INLINE uintv plus_signed_dot(uintv sums, uintv x, uintv s) {
 INLINE uintv plus_dots(uintv sums, const uintv u[4], uint4 s, uint largest) {
   uint words[4] = {s.s0, s.s1, s.s2, s.s3};
 #if defined(X86) && !defined(VNNI)
-  // So many words' pairs of products can be added up in 16 bits, which is twice as fast.
+  // How many words' products can be summed in 16 bits without overflow. That is twice as fast.
   uint run = largest <= 32 ? 4 : largest <= 64 ? 2 : 0;
   if (run) {
     Shorts pairs = AS(Shorts, (uintv)0);

@@ -20,7 +20,7 @@ INLINE floatv from_halves(halvesv bits) {
 #if HAS_BUILTIN(__builtin_ia32_vcvtph2ps256)
   return BY_EIGHTS(floatv, EIGHT_FLOATS, bits);
 #else
-  // The compilers that dropped that built-in all have this type.
+  // Every compiler that has dropped the built-in above has this float16 type instead.
   typedef _Float16 Halves __attribute__((ext_vector_type(WIDTH)));
   return CONVERT(float, __builtin_astype(bits, Halves));
 #endif
@@ -88,7 +88,7 @@ INLINE floatv from_minifloats(uintv code, Minifloat format) {
   return as_floatv(bits | (code << (32u - format.bits) & SIGN_BIT));
 }
 
-// Magnitudes are ordered as their bits are. Of floats, Clang makes a comparison and a blend here.
+// Magnitudes compare as their bits do. On floats, Clang would need a comparison and a blend.
 #if NATIVE_CLANG
 #define MAGNITUDE_MIN(a, b) as_floatv(MIN_OF(as_intv(a), as_intv(b)))
 #define MAGNITUDE_MAX(a, b) as_floatv(MAX_OF(as_intv(a), as_intv(b)))

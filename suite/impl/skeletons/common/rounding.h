@@ -5,7 +5,7 @@
 #define HALF_AWAY 2
 #define TOWARD_ZERO 3
 
-// Every 16-bit code and zero point lie closer together than this.
+// No 16-bit code differs from its zero point by this much.
 #define BEYOND_ANY_CODE 0x1p17f
 
 INLINE floatv nan_to_zero(floatv x) {

@@ -11,7 +11,7 @@ INLINE void prefetch_near(const global void *from) {
   if (STREAM) PREFETCH((size_t)from + AHEAD_BYTES, 3);
 }
 
-// Into the second cache, so many elements on.
+// Prefetches into the L2 cache, a given number of elements ahead.
 INLINE void prefetch_at(const global src_t *from, size_t ahead) {
   if (STREAM) PREFETCH((size_t)from + ahead * sizeof(src_t), 2);
 }
@@ -52,7 +52,7 @@ INLINE void store_streaming(dstv value, global dst_t *to, bool streams) {
 #else
   DST_WORDS words = PASTE(as_, DST_WORDS)(value);
 #if defined(__AVX512F__) && (DST_BITS == 8 || DST_BITS == 16) && DST_BITS * WIDTH >= 128
-  // Or the compiler narrows and stores in one instruction, which does not stream.
+  // Without this, the compiler narrows and stores in one instruction, which does not stream.
   __asm__("" : "+v"(words));
 #endif
   __builtin_nontemporal_store(words, (global DST_WORDS *)to);

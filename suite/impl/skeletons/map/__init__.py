@@ -17,11 +17,12 @@ from suite.impl.skeletons.planning import (
     values,
 )
 from suite.impl.tuning import Target
-from suite.impl.tuning.parameters import Parameters, parameter
+from suite.impl.tuning.parameters import LaunchParameters, parameter
 from suite.tensor.parameters import Quantization
 from suite.tensor.types import FLOAT32, FLOAT_CODES, Array, Shape, bit_width
 
-# A cycle of short runs is spelled out for each element, and repeated to about this length.
+# Where channels change within a vector, the table gets an entry for each element of their cycle,
+# and is repeated to about this length.
 _CYCLE = 1024
 _LONGEST_CYCLE = 1 << 16
 
@@ -31,7 +32,7 @@ CPU_VECTORS = (16384, 4096, 1024, 256, 64)
 
 
 @dataclass(frozen=True)
-class MapParameters(Parameters, skeleton="map"):
+class MapParameters(LaunchParameters, skeleton="map"):
     group: int = parameter(cpu=(1,), gpu=(128, 32, 64, 256, 512), lanes=(256, 32, 64, 128, 512))
     # The vectors for each work-item. A GPU wants many loads in flight, but few open stores.
     vectors: int = parameter(cpu=CPU_VECTORS, gpu=(4, 1, 2, 8), lanes=(1, 2, 4, 8))
@@ -49,12 +50,12 @@ class Channels:
     per_line: int = 0
     inner: int = 1
     plane: int = 0
-    second: float = 0  # of every entry, where `plane` is 0
+    second: float = 0  # every entry's second parameter, where `plane` is 0
     margin: int = 0  # floats before a constant table's first entry
 
 
 def channels_of(quantization: Quantization, shape: Shape, width: int) -> Channels:
-    """The tensor has at least one element."""
+    """The table of a tensor's scales and zero points. The tensor must not be empty."""
     columns = [quantization.scales, quantization.zero_points.astype(np.float32)]
     inner, count = quantization.run_length(shape), math.prod(shape)
     if quantization.axis is None:
@@ -81,36 +82,39 @@ def plan_map(
     channels: Channels,
     count: int,
     constants: tuple[float, float] = (0, 0),
+    other: Memory | None = None,
 ) -> list[Launch]:
+    """`other` is a second source, of the same type and shape as `src`."""
     if count == 0:
         return []
-    own, width = target.parameters(MapParameters), kernel.width(target)
+    settings, width = target.parameters(MapParameters), kernel.width(target)
     layout = _layout(target, channels, count, width)
     widens = bit_width(kernel.dst) > bit_width(kernel.src) or kernel.dst == FLOAT32
-    vectors = own.widening_vectors if widens else own.vectors
+    vectors = settings.widening_vectors if widens else settings.vectors
     # With LANES, a GPU's work-item takes one column of several rows, so whole rows are covered.
     in_bands = layout == "LANES" and not target.cpu_shape
     reach = round_up(count, vectors * channels.inner) if in_bands else count
     extents = channels.inner, channels.length, channels.run
+    sources = [src] if other is None else [src, other]
     table, offset = placed(channels.table)
     arguments = (
-        *placed(src, dst),
+        *placed(*sources, dst),
         table,
         values(np.uint64, channels.margin)[0] if channels.margin else offset,
         *values(np.uint64, count, *extents, channels.per_line, channels.plane),
         Value(np.array([*map(_inverse, extents), 0], np.uint32)),
         Value(np.array([*constants, 0, channels.second], np.float32)),
     )
-    macros = {"REDUCE": 0, "LAYOUT": layout, "VECTORS": vectors}
+    macros = {"REDUCE": 0, "LAYOUT": layout, "VECTORS": vectors, "SOURCES": len(sources)}
     work_items = ceil_div(reach, vectors * width)
     has_short_runs = channels.inner == 1 and channels.run <= SHORT_RUN
     compute_bound = has_short_runs or kernel.dst in FLOAT_CODES or bit_width(kernel.dst) == 2
-    sizes = {"count": reach, "work_items": work_items, "group": target.group(own.group)}
+    sizes = {"count": reach, "work_items": work_items, "group": target.group(settings.group)}
     return [launch_of(target, kernel, macros, arguments, **sizes, compute_bound=compute_bound)]
 
 
 def _with_table(columns: list[Array], width: int, **geometry: int) -> Channels:
-    """A column after the other, between margins. One zero point for all needs no column."""
+    """Stores the scales and then, unless all are equal, the zero points, between two margins."""
     scales, zero_points = columns
     varies = bool((zero_points != zero_points[0]).any())
     plane = round_up(scales.size, width)
@@ -123,6 +127,7 @@ def _with_table(columns: list[Array], width: int, **geometry: int) -> Channels:
 
 
 def _layout(target: Target, channels: Channels, count: int, width: int) -> str:
+    """The LAYOUT of channels.h that lets the kernel assume the most."""
     if channels.inner > 1:
         return "LANES" if target.cpu_shape or channels.inner % width == 0 else "SCATTERED"
     if target.cpu_shape:

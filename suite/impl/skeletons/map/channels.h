@@ -59,7 +59,7 @@ INLINE Place place_of(Grid grid, index_t at) {
   return place;
 }
 
-// From a place whose run is used up, to the start of the next.
+// The start of the next run, given a place whose run is used up.
 INLINE Place next_run(Grid grid, Place place) {
   place.channel++;
   if (place.line_steps == 0) {
@@ -87,9 +87,9 @@ INLINE floatv consecutive(const global float *from) {
 }
 
 INLINE Parameters one_for_each_lane(Grid grid, const global float *entry) {
-  Parameters each = {consecutive(entry), (floatv)grid.constants.s3};
-  if (grid.plane) each.second = consecutive(entry + grid.plane);
-  return each;
+  Parameters parameters = {consecutive(entry), (floatv)grid.constants.s3};
+  if (grid.plane) parameters.second = consecutive(entry + grid.plane);
+  return parameters;
 }
 
 // The first `count` lanes of `early`, and the rest of `late`.

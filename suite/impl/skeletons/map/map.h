@@ -2,14 +2,24 @@
 //
 // The including file defines:
 //   Channel, channel_of  what `apply` needs, worked out from two parameters and the constants
-//   apply                a vector of floats to a vector as it is stored
+//   apply                from a vector of floats for each source, to a vector as it is stored
 //   and ENTRY_FLOATS, for channels.h
 // The build defines:
-//   KERNEL  the entry point's name
-//   VECTORS   vectors for each work-item
+//   KERNEL   the entry point's name
+//   VECTORS  vectors for each work-item
+//   SOURCES  2 if there is a second source, `other`, of the same type and shape as `src`
 
 #include "channels.h"
 #include "hooks.h"
+
+// Code, and a further argument, that exist only with a second source.
+#if SOURCES == 2
+#define IF_OTHER(code) code
+#define AND_OTHER(argument) , argument
+#else
+#define IF_OTHER(code)
+#define AND_OTHER(argument)
+#endif
 
 INLINE Channel channel_from(Grid grid, Parameters parameters) {
   return channel_of(parameters.first, parameters.second, grid.constants);
@@ -21,7 +31,8 @@ INLINE Channel channel_from(Grid grid, Parameters parameters) {
 #include "map_gpu.h"
 #endif
 
-kernel void KERNEL(const global src_t *src, ulong src_offset,
+kernel void KERNEL(const global src_t *src, ulong src_offset
+                   AND_OTHER(const global src_t *other) AND_OTHER(ulong other_offset),
                    global dst_t *dst, ulong dst_offset,
                    const global float *table, ulong table_offset,
                    ulong count, ulong inner, ulong length, ulong run, ulong per_line, ulong plane,
@@ -29,9 +40,9 @@ kernel void KERNEL(const global src_t *src, ulong src_offset,
   Grid grid = {table + table_offset, count, inner, length, run, per_line, plane,
                inverses, constants};
 #if CPU_SHAPE
-  map(src + src_offset, dst + dst_offset, grid, get_global_id(0));
+  map(src + src_offset AND_OTHER(other + other_offset), dst + dst_offset, grid, get_global_id(0));
 #else
-  map(src + src_offset, dst + dst_offset, grid);
+  map(src + src_offset AND_OTHER(other + other_offset), dst + dst_offset, grid);
 #endif
   if (get_global_id(0) == 0) { FIRST_ITEM_EPILOGUE }
 }

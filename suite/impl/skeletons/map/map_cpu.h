@@ -9,7 +9,7 @@ INLINE index_t stretch_left(Grid grid, Place place) {
   return LAYOUT == LANES ? grid.inner - place.across : place.run_steps;
 }
 
-// `count` elements on, at most to the start of the next stretch.
+// The place `count` elements later, which is at most the start of the next stretch.
 INLINE Place advanced(Grid grid, Place place, index_t count) {
   if (LAYOUT == LANES) {
     place.across += count;
@@ -22,13 +22,14 @@ INLINE Place advanced(Grid grid, Place place, index_t count) {
   return place.run_steps ? place : next_run(grid, place);
 }
 
-// For a vector that has this place in this lane.
+// The parameters of a vector whose element in `lane` lies at `place`.
 INLINE Parameters parameters_at(Grid grid, Place place, uint lane) {
   const global float *entry = entry_of(grid, place);
   return LAYOUT == LANES ? one_for_each_lane(grid, entry - lane) : in_all_lanes(grid, entry);
 }
 
-COMPILED_ONCE void map(const global src_t *src, global dst_t *dst, Grid grid, size_t item) {
+COMPILED_ONCE void map(const global src_t *src AND_OTHER(const global src_t *other),
+                       global dst_t *dst, Grid grid, size_t item) {
   size_t at = item * (VECTORS * WIDTH), end = MIN_OF(at + VECTORS * WIDTH, grid.count);
   Place place = place_of(grid, at);
   bool streams = can_stream(dst);
@@ -40,7 +41,8 @@ COMPILED_ONCE void map(const global src_t *src, global dst_t *dst, Grid grid, si
       Channel channel = channel_from(grid, parameters_at(grid, place, 0));
       for (size_t stop = at + whole; at < stop; at += WIDTH, entry += WIDTH) {
         if (LAYOUT == LANES) channel = channel_from(grid, one_for_each_lane(grid, entry));
-        dstv result = apply(load_streaming(src + SRC_AT(at)), channel);
+        dstv result = apply(load_streaming(src + SRC_AT(at))
+                            AND_OTHER(load_streaming(other + SRC_AT(at))), channel);
         store_streaming(result, dst + DST_AT(at), streams);
       }
       place = advanced(grid, place, whole);
@@ -58,7 +60,8 @@ COMPILED_ONCE void map(const global src_t *src, global dst_t *dst, Grid grid, si
     }
     const global src_t *from = src + SRC_AT(at);
     floatv x = lanes == WIDTH ? load_streaming(from) : widen(load_part(from, lanes));
-    dstv result = apply(x, channel_from(grid, parameters));
+    IF_OTHER(floatv y = widen(load_part(other + SRC_AT(at), lanes));)
+    dstv result = apply(x AND_OTHER(y), channel_from(grid, parameters));
     if (lanes == WIDTH) store_streaming(result, dst + DST_AT(at), streams);
     else store_part(result, dst + DST_AT(at), lanes);
     at += lanes;

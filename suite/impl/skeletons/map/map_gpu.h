@@ -2,7 +2,7 @@
 // has VECTORS loads in flight before it computes. With LANES, a work-item's vectors lie a step
 // apart, where they mostly share their parameters.
 
-// Of the vector that starts at element `at`.
+// The parameters of the vector that starts at element `at`.
 INLINE Parameters parameters_at(Grid grid, index_t at) {
   if (LAYOUT == WHOLE) return in_all_lanes(grid, grid.table);
   Place place = place_of(grid, at);
@@ -18,7 +18,8 @@ INLINE Parameters parameters_at(Grid grid, index_t at) {
   return parameters;
 }
 
-INLINE void map(const global src_t *src, global dst_t *dst, Grid grid) {
+INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
+                global dst_t *dst, Grid grid) {
   index_t stride = (index_t)get_local_size(0) * WIDTH;
   index_t first = (index_t)get_group_id(0) * VECTORS * stride + (index_t)get_local_id(0) * WIDTH;
   if (LAYOUT == LANES) {
@@ -29,13 +30,16 @@ INLINE void map(const global src_t *src, global dst_t *dst, Grid grid) {
   index_t reach = (VECTORS - 1) * stride + WIDTH;
 
   // `vloadn` may assume only an element's alignment, so compilers split it into narrow loads.
-  if (first + reach <= grid.count && IS_ALIGNED(src, srcv) && IS_ALIGNED(dst, dstv)) {
+  if (first + reach <= grid.count && IS_ALIGNED(src, srcv) && IS_ALIGNED(dst, dstv)
+      IF_OTHER(&& IS_ALIGNED(other, srcv))) {
     src += SRC_AT(first);
     dst += DST_AT(first);
-    srcv loaded[VECTORS];
+    srcv loaded[VECTORS] AND_OTHER(others[VECTORS]);
 #pragma unroll
-    for (uint n = 0; n < VECTORS; n++)
+    for (uint n = 0; n < VECTORS; n++) {
       loaded[n] = load_aligned(src + n * SRC_AT(stride));
+      IF_OTHER(others[n] = load_aligned(other + SRC_AT(first) + n * SRC_AT(stride));)
+    }
 
     Place place = place_of(grid, first);
     bool in_one_run = VECTORS > 1 && place.run_steps >= (LAYOUT == LANES ? VECTORS : reach);
@@ -45,7 +49,8 @@ INLINE void map(const global src_t *src, global dst_t *dst, Grid grid) {
                                                : parameters_at(grid, first));
 #pragma unroll
       for (uint n = 0; n < VECTORS; n++)
-        store_aligned(apply(widen(loaded[n]), channel), dst + n * DST_AT(stride));
+        store_aligned(apply(widen(loaded[n]) AND_OTHER(widen(others[n])), channel),
+                      dst + n * DST_AT(stride));
       return;
     }
     // A load cannot be moved above a store that might alias it, so all come first.
@@ -55,7 +60,7 @@ INLINE void map(const global src_t *src, global dst_t *dst, Grid grid) {
       own[n] = parameters_at(grid, first + n * stride);
 #pragma unroll
     for (uint n = 0; n < VECTORS; n++)
-      store_aligned(apply(widen(loaded[n]), channel_from(grid, own[n])),
+      store_aligned(apply(widen(loaded[n]) AND_OTHER(widen(others[n])), channel_from(grid, own[n])),
                     dst + n * DST_AT(stride));
     return;
   }
@@ -64,6 +69,8 @@ INLINE void map(const global src_t *src, global dst_t *dst, Grid grid) {
   for (index_t at = first; at < grid.count && at - first < reach; at += stride) {
     uint lanes = MIN_OF(grid.count - at, WIDTH);
     Channel channel = channel_from(grid, parameters_at(grid, at));
-    store_part(apply(widen(load_part(src + SRC_AT(at), lanes)), channel), dst + DST_AT(at), lanes);
+    store_part(apply(widen(load_part(src + SRC_AT(at), lanes))
+                     AND_OTHER(widen(load_part(other + SRC_AT(at), lanes))), channel),
+               dst + DST_AT(at), lanes);
   }
 }

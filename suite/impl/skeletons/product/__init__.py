@@ -45,13 +45,13 @@ def plan_product(
 ) -> Launch:
     """Writes the tensor y. `tables` are the family's MORE_ARGUMENTS."""
     pitch = sizes.groups * tap_bytes
-    # A CPU's work-item keeps its band of x in the cache by itself.
+    # On a GPU, neighbouring work-groups share their weights if those are larger than x.
     rows_first = not target.cpu_shape and sizes.rows * pitch < weights.nbytes
     numbers = [sizes.groups, sizes.columns, tiling.panels, tiling.steps, sizes.taps]
     numbers += [tiling.tap_steps, tap_bytes, pitch, tiling.height, tiling.slices, rows_first]
     window = []
     if windows:
-        inverses = (ceil_div(1 << 31, each) for each in (windows.kernel_width, tiling.tap_steps))
+        inverses = (ceil_div(1 << 31, size) for size in (windows.kernel_width, tiling.tap_steps))
         window = [*windows.numbers(), *inverses]
     arguments = (
         *placed(x),
@@ -59,8 +59,8 @@ def plan_product(
         *placed(Tensor("y")),
         *([Local(tiling.local_bytes)] if tiling.local_bytes else []),
         *values(np.uint64, sizes.rows),
-        sixteen(numbers),
-        sixteen(window),
+        as_uint16(numbers),
+        as_uint16(window),
         *tables,
     )
     macros = {
@@ -91,13 +91,14 @@ def dot_macros(target: Target) -> Mapping[str, object]:
     return {"DOT": dot, "WIDTH": native_width(target)}
 
 
-def sixteen(numbers: Sequence[int]) -> Value:
+def as_uint16(numbers: Sequence[int]) -> Value:
+    """One argument of OpenCL's vector type uint16, padded with zeros."""
     return Value(np.array([*numbers, *[0] * (16 - len(numbers))], np.uint32))
 
 
 @dataclass(frozen=True)
 class PackedBytes:
-    """The tensor `weights`, of int8 or uint8, as bytes.h takes it."""
+    """Packs the int8 or uint8 tensor `weights` into the panels that bytes.h reads."""
 
     sizes: Sizes
     tiling: Tiling

@@ -77,7 +77,7 @@ INLINE uint word_at(const global uchar *from, int count, uint fill) {
   return word;
 }
 
-// Likewise 16 bytes of a tap.
+// As above, for 16 bytes of a tap.
 INLINE uint4 words_at(Product p, const global uchar *from, int count, uint fill) {
   uint words[4];
   if (taps_are_aligned(p, 4))
@@ -95,7 +95,7 @@ INLINE size_t step_start(Product p, uint panel, uint step, uint lines) {
 
 INLINE uintv vector_at(const global uint *from) { return *(const global uintv *)from; }
 
-// For weights, which a CPU reads from memory in order. With one row, memory sets the pace.
+// Loads weights, and prefetches on a CPU: with one row of x, reading them is the bottleneck.
 INLINE uintv line_at(const global uint *step, uint line, uint column) {
   uint at = line * PANEL + column;
   if (at % 16 == 0) {

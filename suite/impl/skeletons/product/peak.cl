@@ -53,6 +53,6 @@ COMPILED_ONCE uint multiply_ones(const global uint *ones, float one) {
 #endif
 
 kernel void KERNEL(const global uint *ones, global uint *totals, uint zero, float one) {
-  // Or a GPU would work out for a whole warp, once, what is the same in all its lanes.
+  // Without this, a GPU would see that all lanes of a warp agree, and compute only one.
   totals[get_global_id(0)] = multiply_ones(ones + (get_global_id(0) & zero) * WIDTH, one);
 }

@@ -17,7 +17,7 @@ _COLUMNS, _CHAINS, _STEPS = 2, 12, 8
 
 def plan_peak(target: Target, arithmetic: str) -> tuple[Launch, int]:
     """Reads `ones` and writes `totals`. Also gives the multiply-adds of one work-item."""
-    (items, iterations), integers = _WORK[target.shape], arithmetic == "int8"
+    (items, iterations), integers = _WORK[target.work_shape], arithmetic == "int8"
     group = target.group(1 if target.cpu_shape else 128)
     on_tensor_cores = integers and target.device.has_tensor_cores and group >= 32
     macros = {"INTEGERS": int(integers), "TENSOR_CORES": int(on_tensor_cores)}

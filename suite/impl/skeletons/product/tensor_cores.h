@@ -44,7 +44,7 @@ INLINE void start_filling(Product p, const Row rows[COPIES], local uint4 *ring, 
     if (is_spare) chunk = 0;
     uint tap = tap_of(p, chunk), at = (chunk - tap * p.tap_steps) * 16;
     const global uchar *from = tap_start(p, rows[copy], tap) + at;
-    // Through the nearest cache: many work-groups read the same padding, or the same few rows.
+    // Copies through the L1 cache, since many work-groups read the same padding, or the same few rows.
     if (is_aligned)
       __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;"
                        :
@@ -130,7 +130,7 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
   for (uint stage = 0; stage < stages; stage++) {
     UNROLLED (uint at = 0; at < STEPS * VECTORS; at++)
       stored[at / VECTORS][at % VECTORS] = next[at / VECTORS][at % VECTORS];
-    // Before the barrier, or the compiler moves these loads to the end of the stage.
+    // These loads must precede the barrier, or the compiler moves them to the end of the stage.
     load_stage(p, next, panel, MIN_OF(stage + 1, stages - 1) * (WARPS_K * STEPS) + first_step,
                lane);
     __asm__ volatile("cp.async.wait_group %0;" : : "n"(STAGES - 2) : "memory");

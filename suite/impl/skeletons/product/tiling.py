@@ -12,14 +12,14 @@ from suite.impl.skeletons.planning import (
     round_up,
 )
 from suite.impl.tuning import Target
-from suite.impl.tuning.parameters import Parameters, parameter
+from suite.impl.tuning.parameters import LaunchParameters, parameter
 
 # What a product multiplies. BLOCKS are bytes that have a scale for every step.
 BYTES, BLOCKS, FLOATS = "bytes", "blocks", "floats"
 
 _WARP, _TENSOR_PANEL, _LANES = 32, 32, 8
 _FEW_ROWS = 4
-# A CPU's band of rows stays in its second cache while the weights pass.
+# A CPU's work-item takes a band of rows of x, small enough to stay in the L2 cache.
 _BAND_BYTES, _MOST_BAND_ROWS = 256 << 10, 256
 # Minimum steps per work-item before splitting K is worth the final reduction.
 _SLICE_STEPS = 2
@@ -75,7 +75,7 @@ _WARPS = {
 
 
 @dataclass(frozen=True)
-class ProductParameters(Parameters, skeleton="product"):
+class ProductParameters(LaunchParameters, skeleton="product"):
     group: int = parameter(cpu=(1,), gpu=(128, 64, 256), lanes=(64, 32, 128, 256))
     # A tile's rows and vectors of columns, and the vectors of one for a single row. 0: the usual.
     tile_m: int = parameter(any=(0, 2, 3, 4, 6, 8))
@@ -85,7 +85,7 @@ class ProductParameters(Parameters, skeleton="product"):
     steps: int = parameter(gpu=(2, 1, 4), any=(1, 2))
     # 0 keeps the sums in registers, in narrower work-groups, though the device has tensor cores.
     tensor_cores: int = parameter(cpu=(0,), any=(1, 0))
-    # A place in the table of work-groups for tensor cores. -1: by the product's sizes.
+    # An index into _WARPS. With -1, the product's sizes decide.
     warps: int = parameter(any=(-1, 0, 1, 2, 3, 4, 5, 6, 7))
 
 
@@ -103,15 +103,15 @@ class Sizes:
 @dataclass(frozen=True)
 class Tiling:
     macros: dict[str, int]
-    panel: int  # its columns
-    panels: int  # of one group
-    steps: int  # of one panel
-    step_words: int
-    tap_steps: int  # on tensor cores, chunks
+    panel: int  # the columns in a panel of packed weights
+    panels: int  # in one group of a convolution
+    steps: int  # along K
+    step_words: int  # a word is four elements of K
+    tap_steps: int  # the steps in one tap; on tensor cores, its 16-byte chunks
     work_group_size: int
     work_groups: int
     height: int  # a work-group's rows
-    slices: int = 1
+    slices: int = 1  # into how many parts a work-group splits K
     local_bytes: int = 0
 
     @property
@@ -128,7 +128,7 @@ class Tiling:
 
 
 def native_width(target: Target) -> int:
-    """On a GPU a lane is a register, so `vectors` alone sets how wide a tile is."""
+    """The lanes in a product's vectors. A GPU always has 4, and widens a tile by `vectors`."""
     if not target.cpu_shape:
         return 4
     usual = 16 if target.device.info.float_width >= 16 else 8
@@ -144,10 +144,12 @@ def tiling_of(target: Target, operands: str, sizes: Sizes, row_sums: bool = Fals
 
 
 def _on_tensor_cores(target: Target, operands: str, sizes: Sizes) -> Tiling | None:
-    """The largest tile that wastes little, and keeps the compute units busy."""
-    tilings = [_with_warps(operands, sizes, each) for each in _WARPS[operands]]
+    """The largest tile that needs little padding, and still keeps the compute units busy."""
+    tilings = [_with_warps(operands, sizes, warps) for warps in _WARPS[operands]]
     tilings = [
-        each for each in tilings if target.group(each.work_group_size) == each.work_group_size
+        tiling
+        for tiling in tilings
+        if target.group(tiling.work_group_size) == tiling.work_group_size
     ]
     if (chosen := target.parameters(ProductParameters).warps) >= 0:
         tilings = tilings[: chosen + 1][-1:]
@@ -157,9 +159,9 @@ def _on_tensor_cores(target: Target, operands: str, sizes: Sizes) -> Tiling | No
         return round_up(sizes.rows, tiling.height) * tiling.panels * tiling.steps
 
     least = min(map(work, tilings), default=0)
-    thrifty = [each for each in tilings if work(each) <= 1.35 * least]
-    busy = (each for each in thrifty if each.work_items >= _BUSY_TENSOR_ITEMS * units)
-    return next(busy, max(thrifty, key=lambda each: each.work_items, default=None))
+    little_padding = [tiling for tiling in tilings if work(tiling) <= 1.35 * least]
+    busy = (tiling for tiling in little_padding if tiling.work_items >= _BUSY_TENSOR_ITEMS * units)
+    return next(busy, max(little_padding, key=lambda tiling: tiling.work_items, default=None))
 
 
 def _with_warps(operands: str, sizes: Sizes, warps: Warps) -> Tiling:
@@ -182,12 +184,15 @@ def _with_warps(operands: str, sizes: Sizes, warps: Warps) -> Tiling:
 
 
 def _in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) -> Tiling:
-    own, units = target.parameters(ProductParameters), target.device.info.compute_units
+    """The tiling for tiles.h, where each work-item keeps a tile of sums in registers."""
+    settings, units = target.parameters(ProductParameters), target.device.info.compute_units
     tile_m, vectors = _tile(target, operands, sizes.rows)
-    group = target.group(own.group)
+    group = target.group(settings.group)
     lanes = min(_LANES, group)
     panel = lanes * vectors * native_width(target)
-    step_words = 8 if operands != BYTES else 1 if target.cpu_shape else 4
+    step_words = 8
+    if operands == BYTES:
+        step_words = 1 if target.cpu_shape else 4
     tap_steps = ceil_div(sizes.depth, 4 * step_words)
     steps, panels = sizes.taps * tap_steps, ceil_div(sizes.columns, panel)
     slices, local_bytes = 1, 0
@@ -197,18 +202,20 @@ def _in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) -
         most = min(_BAND_BYTES // max(row_bytes, 1), _MOST_BAND_ROWS, sizes.rows // enough_bands)
         height = round_up(max(most, 1), tile_m)
     else:
-        if target.shape == "gpu":
+        # Split K among work-items where the tiles alone would leave compute units idle.
+        if target.work_shape == "gpu":
             tiles = ceil_div(sizes.rows, tile_m) * panels * sizes.groups
             if tile_m <= _FEW_ROWS and (operands != FLOATS or tiles < 2 * units):
                 group = target.group(2 * group)
             wanted = _BUSY_ITEMS * units // (tiles * lanes) if tile_m > _FEW_ROWS else group
             slices = power_of_two_within(min(steps // _SLICE_STEPS, group // lanes, wanted))
+        # Split it further if one work-item's loop would be too long for the driver.
         slices = min(max(slices, power_of_two_from(ceil_div(steps, _MOST_STEPS))), group // lanes)
         row_tiles = min(power_of_two_from(ceil_div(sizes.rows, tile_m)), group // lanes // slices)
         group, height = lanes * slices * row_tiles, row_tiles * tile_m
         if slices > 1:
             local_bytes = group * tile_m * (vectors + row_sums) * CHUNK_BYTES
-    in_flight = own.steps if tile_m <= _FEW_ROWS and operands != FLOATS else 1
+    in_flight = settings.steps if tile_m <= _FEW_ROWS and operands != FLOATS else 1
     macros = {"TILE_M": tile_m, "VECTORS": vectors, "PANEL_LANES": lanes, "STEPS": in_flight}
     return Tiling(
         macros | {"TENSOR_CORES": 0},
@@ -226,14 +233,14 @@ def _in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) -
 
 
 def _tile(target: Target, operands: str, rows: int) -> tuple[int, int]:
-    """Rows and vectors: as many sums as leave registers for the operands."""
-    own = target.parameters(ProductParameters)
+    """A tile's rows and vectors of columns: as many as leave registers for the operands."""
+    settings = target.parameters(ProductParameters)
     if rows == 1:
-        usual = 1 if not target.cpu_shape else 4 if operands == FLOATS else 2
-        return 1, own.row_vectors or usual
-    tile_m, vectors = (8 if target.shape == "gpu" else 2), 1
+        on_cpu = 4 if operands == FLOATS else 2
+        return 1, settings.row_vectors or (on_cpu if target.cpu_shape else 1)
+    tile_m, vectors = (8 if target.work_shape == "gpu" else 2), 1
     if target.cpu_shape:
         tile_m = 8 if native_width(target) == 16 else 4
         vectors = 1 if operands == BLOCKS else 2
-    tile_m = own.tile_m or tile_m
-    return min(tile_m, _FEW_ROWS) if rows <= _FEW_ROWS else tile_m, own.vectors or vectors
+    tile_m = settings.tile_m or tile_m
+    return min(tile_m, _FEW_ROWS) if rows <= _FEW_ROWS else tile_m, settings.vectors or vectors

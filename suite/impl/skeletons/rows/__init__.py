@@ -19,18 +19,18 @@ from suite.impl.skeletons.planning import (
     values,
 )
 from suite.impl.tuning import Target
-from suite.impl.tuning.parameters import Parameters, parameter
+from suite.impl.tuning.parameters import LaunchParameters, parameter
 from suite.tensor.types import FLOAT32
 
 _PAIR_BYTES = 2 * FLOAT32.itemsize
 _ROWS_FOR_OVERLAP = 16
 _MOST_STAGED_BYTES = 16 << 10
-# Each is a build of its own, so a GPU's work-item holds one of only these many vectors.
+# The vectors that a GPU's work-item holds are rounded up to one of these, to limit the builds.
 _VECTOR_COUNTS = (2, 4, 6, 9, 12, 16, 24, 32, 64)
 
 
 @dataclass(frozen=True)
-class RowParameters(Parameters, skeleton="rows"):
+class RowParameters(LaunchParameters, skeleton="rows"):
     group: int = parameter(cpu=(1,), any=(256, 32, 64, 128, 512))
     # The vectors for each work-item, where a row is cut into pieces.
     piece_vectors: int = parameter(
@@ -38,7 +38,7 @@ class RowParameters(Parameters, skeleton="rows"):
     )
     # The most vectors that a work-item takes to keep a row in one piece.
     row_vectors: int = parameter(cpu=(16384,), gpu=(32, 16, 64), lanes=(2, 4, 8, 16, 32))
-    # The most pieces whose extremes each work-group reduces anew, which spares a launch.
+    # With up to so many pieces, the mapping launch merges their extremes itself.
     joined_pieces: int = parameter(gpu=(512, 0, 2048), any=(0,))
     # Rows up to this length go through local memory, one for each work-item.
     short_row: int = parameter(cpu=(0,), gpu=(64, 0, 32), lanes=(0, 32, 64))
@@ -56,9 +56,9 @@ def plan_reduce(
     """Writes each row's parameters to `table`, in as many launches as the length needs."""
     launches: list[Launch] = []
     kernel = replace(kernel, dst=kernel.src)
-    own = target.parameters(RowParameters)
-    least = target.group(own.group) * own.piece_vectors
-    most = max(target.group(own.group) * own.row_vectors, least)
+    settings = target.parameters(RowParameters)
+    least = target.group(settings.group) * settings.piece_vectors
+    most = max(target.group(settings.group) * settings.row_vectors, least)
     # A launch costs a GPU as much as reading 20 MB, so pieces grow until two launches suffice.
     most_pieces = most * replace(kernel, src=FLOAT32, dst=FLOAT32).width(target) // 2
     while rows:
@@ -85,8 +85,10 @@ def plan_reduce_and_map(
     length: int,
 ) -> list[Launch]:
     """One pass over memory where a row stays on chip, else two."""
-    own, info = target.parameters(RowParameters), target.device.info
-    in_registers = length // kernel.width(target) <= target.group(own.group) * own.row_vectors
+    settings, info = target.parameters(RowParameters), target.device.info
+    in_registers = (
+        length // kernel.width(target) <= target.group(settings.group) * settings.row_vectors
+    )
     # The row that is mapped and the one that is read ahead both need the cache.
     in_cache = _has_row_cache(target) and 2 * length * kernel.src.itemsize <= info.on_chip_bytes
     if rows and (in_registers or (in_cache and rows >= 4 * info.compute_units)):
@@ -105,17 +107,20 @@ def plan_reduce_and_map(
 
 
 def _span_to_join(target: Target, kernel: Kernel, length: int) -> int:
-    """A piece's elements, where so few pieces make a row that two launches do. Else 0."""
-    own = target.parameters(RowParameters)
-    in_vector = target.group(own.group) * kernel.width(target)
+    """The elements in a piece, if a row has few enough pieces for two launches; else 0."""
+    settings = target.parameters(RowParameters)
+    in_vector = target.group(settings.group) * kernel.width(target)
     for vectors in (2, 4, 8, 16):
-        if vectors >= own.piece_vectors and length <= own.joined_pieces * vectors * in_vector:
+        if (
+            vectors >= settings.piece_vectors
+            and length <= settings.joined_pieces * vectors * in_vector
+        ):
             return vectors * in_vector
     return 0
 
 
 def channels_by_row(table: Memory, rows: int, length: int) -> Channels:
-    """For a table such as these reductions write."""
+    """Tells map.h to use one entry of `table` for each row, as the reductions write them."""
     return Channels(table, length=rows * length, run=length)
 
 
@@ -127,21 +132,25 @@ def _has_row_cache(target: Target) -> bool:
 def _rows(
     target: Target, kernel: Kernel, memory: tuple[Memory, ...], rows: int, length: int, span: int
 ) -> Launch:
+    """One launch of rows.h, on pieces of `span` elements.
+
+    `memory` is the source and the table; to map too, the output; to join pieces, their extremes.
+    """
     pieces, vectors = ceil_div(length, span), span // kernel.width(target)
-    own, fused = target.parameters(RowParameters), len(memory) >= 3
-    group = target.group(own.group)
+    settings, fused = target.parameters(RowParameters), len(memory) >= 3
+    group = target.group(settings.group)
     # `ratio` is pieces for each work-item on a CPU, and work-items for each piece on a GPU.
     macros = {"REDUCE": 1, "FUSED": int(fused), "STAGED": 0, "JOINS_PIECES": int(len(memory) == 4)}
     shared: list[Local] = []
     if target.cpu_shape:
-        # A fused work-item's first row is read with nothing to overlap it, so it takes more.
-        ratio = max(1, (own.row_vectors if fused else own.piece_vectors) // (vectors + 4))
+        # A fused kernel maps one row while it reads the next, so a work-item needs several rows.
+        ratio = max(1, (settings.row_vectors if fused else settings.piece_vectors) // (vectors + 4))
         if fused and _has_row_cache(target):
             ratio = max(
                 ratio, min(rows // (2 * target.device.info.compute_units), _ROWS_FOR_OVERLAP)
             )
         work_items = ceil_div(rows * pieces, ratio)
-    elif pieces == 1 and length <= own.short_row and rows > 1:
+    elif pieces == 1 and length <= settings.short_row and rows > 1:
         row_bytes = length * kernel.src.itemsize
         group, ratio, work_items = staged_group(target, group, row_bytes), 1, rows
         macros |= {"STAGED": 1, "WIDTH": kernel.staged_width(target)}
@@ -149,7 +158,7 @@ def _rows(
         results = group * length * kernel.dst.itemsize if fused else 0
         shared = [Local(round_up(group * row_bytes, CHUNK_BYTES) + round_up(results, CHUNK_BYTES))]
     else:
-        ratio = min(power_of_two_from(ceil_div(vectors, own.piece_vectors)), group)
+        ratio = min(power_of_two_from(ceil_div(vectors, settings.piece_vectors)), group)
         work_items = rows * pieces * ratio
         macros |= {"GROUP": group, "VECTORS": _vectors_for(ceil_div(vectors, ratio))}
         shared = [Local(round_up(group * _PAIR_BYTES, CHUNK_BYTES))]

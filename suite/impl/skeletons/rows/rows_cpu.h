@@ -3,7 +3,7 @@
 
 #include "stream.h"
 
-// From here on a row is read as several streams, and streaming stores pay despite ragged ends.
+// From this length on, a row is read as several streams and written with streaming stores.
 #define LONG_ROW 2048
 #define SHORT_ROW 64
 #define BATCH 16
@@ -122,8 +122,8 @@ COMPILED_ONCE void reduce(const global src_t *src, global float *table, global d
 
 #define FOR_STREAMS(n) _Pragma("unroll") for (uint n = 0; n < STREAMS; n++)
 
-// Of runs that start `gap` apart, each a vector or longer. Read side by side, they keep a core's
-// own prefetcher busier than any prefetch instructions do.
+// The extremes of runs that start `gap` apart, each at least a vector long. Reading them side by
+// side uses the core's hardware prefetcher better than prefetch instructions do.
 INLINE void ranges_of(const global src_t *src, size_t gap, size_t count, float2 ranges[STREAMS]) {
   Extremes extremes[STREAMS];
   FOR_STREAMS(n) extremes[n] = no_extremes();

@@ -1,0 +1,73 @@
+"""What a family provides for each of its layers, and how that becomes launches on a device."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from suite.backend.interface import Backend
+from suite.backend.launch import Launch
+from suite.errors import UnsupportedError
+from suite.impl.tuning import Target
+from suite.impl.tuning.entries import WorkClass, work_class
+from suite.tensor.info import TensorInfo, require_like
+
+ROUNDS_TOWARD_ZERO = "the layers round to nearest, and this device only rounds toward zero"
+
+
+@dataclass(frozen=True)
+class Design:
+    """A layer with checked arguments: its tensors by name, and how to plan it for any device."""
+
+    layer: str
+    inputs: Mapping[str, TensorInfo]
+    outputs: Mapping[str, TensorInfo]  # the result comes first
+    plan: Callable[[Target], list[Launch]]
+    # The inputs that are given only once, and the launches that pack them into scratch buffers.
+    weights: Mapping[str, TensorInfo] = field(default_factory=dict)
+    plan_preparation: Callable[[Target], list[Launch]] = lambda target: []
+    kernel: str = ""  # one of `TunedLayer.kernels`
+
+    @property
+    def work(self) -> WorkClass:
+        tensors = [*self.inputs.values(), *self.weights.values(), *self.outputs.values()]
+        result = next(iter(self.outputs.values()))
+        return work_class(self.layer, tensors, result if self.weights else None, self.kernel)
+
+
+@dataclass(frozen=True)
+class TunedLayer:
+    """A layer's row in impl/catalog.py. Its functions take the reference function's arguments."""
+
+    name: str
+    design: Callable[..., Design]
+    folders: tuple[str, ...]  # under impl/: those with its kernels and plans
+    has_weights: bool = False
+    # The names of the kernels that are tuned separately, and which of them takes a call.
+    kernels: tuple[str, ...] = ()
+    kernel_for: Callable[..., str] = lambda **arguments: ""
+
+
+def fitted(context: Backend, design: Design, target: Target) -> tuple[list[Launch], list[Launch]]:
+    """The preparation and the launches, with the largest work-groups that the device can take."""
+    if not context.info.has_int64:
+        raise UnsupportedError("the kernels need 64-bit integers, which this device lacks")
+    if not context.info.rounds_to_nearest:
+        raise UnsupportedError(ROUNDS_TOWARD_ZERO)
+    target = target.for_work(design.work)
+    while True:
+        preparation, launches = design.plan_preparation(target), design.plan(target)
+        # Only a built kernel tells its work-group limit, which may be below the device's.
+        misfit = next(filter(None, map(context.misfit, preparation + launches)), "")
+        if not misfit:
+            return preparation, launches
+        largest = max(math.prod(launch.local_size or ()) for launch in preparation + launches)
+        if largest == 1:
+            raise UnsupportedError(misfit)
+        target = replace(target, group_limit=largest // 2)
+
+
+def inferred(name: str, given: TensorInfo | None, wanted: TensorInfo) -> TensorInfo:
+    """`wanted`, the output that follows from the inputs. One that the caller gave must match it."""
+    if given is not None:
+        require_like(name, given, wanted)
+    return wanted

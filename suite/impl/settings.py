@@ -1,0 +1,96 @@
+"""Checks the entries of a tuning file against the layers and settings that exist."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from suite.errors import InputError
+from suite.impl.catalog import PARAMETERS, TUNED_LAYERS, layer_digest
+from suite.impl.tuning.entries import SHAPE, Entry
+from suite.impl.tuning.file import TUNED, blank_tuning, chosen_file, read_tuning
+from suite.impl.tuning.parameters import WORK_SHAPES, Setting, usual_shape
+from suite.runs.device import DeviceInfo
+
+
+def legal_settings(work_shape: str) -> dict[str, tuple[Setting, ...]]:
+    """Each setting's legal values, with the default first. An unknown shape of work has none."""
+    legal: dict[str, tuple[Setting, ...]] = {}
+    if work_shape in WORK_SHAPES:
+        for parameters in PARAMETERS:
+            legal |= parameters.legal_values(work_shape)
+    return legal
+
+
+def is_outdated(layer: str, digest: str) -> bool:
+    """Whether an entry with this digest was measured on other kernels than the layer now has."""
+    return bool(digest) and (layer not in TUNED_LAYERS or digest != layer_digest(layer))
+
+
+def tuned_entries(path: Path, device: DeviceInfo) -> tuple[list[Entry], list[str]]:
+    """The entries of a file for `tuned`, and a note on each part that had to be left out.
+
+    In an outdated entry, what is no longer legal is left out. In any other entry it is an error.
+    """
+    file = read_tuning(path)
+    if file.tuning.implementation != TUNED:
+        raise InputError(f"{path} tunes {file.tuning.implementation}, and not the suite's kernels")
+    tuning = chosen_file([file], blank_tuning(device, TUNED)).tuning
+    entries, left_out = [], []
+    for number, entry in enumerate(tuning.entries):
+        where, settings = (
+            f"{path}: entries[{number}]",
+            {SHAPE: usual_shape(device), **entry.settings},
+        )
+        legal = {SHAPE: WORK_SHAPES, **legal_settings(str(settings[SHAPE]))}
+        entry = msgspec.structs.replace(entry, settings=settings)
+        if not is_outdated(entry.layer, entry.digest or tuning.kernels):
+            require_legal(where, entry, TUNED_LAYERS, legal)
+        problems = _setting_problems(entry, legal)
+        if problem := _class_problem(entry, TUNED_LAYERS) or problems.get(SHAPE):
+            left_out.append(f"{where} is left out: {problem}")
+            continue
+        left_out += [f"{where}: a setting is left out: {problem}" for problem in problems.values()]
+        kept = {name: value for name, value in settings.items() if name not in problems}
+        entries.append(msgspec.structs.replace(entry, settings=kept))
+    return entries, left_out
+
+
+def require_legal(
+    where: str, entry: Entry, layers: Collection[str], legal: Mapping[str, Sequence[object]]
+) -> None:
+    for problem in (_class_problem(entry, layers), *_setting_problems(entry, legal).values()):
+        if problem:
+            raise InputError(f"{where}: {problem}")
+
+
+def _class_problem(entry: Entry, layers: Collection[str]) -> str:
+    """Why no work can match the entry, or nothing."""
+    if entry.layer and entry.layer not in layers:
+        return f"the layer {entry.layer!r} is none of {_listed(layers)}"
+    candidates = [layer for layer in TUNED_LAYERS.values() if entry.layer in ("", layer.name)]
+    for layer in candidates:
+        if entry.kernel in ("", *layer.kernels) and (layer.has_weights or not entry.rows):
+            return ""
+    # A manifest may be for a layer that has no tuned kernels, and so is not described here.
+    return f"no work is of the class {entry.work}" if candidates else ""
+
+
+def _setting_problems(entry: Entry, legal: Mapping[str, Sequence[object]]) -> dict[str, str]:
+    """For each illegal setting, why it is so."""
+    problems = {}
+    for name, value in entry.settings.items():
+        if name not in legal:
+            problems[name] = f"{name!r} is no setting. There are: {_listed(legal)}"
+        # Compared as JSON, since True and 1.0 both equal 1 in Python.
+        elif json.dumps(value) not in (choices := list(map(json.dumps, legal[name]))):
+            condition = f"with the shape {entry.settings[SHAPE]} " if "." in name else ""
+            problems[name] = (
+                f"{name} is {json.dumps(value)}: {condition}it must be one of {_listed(choices)}"
+            )
+    return problems
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(names) or "none"
