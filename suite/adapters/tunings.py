@@ -8,9 +8,9 @@ import msgspec
 
 from suite.adapters.interface import Problem
 from suite.adapters.manifest.adapter import ManifestKernels
+from suite.adapters.manifest.digest import manifests_digest
 from suite.adapters.manifest.schema import Manifest, ManifestTable, load_manifest
 from suite.adapters.spec import Spec
-from suite.adapters.survey import manifests_digest
 from suite.backend.interface import Backend
 from suite.digests import digest_of
 from suite.errors import InputError
@@ -79,28 +79,26 @@ def with_tunings(specs: Sequence[Spec], names: Sequence[str], device: DeviceInfo
     for spec in specs:
         if own_files := [file for file in files if spec in owners[file.path]]:
             spec = replace(spec, tuning=chosen_file(own_files, blanks[spec]).path)
-            used = [
-                (entry.work, sorted(entry.settings.items())) for entry in entries_of(spec, device)
-            ]
-            spec = replace(spec, tuning_digest=digest_of(map(repr, used)))
+            entries, notes = _checked_entries(spec, device)
+            used = [repr((entry.work, sorted(entry.settings.items()))) for entry in entries]
+            spec = replace(spec, tuning_digest=digest_of(used), tuning_notes=tuple(notes))
         found.append(spec)
     return found
 
 
 def entries_of(spec: Spec, device: DeviceInfo) -> Sequence[Entry]:
     """The checked entries of the implementation's tuning file."""
+    return _checked_entries(spec, device)[0]
+
+
+def _checked_entries(spec: Spec, device: DeviceInfo) -> tuple[Sequence[Entry], list[str]]:
+    """The entries that apply, and a note on each part of the file that is left out."""
     if spec.tuning is None:
-        return ()
+        return (), []
     if spec.path is None:
-        return tuned_entries(spec.tuning, device)[0]
+        return tuned_entries(spec.tuning, device)
     table, entries = load_manifest(spec.path).table, read_tuning(spec.tuning).tuning.entries
     for number, entry in enumerate(entries):
-        require_legal(
-            f"{spec.tuning}: entries[{number}]", entry, [table.layer], values_to_try(table)
-        )
-    return entries
-
-
-def notes_on(spec: Spec, device: DeviceInfo) -> list[str]:
-    """Names the parts of an outdated tuning file that `entries_of` leaves out."""
-    return tuned_entries(spec.tuning, device)[1] if spec.tuning and spec.name == TUNED else []
+        where = f"{spec.tuning}: entries[{number}]"
+        require_legal(where, entry, [table.layer], values_to_try(table))
+    return entries, []

@@ -43,7 +43,7 @@ from suite.tensor.types import Array, bytes_of
 _CACHE_SHARE, _MOST_CACHED_BYTES = 16, 1 << 29
 
 
-class _Session:
+class _AgentProcess:
     """One process of the agent, from its start to its end, and the objects that it holds."""
 
     def __init__(self, command: str, info: DeviceInfo) -> None:
@@ -76,12 +76,12 @@ class _Session:
 
 
 class _RemoteMemory(Memory):
-    def __init__(self, session: _Session, nbytes: int, margin: int = 0) -> None:
-        self._session, self._link, self.slot = session, session.link, session.new_slot(self)
+    def __init__(self, agent: _AgentProcess, nbytes: int, margin: int = 0) -> None:
+        self._agent, self._link, self.slot = agent, agent.link, agent.new_slot(self)
         self._link.send(Command.NEW_BUFFER, self.slot, nbytes, margin, doing="allocating")
 
     def write(self, start: int, data: Array) -> None:
-        self._session.uploader.write(self.slot, start, data)
+        self._agent.uploader.write(self.slot, start, data)
 
     def fill(self, part: range, byte: int) -> None:
         self._link.send(Command.FILL, self.slot, part.start, len(part), byte)
@@ -130,19 +130,19 @@ class RemoteContext(Backend):
 
     def __init__(self, command: str, info: DeviceInfo) -> None:
         self.info, self._command = info, command
-        self._latest: _Session | None = None
+        self._latest: _AgentProcess | None = None
         self._formats: dict[bool, list[tuple[int, int]]] = {}
         self._building_s = 0.0
 
     @property
     def link(self) -> Link:
-        return self._session.link
+        return self._agent.link
 
     @property
-    def _session(self) -> _Session:
+    def _agent(self) -> _AgentProcess:
         if self._latest is None or not self._latest.link.close.alive:
             try:
-                self._latest = _Session(self._command, self.info)
+                self._latest = _AgentProcess(self._command, self.info)
             except (DriverError, ImplementationError) as error:
                 reason = error.detail if isinstance(error, ImplementationError) else error
                 raise HostError(f"the device cannot be opened: {reason}") from None
@@ -153,23 +153,23 @@ class RemoteContext(Backend):
             self._latest.link.close()
 
     def allocate(self, nbytes: int, margin: int = 0) -> Memory:
-        return _RemoteMemory(self._session, nbytes, margin)
+        return _RemoteMemory(self._agent, nbytes, margin)
 
     def work(
         self, launches: Sequence[Launch], places: Places, preparation: Sequence[Launch] = ()
     ) -> Work:
-        session, all_launches = self._session, [*preparation, *launches]
+        agent, all_launches = self._agent, [*preparation, *launches]
         entries = ", ".join(launch.entry for launch in launches)
-        work, places = _RemoteWork(session.link, f"running {entries}"), dict(places)
+        work, places = _RemoteWork(agent.link, f"running {entries}"), dict(places)
         for name, nbytes in scratch_sizes(all_launches).items():
             if name not in places:
                 places[name] = self.allocate(nbytes), 0
         work.memories += [memory for memory, _ in places.values()]
         used_images = {image for launch in all_launches for image in launch.images}
-        slots = {image: session.new_slot(work) for image in used_images}
+        slots = {image: agent.new_slot(work) for image in used_images}
         for image, slot in slots.items():
             sizes = image.nbytes, image.width, image.height or 0
-            session.link.send(Command.NEW_IMAGE, slot, *image.format, *sizes)
+            agent.link.send(Command.NEW_IMAGE, slot, *image.format, *sizes)
 
         def encoded(step: images.LaunchOrCopy) -> bytes:
             if isinstance(step, Launch):
@@ -195,7 +195,7 @@ class RemoteContext(Backend):
         self, launch: Launch, work: _RemoteWork, places: Places, image_slots: dict[Image, int]
     ) -> int:
         require_arguments(launch, self._described(launch)[0])
-        link, kernel, rank = self.link, self._session.new_slot(work), len(launch.global_size)
+        link, kernel, rank = self.link, self._agent.new_slot(work), len(launch.global_size)
         # The command takes three sizes of each kind, with zeros for those that are not given.
         sizes = [*launch.global_size, 0, 0][:3] + [*(launch.local_size or ()), 0, 0, 0][:3]
         if max(*sizes, launch.local_bytes) >= 1 << 8 * link.pointer_bytes:
@@ -226,29 +226,29 @@ class RemoteContext(Backend):
         return kernel
 
     def _program(self, launch: Launch) -> tuple[int, str]:
-        session, key = self._session, (launch.source, launch.options)
-        if key not in session.programs:
-            link, slot = session.link, session.new_slot(session)
+        agent, key = self._agent, (launch.source, launch.options)
+        if key not in agent.programs:
+            link, slot = agent.link, agent.new_slot(agent)
             text = f"{' '.join(launch.options)}\0{launch.source}".encode()
             (status, took_ns), said = link.words_of(link.ask(Command.BUILD, slot, payload=text), 2)
             self._building_s += max(took_ns, 0) * 1e-9
             if status:
                 link.send(Command.RELEASE, slot)
                 _raise_for_build(link, launch, status, text_of(said))
-            session.programs[key] = slot, text_of(said)
-        return session.programs[key]
+            agent.programs[key] = slot, text_of(said)
+        return agent.programs[key]
 
     def _described(self, launch: Launch) -> tuple[int, KernelFacts]:
-        session, (program, names) = self._session, self._program(launch)
-        if (key := (program, launch.entry)) not in session.kernels:
-            reply = session.link.ask(Command.FACTS, program, payload=launch.entry.encode())
-            (status, arguments, *facts), _ = session.link.words_of(reply, 4)
+        agent, (program, names) = self._agent, self._program(launch)
+        if (key := (program, launch.entry)) not in agent.kernels:
+            reply = agent.link.ask(Command.FACTS, program, payload=launch.entry.encode())
+            (status, arguments, *facts), _ = agent.link.words_of(reply, 4)
             if status == cl.status_code.INVALID_KERNEL_NAME:
                 raise no_such_kernel(launch, names)
             if status:
-                session.link.raise_for_status(status, "clCreateKernel")
-            session.kernels[key] = arguments, KernelFacts(*facts)
-        return session.kernels[key]
+                agent.link.raise_for_status(status, "clCreateKernel")
+            agent.kernels[key] = arguments, KernelFacts(*facts)
+        return agent.kernels[key]
 
     def _kernel_facts(self, launch: Launch) -> KernelFacts:
         return self._described(launch)[1]

@@ -130,10 +130,8 @@ class Contest:
         return self._ratio_from(_TIMINGS_OF_A_RIVAL, point, other) if ratio < _RIVAL else ratio
 
     def _ratio_from(self, timings: int, point: Point, other: Point) -> float:
-        ratios = []
-        for case, own, theirs in zip(
-            self.cases, self._plans(point), self._plans(other), strict=True
-        ):
+        ratios, plans = [], zip(self._plans(point), self._plans(other), strict=True)
+        for case, (own, theirs) in zip(self.cases, plans, strict=True):
             if own == theirs:
                 ratios.append(1.0)
             elif (seconds := self._best(case, own, point, timings)) == math.inf:

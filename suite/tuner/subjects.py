@@ -51,7 +51,9 @@ class Tunable(abc.ABC):
 
 
 class OwnKernels(Tunable):
-    _designed: tuple[Problem, Design] | None = None
+    """The kernels of `tuned`."""
+
+    _designed: tuple[Problem, Design] | None = None  # the latest, since checking a case takes time
 
     def grids(self, work: WorkClass) -> list[Grid]:
         default = str(self.point_of(work, ())[SHAPE])
@@ -70,7 +72,7 @@ class OwnKernels(Tunable):
     def point_of(self, work: WorkClass, tuning: Sequence[Entry]) -> Point:
         target = target_for(self._context.info, self._spec.options, tuning).for_work(work)
         firsts = {name: legal[0] for name, legal in legal_settings(target.work_shape).items()}
-        return {SHAPE: target.work_shape, **firsts, **target.from_entries}
+        return {SHAPE: target.work_shape, **firsts, **target.settings}
 
     def at(self, point: Point) -> Tuned:
         return Tuned(self._context, self._spec.options, [Entry(settings=point)])
@@ -84,6 +86,8 @@ class OwnKernels(Tunable):
 
 
 class ManifestLets(Tunable):
+    """A manifest, whose [tune] table lists other values for its names under [let]."""
+
     def __init__(self, spec: Spec, context: Backend) -> None:
         super().__init__(spec, context)
         self._values = values_to_try(load_manifest(spec.manifests[0]).table)

@@ -172,7 +172,6 @@ CONVERSATION = [
     (Command.FILL, (1, 0, 9000, 7), b""),
     (Command.WRITE, (1, 3), b"bytes"),
     (Command.COPY, (1, 0, 1, 100, 50), b""),
-    (Command.NEW_BUFFER, (4, 900), b""),
     (Command.READ, (1, 1, 8999), b"12345678"),
     (Command.CHECKSUM, (1, 0, 9000), b""),
     (Command.START, (), words(2, 2, 1, 0)),

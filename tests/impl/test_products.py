@@ -1,7 +1,6 @@
 """The products' functions and operators, and what their plans promise."""
 
 import random
-from dataclasses import replace
 
 import numpy as np
 import pyopencl.array as cla
@@ -16,6 +15,7 @@ from suite.datasets.families import case_of
 from suite.impl.catalog import DESIGNS
 from suite.impl.settings import legal_settings
 from suite.impl.tuning import target_for
+from suite.impl.tuning.entries import Entry
 from suite.reference.gguf.operands import FORMATS
 from suite.tensor import TensorInfo
 
@@ -90,9 +90,9 @@ def test_a_convolution_makes_no_copy_of_its_input(context, facts):
 
 @pytest.mark.parametrize("shape", ["cpu", "gpu", "lanes"])
 def test_any_legal_launch_parameters_are_exact(context, shape):
-    generator, tuned = random.Random(shape), Tuned(context)
+    generator = random.Random(shape)
     legal = legal_settings(shape)
     for case in map(case_of, CASES):
         settings = {name: generator.choice(values) for name, values in legal.items()}
-        tuned.target = replace(tuned.target, work_shape=shape, settings=settings)
+        tuned = Tuned(context, (), [Entry(settings={"shape": shape, **settings})])
         assert [each.verdict for each in records(context, tuned, [case])] == ["exact"], settings

@@ -152,7 +152,7 @@ def test_bad_input(k, nbytes, format, arithmetic, words):
 )
 def test_any_well_formed_id_can_be_made(format, arithmetic, blocks, sizes, data):
     shape = f"{sizes[0]}x{blocks * FORMATS[format].elements}-n{sizes[1]}"
-    pattern = data.draw(st.sampled_from(patterns_for(arithmetic)))
+    pattern = data.draw(st.sampled_from(patterns_for(arithmetic, format)))
     case = case_of(f"matmul_gguf-{format}-{arithmetic}-{shape}-{pattern}")
     y = case.expected(case.call())["y"]
     assert (y.shape, np.isfinite(y).all()) == (sizes, True)

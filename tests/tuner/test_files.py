@@ -145,9 +145,9 @@ def test_later_entries_override_and_settings_stay_with_their_shape(context):
     target = target_for(
         msgspec.structs.replace(context.info, platform="", vendor="", name=""), (), entries
     )
-    assert target.for_work(WorkClass("min_max", "small")).from_entries == {"shape": "cpu"}
+    assert target.for_work(WorkClass("min_max", "small")).settings == {"shape": "cpu"}
     large = target.for_work(WorkClass("min_max", "large"))
-    assert large.from_entries == {"shape": "gpu", "map.group": 32, "map.vectors": 8}
+    assert large.settings == {"shape": "gpu", "map.group": 32, "map.vectors": 8}
     assert (
         target_for(context.info, ["cpu-shape"], entries).for_work(WorkClass("", "large")).cpu_shape
     )
@@ -169,14 +169,16 @@ def test_an_operator_and_the_tuner_agree_on_each_class():
 
 
 def test_a_run_uses_and_records_the_file_for_its_device(tmp_path, context):
-    own = written(tmp_path / "own.json", context)
+    outdated = {"settings": SETTINGS | {"map.gone": 1}}
+    own = written(tmp_path / "own.json", context, entry=outdated, kernels="2360f9fd66411f34")
     other = written(tmp_path / "other.json", context, device="Mali")
 
     def run(out, *more):
         words = "suite/benchmark", "--impl=tuned", f"--case={CASE}", "--rounds=1", "--tier=smoke"
         return command("pytest", *words, f"--out={tmp_path / out}", *more)
 
-    assert run("tuned", f"--tuning={other}", f"--tuning={own}").returncode == 0
+    done = run("tuned", f"--tuning={other}", f"--tuning={own}")
+    assert (done.returncode, "'map.gone'" in done.stdout) == (0, True), done.stdout
     assert run("plain").returncode == 0
     tuned, plain = stored_run(tmp_path / "tuned"), stored_run(tmp_path / "plain")
     (record,) = (each for each in tuned.records.values() if each.case == CASE)

@@ -16,39 +16,15 @@ from suite.reference.integer.operands import DOUBLE_ROUNDING, Window, window_of
 from suite.tensor.info import Shaped, TensorInfo, info_of, require_like
 
 
-def fully_connected_design(
-    x: TensorInfo,
-    weights: TensorInfo,
-    y: TensorInfo | None = None,
-    *,
-    bias: ArrayLike | None = None,
-    clamp: Sequence[int] | None = None,
-    output_stage: str | None = DOUBLE_ROUNDING,
-) -> Design:
-    return product_design(x, weights, y, bias, clamp, output_stage)
-
-
-def convolution_design(
-    x: TensorInfo,
-    weights: TensorInfo,
-    y: TensorInfo | None = None,
-    *,
-    bias: ArrayLike | None = None,
-    clamp: Sequence[int] | None = None,
-    output_stage: str | None = DOUBLE_ROUNDING,
-    **window: Any,
-) -> Design:
-    return product_design(x, weights, y, bias, clamp, output_stage, window_of(**window))
-
-
 def product_design(
     x: TensorInfo,
     weights: TensorInfo,
     y: TensorInfo | None,
-    bias: ArrayLike | None,
-    clamp: Sequence[int] | None,
-    output_stage: str | None,
-    window: Window | None = None,
+    window: Window | None,
+    *,
+    bias: ArrayLike | None = None,
+    clamp: Sequence[int] | None = None,
+    output_stage: str | None = DOUBLE_ROUNDING,
 ) -> Design:
     """A fully connected layer or, with a window, a convolution."""
     output = inferred("y", y, output_of(x, weights, output_stage, window))
@@ -70,6 +46,24 @@ def product_design(
     kind = Depthwise if kernel == "depthwise" else Product
     product = kind(sizes, windows, x.dtype, weights.dtype, given)
     return Design(layer, inputs, outputs, product.plan, constants, product.prepare, kernel)
+
+
+def fully_connected_design(
+    x: TensorInfo, weights: TensorInfo, y: TensorInfo | None = None, **options: Any
+) -> Design:
+    return product_design(x, weights, y, None, **options)
+
+
+def convolution_design(
+    x: TensorInfo, weights: TensorInfo, y: TensorInfo | None = None, **options: Any
+) -> Design:
+    window = take_window(options)
+    return product_design(x, weights, y, window, **options)
+
+
+def take_window(options: dict[str, Any]) -> Window:
+    """Removes the stride, padding, dilation and groups from a convolution's options."""
+    return window_of(**{name: options.pop(name) for name in vars(Window()) if name in options})
 
 
 def output_of(

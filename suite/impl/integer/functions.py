@@ -5,10 +5,16 @@ from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from suite.impl.integer.designs import convolution_kernel, output_of, product_design, rescale_design
+from suite.impl.integer.designs import (
+    convolution_kernel,
+    output_of,
+    product_design,
+    rescale_design,
+    take_window,
+)
 from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device, on_host
 from suite.impl.runtime.design import Design, TunedLayer
-from suite.reference.integer.operands import BYTES, DOUBLE_ROUNDING, Window, window_of
+from suite.reference.integer.operands import BYTES, DOUBLE_ROUNDING, Window
 from suite.tensor.arrays import code_array
 from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.types import INT32
@@ -95,22 +101,20 @@ def _product(
     weight_scale: ArrayLike | None,
     scale: ArrayLike | None,
     zero_point: ArrayLike = 0,
-    bias: ArrayLike | None = None,
     weight_zero_point: ArrayLike = 0,
-    clamp: Sequence[int] | None = None,
-    output_stage: str | None = DOUBLE_ROUNDING,
     window: Window | None = None,
+    **options: Any,
 ) -> Design:
     x = TensorInfo(x.shape, x.dtype, src_scale, src_zero_point)
     weights = TensorInfo(weights.shape, weights.dtype, weight_scale, weight_zero_point)
-    output = output_of(x, weights, output_stage, window)
+    output = output_of(x, weights, options.get("output_stage", DOUBLE_ROUNDING), window)
     y = TensorInfo(output.shape, output.dtype, scale, zero_point)
-    return product_design(x, weights, y, bias, clamp, output_stage, window)
+    return product_design(x, weights, y, window, **options)
 
 
-def _convolution(x: Shaped, weights: Shaped, **others: Any) -> Design:
-    window = window_of(**{name: others.pop(name) for name in vars(Window()) if name in others})
-    return _product(x, weights, **others, window=window)
+def _convolution(x: Shaped, weights: Shaped, **options: Any) -> Design:
+    window = take_window(options)
+    return _product(x, weights, window=window, **options)
 
 
 def _rescale(

@@ -7,7 +7,7 @@ from suite.impl.runtime.operator import Operator, OperatorWithWeights, configure
 class QuantizedFullyConnected(OperatorWithWeights):
     """`prepare` takes the weights, once; then it runs on (x, y).
 
-    With `output_stage=None`, the info of `y` may be left out.
+    The options are `bias`, `clamp` and `output_stage`. If the last is None, `y` may be left out.
     """
 
     validate = validator(fully_connected_design)

@@ -1,13 +1,13 @@
 """Chooses the launch parameters for a device and a case."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from suite.impl.tuning.capabilities import Capabilities, capabilities_of
 from suite.impl.tuning.defaults import default_entries
 from suite.impl.tuning.entries import SHAPE, Entry, Settings, WorkClass, settings_for
-from suite.impl.tuning.parameters import LaunchParameters, Setting, usual_shape
+from suite.impl.tuning.parameters import LaunchParameters, usual_shape
 from suite.runs.device import DeviceInfo
 
 _Kind = TypeVar("_Kind", bound=LaunchParameters)
@@ -19,25 +19,22 @@ class Target:
 
     device: Capabilities
     work_shape: str  # one of WORK_SHAPES
-    settings: Mapping[str, Setting] = field(default_factory=dict)  # these override all others
     group_limit: int = 1 << 30  # lowered when a built kernel turns out not to fit
     entries: Sequence[Entry] = ()  # from the table of defaults, and then from a user's file
-    from_entries: Settings = field(default_factory=dict)  # what they set for the work at hand
+    settings: Settings = field(default_factory=dict)  # what they set for the work at hand
 
     def for_work(self, work: WorkClass) -> "Target":
         """The target with the entries for this class of work applied."""
-        # `settings` are legal only in the present shape of work, so no entry may change that.
-        entries = _in_shape(self.entries, self.work_shape) if self.settings else self.entries
-        found = settings_for(entries, work)
-        return replace(self, work_shape=str(found.get(SHAPE, self.work_shape)), from_entries=found)
+        found = settings_for(self.entries, work)
+        return replace(self, work_shape=str(found.get(SHAPE, self.work_shape)), settings=found)
 
     @property
     def cpu_shape(self) -> bool:
         return self.work_shape == "cpu"
 
     def parameters(self, kind: type[_Kind]) -> _Kind:
-        legal, given = kind.legal_values(self.work_shape), {**self.from_entries, **self.settings}
-        values = {name: given.get(name, choices[0]) for name, choices in legal.items()}
+        legal = kind.legal_values(self.work_shape)
+        values = {name: self.settings.get(name, choices[0]) for name, choices in legal.items()}
         return kind(**{name.partition(".")[2]: value for name, value in values.items()})
 
     def group(self, wanted: int) -> int:
@@ -52,13 +49,9 @@ def target_for(
     """`options` are those of `--impl tuned`. Call `for_work` on the result for a case."""
     shape, entries = usual_shape(device), [*default_entries(device), *tuning]
     if forced := forced_shape(options):
-        shape, entries = forced, _in_shape(entries, forced)
+        shape, entries = forced, [entry for entry in entries if entry.settings[SHAPE] == forced]
     return Target(capabilities_of(device, options), shape, entries=entries).for_work(WorkClass())
 
 
 def forced_shape(options: Collection[str]) -> str:
     return next((shape for shape in ("cpu", "gpu") if f"{shape}-shape" in options), "")
-
-
-def _in_shape(entries: Sequence[Entry], shape: str) -> list[Entry]:
-    return [entry for entry in entries if entry.settings[SHAPE] == shape]

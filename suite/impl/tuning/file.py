@@ -61,9 +61,8 @@ def read_tuning(path: Path) -> TuningFile:
             text = file.read(_MOST_BYTES + 1)
         if len(text) > _MOST_BYTES:
             raise ValueError(f"it is larger than {_MOST_BYTES >> 20} MiB")
-        return TuningFile(
-            path, msgspec.convert(json.loads(text, object_pairs_hook=_without_duplicates), Tuning)
-        )
+        table = json.loads(text, object_pairs_hook=_without_duplicates)
+        return TuningFile(path, msgspec.convert(table, Tuning))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except (ValueError, RecursionError, msgspec.ValidationError) as error:

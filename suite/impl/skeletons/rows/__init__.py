@@ -86,9 +86,8 @@ def plan_reduce_and_map(
 ) -> list[Launch]:
     """One pass over memory where a row stays on chip, else two."""
     settings, info = target.parameters(RowParameters), target.device.info
-    in_registers = (
-        length // kernel.width(target) <= target.group(settings.group) * settings.row_vectors
-    )
+    most_vectors = target.group(settings.group) * settings.row_vectors
+    in_registers = length // kernel.width(target) <= most_vectors
     # The row that is mapped and the one that is read ahead both need the cache.
     in_cache = _has_row_cache(target) and 2 * length * kernel.src.itemsize <= info.on_chip_bytes
     if rows and (in_registers or (in_cache and rows >= 4 * info.compute_units)):
@@ -111,11 +110,9 @@ def _span_to_join(target: Target, kernel: Kernel, length: int) -> int:
     settings = target.parameters(RowParameters)
     in_vector = target.group(settings.group) * kernel.width(target)
     for vectors in (2, 4, 8, 16):
-        if (
-            vectors >= settings.piece_vectors
-            and length <= settings.joined_pieces * vectors * in_vector
-        ):
-            return vectors * in_vector
+        span = vectors * in_vector
+        if vectors >= settings.piece_vectors and length <= settings.joined_pieces * span:
+            return span
     return 0
 
 
@@ -146,9 +143,8 @@ def _rows(
         # A fused kernel maps one row while it reads the next, so a work-item needs several rows.
         ratio = max(1, (settings.row_vectors if fused else settings.piece_vectors) // (vectors + 4))
         if fused and _has_row_cache(target):
-            ratio = max(
-                ratio, min(rows // (2 * target.device.info.compute_units), _ROWS_FOR_OVERLAP)
-            )
+            available = rows // (2 * target.device.info.compute_units)
+            ratio = max(ratio, min(available, _ROWS_FOR_OVERLAP))
         work_items = ceil_div(rows * pieces, ratio)
     elif pieces == 1 and length <= settings.short_row and rows > 1:
         row_bytes = length * kernel.src.itemsize
