@@ -32,7 +32,7 @@ kernel void gather(read_only image2d_t x, global float4 *y) {
 
 
 def double(source, target, *size):
-    images = tuple(Image(each, "RGBA", "FLOAT", *size) for each in (source, target))
+    images = tuple(Image(buffer, "RGBA", "FLOAT", *size) for buffer in (source, target))
     return Launch(DOUBLE, (), "flat" if len(size) == 1 else "square", images, size, None)
 
 

@@ -46,6 +46,7 @@ def test_an_agent_that_no_command_reaches_is_not_taken_for_a_hung_driver(mock, m
         link.ask(Command.LIST)
 
 
+@pytest.mark.slow
 def test_neither_upload_nor_download_counts_against_a_limit(mock):
     link, data = Link(behind("slow", mock), quiet=True), np.random.default_rng(0).bytes(250_000)
     link.ask(Command.LIST)
@@ -53,6 +54,7 @@ def test_neither_upload_nor_download_counts_against_a_limit(mock):
     assert there_and_back(link, data) == data
 
 
+@pytest.mark.slow
 def test_a_right_kernel_passes_over_a_link_that_takes_longer_than_the_limit(agent, tmp_path):
     case = "quantize-float32-int8-300007-s0.012345678-z3-random"
     options = f"--impl={example_manifest(tmp_path)}", f"--case={case}", "--case-timeout=8"

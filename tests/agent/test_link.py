@@ -113,6 +113,7 @@ def test_the_agent_says_how_its_driver_died(mock, variable, error, message):
     assert not isinstance(raised.value, LinkError)
 
 
+@pytest.mark.slow
 def test_a_hung_driver_is_told_from_a_silent_pipe_and_ends_with_its_input(
     mock, tmp_path, monkeypatch
 ):
@@ -127,7 +128,7 @@ def test_a_hung_driver_is_told_from_a_silent_pipe_and_ends_with_its_input(
         trial_problem(link, 0)
     alive = psutil.wait_procs(started, 10)[1]
     assert len(started) >= 2
-    assert not [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]
+    assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
 
     silent = Link(f"{saying(tmp_path, HELLO)}; cat 3>&1 >/dev/null")
     with pytest.raises(LinkError, match="nothing came from the agent for 2 s"):
@@ -213,6 +214,7 @@ def mutated(rng):
     return encoded(commands)
 
 
+@pytest.mark.slow
 def test_no_noise_upsets_the_agent(mock, tmp_path):
     def kinds_for(data):
         (tmp_path / "input").write_bytes(data)
@@ -221,7 +223,7 @@ def test_no_noise_upsets_the_agent(mock, tmp_path):
         found = frames_in(done.stdout)
         assert not re.search(b"Sanitizer|runtime error", done.stderr), done.stderr.decode()
         assert (found[-1].kind, found[-1].payload[:2]) == (Kind.ENDED, b"0 ")
-        return {each.kind for each in found}
+        return {reply.kind for reply in found}
 
     assert {command for command, _, _ in CONVERSATION} == set(Command)
     assert not kinds_for(encoded(CONVERSATION)) & {Kind.FAILED, Kind.REFUSED}
@@ -240,6 +242,7 @@ def test_no_noise_gives_the_host_a_frame_that_was_not_sent():
     assert refused > 1000
 
 
+@pytest.mark.slow
 def test_no_senseless_reply_raises_anything_but_one_message(mock, tmp_path):
     recorded = tmp_path / "recorded"
     link = Link(f"{mock} | tee '{recorded}'", quiet=True)
@@ -252,7 +255,7 @@ def test_no_senseless_reply_raises_anything_but_one_message(mock, tmp_path):
         payload = rng.choice([noisy(rng, replies[at].payload or b"?"), words(2**64 - 1), b""])
         replies[at] = replies[at]._replace(payload=payload)
         try:
-            link = Link(saying(tmp_path, b"".join(frame(*each) for each in replies)))
+            link = Link(saying(tmp_path, b"".join(frame(*reply) for reply in replies)))
             for info in devices_of(link):
                 assert msgspec.json.decode(msgspec.json.encode(info), type=type(info)) == info
         except LinkError:

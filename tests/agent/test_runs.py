@@ -31,21 +31,22 @@ def remote(agent, device):
 
 
 def both(context, remote, implementation, *ids):
-    cases = [case_of(each) for each in ids]
-    here, there = (list(records(each, implementation, cases)) for each in (context, remote))
+    cases = [case_of(name) for name in ids]
+    here, there = (list(records(backend, implementation, cases)) for backend in (context, remote))
     assert there == here
     return here
 
 
 def test_the_device_is_described_as_it_is_here_but_for_the_hosts_cpu(agent, device):
     (found,) = (
-        each for each in survey_agent(agent).devices if each.info.title == device.info.title
+        listed for listed in survey_agent(agent).devices if listed.info.title == device.info.title
     )
     sizes = {name: getattr(found.info, name) for name in ("memory_bytes", "max_buffer_bytes")}
     assert found.info == msgspec.structs.replace(device.info, cpu_lacks=(), **sizes)
     assert 0 < found.info.memory_bytes <= device.info.memory_bytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("implementation", "ids"),
     [
@@ -53,15 +54,16 @@ def test_the_device_is_described_as_it_is_here_but_for_the_hosts_cpu(agent, devi
         ("stock", [TIES, "quantize_symm8-float32-521x4099-planted"]),
         (
             "stock",
-            [f"matmul_gguf-{each}-float32-2x256-n24-order_free" for each in ("q4_0", "q8_0")],
+            [f"matmul_gguf-{format}-float32-2x256-n24-order_free" for format in ("q4_0", "q8_0")],
         ),
     ],
 )
 def test_right_kernels_pass(context, remote, implementation, ids):
     found = both(context, remote, implementation, *ids)
-    assert {each.verdict for each in found} <= {"exact", "permitted"}
+    assert {record.verdict for record in found} <= {"exact", "permitted"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
@@ -93,6 +95,7 @@ def test_a_2d_image_is_written_and_read(remote):
     assert (observed.outputs["y"].tolist(), observed.faults) == ((2 * x).tolist(), [])
 
 
+@pytest.mark.slow
 def test_a_gpus_cold_samples_take_one_round_trip(agent, device):
     gpu = RemoteContext(agent, msgspec.structs.replace(device.info, kind="gpu"))
     sample = sample_of(case_of(TIES), 0)
@@ -133,18 +136,20 @@ def run(agent, out, *options):
     return command("suite", "run", f"--agent={agent}", f"--out={out}", *options)
 
 
+@pytest.mark.slow
 def test_a_crash_and_a_hang_cost_one_case_each(agent, tmp_path):
     faults = " if (n == 5) q[1L << 40] = 1; while (n == 6) ((volatile global char *)q)[0]++;"
     manifest = example_manifest(tmp_path, (START, START + faults))
     cases = [f"--case={SMALL.format(n)}" for n in (4, 5, 7, 6, 8)]
     options = f"--impl={manifest}", "--only=validation", "--case-timeout=8"
     assert run(agent, tmp_path / "out", *options, *cases).returncode == 1
-    found = {each.case: each for each in stored_run(tmp_path / "out").stage("validation")}
+    found = {record.case: record for record in stored_run(tmp_path / "out").stage("validation")}
     verdicts = [found[SMALL.format(n)].verdict for n in range(4, 9)]
     assert verdicts == ["exact", "crash", "timeout", "exact", "exact"]
     assert "--agent" in found[SMALL.format(5)].replay
 
 
+@pytest.mark.slow
 def test_a_pulled_cable_leaves_a_run_that_can_be_finished(agent, tmp_path):
     cases = [f"--case={SMALL.format(n)}" for n in range(3001, 3009)]
     options = f"--impl={example_manifest(tmp_path)}", "--only=validation", *cases
@@ -152,22 +157,23 @@ def test_a_pulled_cable_leaves_a_run_that_can_be_finished(agent, tmp_path):
     assert (cut.returncode, "the link broke" in cut.stdout) == (3, True), cut.stdout
     unfinished = stored_run(tmp_path / "out")
     assert unfinished.missing
-    assert {each.verdict for each in unfinished.stage("validation")} == {"exact"}
+    assert {record.verdict for record in unfinished.stage("validation")} == {"exact"}
     assert run(agent, tmp_path / "out", *options, "--resume").returncode == 0
-    assert [each.verdict for each in stored_run(tmp_path / "out").stage("validation")] == [
+    assert [record.verdict for record in stored_run(tmp_path / "out").stage("validation")] == [
         "exact"
     ] * 8
 
 
+@pytest.mark.slow
 def test_the_benchmark_is_timed_on_the_device_and_copies_throughout(remote, agent, tmp_path):
     cases = [f"--case={SMALL.format(n)}" for n in range(4096, 4104)]
     options = f"--impl={example_manifest(tmp_path)}", "--only=benchmark", "--rounds=1", *cases
     done = run(agent, tmp_path / "out", *options)
     assert done.returncode == 0, done.stdout
     timed = stored_run(tmp_path / "out").stage("benchmark")
-    assert {(each.verdict, each.timing.clock) for each in timed} == {("exact", "device")}
-    moments = [each.at_s for each in timed if each.key.layer == "copy"]
+    assert {(record.verdict, record.timing.clock) for record in timed} == {("exact", "device")}
+    moments = [record.at_s for record in timed if record.key.layer == "copy"]
     assert moments == sorted(moments)
     assert moments[0] > 0
-    layers = "".join(each.key.layer[0] for each in timed)
+    layers = "".join(record.key.layer[0] for record in timed)
     assert layers.count("qc") == 3, layers

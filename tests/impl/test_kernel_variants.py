@@ -37,6 +37,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "changes"),
     [
@@ -55,12 +56,15 @@ def test_variant_is_exact(context, options, changes):
     assert {record.verdict for record in records(context, tuned, CASES)} == {"exact"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "width"), [("cpu", 4), ("cpu", 8), ("gpu", 8), ("gpu", 16)])
 def test_every_kernel_is_right_at_another_vector_width(context, shape, width):
     settings = {"build.prefetch": "all"} if shape == "cpu" else {}
     tuned = Tuned(context, (), [Entry(settings=settings | {"shape": shape, "build.width": width})])
     cases, plans = zip(*covering(tuned.target), strict=True)
-    widened = {each.entry for plan in plans for each in plan if f"-DWIDTH={width}" in each.options}
+    widened = {
+        launch.entry for plan in plans for launch in plan if f"-DWIDTH={width}" in launch.options
+    }
     assert widened >= {"quantize", "dequantize_gguf", "min_max", "rescale", "quantize_activations"}
     for record in records(context, tuned, cases):
         assert record.verdict == "exact" or record.causes == ("order of summation",), record.case
@@ -106,6 +110,7 @@ def test_a_gpu_reduces_a_long_row_in_two_launches(context, count):
     assert len(DESIGNS["dynamic_quantize"](row).plan(target)) <= 3
 
 
+@pytest.mark.slow
 def test_a_gpu_multiplies_one_row_of_any_values_exactly_in_one_launch(context):
     glob = "hybrid_fully_connected-*-1x67-n19-*"
     cases, tuned = (
@@ -121,7 +126,9 @@ def test_a_gpu_multiplies_one_row_of_any_values_exactly_in_one_launch(context):
 def variants_of(launches):
     """Each kernel, each path through a skeleton, and each way to store a type."""
     for launch in launches:
-        macros = dict(each[2:].split("=", 1) for each in launch.options if each.startswith("-D"))
+        macros = dict(
+            option[2:].split("=", 1) for option in launch.options if option.startswith("-D")
+        )
         paths = ("CPU_SHAPE", "LAYOUT", "REDUCE", "FUSED", "STAGED")
         yield tuple(macros.get(name) for name in paths)
         format = next((name for name in macros if name.startswith("FORMAT_")), None)
@@ -131,12 +138,13 @@ def variants_of(launches):
             yield side, macros[f"{side}_KIND"], macros[f"{side}_BITS"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", ["cpu-shape", "gpu-shape"])
 def test_the_smoke_tier_reaches_every_layer_and_kernel_variant(context, shape):
     target, smoke = target_for(context.info, [shape]), Selection("smoke").validation_cases()
     assert {case.layer for case in smoke} == set(DESIGNS)
     reached, missed = set(), {}
-    for case, design in sorted(designs(), key=lambda each: each[0] not in smoke):
+    for case, design in sorted(designs(), key=lambda pair: pair[0] not in smoke):
         variants = set(variants_of(launches_of(design, target)))
         if case in smoke:
             reached |= variants
@@ -145,6 +153,7 @@ def test_the_smoke_tier_reaches_every_layer_and_kernel_variant(context, shape):
     assert not {case: variant[1:] for variant, case in missed.items()}
 
 
+@pytest.mark.slow
 def test_sweeps_cover_every_bit_pattern_and_match_the_plain_reference():
     glob = "quantize-float32-int16-*-s0.012345678-z-1001-half_away-bits*"
     cases = Selection("exhaustive", globs=(glob,)).validation_cases()

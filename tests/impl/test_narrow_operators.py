@@ -69,6 +69,7 @@ def test_weights_are_prepared_once_and_can_be_replaced(context):
         np.testing.assert_array_equal(y.get(), wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "rows"),
     [("cpu-shape", rows) for rows in (32, 33, 64, 77)] + [("gpu-shape", 496), ("gpu-shape", 505)],
@@ -85,7 +86,7 @@ def test_a_product_is_right_across_bands_of_rows(context, shape, rows):
 
 def test_a_product_takes_every_argument_from_the_device(context):
     given = X, WEIGHTS, np.float32([9, 0.5, 2]), np.float32([1, -1])
-    x, weights, scales, bias = (cla.to_device(context.queue, each) for each in given)
+    x, weights, scales, bias = (cla.to_device(context.queue, array) for array in given)
     wanted = reference.hybrid_fully_connected(X, WEIGHTS, [0.5, 2], [1, -1])
     y = impl.hybrid_fully_connected(x, weights, scales[1:], bias)
     np.testing.assert_array_equal(y.get(), wanted)
@@ -131,7 +132,7 @@ def test_scratch_is_under_a_hundredth_of_the_input(context, shape):
 
 def test_an_index_is_divided_exactly_by_multiplying():
     rng = np.random.default_rng(0)
-    for divisor in [1, 2, 3, 7, 2**31 - 1, *(int(2**each) for each in rng.uniform(0, 31, 500))]:
+    for divisor in [1, 2, 3, 7, 2**31 - 1, *(int(2**bits) for bits in rng.uniform(0, 31, 500))]:
         last = (2**31 - 1) // divisor * divisor
         for at in (0, divisor - 1, divisor, last - 1, last, 2**31 - 1):
             shift = 32 + math.ceil(math.log2(divisor))

@@ -66,6 +66,7 @@ def test_one_operator_serves_many_threads_and_queues(context, operator):
         list(pool.map(work, range(8)))
 
 
+@pytest.mark.slow
 def test_ten_thousand_runs_leak_nothing(context, operator):
     _, source, pairs = tensors(context, 0)
 
@@ -108,12 +109,12 @@ def test_profiler(context, operator, tmp_path):
         impl.Workload(operator, [source], [pairs], name="stem").execute()
         impl.quantize([1.0], 1, device=context)
     kernels = profiler.kernels()
-    assert [(each.workload, each.kernel) for each in kernels] == [
+    assert [(timed.workload, timed.kernel) for timed in kernels] == [
         ("stem", "min_max"),
         ("stem", "min_max"),
         ("quantize", "quantize"),
     ]
-    assert all(each.device_s > 0 for each in kernels)
+    assert all(timed.device_s > 0 for timed in kernels)
     assert kernels[0].global_size == operator.launches[0].global_size
     profiler.write_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]

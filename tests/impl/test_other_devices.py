@@ -38,6 +38,7 @@ CPU = {
 TINY_VALUES = ("subnormal", "magnitudes", "tiny", "any_bytes", "half_scales", "powers")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("facts", "options"), [(PHONE_GPU, "-cl-denorms-are-zero")], ids=["Adreno"]
 )
@@ -45,32 +46,39 @@ def test_a_modelled_gpu_has_no_failure(context, monkeypatch, facts, options):
     monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", options)
     gpu = described_as(context, **facts)
     covered = {
-        (each.entry, each.options) for _, launches in covering(gpu.target) for each in launches
+        (launch.entry, launch.options)
+        for _, launches in covering(gpu.target)
+        for launch in launches
     }
     cases = [
         case
         for case, design in designs()
         if case.pattern in TINY_VALUES
-        or {(each.entry, each.options) for each in launches_of(design, gpu.target)} <= covered
+        or {(launch.entry, launch.options) for launch in launches_of(design, gpu.target)} <= covered
     ]
     cases += Selection("full", globs=("quantize-float32-*8*-s1e-39-*",)).validation_cases()
     found = list(records(gpu, "tuned", cases))
     assert [
-        (each.case, each.detail) for each in found if each.verdict not in ("exact", "permitted")
+        (record.case, record.detail)
+        for record in found
+        if record.verdict not in ("exact", "permitted")
     ] == []
-    assert any("flushed subnormals" in each.causes for each in found)
+    assert any("flushed subnormals" in record.causes for record in found)
 
 
+@pytest.mark.slow
 def test_every_case_can_be_planned_for_a_kilobyte_of_local_memory(context):
     small = described_as(context, **MALI | {"local_memory_bytes": 1024})
     target = replace(small.target, group_limit=1)
     for case, design in designs():
         for launch in launches_of(design, target):
             assert (
-                sum(each.nbytes for each in launch.arguments if isinstance(each, Local)) <= 1024
+                sum(argument.nbytes for argument in launch.arguments if isinstance(argument, Local))
+                <= 1024
             ), case.id
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("clang-22"), reason="needs Clang 22")
 @pytest.mark.parametrize(
     ("target", "facts"),
@@ -83,11 +91,11 @@ def test_every_case_can_be_planned_for_a_kilobyte_of_local_memory(context):
         ("nvptx64-nvidia-nvcl -march=sm_90", JETSON | {"compute_capability": (9, 0)}),
         ("spir", PHONE_GPU),
     ],
-    ids=lambda each: each.split()[-1] if isinstance(each, str) else "",
+    ids=lambda value: value.split()[-1] if isinstance(value, str) else "",
 )
 def test_clang_22_takes_every_kernel(context, target, facts):
     planned = covering(described_as(context, **facts).target)
-    builds = {(each.source, each.options) for _, launches in planned for each in launches}
+    builds = {(launch.source, launch.options) for _, launches in planned for launch in launches}
     for source, options in builds:
         words = [
             "clang-22",
@@ -104,7 +112,7 @@ def test_clang_22_takes_every_kernel(context, target, facts):
 
 
 def test_a_compilers_built_in_is_asked_for_before_it_is_used():
-    files = [each for each in Path(impl.__file__).parent.rglob("*") if each.suffix in (".cl", ".h")]
+    files = [file for file in Path(impl.__file__).parent.rglob("*") if file.suffix in (".cl", ".h")]
     text = "".join(file.read_text() for file in files)
     asked = set(re.findall(r"HAS_BUILTIN\((__builtin_\w+)\)", text))
     assert set(re.findall(r"__builtin_\w+", text)) == asked

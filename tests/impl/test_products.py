@@ -28,14 +28,14 @@ CASES = [MATMUL, FULLY_CONNECTED, CONVOLUTION, DEPTHWISE, RESCALE]
 TENSOR_CORES = {"kind": "gpu", "compute_capability": (9, 0), "max_work_group": 1024}
 
 
-@pytest.mark.parametrize("case", [case_of(each) for each in CASES], ids=lambda case: case.layer)
+@pytest.mark.parametrize("case", [case_of(name) for name in CASES], ids=lambda case: case.layer)
 def test_a_function_takes_arrays_on_the_host_or_the_device(context, case):
     call = case.call()
     wanted = getattr(reference, case.layer)(**call.inputs, **call.parameters)
     function = getattr(impl, case.layer)
     on_host = function(**call.inputs, **call.parameters, device=context)
     np.testing.assert_array_equal(on_host, wanted, strict=True)
-    resident = {name: cla.to_device(context.queue, each) for name, each in call.inputs.items()}
+    resident = {name: cla.to_device(context.queue, array) for name, array in call.inputs.items()}
     np.testing.assert_array_equal(function(**resident, **call.parameters).get(), wanted)
 
 
@@ -88,6 +88,7 @@ def test_a_convolution_makes_no_copy_of_its_input(context, facts):
     assert sum(scratch_sizes(launches_of(design, target)).values()) < 2 * weights.nbytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", ["cpu", "gpu", "lanes"])
 def test_any_legal_launch_parameters_are_exact(context, shape):
     generator = random.Random(shape)
@@ -95,4 +96,4 @@ def test_any_legal_launch_parameters_are_exact(context, shape):
     for case in map(case_of, CASES):
         settings = {name: generator.choice(values) for name, values in legal.items()}
         tuned = Tuned(context, (), [Entry(settings={"shape": shape, **settings})])
-        assert [each.verdict for each in records(context, tuned, [case])] == ["exact"], settings
+        assert [record.verdict for record in records(context, tuned, [case])] == ["exact"], settings

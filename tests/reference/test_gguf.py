@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def blocks_of_cases(layer, format, length):
     cases = quick_cases(layer, f"*-{format}-*")
     inputs = (next(iter(case.call().inputs.values())) for case in cases)
-    return [each.reshape(-1, length)[:4096] for each in inputs]
+    return [array.reshape(-1, length)[:4096] for array in inputs]
 
 
 @pytest.mark.parametrize("format", WRITABLE)

@@ -40,7 +40,7 @@ def launches(context, count):
     operator = impl.Quantize()
     codes = TensorInfo((count,), "int8", 0.25, 3)
     operator.configure(context, TensorInfo((count,), "float32"), codes)
-    return [(each.options, each.local_size) for each in operator.launches]
+    return [(launch.options, launch.local_size) for launch in operator.launches]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -105,6 +105,7 @@ def test_what_is_no_longer_legal_is_named_and_left_out(tmp_path, context, entry,
             impl.Context(context.device, tuning=current)
 
 
+@pytest.mark.slow
 def test_a_layers_digest_covers_every_file_of_its_kernels(context):
     root = Path(impl.__file__).parent
     names = {
@@ -161,13 +162,15 @@ def test_the_table_of_defaults_is_legal():
             require_legal("defaults.toml", entry, DESIGNS, legal)
 
 
+@pytest.mark.slow
 def test_an_operator_and_the_tuner_agree_on_each_class():
     assert all(design.work == class_of(outline_of(case)) for case, design in designs())
     found = {design.work for _, design in designs()}
-    assert {each.kernel for each in found} == {"", "int8", "float", "dense", "depthwise"}
-    assert {each.rows for each in found} == {"", "one", "few", "many"}
+    assert {work.kernel for work in found} == {"", "int8", "float", "dense", "depthwise"}
+    assert {work.rows for work in found} == {"", "one", "few", "many"}
 
 
+@pytest.mark.slow
 def test_a_run_uses_and_records_the_file_for_its_device(tmp_path, context):
     outdated = {"settings": SETTINGS | {"map.gone": 1}}
     own = written(tmp_path / "own.json", context, entry=outdated, kernels="2360f9fd66411f34")
@@ -181,12 +184,15 @@ def test_a_run_uses_and_records_the_file_for_its_device(tmp_path, context):
     assert (done.returncode, "'map.gone'" in done.stdout) == (0, True), done.stdout
     assert run("plain").returncode == 0
     tuned, plain = stored_run(tmp_path / "tuned"), stored_run(tmp_path / "plain")
-    (record,) = (each for each in tuned.records.values() if each.case == CASE)
+    (record,) = (record for record in tuned.records.values() if record.case == CASE)
     assert record.timing.kernels[0].local_size == (32,)
-    assert {"tuning", "kernels of tuned"} <= {each.what for each in differences(plain, tuned)}
+    assert {"tuning", "kernels of tuned"} <= {
+        difference.what for difference in differences(plain, tuned)
+    }
     assert "differs in" in run("tuned", "--resume").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -205,9 +211,10 @@ def test_a_wrong_call_is_refused(tmp_path, context, words, message):
         written(tmp_path / name, context)
     done = command("suite", *words, cwd=tmp_path)
     assert (done.returncode, message in done.stdout) == (2, True), done.stdout
-    assert {each.name for each in tmp_path.iterdir()} == {"own.json", "same.json"}
+    assert {file.name for file in tmp_path.iterdir()} == {"own.json", "same.json"}
 
 
+@pytest.mark.slow
 def test_an_export_is_planned_with_the_tuning(tmp_path, context):
     tuning = f"--tuning={written(tmp_path / 't.json', context)}"
     command("suite", "export", "--impl=tuned", f"--case={CASE}", tuning, f"--out={tmp_path / 'e'}")

@@ -46,15 +46,16 @@ def tune(folder, ways, *more):
     return done, json.loads((folder / "t.json").read_text())
 
 
+@pytest.mark.slow
 def test_faults_are_reported_and_the_search_goes_on(tmp_path, context):
     done, tuning = tune(tmp_path, [1, 3, 4, 5], "--case-timeout=8", "--tier=smoke")
     assert done.returncode == 1
-    assert [each["verdict"] for each in tuning["faults"]] == ["fail", "crash", "timeout"]
-    assert all(each["replay"] in done.stdout for each in tuning["faults"])
-    assert [each["settings"] for each in tuning["entries"]] == [{"way": 5}]
+    assert [fault["verdict"] for fault in tuning["faults"]] == ["fail", "crash", "timeout"]
+    assert all(fault["replay"] in done.stdout for fault in tuning["faults"])
+    assert [entry["settings"] for entry in tuning["entries"]] == [{"way": 5}]
 
     run = replayed(SimpleNamespace(replay=tuning["faults"][0]["replay"]), tmp_path)
-    (record,) = (each for each in run.records.values() if each.case == CASE)
+    (record,) = (record for record in run.records.values() if record.case == CASE)
     assert record.verdict == "fail"
     assert "t-fault1.json" in record.replay
 
@@ -74,6 +75,7 @@ def test_a_finalist_that_is_wrong_only_on_an_awkward_case_is_not_kept(tmp_path):
     assert "--only validation" in tuning["faults"][0]["replay"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
 def test_ctrl_c_keeps_what_was_found_and_leaves_no_process(tmp_path):
     words = [f"--impl={manifest(tmp_path, [5])}", f"--out={tmp_path / 't.json'}"]
@@ -89,9 +91,10 @@ def test_ctrl_c_keeps_what_was_found_and_leaves_no_process(tmp_path):
     assert len(json.loads((tmp_path / "t.json").read_text())["entries"]) == 1
     _, left = psutil.wait_procs(children, timeout=3)
     assert children
-    assert all(each.status() == psutil.STATUS_ZOMBIE for each in left)
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in left)
 
 
+@pytest.mark.slow
 def test_a_second_tuner_of_one_file_is_refused(tmp_path):
     file, link = tmp_path / "t.json", tmp_path / "link.json"
     words = "tune", f"--impl={manifest(tmp_path, [5])}", "--minutes=0.01"
