@@ -1,7 +1,6 @@
 """The products' functions and operators, and what their plans promise."""
 
 import random
-from dataclasses import replace
 
 import numpy as np
 import pyopencl.array as cla
@@ -13,9 +12,10 @@ from suite import impl, reference
 from suite.adapters.tuned import Tuned
 from suite.backend.launch import scratch_sizes
 from suite.datasets.families import case_of
-from suite.impl.runtime.calls import DESIGNS
+from suite.impl.catalog import DESIGNS
+from suite.impl.settings import legal_settings
 from suite.impl.tuning import target_for
-from suite.impl.tuning.parameters import Parameters
+from suite.impl.tuning.entries import Entry
 from suite.reference.gguf.operands import FORMATS
 from suite.tensor import TensorInfo
 
@@ -28,14 +28,14 @@ CASES = [MATMUL, FULLY_CONNECTED, CONVOLUTION, DEPTHWISE, RESCALE]
 TENSOR_CORES = {"kind": "gpu", "compute_capability": (9, 0), "max_work_group": 1024}
 
 
-@pytest.mark.parametrize("case", [case_of(each) for each in CASES], ids=lambda case: case.layer)
+@pytest.mark.parametrize("case", [case_of(name) for name in CASES], ids=lambda case: case.layer)
 def test_a_function_takes_arrays_on_the_host_or_the_device(context, case):
     call = case.call()
     wanted = getattr(reference, case.layer)(**call.inputs, **call.parameters)
     function = getattr(impl, case.layer)
     on_host = function(**call.inputs, **call.parameters, device=context)
     np.testing.assert_array_equal(on_host, wanted, strict=True)
-    resident = {name: cla.to_device(context.queue, each) for name, each in call.inputs.items()}
+    resident = {name: cla.to_device(context.queue, array) for name, array in call.inputs.items()}
     np.testing.assert_array_equal(function(**resident, **call.parameters).get(), wanted)
 
 
@@ -71,7 +71,9 @@ def test_prepared_weights_stay_quantized(context, facts, rows):
     target = described_as(context, **facts).target
     for name, block in FORMATS.items():
         data = TensorInfo((14336, 4096 // block.elements * block.nbytes), "uint8")
-        design = DESIGNS["matmul_gguf"](TensorInfo((rows, 4096), "float32"), data, name, "int8")
+        design = DESIGNS["matmul_gguf"](
+            TensorInfo((rows, 4096), "float32"), data, format=name, arithmetic="int8"
+        )
         assert sum(scratch_sizes(design.plan_preparation(target)).values()) <= 1.15 * data.nbytes
 
 
@@ -86,13 +88,12 @@ def test_a_convolution_makes_no_copy_of_its_input(context, facts):
     assert sum(scratch_sizes(launches_of(design, target)).values()) < 2 * weights.nbytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", ["cpu", "gpu", "lanes"])
 def test_any_legal_launch_parameters_are_exact(context, shape):
-    generator, tuned = random.Random(shape), Tuned(context)
-    legal = {}
-    for kind in Parameters.all_kinds.values():
-        legal |= kind.legal_values(shape)
+    generator = random.Random(shape)
+    legal = legal_settings(shape)
     for case in map(case_of, CASES):
         settings = {name: generator.choice(values) for name, values in legal.items()}
-        tuned.target = replace(tuned.target, shape=shape, settings=settings)
-        assert [each.verdict for each in records(context, tuned, [case])] == ["exact"], settings
+        tuned = Tuned(context, (), [Entry(settings={"shape": shape, **settings})])
+        assert [record.verdict for record in records(context, tuned, [case])] == ["exact"], settings
