@@ -86,16 +86,29 @@ def terminal_text(*runs, passed=True):
     """As `clquant run` prints it."""
     console = Console(file=io.StringIO(), width=600)
     parts = [
-        part for run in runs for each in run.setup.options for part in stage_summary(run, each)
+        part for run in runs for stage in run.setup.options for part in stage_summary(run, stage)
     ]
     for part in (*parts, *closing_summary(runs, [Path("report.html")], passed=passed)):
         console.print(part)
     return console.file.getvalue()
 
 
-def page_words(*runs):
+def lines_with(text, *facts):
+    """The lines that give these numbers and names in this order, whatever words lie between."""
+    pattern = ".*".join(rf"(?<![\w.]){re.escape(str(fact))}(?!\w|\.\d)" for fact in facts)
+    lines = (" ".join(line.split()) for line in text.splitlines())
+    return [line for line in lines if re.search(pattern, line)]
+
+
+def page_lines(*runs):
+    """The page's text, with a line for each paragraph, heading and row of a table."""
     shown = re.sub(r"(?s)<(style|script)>.*?</\1>", "", page_of(Contents(runs), []))
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", shown)).split())
+    shown = re.sub(r"</(p|h\d|tr|li|details)>|<br>", "\n", " ".join(shown.split()))
+    return html.unescape(re.sub(r"<[^>]*>", " ", shown))
+
+
+def page_words(*runs):
+    return " ".join(page_lines(*runs).split())
 
 
 def judged(case, impl="tuned", verdict="exact", *, stage="validation", **fields):

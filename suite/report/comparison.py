@@ -11,12 +11,13 @@ from rich.console import RenderableType
 from suite.report.summary import plain, table_of
 from suite.report.tables import csv_text
 from suite.report.text import counted, duration, one_line, shortened, times
+from suite.runs.changes import Change
 from suite.runs.compare import FINDING_COLUMNS, Comparison, Unpaired
-from suite.runs.compare.outcomes import Outcome
+from suite.runs.record import Key
 
 # How many rows are listed of an outcome that is a change, and of any other.
 _MAX_CHANGES, _MAX_OTHERS = 40, 8
-_CHANGES = list(Outcome)[: list(Outcome).index(Outcome.INCONCLUSIVE)]
+_CHANGES = list(Change)[: list(Change).index(Change.INCONCLUSIVE)]
 _LONGEST_CELL = 120
 _NOTABLE_RATIO = 1.2
 
@@ -55,7 +56,7 @@ def as_markdown(found: Sequence[Comparison], unpaired: Sequence[Unpaired]) -> st
 
 
 def as_csv(found: Sequence[Comparison], unpaired: Sequence[Unpaired]) -> str:
-    tables = [_csv_rows(each).assign(run=each.new.folder.name) for each in found]
+    tables = [_csv_rows(pair).assign(run=pair.new.folder.name) for pair in found]
     for lone in unpaired:
         rows = [pd.DataFrame({"outcome": ["no counterpart"]}), _failures_of(lone)]
         tables.append(pd.concat(rows).assign(run=lone.run.folder.name))
@@ -68,7 +69,7 @@ def _csv_rows(comparison: Comparison) -> pd.DataFrame:
         for what, old, new in comparison.differences
     ]
     for shortfall in comparison.shortfalls:
-        rows.append({"outcome": Outcome.UNFINISHED, "regression": True, "note": shortfall})
+        rows.append({"outcome": Change.UNFINISHED, "regression": True, "note": shortfall})
     for method, ratio in comparison.speeds.copies.items():
         rows.append({"outcome": "copy", "note": method, "ratio": ratio})
     return pd.concat([pd.DataFrame(rows, dtype=object), comparison.findings.astype(object)])
@@ -86,8 +87,8 @@ def _sections(found: Sequence[Comparison], unpaired: Sequence[Unpaired]) -> Iter
         if overall := list(_overall_speed(comparison)):
             yield _Section("Overall speed, as new time over old", overall)
         for outcome, findings in comparison.findings.groupby("outcome", sort=False):
-            if outcome != Outcome.SAME_SPEED:
-                yield _listing(Outcome(str(outcome)), findings)
+            if outcome != Change.SAME_SPEED:
+                yield _listing(Change(str(outcome)), findings)
         yield _Section("Result", [_conclusion(comparison)])
     if unpaired:
         rows = [(lone.run.folder.name, lone.run.setup.device.title) for lone in unpaired]
@@ -95,15 +96,15 @@ def _sections(found: Sequence[Comparison], unpaired: Sequence[Unpaired]) -> Iter
     for lone in unpaired:
         if lone.failures:
             title = f"{counted(len(lone.failures), 'regression')} in {lone.run.folder.name}"
-            yield replace(_listing(Outcome.NEW_FAILURE, _failures_of(lone)), title=title)
+            yield replace(_listing(Change.NEW_FAILURE, _failures_of(lone)), title=title)
 
 
 def _failures_of(lone: Unpaired) -> pd.DataFrame:
     rows = pd.DataFrame(
-        ((r.stage, r.case, r.layer, r.impl, r.verdict, r.headline) for r in lone.failures),
-        columns=["stage", "case", "layer", "impl", "new", "note"],
+        ((*record.key, record.layer, record.verdict, record.headline) for record in lone.failures),
+        columns=[*Key._fields, "layer", "new", "note"],
     )
-    rows = rows.assign(outcome=Outcome.NEW_FAILURE, regression=True)
+    rows = rows.assign(outcome=Change.NEW_FAILURE, regression=True)
     return rows.reindex(columns=FINDING_COLUMNS).astype(object)
 
 
@@ -112,7 +113,7 @@ def _overall_speed(comparison: Comparison) -> Iterator[str]:
     for name, ratios in (("Copies", speeds.copies), ("The median case", speeds.typical)):
         if ratios:
             yield f"{name}: {', '.join(f'{n} {times(ratio)}' for n, ratio in ratios.items())}."
-    is_unsettled = (comparison.findings.outcome == Outcome.INCONCLUSIVE).any()
+    is_unsettled = (comparison.findings.outcome == Change.INCONCLUSIVE).any()
     if is_unsettled and max([*speeds.copies.values(), *speeds.typical.values()]) > _NOTABLE_RATIO:
         yield (
             "Much got slower at once. A busier machine does that, and so does a slower driver or "
@@ -121,13 +122,12 @@ def _overall_speed(comparison: Comparison) -> Iterator[str]:
         )
 
 
-def _listing(outcome: Outcome, findings: pd.DataFrame) -> _Section:
+def _listing(outcome: Change, findings: pd.DataFrame) -> _Section:
     limit = _MAX_CHANGES if outcome in _CHANGES else _MAX_OTHERS
     table = findings[["stage", "case", "impl", "old", "new", "note"]][:limit]
     if findings.ratio.notna().any():
-        shown = findings.sort_values("ratio", key=lambda r: -np.abs(np.log(r)), kind="stable")[
-            :limit
-        ]
+        change = np.abs(np.log(findings.ratio))
+        shown = findings.assign(change=change).nlargest(limit, "change")
         table = shown[["case", "impl"]].assign(
             old=shown.old_s.map(duration, na_action="ignore"),
             new=shown.new_s.map(duration, na_action="ignore"),
@@ -157,7 +157,7 @@ def _conclusion(comparison: Comparison) -> str:
 
 
 def _escaped(text: str) -> str:
-    """GitHub and GitLab act on mentions, references and bare addresses as well as on markup."""
+    """Escapes Markdown. A zero-width space keeps GitHub from linking @name, #1 or an address."""
     marked = re.sub(r"([\\`*_\[\]<>&|~#$!])", r"\\\1", one_line(text))
     return re.sub(r"(@|#|:(?=\S\D)|(?<=www)\.)", "\\1\u200b", marked)
 

@@ -28,14 +28,21 @@ class Contents:
         self.is_single = len(runs) == 1
         self.results = results_of(self.runs)
         self.has_times = bool(self.results.median_s.notna().any())
-        self.main = rates.of_main_impl(self.results)
         # One run sets its implementations side by side. Several set their devices side by side.
-        self.compared = self.results if self.is_single else self.main
         self.compared_by = "impl" if self.is_single else "run"
+
+    @property
+    def compared(self) -> pd.DataFrame:
+        return self.results if self.is_single else self.main
+
+    @cached_property
+    def main(self) -> pd.DataFrame:
+        """The results of each run's main implementation."""
+        return rates.of_main_impl(self.results)
 
     @cached_property
     def unfinished(self) -> dict[str, str]:
-        """Why, for each run that is."""
+        """For each unfinished run, what it lacks."""
         reasons = {name: why_unfinished(run) for name, run in self.runs.items()}
         return {name: shortened(why, 1000) for name, why in reasons.items() if why}
 
@@ -54,7 +61,7 @@ class Contents:
 
     @cached_property
     def nodes_by_case(self) -> Counter[tuple[str, str]]:
-        """By model and timed case, for how many nodes it stands."""
+        """By model and benchmark case, the number of equal nodes that share the case."""
         counts, models = Counter[tuple[str, str]](), model_names(self.runs)
         for name, run in self.runs.items():
             counts |= Counter((models[name][n.model], n.timed_case) for n in run.setup.nodes)
@@ -68,13 +75,15 @@ class Contents:
 
     @cached_property
     def driver_rankings(self) -> dict[str, Ranking]:
-        """By hardware, where several runs were timed on it."""
+        """Among the drivers on one hardware, by its name, where several were timed."""
+        if self.is_single:
+            return {}
         groups = self.main.groupby(self.main.run.map(self.hardware), sort=False)
         return self._ranked({str(name): rows for name, rows in groups if rows.run.nunique() > 1})
 
     @cached_property
     def device_rankings(self) -> dict[str, Ranking]:
-        """Those of `kind_rankings` that are more than a ranking of drivers."""
+        """The `kind_rankings` without those that only repeat a ranking of drivers."""
         return {
             kind: ranking
             for kind, ranking in self.kind_rankings.items()
@@ -85,16 +94,20 @@ class Contents:
         return ranking.overall.run.map(self.hardware).nunique() > 1
 
     def with_hardware(self, run: str) -> str:
-        """Beside other hardware, a driver's name alone would take the hardware's credit."""
+        """A run's name with its hardware, so that a driver is not credited with a faster chip."""
         hardware = self.hardware[run]
         return run if run.startswith(hardware) else f"{hardware} with {run}"
 
     @cached_property
     def rankings(self) -> dict[str, Ranking]:
-        """Among all devices, and among all implementations where those are more."""
+        """Among all devices, and among all implementations if any run has several."""
+        if not self.has_times:
+            return {}
         groups = {"devices": self.main} if self.main.run.nunique() > 1 else {}
-        own, everyone = (len(rates.layer_benchmarks(each)) for each in (self.main, self.results))
-        if not groups or own < everyone:
+        has_others = len(rates.layer_benchmarks(self.main)) < len(
+            rates.layer_benchmarks(self.results)
+        )
+        if not groups or has_others:
             groups["implementations"] = self.results
         return self._ranked(groups)
 
@@ -107,7 +120,7 @@ class Contents:
 
     def _ranked(self, groups: dict[str, pd.DataFrame]) -> dict[str, Ranking]:
         barred = dict.fromkeys(self.unfinished, UNFINISHED)
-        # Where runs compete, their drivers do. In one run all implementations share the driver.
+        # A failing driver loses its rank among runs. Within one run, all share that driver.
         if not self.is_single:
             failing = self.results.run[self.results.is_driver & self.results.fails]
             barred |= dict.fromkeys(failing, DRIVER_FAILS)

@@ -1,23 +1,23 @@
-"""Plots on two logarithmic axes as data, which the page and the PNG files each draw."""
+"""Throughput and roofline plots, for the page and the PNG files alike."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import pandas as pd
 
 from suite.report.contents import KINDS
+from suite.report.drawing import FAINT, MARKERS, Label, Line, Point
 from suite.report.rates import layer_benchmarks, sweeps
-from suite.report.results import PEAK_OF, RUN_IMPL, WALL, implementations, on_one_clock
+from suite.report.results import PEAK_OF, RUN_IMPL, implementations, on_one_clock
+from suite.report.rounds import WALL
+from suite.report.text import shortened
 
-# Colour-blind readers can tell these apart, and each has a marker of its own too.
-COLOURS = (
-    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00"),
-    *("#000000", "#56B4E9", "#7F3C8D", "#8C6D31", "#808080"),
-)
-# A throughput plot spans this factor, so that rates a third apart are clearly apart.
-_RATE_SPAN = 30
-# A run that is this much slower than the fastest gets plots of its own, for the same reason.
+# In pixels, so that a plot fits a phone. The frame leaves room for the axes' labels.
+PLOT_WIDTH, PLOT_HEIGHT = 320, 272
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 314, 6, 236
+# A run that is this much slower than the fastest gets plots of its own, or all lines would be flat.
 _RUN_SPAN = 16
 
 ROOFLINE_NOTE = (
@@ -25,23 +25,24 @@ ROOFLINE_NOTE = (
     "Under the flat part arithmetic bounds it."
 )
 
-Point = tuple[float, float]
-
 
 @dataclass(frozen=True)
 class Axis:
+    """A logarithmic axis."""
+
     low: float
     high: float
 
     def position(self, value: float) -> float:
-        """From 0 to 1."""
+        """Where a value lies along the axis, from 0 to 1."""
         return math.log(value / self.low, self.high / self.low)
 
     def ticks(self, most: int) -> list[float]:
         powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
         for steps in ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)):
             values = (step * 10.0**power for power in powers for step in steps)
-            if len(ticks := [each for each in values if self.low <= each <= self.high]) <= most:
+            ticks = [value for value in values if self.low <= value <= self.high]
+            if len(ticks) <= most:
                 return ticks
         return ticks[:: math.ceil(len(ticks) / most)]
 
@@ -50,9 +51,20 @@ class Axis:
 class Plot:
     title: str
     x: Axis
-    y: Axis
     series: dict[str, list[Point]]  # by their names in the legend
-    limits: dict[str, list[Point]] = field(default_factory=dict)  # dashed lines, by label
+    limits: dict[str, list[Point]]  # the device's peaks, as dashed lines, by label
+
+    @cached_property
+    def y(self) -> Axis:
+        """Holds every point, with room for a label above the highest."""
+        values = [y for line in (*self.series.values(), *self.limits.values()) for _, y in line]
+        headroom = max(1.25, (max(values) / min(values)) ** 0.08)
+        return Axis(min(values) / 1.25, max(values) * headroom)
+
+    def pixels(self, points: Iterable[Point]) -> list[Point]:
+        width, height = _RIGHT - _LEFT, _BOTTOM - _TOP
+        positions = ((self.x.position(x), self.y.position(y)) for x, y in points)
+        return [(_LEFT + width * across, _BOTTOM - height * up) for across, up in positions]
 
 
 @dataclass(frozen=True)
@@ -62,16 +74,47 @@ class PlotGroup:
     title: str
     legend: list[str]
     plots: list[Plot]
-    is_roofline: bool = False  # its points are not joined
+    is_roofline: bool = False
 
     @property
-    def axis_labels(self) -> tuple[str, str]:
+    def axis_labels(self) -> str:
         if self.is_roofline:
-            return "operations per byte", "Gop/s"
-        return "size of all tensors", "GB/s"
+            return "Gop/s against operations per byte"
+        return "GB/s against the size of all tensors"
 
-    def x_text(self, value: float) -> str:
-        return number_text(value) if self.is_roofline else _size_text(value)
+    def shapes(self, plot: Plot) -> Iterator[Label | Line]:
+        """The whole drawing of one plot, from the back to the front."""
+        for tick in plot.y.ticks(8):
+            ((_, y),) = plot.pixels([(plot.x.low, tick)])
+            yield Line([(_LEFT, y), (_RIGHT, y)])
+            yield Label(_LEFT - 4, y + 4, _number_text(tick), "end")
+        for tick in plot.x.ticks(4):
+            ((x, _),) = plot.pixels([(tick, plot.y.low)])
+            text = _number_text(tick) if self.is_roofline else _size_text(tick)
+            yield Line([(x, _TOP), (x, _BOTTOM)])
+            yield Label(x, _BOTTOM + 14, text, "end" if x > _RIGHT - 18 else "middle")
+        yield Label((_LEFT + _RIGHT) / 2, _BOTTOM + 30, self.axis_labels, "middle")
+        yield Line([(_LEFT, _TOP), (_LEFT, _BOTTOM), (_RIGHT, _BOTTOM)], FAINT)
+        for label, points in plot.limits.items():
+            line = plot.pixels(points)
+            x, anchor = (_RIGHT, "end") if self.is_roofline else (_LEFT + 4, "start")
+            yield Line(line, FAINT, is_dashed=True)
+            yield Label(x, line[-1][1] - 4, shortened(label, 30), anchor)
+        for name, points in plot.series.items():
+            yield self._series(name, plot.pixels(points))
+
+    def legend_key(self, name: str) -> list[Line]:
+        """A short line with one marker in its middle."""
+        return [
+            replace(self._series(name, [(0, 6), (26, 6)]), marker=None),
+            self._series(name, [(13, 6)]),
+        ]
+
+    def _series(self, name: str, points: list[Point]) -> Line:
+        """A roofline's points are unrelated cases, so no line joins them."""
+        marker = self.legend.index(name) % len(MARKERS)
+        width = 0 if self.is_roofline else 1.7
+        return Line(points, MARKERS[marker][0], width, marker=marker, tooltip=name)
 
 
 def throughput(results: pd.DataFrame, line: str) -> list[PlotGroup]:
@@ -93,12 +136,13 @@ def throughput(results: pd.DataFrame, line: str) -> list[PlotGroup]:
 def rooflines(results: pd.DataFrame) -> list[PlotGroup]:
     """A plot for each run and implementation whose products have both peaks."""
     rows = layer_benchmarks(results[(results.bound != "") & ~results.is_stand_in])
-    # A cache lifts a small product above the memory's roof, so it is shown only for want of others.
+    # A cache lifts a small product above the memory's roof, so it is shown only if all are small.
     rows = rows[rows.has_share | ~rows.groupby(RUN_IMPL).has_share.transform("any")]
     if (rows := rows[rows.gb_per_s > 0]).empty:
         return []
     rows = on_one_clock(rows, RUN_IMPL)
     rows = rows.assign(x=rows.gop_per_s / rows.gb_per_s, label=rows.layer + ", " + rows.arithmetic)
+    # A ridge is where a roof's slope meets its flat part.
     ridges = rows.peak_gop_per_s / rows.peak_gb_per_s
     x = Axis(min(rows.x.min(), ridges.min()) / 2, max(rows.x.max(), ridges.max() * 4) * 2)
     plots = []
@@ -108,17 +152,16 @@ def rooflines(results: pd.DataFrame) -> list[PlotGroup]:
             f"{name} peak": [(x.low, x.low * copy), (peak / copy, peak), (x.high, peak)]
             for name, peak in own.groupby(counts_against).peak_gop_per_s.max().items()
         }
-        top = max(own.gop_per_s.max(), own.peak_gop_per_s.max())
-        y = Axis(min(own.gop_per_s.min() / 1.5, x.low * copy), top * 2)
         series = {
             str(label): list(zip(points.x, points.gop_per_s, strict=True))
             for label, points in own.groupby("label")
         }
-        plots.append(Plot(f"{run}: {impl}", x, y, series, roofs))
+        plots.append(Plot(f"{run}: {impl}", x, series, roofs))
     return [PlotGroup("", list(rows.label.unique()), plots, is_roofline=True)]
 
 
 def _runs_of_similar_speed(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Splits the rows by kind of device, and sets much slower runs apart. Yields titles too."""
     typical = rows[rows.is_largest].groupby("run").gb_per_s.median()
     speed = rows.run.map(typical).fillna(rows.gb_per_s.groupby(rows.run).transform("max"))
     for kind, noun in KINDS.items():
@@ -137,18 +180,12 @@ def _throughput_plots(rows: pd.DataFrame, line: str) -> list[Plot]:
         limits = {"copy rate": [(x.low, peak), (x.high, peak)]} if peak > 0 else {}
         title = f"{layer}, wall clock" if (points.clock == WALL).any() else str(layer)
         lines = points.sort_values("x").groupby(line)
-        top = max(points.gb_per_s.max(), peak)
-        bottom = points.gb_per_s.min()
-        if lines.ngroups > 1:
-            # Small cases only measure the launch, so they may be cut off. No line's end is.
-            bottom = min(max(bottom, top / _RATE_SPAN), lines.gb_per_s.last().min())
         series = {str(name): list(zip(own.x, own.gb_per_s, strict=True)) for name, own in lines}
-        label_room = max(1.25, (top / bottom) ** 0.08)
-        plots.append(Plot(title, x, Axis(bottom / 1.25, top * label_room), series, limits))
+        plots.append(Plot(title, x, series, limits))
     return plots
 
 
-def number_text(value: float) -> str:
+def _number_text(value: float) -> str:
     """A tick's label, in at most five letters where it can be."""
     return f"{value / 1000:g}k" if value >= 10_000 else f"{value:,g}"
 

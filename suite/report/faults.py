@@ -1,107 +1,134 @@
-"""Sorts failures into faults, so that one fault makes one entry, and describes each."""
+"""Sorts results by their cause, so that one fault makes one entry, and describes each entry."""
 
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
 from suite.report import traits
-from suite.report.results import RUN_IMPL
-from suite.report.text import counted
-from suite.report.verdicts import PASSING, causes_of
-from suite.runs.record import (
-    EXTREME,
-    LOST_INPUTS,
-    NEVER_WRITTEN,
-    NOT_FINITE,
-    ORDINARY,
-    WRONG_VALUES,
-)
+from suite.report.causes import ParsedCause
+from suite.report.results import PASSING, RUN_IMPL, rows_of
+from suite.report.text import counted, first_line
+from suite.runs.record import EXTREME, ORDINARY, PROBE_LAYER, WRONG_VALUES, Verdict
 
-# These say how an output is wrong, which for one fault varies from case to case.
-_DESCRIPTIONS = (WRONG_VALUES, NOT_FINITE, NEVER_WRITTEN, LOST_INPUTS)
-_NOT_FINITE = {"NaN": "nans", "infinite": "infinities"}
+# By run, implementation and layer: the traits of each case that passes.
+_Passing = Mapping[tuple[str, str, str], list[traits.Traits]]
 _ON_DATA = {ORDINARY: "ordinary data shows it", EXTREME: "only extreme data shows it"}
+_EXAMPLE = "run impl layer case verdict diagnosis detail replay is_wrong is_driver"
 
 
 def faults_of(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """As `causes_of`, for the failures among these results. Those on ordinary data come first.
+    """An example of each cause of failure, for each value of the columns `by`.
 
-    `about` says what the cases share, how large the error is, and which data show it.
+    Faults on ordinary data come first, and then the commonest. `reason` is the cause in a few
+    words. `about` says what the cases share, how large the error is, and which data show it.
     """
-    failing = results[results.fails].assign(merged_cause="")
-    passing = results[~results.fails & results.verdict.isin(PASSING)]
-    passing = passing[passing.traits.map(bool).astype(bool)]
-    for (run, impl), own in failing.groupby(RUN_IMPL, sort=False):
-        others = passing[(passing.run == run) & (passing.impl == impl)]
-        merged = pd.Series(_merged_descriptions(own, others), dtype=str)
-        failing.loc[merged.index, "merged_cause"] = merged
-    pairs = zip(failing.merged_cause, failing.causes, strict=True)
-    failing["causes"] = [(merged,) if merged else own for merged, own in pairs]
+    passing = defaultdict(list)
+    passes = results[~results.fails & results.verdict.isin(PASSING)]
+    for run, impl, layer, case_traits in rows_of(passes[[*RUN_IMPL, "layer", "traits"]]):
+        if case_traits:
+            passing[run, impl, layer].append(case_traits)
+    failing = _with_merged_causes(list(rows_of(results[results.fails])), passing)
+    columns, entries = _EXAMPLE.split(), []
+    for cause, cases in sorted(_by_cause(failing, by), key=lambda pair: _data(pair[1]) == EXTREME):
+        # The best example is on ordinary data, and the case in which the least else goes wrong.
+        example = min(cases, key=lambda row: (row.data == EXTREME, len(row.causes)))
+        words = reason = ", ".join(filter(None, [cause.name, _only_with(cause.only_with)]))
+        # A probe's cause only names its topic, while its first line says what the driver did.
+        if example.layer == PROBE_LAYER or not example.diagnosis:
+            reason = first_line(example.detail) or words
+        about = _shared(cause, cases, passing), _error_size(cases), _ON_DATA.get(_data(cases))
+        layers = ", ".join(dict.fromkeys(row.layer for row in cases))
+        # Words that find these cases on the page. A merged cause is not in their diagnoses.
+        search = words if all(words in row.diagnosis for row in cases) else ""
+        facts = words, reason, len(cases), layers, "; ".join(filter(None, about)), search
+        entries.append([*(getattr(example, column) for column in columns), *facts])
+    columns += ["cause", "reason", "cases", "layers", "about", "search"]
+    return pd.DataFrame(entries, columns=columns)
 
-    def about(cases: pd.DataFrame) -> str:
-        first = cases.iloc[0]
-        is_alike = (passing.run == first.run) & (passing.impl == first.impl)
-        parts = _shared(cases, passing[is_alike]), _size(cases), _data(cases)
-        return "; ".join(filter(None, parts))
 
-    entries = causes_of(failing, by, about)
-    is_extreme = entries.about.map(lambda text: text.endswith(_ON_DATA[EXTREME]))
-    return entries.loc[is_extreme.sort_values(kind="stable").index]
+def permitted_differences(results: pd.DataFrame) -> dict[tuple[str, str], dict[str, int]]:
+    """By run and implementation, the number of cases with each cause, the commonest first."""
+    is_permitted = (results.verdict == Verdict.PERMITTED) & ~results.fails & ~results.is_driver
+    found: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    for cause, cases in _by_cause(rows_of(results[is_permitted & (results.diagnosis != "")])):
+        found[cases[0].run, cases[0].impl][cause.name] = len(cases)
+    return found
 
 
-def _merged_descriptions(failing: pd.DataFrame, passing: pd.DataFrame) -> dict[Hashable, str]:
-    """For each result that has only a description, the cause of its entry."""
-    is_described = failing.causes.map(
-        lambda own: len(own) == 1 and own[0].startswith(_DESCRIPTIONS)
+def _by_cause(rows: Iterable[Any], by: Sequence[str] = RUN_IMPL) -> list[tuple[ParsedCause, Any]]:
+    """Each cause with its rows, the commonest first."""
+    groups = defaultdict(list)
+    for row in rows:
+        for cause in row.causes:
+            groups[cause, row.verdict, *(getattr(row, column) for column in by)].append(row)
+    return sorted(
+        ((key[0], cases) for key, cases in groups.items()), key=lambda pair: -len(pair[1])
     )
-    named = {cause for causes in failing.causes[~is_described] for cause in causes}
-    described = failing[is_described]
-    merged = described.likely_cause[described.likely_cause.isin(named)].to_dict()
-    faults: dict[object, list[int]] = {}
-    for layer, own in described.drop(list(merged)).groupby("layer", sort=False):
-        others = list(passing.traits[passing.layer == layer])
-        for _, cases in own.traits.groupby(traits.split(list(own.traits), others)):
-            # Layers share code, so the same traits are taken for the same fault.
-            key = traits.shared(list(cases), others) if cases.iloc[0] else layer
-            faults.setdefault(key, []).extend(cases.index)
-    for fault, indices in faults.items():
-        cause = _common_description([causes[0] for causes in described.causes[indices]])
-        if fault and isinstance(fault, tuple):
-            cause += f", {_only_with(fault)}"
-        merged |= dict.fromkeys(indices, cause)
-    return merged
 
 
-def _common_description(descriptions: list[str]) -> str:
-    if len(set(descriptions)) == 1:
-        return descriptions[0]
-    symptoms = {description.partition(":")[0] for description in descriptions}
-    return symptoms.pop() if len(symptoms) == 1 else WRONG_VALUES
+def _with_merged_causes(failing: list[Any], passing: _Passing) -> Iterator[Any]:
+    """One fault has different symptoms in different cases. Such cases get one cause."""
+    named, by_layer = set(), defaultdict(list)
+    for row in failing:
+        if _has_only_symptom(row):
+            by_layer[row.run, row.impl, row.layer].append(row)
+        else:
+            named |= {(row.run, row.impl, cause.name) for cause in row.causes}
+    faults: dict[tuple[str, str, traits.Traits, str], list[Any]] = defaultdict(list)
+    for (run, impl, layer), rows in by_layer.items():
+        # A case that was too large to diagnose takes the cause of its small siblings, if they fail.
+        unexplained = [row for row in rows if (run, impl, row.likely_cause) not in named]
+        others = passing.get((run, impl, layer), [])
+        for cases in traits.split(unexplained, others):
+            shared = traits.shared([row.traits for row in cases], others)
+            # Layers share code, so equal traits in two layers are taken for one fault.
+            faults[run, impl, shared, "" if cases[0].traits else layer] += cases
+    merged: dict[tuple[str, ...], ParsedCause] = {}
+    for (_, _, shared, _), cases in faults.items():
+        cause = _common_cause({row.causes[0] for row in cases}, shared)
+        merged |= {(row.run, row.impl, row.stage, row.case): cause for row in cases}
+    for row in failing:
+        cause = merged.get((row.run, row.impl, row.stage, row.case), ParsedCause(row.likely_cause))
+        yield row._replace(causes=(cause,)) if _has_only_symptom(row) else row
 
 
-def _shared(cases: pd.DataFrame, passing: pd.DataFrame) -> str:
-    """A description's cause says this already."""
-    if cases.cause.iloc[0].startswith(_DESCRIPTIONS) or not all(cases.traits):
+def _has_only_symptom(row: Any) -> bool:
+    return len(row.causes) == 1 and bool(row.causes[0].symptom)
+
+
+def _common_cause(causes: set[ParsedCause], shared: traits.Traits) -> ParsedCause:
+    """The most exact description that fits all of `causes`."""
+    symptoms = {cause.symptom for cause in causes}
+    symptom = symptoms.pop() if len(symptoms) == 1 else WRONG_VALUES
+    return ParsedCause(causes.pop().name if len(causes) == 1 else symptom, symptom, shared)
+
+
+def _shared(cause: ParsedCause, cases: list[Any], passing: _Passing) -> str:
+    """What the cases of a named cause share. A merged symptom has that in `only_with`."""
+    if cause.symptom or not all(row.traits for row in cases):
         return ""
-    found = traits.shared(list(cases.traits), list(passing.traits[passing.layer.isin(cases.layer)]))
-    return _only_with(found) if found else ""
+    layers = dict.fromkeys((row.run, row.impl, row.layer) for row in cases)
+    others = [case for layer in layers for case in passing.get(layer, [])]
+    return _only_with(traits.shared([row.traits for row in cases], others))
 
 
-def _only_with(found: traits.Traits) -> str:
-    return f"only with {' and '.join(found)}"
+def _only_with(shared: traits.Traits) -> str:
+    return f"only with {' and '.join(shared)}" if shared else ""
 
 
-def _size(cases: pd.DataFrame) -> str:
-    words = [word for word, column in _NOT_FINITE.items() if cases[column].any()]
-    errors = cases[cases.max_error > 0]
-    if errors.is_in_codes.any():
-        largest = int(errors.max_error[errors.is_in_codes].max())
-        words.append(f"off by {'up to ' if largest > 1 else ''}{counted(largest, 'code')}")
-    elif len(errors):
-        words.append(f"off by up to {errors.max_error.max():.3g}")
+def _error_size(cases: list[Any]) -> str:
+    words = ["NaN"] if any(row.nans for row in cases) else []
+    if any(row.infinities for row in cases):
+        words.append("infinite")
+    if codes := int(max(row.max_error if row.is_in_codes else 0 for row in cases)):
+        words.append(f"off by {'up to ' if codes > 1 else ''}{counted(codes, 'code')}")
+    elif largest := max(row.max_error for row in cases):
+        words.append(f"off by up to {largest:.3g}")
     return ", or ".join(words)
 
 
-def _data(cases: pd.DataFrame) -> str:
-    """Runs of earlier releases do not say."""
-    return next((words for data, words in _ON_DATA.items() if (cases.data == data).any()), "")
+def _data(cases: list[Any]) -> str:
+    """The mildest data that show the fault. Empty for runs of earlier releases."""
+    return next((data for data in _ON_DATA if any(row.data == data for row in cases)), "")

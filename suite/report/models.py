@@ -13,12 +13,12 @@ _FILE = "file "  # starts a key of Setup.digests
 
 class _Model(NamedTuple):
     content: str  # a digest
-    sizes: str  # one file with other input sizes is other work
-    copy: int  # among equal files in one run, whose nodes must not be summed as one model
+    sizes: str  # of the inputs; one file at two sizes counts as two models
+    copy: int  # numbers equal files within one run, so that their nodes are summed apart
 
 
 def model_names(runs: Mapping[str, Run]) -> dict[str, dict[str, str]]:
-    """By run and file name. Only equal models get equal names."""
+    """The name to show for each model, by run and file name. Only equal models share one."""
     found = {name: _models_of(run) for name, run in runs.items()}
     files: dict[_Model, str] = {}
     for models in found.values():
@@ -44,9 +44,13 @@ def input_sizes(run: Run, file: str) -> str:
 def _models_of(run: Run) -> dict[str, _Model]:
     setup = run.setup
     files = dict.fromkeys(node.model for node in setup.nodes)
-    digests = {k.removeprefix(_FILE): v for k, v in setup.digests.items() if k.startswith(_FILE)}
+    digests = {
+        key.removeprefix(_FILE): digest
+        for key, digest in setup.digests.items()
+        if key.startswith(_FILE)
+    }
     tensors = {name for options in setup.options.values() for name in options.get("tensors", ())}
-    # A run does not say to which of its models a file of external weights belongs.
+    # A run does not record which model uses which external weights, so all count for each.
     weights = sorted(digests[name] for name in digests.keys() - files.keys() - tensors)
     found: dict[str, _Model] = {}
     for file in files:

@@ -20,6 +20,7 @@ _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", 
 
 
 def by_name(runs: Sequence[Run]) -> dict[str, Run]:
+    """Gives each run a name of its own. Equal names get details in brackets until they differ."""
     names = [shortened(run.setup.name.strip(), _LONGEST) or _usual_name(run) for run in runs]
     details: list[list[str]] = [[] for _ in runs]
 
@@ -46,14 +47,15 @@ def by_name(runs: Sequence[Run]) -> dict[str, Run]:
 
 
 def hardware_names(runs: Mapping[str, Run]) -> dict[str, str]:
-    """By run. Runs share a name only if all that they record of the hardware is equal."""
+    """The name of each run's hardware. Hardware that differs under one name gets a number."""
     known: dict[str, list[object]] = defaultdict(list)
     found = {}
     for name, run in runs.items():
         device = run.setup.device
         # Virtual machines give one name to several generations of a processor.
         facts = device.kind, device.compute_units, device.cpu_lacks
-        namesakes = known[hardware := device_name(device)]
+        hardware = device_name(device)
+        namesakes = known[hardware]
         if facts not in namesakes:
             namesakes.append(facts)
         number = namesakes.index(facts) + 1

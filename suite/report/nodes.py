@@ -1,6 +1,7 @@
 """A model's nodes, from --model: each one's verdict and time, and their sums."""
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,15 +11,17 @@ import pandas as pd
 
 from suite.report.models import model_names
 from suite.report.ranks import ranks_of
-from suite.report.results import RUN_IMPL, WRONG, implementations, on_one_clock, rows_of
+from suite.report.results import PASSING, RUN_IMPL, WRONG, implementations, on_one_clock, rows_of
 from suite.report.text import counted, shortened
-from suite.report.verdicts import PASSING, WORST_FIRST, states_of
+from suite.report.verdicts import WORST_FIRST
 from suite.runs.folder import Node, Run
 from suite.runs.record import BENCHMARK, VALIDATION, Key, Verdict
 
 LEFT_OUT, NOT_RUN = "left out", "not run"
 _MOST_OPERATORS = 4
-_RANKED_BY = ("layer", "kind", "rounds_s")
+# The columns that a node takes from its benchmark case, with their values where it has none.
+_UNTIMED = {"median_s": math.nan, "rounds_s": (), "is_stand_in": False, "layer_fails": False}
+_UNTIMED |= dict.fromkeys(("clock", "layer", "kind"), "")
 
 
 def nodes_of(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
@@ -27,51 +30,49 @@ def nodes_of(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
     The verdict is the worse of both stages'. `is_summed` marks the times that count in a sum.
     All times of a model are by one clock.
     """
-    models = model_names(runs)
-    nodes = pd.DataFrame(
-        (
-            (name, models[name][node.model], *msgspec.structs.astuple(node))
-            for name, run in runs.items()
-            for node in run.setup.nodes
-        ),
-        columns=["run", "model", "file", *Node.__struct_fields__[1:]],
-    ).rename(columns={"name": "node"})
-    if nodes.empty:
-        return nodes
-    counts = [node.multiplications for run in runs.values() for node in run.setup.nodes]
-    nodes["multiplications"] = pd.array(counts, "Int64")
-    nodes["position"] = nodes.groupby(["run", "model"]).cumcount()
-    nodes["order"] = range(len(nodes))
+    if not any(run.setup.nodes for run in runs.values()):
+        return pd.DataFrame()
+    models, rows = model_names(runs), []
     results = on_one_clock(results[~results.is_driver], "model")
-    results = results.assign(severity=states_of(results).map(WORST_FIRST.index).astype(float))
-    validated, timed = (
-        results[results.stage == stage].set_index([*RUN_IMPL, "case"])
-        for stage in (VALIDATION, BENCHMARK)
-    )
-    is_left_out = (nodes.case == "") & (nodes.timed_case == "")
-    table = nodes[~is_left_out].merge(implementations(results)[RUN_IMPL], on="run")
-    table = table.join(validated.severity.rename("validated"), on=[*RUN_IMPL, "case"])
-    columns = ["severity", "median_s", "clock", "is_stand_in", "layer_fails", *_RANKED_BY]
-    table = table.join(timed[columns], on=[*RUN_IMPL, "timed_case"])
-    worst = table[["validated", "severity"]].min(axis=1)
-    table["verdict"] = worst.map(dict(enumerate(WORST_FIRST))).astype(object).fillna(NOT_RUN)
-    is_unoffered = [not _offers(runs[row.run], row.impl, row.case) for row in rows_of(table)]
-    table["verdict"] = table.verdict.mask(np.array(is_unoffered, bool), Verdict.UNSUPPORTED.value)
-    table["fails"] = worst < WORST_FIRST.index("unfinished")
-    table["failing_case"] = table.case.where(table.validated == worst, table.timed_case)
-    table["is_stand_in"] = table.is_stand_in.eq(True)
-    table["is_summed"] = table.median_s.notna() & ~table.fails & ~table.is_stand_in
-    table["layer_fails"] = table.layer_fails.eq(True)
-    flags = dict.fromkeys(("fails", "layer_fails", "is_stand_in", "is_summed"), False)
-    left_out = nodes[is_left_out].assign(impl="", verdict=LEFT_OUT, clock="", **flags)
-    table = pd.concat([table, left_out], ignore_index=True).fillna({"clock": ""})
-    table["run_number"] = table.run.map(list(runs).index) + 1
-    table = table.sort_values("order", kind="stable", ignore_index=True)
+    of_nodes = rows_of(results[results.model != ""])
+    by_key = {(row.run, row.impl, row.stage, row.case): row for row in of_nodes}
+    for number, (name, run) in enumerate(runs.items(), 1):
+        impls, positions = implementations(results[results.run == name]).impl, Counter[str]()
+        for node in run.setup.nodes:
+            model = models[name][node.model]
+            about = msgspec.structs.asdict(node) | {"node": node.name, "file": node.model}
+            about |= {
+                "run": name,
+                "run_number": number,
+                "model": model,
+                "position": positions[model],
+            }
+            positions[model] += 1
+            for impl in impls if node.case or node.timed_case else [""]:
+                validated = by_key.get((name, impl, VALIDATION, node.case))
+                timed = by_key.get((name, impl, BENCHMARK, node.timed_case))
+                rows.append(about | _outcome(run, node, impl, validated, timed))
+    table = pd.DataFrame(rows).astype({"multiplications": "Int64"})
     return table.assign(rank=_ranks(table))
 
 
+def _outcome(run: Run, node: Node, impl: str, validated: Any, timed: Any) -> dict[str, Any]:
+    """`validated` and `timed` are the node's rows in the results, or None."""
+    row = {column: getattr(timed, column, default) for column, default in _UNTIMED.items()}
+    verdict, failing_case = NOT_RUN if impl else LEFT_OUT, ""
+    if stages := [stage for stage in (validated, timed) if stage]:
+        worst = min(stages, key=lambda stage: WORST_FIRST.index(stage.state))
+        verdict, failing_case = worst.state, worst.case
+    layer = Key(VALIDATION, node.case, impl).layer
+    if layer not in run.setup.offers.get(impl, [layer]):
+        verdict = Verdict.UNSUPPORTED.value
+    fails = verdict in WRONG
+    row |= {"impl": impl, "verdict": verdict, "fails": fails, "failing_case": failing_case}
+    return row | {"is_summed": bool(row["rounds_s"]) and not fails and not row["is_stand_in"]}
+
+
 def _ranks(nodes: pd.DataFrame) -> "pd.Series[int]":
-    """Of each time among those of its node, where there are several."""
+    """Each time's rank among the times of its node, where there are several."""
     ranks = pd.Series(pd.NA, nodes.index, "Int64")
     rivals = nodes[nodes.is_summed & ~nodes.layer_fails]
     rivals = rivals.assign(rival=rivals.groupby(RUN_IMPL).ngroup()).sort_values("rival")
@@ -81,7 +82,7 @@ def _ranks(nodes: pd.DataFrame) -> "pd.Series[int]":
         if len(own) > 1:
             equals[model, layer, tuple(own.rival), tuple(own.timed_case)].append(own.index)
     for key, indices in equals.items():
-        # The layer's other nodes, as timed by the same rivals, tell of the noise.
+        # The layer's other nodes, with the same rivals, get weight 0: they only measure the noise.
         similar = [found[0] for other, found in equals.items() if other[:3] == key[:3]]
         timings = rivals.loc[np.concatenate(similar)]
         timings = timings.assign(case=timings.position, weight=timings.index.isin(indices[0]))
@@ -106,26 +107,21 @@ def judged_shares(nodes: pd.DataFrame, run: str, impl: str) -> list[str]:
         if counts.isna().all():  # a run of an earlier release
             continue
         is_judged = (rows.impl == impl) & rows.verdict.isin([*WRONG, *PASSING])
-        judged, name = (
-            rows.multiplications[is_judged].astype(float).sum(),
-            shortened(str(model), 80),
-        )
+        judged = rows.multiplications[is_judged].astype(float).sum()
+        name = shortened(str(model), 80)
         unknown = f"The count of {counted(int(counts.isna().sum()), 'node')} is unknown."
-        if counts.sum():
-            share = _percent(judged / counts.sum())
-            if counts.hasnans:
-                sentences.append(
-                    f"Judged: {share} of the known multiplications of {name}. {unknown}"
-                )
-            else:
-                sentences.append(f"Judged: {share} of the multiplications of {name}.")
+        share = _percent(judged / (counts.sum() or 1))
+        if counts.sum() and counts.hasnans:
+            sentences.append(f"Judged: {share} of the known multiplications of {name}. {unknown}")
+        elif counts.sum():
+            sentences.append(f"Judged: {share} of the multiplications of {name}.")
         elif counts.hasnans:
             sentences.append(f"No multiplications of {name} are known. {unknown}")
     return sentences
 
 
 def _percent(share: float) -> str:
-    """Only all is 100%, and only nothing is 0%."""
+    """Never rounded to 0% or 100%, which would mean nothing or all."""
     if 0 < share < 0.01:
         return "under 1%"
     return "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
@@ -160,8 +156,3 @@ def operators_in_words(nodes: pd.DataFrame) -> str:
     counts = nodes.operator.value_counts()
     named = [f"{n:,} {shortened(str(name), 40)}" for name, n in counts[:_MOST_OPERATORS].items()]
     return ", ".join(named) + (" and others" if len(counts) > _MOST_OPERATORS else "")
-
-
-def _offers(run: Run, impl: str, case: str) -> bool:
-    layer = Key(VALIDATION, case, impl).layer
-    return layer in run.setup.offers.get(impl, [layer])

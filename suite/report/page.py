@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from suite.errors import InputError
-from suite.report import PAGE_FILE, charts, curves, overview
+from suite.report import PAGE_FILE, bars, curves, overview
 from suite.report.contents import Contents
 from suite.report.render import page_of
 from suite.report.tables import csv_text, tables_of
@@ -12,7 +12,7 @@ from suite.runs.folder import SETUP_FILE, Run
 
 
 def write_files(run: Run) -> None:
-    """All in a run's folder that follows from its records."""
+    """Writes a run's own report into its folder."""
     write_report([run], run.folder)
 
 
@@ -35,21 +35,23 @@ def write_report(runs: Sequence[Run], out: Path) -> Path:
 
 
 def _pictures(contents: Contents) -> dict[str, bytes]:
-    from suite.report import plots  # loads matplotlib, which a validation alone does not need
+    from suite.report import pictures  # loads Pillow, which a validation alone does not need
 
     compared, by = contents.compared, contents.compared_by
-    files, bars = {}, {"share_of_peak.png": charts.shares_by_layer(compared, by)}
+    files, charts = {}, {"share_of_peak.png": bars.shares_by_layer(compared, by)}
     if contents.is_single:
         subtitle = f"{next(iter(contents.runs))}."
-        bars["large_cases.png"] = charts.shares_by_case(compared)
-        bars["peers.png"] = charts.ratio_chart(contents.ratios, "case")
+        charts["large_cases.png"] = bars.shares_by_case(compared)
+        charts["peers.png"] = bars.ratio_chart(contents.ratios, "case")
     else:
         subtitle = ""
-        bars["peers.png"] = charts.peer_chart(contents.ratios)
-        files["overview.png"] = plots.overview_png(overview.statuses(contents))
-    files |= {name: plots.chart_png(each, subtitle) for name, each in bars.items() if each.columns}
+        charts["peers.png"] = bars.peer_chart(contents.ratios)
+        files["overview.png"] = pictures.overview_png(overview.statuses(contents))
+    for name, chart in charts.items():
+        if chart.columns:
+            files[name] = pictures.bars_png(chart, subtitle)
     if groups := curves.throughput(compared, by):
-        files["throughput.png"] = plots.plots_png("Throughput against size", subtitle, groups)
+        files["throughput.png"] = pictures.plots_png("Throughput against size", subtitle, groups)
     if groups := curves.rooflines(compared):
-        files["roofline.png"] = plots.plots_png("Roofline", curves.ROOFLINE_NOTE, groups)
+        files["roofline.png"] = pictures.plots_png("Roofline", curves.ROOFLINE_NOTE, groups)
     return files

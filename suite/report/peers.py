@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from suite.report.rates import layer_benchmarks, of_main_impl
-from suite.report.results import WRONG_ELSEWHERE, is_peer, on_one_clock, rows_of
+from suite.report.results import STAND_IN, WRONG_ELSEWHERE, is_peer, on_one_clock, rows_of
 from suite.report.text import counted, shortened, times
 
 # With these in place of a verdict, a time is shown but counts in no mean and as no peer.
-NO_RIVALS = ("stand-in", WRONG_ELSEWHERE)
+NO_RIVALS = (STAND_IN, WRONG_ELSEWHERE)
 
 
 def ratios_of(results: pd.DataFrame) -> pd.DataFrame:
@@ -20,14 +20,12 @@ def ratios_of(results: pd.DataFrame) -> pd.DataFrame:
     """
     rows = on_one_clock(layer_benchmarks(results), ["run", "layer"])
     verdict = rows.verdict.mask(rows.is_timed & rows.layer_fails, WRONG_ELSEWHERE)
-    rows = rows.assign(verdict=verdict.mask(rows.is_stand_in, "stand-in"))
+    rows = rows.assign(verdict=verdict.mask(rows.is_stand_in, STAND_IN))
     own = of_main_impl(rows[rows.is_timed & ~rows.is_stand_in])
     own = own[~own.layer_fails]
     own = own.assign(is_compared=~own.in_cache | own.groupby("run").in_cache.transform("all"))
-    columns = ["impl", "verdict", "detail", "form", "median_s", "is_timed"]
-    others = (
-        rows.set_index(["run", "case"])[[*columns, "is_chain"]].add_prefix("other_").reset_index()
-    )
+    columns = ["impl", "verdict", "detail", "form", "median_s", "is_timed", "is_chain"]
+    others = rows.set_index(["run", "case"])[columns].add_prefix("other_").reset_index()
     pairs = own.merge(others.rename(columns={"other_impl": "other"}), on=["run", "case"])
     pairs = pairs[pairs.impl != pairs.other]
     pairs = pairs.assign(time_s=pairs.median_s, other_time_s=pairs.other_median_s)
@@ -83,8 +81,8 @@ def conclusion(ratios: pd.DataFrame) -> list[str]:
 
 
 def stand_ins(ratios: pd.DataFrame) -> list[str]:
-    """What they are: a line for each implementation and layer."""
-    rows = ratios[ratios.is_compared & (ratios.other_verdict == "stand-in")]
+    """For each implementation and layer with a stand-in, a line that says what it is."""
+    rows = ratios[ratios.is_compared & (ratios.other_verdict == STAND_IN)]
     return [
         shortened(f"The stand-in of {row.other} for {row.layer}: {row.other_detail}", 300)
         for row in rows_of(rows.drop_duplicates(["other", "layer"]))

@@ -1,5 +1,6 @@
 """Ranks implementations by their time on the same cases. What fails gets no rank."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,12 +9,13 @@ import numpy.typing as npt
 import pandas as pd
 
 from suite.report.rates import layer_benchmarks
-from suite.report.results import RUN_IMPL, UNFINISHED, WALL, implementations, on_one_clock
+from suite.report.results import RUN_IMPL, STAND_IN, implementations, on_one_clock, rows_of
+from suite.report.rounds import WALL
 
-WRONG, STAND_IN, OTHER_CASES, NOT_TIMED = "wrong result", "stand-in", "other cases", "not timed"
+# Why there is no rank. docs/reports.md explains each.
+WRONG_RESULT, OTHER_CASES, NOT_TIMED = "wrong result", "other cases", "not timed"
 DRIVER_FAILS = "driver fails"
-_ENTRY = ["layer", *RUN_IMPL]
-_INPUTS = ["layer", "model", "case", "input_digest"]
+_Rival = tuple[str, str]  # a run and an implementation
 _SHORTEST_S = 1e-12  # a logarithm needs more than 0
 
 
@@ -30,12 +32,14 @@ class Ranking:
 
 
 def ranks_of(timings: pd.DataFrame, *, is_sum: bool = True) -> pd.DataFrame:
-    """Every rank in a report is from here. A row for each run and impl, with time_s and rank.
+    """A row for each rival, with its `time_s` and `rank`.
 
-    `timings` has a row for each of them and each case, on one clock. A case counts `weight` times;
-    with 0 it only tells of the noise. The layers' times are summed, or else their geometric mean
-    is taken.
+    `timings` has a row for each rival and case, all by one clock. A case counts `weight` times;
+    with weight 0 it only helps to estimate the noise. `time_s` is the sum over the layers, or
+    without `is_sum` their geometric mean.
     """
+    if timings.empty:
+        return timings.reindex(columns=[*RUN_IMPL, "time_s", "rank", "clock"])
     rivals = timings.drop_duplicates(RUN_IMPL)
     cases = timings.drop_duplicates("case")
     seconds = _seconds(timings)
@@ -48,10 +52,11 @@ def ranks_of(timings: pd.DataFrame, *, is_sum: bool = True) -> pd.DataFrame:
     totals = np.sum(layers, axis=0) if is_sum else np.exp(np.log(layers).mean(axis=0))
     table = rivals[RUN_IMPL].assign(time_s=totals[:, 0], rank=1, clock=timings.clock.max())
     if len(rivals) > 1:
-        from suite.runs.compare.ties import ranks_with_ties  # loads scipy, which is slow
+        from suite.runs.compare.shifts import ranks_with_ties  # loads scipy, which is slow
 
         runs = rivals.run.to_numpy()
         on_host = ((timings.clock == WALL) | (timings.kind != "gpu")).any()
+        # Two runs on the host's cores may have met different loads.
         is_apart = (runs[:, np.newaxis] != runs) & on_host
         table["rank"] = ranks_with_ties(
             totals[:, 0], totals[:, 1:], seconds[..., 1:], len(counted), is_apart
@@ -62,61 +67,58 @@ def ranks_of(timings: pd.DataFrame, *, is_sum: bool = True) -> pd.DataFrame:
 def ranking_of(
     results: pd.DataFrame, barred_runs: Mapping[str, str], nodes: Mapping[tuple[str, str], int]
 ) -> Ranking | None:
-    """Among all in `results` that took part in the benchmark. None if nothing was timed.
+    """Ranks all in `results` that took part in the benchmark. None if nothing was timed.
 
     `barred_runs` get no overall rank, each for the given reason.
-    `nodes` says, by model and case, for how many nodes the case stands.
+    `nodes` gives, by model and case, the number of equal nodes that share the case.
     """
     benchmark = layer_benchmarks(results)
     wrong = results[results.fails & ~results.is_driver]
     timed = benchmark[benchmark.median_s.notna()]
     if timed.empty:
         return None
-    timed = timed.assign(is_eligible=~timed.is_stand_in & ~timed.layer_fails)
-    shared = _shared_cases(timed)
-    is_model = bool((shared.model != "").all())
-    keys = zip(shared.model, shared.case, strict=True)
-    shared["weight"] = [nodes.get(key, 1) for key in keys] if is_model else 1
-    compared = timed.merge(shared)
-    has_all = compared.groupby(_ENTRY).case.transform("size") == compared.layer.map(
-        shared.layer.value_counts()
-    )
+    timed = timed.assign(is_eligible=~timed.is_stand_in & ~timed.layer_fails, weight=1)
+    compared = pd.concat(_on_shared_cases(own) for _, own in timed.groupby("layer", sort=False))
+    if is_model := bool((compared.model != "").all()):
+        compared["weight"] = [nodes.get(key, 1) for key in rows_of(compared[["model", "case"]])]
     # A model's layers are summed, so they share a clock.
-    compared = on_one_clock(compared[has_all], "stage" if is_model else "layer")
-    entries = implementations(benchmark)
-    table = timed[["layer"]].drop_duplicates().merge(entries, how="cross")
-    table["cases"] = table.layer.map(shared.layer.value_counts())
-    table = table.merge(_total_times(compared), on=_ENTRY, how="left")
-    table = table.fillna({"clock": "", "is_eligible": False}).astype({"is_eligible": bool})
+    compared = on_one_clock(compared, "stage" if is_model else "layer")
+    entries, tables, ranked = implementations(benchmark), [], []
+    for layer, layer_timed in timed.groupby("layer", sort=False):
+        own = compared[compared.layer == layer]
+        eligible = _rivals(layer_timed[layer_timed.is_eligible])
+        rivals = own[own.groupby(RUN_IMPL).is_eligible.transform("all")]
+        # A rival that shares no case with any other has not beaten them.
+        if len(_rivals(rivals)) == 1 and len(eligible) > 1:
+            rivals = rivals[:0]
+        # Where several reasons for having no rank apply, the last one is given.
+        reasons = dict.fromkeys(_rivals(layer_timed), OTHER_CASES)
+        reasons |= dict.fromkeys(
+            (reasons.keys() - eligible) | _rivals(own[own.is_stand_in]), STAND_IN
+        )
+        reasons |= dict.fromkeys(_rivals(wrong[wrong.layer == layer]), WRONG_RESULT)
+        totals = own.assign(time_s=own.median_s * own.weight).groupby(RUN_IMPL)
+        table = entries.join(totals.agg({"time_s": "sum", "clock": "max"}), on=RUN_IMPL)
+        ranks = ranks_of(rivals)[[*RUN_IMPL, "rank"]]
+        tables.append(_table(table, ranks, reasons).assign(layer=layer, cases=own.case.nunique()))
+        ranked.append(rivals)
 
-    has_eligible = _is_in(table, timed[timed.is_eligible], _ENTRY)
-    rivals = has_eligible.groupby(table.layer).transform("sum")
-    # One that shares no case with any of its rivals has not beaten them.
-    is_alone = (table.is_eligible.groupby(table.layer).transform("sum") == 1) & (rivals > 1)
-    is_ranked = table.is_eligible & ~is_alone
-    ranked = compared.merge(table[is_ranked][_ENTRY])
-    table["rank"] = pd.NA
-    for layer, timings in ranked.groupby("layer"):
-        own = table[table.layer == layer].drop(columns="rank")
-        ranks = ranks_of(timings).set_index(RUN_IMPL)["rank"].astype("Int64")
-        table.loc[own.index, "rank"] = own.join(ranks, on=RUN_IMPL)["rank"]
-    reasons = {
-        "": is_ranked,
-        WRONG: _is_in(table, wrong, _ENTRY),
-        NOT_TIMED: ~_is_in(table, timed, _ENTRY),
-        STAND_IN: ~has_eligible | (table.time_s.notna() & ~table.is_eligible),
+    barred = dict.fromkeys(_rivals(timed) - _rivals(timed[~timed.is_stand_in]), STAND_IN)
+    barred |= {
+        rival: barred_runs[rival[0]] for rival in _rivals(entries) if rival[0] in barred_runs
     }
-    table["why_unranked"] = np.select(list(reasons.values()), list(reasons), OTHER_CASES)
-    reasons = {
-        WRONG: _is_in(entries, wrong, RUN_IMPL),
-        **{why: entries.run.map(barred_runs.get) == why for why in (DRIVER_FAILS, UNFINISHED)},
-        NOT_TIMED: ~_is_in(entries, timed, RUN_IMPL),
-        STAND_IN: ~_is_in(entries, timed[~timed.is_stand_in], RUN_IMPL),
-    }
-    entries["why_unranked"] = np.select(list(reasons.values()), list(reasons), "")
-    overall, layers = _overall(ranked, entries, is_model)
-    summed = int(shared.weight[shared.layer.isin(layers)].sum()) if is_model else 0
-    return Ranking(table.astype({"rank": "Int64"}), overall, layers, list(shared.case), summed)
+    barred |= dict.fromkeys(_rivals(wrong), WRONG_RESULT)
+    timings = _for_overall_rank(pd.concat(ranked), barred)
+    ranks = ranks_of(on_one_clock(timings, "stage"), is_sum=is_model)
+    overall = _table(entries, ranks, dict.fromkeys(_rivals(timed), OTHER_CASES) | barred)
+    return Ranking(
+        pd.concat(tables, ignore_index=True).fillna({"clock": ""}),
+        # A stable sort keeps tied rivals in the order of the runs, in every table.
+        overall.sort_values("rank", kind="stable"),
+        list(timings.layer.unique()),
+        list(compared.case.unique()),
+        int(timings.drop_duplicates(["model", "case"]).weight.sum()) if is_model else 0,
+    )
 
 
 def _seconds(timings: pd.DataFrame) -> npt.NDArray[np.float64]:
@@ -132,45 +134,43 @@ def _seconds(timings: pd.DataFrame) -> npt.NDArray[np.float64]:
     return np.maximum(seconds, _SHORTEST_S)
 
 
-def _is_in(rows: pd.DataFrame, others: pd.DataFrame, columns: list[str]) -> "pd.Series[bool]":
-    found = pd.MultiIndex.from_frame(rows[columns]).isin(pd.MultiIndex.from_frame(others[columns]))
-    return pd.Series(found, rows.index)
+def _rivals(rows: pd.DataFrame) -> set[_Rival]:
+    return set(zip(rows.run, rows.impl, strict=True))
 
 
-def _shared_cases(timed: pd.DataFrame) -> pd.DataFrame:
-    """In each layer, the cases common to all who ran its most widely run case.
+def _table(entries: pd.DataFrame, ranks: pd.DataFrame, reasons: dict[_Rival, str]) -> pd.DataFrame:
+    """Gives each entry its rank, or else its reason for having none."""
+    table = entries.merge(ranks, how="left").astype({"rank": "Int64"})
+    why = pd.Series([reasons.get(rival, NOT_TIMED) for rival in rows_of(table[RUN_IMPL])])
+    return table.assign(why_unranked=why.where(table["rank"].isna(), ""))
 
-    So a run on other shapes or another seed loses its own rank, and takes no one else's.
+
+def _on_shared_cases(timed: pd.DataFrame) -> pd.DataFrame:
+    """Of one layer's timings, those of the rivals who ran all the cases on which it is ranked.
+
+    Those are the case that most rivals ran, and every other case that the same rivals ran. A run
+    on other shapes or another seed thus loses its own rank, and leaves the others' alone.
     """
-    timed = timed[timed.is_eligible | ~timed.groupby("layer").is_eligible.transform("any")]
-    counts = timed.assign(entries=timed.groupby(_INPUTS).case.transform("size"))
-    widest = counts.sort_values(["entries", "bytes"], ascending=False).drop_duplicates("layer")
-    compared = timed.merge(timed.merge(widest[_INPUTS])[_ENTRY])
-    entries = compared.groupby(_INPUTS).case.transform("size")
-    is_shared = entries == entries.groupby(compared.layer).transform("max")
-    return compared[is_shared][_INPUTS].drop_duplicates()
-
-
-def _total_times(compared: pd.DataFrame) -> pd.DataFrame:
-    weighted = compared.assign(time_s=compared.median_s * compared.weight)
-    return weighted.groupby(_ENTRY, as_index=False).agg(
-        is_eligible=("is_eligible", "all"), time_s=("time_s", "sum"), clock=("clock", "max")
+    work = pd.Series(
+        list(zip(timed.model, timed.case, timed.input_digest, strict=True)), timed.index
     )
+    candidates = timed[timed.is_eligible] if timed.is_eligible.any() else timed
+    ran, nbytes = defaultdict(set), {}
+    for inputs, run, impl, size in rows_of(
+        candidates.assign(work=work)[["work", *RUN_IMPL, "bytes"]]
+    ):
+        ran[inputs].add((run, impl))
+        nbytes[inputs] = size
+    widest = max(ran, key=lambda inputs: (len(ran[inputs]), nbytes[inputs]))
+    shared = [inputs for inputs, rivals in ran.items() if rivals == ran[widest]]
+    rows = timed[work.isin(shared)]
+    return rows[rows.groupby(RUN_IMPL).case.transform("size") == len(shared)]
 
 
-def _overall(
-    ranked: pd.DataFrame, entries: pd.DataFrame, is_model: bool
-) -> tuple[pd.DataFrame, list[str]]:
-    """Among those ranked in the layer with the most ranks, over all layers that they share."""
-    ranked = ranked.merge(entries[entries.why_unranked == ""][RUN_IMPL])
-    overall, layers = entries.assign(time_s=np.nan, rank=np.nan, clock=""), []
-    if len(ranked):
-        times = ranked.pivot_table("median_s", RUN_IMPL, "layer", sort=False)
-        times = times.dropna(subset=[times.count().idxmax()]).dropna(axis=1)
-        layers = list(times.columns)
-        timings = ranked[ranked.layer.isin(layers)].merge(times.index.to_frame(index=False))
-        ranks = ranks_of(on_one_clock(timings, "stage"), is_sum=is_model)
-        overall = entries.join(ranks.set_index(RUN_IMPL), on=RUN_IMPL)
-    overall.loc[overall.time_s.isna() & (overall.why_unranked == ""), "why_unranked"] = OTHER_CASES
-    # Tied ones keep the order of the runs, so that no two tables order them oppositely.
-    return overall.astype({"rank": "Int64"}).sort_values("rank", kind="stable"), layers
+def _for_overall_rank(ranked: pd.DataFrame, barred: Mapping[_Rival, str]) -> pd.DataFrame:
+    """The timings of the rivals in the most contested layer, in all layers that they share."""
+    ranked = ranked.loc[[rival not in barred for rival in rows_of(ranked[RUN_IMPL])]]
+    rivals = {layer: _rivals(own) for layer, own in ranked.groupby("layer", sort=False)}
+    most = max(rivals.values(), key=len, default=set())
+    ranked = ranked[ranked.layer.isin([layer for layer in rivals if rivals[layer] >= most])]
+    return ranked.loc[[rival in most for rival in rows_of(ranked[RUN_IMPL])]]

@@ -1,22 +1,15 @@
-"""Which timings stand for a layer or a device, and what casts doubt on them."""
+"""Picks the timings that represent a layer or a device, and warns of unsteady ones."""
 
 import pandas as pd
 
-from suite.report.results import (
-    ARITHMETIC,
-    MEMORY,
-    RUN_IMPL,
-    implementations,
-    rows_of,
-    timed_rounds,
-)
+from suite.report.results import ARITHMETIC, MEMORY, RUN_IMPL, implementations, rows_of
 from suite.report.text import counted, rate, shortened
 from suite.runs.folder import Run
 from suite.runs.record import BENCHMARK, COPY_LAYER, REGULAR_GROUP, Verdict
 
 # On shared cores the copy's best round is up to 1.1 times its median; 1.4 on a busy host.
 _UNSTEADY_PEAK = 1.2
-# The copy rate has fallen for good if this many last measurements are all this much lower.
+# The copy rate has fallen for good if the last 3 or more copies are all 15% below the earlier ones.
 _MIN_COPIES_BEFORE, _MIN_COPIES_AFTER, _CLEAR_DROP = 2, 3, 0.15
 
 
@@ -25,7 +18,7 @@ def layer_benchmarks(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def of_main_impl(results: pd.DataFrame) -> pd.DataFrame:
-    """The results that stand for each device: `tuned`'s, or else its first implementation's."""
+    """The results of each run's main implementation: `tuned`, or else its first one."""
     tried = layer_benchmarks(results[results.verdict != Verdict.UNSUPPORTED])
     return results.merge(implementations(tried).drop_duplicates("run")[RUN_IMPL])
 
@@ -65,7 +58,7 @@ def representatives(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def peak_lines(results: pd.DataFrame) -> list[str]:
-    """Of one run: its peaks, and the large case that is furthest below the copy rate."""
+    """Sentences on one run's peaks, and on the large case furthest below the copy rate."""
     copy_rate = results.gb_per_s[results.is_timed & (results.layer == COPY_LAYER)].max()
     peaks = [f"copy {rate(copy_rate)} GB/s"] if copy_rate > 0 else []
     measured = results[results.is_driver].groupby("arithmetic").peak_gop_per_s.max()
@@ -75,7 +68,8 @@ def peak_lines(results: pd.DataFrame) -> list[str]:
     rows = layer_benchmarks(of_main_impl(results))
     # Without an arithmetic peak there is no telling whether memory bounds a product.
     large = rows[rows.fraction_of_peak.notna() & (rows.operations.isna() | (rows.bound == MEMORY))]
-    if len(large := large[~large.is_stand_in]) > 1:
+    large = large[~large.is_stand_in]
+    if len(large) > 1:
         lowest = next(rows_of(large.nsmallest(1, "fraction_of_peak")))
         lines.append(
             f"Lowest share of the copy rate in {len(large)} large cases: "
@@ -86,19 +80,23 @@ def peak_lines(results: pd.DataFrame) -> list[str]:
 
 def timing_warnings(run: Run, results: pd.DataFrame) -> list[str]:
     """Sentences on what makes a run's times less sure. `results` are its own."""
-    rounds = timed_rounds(run)
     copies = results[results.is_timed & (results.layer == COPY_LAYER)]
-    rounds = rounds[rounds.case.isin(copies.case)]
-    rounds = rounds.assign(gb_per_s=rounds.bytes / rounds.median_s / 1e9)
-    found = []
-    if len(rounds) and (drop := _lasting_drop(rounds)):
+    if copies.empty:
+        return []
+    cases, found = set(copies.case), []
+    rounds = pd.DataFrame(
+        {"case": record.case, "at_s": record.at_s, "gb_per_s": record.timing.gb_per_s}
+        for record in run.stage(BENCHMARK)
+        if record.timing and record.case in cases
+    )
+    if drop := _lasting_drop(rounds[rounds.at_s > 0]):
         found.append(drop)
-    elif len(rounds) and rounds.gb_per_s.max() > _UNSTEADY_PEAK * copies.gb_per_s.max():
+    elif rounds.gb_per_s.max() > _UNSTEADY_PEAK * copies.gb_per_s.max():
         found.append(
             f"One round copied at {rate(rounds.gb_per_s.max())} GB/s, well above the peak, so "
             "shares may be too high. Repeat the run on an idle machine."
         )
-    if len(copies) and copies.in_cache.all():
+    if copies.in_cache.all():
         found.append("The device's memory is too small to keep its cache out of the copy rate.")
     return found
 
@@ -112,9 +110,9 @@ def clock_notes(results: pd.DataFrame) -> list[str]:
 
 def _lasting_drop(copies: pd.DataFrame) -> str:
     """Finds the first moment after which the copy never again came near its earlier rate."""
-    copies = copies[copies.at_s > 0]
     if copies.empty:
         return ""
+    # Of the ways to copy, take the one measured most often, and then the fastest.
     methods = copies.groupby("case").gb_per_s.agg(["size", "median"])
     method = methods.sort_values(["size", "median"]).index[-1]
     copies = copies[copies.case == method].sort_values("at_s", ignore_index=True)

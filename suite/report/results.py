@@ -1,78 +1,62 @@
 """The table that every report is made from: a row for each result, with its rounds merged."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import msgspec
 import numpy as np
 import pandas as pd
 
+from suite.report.causes import parsed_causes
 from suite.report.models import model_names
-from suite.report.summary import signal_to_noise_db
-from suite.runs.changes import standing
+from suite.report.rounds import DEVICE, WALL, merged
+from suite.runs.changes import gravity
 from suite.runs.evidence import is_exact
 from suite.runs.folder import Run
 from suite.runs.record import (
     ARITHMETIC_LAYER,
-    BENCHMARK,
     COPY_LAYER,
     DEVICE_LAYERS,
-    STAGES,
-    KernelSizes,
+    Key,
     Record,
-    Timing,
     Verdict,
+    record_for,
 )
 
 TUNED, STOCK = "tuned", "stock"
-UNFINISHED = "unfinished"  # stands as the verdict of what was planned and has no record
-WRONG_ELSEWHERE = "wrong elsewhere"  # marks a right result of a layer that fails in another case
-DEVICE, WALL = "device", "wall"  # the clocks
 WRONG = [verdict.value for verdict in Verdict if verdict.fails()]
-_LEAST_COLD_BYTES = 16 << 20
+PASSING = ("exact", "permitted")
+# Words that a report shows in the place of a verdict.
+UNFINISHED = "unfinished"  # it was planned and has no record
+STAND_IN = "stand-in"  # a runtime's nearest operator was timed in the place of the layer
+WRONG_ELSEWHERE = "wrong elsewhere"  # it is right, but another case of its layer fails
 MEMORY, ARITHMETIC = "memory", "arithmetic"  # what bounds a product
 # float16 has no peak of its own. A product that may use it may use float32 too.
 PEAK_OF = {"float16": "float32"}
-# An implementation in one run.
-RUN_IMPL = ["run", "impl"]
-
-_KEY = ["stage", "case", "impl"]
-# Each column's value where a result has none.
-_DEFAULTS: dict[str, Any] = {
-    **dict.fromkeys(("group", "series", "input_digest", "detail", "replay", "diagnosis"), ""),
-    **dict.fromkeys(("clock", "clock_note", "form", "arithmetic"), ""),
-    **dict.fromkeys(("size", "elements", "mismatches", "rounds"), 0),
-    **{"verdict": UNFINISHED, "is_empty": False, "is_chain": False, "max_error": 0.0},
-    **{"is_unavoidable": False, "is_in_codes": False, "nans": 0, "infinities": 0},
-    **dict.fromkeys(("data", "likely_cause", "arithmetics"), ""),
-}
-_COUNTS = ("bytes", "footprint_bytes", "operations", "samples")
-_SECONDS = (
-    "median_s",
-    "wall_s",
-    "q1_s",
-    "q3_s",
-    "build_s",
-    "first_run_s",
-    "upload_s",
-    "download_s",
-)
+RUN_IMPL = ["run", "impl"]  # the columns that name an implementation in one run
+# Weights that were evicted from the cache come from memory. Below this size, though, their time is
+# that of the launch.
+_LEAST_COLD_BYTES = 16 << 20
 
 
 def results_of(runs: Mapping[str, Run]) -> pd.DataFrame:
     """`runs` are by name. The rows keep the order of the runs, and of each run's plan."""
     models = model_names(runs)
-    tables = [
-        _results(run, name, number, models[name])
-        for number, (name, run) in enumerate(runs.items(), 1)
-    ]
-    return pd.concat(tables, ignore_index=True)
+    tables = []
+    for number, (name, run) in enumerate(runs.items(), 1):
+        device = run.setup.device
+        about = {"run": name, "run_number": number, "device": device.full_name, "kind": device.kind}
+        about["driver"] = f"{device.platform} {device.driver_version}"
+        tables.append(_results(run, about, models[name]))
+    return _with_rates(pd.concat(tables, ignore_index=True))
 
 
 def on_one_clock(results: pd.DataFrame, by: str | list[str]) -> pd.DataFrame:
-    """Where one result of a group has only the wall clock, all its times and rates are by that."""
+    """Rows with equal `by` get one clock: the wall clock, if any of them has no other."""
     has_wall = results.assign(is_wall=results.clock == WALL).groupby(by).is_wall.transform("any")
     moves = has_wall & (results.clock == DEVICE)
+    if not moves.any():
+        return results
     return _with_rates(
         results.assign(
             clock=results.clock.mask(moves, WALL),
@@ -82,25 +66,17 @@ def on_one_clock(results: pd.DataFrame, by: str | list[str]) -> pd.DataFrame:
     )
 
 
-def timed_rounds(run: Run) -> pd.DataFrame:
-    """A row for each round that has a timing."""
-    records = sorted((each for each in run.stage(BENCHMARK) if each.timing), key=_round)
-    timings = [record.timing for record in records if record.timing]
-    rounds = _table(Record, records)[[*_KEY, "at_s"]].join(_table(Timing, timings))
-    return rounds.assign(median_s=np.array([timing.median_s for timing in timings], float))
-
-
 def rows_of(table: pd.DataFrame) -> Iterator[Any]:
-    """Named tuples, without pandas' vague type for each field."""
+    """The rows as named tuples. Their type is Any, since pandas' own is of no use to mypy."""
     return iter(table.itertuples(index=False))
 
 
 def caveat(row: Any, is_wrong: bool) -> str:
-    """What follows a time that can win nothing."""
+    """The remark in brackets after a time that gets no rank."""
     if is_wrong:
         return " (wrong)"
     if row.is_stand_in:
-        return " (stand-in)"
+        return f" ({STAND_IN})"
     return f" ({WRONG_ELSEWHERE})" if row.layer_fails else ""
 
 
@@ -116,52 +92,53 @@ def implementations(results: pd.DataFrame) -> pd.DataFrame:
     return table.loc[order.index]
 
 
-def _results(run: Run, name: str, number: int, models: Mapping[str, str]) -> pd.DataFrame:
-    device = run.setup.device
-    keys = dict.fromkeys((key.stage, key.case, key.impl, key.layer) for key in run.planned)
-    planned = pd.DataFrame(list(keys), columns=[*_KEY, "layer"])
-    verdicts = _verdicts(run)
-    # One round that failed without a timing takes away the times of the others.
-    keeps_times = verdicts.pop("timing").notna() | ~verdicts.verdict.isin(WRONG)
-    timings = verdicts[keeps_times][_KEY].merge(_timings(timed_rounds(run)))
-    table = planned.merge(verdicts, on=_KEY, how="left").merge(timings, on=_KEY, how="left")
-    table["rounds"] = table.pop("timed_rounds").astype(float).fillna(table.rounds)
-    table = table.fillna(_DEFAULTS).astype(
-        {column: type(default) for column, default in _DEFAULTS.items()}
-        | dict.fromkeys(planned.columns, str)
-        | dict.fromkeys(_COUNTS, "Int64")
-        | dict.fromkeys(_SECONDS, float)
-    )
-    table["is_driver"] = table.layer.isin(DEVICE_LAYERS)
-    table["is_wrong"] = table.verdict.isin(WRONG)
-    exact_stages = [stage for stage in STAGES if is_exact(run, stage)]
-    is_inexact = (table.verdict == Verdict.PERMITTED) & table.stage.isin(exact_stages)
-    table["fails"] = table.is_wrong | (is_inexact & ~table.is_unavoidable)
-    table["is_timed"] = table.median_s.notna() & ~table.is_wrong
-    table["is_stand_in"] = table.is_timed & (table.verdict == Verdict.UNSUPPORTED)
-    table["layer_fails"] = table.groupby(["impl", "layer"]).fails.transform("any")
+def _results(run: Run, about: dict[str, Any], models: Mapping[str, str]) -> pd.DataFrame:
+    rounds = defaultdict(list)
+    for key, record in sorted(run.records.items(), key=lambda item: item[0].round):
+        rounds[key.in_any_round].append(record)
     model_of = {node.case: models[node.model] for node in run.setup.nodes}
     model_of |= {node.timed_case: models[node.model] for node in run.setup.nodes}
-    table["model"] = table.case.map(lambda case: model_of.get(case, "")).astype(str)
-    is_small = table.footprint_bytes.astype(float) < device.memory_bound_bytes
-    # Cold weights come from memory, but the time of a few of them is that of the launch.
-    is_streamed = table.footprint_bytes.astype(float) >= _LEAST_COLD_BYTES
-    table["in_cache"] = is_small & ~(table.is_cold.eq(True) & is_streamed)
-    table = _with_rates(_with_peaks(table))
-    about: dict[str, str | int] = {
-        "run": name,
-        "run_number": number,
-        "device": device.full_name,
-        "kind": device.kind,
-        "driver": f"{device.platform} {device.driver_version}",
+    # A blank first row gives the columns their types, even if nothing was planned.
+    keys = [Key("", "", ""), *dict.fromkeys(key.in_any_round for key in run.planned)]
+    records = [rounds.get(key) or [record_for(key, Verdict.UNSUPPORTED)] for key in keys]
+    worst = [max(own, key=gravity) for own in records]
+    rows = []
+    for key, own, record, causes in zip(keys, records, worst, parsed_causes(worst), strict=True):
+        row = about | merged(own) | {"causes": causes, "model": model_of.get(key.case, "")}
+        row |= _flags(run, record, row)
+        if key not in rounds:
+            row |= {"verdict": UNFINISHED, "state": UNFINISHED, "rounds": 0}
+        rows.append(row)
+    counts = dict.fromkeys(("bytes", "footprint_bytes", "operations", "samples"), "Int64")
+    table = pd.DataFrame(rows).iloc[1:].astype(counts)
+    table["layer_fails"] = table.groupby(["impl", "layer"]).fails.transform("any")
+    return _with_peaks(table)
+
+
+def _flags(run: Run, worst: Record, row: Mapping[str, Any]) -> dict[str, Any]:
+    """docs/reports.md explains these columns."""
+    is_wrong, fails = worst.verdict.fails(), worst.fails(is_exact(run, worst.stage))
+    is_timed = bool(row["rounds_s"]) and not is_wrong
+    state = row["verdict"]
+    if fails and not is_wrong:
+        state = "fail"
+    elif worst.is_empty and state in PASSING:
+        state = "unsupported"  # a case without output cannot be wrong, so its pass is no evidence
+    is_small = row["footprint_bytes"] < run.setup.device.memory_bound_bytes
+    is_streamed = row["is_cold"] and row["footprint_bytes"] >= _LEAST_COLD_BYTES
+    return {
+        "state": state,
+        "is_driver": worst.layer in DEVICE_LAYERS,
+        "is_wrong": is_wrong,
+        "fails": fails,
+        "is_timed": is_timed,
+        "is_stand_in": is_timed and worst.verdict is Verdict.UNSUPPORTED,
+        "in_cache": is_small and not is_streamed,
     }
-    first = [*about, "stage", "case", "layer", "impl", "verdict", "diagnosis", "median_s"]
-    return table.assign(**about)[list(dict.fromkeys([*first, *table.columns]))]
 
 
 def _with_peaks(table: pd.DataFrame) -> pd.DataFrame:
-    """By each clock, since a rate counts against the peak by its own."""
-    table = table.assign(operations=table.operations.mask(table.operations == 0))
+    """Adds the device's peaks by both clocks, since a rate and its peak must share a clock."""
     copies = table[table.is_timed & (table.layer == COPY_LAYER) & (table.bytes > 0)]
     sums = table[table.is_timed & (table.layer == ARITHMETIC_LAYER)]
     for clock, seconds in ((DEVICE, "median_s"), (WALL, "wall_s")):
@@ -173,7 +150,7 @@ def _with_peaks(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _with_rates(table: pd.DataFrame) -> pd.DataFrame:
-    """`share` is of the peak that bounds the case. `has_share` says that no cache distorts it."""
+    """Adds rates. `share` is of the peak that bounds the case; `has_share` if no cache helps."""
     gb_per_s = table.bytes.astype(float) / table.median_s / 1e9
     gop_per_s = table.operations.astype(float) / table.median_s / 1e9
     is_wall = table.clock == WALL
@@ -196,81 +173,3 @@ def _with_rates(table: pd.DataFrame) -> pd.DataFrame:
         share=share,
         has_share=share.notna() & ((bound == ARITHMETIC) | ~table.in_cache),
     )
-
-
-def _verdicts(run: Run) -> pd.DataFrame:
-    """The worst round gives the verdict. Only the first is sure to describe the case."""
-    records = sorted(run.records.values(), key=_round)
-    worst = _table(Record, standing(records).values())
-    rounds = _table(Record, records)
-    described = ["group", "series", "size", "input_digest"]
-    by_key = rounds[[*_KEY, *described]].replace("", None).groupby(_KEY)
-    table = worst.drop(columns=[*described, "round", "at_s"])
-    table = table.join(by_key.first().assign(rounds=by_key.size()), on=_KEY)
-    errors = table.pop("round_trip").dropna()
-    return table.assign(
-        verdict=table.verdict.map(str),
-        diagnosis=table.causes.map("; ".join),
-        arithmetics=table.arithmetics.map(" ".join),
-        round_trip_max_error=errors.map(lambda error: error.max_error).astype(float),
-        round_trip_rms_error=errors.map(lambda error: error.rms_error).astype(float),
-        round_trip_snr_db=errors.map(signal_to_noise_db).astype(float),
-    )
-
-
-def _timings(rounds: pd.DataFrame) -> pd.DataFrame:
-    """The median of the rounds' medians. If any round used the wall clock, all are read from it."""
-    by_key = rounds.groupby(_KEY, sort=False)
-    has_several = by_key.clock.transform("size") > 1
-    clock = by_key.clock.transform("max")
-    median_s = rounds.median_s.mask(has_several & (clock == WALL), rounds.wall_s)
-    # Samples of the device's clock cannot stand among the host's.
-    is_mixed = by_key.clock.transform("min") != clock
-    rounds = rounds.assign(median_s=median_s, samples_s=rounds.samples_s.mask(is_mixed, median_s))
-    by_key = rounds.groupby(_KEY, sort=False)
-    samples = rounds.explode("samples_s").astype({"samples_s": float}).groupby(_KEY).samples_s
-    table = by_key.first().drop(columns="at_s")
-    table = table.assign(
-        clock=by_key.clock.max(),
-        clock_note=by_key.clock_note.max(),
-        median_s=by_key.median_s.median(),
-        wall_s=by_key.wall_s.median(),
-        timed_rounds=by_key.size(),
-        rounds_s=by_key.median_s.agg(tuple),
-        wall_rounds_s=by_key.wall_s.agg(tuple),
-        samples_s=table.samples_s.where(by_key.size() == 1, by_key.median_s.agg(tuple)),
-        samples=samples.size(),
-        q1_s=samples.quantile(0.25),
-        q3_s=samples.quantile(0.75),
-        work_group=table.kernels.map(_work_groups),
-        width=table.kernels.map(lambda kernels: _macro(kernels, "WIDTH")),
-        items=table.kernels.map(lambda kernels: _macro(kernels, "VECTORS", "ITEMS")),
-        launch_s=table.kernels.map(_launch_times),
-    )
-    return table.drop(columns="kernels").reset_index()
-
-
-def _table(kind: type[msgspec.Struct], structs: Iterable[msgspec.Struct]) -> pd.DataFrame:
-    return pd.DataFrame(map(msgspec.structs.astuple, structs), columns=kind.__struct_fields__)
-
-
-def _round(record: Record) -> int:
-    return record.round
-
-
-def _work_groups(kernels: Iterable[KernelSizes]) -> str:
-    return " ".join("x".join(map(str, kernel.local_size or ["auto"])) for kernel in kernels)
-
-
-def _launch_times(kernels: Iterable[KernelSizes]) -> str:
-    seconds = [kernel.seconds for kernel in kernels]
-    return " ".join(f"{each:.6g}" if each else "none" for each in seconds) if any(seconds) else ""
-
-
-def _macro(kernels: Iterable[KernelSizes], *names: str) -> str:
-    """A word for each kernel, so that the columns line up. Later names are a macro's older ones."""
-    values = []
-    for kernel in kernels:
-        macros = dict(option.partition("=")[::2] for option in kernel.options)
-        values.append(next((macros[f"-D{n}"] for n in names if f"-D{n}" in macros), ""))
-    return " ".join(value or "none" for value in values) if any(values) else ""

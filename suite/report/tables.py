@@ -8,7 +8,7 @@ import pandas as pd
 
 from suite.report.contents import Contents
 from suite.report.rates import layer_benchmarks
-from suite.report.results import UNFINISHED, implementations, on_one_clock, results_of
+from suite.report.results import STAND_IN, UNFINISHED, implementations, on_one_clock, results_of
 from suite.report.text import first_line, one_line
 from suite.runs.folder import Run
 from suite.runs.record import BENCHMARK, VALIDATION
@@ -29,7 +29,7 @@ _RANKS = "among layer run impl rank time_s cases clock why_unranked hardware"
 
 
 def tables_of(contents: Contents) -> dict[str, pd.DataFrame]:
-    """By file name. None is empty."""
+    """The tables by file name, without the empty ones."""
     tables = _of_one_run(contents) if contents.is_single else _of_several_runs(contents)
     if len(nodes := contents.nodes):
         columns = _NODES.split() if contents.is_single else ["run", *_NODES.split()]
@@ -42,12 +42,14 @@ def _of_one_run(contents: Contents) -> dict[str, pd.DataFrame]:
     rows = results[results.verdict != UNFINISHED]
     rows = rows.assign(detail=rows.detail.map(first_line))
     validation, timings = rows[rows.stage == VALIDATION], rows[rows.stage == BENCHMARK]
+    tables = {"validation.csv": validation[_VALIDATION.split()]}
+    if timings.empty:
+        return tables
     timings = timings.assign(
         detail=timings.detail.mask(timings.detail == "", timings.clock_note),
         in_cache=timings.in_cache.astype("boolean").where(timings.is_timed),
     )
-    return {
-        "validation.csv": validation[_VALIDATION.split()],
+    return tables | {
         "benchmark.csv": timings[~timings.is_driver][_BENCHMARK.split()],
         "peak.csv": timings[timings.is_driver][_BENCHMARK.split()],
         "peers.csv": _ratios(contents.ratios)[_PEERS.split()],
@@ -58,7 +60,7 @@ def _of_several_runs(contents: Contents) -> dict[str, pd.DataFrame]:
     results = contents.results
     rows = results[results.verdict != UNFINISHED]
     timings = on_one_clock(layer_benchmarks(rows), _CASE)
-    words = timings.verdict.mask(timings.is_stand_in, "stand-in")
+    words = timings.verdict.mask(timings.is_stand_in, STAND_IN)
     seconds = timings.median_s.astype(object).where(timings.is_timed & ~timings.is_stand_in, words)
     ratios = _ratios(contents.ratios).assign(run=lambda table: table.run_number)
     tables = {
@@ -69,7 +71,9 @@ def _of_several_runs(contents: Contents) -> dict[str, pd.DataFrame]:
     }
     drivers = {f"drivers on {name}": found for name, found in contents.driver_rankings.items()}
     if rankings := contents.rankings | contents.kind_rankings | drivers:
-        ranks = pd.concat(each.by_layer.assign(among=among) for among, each in rankings.items())
+        ranks = pd.concat(
+            ranking.by_layer.assign(among=among) for among, ranking in rankings.items()
+        )
         ranks = ranks.assign(run=ranks.run_number, hardware=ranks.run.map(contents.hardware))
         tables["ranks.csv"] = ranks[_RANKS.split()]
     return tables
@@ -107,6 +111,7 @@ def _by_case(rows: pd.DataFrame, values: str, last_columns: list[str]) -> pd.Dat
     """A row for each case, and a column for each run and implementation."""
     columns = implementations(rows)
     pairs = list(zip(columns.run_number, columns.impl, strict=True))
+    # The last columns come from a timed row of the case, if there is one.
     cases = rows.sort_values("clock", ascending=False).drop_duplicates(_CASE)
     cases = rows[_CASE].drop_duplicates().merge(cases).set_index(_CASE, drop=False)
     table = rows.pivot(index=_CASE, columns=["run_number", "impl"], values=values)

@@ -11,16 +11,17 @@ from rich.text import Text
 
 from suite.report import overview
 from suite.report.contents import Contents
+from suite.report.faults import permitted_differences
 from suite.report.results import RUN_IMPL, results_of, rows_of
 from suite.report.summary import LONGEST_TEXT, plain, round_trips, table_of
 from suite.report.terminal_speed import model_summary, speed_summary
 from suite.report.text import counted, first_line, one_line, shortened
-from suite.report.verdicts import permitted_differences, profile_of
+from suite.report.verdicts import profile_of
 from suite.runs.changes import standing
 from suite.runs.folder import Run
 from suite.runs.record import PROBE_LAYER, Verdict
 
-# Every failing driver and implementation gets its commonest cause. Further ones share these.
+# Each failing driver and implementation shows at least one cause. Beyond that they share the limit.
 _MAX_CAUSES, _EXAMPLE_LINES = 6, 4
 _STYLES = {"PASSED": "bold green", "FAILED": "bold red", "UNFINISHED": "bold yellow"}
 
@@ -59,10 +60,9 @@ def closing_summary(
 
 
 def _failures(failures: pd.DataFrame) -> Iterator[Text]:
-    """The drivers' own come first."""
-    groups = failures.sort_values("is_driver", ascending=False, kind="stable").groupby(
-        RUN_IMPL, sort=False
-    )
+    """The commonest causes of each failing driver, and then of each failing implementation."""
+    drivers_first = failures.sort_values("is_driver", ascending=False, kind="stable")
+    groups = drivers_first.groupby(RUN_IMPL, sort=False)
     limit = max(1, _MAX_CAUSES // max(1, groups.ngroups))
     for _, causes in groups:
         first, *others = rows_of(causes[:limit])
@@ -96,23 +96,18 @@ def _result(contents: Contents, passed: bool) -> Text:
         sentence = "No new failure: each is in the baseline, is known, or is of an earlier stage"
     elif not passed and state in (overview.PASS, overview.THIN):
         sentence = "No result is wrong; the cause is printed further up"
-    permitted = permitted_differences(contents.results).drop_duplicates(RUN_IMPL)
-    causes = {(row.run, row.impl): row.cause for row in rows_of(permitted)}
-    rows = []
+    permitted = permitted_differences(contents.results)
+    width, lines = max((len(run.name) for run in runs), default=0), []
     for run in runs:
-        shown = [run.driver] if run.driver.state != overview.UNTESTED else []
-        for status in (*shown, *run.impls):
+        own, driver = [], [run.driver] if run.driver.state != overview.UNTESTED else []
+        for status in (*driver, *run.impls):
             text = f"{shortened(status.impl, 60) or 'the driver'} {status.text}"
-            if not status.failed and (cause := causes.get((run.name, status.impl))):
-                text += f" ({status.permitted:,} permitted, such as for {shortened(cause, 100)})"
-            rows.append((run.name, text))
-            rows += [(run.name, f"  {sentence}") for sentence in status.judged_shares]
+            if not status.tally.failed and (causes := permitted.get((run.name, status.impl))):
+                commonest = shortened(next(iter(causes)), 100)
+                text += f" ({status.tally['permitted']:,} permitted, such as for {commonest})"
+            own += [text, *(f"  {share}" for share in status.judged_shares)]
         if why := contents.unfinished.get(run.name):
-            rows.append((run.name, f"unfinished: {why}"))
-    width = max((len(name) for name, _ in rows), default=0)
-    previous = ["", *(name for name, _ in rows)]
-    lines = [
-        f"\n  {name if name != before else '':{width}}  {text}"
-        for (name, text), before in zip(rows, previous, strict=False)
-    ]
+            own.append(f"unfinished: {why}")
+        # Only a run's first line has its name.
+        lines += [f"\n  {'' if at else run.name:{width}}  {text}" for at, text in enumerate(own)]
     return Text.assemble((word, _STYLES[word]), plain(f": {sentence}.{''.join(lines)}"))

@@ -7,19 +7,19 @@ from typing import Any
 import pandas as pd
 from rich.console import RenderableType
 
-from suite.report import overview, peers, rates
+from suite.report import peers, rates, winners
 from suite.report.contents import Contents
 from suite.report.models import input_sizes
 from suite.report.nodes import LEFT_OUT, NOT_RUN, node_sums, operators_in_words
 from suite.report.results import (
     ARITHMETIC,
-    WALL,
     WRONG_ELSEWHERE,
     caveat,
     implementations,
     on_one_clock,
     rows_of,
 )
+from suite.report.rounds import WALL
 from suite.report.summary import LONGEST_TEXT, plain, table_of
 from suite.report.text import counted, duration, rate, shortened, times
 
@@ -41,7 +41,7 @@ def speed_summary(contents: Contents) -> Iterator[RenderableType]:
             lines += [*rates.peak_lines(results), *ratios, *conclusion, *notes]
         else:
             lines += [f"{name}: {line}" for line in (*ratios, *conclusion[:1], *notes)]
-    for first in overview.fastest(contents):
+    for first in winners.fastest(contents):
         lines.append(f"Fastest {first.among}: {first.name or 'none'}. {first.remark}")
     if lines:
         yield plain("\n".join(lines))
@@ -56,31 +56,15 @@ def model_summary(contents: Contents) -> Iterator[RenderableType]:
         title += f", with {sizes}" if sizes else ""
         yield plain(f"{title}, by the {clock} clock" if (clock := nodes.clock.max()) else title)
         judged, left_out = nodes[nodes.verdict != LEFT_OUT], nodes[nodes.verdict == LEFT_OUT]
-        lines = []
         # --layer and --case choose among the nodes.
-        judged = judged[judged.position.isin(judged.position[judged.verdict != NOT_RUN])]
-        if unchosen := nodes.position.nunique() - judged.position.nunique() - len(left_out):
-            lines.append(f"Not run: {counted(unchosen, 'node')}.")
-        if len(judged):
-            table, more = _node_table(judged)
+        chosen = judged[judged.position.isin(judged.position[judged.verdict != NOT_RUN])]
+        unchosen = judged.position.nunique() - chosen.position.nunique()
+        lines = [f"Not run: {counted(unchosen, 'node')}."] if unchosen else []
+        if len(chosen):
+            table, remarks = _node_table(chosen)
             yield table
-            if more:
-                which = "slowest" if judged.median_s.notna().any() else "first"
-                lines.append(
-                    f"These are any that fail, and the {which}. nodes.csv has {more:,} more."
-                )
-            for row in rows_of(node_sums(judged)):
-                if row.lacking and row.summed:
-                    lacking = f"{row.lacking:,} of {row.nodes:,} nodes"
-                    lines.append(f"The sum of {shortened(row.impl, 40)} lacks {lacking}.")
-        reasons = left_out.why_left_out.value_counts()
-        for why, count in reasons[:_MAX_REASONS].items():
-            operators = operators_in_words(left_out[left_out.why_left_out == why])
-            reason = f"{shortened(str(why), LONGEST_TEXT)} ({operators})"
-            lines.append(f"Left out, {counted(count, 'node')}: {reason}")
-        if rest := int(reasons[_MAX_REASONS:].sum()):
-            lines.append(f"Left out for other reasons, which nodes.csv gives: {rest:,}")
-        if lines:
+            lines += remarks
+        if lines := [*lines, *_why_left_out(left_out)]:
             yield plain("\n".join(lines))
     if not contents.is_single and len(sums := node_sums(contents.nodes).query("summed > 0")):
         yield plain("The sums of the nodes' times")
@@ -92,6 +76,16 @@ def model_summary(contents: Contents) -> Iterator[RenderableType]:
             ),
             left=3,
         )
+
+
+def _why_left_out(nodes: pd.DataFrame) -> Iterator[str]:
+    reasons = nodes.why_left_out.value_counts()
+    for why, count in reasons[:_MAX_REASONS].items():
+        operators = operators_in_words(nodes[nodes.why_left_out == why])
+        reason = shortened(str(why), LONGEST_TEXT)
+        yield f"Left out, {counted(count, 'node')}: {reason} ({operators})"
+    if rest := int(reasons[_MAX_REASONS:].sum()):
+        yield f"Left out for other reasons, which nodes.csv gives: {rest:,}"
 
 
 def _one_run(rows: pd.DataFrame, ratios: pd.DataFrame) -> Iterator[RenderableType]:
@@ -117,13 +111,14 @@ def _one_run(rows: pd.DataFrame, ratios: pd.DataFrame) -> Iterator[RenderableTyp
         title += f" With a ratio above 1, {shortened(labels[0], 40)} is faster."
     title += _clock_note(rows)
     headers = [heading, labels[0], "GB/s", "Gop/s", "of peak", "bound by", *labels[1:]]
+    # Empty columns are dropped.
     used = [at for at in range(len(headers)) if any(row[at] for row in table)]
     yield plain(title)
     yield table_of([headers[at] for at in used], ([row[at] for at in used] for row in table))
 
 
 def _several_runs(rows: pd.DataFrame) -> Iterator[RenderableType]:
-    """Rates and not times, because the largest case differs between devices."""
+    """A column of rates for each run. Times would mislead: the largest case varies by device."""
 
     def cell(row: Any) -> str:
         if not row.is_timed:
@@ -171,8 +166,8 @@ def _share(row: Any) -> str:
     return "in cache" if row.in_cache else ""
 
 
-def _node_table(nodes: pd.DataFrame) -> tuple[RenderableType, int]:
-    """Equal nodes with equal verdicts share a row. Also returns how many nodes are not in it."""
+def _node_table(nodes: pd.DataFrame) -> tuple[RenderableType, list[str]]:
+    """Equal nodes with equal verdicts share a row. Also returns what the table leaves out."""
 
     def cell(row: Any) -> str:
         if math.isnan(row.median_s):
@@ -195,13 +190,19 @@ def _node_table(nodes: pd.DataFrame) -> tuple[RenderableType, int]:
     table = []
     for row in rows_of(chosen.sort_values("position")):
         own = list(rows_of(nodes[nodes.position == row.position]))
-        name = shortened(own[0].node, 60) + (
-            f" and {row.nodes - 1:,} equal" if row.nodes > 1 else ""
-        )
+        equals = f" and {row.nodes - 1:,} equal" if row.nodes > 1 else ""
+        name = shortened(own[0].node, 60) + equals
         table.append([name, own[0].operator, *map(cell, own)])
     sums = node_sums(nodes)
     totals = [duration(row.time_s) if row.summed else "-" for row in rows_of(sums)]
     if sums.summed.any():
         table.append([f"sum over {counted(len(by_node), 'node')}", "", *totals])
-    more = len(by_node) - int(chosen.nodes.sum())
-    return table_of(["node", "operator", *sums.impl], table, left=2), more
+    remarks = []
+    if more := len(by_node) - int(chosen.nodes.sum()):
+        which = "slowest" if nodes.median_s.notna().any() else "first"
+        remarks.append(f"These are any that fail, and the {which}. nodes.csv has {more:,} more.")
+    for row in rows_of(sums[(sums.lacking > 0) & (sums.summed > 0)]):
+        remarks.append(
+            f"The sum of {shortened(row.impl, 40)} lacks {row.lacking:,} of {row.nodes:,} nodes."
+        )
+    return table_of(["node", "operator", *sums.impl], table, left=2), remarks

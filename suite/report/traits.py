@@ -1,16 +1,20 @@
-"""Finds what failing cases share, and passing ones lack. A case is the tuple of its traits."""
+"""Finds what failing cases share and passing ones lack.
+
+A trait is a phrase about a case, such as "unequal dilations".
+"""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
+from typing import Any, TypeAlias
 
-Traits: TypeAlias = tuple[str, ...]
+Traits: TypeAlias = tuple[str, ...]  # all that one case has
 
 _MOST_TRAITS, _MOST_FAULTS = 3, 3
-# Some of a case's many traits are always shared by a few cases.
+# A case has many traits, so a few failures share some by chance. Hence a strict significance level.
 _BY_CHANCE = 0.002
-# The failures are split only where each part fails so much more reliably than the whole.
+# Failures are split only if a part's failure rate is this much above that of all together.
 _CLEARER_BY = 0.25
 
 
@@ -19,7 +23,7 @@ def shared(failing: Sequence[Traits], passing: Sequence[Traits]) -> Traits:
     common = [trait for trait in failing[0] if all(trait in case for case in failing)]
     chosen: list[str] = []
     while common and passing and len(chosen) < _MOST_TRAITS:
-        counts = Counter(trait for case in passing for trait in case)
+        counts = Counter(chain(*passing))
         best = min(common, key=counts.__getitem__)
         if _chance(len(failing), counts[best], len(passing)) > _BY_CHANCE:
             break
@@ -28,31 +32,31 @@ def shared(failing: Sequence[Traits], passing: Sequence[Traits]) -> Traits:
     return tuple(sorted(chosen, key=failing[0].index))
 
 
-def split(failing: Sequence[Traits], passing: Sequence[Traits]) -> list[int]:
-    """For each failing case, the number of the fault that it seems to have. Mostly there is one."""
+def split(rows: list[Any], passing: Sequence[Traits]) -> Iterator[list[Any]]:
+    """Splits failing rows by the fault that their `traits` suggest. Mostly there is one fault."""
+    if not rows:
+        return
+    failing = [row.traits for row in rows]
     whole = _failure_rate(shared(failing, passing), failing, passing)
-    numbers = [-1] * len(failing)
-    for fault in range(_MOST_FAULTS):
-        left = [case for case, number in zip(failing, numbers, strict=True) if number < 0]
-        part = _having(_narrowed(left, passing), left)
-        traits = shared(part, passing)
+    parts: list[list[Any]] = []
+    while rows and len(parts) < _MOST_FAULTS:
+        failing = [row.traits for row in rows]
+        part = _having(_narrowed(failing, passing), failing)
+        traits = set(shared(part, passing))
         if not traits or _failure_rate(traits, part, passing) < whole + _CLEARER_BY:
             break
-        numbers = [
-            fault if number < 0 and set(traits) <= set(case) else number
-            for case, number in zip(failing, numbers, strict=True)
-        ]
-        if min(numbers) >= 0:
-            break
-    # What no clear part holds is put down to the last, which is the least clear.
-    return [max(*numbers, 0) if number < 0 else number for number in numbers]
+        parts.append([row for row in rows if traits.issubset(row.traits)])
+        rows = [row for row in rows if not traits.issubset(row.traits)]
+    # The remaining rows join the last part, which is the least certain one.
+    last = parts.pop() if parts else []
+    yield from (*parts, last + rows)
 
 
 def _narrowed(failing: Sequence[Traits], passing: Sequence[Traits]) -> list[str]:
     """Traits under which many cases fail and few pass, chosen by information gain."""
     chosen: list[str] = []
     while passing and len(chosen) < _MOST_TRAITS:
-        fails, passes = (Counter(t for case in side for t in case) for side in (failing, passing))
+        fails, passes = (Counter(chain(*failing)), Counter(chain(*passing)))
         before = len(failing) / (len(failing) + len(passing))
         gains = {
             trait: count * math.log(count / (count + passes[trait]) / before)
@@ -66,13 +70,15 @@ def _narrowed(failing: Sequence[Traits], passing: Sequence[Traits]) -> list[str]
 
 
 def _chance(failing: int, passing_with: int, passing: int) -> float:
-    """That failures which strike at random all hit cases with some trait."""
+    """The probability that random failures would all hit cases that have the trait."""
     return math.comb(failing + passing_with, failing) / math.comb(failing + passing, failing)
 
 
-def _failure_rate(traits: Traits, failing: Sequence[Traits], passing: Sequence[Traits]) -> float:
+def _failure_rate(
+    traits: Collection[str], failing: Sequence[Traits], passing: Sequence[Traits]
+) -> float:
     return len(failing) / (len(failing) + len(_having(traits, passing)))
 
 
-def _having(traits: Sequence[str], cases: Sequence[Traits]) -> list[Traits]:
+def _having(traits: Collection[str], cases: Sequence[Traits]) -> list[Traits]:
     return [case for case in cases if all(trait in case for trait in traits)]

@@ -6,17 +6,33 @@ from collections.abc import Iterable
 from suite.runs.record import Key, Record, Verdict
 
 
-class Change(enum.Enum):
-    NONE = "unchanged"
-    STILL_FAILS = "still fails"
+class Change(enum.StrEnum):
+    """In the order in which `clquant compare` lists them. docs/comparing.md explains each."""
+
     BROKE = "broke"
-    FIXED = "fixed"
+    NEW_FAILURE = "new failure"
     NO_LONGER_RUNS = "no longer runs"
+    SLOWER = "slower"
+    UNFINISHED = "unfinished"
+    FIXED = "fixed"
+    NOW_RUNS = "now runs"
+    NOW_PERMITTED = "exact to permitted"
+    NOW_EXACT = "permitted to exact"
+    FASTER = "faster"
+    INCONCLUSIVE = "inconclusive"
+    SAME_SPEED = "same speed"
+    STILL_FAILS = "still fails"
+    OTHER_INPUTS = "on different inputs"
+    OTHER_CLOCKS = "on different clocks"
+    ONLY_OLD = "only in old"
+    ONLY_NEW = "only in new"
+    # These two are never listed.
+    NONE = "unchanged"
     INCOMPARABLE = "new, or on other inputs"
 
 
 def standing(records: Iterable[Record]) -> dict[Key, Record]:
-    """For each case and implementation, the first of its worst rounds."""
+    """For each case and implementation, the round that gives its verdict: the worst one."""
     found: dict[Key, Record] = {}
     for record in records:
         key = record.key.in_any_round
@@ -25,7 +41,7 @@ def standing(records: Iterable[Record]) -> dict[Key, Record]:
 
 
 def gravity(record: Record) -> tuple[bool, ...]:
-    """Greatest for the round that speaks for its case. A stand-in has a time and no verdict."""
+    """A sort key for rounds: wrong above permitted above exact above a timed stand-in."""
     verdict = record.verdict
     return verdict.fails(), verdict.fails(exact=True), verdict is Verdict.EXACT, bool(record.timing)
 
@@ -44,5 +60,5 @@ def change_between(old: Record | None, new: Record | None, *, exact: bool = Fals
 
 
 def is_worse(old: Record, new: Record, *, exact: bool) -> bool:
-    """`new` fails. A wrong result is worse than one that failed only by --exact."""
+    """Whether a failing `new` is worse than `old`. Failing only by --exact is the milder way."""
     return not old.fails(exact) or (new.verdict.fails() and not old.verdict.fails())

@@ -12,20 +12,20 @@ from suite.errors import InputError
 from suite.host import write_error
 
 LOCK_FILE = ".lock"
-# A killed run's processes take a moment to go.
+# How long to wait for a lock: the processes of a killed run take a moment to exit.
 _PATIENCE_SECONDS = 1
 
 
 @contextlib.contextmanager
 def out_folder(given: Path | None) -> Iterator[Path]:
-    """By default a new reports/<time>. It is made at once, so that no other run takes it too."""
+    """`given`, or else a new reports/<time>, created at once so that no other run takes it."""
     if given:
         yield given
         return
     stamp = datetime.datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
     names = itertools.chain([stamp], (f"{stamp}_{number}" for number in itertools.count(2)))
     with _made(Path("reports")):
-        folder = next(path for name in names if _make_new(path := Path("reports", name)))
+        folder = next(filter(_make_new, (Path("reports", name) for name in names)))
         try:
             yield folder
         finally:
@@ -65,18 +65,19 @@ def require_writable(folder: Path) -> None:
 
 @contextlib.contextmanager
 def _made(folder: Path) -> Iterator[None]:
-    """A call that is refused leaves no empty folders behind."""
+    """Creates a folder with its parents, and afterwards removes those that stayed empty."""
     require_writable(folder)
-    new = [each for each in (folder.absolute(), *folder.absolute().parents) if not each.exists()]
+    new = [path for path in (folder.absolute(), *folder.absolute().parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     try:
         yield
     finally:
-        for each in new:
-            _remove_if_empty(each)
+        for path in new:
+            _remove_if_empty(path)
 
 
 def _make_new(folder: Path) -> bool:
+    """False if the folder exists already."""
     try:
         folder.mkdir(parents=True)
     except FileExistsError:

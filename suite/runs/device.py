@@ -39,8 +39,8 @@ class DeviceInfo(msgspec.Struct, frozen=True, kw_only=True):
     has_inf_nan: bool = True
     keeps_half_subnormals: bool = True  # in cl_khr_fp16's arithmetic
     compute_capability: tuple[Count, Count] = (0, 0)  # NVIDIA's
-    cpu_lacks: tuple[str, ...] = ()  # of the host's own CPU: instruction sets, as NumPy names them
-    has_watchdog: bool = True  # if it is a GPU. Only NVIDIA's driver can say that there is none
+    cpu_lacks: tuple[str, ...] = ()  # instruction sets that the host's CPU lacks, by NumPy's names
+    has_watchdog: bool = True  # assumed for a GPU, unless NVIDIA's driver reports none
     max_image_buffer_pixels: Count = 0
     max_image2d_size: tuple[Count, Count] = (0, 0)
 
@@ -74,18 +74,18 @@ class DeviceInfo(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def cache_bytes(self) -> int:
-        """The last cache, estimated upwards: drivers often report an inner one, or none."""
+        """The last-level cache, estimated upwards: drivers often report an inner one, or none."""
         usual = 64 * MIB if self.kind == "gpu" else 32 * MIB
         return max(self.reported_cache_bytes, min(usual, self.memory_bytes // 64))
 
     @property
     def memory_bound_bytes(self) -> int:
-        """From this much data on, a rate is the memory's and not the cache's."""
+        """Data of at least this size are too large for the cache, so they measure the memory."""
         return 4 * self.cache_bytes
 
     @property
     def on_chip_bytes(self) -> int:
-        """The largest block that one compute unit can read twice for the price of once."""
+        """How much data one compute unit can keep on the chip, so that a second read is free."""
         if self.kind == "cpu":
             return self.cache_bytes // self.compute_units
         return 256 << 10  # the registers of a large GPU's compute unit

@@ -1,11 +1,11 @@
-"""What a run's verdict rests on, from its folder alone."""
+"""Whether a run has enough evidence for a pass: it is finished, and judged enough cases."""
 
 from collections import Counter
 
 from suite.runs.folder import Run
 from suite.runs.record import CANNOT_START, VALIDATION
 
-FEWEST_CASES = 30  # of a layer, that a pass should rest on
+FEWEST_CASES = 30  # a layer that passes on fewer has thin evidence
 # Any other label is taken for the user's own code: a file, or a build of ggml.
 BUILT_IN = ("tuned", "stock", "numpy", "onnxruntime", "torch", "litert", "gguf")
 # With one of these options the user chose the cases, however few.
@@ -23,19 +23,20 @@ def why_unfinished(run: Run) -> str:
 
 
 def thin_layers(run: Run) -> dict[tuple[str, str], int]:
-    """By label and layer, the count of judged cases where a whole tier gave too few."""
+    """The number of judged cases, by label and layer, where a whole tier gave too few."""
     options = run.setup.options.get(VALIDATION)
     if not options or any(map(options.get, _OWN_CHOICES)) or run.missing:
         return {}
-    judged = Counter((r.impl, r.layer) for r in run.stage(VALIDATION) if r.is_evidence)
-    unstarted = {record.impl for record in run.stage(VALIDATION) if CANNOT_START in record.causes}
+    records = run.stage(VALIDATION)
+    judged = Counter((record.impl, record.layer) for record in records if record.is_evidence)
+    unstarted = {record.impl for record in records if CANNOT_START in record.causes}
     found = {}
     for label in options.get("implementations", ()):
         if label in unstarted:
             continue
         for layer in run.setup.offers.get(label, ()):
             count = judged[label, layer]
-            # `smoke` has few cases for everyone, and a peer may decline a whole layer.
+            # Built-in implementations are excused in `smoke`, and where they decline a whole layer.
             matters = _is_users(label) or (count > 0 and options.get("tier") != "smoke")
             if matters and count < FEWEST_CASES and layer in (options.get("layers") or [layer]):
                 found[label, layer] = count

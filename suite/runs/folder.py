@@ -17,11 +17,11 @@ from suite.runs.record import Count, Key, Record
 
 FORMAT = 1
 SETUP_FILE, RESULTS_FILE = "run.json", "results.jsonl"
-# A finished run may keep its results so, and can then only be read.
+# A finished run may have its results gzipped. It can then only be read.
 ARCHIVE_FILE, MAX_ARCHIVE_BYTES = f"{RESULTS_FILE}.gz", 256 << 20
-# Where a second driver goes that gives a device the same name.
+# If two drivers give a device the same folder name, the second goes into driver-N/.
 REPEAT_PREFIX = "driver-"
-# Beside the run folders, while a command still has devices before it. It names one on each line.
+# Lists, one on each line, the devices that a command has yet to run. It lies beside the runs.
 UNREACHED_FILE = "unreached.txt"
 DRIVER_LIBRARY = "the library of the driver"  # a key of Setup.digests
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError, EOFError, zlib.error)
@@ -82,8 +82,10 @@ class Run:
 
     @property
     def ended(self) -> frozenset[Key]:
-        """The keys, in any round, that get no further round."""
-        return frozenset(key.in_any_round for key, each in self.records.items() if each.ends_rounds)
+        """The trials that get no further round, as keys with round 0."""
+        return frozenset(
+            key.in_any_round for key, record in self.records.items() if record.ends_rounds
+        )
 
     @property
     def missing(self) -> list[Key]:
@@ -157,11 +159,10 @@ def run_folders(path: Path) -> list[Path]:
 
 
 def read_runs(path: Path) -> list[Run]:
-    """All that a RUN on the command line stands for: at least one."""
-    repeats = [
-        each for place in sorted(path.glob(f"{REPEAT_PREFIX}*")) for each in run_folders(place)
-    ]
-    if not (folders := list(dict.fromkeys([*run_folders(path), *repeats]))):
+    """The runs in `path` or directly below it. Raises InputError if there is none."""
+    places = [path, *sorted(path.glob(f"{REPEAT_PREFIX}*"))]
+    folders = dict.fromkeys(folder for place in places for folder in run_folders(place))
+    if not folders:
         why = f"no {SETUP_FILE} is in it or in its folders" if path.is_dir() else "no such folder"
         raise InputError(f"{path} is no run folder: {why}")
     runs = [read_run(folder) for folder in folders]

@@ -1,24 +1,24 @@
 """One result, as it is stored."""
 
 import enum
+import math
 import statistics
 from typing import Annotated, NamedTuple
 
 import msgspec
 
 VALIDATION, BENCHMARK = STAGES = ("validation", "benchmark")
-# Records that are about the device itself, and no layer.
+# Records about the device itself have these in the place of a layer.
 COPY_LAYER, ARITHMETIC_LAYER, PROBE_LAYER = DEVICE_LAYERS = ("copy", "arithmetic", "builtins")
+# Benchmark groups, and the kinds of data on which a failure shows.
 REGULAR_GROUP, AWKWARD_GROUP = "regular", "awkward"
 ORDINARY, EXTREME = "ordinary", "extreme"
-# The causes that only say how an output is wrong begin with one of these.
+# Symptoms. A cause that says how an output is wrong, and not why, is "SYMPTOM" or "SYMPTOM: PLACE".
 WRONG_VALUES, NOT_FINITE, NEVER_WRITTEN = "wrong values", "NaN or infinite", "never written"
 LOST_INPUTS = "inputs are lost"
 CANNOT_START = "cannot start"
-# In runs of the first release, joins the rules that one case could not tell apart.
-EITHER = " | "
 
-# What a stored value must be, beyond its type. They are checked on reading.
+# Limits on stored values, which msgspec checks on reading.
 Count = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
 _Stage = Annotated[str, msgspec.Meta(pattern=f"^({'|'.join(STAGES)})$")]
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
@@ -68,10 +68,10 @@ class Timing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     clock_note: str = ""  # why a device's own timer was not used
     samples_s: Annotated[tuple[_Sample, ...], msgspec.Meta(min_length=1)]
     wall_s: _Seconds  # the median of the same runs, as the host saw them
-    bytes: Count  # the least that the layer must move
+    bytes: Count  # the least that the layer must read and write
     footprint_bytes: Count  # all tensors, each once
     operations: Count = 0  # of a product: two for each multiply-add
-    arithmetic: str = ""  # the peak that those count against: "int8" or "float32"
+    arithmetic: str = ""  # the type of those operations, such as "int8"
     build_s: _Seconds = 0.0
     first_run_s: _Seconds = 0.0
     upload_s: _Seconds = 0.0
@@ -99,6 +99,10 @@ class RoundTrip(msgspec.Struct, frozen=True):
     signal_rms: _Error
     codes: str = ""  # their type and layout, where the layer leaves a choice
 
+    @property
+    def signal_to_noise_db(self) -> float:
+        return 20 * math.log10(self.signal_rms / self.rms_error) if self.rms_error else math.inf
+
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag="record"):
     stage: _Stage
@@ -115,15 +119,15 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
     elements: Count = 0
     mismatches: Count = 0
     max_error: _Error = 0.0  # among mismatches that are finite on both sides
-    is_in_codes: bool = False  # the wrong outputs are codes, so that error counts codes
+    is_in_codes: bool = False  # the wrong outputs are quantized, so max_error counts codes
     nans: Count = 0  # wrong outputs that should have been finite
     infinities: Count = 0
-    data: str = ""  # of a failure: "ordinary", or "extreme" where no model holds the like
+    data: str = ""  # of a failure: "ordinary", or "extreme" if no real model has such values
     traits: tuple[str, ...] = ()  # of a product: its path and its options, in phrases
-    arithmetics: tuple[str, ...] = ()  # of those that the implementation declares, the ones met
+    arithmetics: tuple[str, ...] = ()  # the declared arithmetics that the result agrees with
     causes: tuple[str, ...] = ()
-    likely_cause: str = ""  # of a case too large to name: that of small cases on its path
-    detail: str = ""  # its first line stands alone
+    likely_cause: str = ""  # if the case is too large to diagnose: the cause of similar small ones
+    detail: str = ""  # the first line is a summary
     replay: str = ""
     timing: Timing | None = None
     at_s: _Seconds = 0.0  # of a copy: how long the benchmark had been running
@@ -142,7 +146,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
 
     @property
     def ran(self) -> bool:
-        """A stand-in for the layer is unsupported, and timed nonetheless."""
+        """True for a stand-in too: a runtime's nearest operator is unsupported, but timed."""
         return self.verdict is not Verdict.UNSUPPORTED or self.timing is not None
 
     @property
@@ -151,7 +155,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
 
     @property
     def ends_rounds(self) -> bool:
-        """What failed or is not offered has no timing, and gets no further round."""
+        """A case without a timing has failed or is unsupported, so it gets no further round."""
         return self.timing is None
 
     @property

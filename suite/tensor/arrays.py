@@ -40,7 +40,8 @@ def code_array(
             f"{name} spans {array.min()} to {array.max()}: it must fit one of {type_names(types)}"
         )
     zero_points = _native("zero_point", zero_point)
-    return array.astype(next((each for each in holding if _holds(each, zero_points)), holding[-1]))
+    holding_both = [dtype for dtype in holding if _holds(dtype, zero_points)]
+    return array.astype(holding_both[0] if holding_both else holding[-1])
 
 
 def byte_array(name: str, value: ArrayLike) -> Array:

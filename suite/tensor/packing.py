@@ -24,10 +24,10 @@ def packed(array: Array) -> Array:
     if bits >= 8:
         return flat
     result = np.zeros(stored_as(array).shape, np.uint8)
-    per_byte = 8 // bits
+    per_byte, mask = 8 // bits, (1 << bits) - 1
     for place in range(per_byte):
         elements = flat[place::per_byte]
-        result[: elements.size] |= (elements & (1 << bits) - 1) * np.uint8(1 << place * bits)
+        result[: elements.size] |= (elements & mask) * np.uint8(1 << (place * bits))
     return result
 
 
@@ -38,5 +38,5 @@ def unpacked(data: Array, tensor: Shaped) -> Array:
         return data.view(info.dtype).reshape(info.shape)
     result = np.empty((data.size, 8 // bits), np.uint8)
     for place in range(8 // bits):
-        result[:, place] = data >> place * bits & (1 << bits) - 1
+        result[:, place] = (data >> (place * bits)) & ((1 << bits) - 1)
     return result.reshape(-1)[: info.size].view(info.dtype).reshape(info.shape)

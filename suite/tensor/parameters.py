@@ -32,6 +32,7 @@ class Quantization:
         return math.prod(shape if self.axis is None else shape[self.axis + 1 :])
 
     def channel_at(self, shape: Shape, flat_index: Array) -> Array:
+        """For each element, the index of its scale and zero point."""
         step, inner = np.divmod(flat_index, self.run_length(shape))
         if self.axis is None or self.block_size is None:
             return np.asarray(step % self.scales.size)
@@ -40,7 +41,7 @@ class Quantization:
         return np.asarray(block * self.run_length(shape) + inner)
 
     def broadcastable(self, shape: Shape) -> tuple[Array, Array]:
-        """Blocks are spelled out for each element, which takes the memory of two tensors."""
+        """Scales and zero points that broadcast to `shape`. Blocked ones are expanded in full."""
         if self.axis is None or self.block_size is None:
             spread = [self.scales.size if axis == self.axis else 1 for axis in range(len(shape))]
             return self.scales.reshape(spread), self.zero_points.reshape(spread)

@@ -15,7 +15,10 @@ from suite.report.render import page_of
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium"),
+]
 
 LAPTOP, PHONE = {"width": 1366, "height": 768}, {"width": 390, "height": 844}
 A4 = {"width": 718, "height": 1047}  # within its margins
@@ -60,7 +63,7 @@ def visit(browser):
         page.set_viewport_size(viewport)
         for kind in ("console", "pageerror", "dialog"):
             page.on(kind, lambda event: events.append(event))
-        page.on("request", lambda each: each.is_navigation_request() or events.append(each.url))
+        page.on("request", lambda sent: sent.is_navigation_request() or events.append(sent.url))
         page.goto(url)
         return page
 
@@ -225,8 +228,8 @@ def test_on_a4_paper_nothing_is_cut_off(visit, address):
     expect(page.locator("#verdict-table .layer:visible")).to_have_text(LAYERS)
     expect(page.locator(".replay code:visible")).to_have_count(9)
     cut = page.evaluate("""() => [...document.querySelectorAll("table, td, th, figure, pre, code")]
-        .filter(each => each.getBoundingClientRect().right > innerWidth + 1 || each.scrollWidth > each.clientWidth + 1)
-        .map(each => each.textContent.slice(0, 40))""")
+        .filter(box => box.getBoundingClientRect().right > innerWidth + 1 || box.scrollWidth > box.clientWidth + 1)
+        .map(box => box.textContent.slice(0, 40))""")
     assert cut == []
 
 

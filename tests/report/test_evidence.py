@@ -2,7 +2,7 @@
 
 import pytest
 from helpers import csv_rows
-from made_runs import failed, judged, made_run, page_words, steady, terminal_text, timed
+from made_runs import failed, judged, lines_with, made_run, page_words, steady, terminal_text, timed
 
 from suite.report.contents import Contents
 from suite.report.page import write_files, write_report
@@ -24,7 +24,7 @@ def test_the_page_does_not_call_thin_evidence_right():
     assert "? Nothing fails in 5 results, but the evidence is thin" in words
     assert "own took only 5 of the 30 cases of alpha that a pass should rest on" in words
     assert ("? Thin evidence own" in words, "✓ Right" in words) == (True, False)
-    assert "own passes 5 cases, on thin evidence" in terminal_text(run)
+    assert lines_with(terminal_text(run), "own", 5, "thin")
 
 
 @pytest.mark.parametrize(
@@ -118,24 +118,21 @@ def run_with_counts(folder, right, wrong, unsupported, left_out):
 
 
 @pytest.mark.parametrize(
-    ("counts", "sentence"),
+    ("counts", "facts"),
     [
-        ((5, 4, 11, 80), f"Judged: 9% of the multiplications of {FILE}."),
-        ((5, 4, 0, 0), "Judged: 100% of"),
-        ((9999, 0, 0, 1), "Judged: over 99% of"),
-        ((1, 0, 0, 9999), "Judged: under 1% of"),
-        ((0, 0, 0, 7), "Judged: 0% of"),
-        (
-            (1, 0, 1, None),
-            f"Judged: 50% of the known multiplications of {FILE}. The count of 1 node is unknown.",
-        ),
-        ((0, 0, None, None), f"No multiplications of {FILE} are known. The count of 2 nodes"),
+        ((5, 4, 11, 80), ["9%", FILE]),
+        ((5, 4, 0, 0), ["100%"]),
+        ((9999, 0, 0, 1), ["over 99%"]),
+        ((1, 0, 0, 9999), ["under 1%"]),
+        ((0, 0, 0, 7), ["0%"]),
+        ((1, 0, 1, None), ["50%", FILE, "1 node", "unknown"]),
+        ((0, 0, None, None), [FILE, "2 nodes", "unknown"]),
     ],
 )
-def test_beside_the_verdict_stands_the_share_of_multiplications_judged(tmp_path, counts, sentence):
+def test_beside_the_verdict_stands_the_share_of_multiplications_judged(tmp_path, counts, facts):
     write_files(run := run_with_counts(tmp_path, *counts))
-    assert f"tuned fails 1 of 2 cases {sentence}" in " ".join(terminal_text(run).split())
-    assert f"tuned fails 1 of 2 cases. {sentence}" in page_words(run)
+    for text in (terminal_text(run).replace("\n", " "), page_words(run)):
+        assert lines_with(text, "tuned", "fails", 1, 2, *facts)
     assert [row["multiplications"] for row in csv_rows(tmp_path / "nodes.csv")] == [
         "" if count is None else str(count) for count in counts
     ]

@@ -47,9 +47,9 @@ def hostile_run(folder, name):
         product(f"{CASE}-{name}", "tuned", 1.0, 1e9, name, group=name),
         *(
             timed(
-                f"{CASE}-{name}", each, 2.0, group=name, timing={"form": name, "clock_note": name}
+                f"{CASE}-{name}", impl, 2.0, group=name, timing={"form": name, "clock_note": name}
             )
-            for each in NAMES
+            for impl in NAMES
         ),
     ]
     device = {"name": name, "platform": name, "driver_version": name}
@@ -150,8 +150,8 @@ def test_the_command_line_names_runs_and_the_joint_files_keep_their_numbers(tmp_
 
 def test_the_answer_names_a_run_that_could_not_be_ranked_and_a_changed_tuning():
     runs = [
-        made_run(None, [timed(CASE, "tuned", each)], setup={"name": str(each)})
-        for each in (1.0, 2.0)
+        made_run(None, [timed(CASE, "tuned", seconds)], setup={"name": str(seconds)})
+        for seconds in (1.0, 2.0)
     ]
     setup = {"name": "odd", "digests": {"tuning": "1"}}
     words = page_words(*runs, made_run(None, [timed("alpha-9", "tuned", 0.1, size=9)], setup=setup))
@@ -159,12 +159,13 @@ def test_the_answer_names_a_run_that_could_not_be_ranked_and_a_changed_tuning():
     assert "Not the same code in every run: tuned" in words
 
 
+@pytest.mark.slow
 def test_the_page_stays_small_when_a_whole_run_fails():
     causes = [(f"cause {at % 200}",) for at in range(6000)]
     about = {"verdict": "fail", "detail": "differs\n" + "an element " * 50}
     records = [
-        judged(f"layer{at % 16}-{at}", causes=each, replay=f"clquant run --case {at}", **about)
-        for at, each in enumerate(causes)
+        judged(f"layer{at % 16}-{at}", causes=own, replay=f"clquant run --case {at}", **about)
+        for at, own in enumerate(causes)
     ]
     page = page_of(Contents([made_run(None, records)]), [])
     assert "This layer has 20 rarer causes" in page
@@ -183,10 +184,14 @@ def test_a_place_that_cannot_take_the_report_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("modules", "unwanted"),
     [
-        ("suite.report.page, suite.report.plots, suite.report.terminal", {"pyopencl"}),
+        (
+            "suite.report.page, suite.report.pictures, suite.report.terminal",
+            {"pyopencl", "matplotlib", "scipy"},
+        ),
         ("suite.cli, suite.plugin.worker", {"pandas", "matplotlib", "scipy"}),
     ],
 )
+@pytest.mark.slow
 def test_nothing_loads_a_library_that_it_does_not_need(modules, unwanted):
     program = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()

@@ -12,6 +12,8 @@ from suite.report.overview import statuses
 from suite.report.page import write_report
 from suite.runs.folder import read_run
 
+pytestmark = pytest.mark.slow
+
 PUBLISHED = ROOT / "reports/published"
 TIMES = "\N{MULTIPLICATION SIGN}"
 SECONDS = {"µs": 1e-6, "ms": 1e-3}
@@ -39,7 +41,7 @@ def test_the_minilm_page_names_the_winners_that_benchmark_csv_gives_by_one_clock
 def test_one_drivers_runs_tie_and_other_hardware_stands_apart():
     folders = "pocl-3.0", "pocl-3.0-peers", "pocl-7.1", "rusticl-22.3"
     found = statuses(Contents([read_run(PUBLISHED / name) for name in folders]))
-    assert [(run.group, run.speed.text) for run in found] == [
+    assert [(run.heading, run.speed.text) for run in found] == [
         *[("Drivers on AMD EPYC", "tied for fastest")] * 3,
         ("Other CPUs", "alone on its hardware"),
     ]

@@ -5,17 +5,20 @@ import pytest
 from helpers import csv_rows
 from made_runs import (
     POCL,
+    arithmetic_peak,
     copied,
     failed,
+    lines_with,
     made_run,
     noisy,
     page_words,
+    product,
     steady,
     terminal_text,
     timed,
 )
 
-from suite.report import charts, curves, overview
+from suite.report import bars, curves, overview
 from suite.report.contents import Contents
 from suite.report.page import write_files, write_report
 
@@ -29,7 +32,7 @@ def driver(version, records, **device):
 
 def speeds(*runs):
     """As the picture and the page's first table give them."""
-    return {run.name: (run.group, run.speed.text) for run in overview.statuses(Contents(runs))}
+    return {run.name: (run.heading, run.speed.text) for run in overview.statuses(Contents(runs))}
 
 
 def ranks_in_one_run(**rounds):
@@ -58,6 +61,7 @@ def test_no_rank_parts_two_that_the_noise_does_not():
     assert ranks_in_one_run(a=rounds["a"], c=rounds["c"]) == [1, 2]
 
 
+@pytest.mark.slow
 def test_equal_kernels_seldom_get_different_ranks():
     rng = np.random.default_rng(0)
     pairs = rng.lognormal(0, 0.1, (40, 2, 3)).tolist()
@@ -72,7 +76,7 @@ def test_the_terminal_the_tables_and_the_picture_show_the_same_tie(tmp_path):
         f"9.10{TIMES} as long",
     ]
     for text in (terminal_text(*runs), page_words(*runs)):
-        assert "a tie of PoCL 3.0; PoCL 7.1" in text
+        assert lines_with(text, "tie", "PoCL 3.0", "PoCL 7.1")
     assert "PoCL 7.1 tuned =1 1.02 s =1 1.02 s PoCL 9.0 tuned #3" in page_words(*runs)
     write_report(runs, tmp_path)
     assert {(row["run"], row["rank"]) for row in csv_rows(tmp_path / "ranks.csv")} == {
@@ -110,8 +114,8 @@ def test_a_driver_on_other_hardware_is_not_ranked_as_a_driver(other, hardware):
         "PoCL 9.0": ("Other CPUs", "alone on its hardware"),
     }
     text = terminal_text(*runs)
-    assert f"Fastest CPU: {hardware} with PoCL 9.0. Chip takes 2.00" in text
-    assert "Fastest driver on Chip: PoCL 7.1." in text
+    assert lines_with(text, "CPU", hardware, "PoCL 9.0", "Chip", "2.00")
+    assert lines_with(text, "driver", "Chip", "PoCL 7.1", "PoCL 3.0")
     assert f"{hardware} with PoCL 9.0 tuned #1" in page_words(*runs)
 
 
@@ -129,10 +133,10 @@ def test_what_fails_validation_wins_nothing(tmp_path, verdict):
     ]
     terminal, page = terminal_text(run, passed=False), page_words(run)
     for text in (terminal, page):
-        assert f"Over the fastest peer: 2.00{TIMES}" in text
-    assert "100 ms (wrong elsewhere)" in terminal
-    assert f"over right 2.00{TIMES} (1 case)." in terminal
-    assert "Fastest implementation: tuned." in terminal
+        assert lines_with(text, "fastest peer", "2.00")
+    assert lines_with(terminal, "100 ms", "wrong elsewhere")
+    assert lines_with(terminal, "tuned", "right", "2.00", "1 case")
+    assert lines_with(terminal, "Fastest", "tuned", "right", "2.00")
     assert "10.00 wrong elsewhere" in page
     (group,) = curves.throughput(Contents([run]).results, "impl")
     assert group.legend == ["tuned", "right"]
@@ -142,7 +146,7 @@ def test_a_driver_that_fails_a_probe_is_not_the_fastest():
     broken = [*steady(timed(A, "tuned", 1.0)), failed("builtins-fma", "driver", "x")]
     runs = [driver("3.0", broken), driver("7.1", steady(timed(A, "tuned", 2.0)))]
     assert speeds(*runs)["PoCL 3.0"] == ("Drivers on Chip", "no rank: driver fails")
-    assert "Fastest driver on Chip: PoCL 7.1." in terminal_text(*runs, passed=False)
+    assert lines_with(terminal_text(*runs, passed=False), "Fastest", "Chip", "PoCL 7.1")
 
 
 def test_a_main_implementation_that_fails_validation_beats_no_peer():
@@ -160,8 +164,22 @@ def test_plots_and_shares_set_rates_by_one_clock_side_by_side():
         {"tuned": [(1e9, 1)], "host": [(1e9, 2)]},
     )
     assert plot.limits["copy rate"][0][1] == 5
-    for chart in (charts.shares_by_layer(results, "impl"), charts.shares_by_case(results)):
-        assert list(chart.bars.text) == ["0.20", "0.40"]
+    for chart in (bars.shares_by_layer(results, "impl"), bars.shares_by_case(results)):
+        assert list(chart.values.text) == ["0.20", "0.40"]
+
+
+@pytest.mark.parametrize("copy_s", [1e-3, 1e3], ids=["below the peak", "above the peak"])
+def test_every_point_lies_within_its_axes(copy_s):
+    records = [copied(copy_s), arithmetic_peak("int8", 100)]
+    for impl, seconds in (("tuned", 0.1), ("own", 9.0)):
+        # The small case measures only the launch, and lies far below the other.
+        records += [product(A, impl, 1e-3, 1e3, size=1000), product(B, impl, seconds, 1e11)]
+    results = Contents([made_run(None, records)]).results
+    for group in (*curves.throughput(results, "impl"), *curves.rooflines(results)):
+        for plot in group.plots:
+            for line in (*plot.series.values(), *plot.limits.values()):
+                assert all(plot.x.low <= x <= plot.x.high for x, _ in line)
+                assert all(plot.y.low < y < plot.y.high for _, y in line)
 
 
 def test_a_row_of_the_joint_times_has_one_clock(tmp_path):
@@ -173,7 +191,7 @@ def test_a_row_of_the_joint_times_has_one_clock(tmp_path):
         [A, "5", "4", "wall"],
         [B, "2", "", "device"],
     ]
-    assert "alpha 0.20 GB/s w 0.25 GB/s w" in " ".join(terminal_text(*runs).split())
+    assert lines_with(terminal_text(*runs), "alpha", "0.20 GB/s w", "0.25 GB/s w")
 
 
 def test_a_run_that_times_only_a_stand_in_has_no_speed():

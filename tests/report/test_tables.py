@@ -6,7 +6,8 @@ from helpers import FROZEN, ROOT, csv_rows
 from made_runs import SMALL, copied, judged, made_run, saved, steady, timed
 
 from suite.report import load
-from suite.report.charts import Chart
+from suite.report.bars import BarChart
+from suite.report.causes import ParsedCause, parsed_causes
 from suite.report.names import by_name
 from suite.report.page import write_files
 from suite.report.peers import conclusion, ratios_of
@@ -192,5 +193,14 @@ def test_one_wall_clock_puts_all_on_it(clock, expected):
 
 @pytest.mark.parametrize(("ratio", "is_cut"), [(3, False), (16, False), (40, True), (0.01, True)])
 def test_a_chart_says_when_it_cuts_a_bar_off(ratio, is_cut):
-    chart = Chart("Speed", "A note.", pd.DataFrame({"value": [ratio]}), of_ratios=True)
+    chart = BarChart("Speed", "A note.", pd.DataFrame({"value": [ratio]}), of_ratios=True)
     assert ("cut off" in chart.caption) == is_cut
+
+
+def test_stored_causes_are_parsed_into_names_and_symptoms():
+    stored = ["wrong values: scattered", "fused | inexact division", "inexact division, by 1 ulp"]
+    assert parsed_causes([judged(A, causes=(cause,)) for cause in stored]) == [
+        (ParsedCause("wrong values: scattered", symptom="wrong values"),),
+        (ParsedCause("inexact division"),),
+        (ParsedCause("inexact division, by 1 ulp"),),
+    ]

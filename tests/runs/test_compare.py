@@ -10,8 +10,8 @@ from helpers import FROZEN, clquant, stored_run
 from made_runs import saved
 from msgspec.structs import replace
 
+from suite.runs.changes import Change
 from suite.runs.compare import compare_runs, paired
-from suite.runs.compare.outcomes import Outcome
 from suite.runs.compare.setups import differences
 from suite.runs.folder import Run
 from suite.runs.record import Key, Timing, Verdict, record_for
@@ -25,7 +25,12 @@ SIZES = [(1 << 13, 2e-5), (1 << 19, 6e-5), (1 << 25, 2e-3), *[(1 << 28, 0.015)] 
 
 
 def run_of(records, setup=SETUP, folder=FROZEN):
-    return Run(folder, setup, [each.key for each in records], {each.key: each for each in records})
+    return Run(
+        folder,
+        setup,
+        [record.key for record in records],
+        {record.key: record for record in records},
+    )
 
 
 def result(case, verdict="exact", digest="same", **fields):
@@ -76,21 +81,23 @@ def one_kernel(factor):
 
 
 @pytest.mark.parametrize("setup", [SETUP, EDITED, UPDATED], ids=["same", "edited", "updated"])
+@pytest.mark.slow
 def test_noise_raises_no_regression(setup):
     for seed in range(10):
         assert not compared(machine(seed, 0.1), machine(100 + seed, 0.1, setup)).regressions
 
 
+@pytest.mark.slow
 def test_a_kernel_that_takes_half_as_long_again_is_found_and_no_other():
     runs = [(machine(n, 0.06), machine(100 + n, 0.06, EDITED, one_kernel(1.5))) for n in range(10)]
-    found = [kernels(compared(old, new), Outcome.SLOWER) for old, new in runs]
+    found = [kernels(compared(old, new), Change.SLOWER) for old, new in runs]
     assert found.count({("layer2", "tuned")}) >= 9
-    assert kernels(compared(*runs[0][::-1]), Outcome.FASTER) == {("layer2", "tuned")}
+    assert kernels(compared(*runs[0][::-1]), Change.FASTER) == {("layer2", "tuned")}
 
 
 def test_rounds_that_are_slow_for_all_cases_hide_no_change():
     def with_slow_rounds(run, factors):
-        timings = ((each, each.timing) for each in run.records.values())
+        timings = ((record, record.timing) for record in run.records.values())
         records = [
             timed(r.case, r.impl, r.round, t.median_s * factors[r.round], t.bytes)
             for r, t in timings
@@ -99,13 +106,13 @@ def test_rounds_that_are_slow_for_all_cases_hide_no_change():
 
     old = with_slow_rounds(machine(0, 0.02), (1, 2, 1.4, 3))
     new = with_slow_rounds(machine(1, 0.02, EDITED, one_kernel(1.5)), (2.5, 1.3, 1, 2))
-    assert kernels(compared(old, new), Outcome.SLOWER) == {("layer2", "tuned")}
+    assert kernels(compared(old, new), Change.SLOWER) == {("layer2", "tuned")}
 
 
 def test_another_tuning_counts_as_changed_code_for_tuned_alone():
     def slower(setup):
         new = machine(1, 0.002, setup, lambda _, impl: 1.14 if impl == "tuned" else 1)
-        return kernels(compared(machine(0, 0.002), new), Outcome.SLOWER)
+        return kernels(compared(machine(0, 0.002), new), Change.SLOWER)
 
     assert slower(SETUP) == set()
     retuned = slower(replace(SETUP, digests={"tuning": "1"}))
@@ -124,9 +131,9 @@ def test_a_quiet_machine_shows_small_changes_and_that_the_rest_is_the_same():
         new = machine(1, 0.002, EDITED, one_kernel(factor))
         return set(compared(machine(0, 0.002), new).findings.outcome)
 
-    assert outcomes(1.04) == {Outcome.SAME_SPEED}
+    assert outcomes(1.04) == {Change.SAME_SPEED}
     # At a few microseconds, a quarter more is within a launch's jitter.
-    assert outcomes(1.25) == {Outcome.SAME_SPEED, Outcome.SLOWER, Outcome.INCONCLUSIVE}
+    assert outcomes(1.25) == {Change.SAME_SPEED, Change.SLOWER, Change.INCONCLUSIVE}
 
 
 def test_the_interval_holds_the_true_ratio_as_often_as_it_says():
@@ -140,9 +147,9 @@ def test_the_interval_holds_the_true_ratio_as_often_as_it_says():
     assert 0.92 < np.mean((findings.low < 1.3) & (findings.high > 1.3)) < 0.99
 
 
-@pytest.mark.parametrize(("factor", "outcome"), [(1.5, Outcome.INCONCLUSIVE), (30, Outcome.SLOWER)])
+@pytest.mark.parametrize(("factor", "outcome"), [(1.5, Change.INCONCLUSIVE), (30, Change.SLOWER)])
 def test_many_samples_do_not_make_up_for_a_single_round(factor, outcome):
-    old, new = (run_of([timed("a-1", "tuned", 0, each, samples=50)]) for each in (1, factor))
+    old, new = (run_of([timed("a-1", "tuned", 0, seconds, samples=50)]) for seconds in (1, factor))
     assert list(compared(old, new).findings.outcome) == [outcome]
 
 
@@ -186,7 +193,7 @@ def test_what_is_not_alike_is_not_compared():
     new = [result("data-1", "exact", "other"), result("added-1")]
     new += [timed("clock-1", "tuned", 0, 99, clock="wall"), timed("late-1", "tuned", 0, 1e-3)]
     found = compared(run_of([*old, timed("late-1", "tuned", 0, 1)]), run_of([*new, late_failure]))
-    assert [(each.layer, each.outcome) for each in found.findings.itertuples()] == [
+    assert [(row.layer, row.outcome) for row in found.findings.itertuples()] == [
         ("late", "broke"),
         ("data", "on different inputs"),
         ("clock", "on different clocks"),
@@ -280,8 +287,8 @@ def test_names_stay_text_in_every_format(tmp_path):
     old = saved(run_of([result(name)]), tmp_path / "old")
     new = saved(run_of([result(name, "fail", detail=name)], setup), tmp_path / "new")
     terminal, markdown, table = (
-        clquant("compare", old, new, f"--format={each}").stdout
-        for each in ("terminal", "markdown", "csv")
+        clquant("compare", old, new, f"--format={form}").stdout
+        for form in ("terminal", "markdown", "csv")
     )
     assert "\x1b" not in terminal + markdown + table
     assert "<b>[red]" in terminal
@@ -293,7 +300,7 @@ def test_names_stay_text_in_every_format(tmp_path):
 
 def test_what_the_first_release_did_not_record_is_no_difference():
     def found(old, new):
-        return [each.what for each in differences(run_of([], old), run_of([], new))]
+        return [difference.what for difference in differences(run_of([], old), run_of([], new))]
 
     device = replace(SETUP.device, max_image2d_size=(64, 64))
     later = replace(SETUP, device=device, digests={"package numpy": "2.4"})

@@ -37,7 +37,7 @@ def test_its_report_needs_no_opencl_and_keeps_the_released_tables(tmp_path):
     assert "ties away from zero" in (tmp_path / "out/report.html").read_text()
     for name in ("validation.csv", "benchmark.csv"):
         released, now = (
-            csv_rows(each / name) for each in (stored_run(FROZEN).folder, tmp_path / "out")
+            csv_rows(place / name) for place in (stored_run(FROZEN).folder, tmp_path / "out")
         )
         # The peak is now taken over rounds.
         columns = [column for column in released[0] if "peak" not in column]
@@ -46,6 +46,7 @@ def test_its_report_needs_no_opencl_and_keeps_the_released_tables(tmp_path):
         ]
 
 
+@pytest.mark.slow
 def test_a_report_replaces_an_earlier_one_and_nothing_else(tmp_path, folder):
     (out := tmp_path / "out").mkdir()
     (out / "benchmark.csv").write_text("mine")
@@ -100,6 +101,7 @@ def test_a_cut_last_line_loses_that_line_only(folder):
     assert stored_run(folder).missing == list(whole)[-1:]
 
 
+@pytest.mark.slow
 def test_an_archived_run_opens_whole_and_takes_no_more(folder):
     plain, archive = folder / "results.jsonl", folder / "results.jsonl.gz"
     archive.write_bytes(gzip.compress(plain.read_bytes()))

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import pandas as pd
 
 from suite.runs.changes import Change, change_between, is_worse, standing
-from suite.runs.compare.outcomes import REGRESSIONS, Outcome
 from suite.runs.compare.setups import Difference, differences
 from suite.runs.compare.speeds import Speeds, compare_speeds
 from suite.runs.evidence import is_exact, why_unfinished
@@ -21,12 +20,7 @@ FINDING_COLUMNS = (
 )
 # These measure the device, and are no result of an implementation.
 _PEAK_LAYERS = (COPY_LAYER, ARITHMETIC_LAYER)
-_OUTCOMES = {
-    Change.BROKE: Outcome.BROKE,
-    Change.FIXED: Outcome.FIXED,
-    Change.STILL_FAILS: Outcome.STILL_FAILS,
-    Change.NO_LONGER_RUNS: Outcome.NO_LONGER_RUNS,
-}
+_REGRESSIONS = (Change.BROKE, Change.NEW_FAILURE, Change.NO_LONGER_RUNS, Change.SLOWER)
 
 
 @dataclass(frozen=True)
@@ -35,7 +29,7 @@ class Comparison:
     new: Run
     differences: list[Difference]
     shared: int  # results that both runs have, on the same inputs
-    findings: pd.DataFrame  # with FINDING_COLUMNS, in the order of Outcome
+    findings: pd.DataFrame  # with FINDING_COLUMNS, in the order of Change
     speeds: Speeds
 
     @property
@@ -52,7 +46,7 @@ class Comparison:
 @dataclass(frozen=True)
 class Unpaired:
     run: Run
-    # Of a new run. No old run excuses them, so each is a regression.
+    # Set only for a new run. With no old run to compare, each failure is a regression.
     failures: list[Record]
 
 
@@ -60,6 +54,7 @@ def paired(old: Sequence[Run], new: Sequence[Run]) -> tuple[list[tuple[Run, Run]
     """The runs that belong together, and those that are left over."""
     if len(old) == len(new) == 1:
         return [(old[0], new[0])], []
+    # Tried in this order, each on the runs that are still unpaired.
     pairing_keys: list[Callable[[Run], Hashable]] = [
         lambda run: (run.folder.parent.name, run.folder.name),
         lambda run: run.folder.name,
@@ -69,9 +64,8 @@ def paired(old: Sequence[Run], new: Sequence[Run]) -> tuple[list[tuple[Run, Run]
     pairs, old, new = [], list(old), list(new)
     for pairing_key in pairing_keys:
         for wanted in dict.fromkeys(map(pairing_key, old)):
-            olds, news = (
-                [run for run in side if pairing_key(run) == wanted] for side in (old, new)
-            )
+            olds = [run for run in old if pairing_key(run) == wanted]
+            news = [run for run in new if pairing_key(run) == wanted]
             if len(olds) == len(news) == 1:
                 pairs.append((olds[0], news[0]))
                 old.remove(olds[0])
@@ -88,7 +82,8 @@ def without_counterpart(run: Run, *, is_new: bool, exact: bool) -> Unpaired:
 def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> Comparison:
     """`threshold` is the least change of speed that matters, as a fraction."""
     before, after = standing(old.records.values()), standing(new.records.values())
-    rows, shared = dict[Key, tuple[str, str, str, str]](), list[Key]()
+    rows: dict[Key, tuple[str, str, str, str]] = {}  # outcome, old verdict, new verdict and note
+    shared: list[Key] = []
     unfinished = {key.in_any_round for key in new.missing}
     for key in before | after:
         was, now = before.get(key), after.get(key)
@@ -103,9 +98,9 @@ def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> Compar
         elif key.layer in _PEAK_LAYERS:
             continue
         elif was and now:
-            rows[key] = Outcome.OTHER_INPUTS, was.verdict, now.verdict, ""
+            rows[key] = Change.OTHER_INPUTS, was.verdict, now.verdict, ""
         elif now and now.ran:
-            rows[key] = Outcome.ONLY_NEW, "", now.verdict, ""
+            rows[key] = Change.ONLY_NEW, "", now.verdict, ""
         elif was and (outcome := _outcome_of_absence(was, new, unfinished)):
             rows[key] = outcome, was.verdict, "", ""
     # A wrong result has no speed, whichever round showed it.
@@ -120,9 +115,9 @@ def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> Compar
         columns=[*Key._fields, "layer", "outcome", "old", "new", "note"],
     )
     findings = pd.concat([changes, speeds.findings], ignore_index=True)
-    findings["regression"] = findings.outcome.isin(REGRESSIONS)
+    findings["regression"] = findings.outcome.isin(_REGRESSIONS)
     findings = findings.reindex(columns=FINDING_COLUMNS).sort_values(
-        "outcome", key=lambda column: column.map(list(Outcome).index), kind="stable"
+        "outcome", key=lambda column: column.map(list(Change).index), kind="stable"
     )
     return Comparison(old, new, differences(old, new), count, findings, speeds)
 
@@ -132,22 +127,23 @@ def _has_speed(record: Record) -> bool:
 
 
 def _unmatched_failure(old: Record | None, new: Record, exact: bool) -> tuple[str, str, str, str]:
-    """The old run lacks the case, or had other inputs."""
+    """The row for a failure whose case the old run lacks, or ran on other inputs."""
     if old is None:
-        return Outcome.NEW_FAILURE, "", new.verdict, new.headline
-    outcome = Outcome.NEW_FAILURE if is_worse(old, new, exact=exact) else Outcome.STILL_FAILS
-    note = ": ".join(filter(None, [Outcome.OTHER_INPUTS, new.headline]))
+        return Change.NEW_FAILURE, "", new.verdict, new.headline
+    outcome = Change.NEW_FAILURE if is_worse(old, new, exact=exact) else Change.STILL_FAILS
+    note = ": ".join(filter(None, [Change.OTHER_INPUTS, new.headline]))
     return outcome, old.verdict, new.verdict, note
 
 
-def _outcome_of_absence(old: Record, new: Run, unfinished: set[Key]) -> Outcome | None:
+def _outcome_of_absence(old: Record, new: Run, unfinished: set[Key]) -> Change | None:
+    """Why the new run has no record for a case of the old one."""
     if old.key.in_any_round in unfinished or old.stage in new.unstarted_stages:
-        return Outcome.UNFINISHED
+        return Change.UNFINISHED
     if not old.ran:
         return None
     # A run plans no case of a layer that the implementation does not offer.
     is_offered = old.layer in new.setup.offers.get(old.impl, [old.layer])
-    return Outcome.ONLY_OLD if is_offered else Outcome.NO_LONGER_RUNS
+    return Change.ONLY_OLD if is_offered else Change.NO_LONGER_RUNS
 
 
 def _on_other_inputs(old: Record, new: Record, same_seed: bool) -> bool:
@@ -157,13 +153,14 @@ def _on_other_inputs(old: Record, new: Record, same_seed: bool) -> bool:
     return not same_seed and old.layer != PROBE_LAYER
 
 
-def _outcome(old: Record, new: Record, exact: bool) -> Outcome | None:
+def _outcome(old: Record, new: Record, exact: bool) -> Change | None:
     if old.verdict is Verdict.UNSUPPORTED:
         if new.verdict is Verdict.UNSUPPORTED:
-            return Outcome.NO_LONGER_RUNS if old.timing and not new.timing else None
-        return Outcome.BROKE if new.fails(exact) else Outcome.NOW_RUNS
-    if outcome := _OUTCOMES.get(change_between(old, new, exact=exact)):
-        return outcome
+            return Change.NO_LONGER_RUNS if old.timing and not new.timing else None
+        return Change.BROKE if new.fails(exact) else Change.NOW_RUNS
+    change = change_between(old, new, exact=exact)
+    if change not in (Change.NONE, Change.INCOMPARABLE):
+        return change
     if old.verdict is new.verdict or new.verdict is Verdict.UNSUPPORTED:
         return None
-    return Outcome.NOW_EXACT if new.verdict is Verdict.EXACT else Outcome.NOW_PERMITTED
+    return Change.NOW_EXACT if new.verdict is Verdict.EXACT else Change.NOW_PERMITTED

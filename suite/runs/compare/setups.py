@@ -22,25 +22,25 @@ def differences(old: Run, new: Run) -> list[Difference]:
     # The first release stored no digests. What a run did not record is not known to differ.
     if old.setup.digests and new.setup.digests:
         before, after = before | _later_facts(old.setup), after | _later_facts(new.setup)
-    both = (Difference(n, before.get(n, _ABSENT), after.get(n, _ABSENT)) for n in before | after)
-    found = [each for each in both if each.old != each.new]
-    extensions = set(old.setup.device.extensions), set(new.setup.device.extensions)
-    if extensions[0] != extensions[1]:
-        own = (_text(sorted(a - b)) for a, b in (extensions, extensions[::-1]))
-        found.append(Difference("extensions that the other lacks", *own))
+    found = []
+    for name in before | after:
+        if before.get(name, _ABSENT) != after.get(name, _ABSENT):
+            found.append(Difference(name, before.get(name, _ABSENT), after.get(name, _ABSENT)))
+    had, has = set(old.setup.device.extensions), set(new.setup.device.extensions)
+    if had != has:
+        only_old, only_new = _text(sorted(had - has)), _text(sorted(has - had))
+        found.append(Difference("extensions that the other lacks", only_old, only_new))
     return found
 
 
 def same_platform(old: Setup, new: Setup) -> bool:
     """Whether the device, the driver and its variables are the same, as far as recorded."""
-    libraries = {
-        each.digests[DRIVER_LIBRARY] for each in (old, new) if DRIVER_LIBRARY in each.digests
-    }
+    libraries = {setup.digests.get(DRIVER_LIBRARY) for setup in (old, new)} - {None}
     return _platform(old) == _platform(new) and len(libraries) < 2
 
 
 def same_code(old: Setup, new: Setup, label: str) -> bool:
-    """Another tuning changes how `tuned` builds and launches its kernels."""
+    """Whether `label` is the same code in both runs. For `tuned`, that includes its tuning."""
     if label.partition(":")[0] == "tuned" and _tuning(old) != _tuning(new):
         return False
     return old.implementations.get(label) == new.implementations.get(label)
@@ -57,7 +57,7 @@ def _platform(setup: Setup) -> tuple[object, ...]:
 
 def _facts(run: Run) -> dict[str, str]:
     setup = run.setup
-    device = {each.name: getattr(setup.device, each.name) for each in _DEVICE if each.required}
+    device = {field.name: getattr(setup.device, field.name) for field in _DEVICE if field.required}
     del device["extensions"]
     # Some drivers report the memory that happens to be free.
     device["memory_bytes"] = f"{setup.device.memory_bytes / 2**30:.0f} GiB"
@@ -74,7 +74,7 @@ def _facts(run: Run) -> dict[str, str]:
         **{f"kernels of {label}": digest for label, digest in setup.implementations.items()},
         "seed": setup.seed,
         "stages": sorted(setup.options),
-        "clocks": sorted({each.timing.clock for each in run.records.values() if each.timing}),
+        "clocks": sorted({record.timing.clock for record in run.records.values() if record.timing}),
         "unfinished results": len({key.in_any_round for key in run.missing}),
     }
     options: dict[str, set[str]] = {}
@@ -86,7 +86,8 @@ def _facts(run: Run) -> dict[str, str]:
 
 
 def _later_facts(setup: Setup) -> dict[str, str]:
-    names = (each.name for each in _DEVICE if not each.required)
+    """What the first release did not record."""
+    names = (field.name for field in _DEVICE if not field.required)
     device = {f"device's {name}": _text(getattr(setup.device, name)) for name in names}
     return device | setup.digests
 

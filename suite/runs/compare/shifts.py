@@ -1,5 +1,6 @@
 """The statistics: from each round's log time to the shift between two runs, with its variance.
 
+A shift is the new log time minus the old.
 Each round counts as one observation, because the samples within a round are not independent.
 """
 
@@ -9,13 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
-from scipy import stats  # type: ignore[import-untyped]
+import scipy  # type: ignore[import-untyped]  # loads its parts on first use; `stats` is slow
 
 # Log times are indexed [case, run, round], the old run first. A missing round is NaN.
 Floats = npt.NDArray[np.float64]
 Mask = npt.NDArray[np.bool]  # by case
 
-CONFIDENCE = 0.95
 # Shared cores may be this much slower for a whole run, which its rounds do not show.
 HOST_MARGIN = math.log(1.08)
 # The variance pooled from similar cases weighs at most this many degrees of freedom.
@@ -40,7 +40,7 @@ class Estimates(NamedTuple):
 
     mean: Floats
     variance: Floats
-    freedom: Floats
+    freedom: Floats  # degrees of freedom
 
     def at(self, index: Any) -> "Estimates":
         return Estimates(self.mean[index], self.variance[index], self.freedom[index])
@@ -64,6 +64,7 @@ def estimates_of(logs: Floats, similar: Floats, case_counts: npt.ArrayLike = 1) 
     own, pool = trimmed(logs), trimmed(similar)
     pool_freedom = (pool.kept - 1).sum(axis=0)
     pooled = pool.squares.sum(axis=0) / np.maximum(pool_freedom, 1)
+    # A median over several cases averages out the noise that they do not share.
     pooled = pooled * (_COMMON_SHARE + (1 - _COMMON_SHARE) / np.reshape(case_counts, (-1, 1)))
     # The pool includes the case itself, which must not count twice.
     weight = np.minimum(pool_freedom - (pool.kept - 1).max(axis=0), _MAX_POOLED_FREEDOM)
@@ -105,6 +106,31 @@ def between_run_variance(shifts: Estimates) -> float:
 
     It is the scatter of the shifts beyond what their rounds explain, plus their median's error.
     """
-    scatter = float(stats.median_abs_deviation(shifts.mean, scale="normal")) ** 2
+    scatter = float(scipy.stats.median_abs_deviation(shifts.mean, scale="normal")) ** 2
     explained = float(np.median(shifts.variance))
     return max(scatter - explained, 0) + max(scatter, explained) / len(shifts.mean)
+
+
+def ranks_with_ties(
+    times: Floats, rounds: Floats, cases: Floats, case_count: int, is_apart: Mask
+) -> npt.NDArray[np.int64]:
+    """A new rank starts only where all before it are clearly faster than all after.
+
+    `times` are indexed by rival and `rounds` by [rival, round]; both are totals over `case_count`
+    cases. `cases`, by [case, rival, round], improve the estimate of the noise. `is_apart`, by
+    [rival, rival], marks the pairs that were timed on the host's cores in different runs.
+    """
+    logs = estimates_of(np.log(rounds)[np.newaxis], np.log(cases), case_count).at(0)
+    order = np.argsort(times, kind="stable")
+    faster, slower = order[:, np.newaxis], order[np.newaxis]
+    least, _ = interval(shift_between(logs.at(faster), logs.at(slower)))
+    is_clear = least > np.where(is_apart[faster, slower], HOST_MARGIN, 0)
+    # In order of speed: the rank that starts at each place, or 0 where the one before goes on.
+    starts = [at + 1 if is_clear[:at, at:].all() else 0 for at in range(len(order))]
+    return np.maximum.accumulate(starts)[np.argsort(order)]
+
+
+def interval(shifts: Estimates) -> tuple[Floats, Floats]:
+    """The 95% confidence interval, by Student's t distribution."""
+    half = scipy.special.stdtrit(shifts.freedom, 0.975) * np.sqrt(shifts.variance)
+    return shifts.mean - half, shifts.mean + half

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats  # type: ignore[import-untyped]
+import scipy  # type: ignore[import-untyped]
 
-from suite.runs.compare.outcomes import Outcome
+from suite.runs.changes import Change
 from suite.runs.compare.setups import same_code, same_platform
 from suite.runs.compare.shifts import (
-    CONFIDENCE,
     HOST_MARGIN,
     Estimates,
     Floats,
     Mask,
     between_run_variance,
+    interval,
     median_case,
     shifts_of,
     trimmed,
@@ -49,9 +49,8 @@ def compare_speeds(old: Run, new: Run, keys: Collection[Key], threshold: float) 
         return Speeds()
     cases, logs = shared_timings(old, new, keys)
     cases["change"] = np.diff(trimmed(logs).mean)
-    other_clocks = cases[cases.clock != cases.clock_new].assign(
-        outcome=Outcome.OTHER_CLOCKS, note=""
-    )
+    other_clocks = cases[cases.clock != cases.clock_new]
+    other_clocks = other_clocks.assign(outcome=Change.OTHER_CLOCKS, note="")
     cases = cases.drop(other_clocks.index)
     copies, cases = cases[cases.layer == COPY_LAYER], cases[~cases.layer.isin(DEVICE_LAYERS)]
     tester = _Tester(old.setup, new.setup, threshold, copies.change.median() if len(copies) else 0)
@@ -61,21 +60,19 @@ def compare_speeds(old: Run, new: Run, keys: Collection[Key], threshold: float) 
     findings = pd.concat(
         [_findings(pd.DataFrame(tests), threshold) if tests else None, other_clocks]
     )
+    methods = [case.rpartition("-")[2] for case in copies.case]
+    typical = cases.groupby("bound", sort=False).change.median()
     return Speeds(
         findings.rename(columns={"clock": "old", "clock_new": "new"}),
-        {
-            case.rpartition("-")[2]: math.exp(change)
-            for case, change in zip(copies.case, copies.change, strict=True)
-        },
-        {
-            str(bound): math.exp(changes.median())
-            for bound, changes in cases.groupby("bound", sort=False).change
-        },
+        dict(zip(methods, map(math.exp, copies.change), strict=True)),
+        dict(zip(typical.index, map(math.exp, typical), strict=True)),
     )
 
 
 @dataclass(frozen=True)
 class _Tester:
+    """Tests whether a shift in log time exceeds both the threshold and the machine's drift."""
+
     old: Setup
     new: Setup
     threshold: float
@@ -89,7 +86,7 @@ class _Tester:
         for positions in cases.groupby(["impl", "layer"], sort=False).indices.values():
             is_own = np.isin(np.arange(len(cases)), positions)
             rows, own = [records[at] | {"cases": 1} for at in positions], similar[is_own]
-            if len(rows) > 1:
+            if len(rows) > 1:  # add the median case, which shows a small change in all of them
                 note = f"{len(rows)} {rows[0]['bound']} cases together"
                 together = {"case": f"{rows[0]['layer']}-*", "cases": len(rows), "note": note}
                 rows, own = [*rows, rows[0] | together], np.concatenate([own, median_case(own)])
@@ -102,7 +99,7 @@ class _Tester:
             drifts = self._drifts(rows[0], control_shift)
             drift = np.where(sign > 0, max(drifts), min(drifts))
             excess = sign * (tested.mean - drift) - needed
-            p_value = stats.t.sf(excess / np.sqrt(tested.variance), tested.freedom)
+            p_value = scipy.stats.t.sf(excess / np.sqrt(tested.variance), tested.freedom)
             p_value = np.where(sign * measured.mean > needed, p_value, 1)
             for at, row in enumerate(rows):
                 yield row | {
@@ -126,7 +123,8 @@ class _Tester:
         is_control, control_shift = unchanged & ~is_own, None
         if is_control.sum() >= _MIN_CONTROL_CASES:
             controls = similar[is_control]
-            own, similar = (without_common_noise(each, controls) for each in (own, similar))
+            own = without_common_noise(own, controls)
+            similar = without_common_noise(similar, controls)
             others = shifts_of(similar[is_control], similar)
             control_shift = float(np.median(others.mean))
         else:
@@ -137,9 +135,10 @@ class _Tester:
         return shifts, control_shift
 
     def _least_shift(self, case: dict[Any, Any], old_s: Floats, has_controls: bool) -> Floats:
+        """The smallest shift that counts as a change."""
         least = np.maximum(self.threshold, np.log1p(case["jitter_s"] / old_s))
-        # The host's cores may be shared, so more is needed where no control case shows the
-        # machine's speed, and more again where nothing in the set-up would explain a change.
+        # Other programs may share the host's cores. Add a margin if no control case measures
+        # their load, and another if the set-up is the same, so that a real change is unlikely.
         if case["on_host"] and not has_controls:
             least += HOST_MARGIN
         if case["on_host"] and self._is_unchanged(case["impl"]):
@@ -147,6 +146,7 @@ class _Tester:
         return np.asarray(least)
 
     def _drifts(self, case: dict[Any, Any], control_shift: float | None) -> list[float]:
+        """The shifts that a change in the machine's own speed could have caused."""
         if control_shift is not None:
             if case["bound"] == MEMORY_BOUND:
                 return [control_shift, self.copies_shift]
@@ -170,27 +170,27 @@ class _Tester:
 
 def _findings(tests: pd.DataFrame, threshold: float) -> pd.DataFrame:
     is_single = tests.cases == 1
-    # The few tests of whole kernels are corrected apart, or the many cases would drown them.
-    p_value = tests.groupby(is_single).p_value.transform(stats.false_discovery_control)
-    low, high = stats.t.interval(CONFIDENCE, tests.freedom, tests.change, tests.variance**0.5)
+    # Tests of whole kernels are corrected separately, or the many single cases would hide them.
+    p_value = tests.groupby(is_single).p_value.transform(scipy.stats.false_discovery_control)
+    low, high = interval(Estimates(*tests[["change", "variance", "freedom"]].to_numpy().T))
     is_significant = p_value < _FALSE_DISCOVERY_RATE
     is_same = (-threshold < low) & (high < threshold)
     outcome = np.select(
         [is_significant & (tests.change > 0), is_significant, is_same],
-        [Outcome.SLOWER, Outcome.FASTER, Outcome.SAME_SPEED],
-        Outcome.INCONCLUSIVE,
+        [Change.SLOWER, Change.FASTER, Change.SAME_SPEED],
+        Change.INCONCLUSIVE,
     )
     is_drift = (tests.change.abs() > threshold) & ((tests.change - tests.drift).abs() < threshold)
     why = np.select([tests.has_single_round, is_drift], ["a single round", "may be drift"], "")
-    why = np.where(outcome == Outcome.INCONCLUSIVE, why, "")
-    logs = {"ratio": tests.change, "low": low, "high": high, "drift": tests.drift}
+    why = np.where(outcome == Change.INCONCLUSIVE, why, "")
+    logs: dict[str, Any] = {"ratio": tests.change, "low": low, "high": high, "drift": tests.drift}
     findings = tests.assign(
         outcome=outcome,
         p_value=p_value,
         old_s=tests.old_s.where(is_single),
         new_s=tests.new_s.where(is_single),
         note=["; ".join(filter(None, notes)) for notes in zip(tests.note, why, strict=True)],
-        # Two wild rounds give an interval that no float holds.
+        # Two very different rounds give an interval so wide that exp would overflow.
         **{name: np.exp(np.minimum(log, 100)) for name, log in logs.items()},
     )
     return findings.sort_values("cases", key=lambda cases: cases == 1, kind="stable")

@@ -16,6 +16,7 @@ _MEMORY_BOUND_SHARE = 1 / 3  # of the best copy rate
 _HOST_JITTER_S, _GPU_JITTER_S = 200e-6, 2e-6
 _LAUNCH_BOUND_JITTERS = 5
 _KEY = ["stage", "case", "impl"]
+_OF_TIMING = ("clock", "median_s", "gb_per_s", "footprint_bytes", "form")
 
 
 def shared_timings(old: Run, new: Run, keys: Collection[Key]) -> tuple[pd.DataFrame, Floats]:
@@ -48,13 +49,11 @@ def shared_timings(old: Run, new: Run, keys: Collection[Key]) -> tuple[pd.DataFr
 
 
 def _rounds(run: Run, keys: Collection[Key]) -> pd.DataFrame:
-    """Where a case's rounds differ in their clock, only those on the commoner one."""
+    """A row for each timed round. Of a case timed by two clocks, only the commoner one's."""
     rounds = pd.DataFrame(
-        (
-            (*key, key.layer, t.clock, t.median_s, t.gb_per_s, t.footprint_bytes, t.form)
-            for key, record in run.records.items()
-            if (t := record.timing) and key.in_any_round in keys
-        ),
-        columns=[*Key._fields, "layer", "clock", "median_s", "gb_per_s", "footprint_bytes", "form"],
+        {**key._asdict(), "layer": key.layer}
+        | {name: getattr(record.timing, name) for name in _OF_TIMING}
+        for key, record in run.records.items()
+        if record.timing and key.in_any_round in keys
     )
     return rounds[rounds.clock == rounds.groupby(_KEY).clock.transform(statistics.mode)]

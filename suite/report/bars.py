@@ -1,92 +1,111 @@
-"""Bar charts as data, which the page and the PNG files each draw in their own way."""
+"""Bar charts of shares and ratios, for the page and the PNG files alike."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
+from suite.report.drawing import BLUE, ORANGE
 from suite.report.peers import NO_RIVALS, mean_ratio
 from suite.report.rates import layer_benchmarks, representatives
-from suite.report.results import ARITHMETIC, WALL, WRONG, WRONG_ELSEWHERE, on_one_clock, rows_of
+from suite.report.results import ARITHMETIC, STAND_IN, WRONG, WRONG_ELSEWHERE, on_one_clock, rows_of
+from suite.report.rounds import WALL
 from suite.report.text import shortened, times
 from suite.report.verdicts import WORST_FIRST
 from suite.runs.record import REGULAR_GROUP
 
 # Bars end here, so that one outlier does not flatten the rest.
 _MAX_RATIO, _MAX_SHARE = 16, 1.5
+_GREY = "#b4bac2"  # for a result that counts in no rank or mean
 _WRONG_ELSEWHERE_NOTE = f"{WRONG_ELSEWHERE}: it fails another case of that layer"
 
 
+class Bar(NamedTuple):
+    start: float  # from 0 to 1 along the axis
+    end: float
+    colour: str
+    text: str
+
+
+class BarRow(NamedTuple):
+    section: str
+    label: str
+    bars: dict[str, Bar]  # by column
+
+
 @dataclass(frozen=True)
-class Chart:
+class BarChart:
     title: str
     note: str
-    # A row for each bar: section, label, column, value, text and is_hollow.
-    bars: pd.DataFrame
+    # A row for each bar: section, label, column, value, text, and whether it `is_muted`.
+    values: pd.DataFrame
     of_ratios: bool = False  # bars start at 1, on a logarithmic axis
 
     @property
     def caption(self) -> str:
-        if self.bars.value.dropna().between(*self._ends).all():
+        if self.values.value.dropna().between(*self._ends).all():
             return self.note
         return f"{self.note} The longest bars are cut off; their figures are not."
 
     @cached_property
     def columns(self) -> list[str]:
-        return list(self.bars.column.unique())
+        return list(self.values.column.unique())
 
-    def rows(self) -> Iterator[tuple[str, str, list[Any]]]:
-        """Each row's section, its label, and its bar or None for each column."""
-        rows: dict[tuple[str, str], dict[str, Any]] = {}
-        for bar in rows_of(self.bars):
-            rows.setdefault((bar.section, bar.label), {})[bar.column] = bar
-        for (section, label), bars in rows.items():
-            yield section, label, [bars.get(column) for column in self.columns]
+    @cached_property
+    def rows(self) -> list[BarRow]:
+        rows: dict[tuple[str, str], dict[str, Bar]] = {}
+        base = self.position(1) if self.of_ratios else 0
+        for entry in rows_of(self.values):
+            tip = self.position(entry.value) if entry.value > 0 else base
+            colour = ORANGE if tip < base else BLUE
+            bar = Bar(
+                min(base, tip), max(base, tip), _GREY if entry.is_muted else colour, entry.text
+            )
+            rows.setdefault((entry.section, entry.label), {})[entry.column] = bar
+        return [BarRow(section, label, bars) for (section, label), bars in rows.items()]
 
     def position(self, value: float) -> float:
-        """From 0 to 1 along the axis."""
+        """Where a value lies along the axis, from 0 to 1."""
         low, high = self._ends
         value = min(max(value, low), high)
         return math.log(value / low, high / low) if self.of_ratios else value / high
 
     @cached_property
     def _ends(self) -> tuple[float, float]:
-        values = self.bars.value.dropna()
+        values = self.values.value.dropna()
         if self.of_ratios:
             return max(min([0.8, *values]), 1 / _MAX_RATIO), min(max([2, *values]), _MAX_RATIO)
         return 0, min(max([1.05, *values]), _MAX_SHARE)
 
 
-def shares_by_layer(results: pd.DataFrame, column: str) -> Chart:
+def shares_by_layer(results: pd.DataFrame, column: str) -> BarChart:
     """`column` is "run" or "impl": what the chart has a column for."""
     rows = representatives(on_one_clock(results, "layer"))
     rows = rows[rows.peak_gb_per_s.notna()]
     bars = _share_bars(rows).assign(section="", column=rows[column])
     note = f"Each layer's largest regular case. {_share_note(rows)}"
-    return Chart("Share of the peak by layer", note, bars[bars.text != ""])
+    return BarChart("Share of the peak by layer", note, bars[bars.text != ""])
 
 
-def shares_by_case(results: pd.DataFrame) -> Chart:
+def shares_by_case(results: pd.DataFrame) -> BarChart:
     rows = on_one_clock(layer_benchmarks(results), "layer")
     rows = _by_group(rows[rows.case.isin(rows.case[rows.has_share])])
     is_arithmetic = rows.case.isin(rows.case[rows.bound == ARITHMETIC])
     label = rows.case.mask(is_arithmetic, rows.case + " (arithmetic)")
     bars = _share_bars(rows).assign(section=rows.group, label=label, column=rows.impl)
     note = f"Every case that a cache cannot speed up. {_share_note(rows)}"
-    return Chart("Share of the peak by case", note, bars[bars.text != ""])
+    return BarChart("Share of the peak by case", note, bars[bars.text != ""])
 
 
-def ratio_chart(ratios: pd.DataFrame, label: str) -> Chart:
-    """Of one run. `label` is "case" or "layer": what the chart has a row for."""
+def ratio_chart(ratios: pd.DataFrame, label: str) -> BarChart:
+    """The ratios within one run. `label` is "case" or "layer": what the chart has a row for."""
     ratios = ratios[ratios.is_compared & (ratios.ratio.notna() | ratios.other_verdict.isin(WRONG))]
     # Stand-ins do other work, so they stay out of a mean that has the layer itself.
-    is_real = ratios.ratio.notna() & (ratios.other_verdict != "stand-in")
+    is_real = ratios.ratio.notna() & (ratios.other_verdict != STAND_IN)
     has_real = is_real.groupby([ratios[label], ratios.other]).transform("any")
-    rows = ratios[~has_real | (ratios.other_verdict != "stand-in")]
+    rows = ratios[~has_real | (ratios.other_verdict != STAND_IN)]
     if rows.other[rows.fastest_peer].nunique() > 1:
         fastest = _over_fastest_peer(rows).assign(other="fastest peer")
         rows = pd.concat([rows, fastest], ignore_index=True)
@@ -98,18 +117,18 @@ def ratio_chart(ratios: pd.DataFrame, label: str) -> Chart:
         note += " The other's verdict is given unless it is exact."
     if label == "layer":
         note = f"The geometric mean of each layer's cases. {note}"
-    if (rows.other_verdict == "stand-in").any():
+    if (rows.other_verdict == STAND_IN).any():
         note += " A stand-in is a runtime's nearest operator, and counts as no peer."
     if (rows.other_verdict == WRONG_ELSEWHERE).any():
         note += f" {_WRONG_ELSEWHERE_NOTE}, so it counts as no peer."
     if rows.other_is_chain.any():
         note += " chain: some run as several uncompiled operators in a row."
     bars = _ratio_bars(rows.assign(section=rows.group, label=rows[label], column=rows.other))
-    return Chart(f"Speed of {subject} over the others, on cases {cases}", note, bars, True)
+    return BarChart(f"Speed of {subject} over the others, on cases {cases}", note, bars, True)
 
 
-def peer_chart(ratios: pd.DataFrame) -> Chart:
-    """Of several runs."""
+def peer_chart(ratios: pd.DataFrame) -> BarChart:
+    """The ratio over the fastest peer, with a column for each run."""
     rows = _over_fastest_peer(ratios)
     bars = _ratio_bars(
         rows.assign(section="", label=rows.layer, column=rows.run + ": " + rows.impl)
@@ -117,7 +136,7 @@ def peer_chart(ratios: pd.DataFrame) -> Chart:
     note = f"The geometric mean of each layer's cases. {_clock_note(rows)}"
     if rows.in_cache.any():
         note += " Where a run has no large case, its cases are small enough for a cache."
-    return Chart("Speed over the fastest peer", note, bars, of_ratios=True)
+    return BarChart("Speed over the fastest peer", note, bars, of_ratios=True)
 
 
 def _over_fastest_peer(ratios: pd.DataFrame) -> pd.DataFrame:
@@ -126,13 +145,11 @@ def _over_fastest_peer(ratios: pd.DataFrame) -> pd.DataFrame:
 
 
 def _by_group(rows: pd.DataFrame) -> pd.DataFrame:
-    """The regular cases first, and within a group those of one layer together."""
-    rows = rows.assign(
-        group=rows.groupby("case").group.transform("max"),
-        layer_order=pd.factorize(rows.layer)[0],
-    )
-    rows["group_order"] = np.where(rows.group == REGULAR_GROUP, -1, pd.factorize(rows.group)[0])
-    return rows.sort_values(["group_order", "layer_order"], kind="stable")
+    """Sorted by benchmark group, the regular cases first, and within a group by layer."""
+    rows = rows.assign(group=rows.groupby("case").group.transform("max"))
+    groups = [REGULAR_GROUP, *rows.group.unique()]
+    rows = rows.assign(order=rows.group.map(groups.index), layer_order=pd.factorize(rows.layer)[0])
+    return rows.sort_values(["order", "layer_order"], kind="stable")
 
 
 def _share_note(rows: pd.DataFrame) -> str:
@@ -154,19 +171,24 @@ def _share_bars(rows: pd.DataFrame) -> pd.DataFrame:
     def text(row: Any) -> str:
         if not row.is_timed:
             return row.verdict if row.is_wrong else ""
-        mark = " stand-in" if row.is_stand_in else "" if row.has_share else " cache"
-        if row.layer_fails and not row.is_stand_in:
-            mark += f" {WRONG_ELSEWHERE}"
-        return f"{row.share:.2f}{' w' if has_both_clocks and row.clock == WALL else ''}{mark}"
+        words = [f"{row.share:.2f}"]
+        if has_both_clocks and row.clock == WALL:
+            words.append("w")
+        if row.is_stand_in:
+            return " ".join([*words, STAND_IN])
+        if not row.has_share:
+            words.append("cache")
+        return " ".join([*words, WRONG_ELSEWHERE] if row.layer_fails else words)
 
     has_both_clocks = rows.clock[rows.is_timed].nunique() > 1
-    is_hollow = ~rows.has_share | rows.is_stand_in | rows.layer_fails
+    is_muted = ~rows.has_share | rows.is_stand_in | rows.layer_fails
     texts = [text(row) for row in rows_of(rows)]
-    return rows.assign(value=rows.share, text=texts, is_hollow=is_hollow)
+    return rows.assign(value=rows.share, text=texts, is_muted=is_muted)
 
 
 def _ratio_bars(rows: pd.DataFrame) -> pd.DataFrame:
-    order = [*WRONG, WRONG_ELSEWHERE, *WORST_FIRST[len(WRONG) :], "stand-in"]
+    """Merges the rows of each bar into their mean ratio and their worst verdict."""
+    order = [*WRONG, WRONG_ELSEWHERE, *WORST_FIRST[len(WRONG) :], STAND_IN]
     bars = rows.assign(severity=rows.other_verdict.map(order.index))
     bars = bars.groupby(["section", "label", "column"], sort=False, as_index=False).agg(
         value=("ratio", mean_ratio),
@@ -185,7 +207,7 @@ def _ratio_bars(rows: pd.DataFrame) -> pd.DataFrame:
         return times(bar.value) + mark + ("" if verdict == "exact" else f" {verdict}")
 
     texts = list(map(text, rows_of(bars), verdicts))
-    return bars.assign(text=texts, is_hollow=verdicts.isin([*WRONG, *NO_RIVALS]))
+    return bars.assign(text=texts, is_muted=verdicts.isin([*WRONG, *NO_RIVALS]))
 
 
 def _clock_note(rows: pd.DataFrame) -> str:
