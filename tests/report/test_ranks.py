@@ -68,6 +68,7 @@ def test_equal_kernels_seldom_get_different_ranks():
     assert sum(ranks_in_one_run(a=a, b=b) != [1, 1] for a, b in pairs) <= 4
 
 
+@pytest.mark.slow
 def test_the_terminal_the_tables_and_the_picture_show_the_same_tie(tmp_path):
     rounds = {"3.0": (1.0, 1.2, 0.9), "7.1": (1.02, 0.95, 1.1), "9.0": (9.0, 9.1, 9.2)}
     runs = [driver(version, noisy(A, "tuned", *seconds)) for version, seconds in rounds.items()]

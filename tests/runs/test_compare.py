@@ -156,6 +156,7 @@ def test_many_samples_do_not_make_up_for_a_single_round(factor, outcome):
 @pytest.mark.parametrize(
     ("copies", "layers", "status"), [(1.4, 1.4, 0), (1, 1.4, 1), (3, 3, 1)], ids=str
 )
+@pytest.mark.slow
 def test_a_driver_that_slows_everything_does_not_vanish_as_drift(tmp_path, copies, layers, status):
     new = machine(1, 0.002, UPDATED, lambda layer, _: copies if layer == "copy" else layers)
     done = clquant("compare", saved(machine(0, 0.002), tmp_path / "a"), saved(new, tmp_path / "b"))

@@ -30,6 +30,7 @@ def test_its_single_round_proves_nothing_about_speed():
     assert (done.exit_code, outcomes) == (0, {"copy", "inconclusive", "still fails"})
 
 
+@pytest.mark.slow
 def test_its_report_needs_no_opencl_and_keeps_the_released_tables(tmp_path):
     (tmp_path / "pyopencl.py").write_text("raise ImportError('no OpenCL here')")
     done = command("suite", "report", FROZEN, "--out", tmp_path / "out", PYTHONPATH=str(tmp_path))
