@@ -3,7 +3,7 @@
 import functools
 
 from suite.datasets.selection import Selection
-from suite.impl.runtime.calls import DESIGNS
+from suite.impl.catalog import DESIGNS
 
 
 @functools.cache

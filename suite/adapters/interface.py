@@ -190,11 +190,6 @@ def blank(info: TensorInfo) -> Array:
     return np.full(info.nbytes, BLANK_BYTE, np.uint8).view(info.dtype).reshape(info.shape)
 
 
-def is_blank(array: Array) -> bool:
-    """Whether the array's first elements are those of `blank`."""
-    return set(array.flat[:64].tobytes()) <= {BLANK_BYTE}
-
-
 def outline_of(case: Case) -> Problem:
     """The case with zeros for inputs, which take no memory."""
     inputs = {n: np.broadcast_to(np.zeros((), i.dtype), i.shape) for n, i in case.inputs.items()}

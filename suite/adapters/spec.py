@@ -50,6 +50,7 @@ class Spec:
     # The --tuning file that is for it and the device, and a digest of what that sets.
     tuning: Path | None = None
     tuning_digest: str = ""
+    tuning_notes: tuple[str, ...] = ()  # they name what is left out of an outdated file
 
     @property
     def has_kernels(self) -> bool:

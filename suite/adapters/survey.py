@@ -6,7 +6,7 @@ A file with a mistake is refused here. Python files and peers are asked in a pro
 import importlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,8 +18,8 @@ from suite.adapters.dependencies import dependencies_of
 from suite.adapters.ggml import options as ggml
 from suite.adapters.ggml.adapter import Ggml
 from suite.adapters.ggml.linking import ggml_libraries
+from suite.adapters.manifest.digest import manifests_digest
 from suite.adapters.manifest.reading import load_manifest
-from suite.adapters.manifest.schema import Manifest
 from suite.adapters.spec import SUITE_FOLDER, Spec
 from suite.digests import digest_of, file_digest, folder_digest
 from suite.errors import ImplementationError, InputError, UnsupportedError
@@ -65,10 +65,6 @@ def tuned_specs(specs: list[Spec], files: Sequence[str], device: DeviceInfo) -> 
         raise InputError(f"--tuning: {error.detail}") from None
     finally:
         child.close()
-
-
-def manifests_digest(manifests: Sequence[Manifest]) -> str:
-    return digest_of(part for each in manifests for part in _manifest_parts(each))
 
 
 def offer_of(spec: Spec, environment: Mapping[str, str], timeout: float) -> Offer:
@@ -142,14 +138,6 @@ def _builtin_digest(spec: Spec, *own: str) -> str:
     shared = [folder_digest(SUITE_FOLDER / part, (".py",)) for part in _UNDER_BUILTINS]
     shared.append(file_digest(SUITE_FOLDER / "sources.py"))
     return digest_of([spec.name, *spec.options, *own, *shared])
-
-
-def _manifest_parts(manifest: Manifest) -> Iterator[str]:
-    yield repr(manifest.table)
-    yield from manifest.sources
-    # The driver reads these headers itself, so they are in no source.
-    for folder in manifest.folders_in_options:
-        yield folder_digest(folder, (".h", ".cl", ".inc", ".clh"))
 
 
 class _Answer(NamedTuple):

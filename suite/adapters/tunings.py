@@ -9,7 +9,8 @@ import msgspec
 from suite.adapters.interface import Problem
 from suite.adapters.manifest.adapter import ManifestKernels
 from suite.adapters.manifest.digest import manifests_digest
-from suite.adapters.manifest.schema import Manifest, ManifestTable, load_manifest
+from suite.adapters.manifest.reading import load_manifest
+from suite.adapters.manifest.schema import Manifest, ManifestTable
 from suite.adapters.spec import Spec
 from suite.backend.interface import Backend
 from suite.digests import digest_of

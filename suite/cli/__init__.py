@@ -116,6 +116,7 @@ def export(
         found = survey_named(options.driver, options.agent)
         chosen = found.choose(next(iter(options.device), None))
         specs = tuned_specs(settings.specs, options.tuning, chosen.info)
+        notes += [note for spec in specs for note in spec.tuning_notes]
         chosen.limit_to_driver()
         from suite.harness.export import export_cases  # loads OpenCL
 

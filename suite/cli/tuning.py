@@ -99,6 +99,8 @@ def _tune(settings: Settings, out: Path, started: float, seconds: float) -> int:
     from suite.tuner.worker import Worker
 
     (spec,) = with_tunings(settings.specs, settings.options.tuning, device.info)
+    for note in spec.tuning_notes:
+        say(note)
     blank, options = (
         blank_for(spec, device.info),
         replace(settings.options, device=[found.name_of(device)]),

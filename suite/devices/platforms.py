@@ -9,9 +9,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyopencl as cl
 
+from suite.agent.device_info import PLATFORM_QUERIES, Number, Text, device_info
 from suite.devices.advice import no_device_advice
 from suite.devices.choice import in_listing_order, matching_index
 from suite.devices.drivers import (
@@ -28,61 +30,23 @@ _loaded_by: int | None = None  # the process that first used OpenCL
 
 
 def describe(device: cl.Device) -> DeviceInfo:
-    kinds = (("cpu", cl.device_type.CPU), ("gpu", cl.device_type.GPU))
+    def ask(query: Text | Number) -> Any:
+        owner: Any = device.platform if query in PLATFORM_QUERIES else device
+        try:
+            return owner.get_info(int(query))
+        except cl.Error:  # OpenCL 1.1 lacks some queries
+            return "" if isinstance(query, Text) else 0
+
     siblings = device.platform.get_devices()
-    floats, extensions = device.single_fp_config, tuple(device.extensions.split())
-    return DeviceInfo(
-        name=device.name.strip(),
-        kind=next((kind for kind, bit in kinds if device.type & bit), "other"),
-        vendor=device.vendor,
-        platform=device.platform.name,
-        platform_version=device.platform.version,
-        ordinal=siblings.index(device) if device in siblings else 0,
-        driver_version=device.driver_version,
-        opencl_version=device.version,
-        opencl_c_version=device.opencl_c_version,
-        embedded_profile=device.profile != "FULL_PROFILE",
-        compute_units=device.max_compute_units,
-        memory_bytes=device.global_mem_size,
-        max_buffer_bytes=device.max_mem_alloc_size,
-        reported_cache_bytes=device.global_mem_cache_size,
-        local_memory_bytes=device.local_mem_size,
-        max_work_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
-        float_width=device.native_vector_width_float,
-        exact_divide=bool(floats & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
-        has_fma=bool(floats & cl.device_fp_config.FMA),
-        keeps_subnormals=bool(floats & cl.device_fp_config.DENORM),
-        extensions=extensions,
-        max_work_item_sizes=tuple(device.max_work_item_sizes),
-        rounds_to_nearest=bool(floats & cl.device_fp_config.ROUND_TO_NEAREST),
-        has_inf_nan=bool(floats & cl.device_fp_config.INF_NAN),
-        keeps_half_subnormals="cl_khr_fp16" not in extensions
-        or bool(device.half_fp_config & cl.device_fp_config.DENORM),
-        cpu_lacks=_host_cpu_lacks() if device.type & cl.device_type.CPU else (),
-        **_nvidia_attributes(device, extensions),
-        **_image_limits(device),
-    )
-
-
-def _image_limits(device: cl.Device) -> dict[str, Any]:
-    limits: dict[str, Any] = {}
-    with contextlib.suppress(cl.Error):  # OpenCL 1.1 knows only the first
-        if device.image_support:
-            limits["max_image2d_size"] = device.image2d_max_width, device.image2d_max_height
-            limits["max_image_buffer_pixels"] = device.image_max_buffer_size
-    return limits
+    info = device_info(ask, ordinal=siblings.index(device) if device in siblings else 0)
+    if info.kind == "cpu":
+        return msgspec.structs.replace(info, cpu_lacks=_host_cpu_lacks())
+    return info
 
 
 def _host_cpu_lacks() -> tuple[str, ...]:
     """Drivers call every CPU with AVX-512 a Skylake, so NumPy is asked."""
     return tuple(np.show_config("dicts").get("SIMD Extensions", {}).get("not found", ()))
-
-
-def _nvidia_attributes(device: cl.Device, extensions: tuple[str, ...]) -> dict[str, Any]:
-    if "cl_nv_device_attribute_query" not in extensions:
-        return {}
-    capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
-    return {"compute_capability": capability, "has_watchdog": bool(device.kernel_exec_timeout_nv)}
 
 
 def require_unforked() -> None:

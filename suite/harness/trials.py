@@ -23,7 +23,7 @@ from suite.harness.result import Result
 from suite.harness.rounds import Rounds
 from suite.harness.timing import Sampler, plain_sampler
 from suite.harness.validation import validate
-from suite.impl.runtime.context import Context
+from suite.impl.context import Context
 from suite.runs.device import DeviceInfo
 from suite.runs.record import BENCHMARK, Key
 

@@ -86,6 +86,7 @@ class Controller:
         device = found.choose(next(iter(options.device), None))
         environment = environment_for(device.library)
         settings = replace(settings, specs=tuned_specs(settings.specs, options.tuning, device.info))
+        self._notes += [note for spec in settings.specs for note in spec.tuning_notes]
         offers = {
             spec.label: offer_of(spec, environment, options.case_timeout) for spec in settings.specs
         }

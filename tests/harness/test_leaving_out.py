@@ -83,7 +83,13 @@ def test_a_fault_left_out_gets_no_other_name(context, monkeypatch, name, number)
             run = re.match(r"in run (\d+)", record.detail)
             call = every_draw(case)[int(run[1]) - 1 if run else 0].call
             planted = outputs_of(layer, variant, call)
-            rules = [outputs_of(layer, other, call) for n, other in others if n in named]
+            calls = call, *layer.legal_twins(call)  # the rule may come with a permitted difference
+            rules = [
+                outputs_of(layer, other, twin)
+                for n, other in others
+                if n in named
+                for twin in calls
+            ]
             # Two rules may each give a part of the outputs.
             for output, values in planted.items():
                 # Whether an overflow gives NaN or an infinity depends on the order of the sum.

@@ -35,11 +35,19 @@ from suite.tensor.types import (
 
 __all__ = ["READERS", "Header", "StoredTensor", "TensorFiles", "headers_in", "label_of", "reading"]
 
-# By suffix. A family adds the kind of file that holds its formats.
+
+def _gguf_headers(path: Path) -> list[Header]:
+    # Imported late: every run and worker would otherwise load the gguf package.
+    from suite.datasets.files.gguf import headers_of
+
+    return headers_of(path)
+
+
 READERS: dict[str, Callable[[Path], list[Header]]] = {
     ".npy": arrays.npy_headers,
     ".npz": arrays.npz_headers,
     ".safetensors": arrays.safetensors_headers,
+    ".gguf": _gguf_headers,
 }
 _USABLE_TYPES = {
     dtype.name: dtype for dtype in (*FLOATS, *INTEGERS, INT32, FLOAT8_E4M3FN, FLOAT8_E5M2)

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from suite import reference
-from suite.datasets import files, models, rows, shapes, values, words
+from suite.datasets import models, rows, shapes, values, words
 from suite.datasets.case import CALIBRATED, STORED, Case, Draw, grouped
 from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal
 from suite.datasets.files import StoredTensor
@@ -212,14 +211,6 @@ def _refusals() -> Iterator[Refusal]:
     yield reading("other_length", "(2, 64)", "q8_0", q8_0_bytes, TensorInfo((2, 3), FLOAT32))
 
 
-def _headers_of(path: Path) -> list[files.Header]:
-    # Imported late: every run and worker would otherwise load the gguf package.
-    from suite.datasets.gguf.files import headers_of
-
-    return headers_of(path)
-
-
-files.READERS[".gguf"] = _headers_of
 FAMILY = Family(
     {"quantize_gguf": WritingCase, "dequantize_gguf": ReadingCase},
     validation={

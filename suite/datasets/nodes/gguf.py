@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from suite.datasets.files.gguf import table_of
 from suite.datasets.files.header import STORED_TYPES, Header
 from suite.datasets.files.paths import file_beside
-from suite.datasets.gguf.files import table_of
 from suite.datasets.nodes import graphs, operations
 from suite.datasets.nodes.dimensions import Dimensions
 from suite.datasets.nodes.graphs import ModelGraph, ModelNode, ModelTensor, NotCoveredError

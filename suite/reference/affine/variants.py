@@ -114,7 +114,7 @@ _FOLDINGS: list[tuple[str, Recipe, Callable[..., Array]]] = [
     (_TRUNCATED, Recipe(), lambda q, r, z1, z2: q * r + (z2 - np.trunc(z1 * r))),
 ]
 _DEQUANTIZE_FORMULAS: list[tuple[str, _Formula]] = [
-    ("zero point ignored", lambda q, s, z: q * s),
+    ("zero point ignored", lambda q, s, z: q.astype(np.float32) * s),
     ("zero point added", lambda q, s, z: (q + z) * s),
     ("wrap-around in q - z", lambda q, s, z: (q - z.astype(q.dtype)) * s),
     ("the scale applied to q and z apart", lambda q, s, z: q * s - z * s),

@@ -77,4 +77,10 @@ def _bounds(x: Array, data: Array, format: str, arithmetic: str, rules: Rules) -
         left = lost_in_long_blocks(x) @ magnitudes if arithmetic == "int8" else 0
         bounds = np.where(is_free, left, bounds)
     largest = LARGEST_HALF if arithmetic == "float16" else tolerance.LARGEST
-    return np.where(totals <= largest, bounds, np.inf)
+    is_judged = totals <= largest
+    if rules.arithmetics:
+        # A case that asks for int8 may hold operands beyond a declared float16.
+        is_judged &= (sizes.max(axis=1, keepdims=True) <= largest) & (
+            magnitudes.max(axis=0) <= largest
+        )
+    return np.where(is_judged, bounds, np.inf)
