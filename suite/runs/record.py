@@ -126,7 +126,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
     traits: tuple[str, ...] = ()  # of a product: its path and its options, in phrases
     arithmetics: tuple[str, ...] = ()  # the declared arithmetics that the result agrees with
     causes: tuple[str, ...] = ()
-    likely_cause: str = ""  # if the case is too large to diagnose: the cause of similar small ones
+    likely_cause: str = ""  # of an unnamed failure: a rule that fits, and is not confirmed
     detail: str = ""  # the first line is a summary
     replay: str = ""
     timing: Timing | None = None

@@ -24,7 +24,8 @@ def diagnosed(key: Key, case: Case, candidate: Candidate, judgement: Judgement) 
     with candidate.following_up(plain) as finished:
         if judgement.verdict is Verdict.PERMITTED:
             return finished(described(key, judgement, permitted.causes(case, candidate, judgement)))
-        if causes := naming.causes(case, candidate, judgement):
+        causes, unconfirmed = naming.causes(case, candidate, judgement)
+        if causes:
             return finished(described(key, judgement, causes))
         result, is_state = state.examined(plain, case, candidate, judgement.sample)
         is_unwritten = any(cause.startswith(NEVER_WRITTEN) for cause in plain.record.causes)
@@ -37,7 +38,7 @@ def diagnosed(key: Key, case: Case, candidate: Candidate, judgement: Judgement) 
         causes = precision.causes(case, candidate, judgement) or losses.causes(candidate, judgement)
         if causes:
             result = described(key, judgement, causes)
-        return finished(result)
+        return finished(result.amended(likely_cause=unconfirmed))
 
 
 def diagnosed_error(

@@ -26,12 +26,18 @@ _ANOTHER_FAULT = 4
 _PROVEN = 3
 
 
-def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause]:
-    """The known variants that explain a failure. Empty if there are none."""
+def causes(case: Case, candidate: Candidate, judgement: Judgement) -> tuple[list[Cause], str]:
+    """The confirmed variants that explain a failure, or else one that gives it unconfirmed.
+
+    A report uses the second only if other cases of the run have confirmed it.
+    """
     if judgement.faults or not is_small(judgement):
-        return []
-    names = confirmed_variants(case, candidate, Evidence(judgement), _about_failures(candidate))
-    return [Cause(name) for name in names]
+        return [], ""
+    own, question = Evidence(judgement), _about_failures(candidate)
+    if names := confirmed_variants(case, candidate, own, question):
+        return [Cause(name) for name in names], ""
+    fitting = (s for s in _in_order(own.suspects(question)) if own.is_given_by(s, question))
+    return [], next((own.layer.variants[suspect.variant][0] for suspect in fitting), "")
 
 
 def causes_on_similar_cases(case: Case, candidate: Candidate) -> list[str]:
