@@ -1,6 +1,9 @@
 """The errors that every part of the suite tells apart."""
 
+import errno
 from dataclasses import astuple, dataclass
+
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class InputError(ValueError):
@@ -34,3 +37,10 @@ class ImplementationError(Exception):
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), astuple(self)
+
+
+def is_exhaustion(error: BaseException) -> bool:
+    """Whether the machine ran out of memory, disk or file handles."""
+    if isinstance(error, OSError):
+        return error.errno in (*FULL_DISK, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+    return isinstance(error, MemoryError)

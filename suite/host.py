@@ -1,31 +1,23 @@
-"""What this machine can spare, and which errors are its own rather than an implementation's."""
+"""How much memory and disk space this machine can spare."""
 
 import contextlib
-import errno
 import os
 import tempfile
 from pathlib import Path
 
 import psutil
 
-_FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_EXHAUSTED = (*_FULL_DISK, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+from suite.errors import FULL_DISK
+
 # More than a driver writes for one build.
 _TRIAL_BYTES = 4 << 20
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def is_exhaustion(error: BaseException) -> bool:
-    """Whether the machine ran out of memory, disk or file handles."""
-    if isinstance(error, OSError):
-        return error.errno in _EXHAUSTED
-    return isinstance(error, MemoryError)
-
-
 def write_error(folder: Path | str, nbytes: int = _TRIAL_BYTES) -> OSError | None:
     """Tries a write there or, if the folder does not exist yet, where it would be made."""
     folder = Path(folder).absolute()
-    existing = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    existing = next(filter(os.path.lexists, (folder, *folder.parents)))
     try:
         with tempfile.TemporaryFile(dir=existing) as file:
             file.write(bytes(nbytes))
@@ -37,7 +29,7 @@ def write_error(folder: Path | str, nbytes: int = _TRIAL_BYTES) -> OSError | Non
 
 def is_disk_full(folder: Path | str) -> bool:
     error = write_error(folder)
-    return error is not None and error.errno in _FULL_DISK
+    return error is not None and error.errno in FULL_DISK
 
 
 def address_space_left() -> int | None:

@@ -1,4 +1,4 @@
-"""The shared libraries that this process has loaded, whatever it was asked to load."""
+"""The shared libraries that this process has loaded, and their digests."""
 
 import contextlib
 import ctypes
@@ -20,7 +20,7 @@ _RTLD_DI_LINKMAP = 2
 
 
 def loaded_libraries() -> set[Path]:
-    """Empty on macOS, which does not tell."""
+    """Empty on macOS, which does not list a process's libraries."""
     if not hasattr(psutil.Process, "memory_maps"):
         return set()
     files = (Path(mapping.path) for mapping in psutil.Process().memory_maps())
@@ -41,7 +41,7 @@ def loaded_file(name: str) -> Path | None:
 
 
 def needed_names(library: Path) -> list[str]:
-    """What it is linked with. Empty for a file that is no ELF library."""
+    """The names of the libraries that it is linked with. Empty for a file that is not ELF."""
     # Imported late: most processes never ask.
     from elftools.common.exceptions import ELFError
     from elftools.elf.dynamic import DynamicSegment
@@ -72,6 +72,6 @@ def library_digests(libraries: Iterable[Path]) -> dict[str, str]:
     for library in libraries:
         by_name.setdefault(library.name, []).append(file_digest(library))
     return {
-        name: digest_of(sorted(digests)) if digests[1:] else digests[0]
+        name: digest_of(sorted(digests)) if len(digests) > 1 else digests[0]
         for name, digests in sorted(by_name.items())
     }

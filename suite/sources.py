@@ -1,4 +1,4 @@
-"""Reads a kernel file with its headers written in.
+"""Reads a kernel file with its headers expanded in place.
 
 One self-contained text builds from any folder, exports as one file, and lets a driver's cache
 notice a changed header.
@@ -66,6 +66,6 @@ def code_of(source: str) -> str:
 
 
 def _line_mark(line: int, file: Path) -> str:
-    """Keeps the build log's places those of the user's own files."""
+    """A #line directive, so that the build log names the user's own files and lines."""
     name = re.sub(r"[^\w.+ -]", "_", file.name, flags=re.ASCII)
     return f'#line {line} "{name}"\n'

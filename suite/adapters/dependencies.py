@@ -6,18 +6,13 @@ import os
 import sys
 import sysconfig
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from suite.adapters.offer import Started
 from suite.adapters.python_file import PythonFile
-from suite.adapters.spec import SUITE_FOLDER
+from suite.adapters.spec import SUITE_FOLDER, Spec
 from suite.digests import file_digest
-from suite.libraries import loaded_file, loaded_libraries, with_dependencies
-
-
-class Dependencies(NamedTuple):
-    layers: list[str]  # the names of its functions
-    others: list[str]  # a digest or version of each file and package
-    libraries: set[Path]
+from suite.libraries import library_digests, loaded_file, loaded_libraries, with_dependencies
 
 
 class _ModuleFinder(modulefinder.ModuleFinder):
@@ -28,8 +23,10 @@ class _ModuleFinder(modulefinder.ModuleFinder):
             raise ImportError(name) from None
 
 
-def dependencies_of(path: Path) -> Dependencies:
-    """It changes this process for good."""
+def start_python_file(spec: Spec) -> Started:
+    """Call it in a child process: neither the import nor the audit hook can be undone."""
+    path = spec.path
+    assert path is not None
     files, opened_libraries = set[Path](), set[str]()
     earlier_modules, earlier_libraries = set(sys.modules), loaded_libraries()
 
@@ -55,7 +52,7 @@ def dependencies_of(path: Path) -> Dependencies:
     own = {file.resolve() for file in found if _is_users_own(file) and file.is_file()} - {path}
 
     loaded = loaded_libraries()
-    # cffi and C code open libraries unseen. Those beside the file are taken to be its own.
+    # The hook misses libraries that cffi or C code opens. So all beside the file count as its own.
     roots = {library for library in loaded if library in own or library.parent == path.parent}
     libraries = with_dependencies(roots) - earlier_libraries
     digests = [file_digest(file) for file in own - libraries if file.suffix != ".pyc"]
@@ -63,7 +60,7 @@ def dependencies_of(path: Path) -> Dependencies:
     owners = importlib.metadata.packages_distributions()
     packages = {owner for name in (*imported, *finder.badmodules) for owner in owners.get(name, ())}
     versions = [f"{package} {importlib.metadata.version(package)}" for package in packages]
-    return Dependencies(list(layers or ()), sorted(digests + versions), libraries)
+    return Started(layers, sorted(digests + versions), library_digests(libraries))
 
 
 def _is_users_own(path: Path) -> bool:

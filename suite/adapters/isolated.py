@@ -1,14 +1,14 @@
 """Runs an implementation in a process of its own.
 
-Whatever it does to modules, the floating-point mode or the working folder then reaches neither
-the reference nor another implementation. Times are taken in that process.
+It can then change modules, the floating-point mode or the working folder without affecting
+the reference or another implementation. Times are taken in that process.
 """
 
 import os
 from collections.abc import Callable
 
-from suite.adapters.child import Child
 from suite.adapters.interface import Implementation, Observed, Prepared, Problem, Reading
+from suite.processes.child import Child
 from suite.reference.layer import Rules, Tensors
 from suite.tensor.types import Array
 

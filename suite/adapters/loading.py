@@ -1,11 +1,9 @@
-"""From a spec to its implementation. A package is imported only when it is asked for."""
+"""From a spec to its implementation, by the function that its kind names."""
 
 import functools
 import importlib
-from collections.abc import Callable
+import pkgutil
 
-from suite.adapters.ggml.adapter import Ggml
-from suite.adapters.ggml.options import options_of
 from suite.adapters.interface import Implementation
 from suite.adapters.isolated import Isolated
 from suite.adapters.manifest.adapter import ManifestKernels
@@ -18,18 +16,27 @@ from suite.backend.interface import Backend
 
 
 def load_implementation(spec: Spec, context: Backend) -> Implementation:
-    if spec.name == "tuned":
-        return Tuned(context, spec.options, entries_of(spec, context.info))
+    implementation: Implementation = pkgutil.resolve_name(spec.kind.load)(spec, context)
+    return implementation
+
+
+def load_tuned(spec: Spec, context: Backend) -> Implementation:
+    return Tuned(context, spec.options, entries_of(spec, context.info))
+
+
+def load_manifests(spec: Spec, context: Backend) -> Implementation:
     if spec.tuning:
         return TunedManifest(spec.manifests, context, entries_of(spec, context.info))
-    if spec.has_kernels:
-        # The check takes a second build, and the suite's tests make it for `stock`.
-        return ManifestKernels(spec.manifests, context, checks_arguments=spec.name != "stock")
-    if spec.name == "ggml":
-        options = options_of(spec.options)
-        return Isolated(functools.partial(Ggml, options, flushes_in_float16(context.info)))
-    if spec.path:
-        return Isolated(functools.partial(PythonFile, spec.path, flushes_in_float16(context.info)))
+    # Checking the arguments takes a second build. For `stock`, the suite's own tests do that.
+    return ManifestKernels(spec.manifests, context, checks_arguments=spec.is_users_own)
+
+
+def load_python_file(spec: Spec, context: Backend) -> Implementation:
+    assert spec.path is not None
+    return Isolated(functools.partial(PythonFile, spec.path, flushes_in_float16(context.info)))
+
+
+def load_peer(spec: Spec, context: Backend) -> Implementation:
     module = importlib.import_module(f"suite.adapters.peers.{spec.name}")
-    peer: Callable[..., Implementation] = module.Peer
-    return peer(*spec.options)
+    peer: Implementation = module.Peer(*spec.options)
+    return peer

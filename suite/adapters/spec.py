@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import suite
-from suite.adapters.ggml import options as ggml
+from suite.adapters.kinds import KINDS, USAGE, ImplementationKind
 from suite.errors import InputError
 
 DEFAULT_IMPLEMENTATIONS = ("tuned", "stock")
@@ -16,27 +16,6 @@ SUITE_FOLDER = Path(suite.__file__).resolve().parent
 STOCK_FOLDER = Path(__file__).parent / "stock"
 # The label of records that are about the driver itself.
 DRIVER_LABEL = "driver"
-
-
-@dataclass(frozen=True)
-class _Builtin:
-    options: tuple[tuple[str, ...], ...] = ()  # at most one from each group
-    packages: tuple[str, ...] = ()
-    extra: str = ""
-
-
-_BUILTINS = {
-    "tuned": _Builtin(
-        (("soft-divide",), ("no-fma",), ("portable-dot",), ("cpu-shape", "gpu-shape"))
-    ),
-    "stock": _Builtin(),
-    "numpy": _Builtin(packages=("numpy", "gguf")),
-    "onnxruntime": _Builtin(packages=("onnxruntime", "onnx"), extra="peers"),
-    "torch": _Builtin((("cpu", "cuda"), ("compile", "dense")), ("torch",), "torch"),
-    "litert": _Builtin((("default", "builtin", "reference"),), ("ai_edge_litert",), "peers"),
-    "gguf": _Builtin(packages=("gguf",)),
-}
-FILE_SUFFIXES = (".py", ".toml")
 _LABEL = re.compile(r"\w[\w.:,+-]*", re.ASCII)
 
 
@@ -44,16 +23,24 @@ _LABEL = re.compile(r"\w[\w.:,+-]*", re.ASCII)
 class Spec:
     text: str  # as typed
     label: str
-    name: str  # a built-in name, or a file's suffix
+    name: str  # its key in KINDS
     options: tuple[str, ...] = ()
-    path: Path | None = None  # of the user's own code: a file, or ggml's folder
-    # The --tuning file that is for it and the device, and a digest of what that sets.
+    path: Path | None = None  # of the user's own code: a file, or a folder of libraries
+    # Its --tuning file for the run's device, and a digest of the settings in that file.
     tuning: Path | None = None
     tuning_digest: str = ""
 
     @property
+    def kind(self) -> ImplementationKind:
+        return KINDS[self.name]
+
+    @property
     def has_kernels(self) -> bool:
-        return self.name in ("tuned", "stock", ".toml")
+        return self.kind.has_kernels
+
+    @property
+    def is_users_own(self) -> bool:
+        return self.path is not None
 
     @property
     def manifests(self) -> list[Path]:
@@ -62,8 +49,16 @@ class Spec:
         return [self.path] if self.path and self.name == ".toml" else []
 
     def package_versions(self) -> list[str]:
-        """Of a peer. One that is not installed is refused."""
-        return [_version(self.name, package) for package in _BUILTINS[self.name].packages]
+        """The versions of the packages that it needs. A missing package is a wrong call."""
+        for package in self.kind.packages:
+            if importlib.util.find_spec(package) is None:
+                raise InputError(
+                    f"--impl {self.name} needs {package}, from the `{self.kind.extra}` extra: "
+                    f'pip install ".[{self.kind.extra}]" in a checkout'
+                )
+        owners = importlib.metadata.packages_distributions()
+        names = [owner for package in self.kind.packages for owner in owners.get(package, ())]
+        return [importlib.metadata.version(name) for name in names]
 
 
 def parse_specs(texts: Sequence[str]) -> list[Spec]:
@@ -76,53 +71,45 @@ def parse_specs(texts: Sequence[str]) -> list[Spec]:
 
 
 def _parse(text: str) -> Spec:
-    label, separator, name = text.partition("=")
-    if not separator or ggml.START.match(text) or Path(text).is_file():
-        label, name = "", text
-    if label and not _LABEL.fullmatch(label):
-        raise InputError(f"--impl {text}: a label is letters, digits and . : , + - _")
-    if name.lower().partition(":")[0] == "ggml":
-        return _ggml(text, label, ggml.split(name.partition(":")[2]))
-    path = Path(name).expanduser()
-    if path.suffix.lower() in FILE_SUFFIXES:
+    label, rest = _split_label(text)
+    name, _, listed = rest.partition(":")
+    name = name.lower()
+    kind = None if name.startswith(".") else KINDS.get(name)
+    path = Path(rest).expanduser()
+    if path.suffix.lower() in KINDS and not (kind and kind.parse):
         if not path.is_file():
-            raise InputError(f"--impl {name}: no such file")
+            raise InputError(f"--impl {rest}: no such file")
         stem = re.sub(r"[^\w.+-]|^\W", "_", path.stem, flags=re.ASCII)
         return Spec(text, label or stem, path.suffix.lower(), path=path.resolve())
-
-    builtin, _, listed = name.lower().partition(":")
-    if builtin not in _BUILTINS:
+    if not kind:
         raise InputError(
-            f"--impl {text}: unknown implementation. Give one of {', '.join(_BUILTINS)}, "
-            "ggml:lib=DIR, a .py file, or a .toml manifest (a .cl file needs one; "
-            "`clquant examples` writes some)"
+            f"--impl {text}: unknown implementation. Give one of {USAGE} "
+            "(a .cl file needs one; `clquant examples` writes some)"
         )
-    options = tuple(option.strip() for option in listed.split(",") if option.strip())
-    groups = _BUILTINS[builtin].options
-    if sum(not set(group).isdisjoint(options) for group in groups) != len(options):
-        offered = ", ".join(" or ".join(group) for group in groups) or "none"
-        raise InputError(f"--impl {text}: the options of {builtin} are: {offered}")
-    own_label = f"{builtin}:{','.join(options)}" if options else builtin
-    return Spec(text, label or own_label, builtin, options)
-
-
-def _ggml(text: str, label: str, options: tuple[str, ...]) -> Spec:
     try:
-        folder = ggml.options_of(options).folder
+        options, shown, place = kind.parse(listed) if kind.parse else _switches(name, listed)
     except InputError as error:
         raise InputError(f"--impl {text}: {error}") from None
-    others = [each for each in options if not each.startswith("lib=")]
-    shown = ",".join(each.removeprefix("backend=").replace("=", "-") for each in others)
-    own_label = f"ggml:{shown}" if shown else "ggml"
-    return Spec(text, label or own_label, "ggml", (f"lib={folder}", *others), folder)
+    return Spec(text, label or (f"{name}:{shown}" if shown else name), name, options, place)
 
 
-def _version(name: str, package: str) -> str:
-    if importlib.util.find_spec(package) is None:
-        extra = _BUILTINS[name].extra
-        raise InputError(
-            f"--impl {name} needs {package}, from the `{extra}` extra: "
-            f'pip install ".[{extra}]" in a checkout'
-        )
-    owners = importlib.metadata.packages_distributions().get(package, [])
-    return " ".join(importlib.metadata.version(owner) for owner in owners)
+def _split_label(text: str) -> tuple[str, str]:
+    """An = may also belong to a file's name, or to an option as in ggml:lib=DIR."""
+    label, equals, rest = text.partition("=")
+    name, _, key = label.lower().partition(":")
+    is_option = name in KINDS and key.strip() in KINDS[name].keys
+    if not equals or is_option or Path(text).is_file():
+        return "", text
+    if label and not _LABEL.fullmatch(label):
+        raise InputError(f"--impl {text}: a label is letters, digits and . : , + - _")
+    return label, rest
+
+
+def _switches(name: str, listed: str) -> tuple[tuple[str, ...], str, None]:
+    given = tuple(option.strip() for option in listed.lower().split(",") if option.strip())
+    sets = KINDS[name].switches
+    used_sets = [choices for choices in sets if set(choices) & set(given)]
+    if len(used_sets) != len(given):
+        offered = ", ".join(" or ".join(choices) for choices in sets) or "none"
+        raise InputError(f"the options of {name} are: {offered}")
+    return given, ",".join(given), None

@@ -25,11 +25,12 @@ from suite.cli.running import run
 from suite.cli.stored import compare, report
 from suite.cli.tuning import tune
 from suite.devices.advice import conda_advice, no_device_advice
-from suite.devices.survey import Survey, survey, survey_agent, survey_named
+from suite.devices.survey import Survey, survey, survey_agent
 from suite.digests import folder_digest
 from suite.errors import InputError
 from suite.plugin.options import Options, with_globs_flagged
 from suite.plugin.settings import settings_of
+from suite.processes.starting import share_imports
 from suite.report.summary import table_of
 
 __all__ = ["main"]
@@ -72,7 +73,9 @@ def devices(options: Options) -> None:
         _list(found)
     if options.agent:
         return
-    _list(found := survey())
+    share_imports()
+    found = survey()
+    _list(found)
     if not found.working:
         stop(no_device_advice(), FAILED)
     if found.needs_other_pocl:
@@ -109,12 +112,11 @@ def export(
 ) -> None:
     """Write cases as a folder that needs only a C compiler: a reproducer."""
     with refusing_bad_input():
-        if max(map(len, (options.device, options.driver, options.agent))) > 1:
+        if options.names_several_devices:
             raise InputError("an export is planned for one device")
         settings = settings_of(options, ())
         notes = settings.selection.check()
-        found = survey_named(options.driver, options.agent)
-        chosen = found.choose(next(iter(options.device), None))
+        chosen = settings.find_device()
         specs = tuned_specs(settings.specs, options.tuning, chosen.info)
         chosen.limit_to_driver()
         from suite.harness.export import export_cases  # loads OpenCL

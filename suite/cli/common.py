@@ -40,18 +40,19 @@ Command = Callable[..., None]
 
 
 def taking_options(*names: str) -> Callable[[Command], Command]:
-    """Gives a command these flags of `Options`, or all. It gets them as its first argument."""
-    fields = [each for each in dataclasses.fields(Options) if not names or each.name in names]
+    """Gives a command these flags of `Options`, or all. Its first argument gets their values."""
+    fields = [field for field in dataclasses.fields(Options) if not names or field.name in names]
 
     def decorate(command: Command) -> Command:
         def with_options(**given: Any) -> None:
             values = {field.name: given.pop(field.name) for field in fields}
             command(Options(**{n: v for n, v in values.items() if v is not None}), **given)
 
+        # typer reads a command's flags from its signature.
         _, *own = inspect.signature(command).parameters.values()
         parameters = [*own, *map(_parameter, fields)]
         with_options.__name__, with_options.__doc__ = command.__name__, command.__doc__
-        with_options.__annotations__ = {each.name: each.annotation for each in parameters}
+        with_options.__annotations__ = {one.name: one.annotation for one in parameters}
         vars(with_options)["__signature__"] = inspect.Signature(parameters)
         return with_options
 

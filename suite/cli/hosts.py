@@ -1,4 +1,4 @@
-"""--host: `clquant run` on other machines, through execnet. All that they send is only data."""
+"""--host: `clquant run` on other machines, through execnet. Nothing that they send is run."""
 
 import itertools
 import tempfile
@@ -56,12 +56,12 @@ def _require_spec(text: str) -> None:
         spec = execnet.XSpec(text)
     except (ValueError, AttributeError, IndexError) as error:
         raise InputError(f"--host {text}: {error}") from None
-    if not (spec.popen or any(isinstance(each, str) for each in (spec.ssh, spec.socket))):
+    if not (spec.popen or any(isinstance(address, str) for address in (spec.ssh, spec.socket))):
         raise InputError(f"--host {text}: give an execnet spec, such as ssh=board1")
 
 
 def _reason(error: Exception, has_started: bool) -> str:
-    """execnet tells of a connection that ended in several ways, and none names a cause."""
+    """Explains a failed connection. execnet raises several errors for one, and names no cause."""
     if isinstance(error, AssertionError) and not has_started:
         return "something printed text before its Python started: silence the login's banner"
     is_closed = isinstance(error, EOFError | BrokenPipeError) or "already closed" in str(error)
@@ -102,7 +102,7 @@ class _Host:
         return status if 0 <= status < 128 else FAILED
 
     def _connect(self, group: execnet.Group) -> execnet.Gateway:
-        """execnet waits for ever on a silent host, so it does that in a thread of its own."""
+        """execnet waits for ever on a silent host, so connect in a thread, with a deadline."""
         outcome: Future[execnet.Gateway] = Future()
 
         def connect() -> None:
@@ -139,7 +139,7 @@ class _Host:
             say("\n".join(f"[{self.name}] {text}" for text in shown))
 
     def _keep(self, files: dict[object, object]) -> None:
-        """Under names of our own, and only what reads as a run."""
+        """Stores a run that the host sent. It must parse, and the host chooses no file's name."""
         from suite.report.page import write_files
 
         self._out.mkdir(parents=True, exist_ok=True)
@@ -151,7 +151,8 @@ class _Host:
             run = read_run(draft)
             stem = f"{self.name}-{folder_name(run.setup.device)}"
             names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-            run.folder = draft.rename(next(p for n in names if not (p := self._out / n).exists()))
+            free_name = next(name for name in names if not (self._out / name).exists())
+            run.folder = draft.rename(self._out / free_name)
         self.runs.append(run)
         with _DRAWING:
             write_files(run)

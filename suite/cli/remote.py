@@ -21,7 +21,7 @@ def serve(channel: Any) -> None:
         status = _relay(command, Path(folder, "log"), channel)
         for setup in sorted(out.rglob(names[0])):
             files = [setup.with_name(name) for name in names]
-            channel.send(("run", {each.name: each.read_bytes() for each in files if each.exists()}))
+            channel.send(("run", {file.name: file.read_bytes() for file in files if file.exists()}))
     channel.send(("status", status))
 
 
@@ -29,7 +29,7 @@ def _relay(command: list[str], log: Path, channel: Any) -> int:
     import psutil  # comes with the suite
 
     with log.open("wb") as sink, log.open("rb") as source:
-        # The run ends with this process, even if this one is killed: see suite/processes.py.
+        # The run ends with this process, even if this one is killed: see processes/lifetime.py.
         environment = os.environ | {"CLQUANT_PARENT": str(os.getpid())}
         child = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, env=environment

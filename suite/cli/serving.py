@@ -1,14 +1,15 @@
 """Which devices the user's implementations serve, and on which they cannot start."""
 
-import tempfile
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from suite.adapters.offer import StartFailure
 from suite.adapters.spec import Spec
-from suite.adapters.survey import Refusal, offer_of
+from suite.adapters.survey import offer_of
 from suite.cli.common import say
-from suite.devices.drivers import cache_environment, environment_for
+from suite.devices.drivers import environment_for, private_kernel_caches
 from suite.devices.survey import Device
 from suite.plugin.settings import Settings
 from suite.runs.folder import read_run, run_folders
@@ -16,14 +17,18 @@ from suite.runs.record import Verdict
 
 
 class Serving(NamedTuple):
-    """Of one device."""
+    """The implementations for one device."""
 
-    specs: list[Spec]  # those that run there
-    startable: list[Spec]  # the others need one stage only, to record why they cannot start
+    specs: list[Spec]  # those of its first stage
+    startable: list[Spec]  # those of its second stage: one record of a failed start is enough
 
 
 def servings(settings: Settings, devices: Sequence[Device]) -> list[Serving]:
-    """An implementation that serves no device stays on the first, where it then lacks evidence."""
+    """An implementation that serves no device is kept for the first, so that the run fails."""
+    if (
+        len(devices) == len(settings.stages) == 1
+    ):  # nothing could be left out, so nothing is started
+        return [Serving(settings.specs, settings.specs)]
     found = [Serving([], []) for _ in devices]
     for spec in settings.specs:
         refusals = [_refusal(spec, device, settings) for device in devices]
@@ -40,23 +45,20 @@ def servings(settings: Settings, devices: Sequence[Device]) -> list[Serving]:
     return found
 
 
-def _refusal(spec: Spec, device: Device, settings: Settings) -> Refusal | None:
-    if spec.has_kernels or not spec.path:
+def _refusal(spec: Spec, device: Device, settings: Settings) -> StartFailure | None:
+    if spec.has_kernels or not spec.is_users_own:
         return None
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
+    with private_kernel_caches() if settings.options.driver else contextlib.nullcontext():
         environment = environment_for(device.library)
-        if settings.options.driver:
-            # Two builds of a driver may share a version, and with it the keys of their caches.
-            environment |= cache_environment(Path(cache))
         return offer_of(spec, environment, settings.options.case_timeout).refusal
 
 
-def _is_unserved(refusal: Refusal | None) -> bool:
+def _is_unserved(refusal: StartFailure | None) -> bool:
     return refusal is not None and refusal.verdict is Verdict.UNSUPPORTED
 
 
 def _ran_in_baseline(spec: Spec, device: Device, settings: Settings) -> bool:
-    """Then it is news that the device is no longer served."""
+    """If it did, then no longer serving the device is a failure, and must not be skipped."""
     baseline = settings.options.baseline
     runs = map(read_run, run_folders(Path(baseline).expanduser())) if baseline else ()
     return any(

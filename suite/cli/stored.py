@@ -79,7 +79,7 @@ def compare(
         stop("an unfinished run is no pass: finish it with `clquant run --resume`", FAILED)
     if any(pair.regressions for pair in found) or any(lone.failures for lone in unpaired):
         raise typer.Exit(FAILED)
-    if not any(each.shared for each in found):
+    if not any(pair.shared for pair in found):
         stop("the runs share no case: none has the same label and inputs in both", WRONG_CALL)
 
 

@@ -1,8 +1,6 @@
 """`clquant tune`."""
 
 import contextlib
-import os
-import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from suite import processes
 from suite.adapters.manifest.schema import load_manifest
 from suite.cli.common import (
     FAILED,
@@ -22,12 +19,13 @@ from suite.cli.common import (
     say,
     taking_options,
 )
-from suite.devices.drivers import cache_environment
-from suite.devices.survey import survey_named
+from suite.devices.drivers import private_kernel_caches
 from suite.errors import InputError
 from suite.plugin.options import Options
 from suite.plugin.replay import variables_for_replay
 from suite.plugin.settings import Settings, settings_of
+from suite.processes import lifetime
+from suite.processes.starting import share_imports
 from suite.report.text import counted
 from suite.runs.claiming import sole_tuner
 
@@ -51,19 +49,17 @@ def tune(
     With --tuning, the search goes on from that file.
     """
     started, out = time.monotonic(), out.expanduser()
+    share_imports()
     with (
         refusing_bad_input(),
-        processes.interrupted_once(),
-        # Before the file is looked at: a tuner rewrites all of it from what it read.
+        lifetime.interrupted_once(),
+        # The lock comes before any read of the file, since a tuner rewrites all of it.
         sole_tuner(out),
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache,
-        processes.owning_children(),
+        private_kernel_caches() if options.driver else contextlib.nullcontext(),
+        lifetime.owning_children(),
     ):
         settings = settings_of(replace(options, impl=options.impl or ["tuned"]), ())
         _check(settings, out, minutes)
-        if options.driver:
-            # Two builds of a driver may share a version, and with it the keys of their caches.
-            os.environ.update(cache_environment(Path(cache)))
         status = _tune(settings, out, started, 60 * minutes)
     raise typer.Exit(status)
 
@@ -72,9 +68,9 @@ def _check(settings: Settings, out: Path, minutes: float) -> None:
     options, (spec, *others) = settings.options, settings.specs
     if not 0 < minutes <= _MOST_MINUTES:
         raise InputError(f"--minutes {minutes:g}: it must be above 0, up to {_MOST_MINUTES:,}")
-    if others or max(len(options.device), len(options.driver) + len(options.agent)) > 1:
+    if others or options.names_several_devices:
         raise InputError("a tuning is for one device and one --impl")
-    if spec.name not in ("tuned", ".toml"):
+    if not spec.kind.is_tunable:
         raise InputError(f"--impl {spec.text}: only tuned and manifests can be tuned")
     if spec.path and not load_manifest(spec.path).table.tune:
         raise InputError(f"--impl {spec.text} has no [tune] table, with the values to try")
@@ -89,8 +85,7 @@ def _check(settings: Settings, out: Path, minutes: float) -> None:
 
 
 def _tune(settings: Settings, out: Path, started: float, seconds: float) -> int:
-    found = survey_named(settings.options.driver, settings.options.agent)
-    device = found.choose(next(iter(settings.options.device), None))
+    device = settings.find_device()
     variables = variables_for_replay(settings, device)
     device.limit_to_driver()
     # These import pyopencl, which the other commands do without.
@@ -99,10 +94,7 @@ def _tune(settings: Settings, out: Path, started: float, seconds: float) -> int:
     from suite.tuner.worker import Worker
 
     (spec,) = with_tunings(settings.specs, settings.options.tuning, device.info)
-    blank, options = (
-        blank_for(spec, device.info),
-        replace(settings.options, device=[found.name_of(device)]),
-    )
+    blank, options = blank_for(spec, device.info), replace(settings.options, device=[device.name])
     assert blank is not None
     columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     # Drawn between timings and never by a thread, which would disturb them.
@@ -132,7 +124,7 @@ def _tune(settings: Settings, out: Path, started: float, seconds: float) -> int:
             return INTERRUPTED
         finally:
             _say_summary(session, out)
-    if not session.new_faults and not any(each.cases for each in session.searched):
+    if not session.new_faults and not any(contest.cases for contest in session.searched):
         raise InputError("none of these cases can run on this device")
     return FAILED if session.new_faults else 0
 

@@ -19,7 +19,7 @@ def in_listing_order(devices: Iterable[T], info: Callable[[T], DeviceInfo]) -> l
 
 
 def full_names(devices: Sequence[DeviceInfo]) -> list[str]:
-    """What chooses each device whatever its index: its title, numbered where that repeats."""
+    """A --device value for each device, whatever its index: its title, numbered if repeated."""
     titles = [device.title for device in devices]
     repeats = [titles[:index].count(title) for index, title in enumerate(titles)]
     return [f"{title} #{n + 1}" if n else title for title, n in zip(titles, repeats, strict=True)]

@@ -1,11 +1,13 @@
 """Where this machine's OpenCL drivers are."""
 
+import contextlib
 import importlib.metadata
 import importlib.util
 import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 # A folder of .icd files. ocl-icd, unlike Khronos' loader, also takes one .icd file or one library.
@@ -18,10 +20,10 @@ LOADER_VARIABLES = (VENDORS_VARIABLE, FILENAMES_VARIABLE, VENDOR_PATH_VARIABLE)
 SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
 # Stands for whatever the operating system loads, where drivers cannot be loaded one by one.
 SYSTEM_LOADER = ""
-# Where suite.devices.conda installs PoCL. The mark is made last, so half an installation has none.
+# Where suite.devices.conda installs PoCL. It makes the mark last, once all is in place.
 CONDA_FOLDER = Path(sys.prefix, "clquant-pocl")
 CONDA_LINKER_FOLDER, CONDA_MARK = CONDA_FOLDER / "linker", CONDA_FOLDER / "installed"
-# Each appends its options to every build.
+# These variables append compiler options to every build.
 OPTION_VARIABLES = (
     "PYOPENCL_BUILD_OPTIONS",
     "POCL_EXTRA_BUILD_FLAGS",
@@ -58,12 +60,12 @@ def installed_drivers() -> list[str]:
 
 
 def unregistered_drivers() -> list[str]:
-    """Those in this Python environment that the loader would not find by itself."""
+    """The drivers in this Python environment that the loader would not find by itself."""
     return [library for library in (conda_pocl(), intel_extra()) if library]
 
 
 def bundled_drivers() -> list[str]:
-    """Those that come with this Python environment."""
+    """The drivers that come with this Python environment."""
     return [*unregistered_drivers(), *embedded_pocl()]
 
 
@@ -81,7 +83,7 @@ def embedded_pocl() -> list[str]:
 
 
 def embedded_pocl_is_faulty(cpuinfo: Path = Path("/proc/cpuinfo")) -> bool:
-    """On AMD it compiles for AVX2, yet links AVX-512 built-ins where the CPU has AVX-512."""
+    """On AMD CPUs it compiles for AVX2, yet links AVX-512 built-ins where the CPU has AVX-512."""
     cpu = cpuinfo.read_bytes() if cpuinfo.exists() else b""
     return b"AuthenticAMD" in cpu and b"avx512f" in cpu
 
@@ -102,7 +104,7 @@ def intel_extra() -> str | None:
 
 
 def loader_variables(library: str) -> dict[str, str]:
-    """They make ocl-icd and Khronos' loader load this driver and no other."""
+    """The variables that make ocl-icd and Khronos' loader load only this driver."""
     if library == SYSTEM_LOADER:
         return {}
     return {VENDORS_VARIABLE: library, FILENAMES_VARIABLE: library}
@@ -112,9 +114,22 @@ def environment_for(library: str) -> dict[str, str]:
     return dict(os.environ) | loader_variables(library)
 
 
-def cache_environment(folder: Path) -> dict[str, str]:
-    """The variables that move drivers' caches of built kernels into `folder`."""
-    return dict.fromkeys((*_CACHE_VARIABLES, "XDG_CACHE_HOME"), str(folder))
+@contextlib.contextmanager
+def private_kernel_caches() -> Iterator[None]:
+    """Within this block, drivers cache their built kernels in a new, empty folder.
+
+    --driver needs this: two builds of a driver may share a version, and so their cache keys.
+    """
+    names = (*_CACHE_VARIABLES, "XDG_CACHE_HOME")
+    earlier = {name: os.environ[name] for name in names if name in os.environ}
+    with tempfile.TemporaryDirectory(prefix="clquant-", ignore_cleanup_errors=True) as folder:
+        os.environ.update(dict.fromkeys(names, folder))
+        try:
+            yield
+        finally:
+            for name in names:
+                del os.environ[name]
+            os.environ.update(earlier)
 
 
 def cache_folders() -> list[Path]:

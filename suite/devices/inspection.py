@@ -1,23 +1,23 @@
-"""The child process of `suite.devices.survey`: prints what the loaded driver offers."""
+"""Asks the loaded driver for its devices. survey.py calls this in a child process."""
 
 import ctypes
 import os
-import sys
 from pathlib import Path
 
-import msgspec
 import pyopencl as cl
 
 from suite.devices.drivers import VENDORS_VARIABLE
 from suite.devices.platforms import describe, find_device, trial_problem, visible_devices
-from suite.devices.survey import ANSWER_MARK, Answer, Device
+from suite.devices.survey import Answer, Device
 from suite.digests import file_digest
 from suite.libraries import loaded_libraries
 
 
-def answer() -> Answer:
-    if "--from-environment" in sys.argv:
-        return Answer([Device(describe(find_device(None)))])
+def default_device() -> Answer:
+    return Answer([Device(describe(find_device(None)))])
+
+
+def all_devices() -> Answer:
     earlier = loaded_libraries()
     found = visible_devices()
     # Before any build: what a build loads depends on the driver's cache.
@@ -49,7 +49,3 @@ def _why_no_device() -> str:
     except (KeyError, OSError) as error:
         return str(error) if isinstance(error, OSError) else "no platform"
     return "the library offers no OpenCL platform"
-
-
-if __name__ == "__main__":
-    print(ANSWER_MARK + msgspec.json.encode(answer()).decode(), flush=True)

@@ -5,9 +5,7 @@ A driver that crashes or hangs while it is asked then costs only its own devices
 
 import contextlib
 import os
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -21,19 +19,18 @@ from suite.devices.advice import no_device_advice
 from suite.devices.choice import full_names, in_listing_order, matching_index
 from suite.devices.drivers import (
     OPTION_VARIABLES,
-    cache_environment,
     conda_pocl,
     embedded_pocl,
     embedded_pocl_is_faulty,
     environment_for,
     installed_drivers,
+    private_kernel_caches,
 )
-from suite.errors import DriverError, HostError, ImplementationError, InputError
+from suite.errors import DriverError, HostError, ImplementationError, InputError, UnsupportedError
+from suite.processes.child import call_in_child
 from suite.runs.device import DeviceInfo
 
 SURVEY_SECONDS = 60
-# Drivers print to standard output too, so the answer is marked.
-ANSWER_MARK = "clquant-answer:"
 FAULTY_POCL = "the embedded PoCL has faulty built-ins on this CPU"
 
 
@@ -49,6 +46,7 @@ class Device(msgspec.Struct, frozen=True):
     agent: str = ""  # the command that starts the agent, for a device at the end of a pipe
     system: str = ""  # where that agent runs
     loaded: tuple[bytes, ...] = ()  # the paths of all libraries that came with the driver
+    name: str = ""  # the value of --device that chooses it
 
     def limit_to_driver(self) -> None:
         """From now on this process, and its children, load this device's driver and no other."""
@@ -77,7 +75,7 @@ class Survey:
     def needs_other_pocl(self) -> bool:
         """Whether this is a Linux machine that the embedded PoCL does not serve."""
         embedded = embedded_pocl()
-        serves = any(each.library in embedded for each in self.working)
+        serves = any(device.library in embedded for device in self.working)
         is_needed = not serves or embedded_pocl_is_faulty()
         return sys.platform == "linux" and is_needed and not conda_pocl()
 
@@ -91,7 +89,7 @@ class Survey:
         if not self.working:
             raise InputError(no_device_advice() + self.troubles)
         if wanted is not None:
-            device = self.devices[matching_index(wanted, [each.info for each in self.devices])]
+            device = self.devices[matching_index(wanted, [device.info for device in self.devices])]
         elif os.environ.get("PYOPENCL_CTX") and not self.devices[0].agent:
             device = self._from_environment()
         else:
@@ -100,15 +98,11 @@ class Survey:
             raise InputError(f"{device.info.title} cannot build and run a kernel: {device.problem}")
         return device
 
-    def name_of(self, device: Device) -> str:
-        """The value of --device that chooses it."""
-        return full_names([each.info for each in self.devices])[self.devices.index(device)]
-
     def _from_environment(self) -> Device:
-        # Its numbers count platforms in the loader's order, which only pyopencl can tell.
+        # PYOPENCL_CTX counts platforms in the loader's order, which only pyopencl can tell.
         libraries = {device.library for device in self.devices}
         only = environment_for(*libraries) if len(libraries) == 1 else dict(os.environ)
-        named = [each.info.identity for each in _ask(only, "--from-environment").devices]
+        named = [device.info.identity for device in _ask(only, "default_device").devices]
         for device in self.devices:
             if device.info.identity in named:
                 return device
@@ -116,11 +110,9 @@ class Survey:
         raise InputError(f"PYOPENCL_CTX is {value!r}, which names no device: see `clquant devices`")
 
 
-def survey(
-    libraries: Sequence[str] | None = None, variables: dict[str, str] | None = None
-) -> Survey:
+def survey(libraries: Sequence[str] | None = None) -> Survey:
     libraries = installed_drivers() if libraries is None else libraries
-    environments = (environment_for(library) | (variables or {}) for library in libraries)
+    environments = map(environment_for, libraries)
     with ThreadPoolExecutor() as pool:
         answers = dict(zip(libraries, pool.map(_ask, environments), strict=True))
     devices = [
@@ -131,19 +123,25 @@ def survey(
     if embedded_pocl_is_faulty():
         devices = _without_faulty_pocl(devices)
     problems = {name: answer.problem for name, answer in answers.items() if not answer.devices}
-    return Survey(in_listing_order(devices, lambda device: device.info), problems)
+    return Survey(_listed(devices), problems)
+
+
+def _listed(devices: list[Device]) -> list[Device]:
+    devices = in_listing_order(devices, lambda device: device.info)
+    names = full_names([device.info for device in devices])
+    return [msgspec.structs.replace(d, name=n) for d, n in zip(devices, names, strict=True)]
 
 
 def _without_faulty_pocl(devices: list[Device]) -> list[Device]:
     """The embedded PoCL stays usable where it is all that there is."""
     embedded = embedded_pocl()
-    if all(each.problem or each.library in embedded for each in devices):
+    if all(device.problem or device.library in embedded for device in devices):
         return devices
     return [
-        msgspec.structs.replace(each, problem=each.problem or FAULTY_POCL)
-        if each.library in embedded
-        else each
-        for each in devices
+        msgspec.structs.replace(device, problem=device.problem or FAULTY_POCL)
+        if device.library in embedded
+        else device
+        for device in devices
     ]
 
 
@@ -155,9 +153,8 @@ def survey_driver(library: str) -> Survey:
     if not path.is_file():
         why = "it is a folder: name the library in it" if path.is_dir() else "no such file"
         raise DriverLoadError(f"--driver {library}: {why}")
-    # Two builds of a driver may share a version, and with it the keys of their caches.
-    with tempfile.TemporaryDirectory() as cache:
-        found = survey([str(path.resolve())], cache_environment(Path(cache)))
+    with private_kernel_caches():
+        found = survey([str(path.resolve())])
     if not found.working:
         raise DriverLoadError(f"--driver {library} does not load:{found.troubles}")
     return found
@@ -176,14 +173,14 @@ def survey_agent(command: str) -> Survey:
         raise InputError(str(error)) from None
     except (DriverError, HostError, ImplementationError) as error:
         raise InputError(f"--agent {command!r}: the driver fails: {_words_of(error)}") from None
-    found = Survey(in_listing_order(devices, lambda device: device.info), {})
+    found = Survey(_listed(devices), {})
     if not found.working:
         raise InputError(f"--agent {command!r}: no device can run a kernel{found.troubles}")
     return found
 
 
 def survey_named(drivers: Sequence[str], agents: Sequence[str]) -> Survey:
-    """Of the first --agent or --driver, or else of this machine."""
+    """Surveys the first --agent or --driver, or else this machine."""
     if agents:
         return survey_agent(agents[0])
     return survey_driver(drivers[0]) if drivers else survey()
@@ -213,23 +210,12 @@ def _agent_with_deadline(command: str) -> Iterator[Link]:
         link.close()
 
 
-def _ask(environment: dict[str, str], *arguments: str) -> Answer:
-    command = [sys.executable, "-P", "-m", "suite.devices.inspection", *arguments]
+def _ask(environment: dict[str, str], question: str = "all_devices") -> Answer:
+    function = f"suite.devices.inspection:{question}"
     try:
-        done = subprocess.run(
-            command,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=SURVEY_SECONDS,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
+        answer: Answer = call_in_child(function, environment=environment, timeout=SURVEY_SECONDS)
+    except TimeoutError:
         return Answer(problem=f"gave no answer in {SURVEY_SECONDS} s")
-    _, marked, answer = done.stdout.rpartition(ANSWER_MARK)
-    if marked:
-        return msgspec.json.decode(answer.splitlines()[0], type=Answer)
-    last_words = "".join(done.stderr.strip().splitlines()[-1:])
-    return Answer(problem=f"crashed with status {done.returncode}. {last_words}".strip())
+    except (HostError, ImplementationError, UnsupportedError) as error:
+        return Answer(problem=f"crashed: {_words_of(error).partition(' File ')[0]}")
+    return answer

@@ -1,6 +1,5 @@
-"""The pytest plugin, loaded with `-p suite.plugin`. It acts only on the two suites."""
+"""The pytest plugin, loaded with `-p suite.plugin`. It acts only on the two stages' tests."""
 
-import contextlib
 from collections.abc import Generator
 
 import msgspec
@@ -9,8 +8,10 @@ import pytest
 from suite.devices.survey import DriverLoadError
 from suite.errors import InputError
 from suite.plugin import upstream
+from suite.plugin.controller import Controller
 from suite.plugin.options import add_options, options_of, stages_of, with_globs_flagged
 from suite.plugin.settings import Assignment, settings_of
+from suite.processes.starting import share_imports
 
 __all__: list[str] = []
 
@@ -30,6 +31,7 @@ def pytest_load_initial_conftests(args: list[str]) -> None:
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     option = config.option
     if stages_of(config) and not hasattr(config, "workerinput"):
+        share_imports()
         if option.numprocesses is None and not option.usepdb:
             option.numprocesses = 1
         if option.maxworkerrestart is None:
@@ -49,12 +51,7 @@ def pytest_configure(config: pytest.Config) -> None:
         if hasattr(config, "workerinput"):
             assignment = msgspec.json.decode(config.workerinput["clquant"], type=Assignment)
         else:
-            # Imported late: a worker starts faster without the plots.
-            from suite.plugin.controller import Controller
-
-            resources = contextlib.ExitStack()
-            config.add_cleanup(resources.close)
-            controller = Controller(config, settings, resources)
+            controller = Controller(config, settings)
             config.pluginmanager.register(controller, "clquant-controller")
             assignment = controller.assignment
             if config.option.numprocesses and not config.option.collectonly:

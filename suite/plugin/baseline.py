@@ -27,7 +27,7 @@ class Baseline:
         return change_between(old, record, exact=self._settings.options.exact)
 
     def vanished(self, run: Run) -> Iterator[Key]:
-        """Selected cases that an implementation ran then, of a layer that it no longer offers."""
+        """Selected trials that ran in the baseline, and that this run has not even planned."""
         settings, planned = self._settings, set(run.planned)
         if VALIDATION not in settings.stages:
             return
@@ -40,7 +40,7 @@ class Baseline:
 
 
 def _run_for(path: Path, device: DeviceInfo) -> Run:
-    """The only run there or, among several, this device's, whichever driver it had."""
+    """The only run in `path`. Among several: this driver's, or else this device's."""
     runs = [read_run(folder) for folder in run_folders(path)]
     if not runs:
         raise InputError(f"--baseline {path} holds no run")

@@ -1,131 +1,57 @@
-"""The side of a run that never loads OpenCL. It alone writes records."""
+"""The pytest process of a run. It follows the workers, and never loads OpenCL."""
 
 import contextlib
-import importlib
 import os
 import subprocess
-import tempfile
-import time
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import pytest
 from rich.console import Console, RenderableType
 
-from suite import processes
-from suite.adapters.manifest.extra_cases import extra_cases
-from suite.adapters.survey import offer_of, tuned_specs
-from suite.devices.drivers import cache_environment, environment_for
-from suite.devices.known import known_failures
-from suite.devices.survey import survey_named
-from suite.errors import HostError, InputError
+from suite.errors import HostError
 from suite.plugin import upstream
-from suite.plugin.baseline import Baseline
 from suite.plugin.mailbox import IN_PROCESS, Mailbox
-from suite.plugin.opening import folder_in, open_run, setup_of
 from suite.plugin.outcome import TROUBLE, outcome_of
+from suite.plugin.preparation import prepare
 from suite.plugin.progress import ProgressBar
-from suite.plugin.replay import replay_command, variables_for_replay
-from suite.plugin.settings import Assignment, Settings
+from suite.plugin.recorder import Recorder
+from suite.plugin.replay import replay_command
+from suite.plugin.settings import Settings
 from suite.plugin.watchdog import Watchdog
 from suite.report import PAGE_FILE, summary
 from suite.runs.changes import Change
-from suite.runs.claiming import out_folder, require_writable, sole_writer
-from suite.runs.record import BENCHMARK, COPY_LAYER, Key, Record
+from suite.runs.record import BENCHMARK, Key, Record
 
-_MOST_FRUITLESS_DEATHS, _MOST_TROUBLES_IN_A_ROW = 3, 10
+_MOST_EARLY_DEATHS, _MOST_TROUBLES_IN_A_ROW = 3, 10
 
 
 class Controller:
-    def __init__(
-        self, config: pytest.Config, settings: Settings, resources: contextlib.ExitStack
-    ) -> None:
-        self._config, self._settings, self._resources = config, settings, resources
-        self._check_call()
-        self._notes = settings.selection.check()
-        temporary = resources.enter_context(
-            tempfile.TemporaryDirectory(prefix="clquant-", ignore_cleanup_errors=True)
-        )
-        resources.enter_context(processes.interrupted_once())
-        resources.enter_context(processes.owning_children())
-        self._open(temporary)
+    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+        self._config, self._settings = config, settings
+        self._prepared = prepare(config, settings)
+        self._run, self.assignment = self._prepared.run, self._prepared.assignment
+        self._recorder = Recorder(self._run, self._give_up)
         self._watchdog = Watchdog(settings.options.case_timeout)
-        resources.callback(self._watchdog.stop)
-        self._keys: dict[str, Key] = {}
+        config.add_cleanup(self._watchdog.stop)
+        upstream.fork_workers(config)
+        self._keys: dict[str, Key] = {}  # by pytest's node id
         self._workers: list[Any] = []
         self._undiagnosed: set[str] = set()
-        self._is_writing = False
-        self._fruitless_deaths = self._troubles_in_a_row = 0
-        self._timing_since = 0.0
-        self._timed_earlier_s = max((each.at_s for each in self._run.records.values()), default=0.0)
+        self._early_deaths = self._troubles_in_a_row = 0
         self._troubles: list[str] = []
         self._closing_lines: list[str] = []
         self._progress = ProgressBar(" and ".join(settings.stages))
         if config.option.clquant_stage:
             config.pluginmanager.register(self._progress)
 
-    def _check_call(self) -> None:
-        options, option = self._settings.options, self._config.option
-        if max(map(len, (options.device, options.driver, options.agent))) > 1:
-            raise InputError("one pytest run tests one device; `clquant run` takes several")
-        if BENCHMARK in self._settings.stages and (option.numprocesses or 0) > 1:
-            raise InputError("the benchmark runs in one worker: more would time each other")
-        if option.benchmark_json:
-            require_writable(option.benchmark_json.parent)
-
-    def _open(self, temporary: str) -> None:
-        """Finds the device, asks the implementations, and claims the run folder."""
-        settings, options = self._settings, self._settings.options
-        if options.driver:
-            # Two builds of a driver may share a version, and with it the keys of their caches.
-            os.environ.update(cache_environment(Path(temporary)))
-        found = survey_named(options.driver, options.agent)
-        device = found.choose(next(iter(options.device), None))
-        environment = environment_for(device.library)
-        settings = replace(settings, specs=tuned_specs(settings.specs, options.tuning, device.info))
-        offers = {
-            spec.label: offer_of(spec, environment, options.case_timeout) for spec in settings.specs
-        }
-        self._baseline = None
-        if options.baseline:
-            self._baseline = Baseline(Path(options.baseline).expanduser(), settings, device.info)
-        # Whoever asks for a driver or a case by name gets the plain verdict.
-        is_asked_for = options.driver or options.case or options.layer
-        self._known_failures = () if is_asked_for else known_failures(device)
-
-        folder = folder_in(self._resources.enter_context(out_folder(settings.out)), device.info)
-        if not self._config.option.collectonly:
-            self._resources.enter_context(sole_writer(folder))
-        stages = self._config.option.clquant_stage or settings.stages
-        self._run = open_run(folder, setup_of(settings, device, offers, stages), settings)
-        self.assignment = Assignment(
-            device=device,
-            device_name=found.name_of(device),
-            variables=variables_for_replay(settings, device),
-            offers=offers,
-            extra_cases={
-                stage: [
-                    case.id
-                    for case in extra_cases(
-                        settings.specs, settings.selection, stage, device.info, options.seed
-                    )
-                ]
-                for stage in settings.stages
-            },
-            finished=frozenset(self._run.records),
-            mailboxes=temporary,
-            ended=self._run.ended,
-        )
-
     def pytest_report_header(self) -> list[str]:
         return [f"device: {summary.plain(self.assignment.device.info.title)}"]
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
-        upstream.enable_timing(self._config)
+        upstream.quieten_benchmark(self._config)
         if self._config.option.clquant_stage:
             upstream.silence_xdist(self._config)
 
@@ -136,11 +62,6 @@ class Controller:
         self._workers.append(node)
         self._watchdog.add(node.gateway.id, self._mailbox(node.gateway.id))
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection(self) -> None:
-        # The plots' libraries take seconds to load, and the workers are starting meanwhile.
-        importlib.import_module("suite.report.page")
-
     def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
         self._plan(node.gateway.id, ids)
 
@@ -149,25 +70,26 @@ class Controller:
             self._plan(IN_PROCESS, [item.nodeid for item in session.items])
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        # Without tracebacks pytest says nothing of these, and no case's record does either.
+        # With --tb=no pytest hides a collection error, and no record would show it either.
         if report.failed and self._config.option.tbstyle == "no":
             self._closing_lines.append(f"The cases did not load:\n{report.longreprtext}")
 
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         self._watchdog.remove(node.gateway.id)
         self._check_working_folder()
-        self._fruitless_deaths += bool(error)
-        if self._fruitless_deaths > _MOST_FRUITLESS_DEATHS * self._config.option.numprocesses:
+        self._early_deaths += bool(error)
+        if self._early_deaths > _MOST_EARLY_DEATHS * self._config.option.numprocesses:
             self._give_up("workers keep dying before they reach a case")
 
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
-        self._fruitless_deaths = 0
+        """A worker died during a test. Turns xdist's report into a record, or into trouble."""
+        self._early_deaths = 0
         if BENCHMARK in self._settings.stages and self._config.option.dist == "load":
             upstream.restore_order(sched)
         if (key := self._keys.get(crashitem)) is None:
             return
         if key in self._run.records:
-            # The worker retired, with its record sent. This stands for the test's teardown.
+            # The worker sent its record and then exited on purpose: report a clean teardown.
             report.when, report.outcome, report.longrepr = "teardown", "passed", None
             return
         report.when, worker = "call", report.node.gateway.id
@@ -203,27 +125,22 @@ class Controller:
         return (yield)
 
     def _take(self, record: Record, report: Any) -> None:
+        """Stores the record, and tells pytest if its failure is expected or its skip is news."""
         self._troubles_in_a_row = 0
-        if record.stage == BENCHMARK:
-            self._timing_since = self._timing_since or time.monotonic() - report.duration
-            if record.key.layer == COPY_LAYER:
-                at_s = self._timed_earlier_s + time.monotonic() - self._timing_since
-                record = msgspec.structs.replace(record, at_s=round(at_s, 3))
-        if self._is_writing:
-            with self._storing():
-                self._run.add(record)
+        self._recorder.add(record, report.duration)
         self._progress.advance()
-        change = self._baseline.change(record) if self._baseline else None
+        baseline = self._prepared.baseline
+        change = baseline.change(record) if baseline else None
         if change is Change.STILL_FAILS:
             report.outcome, report.wasxfail = "skipped", "it fails in the baseline too"
         elif change is Change.NO_LONGER_RUNS:
             report.outcome = "failed"
             report.longrepr = f"it ran in the baseline, and is now unsupported: {record.detail}"
-        elif report.failed and record.case in self._known_failures:
+        elif report.failed and record.case in self._prepared.known_failures:
             report.outcome, report.wasxfail = "skipped", "a known failure of this driver"
 
     def pytest_keyboard_interrupt(self) -> None:
-        """A worker may be stuck in a kernel, and all that it finished is stored already."""
+        """Kills the workers, which may be stuck in a kernel. Their results are stored already."""
         for process in filter(None, map(upstream.process_of, self._workers)):
             process.kill()
 
@@ -235,36 +152,24 @@ class Controller:
             self._check_working_folder()
 
     def _check_working_folder(self) -> None:
-        """Neither pytest nor a new worker can do without it, so it is made again for a moment."""
+        """pytest needs its working folder to end, so a deleted one is restored until then."""
         if not (start := self._config.invocation_params.dir).exists():
             start.mkdir(parents=True)
             os.chdir(start)
-            self._resources.callback(start.rmdir)
-            self._is_writing = self._is_writing and self._run.folder.exists()
+            self._config.add_cleanup(start.rmdir)
+            self._recorder.is_writing &= self._run.folder.exists()
             self._give_up(f"the working folder, {start}, was deleted during the run")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
-        from suite.report.page import write_files
-
         self._progress.stop()
-        run = self._run
-        if self._is_writing:
-            with self._storing():
-                is_complete = not run.missing and not run.unstarted_stages
-                headlines = dict.fromkeys(each.partition("\n")[0] for each in self._troubles)
-                run.save_setup(complete=is_complete, troubles=list(headlines)[:20])
-                write_files(run)
-                if BENCHMARK in self._settings.stages:
-                    upstream.restore_results(self._config, run)
+        if self._recorder.is_writing:
+            self._recorder.finish(self._troubles)
+        if self._recorder.is_writing and BENCHMARK in self._settings.stages:
+            upstream.restore_results(self._config, self._run)
         if not self._config.option.collectonly:
             session.exitstatus, lines = outcome_of(
-                run,
-                self._settings,
-                self._baseline,
-                self._known_failures,
-                self._troubles,
-                session.exitstatus,
+                self._prepared, self._settings, self._troubles, session.exitstatus
             )
             self._closing_lines += lines
         return (yield)
@@ -288,19 +193,19 @@ class Controller:
             terminalreporter.write_line(line.rstrip())
 
     def _summary(self) -> Iterator[RenderableType]:
-        from suite.report import terminal  # loads pandas, which must not delay the workers' start
+        from suite.report import terminal  # slow to import, and a wrong call needs none
 
-        if self._notes:
-            yield summary.plain("\n".join(self._notes))
+        if self._prepared.notes:
+            yield summary.plain("\n".join(self._prepared.notes))
         for stage in self._settings.stages:
             yield from terminal.stage_summary(self._run, stage)
         status, folder = self._session.exitstatus, self._run.folder
         # `clquant run` sums up all its runs itself, unless trouble ends it here.
         is_last = not self._config.option.clquant_stage or status == TROUBLE
-        where = [f"Results: {folder}"] if self._is_writing else []
+        where = [f"Results: {folder}"] if self._recorder.is_writing else []
         if lines := [*self._closing_lines, *where]:
             yield summary.plain("\n".join(lines))
-        if is_last and self._is_writing:
+        if is_last and self._recorder.is_writing:
             yield from terminal.closing_summary(
                 [self._run], [folder / PAGE_FILE], passed=not status
             )
@@ -309,27 +214,15 @@ class Controller:
         return Mailbox(self.assignment.mailboxes, worker)
 
     def _plan(self, worker: str, node_ids: Sequence[str]) -> None:
-        """Every worker reports its collection, a restarted one too."""
-        if self._keys or self._is_writing:
+        """Stores the planned trials. Every worker reports them, and only the first report counts."""
+        if self._keys or self._recorder.is_writing:
             return
         known = self._mailbox(worker).keys() if node_ids else {}
         self._keys = {name: known[name] for name in node_ids if name in known}
         if self._keys or self._run.planned:
-            self._is_writing = True
-            with self._storing():
-                self._run.open_for_writing()
-                self._run.add_plan(list(self._keys.values()))
+            self._recorder.start(list(self._keys.values()))
             if self._config.option.clquant_stage:
                 self._progress.start(len(self._keys))
-
-    @contextlib.contextmanager
-    def _storing(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, InputError) as error:
-            self._is_writing = False
-            reason = error.strerror if isinstance(error, OSError) else error
-            self._give_up(f"the results cannot be stored in {self._run.folder}: {reason}")
 
     def _give_up(self, reason: str) -> None:
         self._troubles.append(reason)

@@ -1,4 +1,4 @@
-"""The trials that a run's settings select, by kind."""
+"""The trials that a run's settings select, with one function for each pytest test."""
 
 from collections.abc import Iterable, Iterator
 
@@ -41,11 +41,11 @@ def timings(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
 
 
 def copies(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
-    """In every round, since a shared machine's pace drifts."""
+    """The copies that measure the device's peak rate: in every round, since its speed may drift."""
     device, selection = assignment.device.info, settings.selection
     found = copies_on(device, selection.sweep_counts(device)[-1])
     is_needed = selection.tier != SMOKE and any(timings(settings, assignment))
-    if is_needed or any(each.id in selection.globs for each in found):
+    if is_needed or any(copy.id in selection.globs for copy in found):
         for number in range(settings.rounds_on(device)):
             for copy in found:
                 yield Trial(Key(BENCHMARK, copy.id, DRIVER_LABEL, number), copy)
@@ -55,14 +55,14 @@ def copies(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
 
 
 def arithmetics(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
-    """Where a product is timed."""
+    """The kernels that measure the device's peak arithmetic rate, which only products need."""
     selection = settings.selection
     layers = {trial.key.layer for trial in timings(settings, assignment)}
     is_needed = selection.tier != SMOKE and any(LAYERS[name].constants for name in layers)
     for number in range(settings.rounds_on(assignment.device.info)):
-        for each in ARITHMETICS:
-            if is_needed or each.id in selection.globs:
-                yield Trial(Key(BENCHMARK, each.id, DRIVER_LABEL, number), each)
+        for arithmetic in ARITHMETICS:
+            if is_needed or arithmetic.id in selection.globs:
+                yield Trial(Key(BENCHMARK, arithmetic.id, DRIVER_LABEL, number), arithmetic)
 
 
 def _offered(cases: Iterable[Case], stage: str, assignment: Assignment) -> list[tuple[Case, str]]:

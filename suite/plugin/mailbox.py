@@ -29,7 +29,7 @@ class Status(NamedTuple):
 
 class Mailbox:
     def __init__(self, folder: str, worker: str) -> None:
-        self.last_words = Path(folder, f"{worker}.txt")
+        self.crash_log = Path(folder, f"{worker}.txt")
         self._status = Path(folder, f"{worker}.status")
         self._keys = Path(folder, f"{worker}.keys")
         self._provisional = Path(folder, f"{worker}.result")
@@ -41,14 +41,14 @@ class Mailbox:
         self.post_phase(Phase.IDLE)
 
     def post_phase(self, phase: Phase) -> None:
-        """In place, so that it works on a full disk too."""
+        """Overwrites the status file in place, which works on a full disk too."""
         self._step += 1
         status = Status(os.getpid(), self._step, phase, self._is_diagnosing)
         self._status_file.seek(0)
         self._status_file.write(msgspec.json.encode(status).ljust(_STATUS_BYTES))
 
     def post_provisional(self, result: Result | None) -> None:
-        """The result that stands if the worker dies in the further runs of a diagnosis."""
+        """Saves the result so far, in case the worker dies in the extra runs of a diagnosis."""
         if result:
             self._provisional.write_bytes(msgspec.json.encode(result))
         self._is_diagnosing = result is not None

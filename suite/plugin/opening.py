@@ -10,8 +10,8 @@ from pathlib import Path
 import msgspec
 
 import suite
+from suite.adapters.offer import Offer
 from suite.adapters.spec import DRIVER_LABEL, SUITE_FOLDER
-from suite.adapters.survey import Offer
 from suite.devices.survey import Device
 from suite.digests import digest_of, file_digest, folder_digest
 from suite.errors import InputError
@@ -33,7 +33,7 @@ from suite.runs.folder import (
 )
 from suite.runs.record import BENCHMARK, VALIDATION
 
-# The reference, the data and the launches all pass through these.
+# A new version of one of these packages could change the reference, the data or the launches.
 _PACKAGES = ("numpy", "ml_dtypes", "pyopencl")
 # The options that a resumed stage must keep.
 _FIXED_OPTIONS = {VALIDATION: ("repeat",), BENCHMARK: ("rounds", "time_failures")}
@@ -45,15 +45,15 @@ def folder_in(out: Path, device: DeviceInfo) -> Path:
 
 
 def open_run(folder: Path, setup: Setup, settings: Settings) -> Run:
-    """Nothing is written yet."""
+    """A new run, or the folder's own if this one may join or resume it. Writes nothing yet."""
     resume = settings.options.resume
     if not (folder / SETUP_FILE).exists():
         if resume:
-            others = "".join(f"; there is {each.name}" for each in run_folders(folder.parent))
+            others = "".join(f"; there is {other.name}" for other in run_folders(folder.parent))
             raise InputError(
                 f"--resume: {folder.parent} holds no run of {setup.device.title}{others}"
             )
-        if any(each.name != LOCK_FILE for each in folder.glob("*")):
+        if any(file.name != LOCK_FILE for file in folder.glob("*")):
             raise InputError(f"{folder} holds other files: choose another --out")
         return Run(folder, setup, [], {})
 
@@ -69,7 +69,7 @@ def open_run(folder: Path, setup: Setup, settings: Settings) -> Run:
         run.setup,
         implementations=run.setup.implementations | setup.implementations,
         name=setup.name or run.setup.name,
-        # The benchmark knows which of equal nodes it times.
+        # The benchmark's list of nodes wins: only it says which of several equal nodes is timed.
         nodes=(BENCHMARK in settings.stages and setup.nodes) or run.setup.nodes or setup.nodes,
         options=setup.options | run.setup.options,
         stages=tuple(dict.fromkeys(run.setup.stages + setup.stages)),
@@ -109,13 +109,14 @@ def setup_of(
         name=settings.options.name or "",
         nodes=settings.selection.nodes,
         stages=tuple(stages),
-        offers={label: each.layers for label, each in offers.items() if each.layers is not None},
+        offers={name: offer.layers for name, offer in offers.items() if offer.layers is not None},
         digests=digests,
         libraries={label: found for label, found in libraries.items() if found},
     )
 
 
 def _differences(old: Setup, new: Setup, resumed_stages: list[str]) -> list[str]:
+    """The names of all that differs and could change a result."""
     shared = old.implementations.keys() & new.implementations.keys()
     same = {
         "device": (old.device.identity, old.device.driver_version)
@@ -137,5 +138,6 @@ def _differences(old: Setup, new: Setup, resumed_stages: list[str]) -> list[str]
     for stage in resumed_stages:
         for name in _FIXED_OPTIONS[stage]:
             same[name] = old.options[stage].get(name) == new.options[stage].get(name)
-    same |= {name: old.digests.get(name, each) == each for name, each in new.digests.items()}
+    for name, digest in new.digests.items():
+        same[name] = old.digests.get(name, digest) == digest
     return [name for name, is_same in same.items() if not is_same]

@@ -10,13 +10,13 @@ from typing import Any
 
 import pytest
 
+from suite.adapters.kinds import USAGE
 from suite.adapters.spec import SUITE_FOLDER
 from suite.datasets.case import DEFAULT_SEED
 from suite.datasets.family import QUICK, TIERS
 from suite.runs.record import STAGES
 
 USUAL_ROUNDS, MOST_ROUNDS = (3, 12), 100
-# A shell turns `--impl kernels/*.py` into one flag and many words.
 _FLAGS_OF_FILES = ("--impl", "--tensors", "--model", "--driver", "--tuning")
 
 
@@ -35,7 +35,7 @@ def _switch(help: str) -> Any:
 
 @dataclass(frozen=True)
 class Options:
-    """As they were typed. `Settings` holds them checked."""
+    """The options as the user typed them. `settings_of` checks them."""
 
     device: Sequence[str] = _repeatable(
         "DEVICE", "An index, cpu, gpu, or part of a name: see `clquant devices`."
@@ -46,8 +46,7 @@ class Options:
     )
     impl: Sequence[str] = _repeatable(
         "NAME",
-        "[LABEL=]NAME[:OPTION,...]: tuned, stock, numpy, onnxruntime, torch, litert, gguf, "
-        "ggml:lib=DIR, a .py file or a .toml manifest. Default: tuned and stock.",
+        f"[LABEL=]NAME[:OPTION,...]: {USAGE}. Default: tuned and stock.",
     )
     tuning: Sequence[str] = _repeatable(
         "FILE", "What `clquant tune` wrote, for tuned or a manifest: one file for each device."
@@ -84,13 +83,17 @@ class Options:
     )
     resume: bool = _switch("Finish the interrupted run in --out.")
 
+    @property
+    def names_several_devices(self) -> bool:
+        return max(len(self.device), len(self.driver) + len(self.agent)) > 1
+
     def pairs(self) -> list[tuple[str, str | None]]:
         """Each flag that differs from its default, with its value unless it is a switch."""
         found: list[tuple[str, str | None]] = []
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if field.default == ():
-                found += [(flag_of(field), each) for each in value]
+                found += [(flag_of(field), item) for item in value]
             elif value != field.default:
                 found.append((flag_of(field), None if value is True else str(value)))
         return found
@@ -112,7 +115,8 @@ def add_options(parser: pytest.Parser) -> None:
         if field.default == ():
             how |= {"action": "append", "default": []}
         group.addoption(flag_of(field), help=about["help"], **how)
-    # `clquant run` names all the stages that it will run on this device.
+    # `clquant run` passes on the device that it has found, and all stages that it will run there.
+    group.addoption("--clquant-device", help=argparse.SUPPRESS)
     group.addoption("--clquant-stage", action="append", default=[], help=argparse.SUPPRESS)
 
 
@@ -122,7 +126,7 @@ def options_of(config: pytest.Config) -> Options:
 
 
 def with_globs_flagged(words: Sequence[str]) -> list[str]:
-    """Gives each further file of an expanded glob the flag that the first one has."""
+    """Turns `--impl a.py b.py`, as a shell expands a glob, into `--impl a.py --impl=b.py`."""
     result: list[str] = []
     flag, is_value = "", False
     for word in words:
@@ -148,7 +152,7 @@ def stage_folder(stage: str) -> Path:
 
 
 def stages_of(config: pytest.Config) -> list[str]:
-    """The suites that the test paths lead into."""
+    """The stages whose test folders pytest was asked to run."""
     names = [argument.partition("::")[0] for argument in config.args]
     paths = [(config.invocation_params.dir / name).resolve() for name in names]
     if config.option.pyargs:

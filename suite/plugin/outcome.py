@@ -1,11 +1,12 @@
 """A run's exit status. It follows from the records, so it covers those before a resume too."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from pytest import ExitCode  # noqa: PT013
 
 from suite.plugin.baseline import Baseline
+from suite.plugin.preparation import Preparation
 from suite.plugin.settings import Settings
 from suite.runs.changes import Change, standing
 from suite.runs.evidence import thin_evidence, thin_layers
@@ -18,15 +19,16 @@ _MOST_LISTED = 20
 
 
 def outcome_of(
-    run: Run,
+    prepared: Preparation,
     settings: Settings,
-    baseline: Baseline | None,
-    known_failures: Collection[str],
     troubles: Sequence[str],
     status: int,
 ) -> tuple[int, list[str]]:
-    """From pytest's own status to the run's, and the lines that explain it."""
-    records = [each for stage in settings.stages for each in standing(run.stage(stage)).values()]
+    """Takes pytest's own exit status. Returns the run's, and the lines that explain it."""
+    run, baseline = prepared.run, prepared.baseline
+    records: list[Record] = []
+    for stage in settings.stages:
+        records += standing(run.stage(stage)).values()
     missing = {key.in_any_round for key in run.missing if key.stage in settings.stages}
     lines = [
         f"No verdict ({count:,} times): {trouble}" if count > 1 else f"No verdict: {trouble}"
@@ -45,20 +47,21 @@ def outcome_of(
         return ExitCode.USAGE_ERROR, ["No case matches these options."]
 
     failed = [record for record in records if record.fails(settings.options.exact)]
-    for record in [each for each in failed if each.case in known_failures]:
+    for record in [record for record in failed if record.case in prepared.known_failures]:
         lines.append(f"Expected: {record.case} is a known failure of this driver.")
         failed.remove(record)
-    news = False
+    has_lost_cases = False
     if baseline:
         failed = [record for record in failed if baseline.change(record) is not Change.STILL_FAILS]
         changes = _changes(run, records, baseline)
-        news = bool(changes[Change.NO_LONGER_RUNS])
+        has_lost_cases = bool(changes[Change.NO_LONGER_RUNS])
         for change in (Change.FIXED, Change.BROKE, Change.NO_LONGER_RUNS):
             if keys := changes[change]:
                 lines.append(f"Since the baseline, {len(keys)} {change.value}:")
                 lines += [f"  {key.case} ({key.impl})" for key in keys[:_MOST_LISTED]]
-    yardsticks = set(DEVICE_LAYERS) - {PROBE_LAYER}
-    subjects = [record for record in records if record.layer not in yardsticks] or records
+    # The copies and arithmetic peaks only measure the device, so they are no evidence of a layer.
+    peaks = set(DEVICE_LAYERS) - {PROBE_LAYER}
+    subjects = [record for record in records if record.layer not in peaks] or records
     # A kernel that was validated, but takes none of the benchmark's cases, has still been judged.
     earlier = [] if VALIDATION in settings.stages else run.stage(VALIDATION)
     unproven = [] if missing else list(_unproven(run, settings, [*subjects, *earlier]))
@@ -69,8 +72,8 @@ def outcome_of(
         lines.append(f"Nothing was timed: all is unsupported. The first: {subjects[0].headline}")
     if failed:
         lines.append(f"Failing results: {len(failed):,} of {len(records):,}.")
-    bad = failed or news or missing or unproven or status == ExitCode.TESTS_FAILED
-    return (ExitCode.TESTS_FAILED if bad else ExitCode.OK), lines
+    has_failed = failed or has_lost_cases or missing or unproven or status == ExitCode.TESTS_FAILED
+    return (ExitCode.TESTS_FAILED if has_failed else ExitCode.OK), lines
 
 
 def _is_unoffered(run: Run, settings: Settings) -> bool:
@@ -95,7 +98,7 @@ def _unproven(run: Run, settings: Settings, records: list[Record]) -> Iterator[s
     for spec in settings.specs:
         own = [record for record in records if record.impl == spec.label]
         is_asked = bool(own) or run.setup.offers.get(spec.label) == ()
-        if spec.path and is_asked and not any(record.is_evidence for record in own):
+        if spec.is_users_own and is_asked and not any(record.is_evidence for record in own):
             yield f"Nothing of {spec.label} was judged: {_why_no_evidence(own)}"
 
 
@@ -105,7 +108,7 @@ def _why_no_evidence(records: list[Record]) -> str:
     reasons = Counter(record.headline for record in records if not record.is_empty)
     if not reasons:
         return "an empty case launches nothing, and so shows nothing."
-    # Most cases lie outside what a kernel declares. The rarer reasons are the telling ones.
+    # The commonest reasons only repeat what a kernel declares, so the rarest are shown.
     listed = "".join(f"\n{count:6}  {reason}" for reason, count in reasons.most_common()[-8:])
     return f"all is unsupported, or empty. The reasons:{listed}"
 

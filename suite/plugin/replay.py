@@ -15,20 +15,19 @@ from suite.runs.record import Verdict
 
 # How the user starts this program, where that is not `clquant run`.
 COMMAND_VARIABLE = "CLQUANT_RUN_COMMAND"
-_SEARCH_PATHS = {".py": ("PYTHONPATH", "LD_LIBRARY_PATH"), "ggml": ("LD_LIBRARY_PATH",)}
 
 
 def variables_for_replay(settings: Settings, device: Device) -> dict[str, str]:
-    """The recorded ones, and those that lead to the driver or to the user's own code."""
+    """The variables that steer drivers and runtimes, or that locate the driver or user's code."""
     variables = steering_variables()
     if all(spec.has_kernels for spec in settings.specs):
         variables = {n: value for n, value in variables.items() if not n.startswith(OF_RUNTIMES)}
-    is_steered = any(map(os.environ.get, LOADER_VARIABLES))
+    is_loader_redirected = any(map(os.environ.get, LOADER_VARIABLES))
     is_bundled = device.library in bundled_drivers()
-    if is_steered and device.library and not (is_bundled or settings.options.driver):
+    if is_loader_redirected and device.library and not (is_bundled or settings.options.driver):
         variables[VENDORS_VARIABLE] = device.library
     for spec in settings.specs:
-        for name in _SEARCH_PATHS.get(spec.name, ()):
+        for name in spec.kind.search_paths:
             if name in os.environ:
                 variables[name] = os.environ[name]
     return variables
@@ -39,7 +38,7 @@ def replay_command(result: Result, settings: Settings, assignment: Assignment) -
     offer = assignment.offers.get(record.impl)
     options = replace(
         given,
-        device=[assignment.device_name],
+        device=[assignment.device.name],
         impl=[spec.text for spec in settings.specs if spec.label == record.impl],
         tuning=[offer.tuning] if offer and offer.tuning else [],
         repeat=max(needs.repeat, given.repeat),

@@ -7,14 +7,14 @@ from typing import Any
 
 import msgspec
 
+from suite.adapters.offer import Offer
 from suite.adapters.spec import Spec, parse_specs
-from suite.adapters.survey import Offer
 from suite.datasets.case import Case
 from suite.datasets.families import FAMILIES, case_of
 from suite.datasets.family import SMOKE, TIERS
 from suite.datasets.selection import Selection
 from suite.datasets.shapes import parse_shape
-from suite.devices.survey import Device
+from suite.devices.survey import Device, survey_named
 from suite.errors import InputError
 from suite.plugin.options import MOST_ROUNDS, USUAL_ROUNDS, Options
 from suite.runs.device import DeviceInfo
@@ -34,13 +34,18 @@ class Settings:
 
     @property
     def probes(self) -> bool:
-        """Whoever names an implementation asks about that, and not about the driver."""
+        """Whether the driver probes run. By default they do not if the user names code or data."""
         is_about_driver = not (self.options.impl or self.selection.is_users_own)
         return PROBE_LAYER in self.options.layer or is_about_driver
 
     @property
     def out(self) -> Path | None:
         return Path(self.options.out).expanduser() if self.options.out else None
+
+    def find_device(self) -> Device:
+        """For the commands that take one device."""
+        found = survey_named(self.options.driver, self.options.agent)
+        return found.choose(next(iter(self.options.device), None))
 
     def rounds_on(self, device: DeviceInfo) -> int:
         if self.options.rounds:
@@ -53,7 +58,7 @@ class Settings:
         return max(fewest, min(_ELEMENTS_FOR_ALL_ROUNDS // max(elements, 1), most))
 
     def stored(self, device: DeviceInfo) -> dict[str, Any]:
-        """As run.json keeps them: with the names of files, and not where they lie."""
+        """The options for run.json. It gets shared, so files appear by name and not by path."""
         selection, options = self.selection, self.options
         stored = {
             "tier": selection.tier,
@@ -76,15 +81,16 @@ class Settings:
 
 
 class Assignment(msgspec.Struct, frozen=True):
+    """What the controller tells each worker."""
+
     device: Device
-    device_name: str  # as --device takes it
-    variables: dict[str, str]  # that a replay needs
+    variables: dict[str, str]  # the environment variables that a replay needs
     offers: dict[str, Offer]  # by label
-    extra_cases: dict[str, list[str]]  # by stage: the ids of those added for manifests
-    finished: frozenset[Key]  # fixed once, so that all workers collect the same
+    extra_cases: dict[str, list[str]]  # by stage: ids of the cases that were added for manifests
+    finished: frozenset[Key]  # before this session, so that all workers collect the same tests
     mailboxes: str  # a folder: see suite/plugin/mailbox.py
-    # These two are as of the worker's start.
-    ended: frozenset[Key] = frozenset()  # what gets no further round
+    # The controller updates these two whenever it starts a worker.
+    ended: frozenset[Key] = frozenset()  # trials that get no further round
     undiagnosed: frozenset[str] = frozenset()  # labels whose diagnosis killed a worker
 
     def tuned(self, spec: Spec) -> Spec:
@@ -92,7 +98,7 @@ class Assignment(msgspec.Struct, frozen=True):
         return replace(spec, tuning=Path(file)) if file else spec
 
     def extra_cases_of(self, stage: str) -> list[Case]:
-        return [case_of(each) for each in self.extra_cases.get(stage, ())]
+        return [case_of(case_id) for case_id in self.extra_cases.get(stage, ())]
 
 
 def settings_of(options: Options, stages: Sequence[str]) -> Settings:

@@ -1,25 +1,29 @@
-"""Everything that leans on private names of pytest, xdist and pytest-benchmark.
+"""Everything that leans on private names of pytest, xdist, execnet and pytest-benchmark.
 
-Under xdist, pytest-benchmark switches itself off. So workers switch it on again, and the
-controller rebuilds its results from the records.
+pytest-benchmark times nothing here. The controller hands it the samples from the records, and it
+computes their statistics, saves them and compares them.
 """
 
 import argparse
 import importlib.util
+import os
 import shutil
-import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import pytest
+from execnet import gateway_base, gateway_io
 
+from suite.processes.starting import Process, start_python
 from suite.runs.folder import Run
 
 BENCHMARK_FILE = "benchmark.json"
 
 
 def make_path_optional(parser: pytest.Parser, plugins: pytest.PytestPluginManager) -> None:
+    """Lets --benchmark-json stand without a path, since the run folder gets that file anyway."""
     if not plugins.has_plugin("benchmark"):
         plugins.import_plugin("benchmark", consider_entry_points=True)
     action: argparse.Action = parser.optparser._option_string_actions["--benchmark-json"]
@@ -40,7 +44,8 @@ def require_histogram_packages(config: pytest.Config) -> None:
         )
 
 
-def enable_timing(config: pytest.Config) -> None:
+def quieten_benchmark(config: pytest.Config) -> None:
+    """Under xdist it would warn and switch itself off. Only the controller saves results."""
     session = _session(config)
     session.disabled = session.xdist_warning = False
     if hasattr(config, "workerinput"):
@@ -48,7 +53,7 @@ def enable_timing(config: pytest.Config) -> None:
 
 
 def restore_results(config: pytest.Config, run: Run) -> None:
-    """pytest-benchmark then saves and compares them as if it had measured them here."""
+    """Hands the records' samples to pytest-benchmark, as if it had measured them itself."""
     from pytest_benchmark.stats import Metadata
 
     from suite.report.tables import benchmark_entries  # loads pandas, which workers must not
@@ -76,7 +81,7 @@ def restore_results(config: pytest.Config, run: Run) -> None:
 
 
 def finish(config: pytest.Config) -> None:
-    """After pytest-benchmark has saved."""
+    """Copies benchmark.json to --benchmark-json, once pytest-benchmark has saved it."""
     session, wanted = _session(config), config.option.benchmark_json
     if wanted and session.json and wanted.resolve() != session.json.resolve():
         Path(wanted).parent.mkdir(parents=True, exist_ok=True)
@@ -90,7 +95,7 @@ def _session(config: pytest.Config) -> Any:
 
 
 def silence_xdist(config: pytest.Config) -> None:
-    """Its lines about workers that come and go would break up a progress bar."""
+    """xdist's lines about workers that come and go would break up a progress bar."""
     config.pluginmanager.unregister(name="terminaldistreporter")
     if distribution := config.pluginmanager.getplugin("dsession"):
         vars(distribution)["terminal"] = None
@@ -108,6 +113,25 @@ def restore_order(scheduler: Any) -> None:
     scheduler.pending.sort()
 
 
-def process_of(node: Any) -> "subprocess.Popen[bytes] | None":
-    process: subprocess.Popen[bytes] | None = getattr(node.gateway._io, "popen", None)
+def fork_workers(config: pytest.Config) -> None:
+    """Has xdist start its local workers with `start_python`, which spares them the imports."""
+
+    def create_io(spec: Any, execmodel: Any) -> Any:
+        if not spec.popen or spec.python or sys.platform != "linux":
+            return usual(spec, execmodel)
+        process = start_python(
+            "clquant-worker", gateway_io.popen_bootstrapline, os.environ, piped=True
+        )
+        pipes: Any = object.__new__(gateway_io.Popen2IOMaster)
+        gateway_base.Popen2IO.__init__(pipes, process.stdin, process.stdout, execmodel)
+        pipes.popen = process
+        return pipes
+
+    usual, patch = gateway_io.create_io, pytest.MonkeyPatch()
+    patch.setattr(gateway_io, "create_io", create_io)
+    config.add_cleanup(patch.undo)
+
+
+def process_of(node: Any) -> "Process | None":
+    process: Process | None = getattr(node.gateway._io, "popen", None)
     return process

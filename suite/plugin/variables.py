@@ -15,16 +15,16 @@ OF_RUNTIMES = (
     *("ATEN_CPU_CAPABILITY", "NVIDIA_TF32_OVERRIDE", "CUDA_LAUNCH_BLOCKING"),
     *("HIP_VISIBLE_DEVICES", "ONEAPI_DEVICE_SELECTOR"),
 )
-# Each lists libraries that get loaded.
+# The values of these variables are paths of libraries that get loaded.
 _OF_LIBRARIES = ("GGML_BACKEND_PATH", "OPENCL_LAYERS", "LD_PRELOAD")
-# Places for caches and logs, which change no result.
+# Variables with these endings locate caches and logs, and change no result.
 _PLACES = ("_DIR", "_PATH", "_LOG")
 _SECRET_NAME = re.compile(r"SECRET|PASSW|CREDENTIAL|KEY(_|$)|TOKEN(_|$)|_(AUTH|PASS|PWD)(_|$)")
 _URL_WITH_LOGIN = re.compile(r"://[^/\s]*@")
 
 
 def steering_variables() -> dict[str, str]:
-    """Never a secret: run folders get shared."""
+    """Leaves out whatever looks like a secret, because run folders get shared."""
     return {
         name: value
         for name, value in sorted(os.environ.items())
@@ -35,7 +35,7 @@ def steering_variables() -> dict[str, str]:
 
 
 def recorded_variables() -> dict[str, str]:
-    """As run.json keeps them: with the names of libraries, and not where they lie."""
+    """The variables for run.json. It gets shared, so libraries appear by name and not by path."""
     return {
         name: _file_names(value) if name in _OF_LIBRARIES else value
         for name, value in steering_variables().items()

@@ -6,7 +6,7 @@ import time
 
 import psutil
 
-from suite.adapters.blame import blamed_for_death
+from suite.processes.blame import blamed_for_death
 from suite.errors import HostError
 from suite.harness.boundary import require_disk_space
 from suite.harness.result import Result, result_of_error
@@ -20,7 +20,7 @@ _MOST_DIAGNOSIS_SECONDS = 60
 
 
 class Watchdog:
-    """It counts its own ticks and not the clock, so a suspended machine uses up no time."""
+    """Time is counted in the watchdog's own ticks, so a suspended machine causes no timeout."""
 
     def __init__(self, case_timeout: float) -> None:
         self._timeout = case_timeout
@@ -43,12 +43,12 @@ class Watchdog:
         self, key: Key, worker: str, mailbox: Mailbox, exit_status: int | None
     ) -> Result:
         """Raises HostError unless the implementation is to blame."""
-        status, last_words = mailbox.status(), ""
+        status, crash_log = mailbox.status(), ""
         with contextlib.suppress(OSError):
-            last_words = mailbox.last_words.read_text(errors="replace")
+            crash_log = mailbox.crash_log.read_text(errors="replace")
         if status and status.is_diagnosing:
             return mailbox.provisional()
-        error = blamed_for_death(None if worker in self._hung else exit_status, last_words)
+        error = blamed_for_death(None if worker in self._hung else exit_status, crash_log)
         if isinstance(error, HostError):
             raise error
         if not status or status.phase is not Phase.IMPLEMENTATION:

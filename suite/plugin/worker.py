@@ -1,4 +1,4 @@
-"""The side of a run that loads OpenCL: it runs trials as pytest's tests, and reports on them."""
+"""The process of a run that loads OpenCL. It runs trials as pytest's tests, and reports on them."""
 
 import contextlib
 import faulthandler
@@ -12,21 +12,19 @@ from collections.abc import Generator, Iterator
 import msgspec
 import pytest
 
-from suite import processes
 from suite.adapters.spec import DRIVER_LABEL
 from suite.agent.link import SILENCE_OBSERVERS, LinkError
-from suite.errors import HostError
+from suite.errors import HostError, is_exhaustion
 from suite.harness import boundary
 from suite.harness.peak import moment_of
 from suite.harness.result import Result
 from suite.harness.rounds import Rounds
-from suite.harness.timing import Sampler, plain_sampler
 from suite.harness.trials import Runner, Trial
-from suite.host import is_exhaustion
 from suite.plugin import upstream
 from suite.plugin.mailbox import IN_PROCESS, Mailbox, Phase
 from suite.plugin.replay import replay_command
 from suite.plugin.settings import Assignment, Settings
+from suite.processes import lifetime
 from suite.runs.record import BENCHMARK, VALIDATION, Key, Verdict, record_for
 
 
@@ -53,12 +51,12 @@ class Worker:
         self._broken_link: LinkError | None = None
         self._is_in_implementation = False
 
-    def run(self, trial: Trial, sampler: Sampler = plain_sampler) -> None:
-        """Ends the test as the verdict demands. A failed test without a record is a trouble."""
+    def run(self, trial: Trial) -> None:
+        """Passes, skips or fails the test by its verdict. Trouble fails it without a record."""
         self._mailbox.post_phase(Phase.SUITE)
         trouble = ""
         try:
-            result = self._result_of(trial, sampler)
+            result = self._result_of(trial)
         except Exception as error:
             trouble = _trouble(error)
             if isinstance(error, LinkError):
@@ -81,20 +79,20 @@ class Worker:
             message = f"{record.verdict}: {record.detail}\nreplay: {result.record.replay}"
             pytest.fail(message, pytrace=False)
 
-    def _result_of(self, trial: Trial, sampler: Sampler) -> Result:
+    def _result_of(self, trial: Trial) -> Result:
         if self._broken_link:
             raise self._broken_link
         offer = self._assignment.offers.get(trial.key.impl)
         if offer and offer.refusal:
             return Result(record_for(trial.key, **msgspec.structs.asdict(offer.refusal)))
-        return self._runner.run(trial, sampler)
+        return self._runner.run(trial)
 
     def _note_boundary(self, is_inside: bool) -> None:
         self._is_in_implementation = is_inside
         self._mailbox.post_phase(Phase.IMPLEMENTATION if is_inside else Phase.SUITE)
 
     def _note_silence(self, is_silent: bool) -> None:
-        """While the pipe is silent, the driver cannot be blamed for a hang."""
+        """While the agent's pipe is silent, a hang is the connection's fault, not the driver's."""
         if self._is_in_implementation:
             self._mailbox.post_phase(Phase.SUITE if is_silent else Phase.IMPLEMENTATION)
 
@@ -103,7 +101,7 @@ class Worker:
         return self
 
     def pytest_sessionstart(self) -> None:
-        upstream.enable_timing(self._config)
+        upstream.quieten_benchmark(self._config)
         boundary.OBSERVERS.append(self._note_boundary)
         SILENCE_OBSERVERS.append(self._note_silence)
         if self._name == IN_PROCESS:
@@ -111,10 +109,10 @@ class Worker:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the controller decides when to stop
         # A Python file's process must end with a worker that is killed.
         self._config.add_cleanup(self._children.close)
-        self._children.enter_context(processes.owning_children())
+        self._children.enter_context(lifetime.owning_children())
         self._children.callback(self._runner.close)
-        self._last_words = self._mailbox.last_words.open("w")
-        faulthandler.enable(self._last_words, all_threads=False)
+        self._crash_log = self._mailbox.crash_log.open("w")
+        faulthandler.enable(self._crash_log, all_threads=False)
         if self._config.option.capture == "no":
             # xdist throws a worker's standard output away, and keeps its standard error.
             os.dup2(2, 1)
@@ -124,19 +122,18 @@ class Worker:
         if mark := metafunc.definition.get_closest_marker("trials"):
             listed = mark.kwargs["source"](self._settings, self._assignment)
             trials = [trial for trial in listed if trial.key not in self._assignment.finished]
-            metafunc.parametrize("trial", trials, ids=[_name_of(each.key) for each in trials])
+            metafunc.parametrize("trial", trials, ids=[_name_of(trial.key) for trial in trials])
 
     @pytest.hookimpl(trylast=True)  # after -k has chosen
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        # pytest stands in a skipped item for an empty list of trials.
+        # For an empty list of trials, pytest makes one skipped item. Drop those.
         items[:] = [
-            each for each in items if _key_of(each) or not each.get_closest_marker("trials")
+            item for item in items if _key_of(item) or not item.get_closest_marker("trials")
         ]
         items[:] = self._refusing_once(items)
         keys = {item.nodeid: key for item in items if (key := _key_of(item))}
-        order = dict(
-            zip(keys, _moments(list(keys.values()), self._runner.rounds.count), strict=True)
-        )
+        moments = _moments(list(keys.values()), self._runner.rounds.count)
+        order = dict(zip(keys, moments, strict=True))
         items.sort(key=lambda item: order.get(item.nodeid, (-1, 0.0)))
         self._mailbox.post_keys(keys)
 
@@ -170,13 +167,16 @@ class Worker:
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        is_spoilt = report.when == "call" and self._result and self._result.spoils_process
-        if is_spoilt and self._name != IN_PROCESS:
+        must_restart = report.when == "call" and self._result and self._result.spoils_process
+        if must_restart and self._name != IN_PROCESS:
             os._exit(0)  # the record is sent; xdist starts a fresh worker
 
 
 def _moments(keys: list[Key], rounds: int) -> Iterator[tuple[int, float]]:
-    """Each trial's round, and the share of that round's cases before it. Validation is first."""
+    """When each trial is to run: its round, and how far through that round, from 0 to 1.
+
+    Validation counts as round -1, so it comes first.
+    """
     cases = Counter(
         key.round for key in keys if key.stage == BENCHMARK and key.impl != DRIVER_LABEL
     )
@@ -201,7 +201,7 @@ def _key_of(item: pytest.Item) -> Key | None:
 
 
 def _trouble(error: Exception) -> str:
-    """Its first line stands alone."""
+    """Describes an error that is not the implementation's. run.json keeps the first line."""
     if isinstance(error, LinkError):
         return str(error)
     if isinstance(error, HostError):

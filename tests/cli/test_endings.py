@@ -70,7 +70,7 @@ def test_no_process_outlives_its_run(tmp_path, stop):
 
 def test_a_killed_controller_is_reported(tmp_path):
     run, descendants = hung_run(tmp_path)
-    next(each for each in descendants if "pytest" in each.cmdline()).kill()
+    next(each for each in descendants if each.name() == "clquant-pytest").kill()
     assert "pytest was killed by signal 9" in run.communicate(timeout=30)[0]
     assert (run.returncode, survivors(descendants)) == (3, [])
 

@@ -4,8 +4,9 @@ import msgspec
 import pytest
 from made_runs import made_run
 
-from suite.devices import advice, drivers, known, survey
+from suite.devices import advice, drivers, survey
 from suite.devices.choice import full_names, matching_index
+from suite.plugin import preparation
 
 INFO = made_run(None, []).setup.device
 
@@ -52,9 +53,9 @@ def test_the_advice_fits_the_system(monkeypatch):
 
 
 def test_only_the_last_resort_has_a_known_failure(monkeypatch):
-    monkeypatch.setattr(known, "intel_extra", lambda: "ours.so")
-    assert known.known_failures(survey.Device(INFO, library="ours.so"))
-    assert not known.known_failures(survey.Device(INFO, library="theirs.so"))
+    monkeypatch.setattr(preparation, "intel_extra", lambda: "ours.so")
+    assert preparation.known_failures(survey.Device(INFO, library="ours.so"))
+    assert not preparation.known_failures(survey.Device(INFO, library="theirs.so"))
 
 
 def test_two_equal_cards_have_a_name_each():

@@ -9,7 +9,7 @@ import numpy as np
 from suite.adapters.arithmetics import held_to
 from suite.adapters.ggml.backend import Backend
 from suite.adapters.ggml.graph import GUARD, GUARD_BYTES, OPERATIONS, Graph, Weights
-from suite.adapters.ggml.options import Options
+from suite.adapters.ggml.options import GgmlOptions
 from suite.adapters.host import changed_input
 from suite.adapters.interface import (
     WROTE_PAST,
@@ -30,11 +30,11 @@ _GPU_RULES = Rules(relaxed_math=True, finite_only=True)
 
 
 class Ggml(Implementation):
-    """`flushes_float16` says what the run's device does, which holds for a back end on a GPU."""
+    """`flushes_float16` describes the run's device. It applies only to a back end on a GPU."""
 
     layers = tuple(OPERATIONS)
 
-    def __init__(self, options: Options, flushes_float16: bool = False) -> None:
+    def __init__(self, options: GgmlOptions, flushes_float16: bool = False) -> None:
         self._backend = Backend(options)
         is_on_host = self._backend.family in ("cpu", "blas")
         self._rules = (
@@ -60,7 +60,7 @@ class Ggml(Implementation):
         raise UnsupportedError(f"ggml's {backend.name} has no {operation} for this type and shape")
 
     def _weights_for(self, problem: Problem) -> Iterable[Weights | None]:
-        """In each kind of buffer that they may lie in, the best first."""
+        """The weights in each buffer type that may hold them, the preferred type first."""
         if problem.keeps_weights and self._latest:
             return [self._latest.graph.weights]
         self._latest = None  # frees its tensors first
@@ -91,7 +91,7 @@ class _Case(Prepared):
             self.graph.write(name, array)
 
     def overwrite_start(self, name: str, values: Array) -> bool:
-        """Not of blocks, which a back end may have repacked."""
+        """Only floats can be overwritten, since a back end may have repacked the blocks."""
         if values.dtype == np.float32:
             self.graph.write(name, values)
         return values.dtype == np.float32

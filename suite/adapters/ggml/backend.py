@@ -8,11 +8,11 @@ from typing import Any
 
 from suite.adapters.ggml.library import Library
 from suite.adapters.ggml.linking import loading_errors
-from suite.adapters.ggml.options import Options
+from suite.adapters.ggml.options import GgmlOptions
 from suite.adapters.peers.offers import CORES
 from suite.errors import DriverError, InputError, UnsupportedError
 
-# The arithmetic of each back end's products. Those of the others, and of Adreno, are in float16.
+# The arithmetic of each back end's products. Other back ends, and Adreno GPUs, use float16.
 _ARITHMETICS = {
     **dict.fromkeys(("cpu", "cuda", "rocm", "musa"), "int8"),
     **dict.fromkeys(("blas", "opencl"), "float32"),
@@ -21,7 +21,7 @@ _POOL_PARAMETER_BYTES = 4096  # more than ggml_threadpool_params has
 
 
 class Backend:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: GgmlOptions) -> None:
         self.ggml = ggml = Library(options.folder)
         self.device = self._find(options)
         self.name: str = ggml.backend_dev_name(self.device).decode()
@@ -36,7 +36,7 @@ class Backend:
         self.buffer_type = ggml.backend_dev_buffer_type(self.device)
         # OpenCL's back end builds its kernels for the first buffer. That is part of its start.
         ggml.backend_buffer_free(ggml.backend_buft_alloc_buffer(self.buffer_type, 1))
-        # In llama.cpp's order: those that repack weights come first.
+        # In llama.cpp's order: buffer types that repack weights come first.
         repacking = self._repacking() if options.repack else []
         self.weight_buffer_types = [*repacking, self.buffer_type]
         self._threads = options.threads or CORES
@@ -52,7 +52,7 @@ class Backend:
             raise DriverError(f"ggml's graph ended with status {status}. {self.ggml.last_error}")
 
     def stop_threads(self) -> None:
-        """They spin between runs, and would do so into the time of whoever comes next."""
+        """ggml's threads spin between runs, which would slow the next implementation's timing."""
         if self._pool and (free := self._extension("threadpool_free", None, c_void_p)):
             self._use_pool(None)
             free(self._pool)
@@ -77,11 +77,12 @@ class Backend:
         return list(itertools.takewhile(bool, types)) if types else []
 
     def _extension(self, name: str, *types: Any) -> Callable[..., Any] | None:
+        """A function that only some back ends have. `types` are its result's, then arguments'."""
         address = self.ggml.backend_reg_get_proc_address(self._registry, f"ggml_{name}".encode())
         return ctypes.CFUNCTYPE(*types)(address) if address else None
 
-    def _find(self, options: Options) -> int:
-        """By a device's own name, such as CUDA1, or as the first of a back end."""
+    def _find(self, options: GgmlOptions) -> int:
+        """backend= is a device's name, such as CUDA1, or a back end's, meaning its first device."""
         devices = [self.ggml.backend_dev_get(n) for n in range(self.ggml.backend_dev_count())]
         known = dict[str, int]()
         for device in devices:

@@ -8,9 +8,9 @@ from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
-from suite.adapters.child import note_in_case_of_death
 from suite.adapters.ggml.linking import load_own
 from suite.errors import UnsupportedError
+from suite.processes.child import note_in_case_of_death
 
 
 class InitParameters(ctypes.Structure):
@@ -89,15 +89,15 @@ class Library:
     def _note(self, level: int, text: bytes, _: object) -> None:
         if level not in (_WARNING_LEVEL, _ERROR_LEVEL):
             return
-        message = _first_error_first(text.decode(errors="replace"))
+        message = _shortened_log(text.decode(errors="replace"))
         self.complaints = [*self.complaints[-_MOST_COMPLAINTS:], message.partition("\n")[0]]
         if level == _ERROR_LEVEL:
             self.last_error = message
             note_in_case_of_death(message)  # after most errors, ggml exits
 
 
-def _first_error_first(text: str) -> str:
-    """A compiler's log follows ggml's own line. Summaries show few lines of it."""
+def _shortened_log(text: str) -> str:
+    """Keeps ggml's own first line, and only the errors of the compiler's log that follows it."""
     head, *log = text.strip().splitlines() or [""]
     errors = [line for line in log if "error" in line.lower()]
     return "\n".join([head, *(errors or log)[:_MOST_LOG_LINES]])

@@ -15,7 +15,7 @@ def load_own(folder: Path, name: str) -> ctypes.CDLL:
 
 
 def loading_errors(folder: Path, backend: str) -> Iterator[str]:
-    """ggml keeps quiet about a back end that it opens at run time, and that does not load."""
+    """Why a back end's libraries do not load. ggml itself skips them without a word."""
     for library in libraries(folder, f"ggml-{backend}"):
         try:
             _load(library, folder, ())
@@ -24,12 +24,12 @@ def loading_errors(folder: Path, backend: str) -> Iterator[str]:
 
 
 def ggml_libraries() -> set[Path]:
-    """Those that this process has loaded."""
+    """The libraries of ggml that this process has loaded."""
     return {file for file in loaded_libraries() if file.name.startswith(("libggml", "ggml"))}
 
 
 def _load(library: Path, folder: Path, dependents: tuple[Path, ...]) -> ctypes.CDLL:
-    """What it needs goes first, since the system then seeks no other file of that name."""
+    """Loads its dependencies from `folder` first, so that the system finds no others instead."""
     for name in needed_names(library):
         own, loaded = _own_file(folder, Path(name).name), loaded_file(name)
         if own and not loaded and own not in (*dependents, library):

@@ -11,22 +11,20 @@ from suite.reference.matmul.operands import ARITHMETICS
 
 _ARITHMETIC = f"({'|'.join(ARITHMETICS)})"
 # By key: what a value must match, and how the usage line shows it.
-_KEYS = {
+KEYS = {
     "lib": (r".+", "DIR"),
     "backend": (r"[\w.-]+", "NAME"),
     "arithmetic": (rf"{_ARITHMETIC}(\s*\+\s*{_ARITHMETIC})*", f"{'|'.join(ARITHMETICS)}[+...]"),
     "threads": (r"[1-9]\d{0,2}", "N"),
-    "repack": ("yes|no",) * 2,
+    "repack": ("yes|no", "yes|no"),
 }
-# How this implementation begins, as opposed to LABEL=.
-START = re.compile(rf"ggml:\s*({'|'.join(_KEYS)})\s*=", re.IGNORECASE)
 _MOST_THREADS = 512
 # Where a build folder or an installation keeps the libraries.
 _SUBFOLDERS = ("", "bin", "lib", "lib64", "src", "bin/Release")
 
 
 @dataclass(frozen=True)
-class Options:
+class GgmlOptions:
     folder: Path  # the one that holds the libraries
     backend: str = "cpu"
     arithmetics: tuple[str, ...] = ()  # empty for the back end's usual one
@@ -34,27 +32,34 @@ class Options:
     repack: bool = True
 
 
-def split(text: str) -> tuple[str, ...]:
-    """Into KEY=VALUE. A folder's name may hold commas, and is the only value with a letter case."""
-    pairs = (part.partition("=") for part in re.split(r",(?=\s*\w+\s*=)", text) if part.strip())
-    tidy = ((key.strip().lower(), value.strip(" ,")) for key, _, value in pairs)
-    return tuple(f"{key}={value if key == 'lib' else value.lower()}" for key, value in tidy)
+def parse(text: str) -> tuple[tuple[str, ...], str, Path]:
+    """The options with lib= first, their part of the label, and the folder of the libraries."""
+    words = []
+    for part in re.split(r",(?=\s*\w+\s*=)", text):  # a folder's name may hold commas
+        if part.strip():
+            key, _, value = part.partition("=")
+            key, value = key.strip().lower(), value.strip(" ,")
+            words.append(f"{key}={value if key == 'lib' else value.lower()}")
+    folder = options_of(words).folder
+    others = [word for word in words if not word.startswith("lib=")]
+    shown = ",".join(word.removeprefix("backend=").replace("=", "-") for word in others)
+    return (f"lib={folder}", *others), shown, folder
 
 
-def options_of(words: Sequence[str]) -> Options:
+def options_of(words: Sequence[str]) -> GgmlOptions:
     given = dict(word.split("=", 1) for word in words)
     wrong = [
         f"; not {key}={value}"
         for key, value in given.items()
-        if key not in _KEYS or not re.fullmatch(_KEYS[key][0], value, re.ASCII)
+        if key not in KEYS or not re.fullmatch(KEYS[key][0], value, re.ASCII)
     ]
     if "lib" not in given or len(given) < len(words) or wrong:
-        first, *others = (f"{key}={shown}" for key, (_, shown) in _KEYS.items())
+        first, *others = (f"{key}={shown}" for key, (_, shown) in KEYS.items())
         usage = f"the options of ggml are {first}, and at will {', '.join(others)}"
         raise InputError("".join([usage, *wrong[:1]]))
     if (threads := int(given.get("threads", 0))) > _MOST_THREADS:
         raise InputError(f"ggml takes at most {_MOST_THREADS} threads")
-    return Options(
+    return GgmlOptions(
         _library_folder(Path(given["lib"]).expanduser()),
         given.get("backend", "cpu"),
         declared(re.findall(r"\w+", given.get("arithmetic", "")), "matmul_gguf"),

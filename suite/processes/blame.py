@@ -11,12 +11,12 @@ from suite.errors import (
     ImplementationError,
     InputError,
     UnsupportedError,
+    is_exhaustion,
 )
-from suite.host import is_exhaustion
 
 BAD_INPUT = "bad input"
 _SHOWN_FRAMES = 3
-_NOT_THEIRS = (str(Path(suite.__file__).parent), "<frozen importlib")
+_SUITES_OWN_FRAMES = (str(Path(suite.__file__).parent), "<frozen importlib")
 
 
 def blamed(error: BaseException) -> UnsupportedError | HostError | ImplementationError:
@@ -25,32 +25,32 @@ def blamed(error: BaseException) -> UnsupportedError | HostError | Implementatio
         return error
     # The last two are how pytest.importorskip and unittest say the same.
     if isinstance(error, UnsupportedError | NotImplementedError) or name in ("Skipped", "SkipTest"):
-        return UnsupportedError(_valid(str(error)) or "not implemented")
+        return UnsupportedError(_encodable(str(error)) or "not implemented")
     if is_exhaustion(error):
-        return HostError(_valid(f"{name}: {error}"))
+        return HostError(_encodable(f"{name}: {error}"))
     if isinstance(error, BuildError):
-        return ImplementationError("build error", _valid(str(error)))
+        return ImplementationError("build error", _encodable(str(error)))
     if isinstance(error, DriverError):
-        return ImplementationError("driver error", _valid(str(error)), spoils_process=True)
+        return ImplementationError("driver error", _encodable(str(error)), spoils_process=True)
     if isinstance(error, InputError):
-        return ImplementationError(BAD_INPUT, _valid(str(error)))
+        return ImplementationError(BAD_INPUT, _encodable(str(error)))
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames if not frame.filename.startswith(_NOT_THEIRS)]
-    where = "".join(traceback.format_list((theirs or frames[-1:])[-_SHOWN_FRAMES:])).rstrip()
-    return ImplementationError(f"raised {name}", _valid(f"{name}: {error}\n{where}"))
+    foreign = [frame for frame in frames if not frame.filename.startswith(_SUITES_OWN_FRAMES)]
+    where = "".join(traceback.format_list((foreign or frames[-1:])[-_SHOWN_FRAMES:])).rstrip()
+    return ImplementationError(f"raised {name}", _encodable(f"{name}: {error}\n{where}"))
 
 
-def blamed_for_death(status: int | None, last_words: str) -> HostError | ImplementationError:
-    """`last_words` is what faulthandler wrote, if it had the chance."""
+def blamed_for_death(status: int | None, crash_log: str) -> HostError | ImplementationError:
+    """`crash_log` is what faulthandler wrote, if it had the chance."""
     if status == -9:  # SIGKILL, which no fault in a process raises
         return HostError("the process was killed from outside, as happens when memory runs out")
-    lines = last_words.splitlines()
+    lines = crash_log.splitlines()
     signal = next((line.partition(": ")[2] for line in lines if line.startswith("Fatal")), "")
     cause = f"the process died: {signal or 'it exited, or was killed'}"
     stack = [line for line in lines if line.startswith("  File")][: 2 * _SHOWN_FRAMES]
     return ImplementationError(cause, "\n".join([cause, *stack]), crashed=True)
 
 
-def _valid(text: str) -> str:
+def _encodable(text: str) -> str:
     """Drivers and users may write anything, and a record must still be valid text."""
     return text.encode(errors="replace").decode()

@@ -1,7 +1,8 @@
 """Sees that no process outlives the one that started it, however that one ends.
 
-Children inherit a mark in their environment. A small watcher process waits for the owner to end,
-and then kills all that carry the mark, so this works after `kill -9` too.
+Forks have a supervisor for this (see starting.py). All other children inherit a mark in their
+environment. A small watcher process waits for the owner to end, and then kills every process
+that carries the mark, so this works after `kill -9` too.
 """
 
 import contextlib
@@ -16,6 +17,8 @@ from types import FrameType
 
 import psutil
 
+from suite.processes import starting
+
 # Names a further process whose end must end the run: a --host gateway.
 PARENT_VARIABLE = "CLQUANT_PARENT"
 _POLL_SECONDS = 0.1
@@ -24,6 +27,9 @@ _POLL_SECONDS = 0.1
 @contextlib.contextmanager
 def owning_children() -> Iterator[None]:
     """All processes started within this block end with it."""
+    if starting.is_supervised:
+        yield
+        return
     mark, owners = f"CLQUANT_OWNER_{secrets.token_hex(8).upper()}", [os.getpid()]
     if parent := os.environ.pop(PARENT_VARIABLE, None):
         owners.append(int(parent))
@@ -47,14 +53,12 @@ def owning_children() -> Iterator[None]:
 @contextlib.contextmanager
 def interrupted_once() -> Iterator[None]:
     """Ctrl-C and `kill` both raise KeyboardInterrupt. Later ones cannot break into the clean-up."""
-    names = ("SIGINT", "SIGTERM", "SIGHUP")
-    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
     # `nohup` and background jobs ask for some signals to be ignored.
-    heeded = [number for number in numbers if signal.getsignal(number) is not signal.SIG_IGN]
+    heeded = [n for n in starting.STOP_SIGNALS if signal.getsignal(n) is not signal.SIG_IGN]
 
     def interrupt(number: int, frame: FrameType | None) -> None:
-        for each in heeded:
-            signal.signal(each, signal.SIG_IGN)
+        for further in heeded:
+            signal.signal(further, signal.SIG_IGN)
         raise KeyboardInterrupt
 
     earlier = {number: signal.signal(number, interrupt) for number in heeded}
@@ -83,11 +87,11 @@ def _marked(mark: str) -> Iterator[psutil.Process]:
 
 
 def _outlive(pids: list[int]) -> None:
-    """Waits until any of them ends, and then sees that the first has."""
+    """Waits until any of these processes ends. Then kills the first, which is the owner."""
     owners: list[psutil.Process] = []
     with contextlib.suppress(psutil.Error):
         owners.extend(map(psutil.Process, pids))
-        while all(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in owners):
+        while all(one.is_running() and one.status() != psutil.STATUS_ZOMBIE for one in owners):
             time.sleep(_POLL_SECONDS)
     with contextlib.suppress(psutil.Error, IndexError):
         owners[0].kill()

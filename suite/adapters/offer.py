@@ -1,0 +1,85 @@
+"""What a run must know of an implementation before any case: its layers and its digest."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from suite.adapters.spec import SUITE_FOLDER, Spec
+from suite.digests import digest_of, file_digest, folder_digest
+from suite.errors import ImplementationError, InputError, UnsupportedError
+from suite.processes.blame import BAD_INPUT
+from suite.processes.child import call_in_child
+from suite.reference import LAYERS
+from suite.runs.record import CANNOT_START, Verdict
+
+# The parts of the suite whose code decides what a built-in implementation does.
+_UNDER_BUILTINS = ("adapters", "impl", "backend", "devices", "agent", "runs", "tensor")
+_SHORTEST_START_TIMEOUT = 60
+
+
+class StartFailure(msgspec.Struct, frozen=True):
+    """The only result of an implementation that cannot start, or does not serve the device."""
+
+    verdict: Verdict
+    detail: str
+    causes: tuple[str, ...] = ()
+
+
+class Offer(msgspec.Struct, frozen=True):
+    digest: str  # changes whenever the code that would run changes
+    layers: tuple[str, ...] | None = None  # None for all
+    refusal: StartFailure | None = None
+    tuning: str = ""  # the tuning file
+    libraries: dict[str, str] = {}  # the digest of each library that the user's code loaded
+
+    def includes(self, layer: str) -> bool:
+        return self.layers is None or layer in self.layers
+
+
+class Started(NamedTuple):
+    """What a child process learns by starting an implementation."""
+
+    layers: Collection[str] | None  # None for all
+    dependencies: Sequence[str] = ()  # digests and versions of the other code that it uses
+    libraries: Mapping[str, str] = {}
+
+
+def offer_from_child(
+    start: str,
+    spec: Spec,
+    own_code: str | bytes,
+    environment: Mapping[str, str],
+    timeout: float,
+    *,
+    checks_options: bool = False,
+) -> Offer:
+    """`start` names a function from the spec to a `Started`, which is called in a child process.
+
+    If it `checks_options`, an InputError from it is a wrong call and not a verdict.
+    """
+    timeout = max(timeout, _SHORTEST_START_TIMEOUT)
+    try:
+        started: Started = call_in_child(start, spec, environment=environment, timeout=timeout)
+    except UnsupportedError as error:
+        failure = StartFailure(Verdict.UNSUPPORTED, str(error))
+    except ImplementationError as error:
+        if checks_options and error.cause == BAD_INPUT:
+            raise InputError(f"--impl {spec.text}: {error.detail}") from None
+        verdict = Verdict.CRASH if error.crashed else Verdict.FAIL
+        failure = StartFailure(verdict, f"{CANNOT_START}: {error.detail}", (CANNOT_START,))
+    except TimeoutError:
+        detail = f"{CANNOT_START}: it was still loading after {timeout:g} s"
+        failure = StartFailure(Verdict.TIMEOUT, detail, (CANNOT_START,))
+    else:
+        names = started.layers
+        layers = None if names is None else tuple(name for name in LAYERS if name in names)
+        digest = digest_of([own_code, *started.dependencies, *started.libraries.values()])
+        return Offer(digest, layers, libraries=dict(started.libraries))
+    return Offer(digest_of([own_code]), refusal=failure)
+
+
+def builtin_digest(spec: Spec, *own_parts: str) -> str:
+    shared = [folder_digest(SUITE_FOLDER / part, (".py",)) for part in _UNDER_BUILTINS]
+    shared.append(file_digest(SUITE_FOLDER / "sources.py"))
+    return digest_of([spec.name, *spec.options, *own_parts, *shared])

@@ -1,0 +1,1 @@
+"""Starts child processes, and sees that none outlives its run."""

@@ -1,0 +1,229 @@
+"""Starts a Python process: every child of the suite, and pytest-xdist's workers too.
+
+Importing the suite takes seconds. So on Linux a fork server holds the imported modules, and each
+process is a fork of it. The server never loads OpenCL or a user's code. Elsewhere each process is
+a new interpreter.
+"""
+
+import contextlib
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from multiprocessing.connection import Connection, Pipe
+from typing import IO, NamedTuple, NoReturn, TypeAlias
+
+import psutil
+
+STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
+_NEW_SERVER = f"import suite.adapters.python_file, {__name__} as starting; starting._serve(0)"
+
+_server: socket.socket | None = None  # forks inherit it, so a whole run shares one server
+_server_lock = threading.Lock()
+is_supervised = False  # whether this process is a fork, whose descendants end with it
+
+
+class _Request(NamedTuple):
+    name: str
+    code: str
+    environment: dict[str, str]
+    path: list[str]
+    ignored_signals: list[signal.Signals]
+
+
+class Fork:
+    """A forked process, with the part of `subprocess.Popen`'s interface that the suite uses."""
+
+    def __init__(self, request: _Request, piped: bool, stderr: int) -> None:
+        server, streams = _running_server(), [0, 1, stderr]
+        self.stdin: IO[bytes] | None = None
+        self.stdout: IO[bytes] | None = None
+        self._status: int | None = None
+        self._waiting = threading.Lock()
+        self._supervisor, other_end = Pipe()
+        with other_end, contextlib.ExitStack() as sent:
+            sent.callback(os.close, folder := os.open(".", os.O_PATH))
+            if piped:
+                (streams[0], writing), (reading, streams[1]) = os.pipe(), os.pipe()
+                self.stdin, self.stdout = os.fdopen(writing, "wb"), os.fdopen(reading, "rb")
+                for stream in streams[:2]:
+                    sent.callback(os.close, stream)
+            socket.send_fds(server, [b"."], [other_end.fileno(), server.fileno(), folder, *streams])
+        with contextlib.suppress(OSError):  # `wait` then reports it as killed
+            self._supervisor.send(request)
+
+    def wait(self, timeout: float | None = None) -> int:
+        if self._status is None and not self._supervisor.poll(timeout):
+            raise subprocess.TimeoutExpired("python", timeout or 0)
+        with self._waiting:
+            if self._status is None:
+                try:
+                    self._status = int(self._supervisor.recv())
+                except (EOFError, OSError):  # the supervisor itself was killed
+                    self._status = -signal.SIGKILL
+            return self._status
+
+    def terminate(self) -> None:
+        with contextlib.suppress(OSError):
+            self._supervisor.send(signal.SIGTERM)
+
+    def kill(self) -> None:
+        with contextlib.suppress(OSError):
+            self._supervisor.send(signal.SIGKILL)
+
+
+Process: TypeAlias = "Fork | subprocess.Popen[bytes]"
+
+
+def start_python(
+    name: str, code: str, environment: Mapping[str, str], *, piped: bool = False, stderr: int = 2
+) -> Process:
+    """Like `python -c CODE`. `ps` shows the name. `piped` gives it a `stdin` and a `stdout`."""
+    if sys.platform != "linux":
+        pipe = subprocess.PIPE if piped else None
+        command = [sys.executable, "-P", "-c", code]
+        return subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, stderr=stderr)
+    ignored = [number for number in STOP_SIGNALS if signal.getsignal(number) is signal.SIG_IGN]
+    return Fork(_Request(name, code, dict(environment), sys.path, ignored), piped, stderr)
+
+
+def share_imports() -> None:
+    """Makes the fork server a copy of this process, if that is safe, so that it imports nothing."""
+    global _server
+    is_safe = threading.active_count() == 1 and "pyopencl" not in sys.modules
+    if sys.platform != "linux" or _server or not is_safe:
+        return
+    sys.stdout.flush()
+    _server, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    if not os.fork():
+        _server.close()
+        _exit_after(lambda: _serve(requests.detach()))
+    requests.close()
+
+
+def _running_server() -> socket.socket:
+    global _server
+    with _server_lock:
+        if _server is None or _has_ended(_server):
+            _server, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            with requests:
+                command = [sys.executable, "-P", "-c", _NEW_SERVER]
+                as_stdin = os.POSIX_SPAWN_DUP2, requests.fileno(), 0
+                os.posix_spawn(sys.executable, command, os.environ, file_actions=[as_stdin])
+        return _server
+
+
+def _has_ended(server: socket.socket) -> bool:
+    """The server sends nothing, so all that there can be to read is the end of the stream."""
+    with contextlib.suppress(BlockingIOError):
+        return not server.recv(1, socket.MSG_DONTWAIT)
+    return False
+
+
+def _serve(descriptor: int) -> None:
+    """The server's loop. It ends with the last process that could send a request."""
+    requests = socket.socket(fileno=os.dup(descriptor))
+    for stream in range(3):
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    while descriptors := socket.recv_fds(requests, 1, 6)[1]:
+        _collect_ended(os.WNOHANG)
+        if not os.fork():
+            requests.close()
+            _exit_after(lambda: _supervise(*descriptors))
+        for received in descriptors:
+            os.close(received)
+    _collect_ended(0)
+
+
+def _collect_ended(flags: int) -> None:
+    """Leaves no zombies. Unlike ignoring SIGCHLD, this keeps their CPU time in the accounts."""
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, flags)[0]:
+            pass
+
+
+def _supervise(requester: int, *descriptors: int) -> None:
+    """Forks the process, and waits for it. Then kills all that it has left, and reports."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children
+    connection = Connection(requester)
+    request = connection.recv()
+    if not (pid := os.fork()):
+        connection.close()
+        _exit_after(lambda: _run(request, *descriptors))
+    for descriptor in descriptors:
+        os.close(descriptor)
+
+    def forward_signals() -> None:
+        for number in _signals_from(connection):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    threading.Thread(target=forward_signals, daemon=True).start()
+    while (ended := os.wait())[0] != pid:
+        pass
+    with contextlib.suppress(ChildProcessError):  # raised when no child is left
+        while True:
+            os.waitpid(-1, os.WNOHANG)  # spares the search where there is no orphan
+            for orphan in psutil.Process().children():
+                with contextlib.suppress(psutil.Error):
+                    orphan.kill()
+            os.wait()
+    connection.send(os.waitstatus_to_exitcode(ended[1]))
+
+
+def _signals_from(requester: Connection) -> Iterator[int]:
+    """The signals that the requester asks for, and SIGKILL once it has gone."""
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            yield requester.recv()
+    yield signal.SIGKILL
+
+
+def _run(request: _Request, server: int, folder: int, *streams: int) -> None:
+    """Gives this fork what a new process would inherit from the requester, and runs the code."""
+    global _server, is_supervised
+    _server, is_supervised = socket.socket(fileno=server), True
+    _server.set_inheritable(False)
+    ctypes.CDLL(None).prctl(_PR_SET_NAME, request.name.encode(), 0, 0, 0)
+    os.fchdir(folder)
+    os.close(folder)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    sys.stdin = os.fdopen(0, closefd=False)
+    sys.stdout, sys.stderr = (
+        os.fdopen(number, "w", buffering=1, errors="backslashreplace", closefd=False)
+        for number in (1, 2)
+    )
+    os.environ.clear()
+    os.environ.update(request.environment)
+    sys.path[:] = request.path
+    for number in set(STOP_SIGNALS) - set(request.ignored_signals):
+        is_ctrl_c = number == signal.SIGINT
+        signal.signal(number, signal.default_int_handler if is_ctrl_c else signal.SIG_DFL)
+    exec(request.code, {"__name__": "__main__"})
+
+
+def _exit_after(function: Callable[[], None]) -> NoReturn:
+    """A fork must not return into the code that it was copied from."""
+    status = 1
+    try:
+        function()
+        status = 0
+    except SystemExit as exit:
+        status = int(exit.code or 0)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+            ctypes.CDLL(None).fflush(None)  # what drivers and C code have printed
+        os._exit(status)
