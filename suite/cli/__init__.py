@@ -1,5 +1,7 @@
 """The `clquant` command."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -143,4 +145,5 @@ def main() -> None:
     except FileNotFoundError:
         print("error: the working folder no longer exists: change to another", file=sys.stderr)
         sys.exit(WRONG_CALL)
+    atexit.register(gc.freeze)  # spares Python's last garbage collection, which takes 0.5 s
     app(with_globs_flagged(sys.argv[1:]), prog_name="clquant")

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import importlib
 import os
 import subprocess
 import tempfile
@@ -40,6 +41,7 @@ _MOST_WORKERS, _BYTES_FOR_A_WORKER = 4, 2 << 30
 def run_jobs(
     jobs: list[Job], selection: Selection, pytest_options: list[str], out: Path
 ) -> tuple[int, list[Run]]:
+    importlib.import_module("suite.report.page")  # once here, instead of in every job's pytest
     worst, benchmarks = 0, 0
     with merged_junit(pytest_options) as junit_options:
         for number, job in enumerate(jobs):
@@ -117,7 +119,7 @@ def _run_stage(stage: str, arguments: list[str]) -> int:
         command.append(f"--benchmark-storage={tempfile.gettempdir()}")
     command += [*arguments, "-n1"] if stage == BENCHMARK else arguments
     code = f"import pytest; raise SystemExit(pytest.main({command!r}))"
-    child = start_python("clquant-pytest", code, os.environ)
+    child = start_python("clquant-pytest", code, os.environ, as_copy=True)
     try:
         status = child.wait()
     except KeyboardInterrupt:

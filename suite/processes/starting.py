@@ -7,6 +7,7 @@ a new interpreter.
 
 import contextlib
 import ctypes
+import gc
 import os
 import signal
 import socket
@@ -40,11 +41,12 @@ class _Request(NamedTuple):
 class Fork:
     """A forked process, with the part of `subprocess.Popen`'s interface that the suite uses."""
 
-    def __init__(self, request: _Request, piped: bool, stderr: int) -> None:
+    def __init__(self, request: _Request, piped: bool, stderr: int, as_copy: bool) -> None:
         server, streams = _running_server(), [0, 1, stderr]
         self.stdin: IO[bytes] | None = None
         self.stdout: IO[bytes] | None = None
         self._status: int | None = None
+        self._pid_to_collect = 0  # the supervisor's, if it is this process's own child
         self._waiting = threading.Lock()
         self._supervisor, other_end = Pipe()
         with other_end, contextlib.ExitStack() as sent:
@@ -54,7 +56,14 @@ class Fork:
                 self.stdin, self.stdout = os.fdopen(writing, "wb"), os.fdopen(reading, "rb")
                 for stream in streams[:2]:
                     sent.callback(os.close, stream)
-            socket.send_fds(server, [b"."], [other_end.fileno(), server.fileno(), folder, *streams])
+            descriptors = [other_end.fileno(), server.fileno(), folder, *streams]
+            if not (as_copy and _may_fork()):
+                socket.send_fds(server, [b"."], descriptors)
+            elif not (pid := _fork()):
+                self._supervisor.close()
+                _exit_after(lambda: _supervise(*map(os.dup, descriptors)))
+            else:
+                self._pid_to_collect = pid
         with contextlib.suppress(OSError):  # `wait` then reports it as killed
             self._supervisor.send(request)
 
@@ -67,6 +76,8 @@ class Fork:
                     self._status = int(self._supervisor.recv())
                 except (EOFError, OSError):  # the supervisor itself was killed
                     self._status = -signal.SIGKILL
+                if self._pid_to_collect:
+                    os.waitpid(self._pid_to_collect, 0)
             return self._status
 
     def terminate(self) -> None:
@@ -82,29 +93,41 @@ Process: TypeAlias = "Fork | subprocess.Popen[bytes]"
 
 
 def start_python(
-    name: str, code: str, environment: Mapping[str, str], *, piped: bool = False, stderr: int = 2
+    name: str, code: str, environment: Mapping[str, str], *, piped: bool = False, stderr: int = 2, as_copy: bool = False
 ) -> Process:
-    """Like `python -c CODE`. `ps` shows the name. `piped` gives it a `stdin` and a `stdout`."""
+    """Like `python -c CODE`. `ps` shows the name. `piped` gives it a `stdin` and a `stdout`.
+
+    `as_copy` forks this process instead of the server, for a child that needs its later imports.
+    """
     if sys.platform != "linux":
         pipe = subprocess.PIPE if piped else None
         command = [sys.executable, "-P", "-c", code]
         return subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, stderr=stderr)
     ignored = [number for number in STOP_SIGNALS if signal.getsignal(number) is signal.SIG_IGN]
-    return Fork(_Request(name, code, dict(environment), sys.path, ignored), piped, stderr)
+    return Fork(_Request(name, code, dict(environment), sys.path, ignored), piped, stderr, as_copy)
 
 
 def share_imports() -> None:
     """Makes the fork server a copy of this process, if that is safe, so that it imports nothing."""
     global _server
-    is_safe = threading.active_count() == 1 and "pyopencl" not in sys.modules
-    if sys.platform != "linux" or _server or not is_safe:
+    if sys.platform != "linux" or _server or not _may_fork():
         return
-    sys.stdout.flush()
     _server, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    if not os.fork():
+    if not _fork():
         _server.close()
         _exit_after(lambda: _serve(requests.detach()))
     requests.close()
+
+
+def _may_fork() -> bool:
+    """Threads do not survive a fork, and OpenCL drivers have threads of their own."""
+    return threading.active_count() == 1 and "pyopencl" not in sys.modules
+
+
+def _fork() -> int:
+    sys.stdout.flush()
+    gc.freeze()  # or the garbage collector would visit, and so copy, every page of the fork
+    return os.fork()
 
 
 def _running_server() -> socket.socket:
@@ -131,16 +154,21 @@ def _serve(descriptor: int) -> None:
     requests = socket.socket(fileno=os.dup(descriptor))
     for stream in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
+    _ignore_stop_signals()
     while descriptors := socket.recv_fds(requests, 1, 6)[1]:
         _collect_ended(os.WNOHANG)
-        if not os.fork():
+        if not _fork():
             requests.close()
             _exit_after(lambda: _supervise(*descriptors))
         for received in descriptors:
             os.close(received)
     _collect_ended(0)
+
+
+def _ignore_stop_signals() -> None:
+    """Ctrl-C reaches the whole process group, but only the run itself is to act on it."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _collect_ended(flags: int) -> None:
@@ -152,6 +180,7 @@ def _collect_ended(flags: int) -> None:
 
 def _supervise(requester: int, *descriptors: int) -> None:
     """Forks the process, and waits for it. Then kills all that it has left, and reports."""
+    _ignore_stop_signals()
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children
     connection = Connection(requester)
     request = connection.recv()

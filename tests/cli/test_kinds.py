@@ -1,0 +1,75 @@
+"""The table of kinds of implementation. `python tests/cli/test_kinds.py` rewrites the manual's."""
+
+import importlib.util
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from suite.adapters.ggml.adapter import Ggml
+from suite.adapters.kinds import KINDS
+from suite.adapters.spec import parse_specs
+from suite.adapters.survey import offer_of
+from suite.errors import InputError
+from suite.reference import LAYERS
+
+PAGE = Path(__file__).parents[2] / "docs/implementations.md"
+TABLE = re.compile(r"^\| Layer \|.*\n(\|.*\n)*", re.MULTILINE)
+# These cannot be surveyed without a build of the user's.
+DECLARED_LAYERS = {"ggml": Ggml.layers}
+
+
+def offered_layers(name):
+    if name in DECLARED_LAYERS:
+        return DECLARED_LAYERS[name]
+    offer = offer_of(parse_specs([name])[0], os.environ, 60)
+    assert not offer.refusal
+    return list(filter(offer.includes, LAYERS))
+
+
+def table_of_layers():
+    offers = {name: offered_layers(name) for name in KINDS if not name.startswith(".")}
+    rows = [["Layer", *(f"`{name}`" for name in offers)], ["---"] * (1 + len(offers))]
+    for layer in LAYERS:
+        rows.append([f"`{layer}`", *("yes" if layer in own else "" for own in offers.values())])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+@pytest.mark.slow
+def test_the_manual_says_which_implementation_offers_which_layer():
+    for package in ("torch", "onnxruntime", "ai_edge_litert"):
+        if not importlib.util.find_spec(package):
+            pytest.skip(f"{package} is not installed")
+    assert TABLE.search(PAGE.read_text())[0] == table_of_layers(), f"run {__file__} to update it"
+
+
+def test_the_manual_describes_every_built_in_kind_and_its_options():
+    for name, kind in KINDS.items():
+        if not name.startswith("."):
+            row = re.search(rf"^\| `{kind.usage or name}` \|.*", PAGE.read_text(), re.MULTILINE)[0]
+            switches = [f"`{switch}`" for choices in kind.switches for switch in choices]
+            keys = [f"{key}=" for key in kind.keys]
+            assert [word for word in switches + keys if word not in row] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "options"),
+    [
+        ("Tuned:no-fma, gpu-shape", "tuned:no-fma,gpu-shape", ("no-fma", "gpu-shape")),
+        ("ggml:mine=torch:cuda", "ggml:mine", ("cuda",)),
+    ],
+)
+def test_labels_and_options(text, label, options):
+    (spec,) = parse_specs([text])
+    assert (spec.label, spec.options) == (label, options)
+
+
+@pytest.mark.parametrize("text", ["torch:cpu,cuda", "stock:fast", ".py", "ggml:threads=2", "nil"])
+def test_a_wrong_implementation_is_refused(text):
+    with pytest.raises(InputError, match="--impl"):
+        parse_specs([text])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(TABLE.sub(table_of_layers(), PAGE.read_text()))
