@@ -205,7 +205,8 @@ def _supervise(requester: int, *descriptors: int) -> None:
                 with contextlib.suppress(psutil.Error):
                     orphan.kill()
             os.wait()
-    connection.send(os.waitstatus_to_exitcode(ended[1]))
+    with contextlib.suppress(OSError):  # the requester may have gone
+        connection.send(os.waitstatus_to_exitcode(ended[1]))
 
 
 def _signals_from(requester: Connection) -> Iterator[int]:
