@@ -24,6 +24,7 @@ import pytest
 import suite
 
 
+@pytest.mark.slow
 def test_all_is_as_it_was(pytestconfig):
     assert {name for name in sys.modules if name.split(".")[0] == "suite"} <= {"suite", __name__}
     assert not {"numpy", "pyopencl"} & sys.modules.keys()
@@ -70,11 +71,13 @@ def other_project(tmp_path):
     ],
     ids=" ".join,
 )
+@pytest.mark.slow
 def test_another_project_may_have_a_package_named_suite(python, other_project, words):
     done = python(*words, cwd=other_project)
     assert (done.returncode, "1 passed" in done.stdout) == (0, True), done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_the_examples_are_written_out_and_run_by_pyargs(python, tmp_path):
     assert python("-m", "suite", "examples", "--out=mine", cwd=tmp_path).returncode == 0
     assert (tmp_path / "mine/stock/matmul_q8_0.cl").is_file()
@@ -89,6 +92,7 @@ def test_the_examples_are_written_out_and_run_by_pyargs(python, tmp_path):
     assert run.setup.suite_version == suite.__version__
 
 
+@pytest.mark.slow
 def test_the_command_works_within_such_a_project(python, other_project):
     options = f"--impl={ROOT / 'examples/reciprocal.py'}", f"--case={TIES}", "--only=validation"
     (script := other_project / "bin/clquant").parent.mkdir()
@@ -97,6 +101,7 @@ def test_the_command_works_within_such_a_project(python, other_project):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_help_leads_to_the_installed_manual(python, tmp_path):
     text = python("-m", "suite", "--help", cwd=tmp_path).stdout
     start = Path(re.search("The manual starts at (.*)", text)[1])
@@ -106,6 +111,7 @@ def test_help_leads_to_the_installed_manual(python, tmp_path):
     assert [link for link in links if not (start.parent / link).exists()] == []
 
 
+@pytest.mark.slow
 def test_a_release_cannot_keep_the_last_ones_version(tmp_path):
     def check():
         return subprocess.run([sys.executable, script], capture_output=True, text=True).stderr

@@ -26,8 +26,6 @@ def serve(channel: Any) -> None:
 
 
 def _relay(command: list[str], log: Path, channel: Any) -> int:
-    import psutil  # comes with the suite
-
     with log.open("wb") as sink, log.open("rb") as source:
         # The run ends with this process, even if this one is killed: see processes/lifetime.py.
         environment = os.environ | {"CLQUANT_PARENT": str(os.getpid())}
@@ -36,14 +34,11 @@ def _relay(command: list[str], log: Path, channel: Any) -> int:
         )
         try:
             while child.poll() is None:
-                # Also when it is empty, so that each side notices the other's loss.
+                # Sent even if it is empty, so that each side notices the other's loss.
                 channel.send(("output", source.read()))
                 time.sleep(1)
         finally:
-            if child.poll() is None:
-                parent = psutil.Process(child.pid)
-                for process in [parent, *parent.children(recursive=True)]:
-                    process.kill()
+            child.kill()  # its own processes end with it
         channel.send(("output", source.read()))
     return child.returncode
 

@@ -6,11 +6,11 @@ import time
 
 import psutil
 
-from suite.processes.blame import blamed_for_death
 from suite.errors import HostError
 from suite.harness.boundary import require_disk_space
 from suite.harness.result import Result, result_of_error
 from suite.plugin.mailbox import Mailbox, Phase, Status
+from suite.processes.blame import blamed_for_death
 from suite.runs.record import Key, Verdict, record_for
 
 _TICK_SECONDS = 0.25

@@ -3,6 +3,9 @@
 Importing the suite takes seconds. So on Linux a fork server holds the imported modules, and each
 process is a fork of it. The server never loads OpenCL or a user's code. Elsewhere each process is
 a new interpreter.
+
+For each request the server forks a supervisor, which forks the process itself. The supervisor
+reports the exit status, kills the process if the requester dies, and kills what it leaves behind.
 """
 
 import contextlib
@@ -50,12 +53,15 @@ class Fork:
         self._waiting = threading.Lock()
         self._supervisor, other_end = Pipe()
         with other_end, contextlib.ExitStack() as sent:
-            sent.callback(os.close, folder := os.open(".", os.O_PATH))
+            folder = os.open(".", os.O_PATH)
+            sent.callback(os.close, folder)
             if piped:
-                (streams[0], writing), (reading, streams[1]) = os.pipe(), os.pipe()
+                streams[0], writing = os.pipe()
+                reading, streams[1] = os.pipe()
                 self.stdin, self.stdout = os.fdopen(writing, "wb"), os.fdopen(reading, "rb")
                 for stream in streams[:2]:
                     sent.callback(os.close, stream)
+            # `_supervise` takes the first, and `_run` the others.
             descriptors = [other_end.fileno(), server.fileno(), folder, *streams]
             if not (as_copy and _may_fork()):
                 socket.send_fds(server, [b"."], descriptors)
@@ -93,7 +99,13 @@ Process: TypeAlias = "Fork | subprocess.Popen[bytes]"
 
 
 def start_python(
-    name: str, code: str, environment: Mapping[str, str], *, piped: bool = False, stderr: int = 2, as_copy: bool = False
+    name: str,
+    code: str,
+    environment: Mapping[str, str],
+    *,
+    piped: bool = False,
+    stderr: int = 2,
+    as_copy: bool = False,
 ) -> Process:
     """Like `python -c CODE`. `ps` shows the name. `piped` gives it a `stdin` and a `stdout`.
 
@@ -151,9 +163,11 @@ def _has_ended(server: socket.socket) -> bool:
 
 def _serve(descriptor: int) -> None:
     """The server's loop. It ends with the last process that could send a request."""
+    nowhere = os.open(os.devnull, os.O_RDWR)
     requests = socket.socket(fileno=os.dup(descriptor))
+    os.close(descriptor)
     for stream in range(3):
-        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+        os.dup2(nowhere, stream)
     _ignore_stop_signals()
     while descriptors := socket.recv_fds(requests, 1, 6)[1]:
         _collect_ended(os.WNOHANG)
@@ -196,8 +210,9 @@ def _supervise(requester: int, *descriptors: int) -> None:
                 os.kill(pid, number)
 
     threading.Thread(target=forward_signals, daemon=True).start()
-    while (ended := os.wait())[0] != pid:
-        pass
+    ended, status = os.wait()
+    while ended != pid:  # an orphan has ended
+        ended, status = os.wait()
     with contextlib.suppress(ChildProcessError):  # raised when no child is left
         while True:
             os.waitpid(-1, os.WNOHANG)  # spares the search where there is no orphan
@@ -206,7 +221,7 @@ def _supervise(requester: int, *descriptors: int) -> None:
                     orphan.kill()
             os.wait()
     with contextlib.suppress(OSError):  # the requester may have gone
-        connection.send(os.waitstatus_to_exitcode(ended[1]))
+        connection.send(os.waitstatus_to_exitcode(status))
 
 
 def _signals_from(requester: Connection) -> Iterator[int]:

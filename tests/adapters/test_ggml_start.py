@@ -71,6 +71,7 @@ def test_a_device_that_it_does_not_serve_is_unsupported_with_its_reason(build):
     assert refusal.detail == "ggml's opencl back end has no device here. mock: unsupported GPU"
 
 
+@pytest.mark.slow
 def test_kernels_that_do_not_compile_are_one_result_with_the_log(build, tmp_path):
     build_back_end(build, compiles=0)
     options = f"--impl=ggml:lib={build},backend=opencl", f"--out={tmp_path / 'out'}"

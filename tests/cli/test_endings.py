@@ -58,6 +58,7 @@ def survivors(processes):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_no_process_outlives_its_run(tmp_path, stop):
     run, descendants = hung_run(tmp_path)
     run.send_signal(stop)
@@ -68,6 +69,7 @@ def test_no_process_outlives_its_run(tmp_path, stop):
     assert (verdicts(tmp_path / "out"), stored_run(tmp_path / "out").setup.complete) == ([], False)
 
 
+@pytest.mark.slow
 def test_a_killed_controller_is_reported(tmp_path):
     run, descendants = hung_run(tmp_path)
     next(each for each in descendants if each.name() == "clquant-pytest").kill()
@@ -75,6 +77,7 @@ def test_a_killed_controller_is_reported(tmp_path):
     assert (run.returncode, survivors(descendants)) == (3, [])
 
 
+@pytest.mark.slow
 def test_a_run_ends_with_its_hosts_gateway(tmp_path, monkeypatch):
     with subprocess.Popen(["sleep", "600"]) as gateway:
         monkeypatch.setenv("CLQUANT_PARENT", str(gateway.pid))
@@ -84,6 +87,7 @@ def test_a_run_ends_with_its_hosts_gateway(tmp_path, monkeypatch):
     assert survivors(descendants) == []
 
 
+@pytest.mark.slow
 def test_a_crash_beside_a_process_pool_costs_one_case(tmp_path):
     body = """
 from concurrent.futures import ProcessPoolExecutor
@@ -103,6 +107,7 @@ def quantize(*a):
         ("import pytest; pytest.importorskip('absent')", "unsupported"),
     ],
 )
+@pytest.mark.slow
 def test_a_file_that_does_not_import_is_imported_once(tmp_path, line, verdict):
     counted = f"open({str(tmp_path / 'imports')!r}, 'a', 1).write('.\\n')\n{line}"
     done = validation(tmp_path / "out", python_file(tmp_path, counted), "--layer=min_max")
@@ -111,6 +116,7 @@ def test_a_file_that_does_not_import_is_imported_once(tmp_path, line, verdict):
     assert stored_run(tmp_path / "out").setup.complete
 
 
+@pytest.mark.slow
 def test_a_forked_child_is_told_the_remedy():
     script = """
 import os
@@ -129,6 +135,7 @@ os.wait()"""
     ("script", "words"),
     [("exec sleep 8", "it said nothing for 2 s"), ("echo Welcome; sleep 1", "banner")],
 )
+@pytest.mark.slow
 def test_a_host_that_is_silent_or_chatty_is_dropped(tmp_path, monkeypatch, capsys, script, words):
     (python := tmp_path / "python").write_text(f"#!/bin/sh\n{script}")
     python.chmod(0o755)
@@ -137,6 +144,7 @@ def test_a_host_that_is_silent_or_chatty_is_dropped(tmp_path, monkeypatch, capsy
     assert words in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_full_disk_under_the_results_is_one_message(tmp_path):
     def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -160,6 +168,7 @@ def test_a_full_disk_under_the_results_is_one_message(tmp_path):
     assert subprocess.call([*RUN, *options, "--resume"], cwd=tmp_path) == 0
 
 
+@pytest.mark.slow
 def test_a_deleted_working_folder_is_one_message(tmp_path):
     (folder := tmp_path / "gone").mkdir()
     line = f"rmdir ../gone; exec {sys.executable} -P -m suite run"
@@ -175,12 +184,14 @@ def test_a_deleted_working_folder_is_one_message(tmp_path):
     assert "Traceback" not in during.stdout
 
 
+@pytest.mark.slow
 def test_a_histogram_needs_its_package():
     done = command("pytest", "suite/benchmark", "--benchmark-histogram", "--case=none")
     assert "Traceback" not in done.stdout
     assert "pytest-benchmark[histogram]" in done.stdout
 
 
+@pytest.mark.slow
 def test_an_unwritable_home_is_named():
     library = survey().working[0].library
     done = command(
@@ -190,6 +201,7 @@ def test_an_unwritable_home_is_named():
     assert "Install your GPU's driver" not in done.stdout
 
 
+@pytest.mark.slow
 def test_print_and_printf_appear(tmp_path):
     printing = 'int i = get_global_id(0) * 4; if (!i) printf("from the kernel\\n");'
     manifest = example_manifest(tmp_path, ("int i = get_global_id(0) * 4;", printing))
@@ -200,12 +212,14 @@ def test_print_and_printf_appear(tmp_path):
     assert (done.stdout.count("from Python"), done.stdout.count("from the kernel")) == (2, 2)
 
 
+@pytest.mark.slow
 def test_pyargs_works_without_a_configuration_file(tmp_path):
     options = "--impl=numpy", f"--case={TIES}", "--out=out"
     done = command("pytest", "--pyargs", "suite.validation", *options, cwd=tmp_path)
     assert (done.returncode, verdicts(tmp_path / "out")) == (0, ["exact"]), done.stdout
 
 
+@pytest.mark.slow
 def test_a_replay_names_its_driver_and_carries_its_variables(tmp_path):
     manifest = example_manifest(tmp_path, ("/ scale);", "/ (scale * FACTOR));"))
     device = survey().working[-1]

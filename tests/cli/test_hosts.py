@@ -10,6 +10,7 @@ from suite.devices.survey import survey
 from suite.runs.folder import read_runs
 
 
+@pytest.mark.slow
 def test_a_bad_host_costs_only_its_own_results(tmp_path):
     # With this on its path, a host dies as it starts the suite.
     (tmp_path / "sitecustomize.py").write_text(
@@ -40,6 +41,7 @@ def test_a_python_that_does_not_start_is_named_as_the_cause(tmp_path, start):
     assert host.fate.startswith("unreachable: its Python did not start")
 
 
+@pytest.mark.slow
 def test_a_hosts_refusal_is_passed_on(tmp_path):
     done = command("suite", "run", "--host=popen", "--driver=absent.so", f"--out={tmp_path}")
     assert (done.returncode, "[host1] error: --driver absent.so" in done.stdout) == (125, True)
@@ -56,6 +58,7 @@ def test_a_hosts_refusal_is_passed_on(tmp_path):
         ("--rounds=0", "from 1 to 100"),
     ],
 )
+@pytest.mark.slow
 def test_refused_before_any_host_is_asked(tmp_path, option, message):
     done = clquant("run", f"--host=popen//python={sys.executable}", option, f"--out={tmp_path}")
     assert (done.exit_code, message in done.stderr, done.stdout) == (2, True, "")

@@ -46,6 +46,7 @@ def khronos_loader_finds(variables):
     return [name for name in (*variables.get("OCL_ICD_FILENAMES", "").split(":"), *listed) if name]
 
 
+@pytest.mark.slow
 def test_both_loaders_see_the_chosen_driver_alone(tmp_path):
     body = f"import json\njson.dump(dict(os.environ), open({str(tmp_path / 'seen')!r}, 'w'))\n"
     driver = driver_over(tmp_path, "chosen.so")
@@ -55,6 +56,7 @@ def test_both_loaders_see_the_chosen_driver_alone(tmp_path):
     assert khronos_loader_finds(seen) == [seen["OCL_ICD_VENDORS"]] == [str(driver)]
 
 
+@pytest.mark.slow
 def test_the_reproducers_command_names_the_driver_to_both_loaders(tmp_path):
     options = "--impl=tuned", f"--case={TIES}", f"--out={tmp_path}"
     words = shlex.split(command("suite", "export", *options).stdout.rpartition("&&")[2])
@@ -74,6 +76,7 @@ def test_ocl_icds_own_ways_to_name_drivers_are_heeded(tmp_path, monkeypatch):
         assert drivers.installed_drivers() == ["mine.so"]
 
 
+@pytest.mark.slow
 def test_a_change_in_a_library_behind_the_driver_is_seen(tmp_path):
     part = shared_library(tmp_path / "libpart.so", "int version = 1;")
     options = f"--driver={driver_over(tmp_path, 'driver.so', part)}", "--impl=numpy", "-n0"
@@ -115,6 +118,7 @@ def test_a_file_that_dies_as_it_starts_is_quoted(tmp_path):
     assert (refusal.verdict, "libmine: no licence file" in refusal.detail) == ("crash", True)
 
 
+@pytest.mark.slow
 def test_a_file_that_cannot_start_fails_whichever_cases_are_chosen(tmp_path):
     options = python_file(tmp_path, "1 / 0"), "--impl=numpy", "-n0"
     cases = [f"--case=min_max-float32-2x3x{count}-random" for count in (11, 22, 33)]
@@ -138,6 +142,7 @@ def run_on_two(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_device_that_is_not_served_is_skipped_with_a_word(run_on_two, tmp_path):
     done = run_on_two("first", "out")
     assert done.returncode == 0, done.stdout
@@ -147,6 +152,7 @@ def test_a_device_that_is_not_served_is_skipped_with_a_word(run_on_two, tmp_path
     assert run_on_two("second", "later", f"--baseline={tmp_path / 'out'}").returncode == 1
 
 
+@pytest.mark.slow
 def test_serving_no_device_is_no_pass(run_on_two):
     done = run_on_two("third", "out")
     assert (done.returncode, "Nothing was judged" in done.stdout) == (1, True)

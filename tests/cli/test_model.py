@@ -29,6 +29,7 @@ def finished(tmp_path_factory):
     return folder, words, command(*words, "--shape=batch=3")
 
 
+@pytest.mark.slow
 def test_the_summary_the_csv_and_the_page_list_the_nodes(finished):
     folder, _, done = finished
     assert done.returncode == 1, done.stdout
@@ -49,6 +50,7 @@ def test_the_summary_the_csv_and_the_page_list_the_nodes(finished):
     )
 
 
+@pytest.mark.slow
 def test_a_failing_node_replays_alone(finished):
     folder, _, _ = finished
     (record,) = (
@@ -62,6 +64,7 @@ def test_a_failing_node_replays_alone(finished):
     )
 
 
+@pytest.mark.slow
 def test_resuming_needs_the_same_model_and_shape(finished):
     folder, words, _ = finished
     run = stored_run(folder / "out")
@@ -77,6 +80,7 @@ def test_resuming_needs_the_same_model_and_shape(finished):
     assert "differs in: file my net.onnx" in command(*resuming, "--shape=3x16").stdout
 
 
+@pytest.mark.slow
 def test_a_node_is_exported(tmp_path):
     path, case = (
         onnx_stack(tmp_path / "m.onnx"),
@@ -97,6 +101,7 @@ def test_a_node_is_exported(tmp_path):
     assert f"case {case}@stock" in (tmp_path / "out" / "cases.txt").read_text()
 
 
+@pytest.mark.slow
 def test_no_host_sees_the_model(tmp_path):
     result = clquant("run", "--host=popen", "--model", onnx_stack(tmp_path / "m.onnx"))
     assert (result.exit_code, "--model needs this machine's files" in result.output) == (2, True)

@@ -32,6 +32,7 @@ def test_run_works_from_any_folder(tmp_path):
     assert len(ElementTree.parse(tmp_path / "all.xml").findall(".//testcase")) == len(run.planned)
 
 
+@pytest.mark.slow
 def test_run_says_why_its_cases_did_not_load(tmp_path):
     (tmp_path / "test_broken.py").write_text("import an_absent_package")
     options = "--device=0", "--only=validation", "--shape=4x64", "--layer=min_max"
@@ -56,6 +57,7 @@ def test_run_says_why_its_cases_did_not_load(tmp_path):
         ("--driver=absent.so", 125, "no such file"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input(tmp_path, option, status, message):
     (tmp_path / "file").write_text("kept")
     done = command("suite", "run", option, cwd=tmp_path)
@@ -65,6 +67,7 @@ def test_bad_input(tmp_path, option, status, message):
 
 
 @needs_linux_compiler
+@pytest.mark.slow
 def test_broken_drivers_harm_no_other(tmp_path):
     dying = "__attribute__((constructor)) void f(void) { *(volatile int *)0 = 1; }"
     shared_library(tmp_path / "dies.so", dying)
@@ -78,6 +81,7 @@ def test_broken_drivers_harm_no_other(tmp_path):
     assert (none.returncode, "pocl-opencl-icd" in none.stdout) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_driver_that_cannot_build_is_listed_with_its_log():
     done = command("suite", "devices", PYOPENCL_BUILD_OPTIONS="-Dout=(")
     assert (done.returncode, "broken" in done.stdout) == (1, True)
@@ -97,6 +101,7 @@ def test_the_loader_is_shown_the_intel_extra(tmp_path, monkeypatch, in_folder):
     assert dict(os.environ) == before
 
 
+@pytest.mark.slow
 def test_a_named_driver_gets_a_cache_of_its_own(tmp_path):
     (tmp_path / "own.py").write_text(
         "import os\ndef quantize(*a): raise OSError(os.environ['POCL_CACHE_DIR'])"
@@ -108,6 +113,7 @@ def test_a_named_driver_gets_a_cache_of_its_own(tmp_path):
     assert len(stored_run(tmp_path / "out").setup.driver_digest) == 64
 
 
+@pytest.mark.slow
 def test_several_devices_get_a_json_file_each_and_a_joint_report(tmp_path):
     library = next(each.library for each in survey().working if each.library.startswith("/"))
     (tmp_path / "again.so").symlink_to(library)

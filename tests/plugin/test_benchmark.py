@@ -17,6 +17,7 @@ def benchmark(out, *options, **variables):
     return command(*words, **variables)
 
 
+@pytest.mark.slow
 def test_both_stages_share_a_run_folder(tmp_path):
     (tmp_path / "wrong.py").write_text("def quantize(x, s, z, t): return (x * 0).astype(t)")
     assert validation(tmp_path / "out", *SMALL, "--impl=tuned").returncode == 0
@@ -41,6 +42,7 @@ def test_both_stages_share_a_run_folder(tmp_path):
     assert (compared.returncode, "@tuned" in compared.stdout) == (0, True)
 
 
+@pytest.mark.slow
 def test_json_at_a_path_and_a_crash_on_the_way(tmp_path):
     (tmp_path / "dies.py").write_text("import os\ndef quantize(*a): os.abort()")
     options = (
@@ -61,6 +63,7 @@ def test_json_at_a_path_and_a_crash_on_the_way(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_resumed_run_judges_afresh_and_retries_no_failure(tmp_path):
     (tmp_path / "own.py").write_text(
         "import os\nfrom suite.reference import quantize as right\n"
@@ -110,6 +113,7 @@ def test_text_stays_text_in_a_spreadsheet():
     ]
 
 
+@pytest.mark.slow
 def test_a_validated_kernel_that_takes_no_benchmark_case_passes(tmp_path):
     (tmp_path / "own.py").write_text(
         "from suite.reference import quantize as right\n"

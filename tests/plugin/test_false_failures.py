@@ -51,6 +51,7 @@ def with_plugin(folder, text):
     [f"{FLUSH}flush()", "os.chdir('/')", "np.rint = np.trunc"],
     ids=["flush", "chdir", "patch"],
 )
+@pytest.mark.slow
 def test_a_file_changes_no_other_verdict(tmp_path, mischief):
     np.save(tmp_path / "x.npy", np.linspace(-1e-38, 3e-36, 999, dtype="f4"))
     options = python_file(tmp_path, f"{mischief}\n{RIGHT}"), "--impl=tuned", "--layer=quantize"
@@ -68,11 +69,12 @@ def test_a_file_changes_no_other_verdict(tmp_path, mischief):
     assert {each.verdict for each in found if each.impl == "tuned"} == {"exact"}
 
 
+@pytest.mark.slow
 def test_a_peer_that_flushes_leaves_the_reference_alone(tmp_path):
     text = f"""{FLUSH}
-from suite.adapters.peers.numpy import Peer
-prepare = Peer.prepare
-Peer.prepare = lambda *arguments: flush() or prepare(*arguments)"""
+from suite.adapters.host import HostCase
+run = HostCase.run
+HostCase.run = lambda case: flush() or run(case)"""
     options, variables = with_plugin(tmp_path, text)
     validation(tmp_path / "out", *options, "--impl=numpy", "--impl=tuned", SUBNORMAL, **variables)
     assert verdicts(tmp_path / "out") == ["permitted", "exact"]
@@ -86,6 +88,7 @@ Peer.prepare = lambda *arguments: flush() or prepare(*arguments)"""
         ("__import__('os').abort()", "a worker ended in the suite's own code"),
     ],
 )
+@pytest.mark.slow
 def test_trouble_in_the_reference_gives_no_verdict_and_is_retried(tmp_path, fault, words):
     text = f"from suite.reference.layer import Layer\nLayer.compute = lambda *a: {fault}"
     plugin, variables = with_plugin(tmp_path, text)
@@ -104,6 +107,7 @@ def test_trouble_in_the_reference_gives_no_verdict_and_is_retried(tmp_path, faul
 @pytest.mark.parametrize(
     "fault", ["os.kill(os.getpid(), 9)", "open('/dev/full', 'w', 1).write('\\n')"]
 )
+@pytest.mark.slow
 def test_the_hosts_trouble_within_a_file_gives_no_verdict(tmp_path, fault):
     done = validation(
         tmp_path / "out", python_file(tmp_path, f"def quantize(*a): {fault}"), f"--case={TIES}"
@@ -120,6 +124,7 @@ def test_a_build_error_on_a_full_disk_is_the_hosts(context, tmp_path, monkeypatc
         record_of(context, broken, TIES)
 
 
+@pytest.mark.slow
 def test_a_tensor_beyond_the_memory_limit_is_unsupported_and_harms_no_other(tmp_path):
     np.lib.format.open_memmap(tmp_path / "large.npy", "w+", "f4", (1 << 28,))
     np.save(tmp_path / "small.npy", np.ones(9, "f4"))
@@ -149,6 +154,7 @@ def test_a_tensor_beyond_the_memory_limit_is_unsupported_and_harms_no_other(tmp_
     assert "1,073,741,824 bytes" in large.detail
 
 
+@pytest.mark.slow
 def test_a_suspended_machine_is_no_timeout(tmp_path):
     body = f"""
 def quantize(*a):
@@ -166,6 +172,7 @@ def quantize(*a):
     assert verdicts(tmp_path / "out") == ["exact"]
 
 
+@pytest.mark.slow
 def test_time_failures_marks_a_time_and_gives_no_rank(tmp_path):
     in_half = python_file(
         tmp_path, "def quantize(x, *a): return right.quantize(x.astype('f2'), *a)"

@@ -26,6 +26,7 @@ WRONG = "def quantize(*a): return right.quantize(*a, rounding='toward_zero')"
 EMPTY = "quantize-float32-int8-0-s0.012345678-z3-random"
 
 
+@pytest.mark.slow
 def test_two_files_have_each_their_own_helper(tmp_path):
     for name, helper in (("old", RIGHT), ("new", WRONG)):
         python_file(tmp_path / name, helper, "helper.py")
@@ -38,6 +39,7 @@ def test_two_files_have_each_their_own_helper(tmp_path):
 
 
 @pytest.mark.parametrize("start", [("suite", "run", "--device=0"), ("pytest", "suite/validation")])
+@pytest.mark.slow
 def test_every_file_of_a_shells_glob_is_judged(tmp_path, start):
     python_file(tmp_path, RIGHT, "a.py")
     python_file(tmp_path, WRONG, "b.py")
@@ -46,6 +48,7 @@ def test_every_file_of_a_shells_glob_is_judged(tmp_path, start):
     assert (done.returncode, verdicts(tmp_path / "out")) == (1, ["exact", "fail"])
 
 
+@pytest.mark.slow
 def test_a_manifest_that_never_launches_fails_the_run_and_walks_only_its_layer(tmp_path):
     sizes = 'global_size = "round_up(x.size, 2 * device.max_work_group)"\nlocal_size = "2 * device.max_work_group"'
     manifest = example_manifest(tmp_path, ('global_size = "ceil_div(x.size, 4)"', sizes))
@@ -63,6 +66,7 @@ def test_a_manifest_that_never_launches_fails_the_run_and_walks_only_its_layer(t
     assert {(each.layer, each.verdict) for each in own} == {("quantize", "unsupported")}
 
 
+@pytest.mark.slow
 def test_an_empty_case_alone_is_no_pass(tmp_path):
     broken = example_manifest(tmp_path, ("kernel void", "nonsense"))
     for name, option in (("a", f"--impl={broken}"), ("b", python_file(tmp_path, RIGHT))):
@@ -70,12 +74,14 @@ def test_an_empty_case_alone_is_no_pass(tmp_path):
         assert (done.returncode, "launches nothing" in done.stdout) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_file_without_any_layer_is_no_pass(tmp_path):
     misspelt = python_file(tmp_path, RIGHT.replace("def quantize", "def quantise"))
     done = validation(tmp_path / "out", misspelt, "--impl=numpy", f"--case={TIES}")
     assert (done.returncode, "Nothing of own was judged" in done.stdout) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_run_folder_has_one_writer(tmp_path, monkeypatch):
     assert validation(tmp_path / "out", "--impl=numpy", f"--case={TIES}").returncode == 0
     with sole_writer(stored_run(tmp_path / "out").folder):
@@ -87,6 +93,7 @@ def test_a_run_folder_has_one_writer(tmp_path, monkeypatch):
     assert not (tmp_path / "reports").exists()
 
 
+@pytest.mark.slow
 def test_two_runs_started_together_do_not_mix(tmp_path):
     words = [
         sys.executable,
@@ -106,6 +113,7 @@ def test_two_runs_started_together_do_not_mix(tmp_path):
     assert outcome in (([0, 4], ["exact"]), ([4, 1], ["fail"]))
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_is_no_pass_anywhere(tmp_path):
     options = "--impl=numpy", f"--case={TIES}"
     validation(tmp_path / "old", *options)
@@ -127,6 +135,7 @@ def test_an_unfinished_run_is_no_pass_anywhere(tmp_path):
 
 
 @pytest.mark.parametrize("changed", ["helper.py", "table.txt", "x.npy"])
+@pytest.mark.slow
 def test_resume_and_compare_see_every_change(tmp_path, changed):
     python_file(tmp_path, "from suite.reference import min_max", "helper.py")
     (tmp_path / "table.txt").write_text("1")
@@ -144,6 +153,7 @@ def test_resume_and_compare_see_every_change(tmp_path, changed):
     assert ("file x.npy" if changed == "x.npy" else "kernels of own") in compared
 
 
+@pytest.mark.slow
 def test_a_layer_that_is_gone_is_a_regression(tmp_path):
     cases = f"--case={TIES}", "--case=min_max-float32-5x7x7-planted"
     validation(tmp_path / "old", python_file(tmp_path, f"{RIGHT}\nmin_max = right.min_max"), *cases)
@@ -159,6 +169,7 @@ def quantize(*a):
     return right.quantize(*a) + (calls[0] % 20 == 0)"""
 
 
+@pytest.mark.slow
 def test_repeat_counts_the_wrong_runs(tmp_path):
     options = python_file(tmp_path, EVERY_20TH), f"--case={TIES}"
     assert validation(tmp_path / "out", *options, "--repeat=30").returncode == 1
@@ -168,6 +179,7 @@ def test_repeat_counts_the_wrong_runs(tmp_path):
     assert replayed(record, tmp_path).records[record.key].verdict == "fail"
 
 
+@pytest.mark.slow
 def test_the_last_timed_run_is_checked_too(tmp_path):
     worn_out = python_file(tmp_path, EVERY_20TH.replace("% 20 == 0", "> 3"))
     options = (

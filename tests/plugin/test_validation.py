@@ -32,6 +32,7 @@ def test_a_failure_is_explained_and_replays(tmp_path):
     assert row["replay"] == record.replay
 
 
+@pytest.mark.slow
 def test_permitted_fails_only_with_exact_and_judging_nothing_fails(tmp_path):
     options = "--impl=examples/reciprocal.py", f"--case={TIES.replace('0.25', '0.7')}", "-n0"
     assert validation(tmp_path / "a", *options).returncode == 0
@@ -41,6 +42,7 @@ def test_permitted_fails_only_with_exact_and_judging_nothing_fails(tmp_path):
 
 
 @pytest.mark.parametrize("workers", [[], ["-n2", "--dist=worksteal"]], ids=["one", "stealing"])
+@pytest.mark.slow
 def test_crashes_and_hangs_cost_one_case_each(tmp_path, workers):
     body = """
 def quantize(x, *rest):
@@ -61,6 +63,7 @@ def quantize(x, *rest):
     assert len(ElementTree.parse(tmp_path / "junit.xml").findall(".//failure")) == 7
 
 
+@pytest.mark.slow
 def test_a_touched_guard_retires_the_worker(tmp_path):
     (tmp_path / "quantize.toml").write_text((ROOT / "examples/quantize.toml").read_text())
     source = (ROOT / "examples/quantize.cl").read_text().replace("i < n;", "i <= n;")
@@ -73,6 +76,7 @@ def test_a_touched_guard_retires_the_worker(tmp_path):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_resume_finishes_the_rest_and_remembers_failures(tmp_path, stop):
     body = f"""
 def quantize(x, *rest):
@@ -105,6 +109,7 @@ def quantize(x, *rest):
     assert "differs in: implementations" in changed.stdout
 
 
+@pytest.mark.slow
 def test_against_a_baseline_only_news_fails(tmp_path):
     def run(name, body, *more):
         return validation(tmp_path / name, implementation(tmp_path, body), SEVEN, "-n0", *more)
@@ -125,6 +130,7 @@ def test_against_a_baseline_only_news_fails(tmp_path):
     assert (dropped.returncode, "1 no longer runs" in dropped.stdout) == (1, True)
 
 
+@pytest.mark.slow
 def test_the_controller_never_loads_opencl(tmp_path):
     (tmp_path / "spy.py").write_text(
         "import sys\ndef pytest_terminal_summary(): print('loaded:', 'pyopencl' in sys.modules)"
