@@ -214,7 +214,7 @@ class Controller:
         return Mailbox(self.assignment.mailboxes, worker)
 
     def _plan(self, worker: str, node_ids: Sequence[str]) -> None:
-        """Stores the planned trials. Every worker reports them, and only the first report counts."""
+        """Stores the planned trials. Every worker reports them, and the first report counts."""
         if self._keys or self._recorder.is_writing:
             return
         known = self._mailbox(worker).keys() if node_ids else {}
