@@ -58,7 +58,16 @@ def with_dependencies(libraries: Iterable[Path]) -> set[Path]:
     """These loaded libraries, and the files that were loaded because they are linked with them.
 
     What they open later is left out: a driver opens its compiler only where its cache misses.
+    So are NumPy's own, such as libc. The result does not depend on what else this process has
+    loaded, which differs between `pytest` and `clquant run`.
     """
+    if not (libraries := set(libraries)):
+        return set()
+    numpy = [file for file in loaded_libraries() if file.name.startswith("_multiarray_umath")]
+    return _linked_with(libraries) - _linked_with(numpy)
+
+
+def _linked_with(libraries: Iterable[Path]) -> set[Path]:
     found, waiting = set[Path](), set(libraries)
     while waiting:
         found.add(library := waiting.pop())

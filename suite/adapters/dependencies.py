@@ -54,7 +54,7 @@ def start_python_file(spec: Spec) -> Started:
     loaded = loaded_libraries()
     # The hook misses libraries that cffi or C code opens. So all beside the file count as its own.
     roots = {library for library in loaded if library in own or library.parent == path.parent}
-    libraries = with_dependencies(roots) - earlier_libraries
+    libraries = with_dependencies(roots - earlier_libraries)
     digests = [file_digest(file) for file in own - libraries if file.suffix != ".pyc"]
 
     owners = importlib.metadata.packages_distributions()

@@ -10,7 +10,7 @@ from suite.devices.drivers import VENDORS_VARIABLE
 from suite.devices.platforms import describe, find_device, trial_problem, visible_devices
 from suite.devices.survey import Answer, Device
 from suite.digests import file_digest
-from suite.libraries import loaded_libraries
+from suite.libraries import loaded_libraries, with_dependencies
 
 
 def default_device() -> Answer:
@@ -21,7 +21,7 @@ def all_devices() -> Answer:
     earlier = loaded_libraries()
     found = visible_devices()
     # Before any build: what a build loads depends on the driver's cache.
-    loaded = sorted(loaded_libraries() - earlier)
+    loaded = sorted(with_dependencies(loaded_libraries() - earlier)) if found else []
     digest, paths = _library_digest(loaded), tuple(map(os.fsencode, loaded))
     devices = [
         Device(describe(device), trial_problem(device), library_digest=digest, loaded=paths)

@@ -82,6 +82,9 @@ def test_a_change_in_a_library_behind_the_driver_is_seen(tmp_path):
     options = f"--driver={driver_over(tmp_path, 'driver.so', part)}", "--impl=numpy", "-n0"
     assert validation(tmp_path / "out", *options, f"--case={TIES}").returncode == 0
     assert stored_run(tmp_path / "out").setup.libraries["driver"][part.name] == file_digest(part)
+    # `clquant run` has other libraries loaded than `pytest`, which is no change in the driver.
+    same = *options[:2], f"--case={TIES}", "--only=validation", f"--out={tmp_path / 'out'}"
+    assert command("suite", "run", *same, "--resume").returncode == 0
     shared_library(part, "int version = 2;")
     resumed = validation(tmp_path / "out", *options, f"--case={TIES}", "--resume")
     assert "differs in: the driver's libraries" in resumed.stdout

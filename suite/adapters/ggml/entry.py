@@ -15,7 +15,7 @@ from suite.adapters.rules import flushes_in_float16
 from suite.adapters.spec import Spec
 from suite.backend.interface import Backend
 from suite.digests import digest_of, file_digest
-from suite.libraries import library_digests, loaded_libraries, with_dependencies
+from suite.libraries import library_digests, with_dependencies
 from suite.runs.record import Verdict
 
 # ggml exits with these words where GGML_OPENCL_PLATFORM or GGML_OPENCL_DEVICE names another device.
@@ -45,7 +45,7 @@ def survey(spec: Spec, environment: Mapping[str, str], timeout: float) -> Offer:
 
 
 def _start(spec: Spec) -> Started:
-    options, earlier = options_of(spec.options), loaded_libraries()
+    options = options_of(spec.options)
     layers = Ggml(options).layers
     own = ggml_libraries() or libraries(options.folder, "ggml*")  # macOS lists none as loaded
-    return Started(layers, libraries=library_digests(with_dependencies(own) - earlier))
+    return Started(layers, libraries=library_digests(with_dependencies(own)))
