@@ -1,5 +1,7 @@
 """The `clquant` command."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -25,11 +27,12 @@ from suite.cli.running import run
 from suite.cli.stored import compare, report
 from suite.cli.tuning import tune
 from suite.devices.advice import conda_advice, no_device_advice
-from suite.devices.survey import Survey, survey, survey_agent, survey_named
+from suite.devices.survey import Survey, survey, survey_agent
 from suite.digests import folder_digest
 from suite.errors import InputError
 from suite.plugin.options import Options, with_globs_flagged
 from suite.plugin.settings import settings_of
+from suite.processes.starting import share_imports
 from suite.report.summary import table_of
 
 __all__ = ["main"]
@@ -72,7 +75,9 @@ def devices(options: Options) -> None:
         _list(found)
     if options.agent:
         return
-    _list(found := survey())
+    share_imports()
+    found = survey()
+    _list(found)
     if not found.working:
         stop(no_device_advice(), FAILED)
     if found.needs_other_pocl:
@@ -109,12 +114,11 @@ def export(
 ) -> None:
     """Write cases as a folder that needs only a C compiler: a reproducer."""
     with refusing_bad_input():
-        if max(map(len, (options.device, options.driver, options.agent))) > 1:
+        if options.names_several_devices:
             raise InputError("an export is planned for one device")
         settings = settings_of(options, ())
         notes = settings.selection.check()
-        found = survey_named(options.driver, options.agent)
-        chosen = found.choose(next(iter(options.device), None))
+        chosen = settings.find_device()
         specs = tuned_specs(settings.specs, options.tuning, chosen.info)
         notes += [note for spec in specs for note in spec.tuning_notes]
         chosen.limit_to_driver()
@@ -142,4 +146,5 @@ def main() -> None:
     except FileNotFoundError:
         print("error: the working folder no longer exists: change to another", file=sys.stderr)
         sys.exit(WRONG_CALL)
+    atexit.register(gc.freeze)  # spares Python's last garbage collection, which takes 0.5 s
     app(with_globs_flagged(sys.argv[1:]), prog_name="clquant")

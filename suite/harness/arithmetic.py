@@ -11,7 +11,6 @@ from suite.backend.interface import Backend
 from suite.harness.result import Result, contained
 from suite.harness.rounds import Rounds
 from suite.harness.subject import Subject
-from suite.harness.timing import Sampler
 from suite.impl.skeletons.product.peak import ONES_BYTES, plan_peak
 from suite.impl.tuning import target_for
 from suite.reference.layer import Call, Layer, Role
@@ -32,7 +31,7 @@ ARITHMETICS = (Arithmetic("int8"), Arithmetic("float32"))
 
 
 def measure_arithmetic(
-    key: Key, context: Backend, arithmetic: Arithmetic, rounds: Rounds, sampler: Sampler
+    key: Key, context: Backend, arithmetic: Arithmetic, rounds: Rounds
 ) -> Result:
     """The kernel's sums count its multiply-adds, so a right result proves that it did them all."""
     launch, multiply_adds = plan_peak(target_for(context.info), arithmetic.dtype)
@@ -52,4 +51,4 @@ def measure_arithmetic(
         return OpenCLCase(context, Plan([launch], layouts))
 
     subject = Subject(layer, lambda: Call({"ones": ones}))
-    return contained(key, lambda: rounds.time(key, subject, prepare, sampler, clock=context.clock))
+    return contained(key, lambda: rounds.time(key, subject, prepare, clock=context.clock))

@@ -8,10 +8,10 @@ import ctypes
 import sys
 from collections.abc import Callable, Iterator
 
-from suite.adapters.blame import blamed
 from suite.devices.drivers import cache_folders
 from suite.errors import HostError, ImplementationError
 from suite.host import is_disk_full
+from suite.processes.blame import blamed
 
 # These are called with True when the implementation's code is entered, and with False after it.
 OBSERVERS: list[Callable[[bool], None]] = []

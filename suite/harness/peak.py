@@ -13,7 +13,6 @@ from suite.errors import UnsupportedError
 from suite.harness.result import Result, contained
 from suite.harness.rounds import Rounds
 from suite.harness.subject import Subject
-from suite.harness.timing import Sampler
 from suite.impl.skeletons.map.copy import plan_copy
 from suite.impl.tuning import target_for
 from suite.reference.layer import Call, Layer, Role
@@ -57,9 +56,7 @@ def moment_of(copy_round: int, rounds: int) -> tuple[int, float]:
     return number, part / _COPIES_IN_A_ROUND
 
 
-def measure_copy(
-    key: Key, context: Backend, copy: Copy, rounds: Rounds, sampler: Sampler
-) -> Result:
+def measure_copy(key: Key, context: Backend, copy: Copy, rounds: Rounds) -> Result:
     method, count = copy.method, copy.count
 
     def call() -> Call:
@@ -70,7 +67,7 @@ def measure_copy(
     def prepare(problem: Problem) -> OpenCLCase:
         return _CopyCase(context, method, count)
 
-    return contained(key, lambda: rounds.time(key, subject, prepare, sampler, clock=context.clock))
+    return contained(key, lambda: rounds.time(key, subject, prepare, clock=context.clock))
 
 
 class _CopyCase(OpenCLCase):

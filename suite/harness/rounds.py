@@ -31,7 +31,7 @@ from suite.harness.result import Result, contained
 from suite.harness.room import require_offered, within_room
 from suite.harness.sample import Sample
 from suite.harness.subject import Subject, failure_on_sharper_draws, failure_on_varied_input
-from suite.harness.timing import Sampler, measure
+from suite.harness.timing import measure
 from suite.harness.varying import Varying
 from suite.reference import LAYERS
 from suite.runs.device import DeviceInfo
@@ -68,7 +68,7 @@ class Rounds:
             self._subject, self._subject_name = subject, name
         return self._subject
 
-    def of_case(self, key: Key, case: Case, candidate: Candidate, sampler: Sampler) -> Result:
+    def of_case(self, key: Key, case: Case, candidate: Candidate) -> Result:
         def diagnose(key: Key, judgement: Judgement) -> Result:
             return diagnosed(key, case, candidate, judgement)
 
@@ -80,7 +80,7 @@ class Rounds:
             require_offered(case, candidate.implementation)
             with within_room(case, candidate.implementation, self._device):
                 prepare, clock = candidate.implementation.prepare, candidate.implementation.clock
-                result = self.time(key, subject, prepare, sampler, diagnose, clock)
+                result = self.time(key, subject, prepare, diagnose, clock)
                 candidate.history.append(case)
                 return result
 
@@ -92,12 +92,11 @@ class Rounds:
         key: Key,
         subject: Subject,
         prepare: Callable[[Problem], Prepared],
-        sampler: Sampler,
         diagnose: Diagnose = described,
         clock: Callable[[], float] = perf_counter,
     ) -> Result:
         if known := self._verified.get(key.in_any_round):
-            return self._repeat(key, subject, prepare, sampler, known)
+            return self._repeat(key, subject, prepare, known)
 
         sample = subject.sample
         problem, poison = sample.problem(for_timing=True), sample.poison()
@@ -125,9 +124,7 @@ class Rounds:
         with in_implementation():
             plain_run = _plain_run(prepared, first_run, varying)
             pace_s = min(first_run.wall_s, plain_run.wall_s)
-            timing = self._measure(
-                key, subject, prepared, sampler, footprint, pace_s, varying, plain_run
-            )
+            timing = self._measure(key, subject, prepared, footprint, pace_s, varying, plain_run)
         if is_judged and (
             failure := failure_on_varied_input(subject, prepared, varying, checksums)
         ):
@@ -153,7 +150,6 @@ class Rounds:
         key: Key,
         subject: Subject,
         prepared: Prepared,
-        sampler: Sampler,
         footprint: int,
         pace_s: float,
         varying: Varying,
@@ -166,7 +162,6 @@ class Rounds:
         least_s = self._ceiling.least_s(footprint, operations, is_on_device=is_on_device)
         timing = measure(
             prepared,
-            sampler,
             footprint,
             self.count,
             pace_s,
@@ -194,7 +189,6 @@ class Rounds:
         key: Key,
         subject: Subject,
         prepare: Callable[[Problem], Prepared],
-        sampler: Sampler,
         known: _Verified,
     ) -> Result:
         first = known.record.timing
@@ -205,9 +199,7 @@ class Rounds:
             # Reused memory may hold the right answer already.
             prepared.load_blank(subject.call.inputs, known.outputs)
             varying, footprint = _varying(key, subject, prepared), first.footprint_bytes
-            timing = self._measure(
-                key, subject, prepared, sampler, footprint, known.pace_s, varying
-            )
+            timing = self._measure(key, subject, prepared, footprint, known.pace_s, varying)
         work = {name: getattr(first, name) for name in ("bytes", "operations", "arithmetic")}
         timing = msgspec.structs.replace(timing, kernels=(), **work)
         result = Result(known.record).amended(round=key.round, timing=timing)

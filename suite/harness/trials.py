@@ -21,7 +21,6 @@ from suite.harness.probes.experiment import Probe
 from suite.harness.refusal import check_refusal
 from suite.harness.result import Result
 from suite.harness.rounds import Rounds
-from suite.harness.timing import Sampler, plain_sampler
 from suite.harness.validation import validate
 from suite.impl.context import Context
 from suite.runs.device import DeviceInfo
@@ -55,7 +54,7 @@ class Runner:
     def __post_init__(self) -> None:
         self._candidate = functools.cache(self._load)
 
-    def run(self, trial: Trial, sampler: Sampler = plain_sampler) -> Result:
+    def run(self, trial: Trial) -> Result:
         """An implementation's error becomes a verdict. Only the suite's or the host's is raised."""
         key = trial.key
         match trial.subject:
@@ -64,11 +63,11 @@ class Runner:
             case Probe() as probe:
                 return run_probe(key, probe, self._context)
             case Copy() as copy:
-                return measure_copy(key, self._context, copy, self.rounds, sampler)
+                return measure_copy(key, self._context, copy, self.rounds)
             case Arithmetic() as arithmetic:
-                return measure_arithmetic(key, self._context, arithmetic, self.rounds, sampler)
+                return measure_arithmetic(key, self._context, arithmetic, self.rounds)
             case case if key.stage == BENCHMARK:
-                return self.rounds.of_case(key, case, self._candidate(key.impl, True), sampler)
+                return self.rounds.of_case(key, case, self._candidate(key.impl, True))
             case case:
                 return validate(key, case, self._candidate(key.impl, False), self.repeat)
 

@@ -20,7 +20,6 @@ from suite.harness.result import Result, contained
 from suite.harness.room import within_room
 from suite.harness.rounds import Rounds
 from suite.harness.subject import Subject
-from suite.harness.timing import plain_sampler
 from suite.harness.trials import opened
 from suite.harness.validation import validate
 from suite.impl.tuning.entries import WorkClass
@@ -112,7 +111,7 @@ class Bench:
 
         def attempt() -> Result:
             with within_room(self._cases[case_id], implementation, self._device):
-                return self._rounds.time(key, subject, implementation.prepare, plain_sampler)
+                return self._rounds.time(key, subject, implementation.prepare)
 
         return contained(key, attempt)
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import psutil
 
-from suite.adapters.child import Child
 from suite.adapters.spec import Spec
 from suite.devices.survey import Device
 from suite.errors import HostError, ImplementationError, UnsupportedError
 from suite.harness.result import Result, result_of_error
 from suite.plugin.options import Options
+from suite.processes.child import Child
 from suite.runs.record import BENCHMARK, VALIDATION, Key, Record, Verdict, record_for
 from suite.tuner.bench import Bench, Task
 from suite.tuner.search import Point

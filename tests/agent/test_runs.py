@@ -17,7 +17,7 @@ from suite.backend.remote import RemoteContext
 from suite.datasets.families import case_of
 from suite.devices.survey import survey_agent
 from suite.harness.sample import sample_of
-from suite.harness.timing import measure, plain_sampler
+from suite.harness.timing import measure
 from suite.tensor.info import info_of
 
 SMALL = "quantize-float32-int8-{}-s0.25-z3-ties"
@@ -103,7 +103,7 @@ def test_a_gpus_cold_samples_take_one_round_trip(agent, device):
     prepared.load(sample.call.inputs, sample.poison())
     for _ in range(2):  # the first also builds the eviction and the head start
         before = gpu.link.traffic.round_trips
-        timing = measure(prepared, plain_sampler, 1, pace_s=1e-3, evicted_bytes=1 << 20)
+        timing = measure(prepared, 1, pace_s=1e-3, evicted_bytes=1 << 20)
     assert (gpu.link.traffic.round_trips - before, len(timing.samples_s)) == (1, 24)
     assert prepared.outputs_match(checksums_of(sample.expected))
     assert not prepared.outputs_match(checksums_of(sample.poison()))

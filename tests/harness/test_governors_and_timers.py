@@ -5,7 +5,7 @@ import pytest
 from suite.adapters.interface import Prepared, Reading
 from suite.backend.interface import Times
 from suite.backend.timer import timer_problem
-from suite.harness.timing import measure, plain_sampler
+from suite.harness.timing import measure
 
 
 class GovernedGpu(Prepared):
@@ -28,14 +28,14 @@ class GovernedGpu(Prepared):
 def test_a_governed_gpu_is_timed_at_its_highest_clock(fastest_s):
     gpu = GovernedGpu(fastest_s)
     first = gpu.timed_run()
-    timing = measure(gpu, plain_sampler, 1, 3, first.wall_s, first, has_governor=True)
+    timing = measure(gpu, 1, 3, first.wall_s, first, has_governor=True)
     assert set(timing.samples_s) == {fastest_s}
     assert gpu.busy_s < 1.5
 
 
 def test_warming_ends_although_the_times_never_settle():
     gpu = GovernedGpu(1e-3, lambda busy_s: 1 + busy_s)
-    assert measure(gpu, plain_sampler, 1, has_governor=True).samples_s
+    assert measure(gpu, 1, has_governor=True).samples_s
     assert 2.5 < gpu.busy_s < 4
 
 
@@ -60,13 +60,13 @@ class BatchingGpu(Prepared):
 
 
 def test_a_timer_that_adds_the_head_start_is_not_used():
-    timing = measure(BatchingGpu(733e-6), plain_sampler, 1)
+    timing = measure(BatchingGpu(733e-6), 1)
     assert (timing.clock, timing.median_s, timing.wall_s) == ("wall", 49e-6, 49e-6)
     assert "adds the work that precedes a run" in timing.clock_note
 
 
 def test_no_sample_passes_the_wall_time_where_only_some_runs_share_a_batch():
-    timing = measure(BatchingGpu(733e-6, 733e-6, 0), plain_sampler, 1)
+    timing = measure(BatchingGpu(733e-6, 733e-6, 0), 1)
     assert (timing.clock, set(timing.samples_s)) == ("device", {6e-6})
 
 

@@ -84,10 +84,10 @@ def test_a_first_run_that_compiled_sets_no_pace(context, monkeypatch):
     readings = []
     monkeypatch.setattr(OpenCLCase, "timed_run", run_and_compile)
     case = case_of("dynamic_quantize-float32-1x8388608-repeated")
-    key, sampler = Key("benchmark", case.id, "tuned"), lambda run, n: [run() for _ in range(n)]
+    key = Key("benchmark", case.id, "tuned")
     timing = (
         Rounds(context.info, 1)
-        .of_case(key, case, Candidate(Tuned(context), context.info), sampler)
+        .of_case(key, case, Candidate(Tuned(context), context.info))
         .record.timing
     )
     assert len(timing.kernels) > 1
@@ -104,8 +104,8 @@ def test_only_a_long_earlier_run_counts_as_a_sample(context, pace_s, is_reused):
     sample = sample_of(case, 0)
     prepared = HostCase(sample.problem(), lambda inputs, outputs: lambda: None)
     prepared.load(sample.call.inputs, sample.poison())
-    earlier, sampler = Reading(123.0, None), lambda run, n: [run() for _ in range(n)]
-    timing = measure(prepared, sampler, 1, 1, pace_s, earlier)
+    earlier = Reading(123.0, None)
+    timing = measure(prepared, 1, 1, pace_s, earlier)
     assert timing.samples_s.count(123.0) == is_reused
 
 

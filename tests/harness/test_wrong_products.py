@@ -22,7 +22,6 @@ from suite.harness.diagnosis import Candidate
 from suite.harness.kept_weights import KEPT_WEIGHTS
 from suite.harness.rounds import Rounds
 from suite.harness.subject import STALE
-from suite.harness.timing import plain_sampler
 from suite.reference import LAYERS
 from suite.runs.record import Key, Timing
 
@@ -50,7 +49,7 @@ def timed(context, implementation, case, rounds=1):
         implementation = load_implementation(parse_specs([str(implementation)])[0], context)
     timer, candidate = Rounds(context.info, rounds), Candidate(implementation, context.info)
     keys = [Key("benchmark", case.id, "tested", number) for number in range(rounds)]
-    return [timer.of_case(key, case, candidate, plain_sampler).record for key in keys]
+    return [timer.of_case(key, case, candidate).record for key in keys]
 
 
 @pytest.fixture(scope="module")

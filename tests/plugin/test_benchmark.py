@@ -17,6 +17,7 @@ def benchmark(out, *options, **variables):
     return command(*words, **variables)
 
 
+@pytest.mark.slow
 def test_both_stages_share_a_run_folder(tmp_path):
     (tmp_path / "wrong.py").write_text("def quantize(x, s, z, t): return (x * 0).astype(t)")
     assert validation(tmp_path / "out", *SMALL, "--impl=tuned").returncode == 0
@@ -41,6 +42,7 @@ def test_both_stages_share_a_run_folder(tmp_path):
     assert (compared.returncode, "@tuned" in compared.stdout) == (0, True)
 
 
+@pytest.mark.slow
 def test_json_at_a_path_and_a_crash_on_the_way(tmp_path):
     (tmp_path / "dies.py").write_text("import os\ndef quantize(*a): os.abort()")
     options = (
@@ -61,6 +63,7 @@ def test_json_at_a_path_and_a_crash_on_the_way(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_resumed_run_judges_afresh_and_retries_no_failure(tmp_path):
     (tmp_path / "own.py").write_text(
         "import os\nfrom suite.reference import quantize as right\n"
@@ -89,7 +92,13 @@ def test_a_resumed_run_judges_afresh_and_retries_no_failure(tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "gib", "cache_mib", "largest"),
-    [("cpu", 16, 32, 26), ("cpu", 256, 384, 30), ("gpu", 80, 4, 28), ("gpu", 2, 0, 26)],
+    [
+        ("cpu", 16, 32, 26),
+        ("cpu", 256, 128, 28),
+        ("cpu", 256, 384, 29),
+        ("gpu", 80, 4, 28),
+        ("gpu", 2, 0, 26),
+    ],
 )
 def test_the_sweep_passes_the_cache_and_fits_the_memory(context, kind, gib, cache_mib, largest):
     sizes = {"memory_bytes": gib << 30, "max_buffer_bytes": gib << 28}
@@ -101,6 +110,24 @@ def test_the_sweep_passes_the_cache_and_fits_the_memory(context, kind, gib, cach
     assert (counts[0] < 1 << 13, counts[-1]) == (True, 1 << largest)
 
 
+@pytest.mark.parametrize("tier", ["quick", "full"])
+def test_a_cpu_with_a_huge_cache_gets_neither_a_gpus_cases_nor_a_huge_input(context, tier):
+    sizes = {"memory_bytes": 256 << 30, "max_buffer_bytes": 64 << 30}
+    cpu, gpu = (
+        msgspec.structs.replace(context.info, kind=kind, reported_cache_bytes=300 << 20, **sizes)
+        for kind in ("cpu", "gpu")
+    )
+
+    def batches(device):
+        cases = Selection(tier, ("quantized_conv2d",)).benchmark_cases(device)
+        return {case.shape[0] for case in cases}
+
+    assert (batches(cpu), batches(gpu)) == ({1}, {32})
+    cases = Selection().benchmark_cases(cpu)
+    assert not [case.id for case in cases if "512x4096-n14336" in case.id]
+    assert max(info.nbytes for case in cases for info in case.inputs.values()) <= 1 << 30
+
+
 def test_text_stays_text_in_a_spreadsheet():
     assert [text_cell(each) for each in ("=1+1", "@x", "fine", -1.5)] == [
         "'=1+1",
@@ -110,6 +137,7 @@ def test_text_stays_text_in_a_spreadsheet():
     ]
 
 
+@pytest.mark.slow
 def test_a_validated_kernel_that_takes_no_benchmark_case_passes(tmp_path):
     (tmp_path / "own.py").write_text(
         "from suite.reference import quantize as right\n"

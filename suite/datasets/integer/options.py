@@ -140,6 +140,8 @@ def _with_stage(form: StagedCase, levels: Levels, output: DType, **more: Any) ->
         clamp=clamp and _clamp(clamp, zero_point, output),
         **more,
     )
+    if case.channels == 1 and case.axis == 0 and (case.multiplier or 1) < 2.0**-30:
+        return None  # its one scale might be lowered so far that the multiplier is 0
     may_be_cut = stage and (clamp or levels["zero point"] != USUAL)
     has_one_sign = case.pattern == EXTREMES and case.channels < _FEW_CHANNELS
     return None if may_be_cut and (has_one_sign or _is_bunched(case)) else case

@@ -49,6 +49,9 @@ def quick() -> Iterator[Case]:
         yield fully_connected((rows, 8209), 5, CANCELLING)
     yield replace(convolution((1, 6, 6, 8209), 3, (1, 2)), pattern=CANCELLING)
     yield replace(convolution((1, 12, 6, MAX_TERMS // 16), 3, (4, 4)), pattern=EXTREMES)
+    # A few drawn weights may lack the lowest code, or round it away.
+    for rows in (1, 3, 17, 65):
+        yield typed(fully_connected((rows, 259), 3), INT8, INT8, False, None)
     for types in itertools.product(BYTES, BYTES):
         yield typed(fully_connected((3, MAX_TERMS), 5, EXTREMES), *types, types[0] == UINT8, None)
 

@@ -10,7 +10,7 @@ import onnxruntime
 
 from suite.datasets.files.paths import file_beside
 from suite.datasets.nodes.onnx_weights import dtype_of
-from suite.datasets.nodes.real_run import RealRun, answer_with, failed, made_up_input
+from suite.datasets.nodes.real_run import RealRun, failed, made_up_input
 from suite.tensor.types import Shape
 
 # What ONNX Runtime calls the types that its Shape takes in every opset.
@@ -77,7 +77,3 @@ def _session(model: Any, folder: str) -> Any:
     return onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
-
-
-if __name__ == "__main__":
-    answer_with(run_once)

@@ -4,15 +4,14 @@ The run has a process of its own, because a runtime may crash or hang on a user'
 """
 
 import importlib.util
-import subprocess
-import sys
-import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
+from suite.errors import HostError, ImplementationError, UnsupportedError
+from suite.processes.child import call_in_child
 from suite.tensor.types import Array, DType, Shape
 
 _MOST_SECONDS = 600
@@ -38,18 +37,15 @@ def real_run(kind: str, path: Path, inputs: Mapping[str, Shape]) -> RealRun:
     runtime, package = _RUNTIMES[kind]
     if not importlib.util.find_spec(package):
         return RealRun(failure=f"{runtime} is not installed (pip install {package})")
-    with tempfile.TemporaryDirectory() as folder:
-        answer = Path(folder, "answer.json")
-        command = [sys.executable, "-P", "-m", f"{__package__}.{kind}_run", str(path), str(answer)]
-        try:
-            given = msgspec.json.encode(inputs)
-            done = subprocess.run(command, input=given, capture_output=True, timeout=_MOST_SECONDS)
-        except subprocess.TimeoutExpired:
-            return RealRun(failure=f"{runtime} took over {_MOST_SECONDS} s")
-        if not done.returncode:
-            return msgspec.json.decode(answer.read_bytes(), type=RealRun)
-    last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:300]
-    return RealRun(failure=f"{runtime} ended with status {done.returncode}. {last_words}".strip())
+    function = f"{__package__}.{kind}_run:run_once"
+    try:
+        run: RealRun = call_in_child(function, path, dict(inputs), timeout=_MOST_SECONDS)
+    except TimeoutError:
+        return RealRun(failure=f"{runtime} took over {_MOST_SECONDS} s")
+    except (HostError, ImplementationError, UnsupportedError) as error:
+        reason = str(getattr(error, "detail", error)).partition("\n")[0]
+        return RealRun(failure=f"{runtime} ended: {reason[:300]}")
+    return run
 
 
 def failed(kind: str, error: Exception, has_started: bool) -> RealRun:
@@ -62,10 +58,3 @@ def made_up_input(dtype: DType, shape: Shape) -> Array:
     if dtype.kind != "f" or np.prod(shape) == 1:
         return np.ones(shape, dtype)
     return np.random.default_rng(0).normal(0, 0.1, shape).astype(dtype)
-
-
-def answer_with(run_once: Callable[[Path, Mapping[str, Shape]], RealRun]) -> None:
-    """The main function of the process that `real_run` starts."""
-    path, answer = map(Path, sys.argv[1:])
-    inputs = msgspec.json.decode(sys.stdin.buffer.read(), type=dict[str, Shape])
-    answer.write_bytes(msgspec.json.encode(run_once(path, inputs)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from suite.datasets.nodes.real_run import RealRun, answer_with, failed, made_up_input
+from suite.datasets.nodes.real_run import RealRun, failed, made_up_input
 from suite.tensor.types import Shape
 
 _UNRESOLVED = re.compile(r"unresolved custom op.*Node number (\d+)", re.DOTALL)
@@ -80,7 +80,3 @@ def _has_memory(interpreter: Any, index: int) -> bool:
     except ValueError:
         return False
     return True
-
-
-if __name__ == "__main__":
-    answer_with(run_once)
