@@ -69,7 +69,8 @@ def _ratio_first(
 def _dequantize(formula: _Formula, q: Array, dtype: str, **parameters: Any) -> Array:
     info = TensorInfo(q.shape, q.dtype, **parameters)
     scales, zero_points = quantization_of(info).broadcastable(q.shape)
-    q = q.astype(np.float32) if q.dtype in FLOAT_CODES else q
+    # NumPy would compute in float64 on int32 codes.
+    q = q.astype(np.float32) if q.dtype in (*FLOAT_CODES, np.int32) else q
     return formula(q, scales, zero_points.astype(np.float32)).astype(dtype)
 
 
@@ -114,7 +115,7 @@ _FOLDINGS: list[tuple[str, Recipe, Callable[..., Array]]] = [
     (_TRUNCATED, Recipe(), lambda q, r, z1, z2: q * r + (z2 - np.trunc(z1 * r))),
 ]
 _DEQUANTIZE_FORMULAS: list[tuple[str, _Formula]] = [
-    ("zero point ignored", lambda q, s, z: q.astype(np.float32) * s),
+    ("zero point ignored", lambda q, s, z: q * s),
     ("zero point added", lambda q, s, z: (q + z) * s),
     ("wrap-around in q - z", lambda q, s, z: (q - z.astype(q.dtype)) * s),
     ("the scale applied to q and z apart", lambda q, s, z: q * s - z * s),
