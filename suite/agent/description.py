@@ -8,7 +8,8 @@ from suite.agent.link import Link
 from suite.agent.protocol import Command, Step, text_of, words
 from suite.runs.device import DeviceInfo
 
-_MOST_DEVICES, _ABSURD = 64, 1 << 48
+_MOST_DEVICES = 64
+_ABSURD = 1 << 48  # no real device has a limit this large
 # What a 32-bit process can map beside its driver, in all and in one piece.
 _MOST_BYTES_32, _MOST_BUFFER_BYTES_32 = 1536 << 20, 512 << 20
 _TRIAL_SOURCE = b"kernel void trial(global int *out) { out[0] = 42; }"
@@ -72,11 +73,11 @@ def trial_problem(link: Link, index: int) -> str:
     data = bytes(range(64))
     link.send(Command.NEW_BUFFER, buffer, len(data))
     link.send(Command.WRITE, buffer, 0, payload=data)
-    link.send(Command.COPY, buffer, 5, buffer, 30, 21)
+    link.send(Command.COPY, buffer, 5, buffer, 30, 21)  # 21 bytes from 5 to 30, all unaligned
     link.send(Command.NEW_KERNEL, kernel, program, 1, 1, payload=b"trial")
     link.send(Command.SET_MEMORY, kernel, 0, buffer)
     link.send(Command.RUN, payload=words(Step.LAUNCH, kernel, 0, 0))
-    found = link.ask(Command.READ, buffer, 0, len(data))[1:]
+    found = link.ask(Command.READ, buffer, 0, len(data))[1:]  # without the chunk's flag
     if found[:4] != struct.pack("<i", 42):
         return "a trivial kernel gave a wrong result"
     is_copied = found[4:] == data[4:30] + data[5:26] + data[51:]

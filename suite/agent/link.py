@@ -95,6 +95,7 @@ class Link:
 
     def reply(self, number: int) -> bytes:
         """Waits for the reply to this command. Earlier replies are stored until asked for."""
+        # Commands wait in a batch until one of their replies is needed.
         if number > self._flushed_number:
             self.traffic.round_trips += 1
             self._flushed_number = self._number
@@ -180,12 +181,13 @@ class Link:
         found = re.fullmatch(r"(-?\d{1,9}) (.*)", text)
         if not found or frame.kind not in (Kind.FAILED, Kind.ENDED):
             self.refuse("a reply out of turn")
+        code, name = int(found[1]), found[2]  # an OpenCL status and its call, or a signal
         if frame.kind is Kind.FAILED:
-            self.raise_for_status(int(found[1]), found[2], self._doing.get(frame.number, ""))
+            self.raise_for_status(code, name, self._doing.get(frame.number, ""))
         self.close()
-        if int(found[1]) in _SIGNALS_FROM_OUTSIDE:
+        if code in _SIGNALS_FROM_OUTSIDE:
             raise HostError("the agent was killed from outside, as happens when memory runs out")
-        cause = f"the process died: {found[2]}"
+        cause = f"the process died: {name}"
         raise ImplementationError(cause, "\n".join([cause, *self._printed()]), crashed=True)
 
     def _give_up(self, why: str) -> NoReturn:

@@ -21,8 +21,8 @@ def period_of(data: Array) -> int:
     if data.size < _LEAST_PERIODIC:
         return 0
     head = data[: _LONGEST_PERIOD + _SLAB].tobytes()
-    best, best_share = 0, 0.1
-    for fraction in (0.003, 0.11, 0.29):
+    best, best_share = 0, 0.1  # a period must hold at more than a tenth of the places
+    for fraction in (0.003, 0.11, 0.29):  # arbitrary places, well apart
         at = int(min(data.size, _SLAB) * fraction)
         period = head.find(head[at : at + _ANCHOR_BYTES], at + 1) - at
         if period <= 0:

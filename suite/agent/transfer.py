@@ -38,7 +38,7 @@ class Uploader:
                 self._write_piece(buffer, start + at, data[at : min(at + PIECE, part.stop)])
 
     def _repeat(self, buffer: int, start: int, count: int, period: int) -> None:
-        """Repeats the period before `start`. A copy may not overlap its source, so they double."""
+        """Repeats the period before `start`, in doubling copies: none may overlap its source."""
         done = 0
         while done < count:
             step = min(period + done, count - done)
@@ -56,6 +56,7 @@ class Uploader:
             self._cache(digest, buffer, start, piece.size)
 
     def _cache(self, digest: bytes, buffer: int, start: int, size: int) -> None:
+        # A piece is stored whole, so one that would cross the ring's end starts a new lap.
         if self._head % self._capacity + size > self._capacity:
             self._head = (self._head // self._capacity + 1) * self._capacity
         self._link.send(Command.COPY, buffer, start, self._slot, self._head % self._capacity, size)
@@ -79,15 +80,16 @@ def download(link: Link, buffer: int, part: range, likely: Array | None) -> Call
         for at, number in asked.items():
             piece, reply = data[at : at + PIECE], np.frombuffer(link.reply(number), np.uint8)
             chunks = -(-piece.size // CHUNK)
-            differs, fresh = reply[:chunks] != 0, reply[chunks:]
-            if differs.size == chunks and likely is not None and not (differs.any() or fresh.size):
+            differs, received = reply[:chunks] != 0, reply[chunks:]
+            is_as_guessed = likely is not None and not (differs.any() or received.size)
+            if differs.size == chunks and is_as_guessed:
                 continue
-            is_fresh = differs.repeat(CHUNK)[: piece.size]
-            count = np.count_nonzero(is_fresh)
+            is_received = differs.repeat(CHUNK)[: piece.size]
+            count = np.count_nonzero(is_received)
             is_missing = likely is None and count < piece.size
-            if differs.size < chunks or count != fresh.size or is_missing:
+            if differs.size < chunks or count != received.size or is_missing:
                 link.refuse("a reply of a wrong length")
-            piece[is_fresh] = fresh
+            piece[is_received] = received
         return data
 
     return fetch

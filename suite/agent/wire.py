@@ -24,7 +24,7 @@ MARK = b"\xff\xfe\xfd"
 _HEAD = struct.Struct("<IIII")  # kind, command's number, length, checksum
 _DIGITS = f"{string.ascii_uppercase}{string.ascii_lowercase}{string.digits}+/".encode()
 _TO_BASE64 = (b"?" * 0x80 + _DIGITS).ljust(256, b"?")
-_TEXT = re.compile("[^\udc80-\udcff]+")
+_TEXT = re.compile("[^\udc80-\udcff]+")  # all but the bytes that surrogateescape has escaped
 _ESCAPE, _FLIPPED_BIT = 0x1B, 0x40
 _UNSAFE = _ESCAPE, 0x0A, 0x0D, 0x1A  # the escape first, because the others add more of it
 _OTHER_GREETING = b"\xffclq"
@@ -70,7 +70,7 @@ def read_frames(stream: io.BufferedIOBase, skipped: bytearray) -> Iterator[Frame
 def _taken_frame(pending: bytearray) -> Frame | None:
     """Removes the first frame, once it is whole, and whatever precedes it."""
     if (start := pending.find(MARK)) < 0:
-        del pending[: 1 - len(MARK)]
+        del pending[: 1 - len(MARK)]  # the last bytes may be the start of a mark
         return None
     del pending[:start]
     if len(pending) < (head_end := len(MARK) + _digit_count(_HEAD.size)):

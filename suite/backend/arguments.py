@@ -74,7 +74,7 @@ def _fits(argument: Argument, parameter: Parameter, code: str) -> bool:
     if type.startswith("image") and type.endswith("_t"):
         return isinstance(argument, Image) and _image_type(argument) == type
     if parameter.access and not is_pointer and not _NUMBERS.fullmatch(type):
-        return isinstance(argument, Image)
+        return isinstance(argument, Image)  # an image, whose type a typedef hides
     if parameter.address == "local":
         return isinstance(argument, Local)
     if is_pointer or (parameter.address != "private" and not _NUMBERS.fullmatch(type)):
@@ -83,6 +83,7 @@ def _fits(argument: Argument, parameter: Parameter, code: str) -> bool:
     if not isinstance(argument, Value | Offset) or type == "sampler_t":
         return False
     data = argument.data if isinstance(argument, Value) else np.ones(1, np.uint64)
+    # A kernel that reinterprets the value, as with as_float, takes any type of that size.
     takes_bits = bool(re.search(rf"\bas_\w+\s*\(\s*{re.escape(parameter.name)}\b", code))
     return _value_fits(data, type, takes_bits)
 
@@ -92,9 +93,10 @@ def _value_fits(data: Array, type: str, takes_bits: bool) -> bool:
     if not (match := _NUMBERS.fullmatch(type)):
         return True
     element, lanes = np.dtype(SCALAR_TYPES[match[1]]), int(match[2] or 1)
-    if data.nbytes != element.itemsize * (4 if lanes == 3 else lanes):
+    if data.nbytes != element.itemsize * (4 if lanes == 3 else lanes):  # OpenCL pads 3 lanes to 4
         return False
-    if takes_bits or data.dtype == element or not any(data.tobytes()):
+    is_zero = not any(data.tobytes())  # which has the same bits in every type
+    if takes_bits or data.dtype == element or is_zero:
         return True
     # Without cl_khr_fp16, a kernel can take a half only as its bits.
     return element.kind != "f" and (data.dtype.kind != "f" or data.dtype == np.float16)

@@ -47,9 +47,11 @@ class _Step:
 
     def bind(self, bindings: Mapping[str, Binding]) -> None:
         for index, name in self.tensors:
-            self.kernel.set_arg(index, bindings[name][0])
+            buffer, _ = bindings[name]
+            self.kernel.set_arg(index, buffer)
         for index, name in self.offsets:
-            if self.offsets_set.get(index) != (offset := bindings[name][1]):
+            _, offset = bindings[name]
+            if self.offsets_set.get(index) != offset:
                 self.kernel.set_arg(index, _pack_ulong(offset))
                 self.offsets_set[index] = offset
 
@@ -193,7 +195,8 @@ class Executor:
             case Scratch(name):
                 step.kernel.set_arg(index, self._scratch[name])
             case Image():
-                step.kernel.set_arg(index, self._images[argument][0])
+                image, _ = self._images[argument]
+                step.kernel.set_arg(index, image)
 
 
 def _allocated(context: cl.Context, image: Image) -> tuple[cl.Image, cl.Buffer]:

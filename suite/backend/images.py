@@ -87,8 +87,10 @@ def _declared_read_only(launch: Launch) -> Collection[int]:
     code, count = code_of(launch.source), len(launch.arguments)
     if not re.search(r"write_image|write_only|read_write", " ".join([code, *launch.options])):
         return range(count)
-    lists = re.findall(rf"\bvoid\s+{re.escape(launch.entry)}\s*\(([^)]*)\)", code)
-    if not lists or any(re.search("[#(]", text) or text.count(",") != count - 1 for text in lists):
-        return ()
-    declarations = zip(*(text.split(",") for text in lists), strict=True)
+    parameter_lists = re.findall(rf"\bvoid\s+{re.escape(launch.entry)}\s*\(([^)]*)\)", code)
+    if not parameter_lists or any(
+        re.search("[#(]", text) or text.count(",") != count - 1 for text in parameter_lists
+    ):
+        return ()  # the declaration cannot be read, so any image may be written
+    declarations = zip(*(text.split(",") for text in parameter_lists), strict=True)
     return [n for n, texts in enumerate(declarations) if all(map(_READ_ONLY.fullmatch, texts))]

@@ -39,14 +39,14 @@ class LocalBackend(Backend):
             home = cl.Context([found])
             device = cl.CommandQueue(home, properties=profiling)
         # Intel's runtime invalidates a context that only its queues still refer to.
-        self._home = device.context
+        self._cl_context = device.context
         self.queue: cl.CommandQueue = device
         self.device: cl.Device = device.device
         self.info = describe(self.device)
         self._programs: dict[tuple[str, tuple[str, ...]], cl.Program] = {}
         self._needs: dict[tuple[str, tuple[str, ...], str], KernelFacts] = {}
-        self._described: dict[tuple[str, tuple[str, ...]], cl.Program | None] = {}
-        self._describing_s = 0.0
+        self._arg_info_programs: dict[tuple[str, tuple[str, ...]], cl.Program | None] = {}
+        self._arg_info_s = 0.0
         self._building = threading.Lock()
 
     def kernel(self, launch: Launch) -> cl.Kernel:
@@ -83,26 +83,27 @@ class LocalBackend(Backend):
         return LocalWork(lambda: [cl.enqueue_copy(self.queue, *ends, byte_count=nbytes)])
 
     def clock(self) -> float:
-        return time.perf_counter() - self._describing_s
+        """Leaves out the time spent in `parameters`, whose second build only the suite needs."""
+        return time.perf_counter() - self._arg_info_s
 
     def parameters(self, launch: Launch) -> list[Parameter] | None:
         started = time.perf_counter()
         try:
-            program = self._described_program(launch)
+            program = self._arg_info_program(launch)
             return _parameters_of(cl.Kernel(program, launch.entry)) if program else None
         except (cl.Error, KeyError):
             return None
         finally:
-            self._describing_s += time.perf_counter() - started
+            self._arg_info_s += time.perf_counter() - started
 
-    def _described_program(self, launch: Launch) -> cl.Program | None:
+    def _arg_info_program(self, launch: Launch) -> cl.Program | None:
         """A second build, only to ask for parameters: -cl-kernel-arg-info may change the code."""
-        if (key := (launch.source, launch.options)) not in self._described:
-            self._described[key] = None
+        if (key := (launch.source, launch.options)) not in self._arg_info_programs:
+            self._arg_info_programs[key] = None  # so that a build that fails is not tried again
             program = cl.Program(self.queue.context, launch.source)
             options = *launch.options, "-cl-kernel-arg-info"
-            self._described[key] = built(program, self.device, options)
-        return self._described[key]
+            self._arg_info_programs[key] = built(program, self.device, options)
+        return self._arg_info_programs[key]
 
     def _kernel_facts(self, launch: Launch) -> KernelFacts:
         key, query = (launch.source, launch.options, launch.entry), cl.kernel_work_group_info
@@ -117,7 +118,7 @@ class LocalBackend(Backend):
     def _image_formats(self, is_2d: bool) -> list[tuple[int, int]]:
         kind = cl.mem_object_type.IMAGE2D if is_2d else cl.mem_object_type.IMAGE1D_BUFFER
         try:
-            listed = cl.get_supported_image_formats(self._home, cl.mem_flags.READ_WRITE, kind)
+            listed = cl.get_supported_image_formats(self._cl_context, cl.mem_flags.READ_WRITE, kind)
         except cl.Error:
             return []
         return [(format.channel_order, format.channel_data_type) for format in listed]

@@ -57,9 +57,8 @@ class _AgentProcess:
         self._dropped: list[int] = []
         cached = min(info.memory_bytes // _CACHE_SHARE, info.max_buffer_bytes, _MOST_CACHED_BYTES)
         self.uploader = Uploader(link, 0, cached)
-        self.programs: dict[
-            tuple[str, tuple[str, ...]], tuple[int, str]
-        ] = {}  # slot, kernels' names
+        # By source and options: the program's slot, and its kernels' names.
+        self.programs: dict[tuple[str, tuple[str, ...]], tuple[int, str]] = {}
         self.kernels: dict[tuple[int, str], tuple[int, KernelFacts]] = {}  # argument count first
 
     def new_slot(self, owner: object) -> int:
@@ -91,7 +90,8 @@ class _RemoteMemory(Memory):
 
     def checksum(self, part: range) -> int:
         reply = self._link.ask(Command.CHECKSUM, self.slot, part.start, len(part))
-        return self._link.words_of(reply, 1)[0][0]
+        (crc,), _ = self._link.words_of(reply, 1)
+        return crc
 
 
 class _RemoteWork(Work):
@@ -118,7 +118,7 @@ class _RemoteWork(Work):
 
     def _times(self, number: int) -> Times:
         (wall_ns,), spans = self._link.words_of(self._link.reply(number), 1)
-        if wall_ns < 0 or len(spans) % 16:
+        if wall_ns < 0 or len(spans) % 16:  # a span is two 8-byte times
             self._link.refuse("times that make no sense")
         return Times(max(wall_ns, 1) * 1e-9, list(struct.iter_unpack("<QQ", spans)))
 
@@ -189,18 +189,21 @@ class RemoteContext(Backend):
         return work
 
     def clock(self) -> float:
+        """Counts only the builds, as the agent timed them."""
         return self._building_s
 
     def _kernel(
         self, launch: Launch, work: _RemoteWork, places: Places, image_slots: dict[Image, int]
     ) -> int:
-        require_arguments(launch, self._described(launch)[0])
+        argument_count, _ = self._described(launch)
+        require_arguments(launch, argument_count)
         link, kernel, rank = self.link, self._agent.new_slot(work), len(launch.global_size)
         # The command takes three sizes of each kind, with zeros for those that are not given.
         sizes = [*launch.global_size, 0, 0][:3] + [*(launch.local_size or ()), 0, 0, 0][:3]
         if max(*sizes, launch.local_bytes) >= 1 << 8 * link.pointer_bytes:
             raise UnsupportedError(f"{launch.entry} has a size that the agent's size_t cannot hold")
-        values = kernel, self._program(launch)[0], rank, *sizes
+        program, _ = self._program(launch)
+        values = kernel, program, rank, *sizes
         link.send(Command.NEW_KERNEL, *values, payload=launch.entry.encode())
 
         def send(command: Command, *values: int, payload: bytes = b"") -> None:
@@ -230,12 +233,14 @@ class RemoteContext(Backend):
         if key not in agent.programs:
             link, slot = agent.link, agent.new_slot(agent)
             text = f"{' '.join(launch.options)}\0{launch.source}".encode()
-            (status, took_ns), said = link.words_of(link.ask(Command.BUILD, slot, payload=text), 2)
+            (status, took_ns), log_or_names = link.words_of(
+                link.ask(Command.BUILD, slot, payload=text), 2
+            )
             self._building_s += max(took_ns, 0) * 1e-9
             if status:
                 link.send(Command.RELEASE, slot)
-                _raise_for_build(link, launch, status, text_of(said))
-            agent.programs[key] = slot, text_of(said)
+                _raise_for_build(link, launch, status, text_of(log_or_names))
+            agent.programs[key] = slot, text_of(log_or_names)
         return agent.programs[key]
 
     def _described(self, launch: Launch) -> tuple[int, KernelFacts]:
@@ -251,7 +256,8 @@ class RemoteContext(Backend):
         return agent.kernels[key]
 
     def _kernel_facts(self, launch: Launch) -> KernelFacts:
-        return self._described(launch)[1]
+        _, facts = self._described(launch)
+        return facts
 
     def _image_formats(self, is_2d: bool) -> list[tuple[int, int]]:
         if is_2d not in self._formats:

@@ -22,16 +22,17 @@ _VECTOR_BYTES, _VECTORS_FOR_A_CPU_ITEM = 16, 1024
 @functools.lru_cache(maxsize=4)
 def timer_problem(context: Backend) -> str:
     """Why the device's timer cannot be trusted, or nothing if it agrees with the wall clock."""
-    count = 64
+    items = 64  # the work-items grow until the quickest run is long enough
     with driver_errors("checking the timer"):
-        while (runs := _warm_runs(context, count))[0].wall_s < _LONG_ENOUGH_S and count < 1 << 30:
-            count *= 4
+        while (runs := _warm_runs(context, items))[0].wall_s < _LONG_ENOUGH_S and items < 1 << 30:
+            items *= 4
     if not all(len(run.spans) == 2 for run in runs):
         return "the driver's events carry no times"
     # The host can be held up at any time, so one good reading is enough.
     if not any(0.5 * run.wall_s <= run.launches_s[0] <= 1.1 * run.wall_s for run in runs):
         wall, device = runs[0].wall_s, runs[0].launches_s[0]
         return f"the driver's timer reads {device:.3g} s for work that takes {wall:.3g} s"
+    # The second launch does almost nothing, so it cannot take as long as the first.
     if all(run.launches_s[1] > 0.9 * run.launches_s[0] for run in runs):
         return "the driver's timer gives each command the times of its whole batch"
     return ""
@@ -71,8 +72,8 @@ def _spin(iterations: int, work_items: int = 1) -> Launch:
     return Launch(_source("spin.cl"), (), "spin", arguments, (work_items,), None)
 
 
-def _warm_runs(context: Backend, count: int) -> list[Times]:
+def _warm_runs(context: Backend, work_items: int) -> list[Times]:
     """Three timings of a long launch followed by a short one, with the quickest first."""
-    work = context.work([_spin(_ITERATIONS_OF_A_CHECK, count), _spin(1)], {})
+    work = context.work([_spin(_ITERATIONS_OF_A_CHECK, work_items), _spin(1)], {})
     work.run()
     return sorted(work.timed_run() for _ in range(3))

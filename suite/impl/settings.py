@@ -39,10 +39,8 @@ def tuned_entries(path: Path, device: DeviceInfo) -> tuple[list[Entry], list[str
     tuning = chosen_file([file], blank_tuning(device, TUNED)).tuning
     entries, left_out = [], []
     for number, entry in enumerate(tuning.entries):
-        where, settings = (
-            f"{path}: entries[{number}]",
-            {SHAPE: usual_shape(device), **entry.settings},
-        )
+        where = f"{path}: entries[{number}]"
+        settings = {SHAPE: usual_shape(device), **entry.settings}
         legal = {SHAPE: WORK_SHAPES, **legal_settings(str(settings[SHAPE]))}
         entry = msgspec.structs.replace(entry, settings=settings)
         if not is_outdated(entry.layer, entry.digest or tuning.kernels):
@@ -85,6 +83,7 @@ def _setting_problems(entry: Entry, legal: Mapping[str, Sequence[object]]) -> di
             problems[name] = f"{name!r} is no setting. There are: {_listed(legal)}"
         # Compared as JSON, since True and 1.0 both equal 1 in Python.
         elif json.dumps(value) not in (choices := list(map(json.dumps, legal[name]))):
+            # Only a skeleton's settings, named "skeleton.field", depend on the shape of work.
             condition = f"with the shape {entry.settings[SHAPE]} " if "." in name else ""
             problems[name] = (
                 f"{name} is {json.dumps(value)}: {condition}it must be one of {_listed(choices)}"

@@ -43,6 +43,7 @@ def by_class(cases: Iterable[Case], selection: Selection) -> dict[WorkClass, lis
 
     def rank(work: WorkClass) -> tuple[int, bool, int]:
         total = sum(map(weight, classes[work]))
+        # Among classes of equal weight the smaller go first, except that tiny ones go last.
         return -total, work.size == "tiny", get_args(Size).index(work.size)
 
     return {work: representatives(classes[work]) for work in sorted(classes, key=rank)}

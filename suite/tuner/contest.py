@@ -75,9 +75,10 @@ class Contest:
         unclear: list[Entry] = []
         for point in map(self._pruned, finalists):
             is_default = self._plans(point) == self._plans(self.task.default)
+            # Stop at the default, or when the time is up and there is a result to report.
             if is_default or (unclear and time.monotonic() > self._end):
                 break
-            if not (rounds := self._final(point)):
+            if not (rounds := self._final_rounds(point)):
                 continue
             if not is_clear_gain(rounds):
                 unclear.append(self._entry(point, speedup_of(rounds)))
@@ -105,7 +106,7 @@ class Contest:
         pair = tuple(self._plans(point)), tuple(self._plans(other))
         if pair not in self._fresh_ratios:
             for known in self._seconds.values():
-                if math.inf not in known:
+                if math.inf not in known:  # a plan that failed is not tried again
                     known.clear()
             self._fresh_ratios[pair] = self._ratio(point, other)
         return self._fresh_ratios[pair]
@@ -131,19 +132,20 @@ class Contest:
 
     def _ratio_from(self, timings: int, point: Point, other: Point) -> float:
         ratios, plans = [], zip(self._plans(point), self._plans(other), strict=True)
-        for case, (own, theirs) in zip(self.cases, plans, strict=True):
-            if own == theirs:
+        for case, (plan, other_plan) in zip(self.cases, plans, strict=True):
+            if plan == other_plan:
                 ratios.append(1.0)
-            elif (seconds := self._best(case, own, point, timings)) == math.inf:
+            elif (seconds := self._least_time(case, plan, point, timings)) == math.inf:
                 return math.inf
             else:
-                # Where the other one is unusable, anything beats it.
-                ratios.append(seconds / self._best(case, theirs, other, timings) or 1e-9)
+                # If `other` is unusable the ratio is 0, and a geometric mean needs more than that.
+                ratios.append(seconds / self._least_time(case, other_plan, other, timings) or 1e-9)
+            # Give up on a hopeless point, unless it was as far ahead on another case.
             if ratios[-1] > _HOPELESS and min(ratios) > 1 / _HOPELESS:
                 return ratios[-1]
         return statistics.geometric_mean(ratios)
 
-    def _best(self, case: str, plan: str, point: Point, timings: int) -> float:
+    def _least_time(self, case: str, plan: str, point: Point, timings: int) -> float:
         """The plan's least time on the case, once it has been timed `timings` times."""
         known = self._seconds.get((case, plan), []) if plan else [math.inf]
         while len(known) < timings and math.inf not in known:
@@ -175,17 +177,17 @@ class Contest:
     def _grid_of(self, point: Point) -> Grid:
         return next(grid for grid in self.task.grids if grid.holds(point))
 
-    def _final(self, point: Point) -> list[list[float]]:
+    def _final_rounds(self, point: Point) -> list[list[float]]:
         """Each round's speedup on each case, from new timings. Empty if either side went wrong."""
         default, rounds = self.task.default, list[list[float]]()
         plans = list(zip(self.cases, self._plans(point), self._plans(default), strict=True))
-        if any(math.inf in self._seconds.get((case, own), ()) for case, own, _ in plans):
+        if any(math.inf in self._seconds.get((case, plan), ()) for case, plan, _ in plans):
             return []
         while len(rounds) < _MOST_ROUNDS:
             default_first = len(rounds) % 2 == 0
             speedups = []
-            for case, own, theirs in plans:
-                speedup = 1.0 if own == theirs else self._speedup(case, point, default_first)
+            for case, plan, default_plan in plans:
+                speedup = 1.0 if plan == default_plan else self._speedup(case, point, default_first)
                 if speedup is None:
                     return []
                 speedups.append(speedup)

@@ -67,6 +67,7 @@ def leaders(start: Point, grids: Sequence[Grid], ratio: Ratio) -> Iterator[Point
     for _, point in starts[1:]:
         if _beats(point, best, ratio):
             yield (best := point)
+    # The grid whose starting point leads is searched first.
     for grid, point in sorted(starts, key=lambda pair: pair[1] is not best):
         if grid is home or ratio(point, best) < _MOST_BEHIND:
             for better in _descent(grid, point, ratio):
@@ -81,9 +82,9 @@ def _descent(grid: Grid, point: Point, ratio: Ratio) -> Iterator[Point]:
     """
     visited = [point]
     for moves_from in (grid.near_moves, grid.paired_moves, grid.all_moves):
-        known = 0
-        while known < len(visited):
-            known = len(visited)
+        visited_before = 0
+        while visited_before < len(visited):  # until a whole pass finds nothing better
+            visited_before = len(visited)
             for move in moves_from(point):
                 other = {**point, **move}
                 if other not in visited and _is_step_forward(grid, other, point, ratio):

@@ -69,7 +69,7 @@ class Session:
             for task in sorted(tasks, key=lambda task: task.work in earlier)
         ]
         self._save()
-        while self.left and (time.monotonic() < deadline or not self.searched):
+        while self.left and (time.monotonic() < deadline or not self.searched):  # at least one
             result = self._search(self.left[0], deadline, len(self.left))
             self.searched.append(self.left.pop(0))
             on_result(self.searched[-1], *result)

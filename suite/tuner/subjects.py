@@ -81,7 +81,8 @@ class OwnKernels(Tunable):
         if not self._designed or self._designed[0] is not problem:
             arguments = {**problem.call.inputs, **problem.call.parameters}
             self._designed = problem, DESIGNS[problem.layer.name](**arguments)
-        design, target = self._designed[1], self.at(point).target.for_work(class_of(problem))
+        _, design = self._designed
+        target = self.at(point).target.for_work(class_of(problem))
         return [*design.plan_preparation(target), *design.plan(target)]
 
 

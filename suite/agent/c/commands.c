@@ -219,12 +219,12 @@ static int enqueue_step(const uint64_t *step, cl_event *event) {
 }
 
 static void put_spans(const cl_event *events, size_t count) {
-  size_t before = reply_size, i;
+  size_t size_without_spans = reply_size, i;
   cl_ulong times[2];
   for (i = 0; i < count; i++) {
     if (clGetEventProfilingInfo(events[i], CL_PROFILING_COMMAND_START, 8, &times[0], NULL) ||
         clGetEventProfilingInfo(events[i], CL_PROFILING_COMMAND_END, 8, &times[1], NULL)) {
-      reply_size = before;
+      reply_size = size_without_spans;
       return;
     }
     put(times, sizeof times);
@@ -235,6 +235,7 @@ static void run(enum Command command) {
   static cl_event events[MOST_STEPS];
   uint64_t step[4], started;
   size_t steps = (size_t)at_most(payload_size / sizeof step, MOST_STEPS), count = 0, i;
+  /* An upload's copies must end before the clock starts. */
   if (has_pending_copies) ok(clFinish(queue), "clFinish");
   has_pending_copies = 0;
   started = nanoseconds();

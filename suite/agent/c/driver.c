@@ -53,10 +53,12 @@ static const char *try_library(const char *path) {
   void (*enable_pixel)(void);
   cl_uint count = 0;
   if (!library) return dlerror();
+  /* A Pixel phone's library must be switched on, and hands out its functions itself. */
   if (SET(enable_pixel, dlsym(library, "enableOpenCL")) &&
       SET(pixel_pointer, dlsym(library, "loadOpenCLPointer")))
     enable_pixel();
   table = pixel_pointer ? NULL : dispatch_table(library);
+/* With a table, place 0 is skipped: dispatch_table has set clGetPlatformIDs already. */
 #define LOAD(place, result, name, parameters) \
   if ((place || !table) && \
       !SET(name, table ? table[place] : pixel_pointer ? pixel_pointer(#name) : dlsym(library, #name))) \

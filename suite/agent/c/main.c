@@ -43,7 +43,7 @@ static void make_crc_tables(void) {
   }
 }
 
-/* zlib's CRC-32, 16 bytes at a time. */
+/* zlib's CRC-32, 16 bytes at a time. Table n holds the CRC of a byte followed by n zeros. */
 uint32_t crc_of(uint32_t crc, const void *data, size_t size) {
 #define FOUR(word, last) \
   (crc_tables[last][(word) & 255] ^ crc_tables[last - 1][(word) >> 8 & 255] ^ \
@@ -130,6 +130,7 @@ int main(int argc, char **argv) {
           "The agent needs plain pipes and no terminal: `adb shell -T`, or `ssh -T`.\n", stderr);
     return 2;
   }
+  /* Where stderr shares the output's pipe, the driver's messages would land among the frames. */
   if (is_same_file(1, 2)) dup2(nowhere, 2);
   input = taken(0, nowhere);
   output = taken(1, 2);

@@ -133,12 +133,12 @@ def _to_codes(src: TensorInfo, dst: TensorInfo, *, rounding: str = "half_even") 
         layer, names, constants = "quantize", ("x", "q"), (0.0, 0.0)
         quantization = codes_of("the output", dst)
     else:
-        given = per_tensor_codes_of("q", src, "src_")
+        src_quantization = per_tensor_codes_of("q", src, "src_")
         quantization = per_tensor_codes_of("the output", dst)
         layer, names = "requantize", ("q", "out")
         if rounding == "half_even":
-            multiplier = _multiplier(src.dtype, given, quantization)
-        constants = multiplier or given.scales[0], given.zero_points[0]
+            multiplier = _multiplier(src.dtype, src_quantization, quantization)
+        constants = multiplier or src_quantization.scales[0], src_quantization.zero_points[0]
     macros = {"ROUNDING": rounding.upper(), "MULTIPLIER": int(multiplier > 0)}
     kernel = Kernel("affine/affine.cl", layer, src.dtype, dst.dtype, macros)
     return _design(kernel, names, src, dst, quantization, constants)
@@ -172,6 +172,7 @@ def _design(
 
 def _multiplier(codes: DType, src: Quantization, dst: Quantization) -> float:
     """A factor that requantizes all 256 codes exactly as the two scales do; 0 if none does."""
+    # Only 8-bit and narrower codes are few enough to try them all here.
     if codes.itemsize > 1:
         return 0.0
     low, high = code_range(codes)

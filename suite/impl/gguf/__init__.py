@@ -26,7 +26,7 @@ from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.types import FLOAT32, UINT8
 
-_BAND_PARTS = 32
+_BAND_PARTS = 32  # gguf.cl explains bands, and gguf_decode.h parts
 
 
 def quantize_gguf(x: Input, format: str, *, device: Device = None) -> Output:
@@ -65,20 +65,26 @@ def _plan(
     blocks, spread, slices, shared = count // block.elements, block.spread, block.slices, []
     settings = target.parameters(MapParameters)
     group, width = target.group(settings.group), kernel.width(target)
-    # `items` is what gguf.cl calls VECTORS: each work-item's share.
+    # gguf.cl says what `per_item`, its VECTORS, counts in each of these three kernels.
     if target.cpu_shape:
-        items = ceil_div(settings.vectors * width, block.elements)
-        work_items = ceil_div(blocks, items)
+        per_item = ceil_div(settings.vectors * width, block.elements)
+        work_items = ceil_div(blocks, per_item)
     elif kernel.dst == UINT8:  # a GPU quantizes through local memory
         floats_bytes = block.elements * kernel.src.itemsize
         group = staged_group(target, target.parameters(RowParameters).group, floats_bytes)
-        items, work_items, width = floats_bytes // CHUNK_BYTES, blocks, kernel.staged_width(target)
+        per_item, work_items = floats_bytes // CHUNK_BYTES, blocks
+        width = kernel.staged_width(target)
         shared = [Local(round_up(group * (floats_bytes + CHUNK_BYTES + block.nbytes), CHUNK_BYTES))]
     else:
-        items = max(settings.widening_vectors // slices, 1)
-        bands = ceil_div(count, items * _BAND_PARTS * spread * slices)
+        per_item = max(settings.widening_vectors // slices, 1)
+        bands = ceil_div(count, per_item * _BAND_PARTS * spread * slices)
         work_items = bands * _BAND_PARTS * spread // width
-    macros = {**format_macros(block), "BAND_PARTS": _BAND_PARTS, "VECTORS": items, "WIDTH": width}
+    macros = {
+        **format_macros(block),
+        "BAND_PARTS": _BAND_PARTS,
+        "VECTORS": per_item,
+        "WIDTH": width,
+    }
     arguments = (*placed(*map(Tensor, names)), *shared, *values(np.uint64, blocks))
     return [
         launch_of(

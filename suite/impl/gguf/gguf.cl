@@ -43,7 +43,8 @@ kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst,
 
 #include "staging.h"
 
-// Each work-item takes one block. `shared` has VECTORS + 1 words for each, and then their bytes.
+// Each work-item takes one block. `shared` holds every block's floats, as VECTORS words and one of
+// padding, and then the encoded blocks.
 kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst, ulong dst_offset,
                    local uint4 *shared, ulong blocks) {
   uint item = get_local_id(0), group = get_local_size(0);
@@ -72,12 +73,12 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global float *dst,
   size_t block = get_global_id(0) * VECTORS, end = MIN_OF(block + VECTORS, blocks);
   src += src_offset + block * BLOCK_SIZE;
   dst += dst_offset + block * BLOCK_ELEMENTS;
-  bool streams = can_stream(dst);
+  bool skip_cache = can_stream(dst);
   for (; block < end; block++, src += BLOCK_SIZE)
     for (uint part = 0; part < PARTS; part++, dst += SLICES * SPREAD)
 #pragma unroll
       for (uint at = 0; at < SLICES * SPREAD; at += WIDTH)
-        store_streaming(decode(src, 1, part, at / SPREAD, at % SPREAD), dst + at, streams);
+        store_streaming(decode(src, 1, part, at / SPREAD, at % SPREAD), dst + at, skip_cache);
   finish_stores();
 }
 
@@ -88,23 +89,23 @@ INLINE void decode_parts(const global uchar *src, global float *dst, index_t par
   index_t lane = (index_t)get_global_id(0) * WIDTH, stride = BAND_PARTS;
   index_t first = lane / SPREAD + lane / (BAND_PARTS * SPREAD) * (VECTORS - 1) * stride;
   uint at = lane % SPREAD;
-  floatv loaded[VECTORS][SLICES];
+  floatv decoded[VECTORS][SLICES];
 #pragma unroll
-  for (uint item = 0; item < VECTORS; item++) {
-    index_t part = MIN_OF(first + item * stride, parts - 1);
+  for (uint n = 0; n < VECTORS; n++) {
+    index_t part = MIN_OF(first + n * stride, parts - 1);
 #pragma unroll
     for (uint slice = 0; slice < SLICES; slice++)
-      loaded[item][slice] = decode(src + part / PARTS * BLOCK_SIZE, aligned ? BLOCK_ALIGNMENT : 1,
+      decoded[n][slice] = decode(src + part / PARTS * BLOCK_SIZE, aligned ? BLOCK_ALIGNMENT : 1,
                                 part % PARTS, slice, at);
   }
 #pragma unroll
-  for (uint item = 0; item < VECTORS; item++) {
-    if (first + item * stride >= parts) return;
-    global float *to = dst + (first + item * stride) * (SLICES * SPREAD) + at;
+  for (uint n = 0; n < VECTORS; n++) {
+    if (first + n * stride >= parts) return;
+    global float *to = dst + (first + n * stride) * (SLICES * SPREAD) + at;
 #pragma unroll
     for (uint slice = 0; slice < SLICES; slice++) {
-      if (aligned) store_aligned(loaded[item][slice], to + slice * SPREAD);
-      else STORE(dstv, WIDTH, loaded[item][slice], to + slice * SPREAD);
+      if (aligned) store_aligned(decoded[n][slice], to + slice * SPREAD);
+      else STORE(dstv, WIDTH, decoded[n][slice], to + slice * SPREAD);
     }
   }
 }

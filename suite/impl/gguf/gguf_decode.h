@@ -80,9 +80,10 @@ INLINE int2 factors_at(const global uchar *block, uint alignment, uint part, uin
   // 12 bytes hold eight 6-bit factors of d and eight of m. A pair has a byte for each slice.
   const global uchar *packed = block + 4 + part % 2 * 2;
   uint scales = pair_at(packed, alignment), minima = pair_at(packed + 4, alignment);
-  uint late = pair_at(packed + 8, alignment);
-  scales = part < 2 ? scales : (late & 0x0f0f) | (scales >> 2 & 0x3030);
-  minima = part < 2 ? minima : (late >> 4 & 0x0f0f) | (minima >> 2 & 0x3030);
+  // The last four factors have their low nibbles here, and their top bits above the first four's.
+  uint low_nibbles = pair_at(packed + 8, alignment);
+  scales = part < 2 ? scales : (low_nibbles & 0x0f0f) | (scales >> 2 & 0x3030);
+  minima = part < 2 ? minima : (low_nibbles >> 4 & 0x0f0f) | (minima >> 2 & 0x3030);
   return (int2)(scales >> slice * 8 & 63, minima >> slice * 8 & 63);
 #else
   return (int2)(1, -1);
@@ -97,6 +98,7 @@ INLINE floatv decode(const global uchar *block, uint alignment, uint part, uint 
   // Adding zero turns -0 into +0, as GGUF has it.
   floatv levels = from_minifloats(as_uintv(codes), doubled) + 0.0f;
 #if KEEPS_SUBNORMALS
+  // The bits of 2^(exponent - 128), which is subnormal for the exponents 0 and 1.
   return as_float(exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23) * levels;
 #else
   // The two least scales are subnormal, yet most of their products are not.
@@ -105,6 +107,7 @@ INLINE floatv decode(const global uchar *block, uint alignment, uint part, uint 
 #endif
 #else
 #ifdef LEVELS
+  // A code's upper two bits pick one of the table's words, and its lower two a byte of that.
   uint4 table = LEVELS;
   uintv low = (codes & 4) == 0 ? (uintv)table.s0 : (uintv)table.s1;
   uintv high = (codes & 4) == 0 ? (uintv)table.s2 : (uintv)table.s3;

@@ -34,11 +34,13 @@ DEFINE_FOLD(greatest_uint, uint, MAX_OF)
 
 // Compared as integers, a NaN is the largest of all.
 INLINE uint largest_bits(const BLOCK_SPACE src_t *from) {
+  // The shift to the left drops the sign.
   uintv doubled = 0;
   FOR_VECTORS(at, 32) doubled = MAX_OF(doubled, as_uintv(vector_at(from + at)) << 1);
   return WIDE(greatest_uint)(doubled) >> 1;
 }
 
+// Whether m is finite and at least 2^-120. Below that, the unsigned difference wraps around.
 INLINE bool is_ordinary(uint largest) { return largest - LEAST_BITS < INFINITY_BITS - LEAST_BITS; }
 
 INLINE void put_bytes(intv bytes, BLOCK_SPACE uchar *to) {
@@ -95,6 +97,7 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
   uint above = WIDE(greatest_int)(as_signed), below = WIDE(greatest_uint)(as_unsigned);
   uint found = (below & ~SIGN_BIT) > (above & ~SIGN_BIT) ? below : above;
   uint largest = found & ~SIGN_BIT, negative = found >> 31;
+  // Both m and -m occur, so the earlier of them decides the sign.
   if ((above ^ below) == SIGN_BIT) {
     intv first = 0;
     FOR_VECTORS(at, 32) first = MAX_OF(first, precedence(vector_at(from + at), largest, 32 - at));
@@ -109,11 +112,11 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
 INLINE void write_codes(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to, float inverse) {
   if (as_uint(inverse)) {
     FOR_VECTORS(at, 16) {
-      intv late = nibbles_of(vector_at(from + 16 + at), inverse);
-      put_bytes(nibbles_of(vector_at(from + at), inverse) | late << 4, to + 2 + at);
+      intv upper = nibbles_of(vector_at(from + 16 + at), inverse);
+      put_bytes(nibbles_of(vector_at(from + at), inverse) | upper << 4, to + 2 + at);
     }
   } else {
-    FOR_VECTORS(at, 16) put_bytes(0x88, to + 2 + at);
+    FOR_VECTORS(at, 16) put_bytes(0x88, to + 2 + at);  // the nibble 8 stands for zero
   }
 }
 
@@ -124,6 +127,7 @@ INLINE void write_codes(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to, fl
 INLINE uint exponent_for(uint largest) {
   int n = (int)(largest >> 23) - 126;
   uint size = n > 0 ? n - 1 : -n;
+  // 0xb1 / 256 is ln(2), and 135 is the exponent's bias plus those 8 bits.
   uint power = as_uint((float)size) >> 23, reach = size ? 0xb1u >> (135u - power) : 0u;
   return ((largest + reach) >> 23) - 2u;
 }
@@ -148,6 +152,7 @@ INLINE intv nibbles_of(floatv x, float to_units, int top) {
   fine = MIN_OF(fine, middle);
   coarse = MIN_OF(coarse, (intv)top);
   intv nibble = MIN_OF(fine, coarse);
+  // A negative x gets the sign bit, 8, unless its nibble is zero.
   return nibble | (as_intv(x) >> 31 & (nibble + 7) & 8);
 }
 
@@ -157,7 +162,7 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
     to[0] = largest < LEAST_BITS ? 0 : 255;
     return 0.0f;
   }
-  // Only a magnitude just below a power of two needs the slower `exponent_for`.
+  // Only the 64 floats below a power of two can need the slower `exponent_for`.
   uint exponent = (largest & 0x7fffffu) < 0x7fffc0u ? (largest >> 23) - 2u : exponent_for(largest);
   to[0] = exponent;
   return as_float((255u - exponent) << 23);
@@ -165,10 +170,11 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
 
 INLINE void write_codes(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to, float to_units) {
   if (as_uint(to_units)) {
+    // At the greatest scale, 2^125, the levels 8 and 12 (nibbles 6 and 7) would overflow.
     int top = to_units > 0x1p-125f ? 7 : 5;
     FOR_VECTORS(at, 16) {
-      intv late = nibbles_of(vector_at(from + 16 + at), to_units, top);
-      put_bytes(nibbles_of(vector_at(from + at), to_units, top) | late << 4, to + 1 + at);
+      intv upper = nibbles_of(vector_at(from + 16 + at), to_units, top);
+      put_bytes(nibbles_of(vector_at(from + at), to_units, top) | upper << 4, to + 1 + at);
     }
   } else {
     FOR_VECTORS(at, 16) put_bytes(0, to + 1 + at);

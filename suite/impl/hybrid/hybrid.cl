@@ -24,7 +24,7 @@ typedef struct {
 #include "bytes.h"
 
 typedef struct {
-  uintv excess;
+  uintv excess;  // what `added` has contributed to the sums
   floatv scale, bias;
 } Columns;
 

@@ -25,8 +25,10 @@ def plan_hybrid(
 ) -> list[Launch]:
     """`columns` has the weights' scales and the bias."""
     sizes, tiling = packed.sizes, packed.tiling
-    repeated = sizes.depth * ceil_div(tiling.work_groups, target.device.info.compute_units)
-    own_codes = sizes.rows == 1 and 0 < repeated <= target.parameters(HybridParameters).own_codes
+    elements_per_unit = sizes.depth * ceil_div(tiling.work_groups, target.device.info.compute_units)
+    own_codes = (
+        sizes.rows == 1 and 0 < elements_per_unit <= target.parameters(HybridParameters).own_codes
+    )
     rows = tiling.work_groups if own_codes else sizes.rows
     codes = Scratch("codes", rows * round_up(sizes.depth, CHUNK_BYTES if own_codes else 1))
     scales = Scratch("scales", rows * FLOAT32.itemsize)

@@ -22,6 +22,7 @@ typedef struct {
 // `is_whole`: the lanes' channels are neighbours that can be loaded at once.
 INLINE intv pixel_at(Layer layer, const global src_t *image, uint y, uint x, uint channel,
                      bool is_whole) {
+  // Coordinates are unsigned, so those above or left of the image wrap around and fail here too.
   if (y >= layer.height || x >= layer.width) return layer.x_zero;
   const global src_t *pixel = image + ((index_t)y * layer.width + x) * layer.channels;
   if (is_whole)
@@ -70,6 +71,7 @@ INLINE void add_3x3(Layer layer, const global src_t *image, uint top, uint left,
       intv pixel = is_inside ? codes_in(LOAD(srcv, WIDTH, image + at))
                              : pixel_at(layer, image, y, left + x, channel, true);
       UNROLLED (uint across = 0; across < 3; across++)
+        // The pixel is tap `across` of at most one of the strip's outputs.
         if (x >= across && (x - across) % STRIDE == 0 && (x - across) / STRIDE < STRIP)
           sums[(x - across) / STRIDE] += pixel * weights[across];
     }
@@ -79,9 +81,10 @@ INLINE void add_3x3(Layer layer, const global src_t *image, uint top, uint left,
 
 INLINE void convolve(Layer layer, const global uint *stages, int4 limits, global dst_t *y,
                      index_t line, uint first, uint channel) {
-  index_t number = line / layer.out_height;
-  const global src_t *image = layer.x + number * layer.height * layer.width * layer.channels;
-  uint top = (uint)(line - number * layer.out_height) * layer.stride_y - layer.top;
+  index_t image_number = line / layer.out_height;
+  const global src_t *image =
+      layer.x + image_number * layer.height * layer.width * layer.channels;
+  uint top = (uint)(line - image_number * layer.out_height) * layer.stride_y - layer.top;
   uint left = first * layer.stride_x - layer.left, outputs = layer.channels * layer.multiplier;
   bool is_whole = layer.multiplier == 1 && channel + WIDTH <= outputs;
   if (!CPU_SHAPE)

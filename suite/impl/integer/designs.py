@@ -42,7 +42,8 @@ def product_design(
     if window and (taps > 1 or window != Window()):
         (_, height, width, _), (_, out_height, out_width, _) = x.shape, output.shape
         extents = height, width, out_height, out_width, weights.shape[2]
-        windows = Windows(*extents, window.stride, window.dilation, *window.padding[::2])
+        top, left = window.padding[::2]
+        windows = Windows(*extents, window.stride, window.dilation, top, left)
     kind = Depthwise if kernel == "depthwise" else Product
     product = kind(sizes, windows, x.dtype, weights.dtype, given)
     return Design(layer, inputs, outputs, product.plan, constants, product.prepare, kernel)

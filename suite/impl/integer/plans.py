@@ -87,7 +87,7 @@ class Depthwise(Product):
         outputs, plane = len(self.given.bias), self._plane(target)
         table = np.pad(planes_of(self.given), ((0, 0), (0, plane - outputs)))
         weights, stages = self._scratch(target)
-        sign = 128 if self.weight_type == UINT8 else 0
+        sign = 128 if self.weight_type == UINT8 else 0  # flipping this bit makes uint8 signed
         arguments = (
             *placed(Tensor("weights")),
             weights,
@@ -155,6 +155,7 @@ def plan_rescale(count: int, given: Parameters, target: Target) -> list[Launch]:
     table = planes_of(given).take(np.arange(period) % channels, axis=1)
     tensors = placed(Tensor("sums"), Tensor("y"))
     arguments = *tensors, Constant(table), *values(np.uint64, count, period), limits_of(given)
+    # A GPU's work-item takes vectors a period apart, so the launch covers whole sets of periods.
     reach = count if target.cpu_shape else round_up(count, settings.vectors * period)
     launch = launch_of(
         target,

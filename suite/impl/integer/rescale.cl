@@ -15,11 +15,11 @@ COMPILED_ONCE void rescale_item(const global int *src, global dst_t *dst, const 
 #if CPU_SHAPE
   index_t at = item * (VECTORS * WIDTH), end = MIN_OF(at + VECTORS * WIDTH, count);
   index_t channel = at % period;
-  bool streams = can_stream(dst);
+  bool skip_cache = can_stream(dst);
   for (; at + WIDTH <= end; at += WIDTH) {
     prefetch_ahead(src + at);
     uintv sums = as_uintv(LOAD(intv, WIDTH, src + at));
-    store_streaming(staged(stage_at(table + channel, period), sums, limits), dst + at, streams);
+    store_streaming(staged(stage_at(table + channel, period), sums, limits), dst + at, skip_cache);
     channel = channel + WIDTH == period ? 0 : channel + WIDTH;
   }
   finish_stores();
@@ -38,6 +38,7 @@ COMPILED_ONCE void rescale_item(const global int *src, global dst_t *dst, const 
     return;
   }
 #endif
+  // What is left over, or is not aligned, is read and written element by element.
 #pragma unroll 1
   for (; at < end; at += stride) {
     uint lanes = MIN_OF(count - at, WIDTH);

@@ -39,7 +39,9 @@ def _fixed_point(given: Parameters) -> tuple[Array, Array]:
     real = float(given.src_scale) * given.weight_scales.astype(np.float64) / float(given.scale)
     # Rounding the double's own bits to 31 digits carries into its exponent where it must.
     rounded = (real.view(np.int64) + (1 << 21)) >> 22
+    # A double's bias is 1023. One less gives the exponent for a fraction in [1/2, 1).
     exponents = (rounded >> 30) - 1022
+    # 2^30 is the leading one. A multiplier below 2^-32 rounds every sum to zero anyway.
     multipliers = np.where(exponents < -31, 0, rounded % (1 << 30) + (1 << 30))
     # stage.h always shifts right by one more, so a multiplier of 1/2 or more shifts left.
     left, right = np.maximum(exponents + 1, 0), np.clip(-exponents - 1, 0, 30)

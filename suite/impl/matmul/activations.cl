@@ -28,11 +28,11 @@ INLINE void quantize_step(const global float *x, global uint4 *to, int zero, boo
     step.codes[at] = apply(values[at], divisor);
     sums[at * WIDTH / 16] += CONVERT(int, step.codes[at]);
   }
-  int early = WIDE(sum_of)(sums[0]), late = WIDE(sum_of)(sums[1]);
+  int first_sum = WIDE(sum_of)(sums[0]), second_sum = WIDE(sum_of)(sums[1]);
   to[0] = step.chunks[0];
   to[1] = step.chunks[1];
-  to[2] = (uint4)(as_uint(scale), -zero * (in_halves ? early : early + late), -zero * late,
-                  as_uint(scale * (early + late)));
+  to[2] = (uint4)(as_uint(scale), -zero * (in_halves ? first_sum : first_sum + second_sum),
+                  -zero * second_sum, as_uint(scale * (first_sum + second_sum)));
 }
 
 // A work-item takes VECTORS steps.

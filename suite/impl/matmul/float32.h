@@ -17,9 +17,12 @@ INLINE Inputs load_inputs(Product p, const global uchar *row, uint step, uint pa
   return (Inputs){{values.s0, values.s1, values.s2, values.s3}};
 }
 
+// The level in one byte of each lane, as a float. Put into the last bits of ROUNDING_MAGIC, a byte
+// adds its value to that float, so a subtraction replaces the slower conversion.
 INLINE floatv level_in(uintv levels, uint byte) {
 #if DOT == NVIDIA && !CPU_SHAPE
-  // One instruction moves the byte into a float's last bits.
+  // Each nibble of `choice` names a byte of the result: 7, 6 and 5 are the upper three of `magic`,
+  // and 0 to 3 those of `levels`.
   uint magic = as_uint(ROUNDING_MAGIC), choice = 0x7650 + byte;
   uintv bits = (uintv)(permuted(levels.s0, magic, choice), permuted(levels.s1, magic, choice),
                        permuted(levels.s2, magic, choice), permuted(levels.s3, magic, choice));

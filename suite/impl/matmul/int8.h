@@ -54,7 +54,7 @@ INLINE void add_products(Sums sums[2][2], uint4 codes, const local uint4 *own[2]
   uint4 block_info[2] = {own[0][2], own[1][2]};
   UNROLLED (uint second = 0; second < HALVES; second++) {
     uintv dots[2][2], levels[2] = {weights.levels[0], weights.levels[1]};
-    if (HALVES == 2) levels[!second] = 0;
+    if (HALVES == 2) levels[!second] = 0;  // the instruction sums a whole step, so blank one half
     UNROLLED (uint at = 0; at < 4; at++)
       dots[at / 2][at % 2] = start_of(block_info[at / 2], second);
     MMA("s8", "u8", dots, codes, levels)

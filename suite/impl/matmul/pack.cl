@@ -4,6 +4,7 @@
 #include "storage.h"
 #include "../gguf/gguf_decode.h"
 
+// An element's part, slice and position, as three arguments for gguf_decode.h.
 #define PLACE(element) \
   (element) / (SPREAD * SLICES), (element) / SPREAD % SLICES, (element) % SPREAD
 
@@ -27,6 +28,7 @@ INLINE void pack_step(const global uchar *block, uint first, uint words[CODE_LIN
   if (SUB_BLOCK == 16) factors.s1 = factors_at(block, 1, PLACE(first + 16)).s0;
   *scales = (factors.s0 & 255) | (factors.s1 & 255) << 8;
 #elif HAS_EXPONENT
+  // 2^(e - 128) as a bfloat16, which is subnormal for e of 0 and 1.
   *scales = block[0] < 2 ? 0x20 << block[0] : (block[0] - 1) << 7;
 #else
   *scales = pair_at(block + D_AT, 1) | (HAS_MINIMUM ? pair_at(block + M_AT, 1) << 16 : 0);

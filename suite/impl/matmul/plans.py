@@ -13,13 +13,14 @@ from suite.impl.tuning import Target
 from suite.reference.gguf.operands import BlockFormat
 from suite.tensor.types import FLOAT32, INT8
 
+# A step is 32 elements of K. Quantized, it is 32 codes and 16 bytes of scale and sums.
 _STEP, _QUANTIZED_STEP_BYTES, _STEPS_IN_BLOCK = 32, 48, 8
 _CPU_STEPS = 512  # the steps of x that one of a CPU's work-items quantizes
 
 
 @dataclass(frozen=True)
 class GgufProduct:
-    """`prepare` packs the weights once. `plan` multiplies, after it `quantizes` x if asked."""
+    """`prepare` packs the weights once. `plan` quantizes x if asked, and multiplies."""
 
     sizes: Sizes
     format: BlockFormat

@@ -77,6 +77,7 @@ INLINE StoredScales load_scales(Product p, uint panel, uint step, uint column) {
 
 INLINE floatv low_half(uintv words) { return from_halves(CONVERT(ushort, words)); }
 
+// Byte `which` of each lane, as a signed number.
 INLINE floatv factor(uintv pair, uint which) {
   return small_to_float(as_intv(pair << (24 - 8 * which)) >> 24);
 }

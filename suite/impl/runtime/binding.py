@@ -19,7 +19,7 @@ class Binder:
         self, operator: str, inputs: Mapping[str, TensorInfo], outputs: Mapping[str, TensorInfo]
     ) -> None:
         self._operator, self._infos = operator, {**inputs, **outputs}
-        self._slots = [
+        self._expected = [
             (name, stored.shape, stored.dtype, stored.dtype.itemsize, name in outputs)
             for name, stored in ((name, stored_as(info)) for name, info in self._infos.items())
         ]
@@ -36,24 +36,24 @@ class Binder:
         self._latest = list(map(weakref.ref, tensors))
 
     def bind(self, tensors: Sequence[DeviceArray]) -> dict[str, Binding]:
-        if len(tensors) != len(self._slots):
+        if len(tensors) != len(self._expected):
             raise InputError(
-                f"{self._operator} takes {len(self._slots)} tensors ({', '.join(self._infos)}), "
+                f"{self._operator} takes {len(self._expected)} tensors ({', '.join(self._infos)}), "
                 f"and was given {len(tensors)}"
             )
         bindings: dict[str, Binding] = {}
-        for tensor, (name, shape, dtype, size, is_output) in zip(tensors, self._slots):  # noqa: B905
+        for tensor, (name, shape, dtype, itemsize, is_output) in zip(tensors, self._expected):  # noqa: B905
             if not isinstance(tensor, DeviceArray):
                 raise InputError(f"{name} is a {type(tensor).__name__}: it must be on the device")
             if tensor.shape != shape or tensor.dtype != dtype:
                 self._refuse(name, tensor)
-            if tensor.offset % size or (tensor.size and not tensor.flags.c_contiguous):
+            if tensor.offset % itemsize or (tensor.size and not tensor.flags.c_contiguous):
                 raise InputError(f"{name} must be contiguous, and start at a whole element")
             if is_output:
-                for other in tensors[: len(bindings)]:
+                for other in tensors[: len(bindings)]:  # those before this one
                     if other.base_data == tensor.base_data and _overlap(other, tensor):
                         raise InputError(f"{name} overlaps another tensor: outputs may not")
-            bindings[name] = tensor.base_data, tensor.offset // size
+            bindings[name] = tensor.base_data, tensor.offset // itemsize
         return bindings
 
     def _refuse(self, name: str, tensor: DeviceArray) -> None:

@@ -78,7 +78,7 @@ class Operator:
     def _enqueue(
         self, tensors: Sequence[DeviceArray], queue: cl.CommandQueue | None
     ) -> list[cl.Event]:
-        state = self._configured or self._state
+        state = self._configured or self._state  # the property is called only to raise its error
         if not state.is_prepared:
             names = ", ".join(state.design.weights)
             raise InputError(f"{type(self).__name__} has no {names} yet: call prepare first")

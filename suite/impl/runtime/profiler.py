@@ -87,7 +87,8 @@ def _kernel_times(span: _Span) -> Iterator[KernelTime]:
         event.wait()
         try:
             # The device's clock has another origin. Its first enqueue marks the span's start.
-            delay = (event.profile.start - span.kernels[0][1].profile.queued) * 1e-9
+            _, first_event = span.kernels[0]
+            delay = (event.profile.start - first_event.profile.queued) * 1e-9
             duration = (event.profile.end - event.profile.start) * 1e-9
         except cl.Error:
             raise InputError(f"{span.name} ran on a queue without PROFILING_ENABLE") from None

@@ -20,6 +20,9 @@ Memory: TypeAlias = Tensor | Scratch | Constant
 CHUNK_BYTES = 16  # a GPU's widest access
 # In rows or runs up to this length, a CPU is bound by its work for each row, not by memory.
 SHORT_RUN = 64
+# By shape of work: OpenCL's widest vector for "cpu", and our narrowest for "lanes", whose driver
+# vectorizes across work-items instead. For "gpu", a vector of the wider type fills a chunk.
+_USUAL_WIDTHS = {"cpu": 16, "lanes": 4}
 _SKELETONS = Path(__file__).parent
 _POCL = "Portable Computing Language"
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4", 32: "uint8", 64: "uint16"}
@@ -38,7 +41,7 @@ class BuildParameters(LaunchParameters, skeleton="build"):
     # Whether the output of a prefetched tensor is written "around" the cache or "through" it.
     stores: str = parameter(cpu=("around", "through"), any=("through",))
     index_bits: int = parameter(cpu=(64,), any=(32, 64))  # large tensors always get 64
-    width: int = parameter(any=(0, 4, 8, 16))  # the lanes in a vector. 0: the usual
+    width: int = parameter(any=(0, 4, 8, 16))  # the elements in a vector. 0: the usual
 
 
 @dataclass(frozen=True)
@@ -52,18 +55,18 @@ class Kernel:
     macros: Mapping[str, object] = field(default_factory=dict)
 
     def width(self, target: Target) -> int:
-        """The lanes in a vector. On a GPU, the wider type usually fills a chunk."""
-        usual = {"cpu": 16, "lanes": 4}.get(target.work_shape, self._in_chunk)
+        """The elements in a vector: the `width` setting, or else the usual for the work shape."""
+        usual = _USUAL_WIDTHS.get(target.work_shape, self._elements_in_chunk)
         if target.cpu_shape and min(bit_width(self.src), bit_width(self.dst)) < 8:
             return usual  # a CPU packs codes from a whole vector of 16 bytes
         return target.parameters(BuildParameters).width or usual
 
     def staged_width(self, target: Target) -> int:
-        """The lanes of a vector in local memory, which is aligned only to CHUNK_BYTES."""
-        return min(self.width(target), self._in_chunk)
+        """The elements of a vector in local memory, which is aligned only to CHUNK_BYTES."""
+        return min(self.width(target), self._elements_in_chunk)
 
     @property
-    def _in_chunk(self) -> int:
+    def _elements_in_chunk(self) -> int:
         return CHUNK_BYTES // max(self.src.itemsize, self.dst.itemsize)
 
 
@@ -80,10 +83,8 @@ def launch_of(
 ) -> Launch:
     """Adds the macros that all kernels need. `count` is the most elements that it indexes."""
     device, build = target.device, target.parameters(BuildParameters)
-    width, divide = (
-        int(str(macros.get("WIDTH", kernel.width(target)))),
-        _way_to_divide(target, build),
-    )
+    width = int(str(macros.get("WIDTH", kernel.width(target))))
+    divide = _way_to_divide(target, build)
     nbytes = count * (kernel.src.itemsize + kernel.dst.itemsize)
     prefetches, around_cache = _streaming(target, build, nbytes)
     on_pocl_cpu = target.cpu_shape and device.info.kind == "cpu" and device.info.platform == _POCL
@@ -125,12 +126,13 @@ def _source_of(file: str) -> str:
 
 
 def _way_to_divide(target: Target, build: BuildParameters) -> str:
+    """Prefers the driver's exact `/`. Without FMA, doubles beat a corrected reciprocal."""
     device = target.device
     if build.divide in ("auto", "driver") and device.exact_divide:
         return "driver"
     wants_doubles = build.divide == "doubles" or (build.divide == "auto" and not device.has_fma)
-    is_cpu = target.cpu_shape and device.info.kind == "cpu" and device.info.float_width > 1
-    return "doubles" if wants_doubles and device.has_doubles and is_cpu else "reciprocal"
+    is_vector_cpu = target.cpu_shape and device.info.kind == "cpu" and device.info.float_width > 1
+    return "doubles" if wants_doubles and device.has_doubles and is_vector_cpu else "reciprocal"
 
 
 def _streaming(target: Target, build: BuildParameters, nbytes: int) -> tuple[bool, bool]:

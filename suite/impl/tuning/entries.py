@@ -65,8 +65,8 @@ def work_class(
     size: Size = next((name for name, end in _SIZES.items() if count < end), "large")
     if product is None:
         return WorkClass(layer, size)
-    count = math.prod(product.shape[:-1])
-    rows: Rows = next((name for name, end in _ROWS.items() if count < end), "many")
+    row_count = math.prod(product.shape[:-1])
+    rows: Rows = next((name for name, end in _ROWS.items() if row_count < end), "many")
     return WorkClass(layer, size, rows, kernel)
 
 

@@ -47,6 +47,7 @@ INLINE float rounded_reciprocal(float d) {
 #else
   uint exponent = as_uint(d) >> 23, fraction = as_uint(d) & 0x7fffffu;
   uint significand = exponent ? fraction | 0x800000u : fraction << 1;
+  // 2^47 over a 24-bit significand is the reciprocal's 24-bit significand, here rounded.
   uint nearest = ((1ul << 47) + significand / 2) / significand;
   return as_float(((252u - exponent) << 23) + nearest);
 #endif
@@ -88,6 +89,7 @@ INLINE floatv reciprocals_of(floatv d) {
   floatv residual = vector_fma(-near, d, one);
   floatv other = as_floatv(as_intv(near) + (as_intv(residual) >> 31 | 1));
   floatv nearest = magnitude(vector_fma(-other, d, one)) < magnitude(residual) ? other : near;
+  // Zero, infinity and NaN keep the driver's reciprocal.
   rough = as_uintv(d) - 1u < INFINITY_BITS - 1u ? nearest : rough;
 #endif
   return rough;
@@ -132,6 +134,7 @@ INLINE floatv corrected(floatv estimate, floatv shifted, Divisor d) {
   uintv below_one = ((top_bits - bottom_bits) ^ top_bits ^ bottom_bits) >> 23 & 1u;
   top <<= below_one;
   floatv inverse = 1.0f / CONVERT(float, as_intv(bottom));
+  // Taking 16 off puts it below the true quotient, so the remainder is not negative.
   uintv rough = as_uintv(CONVERT(int, CONVERT(float, as_intv(top)) * 0x1p23f * inverse)) - 16u;
   uintv remainder = (top << 23) - rough * bottom;
   // Dividing integers is slow. In floats, this is the remainder's rounded quotient, or one less.

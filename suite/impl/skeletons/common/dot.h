@@ -91,7 +91,7 @@ INLINE uintv plus_dot(uintv sums, uintv u, uintv s) {
 INLINE uintv plus_signed_dot(uintv sums, uintv x, uintv s) {
   Bytes signs = AS(Bytes, s), magnitudes = __builtin_ia32_psignb256(signs, signs);
   Shorts pairs = BYTE_PAIR_SUMS(magnitudes, __builtin_ia32_psignb256(AS(Bytes, x), signs));
-  return sums + pair_sums(pairs, AS(Shorts, (uintv)0x10001));
+  return sums + pair_sums(pairs, AS(Shorts, (uintv)0x10001));  // every short is 1
 }
 #endif
 
@@ -126,12 +126,15 @@ INLINE uint permuted(uint a, uint b, uint choice) {
   return a;
 }
 
+// `permuted` reaches only eight bytes. So a nibble's low three bits look into both halves of the
+// table, and its top bit picks between the two. The last line keeps the odd or the even nibbles.
 INLINE uint lane_looked_up(uint4 table, uint nibbles, uint upper) {
-  uint within = nibbles & 0x77777777u, side = 0x32103210u | (nibbles & 0x88888888u) >> 1, found[2];
+  uint low_bits = nibbles & 0x77777777u, top_bit = 0x32103210u | (nibbles & 0x88888888u) >> 1;
+  uint found[2];
 #pragma unroll
   for (uint end = 0; end < 2; end++)
-    found[end] = permuted(permuted(table.s0, table.s1, within >> end * 16),
-                          permuted(table.s2, table.s3, within >> end * 16), side >> end * 16);
+    found[end] = permuted(permuted(table.s0, table.s1, low_bits >> end * 16),
+                          permuted(table.s2, table.s3, low_bits >> end * 16), top_bit >> end * 16);
   return permuted(found[0], found[1], upper ? 0x7531 : 0x6420);
 }
 #endif

@@ -83,6 +83,7 @@ INLINE floatv from_minifloats(uintv code, Minifloat format) {
   // A subnormal was given a leading one. Taking that off again lowers no normal number.
   floatv as_normal = as_floatv(bits), as_subnormal = as_normal * 2.0f - least_normal_of(format);
   bits = as_uintv(FLOAT_MIN(as_subnormal, as_normal));
+  // Codes above `largest` get an exponent of all ones, which makes them infinite or NaN.
   if (format.largest < sign - 1u)
     bits |= as_uintv(as_intv(format.largest - size) >> 31) & INFINITY_BITS;
   return as_floatv(bits | (code << (32u - format.bits) & SIGN_BIT));
@@ -106,6 +107,7 @@ INLINE uintv to_minifloats(floatv x, Minifloat format, float limit) {
   uintv steps = as_uintv(size + as_floatv(binade + (dropped << 23)));
   uintv code = steps + ((binade - as_uint(least_normal_of(format))) >> dropped);
   code |= as_uintv(x) >> (32u - format.bits) & sign;
+  // A NaN becomes the code of all ones or, in a format without NaN, zero.
   uint for_nan = format.largest < sign - 1u ? sign - 1u : 0u;
   return as_intv(magnitude(x)) > (int)INFINITY_BITS ? (uintv)for_nan : code;
 }

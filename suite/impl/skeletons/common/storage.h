@@ -107,6 +107,7 @@ INLINE dstv narrow(floatv x) {
 #if DST_KIND == FLOAT16
   return to_halves(x);
 #elif DST_KIND == BFLOAT16 && SRC_KIND == MINIFLOAT
+  // Any NaN is replaced by one whose low bits are clear, as `to_bfloats` needs.
   return to_bfloats(as_intv(magnitude(x)) > (int)INFINITY_BITS ? (floatv)as_float(0x7fc00000u) : x);
 #elif DST_KIND == BFLOAT16
   return to_bfloats(x);

@@ -1,4 +1,4 @@
-// Loads and stores for a CPU's long runs.
+// A CPU's loads and stores. Streaming loads prefetch, and streaming stores bypass the cache.
 //
 //   STREAM         1 where the tensor is prefetched
 //   AROUND_CACHE   1 where its output bypasses the cache
@@ -41,8 +41,8 @@ INLINE uint elements_to_alignment(const global dst_t *to) {
   return (uint)(-(size_t)to / sizeof(dst_t)) % WIDTH;
 }
 
-INLINE void store_streaming(dstv value, global dst_t *to, bool streams) {
-  if (!streams) {
+INLINE void store_streaming(dstv value, global dst_t *to, bool skip_cache) {
+  if (!skip_cache) {
     STORE(dstv, DST_UNITS, value, to);
     return;
   }
@@ -65,7 +65,7 @@ INLINE void finish_stores(void) { __builtin_ia32_sfence(); }
 
 INLINE bool can_stream(const global dst_t *to) { return false; }
 INLINE uint elements_to_alignment(const global dst_t *to) { return 0; }
-INLINE void store_streaming(dstv value, global dst_t *to, bool streams) {
+INLINE void store_streaming(dstv value, global dst_t *to, bool skip_cache) {
   if (!AROUND_CACHE) prefetch_near(to);
   STORE(dstv, DST_UNITS, value, to);
 }

@@ -129,12 +129,12 @@ INLINE floatv multiply_add(floatv a, floatv b, floatv c) {
 #define BLOCK_BITS 16
 #define STREAM_BITS 2
 
-// One core cannot saturate memory from one stream of addresses. So while it reads a block in
-// order, it prefetches the next block as several interleaved streams.
+// One core cannot saturate memory from one sequence of addresses. So while it reads a block of
+// 2^BLOCK_BITS bytes in order, it prefetches the next block's 2^STREAM_BITS sections in turn.
 INLINE void prefetch_next_block(size_t address) {
   size_t block = address >> BLOCK_BITS, line = address % (1 << BLOCK_BITS) / LINE_BYTES;
-  size_t stream = line % (1 << STREAM_BITS), depth = line >> STREAM_BITS;
-  size_t start = ((block + 1) << BLOCK_BITS) + (stream << (BLOCK_BITS - STREAM_BITS));
+  size_t section = line % (1 << STREAM_BITS), depth = line >> STREAM_BITS;
+  size_t start = ((block + 1) << BLOCK_BITS) + (section << (BLOCK_BITS - STREAM_BITS));
   PREFETCH(start + depth * LINE_BYTES, 2);
 }
 

@@ -67,6 +67,7 @@ def channels_of(quantization: Quantization, shape: Shape, width: int) -> Channel
     period = along * inner
     if inner >= width or (inner > 1 and period > _LONGEST_CYCLE):
         return _with_table(columns, width, length=period, run=inner)
+    # Runs are shorter than a vector, so each element of the cycle gets an entry of its own.
     cycle = round_up(_CYCLE, math.lcm(period, width))
     repeats = cycle // period if cycle <= _LONGEST_CYCLE else 1
     columns = [np.tile(np.repeat(column, inner), repeats) for column in columns]
@@ -91,9 +92,9 @@ def plan_map(
     layout = _layout(target, channels, count, width)
     widens = bit_width(kernel.dst) > bit_width(kernel.src) or kernel.dst == FLOAT32
     vectors = settings.widening_vectors if widens else settings.vectors
-    # With LANES, a GPU's work-item takes one column of several rows, so whole rows are covered.
-    in_bands = layout == "LANES" and not target.cpu_shape
-    reach = round_up(count, vectors * channels.inner) if in_bands else count
+    # With LANES, a GPU's work-item takes one column of several rows, so the launch covers them all.
+    by_columns = layout == "LANES" and not target.cpu_shape
+    reach = round_up(count, vectors * channels.inner) if by_columns else count
     extents = channels.inner, channels.length, channels.run
     sources = [src] if other is None else [src, other]
     table, offset = placed(channels.table)
@@ -132,7 +133,8 @@ def _layout(target: Target, channels: Channels, count: int, width: int) -> str:
         return "LANES" if target.cpu_shape or channels.inner % width == 0 else "SCATTERED"
     if target.cpu_shape:
         return "RUNS"
-    runs = channels.run, channels.length % channels.run or channels.run
+    last_run = channels.length % channels.run or channels.run  # a line's last run may be short
+    runs = channels.run, last_run
     if min(runs) >= count:
         return "WHOLE"
     if not any(run % width for run in runs):

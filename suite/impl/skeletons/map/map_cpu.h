@@ -32,7 +32,7 @@ COMPILED_ONCE void map(const global src_t *src AND_OTHER(const global src_t *oth
                        global dst_t *dst, Grid grid, size_t item) {
   size_t at = item * (VECTORS * WIDTH), end = MIN_OF(at + VECTORS * WIDTH, grid.count);
   Place place = place_of(grid, at);
-  bool streams = can_stream(dst);
+  bool skip_cache = can_stream(dst);
 
   while (at < end) {
     index_t whole = MIN_OF(stretch_left(grid, place), end - at) / WIDTH * WIDTH;
@@ -43,7 +43,7 @@ COMPILED_ONCE void map(const global src_t *src AND_OTHER(const global src_t *oth
         if (LAYOUT == LANES) channel = channel_from(grid, one_for_each_lane(grid, entry));
         dstv result = apply(load_streaming(src + SRC_AT(at))
                             AND_OTHER(load_streaming(other + SRC_AT(at))), channel);
-        store_streaming(result, dst + DST_AT(at), streams);
+        store_streaming(result, dst + DST_AT(at), skip_cache);
       }
       place = advanced(grid, place, whole);
       continue;
@@ -62,7 +62,7 @@ COMPILED_ONCE void map(const global src_t *src AND_OTHER(const global src_t *oth
     floatv x = lanes == WIDTH ? load_streaming(from) : widen(load_part(from, lanes));
     IF_OTHER(floatv y = widen(load_part(other + SRC_AT(at), lanes));)
     dstv result = apply(x AND_OTHER(y), channel_from(grid, parameters));
-    if (lanes == WIDTH) store_streaming(result, dst + DST_AT(at), streams);
+    if (lanes == WIDTH) store_streaming(result, dst + DST_AT(at), skip_cache);
     else store_part(result, dst + DST_AT(at), lanes);
     at += lanes;
   }

@@ -9,6 +9,7 @@ INLINE Parameters parameters_at(Grid grid, index_t at) {
   if (LAYOUT == LANES) return one_for_each_lane(grid, entry_of(grid, place));
   Parameters parameters = in_all_lanes(grid, entry_of(grid, place));
   if (LAYOUT == RUNS) return parameters;
+  // With TWO_RUNS, only the last lane's entry is looked up as well. Otherwise every lane's is.
 #pragma unroll
   for (uint lane = LAYOUT == TWO_RUNS ? WIDTH - 1 : 1; lane < WIDTH; lane++) {
     Place later = place_of(grid, MIN_OF(at + lane, grid.count - 1));
@@ -65,6 +66,7 @@ INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
     return;
   }
 
+  // The slow path, for the tensor's end and for buffers that are not aligned.
 #pragma unroll 1
   for (index_t at = first; at < grid.count && at - first < reach; at += stride) {
     uint lanes = MIN_OF(grid.count - at, WIDTH);

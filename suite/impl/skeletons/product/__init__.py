@@ -49,10 +49,10 @@ def plan_product(
     rows_first = not target.cpu_shape and sizes.rows * pitch < weights.nbytes
     numbers = [sizes.groups, sizes.columns, tiling.panels, tiling.steps, sizes.taps]
     numbers += [tiling.tap_steps, tap_bytes, pitch, tiling.height, tiling.slices, rows_first]
-    window = []
+    window_numbers = []
     if windows:
         inverses = (ceil_div(1 << 31, size) for size in (windows.kernel_width, tiling.tap_steps))
-        window = [*windows.numbers(), *inverses]
+        window_numbers = [*windows.numbers(), *inverses]
     arguments = (
         *placed(x),
         weights,
@@ -60,7 +60,7 @@ def plan_product(
         *([Local(tiling.local_bytes)] if tiling.local_bytes else []),
         *values(np.uint64, sizes.rows),
         as_uint16(numbers),
-        as_uint16(window),
+        as_uint16(window_numbers),
         *tables,
     )
     macros = {
@@ -126,9 +126,10 @@ class PackedBytes:
 
     def plan(self, target: Target) -> Launch:
         sizes, tiling = self.sizes, self.tiling
+        # On tensor cores `tap_steps` counts chunks, of four words each.
         tap_words = tiling.tap_steps * (4 if tiling.on_tensor_cores else tiling.step_words)
         numbers = self._columns, sizes.columns, tiling.padded_columns, tiling.panel, self._words
-        sign = 0 if self.dtype == INT8 else 128
+        sign = 0 if self.dtype == INT8 else 128  # flipping this bit makes uint8 signed
         arguments = (
             *placed(Tensor("weights")),
             self.weights,

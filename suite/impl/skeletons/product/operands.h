@@ -98,7 +98,7 @@ INLINE uintv vector_at(const global uint *from) { return *(const global uintv *)
 // Loads weights, and prefetches on a CPU: with one row of x, reading them is the bottleneck.
 INLINE uintv line_at(const global uint *step, uint line, uint column) {
   uint at = line * PANEL + column;
-  if (at % 16 == 0) {
+  if (at % 16 == 0) {  // once for each cache line of 64 bytes
     if (TILE_M == 1) prefetch_next_block((size_t)(step + at));
     else PREFETCH((size_t)(step + at) + 2048, 3);
   }

@@ -37,5 +37,5 @@ def plan_peak(target: Target, arithmetic: str) -> tuple[Launch, int]:
     sums, terms = (4 * columns, 16) if integers else (_CHAINS, _STEPS)
     sums *= native_width(target)
     if on_tensor_cores:
-        sums, terms = 64, 32
+        sums, terms = 64, 32  # four tiles of 16 sums, and a step of 32 bytes
     return launch, sums * terms * iterations

@@ -72,6 +72,7 @@ INLINE void load_stage(Product p, Stored stored[STEPS][VECTORS], uint panel, uin
       stored[step][n] = load_weights(p, panel + n, first + step, lane);
 }
 
+// This lane's share of 16 rows by 32 bytes of x, laid out as mma.h's instruction takes it.
 INLINE uint4 fragment_at(const local uint4 *first_row, uint lane) {
   uint a, b, c, d;
   __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -153,7 +154,7 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
   }
 
   if (WARPS_K > 1) UNROLLED (uint m = 0; m < TILE_M; m++) gather(sums[m], shared, item);
-  if (first_step) return;
+  if (first_step) return;  // only the first of the warps that share K has the totals
   UNROLLED (uint n = 0; n < VECTORS; n++) {
     uint column = (first_panel + n) * PANEL + lane % 4 * 8;
     Columns low = columns_at(p, corner.panel * PANEL + column);

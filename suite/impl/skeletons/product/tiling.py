@@ -17,8 +17,10 @@ from suite.impl.tuning.parameters import LaunchParameters, parameter
 # What a product multiplies. BLOCKS are bytes that have a scale for every step.
 BYTES, BLOCKS, FLOATS = "bytes", "blocks", "floats"
 
-_WARP, _TENSOR_PANEL, _LANES = 32, 32, 8
-_FEW_ROWS = 4
+_WARP, _TENSOR_PANEL = 32, 32
+_PANEL_ITEMS = 8  # the work-items that share a panel's width: PANEL_LANES in tiles.h
+_FEW_ROWS = 4  # up to here, reading the weights takes longer than multiplying them
+_MOST_PADDED_WORK = 1.35  # relative to the tiling that pads least
 # A CPU's work-item takes a band of rows of x, small enough to stay in the L2 cache.
 _BAND_BYTES, _MOST_BAND_ROWS = 256 << 10, 256
 # Minimum steps per work-item before splitting K is worth the final reduction.
@@ -48,7 +50,7 @@ class Warps(NamedTuple):
         return 16 * self.tile_m * self.warps_m
 
     def local_bytes(self, step_chunks: int) -> int:
-        pitch = self.warps_k * self.steps * step_chunks | 1
+        pitch = self.warps_k * self.steps * step_chunks | 1  # odd, as PITCH in tensor_cores.h
         partial_sums = 4 * self.group if self.warps_k > 1 else 0
         return max(self.stages * self.height * pitch, partial_sums) * CHUNK_BYTES
 
@@ -152,20 +154,22 @@ def _on_tensor_cores(target: Target, operands: str, sizes: Sizes) -> Tiling | No
         if target.group(tiling.work_group_size) == tiling.work_group_size
     ]
     if (chosen := target.parameters(ProductParameters).warps) >= 0:
-        tilings = tilings[: chosen + 1][-1:]
+        tilings = tilings[: chosen + 1][-1:]  # that one, or the last if there are fewer
     units = target.device.info.compute_units
 
-    def work(tiling: Tiling) -> int:
+    def padded_work(tiling: Tiling) -> int:
         return round_up(sizes.rows, tiling.height) * tiling.panels * tiling.steps
 
-    least = min(map(work, tilings), default=0)
-    little_padding = [tiling for tiling in tilings if work(tiling) <= 1.35 * least]
+    least = min(map(padded_work, tilings), default=0)
+    little_padding = [
+        tiling for tiling in tilings if padded_work(tiling) <= _MOST_PADDED_WORK * least
+    ]
     busy = (tiling for tiling in little_padding if tiling.work_items >= _BUSY_TENSOR_ITEMS * units)
     return next(busy, max(little_padding, key=lambda tiling: tiling.work_items, default=None))
 
 
 def _with_warps(operands: str, sizes: Sizes, warps: Warps) -> Tiling:
-    step_chunks = 2 if operands == BYTES else 3
+    step_chunks = 2 if operands == BYTES else 3  # 32 codes; BLOCKS add a chunk for the scale
     tap_chunks = ceil_div(sizes.depth * step_chunks, 2 * CHUNK_BYTES)
     across = ceil_div(sizes.columns, warps.warps_n * warps.vectors * _TENSOR_PANEL)
     macros = {name.upper(): value for name, value in warps._asdict().items()}
@@ -188,8 +192,8 @@ def _in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) -
     settings, units = target.parameters(ProductParameters), target.device.info.compute_units
     tile_m, vectors = _tile(target, operands, sizes.rows)
     group = target.group(settings.group)
-    lanes = min(_LANES, group)
-    panel = lanes * vectors * native_width(target)
+    panel_items = min(_PANEL_ITEMS, group)
+    panel = panel_items * vectors * native_width(target)
     step_words = 8
     if operands == BYTES:
         step_words = 1 if target.cpu_shape else 4
@@ -198,25 +202,29 @@ def _in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) -
     slices, local_bytes = 1, 0
     if target.cpu_shape:
         row_bytes = sizes.taps * sizes.depth * (4 if operands == FLOATS else 1)
-        enough_bands = ceil_div(4 * units, panels * sizes.groups)
+        enough_bands = ceil_div(4 * units, panels * sizes.groups)  # for four work-items a core
         most = min(_BAND_BYTES // max(row_bytes, 1), _MOST_BAND_ROWS, sizes.rows // enough_bands)
         height = round_up(max(most, 1), tile_m)
     else:
         # Split K among work-items where the tiles alone would leave compute units idle.
         if target.work_shape == "gpu":
             tiles = ceil_div(sizes.rows, tile_m) * panels * sizes.groups
-            if tile_m <= _FEW_ROWS and (operands != FLOATS or tiles < 2 * units):
+            # Few rows make few tiles, so the work-group doubles to hold more slices of K.
+            # For floats it does so only if a compute unit would get fewer than two tiles.
+            has_few_rows, has_few_tiles = tile_m <= _FEW_ROWS, tiles < 2 * units
+            if has_few_rows and (operands != FLOATS or has_few_tiles):
                 group = target.group(2 * group)
-            wanted = _BUSY_ITEMS * units // (tiles * lanes) if tile_m > _FEW_ROWS else group
-            slices = power_of_two_within(min(steps // _SLICE_STEPS, group // lanes, wanted))
+            wanted = group if has_few_rows else _BUSY_ITEMS * units // (tiles * panel_items)
+            slices = power_of_two_within(min(steps // _SLICE_STEPS, group // panel_items, wanted))
         # Split it further if one work-item's loop would be too long for the driver.
-        slices = min(max(slices, power_of_two_from(ceil_div(steps, _MOST_STEPS))), group // lanes)
-        row_tiles = min(power_of_two_from(ceil_div(sizes.rows, tile_m)), group // lanes // slices)
-        group, height = lanes * slices * row_tiles, row_tiles * tile_m
+        most_slices = group // panel_items
+        slices = min(max(slices, power_of_two_from(ceil_div(steps, _MOST_STEPS))), most_slices)
+        row_tiles = min(power_of_two_from(ceil_div(sizes.rows, tile_m)), most_slices // slices)
+        group, height = panel_items * slices * row_tiles, row_tiles * tile_m
         if slices > 1:
             local_bytes = group * tile_m * (vectors + row_sums) * CHUNK_BYTES
     in_flight = settings.steps if tile_m <= _FEW_ROWS and operands != FLOATS else 1
-    macros = {"TILE_M": tile_m, "VECTORS": vectors, "PANEL_LANES": lanes, "STEPS": in_flight}
+    macros = {"TILE_M": tile_m, "VECTORS": vectors, "PANEL_LANES": panel_items, "STEPS": in_flight}
     return Tiling(
         macros | {"TENSOR_CORES": 0},
         panel=panel,

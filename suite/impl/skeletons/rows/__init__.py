@@ -57,19 +57,20 @@ def plan_reduce(
     launches: list[Launch] = []
     kernel = replace(kernel, dst=kernel.src)
     settings = target.parameters(RowParameters)
-    least = target.group(settings.group) * settings.piece_vectors
-    most = max(target.group(settings.group) * settings.row_vectors, least)
+    usual_vectors = target.group(settings.group) * settings.piece_vectors
+    most_vectors = max(target.group(settings.group) * settings.row_vectors, usual_vectors)
     # A launch costs a GPU as much as reading 20 MB, so pieces grow until two launches suffice.
-    most_pieces = most * replace(kernel, src=FLOAT32, dst=FLOAT32).width(target) // 2
-    while rows:
+    most_pieces = most_vectors * replace(kernel, src=FLOAT32, dst=FLOAT32).width(target) // 2
+    while rows:  # without rows there is nothing to launch; otherwise the loop ends by returning
         width = kernel.width(target)
-        if length // width <= (most if launches else least):
+        if length // width <= (most_vectors if launches else usual_vectors):
             return [*launches, _rows(target, kernel, (src, table), rows, length, length)]
         wanted = power_of_two_from(ceil_div(length, width * most_pieces))
-        span = min(max(least, wanted), most) * width
+        span = min(max(usual_vectors, wanted), most_vectors) * width
         pieces = ceil_div(length, span)
         partial = Scratch(f"extremes{len(launches)}", rows * pieces * _PAIR_BYTES)
         launches.append(_rows(target, kernel, (src, partial), rows, length, span))
+        # The next launch reduces the pieces' (min, max) pairs, as a shorter row of floats.
         src, length, kernel = partial, 2 * pieces, replace(kernel, src=FLOAT32, dst=FLOAT32)
     return launches
 
@@ -90,6 +91,7 @@ def plan_reduce_and_map(
     in_registers = length // kernel.width(target) <= most_vectors
     # The row that is mapped and the one that is read ahead both need the cache.
     in_cache = _has_row_cache(target) and 2 * length * kernel.src.itemsize <= info.on_chip_bytes
+    # A row in the cache is one core's work, so that way needs several rows for each core.
     if rows and (in_registers or (in_cache and rows >= 4 * info.compute_units)):
         return [_rows(target, kernel, (src, table, dst), rows, length, length)]
     reducer = replace(kernel, entry=f"{kernel.entry}_extremes")
@@ -108,9 +110,9 @@ def plan_reduce_and_map(
 def _span_to_join(target: Target, kernel: Kernel, length: int) -> int:
     """The elements in a piece, if a row has few enough pieces for two launches; else 0."""
     settings = target.parameters(RowParameters)
-    in_vector = target.group(settings.group) * kernel.width(target)
+    group_elements = target.group(settings.group) * kernel.width(target)
     for vectors in (2, 4, 8, 16):
-        span = vectors * in_vector
+        span = vectors * group_elements
         if vectors >= settings.piece_vectors and length <= settings.joined_pieces * span:
             return span
     return 0
@@ -140,8 +142,9 @@ def _rows(
     macros = {"REDUCE": 1, "FUSED": int(fused), "STAGED": 0, "JOINS_PIECES": int(len(memory) == 4)}
     shared: list[Local] = []
     if target.cpu_shape:
-        # A fused kernel maps one row while it reads the next, so a work-item needs several rows.
+        # Each piece counts as four vectors more, for its fixed cost.
         ratio = max(1, (settings.row_vectors if fused else settings.piece_vectors) // (vectors + 4))
+        # A fused kernel maps one row while it reads the next, so a work-item needs several rows.
         if fused and _has_row_cache(target):
             available = rows // (2 * target.device.info.compute_units)
             ratio = max(ratio, min(available, _ROWS_FOR_OVERLAP))

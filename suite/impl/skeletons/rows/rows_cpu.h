@@ -3,7 +3,7 @@
 
 #include "stream.h"
 
-// From this length on, a row is read as several streams and written with streaming stores.
+// From this length on, a row is read at several places at once, and its output skips the cache.
 #define LONG_ROW 2048
 #define SHORT_ROW 64
 #define BATCH 16
@@ -23,6 +23,7 @@ INLINE float2 range_of(const global src_t *src, uint count, size_t room) {
   Extremes extremes = no_extremes();
   if (count < WIDTH) return across_lanes(including(extremes, load_short(src, count, room)));
   size_t last = count - WIDTH;
+  // The last vector may overlap the one before it, which changes no extreme.
   extremes = including(extremes, load_streaming(src + last));
   for (size_t at = 0; at < last; at += WIDTH)
     extremes = including(extremes, load_streaming(src + at));
@@ -37,16 +38,16 @@ INLINE dstv mapped(const global src_t *from, Channel channel) {
 
 // Maps `row` from the cache while `next` arrives from memory, so neither waits for the other.
 INLINE float2 map_and_reduce_next(const global src_t *row, const global src_t *next,
-                                 global dst_t *dst, uint count, Channel channel, bool streams) {
+                                 global dst_t *dst, uint count, Channel channel, bool skip_cache) {
   Extremes extremes = no_extremes();
   // The ragged ends are whole vectors that overlap the body.
-  size_t at = streams ? elements_to_alignment(dst) : 0, last = count - WIDTH;
+  size_t at = skip_cache ? elements_to_alignment(dst) : 0, last = count - WIDTH;
   if (at) {
     extremes = including(extremes, load_streaming(next));
     STORE(dstv, WIDTH, mapped(row, channel), dst);
   }
   if (SRC_BITS == 32 && count >= LONG_ROW) {
-    // The halves of `next` are two streams, for fewer instructions than `prefetch_ahead` takes.
+    // Reading both halves of `next` side by side takes fewer instructions than `prefetch_ahead`.
     size_t gap = (count - at) / (2 * WIDTH) * WIDTH, ahead = MIN_OF(count, FURTHEST_PREFETCH);
     for (const global src_t *from = next + at, *stop = from + gap; from < stop; from += WIDTH)
 #pragma unroll
@@ -54,13 +55,13 @@ INLINE float2 map_and_reduce_next(const global src_t *row, const global src_t *n
         prefetch_at(from + n * gap, ahead);
         prefetch_near(row + at);
         extremes = including(extremes, vector_at(from + n * gap));
-        store_streaming(mapped(row + at, channel), dst + at, streams);
+        store_streaming(mapped(row + at, channel), dst + at, skip_cache);
       }
   }
   for (; at <= last; at += WIDTH) {
     extremes = including(extremes, load_streaming(next + at));
     prefetch_near(row + at);
-    store_streaming(mapped(row + at, channel), dst + at, streams);
+    store_streaming(mapped(row + at, channel), dst + at, skip_cache);
   }
   if (at < count) {
     extremes = including(extremes, load_streaming(next + last));
@@ -106,14 +107,17 @@ COMPILED_ONCE void reduce(const global src_t *src, global float *table, global d
     reduce_short_rows(src + at, table + row * ENTRY_FLOATS, dst + at, end - row, length);
     return;
   }
-  bool streams = length >= LONG_ROW || (length % WIDTH == 0 && can_stream(dst));
+  // Stores that skip the cache must be aligned. A long row is worth an extra store to get there;
+  // shorter rows skip it only if all of them start aligned.
+  bool skip_cache = length >= LONG_ROW || (length % WIDTH == 0 && can_stream(dst));
   float2 range = range_of(src + at, length, length);
   for (; row < end; row++, at += length) {
     float2 parameters = row_parameters(range);
     write_parameters(table, row, parameters);
+    // The last row has no next one, so it is reduced again and the result is dropped.
     const global src_t *next = src + (row + 1 < end ? at + length : at);
     Channel channel = channel_from(parameters);
-    range = map_and_reduce_next(src + at, next, dst + at, length, channel, streams);
+    range = map_and_reduce_next(src + at, next, dst + at, length, channel, skip_cache);
   }
   finish_stores();
 }
@@ -133,7 +137,7 @@ INLINE void ranges_of(const global src_t *src, size_t gap, size_t count, float2 
   FOR_STREAMS(n) ranges[n] = across_lanes(including(extremes[n], vector_at(src + n * gap + last)));
 }
 
-// A long run is cut into streams, which overlap a little.
+// A long run is cut into STREAMS sections, which overlap a little and are read side by side.
 INLINE float2 range_in_streams(const global src_t *src, size_t count, size_t room) {
   if (count < LONG_ROW) return range_of(src, count, room);
   size_t gap = count / (STREAMS * WIDTH) * WIDTH;
@@ -156,7 +160,7 @@ COMPILED_ONCE void reduce(const global src_t *src, global float *table, global d
     }
     return;
   }
-  // Each stream takes as many whole rows, and the rest are taken one by one.
+  // STREAMS rows, which lie `apart` rows apart, are read side by side. The rest go one by one.
   size_t apart = length < WIDTH ? 0 : (end - piece) / STREAMS;
   for (size_t row = piece; row < piece + apart; row++) {
     float2 ranges[STREAMS];

@@ -28,12 +28,12 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
                    uint span, uint items_per_piece, local float2 *shared) {
   uint rank = get_local_id(0) & (items_per_piece - 1);
   local float2 *partials = shared + (get_local_id(0) - rank);
-  index_t piece = get_global_id(0) >> (31 - clz(items_per_piece));
+  index_t piece = get_global_id(0) >> (31 - clz(items_per_piece));  // divides by that power of two
   // Idle work-items still meet the barriers. They read the first piece and write nothing.
   bool active = piece < rows * pieces;
   if (!active) piece = 0;
 
-  if (FUSED && !JOINS_PIECES) pieces = 1;
+  if (FUSED && !JOINS_PIECES) pieces = 1;  // as it is anyway, but now the compiler knows
   index_t row = piece / pieces, start = (piece - row * pieces) * span, begin = row * length + start;
   uint count = length - start < span ? length - start : span;
   src += begin;
