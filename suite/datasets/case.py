@@ -167,6 +167,7 @@ class Case(abc.ABC):
         """A copy whose largest dimension is about `factor` times smaller, in whole blocks."""
         sizes = list(self.shape)
         axis = sizes.index(max(sizes))
+        # Blocks lie along the last axis, and every GGUF block's length divides 256.
         unit = math.gcd(sizes[axis], 256) if axis == len(sizes) - 1 else 1
         sizes[axis] = max(sizes[axis] // factor // unit, 1) * unit
         return replace(self, shape=tuple(sizes))

@@ -112,13 +112,13 @@ class _Goals:
 
     def __init__(self, demand: Demand) -> None:
         self.names = tuple(demand)
-        self.of = operator.itemgetter(*self.names)
+        self.levels_in = operator.itemgetter(*self.names)
         self.lacking = dict.fromkeys(itertools.product(*demand.values()))
 
-    def counts(self, hidden: Collection[str]) -> bool:
+    def can_be_met(self, hidden: Collection[str]) -> bool:
         """Whether a case in which the `hidden` axes have no effect can cover these goals.
 
-        A demand on the data axis always counts: such data must at least not crash the option.
+        Any case can cover goals on the data axis: such data must at least not crash the option.
         """
         return DATA in self.names or (hidden != EVERY_AXIS and not set(hidden) & set(self.names))
 
@@ -142,34 +142,39 @@ def cover(
     by_axis = {name: [goals for goals in all_goals if name in goals.names] for name in space.axes}
     starts = starts or [{name: levels[0] for name, levels in space.axes.items()}]
 
-    def made(levels: Levels, goals: _Goals) -> Row | None:
+    def row_at(levels: Levels, goals: _Goals) -> Row | None:
+        """The row at these levels; None if its case is invalid, unwanted or no test of `goals`."""
         case = space.case(levels, rng)
-        if case and accepts(case) and goals.counts(space.hidden(case)):
-            return Row(levels, case)
-        return None
+        if not case or not accepts(case):
+            return None
+        axes_without_effect = space.hidden(case)
+        return Row(levels, case) if goals.can_be_met(axes_without_effect) else None
 
     def improved(row: Row, name: str, goals: _Goals) -> Row:
         """The row with axis `name` at the valid level that covers the most further goals."""
         hidden = space.hidden(row.case)
-        others = [other for other in by_axis[name] if other.lacking and other.counts(hidden)]
+        others = [other for other in by_axis[name] if other.lacking and other.can_be_met(hidden)]
         choices = [{**row.levels, name: level} for level in space.axes[name]]
         rng.shuffle(choices)
-        choices.sort(key=lambda levels: -sum(other.of(levels) in other.lacking for other in others))
-        better = (row if levels == row.levels else made(levels, goals) for levels in choices)
+        choices.sort(
+            key=lambda levels: -sum(other.levels_in(levels) in other.lacking for other in others)
+        )
+        better = (row if levels == row.levels else row_at(levels, goals) for levels in choices)
         return next(filter(None, better), row)
 
     def tick_off(row: Row) -> None:
         hidden = space.hidden(row.case)
         for goals in all_goals:
-            if goals.lacking and goals.counts(hidden):
-                goals.lacking.pop(goals.of(row.levels), None)
+            if goals.lacking and goals.can_be_met(hidden):
+                goals.lacking.pop(goals.levels_in(row.levels), None)
 
     for row in already:
         tick_off(row)
     for goals in all_goals:
         while goals.lacking:
             wanted = dict(zip(goals.names, goals.lacking.popitem()[0], strict=True))
-            tries = (made({**start, **wanted}, goals) for start in starts)
+            # A combination that no start can hold is taken to be infeasible, and is dropped.
+            tries = (row_at({**start, **wanted}, goals) for start in starts)
             if found := next(filter(None, tries), None):
                 for name in space.axes:
                     if name not in wanted:

@@ -24,8 +24,10 @@ _MOST_STEPS = 6000
 _MOVES_BETWEEN_CASES = 6  # so that two drawn cases differ in most fields
 _FIELDS_CHANGED = 3  # in a step, on average; more would rarely leave a well-formed case
 _MOST_ELEMENTS = 1 << 20
-_STARTS, _CLIMBS, _MOST_FORMS = 4, 2, 8
-_SNAPPED_AXES = (-1, -2)
+_STARTS = 4  # supported rows from which a covering array grows
+_CLIMBS = 2  # searches for such a row, if the quick tier has none
+_MOST_FORMS = 8  # shapes from the random walk that get a covering array of their own
+_SNAPPED_AXES = (-1, -2)  # K and the rows, which `_snapped` rounds up
 _SIZES = (1, 2, 3, 5, 7, 13, 16, 17, 31, 32, 33, 64, 67, 96, 128, 255, 256, 257, 1024, 1031, 4099)
 
 
@@ -49,6 +51,7 @@ def drawn_cases(declaration: Declaration, seed: int) -> list[Case]:
         return _walked_cases(declaration, quick, seed)
     generated = _generated_cases(declaration, space, quick_rows(declaration.layer), seed)
     walked = _walked_cases(declaration, [*quick, *generated], seed)
+    # The walk may find sizes that the axes lack, so some of its shapes meet every option too.
     forms = list({case.shape: case for case in walked}.values())[:_MOST_FORMS]
     on_forms = _generated_cases(declaration, space.at(forms), [], seed) if forms else []
     known = {case.id for case in quick}
@@ -108,7 +111,7 @@ def _climbed(space: Space, distance: Callable[[Levels], float], rng: random.Rand
     found: list[Levels] = []
     for _ in range(_CLIMBS):
         levels: Levels = {name: own[0] for name, own in space.axes.items()}
-        for name in [*space.axes] * 2:
+        for name in [*space.axes] * 2:  # twice, as one axis's best level depends on others
             choices = [{**levels, name: level} for level in space.axes[name]]
             levels = min(rng.sample(choices, len(choices)), key=distance)
             if not distance(levels):
@@ -120,7 +123,7 @@ def _climbed(space: Space, distance: Callable[[Levels], float], rng: random.Rand
 def _snapped(declaration: Declaration, case: Case) -> Case:
     """The case with K, N or its rows rounded up to multiples of declared numbers, if that helps."""
     units = sorted({unit for unit in declaration.literals if type(unit) is int and unit > 1})
-    for _ in range(len(_SNAPPED_AXES) + 1):
+    for _ in range(len(_SNAPPED_AXES) + 1):  # once for each of those axes, and once for N
         distance = declaration.distance(case)
         if not distance or not declaration.may_take_other_sizes(case):
             break
@@ -206,8 +209,8 @@ def _walk(
             or changed.size > _MOST_ELEMENTS
         ):
             continue
-        if (nearer := declaration.distance(changed)) <= distance:
-            case, distance = changed, nearer
+        if (new_distance := declaration.distance(changed)) <= distance:
+            case, distance = changed, new_distance
             if not distance:
                 yield case
 
@@ -236,6 +239,7 @@ def _varied_shape(shape: Shape, literals: Sequence[object], rng: random.Random) 
 
 
 def _size(literals: Sequence[object], rng: random.Random) -> int:
+    """A random size: often a multiple of a declared number, and otherwise most likely small."""
     named = [literal for literal in literals if type(literal) is int and literal > 0]
     if named and rng.random() < 0.5:
         return rng.choice(named) * rng.choice((1, 1, 2, 3, 5, 17))

@@ -131,7 +131,7 @@ def matrix_sizes(levels: Levels, rng: Random) -> tuple[Shape, int] | None:
     """The shape of x, and N, for levels of MATRIX_AXES."""
     size = levels["size"]
     if size in ROWS_OF_SKEWED and levels["rows"] != PROMPT:
-        return None
+        return None  # these sizes set their own count of rows, which lies in that class
     if size in (WIDE, TALL, BROAD, LONG) and levels["batch"] == TWO_BATCHES:
         return None  # it would take long
     k, n = (
@@ -139,6 +139,7 @@ def matrix_sizes(levels: Levels, rng: Random) -> tuple[Shape, int] | None:
         for axis, side in zip("KN", _K_AND_N[size], strict=True)
     )
     counts = ROW_COUNTS[levels["rows"]]
+    # With a large N, only the class's two smallest counts of rows are drawn, to save time.
     rows = ROWS_OF_SKEWED.get(size) or rng.choice(counts[: 2 if size in (WIDE, BROAD) else None])
     return x_shape(rows, k, levels["batch"], rng), n
 
@@ -147,5 +148,5 @@ def x_shape(rows: int, k: int, batch: str, rng: Random) -> Shape:
     if batch == FLAT:
         return rows, k
     if batch == TWO_BATCHES:
-        return 2, 3, min(rows, ROW_COUNTS[PROMPT][1]), k
+        return 2, 3, min(rows, ROW_COUNTS[PROMPT][1]), k  # six matrices, so the rows are capped
     return *rng.choice([(2,), (2,), (3,), (2, 1), (1, 2)]), rows, k

@@ -21,6 +21,7 @@ def rows_for(pattern: Pattern | str, draw: Draw, rows: int, length: int, dtype: 
     chosen = PATTERNS[pattern] if isinstance(pattern, str) else pattern
     with np.errstate(all="ignore"):
         x = chosen(draw.data_generator(), rows, length, dtype)
+        # Scaling would spoil the two patterns that aim at particular bits.
         if draw.number and chosen not in (_subnormal, _every_value):
             x = x * np.float32(0.125)
     return values.narrowed(x, dtype)
@@ -60,20 +61,21 @@ def _seams(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
 
 
 def _with_extremes_at(rng: Generator, x: Array, edges: Array) -> Array:
-    rows = len(x)
-    row = np.arange(rows)
-    peak = (rng.uniform(200, 400, rows) * rng.choice([-1, 1], rows)).astype(np.float32)
-    x[row, edges[(row + 1) % len(edges)]] = -0.7 * peak
-    x[row, edges[row % len(edges)]] = peak
+    """Puts each row's two extremes at neighbouring entries of `edges`, unequal in magnitude."""
+    count = len(x)
+    every_row = np.arange(count)
+    peak = (rng.uniform(200, 400, count) * rng.choice([-1, 1], count)).astype(np.float32)
+    x[every_row, edges[(every_row + 1) % len(edges)]] = -0.7 * peak
+    x[every_row, edges[every_row % len(edges)]] = peak
     return x
 
 
 def _signs(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """All negative or all positive; some rows far from zero."""
-    row = np.arange(rows)[:, None]
-    far = np.where(row % 4 < 2, 0.01, 1000).astype(np.float32)
-    x = np.abs(_random(rng, rows, length, dtype)) + far
-    return np.where(row % 2, x, -x)
+    row_number = np.arange(rows)[:, None]
+    offset = np.where(row_number % 4 < 2, 0.01, 1000).astype(np.float32)
+    x = np.abs(_random(rng, rows, length, dtype)) + offset
+    return np.where(row_number % 2, x, -x)
 
 
 def _constant(rng: Generator, rows: int, length: int, dtype: DType) -> Array:

@@ -100,14 +100,15 @@ class Selection:
     @cached_property
     def named_cases(self) -> list[Case]:
         ids = [glob for glob in self.globs if not set(glob) & set("*?[")]
-        others = {refusal.id for family in FAMILIES.values() for refusal in family.refusals}
-        users = itertools.chain(self._of_tensors(), self._around_tensors(), self._of_nodes())
-        own = {case.id: case for case in users} if ids else {}
+        refusal_ids = {refusal.id for family in FAMILIES.values() for refusal in family.refusals}
+        users_cases = itertools.chain(self._of_tensors(), self._around_tensors(), self._of_nodes())
+        users_by_id = {case.id: case for case in users_cases} if ids else {}
         cases = []
         for text in ids:
-            if text not in others and text.partition("-")[0] not in DEVICE_LAYERS:
+            # Refusals and probes of the device have ids too, but are no cases.
+            if text not in refusal_ids and text.partition("-")[0] not in DEVICE_LAYERS:
                 try:
-                    cases.append(own.get(text) or case_of(text))
+                    cases.append(users_by_id.get(text) or case_of(text))
                 except InputError as error:
                     raise InputError(f"--case {text}: {error}") from None
         return [case for case in cases if not self.layers or case.layer in self.layers]

@@ -68,6 +68,7 @@ def every_code(dtype: DType) -> Array:
 def _telling_int32(rng: Generator) -> Array:
     """int32 values of every bit length, and some that lie halfway between two float32."""
     anywhere = rng.integers(-(2**31), 2**31, 768) >> rng.integers(0, 32, 768)
+    # An odd number of 25 bits is a tie for float32's 24. The counts add up to 1,024.
     odd_25_bits = 2 * rng.integers(2**23, 2**24, 254) + 1
     ties = (odd_25_bits << rng.integers(0, 7, 254)) * np.resize([1, -1], 254)
     return np.concatenate([anywhere, ties, code_range(INT32)]).astype(INT32)

@@ -40,10 +40,10 @@ def rounded(x: Array, rounding: str) -> Array:
 
 
 def fixed_point_of(real: ArrayLike) -> tuple[Array, Array]:
-    """(multiplier, shift), with `real` about multiplier * 2**(shift - 31). 0s below 2^-32."""
+    """(multiplier, shift), with `real` about multiplier * 2**(shift - 31); (0, 0) below 2^-32."""
     fraction, exponent = np.frexp(np.asarray(real, np.float64))
     multiplier = np.floor(np.ldexp(fraction, 31) + 0.5)
-    carries = multiplier == 2**31
+    carries = multiplier == 2**31  # rounded up out of int32, so it is halved
     multiplier, exponent = np.where(carries, 2**30, multiplier), exponent + carries
     is_kept = exponent >= -31
     return np.where(is_kept, multiplier, 0).astype("i4"), np.where(is_kept, exponent, 0).astype(

@@ -15,7 +15,7 @@ from suite.tensor.types import Array
 
 Tensors: TypeAlias = Mapping[str, Array]
 
-BLOCK_TERMS = 32
+BLOCK_TERMS = 32  # the terms in one block of K, a product's summed axis
 
 
 @dataclass(frozen=True)

@@ -84,14 +84,15 @@ def quotient_interval(x: Array, divisor: Array | float, rules: Rules) -> Interva
     """The least and greatest float32 that `x / divisor` may give."""
     nearest = x / np.asarray(divisor, np.float32)
     exact = x.astype(np.float64) / np.asarray(divisor, np.float64)
+    # float32 has 24 digits, and its least subnormal is 2^-149.
     ulp = np.ldexp(1.0, np.maximum(np.frexp(exact)[1] - 24, -149))
     by_power_of_two = (np.abs(np.frexp(divisor)[0]) == 0.5) & (not rules.relaxed_math)
-    strict = by_power_of_two | (exact == 0) | ~np.isfinite(exact)
+    only_nearest = by_power_of_two | (exact == 0) | ~np.isfinite(exact)
     low = _inward(exact - rules.quotient_ulps * ulp, np.inf)
     high = _inward(exact + rules.quotient_ulps * ulp, -np.inf)
     return (
-        np.where(strict, nearest, np.minimum(low, nearest)),
-        np.where(strict, nearest, np.maximum(high, nearest)),
+        np.where(only_nearest, nearest, np.minimum(low, nearest)),
+        np.where(only_nearest, nearest, np.maximum(high, nearest)),
     )
 
 
@@ -99,8 +100,8 @@ def with_inexact_scale(call: Call) -> Iterator[Call]:
     """For `Layer.legal_twins`. An inexact division is like a scale that is a few ulp off."""
     scales = [value for name, value in call.parameters.items() if name.endswith("scale")]
     if all((np.frexp(np.asarray(scale, np.float32))[0] == 0.5).all() for scale in scales):
-        return
-    for ulps in (-1, 1, -5, 5):
+        return  # a division by a power of two must be exact
+    for ulps in (-1, 1, -5, 5):  # the least error, and about the most that `Rules` allows
         scale = np.asarray(call.parameters["scale"], np.float32) * np.float32(1 + ulps * 2.0**-23)
         if np.isfinite(scale).all():
             yield replace(call, parameters={**call.parameters, "scale": scale[()]})
@@ -120,7 +121,7 @@ def beyond_promise(layer: Layer, outcome: Outcome, name: str, index: Array) -> I
     call, rules = outcome.call, outcome.rules
     if not (rules.finite_only or rules.relaxed_math):
         return
-    groups, group = np.unique(
+    groups, group_of = np.unique(
         index // layer.by_group(call, outcome.expected[name]).shape[1], return_inverse=True
     )
     grouped = (*layer.with_role(Role.ACTIVATION), *layer.with_role(Role.PARAMETER))
@@ -132,18 +133,18 @@ def beyond_promise(layer: Layer, outcome: Outcome, name: str, index: Array) -> I
     ]
     scales = [np.ravel(value) for key, value in call.parameters.items() if key.endswith("scale")]
     largest += [np.array(end(scale)) for scale in scales if scale.size for end in (np.min, np.max)]
-    free = np.zeros(groups.size, bool)
+    is_undefined = np.zeros(groups.size, bool)
     for magnitude in largest:
         if rules.finite_only:
-            free |= ~(magnitude < 2.0**127)  # from there on, a difference may overflow
+            is_undefined |= ~(magnitude < 2.0**127)  # from there on, a difference may overflow
         if rules.relaxed_math:
-            free |= (
+            is_undefined |= (
                 np.isfinite(magnitude)
                 & (magnitude != 0)
                 & (np.abs(np.log2(magnitude)) > _RELAXED_EXPONENT)
             )
-    yield anything(BEYOND_PROMISE, free[group])
-    yield point(BEYOND_PROMISE, np.nan, free[group])
+    yield anything(BEYOND_PROMISE, is_undefined[group_of])
+    yield point(BEYOND_PROMISE, np.nan, is_undefined[group_of])
 
 
 def band_through(rule: str, rest: Callable[[Array], Array], interval: Interval) -> Band:
@@ -179,7 +180,8 @@ def fused(a: Array, b: Array, c: Array) -> Array:
     """a * b + c, rounded once to float32."""
     product, addend = a.astype(np.float64) * b, np.asarray(c, np.float64)
     total = product + addend
-    # Rounding the sum to an odd float64 keeps the second rounding from going astray.
+    # Knuth's two-sum finds the addition's error. An inexact sum is then moved to an odd float64,
+    # so that rounding it again, to float32, cannot meet a false tie.
     virtual = total - product
     error = (product - (total - virtual)) + (addend - virtual)
     is_even = (total.view(np.int64) & 1) == 0
@@ -189,6 +191,7 @@ def fused(a: Array, b: Array, c: Array) -> Array:
 
 
 def _inward(bound: Array, toward: float) -> Array:
+    """The nearest float32 that is `bound` itself, or lies from it in the direction of `toward`."""
     near = bound.astype(np.float32)
     outside = near < bound if toward > 0 else near > bound
     return np.where(outside, np.nextafter(near, np.float32(toward)), near)

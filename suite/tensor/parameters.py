@@ -88,10 +88,11 @@ def quantization_of(info: TensorInfo, prefix: str = "") -> Quantization:
         if values.size != 1:
             axis = _matching_axis(name, values, info)
     scales, zero_points = np.broadcast_arrays(scales.ravel(), zero_points.ravel())
+    # A block that is longer than its axis is the whole axis.
     if axis is not None and block_size is not None:
         block_size = min(int(block_size), max(info.shape[axis], 1))
-    blocks = None if axis is None else block_size
-    return Quantization(scales.copy(), zero_points.astype(np.int32), axis, blocks)
+    used_block_size = None if axis is None else block_size
+    return Quantization(scales.copy(), zero_points.astype(np.int32), axis, used_block_size)
 
 
 def require_rounding(rounding: str, dtype: DType | None = None) -> None:

@@ -41,11 +41,11 @@ def _of_shape(shape: Shape) -> Iterator[Case]:
     layouts: list[dict[str, Any]] = [{}, *({"axis": axis} for axis in range(len(shape)))]
     layouts += [{"axis": axis, "block_size": _USUAL_BLOCK} for axis in (-1, 0)]
     for layout, floats, codes in itertools.product(layouts, FLOATS, READABLE_CODES):
-        for more in (layout, layout | {"zero_point": 0}):
-            yield dequantize(shape, ORDINARY_SCALE, codes, floats, **more)
+        for options in (layout, layout | {"zero_point": 0}):
+            yield dequantize(shape, ORDINARY_SCALE, codes, floats, **options)
             if codes in CODES:
-                yield quantize(shape, "random", ORDINARY_SCALE, floats, codes, **more)
-                yield quantize(shape, "ties", 0.25, floats, codes, **more)
+                yield quantize(shape, "random", ORDINARY_SCALE, floats, codes, **options)
+                yield quantize(shape, "ties", 0.25, floats, codes, **options)
         if codes in CODES and not layout:
             yield from aimed_floats(shape, floats, codes)
     for rounding, floats, codes in itertools.product(ROUNDINGS[1:], FLOATS, CODES):
@@ -56,6 +56,8 @@ def _of_shape(shape: Shape) -> Iterator[Case]:
 
 
 def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
+    """Cases on a user's tensor. Floats are quantized first; other types serve as codes."""
+
     def case(layer: str, src: DType, dst: DType, **layout: Any) -> Case:
         made: Case = _CASE_TYPES[layer](
             layer, tensor.shape, src, CALIBRATED, dst, tensor=tensor, **layout
@@ -63,7 +65,7 @@ def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
         return made
 
     if tensor.format:
-        return
+        return  # GGUF blocks have layers of their own
     codes = tensor.dtype
     if tensor.dtype in FLOATS:
         codes = INT8

@@ -46,7 +46,7 @@ def _channels(count: int) -> list[tuple[Shape, int]]:
         for channels in (3, 1000)
         for layout in (
             ((channels, count // channels), 0),
-            ((max(count // channels // 196, 1), channels, 196), 1),
+            ((max(count // channels // 196, 1), channels, 196), 1),  # maps of 14x14
             ((count // channels, channels), 1),
         )
     ]
@@ -86,7 +86,7 @@ def quick(count: int) -> Iterator[Case]:
 
 def full(count: int) -> Iterator[Case]:
     flat = (count,)
-    matrix = _blocks(count)[0][0]
+    matrix = (count // 4096, 4096)
     by_row = quantize(matrix, "random", ORDINARY_SCALE, axis=0)
     narrowing = requantize(flat, (ORDINARY_SCALE, 4.3), INT16, INT8)
     yield from grouped(REGULAR_GROUP, [by_row, narrowing, _dequantizing(INT32, flat)])

@@ -97,6 +97,7 @@ class AffineCase(Case):
             raise InputError("blocks need an axis, and a size of 1 or more")
         if self.axis is not None and not -len(self.shape) <= self.axis < len(self.shape):
             raise InputError(f"axis{self.axis} is no axis of shape {self.shape}")
+        # `_spread` moves a scale by up to 2^4 either way, and float32 spans 2^-149 to 2^128.
         if self.axis is not None and not 2.0**-145 <= _float32(self.scale) < 2.0**123:
             raise InputError("the channels' scales lie around this one, and would leave float32")
 
@@ -114,10 +115,11 @@ class AffineCase(Case):
             layout["block_size"] = self.block_size
         rng = self.parameter_generator()
         count = values.pool_size(shape) if self.block_size else shape[0]
+        # Exponents from -3 to 3. No step is a multiple of 7, so neighbours always differ.
         exponents = np.cumsum(rng.integers(1, 7, count)) % 7 - 3.0
         if self.pattern == values.REPEATED:
             exponents *= 0  # the same values must suit every channel
-        if math.frexp(scale)[0] != 0.5:
+        if math.frexp(scale)[0] != 0.5:  # no power of two
             exponents += rng.random(count)
         low, high = code_range(codes)
         if codes in NARROW_INTEGERS:

@@ -39,6 +39,7 @@ class Aim:
 def _random(aim: Aim) -> Array:
     """Values over the whole range of codes, of which a few saturate."""
     low, high = aim.bounds
+    # The range of codes spans five standard deviations.
     pool = values.normal_pool(aim.rng, aim.shape) * np.float32((high - low) / 5)
     centre = ((high + low) / 2 - aim.zero_point).astype(np.float32)
     if aim.scale.size == 1:
@@ -72,6 +73,7 @@ def _ending_in(aim: Aim, x: Array, quotients: Array) -> Array:
 def _edges(aim: Aim) -> Array:
     """Codes around both ends of the type, and where an intermediate integer would wrap."""
     wraps = [sign * 2.0**bits for bits in (7, 8, 15, 16, 17, 22, 23, 24) for sign in (-1, 1)]
+    # The two ends are listed six times, so that they are drawn more often.
     centres = np.array([*aim.bounds * 6, *wraps])
     codes = np.add.outer(centres, [-2, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 1, 1.5, 2]).ravel()
     return values.nudged(aim.rng, aim.at_codes(values.scattered(aim.rng, codes, aim.shape)), 0.25)
@@ -85,6 +87,7 @@ def _among_random(aim: Aim, special: Array) -> Array:
 
 
 def _huge(aim: Aim) -> Array:
+    """Quotients around the limits of int32, uint32 and 64-bit integers, and infinities."""
     limits = ml_dtypes.finfo(aim.dtype)
     quotients = np.array([2.0**31, 2.0**31 - 128, 2.0**32, 2.0**32 + 512, 2.0**63, 2.0**64, 3e9])
     beyond = values.scattered(aim.rng, quotients, aim.shape) * aim.scale
@@ -116,6 +119,7 @@ def _float_ties(aim: Aim) -> Array:
     ties = (levels[1:] + levels[:-1]) / 2
     targets = values.scattered(aim.rng, np.concatenate([levels, ties, ties, -ties]), aim.shape)
     x = values.nudged(aim.rng, aim.at_codes(targets * aim.rng.choice([-1, 1], aim.shape)))
+    # Ties after both even and odd codes, so that ties-to-even rounds both down and up.
     return _ending_in(aim, x, ties[[0, 5, 1, 4]] * [1, -1, 1, 1])
 
 

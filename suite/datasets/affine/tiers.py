@@ -57,6 +57,7 @@ def _quantize_cases(src: DType, dst: DType) -> Iterator[Case]:
     yield from aimed_floats(AIMED, src, dst)
     yield quantize(AIMED, "nan", 0.5, src, dst)
     yield quantize(REGULAR, "ties", 1, src, dst, zero_point=0)
+    # The scale is tiny, so that subnormal inputs still give codes other than the zero point.
     yield quantize(AIMED, "subnormal", 2.0**-24 if src == FLOAT16 else 2.0**-126, src, dst)
     for zero_point in code_range(dst):
         yield quantize(REGULAR, "edges", 0.125, src, dst, zero_point=zero_point)
@@ -78,7 +79,7 @@ def _dequantize_cases(src: DType, dst: DType) -> Iterator[Case]:
 
 def _requantize_cases(src: DType, dst: DType, **more: Any) -> Iterator[Case]:
     shape = AIMED if src.itemsize == 1 else EVERY_VALUE
-    fit = 256.0 ** (src.itemsize - dst.itemsize)
+    fit = 256.0 ** (src.itemsize - dst.itemsize)  # the ratio of the two types' ranges
     # Pairs of scales that give ties (twice), near-ties, the whole range of codes, and a copy.
     for scales in ((0.25, 1), (0.5, 1), (0.3, 0.6), (ORDINARY_SCALE, 0.017 * fit), (0.1, 0.1)):
         yield requantize(shape, scales, src, dst, **more)

@@ -45,11 +45,12 @@ def npz_headers(path: Path) -> list[Header]:
 def _npy_header(file: IO[bytes], name: str, stored_bytes: int, load: Callable[[], Array]) -> Header:
     npy = np.lib.format
     start = file.read(npy.MAGIC_LEN)
-    if start.startswith(b"\x80"):
+    if start.startswith(b"\x80"):  # a pickle's first opcode
         raise ValueError("it is a pickle, which is never loaded; save it with numpy.save")
     if len(start) < npy.MAGIC_LEN or not start.startswith(npy.MAGIC_PREFIX):
         raise ValueError(f"{name!r} is truncated, or not in NumPy's format")
-    read = npy.read_array_header_1_0 if start[-2] == 1 else npy.read_array_header_2_0
+    major_version = start[-2]
+    read = npy.read_array_header_1_0 if major_version == 1 else npy.read_array_header_2_0
     shape, _, dtype = read(file)
     if dtype.hasobject:
         raise ValueError(f"{name!r} holds pickled objects, which are never loaded")

@@ -33,6 +33,7 @@ def table_of(path: Path) -> Table:
 
 @functools.lru_cache(maxsize=16)
 def _table(path: Path, version: tuple[int, int]) -> Table:
+    """`version` only keeps the cache from serving a file that has changed."""
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
             raise ValueError("it is truncated, or no GGUF file")
@@ -83,6 +84,7 @@ class _TableReader(gguf.GGUFReader):
         """Skips over the items of an array, which no caller needs."""
         if raw_type != gguf.GGUFValueType.ARRAY:
             return super()._get_field_parts(orig_offs, raw_type)
+        # An array starts with a 4-byte type and an 8-byte count; a string with an 8-byte length.
         item_type = gguf.GGUFValueType(self._get(orig_offs, np.uint32)[0])
         count, end = int(self._get(orig_offs + 4, np.uint64)[0]), orig_offs + 12
         if item_type in self.gguf_scalar_to_np:

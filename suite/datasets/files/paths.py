@@ -77,7 +77,7 @@ def _shards(index: Path) -> list[Path]:
     if index.stat().st_size > _MAX_INDEX_BYTES:
         raise InputError(f"{index} is past the limit of {_MAX_INDEX_BYTES >> 20} MiB for an index")
     try:
-        text = index.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        text = index.read_bytes().removeprefix(b"\xef\xbb\xbf")  # UTF-8's byte order mark
         names = sorted(set(msgspec.json.decode(text, type=_Index).weight_map.values()))
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"{index} is damaged, or no index of shards: {error}") from None

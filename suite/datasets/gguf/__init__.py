@@ -126,7 +126,7 @@ def _quick() -> Iterator[Case]:
     for format, facts in FORMATS.items():
         yield from (_read(format, shape, "any_bytes") for shape in ((9, 512), (131, 768)))
         counts = [(count,) for count in (*shapes.around((2, 8, 64, 256)), 0)]
-        past_2_19 = (1031, 544 // facts.elements | 1)
+        past_2_19 = (1031, 544 // facts.elements | 1)  # `| 1` makes the count of blocks odd
         yield from _of_blocks(format, [*counts, (0, 2), (2, 3, 5), (32, 1), past_2_19])
     yield from _of_blocks("q4_0", [((1 << 19) + 3, 1)])
     for format in ("q8_0", "q4_0"):

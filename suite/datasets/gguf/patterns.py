@@ -55,6 +55,7 @@ def _half_scales(
         2.0 ** rng.uniform(-28, -13, rows),
         (rng.integers(0, 4, rows) + 0.5) * 2.0**-24,
         (rng.integers(1024, 2048, rows) + 0.5) * 2.0 ** rng.integers(-24, -4, rows),
+        # float16's largest value is 65504, and from 65520 on it rounds to infinity.
         rng.choice([65504, 65519, 65520, 65536, 1e6], rows),
     ]
     return _under(rng, np.choose(np.arange(rows) % 4, kinds) * format.peak, length)
@@ -63,6 +64,7 @@ def _half_scales(
 def _powers(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """Peaks at powers of two, or so little below one that their log2 may round up to it."""
     limits = ml_dtypes.finfo(dtype)
+    # Peaks stay a little above 2^-120, below which GGUF leaves a block undefined.
     least = max(limits.minexp, -116)
     ends = np.array([least, limits.maxexp, limits.maxexp - 1, 3])
     exponents = np.where(
@@ -94,8 +96,9 @@ def bytes_for(pattern: str, rng: Generator, format: BlockFormat, blocks: int) ->
             halves = _including(rng, _ODD_HALVES, 1 << 16, count)
         pool[:, offset : offset + 2] = halves.view(np.uint8).reshape(count, 2)
     if not format.halves:
-        odd = _including(rng, np.array([0, 1, 2, 252, 253, 254, 255], np.uint8), 256, count)
-        pool[:, 0] = rng.integers(115, 130, count) if ordinary else odd
+        # mxfp4's first byte is its scale's exponent. 115 to 129 give scales of 2^-13 to 2.
+        extreme = _including(rng, np.array([0, 1, 2, 252, 253, 254, 255], np.uint8), 256, count)
+        pool[:, 0] = rng.integers(115, 130, count) if ordinary else extreme
     return values.filled(pool.ravel(), (blocks, format.nbytes))
 
 

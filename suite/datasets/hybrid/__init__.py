@@ -21,7 +21,7 @@ from suite.tensor.types import FLOAT16, FLOAT32, FLOATS, INT8, DType, Shape
 _LAYER = "hybrid_fully_connected"
 _LARGEST_SIDE = 16384
 _USUAL_SCALE = 0.012345678
-_TINY_PATTERNS = ("constant", "magnitudes", "subnormal")  # a bias would swallow their products
+_TINY_PATTERNS = ("constant", "magnitudes", "subnormal")
 
 
 def _case(shape: Shape, n: int, pattern: str = "planted", dtype: DType = FLOAT32) -> HybridCase:
@@ -40,10 +40,8 @@ def _smoke() -> Iterator[Case]:
 def _sizes(levels: Levels, rng: Random) -> HybridCase | None:
     """Skewed sizes take long, so they skip the patterns that only vary a row's values."""
     size, pattern = levels["size"], levels[DATA]
-    if size in products.SKEWED and pattern not in (
-        "planted",
-        *(SUM_PATTERNS if size == DEEP else ()),
-    ):
+    is_worth_it = pattern == "planted" or (size == DEEP and pattern in SUM_PATTERNS)
+    if size in products.SKEWED and not is_worth_it:
         return None
     sizes = products.matrix_sizes(levels, rng)
     return sizes and _case(*sizes)
@@ -51,7 +49,7 @@ def _sizes(levels: Levels, rng: Random) -> HybridCase | None:
 
 def _options(form: HybridCase, levels: Levels) -> HybridCase | None:
     if levels["bias"] and (levels[DATA] in _TINY_PATTERNS or levels["scale"] < _USUAL_SCALE):
-        return None
+        return None  # the bias would hide such tiny products
     options = {"dtype": levels["type"], "axis": levels["scales"], "bias": levels["bias"]}
     return replace(form, pattern=levels[DATA], scale=levels["scale"], **options)
 
@@ -81,7 +79,7 @@ def _full() -> Iterator[Case]:
 
 def _of_shape(shape: Shape) -> Iterator[Case]:
     if shape[-1] > MAX_DEPTH:
-        return
+        return  # the layer refuses a longer sum
     for dtype in FLOATS:
         timed = _case(shape, min(shape[-1], 1024), "random", dtype)
         yield from (timed, _bare(timed))

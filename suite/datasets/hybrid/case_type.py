@@ -99,6 +99,7 @@ class HybridCase(ProductCase):
         quantization_of(TensorInfo((), INT8, self.scale))
         if self.axis not in (None, 0):
             raise InputError(f"axis{self.axis}: the weights' scales lie along axis0")
+        # `parameters` moves a scale by up to 2^3 either way, and float32 spans 2^-149 to 2^128.
         if self.axis == 0 and not 2.0**-145 <= (self.scale or 0) < 2.0**123:
             raise InputError("the outputs' scales lie around this one, and would leave float32")
 
@@ -120,7 +121,7 @@ def _cancelling(rng: Generator, rows: int, depth: int, outputs: int) -> tuple[Ar
     weights = rng.integers(100, 128, (outputs, depth), np.int8)
     order = rng.permutation(half)
     codes[:, half : 2 * half], weights[:, half : 2 * half] = codes[:, order], -weights[:, order]
-    codes[:, -1] = 127
+    codes[:, -1] = 127  # the peak, so that x quantizes to exactly these codes
     return codes, weights
 
 

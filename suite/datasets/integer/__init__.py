@@ -33,6 +33,7 @@ from suite.reference.integer.operands import (
 from suite.tensor.types import FLOATS, INT8, UINT8, Shape
 
 _MOST_OUTPUTS = 64
+# The type of x, the weights' type, whether they have a zero point, and the output stage.
 _USUAL_KINDS = (
     (INT8, INT8, False, DOUBLE_ROUNDING),
     (UINT8, INT8, False, FLOAT),
@@ -46,7 +47,7 @@ def _of_shape(shape: Shape) -> Iterator[Case]:
     depth, forms = shape[-1], list[WeightedCase]()
     if depth <= MAX_TERMS:
         forms.append(fully_connected(shape, min(depth, 16 * _MOST_OUTPUTS)))
-    if len(shape) == 4 and 9 * depth <= MAX_TERMS:
+    if len(shape) == 4 and 9 * depth <= MAX_TERMS:  # a 3x3 kernel has 9 taps
         forms.append(convolution(shape, min(depth, _MOST_OUTPUTS)))
     if len(shape) == 4:
         forms.append(depthwise(shape))

@@ -28,7 +28,7 @@ _SIDES = {
 
 
 @dataclass(frozen=True)
-class _Form:
+class _Path:
     """A convolution's path. Each case draws one of the kernels and one of the images."""
 
     kernels: tuple[Shape, ...] = ((3, 3),)
@@ -44,41 +44,41 @@ class _Form:
 _POINT, _FIVE = ((1, 1),), ((5, 5),)
 _OBLONG, _ALONG_A_ROW = ((3, 2), (2, 5), (5, 4), (1, 3), (3, 1)), ((1, 3), (1, 5), (1, 7))
 _ONE_ROW = ((1, 19), (1, 32), (1, 67))
-_FORMS = {
-    "3x3": _Form(),
-    "1x1": _Form(_POINT, may_pad=False),
-    "1x1, strided": _Form(_POINT, (2, 2), may_pad=False),
-    "1x1, padded": _Form(_POINT),
-    "1x1, one pixel": _Form(_POINT, images=((1, 1),), may_pad=False),
-    "1x1, grouped": _Form(_POINT, weights=_GROUPED, may_pad=False),
-    "1x1, large": _Form(_POINT, images=_IMAGES[:2], may_pad=False, size=LARGE),
-    "3x3, strided": _Form(stride=(2, 2)),
-    "3x3, large image": _Form(images=((28, 28), (33, 35))),
-    "3x3, many channels": _Form(images=_IMAGES[:2], size=TILE),
-    "first layer": _Form(((3, 3), (7, 7)), (2, 2), images=((17, 19), (32, 32)), channels=(3,)),
-    "one channel": _Form(channels=(1,)),
-    "5x5": _Form(_FIVE),
-    "oblong": _Form(_OBLONG),
-    "unequal strides": _Form(((3, 3), (3, 2)), (3, 2)),
-    "dilated": _Form(dilation=(2, 2)),
-    "unequal dilations": _Form(dilation=(2, 3)),
-    "strided and dilated": _Form(((3, 2),), (1, 2), (3, 1)),
-    "1-D": _Form(_ALONG_A_ROW, images=_ONE_ROW),
-    "1-D, upright": _Form(((3, 1), (5, 1)), (2, 1), images=((19, 1), (32, 1))),
-    "patches": _Form(((4, 4),), (4, 4), images=((4, 4), (8, 12)), may_pad=False),
-    "grouped": _Form(weights=_GROUPED),
-    "depthwise 3x3": _Form(weights=_DEPTHWISE),
-    "depthwise 3x3, strided": _Form(stride=(2, 2), weights=_DEPTHWISE),
-    "depthwise 5x5": _Form(_FIVE, weights=_DEPTHWISE),
-    "depthwise 5x5, strided": _Form(_FIVE, (2, 2), weights=_DEPTHWISE),
-    "depthwise, oblong": _Form((*_OBLONG, (1, 1)), (1, 2), weights=_DEPTHWISE),
-    "depthwise, dilated": _Form(dilation=(2, 3), weights=_DEPTHWISE),
-    "depthwise, 1-D": _Form(_ALONG_A_ROW, weights=_DEPTHWISE, images=_ONE_ROW),
-    "depth multiplier": _Form(weights=_MULTIPLIED),
+_PATHS = {
+    "3x3": _Path(),
+    "1x1": _Path(_POINT, may_pad=False),
+    "1x1, strided": _Path(_POINT, (2, 2), may_pad=False),
+    "1x1, padded": _Path(_POINT),
+    "1x1, one pixel": _Path(_POINT, images=((1, 1),), may_pad=False),
+    "1x1, grouped": _Path(_POINT, weights=_GROUPED, may_pad=False),
+    "1x1, large": _Path(_POINT, images=_IMAGES[:2], may_pad=False, size=LARGE),
+    "3x3, strided": _Path(stride=(2, 2)),
+    "3x3, large image": _Path(images=((28, 28), (33, 35))),
+    "3x3, many channels": _Path(images=_IMAGES[:2], size=TILE),
+    "first layer": _Path(((3, 3), (7, 7)), (2, 2), images=((17, 19), (32, 32)), channels=(3,)),
+    "one channel": _Path(channels=(1,)),
+    "5x5": _Path(_FIVE),
+    "oblong": _Path(_OBLONG),
+    "unequal strides": _Path(((3, 3), (3, 2)), (3, 2)),
+    "dilated": _Path(dilation=(2, 2)),
+    "unequal dilations": _Path(dilation=(2, 3)),
+    "strided and dilated": _Path(((3, 2),), (1, 2), (3, 1)),
+    "1-D": _Path(_ALONG_A_ROW, images=_ONE_ROW),
+    "1-D, upright": _Path(((3, 1), (5, 1)), (2, 1), images=((19, 1), (32, 1))),
+    "patches": _Path(((4, 4),), (4, 4), images=((4, 4), (8, 12)), may_pad=False),
+    "grouped": _Path(weights=_GROUPED),
+    "depthwise 3x3": _Path(weights=_DEPTHWISE),
+    "depthwise 3x3, strided": _Path(stride=(2, 2), weights=_DEPTHWISE),
+    "depthwise 5x5": _Path(_FIVE, weights=_DEPTHWISE),
+    "depthwise 5x5, strided": _Path(_FIVE, (2, 2), weights=_DEPTHWISE),
+    "depthwise, oblong": _Path((*_OBLONG, (1, 1)), (1, 2), weights=_DEPTHWISE),
+    "depthwise, dilated": _Path(dilation=(2, 3), weights=_DEPTHWISE),
+    "depthwise, 1-D": _Path(_ALONG_A_ROW, weights=_DEPTHWISE, images=_ONE_ROW),
+    "depth multiplier": _Path(weights=_MULTIPLIED),
 }
 # Runtimes pick a kernel by any of these four together, so each combination gets one case.
-_RARE_FORMS = {
-    f"{weights} {kernels} {stride} {dilation}": _Form(kernels, stride, dilation, weights, images)
+_RARE_PATHS = {
+    f"{weights} {kernels} {stride} {dilation}": _Path(kernels, stride, dilation, weights, images)
     for weights in (_DENSE, _GROUPED, _DEPTHWISE, _MULTIPLIED)
     for kernels, images in (
         (((3, 3),), _IMAGES),
@@ -112,24 +112,24 @@ _RESCALE_SHAPES = {
 
 
 def _convolution(levels: Levels, rng: Random) -> StagedCase | None:
-    form = _FORMS.get(levels["path"]) or _RARE_FORMS[levels["path"]]
-    if not form.may_pad and levels["padding"] != "same":
-        return None
-    sides = _SIDES[form.size]
-    channels = rng.choice(form.channels or sides[levels["channels"]])
+    path = _PATHS.get(levels["path"]) or _RARE_PATHS[levels["path"]]
+    if not path.may_pad and levels["padding"] != "same":
+        return None  # on these paths SAME adds no padding, and every other level is left out
+    sides = _SIDES[path.size]
+    channels = rng.choice(path.channels or sides[levels["channels"]])
     outputs, groups = rng.choice(sides[levels["outputs"]]), 1
-    if form.weights == _GROUPED:
+    if path.weights == _GROUPED:
         groups = rng.choice((2, 3))
         channels, outputs = channels * groups, outputs * groups
-    elif form.weights != _DENSE:
+    elif path.weights != _DENSE:
         groups = channels
-        outputs = channels * (rng.choice((2, 3, 8)) if form.weights == _MULTIPLIED else 1)
-    window: dict[str, Any] = {"stride": form.stride, "dilation": form.dilation, "groups": groups}
+        outputs = channels * (rng.choice((2, 3, 8)) if path.weights == _MULTIPLIED else 1)
+    window: dict[str, Any] = {"stride": path.stride, "dilation": path.dilation, "groups": groups}
     if padding := rng.choice(_PADDINGS[levels["padding"]]):
         window["padding"] = padding
     batch = 1 if levels["batch"] == products.FLAT else rng.choice((2, 3, 5))
-    shape = batch, *rng.choice(form.images), channels
-    return convolution(shape, outputs, rng.choice(form.kernels), **window)
+    shape = batch, *rng.choice(path.images), channels
+    return convolution(shape, outputs, rng.choice(path.kernels), **window)
 
 
 def _fully_connected(levels: Levels, rng: Random) -> StagedCase | None:
@@ -141,7 +141,7 @@ def _fully_connected(levels: Levels, rng: Random) -> StagedCase | None:
 
 
 _OF_A_WINDOW = {
-    "path": tuple(_FORMS),
+    "path": tuple(_PATHS),
     "padding": tuple(_PADDINGS),
     "channels": ALIGNMENTS,
     "outputs": ALIGNMENTS,
@@ -173,7 +173,7 @@ SPACES = {
         further_demands=[
             {"path": ("1x1", "3x3", "depthwise 3x3"), DATA: RARE_NUMBERS},
             {
-                "path": tuple(_RARE_FORMS),
+                "path": tuple(_RARE_PATHS),
                 "padding": ("same",),
                 "bias": (True,),
                 DATA: (ORDINARY,),

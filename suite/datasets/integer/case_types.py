@@ -82,7 +82,7 @@ class WeightedCase(ProductCase, StagedCase):
         return *super().kind, self.weight_dtype, bool(self.weight_zero_point)
 
     def patterns(self) -> Collection[str]:
-        has_pairs = self.weights_shape[-1] > 1
+        has_pairs = self.weights_shape[-1] > 1  # terms cancel in pairs of channels
         return [name for name in patterns.PRODUCTS if has_pairs or name != CANCELLING]
 
     def parameters(self) -> dict[str, Any]:
@@ -112,11 +112,13 @@ class WeightedCase(ProductCase, StagedCase):
 
     def drawn_bias(self, rng: Generator, multipliers: Array) -> Array:
         room = code_range(INT32)[1] - patterns.largest_sum(*self._operands)
+        # The bias may take all the room that the sums leave in int32. A shift varies its size.
         if self.pattern == HUGE or not self.output_stage:
             return rng.integers(-room, room + 1, self.n) >> rng.integers(0, 24, self.n)
         if self.pattern == TIES:
             return patterns.ties(rng, multipliers, self.results, (self.n,))
         mean, spread = self.sums()
+        # This bias cancels the sums' mean, so that outputs centre on the zero point.
         return np.asarray(rng.normal(-mean, spread / 4, self.n).clip(-room, room))
 
     def _option_traits(self) -> Iterator[str]:

@@ -80,9 +80,8 @@ def product_options(form: WeightedCase, levels: Levels) -> StagedCase | None:
     dtype, weight_dtype = levels["types"]
     src_zero_point = _zero_point(levels["x zero point"], dtype, -11)
     weight_zero_point = _zero_point(levels["weight zero point"], weight_dtype, -7)
-    has_one_sign = src_zero_point in code_range(dtype) and weight_zero_point in code_range(
-        weight_dtype
-    )
+    x_ends, weight_ends = code_range(dtype), code_range(weight_dtype)
+    has_one_sign = src_zero_point in x_ends and weight_zero_point in weight_ends
     if has_one_sign and (levels[DATA].multiplier or 1) < _TINY_MULTIPLIER:
         return None  # terms of one sign could move a sum to only one side of its tie
     return _with_stage(
@@ -122,6 +121,7 @@ def _is_bunched(case: StagedCase) -> bool:
 
 
 def _with_stage(form: StagedCase, levels: Levels, output: DType, **more: Any) -> StagedCase | None:
+    """The case with the output stage of these levels, or None where they exclude each other."""
     numbers, stage, clamp = levels[DATA], levels["stage"], levels["clamp"]
     # A product's ties and huge sums lie in its bias.
     needs_bias = isinstance(form, WeightedCase) and numbers.pattern in (TIES, HUGE)
@@ -142,6 +142,7 @@ def _with_stage(form: StagedCase, levels: Levels, output: DType, **more: Any) ->
     )
     if case.channels == 1 and case.axis == 0 and (case.multiplier or 1) < 2.0**-30:
         return None  # its one scale might be lowered so far that the multiplier is 0
+    # Outputs that lie close together could all be clamped to one code, which tests nothing.
     may_be_cut = stage and (clamp or levels["zero point"] != USUAL)
     has_one_sign = case.pattern == EXTREMES and case.channels < _FEW_CHANNELS
     return None if may_be_cut and (has_one_sign or _is_bunched(case)) else case
@@ -155,7 +156,7 @@ def _zero_point(level: str, dtype: DType, usual_offset: int) -> int:
 
 
 def _clamp(level: str, zero_point: int, dtype: DType) -> tuple[int, int]:
-    """A clamp that cuts many outputs, wherever the zero point lies."""
+    """A clamp that cuts off at least 9 codes and keeps 40, wherever the zero point lies."""
     low, high = code_range(dtype)
     if level == _RELU:
         return min(max(zero_point, low + 9), high - 40), high

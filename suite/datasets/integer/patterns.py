@@ -38,7 +38,7 @@ class Operand:
 
     @property
     def mean_square(self) -> float:
-        return self.mean**2 + (256**2 - 1) / 12
+        return self.mean**2 + (256**2 - 1) / 12  # the variance of 256 equally likely codes
 
     @property
     def reach(self) -> int:
@@ -93,12 +93,13 @@ def sharper(rng: Generator, x: Operand, weights: Operand, blocks: Array, effort:
     depth = weights.shape[-1]
     by_tap = blocks.reshape(-1, -(-depth // BLOCK_TERMS))
     ends = x.steps[[0, -1]]
-    if effort % 4 == 0:
+    strategy = effort % 4
+    if strategy == 0:  # fresh random codes
         return values.codes(rng, x.dtype, x.shape)
     rows = math.prod(x.shape) // depth
-    if effort % 2:
+    if strategy in (1, 3):
         # Few terms per sum: large ones to exceed a float bound, or ±1 to suit a large multiplier.
-        ends = ends if effort % 4 == 1 else np.sign(ends)
+        ends = ends if strategy == 1 else np.sign(ends)
         wanted = np.flatnonzero(by_tap.any(axis=0) | ~by_tap.any())[: _SHARP_TERMS * rows]
         places = wanted * BLOCK_TERMS + rng.integers(0, BLOCK_TERMS, (rows, wanted.size))
         is_set = rng.random(places.shape) < _SHARP_TERMS / (wanted.size * len(by_tap))
@@ -133,13 +134,13 @@ def _small(rng: Generator, x: Operand, weights: Operand) -> tuple[Array, Array]:
 def _extremes(rng: Generator, x: Operand, weights: Operand) -> tuple[Array, Array]:
     """The largest products: all of one sign in some sums, and of either in others."""
 
-    def ends(codes: Operand, run: int) -> Array:
+    def ends(operand: Operand, run: int) -> Array:
         """Runs of the lowest code, of both ends mixed, and of the highest."""
-        low, high = code_range(codes.dtype)
-        count = math.prod(codes.shape)
+        low, high = code_range(operand.dtype)
+        count = math.prod(operand.shape)
         mixed = rng.choice([low, high], count)
         drawn = np.choose(np.arange(count) // max(run, 1) % 3, [low, mixed, high])
-        return np.asarray(drawn, codes.dtype).reshape(codes.shape)
+        return np.asarray(drawn, operand.dtype).reshape(operand.shape)
 
     # An image changes after a third of its rows, so that whole windows hold one code.
     run = math.prod(x.shape[1:]) // 3 + 1 if len(weights.shape) == 4 else x.shape[-1]
@@ -150,14 +151,16 @@ def _cancelling(rng: Generator, x: Operand, weights: Operand) -> tuple[Array, Ar
     """Half of the channels take a sum past 2^24, where float32 rounds; the others undo that."""
     depth = weights.shape[-1]
     half, order = depth // 2, rng.permutation(depth // 2)
-    far = x.steps[np.abs(x.steps).argmax()]
-    steps = far - np.sign(far) * rng.integers(1, 28, (math.prod(x.shape) // depth, depth))
+    farthest = x.steps[np.abs(x.steps).argmax()]
+    inward = rng.integers(1, 28, (math.prod(x.shape) // depth, depth))
+    x_steps = farthest - np.sign(farthest) * inward
     reach = min(-weights.steps[0], weights.steps[-1])
-    taps = rng.integers(reach * 3 // 4, reach + 1, weights.shape)
-    steps[:, half : 2 * half], taps[..., half : 2 * half] = steps[:, order], -taps[..., order]
-    steps[:, 2 * half :] = 0
-    steps[:, 0] += rng.integers(-1, 2, len(steps))
-    return x.at(steps), weights.at(taps)
+    weight_steps = rng.integers(reach * 3 // 4, reach + 1, weights.shape)
+    x_steps[:, half : 2 * half] = x_steps[:, order]
+    weight_steps[..., half : 2 * half] = -weight_steps[..., order]
+    x_steps[:, 2 * half :] = 0
+    x_steps[:, 0] += rng.integers(-1, 2, len(x_steps))  # leaves a small remainder
+    return x.at(x_steps), weights.at(weight_steps)
 
 
 PRODUCTS = {

@@ -29,7 +29,7 @@ _SUMS = "sums"  # the word for no output stage
 OUTPUT_SPREAD = 48
 _SMALLEST_MULTIPLIER = 2.0**-100
 _FEW_OUTPUTS = 16
-# channels' scales far apart, as with a model's dead channels
+# The channels' scales lie up to 2^14 apart, as they do in a model with dead channels.
 SPREAD, _SPREAD_OCTAVES = "spread", 14
 
 SCALE_WORDS = (
@@ -173,7 +173,7 @@ class StagedCase(Case):
         yield "one scale" if self.axis is None else "a scale for each channel"
         yield "a clamp" if self.clamp else "no clamp"
         yield f"an output zero point {'other than' if self.zero_point else 'of'} 0"
-        multiplier = self.multiplier or 2**-10
+        multiplier = self.multiplier or 2**-10  # a fitted one has none of these traits
         yield from (f"a multiplier of {least} or more" for least in (1, 16) if multiplier >= least)
         yield from (f"a multiplier below 2^-{bits}" for bits in (20, 30) if multiplier < 2**-bits)
         if self.scales == SPREAD:
@@ -196,6 +196,7 @@ class StagedCase(Case):
             )
             weight_scale = weight_scale * np.exp2(lowered.round() if is_dyadic else lowered)
         if self.scales == BELOW:
+            # Their product falls by 2^-46, which 31 bits cannot hold.
             src_scale, weight_scale = src_scale * (1 + 2.0**-23), weight_scale * (1 - 2.0**-23)
         with np.errstate(over="ignore"):
             weight_scale = weight_scale.astype(np.float32)

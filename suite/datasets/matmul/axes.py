@@ -37,6 +37,7 @@ _RARE_DATA = (patterns.MODEL, patterns.LARGE_ACTIVATIONS, patterns.FEW_TERMS)
 
 def _sizes(levels: Levels, rng: Random) -> MatmulCase:
     size, block = levels["size"], FORMATS[levels["format"]].elements
+    # A level of "rows" names a class of counts or, in some further demands, is one count.
     counts = products.ROW_COUNTS.get(levels["rows"], (levels["rows"],))
     rows = rng.choice(counts if size == SMALL else counts[:7])
     if size in (SMALL, LARGE):
@@ -84,18 +85,18 @@ SPACE = Space(
         # Runtimes have a kernel for each count of rows up to 8.
         _skewed(SMALL, format=_FORMATS, arithmetic=("int8",), rows=_FEW),
         _skewed(SMALL, format=("q4_0",), arithmetic=ARITHMETICS, rows=_FEW),
-        _skewed(products.DEEP, format=_FORMATS, arithmetic=_EXACT, rows=_ROWS[:1]),
+        _skewed(products.DEEP, format=_FORMATS, arithmetic=_EXACT, rows=(products.ONE_ROW,)),
         _skewed(products.DEEP, format=_FORMATS, rows=_ROWS, arithmetic=("int8",)),
         _skewed(products.DEEP, arithmetic=ARITHMETICS, rows=_ROWS[1:]),
         _skewed(products.NARROW, format=_FORMATS, rows=_ROWS),
         _skewed(products.NARROW, arithmetic=ARITHMETICS, rows=_ROWS),
         _skewed(WIDE, format=("q4_0",), arithmetic=ARITHMETICS, rows=_ROWS),
-        _skewed(WIDE, format=_FORMATS, arithmetic=("int8",), rows=_ROWS[:1]),
-        _skewed(BROAD, format=_FORMATS, arithmetic=("int8",), rows=_ROWS[2:3]),
+        _skewed(WIDE, format=_FORMATS, arithmetic=("int8",), rows=(products.ONE_ROW,)),
+        _skewed(BROAD, format=_FORMATS, arithmetic=("int8",), rows=(products.MANY_ROWS,)),
         _skewed(BROAD, format=("q4_0",), arithmetic=ARITHMETICS, rows=_ROWS),
-        _skewed(LONG, format=_FORMATS, arithmetic=("int8",), rows=_ROWS[-1:]),
-        _skewed(LONG, format=("q4_0", "q8_0"), arithmetic=ARITHMETICS, rows=_ROWS[-1:]),
+        _skewed(LONG, format=_FORMATS, arithmetic=("int8",), rows=(products.PROMPT,)),
+        _skewed(LONG, format=("q4_0", "q8_0"), arithmetic=ARITHMETICS, rows=(products.PROMPT,)),
         {"format": ("mxfp4",), "arithmetic": _EXACT, "rows": _ROWS, DATA: (patterns.FAR_SCALES,)},
-        _skewed(products.TALL, format=("q4_0",), arithmetic=_EXACT, rows=_ROWS[-1:]),
+        _skewed(products.TALL, format=("q4_0",), arithmetic=_EXACT, rows=(products.PROMPT,)),
     ],
 )

@@ -21,7 +21,7 @@ def set_scales(blocks: Array, format: BlockFormat, scales: Array, offsets: Array
     if not format.halves:
         blocks[:, 0] = np.rint(np.log2(np.abs(scales))) + _EXPONENT_BIAS
     for start, values in zip(format.halves, (scales, offsets), strict=False):
-        halves = values.clip(-65504, 65504).astype("<f2")
+        halves = values.clip(-65504, 65504).astype("<f2")  # float16's range
         blocks[:, start : start + 2] = halves[:, None].view(np.uint8)
 
 
@@ -61,13 +61,13 @@ def _centred(
     fields = READERS[format.name].fields(blocks)
     levels = fields.scales * fields.levels
     if fields.offsets is None:
-        sizes, offsets = signs(rng, count), ones
+        unit_scales, offsets = signs(rng, count), ones
     else:
-        sizes = ones
+        unit_scales = ones
         offsets = -levels.mean(axis=(1, 2)) / fields.offsets.mean(axis=(1, 2))
         levels = levels + fields.offsets * offsets[:, None, None]
     factors = scales if peaks is None else peaks / np.abs(levels).max(axis=(1, 2))
-    set_scales(blocks, format, sizes * factors, offsets * factors)
+    set_scales(blocks, format, unit_scales * factors, offsets * factors)
     return blocks
 
 

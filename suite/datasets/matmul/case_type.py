@@ -26,7 +26,7 @@ _MOST_RERUN_WEIGHTS = 1 << 24  # in all the runs of one diagnosis
 _SIBLING_ROWS, _SIBLING_SIDE = 130, 512
 # The most nonzero terms in a row at which losing one still exceeds the arithmetic's bound.
 _SHARP_TERMS = {"float32": 512, "int8": 24, "float16": 12}
-_USUAL_EFFORT = 2
+_USUAL_EFFORT = 2  # after so many fruitless draws, `sharper` changes its strategy
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,7 @@ class MatmulCase(ProductCase):
         rng, format = draw.data_generator(), FORMATS[self.format]
         if self.tensor:
             return self._inputs(patterns.activations(rng, self.m, self.k), self.tensor.load())
+        # The second draw gives neighbouring blocks of x different scales, to reveal a mix-up.
         if draw.number == 1 and (self.pattern, self.arithmetic) == (patterns.ORDER_FREE, "int8"):
             return self._repeated(*order_free.stepped_operands(rng, format, self._sizes))
         return self._repeated(
@@ -118,6 +119,7 @@ class MatmulCase(ProductCase):
 
     def siblings(self) -> Iterator[Case]:
         rows = tuple(min(size, _SIBLING_ROWS) for size in self.shape[:-1])
+        # The smaller sizes keep their remainders, and so the tails that a kernel must handle.
         k = min(self.k, _SIBLING_SIDE + self.k % _SIBLING_SIDE)
         n = min(self.n, _SIBLING_SIDE + self.n % 64)
         telling = [patterns.ORDER_FREE, patterns.FEW_TERMS]

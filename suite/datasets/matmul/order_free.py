@@ -26,7 +26,7 @@ _LARGEST_ELEMENT = 60
 _FEWEST_HALF_TERMS = 8
 # As codes of any format, these are the ends of their range.
 _EXTREME_BYTES = np.array([0xFF, 0x80, 0x00, 0x7F, 0x77], np.uint8)
-_MARGIN = 0.7
+_MARGIN = 0.7  # the share of the exact range to aim for, and of the terms to keep on a retry
 
 
 def operands(
@@ -42,26 +42,27 @@ def operands(
     Where x must be sparse, it keeps terms in the `wanted` blocks of 32 first.
     """
     m, k, n = sizes
-    in_blocks = arithmetic == "int8"
-    # The weights are made plainer until x can have at least this sum of magnitudes in a row.
-    least = _FEWEST_HALF_TERMS if arithmetic == "float16" else k
+    is_int8 = arithmetic == "int8"
+    # The budget is the sum of magnitudes that a row of x may have. Plainer weights raise it.
+    least_budget = _FEWEST_HALF_TERMS if arithmetic == "float16" else k
     if extreme:
-        least *= LARGEST_CODE
-    elif in_blocks:
-        least *= 5 if k <= LONG_BLOCK else 8
+        least_budget *= LARGEST_CODE
+    elif is_int8:
+        # A ±127 in each block of 32 adds about 4 to the mean; doubled long blocks add more.
+        least_budget *= 5 if k <= LONG_BLOCK else 8
     for span, shrunk in _RICHNESS:
         data = _weights(rng, format, k, n, span, shrunk, extreme)
         weights = Weights.of(data, format.name)
         mean = (weights.magnitudes.mean(axis=1) / weights.units).max()
-        if (budget := _MARGIN * EXACT_COUNTS[arithmetic] / max(mean, 1)) >= least:
+        if (budget := _MARGIN * EXACT_COUNTS[arithmetic] / max(mean, 1)) >= least_budget:
             break
 
     if extreme:
         x = LARGEST_CODE * np.resize([np.ones(k), -np.ones(k), signs(rng, k)], (m, k))
     else:
-        largest = int(np.clip((budget - (least if in_blocks else 0)) / k, 1, _LARGEST_ELEMENT))
+        largest = int(np.clip((budget - (least_budget if is_int8 else 0)) / k, 1, _LARGEST_ELEMENT))
         x = rng.integers(1, largest + 1, (m, k)) * signs(rng, (m, k))
-    if in_blocks and not extreme:
+    if is_int8 and not extreme:
         x = _as_codes(rng, x)
     share = min(budget / np.abs(x).sum(axis=1).max(), 1)
     x = x * 2.0 ** rng.integers(-4, 1, (m, 1))

@@ -29,8 +29,8 @@ def activations(rng: Generator, m: int, k: int) -> Array:
 def _few_terms(rng: Generator, m: int, k: int) -> Array:
     """Rows with one nonzero term, at each position in turn; with three, if the rows are few."""
     x, rows = np.zeros((m, k)), np.arange(m)
-    first = rows + rng.integers(k)
-    for places in [first % k, *rng.integers(0, k, (0 if m >= k else 2, m))]:
+    diagonal = rows + rng.integers(k)
+    for places in [diagonal % k, *rng.integers(0, k, (0 if m >= k else 2, m))]:
         x[rows, places] = blocks.signs(rng, m) * 2.0 ** rng.uniform(-2, 2, m)
     return x
 

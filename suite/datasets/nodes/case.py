@@ -136,6 +136,7 @@ class NodeCase(Case):
             return x.astype(info.dtype)
         if info.dtype in FLOATS:
             return rows_for("random", draw, info.size // length, length, info.dtype)
+        # A generator of their own keeps the weights from repeating the values of x.
         if name == "weights":
             return values.codes(rng.spawn(1)[0], info.dtype, shape)
         if draw.number or len(self.inputs) == 1:

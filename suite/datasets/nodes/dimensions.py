@@ -20,7 +20,7 @@ class Dimensions:
     def __init__(self, words: Sequence[str]) -> None:
         # One word may hold several NAME=SHAPE, separated by commas, semicolons or spaces.
         parts = (part for word in words for part in re.split(r"[,;\s]\s*(?=[^\W\d][^,=]*=)", word))
-        self._given: dict[str, tuple[str, Shape]] = {}
+        self._given: dict[str, tuple[str, Shape]] = {}  # by word: its name, if any, and its shape
         self._unnamed: list[str] = []
         for part in parts:
             name, _, sizes = part.rpartition("=")
@@ -85,7 +85,7 @@ class Dimensions:
         for axis, dimension in enumerate(declared):
             if isinstance(dimension, int) or dimension in self.sizes:
                 shape.append(dimension if isinstance(dimension, int) else self.sizes[dimension])
-            elif axis:
+            elif axis:  # only the first axis, the batch, has a default
                 raise InputError(self._what_is_needed())
             else:
                 self.assumed = True

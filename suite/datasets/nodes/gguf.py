@@ -71,12 +71,17 @@ def _attentions(
     headers: list[Header], tokens: Shape, counts: Mapping[str, int]
 ) -> Iterator[ModelNode]:
     """One node for each attention. It has no weights, but its multiplications count."""
-    key, value = (counts.get(f"attention.{name}_length") for name in ("key", "value"))
+    key_length, value_length = (counts.get(f"attention.{name}_length") for name in ("key", "value"))
     for header in headers:
         if header.name.endswith(_ATTENTION_OUTPUT) and len(header.shape) == 2:
-            values = header.shape[1]
-            queries = values * key // value if key and value else values
-            count = math.prod(tokens) * tokens[-1] * (queries + values)
+            value_width = header.shape[1]
+            query_width = (
+                value_width * key_length // value_length
+                if key_length and value_length
+                else value_width
+            )
+            # Each pair of tokens in a sequence multiplies query by key, and score by value.
+            count = math.prod(tokens) * tokens[-1] * (query_width + value_width)
             name = f"{header.name.removesuffix(_ATTENTION_OUTPUT)}.attention"
             yield ModelNode(name, "FLASH_ATTN_EXT", None, graphs.NO_LAYER, count)
 

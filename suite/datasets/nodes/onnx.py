@@ -153,7 +153,7 @@ class _OnnxReader:
 
     def qdq_product(self, node: Any) -> Operation:
         """A float operator between DequantizeLinear and QuantizeLinear, as a runtime fuses them."""
-        sources = [self._wiring.dequantizer(name) for name in node.input[:2]]
+        sources = [self._wiring.dequantizer(name) for name in node.input[:2]]  # x, weights
         if not all(sources):
             raise NotCoveredError(graphs.ONLY_WEIGHTS if sources[1] else graphs.ON_FLOATS)
         x, weights = map(self._source_of, sources)
@@ -175,12 +175,15 @@ class _OnnxReader:
             return None
         source = self._wiring.dequantizer(node.input[2])
         bias = self._source_of(source) if source else Codes(self._input(node, 2), _ONE)
-        own, of_x, of_weights = (codes.parameters()["scale"] for codes in (bias, x, weights))
+        bias_scale, x_scale, weight_scale = (
+            codes.parameters()["scale"] for codes in (bias, x, weights)
+        )
         values = bias.tensor.values("bias").astype(np.float64) - bias.parameters()["zero_point"]
-        if len({values.size, np.size(own), np.size(of_x), np.size(of_weights)} - {1}) > 1:
+        lengths = {values.size, np.size(bias_scale), np.size(x_scale), np.size(weight_scale)}
+        if len(lengths - {1}) > 1:
             raise NotCoveredError("its bias and scales are not one for each output channel")
         with np.errstate(all="ignore"):
-            ratio = np.float64(own) / (np.float32(of_x) * np.float32(of_weights))
+            ratio = np.float64(bias_scale) / (np.float32(x_scale) * np.float32(weight_scale))
             values = values * np.where(np.isclose(ratio, 1, rtol=1e-5), 1, ratio)
             return constant(np.clip(np.rint(values), *code_range(INT32)).astype(INT32))
 
@@ -238,7 +241,7 @@ class _OnnxReader:
             raise NotCoveredError(graphs.ON_FLOATS)
         if (found := self._shapes.activation(name)) and math.prod(found.shape) > 1:
             raise NotCoveredError("it finds a zero point for each row or column as it runs")
-        return constant(np.array(code_range(codes.dtype)[0] + 101))
+        return constant(np.array(code_range(codes.dtype)[0] + 101))  # of 256 codes
 
     def _optional(self, node: Any, position: int) -> ModelTensor | None:
         return self._input(node, position) if input_of(node, position) else None

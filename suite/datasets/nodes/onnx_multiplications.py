@@ -105,6 +105,7 @@ def _einsum(operands: _Operands) -> int | None:
     sizes: dict[str | int, int] = {}
     for position, term in enumerate(terms):
         shape, (before, _, after) = operands.shape(position), term.partition("...")
+        # The axes of "..." are labelled by negative numbers, so that they align from the right.
         labels = [*before, *range(len(before) + len(after) - len(shape), 0), *after]
         for label, size in zip(labels, shape, strict=True):
             sizes[label] = max(size, sizes.get(label, 0))
@@ -115,6 +116,7 @@ def _attention(operands: _Operands) -> int | None:
     """The queries times the keys, and the scores times the values."""
     if not is_standard(operands.node):
         return _projected_attention(operands, past=4)
+    # Input 1 holds the new keys, and input 4 any past ones.
     keys = operands.shape(1)[-2] + (operands.shape(4)[-2] if operands.has(4) else 0)
     return (operands.size(0) + math.prod(operands.output())) * keys
 
@@ -129,15 +131,17 @@ def _projected_attention(operands: _Operands, past: int) -> int | None:
 
 
 def _multi_head_attention(operands: _Operands) -> int | None:
+    # Packed queries, or a shared cache (input 8 is its length), hide the count of keys.
     if len(operands.shape(0)) != 3 or operands.has(8):
         return None
+    # The keys are [batch, keys, width] or [batch, heads, keys, width]. Input 6 holds past ones.
     key = operands.shape(1)
     keys = key[2 if len(key) == 4 else 1] + (operands.shape(6)[2] if operands.has(6) else 0)
     return (operands.size(0) + math.prod(operands.output())) * keys
 
 
 def _group_query_attention(operands: _Operands) -> int:
-    """The cache is taken to be full."""
+    """The cache of past keys, which is input 3, is taken to be full."""
     keys = operands.shape(0)[1] + (operands.shape(3)[2] if operands.has(3) else 0)
     if (window := operands.given.get("local_window_size", -1)) > 0:
         keys = min(keys, window)

@@ -30,7 +30,7 @@ def convolution(given: dict[str, Any], product: QuantizedProduct) -> Operation:
         raise NotCoveredError("its kernel_shape is not that of its weights")
     if given.get("auto_pad") == b"VALID" and any(given.get("pads", ())):
         raise NotCoveredError("it has pads, although its auto_pad is VALID")
-    row = [1] * (2 - axes)
+    row = [1] * (2 - axes)  # the height that a 1-D convolution lacks
 
     def channels_last(codes: Codes) -> Codes:
         shape = codes.tensor.shape
@@ -78,12 +78,14 @@ def blocked_product(
         raise NotCoveredError("its weights are only known while the model runs")
 
     def read() -> Array:
+        # ONNX packs neighbours into a byte. q4_0 packs elements i and i + 16, after the scale.
         pairs = codes.values("weights").reshape(-1, 16)
         halves = np.stack([pairs & 15, pairs >> 4], axis=-1).reshape(-1, 2, 16)
-        steps = np.repeat(scales.values("scale").astype("<f2").ravel(), block // 32)
-        blocks = steps.view(UINT8).reshape(-1, 2), halves[:, 0] | halves[:, 1] << 4
+        block_scales = np.repeat(scales.values("scale").astype("<f2").ravel(), block // 32)
+        blocks = block_scales.view(UINT8).reshape(-1, 2), halves[:, 0] | halves[:, 1] << 4
         return np.concatenate(blocks, axis=1).reshape(rows, -1)
 
+    # Level 4 allows int8. A block of q4_0 holds 32 weights in 18 bytes.
     arithmetic = "int8" if given.get("accuracy_level") == 4 else "float32"
     data = ModelTensor((rows, depth // 32 * 18), UINT8, read)
     return operations.matmul_gguf(x.shape, data, "q4_0", arithmetic)

@@ -180,6 +180,7 @@ def _clamp(bounds: tuple[float, float], given: integer.Parameters) -> tuple[int,
     with np.errstate(all="ignore"):
         steps = (np.array(bounds, FLOAT32) / given.scale).astype(np.float64)
     is_even = given.output_stage == integer.FLOAT
+    # ONNX Runtime, whose output stage is the float one, rounds ties to even; LiteRT away from 0.
     whole = np.rint(steps) if is_even else np.trunc(steps + np.copysign(0.5, steps))
     low, high = np.clip(whole + given.zero_point, *code_range(given.dtype))
     if not low <= high:

@@ -103,6 +103,7 @@ class _TfliteReader:
 
     def _node(self, name: str, operator: Any, subgraph: Any) -> ModelNode:
         code = self._codes[operator.OpcodeIndex()]
+        # Old files fill only the deprecated field, and new ones cap it at 127.
         number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
         builtin = _OPERATORS.get(number, "CUSTOM")
         kind = _text(code.CustomCode()) or _OPERATORS.get(number, f"operator {number}")
@@ -147,6 +148,7 @@ class _TfliteReader:
         options = options_of(operator, "FullyConnectedOptions")
         x, weights = self._tensor(operator.Inputs(0)), self._quantized(operator.Inputs(1))
         depth, size = math.prod(weights.tensor.shape[1:]), math.prod(x.shape)
+        # LiteRT flattens any input into rows of the weights' depth.
         if x.shape[-1:] != (depth,) and depth and not size % depth:
             x = x.reshaped((size // depth, depth))
         return self._product(operator, options, x, weights, options.fusedActivationFunction)
@@ -249,7 +251,7 @@ class _TfliteReader:
     def _bytes_of(self, buffer: Any) -> Array:
         """A view of the file. A model of over 2 GiB keeps its buffers after the schema's part."""
         try:
-            if buffer.Offset() > 1:
+            if buffer.Offset() > 1:  # the schema says that 0 and 1 mean no offset
                 return np.frombuffer(self._data, np.uint8, buffer.Size(), buffer.Offset())
             return np.asarray(buffer.DataAsNumpy() if buffer.DataLength() else [], np.uint8)
         except ValueError:

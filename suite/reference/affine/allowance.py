@@ -47,12 +47,14 @@ def requantized(outcome: Outcome, index: Array) -> list[Band]:
     encode = _encoder(outcome, given["zero_point"])
     bands = []
     for mode in modes(rules):
-        src, dst = (mode.operand(np.array([given[name]], "f4")) for name in ("src_scale", "scale"))
+        src_scale, dst_scale = (
+            mode.operand(np.array([given[name]], "f4")) for name in ("src_scale", "scale")
+        )
         division, order = mode.named(tolerance.DIVISION), mode.named(tolerance.ASSOCIATION)
-        value = mode.passed_on(steps * src)
-        bands.append(band_through(division, encode, quotient_interval(value, dst, rules)))
-        for factor, dividend in ((steps, src), (src, steps)):
-            low, high = map(mode.passed_on, quotient_interval(dividend, dst, rules))
+        value = mode.passed_on(steps * src_scale)
+        bands.append(band_through(division, encode, quotient_interval(value, dst_scale, rules)))
+        for factor, dividend in ((steps, src_scale), (src_scale, steps)):
+            low, high = map(mode.passed_on, quotient_interval(dividend, dst_scale, rules))
             bands.append(band_through(order, encode, (factor * low, factor * high)))
     for _, requantize in fixed_point.REQUANTIZE if rules.litert_roundings else ():
         with contextlib.suppress(NotApplicableError):

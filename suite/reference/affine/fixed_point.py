@@ -17,8 +17,11 @@ def _requantize(
 ) -> Array:
     ratio = src_scale / scale
     fraction, shift = math.frexp(ratio)
+    # Kernels shift an int32: right by 31 bits at most, and left by 14, which keeps the difference
+    # of two 16-bit codes below 2^30.
     require_applicable(-31 <= shift <= 14)
-    factors = map(np.asarray, (ratio, round(fraction * 2**31), shift))
+    multiplier = round(fraction * 2**31)
+    factors = map(np.asarray, (ratio, multiplier, shift))
     steps = rescale(q.astype(np.int64) - rest["src_zero_point"], *factors)
     return np.asarray(np.clip(steps + rest["zero_point"], *code_range(dtype_of(rest["dtype"]))))
 

@@ -53,8 +53,8 @@ def _saturated(quotient: Array, dtype: DType) -> Array:
 
 def _rounded_by(rounding: str, quotient: Array, dtype: DType) -> Array:
     limits, quotient = ml_dtypes.finfo(dtype), _saturated(quotient, dtype)
-    step = np.ldexp(1.0, np.maximum(np.frexp(quotient)[1] - 1, limits.minexp) - limits.nmant)
-    return np.asarray(rounded(quotient / step, rounding) * step)
+    ulp = np.ldexp(1.0, np.maximum(np.frexp(quotient)[1] - 1, limits.minexp) - limits.nmant)
+    return np.asarray(rounded(quotient / ulp, rounding) * ulp)
 
 
 def _without_subnormals(codes: Array) -> Array:
@@ -104,6 +104,7 @@ def _through_int16(codes: Array) -> Array:
 
 
 def _nan_as_a_number(q: Array, scale: Any, **rest: Any) -> Array:
+    """Decoded like any other code, float8_e4m3fn's NaN (all ones after the sign) gives ±480."""
     require_applicable(q.dtype == FLOAT8_E4M3FN)
     as_number = np.where(bits_of(q) > 127, -480, 480).astype(np.int16)
     return np.where(np.isnan(q), dequantize(as_number, scale, **rest), dequantize(q, scale, **rest))

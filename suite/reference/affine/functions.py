@@ -104,7 +104,7 @@ def encoded(quotient: Array, zero_point: Array | int, dtype: DType, rounding: st
     """The codes for these quotients: rounded, shifted by the zero point and saturated."""
     if dtype not in FLOAT_CODES:
         return codes_for(quotient, zero_point, code_range(dtype), rounding)
-    if dtype == FLOAT4_E2M1FN:
+    if dtype == FLOAT4_E2M1FN:  # it has no NaN
         quotient = np.where(np.isnan(quotient), np.float32(0), quotient)
     return np.asarray(np.clip(quotient, *code_range(dtype)).astype(dtype))
 
@@ -142,8 +142,12 @@ def pieces_of(quantization: Quantization, shape: Shape) -> list[tuple[Any, Shape
         np.expand_dims(array.reshape(blocks_shape(shape, axis, size)), axis + 1)
         for array in (quantization.scales, quantization.zero_points)
     )
-    outer, (whole, rest) = (slice(None),) * axis, divmod(shape[axis], size)
-    spans = [(0, whole, size), (whole, 1, rest)] if rest else [(0, whole, size)]
+    outer, (whole_blocks, remainder) = (slice(None),) * axis, divmod(shape[axis], size)
+    spans = (
+        [(0, whole_blocks, size), (whole_blocks, 1, remainder)]
+        if remainder
+        else [(0, whole_blocks, size)]
+    )
     pieces = []
     for first, count, length in spans:
         elements = (*outer, slice(first * size, first * size + count * length))

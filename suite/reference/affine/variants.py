@@ -30,6 +30,7 @@ def _quantize(recipe: Recipe, x: Array, rounding: str = "half_even", **codes: An
     info = TensorInfo(x.shape, **codes)
     parameters = quantization_of(info).broadcastable(x.shape)
     if info.dtype in FLOAT_CODES:
+        # Only a recipe's division applies to float codes. Its other steps are for integers.
         require_applicable(recipe == Recipe(divide=recipe.divide))
         return encoded(recipe.divide(x.astype(np.float32), parameters[0]), 0, info.dtype, rounding)
     return recipe.codes(x.astype(np.float32), *parameters, code_range(info.dtype), rounding)
@@ -78,6 +79,7 @@ def _narrowed_by_truncation(dtype: str, **rest: Any) -> Array:
     wide = dequantize(**rest)
     narrow = wide.astype(dtype)
     too_far = np.abs(narrow.astype(np.float32)) > np.abs(wide)
+    # Subtracting 1 from a float's bits moves it one ulp towards zero.
     return np.asarray(bits_of(narrow) - too_far).view(dtype_of(dtype))
 
 

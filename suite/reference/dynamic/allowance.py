@@ -11,7 +11,7 @@ from suite.reference.layer import Band, Outcome
 from suite.reference.tolerance import LARGEST, Mode, band_through, modes, quotient_interval
 from suite.tensor.types import Array
 
-_GLANCE = 256
+_FIRST_FEW = 256
 
 
 def scale(outcome: Outcome, index: Array) -> Iterator[Band]:
@@ -26,7 +26,7 @@ def scale(outcome: Outcome, index: Array) -> Iterator[Band]:
 
 
 def zero_point(outcome: Outcome, index: Array) -> Iterator[Band]:
-    yield from _free(outcome)
+    yield from _unjudged_bands(outcome)
     for mode, low, high in _ranges(outcome):
         interval = quotient_interval(-low, outcome.returned["scale"], outcome.rules)
         yield band_through(mode.named(tolerance.DIVISION), code_for, interval)
@@ -36,7 +36,7 @@ def zero_point(outcome: Outcome, index: Array) -> Iterator[Band]:
 def codes(outcome: Outcome, index: Array) -> Iterator[Band]:
     x, returned = outcome.call.inputs["x"].ravel()[index], outcome.returned
     yield tolerance.anything(tolerance.NAN, np.isnan(x))
-    yield from _free(outcome)
+    yield from _unjudged_bands(outcome)
     encode = partial(code_for, zero_point=returned["zero_point"])
     for mode in modes(outcome.rules):
         interval = quotient_interval(mode.load(x), returned["scale"], outcome.rules)
@@ -49,7 +49,7 @@ def _ranges(outcome: Outcome) -> Iterator[tuple[Mode, Array, Array]]:
     return ((mode, mode.load(low), mode.load(high)) for mode in modes(outcome.rules))
 
 
-def _free(outcome: Outcome) -> Iterator[Band]:
+def _unjudged_bands(outcome: Outcome) -> Iterator[Band]:
     """Any value passes if the returned scale is unusable, or a constant tensor is restored."""
     returned = outcome.returned["scale"]
     yield tolerance.anything(tolerance.UNJUDGED, ~np.isfinite(returned) | (returned == 0))
@@ -60,5 +60,5 @@ def _keeps_its_constant(outcome: Outcome) -> Array:
     """Whether x is constant, and the returned outputs dequantize to that constant."""
     x = outcome.call.inputs["x"].ravel()
     # The first few elements rule out nearly every large tensor, without reading the rest.
-    constant = all((part == x[0]).all() for part in (x[:_GLANCE], x))
+    constant = all((part == x[0]).all() for part in (x[:_FIRST_FEW], x))
     return np.asarray(constant and (restored(**outcome.returned) == x[0]).all())

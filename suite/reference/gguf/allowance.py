@@ -56,17 +56,17 @@ class _Bytes:
 def written(outcome: Outcome, index: Array) -> Iterator[Band]:
     """The bands for these bytes of quantize_gguf's output."""
     format = format_of(outcome.call.parameters["format"])
-    blocks, block = np.unique(index // format.nbytes, return_inverse=True)
+    blocks, block_of = np.unique(index // format.nbytes, return_inverse=True)
     x = outcome.call.inputs["x"].reshape(-1, format.elements)[blocks]
     returned = outcome.returned["data"].reshape(-1, format.nbytes)[blocks]
-    chosen = _Bytes(format, x, returned, block, index % format.nbytes)
+    chosen = _Bytes(format, x, returned, block_of, index % format.nbytes)
 
     undefined = ~is_defined(first_peak(x.astype(np.float32))[:, 0])
-    yield tolerance.anything(tolerance.UNDEFINED, undefined[block])
+    yield tolerance.anything(tolerance.UNDEFINED, undefined[block_of])
     for mode in modes(outcome.rules):
         loaded = mode.load(x)
         kept = (READERS[format.name].read(returned) == loaded) & (loaded == loaded[:, :1])
-        yield tolerance.anything(mode.named(tolerance.CONSTANT), kept.all(axis=1)[block])
+        yield tolerance.anything(mode.named(tolerance.CONSTANT), kept.all(axis=1)[block_of])
         bands = _with_float16_scale if format.halves else _with_power_scale
         yield from bands(replace(chosen, x=loaded), mode, outcome)
 
@@ -82,17 +82,18 @@ def _with_float16_scale(chosen: _Bytes, mode: Mode, outcome: Outcome) -> Iterato
         stored = mode.half(end[block].astype(np.float16))
         byte = half_bytes(stored)[np.arange(block.size), np.minimum(chosen.place, 1)]
         # A byte of the scale is accepted only together with the scale's other byte.
-        whole = ~is_code & ((stored[:, 0] == returned) | outcome.is_hypothetical)
-        yield tolerance.point(mode.named(tolerance.DIVISION), byte, whole)
-        is_sign = whole & (chosen.place == 1) & (stored[:, 0] == 0)
-        yield tolerance.point(mode.named(tolerance.ZERO_SIGN), byte ^ 0x80, is_sign)
+        is_same_scale = ~is_code & ((stored[:, 0] == returned) | outcome.is_hypothetical)
+        yield tolerance.point(mode.named(tolerance.DIVISION), byte, is_same_scale)
+        is_sign_of_zero = is_same_scale & (chosen.place == 1) & (stored[:, 0] == 0)
+        yield tolerance.point(mode.named(tolerance.ZERO_SIGN), byte ^ 0x80, is_sign_of_zero)
     unjudged = ~np.isfinite(returned) | (returned == 0)
     yield tolerance.anything(tolerance.UNJUDGED, is_code & unjudged)
 
     x, encode = chosen.elements(), WRITERS[chosen.format.name].code
     if chosen.format.name == "q4_0":
-        unshifted = np.trunc(tolerance.fused(x, 1 / low[block], np.array(8.5))) - 8
-        yield from _codes(mode.named(tolerance.FUSED), chosen, (q4_0_code(unshifted),) * 2)
+        # q4_0 truncates x * (1 / scale) + 8.5, which a compiler may fuse.
+        fused_level = np.trunc(tolerance.fused(x, 1 / low[block], np.array(8.5))) - 8
+        yield from _codes(mode.named(tolerance.FUSED), chosen, (q4_0_code(fused_level),) * 2)
     first, second = tolerance.quotients_by_any(x, (low[block], high[block]), rules)
     yield from _codes(mode.named(tolerance.DIVISION), chosen, (encode(first), encode(second)))
 
@@ -110,14 +111,14 @@ def _with_power_scale(chosen: _Bytes, mode: Mode, outcome: Outcome) -> Iterator[
     for scale in permitted if outcome.is_hypothetical else [returned]:
         codes = writer.code(writer.divide(chosen.elements(), scale))
         yield from _codes(mode.named(tolerance.LOGARITHM), chosen, (codes, codes))
-        either_zero = codes, np.where(codes == 0, np.uint8(8), codes)
+        either_zero = codes, np.where(codes == 0, np.uint8(8), codes)  # code 8 is -0
         yield from _codes(mode.named(tolerance.ZERO_SIGN), chosen, either_zero)
 
 
 def _codes(rule: str, chosen: _Bytes, candidates: Interval) -> Iterator[Band]:
     """A band for each byte that arises when each of its codes takes either candidate."""
     for picks in itertools.product(candidates, repeat=candidates[0].shape[1]):
-        byte = np.sum([codes[:, run] * 16**run for run, codes in enumerate(picks)], axis=0)
+        byte = np.sum([codes[:, nibble] * 16**nibble for nibble, codes in enumerate(picks)], axis=0)
         yield tolerance.point(rule, byte, chosen.is_code)
 
 
@@ -127,10 +128,10 @@ def read(outcome: Outcome, index: Array) -> Iterator[Band]:
     mxfp4's scale is an exponent, not a float32 operand, so it may not be flushed.
     """
     format = format_of(outcome.call.parameters["format"])
-    blocks, block = np.unique(index // format.elements, return_inverse=True)
+    blocks, block_of = np.unique(index // format.elements, return_inverse=True)
     data = outcome.call.inputs["data"].reshape(-1, format.nbytes)[blocks]
     for mode in modes(outcome.rules):
         values = replace(READERS[format.name], load=mode.load).read(data)
         yield tolerance.point(
-            tolerance.FLUSHED, mode.result(values[block, index % format.elements])
+            tolerance.FLUSHED, mode.result(values[block_of, index % format.elements])
         )

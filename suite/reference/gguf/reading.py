@@ -9,7 +9,7 @@ from suite.tensor.types import Array
 
 # mxfp4's magnitudes, doubled; its scale is halved to match.
 DOUBLED_FLOAT4 = np.array([0, 1, 2, 3, 4, 6, 8, 12], np.float32)
-_SIGNED_FLOAT4 = np.concatenate([DOUBLED_FLOAT4, 0 - DOUBLED_FLOAT4])
+_SIGNED_FLOAT4 = np.concatenate([DOUBLED_FLOAT4, 0 - DOUBLED_FLOAT4])  # 0 - x avoids -0
 # What the codes of iq4_nl and iq4_xs stand for.
 _NONLINEAR_LEVELS = np.array(
     [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], np.int8

@@ -57,7 +57,7 @@ def _as_bytes(whole: Array) -> Array:
 
 def _float4_ties_even(quotient: Array) -> Array:
     codes = bits_of((quotient / 2).astype(FLOAT4_E2M1FN))
-    return np.where(codes == 8, np.uint8(0), codes)
+    return np.where(codes == 8, np.uint8(0), codes)  # code 8 is -0, which ggml writes as 0
 
 
 def _float4_ties_away(quotient: Array) -> Array:
@@ -66,8 +66,8 @@ def _float4_ties_away(quotient: Array) -> Array:
     return np.asarray(nearest + 8 * ((quotient < 0) & (nearest > 0)), np.uint8)
 
 
-def _by_logarithm(whole: Callable[[Array], Array], peak: Array) -> Array:
-    return power_for(whole(np.log2(np.abs(peak), dtype=np.float64)), peak)
+def _by_logarithm(rounding: Callable[[Array], Array], peak: Array) -> Array:
+    return power_for(rounding(np.log2(np.abs(peak), dtype=np.float64)), peak)
 
 
 def _neighbours(data: Array) -> Array:

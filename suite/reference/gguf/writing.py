@@ -39,6 +39,7 @@ def exponent_byte(scale: Array) -> Array:
 
 
 def two_runs(codes: Array) -> Array:
+    """Packs a block's first 16 codes into the low nibbles, and the other 16 into the high ones."""
     return np.asarray(codes[:, :16] | codes[:, 16:] * np.uint8(16))
 
 
@@ -49,6 +50,7 @@ def _by_reciprocal(x: Array, scale: Array) -> Array:
 def power_for(exponent: Array, peak: Array) -> Array:
     """mxfp4's halved scale, for a peak of about 2^exponent."""
     usable = np.isfinite(peak) & (np.abs(peak) >= LEAST_PEAK)
+    # The stored byte is the exponent, plus a bias of 127, less 2 since float4 reaches 2^2.
     return halved_power(np.where(usable, exponent + 125, 0).astype(np.intp))
 
 
@@ -64,6 +66,7 @@ def _mxfp4_quotient(x: Array, scale: Array) -> Array:
 
 
 def _mxfp4_code(quotient: Array) -> Array:
+    # 21 is the last index of _NEAREST. The 22 negative codes follow it in _FLOAT4_CODES.
     half_steps = np.fmin(np.ceil(np.abs(quotient) * 2), 21).astype(np.uint8)
     return np.asarray(_FLOAT4_CODES.take(half_steps + (quotient < 0) * np.uint8(22)))
 

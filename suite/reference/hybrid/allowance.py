@@ -20,34 +20,34 @@ from suite.tensor.types import Array
 
 def products(outcome: Outcome, index: Array) -> Iterator[Band]:
     given, weights, rules = outcome.call.parameters, outcome.call.inputs["weights"], outcome.rules
-    rows, row = np.unique(index // len(weights), return_inverse=True)
-    columns, column = np.unique(index % len(weights), return_inverse=True)
+    rows, row_of = np.unique(index // len(weights), return_inverse=True)
+    columns, column_of = np.unique(index % len(weights), return_inverse=True)
     weight_scale, bias = (
-        array[columns[column]]
+        array[columns[column_of]]
         for array in scales_and_bias(weights, given["weight_scale"], given.get("bias"))
     )
     x = rows_of(outcome.call.inputs["x"])[rows]
     weights = weights[columns] if columns.size < len(weights) else weights
     largest = largest_magnitudes(x).astype(x.dtype)
 
-    for rule, free in (
+    for rule, is_unjudged in (
         (tolerance.NAN, np.isnan(x).any(axis=1)),
         (tolerance.UNJUDGED, np.isinf(largest)),
     ):
-        yield tolerance.anything(rule, free[row])
-        yield tolerance.point(rule, np.nan, free[row])
-    # sums by codes, since most flushing modes give the same codes
-    known: dict[bytes, Interval] = {}
+        yield tolerance.anything(rule, is_unjudged[row_of])
+        yield tolerance.point(rule, np.nan, is_unjudged[row_of])
+    # Most flushing modes give the same codes, so their sums are computed once.
+    sums_by_codes: dict[bytes, Interval] = {}
     for mode in modes(rules):
         low, high = (
             np.maximum(end, 0) for end in quotient_interval(mode.load(largest), 127, rules)
         )
         quotients = tolerance.quotients_by_any(mode.load(x), (low[:, None], high[:, None]), rules)
         codes = np.stack([code_for(end) for end in quotients]).astype(np.int8)
-        if (key := codes.tobytes()) not in known:
-            known[key] = _sum_interval(codes[0], codes[1], weights)
-        sums = [end[row, column].astype(np.float32) for end in known[key]]
-        scales = [mode.passed_on(end[row]) for end in (low, high)]
+        if (key := codes.tobytes()) not in sums_by_codes:
+            sums_by_codes[key] = _sum_interval(codes[0], codes[1], weights)
+        sums = [end[row_of, column_of].astype(np.float32) for end in sums_by_codes[key]]
+        scales = [mode.passed_on(end[row_of]) for end in (low, high)]
         yield from _rescaled(mode, sums, scales, mode.operand(weight_scale), mode.operand(bias))
 
 
@@ -65,16 +65,16 @@ def _rescaled(
 ) -> Iterator[Band]:
     """The bands of sum * scale * weight_scale + bias, in every order, fused or not."""
 
-    def result(last: int, fuse: bool, factors: list[Array]) -> Array:
-        outer = factors.pop(last)
+    def result(outer_at: int, fuse: bool, factors: list[Array]) -> Array:
+        outer = factors.pop(outer_at)
         inner = mode.passed_on(factors[0] * factors[1])
         return mode.result(
             fused(outer, inner, bias) if fuse else mode.passed_on(outer * inner) + bias
         )
 
-    for last, fuse in itertools.product(range(3), (False, True)):
+    for outer_at, fuse in itertools.product(range(3), (False, True)):
         in_order = tolerance.FUSED if fuse else tolerance.DIVISION
-        rule = tolerance.ASSOCIATION if last else in_order
+        rule = tolerance.ASSOCIATION if outer_at else in_order
         corners = itertools.product(sums, scales)
-        ends = hull(result(last, fuse, [*corner, weight_scale]) for corner in corners)
+        ends = hull(result(outer_at, fuse, [*corner, weight_scale]) for corner in corners)
         yield Band(mode.named(rule), *ends)

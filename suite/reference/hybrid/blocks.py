@@ -12,12 +12,13 @@ from suite.tensor.types import Array
 def lost(outcome: Outcome, index: Array) -> Array:
     """See `Blocks.lost`. Only half of a block is removed: legal rounding may hide the rest."""
     given, weights = outcome.call.parameters, outcome.call.inputs["weights"]
-    rows, row = np.unique(index // len(weights), return_inverse=True)
+    rows, row_of = np.unique(index // len(weights), return_inverse=True)
     column = index % len(weights)
     q, scales = quantize_symm8(rows_of(outcome.call.inputs["x"])[rows])
-    parts = block_sums(q[row].astype(np.int32) * weights[column]).T
+    parts = block_sums(q[row_of].astype(np.int32) * weights[column]).T
     weight_scales, bias = scales_and_bias(weights, given["weight_scale"], given.get("bias"))
-    return rescaled(parts.sum(axis=0) - parts / 2, scales[row], weight_scales[column], bias[column])
+    sums = parts.sum(axis=0) - parts / 2
+    return rescaled(sums, scales[row_of], weight_scales[column], bias[column])
 
 
 def idle(call: Call) -> Array:

@@ -26,7 +26,7 @@ def idle(call: Call) -> Array:
     operands = operands_in(call.inputs, call.parameters)
     given, weights = operands.parameters, operands.weights
     assert weights is not None
-    is_live = multipliers_of(given).real > 2.0**-32
+    is_live = multipliers_of(given).real > 2.0**-32  # a smaller one is 0 in fixed point
     is_used = (weights[is_live] != given.weight_zero_point).any(axis=0)
     if operands.window:
         meets_image = np.zeros(is_used.shape, bool)

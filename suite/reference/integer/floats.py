@@ -31,6 +31,7 @@ def bands(
     scales = np.array(
         np.broadcast_arrays(given.src_scale, given.weight_scales[channel], given.scale), np.float64
     )
+    src_scale, weight_scale, output_scale = scales
     magnitude, terms = _magnitudes(operands, index)
     magnitude = magnitude + np.abs(given.bias[channel].astype(np.int64))
 
@@ -38,22 +39,23 @@ def bands(
     flushes = rules.flushes_float16 if arithmetic == "float16" else rules.flushes_float32
     underflow = least_normal if flushes else least_normal * roundoff
     roundings = terms + _FURTHER_ROUNDINGS
+    # A subnormal scale has fewer digits, which adds to the relative error.
     relative = roundings * roundoff + (underflow / scales * (scales < least_normal)).sum(axis=0)
     # The error bound in codes. The last term allows adding the zero point before rounding.
-    bound = relative * magnitude * multiplier + roundings * underflow / scales[2]
+    bound = relative * magnitude * multiplier + roundings * underflow / output_scale
     bound += _CODES * roundoff
 
     # With powers of two for scales and small enough sums, floats are exact in any order.
-    unit = scales[0] * scales[1]
+    sum_scale = src_scale * weight_scale
     is_order_free = (np.frexp(scales)[0] == 0.5).all(axis=0)
-    is_order_free &= np.minimum(unit, scales.min(axis=0)) >= least_normal
+    is_order_free &= np.minimum(sum_scale, scales.min(axis=0)) >= least_normal
     is_order_free &= (magnitude + _CODES / multiplier) * roundoff <= 1
     center = biased * multiplier + given.zero_point
     low, high = (
         np.where(is_order_free, np.rint(center), whole).clip(*given.clamp)
         for whole in (np.ceil(center - bound - 0.5), np.floor(center + bound + 0.5))
     )
-    largest = np.maximum(magnitude * unit, _CODES * scales.max(axis=0))
+    largest = np.maximum(magnitude * sum_scale, _CODES * scales.max(axis=0))
     overflows = np.maximum(largest, magnitude * multiplier) > limits.max
     yield tolerance.anything(tolerance.OVERFLOW, overflows)
     yield Band(_RULES[arithmetic], low, high)

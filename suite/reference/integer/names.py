@@ -26,6 +26,7 @@ def _convolution_sizes(values: Mapping[str, Any]) -> tuple[object, ...]:
 
 
 def _output_stage(values: Mapping[str, Any]) -> tuple[object, ...]:
+    """The values of OF_STAGE's names. With a scale for each channel, the last three are lists."""
     tensors = (values[name] for name in ("sums", "x", "weights") if name in values)
     given = parameters_of(values, *(TensorInfo(tensor.shape, tensor.dtype) for tensor in tensors))
     per_channel = isinstance(values["weight_scale"], list)
@@ -39,6 +40,7 @@ def _output_stage(values: Mapping[str, Any]) -> tuple[object, ...]:
     lists = [array.tolist() for array in arrays]
     if per_channel:
         return True, *given.clamp, *lists
+    # All channels are equal, so `max` just picks one; there may be none.
     return False, *given.clamp, *(max(equal, default=0) for equal in lists)
 
 

@@ -45,7 +45,8 @@ def multipliers_of(given: Parameters, precision: type[np.floating] | None = None
 
 
 def _shifted_ties_up(value: Array, bits: Array | int) -> Array:
-    return np.asarray((value + (np.int64(1) << bits >> 1)) >> bits)
+    half = (np.int64(1) << bits) >> 1
+    return np.asarray((value + half) >> bits)
 
 
 def _high_product(sums: Array, fixed: Array, shift: Array) -> Array:

@@ -42,15 +42,15 @@ def taps(
             if first <= last:
                 read = slice(first * stride + offset, last * stride + offset + 1, stride)
                 found.append((tap, read, slice(first, last + 1)))
-    for down, across in itertools.product(*axes):
-        every = slice(None)
-        yield (down[0], across[0]), (every, down[1], across[1]), (every, down[2], across[2])
+    images = slice(None)  # all of them
+    for (row, in_rows, out_rows), (column, in_columns, out_columns) in itertools.product(*axes):
+        yield (row, column), (images, in_rows, in_columns), (images, out_rows, out_columns)
 
 
 def _products(pixels: Array, weights: Array, zero_point: int, groups: int) -> Array:
     """pixels [..., C] times weights [O, C / groups], in float64, which is exact and has BLAS."""
     outputs, depth = weights.shape
-    if depth == 1:
+    if depth == 1:  # depthwise, so there is nothing to sum
         repeated = pixels if outputs == groups else pixels.repeat(outputs // groups, axis=-1)
         return np.asarray(repeated * (weights[:, 0].astype(np.int32) - zero_point))
     rows = pixels.astype(np.float64).reshape(-1, groups, depth).transpose(1, 0, 2)

@@ -53,7 +53,7 @@ def _with(
 def _rounding_by(
     rounding: Rounding, precision: type[np.floating] = np.float64
 ) -> Callable[..., Array]:
-    return _with(stage=lambda right: OutputStage(rounding, precision))
+    return _with(stage=lambda correct: OutputStage(rounding, precision))
 
 
 def _upward_in_vectors(**arguments: Any) -> Array:
@@ -68,30 +68,30 @@ def _away_in_float32(sums: Array, real: Array, fixed: Array, shift: Array) -> Ar
     return rounded(sums.astype(np.float32) * real.astype(np.float32), "half_away")
 
 
-def _without_left_shift(right: OutputStage) -> OutputStage:
+def _without_left_shift(correct: OutputStage) -> OutputStage:
     def rounding(sums: Array, real: Array, fixed: Array, shift: Array) -> Array:
-        return right.round(sums, real, fixed, np.minimum(shift, 0))
+        return correct.round(sums, real, fixed, np.minimum(shift, 0))
 
-    return replace(right, round=rounding)
+    return replace(correct, round=rounding)
 
 
-def _shifting_in_int32(right: OutputStage) -> OutputStage:
+def _shifting_in_int32(correct: OutputStage) -> OutputStage:
     def rounding(sums: Array, real: Array, fixed: Array, shift: Array) -> Array:
         left = np.maximum(shift, 0)
         shifted = (sums << left).astype(np.int32).astype(np.int64)
-        return right.round(shifted, np.ldexp(real, -left), fixed, shift - left)
+        return correct.round(shifted, np.ldexp(real, -left), fixed, shift - left)
 
-    return replace(right, round=rounding)
+    return replace(correct, round=rounding)
 
 
-def _converting_as_x86(right: OutputStage) -> OutputStage:
+def _converting_as_x86(correct: OutputStage) -> OutputStage:
     """x86 converts whatever is out of range to the lowest int32."""
 
     def rounding(*operands: Array) -> Array:
-        whole = right.round(*operands)
+        whole = correct.round(*operands)
         return np.where(whole < 2**31, whole, -(2**31))
 
-    return replace(right, round=rounding)
+    return replace(correct, round=rounding)
 
 
 def _first_scale_for_all(given: Parameters) -> dict[str, Any]:
@@ -118,7 +118,7 @@ RESCALE: list[Variant] = [
 
 def _of_product(of_sums: list[tuple[str, wrong_sums.Sums]]) -> list[Variant]:
     # ONNX Runtime saturates pairs, and has the float output stage whichever one a case names.
-    in_float = _with(wrong_sums.saturating_pairs, stage=lambda right: STAGES[FLOAT])
+    in_float = _with(wrong_sums.saturating_pairs, stage=lambda correct: STAGES[FLOAT])
     wrongly_summed = [(name, _with(sums)) for name, sums in of_sums]
     return [*RESCALE, *wrongly_summed, (wrong_sums.SATURATING_PAIRS, in_float)]
 

@@ -178,6 +178,7 @@ CONVOLUTION: list[tuple[str, Sums]] = [
     ("dilation ignored", partial(_with_window, lambda window: {"dilation": (1, 1)})),
     (
         "padding on the wrong sides",
+        # Swaps the top with the bottom, and the left with the right.
         partial(_with_window, lambda w: {"padding": (*w.padding[1::-1], *w.padding[:1:-1])}),
     ),
 ]

@@ -27,20 +27,19 @@ _LARGEST_CODE_PRODUCT = 2**14
 
 def products(outcome: Outcome, index: Array) -> Iterator[Band]:
     given, data = outcome.call.parameters, outcome.call.inputs["data"]
-    rows, row = np.unique(index // len(data), return_inverse=True)
-    columns, column = np.unique(index % len(data), return_inverse=True)
+    rows, row_of = np.unique(index // len(data), return_inverse=True)
+    columns, column_of = np.unique(index % len(data), return_inverse=True)
     x, format = rows_of(outcome.call.inputs["x"])[rows], given["format"]
-    if x.any():
-        x, data = without_idle_runs(x, data[columns], format)
-    elif x.size:
-        data = data[columns]
-    else:
-        return
+    if not x.size:
+        return  # a sum of no terms must be exactly 0
+    data = data[columns]
+    if x.any():  # an x of zeros could lose every column, and `_bounds` needs some
+        x, data = without_idle_runs(x, data, format)
     expected = outcome.expected["y"].ravel()[index].astype(np.float64)
     for arithmetic in outcome.rules.arithmetics or [given.get("arithmetic", "float32")]:
         parts = (data[chunk] for chunk in chunks(columns.size, x.shape[1]))
-        bounds = np.hstack([_bounds(x, part, format, arithmetic, outcome.rules) for part in parts])
-        bounds = bounds[row, column]
+        by_part = [_bounds(x, part, format, arithmetic, outcome.rules) for part in parts]
+        bounds = np.hstack(by_part)[row_of, column_of]
         unjudged = ~np.isfinite(bounds)
         yield tolerance.anything(tolerance.OVERFLOW, unjudged)
         yield tolerance.point(tolerance.OVERFLOW, np.nan, unjudged)
@@ -55,9 +54,11 @@ def _bounds(x: Array, data: Array, format: str, arithmetic: str, rules: Rules) -
     roundings = is_term.sum(axis=1, keepdims=True) + _FURTHER_ROUNDINGS
     # The output's error if every operand and every partial sum were off by 1. Underflow scales it.
     exposure = is_term @ magnitudes + sizes.sum(axis=1, keepdims=True) + roundings
+    # An underflow errs by the least normal if it is flushed, or else by half the least subnormal.
     float_underflow = 2.0**-126 if rules.flushes_float32 else 2.0**-150
     half_underflow = 2.0**-14 if rules.flushes_float16 else 2.0**-25
 
+    # A rounding's relative error is at most 2^-24 in float32, and 2^-11 in float16.
     bounds = roundings * 2.0**-24 * totals
     if arithmetic == "float16":
         bounds = roundings * 2.0**-11 * totals + half_underflow * exposure
@@ -69,13 +70,14 @@ def _bounds(x: Array, data: Array, format: str, arithmetic: str, rules: Rules) -
         bounds = np.maximum(bounds, errors @ magnitudes + 2.0**-10 * totals)
     bounds += float_underflow * _LARGEST_CODE_PRODUCT * exposure
     if rules.flushes_float16:
+        # A weight whose float16 scale is subnormal may be lost altogether.
         kept = Weights.of(data, format, tolerance.Mode(half=tolerance.flushed))
         bounds += sizes @ (magnitudes - kept.magnitudes.T)
 
-    if (is_free := is_order_free(x, weights, totals, arithmetic)).any():
+    if (is_exact := is_order_free(x, weights, totals, arithmetic)).any():
         # Every sum is exact. All that may differ is x, if it is quantized in longer blocks.
-        left = lost_in_long_blocks(x) @ magnitudes if arithmetic == "int8" else 0
-        bounds = np.where(is_free, left, bounds)
+        x_error = lost_in_long_blocks(x) @ magnitudes if arithmetic == "int8" else 0
+        bounds = np.where(is_exact, x_error, bounds)
     largest = LARGEST_HALF if arithmetic == "float16" else tolerance.LARGEST
     is_judged = totals <= largest
     if rules.arithmetics:

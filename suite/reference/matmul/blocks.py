@@ -11,13 +11,13 @@ from suite.tensor.types import Array
 def lost(outcome: Outcome, index: Array) -> Array:
     """The outputs less half of each block's sum: legal rounding may hide the other half."""
     x, data = outcome.call.inputs["x"], outcome.call.inputs["data"]
-    rows, row = np.unique(index // len(data), return_inverse=True)
-    columns, column = np.unique(index % len(data), return_inverse=True)
+    rows, row_of = np.unique(index // len(data), return_inverse=True)
+    columns, column_of = np.unique(index % len(data), return_inverse=True)
     weights = dequantize_gguf(data[columns], outcome.call.parameters["format"])
     x_blocks = rows_of(x.reshape(-1, x.shape[-1])[rows]).reshape(rows.size, -1, BLOCK_TERMS)
     weight_blocks = weights.reshape(columns.size, -1, BLOCK_TERMS)
     parts = x_blocks.transpose(1, 0, 2) @ weight_blocks.transpose(1, 2, 0)
-    return np.asarray(outcome.expected["y"].ravel()[index] - parts[:, row, column] / 2)
+    return np.asarray(outcome.expected["y"].ravel()[index] - parts[:, row_of, column_of] / 2)
 
 
 def idle(call: Call) -> Array:

@@ -55,6 +55,7 @@ def without_idle_runs(rows: Array, data: Array, format: str) -> tuple[Array, Arr
 
 def _may_be_infinite(blocks: Array, format: BlockFormat) -> bool:
     """Whether a scale allows an infinite or NaN weight, whose product with 0 is NaN."""
+    # mxfp4's top exponents can overflow float32. 0x7C masks a float16's exponent bits.
     if not format.halves:
         return bool((blocks[..., 0] > 250).any())
     return any((blocks[..., start + 1] & 0x7C == 0x7C).any() for start in format.halves)

@@ -63,24 +63,25 @@ def block_peaks(x: Array, length: int) -> Array:
 
 def lost_in_long_blocks(x: Array) -> Array:
     """Each element's error when x is quantized to int8 in long blocks: the worst legal way."""
-    steps = block_peaks(x, LONG_BLOCK) / LARGEST_CODE
-    return np.asarray(np.abs(x - np.nan_to_num(np.rint(x / steps)) * steps))
+    scales = block_peaks(x, LONG_BLOCK) / LARGEST_CODE
+    return np.asarray(np.abs(x - np.nan_to_num(np.rint(x / scales)) * scales))
 
 
 def _is_kept_by_int8(x: Array) -> Array:
     """Which rows int8 holds exactly in short blocks, with scales and sums exact in float16."""
     blocks = x.reshape(len(x), -1, SHORT_BLOCK)
-    steps, sums = np.abs(blocks).max(axis=2) / LARGEST_CODE, blocks.sum(axis=2)
-    codes = blocks / steps[..., None]
+    scales, sums = np.abs(blocks).max(axis=2) / LARGEST_CODE, blocks.sum(axis=2)
+    codes = blocks / scales[..., None]
     kept = (codes == np.rint(codes)).all(axis=2) & (sums.astype(np.float16) == sums)
-    kept &= (np.frexp(steps)[0] == 0.5) & (steps >= 2.0**-14) & (steps <= LARGEST_HALF)
-    return np.asarray((kept | (steps == 0)).all(axis=1))
+    kept &= (np.frexp(scales)[0] == 0.5) & (scales >= 2.0**-14) & (scales <= LARGEST_HALF)
+    return np.asarray((kept | (scales == 0)).all(axis=1))
 
 
 def _units(values: Array) -> Array:
     """For each row of float32 values, the lowest bit that is set in any. 1 for a row of zeros."""
     fractions, exponents = np.frexp(np.nan_to_num(values.astype(np.float32)))
     whole = (fractions * 2**24).astype(np.int32)
-    bits = np.ldexp((whole & -whole).astype(np.float64), exponents - 24)
+    lowest_set_bit = whole & -whole
+    bits = np.ldexp(lowest_set_bit.astype(np.float64), exponents - 24)
     lowest = bits.min(axis=1, where=bits > 0, initial=np.inf)
     return np.where(np.isinf(lowest), 1.0, lowest)

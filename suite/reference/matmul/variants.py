@@ -62,20 +62,20 @@ def _in_whole_tiles(tile: int, at: Array, k: int) -> Array:
     return at < k // tile * tile
 
 
-def _quantized(length: int, whole: Callable[[Array], Array], x: Array) -> Array:
-    steps = block_peaks(x, length) / LARGEST_CODE
-    return np.asarray(np.nan_to_num(whole(x / steps)) * steps)
+def _quantized(length: int, rounding: Callable[[Array], Array], x: Array) -> Array:
+    scales = block_peaks(x, length) / LARGEST_CODE
+    return np.asarray(np.nan_to_num(rounding(x / scales)) * scales)
 
 
 def _infinite_past_half(values: Array) -> Array:
     return np.where(np.isinf(in_half(values)), in_half(values), values)
 
 
-def _with_step_before(period: int, x: Array) -> Array:
+def _with_earlier_scale(period: int, x: Array) -> Array:
     """Quantizes x, but restores each run of `period` blocks with its first block's scale."""
-    steps = block_peaks(x, SHORT_BLOCK) / LARGEST_CODE
+    scales = block_peaks(x, SHORT_BLOCK) / LARGEST_CODE
     first = np.arange(x.shape[1]) // (period * SHORT_BLOCK) * period * SHORT_BLOCK
-    return np.asarray(np.nan_to_num(np.rint(x / steps)) * steps[:, first])
+    return np.asarray(np.nan_to_num(np.rint(x / scales)) * scales[:, first])
 
 
 def _first_batch_for_all(x: Array, **others: Any) -> Array:
@@ -99,7 +99,7 @@ def _with_half_scale_products(
     return np.where(overflows, np.nan, y)
 
 
-def _with_half_group_scales(x: Array, data: Array, format: str, **others: str) -> Array:
+def _with_half_sub_block_scales(x: Array, data: Array, format: str, **others: str) -> Array:
     """A block's scale times a sub-block's factor is kept in float16."""
     y = _product(_Steps(), x, data, format)
     fields = _fields(data, format)
@@ -137,11 +137,11 @@ def _with_narrow_block_sums(
     y, rows = _product(_Steps(), x, data, format), rows_of(x)
     fields = _fields(data, format)
     require_applicable(fields.codes.shape[-1] == SHORT_BLOCK)
-    steps = block_peaks(rows, SHORT_BLOCK) / LARGEST_CODE
-    codes = np.nan_to_num(np.rint(rows / steps)).reshape(len(rows), -1, SHORT_BLOCK)
+    x_scales = block_peaks(rows, SHORT_BLOCK) / LARGEST_CODE
+    codes = np.nan_to_num(np.rint(rows / x_scales)).reshape(len(rows), -1, SHORT_BLOCK)
     sums = np.einsum("mbi,nbi->mnb", codes, fields.levels.reshape(len(data), -1, SHORT_BLOCK))
     errors = (narrow(sums.astype(np.int64)) - sums) * fields.scales.reshape(len(data), -1)
-    return np.asarray(y + (errors * steps[:, None, ::SHORT_BLOCK]).sum(axis=2))
+    return np.asarray(y + (errors * x_scales[:, None, ::SHORT_BLOCK]).sum(axis=2))
 
 
 _FLOAT32, _INT8 = ("float32",), ("int8",)
@@ -172,12 +172,12 @@ _STEPS: list[tuple[str, _Steps]] = [
     ),
     (
         "the scale of x's first block for all",
-        _Steps(x=lambda x: _with_step_before(x.shape[1], x), arithmetics=_INT8),
+        _Steps(x=lambda x: _with_earlier_scale(x.shape[1], x), arithmetics=_INT8),
     ),
     *(
         (
             "a block of x takes the scale of a block before it",
-            _Steps(x=partial(_with_step_before, period), arithmetics=_INT8),
+            _Steps(x=partial(_with_earlier_scale, period), arithmetics=_INT8),
         )
         for period in (2, 4, 8)
     ),
@@ -188,7 +188,7 @@ MATMUL: list[Variant] = [
     *((name, partial(_product, steps)) for name, steps in _STEPS),
     ("the sum of a block of x overflows float16", _with_half_block_sums),
     ("a product of two scales overflows float16", _with_half_scale_products),
-    ("a block's scale times a group's factor overflows float16", _with_half_group_scales),
+    ("a block's scale times a group's factor overflows float16", _with_half_sub_block_scales),
     ("the first batch of x for all", _first_batch_for_all),
     ("sums wrap at 16 bits", partial(_with_narrow_block_sums, lambda sums: sums.astype(np.int16))),
     (

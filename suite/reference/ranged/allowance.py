@@ -12,12 +12,12 @@ from suite.tensor.types import Array
 
 
 def pairs(outcome: Outcome, index: Array) -> list[Band]:
-    blocks, block = blocks_of(outcome.call.inputs["x"]), index // 2
-    bands = [tolerance.point(tolerance.NAN, np.nan, np.isnan(blocks.max(axis=1))[block])]
+    blocks, block_of = blocks_of(outcome.call.inputs["x"]), index // 2  # a block has two outputs
+    bands = [tolerance.point(tolerance.NAN, np.nan, np.isnan(blocks.max(axis=1))[block_of])]
     if outcome.rules.flushes_float32:
         # Such a device compares all subnormals as zero, and may still pass one on unchanged.
         tiny = np.where(np.abs(blocks) < tolerance.SMALLEST_NORMAL, blocks, 0).astype(np.float32)
-        low, high = tiny.min(axis=1, initial=0)[block], tiny.max(axis=1, initial=0)[block]
+        low, high = tiny.min(axis=1, initial=0)[block_of], tiny.max(axis=1, initial=0)[block_of]
         is_tiny = tolerance.flushed(outcome.expected["pairs"].ravel()[index]) == 0
         bands.append(Band(tolerance.FLUSHED, low, high, is_tiny))
     return bands
@@ -96,5 +96,6 @@ def _keeps_its_constant(outcome: Outcome) -> Array:
     restored = range_dequantize(q[:, None, None], returned)[:, 0, 0]
     # An all-NaN block may count as zeros. But min > max shows a reduction's initial values.
     leaked = np.isnan(x).all(axis=1) & (returned[:, 0] > returned[:, 1])
-    constant[constant] = ((restored == x) | np.isnan(x)).all(axis=1) & ~leaked
-    return np.asarray(constant)
+    is_kept = np.zeros_like(constant)
+    is_kept[constant] = ((restored == x) | np.isnan(x)).all(axis=1) & ~leaked
+    return np.asarray(is_kept)

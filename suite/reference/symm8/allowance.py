@@ -14,13 +14,13 @@ def scales(outcome: Outcome, index: Array) -> list[Band]:
     largest = largest_magnitudes(rows).astype(rows.dtype)
     bands = [tolerance.point(tolerance.NAN, np.nan, np.asarray(np.isnan(rows).any(axis=1)))]
     # An all-NaN row may count as zeros. But a negative scale shows a reduction's initial value.
-    least_free = np.where(np.isnan(rows).all(axis=1), 0, -tolerance.LARGEST)
+    least_scale = np.where(np.isnan(rows).all(axis=1), 0, -tolerance.LARGEST)
     for mode in modes(outcome.rules):
         loaded = mode.load(largest)
         interval = quotient_interval(loaded, 127, outcome.rules)
         bands += [
             band_through(mode.named(tolerance.DIVISION), mode.result, interval),
-            Band(mode.named(tolerance.CONSTANT), least_free, tolerance.LARGEST, loaded == 0),
+            Band(mode.named(tolerance.CONSTANT), least_scale, tolerance.LARGEST, loaded == 0),
         ]
     return bands
 
@@ -32,13 +32,13 @@ def scales_with_codes(outcome: Outcome, index: Array) -> list[Band]:
 
 def codes(outcome: Outcome, index: Array) -> list[Band]:
     x = outcome.call.inputs["x"]
-    rows, row = np.unique(index // x.shape[-1], return_inverse=True)
-    scale = outcome.returned["scales"].ravel()[rows[row]]
+    rows, row_of = np.unique(index // x.shape[-1], return_inverse=True)
+    scale = outcome.returned["scales"].ravel()[rows[row_of]]
     x = x.ravel()[index]
     bands = [
         tolerance.anything(tolerance.NAN, np.isnan(x)),
         tolerance.anything(tolerance.UNJUDGED, ~np.isfinite(scale) | (scale == 0)),
-        tolerance.anything(tolerance.CONSTANT, _keeps_its_constant(outcome, rows)[row]),
+        tolerance.anything(tolerance.CONSTANT, _keeps_its_constant(outcome, rows)[row_of]),
     ]
     # The scale is not flushed here: a device that returned a subnormal one keeps subnormals.
     for mode in modes(outcome.rules):
@@ -50,7 +50,7 @@ def codes(outcome: Outcome, index: Array) -> list[Band]:
 def _keeps_its_constant(outcome: Outcome, rows: Array) -> Array:
     """For each of these rows, whether it is constant and the outputs dequantize to that."""
     x, q = rows_of(outcome.call.inputs["x"]), rows_of(outcome.returned["q"])
-    kept = x[rows, 0] == x[rows, -1]  # spares reading long rows
+    kept = x[rows, 0] == x[rows, -1]  # rules out most rows without reading them
     x, q, scales = x[rows[kept]], q[rows[kept]], outcome.returned["scales"].ravel()[rows[kept]]
     kept[kept] = ((q * scales[:, None] == x) & (x == x[:, :1])).all(axis=1)
     return np.asarray(kept)
