@@ -31,6 +31,7 @@ def start_python_file(spec: Spec) -> Started:
     earlier_modules, earlier_libraries = set(sys.modules), loaded_libraries()
 
     def note_file(event: str, arguments: tuple[Any, ...]) -> None:
+        # The arguments of an "open" event are the path, the mode and the flags.
         is_read = event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR)
         if (is_read or event == "ctypes.dlopen") and isinstance(arguments[0], str | Path):
             files.add(Path(arguments[0]).absolute())

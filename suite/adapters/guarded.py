@@ -36,8 +36,8 @@ class GuardedBuffer:
         if tensor is None:
             self.memory.fill(self._inside, self._byte)
             return
-        image, started = self._from_start.image(tensor), self._clock()
-        self.memory.write(self._inside.start, image)
+        contents, started = self._from_start.image(tensor), self._clock()
+        self.memory.write(self._inside.start, contents)
         self.transfer_s = self._clock() - started
 
     def overwrite_start(self, values: Array) -> None:

@@ -77,6 +77,7 @@ def layout_of(
     strides, extent = [0] * len(info.shape), info.dtype.itemsize
     for axis in reversed(order or range(len(info.shape))):
         if axis in padded_axes:
+            # Two to three units of padding, so that a kernel that assumes dense rows fails.
             extent = (extent // unit + 3) * unit
         strides[axis] = extent
         extent *= (padded_shape or info.shape)[axis]

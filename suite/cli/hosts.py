@@ -98,6 +98,7 @@ class _Host:
         finally:
             group.terminate(_CLOSING_SECONDS)
         self.fate = f"ended with status {status}" if status else "all is well"
+        # Any other status means that a signal ended the host's run.
         return status if 0 <= status < 128 else FAILED
 
     def _connect(self, group: execnet.Group) -> execnet.Gateway:

@@ -39,6 +39,7 @@ def jobs_of(settings: Settings, out: Path) -> Iterator[Job]:
         (device, options, subfolder), stages = target, settings.stages
         if len(stages) > 1:
             stages = _stages_with_cases(settings, device)
+        # The second stage leaves out an implementation whose failed start the first records.
         for stage, specs in zip(stages, (serving.specs, serving.startable), strict=False):
             impl = [spec.text for spec in specs] if options.impl else []
             if specs:
@@ -64,16 +65,19 @@ def _stages_with_cases(settings: Settings, device: Device) -> Sequence[str]:
 
 def _targets(options: Options) -> Iterator[tuple[Device, Options, str]]:
     """Each device, the options that choose it, and a subfolder if an earlier one has its name."""
-    alone = [replace(options, driver=[name]) for name in dict.fromkeys(options.driver)]
-    alone += [replace(options, agent=[name]) for name in dict.fromkeys(options.agent)]
-    surveys = [(one, survey_named(one.driver, one.agent)) for one in alone or [options]]
-    taken: list[str] = []
-    for source, found in surveys:
+    per_driver = [replace(options, driver=[name]) for name in dict.fromkeys(options.driver)]
+    per_driver += [replace(options, agent=[name]) for name in dict.fromkeys(options.agent)]
+    surveys = [
+        (narrowed, survey_named(narrowed.driver, narrowed.agent))
+        for narrowed in per_driver or [options]
+    ]
+    folder_names: list[str] = []
+    for chosen_by, found in surveys:
         named = [found.choose(wanted) for wanted in options.device]
         for device in dict.fromkeys(named or found.working or [found.choose(None)]):
-            taken.append(folder_name(device.info))
-            repeat = taken.count(taken[-1])
-            own = replace(source, device=[device.name])
+            folder_names.append(folder_name(device.info))
+            repeat = folder_names.count(folder_names[-1])
+            own = replace(chosen_by, device=[device.name])
             yield device, own, f"{REPEAT_PREFIX}{repeat}" if repeat > 1 else ""
 
 

@@ -25,9 +25,8 @@ class Serving(NamedTuple):
 
 def servings(settings: Settings, devices: Sequence[Device]) -> list[Serving]:
     """An implementation that serves no device is kept for the first, so that the run fails."""
-    if (
-        len(devices) == len(settings.stages) == 1
-    ):  # nothing could be left out, so nothing is started
+    # With one device and one stage nothing could be left out, so no implementation is tried.
+    if len(devices) == len(settings.stages) == 1:
         return [Serving(settings.specs, settings.specs)]
     found = [Serving([], []) for _ in devices]
     for spec in settings.specs:

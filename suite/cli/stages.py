@@ -61,6 +61,7 @@ def run_jobs(
                 benchmarks += 1
                 arguments += _numbered_json(pytest_options, benchmarks)
             status = _run_stage(job.stage, arguments)
+            # If the very first job is refused, nothing has run, so no file is left behind.
             if status in (WRONG_CALL, DRIVER_DOES_NOT_LOAD) and not number:
                 _note_unreached([], out)
             if status not in (0, FAILED):

@@ -20,7 +20,7 @@ from suite.reference.layer import Call
 from suite.runs.record import Key
 
 KEPT_WEIGHTS = "wrong only after the same weights met another number of rows"
-_FEW, _MANY = 9, 65
+_FEW_ROWS, _MANY_ROWS = 9, 65
 _MOST_OPERATIONS = 1 << 26
 
 
@@ -40,7 +40,8 @@ def failure(key: Key, candidate: Candidate, one_row: Sample) -> Result | None:
     """Runs the weights of `one_row`, which has just passed, on more rows. None if all is right."""
     implementation = candidate.implementation
     work = one_row.layer.operations(one_row.call)
-    for rows in (_FEW, _MANY, 1) if work * _MANY <= _MOST_OPERATIONS else (_FEW, 1):
+    is_cheap = work * _MANY_ROWS <= _MOST_OPERATIONS
+    for rows in (_FEW_ROWS, _MANY_ROWS, 1) if is_cheap else (_FEW_ROWS, 1):
         sample = _with_rows(one_row, rows)
         try:
             judgement = Runs(implementation).judge(sample)

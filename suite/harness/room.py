@@ -78,14 +78,14 @@ def _require_short_launches(case: Case, implementation: Implementation) -> None:
     """
     if case.size <= _SURELY_QUICK_ELEMENTS or case.tensor:
         return
-    work, pace = _work(case), 0.0
+    work, seconds_per_work = _work(case), 0.0
     for smaller in map(case.shrunk, _SHRINK_FACTORS):
-        if pace * _work(smaller) > _LONGEST_LAUNCH_S:
+        if seconds_per_work * _work(smaller) > _LONGEST_LAUNCH_S:
             break
-        pace = _longest_launch(smaller, implementation) / _work(smaller)
-        if pace * work <= _LONGEST_LAUNCH_S:
+        seconds_per_work = _longest_launch(smaller, implementation) / _work(smaller)
+        if seconds_per_work * work <= _LONGEST_LAUNCH_S:
             return
-    seconds = pace * work
+    seconds = seconds_per_work * work
     raise UnsupportedError(
         f"too slow: by smaller sizes, one launch would take about {seconds:.1f} s, "
         "and a GPU's watchdog may reset it after 2 s"

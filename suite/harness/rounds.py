@@ -95,6 +95,7 @@ class Rounds:
         diagnose: Diagnose = described,
         clock: Callable[[], float] = perf_counter,
     ) -> Result:
+        # A pair that this process has judged already needs only its checksums compared.
         if known := self._verified.get(key.in_any_round):
             return self._repeat(key, subject, prepare, known)
 

@@ -58,5 +58,6 @@ def sample_on(case: Case, call: Call, draw: int = 0) -> Sample:
 
 def _flipped(array: Array) -> Array:
     """Flips some bits of each element, but none of those that a narrow type leaves unused."""
-    flipped = bytes_of(array) ^ (0x5A & (1 << bit_width(array.dtype)) - 1)
+    used_bits = (1 << bit_width(array.dtype)) - 1
+    flipped = bytes_of(array) ^ (0x5A & used_bits)
     return np.asarray(flipped.view(array.dtype).reshape(array.shape))

@@ -17,8 +17,9 @@ from suite.reference.layer import Call, Rules
 from suite.tensor.types import Array
 
 # So many rows and channels of an output are examined: first a few, and more if need be.
-_LOOKS = ((4, 16), (256, 16))
+_EXAMINED_ROWS_AND_CHANNELS = ((4, 16), (256, 16))
 _MOST_TERMS = 1 << 22  # for each of those examinations
+# The effort grows with each new draw that would show no further fault.
 _MOST_EFFORT, _MOST_DRAWS = 48, 512
 
 
@@ -27,22 +28,23 @@ class Sharpness:
 
     def __init__(self, case: Case, seed: int, rules: Rules) -> None:
         self._case, self._seed, self._rules = case, seed, rules
-        self._passing = np.zeros(0, bool)  # true for each fault that would still pass
-        self._last: Call | None = None
+        # True for each fault that would still pass: [0] is zeros, [1:] the loss of each block.
+        self._unnoticed = np.zeros(0, bool)
+        self._last: Call | None = None  # the latest draw, kept only while more draws are needed
 
     def note(self, sample: Sample) -> bool:
         """Takes in a draw that was run. Returns whether it would have shown a further fault."""
-        if self._last is None and (self._passing.size or not self._has_sums(sample)):
+        if self._last is None and (self._unnoticed.size or not self._has_sums(sample)):
             return False
-        before = np.count_nonzero(self._passing) if self._passing.size else None
-        for index in _looks(sample):
+        before = np.count_nonzero(self._unnoticed) if self._unnoticed.size else None
+        for index in _indices_to_examine(sample):
             refused = _refused(sample, self._rules, index)
-            self._passing = (self._passing if self._passing.size else True) & ~refused
-            if not self._passing.any():
+            self._unnoticed = (self._unnoticed if self._unnoticed.size else True) & ~refused
+            if not self._unnoticed.any():
                 break
         # Holding on to a large draw would double the memory that the next one needs.
-        self._last = sample.call if self._passing.any() else None
-        return before is None or bool(np.count_nonzero(self._passing) < before)
+        self._last = sample.call if self._unnoticed.any() else None
+        return before is None or bool(np.count_nonzero(self._unnoticed) < before)
 
     def further_samples(self) -> Iterator[Sample]:
         """Yields draws to run until every fault would show, or raises UnsupportedError."""
@@ -52,7 +54,7 @@ class Sharpness:
                 return
             if effort == _MOST_EFFORT or number == _MOST_DRAWS:
                 raise UnsupportedError(f"no evidence: {self._what_passes()} on any data tried")
-            blind = BlindSpot(self._passing[1:], effort, self._rules.arithmetics)
+            blind = BlindSpot(self._unnoticed[1:], effort, self._rules.arithmetics)
             inputs = self._case.sharper(last, blind, Draw(self._case.id, self._seed, attempt))
             sample = sample_on(self._case, Call(inputs, last.parameters), number)
             if self.note(sample):
@@ -64,9 +66,10 @@ class Sharpness:
             effort += 1
 
     def _excuse_idle_blocks(self, sample: Sample) -> None:
+        """No draw can show the loss of a block that adds nothing, as with weights of zero."""
         assert sample.layer.blocks is not None
-        self._passing[1:] &= ~sample.layer.blocks.idle(sample.call).astype(bool)
-        if not self._passing.any():
+        self._unnoticed[1:] &= ~sample.layer.blocks.idle(sample.call).astype(bool)
+        if not self._unnoticed.any():
             self._last = None
 
     def _has_sums(self, sample: Sample) -> bool:
@@ -74,18 +77,18 @@ class Sharpness:
         return sample.layer.blocks is not None and not is_empty
 
     def _what_passes(self) -> str:
-        if self._passing[0]:
+        if self._unnoticed[0]:
             return "the rules would accept an output of zeros"
-        return f"the rules would accept the loss of block {self._passing[1:].argmax()} of K"
+        return f"the rules would accept the loss of block {self._unnoticed[1:].argmax()} of K"
 
 
-def _looks(sample: Sample) -> Iterator[Array]:
+def _indices_to_examine(sample: Sample) -> Iterator[Array]:
     """Yields flat indices of the output to examine: random rows crossed with random channels."""
     (output,) = sample.expected.values()
     rows, channels = output.size // output.shape[-1], output.shape[-1]
     terms = max((sample.call.inputs[name][0].size for name in sample.layer.constants), default=1)
     rng, looked_at = np.random.default_rng(sample.draw), 0
-    for most_rows, most_channels in _LOOKS:
+    for most_rows, most_channels in _EXAMINED_ROWS_AND_CHANNELS:
         columns = rng.choice(channels, min(channels, most_channels), replace=False)
         count = min(rows, most_rows, max(_MOST_TERMS // terms // columns.size, 1))
         if count > looked_at:

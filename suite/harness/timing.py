@@ -46,7 +46,7 @@ def measure(
     vary: Callable[[], None] = lambda: None,
     least_s: float = 0.0,
 ) -> Timing:
-    """`pace_s` is about what a run takes, where that is known.
+    """Warms up, and times one round's runs. `pace_s` is about what a run takes, if known.
 
     An `earlier` run is the first sample, if runs are so long that it would have had no warm-up.
     `evicted_bytes` of other data are read before each timed run, which then finds a cold cache.
@@ -87,23 +87,23 @@ def measure(
     # A remote device gets all requests before any answer is awaited, which saves round trips.
     requests = [request_sample() for _ in range(count)]
     samples = [_Sample(*(fetch() for fetch in request)) for request in requests]
-    walls = [sample.plain.wall_s for sample in samples]
+    wall_times = [sample.plain.wall_s for sample in samples]
     readings = [sample.on_device for sample in samples]
-    devices = [reading.device_s for reading in readings if reading.device_s is not None]
-    launches = [reading.launches_s for reading in readings]
+    device_times = [reading.device_s for reading in readings if reading.device_s is not None]
+    launch_times = [reading.launches_s for reading in readings]
     note = note or _timer_problem(samples, least_s)
-    on_device = bool(devices) and not note
+    on_device = bool(device_times) and not note
     kernels = prepared.kernels
-    if on_device and any(launches):
+    if on_device and any(launch_times):
         kernels = tuple(
             msgspec.structs.replace(kernel, seconds=_rounded(statistics.median(seconds)))
-            for kernel, seconds in zip(kernels, zip(*launches, strict=True), strict=False)
+            for kernel, seconds in zip(kernels, zip(*launch_times, strict=True), strict=False)
         )
     return Timing(
         clock="device" if on_device else "wall",
         clock_note=note,
-        samples_s=tuple(map(_rounded, devices if on_device else walls)),
-        wall_s=_rounded(statistics.median(walls)),
+        samples_s=tuple(map(_rounded, device_times if on_device else wall_times)),
+        wall_s=_rounded(statistics.median(wall_times)),
         bytes=nbytes,
         footprint_bytes=nbytes,
         upload_s=_rounded(prepared.upload_s),
@@ -119,6 +119,7 @@ def _timer_problem(samples: list[_Sample], least_s: float) -> str:
     """Why the device's times of this case cannot be believed; empty if they can, or it has none."""
     if all(sample.plain.device_s is None for sample in samples):
         return ""
+    # A device's time must be above 0 and within the wall time, with 10% for the clocks' errors.
     if not all(
         0 < (sample.plain.device_s or 0) <= 1.1 * sample.plain.wall_s and sample.on_device.device_s
         for sample in samples

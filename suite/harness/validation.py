@@ -64,30 +64,32 @@ class _Tally:
 
 def _worst_of_runs(key: Key, case: Case, candidate: Candidate, repeat: int) -> Result:
     runs, tally = Runs(candidate.implementation), _Tally(key, case)
-    done = wrong = 0
+    runs_done = runs_failed = 0
     is_spoilt, one_row = False, None
-    while done < repeat and not is_spoilt:
+    while runs_done < repeat and not is_spoilt:
         for judgement in runs.until_sharp(case, candidate.seed):
-            tally.add(judgement, is_first_run=not done)
+            tally.add(judgement, is_first_run=not runs_done)
             if judgement.verdict.fails():
-                wrong, is_spoilt = wrong + 1, judgement.spoils_process
+                runs_failed, is_spoilt = runs_failed + 1, judgement.spoils_process
                 break
             if kept_weights.applies(candidate.implementation, judgement.sample):
                 one_row = judgement.sample
             del judgement  # a large draw must be gone before the next is made
-        done += 1
+        runs_done += 1
 
-    if one_row and not wrong and (failure := kept_weights.failure(key, candidate, one_row)):
+    if one_row and not runs_failed and (failure := kept_weights.failure(key, candidate, one_row)):
         result = failure
     elif tally.worst is None:
         assert tally.latest is not None
         result = tally.latest
-    elif 0 < wrong < done:
+    elif 0 < runs_failed < runs_done:
         result = replace(described(key, tally.worst), replay=Replay(repeat=repeat))
         result = result.amended(causes=(INTERMITTENT, *result.record.causes))
     else:
         result = diagnosed(key, case, candidate, tally.worst)
-    if wrong and repeat > 1:
-        result = result.amended(detail=f"wrong in {wrong} of {done} runs: {result.record.detail}")
+    if runs_failed and repeat > 1:
+        result = result.amended(
+            detail=f"wrong in {runs_failed} of {runs_done} runs: {result.record.detail}"
+        )
     result = replace(result, spoils_process=result.spoils_process or is_spoilt)
     return result.amended(**tally.fields)

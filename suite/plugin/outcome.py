@@ -61,15 +61,15 @@ def outcome_of(
                 lines += [f"  {key.case} ({key.impl})" for key in keys[:_MOST_LISTED]]
     # The copies and arithmetic peaks only measure the device, so they are no evidence of a layer.
     peaks = set(DEVICE_LAYERS) - {PROBE_LAYER}
-    subjects = [record for record in records if record.layer not in peaks] or records
+    of_layers = [record for record in records if record.layer not in peaks] or records
     # A kernel that was validated, but takes none of the benchmark's cases, has still been judged.
-    earlier = [] if VALIDATION in settings.stages else run.stage(VALIDATION)
-    unproven = [] if missing else list(_unproven(run, settings, [*subjects, *earlier]))
+    validated_earlier = [] if VALIDATION in settings.stages else run.stage(VALIDATION)
+    unproven = [] if missing else list(_unproven(run, settings, [*of_layers, *validated_earlier]))
     lines += unproven
     if not missing and not unproven and VALIDATION in settings.stages:
         lines += [thin_evidence(*key, count) for key, count in thin_layers(run).items()]
-    if subjects and not unproven and not any(record.ran for record in subjects):
-        lines.append(f"Nothing was timed: all is unsupported. The first: {subjects[0].headline}")
+    if of_layers and not unproven and not any(record.ran for record in of_layers):
+        lines.append(f"Nothing was timed: all is unsupported. The first: {of_layers[0].headline}")
     if failed:
         lines.append(f"Failing results: {len(failed):,} of {len(records):,}.")
     has_failed = failed or has_lost_cases or missing or unproven or status == ExitCode.TESTS_FAILED

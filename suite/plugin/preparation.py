@@ -36,14 +36,14 @@ class Preparation(NamedTuple):
 
 
 def prepare(config: pytest.Config, settings: Settings) -> Preparation:
-    """What it claims is released when pytest ends."""
-    options, option = settings.options, config.option
+    """Sets up a run. Its temporary folders and its lock are released when pytest ends."""
+    options, pytest_flags = settings.options, config.option
     if options.names_several_devices:
         raise InputError("one pytest run tests one device; `clquant run` takes several")
-    if BENCHMARK in settings.stages and (option.numprocesses or 0) > 1:
+    if BENCHMARK in settings.stages and (pytest_flags.numprocesses or 0) > 1:
         raise InputError("the benchmark runs in one worker: more would time each other")
-    if option.benchmark_json:
-        require_writable(option.benchmark_json.parent)
+    if pytest_flags.benchmark_json:
+        require_writable(pytest_flags.benchmark_json.parent)
     notes = settings.selection.check()
 
     resources = contextlib.ExitStack()
@@ -55,8 +55,8 @@ def prepare(config: pytest.Config, settings: Settings) -> Preparation:
     resources.enter_context(lifetime.interrupted_once())
     resources.enter_context(lifetime.owning_children())
 
-    if option.clquant_device:
-        device = msgspec.json.decode(option.clquant_device, type=Device)
+    if pytest_flags.clquant_device:
+        device = msgspec.json.decode(pytest_flags.clquant_device, type=Device)
     else:
         device = settings.find_device()
     settings = replace(settings, specs=tuned_specs(settings.specs, options.tuning, device.info))
@@ -70,9 +70,9 @@ def prepare(config: pytest.Config, settings: Settings) -> Preparation:
         baseline = Baseline(Path(options.baseline).expanduser(), settings, device.info)
 
     folder = folder_in(resources.enter_context(out_folder(settings.out)), device.info)
-    if not option.collectonly:
+    if not pytest_flags.collectonly:
         resources.enter_context(sole_writer(folder))
-    all_stages = option.clquant_stage or settings.stages
+    all_stages = pytest_flags.clquant_stage or settings.stages
     run = open_run(folder, setup_of(settings, device, offers, all_stages), settings)
     extra_ids = {}
     for stage in settings.stages:

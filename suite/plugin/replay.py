@@ -63,7 +63,7 @@ def command_line(
 ) -> str:
     """For a POSIX shell, or for cmd.exe on Windows."""
     if system == "nt":
-        settings = [f'set "{name}={value}" &&' for name, value in variables.items()]
-        return " ".join([*settings, program, subprocess.list2cmdline(words)])
-    settings = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
-    return " ".join([*settings, program, shlex.join(words)])
+        assignments = [f'set "{name}={value}" &&' for name, value in variables.items()]
+        return " ".join([*assignments, program, subprocess.list2cmdline(words)])
+    assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+    return " ".join([*assignments, program, shlex.join(words)])

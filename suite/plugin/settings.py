@@ -53,6 +53,7 @@ class Settings:
         if self.selection.tier == SMOKE:
             return USUAL_ROUNDS[0]
         cases = self.selection.benchmark_cases(device)
+        # The constant stands for the fixed cost of a case, however small it is.
         elements = sum(_ELEMENTS_FOR_ANY_CASE + case.size for case in cases)
         fewest, most = USUAL_ROUNDS
         return max(fewest, min(_ELEMENTS_FOR_ALL_ROUNDS // max(elements, 1), most))

@@ -169,6 +169,7 @@ def _serve(descriptor: int) -> None:
     for stream in range(3):
         os.dup2(nowhere, stream)
     _ignore_stop_signals()
+    # A request is one byte and the six descriptors that `Fork` sends.
     while descriptors := socket.recv_fds(requests, 1, 6)[1]:
         _collect_ended(os.WNOHANG)
         if not _fork():

@@ -74,6 +74,7 @@ class BarChart:
 
     @cached_property
     def _ends(self) -> tuple[float, float]:
+        # The axis always reaches past 1, so that the line at 1 never lies on its edge.
         values = self.values.value.dropna()
         if self.of_ratios:
             return max(min([0.8, *values]), 1 / _MAX_RATIO), min(max([2, *values]), _MAX_RATIO)
@@ -103,9 +104,9 @@ def ratio_chart(ratios: pd.DataFrame, label: str) -> BarChart:
     """The ratios within one run. `label` is "case" or "layer": what the chart has a row for."""
     ratios = ratios[ratios.is_compared & (ratios.ratio.notna() | ratios.other_verdict.isin(WRONG))]
     # Stand-ins do other work, so they stay out of a mean that has the layer itself.
-    is_real = ratios.ratio.notna() & (ratios.other_verdict != STAND_IN)
-    has_real = is_real.groupby([ratios[label], ratios.other]).transform("any")
-    rows = ratios[~has_real | (ratios.other_verdict != STAND_IN)]
+    is_the_layer_itself = ratios.ratio.notna() & (ratios.other_verdict != STAND_IN)
+    bar_has_layer = is_the_layer_itself.groupby([ratios[label], ratios.other]).transform("any")
+    rows = ratios[~bar_has_layer | (ratios.other_verdict != STAND_IN)]
     if rows.other[rows.fastest_peer].nunique() > 1:
         fastest = _over_fastest_peer(rows).assign(other="fastest peer")
         rows = pd.concat([rows, fastest], ignore_index=True)

@@ -13,9 +13,8 @@ _EITHER = " | "  # the first release put this between rules that one case could 
 @dataclass(frozen=True)
 class ParsedCause:
     name: str  # such as "ties away from zero" or "wrong values: only the tail"
-    symptom: str = (
-        ""  # such as "wrong values"; set if the name says how an output is wrong, not why
-    )
+    # Such as "wrong values". It is set if the name says how an output is wrong, and not why.
+    symptom: str = ""
     only_with: tuple[str, ...] = ()  # the traits that all cases with this cause have
 
 

@@ -69,13 +69,13 @@ class Contents:
 
     @cached_property
     def kind_rankings(self) -> dict[str, Ranking]:
-        """Among the GPUs and among the CPUs, where there are several runs."""
+        """A ranking of the runs for each kind of device. Empty for a single run."""
         kinds = () if self.is_single else KINDS
         return self._ranked({kind: self.main[self.main.kind == kind] for kind in kinds})
 
     @cached_property
     def driver_rankings(self) -> dict[str, Ranking]:
-        """Among the drivers on one hardware, by its name, where several were timed."""
+        """A ranking of the drivers on each hardware that has several, by the hardware's name."""
         if self.is_single:
             return {}
         groups = self.main.groupby(self.main.run.map(self.hardware), sort=False)
@@ -100,7 +100,7 @@ class Contents:
 
     @cached_property
     def rankings(self) -> dict[str, Ranking]:
-        """Among all devices, and among all implementations if any run has several."""
+        """The ranking of all devices, and that of all implementations if any run has several."""
         if not self.has_times:
             return {}
         groups = {"devices": self.main} if self.main.run.nunique() > 1 else {}

@@ -38,6 +38,7 @@ class Axis:
         return math.log(value / self.low, self.high / self.low)
 
     def ticks(self, most: int) -> list[float]:
+        """Round values along the axis, as closely spaced as `most` of them allow."""
         powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
         for steps in ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)):
             values = (step * 10.0**power for power in powers for step in steps)
@@ -191,5 +192,6 @@ def _number_text(value: float) -> str:
 
 
 def _size_text(nbytes: float) -> str:
+    # The 1e-9 keeps a rounding error from putting an exact power of 1000 into the unit below.
     power = min(max(int(math.log10(nbytes) + 1e-9) // 3, 0), 4)
     return f"{nbytes / 1000**power:g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"

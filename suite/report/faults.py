@@ -70,19 +70,19 @@ def _by_cause(rows: Iterable[Any], by: Sequence[str] = RUN_IMPL) -> list[tuple[P
 
 def _with_merged_causes(failing: list[Any], passing: _Passing) -> Iterator[Any]:
     """One fault has different symptoms in different cases. Such cases get one cause."""
-    named, by_layer = set(), defaultdict(list)
+    diagnosed_causes, by_layer = set(), defaultdict(list)
     for row in failing:
         if _has_only_symptom(row):
             by_layer[row.run, row.impl, row.layer].append(row)
         else:
-            named |= {(row.run, row.impl, cause.name) for cause in row.causes}
+            diagnosed_causes |= {(row.run, row.impl, cause.name) for cause in row.causes}
     faults: dict[tuple[str, str, traits.Traits, str], list[Any]] = defaultdict(list)
     for (run, impl, layer), rows in by_layer.items():
         # A case that was too large to diagnose takes the cause of its small siblings, if they fail.
-        unexplained = [row for row in rows if (run, impl, row.likely_cause) not in named]
-        others = passing.get((run, impl, layer), [])
-        for cases in traits.split(unexplained, others):
-            shared = traits.shared([row.traits for row in cases], others)
+        unexplained = [row for row in rows if (run, impl, row.likely_cause) not in diagnosed_causes]
+        passing_traits = passing.get((run, impl, layer), [])
+        for cases in traits.split(unexplained, passing_traits):
+            shared = traits.shared([row.traits for row in cases], passing_traits)
             # Layers share code, so equal traits in two layers are taken for one fault.
             faults[run, impl, shared, "" if cases[0].traits else layer] += cases
     merged: dict[tuple[str, ...], ParsedCause] = {}

@@ -81,9 +81,9 @@ def _ranks(nodes: pd.DataFrame) -> "pd.Series[int]":
     for (model, layer, _), own in rivals.groupby(["model", "layer", "position"]):
         if len(own) > 1:
             equals[model, layer, tuple(own.rival), tuple(own.timed_case)].append(own.index)
-    for key, indices in equals.items():
+    for (*contest, _), indices in equals.items():  # a contest is a model, a layer and its rivals
         # The layer's other nodes, with the same rivals, get weight 0: they only measure the noise.
-        similar = [found[0] for other, found in equals.items() if other[:3] == key[:3]]
+        similar = [copies[0] for (*other, _), copies in equals.items() if other == contest]
         timings = rivals.loc[np.concatenate(similar)]
         timings = timings.assign(case=timings.position, weight=timings.index.isin(indices[0]))
         found = ranks_of(timings)["rank"].to_numpy()

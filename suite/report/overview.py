@@ -108,11 +108,12 @@ def statuses(contents: Contents) -> list[RunStatus]:
     headings = [run.heading for run in found]
 
     def order(run: RunStatus) -> tuple[object, ...]:
+        # False sorts before True, so a run for which a test below is false comes first.
         kind = contents.runs[run.name].setup.device.kind
-        has_rivals = contents.hardware[run.name] in contents.driver_rankings
-        place = kind != "gpu", kind != "cpu", not has_rivals, headings.index(run.heading)
+        has_several_drivers = contents.hardware[run.name] in contents.driver_rankings
+        section = kind != "gpu", kind != "cpu", not has_several_drivers, headings.index(run.heading)
         is_timed = run.speed.why_unranked != NOT_TIMED
-        return *place, run.speed.rank or math.inf, not is_timed, run.driver.state != FAIL
+        return *section, run.speed.rank or math.inf, not is_timed, run.driver.state != FAIL
 
     return sorted(found, key=order)
 

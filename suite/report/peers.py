@@ -21,17 +21,19 @@ def ratios_of(results: pd.DataFrame) -> pd.DataFrame:
     rows = on_one_clock(layer_benchmarks(results), ["run", "layer"])
     verdict = rows.verdict.mask(rows.is_timed & rows.layer_fails, WRONG_ELSEWHERE)
     rows = rows.assign(verdict=verdict.mask(rows.is_stand_in, STAND_IN))
-    own = of_main_impl(rows[rows.is_timed & ~rows.is_stand_in])
-    own = own[~own.layer_fails]
-    own = own.assign(is_compared=~own.in_cache | own.groupby("run").in_cache.transform("all"))
+    of_main = of_main_impl(rows[rows.is_timed & ~rows.is_stand_in])
+    of_main = of_main[~of_main.layer_fails]
+    of_main = of_main.assign(
+        is_compared=~of_main.in_cache | of_main.groupby("run").in_cache.transform("all")
+    )
     columns = ["impl", "verdict", "detail", "form", "median_s", "is_timed", "is_chain"]
     others = rows.set_index(["run", "case"])[columns].add_prefix("other_").reset_index()
-    pairs = own.merge(others.rename(columns={"other_impl": "other"}), on=["run", "case"])
+    pairs = of_main.merge(others.rename(columns={"other_impl": "other"}), on=["run", "case"])
     pairs = pairs[pairs.impl != pairs.other]
     pairs = pairs.assign(time_s=pairs.median_s, other_time_s=pairs.other_median_s)
     pairs["ratio"] = (pairs.other_time_s / pairs.time_s).where(pairs.other_is_timed)
-    is_real = pairs.other_is_timed & ~pairs.other_verdict.isin(NO_RIVALS)
-    peers = pairs[is_real & pairs.other.map(is_peer).astype(bool)].groupby(["run", "case"])
+    is_rival = pairs.other_is_timed & ~pairs.other_verdict.isin(NO_RIVALS)
+    peers = pairs[is_rival & pairs.other.map(is_peer).astype(bool)].groupby(["run", "case"])
     return pairs.assign(
         fastest_peer=pairs.index.isin(peers.ratio.idxmin()),
         only_chains=peers.other_is_chain.transform("all").reindex(pairs.index, fill_value=False),

@@ -91,10 +91,11 @@ def bars_png(chart: BarChart, subtitle: str) -> bytes:
     note = f"{subtitle} {chart.caption}"
     if omitted := len(chart.rows) - len(rows):
         note += f" {omitted:,} more are in the CSV file."
+    # The columns are spread evenly over as few repeats as will hold them.
     across = math.ceil(len(chart.columns) / math.ceil(len(chart.columns) / _MAX_BAR_COLUMNS))
     labels_width = _MARGIN + _LETTER * max(len(shortened(row.label, 76)) for row in rows)
     picture = Picture(labels_width + across * _BAR_COLUMN + 2 * _MARGIN, chart.title, note)
-    one = _LONGEST_BAR * chart.position(1)
+    x_of_one = _LONGEST_BAR * chart.position(1)
     for first in range(0, len(chart.columns), across):
         columns = chart.columns[first : first + across]
         lefts = {column: labels_width + at * _BAR_COLUMN for at, column in enumerate(columns)}
@@ -109,13 +110,13 @@ def bars_png(chart: BarChart, subtitle: str) -> bytes:
                 for column, left in lefts.items():
                     if bar := row.bars.get(column):
                         span = [(_LONGEST_BAR * end, _ROW / 2) for end in (bar.start, bar.end)]
-                        text = Label(max(span[1][0], one) + 6, 14, bar.text, colour=INK)
+                        text = Label(max(span[1][0], x_of_one) + 6, 14, bar.text, colour=INK)
                         picture.add(left, Line(span, bar.colour, 12), text)
-                    picture.add(left, Line([(one, 0), (one, _ROW)], INK, is_dashed=True))
+                    picture.add(left, Line([(x_of_one, 0), (x_of_one, _ROW)], INK, is_dashed=True))
                 label = Label(0, 14, shortened(row.label, 76), colour=INK)
                 picture.add_row(_ROW, picture.rule(), label)
         for left in lefts.values():
-            picture.add(left, Label(one, 12, "1", "middle"))
+            picture.add(left, Label(x_of_one, 12, "1", "middle"))
     return picture.png()
 
 
@@ -124,9 +125,9 @@ def overview_png(runs: Sequence[RunStatus]) -> bytes:
     picture = Picture(_MIN_WIDTH, "Which OpenCL drivers are right, and which is fastest")
 
     def add_cell(left: int, letters: int, text: str, remark: str, colour: str = INK) -> None:
-        main = Label(0, 20, shortened(text, letters), colour=colour, size=14, is_bold=True)
+        headline = Label(0, 20, shortened(text, letters), colour=colour, size=14, is_bold=True)
         remark = textwrap.shorten(one_line(remark), letters * 3 // 2, placeholder="…")
-        picture.add(left, main, Label(0, 38, remark))
+        picture.add(left, headline, Label(0, 38, remark))
 
     for heading, own_runs in itertools.groupby(runs, lambda run: run.heading):
         titles = {0: shortened(heading, 29), 210: "The driver itself", 540: "Speed"}

@@ -44,12 +44,13 @@ def ranks_of(timings: pd.DataFrame, *, is_sum: bool = True) -> pd.DataFrame:
     cases = timings.drop_duplicates("case")
     seconds = _seconds(timings)
     weights = cases.weight.to_numpy(float)
-    counted = np.flatnonzero(weights)
+    weighted = np.flatnonzero(weights)
     layers = [
-        np.tensordot(weights[counted[own]], seconds[counted[own]], 1)
-        for own in cases.iloc[counted].groupby("layer").indices.values()
+        np.tensordot(weights[weighted[of_layer]], seconds[weighted[of_layer]], 1)
+        for of_layer in cases.iloc[weighted].groupby("layer").indices.values()
     ]
     totals = np.sum(layers, axis=0) if is_sum else np.exp(np.log(layers).mean(axis=0))
+    # On the last axis of `seconds` and `totals`, [0] is the median and [1:] are the rounds.
     table = rivals[RUN_IMPL].assign(time_s=totals[:, 0], rank=1, clock=timings.clock.max())
     if len(rivals) > 1:
         from suite.runs.compare.shifts import ranks_with_ties  # loads scipy, which is slow
@@ -59,7 +60,7 @@ def ranks_of(timings: pd.DataFrame, *, is_sum: bool = True) -> pd.DataFrame:
         # Two runs on the host's cores may have met different loads.
         is_apart = (runs[:, np.newaxis] != runs) & on_host
         table["rank"] = ranks_with_ties(
-            totals[:, 0], totals[:, 1:], seconds[..., 1:], len(counted), is_apart
+            totals[:, 0], totals[:, 1:], seconds[..., 1:], len(weighted), is_apart
         )
     return table
 
@@ -154,15 +155,15 @@ def _on_shared_cases(timed: pd.DataFrame) -> pd.DataFrame:
     work = pd.Series(
         list(zip(timed.model, timed.case, timed.input_digest, strict=True)), timed.index
     )
-    candidates = timed[timed.is_eligible] if timed.is_eligible.any() else timed
-    ran, nbytes = defaultdict(set), {}
+    eligible = timed[timed.is_eligible] if timed.is_eligible.any() else timed
+    rivals_of, nbytes = defaultdict(set), {}
     for inputs, run, impl, size in rows_of(
-        candidates.assign(work=work)[["work", *RUN_IMPL, "bytes"]]
+        eligible.assign(work=work)[["work", *RUN_IMPL, "bytes"]]
     ):
-        ran[inputs].add((run, impl))
+        rivals_of[inputs].add((run, impl))
         nbytes[inputs] = size
-    widest = max(ran, key=lambda inputs: (len(ran[inputs]), nbytes[inputs]))
-    shared = [inputs for inputs, rivals in ran.items() if rivals == ran[widest]]
+    most_run = max(rivals_of, key=lambda inputs: (len(rivals_of[inputs]), nbytes[inputs]))
+    shared = [inputs for inputs, rivals in rivals_of.items() if rivals == rivals_of[most_run]]
     rows = timed[work.isin(shared)]
     return rows[rows.groupby(RUN_IMPL).case.transform("size") == len(shared)]
 
@@ -171,6 +172,6 @@ def _for_overall_rank(ranked: pd.DataFrame, barred: Mapping[_Rival, str]) -> pd.
     """The timings of the rivals in the most contested layer, in all layers that they share."""
     ranked = ranked.loc[[rival not in barred for rival in rows_of(ranked[RUN_IMPL])]]
     rivals = {layer: _rivals(own) for layer, own in ranked.groupby("layer", sort=False)}
-    most = max(rivals.values(), key=len, default=set())
-    ranked = ranked[ranked.layer.isin([layer for layer in rivals if rivals[layer] >= most])]
-    return ranked.loc[[rival in most for rival in rows_of(ranked[RUN_IMPL])]]
+    contenders = max(rivals.values(), key=len, default=set())
+    ranked = ranked[ranked.layer.isin([layer for layer in rivals if rivals[layer] >= contenders])]
+    return ranked.loc[[rival in contenders for rival in rows_of(ranked[RUN_IMPL])]]

@@ -54,14 +54,14 @@ def results_of(runs: Mapping[str, Run]) -> pd.DataFrame:
 def on_one_clock(results: pd.DataFrame, by: str | list[str]) -> pd.DataFrame:
     """Rows with equal `by` get one clock: the wall clock, if any of them has no other."""
     has_wall = results.assign(is_wall=results.clock == WALL).groupby(by).is_wall.transform("any")
-    moves = has_wall & (results.clock == DEVICE)
-    if not moves.any():
+    changes_clock = has_wall & (results.clock == DEVICE)
+    if not changes_clock.any():
         return results
     return _with_rates(
         results.assign(
-            clock=results.clock.mask(moves, WALL),
-            median_s=results.median_s.mask(moves, results.wall_s),
-            rounds_s=results.rounds_s.mask(moves, results.wall_rounds_s),
+            clock=results.clock.mask(changes_clock, WALL),
+            median_s=results.median_s.mask(changes_clock, results.wall_s),
+            rounds_s=results.rounds_s.mask(changes_clock, results.wall_rounds_s),
         )
     )
 
@@ -125,7 +125,7 @@ def _flags(run: Run, worst: Record, row: Mapping[str, Any]) -> dict[str, Any]:
     elif worst.is_empty and state in PASSING:
         state = "unsupported"  # a case without output cannot be wrong, so its pass is no evidence
     is_small = row["footprint_bytes"] < run.setup.device.memory_bound_bytes
-    is_streamed = row["is_cold"] and row["footprint_bytes"] >= _LEAST_COLD_BYTES
+    comes_from_memory = row["is_cold"] and row["footprint_bytes"] >= _LEAST_COLD_BYTES
     return {
         "state": state,
         "is_driver": worst.layer in DEVICE_LAYERS,
@@ -133,16 +133,17 @@ def _flags(run: Run, worst: Record, row: Mapping[str, Any]) -> dict[str, Any]:
         "fails": fails,
         "is_timed": is_timed,
         "is_stand_in": is_timed and worst.verdict is Verdict.UNSUPPORTED,
-        "in_cache": is_small and not is_streamed,
+        "in_cache": is_small and not comes_from_memory,
     }
 
 
 def _with_peaks(table: pd.DataFrame) -> pd.DataFrame:
     """Adds the device's peaks by both clocks, since a rate and its peak must share a clock."""
     copies = table[table.is_timed & (table.layer == COPY_LAYER) & (table.bytes > 0)]
-    sums = table[table.is_timed & (table.layer == ARITHMETIC_LAYER)]
+    peak_runs = table[table.is_timed & (table.layer == ARITHMETIC_LAYER)]
     for clock, seconds in ((DEVICE, "median_s"), (WALL, "wall_s")):
-        peaks = (sums.operations.astype(float) / sums[seconds]).groupby(sums.arithmetic).max()
+        op_per_s = peak_runs.operations.astype(float) / peak_runs[seconds]
+        peaks = op_per_s.groupby(peak_runs.arithmetic).max()
         arithmetic = table.arithmetic.replace(PEAK_OF).map(peaks).astype(float)
         table[f"{clock}_peak_gb_per_s"] = (copies.bytes.astype(float) / copies[seconds]).max() / 1e9
         table[f"{clock}_peak_gop_per_s"] = arithmetic / 1e9

@@ -95,22 +95,22 @@ def _one_run(rows: pd.DataFrame, ratios: pd.DataFrame) -> Iterator[RenderableTyp
         title = "Speed, on each layer's largest regular case."
     else:
         rows, heading, title = rows.assign(label=rows.case), "case", "Speed."
-    labels = list(dict.fromkeys([*ratios.impl[:1], *implementations(rows).impl]))
-    right = ratios[ratios.other_verdict != WRONG_ELSEWHERE]
-    ratio_of = right.set_index(["case", "other"]).ratio.to_dict()
+    impls = list(dict.fromkeys([*ratios.impl[:1], *implementations(rows).impl]))
+    of_right_results = ratios[ratios.other_verdict != WRONG_ELSEWHERE]
+    ratio_of = of_right_results.set_index(["case", "other"]).ratio.to_dict()
     table = []
     for case, own in rows.groupby("case", sort=False):
-        by_label = {row.impl: row for row in rows_of(own)}
-        cells = [_time(by_label.get(label)) for label in labels]
-        for at, other in enumerate(labels):
+        by_impl = {row.impl: row for row in rows_of(own)}
+        cells = [_time(by_impl.get(impl)) for impl in impls]
+        for at, other in enumerate(impls):
             if (ratio := ratio_of.get((case, other), math.nan)) > 0:
                 cells[at] += f" {times(ratio):>6}"
-        main = by_label.get(labels[0])
-        table.append([own.label.iloc[0], cells[0], *_rates(main), *cells[1:]])
+        of_main_impl = by_impl.get(impls[0])
+        table.append([own.label.iloc[0], cells[0], *_rates(of_main_impl), *cells[1:]])
     if ratios.ratio.notna().any():
-        title += f" With a ratio above 1, {shortened(labels[0], 40)} is faster."
+        title += f" With a ratio above 1, {shortened(impls[0], 40)} is faster."
     title += _clock_note(rows)
-    headers = [heading, labels[0], "GB/s", "Gop/s", "of peak", "bound by", *labels[1:]]
+    headers = [heading, impls[0], "GB/s", "Gop/s", "of peak", "bound by", *impls[1:]]
     # Empty columns are dropped.
     used = [at for at in range(len(headers)) if any(row[at] for row in table)]
     yield plain(title)
@@ -180,19 +180,19 @@ def _node_table(nodes: pd.DataFrame) -> tuple[RenderableType, list[str]]:
         timed_case=("timed_case", "first"),
         verdicts=("verdict", " ".join),
     )
-    rows = by_node.groupby(["timed_case", "verdicts"], sort=False).agg(
+    equal_nodes = by_node.groupby(["timed_case", "verdicts"], sort=False).agg(
         position=("position", "first"),
         fails=("fails", "first"),
         time_s=("time_s", "sum"),
         nodes=("position", "size"),
     )
-    chosen = rows.sort_values(["fails", "time_s"], ascending=False)[:_MAX_NODES]
+    chosen = equal_nodes.sort_values(["fails", "time_s"], ascending=False)[:_MAX_NODES]
     table = []
     for row in rows_of(chosen.sort_values("position")):
-        own = list(rows_of(nodes[nodes.position == row.position]))
+        of_node = list(rows_of(nodes[nodes.position == row.position]))
         equals = f" and {row.nodes - 1:,} equal" if row.nodes > 1 else ""
-        name = shortened(own[0].node, 60) + equals
-        table.append([name, own[0].operator, *map(cell, own)])
+        name = shortened(of_node[0].node, 60) + equals
+        table.append([name, of_node[0].operator, *map(cell, of_node)])
     sums = node_sums(nodes)
     totals = [duration(row.time_s) if row.summed else "-" for row in rows_of(sums)]
     if sums.summed.any():

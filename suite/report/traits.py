@@ -37,13 +37,13 @@ def split(rows: list[Any], passing: Sequence[Traits]) -> Iterator[list[Any]]:
     if not rows:
         return
     failing = [row.traits for row in rows]
-    whole = _failure_rate(shared(failing, passing), failing, passing)
+    overall_rate = _failure_rate(shared(failing, passing), failing, passing)
     parts: list[list[Any]] = []
     while rows and len(parts) < _MOST_FAULTS:
         failing = [row.traits for row in rows]
         part = _having(_narrowed(failing, passing), failing)
         traits = set(shared(part, passing))
-        if not traits or _failure_rate(traits, part, passing) < whole + _CLEARER_BY:
+        if not traits or _failure_rate(traits, part, passing) < overall_rate + _CLEARER_BY:
             break
         parts.append([row for row in rows if traits.issubset(row.traits)])
         rows = [row for row in rows if not traits.issubset(row.traits)]

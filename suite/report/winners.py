@@ -57,9 +57,11 @@ def heading_of(contents: Contents, run: str) -> str:
     noun = KINDS.get(kind, "device")
     if contents.is_single:
         return noun
-    has_rivals = contents.main.run.map(contents.hardware).isin(contents.driver_rankings)
-    is_rest = (contents.main.kind[has_rivals] == kind).any()
-    return f"Other {noun.removeprefix('other ')}s" if is_rest else f"{noun}s"
+    # "Other CPUs", if some CPUs are listed under a "Drivers on" heading already.
+    results = contents.main
+    has_driver_heading = results.run.map(contents.hardware).isin(contents.driver_rankings)
+    is_kind_listed = (results.kind[has_driver_heading] == kind).any()
+    return f"Other {noun.removeprefix('other ')}s" if is_kind_listed else f"{noun}s"
 
 
 def fastest(contents: Contents) -> list[Fastest]:
@@ -75,8 +77,8 @@ def fastest(contents: Contents) -> list[Fastest]:
         overall = ranking.overall.sort_values(["rank", "time_s"], kind="stable")
         overall = overall[~overall.run.map(contents.hardware).duplicated()]
         hardware = overall.run.map(contents.hardware)
-        has_rivals = hardware.isin(contents.driver_rankings)
-        names = hardware.where(has_rivals, overall.run.map(contents.with_hardware))
+        has_several_drivers = hardware.isin(contents.driver_rankings)
+        names = hardware.where(has_several_drivers, overall.run.map(contents.with_hardware))
         found.append(_fastest(KINDS[kind], replace(ranking, overall=overall), list(names)))
     for name, ranking in contents.driver_rankings.items():
         found.append(_fastest(f"driver on {name}", ranking, list(ranking.overall.run)))
@@ -89,14 +91,14 @@ def _fastest(among: str, ranking: Ranking, names: list[str]) -> Fastest:
     ranked = list(rows_of(overall[overall.why_unranked == ""]))
     if not ranked:
         return Fastest(among, "", f"None has a rank: {', '.join(overall.why_unranked.unique())}.")
-    firsts = [row for row in ranked if row.rank == ranked[0].rank]
-    others = sorted(ranked[len(firsts) :], key=lambda row: row.time_s)
-    least_s, name, remarks = min(row.time_s for row in firsts), firsts[0].name, []
+    winners = [row for row in ranked if row.rank == ranked[0].rank]
+    others = sorted(ranked[len(winners) :], key=lambda row: row.time_s)
+    least_s, name, remarks = min(row.time_s for row in winners), winners[0].name, []
     if len(ranked) == 1:
         remarks.append("It is the only one with a rank.")
-    if len(firsts) > 1:
-        name = f"a tie of {'; '.join(row.name for row in firsts)}"
-        spread = times(max(row.time_s for row in firsts) / least_s)
+    if len(winners) > 1:
+        name = f"a tie of {'; '.join(row.name for row in winners)}"
+        spread = times(max(row.time_s for row in winners) / least_s)
         remarks.append(f"Their times span {spread}, but are too noisy to order them.")
     if others:
         remarks.append(f"{others[0].name} takes {times(others[0].time_s / least_s)} as long.")
@@ -107,13 +109,13 @@ def _fastest(among: str, ranking: Ranking, names: list[str]) -> Fastest:
         )
     elif len(ranked) > 1 and shared < timed:
         remarks.append(f"They share {shared} of the {timed} layers.")
-    if apart := list(overall["name"][overall.why_unranked == OTHER_CASES]):
-        remarks.append(f"Not ranked, for lack of shared cases: {'; '.join(apart)}.")
+    if on_other_cases := list(overall["name"][overall.why_unranked == OTHER_CASES]):
+        remarks.append(f"Not ranked, for lack of shared cases: {'; '.join(on_other_cases)}.")
     return Fastest(among, name, " ".join(remarks))
 
 
 def speeds_of(contents: Contents) -> dict[str, Speed]:
-    """For each run that was timed."""
+    """The rank and rates of each timed run, by the run's name."""
     if not contents.rankings:
         return {}
     largest = rates.sweeps(contents.main)

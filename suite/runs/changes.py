@@ -41,12 +41,14 @@ def standing(records: Iterable[Record]) -> dict[Key, Record]:
 
 
 def gravity(record: Record) -> tuple[bool, ...]:
-    """A sort key for rounds: wrong above permitted above exact above a timed stand-in."""
+    """A key by which `max` picks the worst round: wrong, else permitted, else exact, else timed."""
     verdict = record.verdict
-    return verdict.fails(), verdict.fails(exact=True), verdict is Verdict.EXACT, bool(record.timing)
+    is_permitted, is_exact = verdict is Verdict.PERMITTED, verdict is Verdict.EXACT
+    return verdict.fails(), is_permitted, is_exact, bool(record.timing)
 
 
 def change_between(old: Record | None, new: Record | None, *, exact: bool = False) -> Change:
+    """How one case's verdict changed. None stands for a run that has no record of the case."""
     if old is None or old.verdict is Verdict.UNSUPPORTED:
         return Change.INCOMPARABLE
     if new is None or new.verdict is Verdict.UNSUPPORTED:

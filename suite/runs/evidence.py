@@ -52,6 +52,7 @@ def thin_evidence(label: str, layer: str, count: int) -> str:
 
 def unjudged_files(run: Run) -> list[str]:
     """The labels of the user's own files of which no case was judged. Their run is no pass."""
+    # A file that offers no layer has no record, and still counts as unjudged.
     asked = {record.impl for record in run.records.values()}
     asked |= {label for label, layers in run.setup.offers.items() if not layers}
     judged = {record.impl for record in run.records.values() if record.is_evidence}

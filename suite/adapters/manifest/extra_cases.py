@@ -40,6 +40,7 @@ def extra_cases(
 def _on_shapes(
     declaration: ManifestDeclaration, selection: Selection, stage: str, seed: int
 ) -> list[Case]:
+    """For each --shape, cases that the manifest takes, besides the usual ones."""
     found = []
     for shape in selection.shapes:
         cases = [case for case in selection.of_shape(shape) if case.layer == declaration.layer]

@@ -69,6 +69,7 @@ def fixed_point(real: float) -> tuple[int, int]:
 
 
 def _along_axis(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
+    """The values of axis, per_axis, outer, channels and inner."""
     shape, axis = values[layer.source].shape, values["axis"]
     start, stop = (0, 0) if axis is None else (axis % len(shape), axis % len(shape) + 1)
     parts = shape[:start], shape[start:stop], shape[stop:]

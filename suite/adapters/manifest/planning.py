@@ -136,6 +136,7 @@ def _literal(value: object) -> str:
     if isinstance(value, float):
         if not math.isfinite(value):
             return "NAN" if math.isnan(value) else "-INFINITY" if value < 0 else "INFINITY"
+        # A hex float is exact. Its trailing zeros are dropped: 0x1.8000p+0 becomes 0x1.8p+0f.
         return re.sub(r"\.?0*p", "p", value.hex()).replace("0xp", "0x0p") + "f"
     if isinstance(value, str) and _PLAIN_TEXT.fullmatch(value):
         return value
@@ -146,14 +147,15 @@ def _work_sizes(
     prefix: str, kernel: KernelTable, values: Values
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     with at_key(prefix + "global_size"):
-        whole = tuple(count(size, values, least=0) for size in listed(kernel.global_size))
-        if not 1 <= len(whole) <= 3:
-            raise InputError(f"it has {len(whole)} dimensions: it must have 1 to 3")
+        sizes = tuple(count(size, values, least=0) for size in listed(kernel.global_size))
+        if not 1 <= len(sizes) <= 3:
+            raise InputError(f"it has {len(sizes)} dimensions: it must have 1 to 3")
     with at_key(prefix + "local_size"):
-        group = tuple(count(size, values) for size in listed(kernel.local_size)) * all(whole)
-        if group and (len(group) != len(whole) or any(np.mod(whole, group))):
-            raise InputError(f"{list(group)} does not divide the global size {list(whole)}")
-    return whole, group
+        # An empty launch gets no local size, since a tuple times False is empty.
+        local = tuple(count(size, values) for size in listed(kernel.local_size)) * all(sizes)
+        if local and (len(local) != len(sizes) or any(np.mod(sizes, local))):
+            raise InputError(f"{list(local)} does not divide the global size {list(sizes)}")
+    return sizes, local
 
 
 def _arguments(
@@ -190,8 +192,8 @@ def _as_image(
     if "image" not in argument:
         return buffer
     order, channel_type = schema.PIXELS[str(argument["image"])]
-    whole = nbytes // Image(buffer, order, channel_type, 1).pixel_bytes
-    width = count(argument.get("width", whole), values, least=0)
+    all_pixels = nbytes // Image(buffer, order, channel_type, 1).pixel_bytes
+    width = count(argument.get("width", all_pixels), values, least=0)
     height = count(argument["height"], values, least=0) if "height" in argument else None
     image = Image(buffer, order, channel_type, width, height)
     if image.nbytes > nbytes:

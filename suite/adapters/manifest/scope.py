@@ -28,7 +28,7 @@ class Scope:
         device: DeviceInfo,
         told: "Scope | None" = None,
     ) -> None:
-        self._table, self._told = table, told
+        self._table, self._first_scope = table, told
         inputs = {name: info_of(problem.call.inputs[name]) for name in problem.layer.inputs}
         self._infos = {**inputs, **problem.outputs}
         self._layouts: dict[str, Layout] = {}
@@ -53,6 +53,7 @@ class Scope:
         )
 
     def _paddable_axes(self, name: str) -> set[int]:
+        # The innermost axis is never padded: its elements always lie side by side.
         return self._tensors[name].strides_read - set(self._order(name)[-1:])
 
     def _order(self, name: str) -> list[int]:
@@ -63,9 +64,9 @@ class Scope:
         if name not in self._layouts:
             info, unit = self._infos[name], self._table.supports.alignment
             offset, axes = 0, set[int]()
-            if self._told:
-                axes = self._told._paddable_axes(name)
-                if self._told._tensors[name].offset_read:
+            if self._first_scope:
+                axes = self._first_scope._paddable_axes(name)
+                if self._first_scope._tensors[name].offset_read:
                     # Each tensor gets another offset, so that a kernel that mixes them up shows.
                     number = list(self._infos).index(name)
                     offset = (2 * number + 1) * max(unit, info.dtype.itemsize)
@@ -79,6 +80,7 @@ class Scope:
         if max(multiples, default=1) > 1 << 16:
             raise InputError(f"{max(multiples)} is over {1 << 16}")
         rank = len(info.shape)
+        # The multiples belong to the last axes. Any axis before those gets 1.
         multiples = ([1] * rank + multiples)[len(multiples) :]
         padded = tuple(
             size + -size % multiple for size, multiple in zip(info.shape, multiples, strict=True)

@@ -77,6 +77,7 @@ class ManifestDeclaration:
         self.literals: Sequence[object] = [literal for literal in literals if literal is not None]
 
     def distance(self, case: Case) -> int:
+        """0 if the manifest takes the case, 1 if only its values are ruled out, and else more."""
         if unmet := self._unmet(case):
             return unmet + 1
         try:

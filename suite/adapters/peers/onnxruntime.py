@@ -57,8 +57,8 @@ class Peer(Implementation):
         if is_hybrid and not problem.for_timing:
             raise UnsupportedError(_STAND_IN)
         require_elements(f"onnxruntime's {name}", problem)
-        kind = _DynamicProduct if is_hybrid else _OnnxCase
-        product = partial(kind, problem, onnx_products.BUILDERS[name])
+        case_type = _DynamicProduct if is_hybrid else _OnnxCase
+        product = partial(case_type, problem, onnx_products.BUILDERS[name])
         if name == "matmul_gguf":
             return product()
         forms = [product, partial(product, (_NO_SATURATION,))]

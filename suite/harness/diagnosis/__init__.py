@@ -18,18 +18,18 @@ __all__ = ["Candidate", "diagnosed", "diagnosed_error"]
 
 
 def diagnosed(key: Key, case: Case, candidate: Candidate, judgement: Judgement) -> Result:
-    plain = described(key, judgement)
+    undiagnosed = described(key, judgement)
     if judgement.verdict is Verdict.EXACT or judgement.spoils_process or not candidate.may_rerun:
-        return plain
-    with candidate.following_up(plain) as finished:
+        return undiagnosed
+    with candidate.following_up(undiagnosed) as finished:
         if judgement.verdict is Verdict.PERMITTED:
             return finished(described(key, judgement, permitted.causes(case, candidate, judgement)))
         causes, unconfirmed = naming.causes(case, candidate, judgement)
         if causes:
             return finished(described(key, judgement, causes))
-        result, is_state = state.examined(plain, case, candidate, judgement.sample)
-        is_unwritten = any(cause.startswith(NEVER_WRITTEN) for cause in plain.record.causes)
-        if is_state or is_unwritten:
+        result, depends_on_state = state.examined(undiagnosed, case, candidate, judgement.sample)
+        is_unwritten = any(cause.startswith(NEVER_WRITTEN) for cause in undiagnosed.record.causes)
+        if depends_on_state or is_unwritten:
             return finished(result)
         is_too_large = case.pattern == NODE or not naming.is_small(judgement)
         if is_too_large and (names := naming.causes_on_similar_cases(case, candidate)):

@@ -34,10 +34,11 @@ class Candidate:
     added_cases: Sequence[Case] = ()  # those that the run adds to the quick tier
     history: list[Case] = field(default_factory=list)  # what it has run in this process
     examined: Counter[str] = field(default_factory=Counter)  # by layer: failures run alone
-    # By layer: how often similar cases confirmed each variant, and a search for lost inputs failed.
+    # By layer and question: how often similar cases have confirmed each suspect.
     confirmed: defaultdict[tuple[str, Question], Counter[Suspect]] = field(
         default_factory=lambda: defaultdict(Counter)
     )
+    # By layer: how often a search for lost inputs has found none.
     vain_searches: Counter[str] = field(default_factory=Counter)
     stateful_layers: set[str] = field(default_factory=set)
     _similar_cases: OrderedDict[Hashable, list[Evidence]] = field(default_factory=OrderedDict)
@@ -84,19 +85,19 @@ class Candidate:
     def on_similar_cases(self, case: Case) -> list[Evidence]:
         """Runs small cases with the same types and options, to check a diagnosis against them."""
         siblings = tuple(case.siblings())
-        key, known = siblings or case.kind, self._similar_cases
-        if key not in known:
+        key, cache = siblings or case.kind, self._similar_cases
+        if key not in cache:
             listed = () if siblings else (*_quick_cases(case.layer), *self.added_cases)
             alike = [
                 c for c in listed if c.kind == case.kind and 0 < c.size <= _LARGEST_SIMILAR_CASE
             ]
             samples = ((other, sample_of(other, self.seed)) for other in siblings or alike)
-            results = (one for pair in samples for one in self.rerun(self.diagnosis_copy, *pair))
-            known[key] = [Evidence(result) for result in results if result and not result.faults]
-        known.move_to_end(key)
-        if len(known) > _MOST_KEPT_KINDS:
-            known.popitem(last=False)
-        return known[key]
+            results = (run for pair in samples for run in self.rerun(self.diagnosis_copy, *pair))
+            cache[key] = [Evidence(result) for result in results if result and not result.faults]
+        cache.move_to_end(key)
+        if len(cache) > _MOST_KEPT_KINDS:
+            cache.popitem(last=False)
+        return cache[key]
 
 
 @functools.cache

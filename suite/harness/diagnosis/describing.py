@@ -49,19 +49,20 @@ def described(key: Key, judgement: Judgement, causes: Sequence[Cause] = ()) -> R
 
 
 def _places(judgement: Judgement) -> list[Cause]:
+    """For each output with refused elements, where in it they lie."""
     sample, layer, found = judgement.sample, judgement.sample.layer, []
     for name, marks in judgement.comparison.marks.items():
         if not (wrong := marks == REFUSED).any():
             continue
-        returned, row = judgement.outcome.returned[name], "row"
+        returned, last_axis_name = judgement.outcome.returned[name], "row"
         if layer.output_axes:
             found.append(
                 along_axes(name, wrong, returned, sample.poison()[name], layer.output_axes)
             )
             continue
         if name == layer.reduction and layer.by_group(sample.call, returned).shape[1] <= 2:
-            row = ""  # which of its rows go wrong is chance
+            last_axis_name = ""  # a group has one or two results, and which groups fail is chance
         elif layer.explain and not layer.reduction:
-            returned, row = layer.by_group(sample.call, returned), "block"
-        found.append(pattern_of(name, wrong, returned, sample.poison()[name], row))
+            returned, last_axis_name = layer.by_group(sample.call, returned), "block"
+        found.append(pattern_of(name, wrong, returned, sample.poison()[name], last_axis_name))
     return found

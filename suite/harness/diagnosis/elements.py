@@ -18,6 +18,7 @@ def first_differences(layer: Layer, outcome: Outcome, comparison: Comparison) ->
     for name, marks in comparison.marks.items():
         shown = marks == REFUSED if comparison.refused else marks != EQUAL
         expected, returned = outcome.expected[name], outcome.returned[name]
+        # Only a stretch from the first such element is searched, to keep the index array small.
         start = int(shown.argmax())
         for flat in start + np.flatnonzero(shown[start : start + (1 << 24)])[:count]:
             place = tuple(map(int, np.unravel_index(flat, expected.shape)))

@@ -1,4 +1,8 @@
-"""How well each of a layer's known variants fits one judged output."""
+"""How well each of a layer's known variants fits one judged output.
+
+A *hit* is an element where the variant differs from the reference and equals what was returned.
+An element *contradicts* a variant if it is right, although the variant would have made it wrong.
+"""
 
 import functools
 import math
@@ -18,7 +22,7 @@ _MOST_LEGAL_DIFFERENCES = 4096
 _VECTOR_WIDTHS = (4, 8, 16, 32, 64)
 # An inexact division moves a few codes by one, so one miss is excused for so many hits.
 _HITS_FOR_A_NEAR_MISS = 8
-# It moves a float by at most this share of what the fault does.
+# An inexact division moves a float by at most this share of what the fault does.
 _FLOAT_NOISE = 1 / 64
 _FEW_ULPS = 2.0**-20
 
@@ -38,7 +42,7 @@ class Suspect(NamedTuple):
 
 class Question(NamedTuple):
     about_failures: bool  # if False, the permitted differences are to be explained
-    allows_noise: bool
+    allows_noise: bool  # a kernel's inexact division may have moved the results a little more
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class Fit:
 
     changes: Array  # the variant differs from the reference there
     hits: Array  # and equals what was returned
-    near_misses: Array
+    near_misses: Array  # it is one code off there, which an inexact division excuses
 
 
 class Evidence:
@@ -59,13 +63,15 @@ class Evidence:
         self.has_nan = bool(self.layer.reduction) and bool(np.isnan(source).any())
         self._marks = self._flat_marks(judgement.comparison)
         rules = enumerate(judgement.comparison.rules, 1)
-        self._free = np.isin(self._marks, [n for n, rule in rules if rule in tolerance.FREE_RULES])
+        self._is_unjudged = np.isin(
+            self._marks, [n for n, rule in rules if rule in tolerance.FREE_RULES]
+        )
 
     def differences(self, question: Question) -> Array:
         """A mask of the elements to explain: the refused ones, or else the permitted ones."""
         if question.about_failures:
             return np.asarray(self._marks == REFUSED)
-        return np.asarray((self._marks != EQUAL) & (self._marks != REFUSED) & ~self._free)
+        return np.asarray((self._marks != EQUAL) & (self._marks != REFUSED) & ~self._is_unjudged)
 
     def suspects(self, question: Question) -> set[Suspect]:
         """The variants that explain some difference here, and that no element contradicts."""
@@ -97,59 +103,65 @@ class Evidence:
             return False
         if (outputs := self._outputs_of(suspect.variant)) is None:
             return False
-        return self.layer.is_inexact or not differs(self._flat(outputs), self._sides[1]).any()
+        if self.layer.is_inexact:
+            return True  # float sums depend on their order, so equality cannot be asked for
+        return not differs(self._flat(outputs), self._returned).any()
 
     def _fitted(self, question: Question, variant: int) -> dict[Suspect, Fit]:
-        wrong, outputs = self.differences(question), self._outputs_of(variant)
-        if outputs is None:
-            nothing = np.zeros(np.count_nonzero(wrong), bool)
+        """Computes the variant, and keeps each region in which no element contradicts it."""
+        to_explain, outputs = self.differences(question), self._outputs_of(variant)
+        if outputs is None:  # it changes nothing here, so this output is neither for nor against it
+            nothing = np.zeros(np.count_nonzero(to_explain), bool)
             regions = self._regions(question.about_failures)
             return {Suspect(variant, region): Fit(nothing, nothing, nothing) for region in regions}
-        values, (expected, returned) = self._flat(outputs), self._sides
-        changes = differs(values, expected) & ~self._free
-        same, error = ~differs(values, returned), np.abs(values - returned)
-        near = np.zeros_like(same)
+        predicted, expected, returned = self._flat(outputs), self._expected, self._returned
+        changes = differs(predicted, expected) & ~self._is_unjudged
+        matches, error = ~differs(predicted, returned), np.abs(predicted - returned)
+        near = np.zeros_like(matches)
         if self.layer.is_inexact:
             # Whether an overflow ends as an infinity or as NaN depends on the order of the sum.
-            same |= (error <= self._slack) | ~(np.isfinite(values) | np.isfinite(returned))
-        is_slight = error <= np.abs(values - expected) * _FLOAT_NOISE
+            matches |= (error <= self._slack) | ~(np.isfinite(predicted) | np.isfinite(returned))
+        is_slight = error <= np.abs(predicted - expected) * _FLOAT_NOISE
         if question.allows_noise:
-            same |= self._is_float & is_slight
+            matches |= self._is_float & is_slight
             near = ~self._is_float & (error == 1)
         elif question.about_failures:
-            same |= self._is_float & is_slight & (error <= np.abs(values) * _FEW_ULPS)
-        contradicts = changes & ~same & ~wrong
+            matches |= self._is_float & is_slight & (error <= np.abs(predicted) * _FEW_ULPS)
+        contradicts = changes & ~matches & ~to_explain
         if not question.about_failures:
             contradicts &= self._marks != REFUSED
         elif 0 < np.count_nonzero(contradicts) <= _MOST_LEGAL_DIFFERENCES:
             # Where the variant's own result is legal, the implementation may differ from it.
             contradicts &= ~self._is_legal(outputs, contradicts)
 
-        hits, fits, near = changes & same, {}, near & (wrong | contradicts)
-        by_a_twin = (wrong | contradicts) & ~self._is_float & (error == 1)
-        is_promising = question.about_failures and (hits & wrong).any() and by_a_twin.any()
-        by_a_twin &= is_promising and self._twins_give_what_was_returned(variant)
+        hits, in_question, fits = changes & matches, to_explain | contradicts, {}
+        # A code that is one off is excused if the variant gives it under a legal rounding error.
+        # Testing that is slow, so only a variant that has hits gets the test.
+        off_by_one = in_question & ~self._is_float & (error == 1)
+        is_promising = question.about_failures and (hits & to_explain).any() and off_by_one.any()
+        by_rounding = off_by_one & (is_promising and self._matches_with_legal_rounding(variant))
         for region, inside in self._regions(question.about_failures).items():
-            excused = near & inside
+            excused = near & in_question & inside
             if np.count_nonzero(excused) * _HITS_FOR_A_NEAR_MISS > np.count_nonzero(hits & inside):
                 excused = np.zeros_like(excused)
-            excused |= by_a_twin & inside
+            excused |= by_rounding & inside
             if not (contradicts & inside & ~excused).any():
-                masks = (changes & inside)[wrong], (hits & inside)[wrong], excused[wrong]
-                fits[Suspect(variant, region)] = Fit(*masks)
+                masks = changes & inside, hits & inside, excused
+                fits[Suspect(variant, region)] = Fit(*(mask[to_explain] for mask in masks))
         return fits
 
-    def _twins_give_what_was_returned(self, variant: int) -> Array:
+    def _matches_with_legal_rounding(self, variant: int) -> Array:
         """The elements that the variant gives if it is combined with a permitted difference."""
         twins = self.layer.legal_twins(self._judgement.outcome.call)
         found = np.zeros(self._marks.size, bool)
         for outputs in filter(None, (self._outputs_of(variant, call) for call in twins)):
-            found |= self._flat(outputs) == self._sides[1]
+            found |= self._flat(outputs) == self._returned
         return found
 
     def errors(self, question: Question) -> Array:
         """The size of each difference that the question is about."""
-        expected, returned = (side[self.differences(question)] for side in self._sides)
+        mask = self.differences(question)
+        expected, returned = self._expected[mask], self._returned[mask]
         with np.errstate(all="ignore"):
             return np.asarray(np.nan_to_num(np.abs(expected - returned), nan=np.inf))
 
@@ -182,9 +194,12 @@ class Evidence:
         return legal
 
     @functools.cached_property
-    def _sides(self) -> tuple[Array, Array]:
-        outcome = self._judgement.outcome
-        return self._flat(outcome.expected), self._flat(outcome.returned)
+    def _expected(self) -> Array:
+        return self._flat(self._judgement.outcome.expected)
+
+    @functools.cached_property
+    def _returned(self) -> Array:
+        return self._flat(self._judgement.outcome.returned)
 
     @functools.cached_property
     def _slack(self) -> Array:
@@ -199,8 +214,8 @@ class Evidence:
     def _regions(self, with_parts: bool) -> dict[Region | None, Array | bool]:
         outcome = self._judgement.outcome
         shape = outcome.expected[self.layer.result].shape
-        is_mapped = self.layer.result != self.layer.reduction and not self.layer.explain
-        return _regions(shape, self._marks.size) if with_parts and is_mapped else {None: True}
+        is_elementwise = self.layer.result != self.layer.reduction and not self.layer.explain
+        return _regions(shape, self._marks.size) if with_parts and is_elementwise else {None: True}
 
     @functools.cached_property
     def _is_float(self) -> Array:

@@ -62,36 +62,38 @@ class _Experiment:
         with_nan = is_nan.any(axis=1)
         if (self._is_wrong & ~with_nan).any() or is_nan[self._is_wrong].all():
             return []
-        number = np.take_along_axis(self._rows, is_nan.argmin(axis=1)[:, None], axis=1)
-        run = self._run(np.where(is_nan, np.nan_to_num(number), self._rows))
+        first_non_nan = np.take_along_axis(self._rows, is_nan.argmin(axis=1)[:, None], axis=1)
+        run = self._run(np.where(is_nan, np.nan_to_num(first_non_nan), self._rows))
         note = f"in {self._is_wrong.sum():,} of {with_nan.sum():,} rows with a NaN"
         return [] if run.verdict.fails() else [Cause(LOST_BESIDE_NAN, note)]
 
     def lost_positions(self) -> list[Cause]:
         """A position is lost if a lone value there changes the reference, and not the result."""
-        count, length = self._rows.shape
-        expected, returned = self._reduced(self._run(np.full_like(self._rows, self._zero)))
-        lost, read = np.zeros(length, bool), np.zeros(length, bool)
-        for positions, value in self._spikes():
+        row_count, length = self._rows.shape
+        run_on_zeros = self._run(np.full_like(self._rows, self._zero))
+        expected_on_zeros, returned_on_zeros = self._reduced(run_on_zeros)
+        lost, is_read = np.zeros(length, bool), np.zeros(length, bool)
+        for positions, value in self._lone_values():
             rows = np.full_like(self._rows, self._zero)
-            rows[np.arange(count), positions] = value
+            rows[np.arange(row_count), positions] = value
             now_expected, now_returned = self._reduced(self._run(rows))
-            should_move, moved = differs(now_expected, expected), differs(now_returned, returned)
+            should_move = differs(now_expected, expected_on_zeros)
+            moved = differs(now_returned, returned_on_zeros)
             is_lost = (should_move & ~moved).any(axis=1)
             # a code may stay the same through rounding or saturation
-            if expected.dtype in INTEGERS:
-                should_move = np.abs(now_expected.astype(np.int32) - expected) > 1
+            if expected_on_zeros.dtype in INTEGERS:
+                should_move = np.abs(now_expected.astype(np.int32) - expected_on_zeros) > 1
             # One output may also stay the same because a weight is misread, so all must.
-            if expected.dtype in INTEGERS or self._layer.is_inexact:
+            if expected_on_zeros.dtype in INTEGERS or self._layer.is_inexact:
                 is_lost = should_move.any(axis=1) & ~moved.any(axis=1)
             lost[positions[is_lost]] = True
-            read[positions[should_move.any(axis=1) & (moved | ~should_move).all(axis=1)]] = True
+            is_read[positions[should_move.any(axis=1) & (moved | ~should_move).all(axis=1)]] = True
         # If no position is always read, the fault lies elsewhere than in the positions.
-        if not lost.any() or not (read & ~lost).any():
+        if not lost.any() or not (is_read & ~lost).any():
             return []
-        if self._layer.constants and not self._is_lost_everywhere(lost, returned):
+        if self._layer.constants and not self._is_lost_everywhere(lost, returned_on_zeros):
             return []
-        tried = np.count_nonzero(lost | read)
+        tried = np.count_nonzero(lost | is_read)
         note = f"positions {_ranges(np.flatnonzero(lost))} in rows of {length:,}"
         return [Cause(LOST_INPUTS, f"{note}: {lost.sum():,} of the {tried:,} that were tried")]
 
@@ -99,16 +101,18 @@ class _Experiment:
         """Whether no output reacts to the lost positions, in any row and with any value."""
         own = np.where(lost, np.nan_to_num(self._rows), self._zero)
         for rows in (own, np.broadcast_to(np.where(lost, self._high, self._zero), own.shape)):
-            if differs(self._reduced(self._run(rows))[1], on_zeros).any():
+            _, returned = self._reduced(self._run(rows))
+            if differs(returned, on_zeros).any():
                 return False
         return True
 
-    def _spikes(self) -> Iterator[tuple[Array, int]]:
+    def _lone_values(self) -> Iterator[tuple[Array, int]]:
         """Yields, for each run, one position in each row and the value to put there."""
         count, length = self._rows.shape
         values = np.nan_to_num(self._rows)
         yield from ((values.argmax(axis=1), self._high), (values.argmin(axis=1), self._low))
         elements = sum(tensor.size for tensor in self._call.inputs.values())
+        # Halved, because each set of positions is run twice: with the high value, and the low.
         runs = min(_MOST_RUNS, _ELEMENTS_FOR_ALL_RUNS // elements) // 2
         order = list(dict.fromkeys([*edge_positions(length), *range(min(length, runs * count))]))
         for start in range(0, min(len(order), runs * count), count):
@@ -129,12 +133,13 @@ class _Experiment:
         return run
 
     def _reduced(self, run: Judgement) -> tuple[Array, Array]:
+        """The expected and the returned results of the reduction, with a row for each group."""
         sides, name = (run.outcome.expected, run.outcome.returned), self._layer.reduction
         expected, returned = (self._layer.by_group(self._call, side[name]) for side in sides)
         return expected, returned
 
 
 def _ranges(positions: Array) -> str:
-    runs = np.split(positions, np.flatnonzero(np.diff(positions) > 1) + 1)
-    words = [str(run[0]) if run.size == 1 else f"{run[0]} to {run[-1]}" for run in runs]
+    spans = np.split(positions, np.flatnonzero(np.diff(positions) > 1) + 1)
+    words = [str(span[0]) if span.size == 1 else f"{span[0]} to {span[-1]}" for span in spans]
     return ", ".join(words[:_SHOWN_RANGES]) + (" and more" if len(words) > _SHOWN_RANGES else "")

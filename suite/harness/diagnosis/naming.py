@@ -90,6 +90,7 @@ def _about_failures(candidate: Candidate) -> Question:
 
 
 def _supported(own: Evidence, others: Sequence[Evidence], question: Question) -> list[Suspect]:
+    """The suspects that together explain `own`, from among those that `others` support."""
     support = {
         suspect: strength
         for suspect in _in_order(own.suspects(question))
@@ -115,21 +116,23 @@ def _support(
     """How many elements the suspect explains in all. 0 if too few, or if a case is against it."""
     own_fit = own.fits(question, suspect.variant)[suspect]
     largest_error = own.errors(question)[own_fit.hits].max()
-    hits = [int(own_fit.hits.sum())]
+    hits_by_case = [int(own_fit.hits.sum())]
     if _is_refuted(suspect, others, question):
         return 0
     for other in others:
         fit = other.fits(question, suspect.variant)[suspect]
-        left = other.errors(question)[~(fit.hits | fit.near_misses)]
-        is_idle = not fit.changes.any() and (largest_error > 1 or own.layer.is_inexact)
+        unexplained = other.errors(question)[~(fit.hits | fit.near_misses)]
+        changes_nothing = not fit.changes.any() and (largest_error > 1 or own.layer.is_inexact)
         # Errors of about the suspect's own size point to a relative of it that we do not know.
         # Others are of another fault. A region fits too easily by chance for that excuse.
-        is_unlike = is_idle or left.max(initial=0) > _ANOTHER_FAULT * largest_error
-        is_excused = not left.size or (is_unlike and not suspect.region)
+        is_far_larger = unexplained.max(initial=0) > _ANOTHER_FAULT * largest_error
+        is_another_fault = changes_nothing or is_far_larger
+        is_excused = not unexplained.size or (is_another_fault and not suspect.region)
         if not is_excused and not _is_explained(other, [own, *others], question):
             return 0
-        hits += [int(fit.hits.sum())] if fit.hits.any() else []
-    return sum(hits) if sum(hits) >= _FEWEST_HITS or len(hits) >= _FEWEST_CASES else 0
+        hits_by_case += [int(fit.hits.sum())] if fit.hits.any() else []
+    is_enough = sum(hits_by_case) >= _FEWEST_HITS or len(hits_by_case) >= _FEWEST_CASES
+    return sum(hits_by_case) if is_enough else 0
 
 
 def _is_refuted(suspect: Suspect, evidence: Sequence[Evidence], question: Question) -> bool:
@@ -155,19 +158,19 @@ def _covering(evidence: Evidence, ranked: Sequence[Suspect], question: Question)
     """Picks up to three suspects that together give every difference. Empty if none do."""
     fits = {suspect: evidence.fits(question, suspect.variant)[suspect] for suspect in ranked}
     # In a long sum, any two variants together change every output, and would fit anything.
-    most = 1 if evidence.layer.is_inexact else _MOST_VARIANTS
-    left = np.ones(np.count_nonzero(evidence.differences(question)), bool)
+    most_suspects = 1 if evidence.layer.is_inexact else _MOST_VARIANTS
+    unexplained = np.ones(np.count_nonzero(evidence.differences(question)), bool)
     chosen: list[Suspect] = []
 
     def explained(suspect: Suspect) -> Array:
-        return np.asarray((fits[suspect].hits | fits[suspect].near_misses) & left)
+        return np.asarray((fits[suspect].hits | fits[suspect].near_misses) & unexplained)
 
-    while left.any():
-        useful = [suspect for suspect in ranked if (fits[suspect].hits & left).any()]
-        if not useful or len(chosen) == most:
+    while unexplained.any():
+        useful = [suspect for suspect in ranked if (fits[suspect].hits & unexplained).any()]
+        if not useful or len(chosen) == most_suspects:
             return []
         chosen.append(max(useful, key=lambda suspect: explained(suspect).sum()))
-        left &= ~explained(chosen[-1])
+        unexplained &= ~explained(chosen[-1])
         # Where two faults meet, neither variant gives the result alone.
-        left &= np.sum([fits[suspect].changes for suspect in chosen], axis=0) < 2
+        unexplained &= np.sum([fits[suspect].changes for suspect in chosen], axis=0) < 2
     return chosen

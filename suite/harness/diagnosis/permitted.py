@@ -31,6 +31,7 @@ def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause
 
 
 def _inexact_steps(case: Case, candidate: Candidate, judgement: Judgement) -> list[str]:
+    """Names the inexact step by a confirmed variant, or else by the rules that accept it."""
     is_small = naming.is_small(judgement)
     if is_small:
         found = naming.confirmed_variants(case, candidate, Evidence(judgement), _QUESTION)
@@ -51,8 +52,9 @@ def _sufficient_rules(judgement: Judgement) -> list[str]:
     """The rules of which each one alone accepts every difference."""
     layer, outcome, comparison = judgement.sample.layer, judgement.outcome, judgement.comparison
     inexact = [n for n, rule in enumerate(comparison.rules, 1) if rule not in tolerance.FREE_RULES]
-    found = []
+    rules_by_output = []
     for name, marks in comparison.marks.items():
+        # Some differences are enough to name a rule, so a large output is examined only in part.
         first = int(marks.argmax())
         index = first + np.flatnonzero(np.isin(marks[first : first + 16 * _MOST_EXAMINED], inexact))
         if not (index := index[:_MOST_EXAMINED]).size:
@@ -61,11 +63,11 @@ def _sufficient_rules(judgement: Judgement) -> list[str]:
         with np.errstate(all="ignore"):
             for band in bands_for(layer, outcome, name, index):
                 accepted[band.rule] = band.holds(got) | accepted.get(band.rule, False)
-        found.append([rule for rule, holds in accepted.items() if holds.all()])
+        rules_by_output.append([rule for rule, holds in accepted.items() if holds.all()])
     rules = [
         rule
-        for rule in (found[0] if found else ())
-        if all(rule in rules_of_output for rules_of_output in found)
+        for rule in (rules_by_output[0] if rules_by_output else ())
+        if all(rule in rules_of_output for rules_of_output in rules_by_output)
     ]
     rules = [rule for rule in rules if rule not in tolerance.FREE_RULES]
     # The bands for flushing contain the other rules' bands, so name flushing only if it is needed.

@@ -11,8 +11,8 @@ from suite.tensor.types import Array, bits_of
 _LONGEST_TAIL = 64
 _TELLING_COUNT = 8  # fewer elements form a pattern by chance
 _SAMPLE = 1 << 20
-_LARGEST_PART = 0.85  # of an axis
-_BY_CHANCE = 0.001
+_LARGEST_PART = 0.85  # errors that cover more of an axis than this say nothing about that axis
+_BY_CHANCE = 0.001  # a place is named only if random errors are less likely than this to lie there
 _DEEPEST_BORDER = 4
 
 
@@ -71,8 +71,9 @@ def _symptom(wrong: Array, returned: Array, poison: Array) -> str:
 
 def _along(axis: str, wrong: Array) -> tuple[str, str] | None:
     """Names the part of this axis that holds every wrong element: a short name, and a note."""
-    length, at = len(wrong), np.flatnonzero(wrong.any(axis=1))
-    first, last, step = int(at[0]), int(at[-1]), int(np.gcd.reduce(np.diff(at)))
+    length, faulty = len(wrong), np.flatnonzero(wrong.any(axis=1))
+    # Every faulty index is `first` plus a multiple of `step`. With a single index, `step` is 0.
+    first, last, step = int(faulty[0]), int(faulty[-1]), int(np.gcd.reduce(np.diff(faulty)))
     share = ((last - first) // max(step, 1) + 1) / length
     if share > _LARGEST_PART or _may_be_chance(share, wrong):
         return None
@@ -83,7 +84,7 @@ def _along(axis: str, wrong: Array) -> tuple[str, str] | None:
     plural = "batches" if axis == "batch" else f"{axis}s"
     note = f"{plural} {first:,} to {last:,} of {length:,}"
     if step > 1:
-        return (f"one {axis} in {step}", note) if at.size > 2 else None
+        return (f"one {axis} in {step}", note) if faulty.size > 2 else None
     if not first or last == length - 1:
         return f"{'last' if first else 'first'} {plural}", note
     return f"a range of {plural}", note
@@ -103,11 +104,11 @@ def _may_be_chance(share: float, wrong: Array) -> bool:
 
 
 def _place(wrong: Array, shape: tuple[int, ...], row: str) -> tuple[str, str]:
+    """The first of several patterns that the wrong elements fit: its name, and a note."""
     size, count = wrong.size, int(np.count_nonzero(wrong))
     first, last = int(wrong.argmax()), size - 1 - int(wrong[::-1].argmax())
     index = first + np.flatnonzero(wrong[first : first + _SAMPLE])
     length = shape[-1] if shape else 1
-    # A faulty rule gets some elements right by luck, so more than half counts as all.
     if first >= max(size - _LONGEST_TAIL, size // 2, 1) and (count > 1 or last == size - 1):
         return "only the tail", f"from index {first} of {size}"
     if (
@@ -122,6 +123,8 @@ def _place(wrong: Array, shape: tuple[int, ...], row: str) -> tuple[str, str]:
         return f"only the tail of each {row}", f"from column {column} of {length}"
     if last < min(_LONGEST_TAIL, size // 2) and (count > 1 or first == 0):
         return "only the start", f"up to index {last}"
+    # A faulty rule gets some elements right by luck, so more than half counts as all.
+    # The first few may be right by luck too, so an early start counts only if all after it fail.
     if 2 * count > size - first and first > 0 and (first > 8 or count == size - first):
         return "from an index on", f"from index {first} on"
     if 2 * count > size:

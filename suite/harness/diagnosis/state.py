@@ -41,7 +41,7 @@ def examined(
             list(itertools.islice(candidate.rerun(fresh, other), USUAL_DRAWS))
         return _any_fails(candidate.rerun(fresh, case, only))
 
-    def needs(earlier: Sequence[Case] = ()) -> bool:
+    def fails_only_after(earlier: Sequence[Case] = ()) -> bool:
         """Whether the case fails after these runs, and passes alone.
 
         The failure must show twice, since a race may fail or pass any one run.
@@ -53,11 +53,11 @@ def examined(
         line = "Run alone and afresh, it fails on this data too."
         return (result.with_line(line) if is_later_draw else result), False
     candidate.stateful_layers.add(case.layer)
-    if is_later_draw and needs():
+    if is_later_draw and fails_only_after():
         line = "Run alone and afresh, it passes on this data. It fails after the run before."
         return result.with_line(line).amended(causes=(STALE_STATE,)), True
     for earlier in _histories(case, candidate):
-        if needs(earlier):
+        if fails_only_after(earlier):
             ids = tuple(other.id for other in earlier)
             after = ids[0] if len(ids) == 1 else f"{len(ids)} earlier cases"
             result = result.with_line(f"Run alone and afresh, it passes. It fails after {after}.")

@@ -47,6 +47,7 @@ def _outcomes(layer: Layer, outcome: Outcome, name: str) -> list[Outcome]:
 
 
 def _varied(layer: Layer, outcome: Outcome, name: str) -> Iterator[Outcome]:
+    """Yields the outcome with output `name` moved to each distinct, finite end of its bands."""
     right, seen = outcome.expected[name], [outcome.expected[name].ravel()]
     for band in layer.allowances[name](outcome, np.arange(right.size)):
         for end in (band.low, band.high):
@@ -63,11 +64,11 @@ def _merged(index: Array, right: Array, bands: Iterator[Band]) -> Array:
     """Merges the bands that touch the right value into one interval, and keeps the others."""
     low, high, apart = right, right, []
     for band in bands:
-        ends = np.broadcast_arrays(band.low, band.high, right)[:2]
-        touching = band.where & (ends[0] <= high) & (ends[1] >= low)
-        low = np.where(touching, np.minimum(low, ends[0]), low)
-        high = np.where(touching, np.maximum(high, ends[1]), high)
-        alone = band.where & ~touching & (differs(ends[0], right) | differs(ends[1], right))
+        band_low, band_high = ends = np.broadcast_arrays(band.low, band.high, right)[:2]
+        touching = band.where & (band_low <= high) & (band_high >= low)
+        low = np.where(touching, np.minimum(low, band_low), low)
+        high = np.where(touching, np.maximum(high, band_high), high)
+        alone = band.where & ~touching & (differs(band_low, right) | differs(band_high, right))
         apart.append(np.rec.fromarrays([column[alone] for column in (index, *ends)], ALLOWED))
     grown = low < high
     joined = np.rec.fromarrays([column[grown] for column in (index, low, high)], ALLOWED)

@@ -76,6 +76,7 @@ def _findings(experiment: Experiment, returned: Array, comparison: Comparison) -
     if not comparison.mismatches:
         return described or ["as specified"]
     marks = comparison.marks["out"].reshape(returned.shape)
+    # Each place is (function, width, element), or (function, element) for a probe without widths.
     places = np.argwhere(marks == REFUSED if comparison.refused else marks != EQUAL)
     names = ", ".join(experiment.functions[function] for function in np.unique(places[:, 0]))
     widths = (

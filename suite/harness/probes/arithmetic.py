@@ -18,7 +18,7 @@ from suite.tensor.types import SCALAR_TYPES, Array, code_range
 
 _INTEGERS = ("char", "uchar", "short", "ushort", "int", "uint")
 _MODES = {"": np.trunc, "_rte": np.rint, "_rtz": np.trunc, "_rtp": np.ceil, "_rtn": np.floor}
-_COUNT = 48 * 256
+_COUNT = 48 * 256  # every count here is a multiple of 48, which all vector widths divide
 
 
 def _experiment(
@@ -29,6 +29,7 @@ def _experiment(
     permitted: Sequence[Band] = (),
     describe: Callable[[Array], str] | None = None,
 ) -> Experiment:
+    # The kernel always reads three operands, so the first one fills in for any that are missing.
     three = np.stack([*operands, *[operands[0]] * (3 - len(operands))])
     return at_every_width(
         "arithmetic.cl", section, three, results, *options, permitted=permitted, describe=describe
@@ -71,6 +72,7 @@ def _conversions(c_type: str, saturating: Array, in_range: Array) -> dict[str, A
 def _convert(c_type: str, context: Backend) -> Experiment:
     x, (low, high) = _around_wholes(context), code_range(np.dtype(SCALAR_TYPES[c_type]))
     wide = x.astype(np.float64)
+    # Without _sat, a value out of range has no specified result, so 1.5 takes its place.
     in_range = np.where((wide >= low) & (wide <= high), x, np.float32(1.5))
     return _experiment("CONVERSIONS", [x, in_range], _conversions(c_type, x, in_range))
 
@@ -109,8 +111,8 @@ def _division(correctly_rounded: bool, context: Backend) -> Experiment:
         raise UnsupportedError("the device does not offer correctly rounded division")
     a, b = _ordinary(2)
     exact = a.astype(np.float64) / b
-    ulp = np.ldexp(1.0, np.frexp(exact)[1] - 24)
-    limit = (3 if context.info.embedded_profile else 2.5) * ulp
+    ulp = np.ldexp(1.0, np.frexp(exact)[1] - 24)  # float32 has 24 significant bits
+    limit = (3 if context.info.embedded_profile else 2.5) * ulp  # the specification's bounds
 
     def describe(returned: Array) -> str:
         worst, share = np.max(np.abs(returned - exact) / ulp), differs(returned, a / b).mean()

@@ -32,6 +32,7 @@ def _reduction(size: int, context: Backend) -> Experiment:
 
 
 def _loops(context: Backend) -> Experiment:
+    # Around and beyond 65,535, where some drivers cut a loop short.
     turns = np.array([1000, 65_535, 65_536, 70_000, 300_000], np.uint32)
 
     def describe(returned: Array) -> str:
@@ -52,6 +53,7 @@ def _dot_products(context: Backend) -> Experiment:
     )
     operands = octets.view(np.uint32)[..., 0]
     signed, unsigned = octets.view(np.int8).astype(np.int64), octets.astype(np.int64)
+    # Accumulators: 0, and values near both ends of int32, where the sum must saturate.
     operands[2] = rng.choice([0, 2**31 - 9, 2**31 + 9], count)
     both_signed = (signed[0] * signed[1]).sum(axis=1)
     results = {

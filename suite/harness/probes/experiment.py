@@ -33,18 +33,27 @@ class Experiment:
     offset: int = 0  # elements before each tensor
 
     def sample(self) -> Sample:
+        """Presents the probe as a layer's sample, so that the usual judge can compare it."""
+
         def allowance(outcome: Outcome, index: Array) -> list[Band]:
-            def at(part: object) -> Array:
+            def at_index(part: object) -> Array:
                 return np.broadcast_to(np.asarray(part), self.expected.shape).flat[index]
 
-            return [Band(b.rule, at(b.low), at(b.high), at(b.where)) for b in self.permitted]
+            return [
+                Band(band.rule, at_index(band.low), at_index(band.high), at_index(band.where))
+                for band in self.permitted
+            ]
 
+        # np.copy is a placeholder that is never called, since `expected` is known already.
         layer = Layer(np.copy, {"operands": Role.ACTIVATION}, ("out",), {"out": allowance})
         return Sample(layer, Call({"operands": self.operands}), {"out": self.expected})
 
     def layouts(self) -> dict[str, Layout]:
         tensors = {"operands": self.operands, "out": self.expected}
-        return {n: layout_of(info_of(t), self.offset * t.itemsize) for n, t in tensors.items()}
+        return {
+            name: layout_of(info_of(tensor), self.offset * tensor.itemsize)
+            for name, tensor in tensors.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -79,11 +88,11 @@ def at_every_width(
     arguments = Tensor("operands"), Tensor("out"), Value(np.array(count, np.uint32))
     build = ("-w", f"-D{section}", *types, *options)
     launch = Launch(probe_source(file), build, "probe", arguments, (count,), None)
-    offset = int(file == "memory.cl")
+    offset = 1 if file == "memory.cl" else 0  # its loads and stores are tried on unaligned tensors
     return Experiment(launch, operands, expected, list(results), permitted, describe, offset)
 
 
 def cycled(pool: Array, count: int = 48 * 32) -> Array:
-    """Shuffles the pool, and repeats it up to a count that every vector width divides."""
+    """Shuffles the pool, and repeats it up to a multiple of 48, which every width divides."""
     size = max(count, -(-pool.size // 48) * 48)
     return np.resize(np.random.default_rng(0).permutation(pool), size)

@@ -29,7 +29,9 @@ def _half_loads(context: Backend) -> Experiment:
 
 def _half_stores(context: Backend) -> Experiment:
     """Halves of every exponent, the ties between them, and the floats next to both."""
+    # Every 61st finite half (0x7C00 is infinity), then the ends of the subnormal and normal ranges.
     lower = np.append(_EVERY_HALF[1:0x7C00:61], _EVERY_HALF[[1, 2, 0x3FF, 0x400, 0x7BFF]])
+    # The distance to the next half: it has 11 significant bits, and its least step is 2^-24.
     steps = np.ldexp(1.0, np.maximum(np.frexp(lower.astype(np.float64))[1] - 11, -24))
     x = np.concatenate([lower, lower + steps / 2, [2.0**-25, 1e-20, 1e6]]).astype(np.float32)
     x = np.concatenate([x, np.nextafter(x, np.float32(0)), np.nextafter(x, np.float32(np.inf))])

@@ -104,9 +104,9 @@ def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> Compar
         elif was and (outcome := _outcome_of_absence(was, new, unfinished)):
             rows[key] = outcome, was.verdict, "", ""
     # A wrong result has no speed, whichever round showed it.
-    right = {key for key in shared if _has_speed(before[key]) and _has_speed(after[key])}
-    speeds = compare_speeds(old, new, right, math.log1p(threshold))
-    count = sum(
+    timed_in_both = {key for key in shared if _has_speed(before[key]) and _has_speed(after[key])}
+    speeds = compare_speeds(old, new, timed_in_both, math.log1p(threshold))
+    shared_count = sum(
         key.layer not in _PEAK_LAYERS and (before[key].is_evidence or after[key].is_evidence)
         for key in shared
     )
@@ -119,7 +119,7 @@ def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> Compar
     findings = findings.reindex(columns=FINDING_COLUMNS).sort_values(
         "outcome", key=lambda column: column.map(list(Change).index), kind="stable"
     )
-    return Comparison(old, new, differences(old, new), count, findings, speeds)
+    return Comparison(old, new, differences(old, new), shared_count, findings, speeds)
 
 
 def _has_speed(record: Record) -> bool:

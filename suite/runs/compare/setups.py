@@ -35,6 +35,7 @@ def differences(old: Run, new: Run) -> list[Difference]:
 
 def same_platform(old: Setup, new: Setup) -> bool:
     """Whether the device, the driver and its variables are the same, as far as recorded."""
+    # A run that recorded no digest of its driver is not known to differ.
     libraries = {setup.digests.get(DRIVER_LIBRARY) for setup in (old, new)} - {None}
     return _platform(old) == _platform(new) and len(libraries) < 2
 

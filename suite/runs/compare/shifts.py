@@ -123,8 +123,8 @@ def ranks_with_ties(
     logs = estimates_of(np.log(rounds)[np.newaxis], np.log(cases), case_count).at(0)
     order = np.argsort(times, kind="stable")
     faster, slower = order[:, np.newaxis], order[np.newaxis]
-    least, _ = interval(shift_between(logs.at(faster), logs.at(slower)))
-    is_clear = least > np.where(is_apart[faster, slower], HOST_MARGIN, 0)
+    least_gap, _ = interval(shift_between(logs.at(faster), logs.at(slower)))
+    is_clear = least_gap > np.where(is_apart[faster, slower], HOST_MARGIN, 0)
     # In order of speed: the rank that starts at each place, or 0 where the one before goes on.
     starts = [at + 1 if is_clear[:at, at:].all() else 0 for at in range(len(order))]
     return np.maximum.accumulate(starts)[np.argsort(order)]

@@ -94,13 +94,14 @@ class _Tester:
             measured = shifts_of(own, similar, counts)
             tested, control_shift = self._shifts(own, counts, similar, is_own, unchanged)
             means, sign = trimmed(own).mean, np.copysign(1, tested.mean)
-            needed = self._least_shift(rows[0], np.exp(means[:, 0]), control_shift is not None)
+            least_shift = self._least_shift(rows[0], np.exp(means[:, 0]), control_shift is not None)
             # Of the drifts that are plausible, the one that explains the most.
             drifts = self._drifts(rows[0], control_shift)
             drift = np.where(sign > 0, max(drifts), min(drifts))
-            excess = sign * (tested.mean - drift) - needed
+            # A one-sided t-test of how far the shift goes beyond the drift and the least shift.
+            excess = sign * (tested.mean - drift) - least_shift
             p_value = scipy.stats.t.sf(excess / np.sqrt(tested.variance), tested.freedom)
-            p_value = np.where(sign * measured.mean > needed, p_value, 1)
+            p_value = np.where(sign * measured.mean > least_shift, p_value, 1)
             for at, row in enumerate(rows):
                 yield row | {
                     "old_s": math.exp(means[at, 0]),
