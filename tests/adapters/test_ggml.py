@@ -49,7 +49,10 @@ def test_the_cpu_back_end_fails_only_where_its_block_sums_overflow(context, ggml
         "q4_1": (OVERFLOW,),
         "q5_1": (OVERFLOW,),
     }
-    assert {each.verdict for each in found if each.case.endswith("order_free")} == {"exact"}
+    # It quantizes x in the weights' own blocks, and those of 256 lose the steps of shorter ones.
+    order_free = [record for record in found if record.case.endswith("order_free")]
+    inexact = {record.case.split("-")[1] for record in order_free if record.verdict != "exact"}
+    assert inexact == {name for name, format in FORMATS.items() if format.elements == 256}
 
 
 def test_it_reads_and_writes_blocks(context, ggml):

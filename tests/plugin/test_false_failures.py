@@ -188,7 +188,7 @@ def test_time_failures_marks_a_time_and_gives_no_rank(tmp_path):
     done = command(
         "pytest", "suite/benchmark", *options, "--time-failures", f"--out={tmp_path / 'out'}"
     )
-    assert (done.returncode, "s (wrong)" in done.stdout) == (1, True)
+    assert (done.returncode, "s w (wrong)" in done.stdout) == (1, True)
     folder = stored_run(tmp_path / "out").folder
     row = next(row for row in csv_rows(folder / "benchmark.csv") if row["impl"] == "own")
     assert (row["verdict"], row["rounds"], float(row["median_s"]) > 0) == ("fail", "2", True)

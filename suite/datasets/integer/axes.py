@@ -129,7 +129,13 @@ def _convolution(levels: Levels, rng: Random) -> StagedCase | None:
         window["padding"] = padding
     batch = 1 if levels["batch"] == products.FLAT else rng.choice((2, 3, 5))
     shape = batch, *rng.choice(path.images), channels
-    return convolution(shape, outputs, rng.choice(path.kernels), **window)
+    kernel = rng.choice(path.kernels)
+    spans = [(taps - 1) * step + 1 for taps, step in zip(kernel, path.dilation, strict=True)]
+    if padding and (
+        spans[0] > shape[1] + sum(padding[:2]) or spans[1] > shape[2] + sum(padding[2:])
+    ):
+        return None  # the window is larger than the padded image
+    return convolution(shape, outputs, kernel, **window)
 
 
 def _fully_connected(levels: Levels, rng: Random) -> StagedCase | None:
