@@ -94,9 +94,8 @@ def ranking_of(
             rivals = rivals[:0]
         # Where several reasons for having no rank apply, the last one is given.
         reasons = dict.fromkeys(_rivals(layer_timed), OTHER_CASES)
-        reasons |= dict.fromkeys(
-            (reasons.keys() - eligible) | _rivals(own[own.is_stand_in]), STAND_IN
-        )
+        reasons |= dict.fromkeys(reasons.keys() - eligible, STAND_IN)
+        reasons |= dict.fromkeys(_rivals(own[own.is_stand_in]), STAND_IN)
         reasons |= dict.fromkeys(_rivals(wrong[wrong.layer == layer]), WRONG_RESULT)
         totals = own.assign(time_s=own.median_s * own.weight).groupby(RUN_IMPL)
         table = entries.join(totals.agg({"time_s": "sum", "clock": "max"}), on=RUN_IMPL)
@@ -104,7 +103,8 @@ def ranking_of(
         tables.append(_table(table, ranks, reasons).assign(layer=layer, cases=own.case.nunique()))
         ranked.append(rivals)
 
-    barred = dict.fromkeys(_rivals(timed) - _rivals(timed[~timed.is_stand_in]), STAND_IN)
+    with_only_stand_ins = _rivals(timed) - _rivals(timed[~timed.is_stand_in])
+    barred = dict.fromkeys(with_only_stand_ins, STAND_IN)
     barred |= {
         rival: barred_runs[rival[0]] for rival in _rivals(entries) if rival[0] in barred_runs
     }

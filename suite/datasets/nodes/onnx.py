@@ -230,12 +230,14 @@ class _OnnxReader:
         if not input_of(node, scale):
             return None
         zero_point = self._input(node, scale + 1)
+        # The output has the type of its zero point, which therefore stands for the codes.
         return Epilogue(FLOAT, Codes(zero_point, self._input(node, scale), zero_point))
 
     def _zero_point(self, node: Any, position: int, codes: ModelTensor) -> ModelTensor | None:
         """A zero point that is computed at run time gets a typical value, just below the middle."""
         name = input_of(node, position)
-        if name in self._constants or not (name or position < 0):
+        is_absent = not name and position >= 0  # at -1 the operator itself computes it
+        if name in self._constants or is_absent:
             return self._constants.get(name)
         if codes.dtype.kind not in "iu":
             raise NotCoveredError(graphs.ON_FLOATS)

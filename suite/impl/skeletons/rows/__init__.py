@@ -150,6 +150,7 @@ def _rows(
             ratio = max(ratio, min(available, _ROWS_FOR_OVERLAP))
         work_items = ceil_div(rows * pieces, ratio)
     elif pieces == 1 and length <= settings.short_row and rows > 1:
+        # Short rows get one work-item each. They pass through local memory, so that loads coalesce.
         row_bytes = length * kernel.src.itemsize
         group, ratio, work_items = staged_group(target, group, row_bytes), 1, rows
         macros |= {"STAGED": 1, "WIDTH": kernel.staged_width(target)}
