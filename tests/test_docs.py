@@ -88,6 +88,7 @@ def add_models(folder):
         tflite_model(folder / name, tensors, [product])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [each for each in PAGES if commands(each)], ids=lambda p: p.stem)
 def test_the_commands_work(page, folder):
     lines = commands(page)
@@ -114,6 +115,7 @@ def test_the_commands_work(page, folder):
         assert done.returncode == wanted, f"{line}\n{done.stdout[-2000:]}{done.stderr[-2000:]}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [code for page in PAGES for code in blocks(page, "python") if not NOT_RUN.search(code)],

@@ -53,6 +53,7 @@ def test_every_case_id_parses_back():
     assert [name for name, *_ in CASES if case_of(name).id != name] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", range(2))
 def test_a_case_id_keeps_its_data(part):
     """A prime stride reaches every kind of case."""

@@ -41,6 +41,7 @@ def offer(text):
     return offer_of(parse_specs([text])[0], os.environ, 60)
 
 
+@pytest.mark.slow
 def test_the_cpu_back_end_fails_only_where_its_block_sums_overflow(context, ggml):
     cases = [case for case in quick_cases("matmul_gguf", "*-int8-*") if not case.is_empty]
     found = list(records(context, ggml, [case for case in cases if case.k]))
@@ -80,6 +81,7 @@ def test_repacking_can_be_turned_off(context, ggml):
     assert implementation.prepare(problem).form == "MUL_MAT on CPU"
 
 
+@pytest.mark.slow
 def test_stored_weights_pass_with_exact(tmp_path, ggml):
     writer = gguf.GGUFWriter(tmp_path / "model.gguf", "llama")
     weights, kind = (

@@ -152,6 +152,7 @@ def test_on_a_case(context, written, text, case, old, new, verdict, words):
     assert words in record.detail
 
 
+@pytest.mark.slow
 @needs_c
 @pytest.mark.parametrize(
     ("text", "case", "old", "words"),
@@ -240,6 +241,7 @@ def test_the_multiplier_is_the_stages(context):
             assert found == (wanted.multiplier.tolist(), wanted.shift.tolist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("manifest", "when"),
     [

@@ -24,6 +24,7 @@ Q8_0 = "quantize_gguf-float32-q8_0-47x96-signs"
 Q6_K = "dequantize_gguf-uint8-q6_k-9x512-any_bytes"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("peer", "case", "cause"),
     [

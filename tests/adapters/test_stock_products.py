@@ -26,6 +26,7 @@ def cases_of(layer, *globs):
     return Selection(layers=(layer,), globs=globs).validation_cases()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", ["quantized_fully_connected", "quantized_conv2d", "rescale"])
 def test_the_integer_kernels_are_exact(context, layer):
     cases = [*first_of_each_kind(cases_of(layer, "*-ties")), *cases_of(layer, "*-int8-*-sums-*")]
@@ -59,6 +60,7 @@ def test_a_fault_in_the_preparation_or_the_image_read_fails(context, tmp_path, o
     assert cause in " ".join(record.causes)
 
 
+@pytest.mark.slow
 @needs_c
 def test_export_carries_the_preparation_and_its_guards(tmp_path):
     assert "1 exact" in reproduced(tmp_path / "a", "--impl=stock", f"--case={Q4_0}").stdout

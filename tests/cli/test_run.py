@@ -12,6 +12,7 @@ from suite.devices.survey import survey
 from suite.runs.folder import read_runs
 
 
+@pytest.mark.slow
 def test_run_works_from_any_folder(tmp_path):
     (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = --another-projects-option")
     done = command(

@@ -54,6 +54,7 @@ def extras(context, path, selection=None, stage="validation", seed=0):
     return list(extra_cases(specs, selection or Selection(), stage, context.info, seed))
 
 
+@pytest.mark.slow
 def test_an_id_that_no_tier_lists_runs_in_both_stages(tmp_path):
     options = f"--case={UNLISTED}", "--impl=tuned", "--rounds=1", f"--out={tmp_path}"
     assert command("suite", "run", *options).returncode == 0
@@ -94,6 +95,7 @@ def test_the_command_refuses_a_malformed_id(tmp_path):
     assert (done.exit_code, "'int9'" in done.output) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", FAMILIES)
 def test_any_well_formed_id_parses_back_and_can_be_made(layer):
     rng, made = random.Random(0), 0
@@ -113,6 +115,7 @@ def test_any_well_formed_id_parses_back_and_can_be_made(layer):
     assert made > 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "when",
     ["True", "x.rank == 4 and channels % 96 == 0 and x.dim(-2) == 3", "x.shape == (1, 24, 24, 3)"],
@@ -127,6 +130,7 @@ def test_a_narrow_kernel_gets_thirty_cases(context, tmp_path, when):
     assert drawn == extras(context, path) != extras(context, path, seed=1)
 
 
+@pytest.mark.slow
 def test_a_broken_narrow_kernel_fails_and_a_drawn_case_replays(tmp_path):
     path = weights_manifest(tmp_path, "i % n % 64", "channels % 96 == 0")
     assert validation(tmp_path / "out", f"--impl={path}").returncode == 1
@@ -137,6 +141,7 @@ def test_a_broken_narrow_kernel_fails_and_a_drawn_case_replays(tmp_path):
     assert f"--case {failed[0].case}" in failed[0].replay
 
 
+@pytest.mark.slow
 def test_thin_evidence_is_said(tmp_path):
     path = example_manifest(tmp_path, ("[supports]", '[supports]\nwhen = "x.size > 1 << 24"'))
     done = validation(tmp_path / "out", f"--impl={path}")
@@ -144,6 +149,7 @@ def test_thin_evidence_is_said(tmp_path):
     assert re.search("Thin evidence: quantize took only 1 of the 30 cases of quantize", done.stdout)
 
 
+@pytest.mark.slow
 def test_smoke_times_a_product_in_any_format_and_says_how_little_it_judged(tmp_path):
     path = ROOT / "suite/adapters/stock/matmul_q8_0.toml"
     done = command(

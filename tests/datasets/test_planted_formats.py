@@ -238,12 +238,14 @@ def small_cases(glob, limit=1 << 20):
     return [case for case in cases if case.size < limit]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", LAYERS)
 def test_the_unchanged_text_is_exact(context, tmp_path, layer):
     found = records(context, written(tmp_path), small_cases(f"{layer}-*", 1 << 19))
     assert {record.verdict for record in found} == {"exact"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("glob", "right", "wrong", "word"), FAULTS)
 def test_fault_fails(context, tmp_path, glob, right, wrong, word):
     found = records(context, written(tmp_path, right, wrong), small_cases(glob))
@@ -251,6 +253,7 @@ def test_fault_fails(context, tmp_path, glob, right, wrong, word):
     assert any(word in " ".join(record.causes) for record in failures)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", WRAPPERS)
 @pytest.mark.parametrize("layer", LAYERS[2:])
 def test_fault_of_any_layer_fails(context, tmp_path, layer, fault):
@@ -266,6 +269,7 @@ def test_fault_of_any_layer_fails(context, tmp_path, layer, fault):
     assert failure.mismatches or failure.causes == ("changed its input",), failure.detail
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("layer", "right", "wrong"), LEGAL)
 def test_legal_variant_is_permitted(context, tmp_path, layer, right, wrong):
     small = small_cases(f"{layer}-*", 5000)

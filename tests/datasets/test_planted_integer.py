@@ -125,6 +125,7 @@ def cases(layer):
     return quick_cases(layer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", LAYERS)
 def test_the_unchanged_text_is_exact(layer):
     found = (each for case in cases(layer) for each in judgements(Planted(), case, 0, [0]))
@@ -138,11 +139,13 @@ def failing_cases(layer, implementation):
             yield case
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("layer", "right", "wrong", "word"), FAULTS)
 def test_fault_fails(layer, right, wrong, word):
     assert next(failing_cases(layer, Planted(right, wrong)), None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("layer", "right", "wrong", "word"), ONCE_EACH)
 def test_fault_gets_its_own_name_or_none(context, layer, right, wrong, word):
     planted = Planted(right, wrong)
@@ -171,6 +174,7 @@ def test_another_stage_is_permitted_and_named(context, layer, right, wrong, name
     assert (f"another output stage: {name}",) in [each.causes for each in found]
 
 
+@pytest.mark.slow
 def test_every_listed_id_gives_its_case_back(context):
     selection = Selection("exhaustive", LAYERS)
     for case in (*selection.validation_cases(), *selection.benchmark_cases(context.info)):

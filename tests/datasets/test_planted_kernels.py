@@ -68,6 +68,7 @@ def stock(tmp_path):
     return shutil.copytree(STOCK_FOLDER, tmp_path / "stock")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("layer", PLAIN_LAYERS)
 def test_fault_after_any_layer_fails(context, stock, layer, fault):
@@ -84,6 +85,7 @@ def test_fault_after_any_layer_fails(context, stock, layer, fault):
     assert FAULTS[fault][1] in " ".join(first_failure(context, manifest, layer).causes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("layer", "right", "wrong", "word"), EDITS)
 def test_edited_kernel_fails(context, stock, layer, right, wrong, word):
     edited = [path for path in stock.iterdir() if right in path.read_text()]
@@ -97,6 +99,7 @@ def test_edited_kernel_fails(context, stock, layer, right, wrong, word):
     assert any(word in " ".join(each.causes) for each in failures)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", PLAIN_LAYERS)
 def test_stock_never_fails(context, layer):
     found = {

@@ -75,6 +75,7 @@ def first_failure(context, kernel, glob):
     return next((record for record in found if record.verdict == "fail"), None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("multiply", "arithmetic"),
     [
@@ -151,6 +152,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_fails(context, name):
     glob, multiply = FAULTS[name]

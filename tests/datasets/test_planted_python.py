@@ -142,12 +142,14 @@ def written(folder, right="", wrong="", more=""):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", PLAIN_LAYERS)
 def test_the_unchanged_text_is_exact(context, tmp_path, layer):
     found = records(context, written(tmp_path), plain_cases(layer))
     assert {record.verdict for record in found} == {"exact"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("layer", "right", "wrong", "word"), FAULTS)
 def test_fault_fails(context, tmp_path, layer, right, wrong, word):
     found = records(context, written(tmp_path, right, wrong), plain_cases(layer))
@@ -155,6 +157,7 @@ def test_fault_fails(context, tmp_path, layer, right, wrong, word):
     assert any(word in " ".join(record.causes) for record in failures)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", WRAPPERS)
 @pytest.mark.parametrize("layer", PLAIN_LAYERS)
 def test_fault_of_any_layer_fails(context, tmp_path, layer, fault):
@@ -164,6 +167,7 @@ def test_fault_of_any_layer_fails(context, tmp_path, layer, fault):
     assert failure.mismatches or failure.causes == ("changed its input",), failure.detail
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variant", "layer"), [(name, layer) for name in LEGAL for layer in sorted(TOUCHED[name])]
 )

@@ -32,6 +32,7 @@ def causes_of(found):
     return {cause for record in found for cause in record.causes}
 
 
+@pytest.mark.slow
 def test_a_scale_cached_by_shape_is_blamed_on_the_earlier_case_and_replays(tmp_path):
     body = """
 scales = {}
@@ -74,11 +75,13 @@ def test_the_example_is_named_from_its_two_wrong_elements(context):
     assert (record.mismatches, record.causes) == (2, ("ties away from zero, only in the tail",))
 
 
+@pytest.mark.slow
 def test_a_kernels_fault_is_named_despite_its_inexact_division(context, tmp_path):
     edits = ("_sat_rte", "_sat"), ("(rint(", "(trunc("), ("/ scale", "* (1 / scale)")
     assert record_of(context, example_manifest(tmp_path, *edits), TIES).causes == ("truncation",)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layer", "kept", "positions"),
     [
@@ -114,6 +117,7 @@ def scale_factor_symm8(x):
     assert causes_of(found) == {"a NaN makes the reduction lose other elements"}
 
 
+@pytest.mark.slow
 def test_a_fused_product_is_not_called_inexact_division(context, tmp_path):
     stock = shutil.copytree(STOCK_FOLDER, tmp_path / "stock")
     source = (stock / "ranged.cl").read_text()

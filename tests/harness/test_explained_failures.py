@@ -24,6 +24,7 @@ def small_cases(layer, glob="*"):
     return [case for case in quick_cases(layer, glob) if case.size < 1 << 16]
 
 
+@pytest.mark.slow
 def test_an_offset_that_is_truncated_is_named_despite_overflow_and_an_inexact_division(
     context, tmp_path
 ):
@@ -55,6 +56,7 @@ quantized_fully_connected, quantized_conv2d = layer(right.quantized_fully_connec
 """
 
 
+@pytest.mark.slow
 def test_an_overflowing_shift_is_named_with_channel_scales_and_only_extreme_data_shows_it(
     context, tmp_path
 ):
@@ -98,6 +100,7 @@ def quantized_fully_connected(x, weights, src_scale, src_zero_point, weight_scal
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arithmetic", ["float32", "float16"])
 def test_dequantizing_passes_if_declared_and_is_named_otherwise(context, tmp_path, arithmetic):
     body, cases = f"FLOAT = {arithmetic!r}\n{DEQUANTIZING}", small_cases(MATRIX)[::2]
@@ -202,6 +205,7 @@ def matmul_gguf(x, data, format, arithmetic=None):
     assert "NaN" in entry.about
 
 
+@pytest.mark.slow
 def test_one_fault_makes_one_entry(context, tmp_path):
     body = """
 def quantized_fully_connected(x, weights, src_scale, src_zero_point, *rest, **options):
@@ -227,6 +231,7 @@ def matmul_gguf(x, data, format):
     assert record.causes == ("wrong values: batch 1",)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "wrong", "place"),
     [
@@ -245,6 +250,7 @@ def test_errors_are_placed_in_the_tensors_own_terms(context, tmp_path, case, wro
     )
 
 
+@pytest.mark.slow
 def test_the_summary_says_what_failures_share_and_puts_ordinary_data_first(context, tmp_path):
     body = """
 def quantized_conv2d(x, weights, src_scale, src_zero_point, weight_scale, scale, *rest, **options):

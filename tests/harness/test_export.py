@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from format_kernels import manifest_for
 from helpers import ROOT, TIES, command
 from reproducing import needs_c, reproduced
@@ -9,6 +10,7 @@ from reproducing import needs_c, reproduced
 pytestmark = needs_c
 
 
+@pytest.mark.slow
 def test_passing_cases(tmp_path):
     globs = (
         TIES,
@@ -29,6 +31,7 @@ def test_a_failing_case(tmp_path):
     assert "]: got " in done.stdout
 
 
+@pytest.mark.slow
 def test_permitted_results_padding_and_guards(tmp_path):
     stock = shutil.copytree(ROOT / "suite/adapters/stock", tmp_path / "stock")
     source, options = (
@@ -54,6 +57,7 @@ def test_nothing_is_overwritten(tmp_path):
     assert (done.returncode, "is not empty" in done.stdout) == (2, True)
 
 
+@pytest.mark.slow
 def test_packed_codes(tmp_path):
     case = "--case=quantize-float32-int4-5x11x27-s0.25-z-3-axis1-block3-ties"
     done = reproduced(tmp_path / "a", f"--impl={manifest_for(tmp_path, 'quantize')}", case)
@@ -64,6 +68,7 @@ def test_packed_codes(tmp_path):
     assert "q[1484]: got 0, expected" in done.stdout
 
 
+@pytest.mark.slow
 def test_every_kind_of_output(tmp_path):
     globs = (
         "quantize-float32-float8_e5m2-5x11x27-*-nan",
@@ -78,6 +83,7 @@ def test_every_kind_of_output(tmp_path):
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "7 exact, 0 permitted, 0 fail")
 
 
+@pytest.mark.slow
 def test_images_and_preparation(tmp_path):
     for number, format in enumerate(("q4_0", "q8_0")):
         case = f"--case=matmul_gguf-{format}-float32-2x256-n24-order_free"

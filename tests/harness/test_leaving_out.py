@@ -63,6 +63,7 @@ def telling_cases(layer, variant):
     return [case for cases in by_kind.values() for case in cases]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "number"), VARIANTS)
 def test_a_fault_left_out_gets_no_other_name(context, monkeypatch, name, number):
     layer = LAYERS[name]

@@ -23,6 +23,7 @@ def probed(context, name, right="", wrong=""):
     return run_probe(Key("validation", probe.id, "driver"), probe, context).record
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BY_NAME)
 def test_no_probe_fails_here_but_for_known_faults(context, name):
     record = probed(context, name)

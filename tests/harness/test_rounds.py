@@ -36,7 +36,6 @@ def records(context, implementation):
             Key("benchmark", case.id, "tested", number),
             case,
             Candidate(implementation, context.info),
-            lambda run, count: [run() for _ in range(count)],
         ).record
         for number in range(3)
         for case in cases
@@ -141,7 +140,6 @@ def test_a_kernel_that_writes_nothing_in_a_later_round_gets_no_time(context):
             Key("benchmark", case.id, "tested", number),
             case,
             Candidate(each, context.info),
-            lambda run, _: run(),
         ).record.verdict
         for number, each in enumerate([Tuned(context), Tuned(context), Idle(context)])
     ]
@@ -188,7 +186,7 @@ def test_a_cold_run_follows_an_eviction_and_then_its_head_start(evicted_bytes):
     gpu.evict_cache = calls.append
     gpu.keep_busy = lambda: calls.append("busy") or True
     gpu.timed_run = lambda: calls.append("run") or Reading(1e-3, 1e-3)
-    measure(gpu, lambda run, count: run(), 1, pace_s=1e-3, evicted_bytes=evicted_bytes)
+    measure(gpu, 1, rounds=50, pace_s=1e-3, evicted_bytes=evicted_bytes)
     cold = [4096, "run", 4096, "busy", "run"]
     assert calls == (cold if evicted_bytes else ["run", "busy", "run"])
 

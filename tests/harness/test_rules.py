@@ -39,6 +39,7 @@ def test_relaxed_math_permits_an_inexact_power_of_two_and_is_named(context, tmp_
     assert "fail" not in {each.verdict for each in records(context, relaxed, ALL_INT8)}
 
 
+@pytest.mark.slow
 def test_relaxed_math_still_forgives_no_fault(context, tmp_path):
     edits = ("_sat_rte", "_sat"), with_options("-cl-fast-relaxed-math")
     assert record_of(context, example_manifest(tmp_path, *edits), TIES).verdict == "fail"

@@ -65,6 +65,7 @@ def selections_of(model):
         yield Selection(model_files=(model.with_name(f"m.gguf:arithmetic={arithmetic}"),))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["w[:] = 0", "w[:, -32:] = 0", "w[:, 2048:2080] = 0"])
 def test_zeros_and_a_lost_block_fail_every_case_on_stored_weights(context, tmp_path, model, fault):
     wrong = load_implementation(parse_specs([str(gguf_file(tmp_path, fault))])[0], context)
@@ -76,6 +77,7 @@ def test_zeros_and_a_lost_block_fail_every_case_on_stored_weights(context, tmp_p
             assert (record.verdict, record.timing) == ("fail", None)
 
 
+@pytest.mark.slow
 def test_a_right_product_passes_and_is_timed_on_stored_weights(context, model):
     for selection in selections_of(model):
         found = list(records(context, "tuned", selection.validation_cases()))
@@ -87,6 +89,7 @@ POINTWISE, STRIDED = "taps.x * taps.y == 1", "stride.x > 1"
 CLAMP = "  y[((size_t)image"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("place", "addition"),
     [
@@ -153,6 +156,7 @@ def matmul_gguf(x, data, format, arithmetic="float32"):
     assert record_of(context, path, nine).verdict == "exact"
 
 
+@pytest.mark.slow
 def test_many_columns_meet_many_rows(context, tmp_path):
     body = """
 def hybrid_fully_connected(x, weights, *rest):
@@ -165,6 +169,7 @@ def hybrid_fully_connected(x, weights, *rest):
     assert first_failure(context, planted_file(tmp_path, body), cases)
 
 
+@pytest.mark.slow
 def test_drawn_cases_meet_every_option_within_a_declaration(context, tmp_path):
     """The built-in cases have no 1x1 convolution with such channels."""
     stock = shutil.copytree(ROOT / "suite/adapters/stock", tmp_path / "stock")

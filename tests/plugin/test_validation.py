@@ -19,6 +19,7 @@ def implementation(folder, body):
     return f"--impl={path}"
 
 
+@pytest.mark.slow
 def test_a_failure_is_explained_and_replays(tmp_path):
     done = validation(tmp_path / "out", implementation(tmp_path, WRONG), f"--case={TIES}")
     assert done.returncode == 1

@@ -52,6 +52,7 @@ def quick() -> Iterator[Case]:
     # A few drawn weights may lack the lowest code, or round it away.
     for rows in (1, 3, 17, 65):
         yield typed(fully_connected((rows, 259), 3), INT8, INT8, False, None)
+    yield replace(rescale((1031, 1)), multiplier=3e-7)  # its one bias lies beyond 2^24
     for types in itertools.product(BYTES, BYTES):
         yield typed(fully_connected((3, MAX_TERMS), 5, EXTREMES), *types, types[0] == UINT8, None)
 
