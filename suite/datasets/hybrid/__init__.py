@@ -64,6 +64,7 @@ def _quick() -> Iterator[Case]:
     for shape in ((37,), (0, 37), (17, 17)):
         yield _case(shape, 17)
     yield from (_bare(_case((3, 5), 0)), _case((1, 4099), 4101))
+    yield from (_case((16, 64), 32, dtype=dtype) for dtype in FLOATS)  # K and N both aligned
     # Runtimes skip a row of zeros, and must still add the bias.
     yield from (_case((rows, 67), 19, "constant") for rows in (1, 5, 17, 65))
     yield from (_bare(_case((2, MAX_DEPTH), 5, pattern)) for pattern in SUM_PATTERNS)
