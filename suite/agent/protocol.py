@@ -40,6 +40,7 @@ class Command(enum.IntEnum):
     START = 20  # ; steps
     RUN = 21  # ; steps
     TIMED_RUN = 22  # ; steps -> nanoseconds by the wall clock, each launch's start and end
+    ARGUMENTS = 23  # program; entry -> for each, a line: address space, access, name, type
 
 
 class Step(enum.IntEnum):

@@ -23,6 +23,10 @@ from suite.sources import code_of
 from suite.tensor.types import C_TYPES, SCALAR_TYPES, Array
 
 _NUMBERS = re.compile(rf"({'|'.join(SCALAR_TYPES)})(2|3|4|8|16)?")
+ARGUMENT_INFO = "-cl-kernel-arg-info"
+# By the numbers of CL_KERNEL_ARG_ADDRESS_* and CL_KERNEL_ARG_ACCESS_*.
+ADDRESSES = {0x119B: "global", 0x119C: "local", 0x119D: "constant", 0x119E: "private"}
+ACCESSES = {0x11A0: "read_only", 0x11A1: "write_only", 0x11A2: "read_write", 0x11A3: ""}
 
 
 class Parameter(NamedTuple):

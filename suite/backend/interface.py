@@ -6,9 +6,10 @@ come out of a later call.
 
 import abc
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from suite.backend.arguments import Parameter
+from suite.backend.arguments import ACCESSES, ADDRESSES, ARGUMENT_INFO, Parameter
 from suite.backend.images import image_misfit
 from suite.backend.launch import Launch, misfit_of
 from suite.errors import BuildError, UnsupportedError
@@ -90,6 +91,7 @@ class Work(abc.ABC):
 class Backend(abc.ABC):
     info: DeviceInfo
     is_remote = False  # True behind an agent, where transfers and round trips are slow
+    _uncounted_s = 0.0
 
     def misfit(self, launch: Launch) -> str:
         """Why the device cannot make this launch; empty if it can. This builds the kernel."""
@@ -100,8 +102,25 @@ class Backend(abc.ABC):
         return misfit_of(launch, self.info, *self._kernel_facts(launch))
 
     def parameters(self, launch: Launch) -> Sequence[Parameter] | None:
-        """The parameters of the launch's kernel, or None if the driver does not report them."""
-        return None
+        """The parameters of the launch's kernel, or None if the driver does not report them.
+
+        They come from a second build, since the option that reveals them may change the code.
+        """
+        second_build = replace(launch, options=(*launch.options, ARGUMENT_INFO))
+        started = self._seconds()
+        try:
+            return [
+                Parameter(name, type.strip(), ADDRESSES[address], ACCESSES[access])
+                for name, type, address, access in self._argument_info(second_build)
+            ] or None
+        except (BuildError, KeyError):
+            return None
+        finally:
+            self._uncounted_s += self._seconds() - started
+
+    def clock(self) -> float:
+        """Seconds, for timing builds and transfers. The build for `parameters` does not count."""
+        return self._seconds() - self._uncounted_s
 
     def require_room(self, *buffer_bytes: int) -> None:
         largest, total = max(buffer_bytes, default=0), sum(buffer_bytes)
@@ -129,8 +148,12 @@ class Backend(abc.ABC):
         """The driver's own copy between two buffers."""
 
     @abc.abstractmethod
-    def clock(self) -> float:
-        """Seconds, for timing builds and transfers. Time spent in a pipe does not count."""
+    def _seconds(self) -> float:
+        """A clock that leaves out the time spent in a pipe."""
+
+    @abc.abstractmethod
+    def _argument_info(self, launch: Launch) -> Sequence[tuple[str, str, int, int]]:
+        """Each parameter's name, type, address space and access. Empty if the driver has none."""
 
     @abc.abstractmethod
     def _kernel_facts(self, launch: Launch) -> KernelFacts: ...

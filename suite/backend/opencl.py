@@ -3,12 +3,11 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import pyopencl as cl
 
-from suite.backend.arguments import Parameter
 from suite.backend.executor import Executor
 from suite.backend.interface import (
     Backend,
@@ -25,9 +24,6 @@ from suite.devices.platforms import built, describe, find_device, note_use, requ
 from suite.errors import DriverError, HostError
 
 DeviceLike: TypeAlias = str | int | cl.Device | cl.CommandQueue | None
-# By the numbers of CL_KERNEL_ARG_ADDRESS_* and CL_KERNEL_ARG_ACCESS_*.
-_ADDRESSES = {0x119B: "global", 0x119C: "local", 0x119D: "constant", 0x119E: "private"}
-_ACCESSES = {0x11A0: "read_only", 0x11A1: "write_only", 0x11A2: "read_write", 0x11A3: ""}
 
 
 class LocalBackend(Backend):
@@ -45,8 +41,6 @@ class LocalBackend(Backend):
         self.info = describe(self.device)
         self._programs: dict[tuple[str, tuple[str, ...]], cl.Program] = {}
         self._needs: dict[tuple[str, tuple[str, ...], str], KernelFacts] = {}
-        self._arg_info_programs: dict[tuple[str, tuple[str, ...]], cl.Program | None] = {}
-        self._arg_info_s = 0.0
         self._building = threading.Lock()
 
     def kernel(self, launch: Launch) -> cl.Kernel:
@@ -82,28 +76,24 @@ class LocalBackend(Backend):
         ends = buffer_of(target), buffer_of(source)
         return LocalWork(lambda: [cl.enqueue_copy(self.queue, *ends, byte_count=nbytes)])
 
-    def clock(self) -> float:
-        """Leaves out the time spent in `parameters`, whose second build only the suite needs."""
-        return time.perf_counter() - self._arg_info_s
+    def _seconds(self) -> float:
+        return time.perf_counter()
 
-    def parameters(self, launch: Launch) -> list[Parameter] | None:
-        started = time.perf_counter()
+    def _argument_info(self, launch: Launch) -> list[Any]:
+        kernel, info = self.kernel(launch), cl.kernel_arg_info
+        queries: list[Any] = [
+            info.NAME,
+            info.TYPE_NAME,
+            info.ADDRESS_QUALIFIER,
+            info.ACCESS_QUALIFIER,
+        ]
         try:
-            program = self._arg_info_program(launch)
-            return _parameters_of(cl.Kernel(program, launch.entry)) if program else None
-        except (cl.Error, KeyError):
-            return None
-        finally:
-            self._arg_info_s += time.perf_counter() - started
-
-    def _arg_info_program(self, launch: Launch) -> cl.Program | None:
-        """A second build, only to ask for parameters: -cl-kernel-arg-info may change the code."""
-        if (key := (launch.source, launch.options)) not in self._arg_info_programs:
-            self._arg_info_programs[key] = None  # so that a build that fails is not tried again
-            program = cl.Program(self.queue.context, launch.source)
-            options = *launch.options, "-cl-kernel-arg-info"
-            self._arg_info_programs[key] = built(program, self.device, options)
-        return self._arg_info_programs[key]
+            return [
+                [kernel.get_arg_info(index, query) for query in queries]
+                for index in range(kernel.num_args)
+            ]
+        except cl.Error:
+            return []
 
     def _kernel_facts(self, launch: Launch) -> KernelFacts:
         key, query = (launch.source, launch.options, launch.entry), cl.kernel_work_group_info
@@ -129,20 +119,6 @@ class LocalBackend(Backend):
         except cl.Error as error:
             _raise_if_exhausted(error, f"building {launch.entry}")
             raise build_failure(launch, str(error)) from None
-
-
-def _parameters_of(kernel: cl.Kernel) -> list[Parameter]:
-    ask: Callable[[int, Any], Any] = kernel.get_arg_info
-    query = cl.kernel_arg_info
-    return [
-        Parameter(
-            str(ask(index, query.NAME)),
-            str(ask(index, query.TYPE_NAME)).strip(),
-            _ADDRESSES[ask(index, query.ADDRESS_QUALIFIER)],
-            _ACCESSES[ask(index, query.ACCESS_QUALIFIER)],
-        )
-        for index in range(kernel.num_args)
-    ]
 
 
 @contextlib.contextmanager

@@ -60,6 +60,7 @@ class _AgentProcess:
         # By source and options: the program's slot, and its kernels' names.
         self.programs: dict[tuple[str, tuple[str, ...]], tuple[int, str]] = {}
         self.kernels: dict[tuple[int, str], tuple[int, KernelFacts]] = {}  # argument count first
+        self.argument_texts: dict[tuple[int, str], str] = {}
 
     def new_slot(self, owner: object) -> int:
         """A free slot for an object on the device, which is released once `owner` is gone."""
@@ -188,9 +189,17 @@ class RemoteContext(Backend):
         work.steps = words(Step.COPY_BUFFER, _slot_of(source), _slot_of(target), nbytes)
         return work
 
-    def clock(self) -> float:
+    def _seconds(self) -> float:
         """Counts only the builds, as the agent timed them."""
         return self._building_s
+
+    def _argument_info(self, launch: Launch) -> list[tuple[str, str, int, int]]:
+        agent, (program, _) = self._agent, self._program(launch)
+        if (key := (program, launch.entry)) not in agent.argument_texts:
+            reply = agent.link.ask(Command.ARGUMENTS, program, payload=launch.entry.encode())
+            agent.argument_texts[key] = text_of(reply)
+        lines = re.findall(r"(?m)^(\d{1,10}) (\d{1,10}) (\S*) (.*)$", agent.argument_texts[key])
+        return [(name, type, int(address), int(access)) for address, access, name, type in lines]
 
     def _kernel(
         self, launch: Launch, work: _RemoteWork, places: Places, image_slots: dict[Image, int]

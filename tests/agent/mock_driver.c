@@ -88,6 +88,7 @@ cl_int clSetKernelArg(cl_kernel k, cl_uint index, size_t size, const void *value
   return 0;
 }
 cl_int clGetKernelInfo(cl_kernel k, ANSWER) { return answer("\1\0\0", 4, room, value, size); }
+cl_int clGetKernelArgInfo(cl_kernel k, cl_uint index, ANSWER) { return -19; }
 cl_int clGetKernelWorkGroupInfo(cl_kernel k, cl_device_id d, ANSWER) { return answer("\1\0\0\0\0\0\0", 8, room, value, size); }
 cl_int clWaitForEvents(cl_uint n, const cl_event *e) { return 0; }
 cl_int clReleaseEvent(cl_event e) { return 0; }

@@ -124,7 +124,9 @@ def test_padding_is_guarded(context, remote, tmp_path):
         ((START, "int i = nonsense;"), "nonsense"),
         (("void quantize", "void other"), "there are: other"),
         (("int n)", "int n, int more)"), "takes 6 arguments"),
-        (("int n)", "long n)"), "clSetKernelArg failed: INVALID_ARG_SIZE"),
+        (("int n)", "long n)"), "argument 4 of quantize is `long n`, and is given a value"),
+        (("float scale", "int scale"), "argument 2 of quantize is `int scale`"),
+        (('"x" }', '"x", image = "float" }'), "argument 0 of quantize is `global float* x`"),
     ],
 )
 def test_the_drivers_errors_are_named(remote, tmp_path, edit, words):

@@ -12,7 +12,7 @@ enum { PIECE = 1 << 20, CHUNK = 1 << 12 };
 enum Command {
   LIST = 1, QUERY_DEVICE, QUERY_PLATFORM, OPEN, FORMATS, BUILD, FACTS, NEW_BUFFER, NEW_IMAGE,
   NEW_KERNEL, SET_MEMORY, SET_VALUE, SET_LOCAL, RELEASE, WRITE, FILL, COPY, READ, CHECKSUM,
-  START, RUN, TIMED_RUN
+  START, RUN, TIMED_RUN, ARGUMENTS
 };
 enum Step { LAUNCH = 1, TO_IMAGE, FROM_IMAGE, COPY_BUFFER };
 enum Type { FREE, BUFFER, IMAGE, PROGRAM, KERNEL };
@@ -128,6 +128,25 @@ static void describe_kernel(void) {
   put_word(arguments);
   put_word(group);
   put_word(local);
+}
+
+/* The reply is empty unless the driver describes every argument. */
+static void describe_arguments(void) {
+  cl_int status;
+  cl_kernel kernel = clCreateKernel(slot_of(words[0], PROGRAM)->as.program, (char *)payload, &status);
+  cl_uint count = 0, address, access, i;
+  char name[256], type[256], line[600];
+  if (status) return;
+  status = clGetKernelInfo(kernel, CL_KERNEL_NUM_ARGS, sizeof count, &count, NULL);
+  for (i = 0; i < count && !status; i++) {
+    status = clGetKernelArgInfo(kernel, i, CL_KERNEL_ARG_ADDRESS_QUALIFIER, sizeof address, &address, NULL) ||
+             clGetKernelArgInfo(kernel, i, CL_KERNEL_ARG_ACCESS_QUALIFIER, sizeof access, &access, NULL) ||
+             clGetKernelArgInfo(kernel, i, CL_KERNEL_ARG_NAME, sizeof name, name, NULL) ||
+             clGetKernelArgInfo(kernel, i, CL_KERNEL_ARG_TYPE_NAME, sizeof type, type, NULL);
+    if (!status) put(line, (size_t)sprintf(line, "%u %u %.255s %.255s\n", address, access, name, type));
+  }
+  if (status) reply_size = 0;
+  clReleaseKernel(kernel);
 }
 
 static void new_image(void) {
@@ -273,6 +292,7 @@ static int carry_out(uint32_t command) {
   case FORMATS: list_formats(); return 1;
   case BUILD: build(); return 1;
   case FACTS: describe_kernel(); return 1;
+  case ARGUMENTS: describe_arguments(); return 1;
   case NEW_BUFFER:
     size = (size_t)at_most(words[2], PIECE);
     make_buffer(&new_slot(BUFFER)->as.storage, (size_t)at_most(words[1], SIZE_MAX - 2 * size), size);

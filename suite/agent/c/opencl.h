@@ -33,6 +33,8 @@ enum {
   CL_DEVICE_NAME = 0x102B, CL_DRIVER_VERSION = 0x102D,
   CL_MEM_OBJECT_IMAGE2D = 0x10F1, CL_MEM_OBJECT_IMAGE1D_BUFFER = 0x10F6,
   CL_PROGRAM_KERNEL_NAMES = 0x1168, CL_PROGRAM_BUILD_LOG = 0x1183, CL_KERNEL_NUM_ARGS = 0x1191,
+  CL_KERNEL_ARG_ADDRESS_QUALIFIER = 0x1196, CL_KERNEL_ARG_ACCESS_QUALIFIER = 0x1197,
+  CL_KERNEL_ARG_TYPE_NAME = 0x1198, CL_KERNEL_ARG_NAME = 0x119A,
   CL_KERNEL_WORK_GROUP_SIZE = 0x11B0, CL_KERNEL_LOCAL_MEM_SIZE = 0x11B2,
   CL_BUFFER_CREATE_TYPE_REGION = 0x1220,
   CL_PROFILING_COMMAND_START = 0x1282, CL_PROFILING_COMMAND_END = 0x1283
@@ -85,7 +87,8 @@ enum {
     (cl_command_queue, cl_kernel, cl_uint, const size_t *, const size_t *, const size_t *, EVENTS)) \
   F(82, cl_mem, clCreateSubBuffer, (cl_mem, cl_ulong, cl_uint, const void *, cl_int *)) \
   F(96, cl_mem, clCreateImage, \
-    (cl_context, cl_ulong, const cl_image_format *, const cl_image_desc *, void *, cl_int *))
+    (cl_context, cl_ulong, const cl_image_format *, const cl_image_desc *, void *, cl_int *)) \
+  F(101, cl_int, clGetKernelArgInfo, (cl_kernel, cl_uint, QUERY))
 
 #if defined(LINKED_OPENCL) && defined(_WIN32)
 #define DECLARE(place, result, name, parameters) result __stdcall name parameters;
