@@ -13,7 +13,7 @@ from rich.console import Console, RenderableType
 from suite.errors import HostError
 from suite.plugin import upstream
 from suite.plugin.mailbox import IN_PROCESS, Mailbox
-from suite.plugin.outcome import TROUBLE, outcome_of
+from suite.plugin.outcome import TROUBLE, failures_of, outcome_of
 from suite.plugin.preparation import prepare
 from suite.plugin.progress import ProgressBar
 from suite.plugin.recorder import Recorder
@@ -163,13 +163,15 @@ class Controller:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
         self._progress.stop()
+        failures = failures_of(self._prepared, self._settings)
         if self._recorder.is_writing:
-            self._recorder.finish(self._troubles)
+            expectations = {" and ".join(self._settings.stages): tuple(failures.remarks)}
+            self._recorder.finish(self._troubles, expectations)
         if self._recorder.is_writing and BENCHMARK in self._settings.stages:
             upstream.restore_results(self._config, self._run)
         if not self._config.option.collectonly:
             session.exitstatus, lines = outcome_of(
-                self._prepared, self._settings, self._troubles, session.exitstatus
+                self._run, self._settings, failures, self._troubles, session.exitstatus
             )
             self._closing_lines += lines
         return (yield)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from pytest import ExitCode  # noqa: PT013
 
@@ -18,17 +19,39 @@ TROUBLE = ExitCode.INTERNAL_ERROR
 _MOST_LISTED = 20
 
 
+class Failures(NamedTuple):
+    """A run's failures, set against the baseline and against those known of the driver."""
+
+    unexpected: list[Record]
+    has_lost_cases: bool  # some ran in the baseline, and no longer do
+    remarks: list[str]  # for the terminal and the page
+
+
+def failures_of(prepared: Preparation, settings: Settings) -> Failures:
+    run, baseline = prepared.run, prepared.baseline
+    records = _standing(run, settings)
+    failed = [record for record in records if record.fails(settings.options.exact)]
+    known = [record for record in failed if record.case in prepared.known_failures]
+    failed = [record for record in failed if record.case not in prepared.known_failures]
+    remarks = [f"Expected: {record.case} is a known failure of this driver." for record in known]
+    if not baseline:
+        return Failures(failed, False, remarks)
+    unexpected = [record for record in failed if baseline.change(record) is not Change.STILL_FAILS]
+    if count := len(failed) - len(unexpected):
+        remarks.append(f"Expected: {count:,} of the failures, which the baseline has too.")
+    changes = _changes(run, records, baseline)
+    for change in (Change.FIXED, Change.BROKE, Change.NO_LONGER_RUNS):
+        if keys := changes[change]:
+            remarks.append(f"Since the baseline, {len(keys)} {change.value}:")
+            remarks += [f"  {key.case} ({key.impl})" for key in keys[:_MOST_LISTED]]
+    return Failures(unexpected, bool(changes[Change.NO_LONGER_RUNS]), remarks)
+
+
 def outcome_of(
-    prepared: Preparation,
-    settings: Settings,
-    troubles: Sequence[str],
-    status: int,
+    run: Run, settings: Settings, failures: Failures, troubles: Sequence[str], status: int
 ) -> tuple[int, list[str]]:
     """Takes pytest's own exit status. Returns the run's, and the lines that explain it."""
-    run, baseline = prepared.run, prepared.baseline
-    records: list[Record] = []
-    for stage in settings.stages:
-        records += standing(run.stage(stage)).values()
+    records = _standing(run, settings)
     missing = {key.in_any_round for key in run.missing if key.stage in settings.stages}
     lines = [
         f"No verdict ({count:,} times): {trouble}" if count > 1 else f"No verdict: {trouble}"
@@ -46,19 +69,7 @@ def outcome_of(
     if not records and not missing and not _is_unoffered(run, settings):
         return ExitCode.USAGE_ERROR, ["No case matches these options."]
 
-    failed = [record for record in records if record.fails(settings.options.exact)]
-    for record in [record for record in failed if record.case in prepared.known_failures]:
-        lines.append(f"Expected: {record.case} is a known failure of this driver.")
-        failed.remove(record)
-    has_lost_cases = False
-    if baseline:
-        failed = [record for record in failed if baseline.change(record) is not Change.STILL_FAILS]
-        changes = _changes(run, records, baseline)
-        has_lost_cases = bool(changes[Change.NO_LONGER_RUNS])
-        for change in (Change.FIXED, Change.BROKE, Change.NO_LONGER_RUNS):
-            if keys := changes[change]:
-                lines.append(f"Since the baseline, {len(keys)} {change.value}:")
-                lines += [f"  {key.case} ({key.impl})" for key in keys[:_MOST_LISTED]]
+    lines += failures.remarks
     # The copies and arithmetic peaks only measure the device, so they are no evidence of a layer.
     peaks = set(DEVICE_LAYERS) - {PROBE_LAYER}
     of_layers = [record for record in records if record.layer not in peaks] or records
@@ -70,10 +81,14 @@ def outcome_of(
         lines += [thin_evidence(*key, count) for key, count in thin_layers(run).items()]
     if of_layers and not unproven and not any(record.ran for record in of_layers):
         lines.append(f"Nothing was timed: all is unsupported. The first: {of_layers[0].headline}")
-    if failed:
-        lines.append(f"Failing results: {len(failed):,} of {len(records):,}.")
-    has_failed = failed or has_lost_cases or missing or unproven or status == ExitCode.TESTS_FAILED
-    return (ExitCode.TESTS_FAILED if has_failed else ExitCode.OK), lines
+    if failures.unexpected:
+        lines.append(f"Failing results: {len(failures.unexpected):,} of {len(records):,}.")
+    has_failed = failures.unexpected or failures.has_lost_cases or status == ExitCode.TESTS_FAILED
+    return (ExitCode.TESTS_FAILED if has_failed or missing or unproven else ExitCode.OK), lines
+
+
+def _standing(run: Run, settings: Settings) -> list[Record]:
+    return [record for stage in settings.stages for record in standing(run.stage(stage)).values()]
 
 
 def _is_unoffered(run: Run, settings: Settings) -> bool:

@@ -38,13 +38,17 @@ class Recorder:
             with self._storing():
                 self._run.add(record)
 
-    def finish(self, troubles: Sequence[str]) -> None:
+    def finish(self, troubles: Sequence[str], expectations: dict[str, tuple[str, ...]]) -> None:
         from suite.report.page import write_files  # slow to import, and a wrong call needs none
 
         with self._storing():
             is_complete = not self._run.missing and not self._run.unstarted_stages
             headlines = list(dict.fromkeys(trouble.partition("\n")[0] for trouble in troubles))
-            self._run.save_setup(complete=is_complete, troubles=headlines[:_MOST_STORED_TROUBLES])
+            self._run.save_setup(
+                complete=is_complete,
+                troubles=tuple(headlines[:_MOST_STORED_TROUBLES]),
+                expectations=self._run.setup.expectations | expectations,
+            )
             write_files(self._run)
 
     @contextlib.contextmanager

@@ -3,7 +3,6 @@
 import gzip
 import re
 import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -61,6 +60,8 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     # For the label "driver" and the user's own code: a digest of each library that was loaded.
     libraries: dict[str, dict[str, str]] = {}
     troubles: tuple[str, ...] = ()  # the suite's or the host's, which left cases without a verdict
+    # By stage: lines on the failures that were expected, and on what changed since the baseline.
+    expectations: dict[str, tuple[str, ...]] = {}
 
 
 class Plan(msgspec.Struct, frozen=True, tag="plan"):
@@ -130,12 +131,10 @@ class Run:
             # A kill may have cut the last line off; the next must not be glued to it.
             file.seek(0)
             file.truncate(file.read().rfind(b"\n") + 1)
-        self.save_setup(complete=False)
+        self.save_setup(complete=False, troubles=())
 
-    def save_setup(self, *, complete: bool, troubles: Sequence[str] = ()) -> None:
-        self.setup = msgspec.structs.replace(
-            self.setup, complete=complete, troubles=tuple(troubles)
-        )
+    def save_setup(self, **changes: Any) -> None:
+        self.setup = msgspec.structs.replace(self.setup, **changes)
         draft = self.folder / f"{SETUP_FILE}.new"
         draft.write_bytes(msgspec.json.format(msgspec.json.encode(self.setup)) + b"\n")
         draft.replace(self.folder / SETUP_FILE)

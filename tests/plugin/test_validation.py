@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 from helpers import ROOT, TIES, csv_rows, replayed, stored_run, validation, verdicts
+from made_runs import page_words
 
 SEVEN = "--case=quantize-float32-int8-?x*x[127]-s0.012345678-z3-random"
 HEAD = "import ctypes, os, pathlib, time\nfrom suite.reference import quantize as right\n"
@@ -123,10 +124,12 @@ def test_against_a_baseline_only_news_fails(tmp_path):
     same = run("same", broken_on((7, 7, 1)), baseline)
     assert (same.returncode, "1 xfailed" in same.stdout) == (0, True)
     assert verdicts(tmp_path / "same") == verdicts(tmp_path / "old")
+    assert "Expected: 1 of the failures" in page_words(stored_run(tmp_path / "same"))
     fixed = run("fixed", broken_on(()), baseline)
     assert (fixed.returncode, "1 fixed" in fixed.stdout) == (0, True)
     broke = run("broke", broken_on((4, 5, 2)), baseline)
     assert (broke.returncode, "1 broke" in broke.stdout) == (1, True)
+    assert "1 broke" in page_words(stored_run(tmp_path / "broke"))
     dropped = run("dropped", broken_on(()), baseline, "-k", "not 4x5x2")
     assert (dropped.returncode, "1 no longer runs" in dropped.stdout) == (1, True)
 
