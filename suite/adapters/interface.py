@@ -169,6 +169,8 @@ class Implementation(abc.ABC):
     has_kernels = False
     # Whether one case can leave something behind for the next.
     keeps_state = False
+    # Whether it can use a case's prepared weights again, for another number of rows.
+    keeps_weights = False
 
     @abc.abstractmethod
     def prepare(self, problem: Problem) -> Prepared:

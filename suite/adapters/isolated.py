@@ -16,7 +16,7 @@ from suite.tensor.types import Array
 class Isolated(Implementation):
     """`make` is called in the other process, which starts when it is first needed."""
 
-    keeps_state = True
+    keeps_state = keeps_weights = True
 
     def __init__(self, make: Callable[[], Implementation]) -> None:
         self._make = make

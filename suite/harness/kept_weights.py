@@ -30,7 +30,7 @@ def applies(implementation: Implementation, sample: Sample) -> bool:
     Kernels cannot: one that changes what its preparation wrote fails at once.
     """
     layer, call = sample.layer, sample.call
-    if not (implementation.keeps_state and layer.constants and layer.groups):
+    if not (implementation.keeps_weights and layer.constants and layer.groups):
         return False
     has_elements = all(tensor.size for tensor in call.inputs.values())
     return has_elements and layer.groups(call) == 1 and call.inputs[layer.source].ndim > 1

@@ -9,7 +9,8 @@ from suite.adapters.spec import parse_specs
 from suite.datasets.families import case_of
 from suite.errors import UnsupportedError
 from suite.harness.judgement import judged
-from suite.harness.sample import sample_of
+from suite.harness.sample import sample_of, sample_on
+from suite.harness.varying import Varying
 
 TIES = "m0.25-dyadic-axis0-zx-11-z3-bias"
 MATRIX = f"quantized_fully_connected-int8-int8-33x67-n37-{TIES}"
@@ -79,6 +80,54 @@ def test_the_output_stage_is_named(context, text, case, stage):
 def test_exact(context, text, case):
     record = record_of(context, peer(text), case)
     assert record.verdict == "exact", record.detail
+
+
+ONE_ROW = "quantized_fully_connected-int8-int8-1x67-n37-axis0-zx-11-z3-bias-float-random"
+ONE_IMAGE = UNEVEN.replace("3x11x13x6", "1x11x13x6")
+
+
+@pytest.mark.parametrize(
+    ("text", "case"),
+    [
+        *((text, ONE_ROW) for text in ("onnxruntime", "litert", "litert:builtin", "torch")),
+        *((text, ONE_IMAGE) for text in ("onnxruntime", "litert")),
+        *((text, block_product().replace("3x384", "1x384")) for text in ("onnxruntime", "torch")),
+    ],
+)
+def test_weights_that_were_prepared_once_meet_other_rows(context, monkeypatch, text, case):
+    runtime, seen = peer(text), []
+    prepare = runtime.prepare
+
+    def noting(problem):
+        seen.append((len(problem.call.inputs["x"]), prepare(problem)))
+        return seen[-1][1]
+
+    monkeypatch.setattr(runtime, "prepare", noting)
+    assert record_of(context, runtime, case).verdict in ("exact", "permitted")
+    assert [rows for rows, _ in seen] == [1, 9, 65, 1]
+    assert all(prepared is seen[0][1] for _, prepared in seen)
+
+
+@pytest.mark.parametrize(
+    ("text", "case"),
+    [
+        *((text, ONE_ROW) for text in ("onnxruntime", "litert", "torch")),
+        *((text, "dequantize-int8-float32-5x37-s0.25-random") for text in ("onnxruntime", "litert", "torch")),
+        *((text, "quantize-float32-int8-5x37-s0.25-random") for text in ("onnxruntime", "litert", "torch")),
+        ("onnxruntime", block_product()),
+    ],
+)  # fmt: skip
+def test_a_timed_input_can_be_varied(text, case):
+    prepared, before = timed(text, case)
+    name = before.sample.layer.source
+    varying = Varying(prepared, before.sample.call, name, 0)
+    varying.next()
+    prepared.run()
+    sample = sample_on(case_of(case), varying.latest_call())
+    after = judged(sample, prepared.read_outputs(), prepared.rules)
+    assert not after.verdict.fails()
+    (output,) = sample.expected
+    assert (after.outcome.returned[output] != before.outcome.returned[output]).any()
 
 
 def onnxruntime_saturates():

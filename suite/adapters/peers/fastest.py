@@ -7,10 +7,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from suite.adapters.interface import Observed, Prepared, Problem
+from suite.adapters.interface import Observed, Problem
+from suite.adapters.peers.case import PeerCase
 from suite.errors import UnsupportedError
 
-Form: TypeAlias = Callable[[], Prepared]
+Form: TypeAlias = Callable[[], PeerCase]
 # Says what is wrong with a form's outputs, if anything.
 Check: TypeAlias = Callable[[Problem, Observed], str]
 
@@ -26,7 +27,7 @@ class Chooser:
 
     def prepared(
         self, problem: Problem, forms: Sequence[Form], check: Check | None = None
-    ) -> Prepared:
+    ) -> PeerCase:
         """The fastest form that works. Validation takes the first, the runtime's most native."""
         if not problem.for_timing or len(forms) == 1:
             return forms[0]()

@@ -1,14 +1,18 @@
 """LiteRT's interpreter, on a model of one layer."""
 
+import math
+from typing import Self
+
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from suite.adapters.interface import Implementation, Prepared, Problem
-from suite.adapters.peers.case import PeerCase
+from suite.adapters.interface import Problem
+from suite.adapters.peers.case import PeerCase, Runtime
 from suite.adapters.peers.litert_models import BUILDERS, INPUT, OUTPUT, LiteRTModel
-from suite.adapters.peers.offers import CORES, require_offered, result_of
+from suite.adapters.peers.offers import CORES, require_offered, result_of, source_of
 from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
 from suite.tensor.packing import packed
+from suite.tensor.types import Array
 
 _TYPES = ("float32", "int8", "uint8", "int16")
 _KERNELS = {
@@ -18,13 +22,13 @@ _KERNELS = {
 }
 
 
-class Peer(Implementation):
+class Peer(Runtime):
     layers = tuple(BUILDERS)
 
     def __init__(self, kernels: str = "default") -> None:
         self._kernels = kernels
 
-    def prepare(self, problem: Problem) -> Prepared:
+    def _new_case(self, problem: Problem) -> PeerCase:
         require_offered("litert", problem, BUILDERS, _TYPES)
         if not result_of(problem).size:
             raise UnsupportedError("litert allocates no empty tensor")
@@ -45,6 +49,16 @@ class _LiteRTCase(PeerCase):
         for index, array in arrays.items():
             shape = self._interpreter.tensor(index)().shape
             self._interpreter.set_tensor(index, array.reshape(shape))
+
+    def with_rows_of(self, problem: Problem) -> Self:
+        _, *row = self._interpreter.tensor(INPUT)().shape
+        rows = math.prod(source_of(problem).shape) // math.prod(row)
+        self._interpreter.resize_tensor_input(INPUT, [rows, *row])
+        self._interpreter.allocate_tensors()
+        return super().with_rows_of(problem)
+
+    def _write_start(self, name: str, data: Array) -> None:
+        self._interpreter.tensor(INPUT)().reshape(-1).view(data.dtype)[: data.size] = data
 
     def run(self) -> float | None:
         self._interpreter.invoke()

@@ -72,11 +72,23 @@ class OnnxGraph:
         return self.node("Cast", value, to=onnx_type(dtype))
 
     def serialized(self) -> bytes:
-        inputs, outputs = _declared(self.inputs), _declared(self.outputs)
+        inputs, outputs = self._declared(self.inputs), self._declared(self.outputs)
         graph = helper.make_graph(self._nodes, "layer", inputs, outputs, self._constants)
         opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(MICROSOFT, 1)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
         return bytes(model.SerializeToString())
+
+    def _declared(self, infos: dict[str, TensorInfo]) -> list[Any]:
+        """In validation a product's rows stay open, so that one session serves any number."""
+        has_open_rows = self.problem.layer.constants and not self.problem.for_timing
+        return [
+            helper.make_tensor_value_info(
+                name,
+                onnx_type(info.dtype),
+                ("rows", *info.shape[1:]) if has_open_rows else info.shape,
+            )
+            for name, info in infos.items()
+        ]
 
     def _constant(self, value: Array) -> str:
         name = f"constant_{len(self._constants)}"
@@ -85,11 +97,6 @@ class OnnxGraph:
 
 
 Builder = Callable[[OnnxGraph], object]  # fills an empty graph
-
-
-def _declared(infos: dict[str, TensorInfo]) -> list[Any]:
-    declare = helper.make_tensor_value_info
-    return [declare(name, onnx_type(info.dtype), info.shape) for name, info in infos.items()]
 
 
 def onnx_type(dtype: DType) -> int:

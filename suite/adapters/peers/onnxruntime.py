@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Self
 
 import numpy as np
 import onnxruntime
 
 from suite import reference
-from suite.adapters.interface import Fault, Implementation, Observed, Prepared, Problem
+from suite.adapters.interface import Fault, Observed, Problem
 from suite.adapters.peers import onnx_graphs, onnx_products
-from suite.adapters.peers.case import WRONG_STAND_IN, PeerCase
+from suite.adapters.peers.case import WRONG_STAND_IN, PeerCase, Runtime
 from suite.adapters.peers.fastest import Chooser
 from suite.adapters.peers.offers import (
     ALL_TYPES,
@@ -24,7 +25,7 @@ from suite.errors import UnsupportedError
 from suite.reference import LAYERS
 from suite.reference.layer import Tensors
 from suite.tensor.packing import packed
-from suite.tensor.types import INT32
+from suite.tensor.types import INT32, Array
 
 _TYPES = ALL_TYPES - {"float4_e2m1fn"}
 _STAND_IN = (
@@ -41,13 +42,13 @@ _PRODUCT_ERROR = 4 * 2.0**-24
 _WEIGHTS_AT_ONCE = 1 << 22
 
 
-class Peer(Implementation):
+class Peer(Runtime):
     layers = (*onnx_graphs.BUILDERS, *onnx_products.BUILDERS)
 
     def __init__(self) -> None:
         self._chooser = Chooser()
 
-    def prepare(self, problem: Problem) -> Prepared:
+    def _new_case(self, problem: Problem) -> PeerCase:
         name = problem.layer.name
         require_offered("onnxruntime", problem, self.layers, _TYPES)
         if name in onnx_graphs.BUILDERS:
@@ -90,6 +91,15 @@ class _OnnxCase(PeerCase):
             for name, info in infos.items():
                 buffer = self._buffers[name] = packed(arrays[name]).copy()
                 attach(name, "cpu", 0, onnx_type(info.dtype), info.shape, buffer.ctypes.data)
+
+    def with_rows_of(self, problem: Problem) -> Self:
+        """The session stays. A new graph only tells the tensors' shapes."""
+        self._graph = OnnxGraph(problem, problem.call.inputs)
+        self._builder(self._graph)
+        return super().with_rows_of(problem)
+
+    def _write_start(self, name: str, data: Array) -> None:
+        self._buffers[name][: data.size] = data
 
     def run(self) -> float | None:
         self._session.run_with_iobinding(self._binding)

@@ -3,12 +3,13 @@
 import functools
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 
-from suite.adapters.interface import Implementation, Prepared, Problem
+from suite.adapters.interface import Problem
 from suite.adapters.peers import torch_expressions, torch_products
+from suite.adapters.peers.case import PeerCase, Runtime
 from suite.adapters.peers.fastest import Chooser
 from suite.adapters.peers.offers import (
     CORES,
@@ -40,7 +41,7 @@ _OPERATOR_TYPES = ("float32", "int8", "uint8")
 _MOST_COMPILATIONS = 1_000_000
 
 
-class Peer(Implementation):
+class Peer(Runtime):
     layers: Sequence[str]
 
     def __init__(self, *options: str) -> None:
@@ -57,7 +58,7 @@ class Peer(Implementation):
             self.layers = [*EXPRESSIONS, _MATMUL]
         torch.set_num_threads(CORES)
 
-    def prepare(self, problem: Problem) -> Prepared:
+    def _new_case(self, problem: Problem) -> PeerCase:
         if self._device == "cuda" and not torch.cuda.is_available():
             raise UnsupportedError("PyTorch finds no CUDA device")
         require_offered("torch", problem, self.layers)
@@ -98,6 +99,8 @@ class _Quantized(TorchCase):
             wrap = getattr(torch, f"_make_per_{layout}_quantized_tensor")
             with warnings.catch_warnings(action="ignore"):  # quantized tensors are deprecated
                 self._x = wrap(self._x, *before)
+            # Wrapping has copied the codes. The copy is the input that runs see.
+            self._uploaded[self._problem.layer.source].set_(self._x.untyped_storage())
 
     def _work(self) -> Sequence[Tensor]:
         x = self._x.dequantize() if self._x.is_quantized else self._x
@@ -137,8 +140,12 @@ class _OfExpression(TorchCase):
         super().__init__(problem, device)
         self._expression = EXPRESSIONS[problem.layer.name](problem, device)
 
-    def _operands(self, inputs: Named) -> Named:
-        return torch_products.operands_for(self._problem, inputs)
+    def with_rows_of(self, problem: Problem) -> Self:
+        self._expression = EXPRESSIONS[problem.layer.name](problem, self._device)
+        return super().with_rows_of(problem)
+
+    def _weights(self, uploaded: Named) -> Named:
+        return torch_products.prepared_weights(self._problem, uploaded) if uploaded else {}
 
 
 class _BareProduct(_OfExpression):
@@ -170,11 +177,11 @@ class _Compiled(_OfExpression):
 
     def __init__(self, problem: Problem, device: str) -> None:
         super().__init__(problem, device)
-        expression = self._expression
         types = [type_of(info) for info in problem.outputs.values()]
 
         def function(**inputs: Tensor) -> list[Tensor]:
-            return [result.to(types[at]) for at, result in enumerate(expression(None, **inputs))]
+            results = self._expression(None, **inputs)
+            return [result.to(types[at]) for at, result in enumerate(results)]
 
         self._function = torch.compile(function, dynamic=False, fullgraph=True)
         limits = torch._dynamo.config

@@ -29,21 +29,37 @@ class TorchCase(PeerCase):
     def __init__(self, problem: Problem, device: str) -> None:
         super().__init__(problem)
         self._device = device
+        self._uploaded: Named = {}
 
     @abc.abstractmethod
     def _work(self) -> Sequence[Tensor]:
         """Computes the layer's outputs from `self._inputs`. This is what is timed."""
 
-    def _operands(self, inputs: Named) -> Named:
-        """Turns the uploaded inputs into `self._inputs`, such as by packing weights. Not timed."""
-        return inputs
+    def _weights(self, uploaded: Named) -> Named:
+        """Prepares the layer's constants for `_work`, such as by packing them. Not timed."""
+        return uploaded
+
+    def _activations(self, uploaded: Tensor) -> Tensor:
+        """Likewise for each other input."""
+        return uploaded
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
-        self._originals = inputs
-        started = time.perf_counter()
-        self._uploaded = {name: upload(array, self._device) for name, array in inputs.items()}
+        constants = self._problem.layer.constants
+        has_new_weights = not self._uploaded or self._has_new_constants(inputs)
+        new = {name: inputs[name] for name in inputs if has_new_weights or name not in constants}
+        self._originals, started = inputs, time.perf_counter()
+        self._uploaded |= {name: upload(array, self._device) for name, array in new.items()}
         self.upload_s = time.perf_counter() - started
-        self._inputs = self._operands(self._uploaded)
+        if has_new_weights:
+            self._inputs = self._weights({name: self._uploaded[name] for name in constants})
+        for name in inputs.keys() - constants:
+            self._inputs[name] = self._activations(self._uploaded[name])
+
+    def _write_start(self, name: str, data: Array) -> None:
+        self._uploaded[name].view(-1).view(torch.uint8)[: data.size] = torch.tensor(data)
+        self._inputs[name] = self._activations(self._uploaded[name])
+        if self._device == "cuda":
+            torch.cuda.synchronize()
 
     def run(self) -> float | None:
         self._results: Sequence[Tensor] = ()  # so that the allocator can use their memory again

@@ -61,19 +61,21 @@ class HalfConvolution(StandIn):
         "cuDNN's in float16 is timed, which has no bias and no output stage"
     )
 
-    def _operands(self, inputs: Named) -> Named:
+    def _weights(self, uploaded: Named) -> Named:
         self._exact = operands_in(self._originals, self._problem.call.parameters)
-        given, window = self._exact.parameters, self._exact.window or Window()
-        x = (inputs["x"].half() - given.src_zero_point) / _CODE_UNIT
-        weights = (inputs["weights"].half() - given.weight_zero_point) / _CODE_UNIT
-        # conv2d pads both sides alike. The rest is added here, untimed.
+        torch.backends.cudnn.benchmark = True
+        steps = uploaded["weights"].half() - self._exact.parameters.weight_zero_point
+        return {"weights": (steps / _CODE_UNIT).permute(0, 3, 1, 2)}
+
+    def _activations(self, uploaded: Tensor) -> Tensor:
+        window = self._exact.window or Window()
+        x = (uploaded.half() - self._exact.parameters.src_zero_point) / _CODE_UNIT
+        # conv2d pads both sides alike. The rest is added here.
         top, bottom, left, right = window.padding
         down, across = min(top, bottom), min(left, right)
         x = functional.pad(x, (0, 0, left - across, right - across, top - down, bottom - down))
         self._options = window.stride, (down, across), window.dilation, window.groups
-        torch.backends.cudnn.benchmark = True
-        x, weights = (nhwc.contiguous().permute(0, 3, 1, 2) for nhwc in (x, weights))
-        return {"x": x, "weights": weights}
+        return x.contiguous().permute(0, 3, 1, 2)
 
     def _work(self) -> Sequence[Tensor]:
         y = functional.conv2d(self._inputs["x"], self._inputs["weights"], None, *self._options)
@@ -95,8 +97,11 @@ class Int4Product(TorchCase):
         require_format("torch's int4 product", problem, _Q4_0.name)
         super().__init__(problem, device)
 
-    def _operands(self, inputs: Named) -> Named:
-        x, data = inputs["x"], inputs["data"]
+    def _activations(self, uploaded: Tensor) -> Tensor:
+        return uploaded.view(as_matrix(uploaded.shape)).to(self._dtype)
+
+    def _weights(self, uploaded: Named) -> Named:
+        data = uploaded["data"]
         self._outputs = len(data)
         data = functional.pad(data, (0, 0, 0, -len(data) % _INT4_ROW_MULTIPLE))
         packed, scales = zip(
@@ -104,8 +109,7 @@ class Int4Product(TorchCase):
         )
         by_block = torch.cat(scales).t().to(self._dtype)
         with_offsets = torch.stack([by_block, torch.zeros_like(by_block)], dim=-1).contiguous()
-        x = x.view(as_matrix(x.shape)).to(self._dtype)
-        return {"x": x, "codes": torch.cat(packed), "scales": with_offsets}
+        return {"codes": torch.cat(packed), "scales": with_offsets}
 
     def _packed(self, codes: Tensor) -> Tensor:
         if not codes.is_cuda:
@@ -139,8 +143,11 @@ class DenseStandIn(_BlockStandIn):
     form = "float16 linear"
     stand_in = "torch:dense times float16 `linear` on weights that were dequantized beforehand"
 
-    def _operands(self, inputs: Named) -> Named:
-        x, data, format = inputs["x"], inputs["data"], self._problem.call.parameters["format"]
+    def _activations(self, uploaded: Tensor) -> Tensor:
+        return uploaded.view(as_matrix(uploaded.shape)).half()
+
+    def _weights(self, uploaded: Named) -> Named:
+        data, format = uploaded["data"], self._problem.call.parameters["format"]
         if format == _Q4_0.name:  # on the device, which is much quicker
             pieces = [
                 (codes.half() - 8) * scales.repeat_interleave(_Q4_0.elements, dim=1)
@@ -148,13 +155,13 @@ class DenseStandIn(_BlockStandIn):
             ]
         else:
             pieces = [
-                torch.from_numpy(dequantize_gguf(rows.cpu().numpy(), format)).to(x.device).half()
+                torch.from_numpy(dequantize_gguf(rows.cpu().numpy(), format)).to(data.device).half()
                 for rows in data.split(_ROWS_AT_ONCE)
             ]
-        return {"input": x.view(as_matrix(x.shape)).half(), "weight": torch.cat(pieces)}
+        return {"weights": torch.cat(pieces)}
 
     def _work(self) -> Sequence[Tensor]:
-        return [functional.linear(**self._inputs)]
+        return [functional.linear(self._inputs["x"], self._inputs["weights"])]
 
 
 def _q4_0_pieces(data: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

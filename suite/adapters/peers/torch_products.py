@@ -18,12 +18,10 @@ from suite.tensor.types import INT8
 _CUDA_ROWS, _CUDA_COLUMNS = 32, 16
 
 
-def operands_for(problem: Problem, inputs: Named) -> Named:
-    """An expression's inputs, with the weights padded and their sums precomputed."""
-    if "weights" not in problem.layer.constants:
-        return inputs
-    weights = _signed(inputs["weights"])
-    operands = {**inputs, "weights": _padded(weights, _CUDA_COLUMNS)}
+def prepared_weights(problem: Problem, uploaded: Named) -> Named:
+    """An expression's constants: the weights, padded, and their sums, precomputed."""
+    weights = _signed(uploaded["weights"])
+    operands = {"weights": _padded(weights, _CUDA_COLUMNS)}
     if problem.layer.name == "quantized_fully_connected":
         of_x, of_weights = _zero_points(problem)
         totals = weights.sum(1, dtype=torch.int32) - of_weights * weights.shape[1]
