@@ -12,6 +12,10 @@ def selection_of(path, *shapes, **options):
     return selection
 
 
+def node_cases(selection):
+    return [case for case in selection.validation_cases() if case.pattern == "node"]
+
+
 def left_out(selection):
     return {node.name: node.why_left_out for node in selection.nodes if node.why_left_out}
 

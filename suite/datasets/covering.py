@@ -33,6 +33,8 @@ class Space:
     sizes: Callable[[Levels, Random], Case | None]
     # Gives a form the options and data of these levels, or None if they exclude each other.
     options: Callable[[Any, Levels], Case | None]
+    # For a case on a user's weights: the levels that those leave possible, on the axes they limit.
+    fixed_by: Callable[[Any], Demand] = lambda case: {}
     # The axes whose levels make no difference to a case's outputs.
     hidden: Callable[[Any], Collection[str]] = lambda case: ()
     # The levels that many runtimes are limited to. Each path meets every option within them too.

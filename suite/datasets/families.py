@@ -4,7 +4,7 @@ import functools
 
 from suite.datasets import affine, dynamic, gguf, hybrid, integer, matmul, ranged, symm8
 from suite.datasets.case import Case
-from suite.datasets.covering import Row, cases_of, cover
+from suite.datasets.covering import Row, cases_at, cases_of, cover
 from suite.datasets.family import FULL, QUICK, Family
 from suite.errors import InputError
 
@@ -21,6 +21,12 @@ def generated_cases(layer: str, tier: str) -> list[Case]:
     if layer not in FAMILIES[layer].spaces or tier not in (QUICK, FULL):
         return []
     return cases_of(quick_rows(layer) if tier == QUICK else _full_rows(layer))
+
+
+def cases_like(case: Case) -> list[Case]:
+    """Generated cases with the sizes and types of a user's case, on all data that suit them."""
+    space = FAMILIES[case.layer].spaces.get(case.layer)
+    return cases_at(space.within(space.fixed_by(case)), [case]) if space else []
 
 
 @functools.cache

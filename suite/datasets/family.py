@@ -54,8 +54,6 @@ class Family:
     refusals: Sequence[Refusal] = ()
     # By layer, the axes from which `quick` and `full` get further cases.
     spaces: Mapping[str, Space] = field(default_factory=dict)
-    # For a case on a user's tensor, others on the same weights that meet every path and option.
-    around_tensor: Callable[[Case], Iterable[Case]] = lambda case: ()
 
     def benchmark_cases(self, tier: str, count: int, *, is_large_gpu: bool) -> Iterable[Case]:
         by_tier = {**self.benchmark, **self.large_gpu_benchmark} if is_large_gpu else self.benchmark

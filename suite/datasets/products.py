@@ -60,6 +60,7 @@ _K_AND_N = {
     LONG: (TILE, TILE),
 }
 USERS_ROWS = 8  # of x, where a user's tensor serves as the weights
+_ROWS_FOR_A_TENSOR = (1, USERS_ROWS, 32, 64)  # one of each class
 ROWS_OF_SKEWED = {TALL: 70001, LONG: 2053}
 MATRIX_AXES = {
     "rows": tuple(ROW_COUNTS),
@@ -100,6 +101,10 @@ class ProductCase(Case):
             yield from traits_of_size(name, size)
         if self.m >= 1 << 15:
             yield "32,768 rows or more"
+
+    def with_each_row_count(self) -> list[Self]:
+        """The same weights, with each class of row count."""
+        return [replace(self, shape=(rows, self.k)) for rows in _ROWS_FOR_A_TENSOR]
 
     def shrunk(self, factor: int) -> Self:
         if self.n < max(self.shape):

@@ -8,13 +8,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from suite.datasets.case import Case, grouped
-from suite.datasets.families import FAMILIES, case_of, generated_cases
+from suite.datasets.families import FAMILIES, case_of, cases_like, generated_cases
 from suite.datasets.family import FULL, QUICK, SMOKE, Family, Refusal, tiers_up_to
 from suite.datasets.files import TensorFiles
 from suite.datasets.files.paths import distinct_names, each_once
+from suite.datasets.products import ProductCase
 from suite.errors import InputError
 from suite.runs.device import DeviceInfo
 from suite.runs.folder import Node
@@ -24,6 +25,7 @@ from suite.tensor.types import Shape
 if TYPE_CHECKING:
     from suite.datasets.nodes.model import Model
 
+AnyCase = TypeVar("AnyCase", bound=Case)
 # Element counts, as log2.
 _SMALLEST_LOG2, _CPU_LOG2, _GPU_LOG2 = 10, 26, 28
 _SMOKE_LOG2 = (14, 20)
@@ -101,7 +103,7 @@ class Selection:
     def named_cases(self) -> list[Case]:
         ids = [glob for glob in self.globs if not set(glob) & set("*?[")]
         refusal_ids = {refusal.id for family in FAMILIES.values() for refusal in family.refusals}
-        users_cases = itertools.chain(self._of_tensors(), self._around_tensors(), self._of_nodes())
+        users_cases = itertools.chain(self._of_tensors(), self._on_other_rows(), self._of_nodes())
         users_by_id = {case.id: case for case in users_cases} if ids else {}
         cases = []
         for text in ids:
@@ -116,8 +118,8 @@ class Selection:
     def listed_for_validation(self) -> list[Case]:
         if self.is_users_own:
             shaped = [case for shape in self.shapes for case in covering(self.of_shape(shape))]
-            of_tensors = *self._of_tensors(), *self._around_tensors()
-            return self._admitted([*shaped, *of_tensors, *self._of_nodes()])
+            stored = *self._of_tensors(), *self._on_other_rows(), *self._of_nodes()
+            return self._admitted([*shaped, *stored, *self._like_stored()])
         return self._admitted(
             case
             for family in self._families()
@@ -188,15 +190,19 @@ class Selection:
             for family in self._families():
                 yield from family.of_tensor(tensor)
 
-    def _around_tensors(self) -> Iterator[Case]:
-        """Tensors of one type and shape take the same paths, so the first stands for all."""
+    def _on_other_rows(self) -> Iterator[Case]:
+        """Products of equal types and sizes take the same paths, so the first stands for all."""
+        products = (case for case in self._of_tensors() if isinstance(case, ProductCase))
+        for case in _first_by(lambda case: replace(case, tensor=None), products):
+            yield from case.with_each_row_count()
 
-        def key(case: Case) -> Hashable:
-            assert case.tensor is not None
-            return case.layer, case.tensor.format, case.dtype, case.tensor.shape
-
-        for case in _first_by(key, self._of_tensors()):
-            yield from FAMILIES[case.layer].around_tensor(case)
+    def _like_stored(self) -> Iterator[Case]:
+        """Stored weights allow few patterns, so each path that they take gets generated cases."""
+        forms = [replace(case, tensor=None) for case in self._on_other_rows()]
+        forms += [case.work for model in self.models for case in model.cases.values()]
+        smallest_first = sorted(forms, key=lambda form: form.size)
+        for form in _first_by(lambda form: (form.kind, form.traits), smallest_first):
+            yield from cases_like(form)
 
     def _of_nodes(self) -> Iterator[Case]:
         return (case for model in self.models for case in model.cases.values())
@@ -229,8 +235,8 @@ def unique(cases: Iterable[Case]) -> list[Case]:
     return _first_by(lambda case: case.id, cases)
 
 
-def _first_by(key: Callable[[Case], Hashable], cases: Iterable[Case]) -> list[Case]:
-    firsts: dict[Hashable, Case] = {}
+def _first_by(key: Callable[[Case], Hashable], cases: Iterable[AnyCase]) -> list[AnyCase]:
+    firsts: dict[Hashable, AnyCase] = {}
     for case in cases:
         firsts.setdefault(key(case), case)
     return list(firsts.values())

@@ -28,6 +28,7 @@ class Sharpness:
 
     def __init__(self, case: Case, seed: int, rules: Rules) -> None:
         self._case, self._seed, self._rules = case, seed, rules
+        self._rng = np.random.default_rng(seed)  # so that each draw is examined in other places
         # True for each fault that would still pass: [0] is zeros, [1:] the loss of each block.
         self._unnoticed = np.zeros(0, bool)
         self._last: Call | None = None  # the latest draw, kept only while more draws are needed
@@ -37,7 +38,7 @@ class Sharpness:
         if self._last is None and (self._unnoticed.size or not self._has_sums(sample)):
             return False
         before = np.count_nonzero(self._unnoticed) if self._unnoticed.size else None
-        for index in _indices_to_examine(sample):
+        for index in _indices_to_examine(sample, self._rng):
             refused = _refused(sample, self._rules, index)
             self._unnoticed = (self._unnoticed if self._unnoticed.size else True) & ~refused
             if not self._unnoticed.any():
@@ -82,12 +83,12 @@ class Sharpness:
         return f"the rules would accept the loss of block {self._unnoticed[1:].argmax()} of K"
 
 
-def _indices_to_examine(sample: Sample) -> Iterator[Array]:
+def _indices_to_examine(sample: Sample, rng: np.random.Generator) -> Iterator[Array]:
     """Yields flat indices of the output to examine: random rows crossed with random channels."""
     (output,) = sample.expected.values()
     rows, channels = output.size // output.shape[-1], output.shape[-1]
     terms = max((sample.call.inputs[name][0].size for name in sample.layer.constants), default=1)
-    rng, looked_at = np.random.default_rng(sample.draw), 0
+    looked_at = 0
     for most_rows, most_channels in _EXAMINED_ROWS_AND_CHANNELS:
         columns = rng.choice(channels, min(channels, most_channels), replace=False)
         count = min(rows, most_rows, max(_MOST_TERMS // terms // columns.size, 1))

@@ -53,9 +53,8 @@ def test_the_summary_the_csv_and_the_page_list_the_nodes(finished):
 @pytest.mark.slow
 def test_a_failing_node_replays_alone(finished):
     folder, _, _ = finished
-    (record,) = (
-        each for each in stored_run(folder / "out").stage("validation") if each.verdict.fails()
-    )
+    failures = (r for r in stored_run(folder / "out").stage("validation") if r.verdict.fails())
+    (record,) = (failure for failure in failures if "-node-" in failure.case)
     (again,) = replayed(record, folder).stage("validation")
     assert (again.case, again.input_digest, again.verdict) == (
         record.case,

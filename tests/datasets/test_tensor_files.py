@@ -71,7 +71,7 @@ def test_a_gguf_file(context, tmp_path):
     }
     selection = saved_as_gguf(tmp_path / "m.gguf", tensors)
     assert selection.check() == ["Skipped 1 tensor of type Q2_K: 'q2_k'."]
-    cases = {case.id: case for case in selection.validation_cases()}
+    cases = {case.id: case for case in selection.validation_cases() if case.tensor}
     layers = {n: {case.layer for case in cases.values() if case.tensor.name == n} for n in tensors}
     assert layers["q4_0"] == layers["q6_k"] == {"dequantize_gguf", "matmul_gguf"}
     assert layers["floats"] - layers["ragged"] == {"quantize_gguf", "dequantize_gguf"}

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 import pytest
 from helpers import ROOT, quick_cases, record_of, records
-from made_models import gguf_model
+from made_models import gguf_model, onnx_stack, selection_of
 from planted import planted_file
 
 from suite import reference
@@ -137,6 +137,44 @@ NEIGHBOURS_STEP = (
 def test_a_gguf_path_with_a_fault_of_its_own_fails(context, tmp_path, glob, before, after):
     cases = quick_cases("matmul_gguf", f"matmul_gguf-{glob}-*")
     assert first_failure(context, gguf_file(tmp_path, before, after), cases).mismatches
+
+
+@pytest.mark.parametrize(
+    "before", [NEIGHBOURS_STEP, "x = np.where((abs(x) > 65504) & (rows >= 64), half(x), x)"]
+)
+def test_the_sizes_of_a_users_weights_get_generated_cases(context, tmp_path, model, before):
+    wrong = gguf_file(tmp_path, before)
+    shapes = ("1",) if before == NEIGHBOURS_STEP else ("64",)
+    for selection in (
+        Selection(layers=("matmul_gguf",), tensor_files=(model,)),
+        Selection(model_files=(model,), model_shapes=shapes),
+    ):
+        generated = [case for case in selection.validation_cases() if case.pattern not in ("stored", "node")]  # fmt: skip
+        assert {(case.format, case.k, case.n) for case in generated} == {("q4_0", 4096, 64)}
+        assert first_failure(context, wrong, generated).mismatches
+
+
+def test_the_sizes_of_an_integer_model_meet_other_zero_points_and_clamps(tmp_path):
+    selection = selection_of(onnx_stack(tmp_path / "m.onnx"))
+    cases = [case for case in selection.validation_cases() if case.layer == "quantized_fully_connected"]  # fmt: skip
+    nodes = [case.outline for case in cases if case.pattern == "node"]
+    generated = [case for case in cases if case.pattern != "node"]
+    assert {case.kind for case in generated} == {node.kind for node in nodes}
+    assert {case.shape for case in generated} <= {node.shape for node in nodes}
+    assert any(case.clamp for case in generated)
+    assert len({case.src_zero_point for case in generated}) > 2
+    assert not any(case.is_extreme for case in generated)
+
+
+@pytest.mark.parametrize(
+    "case_id",
+    [
+        "quantized_fully_connected-int8-uint8-1x259-n131-m200.0-axis0-zx-11-z3-bias-single_rounding-huge",
+        "quantized_conv2d-uint8-uint8-2x7x9x37-n37-k3x3-pad1x1x1x1-groups37-m4.656613e-10-dyadic-axis0-zx141-z131-bias-float-ties",
+    ],
+)
+def test_a_block_that_shows_in_few_channels_is_found(context, case_id):
+    assert record_of(context, "numpy", case_id).verdict in ("exact", "permitted")
 
 
 def test_weights_that_one_row_reordered_meet_many_rows(context, tmp_path):

@@ -87,13 +87,6 @@ def _of_shape(shape: Shape) -> Iterator[Case]:
     yield from cases_at(_SPACE, [_case(shape, min(shape[-1], 19))])
 
 
-def _around_tensor(case: Case) -> Iterator[Case]:
-    """The same weights with each class of row count. The rows of x come from the weights."""
-    assert isinstance(case, HybridCase)
-    for counts in products.ROW_COUNTS.values():
-        yield replace(case, shape=(min(counts[0], case.n), case.k))
-
-
 def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
     """A matrix serves as the weights, and its first rows as x."""
     if tensor.dtype in FLOATS and len(tensor.shape) == 2 and tensor.shape[1] <= MAX_DEPTH:
@@ -148,6 +141,13 @@ _SPACE = Space(
     size_axes=tuple(products.MATRIX_AXES),
     sizes=_sizes,
     options=_options,
+    fixed_by=lambda case: {
+        DATA: ("planted", "ties"),
+        "type": (case.dtype,),
+        "scales": (case.axis,),
+        "bias": (case.bias,),
+        "scale": (_USUAL_SCALE,),
+    },
     hidden=_hidden,
     usual={"type": (FLOAT32,)},
 )
@@ -186,5 +186,4 @@ FAMILY = Family(
     of_tensor=_of_tensor,
     refusals=list(_refusals()),
     spaces={_LAYER: _SPACE},
-    around_tensor=_around_tensor,
 )

@@ -75,7 +75,7 @@ class HybridCase(ProductCase):
         rng = draw.data_generator()
         if self.tensor:
             matrix = self.stored_values(draw)
-            x = matrix[: self.m]
+            x = np.resize(matrix[: self.m], self.shape)
             weights = reference.quantize(matrix, parameters["weight_scale"], axis=0)
         elif self.pattern in SUM_PATTERNS:
             codes, weights = SUM_PATTERNS[self.pattern](rng, self.m, self.k, self.n)

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from suite.datasets.case import CALIBRATED, STORED, Case
-from suite.datasets.covering import DATA, cases_at
+from suite.datasets.covering import cases_at
 from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family
 from suite.datasets.files import StoredTensor
-from suite.datasets.integer import benchmark, options, tiers
+from suite.datasets.integer import benchmark, tiers
 from suite.datasets.integer.axes import SPACES
 from suite.datasets.integer.case_types import (
     CONVOLUTION,
@@ -21,7 +21,7 @@ from suite.datasets.integer.case_types import (
 )
 from suite.datasets.integer.cases import convolution, depthwise, fully_connected, rescale, typed
 from suite.datasets.integer.refusals import refusals
-from suite.datasets.products import ROW_COUNTS, USERS_ROWS
+from suite.datasets.products import USERS_ROWS
 from suite.reference.integer.operands import (
     BYTES,
     DOUBLE_ROUNDING,
@@ -71,18 +71,6 @@ def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
         yield replace(case, pattern=STORED if dtype in BYTES else CALIBRATED, tensor=tensor)
 
 
-def _around_tensor(case: Case) -> list[Case]:
-    """The same weights with each class of row count and every option, on ordinary data."""
-    assert isinstance(case, FullyConnectedCase)
-    forms = [replace(case, shape=(counts[0], case.k)) for counts in ROW_COUNTS.values()]
-    zero_point = options.USUAL if case.weight_zero_point else options.ZERO
-    types = case.dtype, case.weight_dtype
-    space = SPACES[FULLY_CONNECTED].within(
-        {"types": [types], "weight zero point": [zero_point], DATA: [options.ORDINARY]}
-    )
-    return [replace(found, pattern=case.pattern) for found in cases_at(space, forms)]
-
-
 FAMILY = Family(
     {FULLY_CONNECTED: FullyConnectedCase, CONVOLUTION: ConvolutionCase, RESCALE: RescaleCase},
     validation={
@@ -101,5 +89,4 @@ FAMILY = Family(
     of_tensor=_of_tensor,
     refusals=list(refusals()),
     spaces=SPACES,
-    around_tensor=_around_tensor,
 )

@@ -159,6 +159,7 @@ _FULLY_CONNECTED = Space(
     size_axes=tuple(products.MATRIX_AXES),
     sizes=_fully_connected,
     options=options.product_options,
+    fixed_by=options.fixed_by,
     hidden=options.hidden,
     usual=options.USUAL_SCHEME,
     rare_data=RARE_NUMBERS,

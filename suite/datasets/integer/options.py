@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from suite.datasets.covering import DATA, EVERY_AXIS, Levels
+from suite.datasets.covering import DATA, EVERY_AXIS, Demand, Levels
 from suite.datasets.integer.case_types import (
     BELOW,
     DYADIC,
@@ -28,10 +28,9 @@ class Numbers(NamedTuple):
 
 
 ORDINARY = Numbers(RANDOM)
+_NUMBERS_OF_MODELS = (ORDINARY, Numbers(RANDOM, scales=SPREAD), Numbers(TIES, 0.25, DYADIC))
 COMMON_NUMBERS = (
-    ORDINARY,
-    Numbers(RANDOM, scales=SPREAD),
-    Numbers(TIES, 0.25, DYADIC),
+    *_NUMBERS_OF_MODELS,
     Numbers(TIES, 0.25, BELOW),
     Numbers(TIES, 3e-7),  # sums beyond 2^24
     Numbers(TIES, 2.0**-31, DYADIC),  # the longest shift
@@ -44,7 +43,7 @@ RARE_NUMBERS = (
     *(Numbers(TIES, multiplier, BELOW) for multiplier in (2.0**-24, 2)),
     Numbers(TIES, 0.003),
 )
-_FEW_CHANNELS, _TINY_MULTIPLIER = 4, 2.0**-20
+_FEW_CHANNELS, _TINY_MULTIPLIER, _LARGE_MULTIPLIER = 4, 2.0**-20, 16
 USUAL, ZERO, LOWEST, HIGHEST = "usual", "zero", "lowest", "highest"
 _RELU, _BOTH_ENDS, _UPPER_END = "ReLU", "both ends", "the upper end"
 _STAGE_AXES: dict[str, tuple[Any, ...]] = {
@@ -84,6 +83,12 @@ def product_options(form: WeightedCase, levels: Levels) -> StagedCase | None:
     has_one_sign = src_zero_point in x_ends and weight_zero_point in weight_ends
     if has_one_sign and (levels[DATA].multiplier or 1) < _TINY_MULTIPLIER:
         return None  # terms of one sign could move a sum to only one side of its tie
+    if (
+        src_zero_point in x_ends
+        and levels["clamp"]
+        and (levels[DATA].multiplier or 1) > _LARGE_MULTIPLIER
+    ):
+        return None  # every output might lie beyond one end of the clamp
     return _with_stage(
         form,
         levels,
@@ -93,6 +98,18 @@ def product_options(form: WeightedCase, levels: Levels) -> StagedCase | None:
         src_zero_point=src_zero_point,
         weight_zero_point=weight_zero_point,
     )
+
+
+def fixed_by(case: WeightedCase) -> Demand:
+    """Zero points and clamps stay free, as they differ between the layers of one model."""
+    return {
+        DATA: _NUMBERS_OF_MODELS,
+        "types": ((case.dtype, case.weight_dtype),),
+        "weight zero point": (USUAL if case.weight_zero_point else ZERO,),
+        "stage": (case.output_stage,),
+        "scales": (case.axis,),
+        "bias": (case.bias,),
+    }
 
 
 def rescale_options(form: RescaleCase, levels: Levels) -> StagedCase | None:

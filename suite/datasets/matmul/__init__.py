@@ -12,7 +12,6 @@ from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusa
 from suite.datasets.files import StoredTensor
 from suite.datasets.matmul import axes, benchmark, tiers
 from suite.datasets.matmul.case_type import LAYER, MatmulCase, product
-from suite.datasets.products import ROW_COUNTS
 from suite.reference.gguf.operands import FORMATS
 from suite.reference.matmul.operands import ARITHMETICS
 from suite.tensor.info import TensorInfo
@@ -38,13 +37,6 @@ def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
         n, k = math.prod(tensor.shape[:-1]), tensor.shape[-1]
         for rows, arithmetic in (*((1, name) for name in ARITHMETICS), (_PROMPT_ROWS, "int8")):
             yield replace(product(tensor.format, arithmetic, (rows, k), n, STORED), tensor=tensor)
-
-
-def _around_tensor(case: Case) -> Iterator[Case]:
-    """The same weights with each class of row count, in each arithmetic."""
-    for counts, arithmetic in itertools.product(ROW_COUNTS.values(), ARITHMETICS):
-        rows = _PROMPT_ROWS if _PROMPT_ROWS in counts else counts[0]
-        yield case.changed({"shape": (rows, case.shape[-1]), "arithmetic": arithmetic})
 
 
 def _refusals() -> Iterator[Refusal]:
@@ -77,5 +69,4 @@ FAMILY = Family(
     of_tensor=_of_tensor,
     refusals=list(_refusals()),
     spaces={LAYER: axes.SPACE},
-    around_tensor=_around_tensor,
 )

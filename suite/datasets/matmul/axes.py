@@ -79,6 +79,11 @@ SPACE = Space(
     size_axes=("rows", "size", "K", "N", "batch"),
     sizes=_sizes,
     options=_options,
+    fixed_by=lambda case: {
+        "format": (case.format,),
+        "arithmetic": (case.arithmetic,),
+        DATA: (patterns.ORDER_FREE, patterns.HUGE_ACTIVATIONS),
+    },
     rare_data=_RARE_DATA,
     further_demands=[
         {"format": _FORMATS, "arithmetic": ARITHMETICS, DATA: _RARE_DATA},

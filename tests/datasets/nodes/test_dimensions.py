@@ -1,5 +1,5 @@
 import pytest
-from made_models import onnx_stack, selection_of
+from made_models import node_cases, onnx_stack, selection_of
 
 from suite.datasets.nodes.dimensions import Dimensions
 from suite.errors import InputError
@@ -61,6 +61,6 @@ def test_bad_shapes(words, message):
 
 def test_a_shape_is_never_ignored(tmp_path):
     path = onnx_stack(tmp_path / "m.onnx", shape=(1, 16))
-    assert selection_of(path, "1x16").validation_cases()
+    assert node_cases(selection_of(path, "1x16"))
     with pytest.raises(InputError, match=r"--shape 8x16 fits no input.*x \[1, 16\]"):
         selection_of(path, "8x16")

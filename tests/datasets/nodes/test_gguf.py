@@ -4,7 +4,7 @@ import struct
 import numpy as np
 import pytest
 from helpers import records
-from made_models import gguf_model, left_out, multiplications, selection_of
+from made_models import gguf_model, left_out, multiplications, node_cases, selection_of
 
 from suite import reference
 from suite.datasets.selection import Selection
@@ -33,7 +33,7 @@ TENSORS = {
 )
 def test_each_matrix_is_a_node(context, tmp_path, shapes, rows, sequences):
     selection = selection_of(gguf_model(tmp_path / "m.gguf", TENSORS), *shapes)
-    cases = selection.validation_cases()
+    cases = node_cases(selection)
     assert [case.id for case in cases] == [
         f"dequantize_gguf-uint8-q8_0-{rows}x256-node-m.0",
         f"matmul_gguf-q4_0-int8-{rows}x256-n32-node-m.1",
@@ -53,7 +53,7 @@ def test_the_user_may_name_the_arithmetic(tmp_path):
     path = gguf_model(tmp_path / "m.gguf", TENSORS)
     assert "int8 arithmetic is assumed" in selection_of(path, "1").check()[0]
     selection = selection_of(tmp_path / "m.gguf:arithmetic=float16", "1")
-    case = selection.validation_cases()[1]
+    case = node_cases(selection)[1]
     assert case.id == "matmul_gguf-q4_0-float16-1x256-n32-node-m.1"
     assert case.parameters() == {"format": "q4_0", "arithmetic": "float16"}
     assert (selection.check(), selection.files) == ([], {"m.gguf": path})
@@ -63,7 +63,7 @@ def test_the_user_may_name_the_arithmetic(tmp_path):
 
 @pytest.mark.slow
 def test_an_error_that_dense_activations_hide_fails_a_node(context, tmp_path):
-    cases = selection_of(gguf_model(tmp_path / "m.gguf", TENSORS), "4").validation_cases()[1:]
+    cases = node_cases(selection_of(gguf_model(tmp_path / "m.gguf", TENSORS), "4"))[1:]
     for factor, verdict in ((1, "exact"), (1.02, "fail")):
         (path := tmp_path / f"{verdict}.py").write_text(
             "from suite import reference\n"
@@ -118,7 +118,7 @@ def test_a_tensor_past_the_limit_costs_only_itself(tmp_path, name):
     os.truncate(path, path.stat().st_size + rows * 272)  # a hole, which takes no disk
     selection = selection_of(path)
     assert left_out(selection) == {name: "its weights pass the limit of 4 GiB"}
-    (case,) = selection.validation_cases()
+    (case,) = node_cases(selection)
     np.testing.assert_array_equal(case.call().inputs["data"], tensors["blk.0.attn_q.weight"][0])
     assert Selection(tensor_files=(path,)).check()[0] == (
         f"Skipped 1 tensor of too many bytes (the limit for a tensor is 4 GiB): {name!r}."

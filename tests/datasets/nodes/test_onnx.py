@@ -8,7 +8,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 from helpers import records
-from made_models import channel_scales, left_out, onnx_model, onnx_stack, selection_of, weights
+from made_models import (
+    channel_scales,
+    left_out,
+    node_cases,
+    onnx_model,
+    onnx_stack,
+    selection_of,
+    weights,
+)
 from made_models import onnx_node as node
 
 from suite.datasets.selection import Selection
@@ -53,7 +61,7 @@ def test_convolutions_in_operator_form(tmp_path, kernel, attributes):
     nodes = [node("QLinearConv", f"{LINEAR} b", "y", **attributes)]
     inputs = {"x": ("u1", (2, 6, 9, 8)[: len(kernel)])}
     path = onnx_model(tmp_path / "m.onnx", nodes, inputs, SCALES | constants)
-    (case,) = selection_of(path).validation_cases()
+    (case,) = node_cases(selection_of(path))
     assert_like_the_runtime(path, case)
 
 
@@ -71,7 +79,7 @@ def test_products_in_operator_form(tmp_path, product, shape, matrix):
     constants = {"w": weights(*matrix), "ws": channel_scales(7), "b": weights(7, dtype="i4") * 99}
     constants["wz"] = np.zeros(7, "i1")
     path = onnx_model(tmp_path / "m.onnx", [product], {"x": ("u1", shape)}, SCALES | constants)
-    (case,) = selection_of(path).validation_cases()
+    (case,) = node_cases(selection_of(path))
     assert_like_the_runtime(path, case)
 
 
@@ -96,7 +104,7 @@ def test_a_convolution_in_qdq_form_is_one_case(tmp_path, is_trained):
     ]
     path = onnx_model(tmp_path / "m.onnx", nodes, IMAGE, SCALES | constants)
     selection = selection_of(path)
-    (case,) = selection.validation_cases()
+    (case,) = node_cases(selection)
     assert (
         case.id
         == "quantized_conv2d-uint8-int8-2x9x8x6-n4-k3x3-stride1x2-axis0-bias-clamp79to129-float-node-m.3"
@@ -113,9 +121,7 @@ def test_what_others_read_too_stays_a_case_of_its_own(tmp_path):
         node("Add", "sums real_x", "y"),
     ]
     constants = SCALES | {"w": weights(8, 8), "ws": channel_scales(8)}
-    cases = selection_of(
-        onnx_model(tmp_path / "m.onnx", nodes, IMAGE, constants)
-    ).validation_cases()
+    cases = node_cases(selection_of(onnx_model(tmp_path / "m.onnx", nodes, IMAGE, constants)))
     assert [case.id for case in cases] == [
         "dequantize-uint8-float32-2x6x9x8-node-m.0",
         "quantized_fully_connected-uint8-int8-2x6x9x8-n8-sums-node-m.2",
@@ -132,7 +138,7 @@ def test_quantize_and_dequantize(tmp_path, layout, scales):
     for operator, dtype in (("QuantizeLinear", "f4"), ("DequantizeLinear", "i1")):
         nodes, inputs = [node(operator, "x s z", "y", **layout)], {"x": (dtype, (2, 6, 9, 8))}
         path = onnx_model(tmp_path / f"{operator}.onnx", nodes, inputs, constants)
-        (case,) = selection_of(path).validation_cases()
+        (case,) = node_cases(selection_of(path))
         assert_like_the_runtime(path, case)
 
 
@@ -143,7 +149,7 @@ def test_stored_int4_weights_are_dequantized(tmp_path):
         {"save_as_external_data": True, "size_threshold": 0},
     )
     path = onnx_model(tmp_path / "m.onnx", nodes, {}, {"w": codes, "s": f32(0.5)}, **saving)
-    (case,) = selection_of(path).validation_cases()
+    (case,) = node_cases(selection_of(path))
     first, second = (case.expected(case.call(draw=draw))["x"] for draw in (0, 1))
     np.testing.assert_array_equal(first, codes.astype("f4") / 2)
     assert not np.array_equal(first, second)
@@ -154,7 +160,7 @@ def test_four_bit_blocks_become_q4_0(tmp_path):
     nodes = [node("MatMulNBits", "x w ws", "y", K=128, N=9, bits=4, block_size=64, **MICROSOFT)]
     constants = {"w": codes, "ws": channel_scales(18)}
     path = onnx_model(tmp_path / "m.onnx", nodes, {"x": ("f4", (1, 3, 128))}, constants)
-    (case,) = selection_of(path).validation_cases()
+    (case,) = node_cases(selection_of(path))
     assert case.id == "matmul_gguf-q4_0-float32-1x3x128-n9-node-m.0"
     assert_like_the_runtime(path, case, exactly=False)
 
@@ -178,11 +184,11 @@ def dynamically_quantized(path):
 
 def test_dynamic_quantization_with_shapes_that_the_graph_computes(tmp_path):
     selection = selection_of(dynamically_quantized(tmp_path / "m.onnx"), "3x7x24")
-    assert [case.id for case in selection.validation_cases()] == [
+    assert [case.id for case in node_cases(selection)] == [
         "dynamic_quantize-float32-3x7x2x12-node-m.7",
         "quantized_fully_connected-uint8-int8-3x7x2x12-n5-sums-node-m.8",
     ]
-    assert selection.validation_cases()[1].parameters()["src_zero_point"] != 0
+    assert node_cases(selection)[1].parameters()["src_zero_point"] != 0
     assert selection.check() == []
 
 
@@ -195,14 +201,14 @@ def test_shapes_pass_through_the_runtimes_own_operators(tmp_path):
         ),
         node("DequantizeLinear", "pooled ys yz", "y"),
     ]
-    (case,) = selection_of(onnx_model(tmp_path / "m.onnx", nodes, IMAGE, SCALES)).validation_cases()
+    (case,) = node_cases(selection_of(onnx_model(tmp_path / "m.onnx", nodes, IMAGE, SCALES)))
     assert case.id == "dequantize-uint8-float32-2x12x1x1-node-m.3"
 
 
 def test_equal_nodes_are_all_judged_and_timed_once(context, tmp_path):
     selection = selection_of(onnx_stack(tmp_path / "m.onnx"))
     nodes = {stored.name: stored for stored in selection.nodes}
-    assert [case.id for case in selection.validation_cases()] == [
+    assert [case.id for case in node_cases(selection)] == [
         stored.case for stored in selection.nodes[:5]
     ]
     assert nodes["twin"].case != nodes["twin"].timed_case == nodes["first"].case
@@ -216,7 +222,7 @@ def test_equal_nodes_are_all_judged_and_timed_once(context, tmp_path):
 
 
 def test_activations_follow_the_seed_and_weights_do_not(tmp_path):
-    case = selection_of(onnx_stack(tmp_path / "m.onnx")).validation_cases()[1]
+    case = node_cases(selection_of(onnx_stack(tmp_path / "m.onnx")))[1]
     first, again, other = (case.call(seed).inputs for seed in (1, 1, 2))
     assert np.array_equal(first["x"], again["x"])
     assert not np.array_equal(first["x"], other["x"])
@@ -226,7 +232,7 @@ def test_activations_follow_the_seed_and_weights_do_not(tmp_path):
 def test_models_of_one_name_keep_their_own_weights(tmp_path):
     paths = [onnx_stack(tmp_path / name / "m.onnx", seed=seed) for seed, name in enumerate("ab")]
     selection = Selection(model_files=tuple(paths), globs=("*.1",))
-    first, second = selection.validation_cases()
+    first, second = node_cases(selection)
     assert list(selection.files) == ["a/m.onnx", "b/m.onnx"]
     assert (first.label, second.label) == ("a.m.onnx.1", "b.m.onnx.1")
     assert not np.array_equal(first.call().inputs["weights"], second.call().inputs["weights"])
@@ -240,7 +246,7 @@ def test_external_weights_are_read_one_node_at_a_time(tmp_path):
     selection_of(onnx_stack(tmp_path / "imports.onnx"))
     tracemalloc.start()
     selection = selection_of(path)
-    found = [int(case.call().inputs["weights"][5, 5]) for case in selection.validation_cases()]
+    found = [int(case.call().inputs["weights"][5, 5]) for case in node_cases(selection)]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert found == list(range(16))
@@ -279,7 +285,7 @@ def test_a_hubs_cache_of_links_is_read(tmp_path):
     (tmp_path / "blobs").mkdir()
     for number, file in enumerate(list((tmp_path / "snapshot").iterdir())):
         file.symlink_to(file.rename(tmp_path / "blobs" / str(number)))
-    case = selection_of(tmp_path / "snapshot" / "m.onnx").validation_cases()[1]
+    case = node_cases(selection_of(tmp_path / "snapshot" / "m.onnx"))[1]
     np.testing.assert_array_equal(case.call().inputs["weights"], weights(16, 16, seed=1).T)
 
 
@@ -349,7 +355,7 @@ def test_a_damaged_model_is_refused_or_gives_cases_that_run(tmp_path, monkeypatc
         data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
         (path := tmp_path / f"{number}.onnx").write_bytes(data)
         try:
-            cases = selection_of(path, "3x7x24").validation_cases()
+            cases = node_cases(selection_of(path, "3x7x24"))
         except InputError:
             refused += 1
             continue
@@ -372,6 +378,6 @@ def test_a_node_too_large_to_explain_gets_the_cause_of_small_cases(context, tmp_
         "def quantize(x, scale, zero_point=0, dtype='int8', **options):\n"
         "    return reference.quantize(x, scale, zero_point, dtype, rounding='half_away')\n"
     )
-    case = selection_of(onnx_stack(tmp_path / "m.onnx"), "70000x16").validation_cases()[0]
+    case = node_cases(selection_of(onnx_stack(tmp_path / "m.onnx"), "70000x16"))[0]
     (record,) = records(context, path, [case])
     assert "Small cases of this kind fail too: ties" in record.detail

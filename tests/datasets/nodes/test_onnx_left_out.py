@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from made_models import left_out, multiplications, onnx_model, selection_of, weights
+from made_models import left_out, multiplications, node_cases, onnx_model, selection_of, weights
 from made_models import onnx_node as node
 
 from suite.datasets.nodes import onnx as reader
@@ -56,7 +56,7 @@ def without_runtime(monkeypatch):
 )  # fmt: skip
 def test_what_is_not_understood_is_left_out_by_name(tmp_path, odd, reason):
     selection = selection_of(onnx_model(tmp_path / "m.onnx", [GOOD, odd], INPUTS, CONSTANTS, 23))
-    assert [case.layer for case in selection.validation_cases()] == ["dynamic_quantize"]
+    assert [case.layer for case in node_cases(selection)] == ["dynamic_quantize"]
     assert reason in left_out(selection)["y"]
 
 
@@ -80,7 +80,7 @@ def test_a_neighbour_that_is_not_understood_is_not_fused(tmp_path):
 
     assert "novel" in left_out(selection("a.onnx", {"novel": 1}, {}))["sums"]
     unfused = selection("b.onnx", {}, {"novel": 1})
-    assert "-n4-sums-" in unfused.validation_cases()[-1].id
+    assert "-n4-sums-" in node_cases(unfused)[-1].id
     assert "novel" in left_out(unfused)["y"]
 
 
@@ -123,7 +123,7 @@ def test_a_real_run_gives_the_shapes_where_inference_fails(tmp_path):
     for file in list(path.parent.iterdir()):  # as in a hub's cache
         file.symlink_to(file.rename(tmp_path / "blobs" / file.name))
     selection = selection_of(path, "1x32")
-    assert [case.id for case in selection.validation_cases()[1:]] == [
+    assert [case.id for case in node_cases(selection)[1:]] == [
         "dynamic_quantize-float32-1x7x5x2-node-m.2",
         "quantized_fully_connected-uint8-int8-1x7x5x2-n600-sums-node-m.3",
     ]
@@ -135,9 +135,7 @@ def test_a_real_run_gives_the_shapes_where_inference_fails(tmp_path):
 @pytest.mark.usefixtures("without_runtime")
 def test_without_the_runtime_the_other_nodes_are_still_judged(tmp_path):
     selection = selection_of(spectrum(tmp_path / "m.onnx"), "1x32")
-    assert [case.id for case in selection.validation_cases()] == [
-        "dynamic_quantize-float32-1x32-node-m.0"
-    ]
+    assert [case.id for case in node_cases(selection)] == ["dynamic_quantize-float32-1x32-node-m.0"]
     assert "must have rank 3" in left_out(selection)["frames"]
     assert left_out(selection)["y"] == "the shape of its input is only known while the model runs"
     assert multiplications(selection)["y"] is None
@@ -149,7 +147,7 @@ def test_an_operator_that_the_runtime_lacks_costs_only_what_follows_it(tmp_path)
     pytest.importorskip("onnxruntime")
     nodes = [GOOD, node("Novel", "x", "n", **MICROSOFT), node("QuantizeLinear", "n s z", "y")]
     selection = selection_of(onnx_model(tmp_path / "m.onnx", nodes, INPUTS, CONSTANTS))
-    assert (len(selection.validation_cases()), list(left_out(selection))) == (1, ["n", "y"])
+    assert (len(node_cases(selection)), list(left_out(selection))) == (1, ["n", "y"])
     assert "Novel" in selection.check()[0]
 
 
@@ -171,7 +169,7 @@ def test_rows_of_a_packed_table_need_no_run(tmp_path, dtype, stored_width):
     constants = {"table": np.ones((9, stored_width), dtype), "scales": np.ones((9, 1), "f4")}
     path = onnx_model(tmp_path / "m.onnx", nodes, {"ids": ("i8", (1, 3))}, CONSTANTS | constants)
     selection = selection_of(path)
-    assert [case.id for case in selection.validation_cases()] == [
+    assert [case.id for case in node_cases(selection)] == [
         "matmul_gguf-q4_0-float32-1x3x32-n4-node-m.1"
     ]
     assert selection.check() == []

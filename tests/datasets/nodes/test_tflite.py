@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from made_models import channel_scales, left_out, selection_of, tflite_model, weights
+from made_models import channel_scales, left_out, node_cases, selection_of, tflite_model, weights
 
 from suite.errors import InputError
 
@@ -14,7 +14,7 @@ SAME, VALID, RELU, RELU6 = 0, 1, 1, 3
 
 
 def assert_like_the_runtime(path, most_error=0):
-    (case,) = selection_of(path).validation_cases()
+    (case,) = node_cases(selection_of(path))
     kernels = interpreter.OpResolverType.BUILTIN_REF
     runtime = interpreter.Interpreter(str(path), experimental_op_resolver_type=kernels)
     runtime.allocate_tensors()
@@ -112,7 +112,7 @@ def stack(path):
 @pytest.mark.parametrize(("shapes", "rows"), [((), 1), (("6x8",), 6)])
 def test_a_shape_reaches_every_node(tmp_path, shapes, rows):
     selection = selection_of(stack(tmp_path / "m.tflite"), *shapes)
-    cases = selection.validation_cases()
+    cases = node_cases(selection)
     assert [case.id for case in cases] == [
         f"quantize-float32-uint8-{rows}x8-node-m.0",
         f"requantize-uint8-int8-{rows}x8-node-m.1",
@@ -163,7 +163,7 @@ def test_a_damaged_model_is_refused_or_gives_cases_that_run(tmp_path):
         data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
         (path := tmp_path / f"{number}.tflite").write_bytes(data)
         try:
-            cases = selection_of(path).validation_cases()
+            cases = node_cases(selection_of(path))
         except InputError:
             refused += 1
             continue

@@ -5,6 +5,7 @@ from made_models import (
     channel_scales,
     left_out,
     multiplications,
+    node_cases,
     selection_of,
     tflite_model,
     weights,
@@ -68,7 +69,7 @@ def setting(part, **fields):
 )  # fmt: skip
 def test_what_is_not_understood_is_left_out_by_name(tmp_path, change, reason):
     selection = selection_of(hybrid(tmp_path / "m.tflite", **change))
-    assert [case.layer for case in selection.validation_cases()] == ["quantize"]
+    assert [case.layer for case in node_cases(selection)] == ["quantize"]
     assert reason in left_out(selection)["t2"]
 
 
@@ -109,9 +110,7 @@ def test_a_real_run_gives_the_shapes_behind_a_dynamic_operator(tmp_path):
     ]
     operators = [("WHERE", [0], 1), ("CAST", [1], 2), ("QUANTIZE", [2], 3)]
     selection = selection_of(tflite_model(tmp_path / "m.tflite", tensors, operators), "3x8")
-    assert [case.id for case in selection.validation_cases()] == [
-        "quantize-float32-int8-24x2-node-m.2"
-    ]
+    assert [case.id for case in node_cases(selection)] == ["quantize-float32-int8-24x2-node-m.2"]
 
 
 def test_a_custom_operator_costs_only_what_follows_it(tmp_path):
@@ -125,8 +124,6 @@ def test_a_custom_operator_costs_only_what_follows_it(tmp_path):
         tmp_path / "m.tflite", [floats, codes, codes, floats], operators, edit=name_it
     )
     selection = selection_of(path, "3x8")
-    assert [case.id for case in selection.validation_cases()] == [
-        "quantize-float32-int8-3x8-node-m.0"
-    ]
+    assert [case.id for case in node_cases(selection)] == ["quantize-float32-int8-3x8-node-m.0"]
     assert multiplications(selection) == {"t1": 0, "t2": None, "t3": 0}
     assert "Novel" in selection.check()[0]
