@@ -19,11 +19,9 @@ from suite.cli import app
 from suite.datasets.families import case_of
 from suite.datasets.selection import Selection
 from suite.harness.diagnosis import Candidate
-from suite.harness.sample import sample_of
-from suite.harness.sharpness import Sharpness
+from suite.harness.sharpness import every_sample
 from suite.harness.validation import validate
 from suite.impl.tuning import target_for
-from suite.reference.layer import Rules
 from suite.runs.folder import read_run, run_folders
 from suite.runs.record import Key, Verdict
 
@@ -51,11 +49,7 @@ def records(context, implementation, cases):
 
 def every_draw(case):
     """Those that the harness runs, for an implementation that declares nothing."""
-    own = [sample_of(case, 0, draw) for draw in range(case.draws)]
-    sharpness = Sharpness(case, 0, Rules())
-    for sample in own:
-        sharpness.note(sample)
-    return [*own, *sharpness.further_samples()]
+    return list(every_sample(case, 0))
 
 
 def record_of(context, implementation, case_id):

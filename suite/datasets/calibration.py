@@ -34,12 +34,8 @@ def calibrated_by_block(x: Array, dtype: DType, size: int) -> dict[str, Any]:
         magnitudes = np.nan_to_num(np.abs(x, dtype=np.float32), copy=False, posinf=0)
     peaks = np.maximum.reduceat(magnitudes, np.arange(0, x.shape[-1], size), axis=-1)
     scale = _usable(peaks / code_range(dtype)[1])
-    return {
-        "scale": scale,
-        "zero_point": np.zeros(scale.shape, dtype),
-        "axis": -1,
-        "block_size": size,
-    }
+    zero_point = np.zeros(scale.shape, dtype)
+    return {"scale": scale, "zero_point": zero_point, "axis": -1, "block_size": size}
 
 
 def _usable(step: Array) -> Array:

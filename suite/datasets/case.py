@@ -225,7 +225,7 @@ class Case(abc.ABC):
         for word in self.WORDS:
             value = getattr(self, word.field)
             if word.field not in defaults or value != defaults[word.field]:
-                words.append(replaced.get(word.field) or word.write(value))
+                words.append(replaced.get(word.field) or word.prefix + word.write(value))
         return "-".join([*words, self.pattern, *([self.tensor.label] if self.tensor else [])])
 
     def _about_patterns(self) -> str:

@@ -202,12 +202,8 @@ def _walk(
     distance = declaration.distance(case)
     for _ in range(_MOST_STEPS):
         changed = _if_valid(varied(case, rng.choice(donors), declaration.literals, rng))
-        if (
-            not changed
-            or changed.id == case.id
-            or changed.is_empty
-            or changed.size > _MOST_ELEMENTS
-        ):
+        is_usable = changed and not changed.is_empty and changed.size <= _MOST_ELEMENTS
+        if not (changed and is_usable) or changed.id == case.id:
             continue
         if (new_distance := declaration.distance(changed)) <= distance:
             case, distance = changed, new_distance

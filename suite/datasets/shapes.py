@@ -39,6 +39,7 @@ ALL_TILES = tuple(1 << power for power in range(1, 20))
 AIMED: Shape = (2, 37, 13, 27)
 # Rows of whole vectors, for kernels that take nothing else.
 REGULAR: Shape = (2, 3, 16, 64)
+EVERY_VALUE: Shape = (4, 128, 128)  # holds every value of a 16-bit type
 # Past 2^24, where a float no longer counts elements, and past the cache, where stores stream.
 LARGE_COUNT = (1 << 24) + 77
 BEYOND_INT32 = (1 << 31) + (1 << 20) + 3

@@ -21,6 +21,7 @@ from suite.tensor.types import (
 _POOL_SIZE = 1_000_003
 # The pattern for timing: one pool, repeated whatever the rows and channels, so it costs one copy.
 REPEATED = "repeated"
+ORDINARY_SCALE = 0.012345678  # uses all of a float's digits
 
 
 def filled(pool: Array, shape: Shape) -> Array:

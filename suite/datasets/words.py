@@ -11,6 +11,8 @@ from suite.datasets.shapes import checked_shape
 from suite.errors import InputError
 from suite.tensor.types import FLOATS, READABLE_CODES, Shape, dtype_of
 
+_SIZE = r"\d{1,12}"
+
 
 @dataclass(frozen=True)
 class Word:
@@ -18,12 +20,13 @@ class Word:
     about: str  # what an error message says may stand here
     regex: str
     read: Callable[[str], Any]
-    write: Callable[[Any], str]
+    write: Callable[[Any], str] = str
+    prefix: str = ""  # stands before the text that `regex`, `read` and `write` deal with
 
 
 def choice(field: str, what: str, names: Iterable[str]) -> Word:
     names = list(names)
-    return Word(field, f"{what} ({', '.join(names)})", "|".join(names), str, str)
+    return Word(field, f"{what} ({', '.join(names)})", "|".join(names), str)
 
 
 def element_type(field: str, what: str) -> Word:
@@ -32,24 +35,13 @@ def element_type(field: str, what: str) -> Word:
 
 
 def integer(field: str, prefix: str, what: str) -> Word:
-    return Word(
-        field,
-        f"{what} ({prefix}3)",
-        rf"{prefix}-?\d{{1,12}}",
-        lambda text: int(text.removeprefix(prefix)),
-        lambda value: f"{prefix}{value}",
-    )
+    return Word(field, f"{what} ({prefix}3)", r"-?\d{1,12}", int, prefix=prefix)
 
 
 def real(field: str, prefix: str, what: str) -> Word:
     """A float, written with the fewest digits that give the same float32."""
-    return Word(
-        field,
-        f"{what} ({prefix}0.25)",
-        rf"{prefix}(\d+\.?\d*|\.\d+)(e[-+]?\d+)?",
-        lambda text: float(text.removeprefix(prefix)),
-        lambda value: f"{prefix}{np.float32(value)!s}",
-    )
+    about, regex = f"{what} ({prefix}0.25)", r"(\d+\.?\d*|\.\d+)(e[-+]?\d+)?"
+    return Word(field, about, regex, float, lambda value: str(np.float32(value)), prefix)
 
 
 def flag(field: str) -> Word:
@@ -57,27 +49,25 @@ def flag(field: str) -> Word:
 
 
 def sizes(field: str, prefix: str, what: str, count: int) -> Word:
-    example = "x".join("3" * count)
-    return Word(
-        field,
-        f"{what} ({prefix}{example})",
-        prefix + "x".join([r"\d{1,12}"] * count),
-        lambda text: tuple(map(int, text.removeprefix(prefix).split("x"))),
-        lambda value: prefix + "x".join(map(str, value)),
-    )
+    about, regex = f"{what} ({prefix}{_write_sizes((3,) * count)})", "x".join([_SIZE] * count)
+    return Word(field, about, regex, _read_sizes, _write_sizes, prefix)
 
 
-def _read_shape(text: str) -> Shape:
-    return () if text == "scalar" else checked_shape(tuple(map(int, text.split("x"))))
+def _read_sizes(text: str) -> Shape:
+    return () if text == "scalar" else tuple(map(int, text.split("x")))
+
+
+def _write_sizes(sizes: Shape) -> str:
+    return "x".join(map(str, sizes)) or "scalar"
 
 
 DTYPE = element_type("dtype", "the input's type")
 SHAPE = Word(
     "shape",
     "the shape (2x37, or scalar)",
-    r"scalar|\d{1,12}(x\d{1,12})*",
-    _read_shape,
-    lambda shape: "x".join(map(str, shape)) or "scalar",
+    rf"scalar|{_SIZE}(x{_SIZE})*",
+    lambda text: checked_shape(_read_sizes(text)),
+    _write_sizes,
 )
 
 
@@ -90,7 +80,7 @@ def read_words(
     """
     fields, skipped, optional = {}, list[str](), set(optional)
     for word in words:
-        if found := re.match(rf"({word.regex})(-|$)", text, re.ASCII):
+        if found := re.match(rf"{word.prefix}({word.regex})(-|$)", text, re.ASCII):
             fields[word.field], text, skipped = word.read(found[1]), text[found.end() :], []
         elif word.field in optional:
             skipped.append(word.about)

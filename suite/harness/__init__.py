@@ -1,3 +1,1 @@
 """Judges and times any implementation on any case. Nothing here names a layer."""
-
-__all__: list[str] = []

@@ -27,7 +27,7 @@ def in_implementation() -> Iterator[None]:
 
     They are UnsupportedError, ImplementationError and HostError.
     """
-    _announce(True)
+    _announce(is_entering=True)
     try:
         yield
     except (Exception, SystemExit) as raised:
@@ -37,7 +37,7 @@ def in_implementation() -> Iterator[None]:
         raise error from None
     finally:
         restore_float_mode()
-        _announce(False)
+        _announce(is_entering=False)
 
 
 def restore_float_mode() -> None:

@@ -1,7 +1,6 @@
 """Runs an implementation on the draws of a case, and judges each output."""
 
-import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,15 +9,11 @@ from suite.adapters.interface import Fault, Implementation, Observed, Prepared
 from suite.datasets.case import Case
 from suite.harness.boundary import in_implementation
 from suite.harness.judge import Comparison, compare
-from suite.harness.sample import Sample, sample_of
-from suite.harness.sharpness import Sharpness
+from suite.harness.sample import Sample
+from suite.harness.sharpness import every_sample
 from suite.reference.layer import Outcome, Rules, Tensors
 from suite.runs.record import Verdict
 from suite.tensor.types import bits_of
-
-# Implementations take turns on a case, and share its draws unless those are huge.
-_MOST_SHARED_ELEMENTS = 1 << 25
-_shared_sample = functools.lru_cache(maxsize=2)(sample_of)
 
 
 @dataclass(frozen=True)
@@ -52,28 +47,12 @@ class Runs:
             prepared.begin_draw(0 if self._for_timing else sample.draw)
         return judged(sample, run_on(sample, prepared), rules or prepared.rules)
 
-    def on_draws(self, case: Case, seed: int, draws: Iterable[int]) -> Iterator[Judgement]:
-        source = _shared_sample if case.size < _MOST_SHARED_ELEMENTS else sample_of
-        for draw in draws:
-            yield self.judge(source(case, seed, draw))
-
     def until_sharp(self, case: Case, seed: int) -> Iterator[Judgement]:
-        """The case's own draws, and as many more as a pass needs."""
-        sharpness: Sharpness | None = None
-        for judgement in self.on_draws(case, seed, range(case.draws)):
-            yield judgement
-            sharpness = sharpness or Sharpness(case, seed, judgement.outcome.rules)
-            sharpness.note(judgement.sample)
-            del judgement  # a large draw must be gone before the next is made
-        assert sharpness is not None
-        yield from map(self.judge, sharpness.further_samples())
+        return map(self.judge, every_sample(case, seed, self._rules))
 
-
-def judgements(
-    implementation: Implementation, case: Case, seed: int, draws: Iterable[int]
-) -> Iterator[Judgement]:
-    """Prepares once, then runs on each draw."""
-    return Runs(implementation).on_draws(case, seed, draws)
+    def _rules(self) -> Rules:
+        assert self._prepared is not None
+        return self._prepared.rules
 
 
 def run_on(sample: Sample, prepared: Prepared) -> Observed:

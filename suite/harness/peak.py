@@ -1,4 +1,4 @@
-"""The device's copy rate, which is the yardstick for every layer."""
+"""The device's yardsticks: its copy rate for every layer, and its arithmetic peak for products."""
 
 from dataclasses import dataclass, replace
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from suite.adapters.interface import Problem
 from suite.adapters.layout import layout_of
-from suite.adapters.opencl import OpenCLCase, Plan
+from suite.adapters.opencl import OpenCLCase, Plan, require_runnable
 from suite.backend.interface import Backend, Work
 from suite.datasets import values
 from suite.errors import UnsupportedError
@@ -14,14 +14,14 @@ from suite.harness.result import Result, contained
 from suite.harness.rounds import Rounds
 from suite.harness.subject import Subject
 from suite.impl.skeletons.map.copy import plan_copy
+from suite.impl.skeletons.product.peak import ONES_BYTES, plan_peak
 from suite.impl.tuning import target_for
 from suite.reference.layer import Call, Layer, Role
 from suite.runs.device import DeviceInfo
-from suite.runs.record import COPY_LAYER, Key
-from suite.tensor.info import TensorInfo
+from suite.runs.record import ARITHMETIC_LAYER, COPY_LAYER, Key
+from suite.tensor.info import TensorInfo, info_of
 
-# Three ways to copy: the driver's, a kernel with plain stores, and one that streams as `tuned`
-# does.
+# Three ways to copy: the driver's, a kernel with plain stores, and one with `tuned`'s stores.
 DRIVER_COPY, PLAIN_COPY, STREAMING_COPY = "buffer_copy", "plain_kernel", "streaming_kernel"
 
 _COPIES_IN_A_ROUND = 4
@@ -86,3 +86,39 @@ class _CopyCase(OpenCLCase):
             return super()._new_work()
         src, dst = self.buffers["src"], self.buffers["dst"]
         return self.context.copy_work(src.memory, dst.memory, src.layout.nbytes)
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    dtype: str
+
+    @property
+    def id(self) -> str:
+        return f"{ARITHMETIC_LAYER}-{self.dtype}"
+
+
+ARITHMETICS = (Arithmetic("int8"), Arithmetic("float32"))
+
+
+def measure_arithmetic(
+    key: Key, context: Backend, arithmetic: Arithmetic, rounds: Rounds
+) -> Result:
+    """The kernel's sums count its multiply-adds, so a right result proves that it did them all."""
+    launch, multiply_adds = plan_peak(target_for(context.info), arithmetic.dtype)
+    ones = np.ones(ONES_BYTES // np.dtype(arithmetic.dtype).itemsize, arithmetic.dtype)
+    totals = np.full(launch.global_size, multiply_adds, np.int32)
+    layer = Layer(
+        lambda ones: totals,
+        {"ones": Role.ACTIVATION},
+        ("totals",),
+        operations=lambda call: 2 * multiply_adds * totals.size,
+        arithmetic=lambda call: arithmetic.dtype,
+    )
+
+    def prepare(problem: Problem) -> OpenCLCase:
+        require_runnable(context, launch)
+        layouts = {"ones": layout_of(info_of(ones)), "totals": layout_of(info_of(totals))}
+        return OpenCLCase(context, Plan([launch], layouts))
+
+    subject = Subject(layer, lambda: Call({"ones": ones}))
+    return contained(key, lambda: rounds.time(key, subject, prepare, clock=context.clock))

@@ -17,10 +17,7 @@ def round_trip(case: Case, layer: Layer, call: Call, outputs: Tensors) -> RoundT
     largest = error_power = signal_power = 0.0
     count = 0
     with np.errstate(all="ignore"):
-        original, restored = (
-            call.inputs[layer.source].ravel(),
-            layer.restore(call, outputs).ravel(),
-        )
+        original, restored = call.inputs[layer.source].ravel(), layer.restore(call, outputs).ravel()
         for start in range(0, original.size, _CHUNK):
             signal = original[start : start + _CHUNK].astype(np.float64)
             error = np.abs(restored[start : start + _CHUNK] - signal)

@@ -13,6 +13,8 @@ from suite.reference.layer import Call, Layer, Outcome, Rules, Tensors
 from suite.tensor.info import info_of
 from suite.tensor.types import Array, bit_width, bytes_of
 
+_MOST_SHARED_ELEMENTS = 1 << 25
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -50,6 +52,14 @@ class Sample:
 
 def sample_of(case: Case, seed: int, draw: int = 0) -> Sample:
     return sample_on(case, case.call(seed, draw), draw)
+
+
+_cached_sample = functools.lru_cache(maxsize=2)(sample_of)
+
+
+def shared_sample(case: Case, seed: int, draw: int = 0) -> Sample:
+    """Implementations take turns on a case, and share its draws unless those are huge."""
+    return (_cached_sample if case.size < _MOST_SHARED_ELEMENTS else sample_of)(case, seed, draw)
 
 
 def sample_on(case: Case, call: Call, draw: int = 0) -> Sample:

@@ -5,14 +5,14 @@ be such that the judge would have refused an output of zeros, and the loss of an
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from suite.datasets.case import BlindSpot, Case, Draw
 from suite.errors import UnsupportedError
 from suite.harness.judge import bands_for, differs
-from suite.harness.sample import Sample, sample_on
+from suite.harness.sample import Sample, sample_on, shared_sample
 from suite.reference.layer import Call, Rules
 from suite.tensor.types import Array
 
@@ -81,6 +81,22 @@ class Sharpness:
         if self._unnoticed[0]:
             return "the rules would accept an output of zeros"
         return f"the rules would accept the loss of block {self._unnoticed[1:].argmax()} of K"
+
+
+def every_sample(case: Case, seed: int, rules: Callable[[], Rules] = Rules) -> Iterator[Sample]:
+    """The case's own draws, and as many more as a pass needs.
+
+    `rules` is asked only after the first draw, since an implementation declares them when it runs.
+    """
+    sharpness: Sharpness | None = None
+    for draw in range(case.draws):
+        sample = shared_sample(case, seed, draw)
+        yield sample
+        sharpness = sharpness or Sharpness(case, seed, rules())
+        sharpness.note(sample)
+        del sample  # a large draw must be gone before the next is made
+    assert sharpness is not None
+    yield from sharpness.further_samples()
 
 
 def _indices_to_examine(sample: Sample, rng: np.random.Generator) -> Iterator[Array]:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import msgspec
 
 from suite.adapters.interface import Prepared, Reading
-from suite.harness.warming import warmed_until_steady
 from suite.runs.record import Timing
 
 # These limits are for all rounds of a case together.
@@ -21,6 +20,9 @@ _RAISES_THE_CLOCK_S = 1.0  # so long a run brings an idle device to full speed b
 # On an idle GPU, the device time includes microseconds of waiting for the host. So short runs are
 # timed a second time, queued behind other work. The wall time is always the plain run's.
 _QUEUED_BELOW_S = 0.02
+# A governor looks at the load every 10 to 100 ms, and may raise the clock by one step each time.
+_BURST_SECONDS, _MOST_RUNS_IN_A_BURST, _TIMED_RUNS_IN_A_BURST = 0.1, 2000, 5
+_STEADY_BURSTS, _STEADY_RATIO, _MOST_BURSTS, _MOST_SECONDS = 3, 1.03, 30, 3.0
 
 
 class _Sample(NamedTuple):
@@ -56,7 +58,7 @@ def measure(
     note = prepared.timer_problem()
     pace_s = pace_s or prepared.timed_run().wall_s
     if has_governor and pace_s < _RAISES_THE_CLOCK_S:
-        pace_s, earlier = warmed_until_steady(prepared, pace_s), None
+        pace_s, earlier = _warmed_until_steady(prepared, pace_s), None
     for _ in range(min(int(_WARM_UP_SECONDS / pace_s), _MOST_WARM_UPS)):
         prepared.run()
     reusable = [earlier] if earlier and pace_s > _WARM_UP_SECONDS and not evicted_bytes else []
@@ -135,3 +137,32 @@ def _timer_problem(samples: list[_Sample], least_s: float) -> str:
 
 def _rounded(seconds: float) -> float:
     return float(f"{seconds:.6g}")
+
+
+def _warmed_until_steady(prepared: Prepared, pace_s: float) -> float:
+    """Keeps a phone's GPU busy until its clock has risen. Returns a run's wall time by then."""
+    has_timer, times, spent_s = not prepared.timer_problem(), list[float](), 0.0
+    while not _is_steady(times) and len(times) < _MOST_BURSTS and spent_s < _MOST_SECONDS:
+        count = _runs_in_a_burst(pace_s)
+        for _ in range(count - _TIMED_RUNS_IN_A_BURST):
+            prepared.run()
+        # They are asked for together, so that the GPU does not wait for a round trip.
+        fetches = [prepared.ask_timed_run() for _ in range(min(count, _TIMED_RUNS_IN_A_BURST))]
+        readings = [fetch() for fetch in fetches]
+        pace_s = statistics.median(reading.wall_s for reading in readings)
+        times.append(min((has_timer and run.device_s) or run.wall_s for run in readings))
+        spent_s += count * pace_s
+    if prepared.is_remote:
+        # The GPU fell idle during the last round trip. These runs are sent with the timed ones.
+        for _ in range(_runs_in_a_burst(pace_s)):
+            prepared.run()
+    return pace_s
+
+
+def _runs_in_a_burst(pace_s: float) -> int:
+    return min(math.ceil(_BURST_SECONDS / pace_s), _MOST_RUNS_IN_A_BURST)
+
+
+def _is_steady(times: list[float]) -> bool:
+    last = times[-_STEADY_BURSTS:]
+    return len(last) == _STEADY_BURSTS and max(last) <= _STEADY_RATIO * min(last)

@@ -12,16 +12,14 @@ from suite.datasets.case import Case
 from suite.datasets.family import Refusal
 from suite.devices.platforms import device_described_by
 from suite.errors import HostError, ImplementationError
-from suite.harness.arithmetic import Arithmetic, measure_arithmetic
 from suite.harness.boundary import in_implementation, restore_float_mode
 from suite.harness.diagnosis import Candidate
-from suite.harness.peak import Copy, measure_copy
+from suite.harness.peak import Arithmetic, Copy, measure_arithmetic, measure_copy
 from suite.harness.probes import run_probe
 from suite.harness.probes.experiment import Probe
-from suite.harness.refusal import check_refusal
 from suite.harness.result import Result
 from suite.harness.rounds import Rounds
-from suite.harness.validation import validate
+from suite.harness.validation import check_refusal, validate
 from suite.impl.context import Context
 from suite.runs.device import DeviceInfo
 from suite.runs.record import BENCHMARK, Key

@@ -1,11 +1,14 @@
-"""Runs one implementation on one case, and gives the record."""
+"""Runs one implementation on one case, or one refusal, and gives the record."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from suite import impl
 from suite.datasets.case import USUAL_DRAWS, Case
+from suite.datasets.family import Refusal
 from suite.errors import ImplementationError
 from suite.harness import kept_weights
+from suite.harness.boundary import in_implementation
 from suite.harness.diagnosis import Candidate, diagnosed, diagnosed_error
 from suite.harness.diagnosis.describing import described
 from suite.harness.diagnosis.state import INTERMITTENT
@@ -13,7 +16,7 @@ from suite.harness.judgement import Judgement, Runs
 from suite.harness.result import Replay, Result, contained
 from suite.harness.room import require_offered, within_room
 from suite.harness.round_trip import round_trip
-from suite.runs.record import Key, Verdict
+from suite.runs.record import Key, Verdict, record_for
 
 
 def validate(key: Key, case: Case, candidate: Candidate, repeat: int = 1) -> Result:
@@ -86,10 +89,22 @@ def _worst_of_runs(key: Key, case: Case, candidate: Candidate, repeat: int) -> R
         result = replace(described(key, tally.worst), replay=Replay(repeat=repeat))
         result = result.amended(causes=(INTERMITTENT, *result.record.causes))
     else:
-        result = diagnosed(key, case, candidate, tally.worst)
+        result = diagnosed(case, candidate, key, tally.worst)
     if runs_failed and repeat > 1:
         result = result.amended(
             detail=f"wrong in {runs_failed} of {runs_done} runs: {result.record.detail}"
         )
     result = replace(result, spoils_process=result.spoils_process or is_spoilt)
     return result.amended(**tally.fields)
+
+
+def check_refusal(key: Key, refusal: Refusal) -> Result:
+    def attempt() -> Result:
+        with in_implementation():
+            status = getattr(impl, refusal.operator).validate(*refusal.infos, **refusal.options)
+        if not status and refusal.word in status.reason:
+            return Result(record_for(key, Verdict.EXACT, detail=f"refused: {status.reason}"))
+        detail = f"the reason must name {refusal.word}: {status.reason or 'it was accepted'}"
+        return Result(record_for(key, Verdict.FAIL, causes=("not refused",), detail=detail))
+
+    return contained(key, attempt)

@@ -6,8 +6,7 @@ from suite.adapters.spec import DRIVER_LABEL
 from suite.datasets.case import Case
 from suite.datasets.family import SMOKE
 from suite.datasets.selection import unique
-from suite.harness.arithmetic import ARITHMETICS
-from suite.harness.peak import copies_on, further_rounds
+from suite.harness.peak import ARITHMETICS, copies_on, further_rounds
 from suite.harness.probes import PROBES
 from suite.harness.trials import Trial
 from suite.plugin.settings import Assignment, Settings

@@ -10,7 +10,8 @@ from suite.datasets.families import case_of
 from suite.errors import UnsupportedError
 from suite.harness.judgement import judged
 from suite.harness.sample import sample_of, sample_on
-from suite.harness.varying import Varying
+from suite.harness.subject import Subject, Turn
+from suite.runs.record import Key
 
 TIES = "m0.25-dyadic-axis0-zx-11-z3-bias"
 MATRIX = f"quantized_fully_connected-int8-int8-33x67-n37-{TIES}"
@@ -119,11 +120,11 @@ def test_weights_that_were_prepared_once_meet_other_rows(context, monkeypatch, t
 )  # fmt: skip
 def test_a_timed_input_can_be_varied(text, case):
     prepared, before = timed(text, case)
-    name = before.sample.layer.source
-    varying = Varying(prepared, before.sample.call, name, 0)
-    varying.next()
+    subject = Subject(before.sample.layer, lambda: before.sample.call, case=case_of(case))
+    turn = Turn(Key("benchmark", case, text), subject, prepared)
+    turn.vary_input()
     prepared.run()
-    sample = sample_on(case_of(case), varying.latest_call())
+    sample = sample_on(case_of(case), turn.varied_call())
     after = judged(sample, prepared.read_outputs(), prepared.rules)
     assert not after.verdict.fails()
     (output,) = sample.expected

@@ -11,7 +11,8 @@ from suite.adapters.interface import Implementation
 from suite.datasets.families import case_of
 from suite.datasets.selection import Selection
 from suite.errors import InputError
-from suite.harness.judgement import judgements
+from suite.harness.judgement import Runs
+from suite.harness.sample import sample_of
 
 MATRIX, IMAGE, RESCALE = LAYERS = ("quantized_fully_connected", "quantized_conv2d", "rescale")
 
@@ -128,13 +129,13 @@ def cases(layer):
 @pytest.mark.slow
 @pytest.mark.parametrize("layer", LAYERS)
 def test_the_unchanged_text_is_exact(layer):
-    found = (each for case in cases(layer) for each in judgements(Planted(), case, 0, [0]))
+    found = (Runs(Planted()).judge(sample_of(case, 0)) for case in cases(layer))
     assert {each.verdict for each in found} == {"exact"}
 
 
 def failing_cases(layer, implementation):
     for case in cases(layer):
-        (judgement,) = judgements(implementation, case, 0, [0])
+        judgement = Runs(implementation).judge(sample_of(case, 0))
         if judgement.verdict == "fail":
             yield case
 

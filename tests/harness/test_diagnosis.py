@@ -153,9 +153,9 @@ def test_a_variant_that_raises_is_the_suites_error(context, monkeypatch):
     monkeypatch.setitem(
         LAYERS, "quantize", dataclasses.replace(LAYERS["quantize"], variants=[("x", broken)])
     )
-    from suite.harness.judgement import _shared_sample
+    from suite.harness.sample import _cached_sample
 
-    _shared_sample.cache_clear()
+    _cached_sample.cache_clear()
     with pytest.raises(ValueError, match="a mistake in the variant"):
         record_of(context, "examples/quantize.toml", TIES)
-    _shared_sample.cache_clear()
+    _cached_sample.cache_clear()

@@ -12,7 +12,6 @@ from helpers import every_draw, quick_cases, records
 
 from suite.adapters.host import HostCase
 from suite.adapters.interface import Implementation
-from suite.harness import judgement
 from suite.harness.diagnosis import losses, precision
 from suite.harness.judge import differs
 from suite.harness.sample import sample_of
@@ -70,7 +69,7 @@ def test_a_fault_left_out_gets_no_other_name(context, monkeypatch, name, number)
     own_name, variant = layer.variants[number]
     others = [each for each in layer.variants if each[0] != own_name]
     monkeypatch.setitem(LAYERS, name, dataclasses.replace(layer, variants=others))
-    monkeypatch.setattr(judgement, "_shared_sample", sample_of)
+    monkeypatch.setattr("suite.harness.sample._cached_sample", sample_of)
     for step in (losses, precision):  # these name no variant
         monkeypatch.setattr(step, "causes", lambda *arguments: [])
     cases = telling_cases(layer, variant)

@@ -2,35 +2,20 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from suite.datasets.affine import benchmark, formats, tiers
-from suite.datasets.affine.case_types import (
-    ORDINARY_SCALE,
-    DequantizeCase,
-    QuantizeCase,
-    RequantizeCase,
-)
+from suite.datasets.affine.case_types import DequantizeCase, QuantizeCase, RequantizeCase
 from suite.datasets.affine.cases import aimed_floats, dequantize, plain, quantize, requantize
 from suite.datasets.affine.refusals import REFUSALS
 from suite.datasets.case import CALIBRATED, Case
 from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family
 from suite.datasets.files import StoredTensor
+from suite.datasets.values import ORDINARY_SCALE
+from suite.tensor import types
 from suite.tensor.parameters import ROUNDINGS
-from suite.tensor.types import (
-    CODES,
-    FLOAT8_E4M3FN,
-    FLOAT32,
-    FLOAT_CODES,
-    FLOATS,
-    INT4,
-    INT8,
-    INTEGERS,
-    READABLE_CODES,
-    UINT8,
-    DType,
-    Shape,
-)
+from suite.tensor.types import DType, Shape
 
 _CASE_TYPES = {"quantize": QuantizeCase, "dequantize": DequantizeCase, "requantize": RequantizeCase}
 _USUAL_BLOCK = 32
@@ -40,18 +25,18 @@ def _of_shape(shape: Shape) -> Iterator[Case]:
     yield from plain(shape)
     layouts: list[dict[str, Any]] = [{}, *({"axis": axis} for axis in range(len(shape)))]
     layouts += [{"axis": axis, "block_size": _USUAL_BLOCK} for axis in (-1, 0)]
-    for layout, floats, codes in itertools.product(layouts, FLOATS, READABLE_CODES):
+    for layout, floats, codes in itertools.product(layouts, types.FLOATS, types.READABLE_CODES):
         for options in (layout, layout | {"zero_point": 0}):
             yield dequantize(shape, ORDINARY_SCALE, codes, floats, **options)
-            if codes in CODES:
+            if codes in types.CODES:
                 yield quantize(shape, "random", ORDINARY_SCALE, floats, codes, **options)
                 yield quantize(shape, "ties", 0.25, floats, codes, **options)
-        if codes in CODES and not layout:
+        if codes in types.CODES and not layout:
             yield from aimed_floats(shape, floats, codes)
-    for rounding, floats, codes in itertools.product(ROUNDINGS[1:], FLOATS, CODES):
-        if codes not in FLOAT_CODES:
+    for rounding, floats, codes in itertools.product(ROUNDINGS[1:], types.FLOATS, types.CODES):
+        if codes not in types.FLOAT_CODES:
             yield quantize(shape, "ties", 0.25, floats, codes, rounding=rounding)
-    for rounding, source, codes in itertools.product(ROUNDINGS, INTEGERS, INTEGERS):
+    for rounding, source, codes in itertools.product(ROUNDINGS, types.INTEGERS, types.INTEGERS):
         yield requantize(shape, (ORDINARY_SCALE, 0.017), source, codes, rounding=rounding)
 
 
@@ -59,24 +44,22 @@ def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
     """Cases on a user's tensor. Floats are quantized first; other types serve as codes."""
 
     def case(layer: str, src: DType, dst: DType, **layout: Any) -> Case:
-        made: Case = _CASE_TYPES[layer](
-            layer, tensor.shape, src, CALIBRATED, dst, tensor=tensor, **layout
-        )
-        return made
+        made: Case = _CASE_TYPES[layer](layer, tensor.shape, src, CALIBRATED, dst, **layout)
+        return replace(made, tensor=tensor)
 
     if tensor.format:
         return  # GGUF blocks have layers of their own
     codes = tensor.dtype
-    if tensor.dtype in FLOATS:
-        codes = INT8
+    if tensor.dtype in types.FLOATS:
+        codes = types.INT8
         yield case("quantize", tensor.dtype, codes)
         if len(tensor.shape) > 1:
             yield case("quantize", tensor.dtype, codes, axis=0)
-            yield case("quantize", tensor.dtype, INT4, axis=-1, block_size=_USUAL_BLOCK)
-        yield case("quantize", tensor.dtype, FLOAT8_E4M3FN)
-    yield case("dequantize", codes, tensor.dtype if tensor.dtype in FLOATS else FLOAT32)
-    if codes in INTEGERS:
-        yield case("requantize", codes, UINT8 if codes == INT8 else INT8)
+            yield case("quantize", tensor.dtype, types.INT4, axis=-1, block_size=_USUAL_BLOCK)
+        yield case("quantize", tensor.dtype, types.FLOAT8_E4M3FN)
+    yield case("dequantize", codes, tensor.dtype if tensor.dtype in types.FLOATS else types.FLOAT32)
+    if codes in types.INTEGERS:
+        yield case("requantize", codes, types.UINT8 if codes == types.INT8 else types.INT8)
 
 
 FAMILY = Family(

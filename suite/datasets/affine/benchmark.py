@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from suite.datasets import models, shapes, values
-from suite.datasets.affine.case_types import ORDINARY_SCALE
 from suite.datasets.affine.cases import dequantize, quantize, requantize
 from suite.datasets.case import Case, grouped
+from suite.datasets.values import ORDINARY_SCALE
 from suite.runs.record import AWKWARD_GROUP, REGULAR_GROUP
 from suite.tensor.types import (
     BFLOAT16,

@@ -16,20 +16,10 @@ from suite.errors import InputError
 from suite.reference import LAYERS
 from suite.reference.affine.operands import codes_of, per_tensor_codes_of
 from suite.reference.layer import Call, Tensors
+from suite.tensor import types
 from suite.tensor.info import TensorInfo
 from suite.tensor.parameters import ROUNDINGS, blocks_shape, require_rounding
-from suite.tensor.types import (
-    CODES,
-    FLOAT32,
-    FLOATS,
-    NARROW_INTEGERS,
-    READABLE_CODES,
-    DType,
-    code_range,
-    require_type,
-)
-
-ORDINARY_SCALE = 0.012345678  # uses all of a float's digits
+from suite.tensor.types import DType
 
 _TYPES = words.DTYPE, words.element_type("out_dtype", "the output's type"), words.SHAPE
 _SOURCE = (
@@ -85,14 +75,16 @@ class AffineCase(Case):
         if not self.tensor:
             return {"q": values.codes(draw.data_generator(), self.dtype, self.shape)}
         data = self.stored_values(draw)
-        if data.dtype in FLOATS:
+        if data.dtype in types.FLOATS:
             data = reference.quantize(data, **self._source(), dtype=self.dtype)
         return {"q": data}
 
     def check(self) -> None:
         super().check()
         require_rounding(self.rounding, self.codes)
-        codes_of("q", TensorInfo((), self.codes, self.scale, self.zero_point), "", READABLE_CODES)
+        codes_of(
+            "q", TensorInfo((), self.codes, self.scale, self.zero_point), "", types.READABLE_CODES
+        )
         if self.block_size is not None and (self.axis is None or self.block_size < 1):
             raise InputError("blocks need an axis, and a size of 1 or more")
         if self.axis is not None and not -len(self.shape) <= self.axis < len(self.shape):
@@ -121,8 +113,8 @@ class AffineCase(Case):
             exponents *= 0  # the same values must suit every channel
         if math.frexp(scale)[0] != 0.5:  # no power of two
             exponents += rng.random(count)
-        low, high = code_range(codes)
-        if codes in NARROW_INTEGERS:
+        low, high = types.code_range(codes)
+        if codes in types.NARROW_INTEGERS:
             zero_points = rng.integers(low, high + 1, count)
         else:
             zero_points = self.zero_point + rng.integers(-20, 21, count)
@@ -141,10 +133,10 @@ class AffineCase(Case):
     def _source(self) -> dict[str, Any]:
         """The input codes' parameters. A user's integer tensor has none, so any will do."""
         assert self.tensor is not None
-        if self.tensor.dtype in FLOATS:
+        if self.tensor.dtype in types.FLOATS:
             return calibrated(self.tensor.load(), self.dtype)
-        middle = (sum(code_range(self.dtype)) + 1) // 2
-        return {"scale": _float32(ORDINARY_SCALE), "zero_point": middle}
+        middle = (sum(types.code_range(self.dtype)) + 1) // 2
+        return {"scale": _float32(values.ORDINARY_SCALE), "zero_point": middle}
 
 
 @dataclass(frozen=True)
@@ -156,7 +148,7 @@ class QuantizeCase(AffineCase):
         return sweeps.PARTS if self.pattern in sweeps.PATTERNS else USUAL_DRAWS
 
     def patterns(self) -> Collection[str]:
-        is_sweep = (self.shape, self.dtype, self.axis) == (sweeps.SHAPE, FLOAT32, None)
+        is_sweep = (self.shape, self.dtype, self.axis) == (sweeps.SHAPE, types.FLOAT32, None)
         return [*patterns.names_for(self.dtype), *(sweeps.PATTERNS if is_sweep else ())]
 
     def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
@@ -175,8 +167,8 @@ class QuantizeCase(AffineCase):
         return super().expected(call)
 
     def check(self) -> None:
-        require_type("x", self.dtype, FLOATS)
-        require_type("q", self.out_dtype, CODES)
+        types.require_type("x", self.dtype, types.FLOATS)
+        types.require_type("q", self.out_dtype, types.CODES)
         super().check()
 
     def _calibrated(self) -> dict[str, Any]:
@@ -195,7 +187,7 @@ class DequantizeCase(AffineCase):
         return self.dtype
 
     def check(self) -> None:
-        require_type("x", self.out_dtype, FLOATS)
+        types.require_type("x", self.out_dtype, types.FLOATS)
         super().check()
 
 
@@ -219,7 +211,7 @@ class RequantizeCase(AffineCase):
     def _calibrated(self) -> dict[str, Any]:
         assert self.tensor is not None
         source, floats = self._source(), self.tensor.load()
-        if floats.dtype not in FLOATS:
+        if floats.dtype not in types.FLOATS:
             floats = reference.dequantize(floats, **source)
         prefixed = {f"src_{name}": value for name, value in source.items()}
         return prefixed | calibrated(floats, self.codes)

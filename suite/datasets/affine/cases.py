@@ -4,50 +4,33 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from suite.datasets.affine.case_types import (
-    ORDINARY_SCALE,
-    DequantizeCase,
-    QuantizeCase,
-    RequantizeCase,
-)
+from suite.datasets.affine.case_types import DequantizeCase, QuantizeCase, RequantizeCase
 from suite.datasets.case import Case
-from suite.tensor.types import (
-    FLOAT32,
-    FLOAT_CODES,
-    INT2,
-    INT4,
-    INT8,
-    INT16,
-    INT32,
-    UINT2,
-    UINT4,
-    UINT8,
-    UINT16,
-    DType,
-    Shape,
-)
+from suite.datasets.values import ORDINARY_SCALE
+from suite.tensor import types
+from suite.tensor.types import DType, Shape
 
 # The usual zero points are odd, so that adding them before rounding changes every tie.
-ZERO_POINTS = {INT8: 3, UINT8: 101, INT16: -1001, UINT16: 40001}
-ZERO_POINTS |= {INT4: -3, UINT4: 7, INT2: -1, UINT2: 1, INT32: 0} | dict.fromkeys(FLOAT_CODES, 0)
-EVERY_VALUE: Shape = (4, 128, 128)
+_ZERO_POINTS = {"int8": 3, "uint8": 101, "int16": -1001, "uint16": 40001}
+_ZERO_POINTS |= {"int4": -3, "uint4": 7, "int2": -1, "uint2": 1}  # other types have 0
 
 
-def quantize(shape: Shape, pattern: str, scale: float, *types: DType, **more: Any) -> Case:
-    src, dst = types or (FLOAT32, INT8)
-    more.setdefault("zero_point", ZERO_POINTS[dst])
+def quantize(shape: Shape, pattern: str, scale: float, *pair: DType, **more: Any) -> Case:
+    src, dst = pair or (types.FLOAT32, types.INT8)
+    more.setdefault("zero_point", _ZERO_POINTS.get(dst.name, 0))
     return QuantizeCase("quantize", shape, src, pattern, dst, scale, **more)
 
 
-def dequantize(shape: Shape, scale: float, *types: DType, **more: Any) -> Case:
-    src, dst = types or (INT8, FLOAT32)
-    more.setdefault("zero_point", ZERO_POINTS[src])
+def dequantize(shape: Shape, scale: float, *pair: DType, **more: Any) -> Case:
+    src, dst = pair or (types.INT8, types.FLOAT32)
+    more.setdefault("zero_point", _ZERO_POINTS.get(src.name, 0))
     return DequantizeCase("dequantize", shape, src, _code_pattern(shape, src), dst, scale, **more)
 
 
-def requantize(shape: Shape, scales: tuple[float, float], *types: DType, **more: Any) -> Case:
-    src, dst = types or (UINT8, INT8)
-    more = {"zero_point": ZERO_POINTS[dst], "src_zero_point": ZERO_POINTS[src], **more}
+def requantize(shape: Shape, scales: tuple[float, float], *pair: DType, **more: Any) -> Case:
+    src, dst = pair or (types.UINT8, types.INT8)
+    more.setdefault("zero_point", _ZERO_POINTS[dst.name])
+    more.setdefault("src_zero_point", _ZERO_POINTS[src.name])
     pattern = _code_pattern(shape, src)
     return RequantizeCase(
         "requantize", shape, src, pattern, dst, scales[1], src_scale=scales[0], **more
@@ -67,12 +50,12 @@ def plain(shape: Shape) -> list[Case]:
     ]
 
 
-def aimed_floats(shape: Shape, *types: DType, **more: Any) -> Iterator[Case]:
+def aimed_floats(shape: Shape, *pair: DType, **more: Any) -> Iterator[Case]:
     """Cases of quantize on rounding ties, on the ends of the code range, and on huge values."""
-    yield quantize(shape, "ties", 0.25, *types, **more)
-    yield quantize(shape, "ties", 0.7, *types, **more)
-    yield quantize(shape, "edges", 0.5, *types, **more)
-    yield quantize(shape, "huge", 0.5, *types, **more)
+    yield quantize(shape, "ties", 0.25, *pair, **more)
+    yield quantize(shape, "ties", 0.7, *pair, **more)
+    yield quantize(shape, "edges", 0.5, *pair, **more)
+    yield quantize(shape, "huge", 0.5, *pair, **more)
 
 
 def per_axis(

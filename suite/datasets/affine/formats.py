@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from suite.datasets import shapes
 from suite.datasets.affine import sweeps
-from suite.datasets.affine.case_types import ORDINARY_SCALE
-from suite.datasets.affine.cases import EVERY_VALUE, aimed_floats, dequantize, per_axis, quantize
+from suite.datasets.affine.cases import aimed_floats, dequantize, per_axis, quantize
 from suite.datasets.case import Case
-from suite.datasets.shapes import AIMED, REGULAR
+from suite.datasets.shapes import AIMED, EVERY_VALUE, REGULAR
+from suite.datasets.values import ORDINARY_SCALE
 from suite.tensor.parameters import ROUNDINGS
 from suite.tensor.types import (
     BFLOAT16,

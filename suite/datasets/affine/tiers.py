@@ -6,19 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from suite.datasets import shapes
-from suite.datasets.affine import sweeps
-from suite.datasets.affine.case_types import ORDINARY_SCALE
-from suite.datasets.affine.cases import (
-    EVERY_VALUE,
-    aimed_floats,
-    dequantize,
-    per_axis,
-    plain,
-    quantize,
-    requantize,
-)
+from suite.datasets.affine import cases, sweeps
+from suite.datasets.affine.cases import aimed_floats, dequantize, per_axis, quantize, requantize
 from suite.datasets.case import Case
-from suite.datasets.shapes import AIMED, REGULAR
+from suite.datasets.shapes import AIMED, EVERY_VALUE, REGULAR
+from suite.datasets.values import ORDINARY_SCALE
 from suite.tensor.parameters import ROUNDINGS
 from suite.tensor.types import (
     BFLOAT16,
@@ -97,7 +89,7 @@ def _around_powers_of_two(src: DType, dst: DType, exponents: range) -> Iterator[
 
 def smoke() -> Iterator[Case]:
     odd = (5, 11, 27)
-    yield from plain((5, 7, 7))
+    yield from cases.plain((5, 7, 7))
     yield from aimed_floats((63,), FLOAT32, INT8)
     yield from per_axis(FLOAT32, INT8, [((17, 17), (0, 1)), ((301, 5, 3), (1,))])
     yield quantize(REGULAR, "ties", 1, FLOAT16, UINT16, zero_point=0)
@@ -126,8 +118,8 @@ def quick() -> Iterator[Case]:
     for pair in ((INT8, INT8), (UINT8, INT8), (INT16, INT16), (INT16, INT8)):
         yield from _around_powers_of_two(*pair, range(-3, 2, 3))
     for rounding in ROUNDINGS[1:]:
-        for types in ((FLOAT32, INT8), (FLOAT16, UINT16)):
-            yield from aimed_floats(AIMED, *types, rounding=rounding)
+        for pair in ((FLOAT32, INT8), (FLOAT16, UINT16)):
+            yield from aimed_floats(AIMED, *pair, rounding=rounding)
         yield quantize(AIMED, "ties", 0.25, axis=1, rounding=rounding)
         yield from _requantize_cases(UINT8, INT8, rounding=rounding)
     yield from per_axis(FLOAT32, INT8, PER_AXIS)
@@ -137,13 +129,13 @@ def quick() -> Iterator[Case]:
     sizes = [(count,) for count in shapes.around(shapes.QUICK_TILES)]
     odd: list[Shape] = [(), (0,), (3, 0, 5), (2, 1, 3, 2, 5, 7), (70001, 3), (shapes.LARGE_COUNT,)]
     for shape in (*shapes.ACL_SMALL, *sizes, *odd):
-        yield from plain(shape)
+        yield from cases.plain(shape)
     # Shorter than a vector, or nearly: a kernel's scalar tail may round or saturate differently.
     for shape, dst in itertools.product(((3,), (7,), (15,), (31,), (63,), (64, 3)), (INT8, UINT8)):
         yield from aimed_floats(shape, FLOAT32, dst)
         yield requantize(shape, (0.5, 1), UINT8, dst)
     for shape, _ in (*shapes.aimed(2), *shapes.aimed(4)):
-        yield from plain(shape)
+        yield from cases.plain(shape)
     for shape, axis in shapes.aimed(3):
         yield from _symmetric(shape, axis)
     for shape, axes in PER_AXIS:
@@ -177,7 +169,7 @@ def full() -> Iterator[Case]:
         for scales in ((1e-41, 3e-41), (3e36, 7e36)):
             yield requantize(EVERY_VALUE, scales, *pair)
     for shape in (*shapes.ACL_LARGE, *((count,) for count in shapes.around(shapes.ALL_TILES))):
-        yield from plain(shape)
+        yield from cases.plain(shape)
     yield from per_axis(FLOAT32, INT8, [((3, 2051, 1367), (0, 1, 2))])
 
 

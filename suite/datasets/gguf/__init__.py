@@ -10,7 +10,7 @@ import numpy as np
 from suite import reference
 from suite.datasets import models, rows, shapes, values, words
 from suite.datasets.case import CALIBRATED, STORED, Case, Draw, grouped
-from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal
+from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, refusal_maker
 from suite.datasets.files import StoredTensor
 from suite.datasets.gguf.patterns import bytes_for, patterns_for
 from suite.datasets.rows import AIMED_PATTERNS, rows_for
@@ -191,24 +191,20 @@ def _timed_full(count: int) -> Iterator[Case]:
 
 
 def _refusals() -> Iterator[Refusal]:
-    def writing(name: str, word: str, format: str, *infos: TensorInfo) -> Refusal:
-        return Refusal("quantize_gguf", name, "QuantizeGguf", infos, word, {"format": format})
-
-    def reading(name: str, word: str, format: str, *infos: TensorInfo) -> Refusal:
-        return Refusal("dequantize_gguf", name, "DequantizeGguf", infos, word, {"format": format})
-
+    writing = refusal_maker("quantize_gguf", "QuantizeGguf")
+    reading = refusal_maker("dequantize_gguf", "DequantizeGguf")
     row, q8_0_bytes = TensorInfo((2, 64), FLOAT32), TensorInfo((2, 68), UINT8)
-    yield writing("ragged_row", "multiple of 32", "q8_0", TensorInfo((2, 48), FLOAT32))
-    yield writing("scalar", "multiple of 32", "q4_0", TensorInfo((), FLOAT32))
-    yield writing("integers", "int8", "q4_0", TensorInfo((2, 64), "int8"))
-    yield writing("unknown_format", "format", "q3_0", row)
-    yield writing("format_that_is_only_read", "format", "q4_k", TensorInfo((256,), FLOAT32))
-    yield writing("other_length", "(2, 36)", "q4_0", row, q8_0_bytes)
-    yield reading("ragged_row", "multiple of 18", "q4_0", q8_0_bytes)
-    yield reading("part_of_a_block", "multiple of 210", "q6_k", q8_0_bytes)
-    yield reading("floats", "uint8", "q8_0", TensorInfo((2, 68), FLOAT32))
-    yield reading("unknown_format", "format", "q3_0", q8_0_bytes)
-    yield reading("other_length", "(2, 64)", "q8_0", q8_0_bytes, TensorInfo((2, 3), FLOAT32))
+    yield writing("ragged_row", "multiple of 32", TensorInfo((2, 48), FLOAT32), format="q8_0")
+    yield writing("scalar", "multiple of 32", TensorInfo((), FLOAT32), format="q4_0")
+    yield writing("integers", "int8", TensorInfo((2, 64), "int8"), format="q4_0")
+    yield writing("unknown_format", "format", row, format="q3_0")
+    yield writing("format_that_is_only_read", "format", TensorInfo((256,), FLOAT32), format="q4_k")
+    yield writing("other_length", "(2, 36)", row, q8_0_bytes, format="q4_0")
+    yield reading("ragged_row", "multiple of 18", q8_0_bytes, format="q4_0")
+    yield reading("part_of_a_block", "multiple of 210", q8_0_bytes, format="q6_k")
+    yield reading("floats", "uint8", TensorInfo((2, 68), FLOAT32), format="q8_0")
+    yield reading("unknown_format", "format", q8_0_bytes, format="q3_0")
+    yield reading("other_length", "(2, 64)", q8_0_bytes, TensorInfo((2, 3), FLOAT32), format="q8_0")
 
 
 FAMILY = Family(

@@ -13,6 +13,7 @@ from suite.datasets.files import StoredTensor
 from suite.datasets.hybrid.case_type import SUM_PATTERNS, HybridCase
 from suite.datasets.products import DEEP, USERS_ROWS, square_weights
 from suite.datasets.rows import AIMED_PATTERNS
+from suite.datasets.values import ORDINARY_SCALE
 from suite.reference.hybrid.operands import MAX_DEPTH
 from suite.runs.record import AWKWARD_GROUP, REGULAR_GROUP
 from suite.tensor.info import TensorInfo
@@ -20,12 +21,11 @@ from suite.tensor.types import FLOAT16, FLOAT32, FLOATS, INT8, DType, Shape
 
 _LAYER = "hybrid_fully_connected"
 _LARGEST_SIDE = 16384
-_USUAL_SCALE = 0.012345678
 _TINY_PATTERNS = ("constant", "magnitudes", "subnormal")
 
 
 def _case(shape: Shape, n: int, pattern: str = "planted", dtype: DType = FLOAT32) -> HybridCase:
-    return HybridCase(_LAYER, shape, dtype, pattern, n, scale=_USUAL_SCALE, axis=0, bias=True)
+    return HybridCase(_LAYER, shape, dtype, pattern, n, scale=ORDINARY_SCALE, axis=0, bias=True)
 
 
 def _bare(case: HybridCase) -> Case:
@@ -48,7 +48,7 @@ def _sizes(levels: Levels, rng: Random) -> HybridCase | None:
 
 
 def _options(form: HybridCase, levels: Levels) -> HybridCase | None:
-    if levels["bias"] and (levels[DATA] in _TINY_PATTERNS or levels["scale"] < _USUAL_SCALE):
+    if levels["bias"] and (levels[DATA] in _TINY_PATTERNS or levels["scale"] < ORDINARY_SCALE):
         return None  # the bias would hide such tiny products
     options = {"dtype": levels["type"], "axis": levels["scales"], "bias": levels["bias"]}
     return replace(form, pattern=levels[DATA], scale=levels["scale"], **options)
@@ -135,7 +135,7 @@ _SPACE = Space(
         "type": FLOATS,
         "scales": (0, None),  # the axis along which they lie
         "bias": (False, True),
-        "scale": (_USUAL_SCALE, 3.3e-8),  # the second lies below float16's range
+        "scale": (ORDINARY_SCALE, 3.3e-8),  # the second lies below float16's range
     },
     path=("rows", "size"),
     size_axes=tuple(products.MATRIX_AXES),
@@ -146,7 +146,7 @@ _SPACE = Space(
         "type": (case.dtype,),
         "scales": (case.axis,),
         "bias": (case.bias,),
-        "scale": (_USUAL_SCALE,),
+        "scale": (ORDINARY_SCALE,),
     },
     hidden=_hidden,
     usual={"type": (FLOAT32,)},

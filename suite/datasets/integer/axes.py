@@ -7,9 +7,9 @@ from typing import Any
 from suite.datasets import products
 from suite.datasets.covering import DATA, Levels, Space
 from suite.datasets.integer import options
-from suite.datasets.integer.case_types import CONVOLUTION, FULLY_CONNECTED, RESCALE, StagedCase
 from suite.datasets.integer.cases import convolution, fully_connected, rescale
 from suite.datasets.integer.options import ORDINARY, PRODUCT_AXES, RARE_NUMBERS, RESCALE_AXES
+from suite.datasets.integer.staged import CONVOLUTION, FULLY_CONNECTED, RESCALE, StagedCase
 from suite.datasets.products import ALIGNED, ALIGNMENTS, IN_FOURS, LARGE, ODD, SIDES, SMALL, TILE
 from suite.tensor.types import Shape
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from suite.datasets import models
 from suite.datasets.case import Case, grouped
-from suite.datasets.integer.case_types import ConvolutionCase, StagedCase
+from suite.datasets.integer.case_types import ConvolutionCase
 from suite.datasets.integer.cases import convolution, depthwise, fully_connected, rescale, typed
+from suite.datasets.integer.staged import StagedCase
 from suite.datasets.values import REPEATED
 from suite.reference.integer.operands import FLOAT, OUTPUT_STAGES
 from suite.runs.record import AWKWARD_GROUP, REGULAR_GROUP
@@ -48,7 +49,7 @@ def quick(count: int, *, on_large_gpu: bool = False) -> Iterator[Case]:
 def full(count: int, *, on_large_gpu: bool = False) -> Iterator[Case]:
     batch, side = (_GPU_BATCH, _DEPTH) if on_large_gpu else (1, _DEPTH // 4)
     for square in (fully_connected((512, _DEPTH), _DEPTH), fully_connected((4096, side), side)):
-        bare = replace(typed(square, INT8, INT8, False, None), src_zero_point=0, bias=False)
+        bare = replace(typed(square, stage=None), src_zero_point=0, bias=False)
         yield from _timed(REGULAR_GROUP, square, bare)
     yield from _timed(REGULAR_GROUP, *(fully_connected((rows, _DEPTH), _DEPTH) for rows in (4, 32)))
     yield from _timed(AWKWARD_GROUP, *(fully_connected((rows, 4099), 4093) for rows in (1, 130)))

@@ -13,36 +13,15 @@ from suite import reference
 from suite.datasets import values, words
 from suite.datasets.calibration import calibrated
 from suite.datasets.case import NODE, BlindSpot, Draw
-from suite.datasets.integer import patterns
+from suite.datasets.integer import patterns, staged
 from suite.datasets.integer.patterns import CANCELLING, HUGE, RANDOM, TIES, Operand, Pattern
-from suite.datasets.integer.staged import (
-    BELOW,
-    CONVOLUTION,
-    DYADIC,
-    FULLY_CONNECTED,
-    OUTPUT_SPREAD,
-    RESCALE,
-    SCALE_WORDS,
-    SPREAD,
-    STAGE_WORDS,
-    StagedCase,
-    multipliers_in,
-)
+from suite.datasets.integer.staged import SCALE_WORDS, STAGE_WORDS, StagedCase
 from suite.datasets.products import N, ProductCase, traits_of_size
 from suite.datasets.shapes import checked_shape
-from suite.reference.integer.operands import (
-    BYTES,
-    Window,
-    convolution_of,
-    fully_connected_of,
-    rescaled_of,
-    window_of,
-)
+from suite.reference.integer import operands
 from suite.reference.layer import Call, Tensors
 from suite.tensor.info import TensorInfo
 from suite.tensor.types import INT8, INT32, Array, DType, Shape, code_range
-
-__all__ = ["BELOW", "CONVOLUTION", "DYADIC", "FULLY_CONNECTED", "RESCALE", "SPREAD", "StagedCase"]
 
 _OPERAND_WORDS = (
     words.DTYPE,
@@ -95,7 +74,7 @@ class WeightedCase(ProductCase, StagedCase):
         x, weights = self._pattern.draw(draw.data_generator(), *self._operands)
         if self.tensor:
             weights = self.stored_values(draw)
-        if weights.dtype not in BYTES:
+        if weights.dtype not in operands.BYTES:
             scales = calibrated(weights, INT8, axis=0)["scale"]
             weights = reference.quantize(weights, scales, axis=0)
         return {"x": x, "weights": weights}
@@ -149,7 +128,7 @@ class FullyConnectedCase(WeightedCase):
 
     @property
     def outputs(self) -> Mapping[str, TensorInfo]:
-        return {"y": fully_connected_of(**self.inputs, output_stage=self.output_stage)}
+        return {"y": operands.fully_connected_of(**self.inputs, output_stage=self.output_stage)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,8 +151,8 @@ class ConvolutionCase(WeightedCase):
     groups: int = 1
 
     @property
-    def window(self) -> Window:
-        return window_of(self.stride, self.padding, self.dilation, self.groups)
+    def window(self) -> operands.Window:
+        return operands.window_of(self.stride, self.padding, self.dilation, self.groups)
 
     @property
     def weights_shape(self) -> Shape:
@@ -182,7 +161,7 @@ class ConvolutionCase(WeightedCase):
     @property
     def outputs(self) -> Mapping[str, TensorInfo]:
         x, weights = self.inputs["x"], self.inputs["weights"]
-        return {"y": convolution_of(x, weights, self.window, self.output_stage)}
+        return {"y": operands.convolution_of(x, weights, self.window, self.output_stage)}
 
     @property
     def kind(self) -> tuple[object, ...]:
@@ -257,7 +236,7 @@ class RescaleCase(StagedCase):
 
     @property
     def outputs(self) -> Mapping[str, TensorInfo]:
-        return {"y": rescaled_of(self.inputs["sums"], self.out_dtype)}
+        return {"y": operands.rescaled_of(self.inputs["sums"], self.out_dtype)}
 
     @property
     def kind(self) -> tuple[object, ...]:
@@ -277,7 +256,9 @@ class RescaleCase(StagedCase):
     def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
         rng = draw.data_generator()
         if self.pattern == TIES:
-            on_ties = patterns.ties(rng, multipliers_in(parameters), self.results, self.shape)
+            on_ties = patterns.ties(
+                rng, staged.multipliers_in(parameters), self.results, self.shape
+            )
             biased = patterns.beside(rng, on_ties)
         elif self.pattern == HUGE:
             biased = values.codes(rng, INT32, self.shape).astype(np.int64)
@@ -287,7 +268,7 @@ class RescaleCase(StagedCase):
         return {"sums": patterns.as_int32(biased - parameters.get("bias", 0))}
 
     def sums(self) -> tuple[float, float]:
-        return 0, min(OUTPUT_SPREAD / float(np.float32(self.multiplier or 2**-11)), 2**28)
+        return 0, min(staged.OUTPUT_SPREAD / float(np.float32(self.multiplier or 2**-11)), 2**28)
 
     def drawn_bias(self, rng: Generator, multipliers: Array) -> Array:
         channels = self.channels

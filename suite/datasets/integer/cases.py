@@ -1,18 +1,16 @@
-"""Short ways to write the cases that tiers and the benchmark list."""
+"""Short ways to write a case of an integer layer."""
 
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from suite.datasets.integer.case_types import (
-    CONVOLUTION,
-    FULLY_CONNECTED,
-    RESCALE,
     ConvolutionCase,
     FullyConnectedCase,
     RescaleCase,
     WeightedCase,
 )
 from suite.datasets.integer.patterns import RANDOM
+from suite.datasets.integer.staged import CONVOLUTION, FULLY_CONNECTED, RESCALE
 from suite.reference.integer.operands import DOUBLE_ROUNDING, same_padding, window_of
 from suite.tensor.types import INT8, INT32, UINT8, DType, Shape
 
@@ -50,9 +48,14 @@ def rescale(shape: Shape, dtype: DType = INT8, stage: str = DOUBLE_ROUNDING) -> 
 
 
 def typed(
-    case: Weighted, dtype: DType, weight_dtype: DType, has_zero_point: bool, stage: str | None
+    case: Weighted,
+    stage: str | None,
+    dtype: DType = INT8,
+    weight_dtype: DType = INT8,
+    *,
+    has_zero_point: bool = False,
 ) -> Weighted:
-    """The case with these types. Weights with a zero point have one scale, as in real models."""
+    """The case with this stage and these types. Weights with a zero point get one scale."""
     return replace(
         case,
         dtype=dtype,

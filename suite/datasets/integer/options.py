@@ -5,16 +5,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from suite.datasets.covering import DATA, EVERY_AXIS, Demand, Levels
-from suite.datasets.integer.case_types import (
-    BELOW,
-    DYADIC,
-    SPREAD,
-    RescaleCase,
-    StagedCase,
-    WeightedCase,
-)
+from suite.datasets.integer.case_types import RescaleCase, WeightedCase
 from suite.datasets.integer.cases import middle_code
 from suite.datasets.integer.patterns import EXTREMES, HUGE, RANDOM, TIES
+from suite.datasets.integer.staged import BELOW, DYADIC, SPREAD, StagedCase
 from suite.reference.integer.operands import BYTES, DOUBLE_ROUNDING, OUTPUT_STAGES
 from suite.tensor.types import INT8, UINT8, DType, code_range
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from suite.datasets.family import Refusal, refusal_maker
-from suite.datasets.integer.case_types import CONVOLUTION, FULLY_CONNECTED, RESCALE
+from suite.datasets.integer.staged import CONVOLUTION, FULLY_CONNECTED, RESCALE
 from suite.reference.integer.operands import MAX_TERMS
 from suite.tensor.info import TensorInfo
 from suite.tensor.types import FLOAT32, INT8, INT16, INT32, UINT8

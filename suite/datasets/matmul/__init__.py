@@ -1,4 +1,4 @@
-"""Cases of matmul_gguf."""
+"""The lists of matmul_gguf's cases. `quick` and `full` also get those generated from its axes."""
 
 import itertools
 import math
@@ -6,18 +6,50 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from suite.datasets import shapes
 from suite.datasets.case import STORED, Case
 from suite.datasets.covering import cases_at
 from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, refusal_maker
 from suite.datasets.files import StoredTensor
-from suite.datasets.matmul import axes, benchmark, tiers
+from suite.datasets.matmul import axes, benchmark
 from suite.datasets.matmul.case_type import LAYER, MatmulCase, product
+from suite.datasets.matmul.patterns import FEW_TERMS
 from suite.reference.gguf.operands import FORMATS
 from suite.reference.matmul.operands import ARITHMETICS
 from suite.tensor.info import TensorInfo
 from suite.tensor.types import FLOAT16, FLOAT32, INT8, UINT8, Shape
 
 _MOST_WEIGHTS, _PROMPT_ROWS = 1 << 24, 32
+_SMOKE_ROWS = (1, 2, 1, 1, 2, 2, 2, 17, 1, 17, 1)  # for each format
+_BEYOND_INT32 = product("q8_0", "int8", (1, 32768), shapes.BEYOND_INT32 // 32768)
+_USUAL_FORMATS = ("q4_0", "q8_0", "q4_k", "q6_k")  # of Q4_0, Q8_0 and Q4_K_M files
+
+
+def _smoke() -> Iterator[Case]:
+    arithmetics = itertools.cycle(("float32", "int8"))
+    for format, arithmetic, rows in zip(FORMATS.values(), arithmetics, _SMOKE_ROWS, strict=False):
+        yield product(format.name, arithmetic, (rows, 3 * format.elements), 19)
+    yield product("q4_0", "float32", (1, 96), 19)
+    yield product("q4_0", "float16", (1, 96), 19, FEW_TERMS)
+
+
+def _quick() -> Iterator[Case]:
+    for arithmetic in ("float32", "int8"):
+        for shape in ((96,), (0, 96), (2, 0, 96), (3, 0)):
+            yield product("q4_0", arithmetic, shape, 17)
+        yield product("q4_0", arithmetic, (3, 96), 0)
+    for arithmetic in ARITHMETICS:
+        yield product("q4_0", arithmetic, (515, 512), 512)  # past llama.cpp's batch
+    yield product("q4_k", "int8", (1, 4096), 4101)
+
+
+def _full() -> Iterator[Case]:
+    for format, arithmetic in itertools.product(FORMATS, ARITHMETICS):
+        yield product(format, arithmetic, (257, 256), 33, FEW_TERMS)  # a term at every position
+    # As ggml times them.
+    for format, arithmetic, rows in itertools.product(_USUAL_FORMATS, ARITHMETICS, (1, 8, 64)):
+        yield product(format, arithmetic, (rows, 14336), 1024)
+    yield product("q4_0", "int8", (2099, 4128), 67)
 
 
 def _of_shape(shape: Shape) -> Iterator[Case]:
@@ -56,12 +88,7 @@ def _refusals() -> Iterator[Refusal]:
 
 FAMILY = Family(
     {LAYER: MatmulCase},
-    validation={
-        SMOKE: tiers.smoke,
-        QUICK: tiers.quick,
-        FULL: tiers.full,
-        EXHAUSTIVE: tiers.exhaustive,
-    },
+    validation={SMOKE: _smoke, QUICK: _quick, FULL: _full, EXHAUSTIVE: lambda: [_BEYOND_INT32]},
     sweep=benchmark.sweep,
     benchmark={QUICK: benchmark.quick, FULL: benchmark.full},
     large_gpu_benchmark={QUICK: partial(benchmark.quick, on_large_gpu=True)},

@@ -17,7 +17,7 @@ from suite.runs.record import NEVER_WRITTEN, Key, Verdict
 __all__ = ["Candidate", "diagnosed", "diagnosed_error"]
 
 
-def diagnosed(key: Key, case: Case, candidate: Candidate, judgement: Judgement) -> Result:
+def diagnosed(case: Case, candidate: Candidate, key: Key, judgement: Judgement) -> Result:
     undiagnosed = described(key, judgement)
     if judgement.verdict is Verdict.EXACT or judgement.spoils_process or not candidate.may_rerun:
         return undiagnosed
@@ -32,7 +32,8 @@ def diagnosed(key: Key, case: Case, candidate: Candidate, judgement: Judgement) 
         if depends_on_state or is_unwritten:
             return finished(result)
         is_too_large = case.pattern == NODE or not naming.is_small(judgement)
-        if is_too_large and (names := naming.causes_on_similar_cases(case, candidate)):
+        question = naming.about_failures(candidate)
+        if is_too_large and (names := naming.names_on_similar_cases(case, candidate, question)):
             result = result.with_line(f"Small cases of this kind fail too: {'; '.join(names)}.")
             return finished(result.amended(likely_cause=names[0]))
         causes = precision.causes(case, candidate, judgement) or losses.causes(candidate, judgement)

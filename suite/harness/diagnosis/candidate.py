@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from suite.adapters.interface import Implementation
@@ -13,7 +13,7 @@ from suite.errors import ImplementationError, UnsupportedError
 from suite.harness.diagnosis.evidence import Evidence, Question, Suspect
 from suite.harness.judgement import Judgement, Runs
 from suite.harness.result import Result
-from suite.harness.sample import Sample, sample_of
+from suite.harness.sample import Sample, sample_of, shared_sample
 from suite.runs.device import DeviceInfo
 
 _LARGEST_SIMILAR_CASE = 1 << 17
@@ -67,13 +67,9 @@ class Candidate:
         """Runs `only`, or else every draw of the case. Yields None for an error or a crash."""
         runs = Runs(implementation, self.for_timing)
         try:
-            if only:
-                found: Iterable[Judgement] = [runs.judge(only)]
-            elif self.for_timing:
-                found = runs.on_draws(case, self.seed, [0])
-            else:
-                found = runs.until_sharp(case, self.seed)
-            for judgement in found:
+            if self.for_timing:  # the benchmark judges only the first draw
+                only = only or shared_sample(case, self.seed)
+            for judgement in [runs.judge(only)] if only else runs.until_sharp(case, self.seed):
                 self._is_spoilt |= judgement.spoils_process
                 yield judgement
         except UnsupportedError:
@@ -87,17 +83,20 @@ class Candidate:
         siblings = tuple(case.siblings())
         key, cache = siblings or case.kind, self._similar_cases
         if key not in cache:
-            listed = () if siblings else (*_quick_cases(case.layer), *self.added_cases)
-            alike = [
-                c for c in listed if c.kind == case.kind and 0 < c.size <= _LARGEST_SIMILAR_CASE
-            ]
-            samples = ((other, sample_of(other, self.seed)) for other in siblings or alike)
-            results = (run for pair in samples for run in self.rerun(self.diagnosis_copy, *pair))
-            cache[key] = [Evidence(result) for result in results if result and not result.faults]
+            evidence = list[Evidence]()
+            for other in siblings or self._alike(case):
+                runs = self.rerun(self.diagnosis_copy, other, sample_of(other, self.seed))
+                evidence += [Evidence(run) for run in runs if run and not run.faults]
+            cache[key] = evidence
         cache.move_to_end(key)
         if len(cache) > _MOST_KEPT_KINDS:
             cache.popitem(last=False)
         return cache[key]
+
+    def _alike(self, case: Case) -> list[Case]:
+        listed = *_quick_cases(case.layer), *self.added_cases
+        small = (other for other in listed if 0 < other.size <= _LARGEST_SIMILAR_CASE)
+        return [other for other in small if other.kind == case.kind]
 
 
 @functools.cache

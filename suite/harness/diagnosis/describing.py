@@ -54,15 +54,14 @@ def _places(judgement: Judgement) -> list[Cause]:
     for name, marks in judgement.comparison.marks.items():
         if not (wrong := marks == REFUSED).any():
             continue
-        returned, last_axis_name = judgement.outcome.returned[name], "row"
+        returned, poison = judgement.outcome.returned[name], sample.poison()[name]
         if layer.output_axes:
-            found.append(
-                along_axes(name, wrong, returned, sample.poison()[name], layer.output_axes)
-            )
+            found.append(along_axes(name, wrong, returned, poison, layer.output_axes))
             continue
+        last_axis_name = "row"
         if name == layer.reduction and layer.by_group(sample.call, returned).shape[1] <= 2:
             last_axis_name = ""  # a group has one or two results, and which groups fail is chance
         elif layer.explain and not layer.reduction:
             returned, last_axis_name = layer.by_group(sample.call, returned), "block"
-        found.append(pattern_of(name, wrong, returned, sample.poison()[name], last_axis_name))
+        found.append(pattern_of(name, wrong, returned, poison, last_axis_name))
     return found

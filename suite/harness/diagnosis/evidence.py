@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suite.harness.judge import EQUAL, REFUSED, Comparison, bands_for, differs
+from suite.harness.judge import EQUAL, REFUSED, bands_for, differs
 from suite.harness.judgement import Judgement
 from suite.reference import tolerance
 from suite.reference.layer import Call, NotApplicableError, Tensors
@@ -61,7 +61,10 @@ class Evidence:
         self.case_digest = judgement.sample.digest
         source = judgement.sample.call.inputs[self.layer.source]
         self.has_nan = bool(self.layer.reduction) and bool(np.isnan(source).any())
-        self._marks = self._flat_marks(judgement.comparison)
+        marks, outputs = judgement.comparison.marks, judgement.outcome.expected
+        # All outputs are treated as one flat array.
+        by_output = [marks.get(name, np.zeros(outputs[name].size, "u1")) for name in outputs]
+        self._marks = np.concatenate(by_output)
         rules = enumerate(judgement.comparison.rules, 1)
         self._is_unjudged = np.isin(
             self._marks, [n for n, rule in rules if rule in tolerance.FREE_RULES]
@@ -77,17 +80,11 @@ class Evidence:
         """The variants that explain some difference here, and that no element contradicts."""
         if not self.differences(question).any():
             return set()
-        variants = [
-            number
-            for number, (name, _) in enumerate(self.layer.variants)
-            if question.about_failures or name.startswith(tolerance.INEXACT_RULES)
-        ]
-        return {
-            suspect
-            for number in variants
-            for suspect, fit in self.fits(question, number).items()
-            if fit.hits.any()
-        }
+        fits: dict[Suspect, Fit] = {}
+        for number, (name, _) in enumerate(self.layer.variants):
+            if question.about_failures or name.startswith(tolerance.INEXACT_RULES):
+                fits |= self.fits(question, number)
+        return {suspect for suspect, fit in fits.items() if fit.hits.any()}
 
     def fits(self, question: Question, variant: int) -> dict[Suspect, Fit]:
         """The variant's fit to the whole output and to each region, less those that are refuted."""
@@ -176,10 +173,8 @@ class Evidence:
             name: np.asarray(outputs[name]).astype(right.dtype).reshape(right.shape)
             for name, right in outcome.expected.items()
         }
-        is_same = all(
-            np.array_equal(bits_of(outputs[n]), bits_of(outcome.expected[n])) for n in outputs
-        )
-        return None if is_same else outputs
+        is_same = (bits_of(outputs[name]) == bits_of(outcome.expected[name]) for name in outputs)
+        return None if all(map(np.all, is_same)) else outputs
 
     def _is_legal(self, outputs: Tensors, where: Array) -> Array:
         """Whether the rules accept these outputs, for the elements in `where`."""
@@ -225,12 +220,6 @@ class Evidence:
     def _flat(self, outputs: Tensors) -> Array:
         parts = [np.ravel(outputs[name]).astype(np.float64) for name in self.layer.outputs]
         return np.concatenate(parts)
-
-    def _flat_marks(self, comparison: Comparison) -> Array:
-        outputs = self._judgement.outcome.expected.items()
-        return np.concatenate(
-            [comparison.marks.get(name, np.zeros(output.size, "u1")) for name, output in outputs]
-        )
 
 
 @functools.lru_cache(maxsize=4)

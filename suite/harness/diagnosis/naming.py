@@ -33,21 +33,16 @@ def causes(case: Case, candidate: Candidate, judgement: Judgement) -> tuple[list
     """
     if judgement.faults or not is_small(judgement):
         return [], ""
-    own, question = Evidence(judgement), _about_failures(candidate)
+    own, question = Evidence(judgement), about_failures(candidate)
     if names := confirmed_variants(case, candidate, own, question):
         return [Cause(name) for name in names], ""
     fitting = (s for s in _in_order(own.suspects(question)) if own.is_given_by(s, question))
     return [], next((own.layer.variants[suspect.variant][0] for suspect in fitting), "")
 
 
-def causes_on_similar_cases(case: Case, candidate: Candidate) -> list[str]:
-    """What the small cases of its kind fail by, as a hint for a case too large to diagnose."""
-    return names_among(candidate.on_similar_cases(case), _about_failures(candidate))
-
-
-def names_among(evidence: Sequence[Evidence], question: Question) -> list[str]:
-    """Finds an output whose variants the other outputs confirm, and names those variants."""
-    evidence = [one for one in evidence if not one.has_nan]
+def names_on_similar_cases(case: Case, candidate: Candidate, question: Question) -> list[str]:
+    """For a case too large to diagnose: the variants that small cases of its kind confirm."""
+    evidence = [one for one in candidate.on_similar_cases(case) if not one.has_nan]
     for own in (one for one in evidence if one.differences(question).any()):
         if suspects := _supported(own, [one for one in evidence if one is not own], question):
             return _names(own, suspects)
@@ -65,27 +60,21 @@ def is_small(judgement: Judgement) -> bool:
 def confirmed_variants(
     case: Case, candidate: Candidate, own: Evidence, question: Question
 ) -> list[str]:
+    """The names of the variants that explain this case, if similar cases confirm them."""
     counts = candidate.confirmed[case.layer, question]
     for suspect, count in counts.most_common():
         if count >= _PROVEN and own.is_given_by(suspect, question):
             return _names(own, [suspect])
-    suspects = _confirmed(case, candidate, own, question)
-    counts.update(suspects)
-    return _names(own, suspects)
-
-
-def _confirmed(
-    case: Case, candidate: Candidate, own: Evidence, question: Question
-) -> list[Suspect]:
-    """The variants that explain this case and that similar cases confirm."""
     if not _covering(own, _in_order(own.suspects(question)), question):
         return []
     others = [one for one in candidate.on_similar_cases(case) if one.case_digest != own.case_digest]
     # No variant can foresee what faulty code does with a NaN, so such cases do not count.
-    return _supported(own, [one for one in others if own.has_nan or not one.has_nan], question)
+    suspects = _supported(own, [one for one in others if own.has_nan or not one.has_nan], question)
+    counts.update(suspects)
+    return _names(own, suspects)
 
 
-def _about_failures(candidate: Candidate) -> Question:
+def about_failures(candidate: Candidate) -> Question:
     return Question(about_failures=True, allows_noise=candidate.implementation.has_kernels)
 
 

@@ -40,7 +40,7 @@ def _inexact_steps(case: Case, candidate: Candidate, judgement: Judgement) -> li
             return found
     sufficient = _sufficient_rules(judgement)
     if len(sufficient) > 1 and not is_small:
-        shown = naming.names_among(candidate.on_similar_cases(case), _QUESTION)
+        shown = naming.names_on_similar_cases(case, candidate, _QUESTION)
         if len(shown) == 1 and shown[0].startswith(tuple(sufficient)):
             return shown
     if sufficient:
@@ -64,12 +64,9 @@ def _sufficient_rules(judgement: Judgement) -> list[str]:
             for band in bands_for(layer, outcome, name, index):
                 accepted[band.rule] = band.holds(got) | accepted.get(band.rule, False)
         rules_by_output.append([rule for rule, holds in accepted.items() if holds.all()])
-    rules = [
-        rule
-        for rule in (rules_by_output[0] if rules_by_output else ())
-        if all(rule in rules_of_output for rules_of_output in rules_by_output)
-    ]
-    rules = [rule for rule in rules if rule not in tolerance.FREE_RULES]
+    first_output = rules_by_output[0] if rules_by_output else []
+    common = set(first_output).intersection(*rules_by_output) - set(tolerance.FREE_RULES)
+    rules = [rule for rule in first_output if rule in common]
     # The bands for flushing contain the other rules' bands, so name flushing only if it is needed.
     return [rule for rule in rules if rule != tolerance.FLUSHED] or rules
 

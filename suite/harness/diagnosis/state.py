@@ -13,6 +13,7 @@ from suite.harness.sample import Sample
 STALE_STATE = "wrong only in the second run"
 EARLIER_CASES = "wrong only after other cases"
 INTERMITTENT = "wrong in some runs only"
+_PASSES_ALONE = "Run alone and afresh, it passes"
 
 # So many failures of each layer are run alone. Each one costs a Python file new processes.
 _MOST_EXAMINED = 20
@@ -42,10 +43,7 @@ def examined(
         return _any_fails(candidate.rerun(fresh, case, only))
 
     def fails_only_after(earlier: Sequence[Case] = ()) -> bool:
-        """Whether the case fails after these runs, and passes alone.
-
-        The failure must show twice, since a race may fail or pass any one run.
-        """
+        """The failure must show twice, since a race may fail or pass any one run."""
         return fails(None, earlier) and not fails(failed) and fails(None, earlier)
 
     is_later_draw = failed and failed.draw
@@ -54,13 +52,13 @@ def examined(
         return (result.with_line(line) if is_later_draw else result), False
     candidate.stateful_layers.add(case.layer)
     if is_later_draw and fails_only_after():
-        line = "Run alone and afresh, it passes on this data. It fails after the run before."
+        line = f"{_PASSES_ALONE} on this data. It fails after the run before."
         return result.with_line(line).amended(causes=(STALE_STATE,)), True
     for earlier in _histories(case, candidate):
         if fails_only_after(earlier):
             ids = tuple(other.id for other in earlier)
             after = ids[0] if len(ids) == 1 else f"{len(ids)} earlier cases"
-            result = result.with_line(f"Run alone and afresh, it passes. It fails after {after}.")
+            result = result.with_line(f"{_PASSES_ALONE}. It fails after {after}.")
             return replace(result.amended(causes=(EARLIER_CASES,)), replay=Replay(ids)), True
     return _repeated(result, case, candidate), True
 
@@ -69,7 +67,7 @@ def _any_fails(judgements: Iterable[Judgement | None]) -> bool:
     return any(not judgement or judgement.verdict.fails() for judgement in judgements)
 
 
-def _histories(case: Case, candidate: Candidate) -> Iterator[list[Case]]:
+def _histories(case: Case, candidate: Candidate) -> Iterator[Sequence[Case]]:
     """Yields lists of earlier cases that the failure may need, the likeliest first.
 
     Those of the same shape come early, since a faulty cache is mostly keyed by shape.
@@ -80,18 +78,9 @@ def _histories(case: Case, candidate: Candidate) -> Iterator[list[Case]]:
     same_layer = [other for other in history if other.layer == case.layer]
     same_shape = [other for other in same_layer if other.shape == case.shape]
     same_kind = [other for other in same_shape if other.kind == case.kind]
-    tried: list[list[Case]] = [[]]
-    for earlier in (
-        same_kind[:1],
-        same_shape[:1],
-        same_layer[:1],
-        history[-1:],
-        same_shape,
-        history,
-    ):
-        if earlier not in tried and len(earlier) <= _MOST_EARLIER_CASES:
-            tried.append(earlier)
-            yield earlier
+    single_cases = same_kind[:1], same_shape[:1], same_layer[:1], history[-1:]
+    distinct = dict.fromkeys(map(tuple, (*single_cases, same_shape, history)))
+    yield from (earlier for earlier in distinct if 0 < len(earlier) <= _MOST_EARLIER_CASES)
 
 
 def _repeated(result: Result, case: Case, candidate: Candidate) -> Result:
@@ -99,9 +88,7 @@ def _repeated(result: Result, case: Case, candidate: Candidate) -> Result:
     fresh = candidate.implementation.afresh()
     wrong = sum(_any_fails(candidate.rerun(fresh, case)) for _ in range(runs))
     if not wrong:
-        line = (
-            "Run alone and afresh, it passes. It needs a rare race, or more of the run before it."
-        )
+        line = f"{_PASSES_ALONE}. It needs a rare race, or more of the run before it."
         return replace(result.with_line(line), replay=Replay(whole_run=True))
     result = result.with_line(f"Run alone and afresh, it is wrong in {wrong} of {runs} runs.")
     result = result.amended(causes=(INTERMITTENT, *result.record.causes))
