@@ -4,66 +4,45 @@ import contextlib
 import functools
 import hashlib
 import re
-import zipfile
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tokenize import TokenError
+from zipfile import BadZipFile, ZipFile
 
-import safetensors
+from safetensors import SafetensorError
 
 from suite.datasets.files import arrays
-from suite.datasets.files.header import MAX_FILE_BYTES, TENSOR_LIMIT, Header
+from suite.datasets.files.header import MAX_FILE_BYTES, MAX_TENSOR_BYTES, TENSOR_LIMIT, Header
 from suite.datasets.files.paths import distinct_names, files_of
 from suite.datasets.shapes import MAX_RANK
 from suite.errors import InputError
+from suite.tensor import types
 from suite.tensor.arrays import float_array
-from suite.tensor.types import (
-    FLOAT8_E4M3FN,
-    FLOAT8_E5M2,
-    FLOAT32,
-    FLOATS,
-    INT32,
-    INTEGERS,
-    UINT8,
-    Array,
-    DType,
-    Shape,
-)
-
-__all__ = ["READERS", "Header", "StoredTensor", "TensorFiles", "headers_in", "label_of", "reading"]
+from suite.tensor.types import FLOAT32, FLOATS, INT32, INTEGERS, UINT8, Array, DType, Shape
 
 
 def _gguf_headers(path: Path) -> list[Header]:
     # Imported late: every run and worker would otherwise load the gguf package.
-    from suite.datasets.files.gguf import headers_of
+    from suite.datasets.files.gguf import table_of
 
-    return headers_of(path)
+    return table_of(path).headers
 
 
-READERS: dict[str, Callable[[Path], list[Header]]] = {
+_READERS: dict[str, Callable[[Path], list[Header]]] = {
     ".npy": arrays.npy_headers,
     ".npz": arrays.npz_headers,
     ".safetensors": arrays.safetensors_headers,
     ".gguf": _gguf_headers,
 }
-_USABLE_TYPES = {
-    dtype.name: dtype for dtype in (*FLOATS, *INTEGERS, INT32, FLOAT8_E4M3FN, FLOAT8_E5M2)
-}
+_FLOAT8 = types.FLOAT8_E4M3FN, types.FLOAT8_E5M2
+_USABLE_TYPES = {dtype.name: dtype for dtype in (*FLOATS, *INTEGERS, INT32, *_FLOAT8)}
 _USABLE_TYPES["float64"] = FLOAT32
 _MOST_EXAMPLES = 3
-_DAMAGE = (
-    ValueError,
-    EOFError,
-    TokenError,
-    NotImplementedError,
-    RuntimeError,  # an encrypted archive
-    zipfile.BadZipFile,
-    zlib.error,
-    safetensors.SafetensorError,
-)
+# What the libraries raise for a damaged file. RuntimeError is for an encrypted or unusual archive.
+_DAMAGE = ValueError, EOFError, TokenError, RuntimeError, BadZipFile, zlib.error, SafetensorError
 
 
 @dataclass(frozen=True)
@@ -74,22 +53,24 @@ class StoredTensor:
     dtype: DType  # as it is used: float64 is narrowed
     format: str  # a GGUF format or "". Its blocks load as uint8; `shape` counts their floats
     read: Callable[[], Array] = field(compare=False)
-    file_label: str = ""  # stands for the file in a label, where its stem is not enough
+    file_label: str = ""  # replaces the file's stem in `label`, where two files share a stem
 
     @property
     def label(self) -> str:
         stem = self.file_label or self.path.stem
         return label_of(stem if self.path.suffix.lower() == ".npy" else f"{stem}.{self.name}")
 
+    @functools.lru_cache(maxsize=1)  # noqa: B019  (the next case mostly needs the same tensor)
     def load(self) -> Array:
-        return _load(self)
+        with reading(self.path):
+            return float_array(self.name, self.read())
 
 
 class TensorFiles:
     """All that --tensors names: files, folders, and indexes of shards."""
 
     def __init__(self, given: Sequence[Path]) -> None:
-        self.paths = files_of(given, READERS)
+        self.paths = files_of(given, _READERS)
         self._skipped: dict[str, list[str]] = defaultdict(list)  # names, by reason
         self.tensors = _told_apart([tensor for path in self.paths for tensor in self._usable(path)])
 
@@ -99,17 +80,27 @@ class TensorFiles:
         if self.paths and not self.tensors:
             raise InputError(" ".join(["--tensors holds no tensor of a usable type.", *notes[:5]]))
         for path in self.paths:
-            _require_intact(path)
+            if path.suffix.lower() == ".npz":  # damage in an archive shows only on reading it all
+                with reading(path), ZipFile(path) as archive:
+                    if damaged := archive.testzip():
+                        raise ValueError(f"{damaged!r} is damaged")
         return notes
 
     def _usable(self, path: Path) -> Iterator[StoredTensor]:
-        for header in headers_in(path):
+        """The tensors of one file. Those that no layer takes are recorded as skipped."""
+        if path.suffix.lower() not in _READERS:
+            raise InputError(f"{path}: a tensor file ends in {', '.join(_READERS)}")
+        with reading(path):
+            headers = _READERS[path.suffix.lower()](path)
+        if sum(header.nbytes for header in headers) > MAX_FILE_BYTES:
+            raise InputError(f"{path} declares more than the limit of {MAX_FILE_BYTES >> 30} GiB")
+        for header in headers:
             name, shape, type_name = header.name, header.shape, header.type_name
             if type_name not in _USABLE_TYPES and not header.is_block_format:
                 self._skipped[f"of type {type_name}"].append(name)
             elif len(shape) > MAX_RANK:
                 self._skipped[f"of over {MAX_RANK} axes"].append(name)
-            elif header.is_too_large:
+            elif header.nbytes > MAX_TENSOR_BYTES:
                 self._skipped[f"of too many bytes ({TENSOR_LIMIT})"].append(name)
             elif 0 in shape:
                 self._skipped["without elements"].append(name)
@@ -117,16 +108,6 @@ class TensorFiles:
                 yield StoredTensor(path, name, shape, UINT8, type_name, header.load)
             else:
                 yield StoredTensor(path, name, shape, _USABLE_TYPES[type_name], "", header.load)
-
-
-def headers_in(path: Path) -> list[Header]:
-    if path.suffix.lower() not in READERS:
-        raise InputError(f"{path}: a tensor file ends in {', '.join(READERS)}")
-    with reading(path):
-        headers = READERS[path.suffix.lower()](path)
-    if sum(header.nbytes for header in headers) > MAX_FILE_BYTES:
-        raise InputError(f"{path} declares more than the limit of {MAX_FILE_BYTES >> 30} GiB")
-    return headers
 
 
 def label_of(text: str) -> str:
@@ -166,17 +147,3 @@ def _skipping_note(reason: str, names: list[str]) -> str:
         examples += f" and {len(names) - _MOST_EXAMPLES:,} more"
     count = "1 tensor" if len(names) == 1 else f"{len(names):,} tensors"
     return f"Skipped {count} {reason}: {examples}."
-
-
-def _require_intact(path: Path) -> None:
-    """Damage inside an archive shows only on reading it through."""
-    if path.suffix.lower() == ".npz":
-        with reading(path), zipfile.ZipFile(path) as archive:
-            if damaged := archive.testzip():
-                raise ValueError(f"{damaged!r} is damaged")
-
-
-@functools.lru_cache(maxsize=1)
-def _load(tensor: StoredTensor) -> Array:
-    with reading(tensor.path):
-        return float_array(tensor.name, tensor.read())

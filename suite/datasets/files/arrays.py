@@ -6,12 +6,12 @@ import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import safetensors
 
-from suite.datasets.files.header import MAX_TENSORS, STORED_TYPES, Header, require_at_most
+from suite.datasets.files.header import STORED_TYPES, Header, require_at_most, require_bytes
 from suite.tensor.types import Array, dtype_of
 
 
@@ -31,7 +31,7 @@ def npz_headers(path: Path) -> list[Header]:
     except zipfile.BadZipFile:
         raise ValueError("it is truncated, or no .npz archive") from None
     with archive:
-        require_at_most(MAX_TENSORS, len(archive.infolist()), "tensors")
+        require_at_most("tensors", len(archive.infolist()))
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
             if name == member.filename or name.startswith("__MACOSX/"):
@@ -54,21 +54,14 @@ def _npy_header(file: IO[bytes], name: str, stored_bytes: int, load: Callable[[]
     shape, _, dtype = read(file)
     if dtype.hasobject:
         raise ValueError(f"{name!r} holds pickled objects, which are never loaded")
-    header = Header(name, shape, dtype_of(dtype).name, math.prod(shape) * dtype.itemsize, load)
-    header.require_whole(stored_bytes - file.tell())
-    return header
+    if min(shape, default=0) < 0:
+        raise ValueError(f"{name!r} declares shape {shape}")
+    nbytes = math.prod(shape) * dtype.itemsize
+    require_bytes(name, stored_bytes - file.tell(), nbytes)
+    return Header(name, shape, dtype_of(dtype).name, nbytes, load)
 
 
 def safetensors_headers(path: Path) -> list[Header]:
-    def load(name: str) -> Array:
-        with safetensors.safe_open(path, "numpy") as file:
-            part = file.get_slice(name)
-            if not part.get_dtype().startswith("F8_"):
-                return np.asarray(file.get_tensor(name))
-            codes = _stored_bytes(path, name).view(STORED_TYPES[part.get_dtype()])
-            return codes.reshape(part.get_shape())
-
-    headers = []
     path.open("rb").close()  # the library's own errors leave out the cause
     try:
         file = safetensors.safe_open(path, "numpy")
@@ -76,20 +69,24 @@ def safetensors_headers(path: Path) -> list[Header]:
         raise ValueError(f"it is truncated, or no safetensors file ({error})") from None
     with file:
         names = file.keys()
-        require_at_most(MAX_TENSORS, len(names), "tensors")
-        for name in names:
-            part = file.get_slice(name)
-            known, shape = STORED_TYPES.get(part.get_dtype()), tuple(part.get_shape())
-            nbytes = math.prod(shape) * dtype_of(known).itemsize if known else 0
-            headers.append(
-                Header(name, shape, known or part.get_dtype(), nbytes, partial(load, name))
-            )
-    return headers
+        require_at_most("tensors", len(names))
+        return [_safetensors_header(path, name, file.get_slice(name)) for name in names]
 
 
-def _stored_bytes(path: Path, name: str) -> Array:
-    """The library has checked the offsets, but cannot load float8 into NumPy."""
-    with path.open("rb") as file:
-        table = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-        start, end = table[name]["data_offsets"]
-        return np.fromfile(file, np.uint8, end - start, offset=start)
+def _safetensors_header(path: Path, name: str, stored: Any) -> Header:
+    stored_type, shape = stored.get_dtype(), tuple(stored.get_shape())
+    type_name = STORED_TYPES.get(stored_type, stored_type)
+    nbytes = math.prod(shape) * dtype_of(type_name).itemsize if stored_type in STORED_TYPES else 0
+
+    def load() -> Array:
+        with safetensors.safe_open(path, "numpy") as tensors:  # this also checks the offsets
+            if not stored_type.startswith("F8_"):
+                return np.asarray(tensors.get_tensor(name))
+        # The library cannot load float8 into NumPy. The file starts with its table's length.
+        with path.open("rb") as file:
+            table = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            start, end = table[name]["data_offsets"]
+            data = np.fromfile(file, np.uint8, end - start, offset=start)
+        return data.view(type_name).reshape(shape)
+
+    return Header(name, shape, type_name, nbytes, load)

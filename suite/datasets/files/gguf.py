@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import gguf
 import numpy as np
 
-from suite.datasets.files.header import MAX_TENSORS, STORED_TYPES, Header, require_at_most
+from suite.datasets.files.header import STORED_TYPES, Header, require_at_most, require_bytes
 from suite.reference.gguf.operands import FORMATS
 from suite.tensor.types import Array, Shape, dtype_of
 
@@ -19,10 +19,6 @@ MAX_STRINGS = 1 << 21  # several times the largest vocabulary and its merges
 class Table(NamedTuple):
     headers: list[Header]
     counts: dict[str, int]  # the architecture's whole numbers, such as "expert_used_count"
-
-
-def headers_of(path: Path) -> list[Header]:
-    return table_of(path).headers
 
 
 def table_of(path: Path) -> Table:
@@ -54,6 +50,7 @@ def _load(path: Path, offset: int, nbytes: int, type_name: str, shape: Shape, or
     if type_name in FORMATS:
         return data
     dtype = dtype_of(type_name)
+    # The bytes are swapped as unsigned integers, because bfloat16 has no byte order.
     bits = data.view(f"{order}u{dtype.itemsize}")
     return bits.astype(f"u{dtype.itemsize}", copy=False).view(dtype).reshape(shape)
 
@@ -75,9 +72,8 @@ class _TableReader(gguf.GGUFReader):
         return super()._get(offset, dtype, count, override_order)
 
     def _build_fields(self, offs: int, count: int) -> int:
-        declared = int(self.fields["GGUF.tensor_count"].parts[0][0])
-        require_at_most(MAX_TENSORS, declared, "tensors")
-        require_at_most(MAX_KEYS, count, "keys")
+        require_at_most("tensors", int(self.fields["GGUF.tensor_count"].parts[0][0]))
+        require_at_most("keys", count, MAX_KEYS)
         return super()._build_fields(offs, count)
 
     def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
@@ -91,7 +87,7 @@ class _TableReader(gguf.GGUFReader):
             end += self._get(end, self.gguf_scalar_to_np[item_type], count).nbytes
         elif item_type == gguf.GGUFValueType.STRING:
             self._strings += count
-            require_at_most(MAX_STRINGS, self._strings, "strings")
+            require_at_most("strings", self._strings, MAX_STRINGS)
             data, order = self.data.data, self.endianess.name.lower()
             for _ in range(count):
                 end += 8 + int.from_bytes(data[end : end + 8], order)  # type: ignore[arg-type]
@@ -102,19 +98,18 @@ class _TableReader(gguf.GGUFReader):
     def _build_tensors(self, start_offs: int, fields: list[gguf.ReaderField]) -> None:
         order = ">" if self.endianess == gguf.GGUFEndian.BIG else "<"
         for field in fields:
-            if field.name in self.headers:
-                raise ValueError(f"it holds {field.name!r} twice")
+            if (name := field.name) in self.headers:
+                raise ValueError(f"it holds {name!r} twice")
             sizes, (number,), (offset,) = (part.tolist() for part in field.parts[3:])
             shape = tuple(reversed(sizes))
-            type_name, nbytes = _stored_type(field.name, number, shape)
+            type_name, nbytes = _stored_type(name, number, shape)
             # Writers disagree on whether the scales in a block are swapped.
             if order == ">" and type_name in FORMATS:
                 type_name += ", big-endian"
             start = int(start_offs) + offset
             load = functools.partial(_load, self._path, start, nbytes, type_name, shape, order)
-            header = Header(field.name, shape, type_name, nbytes, load, type_name in FORMATS)
-            header.require_whole(max(self.data.size - start, 0))
-            self.headers[field.name] = header
+            require_bytes(name, max(self.data.size - start, 0), nbytes)
+            self.headers[name] = Header(name, shape, type_name, nbytes, load, type_name in FORMATS)
 
 
 def _stored_type(name: str, number: int, shape: Shape) -> tuple[str, int]:

@@ -1,13 +1,13 @@
 """What the reader of a tensor file says of each tensor, and the limits that all readers keep."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from suite.tensor.types import Array, Shape
 
-MAX_TENSOR_BYTES = 4 << 30
+MAX_TENSOR_BYTES = 4 << 30  # a larger tensor is skipped, and the file's others are still used
 MAX_FILE_BYTES = 256 << 30
-MAX_TENSORS = 10_000
+_MAX_TENSORS = 10_000  # in one file
 TENSOR_LIMIT = f"the limit for a tensor is {MAX_TENSOR_BYTES >> 30} GiB"
 
 # From the type names of safetensors and GGUF to NumPy's.
@@ -26,8 +26,7 @@ STORED_TYPES = {
 }
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     name: str
     shape: Shape
     type_name: str  # a NumPy type, a block format, or the file's name for an unknown type
@@ -35,25 +34,14 @@ class Header:
     load: Callable[[], Array]
     is_block_format: bool = False  # it loads as flat bytes, and the shape is that of its floats
 
-    def __post_init__(self) -> None:
-        if min(self.shape, default=0) < 0:
-            raise ValueError(f"{self.name!r} declares shape {self.shape}")
 
-    @property
-    def is_too_large(self) -> bool:
-        """A tensor that is too large is skipped. The file's other tensors are still used."""
-        return self.nbytes > MAX_TENSOR_BYTES
-
-    def require_whole(self, found: int) -> None:
-        limit = f", and {TENSOR_LIMIT}" if self.is_too_large else ""
-        require_bytes(self.name, found, self.nbytes, limit)
-
-
-def require_bytes(name: str, found: int, nbytes: int, remark: str = "") -> None:
+def require_bytes(name: str, found: int, nbytes: int) -> None:
+    """Raises ValueError if the file holds only `found` of a tensor's `nbytes`."""
     if found < nbytes:
-        raise ValueError(f"{name!r} is truncated: {found:,} of {nbytes:,} bytes{remark}")
+        limit = f", and {TENSOR_LIMIT}" if nbytes > MAX_TENSOR_BYTES else ""
+        raise ValueError(f"{name!r} is truncated: {found:,} of {nbytes:,} bytes{limit}")
 
 
-def require_at_most(limit: int, count: int, what: str) -> None:
+def require_at_most(what: str, count: int, limit: int = _MAX_TENSORS) -> None:
     if count > limit:
         raise ValueError(f"it declares {count:,} {what}: the limit is {limit:,}")

@@ -22,8 +22,7 @@ from suite.datasets.matmul.case_type import product
 from suite.datasets.nodes.graphs import Operation
 from suite.datasets.rows import rows_for
 from suite.reference import LAYERS
-from suite.reference.gguf.operands import FORMATS
-from suite.reference.gguf.operands import floats_for as floats_of_blocks
+from suite.reference.gguf import operands as gguf
 from suite.reference.layer import Call, Tensors
 from suite.tensor.info import TensorInfo
 from suite.tensor.types import FLOATS, Array, code_range, dtype_of
@@ -34,7 +33,7 @@ _DEVIATIONS_IN_A_RANGE = 8
 
 @dataclass(frozen=True, kw_only=True)
 class NodeCase(Case):
-    """The first draw, which is also timed, resembles real activations. The second is harsher."""
+    """A node's case. Draw 0, which is also timed, resembles real data. Draw 1 is harsher."""
 
     operation: Operation
     label: str  # the model, and the node's place in it
@@ -42,7 +41,7 @@ class NodeCase(Case):
 
     @property
     def work(self) -> Case:
-        """A key that is equal for nodes that differ only in their values, and so in no timing."""
+        """A key that is equal for nodes that differ only in their values, and so take as long."""
         case = self.outline
         if isinstance(case, FullyConnectedCase | ConvolutionCase):
             return replace(case, clamp=None, weight_zero_point=int(case.weight_zero_point != 0))
@@ -131,12 +130,12 @@ class NodeCase(Case):
         length = shape[-1] if shape else 1
         if self.layer == "matmul_gguf":
             pattern = matmul_patterns.FEW_TERMS if draw.number else matmul_patterns.MODEL
-            sizes, format = (info.size // length, length, 1), FORMATS[given["format"]]
+            sizes, format = (info.size // length, length, 1), gguf.FORMATS[given["format"]]
             x, _ = matmul_patterns.operands(pattern, rng, format, "float32", sizes)
             return x.astype(info.dtype)
         if info.dtype in FLOATS:
             return rows_for("random", draw, info.size // length, length, info.dtype)
-        # A generator of their own keeps the weights from repeating the values of x.
+        # The weights get their own generator, so that they do not repeat the values of x.
         if name == "weights":
             return values.codes(rng.spawn(1)[0], info.dtype, shape)
         if draw.number or len(self.inputs) == 1:
@@ -163,7 +162,7 @@ def _family_case(operation: Operation, pattern: str, scale: float | None) -> Cas
     if layer == "dynamic_quantize":
         return DynamicCase(*common)
     if layer == "dequantize_gguf":
-        shape = floats_of_blocks(x, FORMATS[given["format"]]).shape
+        shape = gguf.floats_for(x, gguf.FORMATS[given["format"]]).shape
         return ReadingCase(layer, shape, x.dtype, pattern, given["format"])
     if layer == "requantize":
         return RequantizeCase(*common, dtype_of(given["dtype"]), scale, src_scale=scale)

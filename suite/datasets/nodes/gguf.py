@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from suite.datasets.files.gguf import table_of
+from suite.datasets.files.gguf import Table, table_of
 from suite.datasets.files.header import STORED_TYPES, Header
 from suite.datasets.files.paths import file_beside
 from suite.datasets.nodes import graphs, operations
@@ -26,18 +26,18 @@ _ARITHMETIC = "int8"
 
 
 def graph_of(path: Path, dimensions: Dimensions) -> ModelGraph:
-    declared = ("batch", "tokens") if dimensions.has_shape_of_rank(2) else ("tokens",)
-    sizes = dimensions.filled({"tokens": declared})
-    parts = parts_of(path)
+    has_batch = any(len(shape) == 2 for shape in dimensions.words.values())
+    declared = ("batch", "tokens") if has_batch else ("tokens",)
+    tokens, parts = dimensions.filled({"tokens": declared})["tokens"], _parts_of(path)
     tables = [table_of(part) for part in parts]
     headers = [header for table in tables for header in table.headers]
-    counts, tokens = tables[0].counts, sizes["tokens"]
-    nodes = [*_nodes(headers, tokens, counts), *_attentions(headers, tokens, counts)]
+    whole = Table(headers, tables[0].counts)
+    nodes = [*_nodes(whole, tokens), *_attentions(whole, tokens)]
     has_codes = any(header.type_name not in STORED_TYPES.values() for header in headers)
-    return ModelGraph(nodes, sizes, [part for part in parts if part != path], has_codes)
+    return ModelGraph(nodes, [part for part in parts if part != path], has_codes)
 
 
-def parts_of(path: Path) -> list[Path]:
+def _parts_of(path: Path) -> list[Path]:
     """All files of a split model, given any one of them."""
     if not (split := _SPLIT.fullmatch(path.name)):
         return [path]
@@ -46,54 +46,50 @@ def parts_of(path: Path) -> list[Path]:
     return [file_beside(path, name, "part") for name in names]
 
 
-def _nodes(headers: list[Header], tokens: Shape, counts: Mapping[str, int]) -> Iterator[ModelNode]:
-    by_name, rows = {header.name: header for header in headers}, math.prod(tokens)
+def _nodes(table: Table, tokens: Shape) -> Iterator[ModelNode]:
+    by_name, rows = {header.name: header for header in table.headers}, math.prod(tokens)
     # Only the last token of a sequence needs its logits.
     sequences = math.prod(tokens[:-1])
-    for header in headers:
+    for header in table.headers:
         name, rank = header.name, len(header.shape)
         if rank < 2 or name.endswith(".bias"):
-            yield ModelNode(name, "vector", why_left_out=graphs.NO_MATRIX)
+            yield ModelNode(name, "vector", multiplications=0, why_left_out=graphs.NO_MATRIX)
         elif rank > 2:
-            used = counts.get("expert_used_count") if "_exps." in name else None
+            used = table.counts.get("expert_used_count") if "_exps." in name else None
             count = rows * used * math.prod(header.shape[1:]) if used else None
-            yield ModelNode(name, "MUL_MAT_ID", None, _STACKED, count)
+            yield ModelNode(name, "MUL_MAT_ID", count, _STACKED)
         elif name.endswith(_TABLES):
-            yield graphs.node_of(name, "GET_ROWS", partial(_lookup, header, rows), 0)
+            node = ModelNode(name, "GET_ROWS", multiplications=0)
+            yield graphs.with_operation(node, partial(_lookup, header, rows))
         else:
             yield _product_node(name, header, sequences if name == "output.weight" else rows)
     is_tied = "output_norm.weight" in by_name and "output.weight" not in by_name
-    if is_tied and (table := by_name.get(_EMBEDDINGS)) and len(table.shape) == 2:
-        yield _product_node(f"output, tied to {_EMBEDDINGS}", table, sequences)
+    if is_tied and (embeddings := by_name.get(_EMBEDDINGS)) and len(embeddings.shape) == 2:
+        yield _product_node(f"output, tied to {_EMBEDDINGS}", embeddings, sequences)
 
 
-def _attentions(
-    headers: list[Header], tokens: Shape, counts: Mapping[str, int]
-) -> Iterator[ModelNode]:
+def _attentions(table: Table, tokens: Shape) -> Iterator[ModelNode]:
     """One node for each attention. It has no weights, but its multiplications count."""
-    key_length, value_length = (counts.get(f"attention.{name}_length") for name in ("key", "value"))
-    for header in headers:
+    key_length = table.counts.get("attention.key_length")
+    value_length = table.counts.get("attention.value_length")
+    for header in table.headers:
         if header.name.endswith(_ATTENTION_OUTPUT) and len(header.shape) == 2:
-            value_width = header.shape[1]
-            query_width = (
-                value_width * key_length // value_length
-                if key_length and value_length
-                else value_width
-            )
+            value_width = query_width = header.shape[1]
+            if key_length and value_length:
+                query_width = value_width * key_length // value_length
             # Each pair of tokens in a sequence multiplies query by key, and score by value.
             count = math.prod(tokens) * tokens[-1] * (query_width + value_width)
             name = f"{header.name.removesuffix(_ATTENTION_OUTPUT)}.attention"
-            yield ModelNode(name, "FLASH_ATTN_EXT", None, graphs.NO_LAYER, count)
+            yield ModelNode(name, "FLASH_ATTN_EXT", count, graphs.NO_LAYER)
 
 
 def _product_node(name: str, header: Header, rows: int) -> ModelNode:
-    count = rows * math.prod(header.shape)
-    return graphs.node_of(name, "MUL_MAT", partial(_product, header, rows), count)
+    def product() -> graphs.Operation:
+        x_shape = rows, header.shape[1]
+        return operations.matmul_gguf(x_shape, _blocks(header), header.type_name, _ARITHMETIC)
 
-
-def _product(header: Header, rows: int) -> graphs.Operation:
-    shape = rows, header.shape[1]
-    return operations.matmul_gguf(shape, _blocks(header), header.type_name, _ARITHMETIC)
+    node = ModelNode(name, "MUL_MAT", multiplications=rows * math.prod(header.shape))
+    return graphs.with_operation(node, product)
 
 
 def _lookup(header: Header, rows: int) -> graphs.Operation:

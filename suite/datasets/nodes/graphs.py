@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +45,7 @@ class ModelTensor:
             raise NotCoveredError(f"its weights pass the limit of {MAX_TENSOR_BYTES >> 30} GiB")
 
     def values(self, what: str) -> Array:
+        """Reads a constant. `what` names it in the reason to leave the node out."""
         if self.read is None:
             raise NotCoveredError(f"its {what} is only known while the model runs")
         self.require_loadable()
@@ -53,12 +54,6 @@ class ModelTensor:
     def reshaped(self, shape: Shape) -> "ModelTensor":
         read = self.read
         return ModelTensor(shape, self.dtype, read and (lambda: read().reshape(shape)))
-
-    def transposed(self, *axes: int) -> "ModelTensor":
-        if len(axes) != len(self.shape):
-            raise ValueError(f"a tensor of shape {self.shape} must have {len(axes)} axes")
-        read, shape = self.read, tuple(self.shape[axis] for axis in axes)
-        return ModelTensor(shape, self.dtype, read and (lambda: read().transpose(axes).copy()))
 
 
 @dataclass(frozen=True)
@@ -77,17 +72,21 @@ class Codes:
         zeros = self.zero_point.values("zero point") if self.zero_point else np.zeros(1, int)
         if not (scale.size and zeros.size):
             raise ValueError("a scale or a zero point has no elements")
-        is_one = np.unique(zeros.astype(np.float64)).size == 1
+        all_equal = np.unique(zeros.astype(np.float64)).size == 1
         return {
             f"{prefix}scale": scale.item() if scale.size == 1 else scale,
-            f"{prefix}zero_point": int(zeros.flat[0]) if is_one else zeros,
+            f"{prefix}zero_point": int(zeros.flat[0]) if all_equal else zeros,
         }
 
     def info(self) -> TensorInfo:
         return TensorInfo(self.tensor.shape, self.tensor.dtype, **self.parameters(), axis=self.axis)
 
     def transposed(self, *axes: int) -> "Codes":
-        tensor = self.tensor.transposed(*axes)
+        shape, read = self.tensor.shape, self.tensor.read
+        if len(axes) != len(shape):
+            raise ValueError(f"a tensor of shape {shape} must have {len(axes)} axes")
+        read_transposed = read and (lambda: read().transpose(axes).copy())
+        tensor = ModelTensor(tuple(shape[at] for at in axes), self.tensor.dtype, read_transposed)
         axis = None if self.axis is None else axes.index(self.axis % len(axes))
         return replace(self, tensor=tensor, axis=axis)
 
@@ -104,9 +103,9 @@ class Operation:
 class ModelNode(NamedTuple):
     name: str
     operator: str
-    operation: Operation | None = None
+    multiplications: int | None  # multiply-adds in one run; None where they are not known
     why_left_out: str = ""
-    multiplications: int | None = 0  # multiply-adds in one run; None where they are not known
+    operation: Operation | None = None  # None if the node is left out
 
 
 @dataclass(frozen=True)
@@ -114,19 +113,9 @@ class ModelGraph:
     """What a reader finds in a model."""
 
     nodes: list[ModelNode]
-    sizes: dict[str, Shape] = field(default_factory=dict)  # of each input with dynamic dimensions
     other_files: Sequence[Path] = ()  # that hold its weights
     has_codes: bool = False  # whether any tensor is quantized, even if no layer covers its node
     note: str = ""  # for the user, on how the shapes were found
-
-
-@dataclass(frozen=True)
-class Epilogue:
-    """The output stage that follows a product's sums, and the tensor that it writes."""
-
-    output_stage: str
-    y: Codes
-    bounds: tuple[float, float] = (-math.inf, math.inf)  # of a fused activation, as floats
 
 
 class QuantizedProduct(NamedTuple):
@@ -135,16 +124,12 @@ class QuantizedProduct(NamedTuple):
     x: Codes
     weights: Codes
     bias: ModelTensor | None = None
-    epilogue: Epilogue | None = None  # without one, the output is the int32 sums
-
-    @property
-    def output_stage(self) -> str | None:
-        return self.epilogue.output_stage if self.epilogue else None
+    output_stage: str | None = None  # without one, the output is the int32 sums
+    y: Codes | None = None  # what the output stage writes
+    bounds: tuple[float, float] = (-math.inf, math.inf)  # of a fused activation, as floats
 
 
-def node_of(
-    name: str, operator: str, make: Callable[[], Operation], multiplications: int | None
-) -> ModelNode:
+def with_operation(node: ModelNode, make: Callable[[], Operation]) -> ModelNode:
     """The node with the operation that `make` returns, or with the reason why it is left out."""
     try:
         operation = make()
@@ -153,10 +138,10 @@ def node_of(
             if not math.prod(tensor.shape):
                 raise NotCoveredError("its input has no elements")
     except NotCoveredError as reason:
-        return ModelNode(name, operator, None, str(reason), multiplications)
+        return node._replace(why_left_out=str(reason))
     except ValueError as error:
-        raise ValueError(f"node {name!r} ({operator}): {error}") from None
-    return ModelNode(name, operator, operation, "", multiplications)
+        raise ValueError(f"node {node.name!r} ({node.operator}): {error}") from None
+    return node._replace(operation=operation)
 
 
 def constant(value: Array) -> ModelTensor:

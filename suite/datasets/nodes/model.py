@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 from suite.datasets.case import Case
 from suite.datasets.files import label_of, reading
@@ -50,7 +51,7 @@ class Model:
     @property
     def sizes_in_words(self) -> str:
         """The shapes that the inputs with dynamic dimensions were given."""
-        sizes = self.graph.sizes.items()
+        sizes = self.dimensions.shapes.items()
         text = ", ".join(f"{name}={'x'.join(map(str, shape))}" for name, shape in sizes)
         return f"{text} (1 is assumed; --shape sets it)" if self.dimensions.assumed else text
 
@@ -60,26 +61,20 @@ class Model:
         selected = ((at, case) for at, case in self.cases.items() if admits(case))
         return {at: firsts.setdefault(case.work, case) for at, case in selected}
 
-    def nodes(self, admits: Callable[[Case], bool]) -> list[Node]:
+    def nodes(self, admits: Callable[[Case], bool]) -> Iterator[Node]:
         """The nodes as a run folder stores them."""
-        ids = {at: case.id for at, case in self.cases.items()}
-        timed = ids | {at: case.id for at, case in self.timed_cases(admits).items()}
-        return [
-            Node(
-                self.name,
-                node.name,
-                node.operator,
-                ids.get(at, ""),
-                timed.get(at, ""),
-                node.why_left_out,
-                _storable(node.multiplications),
-            )
-            for at, node in enumerate(self.graph.nodes)
-        ]
+        timed_cases = self.timed_cases(admits)
+        for at, node in enumerate(self.graph.nodes):
+            case = self.cases[at].id if at in self.cases else ""
+            timed = timed_cases[at].id if at in timed_cases else case
+            count = node.multiplications
+            if count is not None and not 0 <= count <= _MOST_MULTIPLICATIONS:
+                count = None
+            yield Node(self.name, node.name, node.operator, case, timed, node.why_left_out, count)
 
 
-def read_models(given: Sequence[Path], shapes: Sequence[str]) -> list[Model]:
-    """Reads the models. `shapes` are the texts of --shape."""
+def read_models(given: Sequence[Path], words: tuple[str, ...]) -> list[Model]:
+    """Reads the models. `words` are the texts of --shape."""
     arithmetics = dict(map(_without_option, given))
     paths = each_once(arithmetics)
     names, stems = distinct_names(paths), Counter(path.stem for path in paths)
@@ -90,30 +85,22 @@ def read_models(given: Sequence[Path], shapes: Sequence[str]) -> list[Model]:
             with reading(path):
                 status = path.stat()
             version = status.st_mtime_ns, status.st_size
-            model = _model(path, names[path], stem, tuple(shapes), arithmetics[path], version)
-            models.append(model)
-    first = models[0].dimensions
-    for word in first.words:
+            models.append(_model(path, names[path], stem, words, arithmetics[path], version))
+    for word in models[0].dimensions.words:
         if not any(word in model.dimensions.used for model in models):
-            raise InputError(
-                f"--shape {word} fits no input that is still open. {first.about_inputs()}"
-            )
+            inputs = models[0].dimensions.about_inputs()
+            raise InputError(f"--shape {word} fits no input that is still open. {inputs}")
     return models
 
 
 @functools.lru_cache(maxsize=8)
 def _model(
-    path: Path,
-    name: str,
-    stem: str,
-    shapes: tuple[str, ...],
-    arithmetic: str,
-    version: tuple[int, int],
+    path: Path, name: str, stem: str, words: tuple[str, ...], arithmetic: str, version: object
 ) -> Model:
     """Reads one model. `version` only keeps the cache from serving a file that has changed."""
-    dimensions, read = Dimensions(shapes), _reader_for(path)
+    dimensions, reader = Dimensions(words), _reader_for(path)
     with reading(path):
-        graph = read(path, dimensions)
+        graph: ModelGraph = reader.graph_of(path, dimensions)
     cases = {
         at: node_case(with_arithmetic(node.operation, arithmetic), f"{label_of(stem)}.{at}", path)
         for at, node in enumerate(graph.nodes)
@@ -136,30 +123,24 @@ def _without_option(given: Path) -> tuple[Path, str]:
     return Path(path), arithmetic
 
 
-def _reader_for(path: Path) -> Callable[[Path, Dimensions], ModelGraph]:
+def _reader_for(path: Path) -> ModuleType:
     kind = path.suffix.lower().removeprefix(".")
     if kind not in _KINDS or path.is_dir():
         hint = ". For tensors without a graph, use --tensors"
         raise InputError(f"--model {path}: a model is an .onnx, .tflite or .gguf file{hint}")
     try:
-        module = importlib.import_module(f"{__package__}.{kind}")
+        return importlib.import_module(f"{__package__}.{kind}")
     except ModuleNotFoundError as error:
         raise InputError(
             f"--model {path} needs the Python package {error.name}, which the extra "
             f"`{kind}` brings: pip install 'clquant[{kind}]', or '.[{kind}]' in a clone"
         ) from None
-    reader: Callable[[Path, Dimensions], ModelGraph] = module.graph_of
-    return reader
-
-
-def _storable(count: int | None) -> int | None:
-    return count if count is not None and 0 <= count <= _MOST_MULTIPLICATIONS else None
 
 
 def _why_nothing(graph: ModelGraph) -> str:
     reasons = Counter(node.why_left_out for node in graph.nodes)
-    if telling := [(why, n) for why, n in reasons.most_common() if why not in _OF_ANY_MODEL]:
-        listed = "; ".join(f"{count:,} because {why}" for why, count in telling[:3])
+    if specific := [(why, n) for why, n in reasons.most_common() if why not in _OF_ANY_MODEL]:
+        listed = "; ".join(f"{count:,} because {why}" for why, count in specific[:3])
         note = f". Also, {graph.note}" if graph.note else ""
         return f"all of its {len(graph.nodes):,} nodes are left out, {listed}{note}"
     if ON_FLOATS in reasons and not graph.has_codes:

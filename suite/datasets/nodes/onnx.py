@@ -15,33 +15,22 @@ from suite import reference
 from suite.datasets.files.header import require_at_most
 from suite.datasets.nodes import graphs, onnx_products, onnx_weights, operations
 from suite.datasets.nodes.dimensions import DeclaredShape, Dimensions
-from suite.datasets.nodes.graphs import (
-    Codes,
-    Epilogue,
-    ModelGraph,
-    ModelNode,
-    ModelTensor,
-    NotCoveredError,
-    Operation,
-    QuantizedProduct,
-    constant,
-)
+from suite.datasets.nodes.graphs import Codes, ModelTensor, NotCoveredError, Operation
 from suite.datasets.nodes.onnx_multiplications import has_no_product, is_counted, multiplications_of
-from suite.datasets.nodes.onnx_options import require_understood, why_not_understood
-from suite.datasets.nodes.onnx_shapes import Shapes, attributes_of, input_of
-from suite.datasets.nodes.onnx_wiring import Wiring
+from suite.datasets.nodes.onnx_options import attributes_of, input_of, why_not_understood
+from suite.datasets.nodes.onnx_shapes import Shapes, set_dimensions
 from suite.datasets.nodes.real_run import RealRun, real_run
 from suite.reference.integer.operands import FLOAT
 from suite.tensor.types import FLOAT32, INT32, READABLE_CODES, UINT8, code_range
 
 _MAX_FILE_BYTES = 2 << 30  # Protocol Buffers' own limit
 _FUSED = "it is part of the Conv, Gemm or MatMul beside it"
-_ONE = constant(np.ones((), FLOAT32))
+_ONE = graphs.constant(np.ones((), FLOAT32))
 _QDQ_PRODUCTS = "Conv", "Gemm", "MatMul"
 _OPSET_OF_PRECISION = 23  # from it on, QuantizeLinear divides in its scale's type
 
 
-def graph_of(path: Path, dimensions: Dimensions) -> ModelGraph:
+def graph_of(path: Path, dimensions: Dimensions) -> graphs.ModelGraph:
     if path.stat().st_size > _MAX_FILE_BYTES:
         raise ValueError("it is past the 2 GiB that an .onnx file can hold")
     try:
@@ -51,7 +40,7 @@ def graph_of(path: Path, dimensions: Dimensions) -> ModelGraph:
     # A file that is cut off between two fields still parses. The opsets come after the graph.
     if not (model.graph.node and model.opset_import):
         raise ValueError("it is truncated, or no ONNX model")
-    require_at_most(graphs.MAX_NODES, len(model.graph.node), "nodes")
+    require_at_most("nodes", len(model.graph.node), graphs.MAX_NODES)
     try:
         return _OnnxReader(path, model).graph(dimensions)
     except (TypeError, IndexError, KeyError, AttributeError) as error:
@@ -65,36 +54,34 @@ class _OnnxReader:
         self._path, self._model = path, model
         self._stored = onnx_weights.Constants(path, model.graph)
         self._constants = self._stored.tensors
-        self._wiring = Wiring(model.graph, self._constants)
+        self._wiring = onnx_products.Wiring(model.graph, self._constants)
         self._nodes = self._wiring.nodes
 
-    def graph(self, dimensions: Dimensions) -> ModelGraph:
+    def graph(self, dimensions: Dimensions) -> graphs.ModelGraph:
         stored = {*self._constants, *self._stored.unread}
         inputs = [value for value in self._model.graph.input if value.name not in stored]
         sizes = dimensions.filled({value.name: _declared_shape(value) for value in inputs})
-        shapes = partial(Shapes, self._model, self._constants, sizes, dimensions.sizes)
-        self._shapes, run = shapes({}), None
+        set_dimensions(self._model.graph, dimensions)
+        self._shapes, run = Shapes(self._model, self._constants, RealRun()), None
         if any(self._shapes.problems) or any(map(self._lacks_shapes, self._nodes)):
             run = real_run("onnx", self._path, sizes)
-            self._shapes = shapes(run.tensors)
-        nodes: list[ModelNode] = []
+            self._shapes = Shapes(self._model, self._constants, run)
+        nodes: list[graphs.ModelNode] = []
         for node, problem in zip(self._nodes, self._shapes.problems, strict=True):
-            name, count = _name_of(node, len(nodes)), self._multiplications(node)
+            entry = _model_node(node, len(nodes), self._multiplications(node))
             make = partial(self._operation, node, problem, run if sizes else None)
-            nodes.append(graphs.node_of(name, str(node.op_type), make, count))
-        covered = (node for node, read in zip(self._nodes, nodes, strict=True) if read.operation)
+            nodes.append(graphs.with_operation(entry, make))
+        covered = (node for node, entry in zip(self._nodes, nodes, strict=True) if entry.operation)
         fused = self._wiring.fused_into([node for node in covered if node.op_type in _QDQ_PRODUCTS])
         for position, node in enumerate(self._nodes):
             if id(node) in fused:
                 nodes[position] = nodes[position]._replace(operation=None, why_left_out=_FUSED)
         for inner in _inner_nodes(self._model.graph):
-            name, count = _name_of(inner, len(nodes)), 0 if has_no_product(inner) else None
-            nodes.append(ModelNode(name, str(inner.op_type), None, graphs.IN_SUBGRAPH, count))
-        has_codes = any(
-            tensor.dtype in READABLE_CODES and len(tensor.shape) > 1
-            for tensor in self._constants.values()
-        )
-        return ModelGraph(nodes, sizes, self._stored.files, has_codes, run.note if run else "")
+            entry = _model_node(inner, len(nodes), 0 if has_no_product(inner) else None)
+            nodes.append(entry._replace(why_left_out=graphs.IN_SUBGRAPH))
+        matrices = (tensor for tensor in self._constants.values() if len(tensor.shape) > 1)
+        has_codes = any(tensor.dtype in READABLE_CODES for tensor in matrices)
+        return graphs.ModelGraph(nodes, self._stored.files, has_codes, run.note if run else "")
 
     def _lacks_shapes(self, node: Any) -> bool:
         """Whether a shape is unknown that the node's case or its multiply-add count needs."""
@@ -110,9 +97,9 @@ class _OnnxReader:
     def _operation(self, node: Any, problem: str, run: RealRun | None) -> Operation:
         """`problem` is shape inference's complaint, if any. It matters only if reading fails."""
         try:
-            if node.op_type not in _READERS:
-                raise NotCoveredError(graphs.NO_LAYER)
-            require_understood(node)
+            reason = why_not_understood(node) if node.op_type in _READERS else graphs.NO_LAYER
+            if reason:
+                raise NotCoveredError(reason)
             return _READERS[node.op_type](self, node)
         except NotCoveredError:
             if not problem:
@@ -136,56 +123,59 @@ class _OnnxReader:
         return operations.dynamic_quantize(self._input(node, 0))
 
     def linear_product(self, node: Any, bias: int = 8, scale: int = 6) -> Operation:
-        """`bias` and `scale`, the output's, are positions among the node's inputs."""
-        x, weights = self._codes(node, 0), self._codes(node, 3)
-        epilogue = self._epilogue(node, scale)
-        return _product(node, QuantizedProduct(x, weights, self._optional(node, bias), epilogue))
+        """A QLinear product. `bias` and `scale` (of the output) are input positions."""
+        product = graphs.QuantizedProduct(self._codes(node, 0), self._codes(node, 3))
+        if input_of(node, scale):
+            # The output has the type of its zero point, which therefore stands for the codes.
+            zero_point = self._input(node, scale + 1)
+            y = Codes(zero_point, self._input(node, scale), zero_point)
+            product = product._replace(output_stage=FLOAT, y=y)
+        return onnx_products.operation_of(node, product._replace(bias=self._optional(node, bias)))
 
     def integer_product(self, node: Any, zero_points: tuple[int, int] = (2, 3)) -> Operation:
-        """Only the sums. `zero_points` are input positions; -1 if the node computes its own."""
+        """A product's int32 sums. `zero_points` are input positions; -1 if computed inside."""
         x = self._input(node, 0)
         if node.op_type == "DynamicQuantizeMatMul":
             x = replace(x, dtype=UINT8)
         w, (x_at, w_at) = self._input(node, 1), zero_points
         x_codes = Codes(x, _ONE, self._zero_point(node, x_at, x))
         weights = Codes(w, _ONE, self._zero_point(node, w_at, w))
-        return _product(node, QuantizedProduct(x_codes, weights))
+        return onnx_products.operation_of(node, graphs.QuantizedProduct(x_codes, weights))
 
     def qdq_product(self, node: Any) -> Operation:
         """A float operator between DequantizeLinear and QuantizeLinear, as a runtime fuses them."""
-        sources = [self._wiring.dequantizer(name) for name in node.input[:2]]  # x, weights
+        sources = [self._wiring.dequantizers.get(name) for name in node.input[:2]]  # x, weights
         if not all(sources):
             raise NotCoveredError(graphs.ONLY_WEIGHTS if sources[1] else graphs.ON_FLOATS)
         x, weights = map(self._source_of, sources)
-        epilogue = None
+        product = graphs.QuantizedProduct(x, weights)
         if tail := self._wiring.tail(node):
-            epilogue = Epilogue(FLOAT, self._target_of(tail[-1]), self._bounds(tail[0]))
+            y, bounds = self._target_of(tail[-1]), self._bounds(tail[0])
+            product = product._replace(output_stage=FLOAT, y=y, bounds=bounds)
         bias = self._qdq_bias(node, x, weights)
-        return _product(node, QuantizedProduct(x, weights, bias, epilogue))
+        return onnx_products.operation_of(node, product._replace(bias=bias))
 
-    def blocked_product(self, node: Any) -> Operation:
+    def packed_product(self, node: Any) -> Operation:
         if any(node.input[3:5]):
             raise NotCoveredError(onnx_products.NOT_Q4_0)
         x, codes, scales = (self._input(node, at) for at in range(3))
-        return onnx_products.blocked_product(attributes_of(node), x, codes, scales)
+        return onnx_products.packed_product(node, x, codes, scales)
 
     def _qdq_bias(self, node: Any, x: Codes, weights: Codes) -> ModelTensor | None:
-        """The bias as int32, in units of the sums. One that already has that scale is kept."""
+        """The bias as int32, rescaled to x's scale times the weights' scale, if it differs."""
         if not input_of(node, 2):
             return None
-        source = self._wiring.dequantizer(node.input[2])
+        source = self._wiring.dequantizers.get(node.input[2])
         bias = self._source_of(source) if source else Codes(self._input(node, 2), _ONE)
-        bias_scale, x_scale, weight_scale = (
-            codes.parameters()["scale"] for codes in (bias, x, weights)
-        )
+        scales = [codes.parameters()["scale"] for codes in (bias, x, weights)]
         values = bias.tensor.values("bias").astype(np.float64) - bias.parameters()["zero_point"]
-        lengths = {values.size, np.size(bias_scale), np.size(x_scale), np.size(weight_scale)}
-        if len(lengths - {1}) > 1:
+        if len({values.size, *map(np.size, scales)} - {1}) > 1:
             raise NotCoveredError("its bias and scales are not one for each output channel")
+        bias_scale, x_scale, weight_scale = scales
         with np.errstate(all="ignore"):
             ratio = np.float64(bias_scale) / (np.float32(x_scale) * np.float32(weight_scale))
             values = values * np.where(np.isclose(ratio, 1, rtol=1e-5), 1, ratio)
-            return constant(np.clip(np.rint(values), *code_range(INT32)).astype(INT32))
+            return graphs.constant(np.clip(np.rint(values), *code_range(INT32)).astype(INT32))
 
     def _bounds(self, node: Any) -> tuple[float, float]:
         """The bounds of a Relu or a Clip. Any other node has none."""
@@ -202,36 +192,28 @@ class _OnnxReader:
         if reason := why_not_understood(node):
             raise NotCoveredError(f"of the DequantizeLinear before it, {reason}")
         tensor = self._input(node, 0)
-        if producer := self._wiring.constant_quantizer(node.input[0]):
-            require_understood(producer)
+        if producer := self._wiring.constant_quantizers.get(node.input[0]):
+            if reason := why_not_understood(producer):
+                raise NotCoveredError(reason)
             floats, call = self._input(producer, 0), self.quantize(producer).parameters
             tensor = replace(tensor, read=lambda: reference.quantize(floats.values("x"), **call()))
-        return self._laid_out(node, tensor)
+        return self._with_layout(node, tensor)
 
     def _target_of(self, node: Any) -> Codes:
         """What a QuantizeLinear writes, without its shape."""
-        zero_point, number = self._optional(node, 2), attributes_of(node).get("output_dtype")
-        if zero_point:
-            dtype = zero_point.dtype
-        else:
-            dtype = onnx_weights.dtype_of(number) if number else UINT8
-        return self._laid_out(node, ModelTensor((), dtype))
+        zero_point = self._optional(node, 2)
+        number = attributes_of(node).get("output_dtype") or onnx.TensorProto.UINT8
+        dtype = zero_point.dtype if zero_point else onnx_weights.dtype_of(number)
+        return self._with_layout(node, ModelTensor((), dtype))
 
-    def _laid_out(self, node: Any, tensor: ModelTensor) -> Codes:
-        given = attributes_of(node)
-        layout = given.get("axis", 1), given.get("block_size") or None
-        return Codes(tensor, self._input(node, 1), self._optional(node, 2), *layout)
+    def _with_layout(self, node: Any, tensor: ModelTensor) -> Codes:
+        attributes = attributes_of(node)
+        axis, block_size = attributes.get("axis", 1), attributes.get("block_size") or None
+        return Codes(tensor, self._input(node, 1), self._optional(node, 2), axis, block_size)
 
     def _codes(self, node: Any, at: int) -> Codes:
-        """From three inputs in a row: the codes, their scale and their zero point."""
+        """Reads three inputs from position `at` on: codes, their scale and their zero point."""
         return Codes(self._input(node, at), self._input(node, at + 1), self._optional(node, at + 2))
-
-    def _epilogue(self, node: Any, scale: int) -> Epilogue | None:
-        if not input_of(node, scale):
-            return None
-        zero_point = self._input(node, scale + 1)
-        # The output has the type of its zero point, which therefore stands for the codes.
-        return Epilogue(FLOAT, Codes(zero_point, self._input(node, scale), zero_point))
 
     def _zero_point(self, node: Any, position: int, codes: ModelTensor) -> ModelTensor | None:
         """A zero point that is computed at run time gets a typical value, just below the middle."""
@@ -243,7 +225,7 @@ class _OnnxReader:
             raise NotCoveredError(graphs.ON_FLOATS)
         if (found := self._shapes.activation(name)) and math.prod(found.shape) > 1:
             raise NotCoveredError("it finds a zero point for each row or column as it runs")
-        return constant(np.array(code_range(codes.dtype)[0] + 101))  # of 256 codes
+        return graphs.constant(np.array(code_range(codes.dtype)[0] + 101))  # of 256 codes
 
     def _optional(self, node: Any, position: int) -> ModelTensor | None:
         return self._input(node, position) if input_of(node, position) else None
@@ -272,14 +254,9 @@ _READERS: dict[str, Callable[[_OnnxReader, Any], Operation]] = {
     "MatMulInteger": _OnnxReader.integer_product,
     "MatMulIntegerToFloat": partial(_OnnxReader.integer_product, zero_points=(4, 5)),
     "DynamicQuantizeMatMul": partial(_OnnxReader.integer_product, zero_points=(-1, 3)),
-    "MatMulNBits": _OnnxReader.blocked_product,
+    "MatMulNBits": _OnnxReader.packed_product,
     **dict.fromkeys(_QDQ_PRODUCTS, _OnnxReader.qdq_product),
 }
-
-
-def _product(node: Any, product: QuantizedProduct) -> Operation:
-    read = onnx_products.convolution if "Conv" in node.op_type else onnx_products.matrix_product
-    return read(attributes_of(node), product)
 
 
 def _inner_nodes(graph: Any) -> Iterator[Any]:
@@ -289,8 +266,9 @@ def _inner_nodes(graph: Any) -> Iterator[Any]:
             yield from _inner_nodes(inner)
 
 
-def _name_of(node: Any, position: int) -> str:
-    return str(node.name or next(iter(node.output), "") or f"#{position}")
+def _model_node(node: Any, position: int, multiplications: int | None) -> graphs.ModelNode:
+    name = node.name or next(iter(node.output), "") or f"#{position}"
+    return graphs.ModelNode(str(name), str(node.op_type), multiplications)
 
 
 def _declared_shape(declared: Any) -> DeclaredShape:

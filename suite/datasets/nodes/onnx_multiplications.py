@@ -9,15 +9,16 @@ from typing import Any
 import onnx
 
 from suite.datasets.nodes.graphs import NotCoveredError
-from suite.datasets.nodes.onnx_shapes import (
-    TWINS,
-    attributes_of,
-    input_of,
-    is_known_domain,
-    is_standard,
-)
+from suite.datasets.nodes.onnx_options import attributes_of, input_of, is_known_domain, is_standard
+from suite.datasets.nodes.onnx_shapes import TWINS
 from suite.tensor.types import Shape
 
+_CONVOLUTIONS = "Conv", "ConvInteger", "DeformConv", "FusedConv", "NhwcConv", "NhwcFusedConv"
+_MATRIX_PRODUCTS = (
+    *("MatMul", "MatMulInteger", "MatMulInteger16", "MatMulIntegerToFloat"),
+    *("QLinearMatMul", "DynamicQuantizeMatMul", "FusedMatMul", "TransposeMatMul"),
+    *("Gemm", "QGemm", "FusedGemm", "GemmFastGelu", "GemmFloat8"),
+)
 _PRODUCT_LIKE = re.compile("MatMul|Gemm|Conv|Attention")
 # ONNX Runtime's own operators that are known to hold no product.
 _WITHOUT_PRODUCTS = {
@@ -29,10 +30,10 @@ _WITHOUT_PRODUCTS = {
 
 
 class _Operands:
-    """A node's attributes (`given`), and the shapes of its inputs by their ONNX positions."""
+    """A node's attributes, and the shapes of its inputs by their ONNX positions."""
 
     def __init__(self, node: Any, shape_of: Callable[[str], Shape]) -> None:
-        self.node, self.given, self._shape_of = node, attributes_of(node), shape_of
+        self.node, self.attributes, self._shape_of = node, attributes_of(node), shape_of
 
     def has(self, position: int) -> bool:
         return bool(input_of(self.node, position))
@@ -46,8 +47,8 @@ class _Operands:
     def rows(self, position: int) -> int:
         return math.prod(self.shape(position)[:-1])
 
-    def output(self) -> Shape:
-        return self._shape_of(self.node.output[0])
+    def output_size(self) -> int:
+        return math.prod(self._shape_of(self.node.output[0]))
 
 
 def is_counted(node: Any) -> bool:
@@ -64,7 +65,7 @@ def has_no_product(node: Any) -> bool:
 
 
 def multiplications_of(node: Any, shape_of: Callable[[str], Shape]) -> int | None:
-    """None where they cannot be known. `shape_of` raises NotCoveredError for an unknown shape."""
+    """The multiply-adds, or None. `shape_of` raises NotCoveredError for an unknown shape."""
     if not is_counted(node):
         return 0 if has_no_product(node) else None
     try:
@@ -74,7 +75,7 @@ def multiplications_of(node: Any, shape_of: Callable[[str], Shape]) -> int | Non
 
 
 def _convolution(operands: _Operands, weights: int = 1) -> int:
-    return math.prod(operands.output()) * math.prod(operands.shape(weights)[1:])
+    return operands.output_size() * math.prod(operands.shape(weights)[1:])
 
 
 def _transposed_convolution(operands: _Operands) -> int:
@@ -82,26 +83,26 @@ def _transposed_convolution(operands: _Operands) -> int:
 
 
 def _matrix_product(operands: _Operands) -> int | None:
-    if operands.given.get("transBatchA"):
+    if operands.attributes.get("transBatchA"):
         return None
     x = operands.shape(0)
-    depth = x[-2] if operands.given.get("transA") and len(x) > 1 else x[-1]
-    return math.prod(operands.output()) * depth
+    depth = x[-2] if operands.attributes.get("transA") and len(x) > 1 else x[-1]
+    return operands.output_size() * depth
 
 
 def _packed_product(operands: _Operands) -> int:
-    return operands.size(0) * int(operands.given["N"])
+    return operands.size(0) * int(operands.attributes["N"])
 
 
 def _recurrence(operands: _Operands) -> int:
-    """Each step of each sequence meets the weights of both directions once."""
+    """Each step of each sequence is multiplied once by the weights of both directions."""
     return operands.rows(0) * (operands.size(1) + operands.size(2))
 
 
 def _einsum(operands: _Operands) -> int | None:
-    terms = operands.given["equation"].decode().replace(" ", "").partition("->")[0].split(",")
+    terms = operands.attributes["equation"].decode().replace(" ", "").partition("->")[0].split(",")
     if len(terms) != 2:
-        return 0 if len(terms) == 1 else None  # of more, the order of the products decides
+        return 0 if len(terms) == 1 else None  # with more, it depends on the products' order
     sizes: dict[str | int, int] = {}
     for position, term in enumerate(terms):
         shape, (before, _, after) = operands.shape(position), term.partition("...")
@@ -118,14 +119,14 @@ def _attention(operands: _Operands) -> int | None:
         return _projected_attention(operands, past=4)
     # Input 1 holds the new keys, and input 4 any past ones.
     keys = operands.shape(1)[-2] + (operands.shape(4)[-2] if operands.has(4) else 0)
-    return (operands.size(0) + math.prod(operands.output())) * keys
+    return (operands.size(0) + operands.output_size()) * keys
 
 
 def _projected_attention(operands: _Operands, past: int) -> int | None:
     """ONNX Runtime's Attention, which also projects its input to queries, keys and values."""
-    if operands.given.get("past_present_share_buffer"):
+    if operands.attributes.get("past_present_share_buffer"):
         return None
-    widths = operands.given.get("qkv_hidden_sizes") or [operands.shape(1)[1] // 3] * 3
+    widths = operands.attributes.get("qkv_hidden_sizes") or [operands.shape(1)[1] // 3] * 3
     keys = operands.shape(0)[1] + (operands.shape(past)[-2] if operands.has(past) else 0)
     return operands.rows(0) * (operands.size(1) + keys * int(widths[0] + widths[2]))
 
@@ -137,20 +138,20 @@ def _multi_head_attention(operands: _Operands) -> int | None:
     # The keys are [batch, keys, width] or [batch, heads, keys, width]. Input 6 holds past ones.
     key = operands.shape(1)
     keys = key[2 if len(key) == 4 else 1] + (operands.shape(6)[2] if operands.has(6) else 0)
-    return (operands.size(0) + math.prod(operands.output())) * keys
+    return (operands.size(0) + operands.output_size()) * keys
 
 
 def _group_query_attention(operands: _Operands) -> int:
     """The cache of past keys, which is input 3, is taken to be full."""
     keys = operands.shape(0)[1] + (operands.shape(3)[2] if operands.has(3) else 0)
-    if (window := operands.given.get("local_window_size", -1)) > 0:
+    if (window := operands.attributes.get("local_window_size", -1)) > 0:
         keys = min(keys, window)
-    return 2 * math.prod(operands.output()) * keys
+    return 2 * operands.output_size() * keys
 
 
 def _experts(operands: _Operands, matrices: tuple[int, ...], is_packed: bool) -> int:
-    """Each row meets the matrices of k experts."""
-    given, weights = operands.given, 0
+    """Each row is multiplied by the matrices of k experts. `matrices` are input positions."""
+    given, weights = operands.attributes, 0
     for number, position in enumerate(matrices, 1):
         if operands.has(position):
             bits = given.get(f"fc{number}_expert_weight_bits") or given.get("expert_weight_bits", 4)
@@ -159,20 +160,10 @@ def _experts(operands: _Operands, matrices: tuple[int, ...], is_packed: bool) ->
 
 
 _COUNTS: dict[str, Callable[[_Operands], int | None]] = {
-    **dict.fromkeys(
-        ("Conv", "ConvInteger", "DeformConv", "FusedConv", "NhwcConv", "NhwcFusedConv"),
-        _convolution,
-    ),
+    **dict.fromkeys(_CONVOLUTIONS, _convolution),
     "QLinearConv": partial(_convolution, weights=3),
     **dict.fromkeys(("ConvTranspose", "ConvTransposeWithDynamicPads"), _transposed_convolution),
-    **dict.fromkeys(
-        [
-            *("MatMul", "MatMulInteger", "MatMulInteger16", "MatMulIntegerToFloat"),
-            *("QLinearMatMul", "DynamicQuantizeMatMul", "FusedMatMul", "TransposeMatMul"),
-            *("Gemm", "QGemm", "FusedGemm", "GemmFastGelu", "GemmFloat8"),
-        ],
-        _matrix_product,
-    ),
+    **dict.fromkeys(_MATRIX_PRODUCTS, _matrix_product),
     **dict.fromkeys(("MatMulNBits", "MatMulBnb4"), _packed_product),
     **dict.fromkeys(("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"), _recurrence),
     "Einsum": _einsum,

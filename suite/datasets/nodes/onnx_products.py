@@ -1,34 +1,79 @@
-"""From the attributes and layouts of ONNX's products to those of the layers."""
+"""ONNX's products: the nodes that are fused into them, their attributes, and their layouts."""
 
 import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from suite.datasets.nodes import operations
-from suite.datasets.nodes.graphs import (
-    Codes,
-    ModelTensor,
-    NotCoveredError,
-    Operation,
-    QuantizedProduct,
-)
+from suite.datasets.nodes import graphs, operations
+from suite.datasets.nodes.graphs import Codes, ModelTensor, NotCoveredError, Operation
+from suite.datasets.nodes.onnx_options import attributes_of, input_of, why_not_understood
 from suite.reference.integer.operands import window_of
 from suite.tensor.types import UINT8, Array
 
 NOT_Q4_0 = "its blocks are not those of q4_0: 4 bits, and no zero points"
 
 
-def convolution(given: dict[str, Any], product: QuantizedProduct) -> Operation:
+class Wiring:
+    """Finds the QDQ form: a float product between DequantizeLinear and QuantizeLinear nodes."""
+
+    def __init__(self, graph: Any, constants: Collection[str]) -> None:
+        self.nodes = [node for node in graph.node if node.op_type != "Constant"]
+        self._results = {value.name for value in graph.output}
+        self._consumers: dict[str, list[Any]] = defaultdict(list)
+        # By output name: each DequantizeLinear, and each QuantizeLinear that reads a constant.
+        self.dequantizers: dict[str, Any] = {}
+        self.constant_quantizers: dict[str, Any] = {}
+        for node in self.nodes:
+            for name in node.input:
+                self._consumers[name].append(node)
+            if node.op_type == "DequantizeLinear":
+                self.dequantizers |= dict.fromkeys(node.output, node)
+            elif node.op_type == "QuantizeLinear" and input_of(node, 0) in constants:
+                self.constant_quantizers |= dict.fromkeys(node.output, node)
+
+    def tail(self, node: Any) -> list[Any]:
+        """The nodes to fuse behind a product: perhaps a Relu or Clip, then a QuantizeLinear."""
+        tail = [self._follower(node)]
+        if tail[0] and tail[0].op_type in ("Relu", "Clip"):
+            tail.append(self._follower(tail[0]))
+        return tail if tail[-1] and tail[-1].op_type == "QuantizeLinear" else []
+
+    def fused_into(self, products: Sequence[Any]) -> set[int]:
+        """The `id`s of the nodes whose whole work is done by the cases of these products."""
+        covered = {id(node) for product in products for node in (product, *self.tail(product))}
+        for node in reversed(self.nodes):
+            output = next(iter(node.output), "")
+            if output in self.dequantizers or output in self.constant_quantizers:
+                users = self._consumers[output]
+                if users and output not in self._results and covered.issuperset(map(id, users)):
+                    covered.add(id(node))
+        return covered - set(map(id, products))
+
+    def _follower(self, node: Any) -> Any:
+        """The only reader of a node's output, if there is just one and it is understood."""
+        users = self._consumers[node.output[0]]
+        is_only = len(users) == 1 and node.output[0] not in self._results
+        return users[0] if is_only and not why_not_understood(users[0]) else None
+
+
+def operation_of(node: Any, product: graphs.QuantizedProduct) -> Operation:
+    read = _convolution if "Conv" in node.op_type else _matrix_product
+    return read(attributes_of(node), product)
+
+
+def _convolution(attributes: dict[str, Any], product: graphs.QuantizedProduct) -> Operation:
     """Reorders NCHW to NHWC. A one-dimensional convolution gets an image of one row."""
     x, weights = product.x, product.weights
     axes = len(x.tensor.shape) - 2
     if axes not in (1, 2):
         raise NotCoveredError("its input is neither NCHW nor NCW")
-    if tuple(given.get("kernel_shape", weights.tensor.shape[2:])) != weights.tensor.shape[2:]:
+    if tuple(attributes.get("kernel_shape", weights.tensor.shape[2:])) != weights.tensor.shape[2:]:
         raise NotCoveredError("its kernel_shape is not that of its weights")
-    if given.get("auto_pad") == b"VALID" and any(given.get("pads", ())):
+    if attributes.get("auto_pad") == b"VALID" and any(attributes.get("pads", ())):
         raise NotCoveredError("it has pads, although its auto_pad is VALID")
     row = [1] * (2 - axes)  # the height that a 1-D convolution lacks
 
@@ -38,36 +83,36 @@ def convolution(given: dict[str, Any], product: QuantizedProduct) -> Operation:
         axis = None if codes.axis is None else codes.axis % len(shape)
         return replace(codes, tensor=tensor, axis=axis).transposed(0, 2, 3, 1)
 
-    x, weights, pads = channels_last(x), channels_last(weights), given.get("pads", [0] * 2 * axes)
+    x, weights = channels_last(x), channels_last(weights)
+    pads = attributes.get("pads", [0] * 2 * axes)  # the start of each axis, then the end of each
     window = window_of(
-        [*row, *given.get("strides", [1] * axes)],
+        [*row, *attributes.get("strides", [1] * axes)],
         [0, 0] * len(row) + [size for axis in range(axes) for size in pads[axis::axes]],
-        [*row, *given.get("dilations", [1] * axes)],
-        given.get("group", 1),
+        [*row, *attributes.get("dilations", [1] * axes)],
+        attributes.get("group", 1),
     )
-    if (mode := given.get("auto_pad")) in (b"SAME_UPPER", b"SAME_LOWER"):
+    if (mode := attributes.get("auto_pad")) in (b"SAME_UPPER", b"SAME_LOWER"):
         shapes = x.tensor.shape, weights.tensor.shape
         window = operations.same_padding(*shapes, window, odd_first=mode == b"SAME_LOWER")
     return operations.convolution(product._replace(x=x, weights=weights), window)
 
 
-def matrix_product(given: dict[str, Any], product: QuantizedProduct) -> Operation:
+def _matrix_product(attributes: dict[str, Any], product: graphs.QuantizedProduct) -> Operation:
     weights = product.weights
     shape = weights.tensor.shape
     if len(shape) < 2 or math.prod(shape[:-2]) > 1:
         raise NotCoveredError("its second input is not one matrix")
     axis = None if weights.axis is None else weights.axis % len(shape) - len(shape)
     weights = replace(weights, tensor=weights.tensor.reshaped(shape[-2:]), axis=axis)
-    weights = weights.transposed(0, 1) if given.get("transB") else weights.transposed(1, 0)
+    weights = weights.transposed(0, 1) if attributes.get("transB") else weights.transposed(1, 0)
     return operations.fully_connected(product._replace(weights=weights))
 
 
-def blocked_product(
-    given: dict[str, Any], x: ModelTensor, codes: ModelTensor, scales: ModelTensor
-) -> Operation:
+def packed_product(node: Any, x: ModelTensor, codes: ModelTensor, scales: ModelTensor) -> Operation:
     """MatMulNBits has q4_0's codes, in another order within a block."""
-    rows, depth, block = given["N"], given["K"], given["block_size"]
-    if given.get("bits", 4) != 4 or block < 32 or block % 32 or depth % block:
+    attributes = attributes_of(node)
+    rows, depth, block = attributes["N"], attributes["K"], attributes["block_size"]
+    if attributes.get("bits", 4) != 4 or block < 32 or block % 32 or depth % block:
         raise NotCoveredError(NOT_Q4_0)
     if codes.dtype != UINT8:
         raise NotCoveredError(f"its weights are stored as {codes.dtype}")
@@ -86,6 +131,6 @@ def blocked_product(
         return np.concatenate(blocks, axis=1).reshape(rows, -1)
 
     # Level 4 allows int8. A block of q4_0 holds 32 weights in 18 bytes.
-    arithmetic = "int8" if given.get("accuracy_level") == 4 else "float32"
+    arithmetic = "int8" if attributes.get("accuracy_level") == 4 else "float32"
     data = ModelTensor((rows, depth // 32 * 18), UINT8, read)
     return operations.matmul_gguf(x.shape, data, "q4_0", arithmetic)

@@ -1,7 +1,7 @@
 """Runs an .onnx file once, with a Shape node behind each tensor. real_run.py starts this."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,9 @@ from suite.datasets.nodes.real_run import RealRun, failed, made_up_input
 from suite.tensor.types import Shape
 
 # What ONNX Runtime calls the types that its Shape takes in every opset.
-_TYPES = {
-    "tensor(float)": "float32",
-    "tensor(double)": "float64",
-    **{f"tensor({name})": name for name in ("float16", "bool")},
-    **{f"tensor({u}int{bits})": f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)},
-}
+_INTEGERS = "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"
+_TYPES = {f"tensor({name})": name for name in (*_INTEGERS, "float16", "bool")}
+_TYPES |= {"tensor(float)": "float32", "tensor(double)": "float64"}
 
 
 def run_once(path: Path, inputs: Mapping[str, Shape]) -> RealRun:
@@ -29,15 +26,13 @@ def run_once(path: Path, inputs: Mapping[str, Shape]) -> RealRun:
     # The controller and its workers must find the same shapes, even behind a random node.
     onnxruntime.set_seed(0)
     try:
-        _set_outputs(graph, [name for node in graph.node for name in node.output if name])
-        outputs = _session(model, folder).get_outputs()
+        names = [name for node in graph.node for name in node.output if name]
+        outputs = _session(model, folder, names).get_outputs()
         types = {output.name: _TYPES[output.type] for output in outputs if output.type in _TYPES}
         # Only the shapes become outputs: the tensors themselves would all stay in memory.
-        probes = [f"{name} (its shape)" for name in types]
-        for name, probe in zip(types, probes, strict=True):
-            graph.node.append(onnx.helper.make_node("Shape", [name], [probe]))
-        _set_outputs(graph, probes)
-        session, has_started = _session(model, folder), True
+        probes = {name: f"{name} (its shape)" for name in types}
+        graph.node.extend(onnx.helper.make_node("Shape", [name], [probes[name]]) for name in types)
+        session, has_started = _session(model, folder, probes.values()), True
         declared = {value.name: value.type.tensor_type for value in graph.input}
         feed = {
             value.name: made_up_input(
@@ -45,10 +40,10 @@ def run_once(path: Path, inputs: Mapping[str, Shape]) -> RealRun:
             )
             for value in session.get_inputs()
         }
-        shapes = [tuple(shape.tolist()) for shape in session.run(probes, feed)]
-    except Exception as error:  # its errors share no other base
+        shapes = dict(zip(types, session.run(list(probes.values()), feed), strict=True))
+    except Exception as error:  # ONNX Runtime's errors share no other base class
         return failed("onnx", error, has_started)
-    return RealRun(dict(zip(types, zip(types.values(), shapes, strict=True), strict=True)))
+    return RealRun({name: (types[name], tuple(shapes[name].tolist())) for name in types})
 
 
 def _resolve_links(graph: Any, path: Path) -> str:
@@ -62,12 +57,9 @@ def _resolve_links(graph: Any, path: Path) -> str:
     return folder
 
 
-def _set_outputs(graph: Any, names: list[str]) -> None:
-    del graph.output[:]
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-
-
-def _session(model: Any, folder: str) -> Any:
+def _session(model: Any, folder: str, outputs: Iterable[str]) -> Any:
+    del model.graph.output[:]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # In this order a Shape node runs as soon as it can, which frees its input.

@@ -12,14 +12,22 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper
+from onnx.shape_inference import InferenceError, infer_node_outputs
 
+from suite.datasets.nodes.dimensions import Dimensions
 from suite.datasets.nodes.graphs import ModelTensor, NotCoveredError
-from suite.datasets.nodes.onnx_weights import dtype_of
-from suite.tensor.types import UINT8, Array, Shape
+from suite.datasets.nodes.onnx_options import attributes_of, input_of, is_known_domain, is_standard
+from suite.datasets.nodes.onnx_weights import array_of, dtype_of
+from suite.datasets.nodes.real_run import RealRun
+from suite.tensor.types import UINT8, Array, DType, Shape
 
 _MOST_FOLDED_ELEMENTS = 64
 _FLOAT = onnx.TensorProto.FLOAT
-_ALL = slice(None)
+_SHAPED_LIKE_THEIR_INPUT = (
+    *("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax", "RotaryEmbedding"),
+    *("Gelu", "FastGelu", "BiasGelu", "QuickGelu", "LayerNormalization", "SkipLayerNormalization"),
+    *("SimplifiedLayerNormalization", "SkipSimplifiedLayerNormalization"),
+)
 
 # For each of ONNX Runtime's own operators: its *twin*, a standard operator with the same shapes;
 # the inputs that the twin takes; and the input whose type the output has (None for float32).
@@ -36,25 +44,17 @@ TWINS: dict[str, tuple[str, slice, int | None]] = {
     "QuantizeLinear": ("Identity", slice(1), 2),
     "DequantizeLinear": ("Identity", slice(1), 1),
     "FusedConv": ("Conv", slice(2), 0),
-} | dict.fromkeys(
-    [
-        *("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax", "RotaryEmbedding"),
-        *("Gelu", "FastGelu", "BiasGelu", "QuickGelu", "LayerNormalization"),
-        *("SimplifiedLayerNormalization", "SkipLayerNormalization"),
-        "SkipSimplifiedLayerNormalization",
-    ],
-    ("Identity", slice(1), 0),
-)
+    **dict.fromkeys(_SHAPED_LIKE_THEIR_INPUT, ("Identity", slice(1), 0)),
+}
 
+_KEEPING_VALUES = "Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten"
 # Constant folding: each takes a node's attributes `a` and its inputs. `_fold` casts and reshapes.
 _FOLDS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(
-        ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten"), lambda a, x, *_: x
-    ),
+    **dict.fromkeys(_KEEPING_VALUES, lambda a, x, *_: x),
     "Gather": lambda a, x, index: np.take(x, index, a.get("axis", 0)),
     "Concat": lambda a, *parts: np.concatenate(parts, a["axis"]),
     "Slice": lambda a, x, *given: _sliced(x, *(given or (a["starts"], a["ends"], a.get("axes")))),
-    "ConstantOfShape": lambda a, shape: np.full(shape, _array(a["value"]) if a else 0),
+    "ConstantOfShape": lambda a, shape: np.full(shape, array_of(a["value"]) if a else 0),
     "Transpose": lambda a, x: x.transpose(a.get("perm")),
     "ReduceProd": lambda a, x: x.prod(),
     "Add": lambda a, x, y: x + y,
@@ -75,38 +75,17 @@ _FOLDS: dict[str, Callable[..., Any]] = {
 class Shapes:
     """Infers the type and shape of every tensor when it is constructed."""
 
-    def __init__(
-        self,
-        model: Any,
-        constants: Mapping[str, ModelTensor],
-        inputs: Mapping[str, Shape],
-        sizes: Mapping[str, int],
-        measured: Mapping[str, tuple[str, Shape]],
-    ) -> None:
-        """`inputs` gives the dynamic inputs' shapes, and `sizes` their named dimensions.
-
-        `measured` holds the types and shapes from a real run, which override any inference.
-        """
-        self._model, self._constants = model, constants
+    def __init__(self, model: Any, constants: Mapping[str, ModelTensor], run: RealRun) -> None:
+        """The types and shapes from a real run, if it has any, override the inference."""
+        graph, self._constants = model.graph, constants
         versions = [opset.version for opset in model.opset_import if is_standard(opset)]
         self.opset = max(versions, default=1)
-        self._types = {
-            name: _type(tensor.dtype, tensor.shape) for name, tensor in constants.items()
-        }
-        self._values: dict[str, Array] = {}
-        graph = model.graph
-        self._declared = {
-            value.name: _with_sizes(value.type, sizes)
-            for value in (*graph.value_info, *graph.output)
-        }
-        for value in graph.input:
-            self._types.setdefault(value.name, value.type)
-            if value.name in inputs:
-                number = value.type.tensor_type.elem_type
-                self._types[value.name] = helper.make_tensor_type_proto(number, inputs[value.name])
-        self._measured = {
-            name: _type(np.dtype(kind), shape) for name, (kind, shape) in measured.items()
-        }
+        # The next three hold ONNX's TypeProtos, each a type and a shape, by a tensor's name.
+        self._declared = {value.name: value.type for value in (*graph.value_info, *graph.output)}
+        self._measured = {name: _type(*measured) for name, measured in run.tensors.items()}
+        self._types = {value.name: value.type for value in graph.input}
+        self._types |= {name: _type(known.dtype, known.shape) for name, known in constants.items()}
+        self._values: dict[str, Array] = {}  # of the small tensors that `_fold` computed
         # For each node in turn, why the inference refuses its inputs, if it does.
         self.problems = [self._infer(node) for node in graph.node if node.op_type != "Constant"]
 
@@ -127,7 +106,7 @@ class Shapes:
         if not is_measured and all(name in self._types for name in node.input if name):
             try:
                 found = self._inferred(node)
-            except onnx.shape_inference.InferenceError as error:
+            except InferenceError as error:
                 problem = str(error).rpartition("Error] ")[2].strip()
             except (onnx.defs.SchemaError, onnx.checker.ValidationError):
                 pass  # a runtime may know operators and types that the onnx package does not
@@ -153,39 +132,31 @@ class Shapes:
             return self._by_schema(node, self.opset, types, data)
         if not is_known_domain(node):
             return {}
-        if node.op_type in _OWN_RULES:
+        if node.op_type in ("MatMulNBits", "GatherBlockQuantized"):
             inputs = [self.activation(name) for name in node.input if name]
-            if None in inputs:
-                return {}
-            return {node.output[0]: _OWN_RULES[node.op_type](attributes_of(node), *inputs)}
+            return {} if None in inputs else {node.output[0]: _packed_output(node, inputs)}
         if node.op_type not in TWINS or attributes_of(node).get("channels_last"):
             return {}
-        operator, taken, typed = TWINS[node.op_type]
+        operator, taken, type_source = TWINS[node.op_type]
         opset = onnx.defs.onnx_opset_version()
         twin = helper.make_node(operator, node.input[taken], node.output[:1])
         allowed = onnx.defs.get_schema(operator, opset).attributes
-        twin.attribute.extend(
-            attribute for attribute in node.attribute if attribute.name in allowed
-        )
+        twin.attribute.extend(given for given in node.attribute if given.name in allowed)
         floats = {name: _retyped(self._types[name], _FLOAT) for name in twin.input}
         result = self._by_schema(twin, opset, floats, {})[node.output[0]]
-        like = self._types.get(input_of(node, typed)) if typed is not None else None
+        like = self._types.get(input_of(node, type_source)) if type_source is not None else None
         result = _retyped(result, like.tensor_type.elem_type if like else _FLOAT)
-        # A skip connection's sum is the fourth output.
+        # A skip normalization's fourth output, the sum of its inputs, is like its first.
         return dict.fromkeys(node.output[::3], result)
 
-    def _by_schema(
-        self, node: Any, opset: int, types: dict[str, Any], data: dict[str, Any]
-    ) -> dict[str, Any]:
-        schema, imports = (
-            onnx.defs.get_schema(node.op_type, opset),
-            [helper.make_opsetid("", opset)],
-        )
+    def _by_schema(self, node: Any, opset: int, types: Any, data: Any) -> dict[str, Any]:
+        """ONNX's own inference. `types` and `data` hold the inputs' types and known values."""
         if any(attribute.HasField("g") for attribute in node.attribute):
             types = self._types  # a branch sees the tensors around it
-        infer = onnx.shape_inference.infer_node_outputs
-        return dict(infer(schema, node, types, data, opset_imports=imports))
+        schema, imports = onnx.defs.get_schema(node.op_type, opset), helper.make_opsetid("", opset)
+        return dict(infer_node_outputs(schema, node, types, data, opset_imports=[imports]))
 
+    @np.errstate(all="ignore")
     def _fold(self, node: Any) -> None:
         """Computes a node's output if it is small and its inputs are known."""
         output = self.activation(node.output[0])
@@ -197,13 +168,10 @@ class Shapes:
             sizes = x.shape[attributes.get("start") : attributes.get("end")]
             result = sizes if node.op_type == "Shape" else math.prod(sizes)
         elif node.op_type in _FOLDS and all(value is not None for value in values):
-            with np.errstate(all="ignore"):
-                result = _FOLDS[node.op_type](attributes, *values)
+            result = _FOLDS[node.op_type](attributes, *values)
         else:
             return
-        with np.errstate(all="ignore"):
-            folded = np.asarray(result).astype(output.dtype).reshape(output.shape)
-        self._values[node.output[0]] = folded
+        self._values[node.output[0]] = np.asarray(result).astype(output.dtype).reshape(output.shape)
 
     def _value(self, name: str) -> Array | None:
         if (stored := self._constants.get(name)) and stored.read and _is_small(stored):
@@ -211,68 +179,44 @@ class Shapes:
         return self._values.get(name)
 
 
-def is_standard(node: Any) -> bool:
-    return node.domain in ("", "ai.onnx")
+def set_dimensions(graph: Any, dimensions: Dimensions) -> None:
+    """Writes the sizes of the dynamic dimensions into the shapes that the graph declares."""
+    for value in graph.input:
+        if shape := dimensions.shapes.get(value.name):
+            number = value.type.tensor_type.elem_type
+            value.type.CopyFrom(helper.make_tensor_type_proto(number, shape))
+    for value in (*graph.value_info, *graph.output):
+        for dimension in value.type.tensor_type.shape.dim:
+            if dimension.dim_param in dimensions.sizes:
+                dimension.dim_value = dimensions.sizes[dimension.dim_param]
 
 
-def is_known_domain(node: Any) -> bool:
-    """ONNX's own, or ONNX Runtime's."""
-    return is_standard(node) or node.domain == "com.microsoft"
-
-
-def input_of(node: Any, position: int) -> str:
-    """The name of a node's input, or "" if it is omitted."""
-    return str(node.input[position]) if 0 <= position < len(node.input) else ""
-
-
-def attributes_of(node: Any) -> dict[str, Any]:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-
-
-def _packed_product(given: Mapping[str, Any], x: ModelTensor, *_: ModelTensor) -> Any:
-    return _type(x.dtype, (*x.shape[:-1], given["N"]))
-
-
-def _packed_rows(
-    given: Mapping[str, Any],
-    table: ModelTensor,
-    indices: ModelTensor,
-    scales: ModelTensor,
-    *_: ModelTensor,
-) -> Any:
-    shape, axis = list(table.shape), given.get("gather_axis", 0)
+def _packed_output(node: Any, inputs: list[Any]) -> Any:
+    """The output's type for an operator on packed weights. Knowing it spares a real run."""
+    attributes = attributes_of(node)
+    if node.op_type == "MatMulNBits":
+        return _type(inputs[0].dtype, (*inputs[0].shape[:-1], attributes["N"]))
+    table, indices, scales = inputs[:3]
+    shape = list(table.shape)
     if table.dtype == UINT8:
-        shape[-1] *= 8 // given.get("bits", 4)
-    axis = range(len(shape))[axis]
+        shape[-1] *= 8 // attributes.get("bits", 4)
+    axis = range(len(shape))[attributes.get("gather_axis", 0)]  # a negative one becomes positive
     return _type(scales.dtype, (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
-
-
-# Shape rules for operators on packed weights, which have no twin. They spare a real run.
-_OWN_RULES: dict[str, Callable[..., Any]] = {
-    "MatMulNBits": _packed_product,
-    "GatherBlockQuantized": _packed_rows,
-}
 
 
 def _is_small(tensor: ModelTensor) -> bool:
     return math.prod(tensor.shape) <= _MOST_FOLDED_ELEMENTS and tensor.dtype.kind in "biuf"
 
 
-def _array(stored: Any) -> Array:
-    if stored.data_location == onnx.TensorProto.EXTERNAL:
-        raise ValueError("only initializers are read from other files")
-    return np.asarray(onnx.numpy_helper.to_array(stored))
-
-
 def _sliced(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
-    index = [_ALL] * x.ndim
+    index = [slice(None)] * x.ndim
     for at, axis in enumerate(range(len(starts)) if axes is None else axes):
         index[axis] = slice(int(starts[at]), int(ends[at]), None if steps is None else steps[at])
     return x[tuple(index)]
 
 
-def _type(dtype: np.dtype[Any], shape: Iterable[int]) -> Any:
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), shape)
+def _type(dtype: DType | str, shape: Iterable[int]) -> Any:
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
 
 
 def _retyped(known: Any, number: int) -> Any:
@@ -282,16 +226,7 @@ def _retyped(known: Any, number: int) -> Any:
     return copy
 
 
-def _with_sizes(declared: Any, sizes: Mapping[str, int]) -> Any:
-    for dimension in declared.tensor_type.shape.dim:
-        if dimension.dim_param in sizes:
-            dimension.dim_value = sizes[dimension.dim_param]
-    return declared
-
-
 def _static_shape(known: Any) -> Shape | None:
-    dimensions = known.tensor_type.shape.dim
-    is_static = all(dim.HasField("dim_value") and dim.dim_value >= 0 for dim in dimensions)
-    if known.tensor_type.HasField("shape") and is_static:
-        return tuple(dim.dim_value for dim in dimensions)
-    return None
+    dims = known.tensor_type.shape.dim
+    shape = tuple(dim.dim_value if dim.HasField("dim_value") else -1 for dim in dims)
+    return shape if known.tensor_type.HasField("shape") and min(shape, default=0) >= 0 else None

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -15,11 +15,10 @@ from suite.tensor.types import Array, DType, bit_width
 
 def dtype_of(number: int) -> DType:
     try:
-        dtype: DType = onnx.helper.tensor_dtype_to_np_dtype(number)
+        return cast(DType, onnx.helper.tensor_dtype_to_np_dtype(number))
     except KeyError:
         reason = f"a tensor has type {number}, which this onnx package lacks"
         raise NotCoveredError(reason) from None
-    return dtype
 
 
 class Constants:
@@ -36,16 +35,32 @@ class Constants:
         self.tensors: dict[str, ModelTensor] = {}
         # Constants that cannot be read, with the reason. They must not pass for activations.
         self.unread = dict.fromkeys(sparse, "its weights are sparse, or no numbers")
-        self.files: list[Path] = []
+        self.files: list[Path] = []  # that hold external data
         for name, tensor in stored.items():
             try:
-                file = _external_file(path, tensor)
-                self.tensors[name] = _tensor_of(tensor, file)
+                external = tensor.data_location == onnx.TensorProto.EXTERNAL
+                self.tensors[name] = self._external(path, tensor) if external else _inline(tensor)
             except NotCoveredError as reason:
                 self.unread[name] = str(reason)
-                continue
-            if file and file not in self.files:
-                self.files.append(file)
+
+    def _external(self, model: Path, stored: Any) -> ModelTensor:
+        """A tensor in another file. Raises ValueError if that is missing or truncated."""
+        entries = {entry.key: entry.value for entry in stored.external_data}
+        if not (offset := entries.get("offset") or "0").isdecimal():
+            raise ValueError(f"{stored.name!r} has the offset {offset!r} in its external data")
+        file = file_beside(model, str(entries.get("location", "")), "external data")
+        require_bytes(stored.name, max(file.stat().st_size - int(offset), 0), _nbytes(stored))
+        if file not in self.files:
+            self.files.append(file)
+
+        def read() -> Array:
+            whole = onnx.TensorProto(dims=stored.dims, data_type=stored.data_type)
+            with file.open("rb") as data:
+                data.seek(int(offset))
+                whole.raw_data = data.read(_nbytes(stored))
+            return array_of(whole)
+
+        return ModelTensor(tuple(stored.dims), dtype_of(stored.data_type), read)
 
 
 def _stored_in(node: Any) -> Any:
@@ -59,41 +74,21 @@ def _stored_in(node: Any) -> Any:
     return None
 
 
-def _external_file(model: Path, stored: Any) -> Path | None:
-    """The file that holds a tensor, if it is external. Raises ValueError if it is truncated."""
-    if stored.data_location != onnx.TensorProto.EXTERNAL:
-        if stored.HasField("raw_data"):
-            require_bytes(stored.name, len(stored.raw_data), _nbytes(stored))
-        return None
-    name, offset = _place_of(stored)
-    file = file_beside(model, name, "external data")
-    require_bytes(stored.name, max(file.stat().st_size - offset, 0), _nbytes(stored))
-    return file
-
-
-def _tensor_of(stored: Any, file: Path | None) -> ModelTensor:
+def _inline(stored: Any) -> ModelTensor:
+    """A tensor in the model's own file. Raises ValueError if it is truncated."""
     dtype = dtype_of(stored.data_type)
-
-    def read() -> Array:
-        whole = stored
-        if file:
-            whole = onnx.TensorProto(dims=stored.dims, data_type=stored.data_type)
-            with file.open("rb") as data:
-                data.seek(_place_of(stored)[1])
-                whole.raw_data = data.read(_nbytes(stored))
-        return np.asarray(onnx.numpy_helper.to_array(whole))
-
-    if not (file or stored.HasField("raw_data")):
-        read()  # only reading reveals that a list of numbers is truncated
-    return ModelTensor(tuple(stored.dims), dtype, read)
+    if stored.HasField("raw_data"):
+        require_bytes(stored.name, len(stored.raw_data), _nbytes(stored))
+    else:
+        array_of(stored)  # only reading reveals that a list of numbers is truncated
+    return ModelTensor(tuple(stored.dims), dtype, lambda: array_of(stored))
 
 
-def _place_of(stored: Any) -> tuple[str, int]:
-    entries = {entry.key: entry.value for entry in stored.external_data}
-    if not (offset := entries.get("offset") or "0").isdecimal():
-        raise ValueError(f"{stored.name!r} has the offset {offset!r} in its external data")
-    return str(entries.get("location", "")), int(offset)
+def array_of(stored: Any) -> Array:
+    if stored.data_location == onnx.TensorProto.EXTERNAL:
+        raise ValueError("only initializers are read from other files")
+    return np.asarray(onnx.numpy_helper.to_array(stored))
 
 
 def _nbytes(stored: Any) -> int:
-    return -(-math.prod(map(int, stored.dims)) * bit_width(dtype_of(stored.data_type)) // 8)
+    return (math.prod(map(int, stored.dims)) * bit_width(dtype_of(stored.data_type)) + 7) // 8

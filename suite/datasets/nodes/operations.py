@@ -2,19 +2,15 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from suite.datasets.nodes.graphs import (
-    Codes,
-    ModelTensor,
-    NotCoveredError,
-    Operation,
-    QuantizedProduct,
-)
+from suite.datasets.nodes import graphs
+from suite.datasets.nodes.graphs import Codes, ModelTensor, NotCoveredError, Operation
 from suite.errors import InputError
 from suite.reference.affine.operands import codes_of, per_tensor_codes_of
 from suite.reference.dynamic.operands import dynamic_codes_of
@@ -22,31 +18,24 @@ from suite.reference.hybrid.operands import product_of, scales_and_bias
 from suite.reference.integer import operands as integer
 from suite.reference.integer.operands import Window
 from suite.reference.matmul import operands as matmul
+from suite.tensor import types
 from suite.tensor.info import TensorInfo
-from suite.tensor.types import (
-    CODES,
-    FLOAT32,
-    FLOATS,
-    READABLE_CODES,
-    DType,
-    Shape,
-    code_range,
-    require_type,
-)
+from suite.tensor.types import FLOAT32, FLOATS, DType, Shape, code_range, require_type
 
 
 def quantize(x: ModelTensor, q: Codes) -> Operation:
     q = replace(q, tensor=ModelTensor(x.shape, q.tensor.dtype))
-    return Operation("quantize", {"x": x}, _affine_parameters(q, x.dtype, CODES, q.tensor.dtype))
+    _require_affine(q, x.dtype, types.CODES)
+    return Operation("quantize", {"x": x}, partial(_affine_parameters, q, q.tensor.dtype))
 
 
 def dequantize(q: Codes, dtype: DType) -> Operation:
-    parameters = _affine_parameters(q, dtype, READABLE_CODES, dtype)
-    return Operation("dequantize", {"q": q.tensor}, parameters)
+    _require_affine(q, dtype, types.READABLE_CODES)
+    return Operation("dequantize", {"q": q.tensor}, partial(_affine_parameters, q, dtype))
 
 
 def requantize(source: Codes, target: Codes) -> Operation:
-    with _within_the_layer():
+    with _left_out_if_refused():
         per_tensor_codes_of("its input", source.info(), "src_")
         per_tensor_codes_of("its output", target.info())
     parameters = source.parameters("src_") | target.parameters()
@@ -55,7 +44,7 @@ def requantize(source: Codes, target: Codes) -> Operation:
 
 
 def dynamic_quantize(x: ModelTensor) -> Operation:
-    with _within_the_layer():
+    with _left_out_if_refused():
         dynamic_codes_of(x)
     return Operation("dynamic_quantize", {"x": x})
 
@@ -83,26 +72,26 @@ def hybrid_fully_connected(x: ModelTensor, weights: Codes, bias: ModelTensor | N
         raise NotCoveredError("its weights' scales do not lie along the output channels")
     if bias:
         parameters["bias"] = bias.values("bias")
-    with _within_the_layer():
+    with _left_out_if_refused():
         product_of(x, weights.tensor)
         scales_and_bias(weights.tensor, parameters["weight_scale"], parameters.get("bias"))
     return Operation("hybrid_fully_connected", {"x": x, "weights": weights.tensor}, parameters.copy)
 
 
-def fully_connected(product: QuantizedProduct) -> Operation:
+def fully_connected(product: graphs.QuantizedProduct) -> Operation:
     """The weights are [N, K]."""
     x, weights = product.x.tensor, product.weights.tensor
     _require_depth(x, weights)
-    with _within_the_layer():
+    with _left_out_if_refused():
         y = integer.fully_connected_of(x, weights, product.output_stage)
     parameters = _product_parameters(product, y)
     return Operation("quantized_fully_connected", {"x": x, "weights": weights}, parameters.copy)
 
 
-def convolution(product: QuantizedProduct, window: Window) -> Operation:
+def convolution(product: graphs.QuantizedProduct, window: Window) -> Operation:
     """x is NHWC, and the weights are [O, KH, KW, C / groups]."""
     x, weights = product.x.tensor, product.weights.tensor
-    with _within_the_layer():
+    with _left_out_if_refused():
         require_type("its input", x.dtype, integer.BYTES)
         require_type("the weights", weights.dtype, integer.BYTES)
     if (terms := math.prod(weights.shape[1:])) > integer.MAX_TERMS:
@@ -122,50 +111,47 @@ def same_padding(x: Shape, weights: Shape, window: Window, odd_first: bool = Fal
     return integer.window_of(window.stride, padding, window.dilation, window.groups)
 
 
-def _affine_parameters(
-    q: Codes, floats: DType, types: Sequence[DType], output: DType
-) -> Callable[[], dict[str, Any]]:
-    """Validates the codes. Returns a function, so that large block scales are read late."""
-    shape, axis = q.tensor.shape, q.axis if math.prod(q.scale.shape) > 1 else None
-
-    def parameters() -> dict[str, Any]:
-        found = q.parameters()
-        if axis is not None:
-            zeros = np.full(q.scale.shape, found["zero_point"], q.tensor.dtype)
-            found |= {"zero_point": zeros, "axis": axis}
-            found |= {"block_size": q.block_size} if q.block_size else {}
-        return found
-
-    with _within_the_layer():
+def _require_affine(q: Codes, floats: DType, allowed: Sequence[DType]) -> None:
+    with _left_out_if_refused():
         require_type("the floats", floats, FLOATS)
-        require_type("the codes", q.tensor.dtype, types)
-        codes_of("the codes", TensorInfo(shape, q.tensor.dtype, **parameters()), types=types)
-    return lambda: parameters() | {"dtype": output.name}
+        require_type("the codes", q.tensor.dtype, allowed)
+        info = TensorInfo(q.tensor.shape, **_affine_parameters(q, q.tensor.dtype))
+        codes_of("the codes", info, types=allowed)
 
 
-def _product_parameters(product: QuantizedProduct, y: TensorInfo) -> dict[str, Any]:
-    x, weights, bias, epilogue = product
+def _affine_parameters(q: Codes, output: DType) -> dict[str, Any]:
+    """The arguments of quantize or dequantize. A single scale needs no axis."""
+    found = q.parameters()
+    if q.axis is not None and math.prod(q.scale.shape) > 1:
+        zeros = np.full(q.scale.shape, found["zero_point"], q.tensor.dtype)
+        found |= {"zero_point": zeros, "axis": q.axis}
+        found |= {"block_size": q.block_size} if q.block_size else {}
+    return found | {"dtype": output.name}
+
+
+def _product_parameters(product: graphs.QuantizedProduct, y: TensorInfo) -> dict[str, Any]:
+    """The arguments of an integer layer, for a product whose output has the shape of `y`."""
+    x, weights, bias = product.x, product.weights, product.bias
     if x.block_size or weights.block_size:
         raise NotCoveredError("it has a scale for each block")
-    if epilogue and epilogue.y.tensor.dtype != y.dtype:
+    if product.y and product.y.tensor.dtype != y.dtype:
         raise NotCoveredError("its output has another type than its input")
     if math.prod(weights.scale.shape) == 1:
         weights = replace(weights, axis=0)
     found = x.parameters("src_") | weights.parameters("weight_")
-    found |= epilogue.y.parameters() if epilogue else {"scale": 1.0, "zero_point": 0}
+    of_plain_sums = {"src_scale": 1.0, "weight_scale": 1.0, "scale": 1.0, "zero_point": 0}
+    found |= product.y.parameters() if product.y else of_plain_sums
     if np.ndim(found["weight_zero_point"]):
         raise NotCoveredError("its weights have a zero point for each channel")
-    if not epilogue:
-        found |= {"src_scale": 1.0, "weight_scale": 1.0}
     options: dict[str, Any] = {"output_stage": product.output_stage}
     if bias:
         if math.prod(bias.shape[:-1]) > 1:
             raise NotCoveredError("its bias is not one for each output channel")
         options["bias"] = bias.values("bias").ravel()
-    with _within_the_layer():
+    with _left_out_if_refused():
         y = TensorInfo(y.shape, y.dtype, found["scale"], found["zero_point"])
         checked = integer.product_parameters(x.info(), weights.info(), y, **options)
-    if epilogue and (clamp := _clamp(epilogue.bounds, checked)) != checked.clamp:
+    if product.y and (clamp := _clamp(product.bounds, checked)) != checked.clamp:
         options["clamp"] = clamp
     # A call leaves out what is at its default.
     parameters = found | options
@@ -179,9 +165,9 @@ def _clamp(bounds: tuple[float, float], given: integer.Parameters) -> tuple[int,
     """A fused activation's bounds as codes, rounded as the model's runtime rounds them."""
     with np.errstate(all="ignore"):
         steps = (np.array(bounds, FLOAT32) / given.scale).astype(np.float64)
-    is_even = given.output_stage == integer.FLOAT
+    ties_to_even = given.output_stage == integer.FLOAT
     # ONNX Runtime, whose output stage is the float one, rounds ties to even; LiteRT away from 0.
-    whole = np.rint(steps) if is_even else np.trunc(steps + np.copysign(0.5, steps))
+    whole = np.rint(steps) if ties_to_even else np.trunc(steps + np.copysign(0.5, steps))
     low, high = np.clip(whole + given.zero_point, *code_range(given.dtype))
     if not low <= high:
         raise NotCoveredError(f"its activation has the bounds {bounds}")
@@ -194,7 +180,7 @@ def _require_depth(x: ModelTensor, weights: ModelTensor) -> None:
 
 
 @contextlib.contextmanager
-def _within_the_layer() -> Iterator[None]:
+def _left_out_if_refused() -> Iterator[None]:
     """Turns a layer's refusal into a reason to leave the node out: the model may be fine."""
     try:
         yield

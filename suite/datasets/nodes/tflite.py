@@ -15,19 +15,9 @@ from ai_edge_litert import schema_py_generated as schema
 from suite.datasets.files.header import require_at_most, require_bytes
 from suite.datasets.nodes import graphs, operations, tflite_multiplications
 from suite.datasets.nodes.dimensions import DeclaredShape, Dimensions
-from suite.datasets.nodes.graphs import (
-    Codes,
-    Epilogue,
-    ModelGraph,
-    ModelNode,
-    ModelTensor,
-    NotCoveredError,
-    Operation,
-    QuantizedProduct,
-    constant,
-)
+from suite.datasets.nodes.graphs import Codes, ModelNode, ModelTensor, NotCoveredError, Operation
 from suite.datasets.nodes.real_run import real_run
-from suite.datasets.nodes.tflite_options import options_of, understood
+from suite.datasets.nodes.tflite_options import DAMAGED, options_of, understood
 from suite.reference.integer.operands import DOUBLE_ROUNDING, Window
 from suite.tensor.info import TensorInfo
 from suite.tensor.packing import stored_as, unpacked
@@ -36,17 +26,17 @@ from suite.tensor.types import FLOAT32, FLOATS, Array, Shape, dtype_of
 _OPERATORS = {number: name for name, number in vars(schema.BuiltinOperator).items()}
 _TYPES = {number: name.lower() for name, number in vars(schema.TensorType).items()}
 _READ_TYPES = "float32", "float16", "bfloat16", "int4", "int8", "uint8", "int16", "uint16", "int32"
+_NONE = schema.ActivationFunctionType.NONE  # also for BATCH_MATMUL, which has no such option
 _ACTIVATIONS = {
-    schema.ActivationFunctionType.NONE: (-math.inf, math.inf),
+    _NONE: (-math.inf, math.inf),
     schema.ActivationFunctionType.RELU: (0, math.inf),
     schema.ActivationFunctionType.RELU_N1_TO_1: (-1, 1),
     schema.ActivationFunctionType.RELU6: (0, 6),
 }
-_PADDINGS = schema.Padding.SAME, schema.Padding.VALID
-_DAMAGED = "it is truncated or damaged"
+_NO_VALUES = "the file holds no values for its weights, and no node makes them"
 
 
-def graph_of(path: Path, dimensions: Dimensions) -> ModelGraph:
+def graph_of(path: Path, dimensions: Dimensions) -> graphs.ModelGraph:
     with path.open("rb") as file:
         if file.read(8)[4:] != b"TFL3":
             raise ValueError("it is truncated, or no TensorFlow Lite model")
@@ -55,16 +45,18 @@ def graph_of(path: Path, dimensions: Dimensions) -> ModelGraph:
     try:
         return _TfliteReader(path, data).graph(dimensions)
     except (struct.error, TypeError, IndexError, AttributeError, OverflowError):
-        raise ValueError(_DAMAGED) from None
+        raise ValueError(DAMAGED) from None
 
 
 class _TfliteReader:
+    """Reads one model. Each public method but `graph` turns one kind of node into an operation."""
+
     def __init__(self, path: Path, data: mmap.mmap) -> None:
         self._path, self._data = path, data
-        self._model = schema.Model.GetRootAs(data)
-        self._subgraphs = _items(self._model, "Subgraphs")
-        self._buffers = [self._bytes_of(buffer) for buffer in _items(self._model, "Buffers")]
-        self._codes = _items(self._model, "OperatorCodes")
+        model = schema.Model.GetRootAs(data)
+        self._subgraphs = _items(model, "Subgraphs")
+        self._buffers = [self._bytes_of(buffer) for buffer in _items(model, "Buffers")]
+        self._operator_codes = _items(model, "OperatorCodes")
         self._tensors = _items(self._subgraphs[0], "Tensors")
         operators = _items(self._subgraphs[0], "Operators")
         self._outputs = [_items(operator, "Outputs") for operator in operators]
@@ -72,7 +64,7 @@ class _TfliteReader:
         self._activations = set(self._inputs).union(*self._outputs)
         self._resized: dict[int, Shape | None] = {}
 
-    def graph(self, dimensions: Dimensions) -> ModelGraph:
+    def graph(self, dimensions: Dimensions) -> graphs.ModelGraph:
         inputs = {_name_of(self._tensors[at]): at for at in self._inputs}
         declared = {name: _declared_shape(self._tensors[at]) for name, at in inputs.items()}
         sizes = dimensions.filled(declared)
@@ -80,16 +72,16 @@ class _TfliteReader:
         nodes: list[ModelNode] = []
         for subgraph in self._subgraphs:
             for operator in _items(subgraph, "Operators"):
-                require_at_most(graphs.MAX_NODES, len(nodes) + 1, "nodes")
+                require_at_most("nodes", len(nodes) + 1, graphs.MAX_NODES)
                 outputs = _items(operator, "Outputs")
                 name = _name_of(subgraph.Tensors(outputs[0])) if outputs else ""
                 nodes.append(self._node(name or f"#{len(nodes)}", operator, subgraph))
         quantizations = (tensor.Quantization() for tensor in self._tensors)
         has_codes = any(given and given.ScaleLength() for given in quantizations)
-        return ModelGraph(nodes, sizes, has_codes=has_codes, note=note)
+        return graphs.ModelGraph(nodes, has_codes=has_codes, note=note)
 
     def _find_shapes(self, inputs: dict[int, Shape]) -> str:
-        """Asks LiteRT for shapes if the inputs' are not the stored ones. Returns any note."""
+        """Asks LiteRT for all shapes if an input was resized. Returns any note for the user."""
         if all(shape == _shape(self._tensors[index]) for index, shape in inputs.items()):
             return ""
         from suite.datasets.nodes.tflite_run import planned_shapes  # it loads the runtime
@@ -97,12 +89,12 @@ class _TfliteReader:
         self._resized = planned_shapes(self._path, inputs, self._outputs)
         if None not in self._resized.values():
             return ""
-        run = real_run("tflite", self._path, {str(index): shape for index, shape in inputs.items()})
-        self._resized |= {int(index): shape for index, (_, shape) in run.tensors.items()}
+        run = real_run("tflite", self._path, inputs)
+        self._resized |= {index: shape for index, (_, shape) in run.tensors.items()}
         return run.note
 
     def _node(self, name: str, operator: Any, subgraph: Any) -> ModelNode:
-        code = self._codes[operator.OpcodeIndex()]
+        code = self._operator_codes[operator.OpcodeIndex()]
         # Old files fill only the deprecated field, and new ones cap it at 127.
         number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
         builtin = _OPERATORS.get(number, "CUSTOM")
@@ -111,10 +103,11 @@ class _TfliteReader:
         # None stands for an unknown count of multiplications.
         count = None if is_product or builtin in tflite_multiplications.OPAQUE else 0
         if subgraph is not self._subgraphs[0]:
-            return ModelNode(name, kind, None, graphs.IN_SUBGRAPH, count)
+            return ModelNode(name, kind, count, graphs.IN_SUBGRAPH)
         if is_product:
             count = self._multiplications(builtin, operator)
-        return graphs.node_of(name, kind, partial(self._operation, builtin, operator), count)
+        make = partial(self._operation, builtin, operator)
+        return graphs.with_operation(ModelNode(name, kind, count), make)
 
     def _multiplications(self, kind: str, operator: Any) -> int | None:
         indices = [*_items(operator, "Inputs"), operator.Outputs(0)]
@@ -127,34 +120,30 @@ class _TfliteReader:
     def _operation(self, kind: str, operator: Any) -> Operation:
         if kind not in _READERS:
             raise NotCoveredError(graphs.NO_LAYER)
-        read, most = _READERS[kind]
-        if any(index >= 0 for index in understood(operator).inputs[most:]):
-            raise NotCoveredError(f"it has over {most} inputs, and the rest is not understood")
-        return read(self, operator)
+        read, limit, options_table = _READERS[kind]
+        if any(index >= 0 for index in understood(operator).inputs[limit:]):
+            raise NotCoveredError(f"it has over {limit} inputs, and the rest is not understood")
+        return read(self, operator, options_of(operator, options_table))
 
-    def quantize(self, operator: Any) -> Operation:
-        options_of(operator, "QuantizeOptions")
+    def quantize(self, operator: Any, options: Any) -> Operation:
         x, q = self._tensor(operator.Inputs(0)), self._quantized(operator.Outputs(0))
         if x.dtype in FLOATS:
             return operations.quantize(x, q)
         return operations.requantize(self._quantized(operator.Inputs(0)), q)
 
-    def dequantize(self, operator: Any) -> Operation:
-        options_of(operator, "DequantizeOptions")
+    def dequantize(self, operator: Any, options: Any) -> Operation:
         q, x = self._quantized(operator.Inputs(0)), self._tensor(operator.Outputs(0))
         return operations.dequantize(q, x.dtype)
 
-    def fully_connected(self, operator: Any) -> Operation:
-        options = options_of(operator, "FullyConnectedOptions")
+    def fully_connected(self, operator: Any, options: Any) -> Operation:
         x, weights = self._tensor(operator.Inputs(0)), self._quantized(operator.Inputs(1))
         depth, size = math.prod(weights.tensor.shape[1:]), math.prod(x.shape)
         # LiteRT flattens any input into rows of the weights' depth.
         if x.shape[-1:] != (depth,) and depth and not size % depth:
             x = x.reshaped((size // depth, depth))
-        return self._product(operator, options, x, weights, options.fusedActivationFunction)
+        return self._product(operator, options, x, weights)
 
-    def batch_matmul(self, operator: Any) -> Operation:
-        options = options_of(operator, "BatchMatMulOptions")
+    def batch_matmul(self, operator: Any, options: Any) -> Operation:
         x, weights = self._tensor(operator.Inputs(0)), self._quantized(operator.Inputs(1))
         shape = weights.tensor.shape
         if math.prod(shape[:-2]) > 1 or options.adjX:
@@ -162,36 +151,33 @@ class _TfliteReader:
         axis = (weights.axis or 0) - len(shape)
         weights = replace(weights, tensor=weights.tensor.reshaped(shape[-2:]), axis=axis)
         weights = weights.transposed(0, 1) if options.adjY else weights.transposed(1, 0)
-        return self._product(operator, options, x, weights, schema.ActivationFunctionType.NONE)
+        return self._product(operator, options, x, weights)
 
-    def _product(
-        self, operator: Any, options: Any, x: ModelTensor, weights: Codes, activation: int
-    ) -> Operation:
+    def _product(self, operator: Any, options: Any, x: ModelTensor, weights: Codes) -> Operation:
+        """A matrix product: an integer one, or a hybrid one if its input is of floats."""
         bias = self._bias(operator)
         if x.dtype not in FLOATS:
             codes = replace(self._quantized(operator.Inputs(0)), tensor=x)
-            epilogue = self._epilogue(operator, activation)
-            return operations.fully_connected(QuantizedProduct(codes, weights, bias, epilogue))
+            return operations.fully_connected(self._integer(operator, options, codes, weights))
         if options.asymmetricQuantizeInputs:
             raise NotCoveredError("it quantizes each row of its input with a zero point")
-        if activation != schema.ActivationFunctionType.NONE:
+        if getattr(options, "fusedActivationFunction", _NONE) != _NONE:
             raise NotCoveredError("its input is of floats, and that layer has no fused activation")
         if self._tensor(operator.Outputs(0)).dtype != FLOAT32:
             raise NotCoveredError("its input is of floats, and its output is not float32")
         return operations.hybrid_fully_connected(x, weights, bias)
 
-    def convolution(self, operator: Any, is_depthwise: bool) -> Operation:
-        table = "DepthwiseConv2DOptions" if is_depthwise else "Conv2DOptions"
-        options = options_of(operator, table)
-        if options.padding not in _PADDINGS:
+    def convolution(self, operator: Any, options: Any) -> Operation:
+        if options.padding not in (schema.Padding.SAME, schema.Padding.VALID):
             raise NotCoveredError(f"its padding {options.padding} is not understood")
         weights = self._quantized(operator.Inputs(1))
         if self._tensor(operator.Inputs(0)).dtype in FLOATS:
             raise NotCoveredError(graphs.ONLY_WEIGHTS)
         x = self._quantized(operator.Inputs(0))
+        is_depthwise = isinstance(options, schema.DepthwiseConv2DOptionsT)
         # `transposed` also checks that both tensors have four axes.
         weights = weights.transposed(*((3, 1, 2, 0) if is_depthwise else (0, 1, 2, 3)))
-        channels, depth = x.tensor.transposed(0, 1, 2, 3).shape[3], weights.tensor.shape[3]
+        channels, depth = x.transposed(0, 1, 2, 3).tensor.shape[3], weights.tensor.shape[3]
         if not depth or channels % depth:
             raise ValueError(f"its groups of {depth} must divide the {channels} input channels")
         window = Window(
@@ -201,15 +187,14 @@ class _TfliteReader:
         )
         if options.padding == schema.Padding.SAME:
             window = operations.same_padding(x.tensor.shape, weights.tensor.shape, window)
-        epilogue = self._epilogue(operator, options.fusedActivationFunction)
-        product = QuantizedProduct(x, weights, self._bias(operator), epilogue)
-        return operations.convolution(product, window)
+        return operations.convolution(self._integer(operator, options, x, weights), window)
 
-    def _epilogue(self, operator: Any, activation: int) -> Epilogue:
-        if activation not in _ACTIVATIONS:
+    def _integer(self, operator: Any, options: Any, x: Codes, w: Codes) -> graphs.QuantizedProduct:
+        """The product of `x` and the weights `w`, with the operator's bias and output stage."""
+        if not (bounds := _ACTIVATIONS.get(getattr(options, "fusedActivationFunction", _NONE))):
             raise NotCoveredError("its fused activation is no clamp")
         y = self._quantized(operator.Outputs(0))
-        return Epilogue(DOUBLE_ROUNDING, y, _ACTIVATIONS[activation])
+        return graphs.QuantizedProduct(x, w, self._bias(operator), DOUBLE_ROUNDING, y, bounds)
 
     def _bias(self, operator: Any) -> ModelTensor | None:
         has_bias = operator.InputsLength() > 2 and operator.Inputs(2) >= 0
@@ -222,8 +207,9 @@ class _TfliteReader:
         codes = understood(given) if given else None
         if codes is None or not given.ScaleLength():
             raise NotCoveredError("a tensor has no scale")
-        zero_point = constant(codes.zeroPoint.copy()) if given.ZeroPointLength() else None
-        return Codes(tensor, constant(codes.scale.copy()), zero_point, codes.quantizedDimension)
+        zero_point = graphs.constant(codes.zeroPoint.copy()) if given.ZeroPointLength() else None
+        scale = graphs.constant(codes.scale.copy())
+        return Codes(tensor, scale, zero_point, codes.quantizedDimension)
 
     def _tensor(self, index: int) -> ModelTensor:
         stored = self._tensors[index]
@@ -236,9 +222,7 @@ class _TfliteReader:
         dtype, data = dtype_of(type_name), self._buffers[stored.Buffer()]
         if not data.size:
             if index not in self._activations:
-                raise NotCoveredError(
-                    "the file holds no values for its weights, and no node makes them"
-                )
+                raise NotCoveredError(_NO_VALUES)
             return ModelTensor(shape, dtype)
         info = TensorInfo(shape, dtype)
         nbytes = stored_as(info).size * dtype.itemsize
@@ -255,24 +239,24 @@ class _TfliteReader:
                 return np.frombuffer(self._data, np.uint8, buffer.Size(), buffer.Offset())
             return np.asarray(buffer.DataAsNumpy() if buffer.DataLength() else [], np.uint8)
         except ValueError:
-            raise ValueError(_DAMAGED) from None
+            raise ValueError(DAMAGED) from None
 
 
-# By operator: its reader, and the most inputs that this understands.
-_READERS: dict[str, tuple[Callable[[_TfliteReader, Any], Operation], int]] = {
-    "QUANTIZE": (_TfliteReader.quantize, 1),
-    "DEQUANTIZE": (_TfliteReader.dequantize, 1),
-    "FULLY_CONNECTED": (_TfliteReader.fully_connected, 3),
-    "BATCH_MATMUL": (_TfliteReader.batch_matmul, 2),
-    "CONV_2D": (partial(_TfliteReader.convolution, is_depthwise=False), 3),
-    "DEPTHWISE_CONV_2D": (partial(_TfliteReader.convolution, is_depthwise=True), 3),
+# By operator: its reader, the most inputs that the reader understands, and its table of options.
+_READERS: dict[str, tuple[Callable[[_TfliteReader, Any, Any], Operation], int, str]] = {
+    "QUANTIZE": (_TfliteReader.quantize, 1, "QuantizeOptions"),
+    "DEQUANTIZE": (_TfliteReader.dequantize, 1, "DequantizeOptions"),
+    "FULLY_CONNECTED": (_TfliteReader.fully_connected, 3, "FullyConnectedOptions"),
+    "BATCH_MATMUL": (_TfliteReader.batch_matmul, 2, "BatchMatMulOptions"),
+    "CONV_2D": (_TfliteReader.convolution, 3, "Conv2DOptions"),
+    "DEPTHWISE_CONV_2D": (_TfliteReader.convolution, 3, "DepthwiseConv2DOptions"),
 }
 
 
 def _items(table: Any, field: str) -> list[Any]:
     """A FlatBuffers vector as a list."""
     count = getattr(table, f"{field}Length")()
-    require_at_most(10 * graphs.MAX_NODES, count, field.lower())
+    require_at_most(field.lower(), count, 10 * graphs.MAX_NODES)
     return [getattr(table, field)(at) for at in range(count)]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from suite.tensor.types import Shape
 
 _LSTM_MATRICES = (*range(1, 9), 16)
-# The inputs that hold a recurrent operator's matrices. Each step meets each of them once.
+# The inputs that hold a recurrent operator's matrices. Each step multiplies by each of them once.
 _MATRICES = {
     "LSTM": _LSTM_MATRICES,
     "UNIDIRECTIONAL_SEQUENCE_LSTM": _LSTM_MATRICES,

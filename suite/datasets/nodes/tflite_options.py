@@ -8,6 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from suite.datasets.nodes.graphs import NotCoveredError
 
+DAMAGED = "it is truncated or damaged"
 _WINDOW = {"padding", "strideW", "strideH", "dilationWFactor", "dilationHFactor"}
 _ACTIVATION, _ASYMMETRIC = "fusedActivationFunction", "asymmetricQuantizeInputs"
 # By table. Any other field must be at its default. The tensors' shapes and types settle what
@@ -19,8 +20,6 @@ _UNDERSTOOD = {
     },
     "Tensor": {"shape", "type", "buffer", "name", "quantization", "shapeSignature", "hasRank"},
     "QuantizationParameters": {"min", "max", "scale", "zeroPoint", "quantizedDimension"},
-    "QuantizeOptions": set(),
-    "DequantizeOptions": set(),
     "FullyConnectedOptions": {_ACTIVATION, _ASYMMETRIC, "keepNumDims", "quantizedBiasType"},
     "BatchMatMulOptions": {"adjX", "adjY", _ASYMMETRIC},
     "Conv2DOptions": {*_WINDOW, _ACTIVATION, "quantizedBiasType"},
@@ -42,10 +41,12 @@ def understood(table: Any) -> Any:
     try:
         unpacked = unpacked_type.InitFromObj(table)
     except ValueError:
-        raise ValueError("it is truncated or damaged") from None
+        raise ValueError(DAMAGED) from None
     defaults = vars(unpacked_type())
     for name, default in defaults.items():
-        if name not in _UNDERSTOOD[kind] and not _is_default(getattr(unpacked, name), default):
+        value = getattr(unpacked, name)
+        is_default = not len(value) if isinstance(value, np.ndarray | list) else value == default
+        if name not in _UNDERSTOOD.get(kind, ()) and not is_default:
             spelled = re.sub("(?=[A-Z])", "_", name).lower()
             raise NotCoveredError(_REASONS.get(name, f"{kind}.{spelled} is not understood"))
     # A newer converter may write fields that the installed schema lacks. They show as further
@@ -67,7 +68,3 @@ def options_of(operator: Any, kind: str) -> Any:
     table = getattr(schema, kind)()
     table.Init(stored.Bytes, stored.Pos)
     return understood(table)
-
-
-def _is_default(value: object, default: object) -> bool:
-    return not len(value) if isinstance(value, np.ndarray | list) else value == default

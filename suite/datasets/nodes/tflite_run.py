@@ -1,5 +1,6 @@
 """Asks LiteRT for the shapes that a .tflite file does not store: it holds one size of each."""
 
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,13 +20,20 @@ def planned_shapes(
 ) -> dict[int, Shape | None]:
     """The dynamic tensors' shapes from LiteRT's memory plan; None where only a run can tell.
 
-    `outputs` holds each operator's output indices, in order.
+    Planning stops at a custom or a dynamic operator. `outputs` has each operator's output indices.
     """
+    planned = set()
     try:
         interpreter = _resized(path, inputs)
-        planned = _plan(interpreter, inputs, outputs)
+        interpreter.allocate_tensors()
+        for tensor in interpreter.get_tensor_details():
+            with contextlib.suppress(ValueError):  # raised for a tensor that got no memory
+                interpreter.tensor(tensor["index"])()
+                planned.add(tensor["index"])
     except (RuntimeError, ValueError) as error:
-        raise ValueError(f"LiteRT cannot give it this --shape: {error}") from None
+        if not (custom := _UNRESOLVED.search(str(error))):
+            raise ValueError(f"LiteRT cannot give it this --shape: {error}") from None
+        planned = set(inputs).union(*outputs[: int(custom[1])])
     return {
         tensor["index"]: tuple(tensor["shape"].tolist()) if tensor["index"] in planned else None
         for tensor in interpreter.get_tensor_details()
@@ -33,10 +41,10 @@ def planned_shapes(
     }
 
 
-def run_once(path: Path, inputs: Mapping[str, Shape]) -> RealRun:
+def run_once(path: Path, inputs: Mapping[int, Shape]) -> RealRun:
     """Runs the model on made-up inputs, in the process that real_run.py starts."""
     try:
-        interpreter = _resized(path, {int(index): shape for index, shape in inputs.items()})
+        interpreter = _resized(path, inputs)
         interpreter.allocate_tensors()
         for tensor in interpreter.get_input_details():
             data = made_up_input(np.dtype(tensor["dtype"]), tuple(tensor["shape"]))
@@ -44,12 +52,11 @@ def run_once(path: Path, inputs: Mapping[str, Shape]) -> RealRun:
         interpreter.invoke()
     except (RuntimeError, ValueError) as error:
         return failed("tflite", error, has_started=False)
-    return RealRun(
-        {
-            str(tensor["index"]): (np.dtype(tensor["dtype"]).name, tuple(tensor["shape"].tolist()))
-            for tensor in interpreter.get_tensor_details()
-        }
-    )
+    tensors = {
+        tensor["index"]: (np.dtype(tensor["dtype"]).name, tuple(tensor["shape"].tolist()))
+        for tensor in interpreter.get_tensor_details()
+    }
+    return RealRun(tensors)
 
 
 def _resized(path: Path, inputs: Mapping[int, Shape]) -> Any:
@@ -58,25 +65,3 @@ def _resized(path: Path, inputs: Mapping[int, Shape]) -> Any:
     for index, shape in inputs.items():
         interpreter.resize_tensor_input(index, shape)
     return interpreter
-
-
-def _plan(
-    interpreter: Any, inputs: Mapping[int, Shape], outputs: Sequence[Sequence[int]]
-) -> set[int]:
-    """Returns the tensors that got a shape. Planning stops at a custom or a dynamic operator."""
-    try:
-        interpreter.allocate_tensors()
-    except RuntimeError as error:
-        if not (custom := _UNRESOLVED.search(str(error))):
-            raise
-        return set(inputs).union(*outputs[: int(custom[1])])
-    indices = (tensor["index"] for tensor in interpreter.get_tensor_details())
-    return {index for index in indices if _has_memory(interpreter, index)}
-
-
-def _has_memory(interpreter: Any, index: int) -> bool:
-    try:
-        interpreter.tensor(index)()
-    except ValueError:
-        return False
-    return True
