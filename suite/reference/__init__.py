@@ -1,15 +1,15 @@
 """The layers in NumPy: the definition that every implementation is judged against."""
 
 from suite.reference import affine, dynamic, gguf, hybrid, integer, matmul, ranged, symm8
-from suite.reference.affine import dequantize, quantize, requantize
-from suite.reference.dynamic import dynamic_quantize
-from suite.reference.gguf import dequantize_gguf, quantize_gguf
-from suite.reference.hybrid import hybrid_fully_connected
-from suite.reference.integer import quantized_conv2d, quantized_fully_connected, rescale
+from suite.reference.affine.functions import dequantize, quantize, requantize
+from suite.reference.dynamic.functions import dynamic_quantize
+from suite.reference.gguf.functions import dequantize_gguf, quantize_gguf
+from suite.reference.hybrid.functions import hybrid_fully_connected
+from suite.reference.integer.functions import quantized_conv2d, quantized_fully_connected, rescale
 from suite.reference.layer import Layer
-from suite.reference.matmul import matmul_gguf
-from suite.reference.ranged import min_max, range_dequantize, range_quantize
-from suite.reference.symm8 import quantize_symm8, scale_factor_symm8
+from suite.reference.matmul.functions import matmul_gguf
+from suite.reference.ranged.functions import min_max, range_dequantize, range_quantize
+from suite.reference.symm8.functions import quantize_symm8, scale_factor_symm8
 
 LAYERS: dict[str, Layer] = {
     layer.name: layer

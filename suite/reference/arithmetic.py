@@ -1,6 +1,6 @@
 """The float32 steps that the layers' definitions are made of."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -11,14 +11,21 @@ _CHUNK = 1 << 16
 _SHORT_ROW = 128  # below this, NumPy reduces many times faster column by column
 
 
-def elementwise(formula: Callable[..., Array], dtype: DTypeLike, *operands: ArrayLike) -> Array:
+def unchanged(values: Array) -> Array:
+    return values
+
+
+def row_chunks(rows: int, row_length: int, most_elements: int) -> Iterator[slice]:
+    """Cuts a matrix into slices of rows, each with at most so many elements, or else one row."""
+    step = max(most_elements // max(row_length, 1), 1)
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def elementwise(
+    formula: Callable[..., Array], dtype: DTypeLike, *operands: ArrayLike, out: Array | None = None
+) -> Array:
     """Applies `formula` to the broadcast operands, in pieces that stay in the cache."""
-    result = np.empty(np.broadcast_shapes(*map(np.shape, operands)), dtype)
-    fill(result, formula, *operands)
-    return result
-
-
-def fill(result: Array, formula: Callable[..., Array], *operands: ArrayLike) -> None:
+    result = np.empty(np.broadcast_shapes(*map(np.shape, operands)), dtype) if out is None else out
     pieces = np.nditer(
         [*map(np.asarray, operands), result],
         flags=["external_loop", "buffered", "zerosize_ok"],
@@ -28,6 +35,7 @@ def fill(result: Array, formula: Callable[..., Array], *operands: ArrayLike) -> 
     with pieces, np.errstate(all="ignore"):
         for *arguments, piece in pieces:
             piece[...] = formula(*arguments)
+    return result
 
 
 def rounded(x: Array, rounding: str) -> Array:
@@ -45,10 +53,8 @@ def fixed_point_of(real: ArrayLike) -> tuple[Array, Array]:
     multiplier = np.floor(np.ldexp(fraction, 31) + 0.5)
     carries = multiplier == 2**31  # rounded up out of int32, so it is halved
     multiplier, exponent = np.where(carries, 2**30, multiplier), exponent + carries
-    is_kept = exponent >= -31
-    return np.where(is_kept, multiplier, 0).astype("i4"), np.where(is_kept, exponent, 0).astype(
-        "i4"
-    )
+    multiplier, shift = (np.where(exponent >= -31, part, 0) for part in (multiplier, exponent))
+    return multiplier.astype(np.int32), shift.astype(np.int32)
 
 
 def codes_for(
@@ -63,11 +69,9 @@ def codes_for(
 
 def extremes(rows: Array) -> tuple[Array, Array]:
     """Each row's minimum and maximum, as float32. NaNs are skipped; a row of only NaNs gives 0."""
-    low, high = (np.empty(len(rows), np.float32) for _ in range(2))
+    low, high = np.empty((2, len(rows)), np.float32)
     is_short = rows.shape[1] < _SHORT_ROW
-    step = 1 + 4 * _CHUNK // max(rows.shape[1], 1)
-    for start in range(0, len(rows), step):
-        part = slice(start, start + step)
+    for part in row_chunks(len(rows), rows.shape[1], 4 * _CHUNK):
         piece = np.asfortranarray(rows[part]) if is_short else rows[part]
         low[part], high[part] = _extremes_of_piece(piece)
     return low, high

@@ -36,7 +36,7 @@ class Rules:
     flushes_float16: bool = False
     relaxed_math: bool = False  # -cl-unsafe-math-optimizations, or -cl-fast-relaxed-math
     finite_only: bool = False  # -cl-finite-math-only, or a device without infinity and NaN
-    # Those that the implementation declares for a product. Meeting one of them is enough.
+    # The arithmetics that the implementation declares for a product. Meeting one is enough.
     arithmetics: tuple[str, ...] = ()
     litert_roundings: bool = False  # the call is a node of a .tflite model
 
@@ -161,8 +161,7 @@ class Layer(HasOperands):
     # From a call and its outputs back to the source's values, for the round-trip error.
     restore: Callable[[Call, Tensors], Array] | None = None
 
-    # Its axes.
-    # The names of the result's last axes. Those before them are batches.
+    # The names of the result's last axes. Any earlier axes are batches.
     output_axes: tuple[str, ...] = ()
     # The count of reduction groups: rows or blocks of the source, each of which gives its own
     # equal part of every output. None for an elementwise layer.
@@ -185,8 +184,6 @@ class Layer(HasOperands):
     # By name, the bytes that a run reads, where that is not simply each input once: for weights
     # of which an index picks a part, and for parameters that grow with the tensors.
     bytes_read: Callable[[Call], Mapping[str, int]] = lambda call: {}
-    # Whether each group is read once for its range, and then again to be quantized.
-    reads_twice: bool = False
     # Whether a model has too many weights for the cache, so that the benchmark evicts them.
     has_cold_constants: bool = False
     operations: Callable[[Call], int] = lambda call: 0  # two for each multiply-add
@@ -223,7 +220,9 @@ class Layer(HasOperands):
         total = self.footprint_bytes(call, outputs)
         total += sum(nbytes for name, nbytes in read.items() if name in call.parameters)
         source = call.inputs[self.source]
-        if self.reads_twice and self.by_group(call, source)[:1].nbytes > on_chip_bytes:
+        # A layer that returns ranges with its codes reads each group for its range, and then again.
+        reads_twice = self.reduction and self.reduction != self.result
+        if reads_twice and self.by_group(call, source)[:1].nbytes > on_chip_bytes:
             total += source.nbytes
         return total
 
@@ -238,7 +237,21 @@ def block_sums(terms: Array) -> Array:
     return np.add.reduceat(terms, np.arange(0, terms.shape[-1], BLOCK_TERMS), axis=-1)
 
 
-def product_operations(call: Call) -> int:
-    """For `Layer.operations`, where each row of `x` meets each row of the weights."""
-    x, weights = call.inputs.values()
-    return 2 * x.size * len(weights)
+def product_operations(operands: Mapping[str, Role], call: Call) -> int:
+    """The operations of a product in which each row of the activation meets each row of weights."""
+    by_role = {role: call.inputs[name] for name, role in operands.items()}
+    return 2 * by_role[Role.ACTIVATION].size * len(by_role[Role.CONSTANT])
+
+
+def product_layer(
+    function: Callable[..., Array], weights: str, allowance: Allowance, **fields: Any
+) -> Layer:
+    """An int8 matrix product `y` of `x` and the operand named `weights`. `fields` override this."""
+    operands = {"x": Role.ACTIVATION, weights: Role.CONSTANT}
+    usual: dict[str, Any] = {
+        "output_axes": ("row", "column"),
+        "groups": rows_in,
+        "operations": functools.partial(product_operations, operands),
+        "arithmetic": lambda call: "int8",
+    }
+    return Layer(function, operands, ("y",), {"y": allowance}, reduction="y", **usual | fields)

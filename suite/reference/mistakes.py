@@ -1,29 +1,24 @@
 """Wrong and different steps from a quotient to a code, as runtimes really take them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from suite.reference.arithmetic import rounded
+from suite.reference.arithmetic import rounded, unchanged
 from suite.reference.layer import NotApplicableError
 from suite.reference.tolerance import DIVISION, FLUSHED, flushed, fused
-from suite.tensor.types import Array
+from suite.tensor.types import Array, bits_of
 
 RECIPROCAL = f"{DIVISION}: multiplied by the reciprocal"
 HALF_DIVISION = "half-precision division"
 TRUNCATION = "truncation"
-
-_INT32_LIMIT = np.float32(2**31)
+TAIL_LEFT_OUT = "the tail of each sum is left out"
 
 
 def require_applicable(condition: object) -> None:
     if not condition:
         raise NotApplicableError
-
-
-def _clamp(whole: Array, zero_point: Array, low: int, high: int) -> Array:
-    return np.asarray(np.clip(whole + zero_point, low, high))
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,8 @@ class Recipe:
     # From (x, scale, zero point) to a quotient that already holds the zero point.
     divide_and_shift: Callable[[Array, Array, Array], Array] | None = None
     round: Callable[[Array], Array] | None = None
-    saturate: Callable[[Array, Array, int, int], Array] = _clamp
+    convert: Callable[[Array], Array] = unchanged  # from a rounded float to an int32's value
+    saturate: Callable[..., Array] = lambda whole, zero, low, high: np.clip(whole + zero, low, high)
 
     def codes(
         self, x: Array, scale: Array, zero_point: Array, bounds: tuple[int, int], rounding: str
@@ -46,57 +42,47 @@ class Recipe:
         else:
             quotient = self.divide(x, scale)
         whole = self.round(quotient) if self.round else rounded(quotient, rounding)
-        codes = self.saturate(whole.astype(np.float64), shift, *bounds)
+        codes = self.saturate(self.convert(whole.astype(np.float64)), shift, *bounds)
         return np.where(np.isnan(quotient), zero_point, codes).astype(np.int64)
 
 
 def in_half(x: Array) -> Array:
+    """x rounded to float16, as float32."""
     return x.astype(np.float16).astype(np.float32)
 
 
-def _printed(scale: Array, spec: str) -> Array:
-    """The scale after it was printed into a -D option with printf's default precision."""
-    values, places = np.unique(scale, return_inverse=True)
-    return np.array([float(format(value, spec)) for value in values], np.float32)[places]
+def narrowed_toward_zero(wide: Array, dtype: str) -> Array:
+    """float32 values as a narrower float type, truncated instead of rounded to nearest."""
+    narrow = wide.astype(dtype)
+    too_far = np.abs(narrow.astype(np.float32)) > np.abs(wide)
+    # Subtracting 1 from a float's bits moves it one ulp towards zero.
+    return np.asarray(bits_of(narrow) - too_far).view(dtype)
 
 
-LOST_DIGITS: dict[str, Callable[[Array], Array]] = {
-    "a scale that lost digits: 6 significant": lambda scale: _printed(scale, ".6g"),
-    "a scale that lost digits: 6 decimals": lambda scale: _printed(scale, ".6f"),
-    "a scale that lost digits: float16": in_half,
-}
+def _clamped_to_int32(whole: Array) -> Array:
+    return np.asarray(np.clip(whole, -(2**31), 2**31 - 1))
 
 
-def _wrap(whole: Array, zero_point: Array, low: int, high: int) -> Array:
-    codes = np.clip(whole, -_INT32_LIMIT, 2**31 - 1) + zero_point
-    return np.asarray((codes - low) % (high - low + 1) + low)
+def _as_x86_converts(whole: Array) -> Array:
+    """x86 converts whatever is out of range to the lowest int32."""
+    return np.where(np.abs(whole) < 2**31, whole, -(2.0**31))
 
 
-def _wrap_from_lowest(whole: Array, zero_point: Array, low: int, high: int) -> Array:
-    return _wrap(np.where(np.abs(whole) < _INT32_LIMIT, whole, -np.inf), zero_point, low, high)
+def _wrap(converted: Array, zero_point: Array, low: int, high: int) -> Array:
+    return np.asarray((converted + zero_point - low) % (high - low + 1) + low)
 
 
-def _through_int32(overflow: Callable[[Array], Array | float]) -> Callable[..., Array]:
-    """Saturation after a conversion to int32, which gives `overflow(x)` for an x out of range."""
-
-    def saturate(whole: Array, zero_point: Array, low: int, high: int) -> Array:
-        converted = np.where(np.abs(whole) < _INT32_LIMIT, whole, overflow(whole))
-        return np.asarray(np.clip((converted + zero_point + 2**31) % 2**32 - 2**31, low, high))
-
-    return saturate
-
-
-def _overflow_to_lowest(whole: Array, zero_point: Array, low: int, high: int) -> Array:
-    return np.where(whole < _INT32_LIMIT, _clamp(whole, zero_point, low, high), low)
+def _clamp_in_int32(converted: Array, zero_point: Array, low: int, high: int) -> Array:
+    """Saturates only after the zero point was added in int32, where the sum wraps."""
+    return np.asarray(np.clip((converted + zero_point + 2**31) % 2**32 - 2**31, low, high))
 
 
 def _divide_in_half(x: Array, scale: Array) -> Array:
     return in_half(in_half(x) / in_half(scale))
 
 
-# x86 converts whatever is out of range to the lowest int32.
-_X86_CONVERSION = _through_int32(lambda whole: -(2.0**31))
-UNSATURATED = Recipe(saturate=_X86_CONVERSION)
+_HALF_OVERFLOW = f"{HALF_DIVISION}, whose overflow does not saturate"
+UNSATURATED = Recipe(convert=_as_x86_converts, saturate=_clamp_in_int32)
 INT32_OVERFLOW = "no saturation beyond int32: huge values land on the wrong end"
 
 # x is the input, s the scale, z the zero point, q the quotient and w its rounded value. Where two
@@ -112,17 +98,14 @@ RECIPES: list[tuple[str, Recipe]] = [
     (FLUSHED, Recipe(divide=lambda x, s: flushed(x) / s)),
     ("zero point before rounding", Recipe(divide_and_shift=lambda x, s, z: x / s + z)),
     ("zero point before rounding", Recipe(divide_and_shift=lambda x, s, z: fused(x, 1 / s, z))),
-    (INT32_OVERFLOW, Recipe(saturate=_overflow_to_lowest)),
+    (INT32_OVERFLOW, Recipe(convert=lambda w: np.where(w < 2**31, w, -np.inf))),
     (INT32_OVERFLOW, UNSATURATED),
-    (INT32_OVERFLOW, Recipe(saturate=_through_int32(lambda w: np.clip(w, -(2**31), 2**31 - 1)))),
-    ("wrap-around", Recipe(saturate=_wrap)),
-    ("wrap-around", Recipe(saturate=_wrap_from_lowest)),
+    (INT32_OVERFLOW, Recipe(convert=_clamped_to_int32, saturate=_clamp_in_int32)),
+    ("wrap-around", Recipe(convert=_clamped_to_int32, saturate=_wrap)),
+    ("wrap-around", Recipe(convert=_as_x86_converts, saturate=_wrap)),
     ("zero point ignored", Recipe(saturate=lambda w, z, low, high: np.clip(w, low, high))),
     (HALF_DIVISION, Recipe(divide=_divide_in_half)),
-    (
-        f"{HALF_DIVISION}, whose overflow does not saturate",
-        Recipe(divide=_divide_in_half, saturate=_X86_CONVERSION),
-    ),
+    (_HALF_OVERFLOW, replace(UNSATURATED, divide=_divide_in_half)),
     (HALF_DIVISION, Recipe(divide_and_shift=lambda x, s, z: in_half(_divide_in_half(x, s) + z))),
     ("flushed float16 subnormals", Recipe(divide=lambda x, s: x * (np.abs(x) >= 2.0**-14) / s)),
 ]

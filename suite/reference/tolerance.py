@@ -1,11 +1,13 @@
 """The pieces that every layer's allowance is built from. docs/verdicts.md states the rules."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
+from suite.reference.arithmetic import unchanged
 from suite.reference.layer import Band, Call, Layer, Outcome, Role, Rules
 from suite.tensor.types import FLOAT16, FLOAT_CODES, FLOATS, Array
 
@@ -48,19 +50,16 @@ def flushed(x: Array) -> Array:
     return np.where(np.abs(x.astype(np.float32)) < limit, np.zeros((), x.dtype), x)
 
 
-def _kept(x: Array) -> Array:
-    return x
-
-
 @dataclass(frozen=True)
 class Mode:
     """One way to treat subnormals: as operands, as results, and when stored as float16."""
 
-    operand: Callable[[Array], Array] = _kept
-    result: Callable[[Array], Array] = _kept
-    half: Callable[[Array], Array] = _kept
+    operand: Callable[[Array], Array] = unchanged
+    result: Callable[[Array], Array] = unchanged
+    half: Callable[[Array], Array] = unchanged
 
     def named(self, rule: str) -> str:
+        """The rule to report for a band. In a mode that flushes, that is always FLUSHED."""
         return rule if self == Mode() else FLUSHED
 
     def load(self, x: Array) -> Array:
@@ -73,11 +72,10 @@ class Mode:
 
 def modes(rules: Rules) -> Iterator[Mode]:
     """Each treatment of subnormals that the rules allow. The one that keeps them is first."""
-    floats = (_kept, flushed) if rules.flushes_float32 else (_kept,)
-    for half in (_kept, flushed) if rules.flushes_float16 else (_kept,):
-        for operand in floats:
-            for result in floats:
-                yield Mode(operand, result, half)
+    floats = (unchanged, flushed) if rules.flushes_float32 else (unchanged,)
+    halves = (unchanged, flushed) if rules.flushes_float16 else (unchanged,)
+    for half, operand, result in itertools.product(halves, floats, floats):
+        yield Mode(operand, result, half)
 
 
 def quotient_interval(x: Array, divisor: Array | float, rules: Rules) -> Interval:
@@ -143,8 +141,7 @@ def beyond_promise(layer: Layer, outcome: Outcome, name: str, index: Array) -> I
                 & (magnitude != 0)
                 & (np.abs(np.log2(magnitude)) > _RELAXED_EXPONENT)
             )
-    yield anything(BEYOND_PROMISE, is_undefined[group_of])
-    yield point(BEYOND_PROMISE, np.nan, is_undefined[group_of])
+    yield from anything_or_nan(BEYOND_PROMISE, is_undefined[group_of])
 
 
 def band_through(rule: str, rest: Callable[[Array], Array], interval: Interval) -> Band:
@@ -160,6 +157,10 @@ def point(rule: str, value: Array | float, where: Array | bool = True) -> Band:
 
 def anything(rule: str, where: Array) -> Band:
     return Band(rule, -np.inf, np.inf, where)
+
+
+def anything_or_nan(rule: str, where: Array) -> tuple[Band, Band]:
+    return anything(rule, where), point(rule, np.nan, where)
 
 
 def hull(values: Iterable[Array]) -> Interval:

@@ -6,24 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from suite.errors import InputError
-from suite.tensor.types import (
-    FLOAT32,
-    INTEGERS,
-    UINT8,
-    Array,
-    DType,
-    code_range,
-    dtype_of,
-    type_names,
-)
+from suite.tensor.types import INTEGERS, UINT8, Array, DType, code_range, dtype_of, type_names
 
 
 def float_array(name: str, value: ArrayLike) -> Array:
-    """float64, and Python numbers of any kind, become float32."""
+    """Converts float64, and Python numbers of any kind, to float32. Other types stay."""
     array = _native(name, value)
     if array.dtype == np.float64 or (_is_untyped(value) and array.dtype.kind in "iu"):
         with np.errstate(over="ignore"):
-            return array.astype(FLOAT32)
+            return array.astype(np.float32)
     return array
 
 

@@ -1,5 +1,6 @@
 """What an operator must know of a tensor before there are any data."""
 
+import contextlib
 import math
 import operator
 from collections.abc import Iterable
@@ -42,14 +43,9 @@ class TensorInfo:
         axis: int | None = None,
         block_size: int | None = None,
     ) -> None:
-        vars(self).update(
-            shape=_checked_shape(shape),
-            dtype=dtype_of(dtype),
-            scale=scale,
-            zero_point=zero_point,
-            axis=axis,
-            block_size=block_size,
-        )
+        fields = vars(self)  # a frozen dataclass refuses plain assignment
+        fields.update(shape=_checked_shape(shape), dtype=dtype_of(dtype))
+        fields.update(scale=scale, zero_point=zero_point, axis=axis, block_size=block_size)
 
     @property
     def size(self) -> int:
@@ -83,11 +79,8 @@ def require_like(name: str, given: Shaped, wanted: Shaped) -> None:
 
 
 def _checked_shape(shape: Iterable[int]) -> Shape:
-    problem = InputError(f"shape is {shape!r}: it must be a sequence of whole numbers, 0 or more")
-    try:
+    with contextlib.suppress(TypeError):
         sizes = tuple(operator.index(size) for size in shape)
-    except TypeError:
-        raise problem from None
-    if any(size < 0 for size in sizes):
-        raise problem
-    return sizes
+        if all(size >= 0 for size in sizes):
+            return sizes
+    raise InputError(f"shape is {shape!r}: it must be a sequence of whole numbers, 0 or more")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from suite.tensor.info import Shaped, TensorInfo
+from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.types import UINT8, Array, bit_width, bytes_of
 
 
@@ -12,7 +12,7 @@ def is_packed(tensor: Shaped) -> bool:
 
 def stored_as(tensor: Shaped) -> TensorInfo:
     """The shape and type of the tensor on a device."""
-    info = TensorInfo(tensor.shape, tensor.dtype)
+    info = info_of(tensor)
     if not is_packed(info):
         return info
     return TensorInfo([-(-info.size * bit_width(info.dtype) // 8)], UINT8)
@@ -33,7 +33,7 @@ def packed(array: Array) -> Array:
 
 def unpacked(data: Array, tensor: Shaped) -> Array:
     """From a device's bytes back to an array of this shape and type."""
-    info, bits = TensorInfo(tensor.shape, tensor.dtype), bit_width(tensor.dtype)
+    info, bits = info_of(tensor), bit_width(tensor.dtype)
     if bits >= 8:
         return data.view(info.dtype).reshape(info.shape)
     result = np.empty((data.size, 8 // bits), np.uint8)

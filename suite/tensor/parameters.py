@@ -3,6 +3,7 @@
 import contextlib
 import math
 import reprlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,15 +32,6 @@ class Quantization:
         """The elements in one step along the axis."""
         return math.prod(shape if self.axis is None else shape[self.axis + 1 :])
 
-    def channel_at(self, shape: Shape, flat_index: Array) -> Array:
-        """For each element, the index of its scale and zero point."""
-        step, inner = np.divmod(flat_index, self.run_length(shape))
-        if self.axis is None or self.block_size is None:
-            return np.asarray(step % self.scales.size)
-        outer, along = np.divmod(step, shape[self.axis])
-        block = outer * -(-shape[self.axis] // self.block_size) + along // self.block_size
-        return np.asarray(block * self.run_length(shape) + inner)
-
     def broadcastable(self, shape: Shape) -> tuple[Array, Array]:
         """Scales and zero points that broadcast to `shape`. Blocked ones are expanded in full."""
         if self.axis is None or self.block_size is None:
@@ -47,10 +39,8 @@ class Quantization:
             return self.scales.reshape(spread), self.zero_points.reshape(spread)
         blocks = blocks_shape(shape, self.axis, self.block_size)
         block = np.arange(shape[self.axis]) // self.block_size
-        return (
-            self.scales.reshape(blocks).take(block, self.axis),
-            self.zero_points.reshape(blocks).take(block, self.axis),
-        )
+        scales, zero_points = self.scales.reshape(blocks), self.zero_points.reshape(blocks)
+        return scales.take(block, self.axis), zero_points.take(block, self.axis)
 
 
 def blocks_shape(shape: Shape, axis: int, block_size: int) -> Shape:
@@ -80,7 +70,8 @@ def quantization_of(info: TensorInfo, prefix: str = "") -> Quantization:
     _require_all(zero_name, zero_points, good, rule)
 
     block_size = info.block_size
-    if block_size is not None and not (_is_whole(block_size) and block_size >= 1):
+    is_whole = isinstance(block_size, int | np.integer) and not isinstance(block_size, bool)
+    if block_size is not None and not (is_whole and block_size >= 1):
         raise InputError(f"block_size is {block_size!r}: it must be a whole number, 1 or more")
 
     axis = None
@@ -88,22 +79,22 @@ def quantization_of(info: TensorInfo, prefix: str = "") -> Quantization:
         if values.size != 1:
             axis = _matching_axis(name, values, info)
     scales, zero_points = np.broadcast_arrays(scales.ravel(), zero_points.ravel())
-    # A block that is longer than its axis is the whole axis.
-    if axis is not None and block_size is not None:
+    if axis is None:
+        block_size = None
+    elif block_size is not None:  # a block that is longer than its axis is the whole axis
         block_size = min(int(block_size), max(info.shape[axis], 1))
-    used_block_size = None if axis is None else block_size
-    return Quantization(scales.copy(), zero_points.astype(np.int32), axis, used_block_size)
+    return Quantization(scales.copy(), zero_points.astype(np.int32), axis, block_size)
+
+
+def require_choice(name: str, value: object, choices: Sequence[str | None]) -> None:
+    if not isinstance(value, str | None) or value not in choices:
+        raise InputError(f"{name} is {value!r}: it must be one of {', '.join(map(str, choices))}")
 
 
 def require_rounding(rounding: str, dtype: DType | None = None) -> None:
-    if rounding not in ROUNDINGS:
-        raise InputError(f"rounding is {rounding!r}: it must be one of {', '.join(ROUNDINGS)}")
+    require_choice("rounding", rounding, ROUNDINGS)
     if dtype is not None and dtype in FLOAT_CODES and rounding != ROUNDINGS[0]:
         raise InputError(f"rounding is {rounding!r}: it must be {ROUNDINGS[0]} for {dtype.name}")
-
-
-def _is_whole(value: object) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
 def _numbers(name: str, value: ArrayLike) -> Array:

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 from suite.errors import InputError
 from suite.harness.judge import compare
-from suite.reference import LAYERS
-from suite.reference.integer import quantized_conv2d, quantized_fully_connected, rescale
+from suite.reference import LAYERS, quantized_conv2d, quantized_fully_connected, rescale
 from suite.reference.integer.allowance import LEGAL_STAGES
 from suite.reference.integer.functions import operands_in
 from suite.reference.integer.stages import multipliers_of, outputs_for

@@ -10,8 +10,6 @@ from suite.tensor.packing import stored_as
 from suite.tensor.parameters import ROUNDINGS
 from suite.tensor.types import Array, bits_of
 
-__all__ = ["dequantize", "quantize", "requantize"]
-
 
 def _restore(call: Call, outputs: Tensors) -> Array:
     given = call.parameters

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import numpy as np
 
 from suite.reference import tolerance
-from suite.reference.affine import fixed_point
 from suite.reference.affine.functions import encoded, values_for
+from suite.reference.affine.variants import FIXED_POINT
 from suite.reference.layer import Band, NotApplicableError, Outcome
 from suite.reference.tolerance import band_through, modes, quotient_interval
-from suite.tensor.parameters import Quantization
+from suite.tensor.parameters import blocks_shape
 from suite.tensor.types import FLOAT16, Array, dtype_of
 
 
@@ -47,16 +47,15 @@ def requantized(outcome: Outcome, index: Array) -> list[Band]:
     encode = _encoder(outcome, given["zero_point"])
     bands = []
     for mode in modes(rules):
-        src_scale, dst_scale = (
-            mode.operand(np.array([given[name]], "f4")) for name in ("src_scale", "scale")
-        )
+        src_scale = mode.operand(np.array([given["src_scale"]], np.float32))
+        dst_scale = mode.operand(np.array([given["scale"]], np.float32))
         division, order = mode.named(tolerance.DIVISION), mode.named(tolerance.ASSOCIATION)
         value = mode.passed_on(steps * src_scale)
         bands.append(band_through(division, encode, quotient_interval(value, dst_scale, rules)))
         for factor, dividend in ((steps, src_scale), (src_scale, steps)):
             low, high = map(mode.passed_on, quotient_interval(dividend, dst_scale, rules))
             bands.append(band_through(order, encode, (factor * low, factor * high)))
-    for _, requantize in fixed_point.REQUANTIZE if rules.litert_roundings else ():
+    for _, requantize in FIXED_POINT if rules.litert_roundings else ():
         with contextlib.suppress(NotApplicableError):
             codes = requantize(outcome.call.inputs["q"].ravel()[index], **given)
             bands.append(tolerance.point(tolerance.LITERT, codes))
@@ -66,12 +65,16 @@ def requantized(outcome: Outcome, index: Array) -> list[Band]:
 def _parameters(outcome: Outcome, codes: Array, index: Array) -> tuple[Array, Array]:
     """The scale and zero point of the elements at these flat indices."""
     given = outcome.call.parameters
-    scales, zero_points = np.ravel(given["scale"]), np.ravel(given["zero_point"])
     # quantization_of would validate millions of block scales again for each piece that is judged.
+    scales, zero_points = np.ravel(given["scale"]), np.ravel(given["zero_point"])
     scales, zero_points = np.broadcast_arrays(scales, zero_points)
-    axis = given["axis"] % codes.ndim if scales.size > 1 else None
-    quantization = Quantization(scales, zero_points, axis, given.get("block_size"))
-    channel = quantization.channel_at(codes.shape, index)
+    channel = np.zeros_like(index)
+    if scales.size > 1:
+        axis, position = given["axis"], list(np.unravel_index(index, codes.shape))
+        channel = position[axis]
+        if size := given.get("block_size"):
+            position[axis] = channel // size
+            channel = np.ravel_multi_index(position, blocks_shape(codes.shape, axis, size))
     return scales[channel].astype(np.float32), zero_points[channel].astype(np.int32)
 
 

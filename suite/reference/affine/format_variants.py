@@ -12,43 +12,26 @@ from suite.reference.affine.functions import dequantize, quantize
 from suite.reference.arithmetic import rounded
 from suite.reference.layer import Variant
 from suite.reference.mistakes import TRUNCATION, in_half, require_applicable
+from suite.tensor import types
 from suite.tensor.info import TensorInfo
 from suite.tensor.packing import is_packed
 from suite.tensor.parameters import quantization_of
-from suite.tensor.types import (
-    FLOAT8_E4M3FN,
-    FLOAT_CODES,
-    INT2,
-    INT4,
-    INT32,
-    Array,
-    DType,
-    Shape,
-    bit_width,
-    bits_of,
-    code_range,
-    dtype_of,
-)
+from suite.tensor.types import FLOAT_CODES, Array, DType, bit_width, bits_of, dtype_of
 
+_Encoding = Callable[[Array, DType], Array]  # from quotients to the values of float codes
 _HIGH_FIRST = "packed with the high bits first"
 _ROWS_PADDED = "each row starts a new byte"
 
 
-def _float_codes(
-    encode: Callable[[Array, DType], Array], x: Array, dtype: str, **parameters: Any
-) -> Array:
-    require_applicable(_is_float(dtype))
+def _float_codes(encode: _Encoding, x: Array, dtype: str, **parameters: Any) -> Array:
+    require_applicable(dtype_of(dtype) in FLOAT_CODES)
     info = TensorInfo(x.shape, dtype, **parameters)
     quotient = x.astype(np.float32) / quantization_of(info).broadcastable(x.shape)[0]
     return encode(quotient, info.dtype).astype(info.dtype)
 
 
-def _is_float(dtype: str) -> bool:
-    return dtype_of(dtype) in FLOAT_CODES
-
-
 def _saturated(quotient: Array, dtype: DType) -> Array:
-    return np.asarray(np.clip(quotient, *code_range(dtype)))
+    return np.asarray(np.clip(quotient, *types.code_range(dtype)))
 
 
 def _rounded_by(rounding: str, quotient: Array, dtype: DType) -> Array:
@@ -84,35 +67,34 @@ def _written_with_padding(codes: Array) -> Array:
 
 
 def _read_with_padding(codes: Array) -> Array:
-    padding = _row_padding(codes)
-    length = codes.shape[-1]
+    padding, length = _row_padding(codes), codes.shape[-1]
     flat = np.pad(bits_of(codes).ravel(), (0, codes.size // length * padding))
     return flat.reshape(-1, length + padding)[:, :length].view(codes.dtype).reshape(codes.shape)
 
 
 def _unsigned(first: int, step: int, codes: Array) -> Array:
     """Every `step`th element from `first` on loses its sign extension."""
-    require_applicable(codes.dtype in (INT4, INT2))
+    require_applicable(codes.dtype in (types.INT4, types.INT2))
     wide = codes.astype(np.int8).ravel()
     wide[first::step] &= (1 << bit_width(codes.dtype)) - 1
     return wide.reshape(codes.shape)
 
 
 def _through_int16(codes: Array) -> Array:
-    require_applicable(codes.dtype == INT32)
+    require_applicable(codes.dtype == types.INT32)
     return codes.astype(np.int16)
 
 
 def _nan_as_a_number(q: Array, scale: Any, **rest: Any) -> Array:
     """Decoded like any other code, float8_e4m3fn's NaN (all ones after the sign) gives ±480."""
-    require_applicable(q.dtype == FLOAT8_E4M3FN)
+    require_applicable(q.dtype == types.FLOAT8_E4M3FN)
     as_number = np.where(bits_of(q) > 127, -480, 480).astype(np.int16)
     return np.where(np.isnan(q), dequantize(as_number, scale, **rest), dequantize(q, scale, **rest))
 
 
 def _written(change: Callable[[Array], Array], dtype: str, **rest: Any) -> Array:
     """quantize, followed by a wrong `change` to its codes."""
-    require_applicable(bit_width(dtype_of(dtype)) < 8 or _is_float(dtype))
+    require_applicable(bit_width(dtype_of(dtype)) < 8 or dtype_of(dtype) in FLOAT_CODES)
     return change(quantize(dtype=dtype, **rest))
 
 
@@ -128,33 +110,30 @@ _INTERLEAVED = "blocks interleaved along the axis"
 _LOOKUPS = _JOINED, _UNCOUNTED, _FLAT, _INTERLEAVED
 
 
-def _wrong_blocks(lookup: str, shape: Shape, axis: int, size: int) -> Array:
-    """For each element, the flat index of the scale that a wrong lookup gives it."""
+def _looked_up(function: Callable[..., Array], lookup: str, **given: Any) -> Array:
+    """quantize or dequantize, where a wrong lookup picks each element's scale and zero point."""
+    size = given.pop("block_size", None)
+    require_applicable(size and np.size(given["scale"]) > 1)
+    shape = given["x" if "x" in given else "q"].shape
+    axis = given["axis"] % len(shape)
     length, stride = shape[axis], math.prod(shape[axis + 1 :])
     outer, along, inner = np.ogrid[: math.prod(shape[:axis]), :length, :stride]
-    if lookup == _FLAT:
-        return np.arange(math.prod(shape)).reshape(shape) // size
     blocks, whole_blocks = -(-length // size), length // size
-    block = {
-        _JOINED: outer * blocks + np.minimum(along // size, max(whole_blocks - 1, 0)),
-        _UNCOUNTED: outer * whole_blocks + along // size,
-        _INTERLEAVED: outer * blocks + along % blocks,
-    }[lookup]
-    return np.reshape(block * stride + inner, shape)
+    if lookup == _FLAT:
+        index = np.arange(math.prod(shape)) // size
+    else:
+        block = {
+            _JOINED: outer * blocks + np.minimum(along // size, max(whole_blocks - 1, 0)),
+            _UNCOUNTED: outer * whole_blocks + along // size,
+            _INTERLEAVED: outer * blocks + along % blocks,
+        }[lookup]
+        index = block * stride + inner
+    for name in ("scale", "zero_point"):
+        given[name] = np.take(given[name], index.reshape(shape), mode="clip")
+    return function(block_size=1, **given)
 
 
-def _looked_up(
-    function: Callable[..., Array], lookup: str, scale: Any, zero_point: Any, **rest: Any
-) -> Array:
-    size = rest.pop("block_size", None)
-    require_applicable(size and np.size(scale) > 1)
-    shape = rest["x" if "x" in rest else "q"].shape
-    index = _wrong_blocks(lookup, shape, rest["axis"] % len(shape), size)
-    scale, zero_point = (np.take(values, index, mode="clip") for values in (scale, zero_point))
-    return function(scale=scale, zero_point=zero_point, block_size=1, **rest)
-
-
-_FLOAT_ENCODINGS: dict[str, Callable[[Array, DType], Array]] = {
+_FLOAT_ENCODINGS: dict[str, _Encoding] = {
     "no saturation: overflow gives NaN or infinity": lambda quotient, dtype: quotient,
     "infinity is not saturated": lambda quotient, dtype: np.where(
         np.isinf(quotient), quotient, _saturated(quotient, dtype)

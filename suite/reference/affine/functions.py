@@ -7,25 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from suite.reference.affine.operands import codes_of, per_tensor_codes_of
-from suite.reference.arithmetic import codes_for, elementwise, fill
+from suite.reference.arithmetic import codes_for, elementwise
+from suite.tensor import types
 from suite.tensor.arrays import code_array, float_array
 from suite.tensor.info import TensorInfo
 from suite.tensor.parameters import Quantization, blocks_shape, require_rounding
-from suite.tensor.types import (
-    FLOAT4_E2M1FN,
-    FLOAT_CODES,
-    FLOATS,
-    INT32,
-    INTEGERS,
-    READABLE_CODES,
-    Array,
-    DType,
-    Shape,
-    bits_of,
-    code_range,
-    dtype_of,
-    require_type,
-)
+from suite.tensor.types import FLOAT_CODES, Array, DType, Shape, bits_of, code_range, dtype_of
 
 # Looking a code up is several times faster than converting it.
 _WIDENED = {
@@ -48,7 +35,7 @@ def quantize(
     A float code is the nearest finite one. NaN stays NaN where the type has one.
     """
     x = float_array("x", x)
-    require_type("x", x.dtype, FLOATS)
+    types.require_type("x", x.dtype, types.FLOATS)
     output = TensorInfo(x.shape, dtype, scale, zero_point, axis, block_size)
     require_rounding(rounding, output.dtype)
     quantization = codes_of("the output", output)
@@ -69,10 +56,10 @@ def dequantize(
     block_size: int | None = None,
 ) -> Array:
     """float32(q - zero_point) * scale, narrowed to nearest even."""
-    q = code_array("q", q, zero_point, (*INTEGERS, INT32))
+    q = code_array("q", q, zero_point, (*types.INTEGERS, types.INT32))
     source = TensorInfo(q.shape, q.dtype, scale, zero_point, axis, block_size)
-    quantization = codes_of("q", source, types=READABLE_CODES)
-    require_type("the output", dtype_of(dtype), FLOATS)
+    quantization = codes_of("q", source, types=types.READABLE_CODES)
+    types.require_type("the output", dtype_of(dtype), types.FLOATS)
     return _by_channel(values_for, dtype_of(dtype), q, quantization)
 
 
@@ -104,7 +91,7 @@ def encoded(quotient: Array, zero_point: Array | int, dtype: DType, rounding: st
     """The codes for these quotients: rounded, shifted by the zero point and saturated."""
     if dtype not in FLOAT_CODES:
         return codes_for(quotient, zero_point, code_range(dtype), rounding)
-    if dtype == FLOAT4_E2M1FN:  # it has no NaN
+    if dtype == types.FLOAT4_E2M1FN:  # it has no NaN
         quotient = np.where(np.isnan(quotient), np.float32(0), quotient)
     return np.asarray(np.clip(quotient, *code_range(dtype)).astype(dtype))
 
@@ -125,7 +112,8 @@ def _by_channel(
         return elementwise(lambda piece: formula(piece, *only), dtype, source)
     result = np.empty(source.shape, dtype)
     for index, shape, *parameters in pieces_of(quantization, source.shape):
-        fill(result[index].reshape(shape), formula, source[index].reshape(shape), *parameters)
+        piece = source[index].reshape(shape)
+        elementwise(formula, dtype, piece, *parameters, out=result[index].reshape(shape))
     return result
 
 
@@ -143,11 +131,9 @@ def pieces_of(quantization: Quantization, shape: Shape) -> list[tuple[Any, Shape
         for array in (quantization.scales, quantization.zero_points)
     )
     outer, (whole_blocks, remainder) = (slice(None),) * axis, divmod(shape[axis], size)
-    spans = (
-        [(0, whole_blocks, size), (whole_blocks, 1, remainder)]
-        if remainder
-        else [(0, whole_blocks, size)]
-    )
+    spans = [(0, whole_blocks, size)]  # the first block, the count of blocks, and their length
+    if remainder:
+        spans.append((whole_blocks, 1, remainder))
     pieces = []
     for first, count, length in spans:
         elements = (*outer, slice(first * size, first * size + count * length))

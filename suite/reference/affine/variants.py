@@ -1,27 +1,23 @@
 """Known wrong or different ways to quantize, dequantize and requantize."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from suite.reference.affine import fixed_point, format_variants
+from suite.reference import mistakes
+from suite.reference.affine import format_variants
 from suite.reference.affine.functions import dequantize, encoded, quantize
 from suite.reference.arithmetic import rounded
+from suite.reference.integer import stages
 from suite.reference.layer import Variant
-from suite.reference.mistakes import (
-    LOST_DIGITS,
-    RECIPES,
-    UNSATURATED,
-    Recipe,
-    in_half,
-    require_applicable,
-)
+from suite.reference.mistakes import RECIPES, Recipe, in_half, require_applicable
 from suite.reference.tolerance import ASSOCIATION, FLUSHED, flushed, fused
 from suite.tensor.info import TensorInfo
 from suite.tensor.parameters import quantization_of
-from suite.tensor.types import FLOAT_CODES, Array, bits_of, code_range, dtype_of
+from suite.tensor.types import FLOAT_CODES, Array, code_range, dtype_of
 
 _Formula = Callable[[Array, Array, Array], Array]  # of dequantize: from q, scale and zero point
 
@@ -36,35 +32,33 @@ def _quantize(recipe: Recipe, x: Array, rounding: str = "half_even", **codes: An
     return recipe.codes(x.astype(np.float32), *parameters, code_range(info.dtype), rounding)
 
 
-def _requantize(
-    recipe: Recipe, q: Array, src_scale: float, src_zero_point: int, **rest: Any
-) -> Array:
-    return _quantize(recipe, dequantize(q, src_scale, src_zero_point), **rest)
+def _requantize(recipe: Recipe, q: Array, src_scale: Any, src_zero_point: Any, **out: Any) -> Array:
+    return _quantize(recipe, dequantize(q, src_scale, src_zero_point), **out)
 
 
-def _folded(
-    recipe: Recipe,
-    quotient: Callable[..., Array],
-    q: Array,
-    src_scale: float,
-    src_zero_point: int,
-    scale: float,
-    zero_point: int,
-    **rest: Any,
-) -> Array:
-    """requantize with the zero points folded into one offset, as `quotient` computes it."""
-    ratio = np.float32(src_scale) / np.float32(scale)
-    zero_points = np.float32(src_zero_point), np.float32(zero_point)
-    return _quantize(
-        recipe, quotient(q.astype(np.float32), ratio, *zero_points), scale=1, zero_point=0, **rest
-    )
+def _folded(recipe: Recipe, formula: Callable[..., Array], q: Array, **given: Any) -> Array:
+    """requantize with the zero points folded into one offset, as `formula` computes it."""
+    ratio = np.float32(given.pop("src_scale")) / np.float32(given.pop("scale"))
+    zero_points = np.float32(given.pop("src_zero_point")), np.float32(given.pop("zero_point"))
+    quotient = formula(q.astype(np.float32), ratio, *zero_points)
+    return _quantize(recipe, quotient, scale=1, **given)
 
 
-def _ratio_first(
-    q: Array, src_scale: float, src_zero_point: int, scale: float, **rest: Any
-) -> Array:
-    ratio = np.float32(src_scale) / np.float32(scale)
-    return quantize((q.astype(np.float32) - src_zero_point) * ratio, 1, **rest)
+def _ratio_first(q: Array, **given: Any) -> Array:
+    ratio = np.float32(given.pop("src_scale")) / np.float32(given.pop("scale"))
+    return quantize((q.astype(np.float32) - given.pop("src_zero_point")) * ratio, 1, **given)
+
+
+def _in_fixed_point(rescale: stages.Rounding, q: Array, **given: Any) -> Array:
+    """requantize with the ratio of the scales as a fixed-point multiplier."""
+    ratio = given["src_scale"] / given["scale"]
+    fraction, shift = math.frexp(ratio)
+    # Kernels shift an int32: right by 31 bits at most, and left by 14, which keeps the difference
+    # of two 16-bit codes below 2^30.
+    require_applicable(-31 <= shift <= 14)
+    by = stages.Multipliers(*map(np.asarray, (ratio, round(fraction * 2**31), shift)))
+    steps = rescale(q.astype(np.int64) - given["src_zero_point"], by)
+    return np.asarray(np.clip(steps + given["zero_point"], *code_range(dtype_of(given["dtype"]))))
 
 
 def _dequantize(formula: _Formula, q: Array, dtype: str, **parameters: Any) -> Array:
@@ -76,18 +70,17 @@ def _dequantize(formula: _Formula, q: Array, dtype: str, **parameters: Any) -> A
 
 
 def _narrowed_by_truncation(dtype: str, **rest: Any) -> Array:
-    wide = dequantize(**rest)
-    narrow = wide.astype(dtype)
-    too_far = np.abs(narrow.astype(np.float32)) > np.abs(wide)
-    # Subtracting 1 from a float's bits moves it one ulp towards zero.
-    return np.asarray(bits_of(narrow) - too_far).view(dtype_of(dtype))
+    return mistakes.narrowed_toward_zero(dequantize(**rest), dtype)
 
 
-def _first_channel(function: Callable[..., Array]) -> Variant:
-    def variant(scale: Any, zero_point: Any, **rest: Any) -> Array:
-        return function(scale=np.ravel(scale)[0], zero_point=np.ravel(zero_point)[0], **rest)
+def _first_channel(layer: Callable[..., Array], scale: Any, zero_point: Any, **rest: Any) -> Array:
+    return layer(scale=np.ravel(scale)[0], zero_point=np.ravel(zero_point)[0], **rest)
 
-    return "one channel's parameters for all", variant
+
+def _printed(scale: Array, spec: str) -> Array:
+    """The scale after it was printed into a -D option with printf's default precision."""
+    values, places = np.unique(scale, return_inverse=True)
+    return np.array([float(format(value, spec)) for value in values], np.float32)[places]
 
 
 def _divided_by(change: Callable[[Array], Array]) -> Recipe:
@@ -98,21 +91,26 @@ def _multiplied_by(change: Callable[[Array], Array]) -> _Formula:
     return lambda q, scale, zero_point: (q - zero_point) * change(scale)
 
 
-# As LiteRT's scalar code does.
+_LOST_DIGITS: dict[str, Callable[[Array], Array]] = {
+    "a scale that lost digits: 6 significant": partial(_printed, spec=".6g"),
+    "a scale that lost digits: 6 decimals": partial(_printed, spec=".6f"),
+    "a scale that lost digits: float16": in_half,
+}
+# LiteRT's scalar code divides in float64, and rounds ties away from zero.
 _AWAY_IN_FLOAT64 = Recipe(
     divide=lambda x, s: x.astype(np.float64) / s, round=lambda q: rounded(q, "half_away")
 )
 _RECIPES = [
     *RECIPES,
     ("ties away from zero", _AWAY_IN_FLOAT64),
-    *((name, _divided_by(change)) for name, change in LOST_DIGITS.items()),
+    *((name, _divided_by(change)) for name, change in _LOST_DIGITS.items()),
 ]
 _FOLDED = "zero points folded into one offset"
 _OVERFLOWING, _TRUNCATED = f"{_FOLDED}, and no saturation beyond int32", f"{_FOLDED}, truncated"
 # r is the ratio of the scales; z1 and z2 are the input's and the output's zero point.
 _FOLDINGS: list[tuple[str, Recipe, Callable[..., Array]]] = [
     (_FOLDED, Recipe(), lambda q, r, z1, z2: q * r + (z2 - z1 * r)),
-    (_OVERFLOWING, UNSATURATED, lambda q, r, z1, z2: q / (1 / r) + (z2 - z1 * r)),
+    (_OVERFLOWING, mistakes.UNSATURATED, lambda q, r, z1, z2: q / (1 / r) + (z2 - z1 * r)),
     (_TRUNCATED, Recipe(), lambda q, r, z1, z2: np.rint(q * r) + z2 - np.trunc(z1 * r)),
     (_TRUNCATED, Recipe(), lambda q, r, z1, z2: q * r + (z2 - np.trunc(z1 * r))),
 ]
@@ -124,23 +122,30 @@ _DEQUANTIZE_FORMULAS: list[tuple[str, _Formula]] = [
     ("the scale applied to q and z apart", lambda q, s, z: fused(np.asarray(q), s, -z * s)),
     ("half-precision product", lambda q, s, z: in_half(in_half(q - z) * in_half(s))),
     (FLUSHED, lambda q, s, z: flushed((q - z) * flushed(s))),
-    *((name, _multiplied_by(change)) for name, change in LOST_DIGITS.items()),
+    *((name, _multiplied_by(change)) for name, change in _LOST_DIGITS.items()),
 ]
 
+_FIXED = "a fixed-point multiplier"
+# The three ways in which LiteRT's kernels requantize.
+FIXED_POINT: list[Variant] = [
+    (f"{_FIXED}, with ties up", partial(_in_fixed_point, stages.single_rounding)),
+    (f"{_FIXED}, rounded twice", partial(_in_fixed_point, stages.double_rounding)),
+    (f"{_FIXED}, rounded twice with ties up", partial(_in_fixed_point, stages.double_rounding_up)),
+]
 QUANTIZE: list[Variant] = [
     *((name, partial(_quantize, recipe)) for name, recipe in _RECIPES),
-    _first_channel(quantize),
+    ("one channel's parameters for all", partial(_first_channel, quantize)),
     *format_variants.QUANTIZE,
 ]
 DEQUANTIZE: list[Variant] = [
     *((name, partial(_dequantize, formula)) for name, formula in _DEQUANTIZE_FORMULAS),
     ("narrowed by truncation", _narrowed_by_truncation),
-    _first_channel(dequantize),
+    ("one channel's parameters for all", partial(_first_channel, dequantize)),
     *format_variants.DEQUANTIZE,
 ]
 REQUANTIZE: list[Variant] = [
     *((name, partial(_requantize, recipe)) for name, recipe in _RECIPES),
     (ASSOCIATION, _ratio_first),
-    *((name, partial(_folded, recipe, quotient)) for name, recipe, quotient in _FOLDINGS),
-    *fixed_point.REQUANTIZE,
+    *((name, partial(_folded, recipe, formula)) for name, recipe, formula in _FOLDINGS),
+    *FIXED_POINT,
 ]

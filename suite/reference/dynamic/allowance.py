@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from suite.reference import tolerance
-from suite.reference.dynamic.functions import code_for, range_of, restored
+from suite.reference.affine.functions import values_for
+from suite.reference.dynamic.functions import code_for, range_of
 from suite.reference.layer import Band, Outcome
 from suite.reference.tolerance import LARGEST, Mode, band_through, modes, quotient_interval
 from suite.tensor.types import Array
@@ -44,6 +45,7 @@ def codes(outcome: Outcome, index: Array) -> Iterator[Band]:
 
 
 def _ranges(outcome: Outcome) -> Iterator[tuple[Mode, Array, Array]]:
+    """Each mode, with the minimum and maximum of x as that mode loads them."""
     x = outcome.call.inputs["x"]
     low, high = (end.astype(x.dtype).reshape(1) for end in range_of(x))
     return ((mode, mode.load(low), mode.load(high)) for mode in modes(outcome.rules))
@@ -61,4 +63,4 @@ def _keeps_its_constant(outcome: Outcome) -> Array:
     x = outcome.call.inputs["x"].ravel()
     # The first few elements rule out nearly every large tensor, without reading the rest.
     constant = all((part == x[0]).all() for part in (x[:_FIRST_FEW], x))
-    return np.asarray(constant and (restored(**outcome.returned) == x[0]).all())
+    return np.asarray(constant and (values_for(**outcome.returned) == x[0]).all())

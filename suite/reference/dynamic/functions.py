@@ -14,13 +14,13 @@ BOUNDS = (0, 255)
 def dynamic_quantize(x: ArrayLike) -> tuple[Array, Array, Array]:
     """uint8 codes over the tensor's range and zero, their scale and their zero point."""
     x = float_array("x", x)
-    dynamic_codes_of(x)
-    scale, zero_point = parameters_for(*range_of(x))
-
-    def formula(x: Array) -> Array:
-        return code_for(x.astype(np.float32) / scale, zero_point)
-
-    return elementwise(formula, UINT8, x), scale, zero_point
+    dynamic_codes_of(x)  # validates x
+    low, high = range_of(x)
+    with np.errstate(all="ignore"):
+        scale = np.where(high == low, np.float32(1), (high - low) / np.float32(255))
+        zero_point = code_for(-low / scale).astype(UINT8)
+    q = elementwise(lambda piece: code_for(piece.astype(np.float32) / scale, zero_point), UINT8, x)
+    return q, scale, zero_point
 
 
 def range_of(x: Array) -> tuple[Array, Array]:
@@ -29,15 +29,5 @@ def range_of(x: Array) -> tuple[Array, Array]:
     return np.minimum(low, 0).reshape(()), np.maximum(high, 0).reshape(())
 
 
-def parameters_for(low: Array, high: Array) -> tuple[Array, Array]:
-    with np.errstate(all="ignore"):
-        scale = np.where(high == low, np.float32(1), (high - low) / np.float32(255))
-        return scale, code_for(-low / scale).astype(UINT8)
-
-
 def code_for(quotient: Array, zero_point: Array | int = 0) -> Array:
     return codes_for(quotient, zero_point, BOUNDS, "half_even")
-
-
-def restored(q: Array, scale: Array, zero_point: Array) -> Array:
-    return np.asarray((q.astype(np.float32) - zero_point) * scale)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from suite.reference.arithmetic import extremes
-from suite.reference.dynamic.functions import BOUNDS, code_for, parameters_for, range_of
+from suite.reference.dynamic.functions import BOUNDS, code_for
 from suite.reference.layer import Variant
 from suite.reference.mistakes import RECIPES, RECIPROCAL, Recipe, in_half
 from suite.reference.tolerance import FLUSHED, flushed
@@ -15,30 +15,22 @@ from suite.tensor.types import Array
 Finder = Callable[[Array], tuple[Array, Array]]  # from x to its scale and zero point
 
 
-def _right(x: Array) -> tuple[Array, Array]:
-    return parameters_for(*range_of(x))
-
-
-def _with_scale(scale_for: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
-    low, high = range_of(x)
+def _find(
+    x: Array,
+    to_zero: tuple[str, ...] = ("low", "high"),  # the ends of the range that are extended to 0
+    scale_for: Callable[[Array], Array] = lambda width: width / np.float32(255),
+    round_zero: Callable[[Array], Array] = np.rint,
+) -> tuple[Array, Array]:
+    """The scale and zero point of x. The default steps are right; a variant replaces one."""
+    low, high = (end[0] for end in extremes(x.reshape(1, -1)))
+    low = np.minimum(low, 0) if "low" in to_zero else low
+    high = np.maximum(high, 0) if "high" in to_zero else high
     scale = np.where(high == low, np.float32(1), scale_for(high - low))
-    return scale, code_for(-low / scale)
-
-
-def _with_zero_point(rounding: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
-    low, high = range_of(x)
-    scale, _ = parameters_for(low, high)
-    return scale, code_for(rounding(-low / scale))
-
-
-def _without_zero(below: bool, above: bool, x: Array) -> tuple[Array, Array]:
-    """The range is not extended to 0 `below` its minimum, or `above` its maximum."""
-    (low, high), (low_or_zero, high_or_zero) = extremes(x.reshape(1, -1)), range_of(x)
-    return parameters_for(low[0] if below else low_or_zero, high[0] if above else high_or_zero)
+    return scale, code_for(round_zero(-low / scale))
 
 
 def _without_tail(lanes: int, x: Array) -> tuple[Array, Array]:
-    return _right(x.ravel()[: x.size // lanes * lanes or None])
+    return _find(x.ravel()[: x.size // lanes * lanes or None])
 
 
 def _quantize(find: Finder, recipe: Recipe, x: Array) -> tuple[Array, Array, Array]:
@@ -48,19 +40,18 @@ def _quantize(find: Finder, recipe: Recipe, x: Array) -> tuple[Array, Array, Arr
 
 
 _FINDERS: list[tuple[str, Finder]] = [
-    (RECIPROCAL, partial(_with_scale, lambda width: width * np.float32(1 / 255))),
-    (FLUSHED, lambda x: _right(flushed(x))),
-    ("256 steps, not 255", partial(_with_scale, lambda width: width / 256)),
-    ("a scale that lost digits: float16", partial(_with_scale, lambda w: in_half(w / 255))),
-    *(
-        ("the range does not hold zero", partial(_without_zero, *sides))
-        for sides in ((True, True), (True, False), (False, True))
-    ),
-    ("the zero point is truncated", partial(_with_zero_point, np.trunc)),
-    ("the zero point's ties go up", partial(_with_zero_point, lambda z: np.floor(z + 0.5))),
+    (RECIPROCAL, partial(_find, scale_for=lambda width: width * np.float32(1 / 255))),
+    (FLUSHED, lambda x: _find(flushed(x))),
+    ("256 steps, not 255", partial(_find, scale_for=lambda width: width / 256)),
+    ("a scale that lost digits: float16", partial(_find, scale_for=lambda w: in_half(w / 255))),
+    ("the range does not hold zero", partial(_find, to_zero=())),
+    ("the range does not hold zero", partial(_find, to_zero=("high",))),
+    ("the range does not hold zero", partial(_find, to_zero=("low",))),
+    ("the zero point is truncated", partial(_find, round_zero=np.trunc)),
+    ("the zero point's ties go up", partial(_find, round_zero=lambda z: np.floor(z + 0.5))),
     *(("the tail is not read", partial(_without_tail, lanes)) for lanes in (4, 8, 16)),
 ]
 QUANTIZE: list[Variant] = [
-    *((name, partial(_quantize, _right, recipe)) for name, recipe in RECIPES),
+    *((name, partial(_quantize, _find, recipe)) for name, recipe in RECIPES),
     *((name, partial(_quantize, find, Recipe())) for name, find in _FINDERS),
 ]

@@ -1,19 +1,9 @@
 """The layers that write and read GGUF's block formats."""
 
-from suite.reference.gguf import allowance, explanation, variants
+from suite.reference.gguf import allowance, variants
 from suite.reference.gguf.functions import dequantize_gguf, quantize_gguf
 from suite.reference.gguf.operands import FORMATS, WRITABLE_FORMATS, format_of
-from suite.reference.layer import Call, Layer, Role
-
-__all__ = ["dequantize_gguf", "quantize_gguf"]
-
-
-def _blocks(call: Call) -> int:
-    format = format_of(call.parameters["format"])
-    if "x" in call.inputs:
-        return call.inputs["x"].size // format.elements
-    return call.inputs["data"].size // format.nbytes
-
+from suite.reference.layer import Layer, Role
 
 LAYERS = (
     Layer(
@@ -24,8 +14,8 @@ LAYERS = (
         variants=variants.QUANTIZE,
         choices={"format": WRITABLE_FORMATS},
         restore=lambda call, outputs: dequantize_gguf(outputs["data"], **call.parameters),
-        groups=_blocks,
-        explain=explanation.written,
+        groups=lambda call: call.inputs["x"].size // format_of(call.parameters["format"]).elements,
+        explain=allowance.explain_written,
     ),
     Layer(
         dequantize_gguf,
@@ -34,7 +24,7 @@ LAYERS = (
         {"x": allowance.read},
         variants=variants.DEQUANTIZE,
         choices={"format": list(FORMATS)},
-        groups=_blocks,
-        explain=explanation.read,
+        groups=lambda call: call.inputs["data"].size // format_of(call.parameters["format"]).nbytes,
+        explain=allowance.explain_read,
     ),
 )

@@ -1,12 +1,14 @@
 """The definitions of quantize_gguf and dequantize_gguf."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from suite.reference.arithmetic import row_chunks
 from suite.reference.gguf.operands import bytes_for, floats_for, format_of
-from suite.reference.gguf.reading import READERS
+from suite.reference.gguf.reading import decoded
 from suite.reference.gguf.writing import WRITERS
 from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.info import TensorInfo
@@ -26,7 +28,7 @@ def dequantize_gguf(data: ArrayLike, format: str) -> Array:
     """The float32 values of the blocks along the last axis."""
     data, chosen = byte_array("data", data), format_of(format)
     output = floats_for(data, chosen)
-    return _by_block(READERS[chosen.name].read, data, chosen.nbytes, output, chosen.elements)
+    return _by_block(partial(decoded, format=format), data, chosen.nbytes, output, chosen.elements)
 
 
 def _by_block(
@@ -34,8 +36,8 @@ def _by_block(
 ) -> Array:
     """Converts blocks of `read` items to blocks of `written`, in chunks that fit the cache."""
     blocks = source.reshape(-1, read)
-    result, step = np.empty((len(blocks), written), output.dtype), _CHUNK // max(read, written)
+    result = np.empty((len(blocks), written), output.dtype)
     with np.errstate(all="ignore"):
-        for start in range(0, len(blocks), step):
-            result[start : start + step] = convert(blocks[start : start + step])
+        for chunk in row_chunks(len(blocks), max(read, written), _CHUNK):
+            result[chunk] = convert(blocks[chunk])
     return result.reshape(output.shape)

@@ -1,10 +1,13 @@
 """From a format's bytes to floats. Arrays hold one block in each row."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from suite.reference.arithmetic import unchanged
+from suite.reference.gguf.operands import format_of
 from suite.tensor.types import Array
 
 # mxfp4's magnitudes, doubled; its scale is halved to match.
@@ -30,10 +33,6 @@ def nibbles(data: Array) -> Array:
     return np.concatenate([data & 15, data >> 4], axis=-1)
 
 
-def _widened(scale: Array) -> Array:
-    return scale.astype(np.float32)
-
-
 def six_bit_pairs(table: Array) -> tuple[Array, Array]:
     """Eight factors and eight minima. The last four keep their top bits in the first four."""
     factors, minima, shared = table[:, :4], table[:, 4:8], table[:, 8:]
@@ -41,14 +40,6 @@ def six_bit_pairs(table: Array) -> tuple[Array, Array]:
         np.hstack([factors & 63, shared & 15 | factors >> 6 << 4]),
         np.hstack([minima & 63, shared >> 4 | minima >> 6 << 4]),
     )
-
-
-def _signed(data: Array) -> Array:
-    return data.view(np.int8)
-
-
-def _unchanged(data: Array) -> Array:
-    return data
 
 
 def _bit_fields(data: Array, width: int) -> Array:
@@ -70,6 +61,11 @@ class Fields:
         scaled = self.scales * self.levels
         return np.asarray(scaled if self.offsets is None else scaled + self.offsets)
 
+    def factors_by_row(self, rows: int) -> Array:
+        """All scales and offsets, for blocks that make up so many rows of weights."""
+        parts = [self.scales] if self.offsets is None else [self.scales, self.offsets]
+        return np.hstack([part.reshape(rows, -1) for part in parts])
+
     def magnitudes(self) -> Array:
         """The sizes of a weight's parts, added up: kernels sum codes and offsets separately."""
         sizes = self.codes + np.uint8(self.zero) if self.zero else self.levels
@@ -82,22 +78,17 @@ class Reader:
     """A format's decoder, and the steps that it calls. A variant replaces one step."""
 
     layout: Callable[["Reader", Array], Fields]
-    load: Callable[[Array], Array] = _widened  # reads a float16 scale
+    load: Callable[[Array], Array] = lambda scale: scale.astype(np.float32)  # from float16
     nibbles: Callable[[Array], Array] = nibbles
-    signed: Callable[[Array], Array] = _signed
+    signed: Callable[[Array], Array] = lambda data: data.view(np.int8)
     power: Callable[[Array], Array] = halved_power
     pairs: Callable[[Array], tuple[Array, Array]] = six_bit_pairs
-    high_bits: Callable[[Array], Array] = _unchanged  # applied to a code's bits above its low ones
-    factors: Callable[[Array], Array] = _unchanged  # applied to the sub-blocks' factors
+    high_bits: Callable[[Array], Array] = unchanged  # applied to a code's bits above its low ones
+    factors: Callable[[Array], Array] = unchanged  # applied to the sub-blocks' factors
     nonlinear: Callable[[Array], Array] = _NONLINEAR_LEVELS.take
-    values: Callable[[Fields], Array] = Fields.values
 
     def fields(self, blocks: Array) -> Fields:
         return self.layout(self, blocks)
-
-    def read(self, blocks: Array) -> Array:
-        values = self.values(self.fields(blocks))
-        return values.reshape(len(blocks), values.shape[1] * values.shape[2])
 
     def half(self, blocks: Array, offset: int = 0) -> Array:
         return self.load(half_at(blocks, offset))[..., None]
@@ -192,3 +183,14 @@ READERS = {
     "iq4_nl": Reader(_iq4_nl),
     "iq4_xs": Reader(_iq4_xs),
 }
+
+
+def fields_of(data: Array, format: str, **steps: Any) -> Fields:
+    """Decodes whole blocks in an array of any shape. `steps` replace those of the `Reader`."""
+    chosen = format_of(format)
+    return replace(READERS[chosen.name], **steps).fields(data.reshape(-1, chosen.nbytes))
+
+
+def decoded(data: Array, format: str, **steps: Any) -> Array:
+    """As `fields_of`, but gives the floats, with a row for each block."""
+    return fields_of(data, format, **steps).values().reshape(-1, format_of(format).elements)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from suite.reference.gguf.operands import format_of
-from suite.reference.gguf.reading import DOUBLED_FLOAT4, READERS, Fields, halved_power
+from suite.reference.gguf.reading import DOUBLED_FLOAT4, decoded, fields_of, halved_power
 from suite.reference.gguf.writing import WRITERS, first_peak, half_bytes, power_for, two_runs
 from suite.reference.layer import Variant
-from suite.reference.mistakes import TRUNCATION, in_half, require_applicable
+from suite.reference.mistakes import TRUNCATION, in_half, narrowed_toward_zero, require_applicable
 from suite.reference.tolerance import DIVISION, FLUSHED, LOGARITHM, flushed
 from suite.tensor.types import FLOAT4_E2M1FN, Array, bits_of
 
@@ -33,11 +33,7 @@ def _writing(*formats: str, **steps: Any) -> Callable[..., Array]:
 
 
 def _reading(**steps: Any) -> Callable[..., Array]:
-    def variant(data: Array, format: str) -> Array:
-        chosen = format_of(format)
-        return replace(READERS[chosen.name], **steps).read(data.reshape(-1, chosen.nbytes))
-
-    return variant
+    return partial(decoded, **steps)
 
 
 def _signed_peak(sign: int, x: Array) -> Array:
@@ -47,8 +43,7 @@ def _signed_peak(sign: int, x: Array) -> Array:
 
 
 def _truncated_half(scale: Array) -> Array:
-    near = scale.astype(np.float16)
-    return half_bytes((bits_of(near) - (np.abs(near) > np.abs(scale))).view(np.float16))
+    return half_bytes(narrowed_toward_zero(scale, "float16"))
 
 
 def _as_bytes(whole: Array) -> Array:
@@ -82,16 +77,19 @@ def _without_top_bits(table: Array) -> tuple[Array, Array]:
 def _with_sixteenth_in_half(data: Array, format: str) -> Array:
     """The kernel does not shift the high nibble down, but divides its float16 scale by 16."""
     require_applicable(format_of(format).name == "q4_0")
-    fields = READERS["q4_0"].fields(data.reshape(-1, format_of(format).nbytes))
+    fields = fields_of(data, format)
     scales = np.where(np.arange(32) < 16, fields.scales, in_half(fields.scales / 16) * 16)
     return np.asarray(scales * fields.codes - 8 * fields.scales)
 
 
-def _with_negated_offsets(fields: Fields) -> Array:
-    return replace(fields, offsets=None if fields.offsets is None else -fields.offsets).values()
+def _with_offsets_times(factor: int, data: Array, format: str) -> Array:
+    fields = fields_of(data, format)
+    offsets = factor * fields.offsets if factor and fields.offsets is not None else None
+    return replace(fields, offsets=offsets).values()
 
 
-def _uncentred(fields: Fields) -> Array:
+def _uncentred(data: Array, format: str) -> Array:
+    fields = fields_of(data, format)
     return replace(fields, levels=fields.codes if fields.zero else fields.levels).values()
 
 
@@ -140,21 +138,16 @@ MISREADINGS: list[Variant] = [
     ("the codes' high bits are ignored", _reading(high_bits=np.zeros_like)),
     ("the groups' factors are ignored", _reading(factors=np.ones_like)),
     ("the first group's factor for all", _reading(factors=lambda f: f[:, :1] + 0 * f)),
-    ("the minima are ignored", _reading(values=lambda fields: fields.scales * fields.levels)),
-    ("the minima have the wrong sign", _reading(values=_with_negated_offsets)),
-    ("the codes are not centred on zero", _reading(values=_uncentred)),
+    ("the minima are ignored", partial(_with_offsets_times, 0)),
+    ("the minima have the wrong sign", partial(_with_offsets_times, -1)),
+    ("the codes are not centred on zero", _uncentred),
     ("the table of levels is not used", _reading(nonlinear=lambda codes: codes.view("i1") - 8)),
 ]
+# e is mxfp4's exponent byte.
 DEQUANTIZE: list[Variant] = [
-    (FLUSHED, _reading(values=lambda fields: flushed(fields.values()))),
-    (
-        "exponents 0 and 1 read as a zero scale",
-        _reading(power=lambda exponent: flushed(halved_power(exponent))),
-    ),
-    (
-        "exponent 0 read as a zero scale",
-        _reading(power=lambda exponent: halved_power(exponent) * (exponent > 0)),
-    ),
+    (FLUSHED, lambda data, format: flushed(decoded(data, format))),
+    ("exponents 0 and 1 read as a zero scale", _reading(power=lambda e: flushed(halved_power(e)))),
+    ("exponent 0 read as a zero scale", _reading(power=lambda e: halved_power(e) * (e > 0))),
     (
         "exponent 255 read as NaN",
         _reading(power=lambda e: np.where(e == 255, np.float32(np.nan), halved_power(e))),

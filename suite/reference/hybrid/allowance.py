@@ -22,26 +22,18 @@ def products(outcome: Outcome, index: Array) -> Iterator[Band]:
     given, weights, rules = outcome.call.parameters, outcome.call.inputs["weights"], outcome.rules
     rows, row_of = np.unique(index // len(weights), return_inverse=True)
     columns, column_of = np.unique(index % len(weights), return_inverse=True)
-    weight_scale, bias = (
-        array[columns[column_of]]
-        for array in scales_and_bias(weights, given["weight_scale"], given.get("bias"))
-    )
+    weight_scales, biases = scales_and_bias(weights, given["weight_scale"], given.get("bias"))
+    weight_scale, bias = weight_scales[index % len(weights)], biases[index % len(weights)]
     x = rows_of(outcome.call.inputs["x"])[rows]
     weights = weights[columns] if columns.size < len(weights) else weights
     largest = largest_magnitudes(x).astype(x.dtype)
 
-    for rule, is_unjudged in (
-        (tolerance.NAN, np.isnan(x).any(axis=1)),
-        (tolerance.UNJUDGED, np.isinf(largest)),
-    ):
-        yield tolerance.anything(rule, is_unjudged[row_of])
-        yield tolerance.point(rule, np.nan, is_unjudged[row_of])
+    yield from tolerance.anything_or_nan(tolerance.NAN, np.isnan(x).any(axis=1)[row_of])
+    yield from tolerance.anything_or_nan(tolerance.UNJUDGED, np.isinf(largest)[row_of])
     # Most flushing modes give the same codes, so their sums are computed once.
     sums_by_codes: dict[bytes, Interval] = {}
     for mode in modes(rules):
-        low, high = (
-            np.maximum(end, 0) for end in quotient_interval(mode.load(largest), 127, rules)
-        )
+        low, high = np.maximum(quotient_interval(mode.load(largest), 127, rules), 0)
         quotients = tolerance.quotients_by_any(mode.load(x), (low[:, None], high[:, None]), rules)
         codes = np.stack([code_for(end) for end in quotients]).astype(np.int8)
         if (key := codes.tobytes()) not in sums_by_codes:
@@ -66,11 +58,11 @@ def _rescaled(
     """The bands of sum * scale * weight_scale + bias, in every order, fused or not."""
 
     def result(outer_at: int, fuse: bool, factors: list[Array]) -> Array:
-        outer = factors.pop(outer_at)
+        outer = factors.pop(outer_at)  # the factor that is multiplied in last
         inner = mode.passed_on(factors[0] * factors[1])
-        return mode.result(
-            fused(outer, inner, bias) if fuse else mode.passed_on(outer * inner) + bias
-        )
+        if fuse:
+            return mode.result(fused(outer, inner, bias))
+        return mode.result(mode.passed_on(outer * inner) + bias)
 
     for outer_at, fuse in itertools.product(range(3), (False, True)):
         in_order = tolerance.FUSED if fuse else tolerance.DIVISION

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from suite.reference.arithmetic import row_chunks
 from suite.reference.hybrid.operands import product_of, scales_and_bias
 from suite.reference.symm8.functions import quantize_symm8, rows_of
 from suite.tensor.arrays import code_array, float_array
@@ -36,8 +37,6 @@ def exact_sums(q: Array, weights: Array) -> Array:
     for start in range(0, q.shape[1], _EXACT_DEPTH):
         depth = slice(start, start + _EXACT_DEPTH)
         codes = q[:, depth].astype(np.float32)
-        height = _TILE // codes.shape[1]
-        for top in range(0, len(weights), height):
-            tile = weights[top : top + height, depth].astype(np.float32)
-            sums[:, top : top + height] += (codes @ tile.T).astype(np.int64)
+        for tile in row_chunks(len(weights), codes.shape[1], _TILE):
+            sums[:, tile] += (codes @ weights[tile, depth].astype(np.float32).T).astype(np.int64)
     return sums

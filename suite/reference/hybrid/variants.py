@@ -1,4 +1,4 @@
-"""Known wrong or different ways to compute the hybrid product."""
+"""Known wrong or different ways to compute the hybrid product, and to lose a part of it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from suite.reference import mistakes
 from suite.reference.hybrid.functions import exact_sums, rescaled
 from suite.reference.hybrid.operands import scales_and_bias
-from suite.reference.layer import Variant
-from suite.reference.mistakes import RECIPROCAL, TRUNCATION, in_half, require_applicable
+from suite.reference.layer import Call, Outcome, Variant, block_sums
+from suite.reference.mistakes import RECIPROCAL, TAIL_LEFT_OUT, TRUNCATION, in_half
 from suite.reference.symm8 import variants as symm8
-from suite.reference.symm8.functions import code_for, quantize_symm8, rows_of
+from suite.reference.symm8.functions import quantize_symm8, rows_of
 from suite.reference.tolerance import ASSOCIATION, FUSED, fused
 from suite.tensor.types import Array
 
@@ -27,7 +28,7 @@ def _with(
     """The layer with some of its three steps replaced."""
 
     def product(x: Array, weights: Array, weight_scale: Any, bias: Any = None) -> Array:
-        require_applicable(0 < x.size * len(weights) <= _MOST_PRODUCTS)
+        mistakes.require_applicable(0 < x.size * len(weights) <= _MOST_PRODUCTS)
         q, scales = quantize(rows_of(x))
         sums = sum(q, weights).astype(np.float32)
         return rescale(sums, scales[:, None], *scales_and_bias(weights, weight_scale, bias))
@@ -38,11 +39,6 @@ def _with(
 def _one_scale(x: Array) -> tuple[Array, Array]:
     q, scale = quantize_symm8(x.ravel())
     return q.reshape(x.shape), np.full(len(x), scale)
-
-
-def _truncated(x: Array) -> tuple[Array, Array]:
-    _, scales = quantize_symm8(x)
-    return code_for(np.trunc(x.astype(np.float32) / scales[:, None])), scales
 
 
 def _summed_in_float32(q: Array, weights: Array) -> Array:
@@ -61,23 +57,36 @@ def _without_tail(lanes: int, q: Array, weights: Array) -> Array:
     return exact_sums(q[:, :depth], weights[:, :depth])
 
 
+def with_lost_blocks(outcome: Outcome, index: Array) -> Array:
+    """See `Blocks.lost`. Only half of a block is removed: legal rounding may hide the rest."""
+    given, weights = outcome.call.parameters, outcome.call.inputs["weights"]
+    rows, row_of = np.unique(index // len(weights), return_inverse=True)
+    column = index % len(weights)
+    q, scales = quantize_symm8(rows_of(outcome.call.inputs["x"])[rows])
+    parts = block_sums(q[row_of].astype(np.int32) * weights[column]).T
+    weight_scales, bias = scales_and_bias(weights, given["weight_scale"], given.get("bias"))
+    sums = parts.sum(axis=0) - parts / 2
+    return rescaled(sums, scales[row_of], weight_scales[column], bias[column])
+
+
+def idle_blocks(call: Call) -> Array:
+    return np.asarray(block_sums(call.inputs["weights"].any(axis=0).astype(int)) == 0)
+
+
 # In `rescale`, n is the sum, s the row's scale, w the weights' scale and b the bias.
 FULLY_CONNECTED: list[Variant] = [
     (FUSED, _with(rescale=lambda n, s, w, b: fused(n, s * w, b))),
     (ASSOCIATION, _with(rescale=lambda n, s, w, b: n * s * w + b)),
     (ASSOCIATION, _with(rescale=lambda n, s, w, b: n * w * s + b)),
     *((name, _with(quantize=variant)) for name, variant in symm8.QUANTIZE if name == RECIPROCAL),
-    (TRUNCATION, _with(quantize=_truncated)),
+    (TRUNCATION, _with(quantize=dict(symm8.QUANTIZE)[TRUNCATION])),
     ("one scale for all rows", _with(quantize=_one_scale)),
     ("sums wrap at 16 bits", _with(sum=lambda q, w: exact_sums(q, w).astype(np.int16))),
     ("pairs of products saturate at 16 bits", _with(sum=_saturating_pairs)),
     ("summed in float32", _with(sum=_summed_in_float32)),
     ("a weight of -128 taken for -127", _with(sum=lambda q, w: exact_sums(q, w.clip(min=-127)))),
     ("weights read as [K, N]", _with(sum=lambda q, w: exact_sums(q, w.reshape(-1, len(w)).T))),
-    *(
-        ("the tail of each sum is left out", _with(sum=partial(_without_tail, lanes)))
-        for lanes in (4, 8, 16, 32, 64)
-    ),
+    *((TAIL_LEFT_OUT, _with(sum=partial(_without_tail, lanes))) for lanes in (4, 8, 16, 32, 64)),
     ("bias ignored", _with(rescale=lambda n, s, w, b: n * (s * w))),
     ("bias added before rescaling", _with(rescale=lambda n, s, w, b: (n + b) * (s * w))),
     ("one channel's parameters for all", _with(rescale=lambda n, s, w, b: n * (s * w[0]) + b)),

@@ -1,7 +1,8 @@
 """quantized_fully_connected, quantized_conv2d and rescale, as defined."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,22 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from suite.reference.integer.operands import (
-    BYTES,
-    DOUBLE_ROUNDING,
-    Parameters,
-    Window,
-    convolution_of,
-    fully_connected_of,
-    product_parameters,
-    rescale_parameters,
-    window_of,
-)
+from suite.reference.arithmetic import row_chunks
+from suite.reference.integer import operands
+from suite.reference.integer.operands import BYTES, DOUBLE_ROUNDING, Parameters, Window, window_of
 from suite.reference.integer.stages import outputs_for
-from suite.reference.integer.sums import convolved
 from suite.tensor.arrays import code_array
 from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.types import INT32, Array, Shape
+
+# Elements that are widened at once.
+_TILE = 1 << 20
 
 
 def quantized_fully_connected(
@@ -95,15 +90,20 @@ class Operands:
 
     @cached_property
     def sums(self) -> Array:
-        """The exact sums as int32, without the bias."""
+        """Σ (x - its zero point)(w - its zero point), exactly, as int32. It lacks the bias."""
         if self.weights is None:
             return self.x
-        x, weights, shape = self.x, self.weights, self.shape
-        if self.window is None:
+        x, weights, shape, given = self.x, self.weights, self.shape, self.parameters
+        if self.window is None:  # a fully connected layer is a convolution with a single tap
             x, weights = x.reshape(-1, 1, 1, x.shape[-1]), weights[:, None, None]
-            shape = (math.prod(shape[:-1]), 1, 1, shape[-1])
-        zero_points = self.parameters.src_zero_point, self.parameters.weight_zero_point
-        sums = convolved(x, weights, zero_points, self.window or Window(), shape)
+            shape = (len(x), 1, 1, shape[-1])
+        sums, window = np.zeros(shape, np.int32), self.window or Window()
+        image_size = max(math.prod(x.shape[1:]), math.prod(shape[1:]))
+        for chunk in row_chunks(len(x) if sums.size else 0, image_size, _TILE):
+            images = x[chunk].astype(np.int16) - given.src_zero_point
+            for (row, column), reading, writing in taps(x.shape, weights.shape, window, shape):
+                tap, part = weights[:, row, column], sums[chunk][writing]
+                part += _products(images[reading], tap, given.weight_zero_point, window.groups)
         return sums.reshape(self.shape)
 
     def sums_at(self, index: Array) -> Array:
@@ -132,9 +132,9 @@ def operands_of(arguments: Mapping[str, Any]) -> Operands:
     stage, window = arguments.get("output_stage", DOUBLE_ROUNDING), None
     if "groups" in arguments:
         window = window_in(arguments)
-        y = convolution_of(x, weights, window, stage)
+        y = operands.convolution_of(x, weights, window, stage)
     else:
-        y = fully_connected_of(x, weights, stage)
+        y = operands.fully_connected_of(x, weights, stage)
     return Operands(x, weights, window, parameters_of(arguments, x, weights), y.shape)
 
 
@@ -155,15 +155,48 @@ def parameters_of(
     of_output = arguments["scale"], arguments.get("zero_point", 0)
     if weights is None:
         y = TensorInfo(x.shape, arguments.get("dtype", "int8"), *of_output)
-        return rescale_parameters(src, y, arguments["weight_scale"], *options)
+        return operands.rescale_parameters(src, y, arguments["weight_scale"], *options)
     of_weights = arguments["weight_scale"], arguments.get("weight_zero_point", 0)
+    weights_info = TensorInfo(weights.shape, weights.dtype, *of_weights)
     y = TensorInfo((), INT32 if stage is None else x.dtype, *of_output)
-    return product_parameters(
-        src, TensorInfo(weights.shape, weights.dtype, *of_weights), y, *options
-    )
+    return operands.product_parameters(src, weights_info, y, *options)
 
 
 def operands_in(inputs: Mapping[str, Any], parameters: Mapping[str, Any]) -> Operands:
     """As `operands_of` for a `Call`, which leaves out `groups` where that is 1."""
     is_convolution = "weights" in inputs and inputs["weights"].ndim == 4
     return operands_of({**({"groups": 1} if is_convolution else {}), **inputs, **parameters})
+
+
+def taps(
+    x: Shape, weights: Shape, window: Window, output: Shape
+) -> Iterator[tuple[tuple[int, int], tuple[slice, ...], tuple[slice, ...]]]:
+    """Each kernel position (tap) that meets the image, with its input and output slices."""
+    axes: list[list[tuple[int, slice, slice]]] = [[], []]
+    for axis, found in enumerate(axes):
+        stride = window.stride[axis]
+        for tap in range(weights[1 + axis]):
+            offset = tap * window.dilation[axis] - window.padding[2 * axis]
+            first = max(-(offset // stride), 0)
+            last = min((x[1 + axis] - 1 - offset) // stride, output[1 + axis] - 1)
+            if first <= last:
+                read = slice(first * stride + offset, last * stride + offset + 1, stride)
+                found.append((tap, read, slice(first, last + 1)))
+    images = slice(None)  # all of them
+    for (row, in_rows, out_rows), (column, in_columns, out_columns) in itertools.product(*axes):
+        yield (row, column), (images, in_rows, in_columns), (images, out_rows, out_columns)
+
+
+def _products(pixels: Array, weights: Array, zero_point: int, groups: int) -> Array:
+    """pixels [..., C] times weights [O, C / groups], in float64, which is exact and has BLAS."""
+    outputs, depth = weights.shape
+    if depth == 1:  # depthwise, so there is nothing to sum
+        repeated = pixels if outputs == groups else pixels.repeat(outputs // groups, axis=-1)
+        return np.asarray(repeated * (weights[:, 0].astype(np.int32) - zero_point))
+    rows = pixels.astype(np.float64).reshape(-1, groups, depth).transpose(1, 0, 2)
+    by_group = weights.reshape(groups, -1, depth)
+    sums = np.empty((rows.shape[1], groups, outputs // groups), np.int32)
+    for chunk in row_chunks(by_group.shape[1], groups * depth, _TILE):
+        tile = np.subtract(by_group[:, chunk], zero_point, dtype=np.float64)
+        sums[:, :, chunk] = (rows @ tile.transpose(0, 2, 1)).transpose(1, 0, 2)
+    return sums.reshape(*pixels.shape[:-1], outputs)

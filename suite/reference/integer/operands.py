@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from suite.errors import InputError
 from suite.tensor.arrays import code_array
 from suite.tensor.info import Shaped, TensorInfo
-from suite.tensor.parameters import quantization_of
+from suite.tensor.parameters import quantization_of, require_choice
 from suite.tensor.types import INT8, INT32, UINT8, Array, DType, Shape, code_range, require_type
 
 OUTPUT_STAGES = ("double_rounding", "single_rounding", "float")
@@ -180,8 +180,8 @@ def rescale_parameters(
     output_stage: str | None = DOUBLE_ROUNDING,
 ) -> Parameters:
     """As `product_parameters`, for rescale. The scale of `sums` is `src_scale`."""
-    rescaled_of(sums, y.dtype)
-    _require_stage(output_stage, OUTPUT_STAGES)
+    rescaled_of(sums, y.dtype)  # validates the types and the shape
+    require_choice("output_stage", output_stage, OUTPUT_STAGES)
     weights = TensorInfo(sums.shape[-1:], INT8, weight_scale)
     return product_parameters(sums, weights, y, bias, clamp, output_stage)
 
@@ -189,14 +189,8 @@ def rescale_parameters(
 def _output_type(x: Shaped, weights: Shaped, output_stage: str | None) -> DType:
     require_type("x", x.dtype, BYTES)
     require_type("weights", weights.dtype, BYTES)
-    _require_stage(output_stage, (*OUTPUT_STAGES, None))
+    require_choice("output_stage", output_stage, (*OUTPUT_STAGES, None))
     return INT32 if output_stage is None else x.dtype
-
-
-def _require_stage(output_stage: object, allowed: tuple[str | None, ...]) -> None:
-    if output_stage not in allowed:
-        names = ", ".join(map(str, allowed))
-        raise InputError(f"output_stage is {output_stage!r}: it must be one of {names}")
 
 
 def _require_terms(weights: Shape) -> None:

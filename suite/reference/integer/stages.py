@@ -7,17 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 from suite.reference.arithmetic import elementwise, fixed_point_of, rounded
-from suite.reference.integer.operands import (
-    DOUBLE_ROUNDING,
-    FLOAT,
-    MULTIPLIER_LIMIT,
-    SINGLE_ROUNDING,
-    Parameters,
-)
+from suite.reference.integer import operands
+from suite.reference.integer.operands import DOUBLE_ROUNDING, FLOAT, SINGLE_ROUNDING, Parameters
 from suite.tensor.types import Array
-
-# Multiplies and rounds. It takes int64 sums, and the three fields of `Multipliers`.
-Rounding: TypeAlias = Callable[[Array, Array, Array, Array], Array]
 
 
 @dataclass(frozen=True)
@@ -27,6 +19,10 @@ class Multipliers:
     real: Array  # float64 or float32
     multiplier: Array  # int32: 2^30 or more, or else 0
     shift: Array  # int32, from -31 to 9: a positive one is to the left
+
+
+# Multiplies int64 sums, and rounds.
+Rounding: TypeAlias = Callable[[Array, Multipliers], Array]
 
 
 @dataclass(frozen=True)
@@ -40,7 +36,7 @@ def multipliers_of(given: Parameters, precision: type[np.floating] | None = None
     precision = precision or STAGES[given.output_stage or DOUBLE_ROUNDING].precision
     with np.errstate(all="ignore"):
         real = given.weight_scales.astype(precision) * given.src_scale / given.scale
-    real = np.minimum(real, MULTIPLIER_LIMIT)  # float32 may overflow where float64 does not
+    real = np.minimum(real, operands.MULTIPLIER_LIMIT)  # float32 may overflow, unlike float64
     return Multipliers(real, *fixed_point_of(real))
 
 
@@ -49,30 +45,30 @@ def _shifted_ties_up(value: Array, bits: Array | int) -> Array:
     return np.asarray((value + half) >> bits)
 
 
-def _high_product(sums: Array, fixed: Array, shift: Array) -> Array:
+def _high_product(sums: Array, by: Multipliers) -> Array:
     """gemmlowp's rounding doubling high multiply, after any left shift, without overflow."""
-    return _shifted_ties_up(sums * fixed, 31 - np.maximum(shift, 0))
+    return _shifted_ties_up(sums * by.multiplier, 31 - np.maximum(by.shift, 0))
 
 
-def double_rounding(sums: Array, real: Array, fixed: Array, shift: Array) -> Array:
-    high = _high_product(sums, fixed, shift)
-    return np.asarray(np.sign(high) * _shifted_ties_up(np.abs(high), np.maximum(-shift, 0)))
+def double_rounding(sums: Array, by: Multipliers) -> Array:
+    high = _high_product(sums, by)
+    return np.asarray(np.sign(high) * _shifted_ties_up(np.abs(high), np.maximum(-by.shift, 0)))
 
 
-def double_rounding_up(sums: Array, real: Array, fixed: Array, shift: Array) -> Array:
-    return _shifted_ties_up(_high_product(sums, fixed, shift), np.maximum(-shift, 0))
+def double_rounding_up(sums: Array, by: Multipliers) -> Array:
+    return _shifted_ties_up(_high_product(sums, by), np.maximum(-by.shift, 0))
 
 
-def single_rounding(sums: Array, real: Array, fixed: Array, shift: Array) -> Array:
-    return _shifted_ties_up(sums * fixed, 31 - shift)
+def single_rounding(sums: Array, by: Multipliers) -> Array:
+    return _shifted_ties_up(sums * by.multiplier, 31 - by.shift)
 
 
-def in_float32(sums: Array, real: Array, fixed: Array, shift: Array) -> Array:
-    return np.asarray(np.rint(sums.astype(np.float32) * real.astype(np.float32)))
+def in_float32(sums: Array, by: Multipliers) -> Array:
+    return np.asarray(np.rint(sums.astype(np.float32) * by.real.astype(np.float32)))
 
 
-def in_float64(sums: Array, real: Array, fixed: Array, shift: Array) -> Array:
-    return rounded(sums * real.astype(np.float64), "half_away")
+def in_float64(sums: Array, by: Multipliers) -> Array:
+    return rounded(sums * by.real.astype(np.float64), "half_away")
 
 
 STAGES = {
@@ -98,9 +94,9 @@ def outputs_for(
     factors = multipliers_of(given, stage.precision)
 
     def formula(sums: Array, bias: Array, *multipliers: Array) -> Array:
-        whole = stage.round((sums + bias).astype(np.int64), *multipliers).astype(np.int64)
-        return np.asarray(np.clip(whole + given.zero_point, *given.clamp))
+        whole = stage.round((sums + bias).astype(np.int64), Multipliers(*multipliers))
+        return np.asarray(np.clip(whole.astype(np.int64) + given.zero_point, *given.clamp))
 
     fixed_point = (array[channel].astype(np.int64) for array in (factors.multiplier, factors.shift))
-    operands = given.bias[channel], factors.real[channel], *fixed_point
-    return elementwise(formula, given.dtype, sums, *operands)
+    per_channel = given.bias[channel], factors.real[channel], *fixed_point
+    return elementwise(formula, given.dtype, sums, *per_channel)

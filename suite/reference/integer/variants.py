@@ -3,23 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from suite.reference.arithmetic import rounded
-from suite.reference.integer import wrong_sums
+from suite.reference.integer import stages, wrong_sums
 from suite.reference.integer.allowance import LEGAL_STAGES, TIES_UPWARD
 from suite.reference.integer.functions import operands_in
 from suite.reference.integer.operands import DOUBLE_ROUNDING, FLOAT, Parameters
-from suite.reference.integer.stages import (
-    STAGES,
-    OutputStage,
-    Rounding,
-    double_rounding,
-    double_rounding_up,
-    outputs_for,
-)
+from suite.reference.integer.stages import STAGES, Multipliers, OutputStage, Rounding, outputs_for
 from suite.reference.layer import Variant
 from suite.reference.mistakes import INT32_OVERFLOW, TRUNCATION, require_applicable
 from suite.reference.tolerance import STAGE
@@ -50,48 +44,42 @@ def _with(
     return layer
 
 
-def _rounding_by(
-    rounding: Rounding, precision: type[np.floating] = np.float64
-) -> Callable[..., Array]:
+def _rounding_by(rounding: Rounding, precision: type[Any] = np.float64) -> Callable[..., Array]:
+    """A layer that rounds in this way, whichever output stage the call names."""
     return _with(stage=lambda correct: OutputStage(rounding, precision))
 
 
 def _upward_in_vectors(**arguments: Any) -> Array:
     """As LiteRT's depthwise kernel on x86: ties go up in vectors, but not in the scalar tail."""
-    body = _rounding_by(double_rounding_up)(**arguments)
-    tail = _rounding_by(double_rounding)(**arguments)
+    body = _rounding_by(stages.double_rounding_up)(**arguments)
+    tail = _rounding_by(stages.double_rounding)(**arguments)
     channels = body.shape[-1]
     return np.where(np.arange(channels) < channels // _LANES * _LANES, body, tail)
 
 
-def _away_in_float32(sums: Array, real: Array, fixed: Array, shift: Array) -> Array:
-    return rounded(sums.astype(np.float32) * real.astype(np.float32), "half_away")
+def _away_in_float32(sums: Array, by: Multipliers) -> Array:
+    return rounded(sums.astype(np.float32) * by.real.astype(np.float32), "half_away")
 
 
-def _without_left_shift(correct: OutputStage) -> OutputStage:
-    def rounding(sums: Array, real: Array, fixed: Array, shift: Array) -> Array:
-        return correct.round(sums, real, fixed, np.minimum(shift, 0))
-
-    return replace(correct, round=rounding)
+def _around(mistake: Callable[..., Array]) -> Callable[..., Array]:
+    """A layer that rounds by `mistake`, whose first argument is the output stage's own rounding."""
+    return _with(stage=lambda correct: replace(correct, round=partial(mistake, correct.round)))
 
 
-def _shifting_in_int32(correct: OutputStage) -> OutputStage:
-    def rounding(sums: Array, real: Array, fixed: Array, shift: Array) -> Array:
-        left = np.maximum(shift, 0)
-        shifted = (sums << left).astype(np.int32).astype(np.int64)
-        return correct.round(shifted, np.ldexp(real, -left), fixed, shift - left)
-
-    return replace(correct, round=rounding)
+def _no_left_shift(correct: Rounding, sums: Array, by: Multipliers) -> Array:
+    return correct(sums, replace(by, shift=np.minimum(by.shift, 0)))
 
 
-def _converting_as_x86(correct: OutputStage) -> OutputStage:
+def _shift_in_int32(correct: Rounding, sums: Array, by: Multipliers) -> Array:
+    left = np.maximum(by.shift, 0)
+    shifted = (sums << left).astype(np.int32).astype(np.int64)
+    return correct(shifted, replace(by, real=np.ldexp(by.real, -left), shift=by.shift - left))
+
+
+def _converting_as_x86(correct: Rounding, sums: Array, by: Multipliers) -> Array:
     """x86 converts whatever is out of range to the lowest int32."""
-
-    def rounding(*operands: Array) -> Array:
-        whole = correct.round(*operands)
-        return np.where(whole < 2**31, whole, -(2**31))
-
-    return replace(correct, round=rounding)
+    whole = correct(sums, by)
+    return np.where(whole < 2**31, whole, -(2**31))
 
 
 def _first_scale_for_all(given: Parameters) -> dict[str, Any]:
@@ -102,11 +90,11 @@ RESCALE: list[Variant] = [
     *((name, _rounding_by(legal.round, legal.precision)) for name, legal in LEGAL_STAGES.items()),
     ("ties away from zero", _rounding_by(_away_in_float32, np.float32)),
     ("ties away from zero", _rounding_by(_away_in_float32)),
-    (TRUNCATION, _rounding_by(lambda sums, real, fixed, shift: np.trunc(sums * real))),
-    ("rounding down", _rounding_by(lambda sums, real, fixed, shift: sums * fixed >> 31 - shift)),
-    ("no left shift for a multiplier of 1 or more", _with(stage=_without_left_shift)),
-    ("the left shift overflows int32", _with(stage=_shifting_in_int32)),
-    (INT32_OVERFLOW, _with(stage=_converting_as_x86)),
+    (TRUNCATION, _rounding_by(lambda sums, by: np.trunc(sums * by.real))),
+    ("rounding down", _rounding_by(lambda sums, by: (sums * by.multiplier) >> (31 - by.shift))),
+    ("no left shift for a multiplier of 1 or more", _around(_no_left_shift)),
+    ("the left shift overflows int32", _around(_shift_in_int32)),
+    (INT32_OVERFLOW, _around(_converting_as_x86)),
     ("wrap-around", _with(changes=lambda given: {"clamp": code_range(INT32)})),
     ("wrap-around", _with(changes=lambda given: {"clamp": (-(2**62), 2**62)})),
     ("clamp ignored", _with(changes=lambda given: {"clamp": code_range(given.dtype)})),

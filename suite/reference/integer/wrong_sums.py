@@ -1,4 +1,4 @@
-"""Known wrong ways to sum a layer's products. Each gives the sums without the bias."""
+"""Known wrong ways to sum a layer's products, and what losing a block of K would give."""
 
 import math
 from collections.abc import Callable
@@ -8,13 +8,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from suite.reference.integer.functions import Operands
+from suite.reference.integer.functions import Operands, operands_in, taps
 from suite.reference.integer.operands import Window
-from suite.reference.integer.sums import taps
-from suite.reference.mistakes import require_applicable
+from suite.reference.integer.stages import multipliers_of, outputs_for
+from suite.reference.layer import Call, Outcome, block_sums
+from suite.reference.mistakes import TAIL_LEFT_OUT, require_applicable
 from suite.tensor.types import INT8, Array
 
-Sums: TypeAlias = Callable[[Operands], Array]
+Sums: TypeAlias = Callable[[Operands], Array]  # gives the sums without the bias
 
 SATURATING_PAIRS = "pairs of products saturate at 16 bits"
 # Some of these hold every product at once.
@@ -27,24 +28,31 @@ def _weights(operands: Operands) -> Array:
     return operands.weights
 
 
-def _window(operands: Operands) -> Window:
-    assert operands.window is not None
-    return operands.window
+def _x_codes(operands: Operands, pixel: Array, group: Array) -> Array:
+    """The codes of x that the sums of these output pixels and groups of channels read, as int32.
+
+    Each sum's codes are shaped like one channel's weights. Padding holds the zero point.
+    """
+    x, window = operands.x, operands.window
+    if window is None:
+        return x.reshape(-1, x.shape[-1])[pixel].astype(np.int32)
+    image, row, column = np.unravel_index(pixel[..., None, None], operands.shape[:-1])
+    tap_row, tap_column = np.indices(_weights(operands).shape[1:3])
+    down = row * window.stride[0] + tap_row * window.dilation[0] - window.padding[0]
+    across = column * window.stride[1] + tap_column * window.dilation[1] - window.padding[2]
+    is_inside = (down >= 0) & (down < x.shape[1]) & (across >= 0) & (across < x.shape[2])
+    by_group = x.reshape(*x.shape[:-1], window.groups, -1)
+    read = by_group[image, down * is_inside, across * is_inside, group[..., None, None]]
+    return np.where(is_inside[..., None], read, operands.parameters.src_zero_point).astype(np.int32)
 
 
 def _terms(operands: Operands) -> tuple[Array, Array]:
     """Each sum's codes: x as [pixels, groups, 1, terms], weights as [groups, outputs, terms]."""
-    x, weights, window = operands.x, _weights(operands), operands.window
-    require_applicable(math.prod(operands.shape[:-1]) * weights.size <= _MOST_PRODUCTS)
-    groups, terms = window.groups if window else 1, weights[0].size
-    if window:
-        shape = (*operands.shape[:-1], groups, *weights.shape[1:])
-        x = np.full(shape, operands.parameters.src_zero_point, x.dtype)
-        by_group = operands.x.reshape(*operands.x.shape[:-1], groups, -1)
-        for tap, reading, writing in taps(operands.x.shape, weights.shape, window, operands.shape):
-            x[writing][..., tap[0], tap[1], :] = by_group[reading]
-    x, weights = x.reshape(-1, groups, 1, terms), weights.reshape(groups, -1, terms)
-    return x.astype(np.int32), weights.astype(np.int32)
+    weights, pixels = _weights(operands), math.prod(operands.shape[:-1])
+    require_applicable(pixels * weights.size <= _MOST_PRODUCTS)
+    groups, terms = (operands.window or Window()).groups, weights[0].size
+    x = _x_codes(operands, np.arange(pixels)[:, None], np.arange(groups))
+    return x.reshape(-1, groups, 1, terms), weights.reshape(groups, -1, terms).astype(np.int32)
 
 
 def _off_by(operands: Operands, errors: Array) -> Array:
@@ -73,7 +81,7 @@ def saturating_pairs(operands: Operands, is_nchw: bool = False) -> Array:
     return _off_by(operands, pairs.clip(*_INT16_RANGE) - pairs)
 
 
-def _wrapping_pairs(distance: int, operands: Operands) -> Array:
+def _wrapping_pairs(operands: Operands, distance: int) -> Array:
     """Two signed products fit in 16 bits, unless all four codes are -128."""
     require_applicable(operands.x.dtype == _weights(operands).dtype == INT8)
     pairs = _pairs(np.multiply(*_terms(operands)), distance)
@@ -87,13 +95,10 @@ def _lowest_negated(operands: Operands) -> Array:
     return _off_by(operands, 256 * np.minimum(x, 0) * (weights == -128))
 
 
-def _products(operands: Operands) -> Array:
-    (x, weights), given = _terms(operands), operands.parameters
-    return np.asarray((x - given.src_zero_point) * (weights - given.weight_zero_point))
-
-
 def _summed_in_float32(operands: Operands) -> Array:
-    sums = np.cumsum(_products(operands), axis=-1, dtype=np.float32)[..., -1]
+    (x, weights), given = _terms(operands), operands.parameters
+    products = (x - given.src_zero_point) * (weights - given.weight_zero_point)
+    sums = np.cumsum(products, axis=-1, dtype=np.float32)[..., -1]
     return np.asarray(sums.astype(np.int32).reshape(operands.shape))
 
 
@@ -127,26 +132,54 @@ def _first_batch_for_all(operands: Operands) -> Array:
     return np.broadcast_to(operands.sums[(0,) * batch_axes], operands.shape)
 
 
-def _transposed(operands: Operands) -> Array:
-    weights = _weights(operands)
-    return replace(operands, weights=weights.reshape(weights.shape[::-1]).T).sums
+def _with_weights(change: Callable[[Array], Array], operands: Operands) -> Array:
+    return replace(operands, weights=change(_weights(operands))).sums
 
 
 def _padded_with_code_zero(operands: Operands) -> Array:
-    window = _window(operands)
+    window = operands.window or Window()
     require_applicable(0 < max(window.padding) <= max(operands.shape[1:3]))
     x = np.pad(operands.x, [(0, 0), window.padding[:2], window.padding[2:], (0, 0)])
     return replace(operands, x=x, window=replace(window, padding=(0, 0, 0, 0))).sums
 
 
-def _with_window(change: Callable[[Window], dict[str, Any]], operands: Operands) -> Array:
-    changed = replace(_window(operands), **change(_window(operands)))
+def _with_window(change: Callable[[Window], Window], operands: Operands) -> Array:
+    changed = change(operands.window or Window())
     require_applicable(changed != operands.window)
     return replace(operands, window=changed).sums
 
 
-def _flipped(operands: Operands) -> Array:
-    return replace(operands, weights=_weights(operands)[:, ::-1, ::-1]).sums
+def _sides_swapped(window: Window) -> Window:
+    top, bottom, left, right = window.padding
+    return replace(window, padding=(bottom, top, right, left))
+
+
+def with_lost_blocks(outcome: Outcome, index: Array) -> Array:
+    """See `Blocks.lost`. A convolution has blocks of channels for each tap of its kernel."""
+    operands = operands_in(outcome.call.inputs, outcome.call.parameters)
+    given, weights = operands.parameters, _weights(operands)
+    pixel, channel = np.divmod(index, len(weights))
+    group = channel // (len(weights) // (operands.window or Window()).groups)
+    x = _x_codes(operands, pixel, group) - given.src_zero_point
+    products = x * (weights[channel].astype(np.int32) - given.weight_zero_point)
+    parts = block_sums(products).reshape(index.size, -1).T
+    # With a float arithmetic only half is removed, since legal rounding may hide the rest.
+    taken_off = parts // 2 if outcome.rules.arithmetics else parts
+    return outputs_for((parts.sum(axis=0) - taken_off).astype(np.int32), given, channel=channel)
+
+
+def idle_blocks(call: Call) -> Array:
+    """Which blocks have no effect: their weights are 0 or meet only padding, or are scaled to 0."""
+    operands = operands_in(call.inputs, call.parameters)
+    given, weights = operands.parameters, _weights(operands)
+    is_live = multipliers_of(given).real > 2.0**-32  # a smaller one is 0 in fixed point
+    is_used = (weights[is_live] != given.weight_zero_point).any(axis=0)
+    if operands.window:
+        meets_image = np.zeros(is_used.shape, bool)
+        for tap, _, _ in taps(operands.x.shape, weights.shape, operands.window, operands.shape):
+            meets_image[tap] = True
+        is_used &= meets_image
+    return np.asarray(block_sums(is_used.astype(int)).ravel() == 0)
 
 
 _OF_ANY_PRODUCT: list[tuple[str, Sums]] = [
@@ -157,28 +190,20 @@ _OF_ANY_PRODUCT: list[tuple[str, Sums]] = [
     ("a weight less its zero point wraps in int8", _weights_wrapping),
     ("the first batch of x for all", _first_batch_for_all),
     (SATURATING_PAIRS, saturating_pairs),
-    *(
-        ("pairs of products wrap at 16 bits", partial(_wrapping_pairs, distance))
-        for distance in (1, 8)
-    ),
+    ("pairs of products wrap at 16 bits", partial(_wrapping_pairs, distance=1)),
+    ("pairs of products wrap at 16 bits", partial(_wrapping_pairs, distance=8)),
     ("a weight of -128 keeps its sign when negated", _lowest_negated),
     ("sums wrap at 16 bits", lambda operands: operands.sums.astype(np.int16).astype(np.int32)),
     ("summed in float32", _summed_in_float32),
-    *(("the tail of each sum is left out", partial(_without_tail, lanes)) for lanes in (4, 16, 32)),
+    *((TAIL_LEFT_OUT, partial(_without_tail, lanes)) for lanes in (4, 16, 32)),
 ]
-FULLY_CONNECTED: list[tuple[str, Sums]] = [
-    *_OF_ANY_PRODUCT,
-    ("weights read as [K, N]", _transposed),
-]
+_transposed: Sums = partial(_with_weights, lambda weights: weights.reshape(weights.shape[::-1]).T)
+FULLY_CONNECTED = [*_OF_ANY_PRODUCT, ("weights read as [K, N]", _transposed)]
 CONVOLUTION: list[tuple[str, Sums]] = [
     ("padding with code 0, not with the zero point", _padded_with_code_zero),
     *_OF_ANY_PRODUCT,
     (SATURATING_PAIRS, partial(saturating_pairs, is_nchw=True)),
-    ("the kernel is flipped", _flipped),
-    ("dilation ignored", partial(_with_window, lambda window: {"dilation": (1, 1)})),
-    (
-        "padding on the wrong sides",
-        # Swaps the top with the bottom, and the left with the right.
-        partial(_with_window, lambda w: {"padding": (*w.padding[1::-1], *w.padding[:1:-1])}),
-    ),
+    ("the kernel is flipped", partial(_with_weights, lambda weights: weights[:, ::-1, ::-1])),
+    ("dilation ignored", partial(_with_window, lambda window: replace(window, dilation=(1, 1)))),
+    ("padding on the wrong sides", partial(_with_window, _sides_swapped)),
 ]

@@ -5,17 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from suite.reference import tolerance
+from suite.reference.arithmetic import row_chunks
 from suite.reference.layer import Band, Outcome, Rules
-from suite.reference.matmul.functions import chunks, rows_of, without_idle_runs
-from suite.reference.matmul.terms import (
-    LARGEST_CODE,
-    LARGEST_HALF,
-    LONG_BLOCK,
-    Weights,
-    block_peaks,
-    is_order_free,
-    lost_in_long_blocks,
-)
+from suite.reference.matmul import terms
+from suite.reference.matmul.functions import CHUNK, rows_of, without_idle_runs
+from suite.reference.matmul.terms import LARGEST_CODE, ActivationRows, Weights
 from suite.tensor.types import Array
 
 _RULES = {"float32": tolerance.ORDER, "float16": tolerance.IN_FLOAT16, "int8": tolerance.IN_INT8}
@@ -36,19 +30,19 @@ def products(outcome: Outcome, index: Array) -> Iterator[Band]:
     if x.any():  # an x of zeros could lose every column, and `_bounds` needs some
         x, data = without_idle_runs(x, data, format)
     expected = outcome.expected["y"].ravel()[index].astype(np.float64)
+    activations = ActivationRows(x)
     for arithmetic in outcome.rules.arithmetics or [given.get("arithmetic", "float32")]:
-        parts = (data[chunk] for chunk in chunks(columns.size, x.shape[1]))
-        by_part = [_bounds(x, part, format, arithmetic, outcome.rules) for part in parts]
+        parts = (data[chunk] for chunk in row_chunks(columns.size, x.shape[1], CHUNK))
+        by_part = [_bounds(activations, part, format, arithmetic, outcome.rules) for part in parts]
         bounds = np.hstack(by_part)[row_of, column_of]
         unjudged = ~np.isfinite(bounds)
-        yield tolerance.anything(tolerance.OVERFLOW, unjudged)
-        yield tolerance.point(tolerance.OVERFLOW, np.nan, unjudged)
+        yield from tolerance.anything_or_nan(tolerance.OVERFLOW, unjudged)
         yield Band(_RULES[arithmetic], expected - bounds, expected + bounds, ~unjudged)
 
 
-def _bounds(x: Array, data: Array, format: str, arithmetic: str, rules: Rules) -> Array:
+def _bounds(rows: ActivationRows, data: Array, format: str, arithmetic: str, rules: Rules) -> Array:
     """How far each output may be off. Infinite where it is not judged."""
-    weights, sizes, is_term = Weights.of(data, format), np.abs(x), x != 0
+    weights, sizes, is_term = Weights.of(data, format), np.abs(rows.x), rows.x != 0
     magnitudes = weights.magnitudes.T
     totals = sizes @ magnitudes
     roundings = is_term.sum(axis=1, keepdims=True) + _FURTHER_ROUNDINGS
@@ -64,25 +58,23 @@ def _bounds(x: Array, data: Array, format: str, arithmetic: str, rules: Rules) -
         bounds = roundings * 2.0**-11 * totals + half_underflow * exposure
     elif arithmetic == "int8":
         # Quantizing x errs by half its scale, except at zeros, which are exact.
-        errors = block_peaks(x, LONG_BLOCK) / LARGEST_CODE / 2 * is_term
+        errors = terms.int8_scales(rows.x, terms.LONG_BLOCK) / 2 * is_term
         # That scale is kept in float16, where it may be subnormal.
         errors += np.minimum(LARGEST_CODE * half_underflow, 2 * sizes)
         bounds = np.maximum(bounds, errors @ magnitudes + 2.0**-10 * totals)
     bounds += float_underflow * _LARGEST_CODE_PRODUCT * exposure
     if rules.flushes_float16:
         # A weight whose float16 scale is subnormal may be lost altogether.
-        kept = Weights.of(data, format, tolerance.Mode(half=tolerance.flushed))
+        kept = Weights.of(data, format, load=tolerance.Mode(half=tolerance.flushed).load)
         bounds += sizes @ (magnitudes - kept.magnitudes.T)
 
-    if (is_exact := is_order_free(x, weights, totals, arithmetic)).any():
+    if (is_exact := rows.is_order_free(weights, totals, arithmetic)).any():
         # Every sum is exact. All that may differ is x, if it is quantized in longer blocks.
-        x_error = lost_in_long_blocks(x) @ magnitudes if arithmetic == "int8" else 0
+        x_error = rows.lost_in_long_blocks @ magnitudes if arithmetic == "int8" else 0
         bounds = np.where(is_exact, x_error, bounds)
-    largest = LARGEST_HALF if arithmetic == "float16" else tolerance.LARGEST
+    largest = terms.LARGEST_HALF if arithmetic == "float16" else tolerance.LARGEST
     is_judged = totals <= largest
     if rules.arithmetics:
         # A case that asks for int8 may hold operands beyond a declared float16.
-        is_judged &= (sizes.max(axis=1, keepdims=True) <= largest) & (
-            magnitudes.max(axis=0) <= largest
-        )
+        is_judged &= np.maximum(sizes.max(axis=1)[:, None], magnitudes.max(axis=0)) <= largest
     return np.where(is_judged, bounds, np.inf)

@@ -1,11 +1,11 @@
 """The definition of matmul_gguf."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from suite.reference.arithmetic import row_chunks
 from suite.reference.gguf.functions import dequantize_gguf
 from suite.reference.gguf.operands import BlockFormat, format_of
 from suite.reference.matmul.operands import product_of
@@ -13,7 +13,7 @@ from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.types import Array
 
 # Weights that are decoded at once: a whole matrix in float64 may not fit in memory.
-_CHUNK = 1 << 19
+CHUNK = 1 << 19
 _RUN = 256  # a multiple of every format's block
 
 
@@ -29,13 +29,13 @@ def matmul_gguf(
     rows, data = without_idle_runs(rows_of(x), data, format)
     y = np.empty((len(rows), len(data)), output.dtype)
     with np.errstate(all="ignore"):
-        for chunk in chunks(len(data), rows.shape[1]):
+        for chunk in row_chunks(len(data), rows.shape[1], CHUNK):
             y[:, chunk] = rows @ dequantize_gguf(data[chunk], format).astype(np.float64).T
     return y.reshape(output.shape)
 
 
 def rows_of(x: Array) -> Array:
-    """As a matrix of float64."""
+    """x as a float64 matrix, with its batch axes merged."""
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1]).astype(np.float64)
 
 
@@ -59,9 +59,3 @@ def _may_be_infinite(blocks: Array, format: BlockFormat) -> bool:
     if not format.halves:
         return bool((blocks[..., 0] > 250).any())
     return any((blocks[..., start + 1] & 0x7C == 0x7C).any() for start in format.halves)
-
-
-def chunks(n: int, k: int) -> Iterator[slice]:
-    """Cuts the rows of N by K weights into slices that are small enough to decode at once."""
-    step = max(_CHUNK // max(k, 1), 1)
-    return (slice(start, start + step) for start in range(0, n, step))

@@ -3,6 +3,7 @@
 from suite.errors import InputError
 from suite.reference.gguf.operands import bytes_for, format_of
 from suite.tensor.info import Shaped, TensorInfo
+from suite.tensor.parameters import require_choice
 from suite.tensor.types import FLOAT32, UINT8, require_type
 
 # The least precision that a caller accepts. More is always legal.
@@ -11,10 +12,7 @@ ARITHMETICS = ("float32", "float16", "int8")
 
 def product_of(x: Shaped, data: Shaped, format: str, arithmetic: str = "float32") -> TensorInfo:
     chosen = format_of(format)
-    if not isinstance(arithmetic, str) or arithmetic not in ARITHMETICS:
-        raise InputError(
-            f"arithmetic is {arithmetic!r}: it must be one of {', '.join(ARITHMETICS)}"
-        )
+    require_choice("arithmetic", arithmetic, ARITHMETICS)
     require_type("x", x.dtype, [FLOAT32])
     require_type("data", data.dtype, [UINT8])
     row_bytes = bytes_for(x, chosen).shape[-1]

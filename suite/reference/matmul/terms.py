@@ -1,14 +1,14 @@
 """The sizes of the terms in a product's sums, and whether their order can matter."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from suite.reference.gguf.operands import format_of
-from suite.reference.gguf.reading import READERS
-from suite.reference.tolerance import Mode
-from suite.tensor.types import Array
+from suite.reference.gguf.reading import fields_of
+from suite.reference.tolerance import LARGEST
+from suite.tensor.types import Array, bits_of
 
 LARGEST_HALF = 65504
 LARGEST_CODE = 127
@@ -27,61 +27,74 @@ class Weights:
     units: Array  # [N]: each scale and offset of a row is a multiple of this power of two
 
     @classmethod
-    def of(cls, data: Array, format: str, mode: Mode | None = None) -> Self:
-        """`data` must not be empty."""
-        chosen = format_of(format)
-        reader = replace(READERS[chosen.name], load=mode.load) if mode else READERS[chosen.name]
-        fields = reader.fields(data.reshape(-1, chosen.nbytes))
-        factors = [part for part in (fields.scales, fields.offsets) if part is not None]
-        return cls(
-            fields.magnitudes().reshape(len(data), -1).astype(np.float64),
-            _units(np.hstack([part.reshape(len(data), -1) for part in factors])),
-        )
+    def of(cls, data: Array, format: str, **steps: Any) -> Self:
+        """`data` must not be empty. `steps` replace those of the format's `Reader`."""
+        fields = fields_of(data, format, **steps)
+        magnitudes = fields.magnitudes().reshape(len(data), -1).astype(np.float64)
+        return cls(magnitudes, _units(fields.factors_by_row(len(data))))
 
 
-@np.errstate(all="ignore")
+@dataclass(frozen=True)
+class ActivationRows:
+    """The matrix x. What follows from it alone is computed once, for all chunks of the weights."""
+
+    x: Array
+
+    @cached_property
+    def units(self) -> Array:
+        return _units(self.x)[:, None]
+
+    @cached_property
+    def lost_in_long_blocks(self) -> Array:
+        """Each element's error when x is quantized to int8 in long blocks: the worst legal way."""
+        scales = int8_scales(self.x, LONG_BLOCK)
+        return np.asarray(np.abs(self.x - np.nan_to_num(np.rint(self.x / scales)) * scales))
+
+    @cached_property
+    def is_kept_by_int8(self) -> Array:
+        """Which rows int8 holds exactly in short blocks, with scales and sums exact in float16."""
+        blocks = self.x.reshape(len(self.x), -1, SHORT_BLOCK)
+        scales, sums = np.abs(blocks).max(axis=2) / LARGEST_CODE, blocks.sum(axis=2)
+        codes = blocks / scales[..., None]
+        kept = (codes == np.rint(codes)).all(axis=2) & (sums.astype(np.float16) == sums)
+        is_power_of_two = np.frexp(scales)[0] == 0.5
+        kept &= is_power_of_two & (scales >= 2.0**-14) & (scales <= LARGEST_HALF)
+        return np.asarray((kept | (scales == 0)).all(axis=1, keepdims=True))
+
+    @np.errstate(all="ignore")
+    def is_order_free(self, weights: Weights, totals: Array, arithmetic: str) -> Array:
+        """Which outputs are exact in every order of summation."""
+        free = np.ones(totals.shape, bool)
+        if arithmetic == "int8":
+            free &= self.is_kept_by_int8
+            if not free.any():
+                return free
+            totals = totals + self.lost_in_long_blocks @ weights.magnitudes.T  # x may be rounded up
+        least, most = _UNITS[arithmetic]
+        units = self.units * weights.units
+        for unit in (self.units, weights.units, units):
+            free &= (unit >= least) & (unit <= most)
+        return np.asarray(free & (totals <= EXACT_COUNTS[arithmetic] * units))
+
+
 def is_order_free(x: Array, weights: Weights, totals: Array, arithmetic: str) -> Array:
-    """Which outputs are exact in every order of summation. `totals` is abs(x) @ magnitudes.T."""
-    least, most = _UNITS[arithmetic]
-    x_units = _units(x)[:, None]
-    units = x_units * weights.units
-    if arithmetic == "int8":
-        totals = totals + lost_in_long_blocks(x) @ weights.magnitudes.T  # x may be rounded up
-    free = totals <= EXACT_COUNTS[arithmetic] * units
-    for unit in (x_units, weights.units, units):
-        free &= (unit >= least) & (unit <= most)
-    if arithmetic == "int8":
-        free &= _is_kept_by_int8(x)[:, None]
-    return np.asarray(free)
+    """`ActivationRows.is_order_free` for a plain x. `totals` is abs(x) @ magnitudes.T."""
+    return ActivationRows(x).is_order_free(weights, totals, arithmetic)
 
 
-def block_peaks(x: Array, length: int) -> Array:
-    """For each element, the largest magnitude in its block. A row's last block may be short."""
+def int8_scales(x: Array, length: int) -> Array:
+    """Each element's scale when x is quantized in blocks. A row's last block may be short."""
     peaks = np.maximum.reduceat(np.abs(x), np.arange(0, x.shape[1], length), axis=1)
-    return np.asarray(peaks.repeat(length, axis=1)[:, : x.shape[1]])
+    return np.asarray((peaks / LARGEST_CODE).repeat(length, axis=1)[:, : x.shape[1]])
 
 
-def lost_in_long_blocks(x: Array) -> Array:
-    """Each element's error when x is quantized to int8 in long blocks: the worst legal way."""
-    scales = block_peaks(x, LONG_BLOCK) / LARGEST_CODE
-    return np.asarray(np.abs(x - np.nan_to_num(np.rint(x / scales)) * scales))
-
-
-def _is_kept_by_int8(x: Array) -> Array:
-    """Which rows int8 holds exactly in short blocks, with scales and sums exact in float16."""
-    blocks = x.reshape(len(x), -1, SHORT_BLOCK)
-    scales, sums = np.abs(blocks).max(axis=2) / LARGEST_CODE, blocks.sum(axis=2)
-    codes = blocks / scales[..., None]
-    kept = (codes == np.rint(codes)).all(axis=2) & (sums.astype(np.float16) == sums)
-    kept &= (np.frexp(scales)[0] == 0.5) & (scales >= 2.0**-14) & (scales <= LARGEST_HALF)
-    return np.asarray((kept | (scales == 0)).all(axis=1))
-
-
+@np.errstate(invalid="ignore")
 def _units(values: Array) -> Array:
     """For each row of float32 values, the lowest bit that is set in any. 1 for a row of zeros."""
-    fractions, exponents = np.frexp(np.nan_to_num(values.astype(np.float32)))
-    whole = (fractions * 2**24).astype(np.int32)
-    lowest_set_bit = whole & -whole
-    bits = np.ldexp(lowest_set_bit.astype(np.float64), exponents - 24)
-    lowest = bits.min(axis=1, where=bits > 0, initial=np.inf)
-    return np.where(np.isinf(lowest), 1.0, lowest)
+    sizes = np.minimum(np.abs(values, dtype=np.float32), LARGEST)
+    bits = bits_of(sizes)
+    # `bits & (bits - 1)` clears the lowest set bit, which lowers the float by that bit's value.
+    # A power of two, whose 23 fraction bits are all zero, is its own lowest bit.
+    lowest_bits = np.where(bits & 0x7FFFFF, sizes - (bits & (bits - 1)).view(np.float32), sizes)
+    lowest = np.where(lowest_bits > 0, lowest_bits, np.inf).min(axis=1, initial=np.inf)
+    return np.where(np.isinf(lowest), 1.0, lowest.astype(np.float64))

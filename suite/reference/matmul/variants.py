@@ -1,4 +1,4 @@
-"""Known wrong ways to multiply by GGUF weights."""
+"""Known wrong ways to multiply by GGUF weights, and to lose a part of the product."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,50 +7,48 @@ from typing import Any
 
 import numpy as np
 
+from suite.reference.arithmetic import row_chunks, unchanged
 from suite.reference.gguf import variants as gguf
 from suite.reference.gguf.functions import dequantize_gguf
-from suite.reference.gguf.operands import format_of
-from suite.reference.gguf.reading import READERS, Fields
-from suite.reference.layer import Variant
-from suite.reference.matmul.functions import rows_of
+from suite.reference.gguf.reading import Fields, fields_of
+from suite.reference.layer import BLOCK_TERMS, Call, Outcome, Variant
+from suite.reference.matmul.functions import CHUNK, rows_of
 from suite.reference.matmul.operands import ARITHMETICS
-from suite.reference.matmul.terms import LARGEST_CODE, SHORT_BLOCK, block_peaks
-from suite.reference.mistakes import in_half, require_applicable
+from suite.reference.matmul.terms import LARGEST_CODE, SHORT_BLOCK, int8_scales
+from suite.reference.mistakes import TAIL_LEFT_OUT, in_half, require_applicable
 from suite.tensor.types import BFLOAT16, Array
 
 # A variant holds all the weights at once.
 _MOST_WEIGHTS = 1 << 21
-_TAIL = "the tail of each sum is left out"
+_ROW_SCALE = "x is quantized with one scale for a whole row"
+_EARLIER_SCALE = "a block of x takes the scale of a block before it"
+_AS_BFLOAT16 = "undeclared precision: operands are rounded to bfloat16"
 _AS_HALF = "undeclared precision: operands are rounded to float16"
-
-
-def _unchanged(values: Array) -> Array:
-    return values
 
 
 @dataclass(frozen=True)
 class _Steps:
     """The steps of a correct product. A variant replaces one step."""
 
-    x: Callable[[Array], Array] = _unchanged
+    x: Callable[[Array], Array] = unchanged
     read: Callable[[Array, str], Array] = dequantize_gguf
-    weights: Callable[[Array], Array] = _unchanged
-    y: Callable[[Array], Array] = _unchanged
+    weights: Callable[[Array], Array] = unchanged
+    y: Callable[[Array], Array] = unchanged
+    # A mistake within blocks. It changes the right y, given the rows of x and the weights' fields.
+    in_blocks: Callable[[Array, Array, Fields], Array] | None = None
     arithmetics: tuple[str, ...] = ARITHMETICS  # under which this is a mistake
 
-
-def _product(
-    steps: _Steps, x: Array, data: Array, format: str, arithmetic: str = "float32"
-) -> Array:
-    require_applicable(arithmetic in steps.arithmetics)
-    require_applicable(x.size and 0 < x.shape[-1] * len(data) <= _MOST_WEIGHTS)
-    weights = steps.weights(steps.read(data, format).reshape(len(data), -1))
-    return steps.y(steps.x(rows_of(x)).astype(np.float64) @ weights.astype(np.float64).T)
+    def __call__(self, x: Array, data: Array, format: str, arithmetic: str = "float32") -> Array:
+        require_applicable(arithmetic in self.arithmetics)
+        require_applicable(x.size and 0 < x.shape[-1] * len(data) <= _MOST_WEIGHTS)
+        weights = self.weights(self.read(data, format).reshape(len(data), -1))
+        y = self.y(self.x(rows_of(x)).astype(np.float64) @ weights.astype(np.float64).T)
+        return self.in_blocks(y, rows_of(x), fields_of(data, format)) if self.in_blocks else y
 
 
-def _fields(data: Array, format: str) -> Fields:
-    chosen = format_of(format)
-    return READERS[chosen.name].fields(data.reshape(-1, chosen.nbytes))
+# Steps that are a mistake only where the caller asked for this arithmetic.
+_for_float32 = partial(_Steps, arithmetics=("float32",))
+_for_int8 = partial(_Steps, arithmetics=("int8",))
 
 
 def _only(is_kept: Callable[[Array, int], Array]) -> _Steps:
@@ -58,53 +56,43 @@ def _only(is_kept: Callable[[Array, int], Array]) -> _Steps:
     return _Steps(x=lambda x: x * is_kept(np.arange(x.shape[1]), x.shape[1]))
 
 
-def _in_whole_tiles(tile: int, at: Array, k: int) -> Array:
-    return at < k // tile * tile
+def _whole_tiles_only(tile: int) -> _Steps:
+    return _only(lambda at, k: at < k // tile * tile)
 
 
-def _quantized(length: int, rounding: Callable[[Array], Array], x: Array) -> Array:
-    scales = block_peaks(x, length) / LARGEST_CODE
-    return np.asarray(np.nan_to_num(rounding(x / scales)) * scales)
+def _quantized(
+    x: Array, length: int = SHORT_BLOCK, rounding: Callable[..., Array] = np.rint, period: int = 1
+) -> Array:
+    """Quantizes x in blocks, and restores each run of `period` blocks with the first's scale."""
+    scales, run = int8_scales(x, length), period * length
+    first = np.arange(x.shape[1]) // run * run
+    return np.asarray(np.nan_to_num(rounding(x / scales)) * scales[:, first])
 
 
 def _infinite_past_half(values: Array) -> Array:
     return np.where(np.isinf(in_half(values)), in_half(values), values)
 
 
-def _with_earlier_scale(period: int, x: Array) -> Array:
-    """Quantizes x, but restores each run of `period` blocks with its first block's scale."""
-    scales = block_peaks(x, SHORT_BLOCK) / LARGEST_CODE
-    first = np.arange(x.shape[1]) // (period * SHORT_BLOCK) * period * SHORT_BLOCK
-    return np.asarray(np.nan_to_num(np.rint(x / scales)) * scales[:, first])
-
-
 def _first_batch_for_all(x: Array, **others: Any) -> Array:
     require_applicable(x.ndim > 2 and x.size)
-    return _product(_Steps(), np.broadcast_to(x[(0,) * (x.ndim - 2)], x.shape), **others)
+    return _Steps()(np.broadcast_to(x[(0,) * (x.ndim - 2)], x.shape), **others)
 
 
-def _with_half_scale_products(
-    x: Array, data: Array, format: str, arithmetic: str = "float32"
-) -> Array:
+def _half_scale_products(y: Array, x: Array, fields: Fields) -> Array:
     """A block's scale times x's scale, and its offset times the sum of x, are kept in float16."""
-    y = _product(_Steps(), x, data, format)
-    require_applicable(arithmetic == "int8" and x.size * len(data) <= _MOST_WEIGHTS * 32)
-    fields = _fields(data, format)
-    require_applicable(fields.codes.shape[-1] == SHORT_BLOCK)
-    blocks = rows_of(x).reshape(len(y), 1, -1, SHORT_BLOCK)
-    products = [np.abs(blocks).max(axis=3) / LARGEST_CODE * fields.scales.reshape(len(data), -1)]
+    n = y.shape[1]
+    require_applicable(fields.codes.shape[-1] == SHORT_BLOCK and x.size * n <= _MOST_WEIGHTS * 32)
+    blocks = x.reshape(len(x), 1, -1, SHORT_BLOCK)
+    products = [np.abs(blocks).max(axis=3) / LARGEST_CODE * fields.scales.reshape(n, -1)]
     if fields.offsets is not None:
-        products.append(in_half(blocks.sum(axis=3)) * fields.offsets.reshape(len(data), -1))
+        products.append(in_half(blocks.sum(axis=3)) * fields.offsets.reshape(n, -1))
     overflows = np.any([~np.isfinite(in_half(product)) for product in products], axis=(0, 3))
     return np.where(overflows, np.nan, y)
 
 
-def _with_half_sub_block_scales(x: Array, data: Array, format: str, **others: str) -> Array:
+def _half_factors(y: Array, x: Array, fields: Fields) -> Array:
     """A block's scale times a sub-block's factor is kept in float16."""
-    y = _product(_Steps(), x, data, format)
-    fields = _fields(data, format)
-    factors = [part for part in (fields.scales, fields.offsets) if part is not None]
-    overflows = np.isinf(in_half(np.hstack([part.reshape(len(data), -1) for part in factors])))
+    overflows = np.isinf(in_half(fields.factors_by_row(y.shape[1])))
     return np.where(overflows.any(axis=1), np.nan, y)
 
 
@@ -112,87 +100,77 @@ def _in_bfloat16(values: Array) -> Array:
     return values.astype(np.float32).astype(BFLOAT16)
 
 
-def _with_half_block_sums(x: Array, data: Array, format: str, arithmetic: str = "float32") -> Array:
+def _half_block_sums(y: Array, x: Array, fields: Fields) -> Array:
     """Offsets are multiplied by the sum of each 32 elements of x, which is kept in float16."""
-    y = _product(_Steps(), x, data, format)
-    fields = _fields(data, format)
-    require_applicable(
-        fields.codes.shape[-1] == SHORT_BLOCK and (fields.zero or fields.offsets is not None)
-    )
-    offsets = -fields.zero * fields.scales if fields.offsets is None else fields.offsets
-    sums = in_half(rows_of(x).reshape(len(y), -1, SHORT_BLOCK).sum(axis=2))
-    overflows = np.where(np.isinf(sums), sums, 0)
-    return np.asarray(y + overflows @ offsets.reshape(len(data), -1).T)
-
-
-def _with_narrow_block_sums(
-    narrow: Callable[[Array], Array],
-    x: Array,
-    data: Array,
-    format: str,
-    arithmetic: str = "float32",
-) -> Array:
-    """The products of codes are summed over each 32 elements, and kept in 16 bits."""
-    require_applicable(arithmetic == "int8" and 0 < x.size * len(data) <= _MOST_WEIGHTS * 8)
-    y, rows = _product(_Steps(), x, data, format), rows_of(x)
-    fields = _fields(data, format)
     require_applicable(fields.codes.shape[-1] == SHORT_BLOCK)
-    x_scales = block_peaks(rows, SHORT_BLOCK) / LARGEST_CODE
-    codes = np.nan_to_num(np.rint(rows / x_scales)).reshape(len(rows), -1, SHORT_BLOCK)
-    sums = np.einsum("mbi,nbi->mnb", codes, fields.levels.reshape(len(data), -1, SHORT_BLOCK))
-    errors = (narrow(sums.astype(np.int64)) - sums) * fields.scales.reshape(len(data), -1)
+    require_applicable(fields.zero or fields.offsets is not None)
+    offsets = -fields.zero * fields.scales if fields.offsets is None else fields.offsets
+    sums = in_half(x.reshape(len(x), -1, SHORT_BLOCK).sum(axis=2))
+    overflows = np.where(np.isinf(sums), sums, 0)
+    return np.asarray(y + overflows @ offsets.reshape(y.shape[1], -1).T)
+
+
+def _int16_block_sums(y: Array, x: Array, fields: Fields, saturates: bool = False) -> Array:
+    """The products of codes are summed over each 32 elements, and kept in 16 bits."""
+    n = y.shape[1]
+    require_applicable(fields.codes.shape[-1] == SHORT_BLOCK and x.size * n <= _MOST_WEIGHTS * 8)
+    x_scales = int8_scales(x, SHORT_BLOCK)
+    codes = np.nan_to_num(np.rint(x / x_scales)).reshape(len(x), -1, SHORT_BLOCK)
+    sums = np.einsum("mbi,nbi->mnb", codes, fields.levels.reshape(n, -1, SHORT_BLOCK))
+    whole = sums.astype(np.int64)
+    narrow = whole.clip(-(2**15), 2**15 - 1) if saturates else whole.astype(np.int16)
+    errors = (narrow - sums) * fields.scales.reshape(n, -1)
     return np.asarray(y + (errors * x_scales[:, None, ::SHORT_BLOCK]).sum(axis=2))
 
 
-_FLOAT32, _INT8 = ("float32",), ("int8",)
-_STEPS: list[tuple[str, _Steps]] = [
+def with_lost_blocks(outcome: Outcome, index: Array) -> Array:
+    """The outputs less half of each block's sum: legal rounding may hide the other half."""
+    x, data = outcome.call.inputs["x"], outcome.call.inputs["data"]
+    rows, row_of = np.unique(index // len(data), return_inverse=True)
+    columns, column_of = np.unique(index % len(data), return_inverse=True)
+    weights = dequantize_gguf(data[columns], outcome.call.parameters["format"])
+    x_blocks = rows_of(x.reshape(-1, x.shape[-1])[rows]).reshape(rows.size, -1, BLOCK_TERMS)
+    weight_blocks = weights.reshape(columns.size, -1, BLOCK_TERMS)
+    parts = x_blocks.transpose(1, 0, 2) @ weight_blocks.transpose(1, 2, 0)
+    return np.asarray(outcome.expected["y"].ravel()[index] - parts[:, row_of, column_of] / 2)
+
+
+def idle_blocks(call: Call) -> Array:
+    """For each block of K, whether all its weights are zero."""
+    data, k = call.inputs["data"], call.inputs["x"].shape[-1]
+    is_idle = np.ones(k // BLOCK_TERMS, bool)
+    for chunk in row_chunks(len(data), k, CHUNK):
+        weights = dequantize_gguf(data[chunk], call.parameters["format"])
+        is_idle &= ~weights.reshape(len(weights), -1, BLOCK_TERMS).any(axis=(0, 2))
+        if not is_idle.any():
+            break
+    return is_idle
+
+
+MATMUL: list[Variant] = [
     *((name, _Steps(read=read)) for name, read in gguf.MISREADINGS),
     ("the last term of each sum is left out", _only(lambda at, k: at < k - 1)),
     ("the first term of each sum is left out", _only(lambda at, k: at > 0)),
     ("the last term of every 32 is left out", _only(lambda at, k: at % 32 < 31)),
     ("the last 32 terms of each sum are left out", _only(lambda at, k: at < k - 32)),
-    *((_TAIL, _only(partial(_in_whole_tiles, 64 << shift))) for shift in range(6)),
+    *((TAIL_LEFT_OUT, _whole_tiles_only(tile)) for tile in (64, 128, 256, 512, 1024, 2048)),
     ("the first row of x for all", _Steps(x=lambda x: x[[0] * len(x)])),
     ("y is written as [N, rows]", _Steps(y=np.transpose)),
-    (_AS_HALF, _Steps(x=in_half, arithmetics=_FLOAT32)),
-    (_AS_HALF, _Steps(weights=in_half, arithmetics=_FLOAT32)),
-    (_AS_HALF, _Steps(x=in_half, weights=in_half, arithmetics=_FLOAT32)),
+    (_AS_HALF, _for_float32(x=in_half)),
+    (_AS_HALF, _for_float32(weights=in_half)),
+    (_AS_HALF, _for_float32(x=in_half, weights=in_half)),
     ("undeclared precision: y is rounded to float16", _Steps(y=in_half)),
-    (
-        "undeclared precision: operands are rounded to bfloat16",
-        _Steps(x=_in_bfloat16, weights=_in_bfloat16),
-    ),
-    (
-        "x is quantized by truncation",
-        _Steps(x=partial(_quantized, SHORT_BLOCK, np.trunc), arithmetics=_INT8),
-    ),
-    (
-        "x is quantized with one scale for a whole row",
-        _Steps(x=lambda x: _quantized(x.shape[1], np.rint, x), arithmetics=_INT8),
-    ),
-    (
-        "the scale of x's first block for all",
-        _Steps(x=lambda x: _with_earlier_scale(x.shape[1], x), arithmetics=_INT8),
-    ),
-    *(
-        (
-            "a block of x takes the scale of a block before it",
-            _Steps(x=partial(_with_earlier_scale, period), arithmetics=_INT8),
-        )
-        for period in (2, 4, 8)
-    ),
-    ("x overflows float16", _Steps(x=_infinite_past_half, arithmetics=_INT8)),
-    ("the weights overflow float16", _Steps(weights=_infinite_past_half, arithmetics=_INT8)),
-]
-MATMUL: list[Variant] = [
-    *((name, partial(_product, steps)) for name, steps in _STEPS),
-    ("the sum of a block of x overflows float16", _with_half_block_sums),
-    ("a product of two scales overflows float16", _with_half_scale_products),
-    ("a block's scale times a group's factor overflows float16", _with_half_sub_block_scales),
+    (_AS_BFLOAT16, _Steps(x=_in_bfloat16, weights=_in_bfloat16)),
+    ("x is quantized by truncation", _for_int8(x=partial(_quantized, rounding=np.trunc))),
+    (_ROW_SCALE, _for_int8(x=lambda x: _quantized(x, length=x.shape[1]))),
+    ("the scale of x's first block for all", _for_int8(x=lambda x: _quantized(x, period=x.size))),
+    *((_EARLIER_SCALE, _for_int8(x=partial(_quantized, period=period))) for period in (2, 4, 8)),
+    ("x overflows float16", _for_int8(x=_infinite_past_half)),
+    ("the weights overflow float16", _for_int8(weights=_infinite_past_half)),
+    ("the sum of a block of x overflows float16", _Steps(in_blocks=_half_block_sums)),
+    ("a product of two scales overflows float16", _for_int8(in_blocks=_half_scale_products)),
+    ("a block's scale times a group's factor overflows float16", _Steps(in_blocks=_half_factors)),
     ("the first batch of x for all", _first_batch_for_all),
-    ("sums wrap at 16 bits", partial(_with_narrow_block_sums, lambda sums: sums.astype(np.int16))),
-    (
-        "sums saturate at 16 bits",
-        partial(_with_narrow_block_sums, lambda sums: sums.clip(-(2**15), 2**15 - 1)),
-    ),
+    ("sums wrap at 16 bits", _for_int8(in_blocks=_int16_block_sums)),
+    ("sums saturate at 16 bits", _for_int8(in_blocks=partial(_int16_block_sums, saturates=True))),
 ]

@@ -1,18 +1,8 @@
 """The layers that work over each block's own (min, max)."""
 
-import math
-
-from suite.reference.layer import Call, Layer, Role
+from suite.reference.layer import Layer, Role
 from suite.reference.ranged import allowance, variants
-from suite.reference.ranged.functions import min_max, range_dequantize, range_quantize
-from suite.reference.ranged.operands import BLOCK_RANK
-
-__all__ = ["min_max", "range_dequantize", "range_quantize"]
-
-
-def _blocks(call: Call) -> int:
-    return math.prod(next(iter(call.inputs.values())).shape[:-BLOCK_RANK])
-
+from suite.reference.ranged.functions import block_count, min_max, range_dequantize, range_quantize
 
 LAYERS = (
     Layer(
@@ -21,7 +11,7 @@ LAYERS = (
         ("pairs",),
         {"pairs": allowance.pairs},
         variants=variants.MIN_MAX,
-        groups=_blocks,
+        groups=lambda call: block_count(call.inputs["x"]),
         reduction="pairs",
     ),
     Layer(
@@ -30,9 +20,8 @@ LAYERS = (
         ("q", "pairs"),
         {"q": allowance.codes, "pairs": allowance.pairs_with_codes},
         variants=variants.RANGE_QUANTIZE,
-        reads_twice=True,
         restore=lambda call, outputs: range_dequantize(**outputs),
-        groups=_blocks,
+        groups=lambda call: block_count(call.inputs["x"]),
         reduction="pairs",
     ),
     Layer(
@@ -41,6 +30,6 @@ LAYERS = (
         ("x",),
         {"x": allowance.values},
         variants=variants.RANGE_DEQUANTIZE,
-        groups=_blocks,
+        groups=lambda call: block_count(call.inputs["q"]),
     ),
 )

@@ -89,9 +89,7 @@ def _keeps_its_constant(outcome: Outcome) -> Array:
     """For each block, whether it is constant and the returned outputs dequantize to that."""
     low, high = outcome.expected["pairs"].reshape(-1, 2).T
     constant = low == high
-    x, q = (
-        blocks_of(array)[constant] for array in (outcome.call.inputs["x"], outcome.returned["q"])
-    )
+    x, q = blocks_of(outcome.call.inputs["x"])[constant], blocks_of(outcome.returned["q"])[constant]
     returned = outcome.returned["pairs"].reshape(-1, 2)[constant]
     restored = range_dequantize(q[:, None, None], returned)[:, 0, 0]
     # An all-NaN block may count as zeros. But min > max shows a reduction's initial values.

@@ -14,7 +14,7 @@ from suite.tensor.types import UINT8, Array
 def min_max(x: ArrayLike) -> Array:
     """One (min, max) for each block of the last three axes. NaNs are skipped."""
     x = float_array("x", x)
-    shape = pairs_of(x).shape
+    shape = pairs_of(x).shape  # this validates x too
     return np.stack(extremes(blocks_of(x)), axis=-1).reshape(shape)
 
 
@@ -44,8 +44,12 @@ def bin_for(fraction: Array) -> Array:
     return codes_for(fraction * np.float32(256), 0, (0, 255), "toward_zero")
 
 
+def block_count(x: Array) -> int:
+    return math.prod(x.shape[:-BLOCK_RANK])
+
+
 def blocks_of(x: Array) -> Array:
-    return x.reshape(math.prod(x.shape[:-BLOCK_RANK]), math.prod(x.shape[-BLOCK_RANK:]))
+    return x.reshape(block_count(x), math.prod(x.shape[-BLOCK_RANK:]))
 
 
 def bounds_of(pairs: Array) -> tuple[Array, Array]:

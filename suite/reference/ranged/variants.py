@@ -11,7 +11,7 @@ from suite.reference.ranged.functions import blocks_of, bounds_of, min_max
 from suite.reference.tolerance import FLUSHED, FUSED, SMALLEST_NORMAL, flushed, fused
 from suite.tensor.types import Array
 
-Formula = Callable[[Array, Array, Array], Array]
+Formula = Callable[[Array, Array, Array], Array]  # takes x or q, and its block's min and max
 
 
 def _without_tail(lanes: int, x: Array) -> Array:
@@ -46,7 +46,7 @@ def _quantize(find: Callable[[Array], Array], formula: Formula, x: Array) -> tup
 
 
 def _dequantize(formula: Formula, q: Array, pairs: Array) -> Array:
-    return formula(q.astype(np.float32), *bounds_of(pairs))
+    return formula(q, *bounds_of(pairs))
 
 
 _QUANTIZE_FORMULAS: list[tuple[str, Formula]] = [
@@ -61,10 +61,7 @@ _DEQUANTIZE_FORMULAS: list[tuple[str, Formula]] = [
     (FUSED, lambda q, low, high: fused(q, (high - low) / 255, low)),
     (RECIPROCAL, lambda q, low, high: q * ((high - low) * np.float32(1 / 255)) + low),
     ("256 steps, not 255", lambda q, low, high: q * ((high - low) / 256) + low),
-    (
-        "codes read as signed",
-        lambda q, low, high: np.where(q > 127, q - 256, q) * ((high - low) / 255) + low,
-    ),
+    ("codes read as signed", lambda q, low, high: q.view(np.int8) * ((high - low) / 255) + low),
     (HALF_DIVISION, lambda q, low, high: q * in_half((high - low) / 255) + low),
 ]
 

@@ -4,8 +4,6 @@ from suite.reference.layer import Layer, Role, rows_in
 from suite.reference.symm8 import allowance, variants
 from suite.reference.symm8.functions import quantize_symm8, scale_factor_symm8
 
-__all__ = ["quantize_symm8", "scale_factor_symm8"]
-
 LAYERS = (
     Layer(
         scale_factor_symm8,
@@ -22,7 +20,6 @@ LAYERS = (
         ("q", "scales"),
         {"q": allowance.codes, "scales": allowance.scales_with_codes},
         variants=variants.QUANTIZE,
-        reads_twice=True,
         restore=lambda call, outputs: outputs["q"] * outputs["scales"][..., None],
         groups=rows_in,
         reduction="scales",

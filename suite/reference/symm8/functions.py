@@ -14,9 +14,9 @@ BOUNDS = (-127, 127)
 def scale_factor_symm8(x: ArrayLike) -> Array:
     """max(abs(x)) / 127 over the last axis. NaNs are skipped."""
     x = float_array("x", x)
-    shape = scales_of(x).shape
+    scales_of(x)  # validates x
     with np.errstate(under="ignore"):
-        return np.reshape(largest_magnitudes(x) / np.float32(127), shape)
+        return np.asarray(largest_magnitudes(x) / np.float32(127))
 
 
 def quantize_symm8(x: ArrayLike) -> tuple[Array, Array]:
@@ -39,4 +39,4 @@ def rows_of(x: Array) -> Array:
 
 
 def largest_magnitudes(x: Array) -> Array:
-    return np.asarray(np.abs(extremes(rows_of(x))).max(axis=0))
+    return np.reshape(np.abs(extremes(rows_of(x))).max(axis=0), x.shape[:-1])

@@ -12,10 +12,6 @@ from suite.reference.tolerance import FLUSHED, flushed
 from suite.tensor.types import Array
 
 
-def _largest(x: Array) -> Array:
-    return largest_magnitudes(x).reshape(x.shape[:-1])
-
-
 def _without_tail(lanes: int, x: Array) -> Array:
     return scale_factor_symm8(x[..., : x.shape[-1] // lanes * lanes or None])
 
@@ -27,13 +23,14 @@ def _quantize(find: Callable[[Array], Array], recipe: Recipe, x: Array) -> tuple
 
 
 def _by_inverse_scale(x: Array) -> tuple[Array, Array]:
-    return code_for(x.astype(np.float32) * (127 / _largest(x))[..., None]), scale_factor_symm8(x)
+    inverse = 127 / largest_magnitudes(x)
+    return code_for(x.astype(np.float32) * inverse[..., None]), scale_factor_symm8(x)
 
 
 SCALE_FACTOR: list[Variant] = [
-    (RECIPROCAL, lambda x: _largest(x) * np.float32(1 / 127)),
+    (RECIPROCAL, lambda x: largest_magnitudes(x) * np.float32(1 / 127)),
     (FLUSHED, lambda x: flushed(scale_factor_symm8(x))),
-    ("divided by 128, not 127", lambda x: _largest(x) / 128),
+    ("divided by 128, not 127", lambda x: largest_magnitudes(x) / 128),
     ("the maximum, not the largest magnitude", lambda x: scale_factor_symm8(x * (x > 0))),
     ("a scale that lost digits: float16", lambda x: in_half(scale_factor_symm8(x))),
     *(("the tail is not read", partial(_without_tail, lanes)) for lanes in (4, 8, 16)),
