@@ -1,3 +1,1 @@
 """The C agent's source, and the pipe to a running one. Nothing here loads OpenCL."""
-
-__all__: list[str] = []

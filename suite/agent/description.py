@@ -65,9 +65,8 @@ def trial_problem(link: Link, index: int) -> str:
     """Why the device cannot build and run a kernel, and copy as uploads do; empty if it can."""
     program, kernel, buffer = range(3)
     link.ask(Command.OPEN, index)
-    (status, _), log = link.words_of(
-        link.ask(Command.BUILD, program, payload=b"\0" + _TRIAL_SOURCE), 2
-    )
+    reply = link.ask(Command.BUILD, program, payload=b"\0" + _TRIAL_SOURCE)
+    (status, _), log = link.words_of(reply, 2)
     if status:
         return " ".join(text_of(log).split())[:300] or f"a build failed with status {status}"
     data = bytes(range(64))

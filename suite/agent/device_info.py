@@ -7,8 +7,8 @@ from typing import Any
 
 from suite.runs.device import DeviceInfo
 
-_CPU, _GPU = 2, 4
-_DENORM, _INF_NAN, _ROUND_TO_NEAREST, _FMA, _EXACT_DIVIDE = 1, 2, 4, 32, 128
+_CPU, _GPU = 2, 4  # CL_DEVICE_TYPE_*
+_DENORM, _INF_NAN, _ROUND_TO_NEAREST, _FMA, _EXACT_DIVIDE = 1, 2, 4, 32, 128  # CL_FP_*
 
 
 class Text(enum.IntEnum):

@@ -2,19 +2,17 @@
 
 import collections
 import contextlib
-import io
 import math
 import queue
 import re
 import struct
-import subprocess
 import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import IO, NoReturn
+from subprocess import PIPE, Popen, TimeoutExpired
+from typing import Any, NoReturn
 
 from suite.agent.protocol import MOST_PAYLOAD, Command, Frame, Kind, command_head, text_of
 from suite.agent.source import agent_version
@@ -39,11 +37,70 @@ class LinkError(HostError):
     """The agent cannot be reached, or cannot be understood. No later case would fare better."""
 
 
-@dataclass
-class Traffic:
-    sent_bytes: int = 0
-    received_bytes: int = 0
-    round_trips: int = 0
+class _Process:
+    """The agent's command, with a thread for each of its three pipes."""
+
+    def __init__(self, command: str, quiet: bool) -> None:
+        self._popen: Any = Popen(command, shell=True, stdin=PIPE, stdout=PIPE, stderr=PIPE)
+        self._quiet, self._has_ended = quiet, False
+        self.outgoing = queue.SimpleQueue[bytes | memoryview | None]()  # None closes the pipe
+        self.frames = queue.Queue[Frame | str](_MOST_WAITING_FRAMES)  # a text says why they end
+        self.skipped = bytearray()  # the latest text between frames
+        self._last_errors = collections.deque[bytes](maxlen=3)
+        for pump in (self._write, self._read):
+            threading.Thread(target=pump, daemon=True).start()
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def end(self) -> None:
+        """Closes the agent's input, which ends it. One that lingers is killed."""
+        self._has_ended = True
+        self.outgoing.put(None)
+        with contextlib.suppress(TimeoutExpired):
+            self._popen.wait(_ENDING_SECONDS)
+        self._popen.kill()
+        self._popen.wait()
+
+    def last_error_lines(self) -> list[str]:
+        self._listener.join(_ENDING_SECONDS)
+        return [text_of(line).strip() for line in list(self._last_errors)]
+
+    def _write(self) -> None:
+        # If the pipe breaks, the reading thread reports it.
+        with contextlib.suppress(OSError), self._popen.stdin as stream:
+            while (data := self.outgoing.get()) is not None:
+                stream.write(escaped(bytes(data)))
+                stream.flush()
+                del data  # it may be a view of a large tensor
+
+    def _read(self) -> None:
+        ending = "no agent started"
+        with self._popen.stdout as stream:
+            try:
+                for frame in read_frames(stream, self.skipped):
+                    ending = "the link broke"
+                    is_redundant = frame.kind in _HEARTBEATS and not self.frames.empty()
+                    # IDLE is no sign of life: commands may be failing to reach the agent.
+                    if frame.kind is not Kind.IDLE and not is_redundant:
+                        self._pass_on(frame)
+            except MalformedError as error:
+                ending = f"the agent sent {error}"
+            self._pass_on(ending)
+
+    def _pass_on(self, item: Frame | str) -> None:
+        while not self._has_ended:
+            with contextlib.suppress(queue.Full):
+                self.frames.put(item, timeout=_TICK_SECONDS)
+                return
+
+    def _listen(self) -> None:
+        with self._popen.stderr as stream:
+            while line := stream.readline(300):
+                if line.strip():
+                    self._last_errors.append(line)
+                if not self._quiet:
+                    with contextlib.suppress(OSError, ValueError):
+                        sys.stderr.write(text_of(line))
 
 
 class Link:
@@ -52,22 +109,14 @@ class Link:
     def __init__(
         self, command: str, *, quiet: bool = False, status_name: Callable[[int], str] = str
     ) -> None:
-        self.traffic, self._command, self._status_name = Traffic(), command, status_name
-        self._number = self._flushed_number = self._answered = 0
+        self._command, self._status_name = command, status_name
+        self._number = self._flushed_number = self._answered = 0  # the last sent, flushed, answered
         self.longest_wait_s = math.inf  # in a run, the controller's watchdog ends a hang
-        self._doing: dict[int, str] = {}
+        self._doing: dict[int, str] = {}  # by a command's number: its purpose, for error messages
         self._replies: dict[int, bytes] = {}
         self._batch = bytearray()
-        self._outgoing = queue.SimpleQueue[bytes | memoryview | None]()
-        self._frames = queue.Queue[Frame | MalformedError | None](_MOST_WAITING_FRAMES)
-        self._skipped, self._last_words = bytearray(), collections.deque[bytes](maxlen=3)
-        self._has_started = False
-        pipe = subprocess.PIPE
-        process = subprocess.Popen(command, shell=True, stdin=pipe, stdout=pipe, stderr=pipe)
-        self.close = weakref.finalize(self, _end, process, self._outgoing)
-        _thread(_write, process.stdin, self._outgoing)
-        _thread(_read, process.stdout, self._frames, self._skipped, self.close)
-        self._listener = _thread(_listen, process.stderr, self._last_words, quiet)
+        self._process = _Process(command, quiet)
+        self.close = weakref.finalize(self, self._process.end)
         self._greet()
 
     def send(
@@ -81,14 +130,12 @@ class Link:
         self._number += 1
         if doing:
             self._doing[self._number] = doing
-        head = command_head(command, values, len(payload))
-        self.traffic.sent_bytes += len(head) + len(payload)
-        self._batch += head
+        self._batch += command_head(command, values, len(payload))
         if len(payload) < _BATCH_BYTES:
             self._batch += payload
         else:
             self._flush()
-            self._outgoing.put(payload)
+            self._process.outgoing.put(payload)
         if len(self._batch) >= _BATCH_BYTES:
             self._flush()
         return self._number
@@ -97,7 +144,6 @@ class Link:
         """Waits for the reply to this command. Earlier replies are stored until asked for."""
         # Commands wait in a batch until one of their replies is needed.
         if number > self._flushed_number:
-            self.traffic.round_trips += 1
             self._flushed_number = self._number
             self._flush()
         deadline = time.monotonic() + self.longest_wait_s
@@ -144,10 +190,9 @@ class Link:
             self.refuse("a greeting that makes no sense")
         self.pointer_bytes, self.memory_bytes = int(found[1]), int(found[2])
         self.system: str = found[3]
-        self._has_started = True
 
     def _flush(self) -> None:
-        self._outgoing.put(bytes(self._batch))
+        self._process.outgoing.put(bytes(self._batch))
         self._batch.clear()
 
     def _next_frame(self, patience_s: float) -> Frame:
@@ -155,7 +200,7 @@ class Link:
         silent_s = 0.0
         while True:
             try:
-                frame = self._frames.get(timeout=_TICK_SECONDS)
+                frame = self._process.frames.get(timeout=_TICK_SECONDS)
                 break
             except queue.Empty:
                 silent_s += _TICK_SECONDS
@@ -163,13 +208,10 @@ class Link:
                 _announce_silence(True)
             if silent_s >= patience_s:
                 self._give_up(f"nothing came from the agent for {patience_s:g} s")
-        if isinstance(frame, MalformedError):
-            self.refuse(str(frame))
-        if frame is None:
-            self._give_up("the link broke" if self._has_started else "no agent started")
+        if isinstance(frame, str):
+            self._give_up(frame)
         if silent_s >= _DOUBT_SECONDS:
             _announce_silence(False)
-        self.traffic.received_bytes += len(frame.payload)
         return frame
 
     def _raise_for(self, frame: Frame) -> NoReturn:
@@ -188,79 +230,17 @@ class Link:
         if code in _SIGNALS_FROM_OUTSIDE:
             raise HostError("the agent was killed from outside, as happens when memory runs out")
         cause = f"the process died: {name}"
-        raise ImplementationError(cause, "\n".join([cause, *self._printed()]), crashed=True)
+        detail = "\n".join([cause, *self._process.last_error_lines()])
+        raise ImplementationError(cause, detail, crashed=True)
 
     def _give_up(self, why: str) -> NoReturn:
         self.close()
-        printed = [*text_of(bytes(self._skipped)).splitlines()[-2:], *self._printed()]
+        printed = text_of(bytes(self._process.skipped)).splitlines()[-2:]
+        printed += self._process.last_error_lines()
         last = f". Its last words: {' '.join(printed)}" if printed and "\n" not in why else ""
         raise LinkError(f"--agent {self._command!r}: {why}{last}")
-
-    def _printed(self) -> list[str]:
-        self._listener.join(_ENDING_SECONDS)
-        return [text_of(line).strip() for line in list(self._last_words)]
 
 
 def _announce_silence(is_silent: bool) -> None:
     for observer in SILENCE_OBSERVERS:
         observer(is_silent)
-
-
-def _thread(target: Callable[..., None], *arguments: object) -> threading.Thread:
-    thread = threading.Thread(target=target, args=arguments, daemon=True)
-    thread.start()
-    return thread
-
-
-def _write(stream: IO[bytes], outgoing: "queue.SimpleQueue[bytes | memoryview | None]") -> None:
-    # If the pipe breaks, the reading thread reports it.
-    with contextlib.suppress(OSError), stream:
-        while (data := outgoing.get()) is not None:
-            stream.write(escaped(bytes(data)))
-            stream.flush()
-            del data  # it may be a view of a large tensor
-
-
-def _read(
-    stream: io.BufferedIOBase,
-    frames: "queue.Queue[Frame | MalformedError | None]",
-    skipped: bytearray,
-    closing: "weakref.finalize[..., Link]",
-) -> None:
-    def pass_on(item: Frame | MalformedError | None) -> None:
-        while closing.alive:
-            with contextlib.suppress(queue.Full):
-                frames.put(item, timeout=_TICK_SECONDS)
-                return
-
-    with stream:
-        try:
-            for frame in read_frames(stream, skipped):
-                # IDLE is no sign of life: commands may be failing to reach the agent.
-                if frame.kind is Kind.IDLE or (frame.kind in _HEARTBEATS and not frames.empty()):
-                    continue
-                pass_on(frame)
-            pass_on(None)
-        except MalformedError as error:
-            pass_on(error)
-
-
-def _listen(stream: IO[bytes], last_words: collections.deque[bytes], quiet: bool) -> None:
-    with stream:
-        while line := stream.readline(300):
-            if line.strip():
-                last_words.append(line)
-            if not quiet:
-                with contextlib.suppress(OSError, ValueError):
-                    sys.stderr.write(text_of(line))
-
-
-def _end(
-    process: "subprocess.Popen[bytes]", outgoing: "queue.SimpleQueue[bytes | memoryview | None]"
-) -> None:
-    """The agent ends when its input closes."""
-    outgoing.put(None)
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(_ENDING_SECONDS)
-    process.kill()
-    process.wait()

@@ -20,15 +20,16 @@ class Command(enum.IntEnum):
 
     LIST = 1  # -> count of devices
     QUERY_DEVICE = 2  # device, name -> clGetDeviceInfo's bytes, or none
-    QUERY_PLATFORM = 3  # device, name -> likewise
+    QUERY_PLATFORM = 3  # device, name -> clGetPlatformInfo's bytes, or none
     OPEN = 4  # device -> nothing
     FORMATS = 5  # whether 2D -> cl_image_formats
     BUILD = 6  # slot; options, 0, source -> status, nanoseconds, the log or the kernels' names
-    FACTS = 7  # program; entry -> status, arguments, work-group limit, local bytes
+    # An unknown kernel gets an empty reply. A line has a parameter's address, access, name, type.
+    FACTS = 7  # program, wants lines; entry -> arguments, group limit, local bytes, lines
     NEW_BUFFER = 8  # slot, bytes, margin
     NEW_IMAGE = 9  # slot, order, type, bytes, width, height or 0
     NEW_KERNEL = 10  # slot, program, rank, 3 global sizes, 3 local sizes or 0; entry
-    SET_MEMORY = 11  # kernel, index, slot, is image
+    SET_MEMORY = 11  # kernel, index, slot
     SET_VALUE = 12  # kernel, index; value
     SET_LOCAL = 13  # kernel, index, bytes
     RELEASE = 14  # slot
@@ -40,7 +41,6 @@ class Command(enum.IntEnum):
     START = 20  # ; steps
     RUN = 21  # ; steps
     TIMED_RUN = 22  # ; steps -> nanoseconds by the wall clock, each launch's start and end
-    ARGUMENTS = 23  # program; entry -> for each, a line: address space, access, name, type
 
 
 class Step(enum.IntEnum):

@@ -1,8 +1,8 @@
 """Moves bytes to and from an agent's buffers, and sends as few of them as it can.
 
-An upload sends repeated blocks once. What was sent is cached on the device, since several
-implementations run on the same data. A download sends checksums of what the host expects, and
-brings back only the chunks that differ.
+Large test tensors repeat one pool of values, so an upload sends repeated blocks once. What was sent
+is cached on the device, since several implementations run on the same data. A download sends
+checksums of what the host expects, and brings back only the chunks that differ.
 """
 
 import collections
@@ -14,8 +14,11 @@ from zlib_ng.zlib_ng import crc32
 
 from suite.agent.link import Link
 from suite.agent.protocol import CHUNK, PIECE, Command
-from suite.agent.repeats import BLOCK, period_of, repeated_blocks
 from suite.tensor.types import Array
+
+_BLOCK = 512  # bytes. A block is either copied on the device or sent, as a whole
+_LEAST_PERIODIC, _LONGEST_PERIOD, _SLAB = 1 << 13, 1 << 26, 1 << 22
+_ANCHOR_BYTES, _SAMPLES = 64, 256
 
 
 class Uploader:
@@ -29,8 +32,8 @@ class Uploader:
         link.send(Command.NEW_BUFFER, slot, self._capacity)
 
     def write(self, buffer: int, start: int, data: Array) -> None:
-        period = period_of(data)
-        for part, repeats in _runs(repeated_blocks(data, period), data.size):
+        period = _period_of(data)
+        for part, repeats in _runs(_repeated_blocks(data, period), data.size):
             if repeats:
                 self._repeat(buffer, start + part.start, len(part), period)
                 continue
@@ -52,7 +55,7 @@ class Uploader:
             self._link.send(Command.COPY, self._slot, place, buffer, start, piece.size)
             return
         self._link.send(Command.WRITE, buffer, start, payload=piece.data)
-        if piece.size > BLOCK:
+        if piece.size > _BLOCK:
             self._cache(digest, buffer, start, piece.size)
 
     def _cache(self, digest: bytes, buffer: int, start: int, size: int) -> None:
@@ -79,27 +82,61 @@ def download(link: Link, buffer: int, part: range, likely: Array | None) -> Call
         data = np.empty(len(part), np.uint8) if likely is None else likely.copy()
         for at, number in asked.items():
             piece, reply = data[at : at + PIECE], np.frombuffer(link.reply(number), np.uint8)
-            chunks = -(-piece.size // CHUNK)
+            chunks = -(-piece.size // CHUNK)  # the reply starts with a flag for each
             differs, received = reply[:chunks] != 0, reply[chunks:]
-            is_as_guessed = likely is not None and not (differs.any() or received.size)
-            if differs.size == chunks and is_as_guessed:
-                continue
-            is_received = differs.repeat(CHUNK)[: piece.size]
-            count = np.count_nonzero(is_received)
-            is_missing = likely is None and count < piece.size
-            if differs.size < chunks or count != received.size or is_missing:
+            if differs.size < chunks or (likely is None and not differs.all()):
                 link.refuse("a reply of a wrong length")
-            piece[is_received] = received
+            if differs.any() or received.size:
+                is_received = differs.repeat(CHUNK)[: piece.size]
+                if np.count_nonzero(is_received) != received.size:
+                    link.refuse("a reply of a wrong length")
+                piece[is_received] = received
         return data
 
     return fetch
+
+
+def _period_of(data: Array) -> int:
+    """The distance at which many bytes repeat, or 0 if none is found.
+
+    Three short runs of bytes each suggest the distance to their next occurrence. The distance
+    that holds at most of a sample of places wins.
+    """
+    if data.size < _LEAST_PERIODIC:
+        return 0
+    head = data[: _LONGEST_PERIOD + _SLAB].tobytes()
+    best, best_share = 0, 0.1  # a period must hold at more than a tenth of the places
+    for fraction in (0.003, 0.11, 0.29):  # arbitrary places, well apart
+        at = int(min(data.size, _SLAB) * fraction)
+        period = head.find(head[at : at + _ANCHOR_BYTES], at + 1) - at
+        if period <= 0:
+            continue
+        places = np.linspace(0, data.size - period - _ANCHOR_BYTES, _SAMPLES, dtype=np.int64)
+        places = places[:, None] + np.arange(_ANCHOR_BYTES)
+        share = float((data[places] == data[places + period]).all(axis=1).mean())
+        if share > best_share:
+            best, best_share = period, share
+        if share > 0.9:
+            break
+    return best
+
+
+def _repeated_blocks(data: Array, period: int) -> Array:
+    """For each block, whether it equals the bytes that lie one period before it."""
+    repeats = np.zeros(-(-data.size // _BLOCK), bool)
+    end = data.size // _BLOCK * _BLOCK if period else 0
+    for at in range(-(-period // _BLOCK) * _BLOCK, end, _SLAB):
+        stop = min(at + _SLAB, end)
+        same = data[at:stop].view(np.uint64) == data[at - period : stop - period].view(np.uint64)
+        repeats[at // _BLOCK : stop // _BLOCK] = same.reshape(-1, _BLOCK // 8).all(axis=1)
+    return repeats
 
 
 def _runs(flags: Array, size: int) -> Iterator[tuple[range, bool]]:
     """The ranges of bytes whose blocks all have the same flag, each with that flag."""
     starts = [0, *(np.flatnonzero(np.diff(flags)) + 1).tolist()] if size else []
     for first, last in zip(starts, [*starts[1:], flags.size], strict=False):
-        yield range(first * BLOCK, min(last * BLOCK, size)), bool(flags[first])
+        yield range(first * _BLOCK, min(last * _BLOCK, size)), bool(flags[first])
 
 
 def _checksums(piece: Array) -> bytes:

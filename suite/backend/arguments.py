@@ -7,23 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suite.backend.launch import (
-    Argument,
-    Constant,
-    Image,
-    Launch,
-    Local,
-    Offset,
-    Scratch,
-    Tensor,
-    Value,
-)
+from suite.backend.launch import Constant, Image, Launch, Local, Offset, Scratch, Tensor, Value
 from suite.errors import InputError
 from suite.sources import code_of
 from suite.tensor.types import C_TYPES, SCALAR_TYPES, Array
 
-_NUMBERS = re.compile(rf"({'|'.join(SCALAR_TYPES)})(2|3|4|8|16)?")
-ARGUMENT_INFO = "-cl-kernel-arg-info"
+_NUMERIC_TYPE = re.compile(rf"({'|'.join(SCALAR_TYPES)})(2|3|4|8|16)?")
+ARGUMENT_INFO = "-cl-kernel-arg-info"  # the build option that makes a driver report parameters
 # By the numbers of CL_KERNEL_ARG_ADDRESS_* and CL_KERNEL_ARG_ACCESS_*.
 ADDRESSES = {0x119B: "global", 0x119C: "local", 0x119D: "constant", 0x119E: "private"}
 ACCESSES = {0x11A0: "read_only", 0x11A1: "write_only", 0x11A2: "read_write", 0x11A3: ""}
@@ -42,6 +32,16 @@ class Parameter(NamedTuple):
         return f"{space} {self.type} {self.name}".strip()
 
 
+class KernelFacts(NamedTuple):
+    """What the driver reports about a built kernel."""
+
+    argument_count: int
+    group_limit: int  # the largest work-group
+    local_bytes: int  # without the local memory that is passed as arguments
+    # Each one's name, type, address space and access. Asked for only under ARGUMENT_INFO.
+    parameters: Sequence[tuple[str, str, int, int]]
+
+
 def checked(launch: Launch, parameters: Sequence[Parameter]) -> Launch:
     """Refuses arguments that do not fit. Returns the launch with its `read_only` filled in."""
     code = code_of(launch.source)
@@ -49,14 +49,15 @@ def checked(launch: Launch, parameters: Sequence[Parameter]) -> Launch:
         if not _fits(argument, parameter, code):
             raise InputError(
                 f"argument {index} of {launch.entry} is `{parameter}`, "
-                f"and is given {described(argument)}"
+                f"and is given {described(launch, index)}"
             )
     read_only = (n for n, parameter in enumerate(parameters) if parameter.access == "read_only")
     return replace(launch, read_only=frozenset(read_only))
 
 
-def described(argument: Argument) -> str:
-    match argument:
+def described(launch: Launch, index: int) -> str:
+    """One of the launch's arguments in words, for an error message."""
+    match argument := launch.arguments[index]:
         case Tensor(name) | Scratch(name):
             return f"the buffer of {name}"
         case Constant():
@@ -64,24 +65,24 @@ def described(argument: Argument) -> str:
         case Local():
             return "local memory"
         case Image():
-            return f"an {_image_type(argument)} over {argument.over.name}"
+            return f"an {argument.c_type} over {argument.over.name}"
         case Offset():
             return "a value of type ulong"
         case Value(data):
             return f"a value of type {C_TYPES[data.dtype.name]}{data.size if data.size > 1 else ''}"
 
 
-def _fits(argument: Argument, parameter: Parameter, code: str) -> bool:
+def _fits(argument: object, parameter: Parameter, code: str) -> bool:
     """Whether the argument suits the parameter. Any value suits a type of unknown name."""
     type = _without_typedef(parameter.type, code)
     is_pointer = type.endswith("*")
     if type.startswith("image") and type.endswith("_t"):
-        return isinstance(argument, Image) and _image_type(argument) == type
-    if parameter.access and not is_pointer and not _NUMBERS.fullmatch(type):
+        return isinstance(argument, Image) and argument.c_type == type
+    if parameter.access and not is_pointer and not _NUMERIC_TYPE.fullmatch(type):
         return isinstance(argument, Image)  # an image, whose type a typedef hides
     if parameter.address == "local":
         return isinstance(argument, Local)
-    if is_pointer or (parameter.address != "private" and not _NUMBERS.fullmatch(type)):
+    if is_pointer or (parameter.address != "private" and not _NUMERIC_TYPE.fullmatch(type)):
         is_null = isinstance(argument, Value) and argument.data.tobytes() in (bytes(4), bytes(8))
         return is_null or isinstance(argument, Tensor | Scratch | Constant)
     if not isinstance(argument, Value | Offset) or type == "sampler_t":
@@ -94,7 +95,7 @@ def _fits(argument: Argument, parameter: Parameter, code: str) -> bool:
 
 def _value_fits(data: Array, type: str, takes_bits: bool) -> bool:
     """The size must match. Integer types may differ, since kernels pack and unpack them."""
-    if not (match := _NUMBERS.fullmatch(type)):
+    if not (match := _NUMERIC_TYPE.fullmatch(type)):
         return True
     element, lanes = np.dtype(SCALAR_TYPES[match[1]]), int(match[2] or 1)
     if data.nbytes != element.itemsize * (4 if lanes == 3 else lanes):  # OpenCL pads 3 lanes to 4
@@ -111,7 +112,3 @@ def _without_typedef(type: str, code: str) -> str:
     meanings = set(re.findall(rf"\btypedef\s+(\w+)\s+{re.escape(type)}\s*;", code))
     is_plain = len(meanings) == len(re.findall(rf"\btypedef\b[^;]*\b{re.escape(type)}\b", code))
     return meanings.pop() if len(meanings) == 1 and is_plain else type
-
-
-def _image_type(image: Image) -> str:
-    return "image1d_buffer_t" if image.height is None else "image2d_t"

@@ -10,34 +10,22 @@ import numpy as np
 import pyopencl as cl
 
 from suite.backend.arguments import described
-from suite.backend.images import ImageCopy, LaunchOrCopy, with_image_copies
+from suite.backend.images import ImageCopy, with_image_copies
 from suite.backend.interface import require_arguments
-from suite.backend.launch import (
-    Argument,
-    Constant,
-    Image,
-    Launch,
-    Local,
-    Offset,
-    Scratch,
-    Tensor,
-    Value,
-    scratch_sizes,
-)
+from suite.backend.launch import Constant, Image, Launch, Local, Offset, Scratch, Tensor, Value
 from suite.devices.platforms import require_unforked
 from suite.errors import InputError
 
 _pack_ulong = struct.Struct("=Q").pack
-_MISFITS = (cl.status_code.INVALID_ARG_SIZE, cl.status_code.INVALID_ARG_VALUE)
-
+_WRONG_ARGUMENT = (cl.status_code.INVALID_ARG_SIZE, cl.status_code.INVALID_ARG_VALUE)
 
 # A buffer (or shared virtual memory, or None for an empty tensor) and an offset in elements.
 Binding: TypeAlias = tuple[Any, int]
 
 
 @dataclass(frozen=True)
-class _Step:
-    """A kernel, and which of its arguments take each tensor's buffer and offset."""
+class _Kernel:
+    """A launch's kernel, with the positions and tensor names of its buffer and offset arguments."""
 
     launch: Launch
     kernel: cl.Kernel
@@ -64,35 +52,28 @@ class Executor:
         context: cl.Context,
         new_kernel: Callable[[Launch], cl.Kernel],
         launches: Sequence[Launch],
-        scratch: Mapping[str, cl.Buffer] | None = None,
+        bindings: Mapping[str, Binding] | None = None,
         preparation: Sequence[Launch] = (),
     ) -> None:
-        """`preparation` fills scratch buffers that the launches only read."""
-        self.launches, self.preparation = tuple(launches), tuple(preparation)
-        self._context, self._new_kernel = context, new_kernel
-        self._scratch = {
-            name: scratch[name]
-            if scratch and name in scratch
-            else cl.Buffer(context, cl.mem_flags.READ_WRITE, nbytes)
-            for name, nbytes in scratch_sizes([*preparation, *launches]).items()
-        }
-        self._constants: list[cl.Buffer] = []  # a kernel does not keep its arguments alive
-        images = {image for launch in (*preparation, *launches) for image in launch.images}
-        self._images = {image: _allocated(context, image) for image in images}
-        self._bindings: Mapping[str, Binding] = {}
-        self._preparing_steps, self._steps = (
-            [self._step_for(step) for step in steps]
-            for steps in with_image_copies(preparation, launches)
-        )
-        self.lock = threading.RLock()
-        self._scratch_user: tuple[cl.CommandQueue, cl.Event] | None = None
+        """`preparation` fills scratch buffers that the launches only read.
 
-    def bind(self, bindings: Mapping[str, Binding]) -> None:
-        """Sets the tensors for the runs that are enqueued without bindings."""
-        self._bindings = bindings
-        for step in self._steps:
-            if isinstance(step, _Step):
-                step.bind(bindings)
+        `bindings` sets the tensors for good, as images require, and may supply scratch buffers.
+        """
+        self.launches, self.lock = tuple(launches), threading.RLock()
+        self._context, self._new_kernel = context, new_kernel
+        steps = with_image_copies(preparation, launches)
+        self._buffers = {name: buffer for name, (buffer, _) in (bindings or {}).items()}
+        for name, nbytes in steps.scratch_bytes.items():
+            if name not in self._buffers:
+                self._buffers[name] = cl.Buffer(context, cl.mem_flags.READ_WRITE, nbytes)
+        self._has_scratch = bool(steps.scratch_bytes)
+        self._scratch_user: tuple[cl.CommandQueue, cl.Event] | None = None
+        self._constants: list[cl.Buffer] = []  # a kernel does not keep its arguments alive
+        self._images = {image: _allocated(context, image) for image in steps.images}
+        self._preparing_steps, self._steps = (
+            [self._kernel(step, bindings) if isinstance(step, Launch) else step for step in part]
+            for part in (steps.preparation, steps.run)
+        )
 
     def enqueue(
         self,
@@ -113,7 +94,7 @@ class Executor:
 
     def _enqueue(
         self,
-        steps: list[_Step | ImageCopy],
+        steps: list[_Kernel | ImageCopy],
         queue: cl.CommandQueue,
         bindings: Mapping[str, Binding] | None,
         wait_for: Sequence[cl.Event],
@@ -129,56 +110,47 @@ class Executor:
                 wait_for = [*wait_for, earlier]
             for step in steps:
                 if isinstance(step, ImageCopy):
-                    wait_for = [self._copy(queue, step, bindings, wait_for)]
+                    wait_for = [self._copy(queue, step, wait_for)]
                     continue
                 if bindings is not None:
                     step.bind(bindings)
                 sizes = step.launch.global_size, step.launch.local_size
                 wait_for = [cl.enqueue_nd_range_kernel(queue, step.kernel, *sizes, None, wait_for)]
                 events += wait_for
-            if self._scratch and events:
+            if self._has_scratch and events:
                 self._scratch_user = queue, events[-1]
         return events or [cl.enqueue_marker(queue, wait_for or None)]
 
-    def _copy(
-        self,
-        queue: cl.CommandQueue,
-        copy: ImageCopy,
-        bindings: Mapping[str, Binding] | None,
-        wait_for: Sequence[cl.Event],
-    ) -> cl.Event:
-        if bindings is not None:
-            self._bindings = bindings
-        name, (image, memory) = copy.image.over.name, self._images[copy.image]
-        buffer = self._scratch[name] if name in self._scratch else self._bindings[name][0]
+    def _copy(self, queue: cl.CommandQueue, copy: ImageCopy, after: Sequence[cl.Event]) -> cl.Event:
+        buffer, (image, memory) = self._buffers[copy.image.over.name], self._images[copy.image]
         # To an image, data go from the buffer to the image's memory, and on into a 2D image.
         moves: list[tuple[Any, Any, Any]] = [(buffer, memory, {"byte_count": copy.image.nbytes})]
         if copy.image.height is not None:
             region = copy.image.width, copy.image.height
             moves.append((memory, image, {"offset": 0, "origin": (0, 0), "region": region}))
-        for outer, inner, place in moves if copy.to_image else reversed(moves):
-            ends = (inner, outer) if copy.to_image else (outer, inner)
-            wait_for = [cl.enqueue_copy(queue, *ends, **place, wait_for=wait_for)]
-        return wait_for[0]
+        if not copy.to_image:
+            moves = [(target, source, extent) for source, target, extent in reversed(moves)]
+        for source, target, extent in moves:
+            after = [cl.enqueue_copy(queue, target, source, **extent, wait_for=after)]
+        return after[0]
 
-    def _step_for(self, launch: LaunchOrCopy) -> _Step | ImageCopy:
-        if isinstance(launch, ImageCopy):
-            return launch
-        step = _Step(launch, self._new_kernel(launch), [], [], {})
+    def _kernel(self, launch: Launch, bindings: Mapping[str, Binding] | None) -> _Kernel:
+        step = _Kernel(launch, self._new_kernel(launch), tensors=[], offsets=[], offsets_set={})
         require_arguments(launch, step.kernel.num_args)
-        for index, argument in enumerate(launch.arguments):
+        for index in range(len(launch.arguments)):
             try:
-                self._set(step, index, argument)
+                self._set_argument(step, index)
             except cl.Error as error:
-                if error.code not in _MISFITS:
+                if error.code not in _WRONG_ARGUMENT:
                     raise
-                raise InputError(
-                    f"argument {index} of {launch.entry} is given {described(argument)}: {error}"
-                ) from None
+                given = f"argument {index} of {launch.entry} is given {described(launch, index)}"
+                raise InputError(f"{given}: {error}") from None
+        if bindings is not None:
+            step.bind(bindings)
         return step
 
-    def _set(self, step: _Step, index: int, argument: Argument) -> None:
-        match argument:
+    def _set_argument(self, step: _Kernel, index: int) -> None:
+        match argument := step.launch.arguments[index]:
             case Tensor(name):
                 step.tensors.append((index, name))
             case Offset(name):
@@ -193,7 +165,7 @@ class Executor:
                 self._constants.append(cl.Buffer(self._context, flags, hostbuf=contents))
                 step.kernel.set_arg(index, self._constants[-1])
             case Scratch(name):
-                step.kernel.set_arg(index, self._scratch[name])
+                step.kernel.set_arg(index, self._buffers[name])
             case Image():
                 image, _ = self._images[argument]
                 step.kernel.set_arg(index, image)

@@ -5,10 +5,9 @@ An image has memory of its own: guarded buffers are sub-buffers, which drivers' 
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple
 
-from suite.backend.launch import Image, Launch, Scratch, Tensor
+from suite.backend.launch import Image, Launch, Scratch, Tensor, scratch_sizes
 from suite.runs.device import DeviceInfo
 from suite.sources import code_of
 
@@ -16,13 +15,18 @@ from suite.sources import code_of
 _READ_ONLY = re.compile(r"\s*((const|(__)?read_only)\s+)*image\w+_t\s+\w+\s*")
 
 
-@dataclass(frozen=True)
-class ImageCopy:
+class ImageCopy(NamedTuple):
     image: Image
     to_image: bool  # or back to its buffer
 
 
-LaunchOrCopy: TypeAlias = Launch | ImageCopy
+class Steps(NamedTuple):
+    """What to enqueue for a preparation and for a run, and what to allocate for both."""
+
+    preparation: list[Launch | ImageCopy]
+    run: list[Launch | ImageCopy]
+    images: list[Image]
+    scratch_bytes: dict[str, int]
 
 
 def image_misfit(image: Image, device: DeviceInfo, formats: Collection[tuple[int, int]]) -> str:
@@ -31,45 +35,43 @@ def image_misfit(image: Image, device: DeviceInfo, formats: Collection[tuple[int
         return "the device has no images"
     if not image.nbytes:
         return "an image cannot be empty"
-    widest, highest = device.max_image2d_size
-    if image.height is None and image.width > device.max_image_buffer_pixels:
-        return (
-            f"an image1d_buffer_t of {image.width:,} pixels, "
-            f"and the device allows {device.max_image_buffer_pixels:,}"
-        )
-    if image.height is not None and (image.width > widest or image.height > highest):
-        return (
-            f"an image2d_t of {image.width:,} x {image.height:,} pixels, "
-            f"and the device allows {widest:,} x {highest:,}"
-        )
+    size, limits = [image.width], [device.max_image_buffer_pixels]
+    if image.height is not None:
+        size, limits = [image.width, image.height], list(device.max_image2d_size)
+    if any(pixels > limit for pixels, limit in zip(size, limits, strict=True)):
+        given, allowed = (" x ".join(f"{n:,}" for n in sides) for sides in (size, limits))
+        return f"an {image.c_type} of {given} pixels, and the device allows {allowed}"
     if image.format not in formats:
         return f"the device has no images of CL_{image.order} and CL_{image.channel_type}"
     return ""
 
 
-def with_image_copies(
-    preparation: Sequence[Launch], launches: Sequence[Launch]
-) -> tuple[list[LaunchOrCopy], list[LaunchOrCopy]]:
-    """The steps of the preparation and of a run: the launches, with copies around them.
+def with_image_copies(preparation: Sequence[Launch], launches: Sequence[Launch]) -> Steps:
+    """Surrounds each launch with the copies to and from its images.
 
     An image that no launch can change is filled only once, at the end of the preparation.
     """
-    changing = {name for launch in launches for name in _writable(launch)}
-    images = dict.fromkeys(image for launch in launches for image in launch.images)
-    constant = [image for image in images if image.over.name not in changing]
-    before = [step for launch in preparation for step in _around(launch, ())]
+    changing = {name for launch in launches for name in _writable_buffers(launch)}
+    constant = [image for image in _images_of(launches) if image.over.name not in changing]
+    before = [step for launch in preparation for step in _around(launch, filled=())]
     before += [ImageCopy(image, to_image=True) for image in constant]
-    return before, [step for launch in launches for step in _around(launch, constant)]
+    run = [step for launch in launches for step in _around(launch, filled=constant)]
+    both = [*preparation, *launches]
+    return Steps(before, run, _images_of(both), scratch_sizes(both))
 
 
-def _around(launch: Launch, filled: Collection[Image]) -> Iterator[LaunchOrCopy]:
-    images = [image for image in dict.fromkeys(launch.images) if image not in filled]
-    yield from (ImageCopy(image, to_image=True) for image in images)
+def _images_of(launches: Sequence[Launch]) -> list[Image]:
+    return list(dict.fromkeys(image for launch in launches for image in launch.images))
+
+
+def _around(launch: Launch, filled: Collection[Image]) -> Iterator[Launch | ImageCopy]:
+    unfilled = [image for image in _images_of([launch]) if image not in filled]
+    yield from (ImageCopy(image, to_image=True) for image in unfilled)
     yield launch
     yield from (ImageCopy(image, to_image=False) for image in _written_images(launch))
 
 
-def _writable(launch: Launch) -> list[str]:
+def _writable_buffers(launch: Launch) -> list[str]:
     names = [buffer.name for buffer in launch.arguments if isinstance(buffer, Tensor | Scratch)]
     return names + [image.over.name for image in _written_images(launch)]
 

@@ -5,23 +5,18 @@ come out of a later call.
 """
 
 import abc
+import math
+import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from suite.backend.arguments import ACCESSES, ADDRESSES, ARGUMENT_INFO, Parameter
+from suite.backend.arguments import ACCESSES, ADDRESSES, ARGUMENT_INFO, KernelFacts, Parameter
 from suite.backend.images import image_misfit
-from suite.backend.launch import Launch, misfit_of
+from suite.backend.launch import Launch
 from suite.errors import BuildError, UnsupportedError
 from suite.runs.device import DeviceInfo
 from suite.tensor.types import Array
-
-
-class KernelFacts(NamedTuple):
-    """What the driver says of a built kernel."""
-
-    group_limit: int
-    local_bytes: int
 
 
 class Times(NamedTuple):
@@ -41,23 +36,21 @@ class Times(NamedTuple):
         return tuple((end - start) * 1e-9 for start, end in self.spans)
 
 
-class Memory(abc.ABC):
-    """A buffer between two margins. Kernels get the buffer; positions here count the margin too."""
+class Memory(Protocol):
+    """A buffer between two margins, which kernels do not get. Positions count the first margin."""
 
-    @abc.abstractmethod
+    handle: Any  # how its backend refers to the buffer: a cl.Buffer, or an agent's slot
+
     def write(self, start: int, data: Array) -> None: ...
 
-    @abc.abstractmethod
     def fill(self, part: range, byte: int) -> None: ...
 
-    @abc.abstractmethod
     def read(self, part: range, likely: Callable[[], Array] | None = None) -> Callable[[], Array]:
         """Requests bytes, and returns a function that fetches them. Call those in order, and soon.
 
         `likely` gives a guess at the bytes. An agent sends only those that differ from it.
         """
 
-    @abc.abstractmethod
     def checksum(self, part: range) -> int:
         """The CRC-32."""
 
@@ -66,20 +59,17 @@ class Memory(abc.ABC):
 Places: TypeAlias = Mapping[str, tuple[Memory, int]]
 
 
-class Work(abc.ABC):
+class Work(Protocol):
     """Launches with all their arguments set."""
 
-    def prepare(self) -> None:  # noqa: B027
-        """Runs the preparation."""
+    def prepare(self) -> None:
+        """Runs the preparation, which fills the buffers that a run only reads."""
 
-    @abc.abstractmethod
     def start(self) -> None:
         """Enqueues a run, and lets the next one queue up behind it."""
 
-    @abc.abstractmethod
     def run(self) -> None: ...
 
-    @abc.abstractmethod
     def timed_run(self) -> Times: ...
 
     def ask_timed_run(self) -> Callable[[], Times]:
@@ -89,9 +79,11 @@ class Work(abc.ABC):
 
 
 class Backend(abc.ABC):
-    info: DeviceInfo
     is_remote = False  # True behind an agent, where transfers and round trips are slow
-    _uncounted_s = 0.0
+
+    def __init__(self, info: DeviceInfo) -> None:
+        self.info, self._uncounted_s = info, 0.0
+        self._needs: dict[tuple[str, tuple[str, ...], str], KernelFacts] = {}
 
     def misfit(self, launch: Launch) -> str:
         """Why the device cannot make this launch; empty if it can. This builds the kernel."""
@@ -99,7 +91,16 @@ class Backend(abc.ABC):
             formats = self._image_formats(image.height is not None) if self.info.has_images else ()
             if misfit := image_misfit(image, self.info, formats):
                 return f"{launch.entry}: {misfit}"
-        return misfit_of(launch, self.info, *self._kernel_facts(launch))
+        facts, group = self._facts(launch), list(launch.local_size or ())
+        local_bytes, limits = facts.local_bytes + launch.local_bytes, self.info.max_work_item_sizes
+        needs = f"{launch.entry} needs"
+        if local_bytes > (has := self.info.local_memory_bytes):
+            return f"{needs} {local_bytes:,} bytes of local memory, and the device has {has:,}"
+        if math.prod(group) > facts.group_limit:
+            return f"{needs} work-groups of {math.prod(group)}, and gets {facts.group_limit}"
+        if any(map(operator.gt, group, limits)):
+            return f"{needs} work-groups of {group}, and the device allows {list(limits)}"
+        return ""
 
     def parameters(self, launch: Launch) -> Sequence[Parameter] | None:
         """The parameters of the launch's kernel, or None if the driver does not report them.
@@ -111,7 +112,7 @@ class Backend(abc.ABC):
         try:
             return [
                 Parameter(name, type.strip(), ADDRESSES[address], ACCESSES[access])
-                for name, type, address, access in self._argument_info(second_build)
+                for name, type, address, access in self._facts(second_build).parameters
             ] or None
         except (BuildError, KeyError):
             return None
@@ -152,30 +153,28 @@ class Backend(abc.ABC):
         """A clock that leaves out the time spent in a pipe."""
 
     @abc.abstractmethod
-    def _argument_info(self, launch: Launch) -> Sequence[tuple[str, str, int, int]]:
-        """Each parameter's name, type, address space and access. Empty if the driver has none."""
-
-    @abc.abstractmethod
-    def _kernel_facts(self, launch: Launch) -> KernelFacts: ...
+    def _ask_facts(self, launch: Launch) -> KernelFacts: ...
 
     @abc.abstractmethod
     def _image_formats(self, is_2d: bool) -> Collection[tuple[int, int]]: ...
 
+    def _facts(self, launch: Launch) -> KernelFacts:
+        key = launch.source, launch.options, launch.entry
+        if key not in self._needs:
+            self._needs[key] = self._ask_facts(launch)
+        return self._needs[key]
+
+    def _build_failure(self, launch: Launch, log: str) -> BuildError:
+        """The message starts with the compiler's first error, as summaries show few lines."""
+        lines = log.splitlines() or ["the driver gives no reason"]
+        first = next((line for line in lines if "error:" in line.lower()), lines[0])
+        return BuildError(f"{launch.entry} does not build: {first.strip()}\n{log}")
+
+    def _no_such_kernel(self, launch: Launch, names: str) -> BuildError:
+        offered = names.replace(";", ", ") or "none"
+        return BuildError(f"no kernel is named {launch.entry}; there are: {offered}")
+
 
 def require_arguments(launch: Launch, count: int) -> None:
-    if count != len(launch.arguments):
-        raise BuildError(
-            f"{launch.entry} takes {count} arguments, and is given {len(launch.arguments)}"
-        )
-
-
-def build_failure(launch: Launch, log: str) -> BuildError:
-    """The message starts with the compiler's first error, as summaries show few lines."""
-    lines = log.splitlines() or ["the driver gives no reason"]
-    first = next((line for line in lines if "error:" in line.lower()), lines[0])
-    return BuildError(f"{launch.entry} does not build: {first.strip()}\n{log}")
-
-
-def no_such_kernel(launch: Launch, names: str) -> BuildError:
-    offered = names.replace(";", ", ") or "none"
-    return BuildError(f"no kernel is named {launch.entry}; there are: {offered}")
+    if count != (given := len(launch.arguments)):
+        raise BuildError(f"{launch.entry} takes {count} arguments, and is given {given}")

@@ -1,15 +1,12 @@
 """One kernel launch as plain data. Operators and manifests both plan lists of them."""
 
-import math
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from suite.runs.device import DeviceInfo
 from suite.tensor.types import Array
 
-# OpenCL's names without CL_, each with its number, and its channels or the bytes of a channel.
+# OpenCL's names without CL_. Each has its number, and its count of channels or a channel's bytes.
 CHANNEL_ORDERS = {
     "R": (0x10B0, 1),
     "A": (0x10B1, 1),
@@ -95,6 +92,10 @@ class Image:
         return CHANNEL_ORDERS[self.order][0], CHANNEL_TYPES[self.channel_type][0]
 
     @property
+    def c_type(self) -> str:
+        return "image1d_buffer_t" if self.height is None else "image2d_t"
+
+    @property
     def pixel_bytes(self) -> int:
         return CHANNEL_ORDERS[self.order][1] * CHANNEL_TYPES[self.channel_type][1]
 
@@ -128,30 +129,10 @@ class Launch:
 
 
 def scratch_sizes(launches: Sequence[Launch]) -> dict[str, int]:
-    """The most that any launch asks of each scratch buffer."""
+    """By name, the largest size in bytes that any launch gives each scratch buffer."""
     sizes: dict[str, int] = {}
     for launch in launches:
         for argument in (*launch.arguments, *(image.over for image in launch.images)):
             if isinstance(argument, Scratch):
                 sizes[argument.name] = max(sizes.get(argument.name, 0), argument.nbytes)
     return sizes
-
-
-def misfit_of(launch: Launch, device: DeviceInfo, group_limit: int, own_local_bytes: int) -> str:
-    """Why the device cannot make the launch, given the built kernel's limit and local memory."""
-    local_size = launch.local_size or ()
-    if (local_bytes := own_local_bytes + launch.local_bytes) > device.local_memory_bytes:
-        return (
-            f"{launch.entry} needs {local_bytes:,} bytes of local memory, "
-            f"and the device has {device.local_memory_bytes:,}"
-        )
-    if math.prod(local_size) > group_limit:
-        return (
-            f"{launch.entry} needs work-groups of {math.prod(local_size)}, and gets {group_limit}"
-        )
-    if any(map(operator.gt, local_size, device.max_work_item_sizes)):
-        return (
-            f"{launch.entry} needs work-groups of {list(local_size)}, "
-            f"and the device allows {list(device.max_work_item_sizes)}"
-        )
-    return ""

@@ -1,32 +1,91 @@
-"""A device of this machine, its default queue and the programs built for it."""
+"""The backend for a device of this machine, through pyopencl."""
 
 import contextlib
+import mmap
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyopencl as cl
+from zlib_ng.zlib_ng import crc32
 
+from suite.backend.arguments import ARGUMENT_INFO, KernelFacts
 from suite.backend.executor import Executor
-from suite.backend.interface import (
-    Backend,
-    KernelFacts,
-    Memory,
-    Places,
-    Work,
-    build_failure,
-    no_such_kernel,
-)
+from suite.backend.interface import Backend, Memory, Places, Times, Work
 from suite.backend.launch import Launch
-from suite.backend.local import LocalMemory, LocalWork, buffer_of
 from suite.devices.platforms import built, describe, find_device, note_use, require_unforked
 from suite.errors import DriverError, HostError
+from suite.tensor.types import Array
 
 DeviceLike: TypeAlias = str | int | cl.Device | cl.CommandQueue | None
+_Enqueue: TypeAlias = Callable[[], Sequence[cl.Event]]
+_LARGE_BYTES = 1 << 22  # from here on NumPy asks for huge pages
+
+
+class _LocalMemory(Memory):
+    def __init__(self, queue: cl.CommandQueue, nbytes: int, margin: int) -> None:
+        self._queue = queue
+        size, flags = max(nbytes, 1), int(cl.mem_flags.READ_WRITE)
+        total, memory = size + 2 * margin, None
+        if queue.device.type & cl.device_type.CPU and margin and size >= _LARGE_BYTES:
+            # Peers' arrays lie in huge pages, and a CPU driver's would not. So NumPy allocates.
+            pages = np.empty(total + mmap.PAGESIZE, np.uint8)
+            memory = pages[-pages.ctypes.data % mmap.PAGESIZE :][:total]
+            flags |= cl.mem_flags.USE_HOST_PTR
+        self._whole = cl.Buffer(queue.context, flags, total, memory)
+        self.handle = self._whole.get_sub_region(margin, size) if margin else self._whole
+
+    def write(self, start: int, data: Array) -> None:
+        if data.size:
+            cl.enqueue_copy(self._queue, self._whole, data, dst_offset=start)
+            self._queue.finish()
+
+    def fill(self, part: range, byte: int) -> None:
+        self.write(part.start, np.full(len(part), byte, np.uint8))
+
+    def read(self, part: range, likely: Callable[[], Array] | None = None) -> Callable[[], Array]:
+        return lambda: self._contents(part)
+
+    def checksum(self, part: range) -> int:
+        return crc32(self._contents(part).data)
+
+    def _contents(self, part: range) -> Array:
+        data = np.empty(len(part), np.uint8)
+        if data.size:
+            cl.enqueue_copy(self._queue, data, self._whole, src_offset=part.start)
+        return data
+
+
+class _LocalWork(Work):
+    def __init__(self, enqueue: _Enqueue, enqueue_preparation: _Enqueue = list) -> None:
+        self._enqueue, self._enqueue_preparation = enqueue, enqueue_preparation
+
+    def prepare(self) -> None:
+        for event in self._enqueue_preparation():
+            event.wait()
+
+    def start(self) -> None:
+        self._enqueue()
+
+    def run(self) -> None:
+        self._enqueue()[-1].wait()
+
+    def timed_run(self) -> Times:
+        started = time.perf_counter()
+        events = self._enqueue()
+        events[-1].wait()
+        wall_s = time.perf_counter() - started
+        try:
+            return Times(wall_s, [(event.profile.start, event.profile.end) for event in events])
+        except cl.Error:
+            return Times(wall_s)
 
 
 class LocalBackend(Backend):
+    """A device, its default queue and the programs built for it."""
+
     def __init__(self, device: DeviceLike = None) -> None:
         note_use()
         if not isinstance(device, cl.CommandQueue):
@@ -38,9 +97,8 @@ class LocalBackend(Backend):
         self._cl_context = device.context
         self.queue: cl.CommandQueue = device
         self.device: cl.Device = device.device
-        self.info = describe(self.device)
+        super().__init__(describe(self.device))
         self._programs: dict[tuple[str, tuple[str, ...]], cl.Program] = {}
-        self._needs: dict[tuple[str, tuple[str, ...], str], KernelFacts] = {}
         self._building = threading.Lock()
 
     def kernel(self, launch: Launch) -> cl.Kernel:
@@ -55,55 +113,36 @@ class LocalBackend(Backend):
         except cl.Error as error:
             if error.code != cl.status_code.INVALID_KERNEL_NAME:
                 raise
-            raise no_such_kernel(launch, self._programs[key].kernel_names) from None
+            raise self._no_such_kernel(launch, self._programs[key].kernel_names) from None
 
     def allocate(self, nbytes: int, margin: int = 0) -> Memory:
-        return LocalMemory(self.queue, nbytes, margin)
+        return _LocalMemory(self.queue, nbytes, margin)
 
     def work(
         self, launches: Sequence[Launch], places: Places, preparation: Sequence[Launch] = ()
     ) -> Work:
-        bindings = {name: (buffer_of(memory), offset) for name, (memory, offset) in places.items()}
-        buffers = {name: buffer for name, (buffer, _) in bindings.items()}
-        executor = Executor(self.queue.context, self.kernel, launches, buffers, preparation)
-        executor.bind(bindings)
-        return LocalWork(
+        bindings = {name: (memory.handle, offset) for name, (memory, offset) in places.items()}
+        executor = Executor(self.queue.context, self.kernel, launches, bindings, preparation)
+        return _LocalWork(
             lambda: executor.enqueue(self.queue, None),
             lambda: executor.prepare(self.queue, bindings, ()),
         )
 
     def copy_work(self, source: Memory, target: Memory, nbytes: int) -> Work:
-        ends = buffer_of(target), buffer_of(source)
-        return LocalWork(lambda: [cl.enqueue_copy(self.queue, *ends, byte_count=nbytes)])
+        ends = target.handle, source.handle
+        return _LocalWork(lambda: [cl.enqueue_copy(self.queue, *ends, byte_count=nbytes)])
 
     def _seconds(self) -> float:
         return time.perf_counter()
 
-    def _argument_info(self, launch: Launch) -> list[Any]:
-        kernel, info = self.kernel(launch), cl.kernel_arg_info
-        queries: list[Any] = [
-            info.NAME,
-            info.TYPE_NAME,
-            info.ADDRESS_QUALIFIER,
-            info.ACCESS_QUALIFIER,
-        ]
-        try:
-            return [
-                [kernel.get_arg_info(index, query) for query in queries]
-                for index in range(kernel.num_args)
-            ]
-        except cl.Error:
-            return []
-
-    def _kernel_facts(self, launch: Launch) -> KernelFacts:
-        key, query = (launch.source, launch.options, launch.entry), cl.kernel_work_group_info
-        if key not in self._needs:
-            ask = self.kernel(launch).get_work_group_info
-            self._needs[key] = KernelFacts(
-                int(ask(query.WORK_GROUP_SIZE, self.device)),
-                int(ask(query.LOCAL_MEM_SIZE, self.device)),
-            )
-        return self._needs[key]
+    def _ask_facts(self, launch: Launch) -> KernelFacts:
+        kernel, query = self.kernel(launch), cl.kernel_work_group_info
+        return KernelFacts(
+            kernel.num_args,
+            int(kernel.get_work_group_info(query.WORK_GROUP_SIZE, self.device)),
+            int(kernel.get_work_group_info(query.LOCAL_MEM_SIZE, self.device)),
+            _parameters_of(kernel) if ARGUMENT_INFO in launch.options else [],
+        )
 
     def _image_formats(self, is_2d: bool) -> list[tuple[int, int]]:
         kind = cl.mem_object_type.IMAGE2D if is_2d else cl.mem_object_type.IMAGE1D_BUFFER
@@ -118,7 +157,16 @@ class LocalBackend(Backend):
             return built(cl.Program(self.queue.context, launch.source), self.device, launch.options)
         except cl.Error as error:
             _raise_if_exhausted(error, f"building {launch.entry}")
-            raise build_failure(launch, str(error)) from None
+            raise self._build_failure(launch, str(error)) from None
+
+
+def _parameters_of(kernel: cl.Kernel) -> list[Any]:
+    info, positions = cl.kernel_arg_info, range(kernel.num_args)
+    queries: Any = info.NAME, info.TYPE_NAME, info.ADDRESS_QUALIFIER, info.ACCESS_QUALIFIER
+    try:
+        return [[kernel.get_arg_info(index, query) for query in queries] for index in positions]
+    except cl.Error:
+        return []
 
 
 @contextlib.contextmanager

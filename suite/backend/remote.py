@@ -1,6 +1,5 @@
 """Memory and work on a device at the end of a pipe, through the agent."""
 
-import functools
 import re
 import struct
 import weakref
@@ -12,29 +11,10 @@ from suite.agent.description import devices_of
 from suite.agent.link import Link, LinkError
 from suite.agent.protocol import SLOTS, Command, Step, text_of, words
 from suite.agent.transfer import Uploader, download
-from suite.backend import images
-from suite.backend.interface import (
-    Backend,
-    KernelFacts,
-    Memory,
-    Places,
-    Times,
-    Work,
-    build_failure,
-    no_such_kernel,
-    require_arguments,
-)
-from suite.backend.launch import (
-    Constant,
-    Image,
-    Launch,
-    Local,
-    Offset,
-    Scratch,
-    Tensor,
-    Value,
-    scratch_sizes,
-)
+from suite.backend.arguments import ARGUMENT_INFO, KernelFacts
+from suite.backend.images import ImageCopy, with_image_copies
+from suite.backend.interface import Backend, Memory, Places, Times, Work, require_arguments
+from suite.backend.launch import Constant, Image, Launch, Local, Offset, Scratch, Tensor, Value
 from suite.errors import DriverError, HostError, ImplementationError, UnsupportedError
 from suite.runs.device import DeviceInfo
 from suite.tensor.types import Array, bytes_of
@@ -57,10 +37,7 @@ class _AgentProcess:
         self._dropped: list[int] = []
         cached = min(info.memory_bytes // _CACHE_SHARE, info.max_buffer_bytes, _MOST_CACHED_BYTES)
         self.uploader = Uploader(link, 0, cached)
-        # By source and options: the program's slot, and its kernels' names.
         self.programs: dict[tuple[str, tuple[str, ...]], tuple[int, str]] = {}
-        self.kernels: dict[tuple[int, str], tuple[int, KernelFacts]] = {}  # argument count first
-        self.argument_texts: dict[tuple[int, str], str] = {}
 
     def new_slot(self, owner: object) -> int:
         """A free slot for an object on the device, which is released once `owner` is gone."""
@@ -77,29 +54,29 @@ class _AgentProcess:
 
 class _RemoteMemory(Memory):
     def __init__(self, agent: _AgentProcess, nbytes: int, margin: int = 0) -> None:
-        self._agent, self._link, self.slot = agent, agent.link, agent.new_slot(self)
-        self._link.send(Command.NEW_BUFFER, self.slot, nbytes, margin, doing="allocating")
+        self._agent, self._link, self.handle = agent, agent.link, agent.new_slot(self)
+        self._link.send(Command.NEW_BUFFER, self.handle, nbytes, margin, doing="allocating")
 
     def write(self, start: int, data: Array) -> None:
-        self._agent.uploader.write(self.slot, start, data)
+        self._agent.uploader.write(self.handle, start, data)
 
     def fill(self, part: range, byte: int) -> None:
-        self._link.send(Command.FILL, self.slot, part.start, len(part), byte)
+        self._link.send(Command.FILL, self.handle, part.start, len(part), byte)
 
     def read(self, part: range, likely: Callable[[], Array] | None = None) -> Callable[[], Array]:
-        return download(self._link, self.slot, part, likely() if likely else None)
+        return download(self._link, self.handle, part, likely() if likely else None)
 
     def checksum(self, part: range) -> int:
-        reply = self._link.ask(Command.CHECKSUM, self.slot, part.start, len(part))
+        reply = self._link.ask(Command.CHECKSUM, self.handle, part.start, len(part))
         (crc,), _ = self._link.words_of(reply, 1)
         return crc
 
 
 class _RemoteWork(Work):
-    def __init__(self, link: Link, doing: str) -> None:
+    def __init__(self, link: Link, doing: str, memories: list[Memory]) -> None:
         self._link, self._doing = link, doing
+        self.memories = memories  # kept alive here, as a kernel does not keep its arguments alive
         self.preparation = self.steps = b""
-        self.memories: list[Memory] = []  # a kernel does not keep its arguments alive
 
     def prepare(self) -> None:
         self._link.send(Command.RUN, payload=self.preparation, doing="running the preparation")
@@ -115,7 +92,7 @@ class _RemoteWork(Work):
 
     def ask_timed_run(self) -> Callable[[], Times]:
         number = self._link.send(Command.TIMED_RUN, payload=self.steps, doing=self._doing)
-        return functools.partial(self._times, number)
+        return lambda: self._times(number)
 
     def _times(self, number: int) -> Times:
         (wall_ns,), spans = self._link.words_of(self._link.reply(number), 1)
@@ -130,14 +107,10 @@ class RemoteContext(Backend):
     is_remote = True
 
     def __init__(self, command: str, info: DeviceInfo) -> None:
-        self.info, self._command = info, command
+        super().__init__(info)
+        self._command, self._building_s = command, 0.0
         self._latest: _AgentProcess | None = None
         self._formats: dict[bool, list[tuple[int, int]]] = {}
-        self._building_s = 0.0
-
-    @property
-    def link(self) -> Link:
-        return self._agent.link
 
     @property
     def _agent(self) -> _AgentProcess:
@@ -159,61 +132,48 @@ class RemoteContext(Backend):
     def work(
         self, launches: Sequence[Launch], places: Places, preparation: Sequence[Launch] = ()
     ) -> Work:
-        agent, all_launches = self._agent, [*preparation, *launches]
-        entries = ", ".join(launch.entry for launch in launches)
-        work, places = _RemoteWork(agent.link, f"running {entries}"), dict(places)
-        for name, nbytes in scratch_sizes(all_launches).items():
+        agent, steps, places = self._agent, with_image_copies(preparation, launches), dict(places)
+        for name, nbytes in steps.scratch_bytes.items():
             if name not in places:
                 places[name] = self.allocate(nbytes), 0
-        work.memories += [memory for memory, _ in places.values()]
-        used_images = {image for launch in all_launches for image in launch.images}
-        slots = {image: agent.new_slot(work) for image in used_images}
-        for image, slot in slots.items():
+        doing = f"running {', '.join(launch.entry for launch in launches)}"
+        work = _RemoteWork(agent.link, doing, [memory for memory, _ in places.values()])
+        image_slots = {image: agent.new_slot(work) for image in steps.images}
+        for image, slot in image_slots.items():
             sizes = image.nbytes, image.width, image.height or 0
             agent.link.send(Command.NEW_IMAGE, slot, *image.format, *sizes)
 
-        def encoded(step: images.LaunchOrCopy) -> bytes:
+        def encoded(step: Launch | ImageCopy) -> bytes:
             if isinstance(step, Launch):
-                return words(Step.LAUNCH, self._kernel(step, work, places, slots), 0, 0)
+                return words(Step.LAUNCH, self._kernel(step, work, places, image_slots), 0, 0)
             kind = Step.TO_IMAGE if step.to_image else Step.FROM_IMAGE
-            return words(kind, slots[step.image], _slot_of(places[step.image.over.name][0]), 0)
+            return words(kind, image_slots[step.image], places[step.image.over.name][0].handle, 0)
 
-        preparing_steps, steps = images.with_image_copies(preparation, launches)
-        work.preparation = b"".join(map(encoded, preparing_steps))
-        work.steps = b"".join(map(encoded, steps))
+        work.preparation = b"".join(map(encoded, steps.preparation))
+        work.steps = b"".join(map(encoded, steps.run))
         return work
 
     def copy_work(self, source: Memory, target: Memory, nbytes: int) -> Work:
-        work = _RemoteWork(self.link, "copying")
-        work.memories += [source, target]
-        work.steps = words(Step.COPY_BUFFER, _slot_of(source), _slot_of(target), nbytes)
+        work = _RemoteWork(self._agent.link, "copying", [source, target])
+        work.steps = words(Step.COPY_BUFFER, source.handle, target.handle, nbytes)
         return work
 
     def _seconds(self) -> float:
         """Counts only the builds, as the agent timed them."""
         return self._building_s
 
-    def _argument_info(self, launch: Launch) -> list[tuple[str, str, int, int]]:
-        agent, (program, _) = self._agent, self._program(launch)
-        if (key := (program, launch.entry)) not in agent.argument_texts:
-            reply = agent.link.ask(Command.ARGUMENTS, program, payload=launch.entry.encode())
-            agent.argument_texts[key] = text_of(reply)
-        lines = re.findall(r"(?m)^(\d{1,10}) (\d{1,10}) (\S*) (.*)$", agent.argument_texts[key])
-        return [(name, type, int(address), int(access)) for address, access, name, type in lines]
-
     def _kernel(
         self, launch: Launch, work: _RemoteWork, places: Places, image_slots: dict[Image, int]
     ) -> int:
-        argument_count, _ = self._described(launch)
-        require_arguments(launch, argument_count)
-        link, kernel, rank = self.link, self._agent.new_slot(work), len(launch.global_size)
+        """Creates the launch's kernel with all its arguments, and returns the kernel's slot."""
+        require_arguments(launch, self._facts(launch).argument_count)
+        link, kernel, rank = self._agent.link, self._agent.new_slot(work), len(launch.global_size)
         # The command takes three sizes of each kind, with zeros for those that are not given.
         sizes = [*launch.global_size, 0, 0][:3] + [*(launch.local_size or ()), 0, 0, 0][:3]
         if max(*sizes, launch.local_bytes) >= 1 << 8 * link.pointer_bytes:
             raise UnsupportedError(f"{launch.entry} has a size that the agent's size_t cannot hold")
         program, _ = self._program(launch)
-        values = kernel, program, rank, *sizes
-        link.send(Command.NEW_KERNEL, *values, payload=launch.entry.encode())
+        link.send(Command.NEW_KERNEL, kernel, program, rank, *sizes, payload=launch.entry.encode())
 
         def send(command: Command, *values: int, payload: bytes = b"") -> None:
             doing = "setting the kernels' arguments"
@@ -222,7 +182,7 @@ class RemoteContext(Backend):
         for index, argument in enumerate(launch.arguments):
             match argument:
                 case Tensor(name) | Scratch(name):
-                    send(Command.SET_MEMORY, index, _slot_of(places[name][0]))
+                    send(Command.SET_MEMORY, index, places[name][0].handle)
                 case Offset(name):
                     send(Command.SET_VALUE, index, payload=words(places[name][1]))
                 case Value(data):
@@ -232,63 +192,50 @@ class RemoteContext(Backend):
                 case Constant(data):
                     work.memories.append(memory := self.allocate(data.nbytes))
                     memory.write(0, bytes_of(data))
-                    send(Command.SET_MEMORY, index, _slot_of(memory))
+                    send(Command.SET_MEMORY, index, memory.handle)
                 case Image():
-                    send(Command.SET_MEMORY, index, image_slots[argument], True)
+                    send(Command.SET_MEMORY, index, image_slots[argument])
         return kernel
 
     def _program(self, launch: Launch) -> tuple[int, str]:
+        """The slot of the launch's program, which is built once, and its kernels' names."""
         agent, key = self._agent, (launch.source, launch.options)
         if key not in agent.programs:
-            link, slot = agent.link, agent.new_slot(agent)
-            text = f"{' '.join(launch.options)}\0{launch.source}".encode()
-            (status, took_ns), log_or_names = link.words_of(
-                link.ask(Command.BUILD, slot, payload=text), 2
-            )
+            slot, text = agent.new_slot(agent), f"{' '.join(launch.options)}\0{launch.source}"
+            reply = agent.link.ask(Command.BUILD, slot, payload=text.encode())
+            (status, took_ns), log_or_names = agent.link.words_of(reply, 2)
             self._building_s += max(took_ns, 0) * 1e-9
             if status:
-                link.send(Command.RELEASE, slot)
-                _raise_for_build(link, launch, status, text_of(log_or_names))
+                agent.link.send(Command.RELEASE, slot)
+                self._raise_for_build(launch, status, text_of(log_or_names))
             agent.programs[key] = slot, text_of(log_or_names)
         return agent.programs[key]
 
-    def _described(self, launch: Launch) -> tuple[int, KernelFacts]:
-        agent, (program, names) = self._agent, self._program(launch)
-        if (key := (program, launch.entry)) not in agent.kernels:
-            reply = agent.link.ask(Command.FACTS, program, payload=launch.entry.encode())
-            (status, arguments, *facts), _ = agent.link.words_of(reply, 4)
-            if status == cl.status_code.INVALID_KERNEL_NAME:
-                raise no_such_kernel(launch, names)
-            if status:
-                agent.link.raise_for_status(status, "clCreateKernel")
-            agent.kernels[key] = arguments, KernelFacts(*facts)
-        return agent.kernels[key]
+    def _raise_for_build(self, launch: Launch, status: int, log: str) -> None:
+        if status == cl.status_code.OUT_OF_HOST_MEMORY:
+            self._agent.link.raise_for_status(status, "clBuildProgram", f"building {launch.entry}")
+        has_include_option = any(option.startswith("-I") for option in launch.options)
+        if has_include_option and re.search(r"not found|No such file|cannot open", log):
+            needs = f"{launch.entry} needs headers from an -I option"
+            raise UnsupportedError(f"{needs}, which the agent's driver cannot see")
+        raise self._build_failure(launch, f"clBuildProgram failed: {_status_name(status)}\n\n{log}")
 
-    def _kernel_facts(self, launch: Launch) -> KernelFacts:
-        _, facts = self._described(launch)
-        return facts
+    def _ask_facts(self, launch: Launch) -> KernelFacts:
+        link, (program, names) = self._agent.link, self._program(launch)
+        with_parameters = ARGUMENT_INFO in launch.options
+        reply = link.ask(Command.FACTS, program, with_parameters, payload=launch.entry.encode())
+        if not reply:
+            raise self._no_such_kernel(launch, names)
+        (count, group_limit, local_bytes), text = link.words_of(reply, 3)
+        lines = re.findall(r"(?m)^(\d{1,10}) (\d{1,10}) (\S*) (.*)$", text_of(text))
+        found = [(name, type, int(address), int(access)) for address, access, name, type in lines]
+        return KernelFacts(count, group_limit, local_bytes, found if len(found) == count else [])
 
     def _image_formats(self, is_2d: bool) -> list[tuple[int, int]]:
         if is_2d not in self._formats:
-            listed = self.link.ask(Command.FORMATS, is_2d)
+            listed = self._agent.link.ask(Command.FORMATS, is_2d)
             self._formats[is_2d] = list(struct.iter_unpack("<II", listed[: len(listed) // 8 * 8]))
         return self._formats[is_2d]
-
-
-def _raise_for_build(link: Link, launch: Launch, status: int, log: str) -> None:
-    if status == cl.status_code.OUT_OF_HOST_MEMORY:
-        link.raise_for_status(status, "clBuildProgram", f"building {launch.entry}")
-    names_folders = any(option.startswith("-I") for option in launch.options)
-    if names_folders and re.search(r"not found|No such file|cannot open", log):
-        raise UnsupportedError(
-            f"{launch.entry} needs headers from an -I option, which the agent's driver cannot see"
-        )
-    raise build_failure(launch, f"clBuildProgram failed: {_status_name(status)}\n\n{log}")
-
-
-def _slot_of(memory: Memory) -> int:
-    assert isinstance(memory, _RemoteMemory)
-    return memory.slot
 
 
 def _status_name(status: int) -> str:

@@ -10,10 +10,10 @@ from suite.backend.launch import Launch, Scratch, Tensor, Value
 from suite.backend.opencl import driver_errors
 from suite.sources import read_source
 
-# Long enough for the launch's own cost to vanish in it.
+# A run of this length makes the cost of launching it negligible.
 _LONG_ENOUGH_S = 0.02
 _ITERATIONS_OF_A_CHECK = 1024
-# Python enqueues a whole run in this time.
+# Long enough for Python to enqueue a whole run.
 _HEAD_START_S = 0.0005
 _SPIN_ITERATIONS = [1 << power for power in range(12, 25)]
 _VECTOR_BYTES, _VECTORS_FOR_A_CPU_ITEM = 16, 1024

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from suite.agent.link import Link
+from suite.agent.protocol import command_head
 from suite.agent.source import write_source
 from suite.devices.survey import survey
 
@@ -60,3 +62,23 @@ def device():
 def agent(program, device):
     """The command of an agent on the default device's driver."""
     return f"{program} {shlex.quote(device.library)}"
+
+
+class CountingLink(Link):
+    sent_bytes = received_bytes = round_trips = 0
+
+    def send(self, command, *values, payload=b"", doing=""):
+        self.sent_bytes += len(command_head(command, values, len(payload))) + len(payload)
+        return super().send(command, *values, payload=payload, doing=doing)
+
+    def reply(self, number):
+        self.round_trips += number > self._flushed_number
+        payload = super().reply(number)
+        self.received_bytes += len(payload)
+        return payload
+
+
+@pytest.fixture
+def counting_link():
+    """A kind of Link that counts what crosses it."""
+    return CountingLink

@@ -96,15 +96,16 @@ def test_a_2d_image_is_written_and_read(remote):
 
 
 @pytest.mark.slow
-def test_a_gpus_cold_samples_take_one_round_trip(agent, device):
+def test_a_gpus_cold_samples_take_one_round_trip(agent, device, monkeypatch, counting_link):
+    monkeypatch.setattr("suite.backend.remote.Link", counting_link)
     gpu = RemoteContext(agent, msgspec.structs.replace(device.info, kind="gpu"))
     sample = sample_of(case_of(TIES), 0)
     prepared = Tuned(gpu).prepare(sample.problem(for_timing=True))
     prepared.load(sample.call.inputs, sample.poison())
     for _ in range(2):  # the first also builds the eviction and the head start
-        before = gpu.link.traffic.round_trips
+        before = gpu._agent.link.round_trips
         timing = measure(prepared, 1, pace_s=1e-3, evicted_bytes=1 << 20)
-    assert (gpu.link.traffic.round_trips - before, len(timing.samples_s)) == (1, 24)
+    assert (gpu._agent.link.round_trips - before, len(timing.samples_s)) == (1, 24)
     assert prepared.outputs_match(checksums_of(sample.expected))
     assert not prepared.outputs_match(checksums_of(sample.poison()))
 

@@ -31,8 +31,8 @@ def planted():
 
 
 @pytest.fixture
-def link(mock):
-    link = Link(mock, quiet=True)
+def link(mock, counting_link):
+    link = counting_link(mock, quiet=True)
     link.ask(Command.OPEN, 0)
     link.send(Command.NEW_BUFFER, 1, SIZE + 2 * START)
     return link
@@ -55,9 +55,9 @@ def test_an_upload_is_exact_and_small(link, make, share):
     uploader, data = Uploader(link, 0, 4 * SIZE), make()
     for most in (share, 0.02):
         link.send(Command.FILL, 1, 0, SIZE + 2 * START, 0xEE)
-        before = link.traffic.sent_bytes
+        before = link.sent_bytes
         uploader.write(1, START, data)
-        assert link.traffic.sent_bytes - before < most * SIZE
+        assert link.sent_bytes - before < most * SIZE
         whole = download(link, 1, range(SIZE + 2 * START), None)()
         assert np.array_equal(whole, np.pad(data, START, constant_values=0xEE))
 
@@ -77,7 +77,7 @@ def test_a_download_brings_only_what_differs_from_the_guess(link, wrong):
     guess = data.copy()
     guess[wrong] ^= 0x80
     assert np.array_equal(contents(link, likely=guess), data)
-    assert link.traffic.received_bytes < 4096 * (len(wrong) + 1)
+    assert link.received_bytes < 4096 * (len(wrong) + 1)
 
 
 @pytest.mark.parametrize(

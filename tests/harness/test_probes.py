@@ -35,7 +35,7 @@ def test_no_probe_fails_here_but_for_known_faults(context, name):
 @pytest.mark.parametrize(
     ("name", "right", "wrong", "verdict", "words"),
     [
-        ("conversions-char", "(W, _sat_rtp)", "(W, _sat_rte)", "fail", "convert_char_sat_rtp"),
+        ("conversions-char", "3, _sat_rtp)", "3, _sat_rte)", "fail", "convert_char_sat_rtp"),
         ("rounding-rint_round", "round(a)", "rint(a)", "fail", "round differs"),
         ("rounding-rint_round", "round(a)", "rint(a)", "fail", "round at width 1, operands"),
         ("division-plain", "a / b", "a * (1 / b)", "permitted", "is inexact for 2"),

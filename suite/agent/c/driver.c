@@ -69,8 +69,7 @@ static const char *try_library(const char *path) {
 
 const char *load_driver(const char *path) {
   static char message[4096];
-  const char *given[2] = {NULL, NULL}, *const *library, *problem;
-  given[0] = path;
+  const char *given[2] = {path, NULL}, *const *library, *problem;
   strcpy(message, path ? "no OpenCL driver:" : "no OpenCL driver; give its path as the agent's argument:");
   for (library = path ? given : usual_libraries; *library; library++) {
     size_t used = strlen(message);

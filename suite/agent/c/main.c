@@ -33,10 +33,8 @@ static pid_t child;
 volatile Intake *intake;
 
 static void make_crc_tables(void) {
-  uint32_t byte, crc;
-  int i;
-  for (byte = 0; byte < 256; byte++) {
-    for (crc = byte, i = 1; i <= 8 * CRC_STRIDE; i++) {
+  for (uint32_t byte = 0; byte < 256; byte++) {
+    for (uint32_t crc = byte, i = 1; i <= 8 * CRC_STRIDE; i++) {
       crc = crc >> 1 ^ (crc & 1 ? 0xEDB88320u : 0);
       if (i % 8 == 0) crc_tables[i / 8 - 1][byte] = crc;
     }
@@ -75,7 +73,7 @@ static int is_same_file(int first, int second) {
   return !fstat(first, &a) && !fstat(second, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
-static void say_hello(int output) {
+static void say_hello(FILE *output) {
   char text[512];
   struct utsname system;
   uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
@@ -102,12 +100,10 @@ static enum Kind heartbeat(void) {
 }
 
 /* Returns when the child has ended. */
-static void relay(int input, int from_child, int output) {
+static void relay(int input, int from_child, FILE *output) {
   static char payload[MOST_PAYLOAD];
-  struct pollfd files[2] = {{0, POLLIN, 0}, {0, POLLRDHUP, 0}};
+  struct pollfd files[2] = {{.fd = from_child, .events = POLLIN}, {.fd = input, .events = POLLRDHUP}};
   Frame frame;
-  files[0].fd = from_child;
-  files[1].fd = input;
   for (;;) {
     int ready = poll(files, 2, HEARTBEAT_MS);
     if (ready < 0) continue;
@@ -124,7 +120,7 @@ static void relay(int input, int from_child, int output) {
 
 int main(int argc, char **argv) {
   char text[128];
-  int nowhere = open("/dev/null", O_RDWR), input, output, inner[2], status = 0;
+  int nowhere = open("/dev/null", O_RDWR), inner[2], status = 0;
   if (argc > 2 || (argc == 2 && argv[1][0] == '-') || isatty(0) || isatty(1)) {
     fputs("usage: clquant run --agent 'COMMAND clquant-agent [LIBRARY]'\n"
           "The agent needs plain pipes and no terminal: `adb shell -T`, or `ssh -T`.\n", stderr);
@@ -132,8 +128,9 @@ int main(int argc, char **argv) {
   }
   /* Where stderr shares the output's pipe, the driver's messages would land among the frames. */
   if (is_same_file(1, 2)) dup2(nowhere, 2);
-  input = taken(0, nowhere);
-  output = taken(1, 2);
+  int input = taken(0, nowhere);
+  FILE *output = fdopen(taken(1, 2), "w");
+  if (!output) quit(2);
   signal(SIGPIPE, SIG_IGN);
   signal(SIGCHLD, SIG_DFL);
   make_crc_tables();
@@ -150,7 +147,7 @@ int main(int argc, char **argv) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
 #endif
     close(inner[0]);
-    close(output);
+    fclose(output);
     serve(input, inner[1], argv[1]);
     _exit(0); /* some drivers hang in their own clean-up */
   }

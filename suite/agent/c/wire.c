@@ -6,6 +6,7 @@
 
 #include "agent.h"
 
+#define MARK "\377\376\375"
 enum { ESCAPE = 0x1B, FLIPPED_BIT = 0x40, FIRST_DIGIT = 0x80, BUFFER_BYTES = 1 << 16 };
 
 int read_all(int file, void *data, size_t size) {
@@ -31,15 +32,15 @@ static void write_all(int file, const void *data, size_t size) {
   }
 }
 
+/* Reads from the host, and undoes its escapes. */
 int read_command(int file, void *data, size_t size) {
   static unsigned char buffer[BUFFER_BYTES];
   static size_t used, filled;
   unsigned char *at = data, flip = 0;
   while (size) {
     if (used == filled) {
-      ssize_t count;
       intake->is_waiting = 1;
-      count = read(file, buffer, sizeof buffer);
+      ssize_t count = read(file, buffer, sizeof buffer);
       intake->is_waiting = 0;
       if (count < 0 && errno == EINTR) continue;
       if (count <= 0) return 0;
@@ -63,10 +64,7 @@ int read_command(int file, void *data, size_t size) {
 }
 
 static Frame head_of(enum Kind kind, uint32_t number, const void *payload, size_t size) {
-  Frame head;
-  head.kind = kind;
-  head.number = number;
-  head.length = (uint32_t)size;
+  Frame head = {.kind = kind, .number = number, .length = (uint32_t)size};
   head.crc = crc_of(crc_of(0, &head, offsetof(Frame, crc)), payload, size);
   return head;
 }
@@ -77,29 +75,24 @@ void send_frame(int file, enum Kind kind, uint32_t number, const void *payload, 
   write_all(file, payload, size);
 }
 
-/* Appends to the digits in `buffer`, writes it whenever it is full, and returns its new length. */
-static size_t put_digits(int file, unsigned char *buffer, size_t used, const void *data, size_t size) {
+/* Writes four base-64 digits for every three bytes. Zeros pad the last three. */
+static void put_digits(FILE *host, const void *data, size_t size) {
   const unsigned char *bytes = data;
-  size_t at, i;
-  for (at = 0; at < size; at += 3) {
+  for (size_t at = 0; at < size; at += 3) {
     uint32_t group = 0;
-    if (used + 4 > BUFFER_BYTES) write_all(file, buffer, used), used = 0;
-    for (i = at; i < at + 3; i++) group = group << 8 | (i < size ? bytes[i] : 0u);
-    for (i = 0; i < 4; i++) buffer[used++] = (unsigned char)(FIRST_DIGIT | (group >> (18 - 6 * i) & 63));
+    for (size_t i = at; i < at + 3; i++) group = group << 8 | (i < size ? bytes[i] : 0u);
+    for (int shift = 18; shift >= 0; shift -= 6) putc_unlocked(FIRST_DIGIT | (group >> shift & 63), host);
   }
-  return used;
 }
 
-void pass_to_host(int file, const Frame *head, const void *payload) {
-  static unsigned char buffer[BUFFER_BYTES];
-  size_t used = sizeof MARK - 1;
-  memcpy(buffer, MARK, used);
-  used = put_digits(file, buffer, used, head, sizeof *head);
-  used = put_digits(file, buffer, used, payload, head->length);
-  write_all(file, buffer, used);
+void pass_to_host(FILE *host, const Frame *head, const void *payload) {
+  fputs(MARK, host);
+  put_digits(host, head, sizeof *head);
+  put_digits(host, payload, head->length);
+  if (fflush(host) || ferror(host)) quit(0);
 }
 
-void tell_host(int file, enum Kind kind, const char *text) {
+void tell_host(FILE *host, enum Kind kind, const char *text) {
   Frame head = head_of(kind, 0, text, strlen(text));
-  pass_to_host(file, &head, text);
+  pass_to_host(host, &head, text);
 }

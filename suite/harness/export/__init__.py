@@ -47,9 +47,9 @@ def export_cases(
         script, lines, left_out = Script(draft), list[str](), Counter[str]()
         for title, commands in subjects.items():
             layer = LAYERS.get(title.partition("-")[0])
-            demands = ["exact"] if exact and not (layer and layer.is_inexact) else []
+            worst = "exact" if exact and not (layer and layer.is_inexact) else "permitted"
             try:
-                lines += [*demands, f"case {title}", *commands(script), "end\n"]
+                lines += [f"case {title} {worst}", *commands(script), "end\n"]
             except (UnsupportedError, BuildError) as error:
                 left_out[str(error).partition("\n")[0]] += 1
         notes = [f"Left out {count}: {reason}" for reason, count in left_out.most_common()]

@@ -1,54 +1,51 @@
 /* Runs the cases in cases.txt and judges them. See README.txt.
  *
- * The commands, as words apart by white space:
- *   exact                                    in the next case, `permitted` fails too
- *   case NAME ... end                        one verdict
+ * The commands consist of words that white space separates:
+ *   case NAME exact|permitted ... end        one verdict, and the worst one that passes
  *   buffer NAME FILE BYTE                    a new buffer between two guards of that byte
  *   image NAME ORDER TYPE BYTES WIDTH HEIGHT  a new image; a height of 0 makes a 1D one
  *   to_image IMAGE BUFFER | from_image IMAGE BUFFER
- *   kernel SOURCE OPTIONS ENTRY              then its arguments, in order:
+ *   kernel PROGRAM SOURCE OPTIONS ENTRY      PROGRAM numbers the build. The arguments follow:
  *     memory NAME | value HEX | local BYTES
  *   launch RANK GLOBAL... LOCAL...           a local size of 0 leaves it to the driver
- *   writable NAME FILE                       bytes that are not 0 in the file may have changed
- *   output NAME TYPE RIGHT ALLOWED OFFSET RANK (SIZE STRIDE)...
+ *   output NAME TYPE BITS TABLE RIGHT ALLOWED PADDING OFFSET RANK (SIZE STRIDE)...
  *   unchanged NAME | guards NAME
  */
 #include <math.h>
-#include <stdint.h>
+#include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define LINKED_OPENCL
 #include "device.h"
 
-enum { GUARD = 65536, WORD = 512, MOST = 64, SHOWN = 5 };
+enum { GUARD = 65536, WORD = 512, MOST = 64, MOST_PROGRAMS = 1 << 16, SHOWN = 5 };
 enum Verdict { EXACT, PERMITTED, FAIL };
 
 typedef unsigned char byte;
 typedef struct { uint64_t index; float low, high; } Allowed;
 typedef struct { char name[WORD]; byte *initial; Storage storage; } Buffer;
-typedef struct Built { char key[2 * WORD]; cl_program built; struct Built *next; } Program;
+typedef struct { char path[WORD]; void *data; size_t size; } File;
+/* A type of up to 16 bits comes with a table of its codes' values. */
+typedef struct { char name[WORD]; size_t bits, size; float *table; } Type;
 
 static FILE *script;
-static Program *programs;
+static cl_program programs[MOST_PROGRAMS];
 static Buffer buffers[MOST];
-static cl_kernel kernel;
+static Launch launch;
 static cl_uint argument;
 static enum Verdict verdict;
-static int broken; /* an OpenCL call failed: the rest of the case is skipped */
+static jmp_buf on_failed_call;
 
 static void quit(const char *message, const char *subject) {
   fprintf(stderr, "%s%s\n", message, subject);
   exit(2);
 }
 
-static int ok(cl_int status, const char *call) {
-  if (status == CL_SUCCESS) return 1;
+static void check(cl_int status, const char *call) {
+  if (status == CL_SUCCESS) return;
   printf("  %s failed with status %d\n", call, status);
-  verdict = FAIL;
-  broken = 1;
-  return 0;
+  longjmp(on_failed_call, 1);
 }
 
 static void *allocate(size_t size) {
@@ -69,16 +66,17 @@ static size_t number(void) {
   return (size_t)strtoull(word_into(word), NULL, 10);
 }
 
-static byte *contents(const char *path, size_t *size) {
-  FILE *file = fopen(path, "rb");
-  byte *data;
-  if (!file || fseek(file, 0, SEEK_END)) quit("cannot read ", path);
-  *size = (size_t)ftell(file);
-  rewind(file);
-  data = allocate(*size);
-  if (fread(data, 1, *size, file) != *size) quit("cannot read ", path);
-  fclose(file);
-  return data;
+/* Reads the file that the next word names. */
+static File named_file(void) {
+  File file;
+  FILE *stream = fopen(word_into(file.path), "rb");
+  if (!stream || fseek(stream, 0, SEEK_END)) quit("cannot read ", file.path);
+  file.size = (size_t)ftell(stream);
+  file.data = allocate(file.size);
+  rewind(stream);
+  if (fread(file.data, 1, file.size, stream) != file.size) quit("cannot read ", file.path);
+  fclose(stream);
+  return file;
 }
 
 /* The buffer with the next word's name, or else a free slot for it. */
@@ -99,29 +97,23 @@ static void release(Buffer *buffer) {
 }
 
 static void load_buffer(void) {
-  char path[WORD];
   Buffer *buffer = named_buffer();
-  size_t size;
-  byte *data = contents(word_into(path), &size);
-  size_t total = size + 2 * GUARD;
+  File file = named_file();
+  size_t total = file.size + 2 * GUARD;
   release(buffer);
   buffer->initial = memset(allocate(total), (int)number(), total);
-  memcpy(buffer->initial + GUARD, data, size);
-  free(data);
-  if (make_buffer(&buffer->storage, size, GUARD))
-    write_bytes(&buffer->storage, 0, total, buffer->initial);
+  memcpy(buffer->initial + GUARD, file.data, file.size);
+  free(file.data);
+  make_buffer(&buffer->storage, file.size, GUARD);
+  write_bytes(&buffer->storage, 0, total, buffer->initial);
 }
 
 static void new_image(void) {
   Buffer *image = named_buffer();
-  cl_image_format format;
-  size_t size, width;
-  format.order = (cl_uint)number();
-  format.type = (cl_uint)number();
-  size = number();
-  width = number();
+  cl_uint order = (cl_uint)number(), type = (cl_uint)number();
+  size_t size = number(), width = number(), height = number();
   release(image);
-  make_image(&image->storage, format, size, width, number());
+  make_image(&image->storage, (cl_image_format){order, type}, size, width, height);
 }
 
 static void move_pixels(int to_image) {
@@ -129,50 +121,36 @@ static void move_pixels(int to_image) {
   copy_image(&image->storage, &named_buffer()->storage, to_image);
 }
 
-static cl_program build(const char *source_path, const char *options_path) {
-  size_t size;
-  char *source = (char *)contents(source_path, &size), *log;
-  char *options = (char *)contents(options_path, &size);
-  cl_program built;
-  cl_int status = build_program(&built, source, options);
-  if (!broken && !ok(status, "clBuildProgram")) {
-    clGetProgramBuildInfo(built, device, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
-    log = allocate(size);
-    clGetProgramBuildInfo(built, device, CL_PROGRAM_BUILD_LOG, size, log, NULL);
-    printf("  %s with %s:\n%s\n", source_path, options, log);
+static cl_program build(const File *source, const File *options) {
+  cl_program program;
+  cl_int status = build_program(&program, source->data, options->data);
+  size_t size = 0;
+  if (status != CL_SUCCESS) {
+    clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
+    char *log = allocate(size);
+    clGetProgramBuildInfo(program, device, CL_PROGRAM_BUILD_LOG, size, log, NULL);
+    printf("  %s with %s:\n%s\n", source->path, (char *)options->data, log);
     free(log);
   }
-  free(source);
-  free(options);
-  return built;
+  check(status, "clBuildProgram");
+  return program;
 }
 
 static void make_kernel(void) {
-  char source[WORD], options[WORD], entry[WORD], key[2 * WORD];
-  Program *program = programs;
-  cl_int status;
-  word_into(source);
-  word_into(options);
-  word_into(entry);
-  sprintf(key, "%s %s", source, options);
-  while (program && strcmp(program->key, key)) program = program->next;
-  if (!program) {
-    cl_program built = build(source, options);
-    if (broken) return;
-    program = allocate(sizeof *program);
-    strcpy(program->key, key);
-    program->built = built;
-    program->next = programs;
-    programs = program;
-  }
-  if (kernel) clReleaseKernel(kernel);
-  kernel = clCreateKernel(program->built, entry, &status);
+  char entry[WORD];
+  size_t program = number();
+  File source = named_file(), options = named_file();
+  if (program >= MOST_PROGRAMS) quit("too many programs at ", source.path);
+  if (!programs[program]) programs[program] = build(&source, &options);
+  free(source.data);
+  free(options.data);
+  if (launch.kernel) clReleaseKernel(launch.kernel);
+  CREATE(launch.kernel, clCreateKernel, programs[program], word_into(entry));
   argument = 0;
-  ok(status, "clCreateKernel");
 }
 
 static void set_argument(size_t size, const void *value) {
-  ok(clSetKernelArg(kernel, argument++, size, value), "clSetKernelArg");
+  CALL(clSetKernelArg, launch.kernel, argument++, size, value);
 }
 
 static void set_value(void) {
@@ -184,12 +162,13 @@ static void set_value(void) {
   set_argument(size, value);
 }
 
-static void launch(void) {
-  size_t global[3], local[3], rank = number(), i;
-  if (rank < 1 || rank > 3) quit("cases.txt has a launch of a wrong rank", "");
-  for (i = 0; i < rank; i++) global[i] = number();
-  for (i = 0; i < rank; i++) local[i] = number();
-  if (launch_kernel(kernel, rank, global, local, NULL)) ok(clFinish(queue), "clFinish");
+static void run_kernel(void) {
+  launch.rank = (cl_uint)number();
+  if (launch.rank < 1 || launch.rank > 3) quit("cases.txt has a launch of a wrong rank", "");
+  for (cl_uint i = 0; i < launch.rank; i++) launch.global[i] = number();
+  for (cl_uint i = 0; i < launch.rank; i++) launch.local[i] = number();
+  enqueue_launch(&launch, NULL);
+  CALL(clFinish, queue);
 }
 
 static byte *read_back(const Buffer *buffer) {
@@ -199,24 +178,13 @@ static byte *read_back(const Buffer *buffer) {
   return now;
 }
 
-static void allow_changes(void) {
-  char path[WORD];
-  Buffer *buffer = named_buffer();
-  size_t size, i;
-  byte *allowed = contents(word_into(path), &size), *now = read_back(buffer);
-  for (i = 0; i < size && !broken; i++)
-    if (allowed[i]) buffer->initial[GUARD + i] = now[GUARD + i];
-  free(allowed);
-  free(now);
-}
-
-/* Frees `now`. `inside` names a change between the guards; NULL allows one. */
+/* Compares `now` with the initial bytes, and frees it. `inside` is the message for a change between
+ * the guards, or NULL if such a change is allowed. */
 static void check_untouched(const Buffer *buffer, byte *now, const char *inside) {
   const size_t size = buffer->storage.size;
   const size_t starts[] = {0, GUARD, GUARD + size}, sizes[] = {GUARD, size, GUARD};
   const char *faults[] = {"wrote before the start", inside, "wrote past the end"};
-  int i;
-  for (i = 0; i < 3 && !broken; i++)
+  for (int i = 0; i < 3; i++)
     if (faults[i] && memcmp(now + starts[i], buffer->initial + starts[i], sizes[i])) {
       printf("  %s: %s\n", buffer->name, faults[i]);
       verdict = FAIL;
@@ -224,59 +192,45 @@ static void check_untouched(const Buffer *buffer, byte *now, const char *inside)
   free(now);
 }
 
-static double from_bits(uint32_t bits) {
-  float value;
-  memcpy(&value, &bits, sizeof value);
-  return value;
-}
-
-/* Every type's name ends in its bits. */
-static size_t size_of(const char *type) { return (size_t)atoi(strpbrk(type, "1238")) / 8; }
-
-static double value_at(const byte *at, const char *type, size_t size) {
-  uint32_t bits = 0, sign = 1u << (8 * size - 1), rest;
-  memcpy(&bits, at, size);
-  if (type[0] == 'u') return bits;
-  if (type[0] == 'i') return (double)(bits ^ sign) - sign;
-  if (size == 4 || type[0] == 'b') return from_bits(bits << (32 - 8 * size));
-  rest = bits & ~sign; /* float16 */
-  return (bits & sign ? -1 : 1) * (rest < 0x400     ? rest / 16777216.0
-                                   : rest >= 0x7c00 ? from_bits(rest << 13 | 0x7f800000)
-                                                    : from_bits((rest << 13) + (112u << 23)));
+/* The value of the element that starts `shift` bits into `at`. */
+static double value_at(const byte *at, size_t shift, const Type *type) {
+  union { uint32_t code; int32_t integer; float real; } value = {0};
+  memcpy(&value, at, type->size);
+  if (type->bits <= 16) return type->table[value.code >> shift & ((1u << type->bits) - 1)];
+  if (!strcmp(type->name, "float32")) return value.real;
+  return strcmp(type->name, "int32") ? (double)value.code : (double)value.integer;
 }
 
 static void check_output(void) {
-  char type[WORD], path[WORD];
-  size_t shape[MOST], strides[MOST], count, intervals, next = 0, wrong = 0, refused = 0, i, axis;
   Buffer *buffer = named_buffer();
-  /* A table gives the value of each code. Codes of under 8 bits are packed flat, low bits first. */
-  size_t bits = strcmp(word_into(type), "table") ? 0 : number(), size = bits ? 1 : size_of(type);
-  float *table = bits ? (float *)contents(word_into(path), &count) : NULL;
-  byte *right = contents(word_into(path), &count);
-  Allowed *allowed = (Allowed *)contents(word_into(path), &intervals);
-  size_t offset = number(), rank = number();
+  Type type;
+  word_into(type.name);
+  type.bits = number();
+  type.size = (type.bits + 7) / 8;
+  type.table = named_file().data;
+  /* The right elements, the accepted intervals, and a mask of the bytes that may be overwritten. */
+  File right = named_file(), intervals = named_file(), padding = named_file();
+  const Allowed *next = intervals.data, *end = next + intervals.size / sizeof *next;
+  size_t offset = number(), rank = number(), shape[MOST], strides[MOST];
+  size_t count = right.size / type.size, wrong = 0, refused = 0;
   byte *now = read_back(buffer);
   if (rank > MOST) quit("cases.txt has an output of a wrong rank", "");
-  for (axis = 0; axis < rank; axis++) {
+  for (size_t axis = 0; axis < rank; axis++) {
     shape[axis] = number();
     strides[axis] = number();
   }
-  count /= size;
-  intervals /= sizeof *allowed;
-  for (i = 0; i < count && !broken; i++) {
+  for (size_t i = 0; i < count; i++) {
     size_t at = GUARD + offset, rest = i;
-    double got, wanted = table ? table[right[i]] : value_at(right + i * size, type, size);
-    int accepted = 0;
-    if (bits % 8) at += i * bits / 8;
+    if (type.bits < 8) at += i * type.bits / 8; /* such codes are packed flat, low bits first */
     else
-      for (axis = rank; axis-- > 0; rest /= shape[axis]) at += rest % shape[axis] * strides[axis];
-    got = table ? table[now[at] >> i * bits % 8 & ((1 << bits) - 1)]
-                : value_at(now + at, type, size);
-    if ((i + 1) * bits % 8 == 0 || i + 1 == count) /* what still differs afterwards is padding */
-      memcpy(now + at, buffer->initial + at, size);
-    for (; next < intervals && allowed[next].index == i; next++)
-      accepted |= isnan(got) ? isnan(allowed[next].low) != 0
-                             : got >= allowed[next].low && got <= allowed[next].high;
+      for (size_t axis = rank; axis-- > 0; rest /= shape[axis]) at += rest % shape[axis] * strides[axis];
+    double got = value_at(now + at, i * type.bits % 8, &type);
+    double wanted = value_at((byte *)right.data + i * type.size, 0, &type);
+    int accepted = 0;
+    /* Restores the bytes that are fully judged, so that only stray writes differ in the end. */
+    if ((i + 1) * type.bits % 8 == 0 || i + 1 == count) memcpy(now + at, buffer->initial + at, type.size);
+    for (; next < end && next->index == i; next++)
+      accepted |= isnan(got) ? isnan(next->low) != 0 : got >= next->low && got <= next->high;
     if (got == wanted || (isnan(got) && isnan(wanted))) continue;
     wrong++;
     if (!accepted && refused++ < SHOWN)
@@ -287,10 +241,13 @@ static void check_output(void) {
            (unsigned long)wrong, (unsigned long)count, (unsigned long)refused);
     if (verdict != FAIL) verdict = refused ? FAIL : PERMITTED;
   }
+  for (size_t i = 0; i < padding.size; i++)
+    if (((byte *)padding.data)[i]) now[GUARD + i] = buffer->initial[GUARD + i];
   check_untouched(buffer, now, "wrote outside its elements");
-  free(table);
-  free(right);
-  free(allowed);
+  free(type.table);
+  free(right.data);
+  free(intervals.data);
+  free(padding.data);
 }
 
 static void check_buffer(const char *inside) {
@@ -298,13 +255,21 @@ static void check_buffer(const char *inside) {
   check_untouched(buffer, read_back(buffer), inside);
 }
 
-static void run_case(int selected) {
+static void skip_case(void) {
   char word[WORD];
-  int i;
+  while (strcmp(word_into(word), "end")) continue;
+}
+
+/* A failed OpenCL call fails the case, and skips its remaining commands. */
+static void run_case(void) {
+  char word[WORD];
   verdict = EXACT;
-  broken = !selected;
+  if (setjmp(on_failed_call)) {
+    verdict = FAIL;
+    skip_case();
+    return;
+  }
   while (strcmp(word_into(word), "end")) {
-    if (broken) continue;
     if (!strcmp(word, "buffer")) load_buffer();
     else if (!strcmp(word, "image")) new_image();
     else if (!strcmp(word, "to_image")) move_pixels(1);
@@ -313,56 +278,49 @@ static void run_case(int selected) {
     else if (!strcmp(word, "memory")) set_argument(sizeof(cl_mem), &named_buffer()->storage.inner);
     else if (!strcmp(word, "value")) set_value();
     else if (!strcmp(word, "local")) set_argument(number(), NULL);
-    else if (!strcmp(word, "launch")) launch();
-    else if (!strcmp(word, "writable")) allow_changes();
+    else if (!strcmp(word, "launch")) run_kernel();
     else if (!strcmp(word, "output")) check_output();
     else if (!strcmp(word, "unchanged")) check_buffer("changed its input");
     else if (!strcmp(word, "guards")) check_buffer(NULL);
     else quit("cases.txt has an unknown command: ", word);
-  }
-  for (i = 0; i < MOST; i++) {
-    release(&buffers[i]);
-    buffers[i].name[0] = 0;
   }
 }
 
 static void choose_device(const char *wanted) {
   char name[WORD], version[WORD], *end;
   unsigned long index = strtoul(wanted, &end, 10);
-  cl_uint i;
-  int valid;
   list_devices();
-  valid = !*end && index < device_count;
-  for (i = 0; i < device_count; i++) {
+  int valid = !*end && index < device_count;
+  for (cl_uint i = 0; i < device_count; i++) {
     clGetDeviceInfo(devices[i], CL_DEVICE_NAME, WORD, name, NULL);
     clGetDeviceInfo(devices[i], CL_DRIVER_VERSION, WORD, version, NULL);
     if (!valid || i == index) printf("device %u: %s (%s)\n", i, name, version);
   }
   if (!valid) quit("there is no OpenCL device ", wanted);
-  if (!open_device(index, 0)) quit("cannot open device ", wanted);
+  if (setjmp(on_failed_call)) quit("cannot open device ", wanted);
+  open_device(index, 0);
 }
 
 int main(int argc, char **argv) {
   static const char *names[] = {"exact", "permitted", "fail"};
   const char *filter = argc > 2 ? argv[2] : "";
-  char word[WORD];
-  int counts[3] = {0}, exact = 0, failed = 0;
+  char word[WORD], title[WORD];
+  int counts[3] = {0}, failed = 0;
   if (!(script = fopen("cases.txt", "r"))) quit("run this in the folder that holds cases.txt", "");
   choose_device(argc > 1 ? argv[1] : "0");
   while (next_word(word)) {
-    int selected;
-    if (!strcmp(word, "exact")) {
-      exact = 1;
+    if (!strstr(word_into(title), filter)) {
+      skip_case();
       continue;
     }
-    selected = strstr(word_into(word), filter) != NULL;
-    if (selected) printf("%s\n", word);
+    enum Verdict worst_passing = strcmp(word_into(word), "exact") ? PERMITTED : EXACT;
+    printf("%s\n", title);
     fflush(stdout); /* a crash must show which case it was */
-    run_case(selected);
-    failed |= selected && verdict > (exact ? EXACT : PERMITTED);
-    exact = 0;
-    if (!selected) continue;
+    run_case();
+    for (int i = 0; i < MOST; i++) release(&buffers[i]);
+    memset(buffers, 0, sizeof buffers);
     printf("  %s\n", names[verdict]);
+    failed |= verdict > worst_passing;
     counts[verdict]++;
   }
   if (!(counts[EXACT] + counts[PERMITTED] + counts[FAIL])) quit("no case matches ", filter);

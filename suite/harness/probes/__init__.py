@@ -1,4 +1,4 @@
-"""Probes: each built-in that quantization kernels lean on, alone."""
+"""Probes: a test of its own for each OpenCL built-in that quantization kernels rely on."""
 
 import numpy as np
 
@@ -79,18 +79,14 @@ def _findings(experiment: Experiment, returned: Array, comparison: Comparison) -
     # Each place is (function, width, element), or (function, element) for a probe without widths.
     places = np.argwhere(marks == REFUSED if comparison.refused else marks != EQUAL)
     names = ", ".join(experiment.functions[function] for function in np.unique(places[:, 0]))
-    widths = (
-        f" at widths {[WIDTHS[slot] for slot in np.unique(places[:, 1])]}"
-        if marks.ndim == 3
-        else ""
-    )
+    has_widths, operands = marks.ndim == 3, experiment.operands
+    widths = f" at widths {np.take(WIDTHS, np.unique(places[:, 1])).tolist()}" if has_widths else ""
     lines = [*described, f"{names} differs{widths}, in {len(places):,} of {marks.size:,} results"]
     for found in places[:_SHOWN]:
         place: tuple[int, ...] = tuple(found)
-        operands = experiment.operands
         elementwise = np.size(operands, -1) == np.size(marks, -1)
         given = np.take(operands, place[-1], axis=-1 if elementwise else 0)
-        width = f" at width {WIDTHS[place[1]]}" if marks.ndim == 3 else ""
+        width = f" at width {WIDTHS[place[1]]}" if has_widths else ""
         lines.append(
             f"  {experiment.functions[place[0]]}{width}, operands {np.ravel(given)[:3].tolist()}: "
             f"got {returned[place]}, expected {experiment.expected[place]}"

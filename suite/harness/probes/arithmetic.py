@@ -1,8 +1,7 @@
 """Probes of conversions and float arithmetic: kernels/arithmetic.cl."""
 
-import functools
 import re
-from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -17,23 +16,10 @@ from suite.reference.tolerance import flushed, fused, point
 from suite.tensor.types import SCALAR_TYPES, Array, code_range
 
 _INTEGERS = ("char", "uchar", "short", "ushort", "int", "uint")
+_SHIFTED = ("char", "ushort", "int", "uint")
 _MODES = {"": np.trunc, "_rte": np.rint, "_rtz": np.trunc, "_rtp": np.ceil, "_rtn": np.floor}
 _COUNT = 48 * 256  # every count here is a multiple of 48, which all vector widths divide
-
-
-def _experiment(
-    section: str,
-    operands: Sequence[Array],
-    results: dict[str, Array],
-    *options: str,
-    permitted: Sequence[Band] = (),
-    describe: Callable[[Array], str] | None = None,
-) -> Experiment:
-    # The kernel always reads three operands, so the first one fills in for any that are missing.
-    three = np.stack([*operands, *[operands[0]] * (3 - len(operands))])
-    return at_every_width(
-        "arithmetic.cl", section, three, results, *options, permitted=permitted, describe=describe
-    )
+_experiment = partial(at_every_width, "arithmetic.cl")
 
 
 def _require(is_offered: bool, what: str) -> None:
@@ -42,19 +28,13 @@ def _require(is_offered: bool, what: str) -> None:
         raise UnsupportedError(f"the device does not promise {what}")
 
 
-def _require_nearest(context: Backend) -> None:
-    _require(context.info.rounds_to_nearest, "rounding to nearest")
-
-
 def _around_wholes(context: Backend) -> Array:
     """Whole numbers, halves and their neighbours, near zero and near each type's limits."""
     centres = [0, 2, 4, 100, *(2.0**bits for bits in (7, 8, 15, 16, 22, 23, 24, 31, 32, 64, 126))]
     x = np.add.outer(centres, np.arange(-2, 2.5, 0.5)).ravel().astype(np.float32)
-    x = np.concatenate(
-        [x, np.nextafter(x, np.float32(np.inf)), np.nextafter(x, -np.float32(np.inf))]
-    )
-    infinite = [np.inf] if context.info.has_inf_nan else []
-    x = np.append(flushed(x), np.array([1e-30, *infinite], np.float32))
+    above, below = np.nextafter(x, np.float32(np.inf)), np.nextafter(x, np.float32(-np.inf))
+    extremes = np.array([1e-30, np.inf] if context.info.has_inf_nan else [1e-30], np.float32)
+    x = np.append(flushed(np.concatenate([x, above, below])), extremes)
     return cycled(np.concatenate([x, -x]))
 
 
@@ -77,7 +57,7 @@ def _convert(c_type: str, context: Backend) -> Experiment:
     return _experiment("CONVERSIONS", [x, in_range], _conversions(c_type, x, in_range))
 
 
-def _convert_nan(c_type: str, context: Backend) -> Experiment:
+def _from_nan(c_type: str, context: Backend) -> Experiment:
     _require(context.info.has_inf_nan, "NaN")
     nans, ones = cycled(np.array([np.nan, -np.nan], np.float32)), cycled(np.ones(1, np.float32))
     version = tuple(map(int, re.findall(r"\d+", context.info.opencl_version)[:2]))
@@ -100,13 +80,14 @@ def _rounding(context: Backend) -> Experiment:
 
 
 def _ordinary(rows: int) -> list[Array]:
+    """Rows of random floats of either sign, far from overflow and from the subnormals."""
     rng = np.random.default_rng(rows)
     signs = rng.choice([-1, 1], (rows, _COUNT))
     return list((signs * 2 ** rng.uniform(-20, 20, (rows, _COUNT))).astype(np.float32))
 
 
-def _division(correctly_rounded: bool, context: Backend) -> Experiment:
-    _require_nearest(context)
+def _division(context: Backend, correctly_rounded: bool = False) -> Experiment:
+    _require(context.info.rounds_to_nearest, "rounding to nearest")
     if correctly_rounded and not context.info.exact_divide:
         raise UnsupportedError("the device does not offer correctly rounded division")
     a, b = _ordinary(2)
@@ -119,18 +100,15 @@ def _division(correctly_rounded: bool, context: Backend) -> Experiment:
         what = "with the option, x / y" if correctly_rounded else "x / y"
         return f"{what} is inexact for {share:.1%} of operands; worst error {worst:.2f} ulp"
 
-    options = ["-cl-fp32-correctly-rounded-divide-sqrt"] if correctly_rounded else []
-    permitted = (
-        [] if correctly_rounded else [Band("inexact division", exact - limit, exact + limit)]
-    )
-    return _experiment(
-        "DIVISION", [a, b], {"x / y": a / b}, *options, permitted=permitted, describe=describe
-    )
+    experiment = partial(_experiment, "DIVISION", [a, b], {"x / y": a / b}, describe=describe)
+    if correctly_rounded:
+        return experiment("-cl-fp32-correctly-rounded-divide-sqrt")
+    return experiment(permitted=[Band("inexact division", exact - limit, exact + limit)])
 
 
 def _cancelling(context: Backend) -> list[Array]:
     """Operands for a * b + c. In half of them c is -a * b, which shows whether a * b is rounded."""
-    _require_nearest(context)
+    _require(context.info.rounds_to_nearest, "rounding to nearest")
     a, b, c = _ordinary(3)
     return [a, b, np.where(np.arange(_COUNT) % 2, c, -a * b)]
 
@@ -140,7 +118,7 @@ def _fma(context: Backend) -> Experiment:
     return _experiment("FUSED", [a, b, c], {"fma": fused(a, b, c)})
 
 
-def _contraction(allowed: bool, context: Backend) -> Experiment:
+def _contraction(context: Backend, allowed: bool) -> Experiment:
     a, b, c = _cancelling(context)
 
     def describe(returned: Array) -> str:
@@ -167,9 +145,8 @@ def _subnormals(context: Backend) -> Experiment:
     if rules_for(context.info).flushes_float32:
         for first, second in ((a, c), (flushed(a), c), (a, flushed(c)), (flushed(a), flushed(c))):
             values = np.stack(list(compute(first, second).values()))[:, None]
-            permitted += [
-                point("flushed subnormals", candidate) for candidate in (values, flushed(values))
-            ]
+            for candidate in (values, flushed(values)):
+                permitted.append(point("flushed subnormals", candidate))
 
     def describe(returned: Array) -> str:
         pairs = zip(results.items(), returned, strict=True)
@@ -185,10 +162,8 @@ def _subnormals(context: Backend) -> Experiment:
 
 def _extremes(context: Backend) -> Experiment:
     _require(context.info.has_inf_nan, "NaN")
-    pool = np.array(
-        [np.nan, np.inf, -np.inf, 0, -0.0, 1.5, -1.5, 300, -300, 3e38, -3e38, 1e-30], "f4"
-    )
-    a, b = (cycled(grid.ravel()) for grid in np.meshgrid(pool, pool))
+    pool = [np.nan, np.inf, -np.inf, 0, -0.0, 1.5, -1.5, 300, -300, 3e38, -3e38, 1e-30]
+    a, b = (cycled(grid.ravel().astype(np.float32)) for grid in np.meshgrid(pool, pool))
     c = np.full_like(a, 127)
     results = {"fmin": np.fmin(a, b), "fmax": np.fmax(a, b), "clamp": np.fmin(np.fmax(a, -c), c)}
     return _experiment("EXTREMES", [a, b, c], results)
@@ -208,28 +183,23 @@ def _shifts(c_type: str, context: Backend) -> Experiment:
     return _experiment("SHIFTS", [a, b], {"<<": a << (b % bits), ">>": a >> (b % bits)})
 
 
+# Titles of sections in the OpenCL C specification.
 _SATURATED = "Out-of-Range Behavior and Saturated Conversions"
 _ULPS = "Relative Error as ULPs"
 _PRAGMAS = "Floating-point Macros and Pragmas"
-_partial = functools.partial
+_exact_division = partial(_division, correctly_rounded=True)
 
 PROBES = [
-    *(Probe("conversions", name, _SATURATED, _partial(_convert, name)) for name in _INTEGERS),
-    *(
-        Probe("nan_conversions", name, _SATURATED, _partial(_convert_nan, name))
-        for name in _INTEGERS
-    ),
+    *(Probe("conversions", name, _SATURATED, partial(_convert, name)) for name in _INTEGERS),
+    *(Probe("nan_conversions", name, _SATURATED, partial(_from_nan, name)) for name in _INTEGERS),
     Probe("rounding", "rint_round", "Math Functions", _rounding),
-    Probe("division", "plain", _ULPS, _partial(_division, False)),
-    Probe("exact_division", "option", "Math Intrinsics Options", _partial(_division, True)),
+    Probe("division", "plain", _ULPS, _division),
+    Probe("exact_division", "option", "Math Intrinsics Options", _exact_division),
     Probe("fma", "rounded_once", _ULPS, _fma),
-    Probe("contraction", "default", _PRAGMAS, _partial(_contraction, True)),
-    Probe("contraction", "off", _PRAGMAS, _partial(_contraction, False)),
+    Probe("contraction", "default", _PRAGMAS, partial(_contraction, allowed=True)),
+    Probe("contraction", "off", _PRAGMAS, partial(_contraction, allowed=False)),
     Probe("subnormals", "float32", "Edge Case Behavior in Flush to Zero Mode", _subnormals),
     Probe("comparisons", "select", "Ternary Selection Operator", _comparisons),
     Probe("extremes", "fmin_fmax_clamp", "Math Functions; Common Functions", _extremes),
-    *(
-        Probe("shifts", name, "Shift Operators", _partial(_shifts, name))
-        for name in ("char", "ushort", "int", "uint")
-    ),
+    *(Probe("shifts", name, "Shift Operators", partial(_shifts, name)) for name in _SHIFTED),
 ]

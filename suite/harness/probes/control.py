@@ -1,25 +1,18 @@
 """Probes of barriers, long loops and integer dot products: kernels/control.cl."""
 
-import functools
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from suite.backend.interface import Backend
-from suite.backend.launch import Argument, Launch, Local, Tensor, Value
+from suite.backend.launch import Local, Value
 from suite.errors import UnsupportedError
-from suite.harness.probes.experiment import Experiment, Probe, probe_source
+from suite.harness.probes.experiment import Experiment, Probe, probe_launch
 from suite.tensor.types import Array
 
 _GROUPS = 5
-
-
-def _launch(
-    section: str, work_items: int, *more: Argument, options: tuple[str, ...] = ()
-) -> Launch:
-    arguments = (Tensor("operands"), Tensor("out"), *more)
-    build = ("-w", f"-D{section}", *options)
-    return Launch(probe_source("control.cl"), build, "probe", arguments, (work_items,), None)
+_launch = partial(probe_launch, "control.cl")
 
 
 def _reduction(size: int, context: Backend) -> Experiment:
@@ -48,21 +41,19 @@ def _dot_products(context: Backend) -> Experiment:
     if "cl_khr_integer_dot_product" not in context.info.extensions:
         raise UnsupportedError("the device does not offer cl_khr_integer_dot_product")
     rng, count = np.random.default_rng(0), 1024
-    octets = rng.choice([0, 1, 127, 128, 255, *rng.integers(0, 256, 11)], (3, count, 4)).astype(
-        "u1"
-    )
+    pool = [0, 1, 127, 128, 255, *rng.integers(0, 256, 11)]
+    octets = rng.choice(pool, (3, count, 4)).astype(np.uint8)
     operands = octets.view(np.uint32)[..., 0]
     signed, unsigned = octets.view(np.int8).astype(np.int64), octets.astype(np.int64)
     # Accumulators: 0, and values near both ends of int32, where the sum must saturate.
     operands[2] = rng.choice([0, 2**31 - 9, 2**31 + 9], count)
     both_signed = (signed[0] * signed[1]).sum(axis=1)
+    accumulated = both_signed + operands[2].view(np.int32)
     results = {
         "dot_4x8packed_ss_int": both_signed,
         "dot_4x8packed_uu_uint": (unsigned[0] * unsigned[1]).sum(axis=1),
         "dot_4x8packed_us_int": (unsigned[0] * signed[1]).sum(axis=1),
-        "dot_acc_sat_4x8packed_ss_int": np.clip(
-            both_signed + operands[2].view(np.int32), -(2**31), 2**31 - 1
-        ),
+        "dot_acc_sat_4x8packed_ss_int": np.clip(accumulated, -(2**31), 2**31 - 1),
     }
     launch = _launch("DOT", count, Value(np.array(count, np.uint32)), options=("-cl-std=CL3.0",))
     return Experiment(launch, operands, np.array(list(results.values()), np.int32), list(results))
@@ -70,12 +61,7 @@ def _dot_products(context: Backend) -> Experiment:
 
 PROBES = [
     *(
-        Probe(
-            "reductions",
-            f"group{size}",
-            "Synchronization Functions",
-            functools.partial(_reduction, size),
-        )
+        Probe("reductions", f"group{size}", "Synchronization Functions", partial(_reduction, size))
         for size in (1, 3, 7, 33, 100, 255)
     ),
     Probe("loops", "long", "Iteration statements, as in C99", _loops),

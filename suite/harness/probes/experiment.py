@@ -8,7 +8,7 @@ import numpy as np
 
 from suite.adapters.layout import Layout, layout_of
 from suite.backend.interface import Backend
-from suite.backend.launch import Launch, Tensor, Value
+from suite.backend.launch import Argument, Launch, Tensor, Value
 from suite.harness.sample import Sample
 from suite.reference.layer import Band, Call, Layer, Outcome, Role
 from suite.runs.record import PROBE_LAYER
@@ -68,14 +68,19 @@ class Probe:
         return f"{PROBE_LAYER}-{self.topic}-{self.name}"
 
 
-def probe_source(file: str) -> str:
-    return read_source(Path(__file__).parent / "kernels" / file)
+def probe_launch(
+    file: str, section: str, work_items: int, *more: Argument, options: Sequence[str] = ()
+) -> Launch:
+    """A launch of the part of a kernel file that the macro `section` selects."""
+    source = read_source(Path(__file__).parent / "kernels" / file)
+    arguments = Tensor("operands"), Tensor("out"), *more
+    return Launch(source, ("-w", f"-D{section}", *options), "probe", arguments, (work_items,), None)
 
 
 def at_every_width(
     file: str,
     section: str,
-    operands: Array,
+    operands: Array | list[Array],
     results: dict[str, Array],
     *options: str,
     permitted: Sequence[Band] = (),
@@ -83,16 +88,17 @@ def at_every_width(
 ) -> Experiment:
     """Runs built-ins at every vector width. `results` has each one's right answers, by name."""
     expected = np.stack(list(results.values()))[:, None].repeat(len(WIDTHS), axis=1)
-    count = expected.shape[-1]
-    types = f"-DIN={_C_TYPES[operands.dtype.name]}", f"-DOUT={_C_TYPES[expected.dtype.name]}"
-    arguments = Tensor("operands"), Tensor("out"), Value(np.array(count, np.uint32))
-    build = ("-w", f"-D{section}", *types, *options)
-    launch = Launch(probe_source(file), build, "probe", arguments, (count,), None)
+    if file == "arithmetic.cl":  # it reads three operands, so the first stands in for missing ones
+        operands = [*operands, operands[0], operands[0]][:3]
+    given, count = np.asarray(operands), expected.shape[-1]
+    types = f"-DIN={_C_TYPES[given.dtype.name]}", f"-DOUT={_C_TYPES[expected.dtype.name]}"
+    size = Value(np.array(count, np.uint32))
+    launch = probe_launch(file, section, count, size, options=(*types, *options))
     offset = 1 if file == "memory.cl" else 0  # its loads and stores are tried on unaligned tensors
-    return Experiment(launch, operands, expected, list(results), permitted, describe, offset)
+    return Experiment(launch, given, expected, list(results), permitted, describe, offset)
 
 
-def cycled(pool: Array, count: int = 48 * 32) -> Array:
+def cycled(pool: Array) -> Array:
     """Shuffles the pool, and repeats it up to a multiple of 48, which every width divides."""
-    size = max(count, -(-pool.size // 48) * 48)
+    size = max(48 * 32, -(-pool.size // 48) * 48)
     return np.resize(np.random.default_rng(0).permutation(pool), size)

@@ -14,11 +14,8 @@ _EVERY_HALF = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
 
 
 def _flushing(context: Backend, halves: Array) -> list[Band]:
-    return (
-        [point("flushed float16 subnormals", flushed(halves))]
-        if context.info.embedded_profile
-        else []
-    )
+    may_flush = context.info.embedded_profile
+    return [point("flushed float16 subnormals", flushed(halves))] if may_flush else []
 
 
 def _half_loads(context: Backend) -> Experiment:
@@ -39,18 +36,13 @@ def _half_stores(context: Backend) -> Experiment:
     nearest, infinity = x.astype(np.float16), np.float16(np.inf)
     up = np.where(nearest < x, np.nextafter(nearest, infinity), nearest)
     down = np.where(nearest > x, np.nextafter(nearest, -infinity), nearest)
-    modes = {
-        "": nearest,
-        "_rte": nearest,
-        "_rtz": np.where(x > 0, down, up),
-        "_rtp": up,
-        "_rtn": down,
-    }
+    toward_zero = np.where(x > 0, down, up)
+    modes = {"": nearest, "_rte": nearest, "_rtz": toward_zero, "_rtp": up, "_rtn": down}
     results = {f"vstore_half{mode}": halves for mode, halves in modes.items()}
     permitted = _flushing(context, np.stack(list(modes.values()))[:, None])
     if context.info.embedded_profile:
         is_default = np.arange(len(modes))[:, None, None] == 0
-        permitted.append(point("rounds toward zero by default", modes["_rtz"], is_default))
+        permitted.append(point("rounds toward zero by default", toward_zero, is_default))
     return at_every_width("memory.cl", "HALF_STORES", x, results, permitted=permitted)
 
 

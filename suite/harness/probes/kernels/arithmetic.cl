@@ -6,53 +6,35 @@
 #pragma OPENCL FP_CONTRACT OFF
 #endif
 
-#define CONVERT(W, suffix) PASTE(PASTE3(convert_, OUT, W), suffix)(a)
-#define SAT(W) CONVERT(W, _sat)
-#define SAT_RTE(W) CONVERT(W, _sat_rte)
-#define SAT_RTZ(W) CONVERT(W, _sat_rtz)
-#define SAT_RTP(W) CONVERT(W, _sat_rtp)
-#define SAT_RTN(W) CONVERT(W, _sat_rtn)
+#define CONVERT(W, suffix) PASTE(PASTE3(convert_, OUT, W), suffix)
+#define SATURATED(variant, slot, lanes, W, suffix) \
+  ON_VECTORS(variant, slot, lanes, W, CONVERT(W, suffix)(a))
 // Without saturation only values in range are defined; `b` holds such.
-#define UNSATURATED(W, suffix) PASTE(PASTE3(convert_, OUT, W), suffix)(b)
-#define PLAIN(W) UNSATURATED(W, )
-#define RTE(W) UNSATURATED(W, _rte)
-#define RTZ(W) UNSATURATED(W, _rtz)
-#define RTP(W) UNSATURATED(W, _rtp)
-#define RTN(W) UNSATURATED(W, _rtn)
-
-#define RINT(W) rint(a)
-#define ROUND(W) round(a)
-#define QUOTIENT(W) a / b
-#define PRODUCT(W) a * b
-#define SUM(W) a + c
-#define FMA(W) fma(a, b, c)
-#define PRODUCT_AND_SUM(W) a * b + c
-#define FMIN(W) fmin(a, b)
-#define FMAX(W) fmax(a, b)
-#define CLAMP(W) clamp(a, -c, c)
-#define STEP_IF_BELOW(W) a < b ? c + 1 : c
-#define LEFT(W) a << b
-#define RIGHT(W) a >> b
+#define IN_RANGE(variant, slot, lanes, W, suffix) \
+  ON_VECTORS(variant, slot, lanes, W, CONVERT(W, suffix)(b))
 
 kernel void probe(const global IN *operands, global OUT *out, uint count) {
 #if defined(CONVERSIONS)
-  PROBE(0, SAT) PROBE(1, SAT_RTE) PROBE(2, SAT_RTZ) PROBE(3, SAT_RTP) PROBE(4, SAT_RTN)
-  PROBE(5, PLAIN) PROBE(6, RTE) PROBE(7, RTZ) PROBE(8, RTP) PROBE(9, RTN)
+  EACH_WIDTH(SATURATED, 0, _sat) EACH_WIDTH(SATURATED, 1, _sat_rte)
+  EACH_WIDTH(SATURATED, 2, _sat_rtz) EACH_WIDTH(SATURATED, 3, _sat_rtp)
+  EACH_WIDTH(SATURATED, 4, _sat_rtn)
+  EACH_WIDTH(IN_RANGE, 5, ) EACH_WIDTH(IN_RANGE, 6, _rte) EACH_WIDTH(IN_RANGE, 7, _rtz)
+  EACH_WIDTH(IN_RANGE, 8, _rtp) EACH_WIDTH(IN_RANGE, 9, _rtn)
 #elif defined(ROUNDING)
-  PROBE(0, RINT) PROBE(1, ROUND)
+  PROBE(0, rint(a)) PROBE(1, round(a))
 #elif defined(DIVISION)
-  PROBE(0, QUOTIENT)
+  PROBE(0, a / b)
 #elif defined(FUSED)
-  PROBE(0, FMA)
+  PROBE(0, fma(a, b, c))
 #elif defined(CONTRACTION) || defined(CONTRACTION_OFF)
-  PROBE(0, PRODUCT_AND_SUM)
+  PROBE(0, a * b + c)
 #elif defined(SUBNORMALS)
-  PROBE(0, PRODUCT) PROBE(1, SUM) PROBE(2, FMA)
+  PROBE(0, a * b) PROBE(1, a + c) PROBE(2, fma(a, b, c))
 #elif defined(EXTREMES)
-  PROBE(0, FMIN) PROBE(1, FMAX) PROBE(2, CLAMP)
+  PROBE(0, fmin(a, b)) PROBE(1, fmax(a, b)) PROBE(2, clamp(a, -c, c))
 #elif defined(COMPARISONS)
-  PROBE(0, STEP_IF_BELOW)
+  PROBE(0, a < b ? c + 1 : c)
 #elif defined(SHIFTS)
-  PROBE(0, LEFT) PROBE(1, RIGHT)
+  PROBE(0, a << b) PROBE(1, a >> b)
 #endif
 }

@@ -33,14 +33,14 @@
 #define PUT_8 PUT_
 #define PUT_16 PUT_
 
-// EXPRESSION(W) computes from the vectors a, b and c.
-#define ON_VECTORS(variant, slot, lanes, W, EXPRESSION)         \
+// `expression` computes from the vectors a, b and c. W is a type's suffix: `lanes`, or empty for 1.
+#define ON_VECTORS(variant, slot, lanes, W, expression)         \
   {                                                             \
     uint at = VECTOR_INDEX(lanes) * lanes;                      \
     PASTE(IN, W) a = GET(IN, W, operands + at);                 \
     PASTE(IN, W) b = GET(IN, W, operands + count + at);         \
     PASTE(IN, W) c = GET(IN, W, operands + 2 * count + at);     \
-    PASTE(OUT, W) result = EXPRESSION(W);                       \
+    PASTE(OUT, W) result = expression;                          \
     PUT(OUT, W, result, RESULTS(variant, slot) + at);           \
   }
-#define PROBE(variant, EXPRESSION) EACH_WIDTH(ON_VECTORS, variant, EXPRESSION)
+#define PROBE(variant, expression) EACH_WIDTH(ON_VECTORS, variant, expression)
