@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from format_kernels import manifest_for
-from helpers import ROOT, TIES, command
+from helpers import ROOT, TIES, command, example_manifest
 from reproducing import needs_c, reproduced
 
 pytestmark = needs_c
@@ -90,3 +90,11 @@ def test_images_and_preparation(tmp_path):
         done = reproduced(tmp_path / str(number), "--impl=stock", case)
         assert done.stdout.splitlines()[-1] == "1 exact, 0 permitted, 0 fail"
     assert any("\nto_image " in each.read_text() for each in tmp_path.glob("*/cases.txt"))
+
+
+def test_a_failed_build_fails_each_case_and_shows_its_log(tmp_path):
+    manifest = example_manifest(tmp_path, ("(rint(", "(nonsense("))
+    cases = "--case=quantize-float32-int8-3-s0.25-z3-ties", f"--case={TIES}"
+    done = reproduced(tmp_path / "out", f"--impl={manifest}", *cases)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "0 exact, 0 permitted, 2 fail")
+    assert "nonsense" in done.stdout
