@@ -39,7 +39,7 @@ class Times(NamedTuple):
 class Memory(Protocol):
     """A buffer between two margins, which kernels do not get. Positions count the first margin."""
 
-    handle: Any  # how its backend refers to the buffer: a cl.Buffer, or an agent's slot
+    buffer: Any  # a cl.Buffer, or the number of its slot in the agent
 
     def write(self, start: int, data: Array) -> None: ...
 

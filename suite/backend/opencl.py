@@ -35,7 +35,7 @@ class _LocalMemory(Memory):
             memory = pages[-pages.ctypes.data % mmap.PAGESIZE :][:total]
             flags |= cl.mem_flags.USE_HOST_PTR
         self._whole = cl.Buffer(queue.context, flags, total, memory)
-        self.handle = self._whole.get_sub_region(margin, size) if margin else self._whole
+        self.buffer = self._whole.get_sub_region(margin, size) if margin else self._whole
 
     def write(self, start: int, data: Array) -> None:
         if data.size:
@@ -121,7 +121,7 @@ class LocalBackend(Backend):
     def work(
         self, launches: Sequence[Launch], places: Places, preparation: Sequence[Launch] = ()
     ) -> Work:
-        bindings = {name: (memory.handle, offset) for name, (memory, offset) in places.items()}
+        bindings = {name: (memory.buffer, offset) for name, (memory, offset) in places.items()}
         executor = Executor(self.queue.context, self.kernel, launches, bindings, preparation)
         return _LocalWork(
             lambda: executor.enqueue(self.queue, None),
@@ -129,7 +129,7 @@ class LocalBackend(Backend):
         )
 
     def copy_work(self, source: Memory, target: Memory, nbytes: int) -> Work:
-        ends = target.handle, source.handle
+        ends = target.buffer, source.buffer
         return _LocalWork(lambda: [cl.enqueue_copy(self.queue, *ends, byte_count=nbytes)])
 
     def _seconds(self) -> float:

@@ -54,20 +54,20 @@ class _AgentProcess:
 
 class _RemoteMemory(Memory):
     def __init__(self, agent: _AgentProcess, nbytes: int, margin: int = 0) -> None:
-        self._agent, self._link, self.handle = agent, agent.link, agent.new_slot(self)
-        self._link.send(Command.NEW_BUFFER, self.handle, nbytes, margin, doing="allocating")
+        self._agent, self._link, self.buffer = agent, agent.link, agent.new_slot(self)
+        self._link.send(Command.NEW_BUFFER, self.buffer, nbytes, margin, doing="allocating")
 
     def write(self, start: int, data: Array) -> None:
-        self._agent.uploader.write(self.handle, start, data)
+        self._agent.uploader.write(self.buffer, start, data)
 
     def fill(self, part: range, byte: int) -> None:
-        self._link.send(Command.FILL, self.handle, part.start, len(part), byte)
+        self._link.send(Command.FILL, self.buffer, part.start, len(part), byte)
 
     def read(self, part: range, likely: Callable[[], Array] | None = None) -> Callable[[], Array]:
-        return download(self._link, self.handle, part, likely() if likely else None)
+        return download(self._link, self.buffer, part, likely() if likely else None)
 
     def checksum(self, part: range) -> int:
-        reply = self._link.ask(Command.CHECKSUM, self.handle, part.start, len(part))
+        reply = self._link.ask(Command.CHECKSUM, self.buffer, part.start, len(part))
         (crc,), _ = self._link.words_of(reply, 1)
         return crc
 
@@ -147,7 +147,7 @@ class RemoteContext(Backend):
             if isinstance(step, Launch):
                 return words(Step.LAUNCH, self._kernel(step, work, places, image_slots), 0, 0)
             kind = Step.TO_IMAGE if step.to_image else Step.FROM_IMAGE
-            return words(kind, image_slots[step.image], places[step.image.over.name][0].handle, 0)
+            return words(kind, image_slots[step.image], places[step.image.over.name][0].buffer, 0)
 
         work.preparation = b"".join(map(encoded, steps.preparation))
         work.steps = b"".join(map(encoded, steps.run))
@@ -155,7 +155,7 @@ class RemoteContext(Backend):
 
     def copy_work(self, source: Memory, target: Memory, nbytes: int) -> Work:
         work = _RemoteWork(self._agent.link, "copying", [source, target])
-        work.steps = words(Step.COPY_BUFFER, source.handle, target.handle, nbytes)
+        work.steps = words(Step.COPY_BUFFER, source.buffer, target.buffer, nbytes)
         return work
 
     def _seconds(self) -> float:
@@ -182,7 +182,7 @@ class RemoteContext(Backend):
         for index, argument in enumerate(launch.arguments):
             match argument:
                 case Tensor(name) | Scratch(name):
-                    send(Command.SET_MEMORY, index, places[name][0].handle)
+                    send(Command.SET_MEMORY, index, places[name][0].buffer)
                 case Offset(name):
                     send(Command.SET_VALUE, index, payload=words(places[name][1]))
                 case Value(data):
@@ -192,7 +192,7 @@ class RemoteContext(Backend):
                 case Constant(data):
                     work.memories.append(memory := self.allocate(data.nbytes))
                     memory.write(0, bytes_of(data))
-                    send(Command.SET_MEMORY, index, memory.handle)
+                    send(Command.SET_MEMORY, index, memory.buffer)
                 case Image():
                     send(Command.SET_MEMORY, index, image_slots[argument])
         return kernel
