@@ -8,11 +8,13 @@ import numpy as np
 
 from suite.tensor.types import Array
 
+# The logical cores that this process may use. Peers get all of them, as OpenCL drivers do.
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _MOST_THREADS = 32
 
 
 def evict_host_cache(nbytes: int) -> None:
-    """On many threads, since each core has caches of its own."""
+    """Reads `nbytes` of other data on many threads, since each core has caches of its own."""
     parts = _other_data(nbytes)
     with ThreadPoolExecutor(len(parts)) as pool:
         list(pool.map(np.bitwise_or.reduce, parts))
@@ -20,6 +22,5 @@ def evict_host_cache(nbytes: int) -> None:
 
 @functools.lru_cache(maxsize=1)
 def _other_data(nbytes: int) -> list[Array]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    # Not zeros: pages that were never written all share one.
-    return np.array_split(np.ones(nbytes // 8, np.uint64), min(cores or 1, _MOST_THREADS))
+    # Ones, because unwritten pages of zeros all map to a single physical page.
+    return np.array_split(np.ones(nbytes // 8, np.uint64), min(CORES, _MOST_THREADS))

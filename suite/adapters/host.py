@@ -1,7 +1,7 @@
 """Prepared cases whose tensors are NumPy arrays in this process."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -9,19 +9,13 @@ from suite.adapters.interface import CHANGED_INPUT, Fault, Observed, Prepared, P
 from suite.reference.layer import Tensors
 from suite.tensor.types import Array, bits_of
 
+# Gets a case's own input and output arrays once, and returns the function to time. That function
+# fills the outputs and returns None, or returns outputs of its own.
+Bind: TypeAlias = Callable[[Tensors, Tensors], Callable[[], Any]]
+
 
 class HostCase(Prepared):
-    """`bind` gets the case's own arrays once, and returns the work.
-
-    The work fills the preallocated outputs and returns None, or returns outputs of its own.
-    """
-
-    def __init__(
-        self,
-        problem: Problem,
-        bind: Callable[[Tensors, Tensors], Callable[[], Any]],
-        kept: Tensors | None = None,
-    ) -> None:
+    def __init__(self, problem: Problem, bind: Bind, kept: Tensors | None = None) -> None:
         """`kept` holds input arrays of an earlier case, which this one uses again."""
         self._inputs, self._outputs = (
             {name: np.empty(info.shape, info.dtype) for name, info in tensors.items()}
@@ -41,16 +35,11 @@ class HostCase(Prepared):
         self._inputs[name].flat[: values.size] = values
         return True
 
-    def run(self) -> float | None:
+    def run(self) -> None:
         self._result = self._work()
-        return None
 
     def read(self) -> Observed:
-        faults = [
-            fault
-            for name, own in self._inputs.items()
-            for fault in changed_input(name, self._originals[name], own)
-        ]
+        faults = changed_inputs(self._originals, self._inputs)
         if self._result is None:
             return Observed({name: own.copy() for name, own in self._outputs.items()}, faults)
         return Observed(dict(zip(self._outputs, map(_plain, self._result), strict=True)), faults)
@@ -62,9 +51,12 @@ def _plain(result: Any) -> Array:
     return np.empty(array.shape, object) if array.dtype.hasobject else array
 
 
-def changed_input(name: str, before: Array, after: Array) -> list[Fault]:
-    if before.shape != after.shape:
-        return [Fault(CHANGED_INPUT, f"{name}: {CHANGED_INPUT}'s shape to {after.shape}")]
-    if changed := np.count_nonzero(bits_of(before) != bits_of(after)):
-        return [Fault(CHANGED_INPUT, f"{name}: {CHANGED_INPUT}, {changed:,} elements")]
-    return []
+def changed_inputs(before: Tensors, after: Tensors) -> list[Fault]:
+    """A fault for each tensor in `after` that no longer has the same shape and bits."""
+    details = []
+    for name, tensor in after.items():
+        if tensor.shape != before[name].shape:
+            details.append(f"{name}: {CHANGED_INPUT}'s shape to {tensor.shape}")
+        elif changed := np.count_nonzero(bits_of(before[name]) != bits_of(tensor)):
+            details.append(f"{name}: {CHANGED_INPUT}, {changed:,} elements")
+    return [Fault(CHANGED_INPUT, detail) for detail in details]

@@ -14,7 +14,7 @@ from suite.datasets.case import Case
 from suite.reference import LAYERS
 from suite.reference.layer import Call, Rules, Signature, Tensors
 from suite.runs.record import KernelSizes
-from suite.tensor.info import Shaped, TensorInfo
+from suite.tensor.info import TensorInfo, info_of
 from suite.tensor.packing import packed
 from suite.tensor.types import Array, DType, Shape
 
@@ -22,7 +22,7 @@ WROTE_BEFORE = "wrote before the start"
 WROTE_PAST = "wrote past the end"
 WROTE_PADDING = "wrote into the padding between rows"
 CHANGED_INPUT = "changed its input"
-BLANK_BYTE = 0x01  # as bytes, a valid element of every type
+_BLANK_BYTE = 0x01  # repeated, this byte is a valid element of every type
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,22 @@ class Problem:
     call: Call
     outputs: Mapping[str, TensorInfo]
     for_timing: bool = False  # then tensors are dense and aligned
-    # The weights are those that the case before it has loaded, which need not be prepared again.
+    # True if the previous case loaded the same weights, so they need not be prepared again.
     keeps_weights: bool = False
 
     @property
-    def tensors(self) -> list[Shaped]:
+    def tensors(self) -> dict[str, TensorInfo]:
         """The inputs, then the outputs."""
-        return [*self.call.inputs.values(), *self.outputs.values()]
+        inputs = {name: info_of(self.call.inputs[name]) for name in self.layer.inputs}
+        return {**inputs, **self.outputs}
+
+    @property
+    def source(self) -> Array:
+        return self.call.inputs[self.layer.source]
+
+    @property
+    def result(self) -> TensorInfo:
+        return self.outputs[self.layer.result]
 
 
 @dataclass(frozen=True)
@@ -65,7 +74,7 @@ class Reading(NamedTuple):
 
     wall_s: float
     device_s: float | None  # by the device's own timer, if it has one
-    launches_s: tuple[float, ...] = ()  # likewise, for each kernel
+    launches_s: tuple[float, ...] = ()  # each kernel's share, by the same timer
 
 
 class Checksum(NamedTuple):
@@ -110,7 +119,11 @@ class Prepared(abc.ABC):
 
     def load_blank(self, inputs: Tensors, outputs: Mapping[str, TensorInfo]) -> None:
         """As `load`, for when there is no poison: it fills the outputs with a fixed byte."""
-        self.load(inputs, {name: blank(info) for name, info in outputs.items()})
+        blanks = {
+            name: np.full(info.nbytes, _BLANK_BYTE, np.uint8).view(info.dtype).reshape(info.shape)
+            for name, info in outputs.items()
+        }
+        self.load(inputs, blanks)
 
     def overwrite_start(self, name: str, values: Array) -> bool:
         """Replaces the first elements of a loaded input. False if it cannot, and did nothing."""
@@ -186,10 +199,6 @@ class Implementation(abc.ABC):
     def afresh(self) -> "Implementation":
         """The same implementation, as it is before its first case."""
         return self
-
-
-def blank(info: TensorInfo) -> Array:
-    return np.full(info.nbytes, BLANK_BYTE, np.uint8).view(info.dtype).reshape(info.shape)
 
 
 def outline_of(case: Case) -> Problem:

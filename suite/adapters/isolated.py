@@ -6,6 +6,7 @@ the reference or another implementation. Times are taken in that process.
 
 import os
 from collections.abc import Callable
+from typing import cast
 
 from suite.adapters.interface import Implementation, Observed, Prepared, Problem, Reading
 from suite.processes.child import Child
@@ -48,42 +49,28 @@ class _IsolatedCase(Prepared):
         return self.timed_run().device_s
 
     def timed_run(self) -> Reading:
-        reading: Reading = self._child.call("timed_run")
-        return reading
+        return cast(Reading, self._child.call("timed_run"))
 
     def evict_cache(self, nbytes: int) -> None:
         self._child.call("evict_cache", nbytes)
 
     def read(self) -> Observed:
-        observed: Observed = self._child.call("read")
-        return observed
+        return cast(Observed, self._child.call("read"))
 
 
 class _Server:
     """The other process's side: one implementation, and its latest case."""
 
-    _implementation: Implementation
-    _case: Prepared
+    _case: Prepared | None = None
 
     def start(self, make: Callable[[], Implementation]) -> None:
         self._implementation = make()
 
     def prepare(self, problem: Problem) -> tuple[Rules, str]:
-        vars(self).pop("_case", None)  # frees its tensors first
+        self._case = None  # frees its tensors first
         self._case = self._implementation.prepare(problem)
         return self._case.rules, self._case.form
 
-    def load(self, inputs: Tensors, poison: Tensors) -> None:
-        self._case.load(inputs, poison)
-
-    def overwrite_start(self, name: str, values: Array) -> bool:
-        return self._case.overwrite_start(name, values)
-
-    def timed_run(self) -> Reading:
-        return self._case.timed_run()
-
-    def evict_cache(self, nbytes: int) -> None:
-        self._case.evict_cache(nbytes)
-
-    def read(self) -> Observed:
-        return self._case.read()
+    def __getattr__(self, method: str) -> object:
+        """Every other call goes to the latest case."""
+        return getattr(self._case, method)

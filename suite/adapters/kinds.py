@@ -1,18 +1,22 @@
 """The kinds of implementation that --impl can name. A new kind is one more entry of `KINDS`."""
 
+import pkgutil
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from suite.adapters.ggml import options as ggml
 
 
 @dataclass(frozen=True)
 class ImplementationKind:
-    """Functions are named as "module:name", so that a run imports only the kinds that it uses."""
+    """Code is named as "module:name" within this package, and imported only if a run uses it."""
 
     survey: str  # (spec, environment, timeout) -> Offer. It must not load OpenCL in its own process
     load: str  # (spec, backend) -> Implementation
+    peer: str = ""  # a peer's class, which takes the options as its arguments
     usage: str = ""  # how help and errors show it, if not by its bare name
     has_kernels: bool = False  # the suite itself builds and launches its OpenCL kernels
     is_tunable: bool = False
@@ -27,60 +31,56 @@ class ImplementationKind:
     search_paths: tuple[str, ...] = ()  # environment variables that a replay needs
 
 
-def _peer(
-    *packages: str, extra: str = "", switches: tuple[tuple[str, ...], ...] = ()
-) -> ImplementationKind:
-    """A module of suite/adapters/peers/ that has the entry's name, and a class `Peer`."""
-    return ImplementationKind(
-        "suite.adapters.survey:survey_peer",
-        "suite.adapters.loading:load_peer",
-        switches=switches,
-        packages=packages,
-        extra=extra,
-    )
-
-
+_peer = partial(ImplementationKind, "survey:survey_peer", "loading:load_peer")
+_manifests = partial(
+    ImplementationKind, "survey:survey_manifests", "loading:load_manifests", has_kernels=True
+)
 # By name or, for the user's own files, by suffix.
 KINDS = {
     "tuned": ImplementationKind(
-        "suite.adapters.survey:survey_tuned",
-        "suite.adapters.loading:load_tuned",
+        "survey:survey_tuned",
+        "loading:load_tuned",
         has_kernels=True,
         is_tunable=True,
         switches=(("soft-divide",), ("no-fma",), ("portable-dot",), ("cpu-shape", "gpu-shape")),
     ),
-    "stock": ImplementationKind(
-        "suite.adapters.survey:survey_manifests",
-        "suite.adapters.loading:load_manifests",
-        has_kernels=True,
+    "stock": _manifests(),
+    "numpy": _peer("peers.numpy:NumPy", packages=("numpy", "gguf")),
+    "onnxruntime": _peer(
+        "peers.onnxruntime:OnnxRuntime", packages=("onnxruntime", "onnx"), extra="peers"
     ),
-    "numpy": _peer("numpy", "gguf"),
-    "onnxruntime": _peer("onnxruntime", "onnx", extra="peers"),
-    "torch": _peer("torch", extra="torch", switches=(("cpu", "cuda"), ("compile", "dense"))),
+    "torch": _peer(
+        "peers.torch:PyTorch",
+        packages=("torch",),
+        extra="torch",
+        switches=(("cpu", "cuda"), ("compile", "dense")),
+    ),
     "litert": _peer(
-        "ai_edge_litert", extra="peers", switches=(("default", "builtin", "reference"),)
+        "peers.litert:LiteRT",
+        packages=("ai_edge_litert",),
+        extra="peers",
+        switches=(("default", "builtin", "reference"),),
     ),
-    "gguf": _peer("gguf"),
+    "gguf": _peer("peers.gguf:GgufPackage", packages=("gguf",)),
     "ggml": ImplementationKind(
-        "suite.adapters.ggml.entry:survey",
-        "suite.adapters.ggml.entry:load",
+        "ggml.adapter:survey",
+        "ggml.adapter:load",
         usage="ggml:lib=DIR",
         keys=ggml.KEYS,
         parse=ggml.parse,
         search_paths=("LD_LIBRARY_PATH",),
     ),
     ".py": ImplementationKind(
-        "suite.adapters.survey:survey_python_file",
-        "suite.adapters.loading:load_python_file",
+        "survey:survey_python_file",
+        "loading:load_python_file",
         usage="a .py file",
         search_paths=("PYTHONPATH", "LD_LIBRARY_PATH"),
     ),
-    ".toml": ImplementationKind(
-        "suite.adapters.survey:survey_manifests",
-        "suite.adapters.loading:load_manifests",
-        usage="a .toml manifest",
-        has_kernels=True,
-        is_tunable=True,
-    ),
+    ".toml": _manifests(usage="a .toml manifest", is_tunable=True),
 }
 USAGE = ", ".join(kind.usage or name for name, kind in KINDS.items())
+
+
+def imported(name: str) -> Any:
+    """The function or class that an entry of `KINDS` names."""
+    return pkgutil.resolve_name(f"suite.adapters.{name}")

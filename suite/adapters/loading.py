@@ -1,11 +1,11 @@
 """From a spec to its implementation, by the function that its kind names."""
 
 import functools
-import importlib
-import pkgutil
+from typing import cast
 
 from suite.adapters.interface import Implementation
 from suite.adapters.isolated import Isolated
+from suite.adapters.kinds import imported
 from suite.adapters.manifest.adapter import ManifestKernels
 from suite.adapters.python_file import PythonFile
 from suite.adapters.rules import flushes_in_float16
@@ -16,8 +16,7 @@ from suite.backend.interface import Backend
 
 
 def load_implementation(spec: Spec, context: Backend) -> Implementation:
-    implementation: Implementation = pkgutil.resolve_name(spec.kind.load)(spec, context)
-    return implementation
+    return cast(Implementation, imported(spec.kind.load)(spec, context))
 
 
 def load_tuned(spec: Spec, context: Backend) -> Implementation:
@@ -37,6 +36,4 @@ def load_python_file(spec: Spec, context: Backend) -> Implementation:
 
 
 def load_peer(spec: Spec, context: Backend) -> Implementation:
-    module = importlib.import_module(f"suite.adapters.peers.{spec.name}")
-    peer: Implementation = module.Peer(*spec.options)
-    return peer
+    return cast(Implementation, imported(spec.kind.peer)(*spec.options))

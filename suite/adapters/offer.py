@@ -46,25 +46,17 @@ class Started(NamedTuple):
 
 
 def offer_from_child(
-    start: str,
-    spec: Spec,
-    own_code: str | bytes,
-    environment: Mapping[str, str],
-    timeout: float,
-    *,
-    checks_options: bool = False,
+    start: str, spec: Spec, own_code: str | bytes, environment: Mapping[str, str], timeout: float
 ) -> Offer:
-    """`start` names a function from the spec to a `Started`, which is called in a child process.
-
-    If it `checks_options`, an InputError from it is a wrong call and not a verdict.
-    """
+    """`start` names a function from the spec to a `Started`, which is called in a child process."""
     timeout = max(timeout, _SHORTEST_START_TIMEOUT)
     try:
         started: Started = call_in_child(start, spec, environment=environment, timeout=timeout)
     except UnsupportedError as error:
         failure = StartFailure(Verdict.UNSUPPORTED, str(error))
     except ImplementationError as error:
-        if checks_options and error.cause == BAD_INPUT:
+        # Some KEY=VALUE options, such as ggml's backend=, can be checked only by starting.
+        if spec.kind.keys and error.cause == BAD_INPUT:
             raise InputError(f"--impl {spec.text}: {error.detail}") from None
         verdict = Verdict.CRASH if error.crashed else Verdict.FAIL
         failure = StartFailure(verdict, f"{CANNOT_START}: {error.detail}", (CANNOT_START,))

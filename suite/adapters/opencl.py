@@ -1,22 +1,57 @@
-"""Runs and times a plan on guarded buffers, for `tuned` and for manifests."""
+"""A plan of OpenCL launches, and its runs on guarded buffers. For `tuned` and for manifests."""
 
 import abc
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from suite.adapters.guarded import GuardedBuffer
-from suite.adapters.host import changed_input
+from suite.adapters.host import changed_inputs
 from suite.adapters.interface import Checksums, Implementation, Observed, Prepared, Problem, Reading
 from suite.adapters.layout import GUARD_BYTES, Layout, scratch_layouts
-from suite.adapters.plan import Plan, require_images_inside, require_runnable
+from suite.adapters.rules import rules_for
 from suite.backend.interface import Backend, Times, Work
-from suite.backend.launch import scratch_sizes
+from suite.backend.launch import Launch, scratch_sizes
 from suite.backend.opencl import driver_errors
 from suite.backend.timer import eviction, head_start, timer_problem
-from suite.reference.layer import Tensors
+from suite.errors import InputError, UnsupportedError
+from suite.impl.runtime.design import ROUNDS_TOWARD_ZERO
+from suite.reference.layer import Rules, Tensors
+from suite.runs.device import DeviceInfo
 from suite.runs.record import KernelSizes
+from suite.sources import code_of
 from suite.tensor.types import Array
 
-__all__ = ["KernelImplementation", "OpenCLCase", "Plan", "require_runnable"]
+
+@dataclass(frozen=True)
+class Plan:
+    """What runs for one case, and where its tensors lie."""
+
+    launches: Sequence[Launch]
+    layouts: Mapping[str, Layout]
+    preparation: Sequence[Launch] = ()  # runs once after the inputs are loaded, and is not timed
+    second_layouts: Mapping[str, Layout] | None = None  # for the second draw, if they differ
+    arithmetics: tuple[str, ...] = ()  # those that the kernels declare
+
+    @property
+    def all_launches(self) -> list[Launch]:
+        return [*self.preparation, *self.launches]
+
+    def rules_on(self, device: DeviceInfo) -> Rules:
+        return replace(rules_for(device, self.all_launches), arithmetics=self.arithmetics)
+
+    def layouts_for(self, draw: int) -> Mapping[str, Layout]:
+        return self.second_layouts if draw == 1 and self.second_layouts else self.layouts
+
+
+def require_runnable(context: Backend, launch: Launch) -> None:
+    """Refuses a user's launch that the device cannot make. Its work sizes are never changed."""
+    if not context.info.rounds_to_nearest:
+        raise UnsupportedError(ROUNDS_TOWARD_ZERO)
+    if not context.info.has_int64 and re.search(r"\bu?long\d*\b", code_of(launch.source)):
+        raise UnsupportedError(f"{launch.entry} uses 64-bit integers, which this device lacks")
+    if misfit := context.misfit(launch):
+        raise UnsupportedError(misfit)
 
 
 class OpenCLCase(Prepared):
@@ -35,13 +70,21 @@ class OpenCLCase(Prepared):
         self._expected: Tensors = {}
         self._outputs: list[str] = []
         self._running = f"running {', '.join(launch.entry for launch in self.launches)}"
-        self._has_images = any(launch.images for launch in self.launches)
+        self._under_images = {
+            image.over.name for launch in self.launches for image in launch.images
+        }
         self._head_start: Work | None = None
         self._eviction: Work | None = None
         scratch = scratch_layouts(scratch_sizes(plan.all_launches))
-        self._scratch = list(scratch)
-        require_images_inside(plan, {**plan.layouts, **scratch})
-        self._place({**plan.layouts, **scratch})
+        layouts = {**plan.layouts, **scratch}
+        for launch in plan.all_launches:
+            for image in launch.images:
+                if image.nbytes > (size := layouts[image.over.name].nbytes):
+                    raise InputError(
+                        f"{launch.entry}: an image of {image.nbytes:,} bytes "
+                        f"lies over {image.over.name}, which has {size:,}"
+                    )
+        self._place(layouts)
         with driver_errors("writing the tensors"):
             # Filled once: what a run leaves in the scratch is there for the next, as in real use.
             for name in scratch:
@@ -77,15 +120,15 @@ class OpenCLCase(Prepared):
             for name, tensor in {**inputs, **poison}.items():
                 self.buffers[name].write(tensor)
         self.upload_s = sum(self.buffers[name].transfer_s for name in inputs)
-        if self._plan.preparation or self._has_images:
+        if self._plan.preparation or self._under_images:
             with driver_errors(f"running {self._plan.all_launches[0].entry}"):
                 self._work.prepare()
 
     def overwrite_start(self, name: str, values: Array) -> bool:
         with driver_errors("writing the tensors"):
             self.buffers[name].overwrite_start(values)
-            if any(image.over.name == name for launch in self.launches for image in launch.images):
-                self._work.prepare()  # an image is a copy
+            if name in self._under_images:
+                self._work.prepare()  # an image is a copy of its buffer, which this renews
         return True
 
     def expect(self, outputs: Tensors) -> None:
@@ -107,7 +150,7 @@ class OpenCLCase(Prepared):
 
     def _reading(self, times: Times) -> Reading:
         # The copies to and from images are the suite's own, so their time does not count.
-        device_s = sum(times.launches_s) if self._has_images and times.spans else times.device_s
+        device_s = sum(times.launches_s) if self._under_images and times.spans else times.device_s
         return Reading(times.wall_s, device_s, times.launches_s)
 
     def read(self) -> Observed:
@@ -129,10 +172,9 @@ class OpenCLCase(Prepared):
                 return False
             return all(buffer.checksum() == checksums[buffer.name].crc for buffer in outputs)
 
-    def _read(self, names: Iterable[str]) -> Observed:
+    def _read(self, names: Collection[str]) -> Observed:
         outputs, faults = {}, []
         likely, self._expected = {**self._inputs, **self._expected}, {}
-        names = list(names)
         tensors = [name for name in names if name in self._inputs or name in self._outputs]
         with driver_errors("reading the tensors"):
             fetches = {name: self.buffers[name].read(likely.get(name)) for name in tensors}
@@ -141,7 +183,7 @@ class OpenCLCase(Prepared):
                 tensor, touched = fetches.pop(name)()
                 faults += touched
                 if name in self._inputs:
-                    faults += changed_input(name, self._inputs[name], tensor)
+                    faults += changed_inputs(self._inputs, {name: tensor})
                 else:
                     outputs[name] = tensor
                 del tensor  # a large one must be gone before the next is read

@@ -9,9 +9,9 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from suite.adapters.arithmetics import declared, held_to
 from suite.adapters.host import HostCase
 from suite.adapters.interface import Implementation, Prepared, Problem
+from suite.adapters.rules import declared, held_to
 from suite.errors import InputError, UnsupportedError
 from suite.reference import LAYERS
 from suite.reference.layer import Rules, Tensors
@@ -43,7 +43,12 @@ class PythonFile(Implementation):
         function = getattr(self._module, layer.name, None)
         if not callable(function):
             raise UnsupportedError(f"{self._path.name} defines no {layer.name}")
-        _require_types(function, problem)
+        if "block_size" in layer.arguments.parameters and not _takes(function, "block_size"):
+            types = {tensor.dtype for tensor in problem.tensors.values()}
+            if not types.issubset(FLOATS + INTEGERS):
+                raise UnsupportedError(
+                    "the function takes no block_size=, so it gets only 8- and 16-bit integer codes"
+                )
 
         own = self._arithmetics.get(layer.name, ())
         flushes = self._flushes_float16 and "float16" in own
@@ -54,7 +59,9 @@ class PythonFile(Implementation):
             # Arguments go by position where they can, since the user may have other names for them.
             parameters = copy.deepcopy(dict(problem.call.parameters))
             bound = layer.arguments.bind(**inputs, **parameters)
-            _require_keywords(function, list(bound.kwargs))
+            for keyword in bound.kwargs:
+                if not _takes(function, keyword):
+                    raise UnsupportedError(f"the function takes no {keyword}=")
             return lambda: _results(function(*bound.args, **bound.kwargs), layer.outputs)
 
         case = HostCase(problem, bind, self._weights if problem.keeps_weights else None)
@@ -81,25 +88,8 @@ def _arithmetics_of(given: object, functions: Collection[str]) -> dict[str, tupl
 
 def _takes(function: Callable[..., Any], keyword: str) -> bool:
     accepted = inspect.signature(function).parameters
-    return keyword in accepted or any(
-        parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()
-    )
-
-
-def _require_keywords(function: Callable[..., Any], keywords: list[str]) -> None:
-    for keyword in keywords:
-        if not _takes(function, keyword):
-            raise UnsupportedError(f"the function takes no {keyword}=")
-
-
-def _require_types(function: Callable[..., Any], problem: Problem) -> None:
-    """A function that takes no `block_size` is given only 8- and 16-bit integer codes."""
-    has_blocks = "block_size" in problem.layer.arguments.parameters
-    lacks_blocks = has_blocks and not _takes(function, "block_size")
-    if lacks_blocks and any(tensor.dtype not in FLOATS + INTEGERS for tensor in problem.tensors):
-        raise UnsupportedError(
-            "the function takes no block_size=, so it gets only 8- and 16-bit integer codes"
-        )
+    kinds = [parameter.kind for parameter in accepted.values()]
+    return keyword in accepted or inspect.Parameter.VAR_KEYWORD in kinds
 
 
 def _results(result: Any, names: tuple[str, ...]) -> Sequence[Any]:

@@ -1,12 +1,15 @@
-"""What OpenCL promises a kernel, given its device and its build options."""
+"""The rules that a result is judged by: what OpenCL promises, and the declared arithmetics."""
 
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from suite.adapters.interface import Problem
 from suite.backend.launch import Launch
 from suite.devices.drivers import OPTION_VARIABLES
+from suite.errors import InputError, UnsupportedError
+from suite.reference import LAYERS
 from suite.reference.layer import Rules
 from suite.runs.device import DeviceInfo
 from suite.sources import code_of
@@ -25,7 +28,7 @@ def rules_for(device: DeviceInfo, launches: Sequence[Launch] = ()) -> Rules:
     computes_in_half = "cl_khr_fp16" in device.extensions and any(
         _enables_half(launch.source) for launch in launches
     )
-    flushes_in_half = computes_in_half and (asks_to_flush or not device.keeps_half_subnormals)
+    flushes_in_half = computes_in_half and (asks_to_flush or flushes_in_float16(device))
     return Rules(
         quotient_ulps=6.5 if device.embedded_profile else 5.5,
         log2_ulps=4 if device.embedded_profile else 3,
@@ -37,10 +40,37 @@ def rules_for(device: DeviceInfo, launches: Sequence[Launch] = ()) -> Rules:
 
 
 def flushes_in_float16(device: DeviceInfo) -> bool:
-    """Whether a runtime may flush float16 subnormals on this device."""
+    """Whether arithmetic in float16 may flush subnormals on this device, without being asked."""
     return device.embedded_profile or not device.keeps_half_subnormals
 
 
 @functools.lru_cache(maxsize=64)
 def _enables_half(source: str) -> bool:
     return bool(re.search(r"EXTENSION\s+cl_khr_fp16\s*:\s*enable", code_of(source)))
+
+
+def declared(names: Iterable[object], layer: str) -> tuple[str, ...]:
+    """Checks the names of declared arithmetics, and sorts them with the most precise first."""
+    offered, given = LAYERS[layer].declarable_arithmetics, [str(name).lower() for name in names]
+    for name in given:
+        if name not in offered:
+            choices = f"it must be one of {', '.join(offered)}" if offered else "it has none"
+            raise InputError(f"{name!r} is no arithmetic of {layer}: {choices}")
+    return tuple(name for name in offered if name in given)
+
+
+def held_to(arithmetics: tuple[str, ...], problem: Problem) -> tuple[str, ...]:
+    """The arithmetics that a case is judged by, for an implementation that declares these.
+
+    Raises UnsupportedError if the case asks for one that is not declared.
+    """
+    if not arithmetics or "arithmetic" not in problem.layer.arguments.parameters:
+        return arithmetics
+    asked = problem.call.parameters.get("arithmetic", "float32")
+    if asked in arithmetics:
+        return arithmetics
+    if arithmetics == ("float32",):
+        return (asked,)  # more precision is always legal
+    raise UnsupportedError(
+        f"it computes in {' or '.join(arithmetics)}, and the case asks for {asked}"
+    )

@@ -1,13 +1,11 @@
 """Finds out what an implementation offers. A file with a mistake is refused here."""
 
-import importlib
-import pkgutil
 from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from suite.adapters.manifest.digest import manifests_digest
-from suite.adapters.manifest.reading import load_manifest
+from suite.adapters.kinds import imported
+from suite.adapters.manifest.reading import load_manifest, manifests_digest
 from suite.adapters.offer import Offer, Started, builtin_digest, offer_from_child
 from suite.adapters.spec import SUITE_FOLDER, Spec
 from suite.digests import digest_of, folder_digest
@@ -27,7 +25,7 @@ def tuned_specs(specs: list[Spec], files: Sequence[str], device: DeviceInfo) -> 
 
 
 def offer_of(spec: Spec, environment: Mapping[str, str], timeout: float) -> Offer:
-    offer: Offer = pkgutil.resolve_name(spec.kind.survey)(spec, environment, timeout)
+    offer: Offer = imported(spec.kind.survey)(spec, environment, timeout)
     if not spec.tuning:
         return offer
     digest = digest_of([offer.digest, spec.tuning_digest])
@@ -62,5 +60,4 @@ def survey_peer(spec: Spec, environment: Mapping[str, str], timeout: float) -> O
 
 
 def _start_peer(spec: Spec) -> Started:
-    module = importlib.import_module(f"suite.adapters.peers.{spec.name}")
-    return Started(module.Peer(*spec.options).layers)
+    return Started(imported(spec.kind.peer)(*spec.options).layers)

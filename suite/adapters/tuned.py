@@ -11,7 +11,6 @@ from suite.impl.catalog import DESIGNS
 from suite.impl.runtime.design import fitted
 from suite.impl.tuning import target_for
 from suite.impl.tuning.entries import Entry
-from suite.tensor.info import info_of
 
 
 class Tuned(KernelImplementation):
@@ -28,12 +27,10 @@ class Tuned(KernelImplementation):
             raise UnsupportedError(f"there is no tuned {problem.layer.name}")
         design = DESIGNS[problem.layer.name](**problem.call.inputs, **problem.call.parameters)
         preparation, launches = fitted(self.context, design, self.target)
-        infos = {name: info_of(problem.call.inputs[name]) for name in problem.layer.inputs}
-        infos |= problem.outputs
         # The second draw's tensors are misaligned a little, which tests the kernels' slow path.
         misaligned = {
             name: layout_of(info, info.dtype.itemsize * (2 * number + 1))
-            for number, (name, info) in enumerate(infos.items())
+            for number, (name, info) in enumerate(problem.tensors.items())
         }
-        aligned = {name: layout_of(info) for name, info in infos.items()}
+        aligned = {name: layout_of(info) for name, info in problem.tensors.items()}
         return Plan(launches, aligned, preparation, misaligned)

@@ -8,8 +8,7 @@ import msgspec
 
 from suite.adapters.interface import Problem
 from suite.adapters.manifest.adapter import ManifestKernels
-from suite.adapters.manifest.digest import manifests_digest
-from suite.adapters.manifest.reading import load_manifest
+from suite.adapters.manifest.reading import load_manifest, manifests_digest
 from suite.adapters.manifest.schema import Manifest, ManifestTable
 from suite.adapters.spec import Spec
 from suite.backend.interface import Backend
@@ -36,11 +35,11 @@ class TunedManifest(ManifestKernels):
 
 
 def class_of(problem: Problem) -> WorkClass:
-    layer, call, outputs = problem.layer, problem.call, problem.outputs
+    layer, call = problem.layer, problem.call
     tuned = TUNED_LAYERS.get(layer.name)
     kernel = tuned.kernel_for(**call.inputs, **call.parameters) if tuned else ""
-    product = outputs[layer.result] if layer.constants else None
-    return work_class(layer.name, [*call.inputs.values(), *outputs.values()], product, kernel)
+    product = problem.result if layer.constants else None
+    return work_class(layer.name, list(problem.tensors.values()), product, kernel)
 
 
 def values_to_try(table: ManifestTable) -> dict[str, Sequence[object]]:
@@ -69,9 +68,8 @@ def with_tunings(specs: Sequence[Spec], names: Sequence[str], device: DeviceInfo
     blanks = {spec: blank for spec in specs if files and (blank := blank_for(spec, device))}
     owners = {}
     for path, tuning in files:
-        by_digest = [
-            spec for spec in blanks if tuning.kernels and blanks[spec].kernels == tuning.kernels
-        ]
+        digest = tuning.kernels
+        by_digest = [spec for spec in blanks if digest and blanks[spec].kernels == digest]
         by_name = [spec for spec in blanks if blanks[spec].implementation == tuning.implementation]
         owners[path] = by_digest or by_name
         if not owners[path]:

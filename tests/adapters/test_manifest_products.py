@@ -5,9 +5,8 @@ from helpers import record_of, records
 from reproducing import needs_c, reproduced
 
 from suite.adapters.interface import outline_of
-from suite.adapters.manifest.expressions import evaluate
+from suite.adapters.manifest.expressions import evaluate, fixed_point
 from suite.adapters.manifest.extra_cases import extra_cases
-from suite.adapters.manifest.names import fixed_point
 from suite.adapters.manifest.reading import load_manifest
 from suite.adapters.manifest.scope import Scope
 from suite.adapters.spec import STOCK_FOLDER, parse_specs

@@ -7,7 +7,7 @@ import pytest
 
 from suite.adapters.interface import Fault, Observed, Prepared
 from suite.adapters.loading import load_implementation
-from suite.adapters.peers.fastest import Chooser
+from suite.adapters.peers.case import PeerCase, Runtime
 from suite.adapters.spec import parse_specs
 from suite.errors import UnsupportedError
 from suite.harness.judgement import judged
@@ -46,6 +46,8 @@ def verdict(prepared, drawn):
 
 
 class Scripted(Prepared):
+    flaw = PeerCase.flaw
+
     def __init__(self, form, seconds, runs, faults=()):
         self.form, self.seconds, self.runs, self.faults = form, seconds, runs, list(faults)
         self.stand_in = "another operator" * bool(faults)
@@ -63,27 +65,36 @@ class Scripted(Prepared):
         return Observed({}, self.faults)
 
 
+class ScriptedRuntime(Runtime):
+    def prepared(self, problem, forms):
+        self._forms = forms
+        return self.prepare(problem)
+
+    def forms(self, problem):
+        return self._forms
+
+
 def scripted(runs, **seconds):
     return [functools.partial(Scripted, *timing, runs) for timing in seconds.items()]
 
 
 def test_the_fastest_form_is_timed_and_tried_once_for_each_case():
-    chooser, runs = Chooser(), []
+    runtime, runs = ScriptedRuntime(), []
     forms = scripted(runs, own=3.0, fast=1.0, slow=2.0)
-    assert chooser.prepared(product().problem(), forms).form == "own"
+    assert runtime.prepared(product().problem(), forms).form == "own"
     assert not runs
-    assert chooser.prepared(product().problem(for_timing=True), forms).form == "fast"
+    assert runtime.prepared(product().problem(for_timing=True), forms).form == "fast"
     runs.clear()
-    assert chooser.prepared(product().problem(for_timing=True), forms).form == "fast"
+    assert runtime.prepared(product().problem(for_timing=True), forms).form == "fast"
     assert not runs
     forms = scripted(runs, own=3.0, fast=4.0, slow=2.0)
-    assert chooser.prepared(product(seed=1).problem(for_timing=True), forms).form == "slow"
+    assert runtime.prepared(product(seed=1).problem(for_timing=True), forms).form == "slow"
 
 
 def test_a_form_that_drops_out_is_named():
     wrong = functools.partial(Scripted, "default", 1.0, [], [Fault("saturated", "")])
     forms = [wrong, *scripted([], eager=2.0, compiled=None)]
-    prepared = Chooser().prepared(product().problem(for_timing=True), forms)
+    prepared = ScriptedRuntime().prepared(product().problem(for_timing=True), forms)
     assert prepared.form == "eager; default is saturated; no compiler"
 
 
@@ -95,12 +106,12 @@ def test_a_form_that_drops_out_is_named():
         ("quantize_symm8", {}, ["Cast, Abs, ReduceMax, Div, Q", "Cast, Abs, ReduceMax, Div, Un"]),
     ],
 )
-def test_each_of_onnxruntimes_forms_is_exact(monkeypatch, layer, parameters, operators):
+def test_each_of_onnxruntimes_forms_is_exact(layer, parameters, operators):
     x = np.random.default_rng(0).normal(0, 9, (5, 37)).astype(np.float16)
     given = parameters and parameters | {"zero_point": 3, "dtype": "int8"}
     drawn = sample(layer, {"x": x}, **given)
-    monkeypatch.setattr(Chooser, "prepared", lambda _, problem, forms: [form() for form in forms])
-    for prepared, form in zip(peer("onnxruntime").prepare(drawn.problem()), operators, strict=True):
+    cases = [form() for form in peer("onnxruntime").forms(drawn.problem())]
+    for prepared, form in zip(cases, operators, strict=True):
         assert prepared.form.startswith(form)
         assert verdict(prepared, drawn) == "exact"
 

@@ -1,65 +1,65 @@
-"""Runs the GGUF layers on a back end of ggml. It loads the user's code: use it in an `Isolated`."""
+"""Runs the GGUF layers on a back end of ggml. kinds.py names `survey` and `load`."""
 
-import math
-from collections.abc import Iterable
+import functools
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from suite.adapters.arithmetics import held_to
-from suite.adapters.ggml.backend import Backend
-from suite.adapters.ggml.graph import GUARD, GUARD_BYTES, OPERATIONS, Graph, Weights
-from suite.adapters.ggml.options import GgmlOptions
-from suite.adapters.host import changed_input
-from suite.adapters.interface import (
-    WROTE_PAST,
-    Fault,
-    Implementation,
-    Observed,
-    Prepared,
-    Problem,
-)
-from suite.adapters.peers.offers import require_offered
+from suite.adapters.ggml.backend import GgmlBackend
+from suite.adapters.ggml.graph import GUARD, GUARD_BYTES, OPERATIONS, GgmlGraph, GgmlWeights
+from suite.adapters.ggml.options import GgmlOptions, libraries, options_of
+from suite.adapters.host import changed_inputs
+from suite.adapters.interface import WROTE_PAST, Fault, Implementation, Observed, Prepared, Problem
+from suite.adapters.isolated import Isolated
+from suite.adapters.offer import Offer, Started, StartFailure, builtin_digest, offer_from_child
+from suite.adapters.peers.offers import require_elements, require_offered
+from suite.adapters.rules import flushes_in_float16, held_to
+from suite.adapters.spec import Spec
+from suite.backend.interface import Backend
+from suite.digests import digest_of, file_digest
 from suite.errors import UnsupportedError
+from suite.libraries import library_digests, loaded_libraries, with_dependencies
 from suite.reference.layer import Rules, Tensors
+from suite.runs.record import Verdict
 from suite.tensor.types import Array
 
 _GUARD = np.full(GUARD_BYTES, 0xA5, np.uint8)
-# ggml builds its GPU kernels with fast math.
-_GPU_RULES = Rules(relaxed_math=True, finite_only=True)
+# ggml exits with these words where GGML_OPENCL_PLATFORM or GGML_OPENCL_DEVICE names another device.
+_WANTS_ANOTHER_DEVICE = re.compile(r"ggml_opencl: no (platform|device) matching.*")
 
 
 class Ggml(Implementation):
-    """`flushes_float16` describes the run's device. It applies only to a back end on a GPU."""
+    """Loads the user's build into this process, so it belongs within an `Isolated`."""
 
     layers = tuple(OPERATIONS)
 
     def __init__(self, options: GgmlOptions, flushes_float16: bool = False) -> None:
-        self._backend = Backend(options)
-        is_on_host = self._backend.family in ("cpu", "blas")
-        self._rules = (
-            Rules() if is_on_host else replace(_GPU_RULES, flushes_float16=flushes_float16)
-        )
+        self._backend = GgmlBackend(options)
+        # ggml builds its GPU kernels with fast math. `flushes_float16` describes the run's device.
+        on_gpu = Rules(relaxed_math=True, finite_only=True, flushes_float16=flushes_float16)
+        self._rules = Rules() if self._backend.family in ("cpu", "blas") else on_gpu
         self._latest: _Case | None = None
 
     def prepare(self, problem: Problem) -> Prepared:
         backend, rules = self._backend, self._rules
         require_offered("ggml", problem, OPERATIONS, ("float32", "uint8"))
-        if any(0 in tensor.shape for tensor in problem.tensors):
-            raise UnsupportedError("ggml allocates no empty tensors")
-        largest = max(math.prod(tensor.shape) * tensor.dtype.itemsize for tensor in problem.tensors)
+        require_elements("ggml", problem)
+        largest = max(tensor.nbytes for tensor in problem.tensors.values())
         if largest > backend.ggml.backend_buft_get_max_size(backend.buffer_type):
             raise UnsupportedError(f"too large for one buffer of ggml's {backend.name}")
         if problem.layer.constants:
             rules = replace(rules, arithmetics=held_to(backend.arithmetics, problem))
         for weights in self._weights_for(problem):
-            if (graph := Graph(backend, problem, weights)).is_supported:
-                self._latest = _Case(backend, problem, graph, rules)
+            if (graph := GgmlGraph(backend, problem, weights)).is_supported:
+                self._latest = _Case(backend, problem, graph)
+                self._latest.rules = rules
                 return self._latest
         operation = OPERATIONS[problem.layer.name]
         raise UnsupportedError(f"ggml's {backend.name} has no {operation} for this type and shape")
 
-    def _weights_for(self, problem: Problem) -> Iterable[Weights | None]:
+    def _weights_for(self, problem: Problem) -> Iterable[GgmlWeights | None]:
         """The weights in each buffer type that may hold them, the preferred type first."""
         if problem.keeps_weights and self._latest:
             return [self._latest.graph.weights]
@@ -67,12 +67,12 @@ class Ggml(Implementation):
         if not problem.layer.constants:
             return [None]
         types = self._backend.weight_buffer_types
-        return (Weights(self._backend, problem, buffer_type) for buffer_type in types)
+        return (GgmlWeights(self._backend, problem, buffer_type) for buffer_type in types)
 
 
 class _Case(Prepared):
-    def __init__(self, backend: Backend, problem: Problem, graph: Graph, rules: Rules) -> None:
-        self._backend, self._problem, self.graph, self.rules = backend, problem, graph, rules
+    def __init__(self, backend: GgmlBackend, problem: Problem, graph: GgmlGraph) -> None:
+        self._backend, self._problem, self.graph = backend, problem, graph
         self._buffer_type = graph.weights.buffer_type if graph.weights else backend.buffer_type
         buffers = backend.ggml.backend_buft_name(self._buffer_type).decode()
         self.form = f"{OPERATIONS[problem.layer.name]} on {buffers}"
@@ -85,8 +85,8 @@ class _Case(Prepared):
         else:
             # A tensor that a back end has repacked cannot be written again.
             del self.graph
-            weights = Weights(backend, problem, self._buffer_type) if constants else None
-            self.graph = Graph(backend, problem, weights)
+            weights = GgmlWeights(backend, problem, self._buffer_type) if constants else None
+            self.graph = GgmlGraph(backend, problem, weights)
         for name, array in {**inputs, **poison, GUARD: _GUARD}.items():
             self.graph.write(name, array)
 
@@ -96,16 +96,42 @@ class _Case(Prepared):
             self.graph.write(name, values)
         return values.dtype == np.float32
 
-    def run(self) -> float | None:
-        self.graph.compute()
-        return None
+    def run(self) -> None:
+        self._backend.compute(self.graph.handle)
 
     def read(self) -> Observed:
         self._backend.stop_threads()
-        graph, faults = self.graph, []
-        for name, original in self._originals.items():
-            faults += changed_input(name, original, graph.read(name, original))
-        ((name, info),) = self._problem.outputs.items()
+        graph, name = self.graph, self._problem.layer.result
+        inputs = {key: graph.read(key, like) for key, like in self._originals.items()}
+        faults = changed_inputs(self._originals, inputs)
         if touched := np.count_nonzero(graph.read(GUARD, _GUARD) != _GUARD):
             faults.append(Fault(WROTE_PAST, f"{name}: {WROTE_PAST}, {touched:,} bytes"))
-        return Observed({name: graph.read(name, info)}, faults)
+        return Observed({name: graph.read(name, self._problem.result)}, faults)
+
+
+def load(spec: Spec, context: Backend) -> Implementation:
+    flushes = flushes_in_float16(context.info)
+    return Isolated(functools.partial(Ggml, options_of(spec.options), flushes))
+
+
+def survey(spec: Spec, environment: Mapping[str, str], timeout: float) -> Offer:
+    # The first option is the build's folder. The digest covers its libraries, and not its place.
+    digest = builtin_digest(replace(spec, options=spec.options[1:]))
+    offer = offer_from_child(f"{__name__}:_start", spec, digest, environment, timeout)
+    if not (failure := offer.refusal):
+        return offer
+    if words := _WANTS_ANOTHER_DEVICE.search(failure.detail):
+        failure = StartFailure(Verdict.UNSUPPORTED, words[0])
+    # Which libraries it had loaded is unknown, so the digest covers all of the build's.
+    build = options_of(spec.options).folder
+    folders = build, *sorted(build.glob("ggml-*"))
+    files = [file_digest(file) for folder in folders for file in libraries(folder, "ggml*")]
+    return Offer(digest_of([digest, *files]), Ggml.layers, failure)
+
+
+def _start(spec: Spec) -> Started:
+    options = options_of(spec.options)
+    layers = Ggml(options).layers
+    loaded = {file for file in loaded_libraries() if file.name.startswith(("libggml", "ggml"))}
+    own = loaded or libraries(options.folder, "ggml*")  # macOS lists none as loaded
+    return Started(layers, libraries=library_digests(with_dependencies(own)))

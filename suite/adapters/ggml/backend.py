@@ -6,10 +6,9 @@ from collections.abc import Callable
 from ctypes import c_int, c_void_p
 from typing import Any
 
-from suite.adapters.ggml.library import Library
-from suite.adapters.ggml.linking import loading_errors
+from suite.adapters.cache import CORES
+from suite.adapters.ggml.library import GgmlLibrary, loading_errors
 from suite.adapters.ggml.options import GgmlOptions
-from suite.adapters.peers.offers import CORES
 from suite.errors import DriverError, InputError, UnsupportedError
 
 # The arithmetic of each back end's products. Other back ends, and Adreno GPUs, use float16.
@@ -20,9 +19,9 @@ _ARITHMETICS = {
 _POOL_PARAMETER_BYTES = 4096  # more than ggml_threadpool_params has
 
 
-class Backend:
+class GgmlBackend:
     def __init__(self, options: GgmlOptions) -> None:
-        self.ggml = ggml = Library(options.folder)
+        self.ggml = ggml = GgmlLibrary(options.folder)
         self.device = self._find(options)
         self.name: str = ggml.backend_dev_name(self.device).decode()
         self._registry = ggml.backend_dev_backend_reg(self.device)
@@ -40,14 +39,19 @@ class Backend:
         repacking = self._repacking() if options.repack else []
         self.weight_buffer_types = [*repacking, self.buffer_type]
         self._threads = options.threads or CORES
-        self._pool: int | None = None  # 0 where the back end has none
+        self._pool: int | None = None
+        self._new_pool = self._extension("threadpool_new", c_void_p, c_void_p)
         if set_threads := self._extension("backend_set_n_threads", None, c_void_p, c_int):
             set_threads(self._handle, self._threads)
 
     def compute(self, graph: int) -> None:
         """Returns when the device has finished."""
-        if self._pool is None:
-            self._start_threads()
+        if self._pool is None and self._new_pool:
+            # Without a pool, every run would start threads of its own.
+            parameters = ctypes.create_string_buffer(_POOL_PARAMETER_BYTES)
+            self.ggml.threadpool_params_init(parameters, self._threads)
+            self._pool = self._new_pool(parameters)
+            self._use_pool(self._pool)
         if status := self.ggml.backend_graph_compute(self._handle, graph):
             raise DriverError(f"ggml's graph ended with status {status}. {self.ggml.last_error}")
 
@@ -58,20 +62,12 @@ class Backend:
             free(self._pool)
         self._pool = None
 
-    def _start_threads(self) -> None:
-        """Without a pool, every run would start threads of its own."""
-        self._pool = 0
-        if new := self._extension("threadpool_new", c_void_p, c_void_p):
-            parameters = ctypes.create_string_buffer(_POOL_PARAMETER_BYTES)
-            self.ggml.threadpool_params_init(parameters, self._threads)
-            self._pool = new(parameters)
-            self._use_pool(self._pool)
-
     def _use_pool(self, pool: int | None) -> None:
         if use := self._extension("backend_cpu_set_threadpool", None, c_void_p, c_void_p):
             use(self._handle, pool)
 
     def _repacking(self) -> list[int]:
+        """The buffer types that repack weights. ggml gives them as an array that ends in NULL."""
         ask = self._extension("backend_dev_get_extra_bufts", ctypes.POINTER(c_void_p), c_void_p)
         types = ask and ask(self.device)
         return list(itertools.takewhile(bool, types)) if types else []

@@ -5,8 +5,8 @@ import weakref
 
 import numpy as np
 
-from suite.adapters.ggml.backend import Backend
-from suite.adapters.ggml.library import InitParameters, Library
+from suite.adapters.ggml.backend import GgmlBackend
+from suite.adapters.ggml.library import InitParameters
 from suite.adapters.interface import Problem
 from suite.adapters.peers.offers import as_matrix
 from suite.reference.gguf.operands import FORMATS
@@ -22,55 +22,65 @@ _CONTEXT_BYTES = 1 << 20  # for a few tensors' descriptions, and a graph
 _WEIGHTS_USAGE = 1
 
 
-class _Arena:
-    """A ggml context, and the one buffer of its tensors. Both are freed with it."""
+class _Tensors:
+    """A ggml context, and its named tensors in one buffer. Both are freed with this object."""
 
-    def __init__(self, ggml: Library) -> None:
-        self._ggml, self._resources = ggml, contextlib.ExitStack()
+    def __init__(self, backend: GgmlBackend) -> None:
+        self._ggml, self._resources = backend.ggml, contextlib.ExitStack()
         weakref.finalize(self, self._resources.close)
-        self.context: int = ggml.init(InitParameters(_CONTEXT_BYTES, None, True))
-        self._resources.callback(ggml.free, self.context)
+        self._context = self._ggml.init(InitParameters(mem_size=_CONTEXT_BYTES, no_alloc=True))
+        self._resources.callback(self._ggml.free, self._context)
+        self.tensors: dict[str, int] = {}
 
-    def tensor(self, type: str, rows: int, length: int) -> int:
-        return int(self._ggml.new_tensor_2d(self.context, _TYPES[type], length, rows))
+    def _add(self, name: str, type: str, rows: int, length: int) -> int:
+        self.tensors[name] = self._ggml.new_tensor_2d(self._context, _TYPES[type], length, rows)
+        return self.tensors[name]
 
-    def allocate(self, buffer_type: int) -> int:
-        buffer: int = self._ggml.backend_alloc_ctx_tensors_from_buft(self.context, buffer_type)
+    def _allocate(self, buffer_type: int) -> int:
+        buffer: int = self._ggml.backend_alloc_ctx_tensors_from_buft(self._context, buffer_type)
         if not buffer:
             raise MemoryError(f"ggml has no memory for a buffer. {self._ggml.last_error}")
         self._resources.callback(self._ggml.backend_buffer_free, buffer)
         return buffer
 
 
-class Weights:
+class GgmlWeights(_Tensors):
     """A product's weights, in a buffer of their own that several graphs may use."""
 
-    def __init__(self, backend: Backend, problem: Problem, buffer_type: int) -> None:
-        inputs, format = problem.call.inputs, problem.call.parameters["format"]
-        self.buffer_type, self._arena = buffer_type, _Arena(backend.ggml)
-        self.tensor = self._arena.tensor(format, len(inputs["data"]), inputs["x"].shape[-1])
-        backend.ggml.backend_buffer_set_usage(self._arena.allocate(buffer_type), _WEIGHTS_USAGE)
+    def __init__(self, backend: GgmlBackend, problem: Problem, buffer_type: int) -> None:
+        super().__init__(backend)
+        self.buffer_type, format = buffer_type, problem.call.parameters["format"]
+        self._add("data", format, len(problem.call.inputs["data"]), problem.source.shape[-1])
+        backend.ggml.backend_buffer_set_usage(self._allocate(buffer_type), _WEIGHTS_USAGE)
 
 
-class Graph:
+class GgmlGraph(_Tensors):
     """`tensors` has the layer's inputs and its output by name, and a guard after the output."""
 
-    def __init__(self, backend: Backend, problem: Problem, weights: Weights | None) -> None:
-        self._backend, self._ggml = backend, backend.ggml
-        self.weights, self._arena = weights, _Arena(backend.ggml)
-        self.tensors: dict[str, int] = {}
-        self._row_numbers: Array | None = None
-        self._operation = self._build(problem)
-        self._tensor(GUARD, "int8", 1, GUARD_BYTES)
-        self._arena.allocate(backend.buffer_type)
-        self._graph = self._ggml.new_graph(self._arena.context)
-        self._ggml.build_forward_expand(self._graph, self._operation)
-        if self._row_numbers is not None:
-            self.write("rows", self._row_numbers)
-
-    @property
-    def is_supported(self) -> bool:
-        return bool(self._ggml.backend_dev_supports_op(self._backend.device, self._operation))
+    def __init__(self, backend: GgmlBackend, problem: Problem, weights: GgmlWeights | None) -> None:
+        super().__init__(backend)
+        self.weights, ggml, context = weights, backend.ggml, self._context
+        (rows, k), row_numbers = as_matrix(problem.tensors["x"].shape), None
+        format = problem.call.parameters["format"]
+        if weights:
+            data = self.tensors["data"] = weights.tensors["data"]
+            x = self._add("x", "float32", rows, k)
+            operation = self.tensors["y"] = ggml.mul_mat(context, data, x)
+        elif problem.layer.name == "dequantize_gguf":
+            numbers, row_numbers = self._add("rows", "int32", 1, rows), np.arange(rows, dtype="i4")
+            data = self._add("data", format, rows, k)
+            operation = self.tensors["x"] = ggml.get_rows(context, data, numbers)
+        else:  # llama.cpp quantizes its cache of keys and values in this way
+            numbers, row_numbers = self._add("rows", "int64", 1, rows), np.arange(rows, dtype="i8")
+            x = self._add("x", "float32", rows, k)
+            operation = ggml.set_rows(context, self._add("data", format, rows, k), x, numbers)
+        self._add(GUARD, "int8", 1, GUARD_BYTES)
+        self._allocate(backend.buffer_type)
+        self.handle: int = ggml.new_graph(context)
+        ggml.build_forward_expand(self.handle, operation)
+        if row_numbers is not None:
+            self.write("rows", row_numbers)
+        self.is_supported: bool = ggml.backend_dev_supports_op(backend.device, operation)
 
     def write(self, name: str, array: Array) -> None:
         array = np.ascontiguousarray(array)
@@ -80,31 +90,3 @@ class Graph:
         array = np.empty(like.shape, like.dtype)
         self._ggml.backend_tensor_get(self.tensors[name], array.ctypes.data, 0, array.nbytes)
         return array
-
-    def compute(self) -> None:
-        self._backend.compute(self._graph)
-
-    def _build(self, problem: Problem) -> int:
-        ggml, context = self._ggml, self._arena.context
-        infos: dict[str, Shaped] = {**problem.call.inputs, **problem.outputs}
-        rows, k = as_matrix(infos["x"].shape)
-        format = problem.call.parameters["format"]
-        if self.weights:
-            data = self.tensors["data"] = self.weights.tensor
-            self.tensors["y"] = ggml.mul_mat(context, data, self._tensor("x", "float32", rows, k))
-            return self.tensors["y"]
-
-        is_reading = problem.layer.name == "dequantize_gguf"
-        self._row_numbers = np.arange(rows, dtype="int32" if is_reading else "int64")
-        numbers = self._tensor("rows", self._row_numbers.dtype.name, 1, rows)
-        if is_reading:
-            data = self._tensor("data", format, rows, k)
-            self.tensors["x"] = ggml.get_rows(context, data, numbers)
-            return self.tensors["x"]
-        # As llama.cpp writes its cache of keys and values.
-        x = self._tensor("x", "float32", rows, k)
-        return int(ggml.set_rows(context, self._tensor("data", format, rows, k), x, numbers))
-
-    def _tensor(self, name: str, type: str, rows: int, length: int) -> int:
-        self.tensors[name] = self._arena.tensor(type, rows, length)
-        return self.tensors[name]

@@ -1,15 +1,16 @@
-"""The few functions of ggml that the suite calls. Its structures stay opaque, as they change."""
+"""Loads a build of ggml, and declares the functions that the suite calls."""
 
 import contextlib
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
-from suite.adapters.ggml.linking import load_own
-from suite.errors import UnsupportedError
+from suite.adapters.ggml.options import libraries
+from suite.errors import InputError, UnsupportedError
+from suite.libraries import loaded_file, needed_names
 from suite.processes.child import note_in_case_of_death
 
 
@@ -17,7 +18,7 @@ class InitParameters(ctypes.Structure):
     _fields_ = (("mem_size", c_size_t), ("mem_buffer", c_void_p), ("no_alloc", c_bool))
 
 
-_P = c_void_p
+_P = c_void_p  # ggml's structures stay opaque, since they change between versions
 _Logger = ctypes.CFUNCTYPE(None, c_int, c_char_p, _P)
 _Aborting = ctypes.CFUNCTYPE(None, c_char_p)
 _WARNING_LEVEL, _ERROR_LEVEL = 3, 4
@@ -59,12 +60,13 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 
 
-class Library:
+class GgmlLibrary:
     """`library.mul_mat` is ggml_mul_mat."""
 
     def __init__(self, folder: Path) -> None:
         os.environ["GGML_NO_BACKTRACE"] = "1"  # an uncaught exception would start a debugger
-        self._parts = [load_own(folder, "ggml-base"), load_own(folder, "ggml")]
+        files = [libraries(folder, name)[0] for name in ("ggml-base", "ggml")]
+        self._parts = [_load(file, folder) for file in files]
         self.complaints: list[str] = []  # its warnings and errors, in order
         self.last_error = ""
         self._logger = _Logger(self._note)
@@ -89,15 +91,47 @@ class Library:
     def _note(self, level: int, text: bytes, _: object) -> None:
         if level not in (_WARNING_LEVEL, _ERROR_LEVEL):
             return
-        message = _shortened_log(text.decode(errors="replace"))
-        self.complaints = [*self.complaints[-_MOST_COMPLAINTS:], message.partition("\n")[0]]
+        head, *log = text.decode(errors="replace").strip().splitlines() or [""]
+        self.complaints = [*self.complaints[-_MOST_COMPLAINTS:], head]
         if level == _ERROR_LEVEL:
-            self.last_error = message
-            note_in_case_of_death(message)  # after most errors, ggml exits
+            # A compiler's log may follow ggml's own first line. Only its errors are kept.
+            errors = [line for line in log if "error" in line.lower()]
+            self.last_error = "\n".join([head, *(errors or log)[:_MOST_LOG_LINES]])
+            note_in_case_of_death(self.last_error)  # after most errors, ggml exits
 
 
-def _shortened_log(text: str) -> str:
-    """Keeps ggml's own first line, and only the errors of the compiler's log that follows it."""
-    head, *log = text.strip().splitlines() or [""]
-    errors = [line for line in log if "error" in line.lower()]
-    return "\n".join([head, *(errors or log)[:_MOST_LOG_LINES]])
+def loading_errors(folder: Path, backend: str) -> Iterator[str]:
+    """Why a back end's libraries do not load. ggml itself skips them without a word."""
+    for library in libraries(folder, f"ggml-{backend}"):
+        try:
+            _load(library, folder)
+        except InputError as error:
+            yield str(error)
+
+
+def _load(library: Path, folder: Path, dependents: tuple[Path, ...] = ()) -> ctypes.CDLL:
+    """Loads its dependencies from `folder` first, since its RUNPATH may lead to another build."""
+    for name in needed_names(library):
+        own, loaded = _own_file(folder, Path(name).name), loaded_file(name)
+        if own and not loaded and own not in (*dependents, library):
+            _load(own, folder, (*dependents, library))
+            loaded = loaded_file(name)
+        if name.startswith("libggml") and not (own and loaded in (own, None)):
+            found = f"{loaded} is loaded in its place" if loaded else f"it is not in {folder}"
+            raise InputError(f"cannot load {library}: it needs {name}, and {found}")
+    with contextlib.suppress(OSError):
+        return ctypes.CDLL(str(library))
+    # Outside Linux, a build that was moved no longer finds the back ends that it is linked with.
+    for backend in libraries(folder, "ggml-*"):
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(str(backend))
+    try:
+        return ctypes.CDLL(str(library))
+    except OSError as error:
+        raise InputError(f"cannot load {library}: {error}") from None
+
+
+def _own_file(folder: Path, name: str) -> Path | None:
+    """ggml's own build tree keeps each back end in a subfolder."""
+    files = (folder / name, *sorted(folder.glob(f"ggml*/**/{name}")))
+    return next((file.resolve() for file in files if file.is_file()), None)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from suite.adapters.arithmetics import declared
+from suite.adapters.rules import declared
 from suite.errors import InputError
 from suite.reference.matmul.operands import ARITHMETICS
 

@@ -2,28 +2,11 @@
 
 import re
 
-from suite.adapters.arithmetics import declared
+from suite.adapters.manifest import schema
 from suite.adapters.manifest.expressions import Expression, check_expression
-from suite.adapters.manifest.names import names_for
-from suite.adapters.manifest.schema import (
-    ARGUMENT_KINDS,
-    CHANNEL_TYPES,
-    CHOICE_KEYS,
-    IMAGE_KEYS,
-    ORDERS,
-    PIXELS,
-    Argument,
-    Conditional,
-    KernelTable,
-    ManifestTable,
-    Storage,
-    Supports,
-    at_key,
-    is_name,
-    kind_of,
-    listed,
-    type_named,
-)
+from suite.adapters.manifest.schema import Conditional, KernelTable, ManifestTable, at_key
+from suite.adapters.manifest.scope import names_for
+from suite.adapters.rules import declared
 from suite.errors import InputError
 from suite.reference import LAYERS
 from suite.reference.layer import Signature
@@ -52,14 +35,11 @@ def check_table(table: ManifestTable) -> None:
         _check(f"scratch.{name}", expression, names)
     for name, storage in table.tensors.items():
         _check_storage(name, storage, layer, names)
-    for key, kernel in table.steps("preparation").items():
-        _check_kernel(key, kernel, table, layer, names)
-        _check_untimed(key, kernel, layer)
-    for key, kernel in table.steps("kernel").items():
-        _check_kernel(key, kernel, table, layer, names)
+    for key, kernel in table.all_steps.items():
+        _check_kernel(key, kernel, table, names)
 
 
-def _check_supports(supports: Supports, layer: Signature) -> None:
+def _check_supports(supports: schema.Supports, layer: Signature) -> None:
     inputs = supports.types_by_input(layer)
     if not inputs or not all(inputs.values()):
         raise InputError("supports.input_types: it must name a type")
@@ -74,13 +54,13 @@ def _check_supports(supports: Supports, layer: Signature) -> None:
         )
     if "dtype" in names_for(layer) and not supports.output_types:
         raise InputError(f"supports.output_types: {layer.name} needs it")
-    for parameter, key in CHOICE_KEYS.items():
+    for parameter, key in schema.CHOICE_KEYS.items():
         if parameter in names_for(layer) and not getattr(supports, key):
             raise InputError(f"supports.{key}: {layer.name} needs it")
-        offered = (n for other in LAYERS.values() for n in other.choices.get(parameter, ()))
-        known = dict.fromkeys(str(name).lower() for name in offered)
+        offered = [name for other in LAYERS.values() for name in other.choices.get(parameter, ())]
         if parameter == "output_stage":
-            known["none"] = None
+            offered.append("none")
+        known = dict.fromkeys(str(name).lower() for name in offered)
         for name in getattr(supports, key):
             if known and name.lower() not in known:
                 raise InputError(
@@ -94,7 +74,7 @@ def _check_supports(supports: Supports, layer: Signature) -> None:
     for key, names in (("input", input_types), ("output", supports.output_types)):
         with at_key(f"supports.{key}_types"):
             for name in names:
-                require_type("a tensor", type_named(name), FLOATS + READABLE_CODES)
+                require_type("a tensor", schema.type_named(name), FLOATS + READABLE_CODES)
     if supports.alignment not in [1 << power for power in range(13)]:
         raise InputError("supports.alignment: it must be a power of two, up to 4096")
 
@@ -113,29 +93,27 @@ def _check_build(prefix: str, table: ManifestTable | KernelTable, names: set[str
         _check(f"{prefix}defines.{name}", parts, names)
 
 
-def _check_storage(name: str, storage: Storage, layer: Signature, names: set[str]) -> None:
+def _check_storage(name: str, storage: schema.Storage, layer: Signature, names: set[str]) -> None:
     with at_key("tensors"):
         _require_among(name, (*layer.inputs, *layer.outputs), "tensors")
     _check(f"tensors.{name}.pad_to", storage.pad_to, names)
     if re.search(r"\.\s*(stride|offset)\b", str(storage.pad_to)):
         raise InputError(f"tensors.{name}.pad_to: strides and offsets follow from it")
     order = storage.order
-    is_named = isinstance(order, str) and order.upper() in ORDERS
+    is_named = isinstance(order, str) and order.upper() in schema.ORDERS
     if not is_named and (isinstance(order, str) or sorted(order) != list(range(len(order)))):
         raise InputError(
-            f"tensors.{name}.order: it must be one of {', '.join(ORDERS)}, "
+            f"tensors.{name}.order: it must be one of {', '.join(schema.ORDERS)}, "
             "or list each axis once, as [1, 0] does"
         )
 
 
-def _check_kernel(
-    key: str, kernel: KernelTable, table: ManifestTable, layer: Signature, names: set[str]
-) -> None:
+def _check_kernel(key: str, kernel: KernelTable, table: ManifestTable, names: set[str]) -> None:
     _check(f"{key}.when", kernel.when, names)
     for name, expression in kernel.for_each.items():
         _check(f"{key}.for_each.{name}", expression, names)
     names = {*names, *kernel.for_each}
-    if not is_name(kernel.entry):
+    if not schema.is_name(kernel.entry):
         if not re.search("['\"]", kernel.entry):
             raise InputError(f"{key}.entry: {kernel.entry!r} is no name for a kernel")
         _check(f"{key}.entry", kernel.entry, names)
@@ -144,14 +122,14 @@ def _check_kernel(
     _check(f"{key}.local_size", kernel.local_size, names)
     for index, argument in enumerate(kernel.arguments):
         with at_key(f"{key}.arguments[{index}]"):
-            _check_argument(argument, table, layer, names)
+            _check_argument(argument, table, names)
+            if key in table.steps("preparation") and "tensor" in argument:
+                _require_constant(argument["tensor"], LAYERS[table.layer].signature)
 
 
-def _check_argument(
-    argument: Argument, table: ManifestTable, layer: Signature, names: set[str]
-) -> None:
-    kind = kind_of(argument)
-    if unknown := set(argument) - ARGUMENT_KINDS.get(kind, {"spread"}) - {kind, "when"}:
+def _check_argument(argument: schema.Argument, table: ManifestTable, names: set[str]) -> None:
+    kind, layer = schema.kind_of(argument), LAYERS[table.layer]
+    if unknown := set(argument) - schema.ARGUMENT_KINDS.get(kind, {"spread"}) - {kind, "when"}:
         raise InputError(f"{kind} takes no {min(unknown)}")
     if kind == "tensor":
         _require_among(argument[kind], (*layer.inputs, *layer.outputs), "tensors")
@@ -161,9 +139,9 @@ def _check_argument(
         raise InputError("constant needs type")
     if argument.get("type", "float") not in SCALAR_TYPES:
         raise InputError(f"type: it must be one of {', '.join(SCALAR_TYPES)}")
-    if IMAGE_KEYS & set(argument) and argument.get("image") not in PIXELS:
+    if schema.IMAGE_KEYS & set(argument) and argument.get("image") not in schema.PIXELS:
         raise InputError(
-            f"image: it must be a pixel's type: {', '.join(CHANNEL_TYPES)}, "
+            f"image: it must be a pixel's type: {', '.join(schema.CHANNEL_TYPES)}, "
             "alone or with 2 or 4 channels, as in float4"
         )
     if "height" in argument and "width" not in argument:
@@ -172,14 +150,12 @@ def _check_argument(
         _check(key, argument[key], names)
 
 
-def _check_untimed(key: str, kernel: KernelTable, layer: Signature) -> None:
-    for index, argument in enumerate(kernel.arguments):
-        if "tensor" in argument and argument["tensor"] not in layer.constants:
-            raise InputError(
-                f"{key}.arguments[{index}]: preparation is not timed, so it cannot take "
-                f"{argument['tensor']}. It may take the constant inputs of {layer.name}: "
-                f"{', '.join(layer.constants) or 'there are none'}"
-            )
+def _require_constant(name: Expression, layer: Signature) -> None:
+    if name not in layer.constants:
+        raise InputError(
+            f"preparation is not timed, so it cannot take {name}. It may take the constant inputs "
+            f"of {layer.name}: {', '.join(layer.constants) or 'there are none'}"
+        )
 
 
 def _require_among(name: Expression, names: tuple[str, ...], what: str) -> None:
@@ -189,5 +165,5 @@ def _require_among(name: Expression, names: tuple[str, ...], what: str) -> None:
 
 def _check(key: str, expressions: Expression | list[Expression], names: set[str]) -> None:
     with at_key(key):
-        for expression in listed(expressions):
+        for expression in schema.listed(expressions):
             check_expression(expression, names)

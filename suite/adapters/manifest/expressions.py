@@ -9,16 +9,31 @@ from typing import Any, TypeAlias
 import numpy as np
 import simpleeval
 
-from suite.adapters.manifest.names import ATTRIBUTES, fixed_point
 from suite.errors import InputError
+from suite.reference.arithmetic import fixed_point_of
 
 Expression: TypeAlias = str | bool | int | float
 
 _LONGEST_LIST = 1 << 20
+# What an expression may read of a tensor, and of the device.
+ATTRIBUTES = {
+    *("shape", "rank", "size", "dtype", "itemsize", "bits", "nbytes", "ctype", "min", "max"),
+    *("offset", "dim", "stride"),
+    *("kind", "compute_units", "max_work_group", "local_memory_bytes", "extensions"),
+    *("has_images", "max_image_buffer_pixels", "max_image2d_size", "vendor", "name"),
+}
+
+
+def fixed_point(real: float) -> tuple[int, int]:
+    if not math.isfinite(real):
+        raise InputError(f"fixed_point takes a finite number, not {real}")
+    multiplier, shift = fixed_point_of(real)
+    return int(multiplier), int(shift)
 
 
 def _range(*bounds: int) -> list[int]:
-    return list(range(*bounds)[: _listable(len(range(*bounds)))])
+    _listable(len(range(*bounds)))
+    return list(range(*bounds))
 
 
 def _broadcast(value: object, length: int) -> list[Any]:

@@ -3,134 +3,118 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
 
 import numpy as np
 
-from suite.adapters.layout import Layout
 from suite.adapters.manifest import schema
 from suite.adapters.manifest.expressions import Expression, count, evaluate
-from suite.adapters.manifest.schema import (
-    Conditional,
-    Kernel,
-    KernelTable,
-    ManifestTable,
-    at_key,
-    is_name,
-    listed,
-)
+from suite.adapters.manifest.schema import Conditional, KernelTable, Manifest, ManifestTable, at_key
 from suite.adapters.manifest.scope import Scope
-from suite.backend.launch import (
-    Argument,
-    Constant,
-    Image,
-    Launch,
-    Local,
-    Scratch,
-    Tensor,
-    Value,
-)
+from suite.adapters.opencl import Plan
+from suite.backend import launch
+from suite.backend.launch import Launch
 from suite.errors import InputError, UnsupportedError
-from suite.tensor.types import SCALAR_TYPES, Array
+from suite.tensor.types import SCALAR_TYPES, Array, Shape
 
-Values = Mapping[str, Any]
+Names = Mapping[str, Any]  # the value of each name that an expression may use
 
 MOST_LAUNCHES = 1024  # of one kernel
 # Drivers split options at spaces, and each treats quotes in its own way.
 _PLAIN_TEXT = re.compile(r"[\w.,+\-*/()<>=!&|^~%?:\[\]]*", re.ASCII)
 
 
-def plan_launches(table: ManifestTable, kernels: Sequence[Kernel], scope: Scope) -> list[Launch]:
-    launches = (
-        _launch(table, kernel, scope, values)
-        for kernel in kernels
-        if value_at(f"{kernel.key}.when", kernel.table.when, scope.values)
-        for values in _repeats(kernel, scope.values)
-    )
-    return [launch for launch in launches if launch]
+def plan_of(manifest: Manifest, scope: Scope) -> Plan:
+    for condition in schema.listed(manifest.table.supports.when):
+        if not _value_at("supports.when", condition, scope.values):
+            raise UnsupportedError(f"supports.when: {condition}")
+    launches = list(_launches(manifest, "kernel", scope))
+    preparation = list(_launches(manifest, "preparation", scope)) if launches else []
+    return Plan(launches, scope.layouts(), preparation)
 
 
-def _repeats(kernel: Kernel, values: Values) -> Iterator[Values]:
-    """The values of all names, once for each launch that `for_each` asks for."""
+def _launches(
+    manifest: Manifest, part: Literal["preparation", "kernel"], scope: Scope
+) -> Iterator[Launch]:
+    for key, kernel in manifest.table.steps(part).items():
+        for values in _repeats(key, kernel, scope.values):
+            sizes, local_size = _work_sizes(key, kernel, values)
+            if 0 in sizes:
+                continue
+            arguments = []
+            for place, argument in enumerate(kernel.arguments):
+                with at_key(f"{key}.arguments[{place}]"):
+                    if evaluate(argument.get("when", True), values):
+                        arguments += _arguments(argument, manifest.table, scope, values)
+            entry = kernel.entry
+            if not schema.is_name(entry):
+                entry = _value_at(f"{key}.entry", entry, values)
+            if not schema.is_name(entry):
+                raise InputError(f"{key}.entry: {entry!r} is no name for a kernel")
+            shared_options, shared_prelude = _options_and_prelude("", manifest.table, values)
+            options, prelude = _options_and_prelude(f"{key}.", kernel, values)
+            source = shared_prelude + prelude + manifest.sources[key]
+            yield Launch(
+                source, (*shared_options, *options), entry, tuple(arguments), sizes, local_size
+            )
+
+
+def _repeats(key: str, kernel: KernelTable, values: Names) -> Iterator[Names]:
+    """The values of all names, once for each launch that `when` and `for_each` ask for."""
+    if not _value_at(f"{key}.when", kernel.when, values):
+        return
     lists = {}
-    for name, expression in kernel.table.for_each.items():
-        with at_key(f"{kernel.key}.for_each.{name}"):
+    for name, expression in kernel.for_each.items():
+        with at_key(f"{key}.for_each.{name}"):
             lists[name] = evaluate(expression, values)
             if not isinstance(lists[name], list | tuple):
                 raise InputError(f"{expression!r} gives no list, as range(...) does")
     if (total := math.prod(map(len, lists.values()))) > MOST_LAUNCHES:
         raise UnsupportedError(
-            f"{kernel.key}.for_each gives {total:,} launches, and the limit is {MOST_LAUNCHES:,}"
+            f"{key}.for_each gives {total:,} launches, and the limit is {MOST_LAUNCHES:,}"
         )
     for items in itertools.product(*lists.values()):
         yield {**values, **dict(zip(lists, items, strict=True))}
 
 
-def _launch(table: ManifestTable, kernel: Kernel, scope: Scope, values: Values) -> Launch | None:
-    own, prefix = kernel.table, f"{kernel.key}."
-    global_size, local_size = _work_sizes(prefix, own, values)
-    if 0 in global_size:
-        return None
-    arguments = []
-    for place, argument in enumerate(own.arguments):
-        with at_key(f"{prefix}arguments[{place}]"):
-            if evaluate(argument.get("when", True), values):
-                arguments += _arguments(argument, table, scope.layouts(), values)
-    entry = own.entry if is_name(own.entry) else value_at(prefix + "entry", own.entry, values)
-    if not is_name(entry):
-        raise InputError(f"{prefix}entry: {entry!r} is no name for a kernel")
-    options = (*_options("", table, values), *_options(prefix, own, values))
-    source = _prelude("", table, values) + _prelude(prefix, own, values) + kernel.source
-    return Launch(source, options, entry, tuple(arguments), global_size, local_size or None)
-
-
-def value_at(key: str, expression: Expression, values: Values) -> Any:
+def _value_at(key: str, expression: Expression, values: Names) -> Any:
     with at_key(key):
         return evaluate(expression, values)
 
 
-def _options(prefix: str, table: ManifestTable | KernelTable, values: Values) -> list[str]:
-    options = []
+def _options_and_prelude(
+    prefix: str, table: ManifestTable | KernelTable, values: Names
+) -> tuple[list[str], str]:
+    """The build options, and the text that precedes the source.
+
+    Function-like macros go into that text, since not every driver takes them as options.
+    """
+    options, prelude = [], ""
     for index, option in enumerate(table.options):
         option = option if isinstance(option, Conditional) else Conditional(value=option)
-        if value_at(f"{prefix}options[{index}]", option.when, values):
+        if _value_at(f"{prefix}options[{index}]", option.when, values):
             options += str(option.value).split()
-    for name, value in _defines(prefix, table, values):
-        if is_name(name):
-            with at_key(f"{prefix}defines.{name}"):
-                options.append(f"-D{name}={_literal(value)}")
-    return options
-
-
-def _prelude(prefix: str, table: ManifestTable | KernelTable, values: Values) -> str:
-    """Text that precedes the source. It holds function-like macros, which not every driver takes.
-
-    The manifest's own `prelude` follows them.
-    """
-    lines = []
-    for name, value in _defines(prefix, table, values):
-        if not is_name(name):
-            with at_key(f"{prefix}defines.{name}"):
-                body = value.strip() if isinstance(value, str) else _literal(value)
-                if body.endswith("\\") or not body.isprintable():
-                    raise InputError(f"{body!r} is not one line of text")
-            lines.append(f"#define {name} {body}")
-    if table.prelude:
-        lines += [f'#line 1 "{prefix}prelude"', table.prelude, ""]
-    return "".join(f"{line}\n" for line in lines)
-
-
-def _defines(
-    prefix: str, table: ManifestTable | KernelTable, values: Values
-) -> Iterator[tuple[str, object]]:
     for name, define in table.defines.items():
         define = define if isinstance(define, Conditional) else Conditional(value=define)
-        if value_at(f"{prefix}defines.{name}", define.when, values):
-            yield name, value_at(f"{prefix}defines.{name}", define.value, values)
+        with at_key(f"{prefix}defines.{name}"):
+            if not evaluate(define.when, values):
+                continue
+            value = evaluate(define.value, values)
+            if schema.is_name(name):
+                options.append(f"-D{name}={_literal(value)}")
+                continue
+            body = value.strip() if isinstance(value, str) else _literal(value)
+            if body.endswith("\\") or not body.isprintable():
+                raise InputError(f"{body!r} is not one line of text")
+            prelude += f"#define {name} {body}\n"
+    if table.prelude:
+        prelude += f'#line 1 "{prefix}prelude"\n{table.prelude}\n\n'
+    return options, prelude
 
 
 def _literal(value: object) -> str:
+    """A macro's value as OpenCL C."""
     if isinstance(value, int):
         return str(int(value))
     if isinstance(value, float):
@@ -143,65 +127,63 @@ def _literal(value: object) -> str:
     raise InputError(f"{value!r} is no number, nor text without spaces and quotes")
 
 
-def _work_sizes(
-    prefix: str, kernel: KernelTable, values: Values
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    with at_key(prefix + "global_size"):
-        sizes = tuple(count(size, values, least=0) for size in listed(kernel.global_size))
+def _work_sizes(key: str, kernel: KernelTable, values: Names) -> tuple[Shape, Shape | None]:
+    """The global size, and the local size if the manifest gives one."""
+    with at_key(f"{key}.global_size"):
+        sizes = tuple(count(size, values, least=0) for size in schema.listed(kernel.global_size))
         if not 1 <= len(sizes) <= 3:
             raise InputError(f"it has {len(sizes)} dimensions: it must have 1 to 3")
-    with at_key(prefix + "local_size"):
-        # An empty launch gets no local size, since a tuple times False is empty.
-        local = tuple(count(size, values) for size in listed(kernel.local_size)) * all(sizes)
-        if local and (len(local) != len(sizes) or any(np.mod(sizes, local))):
+    with at_key(f"{key}.local_size"):
+        local = tuple(count(size, values) for size in schema.listed(kernel.local_size))
+        if local and all(sizes) and (len(local) != len(sizes) or any(np.mod(sizes, local))):
             raise InputError(f"{list(local)} does not divide the global size {list(sizes)}")
-    return sizes, local
+    return sizes, local or None
 
 
 def _arguments(
-    argument: schema.Argument, table: ManifestTable, layouts: Mapping[str, Layout], values: Values
-) -> list[Argument]:
+    argument: schema.Argument, table: ManifestTable, scope: Scope, values: Names
+) -> list[launch.Argument]:
+    """What one item of `arguments` passes to the kernel: one argument, unless it is spread."""
     kind = schema.kind_of(argument)
+    given, name = argument[kind], str(argument[kind])
     if kind == "tensor":
-        name = str(argument[kind])
-        if "image" in argument and layouts[name].offset:
+        layout = scope.layouts()[name]
+        if "image" in argument and layout.offset:
             raise InputError(f"{name} is an image, so the manifest cannot read {name}.offset")
-        return [_as_image(Tensor(name), layouts[name].nbytes, argument, values)]
+        return [_as_image(launch.Tensor(name), layout.nbytes, argument, values)]
     if kind == "scratch":
-        name = str(argument[kind])
-        size = count(argument["bytes"] if "bytes" in argument else table.scratch[name], values, 0)
-        return [_as_image(Scratch(f"scratch {name}", max(size, 1)), size, argument, values)]
+        size = count(argument.get("bytes", table.scratch.get(name, 0)), values, least=0)
+        return [_as_image(launch.Scratch(f"scratch {name}", max(size, 1)), size, argument, values)]
     if kind == "local":
-        return [Local(count(argument[kind], values))]
+        return [launch.Local(count(given, values))]
     if kind == "constant":
-        return [Constant(_numbers(argument[kind], str(argument["type"]), values))]
+        return [launch.Constant(_numbers(given, str(argument["type"]), values))]
     match = schema.BY_VALUE.fullmatch(kind)
     assert match is not None
-    numbers = _numbers(argument[kind], match[1], values)
-    width = int(match[2] or 1)
+    numbers, width = _numbers(given, match[1], values), int(match[2] or 1)
     is_spread = evaluate(argument.get("spread", False), values)
     if numbers.size % width if is_spread else numbers.size != width:
-        raise InputError(f"{argument[kind]!r} gives {numbers.size} values for a {kind}")
-    return [Value(vector) for vector in numbers.reshape(-1, width)]
+        raise InputError(f"{given!r} gives {numbers.size} values for a {kind}")
+    return [launch.Value(vector) for vector in numbers.reshape(-1, width)]
 
 
 def _as_image(
-    buffer: Tensor | Scratch, nbytes: int, argument: schema.Argument, values: Values
-) -> Argument:
+    buffer: launch.Tensor | launch.Scratch, nbytes: int, argument: schema.Argument, values: Names
+) -> launch.Argument:
     """The buffer itself, unless the argument asks for an image over it."""
     if "image" not in argument:
         return buffer
     order, channel_type = schema.PIXELS[str(argument["image"])]
-    all_pixels = nbytes // Image(buffer, order, channel_type, 1).pixel_bytes
+    all_pixels = nbytes // launch.Image(buffer, order, channel_type, 1).pixel_bytes
     width = count(argument.get("width", all_pixels), values, least=0)
     height = count(argument["height"], values, least=0) if "height" in argument else None
-    image = Image(buffer, order, channel_type, width, height)
+    image = launch.Image(buffer, order, channel_type, width, height)
     if image.nbytes > nbytes:
         raise InputError(f"the image has {image.nbytes:,} bytes, and its buffer only {nbytes:,}")
     return image
 
 
-def _numbers(expression: Expression, c_type: str, values: Values) -> Array:
+def _numbers(expression: Expression, c_type: str, values: Names) -> Array:
     value = evaluate(expression, values)
     numbers = value if isinstance(value, list | tuple) else [value]
     dtype = np.dtype(SCALAR_TYPES[c_type])

@@ -1,34 +1,27 @@
-"""Reads a manifest and its kernels' sources."""
+"""Reads a manifest and its kernels' sources, and makes a digest of them."""
 
 import re
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
+from suite.adapters.manifest import schema
 from suite.adapters.manifest.checks import check_table
-from suite.adapters.manifest.schema import (
-    Conditional,
-    Kernel,
-    KernelTable,
-    Manifest,
-    ManifestTable,
-    Storage,
-    Supports,
-    Values,
-    at_key,
-)
+from suite.adapters.manifest.schema import KernelTable, Manifest, ManifestTable, at_key
+from suite.digests import digest_of, folder_digest
 from suite.errors import InputError
 from suite.sources import read_source
 
 MAX_MANIFEST_BYTES = 1 << 20
 # The kind of table that stands under each key.
 _TABLES: dict[str, type[msgspec.Struct]] = {
-    "supports": Supports,
-    "values": Values,
-    "tensors": Storage,
+    "supports": schema.Supports,
+    "values": schema.Values,
+    "tensors": schema.Storage,
     **dict.fromkeys(("kernel", "preparation"), KernelTable),
-    **dict.fromkeys(("options", "defines"), Conditional),
+    **dict.fromkeys(("options", "defines"), schema.Conditional),
 }
 
 
@@ -36,14 +29,22 @@ def load_manifest(path: Path) -> Manifest:
     with at_key(path):
         table = _parse(path)
         check_table(table)
-        preparation, kernels = (
-            [
-                Kernel(key, kernel, _source(path, table, key, kernel))
-                for key, kernel in steps.items()
-            ]
-            for steps in (table.steps("preparation"), table.steps("kernel"))
-        )
-    return Manifest(path, table, preparation, kernels)
+        sources = {key: _source(path, table, key, step) for key, step in table.all_steps.items()}
+    return Manifest(path, table, sources)
+
+
+def manifests_digest(manifests: Sequence[Manifest]) -> str:
+    """A digest that changes whenever what the manifests would run does."""
+    parts = []
+    for manifest in manifests:
+        parts += [repr(manifest.table), *manifest.sources.values()]
+        steps = manifest.table.all_steps.values()
+        options = manifest.table.options + [option for step in steps for option in step.options]
+        text = " ".join(str(getattr(option, "value", option)) for option in options)
+        # The driver itself reads the headers in the folders that -I names. They are in no source.
+        for folder in re.findall(r"(?:^| )-I *(\S+)", text):
+            parts.append(folder_digest(Path(folder), (".h", ".cl", ".inc", ".clh")))
+    return digest_of(parts)
 
 
 def _parse(path: Path) -> ManifestTable:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 
@@ -48,7 +48,6 @@ ORDERS = {
     for name in names.split()
 }
 BY_VALUE = re.compile(rf"({'|'.join(SCALAR_TYPES)})(2|4|8|16)?")
-_IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 Argument: TypeAlias = dict[str, Expression]
 
@@ -131,37 +130,20 @@ class ManifestTable(_Table, frozen=True):
     tensors: dict[str, Storage] = {}
 
     def steps(self, key: Literal["preparation", "kernel"]) -> dict[str, KernelTable]:
-        """By their place in the file, as in "kernel[0]"."""
-        given = getattr(self, key)
-        tables = given if isinstance(given, list) else [given]
+        """The tables under `key`, each named by its place in the file, as in "kernel[0]"."""
+        tables = listed(getattr(self, key))
         return {f"{key}[{index}]": table for index, table in enumerate(tables)}
 
-
-@dataclass(frozen=True)
-class Kernel:
-    key: str  # where it stands in the manifest, as "kernel[0]"
-    table: KernelTable
-    source: str
+    @property
+    def all_steps(self) -> dict[str, KernelTable]:
+        return self.steps("preparation") | self.steps("kernel")
 
 
 @dataclass(frozen=True)
 class Manifest:
     path: Path
     table: ManifestTable
-    preparation: list[Kernel]
-    kernels: list[Kernel]
-
-    @property
-    def sources(self) -> list[str]:
-        return [kernel.source for kernel in (*self.preparation, *self.kernels)]
-
-    @property
-    def folders_in_options(self) -> list[Path]:
-        """The folders that the -I options name."""
-        tables = (kernel.table for kernel in (*self.preparation, *self.kernels))
-        options = self.table.options + [option for table in tables for option in table.options]
-        text = " ".join(str(getattr(option, "value", option)) for option in options)
-        return [Path(name) for name in re.findall(r"(?:^| )-I *(\S+)", text)]
+    sources: dict[str, str]  # the OpenCL C of each of the table's steps
 
 
 @contextlib.contextmanager
@@ -178,12 +160,12 @@ def type_named(name: str) -> DType:
     return dtype_of(SCALAR_TYPES.get(name, name))
 
 
-def listed(value: Expression | list[Expression]) -> list[Expression]:
+def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
 def is_name(text: object) -> bool:
-    return isinstance(text, str) and bool(_IDENTIFIER.fullmatch(text))
+    return isinstance(text, str) and text.isascii() and text.isidentifier()
 
 
 def kind_of(argument: Argument) -> str:

@@ -1,42 +1,112 @@
-"""A manifest on one case: where its tensors lie, and the value of each name."""
+"""The names that a manifest's expressions may use, and their values on one case."""
 
-import functools
-from collections.abc import Mapping
-from typing import Any
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
 
 from suite.adapters.interface import Problem
 from suite.adapters.layout import Layout, layout_of
 from suite.adapters.manifest.expressions import count, evaluate
-from suite.adapters.manifest.names import TensorFacts, values_for
 from suite.adapters.manifest.schema import ManifestTable, Storage, at_key, listed
 from suite.errors import InputError
+from suite.reference import LAYERS
+from suite.reference.layer import DerivedNames, Signature
 from suite.runs.device import DeviceInfo
-from suite.tensor.info import TensorInfo, info_of
-from suite.tensor.types import Shape
+from suite.tensor.info import TensorInfo
+from suite.tensor.packing import is_packed, stored_as
+from suite.tensor.types import C_TYPES, FLOATS, Shape, bit_width, code_range
+
+
+class TensorFacts:
+    """A tensor as expressions see it. It records which strides and offsets they have read."""
+
+    def __init__(self, info: TensorInfo, place: Callable[[], Layout]) -> None:
+        """`place` is called late, since a tensor's padding may depend on other names."""
+        self.shape, self.rank, self.size = info.shape, len(info.shape), info.size
+        self.dtype, self.itemsize = info.dtype.name, info.dtype.itemsize
+        self.bits, self.nbytes = bit_width(info.dtype), stored_as(info).nbytes
+        self.ctype = C_TYPES.get(info.dtype.name, "uchar")
+        limits = (-math.inf, math.inf) if info.dtype in FLOATS else code_range(info.dtype)
+        self.min: float = limits[0]
+        self.max: float = limits[1]
+        self.place = place
+        self.strides_read: set[int] = set()
+        self.offset_read = False
+
+    @property
+    def offset(self) -> int:
+        self.offset_read = True
+        return self.place().offset
+
+    def dim(self, axis: int) -> int:
+        """A size, or 1 for an axis that the tensor lacks, so that any rank suits a kernel."""
+        return 1 if axis < -self.rank else self.shape[axis]
+
+    def stride(self, axis: int) -> int:
+        layout = self.place()
+        if is_packed(layout.info):
+            raise InputError(f"{self.dtype} is packed flat, so it has no strides in bytes")
+        if axis < -self.rank:
+            return layout.nbytes - layout.offset
+        stride = layout.strides[axis]
+        self.strides_read.add(axis % self.rank)
+        return stride
+
+
+def _along_axis(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
+    """The values of axis, per_axis, outer, channels and inner."""
+    shape, axis = values[layer.source].shape, values["axis"]
+    start, stop = (0, 0) if axis is None else (axis % len(shape), axis % len(shape) + 1)
+    parts = shape[:start], shape[start:stop], shape[stop:]
+    return None if axis is None else start, axis is not None, *map(math.prod, parts)
+
+
+def _matrix_sizes(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
+    """The values of m, n and k."""
+    x, y = values[layer.source], values[layer.result]
+    return math.prod(y.shape[:-1]), y.dim(-1), x.dim(-1)
+
+
+def _derived_for(layer: Signature) -> Iterator[DerivedNames]:
+    if "axis" in layer.arguments.parameters:
+        yield DerivedNames("axis per_axis outer channels inner", partial(_along_axis, layer))
+    if layer.constants:
+        yield DerivedNames("m n k", partial(_matrix_sizes, layer))
+    yield from LAYERS[layer.name].derived_names
+
+
+def names_for(layer: Signature) -> set[str]:
+    derived = (name for derived in _derived_for(layer) for name in derived.names.split())
+    return {*layer.arguments.parameters, *layer.outputs, "device", *derived}
 
 
 class Scope:
-    """`told` is the scope of a first plan for the same case.
+    """One case as a manifest sees it: the value of each name, and where the tensors lie.
 
-    Each stride that it read is padded here, and each tensor whose offset it read gets one.
+    `first` is the scope in which the same case was planned before, with dense tensors.
+    Each stride that the manifest read there is padded here, and each offset that it read is not 0.
     """
 
     def __init__(
-        self,
-        table: ManifestTable,
-        problem: Problem,
-        device: DeviceInfo,
-        told: "Scope | None" = None,
+        self, table: ManifestTable, problem: Problem, device: DeviceInfo, first: Self | None = None
     ) -> None:
-        self._table, self._first_scope = table, told
-        inputs = {name: info_of(problem.call.inputs[name]) for name in problem.layer.inputs}
-        self._infos = {**inputs, **problem.outputs}
+        self._table, self._first_scope, self._infos = table, first, problem.tensors
         self._layouts: dict[str, Layout] = {}
-        self._tensors: Mapping[str, TensorFacts] = {
-            name: TensorFacts(info, functools.partial(self._layout, name))
+        self._tensors: dict[str, TensorFacts] = {
+            name: TensorFacts(info, partial(self._layout, name))
             for name, info in self._infos.items()
         }
-        self.values: dict[str, Any] = values_for(problem.layer, problem.call, self._tensors, device)
+        self.values: dict[str, Any] = {**self._tensors, "device": device}
+        bound = problem.layer.arguments.bind(**problem.call.inputs, **problem.call.parameters)
+        bound.apply_defaults()
+        for name in bound.arguments.keys() - self._tensors.keys():
+            value = np.asarray(bound.arguments[name])
+            self.values[name] = (value.ravel() if value.ndim else value).tolist()
+        for derived in _derived_for(problem.layer):
+            self.values.update(zip(derived.names.split(), derived.values(self.values), strict=True))
         for name, expression in table.let.items():
             with at_key(f"let.{name}"):
                 self.values[name] = evaluate(expression, self.values)
@@ -45,7 +115,7 @@ class Scope:
         return {name: self._layout(name) for name in self._infos}
 
     def is_aligned(self) -> bool:
-        """Whether each stride that was read is as the manifest wants it."""
+        """Whether each stride that was read is a multiple of the manifest's `alignment`."""
         return not any(
             self._layout(name).strides[axis] % self._table.supports.alignment
             for name in self._infos

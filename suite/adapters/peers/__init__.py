@@ -1,1 +1,1 @@
-"""Other runtimes, each behind the one adapter interface. A module's `Peer` takes its options."""
+"""Other runtimes, each behind the one adapter interface."""

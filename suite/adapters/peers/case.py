@@ -1,15 +1,23 @@
-"""What LiteRT, ONNX Runtime and PyTorch share: keeping weights, and reading a run back."""
+"""What LiteRT, ONNX Runtime and PyTorch share: their cases, and the choice of the fastest form."""
 
 import abc
-from typing import Self
+import math
+import time
+from collections.abc import Callable, Hashable, Sequence
+from typing import Self, TypeAlias
 
-from suite.adapters.host import changed_input
+import numpy as np
+
+from suite.adapters.host import changed_inputs
 from suite.adapters.interface import Fault, Implementation, Observed, Prepared, Problem
+from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
 from suite.tensor.packing import packed, unpacked
 from suite.tensor.types import Array
 
 WRONG_STAND_IN = "wrong by its own definition"
+_SECONDS_PER_FORM = 0.1
+_FEWEST_RUNS, _MOST_RUNS = 3, 20
 
 
 class PeerCase(Prepared):
@@ -21,14 +29,10 @@ class PeerCase(Prepared):
 
     @abc.abstractmethod
     def _bytes_of_inputs(self) -> Tensors:
-        """What the input buffers hold now. Constants that are part of a model are left out."""
+        """The input buffers, as views if they are on the host. A model's constants are left out."""
 
     @abc.abstractmethod
     def _bytes_of_outputs(self) -> Tensors: ...
-
-    @abc.abstractmethod
-    def _write_start(self, name: str, data: Array) -> None:
-        """Replaces the first bytes of an input's buffer."""
 
     def with_rows_of(self, problem: Problem) -> Self:
         """Keeps the prepared weights for a problem that differs only in its number of rows."""
@@ -36,7 +40,8 @@ class PeerCase(Prepared):
         return self
 
     def overwrite_start(self, name: str, values: Array) -> bool:
-        self._write_start(name, packed(values))
+        data = packed(values)
+        self._bytes_of_inputs()[name][: data.size] = data
         return True
 
     def read(self) -> Observed:
@@ -44,30 +49,80 @@ class PeerCase(Prepared):
         outputs = {name: unpacked(data[name], info) for name, info in infos.items()}
         return Observed(outputs, self._changed_inputs())
 
+    def flaw(self) -> str:
+        """Why the latest run rules this form out of the benchmark; empty if nothing does."""
+        faults = self.read().faults if self.stand_in else []
+        return faults[0].cause if faults else ""
+
     def _changed_inputs(self) -> list[Fault]:
-        return [
-            fault
-            for name, data in self._bytes_of_inputs().items()
-            for fault in changed_input(name, packed(self._originals[name]), data)
-        ]
+        now = self._bytes_of_inputs()
+        return changed_inputs({name: packed(self._originals[name]) for name in now}, now)
 
     def _has_new_constants(self, inputs: Tensors) -> bool:
         constants = self._problem.layer.constants
         return any(inputs[name] is not self._originals[name] for name in constants)
 
 
+Form: TypeAlias = Callable[[], PeerCase]  # prepares a case in one of the ways that a runtime has
+
+
 class Runtime(Implementation):
     """A library that packs a product's weights once, and runs them on any number of rows."""
 
     keeps_weights = True
-    _latest: PeerCase | None = None
+
+    def __init__(self) -> None:
+        self._latest: PeerCase | None = None
+        # A case's forms are timed once, although every round prepares the case anew.
+        self._timings: dict[Hashable, list[float | str]] = {}
 
     @abc.abstractmethod
-    def _new_case(self, problem: Problem) -> PeerCase: ...
+    def forms(self, problem: Problem) -> Sequence[Form]:
+        """Validation judges the first, the most native. The benchmark times the fastest."""
 
     def prepare(self, problem: Problem) -> Prepared:
         if problem.keeps_weights and self._latest:
             return self._latest.with_rows_of(problem)
         self._latest = None  # frees its tensors first
-        self._latest = self._new_case(problem)
+        forms = self.forms(problem)
+        has_choice = problem.for_timing and len(forms) > 1
+        self._latest = self._fastest(problem, forms) if has_choice else forms[0]()
         return self._latest
+
+    def _fastest(self, problem: Problem, forms: Sequence[Form]) -> PeerCase:
+        key = _fingerprint(problem)
+        if key not in self._timings:
+            self._timings[key] = [_timing(form, problem) for form in forms]
+        timings = self._timings[key]
+        seconds = [math.inf if isinstance(timing, str) else timing for timing in timings]
+        winner = forms[seconds.index(min(seconds))]()
+        winner.form += "".join(f"; {timing}" for timing in timings if isinstance(timing, str))
+        return winner
+
+
+def _timing(form: Form, problem: Problem) -> float | str:
+    """The seconds of the form's best run, or the reason why it cannot be used."""
+    try:
+        prepared = form()
+        prepared.load_blank(problem.call.inputs, problem.outputs)
+        prepared.run()
+    except UnsupportedError as error:
+        return str(error)
+    if flaw := prepared.flaw():
+        return f"{prepared.form} is {flaw}"
+    samples, deadline = list[float](), time.perf_counter() + _SECONDS_PER_FORM
+    while len(samples) < (_MOST_RUNS if time.perf_counter() < deadline else _FEWEST_RUNS):
+        prepared.keep_busy()
+        reading = prepared.timed_run()
+        samples.append(reading.device_s or reading.wall_s)
+    return min(samples)
+
+
+def _fingerprint(problem: Problem) -> Hashable:
+    """Identifies a case by the types, shapes and first values of its arguments."""
+    arguments = {**problem.call.inputs, **problem.call.parameters}
+    arrays = {name: np.asarray(value) for name, value in arguments.items()}
+    return problem.layer.name, *(
+        (name, array.dtype, array.shape, str(array.flat[:16].tolist()))
+        for name, array in arrays.items()
+    )

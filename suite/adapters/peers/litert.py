@@ -5,14 +5,14 @@ from typing import Self
 
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from suite.adapters.cache import CORES
 from suite.adapters.interface import Problem
-from suite.adapters.peers.case import PeerCase, Runtime
+from suite.adapters.peers.case import Form, PeerCase, Runtime
 from suite.adapters.peers.litert_models import BUILDERS, INPUT, OUTPUT, LiteRTModel
-from suite.adapters.peers.offers import CORES, require_offered, result_of, source_of
+from suite.adapters.peers.offers import require_offered
 from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
 from suite.tensor.packing import packed
-from suite.tensor.types import Array
 
 _TYPES = ("float32", "int8", "uint8", "int16")
 _KERNELS = {
@@ -22,17 +22,18 @@ _KERNELS = {
 }
 
 
-class Peer(Runtime):
+class LiteRT(Runtime):
     layers = tuple(BUILDERS)
 
     def __init__(self, kernels: str = "default") -> None:
+        super().__init__()
         self._kernels = kernels
 
-    def _new_case(self, problem: Problem) -> PeerCase:
+    def forms(self, problem: Problem) -> list[Form]:
         require_offered("litert", problem, BUILDERS, _TYPES)
-        if not result_of(problem).size:
+        if not problem.result.size:
             raise UnsupportedError("litert allocates no empty tensor")
-        return _LiteRTCase(problem, self._kernels)
+        return [lambda: _LiteRTCase(problem, self._kernels)]
 
 
 class _LiteRTCase(PeerCase):
@@ -52,20 +53,16 @@ class _LiteRTCase(PeerCase):
 
     def with_rows_of(self, problem: Problem) -> Self:
         _, *row = self._interpreter.tensor(INPUT)().shape
-        rows = math.prod(source_of(problem).shape) // math.prod(row)
+        rows = problem.source.size // math.prod(row)
         self._interpreter.resize_tensor_input(INPUT, [rows, *row])
         self._interpreter.allocate_tensors()
         return super().with_rows_of(problem)
 
-    def _write_start(self, name: str, data: Array) -> None:
-        self._interpreter.tensor(INPUT)().reshape(-1).view(data.dtype)[: data.size] = data
-
-    def run(self) -> float | None:
+    def run(self) -> None:
         self._interpreter.invoke()
-        return None
 
     def _bytes_of_inputs(self) -> Tensors:
-        return {self._layer.source: packed(self._interpreter.get_tensor(INPUT))}
+        return {self._layer.source: packed(self._interpreter.tensor(INPUT)())}
 
     def _bytes_of_outputs(self) -> Tensors:
         return {self._layer.result: packed(self._interpreter.get_tensor(OUTPUT))}

@@ -8,17 +8,17 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from suite.adapters.interface import Problem
-from suite.adapters.peers.offers import as_matrix, quantizations, result_of, source_of
+from suite.adapters.peers.offers import as_matrix, quantizations
 from suite.errors import UnsupportedError
-from suite.reference.integer.functions import Operands, operands_in
-from suite.reference.integer.operands import Parameters, Window, same_padding
+from suite.reference.integer.functions import operands_in
+from suite.reference.integer.operands import Parameters, same_padding
 from suite.reference.layer import Tensors
 from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.parameters import Quantization
-from suite.tensor.types import INT8, INT32, UINT8, Array, Shape, code_range
+from suite.tensor.types import INT8, INT32, UINT8, code_range
 
 _SCHEMA_VERSION = 3
-INPUT, OUTPUT = 0, 1  # the first two tensors that are added to a model
+INPUT, OUTPUT = 0, 1  # the indices of the first two tensors that are added to a model
 
 
 class LiteRTModel:
@@ -72,7 +72,7 @@ class LiteRTModel:
 
 def _affine(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
     before, after = quantizations(problem)
-    for side, given in ((source_of(problem), before), (result_of(problem), after)):
+    for side, given in ((problem.source, before), (problem.result, after)):
         if given and given.block_size:
             raise UnsupportedError("litert's QUANTIZE and DEQUANTIZE take no blocks")
         if given and side.dtype.name == "int16" and given.zero_points.any():
@@ -81,76 +81,54 @@ def _affine(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
     model.operator("QUANTIZE" if after else "DEQUANTIZE", [INPUT], OUTPUT)
 
 
-def _fully_connected(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
-    operands = _offered(problem, inputs)
-    given, options = operands.parameters, schema.FullyConnectedOptionsT()
-    _add_input_and_output(model, given, as_matrix(operands.x.shape), as_matrix(operands.shape))
-    options.fusedActivationFunction = _activation(given)
-    constants = _weights_and_bias(model, problem, inputs["weights"], given)
-    model.operator("FULLY_CONNECTED", [INPUT, *constants], OUTPUT, options)
-
-
-def _convolution(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
-    operands, weights = _offered(problem, inputs), inputs["weights"]
-    given, window, shape = operands.parameters, operands.window or Window(), operands.x.shape
-    _add_input_and_output(model, given, shape, operands.shape)
-
-    x, name, options, axis = INPUT, "CONV_2D", schema.Conv2DOptionsT(), 0
-    is_same = window.padding == same_padding(shape, weights.shape[1:3], window)
-    if any(window.padding) and not is_same:
-        sides = np.array([0, 0, *window.padding, 0, 0], INT32).reshape(4, 2)
-        x = model.tensor(TensorInfo(shape + sides.sum(1), given.dtype), _of_input(given))
-        model.operator("PAD", [INPUT, model.tensor(sides)], x)
-    if window.groups > 1 and weights.shape[-1] == 1:
-        name, options, axis = "DEPTHWISE_CONV_2D", schema.DepthwiseConv2DOptionsT(), 3
-        options.depthMultiplier = len(weights) // window.groups
-        weights = weights.transpose(3, 1, 2, 0)
-    options.padding = schema.Padding.SAME if is_same else schema.Padding.VALID
-    options.strideH, options.strideW = window.stride
-    options.dilationHFactor, options.dilationWFactor = window.dilation
-    options.fusedActivationFunction = _activation(given)
-    constants = _weights_and_bias(model, problem, weights, given, axis)
-    model.operator(name, [x, *constants], OUTPUT, options)
-
-
-def _offered(problem: Problem, inputs: Tensors) -> Operands:
-    operands = operands_in(inputs, problem.call.parameters)
-    given, dtype = operands.parameters, inputs["weights"].dtype
-    if dtype != operands.x.dtype:
+def _product(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
+    """FULLY_CONNECTED or a convolution, with the weights and the bias as constants."""
+    operands, weights = operands_in(inputs, problem.call.parameters), inputs["weights"]
+    given, window = operands.parameters, operands.window
+    scales = given.weight_scales[: np.size(problem.call.parameters["weight_scale"])]
+    if weights.dtype != operands.x.dtype:
         raise UnsupportedError("litert's weights have the type of x")
-    if dtype == INT8 and given.weight_zero_point:
+    if weights.dtype == INT8 and given.weight_zero_point:
         raise UnsupportedError("litert's int8 weights are symmetric: their zero point is 0")
-    if dtype == UINT8 and np.size(problem.call.parameters["weight_scale"]) > 1:
+    if weights.dtype == UINT8 and len(scales) > 1:
         raise UnsupportedError("litert's uint8 weights have one scale")
-    return operands
+
+    shape, y_shape = operands.x.shape, operands.shape
+    if not window:
+        shape, y_shape = as_matrix(shape), as_matrix(y_shape)
+    of_x = _quantization(given.src_scale, given.src_zero_point)
+    x = model.tensor(TensorInfo(shape, given.dtype), of_x)
+    model.tensor(TensorInfo(y_shape, given.dtype), _quantization(given.scale, given.zero_point))
+
+    name, options, scale_axis = "FULLY_CONNECTED", schema.FullyConnectedOptionsT(), 0
+    if window:
+        name, options = "CONV_2D", schema.Conv2DOptionsT()
+        is_same = window.padding == same_padding(shape, weights.shape[1:3], window)
+        if any(window.padding) and not is_same:
+            sides = np.array([0, 0, *window.padding, 0, 0], INT32).reshape(4, 2)
+            x = model.tensor(TensorInfo(shape + sides.sum(1), given.dtype), of_x)
+            model.operator("PAD", [INPUT, model.tensor(sides)], x)
+        if window.groups > 1 and weights.shape[-1] == 1:
+            name, options, scale_axis = "DEPTHWISE_CONV_2D", schema.DepthwiseConv2DOptionsT(), 3
+            options.depthMultiplier = len(weights) // window.groups
+            weights = weights.transpose(3, 1, 2, 0)
+        options.padding = schema.Padding.SAME if is_same else schema.Padding.VALID
+        options.strideH, options.strideW = window.stride
+        options.dilationHFactor, options.dilationWFactor = window.dilation
+    options.fusedActivationFunction = _activation(given)
+    filters = model.tensor(weights, _quantization(scales, given.weight_zero_point, scale_axis))
+    bias = model.tensor(given.bias, _quantization(scales * given.src_scale, zero_point=0))
+    model.operator(name, [x, filters, bias], OUTPUT, options)
 
 
 def _quantization(scales: Any, zero_point: int, axis: int = 0) -> Quantization:
     return Quantization(np.ravel(scales), np.full(np.size(scales), zero_point), axis)
 
 
-def _of_input(given: Parameters) -> Quantization:
-    return _quantization(given.src_scale, given.src_zero_point)
-
-
-def _add_input_and_output(model: LiteRTModel, given: Parameters, x: Shape, y: Shape) -> None:
-    model.tensor(TensorInfo(x, given.dtype), _of_input(given))
-    model.tensor(TensorInfo(y, given.dtype), _quantization(given.scale, given.zero_point))
-
-
-def _weights_and_bias(
-    model: LiteRTModel, problem: Problem, weights: Array, given: Parameters, axis: int = 0
-) -> list[int]:
-    scales = given.weight_scales[: np.size(problem.call.parameters["weight_scale"])]
-    return [
-        model.tensor(weights, _quantization(scales, given.weight_zero_point, axis)),
-        model.tensor(given.bias, _quantization(scales * given.src_scale, 0)),
-    ]
-
-
 def _activation(given: Parameters) -> int:
     """The fused activation that gives the case's clamp."""
     kinds, (low, high) = schema.ActivationFunctionType, code_range(given.dtype)
+    # The code that stands for 6.0, where ReLU6 clamps.
     six = min(given.zero_point + np.floor(6 / given.scale + 0.5), high)
     if given.clamp == (low, high):
         return int(kinds.NONE)
@@ -163,6 +141,6 @@ BUILDERS: dict[str, Callable[[LiteRTModel, Problem, Tensors], None]] = {
     "quantize": _affine,
     "dequantize": _affine,
     "requantize": _affine,
-    "quantized_fully_connected": _fully_connected,
-    "quantized_conv2d": _convolution,
+    "quantized_fully_connected": _product,
+    "quantized_conv2d": _product,
 }

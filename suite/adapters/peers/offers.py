@@ -1,9 +1,8 @@
 """What a case asks of a peer. What the peer does not offer is `unsupported`, with the reason."""
 
 import math
-import os
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,9 +16,10 @@ from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.parameters import Quantization, quantization_of
 from suite.tensor.types import FLOATS, READABLE_CODES, Array, Shape
 
+# Part of a tensor, as `tensor[index].reshape(shape)`: (index, shape, scales, zero points).
+Piece: TypeAlias = tuple[Any, Shape, Array, Array | None]
+
 ALL_TYPES = frozenset(dtype.name for dtype in (*FLOATS, *READABLE_CODES))
-# Runtimes count physical cores unless told, where OpenCL drivers use every logical one.
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
 def require_offered(
@@ -27,7 +27,7 @@ def require_offered(
 ) -> None:
     if problem.layer.name not in layers:
         raise UnsupportedError(f"{peer} has no {problem.layer.name}")
-    for tensor in problem.tensors:
+    for tensor in problem.tensors.values():
         if tensor.dtype.name not in types:
             raise UnsupportedError(f"{peer}'s {problem.layer.name} takes no {tensor.dtype.name}")
     if rounding := problem.call.parameters.get("rounding"):
@@ -40,22 +40,13 @@ def require_format(operator: str, problem: Problem, format: str) -> None:
 
 
 def require_elements(operator: str, problem: Problem) -> None:
-    if not all(math.prod(tensor.shape) for tensor in problem.tensors):
+    if not all(tensor.size for tensor in problem.tensors.values()):
         raise UnsupportedError(f"{operator} takes no empty tensor")
-
-
-def source_of(problem: Problem) -> Shaped:
-    return problem.call.inputs[problem.layer.source]
-
-
-def result_of(problem: Problem) -> TensorInfo:
-    return problem.outputs[problem.layer.result]
 
 
 def quantizations(problem: Problem) -> tuple[Quantization | None, Quantization | None]:
     """The parameters of an affine layer's input and output. None for a side that holds floats."""
     given, name = problem.call.parameters, problem.layer.name
-    source, target = source_of(problem), result_of(problem)
 
     def of(side: Shaped, prefix: str = "") -> Quantization:
         parameters = given[f"{prefix}scale"], given[f"{prefix}zero_point"]
@@ -63,13 +54,11 @@ def quantizations(problem: Problem) -> tuple[Quantization | None, Quantization |
         return quantization_of(TensorInfo(side.shape, side.dtype, *parameters, *spread))
 
     if name == "requantize":
-        return of(source, "src_"), of(target)
-    return (None, of(target)) if name == "quantize" else (of(source), None)
+        return of(problem.source, "src_"), of(problem.result)
+    return (None, of(problem.result)) if name == "quantize" else (of(problem.source), None)
 
 
-def pieces(
-    quantization: Quantization, shape: Shape
-) -> list[tuple[Any, Shape, Array, Array | None]]:
+def pieces(quantization: Quantization, shape: Shape) -> list[Piece]:
     """As `pieces_of`, but the zero points are float32, or None where all of them are 0."""
     return [
         (index, split, scales.copy(), zeros.astype(np.float32) if zeros.any() else None)
@@ -90,6 +79,5 @@ def weight_parameters(problem: Problem) -> tuple[Array, Array | None]:
 
 
 def integer_parameters(problem: Problem) -> Parameters:
-    return parameters_of(
-        problem.call.parameters, source_of(problem), problem.call.inputs.get("weights")
-    )
+    weights = problem.call.inputs.get("weights")
+    return parameters_of(problem.call.parameters, problem.source, weights)

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from suite.adapters.interface import Problem
-from suite.adapters.peers.offers import as_matrix, quantizations, result_of, source_of
+from suite.adapters.peers.offers import as_matrix, quantizations
 from suite.reference.layer import Tensors
 from suite.reference.ranged.operands import BLOCK_RANK
 from suite.tensor.info import TensorInfo
@@ -18,26 +18,21 @@ from suite.tensor.types import FLOAT16, FLOAT32, UINT8, Array, DType, Shape
 # The last opset to give the CPU provider new quantized types: int2 and uint2.
 _OPSET, _IR_VERSION = 25, 13
 MICROSOFT = "com.microsoft"
+_AXIS_1 = np.array([1], np.int64)  # as the `axes` operand of a reduction, Squeeze or Unsqueeze
 
 
 class OnnxGraph:
     """Builds an ONNX model. An operand is a value's name, or an array to store as a constant."""
 
-    def __init__(self, problem: Problem, inputs: Tensors) -> None:
+    def __init__(self, problem: Problem, inputs: Tensors, build: "Builder") -> None:
         self.problem, self.arrays = problem, inputs
         # The model's inputs and outputs, under the layer's names. Some axes may be merged.
         self.inputs: dict[str, TensorInfo] = {}
         self.outputs: dict[str, TensorInfo] = {}
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
-
-    @property
-    def operators(self) -> list[str]:
-        return list(dict.fromkeys(node.op_type for node in self._nodes))
-
-    @property
-    def is_chain(self) -> bool:
-        return len(self._nodes) > 1
+        build(self)
+        self.operators: list[str] = [node.op_type for node in self._nodes]
 
     def input(self, name: str, shape: Shape | None = None) -> str:
         array = self.arrays[name]
@@ -62,9 +57,7 @@ class OnnxGraph:
 
     def nodes(self, results: int, operator: str, *operands: Any, **attributes: Any) -> list[str]:
         names = [f"value_{len(self._nodes)}_{index}" for index in range(results)]
-        given = [
-            operand if isinstance(operand, str) else self._constant(operand) for operand in operands
-        ]
+        given = [self._name_of(operand) for operand in operands]
         self._nodes.append(helper.make_node(operator, given, names, **attributes))
         return names
 
@@ -72,25 +65,22 @@ class OnnxGraph:
         return self.node("Cast", value, to=onnx_type(dtype))
 
     def serialized(self) -> bytes:
-        inputs, outputs = self._declared(self.inputs), self._declared(self.outputs)
+        inputs = [self._declared(name, info) for name, info in self.inputs.items()]
+        outputs = [self._declared(name, info) for name, info in self.outputs.items()]
         graph = helper.make_graph(self._nodes, "layer", inputs, outputs, self._constants)
         opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(MICROSOFT, 1)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
         return bytes(model.SerializeToString())
 
-    def _declared(self, infos: dict[str, TensorInfo]) -> list[Any]:
+    def _declared(self, name: str, info: TensorInfo) -> Any:
         """In validation a product's rows stay open, so that one session serves any number."""
         has_open_rows = self.problem.layer.constants and not self.problem.for_timing
-        return [
-            helper.make_tensor_value_info(
-                name,
-                onnx_type(info.dtype),
-                ("rows", *info.shape[1:]) if has_open_rows else info.shape,
-            )
-            for name, info in infos.items()
-        ]
+        shape = ("rows", *info.shape[1:]) if has_open_rows else info.shape
+        return helper.make_tensor_value_info(name, onnx_type(info.dtype), shape)
 
-    def _constant(self, value: Array) -> str:
+    def _name_of(self, value: str | Array) -> str:
+        if isinstance(value, str):
+            return value
         name = f"constant_{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name
@@ -115,7 +105,7 @@ def builders(problem: Problem) -> Sequence[Builder]:
 
 def _is_all_float16(problem: Problem) -> bool:
     """Whether the case has a float16 tensor and scales that float16 holds, as ONNX needs."""
-    if FLOAT16 not in [tensor.dtype for tensor in problem.tensors]:
+    if FLOAT16 not in [tensor.dtype for tensor in problem.tensors.values()]:
         return False
     (scales,) = (side.scales for side in quantizations(problem) if side)
     with np.errstate(over="ignore", under="ignore"):
@@ -123,8 +113,8 @@ def _is_all_float16(problem: Problem) -> bool:
 
 
 def _affine(graph: OnnxGraph, precision: DType = FLOAT32) -> None:
-    problem, name = graph.problem, graph.problem.layer.source
-    source, target = source_of(problem), result_of(problem)
+    problem = graph.problem
+    name, source, target = problem.layer.source, problem.source, problem.result
     before, after = quantizations(problem)
 
     def linear(operator: str, value: str, given: Quantization, dtype: DType) -> str:
@@ -153,7 +143,7 @@ def _ranges(graph: OnnxGraph) -> tuple[str, str, str]:
     """Adds the output `pairs`. Returns the blocks as rows, their minima and their maxima."""
     shape = as_matrix(graph.arrays["x"].shape, BLOCK_RANK)
     x = graph.input("x", shape)
-    low, high = (graph.node(f"Reduce{end}", x, np.array([1], np.int64)) for end in ("Min", "Max"))
+    low, high = (graph.node(f"Reduce{end}", x, _AXIS_1) for end in ("Min", "Max"))
     graph.output("pairs", graph.node("Concat", low, high, axis=1), (shape[0], 2))
     return x, low, high
 
@@ -171,7 +161,7 @@ def _range_dequantize(graph: OnnxGraph) -> None:
     q, pairs = graph.input("q", shape), graph.input("pairs", (shape[0], 2))
     low, high = graph.nodes(2, "Split", pairs, axis=1, num_outputs=2)
     step = graph.node("Div", graph.node("Sub", high, low), np.float32(255))
-    step = graph.node("Squeeze", step, np.array([1], np.int64))
+    step = graph.node("Squeeze", step, _AXIS_1)
     distances = graph.node("DequantizeLinear", q, step, axis=0)
     graph.output("x", graph.node("Add", distances, low), shape)
 
@@ -180,7 +170,7 @@ def _row_scales(graph: OnnxGraph) -> str:
     """Adds the output `scales`. Returns the rows of x."""
     shape = as_matrix(graph.arrays["x"].shape)
     x = graph.floats("x", shape)
-    largest = graph.node("ReduceMax", graph.node("Abs", x), np.array([1], np.int64), keepdims=0)
+    largest = graph.node("ReduceMax", graph.node("Abs", x), _AXIS_1, keepdims=0)
     graph.output("scales", graph.node("Div", largest, np.float32(127)), shape[:1])
     return x
 
@@ -188,7 +178,7 @@ def _row_scales(graph: OnnxGraph) -> str:
 def _quantize_symm8(graph: OnnxGraph, divide_apart: bool = False) -> None:
     x, shape = _row_scales(graph), graph.inputs["x"].shape
     if divide_apart:  # per axis, QuantizeLinear takes one row at a time, which is slow if short
-        x = graph.node("Div", x, graph.node("Unsqueeze", "scales", np.array([1], np.int64)))
+        x = graph.node("Div", x, graph.node("Unsqueeze", "scales", _AXIS_1))
         q = graph.node("QuantizeLinear", x, np.float32(1), np.int8(0))
     else:
         q = graph.node("QuantizeLinear", x, "scales", np.zeros(shape[0], np.int8), axis=0)

@@ -10,7 +10,7 @@ from suite.reference.gguf.operands import format_of
 from suite.reference.gguf.reading import READERS
 from suite.reference.integer.functions import operands_in
 from suite.reference.integer.operands import Parameters, Window
-from suite.tensor.types import Array, Shape, code_range
+from suite.tensor.types import Array, code_range
 
 # MatMulNBits computes in the least precision that its accuracy level names.
 _ACCURACY_LEVELS = {"float32": 1, "float16": 1, "int8": 4}
@@ -19,7 +19,7 @@ _ACCURACY_LEVELS = {"float32": 1, "float16": 1, "int8": 4}
 def _dynamic_product(graph: OnnxGraph) -> None:
     weights, shape = graph.arrays["weights"], as_matrix(graph.arrays["x"].shape)
     scales, bias = weight_parameters(graph.problem)
-    operands = [weights.T, scales, np.int8(0)]
+    operands = [weights.T, scales, np.int8(0)]  # the weights' zero point is 0
     if bias is not None:
         operands.append(bias)
     y = graph.node("DynamicQuantizeMatMul", graph.floats("x", shape), *operands, domain=MICROSOFT)
@@ -36,7 +36,7 @@ def _block_product(graph: OnnxGraph) -> None:
     y = graph.node(
         "MatMulNBits",
         graph.input("x", (rows, depth)),
-        codes[..., ::2] | codes[..., 1::2] << 4,
+        codes[..., ::2] | codes[..., 1::2] << 4,  # two neighbours in each byte
         fields.scales.reshape(len(data), -1),
         domain=MICROSOFT,
         K=depth,
@@ -48,23 +48,29 @@ def _block_product(graph: OnnxGraph) -> None:
     graph.output("y", y, (rows, len(data)))
 
 
-def _fully_connected(graph: OnnxGraph) -> None:
+def _integer_product(graph: OnnxGraph) -> None:
+    """A fully connected layer or a convolution, then any bias or clamp that its operator lacks."""
     operands = operands_in(graph.arrays, graph.problem.call.parameters)
-    given, weights = operands.parameters, graph.arrays["weights"].T
-    x = graph.input("x", as_matrix(operands.x.shape))
+    given, window = operands.parameters, operands.window
+    y = _convolution(graph, given, window) if window else _fully_connected(graph, given)
+    if not given.output_stage and given.bias.any():
+        y = graph.node("Add", y, given.bias)
+    if given.clamp != code_range(given.dtype):
+        y = graph.node("Clip", y, *(np.array(end, given.dtype) for end in given.clamp))
+    graph.output("y", y, operands.shape if window else as_matrix(operands.shape))
+
+
+def _fully_connected(graph: OnnxGraph, given: Parameters) -> str:
+    x, weights = graph.input("x", as_matrix(graph.arrays["x"].shape)), graph.arrays["weights"].T
     if not given.output_stage:
-        y = graph.node("MatMulInteger", x, weights, *_zero_points(graph, given))
-    elif given.bias.any():  # the standard operator has no bias
-        *factors, scale, zero_point = _linear_operands(graph, x, weights, given)
-        y = graph.node("QGemm", *factors, given.bias, scale, zero_point, domain=MICROSOFT)
-    else:
-        y = graph.node("QLinearMatMul", *_linear_operands(graph, x, weights, given))
-    _finish(graph, y, given, as_matrix(operands.shape))
+        return graph.node("MatMulInteger", x, weights, *_zero_points(graph, given))
+    *factors, scale, zero_point = _linear_operands(graph, x, weights, given)
+    if given.bias.any():  # the standard operator has no bias
+        return graph.node("QGemm", *factors, given.bias, scale, zero_point, domain=MICROSOFT)
+    return graph.node("QLinearMatMul", *factors, scale, zero_point)
 
 
-def _convolution(graph: OnnxGraph) -> None:
-    operands = operands_in(graph.arrays, graph.problem.call.parameters)
-    given, window = operands.parameters, operands.window or Window()
+def _convolution(graph: OnnxGraph, given: Parameters, window: Window) -> str:
     x, weights = graph.input("x"), graph.arrays["weights"].transpose(0, 3, 1, 2)
     top, bottom, left, right = window.padding
     attributes: dict[str, Any] = {
@@ -74,22 +80,17 @@ def _convolution(graph: OnnxGraph) -> None:
         "group": window.groups,
     }
     if given.output_stage:
-        # What the runtime's optimizer makes of the standard operator.
-        attributes |= {"domain": MICROSOFT, "channels_last": 1}
-        linear = _linear_operands(graph, x, weights, given)
-        y = graph.node("QLinearConv", *linear, given.bias, **attributes)
-    else:
-        x = graph.node("Transpose", x, perm=(0, 3, 1, 2))
-        y = graph.node("ConvInteger", x, weights, *_zero_points(graph, given), **attributes)
-        y = graph.node("Transpose", y, perm=(0, 2, 3, 1))
-    _finish(graph, y, given, operands.shape)
+        # The runtime's optimizer turns the standard operator into this channels-last one.
+        operands = *_linear_operands(graph, x, weights, given), given.bias
+        return graph.node("QLinearConv", *operands, domain=MICROSOFT, channels_last=1, **attributes)
+    x = graph.node("Transpose", x, perm=(0, 3, 1, 2))
+    y = graph.node("ConvInteger", x, weights, *_zero_points(graph, given), **attributes)
+    return graph.node("Transpose", y, perm=(0, 2, 3, 1))
 
 
 def _zero_points(graph: OnnxGraph, given: Parameters) -> tuple[Array, Array]:
-    return (
-        np.array(given.src_zero_point, graph.arrays["x"].dtype),
-        np.array(given.weight_zero_point, graph.arrays["weights"].dtype),
-    )
+    of_x = np.array(given.src_zero_point, graph.arrays["x"].dtype)
+    return of_x, np.array(given.weight_zero_point, graph.arrays["weights"].dtype)
 
 
 def _linear_operands(graph: OnnxGraph, x: str, weights: Array, given: Parameters) -> list[Any]:
@@ -105,18 +106,9 @@ def _linear_operands(graph: OnnxGraph, x: str, weights: Array, given: Parameters
     ]
 
 
-def _finish(graph: OnnxGraph, y: str, given: Parameters, shape: Shape) -> None:
-    """Adds the bias and the clamp where the operator lacks them, and declares the output."""
-    if not given.output_stage and given.bias.any():
-        y = graph.node("Add", y, given.bias)
-    if given.clamp != code_range(given.dtype):
-        y = graph.node("Clip", y, *(np.array(end, given.dtype) for end in given.clamp))
-    graph.output("y", y, shape)
-
-
 BUILDERS: dict[str, Builder] = {
     "hybrid_fully_connected": _dynamic_product,
     "matmul_gguf": _block_product,
-    "quantized_fully_connected": _fully_connected,
-    "quantized_conv2d": _convolution,
+    "quantized_fully_connected": _integer_product,
+    "quantized_conv2d": _integer_product,
 }

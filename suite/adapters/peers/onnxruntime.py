@@ -8,32 +8,24 @@ import numpy as np
 import onnxruntime
 
 from suite import reference
+from suite.adapters.cache import CORES
 from suite.adapters.interface import Fault, Observed, Problem
-from suite.adapters.peers import onnx_graphs, onnx_products
-from suite.adapters.peers.case import WRONG_STAND_IN, PeerCase, Runtime
-from suite.adapters.peers.fastest import Chooser
-from suite.adapters.peers.offers import (
-    ALL_TYPES,
-    CORES,
-    as_matrix,
-    require_elements,
-    require_offered,
-    weight_parameters,
-)
+from suite.adapters.peers import offers, onnx_graphs, onnx_products
+from suite.adapters.peers.case import WRONG_STAND_IN, Form, PeerCase, Runtime
 from suite.adapters.peers.onnx_graphs import Builder, OnnxGraph, onnx_type
 from suite.errors import UnsupportedError
 from suite.reference import LAYERS
 from suite.reference.layer import Tensors
 from suite.tensor.packing import packed
-from suite.tensor.types import INT32, Array
+from suite.tensor.types import INT32
 
-_TYPES = ALL_TYPES - {"float4_e2m1fn"}
+_TYPES = offers.ALL_TYPES - {"float4_e2m1fn"}
 _STAND_IN = (
     "onnxruntime's nearest operator, DynamicQuantizeMatMul, quantizes x to uint8 with one scale "
     "and zero point for the whole tensor, not to int8 with a scale for each row"
 )
 _ERRORS_ONLY = 3
-# Lets the threads spin within a run, but not on into the next implementation's timing.
+# Stops the threads from spinning after a run, which would slow the next implementation.
 _STOP_SPINNING = "session.force_spinning_stop"
 # Without this, on x86 without VNNI, sums of two products saturate at 16 bits.
 _NO_SATURATION = "session.x64quantprecision"
@@ -42,35 +34,22 @@ _PRODUCT_ERROR = 4 * 2.0**-24
 _WEIGHTS_AT_ONCE = 1 << 22
 
 
-class Peer(Runtime):
+class OnnxRuntime(Runtime):
     layers = (*onnx_graphs.BUILDERS, *onnx_products.BUILDERS)
 
-    def __init__(self) -> None:
-        self._chooser = Chooser()
-
-    def _new_case(self, problem: Problem) -> PeerCase:
+    def forms(self, problem: Problem) -> list[Form]:
         name = problem.layer.name
-        require_offered("onnxruntime", problem, self.layers, _TYPES)
+        offers.require_offered("onnxruntime", problem, self.layers, _TYPES)
         if name in onnx_graphs.BUILDERS:
-            forms = [partial(_OnnxCase, problem, build) for build in onnx_graphs.builders(problem)]
-            return self._chooser.prepared(problem, forms)
-        is_hybrid = name == "hybrid_fully_connected"
+            return [partial(_OnnxCase, problem, build) for build in onnx_graphs.builders(problem)]
+        is_hybrid, build = name == "hybrid_fully_connected", onnx_products.BUILDERS[name]
         if is_hybrid and not problem.for_timing:
             raise UnsupportedError(_STAND_IN)
-        require_elements(f"onnxruntime's {name}", problem)
-        case_type = _DynamicProduct if is_hybrid else _OnnxCase
-        product = partial(case_type, problem, onnx_products.BUILDERS[name])
+        offers.require_elements(f"onnxruntime's {name}", problem)
         if name == "matmul_gguf":
-            return product()
-        forms = [product, partial(product, (_NO_SATURATION,))]
-        return self._chooser.prepared(problem, forms, None if is_hybrid else _wrong_sums)
-
-
-def _wrong_sums(problem: Problem, observed: Observed) -> str:
-    """Detects saturated sums. A different output stage would move a code by at most one."""
-    right = LAYERS[problem.layer.name].compute(problem.call)["y"]
-    error = np.abs(observed.outputs["y"].astype(np.int64) - right)
-    return "wrong" if error.max() > (0 if right.dtype == INT32 else 1) else ""
+            return [partial(_OnnxCase, problem, build)]
+        product = partial(_DynamicProduct if is_hybrid else _IntegerProduct, problem, build)
+        return [product, partial(product, settings=[_NO_SATURATION])]
 
 
 class _OnnxCase(PeerCase):
@@ -93,17 +72,12 @@ class _OnnxCase(PeerCase):
                 attach(name, "cpu", 0, onnx_type(info.dtype), info.shape, buffer.ctypes.data)
 
     def with_rows_of(self, problem: Problem) -> Self:
-        """The session stays. A new graph only tells the tensors' shapes."""
-        self._graph = OnnxGraph(problem, problem.call.inputs)
-        self._builder(self._graph)
+        """Keeps the session. The new graph only supplies the tensors' shapes."""
+        self._graph = OnnxGraph(problem, problem.call.inputs, self._builder)
         return super().with_rows_of(problem)
 
-    def _write_start(self, name: str, data: Array) -> None:
-        self._buffers[name][: data.size] = data
-
-    def run(self) -> float | None:
+    def run(self) -> None:
         self._session.run_with_iobinding(self._binding)
-        return None
 
     def _bytes_of_inputs(self) -> Tensors:
         return {name: self._buffers[name] for name in self._graph.inputs}
@@ -112,10 +86,10 @@ class _OnnxCase(PeerCase):
         return {name: self._buffers[name].copy() for name in self._graph.outputs}
 
     def _open(self, inputs: Tensors) -> None:
-        self._graph = OnnxGraph(self._problem, inputs)
-        self._builder(self._graph)
-        self.form = " with ".join([", ".join(self._graph.operators), *self._settings])
-        self.is_chain = self._graph.is_chain
+        self._graph = OnnxGraph(self._problem, inputs, self._builder)
+        operators = ", ".join(dict.fromkeys(self._graph.operators))
+        self.form = " with ".join([operators, *self._settings])
+        self.is_chain = len(self._graph.operators) > 1
         options = onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = _ERRORS_ONLY, CORES
         for setting in (_STOP_SPINNING, *self._settings):
@@ -128,6 +102,14 @@ class _OnnxCase(PeerCase):
             raise UnsupportedError(f"onnxruntime has no {self.form} for {types}") from None
 
 
+class _IntegerProduct(_OnnxCase):
+    def flaw(self) -> str:
+        """Detects saturated sums. A different output stage would move a code by at most one."""
+        right = LAYERS[self._problem.layer.name].compute(self._problem.call)["y"]
+        error = np.abs(self.read().outputs["y"].astype(np.int64) - right)
+        return "wrong" if error.max() > (0 if right.dtype == INT32 else 1) else ""
+
+
 class _DynamicProduct(_OnnxCase):
     stand_in = _STAND_IN
 
@@ -136,10 +118,10 @@ class _DynamicProduct(_OnnxCase):
         observed = super().read()
         x, weights = self._originals["x"], self._originals["weights"]
         q, scale, zero_point = reference.dynamic_quantize(x)
-        steps = q.reshape(as_matrix(x.shape)).astype(np.float64) - zero_point
+        steps = q.reshape(offers.as_matrix(x.shape)).astype(np.float64) - zero_point
         parts = np.array_split(weights, weights.size // _WEIGHTS_AT_ONCE + 1)
         sums = np.hstack([steps @ part.T.astype(np.float64) for part in parts])
-        weight_scales, given_bias = weight_parameters(self._problem)
+        weight_scales, given_bias = offers.weight_parameters(self._problem)
         product, bias = sums * scale * weight_scales, 0 if given_bias is None else given_bias
         y = observed.outputs["y"].reshape(sums.shape)
         allowed = _PRODUCT_ERROR * (np.abs(product) + np.abs(bias))

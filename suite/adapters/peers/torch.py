@@ -1,38 +1,24 @@
 """PyTorch on the CPU or with CUDA: its own operators, tensor expressions, and those compiled."""
 
-import functools
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import torch
 
+from suite.adapters.cache import CORES
 from suite.adapters.interface import Problem
-from suite.adapters.peers import torch_expressions, torch_products
-from suite.adapters.peers.case import PeerCase, Runtime
-from suite.adapters.peers.fastest import Chooser
-from suite.adapters.peers.offers import (
-    CORES,
-    quantizations,
-    require_elements,
-    require_offered,
-    result_of,
-    source_of,
-)
+from suite.adapters.peers import torch_floats
+from suite.adapters.peers.case import Form, Runtime
+from suite.adapters.peers.offers import quantizations, require_elements, require_offered
 from suite.adapters.peers.torch_case import Named, Tensor, TorchCase, type_of, upload
-from suite.adapters.peers.torch_floats import (
-    DenseStandIn,
-    HalfConvolution,
-    Int4Product,
-    Int4StandIn,
-)
+from suite.adapters.peers.torch_expressions import EXPRESSIONS, is_bare_product, prepared_weights
 from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
 from suite.reference.ranged.operands import BLOCK_RANK
 from suite.tensor.parameters import Quantization
 from suite.tensor.types import INT8
-
-EXPRESSIONS = torch_expressions.EXPRESSIONS | torch_products.EXPRESSIONS
 
 _AFFINE = ("quantize", "dequantize", "requantize")
 _MATMUL, _CONVOLUTION = "matmul_gguf", "quantized_conv2d"
@@ -41,15 +27,13 @@ _OPERATOR_TYPES = ("float32", "int8", "uint8")
 _MOST_COMPILATIONS = 1_000_000
 
 
-class Peer(Runtime):
-    layers: Sequence[str]
-
+class PyTorch(Runtime):
     def __init__(self, *options: str) -> None:
+        super().__init__()
         self._device = "cuda" if "cuda" in options else "cpu"
         self._always_compiles, self._is_dense = "compile" in options, "dense" in options
-        self._chooser = Chooser()
         if self._is_dense:
-            self.layers = [_MATMUL]
+            self.layers: list[str] = [_MATMUL]
         elif self._always_compiles:
             self.layers = list(EXPRESSIONS)
         elif self._device == "cuda":
@@ -58,29 +42,36 @@ class Peer(Runtime):
             self.layers = [*EXPRESSIONS, _MATMUL]
         torch.set_num_threads(CORES)
 
-    def _new_case(self, problem: Problem) -> PeerCase:
+    def forms(self, problem: Problem) -> list[Form]:
         if self._device == "cuda" and not torch.cuda.is_available():
             raise UnsupportedError("PyTorch finds no CUDA device")
         require_offered("torch", problem, self.layers)
-        forms = [functools.partial(form, problem, self._device) for form in self._forms(problem)]
-        return self._chooser.prepared(problem, forms)
+        return [partial(case, problem, self._device) for case in self._case_types(problem)]
 
-    def _forms(self, problem: Problem) -> list[type[TorchCase]]:
+    def _case_types(self, problem: Problem) -> list[type[TorchCase]]:
         is_cuda = self._device == "cuda"
         if self._is_dense:
-            return [DenseStandIn]
+            return [torch_floats.DenseStandIn]
         if self._always_compiles:
             return [_Compiled]
         if problem.layer.name == _CONVOLUTION:
-            return [HalfConvolution]
+            return [torch_floats.HalfConvolution]
         if problem.layer.name == _MATMUL:
             require_elements("torch's int4 product", problem)
-            # Only the CPU has it in float32, and there without vector code.
-            return [Int4StandIn if is_cuda or problem.for_timing else Int4Product]
-        if torch_products.is_bare_product(problem):
+            # Only the CPU has the product in float32, and that is too slow to be worth timing.
+            in_bfloat16 = is_cuda or problem.for_timing
+            return [torch_floats.Int4StandIn if in_bfloat16 else torch_floats.Int4Product]
+        if is_bare_product(problem):
             return [_BareProduct]
-        expressions = [_Eager, _Compiled] if is_cuda else [_Eager]
-        return [*_own_operators(problem), *expressions]
+        expressions: list[type[TorchCase]] = [_Eager, _Compiled] if is_cuda else [_Eager]
+        if problem.layer.name == "min_max":
+            return [_MinMax, *expressions]
+        has_operator = (
+            problem.layer.name in _AFFINE
+            and all(tensor.dtype.name in _OPERATOR_TYPES for tensor in problem.tensors.values())
+            and not any(side and side.block_size for side in quantizations(problem))
+        )
+        return [_Quantized, *expressions] if has_operator else expressions
 
 
 class _Quantized(TorchCase):
@@ -93,7 +84,7 @@ class _Quantized(TorchCase):
         before, after = map(self._arguments, quantizations(self._problem))
         self._x, self._after = self._inputs[self._problem.layer.source], after
         self.is_chain = bool(before and after)
-        self._dtype = torch.qint8 if result_of(self._problem).dtype == INT8 else torch.quint8
+        self._dtype = torch.qint8 if self._problem.result.dtype == INT8 else torch.quint8
         if before:
             layout = "tensor" if len(before) == 2 else "channel"
             wrap = getattr(torch, f"_make_per_{layout}_quantized_tensor")
@@ -145,7 +136,7 @@ class _OfExpression(TorchCase):
         return super().with_rows_of(problem)
 
     def _weights(self, uploaded: Named) -> Named:
-        return torch_products.prepared_weights(self._problem, uploaded) if uploaded else {}
+        return prepared_weights(self._problem, uploaded) if uploaded else {}
 
 
 class _BareProduct(_OfExpression):
@@ -162,7 +153,7 @@ class _Eager(_OfExpression):
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         super().load(inputs, poison)
         self._outputs = {name: upload(array, self._device) for name, array in poison.items()}
-        result, shape = self._outputs[self._problem.layer.result], source_of(self._problem).shape
+        result, shape = self._outputs[self._problem.layer.result], self._problem.source.shape
         in_place = result.dtype == torch.float32 and result.shape == shape
         self._scratch = result if in_place else torch.empty(shape, device=self._device)
 
@@ -193,14 +184,3 @@ class _Compiled(_OfExpression):
         except torch._dynamo.exc.TorchDynamoException as error:
             reason = str(error).strip().partition("\n")[0]
             raise UnsupportedError(f"torch.compile fails: {reason}") from None
-
-
-def _own_operators(problem: Problem) -> list[type[TorchCase]]:
-    if problem.layer.name == "min_max":
-        return [_MinMax]
-    offered = (
-        problem.layer.name in _AFFINE
-        and all(tensor.dtype.name in _OPERATOR_TYPES for tensor in problem.tensors)
-        and not any(side and side.block_size for side in quantizations(problem))
-    )
-    return [_Quantized] if offered else []

@@ -40,7 +40,7 @@ class TorchCase(PeerCase):
         return uploaded
 
     def _activations(self, uploaded: Tensor) -> Tensor:
-        """Likewise for each other input."""
+        """Prepares an input that is no constant for `_work`. Not timed."""
         return uploaded
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
@@ -55,11 +55,13 @@ class TorchCase(PeerCase):
         for name in inputs.keys() - constants:
             self._inputs[name] = self._activations(self._uploaded[name])
 
-    def _write_start(self, name: str, data: Array) -> None:
+    def overwrite_start(self, name: str, values: Array) -> bool:
+        data = packed(values)
         self._uploaded[name].view(-1).view(torch.uint8)[: data.size] = torch.tensor(data)
         self._inputs[name] = self._activations(self._uploaded[name])
         if self._device == "cuda":
             torch.cuda.synchronize()
+        return True
 
     def run(self) -> float | None:
         self._results: Sequence[Tensor] = ()  # so that the allocator can use their memory again

@@ -5,26 +5,32 @@ results lack only the cast to the outputs' types. Eager runs work in the scratch
 allocate nothing large. `torch.compile` gets None instead, and keeps such values in registers.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+import numpy as np
 import torch
 
 from suite.adapters.interface import Problem
-from suite.adapters.peers.offers import pieces, quantizations, result_of, source_of
-from suite.adapters.peers.torch_case import Tensor
+from suite.adapters.peers import offers
+from suite.adapters.peers.torch_case import Named, Tensor
+from suite.reference.integer.operands import Parameters
+from suite.reference.integer.stages import multipliers_of
 from suite.reference.ranged.operands import BLOCK_RANK
 from suite.tensor.info import Shaped
 from suite.tensor.parameters import Quantization
-from suite.tensor.types import FLOAT4_E2M1FN, FLOAT_CODES, Array, Shape, bit_width, code_range
+from suite.tensor.types import FLOAT4_E2M1FN, FLOAT_CODES, INT8, Array, Shape, bit_width, code_range
 
 Expression: TypeAlias = Callable[..., Sequence[Tensor]]
 Step: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 _FLOAT4_VALUES = [sign * size for sign in (1.0, -1.0) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
+# With CUDA, _int_mm wants more than 16 rows, and other sizes that are multiples of 8.
+_CUDA_ROWS, _CUDA_COLUMNS = 32, 16
 
 
-def constant(values: Array | None, device: str) -> Tensor:
+def _constant(values: Array | None, device: str) -> Tensor:
     return None if values is None else torch.tensor(values, device=device)
 
 
@@ -37,8 +43,8 @@ def _piecewise(
 ) -> Step:
     """Applies `formula(values, scales, zero points, out)` to each piece of a tensor."""
     parts = [
-        (index, split, constant(scales, device), constant(zero_points, device))
-        for index, split, scales, zero_points in pieces(quantization, shape)
+        (index, split, _constant(scales, device), _constant(zero_points, device))
+        for index, split, scales, zero_points in offers.pieces(quantization, shape)
     ]
     axis = quantization.axis
 
@@ -58,7 +64,7 @@ def _piecewise(
 def _decoder(quantization: Quantization, codes: Shaped, device: str) -> Step:
     """Returns the step that dequantizes, after unpacking any codes narrower than a byte."""
     shape, bits, signed = codes.shape, bit_width(codes.dtype), code_range(codes.dtype)[0] < 0
-    size, is_float4 = int(torch.Size(shape).numel()), bool(codes.dtype == FLOAT4_E2M1FN)
+    size, is_float4 = math.prod(shape), bool(codes.dtype == FLOAT4_E2M1FN)
     float4 = torch.tensor(_FLOAT4_VALUES, device=device)
     # Each element is shifted to the top of its byte, then down again with or without its sign.
     lifts = torch.tensor(range(8 - bits, -1, -bits), dtype=torch.int8, device=device)
@@ -109,10 +115,10 @@ def _float4_codes(x: Tensor) -> Tensor:
 
 
 def _affine(problem: Problem, device: str) -> Expression:
-    before, after = quantizations(problem)
-    steps = [_decoder(before, source_of(problem), device)] if before else []
+    before, after = offers.quantizations(problem)
+    steps = [_decoder(before, problem.source, device)] if before else []
     if after:
-        steps.append(_encoder(after, result_of(problem), device))
+        steps.append(_encoder(after, problem.result, device))
     source = problem.layer.source
 
     def expression(scratch: Tensor, **inputs: Tensor) -> Sequence[Tensor]:
@@ -152,7 +158,7 @@ def _scale_factor(scratch: Tensor, x: Tensor) -> Sequence[Tensor]:
     return [torch.abs(_widened(x, scratch), out=scratch).amax(-1) / 127]
 
 
-def quantize_symm8(scratch: Tensor, x: Tensor) -> Sequence[Tensor]:
+def _quantize_symm8(scratch: Tensor, x: Tensor) -> Sequence[Tensor]:
     (scales,) = _scale_factor(scratch, x)
     q = torch.div(_widened(x, scratch), scales[..., None], out=scratch)
     return [q.round_().clamp_(-127, 127), scales]
@@ -168,6 +174,96 @@ def _dynamic_quantize(scratch: Tensor, x: Tensor) -> Sequence[Tensor]:
     return [q, scale, zero_point]
 
 
+def prepared_weights(problem: Problem, uploaded: Named) -> Named:
+    """An expression's constants: the weights, padded, and their sums, precomputed."""
+    weights = _signed(uploaded["weights"])
+    operands = {"weights": _padded(weights, _CUDA_COLUMNS)}
+    if problem.layer.name == "quantized_fully_connected":
+        of_x, of_weights = _zero_points(problem)
+        totals = weights.sum(1, dtype=torch.int32) - of_weights * weights.shape[1]
+        bias = _constant(offers.integer_parameters(problem).bias, weights.device)
+        operands["offsets"] = bias - of_x * totals
+    return operands
+
+
+def is_bare_product(problem: Problem) -> bool:
+    """Whether `_int_mm` alone computes the case: no zero points, bias or output stage."""
+    if problem.layer.name != "quantized_fully_connected":
+        return False
+    given = offers.integer_parameters(problem)
+    has_offsets = any(_zero_points(problem)) or given.bias.any()
+    return problem.source.dtype == INT8 and not (given.output_stage or has_offsets)
+
+
+def _padded(matrix: Tensor, row_multiple: int) -> Tensor:
+    """The matrix with the rows and columns of zeros that CUDA's `_int_mm` needs."""
+    rows = -matrix.shape[0] % row_multiple if len(matrix) else row_multiple
+    columns = -matrix.shape[1] % _CUDA_COLUMNS
+    if matrix.is_cuda and (rows or columns):
+        return torch.nn.functional.pad(matrix, (0, columns, 0, rows))
+    return matrix
+
+
+def _sums(codes: Tensor, weights: Tensor, outputs: int) -> Tensor:
+    return torch._int_mm(_padded(codes, _CUDA_ROWS), weights.t())[: len(codes), :outputs]
+
+
+def _signed(codes: Tensor) -> Tensor:
+    """The codes as int8. uint8 codes are shifted down by 128."""
+    return codes if codes.dtype == torch.int8 else (codes ^ 128).view(torch.int8)
+
+
+def _zero_points(problem: Problem) -> tuple[int, int]:
+    """The zero points of x and of the weights, after `_signed` has shifted their codes."""
+    given, weights = offers.integer_parameters(problem), problem.call.inputs["weights"]
+    of_x = given.src_zero_point - (0 if problem.source.dtype == INT8 else 128)
+    return of_x, given.weight_zero_point - (0 if weights.dtype == INT8 else 128)
+
+
+def _hybrid(problem: Problem, device: str) -> Expression:
+    (rows, depth), shape = offers.as_matrix(problem.source.shape), problem.result.shape
+    weight_scales, bias = (_constant(array, device) for array in offers.weight_parameters(problem))
+
+    def expression(scratch: Tensor, x: Tensor, weights: Tensor) -> Sequence[Tensor]:
+        q, scales = _quantize_symm8(scratch, x)
+        sums = _sums(q.to(torch.int8).view(rows, depth), weights, shape[-1])
+        y = sums.float().mul_(scales.view(rows, 1) * weight_scales)
+        return [(y if bias is None else y.add_(bias)).reshape(shape)]
+
+    return expression
+
+
+def _float_stage(given: Parameters, device: str) -> Callable[[Tensor], Tensor]:
+    """The float output stage, as FBGEMM has it, whichever one the case names."""
+    multipliers = _constant(multipliers_of(given, np.float32).real, device)
+    zero_point, (low, high) = given.zero_point, given.clamp
+    return lambda sums: sums.float().mul_(multipliers).round_().add_(zero_point).clamp_(low, high)
+
+
+def _fully_connected(problem: Problem, device: str) -> Expression:
+    given, is_bare = offers.integer_parameters(problem), is_bare_product(problem)
+    matrix, shape = offers.as_matrix(problem.source.shape), problem.result.shape
+    stage = _float_stage(given, device) if given.output_stage else None
+    weight_zero_point = _zero_points(problem)[1]
+
+    def expression(scratch: Tensor, x: Tensor, weights: Tensor, offsets: Tensor) -> list[Tensor]:
+        codes = _signed(x).view(matrix)
+        sums = _sums(codes, weights, shape[-1])
+        if weight_zero_point:
+            sums = sums.sub_(codes.sum(1, keepdim=True, dtype=torch.int32) * weight_zero_point)
+        if not is_bare:
+            sums = sums.add_(offsets)
+        return [(stage(sums) if stage else sums).reshape(shape)]
+
+    return expression
+
+
+def _rescale(problem: Problem, device: str) -> Expression:
+    given = offers.integer_parameters(problem)
+    stage, bias = _float_stage(given, device), _constant(given.bias, device)
+    return lambda scratch, sums: [stage(sums + bias)]
+
+
 # Each makes its layer's expression for a case and a device.
 EXPRESSIONS: dict[str, Callable[[Problem, str], Expression]] = {
     "quantize": _affine,
@@ -177,6 +273,9 @@ EXPRESSIONS: dict[str, Callable[[Problem, str], Expression]] = {
     "range_quantize": lambda *_: _range_quantize,
     "range_dequantize": lambda *_: _range_dequantize,
     "scale_factor_symm8": lambda *_: _scale_factor,
-    "quantize_symm8": lambda *_: quantize_symm8,
+    "quantize_symm8": lambda *_: _quantize_symm8,
     "dynamic_quantize": lambda *_: _dynamic_quantize,
+    "hybrid_fully_connected": _hybrid,
+    "quantized_fully_connected": _fully_connected,
+    "rescale": _rescale,
 }

@@ -104,9 +104,8 @@ class Int4Product(TorchCase):
         data = uploaded["data"]
         self._outputs = len(data)
         data = functional.pad(data, (0, 0, 0, -len(data) % _INT4_ROW_MULTIPLE))
-        packed, scales = zip(
-            *((self._packed(codes), scales) for codes, scales in _q4_0_pieces(data)), strict=True
-        )
+        pieces = [(self._packed(codes), scales) for codes, scales in _q4_0_pieces(data)]
+        packed, scales = zip(*pieces, strict=True)
         by_block = torch.cat(scales).t().to(self._dtype)
         with_offsets = torch.stack([by_block, torch.zeros_like(by_block)], dim=-1).contiguous()
         return {"codes": torch.cat(packed), "scales": with_offsets}
@@ -165,8 +164,9 @@ class DenseStandIn(_BlockStandIn):
 
 
 def _q4_0_pieces(data: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """For some rows at a time: their codes, and the float16 scale of each block."""
+    """Unpacks q4_0 some rows at a time. Yields their codes, and each block's float16 scale."""
     for rows in data.split(_ROWS_AT_ONCE):
         blocks = rows.view(len(rows), -1, _Q4_0.nbytes)
+        # A block is a 2-byte scale and 16 bytes, whose low halves hold the first 16 codes.
         codes = torch.cat([blocks[..., 2:] & 15, blocks[..., 2:] >> 4], dim=-1)
         yield codes.flatten(1), blocks.view(torch.float16)[..., 0]

@@ -32,22 +32,8 @@ void store4(float4 v, global real *x, size_t i) { vstore4(v, 0, x + i); }
 #endif
 
 #ifdef GROUP
-// The group's (min, max), for its first work-item. fmin and fmax skip NaNs.
-float2 reduce_range(float2 range, local float2 *shared) {
-  size_t me = get_local_id(0);
-  shared[me] = range;
-  barrier(CLK_LOCAL_MEM_FENCE);
-  for (size_t step = GROUP / 2; step > 0; step /= 2) {
-    if (me < step) {
-      range = (float2)(fmin(range.x, shared[me + step].x), fmax(range.y, shared[me + step].y));
-      shared[me] = range;
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
-  }
-  return range;
-}
-
-// The (min, max) of `count` elements, found by the whole group; (0, 0) for NaNs alone.
+// The (min, max) of `count` elements, which the whole group finds for its first work-item.
+// fmin and fmax skip NaNs. NaNs alone give (0, 0).
 float2 range_of(const global real *x, ulong count, local float2 *shared) {
   float4 low = INFINITY, high = -INFINITY;
   for (ulong i = get_local_id(0) * 4; i + 4 <= count; i += GROUP * 4) {
@@ -59,8 +45,18 @@ float2 range_of(const global real *x, ulong count, local float2 *shared) {
     low.x = fmin(low.x, load(x, i));
     high.x = fmax(high.x, load(x, i));
   }
-  float2 range = reduce_range((float2)(fmin(fmin(low.x, low.y), fmin(low.z, low.w)),
-                                       fmax(fmax(high.x, high.y), fmax(high.z, high.w))), shared);
+  float2 range = (float2)(fmin(fmin(low.x, low.y), fmin(low.z, low.w)),
+                          fmax(fmax(high.x, high.y), fmax(high.z, high.w)));
+  size_t me = get_local_id(0);
+  shared[me] = range;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  for (size_t step = GROUP / 2; step > 0; step /= 2) {
+    if (me < step) {
+      range = (float2)(fmin(range.x, shared[me + step].x), fmax(range.y, shared[me + step].y));
+      shared[me] = range;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+  }
   return range.x > range.y ? (float2)0.0f : range;
 }
 #endif
