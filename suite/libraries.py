@@ -11,12 +11,11 @@ import psutil
 
 from suite.digests import digest_of, file_digest
 
+_RTLD_DI_LINKMAP = 2  # asks dlinfo for a library's _LinkMap
+
 
 class _LinkMap(ctypes.Structure):
     _fields_ = (("address", ctypes.c_void_p), ("path", ctypes.c_char_p))
-
-
-_RTLD_DI_LINKMAP = 2
 
 
 def loaded_libraries() -> set[Path]:
@@ -41,7 +40,7 @@ def loaded_file(name: str) -> Path | None:
 
 
 def needed_names(library: Path) -> list[str]:
-    """The names of the libraries that it is linked with. Empty for a file that is not ELF."""
+    """The libraries that this one is linked with. Empty for a file that is not ELF."""
     # Imported late: most processes never ask.
     from elftools.common.exceptions import ELFError
     from elftools.elf.dynamic import DynamicSegment

@@ -17,22 +17,9 @@ from suite.plugin.options import Options, flag_of
 from suite.report.summary import plain
 
 FAILED, WRONG_CALL, TROUBLE, INTERRUPTED = 1, 2, 3, 130
-# The options that choose a device and cases.
-SELECTING = (
-    "device",
-    "driver",
-    "agent",
-    "impl",
-    "tuning",
-    "layer",
-    "case",
-    "tier",
-    "shape",
-    "tensors",
-    "model",
-    "seed",
-    "exact",
-)
+# The options that choose cases, and those that choose where and with what they run.
+CASE_OPTIONS = ("layer", "case", "tier", "shape", "tensors", "model", "seed")
+TARGET_OPTIONS = ("device", "driver", "agent", "impl", "tuning")
 
 console = Console(highlight=False, width=None if sys.stdout.isatty() else 200)
 
@@ -46,13 +33,14 @@ def taking_options(*names: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         def with_options(**given: Any) -> None:
             values = {field.name: given.pop(field.name) for field in fields}
-            command(Options(**{n: v for n, v in values.items() if v is not None}), **given)
+            typed = {name: value for name, value in values.items() if value is not None}
+            command(Options(**typed), **given)
 
         # typer reads a command's flags from its signature.
         _, *own = inspect.signature(command).parameters.values()
         parameters = [*own, *map(_parameter, fields)]
         with_options.__name__, with_options.__doc__ = command.__name__, command.__doc__
-        with_options.__annotations__ = {one.name: one.annotation for one in parameters}
+        with_options.__annotations__ = {flag.name: flag.annotation for flag in parameters}
         vars(with_options)["__signature__"] = inspect.Signature(parameters)
         return with_options
 
@@ -65,12 +53,8 @@ def _parameter(field: "dataclasses.Field[Any]") -> inspect.Parameter:
     flag = typer.Option(
         flag_of(field), help=about["help"], metavar=about["metavar"], show_default=False
     )
-    return inspect.Parameter(
-        field.name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=None,
-        annotation=Annotated[kind | None, flag],
-    )
+    annotation, keyword_only = Annotated[kind | None, flag], inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(field.name, keyword_only, default=None, annotation=annotation)
 
 
 def say(text: str, style: str | None = None) -> None:
@@ -79,8 +63,11 @@ def say(text: str, style: str | None = None) -> None:
 
 @contextlib.contextmanager
 def refusing_bad_input() -> Iterator[None]:
+    """Wraps every command: turns its errors into one line and an exit status."""
     try:
         yield
+    except BrokenPipeError:  # as after `| head`: typer then exits quietly
+        raise
     except InputError as error:
         stop(str(error), DRIVER_DOES_NOT_LOAD if isinstance(error, DriverLoadError) else WRONG_CALL)
     except HostError as error:

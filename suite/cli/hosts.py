@@ -1,6 +1,5 @@
 """--host: `clquant run` on other machines, through execnet. Nothing that they send is run."""
 
-import itertools
 import tempfile
 import threading
 from collections.abc import Sequence
@@ -150,8 +149,9 @@ class _Host:
                     (draft / name).write_bytes(content)
             run = read_run(draft)
             stem = f"{self.name}-{folder_name(run.setup.device)}"
-            names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-            free_name = next(name for name in names if not (self._out / name).exists())
-            run.folder = draft.rename(self._out / free_name)
+            place, number = self._out / stem, 2
+            while place.exists():
+                place, number = self._out / f"{stem}_{number}", number + 1
+            run.folder = draft.rename(place)
         self.runs.append(run)
         write_files(run)

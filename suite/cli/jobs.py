@@ -1,20 +1,24 @@
 """Divides `clquant run` into jobs: one for each device and stage."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from suite.adapters.manifest.extra_cases import extra_cases
-from suite.adapters.survey import tuned_specs
-from suite.cli.serving import servings
+from suite.adapters.offer import StartFailure
+from suite.adapters.spec import Spec
+from suite.adapters.survey import offer_of, tuned_specs
+from suite.cli.common import say
 from suite.datasets.case import Case
+from suite.devices.drivers import environment_for, private_kernel_caches
 from suite.devices.survey import Device, survey_named
 from suite.errors import InputError
 from suite.plugin.options import Options
 from suite.plugin.settings import Settings
 from suite.runs.folder import REPEAT_PREFIX, folder_name, read_run, run_folders
-from suite.runs.record import BENCHMARK, STAGES, VALIDATION
+from suite.runs.record import BENCHMARK, STAGES, VALIDATION, Verdict
 
 
 class Job(NamedTuple):
@@ -30,20 +34,68 @@ class Job(NamedTuple):
         return next((folder for folder in run_folders(self.place) if folder in own), None)
 
 
+@dataclass
+class _Target:
+    """A device to run on, and the implementations that run there."""
+
+    device: Device
+    options: Options  # narrowed to this device
+    subfolder: str  # of --out; empty unless an earlier device has the same folder name
+    specs: list[Spec] = field(default_factory=list)
+    # The second stage runs only these, since one record of a failed start is enough.
+    startable: list[Spec] = field(default_factory=list)
+
+
 def jobs_of(settings: Settings, out: Path) -> Iterator[Job]:
     targets = list(_targets(settings.options))
-    devices = [device for device, _, _ in targets]
-    for device in devices:  # refuses a bad --tuning file before any device has run
-        tuned_specs(settings.specs, settings.options.tuning, device.info)
-    for target, serving in zip(targets, servings(settings, devices), strict=True):
-        (device, options, subfolder), stages = target, settings.stages
+    for target in targets:  # refuses a bad --tuning file before any device has run
+        tuned_specs(settings.specs, settings.options.tuning, target.device.info)
+    for spec in settings.specs:
+        _assign(spec, targets, settings)
+    for target in targets:
+        stages = settings.stages
         if len(stages) > 1:
-            stages = _stages_with_cases(settings, device)
-        # The second stage leaves out an implementation whose failed start the first records.
-        for stage, specs in zip(stages, (serving.specs, serving.startable), strict=False):
-            impl = [spec.text for spec in specs] if options.impl else []
+            stages = _stages_with_cases(settings, target.device)
+        for stage, specs in zip(stages, (target.specs, target.startable), strict=False):
             if specs:
-                yield Job(device, replace(options, impl=impl), stage, out / subfolder)
+                impl = [spec.text for spec in specs] if settings.options.impl else []
+                options = replace(target.options, impl=impl)
+                yield Job(target.device, options, stage, out / target.subfolder)
+
+
+def _assign(spec: Spec, targets: list[_Target], settings: Settings) -> None:
+    """Adds it to each target that it serves. If it serves none, the first gets it, and fails."""
+    # With one device and one stage nothing could be left out, so the implementation is not tried.
+    has_choice = len(targets) > 1 or len(settings.stages) > 1
+    is_tried = has_choice and spec.is_users_own and not spec.has_kernels
+    refusals = [_refusal(spec, target) if is_tried else None for target in targets]
+    serves_none = all(refusal and refusal.verdict is Verdict.UNSUPPORTED for refusal in refusals)
+    for target, refusal in zip(targets, refusals, strict=True):
+        may_skip = not (serves_none and target is targets[0])
+        if not refusal:
+            target.startable.append(spec)
+        elif refusal.verdict is Verdict.UNSUPPORTED and may_skip and not _ran_before(spec, target):
+            say(f"Skipped: {spec.label} on {target.device.info.title}: {refusal.detail}")
+            continue
+        target.specs.append(spec)
+
+
+def _refusal(spec: Spec, target: _Target) -> StartFailure | None:
+    with private_kernel_caches() if target.options.driver else contextlib.nullcontext():
+        environment = environment_for(target.device.library)
+        return offer_of(spec, environment, target.options.case_timeout).refusal
+
+
+def _ran_before(spec: Spec, target: _Target) -> bool:
+    """Whether it ran on this device in --baseline. If so, it must fail and not be skipped."""
+    baseline = target.options.baseline
+    runs = map(read_run, run_folders(Path(baseline).expanduser())) if baseline else ()
+    return any(
+        record.ran and record.impl == spec.label
+        for run in runs
+        if run.setup.device.full_name == target.device.info.full_name
+        for record in run.records.values()
+    )
 
 
 def _stages_with_cases(settings: Settings, device: Device) -> Sequence[str]:
@@ -63,8 +115,7 @@ def _stages_with_cases(settings: Settings, device: Device) -> Sequence[str]:
     return [BENCHMARK] if selection.globs and not judged else STAGES
 
 
-def _targets(options: Options) -> Iterator[tuple[Device, Options, str]]:
-    """Each device, the options that choose it, and a subfolder if an earlier one has its name."""
+def _targets(options: Options) -> Iterator[_Target]:
     per_driver = [replace(options, driver=[name]) for name in dict.fromkeys(options.driver)]
     per_driver += [replace(options, agent=[name]) for name in dict.fromkeys(options.agent)]
     surveys = [
@@ -78,10 +129,10 @@ def _targets(options: Options) -> Iterator[tuple[Device, Options, str]]:
             folder_names.append(folder_name(device.info))
             repeat = folder_names.count(folder_names[-1])
             own = replace(chosen_by, device=[device.name])
-            yield device, own, f"{REPEAT_PREFIX}{repeat}" if repeat > 1 else ""
+            yield _Target(device, own, f"{REPEAT_PREFIX}{repeat}" if repeat > 1 else "")
 
 
-def require_room(jobs: list[Job], resume: bool) -> None:
+def require_unused_folders(jobs: list[Job], resume: bool) -> None:
     """Refuses an --out that holds one of these stages already, before any stage has run."""
     folders = [(job.folder, job.stage) for job in jobs]
     if resume and not any(folder for folder, _ in folders):

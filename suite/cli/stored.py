@@ -13,8 +13,9 @@ import msgspec
 import typer
 from rich.table import Table
 
-from suite.cli.common import FAILED, WRONG_CALL, console, refusing_bad_input, say, stop
+from suite.cli.common import FAILED, WRONG_CALL, console, say, stop
 from suite.errors import InputError
+from suite.plugin.options import EXACT_HELP
 from suite.report import PAGE_FILE
 from suite.runs.claiming import out_folder, require_writable
 from suite.runs.evidence import why_unfinished
@@ -22,6 +23,8 @@ from suite.runs.folder import SETUP_FILE, Run, read_runs
 
 # Names the files of a report, which the next one in that folder may replace.
 _CONTENTS_FILE = ".report-files"
+_THRESHOLD_HELP = "The least change of speed that matters."
+_OUT_HELP = "Default: a new reports/<time>."
 
 
 class Format(enum.StrEnum):
@@ -32,41 +35,33 @@ class Format(enum.StrEnum):
 
 def report(
     runs: Annotated[list[str], typer.Argument(metavar="[NAME=]RUN...")],
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Default: a new reports/<time>.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help=_OUT_HELP)] = None,
 ) -> None:
     """Write one page on these runs, with CSV files and plots beside it."""
-    with refusing_bad_input():
-        found = {run.folder.resolve(): run for word in runs for run in _named_runs(word)}
-        with out_folder(out) as folder:
-            say(f"Report: {publish_report(list(found.values()), folder)}")
+    found = {run.folder.resolve(): run for word in runs for run in _named_runs(word)}
+    with out_folder(out) as folder:
+        say(f"Report: {_publish_report(list(found.values()), folder)}")
 
 
 def compare(
     old: Annotated[Path, typer.Argument(metavar="OLD")],
     new: Annotated[Path, typer.Argument(metavar="NEW")],
     form: Annotated[Format, typer.Option("--format")] = Format.TERMINAL,
-    exact: Annotated[
-        bool, typer.Option("--exact", help="Let a permitted result fail too.")
-    ] = False,
-    threshold: Annotated[
-        float, typer.Option(metavar="PERCENT", help="The least change of speed that matters.")
-    ] = 10,
+    exact: Annotated[bool, typer.Option("--exact", help=EXACT_HELP)] = False,
+    threshold: Annotated[float, typer.Option(metavar="PERCENT", help=_THRESHOLD_HELP)] = 10,
 ) -> None:
     """List what broke, what was fixed, and what got slower or faster."""
     # Imported here, because pandas and scipy would slow every command's start.
     from suite.report import comparison
     from suite.runs.compare import compare_runs, paired, without_counterpart
 
-    with refusing_bad_input():
-        if not 0 <= threshold <= 1000:
-            raise InputError(f"--threshold {threshold}: it must be from 0 to 1000")
-        old_runs, new_runs = read_runs(old), read_runs(new)
-        pairs, left_over = paired(old_runs, new_runs)
-        if not pairs:
-            names = "".join(f"\n  {run.folder}" for run in left_over)
-            raise InputError(f"cannot tell which runs belong together; name two of:{names}")
+    if not 0 <= threshold <= 1000:
+        raise InputError(f"--threshold {threshold}: it must be from 0 to 1000")
+    old_runs, new_runs = read_runs(old), read_runs(new)
+    pairs, left_over = paired(old_runs, new_runs)
+    if not pairs:
+        names = "".join(f"\n  {run.folder}" for run in left_over)
+        raise InputError(f"cannot tell which runs belong together; name two of:{names}")
     found = [compare_runs(*pair, exact=exact, threshold=threshold / 100) for pair in pairs]
     unpaired = [without_counterpart(run, is_new=run in new_runs, exact=exact) for run in left_over]
     if form is Format.TERMINAL:
@@ -90,7 +85,7 @@ def close_run(runs: Sequence[Run], out: Path, *, passed: bool) -> None:
     pages = [run.folder / PAGE_FILE for run in runs]
     if len(runs) > 1:
         try:
-            pages = [publish_report(runs, out)]
+            pages = [_publish_report(runs, out)]
         except (InputError, OSError) as error:
             # The runs are saved, and their status matters more.
             say(f"No joint report: {error}")
@@ -112,7 +107,7 @@ def _named_runs(word: str) -> list[Run]:
     return runs
 
 
-def publish_report(runs: Sequence[Run], out: Path) -> Path:
+def _publish_report(runs: Sequence[Run], out: Path) -> Path:
     """Replaces an earlier report in `out`, and nothing else. Returns the page's path."""
     from suite.report.page import write_report
 
@@ -125,10 +120,8 @@ def publish_report(runs: Sequence[Run], out: Path) -> Path:
     with tempfile.TemporaryDirectory() as draft:
         page = write_report(runs, Path(draft))
         names = sorted(path.name for path in Path(draft).iterdir())
-        if foreign := [name for name in names if name in present and name not in listed]:
-            raise InputError(
-                f"{out / foreign[0]} is not from an earlier report: choose another --out"
-            )
+        if foreign := [out / name for name in names if name in present and name not in listed]:
+            raise InputError(f"{foreign[0]} is not from an earlier report: choose another --out")
         for name in {*listed, _CONTENTS_FILE} & present.keys():
             present[name].unlink()
         out.mkdir(parents=True, exist_ok=True)

@@ -10,15 +10,8 @@ import typer
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from suite.adapters.manifest.reading import load_manifest
-from suite.cli.common import (
-    FAILED,
-    INTERRUPTED,
-    SELECTING,
-    console,
-    refusing_bad_input,
-    say,
-    taking_options,
-)
+from suite.cli import common
+from suite.cli.common import FAILED, INTERRUPTED, console, say
 from suite.devices.drivers import private_kernel_caches
 from suite.errors import InputError
 from suite.plugin.options import Options
@@ -38,7 +31,7 @@ if TYPE_CHECKING:
 _MOST_MINUTES = 10_000
 
 
-@taking_options(*(name for name in SELECTING if name != "exact"), "case_timeout")
+@common.taking_options(*common.TARGET_OPTIONS, *common.CASE_OPTIONS, "case_timeout")
 def tune(
     options: Options,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The tuning file to write.")],
@@ -51,14 +44,13 @@ def tune(
     started, out = time.monotonic(), out.expanduser()
     share_imports()
     with (
-        refusing_bad_input(),
         lifetime.interrupted_once(),
         # The lock comes before any read of the file, since a tuner rewrites all of it.
         sole_tuner(out),
         private_kernel_caches() if options.driver else contextlib.nullcontext(),
         lifetime.owning_children(),
     ):
-        settings = settings_of(replace(options, impl=options.impl or ["tuned"]), ())
+        settings = settings_of(replace(options, impl=options.impl or ["tuned"]), stages=())
         _check(settings, out, minutes)
         status = _tune(settings, out, started, 60 * minutes)
     raise typer.Exit(status)
@@ -76,9 +68,8 @@ def _check(settings: Settings, out: Path, minutes: float) -> None:
         raise InputError(f"--impl {spec.text} has no [tune] table, with the values to try")
     if out.is_dir():
         raise InputError(f"--out {out} is a folder: name a file")
-    if out.exists() and out.resolve() not in (
-        Path(n).expanduser().resolve() for n in options.tuning
-    ):
+    continued = [Path(name).expanduser().resolve() for name in options.tuning]
+    if out.exists() and out.resolve() not in continued:
         raise InputError(f"{out} exists: choose another --out, or go on from it with --tuning")
     for note in settings.selection.check():
         say(note)
@@ -100,19 +91,13 @@ def _tune(settings: Settings, out: Path, started: float, seconds: float) -> int:
     assert blank is not None
     columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     # Drawn between timings and never by a thread, which would disturb them.
-    bar = Progress(
-        *columns,
-        console=console,
-        auto_refresh=False,
-        transient=True,
-        disable=not console.is_terminal,
-    )
+    is_hidden = not console.is_terminal
+    bar = Progress(*columns, console=console, auto_refresh=False, transient=True, disable=is_hidden)
     line = bar.add_task("", total=seconds)
 
     def on_step(task: "Task") -> None:
-        bar.update(
-            line, completed=time.monotonic() - started, description=str(task.work), refresh=True
-        )
+        elapsed = time.monotonic() - started
+        bar.update(line, completed=elapsed, description=str(task.work), refresh=True)
 
     with contextlib.closing(Worker(options, spec, device)) as worker:
         if not (tasks := worker.tasks()):

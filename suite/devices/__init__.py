@@ -1,3 +1,1 @@
 """Finds drivers and chooses a device. Only `platforms` and `inspection` load OpenCL."""
-
-__all__: list[str] = []

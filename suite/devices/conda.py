@@ -19,12 +19,9 @@ _LINKERS = {"x86_64": "ld_impl_linux-64", "aarch64": "ld_impl_linux-aarch64"}
 def install_packages(packages: Sequence[str], folder: Path) -> None:
     import rattler
 
-    async def solve_and_install() -> None:
-        host = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], packages, virtual_packages=host)
-        await rattler.install(records, folder, show_progress=False)
-
-    asyncio.run(solve_and_install())
+    host = rattler.VirtualPackage.detect()
+    records = asyncio.run(rattler.solve(["conda-forge"], packages, virtual_packages=host))
+    asyncio.run(rattler.install(records, folder, show_progress=False))
 
 
 def install_pocl() -> None:

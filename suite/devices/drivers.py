@@ -51,22 +51,21 @@ def installed_drivers() -> list[str]:
     libraries = [name for folder in folders for name in _named_in(folder)]
     libraries += os.environ.get(FILENAMES_VARIABLE, "").split(os.pathsep)
     if intel_extra():
-        # That package's own .icd file holds a dead path.
-        libraries = [name for name in libraries if _may_exist(name) or "libintelocl" not in name]
-    libraries += unregistered_drivers()
+        libraries = [name for name in libraries if not _is_dead_intel_path(name)]
+    libraries += _unregistered_drivers()
     if not conda_pocl():
         libraries += embedded_pocl()
     return list(dict.fromkeys(filter(None, libraries)))
 
 
-def unregistered_drivers() -> list[str]:
+def _unregistered_drivers() -> list[str]:
     """The drivers in this Python environment that the loader would not find by itself."""
     return [library for library in (conda_pocl(), intel_extra()) if library]
 
 
 def bundled_drivers() -> list[str]:
     """The drivers that come with this Python environment."""
-    return [*unregistered_drivers(), *embedded_pocl()]
+    return [*_unregistered_drivers(), *embedded_pocl()]
 
 
 def conda_pocl() -> str | None:
@@ -95,6 +94,7 @@ def offer_linker() -> None:
 
 
 def intel_extra() -> str | None:
+    """The library of Intel's CPU runtime, if this package's `intel` extra is installed."""
     try:
         files = importlib.metadata.files("intel-opencl-rt") or []
     except importlib.metadata.PackageNotFoundError:
@@ -120,16 +120,35 @@ def private_kernel_caches() -> Iterator[None]:
 
     --driver needs this: two builds of a driver may share a version, and so their cache keys.
     """
-    names = (*_CACHE_VARIABLES, "XDG_CACHE_HOME")
-    earlier = {name: os.environ[name] for name in names if name in os.environ}
-    with tempfile.TemporaryDirectory(prefix="clquant-", ignore_cleanup_errors=True) as folder:
-        os.environ.update(dict.fromkeys(names, folder))
-        try:
+    folder = tempfile.TemporaryDirectory(prefix="clquant-", ignore_cleanup_errors=True)
+    with folder, _variables_set_to(folder.name, *_CACHE_VARIABLES, "XDG_CACHE_HOME"):
+        yield
+
+
+@contextlib.contextmanager
+def own_drivers_registered() -> Iterator[None]:
+    """The loader reads one folder, once. This shows it the drivers that have no file there."""
+    chosen = os.environ.get(VENDORS_VARIABLE)
+    if (chosen and not Path(chosen).is_dir()) or not _unregistered_drivers():
+        yield
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        for index, library in enumerate(installed_drivers()):
+            Path(folder, f"{index}.icd").write_bytes(os.fsencode(library))
+        with _variables_set_to(folder, VENDORS_VARIABLE):
             yield
-        finally:
-            for name in names:
-                del os.environ[name]
-            os.environ.update(earlier)
+
+
+@contextlib.contextmanager
+def _variables_set_to(value: str, *names: str) -> Iterator[None]:
+    earlier = {name: os.environ[name] for name in names if name in os.environ}
+    os.environ.update(dict.fromkeys(names, value))
+    try:
+        yield
+    finally:
+        for name in names:
+            del os.environ[name]
+        os.environ.update(earlier)
 
 
 def cache_folders() -> list[Path]:
@@ -155,5 +174,6 @@ def _library_of(name: str, vendors: Path) -> str:
     return next(map(_named_by, files), "") or name
 
 
-def _may_exist(library: str) -> bool:
-    return not Path(library).is_absolute() or Path(library).exists()
+def _is_dead_intel_path(library: str) -> bool:
+    """The .icd file of the package intel-opencl-rt holds a path that does not exist."""
+    return "libintelocl" in library and Path(library).is_absolute() and not Path(library).exists()

@@ -3,10 +3,8 @@
 import contextlib
 import functools
 import os
-import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -14,14 +12,8 @@ import numpy as np
 import pyopencl as cl
 
 from suite.agent.device_info import PLATFORM_QUERIES, Number, Text, device_info
-from suite.devices.advice import no_device_advice
-from suite.devices.choice import in_listing_order, matching_index
-from suite.devices.drivers import (
-    VENDORS_VARIABLE,
-    installed_drivers,
-    offer_linker,
-    unregistered_drivers,
-)
+from suite.devices.choice import in_listing_order, matching_index, no_device_advice
+from suite.devices.drivers import offer_linker, own_drivers_registered
 from suite.errors import DriverError, InputError
 from suite.runs.device import DeviceInfo
 
@@ -39,14 +31,11 @@ def describe(device: cl.Device) -> DeviceInfo:
 
     siblings = device.platform.get_devices()
     info = device_info(ask, ordinal=siblings.index(device) if device in siblings else 0)
-    if info.kind == "cpu":
-        return msgspec.structs.replace(info, cpu_lacks=_host_cpu_lacks())
-    return info
-
-
-def _host_cpu_lacks() -> tuple[str, ...]:
-    """Drivers call every CPU with AVX-512 a Skylake, so NumPy is asked."""
-    return tuple(np.show_config("dicts").get("SIMD Extensions", {}).get("not found", ()))
+    if info.kind != "cpu":
+        return info
+    # Drivers call every CPU with AVX-512 a Skylake, so NumPy is asked which extensions it lacks.
+    lacking = np.show_config("dicts").get("SIMD Extensions", {}).get("not found", ())
+    return msgspec.structs.replace(info, cpu_lacks=tuple(lacking))
 
 
 def require_unforked() -> None:
@@ -68,7 +57,7 @@ def note_use() -> None:
 def visible_devices() -> list[cl.Device]:
     found: list[cl.Device] = []
     offer_linker()
-    with contextlib.suppress(cl.Error), _own_drivers_registered():
+    with contextlib.suppress(cl.Error), own_drivers_registered():
         for platform in cl.get_platforms():
             with contextlib.suppress(cl.Error):
                 found += platform.get_devices()
@@ -118,23 +107,3 @@ def trial_problem(device: cl.Device) -> str:
         # A build's log follows pyopencl's account of the call and the device.
         return " ".join(str(error).rpartition(">:\n")[2].split())[:300]
     return "" if result[0] == 42 else "a trivial kernel gave a wrong result"
-
-
-@contextlib.contextmanager
-def _own_drivers_registered() -> Iterator[None]:
-    """The loader reads one folder, once. This shows it the drivers that have no file there."""
-    chosen = os.environ.get(VENDORS_VARIABLE)
-    if (chosen and not Path(chosen).is_dir()) or not unregistered_drivers():
-        yield
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        for index, library in enumerate(installed_drivers()):
-            Path(folder, f"{index}.icd").write_bytes(os.fsencode(library))
-        os.environ[VENDORS_VARIABLE] = folder
-        try:
-            yield
-        finally:
-            if chosen is None:
-                del os.environ[VENDORS_VARIABLE]
-            else:
-                os.environ[VENDORS_VARIABLE] = chosen

@@ -6,32 +6,25 @@ A driver that crashes or hangs while it is asked then costs only its own devices
 import contextlib
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, cast
 
 import msgspec
 
 from suite.agent.description import devices_of, trial_problem
 from suite.agent.link import Link, LinkError
-from suite.devices.advice import no_device_advice
-from suite.devices.choice import full_names, in_listing_order, matching_index
-from suite.devices.drivers import (
-    OPTION_VARIABLES,
-    conda_pocl,
-    embedded_pocl,
-    embedded_pocl_is_faulty,
-    environment_for,
-    installed_drivers,
-    private_kernel_caches,
-)
+from suite.devices import drivers
+from suite.devices.choice import full_names, in_listing_order, matching_index, no_device_advice
 from suite.errors import DriverError, HostError, ImplementationError, InputError, UnsupportedError
 from suite.processes.child import call_in_child
 from suite.runs.device import DeviceInfo
 
 SURVEY_SECONDS = 60
-FAULTY_POCL = "the embedded PoCL has faulty built-ins on this CPU"
+_CHILD_ERRORS = (HostError, ImplementationError, UnsupportedError)
+_FAULTY_POCL = "the embedded PoCL has faulty built-ins on this CPU"
 
 
 class DriverLoadError(InputError):
@@ -50,16 +43,9 @@ class Device(msgspec.Struct, frozen=True):
 
     def limit_to_driver(self) -> None:
         """From now on this process, and its children, load this device's driver and no other."""
-        environment = environment_for(self.library)
-        for name in OPTION_VARIABLES if self.agent else ():
-            environment.pop(name, None)  # the judge would reckon with options that no build gets
-        os.environ.clear()
-        os.environ.update(environment)
-
-
-class Answer(msgspec.Struct, frozen=True):
-    devices: list[Device] = []
-    problem: str = ""
+        os.environ.update(drivers.loader_variables(self.library))
+        for name in drivers.OPTION_VARIABLES if self.agent else ():
+            os.environ.pop(name, None)  # the judge would reckon with options that no build gets
 
 
 @dataclass(frozen=True)
@@ -74,10 +60,10 @@ class Survey:
     @property
     def needs_other_pocl(self) -> bool:
         """Whether this is a Linux machine that the embedded PoCL does not serve."""
-        embedded = embedded_pocl()
+        embedded = drivers.embedded_pocl()
         serves = any(device.library in embedded for device in self.working)
-        is_needed = not serves or embedded_pocl_is_faulty()
-        return sys.platform == "linux" and is_needed and not conda_pocl()
+        is_needed = not serves or drivers.embedded_pocl_is_faulty()
+        return sys.platform == "linux" and is_needed and not drivers.conda_pocl()
 
     @property
     def troubles(self) -> str:
@@ -101,51 +87,39 @@ class Survey:
     def _from_environment(self) -> Device:
         # PYOPENCL_CTX counts platforms in the loader's order, which only pyopencl can tell.
         libraries = {device.library for device in self.devices}
-        only = environment_for(*libraries) if len(libraries) == 1 else dict(os.environ)
-        named = [device.info.identity for device in _ask(only, "default_device").devices]
-        for device in self.devices:
-            if device.info.identity in named:
-                return device
+        only = drivers.environment_for(*libraries) if len(libraries) == 1 else os.environ
+        with contextlib.suppress(TimeoutError, *_CHILD_ERRORS):
+            named = _inspect("default_device", only)
+            for device in self.devices:
+                if device.info.identity == named.identity:
+                    return device
         value = os.environ["PYOPENCL_CTX"]
         raise InputError(f"PYOPENCL_CTX is {value!r}, which names no device: see `clquant devices`")
 
 
 def survey(libraries: Sequence[str] | None = None) -> Survey:
-    libraries = installed_drivers() if libraries is None else libraries
-    environments = map(environment_for, libraries)
+    libraries = drivers.installed_drivers() if libraries is None else libraries
     with ThreadPoolExecutor() as pool:
-        answers = dict(zip(libraries, pool.map(_ask, environments), strict=True))
-    devices = [
-        msgspec.structs.replace(device, library=library)
-        for library, answer in answers.items()
-        for device in answer.devices
-    ]
-    if embedded_pocl_is_faulty():
-        devices = _without_faulty_pocl(devices)
-    problems = {name: answer.problem for name, answer in answers.items() if not answer.devices}
+        answers = list(pool.map(_ask, libraries))
+    devices = [device for answer in answers for device in answer.devices]
+    problems = {name: why for answer in answers for name, why in answer.problems.items()}
+    embedded = drivers.embedded_pocl()
+    has_other = any(not device.problem and device.library not in embedded for device in devices)
+    # A faulty embedded PoCL stays usable where no other device works.
+    if has_other and drivers.embedded_pocl_is_faulty():
+        for index, device in enumerate(devices):
+            if device.library in embedded and not device.problem:
+                devices[index] = msgspec.structs.replace(device, problem=_FAULTY_POCL)
     return Survey(_listed(devices), problems)
 
 
 def _listed(devices: list[Device]) -> list[Device]:
     devices = in_listing_order(devices, lambda device: device.info)
-    names = full_names([device.info for device in devices])
-    return [msgspec.structs.replace(d, name=n) for d, n in zip(devices, names, strict=True)]
+    named = zip(devices, full_names([device.info for device in devices]), strict=True)
+    return [msgspec.structs.replace(device, name=name) for device, name in named]
 
 
-def _without_faulty_pocl(devices: list[Device]) -> list[Device]:
-    """The embedded PoCL stays usable where it is all that there is."""
-    embedded = embedded_pocl()
-    if all(device.problem or device.library in embedded for device in devices):
-        return devices
-    return [
-        msgspec.structs.replace(device, problem=device.problem or FAULTY_POCL)
-        if device.library in embedded
-        else device
-        for device in devices
-    ]
-
-
-def survey_driver(library: str) -> Survey:
+def _survey_driver(library: str) -> Survey:
     """The devices of one library that need not be installed. There is no fallback."""
     if sys.platform != "linux":
         raise InputError("--driver needs Linux: other systems' loaders cannot be limited to one")
@@ -153,7 +127,7 @@ def survey_driver(library: str) -> Survey:
     if not path.is_file():
         why = "it is a folder: name the library in it" if path.is_dir() else "no such file"
         raise DriverLoadError(f"--driver {library}: {why}")
-    with private_kernel_caches():
+    with drivers.private_kernel_caches():
         found = survey([str(path.resolve())])
     if not found.working:
         raise DriverLoadError(f"--driver {library} does not load:{found.troubles}")
@@ -179,11 +153,11 @@ def survey_agent(command: str) -> Survey:
     return found
 
 
-def survey_named(drivers: Sequence[str], agents: Sequence[str]) -> Survey:
+def survey_named(libraries: Sequence[str], agents: Sequence[str]) -> Survey:
     """Surveys the first --agent or --driver, or else this machine."""
     if agents:
         return survey_agent(agents[0])
-    return survey_driver(drivers[0]) if drivers else survey()
+    return _survey_driver(libraries[0]) if libraries else survey()
 
 
 def _problem_of(command: str, index: int) -> str:
@@ -195,27 +169,25 @@ def _problem_of(command: str, index: int) -> str:
 
 
 def _words_of(error: Exception) -> str:
-    return " ".join(
-        (error.detail if isinstance(error, ImplementationError) else str(error)).split()
-    )
+    text = error.detail if isinstance(error, ImplementationError) else str(error)
+    return " ".join(text.split())
 
 
-@contextlib.contextmanager
-def _agent_with_deadline(command: str) -> Iterator[Link]:
+def _agent_with_deadline(command: str) -> contextlib.AbstractContextManager[Link]:
     link = Link(command, quiet=True)
     link.longest_wait_s = SURVEY_SECONDS
-    try:
-        yield link
-    finally:
-        link.close()
+    return contextlib.closing(link)
 
 
-def _ask(environment: dict[str, str], question: str = "all_devices") -> Answer:
-    function = f"suite.devices.inspection:{question}"
+def _ask(library: str) -> Survey:
     try:
-        answer: Answer = call_in_child(function, environment=environment, timeout=SURVEY_SECONDS)
+        return cast(Survey, _inspect("all_devices", drivers.environment_for(library), library))
     except TimeoutError:
-        return Answer(problem=f"gave no answer in {SURVEY_SECONDS} s")
-    except (HostError, ImplementationError, UnsupportedError) as error:
-        return Answer(problem=f"crashed: {_words_of(error).partition(' File ')[0]}")
-    return answer
+        return Survey([], {library: f"gave no answer in {SURVEY_SECONDS} s"})
+    except _CHILD_ERRORS as error:
+        return Survey([], {library: f"crashed: {_words_of(error).partition(' File ')[0]}"})
+
+
+def _inspect(function: str, environment: Mapping[str, str], *arguments: str) -> Any:
+    name = f"suite.devices.inspection:{function}"
+    return call_in_child(name, *arguments, environment=environment, timeout=SURVEY_SECONDS)

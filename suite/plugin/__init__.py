@@ -13,8 +13,6 @@ from suite.plugin.options import add_options, options_of, stages_of, with_globs_
 from suite.plugin.settings import Assignment, settings_of
 from suite.processes.starting import share_imports
 
-__all__: list[str] = []
-
 DRIVER_DOES_NOT_LOAD = 125  # `git bisect run` skips such a commit
 
 
@@ -41,11 +39,11 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    upstream.require_file_path(config)
+    upstream.check_benchmark_options(config)
     if not (stages := stages_of(config)) or config.option.help:
         return
     config.addinivalue_line("markers", "trials(source): the function that lists the test's trials")
-    upstream.require_histogram_packages(config)
+    config.addinivalue_line("filterwarnings", "ignore:torch.quantize_per_tensor")  # deprecated
     try:
         settings = settings_of(options_of(config), stages)
         if hasattr(config, "workerinput"):
@@ -64,6 +62,6 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(f"{error.filename or 'cannot start'}: {error.strerror}") from None
     assignment.device.limit_to_driver()
     # Imported late: the controller must not load OpenCL.
-    from suite.plugin.worker import Worker
+    from suite.plugin.worker import PytestWorker
 
-    config.pluginmanager.register(Worker(config, settings, assignment), "clquant-worker")
+    config.pluginmanager.register(PytestWorker(config, settings, assignment), "clquant-worker")

@@ -1,8 +1,8 @@
-"""The pytest process of a run. It follows the workers, and never loads OpenCL."""
+"""A run's pytest process. It follows the workers, stores their records, and loads no OpenCL."""
 
 import contextlib
 import os
-import subprocess
+import time
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
@@ -10,57 +10,53 @@ import msgspec
 import pytest
 from rich.console import Console, RenderableType
 
-from suite.errors import HostError
+from suite.errors import HostError, InputError
 from suite.plugin import upstream
-from suite.plugin.mailbox import IN_PROCESS, Mailbox
-from suite.plugin.outcome import TROUBLE, failures_of, outcome_of
+from suite.plugin.outcome import TROUBLE, outcome_of
 from suite.plugin.preparation import prepare
 from suite.plugin.progress import ProgressBar
-from suite.plugin.recorder import Recorder
 from suite.plugin.replay import replay_command
 from suite.plugin.settings import Settings
-from suite.plugin.watchdog import Watchdog
+from suite.plugin.watchdog import IN_PROCESS, Mailbox, Watchdog
+from suite.processes.starting import status_within
 from suite.report import PAGE_FILE, summary
 from suite.runs.changes import Change
-from suite.runs.record import BENCHMARK, Key, Record
+from suite.runs.record import BENCHMARK, COPY_LAYER, Key, Record
 
 _MOST_EARLY_DEATHS, _MOST_TROUBLES_IN_A_ROW = 3, 10
+_MOST_STORED_TROUBLES = 20
 
 
 class Controller:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config, self._settings = config, settings
-        self._prepared = prepare(config, settings)
-        self._run, self.assignment = self._prepared.run, self._prepared.assignment
-        self._recorder = Recorder(self._run, self._give_up)
+        self._run, self.assignment, self._expectations, self._notes = prepare(config, settings)
+        self._is_writing = False  # true from the plan on, until a write to the run folder fails
+        self._benchmark_started = 0.0
+        self._resumed_at_s = max((old.at_s for old in self._run.records.values()), default=0.0)
         self._watchdog = Watchdog(settings.options.case_timeout)
-        config.add_cleanup(self._watchdog.stop)
+        config.add_cleanup(self._watchdog.stopping.set)
         upstream.fork_workers(config)
         self._keys: dict[str, Key] = {}  # by pytest's node id
         self._workers: list[Any] = []
-        self._undiagnosed: set[str] = set()
+        self._undiagnosed: set[str] = set()  # labels whose diagnosis killed a worker
         self._early_deaths = self._troubles_in_a_row = 0
         self._troubles: list[str] = []
         self._closing_lines: list[str] = []
-        self._progress = ProgressBar(" and ".join(settings.stages))
-        if config.option.clquant_stage:
-            config.pluginmanager.register(self._progress)
 
     def pytest_report_header(self) -> list[str]:
         return [f"device: {summary.plain(self.assignment.device.info.title)}"]
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
-        upstream.quieten_benchmark(self._config)
-        if self._config.option.clquant_stage:
-            upstream.silence_xdist(self._config)
+        upstream.quieten_plugins(self._config)
 
     def pytest_configure_node(self, node: Any) -> None:
         news = {"ended": self._run.ended, "undiagnosed": frozenset(self._undiagnosed)}
         assignment = msgspec.structs.replace(self.assignment, **news)
         node.workerinput["clquant"] = msgspec.json.encode(assignment)
         self._workers.append(node)
-        self._watchdog.add(node.gateway.id, self._mailbox(node.gateway.id))
+        self._watchdog.mailboxes[node.gateway.id] = self._mailbox(node.gateway.id)
 
     def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
         self._plan(node.gateway.id, ids)
@@ -75,7 +71,7 @@ class Controller:
             self._closing_lines.append(f"The cases did not load:\n{report.longreprtext}")
 
     def pytest_testnodedown(self, node: Any, error: object) -> None:
-        self._watchdog.remove(node.gateway.id)
+        self._watchdog.mailboxes.pop(node.gateway.id, None)
         self._check_working_folder()
         self._early_deaths += bool(error)
         if self._early_deaths > _MOST_EARLY_DEATHS * self._config.option.numprocesses:
@@ -93,9 +89,10 @@ class Controller:
             report.when, report.outcome, report.longrepr = "teardown", "passed", None
             return
         report.when, worker = "call", report.node.gateway.id
-        mailbox = self._mailbox(worker)
+        mailbox, process = self._mailbox(worker), upstream.process_of(report.node)
+        exit_status = status_within(process, seconds=5) if process else None
         try:
-            result = self._watchdog.result_of_death(key, worker, mailbox, _exit_status(report.node))
+            result = self._watchdog.result_of_death(key, worker, mailbox, exit_status)
         except HostError as error:
             report.longrepr = f"this machine is in trouble: {error}"
             return
@@ -110,12 +107,9 @@ class Controller:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_logreport(self, report: Any) -> Generator[None, None, None]:
-        if report.when == "setup" and report.skipped:
-            self._progress.advance()
-        elif hasattr(report, "clquant_record"):
+        if hasattr(report, "clquant_record"):
             self._take(msgspec.json.decode(report.clquant_record, type=Record), report)
         elif report.failed and report.nodeid in self._keys:
-            self._progress.advance()
             self._troubles.append(str(report.longrepr).strip())
             self._troubles_in_a_row += 1
             if hasattr(report, "clquant_link_broke"):
@@ -127,16 +121,21 @@ class Controller:
     def _take(self, record: Record, report: Any) -> None:
         """Stores the record, and tells pytest if its failure is expected or its skip is news."""
         self._troubles_in_a_row = 0
-        self._recorder.add(record, report.duration)
-        self._progress.advance()
-        baseline = self._prepared.baseline
-        change = baseline.change(record) if baseline else None
+        if record.stage == BENCHMARK:
+            self._benchmark_started = self._benchmark_started or time.monotonic() - report.duration
+            if record.key.layer == COPY_LAYER:  # the page plots the copy rate over time
+                at_s = self._resumed_at_s + time.monotonic() - self._benchmark_started
+                record = msgspec.structs.replace(record, at_s=round(at_s, 3))
+        if self._is_writing:
+            with self._storing():
+                self._run.add(record)
+        change = self._expectations.change(record)
         if change is Change.STILL_FAILS:
             report.outcome, report.wasxfail = "skipped", "it fails in the baseline too"
         elif change is Change.NO_LONGER_RUNS:
             report.outcome = "failed"
             report.longrepr = f"it ran in the baseline, and is now unsupported: {record.detail}"
-        elif report.failed and record.case in self._prepared.known_failures:
+        elif report.failed and record.case in self._expectations.known_failures:
             report.outcome, report.wasxfail = "skipped", "a known failure of this driver"
 
     def pytest_keyboard_interrupt(self) -> None:
@@ -157,17 +156,15 @@ class Controller:
             start.mkdir(parents=True)
             os.chdir(start)
             self._config.add_cleanup(start.rmdir)
-            self._recorder.is_writing &= self._run.folder.exists()
+            self._is_writing &= self._run.folder.exists()
             self._give_up(f"the working folder, {start}, was deleted during the run")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
-        self._progress.stop()
-        failures = failures_of(self._prepared, self._settings)
-        if self._recorder.is_writing:
-            expectations = {" and ".join(self._settings.stages): tuple(failures.remarks)}
-            self._recorder.finish(self._troubles, expectations)
-        if self._recorder.is_writing and BENCHMARK in self._settings.stages:
+        failures = self._expectations.failures_of(self._run)
+        if self._is_writing:
+            self._finish_folder(failures.remarks)
+        if self._is_writing and BENCHMARK in self._settings.stages:
             upstream.restore_results(self._config, self._run)
         if not self._config.option.collectonly:
             session.exitstatus, lines = outcome_of(
@@ -197,42 +194,61 @@ class Controller:
     def _summary(self) -> Iterator[RenderableType]:
         from suite.report import terminal  # slow to import, and a wrong call needs none
 
-        if self._prepared.notes:
-            yield summary.plain("\n".join(self._prepared.notes))
+        if self._notes:
+            yield summary.plain("\n".join(self._notes))
         for stage in self._settings.stages:
             yield from terminal.stage_summary(self._run, stage)
         status, folder = self._session.exitstatus, self._run.folder
         # `clquant run` sums up all its runs itself, unless trouble ends it here.
         is_last = not self._config.option.clquant_stage or status == TROUBLE
-        where = [f"Results: {folder}"] if self._recorder.is_writing else []
+        where = [f"Results: {folder}"] if self._is_writing else []
         if lines := [*self._closing_lines, *where]:
             yield summary.plain("\n".join(lines))
-        if is_last and self._recorder.is_writing:
-            yield from terminal.closing_summary(
-                [self._run], [folder / PAGE_FILE], passed=not status
-            )
+        if is_last and self._is_writing:
+            page = folder / PAGE_FILE
+            yield from terminal.closing_summary([self._run], [page], passed=not status)
 
     def _mailbox(self, worker: str) -> Mailbox:
         return Mailbox(self.assignment.mailboxes, worker)
 
     def _plan(self, worker: str, node_ids: Sequence[str]) -> None:
         """Stores the planned trials. Every worker reports them, and the first report counts."""
-        if self._keys or self._recorder.is_writing:
+        if self._keys or self._is_writing:
             return
         known = self._mailbox(worker).keys() if node_ids else {}
         self._keys = {name: known[name] for name in node_ids if name in known}
         if self._keys or self._run.planned:
-            self._recorder.start(list(self._keys.values()))
+            self._is_writing = True
+            with self._storing():
+                self._run.open_for_writing()
+                self._run.add_plan(list(self._keys.values()))
             if self._config.option.clquant_stage:
-                self._progress.start(len(self._keys))
+                bar = ProgressBar(" and ".join(self._settings.stages), len(self._keys))
+                self._config.pluginmanager.register(bar)
+
+    def _finish_folder(self, remarks: list[str]) -> None:
+        from suite.report.page import write_files  # slow to import, and a wrong call needs none
+
+        headlines = tuple(dict.fromkeys(trouble.partition("\n")[0] for trouble in self._troubles))
+        stages = " and ".join(self._settings.stages)
+        with self._storing():
+            self._run.save_setup(
+                complete=not self._run.missing and not self._run.unstarted_stages,
+                troubles=headlines[:_MOST_STORED_TROUBLES],
+                expectations=self._run.setup.expectations | {stages: tuple(remarks)},
+            )
+            write_files(self._run)
+
+    @contextlib.contextmanager
+    def _storing(self) -> Iterator[None]:
+        """If a write to the run folder fails, the run ends and writes nothing more."""
+        try:
+            yield
+        except (OSError, InputError) as error:
+            self._is_writing = False
+            reason = error.strerror if isinstance(error, OSError) else error
+            self._give_up(f"the results cannot be stored in {self._run.folder}: {reason}")
 
     def _give_up(self, reason: str) -> None:
         self._troubles.append(reason)
         upstream.stop_session(self._session, "the run cannot go on")
-
-
-def _exit_status(node: Any) -> int | None:
-    process = upstream.process_of(node)
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        return process.wait(5) if process else None
-    return None

@@ -27,7 +27,10 @@ def refusals(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
 
 
 def probes(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
-    for probe in PROBES if settings.probes else ():
+    """The driver probes. Unless asked for, they are left out if the user names code or data."""
+    is_about_driver = not (settings.options.impl or settings.selection.is_users_own)
+    is_wanted = is_about_driver or PROBE_LAYER in settings.options.layer
+    for probe in PROBES if is_wanted else ():
         if settings.selection.admits(PROBE_LAYER, probe.id):
             yield Trial(Key(VALIDATION, probe.id, DRIVER_LABEL), probe)
 

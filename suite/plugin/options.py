@@ -17,6 +17,7 @@ from suite.datasets.family import QUICK, TIERS
 from suite.runs.record import STAGES
 
 USUAL_ROUNDS, MOST_ROUNDS = (3, 12), 100
+EXACT_HELP = "Let a permitted result fail too."
 _FLAGS_OF_FILES = ("--impl", "--tensors", "--model", "--driver", "--tuning")
 
 
@@ -45,8 +46,7 @@ class Options:
         "COMMAND", "A command that starts clquant-agent on a phone or board, through adb or ssh."
     )
     impl: Sequence[str] = _repeatable(
-        "NAME",
-        f"[LABEL=]NAME[:OPTION,...]: {USAGE}. Default: tuned and stock.",
+        "NAME", f"[LABEL=]NAME[:OPTION,...]: {USAGE}. Default: tuned and stock."
     )
     tuning: Sequence[str] = _repeatable(
         "FILE", "What `clquant tune` wrote, for tuned or a manifest: one file for each device."
@@ -66,7 +66,7 @@ class Options:
         "FILE", "Your own .onnx, .tflite or .gguf model: each quantized node becomes a case."
     )
     seed: int = _option("N", "The seed of the built-in cases' data.", DEFAULT_SEED, int)
-    exact: bool = _switch("Let a permitted result fail too.")
+    exact: bool = _switch(EXACT_HELP)
     repeat: int = _option("N", "Run each validation case N times, to catch races.", 1, int)
     time_failures: bool = _switch("Time wrong results too. They are marked, and get no rank.")
     case_timeout: float = _option("SECONDS", "When a case counts as hung.", 300.0, float)
@@ -109,10 +109,11 @@ def flag_of(field: "dataclasses.Field[Any]") -> str:
 def add_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("clquant")
     for field in dataclasses.fields(Options):
-        about, how = field.metadata, dict[str, Any](action="store_true")
-        if about["parse"] is not bool:
-            how = {"type": about["parse"], "metavar": about["metavar"], "default": field.default}
-        if field.default == ():
+        about = field.metadata
+        how = {"type": about["parse"], "metavar": about["metavar"], "default": field.default}
+        if about["parse"] is bool:
+            how = {"action": "store_true"}
+        elif field.default == ():
             how |= {"action": "append", "default": []}
         group.addoption(flag_of(field), help=about["help"], **how)
     # `clquant run` passes on the device that it has found, and all stages that it will run there.
@@ -147,21 +148,14 @@ def _is_users_file(word: str) -> bool:
     return is_file and not Path(word).resolve().is_relative_to(SUITE_FOLDER)
 
 
-def stage_folder(stage: str) -> Path:
-    return SUITE_FOLDER / stage
-
-
 def stages_of(config: pytest.Config) -> list[str]:
     """The stages whose test folders pytest was asked to run."""
     names = [argument.partition("::")[0] for argument in config.args]
     paths = [(config.invocation_params.dir / name).resolve() for name in names]
     if config.option.pyargs:
         paths += [SUITE_FOLDER.parent.joinpath(*name.split(".")) for name in names]
-    return [
-        stage
-        for stage in STAGES
-        if any(
-            path.is_relative_to(stage_folder(stage)) or stage_folder(stage).is_relative_to(path)
-            for path in paths
-        )
-    ]
+
+    def is_asked_for(folder: Path) -> bool:
+        return any(path.is_relative_to(folder) or folder.is_relative_to(path) for path in paths)
+
+    return [stage for stage in STAGES if is_asked_for(SUITE_FOLDER / stage)]

@@ -1,57 +1,25 @@
 """A run's exit status. It follows from the records, so it covers those before a resume too."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from pytest import ExitCode  # noqa: PT013
 
-from suite.plugin.baseline import Baseline
-from suite.plugin.preparation import Preparation
+from suite.plugin.expectations import Failures
 from suite.plugin.settings import Settings
-from suite.runs.changes import Change, standing
 from suite.runs.evidence import thin_evidence, thin_layers
 from suite.runs.folder import Run
-from suite.runs.record import DEVICE_LAYERS, PROBE_LAYER, VALIDATION, Key, Record
+from suite.runs.record import DEVICE_LAYERS, PROBE_LAYER, VALIDATION, Record
 
 # The suite's own error, or the host's.
 TROUBLE = ExitCode.INTERNAL_ERROR
-_MOST_LISTED = 20
-
-
-class Failures(NamedTuple):
-    """A run's failures, set against the baseline and against those known of the driver."""
-
-    unexpected: list[Record]
-    has_lost_cases: bool  # some ran in the baseline, and no longer do
-    remarks: list[str]  # for the terminal and the page
-
-
-def failures_of(prepared: Preparation, settings: Settings) -> Failures:
-    run, baseline = prepared.run, prepared.baseline
-    records = _standing(run, settings)
-    failed = [record for record in records if record.fails(settings.options.exact)]
-    known = [record for record in failed if record.case in prepared.known_failures]
-    failed = [record for record in failed if record.case not in prepared.known_failures]
-    remarks = [f"Expected: {record.case} is a known failure of this driver." for record in known]
-    if not baseline:
-        return Failures(failed, False, remarks)
-    unexpected = [record for record in failed if baseline.change(record) is not Change.STILL_FAILS]
-    if count := len(failed) - len(unexpected):
-        remarks.append(f"Expected: {count:,} of the failures, which the baseline has too.")
-    changes = _changes(run, records, baseline)
-    for change in (Change.FIXED, Change.BROKE, Change.NO_LONGER_RUNS):
-        if keys := changes[change]:
-            remarks.append(f"Since the baseline, {len(keys)} {change.value}:")
-            remarks += [f"  {key.case} ({key.impl})" for key in keys[:_MOST_LISTED]]
-    return Failures(unexpected, bool(changes[Change.NO_LONGER_RUNS]), remarks)
 
 
 def outcome_of(
     run: Run, settings: Settings, failures: Failures, troubles: Sequence[str], status: int
 ) -> tuple[int, list[str]]:
     """Takes pytest's own exit status. Returns the run's, and the lines that explain it."""
-    records = _standing(run, settings)
+    records = failures.records
     missing = {key.in_any_round for key in run.missing if key.stage in settings.stages}
     lines = [
         f"No verdict ({count:,} times): {trouble}" if count > 1 else f"No verdict: {trouble}"
@@ -85,10 +53,6 @@ def outcome_of(
         lines.append(f"Failing results: {len(failures.unexpected):,} of {len(records):,}.")
     has_failed = failures.unexpected or failures.has_lost_cases or status == ExitCode.TESTS_FAILED
     return (ExitCode.TESTS_FAILED if has_failed or missing or unproven else ExitCode.OK), lines
-
-
-def _standing(run: Run, settings: Settings) -> list[Record]:
-    return [record for stage in settings.stages for record in standing(run.stage(stage)).values()]
 
 
 def _is_unoffered(run: Run, settings: Settings) -> bool:
@@ -126,11 +90,3 @@ def _why_no_evidence(records: list[Record]) -> str:
     # The commonest reasons only repeat what a kernel declares, so the rarest are shown.
     listed = "".join(f"\n{count:6}  {reason}" for reason, count in reasons.most_common()[-8:])
     return f"all is unsupported, or empty. The reasons:{listed}"
-
-
-def _changes(run: Run, records: list[Record], baseline: Baseline) -> dict[Change, list[Key]]:
-    changes: dict[Change, list[Key]] = defaultdict(list)
-    for record in records:
-        changes[baseline.change(record)].append(record.key)
-    changes[Change.NO_LONGER_RUNS] += baseline.vanished(run)
-    return changes

@@ -1,41 +1,47 @@
 """The start of a run: finds the device, surveys the implementations, and claims the run folder."""
 
 import contextlib
+import datetime
+import importlib.metadata
+import os
+import platform
 import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 import pytest
 
+import suite
 from suite.adapters.manifest.extra_cases import extra_cases
+from suite.adapters.offer import Offer
+from suite.adapters.spec import DRIVER_LABEL, SUITE_FOLDER
 from suite.adapters.survey import offer_of, tuned_specs
-from suite.devices.drivers import environment_for, intel_extra, private_kernel_caches
+from suite.devices.drivers import environment_for, private_kernel_caches
 from suite.devices.survey import Device
+from suite.digests import digest_of, file_digest, folder_digest
 from suite.errors import InputError
-from suite.plugin.baseline import Baseline
-from suite.plugin.opening import folder_in, open_run, setup_of
+from suite.libraries import library_digests
+from suite.plugin.expectations import Expectations
 from suite.plugin.replay import variables_for_replay
 from suite.plugin.settings import Assignment, Settings
+from suite.plugin.variables import recorded_variables
 from suite.processes import lifetime
-from suite.runs.claiming import out_folder, require_writable, sole_writer
-from suite.runs.folder import Run
-from suite.runs.record import BENCHMARK
+from suite.runs import folder as run_folder
+from suite.runs.claiming import LOCK_FILE, out_folder, require_writable, sole_writer
+from suite.runs.folder import DRIVER_LIBRARY, FORMAT, SETUP_FILE, Run, Setup
+from suite.runs.record import BENCHMARK, VALIDATION
 
-# `scripts/run` installs this driver where it can get no other, and a first run should then pass.
-_FAILURES_OF_THE_INTEL_EXTRA = ("builtins-nan_conversions-uint",)
-
-
-class Preparation(NamedTuple):
-    run: Run
-    assignment: Assignment
-    baseline: Baseline | None
-    known_failures: tuple[str, ...]  # ids of cases that are expected to fail on this driver
-    notes: list[str]  # what was skipped or assumed in the user's files
+# A new version of one of these packages could change the reference, the data or the launches.
+_PACKAGES = ("numpy", "ml_dtypes", "pyopencl")
+# The options that a resumed stage must keep.
+_FIXED_OPTIONS = {VALIDATION: ("repeat",), BENCHMARK: ("rounds", "time_failures")}
 
 
-def prepare(config: pytest.Config, settings: Settings) -> Preparation:
+def prepare(
+    config: pytest.Config, settings: Settings
+) -> tuple[Run, Assignment, Expectations, list[str]]:
     """Sets up a run. Its temporary folders and its lock are released when pytest ends."""
     options, pytest_flags = settings.options, config.option
     if options.names_several_devices:
@@ -44,7 +50,7 @@ def prepare(config: pytest.Config, settings: Settings) -> Preparation:
         raise InputError("the benchmark runs in one worker: more would time each other")
     if pytest_flags.benchmark_json:
         require_writable(pytest_flags.benchmark_json.parent)
-    notes = settings.selection.check()
+    notes = settings.selection.check()  # on what was skipped or assumed in the user's files
 
     resources = contextlib.ExitStack()
     config.add_cleanup(resources.close)
@@ -65,15 +71,15 @@ def prepare(config: pytest.Config, settings: Settings) -> Preparation:
     offers = {
         spec.label: offer_of(spec, environment, options.case_timeout) for spec in settings.specs
     }
-    baseline = None
-    if options.baseline:
-        baseline = Baseline(Path(options.baseline).expanduser(), settings, device.info)
+    expectations = Expectations(settings, device)
 
-    folder = folder_in(resources.enter_context(out_folder(settings.out)), device.info)
+    folder = resources.enter_context(out_folder(settings.out))
+    if not os.path.isfile(folder / SETUP_FILE):  # noqa: PTH113  (never raises)
+        folder /= run_folder.folder_name(device.info)
     if not pytest_flags.collectonly:
         resources.enter_context(sole_writer(folder))
     all_stages = pytest_flags.clquant_stage or settings.stages
-    run = open_run(folder, setup_of(settings, device, offers, all_stages), settings)
+    run = _open_run(folder, _setup_of(settings, device, offers, all_stages), settings)
     extra_ids = {}
     for stage in settings.stages:
         cases = extra_cases(settings.specs, settings.selection, stage, device.info, options.seed)
@@ -87,12 +93,101 @@ def prepare(config: pytest.Config, settings: Settings) -> Preparation:
         mailboxes=mailboxes.name,
         ended=run.ended,
     )
-    # A user who names a driver, a layer or a case gets the plain verdict.
-    is_asked_for = options.driver or options.case or options.layer
-    return Preparation(
-        run, assignment, baseline, () if is_asked_for else known_failures(device), notes
+    return run, assignment, expectations, notes
+
+
+def _open_run(folder: Path, setup: Setup, settings: Settings) -> Run:
+    """A new run, or the folder's own if this one may join or resume it. Writes nothing yet."""
+    resume = settings.options.resume
+    if not (folder / SETUP_FILE).exists():
+        if resume:
+            out, title = folder.parent, setup.device.title
+            others = "".join(f"; there is {other.name}" for other in run_folder.run_folders(out))
+            raise InputError(f"--resume: {out} holds no run of {title}{others}")
+        if any(file.name != LOCK_FILE for file in folder.glob("*")):
+            raise InputError(f"{folder} holds other files: choose another --out")
+        return Run(folder, setup, [], {})
+
+    if run_folder.is_archived(folder):
+        raise InputError(f"{folder} is archived: choose another --out, or unpack its results")
+    run = run_folder.read_run(folder)
+    taken = [stage for stage in settings.stages if any(key.stage == stage for key in run.planned)]
+    if taken and not resume:
+        raise InputError(f"{folder} already holds a {taken[0]}: choose another --out, or --resume")
+    if differences := _differences(run.setup, setup, taken):
+        raise InputError(f"{folder} holds a run that differs in: {', '.join(differences)}")
+    run.setup = msgspec.structs.replace(
+        run.setup,
+        implementations=run.setup.implementations | setup.implementations,
+        name=setup.name or run.setup.name,
+        # The benchmark's list of nodes wins: only it says which of several equal nodes is timed.
+        nodes=(BENCHMARK in settings.stages and setup.nodes) or run.setup.nodes or setup.nodes,
+        options=setup.options | run.setup.options,
+        stages=tuple(dict.fromkeys(run.setup.stages + setup.stages)),
+        offers=run.setup.offers | setup.offers,
+        digests=run.setup.digests | setup.digests,
+        libraries=run.setup.libraries | setup.libraries,
+    )
+    return run
+
+
+def _setup_of(
+    settings: Settings, device: Device, offers: Mapping[str, Offer], stages: Sequence[str]
+) -> Setup:
+    """`stages` are all that the command will run on this device, in this process or after it."""
+    drivers, files = settings.options.driver, settings.selection.files
+    digests = {f"package {name}": importlib.metadata.version(name) for name in _PACKAGES}
+    digests |= {f"file {name}": file_digest(path) for name, path in files.items()}
+    if tunings := [spec.tuning_digest for spec in settings.specs if spec.tuning]:
+        digests["tuning"] = digest_of(sorted(tunings))
+    if device.library_digest:
+        digests[DRIVER_LIBRARY] = device.library_digest
+    libraries = {label: offer.libraries for label, offer in offers.items()}
+    libraries[DRIVER_LABEL] = library_digests(Path(os.fsdecode(path)) for path in device.loaded)
+    host = f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
+    return Setup(
+        format=FORMAT,
+        suite_version=suite.__version__,
+        suite_digest=folder_digest(SUITE_FOLDER),
+        started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        seed=settings.options.seed,
+        implementations={label: offer.digest for label, offer in offers.items()},
+        driver_digest=file_digest(Path(drivers[0]), digits=64) if drivers else None,
+        options=dict.fromkeys(settings.stages, settings.stored(device.info)),
+        system=f"{device.system}, through an agent from {host}" if device.agent else host,
+        device=device.info,
+        environment={} if device.agent else recorded_variables(),
+        name=settings.options.name or "",
+        nodes=settings.selection.nodes,
+        stages=tuple(stages),
+        offers={name: offer.layers for name, offer in offers.items() if offer.layers is not None},
+        digests=digests,
+        libraries={label: found for label, found in libraries.items() if found},
     )
 
 
-def known_failures(device: Device) -> tuple[str, ...]:
-    return _FAILURES_OF_THE_INTEL_EXTRA if device.library == intel_extra() else ()
+def _differences(old: Setup, new: Setup, resumed_stages: list[str]) -> list[str]:
+    """The names of all that differs and could change a result."""
+    shared = old.implementations.keys() & new.implementations.keys()
+    same_code = all(old.implementations[label] == new.implementations[label] for label in shared)
+    resumed_labels = [set(old.options[stage]["implementations"]) for stage in resumed_stages]
+    same_labels = all(labels == set(new.implementations) for labels in resumed_labels)
+    old_nodes, new_nodes = [node.case for node in old.nodes], [node.case for node in new.nodes]
+    same_libraries = old.libraries.get(DRIVER_LABEL) == new.libraries.get(DRIVER_LABEL)
+    same_version = old.device.driver_version == new.device.driver_version
+    same = {
+        "device": old.device.identity == new.device.identity and same_version,
+        "driver": old.driver_digest == new.driver_digest,
+        "the driver's libraries": same_libraries,
+        "seed": old.seed == new.seed,
+        "the model's nodes": old_nodes == new_nodes or not (old_nodes and new_nodes),
+        "suite": (old.suite_version, old.suite_digest) == (new.suite_version, new.suite_digest),
+        "environment variables": old.environment == new.environment,
+        "implementations": same_code and same_labels,
+    }
+    for stage in resumed_stages:
+        for name in _FIXED_OPTIONS[stage]:
+            same[name] = old.options[stage].get(name) == new.options[stage].get(name)
+    for name, digest in new.digests.items():
+        same[name] = old.digests.get(name, digest) == digest
+    return [name for name, is_same in same.items() if not is_same]

@@ -7,36 +7,34 @@ import pytest
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-_LOG_INTERVAL_S = 20
+_TERMINAL_INTERVAL_S, _LOG_INTERVAL_S = 0.1, 20
 
 
 class ProgressBar:
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str, total: int) -> None:
         columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
         # Drawn after each case and never by a thread, which would disturb the timings.
         self._bar = Progress(*columns, console=Console(), auto_refresh=False)
-        self._task = self._bar.add_task(title)
+        self._task = self._bar.add_task(title, total=total)
         self._drawn = time.monotonic()
-
-    def start(self, total: int) -> None:
-        self._bar.update(self._task, total=total)
         self._bar.start()
 
-    def advance(self) -> None:
-        if not self._bar.live.is_started:
-            return
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when != "call" and report.passed:
+            return  # a setup or a teardown, unless it skipped or failed the test
         self._bar.advance(self._task)
-        live = self._bar.console.is_terminal
-        if time.monotonic() - self._drawn > (0.1 if live else _LOG_INTERVAL_S):
+        is_terminal, waited = self._bar.console.is_terminal, time.monotonic() - self._drawn
+        if waited > (_TERMINAL_INTERVAL_S if is_terminal else _LOG_INTERVAL_S):
             self._drawn = time.monotonic()
-            if live:
+            if is_terminal:
                 self._bar.refresh()
             else:
                 self._bar.console.print(self._bar.get_renderable())
 
-    def stop(self) -> None:
-        if self._bar.live.is_started:
-            self._bar.stop()
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # before the controller writes the page
+    def pytest_sessionfinish(self) -> Generator[None, None, None]:
+        self._bar.stop()
+        return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_report_teststatus(self) -> Generator[None, tuple[str, ...], tuple[str, ...]]:

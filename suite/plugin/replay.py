@@ -34,7 +34,8 @@ def variables_for_replay(settings: Settings, device: Device) -> dict[str, str]:
 
 
 def replay_command(result: Result, settings: Settings, assignment: Assignment) -> str:
-    record, needs, given = result.record, result.replay, settings.options
+    record, needs = result.record, result.replay
+    given = replace(settings.options, baseline=None, name=None, out=None, resume=False)
     offer = assignment.offers.get(record.impl)
     options = replace(
         given,
@@ -42,10 +43,6 @@ def replay_command(result: Result, settings: Settings, assignment: Assignment) -
         impl=[spec.text for spec in settings.specs if spec.label == record.impl],
         tuning=[offer.tuning] if offer and offer.tuning else [],
         repeat=max(needs.repeat, given.repeat),
-        baseline=None,
-        name=None,
-        out=None,
-        resume=False,
     )
     if not needs.whole_run:
         options = replace(options, layer=(), case=[*needs.earlier_cases, record.case])
@@ -53,9 +50,8 @@ def replay_command(result: Result, settings: Settings, assignment: Assignment) -
         options = replace(options, case_timeout=Options().case_timeout)
     words = ["--only", record.stage]
     words += [word for pair in options.pairs() for word in pair if word is not None]
-    return command_line(
-        assignment.variables, os.environ.get(COMMAND_VARIABLE, "clquant run"), words
-    )
+    program = os.environ.get(COMMAND_VARIABLE, "clquant run")
+    return command_line(assignment.variables, program, words)
 
 
 def command_line(

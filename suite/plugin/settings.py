@@ -33,12 +33,6 @@ class Settings:
     specs: list[Spec]
 
     @property
-    def probes(self) -> bool:
-        """Whether the driver probes run. By default they do not if the user names code or data."""
-        is_about_driver = not (self.options.impl or self.selection.is_users_own)
-        return PROBE_LAYER in self.options.layer or is_about_driver
-
-    @property
     def out(self) -> Path | None:
         return Path(self.options.out).expanduser() if self.options.out else None
 
@@ -88,13 +82,14 @@ class Assignment(msgspec.Struct, frozen=True):
     variables: dict[str, str]  # the environment variables that a replay needs
     offers: dict[str, Offer]  # by label
     extra_cases: dict[str, list[str]]  # by stage: ids of the cases that were added for manifests
-    finished: frozenset[Key]  # before this session, so that all workers collect the same tests
-    mailboxes: str  # a folder: see suite/plugin/mailbox.py
+    finished: frozenset[Key]  # stored before pytest started: all workers collect the same tests
+    mailboxes: str  # the folder of each worker's `Mailbox`
     # The controller updates these two whenever it starts a worker.
     ended: frozenset[Key] = frozenset()  # trials that get no further round
     undiagnosed: frozenset[str] = frozenset()  # labels whose diagnosis killed a worker
 
     def tuned(self, spec: Spec) -> Spec:
+        """The spec with the --tuning file that the controller chose for it."""
         file = self.offers[spec.label].tuning
         return replace(spec, tuning=Path(file)) if file else spec
 

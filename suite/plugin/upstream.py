@@ -30,13 +30,10 @@ def make_path_optional(parser: pytest.Parser, plugins: pytest.PytestPluginManage
     action.nargs = "?"
 
 
-def require_file_path(config: pytest.Config) -> None:
+def check_benchmark_options(config: pytest.Config) -> None:
     path = config.option.benchmark_json
     if path and path.is_dir():
         raise pytest.UsageError(f"--benchmark-json {path} is a folder. Put the test path first")
-
-
-def require_histogram_packages(config: pytest.Config) -> None:
     absent = [name for name in ("pygal", "pygaljs") if not importlib.util.find_spec(name)]
     if config.option.benchmark_histogram and absent:
         raise pytest.UsageError(
@@ -44,12 +41,17 @@ def require_histogram_packages(config: pytest.Config) -> None:
         )
 
 
-def quieten_benchmark(config: pytest.Config) -> None:
-    """Under xdist it would warn and switch itself off. Only the controller saves results."""
+def quieten_plugins(config: pytest.Config) -> None:
+    # Under xdist, pytest-benchmark would warn and switch itself off.
     session = _session(config)
     session.disabled = session.xdist_warning = False
-    if hasattr(config, "workerinput"):
+    if hasattr(config, "workerinput"):  # only the controller saves results
         session.json = session.save = session.autosave = None
+    elif config.option.clquant_stage:
+        # xdist's lines about workers that come and go would break up the progress bar.
+        config.pluginmanager.unregister(name="terminaldistreporter")
+        if distribution := config.pluginmanager.getplugin("dsession"):
+            vars(distribution)["terminal"] = None
 
 
 def restore_results(config: pytest.Config, run: Run) -> None:
@@ -94,13 +96,6 @@ def _session(config: pytest.Config) -> Any:
     return config._benchmarksession  # type: ignore[attr-defined]
 
 
-def silence_xdist(config: pytest.Config) -> None:
-    """xdist's lines about workers that come and go would break up a progress bar."""
-    config.pluginmanager.unregister(name="terminaldistreporter")
-    if distribution := config.pluginmanager.getplugin("dsession"):
-        vars(distribution)["terminal"] = None
-
-
 def stop_session(session: pytest.Session, reason: str) -> None:
     session.shouldstop = reason
     distribution: Any = session.config.pluginmanager.getplugin("dsession")
@@ -119,9 +114,8 @@ def fork_workers(config: pytest.Config) -> None:
     def create_io(spec: Any, execmodel: Any) -> Any:
         if not spec.popen or spec.python or sys.platform != "linux":
             return usual(spec, execmodel)
-        process = start_python(
-            "clquant-worker", gateway_io.popen_bootstrapline, os.environ, piped=True
-        )
+        code = gateway_io.popen_bootstrapline
+        process = start_python("clquant-worker", code, os.environ, piped=True)
         pipes: Any = object.__new__(gateway_io.Popen2IOMaster)
         gateway_base.Popen2IO.__init__(pipes, process.stdin, process.stdout, execmodel)
         pipes.popen = process

@@ -1,22 +1,82 @@
-"""Kills a worker that hangs, and tells what a worker's death means."""
+"""Follows what each worker is doing, kills one that hangs, and tells what its death means."""
 
 import contextlib
+import enum
+import os
 import threading
-import time
+from pathlib import Path
+from typing import NamedTuple
 
+import msgspec
 import psutil
 
 from suite.errors import HostError
 from suite.harness.boundary import require_disk_space
 from suite.harness.result import Result, result_of_error
-from suite.plugin.mailbox import Mailbox, Phase, Status
 from suite.processes.blame import blamed_for_death
 from suite.runs.record import Key, Verdict, record_for
 
-_TICK_SECONDS = 0.25
+IN_PROCESS = "main"  # the name of the one worker where xdist is not used
+_STATUS_BYTES, _TICK_SECONDS = 64, 0.25
 # --case-timeout is for the implementation. The suite's own work gets at least this long.
 _LEAST_SUITE_SECONDS = 1800
 _MOST_DIAGNOSIS_SECONDS = 60
+
+
+class Phase(enum.StrEnum):
+    IDLE = "idle"
+    SUITE = "suite"  # making data, the reference, judging
+    IMPLEMENTATION = "implementation"
+
+
+class Activity(NamedTuple):
+    pid: int
+    step: int  # grows with every change of phase
+    phase: Phase
+    is_diagnosing: bool
+
+
+class Mailbox:
+    """The files in which a worker posts what it is doing. They remain if it then dies."""
+
+    def __init__(self, folder: str, worker: str) -> None:
+        self.crash_log = Path(folder, f"{worker}.txt")
+        self._status = Path(folder, f"{worker}.status")
+        self._keys = Path(folder, f"{worker}.keys")
+        self._provisional = Path(folder, f"{worker}.result")
+        self._step, self._is_diagnosing = 0, False
+
+    def post_keys(self, keys: dict[str, Key]) -> None:
+        self._keys.write_bytes(msgspec.json.encode(keys))
+        self._status_file = self._status.open("wb", buffering=0)
+        self.post_phase(Phase.IDLE)
+
+    def post_phase(self, phase: Phase) -> None:
+        """Overwrites the status file in place, which works on a full disk too."""
+        self._step += 1
+        status = Activity(os.getpid(), self._step, phase, self._is_diagnosing)
+        self._status_file.seek(0)
+        self._status_file.write(msgspec.json.encode(status).ljust(_STATUS_BYTES))
+
+    def post_provisional(self, result: Result | None) -> None:
+        """Saves the result so far, in case the worker dies in the extra runs of a diagnosis."""
+        if result:
+            self._provisional.write_bytes(msgspec.json.encode(result))
+        self._is_diagnosing = result is not None
+        self.post_phase(Phase.SUITE)
+
+    def keys(self) -> dict[str, Key]:
+        """By pytest's node id."""
+        return msgspec.json.decode(self._keys.read_bytes(), type=dict[str, Key])
+
+    def status(self) -> Activity | None:
+        try:
+            return msgspec.json.decode(self._status.read_bytes(), type=Activity)
+        except (OSError, msgspec.DecodeError):
+            return None  # the worker is still starting, or is writing it just now
+
+    def provisional(self) -> Result:
+        return msgspec.json.decode(self._provisional.read_bytes(), type=Result)
 
 
 class Watchdog:
@@ -24,20 +84,11 @@ class Watchdog:
 
     def __init__(self, case_timeout: float) -> None:
         self._timeout = case_timeout
-        self._mailboxes: dict[str, Mailbox] = {}
-        self._waited: dict[str, tuple[Status, float]] = {}
+        self.mailboxes: dict[str, Mailbox] = {}  # of the workers to watch, by name
+        self._waited: dict[str, tuple[Activity, float]] = {}  # the seconds in each activity
         self._hung: set[str] = set()
-        self._stopping = threading.Event()
+        self.stopping = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
-
-    def add(self, worker: str, mailbox: Mailbox) -> None:
-        self._mailboxes[worker] = mailbox
-
-    def remove(self, worker: str) -> None:
-        self._mailboxes.pop(worker, None)
-
-    def stop(self) -> None:
-        self._stopping.set()
 
     def result_of_death(
         self, key: Key, worker: str, mailbox: Mailbox, exit_status: int | None
@@ -61,27 +112,24 @@ class Watchdog:
         return Result(record_for(key, Verdict.TIMEOUT, causes=("hung",), detail=detail))
 
     def _watch(self) -> None:
-        while not self._stopping.is_set():
-            time.sleep(_TICK_SECONDS)
-            for worker, mailbox in list(self._mailboxes.items()):
+        while not self.stopping.wait(_TICK_SECONDS):
+            for worker, mailbox in list(self.mailboxes.items()):
                 if (status := mailbox.status()) and status.phase is not Phase.IDLE:
                     with contextlib.suppress(psutil.Error):
                         self._tick(worker, status)
 
-    def _tick(self, worker: str, status: Status) -> None:
+    def _tick(self, worker: str, status: Activity) -> None:
         earlier, seconds = self._waited.get(worker, (None, 0.0))
         if status != earlier:
             seconds = 0.0
         elif psutil.Process(status.pid).status() != psutil.STATUS_STOPPED:
             seconds += _TICK_SECONDS
         self._waited[worker] = status, seconds
-        if seconds >= self._limit(status):
+        limit = self._timeout
+        if status.phase is Phase.SUITE:
+            limit = max(limit, _LEAST_SUITE_SECONDS)
+        elif status.is_diagnosing:
+            limit = min(limit, _MOST_DIAGNOSIS_SECONDS)
+        if seconds >= limit:
             self._hung.add(worker)
             psutil.Process(status.pid).kill()
-
-    def _limit(self, status: Status) -> float:
-        if status.phase is Phase.SUITE:
-            return max(self._timeout, _LEAST_SUITE_SECONDS)
-        return (
-            min(self._timeout, _MOST_DIAGNOSIS_SECONDS) if status.is_diagnosing else self._timeout
-        )

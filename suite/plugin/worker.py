@@ -21,14 +21,14 @@ from suite.harness.result import Result
 from suite.harness.rounds import Rounds
 from suite.harness.trials import Runner, Trial
 from suite.plugin import upstream
-from suite.plugin.mailbox import IN_PROCESS, Mailbox, Phase
 from suite.plugin.replay import replay_command
 from suite.plugin.settings import Assignment, Settings
+from suite.plugin.watchdog import IN_PROCESS, Mailbox, Phase
 from suite.processes import lifetime
 from suite.runs.record import BENCHMARK, VALIDATION, Key, Verdict, record_for
 
 
-class Worker:
+class PytestWorker:
     def __init__(self, config: pytest.Config, settings: Settings, assignment: Assignment) -> None:
         self._config, self._settings, self._assignment = config, settings, assignment
         self._name: str = getattr(config, "workerinput", {}).get("workerid", IN_PROCESS)
@@ -45,7 +45,6 @@ class Worker:
             assignment.extra_cases_of(VALIDATION),
             assignment.device.agent,
         )
-        self._children = contextlib.ExitStack()
         self._ended = set(assignment.ended)
         self._result: Result | None = None
         self._broken_link: LinkError | None = None
@@ -54,18 +53,15 @@ class Worker:
     def run(self, trial: Trial) -> None:
         """Passes, skips or fails the test by its verdict. Trouble fails it without a record."""
         self._mailbox.post_phase(Phase.SUITE)
-        trouble = ""
         try:
             result = self._result_of(trial)
         except Exception as error:
-            trouble = _trouble(error)
             if isinstance(error, LinkError):
                 self._broken_link = error
+            raise pytest.fail.Exception(_trouble(error), pytrace=False) from None
         finally:
             self._mailbox.post_phase(Phase.IDLE)
             sys.stdout.flush()
-        if trouble:
-            pytest.fail(trouble, pytrace=False)
         record = result.record
         if record.ends_rounds:
             self._ended.add(record.key.in_any_round)
@@ -97,20 +93,21 @@ class Worker:
             self._mailbox.post_phase(Phase.SUITE if is_silent else Phase.IMPLEMENTATION)
 
     @pytest.fixture
-    def worker(self) -> "Worker":
+    def worker(self) -> "PytestWorker":
         return self
 
     def pytest_sessionstart(self) -> None:
-        upstream.quieten_benchmark(self._config)
+        upstream.quieten_plugins(self._config)
         boundary.OBSERVERS.append(self._note_boundary)
         SILENCE_OBSERVERS.append(self._note_silence)
         if self._name == IN_PROCESS:
             return
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the controller decides when to stop
         # A Python file's process must end with a worker that is killed.
-        self._config.add_cleanup(self._children.close)
-        self._children.enter_context(lifetime.owning_children())
-        self._children.callback(self._runner.close)
+        children = contextlib.ExitStack()
+        children.enter_context(lifetime.owning_children())
+        self._config.add_cleanup(children.close)
+        self._config.add_cleanup(self._runner.close)
         self._crash_log = self._mailbox.crash_log.open("w")
         faulthandler.enable(self._crash_log, all_threads=False)
         if self._config.option.capture == "no":
@@ -127,10 +124,8 @@ class Worker:
     @pytest.hookimpl(trylast=True)  # after -k has chosen
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         # For an empty list of trials, pytest makes one skipped item. Drop those.
-        items[:] = [
-            item for item in items if _key_of(item) or not item.get_closest_marker("trials")
-        ]
-        items[:] = self._refusing_once(items)
+        real = [item for item in items if _key_of(item) or not item.get_closest_marker("trials")]
+        items[:] = self._refusing_once(real)
         keys = {item.nodeid: key for item in items if (key := _key_of(item))}
         moments = _moments(list(keys.values()), self._runner.rounds.count)
         order = dict(zip(keys, moments, strict=True))

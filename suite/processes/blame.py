@@ -23,7 +23,7 @@ def blamed(error: BaseException) -> UnsupportedError | HostError | Implementatio
     name = type(error).__name__
     if isinstance(error, HostError | ImplementationError):
         return error
-    # The last two are how pytest.importorskip and unittest say the same.
+    # pytest.importorskip raises Skipped, and unittest raises SkipTest.
     if isinstance(error, UnsupportedError | NotImplementedError) or name in ("Skipped", "SkipTest"):
         return UnsupportedError(_encodable(str(error)) or "not implemented")
     if is_exhaustion(error):

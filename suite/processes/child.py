@@ -20,7 +20,7 @@ from typing import Any, TextIO
 
 from suite.errors import HostError, ImplementationError
 from suite.processes.blame import blamed, blamed_for_death
-from suite.processes.starting import Process, start_python
+from suite.processes.starting import Process, end, start_python
 
 _NOTE, _MOST_NOTES = "note: ", 12
 _TAIL_BYTES, _MOST_PRINTED_LINES = 4096, 3
@@ -62,15 +62,14 @@ class Child:
         self._crash_log, self._output = Path(folder.name, "crash"), Path(folder.name, "output")
         self._crash_log.touch()
         with self._output.open("wb") as output:
-            code, stderr = f"from {__name__} import _serve; _serve()", output.fileno()
-            self._process = start_python(
-                "clquant-child", code, environment, piped=True, stderr=stderr if quiet else 2
-            )
-        self.close = weakref.finalize(self, _end, self._process, folder)
+            code = f"from {__name__} import _serve; _serve()"
+            stderr = output.fileno() if quiet else 2
+            process = start_python("clquant-child", code, environment, piped=True, stderr=stderr)
+        self._process, self.close = process, weakref.finalize(self, _end, process, folder)
         self._send((make, self._crash_log))
 
     def call(self, method: str, *arguments: object, timeout: float | None = None) -> Any:
-        """Raises TimeoutError, or the child's own error as `blamed` sorts it."""
+        """Raises TimeoutError, or the child's own error as `blamed` classifies it."""
         timer = threading.Timer(timeout or 0, self._kill_as_hung)
         self._is_hung = False
         try:
@@ -108,23 +107,18 @@ class Child:
             return error
         notes = [line.removeprefix(_NOTE) for line in log.splitlines() if line.startswith(_NOTE)]
         cause, *stack = error.detail.splitlines()
-        lines = notes[-_MOST_NOTES:] or [*_last_lines(self._output), *stack]
+        lines = notes[-_MOST_NOTES:] or [*self._last_printed_lines(), *stack]
         return replace(error, detail="\n".join([cause, *lines]))
 
-
-def _last_lines(output: Path) -> list[str]:
-    with output.open("rb") as file:
-        file.seek(max(output.stat().st_size - _TAIL_BYTES, 0))
-        lines = file.read().decode(errors="replace").splitlines()
-    return [line for line in lines if line.strip()][-_MOST_PRINTED_LINES:]
+    def _last_printed_lines(self) -> list[str]:
+        with self._output.open("rb") as file:
+            file.seek(max(self._output.stat().st_size - _TAIL_BYTES, 0))
+            lines = file.read().decode(errors="replace").splitlines()
+        return [line for line in lines if line.strip()][-_MOST_PRINTED_LINES:]
 
 
 def _end(process: Process, folder: "tempfile.TemporaryDirectory[str]") -> None:
-    process.kill()
-    process.wait()
-    for pipe in filter(None, (process.stdin, process.stdout)):
-        with contextlib.suppress(OSError):
-            pipe.close()
+    end(process)
     folder.cleanup()
 
 

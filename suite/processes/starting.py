@@ -18,9 +18,9 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping
-from multiprocessing.connection import Connection, Pipe
-from typing import IO, NamedTuple, NoReturn, TypeAlias
+from collections.abc import Callable, Mapping
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import IO, Any, NamedTuple, NoReturn, TypeAlias
 
 import psutil
 
@@ -30,6 +30,7 @@ _NEW_SERVER = f"import suite.adapters.python_file, {__name__} as starting; start
 
 _server: socket.socket | None = None  # forks inherit it, so a whole run shares one server
 _server_lock = threading.Lock()
+_has_shared_imports = False
 is_supervised = False  # whether this process is a fork, whose descendants end with it
 
 
@@ -106,24 +107,43 @@ def start_python(
     piped: bool = False,
     stderr: int = 2,
     as_copy: bool = False,
+    detached: bool = False,
 ) -> Process:
     """Like `python -c CODE`. `ps` shows the name. `piped` gives it a `stdin` and a `stdout`.
 
     `as_copy` forks this process instead of the server, for a child that needs its later imports.
+    A `detached` child outlives this process, and no signal to this process group reaches it.
     """
-    if sys.platform != "linux":
-        pipe = subprocess.PIPE if piped else None
-        command = [sys.executable, "-P", "-c", code]
-        return subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, stderr=stderr)
+    if detached or sys.platform != "linux":
+        command, pipe = [sys.executable, "-P", "-c", code], subprocess.PIPE if piped else None
+        streams: dict[str, Any] = {"stdin": pipe, "stdout": pipe, "stderr": stderr}
+        return subprocess.Popen(command, env=environment, start_new_session=detached, **streams)
     ignored = [number for number in STOP_SIGNALS if signal.getsignal(number) is signal.SIG_IGN]
     return Fork(_Request(name, code, dict(environment), sys.path, ignored), piped, stderr, as_copy)
 
 
+def status_within(process: Process, seconds: float) -> int | None:
+    """Waits for the exit status. None if the process still runs after that time."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        return process.wait(seconds)
+    return None
+
+
+def end(process: Process) -> None:
+    """Kills the process, waits for it, and closes its pipes."""
+    process.kill()
+    process.wait()
+    for pipe in filter(None, (process.stdin, process.stdout)):
+        with contextlib.suppress(OSError):
+            pipe.close()
+
+
 def share_imports() -> None:
     """Makes the fork server a copy of this process, if that is safe, so that it imports nothing."""
-    global _server
-    if sys.platform != "linux" or _server or not _may_fork():
+    global _server, _has_shared_imports
+    if sys.platform != "linux" or _has_shared_imports or not _may_fork():
         return
+    _has_shared_imports = True
     _server, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
     if not _fork():
         _server.close()
@@ -145,20 +165,14 @@ def _fork() -> int:
 def _running_server() -> socket.socket:
     global _server
     with _server_lock:
-        if _server is None or _has_ended(_server):
+        # The server sends nothing, so its socket is readable only once it has ended.
+        if _server is None or wait([_server], timeout=0):
             _server, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with requests:
                 command = [sys.executable, "-P", "-c", _NEW_SERVER]
                 as_stdin = os.POSIX_SPAWN_DUP2, requests.fileno(), 0
                 os.posix_spawn(sys.executable, command, os.environ, file_actions=[as_stdin])
         return _server
-
-
-def _has_ended(server: socket.socket) -> bool:
-    """The server sends nothing, so all that there can be to read is the end of the stream."""
-    with contextlib.suppress(BlockingIOError):
-        return not server.recv(1, socket.MSG_DONTWAIT)
-    return False
 
 
 def _serve(descriptor: int) -> None:
@@ -206,9 +220,11 @@ def _supervise(requester: int, *descriptors: int) -> None:
         os.close(descriptor)
 
     def forward_signals() -> None:
-        for number in _signals_from(connection):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, number)
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                os.kill(pid, connection.recv())
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)  # the requester has gone
 
     threading.Thread(target=forward_signals, daemon=True).start()
     ended, status = os.wait()
@@ -223,14 +239,6 @@ def _supervise(requester: int, *descriptors: int) -> None:
             os.wait()
     with contextlib.suppress(OSError):  # the requester may have gone
         connection.send(os.waitstatus_to_exitcode(status))
-
-
-def _signals_from(requester: Connection) -> Iterator[int]:
-    """The signals that the requester asks for, and SIGKILL once it has gone."""
-    with contextlib.suppress(EOFError, OSError):
-        while True:
-            yield requester.recv()
-    yield signal.SIGKILL
 
 
 def _run(request: _Request, server: int, folder: int, *streams: int) -> None:

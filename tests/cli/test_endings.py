@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import execnet
 import psutil
 import pytest
 from helpers import (
@@ -19,24 +20,29 @@ from helpers import (
     verdicts,
 )
 
-from suite.cli import hosts
+from suite.cli import hosts, remote
 from suite.devices.survey import survey
 from suite.plugin.replay import command_line
 
 RUN = [sys.executable, "-m", "suite", "run", "--device=0", "--only=validation"]
 
 
-def hung_run(folder, words=RUN):
-    """A run whose implementation hangs in native code, and all of its processes."""
+def hanging_options(folder):
+    """Its implementation starts a process, creates the file `gate`, and hangs in native code."""
     body = f"""
 def quantize(*a):
     import subprocess
     subprocess.Popen(["sleep", "600"], start_new_session=True)
     pathlib.Path({str(folder / "gate")!r}).touch()
     ctypes.PyDLL(None).sleep(600)"""
-    options = [python_file(folder, body), f"--case={TIES}", "--out=out"]
+    return [python_file(folder, body), f"--case={TIES}"]
+
+
+def hung_run(folder):
+    """A run that hangs, and all of its processes."""
+    words = [*RUN, *hanging_options(folder), "--out=out"]
     run = psutil.Popen(
-        [*words, *options], cwd=folder, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        words, cwd=folder, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
     while not (folder / "gate").exists():
         assert run.poll() is None, run.stdout.read()
@@ -78,12 +84,17 @@ def test_a_killed_controller_is_reported(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_run_ends_with_its_hosts_gateway(tmp_path, monkeypatch):
-    with subprocess.Popen(["sleep", "600"]) as gateway:
-        monkeypatch.setenv("CLQUANT_PARENT", str(gateway.pid))
-        run, descendants = hung_run(tmp_path)
-        gateway.kill()
-    run.communicate(timeout=30)
+def test_a_run_ends_with_its_hosts_gateway(tmp_path):
+    group = execnet.Group()
+    gateway = group.makegateway(f"popen//env:TMPDIR={tmp_path}")
+    host = psutil.Process(gateway.remote_exec("import os; channel.send(os.getpid())").receive())
+    channel = gateway.remote_exec(remote)
+    channel.send(([*RUN[4:], *hanging_options(tmp_path)], ["run.json"]))
+    while not (tmp_path / "gate").exists():
+        assert channel.receive()[0] == "output"
+    descendants = host.children(recursive=True)
+    host.kill()
+    group.terminate(10)
     assert survivors(descendants) == []
 
 

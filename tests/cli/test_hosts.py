@@ -14,7 +14,7 @@ from suite.runs.folder import read_runs
 def test_a_bad_host_costs_only_its_own_results(tmp_path):
     # With this on its path, a host dies as it starts the suite.
     (tmp_path / "sitecustomize.py").write_text(
-        "import os, sys\nif 'suite' in sys.orig_argv: os.kill(os.getppid(), 9); os._exit(1)"
+        "import os, sys\nif 'suite' in sys.orig_argv[-1]: os.kill(os.getppid(), 9); os._exit(1)"
     )
     devices = survey().working[0], survey().working[-1]
     hosts = [f"popen//id=secret//env:OCL_ICD_VENDORS={each.library}" for each in devices]

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from helpers import TIES, command, needs_linux_compiler, shared_library, stored_run
 
-from suite.devices import drivers, platforms
+from suite.devices import drivers
 from suite.devices.choice import matching_index
 from suite.devices.survey import survey
 from suite.runs.folder import read_runs
@@ -96,7 +96,7 @@ def test_the_loader_is_shown_the_intel_extra(tmp_path, monkeypatch, in_folder):
         monkeypatch.delenv("OCL_ICD_VENDORS")
     monkeypatch.setattr(drivers, "intel_extra", lambda: "/lib/libintelocl.so")
     before = dict(os.environ)
-    with platforms._own_drivers_registered():
+    with drivers.own_drivers_registered():
         shown = [file.read_text() for file in Path(os.environ["OCL_ICD_VENDORS"]).iterdir()]
     assert "/lib/libintelocl.so" in shown
     assert dict(os.environ) == before

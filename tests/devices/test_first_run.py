@@ -4,9 +4,11 @@ import msgspec
 import pytest
 from made_runs import made_run
 
-from suite.devices import advice, drivers, survey
+from suite.devices import choice, drivers, survey
 from suite.devices.choice import full_names, matching_index
-from suite.plugin import preparation
+from suite.plugin import expectations
+from suite.plugin.options import Options
+from suite.plugin.settings import settings_of
 
 INFO = made_run(None, []).setup.device
 
@@ -30,14 +32,14 @@ def test_the_embedded_pocl_is_faulty_on_amd_with_avx512(tmp_path, cpu, is_faulty
     ],
 )
 def test_a_faulty_pocl_gives_way(monkeypatch, libraries, is_faulty, working, needs_other):
-    def answer(environment):
-        info = msgspec.structs.replace(INFO, name=environment["OCL_ICD_VENDORS"])
-        return survey.Answer([survey.Device(info)])
+    def answer(library):
+        info = msgspec.structs.replace(INFO, name=library)
+        return survey.Survey([survey.Device(info, library=library)], {})
 
     monkeypatch.setattr(survey, "_ask", answer)
-    monkeypatch.setattr(survey, "embedded_pocl", lambda: ["embedded"])
-    monkeypatch.setattr(survey, "embedded_pocl_is_faulty", lambda: is_faulty)
-    monkeypatch.setattr(survey, "conda_pocl", lambda: None)
+    monkeypatch.setattr(drivers, "embedded_pocl", lambda: ["embedded"])
+    monkeypatch.setattr(drivers, "embedded_pocl_is_faulty", lambda: is_faulty)
+    monkeypatch.setattr(drivers, "conda_pocl", lambda: None)
     found = survey.survey(libraries)
     assert ([each.library for each in found.working], found.needs_other_pocl) == (
         working,
@@ -46,16 +48,20 @@ def test_a_faulty_pocl_gives_way(monkeypatch, libraries, is_faulty, working, nee
 
 
 def test_the_advice_fits_the_system(monkeypatch):
-    monkeypatch.setattr(advice, "conda_pocl", lambda: None)
-    assert "-m suite.devices.conda" in advice.no_device_advice()
-    monkeypatch.setattr(advice.sys, "platform", "darwin")
-    assert "sees only Apple's own driver" in advice.no_device_advice()
+    monkeypatch.setattr(choice, "conda_pocl", lambda: None)
+    assert "-m suite.devices.conda" in choice.no_device_advice()
+    monkeypatch.setattr(choice.sys, "platform", "darwin")
+    assert "sees only Apple's own driver" in choice.no_device_advice()
 
 
 def test_only_the_last_resort_has_a_known_failure(monkeypatch):
-    monkeypatch.setattr(preparation, "intel_extra", lambda: "ours.so")
-    assert preparation.known_failures(survey.Device(INFO, library="ours.so"))
-    assert not preparation.known_failures(survey.Device(INFO, library="theirs.so"))
+    def known_failures(library):
+        device = survey.Device(INFO, library=library)
+        return expectations.Expectations(settings_of(Options(), ()), device).known_failures
+
+    monkeypatch.setattr(expectations, "intel_extra", lambda: "ours.so")
+    assert known_failures("ours.so")
+    assert not known_failures("theirs.so")
 
 
 def test_two_equal_cards_have_a_name_each():
