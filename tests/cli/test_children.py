@@ -1,6 +1,7 @@
 """The one way to start a process. The children here only run functions of Python's own library."""
 
 import os
+import subprocess
 import sys
 
 import psutil
@@ -42,3 +43,15 @@ raise SystemExit(7)"""
     with process.stdin, process.stdout:
         left = int(process.stdout.readline())
         assert (process.wait(30), psutil.pid_exists(left)) == (7, False)
+
+
+def test_a_program_ends_with_the_killed_process_that_owned_it():
+    code = """
+import os, subprocess
+from suite.processes.lifetime import owning_children
+with owning_children():
+    subprocess.Popen(["sleep", "600"])
+    os.kill(os.getpid(), 9)"""
+    # The output ends only once `sleep`, which has inherited the pipe, is gone.
+    done = subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, timeout=60)
+    assert done.returncode == -9
