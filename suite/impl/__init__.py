@@ -5,8 +5,14 @@ from suite.impl.context import Context
 from suite.impl.dynamic import DynamicQuantize, dynamic_quantize
 from suite.impl.gguf import DequantizeGguf, QuantizeGguf, dequantize_gguf, quantize_gguf
 from suite.impl.hybrid import HybridFullyConnected, hybrid_fully_connected
-from suite.impl.integer.functions import quantized_conv2d, quantized_fully_connected, rescale
-from suite.impl.integer.operators import QuantizedConv2d, QuantizedFullyConnected, Rescale
+from suite.impl.integer import (
+    QuantizedConv2d,
+    QuantizedFullyConnected,
+    Rescale,
+    quantized_conv2d,
+    quantized_fully_connected,
+    rescale,
+)
 from suite.impl.matmul import MatmulGguf, matmul_gguf
 from suite.impl.ranged import (
     MinMax,

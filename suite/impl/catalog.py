@@ -1,27 +1,67 @@
-"""The lists of the tuned layers and of their launch parameters. A new family is entered here."""
+"""The lists of the tuned layers and of their launch parameters. A new layer is entered here."""
 
 import functools
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from suite.digests import digest_of, file_digest, folder_digest
-from suite.impl.affine import LAYERS as AFFINE
-from suite.impl.dynamic import LAYERS as DYNAMIC
-from suite.impl.gguf import LAYERS as GGUF
-from suite.impl.hybrid import LAYERS as HYBRID
-from suite.impl.hybrid.plans import HybridParameters
-from suite.impl.integer.functions import LAYERS as INTEGER
+from suite.impl import affine, dynamic, gguf, hybrid, matmul, ranged, symm8
+from suite.impl.integer import designs as integer
 from suite.impl.integer.plans import DepthwiseParameters
-from suite.impl.matmul import LAYERS as MATMUL
-from suite.impl.ranged import LAYERS as RANGED
+from suite.impl.runtime.design import Design
 from suite.impl.skeletons.map import MapParameters
 from suite.impl.skeletons.planning import BuildParameters
 from suite.impl.skeletons.product.tiling import ProductParameters
 from suite.impl.skeletons.rows import RowParameters
-from suite.impl.symm8 import LAYERS as SYMM8
 
+
+@dataclass(frozen=True)
+class TunedLayer:
+    """A layer's row in the table below. Its functions take the reference function's arguments."""
+
+    design: Callable[..., Design]
+    folders: tuple[str, ...]  # under impl/: those with its kernels and plans
+    has_weights: bool = False
+    # The names of the kernels that are tuned separately, and which of them takes a call.
+    kernels: tuple[str, ...] = ()
+    kernel_for: Callable[..., str] = lambda **arguments: ""
+
+
+_MAP, _ROWS, _PRODUCT = "skeletons/map", "skeletons/rows", "skeletons/product"
 TUNED_LAYERS = {
-    layer.name: layer
-    for layer in (*AFFINE, *DYNAMIC, *GGUF, *HYBRID, *INTEGER, *MATMUL, *RANGED, *SYMM8)
+    "quantize": TunedLayer(affine.quantize_design, ("affine", _MAP)),
+    "dequantize": TunedLayer(affine.dequantize_design, ("affine", _MAP)),
+    "requantize": TunedLayer(affine.requantize_design, ("affine", _MAP)),
+    "dynamic_quantize": TunedLayer(dynamic.design, ("dynamic", _ROWS, _MAP)),
+    "quantize_gguf": TunedLayer(gguf.quantize_design, ("gguf", _MAP, _ROWS)),
+    "dequantize_gguf": TunedLayer(gguf.dequantize_design, ("gguf", _MAP, _ROWS)),
+    "hybrid_fully_connected": TunedLayer(
+        hybrid.design, ("hybrid", "symm8", "skeletons"), has_weights=True
+    ),
+    "quantized_fully_connected": TunedLayer(
+        integer.product_from_arguments, ("integer", _PRODUCT), has_weights=True
+    ),
+    "quantized_conv2d": TunedLayer(
+        integer.convolution_from_arguments,
+        ("integer", _PRODUCT),
+        has_weights=True,
+        kernels=("dense", "depthwise"),
+        kernel_for=integer.convolution_kernel,
+    ),
+    "rescale": TunedLayer(integer.rescale_from_arguments, ("integer", _MAP)),
+    "matmul_gguf": TunedLayer(
+        matmul.design,
+        ("matmul", "gguf", "symm8", _PRODUCT),
+        has_weights=True,
+        kernels=("int8", "float"),
+        kernel_for=matmul.kernel_for,
+    ),
+    "min_max": TunedLayer(ranged.min_max_design, ("ranged", _ROWS, _MAP)),
+    "range_quantize": TunedLayer(ranged.quantize_design, ("ranged", _ROWS, _MAP)),
+    "range_dequantize": TunedLayer(ranged.dequantize_design, ("ranged", _ROWS, _MAP)),
+    "scale_factor_symm8": TunedLayer(symm8.scale_factor_design, ("symm8", _ROWS, _MAP)),
+    "quantize_symm8": TunedLayer(symm8.quantize_design, ("symm8", _ROWS, _MAP)),
 }
 DESIGNS = {name: layer.design for name, layer in TUNED_LAYERS.items()}
 # The tuner tries settings in this order. Those of the build matter least.
@@ -29,7 +69,7 @@ PARAMETERS = (
     MapParameters,
     RowParameters,
     ProductParameters,
-    HybridParameters,
+    hybrid.HybridParameters,
     DepthwiseParameters,
     BuildParameters,
 )
@@ -39,7 +79,7 @@ _IMPL = Path(__file__).parent
 
 @functools.cache
 def layer_digest(name: str) -> str:
-    """Changes with the layer's own kernels and plans, and with those that all layers share."""
+    """A digest of the layer's own kernels and plans, and of those that all layers share."""
     folders = (*TUNED_LAYERS[name].folders, "skeletons/common")
     planning = file_digest(_IMPL / "skeletons/planning.py")
     return digest_of([planning, *(folder_digest(_IMPL / folder) for folder in folders)])

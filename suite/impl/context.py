@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 
 from suite.backend.opencl import DeviceLike
-from suite.impl.runtime.context import BaseContext
+from suite.impl.runtime.operator import BaseContext
 from suite.impl.settings import tuned_entries
 from suite.impl.tuning import target_for
 

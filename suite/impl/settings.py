@@ -8,9 +8,9 @@ import msgspec
 
 from suite.errors import InputError
 from suite.impl.catalog import PARAMETERS, TUNED_LAYERS, layer_digest
+from suite.impl.tuning import WORK_SHAPES, Setting, usual_shape
 from suite.impl.tuning.entries import SHAPE, Entry
 from suite.impl.tuning.file import TUNED, blank_tuning, chosen_file, read_tuning
-from suite.impl.tuning.parameters import WORK_SHAPES, Setting, usual_shape
 from suite.runs.device import DeviceInfo
 
 
@@ -64,10 +64,10 @@ def require_legal(
 
 
 def _class_problem(entry: Entry, layers: Collection[str]) -> str:
-    """Why no work can match the entry, or nothing."""
+    """Why no work can match the entry. Empty if some work can."""
     if entry.layer and entry.layer not in layers:
         return f"the layer {entry.layer!r} is none of {_listed(layers)}"
-    candidates = [layer for layer in TUNED_LAYERS.values() if entry.layer in ("", layer.name)]
+    candidates = [layer for name, layer in TUNED_LAYERS.items() if entry.layer in ("", name)]
     for layer in candidates:
         if entry.kernel in ("", *layer.kernels) and (layer.has_weights or not entry.rows):
             return ""

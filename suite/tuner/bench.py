@@ -3,16 +3,18 @@
 import contextlib
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from suite.adapters.interface import Problem, outline_of
 from suite.adapters.manifest.extra_cases import extra_cases
 from suite.adapters.spec import Spec
 from suite.adapters.tunings import entries_of
+from suite.backend.launch import Constant, Launch, Value
 from suite.datasets.case import Case
 from suite.datasets.selection import Selection, unique
 from suite.devices.survey import Device
+from suite.digests import digest_of
 from suite.errors import InputError, UnsupportedError
 from suite.harness.boundary import restore_float_mode
 from suite.harness.diagnosis import Candidate
@@ -58,33 +60,29 @@ class Bench:
         self._spec, self._device = spec, device.info
         context = opened(device.info, device.agent)
         restore_float_mode()
-        self._tunable = (ManifestLets if spec.path else OwnKernels)(spec, context)
+        self._tunable = ManifestLets(spec, context) if spec.path else OwnKernels(spec, context)
+        self._untuned = self._tunable.point_of(WorkClass(), ())
         self._rounds = Rounds(device.info, _ROUNDS)
         timed = self._selection.benchmark_cases(device.info)
-        self._timed = unique([*timed, *self._extra_cases(self._selection, BENCHMARK)])
-        self._cases = {case.id: case for case in self._timed}
+        extra = self._extra_cases(self._selection, BENCHMARK)
+        self._cases = {case.id: case for case in unique([*timed, *extra])}
         self._subjects: dict[str, Subject] = {}
         self._problems: dict[str, Problem] = {}
         return os.getpid()
 
     def tasks(self) -> list[Task]:
-        tunable, start = self._tunable, entries_of(self._spec, self._device)
-        classes = by_class(filter(self._is_offered, self._timed), self._selection)
-        return [
-            Task(
-                work,
-                [case.id for case in cases],
-                tunable.grids(work),
-                tunable.point_of(work, start),
-            )
-            for work, cases in classes.items()
-        ]
+        tuning, tasks = entries_of(self._spec, self._device), []
+        offered = filter(self._is_offered, self._cases.values())
+        for work, cases in by_class(offered, self._selection).items():
+            grids, start = self._tunable.grids(work), self._tunable.point_of(work, tuning)
+            tasks.append(Task(work, [case.id for case in cases], grids, start))
+        return tasks
 
     def load(self, case_ids: Sequence[str]) -> None:
         """Makes the data and the references of these cases, and forgets those of all others."""
         self._subjects, self._problems = {}, {}
         for name in case_ids:
-            case, implementation = self._cases[name], self._tunable.untuned()
+            case, implementation = self._cases[name], self._tunable.at(self._untuned)
             call = functools.partial(case.call, self._seed)
             self._subjects[name] = subject = Subject(LAYERS[case.layer], call, case.expected)
             with (
@@ -98,11 +96,12 @@ class Bench:
         if case_id not in self._problems:
             return ""
         try:
-            return self._tunable.plan_digest(self._problems[case_id], point)
+            launches = self._tunable.launches(self._problems[case_id], point)
         except UnsupportedError:
             return ""
         except InputError as error:
             return f"refused: {error}"  # timing it will report that
+        return digest_of(part for launch in launches for part in _parts(launch))
 
     def time(self, case_id: str, point: Point) -> Result:
         """The first output of each plan is judged in full, and every later one by its checksum."""
@@ -136,7 +135,14 @@ class Bench:
 
     def _is_offered(self, case: Case) -> bool:
         try:
-            self._tunable.untuned().require_offered(outline_of(case))
+            self._tunable.at(self._untuned).require_offered(outline_of(case))
         except UnsupportedError:
             return False
         return True
+
+
+def _parts(launch: Launch) -> Iterator[str | bytes]:
+    yield launch.source
+    yield repr((launch.entry, launch.options, launch.global_size, launch.local_size))
+    for argument in launch.arguments:
+        yield argument.data.tobytes() if isinstance(argument, Constant | Value) else repr(argument)

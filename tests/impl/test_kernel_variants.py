@@ -88,9 +88,8 @@ def test_only_a_few_cores_of_an_older_xeon_write_through_the_cache(
 ):
     xeon = {"kind": "cpu", "vendor": "GenuineIntel", "float_width": 16, "compute_units": 2}
     target = target_for(msgspec.structs.replace(context.info, **xeon | changes, cpu_lacks=lacks))
-    (launch,) = DESIGNS["dequantize"](TensorInfo((1 << 30,), "int8"), 0.5, 0, "float32").plan(
-        target
-    )
+    design = DESIGNS["dequantize"](TensorInfo((1 << 30,), "int8"), "float32", scale=0.5)
+    (launch,) = design.plan(target)
     assert f"-DAROUND_CACHE={int(around_cache)}" in launch.options
 
 

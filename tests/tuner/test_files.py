@@ -16,11 +16,10 @@ from suite.adapters.tunings import class_of
 from suite.errors import InputError
 from suite.impl.catalog import DESIGNS, TUNED_LAYERS, layer_digest
 from suite.impl.settings import legal_settings, require_legal
-from suite.impl.tuning import target_for
+from suite.impl.tuning import WORK_SHAPES, target_for
 from suite.impl.tuning.defaults import table
 from suite.impl.tuning.entries import Entry, WorkClass
 from suite.impl.tuning.file import blank_tuning
-from suite.impl.tuning.parameters import WORK_SHAPES
 from suite.runs.compare.setups import differences
 from suite.runs.device import DeviceInfo
 from suite.tensor import TensorInfo

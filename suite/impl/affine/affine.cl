@@ -25,8 +25,7 @@ typedef struct {
 } Channel;
 
 INLINE Channel channel_of(floatv scale, floatv zero_point, float4 constants) {
-  Channel channel = {divisor_of(scale), zero_point, constants.s0, constants.s1};
-  return channel;
+  return (Channel){divisor_of(scale), zero_point, constants.s0, constants.s1};
 }
 
 #if DST_KIND == MINIFLOAT
@@ -68,8 +67,7 @@ INLINE dstv apply(floatv x, Channel channel) {
 typedef struct { floatv scale, zero_point; } Channel;
 
 INLINE Channel channel_of(floatv scale, floatv zero_point, float4 constants) {
-  Channel channel = {scale, zero_point};
-  return channel;
+  return (Channel){scale, zero_point};
 }
 
 // Codes of 16 bits subtract exactly as floats, and other kinds have no zero point.

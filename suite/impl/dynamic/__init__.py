@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from suite.backend.launch import Launch, Scratch, Tensor
 from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device
-from suite.impl.runtime.design import Design, TunedLayer, inferred
-from suite.impl.runtime.operator import Operator, configurer, validator
+from suite.impl.runtime.design import Design, inferred
+from suite.impl.runtime.operator import Operator, methods_for
 from suite.impl.skeletons.planning import Kernel, placed
-from suite.impl.skeletons.rows import plan_reduce_and_map
+from suite.impl.skeletons.rows import Reduction
 from suite.impl.tuning import Target
 from suite.reference.dynamic.operands import dynamic_codes_of
 from suite.tensor.arrays import float_array
@@ -20,11 +20,10 @@ _TABLE = Scratch("parameters", 2 * FLOAT32.itemsize)
 def dynamic_quantize(x: Input, *, device: Device = None) -> tuple[Output, Output, Output]:
     """uint8 codes over the tensor's own range and zero, with their scale and zero point."""
     source = host_or_device(float_array, "x", x)
-    q, scale, zero_point = call(_design(source), device, source)
-    return q, scale, zero_point
+    return call(design(source), device, source)
 
 
-def _design(
+def design(
     x: Shaped,
     q: TensorInfo | None = None,
     scale: TensorInfo | None = None,
@@ -36,11 +35,10 @@ def _design(
         "zero_point": inferred("zero_point", zero_point, TensorInfo((), UINT8)),
     }
     kernel = Kernel("dynamic/dynamic.cl", "dynamic_quantize", x.dtype, UINT8)
-    count = outputs["q"].size
+    reduction = Reduction(kernel, rows=1, length=outputs["q"].size, table=_TABLE, codes=Tensor("q"))
 
     def plan(target: Target) -> list[Launch]:
-        memory = Tensor("x"), Tensor("q"), _TABLE
-        *earlier, last = plan_reduce_and_map(target, kernel, *memory, rows=1, length=count)
+        *earlier, last = reduction.plan(target)
         # The last launch also writes the scale and the zero point, as dynamic.cl's MORE_ARGUMENTS.
         more = placed(Tensor("scale"), Tensor("zero_point"))
         return [*earlier, replace(last, arguments=(*last.arguments, *more))]
@@ -51,8 +49,4 @@ def _design(
 class DynamicQuantize(Operator):
     """Runs on (x, q, scale, zero_point)."""
 
-    validate = validator(_design)
-    configure = configurer(_design)
-
-
-LAYERS = (TunedLayer("dynamic_quantize", _design, ("dynamic", "skeletons/rows", "skeletons/map")),)
+    validate, configure = methods_for(design)

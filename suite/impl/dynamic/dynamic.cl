@@ -3,8 +3,7 @@
 //                    z = round(clamp(-lo / s)), NaN giving 0
 //                    clamp(round(x / s) + z), NaN giving z
 //
-//   REDUCE  1 to find (s, z) (rows.h), 0 to read them from the table (map.h)
-//   and the macros of those headers, storage.h and divide.h
+// Expects the macros of storage.h, divide.h and rows_or_map.h.
 
 #include "storage.h"
 #include "divide.h"
@@ -27,8 +26,7 @@ INLINE float2 parameters_of(float2 range) {
 typedef struct { Divisor scale; floatv zero_point; } Channel;
 
 INLINE Channel channel_of(floatv scale, floatv zero_point, float4 constants) {
-  Channel channel = {divisor_of(scale), zero_point};
-  return channel;
+  return (Channel){divisor_of(scale), zero_point};
 }
 
 // The scale may be zero or infinite, so a NaN can arise in the division too.
@@ -46,8 +44,4 @@ INLINE dstv apply(floatv x, Channel channel) {
 
 #endif
 
-#if REDUCE
-#include "rows.h"
-#else
-#include "map.h"
-#endif
+#include "rows_or_map.h"

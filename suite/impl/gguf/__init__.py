@@ -5,20 +5,12 @@ import functools
 import numpy as np
 
 from suite.backend.launch import Launch, Local, Tensor
-from suite.impl.gguf.formats import format_macros
 from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device
-from suite.impl.runtime.design import Design, TunedLayer, inferred
-from suite.impl.runtime.operator import Operator, configurer, validator
+from suite.impl.runtime.design import Design, inferred
+from suite.impl.runtime.operator import Operator, methods_for
+from suite.impl.sizes import ceil_div, round_up
 from suite.impl.skeletons.map import MapParameters
-from suite.impl.skeletons.planning import (
-    CHUNK_BYTES,
-    Kernel,
-    ceil_div,
-    launch_of,
-    placed,
-    round_up,
-    values,
-)
+from suite.impl.skeletons.planning import CHUNK_BYTES, Dispatch, Kernel, launch_of, placed, values
 from suite.impl.skeletons.rows import RowParameters, staged_group
 from suite.impl.tuning import Target
 from suite.reference.gguf.operands import BlockFormat, bytes_for, floats_for, format_of
@@ -32,39 +24,56 @@ _BAND_PARTS = 32  # gguf.cl explains bands, and gguf_decode.h parts
 def quantize_gguf(x: Input, format: str, *, device: Device = None) -> Output:
     """The bytes of GGUF's q8_0, q4_0 or mxfp4 blocks along the last axis."""
     source = host_or_device(float_array, "x", x)
-    return call(_quantize(source, format=format), device, source)[0]
+    return call(quantize_design(source, format=format), device, source)[0]
 
 
 def dequantize_gguf(data: Input, format: str, *, device: Device = None) -> Output:
     """The float32 values of GGUF blocks."""
     source = host_or_device(byte_array, "data", data)
-    return call(_dequantize(source, format=format), device, source)[0]
+    return call(dequantize_design(source, format=format), device, source)[0]
 
 
-def _quantize(x: Shaped, data: TensorInfo | None = None, *, format: str) -> Design:
+def quantize_design(x: Shaped, data: TensorInfo | None = None, *, format: str) -> Design:
     block, floats = format_of(format, writing=True), info_of(x)
     data = inferred("data", data, bytes_for(x, block))
     kernel = Kernel("gguf/gguf.cl", "quantize_gguf", x.dtype, UINT8)
-    plan = functools.partial(_plan, kernel, block, floats.size, ("x", "data"))
+    plan = functools.partial(_plan, kernel, block, floats.size)
     return Design("quantize_gguf", {"x": floats}, {"data": data}, plan)
 
 
-def _dequantize(data: Shaped, x: TensorInfo | None = None, *, format: str) -> Design:
+def dequantize_design(data: Shaped, x: TensorInfo | None = None, *, format: str) -> Design:
     block = format_of(format)
     x = inferred("x", x, floats_for(data, block))
     kernel = Kernel("gguf/gguf.cl", "dequantize_gguf", UINT8, FLOAT32)
-    plan = functools.partial(_plan, kernel, block, x.size, ("data", "x"))
+    plan = functools.partial(_plan, kernel, block, x.size)
     return Design("dequantize_gguf", {"data": info_of(data)}, {"x": x}, plan)
 
 
-def _plan(
-    kernel: Kernel, block: BlockFormat, count: int, names: tuple[str, str], target: Target
-) -> list[Launch]:
-    if count == 0:
-        return []
+def format_macros(format: BlockFormat) -> dict[str, object]:
+    """A row of the table of GGUF formats, as the macros that gguf_decode.h describes."""
+    return {
+        f"FORMAT_{format.name.upper()}": 1,
+        "BLOCK_ELEMENTS": format.elements,
+        "BLOCK_SIZE": format.nbytes,
+        "SUB_BLOCK": format.sub_block,
+        "CODE_BITS": format.code_bits,
+        "ZERO": format.zero,
+        "SPREAD": format.spread,
+        "SLICES": format.slices,
+        "HAS_FACTORS": int(format.has_factors),
+        "HAS_MINIMUM": int(format.has_offset),
+        "HAS_EXPONENT": int(not format.halves),
+        "D_AT": format.halves[0] if format.halves else 0,
+        "M_AT": format.halves[1] if format.has_offset else 0,
+    }
+
+
+def _plan(kernel: Kernel, block: BlockFormat, count: int, target: Target) -> list[Launch]:
+    """`count` is the number of floats."""
+    names = ("x", "data") if kernel.dst == UINT8 else ("data", "x")
     blocks, spread, slices, shared = count // block.elements, block.spread, block.slices, []
     settings = target.parameters(MapParameters)
-    group, width = target.group(settings.group), kernel.width(target)
+    group, width = settings.group, kernel.width(target)
     # gguf.cl says what `per_item`, its VECTORS, counts in each of these three kernels.
     if target.cpu_shape:
         per_item = ceil_div(settings.vectors * width, block.elements)
@@ -79,43 +88,19 @@ def _plan(
         per_item = max(settings.widening_vectors // slices, 1)
         bands = ceil_div(count, per_item * _BAND_PARTS * spread * slices)
         work_items = bands * _BAND_PARTS * spread // width
-    macros = {
-        **format_macros(block),
-        "BAND_PARTS": _BAND_PARTS,
-        "VECTORS": per_item,
-        "WIDTH": width,
-    }
+    macros = format_macros(block) | {"BAND_PARTS": _BAND_PARTS, "VECTORS": per_item, "WIDTH": width}
     arguments = (*placed(*map(Tensor, names)), *shared, *values(np.uint64, blocks))
-    return [
-        launch_of(
-            target,
-            kernel,
-            macros,
-            arguments,
-            count=count,
-            work_items=work_items,
-            group=group,
-            compute_bound=True,
-        )
-    ]
+    work = Dispatch(work_items, group, count, compute_bound=True)
+    return [launch_of(target, kernel, macros, arguments, work)]
 
 
 class QuantizeGguf(Operator):
     """Runs on (x, data)."""
 
-    validate = validator(_quantize)
-    configure = configurer(_quantize)
+    validate, configure = methods_for(quantize_design)
 
 
 class DequantizeGguf(Operator):
     """Runs on (data, x)."""
 
-    validate = validator(_dequantize)
-    configure = configurer(_dequantize)
-
-
-_FOLDERS = "gguf", "skeletons/map", "skeletons/rows"
-LAYERS = (
-    TunedLayer("quantize_gguf", _quantize, _FOLDERS),
-    TunedLayer("dequantize_gguf", _dequantize, _FOLDERS),
-)
+    validate, configure = methods_for(dequantize_design)

@@ -76,8 +76,7 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global float *dst,
   bool skip_cache = can_stream(dst);
   for (; block < end; block++, src += BLOCK_SIZE)
     for (uint part = 0; part < PARTS; part++, dst += SLICES * SPREAD)
-#pragma unroll
-      for (uint at = 0; at < SLICES * SPREAD; at += WIDTH)
+      UNROLLED (uint at = 0; at < SLICES * SPREAD; at += WIDTH)
         store_streaming(decode(src, 1, part, at / SPREAD, at % SPREAD), dst + at, skip_cache);
   finish_stores();
 }
@@ -90,20 +89,16 @@ INLINE void decode_parts(const global uchar *src, global float *dst, index_t par
   index_t first = lane / SPREAD + lane / (BAND_PARTS * SPREAD) * (VECTORS - 1) * stride;
   uint at = lane % SPREAD;
   floatv decoded[VECTORS][SLICES];
-#pragma unroll
-  for (uint n = 0; n < VECTORS; n++) {
+  UNROLLED (uint n = 0; n < VECTORS; n++) {
     index_t part = MIN_OF(first + n * stride, parts - 1);
-#pragma unroll
-    for (uint slice = 0; slice < SLICES; slice++)
+    UNROLLED (uint slice = 0; slice < SLICES; slice++)
       decoded[n][slice] = decode(src + part / PARTS * BLOCK_SIZE, aligned ? BLOCK_ALIGNMENT : 1,
                                 part % PARTS, slice, at);
   }
-#pragma unroll
-  for (uint n = 0; n < VECTORS; n++) {
+  UNROLLED (uint n = 0; n < VECTORS; n++) {
     if (first + n * stride >= parts) return;
     global float *to = dst + (first + n * stride) * (SLICES * SPREAD) + at;
-#pragma unroll
-    for (uint slice = 0; slice < SLICES; slice++) {
+    UNROLLED (uint slice = 0; slice < SLICES; slice++) {
       if (aligned) store_aligned(decoded[n][slice], to + slice * SPREAD);
       else STORE(dstv, WIDTH, decoded[n][slice], to + slice * SPREAD);
     }

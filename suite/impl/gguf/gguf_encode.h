@@ -27,7 +27,7 @@ INLINE floatv vector_at(const local src_t *from) {
 }
 #endif
 
-#define FOR_VECTORS(at, count) _Pragma("unroll") for (uint at = 0; at < count; at += WIDTH)
+#define FOR_VECTORS(at, count) UNROLLED (uint at = 0; at < count; at += WIDTH)
 
 DEFINE_FOLD(greatest_int, int, MAX_OF)
 DEFINE_FOLD(greatest_uint, uint, MAX_OF)

@@ -1,24 +1,34 @@
 """hybrid_fully_connected: hybrid.cl."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from suite.backend.launch import Constant, Launch
+from suite.backend.launch import Constant, Launch, Scratch, Tensor
 from suite.errors import InputError
-from suite.impl.hybrid.plans import plan_hybrid
 from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device, on_host
-from suite.impl.runtime.design import Design, TunedLayer, inferred
-from suite.impl.runtime.operator import OperatorWithWeights, configurer, validator
-from suite.impl.skeletons.product import PackedBytes
+from suite.impl.runtime.design import Design, inferred
+from suite.impl.runtime.operator import OperatorWithWeights, methods_for
+from suite.impl.sizes import ceil_div, round_up
+from suite.impl.skeletons.planning import CHUNK_BYTES, Kernel, Memory, values
+from suite.impl.skeletons.product import PackedBytes, plan_product
 from suite.impl.skeletons.product.tiling import BYTES, Sizes, tiling_of
-from suite.impl.tuning import Target
+from suite.impl.skeletons.rows import Reduction
+from suite.impl.tuning import LaunchParameters, Target, parameter
 from suite.reference.hybrid.operands import product_of, scales_and_bias
 from suite.tensor.arrays import code_array, float_array
 from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.parameters import quantization_of
-from suite.tensor.types import INT8
+from suite.tensor.types import FLOAT32, INT8, DType
+
+
+@dataclass(frozen=True)
+class HybridParameters(LaunchParameters, skeleton="hybrid"):
+    # With one row, each work-group can quantize x itself, which saves a launch. That is done if it
+    # gives a compute unit at most this many elements to quantize.
+    own_codes: int = parameter(gpu=(32768, 0, 8192, 131072), any=(0,))
 
 
 def hybrid_fully_connected(
@@ -32,9 +42,8 @@ def hybrid_fully_connected(
     """quantize_symm8(x) times the transposed int8 weights, rescaled, plus the bias."""
     source = host_or_device(float_array, "x", x)
     matrix = host_or_device(code_array, "weights", weights, 0, [INT8])
-    offsets = None if bias is None else on_host(bias)
-    design = _design(source, matrix, on_host(weight_scale), offsets)
-    return call(design, device, source, matrix)[0]
+    checked = design(source, matrix, on_host(weight_scale), on_host(bias))
+    return call(checked, device, source, matrix)[0]
 
 
 def _from_infos(
@@ -44,7 +53,7 @@ def _from_infos(
     *,
     bias: ArrayLike | None = None,
 ) -> Design:
-    design = _design(x, weights, weights.scale, bias, y)
+    checked = design(x, weights, weights.scale, bias, y)
     by_row = weights.axis in (None, 0, -2) and weights.block_size is None
     if not by_row and np.size(np.asarray(weights.scale)) > 1:
         raise InputError(
@@ -54,10 +63,10 @@ def _from_infos(
     unscaled = TensorInfo(weights.shape, INT8, 1, weights.zero_point, axis=0)
     if quantization_of(unscaled, "the weights' ").zero_points.any():
         raise InputError(f"the weights' zero_point is {weights.zero_point!r}: it must be 0")
-    return design
+    return checked
 
 
-def _design(
+def design(
     x: Shaped,
     weights: Shaped,
     weight_scale: ArrayLike | None,
@@ -69,20 +78,40 @@ def _design(
     sizes = Sizes(math.prod(x.shape[:-1]), len(offsets), x.shape[-1])
 
     def packed_for(target: Target) -> PackedBytes:
-        return PackedBytes(sizes, tiling_of(target, BYTES, sizes), INT8)
+        return PackedBytes(tiling_of(target, BYTES, sizes), INT8)
 
     def prepare(target: Target) -> list[Launch]:
-        return [packed_for(target).plan(target)] if sizes.rows * sizes.columns else []
+        return [packed_for(target).plan(target)]
 
     def plan(target: Target) -> list[Launch]:
-        if not sizes.rows * sizes.columns:
-            return []
         packed = packed_for(target)
-        columns = Constant(packed.by_column(weight_scales, offsets))
-        return plan_hybrid(target, x.dtype, packed, columns)
+        return _plan(target, x.dtype, packed, Constant(packed.by_column(weight_scales, offsets)))
 
     inputs, constants = {"x": info_of(x)}, {"weights": info_of(weights)}
     return Design("hybrid_fully_connected", inputs, {"y": y}, plan, constants, prepare)
+
+
+def _plan(target: Target, floats: DType, packed: PackedBytes, columns: Constant) -> list[Launch]:
+    """`floats` is the type of x. `columns` has the weights' scales and the bias."""
+    tiling, sizes = packed.tiling, packed.tiling.sizes
+    elements_per_unit = sizes.depth * ceil_div(tiling.work_groups, target.device.compute_units)
+    most_elements = target.parameters(HybridParameters).own_codes
+    own_codes = sizes.rows == 1 and 0 < elements_per_unit <= most_elements
+    rows = tiling.work_groups if own_codes else sizes.rows
+    codes = Scratch("codes", rows * round_up(sizes.depth, CHUNK_BYTES if own_codes else 1))
+    scales = Scratch("scales", rows * FLOAT32.itemsize)
+    tables = packed.sums, columns, codes, scales, *values(np.uint32, packed.offset_of(INT8))
+    macros = {"X_SIGNED": 1, "OWN_CODES": int(own_codes)}
+
+    def product(x: Memory, dtype: DType) -> Launch:
+        kernel = Kernel("hybrid/hybrid.cl", "hybrid_product", dtype, FLOAT32, macros)
+        return plan_product(target, kernel, tiling, x, packed.weights, tables, sizes.depth)
+
+    if own_codes:
+        return [product(Tensor("x"), floats)]
+    quantizer = Kernel("symm8/symm8.cl", "quantize_symm8", floats, INT8)
+    quantizing = Reduction(quantizer, rows, sizes.depth, scales, codes)
+    return [*quantizing.plan(target), product(codes, INT8)]
 
 
 class HybridFullyConnected(OperatorWithWeights):
@@ -91,9 +120,4 @@ class HybridFullyConnected(OperatorWithWeights):
     The weights' info holds their scale: one value, or one for each row with `axis=0`.
     """
 
-    validate = validator(_from_infos)
-    configure = configurer(_from_infos)
-
-
-_FOLDERS = "hybrid", "symm8", "skeletons"
-LAYERS = (TunedLayer("hybrid_fully_connected", _design, _FOLDERS, has_weights=True),)
+    validate, configure = methods_for(_from_infos)

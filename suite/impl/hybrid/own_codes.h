@@ -13,12 +13,10 @@ INLINE float largest_magnitude(const global src_t *x, uint count, uint body) {
   uint item = get_local_id(0), group = get_local_size(0), stride = group * WIDTH;
   floatv largest = 0.0f;
   // Beyond the body's end a work-item reads its start again, which spares a branch per load.
-#pragma unroll 1
-  for (uint first = item * WIDTH; first < body; first += LOADS_IN_FLIGHT * stride)
+  NOT_UNROLLED (uint first = item * WIDTH; first < body; first += LOADS_IN_FLIGHT * stride)
     UNROLLED (uint n = 0, at = first; n < LOADS_IN_FLIGHT; n++, at += stride)
       largest = FLOAT_MAX(magnitude(widen(load_aligned(x + (at < body ? at : 0)))), largest);
-#pragma unroll 1
-  for (uint at = body + item; at < count; at += group)
+  NOT_UNROLLED (uint at = body + item; at < count; at += group)
     largest = FLOAT_MAX(magnitude(widen((srcv)x[at])), largest);
   return WIDE(highest_of)(largest);
 }
@@ -47,8 +45,7 @@ INLINE Product quantized(Product p, global char *codes, global float *scales, lo
   if (item == 0) *scales = scale;
   for (uint at = item * WIDTH; at < body; at += group * WIDTH)
     *(global uint *)(codes + at) = as_uint(codes_for(load_aligned(x + at), divisor));
-#pragma unroll 1
-  for (uint at = body + item; at < count; at += group)
+  NOT_UNROLLED (uint at = body + item; at < count; at += group)
     codes[at] = codes_for((srcv)x[at], divisor).s0;
   barrier(CLK_GLOBAL_MEM_FENCE);
 

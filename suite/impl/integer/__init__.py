@@ -1,1 +1,108 @@
-"""quantized_fully_connected, quantized_conv2d and rescale."""
+"""quantized_fully_connected, quantized_conv2d and rescale, as functions and as operators."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from suite.impl.integer import designs
+from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device, on_host
+from suite.impl.runtime.design import Design
+from suite.impl.runtime.operator import Operator, OperatorWithWeights, methods_for
+from suite.reference.integer.operands import BYTES, DOUBLE_ROUNDING
+from suite.tensor.arrays import code_array
+from suite.tensor.types import INT32
+
+
+def quantized_fully_connected(
+    x: Input,
+    weights: Input,
+    src_scale: Input | None,
+    src_zero_point: Input,
+    weight_scale: Input | None,
+    scale: Input | None,
+    zero_point: Input = 0,
+    bias: Input | None = None,
+    *,
+    weight_zero_point: Input = 0,
+    clamp: Sequence[int] | None = None,
+    output_stage: str | None = DOUBLE_ROUNDING,
+    device: Device = None,
+) -> Output:
+    """x [..., K] times weights [N, K], summed exactly, plus the bias, through the output stage."""
+    return _call_product(designs.product_from_arguments, **locals())
+
+
+def quantized_conv2d(
+    x: Input,
+    weights: Input,
+    src_scale: Input | None,
+    src_zero_point: Input,
+    weight_scale: Input | None,
+    scale: Input | None,
+    zero_point: Input = 0,
+    bias: Input | None = None,
+    *,
+    weight_zero_point: Input = 0,
+    stride: Sequence[int] = (1, 1),
+    padding: Sequence[int] = (0, 0, 0, 0),
+    dilation: Sequence[int] = (1, 1),
+    groups: int = 1,
+    clamp: Sequence[int] | None = None,
+    output_stage: str | None = DOUBLE_ROUNDING,
+    device: Device = None,
+) -> Output:
+    """quantized_fully_connected on each window of NHWC x. Weights are [O, KH, KW, C / groups]."""
+    return _call_product(designs.convolution_from_arguments, **locals())
+
+
+def rescale(
+    sums: Input,
+    src_scale: Input,
+    weight_scale: Input,
+    scale: Input,
+    zero_point: Input = 0,
+    dtype: DTypeLike = "int8",
+    bias: Input | None = None,
+    *,
+    clamp: Sequence[int] | None = None,
+    output_stage: str = DOUBLE_ROUNDING,
+    device: Device = None,
+) -> Output:
+    """The bias and the output stage alone, on int32 sums with the channels last."""
+    source = host_or_device(code_array, "sums", sums, 0, [INT32])
+    scales = on_host(src_scale), on_host(weight_scale), on_host(scale)
+    options = {"bias": on_host(bias), "clamp": clamp, "output_stage": output_stage}
+    design = designs.rescale_from_arguments(source, *scales, on_host(zero_point), dtype, **options)
+    return call(design, device, source)[0]
+
+
+def _call_product(
+    design: Callable[..., Design], x: Input, weights: Input, device: Device, **others: Any
+) -> Output:
+    """Takes all the arguments of one of the two product functions above, and runs it."""
+    others = {name: on_host(value) for name, value in others.items()}
+    source = host_or_device(code_array, "x", x, others["src_zero_point"], BYTES)
+    matrix = host_or_device(code_array, "weights", weights, others["weight_zero_point"], BYTES)
+    return call(design(source, matrix, **others), device, source, matrix)[0]
+
+
+class QuantizedFullyConnected(OperatorWithWeights):
+    """`prepare` takes the weights, once; then it runs on (x, y).
+
+    The options are `bias`, `clamp` and `output_stage`. If the last is None, `y` may be left out.
+    """
+
+    validate, configure = methods_for(designs.fully_connected_design)
+
+
+class QuantizedConv2d(OperatorWithWeights):
+    """As QuantizedFullyConnected, with `stride`, `padding`, `dilation` and `groups` too."""
+
+    validate, configure = methods_for(designs.convolution_design)
+
+
+class Rescale(Operator):
+    """Runs on (sums, y). The sums' info holds the scale of the product's x."""
+
+    validate, configure = methods_for(designs.rescale_design)

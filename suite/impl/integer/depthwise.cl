@@ -44,8 +44,7 @@ INLINE intv weights_at(Layer layer, uint tap, uint channel) {
 
 INLINE void add_any_window(Layer layer, const global src_t *image, uint top, uint left,
                            uint channel, intv sums[STRIP], bool is_whole) {
-#pragma unroll 1
-  for (uint tap = 0, down = 0, across = 0; down < layer.kernel_height; tap++) {
+  NOT_UNROLLED (uint tap = 0, down = 0, across = 0; down < layer.kernel_height; tap++) {
     intv weights = weights_at(layer, tap, channel);
     uint y = top + down * layer.dilation_y, x = left + across * layer.dilation_x;
     UNROLLED (uint at = 0; at < STRIP; at++)

@@ -1,11 +1,15 @@
-"""The integer layers' designs, from tensors that carry their scales and zero points."""
+"""The integer layers' designs.
+
+The `*_design` functions take an operator's tensors, which carry their scales and zero points.
+The `*_from_arguments` functions take the reference functions' arguments.
+"""
 
 import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from suite.impl.integer.plans import Depthwise, Product, plan_rescale
 from suite.impl.runtime.design import Design, inferred
@@ -32,8 +36,6 @@ def product_design(
     inputs, outputs, constants = {"x": info_of(x)}, {"y": output}, {"weights": info_of(weights)}
     layer = "quantized_conv2d" if window else "quantized_fully_connected"
     kernel = convolution_kernel(x, weights) if window else ""
-    if not output.size:
-        return Design(layer, inputs, outputs, lambda target: [], constants, kernel=kernel)
     groups, taps = window.groups if window else 1, math.prod(weights.shape[1:-1])
     rows, columns = math.prod(output.shape[:-1]), weights.shape[0] // groups
     sizes = Sizes(rows, columns, weights.shape[-1], taps, groups)
@@ -43,7 +45,7 @@ def product_design(
         (_, height, width, _), (_, out_height, out_width, _) = x.shape, output.shape
         extents = height, width, out_height, out_width, weights.shape[2]
         top, left = window.padding[::2]
-        windows = Windows(*extents, window.stride, window.dilation, top, left)
+        windows = Windows(*extents, *window.stride, *window.dilation, top, left)
     kind = Depthwise if kernel == "depthwise" else Product
     product = kind(sizes, windows, x.dtype, weights.dtype, given)
     return Design(layer, inputs, outputs, product.plan, constants, product.prepare, kernel)
@@ -88,6 +90,44 @@ def rescale_design(
     given = operands.rescale_parameters(sums, y, weight_scale, bias, clamp, output_stage)
     plan = functools.partial(plan_rescale, sums.size, given)
     return Design("rescale", {"sums": info_of(sums)}, {"y": info_of(y)}, plan)
+
+
+def product_from_arguments(
+    x: Shaped,
+    weights: Shaped,
+    src_scale: ArrayLike | None,
+    src_zero_point: ArrayLike,
+    weight_scale: ArrayLike | None,
+    scale: ArrayLike | None,
+    zero_point: ArrayLike = 0,
+    weight_zero_point: ArrayLike = 0,
+    window: Window | None = None,
+    **options: Any,
+) -> Design:
+    x = TensorInfo(x.shape, x.dtype, src_scale, src_zero_point)
+    weights = TensorInfo(weights.shape, weights.dtype, weight_scale, weight_zero_point)
+    output = output_of(x, weights, options.get("output_stage", DOUBLE_ROUNDING), window)
+    y = TensorInfo(output.shape, output.dtype, scale, zero_point)
+    return product_design(x, weights, y, window, **options)
+
+
+def convolution_from_arguments(x: Shaped, weights: Shaped, **options: Any) -> Design:
+    window = take_window(options)
+    return product_from_arguments(x, weights, window=window, **options)
+
+
+def rescale_from_arguments(
+    sums: Shaped,
+    src_scale: ArrayLike,
+    weight_scale: ArrayLike,
+    scale: ArrayLike,
+    zero_point: ArrayLike = 0,
+    dtype: DTypeLike = "int8",
+    **options: Any,
+) -> Design:
+    y = TensorInfo(sums.shape, dtype, scale, zero_point)
+    sums = TensorInfo(sums.shape, sums.dtype, src_scale)
+    return rescale_design(sums, y, weight_scale=weight_scale, **options)
 
 
 def convolution_kernel(x: Shaped, weights: Shaped, **others: object) -> str:

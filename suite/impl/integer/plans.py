@@ -7,20 +7,12 @@ import numpy as np
 
 from suite.backend.launch import Constant, Launch, Scratch, Tensor, Value
 from suite.impl.integer.stage import limits_of, planes_of, stage_macros, stored_type
+from suite.impl.sizes import ceil_div, round_up
 from suite.impl.skeletons.map import MapParameters
-from suite.impl.skeletons.planning import (
-    CHUNK_BYTES,
-    Kernel,
-    ceil_div,
-    launch_of,
-    placed,
-    round_up,
-    values,
-)
+from suite.impl.skeletons.planning import CHUNK_BYTES, Dispatch, Kernel, launch_of, placed, values
 from suite.impl.skeletons.product import PackedBytes, Windows, as_uint16, plan_product
 from suite.impl.skeletons.product.tiling import BYTES, Sizes, native_width, tiling_of
-from suite.impl.tuning import Target
-from suite.impl.tuning.parameters import LaunchParameters, parameter
+from suite.impl.tuning import LaunchParameters, Target, parameter
 from suite.reference.integer.operands import Parameters
 from suite.tensor.types import INT8, INT16, INT32, UINT8, DType
 
@@ -65,10 +57,8 @@ class Product:
         entry = "quantized_conv2d" if self.windows else "quantized_fully_connected"
         types = UINT8, stored_type(given)
         kernel = Kernel("integer/products.cl", entry, *types, macros | stage_macros(given))
-        operands = sizes, packed.tiling, Tensor("x"), packed.weights, tables
-        return [
-            plan_product(target, kernel, *operands, tap_bytes=sizes.depth, windows=self.windows)
-        ]
+        operands = Tensor("x"), packed.weights, tables
+        return [plan_product(target, kernel, packed.tiling, *operands, sizes.depth, self.windows)]
 
     @property
     def _w_zero(self) -> int:
@@ -77,7 +67,7 @@ class Product:
 
     def _packed(self, target: Target) -> PackedBytes:
         tiling = tiling_of(target, BYTES, self.sizes, row_sums=self._w_zero != 0)
-        return PackedBytes(self.sizes, tiling, self.weight_type)
+        return PackedBytes(tiling, self.weight_type)
 
 
 class Depthwise(Product):
@@ -96,17 +86,18 @@ class Depthwise(Product):
             *values(np.uint32, outputs, plane, self.sizes.taps, sign),
             *values(np.int32, self._w_zero, self.given.src_zero_point),
         )
-        kernel, group = Kernel("integer/pack_depthwise.cl", "pack_depthwise"), target.group(32)
-        return [launch_of(target, kernel, {}, arguments, count=0, work_items=plane, group=group)]
+        kernel = Kernel("integer/pack_depthwise.cl", "pack_depthwise")
+        return [launch_of(target, kernel, {}, arguments, Dispatch(items=plane, group=32))]
 
     def plan(self, target: Target) -> list[Launch]:
         sizes, windows, settings = self.sizes, self.windows, target.parameters(DepthwiseParameters)
         assert windows is not None
+        # `lines` are the rows of output pixels, in all images.
         lines, plane = sizes.rows // windows.out_width, self._plane(target)
-        kernel_height, stride = sizes.taps // windows.kernel_width, windows.stride[1]
+        kernel_height, stride = sizes.taps // windows.kernel_width, windows.stride_x
         strip = settings.strip if stride == 1 else settings.strided_strip
-        is_3x3 = (kernel_height, windows.kernel_width, windows.dilation[1]) == (3, 3, 1)
-        numbers = [*windows.numbers(), kernel_height, sizes.groups, sizes.columns, plane]
+        is_3x3 = (kernel_height, windows.kernel_width, windows.dilation_x) == (3, 3, 1)
+        numbers = [*windows, kernel_height, sizes.groups, sizes.columns, plane]
         arguments = (
             *placed(Tensor("x")),
             *self._scratch(target),
@@ -124,16 +115,9 @@ class Depthwise(Product):
         kernel = Kernel("integer/depthwise.cl", "depthwise", self.x_type, stored_type(self.given))
         items_in_line = ceil_div(windows.out_width, strip) * plane // native_width(target)
         inputs = lines // windows.out_height * windows.height * windows.width * sizes.groups
-        launch = launch_of(
-            target,
-            kernel,
-            macros,
-            arguments,
-            count=max(inputs, sizes.rows * plane, sizes.taps * plane),
-            work_items=lines if target.cpu_shape else lines * items_in_line,
-            group=target.group(settings.group),
-        )
-        return [launch]
+        count = max(inputs, sizes.rows * plane, sizes.taps * plane)
+        work = Dispatch(lines if target.cpu_shape else lines * items_in_line, settings.group, count)
+        return [launch_of(target, kernel, macros, arguments, work)]
 
     def _plane(self, target: Target) -> int:
         """The output channels, padded to whole vectors."""
@@ -146,8 +130,6 @@ class Depthwise(Product):
 
 
 def plan_rescale(count: int, given: Parameters, target: Target) -> list[Launch]:
-    if not count:
-        return []
     settings, channels = target.parameters(MapParameters), len(given.bias)
     kernel = Kernel("integer/rescale.cl", "rescale", INT32, UINT8, stage_macros(given))
     width = kernel.width(target)
@@ -157,14 +139,6 @@ def plan_rescale(count: int, given: Parameters, target: Target) -> list[Launch]:
     arguments = *tensors, Constant(table), *values(np.uint64, count, period), limits_of(given)
     # A GPU's work-item takes vectors a period apart, so the launch covers whole sets of periods.
     reach = count if target.cpu_shape else round_up(count, settings.vectors * period)
-    launch = launch_of(
-        target,
-        kernel,
-        {"VECTORS": settings.vectors},
-        arguments,
-        count=reach,
-        work_items=ceil_div(reach, settings.vectors * width),
-        group=target.group(settings.group),
-        compute_bound=True,
-    )
-    return [launch]
+    items = ceil_div(reach, settings.vectors * width)
+    work = Dispatch(items, settings.group, count=reach, compute_bound=True)
+    return [launch_of(target, kernel, {"VECTORS": settings.vectors}, arguments, work)]

@@ -39,8 +39,7 @@ COMPILED_ONCE void rescale_item(const global int *src, global dst_t *dst, const 
   }
 #endif
   // What is left over, or is not aligned, is read and written element by element.
-#pragma unroll 1
-  for (; at < end; at += stride) {
+  NOT_UNROLLED (; at < end; at += stride) {
     uint lanes = MIN_OF(count - at, WIDTH);
     store_part(staged(stage, as_uintv(load_part(src + at, lanes)), limits), dst + at, lanes);
   }

@@ -1,16 +1,29 @@
 """matmul_gguf: pack.cl once, and then activations.cl and matmul.cl."""
 
 import math
+from dataclasses import dataclass
 
-from suite.impl.matmul.plans import GgufProduct
+import numpy as np
+
+from suite.backend.launch import Launch, Scratch, Tensor
+from suite.impl.gguf import format_macros
 from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device
-from suite.impl.runtime.design import Design, TunedLayer, inferred
-from suite.impl.runtime.operator import OperatorWithWeights, configurer, validator
-from suite.impl.skeletons.product.tiling import Sizes
-from suite.reference.gguf.operands import format_of
+from suite.impl.runtime.design import Design, inferred
+from suite.impl.runtime.operator import OperatorWithWeights, methods_for
+from suite.impl.sizes import ceil_div
+from suite.impl.skeletons.planning import Dispatch, Kernel, launch_of, placed, values
+from suite.impl.skeletons.product import plan_product
+from suite.impl.skeletons.product.tiling import BLOCKS, FLOATS, Sizes, Tiling, tiling_of
+from suite.impl.tuning import Target
+from suite.reference.gguf.operands import BlockFormat, format_of
 from suite.reference.matmul.operands import product_of
 from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.info import Shaped, TensorInfo, info_of
+from suite.tensor.types import FLOAT32, INT8
+
+# A step is 32 elements of K. Quantized, it is 32 codes and 16 bytes of scale and sums.
+_STEP, _QUANTIZED_STEP_BYTES, _STEPS_IN_BLOCK = 32, 48, 8
+_CPU_STEPS = 512  # the steps of x that one of a CPU's work-items quantizes
 
 
 def matmul_gguf(
@@ -18,11 +31,11 @@ def matmul_gguf(
 ) -> Output:
     """x @ dequantize_gguf(data, format).T. With "int8", x is quantized in blocks of 32 first."""
     source, weights = host_or_device(float_array, "x", x), host_or_device(byte_array, "data", data)
-    design = _design(source, weights, format=format, arithmetic=arithmetic)
-    return call(design, device, source, weights)[0]
+    checked = design(source, weights, format=format, arithmetic=arithmetic)
+    return call(checked, device, source, weights)[0]
 
 
-def _design(
+def design(
     x: Shaped,
     data: Shaped,
     y: TensorInfo | None = None,
@@ -34,29 +47,84 @@ def _design(
     sizes = Sizes(math.prod(x.shape[:-1]), data.shape[0], x.shape[-1])
     # More precision is always legal, so float16 runs as float32. So does a sum of no terms.
     product = GgufProduct(sizes, format_of(format), arithmetic == "int8" and sizes.depth > 0)
-    inputs, weights, kernel = {"x": info_of(x)}, {"data": info_of(data)}, _kernel_for(arithmetic)
+    inputs, weights, kernel = {"x": info_of(x)}, {"data": info_of(data)}, kernel_for(arithmetic)
     return Design("matmul_gguf", inputs, {"y": y}, product.plan, weights, product.prepare, kernel)
 
 
-def _kernel_for(arithmetic: str = "float32", **others: object) -> str:
+def kernel_for(arithmetic: str = "float32", **others: object) -> str:
     return "int8" if arithmetic == "int8" else "float"
+
+
+@dataclass(frozen=True)
+class GgufProduct:
+    """`prepare` packs the weights once. `plan` quantizes x if asked, and multiplies."""
+
+    sizes: Sizes
+    format: BlockFormat
+    quantizes: bool
+
+    def prepare(self, target: Target) -> list[Launch]:
+        tiling = self._tiling(target)
+        count = tiling.padded_columns * ceil_div(tiling.steps, _STEPS_IN_BLOCK)
+        arguments = (
+            *placed(Tensor("data")),
+            *self._tables(tiling),
+            *values(np.uint64, count),
+            *values(np.uint32, self.sizes.columns, self.sizes.depth, tiling.panel, tiling.steps),
+        )
+        kernel = Kernel("matmul/pack.cl", "pack_gguf", macros=self._macros)
+        work = Dispatch(items=max(count, 1), group=64)
+        return [launch_of(target, kernel, {"WIDTH": 4}, arguments, work)]
+
+    def plan(self, target: Target) -> list[Launch]:
+        sizes, tiling = self.sizes, self._tiling(target)
+        x: Tensor | Scratch = Tensor("x")
+        launches, row_bytes = [], sizes.depth * FLOAT32.itemsize
+        if self.quantizes:
+            row_bytes = sizes.depth // _STEP * _QUANTIZED_STEP_BYTES
+            x = Scratch("quantized x", sizes.rows * row_bytes)
+            launches.append(self._quantizing(target, x))
+        macros = {**self._macros, "QUANTIZED": int(self.quantizes)}
+        kernel = Kernel("matmul/matmul.cl", "matmul_gguf", macros=macros)
+        codes, *scales = self._tables(tiling)
+        return [*launches, plan_product(target, kernel, tiling, x, codes, scales, row_bytes)]
+
+    def _tiling(self, target: Target) -> Tiling:
+        return tiling_of(target, BLOCKS if self.quantizes else FLOATS, self.sizes)
+
+    @property
+    def _code_lines(self) -> int:
+        """Codes of fewer than four bits are packed as nibbles."""
+        return max(self.format.code_bits, 4)
+
+    @property
+    def _macros(self) -> dict[str, object]:
+        return {**format_macros(self.format), "CODE_LINES": self._code_lines}
+
+    def _tables(self, tiling: Tiling) -> list[Scratch]:
+        """The three tables of packed weights that weights.h describes. None may be empty."""
+        columns, has_factors = tiling.padded_columns, self.format.has_factors
+        blocks = ceil_div(tiling.steps, _STEPS_IN_BLOCK) if has_factors else 0
+        scale_lines = 2 if self.format.has_offset and not has_factors else 1
+        sizes = {
+            "codes": columns * tiling.steps * self._code_lines * 4,
+            "scales": columns * tiling.steps * scale_lines * 2,
+            "block scales": columns * blocks * 4,
+        }
+        return [Scratch(f"packed {table}", max(nbytes, 4)) for table, nbytes in sizes.items()]
+
+    def _quantizing(self, target: Target, steps: Scratch) -> Launch:
+        count = steps.nbytes // _QUANTIZED_STEP_BYTES
+        steps_per_item, group = (_CPU_STEPS, 1) if target.cpu_shape else (1, 64)
+        zero, in_halves = self.format.zero, self.format.sub_block < _STEP
+        numbers = *values(np.uint64, count), *values(np.int32, zero, in_halves)
+        kernel = Kernel("matmul/activations.cl", "quantize_activations", FLOAT32, INT8)
+        arguments = *placed(Tensor("x")), steps, *numbers
+        work = Dispatch(ceil_div(count, steps_per_item), group)
+        return launch_of(target, kernel, {"VECTORS": steps_per_item}, arguments, work)
 
 
 class MatmulGguf(OperatorWithWeights):
     """`prepare` takes the weights' bytes, once; then it runs on (x, y). They stay quantized."""
 
-    validate = validator(_design)
-    configure = configurer(_design)
-
-
-_FOLDERS = "matmul", "gguf", "symm8", "skeletons/product"
-LAYERS = (
-    TunedLayer(
-        "matmul_gguf",
-        _design,
-        _FOLDERS,
-        has_weights=True,
-        kernels=("int8", "float"),
-        kernel_for=_kernel_for,
-    ),
-)
+    validate, configure = methods_for(design)

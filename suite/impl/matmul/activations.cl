@@ -7,8 +7,7 @@
 
 #include "../symm8/symm8.h"
 
-#define ADDED(a, b) ((a) + (b))
-DEFINE_FOLD(sum_of, int, ADDED)
+DEFINE_FOLD(sum_of, int, SUM_OF)
 DEFINE_FOLD(largest_of, int, MAX_OF)
 
 INLINE void quantize_step(const global float *x, global uint4 *to, int zero, bool in_halves) {

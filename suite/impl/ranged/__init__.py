@@ -4,11 +4,11 @@ import math
 
 from suite.backend.launch import Launch, Tensor
 from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device
-from suite.impl.runtime.design import Design, TunedLayer, inferred
-from suite.impl.runtime.operator import Operator, configurer, validator
+from suite.impl.runtime.design import Design, inferred
+from suite.impl.runtime.operator import Operator, methods_for
 from suite.impl.skeletons.map import plan_map
 from suite.impl.skeletons.planning import Kernel
-from suite.impl.skeletons.rows import channels_by_row, plan_reduce, plan_reduce_and_map
+from suite.impl.skeletons.rows import Reduction, channels_by_row
 from suite.impl.tuning import Target
 from suite.reference.ranged.operands import BLOCK_RANK, pairs_of, require_ranged_codes
 from suite.tensor.arrays import code_array, float_array
@@ -21,49 +21,40 @@ _X, _Q, _PAIRS = Tensor("x"), Tensor("q"), Tensor("pairs")
 def min_max(x: Input, *, device: Device = None) -> Output:
     """One (min, max) for each block of the last three axes."""
     source = host_or_device(float_array, "x", x)
-    return call(_min_max(source), device, source)[0]
+    return call(min_max_design(source), device, source)[0]
 
 
 def range_quantize(x: Input, *, device: Device = None) -> tuple[Output, Output]:
     """uint8 codes over each block's own range, and the (min, max) pairs."""
     source = host_or_device(float_array, "x", x)
-    q, pairs = call(_range_quantize(source), device, source)
-    return q, pairs
+    return call(quantize_design(source), device, source)
 
 
 def range_dequantize(q: Input, pairs: Input, *, device: Device = None) -> Output:
     """float32(q) * ((max - min) / 255) + min."""
     codes = host_or_device(code_array, "q", q, 0, [UINT8])
     ranges = host_or_device(float_array, "pairs", pairs)
-    return call(_range_dequantize(codes, ranges), device, codes, ranges)[0]
+    return call(dequantize_design(codes, ranges), device, codes, ranges)[0]
 
 
-def _min_max(x: Shaped, pairs: TensorInfo | None = None) -> Design:
+def min_max_design(x: Shaped, pairs: TensorInfo | None = None) -> Design:
     outputs = {"pairs": inferred("pairs", pairs, pairs_of(x))}
-    kernel = Kernel("ranged/ranged.cl", "min_max", FLOAT32)
-    rows, length = _blocks(x)
-
-    def plan(target: Target) -> list[Launch]:
-        return plan_reduce(target, kernel, _X, _PAIRS, rows=rows, length=length)
-
-    return Design("min_max", {"x": info_of(x)}, outputs, plan)
+    kernel = Kernel("ranged/ranged.cl", "min_max")
+    reduction = Reduction(kernel, *_blocks(x), table=_PAIRS)
+    return Design("min_max", {"x": info_of(x)}, outputs, reduction.plan)
 
 
-def _range_quantize(
+def quantize_design(
     x: Shaped, q: TensorInfo | None = None, pairs: TensorInfo | None = None
 ) -> Design:
     pairs = inferred("pairs", pairs, pairs_of(x))
     outputs = {"q": inferred("q", q, TensorInfo(x.shape, UINT8)), "pairs": pairs}
     kernel = Kernel("ranged/ranged.cl", "range_quantize", FLOAT32, UINT8)
-    rows, length = _blocks(x)
-
-    def plan(target: Target) -> list[Launch]:
-        return plan_reduce_and_map(target, kernel, _X, _Q, _PAIRS, rows=rows, length=length)
-
-    return Design("range_quantize", {"x": info_of(x)}, outputs, plan)
+    reduction = Reduction(kernel, *_blocks(x), table=_PAIRS, codes=_Q)
+    return Design("range_quantize", {"x": info_of(x)}, outputs, reduction.plan)
 
 
-def _range_dequantize(q: Shaped, pairs: Shaped, x: TensorInfo | None = None) -> Design:
+def dequantize_design(q: Shaped, pairs: Shaped, x: TensorInfo | None = None) -> Design:
     require_ranged_codes(q, pairs)
     outputs = {"x": inferred("x", x, TensorInfo(q.shape, FLOAT32))}
     kernel = Kernel("ranged/ranged.cl", "range_dequantize", UINT8, FLOAT32)
@@ -84,27 +75,16 @@ def _blocks(tensor: Shaped) -> tuple[int, int]:
 class MinMax(Operator):
     """Runs on (x, pairs)."""
 
-    validate = validator(_min_max)
-    configure = configurer(_min_max)
+    validate, configure = methods_for(min_max_design)
 
 
 class RangeQuantize(Operator):
     """Runs on (x, q, pairs)."""
 
-    validate = validator(_range_quantize)
-    configure = configurer(_range_quantize)
+    validate, configure = methods_for(quantize_design)
 
 
 class RangeDequantize(Operator):
     """Runs on (q, pairs, x)."""
 
-    validate = validator(_range_dequantize)
-    configure = configurer(_range_dequantize)
-
-
-_FOLDERS = "ranged", "skeletons/rows", "skeletons/map"
-LAYERS = (
-    TunedLayer("min_max", _min_max, _FOLDERS),
-    TunedLayer("range_quantize", _range_quantize, _FOLDERS),
-    TunedLayer("range_dequantize", _range_dequantize, _FOLDERS),
-)
+    validate, configure = methods_for(dequantize_design)

@@ -2,8 +2,7 @@
 // range_quantize:    clamp(trunc((x - min) / (max - min) * 256)), NaN giving 0
 // range_dequantize:  float(q) * ((max - min) / 255) + min
 //
-//   REDUCE  1 to find the pairs (rows.h), 0 to read them from the table (map.h)
-//   and the macros of those headers, storage.h and divide.h
+// Expects the macros of storage.h, divide.h and rows_or_map.h.
 
 #include "storage.h"
 #include "divide.h"
@@ -21,8 +20,7 @@ typedef struct { floatv low; Divisor width; } Channel;
 
 INLINE Channel channel_of(floatv low, floatv high, float4 constants) {
   // The magnitude only turns the -0 of (+0, -0) into +0.
-  Channel channel = {low, divisor_of(magnitude(high - low))};
-  return channel;
+  return (Channel){low, divisor_of(magnitude(high - low))};
 }
 
 INLINE dstv apply(floatv x, Channel channel) {
@@ -40,16 +38,11 @@ INLINE dstv apply(floatv x, Channel channel) {
 typedef struct { floatv low, step; } Channel;
 
 INLINE Channel channel_of(floatv low, floatv step, float4 constants) {
-  Channel channel = {low, step};
-  return channel;
+  return (Channel){low, step};
 }
 
 INLINE dstv apply(floatv q, Channel channel) { return narrow(q * channel.step + channel.low); }
 
 #endif
 
-#if REDUCE
-#include "rows.h"
-#else
-#include "map.h"
-#endif
+#include "rows_or_map.h"

@@ -19,6 +19,7 @@ class Binder:
         self, operator: str, inputs: Mapping[str, TensorInfo], outputs: Mapping[str, TensorInfo]
     ) -> None:
         self._operator, self._infos = operator, {**inputs, **outputs}
+        # For each tensor: its name, stored shape, type and element size, and if it is an output.
         self._expected = [
             (name, stored.shape, stored.dtype, stored.dtype.itemsize, name in outputs)
             for name, stored in ((name, stored_as(info)) for name, info in self._infos.items())
@@ -27,7 +28,7 @@ class Binder:
 
     def is_latest(self, tensors: Sequence[DeviceArray]) -> bool:
         """Whether these are the arrays of the previous run, which need no second check."""
-        latest = self._latest
+        latest = self._latest  # weak references, which are called to get the arrays
         return 0 < len(tensors) == len(latest) and all(
             map(operator.is_, tensors, map(operator.call, latest))
         )
@@ -46,7 +47,9 @@ class Binder:
             if not isinstance(tensor, DeviceArray):
                 raise InputError(f"{name} is a {type(tensor).__name__}: it must be on the device")
             if tensor.shape != shape or tensor.dtype != dtype:
-                self._refuse(name, tensor)
+                info = self._infos[name]
+                packing = f", which is {info.dtype.name} packed into bytes on the device,"
+                require_like(name + packing if is_packed(info) else name, tensor, stored_as(info))
             if tensor.offset % itemsize or (tensor.size and not tensor.flags.c_contiguous):
                 raise InputError(f"{name} must be contiguous, and start at a whole element")
             if is_output:
@@ -55,12 +58,6 @@ class Binder:
                         raise InputError(f"{name} overlaps another tensor: outputs may not")
             bindings[name] = tensor.base_data, tensor.offset // itemsize
         return bindings
-
-    def _refuse(self, name: str, tensor: DeviceArray) -> None:
-        info = self._infos[name]
-        if is_packed(info):
-            name = f"{name}, which is {info.dtype.name} packed into bytes on the device,"
-        require_like(name, tensor, stored_as(info))
 
 
 def _overlap(a: DeviceArray, b: DeviceArray) -> bool:

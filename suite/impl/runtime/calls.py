@@ -12,9 +12,8 @@ from pyopencl.array import Array as DeviceArray
 from suite.backend.opencl import DeviceLike, driver_errors
 from suite.devices.platforms import require_unforked
 from suite.errors import InputError
-from suite.impl.runtime.context import BaseContext
 from suite.impl.runtime.design import Design
-from suite.impl.runtime.operator import Operator
+from suite.impl.runtime.operator import BaseContext, OperatorWithWeights
 from suite.impl.runtime.workload import Workload
 from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.packing import is_packed, packed, stored_as, unpacked
@@ -23,6 +22,8 @@ from suite.tensor.types import Array
 Input: TypeAlias = ArrayLike | DeviceArray
 Output: TypeAlias = Any  # a NumPy array, or a device array where an input was one
 Device: TypeAlias = BaseContext | DeviceLike
+
+_shared_context = functools.lru_cache(maxsize=16)(BaseContext)
 
 
 class PackedArray(DeviceArray):
@@ -34,6 +35,7 @@ class PackedArray(DeviceArray):
 def host_or_device(
     convert: Callable[..., Array], name: str, value: Input, *more: Any
 ) -> Array | DeviceArray:
+    """A device array as it is, and any other value as `convert(name, value, *more)` gives it."""
     return value if isinstance(value, DeviceArray) else convert(name, value, *more)
 
 
@@ -42,7 +44,7 @@ def held_by(tensor: Shaped) -> Shaped:
     return tensor.holds if isinstance(tensor, PackedArray) and tensor.holds else tensor
 
 
-def on_host(value: Input) -> ArrayLike:
+def on_host(value: Input | None) -> Any:
     """Brings a parameter to the host, where it is checked before any device work."""
     if not isinstance(value, DeviceArray):
         return value
@@ -50,7 +52,7 @@ def on_host(value: Input) -> ArrayLike:
     if not value.flags.c_contiguous:
         raise InputError("a parameter on the device must be contiguous")
     queue = value.queue or _context_for(None, [value]).queue
-    return _on_host(queue, value, held_by(value))
+    return _downloaded(queue, value, held_by(value))
 
 
 def call(design: Design, device: Device, *inputs: Array | DeviceArray) -> tuple[Output, ...]:
@@ -63,21 +65,22 @@ def call(design: Design, device: Device, *inputs: Array | DeviceArray) -> tuple[
     infos = (*design.inputs.values(), *design.outputs.values(), *weights, *weights)
     context.require_room(*(stored_as(info).nbytes for info in infos))
     with driver_errors(f"workload {design.layer}"):
-        sources, count = [_on_device(queue, array) for array in inputs], len(design.inputs)
+        sources, count = [_uploaded(queue, array) for array in inputs], len(design.inputs)
         outputs = [_allocated(queue, info) for info in design.outputs.values()]
-        operator = Operator()
+        operator = OperatorWithWeights()
         operator._configure(context, design)
         if design.weights:
-            operator._prepare(sources[count:], queue)
+            operator.prepare(sources[-1], queue)
         event = Workload(operator, sources[:count], outputs, name=design.layer).execute(queue)
         for output in outputs:
             output.add_event(event)
         if resident:
             return tuple(outputs)
-        return tuple(map(functools.partial(_on_host, queue), outputs, design.outputs.values()))
+        return tuple(map(functools.partial(_downloaded, queue), outputs, design.outputs.values()))
 
 
 def _context_for(device: Device, resident: list[DeviceArray]) -> BaseContext:
+    """The context of the `resident` arrays, which are on a device, or else one for `device`."""
     if not resident:
         return device if isinstance(device, BaseContext) else _shared_context(device)
     home = resident[0].context
@@ -85,17 +88,11 @@ def _context_for(device: Device, resident: list[DeviceArray]) -> BaseContext:
         raise InputError("the arrays belong to different OpenCL contexts")
     if isinstance(device, BaseContext) and device.queue.context == home:
         return device
-    context = _context_within(
-        home, resident[0].queue.device if resident[0].queue else home.devices[0]
-    )
+    first_queue = resident[0].queue
+    context = _context_within(home, first_queue.device if first_queue else home.devices[0])
     if device is not None and _context_for(device, []).device != context.device:
         raise InputError(f"device is {device!r}, but the array is on {context.info.title}")
     return context
-
-
-@functools.lru_cache(maxsize=16)
-def _shared_context(device: DeviceLike) -> BaseContext:
-    return BaseContext(device)
 
 
 @functools.lru_cache(maxsize=16)
@@ -111,7 +108,7 @@ def _allocated(queue: cl.CommandQueue, tensor: Shaped) -> DeviceArray:
     return array
 
 
-def _on_device(queue: cl.CommandQueue, array: Array | DeviceArray) -> DeviceArray:
+def _uploaded(queue: cl.CommandQueue, array: Array | DeviceArray) -> DeviceArray:
     if isinstance(array, DeviceArray):
         return array
     uploaded = _allocated(queue, array)
@@ -120,7 +117,7 @@ def _on_device(queue: cl.CommandQueue, array: Array | DeviceArray) -> DeviceArra
     return uploaded
 
 
-def _on_host(queue: cl.CommandQueue, array: DeviceArray, tensor: Shaped) -> Array:
+def _downloaded(queue: cl.CommandQueue, array: DeviceArray, tensor: Shaped) -> Array:
     data = np.empty(array.nbytes, np.uint8)
     if data.size:
         source = cast(cl.Buffer, array.base_data)

@@ -21,30 +21,26 @@ class Design:
     layer: str
     inputs: Mapping[str, TensorInfo]
     outputs: Mapping[str, TensorInfo]  # the result comes first
-    plan: Callable[[Target], list[Launch]]
+    planner: Callable[[Target], list[Launch]]
     # The inputs that are given only once, and the launches that pack them into scratch buffers.
     weights: Mapping[str, TensorInfo] = field(default_factory=dict)
-    plan_preparation: Callable[[Target], list[Launch]] = lambda target: []
+    packer: Callable[[Target], list[Launch]] = lambda target: []
     kernel: str = ""  # one of `TunedLayer.kernels`
+
+    def plan(self, target: Target) -> list[Launch]:
+        return self.planner(target) if self._result.size else []
+
+    def plan_preparation(self, target: Target) -> list[Launch]:
+        return self.packer(target) if self._result.size else []
 
     @property
     def work(self) -> WorkClass:
         tensors = [*self.inputs.values(), *self.weights.values(), *self.outputs.values()]
-        result = next(iter(self.outputs.values()))
-        return work_class(self.layer, tensors, result if self.weights else None, self.kernel)
+        return work_class(self.layer, tensors, self._result if self.weights else None, self.kernel)
 
-
-@dataclass(frozen=True)
-class TunedLayer:
-    """A layer's row in impl/catalog.py. Its functions take the reference function's arguments."""
-
-    name: str
-    design: Callable[..., Design]
-    folders: tuple[str, ...]  # under impl/: those with its kernels and plans
-    has_weights: bool = False
-    # The names of the kernels that are tuned separately, and which of them takes a call.
-    kernels: tuple[str, ...] = ()
-    kernel_for: Callable[..., str] = lambda **arguments: ""
+    @property
+    def _result(self) -> TensorInfo:
+        return next(iter(self.outputs.values()))
 
 
 def fitted(context: Backend, design: Design, target: Target) -> tuple[list[Launch], list[Launch]]:

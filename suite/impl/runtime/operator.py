@@ -3,20 +3,30 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Concatenate, ParamSpec
+from typing import Concatenate, ParamSpec, TypeAlias
 
 import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
 from suite.backend.executor import Executor
 from suite.backend.launch import Launch
+from suite.backend.opencl import DeviceLike, LocalBackend
 from suite.errors import InputError
 from suite.impl.runtime.binding import Binder
-from suite.impl.runtime.context import BaseContext
 from suite.impl.runtime.design import Design, fitted
+from suite.impl.tuning import target_for
 from suite.tensor.info import Status, TensorInfo
 
-_Arguments = ParamSpec("_Arguments")
+_P = ParamSpec("_P")  # the parameters of a function that makes a design
+_Configure: TypeAlias = Callable[Concatenate["Operator", "BaseContext", _P], None]
+
+
+class BaseContext(LocalBackend):
+    """A device with the default launch parameters. The public `Context` can read a tuning too."""
+
+    def __init__(self, device: DeviceLike = None) -> None:
+        super().__init__(device)
+        self.target = target_for(self.info)
 
 
 @dataclass
@@ -64,17 +74,6 @@ class Operator:
         )
         self._configured = _State(context, design, binder, executor, not design.weights)
 
-    def _prepare(self, tensors: Sequence[DeviceArray], queue: cl.CommandQueue | None) -> cl.Event:
-        state = self._state
-        bindings = Binder(type(self).__name__, state.design.weights, {}).bind(tensors)
-        pending = [event for tensor in tensors for event in tensor.events]
-        events = state.executor.prepare(queue or state.context.queue, bindings, pending)
-        state.is_prepared = True
-        return events[-1]
-
-    def _check(self, tensors: Sequence[DeviceArray]) -> None:
-        self._state.binder.bind(tensors)
-
     def _enqueue(
         self, tensors: Sequence[DeviceArray], queue: cl.CommandQueue | None
     ) -> list[cl.Event]:
@@ -99,38 +98,33 @@ class Operator:
 class OperatorWithWeights(Operator):
     def prepare(self, weights: DeviceArray, queue: cl.CommandQueue | None = None) -> cl.Event:
         """Copies the weights into the operator's own layout. Another call replaces them."""
-        return self._prepare([weights], queue)
+        state = self._state
+        bindings = Binder(type(self).__name__, state.design.weights, {}).bind([weights])
+        events = state.executor.prepare(queue or state.context.queue, bindings, [*weights.events])
+        state.is_prepared = True
+        return events[-1]
 
 
-def validator(design: Callable[_Arguments, Design]) -> "staticmethod[_Arguments, Status]":
-    """An operator's `validate`, which takes the arguments of `design` and needs no device."""
+def methods_for(design: Callable[_P, Design]) -> tuple["staticmethod[_P, Status]", _Configure[_P]]:
+    """An operator's `validate` and `configure`, which both take the arguments of `design`."""
 
-    def validate(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> Status:
+    def validate(*arguments: _P.args, **options: _P.kwargs) -> Status:
         try:
             design(*arguments, **options)
         except InputError as error:
             return Status(str(error))
         return Status()
 
-    vars(validate)["__signature__"] = inspect.signature(design).replace(return_annotation=Status)
-    return staticmethod(validate)
-
-
-def configurer(
-    design: Callable[_Arguments, Design],
-) -> Callable[Concatenate[Operator, BaseContext, _Arguments], None]:
-    """An operator's `configure`, which takes a context and then the arguments of `design`."""
-
     def configure(
-        self: Operator,
-        context: BaseContext,
-        *arguments: _Arguments.args,
-        **options: _Arguments.kwargs,
+        self: Operator, context: BaseContext, *arguments: _P.args, **options: _P.kwargs
     ) -> None:
         self._configure(context, design(*arguments, **options))
 
     # For help() and editors, which would otherwise show *arguments.
-    own_parameters = list(inspect.signature(configure).parameters.values())[:2]
-    parameters = [*own_parameters, *inspect.signature(design).parameters.values()]
+    signature = inspect.signature(design)
+    self_and_context = list(inspect.signature(configure).parameters.values())[:2]
+    parameters = [*self_and_context, *signature.parameters.values()]
+    vars(validate)["__signature__"] = signature.replace(return_annotation=Status)
     vars(configure)["__signature__"] = inspect.Signature(parameters, return_annotation=None)
-    return configure  # type: ignore[return-value]  # Concatenate cannot name `context`
+    # Concatenate cannot give `context` its name.
+    return staticmethod(validate), configure  # type: ignore[return-value]

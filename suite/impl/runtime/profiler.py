@@ -1,18 +1,19 @@
 """Collects the device time and work sizes of every kernel that a workload runs."""
 
-import contextlib
 import json
 import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyopencl as cl
 
 from suite.backend.launch import Launch
 from suite.errors import InputError
+
+_HOST, _DEVICE = 1, 2  # their process ids in a trace
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,15 @@ class KernelTime:
     device_s: float
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Span:
+    """The host time that it took to enqueue one workload, and the kernels that were enqueued."""
+
     name: str
     thread: int
     start_s: float
-    end_s: float = 0.0
-    kernels: list[tuple[Launch, cl.Event]] = field(default_factory=list)
+    seconds: float
+    kernels: list[tuple[Launch, cl.Event]]
 
 
 class Profiler:
@@ -51,15 +54,13 @@ class Profiler:
     def __exit__(self, *_: object) -> None:
         Profiler.active = self._outer
 
-    @contextlib.contextmanager
-    def event(self, name: str, launches: Sequence[Launch]) -> Iterator[list[cl.Event]]:
-        """A named span of host time. Add the launches' events to the list that it yields."""
-        span = _Span(name, threading.get_ident(), time.perf_counter() - self._origin)
-        events: list[cl.Event] = []
-        yield events
-        span.end_s = time.perf_counter() - self._origin
-        span.kernels += zip(launches, events, strict=False)
-        self._spans.append(span)
+    def record(
+        self, name: str, started: float, launches: Sequence[Launch], events: Sequence[cl.Event]
+    ) -> None:
+        """Notes a workload that was enqueued from `started`, by `time.perf_counter`, until now."""
+        start_s, seconds = started - self._origin, time.perf_counter() - started
+        kernels = list(zip(launches, events, strict=False))
+        self._spans.append(_Span(name, threading.get_ident(), start_s, seconds, kernels))
 
     def kernels(self) -> list[KernelTime]:
         """Waits for the kernels that are still running."""
@@ -69,15 +70,13 @@ class Profiler:
         """Chrome's trace format, which Perfetto opens."""
         events = [
             {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
-            for pid, name in enumerate(("host", "device"), 1)
+            for pid, name in ((_HOST, "host"), (_DEVICE, "device"))
         ]
         for span in self._spans:
-            events.append(
-                _slice(span.name, span.start_s, span.end_s - span.start_s, 1, span.thread)
-            )
+            events.append(_slice(span.name, span.start_s, span.seconds, _HOST, span.thread))
             for timed in _kernel_times(span):
                 sizes = {"global_size": timed.global_size, "local_size": timed.local_size}
-                slice_ = _slice(timed.kernel, timed.start_s, timed.device_s, 2, span.thread)
+                slice_ = _slice(timed.kernel, timed.start_s, timed.device_s, _DEVICE, span.thread)
                 events.append({**slice_, "args": {"workload": span.name, **sizes}})
         Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
 

@@ -1,6 +1,6 @@
 """An operator bound to its tensors, after Arm NN's workloads."""
 
-import contextlib
+import time
 from collections.abc import Sequence
 
 import pyopencl as cl
@@ -26,25 +26,19 @@ class Workload:
     ) -> None:
         self.name = name or type(operator).__name__
         self.events: list[cl.Event] = []
-        given, wanted = (len(inputs), len(outputs)), (len(operator.inputs), len(operator.outputs))
-        if given != wanted:
+        if len(inputs) != len(operator.inputs) or len(outputs) != len(operator.outputs):
             raise InputError(
-                f"workload {self.name} has {given[0]} inputs and {given[1]} outputs: "
-                f"its operator takes {wanted[0]} and {wanted[1]}"
+                f"workload {self.name} has {len(inputs)} inputs and {len(outputs)} outputs: "
+                f"its operator takes {len(operator.inputs)} and {len(operator.outputs)}"
             )
-        self._operator = operator
-        self._tensors = (*inputs, *outputs)
-        operator._check(self._tensors)
-        self._profiler = profiler
+        self._operator, self._tensors, self._profiler = operator, (*inputs, *outputs), profiler
+        operator._state.binder.bind(self._tensors)  # checks them
 
     def execute(self, queue: cl.CommandQueue | None = None) -> cl.Event:
         """Enqueues the operator and returns its last event."""
-        profiler = self._profiler or Profiler.active
-        launches = self._operator.launches
-        span: contextlib.AbstractContextManager[list[cl.Event]] = contextlib.nullcontext([])
-        if profiler:
-            span = profiler.event(self.name, launches)
-        with driver_errors(f"workload {self.name}"), span as events:
-            events += self._operator._enqueue(self._tensors, queue)
-        self.events = events
+        started = time.perf_counter()
+        with driver_errors(f"workload {self.name}"):
+            self.events = events = self._operator._enqueue(self._tensors, queue)
+        if profiler := self._profiler or Profiler.active:
+            profiler.record(self.name, started, self._operator.launches, events)
         return events[-1]

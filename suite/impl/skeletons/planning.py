@@ -1,7 +1,7 @@
 """What the plans of all kernels share: a build's macros, and the usual arguments."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -10,12 +10,13 @@ import ml_dtypes
 import numpy as np
 
 from suite.backend.launch import Argument, Constant, Launch, Offset, Scratch, Tensor, Value
-from suite.impl.tuning import Target
-from suite.impl.tuning.parameters import LaunchParameters, parameter
+from suite.impl.sizes import round_up
+from suite.impl.tuning import LaunchParameters, Target, parameter
 from suite.sources import read_source
 from suite.tensor.types import C_TYPES, FLOAT32, FLOAT_CODES, FLOATS, DType, bit_width, code_range
 
 Memory: TypeAlias = Tensor | Scratch | Constant
+Macros: TypeAlias = Mapping[str, object]
 
 CHUNK_BYTES = 16  # a GPU's widest access
 # In rows or runs up to this length, a CPU is bound by its work for each row, not by memory.
@@ -25,6 +26,7 @@ SHORT_RUN = 64
 _USUAL_WIDTHS = {"cpu": 16, "lanes": 4}
 _SKELETONS = Path(__file__).parent
 _POCL = "Portable Computing Language"
+# For a size in bytes, the OpenCL type of that size.
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4", 32: "uint8", 64: "uint16"}
 
 
@@ -52,7 +54,7 @@ class Kernel:
     entry: str
     src: DType = FLOAT32
     dst: DType = FLOAT32
-    macros: Mapping[str, object] = field(default_factory=dict)
+    macros: Macros = field(default_factory=dict)
 
     def width(self, target: Target) -> int:
         """The elements in a vector: the `width` setting, or else the usual for the work shape."""
@@ -70,24 +72,27 @@ class Kernel:
         return CHUNK_BYTES // max(self.src.itemsize, self.dst.itemsize)
 
 
+@dataclass(frozen=True)
+class Dispatch:
+    """How much work a launch has."""
+
+    items: int  # work-items, which are rounded up to whole work-groups
+    group: int  # the work-group size that is wanted. The device may allow only a smaller one
+    count: int = 0  # the most elements that the kernel indexes, if it uses `index_t` or prefetches
+    compute_bound: bool = False  # whether arithmetic sets the pace rather than memory
+
+
 def launch_of(
-    target: Target,
-    kernel: Kernel,
-    macros: Mapping[str, object],
-    arguments: tuple[Argument, ...],
-    *,
-    count: int,
-    work_items: int,
-    group: int,
-    compute_bound: bool = False,
+    target: Target, kernel: Kernel, macros: Macros, arguments: Sequence[Argument], work: Dispatch
 ) -> Launch:
-    """Adds the macros that all kernels need. `count` is the most elements that it indexes."""
+    """The launch, with `macros` added to the kernel's own and to those that all kernels need."""
     device, build = target.device, target.parameters(BuildParameters)
     width = int(str(macros.get("WIDTH", kernel.width(target))))
     divide = _way_to_divide(target, build)
-    nbytes = count * (kernel.src.itemsize + kernel.dst.itemsize)
-    prefetches, around_cache = _streaming(target, build, nbytes)
-    on_pocl_cpu = target.cpu_shape and device.info.kind == "cpu" and device.info.platform == _POCL
+    is_large = work.count * (kernel.src.itemsize + kernel.dst.itemsize) >= device.cache_bytes
+    prefetches = build.prefetch == "all" or (build.prefetch == "large" and is_large)
+    around_cache = prefetches and build.stores == "around"
+    on_pocl_cpu = target.cpu_shape and device.kind == "cpu" and device.platform == _POCL
     macros = {
         "KERNEL": kernel.entry,
         "CPU_SHAPE": int(target.cpu_shape),
@@ -95,14 +100,14 @@ def launch_of(
         "SOFT_DIVIDE": int(divide != "driver"),
         "BY_DOUBLES": int(divide == "doubles"),
         "HAS_FMA": int(device.has_fma),
-        "KEEPS_SUBNORMALS": int(device.info.keeps_subnormals),
-        "CONVERTS_BFLOATS": int(device.converts_bfloats),
-        "CONVERTS_FLOAT8S": int(device.converts_float8s),
+        "KEEPS_SUBNORMALS": int(device.keeps_subnormals),
+        "CONVERTS_BFLOATS": int(device.compute_capability >= (8, 0)),
+        "CONVERTS_FLOAT8S": int(device.compute_capability >= (9, 0)),
         "WIDTH": width,
         "STREAM": int(prefetches),
         "AROUND_CACHE": int(around_cache),
-        "COMPUTE_BOUND": int(compute_bound and around_cache),
-        "INDEX": "uint" if build.index_bits == 32 and count < 1 << 31 else "ulong",
+        "COMPUTE_BOUND": int(work.compute_bound and around_cache),
+        "INDEX": "uint" if build.index_bits == 32 and work.count < 1 << 31 else "ulong",
         "LAYOUT": "WHOLE",
         **_type_macros("SRC", kernel.src, width),
         **_type_macros("DST", kernel.dst, width),
@@ -115,8 +120,9 @@ def launch_of(
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
     if macros.get("DOT") == "KHRONOS":
         options.append("-cl-std=CL3.0")
-    sizes = (round_up(work_items, group),), (group,)
-    return Launch(_source_of(kernel.file), tuple(options), kernel.entry, arguments, *sizes)
+    source, group = _source_of(kernel.file), target.group(work.group)
+    global_size = (round_up(work.items, group),)
+    return Launch(source, tuple(options), kernel.entry, tuple(arguments), global_size, (group,))
 
 
 @functools.cache
@@ -131,21 +137,14 @@ def _way_to_divide(target: Target, build: BuildParameters) -> str:
     if build.divide in ("auto", "driver") and device.exact_divide:
         return "driver"
     wants_doubles = build.divide == "doubles" or (build.divide == "auto" and not device.has_fma)
-    is_vector_cpu = target.cpu_shape and device.info.kind == "cpu" and device.info.float_width > 1
-    return "doubles" if wants_doubles and device.has_doubles and is_vector_cpu else "reciprocal"
+    can_use_doubles = target.has_doubles and target.is_vector_cpu
+    return "doubles" if wants_doubles and can_use_doubles else "reciprocal"
 
 
-def _streaming(target: Target, build: BuildParameters, nbytes: int) -> tuple[bool, bool]:
-    """Whether the kernel prefetches, and whether it then writes around the cache."""
-    is_large = nbytes >= target.device.info.cache_bytes
-    prefetches = build.prefetch == "all" or (build.prefetch == "large" and is_large)
-    return prefetches, prefetches and build.stores == "around"
-
-
-def placed(*memory: Memory) -> list[Argument]:
-    """Each buffer, followed by its offset."""
+def placed(*memory: Memory | None) -> list[Argument]:
+    """Kernel arguments: each buffer, followed by its offset. A None is left out."""
     arguments: list[Argument] = []
-    for buffer in memory:
+    for buffer in filter(None, memory):
         offset = Offset(buffer.name) if isinstance(buffer, Tensor) else values(np.uint64, 0)[0]
         arguments += [buffer, offset]
     return arguments
@@ -153,22 +152,6 @@ def placed(*memory: Memory) -> list[Argument]:
 
 def values(dtype: type[np.generic], *numbers: int) -> list[Value]:
     return [Value(np.array(number, dtype)) for number in numbers]
-
-
-def power_of_two_from(least: int) -> int:
-    return 1 << (max(least, 1) - 1).bit_length()
-
-
-def power_of_two_within(most: int) -> int:
-    return 1 << (max(most, 1).bit_length() - 1)
-
-
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
-
-
-def round_up(count: int, unit: int) -> int:
-    return ceil_div(count, unit) * unit
 
 
 @functools.cache

@@ -1,23 +1,57 @@
-"""Chooses the launch parameters for a device and a case."""
+"""How launch parameters are declared, and how they are chosen for a device and a case."""
 
+import dataclasses
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
-from suite.impl.tuning.capabilities import Capabilities, capabilities_of
+import msgspec
+
+from suite.impl.sizes import previous_power_of_two
 from suite.impl.tuning.defaults import default_entries
 from suite.impl.tuning.entries import SHAPE, Entry, Settings, WorkClass, settings_for
-from suite.impl.tuning.parameters import LaunchParameters, usual_shape
 from suite.runs.device import DeviceInfo
 
-_Kind = TypeVar("_Kind", bound=LaunchParameters)
+Setting: TypeAlias = int | str
+
+# The shapes of work. On "cpu" a work-item walks a long run of wide vectors. On "gpu" neighbouring
+# work-items share a tile. "lanes" is the GPU's shape for a CPU driver that has no vectors of its
+# own, and spreads work-items over the lanes instead.
+WORK_SHAPES = ("cpu", "gpu", "lanes")
+
+# The NVIDIA compute capabilities that introduced these instructions.
+_FIRST_WITH_DP4A, _FIRST_WITH_MMA = (6, 1), (8, 0)
+
+_Kind = TypeVar("_Kind", bound="LaunchParameters")
+
+
+def parameter(**by_shape: Sequence[Setting]) -> Any:
+    """Legal values by shape of work, the default first. `any` is for shapes not named."""
+    legal = {shape: tuple(by_shape.get(shape) or by_shape["any"]) for shape in WORK_SHAPES}
+    return dataclasses.field(metadata=legal)
+
+
+class LaunchParameters:
+    """The base of a skeleton's frozen dataclass. Its settings are named "skeleton.field"."""
+
+    skeleton: ClassVar[str]
+
+    def __init_subclass__(cls, skeleton: str) -> None:
+        cls.skeleton = skeleton
+
+    @classmethod
+    def legal_values(cls, shape: str) -> dict[str, tuple[Setting, ...]]:
+        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+        return {f"{cls.skeleton}.{field.name}": field.metadata[shape] for field in fields}
 
 
 @dataclass(frozen=True)
 class Target:
     """All that a plan may depend on besides its case."""
 
-    device: Capabilities
+    device: DeviceInfo
+    has_doubles: bool
+    dot: str  # the integer dot product instruction: see skeletons/common/dot.h
     work_shape: str  # one of WORK_SHAPES
     group_limit: int = 1 << 30  # lowered when a built kernel turns out not to fit
     entries: Sequence[Entry] = ()  # from the table of defaults, and then from a user's file
@@ -32,15 +66,24 @@ class Target:
     def cpu_shape(self) -> bool:
         return self.work_shape == "cpu"
 
+    @property
+    def is_vector_cpu(self) -> bool:
+        """Whether the "cpu" shape is in use on the kind of device that it is meant for."""
+        return self.cpu_shape and usual_shape(self.device) == "cpu"
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        return self.dot == "NVIDIA" and self.device.compute_capability >= _FIRST_WITH_MMA
+
     def parameters(self, kind: type[_Kind]) -> _Kind:
+        """A skeleton's parameters: each is its value in `settings`, or else its default."""
         legal = kind.legal_values(self.work_shape)
         values = {name: self.settings.get(name, choices[0]) for name, choices in legal.items()}
         return kind(**{name.partition(".")[2]: value for name, value in values.items()})
 
     def group(self, wanted: int) -> int:
         """The largest power of two of work-items, up to `wanted`, that the device allows."""
-        most = max(min(wanted, self.group_limit, self.device.info.max_work_group), 1)
-        return 1 << (most.bit_length() - 1)
+        return previous_power_of_two(min(wanted, self.group_limit, self.device.max_work_group))
 
 
 def target_for(
@@ -50,8 +93,26 @@ def target_for(
     shape, entries = usual_shape(device), [*default_entries(device), *tuning]
     if forced := forced_shape(options):
         shape, entries = forced, [entry for entry in entries if entry.settings[SHAPE] == forced]
-    return Target(capabilities_of(device, options), shape, entries=entries).for_work(WorkClass())
+    # Each of the other options hides something that the device can do.
+    exact_divide = device.exact_divide and "soft-divide" not in options
+    has_fma = device.has_fma and "no-fma" not in options
+    has_doubles = "cl_khr_fp64" in device.extensions and "no-fma" not in options
+    dot = "PORTABLE" if "portable-dot" in options else _dot_instruction(device)
+    device = msgspec.structs.replace(device, exact_divide=exact_divide, has_fma=has_fma)
+    return Target(device, has_doubles, dot, shape, entries=entries).for_work(WorkClass())
+
+
+def usual_shape(device: DeviceInfo) -> str:
+    if device.kind != "cpu":
+        return "gpu"
+    return "cpu" if device.float_width > 1 else "lanes"
 
 
 def forced_shape(options: Collection[str]) -> str:
     return next((shape for shape in ("cpu", "gpu") if f"{shape}-shape" in options), "")
+
+
+def _dot_instruction(device: DeviceInfo) -> str:
+    if device.compute_capability >= _FIRST_WITH_DP4A:
+        return "NVIDIA"
+    return "KHRONOS" if "cl_khr_integer_dot_product" in device.extensions else "NATIVE"

@@ -76,8 +76,7 @@ INLINE uintv plus_dot(uintv sums, uintv u, uintv s) {
   return (uintv)(plus_lane_dot(sums.s0, u.s0, s.s0), plus_lane_dot(sums.s1, u.s1, s.s1),
                  plus_lane_dot(sums.s2, u.s2, s.s2), plus_lane_dot(sums.s3, u.s3, s.s3));
 #else
-#pragma unroll
-  for (int shift = 0; shift < 32; shift += 8)
+  UNROLLED (int shift = 0; shift < 32; shift += 8)
     sums += as_uintv(as_intv(u >> shift & 255u) * (as_intv(s << (24 - shift)) >> 24));
   return sums;
 #endif
@@ -104,8 +103,7 @@ INLINE uintv plus_dots(uintv sums, const uintv u[4], uint4 s, uint largest) {
   uint run = largest <= 32 ? 4 : largest <= 64 ? 2 : 0;
   if (run) {
     Shorts pairs = AS(Shorts, (uintv)0);
-#pragma unroll
-    for (uint word = 0; word < 4; word++) {
+    UNROLLED (uint word = 0; word < 4; word++) {
       pairs += BYTE_PAIR_SUMS(AS(Bytes, u[word]), AS(Bytes, (uintv)words[word]));
       if ((word + 1) % run) continue;
       sums += pair_sums(pairs, AS(Shorts, (uintv)0x10001));
@@ -114,8 +112,7 @@ INLINE uintv plus_dots(uintv sums, const uintv u[4], uint4 s, uint largest) {
     return sums;
   }
 #endif
-#pragma unroll
-  for (uint word = 0; word < 4; word++) sums = plus_dot(sums, u[word], (uintv)words[word]);
+  UNROLLED (uint word = 0; word < 4; word++) sums = plus_dot(sums, u[word], (uintv)words[word]);
   return sums;
 }
 
@@ -131,8 +128,7 @@ INLINE uint permuted(uint a, uint b, uint choice) {
 INLINE uint lane_looked_up(uint4 table, uint nibbles, uint upper) {
   uint low_bits = nibbles & 0x77777777u, top_bit = 0x32103210u | (nibbles & 0x88888888u) >> 1;
   uint found[2];
-#pragma unroll
-  for (uint end = 0; end < 2; end++)
+  UNROLLED (uint end = 0; end < 2; end++)
     found[end] = permuted(permuted(table.s0, table.s1, low_bits >> end * 16),
                           permuted(table.s2, table.s3, low_bits >> end * 16), top_bit >> end * 16);
   return permuted(found[0], found[1], upper ? 0x7531 : 0x6420);
@@ -156,13 +152,10 @@ INLINE uintv looked_up(uint4 table, uintv nibbles, uint upper) {
   // A tree of bitwise choices, for the four bytes at once.
   uint words[4] = {table.s0, table.s1, table.s2, table.s3};
   uintv found[16];
-#pragma unroll
-  for (uint at = 0; at < 16; at++) found[at] = EACH_BYTE(words[at / 4] >> at % 4 * 8 & 255u);
-#pragma unroll
-  for (uint bit = 0; bit < 4; bit++) {
+  UNROLLED (uint at = 0; at < 16; at++) found[at] = EACH_BYTE(words[at / 4] >> at % 4 * 8 & 255u);
+  UNROLLED (uint bit = 0; bit < 4; bit++) {
     uintv is_set = nibbles >> (upper * 4 + bit) & EACH_BYTE(1), mask = (is_set << 8) - is_set;
-#pragma unroll
-    for (uint at = 0; at < 8; at++)
+    UNROLLED (uint at = 0; at < 8; at++)
       if (at < 8u >> bit) found[at] = found[2 * at] ^ ((found[2 * at] ^ found[2 * at + 1]) & mask);
   }
   return found[0];

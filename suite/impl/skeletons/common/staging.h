@@ -9,18 +9,15 @@ INLINE void stage_in(const global uchar *from, local uint4 *to, uint bytes, uint
   uint item = get_local_id(0), group = get_local_size(0);
   uint words = IS_ALIGNED(from, uint4) ? bytes / WORD : 0;
   uint4 loaded[VECTORS];
-#pragma unroll
-  for (uint iteration = 0; iteration < VECTORS; iteration++) {
+  UNROLLED (uint iteration = 0; iteration < VECTORS; iteration++) {
     uint word = iteration * group + item;
     loaded[iteration] = word < words ? ((const global uint4 *)from)[word] : (uint4)0;
   }
-#pragma unroll
-  for (uint iteration = 0; iteration < VECTORS; iteration++) {
+  UNROLLED (uint iteration = 0; iteration < VECTORS; iteration++) {
     uint word = iteration * group + item;
     if (word < words) to[word + (padded_every ? word / padded_every : 0)] = loaded[iteration];
   }
-#pragma unroll 1
-  for (uint at = words * WORD + item; at < bytes; at += group)
+  NOT_UNROLLED (uint at = words * WORD + item; at < bytes; at += group)
     ((local uchar *)to)[at + (padded_every ? at / WORD / padded_every * WORD : 0)] = from[at];
   barrier(CLK_LOCAL_MEM_FENCE);
 }
@@ -29,9 +26,7 @@ INLINE void stage_out(const local uint4 *from, global uchar *to, uint bytes) {
   barrier(CLK_LOCAL_MEM_FENCE);
   uint item = get_local_id(0), group = get_local_size(0);
   uint words = IS_ALIGNED(to, uint4) ? bytes / WORD : 0;
-#pragma unroll 1
-  for (uint word = item; word < words; word += group) ((global uint4 *)to)[word] = from[word];
-#pragma unroll 1
-  for (uint at = words * WORD + item; at < bytes; at += group)
+  NOT_UNROLLED (uint word = item; word < words; word += group) ((global uint4 *)to)[word] = from[word];
+  NOT_UNROLLED (uint at = words * WORD + item; at < bytes; at += group)
     to[at] = ((const local uchar *)from)[at];
 }

@@ -130,9 +130,9 @@ INLINE void store_aligned(dstv value, global dst_t *to) {
 
 // A CPU meets partial vectors only at a tensor's end, so there a loop saves compile time.
 #if CPU_SHAPE
-#define FOR_PARTS _Pragma("unroll 1") for
+#define FOR_PARTS NOT_UNROLLED
 #else
-#define FOR_PARTS _Pragma("unroll") for
+#define FOR_PARTS UNROLLED
 #endif
 
 // The first `count` elements, at least one. The others repeat the first, which no reduction minds.

@@ -8,7 +8,7 @@
 
 #define PASTE_(a, b) a##b
 #define PASTE(a, b) PASTE_(a, b)
-#define WIDE(name) PASTE(name, WIDTH)
+#define WIDE(name) PASTE(name, WIDTH)  // with a WIDTH of 8, WIDE(float) is float8
 
 // Compilers add and drop built-ins, so each is asked for before it is used.
 #ifdef __has_builtin
@@ -27,9 +27,11 @@
 #define NATIVE_CLANG 0
 #define CONVERT_TO(vector, v) PASTE(convert_, vector)(v)
 #endif
-#define CONVERT(type, v) CONVERT_TO(WIDE(type), v)
+#define CONVERT(type, v) CONVERT_TO(WIDE(type), v)  // converts each lane's value to `type`
 
+// `for` loops that the compiler must unroll in full, or must not unroll.
 #define UNROLLED _Pragma("unroll") for
+#define NOT_UNROLLED _Pragma("unroll 1") for
 #define INLINE static inline __attribute__((always_inline))
 // For a function that does all of a work-item's work. PoCL compiles what is inlined into a
 // kernel three times over, and it inlines any function that asks for the work-item's number.
@@ -56,7 +58,7 @@ typedef WIDE(uint) uintv;
 #define LANE_NUMBERS ((intv)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15))
 #endif
 
-// What channels.h may assume.
+// The values of LAYOUT, which channels.h explains.
 #define WHOLE 1
 #define RUNS 2
 #define TWO_RUNS 3
@@ -70,6 +72,7 @@ typedef WIDE(uint) uintv;
 
 #define MIN_OF(a, b) ((a) < (b) ? (a) : (b))
 #define MAX_OF(a, b) ((a) > (b) ? (a) : (b))
+#define SUM_OF(a, b) ((a) + (b))
 
 // For floats: both skip a NaN in `a`. Each form is one instruction where it is used.
 #if NATIVE_CLANG
@@ -80,7 +83,7 @@ typedef WIDE(uint) uintv;
 #define FLOAT_MAX fmax
 #endif
 
-// Defines a function that folds a vector's lanes into one, by halves.
+// Defines name2 to name16. Each reduces a vector to one value, by joining its halves repeatedly.
 #define DEFINE_FOLD(name, type, join)                                      \
   INLINE type name##2(type##2 v) { return join(v.lo, v.hi); }              \
   INLINE type name##4(type##4 v) { return name##2(join(v.lo, v.hi)); }     \

@@ -2,30 +2,31 @@
 
 import math
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from suite.backend.launch import Constant, Launch, Value
+from suite.impl.sizes import ceil_div, round_up
 from suite.impl.skeletons.planning import (
     SHORT_RUN,
+    Dispatch,
     Kernel,
     Memory,
-    ceil_div,
     launch_of,
     placed,
-    round_up,
     values,
 )
-from suite.impl.tuning import Target
-from suite.impl.tuning.parameters import LaunchParameters, parameter
+from suite.impl.tuning import LaunchParameters, Target, parameter
 from suite.tensor.parameters import Quantization
 from suite.tensor.types import FLOAT32, FLOAT_CODES, Array, Shape, bit_width
+
+Pair: TypeAlias = tuple[float, float]
 
 # Where channels change within a vector, the table gets an entry for each element of their cycle,
 # and is repeated to about this length.
 _CYCLE = 1024
 _LONGEST_CYCLE = 1 << 16
-
 
 # Some drivers end a work-item's loops after 65,535 iterations in all. These stay below that.
 CPU_VECTORS = (16384, 4096, 1024, 256, 64)
@@ -82,36 +83,33 @@ def plan_map(
     dst: Memory,
     channels: Channels,
     count: int,
-    constants: tuple[float, float] = (0, 0),
+    constants: Pair = (0, 0),
     other: Memory | None = None,
 ) -> list[Launch]:
-    """`other` is a second source, of the same type and shape as `src`."""
-    if count == 0:
-        return []
+    """Maps `count` elements, at least one. `other` is a second source, of the type of `src`."""
     settings, width = target.parameters(MapParameters), kernel.width(target)
     layout = _layout(target, channels, count, width)
     widens = bit_width(kernel.dst) > bit_width(kernel.src) or kernel.dst == FLOAT32
     vectors = settings.widening_vectors if widens else settings.vectors
-    # With LANES, a GPU's work-item takes one column of several rows, so the launch covers them all.
+    # `reach` is the elements that the launch covers. With LANES, a GPU's work-item takes one
+    # column of several rows, so the rows are rounded up.
     by_columns = layout == "LANES" and not target.cpu_shape
     reach = round_up(count, vectors * channels.inner) if by_columns else count
     extents = channels.inner, channels.length, channels.run
-    sources = [src] if other is None else [src, other]
     table, offset = placed(channels.table)
     arguments = (
-        *placed(*sources, dst),
+        *placed(src, other, dst),
         table,
         values(np.uint64, channels.margin)[0] if channels.margin else offset,
         *values(np.uint64, count, *extents, channels.per_line, channels.plane),
         Value(np.array([*map(_inverse, extents), 0], np.uint32)),
         Value(np.array([*constants, 0, channels.second], np.float32)),
     )
-    macros = {"REDUCE": 0, "LAYOUT": layout, "VECTORS": vectors, "SOURCES": len(sources)}
-    work_items = ceil_div(reach, vectors * width)
+    macros = {"REDUCE": 0, "LAYOUT": layout, "VECTORS": vectors, "SOURCES": 2 if other else 1}
     has_short_runs = channels.inner == 1 and channels.run <= SHORT_RUN
     compute_bound = has_short_runs or kernel.dst in FLOAT_CODES or bit_width(kernel.dst) == 2
-    sizes = {"count": reach, "work_items": work_items, "group": target.group(settings.group)}
-    return [launch_of(target, kernel, macros, arguments, **sizes, compute_bound=compute_bound)]
+    work = Dispatch(ceil_div(reach, vectors * width), settings.group, reach, compute_bound)
+    return [launch_of(target, kernel, macros, arguments, work)]
 
 
 def _with_table(columns: list[Array], width: int, **geometry: int) -> Channels:
@@ -143,5 +141,5 @@ def _layout(target: Target, channels: Channels, count: int, width: int) -> str:
 
 
 def _inverse(divisor: int) -> int:
-    """Lets a kernel divide an index below 2^31 by multiplying."""
+    """The factor by which `divided` in channels.h multiplies an index, instead of dividing it."""
     return ceil_div(1 << (31 + (divisor - 1).bit_length()), divisor) % (1 << 32)

@@ -39,10 +39,6 @@ kernel void KERNEL(const global src_t *src, ulong src_offset
                    uint4 inverses, float4 constants MORE_ARGUMENTS) {
   Grid grid = {table + table_offset, count, inner, length, run, per_line, plane,
                inverses, constants};
-#if CPU_SHAPE
   map(src + src_offset AND_OTHER(other + other_offset), dst + dst_offset, grid, get_global_id(0));
-#else
-  map(src + src_offset AND_OTHER(other + other_offset), dst + dst_offset, grid);
-#endif
   if (get_global_id(0) == 0) { FIRST_ITEM_EPILOGUE }
 }

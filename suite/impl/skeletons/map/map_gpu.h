@@ -10,8 +10,7 @@ INLINE Parameters parameters_at(Grid grid, index_t at) {
   Parameters parameters = in_all_lanes(grid, entry_of(grid, place));
   if (LAYOUT == RUNS) return parameters;
   // With TWO_RUNS, only the last lane's entry is looked up as well. Otherwise every lane's is.
-#pragma unroll
-  for (uint lane = LAYOUT == TWO_RUNS ? WIDTH - 1 : 1; lane < WIDTH; lane++) {
+  UNROLLED (uint lane = LAYOUT == TWO_RUNS ? WIDTH - 1 : 1; lane < WIDTH; lane++) {
     Place later = place_of(grid, MIN_OF(at + lane, grid.count - 1));
     int early = LAYOUT == TWO_RUNS ? MIN_OF(place.run_steps, WIDTH) : lane;
     parameters = spliced(parameters, in_all_lanes(grid, entry_of(grid, later)), early);
@@ -20,12 +19,12 @@ INLINE Parameters parameters_at(Grid grid, index_t at) {
 }
 
 INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
-                global dst_t *dst, Grid grid) {
+                global dst_t *dst, Grid grid, size_t item) {
   index_t stride = (index_t)get_local_size(0) * WIDTH;
   index_t first = (index_t)get_group_id(0) * VECTORS * stride + (index_t)get_local_id(0) * WIDTH;
   if (LAYOUT == LANES) {
     stride = grid.inner;
-    first = (index_t)get_global_id(0) * WIDTH;
+    first = (index_t)item * WIDTH;
     first += divided(first, stride, grid.inverses.s0) * (VECTORS - 1) * stride;
   }
   index_t reach = (VECTORS - 1) * stride + WIDTH;
@@ -36,8 +35,7 @@ INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
     src += SRC_AT(first);
     dst += DST_AT(first);
     srcv loaded[VECTORS] AND_OTHER(others[VECTORS]);
-#pragma unroll
-    for (uint n = 0; n < VECTORS; n++) {
+    UNROLLED (uint n = 0; n < VECTORS; n++) {
       loaded[n] = load_aligned(src + n * SRC_AT(stride));
       IF_OTHER(others[n] = load_aligned(other + SRC_AT(first) + n * SRC_AT(stride));)
     }
@@ -48,27 +46,23 @@ INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
       Channel channel = channel_from(grid, LAYOUT == TWO_RUNS
                                                ? in_all_lanes(grid, entry_of(grid, place))
                                                : parameters_at(grid, first));
-#pragma unroll
-      for (uint n = 0; n < VECTORS; n++)
+      UNROLLED (uint n = 0; n < VECTORS; n++)
         store_aligned(apply(widen(loaded[n]) AND_OTHER(widen(others[n])), channel),
                       dst + n * DST_AT(stride));
       return;
     }
     // A load cannot be moved above a store that might alias it, so all come first.
     Parameters own[VECTORS];
-#pragma unroll
-    for (uint n = 0; n < VECTORS; n++)
+    UNROLLED (uint n = 0; n < VECTORS; n++)
       own[n] = parameters_at(grid, first + n * stride);
-#pragma unroll
-    for (uint n = 0; n < VECTORS; n++)
+    UNROLLED (uint n = 0; n < VECTORS; n++)
       store_aligned(apply(widen(loaded[n]) AND_OTHER(widen(others[n])), channel_from(grid, own[n])),
                     dst + n * DST_AT(stride));
     return;
   }
 
   // The slow path, for the tensor's end and for buffers that are not aligned.
-#pragma unroll 1
-  for (index_t at = first; at < grid.count && at - first < reach; at += stride) {
+  NOT_UNROLLED (index_t at = first; at < grid.count && at - first < reach; at += stride) {
     uint lanes = MIN_OF(grid.count - at, WIDTH);
     Channel channel = channel_from(grid, parameters_at(grid, at));
     store_part(apply(widen(load_part(src + SRC_AT(at), lanes))

@@ -2,49 +2,47 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from suite.backend.launch import Argument, Launch, Local, Scratch, Tensor, Value
-from suite.impl.skeletons.planning import Kernel, Memory, ceil_div, launch_of, placed, values
-from suite.impl.skeletons.product.tiling import Sizes, Tiling, native_width
+from suite.impl.sizes import ceil_div
+from suite.impl.skeletons.planning import Dispatch, Kernel, Memory, launch_of, placed, values
+from suite.impl.skeletons.product.tiling import Tiling, native_width
 from suite.impl.tuning import Target
 from suite.tensor.types import INT8, INT32, Array, DType
 
 
-@dataclass(frozen=True)
-class Windows:
-    """A convolution's geometry, as operands.h takes it."""
+class Windows(NamedTuple):
+    """A convolution's geometry, in the order of `Window` in operands.h."""
 
     height: int
     width: int
     out_height: int
     out_width: int
     kernel_width: int
-    stride: tuple[int, int]
-    dilation: tuple[int, int]
-    top: int
+    stride_y: int
+    stride_x: int
+    dilation_y: int
+    dilation_x: int
+    top: int  # the padding above the image
     left: int
-
-    def numbers(self) -> list[int]:
-        sizes = self.height, self.width, self.out_height, self.out_width, self.kernel_width
-        return [*sizes, *self.stride, *self.dilation, self.top, self.left]
 
 
 def plan_product(
     target: Target,
     kernel: Kernel,
-    sizes: Sizes,
     tiling: Tiling,
     x: Memory,
     weights: Scratch,
     tables: Sequence[Argument],
-    *,
     tap_bytes: int,
     windows: Windows | None = None,
 ) -> Launch:
-    """Writes the tensor y. `tables` are the family's MORE_ARGUMENTS."""
-    pitch = sizes.groups * tap_bytes
+    """Writes y. `tables` are the MORE_ARGUMENTS, and `tap_bytes` the bytes of x in one tap."""
+    sizes = tiling.sizes
+    pitch = sizes.groups * tap_bytes  # from one row or pixel of x to the next
     # On a GPU, neighbouring work-groups share their weights if those are larger than x.
     rows_first = not target.cpu_shape and sizes.rows * pitch < weights.nbytes
     numbers = [sizes.groups, sizes.columns, tiling.panels, tiling.steps, sizes.taps]
@@ -52,7 +50,7 @@ def plan_product(
     window_numbers = []
     if windows:
         inverses = (ceil_div(1 << 31, size) for size in (windows.kernel_width, tiling.tap_steps))
-        window_numbers = [*windows.numbers(), *inverses]
+        window_numbers = [*windows, *inverses]
     arguments = (
         *placed(x),
         weights,
@@ -72,22 +70,14 @@ def plan_product(
         "ROW_SUMS": kernel.macros.get("ROW_SUMS", 0),
         **tiling.macros,
     }
-    return launch_of(
-        target,
-        kernel,
-        macros,
-        arguments,
-        count=max(sizes.rows, tiling.work_groups),
-        work_items=tiling.work_items,
-        group=tiling.work_group_size,
-    )
+    count = max(sizes.rows, tiling.work_groups)
+    work = Dispatch(tiling.work_items, tiling.work_group_size, count)
+    return launch_of(target, kernel, macros, arguments, work)
 
 
 def dot_macros(target: Target) -> Mapping[str, object]:
     # Intel's CPU runtime has the extension, but plain vectors are several times as fast there.
-    dot = target.device.dot
-    if target.cpu_shape and dot != "PORTABLE":
-        dot = "NATIVE"
+    dot = "NATIVE" if target.cpu_shape and target.dot != "PORTABLE" else target.dot
     return {"DOT": dot, "WIDTH": native_width(target)}
 
 
@@ -100,7 +90,6 @@ def as_uint16(numbers: Sequence[int]) -> Value:
 class PackedBytes:
     """Packs the int8 or uint8 tensor `weights` into the panels that bytes.h reads."""
 
-    sizes: Sizes
     tiling: Tiling
     dtype: DType
 
@@ -118,14 +107,14 @@ class PackedBytes:
 
     def by_column(self, *planes: Array) -> Array:
         """Planes of 32-bit values, one for each output channel, with the spare columns added."""
-        sizes = self.sizes
+        sizes = self.tiling.sizes
         table = np.zeros((len(planes), sizes.groups, self.tiling.padded_columns), np.uint32)
         for padded, plane in zip(table, planes, strict=True):
             padded[:, : sizes.columns] = plane.view(np.uint32).reshape(sizes.groups, -1)
         return table
 
     def plan(self, target: Target) -> Launch:
-        sizes, tiling = self.sizes, self.tiling
+        sizes, tiling = self.tiling.sizes, self.tiling
         # On tensor cores `tap_steps` counts chunks, of four words each.
         tap_words = tiling.tap_steps * (4 if tiling.on_tensor_cores else tiling.step_words)
         numbers = self._columns, sizes.columns, tiling.padded_columns, tiling.panel, self._words
@@ -136,14 +125,12 @@ class PackedBytes:
             self.sums,
             *values(np.uint32, *numbers, sizes.taps, tap_words, sizes.depth, sign),
         )
-        kernel, group = Kernel("skeletons/product/pack_bytes.cl", "pack_bytes"), target.group(32)
-        return launch_of(
-            target, kernel, {}, arguments, count=0, work_items=self._columns, group=group
-        )
+        kernel = Kernel("skeletons/product/pack_bytes.cl", "pack_bytes")
+        return launch_of(target, kernel, {}, arguments, Dispatch(self._columns, group=32))
 
     @property
     def _columns(self) -> int:
-        return self.sizes.groups * self.tiling.padded_columns
+        return self.tiling.sizes.groups * self.tiling.padded_columns
 
     @property
     def _words(self) -> int:

@@ -2,7 +2,7 @@
 // work-item writes its total, which is the number of multiply-adds that it has done.
 //
 //   INTEGERS, TENSOR_CORES  which instructions
-//   ITERATIONS
+//   ITERATIONS              of each work-item's loop
 //   COLUMNS                 of integer sums, each with four rows
 //   CHAINS, STEPS           the float sums, and the multiply-adds of each in an iteration
 
@@ -10,8 +10,7 @@
 #include "dot.h"
 #include "mma.h"
 
-#define ADDED(a, b) ((a) + (b))
-DEFINE_FOLD(sum_of, uint, ADDED)
+DEFINE_FOLD(sum_of, uint, SUM_OF)
 
 #if INTEGERS
 // Every operand has an address of its own, so that no compiler sees that they are equal.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from suite.backend.launch import Launch, Tensor
-from suite.impl.skeletons.planning import Kernel, launch_of, values
+from suite.impl.skeletons.planning import Dispatch, Kernel, launch_of, values
 from suite.impl.skeletons.product import dot_macros
 from suite.impl.skeletons.product.tiling import native_width
 from suite.impl.tuning import Target
@@ -19,23 +19,17 @@ def plan_peak(target: Target, arithmetic: str) -> tuple[Launch, int]:
     """Reads `ones` and writes `totals`. Also gives the multiply-adds of one work-item."""
     (items, iterations), integers = _WORK[target.work_shape], arithmetic == "int8"
     group = target.group(1 if target.cpu_shape else 128)
-    on_tensor_cores = integers and target.device.has_tensor_cores and group >= 32
-    macros = {"INTEGERS": int(integers), "TENSOR_CORES": int(on_tensor_cores)}
+    on_tensor_cores = integers and target.has_tensor_cores and group >= 32
+    macros = {**dot_macros(target), "INTEGERS": int(integers), "TENSOR_CORES": int(on_tensor_cores)}
     # NVIDIA has the registers for more columns, over which the loads of the rows weigh less.
-    columns = 2 * _COLUMNS if dot_macros(target)["DOT"] == "NVIDIA" else _COLUMNS
-    macros |= {"COLUMNS": columns, "CHAINS": _CHAINS, "STEPS": _STEPS}
-    launch = launch_of(
-        target,
-        Kernel("skeletons/product/peak.cl", "multiply_ones_only"),
-        {**dot_macros(target), **macros, "ITERATIONS": iterations},
-        (Tensor("ones"), Tensor("totals"), *values(np.uint32, 0), *values(np.float32, 1)),
-        count=0,
-        work_items=items * target.device.info.compute_units,
-        group=group,
-    )
+    columns = 2 * _COLUMNS if macros["DOT"] == "NVIDIA" else _COLUMNS
+    macros |= {"COLUMNS": columns, "CHAINS": _CHAINS, "STEPS": _STEPS, "ITERATIONS": iterations}
+    kernel = Kernel("skeletons/product/peak.cl", "multiply_ones_only")
+    arguments = Tensor("ones"), Tensor("totals"), *values(np.uint32, 0), *values(np.float32, 1)
+    work = Dispatch(items * target.device.compute_units, group)
     # The sums that a work-item keeps, and the terms that an iteration adds to each.
     sums, terms = (4 * columns, 16) if integers else (_CHAINS, _STEPS)
     sums *= native_width(target)
     if on_tensor_cores:
         sums, terms = 64, 32  # four tiles of 16 sums, and a step of 32 bytes
-    return launch, sums * terms * iterations
+    return launch_of(target, kernel, macros, arguments, work), sums * terms * iterations

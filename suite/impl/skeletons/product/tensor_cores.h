@@ -120,15 +120,13 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
   Row rows[COPIES];
   UNROLLED (uint copy = 0; copy < COPIES; copy++)
     rows[copy] = row_of(p, corner.row + (item + copy * GROUP) / ROW_CHUNKS, corner.group);
-#pragma unroll 1
-  for (uint stage = 0; stage < STAGES - 1; stage++) fill(p, rows, shared, stage, stages, item);
+  NOT_UNROLLED (uint stage = 0; stage < STAGES - 1; stage++) fill(p, rows, shared, stage, stages, item);
 
   Sums sums[TILE_M][TILE_N][2][2];
   UNROLLED (uint m = 0; m < TILE_M; m++)
     UNROLLED (uint at = 0; at < TILE_N * 4; at++) sums[m][at / 4][at / 2 % 2][at % 2] = 0;
 
-#pragma unroll 1
-  for (uint stage = 0; stage < stages; stage++) {
+  NOT_UNROLLED (uint stage = 0; stage < stages; stage++) {
     UNROLLED (uint at = 0; at < STEPS * VECTORS; at++)
       stored[at / VECTORS][at % VECTORS] = next[at / VECTORS][at % VECTORS];
     // These loads must precede the barrier, or the compiler moves them to the end of the stage.

@@ -51,8 +51,7 @@ INLINE void add_steps(Product p, Sums sums[TILE_M][TILE_N], Corner corner, uint 
       add_step(p, sums, x, corner.panel, column, step, step - first, true);
 #if HAS_PARTIAL_STEPS
     stop = MIN_OF(first + p.tap_steps, end);
-#pragma unroll 1
-    for (; step < stop; step++)
+    NOT_UNROLLED (; step < stop; step++)
       add_step(p, sums, x, corner.panel, column, step, step - first, false);
 #endif
     if (!WINDOWS) break;

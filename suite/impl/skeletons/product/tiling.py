@@ -3,16 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from suite.impl.skeletons.planning import (
-    CHUNK_BYTES,
-    BuildParameters,
-    ceil_div,
-    power_of_two_from,
-    power_of_two_within,
-    round_up,
-)
-from suite.impl.tuning import Target
-from suite.impl.tuning.parameters import LaunchParameters, parameter
+from suite.impl.sizes import ceil_div, next_power_of_two, previous_power_of_two, round_up
+from suite.impl.skeletons.planning import CHUNK_BYTES, BuildParameters
+from suite.impl.tuning import LaunchParameters, Target, parameter
 
 # What a product multiplies. BLOCKS are bytes that have a scale for every step.
 BYTES, BLOCKS, FLOATS = "bytes", "blocks", "floats"
@@ -50,12 +43,12 @@ class Warps(NamedTuple):
         return 16 * self.tile_m * self.warps_m
 
     def local_bytes(self, step_chunks: int) -> int:
-        pitch = self.warps_k * self.steps * step_chunks | 1  # odd, as PITCH in tensor_cores.h
+        pitch = (self.warps_k * self.steps * step_chunks) | 1  # odd, as PITCH in tensor_cores.h
         partial_sums = 4 * self.group if self.warps_k > 1 else 0
         return max(self.stages * self.height * pitch, partial_sums) * CHUNK_BYTES
 
 
-# From the largest tile to the smallest.
+# The work-groups to choose from, from the largest tile to the smallest.
 _WARPS = {
     BYTES: (
         Warps(8, 1, 1, 4, 1, 2, 4),
@@ -104,6 +97,7 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Tiling:
+    sizes: Sizes
     macros: dict[str, int]
     panel: int  # the columns in a panel of packed weights
     panels: int  # in one group of a convolution
@@ -133,12 +127,12 @@ def native_width(target: Target) -> int:
     """The lanes in a product's vectors. A GPU always has 4, and widens a tile by `vectors`."""
     if not target.cpu_shape:
         return 4
-    usual = 16 if target.device.info.float_width >= 16 else 8
+    usual = 16 if target.device.float_width >= 16 else 8
     return target.parameters(BuildParameters).width or usual
 
 
 def tiling_of(target: Target, operands: str, sizes: Sizes, row_sums: bool = False) -> Tiling:
-    if target.device.has_tensor_cores and target.parameters(ProductParameters).tensor_cores:
+    if target.has_tensor_cores and target.parameters(ProductParameters).tensor_cores:
         usable = operands != FLOATS and sizes.rows > _FEW_ROWS
         if usable and (tiling := _on_tensor_cores(target, operands, sizes)):
             return tiling
@@ -147,23 +141,17 @@ def tiling_of(target: Target, operands: str, sizes: Sizes, row_sums: bool = Fals
 
 def _on_tensor_cores(target: Target, operands: str, sizes: Sizes) -> Tiling | None:
     """The largest tile that needs little padding, and still keeps the compute units busy."""
-    tilings = [_with_warps(operands, sizes, warps) for warps in _WARPS[operands]]
-    tilings = [
-        tiling
-        for tiling in tilings
-        if target.group(tiling.work_group_size) == tiling.work_group_size
-    ]
+    allowed = [warps for warps in _WARPS[operands] if target.group(warps.group) == warps.group]
+    tilings = [_with_warps(operands, sizes, warps) for warps in allowed]
     if (chosen := target.parameters(ProductParameters).warps) >= 0:
         tilings = tilings[: chosen + 1][-1:]  # that one, or the last if there are fewer
-    units = target.device.info.compute_units
+    units = target.device.compute_units
 
     def padded_work(tiling: Tiling) -> int:
         return round_up(sizes.rows, tiling.height) * tiling.panels * tiling.steps
 
-    least = min(map(padded_work, tilings), default=0)
-    little_padding = [
-        tiling for tiling in tilings if padded_work(tiling) <= _MOST_PADDED_WORK * least
-    ]
+    most = _MOST_PADDED_WORK * min(map(padded_work, tilings), default=0)
+    little_padding = [tiling for tiling in tilings if padded_work(tiling) <= most]
     busy = (tiling for tiling in little_padding if tiling.work_items >= _BUSY_TENSOR_ITEMS * units)
     return next(busy, max(little_padding, key=lambda tiling: tiling.work_items, default=None))
 
@@ -171,9 +159,10 @@ def _on_tensor_cores(target: Target, operands: str, sizes: Sizes) -> Tiling | No
 def _with_warps(operands: str, sizes: Sizes, warps: Warps) -> Tiling:
     step_chunks = 2 if operands == BYTES else 3  # 32 codes; BLOCKS add a chunk for the scale
     tap_chunks = ceil_div(sizes.depth * step_chunks, 2 * CHUNK_BYTES)
-    across = ceil_div(sizes.columns, warps.warps_n * warps.vectors * _TENSOR_PANEL)
+    across = ceil_div(sizes.columns, warps.warps_n * warps.vectors * _TENSOR_PANEL)  # work-groups
     macros = {name.upper(): value for name, value in warps._asdict().items()}
     return Tiling(
+        sizes,
         macros | {"TENSOR_CORES": 1, "STEP_CHUNKS": step_chunks},
         panel=_TENSOR_PANEL,
         panels=across * warps.warps_n * warps.vectors,
@@ -189,7 +178,7 @@ def _with_warps(operands: str, sizes: Sizes, warps: Warps) -> Tiling:
 
 def _in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) -> Tiling:
     """The tiling for tiles.h, where each work-item keeps a tile of sums in registers."""
-    settings, units = target.parameters(ProductParameters), target.device.info.compute_units
+    settings, units = target.parameters(ProductParameters), target.device.compute_units
     tile_m, vectors = _tile(target, operands, sizes.rows)
     group = target.group(settings.group)
     panel_items = min(_PANEL_ITEMS, group)
@@ -215,17 +204,18 @@ def _in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) -
             if has_few_rows and (operands != FLOATS or has_few_tiles):
                 group = target.group(2 * group)
             wanted = group if has_few_rows else _BUSY_ITEMS * units // (tiles * panel_items)
-            slices = power_of_two_within(min(steps // _SLICE_STEPS, group // panel_items, wanted))
+            slices = previous_power_of_two(min(steps // _SLICE_STEPS, group // panel_items, wanted))
         # Split it further if one work-item's loop would be too long for the driver.
         most_slices = group // panel_items
-        slices = min(max(slices, power_of_two_from(ceil_div(steps, _MOST_STEPS))), most_slices)
-        row_tiles = min(power_of_two_from(ceil_div(sizes.rows, tile_m)), most_slices // slices)
+        slices = min(max(slices, next_power_of_two(ceil_div(steps, _MOST_STEPS))), most_slices)
+        row_tiles = min(next_power_of_two(ceil_div(sizes.rows, tile_m)), most_slices // slices)
         group, height = panel_items * slices * row_tiles, row_tiles * tile_m
         if slices > 1:
             local_bytes = group * tile_m * (vectors + row_sums) * CHUNK_BYTES
     in_flight = settings.steps if tile_m <= _FEW_ROWS and operands != FLOATS else 1
     macros = {"TILE_M": tile_m, "VECTORS": vectors, "PANEL_LANES": panel_items, "STEPS": in_flight}
     return Tiling(
+        sizes,
         macros | {"TENSOR_CORES": 0},
         panel=panel,
         panels=panels,

@@ -14,8 +14,7 @@
 typedef struct { floatv low, high; } Extremes;
 
 INLINE Extremes no_extremes(void) {
-  Extremes none = {(floatv)INFINITY, (floatv)-INFINITY};
-  return none;
+  return (Extremes){(floatv)INFINITY, (floatv)-INFINITY};
 }
 
 INLINE Extremes including(Extremes extremes, floatv x) {

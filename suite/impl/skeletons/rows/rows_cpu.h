@@ -50,8 +50,7 @@ INLINE float2 map_and_reduce_next(const global src_t *row, const global src_t *n
     // Reading both halves of `next` side by side takes fewer instructions than `prefetch_ahead`.
     size_t gap = (count - at) / (2 * WIDTH) * WIDTH, ahead = MIN_OF(count, FURTHEST_PREFETCH);
     for (const global src_t *from = next + at, *stop = from + gap; from < stop; from += WIDTH)
-#pragma unroll
-      for (uint n = 0; n < 2; n++, at += WIDTH) {
+      UNROLLED (uint n = 0; n < 2; n++, at += WIDTH) {
         prefetch_at(from + n * gap, ahead);
         prefetch_near(row + at);
         extremes = including(extremes, vector_at(from + n * gap));
@@ -84,8 +83,7 @@ INLINE void reduce_short_rows(const global src_t *src, global float *table, glob
       Channel channel = channel_from((float2)(entry[0], entry[ENTRY_FLOATS - 1]));
       // Spare lanes land on this work-item's later rows, which are written afterwards.
       size_t row_end = at + length;
-#pragma unroll 1
-      for (; at < row_end; at += WIDTH) {
+      NOT_UNROLLED (; at < row_end; at += WIDTH) {
         bool whole = at + WIDTH <= stop;
         srcv stored = whole ? LOAD(srcv, WIDTH, src + at) : load_part(src + at, stop - at);
         dstv codes = apply(widen(stored), channel);
@@ -124,7 +122,7 @@ COMPILED_ONCE void reduce(const global src_t *src, global float *table, global d
 
 #else
 
-#define FOR_STREAMS(n) _Pragma("unroll") for (uint n = 0; n < STREAMS; n++)
+#define FOR_STREAMS(n) UNROLLED (uint n = 0; n < STREAMS; n++)
 
 // The extremes of runs that start `gap` apart, each at least a vector long. Reading them side by
 // side uses the core's hardware prefetcher better than prefetch instructions do.

@@ -47,8 +47,7 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
   srcv loaded[VECTORS];
   if (body) {
     // Beyond the body's end a work-item reads its start again, which spares a branch per load.
-#pragma unroll
-    for (uint n = 0; n < VECTORS; n++) {
+    UNROLLED (uint n = 0; n < VECTORS; n++) {
       uint at = (n * items_per_piece + rank) * WIDTH;
       loaded[n] = load_aligned(src + lead + (at < body ? at : 0));
     }
@@ -59,12 +58,10 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
     range = merged(ranges[row * pieces + other], range);
   if (SYMMETRIC) range.x = 0.0f;
 #else
-#pragma unroll 1
-  for (uint edge = rank; edge < count - body; edge += items_per_piece)
+  NOT_UNROLLED (uint edge = rank; edge < count - body; edge += items_per_piece)
     extremes = including(extremes, widen((srcv)src[edge < lead ? edge : edge + body]));
   if (body) {
-#pragma unroll
-    for (uint n = 0; n < VECTORS; n++) extremes = including(extremes, widen(loaded[n]));
+    UNROLLED (uint n = 0; n < VECTORS; n++) extremes = including(extremes, widen(loaded[n]));
   }
   float2 range = across_lanes(extremes);
 #endif
@@ -80,13 +77,11 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
   barrier(CLK_LOCAL_MEM_FENCE);
   if (!active) return;
   Channel channel = channel_from(partials[0]);
-#pragma unroll
-  for (uint n = 0; n < VECTORS; n++) {
+  UNROLLED (uint n = 0; n < VECTORS; n++) {
     uint at = (n * items_per_piece + rank) * WIDTH;
     if (at < body) store_aligned(apply(widen(loaded[n]), channel), dst + lead + at);
   }
-#pragma unroll 1
-  for (uint edge = rank; edge < count - body; edge += items_per_piece) {
+  NOT_UNROLLED (uint edge = rank; edge < count - body; edge += items_per_piece) {
     uint at = edge < lead ? edge : edge + body;
     dst[at] = apply(widen((srcv)src[at]), channel).s0;
   }
