@@ -18,17 +18,30 @@ from suite.impl.skeletons.rows import RowParameters
 
 @dataclass(frozen=True)
 class TunedLayer:
-    """A layer's row in the table below. Its functions take the reference function's arguments."""
+    """A layer's row in the tables below. Its functions take the reference function's arguments."""
 
     design: Callable[..., Design]
     folders: tuple[str, ...]  # under impl/: those with its kernels and plans
-    has_weights: bool = False
     # The names of the kernels that are tuned separately, and which of them takes a call.
     kernels: tuple[str, ...] = ()
     kernel_for: Callable[..., str] = lambda **arguments: ""
 
 
 _MAP, _ROWS, _PRODUCT = "skeletons/map", "skeletons/rows", "skeletons/product"
+# The layers that have weights.
+PRODUCTS = {
+    "hybrid_fully_connected": TunedLayer(hybrid.design, ("hybrid", "symm8", "skeletons")),
+    "quantized_fully_connected": TunedLayer(integer.product_from_arguments, ("integer", _PRODUCT)),
+    "quantized_conv2d": TunedLayer(
+        integer.convolution_from_arguments,
+        ("integer", _PRODUCT),
+        kernels=("dense", "depthwise"),
+        kernel_for=integer.convolution_kernel,
+    ),
+    "matmul_gguf": TunedLayer(
+        matmul.design, ("matmul", "gguf", "symm8", _PRODUCT), ("int8", "float"), matmul.kernel_for
+    ),
+}
 TUNED_LAYERS = {
     "quantize": TunedLayer(affine.quantize_design, ("affine", _MAP)),
     "dequantize": TunedLayer(affine.dequantize_design, ("affine", _MAP)),
@@ -36,27 +49,8 @@ TUNED_LAYERS = {
     "dynamic_quantize": TunedLayer(dynamic.design, ("dynamic", _ROWS, _MAP)),
     "quantize_gguf": TunedLayer(gguf.quantize_design, ("gguf", _MAP, _ROWS)),
     "dequantize_gguf": TunedLayer(gguf.dequantize_design, ("gguf", _MAP, _ROWS)),
-    "hybrid_fully_connected": TunedLayer(
-        hybrid.design, ("hybrid", "symm8", "skeletons"), has_weights=True
-    ),
-    "quantized_fully_connected": TunedLayer(
-        integer.product_from_arguments, ("integer", _PRODUCT), has_weights=True
-    ),
-    "quantized_conv2d": TunedLayer(
-        integer.convolution_from_arguments,
-        ("integer", _PRODUCT),
-        has_weights=True,
-        kernels=("dense", "depthwise"),
-        kernel_for=integer.convolution_kernel,
-    ),
+    **PRODUCTS,
     "rescale": TunedLayer(integer.rescale_from_arguments, ("integer", _MAP)),
-    "matmul_gguf": TunedLayer(
-        matmul.design,
-        ("matmul", "gguf", "symm8", _PRODUCT),
-        has_weights=True,
-        kernels=("int8", "float"),
-        kernel_for=matmul.kernel_for,
-    ),
     "min_max": TunedLayer(ranged.min_max_design, ("ranged", _ROWS, _MAP)),
     "range_quantize": TunedLayer(ranged.quantize_design, ("ranged", _ROWS, _MAP)),
     "range_dequantize": TunedLayer(ranged.dequantize_design, ("ranged", _ROWS, _MAP)),

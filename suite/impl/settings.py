@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from suite.errors import InputError
-from suite.impl.catalog import PARAMETERS, TUNED_LAYERS, layer_digest
+from suite.impl.catalog import PARAMETERS, PRODUCTS, TUNED_LAYERS, layer_digest
 from suite.impl.tuning import WORK_SHAPES, Setting, usual_shape
 from suite.impl.tuning.entries import SHAPE, Entry
 from suite.impl.tuning.file import TUNED, blank_tuning, chosen_file, read_tuning
@@ -67,9 +67,10 @@ def _class_problem(entry: Entry, layers: Collection[str]) -> str:
     """Why no work can match the entry. Empty if some work can."""
     if entry.layer and entry.layer not in layers:
         return f"the layer {entry.layer!r} is none of {_listed(layers)}"
-    candidates = [layer for name, layer in TUNED_LAYERS.items() if entry.layer in ("", name)]
-    for layer in candidates:
-        if entry.kernel in ("", *layer.kernels) and (layer.has_weights or not entry.rows):
+    candidates = [name for name in TUNED_LAYERS if entry.layer in ("", name)]
+    for name in candidates:
+        has_kernel = entry.kernel in ("", *TUNED_LAYERS[name].kernels)
+        if has_kernel and (name in PRODUCTS or not entry.rows):
             return ""
     # A manifest may be for a layer that has no tuned kernels, and so is not described here.
     return f"no work is of the class {entry.work}" if candidates else ""

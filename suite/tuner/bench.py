@@ -66,8 +66,6 @@ class Bench:
         timed = self._selection.benchmark_cases(device.info)
         extra = self._extra_cases(self._selection, BENCHMARK)
         self._cases = {case.id: case for case in unique([*timed, *extra])}
-        self._subjects: dict[str, Subject] = {}
-        self._problems: dict[str, Problem] = {}
         return os.getpid()
 
     def tasks(self) -> list[Task]:
@@ -80,7 +78,8 @@ class Bench:
 
     def load(self, case_ids: Sequence[str]) -> None:
         """Makes the data and the references of these cases, and forgets those of all others."""
-        self._subjects, self._problems = {}, {}
+        self._subjects: dict[str, Subject] = {}
+        self._problems: dict[str, Problem] = {}
         for name in case_ids:
             case, implementation = self._cases[name], self._tunable.at(self._untuned)
             call = functools.partial(case.call, self._seed)

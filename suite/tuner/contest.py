@@ -12,6 +12,8 @@ from suite.tuner.bench import Task
 from suite.tuner.search import Grid, Point, is_clear_gain, leaders, speedup_of
 from suite.tuner.worker import Worker
 
+OnFault = Callable[[Record, Point], None]
+
 _FINALISTS, _AWKWARD_CASES = 2, 4
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 10
 # The share of a class's time for the search. The rest is for checking the finalists.
@@ -31,11 +33,7 @@ class Contest:
     """`on_fault` gets each wrong candidate. `on_step` is called between timings."""
 
     def __init__(
-        self,
-        worker: Worker,
-        task: Task,
-        on_fault: Callable[[Record, Point], None],
-        on_step: Callable[[], None] = lambda: None,
+        self, worker: Worker, task: Task, on_fault: OnFault, on_step: Callable[[Task], None]
     ) -> None:
         self._worker, self.task, self._on_fault, self._on_step = worker, task, on_fault, on_step
         self._search_end = self._end = math.inf
@@ -90,6 +88,7 @@ class Contest:
         return next(iter(unclear), self._entry(self.task.default, 1.0)), False
 
     def _leaders(self, hints: Sequence[Point]) -> Iterator[Point]:
+        """Yields ever better points, from the best of the task's start and the hints on."""
         start = self.task.start
         for hint in hints:
             if self._ratio(hint, start) < 1 / _RIVAL:
@@ -156,7 +155,7 @@ class Contest:
 
     def _time(self, case: str, point: Point) -> float:
         """Infinite for a candidate that is not offered, or is less exact than the default."""
-        self._on_step()
+        self._on_step(self.task)
         record = self._worker.time(case, point)
         if record.fails(exact=case not in self._inexact):
             self._on_fault(record, point)
@@ -184,13 +183,17 @@ class Contest:
         if any(math.inf in self._seconds.get((case, plan), ()) for case, plan, _ in plans):
             return []
         while len(rounds) < _MOST_ROUNDS:
-            default_first = len(rounds) % 2 == 0
             speedups = []
             for case, plan, default_plan in plans:
-                speedup = 1.0 if plan == default_plan else self._speedup(case, point, default_first)
-                if speedup is None:
+                if plan == default_plan:
+                    before = after = 1.0
+                elif len(rounds) % 2 == 0:  # the two take turns to be timed first
+                    before, after = self._time(case, default), self._time(case, point)
+                else:
+                    after, before = self._time(case, point), self._time(case, default)
+                if math.inf in (before, after):
                     return []
-                speedups.append(speedup)
+                speedups.append(before / after)
             rounds.append(speedups)
             if len(rounds) >= _FEWEST_ROUNDS and (
                 is_clear_gain(rounds) or speedup_of(rounds) < 1 or time.monotonic() > self._end
@@ -198,18 +201,9 @@ class Contest:
                 break
         return rounds
 
-    def _speedup(self, case: str, point: Point, default_first: bool) -> float | None:
-        """Times the default and the point back to back. None if either went wrong."""
-        if default_first:
-            before, after = self._time(case, self.task.default), self._time(case, point)
-        else:
-            after, before = self._time(case, point), self._time(case, self.task.default)
-        return None if math.inf in (before, after) else before / after
-
     def _is_sound(self, point: Point) -> bool:
         """Whether the point is as exact as the default, on a few awkward validation cases."""
-        cases = self._worker.awkward_cases(self.task)
-        for record in itertools.islice(self._validated(cases, point), _AWKWARD_CASES):
+        for record in itertools.islice(self._validated(point), _AWKWARD_CASES):
             if record.fails() or (
                 record.fails(exact=True)
                 and not self._worker.validate(record.case, self.task.default).fails(exact=True)
@@ -218,9 +212,9 @@ class Contest:
                 return False
         return True
 
-    def _validated(self, cases: Sequence[str], point: Point) -> Iterator[Record]:
-        for case in cases:
-            self._on_step()
+    def _validated(self, point: Point) -> Iterator[Record]:
+        for case in self._worker.awkward_cases(self.task):
+            self._on_step(self.task)
             if (record := self._worker.validate(case, point)).verdict is not Verdict.UNSUPPORTED:
                 yield record
 

@@ -1,6 +1,5 @@
 """Shares the budget among the classes of work, and keeps the file up to date."""
 
-import functools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -40,11 +39,9 @@ class Session:
             raise InputError(
                 f"{out} has entries written by hand, which would be lost: choose another --out"
             )
+        entries, not_kept = map(self._with_own_digests, (measured, self.tuning.not_kept))
         self.tuning = msgspec.structs.replace(
-            self.tuning,
-            kernels=blank.kernels,
-            entries=self._with_own_digests(measured),
-            not_kept=self._with_own_digests(self.tuning.not_kept),
+            self.tuning, kernels=blank.kernels, entries=entries, not_kept=not_kept
         )
         self.new_faults: list[FaultyCandidate] = []
         self.searched: list[Contest] = []
@@ -65,7 +62,7 @@ class Session:
             if not is_outdated(entry.layer, entry.digest)
         }
         self.left = [
-            Contest(worker, task, self._note_fault, functools.partial(on_step, task))
+            Contest(worker, task, self._note_fault, on_step)
             for task in sorted(tasks, key=lambda task: task.work in earlier)
         ]
         self._save()
@@ -80,6 +77,7 @@ class Session:
             del unfinished[0]
 
     def _search(self, contest: Contest, deadline: float, classes: int) -> tuple[Entry, bool]:
+        """Searches one of so many classes for its share of the time, and saves the result."""
         remaining = deadline - time.monotonic()
         share = min(max(remaining / classes, _LEAST_SHARE_S), remaining)
         # The latest winner for the same layer is a good first guess.
@@ -87,7 +85,12 @@ class Session:
         winners = [done.winner for done in self.searched if done.task.work.layer == layer]
         hints = [winner for winner in winners if winner][-1:]
         entry, is_kept = contest.run(share, hints)
-        self._note(entry, is_kept)
+        if self._blank.implementation == TUNED:
+            entry = msgspec.structs.replace(entry, digest=layer_digest(layer))
+        kept = [old for old in self.tuning.entries if old.work != entry.work]
+        others = [old for old in self.tuning.not_kept if old.work != entry.work]
+        (kept if is_kept else others).append(entry)
+        self._save(entries=tuple(kept), not_kept=tuple(others))
         return entry, is_kept
 
     def _with_own_digests(self, entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
@@ -95,14 +98,6 @@ class Session:
         if self._blank.implementation != TUNED or not self.tuning.kernels:
             return entries
         return tuple(msgspec.structs.replace(old, digest=self.tuning.kernels) for old in entries)
-
-    def _note(self, entry: Entry, is_kept: bool) -> None:
-        if self._blank.implementation == TUNED:
-            entry = msgspec.structs.replace(entry, digest=layer_digest(entry.layer))
-        kept = [old for old in self.tuning.entries if old.work != entry.work]
-        others = [old for old in self.tuning.not_kept if old.work != entry.work]
-        (kept if is_kept else others).append(entry)
-        self._save(entries=tuple(kept), not_kept=tuple(others))
 
     def _note_fault(self, record: Record, point: Point) -> None:
         """Saves a faulty candidate as a tuning file of its own, with a command to replay it."""
@@ -119,10 +114,9 @@ class Session:
         )
         words = [word for pair in options.pairs() for word in pair if word is not None]
         replay = command_line(self._variables, "clquant run", ["--only", record.stage, *words])
-        self.new_faults.append(
-            FaultyCandidate(record.case, record.verdict.value, record.headline, replay)
-        )
-        self._save(faults=(*self.tuning.faults, self.new_faults[-1]))
+        fault = FaultyCandidate(record.case, record.verdict.value, record.headline, replay)
+        self.new_faults.append(fault)
+        self._save(faults=(*self.tuning.faults, fault))
 
     def _save(self, **changes: object) -> None:
         self.tuning = msgspec.structs.replace(self.tuning, **changes)

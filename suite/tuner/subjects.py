@@ -1,7 +1,4 @@
-"""What can be tuned: the suite's own kernels, and a manifest with a [tune] table.
-
-The two classes have the same methods.
-"""
+"""What can be tuned, as two classes with the same methods: our own kernels, and a manifest."""
 
 from collections.abc import Sequence
 

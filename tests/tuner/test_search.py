@@ -58,7 +58,8 @@ def bowl(group, vectors, lanes=3.0):
 def searched(worker, start=DEFAULT, cases=("quantize-a",), seconds=1e9):
     faults = []
     task = Task(WorkClass("quantize", "small"), cases, GRIDS, start)
-    entry, is_kept = Contest(worker, task, lambda r, point: faults.append(point)).run(seconds)
+    contest = Contest(worker, task, lambda r, point: faults.append(point), lambda task: None)
+    entry, is_kept = contest.run(seconds)
     return entry, is_kept, faults
 
 
@@ -132,7 +133,7 @@ def test_without_time_only_the_default_runs():
 
 def test_a_second_call_goes_on_where_the_time_ran_out():
     task = Task(WorkClass("quantize", "small"), ["quantize-a"], GRIDS, DEFAULT)
-    contest = Contest(PlantedWorker(bowl(256, 1)), task, print)
+    contest = Contest(PlantedWorker(bowl(256, 1)), task, print, lambda task: None)
     assert (contest.run(-1)[1], contest.is_cut_short) == (False, True)
     assert (contest.run(1e9)[1], contest.is_cut_short) == (True, False)
 

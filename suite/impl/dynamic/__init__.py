@@ -14,8 +14,6 @@ from suite.tensor.arrays import float_array
 from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.types import FLOAT32, UINT8
 
-_TABLE = Scratch("parameters", 2 * FLOAT32.itemsize)
-
 
 def dynamic_quantize(x: Input, *, device: Device = None) -> tuple[Output, Output, Output]:
     """uint8 codes over the tensor's own range and zero, with their scale and zero point."""
@@ -35,7 +33,8 @@ def design(
         "zero_point": inferred("zero_point", zero_point, TensorInfo((), UINT8)),
     }
     kernel = Kernel("dynamic/dynamic.cl", "dynamic_quantize", x.dtype, UINT8)
-    reduction = Reduction(kernel, rows=1, length=outputs["q"].size, table=_TABLE, codes=Tensor("q"))
+    table = Scratch("parameters", 2 * FLOAT32.itemsize)
+    reduction = Reduction(kernel, rows=1, length=outputs["q"].size, table=table, codes=Tensor("q"))
 
     def plan(target: Target) -> list[Launch]:
         *earlier, last = reduction.plan(target)

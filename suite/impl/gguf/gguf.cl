@@ -17,7 +17,7 @@
 
 #if CPU_SHAPE
 
-#define BATCH 8
+#define BATCH 8  // blocks
 
 kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst, ulong dst_offset,
                    ulong blocks) {
@@ -85,6 +85,7 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global float *dst,
 
 // A work-item takes every slice of one vector in each of VECTORS parts, which lie a band apart.
 INLINE void decode_parts(const global uchar *src, global float *dst, index_t parts, bool aligned) {
+  // SPREAD lanes share a part. `first` skips the bands that earlier work-items have taken.
   index_t lane = (index_t)get_global_id(0) * WIDTH, stride = BAND_PARTS;
   index_t first = lane / SPREAD + lane / (BAND_PARTS * SPREAD) * (VECTORS - 1) * stride;
   uint at = lane % SPREAD;

@@ -15,7 +15,7 @@
 
 #include "levels.h"
 
-#define PARTS (BLOCK_ELEMENTS / SPREAD / SLICES)
+#define PARTS (BLOCK_ELEMENTS / SPREAD / SLICES)  // in a block
 
 // The alignment that all blocks have, provided that the first one has it.
 #define BLOCK_ALIGNMENT (BLOCK_SIZE % 2 ? 1 : BLOCK_SIZE % 4 ? 2 : 4)
@@ -38,7 +38,7 @@ INLINE intv fields_at(const global uchar *from, uint alignment, int shift, int b
 #endif
 }
 
-INLINE uint pair_at(const global uchar *from, uint alignment) {
+INLINE uint pair_at(const global uchar *from, uint alignment) {  // two bytes, the low one first
   return alignment > 1 ? *(const global ushort *)from : from[0] | from[1] << 8;
 }
 

@@ -13,16 +13,15 @@
 #include "divide.h"
 #include "rounding.h"
 
-#define LEAST_BITS as_uint(0x1p-120f)
-#define HALF_NAN 0x7e00
+#define LEAST_BITS as_uint(0x1p-120f)  // of the least m that gets ordinary codes
+#define HALF_NAN 0x7e00  // the bits of a float16 NaN
 
 // A block is read twice, from the cache or from local memory; holding it would cost registers.
 #if CPU_SHAPE
-#define BLOCK_SPACE global
-INLINE floatv vector_at(const global src_t *from) { return widen(LOAD(srcv, WIDTH, from)); }
+#define BLOCK_SPACE global  // stream.h has `floats_at` for it
 #else
 #define BLOCK_SPACE local
-INLINE floatv vector_at(const local src_t *from) {
+INLINE floatv floats_at(const local src_t *from) {
   return widen(PASTE(as_, SRC_VECTOR)(*(const local SRC_WORDS *)from));
 }
 #endif
@@ -32,11 +31,11 @@ INLINE floatv vector_at(const local src_t *from) {
 DEFINE_FOLD(greatest_int, int, MAX_OF)
 DEFINE_FOLD(greatest_uint, uint, MAX_OF)
 
-// Compared as integers, a NaN is the largest of all.
+// The bits of a block's largest magnitude. Compared as integers, a NaN is the largest of all.
 INLINE uint largest_bits(const BLOCK_SPACE src_t *from) {
   // The shift to the left drops the sign.
   uintv doubled = 0;
-  FOR_VECTORS(at, 32) doubled = MAX_OF(doubled, as_uintv(vector_at(from + at)) << 1);
+  FOR_VECTORS(at, 32) doubled = MAX_OF(doubled, as_uintv(floats_at(from + at)) << 1);
   return WIDE(greatest_uint)(doubled) >> 1;
 }
 
@@ -62,14 +61,7 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
   return is_ordinary(largest) ? rounded_reciprocal(scale) : 0.0f;
 }
 
-INLINE void write_codes(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to, float inverse) {
-  if (as_uint(inverse)) {
-    FOR_VECTORS(at, 32)
-      put_bytes(code_of(vector_at(from + at) * inverse, 0, HALF_AWAY), to + 2 + at);
-  } else {
-    FOR_VECTORS(at, 32) put_bytes(0, to + 2 + at);
-  }
-}
+INLINE intv codes_for(floatv x, float inverse) { return code_of(x * inverse, 0, HALF_AWAY); }
 
 #elif FORMAT_Q4_0
 
@@ -80,7 +72,7 @@ INLINE intv precedence(floatv x, uint largest, int places_after) {
   return as_uintv(magnitude(x)) == largest ? rank : (intv)0;
 }
 
-INLINE intv nibbles_of(floatv x, float inverse) {
+INLINE intv codes_for(floatv x, float inverse) {
   return MIN_OF(CONVERT(int, x * inverse + 8.5f), (intv)15);
 }
 
@@ -90,7 +82,7 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
   intv as_signed = INT_MIN;
   uintv as_unsigned = 0;
   FOR_VECTORS(at, 32) {
-    floatv x = vector_at(from + at);
+    floatv x = floats_at(from + at);
     as_signed = MAX_OF(as_signed, as_intv(x));
     as_unsigned = MAX_OF(as_unsigned, as_uintv(x));
   }
@@ -100,24 +92,13 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
   // Both m and -m occur, so the earlier of them decides the sign.
   if ((above ^ below) == SIGN_BIT) {
     intv first = 0;
-    FOR_VECTORS(at, 32) first = MAX_OF(first, precedence(vector_at(from + at), largest, 32 - at));
+    FOR_VECTORS(at, 32) first = MAX_OF(first, precedence(floats_at(from + at), largest, 32 - at));
     negative = WIDE(greatest_int)(first) & 1;
   }
   uint sign = (negative ^ 1u) << 31;
   float size = as_float(largest) * 0.125f;
   put_scale(as_float(as_uint(size) | sign), largest, to);
   return is_ordinary(largest) ? as_float(as_uint(rounded_reciprocal(size)) | sign) : 0.0f;
-}
-
-INLINE void write_codes(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to, float inverse) {
-  if (as_uint(inverse)) {
-    FOR_VECTORS(at, 16) {
-      intv upper = nibbles_of(vector_at(from + 16 + at), inverse);
-      put_bytes(nibbles_of(vector_at(from + at), inverse) | upper << 4, to + 2 + at);
-    }
-  } else {
-    FOR_VECTORS(at, 16) put_bytes(0x88, to + 2 + at);  // the nibble 8 stands for zero
-  }
 }
 
 #else
@@ -134,8 +115,10 @@ INLINE uint exponent_for(uint largest) {
 
 // Levels lie 1 apart up to 4, 2 apart up to 8, and 4 apart up to 12. So a nibble is the least of
 // three linear functions of the magnitude, rounded.
-// `top` is the last nibble whose value is finite. Only the result's low byte counts.
-INLINE intv nibbles_of(floatv x, float to_units, int top) {
+// Only the result's low byte counts.
+INLINE intv codes_for(floatv x, float to_units) {
+  // The last nibble whose value is finite. At the greatest scale, 2^125, nibbles 6 and 7 overflow.
+  int top = to_units > 0x1p-125f ? 7 : 5;
   floatv size = magnitude(x) * to_units;
 #if HAS_FMA
   // A slope just short of its value sends ties down, and the sum rounds only once.
@@ -168,17 +151,17 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
   return as_float((255u - exponent) << 23);
 }
 
-INLINE void write_codes(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to, float to_units) {
-  if (as_uint(to_units)) {
-    // At the greatest scale, 2^125, the levels 8 and 12 (nibbles 6 and 7) would overflow.
-    int top = to_units > 0x1p-125f ? 7 : 5;
-    FOR_VECTORS(at, 16) {
-      intv upper = nibbles_of(vector_at(from + 16 + at), to_units, top);
-      put_bytes(nibbles_of(vector_at(from + at), to_units, top) | upper << 4, to + 1 + at);
+#endif
+
+// The codes end the block. In Q4_0, the nibble 8 stands for zero.
+INLINE void write_codes(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to, float factor) {
+  const uint bytes = 32 * CODE_BITS / 8, first = BLOCK_SIZE - bytes;
+  if (as_uint(factor)) {
+    FOR_VECTORS(at, bytes) {
+      intv upper = CODE_BITS == 4 ? codes_for(floats_at(from + 16 + at), factor) : 0;
+      put_bytes(codes_for(floats_at(from + at), factor) | upper << 4, to + first + at);
     }
   } else {
-    FOR_VECTORS(at, 16) put_bytes(0, to + 1 + at);
+    FOR_VECTORS(at, bytes) put_bytes(ZERO == 8 ? 0x88 : 0, to + first + at);
   }
 }
-
-#endif

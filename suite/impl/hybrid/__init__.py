@@ -1,7 +1,7 @@
 """hybrid_fully_connected: hybrid.cl."""
 
+import functools
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,17 +14,16 @@ from suite.impl.runtime.operator import OperatorWithWeights, methods_for
 from suite.impl.sizes import ceil_div, round_up
 from suite.impl.skeletons.planning import CHUNK_BYTES, Kernel, Memory, values
 from suite.impl.skeletons.product import PackedBytes, plan_product
-from suite.impl.skeletons.product.tiling import BYTES, Sizes, tiling_of
+from suite.impl.skeletons.product.tiling import Sizes
 from suite.impl.skeletons.rows import Reduction
 from suite.impl.tuning import LaunchParameters, Target, parameter
 from suite.reference.hybrid.operands import product_of, scales_and_bias
 from suite.tensor.arrays import code_array, float_array
 from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.parameters import quantization_of
-from suite.tensor.types import FLOAT32, INT8, DType
+from suite.tensor.types import FLOAT32, INT8, Array, DType
 
 
-@dataclass(frozen=True)
 class HybridParameters(LaunchParameters, skeleton="hybrid"):
     # With one row, each work-group can quantize x itself, which saves a launch. That is done if it
     # gives a compute unit at most this many elements to quantize.
@@ -53,7 +52,8 @@ def _from_infos(
     *,
     bias: ArrayLike | None = None,
 ) -> Design:
-    checked = design(x, weights, weights.scale, bias, y)
+    inferred("y", y, product_of(x, weights))
+    checked = design(x, weights, weights.scale, bias)
     by_row = weights.axis in (None, 0, -2) and weights.block_size is None
     if not by_row and np.size(np.asarray(weights.scale)) > 1:
         raise InputError(
@@ -67,49 +67,42 @@ def _from_infos(
 
 
 def design(
-    x: Shaped,
-    weights: Shaped,
-    weight_scale: ArrayLike | None,
-    bias: ArrayLike | None = None,
-    y: TensorInfo | None = None,
+    x: Shaped, weights: Shaped, weight_scale: ArrayLike | None, bias: ArrayLike | None = None
 ) -> Design:
-    y = inferred("y", y, product_of(x, weights))
+    y, depth = product_of(x, weights), x.shape[-1]
     weight_scales, offsets = scales_and_bias(weights, weight_scale, bias)
-    sizes = Sizes(math.prod(x.shape[:-1]), len(offsets), x.shape[-1])
-
-    def packed_for(target: Target) -> PackedBytes:
-        return PackedBytes(tiling_of(target, BYTES, sizes), INT8)
+    sizes = Sizes(math.prod(x.shape[:-1]), len(offsets), depth, tap_bytes=depth)
 
     def prepare(target: Target) -> list[Launch]:
-        return [packed_for(target).plan(target)]
+        return PackedBytes(target, sizes).plan(INT8)
 
-    def plan(target: Target) -> list[Launch]:
-        packed = packed_for(target)
-        return _plan(target, x.dtype, packed, Constant(packed.by_column(weight_scales, offsets)))
-
+    plan = functools.partial(_plan, sizes, x.dtype, weight_scales, offsets)
     inputs, constants = {"x": info_of(x)}, {"weights": info_of(weights)}
     return Design("hybrid_fully_connected", inputs, {"y": y}, plan, constants, prepare)
 
 
-def _plan(target: Target, floats: DType, packed: PackedBytes, columns: Constant) -> list[Launch]:
-    """`floats` is the type of x. `columns` has the weights' scales and the bias."""
-    tiling, sizes = packed.tiling, packed.tiling.sizes
+def _plan(
+    sizes: Sizes, x_type: DType, weight_scales: Array, bias: Array, target: Target
+) -> list[Launch]:
+    packed = PackedBytes(target, sizes)
+    tiling, columns = packed.tiling, Constant(packed.by_column(weight_scales, bias))
     elements_per_unit = sizes.depth * ceil_div(tiling.work_groups, target.device.compute_units)
     most_elements = target.parameters(HybridParameters).own_codes
     own_codes = sizes.rows == 1 and 0 < elements_per_unit <= most_elements
     rows = tiling.work_groups if own_codes else sizes.rows
     codes = Scratch("codes", rows * round_up(sizes.depth, CHUNK_BYTES if own_codes else 1))
     scales = Scratch("scales", rows * FLOAT32.itemsize)
-    tables = packed.sums, columns, codes, scales, *values(np.uint32, packed.offset_of(INT8))
+    (added,) = values(np.uint32, packed.offset_of(INT8))
+    tables = packed.sums, columns, codes, scales, added
     macros = {"X_SIGNED": 1, "OWN_CODES": int(own_codes)}
 
     def product(x: Memory, dtype: DType) -> Launch:
         kernel = Kernel("hybrid/hybrid.cl", "hybrid_product", dtype, FLOAT32, macros)
-        return plan_product(target, kernel, tiling, x, packed.weights, tables, sizes.depth)
+        return plan_product(target, kernel, tiling, x, packed.weights, *tables)
 
     if own_codes:
-        return [product(Tensor("x"), floats)]
-    quantizer = Kernel("symm8/symm8.cl", "quantize_symm8", floats, INT8)
+        return [product(Tensor("x"), x_type)]
+    quantizer = Kernel("symm8/symm8.cl", "quantize_symm8", x_type, INT8)
     quantizing = Reduction(quantizer, rows, sizes.depth, scales, codes)
     return [*quantizing.plan(target), product(codes, INT8)]
 

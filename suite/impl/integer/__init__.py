@@ -71,9 +71,10 @@ def rescale(
 ) -> Output:
     """The bias and the output stage alone, on int32 sums with the channels last."""
     source = host_or_device(code_array, "sums", sums, 0, [INT32])
-    scales = on_host(src_scale), on_host(weight_scale), on_host(scale)
-    options = {"bias": on_host(bias), "clamp": clamp, "output_stage": output_stage}
-    design = designs.rescale_from_arguments(source, *scales, on_host(zero_point), dtype, **options)
+    scales = {"src_scale": src_scale, "weight_scale": weight_scale, "scale": scale}
+    others = {"bias": bias, "zero_point": zero_point, "clamp": clamp, "output_stage": output_stage}
+    options = {name: on_host(value) for name, value in (scales | others).items()}
+    design = designs.rescale_from_arguments(source, dtype, **options)
     return call(design, device, source)[0]
 
 

@@ -35,11 +35,7 @@ INLINE intv pixel_at(Layer layer, const global src_t *image, uint y, uint x, uin
 
 INLINE intv weights_at(Layer layer, uint tap, uint channel) {
   const global short *from = layer.weights + (index_t)tap * layer.plane + channel;
-#if WIDTH == 4
-  return CONVERT(int, as_short4(*(const global uint2 *)from));
-#else
-  return CONVERT(int, *(const global WIDE(short) *)from);
-#endif
+  return CONVERT(int, WIDE(as_short)(*(const global HalfWords *)from));
 }
 
 INLINE void add_any_window(Layer layer, const global src_t *image, uint top, uint left,
@@ -54,7 +50,7 @@ INLINE void add_any_window(Layer layer, const global src_t *image, uint top, uin
 }
 
 #if STRIDE
-#define SPAN ((STRIP - 1) * STRIDE + 3)
+#define SPAN ((STRIP - 1) * STRIDE + 3)  // the pixels across that a strip's windows cover
 
 // `is_inside`: the strip's windows meet no padding.
 INLINE void add_3x3(Layer layer, const global src_t *image, uint top, uint left, uint channel,
@@ -78,6 +74,7 @@ INLINE void add_3x3(Layer layer, const global src_t *image, uint top, uint left,
 }
 #endif
 
+// One strip: the outputs from pixel `first` on in a line, for the vector that starts at `channel`.
 INLINE void convolve(Layer layer, const global uint *stages, int4 limits, global dst_t *y,
                      index_t line, uint first, uint channel) {
   index_t image_number = line / layer.out_height;
@@ -120,7 +117,7 @@ COMPILED_ONCE void convolve_item(Layer layer, const global uint *stages, int4 li
       convolve(layer, stages, limits, y, item, first, channel);
 #else
   uint vectors = layer.plane / WIDTH, strips = (layer.out_width + STRIP - 1) / STRIP;
-  index_t strip = item / vectors, line = strip / strips;
+  index_t strip = item / vectors, line = strip / strips;  // items count [line][strip][vector]
   if (line < lines)
     convolve(layer, stages, limits, y, line, (strip - line * strips) * STRIP,
              (item - strip * vectors) * WIDTH);

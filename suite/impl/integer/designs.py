@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from suite.impl.integer.plans import Depthwise, Product, plan_rescale
 from suite.impl.runtime.design import Design, inferred
-from suite.impl.skeletons.product import Windows
-from suite.impl.skeletons.product.tiling import Sizes
+from suite.impl.skeletons.product.tiling import Sizes, Windows
 from suite.reference.integer import operands
 from suite.reference.integer.operands import DOUBLE_ROUNDING, Window, window_of
 from suite.tensor.info import Shaped, TensorInfo, info_of, require_like
@@ -38,16 +37,16 @@ def product_design(
     kernel = convolution_kernel(x, weights) if window else ""
     groups, taps = window.groups if window else 1, math.prod(weights.shape[1:-1])
     rows, columns = math.prod(output.shape[:-1]), weights.shape[0] // groups
-    sizes = Sizes(rows, columns, weights.shape[-1], taps, groups)
-    windows = None
+    depth, windows = weights.shape[-1], None
     # A plain 1x1 convolution is a fully connected layer.
     if window and (taps > 1 or window != Window()):
         (_, height, width, _), (_, out_height, out_width, _) = x.shape, output.shape
         extents = height, width, out_height, out_width, weights.shape[2]
         top, left = window.padding[::2]
         windows = Windows(*extents, *window.stride, *window.dilation, top, left)
+    sizes = Sizes(rows, columns, depth, tap_bytes=depth, taps=taps, groups=groups, windows=windows)
     kind = Depthwise if kernel == "depthwise" else Product
-    product = kind(sizes, windows, x.dtype, weights.dtype, given)
+    product = kind(sizes, x.dtype, weights.dtype, given)
     return Design(layer, inputs, outputs, product.plan, constants, product.prepare, kernel)
 
 
@@ -93,41 +92,29 @@ def rescale_design(
 
 
 def product_from_arguments(
-    x: Shaped,
-    weights: Shaped,
-    src_scale: ArrayLike | None,
-    src_zero_point: ArrayLike,
-    weight_scale: ArrayLike | None,
-    scale: ArrayLike | None,
-    zero_point: ArrayLike = 0,
-    weight_zero_point: ArrayLike = 0,
-    window: Window | None = None,
-    **options: Any,
+    x: Shaped, weights: Shaped, window: Window | None = None, **options: Any
 ) -> Design:
-    x = TensorInfo(x.shape, x.dtype, src_scale, src_zero_point)
-    weights = TensorInfo(weights.shape, weights.dtype, weight_scale, weight_zero_point)
+    x, weights = _take_info(x, "src_", options), _take_info(weights, "weight_", options)
     output = output_of(x, weights, options.get("output_stage", DOUBLE_ROUNDING), window)
-    y = TensorInfo(output.shape, output.dtype, scale, zero_point)
+    y = _take_info(output, "", options)
     return product_design(x, weights, y, window, **options)
 
 
 def convolution_from_arguments(x: Shaped, weights: Shaped, **options: Any) -> Design:
     window = take_window(options)
-    return product_from_arguments(x, weights, window=window, **options)
+    return product_from_arguments(x, weights, window, **options)
 
 
-def rescale_from_arguments(
-    sums: Shaped,
-    src_scale: ArrayLike,
-    weight_scale: ArrayLike,
-    scale: ArrayLike,
-    zero_point: ArrayLike = 0,
-    dtype: DTypeLike = "int8",
-    **options: Any,
-) -> Design:
-    y = TensorInfo(sums.shape, dtype, scale, zero_point)
-    sums = TensorInfo(sums.shape, sums.dtype, src_scale)
-    return rescale_design(sums, y, weight_scale=weight_scale, **options)
+def rescale_from_arguments(sums: Shaped, dtype: DTypeLike = "int8", **options: Any) -> Design:
+    y = _take_info(TensorInfo(sums.shape, dtype), "", options)
+    sums = _take_info(sums, "src_", options)
+    return rescale_design(sums, y, **options)
+
+
+def _take_info(tensor: Shaped, prefix: str, options: dict[str, Any]) -> TensorInfo:
+    """The tensor's info. Removes its scale and zero point, named with `prefix`, from `options`."""
+    scale, zero_point = options.pop(f"{prefix}scale"), options.pop(f"{prefix}zero_point", 0)
+    return TensorInfo(tensor.shape, tensor.dtype, scale, zero_point)
 
 
 def convolution_kernel(x: Shaped, weights: Shaped, **others: object) -> str:

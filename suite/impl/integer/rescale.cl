@@ -1,7 +1,8 @@
 // rescale: the output stage alone. The table repeats the channels up to `period`, which is a
 // multiple of WIDTH.
 //
-//   VECTORS  for each work-item: consecutive ones on a CPU, and a period apart on a GPU
+//   VECTORS  for each work-item: consecutive ones on a CPU, and a period apart on a GPU, where
+//            a band is the VECTORS periods that the same work-items take
 
 #include "storage.h"
 #include "stage.h"

@@ -3,8 +3,8 @@
 //   STAGE  NO_STAGE, FIXED_POINT (double and single rounding) or FLOAT
 //
 // A table has three planes with an entry for each channel: the bias, the multiplier and `shifts`.
-// That holds a left shift in its first byte, a right shift in its second, and is negative where
-// the product is rounded twice.
+// The last holds a left shift in its first byte, a right shift in its second, and is negative
+// where the product is rounded twice.
 
 #define NO_STAGE 1
 #define FIXED_POINT 2

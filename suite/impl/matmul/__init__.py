@@ -1,7 +1,6 @@
 """matmul_gguf: pack.cl once, and then activations.cl and matmul.cl."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -44,9 +43,11 @@ def design(
     arithmetic: str = "float32",
 ) -> Design:
     y = inferred("y", y, product_of(x, data, format, arithmetic))
-    sizes = Sizes(math.prod(x.shape[:-1]), data.shape[0], x.shape[-1])
+    rows, columns, depth = math.prod(x.shape[:-1]), data.shape[0], x.shape[-1]
     # More precision is always legal, so float16 runs as float32. So does a sum of no terms.
-    product = GgufProduct(sizes, format_of(format), arithmetic == "int8" and sizes.depth > 0)
+    quantizes = arithmetic == "int8" and depth > 0
+    row_bytes = depth // _STEP * _QUANTIZED_STEP_BYTES if quantizes else depth * FLOAT32.itemsize
+    product = _GgufProduct(Sizes(rows, columns, depth, row_bytes), format_of(format), quantizes)
     inputs, weights, kernel = {"x": info_of(x)}, {"data": info_of(data)}, kernel_for(arithmetic)
     return Design("matmul_gguf", inputs, {"y": y}, product.plan, weights, product.prepare, kernel)
 
@@ -55,68 +56,47 @@ def kernel_for(arithmetic: str = "float32", **others: object) -> str:
     return "int8" if arithmetic == "int8" else "float"
 
 
-@dataclass(frozen=True)
-class GgufProduct:
+class _GgufProduct:
     """`prepare` packs the weights once. `plan` quantizes x if asked, and multiplies."""
 
-    sizes: Sizes
-    format: BlockFormat
-    quantizes: bool
+    def __init__(self, sizes: Sizes, format: BlockFormat, quantizes: bool) -> None:
+        self._sizes, self._format, self._operands = sizes, format, BLOCKS if quantizes else FLOATS
+        self._code_lines = max(format.code_bits, 4)  # narrower codes are packed as nibbles
+        self._macros = {**format_macros(format), "CODE_LINES": self._code_lines}
 
     def prepare(self, target: Target) -> list[Launch]:
-        tiling = self._tiling(target)
+        sizes, tiling = self._sizes, tiling_of(target, self._operands, self._sizes)
         count = tiling.padded_columns * ceil_div(tiling.steps, _STEPS_IN_BLOCK)
-        arguments = (
-            *placed(Tensor("data")),
-            *self._tables(tiling),
-            *values(np.uint64, count),
-            *values(np.uint32, self.sizes.columns, self.sizes.depth, tiling.panel, tiling.steps),
-        )
+        extents = values(np.uint32, sizes.columns, sizes.depth, tiling.panel, tiling.steps)
+        buffers = *placed(Tensor("data")), *self._tables(tiling)
+        arguments = *buffers, *values(np.uint64, count), *extents
         kernel = Kernel("matmul/pack.cl", "pack_gguf", macros=self._macros)
         work = Dispatch(items=max(count, 1), group=64)
         return [launch_of(target, kernel, {"WIDTH": 4}, arguments, work)]
 
     def plan(self, target: Target) -> list[Launch]:
-        sizes, tiling = self.sizes, self._tiling(target)
-        x: Tensor | Scratch = Tensor("x")
-        launches, row_bytes = [], sizes.depth * FLOAT32.itemsize
-        if self.quantizes:
-            row_bytes = sizes.depth // _STEP * _QUANTIZED_STEP_BYTES
-            x = Scratch("quantized x", sizes.rows * row_bytes)
-            launches.append(self._quantizing(target, x))
-        macros = {**self._macros, "QUANTIZED": int(self.quantizes)}
+        tiling, quantizes = tiling_of(target, self._operands, self._sizes), self._operands == BLOCKS
+        macros = {**self._macros, "QUANTIZED": int(quantizes)}
         kernel = Kernel("matmul/matmul.cl", "matmul_gguf", macros=macros)
-        codes, *scales = self._tables(tiling)
-        return [*launches, plan_product(target, kernel, tiling, x, codes, scales, row_bytes)]
-
-    def _tiling(self, target: Target) -> Tiling:
-        return tiling_of(target, BLOCKS if self.quantizes else FLOATS, self.sizes)
-
-    @property
-    def _code_lines(self) -> int:
-        """Codes of fewer than four bits are packed as nibbles."""
-        return max(self.format.code_bits, 4)
-
-    @property
-    def _macros(self) -> dict[str, object]:
-        return {**format_macros(self.format), "CODE_LINES": self._code_lines}
+        if not quantizes:
+            return [plan_product(target, kernel, tiling, Tensor("x"), *self._tables(tiling))]
+        steps = Scratch("quantized x", self._sizes.rows * self._sizes.tap_bytes)
+        product = plan_product(target, kernel, tiling, steps, *self._tables(tiling))
+        return [self._quantizing(target, steps), product]
 
     def _tables(self, tiling: Tiling) -> list[Scratch]:
         """The three tables of packed weights that weights.h describes. None may be empty."""
-        columns, has_factors = tiling.padded_columns, self.format.has_factors
+        columns, has_factors = tiling.padded_columns, self._format.has_factors
         blocks = ceil_div(tiling.steps, _STEPS_IN_BLOCK) if has_factors else 0
-        scale_lines = 2 if self.format.has_offset and not has_factors else 1
-        sizes = {
-            "codes": columns * tiling.steps * self._code_lines * 4,
-            "scales": columns * tiling.steps * scale_lines * 2,
-            "block scales": columns * blocks * 4,
-        }
-        return [Scratch(f"packed {table}", max(nbytes, 4)) for table, nbytes in sizes.items()]
+        scale_lines = 2 if self._format.has_offset and not has_factors else 1
+        codes = Scratch("packed codes", max(columns * tiling.steps * self._code_lines * 4, 4))
+        scales = Scratch("packed scales", max(columns * tiling.steps * scale_lines * 2, 4))
+        return [codes, scales, Scratch("packed block scales", max(columns * blocks * 4, 4))]
 
     def _quantizing(self, target: Target, steps: Scratch) -> Launch:
         count = steps.nbytes // _QUANTIZED_STEP_BYTES
         steps_per_item, group = (_CPU_STEPS, 1) if target.cpu_shape else (1, 64)
-        zero, in_halves = self.format.zero, self.format.sub_block < _STEP
+        zero, in_halves = self._format.zero, self._format.sub_block < _STEP
         numbers = *values(np.uint64, count), *values(np.int32, zero, in_halves)
         kernel = Kernel("matmul/activations.cl", "quantize_activations", FLOAT32, INT8)
         arguments = *placed(Tensor("x")), steps, *numbers

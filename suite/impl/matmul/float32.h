@@ -1,4 +1,4 @@
-// product.h's hooks, for float32 x. A part is one word of weights, which is dequantized and multiplied.
+// product.h's hooks, for float32 x. A part is one word of weights, dequantized to four floats.
 
 #define HAS_PARTIAL_STEPS !CPU_SHAPE
 #define PARTS 8

@@ -1,4 +1,4 @@
-// product.h's hooks, for x that activations.cl has quantized. A step's sum is exact, and is then scaled.
+// product.h's hooks, for x that activations.cl has quantized. Each step's exact sum is scaled.
 
 #define HAS_PARTIAL_STEPS 0
 #define HALVES (32 / SUB_BLOCK)  // 2 where each half of a step has its own scale
@@ -6,7 +6,7 @@
 // On a GPU, sums start at the bits of 1.5 * 2^23, so that no conversion to float is needed.
 #define BASE (CPU_SHAPE ? 0u : as_uint(ROUNDING_MAGIC))
 
-// A sum's initial value, which cancels the ZERO in the levels. activations.cl explains `block_info`.
+// A sum's initial value, which cancels the ZERO in the levels. See activations.cl for `block_info`.
 INLINE uint start_of(uint4 block_info, uint second) {
   return BASE + (HAS_MINIMUM ? 0 : second ? block_info.s2 : block_info.s1);
 }

@@ -1,5 +1,5 @@
 // Repacks GGUF blocks into the three tables that weights.h describes. Spare columns and steps are
-// zero. A work-item takes 256 elements of one column.
+// zero. A work-item takes a run of 8 steps in one column. Items count [panel][run][lane].
 
 #include "storage.h"
 #include "../gguf/gguf_decode.h"
@@ -11,7 +11,7 @@
 INLINE void pack_step(const global uchar *block, uint first, uint words[CODE_LINES], uint *scales) {
   UNROLLED (uint word = 0; word < 8; word++) {
     uint codes = as_uint(CONVERT(uchar, codes_at(block, 1, PLACE(first + 4 * word))));
-    uint upper = word / 4, line = word % 4;
+    uint upper = word / 4, line = word % 4;  // which nibbles of which line take this word
 #if CODE_LINES == 8
     words[word] = codes;
 #else
@@ -52,7 +52,7 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global uint *codes
       pack_step(block, step % (BLOCK_ELEMENTS / 32) * 32, words, &scale);
       d_and_m = pair_at(block + D_AT, 1) | (HAS_MINIMUM ? pair_at(block + M_AT, 1) << 16 : 0);
     }
-    size_t at = panel * steps + step;
+    size_t at = panel * steps + step;  // counts the steps of all panels
     UNROLLED (uint line = 0; line < CODE_LINES; line++)
       codes[(at * CODE_LINES + line) * panel_width + lane] = words[line];
     UNROLLED (uint line = 0; line < lines; line++)

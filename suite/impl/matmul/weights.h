@@ -20,12 +20,6 @@ typedef struct {
 
 #include "operands.h"
 
-#if WIDTH == 4
-typedef uint2 HalfWords;
-#else
-typedef halvesv HalfWords;
-#endif
-
 // The lines that hold the bits of words j and j + 4.
 typedef struct { uintv low[2], high[2]; } Codes;
 typedef struct {

@@ -44,7 +44,7 @@ def held_by(tensor: Shaped) -> Shaped:
     return tensor.holds if isinstance(tensor, PackedArray) and tensor.holds else tensor
 
 
-def on_host(value: Input | None) -> Any:
+def on_host(value: object) -> Any:
     """Brings a parameter to the host, where it is checked before any device work."""
     if not isinstance(value, DeviceArray):
         return value

@@ -1,21 +1,23 @@
 """The life cycle that all operators share: validate, configure, run."""
 
 import inspect
-from collections.abc import Callable, Sequence
+import operator
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Concatenate, ParamSpec, TypeAlias
 
 import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
-from suite.backend.executor import Executor
+from suite.backend.executor import Binding, Executor
 from suite.backend.launch import Launch
 from suite.backend.opencl import DeviceLike, LocalBackend
 from suite.errors import InputError
-from suite.impl.runtime.binding import Binder
 from suite.impl.runtime.design import Design, fitted
 from suite.impl.tuning import target_for
-from suite.tensor.info import Status, TensorInfo
+from suite.tensor.info import Status, TensorInfo, require_like
+from suite.tensor.packing import is_packed, stored_as
 
 _P = ParamSpec("_P")  # the parameters of a function that makes a design
 _Configure: TypeAlias = Callable[Concatenate["Operator", "BaseContext", _P], None]
@@ -29,11 +31,60 @@ class BaseContext(LocalBackend):
         self.target = target_for(self.info)
 
 
+class _Binder:
+    """Checks a run's device arrays, and gives their buffers by name. Every run waits for this."""
+
+    def __init__(
+        self, owner: str, inputs: Mapping[str, TensorInfo], outputs: Mapping[str, TensorInfo]
+    ) -> None:
+        self._owner, self._infos = owner, {**inputs, **outputs}
+        # For each tensor: its name, stored shape, type and element size, and if it is an output.
+        self._expected = [
+            (name, stored.shape, stored.dtype, stored.dtype.itemsize, name in outputs)
+            for name, stored in ((name, stored_as(info)) for name, info in self._infos.items())
+        ]
+        self.latest: list[weakref.ref[DeviceArray]] = []  # the arrays of the previous run
+
+    def is_latest(self, tensors: Sequence[DeviceArray]) -> bool:
+        """Whether these are the arrays of the previous run, which need no second check."""
+        latest = self.latest  # weak references, which are called to get the arrays
+        return 0 < len(tensors) == len(latest) and all(
+            map(operator.is_, tensors, map(operator.call, latest))
+        )
+
+    def bind(self, tensors: Sequence[DeviceArray]) -> dict[str, Binding]:
+        if len(tensors) != len(self._expected):
+            raise InputError(
+                f"{self._owner} takes {len(self._expected)} tensors ({', '.join(self._infos)}), "
+                f"and was given {len(tensors)}"
+            )
+        bindings: dict[str, Binding] = {}
+        for tensor, (name, shape, dtype, itemsize, is_output) in zip(tensors, self._expected):  # noqa: B905
+            if not isinstance(tensor, DeviceArray):
+                raise InputError(f"{name} is a {type(tensor).__name__}: it must be on the device")
+            if tensor.shape != shape or tensor.dtype != dtype:
+                info = self._infos[name]
+                packing = f", which is {info.dtype.name} packed into bytes on the device,"
+                require_like(name + packing if is_packed(info) else name, tensor, stored_as(info))
+            if tensor.offset % itemsize or (tensor.size and not tensor.flags.c_contiguous):
+                raise InputError(f"{name} must be contiguous, and start at a whole element")
+            if is_output:
+                for other in tensors[: len(bindings)]:  # those before this one
+                    if other.base_data == tensor.base_data and _overlap(other, tensor):
+                        raise InputError(f"{name} overlaps another tensor: outputs may not")
+            bindings[name] = tensor.base_data, tensor.offset // itemsize
+        return bindings
+
+
+def _overlap(a: DeviceArray, b: DeviceArray) -> bool:
+    return bool(max(a.offset, b.offset) < min(a.offset + a.nbytes, b.offset + b.nbytes))
+
+
 @dataclass
 class _State:
     context: BaseContext
     design: Design
-    binder: Binder
+    binder: _Binder
     executor: Executor
     is_prepared: bool
 
@@ -67,12 +118,10 @@ class Operator:
         return self._configured
 
     def _configure(self, context: BaseContext, design: Design) -> None:
-        preparation, launches = fitted(context, design, context.target)
-        binder = Binder(type(self).__name__, design.inputs, design.outputs)
-        executor = Executor(
-            context.queue.context, context.kernel, launches, preparation=preparation
-        )
-        self._configured = _State(context, design, binder, executor, not design.weights)
+        packing, launches = fitted(context, design, context.target)
+        binder = _Binder(type(self).__name__, design.inputs, design.outputs)
+        executor = Executor(context.queue.context, context.kernel, launches, preparation=packing)
+        self._configured = _State(context, design, binder, executor, is_prepared=not design.weights)
 
     def _enqueue(
         self, tensors: Sequence[DeviceArray], queue: cl.CommandQueue | None
@@ -89,9 +138,9 @@ class Operator:
             if bindings is None:
                 return executor.enqueue(queue or state.context.queue, None, pending)
             # If a launch fails, the kernels may hold a mix of old and new tensors.
-            binder.remember(())
+            binder.latest = []
             events = executor.enqueue(queue or state.context.queue, bindings, pending)
-            binder.remember(tensors)
+            binder.latest = list(map(weakref.ref, tensors))
             return events
 
 
@@ -99,7 +148,7 @@ class OperatorWithWeights(Operator):
     def prepare(self, weights: DeviceArray, queue: cl.CommandQueue | None = None) -> cl.Event:
         """Copies the weights into the operator's own layout. Another call replaces them."""
         state = self._state
-        bindings = Binder(type(self).__name__, state.design.weights, {}).bind([weights])
+        bindings = _Binder(type(self).__name__, state.design.weights, {}).bind([weights])
         events = state.executor.prepare(queue or state.context.queue, bindings, [*weights.events])
         state.is_prepared = True
         return events[-1]

@@ -30,7 +30,6 @@ _POCL = "Portable Computing Language"
 _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4", 32: "uint8", 64: "uint16"}
 
 
-@dataclass(frozen=True)
 class BuildParameters(LaunchParameters, skeleton="build"):
     """The settings that apply to every kernel."""
 

@@ -1,8 +1,7 @@
 """How launch parameters are declared, and how they are chosen for a device and a case."""
 
-import dataclasses
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import msgspec
@@ -28,21 +27,22 @@ _Kind = TypeVar("_Kind", bound="LaunchParameters")
 def parameter(**by_shape: Sequence[Setting]) -> Any:
     """Legal values by shape of work, the default first. `any` is for shapes not named."""
     legal = {shape: tuple(by_shape.get(shape) or by_shape["any"]) for shape in WORK_SHAPES}
-    return dataclasses.field(metadata=legal)
+    return field(metadata=legal)
 
 
 class LaunchParameters:
-    """The base of a skeleton's frozen dataclass. Its settings are named "skeleton.field"."""
+    """Each subclass becomes a frozen dataclass. Its settings are named "skeleton.field"."""
 
     skeleton: ClassVar[str]
 
     def __init_subclass__(cls, skeleton: str) -> None:
         cls.skeleton = skeleton
+        dataclass(frozen=True)(cls)
 
     @classmethod
     def legal_values(cls, shape: str) -> dict[str, tuple[Setting, ...]]:
-        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
-        return {f"{cls.skeleton}.{field.name}": field.metadata[shape] for field in fields}
+        declared = fields(cls)  # type: ignore[arg-type]
+        return {f"{cls.skeleton}.{setting.name}": setting.metadata[shape] for setting in declared}
 
 
 @dataclass(frozen=True)
@@ -93,11 +93,15 @@ def target_for(
     shape, entries = usual_shape(device), [*default_entries(device), *tuning]
     if forced := forced_shape(options):
         shape, entries = forced, [entry for entry in entries if entry.settings[SHAPE] == forced]
-    # Each of the other options hides something that the device can do.
+    # The options soft-divide, no-fma and portable-dot each hide something that the device can do.
     exact_divide = device.exact_divide and "soft-divide" not in options
     has_fma = device.has_fma and "no-fma" not in options
     has_doubles = "cl_khr_fp64" in device.extensions and "no-fma" not in options
-    dot = "PORTABLE" if "portable-dot" in options else _dot_instruction(device)
+    dot = "KHRONOS" if "cl_khr_integer_dot_product" in device.extensions else "NATIVE"
+    if "portable-dot" in options:
+        dot = "PORTABLE"
+    elif device.compute_capability >= _FIRST_WITH_DP4A:
+        dot = "NVIDIA"
     device = msgspec.structs.replace(device, exact_divide=exact_divide, has_fma=has_fma)
     return Target(device, has_doubles, dot, shape, entries=entries).for_work(WorkClass())
 
@@ -110,9 +114,3 @@ def usual_shape(device: DeviceInfo) -> str:
 
 def forced_shape(options: Collection[str]) -> str:
     return next((shape for shape in ("cpu", "gpu") if f"{shape}-shape" in options), "")
-
-
-def _dot_instruction(device: DeviceInfo) -> str:
-    if device.compute_capability >= _FIRST_WITH_DP4A:
-        return "NVIDIA"
-    return "KHRONOS" if "cl_khr_integer_dot_product" in device.extensions else "NATIVE"

@@ -12,7 +12,7 @@
 // and three with a reciprocal, which pays where many elements share it.
 #define BY_RECIPROCAL ((SOFT_DIVIDE && !BY_DOUBLES) || (!CPU_SHAPE && HAS_FMA && LAYOUT == WHOLE))
 
-// An odd divisor below 256 leaves no ties, and keeps the shifted significand within 32 bits.
+// x / odd. An odd divisor below 256 leaves no ties, and keeps the shifted significand in 32 bits.
 INLINE float divide_by_odd(float x, uint odd) {
 #if (SOFT_DIVIDE || !CPU_SHAPE) && HAS_FMA && KEEPS_SUBNORMALS
   // The residual is exact. A GPU's own exact division has a branch that later loads wait behind.
@@ -75,7 +75,7 @@ typedef struct {
   floatv reciprocal;  // of `value`; correctly rounded where HAS_FMA
 } Divisor;
 
-INLINE floatv shifts_for(floatv d) {
+INLINE floatv shifts_for(floatv d) {  // 2^90 for a tiny d, 2^-90 for a huge one, else 1
   floatv shift = as_uintv(d) > as_uint(0x1p60f) ? (floatv)0x1p-90f : (floatv)1.0f;
   return as_uintv(d) < as_uint(0x1p-60f) ? (floatv)0x1p90f : shift;
 }
@@ -95,7 +95,7 @@ INLINE floatv reciprocals_of(floatv d) {
   return rough;
 }
 
-// A GPU works through the lanes one by one, so where they agree it takes only the first.
+// A GPU computes the lanes one by one. Where all are equal, IN_LANES makes it compute only one.
 #if !CPU_SHAPE && (LAYOUT == WHOLE || LAYOUT == RUNS)
 #define IN_LANES(v) ((floatv)(v).s0)
 #else

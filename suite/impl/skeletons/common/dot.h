@@ -8,15 +8,15 @@
 #define KHRONOS 3
 #define NVIDIA 4
 
-#define EACH_BYTE(value) ((value) * 0x01010101u)
+#define EACH_BYTE(value) ((value) * 0x01010101u)  // a word with this value in all four bytes
 
 #if DOT == NATIVE && NATIVE_CLANG && WIDTH == 16 && defined(__AVX512BW__) && \
     HAS_BUILTIN(__builtin_ia32_pmaddubsw512) && HAS_BUILTIN(__builtin_ia32_pmaddwd512) && \
     HAS_BUILTIN(__builtin_ia32_pshufb512)
 #define X86
-#define BYTE_PAIR_SUMS __builtin_ia32_pmaddubsw512
-#define SHORT_PAIR_SUMS __builtin_ia32_pmaddwd512
-#define SHUFFLED_BYTES __builtin_ia32_pshufb512
+#define BYTE_PAIR_SUMS __builtin_ia32_pmaddubsw512  // multiplies bytes, adds neighbours to shorts
+#define SHORT_PAIR_SUMS __builtin_ia32_pmaddwd512  // multiplies shorts, adds neighbours to ints
+#define SHUFFLED_BYTES __builtin_ia32_pshufb512  // looks up each byte in a table of 16
 #elif DOT == NATIVE && NATIVE_CLANG && WIDTH == 8 && defined(__AVX2__) && \
     HAS_BUILTIN(__builtin_ia32_pmaddubsw256) && HAS_BUILTIN(__builtin_ia32_pmaddwd256) && \
     HAS_BUILTIN(__builtin_ia32_pshufb256)
@@ -30,7 +30,7 @@
 typedef char Bytes __attribute__((vector_size(4 * WIDTH)));
 typedef short Shorts __attribute__((vector_size(4 * WIDTH)));
 typedef ushort UnsignedShorts __attribute__((vector_size(4 * WIDTH)));
-#define AS(type, value) __builtin_astype(value, type)
+#define AS(type, value) __builtin_astype(value, type)  // the same bits as another type
 
 // VNNI's built-in changes its argument types from one Clang to the next; the instruction does not.
 #if defined(__AVX512VNNI__)
@@ -62,7 +62,7 @@ INLINE uint plus_lane_dot(uint sum, uint u, uint s) {
 }
 #endif
 
-INLINE uintv plus_dot(uintv sums, uintv u, uintv s) {
+INLINE uintv plus_dot(uintv sums, uintv u, uintv s) {  // `u` has unsigned bytes, `s` signed ones
 #ifdef VNNI
   VNNI(sums, u, s);
   return sums;
@@ -94,8 +94,8 @@ INLINE uintv plus_signed_dot(uintv sums, uintv x, uintv s) {
 }
 #endif
 
-// Four words of each lane times the four of `s`, which holds no -128. No byte of `u` is above
-// `largest`.
+// Adds the dot product of each lane's four words in `u` with the four of `s`, which holds no -128.
+// No byte of `u` is above `largest`.
 INLINE uintv plus_dots(uintv sums, const uintv u[4], uint4 s, uint largest) {
   uint words[4] = {s.s0, s.s1, s.s2, s.s3};
 #if defined(X86) && !defined(VNNI)
@@ -135,7 +135,7 @@ INLINE uint lane_looked_up(uint4 table, uint nibbles, uint upper) {
 }
 #endif
 
-// For each byte, the one of the table's 16 that its lower or upper nibble names.
+// Replaces each byte by the entry of a 16-byte table that its lower or upper nibble selects.
 INLINE uintv looked_up(uint4 table, uintv nibbles, uint upper) {
 #ifdef X86
 #if WIDTH == 8

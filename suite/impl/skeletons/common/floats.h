@@ -1,15 +1,21 @@
 // The small float formats, to and from their bits. Narrowing is to nearest even.
 //
 //   CONVERTS_BFLOATS  1 where NVIDIA's instruction narrows two floats to bfloat16
-//   CONVERTS_FLOAT8S  likewise, to float8
+//   CONVERTS_FLOAT8S  1 where it has such an instruction for float8 too
 
 typedef WIDE(ushort) halvesv;
+// The same bits, as a type that a GPU loads at once.
+#if WIDTH == 4
+typedef uint2 HalfWords;
+#else
+typedef halvesv HalfWords;
+#endif
 
 // PoCL's `vload_half` and `vstore_half` work through one lane at a time.
 #if NATIVE_CLANG && defined(__F16C__) && WIDTH >= 8 && HAS_BUILTIN(__builtin_ia32_vcvtps2ph256)
 
 #if WIDTH == 8
-#define BY_EIGHTS(type, convert, v) convert(v)
+#define BY_EIGHTS(type, convert, v) convert(v)  // applies a conversion of 8 lanes to a whole vector
 #else
 #define BY_EIGHTS(type, convert, v) (type)(convert(v.lo), convert(v.hi))
 #endif
@@ -62,7 +68,7 @@ INLINE halvesv to_bfloats(floatv x) {
 
 #else
 
-// A NaN must have its low bits clear, or the carry may take it round to zero.
+// Rounds off the low 16 bits. In a NaN they must be clear, or the carry may turn it into zero.
 INLINE halvesv to_bfloats(floatv x) {
   uintv bits = as_uintv(x);
   return CONVERT(ushort, (bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16);
@@ -98,7 +104,7 @@ INLINE floatv from_minifloats(uintv code, Minifloat format) {
 #define MAGNITUDE_MAX FLOAT_MAX
 #endif
 
-// Saturates at `limit`, the value of the largest code. Only the low bits of the result count.
+// Rounds to codes, and saturates at `limit`, the largest code's value. Only the low bits count.
 INLINE uintv to_minifloats(floatv x, Minifloat format, float limit) {
   uint sign = 1u << (format.bits - 1u), dropped = 23u - format.digits;
   floatv size = MAGNITUDE_MIN(magnitude(x), (floatv)limit);

@@ -1,7 +1,7 @@
 // Moves a work-group's tile between global and local memory in coalesced 16-byte words, so that
 // each work-item can then take a short row of its own.
 
-#define WORD 16u
+#define WORD 16u  // bytes
 
 // The tile has at most VECTORS words for each work-item. With `padded_every` above 0, one word of
 // local memory is left out after so many, which spreads the rows over its banks.
@@ -26,7 +26,8 @@ INLINE void stage_out(const local uint4 *from, global uchar *to, uint bytes) {
   barrier(CLK_LOCAL_MEM_FENCE);
   uint item = get_local_id(0), group = get_local_size(0);
   uint words = IS_ALIGNED(to, uint4) ? bytes / WORD : 0;
-  NOT_UNROLLED (uint word = item; word < words; word += group) ((global uint4 *)to)[word] = from[word];
+  NOT_UNROLLED (uint word = item; word < words; word += group)
+    ((global uint4 *)to)[word] = from[word];
   NOT_UNROLLED (uint at = words * WORD + item; at < bytes; at += group)
     to[at] = ((const local uchar *)from)[at];
 }

@@ -26,13 +26,13 @@ typedef SRC_VECTOR srcv;
 typedef DST_VECTOR dstv;
 
 // Where element `at` lies, counted in the pointer's type.
-#define SRC_PACK (WIDTH / SRC_UNITS)
+#define SRC_PACK (WIDTH / SRC_UNITS)  // the elements in one src_t: above 1 for packed codes
 #define DST_PACK (WIDTH / DST_UNITS)
 #define SRC_AT(at) ((at) / SRC_PACK)
 #define DST_AT(at) ((at) / DST_PACK)
 
 #if SRC_BITS < 8
-// Each element in the top bits of its lane, with unspecified bits below.
+// Shifts each packed element into the top bits of its own lane. The bits below are unspecified.
 INLINE uintv in_top_bits(srcv stored) {
 #if SRC_UNITS == 8
   uint2 halves = as_uint2(stored);
@@ -45,7 +45,7 @@ INLINE uintv in_top_bits(srcv stored) {
 #endif
 
 #if SRC_KIND == INTEGER || SRC_KIND == MINIFLOAT
-INLINE intv codes_in(srcv stored) {
+INLINE intv codes_in(srcv stored) {  // unpacks each code into an int
 #if SRC_BITS >= 8
   return CONVERT(int, stored);
 #elif SRC_KIND == INTEGER && SRC_MIN < 0
@@ -56,7 +56,7 @@ INLINE intv codes_in(srcv stored) {
 }
 #endif
 
-INLINE floatv widen(srcv stored) {
+INLINE floatv widen(srcv stored) {  // the stored elements as floats
 #if SRC_KIND == FLOAT16
   return from_halves(stored);
 #elif SRC_KIND == BFLOAT16
@@ -76,7 +76,7 @@ INLINE floatv widen(srcv stored) {
 #if DST_IS_CODES
 
 #if CPU_SHAPE && DST_BITS < 8
-INLINE dstv packed_bytes(uchar16 codes) {
+INLINE dstv packed_bytes(uchar16 codes) {  // packs the low DST_BITS of each byte
 #if DST_BITS == 4
   ushort8 pairs = as_ushort8(codes & (uchar)15);
   return CONVERT_TO(uchar8, pairs | pairs >> (ushort)4);
@@ -87,7 +87,7 @@ INLINE dstv packed_bytes(uchar16 codes) {
 }
 #endif
 
-// Keeps the low bits of each lane.
+// Packs codes as the destination stores them, from the low DST_BITS of each lane.
 INLINE dstv stored_codes(intv codes) {
 #if DST_BITS >= 8
   return CONVERT(DST_TYPE, codes);
@@ -103,7 +103,7 @@ INLINE dstv stored_codes(intv codes) {
 
 #else
 
-INLINE dstv narrow(floatv x) {
+INLINE dstv narrow(floatv x) {  // rounds floats to the destination's type
 #if DST_KIND == FLOAT16
   return to_halves(x);
 #elif DST_KIND == BFLOAT16 && SRC_KIND == MINIFLOAT
@@ -118,8 +118,8 @@ INLINE dstv narrow(floatv x) {
 
 #endif
 
-// Whole vectors at their own alignment. NVIDIA's compiler splits a vector of narrow elements into
-// several accesses, but not the same bytes as words.
+// Load and store a vector that is aligned to its own size. NVIDIA's compiler splits a vector of
+// narrow elements into several accesses, but not the same bytes as words.
 INLINE srcv load_aligned(const global src_t *from) {
   return PASTE(as_, SRC_VECTOR)(*(const global SRC_WORDS *)from);
 }
@@ -128,14 +128,14 @@ INLINE void store_aligned(dstv value, global dst_t *to) {
   *(global DST_WORDS *)to = PASTE(as_, DST_WORDS)(value);
 }
 
-// A CPU meets partial vectors only at a tensor's end, so there a loop saves compile time.
+// A loop over a partial vector. A CPU meets those only at a tensor's end, and does not unroll.
 #if CPU_SHAPE
 #define FOR_PARTS NOT_UNROLLED
 #else
 #define FOR_PARTS UNROLLED
 #endif
 
-// The first `count` elements, at least one. The others repeat the first, which no reduction minds.
+// Loads `count` elements, at least one. The other lanes repeat the first, which changes no extreme.
 INLINE srcv load_part(const global src_t *from, uint count) {
   union { srcv all; src_t unit[SRC_UNITS]; } part;
   FOR_PARTS (uint at = 0; at < SRC_UNITS; at++)
@@ -143,7 +143,7 @@ INLINE srcv load_part(const global src_t *from, uint count) {
   return part.all;
 }
 
-// A last byte that is not full gets zeros in its spare bits.
+// Stores the first `count` elements. A last byte that is not full gets zeros in its spare bits.
 INLINE void store_part(dstv value, global dst_t *to, uint count) {
   union { dstv all; dst_t unit[DST_UNITS]; } part;
   part.all = value;

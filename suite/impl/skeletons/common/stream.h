@@ -4,7 +4,7 @@
 //   AROUND_CACHE   1 where its output bypasses the cache
 //   COMPUTE_BOUND  1 where arithmetic sets the pace rather than memory
 
-#define AHEAD_BYTES 4096
+#define AHEAD_BYTES 4096  // how far `prefetch_near` looks ahead
 
 // `prefetch_near` is one instruction; `prefetch_ahead` spends more where memory sets the pace.
 INLINE void prefetch_near(const global void *from) {
@@ -25,9 +25,11 @@ INLINE void prefetch_ahead(const global void *from) {
 #endif
 }
 
+INLINE floatv floats_at(const global src_t *from) { return widen(LOAD(srcv, SRC_UNITS, from)); }
+
 INLINE floatv load_streaming(const global src_t *from) {
   prefetch_ahead(from);
-  return widen(LOAD(srcv, SRC_UNITS, from));
+  return floats_at(from);
 }
 
 // An ordinary store first reads its cache line, in vain if the output will not stay there.
@@ -59,7 +61,7 @@ INLINE void store_streaming(dstv value, global dst_t *to, bool skip_cache) {
 #endif
 }
 
-INLINE void finish_stores(void) { __builtin_ia32_sfence(); }
+INLINE void finish_stores(void) { __builtin_ia32_sfence(); }  // orders the streaming stores
 
 #else
 

@@ -7,7 +7,7 @@
 #pragma OPENCL FP_CONTRACT OFF
 
 #define PASTE_(a, b) a##b
-#define PASTE(a, b) PASTE_(a, b)
+#define PASTE(a, b) PASTE_(a, b)  // joins two names, after expanding any macros in them
 #define WIDE(name) PASTE(name, WIDTH)  // with a WIDTH of 8, WIDE(float) is float8
 
 // Compilers add and drop built-ins, so each is asked for before it is used.
@@ -18,7 +18,7 @@
 #endif
 
 // On x86, PoCL calls its library's vector built-ins through memory. Clang's own forms of the
-// same operations become single instructions.
+// same operations become single instructions. NATIVE_CLANG is 1 where those can be used.
 #if CPU_SHAPE && (defined(__x86_64__) || defined(__aarch64__)) && \
     HAS_BUILTIN(__builtin_convertvector) && HAS_BUILTIN(__builtin_astype)
 #define NATIVE_CLANG 1
@@ -33,8 +33,8 @@
 #define UNROLLED _Pragma("unroll") for
 #define NOT_UNROLLED _Pragma("unroll 1") for
 #define INLINE static inline __attribute__((always_inline))
-// For a function that does all of a work-item's work. PoCL compiles what is inlined into a
-// kernel three times over, and it inlines any function that asks for the work-item's number.
+// COMPILED_ONCE marks a function that does all of a work-item's work. PoCL compiles what is inlined
+// into a kernel three times over, and it inlines any function that asks for the work-item's number.
 #if ON_POCL_CPU
 #define COMPILED_ONCE static __attribute__((noinline))
 #else
@@ -67,14 +67,14 @@ typedef WIDE(uint) uintv;
 
 #define SIGN_BIT 0x80000000u
 #define INFINITY_BITS 0x7f800000u
-// Adding this rounds a float to an integer, which then stands in the sum's low bits.
+// 1.5 * 2^23. Adding it rounds a float to an integer, which then stands in the sum's low bits.
 #define ROUNDING_MAGIC 0x1.8p23f
 
 #define MIN_OF(a, b) ((a) < (b) ? (a) : (b))
 #define MAX_OF(a, b) ((a) > (b) ? (a) : (b))
 #define SUM_OF(a, b) ((a) + (b))
 
-// For floats: both skip a NaN in `a`. Each form is one instruction where it is used.
+// The minimum and maximum of floats a and b, or b if a is NaN. Each is one instruction.
 #if NATIVE_CLANG
 #define FLOAT_MIN MIN_OF
 #define FLOAT_MAX MAX_OF
@@ -112,7 +112,7 @@ INLINE floatv vector_fma(floatv a, floatv b, floatv c) {
 #endif
 }
 
-// Fused where the device can, for sums whose rounding no definition fixes.
+// a * b + c, fused where the device can. It is for sums whose rounding no definition fixes.
 INLINE floatv multiply_add(floatv a, floatv b, floatv c) {
 #if HAS_FMA
   return vector_fma(a, b, c);
@@ -128,7 +128,7 @@ INLINE floatv multiply_add(floatv a, floatv b, floatv c) {
 #define PREFETCH(address, LEVEL) ((void)0)
 #endif
 
-#define LINE_BYTES 64
+#define LINE_BYTES 64  // of a cache line
 #define BLOCK_BITS 16
 #define STREAM_BITS 2
 
@@ -141,7 +141,7 @@ INLINE void prefetch_next_block(size_t address) {
   PREFETCH(start + depth * LINE_BYTES, 2);
 }
 
-// For magnitudes below 2^22. A GPU adds four times as fast as it converts.
+// Converts integers of magnitude below 2^22. A GPU adds four times as fast as it converts.
 INLINE floatv small_to_float(intv whole) {
 #if CPU_SHAPE
   return CONVERT(float, whole);
@@ -150,7 +150,7 @@ INLINE floatv small_to_float(intv whole) {
 #endif
 }
 
-// Vectors of `lanes` elements, at an element's alignment.
+// Load and store a vector of `lanes` elements, at an address that need only suit one element.
 #if NATIVE_CLANG
 #define LOAD(type, lanes, from) \
   (((const global struct __attribute__((packed)) { type v; } *)(from))->v)
@@ -161,4 +161,4 @@ INLINE floatv small_to_float(intv whole) {
 #define STORE(type, lanes, value, to) PASTE(vstore, lanes)(value, 0, to)
 #endif
 
-#define IS_ALIGNED(pointer, type) ((size_t)(pointer) % sizeof(type) == 0)
+#define IS_ALIGNED(pointer, type) ((size_t)(pointer) % sizeof(type) == 0)  // to the type's size

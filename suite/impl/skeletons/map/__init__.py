@@ -32,7 +32,6 @@ _LONGEST_CYCLE = 1 << 16
 CPU_VECTORS = (16384, 4096, 1024, 256, 64)
 
 
-@dataclass(frozen=True)
 class MapParameters(LaunchParameters, skeleton="map"):
     group: int = parameter(cpu=(1,), gpu=(128, 32, 64, 256, 512), lanes=(256, 32, 64, 128, 512))
     # The vectors for each work-item. A GPU wants many loads in flight, but few open stores.

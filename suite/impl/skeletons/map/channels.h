@@ -32,16 +32,17 @@ typedef struct {
   index_t channel;
   index_t across;      // the element's place in its step
   index_t run_steps;   // this step and those after it in the run
-  index_t line_steps;  // likewise in the line
+  index_t line_steps;  // this step and those after it in the line
 } Place;
 
-#ifndef SECOND_OF_PAIR
+#ifndef SECOND_OF_PAIR  // a layer may derive its second parameter from the stored pair
 #define SECOND_OF_PAIR(first, second) (second)
 #endif
 
-#define HAS_INNER (LAYOUT == LANES || LAYOUT == SCATTERED)
+#define HAS_INNER (LAYOUT == LANES || LAYOUT == SCATTERED)  // whether `inner` may be above 1
 
-// `inverse` is 2^(31 + ceil(log2(divisor))) / divisor, rounded up, and `at` is below 2^31.
+// at / divisor. A 32-bit index is multiplied by `inverse`, 2^(31 + ceil(log2(divisor))) / divisor
+// rounded up. It is below 2^31.
 INLINE index_t divided(index_t at, index_t divisor, uint inverse) {
   if (sizeof(index_t) > sizeof(uint)) return at / divisor;
   return mul_hi(2u * (uint)at, inverse) >> (32u - clz((uint)divisor - 1u));

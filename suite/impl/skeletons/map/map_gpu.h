@@ -20,9 +20,10 @@ INLINE Parameters parameters_at(Grid grid, index_t at) {
 
 INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
                 global dst_t *dst, Grid grid, size_t item) {
+  // This work-item's vectors start at element `first`, lie `stride` apart, and span `reach`.
   index_t stride = (index_t)get_local_size(0) * WIDTH;
   index_t first = (index_t)get_group_id(0) * VECTORS * stride + (index_t)get_local_id(0) * WIDTH;
-  if (LAYOUT == LANES) {
+  if (LAYOUT == LANES) {  // the work-items that span one step take VECTORS steps in a row
     stride = grid.inner;
     first = (index_t)item * WIDTH;
     first += divided(first, stride, grid.inverses.s0) * (VECTORS - 1) * stride;

@@ -1,52 +1,28 @@
 """Plans launches of the tiled product, product.h."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from suite.backend.launch import Argument, Launch, Local, Scratch, Tensor, Value
 from suite.impl.sizes import ceil_div
 from suite.impl.skeletons.planning import Dispatch, Kernel, Memory, launch_of, placed, values
-from suite.impl.skeletons.product.tiling import Tiling, native_width
+from suite.impl.skeletons.product.tiling import BYTES, Sizes, Tiling, native_width, tiling_of
 from suite.impl.tuning import Target
 from suite.tensor.types import INT8, INT32, Array, DType
 
 
-class Windows(NamedTuple):
-    """A convolution's geometry, in the order of `Window` in operands.h."""
-
-    height: int
-    width: int
-    out_height: int
-    out_width: int
-    kernel_width: int
-    stride_y: int
-    stride_x: int
-    dilation_y: int
-    dilation_x: int
-    top: int  # the padding above the image
-    left: int
-
-
 def plan_product(
-    target: Target,
-    kernel: Kernel,
-    tiling: Tiling,
-    x: Memory,
-    weights: Scratch,
-    tables: Sequence[Argument],
-    tap_bytes: int,
-    windows: Windows | None = None,
+    target: Target, kernel: Kernel, tiling: Tiling, x: Memory, weights: Scratch, *tables: Argument
 ) -> Launch:
-    """Writes y. `tables` are the MORE_ARGUMENTS, and `tap_bytes` the bytes of x in one tap."""
-    sizes = tiling.sizes
-    pitch = sizes.groups * tap_bytes  # from one row or pixel of x to the next
+    """Writes the tensor y. `tables` are the family's MORE_ARGUMENTS."""
+    sizes, windows = tiling.sizes, tiling.sizes.windows
+    pitch = sizes.groups * sizes.tap_bytes  # from one row or pixel of x to the next
     # On a GPU, neighbouring work-groups share their weights if those are larger than x.
     rows_first = not target.cpu_shape and sizes.rows * pitch < weights.nbytes
+    # These are the numbers of `Product` in operands.h, and the last arguments of `multiply`.
     numbers = [sizes.groups, sizes.columns, tiling.panels, tiling.steps, sizes.taps]
-    numbers += [tiling.tap_steps, tap_bytes, pitch, tiling.height, tiling.slices, rows_first]
+    numbers += [tiling.tap_steps, sizes.tap_bytes, pitch, tiling.height, tiling.slices, rows_first]
     window_numbers = []
     if windows:
         inverses = (ceil_div(1 << 31, size) for size in (windows.kernel_width, tiling.tap_steps))
@@ -86,52 +62,38 @@ def as_uint16(numbers: Sequence[int]) -> Value:
     return Value(np.array([*numbers, *[0] * (16 - len(numbers))], np.uint32))
 
 
-@dataclass(frozen=True)
 class PackedBytes:
     """Packs the int8 or uint8 tensor `weights` into the panels that bytes.h reads."""
 
-    tiling: Tiling
-    dtype: DType
-
-    @property
-    def weights(self) -> Scratch:
-        return Scratch("packed weights", self._columns * self._words * INT32.itemsize)
-
-    @property
-    def sums(self) -> Scratch:
-        return Scratch("weight sums", self._columns * INT32.itemsize)
+    def __init__(self, target: Target, sizes: Sizes, row_sums: bool = False) -> None:
+        self.tiling = tiling = tiling_of(target, BYTES, sizes, row_sums)
+        self._target, self._sizes = target, sizes
+        self._on_tensor_cores = bool(tiling.macros["TENSOR_CORES"])
+        self._columns = sizes.groups * tiling.padded_columns
+        self._words = tiling.steps * tiling.step_words  # in a column
+        self.weights = Scratch("packed weights", self._columns * self._words * INT32.itemsize)
+        self.sums = Scratch("weight sums", self._columns * INT32.itemsize)
 
     def offset_of(self, dtype: DType) -> int:
         """What the kernel adds to each code of an x of this type."""
-        return 128 if dtype == INT8 and not self.tiling.on_tensor_cores else 0
+        return 128 if dtype == INT8 and not self._on_tensor_cores else 0
 
     def by_column(self, *planes: Array) -> Array:
         """Planes of 32-bit values, one for each output channel, with the spare columns added."""
-        sizes = self.tiling.sizes
+        sizes = self._sizes
         table = np.zeros((len(planes), sizes.groups, self.tiling.padded_columns), np.uint32)
         for padded, plane in zip(table, planes, strict=True):
             padded[:, : sizes.columns] = plane.view(np.uint32).reshape(sizes.groups, -1)
         return table
 
-    def plan(self, target: Target) -> Launch:
-        sizes, tiling = self.tiling.sizes, self.tiling
+    def plan(self, dtype: DType) -> list[Launch]:
+        """The launch that packs weights of this type."""
+        sizes, tiling = self._sizes, self.tiling
         # On tensor cores `tap_steps` counts chunks, of four words each.
-        tap_words = tiling.tap_steps * (4 if tiling.on_tensor_cores else tiling.step_words)
+        tap_words = tiling.tap_steps * (4 if self._on_tensor_cores else tiling.step_words)
         numbers = self._columns, sizes.columns, tiling.padded_columns, tiling.panel, self._words
-        sign = 0 if self.dtype == INT8 else 128  # flipping this bit makes uint8 signed
-        arguments = (
-            *placed(Tensor("weights")),
-            self.weights,
-            self.sums,
-            *values(np.uint32, *numbers, sizes.taps, tap_words, sizes.depth, sign),
-        )
+        sign = 0 if dtype == INT8 else 128  # flipping this bit makes uint8 signed
+        scalars = values(np.uint32, *numbers, sizes.taps, tap_words, sizes.depth, sign)
+        arguments = *placed(Tensor("weights")), self.weights, self.sums, *scalars
         kernel = Kernel("skeletons/product/pack_bytes.cl", "pack_bytes")
-        return launch_of(target, kernel, {}, arguments, Dispatch(self._columns, group=32))
-
-    @property
-    def _columns(self) -> int:
-        return self.tiling.sizes.groups * self.tiling.padded_columns
-
-    @property
-    def _words(self) -> int:
-        return self.tiling.steps * self.tiling.step_words
+        return [launch_of(self._target, kernel, {}, arguments, Dispatch(self._columns, group=32))]

@@ -15,13 +15,20 @@ typedef uintv Sums;
 #define SIGNED_DOT 0
 #endif
 
+// The words of a step that one work-item holds for each of its columns.
+#define OWN_WORDS (TENSOR_CORES ? 2 : STEP_WORDS)
+typedef struct { uintv words[OWN_WORDS]; } Stored;
+typedef Stored Weights;
+
+INLINE Stored ones(void) {
+  Stored stored;
+  UNROLLED (uint word = 0; word < OWN_WORDS; word++) stored.words[word] = EACH_BYTE(1);
+  return stored;
+}
+
 #if TENSOR_CORES
 
 #include "mma.h"
-
-typedef struct { uintv words[2]; } Stored;
-typedef Stored Weights;
-#define ONES (Stored){{(uintv)EACH_BYTE(1), (uintv)EACH_BYTE(1)}}
 
 INLINE Stored load_weights(Product p, uint panel, uint step, uint lane) {
   const global uint *from =
@@ -40,18 +47,9 @@ INLINE void add_products(Sums sums[2][2], uint4 codes, const local uint4 *own[2]
 #else
 
 #define PARTS 1
-#define SIGN (X_SIGNED && !SIGNED_DOT ? 0x80u : 0u)
+#define SIGN (X_SIGNED && !SIGNED_DOT ? 0x80u : 0u)  // flipping this bit adds 128 to a code
 
-typedef struct { uintv words[STEP_WORDS]; } Stored;
 typedef struct { uint words[STEP_WORDS]; } Inputs;
-typedef Stored Weights;
-#define ONES ones()
-
-INLINE Stored ones(void) {
-  Stored stored;
-  UNROLLED (uint word = 0; word < STEP_WORDS; word++) stored.words[word] = EACH_BYTE(1);
-  return stored;
-}
 
 INLINE Stored load_weights(Product p, uint panel, uint step, uint column) {
   const global uint *from = p.weights + step_start(p, panel, step, STEP_WORDS);

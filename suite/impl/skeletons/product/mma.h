@@ -3,7 +3,7 @@
 // Lane 4g + t of a warp holds words t and t + 4 of columns 4g to 4g + 3. Its sums[h][e] are
 // those of row g + 8h, for the four columns from 8t + 4e on.
 
-// The types are "u8" or "s8". `weights` are the two words.
+// One instruction, for component `i` of the vectors. The types are "u8" or "s8".
 #define MMA_COLUMN(X_TYPE, WEIGHT_TYPE, sums, x, weights, i)                                      \
   {                                                                                               \
     uint a = sums[0][0].i, b = sums[0][1].i, c = sums[1][0].i, d = sums[1][1].i;                  \

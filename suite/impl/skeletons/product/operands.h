@@ -32,10 +32,10 @@ typedef struct {
   int top, left;
 } Row;
 
-// `inverse` is 2^31 / divisor, rounded up. The number times the divisor is below 2^31.
+// number / divisor, if their product is below 2^31. `inverse` is 2^31 / divisor, rounded up.
 INLINE uint small_quotient(uint number, uint inverse) { return (ulong)number * inverse >> 31; }
 
-// Beyond the last row a tile repeats it, and writes nothing.
+// Where row `number` of x starts. Beyond the last row a tile repeats it, and writes nothing.
 INLINE Row row_of(Product p, index_t number, uint group) {
   number = MIN_OF(number, p.rows - 1);
   Row row = {number, 0, 0};
@@ -77,7 +77,7 @@ INLINE uint word_at(const global uchar *from, int count, uint fill) {
   return word;
 }
 
-// As above, for 16 bytes of a tap.
+// As `word_at`, for 16 bytes of a tap.
 INLINE uint4 words_at(Product p, const global uchar *from, int count, uint fill) {
   uint words[4];
   if (taps_are_aligned(p, 4))

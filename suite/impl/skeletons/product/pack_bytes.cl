@@ -1,5 +1,6 @@
 // Packs weights of bytes, [columns][taps][depth], into panels of signed bytes, and sums each
 // column. Every tap is padded to `tap_words`. A work-item takes one column.
+// `number` counts the padded columns of all groups, and `column` those of its own group.
 
 #include "vector.h"
 
@@ -8,7 +9,7 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global uint *packe
                    uint panel, uint words, uint taps, uint tap_words, uint depth, uint sign) {
   uint number = get_global_id(0), column = number % padded_columns;
   if (number >= count) return;
-  if (column >= group_columns) taps = 0;
+  if (column >= group_columns) taps = 0;  // a spare column gets only zeros
   size_t from =
       src_offset + ((size_t)(number / padded_columns) * group_columns + column) * taps * depth;
   packed += (size_t)(number / panel) * words * panel + number % panel;

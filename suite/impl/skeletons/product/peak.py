@@ -25,7 +25,8 @@ def plan_peak(target: Target, arithmetic: str) -> tuple[Launch, int]:
     columns = 2 * _COLUMNS if macros["DOT"] == "NVIDIA" else _COLUMNS
     macros |= {"COLUMNS": columns, "CHAINS": _CHAINS, "STEPS": _STEPS, "ITERATIONS": iterations}
     kernel = Kernel("skeletons/product/peak.cl", "multiply_ones_only")
-    arguments = Tensor("ones"), Tensor("totals"), *values(np.uint32, 0), *values(np.float32, 1)
+    zero, one = *values(np.uint32, 0), *values(np.float32, 1)
+    arguments = Tensor("ones"), Tensor("totals"), zero, one
     work = Dispatch(items * target.device.compute_units, group)
     # The sums that a work-item keeps, and the terms that an iteration adds to each.
     sums, terms = (4 * columns, 16) if integers else (_CHAINS, _STEPS)

@@ -16,14 +16,17 @@
 //   and what tiles.h or tensor_cores.h names
 // The build defines:
 //   TENSOR_CORES  1 for tensor_cores.h, 0 for tiles.h
-//   ROW_SUMS      1 if the epilogue needs each row's own sum. It is found as a product with ONES
+//   ROW_SUMS      1 if the epilogue needs each row's own sum. It is the product with `ones()`
+
+#define TILE_N (VECTORS + ROW_SUMS)  // a tile's vectors of sums; the row's own sum comes last
 
 typedef struct {
   index_t row;
   uint panel, group, column;  // the column counts within the group
 } Corner;
 
-// Neighbouring work-groups share whichever operand is too large to stay in the cache.
+// Where work-group `number` starts, if each takes `height` rows and `panels` panels. Neighbours
+// go down the rows first or across, so as to share the operand that is too large for the cache.
 INLINE Corner corner_of(Product p, index_t number, index_t height, uint panels, bool rows_first) {
   index_t down = (p.rows + height - 1) / height, across = p.groups * p.panels / panels;
   index_t major = number / (rows_first ? down : across);

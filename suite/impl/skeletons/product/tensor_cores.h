@@ -8,18 +8,17 @@
 //
 // Here `tap_steps` counts chunks. The including file defines `add_products`.
 
-#define GROUP (32 * WARPS_M * WARPS_N * WARPS_K)
+#define GROUP (32 * WARPS_M * WARPS_N * WARPS_K)  // the work-items of a work-group
 #define GROUP_ATTRIBUTE __attribute__((reqd_work_group_size(GROUP, 1, 1)))
-#define HEIGHT (16 * TILE_M * WARPS_M)
-#define TILE_N (VECTORS + ROW_SUMS)
-#define ROW_CHUNKS (WARPS_K * STEPS * STEP_CHUNKS)
-// An odd pitch puts eight rows into different banks.
+#define HEIGHT (16 * TILE_M * WARPS_M)  // a work-group's rows
+#define ROW_CHUNKS (WARPS_K * STEPS * STEP_CHUNKS)  // of one row in one stage
+// The chunks from one row to the next in local memory. An odd number spreads rows over the banks.
 #define PITCH (ROW_CHUNKS | 1)
-#define COPIES ((HEIGHT * ROW_CHUNKS + GROUP - 1) / GROUP)
+#define COPIES ((HEIGHT * ROW_CHUNKS + GROUP - 1) / GROUP)  // a work-item's chunks of a stage
 
 INLINE uint address_of(const local uint4 *chunk) { return (uint)(size_t)chunk; }
 
-// `count` bytes and then zeros, from the aligned words that hold any of them.
+// Loads `count` bytes, followed by zeros. It reads only the aligned words that hold any of them.
 INLINE uint4 unaligned_chunk_at(const global uchar *from, int count) {
   int shift = (size_t)from % 4;
   uint words[5];
@@ -35,16 +34,16 @@ INLINE uint4 unaligned_chunk_at(const global uchar *from, int count) {
 INLINE void start_filling(Product p, const Row rows[COPIES], local uint4 *ring, uint stage,
                           uint item, bool is_aligned) {
   UNROLLED (uint copy = 0; copy < COPIES; copy++) {
-    uint place = item + copy * GROUP;
+    uint place = item + copy * GROUP;  // the chunk's number in the stage, row by row
     if (HEIGHT * ROW_CHUNKS % GROUP && place >= HEIGHT * ROW_CHUNKS) break;
     uint across = (GROUP % ROW_CHUNKS ? place : item) % ROW_CHUNKS;
     local uint4 *to = ring + (stage % STAGES * HEIGHT + place / ROW_CHUNKS) * PITCH + across;
-    uint chunk = stage * ROW_CHUNKS + across;
+    uint chunk = stage * ROW_CHUNKS + across;  // its number along K
     bool is_spare = chunk >= p.taps * p.tap_steps;
     if (is_spare) chunk = 0;
     uint tap = tap_of(p, chunk), at = (chunk - tap * p.tap_steps) * 16;
     const global uchar *from = tap_start(p, rows[copy], tap) + at;
-    // Copies through the L1 cache, since many work-groups read the same padding, or the same few rows.
+    // Copies through the L1 cache, since many work-groups read the same padding or the same rows.
     if (is_aligned)
       __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;"
                        :
@@ -54,7 +53,7 @@ INLINE void start_filling(Product p, const Row rows[COPIES], local uint4 *ring, 
   }
 }
 
-// Each call closes one batch of copies, so that a wait can count them.
+// Starts to copy a stage of x into the ring. Each call closes one batch, which a wait can count.
 INLINE void fill(Product p, const Row rows[COPIES], local uint4 *ring, uint stage, uint stages,
                  uint item) {
   if (stage < stages) {
@@ -111,6 +110,7 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
                      uint slices, bool rows_first) {
   Corner corner = corner_of(p, number, HEIGHT, WARPS_N * VECTORS, rows_first);
   uint lane = item % 32, warp = item / 32, stages = p.steps / (WARPS_K * STEPS);
+  // Warps are numbered first across the columns, then down the rows, then along K.
   uint first_panel = warp % WARPS_N * VECTORS, panel = corner.panel + first_panel;
   uint first_row = warp / WARPS_N % WARPS_M * (16 * TILE_M);
   uint first_step = warp / (WARPS_N * WARPS_M) * STEPS;
@@ -120,7 +120,8 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
   Row rows[COPIES];
   UNROLLED (uint copy = 0; copy < COPIES; copy++)
     rows[copy] = row_of(p, corner.row + (item + copy * GROUP) / ROW_CHUNKS, corner.group);
-  NOT_UNROLLED (uint stage = 0; stage < STAGES - 1; stage++) fill(p, rows, shared, stage, stages, item);
+  NOT_UNROLLED (uint stage = 0; stage < STAGES - 1; stage++)
+    fill(p, rows, shared, stage, stages, item);
 
   Sums sums[TILE_M][TILE_N][2][2];
   UNROLLED (uint m = 0; m < TILE_M; m++)
@@ -140,7 +141,7 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
       Weights weights[TILE_N];
       UNROLLED (uint n = 0; n < VECTORS; n++) weights[n] = decoded(stored[step][n], lane);
 #if ROW_SUMS
-      weights[VECTORS] = ONES;
+      weights[VECTORS] = ones();
 #endif
       UNROLLED (uint m = 0; m < TILE_M; m++) {
         const local uint4 *chunks = x + m * 16 * PITCH + (first_step + step) * STEP_CHUNKS;
@@ -160,7 +161,7 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
     UNROLLED (uint at = 0; at < 2 * TILE_M; at++) {
       index_t row = corner.row + first_row + at * 8 + lane / 4;
       if (row >= p.rows) continue;
-      uint m = at / 2, h = at % 2;
+      uint m = at / 2, h = at % 2;  // which 16 rows, and which half of them
       store_eight(p, row, corner.group, corner.column + column,
                   epilogue(p, low, row, sums[m][n][h][0], sums[m][TILE_N - 1][h][0].s0),
                   epilogue(p, high, row, sums[m][n][h][1], sums[m][TILE_N - 1][h][0].s0));

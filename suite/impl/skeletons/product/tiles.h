@@ -11,10 +11,9 @@
 //   Inputs, load_inputs   that part of a row of x
 //   HAS_PARTIAL_STEPS     1 if a step can be short or unaligned
 //   whole_steps           how many steps of a tap need no care for alignment or for its end
-//   plus_products
+//   plus_products         adds the products of `Inputs` and `Weights` to the sums
 
-#define GROUP_ATTRIBUTE
-#define TILE_N (VECTORS + ROW_SUMS)
+#define GROUP_ATTRIBUTE  // the kernel takes work-groups of any size
 
 INLINE void add_step(Product p, Sums sums[TILE_M][TILE_N], const global uchar *x[TILE_M],
                      uint panel, uint column, uint step, uint in_tap, bool is_whole) {
@@ -22,7 +21,7 @@ INLINE void add_step(Product p, Sums sums[TILE_M][TILE_N], const global uchar *x
   UNROLLED (uint n = 0; n < VECTORS; n++)
     stored[n] = load_weights(p, panel, step, column + n * WIDTH);
 #if ROW_SUMS
-  stored[VECTORS] = ONES;
+  stored[VECTORS] = ones();
 #endif
   UNROLLED (uint part = 0; part < PARTS; part++) {
     Weights weights[TILE_N];
@@ -71,6 +70,7 @@ INLINE void finish_row(Product p, Corner corner, uint column, const Columns colu
 COMPILED_ONCE void multiply(Product p, local uint4 *shared, index_t number, uint item, uint height,
                             uint slices, bool rows_first) {
   Corner corner = corner_of(p, number, height, 1, rows_first);
+  // `column` is the tile's first in the panel. `others` numbers the tile's rows and slice of K.
   uint column = item % PANEL_LANES * (VECTORS * WIDTH), others = CPU_SHAPE ? 0 : item / PANEL_LANES;
   Sums sums[TILE_M][TILE_N];
   Columns columns[VECTORS];
@@ -78,7 +78,7 @@ COMPILED_ONCE void multiply(Product p, local uint4 *shared, index_t number, uint
     columns[n] = columns_at(p, corner.panel * PANEL + column + n * WIDTH);
 
 #if USES_LOCAL
-  uint slice = others & (slices - 1), share = (p.steps + slices - 1) / slices;
+  uint slice = others & (slices - 1), share = (p.steps + slices - 1) / slices;  // a slice's steps
   corner.row += others / slices * TILE_M;
   add_steps(p, sums, corner, column, slice * share, MIN_OF((slice + 1) * share, p.steps));
   local Sums *partial = (local Sums *)shared + item;
@@ -86,7 +86,7 @@ COMPILED_ONCE void multiply(Product p, local uint4 *shared, index_t number, uint
   UNROLLED (uint at = 0; at < TILE_M * TILE_N; at++)
     partial[at * pitch] = sums[at / TILE_N][at % TILE_N];
   barrier(CLK_LOCAL_MEM_FENCE);
-  partial -= slice * PANEL_LANES;
+  partial -= slice * PANEL_LANES;  // now at slice 0 of the same tile
   for (uint m = slice; m < TILE_M; m += slices) {
     Sums totals[TILE_N];
     UNROLLED (uint n = 0; n < TILE_N; n++) {

@@ -38,15 +38,6 @@ class Warps(NamedTuple):
     def group(self) -> int:
         return _WARP * self.warps_m * self.warps_n * self.warps_k
 
-    @property
-    def height(self) -> int:
-        return 16 * self.tile_m * self.warps_m
-
-    def local_bytes(self, step_chunks: int) -> int:
-        pitch = (self.warps_k * self.steps * step_chunks) | 1  # odd, as PITCH in tensor_cores.h
-        partial_sums = 4 * self.group if self.warps_k > 1 else 0
-        return max(self.stages * self.height * pitch, partial_sums) * CHUNK_BYTES
-
 
 # The work-groups to choose from, from the largest tile to the smallest.
 _WARPS = {
@@ -69,7 +60,6 @@ _WARPS = {
 }
 
 
-@dataclass(frozen=True)
 class ProductParameters(LaunchParameters, skeleton="product"):
     group: int = parameter(cpu=(1,), gpu=(128, 64, 256), lanes=(64, 32, 128, 256))
     # A tile's rows and vectors of columns, and the vectors of one for a single row. 0: the usual.
@@ -84,6 +74,22 @@ class ProductParameters(LaunchParameters, skeleton="product"):
     warps: int = parameter(any=(-1, 0, 1, 2, 3, 4, 5, 6, 7))
 
 
+class Windows(NamedTuple):
+    """A convolution's geometry, in the order of `Window` in operands.h."""
+
+    height: int
+    width: int
+    out_height: int
+    out_width: int
+    kernel_width: int
+    stride_y: int
+    stride_x: int
+    dilation_y: int
+    dilation_x: int
+    top: int  # the padding above the image
+    left: int
+
+
 @dataclass(frozen=True)
 class Sizes:
     """y is [rows][groups][columns]. A row of x has `taps`, each of `depth` elements."""
@@ -91,12 +97,16 @@ class Sizes:
     rows: int
     columns: int
     depth: int
+    tap_bytes: int  # the bytes of those elements
     taps: int = 1
     groups: int = 1
+    windows: Windows | None = None  # None where x is a plain matrix
 
 
 @dataclass(frozen=True)
 class Tiling:
+    """How a product is cut up. product.h explains panels, steps and words."""
+
     sizes: Sizes
     macros: dict[str, int]
     panel: int  # the columns in a panel of packed weights
@@ -109,10 +119,6 @@ class Tiling:
     height: int  # a work-group's rows
     slices: int = 1  # into how many parts a work-group splits K
     local_bytes: int = 0
-
-    @property
-    def on_tensor_cores(self) -> bool:
-        return bool(self.macros["TENSOR_CORES"])
 
     @property
     def work_items(self) -> int:
@@ -160,6 +166,10 @@ def _with_warps(operands: str, sizes: Sizes, warps: Warps) -> Tiling:
     step_chunks = 2 if operands == BYTES else 3  # 32 codes; BLOCKS add a chunk for the scale
     tap_chunks = ceil_div(sizes.depth * step_chunks, 2 * CHUNK_BYTES)
     across = ceil_div(sizes.columns, warps.warps_n * warps.vectors * _TENSOR_PANEL)  # work-groups
+    height = 16 * warps.tile_m * warps.warps_m
+    # Local memory holds the ring of stages, and later the partial sums. Both count in chunks.
+    pitch = (warps.warps_k * warps.steps * step_chunks) | 1  # odd, as PITCH in tensor_cores.h
+    partial_sums = 4 * warps.group if warps.warps_k > 1 else 0
     macros = {name.upper(): value for name, value in warps._asdict().items()}
     return Tiling(
         sizes,
@@ -170,9 +180,9 @@ def _with_warps(operands: str, sizes: Sizes, warps: Warps) -> Tiling:
         step_words=8,
         tap_steps=tap_chunks,
         work_group_size=warps.group,
-        work_groups=ceil_div(sizes.rows, warps.height) * across * sizes.groups,
-        height=warps.height,
-        local_bytes=warps.local_bytes(step_chunks),
+        work_groups=ceil_div(sizes.rows, height) * across * sizes.groups,
+        height=height,
+        local_bytes=max(warps.stages * height * pitch, partial_sums) * CHUNK_BYTES,
     )
 
 

@@ -20,7 +20,6 @@ _MOST_STAGED_BYTES = 16 << 10
 _VECTOR_COUNTS = (2, 4, 6, 9, 12, 16, 24, 32, 64)
 
 
-@dataclass(frozen=True)
 class RowParameters(LaunchParameters, skeleton="rows"):
     group: int = parameter(cpu=(1,), any=(256, 32, 64, 128, 512))
     # The vectors for each work-item, where a row is cut into pieces.

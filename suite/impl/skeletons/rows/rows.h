@@ -11,10 +11,11 @@
 
 #include "hooks.h"
 
-typedef struct { floatv low, high; } Extremes;
+typedef struct { floatv low, high; } Extremes;  // of each lane. A range is a float2 (min, max)
 
 INLINE Extremes no_extremes(void) {
-  return (Extremes){(floatv)INFINITY, (floatv)-INFINITY};
+  Extremes none = {(floatv)INFINITY, (floatv)-INFINITY};
+  return none;
 }
 
 INLINE Extremes including(Extremes extremes, floatv x) {

@@ -5,12 +5,10 @@
 
 // From this length on, a row is read at several places at once, and its output skips the cache.
 #define LONG_ROW 2048
-#define SHORT_ROW 64
-#define BATCH 16
-#define FURTHEST_PREFETCH 8192
-#define STREAMS 4
-
-INLINE floatv vector_at(const global src_t *from) { return widen(LOAD(srcv, WIDTH, from)); }
+#define SHORT_ROW 64  // up to this length, `reduce_short_rows` takes the rows
+#define BATCH 16  // the short rows that are reduced before they are mapped
+#define FURTHEST_PREFETCH 8192  // in elements
+#define STREAMS 4  // the places that are read side by side
 
 // A row shorter than a vector. `room` elements can be read; the spare lanes repeat the first.
 INLINE floatv load_short(const global src_t *row, uint count, size_t room) {
@@ -33,7 +31,7 @@ INLINE float2 range_of(const global src_t *src, uint count, size_t room) {
 #if FUSED
 
 INLINE dstv mapped(const global src_t *from, Channel channel) {
-  return apply(vector_at(from), channel);
+  return apply(floats_at(from), channel);
 }
 
 // Maps `row` from the cache while `next` arrives from memory, so neither waits for the other.
@@ -53,7 +51,7 @@ INLINE float2 map_and_reduce_next(const global src_t *row, const global src_t *n
       UNROLLED (uint n = 0; n < 2; n++, at += WIDTH) {
         prefetch_at(from + n * gap, ahead);
         prefetch_near(row + at);
-        extremes = including(extremes, vector_at(from + n * gap));
+        extremes = including(extremes, floats_at(from + n * gap));
         store_streaming(mapped(row + at, channel), dst + at, skip_cache);
       }
   }
@@ -131,8 +129,8 @@ INLINE void ranges_of(const global src_t *src, size_t gap, size_t count, float2 
   FOR_STREAMS(n) extremes[n] = no_extremes();
   size_t last = count - WIDTH;
   for (size_t at = 0; at < last; at += WIDTH)
-    FOR_STREAMS(n) extremes[n] = including(extremes[n], vector_at(src + n * gap + at));
-  FOR_STREAMS(n) ranges[n] = across_lanes(including(extremes[n], vector_at(src + n * gap + last)));
+    FOR_STREAMS(n) extremes[n] = including(extremes[n], floats_at(src + n * gap + at));
+  FOR_STREAMS(n) ranges[n] = across_lanes(including(extremes[n], floats_at(src + n * gap + last)));
 }
 
 // A long run is cut into STREAMS sections, which overlap a little and are read side by side.

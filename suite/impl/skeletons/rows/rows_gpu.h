@@ -4,10 +4,10 @@
 //
 //   GROUP  the work-items of a work-group
 
-#define FAN_IN 16u
+#define FAN_IN 16u  // ranges are merged first into so many, and then into one
 
-// Every work-item of the group must call this. Rank 0 gets the result. The loops have fixed
-// lengths, so that their loads overlap; to merge a range twice does no harm.
+// Merges the ranges of a piece's work-items, for rank 0. The whole work-group must call this. The
+// loops have fixed lengths, so that their loads overlap; to merge a range twice does no harm.
 INLINE float2 across_items(float2 range, uint rank, uint items_per_piece, local float2 *partials) {
   partials[rank] = range;
   barrier(CLK_LOCAL_MEM_FENCE);
@@ -39,7 +39,7 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
   src += begin;
   dst += FUSED ? begin : 0;
 
-  // The body is aligned vectors. The elements before and after it are taken one by one.
+  // `body` elements are aligned vectors. The `lead` before them, and any after, go one by one.
   uint lead = MIN_OF((uint)(-(size_t)src / sizeof(src_t)) % WIDTH, count);
   uint body = !FUSED || IS_ALIGNED(dst + lead, dstv) ? (count - lead) / WIDTH * WIDTH : 0;
 

@@ -7,7 +7,8 @@ INLINE floatv vector_in(const local src_t *row, uint number) {
   return widen(PASTE(as_, SRC_VECTOR)(((const local SRC_WORDS *)row)[number]));
 }
 
-// Rows of an even number of vectors would all start in a few banks, so each begins elsewhere.
+// A loop over a row's vectors. Rows of an even number of vectors would all start in a few banks of
+// local memory, so there each work-item begins at another vector, and wraps around.
 #define FOR_VECTORS(number, vectors)                                                  \
   _Pragma("unroll 2") for (uint done = 0, number = vectors % 2 ? 0 : item % vectors;  \
                            done < vectors; done++, number = number + 1 < vectors ? number + 1 : 0)
