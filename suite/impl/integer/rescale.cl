@@ -1,7 +1,8 @@
 // rescale: the output stage alone. The table repeats the channels up to `period`, which is a
 // multiple of WIDTH.
 //
-//   VECTORS  for each work-item: consecutive ones on a CPU, and a period apart on a GPU
+//   VECTORS  for each work-item: consecutive ones on a CPU, and a period apart on a GPU, where
+//            a band is the VECTORS periods that the same work-items take
 
 #include "storage.h"
 #include "stage.h"
@@ -39,8 +40,7 @@ COMPILED_ONCE void rescale_item(const global int *src, global dst_t *dst, const 
   }
 #endif
   // What is left over, or is not aligned, is read and written element by element.
-#pragma unroll 1
-  for (; at < end; at += stride) {
+  NOT_UNROLLED (; at < end; at += stride) {
     uint lanes = MIN_OF(count - at, WIDTH);
     store_part(staged(stage, as_uintv(load_part(src + at, lanes)), limits), dst + at, lanes);
   }

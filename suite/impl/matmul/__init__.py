@@ -2,15 +2,27 @@
 
 import math
 
-from suite.impl.matmul.plans import GgufProduct
+import numpy as np
+
+from suite.backend.launch import Launch, Scratch, Tensor
+from suite.impl.gguf import format_macros
 from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device
-from suite.impl.runtime.design import Design, TunedLayer, inferred
-from suite.impl.runtime.operator import OperatorWithWeights, configurer, validator
-from suite.impl.skeletons.product.tiling import Sizes
-from suite.reference.gguf.operands import format_of
+from suite.impl.runtime.design import Design, inferred
+from suite.impl.runtime.operator import OperatorWithWeights, methods_for
+from suite.impl.sizes import ceil_div
+from suite.impl.skeletons.planning import Dispatch, Kernel, launch_of, placed, values
+from suite.impl.skeletons.product import plan_product
+from suite.impl.skeletons.product.tiling import BLOCKS, FLOATS, Sizes, Tiling, tiling_of
+from suite.impl.tuning import Target
+from suite.reference.gguf.operands import BlockFormat, format_of
 from suite.reference.matmul.operands import product_of
 from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.info import Shaped, TensorInfo, info_of
+from suite.tensor.types import FLOAT32, INT8
+
+# A step is 32 elements of K. Quantized, it is 32 codes and 16 bytes of scale and sums.
+_STEP, _QUANTIZED_STEP_BYTES, _STEPS_IN_BLOCK = 32, 48, 8
+_CPU_STEPS = 512  # the steps of x that one of a CPU's work-items quantizes
 
 
 def matmul_gguf(
@@ -18,11 +30,11 @@ def matmul_gguf(
 ) -> Output:
     """x @ dequantize_gguf(data, format).T. With "int8", x is quantized in blocks of 32 first."""
     source, weights = host_or_device(float_array, "x", x), host_or_device(byte_array, "data", data)
-    design = _design(source, weights, format=format, arithmetic=arithmetic)
-    return call(design, device, source, weights)[0]
+    checked = design(source, weights, format=format, arithmetic=arithmetic)
+    return call(checked, device, source, weights)[0]
 
 
-def _design(
+def design(
     x: Shaped,
     data: Shaped,
     y: TensorInfo | None = None,
@@ -31,32 +43,68 @@ def _design(
     arithmetic: str = "float32",
 ) -> Design:
     y = inferred("y", y, product_of(x, data, format, arithmetic))
-    sizes = Sizes(math.prod(x.shape[:-1]), data.shape[0], x.shape[-1])
+    rows, columns, depth = math.prod(x.shape[:-1]), data.shape[0], x.shape[-1]
     # More precision is always legal, so float16 runs as float32. So does a sum of no terms.
-    product = GgufProduct(sizes, format_of(format), arithmetic == "int8" and sizes.depth > 0)
-    inputs, weights, kernel = {"x": info_of(x)}, {"data": info_of(data)}, _kernel_for(arithmetic)
+    quantizes = arithmetic == "int8" and depth > 0
+    row_bytes = depth // _STEP * _QUANTIZED_STEP_BYTES if quantizes else depth * FLOAT32.itemsize
+    product = _GgufProduct(Sizes(rows, columns, depth, row_bytes), format_of(format), quantizes)
+    inputs, weights, kernel = {"x": info_of(x)}, {"data": info_of(data)}, kernel_for(arithmetic)
     return Design("matmul_gguf", inputs, {"y": y}, product.plan, weights, product.prepare, kernel)
 
 
-def _kernel_for(arithmetic: str = "float32", **others: object) -> str:
+def kernel_for(arithmetic: str = "float32", **others: object) -> str:
     return "int8" if arithmetic == "int8" else "float"
+
+
+class _GgufProduct:
+    """`prepare` packs the weights once. `plan` quantizes x if asked, and multiplies."""
+
+    def __init__(self, sizes: Sizes, format: BlockFormat, quantizes: bool) -> None:
+        self._sizes, self._format, self._operands = sizes, format, BLOCKS if quantizes else FLOATS
+        self._code_lines = max(format.code_bits, 4)  # narrower codes are packed as nibbles
+        self._macros = {**format_macros(format), "CODE_LINES": self._code_lines}
+
+    def prepare(self, target: Target) -> list[Launch]:
+        sizes, tiling = self._sizes, tiling_of(target, self._operands, self._sizes)
+        count = tiling.padded_columns * ceil_div(tiling.steps, _STEPS_IN_BLOCK)
+        extents = values(np.uint32, sizes.columns, sizes.depth, tiling.panel, tiling.steps)
+        buffers = *placed(Tensor("data")), *self._tables(tiling)
+        arguments = *buffers, *values(np.uint64, count), *extents
+        kernel = Kernel("matmul/pack.cl", "pack_gguf", macros=self._macros)
+        work = Dispatch(items=max(count, 1), group=64)
+        return [launch_of(target, kernel, {"WIDTH": 4}, arguments, work)]
+
+    def plan(self, target: Target) -> list[Launch]:
+        tiling, quantizes = tiling_of(target, self._operands, self._sizes), self._operands == BLOCKS
+        macros = {**self._macros, "QUANTIZED": int(quantizes)}
+        kernel = Kernel("matmul/matmul.cl", "matmul_gguf", macros=macros)
+        if not quantizes:
+            return [plan_product(target, kernel, tiling, Tensor("x"), *self._tables(tiling))]
+        steps = Scratch("quantized x", self._sizes.rows * self._sizes.tap_bytes)
+        product = plan_product(target, kernel, tiling, steps, *self._tables(tiling))
+        return [self._quantizing(target, steps), product]
+
+    def _tables(self, tiling: Tiling) -> list[Scratch]:
+        """The three tables of packed weights that weights.h describes. None may be empty."""
+        columns, has_factors = tiling.padded_columns, self._format.has_factors
+        blocks = ceil_div(tiling.steps, _STEPS_IN_BLOCK) if has_factors else 0
+        scale_lines = 2 if self._format.has_offset and not has_factors else 1
+        codes = Scratch("packed codes", max(columns * tiling.steps * self._code_lines * 4, 4))
+        scales = Scratch("packed scales", max(columns * tiling.steps * scale_lines * 2, 4))
+        return [codes, scales, Scratch("packed block scales", max(columns * blocks * 4, 4))]
+
+    def _quantizing(self, target: Target, steps: Scratch) -> Launch:
+        count = steps.nbytes // _QUANTIZED_STEP_BYTES
+        steps_per_item, group = (_CPU_STEPS, 1) if target.cpu_shape else (1, 64)
+        zero, in_halves = self._format.zero, self._format.sub_block < _STEP
+        numbers = *values(np.uint64, count), *values(np.int32, zero, in_halves)
+        kernel = Kernel("matmul/activations.cl", "quantize_activations", FLOAT32, INT8)
+        arguments = *placed(Tensor("x")), steps, *numbers
+        work = Dispatch(ceil_div(count, steps_per_item), group)
+        return launch_of(target, kernel, {"VECTORS": steps_per_item}, arguments, work)
 
 
 class MatmulGguf(OperatorWithWeights):
     """`prepare` takes the weights' bytes, once; then it runs on (x, y). They stay quantized."""
 
-    validate = validator(_design)
-    configure = configurer(_design)
-
-
-_FOLDERS = "matmul", "gguf", "symm8", "skeletons/product"
-LAYERS = (
-    TunedLayer(
-        "matmul_gguf",
-        _design,
-        _FOLDERS,
-        has_weights=True,
-        kernels=("int8", "float"),
-        kernel_for=_kernel_for,
-    ),
-)
+    validate, configure = methods_for(design)

@@ -1,29 +1,90 @@
 """The life cycle that all operators share: validate, configure, run."""
 
 import inspect
-from collections.abc import Callable, Sequence
+import operator
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Concatenate, ParamSpec
+from typing import Concatenate, ParamSpec, TypeAlias
 
 import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
-from suite.backend.executor import Executor
+from suite.backend.executor import Binding, Executor
 from suite.backend.launch import Launch
+from suite.backend.opencl import DeviceLike, LocalBackend
 from suite.errors import InputError
-from suite.impl.runtime.binding import Binder
-from suite.impl.runtime.context import BaseContext
 from suite.impl.runtime.design import Design, fitted
-from suite.tensor.info import Status, TensorInfo
+from suite.impl.tuning import target_for
+from suite.tensor.info import Status, TensorInfo, require_like
+from suite.tensor.packing import is_packed, stored_as
 
-_Arguments = ParamSpec("_Arguments")
+_P = ParamSpec("_P")  # the parameters of a function that makes a design
+_Configure: TypeAlias = Callable[Concatenate["Operator", "BaseContext", _P], None]
+
+
+class BaseContext(LocalBackend):
+    """A device with the default launch parameters. The public `Context` can read a tuning too."""
+
+    def __init__(self, device: DeviceLike = None) -> None:
+        super().__init__(device)
+        self.target = target_for(self.info)
+
+
+class _Binder:
+    """Checks a run's device arrays, and gives their buffers by name. Every run waits for this."""
+
+    def __init__(
+        self, owner: str, inputs: Mapping[str, TensorInfo], outputs: Mapping[str, TensorInfo]
+    ) -> None:
+        self._owner, self._infos = owner, {**inputs, **outputs}
+        # For each tensor: its name, stored shape, type and element size, and if it is an output.
+        self._expected = [
+            (name, stored.shape, stored.dtype, stored.dtype.itemsize, name in outputs)
+            for name, stored in ((name, stored_as(info)) for name, info in self._infos.items())
+        ]
+        self.latest: list[weakref.ref[DeviceArray]] = []  # the arrays of the previous run
+
+    def is_latest(self, tensors: Sequence[DeviceArray]) -> bool:
+        """Whether these are the arrays of the previous run, which need no second check."""
+        latest = self.latest  # weak references, which are called to get the arrays
+        return 0 < len(tensors) == len(latest) and all(
+            map(operator.is_, tensors, map(operator.call, latest))
+        )
+
+    def bind(self, tensors: Sequence[DeviceArray]) -> dict[str, Binding]:
+        if len(tensors) != len(self._expected):
+            raise InputError(
+                f"{self._owner} takes {len(self._expected)} tensors ({', '.join(self._infos)}), "
+                f"and was given {len(tensors)}"
+            )
+        bindings: dict[str, Binding] = {}
+        for tensor, (name, shape, dtype, itemsize, is_output) in zip(tensors, self._expected):  # noqa: B905
+            if not isinstance(tensor, DeviceArray):
+                raise InputError(f"{name} is a {type(tensor).__name__}: it must be on the device")
+            if tensor.shape != shape or tensor.dtype != dtype:
+                info = self._infos[name]
+                packing = f", which is {info.dtype.name} packed into bytes on the device,"
+                require_like(name + packing if is_packed(info) else name, tensor, stored_as(info))
+            if tensor.offset % itemsize or (tensor.size and not tensor.flags.c_contiguous):
+                raise InputError(f"{name} must be contiguous, and start at a whole element")
+            if is_output:
+                for other in tensors[: len(bindings)]:  # those before this one
+                    if other.base_data == tensor.base_data and _overlap(other, tensor):
+                        raise InputError(f"{name} overlaps another tensor: outputs may not")
+            bindings[name] = tensor.base_data, tensor.offset // itemsize
+        return bindings
+
+
+def _overlap(a: DeviceArray, b: DeviceArray) -> bool:
+    return bool(max(a.offset, b.offset) < min(a.offset + a.nbytes, b.offset + b.nbytes))
 
 
 @dataclass
 class _State:
     context: BaseContext
     design: Design
-    binder: Binder
+    binder: _Binder
     executor: Executor
     is_prepared: bool
 
@@ -57,23 +118,10 @@ class Operator:
         return self._configured
 
     def _configure(self, context: BaseContext, design: Design) -> None:
-        preparation, launches = fitted(context, design, context.target)
-        binder = Binder(type(self).__name__, design.inputs, design.outputs)
-        executor = Executor(
-            context.queue.context, context.kernel, launches, preparation=preparation
-        )
-        self._configured = _State(context, design, binder, executor, not design.weights)
-
-    def _prepare(self, tensors: Sequence[DeviceArray], queue: cl.CommandQueue | None) -> cl.Event:
-        state = self._state
-        bindings = Binder(type(self).__name__, state.design.weights, {}).bind(tensors)
-        pending = [event for tensor in tensors for event in tensor.events]
-        events = state.executor.prepare(queue or state.context.queue, bindings, pending)
-        state.is_prepared = True
-        return events[-1]
-
-    def _check(self, tensors: Sequence[DeviceArray]) -> None:
-        self._state.binder.bind(tensors)
+        packing, launches = fitted(context, design, context.target)
+        binder = _Binder(type(self).__name__, design.inputs, design.outputs)
+        executor = Executor(context.queue.context, context.kernel, launches, preparation=packing)
+        self._configured = _State(context, design, binder, executor, is_prepared=not design.weights)
 
     def _enqueue(
         self, tensors: Sequence[DeviceArray], queue: cl.CommandQueue | None
@@ -90,47 +138,42 @@ class Operator:
             if bindings is None:
                 return executor.enqueue(queue or state.context.queue, None, pending)
             # If a launch fails, the kernels may hold a mix of old and new tensors.
-            binder.remember(())
+            binder.latest = []
             events = executor.enqueue(queue or state.context.queue, bindings, pending)
-            binder.remember(tensors)
+            binder.latest = list(map(weakref.ref, tensors))
             return events
 
 
 class OperatorWithWeights(Operator):
     def prepare(self, weights: DeviceArray, queue: cl.CommandQueue | None = None) -> cl.Event:
         """Copies the weights into the operator's own layout. Another call replaces them."""
-        return self._prepare([weights], queue)
+        state = self._state
+        bindings = _Binder(type(self).__name__, state.design.weights, {}).bind([weights])
+        events = state.executor.prepare(queue or state.context.queue, bindings, [*weights.events])
+        state.is_prepared = True
+        return events[-1]
 
 
-def validator(design: Callable[_Arguments, Design]) -> "staticmethod[_Arguments, Status]":
-    """An operator's `validate`, which takes the arguments of `design` and needs no device."""
+def methods_for(design: Callable[_P, Design]) -> tuple["staticmethod[_P, Status]", _Configure[_P]]:
+    """An operator's `validate` and `configure`, which both take the arguments of `design`."""
 
-    def validate(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> Status:
+    def validate(*arguments: _P.args, **options: _P.kwargs) -> Status:
         try:
             design(*arguments, **options)
         except InputError as error:
             return Status(str(error))
         return Status()
 
-    vars(validate)["__signature__"] = inspect.signature(design).replace(return_annotation=Status)
-    return staticmethod(validate)
-
-
-def configurer(
-    design: Callable[_Arguments, Design],
-) -> Callable[Concatenate[Operator, BaseContext, _Arguments], None]:
-    """An operator's `configure`, which takes a context and then the arguments of `design`."""
-
     def configure(
-        self: Operator,
-        context: BaseContext,
-        *arguments: _Arguments.args,
-        **options: _Arguments.kwargs,
+        self: Operator, context: BaseContext, *arguments: _P.args, **options: _P.kwargs
     ) -> None:
         self._configure(context, design(*arguments, **options))
 
     # For help() and editors, which would otherwise show *arguments.
-    own_parameters = list(inspect.signature(configure).parameters.values())[:2]
-    parameters = [*own_parameters, *inspect.signature(design).parameters.values()]
+    signature = inspect.signature(design)
+    self_and_context = list(inspect.signature(configure).parameters.values())[:2]
+    parameters = [*self_and_context, *signature.parameters.values()]
+    vars(validate)["__signature__"] = signature.replace(return_annotation=Status)
     vars(configure)["__signature__"] = inspect.Signature(parameters, return_annotation=None)
-    return configure  # type: ignore[return-value]  # Concatenate cannot name `context`
+    # Concatenate cannot give `context` its name.
+    return staticmethod(validate), configure  # type: ignore[return-value]

@@ -11,7 +11,7 @@
 
 #include "hooks.h"
 
-typedef struct { floatv low, high; } Extremes;
+typedef struct { floatv low, high; } Extremes;  // of each lane. A range is a float2 (min, max)
 
 INLINE Extremes no_extremes(void) {
   Extremes none = {(floatv)INFINITY, (floatv)-INFINITY};

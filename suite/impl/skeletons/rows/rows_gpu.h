@@ -4,10 +4,10 @@
 //
 //   GROUP  the work-items of a work-group
 
-#define FAN_IN 16u
+#define FAN_IN 16u  // ranges are merged first into so many, and then into one
 
-// Every work-item of the group must call this. Rank 0 gets the result. The loops have fixed
-// lengths, so that their loads overlap; to merge a range twice does no harm.
+// Merges the ranges of a piece's work-items, for rank 0. The whole work-group must call this. The
+// loops have fixed lengths, so that their loads overlap; to merge a range twice does no harm.
 INLINE float2 across_items(float2 range, uint rank, uint items_per_piece, local float2 *partials) {
   partials[rank] = range;
   barrier(CLK_LOCAL_MEM_FENCE);
@@ -39,7 +39,7 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
   src += begin;
   dst += FUSED ? begin : 0;
 
-  // The body is aligned vectors. The elements before and after it are taken one by one.
+  // `body` elements are aligned vectors. The `lead` before them, and any after, go one by one.
   uint lead = MIN_OF((uint)(-(size_t)src / sizeof(src_t)) % WIDTH, count);
   uint body = !FUSED || IS_ALIGNED(dst + lead, dstv) ? (count - lead) / WIDTH * WIDTH : 0;
 
@@ -47,8 +47,7 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
   srcv loaded[VECTORS];
   if (body) {
     // Beyond the body's end a work-item reads its start again, which spares a branch per load.
-#pragma unroll
-    for (uint n = 0; n < VECTORS; n++) {
+    UNROLLED (uint n = 0; n < VECTORS; n++) {
       uint at = (n * items_per_piece + rank) * WIDTH;
       loaded[n] = load_aligned(src + lead + (at < body ? at : 0));
     }
@@ -59,12 +58,10 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
     range = merged(ranges[row * pieces + other], range);
   if (SYMMETRIC) range.x = 0.0f;
 #else
-#pragma unroll 1
-  for (uint edge = rank; edge < count - body; edge += items_per_piece)
+  NOT_UNROLLED (uint edge = rank; edge < count - body; edge += items_per_piece)
     extremes = including(extremes, widen((srcv)src[edge < lead ? edge : edge + body]));
   if (body) {
-#pragma unroll
-    for (uint n = 0; n < VECTORS; n++) extremes = including(extremes, widen(loaded[n]));
+    UNROLLED (uint n = 0; n < VECTORS; n++) extremes = including(extremes, widen(loaded[n]));
   }
   float2 range = across_lanes(extremes);
 #endif
@@ -80,13 +77,11 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
   barrier(CLK_LOCAL_MEM_FENCE);
   if (!active) return;
   Channel channel = channel_from(partials[0]);
-#pragma unroll
-  for (uint n = 0; n < VECTORS; n++) {
+  UNROLLED (uint n = 0; n < VECTORS; n++) {
     uint at = (n * items_per_piece + rank) * WIDTH;
     if (at < body) store_aligned(apply(widen(loaded[n]), channel), dst + lead + at);
   }
-#pragma unroll 1
-  for (uint edge = rank; edge < count - body; edge += items_per_piece) {
+  NOT_UNROLLED (uint edge = rank; edge < count - body; edge += items_per_piece) {
     uint at = edge < lead ? edge : edge + body;
     dst[at] = apply(widen((srcv)src[at]), channel).s0;
   }
