@@ -10,7 +10,7 @@ import msgspec
 from rich.console import Console
 
 from suite.report.contents import Contents
-from suite.report.render import page_of
+from suite.report.page import page_of
 from suite.report.terminal import closing_summary, stage_summary
 from suite.runs.device import DeviceInfo
 from suite.runs.folder import FORMAT, Node, Run, Setup

@@ -4,12 +4,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from suite.errors import InputError
-from suite.runs.folder import read_runs
+from suite.runs.folder import Run, read_runs
 
 if TYPE_CHECKING:
     import pandas as pd
-
-__all__ = ["PAGE_FILE", "load"]
 
 PAGE_FILE = "report.html"
 
@@ -25,10 +23,9 @@ def load(*runs: str | Path) -> "pd.DataFrame":
 
     if not runs:
         raise InputError("load needs at least one run folder")
+    found: dict[Path, Run] = {}
     for path in runs:
         if not isinstance(path, str | Path):
             raise InputError(f"load takes the paths of run folders, not {type(path).__name__}")
-    found = {
-        run.folder.resolve(): run for path in runs for run in read_runs(Path(path).expanduser())
-    }
+        found |= {run.folder.resolve(): run for run in read_runs(Path(path).expanduser())}
     return results_of(by_name(list(found.values())))

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from suite.report.drawing import BLUE, ORANGE
+from suite.report.columns import STAND_IN, WALL, WORST_FIRST, WRONG, WRONG_ELSEWHERE
+from suite.report.curves import BLUE, ORANGE
 from suite.report.peers import NO_RIVALS, mean_ratio
 from suite.report.rates import layer_benchmarks, representatives
-from suite.report.results import ARITHMETIC, STAND_IN, WRONG, WRONG_ELSEWHERE, on_one_clock, rows_of
-from suite.report.rounds import WALL
+from suite.report.results import ARITHMETIC, on_one_clock, rows_of
 from suite.report.text import shortened, times
-from suite.report.verdicts import WORST_FIRST
 from suite.runs.record import REGULAR_GROUP
 
 # Bars end here, so that one outlier does not flatten the rest.
@@ -27,12 +26,6 @@ class Bar(NamedTuple):
     end: float
     colour: str
     text: str
-
-
-class BarRow(NamedTuple):
-    section: str
-    label: str
-    bars: dict[str, Bar]  # by column
 
 
 @dataclass(frozen=True)
@@ -54,17 +47,17 @@ class BarChart:
         return list(self.values.column.unique())
 
     @cached_property
-    def rows(self) -> list[BarRow]:
+    def rows(self) -> dict[tuple[str, str], dict[str, Bar]]:
+        """The bars by section and label, and then by column."""
         rows: dict[tuple[str, str], dict[str, Bar]] = {}
         base = self.position(1) if self.of_ratios else 0
         for entry in rows_of(self.values):
             tip = self.position(entry.value) if entry.value > 0 else base
             colour = ORANGE if tip < base else BLUE
-            bar = Bar(
-                min(base, tip), max(base, tip), _GREY if entry.is_muted else colour, entry.text
-            )
+            start, end = sorted([base, tip])
+            bar = Bar(start, end, _GREY if entry.is_muted else colour, entry.text)
             rows.setdefault((entry.section, entry.label), {})[entry.column] = bar
-        return [BarRow(section, label, bars) for (section, label), bars in rows.items()]
+        return rows
 
     def position(self, value: float) -> float:
         """Where a value lies along the axis, from 0 to 1."""
@@ -125,19 +118,18 @@ def ratio_chart(ratios: pd.DataFrame, label: str) -> BarChart:
     if rows.other_is_chain.any():
         note += " chain: some run as several uncompiled operators in a row."
     bars = _ratio_bars(rows.assign(section=rows.group, label=rows[label], column=rows.other))
-    return BarChart(f"Speed of {subject} over the others, on cases {cases}", note, bars, True)
+    title = f"Speed of {subject} over the others, on cases {cases}"
+    return BarChart(title, note, bars, of_ratios=True)
 
 
 def peer_chart(ratios: pd.DataFrame) -> BarChart:
     """The ratio over the fastest peer, with a column for each run."""
     rows = _over_fastest_peer(ratios)
-    bars = _ratio_bars(
-        rows.assign(section="", label=rows.layer, column=rows.run + ": " + rows.impl)
-    )
+    rows = rows.assign(section="", label=rows.layer, column=rows.run + ": " + rows.impl)
     note = f"The geometric mean of each layer's cases. {_clock_note(rows)}"
     if rows.in_cache.any():
         note += " Where a run has no large case, its cases are small enough for a cache."
-    return BarChart("Speed over the fastest peer", note, bars, of_ratios=True)
+    return BarChart("Speed over the fastest peer", note, _ratio_bars(rows), of_ratios=True)
 
 
 def _over_fastest_peer(ratios: pd.DataFrame) -> pd.DataFrame:
@@ -172,14 +164,11 @@ def _share_bars(rows: pd.DataFrame) -> pd.DataFrame:
     def text(row: Any) -> str:
         if not row.is_timed:
             return row.verdict if row.is_wrong else ""
-        words = [f"{row.share:.2f}"]
-        if has_both_clocks and row.clock == WALL:
-            words.append("w")
+        share = f"{row.share:.2f}" + (" w" if has_both_clocks and row.clock == WALL else "")
         if row.is_stand_in:
-            return " ".join([*words, STAND_IN])
-        if not row.has_share:
-            words.append("cache")
-        return " ".join([*words, WRONG_ELSEWHERE] if row.layer_fails else words)
+            return f"{share} {STAND_IN}"
+        share += "" if row.has_share else " cache"
+        return f"{share} {WRONG_ELSEWHERE}" if row.layer_fails else share
 
     has_both_clocks = rows.clock[rows.is_timed].nunique() > 1
     is_muted = ~rows.has_share | rows.is_stand_in | rows.layer_fails
@@ -190,25 +179,21 @@ def _share_bars(rows: pd.DataFrame) -> pd.DataFrame:
 def _ratio_bars(rows: pd.DataFrame) -> pd.DataFrame:
     """Merges the rows of each bar into their mean ratio and their worst verdict."""
     order = [*WRONG, WRONG_ELSEWHERE, *WORST_FIRST[len(WRONG) :], STAND_IN]
-    bars = rows.assign(severity=rows.other_verdict.map(order.index))
-    bars = bars.groupby(["section", "label", "column"], sort=False, as_index=False).agg(
+    bars = rows.groupby(["section", "label", "column"], sort=False, as_index=False).agg(
         value=("ratio", mean_ratio),
-        severity=("severity", "min"),
+        verdict=("other_verdict", lambda verdicts: min(verdicts, key=order.index)),
         clock=("clock", "max"),
         is_chain=("other_is_chain", "any"),
     )
-    verdicts = bars.severity.map(order.__getitem__)
 
-    def text(bar: Any, verdict: str) -> str:
-        if math.isnan(bar.value):
-            return verdict
+    def text(bar: Any) -> str:
         mark = " w" if bar.clock == WALL and rows.clock.nunique() > 1 else ""
-        if bar.is_chain:
-            mark += " chain"
-        return times(bar.value) + mark + ("" if verdict == "exact" else f" {verdict}")
+        mark += " chain" if bar.is_chain else ""
+        mark += "" if bar.verdict == "exact" else f" {bar.verdict}"
+        return bar.verdict if math.isnan(bar.value) else times(bar.value) + mark
 
-    texts = list(map(text, rows_of(bars), verdicts))
-    return bars.assign(text=texts, is_muted=verdicts.isin([*WRONG, *NO_RIVALS]))
+    texts = [text(bar) for bar in rows_of(bars)]
+    return bars.assign(text=texts, is_muted=bars.verdict.isin([*WRONG, *NO_RIVALS]))
 
 
 def _clock_note(rows: pd.DataFrame) -> str:

@@ -12,7 +12,7 @@ from suite.report.summary import plain, table_of
 from suite.report.tables import csv_text
 from suite.report.text import counted, duration, one_line, shortened, times
 from suite.runs.changes import Change
-from suite.runs.compare import FINDING_COLUMNS, Comparison, Unpaired
+from suite.runs.compare import FINDING_COLUMNS, RunComparison, Unpaired
 from suite.runs.record import Key
 
 # How many rows are listed of an outcome that is a change, and of any other.
@@ -32,18 +32,16 @@ class _Section:
 
 
 def for_terminal(
-    found: Sequence[Comparison], unpaired: Sequence[Unpaired]
+    found: Sequence[RunComparison], unpaired: Sequence[Unpaired]
 ) -> Iterator[RenderableType]:
     for section in _sections(found, unpaired):
-        title = plain(f"\n{one_line(section.title)}")
-        title.stylize("bold")
-        yield title
+        yield plain(f"\n{one_line(section.title)}", "bold")
         if section.rows:
             yield table_of(section.headers, section.rows, left=len(section.headers))
         yield from (plain(one_line(line)) for line in section.lines)
 
 
-def as_markdown(found: Sequence[Comparison], unpaired: Sequence[Unpaired]) -> str:
+def as_markdown(found: Sequence[RunComparison], unpaired: Sequence[Unpaired]) -> str:
     blocks = []
     for section in _sections(found, unpaired):
         blocks.append(f"{'##' if section.is_heading else '###'} {_escaped(section.title)}")
@@ -55,7 +53,7 @@ def as_markdown(found: Sequence[Comparison], unpaired: Sequence[Unpaired]) -> st
     return "\n\n".join(blocks) + "\n"
 
 
-def as_csv(found: Sequence[Comparison], unpaired: Sequence[Unpaired]) -> str:
+def as_csv(found: Sequence[RunComparison], unpaired: Sequence[Unpaired]) -> str:
     tables = [_csv_rows(pair).assign(run=pair.new.folder.name) for pair in found]
     for lone in unpaired:
         rows = [pd.DataFrame({"outcome": ["no counterpart"]}), _failures_of(lone)]
@@ -63,11 +61,10 @@ def as_csv(found: Sequence[Comparison], unpaired: Sequence[Unpaired]) -> str:
     return csv_text(pd.concat(tables, ignore_index=True).reindex(columns=["run", *FINDING_COLUMNS]))
 
 
-def _csv_rows(comparison: Comparison) -> pd.DataFrame:
-    rows: list[dict[str, object]] = [
-        {"outcome": "set-up", "note": what, "old": old, "new": new}
-        for what, old, new in comparison.differences
-    ]
+def _csv_rows(comparison: RunComparison) -> pd.DataFrame:
+    rows: list[dict[str, object]] = []
+    for what, old, new in comparison.differences:
+        rows.append({"outcome": "set-up", "note": what, "old": old, "new": new})
     for shortfall in comparison.shortfalls:
         rows.append({"outcome": Change.UNFINISHED, "regression": True, "note": shortfall})
     for method, ratio in comparison.speeds.copies.items():
@@ -75,15 +72,13 @@ def _csv_rows(comparison: Comparison) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(rows, dtype=object), comparison.findings.astype(object)])
 
 
-def _sections(found: Sequence[Comparison], unpaired: Sequence[Unpaired]) -> Iterator[_Section]:
+def _sections(found: Sequence[RunComparison], unpaired: Sequence[Unpaired]) -> Iterator[_Section]:
     for comparison in found:
         old, new = comparison.old.setup, comparison.new.setup
         title = " against ".join(dict.fromkeys([new.device.title, old.device.title]))
         yield _Section(title, [f"Old: {old.started}. New: {new.started}."], is_heading=True)
-        if comparison.differences:
-            yield _Section("Set-ups", (), ("differs", "old", "new"), comparison.differences)
-        else:
-            yield _Section("Set-ups", ["Nothing differs."])
+        lines = [] if comparison.differences else ["Nothing differs."]
+        yield _Section("Set-ups", lines, ("differs", "old", "new"), comparison.differences)
         if overall := list(_overall_speed(comparison)):
             yield _Section("Overall speed, as new time over old", overall)
         for outcome, findings in comparison.findings.groupby("outcome", sort=False):
@@ -91,8 +86,9 @@ def _sections(found: Sequence[Comparison], unpaired: Sequence[Unpaired]) -> Iter
                 yield _listing(Change(str(outcome)), findings)
         yield _Section("Result", [_conclusion(comparison)])
     if unpaired:
+        headers = "folder", "device"
         rows = [(lone.run.folder.name, lone.run.setup.device.title) for lone in unpaired]
-        yield _Section("Runs without a counterpart", (), ("folder", "device"), rows, True)
+        yield _Section("Runs without a counterpart", (), headers, rows, is_heading=True)
     for lone in unpaired:
         if lone.failures:
             title = f"{counted(len(lone.failures), 'regression')} in {lone.run.folder.name}"
@@ -108,7 +104,7 @@ def _failures_of(lone: Unpaired) -> pd.DataFrame:
     return rows.reindex(columns=FINDING_COLUMNS).astype(object)
 
 
-def _overall_speed(comparison: Comparison) -> Iterator[str]:
+def _overall_speed(comparison: RunComparison) -> Iterator[str]:
     speeds = comparison.speeds
     for name, ratios in (("Copies", speeds.copies), ("The median case", speeds.typical)):
         if ratios:
@@ -126,15 +122,12 @@ def _listing(outcome: Change, findings: pd.DataFrame) -> _Section:
     limit = _MAX_CHANGES if outcome in _CHANGES else _MAX_OTHERS
     table = findings[["stage", "case", "impl", "old", "new", "note"]][:limit]
     if findings.ratio.notna().any():
-        change = np.abs(np.log(findings.ratio))
-        shown = findings.assign(change=change).nlargest(limit, "change")
-        table = shown[["case", "impl"]].assign(
-            old=shown.old_s.map(duration, na_action="ignore"),
-            new=shown.new_s.map(duration, na_action="ignore"),
-            ratio=shown.ratio.map(times),
-        )
+        shown = findings.assign(change=np.abs(np.log(findings.ratio))).nlargest(limit, "change")
+        table = shown[["case", "impl"]]
+        table[["old", "new"]] = shown[["old_s", "new_s"]].map(duration, na_action="ignore")
+        table["ratio"] = shown.ratio.map(times)
         table["95% interval"] = shown.low.map("{:.3g} to ".format) + shown.high.map("{:.3g}".format)
-        table = table.assign(drift=shown.drift.map(times), note=shown.note)
+        table["drift"], table["note"] = shown.drift.map(times), shown.note
     table = table.astype(object).fillna("").map(lambda cell: shortened(str(cell), _LONGEST_CELL))
     table = table.loc[:, (table != "").any()]
     more = len(findings) - limit
@@ -143,16 +136,16 @@ def _listing(outcome: Change, findings: pd.DataFrame) -> _Section:
     return _Section(title, lines, list(table.columns), table.to_numpy().tolist())
 
 
-def _conclusion(comparison: Comparison) -> str:
+def _conclusion(comparison: RunComparison) -> str:
     if not comparison.shared and not comparison.regressions:
         return " ".join([*comparison.shortfalls, "The runs share no case."])
     counts = comparison.findings.outcome.value_counts(sort=False)
     listed = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
-    regressions = comparison.regressions
-    answer = counted(regressions, "regression") if regressions else "No regression"
+    answer = counted(comparison.regressions, "regression")
     if comparison.shortfalls:
-        so_far = counted(regressions, "regression")
-        answer = f"{' '.join(comparison.shortfalls)} That is no pass. So far, {so_far}"
+        answer = f"{' '.join(comparison.shortfalls)} That is no pass. So far, {answer}"
+    elif not comparison.regressions:
+        answer = "No regression"
     return f"{answer} in {counted(comparison.shared, 'shared result')}. {listed or 'No change'}."
 
 

@@ -1,4 +1,4 @@
-"""Throughput and roofline plots, for the page and the PNG files alike."""
+"""Throughput and roofline plots, as labels and lines that the page and the PNG files both draw."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -7,13 +7,15 @@ from functools import cached_property
 
 import pandas as pd
 
+from suite.report.columns import WALL
 from suite.report.contents import KINDS
-from suite.report.drawing import FAINT, MARKERS, Label, Line, Point
 from suite.report.rates import layer_benchmarks, sweeps
 from suite.report.results import PEAK_OF, RUN_IMPL, implementations, on_one_clock
-from suite.report.rounds import WALL
 from suite.report.text import shortened
 
+Point = tuple[float, float]  # in pixels from the top left
+INK, FAINT, RULE = "#1b1f24", "#4b535e", "#d5d9df"
+BLUE, ORANGE = "#0072B2", "#D55E00"
 # In pixels, so that a plot fits a phone. The frame leaves room for the axes' labels.
 PLOT_WIDTH, PLOT_HEIGHT = 320, 272
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 314, 6, 236
@@ -23,6 +25,52 @@ _RUN_SPAN = 16
 ROOFLINE_NOTE = (
     "Each point is a product. Under a roof's slope memory bounds it, at the copy rate. "
     "Under the flat part arithmetic bounds it."
+)
+
+
+@dataclass(frozen=True)
+class Label:
+    x: float
+    y: float  # of the baseline
+    text: str
+    anchor: str = "start"  # which part of the text is at x: "start", "middle" or "end"
+    colour: str = FAINT
+    size: int = 11
+    is_bold: bool = False
+
+
+@dataclass(frozen=True)
+class Line:
+    points: list[Point]
+    colour: str = RULE
+    width: float = 1  # 0 shows only the markers
+    is_dashed: bool = False
+    marker: int | None = None  # an index into MARKERS; drawn at every point
+    tooltip: str = ""
+
+
+def _outline(corners: int, degrees: float, notch_radius: float = 4) -> list[Point]:
+    """A polygon around the origin. A smaller radius for every second corner makes it a star."""
+    points = []
+    for corner in range(corners):
+        radius = notch_radius if corner % 2 else 4
+        angle = math.radians(degrees + 360 * corner / corners)
+        points.append((radius * math.sin(angle), -radius * math.cos(angle)))
+    return points
+
+
+# Each series has a colour that colour-blind readers can tell apart, and an outline of its own.
+MARKERS = (
+    (BLUE, _outline(12, 0)),  # circle
+    (ORANGE, _outline(4, 45)),  # square
+    ("#009E73", _outline(3, 0)),  # triangle
+    ("#CC79A7", _outline(4, 0)),  # diamond
+    ("#E69F00", _outline(3, 180)),
+    ("#000000", _outline(3, 270)),
+    ("#56B4E9", _outline(3, 90)),
+    ("#7F3C8D", _outline(8, 0, notch_radius=1.5)),
+    ("#8C6D31", _outline(8, 45, notch_radius=1.5)),
+    ("#808080", _outline(10, 0, notch_radius=1.8)),
 )
 
 
@@ -75,13 +123,8 @@ class PlotGroup:
     title: str
     legend: list[str]
     plots: list[Plot]
+    axis_labels: str = "GB/s against the size of all tensors"
     is_roofline: bool = False
-
-    @property
-    def axis_labels(self) -> str:
-        if self.is_roofline:
-            return "Gop/s against operations per byte"
-        return "GB/s against the size of all tensors"
 
     def shapes(self, plot: Plot) -> Iterator[Label | Line]:
         """The whole drawing of one plot, from the back to the front."""
@@ -106,10 +149,8 @@ class PlotGroup:
 
     def legend_key(self, name: str) -> list[Line]:
         """A short line with one marker in its middle."""
-        return [
-            replace(self._series(name, [(0, 6), (26, 6)]), marker=None),
-            self._series(name, [(13, 6)]),
-        ]
+        line, marker = self._series(name, [(0, 6), (26, 6)]), self._series(name, [(13, 6)])
+        return [replace(line, marker=None), marker]
 
     def _series(self, name: str, points: list[Point]) -> Line:
         """A roofline's points are unrelated cases, so no line joins them."""
@@ -123,14 +164,13 @@ def throughput(results: pd.DataFrame, line: str) -> list[PlotGroup]:
     rows = sweeps(results)
     rows = rows[rows.is_timed & ~rows.is_stand_in & ~rows.layer_fails & (rows.gb_per_s > 0)]
     rows = rows.assign(x=rows.footprint_bytes.astype(float).clip(lower=1))
-    if line == "impl":
-        groups = [("", rows)] if len(rows) else []
-    else:
-        # The plots with the most to compare come first.
-        groups = sorted(_runs_of_similar_speed(rows), key=lambda group: -group[1].run.nunique())
+    if rows.empty:
+        return []
+    groups = [("", rows)] if line == "impl" else _runs_of_similar_speed(rows)
+    # The plots with the most to compare come first.
     return [
         PlotGroup(title, list(implementations(own)[line]), _throughput_plots(own, line))
-        for title, own in groups
+        for title, own in sorted(groups, key=lambda group: -group[1].run.nunique())
     ]
 
 
@@ -158,7 +198,8 @@ def rooflines(results: pd.DataFrame) -> list[PlotGroup]:
             for label, points in own.groupby("label")
         }
         plots.append(Plot(f"{run}: {impl}", x, series, roofs))
-    return [PlotGroup("", list(rows.label.unique()), plots, is_roofline=True)]
+    axis_labels = "Gop/s against operations per byte"
+    return [PlotGroup("", list(rows.label.unique()), plots, axis_labels, is_roofline=True)]
 
 
 def _runs_of_similar_speed(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:

@@ -1,10 +1,12 @@
-"""Short names for runs, such as "PoCL 7.1" or "Mali-G78", told apart in words where needed."""
+"""Short names for runs, such as "PoCL 7.1", and for models, told apart in words where needed."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
-from suite.report.results import is_peer
+from suite.digests import digest_of
+from suite.report.columns import is_peer
 from suite.report.text import shortened
 from suite.runs.device import DeviceInfo
 from suite.runs.folder import Run, folder_name
@@ -48,17 +50,13 @@ def by_name(runs: Sequence[Run]) -> dict[str, Run]:
 
 def hardware_names(runs: Mapping[str, Run]) -> dict[str, str]:
     """The name of each run's hardware. Hardware that differs under one name gets a number."""
-    known: dict[str, list[object]] = defaultdict(list)
+    numbers: dict[str, dict[object, int]] = defaultdict(dict)
     found = {}
     for name, run in runs.items():
-        device = run.setup.device
+        device, hardware = run.setup.device, device_name(run.setup.device)
         # Virtual machines give one name to several generations of a processor.
         facts = device.kind, device.compute_units, device.cpu_lacks
-        hardware = device_name(device)
-        namesakes = known[hardware]
-        if facts not in namesakes:
-            namesakes.append(facts)
-        number = namesakes.index(facts) + 1
+        number = numbers[hardware].setdefault(facts, len(numbers[hardware]) + 1)
         found[name] = f"{hardware} ({number})" if number > 1 else hardware
     return found
 
@@ -72,10 +70,9 @@ def driver_name(device: DeviceInfo) -> str:
     platform = device.platform.casefold()
     name = next((name for key, name in _DRIVERS.items() if key in platform), device.platform)
     name = _NOISE_IN_NAMES.sub("", name)
+    version = re.search(r"\d+\.\d+", device.driver_version)
     if name == "Intel" and device.kind == "cpu":
         name, version = "Intel CPU", re.search(r"\d+\.\d", device.driver_version)
-    else:
-        version = re.search(r"\d+\.\d+", device.driver_version)
     return shortened(f"{name} {version[0] if version else device.driver_version}".strip(), _LONGEST)
 
 
@@ -85,12 +82,12 @@ def _usual_name(run: Run) -> str:
     return (driver_name(device) if device.kind == "cpu" else "") or device_name(device)
 
 
-def _peers(run: Run) -> str:
+def _peers_in_words(run: Run) -> str:
     peers = [label for label in run.setup.implementations if is_peer(label)]
     return "with peers" if len(peers) > 1 else "".join(f"with {label}" for label in peers)
 
 
-def _place(run: Run) -> str:
+def _folder_label(run: Run) -> str:
     """What the user called its folder, such as "before" and "after"."""
     own = run.folder.name.replace(folder_name(run.setup.device), "").strip("-_")
     return own or run.folder.parent.name
@@ -103,7 +100,61 @@ _DIFFERENCES: tuple[Callable[[Run], str], ...] = (
     lambda run: driver_name(run.setup.device),
     lambda run: f"driver {run.setup.device.driver_version}",
     lambda run: f"device {run.setup.device.ordinal}",
-    _peers,
+    _peers_in_words,
     lambda run: "own tuning" if "tuning" in run.setup.digests else "",
-    _place,
+    _folder_label,
 )
+
+
+class _Model(NamedTuple):
+    """What tells users' models apart, whatever their files are called."""
+
+    content: str  # a digest
+    sizes: str  # of the inputs; one file at two sizes counts as two models
+    copy: int  # numbers equal files within one run, so that their nodes are summed apart
+
+
+def model_names(runs: Mapping[str, Run]) -> dict[str, dict[str, str]]:
+    """The name to show for each model, by run and file name. Only equal models share one."""
+    found = {name: _models_of(run) for name, run in runs.items()}
+    files: dict[_Model, str] = {}
+    for models in found.values():
+        for file, model in models.items():
+            files.setdefault(model, file)
+    names = {}
+    for model, file in files.items():
+        namesakes = Counter(other.content for other in files if files[other] == file)
+        details = [model.content[:8]] if len(namesakes) > 1 else []
+        if namesakes[model.content] > 1:
+            details.append(f"copy {model.copy + 1}" if model.copy else model.sizes)
+        names[model] = f"{file} ({', '.join(details)})" if details else file
+    return {run: {file: names[model] for file, model in own.items()} for run, own in found.items()}
+
+
+def input_sizes(run: Run, file: str) -> str:
+    """What the model's dynamic dimensions were set to; empty if it has none."""
+    stored = (options.get("models") for options in run.setup.options.values())
+    sizes = (by_file.get(file) for by_file in stored if isinstance(by_file, dict))
+    return shortened(str(next(filter(None, sizes), "")), 300)
+
+
+def _models_of(run: Run) -> dict[str, _Model]:
+    setup = run.setup
+    files = dict.fromkeys(node.model for node in setup.nodes)
+    # The digest of a user's file has the key "file NAME".
+    keys = (key for key in setup.digests if key.startswith("file "))
+    digests = {key.removeprefix("file "): setup.digests[key] for key in keys}
+    tensors = {name for options in setup.options.values() for name in options.get("tensors", ())}
+    # A run does not record which model uses which external weights, so all count for each.
+    weights = sorted(digests[name] for name in digests.keys() - files.keys() - tensors)
+    found: dict[str, _Model] = {}
+    for file in files:
+        content = digests.get(file, "")
+        if weights or not content:
+            graph = [f"{node.name} {node.operator}" for node in setup.nodes if node.model == file]
+            content = digest_of([content or file, *weights, *graph])
+        # A remark in brackets says which sizes were assumed.
+        sizes = input_sizes(run, file).partition(" (")[0]
+        copies = sum((model.content, model.sizes) == (content, sizes) for model in found.values())
+        found[file] = _Model(content, sizes, copies)
+    return found

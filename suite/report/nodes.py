@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from suite.report.models import model_names
+from suite.report.columns import PASSING, WORST_FIRST, WRONG
+from suite.report.names import input_sizes, model_names
 from suite.report.ranks import ranks_of
-from suite.report.results import PASSING, RUN_IMPL, WRONG, implementations, on_one_clock, rows_of
+from suite.report.results import RUN_IMPL, implementations, on_one_clock, rows_of
 from suite.report.text import counted, shortened
-from suite.report.verdicts import WORST_FIRST
 from suite.runs.folder import Node, Run
 from suite.runs.record import BENCHMARK, VALIDATION, Key, Verdict
 
@@ -31,7 +31,7 @@ def nodes_of(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
     All times of a model are by one clock.
     """
     if not any(run.setup.nodes for run in runs.values()):
-        return pd.DataFrame()
+        return pd.DataFrame(columns=["model", "run", "is_summed"])
     models, rows = model_names(runs), []
     results = on_one_clock(results[~results.is_driver], "model")
     of_nodes = rows_of(results[results.model != ""])
@@ -40,20 +40,17 @@ def nodes_of(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
         impls, positions = implementations(results[results.run == name]).impl, Counter[str]()
         for node in run.setup.nodes:
             model = models[name][node.model]
-            about = msgspec.structs.asdict(node) | {"node": node.name, "file": node.model}
-            about |= {
-                "run": name,
-                "run_number": number,
-                "model": model,
-                "position": positions[model],
-            }
+            about = msgspec.structs.asdict(node) | {"run": name, "run_number": number}
+            about |= {"model": model, "sizes": input_sizes(run, node.model)}
+            about |= {"node": node.name, "position": positions[model]}
             positions[model] += 1
             for impl in impls if node.case or node.timed_case else [""]:
                 validated = by_key.get((name, impl, VALIDATION, node.case))
                 timed = by_key.get((name, impl, BENCHMARK, node.timed_case))
                 rows.append(about | _outcome(run, node, impl, validated, timed))
     table = pd.DataFrame(rows).astype({"multiplications": "Int64"})
-    return table.assign(rank=_ranks(table))
+    table["rank"] = _ranks(table)
+    return table.assign(is_fastest=table["rank"].isin([1]))
 
 
 def _outcome(run: Run, node: Node, impl: str, validated: Any, timed: Any) -> dict[str, Any]:
@@ -91,17 +88,9 @@ def _ranks(nodes: pd.DataFrame) -> "pd.Series[int]":
     return ranks
 
 
-def fastest_of(cells: Mapping[Any, Any]) -> list[Any]:
-    """Of a node's rows, those that share the first rank. The least time comes first."""
-    firsts = (row for row in cells.values() if row.rank is not pd.NA and row.rank == 1)
-    return sorted(firsts, key=lambda row: row.median_s)
-
-
 def judged_shares(nodes: pd.DataFrame, run: str, impl: str) -> list[str]:
     """For each model, a sentence on how much of its multiplications has a verdict."""
-    sentences: list[str] = []
-    if nodes.empty:
-        return sentences
+    sentences = []
     for model, rows in nodes[nodes.run == run].groupby("model", sort=False):
         counts = rows.drop_duplicates("position").multiplications.astype(float)
         if counts.isna().all():  # a run of an earlier release
@@ -137,22 +126,13 @@ def node_sums(nodes: pd.DataFrame) -> pd.DataFrame:
         nodes=("node", "size"),
         failed=("fails", "sum"),
         clock=("clock", "max"),
-        file=("file", "first"),
+        sizes=("sizes", "first"),
     )
     return sums.assign(lacking=sums.nodes - sums.summed)
 
 
-def side_by_side(nodes: pd.DataFrame) -> tuple[list[Any], dict[Any, dict[Any, Any]]]:
-    """The columns, each a run and an implementation; and each node's rows, by column."""
-    judged = nodes[nodes.verdict != LEFT_OUT]
-    table: dict[Any, dict[Any, Any]] = {}
-    for row in rows_of(judged.sort_values("position", kind="stable")):
-        table.setdefault((row.position, row.node, row.operator), {})[row.run, row.impl] = row
-    return list(dict.fromkeys(zip(judged.run, judged.impl, strict=True))), table
-
-
 def operators_in_words(nodes: pd.DataFrame) -> str:
-    """Such as "80 Add, 12 Softmax and others"."""
+    """Counts the nodes by operator, as in "80 Add, 12 Softmax and others"."""
     counts = nodes.operator.value_counts()
     named = [f"{n:,} {shortened(str(name), 40)}" for name, n in counts[:_MOST_OPERATORS].items()]
     return ", ".join(named) + (" and others" if len(counts) > _MOST_OPERATORS else "")

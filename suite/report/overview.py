@@ -1,18 +1,20 @@
 """Which drivers and implementations are right and which fail: the first thing a report says."""
 
+import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
+from suite.report.columns import PASSING, UNFINISHED, WORST_FIRST, WRONG
 from suite.report.contents import Contents
 from suite.report.names import driver_name
 from suite.report.nodes import judged_shares
 from suite.report.ranks import NOT_TIMED
-from suite.report.results import RUN_IMPL, UNFINISHED, implementations, rows_of
-from suite.report.text import counted, first_line, shortened
-from suite.report.verdicts import Tally, tally
+from suite.report.results import RUN_IMPL, implementations, rows_of
+from suite.report.text import counted, shortened
 from suite.report.winners import Speed, heading_of, speeds_of
 from suite.runs.evidence import thin_evidence, thin_layers, unjudged_files
 from suite.runs.record import PROBE_LAYER, VALIDATION, Verdict
@@ -21,35 +23,34 @@ PASS, THIN, FAIL, UNTESTED = "pass", "thin", "fail", "untested"
 _MOST_REASONS = 8
 
 
+class Tally(Counter[str]):
+    """The number of results in each state."""
+
+    @property
+    def state(self) -> str:
+        return min(self, key=WORST_FIRST.index)
+
+    @property
+    def failed(self) -> int:
+        return sum(self[state] for state in WRONG)
+
+    @property
+    def judged(self) -> int:
+        return self.failed + sum(self[state] for state in PASSING)
+
+
 @dataclass(frozen=True)
-class Status:
-    """The verdict on a driver, by its probes, or on an implementation in one run."""
+class ImplStatus:
+    """The verdict on an implementation in one run, or on the driver by its probes."""
 
     impl: str  # empty for the driver
     state: str  # PASS, THIN, FAIL, UNFINISHED or UNTESTED
+    text: str  # such as "fails 3 of 40 cases"
     tally: Tally
     reasons: list[str]  # of the failures, the commonest first
-    thin_layers: dict[str, int]  # the count of cases in each layer that has too few
-    why_unjudged: list[str]
+    thin_layers: list[str]  # those with too few cases
+    warnings: list[str]  # sentences on thin evidence, or on why nothing was judged
     judged_shares: list[str]  # a sentence for each model
-
-    @property
-    def remarks(self) -> list[str]:
-        """Sentences on how much evidence the verdict has."""
-        label = shortened(self.impl, 60)
-        thin = [thin_evidence(label, layer, count) for layer, count in self.thin_layers.items()]
-        return [*self.judged_shares, *thin, *self.why_unjudged]
-
-    @property
-    def text(self) -> str:
-        judged = counted(self.tally.judged, "case" if self.impl else "probe")
-        if self.state == FAIL:
-            return f"fails {self.tally.failed:,} of {judged}"
-        if self.state == UNTESTED:
-            return "was not judged" if self.impl else "was not probed"
-        if self.state == THIN:
-            return f"passes {judged}, on thin evidence"
-        return f"passes {judged}" if self.state == PASS else f"has no verdict yet: {judged} ran"
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,13 @@ class RunStatus:
     name: str
     heading: str  # such as "GPUs". Speeds are ranked only under one heading
     about: str  # the device or the driver, whichever the name leaves out
-    driver: Status
-    impls: list[Status]
+    driver: ImplStatus
+    impls: list[ImplStatus]
     speed: Speed
+
+
+def tally(results: pd.DataFrame, by: list[str]) -> dict[Any, Tally]:
+    return {key: Tally(states.tolist()) for key, states in results.groupby(by).state}
 
 
 def statuses(contents: Contents) -> list[RunStatus]:
@@ -74,27 +79,27 @@ def statuses(contents: Contents) -> list[RunStatus]:
         reasons[row.run, "" if row.is_driver else row.impl].append(row.reason)
     thin_of = {name: thin_layers(run) for name, run in contents.runs.items()}
 
-    def status(run: str, impl: str) -> Status:
+    def status(run: str, impl: str) -> ImplStatus:
         count = tallies.get((run, impl), Tally())
+        judged = counted(count.judged, "case" if impl else "probe")
         thin = {layer: cases for (label, layer), cases in thin_of[run].items() if label == impl}
+        thin = thin if count.judged else {}
+        warnings = [thin_evidence(shortened(impl, 60), layer, thin[layer]) for layer in thin]
         if count.failed:
-            state = FAIL
+            state, text = FAIL, f"fails {count.failed:,} of {judged}"
         elif run in contents.unfinished and (count or impl):
-            state = UNFINISHED
+            state, text = UNFINISHED, f"has no verdict yet: {judged} ran"
+        elif thin:
+            state, text = THIN, f"passes {judged}, on thin evidence"
         elif count.judged:
-            state = THIN if thin else PASS
+            state, text = PASS, f"passes {judged}"
+        elif impl:
+            state, text, warnings = UNTESTED, "was not judged", _why_unjudged(results, run, impl)
         else:
-            state = UNTESTED
-        is_unjudged = state == UNTESTED and impl
-        return Status(
-            impl,
-            state,
-            count,
-            reasons=list(dict.fromkeys(reasons[run, impl])),
-            thin_layers=thin if count.judged else {},
-            why_unjudged=_why_unjudged(results, run, impl) if is_unjudged else [],
-            judged_shares=judged_shares(contents.nodes, run, impl) if impl else [],
-        )
+            state, text = UNTESTED, "was not probed"
+        causes = list(dict.fromkeys(reasons[run, impl]))
+        shares = judged_shares(contents.nodes, run, impl) if impl else []
+        return ImplStatus(impl, state, text, count, causes, list(thin), warnings, shares)
 
     found = []
     for name, run in contents.runs.items():
@@ -102,8 +107,7 @@ def statuses(contents: Contents) -> list[RunStatus]:
         about = ", ".join(word for word in names if word not in name)
         labels = dict.fromkeys([*entries.impl[entries.run == name], *unjudged_files(run)])
         impls = [status(name, impl) for impl in labels]
-        speed = speeds.get(name, Speed(why_unranked=NOT_TIMED))
-        heading = heading_of(contents, name)
+        heading, speed = heading_of(contents, name), speeds.get(name, Speed())
         found.append(RunStatus(name, heading, about, status(name, ""), impls, speed))
     headings = [run.heading for run in found]
 
@@ -112,7 +116,7 @@ def statuses(contents: Contents) -> list[RunStatus]:
         kind = contents.runs[run.name].setup.device.kind
         has_several_drivers = contents.hardware[run.name] in contents.driver_rankings
         section = kind != "gpu", kind != "cpu", not has_several_drivers, headings.index(run.heading)
-        is_timed = run.speed.why_unranked != NOT_TIMED
+        is_timed = run.speed.text != NOT_TIMED
         return *section, run.speed.rank or math.inf, not is_timed, run.driver.state != FAIL
 
     return sorted(found, key=order)
@@ -122,7 +126,7 @@ def _why_unjudged(results: pd.DataFrame, run: str, impl: str) -> list[str]:
     own = results[(results.run == run) & (results.impl == impl)]
     if own.empty:
         return ["None of the selected layers is offered."]
-    details = own.detail[(own.verdict == Verdict.UNSUPPORTED) & ~own.is_empty].map(first_line)
+    details = own.headline[(own.verdict == Verdict.UNSUPPORTED) & ~own.is_empty]
     if details.empty:
         return ["An empty case launches nothing, and so shows nothing."]
     # Most cases lie outside what a kernel declares. The rarer reasons are the telling ones.
@@ -137,8 +141,8 @@ def headline(contents: Contents, runs: list[RunStatus]) -> tuple[str, str]:
     drivers = [run.name for run in runs if run.driver.state == FAIL]
     impls = list({status.impl for run in runs for status in run.impls if status.state == FAIL})
     if drivers or impls:
-        failing = [counted(len(drivers), "driver")] if drivers else []
-        failing += [counted(len(impls), "implementation")] if impls else []
+        counts = {"driver": len(drivers), "implementation": len(impls)}
+        failing = [counted(count, noun) for noun, count in counts.items() if count]
         sentence = f"{' and '.join(failing)} fail"
         if len(drivers) + len(impls) == 1:
             name = f"The driver, {drivers[0]}," if drivers else shortened(impls[0], 60)
@@ -161,13 +165,19 @@ def headline(contents: Contents, runs: list[RunStatus]) -> tuple[str, str]:
     return PASS, sentence
 
 
-def impl_states(runs: list[RunStatus]) -> dict[str, tuple[str, list[str]]]:
-    """For each implementation, its worst state and the runs in which it has that state."""
-    found: dict[str, tuple[str, list[str]]] = {}
-    for state in (FAIL, UNFINISHED, THIN, PASS, UNTESTED):
-        for run in runs:
-            for impl in (status.impl for status in run.impls if status.state == state):
-                worst, names = found.setdefault(impl, (state, []))
-                if worst == state:
-                    names.append(run.name)
+def impl_states(runs: list[RunStatus]) -> dict[str, dict[str, list[str]]]:
+    """By implementation and state, the names of the runs. The worst states come first."""
+    found: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    for state, run in itertools.product((FAIL, UNFINISHED, THIN, PASS, UNTESTED), runs):
+        for impl in (status.impl for status in run.impls if status.state == state):
+            found[impl].setdefault(state, []).append(run.name)
     return found
+
+
+def profile_of(results: pd.DataFrame) -> pd.DataFrame:
+    """For each run and each topic of the probes, the worst result."""
+    probes = results[(results.layer == PROBE_LAYER) & (results.verdict != UNFINISHED)]
+    # A probe's id is builtins-TOPIC-…
+    probes = probes.assign(topic=probes.case.map(lambda case: f"{case}-".split("-")[1]))
+    severity = probes.verdict.map(WORST_FIRST.index)
+    return probes.loc[severity.groupby([probes.run, probes.topic], sort=False).idxmin()]

@@ -1,14 +1,29 @@
 """Writes a report: the page, with the CSV files and the plots beside it."""
 
+import base64
+import functools
+import gzip
+import urllib.parse
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+import jinja2
+import msgspec
+import pandas as pd
+
 from suite.errors import InputError
-from suite.report import PAGE_FILE, bars, curves, overview
-from suite.report.contents import Contents
-from suite.report.render import page_of
+from suite.report import PAGE_FILE, bars, columns, curves, nodes, overview, peers, rates, text
+from suite.report.contents import KINDS, Contents
+from suite.report.faults import faults_of, permitted_differences
+from suite.report.results import RUN_IMPL, implementations, on_one_clock, rows_of
 from suite.report.tables import csv_text, tables_of
+from suite.report.winners import fastest
 from suite.runs.folder import SETUP_FILE, Run
+
+# Rarer causes are left to the table of all cases, so that a broken driver's page stays small.
+_MAX_CAUSES_OF_A_LAYER = 5
+_CASE_COLUMNS = "case run device kind driver impl stage layer group form bound clock diagnosis"
 
 
 def write_files(run: Run) -> None:
@@ -39,12 +54,11 @@ def _pictures(contents: Contents) -> dict[str, bytes]:
 
     compared, by = contents.compared, contents.compared_by
     files, charts = {}, {"share_of_peak.png": bars.shares_by_layer(compared, by)}
+    subtitle = f"{next(iter(contents.runs))}." if contents.is_single else ""
     if contents.is_single:
-        subtitle = f"{next(iter(contents.runs))}."
         charts["large_cases.png"] = bars.shares_by_case(compared)
         charts["peers.png"] = bars.ratio_chart(contents.ratios, "case")
     else:
-        subtitle = ""
         charts["peers.png"] = bars.peer_chart(contents.ratios)
         files["overview.png"] = pictures.overview_png(overview.statuses(contents))
     for name, chart in charts.items():
@@ -55,3 +69,90 @@ def _pictures(contents: Contents) -> dict[str, bytes]:
     if groups := curves.rooflines(compared):
         files["roofline.png"] = pictures.plots_png("Roofline", curves.ROOFLINE_NOTE, groups)
     return files
+
+
+def page_of(contents: Contents, files: list[str]) -> str:
+    """The page's HTML. `files` names the CSV and PNG files that are written beside it."""
+    results = contents.results
+    layers = results[~results.is_driver]
+    page = _template().render(
+        contents=contents,
+        statuses=overview.statuses(contents),
+        layers=list(layers.layer.unique()),
+        cells=overview.tally(layers, [*RUN_IMPL, "layer"]),
+        permitted=permitted_differences(results),
+        failures=_failures(results),
+        changed_code=_changed_code(contents),
+        packed_cases=_packed_cases(results),
+        winners=fastest(contents),
+        files=files,
+    )
+    return text.printable(page)
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    formats = text.counted, text.duration, text.rate, text.shortened, text.times
+    for function in (*formats, columns.caveat, on_one_clock, rows_of):
+        environment.filters[function.__name__] = function
+    for module in (bars, columns, curves, nodes, overview, peers, rates):
+        environment.globals[module.__name__.rpartition(".")[2]] = module
+    environment.globals |= {"address": _address, "KINDS": KINDS}
+    return environment.get_template(PAGE_FILE)
+
+
+def _address(view: str, **filters: str) -> str:
+    """A link to one view of the page, with filters, in the form that report.js reads."""
+    query = urllib.parse.urlencode({name: value for name, value in filters.items() if value})
+    return f"#{view}?{query}" if query else f"#{view}"
+
+
+def _failures(results: pd.DataFrame) -> pd.DataFrame:
+    """An example of each cause in each layer, so that every failing verdict can link to one."""
+    by = [*RUN_IMPL, "layer"]
+    failures = faults_of(results, by)
+    groups = failures.groupby(by)
+    position = groups.cumcount() + 1
+    # The last cause that is shown says how many rarer ones are left out.
+    rarer = (groups.case.transform("size") - position).where(position == _MAX_CAUSES_OF_A_LAYER, 0)
+    shown = failures.assign(rarer=rarer)[(position <= _MAX_CAUSES_OF_A_LAYER) | failures.is_driver]
+    return implementations(results).merge(shown)
+
+
+def _changed_code(contents: Contents) -> list[str]:
+    """The labels that stand for other code, or another tuning, in one run than in another."""
+    versions = defaultdict(set)
+    for run in contents.runs.values():
+        for label in run.setup.implementations:
+            versions[label].add(run.setup.code_of(label))
+    return [label for label, found in versions.items() if len(found) > 1]
+
+
+def _packed_cases(results: pd.DataFrame) -> str:
+    """The table of all cases, for report.js, as a JSON list for each column, in gzip in base64."""
+    notes = results.headline.mask(results.detail == "", results.diagnosis)
+    timed = "the time of a wrong result; " + notes
+    notes = notes.mask(results.is_wrong & results.median_s.notna(), timed)
+    notes = notes.mask(results.is_empty & (notes == ""), "an empty case, which shows nothing")
+    table = results[_CASE_COLUMNS.split()].assign(
+        verdict=results.verdict.mask(results.is_stand_in, columns.STAND_IN),
+        seconds=results.median_s,
+        rate=results.gb_per_s.where(results.is_timed),
+        operations=results.gop_per_s.where(results.is_timed),
+        share=results.share.where(results.has_share),
+        detail=notes.map(lambda note: text.shortened(note, 300)),
+        replay=results.replay.where(results.fails, "").map(text.printable),
+    )
+    # The rows of one case stand together, where they compress best.
+    table = table.sort_values("case", kind="stable")
+    for name in table.select_dtypes(float):
+        table[name] = table[name].map(lambda number: float(f"{number:.4g}"))
+    packed = msgspec.json.encode({name: column.tolist() for name, column in table.items()})
+    return base64.b64encode(gzip.compress(packed, 6, mtime=0)).decode()

@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from suite.report.columns import STAND_IN, WRONG_ELSEWHERE, is_peer
 from suite.report.rates import layer_benchmarks, of_main_impl
-from suite.report.results import STAND_IN, WRONG_ELSEWHERE, is_peer, on_one_clock, rows_of
+from suite.report.results import on_one_clock, rows_of
 from suite.report.text import counted, shortened, times
 
 # With these in place of a verdict, a time is shown but counts in no mean and as no peer.
@@ -20,24 +21,20 @@ def ratios_of(results: pd.DataFrame) -> pd.DataFrame:
     """
     rows = on_one_clock(layer_benchmarks(results), ["run", "layer"])
     verdict = rows.verdict.mask(rows.is_timed & rows.layer_fails, WRONG_ELSEWHERE)
-    rows = rows.assign(verdict=verdict.mask(rows.is_stand_in, STAND_IN))
+    rows = rows.assign(verdict=verdict.mask(rows.is_stand_in, STAND_IN), time_s=rows.median_s)
     of_main = of_main_impl(rows[rows.is_timed & ~rows.is_stand_in])
     of_main = of_main[~of_main.layer_fails]
-    of_main = of_main.assign(
-        is_compared=~of_main.in_cache | of_main.groupby("run").in_cache.transform("all")
-    )
-    columns = ["impl", "verdict", "detail", "form", "median_s", "is_timed", "is_chain"]
+    of_main["is_compared"] = ~of_main.in_cache | of_main.groupby("run").in_cache.transform("all")
+    columns = ["impl", "verdict", "detail", "form", "time_s", "is_timed", "is_chain"]
     others = rows.set_index(["run", "case"])[columns].add_prefix("other_").reset_index()
     pairs = of_main.merge(others.rename(columns={"other_impl": "other"}), on=["run", "case"])
     pairs = pairs[pairs.impl != pairs.other]
-    pairs = pairs.assign(time_s=pairs.median_s, other_time_s=pairs.other_median_s)
     pairs["ratio"] = (pairs.other_time_s / pairs.time_s).where(pairs.other_is_timed)
     is_rival = pairs.other_is_timed & ~pairs.other_verdict.isin(NO_RIVALS)
     peers = pairs[is_rival & pairs.other.map(is_peer).astype(bool)].groupby(["run", "case"])
-    return pairs.assign(
-        fastest_peer=pairs.index.isin(peers.ratio.idxmin()),
-        only_chains=peers.other_is_chain.transform("all").reindex(pairs.index, fill_value=False),
-    )
+    only_chains = peers.other_is_chain.transform("all").reindex(pairs.index, fill_value=False)
+    pairs["fastest_peer"] = pairs.index.isin(peers.ratio.idxmin())
+    return pairs.assign(only_chains=only_chains)
 
 
 def mean_ratio(ratios: "pd.Series[float]") -> float:
@@ -80,12 +77,3 @@ def conclusion(ratios: pd.DataFrame) -> list[str]:
             f"{times(mean_ratio(chains.ratio))}, in {counted(len(chains), 'case')}."
         )
     return lines
-
-
-def stand_ins(ratios: pd.DataFrame) -> list[str]:
-    """For each implementation and layer with a stand-in, a line that says what it is."""
-    rows = ratios[ratios.is_compared & (ratios.other_verdict == STAND_IN)]
-    return [
-        shortened(f"The stand-in of {row.other} for {row.layer}: {row.other_detail}", 300)
-        for row in rows_of(rows.drop_duplicates(["other", "layer"]))
-    ]

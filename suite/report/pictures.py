@@ -11,11 +11,11 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from suite.report import curves
 from suite.report.bars import BarChart
-from suite.report.curves import PLOT_HEIGHT, PLOT_WIDTH, PlotGroup
-from suite.report.drawing import BLUE, FAINT, INK, MARKERS, RULE, WHITE, Label, Line
+from suite.report.columns import UNFINISHED
+from suite.report.curves import BLUE, FAINT, INK, Label, Line, PlotGroup
 from suite.report.overview import FAIL, PASS, RunStatus
-from suite.report.results import UNFINISHED
 from suite.report.text import one_line, shortened
 
 _SIGNS = {PASS: ("✓", "#14632e"), FAIL: ("✗", "#a31b0b"), UNFINISHED: ("?", "#6b4700")}
@@ -32,6 +32,7 @@ class Picture:
     def __init__(self, width: int, title: str, note: str = "") -> None:
         self.width = max(width, _MIN_WIDTH)
         self.top = 0  # where the next shapes go
+        self.rule = Line([(0, 0), (self.width - 2 * _MARGIN, 0)])  # across the whole sheet
         self._placed: list[tuple[Label | Line, int, int]] = []
         self.add_row(36, Label(0, 24, title, colour=INK, size=15, is_bold=True))
         for line in textwrap.wrap(one_line(note).strip(), self.width // _LETTER):
@@ -44,12 +45,9 @@ class Picture:
         self.add(0, *shapes)
         self.top += height
 
-    def rule(self) -> Line:
-        return Line([(0, 0), (self.width - 2 * _MARGIN, 0)], RULE)
-
     def png(self) -> bytes:
         size = self.width * _OVERSAMPLING, (self.top + _MARGIN) * _OVERSAMPLING
-        image, file = Image.new("RGB", size, WHITE), io.BytesIO()
+        image, file = Image.new("RGB", size, "white"), io.BytesIO()
         pen = ImageDraw.Draw(image)
         for shape, left, top in self._placed:
             if isinstance(shape, Line):
@@ -65,7 +63,7 @@ class Picture:
 
 def plots_png(title: str, note: str, groups: Sequence[PlotGroup]) -> bytes:
     across = min(_MAX_PLOTS_ACROSS, max(len(group.plots) for group in groups))
-    picture = Picture(across * PLOT_WIDTH + 2 * _MARGIN, title, note)
+    picture = Picture(across * curves.PLOT_WIDTH + 2 * _MARGIN, title, note)
     for group in groups:
         picture.add_row(28, Label(0, 20, group.title, colour=INK, size=13, is_bold=True))
         left = 0
@@ -80,20 +78,20 @@ def plots_png(title: str, note: str, groups: Sequence[PlotGroup]) -> bytes:
             picture.top += 40
             for column, plot in enumerate(group.plots[first : first + across]):
                 caption = Label(52, 0, shortened(plot.title, 38), colour=INK, is_bold=True)
-                picture.add(column * PLOT_WIDTH, caption, *group.shapes(plot))
-            picture.top += PLOT_HEIGHT - 10
+                picture.add(column * curves.PLOT_WIDTH, caption, *group.shapes(plot))
+            picture.top += curves.PLOT_HEIGHT - 10
     return picture.png()
 
 
 def bars_png(chart: BarChart, subtitle: str) -> bytes:
     """Where the chart has many columns, its rows are repeated for each few of them."""
-    rows = chart.rows[:_MAX_BAR_ROWS]
+    rows = list(chart.rows)[:_MAX_BAR_ROWS]
     note = f"{subtitle} {chart.caption}"
     if omitted := len(chart.rows) - len(rows):
         note += f" {omitted:,} more are in the CSV file."
     # The columns are spread evenly over as few repeats as will hold them.
     across = math.ceil(len(chart.columns) / math.ceil(len(chart.columns) / _MAX_BAR_COLUMNS))
-    labels_width = _MARGIN + _LETTER * max(len(shortened(row.label, 76)) for row in rows)
+    labels_width = _MARGIN + _LETTER * max(len(shortened(name, 76)) for _, name in rows)
     picture = Picture(labels_width + across * _BAR_COLUMN + 2 * _MARGIN, chart.title, note)
     x_of_one = _LONGEST_BAR * chart.position(1)
     for first in range(0, len(chart.columns), across):
@@ -103,18 +101,18 @@ def bars_png(chart: BarChart, subtitle: str) -> bytes:
         for column, left in lefts.items():
             for at, line in enumerate(reversed(textwrap.wrap(shortened(column, 60), 24))):
                 picture.add(left, Label(0, -6 - 13 * at, line, colour=INK, is_bold=True))
-        for section, section_rows in itertools.groupby(rows, lambda row: row.section):
+        for section, section_rows in itertools.groupby(rows, lambda row: row[0]):
             if section:
                 picture.add_row(_ROW, Label(0, 14, shortened(section, 76), is_bold=True))
-            for row in section_rows:
+            for _, name in section_rows:
                 for column, left in lefts.items():
-                    if bar := row.bars.get(column):
+                    if bar := chart.rows[section, name].get(column):
                         span = [(_LONGEST_BAR * end, _ROW / 2) for end in (bar.start, bar.end)]
                         text = Label(max(span[1][0], x_of_one) + 6, 14, bar.text, colour=INK)
                         picture.add(left, Line(span, bar.colour, 12), text)
                     picture.add(left, Line([(x_of_one, 0), (x_of_one, _ROW)], INK, is_dashed=True))
-                label = Label(0, 14, shortened(row.label, 76), colour=INK)
-                picture.add_row(_ROW, picture.rule(), label)
+                label = Label(0, 14, shortened(name, 76), colour=INK)
+                picture.add_row(_ROW, picture.rule, label)
         for left in lefts.values():
             picture.add(left, Label(x_of_one, 12, "1", "middle"))
     return picture.png()
@@ -140,7 +138,7 @@ def overview_png(runs: Sequence[RunStatus]) -> bytes:
             add_cell(540, 25, speed.text, speed.rates)
             if speed.time_ratio >= 1:
                 picture.add(715, Line([(0, 15), (55 / speed.time_ratio, 15)], BLUE, 14))
-            picture.add_row(46, picture.rule())
+            picture.add_row(46, picture.rule)
     return picture.png()
 
 
@@ -153,7 +151,7 @@ def _paint_line(pen: ImageDraw.ImageDraw, line: Line, left: int, top: int) -> No
         for head, tail in zip(ends[::2], ends[1::2], strict=False):
             pen.line([*head, *tail], line.colour, round(line.width * _OVERSAMPLING))
     if line.marker is not None:
-        outline = np.multiply(MARKERS[line.marker][1], _OVERSAMPLING)
+        outline = np.multiply(curves.MARKERS[line.marker][1], _OVERSAMPLING)
         for point in points:
             pen.polygon((point + outline).ravel().tolist(), line.colour)
 

@@ -8,9 +8,9 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
+from suite.report.columns import STAND_IN, WALL
 from suite.report.rates import layer_benchmarks
-from suite.report.results import RUN_IMPL, STAND_IN, implementations, on_one_clock, rows_of
-from suite.report.rounds import WALL
+from suite.report.results import RUN_IMPL, implementations, on_one_clock, rows_of
 
 # Why there is no rank. docs/reports.md explains each.
 WRONG_RESULT, OTHER_CASES, NOT_TIMED = "wrong result", "other cases", "not timed"
@@ -65,23 +65,20 @@ def ranks_of(timings: pd.DataFrame, *, is_sum: bool = True) -> pd.DataFrame:
     return table
 
 
-def ranking_of(
-    results: pd.DataFrame, barred_runs: Mapping[str, str], nodes: Mapping[tuple[str, str], int]
-) -> Ranking | None:
+def ranking_of(results: pd.DataFrame, barred_runs: Mapping[str, str]) -> Ranking | None:
     """Ranks all in `results` that took part in the benchmark. None if nothing was timed.
 
     `barred_runs` get no overall rank, each for the given reason.
-    `nodes` gives, by model and case, the number of equal nodes that share the case.
     """
     benchmark = layer_benchmarks(results)
     wrong = results[results.fails & ~results.is_driver]
     timed = benchmark[benchmark.median_s.notna()]
     if timed.empty:
         return None
-    timed = timed.assign(is_eligible=~timed.is_stand_in & ~timed.layer_fails, weight=1)
+    timed = timed.assign(is_eligible=~timed.is_stand_in & ~timed.layer_fails)
     compared = pd.concat(_on_shared_cases(own) for _, own in timed.groupby("layer", sort=False))
-    if is_model := bool((compared.model != "").all()):
-        compared["weight"] = [nodes.get(key, 1) for key in rows_of(compared[["model", "case"]])]
+    is_model = bool((compared.model != "").all())
+    compared["weight"] = compared.equal_nodes if is_model else 1
     # A model's layers are summed, so they share a clock.
     compared = on_one_clock(compared, "stage" if is_model else "layer")
     entries, tables, ranked = implementations(benchmark), [], []
@@ -103,11 +100,10 @@ def ranking_of(
         tables.append(_table(table, ranks, reasons).assign(layer=layer, cases=own.case.nunique()))
         ranked.append(rivals)
 
-    with_only_stand_ins = _rivals(timed) - _rivals(timed[~timed.is_stand_in])
-    barred = dict.fromkeys(with_only_stand_ins, STAND_IN)
-    barred |= {
-        rival: barred_runs[rival[0]] for rival in _rivals(entries) if rival[0] in barred_runs
-    }
+    # Why a rival gets no overall rank. Here too the last reason counts.
+    barred = dict.fromkeys(_rivals(timed) - _rivals(timed[~timed.is_stand_in]), STAND_IN)
+    for run, why in barred_runs.items():
+        barred |= dict.fromkeys(_rivals(entries[entries.run == run]), why)
     barred |= dict.fromkeys(_rivals(wrong), WRONG_RESULT)
     timings = _for_overall_rank(pd.concat(ranked), barred)
     ranks = ranks_of(on_one_clock(timings, "stage"), is_sum=is_model)
@@ -128,10 +124,9 @@ def _seconds(timings: pd.DataFrame) -> npt.NDArray[np.float64]:
     rivals = timings.groupby(RUN_IMPL, sort=False).ngroup()
     shape = cases.max() + 1, rivals.max() + 1, timings.rounds_s.map(len).max() + 1
     seconds = np.full(shape, np.nan)
-    for case, rival, median_s, rounds_s in zip(
-        cases, rivals, timings.median_s, timings.rounds_s, strict=True
-    ):
-        seconds[case, rival, : len(rounds_s) + 1] = median_s, *rounds_s
+    seconds[cases, rivals, 0] = timings.median_s
+    for case, rival, rounds_s in zip(cases, rivals, timings.rounds_s, strict=True):
+        seconds[case, rival, 1 : len(rounds_s) + 1] = rounds_s
     return np.maximum(seconds, _SHORTEST_S)
 
 
@@ -152,19 +147,15 @@ def _on_shared_cases(timed: pd.DataFrame) -> pd.DataFrame:
     Those are the case that most rivals ran, and every other case that the same rivals ran. A run
     on other shapes or another seed thus loses its own rank, and leaves the others' alone.
     """
-    work = pd.Series(
-        list(zip(timed.model, timed.case, timed.input_digest, strict=True)), timed.index
-    )
+    timed = timed.assign(inputs=timed.groupby(["model", "case", "input_digest"]).ngroup())
     eligible = timed[timed.is_eligible] if timed.is_eligible.any() else timed
     rivals_of, nbytes = defaultdict(set), {}
-    for inputs, run, impl, size in rows_of(
-        eligible.assign(work=work)[["work", *RUN_IMPL, "bytes"]]
-    ):
+    for inputs, run, impl, size in rows_of(eligible[["inputs", *RUN_IMPL, "bytes"]]):
         rivals_of[inputs].add((run, impl))
         nbytes[inputs] = size
     most_run = max(rivals_of, key=lambda inputs: (len(rivals_of[inputs]), nbytes[inputs]))
     shared = [inputs for inputs, rivals in rivals_of.items() if rivals == rivals_of[most_run]]
-    rows = timed[work.isin(shared)]
+    rows = timed[timed.inputs.isin(shared)]
     return rows[rows.groupby(RUN_IMPL).case.transform("size") == len(shared)]
 
 

@@ -31,10 +31,8 @@ def sweeps(results: pd.DataFrame) -> pd.DataFrame:
     rows = layer_benchmarks(results)
     cases = rows[rows.median_s.notna()].drop_duplicates(["run", "case"])
     series = ["run", "layer", "group", "series"]
-    cases = cases.assign(
-        is_regular=cases.group == REGULAR_GROUP,
-        length=cases.groupby(series).case.transform("size"),
-    )
+    cases["is_regular"] = cases.group == REGULAR_GROUP
+    cases["length"] = cases.groupby(series).case.transform("size")
     order = ["is_regular", "length", "size", "footprint_bytes"]
     largest = cases.sort_values(order, ascending=False).drop_duplicates(["run", "layer"])
     members = cases.merge(largest[[*series, "case"]], on=series, suffixes=("", "_largest"))
@@ -71,10 +69,8 @@ def peak_lines(results: pd.DataFrame) -> list[str]:
     large = large[~large.is_stand_in]
     if len(large) > 1:
         lowest = next(rows_of(large.nsmallest(1, "fraction_of_peak")))
-        lines.append(
-            f"Lowest share of the copy rate in {len(large)} large cases: "
-            f"{lowest.fraction_of_peak:.2f}, {shortened(lowest.case, 100)}."
-        )
+        share = f"{lowest.fraction_of_peak:.2f}, {shortened(lowest.case, 100)}"
+        lines.append(f"Lowest share of the copy rate in {len(large)} large cases: {share}.")
     return lines
 
 

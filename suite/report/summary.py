@@ -14,20 +14,18 @@ LONGEST_TEXT = 300
 _MAX_ERROR_COLUMNS = 4
 
 
-def plain(text: str) -> Text:
+def plain(text: str, style: str = "") -> Text:
     """Text from drivers and users, without markup or a terminal's control characters."""
-    return Text(printable(text))
+    return Text(printable(text), style)
 
 
 def table_of(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> Table:
     """The first `left` columns are text, the others numbers."""
     table = Table(box=None, pad_edge=False)
-    for index, header in enumerate(headers):
-        table.add_column(
-            plain(shortened(header, 40)),
-            justify="left" if index < left else "right",
-            overflow="fold",
-        )
+    for header in headers:
+        table.add_column(plain(shortened(header, 40)), justify="right", overflow="fold")
+    for column in table.columns[:left]:
+        column.justify = "left"
     for row in rows:
         table.add_row(*(plain(shortened(str(cell), LONGEST_TEXT)) for cell in row))
     return table

@@ -1,15 +1,16 @@
 """The CSV files and benchmark.json. Their columns are released, so new ones go at the end."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
+from suite.report.columns import STAND_IN, UNFINISHED
 from suite.report.contents import Contents
 from suite.report.rates import layer_benchmarks
-from suite.report.results import STAND_IN, UNFINISHED, implementations, on_one_clock, results_of
-from suite.report.text import first_line, one_line
+from suite.report.results import implementations, on_one_clock, results_of
+from suite.report.text import one_line
 from suite.runs.folder import Run
 from suite.runs.record import BENCHMARK, VALIDATION
 
@@ -30,50 +31,42 @@ _RANKS = "among layer run impl rank time_s cases clock why_unranked hardware"
 
 def tables_of(contents: Contents) -> dict[str, pd.DataFrame]:
     """The tables by file name, without the empty ones."""
-    tables = _of_one_run(contents) if contents.is_single else _of_several_runs(contents)
+    rows = contents.results[contents.results.verdict != UNFINISHED]
+    tables = _of_one_run(contents, rows) if contents.is_single else _of_several_runs(contents, rows)
     if len(nodes := contents.nodes):
         columns = _NODES.split() if contents.is_single else ["run", *_NODES.split()]
         tables["nodes.csv"] = nodes.assign(run=nodes.run_number)[columns]
     return {name: table for name, table in tables.items() if len(table)}
 
 
-def _of_one_run(contents: Contents) -> dict[str, pd.DataFrame]:
-    results = contents.results
-    rows = results[results.verdict != UNFINISHED]
-    rows = rows.assign(detail=rows.detail.map(first_line))
+def _of_one_run(contents: Contents, rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    rows = rows.assign(detail=rows.headline)
     validation, timings = rows[rows.stage == VALIDATION], rows[rows.stage == BENCHMARK]
     tables = {"validation.csv": validation[_VALIDATION.split()]}
     if timings.empty:
         return tables
-    timings = timings.assign(
-        detail=timings.detail.mask(timings.detail == "", timings.clock_note),
-        in_cache=timings.in_cache.astype("boolean").where(timings.is_timed),
-    )
-    return tables | {
-        "benchmark.csv": timings[~timings.is_driver][_BENCHMARK.split()],
-        "peak.csv": timings[timings.is_driver][_BENCHMARK.split()],
-        "peers.csv": _ratios(contents.ratios)[_PEERS.split()],
-    }
+    timings["detail"] = timings.detail.mask(timings.detail == "", timings.clock_note)
+    timings["in_cache"] = timings.in_cache.astype("boolean").where(timings.is_timed)
+    tables["benchmark.csv"] = timings[~timings.is_driver][_BENCHMARK.split()]
+    tables["peak.csv"] = timings[timings.is_driver][_BENCHMARK.split()]
+    tables["peers.csv"] = contents.ratios.query("is_compared and ratio.notna()")[_PEERS.split()]
+    return tables
 
 
-def _of_several_runs(contents: Contents) -> dict[str, pd.DataFrame]:
-    results = contents.results
-    rows = results[results.verdict != UNFINISHED]
+def _of_several_runs(contents: Contents, rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     timings = on_one_clock(layer_benchmarks(rows), _CASE)
     words = timings.verdict.mask(timings.is_stand_in, STAND_IN)
     seconds = timings.median_s.astype(object).where(timings.is_timed & ~timings.is_stand_in, words)
-    ratios = _ratios(contents.ratios).assign(run=lambda table: table.run_number)
+    ratios = contents.ratios[contents.ratios.is_compared & contents.ratios.fastest_peer]
     tables = {
-        "runs.csv": _runs(contents.runs, results),
+        "runs.csv": _runs(contents),
         "verdicts.csv": _by_case(rows[rows.stage == VALIDATION], "verdict", ["model"]),
         "times.csv": _by_case(timings.assign(time=seconds), "time", ["model", "clock"]),
-        "peers.csv": ratios[ratios.fastest_peer][["run", *_PEERS.split()]],
+        "peers.csv": ratios.assign(run=ratios.run_number)[["run", *_PEERS.split()]],
     }
     drivers = {f"drivers on {name}": found for name, found in contents.driver_rankings.items()}
     if rankings := contents.rankings | contents.kind_rankings | drivers:
-        ranks = pd.concat(
-            ranking.by_layer.assign(among=among) for among, ranking in rankings.items()
-        )
+        ranks = pd.concat(found.by_layer.assign(among=among) for among, found in rankings.items())
         ranks = ranks.assign(run=ranks.run_number, hardware=ranks.run.map(contents.hardware))
         tables["ranks.csv"] = ranks[_RANKS.split()]
     return tables
@@ -103,14 +96,9 @@ def text_cell(value: object) -> object:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _ratios(ratios: pd.DataFrame) -> pd.DataFrame:
-    return ratios[ratios.is_compared & ratios.ratio.notna()]
-
-
 def _by_case(rows: pd.DataFrame, values: str, last_columns: list[str]) -> pd.DataFrame:
     """A row for each case, and a column for each run and implementation."""
-    columns = implementations(rows)
-    pairs = list(zip(columns.run_number, columns.impl, strict=True))
+    pairs = [(row.run_number, row.impl) for row in implementations(rows).itertuples()]
     # The last columns come from a timed row of the case, if there is one.
     cases = rows.sort_values("clock", ascending=False).drop_duplicates(_CASE)
     cases = rows[_CASE].drop_duplicates().merge(cases).set_index(_CASE, drop=False)
@@ -120,8 +108,8 @@ def _by_case(rows: pd.DataFrame, values: str, last_columns: list[str]) -> pd.Dat
     return pd.concat([cases.case, table, cases[last_columns]], axis=1)
 
 
-def _runs(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
-    peaks = results.groupby("run").device_peak_gb_per_s.first()
+def _runs(contents: Contents) -> pd.DataFrame:
+    peaks = contents.results.groupby("run").device_peak_gb_per_s.first()
     return pd.DataFrame(
         {
             "run": number,
@@ -135,5 +123,5 @@ def _runs(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
             "peak_gb_per_s": peaks.get(name, math.nan),
             "name": name,
         }
-        for number, (name, run) in enumerate(runs.items(), 1)
+        for number, (name, run) in enumerate(contents.runs.items(), 1)
     )

@@ -15,8 +15,7 @@ from suite.report.faults import permitted_differences
 from suite.report.results import RUN_IMPL, results_of, rows_of
 from suite.report.summary import LONGEST_TEXT, plain, round_trips, table_of
 from suite.report.terminal_speed import model_summary, speed_summary
-from suite.report.text import counted, first_line, one_line, shortened
-from suite.report.verdicts import profile_of
+from suite.report.text import counted, one_line, shortened
 from suite.runs.changes import standing
 from suite.runs.folder import Run
 from suite.runs.record import PROBE_LAYER, Verdict
@@ -33,8 +32,8 @@ def stage_summary(run: Run, stage: str) -> Iterator[RenderableType]:
     probes = [record for record in records if record.layer == PROBE_LAYER]
     is_asked_for = PROBE_LAYER in run.setup.options.get(stage, {}).get("layers", ())
     if probes and (is_asked_for or len(probes) == len(records)):
-        profile = profile_of(results_of({"": run}))
-        rows = ((row.topic, row.verdict, first_line(row.detail)) for row in rows_of(profile))
+        profile = overview.profile_of(results_of({"": run}))
+        rows = ((row.topic, row.verdict, row.headline) for row in rows_of(profile))
         yield table_of(["built-in", "verdict", "what the driver does"], rows, left=3)
     counts = Counter(record.verdict for record in records)
     if found := [f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict]]:
@@ -53,10 +52,7 @@ def closing_summary(
         yield from speed_summary(contents)
     yield from model_summary(contents)
     yield from _failures(contents.failures)
-    result = _result(contents, passed)
-    for page in pages:
-        result.append(plain(f"\nReport: {page}"))
-    yield result
+    yield _result(contents, passed) + plain("".join(f"\nReport: {page}" for page in pages))
 
 
 def _failures(failures: pd.DataFrame) -> Iterator[Text]:
@@ -68,12 +64,11 @@ def _failures(failures: pd.DataFrame) -> Iterator[Text]:
         first, *others = rows_of(causes[:limit])
         subject = "the driver itself" if first.is_driver else shortened(first.impl, 60)
         lines = _cause_lines(first, _EXAMPLE_LINES)
-        lines += [line for row in others for line in _cause_lines(row, 0)]
+        lines += [line for row in others for line in _cause_lines(row, example_lines=0)]
         if len(causes) > limit:
             lines.append(f"  The page has {counted(len(causes) - limit, 'more cause')}.")
-        title = plain(f"What fails on {first.run}: {subject}\n")
-        title.stylize("bold")
-        yield title + plain("\n".join(lines))
+        title = plain(f"What fails on {first.run}: {subject}\n", "bold")
+        yield Text.assemble(title, plain("\n".join(lines)))
 
 
 def _cause_lines(row: Any, example_lines: int) -> list[str]:

@@ -1,6 +1,8 @@
 """The closing summary's tables of times: by layer, and by the nodes of a model."""
 
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,18 +10,10 @@ import pandas as pd
 from rich.console import RenderableType
 
 from suite.report import peers, rates, winners
+from suite.report.columns import WALL, WRONG_ELSEWHERE, caveat
 from suite.report.contents import Contents
-from suite.report.models import input_sizes
 from suite.report.nodes import LEFT_OUT, NOT_RUN, node_sums, operators_in_words
-from suite.report.results import (
-    ARITHMETIC,
-    WRONG_ELSEWHERE,
-    caveat,
-    implementations,
-    on_one_clock,
-    rows_of,
-)
-from suite.report.rounds import WALL
+from suite.report.results import ARITHMETIC, implementations, on_one_clock, rows_of
 from suite.report.summary import LONGEST_TEXT, plain, table_of
 from suite.report.text import counted, duration, rate, shortened, times
 
@@ -42,18 +36,15 @@ def speed_summary(contents: Contents) -> Iterator[RenderableType]:
         else:
             lines += [f"{name}: {line}" for line in (*ratios, *conclusion[:1], *notes)]
     for first in winners.fastest(contents):
-        lines.append(f"Fastest {first.among}: {first.name or 'none'}. {first.remark}")
+        lines.append(f"Fastest {first.among}: {first.name}. {first.remark}")
     if lines:
         yield plain("\n".join(lines))
 
 
 def model_summary(contents: Contents) -> Iterator[RenderableType]:
-    if contents.nodes.empty:
-        return
     for (model, run), nodes in contents.nodes.groupby(["model", "run"], sort=False):
         title = f"The nodes of {shortened(str(model), 80)} on {run}"
-        sizes = input_sizes(contents.runs[str(run)], nodes.file.iloc[0])
-        title += f", with {sizes}" if sizes else ""
+        title += f", with {nodes.sizes.iloc[0]}" if nodes.sizes.iloc[0] else ""
         yield plain(f"{title}, by the {clock} clock" if (clock := nodes.clock.max()) else title)
         judged, left_out = nodes[nodes.verdict != LEFT_OUT], nodes[nodes.verdict == LEFT_OUT]
         # --layer and --case choose among the nodes.
@@ -66,16 +57,14 @@ def model_summary(contents: Contents) -> Iterator[RenderableType]:
             lines += remarks
         if lines := [*lines, *_why_left_out(left_out)]:
             yield plain("\n".join(lines))
-    if not contents.is_single and len(sums := node_sums(contents.nodes).query("summed > 0")):
+    if not contents.is_single and contents.nodes.is_summed.any():
+        sums = node_sums(contents.nodes).query("summed > 0")
         yield plain("The sums of the nodes' times")
-        yield table_of(
-            ["model", "run", "implementation", "sum", "clock", "nodes"],
-            (
-                [*row[:3], duration(row.time_s), row.clock, f"{row.summed:,} of {row.nodes:,}"]
-                for row in rows_of(sums.sort_values(["model", "failed", "lacking", "time_s"]))
-            ),
-            left=3,
-        )
+        rows = []
+        for row in rows_of(sums.sort_values(["model", "failed", "lacking", "time_s"])):
+            summed = f"{row.summed:,} of {row.nodes:,}"
+            rows.append([row.model, row.run, row.impl, duration(row.time_s), row.clock, summed])
+        yield table_of(["model", "run", "implementation", "sum", "clock", "nodes"], rows, left=3)
 
 
 def _why_left_out(nodes: pd.DataFrame) -> Iterator[str]:
@@ -96,24 +85,19 @@ def _one_run(rows: pd.DataFrame, ratios: pd.DataFrame) -> Iterator[RenderableTyp
     else:
         rows, heading, title = rows.assign(label=rows.case), "case", "Speed."
     impls = list(dict.fromkeys([*ratios.impl[:1], *implementations(rows).impl]))
-    of_right_results = ratios[ratios.other_verdict != WRONG_ELSEWHERE]
-    ratio_of = of_right_results.set_index(["case", "other"]).ratio.to_dict()
+    shown = ratios[(ratios.other_verdict != WRONG_ELSEWHERE) & (ratios.ratio > 0)]
+    ratio_texts = {(row.case, row.other): f" {times(row.ratio):>6}" for row in rows_of(shown)}
     table = []
     for case, own in rows.groupby("case", sort=False):
         by_impl = {row.impl: row for row in rows_of(own)}
-        cells = [_time(by_impl.get(impl)) for impl in impls]
-        for at, other in enumerate(impls):
-            if (ratio := ratio_of.get((case, other), math.nan)) > 0:
-                cells[at] += f" {times(ratio):>6}"
-        of_main_impl = by_impl.get(impls[0])
-        table.append([own.label.iloc[0], cells[0], *_rates(of_main_impl), *cells[1:]])
+        cells = [_time(by_impl.get(impl)) + ratio_texts.get((case, impl), "") for impl in impls]
+        table.append([own.label.iloc[0], cells[0], *_rates(by_impl.get(impls[0])), *cells[1:]])
     if ratios.ratio.notna().any():
         title += f" With a ratio above 1, {shortened(impls[0], 40)} is faster."
-    title += _clock_note(rows)
     headers = [heading, impls[0], "GB/s", "Gop/s", "of peak", "bound by", *impls[1:]]
     # Empty columns are dropped.
     used = [at for at in range(len(headers)) if any(row[at] for row in table)]
-    yield plain(title)
+    yield plain(title + _clock_note(rows))
     yield table_of([headers[at] for at in used], ([row[at] for at in used] for row in table))
 
 
@@ -132,10 +116,8 @@ def _several_runs(rows: pd.DataFrame) -> Iterator[RenderableType]:
     rows = rows.assign(text=[cell(row) for row in rows_of(rows)])
     table = rows.pivot_table("text", "label", "run", "first", fill_value="-", sort=False)
     impls = shortened(" or ".join(rows.impl.unique()), 80)
-    yield plain(
-        f"Speed of {impls} on each layer's largest regular case, and its share of the peak."
-        + _clock_note(rows)
-    )
+    title = f"Speed of {impls} on each layer's largest regular case, and its share of the peak."
+    yield plain(title + _clock_note(rows))
     yield table_of(["layer", *table.columns], table.itertuples())
 
 
@@ -174,35 +156,28 @@ def _node_table(nodes: pd.DataFrame) -> tuple[RenderableType, list[str]]:
             return str(row.verdict)
         return f"{row.verdict}, {duration(row.median_s)}{caveat(row, row.fails)}"
 
-    by_node = nodes.groupby("position", as_index=False).agg(
-        fails=("fails", "any"),
-        time_s=("median_s", "first"),
-        timed_case=("timed_case", "first"),
-        verdicts=("verdict", " ".join),
-    )
-    equal_nodes = by_node.groupby(["timed_case", "verdicts"], sort=False).agg(
-        position=("position", "first"),
-        fails=("fails", "first"),
-        time_s=("time_s", "sum"),
-        nodes=("position", "size"),
-    )
-    chosen = equal_nodes.sort_values(["fails", "time_s"], ascending=False)[:_MAX_NODES]
-    table = []
-    for row in rows_of(chosen.sort_values("position")):
-        of_node = list(rows_of(nodes[nodes.position == row.position]))
-        equals = f" and {row.nodes - 1:,} equal" if row.nodes > 1 else ""
-        name = shortened(of_node[0].node, 60) + equals
-        table.append([name, of_node[0].operator, *map(cell, of_node)])
+    def importance(equals: list[list[Any]]) -> tuple[bool, float]:
+        seconds = next((row.median_s for row in equals[0] if row.median_s > 0), 0)
+        return any(row.fails for row in equals[0]), seconds * len(equals)
+
+    equal_nodes = defaultdict(list)  # each node is a list of its rows, one for each implementation
+    for _, rows in itertools.groupby(rows_of(nodes), lambda row: row.position):
+        node = list(rows)
+        equal_nodes[node[0].timed_case, *(row.verdict for row in node)].append(node)
+    chosen = sorted(equal_nodes.values(), key=importance, reverse=True)[:_MAX_NODES]
+    table, node_count = [], nodes.position.nunique()
+    for node, *others in sorted(chosen, key=lambda equals: equals[0][0].position):
+        name = shortened(node[0].node, 60) + (f" and {len(others):,} equal" if others else "")
+        table.append([name, node[0].operator, *map(cell, node)])
     sums = node_sums(nodes)
     totals = [duration(row.time_s) if row.summed else "-" for row in rows_of(sums)]
     if sums.summed.any():
-        table.append([f"sum over {counted(len(by_node), 'node')}", "", *totals])
+        table.append([f"sum over {counted(node_count, 'node')}", "", *totals])
     remarks = []
-    if more := len(by_node) - int(chosen.nodes.sum()):
+    if more := node_count - sum(map(len, chosen)):
         which = "slowest" if nodes.median_s.notna().any() else "first"
         remarks.append(f"These are any that fail, and the {which}. nodes.csv has {more:,} more.")
     for row in rows_of(sums[(sums.lacking > 0) & (sums.summed > 0)]):
-        remarks.append(
-            f"The sum of {shortened(row.impl, 40)} lacks {row.lacking:,} of {row.nodes:,} nodes."
-        )
+        impl = shortened(row.impl, 40)
+        remarks.append(f"The sum of {impl} lacks {row.lacking:,} of {row.nodes:,} nodes.")
     return table_of(["node", "operator", *sums.impl], table, left=2), remarks

@@ -14,10 +14,6 @@ def one_line(text: str) -> str:
     return text if text.isprintable() else re.sub("[\t\n]", " ", printable(text))
 
 
-def first_line(text: str) -> str:
-    return text.partition("\n")[0]
-
-
 def shortened(text: str, most: int) -> str:
     """Cut in the middle, since long names tend to differ at their ends."""
     line, half = one_line(text), (most - 1) // 2
@@ -31,18 +27,15 @@ def counted(count: int, noun: str) -> str:
 def duration(seconds: float) -> str:
     for unit, size in (("s", 1), ("ms", 1e-3)):
         if seconds >= size:
-            return f"{_three_digits(seconds / size)} {unit}"
-    return f"{_three_digits(seconds * 1e6)} µs"
+            return f"{rate(seconds / size)} {unit}"
+    return f"{rate(seconds * 1e6)} µs"
 
 
 def rate(value: float) -> str:
-    return _three_digits(value) if value >= 0.1 else f"{value:.2g}"
+    """Three significant digits or more, and two for a value below 0.1."""
+    decimals = 2 if value < 10 else 1 if value < 100 else 0
+    return f"{value:,.{decimals}f}" if value >= 0.1 else f"{value:.2g}"
 
 
 def times(ratio: float) -> str:
     return f"{rate(ratio)}×"  # noqa: RUF001
-
-
-def _three_digits(value: float) -> str:
-    decimals = 2 if value < 10 else 1 if value < 100 else 0
-    return f"{value:,.{decimals}f}"

@@ -1,3 +1,1 @@
 """What a run stores: the device, the records and the folder that holds them."""
-
-__all__: list[str] = []

@@ -23,9 +23,13 @@ def out_folder(given: Path | None) -> Iterator[Path]:
         yield given
         return
     stamp = datetime.datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
-    names = itertools.chain([stamp], (f"{stamp}_{number}" for number in itertools.count(2)))
-    with _made(Path("reports")):
-        folder = next(filter(_make_new, (Path("reports", name) for name in names)))
+    folder = Path("reports", stamp)
+    with _made(folder.parent):
+        for number in itertools.count(2):
+            with contextlib.suppress(FileExistsError):
+                folder.mkdir(parents=True)
+                break
+            folder = folder.with_name(f"{stamp}_{number}")
         try:
             yield folder
         finally:
@@ -74,15 +78,6 @@ def _made(folder: Path) -> Iterator[None]:
     finally:
         for path in new:
             _remove_if_empty(path)
-
-
-def _make_new(folder: Path) -> bool:
-    """False if the folder exists already."""
-    try:
-        folder.mkdir(parents=True)
-    except FileExistsError:
-        return False
-    return True
 
 
 def _remove_if_empty(folder: Path) -> None:

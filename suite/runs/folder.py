@@ -1,6 +1,7 @@
 """The run folder: run.json says what was tested, results.jsonl what came of it."""
 
 import gzip
+import math
 import re
 import zlib
 from dataclasses import dataclass, field
@@ -11,8 +12,7 @@ import msgspec
 
 from suite.errors import InputError
 from suite.runs.device import DeviceInfo
-from suite.runs.older import upgraded
-from suite.runs.record import Count, Key, Record
+from suite.runs.record import DEVICE_LAYERS, Count, Key, Record
 
 FORMAT = 1
 SETUP_FILE, RESULTS_FILE = "run.json", "results.jsonl"
@@ -24,6 +24,9 @@ REPEAT_PREFIX = "driver-"
 UNREACHED_FILE = "unreached.txt"
 DRIVER_LIBRARY = "the library of the driver"  # a key of Setup.digests
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError, EOFError, zlib.error)
+_SHAPE = re.compile(r"(?<=-)(\d+(x\d+)*|scalar)(?=-|$)")
+# A product's id holds the shape of x, which ends in K, and then N.
+_PRODUCT = re.compile(r"(?<=-)(?P<rows>(\d+x)*)(?P<k>\d+)-n(?P<n>\d+)(?=-|$)")
 
 
 class Node(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -63,8 +66,13 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     # By stage: lines on the failures that were expected, and on what changed since the baseline.
     expectations: dict[str, tuple[str, ...]] = {}
 
+    def code_of(self, label: str) -> tuple[str | None, str | None]:
+        """Identifies the code behind a label. For `tuned`, that includes its tuning."""
+        tuning = self.digests.get("tuning") if label.partition(":")[0] == "tuned" else None
+        return self.implementations.get(label), tuning
 
-class Plan(msgspec.Struct, frozen=True, tag="plan"):
+
+class _PlannedKeys(msgspec.Struct, frozen=True, tag="plan"):
     keys: list[Key]
 
 
@@ -84,9 +92,7 @@ class Run:
     @property
     def ended(self) -> frozenset[Key]:
         """The trials that get no further round, as keys with round 0."""
-        return frozenset(
-            key.in_any_round for key, record in self.records.items() if record.ends_rounds
-        )
+        return frozenset(key.in_any_round for key in self.records if self.records[key].ends_rounds)
 
     @property
     def missing(self) -> list[Key]:
@@ -111,14 +117,13 @@ class Run:
 
     def stage(self, name: str) -> list[Record]:
         """In the plan's order, whichever order they ended in."""
-        return [
-            self.records[key] for key in self.planned if key.stage == name and key in self.records
-        ]
+        keys = (key for key in self.planned if key.stage == name)
+        return [self.records[key] for key in keys if key in self.records]
 
     def add_plan(self, keys: list[Key]) -> None:
         known = set(self.planned)
         if new := [key for key in keys if key not in known]:
-            self._append(Plan(new))
+            self._append(_PlannedKeys(new))
             self.planned += new
 
     def add(self, record: Record) -> None:
@@ -139,7 +144,7 @@ class Run:
         draft.write_bytes(msgspec.json.format(msgspec.json.encode(self.setup)) + b"\n")
         draft.replace(self.folder / SETUP_FILE)
 
-    def _append(self, line: Plan | Record) -> None:
+    def _append(self, line: _PlannedKeys | Record) -> None:
         with (self.folder / RESULTS_FILE).open("ab") as file:
             file.write(msgspec.json.encode(line) + b"\n")
 
@@ -182,32 +187,54 @@ def read_run(folder: Path) -> Run:
             raise InputError(f"{folder} has format {found}, and needs a newer clquant")
         run = Run(folder, msgspec.json.decode(text, type=Setup), [], {})
         place = folder / (ARCHIVE_FILE if is_archived(folder) else RESULTS_FILE)
-        # What follows the last line break is nothing, or a line that a kill cut off.
-        lines = _results_in(place).split(b"\n")[:-1]
+        results = _unpacked(place) if is_archived(folder) else place.read_bytes()
     except OSError as error:
         state = "is no run folder" if place.name == SETUP_FILE else "is damaged"
         raise InputError(f"{folder} {state}: {place.name}: {error.strerror or error}") from None
     except _UNREADABLE as error:
         raise InputError(f"{place} is damaged: {error}") from None
 
-    decoder = msgspec.json.Decoder(Plan | Record)
-    for number, line in enumerate(lines, 1):
+    decoder = msgspec.json.Decoder(_PlannedKeys | Record)
+    # What follows the last line break is nothing, or a line that a kill cut off.
+    for number, line in enumerate(results.split(b"\n")[:-1], 1):
         try:
             entry = decoder.decode(line)
         except _UNREADABLE as error:
             raise InputError(f"{place} is damaged in line {number}: {error}") from None
-        if isinstance(entry, Plan):
+        if isinstance(entry, _PlannedKeys):
             run.planned += entry.keys
         else:
             run.records[entry.key] = entry
-    run.records = upgraded(run.records)
+    if not any(record.series for record in run.records.values()):
+        run.records = {key: _upgraded(record) for key, record in run.records.items()}
     return run
 
 
-def _results_in(place: Path) -> bytes:
-    if place.name == RESULTS_FILE:
-        return place.read_bytes()
+def _unpacked(place: Path) -> bytes:
     with gzip.open(place) as file:
         if len(text := file.read(MAX_ARCHIVE_BYTES + 1)) > MAX_ARCHIVE_BYTES:
             raise InputError(f"{place} holds over {MAX_ARCHIVE_BYTES >> 20} MiB: unpack it first")
     return text
+
+
+def _upgraded(record: Record) -> Record:
+    """Fills in what a record of the first release lacks. Only here is a shape read from an id."""
+    case, timing = record.case, record.timing
+    if timing is None or record.layer in DEVICE_LAYERS:
+        return record
+    if product := _PRODUCT.search(case):
+        m, k, n = _elements(product["rows"]), int(product["k"]), int(product["n"])
+        # In a series the weights grow, while the rows of x stay.
+        series = _PRODUCT.sub(r"\g<rows>K-nN", case, count=1)
+        size = max(m * k, k * n, m * n)
+        timing = msgspec.structs.replace(timing, operations=2 * m * k * n, arithmetic="int8")
+    elif shape := _SHAPE.search(case):
+        series = _SHAPE.sub(f"rank{shape[0].count('x') + 1}", case, count=1)
+        size = _elements(shape[0])
+    else:
+        return record
+    return msgspec.structs.replace(record, series=series, size=size, timing=timing)
+
+
+def _elements(shape: str) -> int:
+    return math.prod(map(int, re.findall(r"\d+", shape)))

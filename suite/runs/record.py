@@ -16,6 +16,7 @@ ORDINARY, EXTREME = "ordinary", "extreme"
 # Symptoms. A cause that says how an output is wrong, and not why, is "SYMPTOM" or "SYMPTOM: PLACE".
 WRONG_VALUES, NOT_FINITE, NEVER_WRITTEN = "wrong values", "NaN or infinite", "never written"
 LOST_INPUTS = "inputs are lost"
+SYMPTOMS = (WRONG_VALUES, NOT_FINITE, NEVER_WRITTEN, LOST_INPUTS)
 CANNOT_START = "cannot start"
 
 # Limits on stored values, which msgspec checks on reading.

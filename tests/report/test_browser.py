@@ -11,7 +11,7 @@ from helpers import stored_run
 from made_runs import LAYERS, failed, made_run, ten_runs
 
 from suite.report.contents import Contents
-from suite.report.render import page_of
+from suite.report.page import page_of
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect

@@ -27,8 +27,7 @@ from PIL import Image
 from suite.errors import InputError
 from suite.report.contents import Contents
 from suite.report.names import by_name
-from suite.report.page import write_report
-from suite.report.render import page_of
+from suite.report.page import page_of, write_report
 from suite.runs.folder import Node
 
 CASE = "alpha-float32-1000-random"

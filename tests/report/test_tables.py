@@ -7,7 +7,7 @@ from made_runs import SMALL, copied, judged, made_run, saved, steady, timed
 
 from suite.report import load
 from suite.report.bars import BarChart
-from suite.report.causes import ParsedCause, parsed_causes
+from suite.report.faults import diagnosed_rows, symptom_of
 from suite.report.names import by_name
 from suite.report.page import write_files
 from suite.report.peers import conclusion, ratios_of
@@ -24,7 +24,7 @@ def results(*runs):
 
 
 def ranks(*runs):
-    ranking = ranking_of(results(*(steady(*records) for records in runs)), {}, {})
+    ranking = ranking_of(results(*(steady(*records) for records in runs)), {})
     overall = ranking.overall.sort_index()
     return ranking, [row.why_unranked or row.rank for row in overall.itertuples()]
 
@@ -199,8 +199,10 @@ def test_a_chart_says_when_it_cuts_a_bar_off(ratio, is_cut):
 
 def test_stored_causes_are_parsed_into_names_and_symptoms():
     stored = ["wrong values: scattered", "fused | inexact division", "inexact division, by 1 ulp"]
-    assert parsed_causes([judged(A, causes=(cause,)) for cause in stored]) == [
-        (ParsedCause("wrong values: scattered", symptom="wrong values"),),
-        (ParsedCause("inexact division"),),
-        (ParsedCause("inexact division, by 1 ulp"),),
+    records = [judged(f"alpha-{at}", causes=(cause,)) for at, cause in enumerate(stored)]
+    causes = [cause for row in diagnosed_rows(results(records)) for cause in row.causes]
+    assert [(cause, symptom_of(cause)) for cause in causes] == [
+        ("wrong values: scattered", "wrong values"),
+        ("inexact division", ""),
+        ("inexact division, by 1 ulp", ""),
     ]

@@ -19,8 +19,7 @@ from made_runs import (
 )
 
 from suite.report.contents import Contents
-from suite.report.page import write_files
-from suite.report.render import page_of
+from suite.report.page import page_of, write_files
 from suite.runs.folder import Node
 from suite.runs.record import Key
 

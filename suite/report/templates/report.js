@@ -25,13 +25,11 @@ function show() {
   if (!history.state) {
     history.replaceState({}, "");
     if (target && target !== view) target.scrollIntoView(); else scrollTo(0, 0);
-    if (!document.activeElement.checkVisibility?.()) focusOn(view);
+    if (!document.activeElement.checkVisibility?.()) {
+      view.tabIndex = -1;
+      view.focus({ preventScroll: true });
+    }
   }
-}
-
-function focusOn(view) {
-  view.tabIndex = -1;
-  view.focus({ preventScroll: true });
 }
 
 function change(values, { isTyping = false } = {}) {
@@ -73,17 +71,12 @@ async function unpackCases() {
   const bytes = Uint8Array.from(atob(table.tBodies[0].dataset.rows), letter => letter.charCodeAt(0));
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
   const columns = await new Response(stream).json();
-  const rows = columns.case[1].map(() => ({}));
-  for (const [name, [values, indices]] of Object.entries(columns)) {
-    indices.forEach((index, at) => rows[at][name] = values[index] ?? null);
-  }
-  // A search also finds a run by its device's and its driver's full names.
-  const about = new Map();
-  for (const entry of all("#runs [data-run]")) {
-    about.set(entry.dataset.run, `${about.get(entry.dataset.run) ?? ""} ${entry.firstChild.data}`);
+  const rows = columns.case.map(() => ({}));
+  for (const [name, values] of Object.entries(columns)) {
+    values.forEach((value, at) => rows[at][name] = value);
   }
   for (const row of rows) {
-    const texts = [row.case, row.run, about.get(row.run), row.impl, row.verdict, row.group, row.form, row.diagnosis, row.detail];
+    const texts = [row.case, row.run, row.device, row.kind, row.driver, row.impl, row.verdict, row.group, row.form, row.diagnosis, row.detail];
     row.text = texts.join(" ").toLowerCase();
   }
   return rows;

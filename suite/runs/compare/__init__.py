@@ -24,7 +24,7 @@ _REGRESSIONS = (Change.BROKE, Change.NEW_FAILURE, Change.NO_LONGER_RUNS, Change.
 
 
 @dataclass(frozen=True)
-class Comparison:
+class RunComparison:
     old: Run
     new: Run
     differences: list[Difference]
@@ -79,60 +79,47 @@ def without_counterpart(run: Run, *, is_new: bool, exact: bool) -> Unpaired:
     return Unpaired(run, failures)
 
 
-def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> Comparison:
+def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> RunComparison:
     """`threshold` is the least change of speed that matters, as a fraction."""
     before, after = standing(old.records.values()), standing(new.records.values())
-    rows: dict[Key, tuple[str, str, str, str]] = {}  # outcome, old verdict, new verdict and note
-    shared: list[Key] = []
+    rows, shared = [], []
     unfinished = {key.in_any_round for key in new.missing}
     for key in before | after:
         was, now = before.get(key), after.get(key)
         # What failed under the new run's own --exact fails here too.
         is_strict = exact or is_exact(new, key.stage)
+        outcome, note = None, ""
         if was and now and not _on_other_inputs(was, now, old.setup.seed == new.setup.seed):
             shared.append(key)
-            if outcome := _outcome(was, now, is_strict):
-                rows[key] = outcome, was.verdict, now.verdict, now.headline
+            outcome, note = _outcome(was, now, is_strict), now.headline
         elif now and now.fails(is_strict):
-            rows[key] = _unmatched_failure(was, now, is_strict)
+            is_new = not was or is_worse(was, now, exact=is_strict)
+            outcome = Change.NEW_FAILURE if is_new else Change.STILL_FAILS
+            note = ": ".join(filter(None, [Change.OTHER_INPUTS if was else "", now.headline]))
         elif key.layer in _PEAK_LAYERS:
             continue
-        elif was and now:
-            rows[key] = Change.OTHER_INPUTS, was.verdict, now.verdict, ""
+        elif was:
+            outcome = Change.OTHER_INPUTS if now else _outcome_of_absence(was, new, unfinished)
         elif now and now.ran:
-            rows[key] = Change.ONLY_NEW, "", now.verdict, ""
-        elif was and (outcome := _outcome_of_absence(was, new, unfinished)):
-            rows[key] = outcome, was.verdict, "", ""
+            outcome = Change.ONLY_NEW
+        if outcome:
+            verdicts = (record.verdict if record else "" for record in (was, now))
+            rows.append((*key, key.layer, outcome, *verdicts, note))
+    results = [(before[key], after[key]) for key in shared if key.layer not in _PEAK_LAYERS]
+    shared_count = sum(was.is_evidence or now.is_evidence for was, now in results)
     # A wrong result has no speed, whichever round showed it.
     timed_in_both = {key for key in shared if _has_speed(before[key]) and _has_speed(after[key])}
     speeds = compare_speeds(old, new, timed_in_both, math.log1p(threshold))
-    shared_count = sum(
-        key.layer not in _PEAK_LAYERS and (before[key].is_evidence or after[key].is_evidence)
-        for key in shared
-    )
-    changes = pd.DataFrame(
-        ((*key, key.layer, *change) for key, change in rows.items()),
-        columns=[*Key._fields, "layer", "outcome", "old", "new", "note"],
-    )
+    changes = pd.DataFrame(rows, columns=[*Key._fields, "layer", "outcome", "old", "new", "note"])
     findings = pd.concat([changes, speeds.findings], ignore_index=True)
     findings["regression"] = findings.outcome.isin(_REGRESSIONS)
-    findings = findings.reindex(columns=FINDING_COLUMNS).sort_values(
-        "outcome", key=lambda column: column.map(list(Change).index), kind="stable"
-    )
-    return Comparison(old, new, differences(old, new), shared_count, findings, speeds)
+    order = findings.outcome.map(list(Change).index).argsort(kind="stable")
+    findings = findings.iloc[order].reindex(columns=FINDING_COLUMNS)
+    return RunComparison(old, new, differences(old, new), shared_count, findings, speeds)
 
 
 def _has_speed(record: Record) -> bool:
     return record.timing is not None and not record.verdict.fails()
-
-
-def _unmatched_failure(old: Record | None, new: Record, exact: bool) -> tuple[str, str, str, str]:
-    """The row for a failure whose case the old run lacks, or ran on other inputs."""
-    if old is None:
-        return Change.NEW_FAILURE, "", new.verdict, new.headline
-    outcome = Change.NEW_FAILURE if is_worse(old, new, exact=exact) else Change.STILL_FAILS
-    note = ": ".join(filter(None, [Change.OTHER_INPUTS, new.headline]))
-    return outcome, old.verdict, new.verdict, note
 
 
 def _outcome_of_absence(old: Record, new: Run, unfinished: set[Key]) -> Change | None:

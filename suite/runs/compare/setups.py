@@ -4,11 +4,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from suite.runs.device import DeviceInfo
 from suite.runs.folder import DRIVER_LIBRARY, Run, Setup
 
 _ABSENT = "none"
-_DEVICE = msgspec.structs.fields(DeviceInfo)
 
 
 class Difference(NamedTuple):
@@ -18,10 +16,9 @@ class Difference(NamedTuple):
 
 
 def differences(old: Run, new: Run) -> list[Difference]:
-    before, after = _facts(old), _facts(new)
     # The first release stored no digests. What a run did not record is not known to differ.
-    if old.setup.digests and new.setup.digests:
-        before, after = before | _later_facts(old.setup), after | _later_facts(new.setup)
+    have_digests = bool(old.setup.digests and new.setup.digests)
+    before, after = (_facts(run, with_later_fields=have_digests) for run in (old, new))
     found = []
     for name in before | after:
         if before.get(name, _ABSENT) != after.get(name, _ABSENT):
@@ -40,25 +37,17 @@ def same_platform(old: Setup, new: Setup) -> bool:
     return _platform(old) == _platform(new) and len(libraries) < 2
 
 
-def same_code(old: Setup, new: Setup, label: str) -> bool:
-    """Whether `label` is the same code in both runs. For `tuned`, that includes its tuning."""
-    if label.partition(":")[0] == "tuned" and _tuning(old) != _tuning(new):
-        return False
-    return old.implementations.get(label) == new.implementations.get(label)
-
-
-def _tuning(setup: Setup) -> str:
-    return setup.digests.get("tuning", _ABSENT)
-
-
 def _platform(setup: Setup) -> tuple[object, ...]:
     device = setup.device
     return device.identity, device.driver_version, setup.driver_digest, setup.environment
 
 
-def _facts(run: Run) -> dict[str, str]:
+def _facts(run: Run, *, with_later_fields: bool) -> dict[str, str]:
+    """The set-up in words. The later fields are those that the first release did not record."""
     setup = run.setup
-    device = {field.name: getattr(setup.device, field.name) for field in _DEVICE if field.required}
+    fields = msgspec.structs.fields(setup.device)
+    names = (field.name for field in fields if field.required or with_later_fields)
+    device = {name: getattr(setup.device, name) for name in names}
     del device["extensions"]
     # Some drivers report the memory that happens to be free.
     device["memory_bytes"] = f"{setup.device.memory_bytes / 2**30:.0f} GiB"
@@ -68,7 +57,7 @@ def _facts(run: Run) -> dict[str, str]:
         DRIVER_LIBRARY: setup.driver_digest and setup.driver_digest[:16],
         **{f"device's {name}": value for name, value in device.items()},
         **setup.environment,
-        "tuning": _tuning(setup),
+        "tuning": setup.digests.get("tuning"),
         "system": setup.system,
         "suite version": setup.suite_version,
         "suite's code": setup.suite_digest,
@@ -77,6 +66,7 @@ def _facts(run: Run) -> dict[str, str]:
         "stages": sorted(setup.options),
         "clocks": sorted({record.timing.clock for record in run.records.values() if record.timing}),
         "unfinished results": len({key.in_any_round for key in run.missing}),
+        **(setup.digests if with_later_fields else {}),
     }
     options: dict[str, set[str]] = {}
     for stored in setup.options.values():
@@ -84,13 +74,6 @@ def _facts(run: Run) -> dict[str, str]:
             options.setdefault(f"option {name}", set()).add(_text(value))
     facts |= {name: " / ".join(sorted(values)) for name, values in options.items()}
     return {name: _text(value) for name, value in facts.items()}
-
-
-def _later_facts(setup: Setup) -> dict[str, str]:
-    """What the first release did not record."""
-    names = (field.name for field in _DEVICE if not field.required)
-    device = {f"device's {name}": _text(getattr(setup.device, name)) for name in names}
-    return device | setup.digests
 
 
 def _text(value: object) -> str:

@@ -4,6 +4,7 @@ docs/comparing.md gives the reasoning.
 """
 
 import math
+import statistics
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,23 +14,19 @@ import pandas as pd
 import scipy  # type: ignore[import-untyped]
 
 from suite.runs.changes import Change
-from suite.runs.compare.setups import same_code, same_platform
-from suite.runs.compare.shifts import (
-    HOST_MARGIN,
-    Estimates,
-    Floats,
-    Mask,
-    between_run_variance,
-    interval,
-    median_case,
-    shifts_of,
-    trimmed,
-    without_common_noise,
-)
-from suite.runs.compare.timings import MEMORY_BOUND, shared_timings
+from suite.runs.compare import shifts
+from suite.runs.compare.setups import same_platform
+from suite.runs.compare.shifts import Estimates, Floats, Mask, shifts_of, trimmed
 from suite.runs.folder import Run, Setup
 from suite.runs.record import COPY_LAYER, DEVICE_LAYERS, Key
 
+_MEMORY, _COMPUTE, _LAUNCH = "memory-bound", "compute-bound", "launch-bound"
+_MEMORY_BOUND_SHARE = 1 / 3  # of the best copy rate
+# How much a launch varies from one process to the next, on the host's cores and on a GPU.
+_HOST_JITTER_S, _GPU_JITTER_S = 200e-6, 2e-6
+_LAUNCH_BOUND_JITTERS = 5
+_KEY = ["stage", "case", "impl"]
+_OF_TIMING = ("clock", "median_s", "gb_per_s", "footprint_bytes", "form")
 _FALSE_DISCOVERY_RATE = 0.05
 _MIN_CONTROL_CASES = 3
 # A new driver may itself have slowed the copies, so they explain at most this much drift.
@@ -47,7 +44,7 @@ def compare_speeds(old: Run, new: Run, keys: Collection[Key], threshold: float) 
     """`threshold` is the log of the least ratio that matters."""
     if not keys:
         return Speeds()
-    cases, logs = shared_timings(old, new, keys)
+    cases, logs = _shared_timings(old, new, keys)
     cases["change"] = np.diff(trimmed(logs).mean)
     other_clocks = cases[cases.clock != cases.clock_new]
     other_clocks = other_clocks.assign(outcome=Change.OTHER_CLOCKS, note="")
@@ -57,16 +54,52 @@ def compare_speeds(old: Run, new: Run, keys: Collection[Key], threshold: float) 
     # Cases with the same bottleneck and clock suffer alike from a busy machine.
     groups = cases.groupby(["bound", "clock"], sort=False)
     tests = [test for _, similar in groups for test in tester.tests_of(similar, logs)]
-    findings = pd.concat(
-        [_findings(pd.DataFrame(tests), threshold) if tests else None, other_clocks]
-    )
+    findings = _findings(pd.concat(tests, ignore_index=True), threshold) if tests else None
     methods = [case.rpartition("-")[2] for case in copies.case]
     typical = cases.groupby("bound", sort=False).change.median()
     return Speeds(
-        findings.rename(columns={"clock": "old", "clock_new": "new"}),
+        pd.concat([findings, other_clocks]).rename(columns={"clock": "old", "clock_new": "new"}),
         dict(zip(methods, map(math.exp, copies.change), strict=True)),
         dict(zip(typical.index, map(math.exp, typical), strict=True)),
     )
+
+
+def _shared_timings(old: Run, new: Run, keys: Collection[Key]) -> tuple[pd.DataFrame, Floats]:
+    """A row for each key, with its clock and bottleneck; and the log times of their rounds."""
+    before, after = (_rounds(run, keys) for run in (old, new))
+    old_best, new_best = (
+        rounds.loc[rounds.groupby(_KEY, sort=False).median_s.idxmin()] for rounds in (before, after)
+    )
+    cases = old_best.merge(new_best, on=_KEY, suffixes=("", "_new"))
+    device = old.setup.device
+    copies = (record.timing for record in old.records.values() if record.layer == COPY_LAYER)
+    peak = max((timing.gb_per_s for timing in copies if timing), default=0)
+    cases["on_host"] = (cases.clock == "wall") | (device.kind != "gpu")
+    cases["jitter_s"] = np.where(cases.on_host, _HOST_JITTER_S, _GPU_JITTER_S)
+    is_short = cases.median_s < _LAUNCH_BOUND_JITTERS * cases.jitter_s
+    is_large = cases.footprint_bytes >= device.memory_bound_bytes
+    is_streaming = is_large & (cases.gb_per_s >= _MEMORY_BOUND_SHARE * peak)
+    cases["bound"] = np.select([is_short, is_streaming], [_LAUNCH, _MEMORY], _COMPUTE)
+    cases["note"] = (cases.form + ", now " + cases.form_new).where(cases.form != cases.form_new, "")
+    seconds = [
+        rounds.pivot(index=_KEY, columns="round", values="median_s").reindex(
+            index=pd.MultiIndex.from_frame(cases[_KEY]),
+            columns=sorted({*before["round"], *after["round"]}),
+        )
+        for rounds in (before, after)
+    ]
+    return cases, np.log(np.stack(seconds, axis=1))
+
+
+def _rounds(run: Run, keys: Collection[Key]) -> pd.DataFrame:
+    """A row for each timed round. Of a case timed by two clocks, only the commoner one's."""
+    rounds = pd.DataFrame(
+        {**key._asdict(), "layer": key.layer}
+        | {name: getattr(record.timing, name) for name in _OF_TIMING}
+        for key, record in run.records.items()
+        if record.timing and key.in_any_round in keys
+    )
+    return rounds[rounds.clock == rounds.groupby(_KEY).clock.transform(statistics.mode)]
 
 
 @dataclass(frozen=True)
@@ -78,7 +111,7 @@ class _Tester:
     threshold: float
     copies_shift: float
 
-    def tests_of(self, cases: pd.DataFrame, logs: Floats) -> Iterator[dict[Any, Any]]:
+    def tests_of(self, cases: pd.DataFrame, logs: Floats) -> Iterator[pd.DataFrame]:
         """One test for each of these similar cases, and one for each kernel's cases together."""
         similar = logs[cases.index]
         unchanged = cases.impl.map(self._is_unchanged).to_numpy(bool)
@@ -89,30 +122,29 @@ class _Tester:
             if len(rows) > 1:  # add the median case, which shows a small change in all of them
                 note = f"{len(rows)} {rows[0]['bound']} cases together"
                 together = {"case": f"{rows[0]['layer']}-*", "cases": len(rows), "note": note}
-                rows, own = [*rows, rows[0] | together], np.concatenate([own, median_case(own)])
+                rows.append(rows[0] | together)
+                own = np.concatenate([own, shifts.median_case(own)])
             counts = [row["cases"] for row in rows]
             measured = shifts_of(own, similar, counts)
             tested, control_shift = self._shifts(own, counts, similar, is_own, unchanged)
-            means, sign = trimmed(own).mean, np.copysign(1, tested.mean)
-            least_shift = self._least_shift(rows[0], np.exp(means[:, 0]), control_shift is not None)
+            (old_s, new_s), sign = np.exp(trimmed(own).mean.T), np.copysign(1, tested.mean)
+            least_shift = self._least_shift(rows[0], old_s, control_shift is not None)
             # Of the drifts that are plausible, the one that explains the most.
             drifts = self._drifts(rows[0], control_shift)
             drift = np.where(sign > 0, max(drifts), min(drifts))
             # A one-sided t-test of how far the shift goes beyond the drift and the least shift.
             excess = sign * (tested.mean - drift) - least_shift
             p_value = scipy.stats.t.sf(excess / np.sqrt(tested.variance), tested.freedom)
-            p_value = np.where(sign * measured.mean > least_shift, p_value, 1)
-            for at, row in enumerate(rows):
-                yield row | {
-                    "old_s": math.exp(means[at, 0]),
-                    "new_s": math.exp(means[at, 1]),
-                    "change": measured.mean[at],
-                    "variance": measured.variance[at],
-                    "freedom": measured.freedom[at],
-                    "drift": drift[at],
-                    "p_value": p_value[at],
-                    "has_single_round": np.isfinite(own[at]).sum(axis=1).min() == 1,
-                }
+            yield pd.DataFrame(rows).assign(
+                old_s=old_s,
+                new_s=new_s,
+                change=measured.mean,
+                variance=measured.variance,
+                freedom=measured.freedom,
+                drift=drift,
+                p_value=np.where(sign * measured.mean > least_shift, p_value, 1),
+                has_single_round=np.isfinite(own).sum(axis=-1).min(axis=1) == 1,
+            )
 
     def _shifts(
         self, own: Floats, counts: list[int], similar: Floats, is_own: Mask, unchanged: Mask
@@ -124,16 +156,16 @@ class _Tester:
         is_control, control_shift = unchanged & ~is_own, None
         if is_control.sum() >= _MIN_CONTROL_CASES:
             controls = similar[is_control]
-            own = without_common_noise(own, controls)
-            similar = without_common_noise(similar, controls)
+            own = shifts.without_common_noise(own, controls)
+            similar = shifts.without_common_noise(similar, controls)
             others = shifts_of(similar[is_control], similar)
             control_shift = float(np.median(others.mean))
         else:
             others = shifts_of(similar[~is_own], similar)
-        shifts = shifts_of(own, similar, counts)
+        tested = shifts_of(own, similar, counts)
         if len(others.mean) >= _MIN_CONTROL_CASES and self._is_one_device:
-            shifts = shifts._replace(variance=shifts.variance + between_run_variance(others))
-        return shifts, control_shift
+            tested = tested._replace(variance=tested.variance + shifts.between_run_variance(others))
+        return tested, control_shift
 
     def _least_shift(self, case: dict[Any, Any], old_s: Floats, has_controls: bool) -> Floats:
         """The smallest shift that counts as a change."""
@@ -141,17 +173,16 @@ class _Tester:
         # Other programs may share the host's cores. Add a margin if no control case measures
         # their load, and another if the set-up is the same, so that a real change is unlikely.
         if case["on_host"] and not has_controls:
-            least += HOST_MARGIN
+            least += shifts.HOST_MARGIN
         if case["on_host"] and self._is_unchanged(case["impl"]):
-            least += HOST_MARGIN
+            least += shifts.HOST_MARGIN
         return np.asarray(least)
 
     def _drifts(self, case: dict[Any, Any], control_shift: float | None) -> list[float]:
         """The shifts that a change in the machine's own speed could have caused."""
         if control_shift is not None:
-            if case["bound"] == MEMORY_BOUND:
-                return [control_shift, self.copies_shift]
-            return [control_shift]
+            is_streaming = case["bound"] == _MEMORY
+            return [control_shift, self.copies_shift] if is_streaming else [control_shift]
         if same_platform(self.old, self.new):
             return [0, self.copies_shift]
         if not self._is_one_device:
@@ -166,14 +197,15 @@ class _Tester:
         return old.name == new.name or old.kind == new.kind == "cpu"
 
     def _is_unchanged(self, label: str) -> bool:
-        return same_code(self.old, self.new, label) and same_platform(self.old, self.new)
+        is_same_code = self.old.code_of(label) == self.new.code_of(label)
+        return is_same_code and same_platform(self.old, self.new)
 
 
 def _findings(tests: pd.DataFrame, threshold: float) -> pd.DataFrame:
     is_single = tests.cases == 1
     # Tests of whole kernels are corrected separately, or the many single cases would hide them.
     p_value = tests.groupby(is_single).p_value.transform(scipy.stats.false_discovery_control)
-    low, high = interval(Estimates(*tests[["change", "variance", "freedom"]].to_numpy().T))
+    low, high = shifts.interval(Estimates(*tests[["change", "variance", "freedom"]].to_numpy().T))
     is_significant = p_value < _FALSE_DISCOVERY_RATE
     is_same = (-threshold < low) & (high < threshold)
     outcome = np.select(

@@ -1,0 +1,134 @@
+"""The columns of one result, merged from its rounds, and the words that they hold."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from msgspec.structs import asdict
+
+from suite.runs.changes import gravity
+from suite.runs.evidence import is_exact
+from suite.runs.folder import Run
+from suite.runs.record import DEVICE_LAYERS, KernelSizes, Record, Timing, Verdict
+
+TUNED, STOCK = "tuned", "stock"
+WRONG = [verdict.value for verdict in Verdict if verdict.fails()]
+PASSING = ("exact", "permitted")
+# Words that a report shows in the place of a verdict.
+UNFINISHED = "unfinished"  # it was planned and has no record
+STAND_IN = "stand-in"  # a runtime's nearest operator was timed in the place of the layer
+WRONG_ELSEWHERE = "wrong elsewhere"  # it is right, but another case of its layer fails
+WORST_FIRST = [*WRONG, UNFINISHED, "permitted", "exact", "unsupported"]
+DEVICE, WALL = "device", "wall"  # the clocks
+# Weights that were evicted from the cache come from memory. Below this size, though, their time is
+# that of the launch.
+_LEAST_COLD_BYTES = 16 << 20
+_NUMBERS = """bytes footprint_bytes operations samples median_s wall_s q1_s q3_s build_s first_run_s
+    upload_s download_s round_trip_max_error round_trip_rms_error round_trip_snr_db"""
+_WORDS = "clock clock_note form arithmetic work_group width items launch_s"
+_UNMEASURED = {
+    **dict.fromkeys(_NUMBERS.split(), math.nan),
+    **dict.fromkeys(_WORDS.split(), ""),
+    **dict.fromkeys(("rounds_s", "wall_rounds_s", "samples_s"), ()),
+    **dict.fromkeys(("is_chain", "is_cold"), False),
+}
+
+
+def columns_of(run: Run, rounds: Sequence[Record]) -> dict[str, Any]:
+    """The worst round gives the verdict, the median one the time. docs/reports.md has the rest."""
+    worst = max(rounds, key=gravity)
+    row: dict[str, Any] = _UNMEASURED | asdict(worst)
+    del row["round"], row["at_s"], row["timing"], row["round_trip"]
+    # A later round, or one that crashed, may lack these.
+    for name in ("group", "series", "size", "input_digest"):
+        row[name] = next(filter(None, (getattr(record, name) for record in rounds)), row[name])
+    row |= {"rounds": len(rounds), "layer": worst.layer, "verdict": str(worst.verdict)}
+    row |= {"diagnosis": "; ".join(worst.causes), "arithmetics": " ".join(worst.arithmetics)}
+    if error := worst.round_trip:
+        row["round_trip_max_error"], row["round_trip_rms_error"] = error.max_error, error.rms_error
+        row["round_trip_snr_db"] = error.signal_to_noise_db
+    is_wrong, fails = worst.verdict.fails(), worst.fails(is_exact(run, worst.stage))
+    timings = [record.timing for record in rounds if record.timing]
+    # One round that failed without a timing takes away the times of the others.
+    if timings and (worst.timing or not is_wrong):
+        row |= _merged_timings(timings)
+    is_timed = bool(row["rounds_s"]) and not is_wrong
+    state = row["verdict"]
+    if fails and not is_wrong:
+        state = "fail"
+    elif worst.is_empty and state in PASSING:
+        state = "unsupported"  # a case without output cannot be wrong, so its pass is no evidence
+    is_small = row["footprint_bytes"] < run.setup.device.memory_bound_bytes
+    comes_from_memory = row["is_cold"] and row["footprint_bytes"] >= _LEAST_COLD_BYTES
+    return row | {
+        "state": state,
+        "headline": worst.headline,
+        "is_driver": worst.layer in DEVICE_LAYERS,
+        "is_wrong": is_wrong,
+        "fails": fails,
+        "is_timed": is_timed,
+        "is_stand_in": is_timed and worst.verdict is Verdict.UNSUPPORTED,
+        "in_cache": is_small and not comes_from_memory,
+    }
+
+
+def caveat(row: Any, is_wrong: bool) -> str:
+    """The remark in brackets after a time that gets no rank."""
+    if is_wrong:
+        return " (wrong)"
+    if row.is_stand_in:
+        return f" ({STAND_IN})"
+    return f" ({WRONG_ELSEWHERE})" if row.layer_fails else ""
+
+
+def is_peer(label: str) -> bool:
+    """Whether it is another project's implementation or the user's, and none of the suite's own."""
+    return label.partition(":")[0] not in (TUNED, STOCK)
+
+
+def _merged_timings(timings: Sequence[Timing]) -> dict[str, Any]:
+    """If any round fell back to the wall clock, all are read from it."""
+    first, clocks = asdict(timings[0]), {timing.clock for timing in timings}
+    kernels = first.pop("kernels")
+    wall_s = tuple(timing.wall_s for timing in timings)
+    medians = tuple(timing.median_s for timing in timings)
+    if WALL in clocks and len(timings) > 1:
+        medians = wall_s
+    samples = [sample for timing in timings for sample in timing.samples_s]
+    if len(clocks) > 1:
+        samples = list(medians)  # samples by two clocks cannot be pooled
+    q1_s, q3_s = np.quantile(samples, [0.25, 0.75])
+    launch_s = [f"{kernel.seconds:.6g}" if kernel.seconds else "" for kernel in kernels]
+    work_groups = ["x".join(map(str, kernel.local_size or ["auto"])) for kernel in kernels]
+    # ITEMS is the older name of VECTORS.
+    items = [_macro(kernel, "VECTORS") or _macro(kernel, "ITEMS") for kernel in kernels]
+    return first | {
+        "clock": WALL if WALL in clocks else first["clock"],
+        "clock_note": max(timing.clock_note for timing in timings),
+        "operations": first["operations"] or math.nan,
+        "median_s": statistics.median(medians),
+        "wall_s": statistics.median(wall_s),
+        "rounds": len(timings),
+        "rounds_s": medians,
+        "wall_rounds_s": wall_s,
+        "samples_s": medians if len(timings) > 1 else first["samples_s"],
+        "samples": len(samples),
+        "q1_s": q1_s,
+        "q3_s": q3_s,
+        "work_group": _words(work_groups),
+        "width": _words([_macro(kernel, "WIDTH") for kernel in kernels]),
+        "items": _words(items),
+        "launch_s": _words(launch_s),
+    }
+
+
+def _macro(kernel: KernelSizes, name: str) -> str:
+    values = dict(option.split("=", 1) for option in kernel.options if "=" in option)
+    return values.get(f"-D{name}", "")
+
+
+def _words(values: Sequence[str]) -> str:
+    """One word for each kernel, so that the columns line up."""
+    return " ".join(value or "none" for value in values) if any(values) else ""
