@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from suite.errors import FULL_DISK
+from suite.errors import FULL_DISK, InputError
 
 # More than a driver writes for one build.
 _TRIAL_BYTES = 4 << 20
@@ -55,3 +55,9 @@ def memory_limit() -> int:
         with contextlib.suppress(OSError, ValueError):  # no such file, or the word "max"
             limits.append(int(Path(file).read_bytes()))
     return min(limits)
+
+
+def require_empty_folder(out: Path) -> None:
+    """A folder that does not exist yet will do too."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} is not empty: choose another --out")

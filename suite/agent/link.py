@@ -11,13 +11,13 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from subprocess import PIPE, Popen, TimeoutExpired
 from typing import Any, NoReturn
 
 from suite.agent.protocol import MOST_PAYLOAD, Command, Frame, Kind, command_head, text_of
 from suite.agent.source import agent_version
 from suite.agent.wire import OTHER_VERSION, MalformedError, escaped, read_frames
 from suite.errors import DriverError, HostError, ImplementationError, UnsupportedError
+from suite.processes.starting import start_command, status_within
 
 # A login may be slow. After it the agent sends a frame twice a second, even if its driver hangs.
 START_SECONDS, SILENCE_SECONDS = 60.0, 30.0
@@ -41,7 +41,7 @@ class _Process:
     """The agent's command, with a thread for each of its three pipes."""
 
     def __init__(self, command: str, quiet: bool) -> None:
-        self._popen: Any = Popen(command, shell=True, stdin=PIPE, stdout=PIPE, stderr=PIPE)
+        self._popen: Any = start_command(command)
         self._quiet, self._has_ended = quiet, False
         self.outgoing = queue.SimpleQueue[bytes | memoryview | None]()  # None closes the pipe
         self.frames = queue.Queue[Frame | str](_MOST_WAITING_FRAMES)  # a text says why they end
@@ -56,8 +56,7 @@ class _Process:
         """Closes the agent's input, which ends it. One that lingers is killed."""
         self._has_ended = True
         self.outgoing.put(None)
-        with contextlib.suppress(TimeoutExpired):
-            self._popen.wait(_ENDING_SECONDS)
+        status_within(self._popen, _ENDING_SECONDS)
         self._popen.kill()
         self._popen.wait()
 

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from suite.digests import digest_of
-from suite.errors import InputError
+from suite.host import require_empty_folder
 
 SOURCE_FOLDER = Path(__file__).parent / "c"
 
@@ -17,8 +17,7 @@ def agent_version() -> str:
 
 
 def write_source(out: Path) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} is not empty: choose another --out")
+    require_empty_folder(out)
     out.mkdir(parents=True, exist_ok=True)
     for path in SOURCE_FOLDER.iterdir():
         shutil.copyfile(path, out / path.name)

@@ -12,6 +12,7 @@ from suite.adapters.survey import tuned_specs
 from suite.agent.source import write_source
 from suite.cli.common import CASE_OPTIONS, TARGET_OPTIONS, say, taking_options
 from suite.errors import InputError
+from suite.host import require_empty_folder
 from suite.plugin.options import Options
 from suite.plugin.settings import settings_of
 
@@ -25,8 +26,7 @@ _NewFolder = Annotated[Path, typer.Option(metavar="DIR", help="A new or empty fo
 def examples(out: _NewFolder) -> None:
     """Write the manual's examples, and a kernel with its manifest for most layers."""
     out = out.expanduser()
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} is not empty: choose another --out")
+    require_empty_folder(out)
     for source, target in (MANUAL_FOLDER / "examples", out), (STOCK_FOLDER, out / "stock"):
         target.mkdir(parents=True, exist_ok=True)
         # Copied without their permissions: an installation may be read-only.

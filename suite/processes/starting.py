@@ -122,6 +122,15 @@ def start_python(
     return Fork(_Request(name, code, dict(environment), sys.path, ignored), piped, stderr, as_copy)
 
 
+def start_command(command: str) -> "subprocess.Popen[bytes]":
+    """Starts a user's shell command, with pipes for all three streams.
+
+    It gets no supervisor, since what it leaves behind, such as adb's server, is meant to stay.
+    """
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, shell=True, stdin=pipe, stdout=pipe, stderr=pipe)
+
+
 def status_within(process: Process, seconds: float) -> int | None:
     """Waits for the exit status. None if the process still runs after that time."""
     with contextlib.suppress(subprocess.TimeoutExpired):

@@ -22,9 +22,10 @@ from suite.errors import BuildError, InputError, UnsupportedError
 from suite.harness.export.script import Script
 from suite.harness.probes import PROBES, design
 from suite.harness.probes.experiment import Probe
-from suite.harness.sample import Sample, sample_of
-from suite.harness.sharpness import Sharpness
+from suite.harness.sample import shared_sample
+from suite.harness.sharpness import every_sample
 from suite.harness.trials import opened
+from suite.host import require_empty_folder
 from suite.reference import LAYERS
 from suite.reference.layer import Rules
 from suite.runs.record import PROBE_LAYER, VALIDATION
@@ -36,8 +37,7 @@ def export_cases(
     out: Path, selection: Selection, specs: list[Spec], device: Device, seed: int, exact: bool
 ) -> list[str]:
     """Returns notes for the user. The folder appears whole, or not at all."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} is not empty: choose another --out")
+    require_empty_folder(out)
     subjects = dict(_subjects(selection, specs, opened(device.info, device.agent), seed))
     if not subjects:
         raise InputError("no case matches these options")
@@ -105,20 +105,13 @@ def _subjects(
 def _case(
     case: Case, implementation: KernelImplementation, seed: int, script: Script
 ) -> Iterator[str]:
-    def run(sample: Sample) -> Iterator[str]:
-        return script.run(sample, implementation.plan(sample.problem()), rules)
-
-    first = sample_of(case, seed)
-    plan = implementation.plan(first.problem())
+    plan = implementation.plan(shared_sample(case, seed, 0).problem())
     rules = plan.rules_on(implementation.context.info)
     yield from script.scratch(plan.all_launches)
-    sharpness = Sharpness(case, seed, rules)
-    for draw in range(case.draws):
-        sample = sample_of(case, seed, draw) if draw else first
-        sharpness.note(sample)
-        yield from run(sample)
-    for sample in sharpness.further_samples():
-        yield from run(sample)
+    for sample in every_sample(case, seed, lambda: rules):
+        # A manifest's arguments may depend on the data, so each draw is planned anew.
+        own_plan = implementation.plan(sample.problem()) if sample.draw else plan
+        yield from script.run(sample, own_plan, rules)
 
 
 def _probe(probe: Probe, context: Backend, script: Script) -> Iterator[str]:
