@@ -1,6 +1,7 @@
 """How much memory and disk space this machine can spare."""
 
 import contextlib
+import functools
 import os
 import tempfile
 from pathlib import Path
@@ -48,9 +49,14 @@ def address_space_left() -> int | None:
 
 def memory_limit() -> int:
     """The most that this process could get, even with nothing else running."""
+    left = address_space_left()
+    return _memory_of_machine() if left is None else min(left, _memory_of_machine())
+
+
+@functools.cache
+def _memory_of_machine() -> int:
+    """Its memory, or its container's share."""
     limits = [psutil.virtual_memory().total]
-    if (left := address_space_left()) is not None:
-        limits.append(left)
     for file in _CGROUP_LIMITS:
         with contextlib.suppress(OSError, ValueError):  # no such file, or the word "max"
             limits.append(int(Path(file).read_bytes()))

@@ -28,11 +28,11 @@ class GuardedBuffer:
             WROTE_PAST: range(inside.stop, inside.stop + guard),
         }
         self._from_start = dataclasses.replace(layout, offset=0, nbytes=len(inside))
-
-    def write(self, tensor: Array | None) -> None:
-        """Writes the guards and the tensor. With None, guard bytes fill the whole buffer."""
         for part in self._guards.values():
             self.memory.fill(part, self._byte)
+
+    def write(self, tensor: Array | None) -> None:
+        """With None, guard bytes fill the tensor's place too."""
         if tensor is None:
             self.memory.fill(self._inside, self._byte)
             return

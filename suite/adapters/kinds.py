@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from suite.adapters.ggml import options as ggml
+from suite.adapters import ggml_options
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ KINDS = {
         "ggml.adapter:survey",
         "ggml.adapter:load",
         usage="ggml:lib=DIR",
-        keys=ggml.KEYS,
-        parse=ggml.parse,
+        keys=ggml_options.KEYS,
+        parse=ggml_options.parse,
         search_paths=("LD_LIBRARY_PATH",),
     ),
     ".py": ImplementationKind(

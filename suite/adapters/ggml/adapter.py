@@ -9,7 +9,7 @@ import numpy as np
 
 from suite.adapters.ggml.backend import GgmlBackend
 from suite.adapters.ggml.graph import GUARD, GUARD_BYTES, OPERATIONS, GgmlGraph, GgmlWeights
-from suite.adapters.ggml.options import GgmlOptions, libraries, options_of
+from suite.adapters.ggml_options import GgmlOptions, libraries, options_of
 from suite.adapters.host import changed_inputs
 from suite.adapters.interface import WROTE_PAST, Fault, Implementation, Observed, Prepared, Problem
 from suite.adapters.isolated import Isolated

@@ -8,7 +8,7 @@ from typing import Any
 
 from suite.adapters.cache import CORES
 from suite.adapters.ggml.library import GgmlLibrary, loading_errors
-from suite.adapters.ggml.options import GgmlOptions
+from suite.adapters.ggml_options import GgmlOptions
 from suite.errors import DriverError, InputError, UnsupportedError
 
 # The arithmetic of each back end's products. Other back ends, and Adreno GPUs, use float16.
