@@ -54,7 +54,7 @@ class Draw:
 
 @dataclass(frozen=True)
 class BlindSpot:
-    """The faults that would have passed the draws so far. The next draw aims at them."""
+    """The faults that would have passed the draws so far. The next draw tests for them."""
 
     blocks: Array  # for each block of K, whether its loss would have passed
     effort: int  # how many further draws have shown nothing new
@@ -101,7 +101,7 @@ class Case(abc.ABC):
         return Call(self.data(Draw(self.id, seed, draw), parameters), parameters)
 
     def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
-        """Inputs for a further draw, aimed at the faults that `blind` lists."""
+        """Inputs that reveal the faults which earlier draws would miss. By default, a new draw."""
         return self.data(draw, last.parameters)
 
     def expected(self, call: Call) -> Tensors:
@@ -181,7 +181,7 @@ class Case(abc.ABC):
         return ()
 
     def coarser(self, failed: Tensors, seed: int) -> Iterable["Coarser"]:
-        """The less precise arithmetics that might explain a failure on these inputs."""
+        """The less precise arithmetics whose use might explain why the `failed` inputs failed."""
         return ()
 
     def parameter_generator(self) -> np.random.Generator:
@@ -198,17 +198,17 @@ class Case(abc.ABC):
     @classmethod
     def parsed(cls, layer: str, text: str) -> Self:
         """Reads a case from `text`, the part of its id after the layer's name."""
-        if f"-{NODE}-" in text:
+        if f"-{NODE}-" in text:  # the caller has already looked among the user's nodes and tensors
             raise InputError(
                 "it names a node that no --model has, or has only with another --shape"
             )
-        fields, pattern, skipped = read_words(text, cls.WORDS, cls._defaults())
+        fields, pattern, optional_words = read_words(text, cls.WORDS, cls._defaults())
         case = cls(layer=layer, pattern=pattern, **fields)
         if pattern.startswith((CALIBRATED, STORED)):
             raise InputError("it names a tensor that no --tensors file holds")
         first, _, rest = pattern.partition("-")
         if first not in case.patterns():
-            raise unexpected(pattern, [*skipped, case._about_patterns()])
+            raise unexpected(pattern, [*optional_words, case._about_patterns()])
         if rest:
             raise InputError(f"{rest!r} follows the pattern, which must be last")
         case.check()
@@ -236,8 +236,8 @@ class Coarser(NamedTuple):
     """A less precise arithmetic that an implementation may be using, and calls to test that."""
 
     arithmetic: str
-    telling_calls: Iterable[Call]  # this arithmetic must get these right
-    # This arithmetic must get these wrong. Otherwise a smaller fault could pass for it.
+    telling_calls: Iterable[Call]  # all must pass when they are judged by this arithmetic's rules
+    # One must fail by the declared rules, to show that precision is really lost in this way.
     spoilt_calls: Sequence[Call] = ()
 
 

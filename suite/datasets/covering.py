@@ -2,6 +2,10 @@
 
 A runtime picks a kernel by a case's path, and each kernel has its own clamp, zero points and
 tail. So every path must meet every level of the other axes, on data where that level shows.
+
+An *axis* is a choice, such as the type, and its *levels* are the alternatives. A *path* is a level
+on each axis that selects a kernel. A *demand* lists axes whose levels must occur in all
+combinations. A *base case* has its final sizes, but still the default options.
 """
 
 import itertools
@@ -18,8 +22,7 @@ DATA = "data"  # the axis whose levels are patterns of values
 EVERY_AXIS = ("every axis",)  # from `Space.hidden`: no option affects the outputs
 
 Levels: TypeAlias = Mapping[str, Any]  # one level for each axis
-# Some axes with their levels. Every combination of those levels must occur in a case.
-Demand: TypeAlias = Mapping[str, Sequence[Hashable]]
+Demand: TypeAlias = Mapping[str, Sequence[Hashable]]  # some levels for each of some axes
 
 
 @dataclass(frozen=True)
@@ -29,27 +32,27 @@ class Space:
     axes: Demand  # the most usual level of each comes first
     path: tuple[str, ...]  # the axes that together select a kernel
     size_axes: tuple[str, ...]  # those that `sizes` reads
-    # Makes a *form*: a case with the usual options, whose sizes are drawn for these levels.
+    # Makes a base case, whose sizes are drawn for these levels.
     sizes: Callable[[Levels, Random], Case | None]
-    # Gives a form the options and data of these levels, or None if they exclude each other.
+    # Gives a base case the options and data of these levels, or None if they exclude each other.
     options: Callable[[Any, Levels], Case | None]
-    # For a case on a user's weights: the levels that those leave possible, on the axes they limit.
+    # Given a case on a user's weights, returns the levels that suit them, for some of the axes.
     fixed_by: Callable[[Any], Demand] = lambda case: {}
     # The axes whose levels make no difference to a case's outputs.
     hidden: Callable[[Any], Collection[str]] = lambda case: ()
-    # The levels that many runtimes are limited to. Each path meets every option within them too.
+    # Many runtimes support only these levels, so each path must meet every option with them too.
     usual: Demand = field(default_factory=dict)
     # Data that `quick` pairs with the other options, and not with every path.
     rare_data: Collection[Hashable] = ()
     further_demands: Sequence[Demand] = ()
 
     def on_paths(self) -> list[Demand]:
-        """Demands that every path meets every level of every other axis."""
+        """Demands that every path meets every other axis, both freely and within `self.usual`."""
         common = [level for level in self.axes[DATA] if level not in self.rare_data]
         axes = {**self.axes, DATA: common}
-        demands = [{name: axes[name] for name in (*self.path, last)} for last in self._off_the_path]
-        in_usual = [{**demand, **self.usual} for demand in demands] if self.usual else []
-        return [*in_usual, *demands]
+        demands = [{name: axes[name] for name in (*self.path, axis)} for axis in self._off_the_path]
+        usual_only = [{**demand, **self.usual} for demand in demands] if self.usual else []
+        return [*usual_only, *demands]
 
     def pairs(self) -> list[Demand]:
         """The demands of the `quick` tier: those on paths, and all pairs of the other axes."""
@@ -63,15 +66,15 @@ class Space:
         combinations += itertools.combinations(self._off_the_path, 3)
         return [{name: self.axes[name] for name in names} for names in combinations]
 
-    def at(self, forms: Sequence[Case]) -> "Space":
-        """This space at the sizes of `forms` only. Each form counts as a path."""
+    def at(self, base_cases: Sequence[Case]) -> "Space":
+        """This space at the sizes of `base_cases` only. Each of them counts as a path."""
         others = {name: levels for name, levels in self.axes.items() if name not in self.size_axes}
         return replace(
             self,
-            axes={"form": forms, **others},
-            path=("form", *(name for name in self.path if name in others)),
-            size_axes=("form",),
-            sizes=lambda levels, rng: levels["form"],
+            axes={"base case": base_cases, **others},
+            path=("base case", *(name for name in self.path if name in others)),
+            size_axes=("base case",),
+            sizes=lambda levels, rng: levels["base case"],
             further_demands=(),
         )
 
@@ -80,20 +83,20 @@ class Space:
 
         def narrowed(demand: Demand) -> Demand:
             return {
-                name: [level for level in own if level in levels.get(name, own)]
-                for name, own in demand.items()
+                name: [level for level in listed if level in levels.get(name, listed)]
+                for name, listed in demand.items()
             }
 
         return replace(
             self,
             axes=narrowed(self.axes),
-            usual={name: own for name, own in narrowed(self.usual).items() if own},
+            usual={name: kept for name, kept in narrowed(self.usual).items() if kept},
             further_demands=list(map(narrowed, self.further_demands)),
         )
 
     def case(self, levels: Levels, rng: Random) -> Case | None:
-        form = self.sizes(levels, rng)
-        return form and self.options(form, levels)
+        base_case = self.sizes(levels, rng)
+        return base_case and self.options(base_case, levels)
 
     @property
     def _off_the_path(self) -> list[str]:
@@ -115,12 +118,12 @@ class _Goals:
     def __init__(self, demand: Demand) -> None:
         self.names = tuple(demand)
         self.levels_in = operator.itemgetter(*self.names)
-        self.lacking = dict.fromkeys(itertools.product(*demand.values()))
+        self.uncovered = dict.fromkeys(itertools.product(*demand.values()))
 
     def can_be_met(self, hidden: Collection[str]) -> bool:
         """Whether a case in which the `hidden` axes have no effect can cover these goals.
 
-        Any case can cover goals on the data axis: such data must at least not crash the option.
+        Goals that name the DATA axis are always met, as their patterns must run with each option.
         """
         return DATA in self.names or (hidden != EVERY_AXIS and not set(hidden) & set(self.names))
 
@@ -128,13 +131,13 @@ class _Goals:
 def cover(
     space: Space,
     demands: Iterable[Demand],
-    already: Iterable[Row] = (),
+    existing_rows: Iterable[Row] = (),
     *,
     starts: Sequence[Levels] = (),
     accepts: Callable[[Case], bool] = lambda case: True,
     seed: int = 0,
 ) -> list[Row]:
-    """Greedily builds rows that meet every feasible demand that `already` does not meet.
+    """Greedily builds rows that meet every feasible demand that `existing_rows` do not meet.
 
     A row starts as one of `starts` (by default the usual levels) with an uncovered combination put
     in. It then changes one axis at a time to cover more. `accepts` rejects unwanted cases.
@@ -155,41 +158,42 @@ def cover(
     def improved(row: Row, name: str, goals: _Goals) -> Row:
         """The row with axis `name` at the valid level that covers the most further goals."""
         hidden = space.hidden(row.case)
-        others = [other for other in by_axis[name] if other.lacking and other.can_be_met(hidden)]
+        others = [other for other in by_axis[name] if other.uncovered and other.can_be_met(hidden)]
         choices = [{**row.levels, name: level} for level in space.axes[name]]
         rng.shuffle(choices)
         choices.sort(
-            key=lambda levels: -sum(other.levels_in(levels) in other.lacking for other in others)
+            key=lambda levels: -sum(other.levels_in(levels) in other.uncovered for other in others)
         )
-        better = (row if levels == row.levels else row_at(levels, goals) for levels in choices)
-        return next(filter(None, better), row)
+        rows_best_first = (row if new == row.levels else row_at(new, goals) for new in choices)
+        return next(filter(None, rows_best_first), row)  # lazy: stops at the first valid row
 
     def tick_off(row: Row) -> None:
         hidden = space.hidden(row.case)
         for goals in all_goals:
-            if goals.lacking and goals.can_be_met(hidden):
-                goals.lacking.pop(goals.levels_in(row.levels), None)
+            if goals.uncovered and goals.can_be_met(hidden):
+                goals.uncovered.pop(goals.levels_in(row.levels), None)
 
-    for row in already:
+    for row in existing_rows:
         tick_off(row)
     for goals in all_goals:
-        while goals.lacking:
-            wanted = dict(zip(goals.names, goals.lacking.popitem()[0], strict=True))
+        while goals.uncovered:
+            combination, _ = goals.uncovered.popitem()
+            wanted = dict(zip(goals.names, combination, strict=True))
             # A combination that no start can hold is taken to be infeasible, and is dropped.
             tries = (row_at({**start, **wanted}, goals) for start in starts)
-            if found := next(filter(None, tries), None):
+            if new_row := next(filter(None, tries), None):
                 for name in space.axes:
                     if name not in wanted:
-                        found = improved(found, name, goals)
-                tick_off(found)
-                rows.append(found)
+                        new_row = improved(new_row, name, goals)
+                tick_off(new_row)
+                rows.append(new_row)
     # Cases of one kind share their builds, so they run together, the small ones first.
     return sorted(rows, key=lambda row: (str(row.case.kind), math.prod(row.case.shape)))
 
 
-def cases_at(space: Space, forms: Sequence[Case]) -> list[Case]:
-    """Just enough cases for each form to meet every option, since a user's sizes may be large."""
-    space = space.at(forms)
+def cases_at(space: Space, base_cases: Sequence[Case]) -> list[Case]:
+    """Just enough cases for each base case to meet every option, as its sizes may be large."""
+    space = space.at(base_cases)
     return cases_of(cover(space, space.on_paths()))
 
 

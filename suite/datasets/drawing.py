@@ -1,8 +1,9 @@
 """Draws further cases for an implementation that supports only some of the built-in ones.
 
-A layer with axes gets a covering array within what the implementation declares. If that gives too
-few cases, a random walk changes a few fields of a case at a time, and never moves further from the
-declaration. Most new values are copied from built-in cases, the *donors*.
+A layer that has a `Space` gets a covering array (see covering.py) within what the implementation
+declares. If that gives too few cases, a random walk changes a few fields of a case at a time. New
+values come from built-in cases, the *donors*, or from the declaration's *literals*, the numbers in
+its conditions. A case's *distance* grows with its unmet conditions, and is 0 if it is supported.
 """
 
 import functools
@@ -24,11 +25,12 @@ _MOST_STEPS = 6000
 _MOVES_BETWEEN_CASES = 6  # so that two drawn cases differ in most fields
 _FIELDS_CHANGED = 3  # in a step, on average; more would rarely leave a well-formed case
 _MOST_ELEMENTS = 1 << 20
-_STARTS = 4  # supported rows from which a covering array grows
-_CLIMBS = 2  # searches for such a row, if the quick tier has none
-_MOST_FORMS = 8  # shapes from the random walk that get a covering array of their own
-_SNAPPED_AXES = (-1, -2)  # K and the rows, which `_snapped` rounds up
-_SIZES = (1, 2, 3, 5, 7, 13, 16, 17, 31, 32, 33, 64, 67, 96, 128, 255, 256, 257, 1024, 1031, 4099)
+_STARTS = 4  # supported combinations of levels from which a covering array grows
+_START_SEARCHES = 2  # searches for such a combination, if the quick tier has none
+_MOST_WALKED_SHAPES = 8  # shapes from the random walk that get a covering array of their own
+_K_AND_M_AXES = (-1, -2)  # of a product's x
+_SMALL_SIZES = (1, 2, 3, 5, 7, 13)
+_SIZES = (*_SMALL_SIZES, 16, 17, 31, 32, 33, 64, 67, 96, 128, 255, 256, 257, 1024, 1031, 4099)
 
 
 class Declaration(Protocol):
@@ -52,10 +54,10 @@ def drawn_cases(declaration: Declaration, seed: int) -> list[Case]:
     generated = _generated_cases(declaration, space, quick_rows(declaration.layer), seed)
     walked = _walked_cases(declaration, [*quick, *generated], seed)
     # The walk may find sizes that the axes lack, so some of its shapes meet every option too.
-    forms = list({case.shape: case for case in walked}.values())[:_MOST_FORMS]
-    on_forms = _generated_cases(declaration, space.at(forms), [], seed) if forms else []
+    base_cases = list({case.shape: case for case in walked}.values())[:_MOST_WALKED_SHAPES]
+    more = _generated_cases(declaration, space.at(base_cases), [], seed) if base_cases else []
     known = {case.id for case in quick}
-    return [case for case in unique([*generated, *walked, *on_forms]) if case.id not in known]
+    return [case for case in unique([*generated, *walked, *more]) if case.id not in known]
 
 
 def _generated_cases(
@@ -69,17 +71,19 @@ def _generated_cases(
 
     def distance(levels: Levels) -> float:
         case = space.case(levels, rng)
-        return declaration.distance(_snapped(declaration, case)) if case else math.inf
+        return declaration.distance(_with_sizes_fitted(declaration, case)) if case else math.inf
 
-    taken = [row for row in listed if is_supported(row.case)]
-    starts = [row.levels for row in rng.sample(taken, min(len(taken), _STARTS))]
-    starts = starts or _climbed(space, distance, rng)
+    supported_rows = [row for row in listed if is_supported(row.case)]
+    starts = [row.levels for row in rng.sample(supported_rows, min(len(supported_rows), _STARTS))]
+    starts = starts or _starts(space, distance, rng)
 
     @functools.cache
     def is_possible(name: str, level: Hashable) -> bool:
         """Whether any start is supported at this level. If not, searching it wastes time."""
         tries = [case for start in starts if (case := space.case({**start, name: level}, rng))]
-        return not tries or any(is_supported(_snapped(declaration, case)) for case in tries)
+        if not tries:
+            return True  # no start can hold this level, so nothing is known about it
+        return any(is_supported(_with_sizes_fitted(declaration, case)) for case in tries)
 
     def narrowed(demand: Demand) -> Demand:
         return {
@@ -90,42 +94,45 @@ def _generated_cases(
     names = tuple(dict.fromkeys((*space.size_axes, *space.path)))
 
     @functools.cache
-    def form_at(*levels: Hashable) -> Case | None:
+    def supported_base_case(*levels: Hashable) -> Case | None:
         """Fitting sizes to the declaration takes long, so each is drawn once."""
         wanted = dict(zip(names, levels, strict=True))
         tries = filter(None, (space.case({**start, **wanted}, rng) for start in starts))
-        return next(filter(is_supported, (_snapped(declaration, case) for case in tries)), None)
+        fitted_cases = (_with_sizes_fitted(declaration, case) for case in tries)
+        return next(filter(is_supported, fitted_cases), None)
 
     def sizes(levels: Levels, rng: random.Random) -> Case | None:
-        return space.sizes(levels, rng) and form_at(*(levels[name] for name in names))
+        """None if the space itself rules these levels out."""
+        return space.sizes(levels, rng) and supported_base_case(*(levels[name] for name in names))
 
     if not starts:
         return []
-    demands = map(narrowed, replace(space, usual={}).pairs())
-    fitted = replace(space, axes=narrowed(space.axes), sizes=sizes)
-    return cases_of(cover(fitted, demands, taken, starts=starts, accepts=is_supported, seed=seed))
+    demands = map(narrowed, replace(space, usual={}).pairs())  # the declaration sets the limits
+    narrow = replace(space, axes=narrowed(space.axes), sizes=sizes)
+    rows = cover(narrow, demands, supported_rows, starts=starts, accepts=is_supported, seed=seed)
+    return cases_of(rows)
 
 
-def _climbed(space: Space, distance: Callable[[Levels], float], rng: random.Random) -> list[Levels]:
+def _starts(space: Space, distance: Callable[[Levels], float], rng: random.Random) -> list[Levels]:
     """Supported levels, found by hill climbing from the usual ones, one axis at a time."""
     found: list[Levels] = []
-    for _ in range(_CLIMBS):
-        levels: Levels = {name: own[0] for name, own in space.axes.items()}
+    for _ in range(_START_SEARCHES):
+        levels: Levels = {name: usual for name, (usual, *_) in space.axes.items()}
         for name in [*space.axes] * 2:  # twice, as one axis's best level depends on others
             choices = [{**levels, name: level} for level in space.axes[name]]
-            levels = min(rng.sample(choices, len(choices)), key=distance)
-            if not distance(levels):
+            levels = min(rng.sample(choices, len(choices)), key=distance)  # shuffled, to break ties
+            if distance(levels) == 0:
                 found.append(levels)
                 break
     return found
 
 
-def _snapped(declaration: Declaration, case: Case) -> Case:
+def _with_sizes_fitted(declaration: Declaration, case: Case) -> Case:
     """The case with K, N or its rows rounded up to multiples of declared numbers, if that helps."""
     units = sorted({unit for unit in declaration.literals if type(unit) is int and unit > 1})
-    for _ in range(len(_SNAPPED_AXES) + 1):  # once for each of those axes, and once for N
+    for _ in range(len(_K_AND_M_AXES) + 1):  # once for each of those axes, and once for N
         distance = declaration.distance(case)
-        if not distance or not declaration.may_take_other_sizes(case):
+        if distance == 0 or not declaration.may_take_other_sizes(case):
             break
         rounded = (other for unit in units for other in _rounded_up(case, unit))
         nearer = next((other for other in rounded if declaration.distance(other) < distance), None)
@@ -139,10 +146,10 @@ def _rounded_up(case: Case, unit: int) -> Iterator[Case]:
     """The case with N, K or its rows rounded up to a multiple of `unit`, one at a time."""
     changes: list[dict[str, Any]] = []
     if (n := getattr(case, "n", 0)) % unit:
-        changes.append({"n": n + -n % unit})
-    for axis in _SNAPPED_AXES[: len(case.shape)]:
+        changes.append({"n": math.ceil(n / unit) * unit})
+    for axis in _K_AND_M_AXES[: len(case.shape)]:
         sizes = list(case.shape)
-        sizes[axis] += -sizes[axis] % unit
+        sizes[axis] = math.ceil(sizes[axis] / unit) * unit
         if sizes[axis] != case.shape[axis]:
             changes.append({"shape": tuple(sizes)})
     for change in changes:
@@ -216,14 +223,14 @@ def varied(case: Case, donor: Case, literals: Sequence[object], rng: random.Rand
     changes: dict[str, Any] = {}
     fields = [word.field for word in case.WORDS]
     for name in ("pattern", *fields):
-        if rng.random() < min(0.3, _FIELDS_CHANGED / len(fields)):
+        if rng.random() < min(0.3, _FIELDS_CHANGED / len(fields)):  # 0.3 caps it for few fields
             value = getattr(donor, name)
             if name == "shape":
                 value = _varied_shape(case.shape, literals, rng)
             elif name == "n":
                 value = _size(literals, rng)
-            alike = [literal for literal in literals if type(literal) is type(value)]
-            changes[name] = rng.choice(alike) if alike and rng.random() < 0.5 else value
+            same_type = [literal for literal in literals if type(literal) is type(value)]
+            changes[name] = rng.choice(same_type) if same_type and rng.random() < 0.5 else value
     return case.changed(changes)
 
 
@@ -236,7 +243,7 @@ def _varied_shape(shape: Shape, literals: Sequence[object], rng: random.Random) 
 
 def _size(literals: Sequence[object], rng: random.Random) -> int:
     """A random size: often a multiple of a declared number, and otherwise most likely small."""
-    named = [literal for literal in literals if type(literal) is int and literal > 0]
-    if named and rng.random() < 0.5:
-        return rng.choice(named) * rng.choice((1, 1, 2, 3, 5, 17))
-    return rng.choice(_SIZES[: rng.choice((6, len(_SIZES)))])
+    declared_sizes = [literal for literal in literals if type(literal) is int and literal > 0]
+    if declared_sizes and rng.random() < 0.5:
+        return rng.choice(declared_sizes) * rng.choice((1, 1, 2, 3, 5, 17))  # arbitrary factors
+    return rng.choice(rng.choice((_SMALL_SIZES, _SIZES)))

@@ -1,4 +1,7 @@
-"""Cases of dynamic_quantize. The whole tensor is one row, so each kind of range is a case."""
+"""Cases of dynamic_quantize. The whole tensor is one row, so each range in _RANGES is a case.
+
+Sizes are arbitrary, and mostly odd. The pattern "planted" puts the extremes at the edges of tiles.
+"""
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -22,26 +25,28 @@ from suite.tensor.types import FLOAT16, FLOAT32, FLOATS, UINT8, Array, DType, Sh
 
 _LAYER = "dynamic_quantize"
 _SMALL: Shape = (5, 11, 27)
+_PEAK_RANGE = (7, 9)  # larger than the standard normal values around the peak
 
 
 def _ties(low: float, step: float, rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """Rounding ties and their neighbours, in a range of 255 steps that starts at `low` steps."""
-    halves = values.scattered(rng, np.arange(math.ceil(low), low + 254) + 0.5, (rows, length))
-    x = values.nudged(rng, values.narrowed(halves.clip(max=low + 254) * step, dtype))
+    top = low + 254  # a step below the maximum, so that nudging cannot widen the range
+    ties = values.scattered(rng, np.arange(math.ceil(low), top) + 0.5, (rows, length))
+    x = values.nudged(rng, values.narrowed(ties.clip(max=top) * step, dtype))
     x[0, rng.choice(length, 2, replace=length < 2)] = low * step, (low + 255) * step
     return x
 
 
-def _ends(sign: int, rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+def _extremes_at_ends(sign: int, rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """The minimum and the maximum are the first and the last element, in either order."""
     x = values.normal(rng, (rows, length))
-    x[0, 0], x[0, -1] = sign * rng.uniform(7, 9, 2) * [-1, 1]
+    x[0, 0], x[0, -1] = sign * rng.uniform(*_PEAK_RANGE, 2) * [-1, 1]
     return x
 
 
-def _planted(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+def _at_tile_edges(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     x = values.normal(rng, (rows, length))
-    x[0, rng.choice(values.edge_positions(length), 2)] = rng.uniform(7, 9, 2) * [-1, 1]
+    x[0, rng.choice(values.edge_positions(length), 2)] = rng.uniform(*_PEAK_RANGE, 2) * [-1, 1]
     return x
 
 
@@ -59,7 +64,7 @@ def _nan(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     return np.where(holes, rng.choice(values.nans(FLOAT32), x.shape), x)
 
 
-def _holding(sizes: list[float], rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+def _outliers(sizes: list[float], rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """Ordinary values, and a few that are `sizes` times the type's largest value."""
     x = values.normal(rng, (rows, length))
     x[0, rng.integers(0, length, len(sizes))] = np.array(sizes) * float(ml_dtypes.finfo(dtype).max)
@@ -70,25 +75,25 @@ def _scaled(factor: float, rng: Generator, rows: int, length: int, dtype: DType)
     return values.normal(rng, (rows, length)) * np.float32(factor)
 
 
-_AIMED: dict[str, Pattern] = {
+_RANGES: dict[str, Pattern] = {
     "random": PATTERNS["random"],
-    "ties": partial(_ties, -101, 0.25),
-    "near_ties": partial(_ties, -101, 0.7),
+    "ties": partial(_ties, -101, 0.25),  # the minimum in steps, and the step
+    "near_ties": partial(_ties, -101, 0.7),  # multiples of 0.7 are inexact in binary
     # The zero point is itself a tie. Where it rounds up, the maximum lands past the last code.
     "zero_point_down": partial(_ties, -100.5, 0.25),
     "zero_point_up": partial(_ties, -101.5, 0.25),
-    "max_last": partial(_ends, 1),
-    "min_last": partial(_ends, -1),
+    "max_last": partial(_extremes_at_ends, 1),
+    "min_last": partial(_extremes_at_ends, -1),
     "positive": partial(_one_sign, 1),
     "negative": partial(_one_sign, -1),
     "zeros": partial(_constant, 0),
     "constant": partial(_constant, -3.3),
     "all_nan": partial(_constant, np.nan),
     "nan": _nan,
-    "infinite": partial(_holding, [np.inf]),
-    "minus_infinite": partial(_holding, [-np.inf]),
-    "huge": partial(_holding, [0.25, -0.125]),
-    "overflowing": partial(_holding, [1, -1]),
+    "infinite": partial(_outliers, [np.inf]),
+    "minus_infinite": partial(_outliers, [-np.inf]),
+    "huge": partial(_outliers, [0.25, -0.125]),
+    "overflowing": partial(_outliers, [1, -1]),
     "tiny": partial(_scaled, 1e-33),
 }
 # In float32, these patterns give scales whose reciprocals overflow.
@@ -96,7 +101,7 @@ _BELOW_NORMAL: dict[str, Pattern] = {
     "subnormal": PATTERNS["subnormal"],
     "underflowing": partial(_scaled, 1e-44),
 }
-_PATTERNS: dict[str, Pattern] = {**_AIMED, **_BELOW_NORMAL, "planted": _planted}
+_PATTERNS: dict[str, Pattern] = {**_RANGES, **_BELOW_NORMAL, "planted": _at_tile_edges}
 
 
 class DynamicCase(Case):
@@ -111,7 +116,7 @@ class DynamicCase(Case):
     def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
         if self.tensor:
             return {"x": self.stored_values(draw)}
-        pattern = _PATTERNS.get(self.pattern, self.pattern)
+        pattern = _PATTERNS.get(self.pattern, self.pattern)  # rows_for knows REPEATED by name
         x = rows_for(pattern, draw, 1, math.prod(self.shape), self.dtype)
         return {"x": x.reshape(self.shape)}
 
@@ -125,8 +130,8 @@ def _timed(shape: Shape, dtype: DType = FLOAT32) -> list[Case]:
 
 
 def _of_sizes(tiles: tuple[int, ...], dtype: DType = FLOAT32) -> Iterator[Case]:
-    for count in shapes.around(tiles):
-        yield from _cases((count,), ("max_last", "min_last", "planted"), dtype)
+    for elements in shapes.around(tiles):
+        yield from _cases((elements,), ("max_last", "min_last", "planted"), dtype)
 
 
 def _smoke() -> Iterator[Case]:
@@ -136,23 +141,23 @@ def _smoke() -> Iterator[Case]:
 
 def _quick() -> Iterator[Case]:
     for dtype in FLOATS:
-        yield from _cases(_SMALL, _AIMED, dtype)
-        yield from _cases((1031, 523), ("max_last", "nan"), dtype)
+        yield from _cases(_SMALL, _RANGES, dtype)
+        yield from _cases(shapes.BEYOND_TILES, ("max_last", "nan"), dtype)
     yield from _cases(_SMALL, ["subnormal"], FLOAT16)
-    for shape in ((7,), shapes.AIMED):
-        yield from _cases(shape, _AIMED)
+    for shape in ((7,), shapes.RAGGED):
+        yield from _cases(shape, _RANGES)
     yield from _of_sizes(shapes.QUICK_TILES)
     for shape in ((), (17, 17), (70001, 3), *shapes.ACL_SMALL):
         yield from _cases(shape, ["planted"])
-    yield from _cases((1031, 523), ("positive", "negative", "zeros", "all_nan", "ties"))
+    yield from _cases(shapes.BEYOND_TILES, ("positive", "negative", "zeros", "all_nan", "ties"))
     yield from _cases((shapes.LARGE_COUNT,), ["max_last"])
-    for shape, _ in shapes.aimed(3):
+    for shape, _ in shapes.varying_each_axis(rank=3):
         yield from _cases(shape, ["max_last"])
 
 
 def _full() -> Iterator[Case]:
     for dtype in FLOATS:
-        for shape in ((), (7,), _SMALL, shapes.REGULAR, (1031, 523)):
+        for shape in ((), (7,), _SMALL, shapes.REGULAR, shapes.BEYOND_TILES):
             yield from _cases(shape, _PATTERNS, dtype)
         yield from _of_sizes(shapes.ALL_TILES, dtype)
         for shape in shapes.ACL_LARGE:
@@ -164,7 +169,7 @@ def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
         yield DynamicCase(_LAYER, tensor.shape, tensor.dtype, CALIBRATED, tensor=tensor)
 
 
-def _timed_quick(count: int) -> list[Case]:
+def _timed_quick(elements: int) -> list[Case]:
     return [
         *grouped(models.BERT, _timed(models.BERT_TOKENS) + _timed(models.BERT_EXPANDED)),
         *grouped(models.RESNET, _timed(models.RESNET_LAST_MAP)),
@@ -180,16 +185,18 @@ FAMILY = Family(
         FULL: _full,
         EXHAUSTIVE: lambda: _cases((shapes.BEYOND_INT32,), ["max_last"]),
     },
-    sweep=lambda count: _timed((count,)),
+    sweep=lambda elements: _timed((elements,)),
     benchmark={
         QUICK: _timed_quick,
-        FULL: lambda count: grouped(
-            AWKWARD_GROUP, (case for dtype in FLOATS[1:] for case in _timed((count,), dtype))
+        FULL: lambda elements: grouped(
+            AWKWARD_GROUP,
+            (case for dtype in values.FLOATS_OF_16_BITS for case in _timed((elements,), dtype)),
         ),
     },
-    of_shape=lambda shape: [case for dtype in FLOATS for case in _cases(shape, _AIMED, dtype)],
+    of_shape=lambda shape: [case for dtype in FLOATS for case in _cases(shape, _RANGES, dtype)],
     of_tensor=_of_tensor,
     refusals=[
+        # Each has a name, a word that the reason must hold, and the operands.
         _refusal("empty", "no elements", TensorInfo((2, 0), FLOAT32)),
         _refusal("integers", "int8", TensorInfo((2, 3), "int8", 0.5)),
         _refusal("signed_codes", "uint8", TensorInfo((2, 3), FLOAT32), TensorInfo((2, 3), "int8")),

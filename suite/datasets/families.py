@@ -1,4 +1,8 @@
-"""The cases of every layer: its family, the generated ones, and the one that an id names."""
+"""The cases of every layer: its family, the generated ones, and the one that an id names.
+
+A layer's `Space` lists the choices in which its cases vary. `cover` builds a covering array of
+them: few rows, one case each, in which all pairs or all triples of choices occur.
+"""
 
 import functools
 
@@ -26,7 +30,8 @@ def generated_cases(layer: str, tier: str) -> list[Case]:
 def cases_like(case: Case) -> list[Case]:
     """Generated cases with the sizes and types of a user's case, on all data that suit them."""
     space = FAMILIES[case.layer].spaces.get(case.layer)
-    return cases_at(space.within(space.fixed_by(case)), [case]) if space else []
+    suitable_space = space and space.within(space.fixed_by(case))
+    return cases_at(suitable_space, base_cases=[case]) if suitable_space else []
 
 
 @functools.cache
@@ -38,7 +43,7 @@ def quick_rows(layer: str) -> list[Row]:
 @functools.cache
 def _full_rows(layer: str) -> list[Row]:
     space = FAMILIES[layer].spaces[layer]
-    return cover(space, space.triples(), quick_rows(layer))
+    return cover(space, space.triples(), existing_rows=quick_rows(layer))
 
 
 def case_of(case_id: str) -> Case:

@@ -13,7 +13,7 @@ from suite.datasets.shapes import checked_shape
 from suite.errors import InputError
 from suite.tensor.types import Shape
 
-N = words.integer("n", "n", "the weights' rows")
+N = words.integer(field="n", prefix="n", what="the weights' rows")
 
 ONE_ROW, FEW_ROWS, MANY_ROWS, PROMPT = "one row", "2 to 8 rows", "9 to 63 rows", "64 rows or more"
 ROW_COUNTS = {
@@ -22,17 +22,17 @@ ROW_COUNTS = {
     MANY_ROWS: (9, 10, 15, 16, 17, 31, 32, 33, 48, 63),
     PROMPT: (64, 65, 97, 128, 130),
 }
-SMALL, LARGE, TILE = "small", "large", "a tile or two"
-# Skewed sizes, in which one dimension is far above or below the others. See _K_AND_N.
-WIDE, NARROW, DEEP, SHALLOW, TALL = ("wide", "narrow", "deep", "shallow", "tall")
-# N (broad) or the rows (long) exceed a runtime's panel, while the other sizes fill a tile.
-BROAD, LONG = "broad", "long"
-SKEWED = (WIDE, NARROW, DEEP, SHALLOW, TALL, BROAD, LONG)
+TINY, SMALL, LARGE, TILE = "tiny", "small", "large", "a tile or two"
+# Skewed sizes, in which one of M (the rows of x), K and N is far above or below the others.
+HUGE_N, TINY_N, LONG_K, TINY_K, HUGE_M = ("wide", "narrow", "deep", "shallow", "tall")
+# N or M exceeds the part that a runtime packs at once, while the other sizes fill a tile.
+LARGE_N, LARGE_M = "broad", "long"
+SKEWED = (HUGE_N, TINY_N, LONG_K, TINY_K, HUGE_M, LARGE_N, LARGE_M)
 ALIGNED, ODD, IN_FOURS = ALIGNMENTS = ("aligned", "odd", "in fours")
 FLAT, BATCHED, TWO_BATCHES = BATCHES = ("flat", "batched", "two batch axes")
 # Runtimes keep their fastest kernels for weights of at least so many rows and columns.
 LARGE_SIDE = 512
-# The values that K or N may take, by size class and alignment.
+# The values that K or N may take, by size class and alignment. Within those they are arbitrary.
 SIDES: dict[str, dict[str, tuple[int, ...]]] = {
     SMALL: {
         ALIGNED: (16, 32, 64, 128, 256),
@@ -41,27 +41,27 @@ SIDES: dict[str, dict[str, tuple[int, ...]]] = {
     },
     LARGE: {ALIGNED: (512,), ODD: (513, 515, 523), IN_FOURS: (516, 520)},
     # Past what a short and a ushort can count.
-    WIDE: {ALIGNED: (65664,), ODD: (65569,), IN_FOURS: (65572,)},
-    DEEP: {ALIGNED: (8192,), ODD: (8209,), IN_FOURS: (8196,)},
-    NARROW: {ODD: (1, 1, 2, 3)},
-    BROAD: {ALIGNED: (4224,), ODD: (4101,), IN_FOURS: (4132,)},
+    HUGE_N: {ALIGNED: (65664,), ODD: (65569,), IN_FOURS: (65572,)},
+    LONG_K: {ALIGNED: (8192,), ODD: (8209,), IN_FOURS: (8196,)},
+    TINY: {ODD: (1, 1, 2, 3)},  # 1 is drawn twice as often
+    LARGE_N: {ALIGNED: (4224,), ODD: (4101,), IN_FOURS: (4132,)},
     TILE: {ALIGNED: (64, 128), ODD: (65, 67, 129), IN_FOURS: (68, 132)},
 }
-# For each level of size, the sizes of K and of N.
+# For each level of the axis "size", the size classes of K and of N, as keys of SIDES.
 _K_AND_N = {
     SMALL: (SMALL, SMALL),
     LARGE: (LARGE, LARGE),
-    WIDE: (NARROW, WIDE),
-    NARROW: (SMALL, NARROW),
-    DEEP: (DEEP, SMALL),
-    SHALLOW: (NARROW, SMALL),
-    TALL: (NARROW, NARROW),
-    BROAD: (TILE, BROAD),
-    LONG: (TILE, TILE),
+    HUGE_N: (TINY, HUGE_N),
+    TINY_N: (SMALL, TINY),
+    LONG_K: (LONG_K, SMALL),
+    TINY_K: (TINY, SMALL),
+    HUGE_M: (TINY, TINY),
+    LARGE_N: (TILE, LARGE_N),
+    LARGE_M: (TILE, TILE),
 }
 USERS_ROWS = 8  # of x, where a user's tensor serves as the weights
-_ROWS_FOR_A_TENSOR = (1, USERS_ROWS, 32, 64)  # one of each class
-ROWS_OF_SKEWED = {TALL: 70001, LONG: 2053}
+_ROWS_FOR_A_TENSOR = (1, USERS_ROWS, 32, 64)  # one from each entry of ROW_COUNTS
+FIXED_ROWS = {HUGE_M: 70001, LARGE_M: 2053}  # the two sizes that set M themselves
 MATRIX_AXES = {
     "rows": tuple(ROW_COUNTS),
     "size": tuple(_K_AND_N),
@@ -107,7 +107,7 @@ class ProductCase(Case):
         return [replace(self, shape=(rows, self.k)) for rows in _ROWS_FOR_A_TENSOR]
 
     def shrunk(self, factor: int) -> Self:
-        if self.n < max(self.shape):
+        if self.n < max(self.shape):  # the largest dimension is the one to shrink
             return super().shrunk(factor)
         return replace(self, n=max(self.n // factor, 1))
 
@@ -120,7 +120,7 @@ class ProductCase(Case):
 
 def square_weights(count: int) -> Shape:
     """(N, K) for `count` weights, a power of two: N equals K, or is twice K."""
-    k = 1 << (count.bit_length() - 1) // 2
+    k = 1 << (int(math.log2(count)) // 2)
     return count // k, k
 
 
@@ -135,17 +135,17 @@ def traits_of_size(name: str, size: int) -> Iterator[str]:
 def matrix_sizes(levels: Levels, rng: Random) -> tuple[Shape, int] | None:
     """The shape of x, and N, for levels of MATRIX_AXES."""
     size = levels["size"]
-    if size in ROWS_OF_SKEWED and levels["rows"] != PROMPT:
-        return None  # these sizes set their own count of rows, which lies in that class
-    if size in (WIDE, TALL, BROAD, LONG) and levels["batch"] == TWO_BATCHES:
+    if size in FIXED_ROWS and levels["rows"] != PROMPT:
+        return None  # these sizes set their own count of rows, which is as large as a prompt's
+    if size in (HUGE_N, HUGE_M, LARGE_N, LARGE_M) and levels["batch"] == TWO_BATCHES:
         return None  # it would take long
     k, n = (
-        rng.choice(SIDES[side].get(levels[axis], SIDES[side][ODD]))
+        rng.choice(SIDES[side].get(levels[axis], SIDES[side][ODD]))  # TINY has only ODD values
         for axis, side in zip("KN", _K_AND_N[size], strict=True)
     )
     counts = ROW_COUNTS[levels["rows"]]
     # With a large N, only the class's two smallest counts of rows are drawn, to save time.
-    rows = ROWS_OF_SKEWED.get(size) or rng.choice(counts[: 2 if size in (WIDE, BROAD) else None])
+    rows = FIXED_ROWS.get(size) or rng.choice(counts[: 2 if size in (HUGE_N, LARGE_N) else None])
     return x_shape(rows, k, levels["batch"], rng), n
 
 
@@ -153,5 +153,5 @@ def x_shape(rows: int, k: int, batch: str, rng: Random) -> Shape:
     if batch == FLAT:
         return rows, k
     if batch == TWO_BATCHES:
-        return 2, 3, min(rows, ROW_COUNTS[PROMPT][1]), k  # six matrices, so the rows are capped
-    return *rng.choice([(2,), (2,), (3,), (2, 1), (1, 2)]), rows, k
+        return 2, 3, min(rows, 65), k  # six matrices, so the rows are capped
+    return *rng.choice([(2,), (2,), (3,), (2, 1), (1, 2)]), rows, k  # (2,) is drawn twice as often

@@ -1,4 +1,8 @@
-"""Cases of min_max, range_quantize and range_dequantize."""
+"""Cases of min_max, range_quantize and range_dequantize.
+
+A block is the last three axes. Sizes are arbitrary, and mostly odd. The pattern "planted" puts a
+block's extremes at the edges of tiles, and "seams" where its halves, thirds and quarters meet.
+"""
 
 import math
 from collections.abc import Collection, Iterator, Mapping
@@ -12,21 +16,14 @@ from suite.datasets import models, shapes, values
 from suite.datasets.case import CALIBRATED, Case, Draw, grouped
 from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, refusal_maker
 from suite.datasets.files import StoredTensor
-from suite.datasets.rows import (
-    AIMED_PATTERNS,
-    SEAMS_SHAPE,
-    Pattern,
-    patterns_for,
-    row_sizes,
-    rows_for,
-)
+from suite.datasets.rows import AIMED_PATTERNS, Pattern, patterns_for, row_sizes, rows_for
 from suite.reference.layer import Tensors
 from suite.reference.ranged.operands import BLOCK_RANK, pairs_for, pairs_of, require_ranged_codes
 from suite.runs.record import AWKWARD_GROUP
 from suite.tensor.info import TensorInfo
 from suite.tensor.types import FLOAT32, FLOATS, UINT8, Array, DType, Shape
 
-_AIMED_SHAPES: list[Shape] = [(41, 3, 7, 13), (40, 1, 1, 3), (16, 2, 8, 16)]
+_SHAPES: list[Shape] = [(41, 3, 7, 13), (40, 1, 1, 3), (16, 2, 8, 16)]
 
 
 class RangeCase(Case):
@@ -38,7 +35,7 @@ class RangeCase(Case):
         return pairs if self.layer == "min_max" else {"q": TensorInfo(self.shape, UINT8), **pairs}
 
     def patterns(self) -> Collection[str]:
-        return [*patterns_for(FLOAT32), *_OWN_PATTERNS]
+        return [*patterns_for(FLOAT32), *_RANGE_PATTERNS]
 
     def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
         if self.tensor:
@@ -48,7 +45,8 @@ class RangeCase(Case):
         return {"x": x.reshape(self.shape)}
 
     def _blocks(self, draw: Draw, length: int) -> Array:
-        pattern, batch = _OWN_PATTERNS.get(self.pattern, self.pattern), self.shape[:-BLOCK_RANK]
+        pattern = _RANGE_PATTERNS.get(self.pattern, self.pattern)  # rows_for looks up other names
+        batch = self.shape[:-BLOCK_RANK]
         rows = rows_for(pattern, draw, math.prod(batch), length, FLOAT32)
         return rows.reshape(*batch, 1, 1, length)
 
@@ -83,9 +81,9 @@ def _cases(shape: Shape, pattern: str, tensor: StoredTensor | None = None) -> li
     ]
 
 
-def _aimed(*of_shapes: Shape) -> Iterator[Case]:
+def _on_each_pattern(*of_shapes: Shape) -> Iterator[Case]:
     for shape in of_shapes:
-        for pattern in (*AIMED_PATTERNS, *_OWN_PATTERNS):
+        for pattern in (*AIMED_PATTERNS, *_RANGE_PATTERNS):
             yield from _cases(shape, pattern)
 
 
@@ -96,24 +94,24 @@ def _smoke() -> Iterator[Case]:
 
 
 def _quick() -> Iterator[Case]:
-    for case in _aimed(*_AIMED_SHAPES):
-        # Ranges whose reciprocal overflows are left to the full tier, as such scales are.
+    for case in _on_each_pattern(*_SHAPES):
+        # Ranges whose reciprocal overflows are left to the full tier.
         if case.layer != "range_quantize" or case.pattern not in ("magnitudes", "subnormal"):
             yield case
     for pattern in ("signs", "nan", "constant", "bin_edges"):
         yield from _cases((7, 3, 5, 17489), pattern)
-    yield from _cases((SEAMS_SHAPE[0], 1, 1, SEAMS_SHAPE[1]), "seams")[:2]
+    yield from _cases((shapes.SEAMS[0], 1, 1, shapes.SEAMS[1]), "seams")[:2]  # not dequantize
     for shape in (*shapes.ACL_SMALL, (6, 6, 6, 6), (2, 3, 2, 3, 4, 5), (0, 2, 3, 4)):
         yield from _cases(shape, "planted")
     for rows, length in row_sizes(shapes.around(shapes.QUICK_TILES), 1 << 20):
         yield from _cases((rows, 1, 1, length), "planted")
     odd = [(107, 3, 5, 7), (1_000_003, 1, 1, 3), (1, 1, shapes.LARGE_COUNT), (70, 5, 7, 4099)]
-    for shape in (*odd, *(shape for shape, _ in shapes.aimed(4))):
+    for shape in (*odd, *(shape for shape, _ in shapes.varying_each_axis(rank=4))):
         yield from _cases(shape, "planted")
 
 
 def _full() -> Iterator[Case]:
-    yield from _aimed(*_AIMED_SHAPES, *shapes.ACL_SMALL, (16, 3, 5, 17489), (1000, 1, 1, 1))
+    yield from _on_each_pattern(*_SHAPES, *shapes.ACL_SMALL, (16, 3, 5, 17489), (1000, 1, 1, 1))
     for shape in (*shapes.ACL_LARGE, (2053, 1, 1, 4099), (9, 1, 1, 1 << 21)):
         yield from _cases(shape, "planted")
     for rows, length in row_sizes(shapes.around(shapes.ALL_TILES), 1 << 23):
@@ -121,28 +119,29 @@ def _full() -> Iterator[Case]:
 
 
 def _exhaustive() -> list[Case]:
-    return _cases((1, 1, shapes.BEYOND_INT32), "planted")[1:]
+    return _cases((1, 1, shapes.BEYOND_INT32), "planted")[1:]  # all but min_max
 
 
 def _of_tensor(tensor: StoredTensor) -> list[Case]:
     return _cases(tensor.shape, CALIBRATED, tensor) if tensor.dtype in FLOATS else []
 
 
-def _sweep(count: int) -> list[Case]:
+def _sweep(elements: int) -> list[Case]:
     """Feature maps of 4x32x32, which every device keeps on chip."""
-    return _cases((max(count // 4096, 1), min(count // 1024, 4), 32, 32), "random")
+    return _cases((max(elements // 4096, 1), min(elements // 1024, 4), 32, 32), "random")
 
 
-def _timed_quick(count: int) -> Iterator[Case]:
+def _timed_quick(elements: int) -> Iterator[Case]:
     yield from grouped(models.MOBILENET, _cases(models.MOBILENET_MAP, values.REPEATED))
-    yield from grouped(models.RESNET, _cases(models.RESNET_FIRST_MAP, values.REPEATED)[:1])
+    min_max, _, _ = _cases(models.RESNET_FIRST_MAP, values.REPEATED)
+    yield from grouped(models.RESNET, [min_max])
 
 
-def _timed_full(count: int) -> Iterator[Case]:
-    one_block = _cases((1, count // 4096, 4096), "random")[:2]
-    small_blocks = _cases((count // 27, 3, 3, 3), values.REPEATED)[:1]
+def _timed_full(elements: int) -> Iterator[Case]:
+    one_block = _cases((1, elements // 4096, 4096), "random")[:2]  # all but range_dequantize
+    small_blocks = _cases((elements // 27, 3, 3, 3), values.REPEATED)[:1]  # min_max alone
     yield from grouped(AWKWARD_GROUP, one_block + small_blocks)
-    for rows, length in shapes.awkward_rows(count):
+    for rows, length in shapes.awkward_rows(elements):
         yield from grouped(AWKWARD_GROUP, _cases((rows, 1, 1, length), values.REPEATED))
 
 
@@ -158,14 +157,14 @@ def _bin_edges(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
 
 
 def _spread(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
-    """From tiny ranges to huge ones. Every third block has a subnormal minimum."""
+    """Ranges from 2^-95 to 2^120, within float32. Every third block has a subnormal minimum."""
     x = rng.uniform(1, 2, (rows, length)) * 2 ** np.linspace(-95, 120, rows)[:, None]
     x[:, 0] *= -1
     x[::3, 0] = -1e-39
     return np.asarray(x, np.float32)
 
 
-_OWN_PATTERNS: dict[str, Pattern] = {"bin_edges": _bin_edges, "spread": _spread}
+_RANGE_PATTERNS: dict[str, Pattern] = {"bin_edges": _bin_edges, "spread": _spread}
 
 
 def _refusals() -> Iterator[Refusal]:
@@ -175,6 +174,7 @@ def _refusals() -> Iterator[Refusal]:
         yield refusal("rank_2", "rank", matrix)
         yield refusal("float16", "float16", TensorInfo(blocks.shape, "float16"))
         yield refusal("empty_block", "no elements", TensorInfo((2, 3, 0, 5), FLOAT32))
+    # A Refusal's last argument is a word that the reason for refusing must hold.
     codes, pairs = TensorInfo(blocks.shape, UINT8), TensorInfo((2, 2), FLOAT32)
     yield Refusal("min_max", "other_pairs", "MinMax", (blocks, matrix), "pairs")
     yield Refusal("range_quantize", "float_codes", "RangeQuantize", (blocks, blocks), "uint8")
@@ -187,7 +187,7 @@ FAMILY = Family(
     validation={SMOKE: _smoke, QUICK: _quick, FULL: _full, EXHAUSTIVE: _exhaustive},
     sweep=_sweep,
     benchmark={QUICK: _timed_quick, FULL: _timed_full},
-    of_shape=lambda shape: [*_cases(shape, "random"), *_aimed(shape)],
+    of_shape=lambda shape: [*_cases(shape, "random"), *_on_each_pattern(shape)],
     of_tensor=_of_tensor,
     refusals=list(_refusals()),
 )

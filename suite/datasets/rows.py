@@ -34,28 +34,29 @@ def _random(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
 
 
 def _repeated(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
-    """Long rows would all hold the pool's extremes, so each gets a peak of its own."""
+    """Repeats one pool of values. Long rows would have similar maxima, so each gets a peak."""
     shape = (rows, length)
     x = values.filled(values.narrowed(values.normal_pool(rng, shape), dtype), shape)
     if length > 1 << 14:
-        x[np.arange(rows), rng.integers(0, length, rows)] = rng.uniform(6, 9, rows)
+        x[np.arange(rows), rng.integers(0, length, rows)] = rng.uniform(6, 9, rows)  # over 6 sigma
     return x
 
 
-def _planted(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+def _extremes_at_tile_edges(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """Each row has its minimum and maximum at other positions, mostly at the edges of tiles."""
     x = _random(rng, rows, length, dtype)
     edges = np.array(values.edge_positions(length))
-    if rows >= length:
+    if rows >= length:  # there are enough rows to try every position
         edges = np.arange(length)
-    elif rows > len(edges):
+    elif rows > len(edges):  # the spare rows try random positions
         edges = np.concatenate([edges, rng.integers(0, length, rows - len(edges))])
     return _with_extremes_at(rng, x, edges)
 
 
 def _seams(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """The extremes lie where the halves, thirds and quarters of a row meet, in vectors of 16."""
-    starts = [n * (length // (16 * parts) * 16) for parts in (4, 3, 2) for n in range(1, parts)]
+    part_lengths = {parts: length // parts // 16 * 16 for parts in (4, 3, 2)}
+    starts = [n * part_lengths[parts] for parts in part_lengths for n in range(1, parts)]
     places = np.add.outer(starts, [-1, 0]).ravel()
     return _with_extremes_at(rng, _random(rng, rows, length, dtype), places)
 
@@ -83,7 +84,7 @@ def _constant(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     x = _random(rng, rows, length, dtype)
     x[0::5], x[3::5] = -np.abs(x[0::5, :1]), np.abs(x[3::5, :1])
     x[1::5] = 0
-    x[4::5] *= 0
+    x[4::5] *= 0  # keeps each sign, so 0 and -0 are mixed
     return x
 
 
@@ -95,10 +96,10 @@ def _nan(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
         place == 0,
         place == length - 1,
         rng.random(x.shape) < 0.2,
-        np.array(False),
-        place != rng.integers(0, length, (rows, 1)),
-        np.array(True),
-        place < length * 3 // 4,
+        np.array(False),  # a clean row
+        place != rng.integers(0, length, (rows, 1)),  # all but one element
+        np.array(True),  # the whole row
+        place < length * 3 // 4,  # the first three quarters
     ]
     holes = np.select([kind == index for index in range(7)], spots, False)
     return np.where(holes, rng.choice(values.nans(FLOAT32), x.shape), x)
@@ -108,16 +109,16 @@ def _infinite(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """Infinities and the largest finite values, alone, in pairs and filling a row."""
     x, largest = _random(rng, rows, length, dtype), float(ml_dtypes.finfo(dtype).max)
     kinds = [(np.inf, 1), (1, -np.inf), (np.inf, -np.inf), (largest / 8, -1), (largest, -largest)]
-    for kind, pair in enumerate(kinds):
+    for kind, pair in enumerate(kinds):  # of every 8 rows, the first five get one pair each
         x[kind::8, rng.choice(length, 2, replace=length < 2)] = pair
-    x[5::8], x[6::8] = np.inf, -np.inf
+    x[5::8], x[6::8] = np.inf, -np.inf  # two are all infinite, and the last stays ordinary
     return x
 
 
 def _magnitudes(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """From huge rows down to those so tiny that 127 / max overflows."""
     limits = ml_dtypes.finfo(dtype)
-    exponents = np.linspace(limits.minexp + 1, limits.maxexp - 6, rows)[:, None]
+    exponents = np.linspace(limits.minexp + 1, limits.maxexp - 6, rows)[:, None]  # all finite
     return np.asarray(rng.uniform(-2, 2, (rows, length)) * 2**exponents, np.float32)
 
 
@@ -137,16 +138,17 @@ def _ties(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """Rounding ties of symmetric int8, and their neighbours. Even rows have exact scales."""
     is_inexact = (np.arange(rows) % 2)[:, None]
     scale = 2.0 ** (rng.integers(-4, 4, (rows, 1)) + rng.random((rows, 1)) * is_inexact)
-    halves = values.scattered(rng, np.arange(-120, 120) + 0.5, (rows, length))
-    halves = np.where(rng.random(halves.shape) < 0.2, np.fmod(halves, 3), halves)
+    halves = values.scattered(rng, np.arange(-120, 120) + 0.5, (rows, length))  # inside ±127
+    halves = np.where(rng.random(halves.shape) < 0.2, np.fmod(halves, 3), halves)  # some near 0
     x = values.nudged(rng, values.narrowed(halves * scale, dtype))
+    # A peak of 127 steps makes the layer arrive at this very scale.
     x[np.arange(rows), rng.integers(0, length, rows)] = rng.choice([-127, 127], rows) * scale[:, 0]
     return x
 
 
 PATTERNS: dict[str, Pattern] = {
     "random": _random,
-    "planted": _planted,
+    "planted": _extremes_at_tile_edges,
     "seams": _seams,
     "signs": _signs,
     "constant": _constant,
@@ -160,7 +162,6 @@ PATTERNS: dict[str, Pattern] = {
 }
 _FOR_SOME_SHAPES = ("seams", "every_value", "ties", values.REPEATED)
 AIMED_PATTERNS = [name for name in PATTERNS if name not in _FOR_SOME_SHAPES]
-SEAMS_SHAPE = (12, 66007)  # a row for each seam; too long for a CPU to take several at once
 
 
 def patterns_for(dtype: DType) -> list[str]:
@@ -168,6 +169,6 @@ def patterns_for(dtype: DType) -> list[str]:
     return [name for name in PATTERNS if name != "every_value" or dtype.itemsize == 2]
 
 
-def row_sizes(tiles: list[int], elements: int) -> list[tuple[int, int]]:
-    """(rows, length) for each length: enough rows for `_planted`, within `elements`."""
-    return [(max(3, min(length + 2, elements // length)), length) for length in tiles]
+def row_sizes(lengths: list[int], elements: int) -> list[tuple[int, int]]:
+    """(rows, length): more rows than positions for an extreme, or as `elements` allow."""
+    return [(max(3, min(length + 2, elements // length)), length) for length in lengths]

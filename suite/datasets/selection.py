@@ -26,12 +26,12 @@ if TYPE_CHECKING:
     from suite.datasets.nodes.model import Model
 
 AnyCase = TypeVar("AnyCase", bound=Case)
-# Element counts, as log2.
+# log2 of the sweep's first element count, and of its usual last one on a CPU and on a GPU.
 _SMALLEST_LOG2, _CPU_LOG2, _GPU_LOG2 = 10, 26, 28
 _SMOKE_LOG2 = (14, 20)
-# Two float32 tensors, and twice as much for the host's copies where memory is shared.
-_BYTES_PER_ELEMENT = 24
-# Judging needs ten times as much host memory, so the sweep stops here even for a huge cache.
+# Two float32 tensors take 8 bytes, and the host's copies 16 more where memory is shared.
+_MEMORY_PER_ELEMENT = 24
+# Judging needs ten times a case's bytes in host memory, so no cache raises them beyond this.
 _MOST_BYTES = 1 << 30
 
 
@@ -103,7 +103,7 @@ class Selection:
     def named_cases(self) -> list[Case]:
         ids = [glob for glob in self.globs if not set(glob) & set("*?[")]
         refusal_ids = {refusal.id for family in FAMILIES.values() for refusal in family.refusals}
-        users_cases = itertools.chain(self._of_tensors(), self._on_other_rows(), self._of_nodes())
+        users_cases = itertools.chain(self._of_tensors(), self._by_row_count(), self._of_nodes())
         users_by_id = {case.id: case for case in users_cases} if ids else {}
         cases = []
         for text in ids:
@@ -117,39 +117,40 @@ class Selection:
 
     def listed_for_validation(self) -> list[Case]:
         if self.is_users_own:
-            shaped = [case for shape in self.shapes for case in covering(self.of_shape(shape))]
-            stored = *self._of_tensors(), *self._on_other_rows(), *self._of_nodes()
-            return self._admitted([*shaped, *stored, *self._like_stored()])
+            of_shapes = [case for shape in self.shapes for case in covering(self.of_shape(shape))]
+            of_files = *self._of_tensors(), *self._by_row_count(), *self._of_nodes()
+            return self._admitted([*of_shapes, *of_files, *self._generated_like_users_cases()])
         return self._admitted(
             case
             for family in self._families()
             for tier in tiers_up_to(self.tier)
-            for case in (*family.validation.get(tier, list)(), *self._generated(family, tier))
+            for case in (*family.validation.get(tier, lambda: ())(), *self._generated(family, tier))
         )
 
     def listed_for_benchmark(self, device: DeviceInfo) -> list[Case]:
         if self.is_users_own:
-            shaped = (first_of_each_kind(covering(self.of_shape(shape))) for shape in self.shapes)
+            firsts = (first_of_each_kind(covering(self.of_shape(shape))) for shape in self.shapes)
             nodes = (model.timed_cases(self._admits_case).values() for model in self.models)
-            return self._admitted(itertools.chain(*shaped, self._of_tensors(), *nodes))
+            return self._admitted(itertools.chain(*firsts, self._of_tensors(), *nodes))
         counts = self.sweep_counts(device)
-        swept = [case for count in counts for case in self._swept(count)]
+        sweep_cases = [case for count in counts for case in self._sweep_cases(count)]
         if self.tier != SMOKE:
             # A layer from bytes to bytes may need more elements to leave the cache.
-            furthest = 1 << _log2_beyond_cache(device, bytes_per_element=2)
-            swept += [case for case in self._swept(furthest) if _has_only_bytes(case)]
+            count_for_bytes = 1 << _log2_of_largest_count(device, bytes_per_element=2)
+            sweep_cases += filter(_has_only_bytes, self._sweep_cases(count_for_bytes))
+        # Only a shortage of memory ends a GPU's sweep below its usual last count.
         is_large_gpu = device.kind == "gpu" and counts[-1] >= 1 << _GPU_LOG2
-        further = (
+        other_cases = (
             case
             for tier in tiers_up_to(self.tier)
             for family in self._families()
             for case in family.benchmark_cases(tier, counts[-1], is_large_gpu=is_large_gpu)
         )
-        return self._admitted([*grouped(REGULAR_GROUP, swept), *further])
+        return self._admitted([*grouped(REGULAR_GROUP, sweep_cases), *other_cases])
 
     def sweep_counts(self, device: DeviceInfo) -> list[int]:
         """The sweep's element counts: from launch-bound up to several times the cache."""
-        largest = _log2_beyond_cache(device, bytes_per_element=3)
+        largest = _log2_of_largest_count(device, bytes_per_element=3)  # such as int16 to int8
         if self.tier == SMOKE:
             return [1 << min(log2, largest) for log2 in _SMOKE_LOG2]
         # Every device takes the same sizes below its largest, so that devices can be ranked.
@@ -157,7 +158,7 @@ class Selection:
         return [
             1 << log2
             for log2 in range(_SMALLEST_LOG2, largest + 1)
-            if log2 == largest or (log2 - _CPU_LOG2) % step == 0
+            if log2 == largest or (log2 - _CPU_LOG2) % step == 0  # a CPU's usual last size is one
         ]
 
     def of_shape(self, shape: Shape) -> list[Case]:
@@ -172,13 +173,14 @@ class Selection:
     def _generated(self, family: Family, tier: str) -> Iterator[Case]:
         """Generating takes time, so it is skipped for layers that the selection rules out."""
         # A glob can match only ids that start with its text up to the first wildcard.
-        starts = [re.split(r"[*?[]", glob)[0] for glob in self.globs or ("",)]
+        prefixes = [re.split(r"[*?[]", glob)[0] for glob in self.globs or ("",)]
         for layer in family.spaces:
-            may_match = any(f"{layer}-".startswith(start[: len(layer) + 1]) for start in starts)
+            id_start = f"{layer}-"
+            may_match = any(id_start.startswith(p) or p.startswith(id_start) for p in prefixes)
             if may_match and (not self.layers or layer in self.layers):
                 yield from generated_cases(layer, tier)
 
-    def _swept(self, count: int) -> list[Case]:
+    def _sweep_cases(self, count: int) -> list[Case]:
         return [case for family in self._families() for case in family.sweep(count)]
 
     @cached_property
@@ -190,19 +192,19 @@ class Selection:
             for family in self._families():
                 yield from family.of_tensor(tensor)
 
-    def _on_other_rows(self) -> Iterator[Case]:
-        """Products of equal types and sizes take the same paths, so the first stands for all."""
+    def _by_row_count(self) -> Iterator[Case]:
+        """Products on the user's weights, with few to many rows of x. Like tensors count once."""
         products = (case for case in self._of_tensors() if isinstance(case, ProductCase))
         for case in _first_by(lambda case: replace(case, tensor=None), products):
             yield from case.with_each_row_count()
 
-    def _like_stored(self) -> Iterator[Case]:
-        """Stored weights allow few patterns, so each path that they take gets generated cases."""
-        forms = [replace(case, tensor=None) for case in self._on_other_rows()]
-        forms += [case.work for model in self.models for case in model.cases.values()]
-        smallest_first = sorted(forms, key=lambda form: form.size)
-        for form in _first_by(lambda form: (form.kind, form.traits), smallest_first):
-            yield from cases_like(form)
+    def _generated_like_users_cases(self) -> Iterator[Case]:
+        """A user's weights allow few patterns, so generated cases of the same sizes are added."""
+        base_cases = [replace(case, tensor=None) for case in self._by_row_count()]
+        base_cases += [case.work for model in self.models for case in model.cases.values()]
+        smallest_first = sorted(base_cases, key=lambda case: case.size)
+        for case in _first_by(lambda case: (case.kind, case.traits), smallest_first):
+            yield from cases_like(case)
 
     def _of_nodes(self) -> Iterator[Case]:
         return (case for model in self.models for case in model.cases.values())
@@ -250,10 +252,11 @@ def _has_only_bytes(case: Case) -> bool:
     return all(info.dtype.itemsize == 1 for info in (*case.inputs.values(), *case.outputs.values()))
 
 
-def _log2_beyond_cache(device: DeviceInfo, bytes_per_element: int) -> int:
-    """log2 of the largest element count; lowered if device memory is small."""
-    usual = _GPU_LOG2 if device.kind == "gpu" else _CPU_LOG2
-    wanted = max(usual, math.ceil(math.log2(device.memory_bound_bytes / bytes_per_element)))
-    # A float32 tensor must fit into one buffer, with room for its guards.
-    room = min(device.memory_bytes // _BYTES_PER_ELEMENT, device.max_buffer_bytes // 5)
-    return min(wanted, min(room, _MOST_BYTES // bytes_per_element).bit_length() - 1)
+def _log2_of_largest_count(device: DeviceInfo, bytes_per_element: int) -> int:
+    """log2 of an element count whose data far exceed the cache, or else of the most that fit."""
+    usual_log2 = _GPU_LOG2 if device.kind == "gpu" else _CPU_LOG2
+    beyond_cache_log2 = math.ceil(math.log2(device.memory_bound_bytes / bytes_per_element))
+    # A float32 tensor must fit into one buffer: 4 bytes an element, and 1 to spare for guards.
+    room = min(device.memory_bytes // _MEMORY_PER_ELEMENT, device.max_buffer_bytes // 5)
+    most_elements = min(room, _MOST_BYTES // bytes_per_element)
+    return min(max(usual_log2, beyond_cache_log2), most_elements.bit_length() - 1)

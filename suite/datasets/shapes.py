@@ -31,22 +31,26 @@ ACL_LARGE: list[Shape] = [
     (3120, 4160),
 ]
 
-# The sizes of vectors, work-groups, GPU tiles, rows that fit in registers, and CPU work-items.
+# A tile is a unit of a kernel's work: a vector, a work-group, or a CPU work-item's share.
 QUICK_TILES = (4, 16, 256, 4096, 32768, 262144)
 ALL_TILES = tuple(1 << power for power in range(1, 20))
+BEYOND_TILES: Shape = (1031, 523)  # has more elements than the largest tile, 2^19
 
 # Has a vector body, a ragged tail at every width, and rows that are no multiple of anything.
-AIMED: Shape = (2, 37, 13, 27)
+RAGGED: Shape = (2, 37, 13, 27)
 # Rows of whole vectors, for kernels that take nothing else.
 REGULAR: Shape = (2, 3, 16, 64)
+SEAMS: Shape = (12, 66007)  # a row for each place of the pattern "seams"; a CPU takes one at a time
 EVERY_VALUE: Shape = (4, 128, 128)  # holds every value of a 16-bit type
 # Past 2^24, where a float no longer counts elements, and past the cache, where stores stream.
-LARGE_COUNT = (1 << 24) + 77
+LARGE_COUNT = (1 << 24) + 77  # the added terms, here and below, leave a ragged tail
 BEYOND_INT32 = (1 << 31) + (1 << 20) + 3
-
-
 # 1; a multiple of 32 and its neighbour; and the same past the ranges of short and ushort.
-_TELLING_SIZES = (1, 32, 33, (1 << 15) + 32, (1 << 16) + 33)
+_AXIS_SIZES = (1, 32, 33, (1 << 15) + 32, (1 << 16) + 33)
+
+
+def tiles_up_to(largest: int) -> tuple[int, ...]:
+    return tuple(tile for tile in ALL_TILES if tile <= largest)
 
 
 def around(tiles: tuple[int, ...]) -> list[int]:
@@ -54,11 +58,11 @@ def around(tiles: tuple[int, ...]) -> list[int]:
     return sorted({1, *(tile + step for tile in tiles for step in (-1, 0, 1))})
 
 
-def aimed(rank: int) -> Iterator[tuple[Shape, int]]:
-    """Yields (shape, axis): each axis takes each telling size, while the others stay small."""
-    for axis, size in itertools.product(range(rank), _TELLING_SIZES):
-        others = ((7, 5, 13) if size < 1 << 15 else (3, 2, 3))[: rank - 1]
-        yield (*others[:axis], size, *others[axis:]), axis
+def varying_each_axis(rank: int) -> Iterator[tuple[Shape, int]]:
+    """Yields (shape, axis): that axis takes each of _AXIS_SIZES, while the others stay small."""
+    for axis, size in itertools.product(range(rank), _AXIS_SIZES):
+        small_sizes = ((7, 5, 13) if size < 1 << 15 else (3, 2, 3))[: rank - 1]  # arbitrary
+        yield (*small_sizes[:axis], size, *small_sizes[axis:]), axis
 
 
 def awkward_rows(count: int) -> list[Shape]:

@@ -1,4 +1,8 @@
-"""Cases of scale_factor_symm8 and quantize_symm8."""
+"""Cases of scale_factor_symm8 and quantize_symm8.
+
+Sizes are arbitrary, and mostly odd. The pattern "planted" puts a row's extremes at the edges of
+tiles, and "seams" where its halves, thirds and quarters meet.
+"""
 
 import itertools
 import math
@@ -9,7 +13,7 @@ from suite.datasets import models, shapes, values
 from suite.datasets.case import CALIBRATED, Case, Draw, grouped
 from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal
 from suite.datasets.files import StoredTensor
-from suite.datasets.rows import AIMED_PATTERNS, SEAMS_SHAPE, patterns_for, row_sizes, rows_for
+from suite.datasets.rows import AIMED_PATTERNS, patterns_for, row_sizes, rows_for
 from suite.reference.layer import Tensors
 from suite.reference.symm8.operands import scales_of
 from suite.runs.record import AWKWARD_GROUP
@@ -45,7 +49,7 @@ def _cases(
     return [Symm8Case(layer, shape, dtype, pattern, tensor=tensor) for layer in _OPERATORS]
 
 
-def _aimed(dtype: DType, *of_shapes: Shape) -> Iterator[Case]:
+def _on_each_pattern(dtype: DType, *of_shapes: Shape) -> Iterator[Case]:
     for shape in of_shapes:
         for pattern in (*AIMED_PATTERNS, "ties"):
             yield from _cases(shape, pattern, dtype)
@@ -59,30 +63,30 @@ def _smoke() -> Iterator[Case]:
 
 def _quick() -> Iterator[Case]:
     for dtype in FLOATS:
-        yield from _aimed(dtype, (41, 273), (40, 3), (16, 256))
-    for dtype in FLOATS[1:]:
+        yield from _on_each_pattern(dtype, (41, 273), (40, 3), (16, 256))
+    for dtype in values.FLOATS_OF_16_BITS:
         yield from _cases((2048, 32), "every_value", dtype)
         yield from _cases((65536, 1), "every_value", dtype)
         yield from _cases((4, 262147), "planted", dtype)
     for pattern in ("signs", "nan", "constant", "ties"):
         yield from _cases((7, 262335), pattern)
-    yield from _cases(SEAMS_SHAPE, "seams")
+    yield from _cases(shapes.SEAMS, "seams")
     odd: list[Shape] = [(5,), (33, 33), (0, 7), (107, 105), (1_000_003, 3), (2053, 4099)]
     sizes = row_sizes(shapes.around(shapes.QUICK_TILES), 1 << 20)
-    aimed = [shape for rank in (2, 3) for shape, _ in shapes.aimed(rank)]
-    for shape in (*shapes.ACL_SMALL, *odd, *sizes, *aimed, (shapes.LARGE_COUNT,)):
+    varied = [shape for rank in (2, 3) for shape, _ in shapes.varying_each_axis(rank)]
+    for shape in (*shapes.ACL_SMALL, *odd, *sizes, *varied, (shapes.LARGE_COUNT,)):
         yield from _cases(shape, "planted")
 
 
 def _full() -> Iterator[Case]:
     for dtype in FLOATS:
-        yield from _aimed(dtype, *shapes.ACL_SMALL, (16, 262335), (1000, 1))
+        yield from _on_each_pattern(dtype, *shapes.ACL_SMALL, (16, 262335), (1000, 1))
         for shape in (*shapes.ACL_LARGE, *row_sizes(shapes.around(shapes.ALL_TILES), 1 << 21)):
             yield from _cases(shape, "planted", dtype)
 
 
 def _exhaustive() -> list[Case]:
-    return _cases((shapes.BEYOND_INT32 // 4096, 4096), "planted")[1:]
+    return _cases((shapes.BEYOND_INT32 // 4096, 4096), "planted")[1:]  # quantize_symm8 alone
 
 
 def _of_tensor(tensor: StoredTensor) -> list[Case]:
@@ -91,30 +95,32 @@ def _of_tensor(tensor: StoredTensor) -> list[Case]:
     return _cases(tensor.shape or (1,), CALIBRATED, tensor.dtype, tensor)
 
 
-def _sweep(count: int, dtype: DType = FLOAT32) -> list[Case]:
-    length = min(count, 4096)
-    return _cases((count // length, length), "random", dtype)
+def _sweep(elements: int, dtype: DType = FLOAT32) -> list[Case]:
+    length = min(elements, 4096)
+    return _cases((elements // length, length), "random", dtype)
 
 
-def _timed_quick(count: int) -> Iterator[Case]:
+def _timed_quick(elements: int) -> Iterator[Case]:
     yield from grouped(models.BERT, _cases(models.BERT_TOKENS, values.REPEATED))
-    yield from grouped(models.LANGUAGE_7B, _cases(models.PROMPT_7B, values.REPEATED, FLOAT16)[1:])
+    _, quantize_case = _cases(models.PROMPT_7B, values.REPEATED, FLOAT16)
+    yield from grouped(models.LANGUAGE_7B, [quantize_case])
 
 
-def _timed_full(count: int) -> Iterator[Case]:
-    yield from grouped(AWKWARD_GROUP, _sweep(count, FLOAT16)[1:])
-    for shape, dtype in itertools.product(shapes.awkward_rows(count), FLOATS):
+def _timed_full(elements: int) -> Iterator[Case]:
+    yield from grouped(AWKWARD_GROUP, _sweep(elements, FLOAT16)[1:])  # quantize_symm8 alone
+    for shape, dtype in itertools.product(shapes.awkward_rows(elements), FLOATS):
         yield from grouped(AWKWARD_GROUP, _cases(shape, values.REPEATED, dtype))
 
 
 def _refusals() -> Iterator[Refusal]:
+    """Each has a name, the operands to refuse, and a word that the reason must hold."""
     for layer, operator in _OPERATORS.items():
         yield Refusal(layer, "scalar", operator, (TensorInfo((), FLOAT32),), "last axis")
         yield Refusal(layer, "empty_row", operator, (TensorInfo((2, 0), FLOAT32),), "last axis")
-        yield Refusal(layer, "integers", operator, (TensorInfo((2, 3), INT8, 0.5),), "int8")
+        yield Refusal(layer, "integers", operator, (TensorInfo((2, 3), INT8, 0.5),), word="int8")
     x = TensorInfo((2, 3), FLOAT32)
-    yield Refusal("scale_factor_symm8", "other_scales", "ScaleFactorSymm8", (x, x), "scales")
-    yield Refusal("quantize_symm8", "float_codes", "QuantizeSymm8", (x, x), "int8")
+    yield Refusal("scale_factor_symm8", "other_scales", "ScaleFactorSymm8", (x, x), word="scales")
+    yield Refusal("quantize_symm8", "float_codes", "QuantizeSymm8", (x, x), word="int8")
 
 
 FAMILY = Family(
@@ -122,7 +128,7 @@ FAMILY = Family(
     validation={SMOKE: _smoke, QUICK: _quick, FULL: _full, EXHAUSTIVE: _exhaustive},
     sweep=_sweep,
     benchmark={QUICK: _timed_quick, FULL: _timed_full},
-    of_shape=lambda shape: [case for dtype in FLOATS for case in _aimed(dtype, shape)],
+    of_shape=lambda shape: [case for dtype in FLOATS for case in _on_each_pattern(dtype, shape)],
     of_tensor=_of_tensor,
     refusals=list(_refusals()),
 )

@@ -1,4 +1,4 @@
-"""Generators of test values that all families share."""
+"""Generators of test values that all families share. A *pool* is repeated to fill a tensor."""
 
 import math
 
@@ -6,22 +6,15 @@ import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
-from suite.tensor.types import (
-    FLOAT_CODES,
-    INT32,
-    Array,
-    DType,
-    Shape,
-    bit_width,
-    bits_of,
-    code_range,
-)
+from suite.tensor import types
+from suite.tensor.types import INT32, Array, DType, Shape, bits_of, code_range
 
 # A prime, so that a repeated pool never lines up with a tile or a row.
 _POOL_SIZE = 1_000_003
 # The pattern for timing: one pool, repeated whatever the rows and channels, so it costs one copy.
 REPEATED = "repeated"
 ORDINARY_SCALE = 0.012345678  # uses all of a float's digits
+FLOATS_OF_16_BITS = (types.FLOAT16, types.BFLOAT16)
 
 
 def filled(pool: Array, shape: Shape) -> Array:
@@ -45,13 +38,13 @@ def normal(rng: Generator, shape: Shape) -> Array:
 
 def scattered(rng: Generator, choices: Array, shape: Shape) -> Array:
     """Fills the shape with the choices in random order. All occur, if there is room."""
-    pool = rng.permutation(filled(rng.permutation(choices), (pool_size(shape),)))
-    return filled(pool, shape)
+    pool = filled(rng.permutation(choices), (pool_size(shape),))  # a short pool is a random subset
+    return filled(rng.permutation(pool), shape)
 
 
 def codes(rng: Generator, dtype: DType, shape: Shape) -> Array:
-    """Random codes. Both ends of the type always occur, and every value does if there is room."""
-    choices = _telling_int32(rng) if dtype == INT32 else every_code(dtype)
+    """Random codes. Three or more include both ends of the type; enough include every value."""
+    choices = _int32_test_values(rng) if dtype == INT32 else every_code(dtype)
     result = scattered(rng, choices, shape)
     if 2 < result.size < choices.size:
         result.flat[rng.choice(result.size, 2, replace=False)] = code_range(dtype)
@@ -60,13 +53,13 @@ def codes(rng: Generator, dtype: DType, shape: Shape) -> Array:
 
 def every_code(dtype: DType) -> Array:
     """Every value of the type, including a float type's NaNs and infinities."""
-    if dtype in FLOAT_CODES:
-        return np.arange(1 << bit_width(dtype), dtype=np.uint8).view(dtype)
+    if dtype in types.FLOAT_CODES:
+        return np.arange(1 << types.bit_width(dtype), dtype=np.uint8).view(dtype)
     low, high = code_range(dtype)
     return np.arange(low, high + 1).astype(dtype)
 
 
-def _telling_int32(rng: Generator) -> Array:
+def _int32_test_values(rng: Generator) -> Array:
     """int32 values of every bit length, and some that lie halfway between two float32."""
     anywhere = rng.integers(-(2**31), 2**31, 768) >> rng.integers(0, 32, 768)
     # An odd number of 25 bits is a tie for float32's 24. The counts add up to 1,024.
@@ -103,8 +96,9 @@ def subnormals(rng: Generator, dtype: DType, shape: Shape) -> Array:
 
 
 def edge_positions(length: int) -> list[int]:
-    """The positions that a faulty reduction skips: a row's ends, and around each tile's edge."""
+    """Positions that a faulty reduction may skip. A case of few rows uses only the first ones."""
     tiles = [1 << power for power in range(1, length.bit_length())]
-    edges = [length - 1, 0, *(length // tile * tile for tile in tiles), *reversed(tiles)]
-    nearby = [*edges[:2], *(edge + step for edge in edges for step in (0, -1, 1))]
+    row_ends, tail_starts = [length - 1, 0], [length // tile * tile for tile in tiles]
+    edges = [*row_ends, *tail_starts, *reversed(tiles)]  # a first tile ends at its own size
+    nearby = [*row_ends, *(edge + step for edge in edges for step in (0, -1, 1))]
     return list(dict.fromkeys(place for place in nearby if 0 <= place < length))

@@ -197,5 +197,5 @@ def test_each_dimension_passes_sixteen_bits_and_each_axis_has_symmetric_paramete
     for axis in range(4):
         sizes = {case.shape[axis] for case in cases if len(case.shape) == 4}
         assert {1, 32, 33, 32800, 65569} <= sizes
-        per_axis = (case for case in cases if case.shape == shapes.AIMED and case.axis is not None)
+        per_axis = (case for case in cases if case.shape == shapes.RAGGED and case.axis is not None)
         assert any(case.axis % 4 == axis and not case.zero_point for case in per_axis)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from suite.datasets.affine import benchmark, formats, tiers
+from suite.datasets.affine import benchmark, cases, formats, tiers
 from suite.datasets.affine.case_types import DequantizeCase, QuantizeCase, RequantizeCase
-from suite.datasets.affine.cases import aimed_floats, dequantize, plain, quantize, requantize
+from suite.datasets.affine.cases import RARE_ROUNDINGS, dequantize, quantize, requantize
 from suite.datasets.affine.refusals import REFUSALS
 from suite.datasets.case import CALIBRATED, Case
 from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family
@@ -22,22 +22,22 @@ _USUAL_BLOCK = 32
 
 
 def _of_shape(shape: Shape) -> Iterator[Case]:
-    yield from plain(shape)
+    yield from cases.ordinary_cases(shape)
     layouts: list[dict[str, Any]] = [{}, *({"axis": axis} for axis in range(len(shape)))]
     layouts += [{"axis": axis, "block_size": _USUAL_BLOCK} for axis in (-1, 0)]
     for layout, floats, codes in itertools.product(layouts, types.FLOATS, types.READABLE_CODES):
         for options in (layout, layout | {"zero_point": 0}):
             yield dequantize(shape, ORDINARY_SCALE, codes, floats, **options)
-            if codes in types.CODES:
+            if codes in types.CODES:  # int32 codes can only be dequantized
                 yield quantize(shape, "random", ORDINARY_SCALE, floats, codes, **options)
                 yield quantize(shape, "ties", 0.25, floats, codes, **options)
         if codes in types.CODES and not layout:
-            yield from aimed_floats(shape, floats, codes)
-    for rounding, floats, codes in itertools.product(ROUNDINGS[1:], types.FLOATS, types.CODES):
+            yield from cases.corner_cases(shape, floats, codes)
+    for rounding, floats, codes in itertools.product(RARE_ROUNDINGS, types.FLOATS, types.CODES):
         if codes not in types.FLOAT_CODES:
             yield quantize(shape, "ties", 0.25, floats, codes, rounding=rounding)
     for rounding, source, codes in itertools.product(ROUNDINGS, types.INTEGERS, types.INTEGERS):
-        yield requantize(shape, (ORDINARY_SCALE, 0.017), source, codes, rounding=rounding)
+        yield requantize(shape, cases.ORDINARY_SCALES, source, codes, rounding=rounding)
 
 
 def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
@@ -70,7 +70,7 @@ FAMILY = Family(
         FULL: lambda: [*tiers.full(), *formats.full()],
         EXHAUSTIVE: lambda: [*tiers.exhaustive(), *formats.exhaustive()],
     },
-    sweep=lambda count: plain((count,)),
+    sweep=lambda elements: cases.ordinary_cases((elements,)),
     benchmark={QUICK: benchmark.quick, FULL: benchmark.full},
     of_shape=_of_shape,
     of_tensor=_of_tensor,

@@ -1,4 +1,4 @@
-"""The cases of quantize, dequantize and requantize, and their arguments."""
+"""The cases of quantize, dequantize and requantize, and their arguments. WORDS spell an id."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -21,14 +21,15 @@ from suite.tensor.info import TensorInfo
 from suite.tensor.parameters import ROUNDINGS, blocks_shape, require_rounding
 from suite.tensor.types import DType
 
-_TYPES = words.DTYPE, words.element_type("out_dtype", "the output's type"), words.SHAPE
-_SOURCE = (
+_TYPE_WORDS = words.DTYPE, words.element_type("out_dtype", "the output's type"), words.SHAPE
+_SOURCE_WORDS = (
     words.real("src_scale", "ss", "the input's scale"),
     words.integer("src_zero_point", "sz", "its zero point"),
 )
-_CODES = words.real("scale", "s", "a scale"), words.integer("zero_point", "z", "a zero point")
-_LAYOUT = words.integer("axis", "axis", "an axis"), words.integer("block_size", "block", "blocks")
-_ROUNDING = words.choice("rounding", "a rounding", ROUNDINGS)
+_SCALE_WORDS = words.real("scale", "s", "a scale"), words.integer("zero_point", "z", "a zero point")
+_AXIS_WORD = words.integer("axis", "axis", "an axis")
+_BLOCK_WORD = words.integer("block_size", "block", "blocks")
+_ROUNDING_WORD = words.choice("rounding", "a rounding", ROUNDINGS)
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,11 @@ class AffineCase(Case):
         return self.out_dtype.name if self.axis is None else f"{self.out_dtype.name}, per axis"
 
     def patterns(self) -> Collection[str]:
-        """Both patterns draw the same way. "every_value" says that all codes fit the shape."""
+        """Both draw random codes. "every_value" marks a tensor large enough to hold them all."""
         return "random", "every_value"
 
     def parameters(self) -> dict[str, Any]:
-        parameters = self._calibrated() if self.tensor else self._spread()
+        parameters = self._parameters_for_tensor() if self.tensor else self._drawn_parameters()
         if self.rounding != "half_even":
             parameters["rounding"] = self.rounding
         return parameters | {"dtype": self.out_dtype.name}
@@ -76,24 +77,23 @@ class AffineCase(Case):
             return {"q": values.codes(draw.data_generator(), self.dtype, self.shape)}
         data = self.stored_values(draw)
         if data.dtype in types.FLOATS:
-            data = reference.quantize(data, **self._source(), dtype=self.dtype)
+            data = reference.quantize(data, **self._input_parameters(), dtype=self.dtype)
         return {"q": data}
 
     def check(self) -> None:
         super().check()
         require_rounding(self.rounding, self.codes)
-        codes_of(
-            "q", TensorInfo((), self.codes, self.scale, self.zero_point), "", types.READABLE_CODES
-        )
+        q = TensorInfo((), self.codes, self.scale, self.zero_point)
+        codes_of("q", q, types=types.READABLE_CODES)  # raises for a bad type, scale or zero point
         if self.block_size is not None and (self.axis is None or self.block_size < 1):
             raise InputError("blocks need an axis, and a size of 1 or more")
         if self.axis is not None and not -len(self.shape) <= self.axis < len(self.shape):
             raise InputError(f"axis{self.axis} is no axis of shape {self.shape}")
-        # `_spread` moves a scale by up to 2^4 either way, and float32 spans 2^-149 to 2^128.
+        # A channel's scale lies within 2^4 of this one, and float32 spans 2^-149 to 2^128.
         if self.axis is not None and not 2.0**-145 <= _float32(self.scale) < 2.0**123:
             raise InputError("the channels' scales lie around this one, and would leave float32")
 
-    def _spread(self) -> dict[str, Any]:
+    def _drawn_parameters(self) -> dict[str, Any]:
         """Scales and zero points that vary around the case's own, by channel or block.
 
         A scale that is a power of two stays one, to keep ties exact. A zero point of 0 stays 0.
@@ -101,12 +101,13 @@ class AffineCase(Case):
         scale, codes = _float32(self.scale), self.codes
         if self.axis is None:
             return {"scale": scale, "zero_point": self.zero_point}
-        shape, layout = self.shape[self.axis :][:1], {"axis": self.axis}
+        shape: types.Shape
+        shape, layout = (self.shape[self.axis],), {"axis": self.axis}
         if self.block_size:
             shape = blocks_shape(self.shape, self.axis, self.block_size)
             layout["block_size"] = self.block_size
         rng = self.parameter_generator()
-        count = values.pool_size(shape) if self.block_size else shape[0]
+        count = values.pool_size(shape) if self.block_size else shape[0]  # blocks repeat these
         # Exponents from -3 to 3. No step is a multiple of 7, so neighbours always differ.
         exponents = np.cumsum(rng.integers(1, 7, count)) % 7 - 3.0
         if self.pattern == values.REPEATED:
@@ -114,7 +115,7 @@ class AffineCase(Case):
         if math.frexp(scale)[0] != 0.5:  # no power of two
             exponents += rng.random(count)
         low, high = types.code_range(codes)
-        if codes in types.NARROW_INTEGERS:
+        if codes in types.NARROW_INTEGERS:  # 2 and 4 bits leave no room for ±20
             zero_points = rng.integers(low, high + 1, count)
         else:
             zero_points = self.zero_point + rng.integers(-20, 21, count)
@@ -126,11 +127,11 @@ class AffineCase(Case):
             **layout,
         }
 
-    def _calibrated(self) -> dict[str, Any]:
-        """The parameters for a user's tensor."""
-        return self._source()
+    def _parameters_for_tensor(self) -> dict[str, Any]:
+        """The parameters for a user's tensor. Layers that write codes override this."""
+        return self._input_parameters()
 
-    def _source(self) -> dict[str, Any]:
+    def _input_parameters(self) -> dict[str, Any]:
         """The input codes' parameters. A user's integer tensor has none, so any will do."""
         assert self.tensor is not None
         if self.tensor.dtype in types.FLOATS:
@@ -141,7 +142,7 @@ class AffineCase(Case):
 
 @dataclass(frozen=True)
 class QuantizeCase(AffineCase):
-    WORDS = (*_TYPES, *_CODES, *_LAYOUT, _ROUNDING)
+    WORDS = (*_TYPE_WORDS, *_SCALE_WORDS, _AXIS_WORD, _BLOCK_WORD, _ROUNDING_WORD)
 
     @property
     def draws(self) -> int:
@@ -156,7 +157,7 @@ class QuantizeCase(AffineCase):
             return {"x": self.stored_values(draw)}
         if self.pattern in sweeps.PATTERNS:
             return {"x": sweeps.floats(self.pattern, draw.number)}
-        if self.pattern == values.REPEATED:
+        if self.pattern == values.REPEATED:  # values are drawn as if all channels had one scale
             parameters = {"dtype": self.codes, "scale": self.scale, "zero_point": self.zero_point}
         rng = draw.data_generator()
         return {"x": patterns.floats_for(self.pattern, rng, self.inputs["x"], parameters)}
@@ -171,7 +172,7 @@ class QuantizeCase(AffineCase):
         types.require_type("q", self.out_dtype, types.CODES)
         super().check()
 
-    def _calibrated(self) -> dict[str, Any]:
+    def _parameters_for_tensor(self) -> dict[str, Any]:
         assert self.tensor is not None
         if self.block_size:
             return calibrated_by_block(self.tensor.load(), self.codes, self.block_size)
@@ -180,7 +181,7 @@ class QuantizeCase(AffineCase):
 
 @dataclass(frozen=True)
 class DequantizeCase(AffineCase):
-    WORDS = (*_TYPES, *_CODES, *_LAYOUT)
+    WORDS = (*_TYPE_WORDS, *_SCALE_WORDS, _AXIS_WORD, _BLOCK_WORD)
 
     @property
     def codes(self) -> DType:
@@ -193,24 +194,24 @@ class DequantizeCase(AffineCase):
 
 @dataclass(frozen=True)
 class RequantizeCase(AffineCase):
-    WORDS = (*_TYPES, *_SOURCE, *_CODES, _ROUNDING)
+    WORDS = (*_TYPE_WORDS, *_SOURCE_WORDS, *_SCALE_WORDS, _ROUNDING_WORD)
 
     src_scale: float | None = None
     src_zero_point: int = 0
 
     def check(self) -> None:
         source = TensorInfo((), self.dtype, self.src_scale, self.src_zero_point)
-        per_tensor_codes_of("q", source, "src_")
+        per_tensor_codes_of("q", source, prefix="src_")  # these two raise for invalid codes
         per_tensor_codes_of("out", TensorInfo((), self.out_dtype, self.scale, self.zero_point))
         super().check()
 
-    def _spread(self) -> dict[str, Any]:
+    def _drawn_parameters(self) -> dict[str, Any]:
         source = {"src_scale": _float32(self.src_scale), "src_zero_point": self.src_zero_point}
-        return super()._spread() | source
+        return super()._drawn_parameters() | source
 
-    def _calibrated(self) -> dict[str, Any]:
+    def _parameters_for_tensor(self) -> dict[str, Any]:
         assert self.tensor is not None
-        source, floats = self._source(), self.tensor.load()
+        source, floats = self._input_parameters(), self.tensor.load()
         if floats.dtype not in types.FLOATS:
             floats = reference.dequantize(floats, **source)
         prefixed = {f"src_{name}": value for name, value in source.items()}

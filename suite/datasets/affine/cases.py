@@ -1,4 +1,4 @@
-"""Short ways to write a case."""
+"""Short ways to write a case. `pair` is the input's and the output's type, if not the usual."""
 
 import math
 from collections.abc import Iterator
@@ -13,6 +13,8 @@ from suite.tensor.types import DType, Shape
 # The usual zero points are odd, so that adding them before rounding changes every tie.
 _ZERO_POINTS = {"int8": 3, "uint8": 101, "int16": -1001, "uint16": 40001}
 _ZERO_POINTS |= {"int4": -3, "uint4": 7, "int2": -1, "uint2": 1}  # other types have 0
+ORDINARY_SCALES = (ORDINARY_SCALE, 0.017)  # arbitrary scales of requantize's input and output
+RARE_ROUNDINGS = ("half_away", "toward_zero")
 
 
 def quantize(shape: Shape, pattern: str, scale: float, *pair: DType, **more: Any) -> Case:
@@ -41,19 +43,19 @@ def _code_pattern(shape: Shape, dtype: DType) -> str:
     return "every_value" if math.prod(shape) >= 256**dtype.itemsize else "random"
 
 
-def plain(shape: Shape) -> list[Case]:
+def ordinary_cases(shape: Shape) -> list[Case]:
     """An ordinary case of each of the three layers."""
     return [
         quantize(shape, "random", ORDINARY_SCALE),
         dequantize(shape, ORDINARY_SCALE),
-        requantize(shape, (ORDINARY_SCALE, 0.017)),
+        requantize(shape, ORDINARY_SCALES),
     ]
 
 
-def aimed_floats(shape: Shape, *pair: DType, **more: Any) -> Iterator[Case]:
+def corner_cases(shape: Shape, *pair: DType, **more: Any) -> Iterator[Case]:
     """Cases of quantize on rounding ties, on the ends of the code range, and on huge values."""
-    yield quantize(shape, "ties", 0.25, *pair, **more)
-    yield quantize(shape, "ties", 0.7, *pair, **more)
+    yield quantize(shape, "ties", 0.25, *pair, **more)  # a power of two, so ties are exact
+    yield quantize(shape, "ties", 0.7, *pair, **more)  # quotients fall just beside the ties
     yield quantize(shape, "edges", 0.5, *pair, **more)
     yield quantize(shape, "huge", 0.5, *pair, **more)
 
@@ -65,7 +67,7 @@ def per_axis(
         for axis in axes:
             yield quantize(shape, "ties", 0.25, src, dst, axis=axis)
             yield dequantize(shape, ORDINARY_SCALE, dst, src, axis=axis)
-    shape, axes = layouts[0]
+    shape, axes = layouts[0]  # one shape is enough for zero points of 0 and for huge values
     for axis in axes:
         yield quantize(shape, "random", ORDINARY_SCALE, src, dst, axis=axis, zero_point=0)
         yield quantize(shape, "huge", 0.5, src, dst, axis=axis)

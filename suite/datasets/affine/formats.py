@@ -6,41 +6,19 @@ from collections.abc import Iterator
 
 from suite.datasets import shapes
 from suite.datasets.affine import sweeps
-from suite.datasets.affine.cases import aimed_floats, dequantize, per_axis, quantize
+from suite.datasets.affine.cases import RARE_ROUNDINGS, corner_cases, dequantize, per_axis, quantize
 from suite.datasets.case import Case
-from suite.datasets.shapes import AIMED, EVERY_VALUE, REGULAR
+from suite.datasets.shapes import BEYOND_TILES, EVERY_VALUE, RAGGED, REGULAR
 from suite.datasets.values import ORDINARY_SCALE
-from suite.tensor.parameters import ROUNDINGS
-from suite.tensor.types import (
-    BFLOAT16,
-    CODES,
-    FLOAT4_E2M1FN,
-    FLOAT8_E4M3FN,
-    FLOAT8_E5M2,
-    FLOAT16,
-    FLOAT32,
-    FLOAT_CODES,
-    FLOATS,
-    INT4,
-    INT8,
-    INT32,
-    INTEGERS,
-    NARROW_INTEGERS,
-    READABLE_CODES,
-    UINT2,
-    UINT4,
-    UINT16,
-    DType,
-    Shape,
-    code_range,
-)
+from suite.tensor import types
+from suite.tensor.types import BFLOAT16, FLOAT16, FLOAT32, INT4, INT8, INT32, UINT2, DType, Shape
 
-_SMALL_CODES = NARROW_INTEGERS + FLOAT_CODES
+_SMALL_CODES = types.NARROW_INTEGERS + types.FLOAT_CODES
 # An odd count in rows of odd length: bytes straddle rows, and the last one is not full.
 _ODD: Shape = (5, 11, 27)
-_PAST_2_19: Shape = (1031, 523)
 
-Layout = tuple[Shape, int, tuple[int, ...]]  # with an axis, and block sizes along it
+# A shape, an axis, and block sizes along it: whole blocks, short last ones, and oversized ones.
+Layout = tuple[Shape, int, tuple[int, ...]]
 _BLOCKS: list[Layout] = [
     ((5, 67), -1, (32,)),
     ((3, 35, 16), 1, (32,)),
@@ -58,10 +36,10 @@ _MORE_BLOCKS: list[Layout] = [
     ((6, 256), 1, (2, 16, 64, 128)),
     ((77,), 0, (32, 128)),
     ((3, 0, 5), 1, (2,)),
-    (AIMED, 1, (32,)),
+    (RAGGED, 1, (32,)),
     ((256, 96), 0, (128,)),
 ]
-_LARGE_BLOCKS: list[Layout] = [(_PAST_2_19, 0, (32,)), (_PAST_2_19, 1, (32,))]
+_LARGE_BLOCKS: list[Layout] = [(BEYOND_TILES, 0, (32,)), (BEYOND_TILES, 1, (32,))]
 _AXES: list[tuple[Shape, tuple[int, ...]]] = [
     (_ODD, (0, 1, -1)),
     ((71, 3), (0, 1)),
@@ -72,42 +50,42 @@ _AXES: list[tuple[Shape, tuple[int, ...]]] = [
 def blocked(floats: DType, codes: DType, layouts: list[Layout]) -> Iterator[Case]:
     for shape, axis, sizes in layouts:
         for size in sizes:
-            if codes in CODES:
+            if codes in types.CODES:
                 yield quantize(shape, "ties", 0.25, floats, codes, axis=axis, block_size=size)
             yield dequantize(shape, ORDINARY_SCALE, codes, floats, axis=axis, block_size=size)
     shape, axis, (size, *_) = layouts[0]
     symmetric = {"axis": axis, "block_size": size, "zero_point": 0}
-    if codes in CODES:
+    if codes in types.CODES:
         yield quantize(shape, "ties", 0.7, floats, codes, **symmetric)
     yield dequantize(shape, ORDINARY_SCALE, codes, floats, **symmetric)
 
 
 def _quantize_cases(floats: DType, codes: DType) -> Iterator[Case]:
-    yield from aimed_floats(_ODD, floats, codes)
+    yield from corner_cases(_ODD, floats, codes)
     yield quantize(_ODD, "nan", 0.5, floats, codes)
     yield quantize(_ODD, "subnormal", 2.0**-24 if floats == FLOAT16 else 2.0**-126, floats, codes)
     yield quantize(REGULAR, "ties", 1, floats, codes, zero_point=0)
-    if floats != FLOAT32:
+    if floats != FLOAT32:  # a 16-bit type can be tested on all its values instead
         yield quantize(EVERY_VALUE, "every_value", 0.1, floats, codes)
         return
-    for scale in (0.25, 1.2345678e-06, 7.654321e30):
-        yield quantize(AIMED, "ties", scale, floats, codes)
-    for zero_point in code_range(codes) if codes in NARROW_INTEGERS else ():
+    for scale in (0.25, 1.2345678e-06, 7.654321e30):  # a power of two, a tiny and a huge scale
+        yield quantize(RAGGED, "ties", scale, floats, codes)
+    for zero_point in types.code_range(codes) if codes in types.NARROW_INTEGERS else ():
         yield quantize(_ODD, "edges", 0.125, floats, codes, zero_point=zero_point)
 
 
 def _dequantize_cases(floats: DType, codes: DType) -> Iterator[Case]:
-    # Results that are: ordinary; subnormal in float16; past float16; tiny; past every type.
+    # The results are ordinary, subnormal in float16, too large for it, tiny, and infinite.
     for scale in (ORDINARY_SCALE, 1.2345678e-07, 30000.7, 1.5e-38, 7e37):
         yield dequantize(_ODD, scale, codes, floats)
-    for zero_point in (0, *code_range(codes)) if codes in NARROW_INTEGERS else (0,):
+    for zero_point in (0, *types.code_range(codes)) if codes in types.NARROW_INTEGERS else (0,):
         yield dequantize(REGULAR, 0.7, codes, floats, zero_point=zero_point)
 
 
 def _of_sizes(floats: DType, codes: DType, sizes: list[Shape]) -> Iterator[Case]:
     for shape in sizes:
-        if codes in CODES:
-            pattern = "ties" if math.prod(shape) < 1 << 16 else "random"
+        if codes in types.CODES:
+            pattern = "ties" if math.prod(shape) < 1 << 16 else "random"  # quicker to draw
             yield quantize(shape, pattern, 0.25, floats, codes)
         yield dequantize(shape, ORDINARY_SCALE, codes, floats)
 
@@ -117,56 +95,58 @@ def _counts(tiles: tuple[int, ...]) -> list[Shape]:
 
 
 def quick() -> Iterator[Case]:
-    """Every pair of types and kind of layout costs a build, so 16-bit floats meet few codes."""
+    """Every pair of types and kind of layout costs a build, so 16-bit floats get few pairs."""
     pairs = [
         *((FLOAT32, codes) for codes in _SMALL_CODES),
-        *((FLOAT16, codes) for codes in (INT4, UINT4, FLOAT8_E4M3FN)),
-        *((BFLOAT16, codes) for codes in (UINT2, FLOAT8_E5M2, FLOAT4_E2M1FN)),
+        *((FLOAT16, codes) for codes in (INT4, types.UINT4, types.FLOAT8_E4M3FN)),
+        *((BFLOAT16, codes) for codes in (UINT2, types.FLOAT8_E5M2, types.FLOAT4_E2M1FN)),
     ]
     for pair in pairs:
         yield from _quantize_cases(*pair)
     for pair in (*pairs, (FLOAT32, INT32), (FLOAT16, INT32)):
         yield from _dequantize_cases(*pair)
     for codes in (*_SMALL_CODES, INT32):
-        yield from _of_sizes(FLOAT32, codes, [(), (0,), (2,), (3,), (31,), (257,), _PAST_2_19])
+        yield from _of_sizes(FLOAT32, codes, [(), (0,), (2,), (3,), (31,), (257,), BEYOND_TILES])
         yield from blocked(FLOAT32, codes, _BLOCKS)
         yield from _along_axes(FLOAT32, codes)
     for codes in (INT4, UINT2):
         yield from _of_sizes(FLOAT32, codes, _counts(shapes.QUICK_TILES))
     for codes in (INT4, INT8):
         yield from blocked(FLOAT32, codes, _BLOCKS + _MORE_BLOCKS)
-    yield from blocked(FLOAT32, UINT2, _MORE_BLOCKS[:4])
+    yield from blocked(FLOAT32, UINT2, _MORE_BLOCKS[:4])  # those with blocks of one element
     yield from blocked(FLOAT32, INT4, _LARGE_BLOCKS)
-    for codes in (INT4, UINT16):
+    for codes in (INT4, types.UINT16):
         yield from blocked(FLOAT16, codes, _BLOCKS)
     yield from _of_sizes(FLOAT32, INT4, [(shapes.LARGE_COUNT,)])
-    for codes, rounding in zip((INT4, UINT2), ROUNDINGS[1:], strict=True):
-        yield from aimed_floats(_ODD, FLOAT32, codes, rounding=rounding)
+    for codes, rounding in zip((INT4, UINT2), RARE_ROUNDINGS, strict=True):
+        yield from corner_cases(_ODD, FLOAT32, codes, rounding=rounding)
 
 
 def _along_axes(floats: DType, codes: DType) -> list[Case]:
-    """int32 codes can only be dequantized."""
+    """int32 codes can only be dequantized, so their cases must have them as the input type."""
     return [
         case for case in per_axis(floats, codes, _AXES) if codes != INT32 or case.dtype == INT32
     ]
 
 
 def full() -> Iterator[Case]:
-    for floats, codes in itertools.product(FLOATS, READABLE_CODES):
+    for floats, codes in itertools.product(types.FLOATS, types.READABLE_CODES):
         yield from blocked(floats, codes, _BLOCKS + _MORE_BLOCKS + _LARGE_BLOCKS)
-        if codes in INTEGERS:
+        if codes in types.INTEGERS:  # tiers.py has their other cases
             continue
         yield from _dequantize_cases(floats, codes)
         yield from _along_axes(floats, codes)
-        yield from _of_sizes(floats, codes, [*_counts(shapes.ALL_TILES[:14]), _PAST_2_19])
-    for floats, codes in itertools.product(FLOATS, _SMALL_CODES):
+        yield from _of_sizes(floats, codes, [*_counts(shapes.tiles_up_to(1 << 14)), BEYOND_TILES])
+    for floats, codes in itertools.product(types.FLOATS, _SMALL_CODES):
         yield from _quantize_cases(floats, codes)
         # Scales whose reciprocals overflow or are subnormal.
         for scale in (2.0**-149, 1e-39, 2.0**127, 3e38):
             yield quantize(_ODD, "ties", scale, floats, codes)
             yield dequantize(_ODD, scale, codes, floats)
-    for floats, codes, rounding in itertools.product(FLOATS, NARROW_INTEGERS, ROUNDINGS[1:]):
-        yield from aimed_floats(_ODD, floats, codes, rounding=rounding)
+    for floats, codes, rounding in itertools.product(
+        types.FLOATS, types.NARROW_INTEGERS, RARE_ROUNDINGS
+    ):
+        yield from corner_cases(_ODD, floats, codes, rounding=rounding)
         yield quantize(_ODD, "ties", 0.25, floats, codes, rounding=rounding, axis=1, block_size=3)
     for codes in (*_SMALL_CODES, INT32):
         yield from _of_sizes(FLOAT32, codes, [(shapes.LARGE_COUNT,)])

@@ -1,4 +1,7 @@
-"""Value patterns for quantize, aimed through the case's scale and zero point."""
+"""Value patterns for quantize: floats that the case's scale and zero point map to chosen codes.
+
+`values.scattered` fills a shape with shuffled choices. `values.nudged` moves some by a few ulps.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,7 +18,7 @@ from suite.tensor.types import FLOAT_CODES, Array, DType, Shape, code_range
 
 
 @dataclass(frozen=True)
-class Aim:
+class InputSpec:
     """What a pattern needs to know in order to place floats on chosen codes."""
 
     rng: Generator
@@ -23,11 +26,11 @@ class Aim:
     dtype: DType
     scale: Array  # these two broadcast over the shape
     zero_point: Array
-    codes: DType
+    code_type: DType
 
     @property
     def bounds(self) -> tuple[int, int]:
-        return code_range(self.codes)
+        return code_range(self.code_type)
 
     def at_codes(self, codes: Array) -> Array:
         """The floats that land on these, possibly fractional, codes."""
@@ -36,74 +39,77 @@ class Aim:
         )
 
 
-def _random(aim: Aim) -> Array:
+def _random(spec: InputSpec) -> Array:
     """Values over the whole range of codes, of which a few saturate."""
-    low, high = aim.bounds
+    low, high = spec.bounds
     # The range of codes spans five standard deviations.
-    pool = values.normal_pool(aim.rng, aim.shape) * np.float32((high - low) / 5)
-    centre = ((high + low) / 2 - aim.zero_point).astype(np.float32)
-    if aim.scale.size == 1:
-        scaled = (pool + centre.ravel()) * aim.scale.ravel()
-        return values.filled(values.narrowed(scaled, aim.dtype), aim.shape)
-    x = values.filled(pool, aim.shape)
+    pool = values.normal_pool(spec.rng, spec.shape) * np.float32((high - low) / 5)
+    centre = ((high + low) / 2 - spec.zero_point).astype(np.float32)
+    if spec.scale.size == 1:  # quicker: scale the pool of values before it is repeated
+        scaled = (pool + centre.ravel()) * spec.scale.ravel()
+        return values.filled(values.narrowed(scaled, spec.dtype), spec.shape)
+    x = values.filled(pool, spec.shape)
     x += centre
-    x *= aim.scale
-    return values.narrowed(x, aim.dtype)
+    x *= spec.scale
+    return values.narrowed(x, spec.dtype)
 
 
-def _ties(aim: Aim) -> Array:
-    """Quotients at and beside halves and whole numbers. Many lie near 0, for 16-bit floats."""
-    low, high = aim.bounds
-    anywhere = values.scattered(aim.rng, np.arange(low - 1, high + 1), aim.shape)
-    near_zero = aim.zero_point + aim.rng.integers(-3, 3, aim.shape)
-    whole = np.where(aim.rng.random(aim.shape) < 0.25, near_zero, anywhere)
-    x = values.nudged(aim.rng, aim.at_codes(whole + 0.5 * (aim.rng.random(aim.shape) < 0.8)))
+def _ties(spec: InputSpec) -> Array:
+    """Quotients at and beside halves and integers. Many are small, as 16-bit ties must be."""
+    low, high = spec.bounds
+    anywhere = values.scattered(spec.rng, np.arange(low - 1, high + 1), spec.shape)
+    near_zero = spec.zero_point + spec.rng.integers(-3, 3, spec.shape)
+    whole = np.where(spec.rng.random(spec.shape) < 0.25, near_zero, anywhere)
+    is_tie = spec.rng.random(spec.shape) < 0.8
+    x = values.nudged(spec.rng, spec.at_codes(whole + 0.5 * is_tie))
     # On these four ties, every other rounding rule differs from ties-to-even somewhere.
-    return _ending_in(aim, x, np.array([-2.5, 1.5, -0.5, 2.5]))
+    return _ending_in(spec, x, np.array([-2.5, 1.5, -0.5, 2.5]))
 
 
-def _ending_in(aim: Aim, x: Array, quotients: Array) -> Array:
+def _ending_in(spec: InputSpec, x: Array, quotients: Array) -> Array:
     """Ends x in these quotients, so that even the shortest tail of a kernel is tested."""
     ending = quotients[max(quotients.size - x.size, 0) :]
-    scales = np.broadcast_to(aim.scale, aim.shape).flat[x.size - ending.size :]
-    x.flat[x.size - ending.size :] = values.narrowed(ending * scales, aim.dtype)
+    scales = np.broadcast_to(spec.scale, spec.shape).flat[x.size - ending.size :]
+    x.flat[x.size - ending.size :] = values.narrowed(ending * scales, spec.dtype)
     return x
 
 
-def _edges(aim: Aim) -> Array:
-    """Codes around both ends of the type, and where an intermediate integer would wrap."""
+def _edges(spec: InputSpec) -> Array:
+    """Codes around the type's ends, and where an integer wraps or a float32's digits run out."""
     wraps = [sign * 2.0**bits for bits in (7, 8, 15, 16, 17, 22, 23, 24) for sign in (-1, 1)]
     # The two ends are listed six times, so that they are drawn more often.
-    centres = np.array([*aim.bounds * 6, *wraps])
+    centres = np.array([*spec.bounds * 6, *wraps])
     codes = np.add.outer(centres, [-2, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 1, 1.5, 2]).ravel()
-    return values.nudged(aim.rng, aim.at_codes(values.scattered(aim.rng, codes, aim.shape)), 0.25)
+    x = spec.at_codes(values.scattered(spec.rng, codes, spec.shape))
+    return values.nudged(spec.rng, x, share=0.25)
 
 
-def _among_random(aim: Aim, special: Array) -> Array:
+def _among_random(spec: InputSpec, special: Array) -> Array:
     """Mixes special values with random ones. The last is special, to test a kernel's tail."""
-    chosen = np.asarray(aim.rng.random(aim.shape) < 0.5)
+    chosen = np.asarray(spec.rng.random(spec.shape) < 0.5)
     chosen.flat[-1:] = True
-    return np.where(chosen, special, _random(aim))
+    return np.where(chosen, special, _random(spec))
 
 
-def _huge(aim: Aim) -> Array:
+def _huge(spec: InputSpec) -> Array:
     """Quotients around the limits of int32, uint32 and 64-bit integers, and infinities."""
-    limits = ml_dtypes.finfo(aim.dtype)
+    largest = float(ml_dtypes.finfo(spec.dtype).max)
+    # 128 and 512 are float32's spacing there. 3e9 fits uint32, but not int32.
     quotients = np.array([2.0**31, 2.0**31 - 128, 2.0**32, 2.0**32 + 512, 2.0**63, 2.0**64, 3e9])
-    beyond = values.scattered(aim.rng, quotients, aim.shape) * aim.scale
-    fixed = values.scattered(aim.rng, np.array([np.inf, np.inf, float(limits.max), 0]), aim.shape)
-    special = np.where(aim.rng.random(aim.shape) < 0.5, beyond, fixed)
-    signed = special * aim.rng.choice([-1, 1], aim.shape)
-    x = _among_random(aim, values.narrowed(signed, aim.dtype))
-    return _ending_in(aim, x, np.array([-np.inf, -3e9, 3e9, np.inf]))
+    huge_values = values.scattered(spec.rng, quotients, spec.shape) * spec.scale
+    float_ends = values.scattered(spec.rng, np.array([np.inf, np.inf, largest, 0]), spec.shape)
+    special = np.where(spec.rng.random(spec.shape) < 0.5, huge_values, float_ends)
+    signed = special * spec.rng.choice([-1, 1], spec.shape)
+    x = _among_random(spec, values.narrowed(signed, spec.dtype))
+    return _ending_in(spec, x, np.array([-np.inf, -3e9, 3e9, np.inf]))
 
 
-def _nan(aim: Aim) -> Array:
-    return _among_random(aim, values.scattered(aim.rng, values.nans(aim.dtype), aim.shape))
+def _nan(spec: InputSpec) -> Array:
+    return _among_random(spec, values.scattered(spec.rng, values.nans(spec.dtype), spec.shape))
 
 
-def _every_value(aim: Aim) -> Array:
-    return values.codes(aim.rng, np.dtype(np.uint16), aim.shape).view(aim.dtype)
+def _every_value(spec: InputSpec) -> Array:
+    return values.codes(spec.rng, np.dtype(np.uint16), spec.shape).view(spec.dtype)
 
 
 def _float_levels(dtype: DType) -> Array:
@@ -113,23 +119,24 @@ def _float_levels(dtype: DType) -> Array:
     return np.append(levels, 2 * levels[-1] - levels[-2])
 
 
-def _float_ties(aim: Aim) -> Array:
+def _float_ties(spec: InputSpec) -> Array:
     """For float codes: every code, every tie between two codes, and their neighbours."""
-    levels = _float_levels(aim.codes)
+    levels = _float_levels(spec.code_type)
     ties = (levels[1:] + levels[:-1]) / 2
-    targets = values.scattered(aim.rng, np.concatenate([levels, ties, ties, -ties]), aim.shape)
-    x = values.nudged(aim.rng, aim.at_codes(targets * aim.rng.choice([-1, 1], aim.shape)))
+    # Ties are listed three times, so that they are drawn more often.
+    targets = values.scattered(spec.rng, np.concatenate([levels, ties, ties, -ties]), spec.shape)
+    x = values.nudged(spec.rng, spec.at_codes(targets * spec.rng.choice([-1, 1], spec.shape)))
     # Ties after both even and odd codes, so that ties-to-even rounds both down and up.
-    return _ending_in(aim, x, ties[[0, 5, 1, 4]] * [1, -1, 1, 1])
+    return _ending_in(spec, x, ties[[0, 5, 1, 4]] * [1, -1, 1, 1])
 
 
-def _float_edges(aim: Aim) -> Array:
+def _float_edges(spec: InputSpec) -> Array:
     """For float codes: around the largest code and far past it, and around the smallest."""
-    levels = _float_levels(aim.codes)
+    levels = _float_levels(spec.code_type)
     top = np.concatenate([np.linspace(levels[-3], levels[-1], 9), levels[-1] * 2.0 ** np.arange(9)])
     magnitudes = np.concatenate([top, levels[1] * np.array([0, 2**-20, 0.25, 0.5, 0.75, 1, 1.5])])
-    targets = values.scattered(aim.rng, np.concatenate([magnitudes, -magnitudes]), aim.shape)
-    return values.nudged(aim.rng, aim.at_codes(targets), 0.25)
+    targets = values.scattered(spec.rng, np.concatenate([magnitudes, -magnitudes]), spec.shape)
+    return values.nudged(spec.rng, spec.at_codes(targets), share=0.25)
 
 
 def names_for(dtype: DType) -> list[str]:
@@ -140,20 +147,20 @@ def names_for(dtype: DType) -> list[str]:
 def floats_for(pattern: str, rng: Generator, x: TensorInfo, parameters: Mapping[str, Any]) -> Array:
     """The input of a call of quantize that has these parameters."""
     q = TensorInfo(x.shape, **{name: parameters[name] for name in parameters.keys() - {"rounding"}})
-    aim = Aim(rng, x.shape, x.dtype, *quantization_of(q).broadcastable(x.shape), q.dtype)
-    patterns = _PATTERNS | _FLOAT_PATTERNS if aim.codes in FLOAT_CODES else _PATTERNS
+    spec = InputSpec(rng, x.shape, x.dtype, *quantization_of(q).broadcastable(x.shape), q.dtype)
+    patterns = _PATTERNS | _FLOAT_PATTERNS if spec.code_type in FLOAT_CODES else _PATTERNS
     with np.errstate(all="ignore"):
-        return np.asarray(patterns[pattern](aim))
+        return np.asarray(patterns[pattern](spec))
 
 
 _FLOAT_PATTERNS = {"ties": _float_ties, "edges": _float_edges}
-_PATTERNS: dict[str, Callable[[Aim], Array]] = {
+_PATTERNS: dict[str, Callable[[InputSpec], Array]] = {
     "random": _random,
     values.REPEATED: _random,
     "ties": _ties,
     "edges": _edges,
     "huge": _huge,
     "nan": _nan,
-    "subnormal": lambda aim: values.subnormals(aim.rng, aim.dtype, aim.shape),
+    "subnormal": lambda spec: values.subnormals(spec.rng, spec.dtype, spec.shape),
     "every_value": _every_value,
 }

@@ -30,16 +30,17 @@ _BAD_CODES = {
     "int64_codes": (_matrix("int64", 0.5), "int64"),
     "other_shape": (TensorInfo((3, 2), "int8", 0.5), "shape"),
 }
+_SCALES = [[1, 2]] * 2  # right for blocks of 2 along axis 1; a reason names the shape it expects
 _BAD_FORMATS = {
     "zero_point_above_int4": (_matrix("int4", 0.5, 8), "zero_point"),
     "zero_point_above_uint2": (_matrix("uint2", 0.5, 4), "zero_point"),
     "zero_point_of_float8": (_matrix("float8_e4m3fn", 0.5, 1), "must be 0"),
-    "zero_block_size": (_matrix("int4", [[1, 2]] * 2, 0, 1, 0), "block_size"),
-    "blocks_without_axis": (_matrix("int4", [[1, 2]] * 2, block_size=2), "axis"),
-    "no_scale_for_short_block": (_matrix("int4", [[1], [2]], 0, 1, 2), "(2, 2)"),
-    "flat_block_scales": (_matrix("int4", [1, 2, 3, 4], 0, 1, 2), "(2, 2)"),
-    "block_scales_of_another_axis": (_matrix("int4", [[1, 2]] * 2, 0, 0, 2), "(1, 3)"),
-    "flat_block_zero_points": (_matrix("int4", [[1, 2]] * 2, [1, 2], 1, 2), "zero_point"),
+    "zero_block_size": (_matrix("int4", _SCALES, axis=1, block_size=0), "block_size"),
+    "blocks_without_axis": (_matrix("int4", _SCALES, block_size=2), "axis"),
+    "no_scale_for_short_block": (_matrix("int4", [[1], [2]], axis=1, block_size=2), "(2, 2)"),
+    "flat_block_scales": (_matrix("int4", [1, 2, 3, 4], axis=1, block_size=2), "(2, 2)"),
+    "block_scales_of_another_axis": (_matrix("int4", _SCALES, axis=0, block_size=2), "(1, 3)"),
+    "flat_block_zero_points": (_matrix("int4", _SCALES, [1, 2], 1, block_size=2), "zero_point"),
 }
 _BAD = _BAD_CODES | _BAD_FORMATS
 

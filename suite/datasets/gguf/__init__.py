@@ -1,4 +1,4 @@
-"""Cases of quantize_gguf and dequantize_gguf. A case's shape is that of the floats."""
+"""Cases of quantize_gguf and dequantize_gguf. Shapes are the floats', arbitrary whole blocks."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -58,6 +58,7 @@ class WritingCase(GgufCase):
     def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
         if self.tensor:
             return {"x": self.stored_values(draw)}
+        # rows_for treats each block as a row, and looks up the names of general patterns itself.
         pattern = patterns_for(self.format).get(self.pattern, self.pattern)
         x = rows_for(pattern, draw, self._blocks, FORMATS[self.format].elements, self.dtype)
         return {"x": x.reshape(self.shape)}
@@ -80,24 +81,24 @@ class ReadingCase(GgufCase):
         format = FORMATS[self.format]
         if not self.tensor:
             data = bytes_for(self.pattern, draw.data_generator(), format, self._blocks)
-        elif self.tensor.format:
+        elif self.tensor.format:  # the second draw moves the user's blocks along by one
             data = np.roll(self.tensor.load(), draw.number * format.nbytes)
         else:
             data = reference.quantize_gguf(self.stored_values(draw), self.format)
         return {"data": data.reshape(self.inputs["data"].shape)}
 
 
-def _written(format: str, shape: Shape, pattern: str, dtype: DType = FLOAT32) -> Case:
+def _quantize_case(format: str, shape: Shape, pattern: str, dtype: DType = FLOAT32) -> Case:
     return WritingCase("quantize_gguf", shape, dtype, pattern, format)
 
 
-def _read(format: str, shape: Shape, pattern: str = "random") -> Case:
+def _dequantize_case(format: str, shape: Shape, pattern: str = "random") -> Case:
     return ReadingCase("dequantize_gguf", shape, UINT8, pattern, format)
 
 
-def _aimed(format: str, shape: Shape, dtype: DType = FLOAT32) -> Iterator[Case]:
+def _on_each_pattern(format: str, shape: Shape, dtype: DType = FLOAT32) -> Iterator[Case]:
     for pattern in (*AIMED_PATTERNS, *patterns_for(format)):
-        yield _written(format, shape, pattern, dtype)
+        yield _quantize_case(format, shape, pattern, dtype)
 
 
 def _of_blocks(format: str, counts: Iterable[Shape]) -> Iterator[Case]:
@@ -105,44 +106,48 @@ def _of_blocks(format: str, counts: Iterable[Shape]) -> Iterator[Case]:
     for *leading, blocks in counts:
         shape = (*leading, blocks * FORMATS[format].elements)
         if format in WRITABLE_FORMATS:
-            yield _written(format, shape, "planted")
-        yield _read(format, shape)
+            yield _quantize_case(format, shape, "planted")  # each block's extremes lie elsewhere
+        yield _dequantize_case(format, shape)
 
 
 def _smoke() -> Iterator[Case]:
     for format in WRITABLE_FORMATS:
-        yield _written(format, _SMALL, "ties")
+        yield _quantize_case(format, _SMALL, "ties")
     for format in FORMATS:
-        yield _read(format, (9, 512), "any_bytes")
+        yield _dequantize_case(format, (9, 512), "any_bytes")
 
 
 def _quick() -> Iterator[Case]:
     for format in WRITABLE_FORMATS:
-        yield from _aimed(format, _SMALL)
-        yield from _aimed(format, _SMALL, FLOAT16)
-        yield from (_written(format, (211, 352), pattern) for pattern in patterns_for(format))
-        yield _written(format, (64, 1024), "every_value", FLOAT16)
-    yield from _aimed("q4_0", _SMALL, BFLOAT16)
-    for format, facts in FORMATS.items():
-        yield from (_read(format, shape, "any_bytes") for shape in ((9, 512), (131, 768)))
-        counts = [(count,) for count in (*shapes.around((2, 8, 64, 256)), 0)]
-        past_2_19 = (1031, 544 // facts.elements | 1)  # `| 1` makes the count of blocks odd
-        yield from _of_blocks(format, [*counts, (0, 2), (2, 3, 5), (32, 1), past_2_19])
-    yield from _of_blocks("q4_0", [((1 << 19) + 3, 1)])
+        yield from _on_each_pattern(format, _SMALL)
+        yield from _on_each_pattern(format, _SMALL, FLOAT16)
+        for pattern in patterns_for(format):  # more blocks, to meet more of each pattern's values
+            yield _quantize_case(format, (211, 352), pattern)
+        yield _quantize_case(format, (64, 1024), "every_value", FLOAT16)
+    yield from _on_each_pattern("q4_0", _SMALL, BFLOAT16)
+    for format, layout in FORMATS.items():
+        for shape in ((9, 512), (131, 768)):
+            yield _dequantize_case(format, shape, "any_bytes")
+        counts = [(blocks,) for blocks in (*shapes.around((2, 8, 64, 256)), 0)]
+        odd_blocks = 544 // layout.elements | 1
+        beyond_tiles = (1031, odd_blocks)  # more elements than the largest tile, 2^19
+        yield from _of_blocks(format, [*counts, (0, 2), (2, 3, 5), (32, 1), beyond_tiles])
+    yield from _of_blocks("q4_0", [((1 << 19) + 3, 1)])  # more blocks than the largest tile
     for format in ("q8_0", "q4_0"):
-        yield from _of_blocks(format, [shape for shape, _ in shapes.aimed(2)])
+        yield from _of_blocks(format, [shape for shape, _ in shapes.varying_each_axis(rank=2)])
 
 
 def _full() -> Iterator[Case]:
     for format in WRITABLE_FORMATS:
         for dtype in FLOATS:
             for shape in ((32,), _SMALL, (1031, 544)):
-                yield from _aimed(format, shape, dtype)
-        yield from (_written(format, (64, 1024), "every_value", dtype) for dtype in FLOATS[1:])
-    for format, facts in FORMATS.items():
-        yield _read(format, (1 << 16, facts.elements), "any_bytes")
-        counts = [(count,) for count in shapes.around(shapes.ALL_TILES[:13])]
-        yield from _of_blocks(format, [*counts, (shapes.LARGE_COUNT // facts.elements + 1,)])
+                yield from _on_each_pattern(format, shape, dtype)
+        for dtype in values.FLOATS_OF_16_BITS:
+            yield _quantize_case(format, (64, 1024), "every_value", dtype)
+    for format, layout in FORMATS.items():
+        yield _dequantize_case(format, (1 << 16, layout.elements), "any_bytes")
+        counts = [(blocks,) for blocks in shapes.around(shapes.tiles_up_to(1 << 13))]
+        yield from _of_blocks(format, [*counts, (shapes.LARGE_COUNT // layout.elements + 1,)])
 
 
 def _formats_for(shape: Shape) -> list[str]:
@@ -152,42 +157,42 @@ def _formats_for(shape: Shape) -> list[str]:
 def _of_shape(shape: Shape) -> Iterator[Case]:
     for format in _formats_for(shape):
         for dtype in FLOATS if format in WRITABLE_FORMATS else ():
-            yield from _aimed(format, shape, dtype)
-        yield from (_read(format, shape, pattern) for pattern in ("random", "any_bytes"))
+            yield from _on_each_pattern(format, shape, dtype)
+        yield from (_dequantize_case(format, shape, pattern) for pattern in ("random", "any_bytes"))
 
 
 def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
     if tensor.format:
-        yield replace(_read(tensor.format, tensor.shape, STORED), tensor=tensor)
+        yield replace(_dequantize_case(tensor.format, tensor.shape, STORED), tensor=tensor)
     for format in _formats_for(tensor.shape) if tensor.dtype in FLOATS else ():
         if format in WRITABLE_FORMATS:
-            written = _written(format, tensor.shape, CALIBRATED, tensor.dtype)
-            for case in (written, _read(format, tensor.shape, CALIBRATED)):
+            quantizing = _quantize_case(format, tensor.shape, CALIBRATED, tensor.dtype)
+            for case in (quantizing, _dequantize_case(format, tensor.shape, CALIBRATED)):
                 yield replace(case, tensor=tensor)
 
 
-def _timed(count: int, formats: Iterable[str], dtype: DType = FLOAT32) -> Iterator[Case]:
-    length = min(count, 4096)
+def _timed(elements: int, formats: Iterable[str], dtype: DType = FLOAT32) -> Iterator[Case]:
+    length = min(elements, 4096)
     for format in formats:
         if format in WRITABLE_FORMATS:
-            yield _written(format, (count // length, length), values.REPEATED, dtype)
-        if dtype == FLOAT32:
-            yield _read(format, (count // length, length))
+            yield _quantize_case(format, (elements // length, length), values.REPEATED, dtype)
+        if dtype == FLOAT32:  # dequantize_gguf writes only float32
+            yield _dequantize_case(format, (elements // length, length))
 
 
-def _timed_quick(count: int) -> list[Case]:
+def _timed_quick(elements: int) -> list[Case]:
     of_a_model = [
-        _written("q8_0", models.PROMPT_7B, values.REPEATED),
-        _written("q4_0", models.ATTENTION_7B, values.REPEATED, FLOAT16),
-        _read("q4_k", models.ATTENTION_7B),
+        _quantize_case("q8_0", models.PROMPT_7B, values.REPEATED),
+        _quantize_case("q4_0", models.ATTENTION_7B, values.REPEATED, FLOAT16),
+        _dequantize_case("q4_k", models.ATTENTION_7B),
     ]
     return grouped(models.LANGUAGE_7B, of_a_model)
 
 
-def _timed_full(count: int) -> Iterator[Case]:
-    yield from grouped(REGULAR_GROUP, _timed(count, FORMATS))
-    for dtype in FLOATS[1:]:
-        yield from grouped(AWKWARD_GROUP, _timed(count, WRITABLE_FORMATS, dtype))
+def _timed_full(elements: int) -> Iterator[Case]:
+    yield from grouped(REGULAR_GROUP, _timed(elements, FORMATS))
+    for dtype in values.FLOATS_OF_16_BITS:
+        yield from grouped(AWKWARD_GROUP, _timed(elements, WRITABLE_FORMATS, dtype))
 
 
 def _refusals() -> Iterator[Refusal]:
@@ -215,7 +220,7 @@ FAMILY = Family(
         FULL: _full,
         EXHAUSTIVE: lambda: _of_blocks("q4_0", [(shapes.BEYOND_INT32 // 32,)]),
     },
-    sweep=lambda count: _timed(count, ["q8_0"]),
+    sweep=lambda elements: _timed(elements, ["q8_0"]),
     benchmark={QUICK: _timed_quick, FULL: _timed_full},
     of_shape=_of_shape,
     of_tensor=_of_tensor,

@@ -1,4 +1,8 @@
-"""Test values for GGUF's blocks. A pattern fills each block as if it were a row of its own."""
+"""Test values for GGUF's blocks. A pattern fills each block as if it were a row of its own.
+
+`format.halves` holds the byte positions of a block's float16 scale and offset. It is empty where
+the scale is a power of two. A *peak* is a block's largest magnitude, which decides its scale.
+"""
 
 from functools import partial
 
@@ -12,8 +16,8 @@ from suite.reference.gguf.operands import FORMATS, BlockFormat
 from suite.tensor.types import Array, DType, bits_of
 
 # As float16 bits: zeros, subnormals, the least normal, the largest, infinities and a NaN.
-_ODD_HALVES = np.array([0, 0x8000, 1, 0x83FF, 0x400, 0x7BFF, 0x7C00, 0xFC00, 0x7E00], np.uint16)
-_POOL_BLOCKS = 4099
+_SPECIAL_BITS = np.array([0, 0x8000, 1, 0x83FF, 0x400, 0x7BFF, 0x7C00, 0xFC00, 0x7E00], np.uint16)
+_POOL_BLOCKS = 4099  # ordinary data repeat after so many blocks, a prime
 
 
 def _with_peaks(rng: Generator, x: Array, peaks: Array) -> Array:
@@ -22,7 +26,7 @@ def _with_peaks(rng: Generator, x: Array, peaks: Array) -> Array:
     return x
 
 
-def _under(rng: Generator, peaks: Array, length: int) -> Array:
+def _rows_with_peaks(rng: Generator, peaks: Array, length: int) -> Array:
     """For each peak, a row of random values whose largest magnitude is that peak."""
     return _with_peaks(rng, rng.uniform(-1, 1, (peaks.size, length)) * peaks[:, None], peaks)
 
@@ -31,8 +35,8 @@ def _ties(format: BlockFormat, rng: Generator, rows: int, length: int, dtype: DT
     """Values at or next to a rounding tie. Every other block's scale is a power of two."""
     inexact = np.arange(rows) % 2 if format.halves else 0
     scales = 2.0 ** (rng.integers(-6, 4, rows) + rng.random(rows) * inexact)
-    positive = np.array(format.ties)
-    ties = values.scattered(rng, np.concatenate([positive, -positive]), (rows, length))
+    positive_ties = np.array(format.ties)
+    ties = values.scattered(rng, np.concatenate([positive_ties, -positive_ties]), (rows, length))
     x = values.nudged(rng, values.narrowed(ties * scales[:, None], dtype))
     return _with_peaks(rng, x, scales * format.peak)
 
@@ -42,7 +46,8 @@ def _both_signs(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     peaks = 2.0 ** rng.uniform(-4, 4, (rows, 1))
     x = rng.uniform(-0.9, 0.9, (rows, length)) * peaks
     places = rng.permuted(np.tile(np.arange(length), (rows, 1)), axis=1)[:, :4]
-    factors = np.where(rng.random((rows, 4)) < [1, 1, 0.3, 0.3], [1, -1, 1, -1], 0.5)
+    is_peak = rng.random((rows, 4)) < [1, 1, 0.3, 0.3]  # the first two places always are
+    factors = np.where(is_peak, [1, -1, 1, -1], 0.5)
     np.put_along_axis(x, places, factors * peaks, axis=1)
     return x
 
@@ -58,7 +63,7 @@ def _half_scales(
         # float16's largest value is 65504, and from 65520 on it rounds to infinity.
         rng.choice([65504, 65519, 65520, 65536, 1e6], rows),
     ]
-    return _under(rng, np.choose(np.arange(rows) % 4, kinds) * format.peak, length)
+    return _rows_with_peaks(rng, np.choose(np.arange(rows) % 4, kinds) * format.peak, length)
 
 
 def _powers(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
@@ -66,14 +71,14 @@ def _powers(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     limits = ml_dtypes.finfo(dtype)
     # Peaks stay a little above 2^-120, below which GGUF leaves a block undefined.
     least = max(limits.minexp, -116)
-    ends = np.array([least, limits.maxexp, limits.maxexp - 1, 3])
+    ends = np.array([least, limits.maxexp, limits.maxexp - 1, 3])  # and one ordinary exponent
     exponents = np.where(
         rng.random(rows) < 0.2, rng.choice(ends, rows), rng.integers(least, limits.maxexp, rows)
     )
     powers = values.narrowed(2.0**exponents, dtype)
-    ulps_below = np.maximum(2 ** rng.uniform(-1, 6, rows), np.isinf(powers))
+    ulps_below = np.maximum(2 ** rng.uniform(-1, 6, rows), np.isinf(powers))  # inf needs 1 or more
     bits = bits_of(powers) - ulps_below.astype(bits_of(powers).dtype)
-    return _under(rng, bits.view(dtype).astype(np.float64), length)
+    return _rows_with_peaks(rng, bits.view(dtype).astype(np.float64), length)
 
 
 def patterns_for(name: str) -> dict[str, Pattern]:
@@ -85,7 +90,7 @@ def patterns_for(name: str) -> dict[str, Pattern]:
 
 
 def bytes_for(pattern: str, rng: Generator, format: BlockFormat, blocks: int) -> Array:
-    """Blocks of random codes. `any_bytes` has scales of any bits, and others a model's scales."""
+    """Blocks of random codes. Scales are as in a model, or for "any_bytes" have any bits."""
     ordinary = pattern != "any_bytes"
     count = min(blocks, _POOL_BLOCKS) if ordinary else blocks
     pool = rng.integers(0, 256, (count, format.nbytes), np.uint8)
@@ -93,7 +98,7 @@ def bytes_for(pattern: str, rng: Generator, format: BlockFormat, blocks: int) ->
         if ordinary:
             halves = bits_of(rng.normal(0, 0.02, count).astype(np.float16))
         else:
-            halves = _including(rng, _ODD_HALVES, 1 << 16, count)
+            halves = _including(rng, _SPECIAL_BITS, 1 << 16, count)
         pool[:, offset : offset + 2] = halves.view(np.uint8).reshape(count, 2)
     if not format.halves:
         # mxfp4's first byte is its scale's exponent. 115 to 129 give scales of 2^-13 to 2.

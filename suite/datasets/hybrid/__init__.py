@@ -1,4 +1,8 @@
-"""The cases of hybrid_fully_connected."""
+"""The cases of hybrid_fully_connected.
+
+x is [..., K], and the weights are [N, K]. Sizes are arbitrary, and mostly odd. The usual pattern,
+"planted", puts each row's extremes at the edges of tiles. covering.py explains `Space`.
+"""
 
 import itertools
 from collections.abc import Collection, Iterator
@@ -11,7 +15,7 @@ from suite.datasets.covering import DATA, EVERY_AXIS, Levels, Space, cases_at
 from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, refusal_maker
 from suite.datasets.files import StoredTensor
 from suite.datasets.hybrid.case_type import SUM_PATTERNS, HybridCase
-from suite.datasets.products import DEEP, USERS_ROWS, square_weights
+from suite.datasets.products import LONG_K, USERS_ROWS, square_weights
 from suite.datasets.rows import AIMED_PATTERNS
 from suite.datasets.values import ORDINARY_SCALE
 from suite.reference.hybrid.operands import MAX_DEPTH
@@ -21,41 +25,41 @@ from suite.tensor.types import FLOAT16, FLOAT32, FLOATS, INT8, DType, Shape
 
 _LAYER = "hybrid_fully_connected"
 _LARGEST_SIDE = 16384
-_TINY_PATTERNS = ("constant", "magnitudes", "subnormal")
+_PATTERNS_WITH_TINY_ROWS = ("constant", "magnitudes", "subnormal")
 
 
 def _case(shape: Shape, n: int, pattern: str = "planted", dtype: DType = FLOAT32) -> HybridCase:
     return HybridCase(_LAYER, shape, dtype, pattern, n, scale=ORDINARY_SCALE, axis=0, bias=True)
 
 
-def _bare(case: HybridCase) -> Case:
-    """The case with one scale for all weights, and no bias."""
+def _one_scale_no_bias(case: HybridCase) -> Case:
     return replace(case, axis=None, bias=False)
 
 
 def _smoke() -> Iterator[Case]:
-    yield from (_case((17, 67), 19), _case((1, 1031), 37), _bare(_case((5, 64), 7)))
+    yield from (_case((17, 67), 19), _case((1, 1031), 37), _one_scale_no_bias(_case((5, 64), 7)))
 
 
 def _sizes(levels: Levels, rng: Random) -> HybridCase | None:
-    """Skewed sizes take long, so they skip the patterns that only vary a row's values."""
+    """Skewed sizes (one of M, K and N is extreme) take long, so they skip most patterns."""
     size, pattern = levels["size"], levels[DATA]
-    is_worth_it = pattern == "planted" or (size == DEEP and pattern in SUM_PATTERNS)
+    is_worth_it = pattern == "planted" or (size == LONG_K and pattern in SUM_PATTERNS)
     if size in products.SKEWED and not is_worth_it:
         return None
     sizes = products.matrix_sizes(levels, rng)
     return sizes and _case(*sizes)
 
 
-def _options(form: HybridCase, levels: Levels) -> HybridCase | None:
-    if levels["bias"] and (levels[DATA] in _TINY_PATTERNS or levels["scale"] < ORDINARY_SCALE):
+def _options(base_case: HybridCase, levels: Levels) -> HybridCase | None:
+    is_tiny = levels[DATA] in _PATTERNS_WITH_TINY_ROWS or levels["scale"] < ORDINARY_SCALE
+    if levels["bias"] and is_tiny:
         return None  # the bias would hide such tiny products
     options = {"dtype": levels["type"], "axis": levels["scales"], "bias": levels["bias"]}
-    return replace(form, pattern=levels[DATA], scale=levels["scale"], **options)
+    return replace(base_case, pattern=levels[DATA], scale=levels["scale"], **options)
 
 
-def _hidden(case: HybridCase) -> Collection[str]:
-    if case.pattern not in ("planted", "random"):
+def _axes_without_effect(case: HybridCase) -> Collection[str]:
+    if case.pattern not in ("planted", "random"):  # only ordinary values show a wrong option
         return EVERY_AXIS
     return ("scales",) if case.n == 1 else ()
 
@@ -63,27 +67,27 @@ def _hidden(case: HybridCase) -> Collection[str]:
 def _quick() -> Iterator[Case]:
     for shape in ((37,), (0, 37), (17, 17)):
         yield _case(shape, 17)
-    yield from (_bare(_case((3, 5), 0)), _case((1, 4099), 4101))
+    yield from (_one_scale_no_bias(_case((3, 5), 0)), _case((1, 4099), n=4101))
     yield from (_case((16, 64), 32, dtype=dtype) for dtype in FLOATS)  # K and N both aligned
     # Runtimes skip a row of zeros, and must still add the bias.
     yield from (_case((rows, 67), 19, "constant") for rows in (1, 5, 17, 65))
-    yield from (_bare(_case((2, MAX_DEPTH), 5, pattern)) for pattern in SUM_PATTERNS)
+    yield from (_one_scale_no_bias(_case((2, MAX_DEPTH), 5, pattern)) for pattern in SUM_PATTERNS)
 
 
 def _full() -> Iterator[Case]:
     for depth, rows, pattern in itertools.product(
         (MAX_DEPTH - 1, MAX_DEPTH), (1, 33), SUM_PATTERNS
     ):
-        yield _bare(_case((rows, depth), 67, pattern))
-    yield _case((2099, 4099), 67)  # two bands of rows on a GPU, and part of a third
+        yield _one_scale_no_bias(_case((rows, depth), 67, pattern))
+    yield _case((2099, 4099), n=67)  # a GPU takes these rows in two passes and part of a third
 
 
 def _of_shape(shape: Shape) -> Iterator[Case]:
     if shape[-1] > MAX_DEPTH:
         return  # the layer refuses a longer sum
     for dtype in FLOATS:
-        timed = _case(shape, min(shape[-1], 1024), "random", dtype)
-        yield from (timed, _bare(timed))
+        case = _case(shape, min(shape[-1], 1024), "random", dtype)
+        yield from (case, _one_scale_no_bias(case))
     yield from cases_at(_SPACE, [_case(shape, min(shape[-1], 19))])
 
 
@@ -99,13 +103,14 @@ def _timed(rows: int, weights: Shape, dtype: DType = FLOAT32) -> Case:
     return _case((rows, weights[1]), weights[0], values.REPEATED, dtype)
 
 
-def _largest(count: int) -> Shape:
-    """The largest square weights that fit into the memory of `count` floats."""
-    return (min(square_weights(4 * count)[1], _LARGEST_SIDE),) * 2
+def _largest(elements: int) -> Shape:
+    """The largest square weights that fit into the memory of `elements` floats."""
+    side = min(*square_weights(4 * elements), _LARGEST_SIDE)  # a float holds four int8 weights
+    return side, side
 
 
-def _timed_quick(count: int) -> Iterator[Case]:
-    yield from grouped(REGULAR_GROUP, [_timed(1, _largest(count))])
+def _timed_quick(elements: int) -> Iterator[Case]:
+    yield from grouped(REGULAR_GROUP, [_timed(1, _largest(elements))])
     for model, rows, weights in (
         (models.MOBILENET, 1, models.MOBILENET_CLASSIFIER),
         (models.RESNET, 8, models.RESNET_CLASSIFIER),
@@ -115,9 +120,9 @@ def _timed_quick(count: int) -> Iterator[Case]:
         yield from grouped(model, [_timed(rows, weights)])
 
 
-def _timed_full(count: int) -> Iterator[Case]:
-    yield from grouped(REGULAR_GROUP, [_timed(32, _largest(count))])
-    side = _largest(count)[0]
+def _timed_full(elements: int) -> Iterator[Case]:
+    yield from grouped(REGULAR_GROUP, [_timed(32, _largest(elements))])
+    side = _largest(elements)[0]
     yield from grouped(REGULAR_GROUP, (_timed(rows, (side, side)) for rows in (2, 8)))
     ragged = (_timed(rows, (side - 3, side + 5)) for rows in (1, 33))
     yield from grouped(AWKWARD_GROUP, [*ragged, _timed(1, (side, side), FLOAT16)])
@@ -127,7 +132,7 @@ _SPACE = Space(
     {
         **products.MATRIX_AXES,
         DATA: (
-            "planted",
+            "planted",  # an axis's first level is its default
             *(name for name in AIMED_PATTERNS if name != "planted"),
             "ties",
             *SUM_PATTERNS,
@@ -148,7 +153,7 @@ _SPACE = Space(
         "bias": (case.bias,),
         "scale": (ORDINARY_SCALE,),
     },
-    hidden=_hidden,
+    hidden=_axes_without_effect,
     usual={"type": (FLOAT32,)},
 )
 
@@ -178,9 +183,9 @@ FAMILY = Family(
         SMOKE: _smoke,
         QUICK: _quick,
         FULL: _full,
-        EXHAUSTIVE: lambda: [_case((1, 32771), shapes.BEYOND_INT32 // 32771)],
+        EXHAUSTIVE: lambda: [_case((1, 32771), n=shapes.BEYOND_INT32 // 32771)],
     },
-    sweep=lambda count: [_timed(1, square_weights(count))],
+    sweep=lambda elements: [_timed(rows=1, weights=square_weights(elements))],
     benchmark={QUICK: _timed_quick, FULL: _timed_full},
     of_shape=_of_shape,
     of_tensor=_of_tensor,

@@ -75,11 +75,11 @@ class HybridCase(ProductCase):
         rng = draw.data_generator()
         if self.tensor:
             matrix = self.stored_values(draw)
-            x = np.resize(matrix[: self.m], self.shape)
+            x = np.resize(matrix[: self.m], self.shape)  # realistic values of the right K
             weights = reference.quantize(matrix, parameters["weight_scale"], axis=0)
         elif self.pattern in SUM_PATTERNS:
             codes, weights = SUM_PATTERNS[self.pattern](rng, self.m, self.k, self.n)
-            # x quantizes to exactly these codes, so the judge can demand exact sums.
+            # x quantizes to exactly these codes, whatever power of two scales a row.
             x = values.narrowed(codes * 2.0 ** rng.integers(-9, -3, (self.m, 1)), self.dtype)
         else:
             x = rows_for(self.pattern, draw, self.m, self.k, self.dtype)
@@ -87,19 +87,20 @@ class HybridCase(ProductCase):
         return {"x": x.reshape(self.shape), "weights": weights}
 
     def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
+        """Normally distributed x has no peak that would hide a lost term."""
         x = values.narrowed(values.normal(draw.data_generator(), self.shape), self.dtype)
         return {**last.inputs, "x": x}
 
     def siblings(self) -> Iterator[Case]:
-        if self.scale and self.size <= SIBLING_ELEMENTS:
+        if self.scale and self.size <= SIBLING_ELEMENTS:  # a user's tensor has no scale
             yield from (replace(self, pattern=name) for name in ("random", *SUM_PATTERNS))
 
     def check(self) -> None:
         super().check()
-        quantization_of(TensorInfo((), INT8, self.scale))
+        quantization_of(TensorInfo((), INT8, self.scale))  # raises for an invalid scale
         if self.axis not in (None, 0):
             raise InputError(f"axis{self.axis}: the weights' scales lie along axis0")
-        # `parameters` moves a scale by up to 2^3 either way, and float32 spans 2^-149 to 2^128.
+        # `parameters` moves a scale by up to 2^3. These limits keep it well within float32.
         if self.axis == 0 and not 2.0**-145 <= (self.scale or 0) < 2.0**123:
             raise InputError("the outputs' scales lie around this one, and would leave float32")
 
@@ -110,8 +111,8 @@ def _extremes(rng: Generator, rows: int, depth: int, outputs: int) -> tuple[Arra
     codes = np.resize(
         np.stack([np.full(depth, 127), signs * 127, np.full(depth, -127)]), (rows, depth)
     )
-    kinds = [np.full(depth, -128), np.where(signs > 0, 127, -128), np.full(depth, 127)]
-    return codes, np.resize(np.stack(kinds).astype(np.int8), (outputs, depth))
+    weight_rows = [np.full(depth, -128), np.where(signs > 0, 127, -128), np.full(depth, 127)]
+    return codes, np.resize(np.stack(weight_rows).astype(np.int8), (outputs, depth))
 
 
 def _cancelling(rng: Generator, rows: int, depth: int, outputs: int) -> tuple[Array, Array]:

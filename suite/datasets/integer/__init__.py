@@ -15,25 +15,14 @@ from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family
 from suite.datasets.files import StoredTensor
 from suite.datasets.integer import benchmark
 from suite.datasets.integer.axes import SPACES
-from suite.datasets.integer.case_types import (
-    ConvolutionCase,
-    FullyConnectedCase,
-    RescaleCase,
-    WeightedCase,
-)
+from suite.datasets.integer.case_types import ConvolutionCase, FullyConnectedCase, RescaleCase
 from suite.datasets.integer.cases import convolution, depthwise, fully_connected, rescale, typed
 from suite.datasets.integer.patterns import CANCELLING, EXTREMES, TIES
 from suite.datasets.integer.refusals import refusals
 from suite.datasets.integer.staged import CONVOLUTION, DYADIC, FULLY_CONNECTED, RESCALE
 from suite.datasets.products import USERS_ROWS
-from suite.reference.integer.operands import (
-    BYTES,
-    DOUBLE_ROUNDING,
-    FLOAT,
-    MAX_TERMS,
-    OUTPUT_STAGES,
-    SINGLE_ROUNDING,
-)
+from suite.reference.integer import operands
+from suite.reference.integer.operands import BYTES, DOUBLE_ROUNDING, FLOAT, MAX_TERMS
 from suite.tensor.types import FLOATS, INT8, UINT8, Shape
 
 _MOST_OUTPUTS = 64
@@ -46,13 +35,13 @@ def _smoke() -> Iterator[Case]:
     yield typed(matrix, DOUBLE_ROUNDING)
     yield typed(fully_connected((1, 259), 131), stage=None)
     yield typed(fully_connected((3, 131), 67), FLOAT)
-    yield typed(depthwise((2, 7, 9, 37)), SINGLE_ROUNDING, has_zero_point=True)
+    yield typed(depthwise((2, 7, 9, 37)), operands.SINGLE_ROUNDING, has_zero_point=True)
     yield typed(image, DOUBLE_ROUNDING, has_zero_point=True)
     yield typed(strided, stage=None, has_zero_point=True)
     yield typed(unusual, FLOAT)
     yield typed(matrix, stage=None, weight_dtype=UINT8, has_zero_point=True)
     yield typed(image, FLOAT, UINT8, has_zero_point=True)
-    for stage, dtype in zip(OUTPUT_STAGES, itertools.cycle(BYTES)):
+    for stage, dtype in zip(operands.OUTPUT_STAGES, itertools.cycle(BYTES)):
         yield replace(rescale((9, 37), dtype, stage), pattern=TIES, multiplier=0.25, scales=DYADIC)
 
 
@@ -91,20 +80,20 @@ def _exhaustive() -> Iterator[Case]:
 
 def _of_shape(shape: Shape) -> Iterator[Case]:
     """The shape is that of x. With four axes it also serves as NHWC images for convolutions."""
-    depth, forms = shape[-1], list[WeightedCase]()
+    depth, base_cases = shape[-1], list[FullyConnectedCase | ConvolutionCase]()
     if depth <= MAX_TERMS:
-        forms.append(fully_connected(shape, min(depth, 16 * _MOST_OUTPUTS)))
+        base_cases.append(fully_connected(shape, min(depth, 16 * _MOST_OUTPUTS)))
     if len(shape) == 4 and 9 * depth <= MAX_TERMS:  # a 3x3 kernel has 9 taps
-        forms.append(convolution(shape, min(depth, _MOST_OUTPUTS)))
+        base_cases.append(convolution(shape, min(depth, _MOST_OUTPUTS)))
     if len(shape) == 4:
-        forms.append(depthwise(shape))
-    for form in forms:
-        yield from (typed(form, DOUBLE_ROUNDING), typed(form, FLOAT, UINT8))
-        yield typed(form, SINGLE_ROUNDING, UINT8, UINT8, has_zero_point=True)
-        yield typed(form, stage=None)
-    for stage, dtype in zip(OUTPUT_STAGES, (INT8, UINT8, INT8), strict=True):
+        base_cases.append(depthwise(shape))
+    for base_case in base_cases:
+        yield from (typed(base_case, DOUBLE_ROUNDING), typed(base_case, FLOAT, UINT8))
+        yield typed(base_case, operands.SINGLE_ROUNDING, UINT8, UINT8, has_zero_point=True)
+        yield typed(base_case, stage=None)
+    for stage, dtype in zip(operands.OUTPUT_STAGES, (INT8, UINT8, INT8), strict=True):
         yield rescale(shape, dtype, stage)
-    for case in (*forms, rescale(shape)):
+    for case in (*base_cases, rescale(shape)):
         yield from cases_at(SPACES[case.layer], [case])
 
 

@@ -1,4 +1,8 @@
-"""The paths of the integer layers, each of which meets the axes of `options`."""
+"""The sizes and windows of the integer layers' generated cases (see covering.py for `Space`).
+
+A *path* is a kind of size or window for which runtimes have a kernel. Each path is combined with
+every type, zero point and output stage of options.py. Sizes are arbitrary within their class.
+"""
 
 from dataclasses import dataclass, replace
 from random import Random
@@ -8,19 +12,19 @@ from suite.datasets import products
 from suite.datasets.covering import DATA, Levels, Space
 from suite.datasets.integer import options
 from suite.datasets.integer.cases import convolution, fully_connected, rescale
-from suite.datasets.integer.options import ORDINARY, PRODUCT_AXES, RARE_NUMBERS, RESCALE_AXES
+from suite.datasets.integer.options import ORDINARY, PRODUCT_AXES, RARE_DATA, RESCALE_AXES
 from suite.datasets.integer.staged import CONVOLUTION, FULLY_CONNECTED, RESCALE, StagedCase
 from suite.datasets.products import ALIGNED, ALIGNMENTS, IN_FOURS, LARGE, ODD, SIDES, SMALL, TILE
 from suite.tensor.types import Shape
 
-_DENSE, _GROUPED, _DEPTHWISE, _MULTIPLIED = "dense", "grouped", "depthwise", "multiplied"
+_DENSE, _GROUPED, _DEPTHWISE, _DEPTH_MULTIPLIER = "dense", "grouped", "depthwise", "multiplied"
 _IMAGES = ((7, 9), (8, 8), (9, 12), (11, 13), (12, 7), (14, 17))
 _CHANNELS: dict[str, tuple[int, ...]] = {
     ALIGNED: (16, 32, 64),
     ODD: (5, 7, 15, 17, 33, 37, 67),
     IN_FOURS: (4, 8, 12, 20, 36),
 }
-_SIDES = {
+_CHANNELS_BY_SIZE = {
     SMALL: _CHANNELS,
     TILE: {ALIGNED: (128, 160), ODD: (131,), IN_FOURS: (132, 196)},
     LARGE: SIDES[LARGE],
@@ -38,55 +42,55 @@ class _Path:
     images: tuple[Shape, ...] = _IMAGES
     channels: tuple[int, ...] = ()  # of the input, where they are part of the path
     may_pad: bool = True
-    size: str = SMALL
+    size: str = SMALL  # the class of its channel counts
 
 
-_POINT, _FIVE = ((1, 1),), ((5, 5),)
+_1X1, _5X5 = ((1, 1),), ((5, 5),)
 _OBLONG, _ALONG_A_ROW = ((3, 2), (2, 5), (5, 4), (1, 3), (3, 1)), ((1, 3), (1, 5), (1, 7))
 _ONE_ROW = ((1, 19), (1, 32), (1, 67))
 _PATHS = {
     "3x3": _Path(),
-    "1x1": _Path(_POINT, may_pad=False),
-    "1x1, strided": _Path(_POINT, (2, 2), may_pad=False),
-    "1x1, padded": _Path(_POINT),
-    "1x1, one pixel": _Path(_POINT, images=((1, 1),), may_pad=False),
-    "1x1, grouped": _Path(_POINT, weights=_GROUPED, may_pad=False),
-    "1x1, large": _Path(_POINT, images=_IMAGES[:2], may_pad=False, size=LARGE),
+    "1x1": _Path(_1X1, may_pad=False),
+    "1x1, strided": _Path(_1X1, stride=(2, 2), may_pad=False),
+    "1x1, padded": _Path(_1X1),
+    "1x1, one pixel": _Path(_1X1, images=((1, 1),), may_pad=False),
+    "1x1, grouped": _Path(_1X1, weights=_GROUPED, may_pad=False),
+    "1x1, large": _Path(_1X1, images=_IMAGES[:2], may_pad=False, size=LARGE),
     "3x3, strided": _Path(stride=(2, 2)),
     "3x3, large image": _Path(images=((28, 28), (33, 35))),
     "3x3, many channels": _Path(images=_IMAGES[:2], size=TILE),
     "first layer": _Path(((3, 3), (7, 7)), (2, 2), images=((17, 19), (32, 32)), channels=(3,)),
     "one channel": _Path(channels=(1,)),
-    "5x5": _Path(_FIVE),
+    "5x5": _Path(_5X5),
     "oblong": _Path(_OBLONG),
-    "unequal strides": _Path(((3, 3), (3, 2)), (3, 2)),
+    "unequal strides": _Path(((3, 3), (3, 2)), stride=(3, 2)),
     "dilated": _Path(dilation=(2, 2)),
     "unequal dilations": _Path(dilation=(2, 3)),
-    "strided and dilated": _Path(((3, 2),), (1, 2), (3, 1)),
+    "strided and dilated": _Path(((3, 2),), stride=(1, 2), dilation=(3, 1)),
     "1-D": _Path(_ALONG_A_ROW, images=_ONE_ROW),
-    "1-D, upright": _Path(((3, 1), (5, 1)), (2, 1), images=((19, 1), (32, 1))),
-    "patches": _Path(((4, 4),), (4, 4), images=((4, 4), (8, 12)), may_pad=False),
+    "1-D, upright": _Path(((3, 1), (5, 1)), stride=(2, 1), images=((19, 1), (32, 1))),
+    "patches": _Path(((4, 4),), stride=(4, 4), images=((4, 4), (8, 12)), may_pad=False),
     "grouped": _Path(weights=_GROUPED),
     "depthwise 3x3": _Path(weights=_DEPTHWISE),
     "depthwise 3x3, strided": _Path(stride=(2, 2), weights=_DEPTHWISE),
-    "depthwise 5x5": _Path(_FIVE, weights=_DEPTHWISE),
-    "depthwise 5x5, strided": _Path(_FIVE, (2, 2), weights=_DEPTHWISE),
-    "depthwise, oblong": _Path((*_OBLONG, (1, 1)), (1, 2), weights=_DEPTHWISE),
+    "depthwise 5x5": _Path(_5X5, weights=_DEPTHWISE),
+    "depthwise 5x5, strided": _Path(_5X5, stride=(2, 2), weights=_DEPTHWISE),
+    "depthwise, oblong": _Path((*_OBLONG, (1, 1)), stride=(1, 2), weights=_DEPTHWISE),
     "depthwise, dilated": _Path(dilation=(2, 3), weights=_DEPTHWISE),
     "depthwise, 1-D": _Path(_ALONG_A_ROW, weights=_DEPTHWISE, images=_ONE_ROW),
-    "depth multiplier": _Path(weights=_MULTIPLIED),
+    "depth multiplier": _Path(weights=_DEPTH_MULTIPLIER),
 }
 # Runtimes pick a kernel by any of these four together, so each combination gets one case.
 _RARE_PATHS = {
     f"{weights} {kernels} {stride} {dilation}": _Path(kernels, stride, dilation, weights, images)
-    for weights in (_DENSE, _GROUPED, _DEPTHWISE, _MULTIPLIED)
+    for weights in (_DENSE, _GROUPED, _DEPTHWISE, _DEPTH_MULTIPLIER)
     for kernels, images in (
         (((3, 3),), _IMAGES),
-        (_FIVE, _IMAGES),
-        (((7, 7),), _IMAGES[3:]),
+        (_5X5, _IMAGES),
+        (((7, 7),), _IMAGES[3:]),  # the three largest
         (_ALONG_A_ROW, _ONE_ROW),
     )
-    for stride in ((1, 1), (1, 2) if images == _ONE_ROW else (2, 2))
+    for stride in ((1, 1), ((1, 2) if images == _ONE_ROW else (2, 2)))
     for dilation in ((1, 1), (2, 2))
 }
 # As (top, bottom, left, right). None is LiteRT's SAME.
@@ -114,16 +118,16 @@ _RESCALE_SHAPES = {
 def _convolution(levels: Levels, rng: Random) -> StagedCase | None:
     path = _PATHS.get(levels["path"]) or _RARE_PATHS[levels["path"]]
     if not path.may_pad and levels["padding"] != "same":
-        return None  # on these paths SAME adds no padding, and every other level is left out
-    sides = _SIDES[path.size]
-    channels = rng.choice(path.channels or sides[levels["channels"]])
-    outputs, groups = rng.choice(sides[levels["outputs"]]), 1
+        return None  # these paths are unpadded, and "same" is the level that stands for that
+    channel_counts = _CHANNELS_BY_SIZE[path.size]
+    channels = rng.choice(path.channels or channel_counts[levels["channels"]])
+    outputs, groups = rng.choice(channel_counts[levels["outputs"]]), 1
     if path.weights == _GROUPED:
         groups = rng.choice((2, 3))
         channels, outputs = channels * groups, outputs * groups
-    elif path.weights != _DENSE:
+    elif path.weights != _DENSE:  # depthwise, with or without a depth multiplier
         groups = channels
-        outputs = channels * (rng.choice((2, 3, 8)) if path.weights == _MULTIPLIED else 1)
+        outputs = channels * (rng.choice((2, 3, 8)) if path.weights == _DEPTH_MULTIPLIER else 1)
     window: dict[str, Any] = {"stride": path.stride, "dilation": path.dilation, "groups": groups}
     if padding := rng.choice(_PADDINGS[levels["padding"]]):
         window["padding"] = padding
@@ -139,14 +143,14 @@ def _convolution(levels: Levels, rng: Random) -> StagedCase | None:
 
 
 def _fully_connected(levels: Levels, rng: Random) -> StagedCase | None:
-    """Skewed sizes get only ordinary data: they take long, or have too few outputs for ties."""
+    """Extreme sizes skip data with a set multiplier: they take long, or have too few outputs."""
     if levels["size"] in products.SKEWED and (levels[DATA].multiplier or levels[DATA].scales):
         return None
     sizes = products.matrix_sizes(levels, rng)
     return sizes and fully_connected(*sizes)
 
 
-_OF_A_WINDOW = {
+_CONVOLUTION_AXES = {
     "path": tuple(_PATHS),
     "padding": tuple(_PADDINGS),
     "channels": ALIGNMENTS,
@@ -162,23 +166,23 @@ _FULLY_CONNECTED = Space(
     fixed_by=options.fixed_by,
     hidden=options.hidden,
     usual=options.USUAL_SCHEME,
-    rare_data=RARE_NUMBERS,
+    rare_data=RARE_DATA,
 )
 SPACES = {
     FULLY_CONNECTED: replace(
         _FULLY_CONNECTED,
         further_demands=[
-            {"K": (ALIGNED,), "N": (ALIGNED,), DATA: options.COMMON_NUMBERS, **options.USUAL_SCHEME}
+            {"K": (ALIGNED,), "N": (ALIGNED,), DATA: options.COMMON_DATA, **options.USUAL_SCHEME}
         ],
     ),
     CONVOLUTION: replace(
         _FULLY_CONNECTED,
-        axes={**_OF_A_WINDOW, **PRODUCT_AXES},
+        axes={**_CONVOLUTION_AXES, **PRODUCT_AXES},
         path=("path",),
-        size_axes=tuple(_OF_A_WINDOW),
+        size_axes=tuple(_CONVOLUTION_AXES),
         sizes=_convolution,
         further_demands=[
-            {"path": ("1x1", "3x3", "depthwise 3x3"), DATA: RARE_NUMBERS},
+            {"path": ("1x1", "3x3", "depthwise 3x3"), DATA: RARE_DATA},
             {
                 "path": tuple(_RARE_PATHS),
                 "padding": ("same",),
@@ -203,7 +207,7 @@ SPACES = {
         options=options.rescale_options,
         hidden=options.hidden,
         usual={"stage": options.USUAL_SCHEME["stage"]},
-        rare_data=RARE_NUMBERS,
+        rare_data=RARE_DATA,
         further_demands=[
             {name: RESCALE_AXES[name] for name in ("stage", "scales", DATA)}
             | {"shape": ("ragged",)}

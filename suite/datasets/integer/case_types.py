@@ -65,38 +65,40 @@ class WeightedCase(ProductCase, StagedCase):
         return [name for name in patterns.PRODUCTS if has_pairs or name != CANCELLING]
 
     def parameters(self) -> dict[str, Any]:
-        given = super().parameters() | {"src_zero_point": self.src_zero_point}
+        parameters = super().parameters() | {"src_zero_point": self.src_zero_point}
         if self.weight_zero_point:
-            given["weight_zero_point"] = self.weight_zero_point
-        return given
+            parameters["weight_zero_point"] = self.weight_zero_point
+        return parameters
 
     def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
         x, weights = self._pattern.draw(draw.data_generator(), *self._operands)
-        if self.tensor:
+        if self.tensor:  # a user's tensor replaces the drawn weights
             weights = self.stored_values(draw)
-        if weights.dtype not in operands.BYTES:
+        if weights.dtype not in operands.BYTES:  # that tensor may hold floats
             scales = calibrated(weights, INT8, axis=0)["scale"]
             weights = reference.quantize(weights, scales, axis=0)
         return {"x": x, "weights": weights}
 
     def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
+        """Inputs on which losing a block of K shows, where the earlier draws would miss that."""
         x, weights = self._operands
         x = replace(x, zero_point=last.parameters["src_zero_point"])  # a model's node has its own
         codes = patterns.sharper(draw.data_generator(), x, weights, blind.blocks, blind.effort)
-        is_stored = self.tensor or self.pattern == NODE
-        return {**(last.inputs if is_stored else self.data(draw, last.parameters)), "x": codes}
+        has_users_weights = self.tensor or self.pattern == NODE
+        inputs = last.inputs if has_users_weights else self.data(draw, last.parameters)
+        return {**inputs, "x": codes}
 
-    def sums(self) -> tuple[float, float]:
-        return self._pattern.sums(*self._operands)
+    def sum_statistics(self) -> tuple[float, float]:
+        return self._pattern.sum_statistics(*self._operands)
 
     def drawn_bias(self, rng: Generator, multipliers: Array) -> Array:
         room = code_range(INT32)[1] - patterns.largest_sum(*self._operands)
-        # The bias may take all the room that the sums leave in int32. A shift varies its size.
+        # The bias may take all the room that the sums leave in int32. Shifts vary its size.
         if self.pattern == HUGE or not self.output_stage:
             return rng.integers(-room, room + 1, self.n) >> rng.integers(0, 24, self.n)
         if self.pattern == TIES:
-            return patterns.ties(rng, multipliers, self.results, (self.n,))
-        mean, spread = self.sums()
+            return patterns.ties(rng, multipliers, self.unclamped_range, (self.n,))
+        mean, spread = self.sum_statistics()
         # This bias cancels the sums' mean, so that outputs centre on the zero point.
         return np.asarray(rng.normal(-mean, spread / 4, self.n).clip(-room, room))
 
@@ -257,21 +259,24 @@ class RescaleCase(StagedCase):
         rng = draw.data_generator()
         if self.pattern == TIES:
             on_ties = patterns.ties(
-                rng, staged.multipliers_in(parameters), self.results, self.shape
+                rng, staged.multipliers_in(parameters), self.unclamped_range, self.shape
             )
-            biased = patterns.beside(rng, on_ties)
+            biased = patterns.moved_off_ties(rng, on_ties)
         elif self.pattern == HUGE:
             biased = values.codes(rng, INT32, self.shape).astype(np.int64)
         else:
-            pool = (values.normal_pool(rng, self.shape) * self.sums()[1]).clip(-(2**30), 2**30)
+            _, deviation = self.sum_statistics()
+            pool = (values.normal_pool(rng, self.shape) * deviation).clip(-(2**30), 2**30)
             return {"sums": values.filled(pool.astype(INT32), self.shape)}
         return {"sums": patterns.as_int32(biased - parameters.get("bias", 0))}
 
-    def sums(self) -> tuple[float, float]:
-        return 0, min(staged.OUTPUT_SPREAD / float(np.float32(self.multiplier or 2**-11)), 2**28)
+    def sum_statistics(self) -> tuple[float, float]:
+        """The sums' mean, and a deviation that spreads the outputs well and stays within int32."""
+        multiplier = float(np.float32(self.multiplier or 2**-11))  # the default is arbitrary
+        return 0, min(staged.OUTPUT_DEVIATION / multiplier, 2**28)
 
     def drawn_bias(self, rng: Generator, multipliers: Array) -> Array:
-        channels = self.channels
+        channels, (_, deviation) = self.channels, self.sum_statistics()
         if self.pattern in (TIES, HUGE):  # `data` subtracts the bias from the sums again
             return rng.integers(-(2**30), 2**30, channels) >> rng.integers(0, 24, channels)
-        return rng.uniform(-1, 1, self.channels) * self.sums()[1]
+        return rng.uniform(-1, 1, channels) * deviation

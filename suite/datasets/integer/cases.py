@@ -1,4 +1,4 @@
-"""Short ways to write a case of an integer layer."""
+"""Short ways to write a case of an integer layer. Zero points are arbitrary, near the middle."""
 
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -55,7 +55,7 @@ def typed(
     *,
     has_zero_point: bool = False,
 ) -> Weighted:
-    """The case with this stage and these types. Weights with a zero point get one scale."""
+    """The case with this stage and these types. `has_zero_point` gives the weights one."""
     return replace(
         case,
         dtype=dtype,

@@ -1,4 +1,8 @@
-"""What the cases of all integer layers share: a bias, and an output stage with its scales."""
+"""What the cases of all integer layers share: a bias, and an output stage with its scales.
+
+The *multiplier* is x's scale times the weights' scale, divided by the output's. Where a case names
+none, it is *fitted* to the sums, so that the outputs spread over the codes.
+"""
 
 import abc
 import math
@@ -21,20 +25,20 @@ from suite.tensor.info import TensorInfo
 from suite.tensor.types import Array, code_range
 
 FULLY_CONNECTED, CONVOLUTION, RESCALE = "quantized_fully_connected", "quantized_conv2d", "rescale"
-# How the three scales make up the multiplier. By default they are drawn, and it is inexact.
-DYADIC = "dyadic"  # powers of two that give it exactly, so that true ties occur
-BELOW = "below"  # just below it, so that its 31-bit form rounds up to a power of two
+# Values of `StagedCase.scales`. By default the scales are random, and the multiplier inexact.
+DYADIC = "dyadic"  # the scales give the multiplier exactly, so that true ties occur
+JUST_BELOW = "below"  # they give slightly less, which a 31-bit multiplier rounds up again
 _SUMS = "sums"  # the word for no output stage
 # A fitted multiplier gives outputs about this standard deviation, in codes.
-OUTPUT_SPREAD = 48
+OUTPUT_DEVIATION = 48
 _SMALLEST_MULTIPLIER = 2.0**-100
-_FEW_OUTPUTS = 16
+_FEW_OUTPUTS, _DRAWS_FOR_FEW_OUTPUTS = 16, 16
 # The channels' scales lie up to 2^14 apart, as they do in a model with dead channels.
-SPREAD, _SPREAD_OCTAVES = "spread", 14
+FAR_APART, _FAR_APART_OCTAVES = "spread", 14
 
 SCALE_WORDS = (
     words.real("multiplier", "m", "the multiplier"),
-    words.choice("scales", "how the scales give the multiplier", (DYADIC, BELOW, SPREAD)),
+    words.choice("scales", "how the scales give the multiplier", (DYADIC, JUST_BELOW, FAR_APART)),
     words.integer("axis", "axis", "a scale for each output channel"),
 )
 STAGE_WORDS = (
@@ -61,8 +65,8 @@ STAGE_WORDS = (
 class StagedCase(Case):
     """The base of the integer layers' cases. It draws the scales and the bias."""
 
-    multiplier: float | None = None  # the largest channel's; None fits it to the sums
-    scales: str = ""
+    multiplier: float | None = None  # an upper bound for all channels; None for a fitted one
+    scales: str = ""  # DYADIC, JUST_BELOW or FAR_APART; empty for random scales
     axis: int | None = None  # 0, where each output channel has its own scale
     zero_point: int = 0
     bias: bool = False
@@ -70,7 +74,7 @@ class StagedCase(Case):
     output_stage: str | None = DOUBLE_ROUNDING
 
     @abc.abstractmethod
-    def sums(self) -> tuple[float, float]:
+    def sum_statistics(self) -> tuple[float, float]:
         """The mean of a sum without the bias, and about how far sums lie from it."""
 
     @abc.abstractmethod
@@ -84,7 +88,7 @@ class StagedCase(Case):
         return self.outputs["y"].shape[-1]
 
     @property
-    def results(self) -> tuple[int, int]:
+    def unclamped_range(self) -> tuple[int, int]:
         """The range of a rescaled sum, before the zero point, that the clamp leaves alone."""
         low, high = self.clamp or code_range(self.outputs["y"].dtype)
         return low - self.zero_point, high - self.zero_point
@@ -101,7 +105,7 @@ class StagedCase(Case):
     def draws(self) -> int:
         """A few outputs need more draws to meet every code, and both ends of a clamp."""
         has_few_outputs = self.pattern == RANDOM and 0 < self.outputs["y"].size < _FEW_OUTPUTS
-        return _FEW_OUTPUTS if has_few_outputs else super().draws
+        return _DRAWS_FOR_FEW_OUTPUTS if has_few_outputs else super().draws
 
     def siblings(self) -> Iterator["StagedCase"]:
         """Small cases that tell the output stages apart, and that reach the extreme sums."""
@@ -122,12 +126,16 @@ class StagedCase(Case):
             return
         usual = self._small()
         ties = replace(usual, pattern=TIES)
-        telling = usual, ties, replace(ties, multiplier=0.25, scales=DYADIC)
-        calls = [case.call(seed, draw) for case in telling for draw in range(case.draws)]
-        multiplier = 2.0 ** round(math.log2(OUTPUT_SPREAD / math.hypot(*usual.sums())))
-        spoilt = replace(usual, multiplier=min(4 * multiplier, 128), scales=DYADIC, clamp=None)
+        passing_cases = usual, ties, replace(ties, multiplier=0.25, scales=DYADIC)
+        calls = [case.call(seed, draw) for case in passing_cases for draw in range(case.draws)]
         yield Coarser("float32", calls)
-        yield Coarser("float16", calls, [_tamed(spoilt.call(seed, draw)) for draw in range(8)])
+        # With dyadic scales and small codes, float32 is exact. float16 must fail one of 8 draws.
+        typical_sum = math.hypot(*usual.sum_statistics())  # the root mean square
+        fitted = 2.0 ** round(math.log2(OUTPUT_DEVIATION / typical_sum))
+        # The 4 makes up for the clipped codes' smaller sums. A multiplier of 256 is refused.
+        exact = replace(usual, multiplier=min(4 * fitted, 128), scales=DYADIC, clamp=None)
+        failing_calls = [_near_zero_points(exact.call(seed, draw)) for draw in range(8)]
+        yield Coarser("float16", calls, failing_calls)
 
     def parameters(self) -> dict[str, Any]:
         rng = self.parameter_generator()
@@ -135,9 +143,9 @@ class StagedCase(Case):
         if self.bias:
             multipliers = np.broadcast_to(multipliers_in(parameters), self.channels)
             bias = self.drawn_bias(rng, multipliers)
-            if self.scales == SPREAD:  # a bias large enough to show a tiny multiplier in the output
-                lift = rng.uniform(-1, 1, self.channels) * OUTPUT_SPREAD / multipliers
-                bias = bias + lift.clip(-(2**29), 2**29)
+            if self.scales == FAR_APART:  # only a large bias lets a tiny multiplier show
+                lift = rng.uniform(-1, 1, self.channels) * OUTPUT_DEVIATION / multipliers
+                bias = bias + lift.clip(-(2**29), 2**29)  # leaves room for the sums in int32
             parameters["bias"] = patterns.as_int32(bias)
         if self.clamp:
             parameters["clamp"] = self.clamp
@@ -154,6 +162,7 @@ class StagedCase(Case):
         has_scales = self.multiplier or self.scales or self.axis is not None
         if has_scales and not self.output_stage:
             raise InputError(f"the word {_SUMS} leaves out the output stage, and so the scales")
+        # The reference refuses invalid parameters. One channel's are enough, and quick to draw.
         one_channel = (TensorInfo((1,), info.dtype) for info in self.inputs.values())
         parameters_of(replace(self, axis=None, bias=False).parameters(), *one_channel)
 
@@ -173,30 +182,30 @@ class StagedCase(Case):
         yield "one scale" if self.axis is None else "a scale for each channel"
         yield "a clamp" if self.clamp else "no clamp"
         yield f"an output zero point {'other than' if self.zero_point else 'of'} 0"
-        multiplier = self.multiplier or 2**-10  # a fitted one has none of these traits
+        multiplier = self.multiplier or 2**-10  # 2^-10 stands for a fitted one, and adds no trait
         yield from (f"a multiplier of {least} or more" for least in (1, 16) if multiplier >= least)
         yield from (f"a multiplier below 2^-{bits}" for bits in (20, 30) if multiplier < 2**-bits)
-        if self.scales == SPREAD:
+        if self.scales == FAR_APART:
             yield "scales that lie far apart"
-        if self.scales == BELOW:
+        if self.scales == JUST_BELOW:
             yield "a multiplier just below a power of two"
 
     def _drawn_scales(self, rng: Generator) -> dict[str, Any]:
         if not self.output_stage:
             return dict.fromkeys(("src_scale", "weight_scale", "scale"), 1.0)
-        mean, spread = self.sums()
-        fitted = OUTPUT_SPREAD / math.hypot(spread, 0 if self.bias else mean)
+        mean, spread = self.sum_statistics()
+        # hypot gives the sums' root mean square. A bias is drawn to cancel their mean.
+        fitted = OUTPUT_DEVIATION / math.hypot(spread, 0 if self.bias else mean)
         multiplier = float(np.float32(self.multiplier or fitted))  # as the id spells it
-        is_dyadic = self.scales in (DYADIC, BELOW)
+        is_dyadic = self.scales in (DYADIC, JUST_BELOW)
         src_scale, scale = (0.5, 0.125) if is_dyadic else np.exp2(rng.uniform(-7, -2, 2))
         weight_scale = np.asarray(multiplier * scale / src_scale)
-        if self.axis is not None:
-            lowered = rng.uniform(
-                -_SPREAD_OCTAVES if self.scales == SPREAD else -2, 0, self.channels
-            )
-            weight_scale = weight_scale * np.exp2(lowered.round() if is_dyadic else lowered)
-        if self.scales == BELOW:
-            # Their product falls by 2^-46, which 31 bits cannot hold.
+        if self.axis is not None:  # each channel's scale is lowered by some octaves
+            most_octaves = _FAR_APART_OCTAVES if self.scales == FAR_APART else 2
+            octaves = rng.uniform(-most_octaves, 0, self.channels)
+            weight_scale = weight_scale * np.exp2(octaves.round() if is_dyadic else octaves)
+        if self.scales == JUST_BELOW:
+            # Their product falls by a share of 2^-46, too little for a 31-bit multiplier.
             src_scale, weight_scale = src_scale * (1 + 2.0**-23), weight_scale * (1 - 2.0**-23)
         with np.errstate(over="ignore"):
             weight_scale = weight_scale.astype(np.float32)
@@ -207,13 +216,14 @@ class StagedCase(Case):
         }
 
 
-def _tamed(call: Call) -> Call:
-    """The call with its codes kept near their zero points, so that no integer step overflows."""
+def _near_zero_points(call: Call) -> Call:
+    """Clips codes to near their zero points and off the type's ends, to rule out overflow bugs."""
     inputs = dict(call.inputs)
     for name, key in (("x", "src_zero_point"), ("weights", "weight_zero_point")):
         if name in inputs:
             (low, high), zero = code_range(inputs[name].dtype), call.parameters.get(key, 0)
-            inputs[name] = inputs[name].clip(max(zero - 40, low + 1), min(zero + 40, high - 1))
+            span = 40  # arbitrary
+            inputs[name] = inputs[name].clip(max(zero - span, low + 1), min(zero + span, high - 1))
     return replace(call, inputs=inputs)
 
 

@@ -1,4 +1,4 @@
-"""The lists of matmul_gguf's cases. `quick` and `full` also get those generated from its axes."""
+"""matmul_gguf's listed cases; axes.py generates more. `product` takes x's shape, then N."""
 
 import itertools
 import math
@@ -20,7 +20,7 @@ from suite.tensor.info import TensorInfo
 from suite.tensor.types import FLOAT16, FLOAT32, INT8, UINT8, Shape
 
 _MOST_WEIGHTS, _PROMPT_ROWS = 1 << 24, 32
-_SMOKE_ROWS = (1, 2, 1, 1, 2, 2, 2, 17, 1, 17, 1)  # for each format
+_SMOKE_ROWS = (1, 2, 1, 1, 2, 2, 2, 17, 1, 17, 1)  # of x, for each of FORMATS: one, few or many
 _BEYOND_INT32 = product("q8_0", "int8", (1, 32768), shapes.BEYOND_INT32 // 32768)
 _USUAL_FORMATS = ("q4_0", "q8_0", "q4_k", "q6_k")  # of Q4_0, Q8_0 and Q4_K_M files
 
@@ -40,7 +40,7 @@ def _quick() -> Iterator[Case]:
         yield product("q4_0", arithmetic, (3, 96), 0)
     for arithmetic in ARITHMETICS:
         yield product("q4_0", arithmetic, (515, 512), 512)  # past llama.cpp's batch
-    yield product("q4_k", "int8", (1, 4096), 4101)
+    yield product("q4_k", "int8", (1, 4096), 4101)  # one token, and a large, ragged N
 
 
 def _full() -> Iterator[Case]:
@@ -49,7 +49,7 @@ def _full() -> Iterator[Case]:
     # As ggml times them.
     for format, arithmetic, rows in itertools.product(_USUAL_FORMATS, ARITHMETICS, (1, 8, 64)):
         yield product(format, arithmetic, (rows, 14336), 1024)
-    yield product("q4_0", "int8", (2099, 4128), 67)
+    yield product("q4_0", "int8", (2099, 4128), 67)  # many rows, and an odd count of blocks
 
 
 def _of_shape(shape: Shape) -> Iterator[Case]:
@@ -57,10 +57,11 @@ def _of_shape(shape: Shape) -> Iterator[Case]:
     formats = [name for name, format in FORMATS.items() if k % format.elements == 0]
     if k > _MOST_WEIGHTS or not formats:
         return
-    for arithmetic, format in itertools.product(reversed(ARITHMETICS), formats):
+    for arithmetic, format in itertools.product(("int8", "float16", "float32"), formats):
         yield product(format, arithmetic, shape, min(k, _MOST_WEIGHTS // k))
     ragged = product(formats[0], "float32", shape, min(19, _MOST_WEIGHTS // k))
-    yield from cases_at(replace(axes.SPACE, rare_data=()).within({"format": formats}), [ragged])
+    every_pattern = replace(axes.SPACE, rare_data=())
+    yield from cases_at(every_pattern.within({"format": formats}), base_cases=[ragged])
 
 
 def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
@@ -73,7 +74,7 @@ def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
 
 def _refusals() -> Iterator[Refusal]:
     refusal = refusal_maker(LAYER, "MatmulGguf", format="q4_0", arithmetic="float32")
-    x, data = TensorInfo((2, 64), FLOAT32), TensorInfo((5, 36), UINT8)
+    x, data = TensorInfo((2, 64), FLOAT32), TensorInfo((5, 36), UINT8)  # 2 blocks of 18 bytes
     yield refusal("ragged_row", "multiple of 32", TensorInfo((2, 48), FLOAT32), data)
     yield refusal("part_of_a_block", "multiple of 256", x, data, format="q4_k")
     yield refusal("scalar", "multiple of 32", TensorInfo((), FLOAT32), data)

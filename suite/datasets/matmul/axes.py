@@ -1,4 +1,8 @@
-"""The axes of matmul_gguf. Its path is the format, the arithmetic, the rows and the size."""
+"""The axes of matmul_gguf. Its path is the format, the arithmetic, the rows and the size.
+
+Each *demand* lists levels that must occur in all combinations (see covering.py). M counts the rows
+of x. ODD is a K of an odd count of blocks. ORDER_FREE data have exact sums in any order.
+"""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -8,19 +12,20 @@ from suite.datasets import products
 from suite.datasets.covering import DATA, Demand, Levels, Space
 from suite.datasets.matmul import patterns
 from suite.datasets.matmul.case_type import MatmulCase, product
-from suite.datasets.products import ALIGNED, BROAD, LARGE, LONG, ODD, SIDES, SMALL, TILE, WIDE
+from suite.datasets.matmul.patterns import FAR_SCALES
+from suite.datasets.products import ALIGNED, HUGE_N, LARGE, LARGE_M, LARGE_N, ODD, SIDES, SMALL
 from suite.reference.gguf.operands import FORMATS
 from suite.reference.matmul.operands import ARITHMETICS
 
-# K by size and alignment, in blocks of 32 and in blocks of 256.
+# K by size and alignment, for blocks of 32 and of 256. A repeated value is drawn more often.
 _DEPTHS: dict[tuple[str, str], dict[int, tuple[int, ...]]] = {
     (SMALL, ALIGNED): {32: (64, 256), 256: (512,)},
     (SMALL, ODD): {32: (32, 96, 160, 288), 256: (256, 256, 768)},
     (LARGE, ALIGNED): {32: (512,), 256: (512,)},
     (LARGE, ODD): {32: (544,), 256: (768,)},
 }
-_LONGEST = 14336  # as in an 8B model
-_TALL_ELEMENTS = 70001 * 32
+_LONGEST_K = 14336  # as in an 8B model
+_HUGE_M_ELEMENTS = 70001 * 32  # with blocks of 32, more rows than a ushort counts
 _AXES = {
     "format": tuple(FORMATS),
     "arithmetic": ARITHMETICS,
@@ -39,47 +44,47 @@ def _sizes(levels: Levels, rng: Random) -> MatmulCase:
     size, block = levels["size"], FORMATS[levels["format"]].elements
     # A level of "rows" names a class of counts or, in some further demands, is one count.
     counts = products.ROW_COUNTS.get(levels["rows"], (levels["rows"],))
-    rows = rng.choice(counts if size == SMALL else counts[:7])
+    rows = rng.choice(counts if size == SMALL else counts[:7])  # large sizes skip the slowest
     if size in (SMALL, LARGE):
         k, n = rng.choice(_DEPTHS[size, levels["K"]][block]), rng.choice(SIDES[size][levels["N"]])
-    elif size == WIDE:
-        rows, k, n = counts[0], block, rng.choice(SIDES[WIDE][levels["N"]])
-    elif size == products.DEEP:
-        rows, k = counts[0], _LONGEST + (block if levels["K"] == ODD else 0)
+    elif size == HUGE_N:
+        rows, k, n = counts[0], block, rng.choice(SIDES[HUGE_N][levels["N"]])
+    elif size == products.LONG_K:
+        rows, k = counts[0], _LONGEST_K + (block if levels["K"] == ODD else 0)
         # A kernel for many rows splits K only where N fills its tile.
-        n = rng.choice((5, 8, 16)) if rows <= _FEW[-1] else SIDES[TILE][levels["N"]][0]
-    elif size in (BROAD, LONG):
-        rows, k = products.ROWS_OF_SKEWED.get(size, counts[0]), 256
-        n = rng.choice(SIDES[TILE if size == LONG else BROAD][levels["N"]])
-    else:
-        rows = _TALL_ELEMENTS // block if size == products.TALL else rows
-        k, n = block, rng.choice(SIDES[products.NARROW][ODD])
+        n = rng.choice((5, 8, 16)) if rows <= _2_TO_8[-1] else SIDES[products.TILE][levels["N"]][0]
+    elif size in (LARGE_N, LARGE_M):
+        rows, k = products.FIXED_ROWS.get(size, counts[0]), 256  # whole blocks in every format
+        n = rng.choice(SIDES[products.TILE if size == LARGE_M else LARGE_N][levels["N"]])
+    else:  # HUGE_M or TINY_N
+        rows = _HUGE_M_ELEMENTS // block if size == products.HUGE_M else rows
+        k, n = block, rng.choice(SIDES[products.TINY][ODD])
     shape = products.x_shape(rows, k, levels["batch"], rng)
     return product(levels["format"], levels["arithmetic"], shape, n)
 
 
-def _options(form: MatmulCase, levels: Levels) -> MatmulCase | None:
+def _options(base_case: MatmulCase, levels: Levels) -> MatmulCase | None:
     format, arithmetic, pattern = levels["format"], levels["arithmetic"], levels[DATA]
-    has_whole_blocks = form.k % FORMATS[format].elements == 0
+    has_whole_blocks = base_case.k % FORMATS[format].elements == 0
     if not has_whole_blocks or pattern not in patterns.patterns_for(arithmetic, format):
         return None
-    return replace(form, format=format, arithmetic=arithmetic, pattern=pattern)
+    return replace(base_case, format=format, arithmetic=arithmetic, pattern=pattern)
 
 
-def _skewed(size: str, **levels: Sequence[Hashable]) -> Demand:
-    """A demand for a skewed size. Such cases take long, so they have no batch and one pattern."""
+def _at_size(size: str, **levels: Sequence[Hashable]) -> Demand:
+    """A demand for one size. Extreme sizes take long, so it has no batch and one pattern."""
     return {"size": (size,), "batch": (products.FLAT,), DATA: (patterns.ORDER_FREE,), **levels}
 
 
-_FORMATS, _ROWS, _EXACT = tuple(FORMATS), tuple(products.ROW_COUNTS), ("float32", "int8")
-_FEW = products.ROW_COUNTS[products.FEW_ROWS]
+_FORMATS, _ROWS, _NO_FLOAT16 = tuple(FORMATS), tuple(products.ROW_COUNTS), ("float32", "int8")
+_ONE_ROW, _2_TO_8, _PROMPT = (products.ONE_ROW,), (2, 3, 4, 5, 6, 7, 8), (products.PROMPT,)
 SPACE = Space(
     _AXES,
     path=("format", "arithmetic", "rows", "size"),
     size_axes=("rows", "size", "K", "N", "batch"),
     sizes=_sizes,
     options=_options,
-    fixed_by=lambda case: {
+    fixed_by=lambda case: {  # the levels that suit a case on a user's weights
         "format": (case.format,),
         "arithmetic": (case.arithmetic,),
         DATA: (patterns.ORDER_FREE, patterns.HUGE_ACTIVATIONS),
@@ -88,20 +93,20 @@ SPACE = Space(
     further_demands=[
         {"format": _FORMATS, "arithmetic": ARITHMETICS, DATA: _RARE_DATA},
         # Runtimes have a kernel for each count of rows up to 8.
-        _skewed(SMALL, format=_FORMATS, arithmetic=("int8",), rows=_FEW),
-        _skewed(SMALL, format=("q4_0",), arithmetic=ARITHMETICS, rows=_FEW),
-        _skewed(products.DEEP, format=_FORMATS, arithmetic=_EXACT, rows=(products.ONE_ROW,)),
-        _skewed(products.DEEP, format=_FORMATS, rows=_ROWS, arithmetic=("int8",)),
-        _skewed(products.DEEP, arithmetic=ARITHMETICS, rows=_ROWS[1:]),
-        _skewed(products.NARROW, format=_FORMATS, rows=_ROWS),
-        _skewed(products.NARROW, arithmetic=ARITHMETICS, rows=_ROWS),
-        _skewed(WIDE, format=("q4_0",), arithmetic=ARITHMETICS, rows=_ROWS),
-        _skewed(WIDE, format=_FORMATS, arithmetic=("int8",), rows=(products.ONE_ROW,)),
-        _skewed(BROAD, format=_FORMATS, arithmetic=("int8",), rows=(products.MANY_ROWS,)),
-        _skewed(BROAD, format=("q4_0",), arithmetic=ARITHMETICS, rows=_ROWS),
-        _skewed(LONG, format=_FORMATS, arithmetic=("int8",), rows=(products.PROMPT,)),
-        _skewed(LONG, format=("q4_0", "q8_0"), arithmetic=ARITHMETICS, rows=(products.PROMPT,)),
-        {"format": ("mxfp4",), "arithmetic": _EXACT, "rows": _ROWS, DATA: (patterns.FAR_SCALES,)},
-        _skewed(products.TALL, format=("q4_0",), arithmetic=_EXACT, rows=(products.PROMPT,)),
+        _at_size(SMALL, format=_FORMATS, arithmetic=("int8",), rows=_2_TO_8),
+        _at_size(SMALL, format=("q4_0",), arithmetic=ARITHMETICS, rows=_2_TO_8),
+        _at_size(products.LONG_K, format=_FORMATS, arithmetic=_NO_FLOAT16, rows=_ONE_ROW),
+        _at_size(products.LONG_K, format=_FORMATS, rows=_ROWS, arithmetic=("int8",)),
+        _at_size(products.LONG_K, arithmetic=ARITHMETICS, rows=_ROWS[1:]),  # two rows or more
+        _at_size(products.TINY_N, format=_FORMATS, rows=_ROWS),
+        _at_size(products.TINY_N, arithmetic=ARITHMETICS, rows=_ROWS),
+        _at_size(HUGE_N, format=("q4_0",), arithmetic=ARITHMETICS, rows=_ROWS),
+        _at_size(HUGE_N, format=_FORMATS, arithmetic=("int8",), rows=_ONE_ROW),
+        _at_size(LARGE_N, format=_FORMATS, arithmetic=("int8",), rows=(products.MANY_ROWS,)),
+        _at_size(LARGE_N, format=("q4_0",), arithmetic=ARITHMETICS, rows=_ROWS),
+        _at_size(LARGE_M, format=_FORMATS, arithmetic=("int8",), rows=_PROMPT),
+        _at_size(LARGE_M, format=("q4_0", "q8_0"), arithmetic=ARITHMETICS, rows=_PROMPT),
+        {"format": ("mxfp4",), "arithmetic": _NO_FLOAT16, "rows": _ROWS, DATA: (FAR_SCALES,)},
+        _at_size(products.HUGE_M, format=("q4_0",), arithmetic=_NO_FLOAT16, rows=_PROMPT),
     ],
 )

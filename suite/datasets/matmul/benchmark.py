@@ -1,4 +1,7 @@
-"""The benchmark cases of matmul_gguf: the layers of two language models, on order-free data."""
+"""The benchmark cases of matmul_gguf: the layers of two language models, on data with exact sums.
+
+`elements` is a size from the sweep. Only `sweep` needs it, as the models' sizes are fixed.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -23,11 +26,11 @@ def _timed(rows: int, weights: Shape, format: str = "q4_0", arithmetic: str = "i
     return product(format, arithmetic, (rows, weights[1]), weights[0])
 
 
-def sweep(count: int) -> list[Case]:
-    return [_timed(1, square_weights(count))]
+def sweep(elements: int) -> list[Case]:
+    return [_timed(1, square_weights(elements))]
 
 
-def quick(count: int, *, on_large_gpu: bool = False) -> Iterator[Case]:
+def quick(elements: int, *, on_large_gpu: bool = False) -> Iterator[Case]:
     yield from grouped(_SMALL, [_timed(4, _UP_1B), _timed(32, _QUERY_1B), _timed(512, _KEY_1B)])
     large = [_timed(1, _UP_8B, "q4_k"), _timed(1, _UP_8B, "q4_0", "float32")]
     if on_large_gpu:
@@ -35,17 +38,17 @@ def quick(count: int, *, on_large_gpu: bool = False) -> Iterator[Case]:
     yield from grouped(_LARGE, large)
 
 
-def full(count: int) -> Iterator[Case]:
+def full(elements: int) -> Iterator[Case]:
     for model, layers, output in (
         (_SMALL, (_QUERY_1B, _KEY_1B, _UP_1B, _DOWN_1B), _OUTPUT_1B),
         (_LARGE, (_QUERY_8B, _KEY_8B, _UP_8B, _DOWN_8B), _OUTPUT_8B),
     ):
         yield from grouped(model, itertools.starmap(_timed, itertools.product(_ROWS, layers)))
-        # Only a prompt's last token goes through the output layer.
-        yield from grouped(model, (_timed(rows, output) for rows in _ROWS[:2]))
-    others = [_timed(1, _OUTPUT_8B, format) for format in FORMATS]
-    others.append(_timed(1, _OUTPUT_8B, arithmetic="float32"))
+        # Only the last token of each sequence goes through the output layer.
+        yield from grouped(model, (_timed(rows, output) for rows in (1, 4)))
+    other_formats = [_timed(1, _OUTPUT_8B, format) for format in FORMATS]
+    other_formats.append(_timed(1, _OUTPUT_8B, arithmetic="float32"))
     for rows in _ROWS:
-        others += [_timed(rows, _UP_8B, arithmetic="float32"), _timed(rows, _UP_8B, "q4_k")]
-    yield from grouped(_LARGE, others)
-    yield from grouped(AWKWARD_GROUP, (_timed(rows, (4099, 4128)) for rows in (1, 33)))
+        other_formats += [_timed(rows, _UP_8B, arithmetic="float32"), _timed(rows, _UP_8B, "q4_k")]
+    yield from grouped(_LARGE, other_formats)
+    yield from grouped(AWKWARD_GROUP, (_timed(rows, (4099, 4128)) for rows in (1, 33)))  # ragged

@@ -1,4 +1,8 @@
-"""A case of matmul_gguf. Its shape is that of x."""
+"""A case of matmul_gguf. Its shape is that of x.
+
+*Order-free* data have exact sums in any order, so any fault shows. `siblings` and `coarser` serve
+the diagnosis of a failure. `sharper` makes draws on which the loss of a block of K would show.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
@@ -22,11 +26,11 @@ LAYER = "matmul_gguf"
 _PERIOD, _PERIOD_OF_LONG_ROWS, _LONG_ROW = 251, 7, 1 << 15
 # Runtimes have separate kernels for one row, for up to this many, and for more.
 _FEW_ROWS = 8
-_MOST_RERUN_WEIGHTS = 1 << 24  # in all the runs of one diagnosis
-_SIBLING_ROWS, _SIBLING_SIDE = 130, 512
+_MOST_RERUN_WEIGHTS = 1 << 24  # limits the work of `coarser`: weights times runs
+_SIBLING_ROWS, _SIBLING_SIDE = 130, 512  # about the most rows, and K and N, of a sibling
 # The most nonzero terms in a row at which losing one still exceeds the arithmetic's bound.
-_SHARP_TERMS = {"float32": 512, "int8": 24, "float16": 12}
-_USUAL_EFFORT = 2  # after so many fruitless draws, `sharper` changes its strategy
+_MOST_VISIBLE_TERMS = {"float32": 512, "int8": 24, "float16": 12}
+_DRAWS_PER_STRATEGY = 2  # after so many draws that reveal no further block, `sharper` moves on
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ class MatmulCase(ProductCase):
 
     @property
     def draws(self) -> int:
-        """Most patterns get one draw: the path's order-free case reveals stale state better."""
+        """A second draw reveals stale state. Exact data show that best, so others get only one."""
         return USUAL_DRAWS if self.pattern in (patterns.ORDER_FREE, NODE) or self.tensor else 1
 
     @property
@@ -78,7 +82,7 @@ class MatmulCase(ProductCase):
         return patterns.patterns_for(self.arithmetic, self.format)
 
     def parameters(self) -> dict[str, Any]:
-        if self.arithmetic == "float32":
+        if self.arithmetic == "float32":  # the default
             return {"format": self.format}
         return {"format": self.format, "arithmetic": self.arithmetic}
 
@@ -88,77 +92,79 @@ class MatmulCase(ProductCase):
             return self._inputs(patterns.activations(rng, self.m, self.k), self.tensor.load())
         # The second draw gives neighbouring blocks of x different scales, to reveal a mix-up.
         if draw.number == 1 and (self.pattern, self.arithmetic) == (patterns.ORDER_FREE, "int8"):
-            return self._repeated(*order_free.stepped_operands(rng, format, self._sizes))
-        return self._repeated(
+            return self._with_rows_repeated(*order_free.stepped_operands(rng, format, self._sizes))
+        return self._with_rows_repeated(
             *patterns.operands(self.pattern, rng, format, self.arithmetic, self._sizes)
         )
 
     def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
-        """First order-free data, if the case has such. Then so few terms that bounds are tight."""
+        """Tries order-free data if the case has such, and then rows of ever fewer terms."""
         rng, format = draw.data_generator(), FORMATS[self.format]
         arithmetics = blind.arithmetics or (self.arithmetic,)
         is_exact = self.pattern in (patterns.ORDER_FREE, patterns.EXTREMES)
-        if is_exact and arithmetics == (self.arithmetic,) and blind.effort < _USUAL_EFFORT:
-            given = rng, format, self.arithmetic, self._sizes
-            return self._repeated(*order_free.operands(*given, wanted=blind.blocks))
-        terms = max(min(map(_SHARP_TERMS.__getitem__, arithmetics)) >> blind.effort, 1)
-        wanted = blind.blocks if blind.blocks.any() else ~blind.blocks
+        if is_exact and arithmetics == (self.arithmetic,) and blind.effort < _DRAWS_PER_STRATEGY:
+            arguments = rng, format, self.arithmetic, self._sizes
+            return self._with_rows_repeated(*order_free.operands(*arguments, wanted=blind.blocks))
+        most_terms = min(_MOST_VISIBLE_TERMS[name] for name in arithmetics)
+        terms = max(most_terms >> blind.effort, 1)  # halved for each draw that revealed nothing
+        wanted = blind.blocks if blind.blocks.any() else ~blind.blocks  # all, if none is marked
         x = patterns.one_term_a_block(rng, self.m, self.k, wanted, terms)
-        if self.tensor or self.pattern == NODE or blind.effort < _USUAL_EFFORT:
+        if self.tensor or self.pattern == NODE or blind.effort < _DRAWS_PER_STRATEGY:
             return self._inputs(x, last.inputs["data"])
         # This pattern's scales are too extreme to show a lost block, so ordinary ones replace them.
-        _, pool = patterns.operands(patterns.MODEL, rng, format, self.arithmetic, self._sizes)
-        return self._repeated(x, pool)
+        _, weights = patterns.operands(patterns.MODEL, rng, format, self.arithmetic, self._sizes)
+        return self._with_rows_repeated(x, weights)
 
     def expected(self, call: Call) -> Tensors:
-        if self.tensor or self.n == self._period:
+        if self.tensor or self.n == self._distinct_rows:
             return super().expected(call)
-        inputs = {**call.inputs, "data": call.inputs["data"][: self._period]}
+        inputs = {**call.inputs, "data": call.inputs["data"][: self._distinct_rows]}
         y = super().expected(replace(call, inputs=inputs))["y"]
-        return {"y": y.take(np.arange(self.n) % self._period, axis=-1)}
+        return {"y": y.take(np.arange(self.n) % self._distinct_rows, axis=-1)}
 
     def siblings(self) -> Iterator[Case]:
         rows = tuple(min(size, _SIBLING_ROWS) for size in self.shape[:-1])
         # The smaller sizes keep their remainders, and so the tails that a kernel must handle.
         k = min(self.k, _SIBLING_SIDE + self.k % _SIBLING_SIDE)
         n = min(self.n, _SIBLING_SIDE + self.n % 64)
-        telling = [patterns.ORDER_FREE, patterns.FEW_TERMS]
+        sibling_patterns = [patterns.ORDER_FREE, patterns.FEW_TERMS]
         if self.pattern == patterns.HUGE_ACTIVATIONS:
-            telling.append(patterns.LARGE_ACTIVATIONS)  # there only a block's sum overflows
-        for pattern in telling:
+            sibling_patterns.append(patterns.LARGE_ACTIVATIONS)  # only block sums overflow
+        for pattern in sibling_patterns:
             yield product(self.format, self.arithmetic, (*rows, k), n, pattern)
-        if n < _SIBLING_SIDE - 64:  # the case may be its own first sibling, and have few outputs
+        if n < _SIBLING_SIDE - 64:  # adds outputs, since the first sibling may be the case itself
             yield product(self.format, self.arithmetic, (*rows, k), n + 64)
 
     def coarser(self, failed: Tensors, seed: int) -> Iterator[Coarser]:
         for arithmetic in ("float16", "int8"):
             other = replace(self, arithmetic=arithmetic)
             # Order-free rows are sparse in float16, so one-hot rows test every position as well.
-            starts = range(0, self.k, self.m) if arithmetic == "float16" else range(0)
-            if other != self and max(len(starts), 1) * self.n * self.k <= _MOST_RERUN_WEIGHTS:
-                inputs = other._telling_inputs(failed, seed, starts)
+            columns = range(0, self.k, self.m) if arithmetic == "float16" else range(0)
+            if other != self and max(len(columns), 1) * self.n * self.k <= _MOST_RERUN_WEIGHTS:
+                inputs = other._exact_inputs(failed, seed, columns)
                 yield Coarser(arithmetic, (Call(tensors, self.parameters()) for tensors in inputs))
 
-    def _telling_inputs(self, failed: Tensors, seed: int, starts: range) -> Iterator[Tensors]:
+    def _exact_inputs(self, failed: Tensors, seed: int, columns: range) -> Iterator[Tensors]:
+        """Order-free inputs; then one-hot rows of x, which read the failed weights one by one."""
         yield replace(self, pattern=patterns.ORDER_FREE, tensor=None).call(seed).inputs
-        for start in starts:
+        for start in columns:
             yield {**failed, "x": np.eye(self.m, self.k, start, np.float32).reshape(self.shape)}
 
     def _inputs(self, x: Array, data: Array) -> Tensors:
         data = np.ascontiguousarray(data.reshape(self.inputs["data"].shape))
         return {"x": x.astype(self.dtype).reshape(self.shape), "data": data}
 
-    def _repeated(self, x: Array, pool: Array) -> Tensors:
-        data = pool[np.arange(self.n) % len(pool), : self.inputs["data"].shape[1]]
+    def _with_rows_repeated(self, x: Array, weight_rows: Array) -> Tensors:
+        data = weight_rows[np.arange(self.n) % len(weight_rows), : self.inputs["data"].shape[1]]
         return self._inputs(x[: self.m, : self.k], data)
 
     @property
     def _sizes(self) -> tuple[int, int, int]:
-        """(rows, K, distinct rows of weights), at least 1 each. Empty cases slice these data."""
-        return max(self.m, 1), max(self.k, FORMATS[self.format].elements), max(self._period, 1)
+        """(rows, K, distinct rows of weights), at least 1 each. An empty case keeps none."""
+        return self.m or 1, max(self.k, FORMATS[self.format].elements), self._distinct_rows or 1
 
     @property
-    def _period(self) -> int:
+    def _distinct_rows(self) -> int:
         return min(self.n, _PERIOD if self.k <= _LONG_ROW else _PERIOD_OF_LONG_ROWS)
 
 

@@ -1,5 +1,6 @@
-"""The operands of matmul_gguf's cases, by pattern."""
+"""The operands of matmul_gguf's cases, by pattern. Order-free ones have exact sums in any order."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -15,7 +16,7 @@ ORDER_FREE, EXTREMES, FEW_TERMS, MODEL = "order_free", "extremes", "few_terms", 
 LARGE_ACTIVATIONS, HUGE_ACTIVATIONS = "large_activations", "huge_activations"
 SUBNORMAL_SCALES, HUGE_SCALES = "subnormal_scales", "huge_scales"
 FAR_SCALES = "far_scales"  # beyond float16 on both sides, for a format whose scale is an exponent
-# Thirty-two of these sum to more than float16 holds.
+# Thirty-two of these sum to more than float16 holds. It is 127 * 32, so its int8 scale is exact.
 _LARGE = 4064
 _OUTLIER_SHARE, _OUTLIER_FACTOR = 0.01, 20
 
@@ -30,17 +31,18 @@ def _few_terms(rng: Generator, m: int, k: int) -> Array:
     """Rows with one nonzero term, at each position in turn; with three, if the rows are few."""
     x, rows = np.zeros((m, k)), np.arange(m)
     diagonal = rows + rng.integers(k)
-    for places in [diagonal % k, *rng.integers(0, k, (0 if m >= k else 2, m))]:
+    further_terms = 0 if m >= k else 2
+    for places in [diagonal % k, *rng.integers(0, k, (further_terms, m))]:
         x[rows, places] = blocks.signs(rng, m) * 2.0 ** rng.uniform(-2, 2, m)
     return x
 
 
-def one_term_a_block(rng: Generator, m: int, k: int, blocks_left: Array, most_terms: int) -> Array:
-    """Rows of at most `most_terms` terms, which together touch the blocks in `blocks_left`."""
-    x, wanted = np.zeros((m, k)), np.flatnonzero(blocks_left)
-    terms = min(most_terms, -(-wanted.size // m))
+def one_term_a_block(rng: Generator, m: int, k: int, is_wanted: Array, most_terms: int) -> Array:
+    """Rows of at most `most_terms` terms, which together touch the blocks in `is_wanted`."""
+    x, wanted = np.zeros((m, k)), np.flatnonzero(is_wanted)
+    terms = min(most_terms, math.ceil(wanted.size / m))
     places = np.resize(wanted, (m, terms)) * SHORT_BLOCK + rng.integers(0, SHORT_BLOCK, (m, terms))
-    sizes = blocks.signs(rng, (m, terms)) * rng.uniform(0.6, 1, (m, terms))
+    sizes = blocks.signs(rng, (m, terms)) * rng.uniform(0.6, 1, (m, terms))  # all large enough
     np.put_along_axis(x, places, sizes, axis=1)
     return x
 
@@ -53,7 +55,7 @@ def _huge(rng: Generator, m: int, k: int) -> Array:
 def _large(rng: Generator, m: int, k: int) -> Array:
     """Values of one sign within a block, so that the block's sum overflows float16."""
     sizes = rng.uniform(0.5, 1, (m, k))
-    sizes[0, :SHORT_BLOCK] = 1
+    sizes[0, :SHORT_BLOCK] = 1  # one block has the largest possible sum
     signs = blocks.signs(rng, (m, k // SHORT_BLOCK)).repeat(SHORT_BLOCK, axis=1)
     return np.asarray(_LARGE * sizes * signs)
 
@@ -64,14 +66,14 @@ _INEXACT: dict[str, tuple[Callable[..., Array], Callable[..., Array]]] = {
     MODEL: (activations, blocks.as_in_a_model),
     LARGE_ACTIVATIONS: (_large, blocks.as_in_a_model),
     HUGE_ACTIVATIONS: (_huge, blocks.as_in_a_model),
-    SUBNORMAL_SCALES: (_few_terms, partial(blocks.under_scales, low=-24, high=-14)),
-    HUGE_SCALES: (_few_terms, partial(blocks.under_scales, low=10, high=16)),
-    FAR_SCALES: (_few_terms, partial(blocks.under_scales, low=-70, high=70)),
+    SUBNORMAL_SCALES: (_few_terms, partial(blocks.with_scales, low=-24, high=-14)),
+    HUGE_SCALES: (_few_terms, partial(blocks.with_scales, low=10, high=16)),
+    FAR_SCALES: (_few_terms, partial(blocks.with_scales, low=-70, high=70)),
 }
 
 
 def patterns_for(arithmetic: str, format: str) -> list[str]:
-    beyond_range = [FAR_SCALES] if FORMATS[format].halves else []
+    beyond_range = [FAR_SCALES] if FORMATS[format].halves else []  # its scales are float16
     if arithmetic == "float16":
         beyond_range += [EXTREMES, HUGE_SCALES, HUGE_ACTIVATIONS, FAR_SCALES]
     return [name for name in (ORDER_FREE, EXTREMES, *_INEXACT) if name not in beyond_range]
