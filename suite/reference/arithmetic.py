@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from suite.tensor.types import Array
 
-_CHUNK = 1 << 16
+_CHUNK = 1 << 16  # elements in a piece: an arbitrary count that fits the cache
 _SHORT_ROW = 128  # below this, NumPy reduces many times faster column by column
 
 
@@ -51,8 +51,8 @@ def fixed_point_of(real: ArrayLike) -> tuple[Array, Array]:
     """(multiplier, shift), with `real` about multiplier * 2**(shift - 31); (0, 0) below 2^-32."""
     fraction, exponent = np.frexp(np.asarray(real, np.float64))
     multiplier = np.floor(np.ldexp(fraction, 31) + 0.5)
-    carries = multiplier == 2**31  # rounded up out of int32, so it is halved
-    multiplier, exponent = np.where(carries, 2**30, multiplier), exponent + carries
+    is_halved = multiplier == 2**31  # it was rounded up out of int32
+    multiplier, exponent = np.where(is_halved, 2**30, multiplier), exponent + is_halved
     multiplier, shift = (np.where(exponent >= -31, part, 0) for part in (multiplier, exponent))
     return multiplier.astype(np.int32), shift.astype(np.int32)
 
@@ -70,8 +70,8 @@ def codes_for(
 def extremes(rows: Array) -> tuple[Array, Array]:
     """Each row's minimum and maximum, as float32. NaNs are skipped; a row of only NaNs gives 0."""
     low, high = np.empty((2, len(rows)), np.float32)
-    is_short = rows.shape[1] < _SHORT_ROW
-    for part in row_chunks(len(rows), rows.shape[1], 4 * _CHUNK):
+    is_short = rows.shape[1] < _SHORT_ROW  # NumPy reduces short rows faster in Fortran order
+    for part in row_chunks(len(rows), rows.shape[1], 4 * _CHUNK):  # the size affects only speed
         piece = np.asfortranarray(rows[part]) if is_short else rows[part]
         low[part], high[part] = _extremes_of_piece(piece)
     return low, high

@@ -15,7 +15,7 @@ from suite.tensor.types import Array
 
 Tensors: TypeAlias = Mapping[str, Array]
 
-BLOCK_TERMS = 32  # the terms in one block of K, a product's summed axis
+BLOCK_TERMS = 32  # the harness checks a product's summed axis, K, in blocks of so many terms
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Call:
 class Rules:
     """What the platform under an implementation promises."""
 
-    quotient_ulps: float = 5.5
+    quotient_ulps: float = 5.5  # a quotient's error: a reciprocal's 2.5 ulp, then a multiplication
     log2_ulps: float = 3
     flushes_float32: bool = True
     flushes_float16: bool = False
@@ -38,7 +38,7 @@ class Rules:
     finite_only: bool = False  # -cl-finite-math-only, or a device without infinity and NaN
     # The arithmetics that the implementation declares for a product. Meeting one is enough.
     arithmetics: tuple[str, ...] = ()
-    litert_roundings: bool = False  # the call is a node of a .tflite model
+    litert_roundings: bool = False  # whether LiteRT's roundings pass, as for a .tflite node
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class HasOperands:
         return tuple(self.operands)
 
     def with_role(self, role: Role) -> tuple[str, ...]:
-        return tuple(name for name, own in self.operands.items() if own is role)
+        return tuple(name for name in self.operands if self.operands[name] is role)
 
     @property
     def constants(self) -> tuple[str, ...]:
@@ -157,16 +157,16 @@ class Layer(HasOperands):
     # Whether every implementation differs from the reference on most data, as sums of floats do.
     is_inexact: bool = False
     declarable_arithmetics: tuple[str, ...] = ()  # the most precise first
-    blocks: Blocks | None = None
+    blocks: Blocks | None = None  # for a product: how to check that a lost block of K would fail
     # From a call and its outputs back to the source's values, for the round-trip error.
     restore: Callable[[Call, Tensors], Array] | None = None
 
     # The names of the result's last axes. Any earlier axes are batches.
     output_axes: tuple[str, ...] = ()
-    # The count of reduction groups: rows or blocks of the source, each of which gives its own
-    # equal part of every output. None for an elementwise layer.
+    # Counts the groups: the rows or blocks of the source that are computed independently of each
+    # other. Every output has an equal part for each group. None for an elementwise layer.
     groups: Callable[[Call], int] | None = None
-    reduction: str = ""  # the output, if any, that reduces or sums a whole group
+    reduction: str = ""  # the name of the output, if any, that reduces or sums a whole group
 
     # How a failure is explained.
     variants: Sequence[Variant] = ()
@@ -178,16 +178,16 @@ class Layer(HasOperands):
     # What a manifest may say of it.
     # For each parameter that is one of several names, those names.
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    derived_names: Sequence[DerivedNames] = ()
+    derived_names: Sequence[DerivedNames] = ()  # values that follow from a call, such as m and n
 
     # Its bytes and operations, for the benchmark.
-    # By name, the bytes that a run reads, where that is not simply each input once: for weights
-    # of which an index picks a part, and for parameters that grow with the tensors.
+    # The bytes that a run reads of an argument, by name, where that is not one whole input tensor:
+    # weights that are read only in part, or parameters as large as the scales of blocks.
     bytes_read: Callable[[Call], Mapping[str, int]] = lambda call: {}
-    # Whether a model has too many weights for the cache, so that the benchmark evicts them.
+    # Whether the benchmark evicts the weights from the cache, as a model's other layers would.
     has_cold_constants: bool = False
-    operations: Callable[[Call], int] = lambda call: 0  # two for each multiply-add
-    arithmetic: Callable[[Call], str] = lambda call: ""  # the type whose peak they count against
+    operations: Callable[[Call], int] = lambda call: 0  # a call's count: two for each multiply-add
+    arithmetic: Callable[[Call], str] = lambda call: ""  # the type that the operations are done in
 
     @property
     def name(self) -> str:
@@ -200,7 +200,7 @@ class Layer(HasOperands):
         return Signature(self.name, self.operands, self.outputs, inspect.Signature(bare))
 
     def by_group(self, call: Call, tensor: Array) -> Array:
-        """The source or an output, with a row for each group."""
+        """The source or an output, with a row for each reduction group, or else each element."""
         count = self.groups(call) if self.groups else tensor.size
         return tensor.reshape(count, tensor.size // max(count, 1))
 
@@ -210,18 +210,18 @@ class Layer(HasOperands):
         return dict(zip(self.outputs, result if len(self.outputs) > 1 else [result], strict=True))
 
     def footprint_bytes(self, call: Call, outputs: Tensors) -> int:
-        """The bytes of its tensors that one run touches."""
+        """The bytes of the input and output tensors that one run touches, without parameters."""
         read, tensors = self.bytes_read(call), {**call.inputs, **outputs}
         return sum(read.get(name, stored_as(tensor).nbytes) for name, tensor in tensors.items())
 
     def least_bytes(self, call: Call, outputs: Tensors, on_chip_bytes: int) -> int:
-        """What a run must move. The source counts twice where a group cannot stay on chip."""
+        """The bytes that a run must move: its tensors, and any large parameters such as scales."""
         read = self.bytes_read(call)
         total = self.footprint_bytes(call, outputs)
         total += sum(nbytes for name, nbytes in read.items() if name in call.parameters)
         source = call.inputs[self.source]
-        # A layer that returns ranges with its codes reads each group for its range, and then again.
-        reads_twice = self.reduction and self.reduction != self.result
+        # A row or block that is too large to stay on chip is read for its range, and then again.
+        reads_twice = self.reduction and self.reduction != self.result  # a range, besides codes
         if reads_twice and self.by_group(call, source)[:1].nbytes > on_chip_bytes:
             total += source.nbytes
         return total

@@ -64,8 +64,7 @@ def _clamped_to_int32(whole: Array) -> Array:
 
 
 def _as_x86_converts(whole: Array) -> Array:
-    """x86 converts whatever is out of range to the lowest int32."""
-    return np.where(np.abs(whole) < 2**31, whole, -(2.0**31))
+    return np.where(np.abs(whole) < 2**31, whole, -(2.0**31))  # out of range gives the lowest int32
 
 
 def _wrap(converted: Array, zero_point: Array, low: int, high: int) -> Array:

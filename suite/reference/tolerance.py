@@ -1,4 +1,4 @@
-"""The pieces that every layer's allowance is built from. docs/verdicts.md states the rules."""
+"""The rules' names, and the pieces that allowances are built from. See docs/verdicts.md."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +11,7 @@ from suite.reference.arithmetic import unchanged
 from suite.reference.layer import Band, Call, Layer, Outcome, Role, Rules
 from suite.tensor.types import FLOAT16, FLOAT_CODES, FLOATS, Array
 
+# Each string is the name of a rule, which a verdict cites for a difference that it permits.
 DIVISION = "inexact division"
 FUSED = "fused multiply-add"
 ASSOCIATION = "scales multiplied in another order"
@@ -26,15 +27,15 @@ LITERT = "a rounding of LiteRT's own kernels"
 RELAXED = "relaxed math, which the build asks for"
 BEYOND_PROMISE = "values for which the build's options or the device promise nothing"
 ORDER = "order of summation"
-IN_FLOAT32 = "rounding within the bound for float32"
+IN_FLOAT32 = "rounding within the bound for float32"  # the error bound of a product's sums
 IN_FLOAT16 = "rounding within the bound for float16"
 IN_INT8 = "rounding within the bound for int8"
 OVERFLOW = "sums beyond the arithmetic's range"
-# No product can avoid these, so `--exact` lets them pass.
+# No product can avoid these rules on summation order and rounding, so `--exact` lets them pass.
 UNAVOIDABLE_RULES = (ORDER, IN_FLOAT32, IN_FLOAT16, IN_INT8, OVERFLOW)
-# These rules accept any value, so their elements neither confirm nor refute a variant.
+# These rules, for special inputs, accept any value. So they neither confirm nor refute a variant.
 FREE_RULES = (NAN, UNJUDGED, CONSTANT, UNDEFINED, BEYOND_PROMISE, OVERFLOW)
-# A variant whose name starts with one of these is a legal way to compute its layer.
+# A variant whose name starts with the name of one of these rules is legal, though inexact.
 INEXACT_RULES = (DIVISION, FUSED, ASSOCIATION, FLUSHED, LOGARITHM, STAGE)
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -43,6 +44,10 @@ SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 _RELAXED_EXPONENT = 62
 
 Interval: TypeAlias = tuple[Array, Array]
+
+
+def is_power_of_two(x: Array) -> Array:
+    return np.asarray(np.frexp(x)[0] == 0.5)
 
 
 def flushed(x: Array) -> Array:
@@ -58,14 +63,14 @@ class Mode:
     result: Callable[[Array], Array] = unchanged
     half: Callable[[Array], Array] = unchanged
 
-    def named(self, rule: str) -> str:
+    def rule_for(self, rule: str) -> str:
         """The rule to report for a band. In a mode that flushes, that is always FLUSHED."""
         return rule if self == Mode() else FLUSHED
 
     def load(self, x: Array) -> Array:
         return self.operand((self.half(x) if x.dtype == FLOAT16 else x).astype(np.float32))
 
-    def passed_on(self, x: Array) -> Array:
+    def intermediate(self, x: Array) -> Array:
         """A result that becomes the next operand."""
         return self.operand(self.result(x))
 
@@ -84,10 +89,10 @@ def quotient_interval(x: Array, divisor: Array | float, rules: Rules) -> Interva
     exact = x.astype(np.float64) / np.asarray(divisor, np.float64)
     # float32 has 24 digits, and its least subnormal is 2^-149.
     ulp = np.ldexp(1.0, np.maximum(np.frexp(exact)[1] - 24, -149))
-    by_power_of_two = (np.abs(np.frexp(divisor)[0]) == 0.5) & (not rules.relaxed_math)
+    by_power_of_two = is_power_of_two(np.abs(divisor)) & (not rules.relaxed_math)
     only_nearest = by_power_of_two | (exact == 0) | ~np.isfinite(exact)
-    low = _inward(exact - rules.quotient_ulps * ulp, np.inf)
-    high = _inward(exact + rules.quotient_ulps * ulp, -np.inf)
+    low = _to_float32(exact - rules.quotient_ulps * ulp, np.inf)
+    high = _to_float32(exact + rules.quotient_ulps * ulp, -np.inf)
     return (
         np.where(only_nearest, nearest, np.minimum(low, nearest)),
         np.where(only_nearest, nearest, np.maximum(high, nearest)),
@@ -95,10 +100,10 @@ def quotient_interval(x: Array, divisor: Array | float, rules: Rules) -> Interva
 
 
 def with_inexact_scale(call: Call) -> Iterator[Call]:
-    """For `Layer.legal_twins`. An inexact division is like a scale that is a few ulp off."""
+    """Copies of the call whose divisor, `scale`, is a few ulp off, to mimic inexact division."""
     scales = [value for name, value in call.parameters.items() if name.endswith("scale")]
-    if all((np.frexp(np.asarray(scale, np.float32))[0] == 0.5).all() for scale in scales):
-        return  # a division by a power of two must be exact
+    if all(is_power_of_two(np.asarray(scale, np.float32)).all() for scale in scales):
+        return  # with only powers of two for scales, the division must be exact
     for ulps in (-1, 1, -5, 5):  # the least error, and about the most that `Rules` allows
         scale = np.asarray(call.parameters["scale"], np.float32) * np.float32(1 + ulps * 2.0**-23)
         if np.isfinite(scale).all():
@@ -108,10 +113,11 @@ def with_inexact_scale(call: Call) -> Iterator[Call]:
 def log2_interval(x: Array, rules: Rules) -> Interval:
     """OpenCL allows `log2` 3 ulp, 4 in the embedded profile, and more near 1 in relaxed math."""
     exact = np.log2(x, dtype=np.float64)
-    error = rules.log2_ulps * np.ldexp(1.0, np.frexp(exact)[1] - 24) * (exact != 0)
+    ulp = np.ldexp(1.0, np.frexp(exact)[1] - 24)  # float32 has 24 digits
+    error = rules.log2_ulps * ulp * (exact != 0)
     if rules.relaxed_math:
         error = np.where(np.abs(exact) <= 1, np.maximum(error, 2.0**-21), error)
-    return _inward(exact - error, np.inf), _inward(exact + error, -np.inf)
+    return _to_float32(exact - error, np.inf), _to_float32(exact + error, -np.inf)
 
 
 def beyond_promise(layer: Layer, outcome: Outcome, name: str, index: Array) -> Iterator[Band]:
@@ -119,22 +125,21 @@ def beyond_promise(layer: Layer, outcome: Outcome, name: str, index: Array) -> I
     call, rules = outcome.call, outcome.rules
     if not (rules.finite_only or rules.relaxed_math):
         return
-    groups, group_of = np.unique(
-        index // layer.by_group(call, outcome.expected[name]).shape[1], return_inverse=True
-    )
+    group_size = layer.by_group(call, outcome.expected[name]).shape[1]
+    groups, group_of = np.unique(index // group_size, return_inverse=True)
     grouped = (*layer.with_role(Role.ACTIVATION), *layer.with_role(Role.PARAMETER))
     floats = [*(call.inputs[operand] for operand in grouped), *outcome.expected.values()]
-    largest = [
+    magnitudes = [  # each group's largest in each tensor; the least and greatest scales follow
         np.abs(layer.by_group(call, tensor)[groups].astype(np.float64)).max(axis=1)
         for tensor in floats
         if tensor.dtype in FLOATS + FLOAT_CODES
     ]
     scales = [np.ravel(value) for key, value in call.parameters.items() if key.endswith("scale")]
-    largest += [np.array(end(scale)) for scale in scales if scale.size for end in (np.min, np.max)]
+    magnitudes += [np.array(end(part)) for part in scales if part.size for end in (np.min, np.max)]
     is_undefined = np.zeros(groups.size, bool)
-    for magnitude in largest:
+    for magnitude in magnitudes:
         if rules.finite_only:
-            is_undefined |= ~(magnitude < 2.0**127)  # from there on, a difference may overflow
+            is_undefined |= ~(magnitude < 2.0**127)  # NaN, or a difference may overflow
         if rules.relaxed_math:
             is_undefined |= (
                 np.isfinite(magnitude)
@@ -144,9 +149,9 @@ def beyond_promise(layer: Layer, outcome: Outcome, name: str, index: Array) -> I
     yield from anything_or_nan(BEYOND_PROMISE, is_undefined[group_of])
 
 
-def band_through(rule: str, rest: Callable[[Array], Array], interval: Interval) -> Band:
-    """Both ends of an interval, pushed through the rest of a monotonic formula."""
-    first, second = (np.asarray(rest(end), np.float64) for end in interval)
+def band_through(rule: str, formula: Callable[[Array], Array], interval: Interval) -> Band:
+    """The band between the values of a monotonic `formula` at both ends of an interval."""
+    first, second = (np.asarray(formula(end), np.float64) for end in interval)
     return Band(rule, np.fmin(first, second), np.fmax(first, second))
 
 
@@ -169,10 +174,10 @@ def hull(values: Iterable[Array]) -> Interval:
     return np.fmin.reduce(stacked), np.fmax.reduce(stacked)
 
 
-def quotients_by_any(x: Array, divisors: Interval, rules: Rules) -> Interval:
+def quotient_hull(x: Array, divisors: Interval, rules: Rules) -> Interval:
     """`quotient_interval`, where the divisor is itself only known to lie in an interval."""
     low, high = divisors
-    # Dividing by a power of two must be exact, so the next float after each end is tried too.
+    # An end that is a power of two divides exactly, so its inner neighbour may reach further.
     candidates = (low, np.nextafter(low, high), np.nextafter(high, low), high)
     return hull(end for divisor in candidates for end in quotient_interval(x, divisor, rules))
 
@@ -191,7 +196,7 @@ def fused(a: Array, b: Array, c: Array) -> Array:
     return odd.astype(np.float32)
 
 
-def _inward(bound: Array, toward: float) -> Array:
+def _to_float32(bound: Array, toward: float) -> Array:
     """The nearest float32 that is `bound` itself, or lies from it in the direction of `toward`."""
     near = bound.astype(np.float32)
     outside = near < bound if toward > 0 else near > bound

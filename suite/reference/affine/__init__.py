@@ -11,9 +11,9 @@ from suite.tensor.parameters import ROUNDINGS
 from suite.tensor.types import Array, bits_of
 
 
-def _restore(call: Call, outputs: Tensors) -> Array:
-    given = call.parameters
-    return dequantize(outputs["q"], **{n: given[n] for n in given.keys() - {"dtype", "rounding"}})
+def _dequantized(call: Call, outputs: Tensors) -> Array:
+    names = call.parameters.keys() - {"dtype", "rounding"}
+    return dequantize(outputs["q"], **{name: call.parameters[name] for name in names})
 
 
 def _block_parameter_bytes(call: Call) -> dict[str, int]:
@@ -36,8 +36,8 @@ LAYERS = (
         {"q": allowance.quantized},
         variants=variants.QUANTIZE,
         choices={"rounding": ROUNDINGS},
-        restore=_restore,
-        legal_twins=with_inexact_scale,
+        restore=_dequantized,  # for the round-trip error
+        legal_twins=with_inexact_scale,  # lets a diagnosis combine a variant with inexact division
         bytes_read=_block_parameter_bytes,
     ),
     Layer(

@@ -26,8 +26,8 @@ _ROWS_PADDED = "each row starts a new byte"
 def _float_codes(encode: _Encoding, x: Array, dtype: str, **parameters: Any) -> Array:
     require_applicable(dtype_of(dtype) in FLOAT_CODES)
     info = TensorInfo(x.shape, dtype, **parameters)
-    quotient = x.astype(np.float32) / quantization_of(info).broadcastable(x.shape)[0]
-    return encode(quotient, info.dtype).astype(info.dtype)
+    scales, _ = quantization_of(info).broadcastable(x.shape)
+    return encode(x.astype(np.float32) / scales, info.dtype).astype(info.dtype)
 
 
 def _saturated(quotient: Array, dtype: DType) -> Array:
@@ -36,7 +36,8 @@ def _saturated(quotient: Array, dtype: DType) -> Array:
 
 def _rounded_by(rounding: str, quotient: Array, dtype: DType) -> Array:
     limits, quotient = ml_dtypes.finfo(dtype), _saturated(quotient, dtype)
-    ulp = np.ldexp(1.0, np.maximum(np.frexp(quotient)[1] - 1, limits.minexp) - limits.nmant)
+    exponent = np.maximum(np.frexp(quotient)[1] - 1, limits.minexp)  # subnormals share the least
+    ulp = np.ldexp(1.0, exponent - limits.nmant)
     return np.asarray(rounded(quotient / ulp, rounding) * ulp)
 
 
@@ -49,8 +50,8 @@ def _without_subnormals(codes: Array) -> Array:
 def _high_bits_first(codes: Array) -> Array:
     require_applicable(is_packed(codes))
     per_byte = 8 // bit_width(codes.dtype)
-    whole = np.pad(bits_of(codes).ravel(), (0, -codes.size % per_byte))
-    swapped = whole.reshape(-1, per_byte)[:, ::-1].ravel()
+    padded = np.pad(bits_of(codes).ravel(), (0, -codes.size % per_byte))
+    swapped = padded.reshape(-1, per_byte)[:, ::-1].ravel()
     return swapped[: codes.size].view(codes.dtype).reshape(codes.shape)
 
 
@@ -72,7 +73,7 @@ def _read_with_padding(codes: Array) -> Array:
     return flat.reshape(-1, length + padding)[:, :length].view(codes.dtype).reshape(codes.shape)
 
 
-def _unsigned(first: int, step: int, codes: Array) -> Array:
+def _unsigned(codes: Array, first: int = 0, step: int = 1) -> Array:
     """Every `step`th element from `first` on loses its sign extension."""
     require_applicable(codes.dtype in (types.INT4, types.INT2))
     wide = codes.astype(np.int8).ravel()
@@ -92,45 +93,44 @@ def _nan_as_a_number(q: Array, scale: Any, **rest: Any) -> Array:
     return np.where(np.isnan(q), dequantize(as_number, scale, **rest), dequantize(q, scale, **rest))
 
 
-def _written(change: Callable[[Array], Array], dtype: str, **rest: Any) -> Array:
-    """quantize, followed by a wrong `change` to its codes."""
+def _after_quantize(change: Callable[[Array], Array], dtype: str, **rest: Any) -> Array:
     require_applicable(bit_width(dtype_of(dtype)) < 8 or dtype_of(dtype) in FLOAT_CODES)
     return change(quantize(dtype=dtype, **rest))
 
 
-def _read(change: Callable[[Array], Array], q: Array, **rest: Any) -> Array:
-    """dequantize, after a wrong `change` to its codes."""
+def _before_dequantize(change: Callable[[Array], Array], q: Array, **rest: Any) -> Array:
     return dequantize(change(q), **rest)
 
 
-_JOINED = "the short last block takes the parameters of the one before"
-_UNCOUNTED = "the short last block is not counted"
+_SHORT_JOINED = "the short last block takes the parameters of the one before"
+_SHORT_UNCOUNTED = "the short last block is not counted"
 _FLAT = "blocks taken as runs of the flat tensor"
 _INTERLEAVED = "blocks interleaved along the axis"
-_LOOKUPS = _JOINED, _UNCOUNTED, _FLAT, _INTERLEAVED
+_BLOCK_MISTAKES = _SHORT_JOINED, _SHORT_UNCOUNTED, _FLAT, _INTERLEAVED
 
 
-def _looked_up(function: Callable[..., Array], lookup: str, **given: Any) -> Array:
-    """quantize or dequantize, where a wrong lookup picks each element's scale and zero point."""
-    size = given.pop("block_size", None)
-    require_applicable(size and np.size(given["scale"]) > 1)
-    shape = given["x" if "x" in given else "q"].shape
-    axis = given["axis"] % len(shape)
+def _with_wrong_block(function: Callable[..., Array], mistake: str, **arguments: Any) -> Array:
+    """quantize or dequantize, where elements take the scale and zero point of a wrong block."""
+    size = arguments.pop("block_size", None)
+    require_applicable(size and np.size(arguments["scale"]) > 1)
+    shape = arguments["x" if "x" in arguments else "q"].shape
+    axis = arguments["axis"] % len(shape)
     length, stride = shape[axis], math.prod(shape[axis + 1 :])
+    # Each element's index before, along and after the axis. The right block is along // size.
     outer, along, inner = np.ogrid[: math.prod(shape[:axis]), :length, :stride]
     blocks, whole_blocks = -(-length // size), length // size
-    if lookup == _FLAT:
+    if mistake == _FLAT:
         index = np.arange(math.prod(shape)) // size
     else:
-        block = {
-            _JOINED: outer * blocks + np.minimum(along // size, max(whole_blocks - 1, 0)),
-            _UNCOUNTED: outer * whole_blocks + along // size,
+        block = {  # the right value would be outer * blocks + along // size
+            _SHORT_JOINED: outer * blocks + np.minimum(along // size, max(whole_blocks - 1, 0)),
+            _SHORT_UNCOUNTED: outer * whole_blocks + along // size,
             _INTERLEAVED: outer * blocks + along % blocks,
-        }[lookup]
+        }[mistake]
         index = block * stride + inner
-    for name in ("scale", "zero_point"):
-        given[name] = np.take(given[name], index.reshape(shape), mode="clip")
-    return function(block_size=1, **given)
+    for name in ("scale", "zero_point"):  # "clip" lets a single zero point serve every index
+        arguments[name] = np.take(arguments[name], index.reshape(shape), mode="clip")
+    return function(block_size=1, **arguments)  # each element now has its own parameters
 
 
 _FLOAT_ENCODINGS: dict[str, _Encoding] = {
@@ -142,23 +142,24 @@ _FLOAT_ENCODINGS: dict[str, _Encoding] = {
     TRUNCATION: partial(_rounded_by, "toward_zero"),
     "rounded twice, through float16": lambda quotient, dtype: in_half(_saturated(quotient, dtype)),
 }
+_low_unsigned, _high_unsigned = (partial(_unsigned, first=first, step=2) for first in (0, 1))
 _SUBNORMAL_CODES = "subnormal codes taken for zero"
 
 QUANTIZE: list[Variant] = [
     *((name, partial(_float_codes, encode)) for name, encode in _FLOAT_ENCODINGS.items()),
-    (_SUBNORMAL_CODES, partial(_written, _without_subnormals)),
-    (_HIGH_FIRST, partial(_written, _high_bits_first)),
-    (_ROWS_PADDED, partial(_written, _written_with_padding)),
-    *((name, partial(_looked_up, quantize, name)) for name in _LOOKUPS),
+    (_SUBNORMAL_CODES, partial(_after_quantize, _without_subnormals)),
+    (_HIGH_FIRST, partial(_after_quantize, _high_bits_first)),
+    (_ROWS_PADDED, partial(_after_quantize, _written_with_padding)),
+    *((name, partial(_with_wrong_block, quantize, name)) for name in _BLOCK_MISTAKES),
 ]
 DEQUANTIZE: list[Variant] = [
-    (_SUBNORMAL_CODES, partial(_read, _without_subnormals)),
+    (_SUBNORMAL_CODES, partial(_before_dequantize, _without_subnormals)),
     ("the NaN code read as 480", _nan_as_a_number),
-    (_HIGH_FIRST, partial(_read, _high_bits_first)),
-    (_ROWS_PADDED, partial(_read, _read_with_padding)),
-    ("no sign extension", partial(_read, partial(_unsigned, 0, 1))),
-    ("no sign extension of the low nibble", partial(_read, partial(_unsigned, 0, 2))),
-    ("no sign extension of the high nibble", partial(_read, partial(_unsigned, 1, 2))),
-    ("int32 codes cut to 16 bits", partial(_read, _through_int16)),
-    *((name, partial(_looked_up, dequantize, name)) for name in _LOOKUPS),
+    (_HIGH_FIRST, partial(_before_dequantize, _high_bits_first)),
+    (_ROWS_PADDED, partial(_before_dequantize, _read_with_padding)),
+    ("no sign extension", partial(_before_dequantize, _unsigned)),
+    ("no sign extension of the low nibble", partial(_before_dequantize, _low_unsigned)),
+    ("no sign extension of the high nibble", partial(_before_dequantize, _high_unsigned)),
+    ("int32 codes cut to 16 bits", partial(_before_dequantize, _through_int16)),
+    *((name, partial(_with_wrong_block, dequantize, name)) for name in _BLOCK_MISTAKES),
 ]

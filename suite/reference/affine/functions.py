@@ -120,8 +120,8 @@ def _by_channel(
 def pieces_of(quantization: Quantization, shape: Shape) -> list[tuple[Any, Shape, Array, Array]]:
     """Splits a tensor into its whole blocks and its short last blocks. Without blocks, one piece.
 
-    A piece is the view `tensor[index].reshape(shape)`, and the scales and zero points that
-    broadcast over it. Returns these four for each piece.
+    Each piece is (index, piece_shape, scales, zero_points). The last two broadcast over the view
+    `tensor[index].reshape(piece_shape)`.
     """
     axis, size = quantization.axis, quantization.block_size
     if axis is None or size is None:
@@ -130,14 +130,15 @@ def pieces_of(quantization: Quantization, shape: Shape) -> list[tuple[Any, Shape
         np.expand_dims(array.reshape(blocks_shape(shape, axis, size)), axis + 1)
         for array in (quantization.scales, quantization.zero_points)
     )
-    outer, (whole_blocks, remainder) = (slice(None),) * axis, divmod(shape[axis], size)
+    earlier_axes = (slice(None),) * axis  # an index that takes all of them
+    whole_blocks, remainder = divmod(shape[axis], size)
     spans = [(0, whole_blocks, size)]  # the first block, the count of blocks, and their length
     if remainder:
         spans.append((whole_blocks, 1, remainder))
     pieces = []
     for first, count, length in spans:
-        elements = (*outer, slice(first * size, first * size + count * length))
-        blocks = (*outer, slice(first, first + count))
-        split = (*shape[:axis], count, length, *shape[axis + 1 :])
-        pieces.append((elements, split, scales[blocks], zero_points[blocks]))
+        elements = (*earlier_axes, slice(first * size, first * size + count * length))
+        blocks = (*earlier_axes, slice(first, first + count))
+        piece_shape = (*shape[:axis], count, length, *shape[axis + 1 :])
+        pieces.append((elements, piece_shape, scales[blocks], zero_points[blocks]))
     return pieces

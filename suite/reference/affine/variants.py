@@ -1,4 +1,4 @@
-"""Known wrong or different ways to quantize, dequantize and requantize."""
+"""Variants of the affine layers. A `Recipe` has the steps from x to a code; `Recipe()` is right."""
 
 import math
 from collections.abc import Callable
@@ -22,43 +22,43 @@ from suite.tensor.types import FLOAT_CODES, Array, code_range, dtype_of
 _Formula = Callable[[Array, Array, Array], Array]  # of dequantize: from q, scale and zero point
 
 
-def _quantize(recipe: Recipe, x: Array, rounding: str = "half_even", **codes: Any) -> Array:
-    info = TensorInfo(x.shape, **codes)
-    parameters = quantization_of(info).broadcastable(x.shape)
+def _quantize(recipe: Recipe, x: Array, rounding: str = "half_even", **output: Any) -> Array:
+    info = TensorInfo(x.shape, **output)
+    scale, zero_point = quantization_of(info).broadcastable(x.shape)
     if info.dtype in FLOAT_CODES:
-        # Only a recipe's division applies to float codes. Its other steps are for integers.
+        # Float codes have only the division step, so a recipe that changes another does not apply.
         require_applicable(recipe == Recipe(divide=recipe.divide))
-        return encoded(recipe.divide(x.astype(np.float32), parameters[0]), 0, info.dtype, rounding)
-    return recipe.codes(x.astype(np.float32), *parameters, code_range(info.dtype), rounding)
+        return encoded(recipe.divide(x.astype(np.float32), scale), zero_point, info.dtype, rounding)
+    return recipe.codes(x.astype(np.float32), scale, zero_point, code_range(info.dtype), rounding)
 
 
 def _requantize(recipe: Recipe, q: Array, src_scale: Any, src_zero_point: Any, **out: Any) -> Array:
     return _quantize(recipe, dequantize(q, src_scale, src_zero_point), **out)
 
 
-def _folded(recipe: Recipe, formula: Callable[..., Array], q: Array, **given: Any) -> Array:
+def _folded(recipe: Recipe, formula: Callable[..., Array], q: Array, **options: Any) -> Array:
     """requantize with the zero points folded into one offset, as `formula` computes it."""
-    ratio = np.float32(given.pop("src_scale")) / np.float32(given.pop("scale"))
-    zero_points = np.float32(given.pop("src_zero_point")), np.float32(given.pop("zero_point"))
+    ratio = np.float32(options.pop("src_scale")) / np.float32(options.pop("scale"))
+    zero_points = np.float32(options.pop("src_zero_point")), np.float32(options.pop("zero_point"))
     quotient = formula(q.astype(np.float32), ratio, *zero_points)
-    return _quantize(recipe, quotient, scale=1, **given)
+    return _quantize(recipe, quotient, scale=1, **options)
 
 
-def _ratio_first(q: Array, **given: Any) -> Array:
-    ratio = np.float32(given.pop("src_scale")) / np.float32(given.pop("scale"))
-    return quantize((q.astype(np.float32) - given.pop("src_zero_point")) * ratio, 1, **given)
+def _ratio_first(q: Array, **options: Any) -> Array:
+    ratio = np.float32(options.pop("src_scale")) / np.float32(options.pop("scale"))
+    return quantize((q.astype(np.float32) - options.pop("src_zero_point")) * ratio, 1, **options)
 
 
-def _in_fixed_point(rescale: stages.Rounding, q: Array, **given: Any) -> Array:
+def _in_fixed_point(rescale: stages.Rounding, q: Array, **options: Any) -> Array:
     """requantize with the ratio of the scales as a fixed-point multiplier."""
-    ratio = given["src_scale"] / given["scale"]
+    ratio = options["src_scale"] / options["scale"]
     fraction, shift = math.frexp(ratio)
     # Kernels shift an int32: right by 31 bits at most, and left by 14, which keeps the difference
     # of two 16-bit codes below 2^30.
     require_applicable(-31 <= shift <= 14)
-    by = stages.Multipliers(*map(np.asarray, (ratio, round(fraction * 2**31), shift)))
-    steps = rescale(q.astype(np.int64) - given["src_zero_point"], by)
-    return np.asarray(np.clip(steps + given["zero_point"], *code_range(dtype_of(given["dtype"]))))
+    multiplier = stages.Multipliers(*map(np.asarray, (ratio, round(fraction * 2**31), shift)))
+    steps = rescale(q.astype(np.int64) - options["src_zero_point"], multiplier)
+    return np.asarray((steps + options["zero_point"]).clip(*code_range(dtype_of(options["dtype"]))))
 
 
 def _dequantize(formula: _Formula, q: Array, dtype: str, **parameters: Any) -> Array:
@@ -107,8 +107,9 @@ _RECIPES = [
 ]
 _FOLDED = "zero points folded into one offset"
 _OVERFLOWING, _TRUNCATED = f"{_FOLDED}, and no saturation beyond int32", f"{_FOLDED}, truncated"
-# r is the ratio of the scales; z1 and z2 are the input's and the output's zero point.
-_FOLDINGS: list[tuple[str, Recipe, Callable[..., Array]]] = [
+# Rows of (name, recipe that rounds, formula that it rounds). r is src_scale / scale, and z1 and z2
+# are the input's and the output's zero point. q / (1 / r) is for code that divides by a scale.
+_FOLDED_ZERO_POINTS: list[tuple[str, Recipe, Callable[..., Array]]] = [
     (_FOLDED, Recipe(), lambda q, r, z1, z2: q * r + (z2 - z1 * r)),
     (_OVERFLOWING, mistakes.UNSATURATED, lambda q, r, z1, z2: q / (1 / r) + (z2 - z1 * r)),
     (_TRUNCATED, Recipe(), lambda q, r, z1, z2: np.rint(q * r) + z2 - np.trunc(z1 * r)),
@@ -145,7 +146,7 @@ DEQUANTIZE: list[Variant] = [
 ]
 REQUANTIZE: list[Variant] = [
     *((name, partial(_requantize, recipe)) for name, recipe in _RECIPES),
-    (ASSOCIATION, _ratio_first),
-    *((name, partial(_folded, recipe, formula)) for name, recipe, formula in _FOLDINGS),
+    (ASSOCIATION, _ratio_first),  # src_scale / scale is computed first
+    *((name, partial(_folded, recipe, formula)) for name, recipe, formula in _FOLDED_ZERO_POINTS),
     *FIXED_POINT,
 ]

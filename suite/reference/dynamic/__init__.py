@@ -12,8 +12,8 @@ LAYERS = (
         ("q", "scale", "zero_point"),
         {"q": allowance.codes, "scale": allowance.scale, "zero_point": allowance.zero_point},
         variants=variants.QUANTIZE,
-        restore=lambda call, outputs: values_for(**outputs),
-        groups=lambda call: 1,
-        reduction="scale",
+        restore=lambda call, outputs: values_for(**outputs),  # for the round-trip error
+        groups=lambda call: 1,  # the whole tensor is reduced as one group
+        reduction="scale",  # the output that the reduction gives
     ),
 )

@@ -1,4 +1,4 @@
-"""What the rules accept from dynamic_quantize."""
+"""What dynamic_quantize may return. A `mode` is a legal way to flush or keep subnormals."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -12,26 +12,27 @@ from suite.reference.layer import Band, Outcome
 from suite.reference.tolerance import LARGEST, Mode, band_through, modes, quotient_interval
 from suite.tensor.types import Array
 
-_FIRST_FEW = 256
+_PREFIX_LENGTH = 256  # arbitrary: so many elements of x are compared before all the rest
 
 
 def scale(outcome: Outcome, index: Array) -> Iterator[Band]:
     x = outcome.call.inputs["x"]
     yield tolerance.point(tolerance.NAN, np.nan, np.asarray(np.isnan(x).any()))
     for mode, low, high in _ranges(outcome):
-        interval = quotient_interval(mode.passed_on(high - low), 255, outcome.rules)
-        yield band_through(mode.named(tolerance.DIVISION), mode.result, interval)
-        # An all-NaN x may count as zeros. But a negative scale shows a reduction's initial value.
-        yield Band(mode.named(tolerance.CONSTANT), 0, LARGEST, mode.passed_on(high - low) == 0)
-    yield Band(tolerance.CONSTANT, -LARGEST, LARGEST, _keeps_its_constant(outcome))
+        width = mode.intermediate(high - low)
+        interval = quotient_interval(width, 255, outcome.rules)
+        yield band_through(mode.rule_for(tolerance.DIVISION), mode.result, interval)
+        # A range of width 0 allows any scale but a negative one, which means that min exceeded max.
+        yield Band(mode.rule_for(tolerance.CONSTANT), 0, LARGEST, width == 0)
+    yield Band(tolerance.CONSTANT, -LARGEST, LARGEST, _constant_is_restored(outcome))
 
 
 def zero_point(outcome: Outcome, index: Array) -> Iterator[Band]:
     yield from _unjudged_bands(outcome)
     for mode, low, high in _ranges(outcome):
         interval = quotient_interval(-low, outcome.returned["scale"], outcome.rules)
-        yield band_through(mode.named(tolerance.DIVISION), code_for, interval)
-        yield tolerance.anything(mode.named(tolerance.CONSTANT), high == low)
+        yield band_through(mode.rule_for(tolerance.DIVISION), code_for, interval)
+        yield tolerance.anything(mode.rule_for(tolerance.CONSTANT), high == low)
 
 
 def codes(outcome: Outcome, index: Array) -> Iterator[Band]:
@@ -41,7 +42,7 @@ def codes(outcome: Outcome, index: Array) -> Iterator[Band]:
     encode = partial(code_for, zero_point=returned["zero_point"])
     for mode in modes(outcome.rules):
         interval = quotient_interval(mode.load(x), returned["scale"], outcome.rules)
-        yield band_through(mode.named(tolerance.DIVISION), encode, interval)
+        yield band_through(mode.rule_for(tolerance.DIVISION), encode, interval)
 
 
 def _ranges(outcome: Outcome) -> Iterator[tuple[Mode, Array, Array]]:
@@ -55,12 +56,12 @@ def _unjudged_bands(outcome: Outcome) -> Iterator[Band]:
     """Any value passes if the returned scale is unusable, or a constant tensor is restored."""
     returned = outcome.returned["scale"]
     yield tolerance.anything(tolerance.UNJUDGED, ~np.isfinite(returned) | (returned == 0))
-    yield tolerance.anything(tolerance.CONSTANT, _keeps_its_constant(outcome))
+    yield tolerance.anything(tolerance.CONSTANT, _constant_is_restored(outcome))
 
 
-def _keeps_its_constant(outcome: Outcome) -> Array:
+def _constant_is_restored(outcome: Outcome) -> Array:
     """Whether x is constant, and the returned outputs dequantize to that constant."""
     x = outcome.call.inputs["x"].ravel()
     # The first few elements rule out nearly every large tensor, without reading the rest.
-    constant = all((part == x[0]).all() for part in (x[:_FIRST_FEW], x))
+    constant = all((part == x[0]).all() for part in (x[:_PREFIX_LENGTH], x))
     return np.asarray(constant and (values_for(**outcome.returned) == x[0]).all())

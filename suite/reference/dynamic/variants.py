@@ -1,4 +1,4 @@
-"""Known wrong or different ways to find a tensor's scale and zero point, and to use them."""
+"""Variants of dynamic_quantize. A `Recipe` has the steps from x to a code; `Recipe()` is right."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,20 +17,20 @@ Finder = Callable[[Array], tuple[Array, Array]]  # from x to its scale and zero 
 
 def _find(
     x: Array,
-    to_zero: tuple[str, ...] = ("low", "high"),  # the ends of the range that are extended to 0
+    ends_to_zero: tuple[str, ...] = ("low", "high"),  # the range's ends that are extended to 0
     scale_for: Callable[[Array], Array] = lambda width: width / np.float32(255),
     round_zero: Callable[[Array], Array] = np.rint,
 ) -> tuple[Array, Array]:
     """The scale and zero point of x. The default steps are right; a variant replaces one."""
-    low, high = (end[0] for end in extremes(x.reshape(1, -1)))
-    low = np.minimum(low, 0) if "low" in to_zero else low
-    high = np.maximum(high, 0) if "high" in to_zero else high
+    low, high = (end[0] for end in extremes(x.reshape(1, -1)))  # x as a single row
+    low = np.minimum(low, 0) if "low" in ends_to_zero else low
+    high = np.maximum(high, 0) if "high" in ends_to_zero else high
     scale = np.where(high == low, np.float32(1), scale_for(high - low))
     return scale, code_for(round_zero(-low / scale))
 
 
 def _without_tail(lanes: int, x: Array) -> tuple[Array, Array]:
-    return _find(x.ravel()[: x.size // lanes * lanes or None])
+    return _find(x.ravel()[: x.size // lanes * lanes or x.size])  # all of x if it fills no vector
 
 
 def _quantize(find: Finder, recipe: Recipe, x: Array) -> tuple[Array, Array, Array]:
@@ -44,9 +44,9 @@ _FINDERS: list[tuple[str, Finder]] = [
     (FLUSHED, lambda x: _find(flushed(x))),
     ("256 steps, not 255", partial(_find, scale_for=lambda width: width / 256)),
     ("a scale that lost digits: float16", partial(_find, scale_for=lambda w: in_half(w / 255))),
-    ("the range does not hold zero", partial(_find, to_zero=())),
-    ("the range does not hold zero", partial(_find, to_zero=("high",))),
-    ("the range does not hold zero", partial(_find, to_zero=("low",))),
+    ("the range does not hold zero", partial(_find, ends_to_zero=())),
+    ("the range does not hold zero", partial(_find, ends_to_zero=("high",))),
+    ("the range does not hold zero", partial(_find, ends_to_zero=("low",))),
     ("the zero point is truncated", partial(_find, round_zero=np.trunc)),
     ("the zero point's ties go up", partial(_find, round_zero=lambda z: np.floor(z + 0.5))),
     *(("the tail is not read", partial(_without_tail, lanes)) for lanes in (4, 8, 16)),

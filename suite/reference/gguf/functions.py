@@ -19,25 +19,25 @@ _CHUNK = 1 << 17
 
 def quantize_gguf(x: ArrayLike, format: str) -> Array:
     """The bytes of q8_0, q4_0 or mxfp4 blocks along the last axis."""
-    x, chosen = float_array("x", x), format_of(format, writing=True)
-    output = bytes_for(x, chosen)
-    return _by_block(WRITERS[chosen.name].write, x, chosen.elements, output, chosen.nbytes)
+    x, layout = float_array("x", x), format_of(format, writing=True)
+    output: TensorInfo = bytes_for(x, layout)
+    return _by_block(WRITERS[layout.name].write, x, layout.elements, output, layout.nbytes)
 
 
 def dequantize_gguf(data: ArrayLike, format: str) -> Array:
     """The float32 values of the blocks along the last axis."""
-    data, chosen = byte_array("data", data), format_of(format)
-    output = floats_for(data, chosen)
-    return _by_block(partial(decoded, format=format), data, chosen.nbytes, output, chosen.elements)
+    data, layout = byte_array("data", data), format_of(format)
+    output: TensorInfo = floats_for(data, layout)
+    return _by_block(partial(decoded, format=format), data, layout.nbytes, output, layout.elements)
 
 
 def _by_block(
-    convert: Callable[[Array], Array], source: Array, read: int, output: TensorInfo, written: int
+    convert: Callable[[Array], Array], source: Array, n_in: int, output: TensorInfo, n_out: int
 ) -> Array:
-    """Converts blocks of `read` items to blocks of `written`, in chunks that fit the cache."""
-    blocks = source.reshape(-1, read)
-    result = np.empty((len(blocks), written), output.dtype)
+    """Converts blocks of `n_in` items to blocks of `n_out`, in chunks that fit the cache."""
+    blocks = source.reshape(-1, n_in)
+    result = np.empty((len(blocks), n_out), output.dtype)
     with np.errstate(all="ignore"):
-        for chunk in row_chunks(len(blocks), max(read, written), _CHUNK):
+        for chunk in row_chunks(len(blocks), max(n_in, n_out), _CHUNK):
             result[chunk] = convert(blocks[chunk])
     return result.reshape(output.shape)

@@ -1,5 +1,6 @@
 """The table of GGUF's block formats, and the tensor shapes that follow from a format.
 
+A block has a scale; some formats give each sub-block an integer factor on that scale.
 A new format needs a row here, a decoder in reading.py, and one in impl/gguf/gguf_decode.h.
 """
 
@@ -12,15 +13,15 @@ from suite.tensor.types import FLOAT32, FLOATS, UINT8, require_type
 
 
 class FactorBytes(NamedTuple):
-    """Bytes of a block that hold factors, and how test data make those factors two bits wide.
+    """The bytes of a block that hold factors. Test data shrink those, so that sums stay exact.
 
-    Each byte, read as an int8, becomes `byte >> shift & keep | force`.
+    To leave factors two bits wide, each byte (as int8) becomes `(byte >> shift) & keep | force`.
     """
 
     start: int
     stop: int
-    keep: int = 0xFF
-    force: int = 0
+    keep: int = 0xFF  # the bits that stay
+    force: int = 0  # the bits that are set
     shift: int = 0
 
 
@@ -42,7 +43,7 @@ class BlockFormat:
     zero: int = 0  # what kernels add to every level, so that none is negative
     sub_block: int = 32  # the elements that share a scale and a factor: 32 or 16
     factor_bytes: tuple[FactorBytes, ...] = ()
-    # Codes are interleaved: `slices` elements that lie `spread` apart share their bytes.
+    # Codes are interleaved: one byte holds bits of `slices` elements, which lie `spread` apart.
     spread: int = 16
     slices: int = 2
     # Of a format that quantize_gguf writes, in units of the scale: the largest magnitude in a
@@ -52,11 +53,11 @@ class BlockFormat:
 
     @property
     def writable(self) -> bool:
-        return self.peak > 0
+        return self.peak > 0  # only the formats that quantize_gguf writes state a peak
 
     @property
     def has_offset(self) -> bool:
-        return len(self.halves) == 2
+        return len(self.halves) == 2  # a float16 scale and a float16 offset
 
     @property
     def has_factors(self) -> bool:
@@ -67,13 +68,14 @@ class BlockFormat:
         return self.elements * self.code_bits // 8
 
 
-_TIES = tuple(level + 0.5 for level in range(126))
+_TIES = tuple(level + 0.5 for level in range(126))  # halfway between q8_0's levels
 _FLOAT4_TIES = (0.5, 1.5, 2.5, 3.5, 5, 7, 10)
+# FactorBytes(start, stop): bytes with factors, and the masks that shrink those in test data.
 _SIX_BIT_PAIRS = FactorBytes(4, 12, keep=0x03), FactorBytes(12, 16, keep=0x33)
 _SIGNED_BYTES = (FactorBytes(192, 208, shift=6),)
 # These factors have 32 added, so their top two bits are set to 0b10.
 _SPLIT_SIX_BITS = FactorBytes(2, 4, keep=0, force=0xAA), FactorBytes(4, 8, keep=0x33)
-_ROWS = (
+_ROWS = (  # name, ggml's type number, elements, bytes, bits in a code, positions of float16 fields
     BlockFormat("q8_0", 8, 32, 34, 8, (0,), zero=128, peak=127, ties=_TIES),
     BlockFormat("q4_0", 2, 32, 18, 4, (0,), zero=8, peak=8, ties=_TIES[:8]),
     BlockFormat("mxfp4", 39, 32, 17, 4, (), zero=12, peak=12, ties=_FLOAT4_TIES),

@@ -1,4 +1,8 @@
-"""From a format's bytes to floats. Arrays hold one block in each row."""
+"""From a format's bytes to floats. Arrays hold one block in each row.
+
+A format's function gives `Fields(scales, codes, levels, offsets)` as [block, sub-block, element].
+A level is the integer that a stored code stands for. A variant replaces one step of the `Reader`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -34,17 +38,19 @@ def nibbles(data: Array) -> Array:
 
 
 def six_bit_pairs(table: Array) -> tuple[Array, Array]:
-    """Eight factors and eight minima. The last four keep their top bits in the first four."""
+    """Unpacks eight 6-bit factors and eight 6-bit minima from 12 bytes."""
+    # Sub-blocks 0-3 have the low six bits of bytes 0-7. Sub-blocks 4-7 have a nibble of bytes 8-11,
+    # and above it the top two bits of bytes 0-7.
     factors, minima, shared = table[:, :4], table[:, 4:8], table[:, 8:]
     return (
-        np.hstack([factors & 63, shared & 15 | factors >> 6 << 4]),
-        np.hstack([minima & 63, shared >> 4 | minima >> 6 << 4]),
+        np.hstack([factors & 63, (shared & 15) | (factors >> 6) << 4]),
+        np.hstack([minima & 63, (shared >> 4) | (minima >> 6) << 4]),
     )
 
 
 def _bit_fields(data: Array, width: int) -> Array:
     """Each byte's fields of so many bits, lowest first, along a new last axis."""
-    return np.asarray(data[..., None] >> np.arange(0, 8, width, dtype=np.uint8) & 2**width - 1)
+    return np.asarray((data[..., None] >> np.arange(0, 8, width, dtype=np.uint8)) & (2**width - 1))
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,7 @@ class Fields:
         return np.hstack([part.reshape(rows, -1) for part in parts])
 
     def magnitudes(self) -> Array:
-        """The sizes of a weight's parts, added up: kernels sum codes and offsets separately."""
+        """Adds up |scale * code|, |scale * zero| and |offset|, which kernels may sum apart."""
         sizes = self.codes + np.uint8(self.zero) if self.zero else self.levels
         scaled = np.abs(self.scales * sizes)
         return np.asarray(scaled if self.offsets is None else scaled + np.abs(self.offsets))
@@ -81,8 +87,8 @@ class Reader:
     load: Callable[[Array], Array] = lambda scale: scale.astype(np.float32)  # from float16
     nibbles: Callable[[Array], Array] = nibbles
     signed: Callable[[Array], Array] = lambda data: data.view(np.int8)
-    power: Callable[[Array], Array] = halved_power
-    pairs: Callable[[Array], tuple[Array, Array]] = six_bit_pairs
+    power: Callable[[Array], Array] = halved_power  # from mxfp4's exponent byte to its scale
+    pairs: Callable[[Array], tuple[Array, Array]] = six_bit_pairs  # to factors and minima
     high_bits: Callable[[Array], Array] = unchanged  # applied to a code's bits above its low ones
     factors: Callable[[Array], Array] = unchanged  # applied to the sub-blocks' factors
     nonlinear: Callable[[Array], Array] = _NONLINEAR_LEVELS.take
@@ -94,80 +100,80 @@ class Reader:
         return self.load(half_at(blocks, offset))[..., None]
 
 
-def _q8_0(steps: Reader, blocks: Array) -> Fields:
-    codes = steps.signed(blocks[:, None, 2:])
-    return Fields(steps.half(blocks), codes, codes)
+def _q8_0(reader: Reader, blocks: Array) -> Fields:
+    codes = reader.signed(blocks[:, None, 2:])
+    return Fields(reader.half(blocks), codes, levels=codes)
 
 
 def _centred(scales: Array, codes: Array, zero: int) -> Fields:
     return Fields(scales, codes, codes.view(np.int8) - zero, zero=zero)
 
 
-def _q4_0(steps: Reader, blocks: Array) -> Fields:
-    return _centred(steps.half(blocks), steps.nibbles(blocks[:, None, 2:]), 8)
+def _q4_0(reader: Reader, blocks: Array) -> Fields:
+    return _centred(reader.half(blocks), reader.nibbles(blocks[:, None, 2:]), zero=8)
 
 
-def _q4_1(steps: Reader, blocks: Array) -> Fields:
-    codes = steps.nibbles(blocks[:, None, 4:])
-    return Fields(steps.half(blocks), codes, codes, steps.half(blocks, 2))
+def _q4_1(reader: Reader, blocks: Array) -> Fields:
+    codes = reader.nibbles(blocks[:, None, 4:])
+    return Fields(reader.half(blocks), codes, levels=codes, offsets=reader.half(blocks, 2))
 
 
-def _five_bits(steps: Reader, data: Array) -> Array:
+def _five_bits(reader: Reader, data: Array) -> Array:
     """A word with each element's fifth bit, and 16 bytes of nibbles."""
     high = np.unpackbits(data[:, None, :4], axis=-1, bitorder="little")
-    return np.asarray(steps.nibbles(data[:, None, 4:]) + steps.high_bits(high) * 16)
+    return np.asarray(reader.nibbles(data[:, None, 4:]) + reader.high_bits(high) * 16)
 
 
-def _q5_0(steps: Reader, blocks: Array) -> Fields:
-    return _centred(steps.half(blocks), _five_bits(steps, blocks[:, 2:]), 16)
+def _q5_0(reader: Reader, blocks: Array) -> Fields:
+    return _centred(reader.half(blocks), _five_bits(reader, blocks[:, 2:]), zero=16)
 
 
-def _q5_1(steps: Reader, blocks: Array) -> Fields:
-    codes = _five_bits(steps, blocks[:, 4:])
-    return Fields(steps.half(blocks), codes, codes, steps.half(blocks, 2))
+def _q5_1(reader: Reader, blocks: Array) -> Fields:
+    codes = _five_bits(reader, blocks[:, 4:])
+    return Fields(reader.half(blocks), codes, levels=codes, offsets=reader.half(blocks, 2))
 
 
-def _mxfp4(steps: Reader, blocks: Array) -> Fields:
-    codes = steps.nibbles(blocks[:, None, 1:])
-    return Fields(steps.power(blocks[:, None, :1]), codes, _SIGNED_FLOAT4.take(codes))
+def _mxfp4(reader: Reader, blocks: Array) -> Fields:
+    codes = reader.nibbles(blocks[:, None, 1:])
+    return Fields(reader.power(blocks[:, None, :1]), codes, levels=_SIGNED_FLOAT4.take(codes))
 
 
-def _with_minima(steps: Reader, blocks: Array, high: Array | int = 0) -> Fields:
+def _with_minima(reader: Reader, blocks: Array, high: Array | int = 0) -> Fields:
     """Two float16 scales and a table for eight sub-blocks, and then 128 bytes of nibbles."""
-    factors, minima = (table[..., None] for table in steps.pairs(blocks[:, 4:16]))
-    codes = steps.nibbles(blocks[:, -128:].reshape(-1, 4, 32)).reshape(-1, 8, 32) + high * 16
-    scales = steps.half(blocks) * steps.factors(factors)
-    return Fields(scales, codes, codes, -(steps.half(blocks, 2) * minima))
+    factors, minima = (table[..., None] for table in reader.pairs(blocks[:, 4:16]))
+    codes = reader.nibbles(blocks[:, -128:].reshape(-1, 4, 32)).reshape(-1, 8, 32) + high * 16
+    scales = reader.half(blocks) * reader.factors(factors)
+    return Fields(scales, codes, levels=codes, offsets=-(reader.half(blocks, 2) * minima))
 
 
-def _q5_k(steps: Reader, blocks: Array) -> Fields:
+def _q5_k(reader: Reader, blocks: Array) -> Fields:
     """As q4_k, with 32 bytes after the table. Their nth bits are sub-block n's fifth bits."""
     high = np.unpackbits(blocks[:, None, 16:48], axis=1, bitorder="little")
-    return _with_minima(steps, blocks, steps.high_bits(high))
+    return _with_minima(reader, blocks, reader.high_bits(high))
 
 
-def _q6_k(steps: Reader, blocks: Array) -> Fields:
+def _q6_k(reader: Reader, blocks: Array) -> Fields:
     """The codes' low four bits, their top two bits, 16 int8 factors, and a float16 scale."""
-    low = steps.nibbles(blocks[:, :128].reshape(-1, 2, 64))
+    low = reader.nibbles(blocks[:, :128].reshape(-1, 2, 64))
     tops = blocks[:, 128:192].reshape(-1, 2, 32)
     high = np.concatenate([tops >> shift & 3 for shift in (0, 2, 4, 6)], axis=-1)
-    codes = (low + steps.high_bits(high) * 16).reshape(-1, 16, 16)
-    factors = steps.factors(steps.signed(blocks[:, 192:208, None]))
-    return _centred(steps.half(blocks, 208) * factors, codes, 32)
+    codes = (low + reader.high_bits(high) * 16).reshape(-1, 16, 16)
+    factors = reader.factors(reader.signed(blocks[:, 192:208, None]))
+    return _centred(reader.half(blocks, offset=208) * factors, codes, zero=32)
 
 
-def _iq4_nl(steps: Reader, blocks: Array) -> Fields:
-    codes = steps.nibbles(blocks[:, None, 2:])
-    return Fields(steps.half(blocks), codes, steps.nonlinear(codes))
+def _iq4_nl(reader: Reader, blocks: Array) -> Fields:
+    codes = reader.nibbles(blocks[:, None, 2:])
+    return Fields(reader.half(blocks), codes, levels=reader.nonlinear(codes))
 
 
-def _iq4_xs(steps: Reader, blocks: Array) -> Fields:
-    """A float16 scale, eight factors' top two bits and low four, and eight runs of 16 bytes."""
+def _iq4_xs(reader: Reader, blocks: Array) -> Fields:
+    """Bytes 0-1 hold the scale, 2-3 the factors' top bits, 4-7 their low bits, the rest codes."""
     high = _bit_fields(blocks[:, 2:4], 2).reshape(-1, 8, 1)
     low = _bit_fields(blocks[:, 4:8], 4).reshape(-1, 8, 1)
-    factors = steps.factors((low + high * 16).view(np.int8) - 32)
-    codes = steps.nibbles(blocks[:, 8:].reshape(-1, 8, 16))
-    return Fields(steps.half(blocks) * factors, codes, steps.nonlinear(codes))
+    factors = reader.factors((low + high * 16).view(np.int8) - 32)
+    codes = reader.nibbles(blocks[:, 8:].reshape(-1, 8, 16))
+    return Fields(reader.half(blocks) * factors, codes, levels=reader.nonlinear(codes))
 
 
 READERS = {
@@ -186,9 +192,9 @@ READERS = {
 
 
 def fields_of(data: Array, format: str, **steps: Any) -> Fields:
-    """Decodes whole blocks in an array of any shape. `steps` replace those of the `Reader`."""
-    chosen = format_of(format)
-    return replace(READERS[chosen.name], **steps).fields(data.reshape(-1, chosen.nbytes))
+    """Decodes whole blocks in an array of any shape. A variant passes its wrong `steps`."""
+    blocks = data.reshape(-1, format_of(format).nbytes)
+    return replace(READERS[format_of(format).name], **steps).fields(blocks)
 
 
 def decoded(data: Array, format: str, **steps: Any) -> Array:

@@ -1,4 +1,4 @@
-"""Known wrong or different ways to write and read GGUF blocks."""
+"""Known wrong or different ways to write and read GGUF blocks. Most replace one of the `steps`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,15 +9,15 @@ import numpy as np
 
 from suite.reference.gguf.operands import format_of
 from suite.reference.gguf.reading import DOUBLED_FLOAT4, decoded, fields_of, halved_power
-from suite.reference.gguf.writing import WRITERS, first_peak, half_bytes, power_for, two_runs
+from suite.reference.gguf.writing import WRITERS, first_peak, half_bytes, mxfp4_scale, pack_4bit
 from suite.reference.layer import Variant
 from suite.reference.mistakes import TRUNCATION, in_half, narrowed_toward_zero, require_applicable
 from suite.reference.tolerance import DIVISION, FLUSHED, LOGARITHM, flushed
 from suite.tensor.types import FLOAT4_E2M1FN, Array, bits_of
 
 # The writable formats with a float16 scale, and those with 4-bit codes.
-_HALVES = [name for name in WRITERS if format_of(name).halves]
-_NIBBLES = [name for name in WRITERS if format_of(name).code_bits == 4]
+_FLOAT16 = [name for name in WRITERS if format_of(name).halves]
+_FOUR_BIT = [name for name in WRITERS if format_of(name).code_bits == 4]
 _NEIGHBOURS = "neighbours share a byte"
 _SWAPPED = "the nibbles are swapped"
 _FLUSHED_HALF = "flushed float16 subnormals"
@@ -25,9 +25,9 @@ _FLUSHED_HALF = "flushed float16 subnormals"
 
 def _writing(*formats: str, **steps: Any) -> Callable[..., Array]:
     def variant(x: Array, format: str) -> Array:
-        chosen = format_of(format)
-        require_applicable(chosen.name in formats)
-        return replace(WRITERS[chosen.name], **steps).write(x.reshape(-1, chosen.elements))
+        layout = format_of(format)
+        require_applicable(layout.name in formats)
+        return replace(WRITERS[layout.name], **steps).write(x.reshape(-1, layout.elements))
 
     return variant
 
@@ -36,10 +36,10 @@ def _reading(**steps: Any) -> Callable[..., Array]:
     return partial(decoded, **steps)
 
 
-def _signed_peak(sign: int, x: Array) -> Array:
+def _peak_preferring(sign: int, x: Array) -> Array:
     peak = first_peak(x)
-    both = (x == -peak).any(axis=1, keepdims=True) & (peak != 0)
-    return np.where(both, np.abs(peak) * sign, peak)
+    has_both_signs = (x == -peak).any(axis=1, keepdims=True) & (peak != 0)  # `sign` then wins
+    return np.where(has_both_signs, np.abs(peak) * sign, peak)
 
 
 def _truncated_half(scale: Array) -> Array:
@@ -51,50 +51,51 @@ def _as_bytes(whole: Array) -> Array:
 
 
 def _float4_ties_even(quotient: Array) -> Array:
-    codes = bits_of((quotient / 2).astype(FLOAT4_E2M1FN))
+    codes = bits_of((quotient / 2).astype(FLOAT4_E2M1FN))  # our levels are float4's, doubled
     return np.where(codes == 8, np.uint8(0), codes)  # code 8 is -0, which ggml writes as 0
 
 
 def _float4_ties_away(quotient: Array) -> Array:
     middles = (DOUBLED_FLOAT4[1:] + DOUBLED_FLOAT4[:-1]) / 2
     nearest = np.searchsorted(middles, np.abs(quotient), side="right")
-    return np.asarray(nearest + 8 * ((quotient < 0) & (nearest > 0)), np.uint8)
+    return np.asarray(nearest + 8 * ((quotient < 0) & (nearest > 0)), np.uint8)  # 8 is the sign bit
 
 
-def _by_logarithm(rounding: Callable[[Array], Array], peak: Array) -> Array:
-    return power_for(rounding(np.log2(np.abs(peak), dtype=np.float64)), peak)
+def _mxfp4_scale_by(rounding: Callable[[Array], Array], peak: Array) -> Array:
+    return mxfp4_scale(rounding(np.log2(np.abs(peak), dtype=np.float64)), peak)
 
 
-def _neighbours(data: Array) -> Array:
+def _interleaved_nibbles(data: Array) -> Array:
     return np.stack([data & 15, data >> 4], axis=-1).reshape(*data.shape[:-1], -1)
 
 
 def _without_top_bits(table: Array) -> tuple[Array, Array]:
+    """As `six_bit_pairs`, but sub-blocks 4-7 keep only four bits of their factors and minima."""
     shared = table[:, 8:]
     return np.hstack([table[:, :4] & 63, shared & 15]), np.hstack([table[:, 4:8] & 63, shared >> 4])
 
 
 def _with_sixteenth_in_half(data: Array, format: str) -> Array:
-    """The kernel does not shift the high nibble down, but divides its float16 scale by 16."""
+    """Models a kernel that masks the high nibble in place, and divides its float16 scale by 16."""
     require_applicable(format_of(format).name == "q4_0")
     fields = fields_of(data, format)
     scales = np.where(np.arange(32) < 16, fields.scales, in_half(fields.scales / 16) * 16)
     return np.asarray(scales * fields.codes - 8 * fields.scales)
 
 
-def _with_offsets_times(factor: int, data: Array, format: str) -> Array:
+def _with_offsets_times(factor: int, data: Array, format: str) -> Array:  # 0 drops them
     fields = fields_of(data, format)
     offsets = factor * fields.offsets if factor and fields.offsets is not None else None
     return replace(fields, offsets=offsets).values()
 
 
-def _uncentred(data: Array, format: str) -> Array:
+def _uncentred(data: Array, format: str) -> Array:  # uses code where code - zero is right
     fields = fields_of(data, format)
     return replace(fields, levels=fields.codes if fields.zero else fields.levels).values()
 
 
 QUANTIZE: list[Variant] = [
-    (f"{DIVISION}: x / scale, not x * (1 / scale)", _writing(*_HALVES, divide=np.divide)),
+    (f"{DIVISION}: x / scale, not x * (1 / scale)", _writing(*_FLOAT16, divide=np.divide)),
     (TRUNCATION, _writing("q8_0", code=_as_bytes)),
     (TRUNCATION, _writing("q4_0", code=lambda q: _as_bytes(np.clip(q + 8, 0, 15)))),
     ("ties to even", _writing("q4_0", code=lambda q: _as_bytes(np.clip(np.rint(q) + 8, 0, 15)))),
@@ -106,31 +107,31 @@ QUANTIZE: list[Variant] = [
     ("the scale ignores the peak's sign", _writing("q4_0", scale=lambda peak: np.abs(peak) / -8)),
     ("the scale ignores the peak's sign", _writing("q4_0", scale=lambda peak: np.abs(peak) / 8)),
     ("of equal peaks, the last", _writing("q4_0", peak=lambda x: first_peak(x[:, ::-1]))),
-    ("of equal peaks, the positive", _writing("q4_0", peak=partial(_signed_peak, 1))),
-    ("of equal peaks, the negative", _writing("q4_0", peak=partial(_signed_peak, -1))),
+    ("of equal peaks, the positive", _writing("q4_0", peak=partial(_peak_preferring, 1))),
+    ("of equal peaks, the negative", _writing("q4_0", peak=partial(_peak_preferring, -1))),
     (
         "the maximum, not the largest magnitude",
         _writing(*WRITERS, peak=lambda x: x.max(axis=1, keepdims=True)),
     ),
-    ("codes from the float16 scale", _writing(*_HALVES, divide=lambda x, s: x * (1 / in_half(s)))),
-    ("the scale is narrowed by truncation", _writing(*_HALVES, store=_truncated_half)),
-    (_FLUSHED_HALF, _writing(*_HALVES, store=lambda s: half_bytes(s * (np.abs(s) >= 2.0**-14)))),
-    ("the scale saturates", _writing(*_HALVES, store=lambda s: half_bytes(s.clip(-65504, 65504)))),
+    ("codes from the float16 scale", _writing(*_FLOAT16, divide=lambda x, s: x * (1 / in_half(s)))),
+    ("the scale is narrowed by truncation", _writing(*_FLOAT16, store=_truncated_half)),
+    (_FLUSHED_HALF, _writing(*_FLOAT16, store=lambda s: half_bytes(s * (abs(s) >= 2.0**-14)))),
+    ("the scale saturates", _writing(*_FLOAT16, store=lambda s: half_bytes(s.clip(-65504, 65504)))),
     (
         f"{LOGARITHM}: the exponent's bits, not a rounded log2",
-        _writing("mxfp4", scale=partial(_by_logarithm, np.floor)),
+        _writing("mxfp4", scale=partial(_mxfp4_scale_by, np.floor)),
     ),
-    ("log2 is rounded to nearest", _writing("mxfp4", scale=partial(_by_logarithm, np.rint))),
-    ("log2 is rounded up", _writing("mxfp4", scale=partial(_by_logarithm, np.ceil))),
-    (_NEIGHBOURS, _writing(*_NIBBLES, pack=lambda codes: codes[:, ::2] | codes[:, 1::2] << 4)),
-    (_SWAPPED, _writing(*_NIBBLES, pack=lambda codes: two_runs(np.roll(codes, 16, axis=1)))),
+    ("log2 is rounded to nearest", _writing("mxfp4", scale=partial(_mxfp4_scale_by, np.rint))),
+    ("log2 is rounded up", _writing("mxfp4", scale=partial(_mxfp4_scale_by, np.ceil))),
+    (_NEIGHBOURS, _writing(*_FOUR_BIT, pack=lambda codes: codes[:, ::2] | codes[:, 1::2] << 4)),
+    (_SWAPPED, _writing(*_FOUR_BIT, pack=lambda codes: pack_4bit(np.roll(codes, 16, axis=1)))),
 ]
 # matmul_gguf can make these mistakes too.
 MISREADINGS: list[Variant] = [
     ("the high nibbles' scale, d / 16, underflows in float16", _with_sixteenth_in_half),
     (_FLUSHED_HALF, _reading(load=lambda scale: flushed(scale).astype(np.float32))),
     ("the scale's sign is ignored", _reading(load=lambda scale: np.abs(scale.astype(np.float32)))),
-    (_NEIGHBOURS, _reading(nibbles=_neighbours)),
+    (_NEIGHBOURS, _reading(nibbles=_interleaved_nibbles)),
     (_SWAPPED, _reading(nibbles=lambda data: np.concatenate([data >> 4, data & 15], axis=-1))),
     ("signed bytes read as unsigned", _reading(signed=lambda data: data)),
     ("the scale is not halved", _reading(power=lambda exponent: halved_power(exponent) * 2)),

@@ -1,7 +1,9 @@
 """From floats to a format's bytes. Arrays hold one block in each row.
 
-GGUF leaves two kinds of block undefined, and both get the codes of a block of zeros here. A tiny
-one gets a scale of zero, or mxfp4's least. One with an infinity or a NaN gets a NaN scale.
+A block's peak is its element of the largest magnitude. A level is the integer that a code stands
+for. mxfp4's levels are float4's values doubled (0 1 2 3 4 6 8 12), so its scale is halved.
+GGUF does not define blocks with a tiny, infinite or NaN peak, which get the codes of zeros here.
+A tiny peak gives a scale of zero, or mxfp4's least. The others give a NaN scale.
 """
 
 from collections.abc import Callable
@@ -13,11 +15,12 @@ from suite.reference.arithmetic import rounded
 from suite.reference.gguf.reading import DOUBLED_FLOAT4, halved_power
 from suite.tensor.types import Array, bits_of
 
-LEAST_PEAK = 2.0**-120
-_NAN_HALF = np.array([0x00, 0x7E], np.uint8)
-_NAN_EXPONENT = np.array([255], np.uint8)
-# Indexed by ceil(2 * magnitude): the code of the nearest level, and at a tie of the smaller one.
-_NEAREST = np.searchsorted(DOUBLED_FLOAT4[1:] + DOUBLED_FLOAT4[:-1], np.arange(22)).astype(np.uint8)
+LEAST_PEAK = 2.0**-120  # a smaller peak is tiny: peak / 127 would be about subnormal
+_NAN_BY_SIZE = {2: [0x00, 0x7E], 1: [255]}  # the bytes of a NaN scale: float16's, and mxfp4's
+_DOUBLED_MIDPOINTS = DOUBLED_FLOAT4[1:] + DOUBLED_FLOAT4[:-1]  # between levels; the last is 20
+# Indexed by ceil(2 * magnitude), up to 21: the nearest level's code, or at a tie the smaller one's.
+_NEAREST = np.searchsorted(_DOUBLED_MIDPOINTS, np.arange(22)).astype(np.uint8)
+# Those codes, and then the codes for negative values: 8 is the sign bit, which zero never gets.
 _FLOAT4_CODES = np.concatenate([_NEAREST, np.where(_NEAREST, _NEAREST + 8, _NEAREST)])
 
 
@@ -35,10 +38,10 @@ def half_bytes(scale: Array) -> Array:
 
 
 def exponent_byte(scale: Array) -> Array:
-    return np.asarray(np.frexp(scale)[1] + 127).astype(np.uint8)
+    return np.asarray(np.frexp(scale)[1] + 127).astype(np.uint8)  # scale is 2^(byte - 128)
 
 
-def two_runs(codes: Array) -> Array:
+def pack_4bit(codes: Array) -> Array:
     """Packs a block's first 16 codes into the low nibbles, and the other 16 into the high ones."""
     return np.asarray(codes[:, :16] | codes[:, 16:] * np.uint8(16))
 
@@ -47,28 +50,29 @@ def _by_reciprocal(x: Array, scale: Array) -> Array:
     return np.asarray(x * np.where(scale == 0, np.float32(0), 1 / scale))
 
 
-def power_for(exponent: Array, peak: Array) -> Array:
+def mxfp4_scale(exponent: Array, peak: Array) -> Array:
     """mxfp4's halved scale, for a peak of about 2^exponent."""
     usable = np.isfinite(peak) & (np.abs(peak) >= LEAST_PEAK)
     # The stored byte is the exponent, plus a bias of 127, less 2 since float4 reaches 2^2.
     return halved_power(np.where(usable, exponent + 125, 0).astype(np.intp))
 
 
-def _mxfp4_scale(peak: Array) -> Array:
-    return power_for(np.floor(np.log2(np.abs(peak), dtype=np.float64).astype(np.float32)), peak)
+def _mxfp4_scale_of(peak: Array) -> Array:
+    log2 = np.log2(np.abs(peak), dtype=np.float64).astype(np.float32)  # a correctly rounded log2f
+    return mxfp4_scale(np.floor(log2), peak)
 
 
 def _mxfp4_quotient(x: Array, scale: Array) -> Array:
     """With the largest scale, levels 8 and 12 overflow float32, so they are never chosen."""
-    quotient, top = x / scale, scale[:, 0] >= 2.0**125
-    quotient[top] = quotient[top].clip(-6, 6)
+    quotient, is_largest = x / scale, scale[:, 0] >= 2.0**125
+    quotient[is_largest] = quotient[is_largest].clip(-6, 6)  # 6 is the level below 8
     return np.asarray(quotient)
 
 
 def _mxfp4_code(quotient: Array) -> Array:
-    # 21 is the last index of _NEAREST. The 22 negative codes follow it in _FLOAT4_CODES.
-    half_steps = np.fmin(np.ceil(np.abs(quotient) * 2), 21).astype(np.uint8)
-    return np.asarray(_FLOAT4_CODES.take(half_steps + (quotient < 0) * np.uint8(22)))
+    # Midpoints between levels are multiples of 0.5, so the count of half steps decides the code.
+    half_steps = np.fmin(np.ceil(np.abs(quotient) * 2), len(_NEAREST) - 1).astype(np.uint8)
+    return np.asarray(_FLOAT4_CODES.take(half_steps + (quotient < 0) * np.uint8(len(_NEAREST))))
 
 
 def _q8_0_code(quotient: Array) -> Array:
@@ -76,7 +80,7 @@ def _q8_0_code(quotient: Array) -> Array:
 
 
 def q4_0_code(quotient: Array) -> Array:
-    return np.asarray(np.clip(quotient + np.float32(8.5), 0, 15).astype(np.uint8))
+    return np.asarray((quotient + np.float32(8.5)).clip(0, 15).astype(np.uint8))  # rounds, adds 8
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,7 @@ class Writer:
 
     scale: Callable[[Array], Array]  # from the peak
     code: Callable[[Array], Array]  # from a quotient
-    pack: Callable[[Array], Array] = two_runs
+    pack: Callable[[Array], Array] = pack_4bit
     peak: Callable[[Array], Array] = first_peak
     divide: Callable[[Array, Array], Array] = _by_reciprocal
     store: Callable[[Array], Array] = half_bytes
@@ -94,14 +98,14 @@ class Writer:
         x = blocks.astype(np.float32, copy=False)
         peak = self.peak(x)
         scale = self.scale(peak)
-        quotient, head = self.divide(x, scale), self.store(scale)
+        quotient, scale_bytes = self.divide(x, scale), self.store(scale)
         quotient[~is_defined(peak[:, 0])] = 0
-        head[~np.isfinite(peak[:, 0])] = _NAN_HALF if head.shape[1] == 2 else _NAN_EXPONENT
-        return np.hstack([head, self.pack(self.code(quotient))])
+        scale_bytes[~np.isfinite(peak[:, 0])] = _NAN_BY_SIZE[scale_bytes.shape[1]]
+        return np.hstack([scale_bytes, self.pack(self.code(quotient))])
 
 
 WRITERS = {
     "q8_0": Writer(lambda peak: np.abs(peak) / 127, _q8_0_code, pack=lambda codes: codes),
-    "q4_0": Writer(lambda peak: peak / -8, q4_0_code),
-    "mxfp4": Writer(_mxfp4_scale, _mxfp4_code, divide=_mxfp4_quotient, store=exponent_byte),
+    "q4_0": Writer(lambda peak: peak / -8, q4_0_code),  # the peak gets the lowest level, -8
+    "mxfp4": Writer(_mxfp4_scale_of, _mxfp4_code, divide=_mxfp4_quotient, store=exponent_byte),
 }

@@ -7,9 +7,10 @@ from suite.reference.layer import Blocks, product_layer
 LAYERS = (
     product_layer(
         hybrid_fully_connected,
-        "weights",
-        allowance.products,
+        weights="weights",  # the operand's name
+        allowance=allowance.products,
         variants=variants.FULLY_CONNECTED,
-        blocks=Blocks(variants.with_lost_blocks, variants.idle_blocks),
+        # The harness checks that a kernel which skipped 32 terms of a sum (a block) would fail.
+        blocks=Blocks(lost=variants.with_lost_blocks, idle=variants.idle_blocks),
     ),
 )

@@ -58,14 +58,15 @@ def _without_tail(lanes: int, q: Array, weights: Array) -> Array:
 
 
 def with_lost_blocks(outcome: Outcome, index: Array) -> Array:
-    """See `Blocks.lost`. Only half of a block is removed: legal rounding may hide the rest."""
+    """The outputs at `index` as [block, output], if each block of K in turn were lost."""
     given, weights = outcome.call.parameters, outcome.call.inputs["weights"]
     rows, row_of = np.unique(index // len(weights), return_inverse=True)
     column = index % len(weights)
     q, scales = quantize_symm8(rows_of(outcome.call.inputs["x"])[rows])
-    parts = block_sums(q[row_of].astype(np.int32) * weights[column]).T
+    by_block = block_sums(q[row_of].astype(np.int32) * weights[column]).T
     weight_scales, bias = scales_and_bias(weights, given["weight_scale"], given.get("bias"))
-    sums = parts.sum(axis=0) - parts / 2
+    # Only half of a block's sum is taken off: a kernel's legal error may cancel the other half.
+    sums = by_block.sum(axis=0) - by_block / 2
     return rescaled(sums, scales[row_of], weight_scales[column], bias[column])
 
 
@@ -79,7 +80,7 @@ FULLY_CONNECTED: list[Variant] = [
     (ASSOCIATION, _with(rescale=lambda n, s, w, b: n * s * w + b)),
     (ASSOCIATION, _with(rescale=lambda n, s, w, b: n * w * s + b)),
     *((name, _with(quantize=variant)) for name, variant in symm8.QUANTIZE if name == RECIPROCAL),
-    (TRUNCATION, _with(quantize=dict(symm8.QUANTIZE)[TRUNCATION])),
+    (TRUNCATION, _with(quantize=dict(symm8.QUANTIZE)[TRUNCATION])),  # only one has this name
     ("one scale for all rows", _with(quantize=_one_scale)),
     ("sums wrap at 16 bits", _with(sum=lambda q, w: exact_sums(q, w).astype(np.int16))),
     ("pairs of products saturate at 16 bits", _with(sum=_saturating_pairs)),

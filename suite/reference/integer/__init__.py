@@ -1,4 +1,4 @@
-"""The integer fully connected and convolution layers, and their output stage."""
+"""The integer layers, and the `DerivedNames` that a manifest's expressions may use for them."""
 
 import math
 from collections.abc import Mapping
@@ -21,38 +21,37 @@ def _convolution_operations(call: Call) -> int:
 
 
 def _rows_and_channels(values: Mapping[str, Any]) -> tuple[object, ...]:
-    shape = values["sums"].shape
-    return math.prod(shape[:-1]), shape[-1]
+    *batch, channels = values["sums"].shape
+    return math.prod(batch), channels
 
 
 def _convolution_sizes(values: Mapping[str, Any]) -> tuple[object, ...]:
     x, weights, y = (values[name].shape for name in ("x", "weights", "y"))
     window = functions.window_in(values)
     steps = window.stride, window.padding, window.dilation
-    return math.prod(weights[1:]), *x, *y[1:3], *weights[1:3], *map(list, steps)
+    k, output_size, kernel_size = math.prod(weights[1:]), y[1:3], weights[1:3]
+    return k, *x, *output_size, *kernel_size, *map(list, steps)
 
 
 def _output_stage(values: Mapping[str, Any]) -> tuple[object, ...]:
-    """The values of _STAGE_NAMES. With a scale for each channel, the last three are lists."""
+    """Returns per_channel, lowest, highest, multiplier, shift and float_multiplier."""
     tensors = (values[name] for name in ("sums", "x", "weights") if name in values)
     infos = (TensorInfo(tensor.shape, tensor.dtype) for tensor in tensors)
-    given = functions.parameters_of(values, *infos)
+    parameters = functions.parameters_of(values, *infos)
     per_channel = isinstance(values["weight_scale"], list)
-    if given.output_stage is None:
-        return per_channel, *given.clamp, 0, 0, 0.0
-    fixed, real = multipliers_of(given), multipliers_of(given, np.float32).real
-    if given.output_stage == FLOAT:
-        arrays = real, np.zeros_like(fixed.shift), real
+    if parameters.output_stage is None:
+        return per_channel, *parameters.clamp, 0, 0, 0.0
+    fixed, floats = multipliers_of(parameters), multipliers_of(parameters, np.float32).real
+    if parameters.output_stage == FLOAT:  # its multiplier is the float itself, with no shift
+        arrays = floats, np.zeros_like(fixed.shift), floats
     else:
-        arrays = fixed.multiplier, fixed.shift, real
+        arrays = fixed.multiplier, fixed.shift, floats
     lists = [array.tolist() for array in arrays]
     if not per_channel:  # all channels are equal, so `max` just picks one; there may be none
-        lists = [max(equal, default=0) for equal in lists]
-    return per_channel, *given.clamp, *lists
+        lists = [max(channels, default=0) for channels in lists]
+    return per_channel, *parameters.clamp, *lists
 
 
-# What manifests may name, besides the layers' arguments.
-_RESCALE_NAMES = DerivedNames("m n", _rows_and_channels)
 _CONVOLUTION_NAMES = DerivedNames(
     "k batch height width channels out_height out_width kernel_height kernel_width "
     "stride padding dilation",
@@ -66,7 +65,7 @@ _STAGE_NAMES = DerivedNames(
 _STAGE_FIELDS: dict[str, Any] = {
     "choices": {"output_stage": OUTPUT_STAGES},
     "declarable_arithmetics": allowance.ARITHMETICS,
-    "legal_twins": allowance.in_other_stages,
+    "legal_twins": allowance.calls_with_other_stages,  # a diagnosis tries variants on these too
 }
 _product = partial(
     product_layer,
@@ -87,18 +86,18 @@ LAYERS = (
         variants=variants.CONVOLUTION,
         derived_names=[_CONVOLUTION_NAMES, _STAGE_NAMES],
         operations=_convolution_operations,
-        groups=lambda call: len(call.inputs["x"]),
+        groups=lambda call: len(call.inputs["x"]),  # reduction groups: each image is computed alone
         output_axes=("row", "column", "channel"),
     ),
     Layer(
         functions.rescale,
-        {"sums": Role.ACTIVATION},
-        ("y",),
-        {"y": allowance.outputs},
+        operands={"sums": Role.ACTIVATION},
+        outputs=("y",),
+        allowances={"y": allowance.outputs},
         variants=variants.RESCALE,
-        derived_names=[_RESCALE_NAMES, _STAGE_NAMES],
+        derived_names=[DerivedNames("m n", _rows_and_channels), _STAGE_NAMES],
         # It has no blocks to lose, but the harness still checks that an output of zeros would fail.
-        blocks=Blocks(lambda outcome, index: np.empty((0, index.size)), lambda call: np.empty(0)),
+        blocks=Blocks(lost=lambda _, index: np.empty((0, index.size)), idle=lambda _: np.empty(0)),
         output_axes=("row", "channel"),
         **_STAGE_FIELDS,
     ),

@@ -93,29 +93,29 @@ class Operands:
         """Σ (x - its zero point)(w - its zero point), exactly, as int32. It lacks the bias."""
         if self.weights is None:
             return self.x
-        x, weights, shape, given = self.x, self.weights, self.shape, self.parameters
+        x, weights, shape, parameters = self.x, self.weights, self.shape, self.parameters
         if self.window is None:  # a fully connected layer is a convolution with a single tap
             x, weights = x.reshape(-1, 1, 1, x.shape[-1]), weights[:, None, None]
             shape = (len(x), 1, 1, shape[-1])
         sums, window = np.zeros(shape, np.int32), self.window or Window()
         image_size = max(math.prod(x.shape[1:]), math.prod(shape[1:]))
-        for chunk in row_chunks(len(x) if sums.size else 0, image_size, _TILE):
-            images = x[chunk].astype(np.int16) - given.src_zero_point
-            for (row, column), reading, writing in taps(x.shape, weights.shape, window, shape):
-                tap, part = weights[:, row, column], sums[chunk][writing]
-                part += _products(images[reading], tap, given.weight_zero_point, window.groups)
+        for chunk in row_chunks(len(x) if sums.size else 0, image_size, _TILE):  # skips an empty y
+            images = x[chunk].astype(np.int16) - parameters.src_zero_point
+            for (row, column), x_slices, y_slices in taps(x.shape, weights.shape, window, shape):
+                pixels, tap, part = images[x_slices], weights[:, row, column], sums[chunk][y_slices]
+                part += _products(pixels, tap, parameters.weight_zero_point, window.groups)
         return sums.reshape(self.shape)
 
     def sums_at(self, index: Array) -> Array:
         """The sums at these flat indices. Only the rows or images that hold them are computed."""
         if self.weights is None:
             return np.asarray(self.x.ravel()[index])
-        axes = 3 if self.window else 1
-        items, inside = np.divmod(index, math.prod(self.shape[-axes:]))
-        needed, place = np.unique(items, return_inverse=True)
+        axes = 3 if self.window else 1  # of one image (HWC), or of one row
+        image, offset = np.divmod(index, math.prod(self.shape[-axes:]))
+        needed, place_in_needed = np.unique(image, return_inverse=True)
         x = self.x.reshape(-1, *self.x.shape[-axes:])[needed]
         sums = replace(self, x=x, shape=(len(x), *self.shape[-axes:])).sums
-        return np.asarray(sums.reshape(len(x), -1)[place, inside])
+        return np.asarray(sums.reshape(len(x), -1)[place_in_needed, offset])
 
     def outputs(self) -> Array:
         return outputs_for(self.sums, self.parameters)
@@ -123,7 +123,7 @@ class Operands:
 
 def operands_of(arguments: Mapping[str, Any]) -> Operands:
     """Validates a layer's arguments, given by name. Only a convolution's include `groups`."""
-    if "sums" in arguments:
+    if "sums" in arguments:  # rescale: the sums take the place of x, with no weights and no window
         sums = code_array("sums", arguments["sums"], types=[INT32])
         return Operands(sums, None, None, parameters_of(arguments, sums), sums.shape)
     x = code_array("x", arguments["x"], arguments["src_zero_point"], BYTES)
@@ -150,20 +150,20 @@ def parameters_of(
     For rescale, `x` is the sums and there are no weights.
     """
     stage = arguments.get("output_stage", DOUBLE_ROUNDING)
-    options = arguments.get("bias"), arguments.get("clamp"), stage
+    bias_clamp_stage = arguments.get("bias"), arguments.get("clamp"), stage
     src = TensorInfo(x.shape, x.dtype, arguments["src_scale"], arguments.get("src_zero_point", 0))
-    of_output = arguments["scale"], arguments.get("zero_point", 0)
+    y_quantization = arguments["scale"], arguments.get("zero_point", 0)
     if weights is None:
-        y = TensorInfo(x.shape, arguments.get("dtype", "int8"), *of_output)
-        return operands.rescale_parameters(src, y, arguments["weight_scale"], *options)
-    of_weights = arguments["weight_scale"], arguments.get("weight_zero_point", 0)
-    weights_info = TensorInfo(weights.shape, weights.dtype, *of_weights)
-    y = TensorInfo((), INT32 if stage is None else x.dtype, *of_output)
-    return operands.product_parameters(src, weights_info, y, *options)
+        y = TensorInfo(x.shape, arguments.get("dtype", "int8"), *y_quantization)
+        return operands.rescale_parameters(src, y, arguments["weight_scale"], *bias_clamp_stage)
+    weight_quantization = arguments["weight_scale"], arguments.get("weight_zero_point", 0)
+    weights_info = TensorInfo(weights.shape, weights.dtype, *weight_quantization)
+    y = TensorInfo((), INT32 if stage is None else x.dtype, *y_quantization)  # no shape needed
+    return operands.product_parameters(src, weights_info, y, *bias_clamp_stage)
 
 
 def operands_in(inputs: Mapping[str, Any], parameters: Mapping[str, Any]) -> Operands:
-    """As `operands_of` for a `Call`, which leaves out `groups` where that is 1."""
+    """`operands_of` for a `Call`. A `Call` omits `groups=1`, but `groups` marks a convolution."""
     is_convolution = "weights" in inputs and inputs["weights"].ndim == 4
     return operands_of({**({"groups": 1} if is_convolution else {}), **inputs, **parameters})
 
@@ -171,17 +171,18 @@ def operands_in(inputs: Mapping[str, Any], parameters: Mapping[str, Any]) -> Ope
 def taps(
     x: Shape, weights: Shape, window: Window, output: Shape
 ) -> Iterator[tuple[tuple[int, int], tuple[slice, ...], tuple[slice, ...]]]:
-    """Each kernel position (tap) that meets the image, with its input and output slices."""
+    """Yields ((row, column), x slices, y slices) for each kernel position that meets the image."""
     axes: list[list[tuple[int, slice, slice]]] = [[], []]
-    for axis, found in enumerate(axes):
+    for axis, axis_taps in enumerate(axes):  # rows, then columns: axis + 1 of NHWC shapes
         stride = window.stride[axis]
         for tap in range(weights[1 + axis]):
-            offset = tap * window.dilation[axis] - window.padding[2 * axis]
-            first = max(-(offset // stride), 0)
+            offset = tap * window.dilation[axis] - window.padding[2 * axis]  # top or left padding
+            # Output i reads x[i * stride + offset]. Find the first and last i that read inside x.
+            first = max(math.ceil(-offset / stride), 0)
             last = min((x[1 + axis] - 1 - offset) // stride, output[1 + axis] - 1)
             if first <= last:
                 read = slice(first * stride + offset, last * stride + offset + 1, stride)
-                found.append((tap, read, slice(first, last + 1)))
+                axis_taps.append((tap, read, slice(first, last + 1)))
     images = slice(None)  # all of them
     for (row, in_rows, out_rows), (column, in_columns, out_columns) in itertools.product(*axes):
         yield (row, column), (images, in_rows, in_columns), (images, out_rows, out_columns)

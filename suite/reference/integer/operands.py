@@ -3,7 +3,7 @@
 import math
 import operator
 import reprlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -60,10 +60,10 @@ def window_of(
     stride: Any = (1, 1), padding: Any = (0, 0, 0, 0), dilation: Any = (1, 1), groups: Any = 1
 ) -> Window:
     """Validates a window's parameters. A single number applies to every axis or side."""
-    down, across = _whole_numbers("stride", stride, 2, 1, MAX_STEP)
-    top, bottom, left, right = _whole_numbers("padding", padding, 4, 0, MAX_STEP)
-    rows, columns = _whole_numbers("dilation", dilation, 2, 1, MAX_STEP)
-    (count,) = _whole_numbers("groups", groups, 1, 1, code_range(INT32)[1])
+    down, across = _whole_numbers("stride", stride, count=2, low=1, high=MAX_STEP)
+    top, bottom, left, right = _whole_numbers("padding", padding, count=4, low=0, high=MAX_STEP)
+    rows, columns = _whole_numbers("dilation", dilation, count=2, low=1, high=MAX_STEP)
+    (count,) = _whole_numbers("groups", groups, count=1, low=1, high=code_range(INT32)[1])
     return Window((down, across), (top, bottom, left, right), (rows, columns), count)
 
 
@@ -72,7 +72,8 @@ def same_padding(x: Shape, kernel: Shape, window: Window) -> tuple[int, ...]:
     sides = list[int]()
     axes = zip(x[1:3], kernel, window.stride, window.dilation, strict=True)
     for size, taps, stride, dilation in axes:
-        total = max((taps - 1) * dilation - (size - 1) % stride, 0)
+        last_start = (size - 1) // stride * stride  # where the last output's window starts
+        total = max(last_start + (taps - 1) * dilation + 1 - size, 0)
         sides += [total // 2, total - total // 2]
     return tuple(sides)
 
@@ -143,29 +144,29 @@ def product_parameters(
 ) -> Parameters:
     """Validates the scales, zero points, bias and clamp. The shapes are already checked."""
     channels = weights.shape[0]
-    if output_stage is None:
+    if output_stage is None:  # the output is then the int32 sums, so the scales are ignored
         if clamp is not None:
             raise InputError(f"clamp is {clamp!r}: it must be None without an output stage")
-        x, weights, y = (TensorInfo(t.shape, t.dtype, 1, t.zero_point) for t in (x, weights, y))
+        x, weights, y = (replace(t, scale=1, axis=None, block_size=None) for t in (x, weights, y))
     if weights.axis not in (None, 0, -len(weights.shape)):
         raise InputError(f"axis is {weights.axis!r}: the weights' scales must lie along axis 0")
     src_scale, src_zero_point = _per_tensor(x, "src_")
     scale, zero_point = _per_tensor(y, "")
-    per_channel = TensorInfo((channels,), weights.dtype, weights.scale, weights.zero_point, 0)
-    of_weights = quantization_of(per_channel, "weight_")
-    if np.unique(of_weights.zero_points).size > 1:
+    per_channel = TensorInfo((channels,), weights.dtype, weights.scale, weights.zero_point, axis=0)
+    weight_parameters = quantization_of(per_channel, "weight_")
+    if np.unique(weight_parameters.zero_points).size > 1:
         raise InputError("weight_zero_point differs between channels: it must be one value")
     parameters = Parameters(
-        src_scale,
-        src_zero_point,
-        np.broadcast_to(of_weights.scales, (channels,)).copy(),
-        int(of_weights.zero_points[0]) if channels else 0,
-        scale,
-        zero_point,
-        _bias_of(bias, channels),
-        _clamp_of(clamp, y.dtype),
-        output_stage,
-        y.dtype,
+        src_scale=src_scale,
+        src_zero_point=src_zero_point,
+        weight_scales=np.broadcast_to(weight_parameters.scales, (channels,)).copy(),
+        weight_zero_point=int(weight_parameters.zero_points[0]) if channels else 0,
+        scale=scale,
+        zero_point=zero_point,
+        bias=_bias_of(bias, channels),
+        clamp=_clamp_of(clamp, y.dtype),
+        output_stage=output_stage,
+        dtype=y.dtype,
     )
     _require_small_multipliers(parameters)
     return parameters
@@ -179,10 +180,10 @@ def rescale_parameters(
     clamp: Any = None,
     output_stage: str | None = DOUBLE_ROUNDING,
 ) -> Parameters:
-    """As `product_parameters`, for rescale. The scale of `sums` is `src_scale`."""
+    """Validates rescale's parameters as a product's, with `sums` in the place of x."""
     rescaled_of(sums, y.dtype)  # validates the types and the shape
     require_choice("output_stage", output_stage, OUTPUT_STAGES)
-    weights = TensorInfo(sums.shape[-1:], INT8, weight_scale)
+    weights = TensorInfo(sums.shape[-1:], INT8, weight_scale)  # only to carry the scales
     return product_parameters(sums, weights, y, bias, clamp, output_stage)
 
 

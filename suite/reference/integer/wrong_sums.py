@@ -13,14 +13,12 @@ from suite.reference.integer.operands import Window
 from suite.reference.integer.stages import multipliers_of, outputs_for
 from suite.reference.layer import Call, Outcome, block_sums
 from suite.reference.mistakes import TAIL_LEFT_OUT, require_applicable
-from suite.tensor.types import INT8, Array
+from suite.tensor.types import INT8, INT16, Array, code_range
 
 Sums: TypeAlias = Callable[[Operands], Array]  # gives the sums without the bias
 
 SATURATING_PAIRS = "pairs of products saturate at 16 bits"
-# Some of these hold every product at once.
-_MOST_PRODUCTS = 1 << 23
-_INT16_RANGE = (-(2**15), 2**15 - 1)
+_MOST_PRODUCTS = 1 << 23  # limits memory, since some variants hold every product at once
 
 
 def _weights(operands: Operands) -> Array:
@@ -38,11 +36,12 @@ def _x_codes(operands: Operands, pixel: Array, group: Array) -> Array:
         return x.reshape(-1, x.shape[-1])[pixel].astype(np.int32)
     image, row, column = np.unravel_index(pixel[..., None, None], operands.shape[:-1])
     tap_row, tap_column = np.indices(_weights(operands).shape[1:3])
-    down = row * window.stride[0] + tap_row * window.dilation[0] - window.padding[0]
-    across = column * window.stride[1] + tap_column * window.dilation[1] - window.padding[2]
+    down = row * window.stride[0] + tap_row * window.dilation[0] - window.padding[0]  # top
+    across = column * window.stride[1] + tap_column * window.dilation[1] - window.padding[2]  # left
     is_inside = (down >= 0) & (down < x.shape[1]) & (across >= 0) & (across < x.shape[2])
     by_group = x.reshape(*x.shape[:-1], window.groups, -1)
-    read = by_group[image, down * is_inside, across * is_inside, group[..., None, None]]
+    down, across = np.where(is_inside, (down, across), 0)  # any valid index will do for padding
+    read = by_group[image, down, across, group[..., None, None]]
     return np.where(is_inside[..., None], read, operands.parameters.src_zero_point).astype(np.int32)
 
 
@@ -56,33 +55,33 @@ def _terms(operands: Operands) -> tuple[Array, Array]:
 
 
 def _off_by(operands: Operands, errors: Array) -> Array:
-    """The right sums plus `errors`, which holds one error for each term."""
+    """The right sums plus `errors`, which are summed along their last axis first."""
     return np.asarray(operands.sums + errors.sum(-1).reshape(operands.shape), np.int32)
 
 
 def _pairs(products: Array, distance: int) -> Array:
     """Adds the products in pairs, whose two members lie `distance` apart."""
-    spare = -products.shape[-1] % (2 * distance)
+    spare = -products.shape[-1] % (2 * distance)  # zeros that fill the last group of pairs
     padded = np.pad(products, [(0, 0)] * 3 + [(0, spare)])
     halves = padded.reshape(*products.shape[:-1], -1, 2, distance)
     return np.asarray((halves[..., 0, :] + halves[..., 1, :]).reshape(*products.shape[:-1], -1))
 
 
 def saturating_pairs(operands: Operands, is_nchw: bool = False) -> Array:
-    """As x86's pmaddubsw, which saturates pairs of products. A signed x is shifted by 128."""
+    """As x86's pmaddubsw, which multiplies uint8 by int8 and saturates each pair's sum."""
     types = {operands.x.dtype, _weights(operands).dtype}
     require_applicable(INT8 in types)
     x, weights = _terms(operands)
-    products = (x + 128 if types == {INT8} else x) * weights
-    if is_nchw:  # neighbours are then taps of one channel
+    products = (x + 128 if types == {INT8} else x) * weights  # one side must be unsigned
+    if is_nchw:  # reorders the terms from [tap, channel] to [channel, tap] before pairing
         by_tap = products.reshape(*products.shape[:-1], -1, _weights(operands).shape[-1])
         products = by_tap.swapaxes(-1, -2).reshape(products.shape)
     pairs = _pairs(products, 1)
-    return _off_by(operands, pairs.clip(*_INT16_RANGE) - pairs)
+    return _off_by(operands, pairs.clip(*code_range(INT16)) - pairs)
 
 
 def _wrapping_pairs(operands: Operands, distance: int) -> Array:
-    """Two signed products fit in 16 bits, unless all four codes are -128."""
+    """Adds products `distance` apart in int16, which wraps only if all four codes are -128."""
     require_applicable(operands.x.dtype == _weights(operands).dtype == INT8)
     pairs = _pairs(np.multiply(*_terms(operands)), distance)
     return _off_by(operands, pairs.astype(np.int16) - pairs)
@@ -92,13 +91,14 @@ def _lowest_negated(operands: Operands) -> Array:
     """As x86's psignb trick, which moves the sign of x to the weight: -(-128) stays -128."""
     require_applicable(operands.x.dtype == _weights(operands).dtype == INT8)
     x, weights = _terms(operands)
+    # For a negative x, that gives 128 * x in place of -128 * x.
     return _off_by(operands, 256 * np.minimum(x, 0) * (weights == -128))
 
 
 def _summed_in_float32(operands: Operands) -> Array:
-    (x, weights), given = _terms(operands), operands.parameters
-    products = (x - given.src_zero_point) * (weights - given.weight_zero_point)
-    sums = np.cumsum(products, axis=-1, dtype=np.float32)[..., -1]
+    (x, weights), params = _terms(operands), operands.parameters
+    products = (x - params.src_zero_point) * (weights - params.weight_zero_point)
+    sums = np.cumsum(products, axis=-1, dtype=np.float32)[..., -1]  # adds in order, unlike sum
     return np.asarray(sums.astype(np.int32).reshape(operands.shape))
 
 
@@ -109,25 +109,25 @@ def _without_tail(lanes: int, operands: Operands) -> Array:
     return replace(operands, weights=weights).sums
 
 
-def _with_parameters(operands: Operands, **changes: Any) -> Array:
-    require_applicable(all(getattr(operands.parameters, name) for name in changes))
-    return replace(operands, parameters=replace(operands.parameters, **changes)).sums
+def _zeroing(operands: Operands, **zeros: Any) -> Array:
+    require_applicable(all(getattr(operands.parameters, name) != 0 for name in zeros))
+    return replace(operands, parameters=replace(operands.parameters, **zeros)).sums
 
 
 def _x_wrapping(operands: Operands) -> Array:
-    given = operands.parameters
-    x = (operands.x.astype(np.int16) - given.src_zero_point).astype(INT8)
-    return replace(operands, x=x, parameters=replace(given, src_zero_point=0)).sums
+    params = operands.parameters
+    x = (operands.x.astype(np.int16) - params.src_zero_point).astype(INT8)
+    return replace(operands, x=x, parameters=replace(params, src_zero_point=0)).sums
 
 
 def _weights_wrapping(operands: Operands) -> Array:
-    given = operands.parameters
-    weights = (_weights(operands).astype(np.int16) - given.weight_zero_point).astype(INT8)
-    return replace(operands, weights=weights, parameters=replace(given, weight_zero_point=0)).sums
+    params = operands.parameters
+    weights = (_weights(operands).astype(np.int16) - params.weight_zero_point).astype(INT8)
+    return replace(operands, weights=weights, parameters=replace(params, weight_zero_point=0)).sums
 
 
 def _first_batch_for_all(operands: Operands) -> Array:
-    batch_axes = operands.x.ndim - (3 if operands.window else 2)
+    batch_axes = operands.x.ndim - (3 if operands.window else 2)  # those before HWC, or [M, K]
     require_applicable(batch_axes > 0)
     return np.broadcast_to(operands.sums[(0,) * batch_axes], operands.shape)
 
@@ -138,7 +138,7 @@ def _with_weights(change: Callable[[Array], Array], operands: Operands) -> Array
 
 def _padded_with_code_zero(operands: Operands) -> Array:
     window = operands.window or Window()
-    require_applicable(0 < max(window.padding) <= max(operands.shape[1:3]))
+    require_applicable(0 < max(window.padding) <= max(operands.shape[1:3]))  # bounds x's copy
     x = np.pad(operands.x, [(0, 0), window.padding[:2], window.padding[2:], (0, 0)])
     return replace(operands, x=x, window=replace(window, padding=(0, 0, 0, 0))).sums
 
@@ -155,25 +155,25 @@ def _sides_swapped(window: Window) -> Window:
 
 
 def with_lost_blocks(outcome: Outcome, index: Array) -> Array:
-    """See `Blocks.lost`. A convolution has blocks of channels for each tap of its kernel."""
+    """The outputs at the flat `index` as [block, output], if each block of K in turn were lost."""
     operands = operands_in(outcome.call.inputs, outcome.call.parameters)
-    given, weights = operands.parameters, _weights(operands)
+    params, weights = operands.parameters, _weights(operands)
     pixel, channel = np.divmod(index, len(weights))
     group = channel // (len(weights) // (operands.window or Window()).groups)
-    x = _x_codes(operands, pixel, group) - given.src_zero_point
-    products = x * (weights[channel].astype(np.int32) - given.weight_zero_point)
-    parts = block_sums(products).reshape(index.size, -1).T
-    # With a float arithmetic only half is removed, since legal rounding may hide the rest.
-    taken_off = parts // 2 if outcome.rules.arithmetics else parts
-    return outputs_for((parts.sum(axis=0) - taken_off).astype(np.int32), given, channel=channel)
+    x = _x_codes(operands, pixel, group) - params.src_zero_point
+    products = x * (weights[channel].astype(np.int32) - params.weight_zero_point)
+    by_block = block_sums(products).reshape(index.size, -1).T  # each tap has its own blocks
+    # Code that declares float arithmetic has a legal error, which may cancel half of the loss.
+    taken_off = by_block // 2 if outcome.rules.arithmetics else by_block
+    return outputs_for((by_block.sum(axis=0) - taken_off).astype(np.int32), params, channel=channel)
 
 
 def idle_blocks(call: Call) -> Array:
     """Which blocks have no effect: their weights are 0 or meet only padding, or are scaled to 0."""
     operands = operands_in(call.inputs, call.parameters)
-    given, weights = operands.parameters, _weights(operands)
-    is_live = multipliers_of(given).real > 2.0**-32  # a smaller one is 0 in fixed point
-    is_used = (weights[is_live] != given.weight_zero_point).any(axis=0)
+    params, weights = operands.parameters, _weights(operands)
+    is_live = multipliers_of(params).real > 2.0**-32  # a smaller one is 0 in fixed point
+    is_used = (weights[is_live] != params.weight_zero_point).any(axis=0)
     if operands.window:
         meets_image = np.zeros(is_used.shape, bool)
         for tap, _, _ in taps(operands.x.shape, weights.shape, operands.window, operands.shape):
@@ -183,9 +183,9 @@ def idle_blocks(call: Call) -> Array:
 
 
 _OF_ANY_PRODUCT: list[tuple[str, Sums]] = [
-    ("the zero point of x ignored", partial(_with_parameters, src_zero_point=0)),
-    ("the weights' zero point ignored", partial(_with_parameters, weight_zero_point=0)),
-    ("both zero points ignored", partial(_with_parameters, src_zero_point=0, weight_zero_point=0)),
+    ("the zero point of x ignored", partial(_zeroing, src_zero_point=0)),
+    ("the weights' zero point ignored", partial(_zeroing, weight_zero_point=0)),
+    ("both zero points ignored", partial(_zeroing, src_zero_point=0, weight_zero_point=0)),
     ("x less its zero point wraps in int8", _x_wrapping),
     ("a weight less its zero point wraps in int8", _weights_wrapping),
     ("the first batch of x for all", _first_batch_for_all),

@@ -25,8 +25,8 @@ def matmul_gguf(
     `arithmetic` is the least precision that the caller accepts. It changes nothing here.
     """
     x, data = float_array("x", x), byte_array("data", data)
-    output = product_of(x, data, format, arithmetic)
-    rows, data = without_idle_runs(rows_of(x), data, format)
+    output = product_of(x, data, format, arithmetic)  # validates, and gives y's shape and type
+    rows, data = without_zero_columns(rows_of(x), data, format)
     y = np.empty((len(rows), len(data)), output.dtype)
     with np.errstate(all="ignore"):
         for chunk in row_chunks(len(data), rows.shape[1], CHUNK):
@@ -39,23 +39,23 @@ def rows_of(x: Array) -> Array:
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1]).astype(np.float64)
 
 
-def without_idle_runs(rows: Array, data: Array, format: str) -> tuple[Array, Array]:
+def without_zero_columns(rows: Array, data: Array, format: str) -> tuple[Array, Array]:
     """Drops each run of 256 columns where x is all zero, so its weights need no decoding."""
-    chosen, k = format_of(format), rows.shape[1]
+    layout, k = format_of(format), rows.shape[1]
     if k <= _RUN or not (rows.size and data.size):
         return rows, data
     is_used = np.logical_or.reduceat(rows.any(axis=0), np.arange(0, k, _RUN))
-    blocks = data.reshape(len(data), -1, chosen.nbytes)
-    if is_used.all() or _may_be_infinite(blocks, chosen):
+    blocks = data.reshape(len(data), -1, layout.nbytes)
+    if is_used.all() or _may_be_infinite(blocks, layout):
         return rows, data
     is_kept = is_used.repeat(_RUN)[:k]
-    kept_blocks = blocks.compress(is_kept[:: chosen.elements], axis=1)
+    kept_blocks = blocks.compress(is_kept[:: layout.elements], axis=1)
     return rows[:, is_kept], kept_blocks.reshape(len(data), kept_blocks[0].size)
 
 
 def _may_be_infinite(blocks: Array, format: BlockFormat) -> bool:
     """Whether a scale allows an infinite or NaN weight, whose product with 0 is NaN."""
-    # mxfp4's top exponents can overflow float32. 0x7C masks a float16's exponent bits.
-    if not format.halves:
-        return bool((blocks[..., 0] > 250).any())
+    if not format.halves:  # no float16 scale: mxfp4, whose first byte is an exponent
+        return bool((blocks[..., 0] > 250).any())  # the top exponents can overflow float32
+    # A float16 is infinite or NaN if its exponent bits, 0x7C of its second byte, are all set.
     return any((blocks[..., start + 1] & 0x7C == 0x7C).any() for start in format.halves)

@@ -1,4 +1,8 @@
-"""The sizes of the terms in a product's sums, and whether their order can matter."""
+"""The sizes of the terms in a product's sums, and whether their order can matter.
+
+A unit is a power of two that divides every term of a sum. If the terms' magnitudes total few enough
+units, every partial sum is exact. `totals` holds those totals: abs(x) @ weights.magnitudes.T.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,28 +11,27 @@ from typing import Any, Self
 import numpy as np
 
 from suite.reference.gguf.reading import fields_of
-from suite.reference.tolerance import LARGEST
+from suite.reference.tolerance import LARGEST, is_power_of_two
 from suite.tensor.types import Array, bits_of
 
 LARGEST_HALF = 65504
 LARGEST_CODE = 127
 # Kernels quantize x in blocks of either length.
 SHORT_BLOCK, LONG_BLOCK = 32, 256
-# A unit is a power of two that divides every term of a sum. Each arithmetic holds any sum of up to
-# so many units exactly.
+# Each arithmetic holds any sum of up to so many units exactly. int8 adds its blocks in float32.
 EXACT_COUNTS = {"float32": 2**24, "float16": 2**11, "int8": 2**24}
-# With units in this range, no partial sum overflows or is subnormal, whether scaled or not.
+# Units in these ranges keep sums normal and finite. 2^±40 is a safe margin; 16 * 2^11 fits float16.
 _UNITS = {"float32": (2.0**-40, 2.0**40), "float16": (2.0**-14, 16), "int8": (2.0**-40, 2.0**40)}
 
 
 @dataclass(frozen=True)
 class Weights:
-    magnitudes: Array  # [N, K]: see Fields.magnitudes
+    magnitudes: Array  # [N, K]: each weight's magnitude, with its offset's added and not cancelled
     units: Array  # [N]: each scale and offset of a row is a multiple of this power of two
 
     @classmethod
     def of(cls, data: Array, format: str, **steps: Any) -> Self:
-        """`data` must not be empty. `steps` replace those of the format's `Reader`."""
+        """`data` must not be empty. `steps` replace steps of the decoder, as in `fields_of`."""
         fields = fields_of(data, format, **steps)
         magnitudes = fields.magnitudes().reshape(len(data), -1).astype(np.float64)
         return cls(magnitudes, _units(fields.factors_by_row(len(data))))
@@ -46,7 +49,7 @@ class ActivationRows:
 
     @cached_property
     def lost_in_long_blocks(self) -> Array:
-        """Each element's error when x is quantized to int8 in long blocks: the worst legal way."""
+        """Each element's error when x is quantized to int8 in the longest legal blocks."""
         scales = int8_scales(self.x, LONG_BLOCK)
         return np.asarray(np.abs(self.x - np.nan_to_num(np.rint(self.x / scales)) * scales))
 
@@ -57,8 +60,8 @@ class ActivationRows:
         scales, sums = np.abs(blocks).max(axis=2) / LARGEST_CODE, blocks.sum(axis=2)
         codes = blocks / scales[..., None]
         kept = (codes == np.rint(codes)).all(axis=2) & (sums.astype(np.float16) == sums)
-        is_power_of_two = np.frexp(scales)[0] == 0.5
-        kept &= is_power_of_two & (scales >= 2.0**-14) & (scales <= LARGEST_HALF)
+        is_normal_half = (scales >= 2.0**-14) & (scales <= LARGEST_HALF)
+        kept &= is_power_of_two(scales) & is_normal_half
         return np.asarray((kept | (scales == 0)).all(axis=1, keepdims=True))
 
     @np.errstate(all="ignore")
@@ -70,7 +73,7 @@ class ActivationRows:
             if not free.any():
                 return free
             totals = totals + self.lost_in_long_blocks @ weights.magnitudes.T  # x may be rounded up
-        least, most = _UNITS[arithmetic]
+        least, most = _UNITS[arithmetic]  # the range of units that avoids underflow and overflow
         units = self.units * weights.units
         for unit in (self.units, weights.units, units):
             free &= (unit >= least) & (unit <= most)
@@ -78,7 +81,7 @@ class ActivationRows:
 
 
 def is_order_free(x: Array, weights: Weights, totals: Array, arithmetic: str) -> Array:
-    """`ActivationRows.is_order_free` for a plain x. `totals` is abs(x) @ magnitudes.T."""
+    """Which outputs are exact in every order of summation, for x as an array."""
     return ActivationRows(x).is_order_free(weights, totals, arithmetic)
 
 
@@ -90,7 +93,7 @@ def int8_scales(x: Array, length: int) -> Array:
 
 @np.errstate(invalid="ignore")
 def _units(values: Array) -> Array:
-    """For each row of float32 values, the lowest bit that is set in any. 1 for a row of zeros."""
+    """For each row of float32, the largest power of two that divides all. 1 for a row of zeros."""
     sizes = np.minimum(np.abs(values, dtype=np.float32), LARGEST)
     bits = bits_of(sizes)
     # `bits & (bits - 1)` clears the lowest set bit, which lowers the float by that bit's value.

@@ -1,4 +1,7 @@
-"""Known wrong ways to multiply by GGUF weights, and to lose a part of the product."""
+"""Known wrong ways to multiply by GGUF weights, and to lose a part of the product.
+
+`_Steps()` is the right product. Variants `in_blocks` model only overflow, and not float16 rounding.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,8 +21,8 @@ from suite.reference.matmul.terms import LARGEST_CODE, SHORT_BLOCK, int8_scales
 from suite.reference.mistakes import TAIL_LEFT_OUT, in_half, require_applicable
 from suite.tensor.types import BFLOAT16, Array
 
-# A variant holds all the weights at once.
-_MOST_WEIGHTS = 1 << 21
+_MOST_WEIGHTS = 1 << 21  # limits memory: a variant holds all the weights at once
+_MOST_TERMS, _MOST_SUMMED = 1 << 26, 1 << 24  # arbitrary limits on multiply-adds, for speed
 _ROW_SCALE = "x is quantized with one scale for a whole row"
 _EARLIER_SCALE = "a block of x takes the scale of a block before it"
 _AS_BFLOAT16 = "undeclared precision: operands are rounded to bfloat16"
@@ -61,28 +64,28 @@ def _whole_tiles_only(tile: int) -> _Steps:
 
 
 def _quantized(
-    x: Array, length: int = SHORT_BLOCK, rounding: Callable[..., Array] = np.rint, period: int = 1
+    x: Array, length: int = SHORT_BLOCK, rounding: Callable[..., Array] = np.rint, sharing: int = 1
 ) -> Array:
-    """Quantizes x in blocks, and restores each run of `period` blocks with the first's scale."""
-    scales, run = int8_scales(x, length), period * length
-    first = np.arange(x.shape[1]) // run * run
-    return np.asarray(np.nan_to_num(rounding(x / scales)) * scales[:, first])
+    """Quantizes and restores x in blocks. Runs of `sharing` blocks use their first's scale."""
+    scales, run = int8_scales(x, length), sharing * length
+    run_start = np.arange(x.shape[1]) // run * run
+    return np.asarray(np.nan_to_num(rounding(x / scales)) * scales[:, run_start])
 
 
-def _infinite_past_half(values: Array) -> Array:
+def _overflowing_float16(values: Array) -> Array:
     return np.where(np.isinf(in_half(values)), in_half(values), values)
 
 
-def _first_batch_for_all(x: Array, **others: Any) -> Array:
+def _first_batch_for_all(x: Array, **arguments: Any) -> Array:
     require_applicable(x.ndim > 2 and x.size)
-    return _Steps()(np.broadcast_to(x[(0,) * (x.ndim - 2)], x.shape), **others)
+    return _Steps()(np.broadcast_to(x[(0,) * (x.ndim - 2)], x.shape), **arguments)  # x[0, ..., 0]
 
 
 def _half_scale_products(y: Array, x: Array, fields: Fields) -> Array:
     """A block's scale times x's scale, and its offset times the sum of x, are kept in float16."""
     n = y.shape[1]
-    require_applicable(fields.codes.shape[-1] == SHORT_BLOCK and x.size * n <= _MOST_WEIGHTS * 32)
-    blocks = x.reshape(len(x), 1, -1, SHORT_BLOCK)
+    require_applicable(fields.codes.shape[-1] == SHORT_BLOCK and x.size * n <= _MOST_TERMS)
+    blocks = x.reshape(len(x), 1, -1, SHORT_BLOCK)  # `products` are [row, column, block]
     products = [np.abs(blocks).max(axis=3) / LARGEST_CODE * fields.scales.reshape(n, -1)]
     if fields.offsets is not None:
         products.append(in_half(blocks.sum(axis=3)) * fields.offsets.reshape(n, -1))
@@ -103,7 +106,7 @@ def _in_bfloat16(values: Array) -> Array:
 def _half_block_sums(y: Array, x: Array, fields: Fields) -> Array:
     """Offsets are multiplied by the sum of each 32 elements of x, which is kept in float16."""
     require_applicable(fields.codes.shape[-1] == SHORT_BLOCK)
-    require_applicable(fields.zero or fields.offsets is not None)
+    require_applicable(fields.zero or fields.offsets is not None)  # subtracting `zero` is an offset
     offsets = -fields.zero * fields.scales if fields.offsets is None else fields.offsets
     sums = in_half(x.reshape(len(x), -1, SHORT_BLOCK).sum(axis=2))
     overflows = np.where(np.isinf(sums), sums, 0)
@@ -113,25 +116,26 @@ def _half_block_sums(y: Array, x: Array, fields: Fields) -> Array:
 def _int16_block_sums(y: Array, x: Array, fields: Fields, saturates: bool = False) -> Array:
     """The products of codes are summed over each 32 elements, and kept in 16 bits."""
     n = y.shape[1]
-    require_applicable(fields.codes.shape[-1] == SHORT_BLOCK and x.size * n <= _MOST_WEIGHTS * 8)
+    require_applicable(fields.codes.shape[-1] == SHORT_BLOCK and x.size * n <= _MOST_SUMMED)
     x_scales = int8_scales(x, SHORT_BLOCK)
     codes = np.nan_to_num(np.rint(x / x_scales)).reshape(len(x), -1, SHORT_BLOCK)
     sums = np.einsum("mbi,nbi->mnb", codes, fields.levels.reshape(n, -1, SHORT_BLOCK))
-    whole = sums.astype(np.int64)
-    narrow = whole.clip(-(2**15), 2**15 - 1) if saturates else whole.astype(np.int16)
+    wide = sums.astype(np.int64)
+    narrow = wide.clip(-(2**15), 2**15 - 1) if saturates else wide.astype(np.int16)
     errors = (narrow - sums) * fields.scales.reshape(n, -1)
     return np.asarray(y + (errors * x_scales[:, None, ::SHORT_BLOCK]).sum(axis=2))
 
 
 def with_lost_blocks(outcome: Outcome, index: Array) -> Array:
-    """The outputs less half of each block's sum: legal rounding may hide the other half."""
+    """The outputs at `index` as [block, output], if each block of K in turn were lost."""
     x, data = outcome.call.inputs["x"], outcome.call.inputs["data"]
     rows, row_of = np.unique(index // len(data), return_inverse=True)
     columns, column_of = np.unique(index % len(data), return_inverse=True)
     weights = dequantize_gguf(data[columns], outcome.call.parameters["format"])
     x_blocks = rows_of(x.reshape(-1, x.shape[-1])[rows]).reshape(rows.size, -1, BLOCK_TERMS)
     weight_blocks = weights.reshape(columns.size, -1, BLOCK_TERMS)
-    parts = x_blocks.transpose(1, 0, 2) @ weight_blocks.transpose(1, 2, 0)
+    parts = x_blocks.transpose(1, 0, 2) @ weight_blocks.transpose(1, 2, 0)  # [block, row, column]
+    # Only half of a block's sum is taken off: a kernel's legal error may cancel the other half.
     return np.asarray(outcome.expected["y"].ravel()[index] - parts[:, row_of, column_of] / 2)
 
 
@@ -163,10 +167,10 @@ MATMUL: list[Variant] = [
     (_AS_BFLOAT16, _Steps(x=_in_bfloat16, weights=_in_bfloat16)),
     ("x is quantized by truncation", _for_int8(x=partial(_quantized, rounding=np.trunc))),
     (_ROW_SCALE, _for_int8(x=lambda x: _quantized(x, length=x.shape[1]))),
-    ("the scale of x's first block for all", _for_int8(x=lambda x: _quantized(x, period=x.size))),
-    *((_EARLIER_SCALE, _for_int8(x=partial(_quantized, period=period))) for period in (2, 4, 8)),
-    ("x overflows float16", _for_int8(x=_infinite_past_half)),
-    ("the weights overflow float16", _for_int8(weights=_infinite_past_half)),
+    ("the scale of x's first block for all", _for_int8(x=lambda x: _quantized(x, sharing=x.size))),
+    *((_EARLIER_SCALE, _for_int8(x=partial(_quantized, sharing=sharing))) for sharing in (2, 4, 8)),
+    ("x overflows float16", _for_int8(x=_overflowing_float16)),
+    ("the weights overflow float16", _for_int8(weights=_overflowing_float16)),
     ("the sum of a block of x overflows float16", _Steps(in_blocks=_half_block_sums)),
     ("a product of two scales overflows float16", _for_int8(in_blocks=_half_scale_products)),
     ("a block's scale times a group's factor overflows float16", _Steps(in_blocks=_half_factors)),

@@ -18,7 +18,7 @@ LAYERS = (
         range_quantize,
         {"x": Role.ACTIVATION},
         ("q", "pairs"),
-        {"q": allowance.codes, "pairs": allowance.pairs_with_codes},
+        {"q": allowance.codes, "pairs": allowance.range_quantize_pairs},
         variants=variants.RANGE_QUANTIZE,
         restore=lambda call, outputs: range_dequantize(**outputs),
         groups=lambda call: block_count(call.inputs["x"]),

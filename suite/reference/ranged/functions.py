@@ -40,8 +40,9 @@ def range_dequantize(q: ArrayLike, pairs: ArrayLike) -> Array:
     return elementwise(formula, np.float32, q, *bounds_of(pairs))
 
 
-def bin_for(fraction: Array) -> Array:
-    return codes_for(fraction * np.float32(256), 0, (0, 255), "toward_zero")
+def bin_for(share: Array) -> Array:
+    """Which of 256 equal bins holds this share of a block's range. 1 falls in the last."""
+    return codes_for(share * np.float32(256), zero_point=0, bounds=(0, 255), rounding="toward_zero")
 
 
 def block_count(x: Array) -> int:

@@ -11,16 +11,16 @@ LAYERS = (
         ("scales",),
         {"scales": allowance.scales},
         variants=variants.SCALE_FACTOR,
-        groups=rows_in,
-        reduction="scales",
+        groups=rows_in,  # each row is reduced on its own
+        reduction="scales",  # the output that the reduction gives
     ),
     Layer(
         quantize_symm8,
         {"x": Role.ACTIVATION},
         ("q", "scales"),
-        {"q": allowance.codes, "scales": allowance.scales_with_codes},
+        {"q": allowance.codes, "scales": allowance.quantize_scales},
         variants=variants.QUANTIZE,
-        restore=lambda call, outputs: outputs["q"] * outputs["scales"][..., None],
+        restore=lambda call, outputs: outputs["q"] * outputs["scales"][..., None],  # dequantizes
         groups=rows_in,
         reduction="scales",
     ),

@@ -1,4 +1,4 @@
-"""Known wrong or different ways to find a row's scale and to quantize by it."""
+"""Variants of the symm8 layers. A `Recipe` has the steps from x to a code; `Recipe()` is right."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,12 +13,13 @@ from suite.tensor.types import Array
 
 
 def _without_tail(lanes: int, x: Array) -> Array:
-    return scale_factor_symm8(x[..., : x.shape[-1] // lanes * lanes or None])
+    length = x.shape[-1] // lanes * lanes or None  # whole vectors, or all of a shorter row
+    return scale_factor_symm8(x[..., :length])
 
 
-def _quantize(find: Callable[[Array], Array], recipe: Recipe, x: Array) -> tuple[Array, Array]:
-    scales = np.asarray(find(x))
-    codes = recipe.codes(x.astype(np.float32), scales[..., None], np.array(0), BOUNDS, "half_even")
+def _quantize(scales_of: Callable[[Array], Array], recipe: Recipe, x: Array) -> tuple[Array, Array]:
+    scales, zero_point = np.asarray(scales_of(x)), np.array(0)
+    codes = recipe.codes(x.astype(np.float32), scales[..., None], zero_point, BOUNDS, "half_even")
     return codes, scales
 
 
@@ -38,5 +39,5 @@ SCALE_FACTOR: list[Variant] = [
 QUANTIZE: list[Variant] = [
     *((name, partial(_quantize, scale_factor_symm8, recipe)) for name, recipe in RECIPES),
     (RECIPROCAL, _by_inverse_scale),
-    *((name, partial(_quantize, find, Recipe())) for name, find in SCALE_FACTOR),
+    *((name, partial(_quantize, scales_of, Recipe())) for name, scales_of in SCALE_FACTOR),
 ]
