@@ -45,7 +45,7 @@ def device_info(
 
     The last two arguments limit the memory, where the process cannot use all that is reported.
     """
-    floats, extensions = ask(Number.SINGLE_FP_CONFIG), tuple(ask(Text.EXTENSIONS).split())
+    fp_flags, extensions = ask(Number.SINGLE_FP_CONFIG), tuple(ask(Text.EXTENSIONS).split())
     memory = min(ask(Number.GLOBAL_MEM_SIZE), most_bytes)
     item_sizes = tuple(ask(Number.MAX_WORK_ITEM_SIZES))
     kinds = [kind for kind, bit in (("cpu", _CPU), ("gpu", _GPU)) if ask(Number.TYPE) & bit]
@@ -59,7 +59,7 @@ def device_info(
     if ask(Number.IMAGE_SUPPORT):
         optional["max_image2d_size"] = ask(Number.IMAGE2D_MAX_WIDTH), ask(Number.IMAGE2D_MAX_HEIGHT)
         optional["max_image_buffer_pixels"] = ask(Number.IMAGE_MAX_BUFFER_SIZE)
-    return DeviceInfo(
+    return DeviceInfo(  # each `min` also keeps a driver's absurd answer within bounds
         name=ask(Text.NAME).strip(),
         kind=kinds[0] if kinds else "other",
         vendor=ask(Text.VENDOR),
@@ -76,13 +76,13 @@ def device_info(
         reported_cache_bytes=min(ask(Number.GLOBAL_MEM_CACHE_SIZE), memory),
         local_memory_bytes=min(ask(Number.LOCAL_MEM_SIZE), memory),
         max_work_group=min(ask(Number.MAX_WORK_GROUP_SIZE), item_sizes[0]),
-        float_width=min(ask(Number.NATIVE_VECTOR_WIDTH_FLOAT), 1 << 16),
-        exact_divide=bool(floats & _EXACT_DIVIDE),
-        has_fma=bool(floats & _FMA),
-        keeps_subnormals=bool(floats & _DENORM),
+        float_width=min(ask(Number.NATIVE_VECTOR_WIDTH_FLOAT), 1 << 16),  # an arbitrary cap
+        exact_divide=bool(fp_flags & _EXACT_DIVIDE),
+        has_fma=bool(fp_flags & _FMA),
+        keeps_subnormals=bool(fp_flags & _DENORM),
         extensions=extensions,
         max_work_item_sizes=item_sizes,
-        rounds_to_nearest=bool(floats & _ROUND_TO_NEAREST),
-        has_inf_nan=bool(floats & _INF_NAN),
+        rounds_to_nearest=bool(fp_flags & _ROUND_TO_NEAREST),
+        has_inf_nan=bool(fp_flags & _INF_NAN),
         **optional,
     )

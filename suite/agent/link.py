@@ -1,4 +1,8 @@
-"""One running agent: sends commands, and waits for replies or for the reason why none comes."""
+"""One running agent: sends commands, and waits for replies or for the reason why none comes.
+
+Between replies the agent sends heartbeats: WORKING while its driver is busy, MOVING while bytes
+cross the link, and IDLE while it waits for commands. The link is *silent* if no frame arrives.
+"""
 
 import collections
 import contextlib
@@ -21,15 +25,14 @@ from suite.processes.starting import start_command, status_within
 
 # A login may be slow. After it the agent sends a frame twice a second, even if its driver hangs.
 START_SECONDS, SILENCE_SECONDS = 60.0, 30.0
-_DOUBT_SECONDS, _TICK_SECONDS, _ENDING_SECONDS = 1.5, 0.25, 2.0
+_ANNOUNCE_AFTER_SECONDS, _TICK_SECONDS, _EXIT_WAIT_SECONDS = 1.5, 0.25, 2.0
 _MOST_WAITING_FRAMES, _BATCH_BYTES = 16, 1 << 16
-# SIGHUP, SIGINT, SIGKILL and SIGTERM, which no fault in a process raises.
-_SIGNALS_FROM_OUTSIDE = (1, 2, 9, 15)
+_SIGNALS_FROM_OUTSIDE = (1, 2, 9, 15)  # SIGHUP, SIGINT, SIGKILL, SIGTERM: no crash raises these
 _OUT_OF_MEMORY = (-4, -6)  # CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY
 _HEARTBEATS = Kind.WORKING, Kind.MOVING
 
-# Each is called with True when the agent falls silent, and with False when data move again.
-# A worker restarts its time limit then, so that slow transfers do not count as a hang.
+# Each is called with True after _ANNOUNCE_AFTER_SECONDS of silence, and with False when data move.
+# A worker restarts its time limit on such calls, so that slow transfers do not count as a hang.
 SILENCE_OBSERVERS: list[Callable[[bool], None]] = []
 
 
@@ -44,42 +47,41 @@ class _Process:
         self._popen: Any = start_command(command)
         self._quiet, self._has_ended = quiet, False
         self.outgoing = queue.SimpleQueue[bytes | memoryview | None]()  # None closes the pipe
-        self.frames = queue.Queue[Frame | str](_MOST_WAITING_FRAMES)  # a text says why they end
-        self.skipped = bytearray()  # the latest text between frames
+        self.frames = queue.Queue[Frame | str](_MOST_WAITING_FRAMES)  # a str says why no more come
+        self.stray_text = bytearray()  # the latest text between frames
         self._last_errors = collections.deque[bytes](maxlen=3)
-        for pump in (self._write, self._read):
-            threading.Thread(target=pump, daemon=True).start()
-        self._listener = threading.Thread(target=self._listen, daemon=True)
-        self._listener.start()
+        threading.Thread(target=self._write, daemon=True).start()
+        threading.Thread(target=self._read_frames, daemon=True).start()
+        self._stderr_thread = threading.Thread(target=self._read_stderr, daemon=True)
+        self._stderr_thread.start()
 
     def end(self) -> None:
         """Closes the agent's input, which ends it. One that lingers is killed."""
         self._has_ended = True
         self.outgoing.put(None)
-        status_within(self._popen, _ENDING_SECONDS)
+        status_within(self._popen, _EXIT_WAIT_SECONDS)
         self._popen.kill()
         self._popen.wait()
 
     def last_error_lines(self) -> list[str]:
-        self._listener.join(_ENDING_SECONDS)
+        self._stderr_thread.join(_EXIT_WAIT_SECONDS)
         return [text_of(line).strip() for line in list(self._last_errors)]
 
     def _write(self) -> None:
-        # If the pipe breaks, the reading thread reports it.
-        with contextlib.suppress(OSError), self._popen.stdin as stream:
+        with contextlib.suppress(OSError), self._popen.stdin as stream:  # `_read_frames` reports it
             while (data := self.outgoing.get()) is not None:
                 stream.write(escaped(bytes(data)))
                 stream.flush()
                 del data  # it may be a view of a large tensor
 
-    def _read(self) -> None:
-        ending = "no agent started"
+    def _read_frames(self) -> None:
+        ending = "no agent started"  # the message to give if the stream ends now
         with self._popen.stdout as stream:
             try:
-                for frame in read_frames(stream, self.skipped):
+                for frame in read_frames(stream, self.stray_text):
                     ending = "the link broke"
                     is_redundant = frame.kind in _HEARTBEATS and not self.frames.empty()
-                    # IDLE is no sign of life: commands may be failing to reach the agent.
+                    # Drop IDLE, so that the host times out if its commands never reach the agent.
                     if frame.kind is not Kind.IDLE and not is_redundant:
                         self._pass_on(frame)
             except MalformedError as error:
@@ -92,7 +94,7 @@ class _Process:
                 self.frames.put(item, timeout=_TICK_SECONDS)
                 return
 
-    def _listen(self) -> None:
+    def _read_stderr(self) -> None:
         with self._popen.stderr as stream:
             while line := stream.readline(300):
                 if line.strip():
@@ -111,7 +113,7 @@ class Link:
         self._command, self._status_name = command, status_name
         self._number = self._flushed_number = self._answered = 0  # the last sent, flushed, answered
         self.longest_wait_s = math.inf  # in a run, the controller's watchdog ends a hang
-        self._doing: dict[int, str] = {}  # by a command's number: its purpose, for error messages
+        self._purposes: dict[int, str] = {}  # by a command's number, for error messages
         self._replies: dict[int, bytes] = {}
         self._batch = bytearray()
         self._process = _Process(command, quiet)
@@ -128,7 +130,7 @@ class Link:
             )
         self._number += 1
         if doing:
-            self._doing[self._number] = doing
+            self._purposes[self._number] = doing
         self._batch += command_head(command, values, len(payload))
         if len(payload) < _BATCH_BYTES:
             self._batch += payload
@@ -141,24 +143,23 @@ class Link:
 
     def reply(self, number: int) -> bytes:
         """Waits for the reply to this command. Earlier replies are stored until asked for."""
-        # Commands wait in a batch until one of their replies is needed.
-        if number > self._flushed_number:
+        if number > self._flushed_number:  # commands wait in a batch until a reply is needed
             self._flushed_number = self._number
             self._flush()
         deadline = time.monotonic() + self.longest_wait_s
         while number not in self._replies:
             frame = self._next_frame(SILENCE_SECONDS)
-            if frame.kind is Kind.REPLY and self._answered < frame.number <= number:
+            if frame.kind is Kind.REPLY and self._answered < frame.number <= number:  # in order
                 self._answered, self._replies[frame.number] = frame.number, frame.payload
             elif frame.kind not in _HEARTBEATS:
                 self._raise_for(frame)
-            if frame.kind is not Kind.WORKING:
-                _announce_silence(False)
+            if frame.kind is not Kind.WORKING:  # a hung driver is WORKING too: that is no progress
+                _tell_observers(is_silent=False)
                 deadline = time.monotonic() + self.longest_wait_s
             elif time.monotonic() > deadline:
                 self.close()
                 raise DriverError(f"it gave no answer in {self.longest_wait_s:g} s")
-        self._doing = {later: text for later, text in self._doing.items() if later > number}
+        self._purposes = {later: text for later, text in self._purposes.items() if later > number}
         return self._replies.pop(number)
 
     def ask(self, command: Command, *values: int, payload: bytes = b"", doing: str = "") -> bytes:
@@ -185,10 +186,10 @@ class Link:
         version, _, facts = text_of(frame.payload).partition(" ")
         if frame.kind is not Kind.HELLO or version != agent_version():
             self.refuse(OTHER_VERSION)
-        if not (found := re.fullmatch(r"([48]) (\d{1,20}) (.*)", facts)):
+        if not (match := re.fullmatch(r"([48]) (\d{1,20}) (.*)", facts)):
             self.refuse("a greeting that makes no sense")
-        self.pointer_bytes, self.memory_bytes = int(found[1]), int(found[2])
-        self.system: str = found[3]
+        self.pointer_bytes, self.memory_bytes = int(match[1]), int(match[2])
+        self.system: str = match[3]
 
     def _flush(self) -> None:
         self._process.outgoing.put(bytes(self._batch))
@@ -203,14 +204,14 @@ class Link:
                 break
             except queue.Empty:
                 silent_s += _TICK_SECONDS
-            if silent_s == _DOUBT_SECONDS:
-                _announce_silence(True)
+            if silent_s == _ANNOUNCE_AFTER_SECONDS:
+                _tell_observers(is_silent=True)
             if silent_s >= patience_s:
                 self._give_up(f"nothing came from the agent for {patience_s:g} s")
-        if isinstance(frame, str):
+        if isinstance(frame, str):  # the agent's output has ended, and this text says why
             self._give_up(frame)
-        if silent_s >= _DOUBT_SECONDS:
-            _announce_silence(False)
+        if silent_s >= _ANNOUNCE_AFTER_SECONDS:
+            _tell_observers(is_silent=False)
         return frame
 
     def _raise_for(self, frame: Frame) -> NoReturn:
@@ -219,12 +220,12 @@ class Link:
             self._give_up("the link broke")
         if frame.kind is Kind.REFUSED:
             self._give_up(f"the agent says: {text}")
-        found = re.fullmatch(r"(-?\d{1,9}) (.*)", text)
-        if not found or frame.kind not in (Kind.FAILED, Kind.ENDED):
+        match = re.fullmatch(r"(-?\d{1,9}) (.*)", text)
+        if not match or frame.kind not in (Kind.FAILED, Kind.ENDED):
             self.refuse("a reply out of turn")
-        code, name = int(found[1]), found[2]  # an OpenCL status and its call, or a signal
+        code, name = int(match[1]), match[2]  # an OpenCL status and its call, or a signal
         if frame.kind is Kind.FAILED:
-            self.raise_for_status(code, name, self._doing.get(frame.number, ""))
+            self.raise_for_status(code, name, self._purposes.get(frame.number, ""))
         self.close()
         if code in _SIGNALS_FROM_OUTSIDE:
             raise HostError("the agent was killed from outside, as happens when memory runs out")
@@ -234,12 +235,12 @@ class Link:
 
     def _give_up(self, why: str) -> NoReturn:
         self.close()
-        printed = text_of(bytes(self._process.skipped)).splitlines()[-2:]
+        printed = text_of(bytes(self._process.stray_text)).splitlines()[-2:]
         printed += self._process.last_error_lines()
         last = f". Its last words: {' '.join(printed)}" if printed and "\n" not in why else ""
         raise LinkError(f"--agent {self._command!r}: {why}{last}")
 
 
-def _announce_silence(is_silent: bool) -> None:
+def _tell_observers(is_silent: bool) -> None:
     for observer in SILENCE_OBSERVERS:
         observer(is_silent)

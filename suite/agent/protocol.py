@@ -1,7 +1,8 @@
 """What the host and the agent say to each other. c/commands.c and c/main.c are the other side.
 
 The host sends commands: a head, some 64-bit words and a payload, all little-endian. They count
-from 1. Most get no reply, so many travel together. The host chooses the slot of each new object.
+from 1. Most get no reply, so many travel together. The host names each buffer, image, program and
+kernel by its *slot*, an index that it chooses in the agent's table of SLOTS objects.
 
 The agent sends frames, each with a checksum. wire.py says how both look in the pipe.
 """
@@ -24,11 +25,11 @@ class Command(enum.IntEnum):
     OPEN = 4  # device -> nothing
     FORMATS = 5  # whether 2D -> cl_image_formats
     BUILD = 6  # slot; options, 0, source -> status, nanoseconds, the log or the kernels' names
-    # An unknown kernel gets an empty reply. A line has a parameter's address, access, name, type.
-    FACTS = 7  # program, wants lines; entry -> arguments, group limit, local bytes, lines
+    # The reply is empty for an unknown kernel. On request it ends with a line for each parameter.
+    FACTS = 7  # program, that request; kernel's name -> argument count, largest group, local bytes
     NEW_BUFFER = 8  # slot, bytes, margin
-    NEW_IMAGE = 9  # slot, order, type, bytes, width, height or 0
-    NEW_KERNEL = 10  # slot, program, rank, 3 global sizes, 3 local sizes or 0; entry
+    NEW_IMAGE = 9  # slot, channel order, channel type, bytes, width, height or 0
+    NEW_KERNEL = 10  # slot, program, rank, 3 global sizes, 3 local sizes or 0; kernel's name
     SET_MEMORY = 11  # kernel, index, slot
     SET_VALUE = 12  # kernel, index; value
     SET_LOCAL = 13  # kernel, index, bytes
@@ -36,11 +37,11 @@ class Command(enum.IntEnum):
     WRITE = 15  # buffer, start; bytes
     FILL = 16  # buffer, start, count, byte
     COPY = 17  # buffer, start, other buffer, start, count
-    READ = 18  # buffer, start, count; expected checksums -> a flag per chunk, those that differ
+    READ = 18  # buffer, start, count; chunks' checksums -> which chunks differ, and their bytes
     CHECKSUM = 19  # buffer, start, count -> CRC-32
-    START = 20  # ; steps
-    RUN = 21  # ; steps
-    TIMED_RUN = 22  # ; steps -> nanoseconds by the wall clock, each launch's start and end
+    START = 20  # no words; a list of `Step`s, which the agent enqueues without waiting
+    RUN = 21  # as START, but the agent waits for their end
+    TIMED_RUN = 22  # as RUN -> nanoseconds by the wall clock, each launch's start and end
 
 
 class Step(enum.IntEnum):

@@ -3,10 +3,14 @@
 Large test tensors repeat one pool of values, so an upload sends repeated blocks once. What was sent
 is cached on the device, since several implementations run on the same data. A download sends
 checksums of what the host expects, and brings back only the chunks that differ.
+
+One command moves at most a *piece* (1 MiB), and each *chunk* (4 KiB) of it has a checksum. The
+*period* is the distance at which data repeat, or 0. A *slot* is a buffer's number in the agent.
 """
 
 import collections
 import hashlib
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -16,18 +20,17 @@ from suite.agent.link import Link
 from suite.agent.protocol import CHUNK, PIECE, Command
 from suite.tensor.types import Array
 
-_BLOCK = 512  # bytes. A block is either copied on the device or sent, as a whole
-_LEAST_PERIODIC, _LONGEST_PERIOD, _SLAB = 1 << 13, 1 << 26, 1 << 22
-_ANCHOR_BYTES, _SAMPLES = 64, 256
+_BLOCK, _BLOCK_WORDS = 512, 64  # in bytes and in uint64s. A block is copied or sent as a whole
+_LEAST_BYTES_TO_SEARCH, _LONGEST_PERIOD, _SCAN_BYTES = 1 << 13, 1 << 26, 1 << 22
+_PROBE_BYTES, _SAMPLES = 64, 256  # a period is tested on 256 runs of 64 bytes
 
 
 class Uploader:
     """Writes to buffers, and caches the latest pieces in a ring buffer of `nbytes` in `slot`."""
 
     def __init__(self, link: Link, slot: int, nbytes: int) -> None:
-        self._link, self._slot, self._capacity = link, slot, max(nbytes, PIECE)
-        # A position only grows. Its place in the ring is the remainder by the capacity.
-        self._head = 0
+        self._link, self._ring, self._capacity = link, slot, max(nbytes, PIECE)
+        self._head = 0  # positions only grow; a place in the ring is a position % the capacity
         self._positions = collections.OrderedDict[bytes, int]()  # by a piece's digest
         link.send(Command.NEW_BUFFER, slot, self._capacity)
 
@@ -45,24 +48,25 @@ class Uploader:
         done = 0
         while done < count:
             step = min(period + done, count - done)
-            self._link.send(Command.COPY, buffer, start - period, buffer, start + done, step)
+            source, target = (buffer, start - period), (buffer, start + done)
+            self._link.send(Command.COPY, *source, *target, step)
             done += step
 
     def _write_piece(self, buffer: int, start: int, piece: Array) -> None:
         digest = hashlib.sha256(piece.data).digest()
         if digest in self._positions:
-            place = self._positions[digest] % self._capacity
-            self._link.send(Command.COPY, self._slot, place, buffer, start, piece.size)
+            place = self._positions[digest] % self._capacity  # the cache is a ring buffer
+            self._link.send(Command.COPY, self._ring, place, buffer, start, piece.size)
             return
         self._link.send(Command.WRITE, buffer, start, payload=piece.data)
-        if piece.size > _BLOCK:
+        if piece.size > _BLOCK:  # a smaller piece is cheap to send again
             self._cache(digest, buffer, start, piece.size)
 
     def _cache(self, digest: bytes, buffer: int, start: int, size: int) -> None:
         # A piece is stored whole, so one that would cross the ring's end starts a new lap.
         if self._head % self._capacity + size > self._capacity:
             self._head = (self._head // self._capacity + 1) * self._capacity
-        self._link.send(Command.COPY, buffer, start, self._slot, self._head % self._capacity, size)
+        self._link.send(Command.COPY, buffer, start, self._ring, self._head % self._capacity, size)
         self._positions[digest] = self._head
         self._head += size
         # Forget the pieces that have just been overwritten.
@@ -71,18 +75,18 @@ class Uploader:
 
 
 def download(link: Link, buffer: int, part: range, likely: Array | None) -> Callable[[], Array]:
-    """Requests the bytes, and returns a function that waits for them. `likely` is a guess."""
-    asked = {}
+    """Requests the bytes, and returns a function that waits for them. `likely` guesses them."""
+    requests = {}
     for at in range(0, len(part), PIECE):
-        known = b"" if likely is None else _checksums(likely[at : at + PIECE])
+        checksums = b"" if likely is None else _checksums(likely[at : at + PIECE])
         count = min(PIECE, len(part) - at)
-        asked[at] = link.send(Command.READ, buffer, part.start + at, count, payload=known)
+        requests[at] = link.send(Command.READ, buffer, part.start + at, count, payload=checksums)
 
     def fetch() -> Array:
         data = np.empty(len(part), np.uint8) if likely is None else likely.copy()
-        for at, number in asked.items():
+        for at, number in requests.items():
             piece, reply = data[at : at + PIECE], np.frombuffer(link.reply(number), np.uint8)
-            chunks = -(-piece.size // CHUNK)  # the reply starts with a flag for each
+            chunks = math.ceil(piece.size / CHUNK)  # the reply starts with a flag for each
             differs, received = reply[:chunks] != 0, reply[chunks:]
             if differs.size < chunks or (likely is None and not differs.all()):
                 link.refuse("a reply of a wrong length")
@@ -99,20 +103,20 @@ def download(link: Link, buffer: int, part: range, likely: Array | None) -> Call
 def _period_of(data: Array) -> int:
     """The distance at which many bytes repeat, or 0 if none is found.
 
-    Three short runs of bytes each suggest the distance to their next occurrence. The distance
-    that holds at most of a sample of places wins.
+    Three short runs of bytes each suggest the distance to their next occurrence. Each distance is
+    tested at a sample of places, and the one with the largest share of matches wins.
     """
-    if data.size < _LEAST_PERIODIC:
+    if data.size < _LEAST_BYTES_TO_SEARCH:
         return 0
-    head = data[: _LONGEST_PERIOD + _SLAB].tobytes()
+    head = data[: _LONGEST_PERIOD + _SCAN_BYTES].tobytes()
     best, best_share = 0, 0.1  # a period must hold at more than a tenth of the places
     for fraction in (0.003, 0.11, 0.29):  # arbitrary places, well apart
-        at = int(min(data.size, _SLAB) * fraction)
-        period = head.find(head[at : at + _ANCHOR_BYTES], at + 1) - at
+        at = int(min(data.size, _SCAN_BYTES) * fraction)
+        period = head.find(head[at : at + _PROBE_BYTES], at + 1) - at
         if period <= 0:
             continue
-        places = np.linspace(0, data.size - period - _ANCHOR_BYTES, _SAMPLES, dtype=np.int64)
-        places = places[:, None] + np.arange(_ANCHOR_BYTES)
+        places = np.linspace(0, data.size - period - _PROBE_BYTES, _SAMPLES, dtype=np.int64)
+        places = places[:, None] + np.arange(_PROBE_BYTES)
         share = float((data[places] == data[places + period]).all(axis=1).mean())
         if share > best_share:
             best, best_share = period, share
@@ -123,12 +127,12 @@ def _period_of(data: Array) -> int:
 
 def _repeated_blocks(data: Array, period: int) -> Array:
     """For each block, whether it equals the bytes that lie one period before it."""
-    repeats = np.zeros(-(-data.size // _BLOCK), bool)
-    end = data.size // _BLOCK * _BLOCK if period else 0
-    for at in range(-(-period // _BLOCK) * _BLOCK, end, _SLAB):
-        stop = min(at + _SLAB, end)
+    repeats = np.zeros(math.ceil(data.size / _BLOCK), bool)
+    end = data.size // _BLOCK * _BLOCK if period else 0  # without a period, nothing repeats
+    for at in range(math.ceil(period / _BLOCK) * _BLOCK, end, _SCAN_BYTES):
+        stop = min(at + _SCAN_BYTES, end)
         same = data[at:stop].view(np.uint64) == data[at - period : stop - period].view(np.uint64)
-        repeats[at // _BLOCK : stop // _BLOCK] = same.reshape(-1, _BLOCK // 8).all(axis=1)
+        repeats[at // _BLOCK : stop // _BLOCK] = same.reshape(-1, _BLOCK_WORDS).all(axis=1)
     return repeats
 
 

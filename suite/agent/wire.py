@@ -11,6 +11,7 @@ text can then be taken out.
 import base64
 import codecs
 import io
+import math
 import re
 import string
 import struct
@@ -21,13 +22,13 @@ from zlib_ng.zlib_ng import crc32
 from suite.agent.protocol import MOST_PAYLOAD, Frame, Kind
 
 MARK = b"\xff\xfe\xfd"
-_HEAD = struct.Struct("<IIII")  # kind, command's number, length, checksum
+_HEAD, _CHECKSUM_BYTES = struct.Struct("<IIII"), 4  # kind, command's number, length, checksum
 _DIGITS = f"{string.ascii_uppercase}{string.ascii_lowercase}{string.digits}+/".encode()
-_TO_BASE64 = (b"?" * 0x80 + _DIGITS).ljust(256, b"?")
-_TEXT = re.compile("[^\udc80-\udcff]+")  # all but the bytes that surrogateescape has escaped
+_TO_BASE64 = (b"?" * 0x80 + _DIGITS).ljust(256, b"?")  # translates byte 0x80 + d to digit d
+_TEXT = re.compile("[^\udc80-\udcff]+")  # surrogateescape decodes non-UTF-8 bytes into this range
 _ESCAPE, _FLIPPED_BIT = 0x1B, 0x40
 _UNSAFE = _ESCAPE, 0x0A, 0x0D, 0x1A  # the escape first, because the others add more of it
-_OTHER_GREETING = b"\xffclq"
+_OTHER_GREETING = b"\xffclq"  # how an agent of another version starts its output
 _CHUNK_BYTES, _MOST_OPENING_TEXT, _KEPT_TEXT = 1 << 16, 1 << 20, 300
 OTHER_VERSION = "a greeting of another version: build it anew from `clquant agent`"
 
@@ -52,10 +53,10 @@ def read_frames(stream: io.BufferedIOBase, skipped: bytearray) -> Iterator[Frame
     pending, opening_bytes, has_begun = bytearray(), 0, False
     while chunk := stream.read1(_CHUNK_BYTES):
         mixed = decoder.decode(chunk)
-        skipped[:] = (skipped + mixed.encode(errors="ignore"))[-_KEPT_TEXT:]
-        digits = _TEXT.sub("", mixed).encode("ascii", "surrogateescape")
+        skipped[:] = (skipped + mixed.encode(errors="ignore"))[-_KEPT_TEXT:]  # only the text
+        digits = _TEXT.sub("", mixed).encode("ascii", "surrogateescape")  # only the frames' bytes
         pending += digits
-        while frame := _taken_frame(pending):
+        while frame := _pop_frame(pending):
             has_begun = True
             yield frame
         if has_begun:
@@ -67,30 +68,30 @@ def read_frames(stream: io.BufferedIOBase, skipped: bytearray) -> Iterator[Frame
             raise MalformedError("a megabyte of something else than replies")
 
 
-def _taken_frame(pending: bytearray) -> Frame | None:
+def _pop_frame(pending: bytearray) -> Frame | None:
     """Removes the first frame, once it is whole, and whatever precedes it."""
     if (start := pending.find(MARK)) < 0:
-        del pending[: 1 - len(MARK)]  # the last bytes may be the start of a mark
+        del pending[: -(len(MARK) - 1)]  # keep the last bytes, which may be the start of a mark
         return None
     del pending[:start]
     if len(pending) < (head_end := len(MARK) + _digit_count(_HEAD.size)):
         return None
     head = _decoded(pending[len(MARK) : head_end], _HEAD.size)
-    kind, number, length, checksum = _HEAD.unpack(head)
+    kind, command_number, length, checksum = _HEAD.unpack(head)
     if length > MOST_PAYLOAD:
         raise MalformedError(f"a reply of {length:,} bytes, and the limit is {MOST_PAYLOAD:,}")
     if len(pending) < (end := head_end + _digit_count(length)):
         return None
     payload = _decoded(pending[head_end:end], length)
     del pending[:end]
-    if crc32(payload, crc32(head[:-4])) != checksum or kind not in list(Kind):
+    if crc32(payload, crc32(head[:-_CHECKSUM_BYTES])) != checksum or kind not in list(Kind):
         raise MalformedError("a damaged reply")
-    return Frame(Kind(kind), number, payload)
+    return Frame(Kind(kind), command_number, payload)
 
 
 def _digit_count(nbytes: int) -> int:
-    """Four digits hold three bytes, and zeros pad the last three."""
-    return -(-nbytes // 3) * 4
+    """Four digits hold three bytes, and zeros fill up a last group of fewer bytes."""
+    return math.ceil(nbytes / 3) * 4
 
 
 def _decoded(digits: bytearray, nbytes: int) -> bytes:

@@ -20,8 +20,6 @@ ACCESSES = {0x11A0: "read_only", 0x11A1: "write_only", 0x11A2: "read_write", 0x1
 
 
 class Parameter(NamedTuple):
-    """A kernel's parameter, as the driver describes it."""
-
     name: str
     type: str  # as declared, such as float*, int4 or a typedef's name
     address: str  # global, constant, local or private
@@ -82,12 +80,13 @@ def _fits(argument: object, parameter: Parameter, code: str) -> bool:
         return isinstance(argument, Image)  # an image, whose type a typedef hides
     if parameter.address == "local":
         return isinstance(argument, Local)
-    if is_pointer or (parameter.address != "private" and not _NUMERIC_TYPE.fullmatch(type)):
+    is_typedef_of_pointer = parameter.address != "private" and not _NUMERIC_TYPE.fullmatch(type)
+    if is_pointer or is_typedef_of_pointer:
         is_null = isinstance(argument, Value) and argument.data.tobytes() in (bytes(4), bytes(8))
         return is_null or isinstance(argument, Tensor | Scratch | Constant)
     if not isinstance(argument, Value | Offset) or type == "sampler_t":
         return False
-    data = argument.data if isinstance(argument, Value) else np.ones(1, np.uint64)
+    data = argument.data if isinstance(argument, Value) else np.ones(1, np.uint64)  # any ulong > 0
     # A kernel that reinterprets the value, as with as_float, takes any type of that size.
     takes_bits = bool(re.search(rf"\bas_\w+\s*\(\s*{re.escape(parameter.name)}\b", code))
     return _value_fits(data, type, takes_bits)
@@ -110,5 +109,5 @@ def _value_fits(data: Array, type: str, takes_bits: bool) -> bool:
 def _without_typedef(type: str, code: str) -> str:
     """The type behind a typedef, unless the code defines the name in several ways under #if."""
     meanings = set(re.findall(rf"\btypedef\s+(\w+)\s+{re.escape(type)}\s*;", code))
-    is_plain = len(meanings) == len(re.findall(rf"\btypedef\b[^;]*\b{re.escape(type)}\b", code))
-    return meanings.pop() if len(meanings) == 1 and is_plain else type
+    typedefs_naming_it = re.findall(rf"\btypedef\b[^;]*\b{re.escape(type)}\b", code)
+    return meanings.pop() if len(meanings) == len(typedefs_naming_it) == 1 else type

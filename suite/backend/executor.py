@@ -1,4 +1,4 @@
-"""Runs a list of launches, whoever planned them."""
+"""Runs a list of steps: launches, and copies between an image and its buffer, `image.over`."""
 
 import struct
 import threading
@@ -21,6 +21,7 @@ _WRONG_ARGUMENT = (cl.status_code.INVALID_ARG_SIZE, cl.status_code.INVALID_ARG_V
 
 # A buffer (or shared virtual memory, or None for an empty tensor) and an offset in elements.
 Binding: TypeAlias = tuple[Any, int]
+_Bindings: TypeAlias = Mapping[str, Binding]  # by a tensor's name
 
 
 @dataclass(frozen=True)
@@ -31,17 +32,17 @@ class _Kernel:
     kernel: cl.Kernel
     tensors: list[tuple[int, str]]
     offsets: list[tuple[int, str]]
-    offsets_set: dict[int, int]  # the offsets last set, so that unchanged ones are skipped
+    last_offsets: dict[int, int]  # by position, so that unchanged ones are skipped
 
-    def bind(self, bindings: Mapping[str, Binding]) -> None:
+    def bind(self, bindings: _Bindings) -> None:
         for index, name in self.tensors:
             buffer, _ = bindings[name]
             self.kernel.set_arg(index, buffer)
         for index, name in self.offsets:
             _, offset = bindings[name]
-            if self.offsets_set.get(index) != offset:
+            if self.last_offsets.get(index) != offset:
                 self.kernel.set_arg(index, _pack_ulong(offset))
-                self.offsets_set[index] = offset
+                self.last_offsets[index] = offset
 
 
 class Executor:
@@ -52,12 +53,12 @@ class Executor:
         context: cl.Context,
         new_kernel: Callable[[Launch], cl.Kernel],
         launches: Sequence[Launch],
-        bindings: Mapping[str, Binding] | None = None,
+        bindings: _Bindings | None = None,
         preparation: Sequence[Launch] = (),
     ) -> None:
         """`preparation` fills scratch buffers that the launches only read.
 
-        `bindings` sets the tensors for good, as images require, and may supply scratch buffers.
+        `bindings` fixes the tensors' buffers now, which images need. It may also name scratch.
         """
         self.launches, self.lock = tuple(launches), threading.RLock()
         self._context, self._new_kernel = context, new_kernel
@@ -67,19 +68,15 @@ class Executor:
             if name not in self._buffers:
                 self._buffers[name] = cl.Buffer(context, cl.mem_flags.READ_WRITE, nbytes)
         self._has_scratch = bool(steps.scratch_bytes)
-        self._scratch_user: tuple[cl.CommandQueue, cl.Event] | None = None
+        # The queue and last event of the latest run. The next run waits, as it shares the scratch.
+        self._last_scratch_use: tuple[cl.CommandQueue, cl.Event] | None = None
         self._constants: list[cl.Buffer] = []  # a kernel does not keep its arguments alive
         self._images = {image: _allocated(context, image) for image in steps.images}
-        self._preparing_steps, self._steps = (
-            [self._kernel(step, bindings) if isinstance(step, Launch) else step for step in part]
-            for part in (steps.preparation, steps.run)
-        )
+        self._preparing_steps = [self._built(step, bindings) for step in steps.preparation]
+        self._steps = [self._built(step, bindings) for step in steps.run]
 
     def enqueue(
-        self,
-        queue: cl.CommandQueue,
-        bindings: Mapping[str, Binding] | None,
-        wait_for: Sequence[cl.Event] = (),
+        self, queue: cl.CommandQueue, bindings: _Bindings | None, wait_for: Sequence[cl.Event] = ()
     ) -> list[cl.Event]:
         """One event for each launch, or a marker if there is none. Never blocks.
 
@@ -88,7 +85,7 @@ class Executor:
         return self._enqueue(self._steps, queue, bindings, wait_for)
 
     def prepare(
-        self, queue: cl.CommandQueue, bindings: Mapping[str, Binding], wait_for: Sequence[cl.Event]
+        self, queue: cl.CommandQueue, bindings: _Bindings, wait_for: Sequence[cl.Event]
     ) -> list[cl.Event]:
         return self._enqueue(self._preparing_steps, queue, bindings, wait_for)
 
@@ -96,15 +93,14 @@ class Executor:
         self,
         steps: list[_Kernel | ImageCopy],
         queue: cl.CommandQueue,
-        bindings: Mapping[str, Binding] | None,
+        bindings: _Bindings | None,
         wait_for: Sequence[cl.Event],
     ) -> list[cl.Event]:
         require_unforked()
         events = []
         with self.lock:
-            if self._scratch_user:
-                # The run before this one may still use the scratch, on another queue.
-                earlier_queue, earlier = self._scratch_user
+            if self._last_scratch_use:  # the previous run may still use it, on another queue
+                earlier_queue, earlier = self._last_scratch_use
                 if earlier_queue != queue:
                     earlier_queue.flush()
                 wait_for = [*wait_for, earlier]
@@ -118,24 +114,26 @@ class Executor:
                 wait_for = [cl.enqueue_nd_range_kernel(queue, step.kernel, *sizes, None, wait_for)]
                 events += wait_for
             if self._has_scratch and events:
-                self._scratch_user = queue, events[-1]
+                self._last_scratch_use = queue, events[-1]
         return events or [cl.enqueue_marker(queue, wait_for or None)]
 
     def _copy(self, queue: cl.CommandQueue, copy: ImageCopy, after: Sequence[cl.Event]) -> cl.Event:
-        buffer, (image, memory) = self._buffers[copy.image.over.name], self._images[copy.image]
-        # To an image, data go from the buffer to the image's memory, and on into a 2D image.
-        moves: list[tuple[Any, Any, Any]] = [(buffer, memory, {"byte_count": copy.image.nbytes})]
+        buffer, (image, staging) = self._buffers[copy.image.over.name], self._images[copy.image]
+        # A 1D image's pixels lie in `staging`, a plain buffer. A 2D image needs a second copy.
+        moves: list[tuple[Any, Any, Any]] = [(buffer, staging, {"byte_count": copy.image.nbytes})]
         if copy.image.height is not None:
             region = copy.image.width, copy.image.height
-            moves.append((memory, image, {"offset": 0, "origin": (0, 0), "region": region}))
+            moves.append((staging, image, {"offset": 0, "origin": (0, 0), "region": region}))
         if not copy.to_image:
             moves = [(target, source, extent) for source, target, extent in reversed(moves)]
         for source, target, extent in moves:
             after = [cl.enqueue_copy(queue, target, source, **extent, wait_for=after)]
         return after[0]
 
-    def _kernel(self, launch: Launch, bindings: Mapping[str, Binding] | None) -> _Kernel:
-        step = _Kernel(launch, self._new_kernel(launch), tensors=[], offsets=[], offsets_set={})
+    def _built(self, launch: Launch | ImageCopy, bindings: _Bindings | None) -> _Kernel | ImageCopy:
+        if isinstance(launch, ImageCopy):
+            return launch
+        step = _Kernel(launch, self._new_kernel(launch), tensors=[], offsets=[], last_offsets={})
         require_arguments(launch, step.kernel.num_args)
         for index in range(len(launch.arguments)):
             try:
@@ -174,7 +172,7 @@ class Executor:
 def _allocated(context: cl.Context, image: Image) -> tuple[cl.Image, cl.Buffer]:
     """The image, and a plain buffer: a 1D image lies in it, and a 2D one is copied through it."""
     flags, format = cl.mem_flags.READ_WRITE, cl.ImageFormat(*image.format)
-    memory = cl.Buffer(context, flags, image.nbytes)
+    staging = cl.Buffer(context, flags, image.nbytes)
     if image.height is not None:
-        return cl.create_image(context, flags, format, (image.width, image.height)), memory
-    return cl.create_image(context, flags, format, (image.width,), buffer=memory), memory
+        return cl.create_image(context, flags, format, (image.width, image.height)), staging
+    return cl.create_image(context, flags, format, (image.width,), buffer=staging), staging

@@ -20,8 +20,6 @@ from suite.tensor.types import Array
 
 
 class Times(NamedTuple):
-    """How long one run took."""
-
     wall_s: float
     # Each launch's start and end by the device's timer, in nanoseconds. Empty if it has none.
     spans: Sequence[tuple[int, int]] = ()
@@ -82,13 +80,15 @@ class Backend(abc.ABC):
     is_remote = False  # True behind an agent, where transfers and round trips are slow
 
     def __init__(self, info: DeviceInfo) -> None:
-        self.info, self._uncounted_s = info, 0.0
+        self.info, self._uncounted_s = info, 0.0  # spent in `parameters`; `clock` omits it
+        # What the driver reports of each kernel, by its source, build options and name.
         self._needs: dict[tuple[str, tuple[str, ...], str], KernelFacts] = {}
 
     def misfit(self, launch: Launch) -> str:
         """Why the device cannot make this launch; empty if it can. This builds the kernel."""
         for image in launch.images:
-            formats = self._image_formats(image.height is not None) if self.info.has_images else ()
+            is_2d = image.height is not None
+            formats = self._image_formats(is_2d) if self.info.has_images else ()
             if misfit := image_misfit(image, self.info, formats):
                 return f"{launch.entry}: {misfit}"
         facts, group = self._facts(launch), list(launch.local_size or ())
@@ -136,13 +136,13 @@ class Backend(abc.ABC):
             )
 
     @abc.abstractmethod
-    def allocate(self, nbytes: int, margin: int = 0) -> Memory: ...
+    def allocate(self, nbytes: int, margin: int = 0) -> Memory: ...  # `margin` bytes on each side
 
     @abc.abstractmethod
     def work(
         self, launches: Sequence[Launch], places: Places, preparation: Sequence[Launch] = ()
     ) -> Work:
-        """The work allocates any scratch buffer that `places` does not name."""
+        """`places` gives the buffers by name. The work allocates any scratch that it lacks."""
 
     @abc.abstractmethod
     def copy_work(self, source: Memory, target: Memory, nbytes: int) -> Work:
@@ -156,7 +156,7 @@ class Backend(abc.ABC):
     def _ask_facts(self, launch: Launch) -> KernelFacts: ...
 
     @abc.abstractmethod
-    def _image_formats(self, is_2d: bool) -> Collection[tuple[int, int]]: ...
+    def _image_formats(self, is_2d: bool) -> Collection[tuple[int, int]]: ...  # (order, type)
 
     def _facts(self, launch: Launch) -> KernelFacts:
         key = launch.source, launch.options, launch.entry

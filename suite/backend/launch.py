@@ -88,7 +88,7 @@ class Image:
 
     @property
     def format(self) -> tuple[int, int]:
-        """As a `cl_image_format`."""
+        """OpenCL's numbers of the channel order and type, as in a `cl_image_format`."""
         return CHANNEL_ORDERS[self.order][0], CHANNEL_TYPES[self.channel_type][0]
 
     @property
@@ -97,7 +97,8 @@ class Image:
 
     @property
     def pixel_bytes(self) -> int:
-        return CHANNEL_ORDERS[self.order][1] * CHANNEL_TYPES[self.channel_type][1]
+        channels, channel_bytes = CHANNEL_ORDERS[self.order][1], CHANNEL_TYPES[self.channel_type][1]
+        return channels * channel_bytes
 
     @property
     def nbytes(self) -> int:

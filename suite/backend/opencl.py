@@ -30,23 +30,24 @@ class _LocalMemory(Memory):
         size, flags = max(nbytes, 1), int(cl.mem_flags.READ_WRITE)
         total, memory = size + 2 * margin, None
         if queue.device.type & cl.device_type.CPU and margin and size >= _LARGE_BYTES:
-            # Peers' arrays lie in huge pages, and a CPU driver's would not. So NumPy allocates.
+            # NumPy allocates a tensor (only those have margins), to get huge pages as peers do.
             pages = np.empty(total + mmap.PAGESIZE, np.uint8)
-            memory = pages[-pages.ctypes.data % mmap.PAGESIZE :][:total]
+            bytes_to_page_start = -pages.ctypes.data % mmap.PAGESIZE
+            memory = pages[bytes_to_page_start:][:total]
             flags |= cl.mem_flags.USE_HOST_PTR
-        self._whole = cl.Buffer(queue.context, flags, total, memory)
-        self.buffer = self._whole.get_sub_region(margin, size) if margin else self._whole
+        self._padded = cl.Buffer(queue.context, flags, total, memory)
+        self.buffer = self._padded.get_sub_region(margin, size) if margin else self._padded
 
     def write(self, start: int, data: Array) -> None:
         if data.size:
-            cl.enqueue_copy(self._queue, self._whole, data, dst_offset=start)
+            cl.enqueue_copy(self._queue, self._padded, data, dst_offset=start)
             self._queue.finish()
 
     def fill(self, part: range, byte: int) -> None:
         self.write(part.start, np.full(len(part), byte, np.uint8))
 
     def read(self, part: range, likely: Callable[[], Array] | None = None) -> Callable[[], Array]:
-        return lambda: self._contents(part)
+        return lambda: self._contents(part)  # the guess and the deferral only help a remote device
 
     def checksum(self, part: range) -> int:
         return crc32(self._contents(part).data)
@@ -54,12 +55,12 @@ class _LocalMemory(Memory):
     def _contents(self, part: range) -> Array:
         data = np.empty(len(part), np.uint8)
         if data.size:
-            cl.enqueue_copy(self._queue, data, self._whole, src_offset=part.start)
+            cl.enqueue_copy(self._queue, data, self._padded, src_offset=part.start)
         return data
 
 
 class _LocalWork(Work):
-    def __init__(self, enqueue: _Enqueue, enqueue_preparation: _Enqueue = list) -> None:
+    def __init__(self, enqueue: _Enqueue, enqueue_preparation: _Enqueue = lambda: ()) -> None:
         self._enqueue, self._enqueue_preparation = enqueue, enqueue_preparation
 
     def prepare(self) -> None:
@@ -84,15 +85,13 @@ class _LocalWork(Work):
 
 
 class LocalBackend(Backend):
-    """A device, its default queue and the programs built for it."""
-
     def __init__(self, device: DeviceLike = None) -> None:
         note_use()
         if not isinstance(device, cl.CommandQueue):
             found = device if isinstance(device, cl.Device) else find_device(device)
             profiling = cl.command_queue_properties.PROFILING_ENABLE
-            home = cl.Context([found])
-            device = cl.CommandQueue(home, properties=profiling)
+            context = cl.Context([found])
+            device = cl.CommandQueue(context, properties=profiling)
         # Intel's runtime invalidates a context that only its queues still refer to.
         self._cl_context = device.context
         self.queue: cl.CommandQueue = device
@@ -175,8 +174,7 @@ def driver_errors(doing: str) -> Iterator[None]:
         yield
     except cl.Error as error:
         _raise_if_exhausted(error, doing)
-        # pyopencl's message names the OpenCL call and its status.
-        raise DriverError(f"{doing}: {error}") from error
+        raise DriverError(f"{doing}: {error}") from error  # `error` names the call and its status
 
 
 def _raise_if_exhausted(error: cl.Error, doing: str) -> None:

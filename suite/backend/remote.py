@@ -1,4 +1,4 @@
-"""Memory and work on a device at the end of a pipe, through the agent."""
+"""Memory and work on a remote device, through the agent, which knows each object by its *slot*."""
 
 import re
 import struct
@@ -33,8 +33,7 @@ class _AgentProcess:
             raise LinkError(f"--agent {command!r}: {info.title} is gone")
         link.ask(Command.OPEN, found.index(info.identity))
         self._free = list(reversed(range(1, SLOTS)))  # slot 0 is the uploader's
-        # Slots to release later: the garbage collector may run in the middle of a command.
-        self._dropped: list[int] = []
+        self._dropped: list[int] = []  # released later: garbage collection may interrupt a command
         cached = min(info.memory_bytes // _CACHE_SHARE, info.max_buffer_bytes, _MOST_CACHED_BYTES)
         self.uploader = Uploader(link, 0, cached)
         self.programs: dict[tuple[str, tuple[str, ...]], tuple[int, str]] = {}
@@ -114,7 +113,7 @@ class RemoteContext(Backend):
 
     @property
     def _agent(self) -> _AgentProcess:
-        if self._latest is None or not self._latest.link.close.alive:
+        if self._latest is None or not self._latest.link.close.alive:  # `alive` until it is called
             try:
                 self._latest = _AgentProcess(self._command, self.info)
             except (DriverError, ImplementationError) as error:
@@ -135,7 +134,7 @@ class RemoteContext(Backend):
         agent, steps, places = self._agent, with_image_copies(preparation, launches), dict(places)
         for name, nbytes in steps.scratch_bytes.items():
             if name not in places:
-                places[name] = self.allocate(nbytes), 0
+                places[name] = self.allocate(nbytes), 0  # scratch has no offset
         doing = f"running {', '.join(launch.entry for launch in launches)}"
         work = _RemoteWork(agent.link, doing, [memory for memory, _ in places.values()])
         image_slots = {image: agent.new_slot(work) for image in steps.images}
@@ -143,11 +142,12 @@ class RemoteContext(Backend):
             sizes = image.nbytes, image.width, image.height or 0
             agent.link.send(Command.NEW_IMAGE, slot, *image.format, *sizes)
 
-        def encoded(step: Launch | ImageCopy) -> bytes:
+        def encoded(step: Launch | ImageCopy) -> bytes:  # zeros pad each step to four words
             if isinstance(step, Launch):
                 return words(Step.LAUNCH, self._kernel(step, work, places, image_slots), 0, 0)
             kind = Step.TO_IMAGE if step.to_image else Step.FROM_IMAGE
-            return words(kind, image_slots[step.image], places[step.image.over.name][0].buffer, 0)
+            memory, _ = places[step.image.over.name]  # the buffer that the image stands for
+            return words(kind, image_slots[step.image], memory.buffer, 0)
 
         work.preparation = b"".join(map(encoded, steps.preparation))
         work.steps = b"".join(map(encoded, steps.run))
@@ -159,7 +159,7 @@ class RemoteContext(Backend):
         return work
 
     def _seconds(self) -> float:
-        """Counts only the builds, as the agent timed them."""
+        """The clock behind `Backend.clock`. It advances only by the agent's build times."""
         return self._building_s
 
     def _kernel(
@@ -170,7 +170,7 @@ class RemoteContext(Backend):
         link, kernel, rank = self._agent.link, self._agent.new_slot(work), len(launch.global_size)
         # The command takes three sizes of each kind, with zeros for those that are not given.
         sizes = [*launch.global_size, 0, 0][:3] + [*(launch.local_size or ()), 0, 0, 0][:3]
-        if max(*sizes, launch.local_bytes) >= 1 << 8 * link.pointer_bytes:
+        if max(*sizes, launch.local_bytes) >= 2 ** (8 * link.pointer_bytes):
             raise UnsupportedError(f"{launch.entry} has a size that the agent's size_t cannot hold")
         program, _ = self._program(launch)
         link.send(Command.NEW_KERNEL, kernel, program, rank, *sizes, payload=launch.entry.encode())
@@ -182,9 +182,11 @@ class RemoteContext(Backend):
         for index, argument in enumerate(launch.arguments):
             match argument:
                 case Tensor(name) | Scratch(name):
-                    send(Command.SET_MEMORY, index, places[name][0].buffer)
+                    memory, _ = places[name]
+                    send(Command.SET_MEMORY, index, memory.buffer)
                 case Offset(name):
-                    send(Command.SET_VALUE, index, payload=words(places[name][1]))
+                    _, offset = places[name]
+                    send(Command.SET_VALUE, index, payload=words(offset))
                 case Value(data):
                     send(Command.SET_VALUE, index, payload=data.tobytes())
                 case Local(nbytes):

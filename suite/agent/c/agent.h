@@ -1,12 +1,15 @@
-/* What the agent's parts share. clquant's suite/agent/protocol.py describes the protocol. */
+/* What the agent's parts share. Its child process uses the driver, and its parent process passes
+ * the child's frames to the host. clquant's suite/agent/protocol.py describes the protocol. */
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 
 enum { MOST_PAYLOAD = 1 << 23 };
+/* Heartbeats: the driver is WORKING, command bytes are MOVING, or the child waits for them, IDLE.
+ * Last frames: a call FAILED, a command was REFUSED, the child ENDED, or its input was CUT_OFF. */
 enum Kind { HELLO = 1, WORKING, REPLY, FAILED, REFUSED, ENDED, CUT_OFF, MOVING, IDLE };
-typedef struct { uint32_t kind, number, length, crc; } Frame;
-/* The child's progress in reading commands, in memory that it shares with the parent. */
+typedef struct { uint32_t kind, number, length, crc; } Frame; /* number: of the command that it answers */
+/* Shared with the parent: how often the child has read from its input, and whether it waits there. */
 typedef struct { uint32_t reads, is_waiting; } Intake;
 
 /* main.c */
@@ -26,4 +29,4 @@ void tell_host(FILE *host, enum Kind kind, const char *text);
 const char *load_driver(const char *path);
 
 /* commands.c. Returns when the input ends. */
-void serve(int input, int output, const char *driver_path);
+void serve(int input, int to_parent, const char *driver_path);

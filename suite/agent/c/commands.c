@@ -1,4 +1,6 @@
-/* Carries out the host's commands. protocol.py says what each of a command's `words` means. */
+/* Carries out the host's commands. A command has 64-bit arguments, `words`, and a payload; protocol.py
+ * lists both. The host names each OpenCL object by its slot, an index into `slots`. Kernels get the
+ * `inner` part of a buffer; the `whole` includes the margins around it. */
 #define _GNU_SOURCE
 #include <stdio.h>
 #include <time.h>
@@ -8,28 +10,32 @@
 #include "device.h"
 
 enum { MOST_WORDS = 9, SLOTS = 1 << 16, MOST_STEPS = 1 << 14 };
-enum { PIECE = 1 << 20, CHUNK = 1 << 12 };
+enum { PIECE = 1 << 20 }; /* the most bytes of one transfer to or from the device */
+enum { CHUNK = 1 << 12 }; /* READ compares one checksum for each CHUNK bytes of a piece */
 enum Command {
-  LIST = 1, QUERY_DEVICE, QUERY_PLATFORM, OPEN, FORMATS, BUILD, FACTS, NEW_BUFFER, NEW_IMAGE,
+  LIST = 1, QUERY_DEVICE, QUERY_PLATFORM, OPEN, FORMATS, BUILD, KERNEL_FACTS, NEW_BUFFER, NEW_IMAGE,
   NEW_KERNEL, SET_MEMORY, SET_VALUE, SET_LOCAL, RELEASE, WRITE, FILL, COPY, READ, CHECKSUM,
-  START, RUN, TIMED_RUN
+  START, RUN, TIMED_RUN /* each enqueues a list of steps; only START does not wait for their end */
 };
-enum Step { LAUNCH = 1, TO_IMAGE, FROM_IMAGE, COPY_BUFFER };
+enum StepKind { LAUNCH = 1, TO_IMAGE, FROM_IMAGE, COPY_BUFFER };
+typedef struct { uint64_t kind, slot, buffer_slot, bytes; } Step; /* slot: a kernel, image or source */
 enum Type { FREE, STORAGE, PROGRAM, KERNEL };
 
 typedef unsigned char byte;
 typedef struct { enum Type type; union { Storage storage; cl_program program; Launch launch; } as; } Slot;
 
 static Slot slots[SLOTS];
-static int output, has_pending_copies;
+static int output;             /* the pipe to the parent process */
+static int has_pending_copies; /* a COPY command may still be running on the device */
 /* The current command. A zero byte follows its payload. */
-static uint32_t number;
+static uint32_t command_number;
 static uint64_t words[MOST_WORDS];
-static byte payload[MOST_PAYLOAD + 1], piece[PIECE], reply[MOST_PAYLOAD];
-static size_t payload_size, reply_size, answer_size;
+static byte payload[MOST_PAYLOAD + 1], reply[MOST_PAYLOAD];
+static byte scratch[PIECE]; /* holds a transfer's bytes, or the result of a clGet*Info query */
+static size_t payload_size, reply_size, info_size;
 
 static void refuse(const char *why) {
-  send_frame(output, REFUSED, number, why, strlen(why));
+  send_frame(output, REFUSED, command_number, why, strlen(why));
   _exit(2);
 }
 
@@ -38,19 +44,19 @@ static void check(cl_int status, const char *call) {
   char text[128];
   if (status == CL_SUCCESS) return;
   snprintf(text, sizeof text, "%d %s", (int)status, call);
-  send_frame(output, FAILED, number, text, strlen(text));
+  send_frame(output, FAILED, command_number, text, strlen(text));
   _exit(1);
 }
 
-static uint64_t at_most(uint64_t value, uint64_t limit) {
+static uint64_t require_at_most(uint64_t value, uint64_t limit) {
   if (value > limit) refuse("a number is out of range");
   return value;
 }
 
-static size_t size_at(int word) { return (size_t)at_most(words[word], SIZE_MAX); }
+static size_t size_in_word(int word) { return (size_t)require_at_most(words[word], SIZE_MAX); }
 
 static Slot *slot_of(uint64_t index, enum Type type) {
-  Slot *slot = &slots[at_most(index, SLOTS - 1)];
+  Slot *slot = &slots[require_at_most(index, SLOTS - 1)];
   if (slot->type != type) refuse("a slot holds something else");
   return slot;
 }
@@ -63,18 +69,18 @@ static Slot *new_slot(enum Type type) {
 
 static Storage *storage_at(uint64_t index) { return &slot_of(index, STORAGE)->as.storage; }
 
-static void put(const void *data, size_t size) {
-  at_most(size, sizeof reply - reply_size);
+static void add_to_reply(const void *data, size_t size) {
+  require_at_most(size, sizeof reply - reply_size);
   memcpy(reply + reply_size, data, size);
   reply_size += size;
 }
 
-static void put_word(uint64_t word) { put(&word, sizeof word); }
+static void put_word(uint64_t word) { add_to_reply(&word, sizeof word); }
 
-/* Appends the answer of a query whose last arguments are INTO_PIECE, or nothing if it failed. */
-#define INTO_PIECE PIECE, piece, &answer_size
-static void put_answer(cl_int status) {
-  if (status == CL_SUCCESS && answer_size <= PIECE) put(piece, answer_size);
+/* INFO_OUT is the last three arguments of a clGet*Info call. This appends that call's result, if any. */
+#define INFO_OUT sizeof scratch, scratch, &info_size
+static void put_info(cl_int status) {
+  if (status == CL_SUCCESS && info_size <= PIECE) add_to_reply(scratch, info_size);
 }
 
 static uint64_t nanoseconds(void) {
@@ -93,19 +99,19 @@ static void list_formats(void) {
   cl_uint count, most = sizeof formats / sizeof *formats;
   cl_uint type = words[0] ? CL_MEM_OBJECT_IMAGE2D : CL_MEM_OBJECT_IMAGE1D_BUFFER;
   if (!clGetSupportedImageFormats(context, CL_MEM_READ_WRITE, type, most, formats, &count))
-    put(formats, (count < most ? count : most) * sizeof *formats);
+    add_to_reply(formats, (count < most ? count : most) * sizeof *formats);
 }
 
 static void build(void) {
   const char *options = (char *)payload;
-  const char *source = options + at_most(strlen(options) + 1, payload_size);
+  const char *source = options + require_at_most(strlen(options) + 1, payload_size);
   cl_program *program = &new_slot(PROGRAM)->as.program;
   uint64_t started = nanoseconds();
   cl_int status = build_program(program, source, options);
   put_word((uint64_t)(int64_t)status);
   put_word(nanoseconds() - started);
-  if (status) put_answer(clGetProgramBuildInfo(*program, device, CL_PROGRAM_BUILD_LOG, INTO_PIECE));
-  else put_answer(clGetProgramInfo(*program, CL_PROGRAM_KERNEL_NAMES, INTO_PIECE));
+  if (status) put_info(clGetProgramBuildInfo(*program, device, CL_PROGRAM_BUILD_LOG, INFO_OUT));
+  else put_info(clGetProgramInfo(*program, CL_PROGRAM_KERNEL_NAMES, INFO_OUT));
 }
 
 /* Appends a line about one parameter of the kernel, if the driver describes it. */
@@ -116,7 +122,7 @@ static void put_parameter(cl_kernel kernel, cl_uint index) {
       !clGetKernelArgInfo(kernel, index, CL_KERNEL_ARG_ACCESS_QUALIFIER, sizeof access, &access, NULL) &&
       !clGetKernelArgInfo(kernel, index, CL_KERNEL_ARG_NAME, sizeof name, name, NULL) &&
       !clGetKernelArgInfo(kernel, index, CL_KERNEL_ARG_TYPE_NAME, sizeof type, type, NULL))
-    put(line, (size_t)sprintf(line, "%u %u %.255s %.255s\n", address, access, name, type));
+    add_to_reply(line, (size_t)sprintf(line, "%u %u %.255s %.255s\n", address, access, name, type));
 }
 
 static void describe_kernel(void) {
@@ -138,20 +144,20 @@ static void describe_kernel(void) {
 }
 
 static void new_buffer(void) {
-  size_t margin = (size_t)at_most(words[2], PIECE);
-  make_buffer(&new_slot(STORAGE)->as.storage, (size_t)at_most(words[1], SIZE_MAX - 2 * margin), margin);
+  size_t margin = (size_t)require_at_most(words[2], PIECE), most = SIZE_MAX - 2 * margin;
+  make_buffer(&new_slot(STORAGE)->as.storage, (size_t)require_at_most(words[1], most), margin);
 }
 
 static void new_image(void) {
   cl_image_format format = {.order = (cl_uint)words[1], .type = (cl_uint)words[2]};
-  make_image(&new_slot(STORAGE)->as.storage, format, size_at(3), size_at(4), size_at(5));
+  make_image(&new_slot(STORAGE)->as.storage, format, size_in_word(3), size_in_word(4), size_in_word(5));
 }
 
 static void new_kernel(void) {
   cl_program program = slot_of(words[1], PROGRAM)->as.program;
-  Launch launch = {.rank = (cl_uint)at_most(words[2], 3),
-                   .global = {size_at(3), size_at(4), size_at(5)},
-                   .local = {size_at(6), size_at(7), size_at(8)}};
+  Launch launch = {.rank = (cl_uint)require_at_most(words[2], 3),
+                   .global = {size_in_word(3), size_in_word(4), size_in_word(5)},
+                   .local = {size_in_word(6), size_in_word(7), size_in_word(8)}};
   CREATE(launch.kernel, clCreateKernel, program, (char *)payload);
   new_slot(KERNEL)->as.launch = launch;
 }
@@ -161,7 +167,7 @@ static void set_argument(size_t size, const void *value) {
 }
 
 static void release(void) {
-  Slot *slot = &slots[at_most(words[0], SLOTS - 1)];
+  Slot *slot = &slots[require_at_most(words[0], SLOTS - 1)];
   if (slot->type == STORAGE) release_storage(&slot->as.storage);
   if (slot->type == PROGRAM) clReleaseProgram(slot->as.program);
   if (slot->type == KERNEL) clReleaseKernel(slot->as.launch.kernel);
@@ -170,19 +176,20 @@ static void release(void) {
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
+/* FILL, CHECKSUM and READ start with the words: a buffer's slot, the first byte, the count of bytes. */
 static void fill(void) {
-  size_t start = size_at(1), left = size_at(2), count;
-  memset(piece, (byte)words[3], smaller(left, PIECE));
+  size_t start = size_in_word(1), left = size_in_word(2), count;
+  memset(scratch, (byte)words[3], smaller(left, PIECE)); /* word 3 is the value to fill with */
   for (; (count = smaller(left, PIECE)); start += count, left -= count)
-    write_bytes(storage_at(words[0]), start, count, piece);
+    write_bytes(storage_at(words[0]), start, count, scratch);
 }
 
 static void checksum(void) {
-  size_t start = size_at(1), left = size_at(2), count;
+  size_t start = size_in_word(1), left = size_in_word(2), count;
   uint32_t crc = 0;
   for (; (count = smaller(left, PIECE)); start += count, left -= count) {
-    read_bytes(storage_at(words[0]), start, count, piece);
-    crc = crc_of(crc, piece, count);
+    read_bytes(storage_at(words[0]), start, count, scratch);
+    crc = crc_of(crc, scratch, count);
   }
   put_word(crc);
 }
@@ -190,28 +197,28 @@ static void checksum(void) {
 /* The payload holds the checksums that the host expects, one for each chunk. The reply has a byte
  * for each chunk, 1 if its checksum is another or is missing, and then those chunks. */
 static void read_differences(void) {
-  size_t count = (size_t)at_most(words[2], PIECE);
-  read_bytes(storage_at(words[0]), size_at(1), count, piece);
+  size_t count = (size_t)require_at_most(words[2], PIECE);
+  read_bytes(storage_at(words[0]), size_in_word(1), count, scratch);
   for (size_t at = 0; at < count; at += CHUNK) {
-    uint32_t crc = crc_of(0, piece + at, smaller(count - at, CHUNK));
+    uint32_t crc = crc_of(0, scratch + at, smaller(count - at, CHUNK));
     size_t place = at / CHUNK * sizeof crc;
     byte differs = place + sizeof crc > payload_size || memcmp(&crc, payload + place, sizeof crc);
-    put(&differs, 1);
+    add_to_reply(&differs, 1);
   }
   for (size_t at = 0; at < count; at += CHUNK)
-    if (reply[at / CHUNK]) put(piece + at, smaller(count - at, CHUNK));
+    if (reply[at / CHUNK]) add_to_reply(scratch + at, smaller(count - at, CHUNK)); /* by its `differs` */
 }
 
-/* Returns 1 if the step is timed. Only then is `event` set. */
-static int enqueue_step(const uint64_t *step, cl_event *event) {
-  if (step[0] == TO_IMAGE || step[0] == FROM_IMAGE) {
-    copy_image(storage_at(step[1]), storage_at(step[2]), step[0] == TO_IMAGE);
+/* Returns how many events it has set: 1, or 0 for an image's copy, whose time is not reported. */
+static int enqueue_step(Step step, cl_event *event) {
+  if (step.kind == TO_IMAGE || step.kind == FROM_IMAGE) {
+    copy_image(storage_at(step.slot), storage_at(step.buffer_slot), step.kind == TO_IMAGE);
     return 0;
   }
-  if (step[0] == LAUNCH) enqueue_launch(&slot_of(step[1], KERNEL)->as.launch, event);
-  else if (step[0] == COPY_BUFFER)
-    copy_bytes(storage_at(step[1])->inner, 0, storage_at(step[2])->inner, 0,
-               (size_t)at_most(step[3], SIZE_MAX), event);
+  if (step.kind == LAUNCH) enqueue_launch(&slot_of(step.slot, KERNEL)->as.launch, event);
+  else if (step.kind == COPY_BUFFER)
+    copy_bytes(storage_at(step.slot)->inner, 0, storage_at(step.buffer_slot)->inner, 0,
+               (size_t)require_at_most(step.bytes, SIZE_MAX), event);
   else refuse("a step is unknown");
   return 1;
 }
@@ -223,40 +230,40 @@ static void put_spans(const cl_event *events, size_t count) {
     if (clGetEventProfilingInfo(events[i], CL_PROFILING_COMMAND_START, 8, &spans[i][0], NULL) ||
         clGetEventProfilingInfo(events[i], CL_PROFILING_COMMAND_END, 8, &spans[i][1], NULL))
       return;
-  put(spans, count * sizeof *spans);
+  add_to_reply(spans, count * sizeof *spans);
 }
 
 static void run(enum Command command) {
   static cl_event events[MOST_STEPS];
-  uint64_t step[4];
-  size_t steps = (size_t)at_most(payload_size / sizeof step, MOST_STEPS), count = 0;
-  /* An upload's copies must end before the clock starts. */
-  if (has_pending_copies) CALL(clFinish, queue);
+  Step step;
+  size_t steps = (size_t)require_at_most(payload_size / sizeof step, MOST_STEPS), event_count = 0;
+  if (has_pending_copies) CALL(clFinish, queue); /* an upload must end before the clock starts */
   has_pending_copies = 0;
   uint64_t started = nanoseconds();
   for (size_t i = 0; i < steps; i++) {
-    memcpy(step, payload + i * sizeof step, sizeof step);
-    count += (size_t)enqueue_step(step, &events[count]);
+    memcpy(&step, payload + i * sizeof step, sizeof step);
+    event_count += (size_t)enqueue_step(step, &events[event_count]);
   }
-  if (command != START && count) CALL(clWaitForEvents, 1, &events[count - 1]);
+  int waits = command != START; /* START lets the next run queue up behind this one */
+  if (waits && event_count) CALL(clWaitForEvents, 1, &events[event_count - 1]);
   if (command == TIMED_RUN) {
     put_word(nanoseconds() - started);
-    put_spans(events, count);
+    put_spans(events, event_count);
   }
-  if (command != START) CALL(clFinish, queue);
-  for (size_t i = 0; i < count; i++) clReleaseEvent(events[i]);
+  if (waits) CALL(clFinish, queue);
+  for (size_t i = 0; i < event_count; i++) clReleaseEvent(events[i]);
 }
 
 /* Returns whether the command has a reply. */
 static int carry_out(uint32_t command) {
-  if (command > OPEN && !queue) refuse("no device is open");
+  if (command > OPEN && !queue) refuse("no device is open"); /* OPEN and those before need none */
   switch (command) {
   case LIST: put_word(device_count); return 1;
   case QUERY_DEVICE:
-    put_answer(clGetDeviceInfo(devices[device_index()], (cl_uint)words[1], INTO_PIECE));
+    put_info(clGetDeviceInfo(devices[device_index()], (cl_uint)words[1], INFO_OUT));
     return 1;
   case QUERY_PLATFORM:
-    put_answer(clGetPlatformInfo(platform_of[device_index()], (cl_uint)words[1], INTO_PIECE));
+    put_info(clGetPlatformInfo(platform_of[device_index()], (cl_uint)words[1], INFO_OUT));
     return 1;
   case OPEN:
     if (queue) refuse("a device is open already");
@@ -264,20 +271,20 @@ static int carry_out(uint32_t command) {
     return 1;
   case FORMATS: list_formats(); return 1;
   case BUILD: build(); return 1;
-  case FACTS: describe_kernel(); return 1;
+  case KERNEL_FACTS: describe_kernel(); return 1;
   case NEW_BUFFER: new_buffer(); return 0;
   case NEW_IMAGE: new_image(); return 0;
   case NEW_KERNEL: new_kernel(); return 0;
   case SET_MEMORY: set_argument(sizeof(cl_mem), &storage_at(words[2])->inner); return 0;
   case SET_VALUE: set_argument(payload_size, payload); return 0;
-  case SET_LOCAL: set_argument(size_at(2), NULL); return 0;
+  case SET_LOCAL: set_argument(size_in_word(2), NULL); return 0;
   case RELEASE: release(); return 0;
-  case WRITE: write_bytes(storage_at(words[0]), size_at(1), payload_size, payload); return 0;
+  case WRITE: write_bytes(storage_at(words[0]), size_in_word(1), payload_size, payload); return 0;
   case FILL: fill(); return 0;
-  case COPY:
-    copy_bytes(storage_at(words[0])->whole, size_at(1), storage_at(words[2])->whole,
-               size_at(3), size_at(4), NULL);
-    has_pending_copies = 1;
+  case COPY: /* words: source, its start, target, its start, count of bytes */
+    copy_bytes(storage_at(words[0])->whole, size_in_word(1), storage_at(words[2])->whole,
+               size_in_word(3), size_in_word(4), NULL);
+    has_pending_copies = 1; /* the next run waits for it, so as not to time it */
     return 0;
   case READ: read_differences(); return 1;
   case CHECKSUM: checksum(); return 1;
@@ -288,23 +295,22 @@ static int carry_out(uint32_t command) {
   }
 }
 
-void serve(int input, int frames, const char *driver_path) {
+void serve(int input, int to_parent, const char *driver_path) {
   struct { uint16_t command, word_count; uint32_t payload_size; } head;
   const char *problem = load_driver(driver_path);
-  output = frames;
+  output = to_parent;
   if (problem) refuse(problem);
   list_devices();
   while (read_command(input, &head, sizeof head)) {
-    number++;
+    command_number++;
     memset(words, 0, sizeof words);
-    payload_size = (size_t)at_most(head.payload_size, MOST_PAYLOAD);
-    if (!read_command(input, words, (size_t)at_most(head.word_count, MOST_WORDS) * sizeof *words) ||
+    payload_size = (size_t)require_at_most(head.payload_size, MOST_PAYLOAD);
+    if (!read_command(input, words, (size_t)require_at_most(head.word_count, MOST_WORDS) * sizeof *words) ||
         !read_command(input, payload, payload_size))
       break;
     payload[payload_size] = 0;
-    reply_size = answer_size = 0;
-    if (carry_out(head.command)) send_frame(output, REPLY, number, reply, reply_size);
+    reply_size = info_size = 0;
+    if (carry_out(head.command)) send_frame(output, REPLY, command_number, reply, reply_size);
   }
-  /* A host that still listens must not take this end for the driver's crash. */
-  send_frame(output, CUT_OFF, number, "", 0);
+  send_frame(output, CUT_OFF, command_number, "", 0); /* so the host does not take this for a crash */
 }

@@ -1,6 +1,10 @@
 /* One OpenCL device, with its buffers and images. The agent and the reproducer both include this.
  *
  * The includer defines `check`, which gets the status of every call and does not return on an error.
+ *
+ * A Storage is a buffer or an image, and kernels get its `inner`. In a buffer, that is the part of
+ * `whole` between two margins. In an image, it is the image object, and `whole` is a plain buffer:
+ * a 1D image (of height 0) has its pixels there, and a 2D image is copied in and out through it.
  */
 #include <string.h>
 
@@ -8,8 +12,6 @@
 
 enum { MOST_DEVICES = 64 };
 
-/* Kernels get `inner`. For a buffer that is the part between the margins. For an image it is the
- * image, and `whole` is a plain buffer: a 1D image lies in it, a 2D one is copied through it. */
 typedef struct { cl_mem whole, inner; size_t size, width, height; } Storage;
 /* A local size of 0 leaves it to the driver. */
 typedef struct { cl_kernel kernel; cl_uint rank; size_t global[3], local[3]; } Launch;
@@ -43,7 +45,6 @@ static void open_device(size_t index, cl_ulong queue_properties) {
   CREATE(queue, clCreateCommandQueue, context, device, queue_properties);
 }
 
-/* Returns the build's status. */
 static cl_int build_program(cl_program *program, const char *source, const char *options) {
   CREATE(*program, clCreateProgramWithSource, context, 1, &source, NULL);
   return clBuildProgram(*program, 1, &device, options, NULL, NULL);
@@ -87,6 +88,7 @@ static void copy_bytes(cl_mem source, size_t from, cl_mem target, size_t to, siz
   CALL(clEnqueueCopyBuffer, queue, source, target, from, to, count, 0, NULL, event);
 }
 
+/* Copies between a buffer and the image's plain buffer. A 2D image needs a second copy from or to that. */
 static void copy_image(const Storage *image, const Storage *buffer, int to_image) {
   size_t origin[3] = {0, 0, 0}, region[3] = {image->width, image->height, 1};
   if (to_image) copy_bytes(buffer->inner, 0, image->whole, 0, image->size, NULL);

@@ -1,4 +1,4 @@
-/* Finds the OpenCL library, and its functions. */
+/* Finds the OpenCL library, and its functions. SET(f, address) assigns f, and is false for NULL. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>
@@ -21,7 +21,7 @@ static const char *const usual_libraries[] = {
     VENDOR "egl/libGLES_mali.so", VENDOR "libPVROCL.so", "libmali.so",
     "/System/Library/Frameworks/OpenCL.framework/OpenCL", NULL};
 
-/* C99 has no conversion from dlsym's result to a function. */
+/* Sets a function pointer, and is true unless that is NULL. C99 cannot cast dlsym's result to one. */
 #define SET(function, address) (found = (address), memcpy(&function, &found, sizeof found), found)
 static void *found;
 
@@ -40,28 +40,28 @@ static void **dispatch_table(void *library) {
   void *(*extension)(const char *);
   cl_platform_id platform;
   cl_uint count = 0;
-  if (dlsym(library, "clCreateProgramWithSource") ||
-      !SET(extension, dlsym(library, "clGetExtensionFunctionAddress")) ||
-      !SET(clGetPlatformIDs, extension("clIcdGetPlatformIDsKHR")) ||
-      clGetPlatformIDs(1, &platform, &count) || !count)
-    return NULL;
-  return *(void ***)platform;
+  if (dlsym(library, "clCreateProgramWithSource")) return NULL; /* it exports its functions */
+  if (!SET(extension, dlsym(library, "clGetExtensionFunctionAddress"))) return NULL;
+  if (!SET(clGetPlatformIDs, extension("clIcdGetPlatformIDsKHR"))) return NULL;
+  if (clGetPlatformIDs(1, &platform, &count) != CL_SUCCESS || !count) return NULL;
+  return *(void ***)platform; /* cl_khr_icd: an object's first member points to the table */
 }
 
 static const char *try_library(const char *path) {
-  void *library = open_library(path), **table, *(*pixel_pointer)(const char *) = NULL;
+  void *library = open_library(path);
+  void *(*pixel_lookup)(const char *) = NULL;
   void (*enable_pixel)(void);
   cl_uint count = 0;
   if (!library) return dlerror();
   /* A Pixel phone's library must be switched on, and hands out its functions itself. */
   if (SET(enable_pixel, dlsym(library, "enableOpenCL")) &&
-      SET(pixel_pointer, dlsym(library, "loadOpenCLPointer")))
+      SET(pixel_lookup, dlsym(library, "loadOpenCLPointer")))
     enable_pixel();
-  table = pixel_pointer ? NULL : dispatch_table(library);
+  void **table = pixel_lookup ? NULL : dispatch_table(library);
+#define BY_NAME(text) (pixel_lookup ? pixel_lookup(text) : dlsym(library, text))
 /* With a table, place 0 is skipped: dispatch_table has set clGetPlatformIDs already. */
 #define LOAD(place, result, name, parameters) \
-  if ((place || !table) && \
-      !SET(name, table ? table[place] : pixel_pointer ? pixel_pointer(#name) : dlsym(library, #name))) \
+  if (!(table && place == 0) && !SET(name, table ? table[place] : BY_NAME(#name))) \
     return "it has no " #name ", so it is no OpenCL 1.2";
   OPENCL_FUNCTIONS(LOAD)
   return clGetPlatformIDs(0, NULL, &count) || !count ? "it offers no platform" : NULL;

@@ -62,10 +62,10 @@ void quit(int status) {
 }
 
 /* Moves a standard stream to a new descriptor, out of reach of the driver's printf and children. */
-static int taken(int file, int replacement) {
-  int own = fcntl(file, F_DUPFD_CLOEXEC, 3);
-  if (own < 0 || dup2(replacement, file) < 0) quit(2);
-  return own;
+static int move_stream(int file, int replacement) {
+  int moved = fcntl(file, F_DUPFD_CLOEXEC, 3);
+  if (moved < 0 || dup2(replacement, file) < 0) quit(2);
+  return moved;
 }
 
 static int is_same_file(int first, int second) {
@@ -94,23 +94,24 @@ static void volunteer_for_oom_killer(void) {
 static enum Kind heartbeat(void) {
   static uint32_t earlier_reads;
   uint32_t reads = intake->reads;
-  int has_moved = reads != earlier_reads;
+  int has_read_input = reads != earlier_reads;
   earlier_reads = reads;
-  return has_moved ? MOVING : intake->is_waiting ? IDLE : WORKING;
+  return has_read_input ? MOVING : intake->is_waiting ? IDLE : WORKING;
 }
 
 /* Returns when the child has ended. */
 static void relay(int input, int from_child, FILE *output) {
   static char payload[MOST_PAYLOAD];
   struct pollfd files[2] = {{.fd = from_child, .events = POLLIN}, {.fd = input, .events = POLLRDHUP}};
+  struct pollfd *child_pipe = &files[0], *host_pipe = &files[1];
   Frame frame;
   for (;;) {
     int ready = poll(files, 2, HEARTBEAT_MS);
     if (ready < 0) continue;
-    if (!ready && files[1].fd < 0) quit(0); /* the input is closed, and the child is stuck */
+    if (!ready && host_pipe->fd < 0) quit(0); /* the input is closed, and the child is stuck */
     if (!ready) tell_host(output, heartbeat(), "");
-    if (files[1].revents) files[1].fd = -1;
-    if (!files[0].revents) continue;
+    if (host_pipe->revents) host_pipe->fd = -1; /* the host has closed it: stop polling it */
+    if (!child_pipe->revents) continue;
     if (!read_all(from_child, &frame, sizeof frame) || frame.length > sizeof payload ||
         !read_all(from_child, payload, frame.length))
       return;
@@ -120,16 +121,16 @@ static void relay(int input, int from_child, FILE *output) {
 
 int main(int argc, char **argv) {
   char text[128];
-  int nowhere = open("/dev/null", O_RDWR), inner[2], status = 0;
+  int nowhere = open("/dev/null", O_RDWR), frame_pipe[2], status = 0;
   if (argc > 2 || (argc == 2 && argv[1][0] == '-') || isatty(0) || isatty(1)) {
     fputs("usage: clquant run --agent 'COMMAND clquant-agent [LIBRARY]'\n"
           "The agent needs plain pipes and no terminal: `adb shell -T`, or `ssh -T`.\n", stderr);
     return 2;
   }
   /* Where stderr shares the output's pipe, the driver's messages would land among the frames. */
-  if (is_same_file(1, 2)) dup2(nowhere, 2);
-  int input = taken(0, nowhere);
-  FILE *output = fdopen(taken(1, 2), "w");
+  if (is_same_file(STDOUT_FILENO, STDERR_FILENO)) dup2(nowhere, STDERR_FILENO);
+  int input = move_stream(STDIN_FILENO, nowhere);
+  FILE *output = fdopen(move_stream(STDOUT_FILENO, STDERR_FILENO), "w"); /* printf now goes to stderr */
   if (!output) quit(2);
   signal(SIGPIPE, SIG_IGN);
   signal(SIGCHLD, SIG_DFL);
@@ -137,7 +138,7 @@ int main(int argc, char **argv) {
   volunteer_for_oom_killer();
   say_hello(output);
   intake = mmap(NULL, sizeof *intake, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (intake == MAP_FAILED || pipe(inner) || fcntl(inner[1], F_SETFD, FD_CLOEXEC) ||
+  if (intake == MAP_FAILED || pipe(frame_pipe) || fcntl(frame_pipe[1], F_SETFD, FD_CLOEXEC) ||
       (child = fork()) < 0) {
     perror("clquant-agent");
     return 2;
@@ -146,19 +147,19 @@ int main(int argc, char **argv) {
 #ifdef __linux__
     prctl(PR_SET_PDEATHSIG, SIGKILL);
 #endif
-    close(inner[0]);
+    close(frame_pipe[0]);
     fclose(output);
-    serve(input, inner[1], argv[1]);
+    serve(input, frame_pipe[1], argv[1]);
     _exit(0); /* some drivers hang in their own clean-up */
   }
-  close(inner[1]);
-  relay(input, inner[0], output);
+  close(frame_pipe[1]);
+  relay(input, frame_pipe[0], output);
   waitpid(child, &status, 0);
   child = 0;
   if (WIFSIGNALED(status))
     snprintf(text, sizeof text, "%d %s", WTERMSIG(status), strsignal(WTERMSIG(status)));
   else
-    strcpy(text, "0 it exited, or was killed");
+    strcpy(text, "0 it exited, or was killed"); /* 0 in place of a signal's number */
   tell_host(output, ENDED, text);
   return WIFEXITED(status) ? WEXITSTATUS(status) : 1;
 }

@@ -6,8 +6,9 @@
 
 #include "agent.h"
 
-#define MARK "\377\376\375"
-enum { ESCAPE = 0x1B, FLIPPED_BIT = 0x40, FIRST_DIGIT = 0x80, BUFFER_BYTES = 1 << 16 };
+#define MARK "\377\376\375" /* starts each frame to the host */
+enum { FIRST_DIGIT = 0x80, BUFFER_BYTES = 1 << 16 }; /* a frame's base-64 digit d travels as 0x80 + d */
+enum { ESCAPE = 0x1B, FLIPPED_BIT = 0x40 }; /* in a command, the byte after ESCAPE has this bit flipped */
 
 int read_all(int file, void *data, size_t size) {
   char *at = data;
@@ -75,7 +76,7 @@ void send_frame(int file, enum Kind kind, uint32_t number, const void *payload, 
   write_all(file, payload, size);
 }
 
-/* Writes four base-64 digits for every three bytes. Zeros pad the last three. */
+/* Writes four base-64 digits for every three bytes. Zeros fill up a last, shorter group. */
 static void put_digits(FILE *host, const void *data, size_t size) {
   const unsigned char *bytes = data;
   for (size_t at = 0; at < size; at += 3) {

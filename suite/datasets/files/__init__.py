@@ -51,7 +51,7 @@ class StoredTensor:
     name: str
     shape: Shape
     dtype: DType  # as it is used: float64 is narrowed
-    format: str  # a GGUF format or "". Its blocks load as uint8; `shape` counts their floats
+    format: str  # a GGUF block format, or "". Blocks load as bytes, but `shape` is of the floats
     read: Callable[[], Array] = field(compare=False)
     file_label: str = ""  # replaces the file's stem in `label`, where two files share a stem
 
@@ -63,7 +63,7 @@ class StoredTensor:
     @functools.lru_cache(maxsize=1)  # noqa: B019  (the next case mostly needs the same tensor)
     def load(self) -> Array:
         with reading(self.path):
-            return float_array(self.name, self.read())
+            return float_array(self.name, self.read())  # narrows float64; other types stay
 
 
 class TensorFiles:
@@ -72,7 +72,7 @@ class TensorFiles:
     def __init__(self, given: Sequence[Path]) -> None:
         self.paths = files_of(given, _READERS)
         self._skipped: dict[str, list[str]] = defaultdict(list)  # names, by reason
-        self.tensors = _told_apart([tensor for path in self.paths for tensor in self._usable(path)])
+        self.tensors = _with_unique_labels([t for path in self.paths for t in self._usable(path)])
 
     def check(self) -> list[str]:
         """Refuses damaged files. Returns one note for each reason why tensors were skipped."""
@@ -128,8 +128,8 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"cannot use {path}: {error}") from None
 
 
-def _told_apart(tensors: list[StoredTensor]) -> list[StoredTensor]:
-    """Makes the labels unique, by adding folder names to those that would collide."""
+def _with_unique_labels(tensors: list[StoredTensor]) -> list[StoredTensor]:
+    """Adds folder names to the labels that would collide."""
     counts = Counter(tensor.label for tensor in tensors)
     paths = list(dict.fromkeys(tensor.path for tensor in tensors if counts[tensor.label] > 1))
     names = {path: name.replace("/", ".") for path, name in distinct_names(paths).items()}

@@ -12,23 +12,23 @@ from suite.datasets.files.header import STORED_TYPES, Header, require_at_most, r
 from suite.reference.gguf.operands import FORMATS
 from suite.tensor.types import Array, Shape, dtype_of
 
-MAX_KEYS = 10_000
+MAX_KEYS = 10_000  # of the file's metadata
 MAX_STRINGS = 1 << 21  # several times the largest vocabulary and its merges
 
 
 class Table(NamedTuple):
     headers: list[Header]
-    counts: dict[str, int]  # the architecture's whole numbers, such as "expert_used_count"
+    hyperparameters: dict[str, int]  # such as "expert_used_count"
 
 
 def table_of(path: Path) -> Table:
     """Raises ValueError for a damaged file."""
     status = path.stat()
-    return _table(path, (status.st_mtime_ns, status.st_size))
+    return _cached_table(path, version=(status.st_mtime_ns, status.st_size))  # the cache's key
 
 
 @functools.lru_cache(maxsize=16)
-def _table(path: Path, version: tuple[int, int]) -> Table:
+def _cached_table(path: Path, version: tuple[int, int]) -> Table:
     """`version` only keeps the cache from serving a file that has changed."""
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
@@ -37,12 +37,12 @@ def _table(path: Path, version: tuple[int, int]) -> Table:
         reader = _TableReader(path)
     except KeyError as error:
         raise ValueError(f"its metadata are damaged: {error}") from None
-    counts = {
-        name.partition(".")[2]: int(field.contents())
+    hyperparameters = {  # the sizes and counts that we need are all stored as UINT32
+        name.partition(".")[2]: int(field.contents())  # without the architecture, as in "llama."
         for name, field in reader.fields.items()
         if field.types == [gguf.GGUFValueType.UINT32]
     }
-    return Table(list(reader.headers.values()), counts)
+    return Table(list(reader.headers.values()), hyperparameters)
 
 
 def _load(path: Path, offset: int, nbytes: int, type_name: str, shape: Shape, order: str) -> Array:
@@ -72,7 +72,7 @@ class _TableReader(gguf.GGUFReader):
         return super()._get(offset, dtype, count, override_order)
 
     def _build_fields(self, offs: int, count: int) -> int:
-        require_at_most("tensors", int(self.fields["GGUF.tensor_count"].parts[0][0]))
+        require_at_most("tensors", int(self.fields["GGUF.tensor_count"].contents()))
         require_at_most("keys", count, MAX_KEYS)
         return super()._build_fields(offs, count)
 
@@ -93,29 +93,30 @@ class _TableReader(gguf.GGUFReader):
                 end += 8 + int.from_bytes(data[end : end + 8], order)  # type: ignore[arg-type]
         else:
             raise ValueError("its metadata hold nested arrays, which llama.cpp does not read")
-        return end - orig_offs, [], [], [gguf.GGUFValueType.ARRAY]
+        return end - orig_offs, [], [], [gguf.GGUFValueType.ARRAY]  # size, parts, indices, types
 
     def _build_tensors(self, start_offs: int, fields: list[gguf.ReaderField]) -> None:
         order = ">" if self.endianess == gguf.GGUFEndian.BIG else "<"
         for field in fields:
             if (name := field.name) in self.headers:
                 raise ValueError(f"it holds {name!r} twice")
-            sizes, (number,), (offset,) = (part.tolist() for part in field.parts[3:])
+            *_name_and_rank, sizes, (type_id,), (offset,) = (part.tolist() for part in field.parts)
             shape = tuple(reversed(sizes))
-            type_name, nbytes = _stored_type(name, number, shape)
-            # Writers disagree on whether the scales in a block are swapped.
+            type_name, nbytes = _stored_type(name, type_id, shape)
+            # Writers disagree on swapping a block's scales. Under an unknown type it is skipped.
             if order == ">" and type_name in FORMATS:
                 type_name += ", big-endian"
             start = int(start_offs) + offset
             load = functools.partial(_load, self._path, start, nbytes, type_name, shape, order)
             require_bytes(name, max(self.data.size - start, 0), nbytes)
-            self.headers[name] = Header(name, shape, type_name, nbytes, load, type_name in FORMATS)
+            is_block_format = type_name in FORMATS
+            self.headers[name] = Header(name, shape, type_name, nbytes, load, is_block_format)
 
 
-def _stored_type(name: str, number: int, shape: Shape) -> tuple[str, int]:
-    if number not in gguf.GGML_QUANT_SIZES:
-        return f"number {number}", 0
-    stored = gguf.GGMLQuantizationType(number)
+def _stored_type(name: str, type_id: int, shape: Shape) -> tuple[str, int]:
+    if type_id not in gguf.GGML_QUANT_SIZES:
+        return f"number {type_id}", 0  # the name and the bytes of an unknown type
+    stored = gguf.GGMLQuantizationType(type_id)
     elements, nbytes = gguf.GGML_QUANT_SIZES[stored]
     if math.prod(shape[-1:]) % elements:
         raise ValueError(f"{name!r} has shape {shape}, and {stored.name} needs rows of {elements}")

@@ -43,10 +43,11 @@ def distinct_names(paths: Sequence[Path]) -> dict[Path, str]:
     counts = Counter(path.name for path in paths)
     names = {path: path.name for path in paths}
     for name in (name for name, count in counts.items() if count > 1):
-        alike = {path: _absolute(path).parts for path in paths if path.name == name}
-        levels = enumerate(zip(*alike.values(), strict=False))
-        shared = next((depth for depth, folders in levels if len(set(folders)) > 1), -1)
-        names |= {path: "/".join(parts[shared:]) for path, parts in alike.items()}
+        parts_of = {path: _absolute(path).parts for path in paths if path.name == name}
+        levels = enumerate(zip(*parts_of.values(), strict=False))
+        differing_depths = (depth for depth, folders in levels if len(set(folders)) > 1)
+        start = next(differing_depths, -1)  # if no folder differs, only the file's name is kept
+        names |= {path: "/".join(parts[start:]) for path, parts in parts_of.items()}
     return names
 
 

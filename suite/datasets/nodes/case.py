@@ -1,4 +1,8 @@
-"""The case of a model's node: the model's weights and parameters, and drawn activations."""
+"""The case of a model's node: the model's weights and parameters, and drawn activations.
+
+Its *outline* is the built-in case with the same types, shapes and options, but no values. Draw 0
+resembles real data, and later draws are harsher. NODE is the name of such a case's pattern.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -27,14 +31,11 @@ from suite.reference.layer import Call, Tensors
 from suite.tensor.info import TensorInfo
 from suite.tensor.types import FLOATS, Array, code_range, dtype_of
 
-# A calibrated range holds about this many standard deviations of a real activation.
-_DEVIATIONS_IN_A_RANGE = 8
+_DEVIATIONS_IN_A_RANGE = 8  # about as many standard deviations as a calibrated range holds
 
 
 @dataclass(frozen=True, kw_only=True)
 class NodeCase(Case):
-    """A node's case. Draw 0, which is also timed, resembles real data. Draw 1 is harsher."""
-
     operation: Operation
     label: str  # the model, and the node's place in it
     path: Path = field(compare=False)
@@ -44,13 +45,13 @@ class NodeCase(Case):
         """A key that is equal for nodes that differ only in their values, and so take as long."""
         case = self.outline
         if isinstance(case, FullyConnectedCase | ConvolutionCase):
-            return replace(case, clamp=None, weight_zero_point=int(case.weight_zero_point != 0))
+            has_zero_point = case.weight_zero_point != 0  # it may cost time, whatever its value
+            return replace(case, clamp=None, weight_zero_point=int(has_zero_point))
         return case
 
     @cached_property
     def outline(self) -> Case:
-        """The built-in case with this node's types, shapes and options."""
-        return _family_case(self.operation, NODE, scale=None)
+        return _family_case(self.operation, pattern=NODE, scale=None)
 
     @cached_property
     def id(self) -> str:
@@ -81,20 +82,20 @@ class NodeCase(Case):
         return self.path.suffix.lower() == ".tflite"
 
     def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
-        return self.outline.sharper(last, blind, draw)
+        return self.outline.sharper(last, blind, draw)  # inputs to expose what `last` could not
 
     def siblings(self) -> Iterable[Case]:
         return self._with_zero_points.siblings()
 
     def coarser(self, failed: Tensors, seed: int) -> Iterable[Coarser]:
-        return self._with_zero_points.coarser(failed, seed)
+        return self._with_zero_points.coarser(failed, seed)  # less precise arithmetics to try
 
     @property
     def _with_zero_points(self) -> Case:
-        """The outline with the node's zero points, which `work` must not depend on."""
+        """The outline plus the node's zero points, on which traits and diagnoses depend."""
         if not isinstance(self.outline, FullyConnectedCase | ConvolutionCase):
             return self.outline
-        return replace(self.outline, **_taken(self.parameters(), "src_zero_point", "zero_point"))
+        return replace(self.outline, **_subset(self.parameters(), "src_zero_point", "zero_point"))
 
     def patterns(self) -> Collection[str]:
         return [NODE]
@@ -118,33 +119,33 @@ class NodeCase(Case):
                 stored = tensor.read()
             # Flip a constant that is the only input, so that a result kept from draw 0 fails.
             if draw.number and len(self.inputs) == 1:
-                stored = np.flip(stored, 0 if self.layer == "dequantize_gguf" else None)
-            inputs[name] = np.require(stored, requirements=["C", "W", "E"])
+                holds_blocks = self.layer == "dequantize_gguf"  # a row's bytes must keep order
+                stored = np.flip(stored, axis=0 if holds_blocks else None)
+            inputs[name] = np.require(stored, requirements=["C", "WRITEABLE", "ENSUREARRAY"])
         return inputs
 
-    def _drawn(self, name: str, info: TensorInfo, draw: Draw, given: Mapping[str, Any]) -> Array:
+    def _drawn(self, name: str, info: TensorInfo, draw: Draw, params: Mapping[str, Any]) -> Array:
         """Values for an input that the model does not store."""
         rng, shape = draw.data_generator(), info.shape
         if self.layer == "quantize":
-            return floats_for("ties" if draw.number else "random", rng, info, given)
+            return floats_for("ties" if draw.number else "random", rng, info, params)
         length = shape[-1] if shape else 1
         if self.layer == "matmul_gguf":
             pattern = matmul_patterns.FEW_TERMS if draw.number else matmul_patterns.MODEL
-            sizes, format = (info.size // length, length, 1), gguf.FORMATS[given["format"]]
-            x, _ = matmul_patterns.operands(pattern, rng, format, "float32", sizes)
+            m_k_n, format = (info.size // length, length, 1), gguf.FORMATS[params["format"]]
+            x, _weights = matmul_patterns.operands(pattern, rng, format, "float32", m_k_n)
             return x.astype(info.dtype)
         if info.dtype in FLOATS:
             return rows_for("random", draw, info.size // length, length, info.dtype)
-        # The weights get their own generator, so that they do not repeat the values of x.
-        if name == "weights":
+        if name == "weights":  # they get their own generator, so as not to repeat the values of x
             return values.codes(rng.spawn(1)[0], info.dtype, shape)
-        if draw.number or len(self.inputs) == 1:
+        if draw.number or len(self.inputs) == 1:  # a harsh draw, or a layer that sums nothing
             return values.codes(rng, info.dtype, shape)
         # Codes from all over the range would saturate most of a real layer's outputs.
         low, high = code_range(info.dtype)
         steps = values.normal_pool(rng, shape) * (high - low) / _DEVIATIONS_IN_A_RANGE
-        pool = np.rint(steps + given["src_zero_point"]).clip(low, high)
-        return values.filled(pool.astype(info.dtype), shape)
+        codes = np.rint(steps + params["src_zero_point"]).clip(low, high)
+        return values.filled(codes.astype(info.dtype), shape)  # repeats them to fill the shape
 
 
 def node_case(operation: Operation, label: str, path: Path) -> NodeCase:
@@ -155,36 +156,36 @@ def node_case(operation: Operation, label: str, path: Path) -> NodeCase:
 
 
 def _family_case(operation: Operation, pattern: str, scale: float | None) -> Case:
-    """The built-in case with the operation's types, shapes and options, and none of its values."""
-    layer, given = operation.layer, operation.parameters()
+    """The built-in case like the operation. `scale` stands in for the operation's own scales."""
+    layer, params = operation.layer, operation.parameters()
     x = operation.inputs[LAYERS[layer].source]
-    common = layer, x.shape, x.dtype, pattern
+    base_fields = layer, x.shape, x.dtype, pattern
     if layer == "dynamic_quantize":
-        return DynamicCase(*common)
+        return DynamicCase(*base_fields)
     if layer == "dequantize_gguf":
-        shape = gguf.floats_for(x, gguf.FORMATS[given["format"]]).shape
-        return ReadingCase(layer, shape, x.dtype, pattern, given["format"])
+        shape = gguf.floats_for(x, gguf.FORMATS[params["format"]]).shape
+        return ReadingCase(layer, shape, x.dtype, pattern, params["format"])  # reads blocks
     if layer == "requantize":
-        return RequantizeCase(*common, dtype_of(given["dtype"]), scale, src_scale=scale)
+        return RequantizeCase(*base_fields, dtype_of(params["dtype"]), scale, src_scale=scale)
     if layer in ("quantize", "dequantize"):
         case_type = QuantizeCase if layer == "quantize" else DequantizeCase
-        layout = _taken(given, "axis", "block_size")
-        return case_type(*common, dtype_of(given["dtype"]), scale, **layout)
+        layout = _subset(params, "axis", "block_size")
+        return case_type(*base_fields, dtype_of(params["dtype"]), scale, **layout)
     (weights,) = (operation.inputs[name] for name in LAYERS[layer].constants)
-    outputs = weights.shape[0]
+    n = weights.shape[0]  # the count of output channels
     if layer == "matmul_gguf":
-        arithmetic = given.get("arithmetic", "float32")
-        return product(given["format"], arithmetic, x.shape, outputs, pattern)
-    options = _taken(given, "weight_zero_point", "output_stage", "clamp")
-    options |= {"axis": 0 if np.ndim(given["weight_scale"]) else None, "bias": "bias" in given}
+        arithmetic = params.get("arithmetic", "float32")
+        return product(params["format"], arithmetic, x.shape, n, pattern)
+    options = _subset(params, "weight_zero_point", "output_stage", "clamp")
+    options |= {"axis": 0 if np.ndim(params["weight_scale"]) else None, "bias": "bias" in params}
     if layer == "hybrid_fully_connected":
-        return HybridCase(*common, outputs, scale, **options)
-    options |= {"n": outputs, "weight_dtype": weights.dtype}
+        return HybridCase(*base_fields, n, scale, **options)
+    options |= {"n": n, "weight_dtype": weights.dtype}
     if layer == "quantized_fully_connected":
-        return FullyConnectedCase(*common, **options)
-    options |= _taken(given, "stride", "padding", "dilation", "groups")
-    return ConvolutionCase(*common, kernel=weights.shape[1:3], **options)
+        return FullyConnectedCase(*base_fields, **options)
+    options |= _subset(params, "stride", "padding", "dilation", "groups")
+    return ConvolutionCase(*base_fields, kernel=weights.shape[1:3], **options)
 
 
-def _taken(given: Mapping[str, Any], *names: str) -> dict[str, Any]:
-    return {name: given[name] for name in names if name in given}
+def _subset(params: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: params[name] for name in names if name in params}

@@ -1,4 +1,4 @@
-"""--shape beside --model: sizes for the dynamic dimensions of a model's inputs."""
+"""Sizes for the dynamic dimensions of a model's inputs. A *word* is one value of --shape."""
 
 import re
 import shlex
@@ -9,11 +9,11 @@ from suite.datasets.shapes import parse_shape
 from suite.errors import InputError
 from suite.tensor.types import Shape
 
-# A dynamic dimension is its name, or "" if it has none.
+# A fixed dimension is its size. A dynamic one is its name, or "" if it has none.
 DeclaredShape: TypeAlias = tuple[int | str, ...]
-_EXAMPLE_SIZE = 128
+_EXAMPLE_SIZE, _MOST_LISTED = 128, 8  # for error messages
 # One word may hold several NAME=SHAPE, separated by commas, semicolons or spaces.
-_BEFORE_A_NAME = re.compile(r"[,;\s]\s*(?=[^\W\d][^,=]*=)")
+_BEFORE_A_NAME = re.compile(r"[,;\s]\s*(?=[^\W\d][^,=]*=)")  # a separator that NAME= follows
 
 
 class Dimensions:
@@ -21,8 +21,8 @@ class Dimensions:
 
     def __init__(self, words: Sequence[str]) -> None:
         parts = [part for word in words for part in _BEFORE_A_NAME.split(word)]
-        self.words = {word: parse_shape(word.rpartition("=")[2]) for word in parts}
-        self._unnamed = [word for word in parts if not word.rpartition("=")[0]]
+        self.words = {word: parse_shape(word.rpartition("=")[2]) for word in parts}  # after the =
+        self._unnamed = [word for word in parts if not word.rpartition("=")[0]]  # without NAME=
         self.used: set[str] = set()  # the words that fit this model
         self.assumed = False  # whether a batch size of 1 was assumed
         self.declared: Mapping[str, DeclaredShape] = {}
@@ -39,8 +39,8 @@ class Dimensions:
                 shapes[name] = self._bind_input(word, name)
             elif name and len(shape) == 1 and any(name in declared for declared in inputs.values()):
                 self._bind_dimension(word, name, shape[0])
-        dynamic = [name for name, declared in inputs.items() if str in map(type, declared)]
-        for name in [*dynamic, *inputs]:
+        dynamic = [name for name in inputs if any(isinstance(dim, str) for dim in inputs[name])]
+        for name in [*dynamic, *inputs]:  # dynamic inputs get the first pick of unnamed shapes
             if name not in shapes and (word := self._unnamed_for(inputs[name])):
                 shapes[name] = self._bind_input(word, name)
         self.shapes = {name: shapes.get(name) or self._completed(inputs[name]) for name in dynamic}
@@ -87,19 +87,19 @@ class Dimensions:
         examples = {
             name: _example(declared)
             for name, declared in self.declared.items()
-            if self._lacks_sizes(declared[1:])
+            if self._lacks_sizes(declared[1:])  # the first dimension, the batch, defaults to 1
         }
-        words = list(dict.fromkeys(examples.values()))
-        if len(words) > 1:
-            words = [shlex.quote(f"{name}={example}") for name, example in examples.items()]
-        flags = " ".join(f"--shape {word}" for word in words[:8])
+        suggestions = list(dict.fromkeys(examples.values()))
+        if len(suggestions) > 1:  # one shape would serve all inputs, but several need names
+            suggestions = [shlex.quote(f"{name}={example}") for name, example in examples.items()]
+        flags = " ".join(f"--shape {word}" for word in suggestions[:_MOST_LISTED])
         unused = "".join(f"--shape {w} fits no input. " for w in self.words if w not in self.used)
         return f"{unused}{self.about_inputs()} Give their dynamic sizes, such as with {flags}"
 
     def about_inputs(self) -> str:
         inputs = [_spelled(name, declared) for name, declared in self.declared.items()]
-        more = f" and {len(inputs) - 8} more" if len(inputs) > 8 else ""
-        return f"The model's inputs are {', '.join(inputs[:8]) or 'none'}{more}."
+        more = f" and {len(inputs) - _MOST_LISTED} more" if len(inputs) > _MOST_LISTED else ""
+        return f"The model's inputs are {', '.join(inputs[:_MOST_LISTED]) or 'none'}{more}."
 
 
 def _example(declared: DeclaredShape) -> str:
@@ -110,7 +110,7 @@ def _example(declared: DeclaredShape) -> str:
 
 
 def _spelled(name: str, declared: DeclaredShape) -> str:
-    return f"{name} [{', '.join('?' if size == '' else str(size) for size in declared)}]"
+    return f"{name} [{', '.join(str(size) or '?' for size in declared)}]"
 
 
 def _fits(shape: Shape, declared: DeclaredShape) -> bool:

@@ -19,21 +19,21 @@ from suite.tensor.types import UINT8, Array, Shape
 _SPLIT = re.compile(r"(?P<stem>.+)-\d{5}-of-(?P<count>\d{5})\.gguf")
 _STACKED = "it is a stack of matrices, as of experts"
 _EMBEDDINGS = "token_embd.weight"
-_TABLES = (_EMBEDDINGS, "position_embd.weight", "token_types.weight")
+_LOOKUP_WEIGHTS = (_EMBEDDINGS, "position_embd.weight", "token_types.weight")
 _ATTENTION_OUTPUT = ".attn_output.weight"
-# The default, because llama.cpp's CPU back end uses it. The user may name another.
-_ARITHMETIC = "int8"
+_DEFAULT_ARITHMETIC = "int8"  # as in llama.cpp's CPU back end
 
 
 def graph_of(path: Path, dimensions: Dimensions) -> ModelGraph:
-    has_batch = any(len(shape) == 2 for shape in dimensions.words.values())
+    has_batch = any(len(shape) == 2 for shape in dimensions.words.values())  # given by --shape
     declared = ("batch", "tokens") if has_batch else ("tokens",)
-    tokens, parts = dimensions.filled({"tokens": declared})["tokens"], _parts_of(path)
+    input_shape, parts = dimensions.filled({"tokens": declared})["tokens"], _parts_of(path)
     tables = [table_of(part) for part in parts]
     headers = [header for table in tables for header in table.headers]
-    whole = Table(headers, tables[0].counts)
-    nodes = [*_nodes(whole, tokens), *_attentions(whole, tokens)]
-    has_codes = any(header.type_name not in STORED_TYPES.values() for header in headers)
+    whole = Table(headers, tables[0].hyperparameters)  # only the first file has metadata
+    nodes = [*_nodes(whole, input_shape), *_attentions(whole, input_shape)]
+    plain_types = STORED_TYPES.values()  # floats and integers; any other counts as quantized
+    has_codes = any(header.type_name not in plain_types for header in headers)
     return ModelGraph(nodes, [part for part in parts if part != path], has_codes)
 
 
@@ -46,63 +46,63 @@ def _parts_of(path: Path) -> list[Path]:
     return [file_beside(path, name, "part") for name in names]
 
 
-def _nodes(table: Table, tokens: Shape) -> Iterator[ModelNode]:
-    by_name, rows = {header.name: header for header in table.headers}, math.prod(tokens)
-    # Only the last token of a sequence needs its logits.
-    sequences = math.prod(tokens[:-1])
+def _nodes(table: Table, input_shape: Shape) -> Iterator[ModelNode]:
+    by_name, rows = {header.name: header for header in table.headers}, math.prod(input_shape)
+    sequences = math.prod(input_shape[:-1])  # only the last token of a sequence needs its logits
     for header in table.headers:
         name, rank = header.name, len(header.shape)
         if rank < 2 or name.endswith(".bias"):
             yield ModelNode(name, "vector", multiplications=0, why_left_out=graphs.NO_MATRIX)
         elif rank > 2:
-            used = table.counts.get("expert_used_count") if "_exps." in name else None
-            count = rows * used * math.prod(header.shape[1:]) if used else None
-            yield ModelNode(name, "MUL_MAT_ID", count, _STACKED)
-        elif name.endswith(_TABLES):
+            experts = table.hyperparameters.get("expert_used_count") if "_exps." in name else None
+            count = rows * experts * math.prod(header.shape[1:]) if experts else None
+            yield ModelNode(name, "MUL_MAT_ID", multiplications=count, why_left_out=_STACKED)
+        elif name.endswith(_LOOKUP_WEIGHTS):
             node = ModelNode(name, "GET_ROWS", multiplications=0)
             yield graphs.with_operation(node, partial(_lookup, header, rows))
         else:
             yield _product_node(name, header, sequences if name == "output.weight" else rows)
+    # A model with an output norm but no output matrix multiplies by its embeddings instead.
     is_tied = "output_norm.weight" in by_name and "output.weight" not in by_name
     if is_tied and (embeddings := by_name.get(_EMBEDDINGS)) and len(embeddings.shape) == 2:
         yield _product_node(f"output, tied to {_EMBEDDINGS}", embeddings, sequences)
 
 
-def _attentions(table: Table, tokens: Shape) -> Iterator[ModelNode]:
+def _attentions(table: Table, input_shape: Shape) -> Iterator[ModelNode]:
     """One node for each attention. It has no weights, but its multiplications count."""
-    key_length = table.counts.get("attention.key_length")
-    value_length = table.counts.get("attention.value_length")
+    key_length = table.hyperparameters.get("attention.key_length")
+    value_length = table.hyperparameters.get("attention.value_length")
     for header in table.headers:
         if header.name.endswith(_ATTENTION_OUTPUT) and len(header.shape) == 2:
             value_width = query_width = header.shape[1]
-            if key_length and value_length:
+            if key_length and value_length:  # of one head, so the two widths are in their ratio
                 query_width = value_width * key_length // value_length
             # Each pair of tokens in a sequence multiplies query by key, and score by value.
-            count = math.prod(tokens) * tokens[-1] * (query_width + value_width)
+            count = math.prod(input_shape) * input_shape[-1] * (query_width + value_width)
             name = f"{header.name.removesuffix(_ATTENTION_OUTPUT)}.attention"
             yield ModelNode(name, "FLASH_ATTN_EXT", count, graphs.NO_LAYER)
 
 
 def _product_node(name: str, header: Header, rows: int) -> ModelNode:
     def product() -> graphs.Operation:
-        x_shape = rows, header.shape[1]
-        return operations.matmul_gguf(x_shape, _blocks(header), header.type_name, _ARITHMETIC)
+        x_shape, data = (rows, header.shape[1]), _blocks(header)
+        return operations.matmul_gguf(x_shape, data, header.type_name, _DEFAULT_ARITHMETIC)
 
     node = ModelNode(name, "MUL_MAT", multiplications=rows * math.prod(header.shape))
     return graphs.with_operation(node, product)
 
 
 def _lookup(header: Header, rows: int) -> graphs.Operation:
-    """A table lookup, as the dequantization of `rows` rows that are spread over the table."""
+    """A table lookup, as the dequantization of `rows` evenly spaced rows of the table."""
     table = _blocks(header)
     table.require_loadable()
-    count, length = table.shape
+    table_rows, length = table.shape
 
     def read() -> Array:
-        return table.values("weights")[np.arange(1, rows + 1) * count // (rows + 1)]
+        return table.values(what="weights")[np.arange(1, rows + 1) * table_rows // (rows + 1)]
 
     data = ModelTensor((rows, length), UINT8, read)
-    return graphs.Operation("dequantize_gguf", {"data": data}, {"format": header.type_name}.copy)
+    return graphs.Operation("dequantize_gguf", {"data": data}, lambda: {"format": header.type_name})
 
 
 def _blocks(header: Header) -> ModelTensor:

@@ -110,8 +110,6 @@ class ModelNode(NamedTuple):
 
 @dataclass(frozen=True)
 class ModelGraph:
-    """What a reader finds in a model."""
-
     nodes: list[ModelNode]
     other_files: Sequence[Path] = ()  # that hold its weights
     has_codes: bool = False  # whether any tensor is quantized, even if no layer covers its node

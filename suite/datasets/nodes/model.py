@@ -19,11 +19,10 @@ from suite.errors import InputError
 from suite.reference.matmul.operands import ARITHMETICS
 from suite.runs.folder import Node
 
-# Each kind of model has a module, and perhaps an extra, of the same name.
+# Each kind of model has a module of that name here, and may need `pip install clquant[KIND]`.
 _KINDS = ("onnx", "tflite", "gguf")
-# Every model has nodes that are left out for these reasons, so they explain little.
-_OF_ANY_MODEL = NO_LAYER, ON_FLOATS, NO_MATRIX
-_MOST_MULTIPLICATIONS = (1 << 63) - 1  # that a run folder holds
+_COMMON_REASONS = NO_LAYER, ON_FLOATS, NO_MATRIX  # any model has nodes that are left out for these
+_MOST_MULTIPLICATIONS = (1 << 63) - 1  # the largest count that a run's results can store
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,6 @@ class Model:
 
     @property
     def notes(self) -> Iterator[str]:
-        """Notes for the user on what was assumed."""
         if self.dimensions.assumed:
             yield f"{self.name}: {self.sizes_in_words}"
         if self.graph.note:
@@ -74,9 +72,9 @@ class Model:
 
 
 def read_models(given: Sequence[Path], words: tuple[str, ...]) -> list[Model]:
-    """Reads the models. `words` are the texts of --shape."""
-    arithmetics = dict(map(_without_option, given))
-    paths = each_once(arithmetics)
+    """Reads the models, each given as FILE[:arithmetic=NAME]. `words` are the values of --shape."""
+    arithmetics = dict(map(_path_and_arithmetic, given))
+    paths = each_once(arithmetics.keys())
     names, stems = distinct_names(paths), Counter(path.stem for path in paths)
     models: list[Model] = []
     for path in paths:
@@ -84,9 +82,9 @@ def read_models(given: Sequence[Path], words: tuple[str, ...]) -> list[Model]:
             stem = names[path].replace("/", ".") if stems[path.stem] > 1 else path.stem
             with reading(path):
                 status = path.stat()
-            version = status.st_mtime_ns, status.st_size
+            version = status.st_mtime_ns, status.st_size  # so that `_model` caches no stale file
             models.append(_model(path, names[path], stem, words, arithmetics[path], version))
-    for word in models[0].dimensions.words:
+    for word in models[0].dimensions.words:  # all models have the same words; some must use each
         if not any(word in model.dimensions.used for model in models):
             inputs = models[0].dimensions.about_inputs()
             raise InputError(f"--shape {word} fits no input that is still open. {inputs}")
@@ -115,7 +113,7 @@ def _model(
     return Model(path, name, graph, dimensions, cases, arithmetic)
 
 
-def _without_option(given: Path) -> tuple[Path, str]:
+def _path_and_arithmetic(given: Path) -> tuple[Path, str]:
     """Splits FILE:arithmetic=NAME. Without that option the arithmetic is empty."""
     path, option, arithmetic = str(given).partition(":arithmetic=")
     if option and arithmetic not in ARITHMETICS:
@@ -139,7 +137,7 @@ def _reader_for(path: Path) -> ModuleType:
 
 def _why_nothing(graph: ModelGraph) -> str:
     reasons = Counter(node.why_left_out for node in graph.nodes)
-    if specific := [(why, n) for why, n in reasons.most_common() if why not in _OF_ANY_MODEL]:
+    if specific := [(why, n) for why, n in reasons.most_common() if why not in _COMMON_REASONS]:
         listed = "; ".join(f"{count:,} because {why}" for why, count in specific[:3])
         note = f". Also, {graph.note}" if graph.note else ""
         return f"all of its {len(graph.nodes):,} nodes are left out, {listed}{note}"

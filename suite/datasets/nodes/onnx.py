@@ -1,4 +1,4 @@
-"""The nodes of an .onnx file: in operator form, in QDQ form, or dynamically quantized."""
+"""The quantized nodes of an .onnx file. An integer passed with a node is an input's position."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -27,6 +27,7 @@ _MAX_FILE_BYTES = 2 << 30  # Protocol Buffers' own limit
 _FUSED = "it is part of the Conv, Gemm or MatMul beside it"
 _ONE = graphs.constant(np.ones((), FLOAT32))
 _QDQ_PRODUCTS = "Conv", "Gemm", "MatMul"
+_INTERNAL = -1  # the input position of a zero point that the operator itself computes
 _OPSET_OF_PRECISION = 23  # from it on, QuantizeLinear divides in its scale's type
 
 
@@ -62,6 +63,7 @@ class _OnnxReader:
         inputs = [value for value in self._model.graph.input if value.name not in stored]
         sizes = dimensions.filled({value.name: _declared_shape(value) for value in inputs})
         set_dimensions(self._model.graph, dimensions)
+        # Infer the shapes without a run. Only if that falls short does ONNX Runtime run the model.
         self._shapes, run = Shapes(self._model, self._constants, RealRun()), None
         if any(self._shapes.problems) or any(map(self._lacks_shapes, self._nodes)):
             run = real_run("onnx", self._path, sizes)
@@ -69,14 +71,15 @@ class _OnnxReader:
         nodes: list[graphs.ModelNode] = []
         for node, problem in zip(self._nodes, self._shapes.problems, strict=True):
             entry = _model_node(node, len(nodes), self._multiplications(node))
-            make = partial(self._operation, node, problem, run if sizes else None)
+            run_of_chosen_sizes = run if sizes else None  # only its failure can be due to --shape
+            make = partial(self._operation, node, problem, run_of_chosen_sizes)
             nodes.append(graphs.with_operation(entry, make))
         covered = (node for node, entry in zip(self._nodes, nodes, strict=True) if entry.operation)
         fused = self._wiring.fused_into([node for node in covered if node.op_type in _QDQ_PRODUCTS])
         for position, node in enumerate(self._nodes):
             if id(node) in fused:
                 nodes[position] = nodes[position]._replace(operation=None, why_left_out=_FUSED)
-        for inner in _inner_nodes(self._model.graph):
+        for inner in _inner_nodes(self._model.graph):  # None is an unknown multiply-add count
             entry = _model_node(inner, len(nodes), 0 if has_no_product(inner) else None)
             nodes.append(entry._replace(why_left_out=graphs.IN_SUBGRAPH))
         matrices = (tensor for tensor in self._constants.values() if len(tensor.shape) > 1)
@@ -85,10 +88,11 @@ class _OnnxReader:
 
     def _lacks_shapes(self, node: Any) -> bool:
         """Whether a shape is unknown that the node's case or its multiply-add count needs."""
-        if is_counted(node):
-            names = [*node.input, *node.output[:1]] if self._multiplications(node) is None else []
-        else:
-            names = node.input[:1] if node.op_type in _READERS else []
+        names = []
+        if is_counted(node) and self._multiplications(node) is None:  # counting them has failed
+            names = [*node.input, *node.output[:1]]
+        elif not is_counted(node) and node.op_type in _READERS:  # a case needs its input's shape
+            names = node.input[:1]
         return any(name and not self._shapes.activation(name) for name in names)
 
     def _multiplications(self, node: Any) -> int | None:
@@ -105,12 +109,13 @@ class _OnnxReader:
             if not problem:
                 raise
         # Inference refuses some nodes that runtimes accept, so only a failed run proves an error.
-        if run and run.has_started and node.op_type in run.failure:
+        if run and run.has_started and node.op_type in run.failure:  # its error names this operator
             raise ValueError(f"its inputs do not fit, so check any --shape: {problem}")
         raise NotCoveredError(f"the onnx package finds that its inputs do not fit: {problem}")
 
     def quantize(self, node: Any) -> Operation:
         target = self._target_of(node)
+        # `why_not_understood` has refused any `precision` but 0 (unset) and float32.
         divides_in_float32 = attributes_of(node).get("precision") or target.scale.dtype == FLOAT32
         if self._shapes.opset >= _OPSET_OF_PRECISION and not divides_in_float32:
             raise NotCoveredError(f"it divides in {target.scale.dtype}, the type of its scale")
@@ -126,17 +131,16 @@ class _OnnxReader:
         """A QLinear product. `bias` and `scale` (of the output) are input positions."""
         product = graphs.QuantizedProduct(self._codes(node, 0), self._codes(node, 3))
         if input_of(node, scale):
-            # The output has the type of its zero point, which therefore stands for the codes.
-            zero_point = self._input(node, scale + 1)
+            zero_point = self._input(node, scale + 1)  # it also gives the output's codes their type
             y = Codes(zero_point, self._input(node, scale), zero_point)
             product = product._replace(output_stage=FLOAT, y=y)
         return onnx_products.operation_of(node, product._replace(bias=self._optional(node, bias)))
 
     def integer_product(self, node: Any, zero_points: tuple[int, int] = (2, 3)) -> Operation:
-        """A product's int32 sums. `zero_points` are input positions; -1 if computed inside."""
+        """A product's int32 sums. `zero_points` are the input positions of x's and the weights'."""
         x = self._input(node, 0)
         if node.op_type == "DynamicQuantizeMatMul":
-            x = replace(x, dtype=UINT8)
+            x = replace(x, dtype=UINT8)  # the operator itself quantizes its floats to uint8
         w, (x_at, w_at) = self._input(node, 1), zero_points
         x_codes = Codes(x, _ONE, self._zero_point(node, x_at, x))
         weights = Codes(w, _ONE, self._zero_point(node, w_at, w))
@@ -149,14 +153,14 @@ class _OnnxReader:
             raise NotCoveredError(graphs.ONLY_WEIGHTS if sources[1] else graphs.ON_FLOATS)
         x, weights = map(self._source_of, sources)
         product = graphs.QuantizedProduct(x, weights)
-        if tail := self._wiring.tail(node):
-            y, bounds = self._target_of(tail[-1]), self._bounds(tail[0])
+        if epilogue := self._wiring.epilogue(node):  # perhaps a Relu or Clip, then a QuantizeLinear
+            y, bounds = self._target_of(epilogue[-1]), self._bounds(epilogue[0])
             product = product._replace(output_stage=FLOAT, y=y, bounds=bounds)
         bias = self._qdq_bias(node, x, weights)
         return onnx_products.operation_of(node, product._replace(bias=bias))
 
-    def packed_product(self, node: Any) -> Operation:
-        if any(node.input[3:5]):
+    def matmul_nbits(self, node: Any) -> Operation:
+        if any(node.input[3:5]):  # zero points or group indices, which q4_0 lacks
             raise NotCoveredError(onnx_products.NOT_Q4_0)
         x, codes, scales = (self._input(node, at) for at in range(3))
         return onnx_products.packed_product(node, x, codes, scales)
@@ -169,7 +173,8 @@ class _OnnxReader:
         bias = self._source_of(source) if source else Codes(self._input(node, 2), _ONE)
         scales = [codes.parameters()["scale"] for codes in (bias, x, weights)]
         values = bias.tensor.values("bias").astype(np.float64) - bias.parameters()["zero_point"]
-        if len({values.size, *map(np.size, scales)} - {1}) > 1:
+        channel_counts = {size for size in map(np.size, [values, *scales]) if size != 1}
+        if len(channel_counts) > 1:
             raise NotCoveredError("its bias and scales are not one for each output channel")
         bias_scale, x_scale, weight_scale = scales
         with np.errstate(all="ignore"):
@@ -180,12 +185,12 @@ class _OnnxReader:
     def _bounds(self, node: Any) -> tuple[float, float]:
         """The bounds of a Relu or a Clip. Any other node has none."""
         if node.op_type != "Clip":
-            return 0 if node.op_type == "Relu" else -math.inf, math.inf
-        given = {"min": -math.inf, "max": math.inf} | attributes_of(node)
+            return (0, math.inf) if node.op_type == "Relu" else (-math.inf, math.inf)
+        bounds = {"min": -math.inf, "max": math.inf} | attributes_of(node)
         for at, name in enumerate(("min", "max"), 1):
             if bound := self._optional(node, at):
-                given[name] = bound.values("clamp").item()
-        return given["min"], given["max"]
+                bounds[name] = bound.values(what="clamp").item()
+        return bounds["min"], bounds["max"]
 
     def _source_of(self, node: Any) -> Codes:
         """The codes that a DequantizeLinear reads. Weights stored as floats are quantized here."""
@@ -195,15 +200,16 @@ class _OnnxReader:
         if producer := self._wiring.constant_quantizers.get(node.input[0]):
             if reason := why_not_understood(producer):
                 raise NotCoveredError(reason)
-            floats, call = self._input(producer, 0), self.quantize(producer).parameters
-            tensor = replace(tensor, read=lambda: reference.quantize(floats.values("x"), **call()))
+            read_floats = partial(self._input(producer, 0).values, what="x")
+            get_params = self.quantize(producer).parameters
+            tensor = replace(tensor, read=lambda: reference.quantize(read_floats(), **get_params()))
         return self._with_layout(node, tensor)
 
     def _target_of(self, node: Any) -> Codes:
         """What a QuantizeLinear writes, without its shape."""
         zero_point = self._optional(node, 2)
-        number = attributes_of(node).get("output_dtype") or onnx.TensorProto.UINT8
-        dtype = zero_point.dtype if zero_point else onnx_weights.dtype_of(number)
+        type_id = attributes_of(node).get("output_dtype") or onnx.TensorProto.UINT8
+        dtype = zero_point.dtype if zero_point else onnx_weights.dtype_of(type_id)
         return self._with_layout(node, ModelTensor((), dtype))
 
     def _with_layout(self, node: Any, tensor: ModelTensor) -> Codes:
@@ -218,14 +224,14 @@ class _OnnxReader:
     def _zero_point(self, node: Any, position: int, codes: ModelTensor) -> ModelTensor | None:
         """A zero point that is computed at run time gets a typical value, just below the middle."""
         name = input_of(node, position)
-        is_absent = not name and position >= 0  # at -1 the operator itself computes it
+        is_absent = not name and position != _INTERNAL
         if name in self._constants or is_absent:
             return self._constants.get(name)
         if codes.dtype.kind not in "iu":
             raise NotCoveredError(graphs.ON_FLOATS)
-        if (found := self._shapes.activation(name)) and math.prod(found.shape) > 1:
+        if (tensor := self._shapes.activation(name)) and math.prod(tensor.shape) > 1:
             raise NotCoveredError("it finds a zero point for each row or column as it runs")
-        return graphs.constant(np.array(code_range(codes.dtype)[0] + 101))  # of 256 codes
+        return graphs.constant(np.array(code_range(codes.dtype)[0] + 101))  # arbitrary; of 256
 
     def _optional(self, node: Any, position: int) -> ModelTensor | None:
         return self._input(node, position) if input_of(node, position) else None
@@ -237,9 +243,9 @@ class _OnnxReader:
 
     def _tensor(self, name: str) -> ModelTensor:
         if name in self._stored.unread:
-            raise NotCoveredError(self._stored.unread[name])
-        if found := self._constants.get(name) or self._shapes.activation(name):
-            return found
+            raise NotCoveredError(self._stored.unread[name])  # why this constant cannot be read
+        if tensor := self._constants.get(name) or self._shapes.activation(name):
+            return tensor
         raise NotCoveredError(graphs.UNKNOWN_SHAPE)
 
 
@@ -253,8 +259,8 @@ _READERS: dict[str, Callable[[_OnnxReader, Any], Operation]] = {
     "ConvInteger": _OnnxReader.integer_product,
     "MatMulInteger": _OnnxReader.integer_product,
     "MatMulIntegerToFloat": partial(_OnnxReader.integer_product, zero_points=(4, 5)),
-    "DynamicQuantizeMatMul": partial(_OnnxReader.integer_product, zero_points=(-1, 3)),
-    "MatMulNBits": _OnnxReader.packed_product,
+    "DynamicQuantizeMatMul": partial(_OnnxReader.integer_product, zero_points=(_INTERNAL, 3)),
+    "MatMulNBits": _OnnxReader.matmul_nbits,
     **dict.fromkeys(_QDQ_PRODUCTS, _OnnxReader.qdq_product),
 }
 

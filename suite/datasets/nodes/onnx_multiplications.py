@@ -1,4 +1,8 @@
-"""The multiply-adds of an ONNX node. Taps on the padding and masked scores count too."""
+"""The multiply-adds of an ONNX node. Those with padding, or that attention masks out, count too.
+
+Operands go by their input positions, as do arguments named `*_at`. Unless noted, 0 is the data (or
+the queries), and 1 the weights (or the keys). *Past* keys are cached. None is an unknown count.
+"""
 
 import math
 import re
@@ -22,7 +26,7 @@ _MATRIX_PRODUCTS = (
 _PRODUCT_LIKE = re.compile("MatMul|Gemm|Conv|Attention")
 # ONNX Runtime's own operators that are known to hold no product.
 _WITHOUT_PRODUCTS = {
-    *TWINS,
+    *TWINS,  # those whose shapes we infer from a standard operator
     *("GatherBlockQuantized", "EmbedLayerNormalization", "QEmbedLayerNormalization"),
     *("BiasAdd", "BiasSoftmax", "BiasSplitGelu", "GroupNorm", "SkipGroupNorm"),
     *("NhwcMaxPool", "QLinearReduceMean"),
@@ -30,8 +34,6 @@ _WITHOUT_PRODUCTS = {
 
 
 class _Operands:
-    """A node's attributes, and the shapes of its inputs by their ONNX positions."""
-
     def __init__(self, node: Any, shape_of: Callable[[str], Shape]) -> None:
         self.node, self.attributes, self._shape_of = node, attributes_of(node), shape_of
 
@@ -74,8 +76,8 @@ def multiplications_of(node: Any, shape_of: Callable[[str], Shape]) -> int | Non
         return None  # a malformed node must not make the whole model unusable
 
 
-def _convolution(operands: _Operands, weights: int = 1) -> int:
-    return operands.output_size() * math.prod(operands.shape(weights)[1:])
+def _convolution(operands: _Operands, weights_at: int = 1) -> int:
+    return operands.output_size() * math.prod(operands.shape(weights_at)[1:])
 
 
 def _transposed_convolution(operands: _Operands) -> int:
@@ -84,18 +86,18 @@ def _transposed_convolution(operands: _Operands) -> int:
 
 def _matrix_product(operands: _Operands) -> int | None:
     if operands.attributes.get("transBatchA"):
-        return None
+        return None  # it also permutes the batch axes, which is not followed here
     x = operands.shape(0)
     depth = x[-2] if operands.attributes.get("transA") and len(x) > 1 else x[-1]
     return operands.output_size() * depth
 
 
-def _packed_product(operands: _Operands) -> int:
-    return operands.size(0) * int(operands.attributes["N"])
+def _low_bit_product(operands: _Operands) -> int:
+    return operands.size(0) * int(operands.attributes["N"])  # N counts the output channels
 
 
 def _recurrence(operands: _Operands) -> int:
-    """Each step of each sequence is multiplied once by the weights of both directions."""
+    """Each step of each sequence uses all input weights (1) and recurrent weights (2) once."""
     return operands.rows(0) * (operands.size(1) + operands.size(2))
 
 
@@ -114,21 +116,23 @@ def _einsum(operands: _Operands) -> int | None:
 
 
 def _attention(operands: _Operands) -> int | None:
-    """The queries times the keys, and the scores times the values."""
-    if not is_standard(operands.node):
-        return _projected_attention(operands, past=4)
+    """For each key, every element of the queries and of the output takes one multiply-add."""
+    if not is_standard(operands.node):  # ONNX Runtime has another operator of the same name
+        return _projected_attention(operands, past_at=4)
     # Input 1 holds the new keys, and input 4 any past ones.
     keys = operands.shape(1)[-2] + (operands.shape(4)[-2] if operands.has(4) else 0)
     return (operands.size(0) + operands.output_size()) * keys
 
 
-def _projected_attention(operands: _Operands, past: int) -> int | None:
+def _projected_attention(operands: _Operands, past_at: int) -> int | None:
     """ONNX Runtime's Attention, which also projects its input to queries, keys and values."""
     if operands.attributes.get("past_present_share_buffer"):
-        return None
+        return None  # the cache's shape is then its capacity, and not the count of past keys
+    # The widths of queries, keys and values. By default each is a third of the weights' columns.
     widths = operands.attributes.get("qkv_hidden_sizes") or [operands.shape(1)[1] // 3] * 3
-    keys = operands.shape(0)[1] + (operands.shape(past)[-2] if operands.has(past) else 0)
-    return operands.rows(0) * (operands.size(1) + keys * int(widths[0] + widths[2]))
+    keys = operands.shape(0)[1] + (operands.shape(past_at)[-2] if operands.has(past_at) else 0)
+    projection, per_key = operands.size(1), int(widths[0] + widths[2])  # query and value widths
+    return operands.rows(0) * (projection + keys * per_key)
 
 
 def _multi_head_attention(operands: _Operands) -> int | None:
@@ -138,7 +142,7 @@ def _multi_head_attention(operands: _Operands) -> int | None:
     # The keys are [batch, keys, width] or [batch, heads, keys, width]. Input 6 holds past ones.
     key = operands.shape(1)
     keys = key[2 if len(key) == 4 else 1] + (operands.shape(6)[2] if operands.has(6) else 0)
-    return (operands.size(0) + operands.output_size()) * keys
+    return (operands.size(0) + operands.output_size()) * keys  # query by key, and score by value
 
 
 def _group_query_attention(operands: _Operands) -> int:
@@ -149,10 +153,10 @@ def _group_query_attention(operands: _Operands) -> int:
     return 2 * operands.output_size() * keys
 
 
-def _experts(operands: _Operands, matrices: tuple[int, ...], is_packed: bool) -> int:
-    """Each row is multiplied by the matrices of k experts. `matrices` are input positions."""
+def _experts(operands: _Operands, matrices_at: tuple[int, ...], is_packed: bool) -> int:
+    """Each row is multiplied by the matrices of k experts."""
     given, weights = operands.attributes, 0
-    for number, position in enumerate(matrices, 1):
+    for number, position in enumerate(matrices_at, 1):
         if operands.has(position):
             bits = given.get(f"fc{number}_expert_weight_bits") or given.get("expert_weight_bits", 4)
             weights += math.prod(operands.shape(position)[1:]) * (8 // bits if is_packed else 1)
@@ -161,16 +165,16 @@ def _experts(operands: _Operands, matrices: tuple[int, ...], is_packed: bool) ->
 
 _COUNTS: dict[str, Callable[[_Operands], int | None]] = {
     **dict.fromkeys(_CONVOLUTIONS, _convolution),
-    "QLinearConv": partial(_convolution, weights=3),
+    "QLinearConv": partial(_convolution, weights_at=3),
     **dict.fromkeys(("ConvTranspose", "ConvTransposeWithDynamicPads"), _transposed_convolution),
     **dict.fromkeys(_MATRIX_PRODUCTS, _matrix_product),
-    **dict.fromkeys(("MatMulNBits", "MatMulBnb4"), _packed_product),
+    **dict.fromkeys(("MatMulNBits", "MatMulBnb4"), _low_bit_product),
     **dict.fromkeys(("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"), _recurrence),
     "Einsum": _einsum,
     "Attention": _attention,
-    "QAttention": partial(_projected_attention, past=8),
+    "QAttention": partial(_projected_attention, past_at=8),
     "MultiHeadAttention": _multi_head_attention,
     "GroupQueryAttention": _group_query_attention,
-    "MoE": partial(_experts, matrices=(2, 4, 6), is_packed=False),
-    "QMoE": partial(_experts, matrices=(2, 5, 8), is_packed=True),
+    "MoE": partial(_experts, matrices_at=(2, 4, 6), is_packed=False),
+    "QMoE": partial(_experts, matrices_at=(2, 5, 8), is_packed=True),
 }

@@ -8,6 +8,7 @@ from onnx.helper import get_attribute_value
 
 from suite.datasets.nodes.graphs import NO_LAYER
 
+# Each table maps attributes to their understood values. None, as from `fromkeys`, allows any.
 _LAYOUT = dict.fromkeys(("axis", "block_size", "output_dtype"))
 _WINDOW = {
     **dict.fromkeys(("dilations", "group", "kernel_shape", "pads", "strides")),
@@ -15,7 +16,7 @@ _WINDOW = {
 }
 _BLOCKS = dict.fromkeys(("K", "N", "bits", "block_size"))
 _GEMM = {"alpha": (1,), "transA": (0,), "transB": (0, 1)}
-# By operator: the most inputs, and the attributes with their understood values (None for any).
+# By operator: the most inputs that it may have, and its attributes. A precision of 0 is unset.
 _OPERATORS: dict[str, tuple[int, Mapping[str, Collection[object] | None]]] = {
     "QuantizeLinear": (3, {**_LAYOUT, "saturate": (1,), "precision": (0, TensorProto.FLOAT)}),
     "DequantizeLinear": (3, _LAYOUT),

@@ -22,7 +22,7 @@ class Wiring:
 
     def __init__(self, graph: Any, constants: Collection[str]) -> None:
         self.nodes = [node for node in graph.node if node.op_type != "Constant"]
-        self._results = {value.name for value in graph.output}
+        self._outputs = {value.name for value in graph.output}  # of the whole graph
         self._consumers: dict[str, list[Any]] = defaultdict(list)
         # By output name: each DequantizeLinear, and each QuantizeLinear that reads a constant.
         self.dequantizers: dict[str, Any] = {}
@@ -35,28 +35,28 @@ class Wiring:
             elif node.op_type == "QuantizeLinear" and input_of(node, 0) in constants:
                 self.constant_quantizers |= dict.fromkeys(node.output, node)
 
-    def tail(self, node: Any) -> list[Any]:
+    def epilogue(self, node: Any) -> list[Any]:
         """The nodes to fuse behind a product: perhaps a Relu or Clip, then a QuantizeLinear."""
-        tail = [self._follower(node)]
-        if tail[0] and tail[0].op_type in ("Relu", "Clip"):
-            tail.append(self._follower(tail[0]))
-        return tail if tail[-1] and tail[-1].op_type == "QuantizeLinear" else []
+        epilogue = [self._follower(node)]
+        if epilogue[0] and epilogue[0].op_type in ("Relu", "Clip"):
+            epilogue.append(self._follower(epilogue[0]))
+        return epilogue if epilogue[-1] and epilogue[-1].op_type == "QuantizeLinear" else []
 
     def fused_into(self, products: Sequence[Any]) -> set[int]:
         """The `id`s of the nodes whose whole work is done by the cases of these products."""
-        covered = {id(node) for product in products for node in (product, *self.tail(product))}
-        for node in reversed(self.nodes):
+        covered = {id(node) for product in products for node in (product, *self.epilogue(product))}
+        for node in reversed(self.nodes):  # so that a node's consumers are decided before it
             output = next(iter(node.output), "")
             if output in self.dequantizers or output in self.constant_quantizers:
                 users = self._consumers[output]
-                if users and output not in self._results and covered.issuperset(map(id, users)):
+                if users and output not in self._outputs and covered.issuperset(map(id, users)):
                     covered.add(id(node))
         return covered - set(map(id, products))
 
     def _follower(self, node: Any) -> Any:
         """The only reader of a node's output, if there is just one and it is understood."""
         users = self._consumers[node.output[0]]
-        is_only = len(users) == 1 and node.output[0] not in self._results
+        is_only = len(users) == 1 and node.output[0] not in self._outputs
         return users[0] if is_only and not why_not_understood(users[0]) else None
 
 
@@ -75,25 +75,26 @@ def _convolution(attributes: dict[str, Any], product: graphs.QuantizedProduct) -
         raise NotCoveredError("its kernel_shape is not that of its weights")
     if attributes.get("auto_pad") == b"VALID" and any(attributes.get("pads", ())):
         raise NotCoveredError("it has pads, although its auto_pad is VALID")
-    row = [1] * (2 - axes)  # the height that a 1-D convolution lacks
+    unit_height = [1] if axes == 1 else []  # put before the width of a 1-D convolution
 
     def channels_last(codes: Codes) -> Codes:
         shape = codes.tensor.shape
-        tensor = codes.tensor.reshaped((*shape[:2], *row, *shape[2:]))
+        tensor = codes.tensor.reshaped((*shape[:2], *unit_height, *shape[2:]))
         axis = None if codes.axis is None else codes.axis % len(shape)
         return replace(codes, tensor=tensor, axis=axis).transposed(0, 2, 3, 1)
 
     x, weights = channels_last(x), channels_last(weights)
     pads = attributes.get("pads", [0] * 2 * axes)  # the start of each axis, then the end of each
+    start_end_pairs = [size for axis in range(axes) for size in pads[axis::axes]]
     window = window_of(
-        [*row, *attributes.get("strides", [1] * axes)],
-        [0, 0] * len(row) + [size for axis in range(axes) for size in pads[axis::axes]],
-        [*row, *attributes.get("dilations", [1] * axes)],
+        [*unit_height, *attributes.get("strides", [1] * axes)],
+        [0, 0] * len(unit_height) + start_end_pairs,  # top, bottom, left, right
+        [*unit_height, *attributes.get("dilations", [1] * axes)],
         attributes.get("group", 1),
     )
     if (mode := attributes.get("auto_pad")) in (b"SAME_UPPER", b"SAME_LOWER"):
         shapes = x.tensor.shape, weights.tensor.shape
-        window = operations.same_padding(*shapes, window, odd_first=mode == b"SAME_LOWER")
+        window = operations.same_padding(*shapes, window, extra_at_start=mode == b"SAME_LOWER")
     return operations.convolution(product._replace(x=x, weights=weights), window)
 
 

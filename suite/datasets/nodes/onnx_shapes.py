@@ -2,6 +2,9 @@
 
 Exporters compute shapes inside the graph, with Shape, Gather, Concat and the like. ONNX's own
 inference follows that only in late opsets, so those few small numbers are worked out here.
+
+The onnx package does not know ONNX Runtime's own operators. Most have a *twin*: a standard operator
+whose output has the same shape. A tensor's *type* is a TypeProto, its element type and its shape.
 """
 
 import contextlib
@@ -29,12 +32,12 @@ _SHAPED_LIKE_THEIR_INPUT = (
     *("SimplifiedLayerNormalization", "SkipSimplifiedLayerNormalization"),
 )
 
-# For each of ONNX Runtime's own operators: its *twin*, a standard operator with the same shapes;
-# the inputs that the twin takes; and the input whose type the output has (None for float32).
+# By operator: its twin; the inputs that the twin takes, where a step of 3 skips each one's scale
+# and zero point; and the position of the input whose element type the output has (None: float32).
 TWINS: dict[str, tuple[str, slice, int | None]] = {
     "QLinearAdd": ("Add", slice(0, 4, 3), 0),
     "QLinearMul": ("Mul", slice(0, 4, 3), 0),
-    "QLinearWhere": ("Sum", slice(1, 5, 3), 1),
+    "QLinearWhere": ("Sum", slice(1, 5, 3), 1),  # Sum broadcasts the two branches
     "QLinearConcat": ("Concat", slice(2, None, 3), 2),
     "QLinearAveragePool": ("AveragePool", slice(1), 0),
     "QLinearGlobalAveragePool": ("GlobalAveragePool", slice(1), 0),
@@ -80,7 +83,6 @@ class Shapes:
         graph, self._constants = model.graph, constants
         versions = [opset.version for opset in model.opset_import if is_standard(opset)]
         self.opset = max(versions, default=1)
-        # The next three hold ONNX's TypeProtos, each a type and a shape, by a tensor's name.
         self._declared = {value.name: value.type for value in (*graph.value_info, *graph.output)}
         self._measured = {name: _type(*measured) for name, measured in run.tensors.items()}
         self._types = {value.name: value.type for value in graph.input}
@@ -91,21 +93,21 @@ class Shapes:
 
     def activation(self, name: str) -> ModelTensor | None:
         """The tensor's shape and type, or None if they are not known."""
-        known = self._types.get(name)
-        if known is None or (shape := _static_shape(known)) is None:
+        proto = self._types.get(name)
+        if proto is None or (shape := _static_shape(proto)) is None:
             return None
         try:
-            return ModelTensor(shape, dtype_of(known.tensor_type.elem_type))
+            return ModelTensor(shape, dtype_of(proto.tensor_type.elem_type))
         except NotCoveredError:
             return None
 
     def _infer(self, node: Any) -> str:
         """Records the types of a node's outputs. Returns why inference refused it, if it did."""
-        found, problem = dict[str, Any](), ""
+        inferred, problem = dict[str, Any](), ""
         is_measured = all(name in self._measured for name in node.output if name)
         if not is_measured and all(name in self._types for name in node.input if name):
             try:
-                found = self._inferred(node)
+                inferred = self._inferred(node)
             except InferenceError as error:
                 problem = str(error).rpartition("Error] ")[2].strip()
             except (onnx.defs.SchemaError, onnx.checker.ValidationError):
@@ -113,7 +115,7 @@ class Shapes:
             except (ArithmeticError, LookupError, TypeError, ValueError):
                 pass  # a malformed node must not make the whole model unusable
         for name in node.output:
-            candidates = (known.get(name) for known in (self._measured, found, self._declared))
+            candidates = (known.get(name) for known in (self._measured, inferred, self._declared))
             types = [proto for proto in candidates if proto and proto.tensor_type.elem_type]
             if types and name not in self._constants:
                 static = (proto for proto in types if _static_shape(proto) is not None)
@@ -136,17 +138,17 @@ class Shapes:
             inputs = [self.activation(name) for name in node.input if name]
             return {} if None in inputs else {node.output[0]: _packed_output(node, inputs)}
         if node.op_type not in TWINS or attributes_of(node).get("channels_last"):
-            return {}
-        operator, taken, type_source = TWINS[node.op_type]
+            return {}  # a twin would take the channels to come first
+        operator, twin_inputs, type_source = TWINS[node.op_type]
         opset = onnx.defs.onnx_opset_version()
-        twin = helper.make_node(operator, node.input[taken], node.output[:1])
+        twin = helper.make_node(operator, node.input[twin_inputs], node.output[:1])
         allowed = onnx.defs.get_schema(operator, opset).attributes
-        twin.attribute.extend(given for given in node.attribute if given.name in allowed)
-        floats = {name: _retyped(self._types[name], _FLOAT) for name in twin.input}
+        twin.attribute.extend(option for option in node.attribute if option.name in allowed)
+        floats = {name: _retyped(self._types[name], _FLOAT) for name in twin.input}  # not codes
         result = self._by_schema(twin, opset, floats, {})[node.output[0]]
-        like = self._types.get(input_of(node, type_source)) if type_source is not None else None
-        result = _retyped(result, like.tensor_type.elem_type if like else _FLOAT)
-        # A skip normalization's fourth output, the sum of its inputs, is like its first.
+        source = self._types.get(input_of(node, type_source)) if type_source is not None else None
+        result = _retyped(result, source.tensor_type.elem_type if source else _FLOAT)
+        # Outputs 0 and 3. Only a skip normalization has an output 3, the sum of its inputs.
         return dict.fromkeys(node.output[::3], result)
 
     def _by_schema(self, node: Any, opset: int, types: Any, data: Any) -> dict[str, Any]:
@@ -183,8 +185,8 @@ def set_dimensions(graph: Any, dimensions: Dimensions) -> None:
     """Writes the sizes of the dynamic dimensions into the shapes that the graph declares."""
     for value in graph.input:
         if shape := dimensions.shapes.get(value.name):
-            number = value.type.tensor_type.elem_type
-            value.type.CopyFrom(helper.make_tensor_type_proto(number, shape))
+            element_type = value.type.tensor_type.elem_type
+            value.type.CopyFrom(helper.make_tensor_type_proto(element_type, shape))
     for value in (*graph.value_info, *graph.output):
         for dimension in value.type.tensor_type.shape.dim:
             if dimension.dim_param in dimensions.sizes:
@@ -196,15 +198,15 @@ def _packed_output(node: Any, inputs: list[Any]) -> Any:
     attributes = attributes_of(node)
     if node.op_type == "MatMulNBits":
         return _type(inputs[0].dtype, (*inputs[0].shape[:-1], attributes["N"]))
-    table, indices, scales = inputs[:3]
+    table, indices, scales = inputs[:3]  # of GatherBlockQuantized
     shape = list(table.shape)
-    if table.dtype == UINT8:
+    if table.dtype == UINT8:  # its shape counts bytes, and each byte packs several codes
         shape[-1] *= 8 // attributes.get("bits", 4)
     axis = range(len(shape))[attributes.get("gather_axis", 0)]  # a negative one becomes positive
     return _type(scales.dtype, (*shape[:axis], *indices.shape, *shape[axis + 1 :]))
 
 
-def _is_small(tensor: ModelTensor) -> bool:
+def _is_small(tensor: ModelTensor) -> bool:  # and of bools, integers or floats
     return math.prod(tensor.shape) <= _MOST_FOLDED_ELEMENTS and tensor.dtype.kind in "biuf"
 
 
@@ -219,14 +221,14 @@ def _type(dtype: DType | str, shape: Iterable[int]) -> Any:
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
 
 
-def _retyped(known: Any, number: int) -> Any:
+def _retyped(proto: Any, element_type: int) -> Any:
     copy = onnx.TypeProto()
-    copy.CopyFrom(known)
-    copy.tensor_type.elem_type = number
+    copy.CopyFrom(proto)
+    copy.tensor_type.elem_type = element_type
     return copy
 
 
-def _static_shape(known: Any) -> Shape | None:
-    dims = known.tensor_type.shape.dim
+def _static_shape(proto: Any) -> Shape | None:
+    dims = proto.tensor_type.shape.dim
     shape = tuple(dim.dim_value if dim.HasField("dim_value") else -1 for dim in dims)
-    return shape if known.tensor_type.HasField("shape") and min(shape, default=0) >= 0 else None
+    return shape if proto.tensor_type.HasField("shape") and min(shape, default=0) >= 0 else None

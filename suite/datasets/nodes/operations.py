@@ -1,4 +1,8 @@
-"""From a node's tensors to a call of a layer. The readers of all kinds of model share these."""
+"""From a node's tensors to a call of a layer. The readers of all kinds of model share these.
+
+The reference's `*_of` functions check a layer's arguments, so some are called only for that.
+`Operation` takes a function that returns the layer's parameters, such as a dict's `copy`.
+"""
 
 import contextlib
 import math
@@ -24,7 +28,7 @@ from suite.tensor.types import FLOAT32, FLOATS, DType, Shape, code_range, requir
 
 
 def quantize(x: ModelTensor, q: Codes) -> Operation:
-    q = replace(q, tensor=ModelTensor(x.shape, q.tensor.dtype))
+    q = replace(q, tensor=ModelTensor(x.shape, q.tensor.dtype))  # the codes take x's shape
     _require_affine(q, x.dtype, types.CODES)
     return Operation("quantize", {"x": x}, partial(_affine_parameters, q, q.tensor.dtype))
 
@@ -64,11 +68,11 @@ def with_arithmetic(operation: Operation, arithmetic: str) -> Operation:
 
 
 def hybrid_fully_connected(x: ModelTensor, weights: Codes, bias: ModelTensor | None) -> Operation:
-    _require_depth(x, weights.tensor)
+    _require_equal_k(x, weights.tensor)
     parameters = weights.parameters("weight_")
     if np.any(parameters.pop("weight_zero_point")):
         raise NotCoveredError("its input is of floats, and its weights have a zero point")
-    if math.prod(weights.scale.shape) > 1 and weights.axis not in (0, -2):
+    if math.prod(weights.scale.shape) > 1 and weights.axis not in (0, -2):  # both name N of [N, K]
         raise NotCoveredError("its weights' scales do not lie along the output channels")
     if bias:
         parameters["bias"] = bias.values("bias")
@@ -81,7 +85,7 @@ def hybrid_fully_connected(x: ModelTensor, weights: Codes, bias: ModelTensor | N
 def fully_connected(product: graphs.QuantizedProduct) -> Operation:
     """The weights are [N, K]."""
     x, weights = product.x.tensor, product.weights.tensor
-    _require_depth(x, weights)
+    _require_equal_k(x, weights)
     with _left_out_if_refused():
         y = integer.fully_connected_of(x, weights, product.output_stage)
     parameters = _product_parameters(product, y)
@@ -96,18 +100,18 @@ def convolution(product: graphs.QuantizedProduct, window: Window) -> Operation:
         require_type("the weights", weights.dtype, integer.BYTES)
     if (terms := math.prod(weights.shape[1:])) > integer.MAX_TERMS:
         raise NotCoveredError(f"its sums have {terms:,} terms: the limit is {integer.MAX_TERMS:,}")
-    # No runtime could run what these refuse, so their errors mean a damaged model.
-    window = integer.window_of(**vars(window))
+    # No runtime could run a window or shapes that the next two lines refuse: the model is damaged.
+    window = integer.window_of(**vars(window))  # checks its fields
     y = integer.convolution_of(x, weights, window, product.output_stage)
     parameters = _product_parameters(product, y) | window.arguments
     return Operation("quantized_conv2d", {"x": x, "weights": weights}, parameters.copy)
 
 
-def same_padding(x: Shape, weights: Shape, window: Window, odd_first: bool = False) -> Window:
-    """The window with SAME padding. Odd padding goes at the end, unless `odd_first`."""
-    window = integer.window_of(**vars(window))
+def same_padding(x: Shape, weights: Shape, window: Window, extra_at_start: bool = False) -> Window:
+    """The window with SAME padding. An odd total puts its extra at the end, or at the start."""
+    window = integer.window_of(**vars(window))  # checks its fields
     top, bottom, left, right = integer.same_padding(x, weights[1:3], window)
-    padding = (bottom, top, right, left) if odd_first else (top, bottom, left, right)
+    padding = (bottom, top, right, left) if extra_at_start else (top, bottom, left, right)
     return integer.window_of(window.stride, padding, window.dilation, window.groups)
 
 
@@ -121,27 +125,27 @@ def _require_affine(q: Codes, floats: DType, allowed: Sequence[DType]) -> None:
 
 def _affine_parameters(q: Codes, output: DType) -> dict[str, Any]:
     """The arguments of quantize or dequantize. A single scale needs no axis."""
-    found = q.parameters()
+    arguments = q.parameters()
     if q.axis is not None and math.prod(q.scale.shape) > 1:
-        zeros = np.full(q.scale.shape, found["zero_point"], q.tensor.dtype)
-        found |= {"zero_point": zeros, "axis": q.axis}
-        found |= {"block_size": q.block_size} if q.block_size else {}
-    return found | {"dtype": output.name}
+        zero_points = np.full(q.scale.shape, arguments["zero_point"], q.tensor.dtype)
+        arguments |= {"zero_point": zero_points, "axis": q.axis}
+        arguments |= {"block_size": q.block_size} if q.block_size else {}
+    return arguments | {"dtype": output.name}
 
 
 def _product_parameters(product: graphs.QuantizedProduct, y: TensorInfo) -> dict[str, Any]:
-    """The arguments of an integer layer, for a product whose output has the shape of `y`."""
+    """The arguments of an integer layer, whose output has `y`'s shape and `product.y`'s scale."""
     x, weights, bias = product.x, product.weights, product.bias
     if x.block_size or weights.block_size:
         raise NotCoveredError("it has a scale for each block")
     if product.y and product.y.tensor.dtype != y.dtype:
         raise NotCoveredError("its output has another type than its input")
     if math.prod(weights.scale.shape) == 1:
-        weights = replace(weights, axis=0)
-    found = x.parameters("src_") | weights.parameters("weight_")
-    of_plain_sums = {"src_scale": 1.0, "weight_scale": 1.0, "scale": 1.0, "zero_point": 0}
-    found |= product.y.parameters() if product.y else of_plain_sums
-    if np.ndim(found["weight_zero_point"]):
+        weights = replace(weights, axis=0)  # with one scale, the model's axis means nothing
+    arguments = x.parameters("src_") | weights.parameters("weight_")
+    unit_scales = {"src_scale": 1.0, "weight_scale": 1.0, "scale": 1.0, "zero_point": 0}
+    arguments |= product.y.parameters() if product.y else unit_scales
+    if np.ndim(arguments["weight_zero_point"]):
         raise NotCoveredError("its weights have a zero point for each channel")
     options: dict[str, Any] = {"output_stage": product.output_stage}
     if bias:
@@ -149,32 +153,31 @@ def _product_parameters(product: graphs.QuantizedProduct, y: TensorInfo) -> dict
             raise NotCoveredError("its bias is not one for each output channel")
         options["bias"] = bias.values("bias").ravel()
     with _left_out_if_refused():
-        y = TensorInfo(y.shape, y.dtype, found["scale"], found["zero_point"])
-        checked = integer.product_parameters(x.info(), weights.info(), y, **options)
-    if product.y and (clamp := _clamp(product.bounds, checked)) != checked.clamp:
+        y = TensorInfo(y.shape, y.dtype, arguments["scale"], arguments["zero_point"])
+        resolved = integer.product_parameters(x.info(), weights.info(), y, **options)
+    if product.y and (clamp := _clamp(product.bounds, resolved)) != resolved.clamp:
         options["clamp"] = clamp
-    # A call leaves out what is at its default.
-    parameters = found | options
+    parameters = arguments | options  # a call leaves out those that are at their defaults
     for name, default in (("output_stage", integer.DOUBLE_ROUNDING), ("weight_zero_point", 0)):
         if parameters[name] == default:
             del parameters[name]
     return parameters
 
 
-def _clamp(bounds: tuple[float, float], given: integer.Parameters) -> tuple[int, int]:
+def _clamp(bounds: tuple[float, float], resolved: integer.Parameters) -> tuple[int, int]:
     """A fused activation's bounds as codes, rounded as the model's runtime rounds them."""
     with np.errstate(all="ignore"):
-        steps = (np.array(bounds, FLOAT32) / given.scale).astype(np.float64)
-    ties_to_even = given.output_stage == integer.FLOAT
+        steps = (np.array(bounds, FLOAT32) / resolved.scale).astype(np.float64)
+    ties_to_even = resolved.output_stage == integer.FLOAT
     # ONNX Runtime, whose output stage is the float one, rounds ties to even; LiteRT away from 0.
     whole = np.rint(steps) if ties_to_even else np.trunc(steps + np.copysign(0.5, steps))
-    low, high = np.clip(whole + given.zero_point, *code_range(given.dtype))
+    low, high = np.clip(whole + resolved.zero_point, *code_range(resolved.dtype))
     if not low <= high:
         raise NotCoveredError(f"its activation has the bounds {bounds}")
     return int(low), int(high)
 
 
-def _require_depth(x: ModelTensor, weights: ModelTensor) -> None:
+def _require_equal_k(x: ModelTensor, weights: ModelTensor) -> None:
     if len(weights.shape) != 2 or x.shape[-1:] != weights.shape[1:]:
         raise ValueError(f"its input of shape {x.shape} does not fit weights of {weights.shape}")
 

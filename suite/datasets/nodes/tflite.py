@@ -1,4 +1,4 @@
-"""The nodes of a .tflite file, read through LiteRT's schema."""
+"""The nodes of a .tflite file. `understood` unpacks a schema table, or refuses unknown fields."""
 
 import math
 import mmap
@@ -27,7 +27,7 @@ _OPERATORS = {number: name for name, number in vars(schema.BuiltinOperator).item
 _TYPES = {number: name.lower() for name, number in vars(schema.TensorType).items()}
 _READ_TYPES = "float32", "float16", "bfloat16", "int4", "int8", "uint8", "int16", "uint16", "int32"
 _NONE = schema.ActivationFunctionType.NONE  # also for BATCH_MATMUL, which has no such option
-_ACTIVATIONS = {
+_CLAMP_BOUNDS = {
     _NONE: (-math.inf, math.inf),
     schema.ActivationFunctionType.RELU: (0, math.inf),
     schema.ActivationFunctionType.RELU_N1_TO_1: (-1, 1),
@@ -77,7 +77,7 @@ class _TfliteReader:
                 name = _name_of(subgraph.Tensors(outputs[0])) if outputs else ""
                 nodes.append(self._node(name or f"#{len(nodes)}", operator, subgraph))
         quantizations = (tensor.Quantization() for tensor in self._tensors)
-        has_codes = any(given and given.ScaleLength() for given in quantizations)
+        has_codes = any(table and table.ScaleLength() for table in quantizations)
         return graphs.ModelGraph(nodes, has_codes=has_codes, note=note)
 
     def _find_shapes(self, inputs: dict[int, Shape]) -> str:
@@ -87,7 +87,7 @@ class _TfliteReader:
         from suite.datasets.nodes.tflite_run import planned_shapes  # it loads the runtime
 
         self._resized = planned_shapes(self._path, inputs, self._outputs)
-        if None not in self._resized.values():
+        if None not in self._resized.values():  # None is a shape that only a run can tell
             return ""
         run = real_run("tflite", self._path, inputs)
         self._resized |= {index: shape for index, (_, shape) in run.tensors.items()}
@@ -98,16 +98,16 @@ class _TfliteReader:
         # Old files fill only the deprecated field, and new ones cap it at 127.
         number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
         builtin = _OPERATORS.get(number, "CUSTOM")
-        kind = _text(code.CustomCode()) or _OPERATORS.get(number, f"operator {number}")
+        shown_name = _text(code.CustomCode()) or _OPERATORS.get(number, f"operator {number}")
         is_product = builtin in tflite_multiplications.PRODUCTS
-        # None stands for an unknown count of multiplications.
+        # The count of multiplications is None if unknown, as for custom (OPAQUE) operators.
         count = None if is_product or builtin in tflite_multiplications.OPAQUE else 0
         if subgraph is not self._subgraphs[0]:
-            return ModelNode(name, kind, count, graphs.IN_SUBGRAPH)
+            return ModelNode(name, shown_name, count, graphs.IN_SUBGRAPH)
         if is_product:
             count = self._multiplications(builtin, operator)
         make = partial(self._operation, builtin, operator)
-        return graphs.with_operation(ModelNode(name, kind, count), make)
+        return graphs.with_operation(ModelNode(name, shown_name, count), make)
 
     def _multiplications(self, kind: str, operator: Any) -> int | None:
         indices = [*_items(operator, "Inputs"), operator.Outputs(0)]
@@ -148,7 +148,7 @@ class _TfliteReader:
         shape = weights.tensor.shape
         if math.prod(shape[:-2]) > 1 or options.adjX:
             raise NotCoveredError("it multiplies a batch of matrices, or a transposed input")
-        axis = (weights.axis or 0) - len(shape)
+        axis = (weights.axis or 0) - len(shape)  # from the end, as the batch axes are dropped
         weights = replace(weights, tensor=weights.tensor.reshaped(shape[-2:]), axis=axis)
         weights = weights.transposed(0, 1) if options.adjY else weights.transposed(1, 0)
         return self._product(operator, options, x, weights)
@@ -157,8 +157,8 @@ class _TfliteReader:
         """A matrix product: an integer one, or a hybrid one if its input is of floats."""
         bias = self._bias(operator)
         if x.dtype not in FLOATS:
-            codes = replace(self._quantized(operator.Inputs(0)), tensor=x)
-            return operations.fully_connected(self._integer(operator, options, codes, weights))
+            codes = replace(self._quantized(operator.Inputs(0)), tensor=x)  # x may be flattened
+            return operations.fully_connected(self._fused(operator, options, codes, weights))
         if options.asymmetricQuantizeInputs:
             raise NotCoveredError("it quantizes each row of its input with a zero point")
         if getattr(options, "fusedActivationFunction", _NONE) != _NONE:
@@ -175,7 +175,7 @@ class _TfliteReader:
             raise NotCoveredError(graphs.ONLY_WEIGHTS)
         x = self._quantized(operator.Inputs(0))
         is_depthwise = isinstance(options, schema.DepthwiseConv2DOptionsT)
-        # `transposed` also checks that both tensors have four axes.
+        # Depthwise weights go from 1HWO to OHW1. A transpose by (0, 1, 2, 3) only checks the rank.
         weights = weights.transposed(*((3, 1, 2, 0) if is_depthwise else (0, 1, 2, 3)))
         channels, depth = x.transposed(0, 1, 2, 3).tensor.shape[3], weights.tensor.shape[3]
         if not depth or channels % depth:
@@ -187,11 +187,11 @@ class _TfliteReader:
         )
         if options.padding == schema.Padding.SAME:
             window = operations.same_padding(x.tensor.shape, weights.tensor.shape, window)
-        return operations.convolution(self._integer(operator, options, x, weights), window)
+        return operations.convolution(self._fused(operator, options, x, weights), window)
 
-    def _integer(self, operator: Any, options: Any, x: Codes, w: Codes) -> graphs.QuantizedProduct:
+    def _fused(self, operator: Any, options: Any, x: Codes, w: Codes) -> graphs.QuantizedProduct:
         """The product of `x` and the weights `w`, with the operator's bias and output stage."""
-        if not (bounds := _ACTIVATIONS.get(getattr(options, "fusedActivationFunction", _NONE))):
+        if not (bounds := _CLAMP_BOUNDS.get(getattr(options, "fusedActivationFunction", _NONE))):
             raise NotCoveredError("its fused activation is no clamp")
         y = self._quantized(operator.Outputs(0))
         return graphs.QuantizedProduct(x, w, self._bias(operator), DOUBLE_ROUNDING, y, bounds)
@@ -201,22 +201,22 @@ class _TfliteReader:
         return self._tensor(operator.Inputs(2)) if has_bias else None
 
     def _quantized(self, index: int) -> Codes:
-        tensor, given = self._tensor(index), self._tensors[index].Quantization()
+        tensor, table = self._tensor(index), self._tensors[index].Quantization()
         if tensor.dtype in FLOATS:
             raise NotCoveredError(graphs.ON_FLOATS)
-        codes = understood(given) if given else None
-        if codes is None or not given.ScaleLength():
+        fields = understood(table) if table else None
+        if fields is None or not table.ScaleLength():
             raise NotCoveredError("a tensor has no scale")
-        zero_point = graphs.constant(codes.zeroPoint.copy()) if given.ZeroPointLength() else None
-        scale = graphs.constant(codes.scale.copy())
-        return Codes(tensor, scale, zero_point, codes.quantizedDimension)
+        zero_point = graphs.constant(fields.zeroPoint.copy()) if table.ZeroPointLength() else None
+        scale = graphs.constant(fields.scale.copy())
+        return Codes(tensor, scale, zero_point, fields.quantizedDimension)
 
     def _tensor(self, index: int) -> ModelTensor:
         stored = self._tensors[index]
         name, type_name = _name_of(stored), _TYPES.get(stored.Type(), "unknown")
         if type_name not in _READ_TYPES:
             raise NotCoveredError(f"it has a tensor of type {type_name}")
-        understood(stored)
+        understood(stored)  # only as a check
         if (shape := self._shape_of(index)) is None:
             raise NotCoveredError(graphs.UNKNOWN_SHAPE)
         dtype, data = dtype_of(type_name), self._buffers[stored.Buffer()]
@@ -253,8 +253,7 @@ _READERS: dict[str, tuple[Callable[[_TfliteReader, Any, Any], Operation], int, s
 }
 
 
-def _items(table: Any, field: str) -> list[Any]:
-    """A FlatBuffers vector as a list."""
+def _items(table: Any, field: str) -> list[Any]:  # a FlatBuffers vector as a list
     count = getattr(table, f"{field}Length")()
     require_at_most(field.lower(), count, 10 * graphs.MAX_NODES)
     return [getattr(table, field)(at) for at in range(count)]
