@@ -27,15 +27,15 @@ def start_python_file(spec: Spec) -> Started:
     """Call it in a child process: neither the import nor the audit hook can be undone."""
     path = spec.path
     assert path is not None
-    files, opened_libraries = set[Path](), set[str]()
+    opened_files, opened_libraries = set[Path](), set[str]()
     earlier_modules, earlier_libraries = set(sys.modules), loaded_libraries()
 
     def note_file(event: str, arguments: tuple[Any, ...]) -> None:
         # The arguments of an "open" event are the path, the mode and the flags.
         is_read = event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR)
         if (is_read or event == "ctypes.dlopen") and isinstance(arguments[0], str | Path):
-            files.add(Path(arguments[0]).absolute())
-            if not is_read:
+            opened_files.add(Path(arguments[0]).absolute())
+            if event == "ctypes.dlopen":
                 opened_libraries.add(str(arguments[0]))
 
     sys.addaudithook(note_file)
@@ -45,28 +45,31 @@ def start_python_file(spec: Spec) -> Started:
     finder = _ModuleFinder(
         [folder for folder in sys.path if _is_users_own(Path(folder))], excludes=["suite"]
     )
-    # Copied, because the hook goes on adding to both.
-    found = set(files) | set(filter(None, map(loaded_file, list(opened_libraries))))
+    # Both sets are copied, because the hook goes on adding to them.
+    used_files = set(opened_files) | set(filter(None, map(loaded_file, list(opened_libraries))))
     finder.run_script(str(path))
     modules = [*imported.values(), *finder.modules.values()]
-    found |= {Path(name) for module in modules if (name := getattr(module, "__file__", None))}
-    own = {file.resolve() for file in found if _is_users_own(file) and file.is_file()} - {path}
+    used_files |= {Path(name) for module in modules if (name := getattr(module, "__file__", None))}
+    users_files = {file.resolve() for file in used_files if _is_users_own(file) and file.is_file()}
+    users_files.discard(path)
 
-    loaded = loaded_libraries()
-    # The hook misses libraries that cffi or C code opens. So all beside the file count as its own.
-    roots = {library for library in loaded if library in own or library.parent == path.parent}
-    libraries = with_dependencies(roots - earlier_libraries)
-    digests = [file_digest(file) for file in own - libraries if file.suffix != ".pyc"]
+    # The hook misses libraries that cffi or C code opens, so any in the file's folder count too.
+    new_libraries = loaded_libraries() - earlier_libraries
+    libraries = with_dependencies(
+        {file for file in new_libraries if file in users_files or file.parent == path.parent}
+    )
+    digests = [file_digest(file) for file in users_files - libraries if file.suffix != ".pyc"]
 
     owners = importlib.metadata.packages_distributions()
-    packages = {owner for name in (*imported, *finder.badmodules) for owner in owners.get(name, ())}
+    module_names = *imported, *finder.badmodules  # the finder calls installed modules "bad"
+    packages = {owner for name in module_names for owner in owners.get(name, ())}
     versions = [f"{package} {importlib.metadata.version(package)}" for package in packages]
-    return Started(layers, sorted(digests + versions), library_digests(libraries))
+    return Started(layers, sorted(digests + versions), libraries=library_digests(libraries))
 
 
 def _is_users_own(path: Path) -> bool:
     if not {"site-packages", "dist-packages"}.isdisjoint(path.parts):
         return False
     installed = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-    others = [*installed, str(SUITE_FOLDER), "/proc", "/sys", "/dev", "/etc"]
-    return not any(path.resolve().is_relative_to(Path(other).resolve()) for other in others)
+    excluded = [*installed, str(SUITE_FOLDER), "/proc", "/sys", "/dev", "/etc"]
+    return not any(path.resolve().is_relative_to(Path(folder).resolve()) for folder in excluded)

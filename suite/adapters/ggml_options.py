@@ -10,7 +10,7 @@ from suite.errors import InputError
 from suite.reference.matmul.operands import ARITHMETICS
 
 _ARITHMETIC = f"({'|'.join(ARITHMETICS)})"
-# By key: what a value must match, and how the usage line shows it.
+# By key: a pattern that the value must match, and the value's placeholder in the usage line.
 KEYS = {
     "lib": (r".+", "DIR"),
     "backend": (r"[\w.-]+", "NAME"),
@@ -33,55 +33,55 @@ class GgmlOptions:
 
 
 def parse(text: str) -> tuple[tuple[str, ...], str, Path]:
-    """The options with lib= first, their part of the label, and the folder of the libraries."""
-    words = []
-    for part in re.split(r",(?=\s*\w+\s*=)", text):  # a folder's name may hold commas
+    """Returns the KEY=VALUE options, their part of the label, and the folder of the libraries."""
+    options = []
+    for part in re.split(r",(?=\s*\w+\s*=)", text):  # at commas before KEY=; a path may hold others
         if part.strip():
             key, _, value = part.partition("=")
             key, value = key.strip().lower(), value.strip(" ,")
-            words.append(f"{key}={value if key == 'lib' else value.lower()}")
-    folder = options_of(words).folder
-    others = [word for word in words if not word.startswith("lib=")]
-    shown = ",".join(word.removeprefix("backend=").replace("=", "-") for word in others)
-    return (f"lib={folder}", *others), shown, folder
+            options.append(f"{key}={value if key == 'lib' else value.lower()}")
+    folder = options_of(options).folder
+    settings = [option for option in options if not option.startswith("lib=")]
+    # For example, backend=opencl,threads=4 is labelled "opencl,threads-4".
+    label = ",".join(option.removeprefix("backend=").replace("=", "-") for option in settings)
+    return (f"lib={folder}", *settings), label, folder
 
 
-def options_of(words: Sequence[str]) -> GgmlOptions:
-    given = dict(word.split("=", 1) for word in words)
-    wrong = [
-        f"; not {key}={value}"
-        for key, value in given.items()
-        if key not in KEYS or not re.fullmatch(KEYS[key][0], value, re.ASCII)
-    ]
-    if "lib" not in given or len(given) < len(words) or wrong:
-        first, *others = (f"{key}={shown}" for key, (_, shown) in KEYS.items())
-        usage = f"the options of ggml are {first}, and at will {', '.join(others)}"
-        raise InputError("".join([usage, *wrong[:1]]))
-    if (threads := int(given.get("threads", 0))) > _MOST_THREADS:
+def options_of(options: Sequence[str]) -> GgmlOptions:
+    values = dict(option.split("=", 1) for option in options)
+    patterns = {key: pattern for key, (pattern, _) in KEYS.items()}
+    required, *optional = (f"{key}={placeholder}" for key, (_, placeholder) in KEYS.items())
+    usage = f"the options of ggml are {required}, and at will {', '.join(optional)}"
+    for key, value in values.items():
+        if key not in patterns or not re.fullmatch(patterns[key], value, re.ASCII):
+            raise InputError(f"{usage}; not {key}={value}")
+    if "lib" not in values or len(values) < len(options):  # the second means a repeated key
+        raise InputError(usage)
+    if (threads := int(values.get("threads", 0))) > _MOST_THREADS:
         raise InputError(f"ggml takes at most {_MOST_THREADS} threads")
     return GgmlOptions(
-        _library_folder(Path(given["lib"]).expanduser()),
-        given.get("backend", "cpu"),
-        declared(re.findall(r"\w+", given.get("arithmetic", "")), "matmul_gguf"),
+        _library_folder(Path(values["lib"]).expanduser()),
+        values.get("backend", "cpu"),
+        declared(re.findall(r"\w+", values.get("arithmetic", "")), "matmul_gguf"),
         threads,
-        given.get("repack") != "no",
+        values.get("repack") != "no",
     )
 
 
 def libraries(folder: Path, name: str) -> list[Path]:
     """The files of one shared library, on any system. `name` may hold a wildcard."""
     patterns = (f"lib{name}.so*", f"lib{name}.dylib", f"{name}.dll", f"lib{name}.dll")
-    # The shortest name first: a folder that was built in many times keeps old versions too.
+    # Sorting puts libggml.so before libggml.so.1.2, which may be left from an older build.
     paths = sorted(path for pattern in patterns for path in folder.glob(pattern))
     return list(dict.fromkeys(path.resolve() for path in paths if path.is_file()))
 
 
-def _library_folder(given: Path) -> Path:
-    if not given.is_dir():
-        raise InputError(f"{given} is no folder: lib= names the one that holds libggml")
-    for folder in (given / name for name in _SUBFOLDERS):
+def _library_folder(lib_option: Path) -> Path:
+    if not lib_option.is_dir():
+        raise InputError(f"{lib_option} is no folder: lib= names the one that holds libggml")
+    for folder in (lib_option / name for name in _SUBFOLDERS):
         if libraries(folder, "ggml") and libraries(folder, "ggml-base"):
             return folder.resolve()
     raise InputError(
-        f"{given} holds no shared libggml and libggml-base: build with -DBUILD_SHARED_LIBS=ON"
+        f"{lib_option} holds no shared libggml and libggml-base: build with -DBUILD_SHARED_LIBS=ON"
     )

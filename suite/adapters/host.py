@@ -23,13 +23,13 @@ class HostCase(Prepared):
         )
         self._inputs.update(kept or {})
         self._work = bind(self._inputs, self._outputs)
-        self._originals: Tensors = {}
+        self._loaded_inputs: Tensors = {}
         self._result: Any = None
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
-        self._originals = inputs
-        for name, own in {**self._inputs, **self._outputs}.items():
-            own[...] = {**inputs, **poison}[name]
+        self._loaded_inputs = inputs
+        for name, array in {**self._inputs, **self._outputs}.items():
+            array[...] = {**inputs, **poison}[name]
 
     def overwrite_start(self, name: str, values: Array) -> bool:
         self._inputs[name].flat[: values.size] = values
@@ -39,9 +39,9 @@ class HostCase(Prepared):
         self._result = self._work()
 
     def read(self) -> Observed:
-        faults = changed_inputs(self._originals, self._inputs)
+        faults = changed_inputs(self._loaded_inputs, self._inputs)
         if self._result is None:
-            return Observed({name: own.copy() for name, own in self._outputs.items()}, faults)
+            return Observed({name: array.copy() for name, array in self._outputs.items()}, faults)
         return Observed(dict(zip(self._outputs, map(_plain, self._result), strict=True)), faults)
 
 

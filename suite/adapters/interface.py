@@ -168,10 +168,7 @@ class Prepared(abc.ABC):
         return ""
 
     def keep_busy(self) -> bool:
-        """Gives a GPU a moment's other work, so that the next run waits in its queue.
-
-        False where there is no such queue, and nothing was done.
-        """
+        """Occupies a GPU while Python enqueues the next run, and returns whether it did so."""
         return False
 
 

@@ -17,6 +17,7 @@ from suite.tensor.types import Array
 class Isolated(Implementation):
     """`make` is called in the other process, which starts when it is first needed."""
 
+    # The process outlives a case, so later cases can meet its state and reuse its weights.
     keeps_state = keeps_weights = True
 
     def __init__(self, make: Callable[[], Implementation]) -> None:
@@ -27,7 +28,7 @@ class Isolated(Implementation):
         return Isolated(self._make)
 
     def prepare(self, problem: Problem) -> Prepared:
-        if self._child is None or not self._child.close.alive:
+        if self._child is None or not self._child.close.alive:  # a finalizer: dead once closed
             child = Child(_Server, os.environ)
             child.call("start", self._make)
             self._child = child

@@ -1,4 +1,4 @@
-"""Where a tensor's elements lie in its buffer."""
+"""Where a tensor's elements lie in its buffer. An `image` here is a host copy of its bytes."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from suite.tensor.packing import is_packed, packed, stored_as, unpacked
 from suite.tensor.types import Array, Shape
 
 GUARD_BYTES = 1 << 16
-# Repeated, this byte is a huge finite float of any type, so reading a guard spoils a reduction.
+# Repeated, this byte is a huge finite float of any type, so a sum that reads a guard is wrong.
 GUARD_BYTE = 0x7B
 
 
@@ -31,7 +31,7 @@ class Layout:
         return (self.strides, self.nbytes - self.offset) == (dense.strides, dense.nbytes)
 
     def view(self, image: Array) -> Array:
-        """The tensor within a buffer's bytes; a copy, where it is packed."""
+        """The tensor within a buffer's bytes. It is a view, but a copy for types under 8 bits."""
         if is_packed(self.info):
             return unpacked(image[self.offset :], self.info)
         return np.ndarray(self.info.shape, self.info.dtype, image, self.offset, self.strides)
@@ -66,9 +66,9 @@ def layout_of(
     order: Sequence[int] = (),
     padded_shape: Shape | None = None,
 ) -> Layout:
-    """Padding adds a few `unit`s of bytes, or elements, to the stride of each such axis.
+    """The stride of each of `padded_axes` gets a gap, and is a multiple of `unit` bytes.
 
-    `order` lists the axes as they lie in memory, the outermost first.
+    `padded_shape` is a larger shape to make room for. `order` lists the axes, outermost first.
     A packed tensor is flat, so it has no padding; its strides count elements.
     """
     if is_packed(info) or not info.size:
@@ -86,7 +86,7 @@ def layout_of(
 
 
 def scratch_layouts(sizes: Mapping[str, int]) -> dict[str, Layout]:
-    """Each scratch buffer gets its own guard byte, so that copying a guard into another shows."""
+    """The buffers take turns among 8 guard bytes, so that copying a guard into another shows."""
     return {
         name: replace(layout_of(TensorInfo((size,), "uint8")), guard_byte=GUARD_BYTE - 1 - at % 8)
         for at, (name, size) in enumerate(sizes.items())

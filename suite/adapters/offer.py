@@ -46,7 +46,7 @@ class Started(NamedTuple):
 
 
 def offer_from_child(
-    start: str, spec: Spec, own_code: str | bytes, environment: Mapping[str, str], timeout: float
+    start: str, spec: Spec, environment: Mapping[str, str], timeout: float, to_digest: str | bytes
 ) -> Offer:
     """`start` names a function from the spec to a `Started`, which is called in a child process."""
     timeout = max(timeout, _SHORTEST_START_TIMEOUT)
@@ -66,9 +66,9 @@ def offer_from_child(
     else:
         names = started.layers
         layers = None if names is None else tuple(name for name in LAYERS if name in names)
-        digest = digest_of([own_code, *started.dependencies, *started.libraries.values()])
+        digest = digest_of([to_digest, *started.dependencies, *started.libraries.values()])
         return Offer(digest, layers, libraries=dict(started.libraries))
-    return Offer(digest_of([own_code]), refusal=failure)
+    return Offer(digest_of([to_digest]), refusal=failure)
 
 
 def builtin_digest(spec: Spec, *own_parts: str) -> str:

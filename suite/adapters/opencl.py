@@ -73,7 +73,7 @@ class OpenCLCase(Prepared):
         self._under_images = {
             image.over.name for launch in self.launches for image in launch.images
         }
-        self._head_start: Work | None = None
+        self._spin_work: Work | None = None
         self._eviction: Work | None = None
         scratch = scratch_layouts(scratch_sizes(plan.all_launches))
         layouts = {**plan.layouts, **scratch}
@@ -164,7 +164,7 @@ class OpenCLCase(Prepared):
     def outputs_match(self, checksums: Checksums) -> bool:
         outputs = [self.buffers[name] for name in self._outputs]
         if not all(buffer.layout.is_dense for buffer in outputs):
-            return super().outputs_match(checksums)
+            return super().outputs_match(checksums)  # a buffer's checksum would include padding
         with driver_errors("reading the tensors"):
             written = [name for name in self.buffers if name not in self._inputs]
             fetches = [self.buffers[name].read_guards() for name in written]
@@ -174,31 +174,34 @@ class OpenCLCase(Prepared):
 
     def _read(self, names: Collection[str]) -> Observed:
         outputs, faults = {}, []
-        likely, self._expected = {**self._inputs, **self._expected}, {}
+        # A remote device sends only what differs from a guess. `expect` holds for one read.
+        guesses, self._expected = {**self._inputs, **self._expected}, {}
         tensors = [name for name in names if name in self._inputs or name in self._outputs]
         with driver_errors("reading the tensors"):
-            fetches = {name: self.buffers[name].read(likely.get(name)) for name in tensors}
-            of_scratch = [self.buffers[name].read_guards() for name in names if name not in tensors]
+            # Each read returns a function that waits for its result.
+            fetches = {name: self.buffers[name].read(guesses.get(name)) for name in tensors}
+            scratches = [self.buffers[name].read_guards() for name in names if name not in tensors]
             for name in tensors:
-                tensor, touched = fetches.pop(name)()
-                faults += touched
+                tensor, guard_faults = fetches.pop(name)()
+                faults += guard_faults
                 if name in self._inputs:
                     faults += changed_inputs(self._inputs, {name: tensor})
                 else:
                     outputs[name] = tensor
                 del tensor  # a large one must be gone before the next is read
-            faults += [fault for fetch in of_scratch for fault in fetch()]
+            faults += [fault for fetch in scratches for fault in fetch()]
         return Observed(outputs, faults)
 
     def timer_problem(self) -> str:
         return timer_problem(self.context)
 
     def keep_busy(self) -> bool:
+        """Occupies a GPU while Python enqueues the next run, and returns whether it did so."""
         if self.context.info.kind != "gpu":
             return False
         with driver_errors("keeping the device busy"):
-            self._head_start = self._head_start or head_start(self.context)
-            self._head_start.start()
+            self._spin_work = self._spin_work or head_start(self.context)
+            self._spin_work.start()
         return True
 
     def evict_cache(self, nbytes: int) -> None:

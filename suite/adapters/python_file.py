@@ -11,7 +11,7 @@ from typing import Any
 
 from suite.adapters.host import HostCase
 from suite.adapters.interface import Implementation, Prepared, Problem
-from suite.adapters.rules import declared, held_to
+from suite.adapters.rules import declared, judged_arithmetics
 from suite.errors import InputError, UnsupportedError
 from suite.reference import LAYERS
 from suite.reference.layer import Rules, Tensors
@@ -36,13 +36,14 @@ class PythonFile(Implementation):
         self.layers = [name for name in dir(self._module) if callable(getattr(self._module, name))]
         self._arithmetics = _arithmetics_of(getattr(self._module, _DECLARATION, {}), self.layers)
         self._flushes_float16 = flushes_float16
-        self._weights: Tensors = {}  # the arrays that the latest case gave the function
+        self._previous_weights: Tensors = {}  # as the latest case passed them to the function
 
     def prepare(self, problem: Problem) -> Prepared:
         layer = problem.layer
         function = getattr(self._module, layer.name, None)
         if not callable(function):
             raise UnsupportedError(f"{self._path.name} defines no {layer.name}")
+        # Taking block_size= is also how a function opts in to float codes and those under 8 bits.
         if "block_size" in layer.arguments.parameters and not _takes(function, "block_size"):
             types = {tensor.dtype for tensor in problem.tensors.values()}
             if not types.issubset(FLOATS + INTEGERS):
@@ -50,12 +51,12 @@ class PythonFile(Implementation):
                     "the function takes no block_size=, so it gets only 8- and 16-bit integer codes"
                 )
 
-        own = self._arithmetics.get(layer.name, ())
-        flushes = self._flushes_float16 and "float16" in own
-        rules = Rules(flushes_float16=flushes, arithmetics=held_to(own, problem))
+        arithmetics = self._arithmetics.get(layer.name, ())
+        flushes = self._flushes_float16 and "float16" in arithmetics
+        rules = Rules(flushes_float16=flushes, arithmetics=judged_arithmetics(arithmetics, problem))
 
         def bind(inputs: Tensors, outputs: Tensors) -> Callable[[], Sequence[Any]]:
-            self._weights = {name: inputs[name] for name in layer.constants}
+            self._previous_weights = {name: inputs[name] for name in layer.constants}
             # Arguments go by position where they can, since the user may have other names for them.
             parameters = copy.deepcopy(dict(problem.call.parameters))
             bound = layer.arguments.bind(**inputs, **parameters)
@@ -64,7 +65,8 @@ class PythonFile(Implementation):
                     raise UnsupportedError(f"the function takes no {keyword}=")
             return lambda: _results(function(*bound.args, **bound.kwargs), layer.outputs)
 
-        case = HostCase(problem, bind, self._weights if problem.keeps_weights else None)
+        # A case with the previous case's weights passes the function the very same arrays.
+        case = HostCase(problem, bind, self._previous_weights if problem.keeps_weights else None)
         case.rules = rules
         return case
 

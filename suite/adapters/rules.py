@@ -30,8 +30,8 @@ def rules_for(device: DeviceInfo, launches: Sequence[Launch] = ()) -> Rules:
     )
     flushes_in_half = computes_in_half and (asks_to_flush or flushes_in_float16(device))
     return Rules(
-        quotient_ulps=6.5 if device.embedded_profile else 5.5,
-        log2_ulps=4 if device.embedded_profile else 3,
+        quotient_ulps=6.5 if device.embedded_profile else 5.5,  # a reciprocal, then a product
+        log2_ulps=4 if device.embedded_profile else 3,  # the specification's limits
         flushes_float32=asks_to_flush or not device.keeps_subnormals,
         flushes_float16=device.embedded_profile or flushes_in_half,
         relaxed_math=bool(options & _RELAXING),
@@ -51,26 +51,23 @@ def _enables_half(source: str) -> bool:
 
 def declared(names: Iterable[object], layer: str) -> tuple[str, ...]:
     """Checks the names of declared arithmetics, and sorts them with the most precise first."""
-    offered, given = LAYERS[layer].declarable_arithmetics, [str(name).lower() for name in names]
-    for name in given:
+    offered, names = LAYERS[layer].declarable_arithmetics, [str(name).lower() for name in names]
+    for name in names:
         if name not in offered:
             choices = f"it must be one of {', '.join(offered)}" if offered else "it has none"
             raise InputError(f"{name!r} is no arithmetic of {layer}: {choices}")
-    return tuple(name for name in offered if name in given)
+    return tuple(name for name in offered if name in names)
 
 
-def held_to(arithmetics: tuple[str, ...], problem: Problem) -> tuple[str, ...]:
-    """The arithmetics that a case is judged by, for an implementation that declares these.
-
-    Raises UnsupportedError if the case asks for one that is not declared.
-    """
+def judged_arithmetics(arithmetics: tuple[str, ...], problem: Problem) -> tuple[str, ...]:
+    """The arithmetics that a case is judged by, for an implementation that declares these."""
     if not arithmetics or "arithmetic" not in problem.layer.arguments.parameters:
         return arithmetics
     asked = problem.call.parameters.get("arithmetic", "float32")
     if asked in arithmetics:
-        return arithmetics
+        return arithmetics  # the implementation chooses among them by itself
     if arithmetics == ("float32",):
-        return (asked,)  # more precision is always legal
+        return (asked,)  # it exceeds the precision asked for, and is judged by what was asked
     raise UnsupportedError(
         f"it computes in {' or '.join(arithmetics)}, and the case asks for {asked}"
     )

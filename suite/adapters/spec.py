@@ -23,7 +23,7 @@ _LABEL = re.compile(r"\w[\w.:,+-]*", re.ASCII)
 class Spec:
     text: str  # as typed
     label: str
-    name: str  # its key in KINDS
+    name: str  # its key in KINDS: a name such as "torch", or a user's file's suffix such as ".py"
     options: tuple[str, ...] = ()
     path: Path | None = None  # of the user's own code: a file, or a folder of libraries
     # Its --tuning file for the run's device, and a digest of the settings in that file.
@@ -47,10 +47,10 @@ class Spec:
     def manifests(self) -> list[Path]:
         if self.name == "stock":
             return sorted(STOCK_FOLDER.glob("*.toml"))
-        return [self.path] if self.path and self.name == ".toml" else []
+        return [self.path] if self.path and self.name == ".toml" else []  # named by its suffix
 
     def package_versions(self) -> list[str]:
-        """The versions of the packages that it needs. A missing package is a wrong call."""
+        """The versions of the packages that it needs. Raises InputError if one is missing."""
         for package in self.kind.packages:
             if importlib.util.find_spec(package) is None:
                 raise InputError(
@@ -75,9 +75,10 @@ def _parse(text: str) -> Spec:
     label, rest = _split_label(text)
     name, _, listed = rest.partition(":")
     name = name.lower()
-    kind = None if name.startswith(".") else KINDS.get(name)
+    kind = None if name.startswith(".") else KINDS.get(name)  # KINDS has file suffixes as keys too
     path = Path(rest).expanduser()
-    if path.suffix.lower() in KINDS and not (kind and kind.parse):
+    takes_paths = kind and kind.parse  # as ggml:lib=DIR does, where DIR may end in .py
+    if path.suffix.lower() in KINDS and not takes_paths:
         if not path.is_file():
             raise InputError(f"--impl {rest}: no such file")
         stem = re.sub(r"[^\w.+-]|^\W", "_", path.stem, flags=re.ASCII)
@@ -88,10 +89,10 @@ def _parse(text: str) -> Spec:
             "(a .cl file needs one; `clquant examples` writes some)"
         )
     try:
-        options, shown, place = kind.parse(listed) if kind.parse else _switches(name, listed)
+        options, suffix, folder = kind.parse(listed) if kind.parse else _switches(name, listed)
     except InputError as error:
         raise InputError(f"--impl {text}: {error}") from None
-    return Spec(text, label or (f"{name}:{shown}" if shown else name), name, options, place)
+    return Spec(text, label or (f"{name}:{suffix}" if suffix else name), name, options, folder)
 
 
 def _split_label(text: str) -> tuple[str, str]:
@@ -107,10 +108,10 @@ def _split_label(text: str) -> tuple[str, str]:
 
 
 def _switches(name: str, listed: str) -> tuple[tuple[str, ...], str, None]:
-    given = tuple(option.strip() for option in listed.lower().split(",") if option.strip())
+    options = tuple(option.strip() for option in listed.lower().split(",") if option.strip())
     sets = KINDS[name].switches
-    used_sets = [choices for choices in sets if set(choices) & set(given)]
-    if len(used_sets) != len(given):
+    used_sets = [choices for choices in sets if set(choices) & set(options)]
+    if len(used_sets) != len(options):  # an option is unknown, or two come from the same set
         offered = ", ".join(" or ".join(choices) for choices in sets) or "none"
         raise InputError(f"the options of {name} are: {offered}")
-    return given, ",".join(given), None
+    return options, ",".join(options), None

@@ -1,4 +1,4 @@
-"""Finds out what an implementation offers. A file with a mistake is refused here."""
+"""Finds out an implementation's `Offer`: its layers and its digest. Refuses a faulty file."""
 
 from collections.abc import Mapping, Sequence
 
@@ -51,13 +51,14 @@ def survey_python_file(spec: Spec, environment: Mapping[str, str], timeout: floa
     except (SyntaxError, ValueError, OSError) as error:
         raise InputError(f"--impl {spec.path}: {error}") from None
     start = "suite.adapters.dependencies:start_python_file"
-    return offer_from_child(start, spec, source, environment, timeout)
+    return offer_from_child(start, spec, environment, timeout, to_digest=source)
 
 
 def survey_peer(spec: Spec, environment: Mapping[str, str], timeout: float) -> Offer:
     digest = builtin_digest(spec, *spec.package_versions())
-    return offer_from_child(f"{__name__}:_start_peer", spec, digest, environment, timeout)
+    return offer_from_child(f"{__name__}:_start_peer", spec, environment, timeout, to_digest=digest)
 
 
 def _start_peer(spec: Spec) -> Started:
-    return Started(imported(spec.kind.peer)(*spec.options).layers)
+    peer_class = imported(spec.kind.peer)
+    return Started(layers=peer_class(*spec.options).layers)

@@ -35,11 +35,12 @@ class TunedManifest(ManifestKernels):
 
 
 def class_of(problem: Problem) -> WorkClass:
+    """The class of similar cases that share one entry of a tuning, for `tuned` or a manifest."""
     layer, call = problem.layer, problem.call
     tuned = TUNED_LAYERS.get(layer.name)
     kernel = tuned.kernel_for(**call.inputs, **call.parameters) if tuned else ""
-    product = problem.result if layer.constants else None
-    return work_class(layer.name, list(problem.tensors.values()), product, kernel)
+    product_output = problem.result if layer.constants else None  # only products have constants
+    return work_class(layer.name, list(problem.tensors.values()), product_output, kernel)
 
 
 def values_to_try(table: ManifestTable) -> dict[str, Sequence[object]]:
@@ -59,30 +60,28 @@ def blank_for(spec: Spec, device: DeviceInfo) -> Tuning | None:
 
 
 def with_tunings(specs: Sequence[Spec], names: Sequence[str], device: DeviceInfo) -> list[Spec]:
-    """Gives each implementation its tuning file for `device`.
-
-    Every file must be for one of the implementations. A renamed manifest is found by its digest.
-    """
-    paths = {Path(name).expanduser().resolve(): Path(name).expanduser() for name in names}
-    files = [read_tuning(path) for path in paths.values()]
+    """Gives each implementation its tuning file for `device`."""
+    distinct_paths = {path.resolve(): path for path in (Path(name).expanduser() for name in names)}
+    files = [read_tuning(path) for path in distinct_paths.values()]
+    # A blank tuning holds what a file must match: the device, the name and the kernels' digest.
     blanks = {spec: blank for spec in specs if files and (blank := blank_for(spec, device))}
-    owners = {}
+    specs_of_file = {}
     for path, tuning in files:
         digest = tuning.kernels
         by_digest = [spec for spec in blanks if digest and blanks[spec].kernels == digest]
         by_name = [spec for spec in blanks if blanks[spec].implementation == tuning.implementation]
-        owners[path] = by_digest or by_name
-        if not owners[path]:
+        specs_of_file[path] = by_digest or by_name  # the digest finds a renamed manifest
+        if not specs_of_file[path]:
             raise InputError(f"{path} tunes {tuning.implementation}, which no --impl names")
-    found = []
+    tuned_specs = []
     for spec in specs:
-        if own_files := [file for file in files if spec in owners[file.path]]:
-            spec = replace(spec, tuning=chosen_file(own_files, blanks[spec]).path)
+        if candidates := [file for file in files if spec in specs_of_file[file.path]]:
+            spec = replace(spec, tuning=chosen_file(candidates, wanted=blanks[spec]).path)
             entries, notes = _checked_entries(spec, device)
             used = [repr((entry.work, sorted(entry.settings.items()))) for entry in entries]
             spec = replace(spec, tuning_digest=digest_of(used), tuning_notes=tuple(notes))
-        found.append(spec)
-    return found
+        tuned_specs.append(spec)
+    return tuned_specs
 
 
 def entries_of(spec: Spec, device: DeviceInfo) -> Sequence[Entry]:

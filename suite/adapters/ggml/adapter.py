@@ -1,4 +1,4 @@
-"""Runs the GGUF layers on a back end of ggml. kinds.py names `survey` and `load`."""
+"""Runs the GGUF layers on a back end of ggml. The suite enters through `survey` and `load`."""
 
 import functools
 import re
@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from suite.adapters.ggml.backend import GgmlBackend
-from suite.adapters.ggml.graph import GUARD, GUARD_BYTES, OPERATIONS, GgmlGraph, GgmlWeights
+from suite.adapters.ggml.graph import GUARD_BYTES, GUARD_NAME, OPERATIONS, GgmlGraph, GgmlWeights
 from suite.adapters.ggml_options import GgmlOptions, libraries, options_of
 from suite.adapters.host import changed_inputs
 from suite.adapters.interface import WROTE_PAST, Fault, Implementation, Observed, Prepared, Problem
 from suite.adapters.isolated import Isolated
 from suite.adapters.offer import Offer, Started, StartFailure, builtin_digest, offer_from_child
 from suite.adapters.peers.offers import require_elements, require_offered
-from suite.adapters.rules import flushes_in_float16, held_to
+from suite.adapters.rules import flushes_in_float16, judged_arithmetics
 from suite.adapters.spec import Spec
 from suite.backend.interface import Backend
 from suite.digests import digest_of, file_digest
@@ -25,7 +25,7 @@ from suite.reference.layer import Rules, Tensors
 from suite.runs.record import Verdict
 from suite.tensor.types import Array
 
-_GUARD = np.full(GUARD_BYTES, 0xA5, np.uint8)
+_GUARD_PATTERN = np.full(GUARD_BYTES, 0xA5, np.uint8)
 # ggml exits with these words where GGML_OPENCL_PLATFORM or GGML_OPENCL_DEVICE names another device.
 _WANTS_ANOTHER_DEVICE = re.compile(r"ggml_opencl: no (platform|device) matching.*")
 
@@ -40,7 +40,7 @@ class Ggml(Implementation):
         # ggml builds its GPU kernels with fast math. `flushes_float16` describes the run's device.
         on_gpu = Rules(relaxed_math=True, finite_only=True, flushes_float16=flushes_float16)
         self._rules = Rules() if self._backend.family in ("cpu", "blas") else on_gpu
-        self._latest: _Case | None = None
+        self._latest_case: _Case | None = None
 
     def prepare(self, problem: Problem) -> Prepared:
         backend, rules = self._backend, self._rules
@@ -49,21 +49,21 @@ class Ggml(Implementation):
         largest = max(tensor.nbytes for tensor in problem.tensors.values())
         if largest > backend.ggml.backend_buft_get_max_size(backend.buffer_type):
             raise UnsupportedError(f"too large for one buffer of ggml's {backend.name}")
-        if problem.layer.constants:
-            rules = replace(rules, arithmetics=held_to(backend.arithmetics, problem))
-        for weights in self._weights_for(problem):
+        if problem.layer.constants:  # only the product has constants: its weights
+            rules = replace(rules, arithmetics=judged_arithmetics(backend.arithmetics, problem))
+        for weights in self._weights_to_try(problem):
             if (graph := GgmlGraph(backend, problem, weights)).is_supported:
-                self._latest = _Case(backend, problem, graph)
-                self._latest.rules = rules
-                return self._latest
+                self._latest_case = _Case(backend, problem, graph)
+                self._latest_case.rules = rules
+                return self._latest_case
         operation = OPERATIONS[problem.layer.name]
         raise UnsupportedError(f"ggml's {backend.name} has no {operation} for this type and shape")
 
-    def _weights_for(self, problem: Problem) -> Iterable[GgmlWeights | None]:
+    def _weights_to_try(self, problem: Problem) -> Iterable[GgmlWeights | None]:
         """The weights in each buffer type that may hold them, the preferred type first."""
-        if problem.keeps_weights and self._latest:
-            return [self._latest.graph.weights]
-        self._latest = None  # frees its tensors first
+        if problem.keeps_weights and self._latest_case:  # that case loaded the same weights
+            return [self._latest_case.graph.weights]
+        self._latest_case = None  # frees its tensors first
         if not problem.layer.constants:
             return [None]
         types = self._backend.weight_buffer_types
@@ -74,20 +74,20 @@ class _Case(Prepared):
     def __init__(self, backend: GgmlBackend, problem: Problem, graph: GgmlGraph) -> None:
         self._backend, self._problem, self.graph = backend, problem, graph
         self._buffer_type = graph.weights.buffer_type if graph.weights else backend.buffer_type
-        buffers = backend.ggml.backend_buft_name(self._buffer_type).decode()
-        self.form = f"{OPERATIONS[problem.layer.name]} on {buffers}"
+        buffer_type_name = backend.ggml.backend_buft_name(self._buffer_type).decode()
+        self.form = f"{OPERATIONS[problem.layer.name]} on {buffer_type_name}"
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         backend, problem, constants = self._backend, self._problem, self._problem.layer.constants
-        self._originals = {name: array for name, array in inputs.items() if name not in constants}
-        if problem.keeps_weights:
-            inputs = self._originals
+        self._activations = {name: array for name, array in inputs.items() if name not in constants}
+        if problem.keeps_weights:  # the previous case left the same weights in the graph's buffer
+            inputs = self._activations
         else:
             # A tensor that a back end has repacked cannot be written again.
             del self.graph
             weights = GgmlWeights(backend, problem, self._buffer_type) if constants else None
             self.graph = GgmlGraph(backend, problem, weights)
-        for name, array in {**inputs, **poison, GUARD: _GUARD}.items():
+        for name, array in {**inputs, **poison, GUARD_NAME: _GUARD_PATTERN}.items():
             self.graph.write(name, array)
 
     def overwrite_start(self, name: str, values: Array) -> bool:
@@ -100,11 +100,12 @@ class _Case(Prepared):
         self._backend.compute(self.graph.handle)
 
     def read(self) -> Observed:
-        self._backend.stop_threads()
+        self._backend.stop_threads()  # the runs are over, and idle threads would keep spinning
         graph, name = self.graph, self._problem.layer.result
-        inputs = {key: graph.read(key, like) for key, like in self._originals.items()}
-        faults = changed_inputs(self._originals, inputs)
-        if touched := np.count_nonzero(graph.read(GUARD, _GUARD) != _GUARD):
+        inputs = {key: graph.read(key, like=array) for key, array in self._activations.items()}
+        faults = changed_inputs(self._activations, inputs)
+        guard = graph.read(GUARD_NAME, like=_GUARD_PATTERN)
+        if touched := np.count_nonzero(guard != _GUARD_PATTERN):
             faults.append(Fault(WROTE_PAST, f"{name}: {WROTE_PAST}, {touched:,} bytes"))
         return Observed({name: graph.read(name, self._problem.result)}, faults)
 
@@ -115,13 +116,14 @@ def load(spec: Spec, context: Backend) -> Implementation:
 
 
 def survey(spec: Spec, environment: Mapping[str, str], timeout: float) -> Offer:
-    # The first option is the build's folder. The digest covers its libraries, and not its place.
+    """Starts ggml in a child process, to learn its layers and digest, or why it cannot run."""
+    # The first option is the build's folder, whose path is left out of the digest.
     digest = builtin_digest(replace(spec, options=spec.options[1:]))
-    offer = offer_from_child(f"{__name__}:_start", spec, digest, environment, timeout)
+    offer = offer_from_child(f"{__name__}:_start", spec, environment, timeout, to_digest=digest)
     if not (failure := offer.refusal):
         return offer
-    if words := _WANTS_ANOTHER_DEVICE.search(failure.detail):
-        failure = StartFailure(Verdict.UNSUPPORTED, words[0])
+    if match := _WANTS_ANOTHER_DEVICE.search(failure.detail):
+        failure = StartFailure(Verdict.UNSUPPORTED, detail=match.group())
     # Which libraries it had loaded is unknown, so the digest covers all of the build's.
     build = options_of(spec.options).folder
     folders = build, *sorted(build.glob("ggml-*"))
@@ -133,5 +135,5 @@ def _start(spec: Spec) -> Started:
     options = options_of(spec.options)
     layers = Ggml(options).layers
     loaded = {file for file in loaded_libraries() if file.name.startswith(("libggml", "ggml"))}
-    own = loaded or libraries(options.folder, "ggml*")  # macOS lists none as loaded
-    return Started(layers, libraries=library_digests(with_dependencies(own)))
+    files = loaded or libraries(options.folder, "ggml*")  # macOS lists none as loaded
+    return Started(layers, libraries=library_digests(with_dependencies(files)))

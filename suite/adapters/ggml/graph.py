@@ -1,4 +1,4 @@
-"""A ggml graph of one operation, with its tensors in a back end's buffers."""
+"""A ggml graph of one operation. Its pointers are ints, and `data` is a tensor of GGUF blocks."""
 
 import contextlib
 import weakref
@@ -14,12 +14,12 @@ from suite.tensor.info import Shaped
 from suite.tensor.types import Array
 
 OPERATIONS = {"matmul_gguf": "MUL_MAT", "dequantize_gguf": "GET_ROWS", "quantize_gguf": "SET_ROWS"}
-GUARD, GUARD_BYTES = "guard", 4096
+GUARD_NAME, GUARD_BYTES = "guard", 4096
 # The numbers of enum ggml_type. They are stored in files, so they never change.
 _TYPES = {"float32": 0, "int8": 24, "int32": 26, "int64": 27}
 _TYPES |= {format.name: format.ggml_type for format in FORMATS.values()}
 _CONTEXT_BYTES = 1 << 20  # for a few tensors' descriptions, and a graph
-_WEIGHTS_USAGE = 1
+_WEIGHTS_USAGE = 1  # GGML_BACKEND_BUFFER_USAGE_WEIGHTS
 
 
 class _Tensors:
@@ -30,7 +30,7 @@ class _Tensors:
         weakref.finalize(self, self._resources.close)
         self._context = self._ggml.init(InitParameters(mem_size=_CONTEXT_BYTES, no_alloc=True))
         self._resources.callback(self._ggml.free, self._context)
-        self.tensors: dict[str, int] = {}
+        self.tensors: dict[str, int] = {}  # a pointer to each ggml_tensor
 
     def _add(self, name: str, type: str, rows: int, length: int) -> int:
         self.tensors[name] = self._ggml.new_tensor_2d(self._context, _TYPES[type], length, rows)
@@ -60,26 +60,27 @@ class GgmlGraph(_Tensors):
     def __init__(self, backend: GgmlBackend, problem: Problem, weights: GgmlWeights | None) -> None:
         super().__init__(backend)
         self.weights, ggml, context = weights, backend.ggml, self._context
-        (rows, k), row_numbers = as_matrix(problem.tensors["x"].shape), None
+        rows, k = as_matrix(problem.tensors["x"].shape)
+        all_rows = None  # GET_ROWS and SET_ROWS convert the rows that a tensor of indices lists
         format = problem.call.parameters["format"]
         if weights:
             data = self.tensors["data"] = weights.tensors["data"]
             x = self._add("x", "float32", rows, k)
             operation = self.tensors["y"] = ggml.mul_mat(context, data, x)
         elif problem.layer.name == "dequantize_gguf":
-            numbers, row_numbers = self._add("rows", "int32", 1, rows), np.arange(rows, dtype="i4")
+            indices, all_rows = self._add("rows", "int32", 1, rows), np.arange(rows, dtype="i4")
             data = self._add("data", format, rows, k)
-            operation = self.tensors["x"] = ggml.get_rows(context, data, numbers)
+            operation = self.tensors["x"] = ggml.get_rows(context, data, indices)
         else:  # llama.cpp quantizes its cache of keys and values in this way
-            numbers, row_numbers = self._add("rows", "int64", 1, rows), np.arange(rows, dtype="i8")
+            indices, all_rows = self._add("rows", "int64", 1, rows), np.arange(rows, dtype="i8")
             x = self._add("x", "float32", rows, k)
-            operation = ggml.set_rows(context, self._add("data", format, rows, k), x, numbers)
-        self._add(GUARD, "int8", 1, GUARD_BYTES)
+            operation = ggml.set_rows(context, self._add("data", format, rows, k), x, indices)
+        self._add(GUARD_NAME, "int8", 1, GUARD_BYTES)  # ggml lays tensors out in order of creation
         self._allocate(backend.buffer_type)
         self.handle: int = ggml.new_graph(context)
         ggml.build_forward_expand(self.handle, operation)
-        if row_numbers is not None:
-            self.write("rows", row_numbers)
+        if all_rows is not None:
+            self.write("rows", all_rows)
         self.is_supported: bool = ggml.backend_dev_supports_op(backend.device, operation)
 
     def write(self, name: str, array: Array) -> None:

@@ -112,13 +112,13 @@ def loading_errors(folder: Path, backend: str) -> Iterator[str]:
 def _load(library: Path, folder: Path, dependents: tuple[Path, ...] = ()) -> ctypes.CDLL:
     """Loads its dependencies from `folder` first, since its RUNPATH may lead to another build."""
     for name in needed_names(library):
-        own, loaded = _own_file(folder, Path(name).name), loaded_file(name)
-        if own and not loaded and own not in (*dependents, library):
-            _load(own, folder, (*dependents, library))
-            loaded = loaded_file(name)
-        if name.startswith("libggml") and not (own and loaded in (own, None)):
-            found = f"{loaded} is loaded in its place" if loaded else f"it is not in {folder}"
-            raise InputError(f"cannot load {library}: it needs {name}, and {found}")
+        build_file = _file_in_build(folder, Path(name).name)
+        if build_file and not loaded_file(name) and build_file not in (*dependents, library):
+            _load(build_file, folder, (*dependents, library))
+        other_file = None if loaded_file(name) == build_file else loaded_file(name)
+        if name.startswith("libggml") and (other_file or not build_file):
+            why = f"{other_file} is loaded in its place" if other_file else f"it is not in {folder}"
+            raise InputError(f"cannot load {library}: it needs {name}, and {why}")
     with contextlib.suppress(OSError):
         return ctypes.CDLL(str(library))
     # Outside Linux, a build that was moved no longer finds the back ends that it is linked with.
@@ -131,7 +131,7 @@ def _load(library: Path, folder: Path, dependents: tuple[Path, ...] = ()) -> cty
         raise InputError(f"cannot load {library}: {error}") from None
 
 
-def _own_file(folder: Path, name: str) -> Path | None:
+def _file_in_build(folder: Path, name: str) -> Path | None:
     """ggml's own build tree keeps each back end in a subfolder."""
     files = (folder / name, *sorted(folder.glob(f"ggml*/**/{name}")))
     return next((file.resolve() for file in files if file.is_file()), None)

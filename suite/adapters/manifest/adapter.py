@@ -11,7 +11,7 @@ from suite.adapters.manifest.schema import Manifest, Values, at_key
 from suite.adapters.manifest.scope import Scope
 from suite.adapters.manifest.support import require_values, undeclared
 from suite.adapters.opencl import KernelImplementation, OpenCLCase, Plan, require_runnable
-from suite.adapters.rules import declared, held_to
+from suite.adapters.rules import declared, judged_arithmetics
 from suite.backend.arguments import checked
 from suite.backend.interface import Backend, require_arguments
 from suite.backend.launch import Launch, scratch_sizes
@@ -54,16 +54,16 @@ class ManifestKernels(KernelImplementation):
         with at_key(manifest.path.name):
             scope = Scope(manifest.table, problem, self.context.info)
             plan = plan_of(manifest, scope)
-            # The first plan shows which strides and offsets the kernel is passed. The second pads
-            # those strides and shifts those offsets, so that a kernel that ignores them fails.
+            # A second plan pads the strides and shifts the offsets that the first passed, so a
+            # kernel that ignores them fails. Timing stays dense, if that meets `alignment`.
             if not problem.for_timing or not scope.is_aligned():
                 plan = plan_of(manifest, Scope(manifest.table, problem, self.context.info, scope))
         supports = manifest.table.supports
         require_values(supports.values, problem.call.inputs)
         if not plan.launches and not any(output.size for output in problem.outputs.values()):
             raise UnsupportedError("the case is empty and launches no kernel, so it shows nothing")
-        own = declared(supports.computes_in, problem.layer.name)
-        return replace(plan, arithmetics=held_to(own, problem))
+        arithmetics = declared(supports.computes_in, problem.layer.name)
+        return replace(plan, arithmetics=judged_arithmetics(arithmetics, problem))
 
     def _manifest_for(self, problem: Problem) -> Manifest:
         """The first manifest that declares the case's types and options."""

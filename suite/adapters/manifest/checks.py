@@ -47,7 +47,8 @@ def _check_supports(supports: schema.Supports, layer: Signature) -> None:
         with at_key(f"supports.{key}"):
             for name in named:
                 _require_among(name, layer.inputs, "inputs")
-    if "weight_zero_point" in names_for(layer) and len(inputs) < len(layer.inputs):
+    weights_vary_in_type = "weight_zero_point" in names_for(layer)  # they are int8 or uint8
+    if weights_vary_in_type and len(inputs) < len(layer.inputs):
         raise InputError(
             f"supports.input_types: {layer.name} needs those of each input, "
             'as in { x = ["int8"], weights = ["int8"] }'
@@ -60,7 +61,7 @@ def _check_supports(supports: schema.Supports, layer: Signature) -> None:
         offered = [name for other in LAYERS.values() for name in other.choices.get(parameter, ())]
         if parameter == "output_stage":
             offered.append("none")
-        known = dict.fromkeys(str(name).lower() for name in offered)
+        known = dict.fromkeys(str(name).lower() for name in offered)  # if empty, any name passes
         for name in getattr(supports, key):
             if known and name.lower() not in known:
                 raise InputError(
@@ -68,7 +69,7 @@ def _check_supports(supports: schema.Supports, layer: Signature) -> None:
                 )
     with at_key("supports.computes_in"):
         declared(supports.computes_in, layer.name)
-        if supports.computes_in and supports.arithmetics != ["float32"]:
+        if supports.computes_in and supports.arithmetics != ["float32"]:  # which is the default
             raise InputError("it takes the place of supports.arithmetics: give only one of them")
     input_types = [name for names in inputs.values() for name in names]
     for key, names in (("input", input_types), ("output", supports.output_types)):
@@ -114,7 +115,7 @@ def _check_kernel(key: str, kernel: KernelTable, table: ManifestTable, names: se
         _check(f"{key}.for_each.{name}", expression, names)
     names = {*names, *kernel.for_each}
     if not schema.is_name(kernel.entry):
-        if not re.search("['\"]", kernel.entry):
+        if not re.search("['\"]", kernel.entry):  # an expression would have quoted names in it
             raise InputError(f"{key}.entry: {kernel.entry!r} is no name for a kernel")
         _check(f"{key}.entry", kernel.entry, names)
     _check_build(f"{key}.", kernel, names)
@@ -129,7 +130,9 @@ def _check_kernel(key: str, kernel: KernelTable, table: ManifestTable, names: se
 
 def _check_argument(argument: schema.Argument, table: ManifestTable, names: set[str]) -> None:
     kind, layer = schema.kind_of(argument), LAYERS[table.layer]
-    if unknown := set(argument) - schema.ARGUMENT_KINDS.get(kind, {"spread"}) - {kind, "when"}:
+    # Any other kind is a scalar or vector type, and `spread` makes several arguments of a list.
+    allowed_keys = {kind, "when", *schema.ARGUMENT_KINDS.get(kind, {"spread"})}
+    if unknown := set(argument) - allowed_keys:
         raise InputError(f"{kind} takes no {min(unknown)}")
     if kind == "tensor":
         _require_among(argument[kind], (*layer.inputs, *layer.outputs), "tensors")

@@ -86,10 +86,7 @@ def _value_at(key: str, expression: Expression, values: Names) -> Any:
 def _options_and_prelude(
     prefix: str, table: ManifestTable | KernelTable, values: Names
 ) -> tuple[list[str], str]:
-    """The build options, and the text that precedes the source.
-
-    Function-like macros go into that text, since not every driver takes them as options.
-    """
+    """The build options, and the text that precedes the source."""
     options, prelude = [], ""
     for index, option in enumerate(table.options):
         option = option if isinstance(option, Conditional) else Conditional(value=option)
@@ -107,7 +104,7 @@ def _options_and_prelude(
             body = value.strip() if isinstance(value, str) else _literal(value)
             if body.endswith("\\") or not body.isprintable():
                 raise InputError(f"{body!r} is not one line of text")
-            prelude += f"#define {name} {body}\n"
+            prelude += f"#define {name} {body}\n"  # some drivers take no function-like macro by -D
     if table.prelude:
         prelude += f'#line 1 "{prefix}prelude"\n{table.prelude}\n\n'
     return options, prelude
@@ -120,8 +117,8 @@ def _literal(value: object) -> str:
     if isinstance(value, float):
         if not math.isfinite(value):
             return "NAN" if math.isnan(value) else "-INFINITY" if value < 0 else "INFINITY"
-        # A hex float is exact. Its trailing zeros are dropped: 0x1.8000p+0 becomes 0x1.8p+0f.
-        return re.sub(r"\.?0*p", "p", value.hex()).replace("0xp", "0x0p") + "f"
+        # A hex float is exact. Its fraction's trailing zeros go: 0x1.8000p+0 becomes 0x1.8p+0f.
+        return re.sub(r"(\.0+|0*)p", "p", value.hex()) + "f"
     if isinstance(value, str) and _PLAIN_TEXT.fullmatch(value):
         return value
     raise InputError(f"{value!r} is no number, nor text without spaces and quotes")
@@ -143,9 +140,9 @@ def _work_sizes(key: str, kernel: KernelTable, values: Names) -> tuple[Shape, Sh
 def _arguments(
     argument: schema.Argument, table: ManifestTable, scope: Scope, values: Names
 ) -> list[launch.Argument]:
-    """What one item of `arguments` passes to the kernel: one argument, unless it is spread."""
+    """What one item of `arguments` passes to the kernel. With `spread` it may be several."""
     kind = schema.kind_of(argument)
-    given, name = argument[kind], str(argument[kind])
+    expression, name = argument[kind], str(argument[kind])
     if kind == "tensor":
         layout = scope.layouts()[name]
         if "image" in argument and layout.offset:
@@ -155,15 +152,15 @@ def _arguments(
         size = count(argument.get("bytes", table.scratch.get(name, 0)), values, least=0)
         return [_as_image(launch.Scratch(f"scratch {name}", max(size, 1)), size, argument, values)]
     if kind == "local":
-        return [launch.Local(count(given, values))]
+        return [launch.Local(count(expression, values))]
     if kind == "constant":
-        return [launch.Constant(_numbers(given, str(argument["type"]), values))]
-    match = schema.BY_VALUE.fullmatch(kind)
+        return [launch.Constant(_numbers(expression, str(argument["type"]), values))]
+    match = schema.VALUE_TYPE.fullmatch(kind)
     assert match is not None
-    numbers, width = _numbers(given, match[1], values), int(match[2] or 1)
+    numbers, width = _numbers(expression, match["scalar"], values), int(match["width"] or 1)
     is_spread = evaluate(argument.get("spread", False), values)
-    if numbers.size % width if is_spread else numbers.size != width:
-        raise InputError(f"{given!r} gives {numbers.size} values for a {kind}")
+    if numbers.size % width or (numbers.size > width and not is_spread):
+        raise InputError(f"{expression!r} gives {numbers.size} values for a {kind}")
     return [launch.Value(vector) for vector in numbers.reshape(-1, width)]
 
 

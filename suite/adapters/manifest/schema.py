@@ -30,11 +30,9 @@ CHOICE_KEYS = {
     "arithmetic": "arithmetics",
     "output_stage": "output_stages",
 }
-CHANNEL_TYPES = {
-    **{"char": "SIGNED_INT8", "short": "SIGNED_INT16", "int": "SIGNED_INT32"},
-    **{"uchar": "UNSIGNED_INT8", "ushort": "UNSIGNED_INT16", "uint": "UNSIGNED_INT32"},
-    **{"half": "HALF_FLOAT", "float": "FLOAT"},
-}
+CHANNEL_TYPES = {"char": "SIGNED_INT8", "short": "SIGNED_INT16", "int": "SIGNED_INT32"}
+CHANNEL_TYPES |= {"uchar": "UNSIGNED_INT8", "ushort": "UNSIGNED_INT16", "uint": "UNSIGNED_INT32"}
+CHANNEL_TYPES |= {"half": "HALF_FLOAT", "float": "FLOAT"}
 # A pixel's type in OpenCL C, and the image format that holds it.
 PIXELS = {
     name + channels: (order, channel_type)
@@ -42,12 +40,10 @@ PIXELS = {
     for channels, order in {"": "R", "2": "RG", "4": "RGBA"}.items()
 }
 # Other frameworks' orders, as axes of our NHWC activations and OHWI weights.
-ORDERS = {
-    name: [ours.index(letter) for letter in name]
-    for ours, names in {"NHWC": "NHWC NCHW", "OHWI": "OHWI OIHW HWIO IHWO"}.items()
-    for name in names.split()
-}
-BY_VALUE = re.compile(rf"({'|'.join(SCALAR_TYPES)})(2|4|8|16)?")
+ORDERS = {"NHWC": [0, 1, 2, 3], "NCHW": [0, 3, 1, 2]}
+ORDERS |= {"OHWI": [0, 1, 2, 3], "OIHW": [0, 3, 1, 2], "HWIO": [1, 2, 3, 0], "IHWO": [3, 1, 2, 0]}
+# The type of a kernel's argument that is passed by value, such as int or float4.
+VALUE_TYPE = re.compile(rf"(?P<scalar>{'|'.join(SCALAR_TYPES)})(?P<width>2|4|8|16)?")
 
 Argument: TypeAlias = dict[str, Expression]
 
@@ -57,8 +53,8 @@ class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
 
 
 class Conditional(_Table, frozen=True):
-    value: Expression = True
-    when: Expression = True
+    value: Expression = True  # of a build option or a macro
+    when: Expression = True  # the condition on which that option or macro is passed
 
 
 class Values(_Table, frozen=True):
@@ -77,12 +73,13 @@ class Supports(_Table, frozen=True):
     axes: list[int | Literal["tensor", "any"]] = msgspec.field(default_factory=lambda: ["tensor"])
     blocks: bool = False
     formats: list[str] = []
+    # The arithmetics that a case may ask for. With `computes_in`, the kernel picks one by itself.
     arithmetics: list[str] = msgspec.field(default_factory=lambda: ["float32"])
-    computes_in: list[str] = []  # the arithmetics that the kernel itself chooses among
+    computes_in: list[str] = []
     output_stages: list[str] = []
     when: Expression | list[Expression] = True
-    values: Values = Values()
-    alignment: int = 1
+    values: Values = Values()  # limits on the inputs' elements
+    alignment: int = 1  # the bytes that offsets and strides must be a multiple of
 
     def types_by_input(self, layer: Signature) -> dict[str, list[str]]:
         types = self.input_types
@@ -169,7 +166,7 @@ def is_name(text: object) -> bool:
 
 
 def kind_of(argument: Argument) -> str:
-    kinds = [key for key in argument if key in ARGUMENT_KINDS or BY_VALUE.fullmatch(key)]
+    kinds = [key for key in argument if key in ARGUMENT_KINDS or VALUE_TYPE.fullmatch(key)]
     if len(kinds) != 1:
         raise InputError(
             f"it needs just one of the keys {', '.join([*ARGUMENT_KINDS, *SCALAR_TYPES])}; "

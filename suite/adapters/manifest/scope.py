@@ -1,4 +1,8 @@
-"""The names that a manifest's expressions may use, and their values on one case."""
+"""The names that a manifest's expressions may use, and their values on one case.
+
+A case is planned with dense tensors first, to see which strides and offsets the expressions read.
+A second scope then pads those strides and shifts those offsets, to catch kernels that ignore them.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -19,12 +23,14 @@ from suite.tensor.info import TensorInfo
 from suite.tensor.packing import is_packed, stored_as
 from suite.tensor.types import C_TYPES, FLOATS, Shape, bit_width, code_range
 
+_LARGEST_MULTIPLE = 1 << 16  # an arbitrary limit on `pad_to`
+
 
 class TensorFacts:
     """A tensor as expressions see it. It records which strides and offsets they have read."""
 
-    def __init__(self, info: TensorInfo, place: Callable[[], Layout]) -> None:
-        """`place` is called late, since a tensor's padding may depend on other names."""
+    def __init__(self, info: TensorInfo, get_layout: Callable[[], Layout]) -> None:
+        """`get_layout` is called late, since a tensor's padding may depend on other names."""
         self.shape, self.rank, self.size = info.shape, len(info.shape), info.size
         self.dtype, self.itemsize = info.dtype.name, info.dtype.itemsize
         self.bits, self.nbytes = bit_width(info.dtype), stored_as(info).nbytes
@@ -32,24 +38,24 @@ class TensorFacts:
         limits = (-math.inf, math.inf) if info.dtype in FLOATS else code_range(info.dtype)
         self.min: float = limits[0]
         self.max: float = limits[1]
-        self.place = place
+        self.get_layout = get_layout
         self.strides_read: set[int] = set()
         self.offset_read = False
 
     @property
     def offset(self) -> int:
         self.offset_read = True
-        return self.place().offset
+        return self.get_layout().offset
 
     def dim(self, axis: int) -> int:
         """A size, or 1 for an axis that the tensor lacks, so that any rank suits a kernel."""
         return 1 if axis < -self.rank else self.shape[axis]
 
     def stride(self, axis: int) -> int:
-        layout = self.place()
+        layout = self.get_layout()
         if is_packed(layout.info):
             raise InputError(f"{self.dtype} is packed flat, so it has no strides in bytes")
-        if axis < -self.rank:
+        if axis < -self.rank:  # an axis that the tensor lacks steps over the whole tensor
             return layout.nbytes - layout.offset
         stride = layout.strides[axis]
         self.strides_read.add(axis % self.rank)
@@ -57,11 +63,12 @@ class TensorFacts:
 
 
 def _along_axis(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
-    """The values of axis, per_axis, outer, channels and inner."""
+    """The tensor as (outer, channels, inner) around its quantized axis. Without one, all inner."""
     shape, axis = values[layer.source].shape, values["axis"]
     start, stop = (0, 0) if axis is None else (axis % len(shape), axis % len(shape) + 1)
-    parts = shape[:start], shape[start:stop], shape[stop:]
-    return None if axis is None else start, axis is not None, *map(math.prod, parts)
+    outer, channels, inner = map(math.prod, (shape[:start], shape[start:stop], shape[stop:]))
+    per_axis = axis is not None
+    return start if per_axis else None, per_axis, outer, channels, inner
 
 
 def _matrix_sizes(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
@@ -73,27 +80,23 @@ def _matrix_sizes(layer: Signature, values: Mapping[str, Any]) -> tuple[object, 
 def _derived_for(layer: Signature) -> Iterator[DerivedNames]:
     if "axis" in layer.arguments.parameters:
         yield DerivedNames("axis per_axis outer channels inner", partial(_along_axis, layer))
-    if layer.constants:
+    if layer.constants:  # only products have constants: their weights
         yield DerivedNames("m n k", partial(_matrix_sizes, layer))
     yield from LAYERS[layer.name].derived_names
 
 
 def names_for(layer: Signature) -> set[str]:
-    derived = (name for derived in _derived_for(layer) for name in derived.names.split())
-    return {*layer.arguments.parameters, *layer.outputs, "device", *derived}
+    derived_names = (name for group in _derived_for(layer) for name in group.names.split())
+    return {*layer.arguments.parameters, *layer.outputs, "device", *derived_names}
 
 
 class Scope:
-    """One case as a manifest sees it: the value of each name, and where the tensors lie.
-
-    `first` is the scope in which the same case was planned before, with dense tensors.
-    Each stride that the manifest read there is padded here, and each offset that it read is not 0.
-    """
+    """One case as a manifest sees it. A second scope is given the first, as `dense`."""
 
     def __init__(
-        self, table: ManifestTable, problem: Problem, device: DeviceInfo, first: Self | None = None
+        self, table: ManifestTable, problem: Problem, device: DeviceInfo, dense: Self | None = None
     ) -> None:
-        self._table, self._first_scope, self._infos = table, first, problem.tensors
+        self._table, self._dense_scope, self._infos = table, dense, problem.tensors
         self._layouts: dict[str, Layout] = {}
         self._tensors: dict[str, TensorFacts] = {
             name: TensorFacts(info, partial(self._layout, name))
@@ -134,10 +137,10 @@ class Scope:
         if name not in self._layouts:
             info, unit = self._infos[name], self._table.supports.alignment
             offset, axes = 0, set[int]()
-            if self._first_scope:
-                axes = self._first_scope._paddable_axes(name)
-                if self._first_scope._tensors[name].offset_read:
-                    # Each tensor gets another offset, so that a kernel that mixes them up shows.
+            if self._dense_scope:
+                axes = self._dense_scope._paddable_axes(name)
+                if self._dense_scope._tensors[name].offset_read:
+                    # Offsets of 1, 3, 5... units differ, and are aligned no better than a unit.
                     number = list(self._infos).index(name)
                     offset = (2 * number + 1) * max(unit, info.dtype.itemsize)
             with at_key(f"tensors.{name}.pad_to"):
@@ -146,13 +149,11 @@ class Scope:
         return self._layouts[name]
 
     def _padded_shape(self, info: TensorInfo, storage: Storage) -> Shape | None:
-        multiples = [count(multiple, self.values) for multiple in listed(storage.pad_to)]
-        if max(multiples, default=1) > 1 << 16:
-            raise InputError(f"{max(multiples)} is over {1 << 16}")
-        rank = len(info.shape)
-        # The multiples belong to the last axes. Any axis before those gets 1.
-        multiples = ([1] * rank + multiples)[len(multiples) :]
-        padded = tuple(
-            size + -size % multiple for size, multiple in zip(info.shape, multiples, strict=True)
-        )
-        return None if padded == info.shape else padded
+        """The shape with its last axes rounded up to multiples of `pad_to`; None if unchanged."""
+        multiples = [count(expression, self.values) for expression in listed(storage.pad_to)]
+        if max(multiples, default=1) > _LARGEST_MULTIPLE:
+            raise InputError(f"{max(multiples)} is over {_LARGEST_MULTIPLE}")
+        padded = list(info.shape)
+        for axis, multiple in zip(reversed(range(len(padded))), reversed(multiples), strict=False):
+            padded[axis] += -padded[axis] % multiple
+        return None if tuple(padded) == info.shape else tuple(padded)

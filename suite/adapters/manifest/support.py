@@ -7,7 +7,6 @@ import numpy as np
 
 from suite.adapters.interface import Problem
 from suite.adapters.manifest.schema import CHOICE_KEYS, ManifestTable, Values, type_named
-from suite.adapters.manifest.scope import names_for
 from suite.errors import UnsupportedError
 from suite.reference.layer import Tensors
 from suite.tensor.packing import is_packed
@@ -17,7 +16,7 @@ from suite.tensor.types import FLOATS
 def undeclared(table: ManifestTable, problem: Problem) -> Iterator[str]:
     """A reason for each type, option or rank of the case that the manifest does not list."""
     supports, source, target = table.supports, problem.source, problem.result
-    given, arguments = problem.call.parameters, problem.layer.arguments.parameters
+    case_options, signature = problem.call.parameters, problem.layer.arguments.parameters
     for name, types in supports.types_by_input(problem.layer).items():
         if (dtype := problem.call.inputs[name].dtype) not in map(type_named, types):
             which = f".{name}" if isinstance(supports.input_types, dict) else ""
@@ -25,21 +24,22 @@ def undeclared(table: ManifestTable, problem: Problem) -> Iterator[str]:
     if supports.output_types and target.dtype not in map(type_named, supports.output_types):
         yield f"supports.output_types has no {target.dtype.name}"
     for name, key in CHOICE_KEYS.items():
-        if name in arguments:
-            value = str(given.get(name, arguments[name].default)).lower()
-            key = "computes_in" if name == "arithmetic" and supports.computes_in else key
+        if name in signature:
+            value = str(case_options.get(name, signature[name].default)).lower()
+            if name == "arithmetic" and supports.computes_in:
+                key = "computes_in"  # a manifest may give this key in place of `arithmetics`
             if value not in map(str.lower, getattr(supports, key)):
                 yield f"supports.{key} has no {value}"
-    if "block_size" in given and not supports.blocks:
+    if "block_size" in case_options and not supports.blocks:
         yield "supports.blocks is not set"
-    if "axis" in names_for(problem.layer):
-        axis = given["axis"] % source.ndim if "axis" in given else None
+    if "axis" in signature:
+        axis = case_options["axis"] % source.ndim if "axis" in case_options else None
         spellings = ["tensor"] if axis is None else ["any", axis, axis - source.ndim]
         if not any(spelling in supports.axes for spelling in spellings):
             yield f"supports.axes has no {'tensor' if axis is None else axis}"
     for name, storage in table.tensors.items():
         info = problem.tensors[name]
-        if storage.axes and len(storage.axes) != len(info.shape):
+        if storage.axes and len(storage.axes) != len(info.shape):  # `axes` is `order` as numbers
             yield f"tensors.{name}.order is for {len(storage.axes)} axes"
         if is_packed(info):
             yield f"tensors.{name} cannot arrange {info.dtype.name}, which is packed flat"
@@ -58,6 +58,6 @@ def require_values(limits: Values, inputs: Tensors) -> None:
                 "infinities": not limits.infinity and np.isinf(x).any(),
                 "subnormals": not limits.subnormals and ((x != 0) & (abs(x) < least_normal)).any(),
             }
-        for what, found in present.items():
-            if found:
+        for what, is_present in present.items():
+            if is_present:
                 raise UnsupportedError(f"supports.values rules out {what}, which {name} holds")

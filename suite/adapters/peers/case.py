@@ -25,7 +25,7 @@ class PeerCase(Prepared):
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
-        self._originals = problem.call.inputs  # the inputs of the latest `load`
+        self._loaded_inputs = problem.call.inputs
 
     @abc.abstractmethod
     def _bytes_of_inputs(self) -> Tensors:
@@ -51,16 +51,18 @@ class PeerCase(Prepared):
 
     def flaw(self) -> str:
         """Why the latest run rules this form out of the benchmark; empty if nothing does."""
-        faults = self.read().faults if self.stand_in else []
+        faults = self.read().faults if self.stand_in else []  # only a stand-in checks itself
         return faults[0].cause if faults else ""
 
     def _changed_inputs(self) -> list[Fault]:
-        now = self._bytes_of_inputs()
-        return changed_inputs({name: packed(self._originals[name]) for name in now}, now)
+        buffers = self._bytes_of_inputs()
+        return changed_inputs(
+            {name: packed(self._loaded_inputs[name]) for name in buffers}, buffers
+        )
 
     def _has_new_constants(self, inputs: Tensors) -> bool:
         constants = self._problem.layer.constants
-        return any(inputs[name] is not self._originals[name] for name in constants)
+        return any(inputs[name] is not self._loaded_inputs[name] for name in constants)
 
 
 Form: TypeAlias = Callable[[], PeerCase]  # prepares a case in one of the ways that a runtime has
@@ -72,8 +74,8 @@ class Runtime(Implementation):
     keeps_weights = True
 
     def __init__(self) -> None:
-        self._latest: PeerCase | None = None
-        # A case's forms are timed once, although every round prepares the case anew.
+        self._latest_case: PeerCase | None = None
+        # For each case, each form's seconds or why it is unusable. Later rounds reuse them.
         self._timings: dict[Hashable, list[float | str]] = {}
 
     @abc.abstractmethod
@@ -81,30 +83,31 @@ class Runtime(Implementation):
         """Validation judges the first, the most native. The benchmark times the fastest."""
 
     def prepare(self, problem: Problem) -> Prepared:
-        if problem.keeps_weights and self._latest:
-            return self._latest.with_rows_of(problem)
-        self._latest = None  # frees its tensors first
+        if problem.keeps_weights and self._latest_case:  # that case loaded the same weights
+            return self._latest_case.with_rows_of(problem)
+        self._latest_case = None  # frees its tensors first
         forms = self.forms(problem)
         has_choice = problem.for_timing and len(forms) > 1
-        self._latest = self._fastest(problem, forms) if has_choice else forms[0]()
-        return self._latest
+        self._latest_case = self._fastest(problem, forms) if has_choice else forms[0]()
+        return self._latest_case
 
     def _fastest(self, problem: Problem, forms: Sequence[Form]) -> PeerCase:
         key = _fingerprint(problem)
         if key not in self._timings:
-            self._timings[key] = [_timing(form, problem) for form in forms]
+            self._timings[key] = [_seconds_or_refusal(form, problem) for form in forms]
         timings = self._timings[key]
         seconds = [math.inf if isinstance(timing, str) else timing for timing in timings]
         winner = forms[seconds.index(min(seconds))]()
-        winner.form += "".join(f"; {timing}" for timing in timings if isinstance(timing, str))
+        refusals = [timing for timing in timings if isinstance(timing, str)]
+        winner.form = "; ".join([winner.form, *refusals])  # the description that reports show
         return winner
 
 
-def _timing(form: Form, problem: Problem) -> float | str:
+def _seconds_or_refusal(prepare_form: Form, problem: Problem) -> float | str:
     """The seconds of the form's best run, or the reason why it cannot be used."""
     try:
-        prepared = form()
-        prepared.load_blank(problem.call.inputs, problem.outputs)
+        prepared = prepare_form()
+        prepared.load_blank(problem.call.inputs, problem.outputs)  # with no poison in the outputs
         prepared.run()
     except UnsupportedError as error:
         return str(error)
@@ -112,7 +115,7 @@ def _timing(form: Form, problem: Problem) -> float | str:
         return f"{prepared.form} is {flaw}"
     samples, deadline = list[float](), time.perf_counter() + _SECONDS_PER_FORM
     while len(samples) < (_MOST_RUNS if time.perf_counter() < deadline else _FEWEST_RUNS):
-        prepared.keep_busy()
+        prepared.keep_busy()  # so that a GPU's timer does not count the time to enqueue
         reading = prepared.timed_run()
         samples.append(reading.device_s or reading.wall_s)
     return min(samples)

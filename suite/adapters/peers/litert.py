@@ -45,7 +45,7 @@ class _LiteRTCase(PeerCase):
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         if self._has_new_constants(inputs):
             self._open(inputs)
-        self._originals = inputs
+        self._loaded_inputs = inputs
         arrays = {INPUT: inputs[self._layer.source], OUTPUT: poison[self._layer.result]}
         for index, array in arrays.items():
             shape = self._interpreter.tensor(index)().shape

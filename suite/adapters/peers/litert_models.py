@@ -30,20 +30,20 @@ class LiteRTModel:
         self._graph.inputs, self._graph.outputs = [INPUT], [OUTPUT]
         self._graph.tensors, self._graph.operators = [], []
 
-    def tensor(self, side: Shaped, quantization: Quantization | None = None) -> int:
+    def tensor(self, array_or_info: Shaped, quantization: Quantization | None = None) -> int:
         """Adds a tensor and returns its index. An array becomes a constant."""
         tensor = schema.TensorT()
-        tensor.shape = list(side.shape)
-        tensor.type = getattr(schema.TensorType, side.dtype.name.upper())
+        tensor.shape = list(array_or_info.shape)
+        tensor.type = getattr(schema.TensorType, array_or_info.dtype.name.upper())
         if quantization:
             tensor.quantization = schema.QuantizationParametersT()
             tensor.quantization.scale = quantization.scales.tolist()
             tensor.quantization.zeroPoint = quantization.zero_points.tolist()
             tensor.quantization.quantizedDimension = quantization.axis or 0
-        if isinstance(side, np.ndarray):
+        if isinstance(array_or_info, np.ndarray):
             tensor.buffer = len(self._buffers)
             self._buffers.append(schema.BufferT())
-            self._buffers[-1].data = side.ravel().view(np.uint8)
+            self._buffers[-1].data = array_or_info.ravel().view(np.uint8)
         self._graph.tensors.append(tensor)
         return len(self._graph.tensors) - 1
 
@@ -71,24 +71,25 @@ class LiteRTModel:
 
 
 def _affine(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
-    before, after = quantizations(problem)
-    for side, given in ((problem.source, before), (problem.result, after)):
-        if given and given.block_size:
+    decoding, encoding = quantizations(problem)  # of the input and the output; None for floats
+    for tensor, quantization in ((problem.source, decoding), (problem.result, encoding)):
+        if quantization and quantization.block_size:
             raise UnsupportedError("litert's QUANTIZE and DEQUANTIZE take no blocks")
-        if given and side.dtype.name == "int16" and given.zero_points.any():
+        if quantization and tensor.dtype.name == "int16" and quantization.zero_points.any():
             raise UnsupportedError("litert's int16 is symmetric: its zero point is 0")
-        model.tensor(TensorInfo(side.shape, side.dtype), given)
-    model.operator("QUANTIZE" if after else "DEQUANTIZE", [INPUT], OUTPUT)
+        model.tensor(TensorInfo(tensor.shape, tensor.dtype), quantization)  # INPUT, then OUTPUT
+    model.operator("QUANTIZE" if encoding else "DEQUANTIZE", [INPUT], OUTPUT)
 
 
 def _product(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
     """FULLY_CONNECTED or a convolution, with the weights and the bias as constants."""
     operands, weights = operands_in(inputs, problem.call.parameters), inputs["weights"]
-    given, window = operands.parameters, operands.window
-    scales = given.weight_scales[: np.size(problem.call.parameters["weight_scale"])]
+    params, window = operands.parameters, operands.window
+    scale_count = np.size(problem.call.parameters["weight_scale"])  # 1, or one for each channel
+    scales = params.weight_scales[:scale_count]
     if weights.dtype != operands.x.dtype:
         raise UnsupportedError("litert's weights have the type of x")
-    if weights.dtype == INT8 and given.weight_zero_point:
+    if weights.dtype == INT8 and params.weight_zero_point:
         raise UnsupportedError("litert's int8 weights are symmetric: their zero point is 0")
     if weights.dtype == UINT8 and len(scales) > 1:
         raise UnsupportedError("litert's uint8 weights have one scale")
@@ -96,18 +97,19 @@ def _product(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
     shape, y_shape = operands.x.shape, operands.shape
     if not window:
         shape, y_shape = as_matrix(shape), as_matrix(y_shape)
-    of_x = _quantization(given.src_scale, given.src_zero_point)
-    x = model.tensor(TensorInfo(shape, given.dtype), of_x)
-    model.tensor(TensorInfo(y_shape, given.dtype), _quantization(given.scale, given.zero_point))
+    x_quantization = _quantization(params.src_scale, params.src_zero_point)
+    y_quantization = _quantization(params.scale, params.zero_point)
+    x = model.tensor(TensorInfo(shape, params.dtype), x_quantization)  # the first tensor is INPUT
+    model.tensor(TensorInfo(y_shape, params.dtype), y_quantization)  # the second is OUTPUT
 
     name, options, scale_axis = "FULLY_CONNECTED", schema.FullyConnectedOptionsT(), 0
     if window:
         name, options = "CONV_2D", schema.Conv2DOptionsT()
         is_same = window.padding == same_padding(shape, weights.shape[1:3], window)
         if any(window.padding) and not is_same:
-            sides = np.array([0, 0, *window.padding, 0, 0], INT32).reshape(4, 2)
-            x = model.tensor(TensorInfo(shape + sides.sum(1), given.dtype), of_x)
-            model.operator("PAD", [INPUT, model.tensor(sides)], x)
+            pads = np.array([0, 0, *window.padding, 0, 0], INT32).reshape(4, 2)  # for N, H, W, C
+            x = model.tensor(TensorInfo(np.add(shape, pads.sum(1)), params.dtype), x_quantization)
+            model.operator("PAD", [INPUT, model.tensor(pads)], x)
         if window.groups > 1 and weights.shape[-1] == 1:
             name, options, scale_axis = "DEPTHWISE_CONV_2D", schema.DepthwiseConv2DOptionsT(), 3
             options.depthMultiplier = len(weights) // window.groups
@@ -115,9 +117,9 @@ def _product(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
         options.padding = schema.Padding.SAME if is_same else schema.Padding.VALID
         options.strideH, options.strideW = window.stride
         options.dilationHFactor, options.dilationWFactor = window.dilation
-    options.fusedActivationFunction = _activation(given)
-    filters = model.tensor(weights, _quantization(scales, given.weight_zero_point, scale_axis))
-    bias = model.tensor(given.bias, _quantization(scales * given.src_scale, zero_point=0))
+    options.fusedActivationFunction = _activation(params)
+    filters = model.tensor(weights, _quantization(scales, params.weight_zero_point, scale_axis))
+    bias = model.tensor(params.bias, _quantization(scales * params.src_scale, zero_point=0))
     model.operator(name, [x, filters, bias], OUTPUT, options)
 
 
@@ -125,15 +127,15 @@ def _quantization(scales: Any, zero_point: int, axis: int = 0) -> Quantization:
     return Quantization(np.ravel(scales), np.full(np.size(scales), zero_point), axis)
 
 
-def _activation(given: Parameters) -> int:
+def _activation(params: Parameters) -> int:
     """The fused activation that gives the case's clamp."""
-    kinds, (low, high) = schema.ActivationFunctionType, code_range(given.dtype)
+    kinds, (low, high) = schema.ActivationFunctionType, code_range(params.dtype)
     # The code that stands for 6.0, where ReLU6 clamps.
-    six = min(given.zero_point + np.floor(6 / given.scale + 0.5), high)
-    if given.clamp == (low, high):
+    six = min(params.zero_point + np.floor(6 / params.scale + 0.5), high)
+    if params.clamp == (low, high):
         return int(kinds.NONE)
-    if given.clamp in ((given.zero_point, high), (given.zero_point, six)):
-        return int(kinds.RELU if given.clamp[1] == high else kinds.RELU6)
+    if params.clamp in ((params.zero_point, high), (params.zero_point, six)):
+        return int(kinds.RELU if params.clamp[1] == high else kinds.RELU6)
     raise UnsupportedError("litert fuses no clamp but those of ReLU and ReLU6")
 
 

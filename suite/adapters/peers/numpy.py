@@ -1,4 +1,7 @@
-"""The layers as a NumPy user writes them: a few whole-array operations into ready buffers."""
+"""The layers as a NumPy user writes them: a few whole-array operations into ready buffers.
+
+A piece is a view that scales broadcast over: a whole tensor, its full blocks or its short ones.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,7 +30,7 @@ class NumPy(Implementation):
         else:
             offers.require_offered("numpy", problem, dir(_Layers))
             prepared = _NumPyCase(problem)
-        prepared.is_chain = True
+        prepared.is_chain = True  # NumPy fuses nothing
         return prepared
 
 
@@ -40,13 +43,14 @@ class _NumPyCase(HostCase):
             return partial(layer, **inputs, **outputs)
 
         self._is_hybrid = problem.layer.name == "hybrid_fully_connected"
-        call = replace(problem.call, inputs=self._as_held(problem.call.inputs))
+        # HostCase allocates its arrays like these inputs, and `load` later fills them.
+        call = replace(problem.call, inputs=self._with_float_weights(problem.call.inputs))
         super().__init__(replace(problem, call=call), bind)
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
-        super().load(self._as_held(inputs), poison)
+        super().load(self._with_float_weights(inputs), poison)
 
-    def _as_held(self, inputs: Tensors) -> Tensors:
+    def _with_float_weights(self, inputs: Tensors) -> Tensors:
         """The hybrid layer's weights are widened for BLAS beforehand, which is not timed."""
         if not self._is_hybrid:
             return inputs
@@ -59,14 +63,14 @@ class _Layers:
     def __init__(self, problem: Problem) -> None:
         self._problem, name, shape = problem, problem.layer.name, problem.source.shape
         if name in ("quantize", "dequantize", "requantize"):
-            self._input_pieces, self._output_pieces = (
-                offers.pieces(side, shape) if side else [] for side in offers.quantizations(problem)
-            )
+            decoding, encoding = offers.quantizations(problem)  # None where the tensor is floats
+            self._input_pieces = offers.pieces(decoding, shape) if decoding else []
+            self._output_pieces = offers.pieces(encoding, shape) if encoding else []
         elif name == "hybrid_fully_connected":
             self._weight_scales, self._bias = offers.weight_parameters(problem)
             self._codes, self._row_scales = np.empty(shape, INT8), np.empty(shape[:-1], FLOAT32)
-        elif "output_stage" in problem.layer.arguments.parameters:
-            self._given = offers.integer_parameters(problem)
+        elif "output_stage" in problem.layer.arguments.parameters:  # the integer layers
+            self._params = offers.integer_parameters(problem)
             self._window = window_in(problem.call.parameters)
 
     @cached_property
@@ -107,6 +111,7 @@ class _Layers:
         np.clip(np.multiply(scratch, 256, out=scratch), 0, 255, out=q, casting="unsafe")
 
     def range_dequantize(self, q: Array, pairs: Array, x: Array) -> None:
+        """The layers are defined with 256 bins to quantize, but 255 steps to dequantize."""
         low, high = _bounds(pairs)
         np.add(np.multiply(q, (high - low) / 255, out=x), low, out=x)
 
@@ -143,31 +148,31 @@ class _Layers:
 
     def rescale(self, sums: Array, y: Array) -> None:
         """Adds the bias and applies the float output stage, whichever stage the case names."""
-        given = self._given
-        sums = sums.astype(np.int32).reshape(y.shape) + given.bias
-        if given.output_stage:
-            multipliers = multipliers_of(given, np.float32).real
-            codes = np.rint(sums.astype(np.float32) * multipliers) + given.zero_point
-            sums = codes.clip(*given.clamp)
+        params = self._params
+        sums = sums.astype(np.int32).reshape(y.shape) + params.bias
+        if params.output_stage:
+            multipliers = multipliers_of(params, np.float32).real  # not in fixed point
+            codes = np.rint(sums.astype(np.float32) * multipliers) + params.zero_point
+            sums = codes.clip(*params.clamp)
         y[...] = sums
 
     def quantized_fully_connected(self, x: Array, weights: Array, y: Array) -> None:
-        taps = _centered(weights, self._given.weight_zero_point)
-        self.rescale(_centered(x, self._given.src_zero_point) @ taps.T, y)
+        filters = _centered(weights, self._params.weight_zero_point)
+        self.rescale(_centered(x, self._params.src_zero_point) @ filters.T, y)
 
     def quantized_conv2d(self, x: Array, weights: Array, y: Array) -> None:
         window = self._window
-        (down, across), (rows, columns) = window.stride, window.dilation
-        span = (weights.shape[1] - 1) * rows + 1, (weights.shape[2] - 1) * columns + 1
+        (stride_h, stride_w), (dilation_h, dilation_w) = window.stride, window.dilation
+        span = (weights.shape[1] - 1) * dilation_h + 1, (weights.shape[2] - 1) * dilation_w + 1
         sides = (0, 0), window.padding[:2], window.padding[2:], (0, 0)
-        padded = np.pad(_centered(x, self._given.src_zero_point), sides)
+        padded = np.pad(_centered(x, self._params.src_zero_point), sides)
         padded = padded.reshape(*padded.shape[:-1], window.groups, weights.shape[-1])
         # Axes: image, output row, output column, group, channel, and the window's row and column.
         windows = sliding_window_view(padded, span, (1, 2))
-        windows = windows[:, ::down, ::across, ..., ::rows, ::columns]
-        taps = _centered(weights, self._given.weight_zero_point)
-        taps = taps.reshape(window.groups, -1, *weights.shape[1:])
-        self.rescale(np.einsum("nhwgcij,goijc->nhwgo", windows, taps, optimize=True), y)
+        windows = windows[:, ::stride_h, ::stride_w, ..., ::dilation_h, ::dilation_w]
+        filters = _centered(weights, self._params.weight_zero_point)
+        filters = filters.reshape(window.groups, -1, *weights.shape[1:])
+        self.rescale(np.einsum("nhwgcij,goijc->nhwgo", windows, filters, optimize=True), y)
 
 
 def _bounds(pairs: Array) -> tuple[Array, Array]:

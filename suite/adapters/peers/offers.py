@@ -16,7 +16,7 @@ from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.parameters import Quantization, quantization_of
 from suite.tensor.types import FLOATS, READABLE_CODES, Array, Shape
 
-# Part of a tensor, as `tensor[index].reshape(shape)`: (index, shape, scales, zero points).
+# Part of a tensor, as `tensor[index].reshape(shape)`: (index, shape, scales, zero points or None).
 Piece: TypeAlias = tuple[Any, Shape, Array, Array | None]
 
 ALL_TYPES = frozenset(dtype.name for dtype in (*FLOATS, *READABLE_CODES))
@@ -35,8 +35,8 @@ def require_offered(
 
 
 def require_format(operator: str, problem: Problem, format: str) -> None:
-    if (given := problem.call.parameters["format"]) != format:
-        raise UnsupportedError(f"{operator} takes no {given}, only {format}")
+    if (case_format := problem.call.parameters["format"]) != format:
+        raise UnsupportedError(f"{operator} takes no {case_format}, only {format}")
 
 
 def require_elements(operator: str, problem: Problem) -> None:
@@ -45,13 +45,13 @@ def require_elements(operator: str, problem: Problem) -> None:
 
 
 def quantizations(problem: Problem) -> tuple[Quantization | None, Quantization | None]:
-    """The parameters of an affine layer's input and output. None for a side that holds floats."""
-    given, name = problem.call.parameters, problem.layer.name
+    """The parameters of an affine layer's input and output. None for one that holds floats."""
+    params, name = problem.call.parameters, problem.layer.name
 
-    def of(side: Shaped, prefix: str = "") -> Quantization:
-        parameters = given[f"{prefix}scale"], given[f"{prefix}zero_point"]
-        spread = given.get("axis"), given.get("block_size")
-        return quantization_of(TensorInfo(side.shape, side.dtype, *parameters, *spread))
+    def of(tensor: Shaped, prefix: str = "") -> Quantization:
+        parameters = params[f"{prefix}scale"], params[f"{prefix}zero_point"]
+        spread = params.get("axis"), params.get("block_size")
+        return quantization_of(TensorInfo(tensor.shape, tensor.dtype, *parameters, *spread))
 
     if name == "requantize":
         return of(problem.source, "src_"), of(problem.result)
@@ -59,10 +59,10 @@ def quantizations(problem: Problem) -> tuple[Quantization | None, Quantization |
 
 
 def pieces(quantization: Quantization, shape: Shape) -> list[Piece]:
-    """As `pieces_of`, but the zero points are float32, or None where all of them are 0."""
-    return [
-        (index, split, scales.copy(), zeros.astype(np.float32) if zeros.any() else None)
-        for index, split, scales, zeros in pieces_of(quantization, shape)
+    """The parts `tensor[index].reshape(view_shape)`, each with parameters that broadcast on it."""
+    return [  # The copy turns a view of the scales into a dense array.
+        (index, view_shape, scales.copy(), zeros.astype(np.float32) if zeros.any() else None)
+        for index, view_shape, scales, zeros in pieces_of(quantization, shape)
     ]
 
 
@@ -73,9 +73,9 @@ def as_matrix(shape: Shape, row_axes: int = 1) -> tuple[int, int]:
 
 def weight_parameters(problem: Problem) -> tuple[Array, Array | None]:
     """A fully connected layer's float32 scale for each output, and its bias if it has one."""
-    given, weights = problem.call.parameters, problem.call.inputs["weights"]
-    scales, bias = scales_and_bias(weights, given["weight_scale"], given.get("bias"))
-    return scales.copy(), None if given.get("bias") is None else bias
+    params, weights = problem.call.parameters, problem.call.inputs["weights"]
+    scales, bias = scales_and_bias(weights, params["weight_scale"], params.get("bias"))
+    return scales.copy(), None if params.get("bias") is None else bias
 
 
 def integer_parameters(problem: Problem) -> Parameters:

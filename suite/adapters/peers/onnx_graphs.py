@@ -57,8 +57,8 @@ class OnnxGraph:
 
     def nodes(self, results: int, operator: str, *operands: Any, **attributes: Any) -> list[str]:
         names = [f"value_{len(self._nodes)}_{index}" for index in range(results)]
-        given = [self._name_of(operand) for operand in operands]
-        self._nodes.append(helper.make_node(operator, given, names, **attributes))
+        input_names = [self._name_of(operand) for operand in operands]
+        self._nodes.append(helper.make_node(operator, input_names, names, **attributes))
         return names
 
     def cast(self, value: str, dtype: DType) -> str:
@@ -107,40 +107,42 @@ def _is_all_float16(problem: Problem) -> bool:
     """Whether the case has a float16 tensor and scales that float16 holds, as ONNX needs."""
     if FLOAT16 not in [tensor.dtype for tensor in problem.tensors.values()]:
         return False
-    (scales,) = (side.scales for side in quantizations(problem) if side)
+    (quantization,) = filter(None, quantizations(problem))  # the other tensor is the float16 one
     with np.errstate(over="ignore", under="ignore"):
-        return bool((scales.astype(FLOAT16) == scales).all())
+        return bool((quantization.scales.astype(FLOAT16) == quantization.scales).all())
 
 
 def _affine(graph: OnnxGraph, precision: DType = FLOAT32) -> None:
+    """`precision` is the type of the scales, and of the floats that the operators work on."""
     problem = graph.problem
     name, source, target = problem.layer.source, problem.source, problem.result
-    before, after = quantizations(problem)
+    decoding, encoding = quantizations(problem)  # of the input and the output; None for floats
 
-    def linear(operator: str, value: str, given: Quantization, dtype: DType) -> str:
-        axis, size = given.axis, given.block_size
+    def add_node(operator: str, value: str, quantization: Quantization, dtype: DType) -> str:
+        axis, size = quantization.axis, quantization.block_size
         shape: Shape = () if axis is None else (-1,)
         if axis is not None and size:
             shape = blocks_shape(source.shape, axis, size)
-        scales = given.scales.astype(precision).reshape(shape)
-        zero_points = given.zero_points.astype(dtype).reshape(shape)
+        scales = quantization.scales.astype(precision).reshape(shape)
+        zero_points = quantization.zero_points.astype(dtype).reshape(shape)
         # The zero points name the type that QuantizeLinear writes.
-        needed = [zero_points] if given.zero_points.any() or operator == "QuantizeLinear" else []
-        return graph.node(operator, value, scales, *needed, axis=axis or 0, block_size=size or 0)
+        needs_zero_points = quantization.zero_points.any() or operator == "QuantizeLinear"
+        operands = (value, scales, zero_points) if needs_zero_points else (value, scales)
+        return graph.node(operator, *operands, axis=axis or 0, block_size=size or 0)
 
-    if before:
-        value = linear("DequantizeLinear", graph.input(name), before, source.dtype)
+    if decoding:
+        value = add_node("DequantizeLinear", graph.input(name), decoding, source.dtype)
     else:
         value = graph.input(name) if source.dtype == precision else graph.floats(name)
-    if after:
-        value = linear("QuantizeLinear", value, after, target.dtype)
+    if encoding:
+        value = add_node("QuantizeLinear", value, encoding, target.dtype)
     elif target.dtype != precision:
         value = graph.cast(value, target.dtype)
     graph.output(problem.layer.result, value)
 
 
 def _ranges(graph: OnnxGraph) -> tuple[str, str, str]:
-    """Adds the output `pairs`. Returns the blocks as rows, their minima and their maxima."""
+    """Adds the output `pairs`. Returns x as rows of its last 3 axes, their minima and maxima."""
     shape = as_matrix(graph.arrays["x"].shape, BLOCK_RANK)
     x = graph.input("x", shape)
     low, high = (graph.node(f"Reduce{end}", x, _AXIS_1) for end in ("Min", "Max"))
@@ -151,7 +153,7 @@ def _ranges(graph: OnnxGraph) -> tuple[str, str, str]:
 def _range_quantize(graph: OnnxGraph) -> None:
     x, low, high = _ranges(graph)
     fraction = graph.node("Div", graph.node("Sub", x, low), graph.node("Sub", high, low))
-    bins = graph.node("Mul", fraction, np.float32(256))
+    bins = graph.node("Mul", fraction, np.float32(256))  # the layer defines 256 equal bins
     bins = graph.node("Clip", bins, np.float32(0), np.float32(255))
     graph.output("q", graph.cast(bins, UINT8), graph.inputs["x"].shape)
 
@@ -160,13 +162,13 @@ def _range_dequantize(graph: OnnxGraph) -> None:
     shape = as_matrix(graph.arrays["q"].shape, BLOCK_RANK)
     q, pairs = graph.input("q", shape), graph.input("pairs", (shape[0], 2))
     low, high = graph.nodes(2, "Split", pairs, axis=1, num_outputs=2)
-    step = graph.node("Div", graph.node("Sub", high, low), np.float32(255))
+    step = graph.node("Div", graph.node("Sub", high, low), np.float32(255))  # code 255 is `high`
     step = graph.node("Squeeze", step, _AXIS_1)
     distances = graph.node("DequantizeLinear", q, step, axis=0)
     graph.output("x", graph.node("Add", distances, low), shape)
 
 
-def _row_scales(graph: OnnxGraph) -> str:
+def _scale_factor_symm8(graph: OnnxGraph) -> str:
     """Adds the output `scales`. Returns the rows of x."""
     shape = as_matrix(graph.arrays["x"].shape)
     x = graph.floats("x", shape)
@@ -176,7 +178,7 @@ def _row_scales(graph: OnnxGraph) -> str:
 
 
 def _quantize_symm8(graph: OnnxGraph, divide_apart: bool = False) -> None:
-    x, shape = _row_scales(graph), graph.inputs["x"].shape
+    x, shape = _scale_factor_symm8(graph), graph.inputs["x"].shape
     if divide_apart:  # per axis, QuantizeLinear takes one row at a time, which is slow if short
         x = graph.node("Div", x, graph.node("Unsqueeze", "scales", _AXIS_1))
         q = graph.node("QuantizeLinear", x, np.float32(1), np.int8(0))
@@ -198,7 +200,7 @@ BUILDERS: dict[str, Builder] = {
     "min_max": _ranges,
     "range_quantize": _range_quantize,
     "range_dequantize": _range_dequantize,
-    "scale_factor_symm8": _row_scales,
+    "scale_factor_symm8": _scale_factor_symm8,
     "quantize_symm8": _quantize_symm8,
     "dynamic_quantize": _dynamic_quantize,
 }

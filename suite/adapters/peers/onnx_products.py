@@ -12,7 +12,7 @@ from suite.reference.integer.functions import operands_in
 from suite.reference.integer.operands import Parameters, Window
 from suite.tensor.types import Array, code_range
 
-# MatMulNBits computes in the least precision that its accuracy level names.
+# MatMulNBits' accuracy_level: 1 keeps x in float32, which float16 cases also get; 4 allows int8.
 _ACCURACY_LEVELS = {"float32": 1, "float16": 1, "int8": 4}
 
 
@@ -51,26 +51,26 @@ def _block_product(graph: OnnxGraph) -> None:
 def _integer_product(graph: OnnxGraph) -> None:
     """A fully connected layer or a convolution, then any bias or clamp that its operator lacks."""
     operands = operands_in(graph.arrays, graph.problem.call.parameters)
-    given, window = operands.parameters, operands.window
-    y = _convolution(graph, given, window) if window else _fully_connected(graph, given)
-    if not given.output_stage and given.bias.any():
-        y = graph.node("Add", y, given.bias)
-    if given.clamp != code_range(given.dtype):
-        y = graph.node("Clip", y, *(np.array(end, given.dtype) for end in given.clamp))
+    params, window = operands.parameters, operands.window
+    y = _convolution(graph, params, window) if window else _fully_connected(graph, params)
+    if not params.output_stage and params.bias.any():
+        y = graph.node("Add", y, params.bias)
+    if params.clamp != code_range(params.dtype):
+        y = graph.node("Clip", y, *(np.array(end, params.dtype) for end in params.clamp))
     graph.output("y", y, operands.shape if window else as_matrix(operands.shape))
 
 
-def _fully_connected(graph: OnnxGraph, given: Parameters) -> str:
+def _fully_connected(graph: OnnxGraph, params: Parameters) -> str:
     x, weights = graph.input("x", as_matrix(graph.arrays["x"].shape)), graph.arrays["weights"].T
-    if not given.output_stage:
-        return graph.node("MatMulInteger", x, weights, *_zero_points(graph, given))
-    *factors, scale, zero_point = _linear_operands(graph, x, weights, given)
-    if given.bias.any():  # the standard operator has no bias
-        return graph.node("QGemm", *factors, given.bias, scale, zero_point, domain=MICROSOFT)
+    if not params.output_stage:
+        return graph.node("MatMulInteger", x, weights, *_zero_points(graph, params))
+    *factors, scale, zero_point = _qlinear_operands(graph, x, weights, params)
+    if params.bias.any():  # the standard operator has no bias
+        return graph.node("QGemm", *factors, params.bias, scale, zero_point, domain=MICROSOFT)
     return graph.node("QLinearMatMul", *factors, scale, zero_point)
 
 
-def _convolution(graph: OnnxGraph, given: Parameters, window: Window) -> str:
+def _convolution(graph: OnnxGraph, params: Parameters, window: Window) -> str:
     x, weights = graph.input("x"), graph.arrays["weights"].transpose(0, 3, 1, 2)
     top, bottom, left, right = window.padding
     attributes: dict[str, Any] = {
@@ -79,30 +79,30 @@ def _convolution(graph: OnnxGraph, given: Parameters, window: Window) -> str:
         "dilations": window.dilation,
         "group": window.groups,
     }
-    if given.output_stage:
+    if params.output_stage:
         # The runtime's optimizer turns the standard operator into this channels-last one.
-        operands = *_linear_operands(graph, x, weights, given), given.bias
+        operands = *_qlinear_operands(graph, x, weights, params), params.bias
         return graph.node("QLinearConv", *operands, domain=MICROSOFT, channels_last=1, **attributes)
     x = graph.node("Transpose", x, perm=(0, 3, 1, 2))
-    y = graph.node("ConvInteger", x, weights, *_zero_points(graph, given), **attributes)
+    y = graph.node("ConvInteger", x, weights, *_zero_points(graph, params), **attributes)
     return graph.node("Transpose", y, perm=(0, 2, 3, 1))
 
 
-def _zero_points(graph: OnnxGraph, given: Parameters) -> tuple[Array, Array]:
-    of_x = np.array(given.src_zero_point, graph.arrays["x"].dtype)
-    return of_x, np.array(given.weight_zero_point, graph.arrays["weights"].dtype)
+def _zero_points(graph: OnnxGraph, params: Parameters) -> tuple[Array, Array]:
+    x_zero_point = np.array(params.src_zero_point, graph.arrays["x"].dtype)
+    return x_zero_point, np.array(params.weight_zero_point, graph.arrays["weights"].dtype)
 
 
-def _linear_operands(graph: OnnxGraph, x: str, weights: Array, given: Parameters) -> list[Any]:
-    """x, the weights and the output, each with its scale and zero point."""
-    of_x, of_weights = _zero_points(graph, given)
-    scales = given.weight_scales
+def _qlinear_operands(graph: OnnxGraph, x: str, weights: Array, params: Parameters) -> list[Any]:
+    """The inputs of ONNX's QLinearMatMul and QLinearConv, in their order, without a bias."""
+    x_zero_point, weight_zero_point = _zero_points(graph, params)
+    scales = params.weight_scales
     if np.size(graph.problem.call.parameters["weight_scale"]) == 1:
         scales = scales[0]
     return [
-        *(x, given.src_scale, of_x),
-        *(weights, scales, np.broadcast_to(of_weights, scales.shape)),
-        *(given.scale, np.array(given.zero_point, given.dtype)),
+        *(x, params.src_scale, x_zero_point),
+        *(weights, scales, np.broadcast_to(weight_zero_point, scales.shape)),
+        *(params.scale, np.array(params.zero_point, params.dtype)),  # of the output
     ]
 
 

@@ -1,4 +1,4 @@
-"""ONNX Runtime's CPU provider, on a model of one layer, bound to ready buffers."""
+"""ONNX Runtime's CPU provider, on a model of one layer, with preallocated inputs and outputs."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -24,7 +24,7 @@ _STAND_IN = (
     "onnxruntime's nearest operator, DynamicQuantizeMatMul, quantizes x to uint8 with one scale "
     "and zero point for the whole tensor, not to int8 with a scale for each row"
 )
-_ERRORS_ONLY = 3
+_ERRORS_ONLY, _DEVICE_ID = 3, 0
 # Stops the threads from spinning after a run, which would slow the next implementation.
 _STOP_SPINNING = "session.force_spinning_stop"
 # Without this, on x86 without VNNI, sums of two products saturate at 16 bits.
@@ -61,18 +61,18 @@ class _OnnxCase(PeerCase):
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         if self._has_new_constants(inputs):
             self._open(inputs)
-        self._originals, self._buffers = inputs, {}
+        self._loaded_inputs, self._buffers = inputs, {}
         self._binding = self._session.io_binding()
-        for attach, infos, arrays in (
+        for bind, infos, arrays in (
             (self._binding.bind_input, self._graph.inputs, inputs),
             (self._binding.bind_output, self._graph.outputs, poison),
         ):
             for name, info in infos.items():
                 buffer = self._buffers[name] = packed(arrays[name]).copy()
-                attach(name, "cpu", 0, onnx_type(info.dtype), info.shape, buffer.ctypes.data)
+                bind(name, "cpu", _DEVICE_ID, onnx_type(info.dtype), info.shape, buffer.ctypes.data)
 
     def with_rows_of(self, problem: Problem) -> Self:
-        """Keeps the session. The new graph only supplies the tensors' shapes."""
+        """Reuses the session, whose model leaves the rows of x open. Only the shapes are new."""
         self._graph = OnnxGraph(problem, problem.call.inputs, self._builder)
         return super().with_rows_of(problem)
 
@@ -116,7 +116,7 @@ class _DynamicProduct(_OnnxCase):
     def read(self) -> Observed:
         """Checks y against DynamicQuantizeLinear, exact sums, the scales and the bias."""
         observed = super().read()
-        x, weights = self._originals["x"], self._originals["weights"]
+        x, weights = self._loaded_inputs["x"], self._loaded_inputs["weights"]
         q, scale, zero_point = reference.dynamic_quantize(x)
         steps = q.reshape(offers.as_matrix(x.shape)).astype(np.float64) - zero_point
         parts = np.array_split(weights, weights.size // _WEIGHTS_AT_ONCE + 1)

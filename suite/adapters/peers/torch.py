@@ -62,7 +62,7 @@ class PyTorch(Runtime):
             in_bfloat16 = is_cuda or problem.for_timing
             return [torch_floats.Int4StandIn if in_bfloat16 else torch_floats.Int4Product]
         if is_bare_product(problem):
-            return [_BareProduct]
+            return [_IntMmAlone]
         expressions: list[type[TorchCase]] = [_Eager, _Compiled] if is_cuda else [_Eager]
         if problem.layer.name == "min_max":
             return [_MinMax, *expressions]
@@ -81,30 +81,29 @@ class _Quantized(TorchCase):
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         super().load(inputs, poison)
-        before, after = map(self._arguments, quantizations(self._problem))
-        self._x, self._after = self._inputs[self._problem.layer.source], after
-        self.is_chain = bool(before and after)
+        decoding, self._encoding = quantizations(self._problem)  # of the input and the output
+        self._x = self._inputs[self._problem.layer.source]
+        self._quantize_arguments = self._arguments(self._encoding) if self._encoding else ()
+        self.is_chain = bool(decoding and self._encoding)  # it dequantizes, then quantizes
         self._dtype = torch.qint8 if self._problem.result.dtype == INT8 else torch.quint8
-        if before:
-            layout = "tensor" if len(before) == 2 else "channel"
+        if decoding:
+            layout = "tensor" if decoding.axis is None else "channel"
             wrap = getattr(torch, f"_make_per_{layout}_quantized_tensor")
             with warnings.catch_warnings(action="ignore"):  # quantized tensors are deprecated
-                self._x = wrap(self._x, *before)
-            # Wrapping has copied the codes. The copy is the input that runs see.
+                self._x = wrap(self._x, *self._arguments(decoding))
+            # Wrapping has copied the codes, so the check for changed inputs must watch the copy.
             self._uploaded[self._problem.layer.source].set_(self._x.untyped_storage())
 
     def _work(self) -> Sequence[Tensor]:
         x = self._x.dequantize() if self._x.is_quantized else self._x
-        after = self._after
-        if not after:
+        if not self._encoding:
             return [x]
-        quantize = torch.quantize_per_tensor if len(after) == 2 else torch.quantize_per_channel
-        return [quantize(x, *after, self._dtype)]
+        is_per_tensor = self._encoding.axis is None
+        quantize = torch.quantize_per_tensor if is_per_tensor else torch.quantize_per_channel
+        return [quantize(x, *self._quantize_arguments, self._dtype)]
 
-    def _arguments(self, quantization: Quantization | None) -> tuple[Any, ...]:
-        """(scale, zero point) per tensor, (scales, zero points, axis) per channel, or ()."""
-        if not quantization:
-            return ()
+    def _arguments(self, quantization: Quantization) -> tuple[Any, ...]:
+        """(scale, zero point) per tensor, or (scales, zero points, axis) per channel."""
         if quantization.axis is None:
             return float(quantization.scales[0]), int(quantization.zero_points[0])
         return (
@@ -126,27 +125,28 @@ class _MinMax(TorchCase):
         return [self._pairs]
 
 
-class _OfExpression(TorchCase):
+class _ExpressionCase(TorchCase):
     def __init__(self, problem: Problem, device: str) -> None:
         super().__init__(problem, device)
         self._expression = EXPRESSIONS[problem.layer.name](problem, device)
 
     def with_rows_of(self, problem: Problem) -> Self:
+        """Keeps the weights for another number of rows. An expression has its shapes built in."""
         self._expression = EXPRESSIONS[problem.layer.name](problem, self._device)
         return super().with_rows_of(problem)
 
     def _weights(self, uploaded: Named) -> Named:
-        return prepared_weights(self._problem, uploaded) if uploaded else {}
+        return prepared_weights(self._problem, uploaded) if uploaded else {}  # only in products
 
 
-class _BareProduct(_OfExpression):
-    form = "torch._int_mm"
+class _IntMmAlone(_ExpressionCase):
+    form = "torch._int_mm"  # all that the expression does without zero points, bias or stage
 
     def _work(self) -> Sequence[Tensor]:
-        return self._expression(None, **self._inputs)
+        return self._expression(scratch=None, **self._inputs)
 
 
-class _Eager(_OfExpression):
+class _Eager(_ExpressionCase):
     form = "tensor expression"
     is_chain = True
 
@@ -154,6 +154,7 @@ class _Eager(_OfExpression):
         super().load(inputs, poison)
         self._outputs = {name: upload(array, self._device) for name, array in poison.items()}
         result, shape = self._outputs[self._problem.layer.result], self._problem.source.shape
+        # Intermediate floats go into a scratch tensor of x's shape, which the output may serve as.
         in_place = result.dtype == torch.float32 and result.shape == shape
         self._scratch = result if in_place else torch.empty(shape, device=self._device)
 
@@ -163,7 +164,7 @@ class _Eager(_OfExpression):
         return [output.copy_(result) for output, result in pairs]
 
 
-class _Compiled(_OfExpression):
+class _Compiled(_ExpressionCase):
     form = "torch.compile"
 
     def __init__(self, problem: Problem, device: str) -> None:
@@ -171,7 +172,7 @@ class _Compiled(_OfExpression):
         types = [type_of(info) for info in problem.outputs.values()]
 
         def function(**inputs: Tensor) -> list[Tensor]:
-            results = self._expression(None, **inputs)
+            results = self._expression(scratch=None, **inputs)
             return [result.to(types[at]) for at, result in enumerate(results)]
 
         self._function = torch.compile(function, dynamic=False, fullgraph=True)

@@ -19,8 +19,7 @@ from suite.tensor.types import Array
 Tensor: TypeAlias = Any
 Named: TypeAlias = dict[str, Tensor]
 
-# Keeps the GPU busy for about a millisecond, while Python enqueues a whole run.
-_HEAD_START_CYCLES = 2_000_000
+_BUSY_CYCLES = 2_000_000  # about a millisecond on a GPU
 
 
 class TorchCase(PeerCase):
@@ -47,7 +46,7 @@ class TorchCase(PeerCase):
         constants = self._problem.layer.constants
         has_new_weights = not self._uploaded or self._has_new_constants(inputs)
         new = {name: inputs[name] for name in inputs if has_new_weights or name not in constants}
-        self._originals, started = inputs, time.perf_counter()
+        self._loaded_inputs, started = inputs, time.perf_counter()
         self._uploaded |= {name: upload(array, self._device) for name, array in new.items()}
         self.upload_s = time.perf_counter() - started
         if has_new_weights:
@@ -82,8 +81,9 @@ class TorchCase(PeerCase):
             super().evict_cache(nbytes)
 
     def keep_busy(self) -> bool:
+        """Occupies a GPU while Python enqueues the next run, and returns whether it did so."""
         if self._device == "cuda":
-            torch.cuda._sleep(_HEAD_START_CYCLES)
+            torch.cuda._sleep(_BUSY_CYCLES)
         return self._device == "cuda"
 
     def _bytes_of_inputs(self) -> Tensors:
@@ -102,7 +102,7 @@ def _other_data(nbytes: int) -> Tensor:
 
 
 def type_of(tensor: Shaped) -> Any:
-    return torch.int8 if is_packed(tensor) else getattr(torch, tensor.dtype.name)
+    return torch.int8 if is_packed(tensor) else getattr(torch, tensor.dtype.name)  # packed: bytes
 
 
 def upload(array: Array, device: str) -> Tensor:

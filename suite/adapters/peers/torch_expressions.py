@@ -26,8 +26,8 @@ Expression: TypeAlias = Callable[..., Sequence[Tensor]]
 Step: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 _FLOAT4_VALUES = [sign * size for sign in (1.0, -1.0) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
-# With CUDA, _int_mm wants more than 16 rows, and other sizes that are multiples of 8.
-_CUDA_ROWS, _CUDA_COLUMNS = 32, 16
+# CUDA's _int_mm needs m > 16, and n and k divisible by 8. Padding to these multiples meets that.
+_M_MULTIPLE, _NK_MULTIPLE = 32, 16
 
 
 def _constant(values: Array | None, device: str) -> Tensor:
@@ -41,18 +41,18 @@ def _widened(x: Tensor, scratch: Tensor) -> Tensor:
 def _piecewise(
     quantization: Quantization, shape: Shape, device: str, formula: Callable[..., Tensor]
 ) -> Step:
-    """Applies `formula(values, scales, zero points, out)` to each piece of a tensor."""
+    """Applies `formula(values, scales, zero points, out)` to whole and to short blocks apart."""
     parts = [
-        (index, split, _constant(scales, device), _constant(zero_points, device))
-        for index, split, scales, zero_points in offers.pieces(quantization, shape)
+        (index, view_shape, _constant(scales, device), _constant(zero_points, device))
+        for index, view_shape, scales, zero_points in offers.pieces(quantization, shape)
     ]
     axis = quantization.axis
 
     def step(x: Tensor, scratch: Tensor) -> Tensor:
         x, results = _widened(x, scratch), []
-        for index, split, scales, zero_points in parts:
-            out = None if scratch is None else scratch[index].view(split)
-            result = formula(x[index].view(split), scales, zero_points, out)
+        for index, view_shape, scales, zero_points in parts:
+            out = None if scratch is None else scratch[index].view(view_shape)
+            result = formula(x[index].view(view_shape), scales, zero_points, out)
             results.append(result.reshape(x[index].shape) if out is None else out)
         if scratch is not None:
             return scratch
@@ -109,16 +109,18 @@ def _encoder(quantization: Quantization, codes: Shaped, device: str) -> Step:
 
 def _float4_codes(x: Tensor) -> Tensor:
     """PyTorch has no cast to float4. Its steps are 0.5 up to 2, then 1 up to 4, then 2."""
-    size = x.abs().nan_to_num_(0)
-    code = (size * 2).round_().minimum(size.round().add_(2)).minimum((size / 2).round_().add_(4))
-    return code.to(torch.int8) | (x < 0).to(torch.int8) << 3
+    magnitude = x.abs().nan_to_num_(0)  # the caller has clamped it to 6
+    # Each range has a line from magnitude to code. They meet at 2 and 4, and the lowest applies.
+    code = (magnitude * 2).round_().minimum(magnitude.round().add_(2))
+    code = code.minimum((magnitude / 2).round_().add_(4))
+    return code.to(torch.int8) | (x < 0).to(torch.int8) << 3  # bit 3 is the sign
 
 
 def _affine(problem: Problem, device: str) -> Expression:
-    before, after = offers.quantizations(problem)
-    steps = [_decoder(before, problem.source, device)] if before else []
-    if after:
-        steps.append(_encoder(after, problem.result, device))
+    input_quantization, output_quantization = offers.quantizations(problem)  # None for floats
+    steps = [_decoder(input_quantization, problem.source, device)] if input_quantization else []
+    if output_quantization:
+        steps.append(_encoder(output_quantization, problem.result, device))
     source = problem.layer.source
 
     def expression(scratch: Tensor, **inputs: Tensor) -> Sequence[Tensor]:
@@ -175,14 +177,15 @@ def _dynamic_quantize(scratch: Tensor, x: Tensor) -> Sequence[Tensor]:
 
 
 def prepared_weights(problem: Problem, uploaded: Named) -> Named:
-    """An expression's constants: the weights, padded, and their sums, precomputed."""
-    weights = _signed(uploaded["weights"])
-    operands = {"weights": _padded(weights, _CUDA_COLUMNS)}
+    """The padded weights, and `offsets`: the terms of each output that do not depend on x."""
+    weights = _as_int8(uploaded["weights"])
+    operands = {"weights": _padded(weights, row_multiple=_NK_MULTIPLE)}
     if problem.layer.name == "quantized_fully_connected":
-        of_x, of_weights = _zero_points(problem)
-        totals = weights.sum(1, dtype=torch.int32) - of_weights * weights.shape[1]
+        # sum((x - zx) * (w - zw)) = sum(x * w) - zw * sum(x) - zx * sum(w - zw)
+        x_zero_point, weight_zero_point = _zero_points(problem)
+        weight_sums = weights.sum(1, dtype=torch.int32) - weight_zero_point * weights.shape[1]
         bias = _constant(offers.integer_parameters(problem).bias, weights.device)
-        operands["offsets"] = bias - of_x * totals
+        operands["offsets"] = bias - x_zero_point * weight_sums
     return operands
 
 
@@ -190,34 +193,35 @@ def is_bare_product(problem: Problem) -> bool:
     """Whether `_int_mm` alone computes the case: no zero points, bias or output stage."""
     if problem.layer.name != "quantized_fully_connected":
         return False
-    given = offers.integer_parameters(problem)
-    has_offsets = any(_zero_points(problem)) or given.bias.any()
-    return problem.source.dtype == INT8 and not (given.output_stage or has_offsets)
+    params = offers.integer_parameters(problem)
+    has_offsets = any(_zero_points(problem)) or params.bias.any()
+    return problem.source.dtype == INT8 and not (params.output_stage or has_offsets)
 
 
 def _padded(matrix: Tensor, row_multiple: int) -> Tensor:
     """The matrix with the rows and columns of zeros that CUDA's `_int_mm` needs."""
-    rows = -matrix.shape[0] % row_multiple if len(matrix) else row_multiple
-    columns = -matrix.shape[1] % _CUDA_COLUMNS
+    rows = -matrix.shape[0] % row_multiple if len(matrix) else row_multiple  # m or n may not be 0
+    columns = -matrix.shape[1] % _NK_MULTIPLE
     if matrix.is_cuda and (rows or columns):
         return torch.nn.functional.pad(matrix, (0, columns, 0, rows))
     return matrix
 
 
-def _sums(codes: Tensor, weights: Tensor, outputs: int) -> Tensor:
-    return torch._int_mm(_padded(codes, _CUDA_ROWS), weights.t())[: len(codes), :outputs]
+def _sums(codes: Tensor, padded_weights: Tensor, n: int) -> Tensor:
+    """The m x n integer product. CUDA needs padded operands, whose extra results are cut off."""
+    return torch._int_mm(_padded(codes, _M_MULTIPLE), padded_weights.t())[: len(codes), :n]
 
 
-def _signed(codes: Tensor) -> Tensor:
+def _as_int8(codes: Tensor) -> Tensor:
     """The codes as int8. uint8 codes are shifted down by 128."""
     return codes if codes.dtype == torch.int8 else (codes ^ 128).view(torch.int8)
 
 
 def _zero_points(problem: Problem) -> tuple[int, int]:
-    """The zero points of x and of the weights, after `_signed` has shifted their codes."""
-    given, weights = offers.integer_parameters(problem), problem.call.inputs["weights"]
-    of_x = given.src_zero_point - (0 if problem.source.dtype == INT8 else 128)
-    return of_x, given.weight_zero_point - (0 if weights.dtype == INT8 else 128)
+    """The zero points of x and of the weights, after `_as_int8` has shifted their codes."""
+    params, weights = offers.integer_parameters(problem), problem.call.inputs["weights"]
+    x_zero_point = params.src_zero_point - (0 if problem.source.dtype == INT8 else 128)
+    return x_zero_point, params.weight_zero_point - (0 if weights.dtype == INT8 else 128)
 
 
 def _hybrid(problem: Problem, device: str) -> Expression:
@@ -226,32 +230,32 @@ def _hybrid(problem: Problem, device: str) -> Expression:
 
     def expression(scratch: Tensor, x: Tensor, weights: Tensor) -> Sequence[Tensor]:
         q, scales = _quantize_symm8(scratch, x)
-        sums = _sums(q.to(torch.int8).view(rows, depth), weights, shape[-1])
+        sums = _sums(q.to(torch.int8).view(rows, depth), weights, n=shape[-1])
         y = sums.float().mul_(scales.view(rows, 1) * weight_scales)
         return [(y if bias is None else y.add_(bias)).reshape(shape)]
 
     return expression
 
 
-def _float_stage(given: Parameters, device: str) -> Callable[[Tensor], Tensor]:
+def _float_stage(params: Parameters, device: str) -> Callable[[Tensor], Tensor]:
     """The float output stage, as FBGEMM has it, whichever one the case names."""
-    multipliers = _constant(multipliers_of(given, np.float32).real, device)
-    zero_point, (low, high) = given.zero_point, given.clamp
+    multipliers = _constant(multipliers_of(params, np.float32).real, device)
+    zero_point, (low, high) = params.zero_point, params.clamp
     return lambda sums: sums.float().mul_(multipliers).round_().add_(zero_point).clamp_(low, high)
 
 
 def _fully_connected(problem: Problem, device: str) -> Expression:
-    given, is_bare = offers.integer_parameters(problem), is_bare_product(problem)
-    matrix, shape = offers.as_matrix(problem.source.shape), problem.result.shape
-    stage = _float_stage(given, device) if given.output_stage else None
-    weight_zero_point = _zero_points(problem)[1]
+    params, needs_offsets = offers.integer_parameters(problem), not is_bare_product(problem)
+    matrix_shape, shape = offers.as_matrix(problem.source.shape), problem.result.shape
+    stage = _float_stage(params, device) if params.output_stage else None
+    _, weight_zero_point = _zero_points(problem)  # x's zero point and the bias are in `offsets`
 
     def expression(scratch: Tensor, x: Tensor, weights: Tensor, offsets: Tensor) -> list[Tensor]:
-        codes = _signed(x).view(matrix)
-        sums = _sums(codes, weights, shape[-1])
+        codes = _as_int8(x).view(matrix_shape)
+        sums = _sums(codes, weights, n=shape[-1])
         if weight_zero_point:
             sums = sums.sub_(codes.sum(1, keepdim=True, dtype=torch.int32) * weight_zero_point)
-        if not is_bare:
+        if needs_offsets:
             sums = sums.add_(offsets)
         return [(stage(sums) if stage else sums).reshape(shape)]
 
@@ -259,8 +263,8 @@ def _fully_connected(problem: Problem, device: str) -> Expression:
 
 
 def _rescale(problem: Problem, device: str) -> Expression:
-    given = offers.integer_parameters(problem)
-    stage, bias = _float_stage(given, device), _constant(given.bias, device)
+    params = offers.integer_parameters(problem)
+    stage, bias = _float_stage(params, device), _constant(params.bias, device)
     return lambda scratch, sums: [stage(sums + bias)]
 
 

@@ -20,16 +20,16 @@ from suite.reference.integer.operands import Window
 from suite.reference.matmul.functions import matmul_gguf
 from suite.tensor.types import Array
 
-_Q4_0 = format_of("q4_0")
+_Q4_0, _Q4_0_ZERO_POINT = format_of("q4_0"), 8
 # Rows of weights that are unpacked at once. Packed layouts interleave up to 64.
 _ROWS_AT_ONCE = 1024
 _INT4_ROW_MULTIPLE = 16
 # A stand-in is checked on about so many rows and columns.
-_CHECKED = 32
+_SAMPLED_LINES = 32
 # The error allowed, relative to the outputs' norm. Rounding to bfloat16 gives an eighth of it.
 _STAND_IN_ERROR = 2.0**-5
 # Codes are divided by this, which is exact and keeps every sum within float16.
-_CODE_UNIT = 256
+_FLOAT16_DIVISOR = 256
 
 
 class StandIn(TorchCase):
@@ -41,12 +41,12 @@ class StandIn(TorchCase):
         super().__init__(problem, device)
 
     @abc.abstractmethod
-    def _sample(self, y: Array) -> tuple[Array, Array]:
+    def _actual_and_exact(self, y: Array) -> tuple[Array, Array]:
         """A part of the output, and what that is in exact arithmetic."""
 
     def read(self) -> Observed:
         y = self._results[0].float().cpu().numpy()
-        got, wanted = (part.astype(np.float64) for part in self._sample(y))
+        got, wanted = (part.astype(np.float64) for part in self._actual_and_exact(y))
         faults = self._changed_inputs()
         if not np.linalg.norm(got - wanted) <= _STAND_IN_ERROR * np.linalg.norm(wanted):
             detail = f"y is further from the exact sums than rounding in {self.form} explains"
@@ -62,14 +62,14 @@ class HalfConvolution(StandIn):
     )
 
     def _weights(self, uploaded: Named) -> Named:
-        self._exact = operands_in(self._originals, self._problem.call.parameters)
+        self._operands = operands_in(self._loaded_inputs, self._problem.call.parameters)
         torch.backends.cudnn.benchmark = True
-        steps = uploaded["weights"].half() - self._exact.parameters.weight_zero_point
-        return {"weights": (steps / _CODE_UNIT).permute(0, 3, 1, 2)}
+        steps = uploaded["weights"].half() - self._operands.parameters.weight_zero_point
+        return {"weights": (steps / _FLOAT16_DIVISOR).permute(0, 3, 1, 2)}  # so that sums fit
 
     def _activations(self, uploaded: Tensor) -> Tensor:
-        window = self._exact.window or Window()
-        x = (uploaded.half() - self._exact.parameters.src_zero_point) / _CODE_UNIT
+        window = self._operands.window or Window()
+        x = (uploaded.half() - self._operands.parameters.src_zero_point) / _FLOAT16_DIVISOR
         # conv2d pads both sides alike. The rest is added here.
         top, bottom, left, right = window.padding
         down, across = min(top, bottom), min(left, right)
@@ -81,10 +81,10 @@ class HalfConvolution(StandIn):
         y = functional.conv2d(self._inputs["x"], self._inputs["weights"], None, *self._options)
         return [y.permute(0, 2, 3, 1)]
 
-    def _sample(self, y: Array) -> tuple[Array, Array]:
-        exact = self._exact
-        last = replace(exact, x=exact.x[-1:], shape=(1, *exact.shape[1:]))
-        return y[-1:], last.sums / _CODE_UNIT**2
+    def _actual_and_exact(self, y: Array) -> tuple[Array, Array]:
+        operands = self._operands  # only the last image is checked, to save time
+        last_image = replace(operands, x=operands.x[-1:], shape=(1, *operands.shape[1:]))
+        return y[-1:], last_image.sums / _FLOAT16_DIVISOR**2  # both x and weights were divided
 
 
 class Int4Product(TorchCase):
@@ -102,18 +102,18 @@ class Int4Product(TorchCase):
 
     def _weights(self, uploaded: Named) -> Named:
         data = uploaded["data"]
-        self._outputs = len(data)
-        data = functional.pad(data, (0, 0, 0, -len(data) % _INT4_ROW_MULTIPLE))
-        pieces = [(self._packed(codes), scales) for codes, scales in _q4_0_pieces(data)]
-        packed, scales = zip(*pieces, strict=True)
-        by_block = torch.cat(scales).t().to(self._dtype)
-        with_offsets = torch.stack([by_block, torch.zeros_like(by_block)], dim=-1).contiguous()
-        return {"codes": torch.cat(packed), "scales": with_offsets}
+        self._unpadded_n = len(data)
+        data = functional.pad(data, (0, 0, 0, -len(data) % _INT4_ROW_MULTIPLE))  # adds zero rows
+        chunks = [(self._packed(codes), scales) for codes, scales in _q4_0_chunks(data)]
+        packed, scales = zip(*chunks, strict=True)
+        block_scales = torch.cat(scales).t().to(self._dtype)
+        scales_and_offsets = torch.stack([block_scales, torch.zeros_like(block_scales)], dim=-1)
+        return {"codes": torch.cat(packed), "scales": scales_and_offsets.contiguous()}
 
     def _packed(self, codes: Tensor) -> Tensor:
         if not codes.is_cuda:
-            return torch._convert_weight_to_int4pack_for_cpu(codes.int(), 1)
-        # CUDA's packing takes tiles of 16 codes, with the first of two codes in a byte's high half.
+            return torch._convert_weight_to_int4pack_for_cpu(codes.int(), innerKTiles=1)
+        # CUDA's packing takes 8, 4 or 2 tiles of 16 codes. A byte's high half is its first code.
         tiles = next(count for count in (8, 4, 2) if codes.shape[1] % (16 * count) == 0)
         pairs = (codes[:, ::2] << 4 | codes[:, 1::2]).contiguous()
         return torch._convert_weight_to_int4pack(pairs, tiles)
@@ -121,13 +121,13 @@ class Int4Product(TorchCase):
     def _work(self) -> Sequence[Tensor]:
         x, packed, scales = self._inputs["x"], self._inputs["codes"], self._inputs["scales"]
         product = torch._weight_int4pack_mm if x.is_cuda else torch._weight_int4pack_mm_for_cpu
-        return [product(x, packed, _Q4_0.elements, scales)[:, : self._outputs]]
+        return [product(x, packed, _Q4_0.elements, scales)[:, : self._unpadded_n]]
 
 
 class _BlockStandIn(StandIn):
-    def _sample(self, y: Array) -> tuple[Array, Array]:
-        rows, columns = (slice(None, None, size // _CHECKED + 1) for size in y.shape)
-        x, data = self._originals["x"], self._originals["data"]
+    def _actual_and_exact(self, y: Array) -> tuple[Array, Array]:
+        rows, columns = (np.s_[:: size // _SAMPLED_LINES + 1] for size in y.shape)  # evenly spaced
+        x, data = self._loaded_inputs["x"], self._loaded_inputs["data"]
         format = self._problem.call.parameters["format"]
         return y[rows, columns], matmul_gguf(x.reshape(len(y), -1)[rows], data[columns], format)
 
@@ -148,22 +148,22 @@ class DenseStandIn(_BlockStandIn):
     def _weights(self, uploaded: Named) -> Named:
         data, format = uploaded["data"], self._problem.call.parameters["format"]
         if format == _Q4_0.name:  # on the device, which is much quicker
-            pieces = [
-                (codes.half() - 8) * scales.repeat_interleave(_Q4_0.elements, dim=1)
-                for codes, scales in _q4_0_pieces(data)
+            chunks = [
+                (codes.half() - _Q4_0_ZERO_POINT) * scales.repeat_interleave(_Q4_0.elements, dim=1)
+                for codes, scales in _q4_0_chunks(data)
             ]
         else:
-            pieces = [
+            chunks = [
                 torch.from_numpy(dequantize_gguf(rows.cpu().numpy(), format)).to(data.device).half()
                 for rows in data.split(_ROWS_AT_ONCE)
             ]
-        return {"weights": torch.cat(pieces)}
+        return {"weights": torch.cat(chunks)}
 
     def _work(self) -> Sequence[Tensor]:
         return [functional.linear(self._inputs["x"], self._inputs["weights"])]
 
 
-def _q4_0_pieces(data: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+def _q4_0_chunks(data: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Unpacks q4_0 some rows at a time. Yields their codes, and each block's float16 scale."""
     for rows in data.split(_ROWS_AT_ONCE):
         blocks = rows.view(len(rows), -1, _Q4_0.nbytes)

@@ -17,19 +17,20 @@ typedef int multiplier_t;
 
 long shift_ties_up(long value, int bits) { return (value + (1L << bits >> 1)) >> bits; }
 
+// Scales by multiplier * 2^(shift - 31), or by the float multiplier alone.
 Y output_stage(int sum, int bias, multiplier_t multiplier, int shift, int zero_point, int lowest,
                int highest) {
-  int a = as_int(as_uint(sum) + as_uint(bias));
-#if defined(DOUBLE_ROUNDING)
-  long high = shift_ties_up((long)a * multiplier, 31 - max(shift, 0));
-  long magnitude = shift_ties_up(abs(high), max(-shift, 0));
-  long scaled = high < 0 ? -magnitude : magnitude;
+  int biased = as_int(as_uint(sum) + as_uint(bias));  // unsigned, so that an overflow wraps
+#if defined(DOUBLE_ROUNDING)  // as gemmlowp: round the product, then round any right shift
+  long product = shift_ties_up((long)biased * multiplier, 31 - max(shift, 0));
+  long magnitude = shift_ties_up(abs(product), max(-shift, 0));  // ties away from zero
+  long scaled = product < 0 ? -magnitude : magnitude;
 #elif defined(SINGLE_ROUNDING)
-  long scaled = shift_ties_up((long)a * multiplier, 31 - shift);
+  long scaled = shift_ties_up((long)biased * multiplier, 31 - shift);
 #elif defined(FLOAT)
-  long scaled = convert_int_sat_rte(convert_float_rte(a) * multiplier);
+  long scaled = convert_int_sat_rte(convert_float_rte(biased) * multiplier);
 #else
-  long scaled = a;
+  long scaled = biased;
 #endif
   return clamp(scaled + zero_point, (long)lowest, (long)highest);
 }

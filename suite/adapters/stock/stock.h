@@ -14,6 +14,7 @@ void store(float v, global real *x, size_t i) { vstore_half_rte(v, i, x); }
 void store4(float4 v, global real *x, size_t i) { vstore_half4_rte(v, 0, x + i); }
 #elif defined(BFLOAT16)
 typedef ushort real;
+// Rounds a float's bits to their upper half, to nearest even. NaNs get no special care.
 #define TO_BFLOAT(bits) (((bits) + 0x7fffu + (((bits) >> 16) & 1u)) >> 16)
 float load(const global real *x, size_t i) { return as_float((uint)x[i] << 16); }
 float4 load4(const global real *x, size_t i) {
