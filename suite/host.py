@@ -10,12 +10,11 @@ import psutil
 
 from suite.errors import FULL_DISK, InputError
 
-# More than a driver writes for one build.
-_TRIAL_BYTES = 4 << 20
+_TEST_WRITE_BYTES = 4 << 20  # more than a driver writes for one build
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def write_error(folder: Path | str, nbytes: int = _TRIAL_BYTES) -> OSError | None:
+def write_error(folder: Path | str, nbytes: int = _TEST_WRITE_BYTES) -> OSError | None:
     """Tries a write there or, if the folder does not exist yet, where it would be made."""
     folder = Path(folder).absolute()
     existing = next(filter(os.path.lexists, (folder, *folder.parents)))

@@ -12,8 +12,8 @@ from suite.errors import InputError
 
 MAX_SOURCE_BYTES = 16 << 20
 
-# Comments are matched too, so that an #include inside one stays a comment.
-_DIRECTIVE = re.compile(
+# Comments and strings are matched too, so that an #include inside one is left alone.
+_COMMENT_STRING_OR_INCLUDE = re.compile(
     r'/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"'
     r'|^[ \t]*#[ \t]*include[ \t]*["<](?P<header>[^">\n]+)[">](?:[ \t]*//[^\n]*)?'
     r"|^[ \t]*#[ \t]*pragma[ \t]+(?P<once>once)\b",
@@ -51,7 +51,7 @@ def read_source(path: Path, include_folders: Sequence[Path] = ()) -> str:
             line = text.count("\n", 0, match.start()) + 1
             return f"{expand(header, (*enclosing, file))}\n{_line_mark(line, file)}"
 
-        body = _line_mark(1, file) + _DIRECTIVE.sub(replace, text)
+        body = _line_mark(1, file) + _COMMENT_STRING_OR_INCLUDE.sub(replace, text)
         if not included_once:
             return body
         guard = f"CLQUANT_ONCE_{numbers.setdefault(file, len(numbers))}"
@@ -61,8 +61,8 @@ def read_source(path: Path, include_folders: Sequence[Path] = ()) -> str:
 
 
 def code_of(source: str) -> str:
-    """The source without its comments and quoted text."""
-    return _DIRECTIVE.sub(" ", source)
+    """The source without its comments, quoted text, `#include` and `#pragma once`."""
+    return _COMMENT_STRING_OR_INCLUDE.sub(" ", source)
 
 
 def _line_mark(line: int, file: Path) -> str:

@@ -20,7 +20,7 @@ from suite.devices.choice import conda_advice, no_device_advice
 from suite.devices.survey import Survey, survey, survey_agent
 from suite.digests import folder_digest
 from suite.plugin.options import Options, with_globs_flagged
-from suite.processes.starting import share_imports
+from suite.processes.starting import start_fork_server
 from suite.report.summary import table_of
 
 app = typer.Typer(
@@ -48,19 +48,19 @@ def devices(options: Options) -> None:
     for agent_command in options.agent:
         found = survey_agent(agent_command)
         say(f"{agent_command} ({found.devices[0].system})", style="bold")
-        _list(found)
+        _print_devices(found)
     if options.agent:
         return
-    share_imports()
+    start_fork_server()
     found = survey()
-    _list(found)
+    _print_devices(found)
     if not found.working:
         stop(no_device_advice(), FAILED)
     if found.needs_other_pocl:
         say(f"The embedded PoCL does not serve this machine. {conda_advice()}")
 
 
-def _list(found: Survey) -> None:
+def _print_devices(found: Survey) -> None:
     rows = []
     for index, device in enumerate(found.devices):
         info, state = device.info, "broken" if device.problem else "works"
@@ -68,7 +68,8 @@ def _list(found: Survey) -> None:
         exact_divide = "yes" if info.exact_divide else "no"
         rows.append((index, info.kind, info.title, memory, exact_divide, state))
     if rows:
-        console.print(table_of(["", "kind", "device", "memory", "exact divide", "state"], rows, 6))
+        headers = ["", "kind", "device", "memory", "exact divide", "state"]
+        console.print(table_of(headers, rows, left=len(headers)))  # all columns are left-aligned
     if found.troubles:
         say(f"Not usable:{found.troubles}")
 

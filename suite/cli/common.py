@@ -31,14 +31,14 @@ def taking_options(*names: str) -> Callable[[Command], Command]:
     fields = [field for field in dataclasses.fields(Options) if not names or field.name in names]
 
     def decorate(command: Command) -> Command:
-        def with_options(**given: Any) -> None:
-            values = {field.name: given.pop(field.name) for field in fields}
+        def with_options(**arguments: Any) -> None:
+            values = {field.name: arguments.pop(field.name) for field in fields}
             typed = {name: value for name, value in values.items() if value is not None}
-            command(Options(**typed), **given)
+            command(Options(**typed), **arguments)
 
         # typer reads a command's flags from its signature.
-        _, *own = inspect.signature(command).parameters.values()
-        parameters = [*own, *map(_parameter, fields)]
+        _, *own_parameters = inspect.signature(command).parameters.values()
+        parameters = [*own_parameters, *map(_parameter, fields)]
         with_options.__name__, with_options.__doc__ = command.__name__, command.__doc__
         with_options.__annotations__ = {flag.name: flag.annotation for flag in parameters}
         vars(with_options)["__signature__"] = inspect.Signature(parameters)
@@ -49,7 +49,7 @@ def taking_options(*names: str) -> Callable[[Command], Command]:
 
 def _parameter(field: "dataclasses.Field[Any]") -> inspect.Parameter:
     about = field.metadata
-    kind = list[str] if field.default == () else about["parse"]
+    kind = list[str] if field.default == () else about["parse"]  # () marks a repeatable flag
     flag = typer.Option(
         flag_of(field), help=about["help"], metavar=about["metavar"], show_default=False
     )

@@ -1,4 +1,4 @@
-"""--host: `clquant run` on other machines, through execnet. Nothing that they send is run."""
+"""--host: `clquant run` on other machines, through execnet. Their replies are only data."""
 
 import tempfile
 import threading
@@ -38,7 +38,7 @@ def run_on_hosts(specs: Sequence[str], arguments: list[str], out: Path) -> tuple
             statuses = set(pool.map(lambda host: host.run(arguments), hosts))
         finally:
             for host in hosts:
-                host.is_wanted = False
+                host.is_cancelled = True  # after Ctrl-C, this ends the threads that still wait
     say("")
     for host in hosts:
         say(f"{host.name} ({host.spec}): {host.fate}")
@@ -59,8 +59,8 @@ def _require_spec(text: str) -> None:
 
 
 def _reason(error: Exception, has_started: bool) -> str:
-    """Explains a failed connection. execnet raises several errors for one, and names no cause."""
-    if isinstance(error, AssertionError) and not has_started:
+    """Explains a failed connection from the type of execnet's error, which names no cause."""
+    if isinstance(error, AssertionError) and not has_started:  # execnet's handshake failed
         return "something printed text before its Python started: silence the login's banner"
     is_closed = isinstance(error, EOFError | BrokenPipeError) or "already closed" in str(error)
     if not is_closed:
@@ -74,30 +74,31 @@ class _Host:
     def __init__(self, name: str, spec: str, out: Path) -> None:
         self.name, self.spec, self._out = name, spec, out
         self.runs: list[Run] = []
-        self.fate, self.is_wanted = "", True
+        self.fate = ""  # how its run ended, in words for the closing summary
+        self.is_cancelled = False  # set by the main thread
         self._unfinished_line = b""
 
     def run(self, arguments: list[str]) -> int:
-        group, trouble = execnet.Group(), "unreachable"
+        group, has_started = execnet.Group(), False
         try:
             gateway = self._connect(group)
             # A gateway is made even where its Python did not start.
             gateway.remote_exec("pass").waitclose(_MOST_SILENT_SECONDS)
-            trouble = "lost"
+            has_started = True
             channel = gateway.remote_exec(remote)
             channel.send((arguments, _FILES))
             status = self._receive(channel)
-        except Exception as error:  # of many types, and none may cost another host its results
-            why = _reason(error, has_started=trouble == "lost")
+        except Exception as error:  # any error here must leave the other hosts running
+            trouble = "lost" if has_started else "unreachable"
             if isinstance(error, execnet.RemoteError | InputError):
                 trouble = "failed"
-            self.fate = f"{trouble}: {why}"
+            self.fate = f"{trouble}: {_reason(error, has_started)}"
             say(f"[{self.name}] {self.fate}")
             return FAILED
         finally:
             group.terminate(_CLOSING_SECONDS)
         self.fate = f"ended with status {status}" if status else "all is well"
-        # Any other status means that a signal ended the host's run.
+        # A status outside this range means that a signal ended the host's run.
         return status if 0 <= status < 128 else FAILED
 
     def _connect(self, group: execnet.Group) -> execnet.Gateway:
@@ -114,12 +115,12 @@ class _Host:
         for _ in range(_MOST_SILENT_SECONDS):
             if wait([outcome], timeout=1).done:
                 return outcome.result()
-            if not self.is_wanted:
+            if self.is_cancelled:
                 raise EOFError("interrupted")
         raise TimeoutError(f"it said nothing for {_MOST_SILENT_SECONDS} s")
 
     def _receive(self, channel: execnet.Channel) -> int:
-        while self.is_wanted:
+        while not self.is_cancelled:
             match channel.receive(_MOST_SILENT_SECONDS):
                 case ("output", bytes(data)):
                     self._show(data)

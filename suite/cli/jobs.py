@@ -25,13 +25,13 @@ class Job(NamedTuple):
     device: Device
     options: Options  # narrowed to this device
     stage: str
-    place: Path  # its --out
+    out: Path  # the value of --out that its pytest gets
 
     @property
     def folder(self) -> Path | None:
-        """Its run folder, once there is one."""
-        own = (self.place, self.place / folder_name(self.device.info))
-        return next((folder for folder in run_folders(self.place) if folder in own), None)
+        """Its run folder, once it exists: the device's subfolder, or `out` if that holds a run."""
+        possible = (self.out, self.out / folder_name(self.device.info))
+        return next((folder for folder in run_folders(self.out) if folder in possible), None)
 
 
 @dataclass
@@ -41,9 +41,9 @@ class _Target:
     device: Device
     options: Options  # narrowed to this device
     subfolder: str  # of --out; empty unless an earlier device has the same folder name
-    specs: list[Spec] = field(default_factory=list)
-    # The second stage runs only these, since one record of a failed start is enough.
-    startable: list[Spec] = field(default_factory=list)
+    first_stage_specs: list[Spec] = field(default_factory=list)
+    # Leaves out those that cannot start, since one record of a failed start is enough.
+    second_stage_specs: list[Spec] = field(default_factory=list)
 
 
 def jobs_of(settings: Settings, out: Path) -> Iterator[Job]:
@@ -54,9 +54,10 @@ def jobs_of(settings: Settings, out: Path) -> Iterator[Job]:
         _assign(spec, targets, settings)
     for target in targets:
         stages = settings.stages
-        if len(stages) > 1:
+        if len(stages) > 1:  # a stage named with --only runs even if it has no case
             stages = _stages_with_cases(settings, target.device)
-        for stage, specs in zip(stages, (target.specs, target.startable), strict=False):
+        specs_by_stage = target.first_stage_specs, target.second_stage_specs
+        for stage, specs in zip(stages, specs_by_stage, strict=False):
             if specs:
                 impl = [spec.text for spec in specs] if settings.options.impl else []
                 options = replace(target.options, impl=impl)
@@ -64,23 +65,23 @@ def jobs_of(settings: Settings, out: Path) -> Iterator[Job]:
 
 
 def _assign(spec: Spec, targets: list[_Target], settings: Settings) -> None:
-    """Adds it to each target that it serves. If it serves none, the first gets it, and fails."""
-    # With one device and one stage nothing could be left out, so the implementation is not tried.
-    has_choice = len(targets) > 1 or len(settings.stages) > 1
-    is_tried = has_choice and spec.is_users_own and not spec.has_kernels
-    refusals = [_refusal(spec, target) if is_tried else None for target in targets]
+    """Adds the implementation to the targets that it supports. If none, it fails on the first."""
+    has_several_jobs = len(targets) > 1 or len(settings.stages) > 1  # else none could be skipped
+    # A user's own program, unlike a manifest, must be started to learn if it supports a device.
+    must_start = has_several_jobs and spec.is_users_own and not spec.has_kernels
+    refusals = [_start_failure(spec, target) if must_start else None for target in targets]
     serves_none = all(refusal and refusal.verdict is Verdict.UNSUPPORTED for refusal in refusals)
     for target, refusal in zip(targets, refusals, strict=True):
         may_skip = not (serves_none and target is targets[0])
         if not refusal:
-            target.startable.append(spec)
+            target.second_stage_specs.append(spec)
         elif refusal.verdict is Verdict.UNSUPPORTED and may_skip and not _ran_before(spec, target):
             say(f"Skipped: {spec.label} on {target.device.info.title}: {refusal.detail}")
             continue
-        target.specs.append(spec)
+        target.first_stage_specs.append(spec)
 
 
-def _refusal(spec: Spec, target: _Target) -> StartFailure | None:
+def _start_failure(spec: Spec, target: _Target) -> StartFailure | None:
     with private_kernel_caches() if target.options.driver else contextlib.nullcontext():
         environment = environment_for(target.device.library)
         return offer_of(spec, environment, target.options.case_timeout).refusal
@@ -99,37 +100,40 @@ def _ran_before(spec: Spec, target: _Target) -> bool:
 
 
 def _stages_with_cases(settings: Settings, device: Device) -> Sequence[str]:
-    """An id that one stage lists runs in that stage alone. One that neither lists runs in both."""
+    """The stages that list a selected case. A --case id that neither lists runs in both."""
     selection = settings.selection
 
     def ids(stage: str, listed: list[Case]) -> set[str]:
-        added = extra_cases(settings.specs, selection, stage, device.info, settings.options.seed)
-        return {case.id for case in (*listed, *(added if selection.globs else ()))}
+        if selection.globs:  # --case may match only cases that were added for a manifest
+            seed = settings.options.seed
+            listed = [*listed, *extra_cases(settings.specs, selection, stage, device.info, seed)]
+        return {case.id for case in listed}
 
-    judged = ids(VALIDATION, selection.listed_for_validation())
-    timed = ids(BENCHMARK, selection.listed_for_benchmark(device.info))
-    if any(case.id not in judged | timed for case in selection.named_cases):
+    validated_ids = ids(VALIDATION, selection.listed_for_validation())
+    timed_ids = ids(BENCHMARK, selection.listed_for_benchmark(device.info))
+    if any(case.id not in validated_ids | timed_ids for case in selection.named_cases):
         return STAGES
-    if not timed:
+    if not timed_ids:
         return [VALIDATION]
-    return [BENCHMARK] if selection.globs and not judged else STAGES
+    return [BENCHMARK] if selection.globs and not validated_ids else STAGES  # globs are --case
 
 
 def _targets(options: Options) -> Iterator[_Target]:
     per_driver = [replace(options, driver=[name]) for name in dict.fromkeys(options.driver)]
     per_driver += [replace(options, agent=[name]) for name in dict.fromkeys(options.agent)]
     surveys = [
-        (narrowed, survey_named(narrowed.driver, narrowed.agent))
-        for narrowed in per_driver or [options]
+        (driver_options, survey_named(driver_options.driver, driver_options.agent))
+        for driver_options in per_driver or [options]
     ]
     folder_names: list[str] = []
-    for chosen_by, found in surveys:
-        named = [found.choose(wanted) for wanted in options.device]
-        for device in dict.fromkeys(named or found.working or [found.choose(None)]):
+    for driver_options, survey in surveys:
+        named_devices = [survey.choose(wanted) for wanted in options.device]
+        # If no device works, `choose` raises an error with advice.
+        for device in dict.fromkeys(named_devices or survey.working or [survey.choose(None)]):
             folder_names.append(folder_name(device.info))
             repeat = folder_names.count(folder_names[-1])
-            own = replace(chosen_by, device=[device.name])
-            yield _Target(device, own, f"{REPEAT_PREFIX}{repeat}" if repeat > 1 else "")
+            subfolder = f"{REPEAT_PREFIX}{repeat}" if repeat > 1 else ""
+            yield _Target(device, replace(driver_options, device=[device.name]), subfolder)
 
 
 def require_unused_folders(jobs: list[Job], resume: bool) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 
 def serve(channel: Any) -> None:
     """Sends ("output", bytes) each second, ("run", files) for each run, then ("status", number)."""
-    arguments, names = channel.receive()
-    sys.path[:] = filter(None, sys.path)  # the working folder may hold another package `suite`
+    arguments, file_names = channel.receive()  # the files to send back from each run folder
+    sys.path[:] = filter(None, sys.path)  # drops "", as the working folder may shadow `suite`
     try:
         from suite.processes import lifetime, starting
     except ImportError:
@@ -18,7 +18,8 @@ def serve(channel: Any) -> None:
     with tempfile.TemporaryDirectory(prefix="clquant-") as folder, lifetime.owning_children():
         out, log = Path(folder, "out"), Path(folder, "log")
         words = ["run", f"--out={out}", *arguments]
-        code = f"import os; os.dup2(2, 1); from suite.cli import main; main({words!r})"
+        stdout_to_stderr = "import os; os.dup2(2, 1)"
+        code = f"{stdout_to_stderr}; from suite.cli import main; main({words!r})"
         with log.open("wb") as sink, log.open("rb") as source:
             child = starting.start_python("clquant", code, os.environ, stderr=sink.fileno())
             status = None
@@ -29,8 +30,8 @@ def serve(channel: Any) -> None:
                     channel.send(("output", source.read()))
             finally:
                 starting.end(child)
-        for setup in sorted(out.rglob(names[0])):
-            files = [setup.with_name(name) for name in names]
+        for setup in sorted(out.rglob(file_names[0])):  # run.json, which marks a run folder
+            files = [setup.with_name(name) for name in file_names]
             channel.send(("run", {file.name: file.read_bytes() for file in files if file.exists()}))
     channel.send(("status", status))
 

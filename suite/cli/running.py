@@ -28,7 +28,7 @@ from suite.plugin import DRIVER_DOES_NOT_LOAD
 from suite.plugin.options import Options
 from suite.plugin.settings import Settings, settings_of
 from suite.processes import lifetime
-from suite.processes.starting import share_imports, start_python, status_within
+from suite.processes.starting import start_fork_server, start_python, status_within
 from suite.runs.claiming import out_folder, require_writable
 from suite.runs.folder import UNREACHED_FILE, Run, folder_name, read_run
 from suite.runs.record import BENCHMARK, STAGES
@@ -50,8 +50,8 @@ def run(
     pytest_options = pytest_options or []
     if only not in (None, *STAGES):
         raise InputError(f"--only {only}: the stages are {' and '.join(STAGES)}")
-    share_imports()
-    with lifetime.interrupted_once(), lifetime.owning_children():
+    start_fork_server()
+    with lifetime.ignoring_repeated_interrupts(), lifetime.owning_children():
         settings = settings_of(options, [only] if only else STAGES)
         with out_folder(settings.out) as out:
             if host:
@@ -86,14 +86,15 @@ def _run_jobs(
     with _merging_junit(junit_file) as junit_folder:
         for number, job in enumerate(jobs):
             say(f"\n{job.device.info.title}", style="bold")
-            unreached = [later for later in jobs[number:] if later.device is not jobs[0].device]
-            _note_unreached(unreached, out)
+            # The first device is never listed: its own run folder shows whether it finished.
+            pending = [later for later in jobs[number:] if later.device is not jobs[0].device]
+            _list_unreached_devices(pending, out)
             resume = job.options.resume and job.folder is not None
-            arguments = replace(job.options, out=str(job.place), resume=resume).words()
+            arguments = replace(job.options, out=str(job.out), resume=resume).words()
             stages = [other.stage for other in jobs if other.device is job.device]
-            arguments += [f"--clquant-stage={stage}" for stage in stages]
+            arguments += [f"--clquant-stage={stage}" for stage in stages]  # for run.json
             arguments.append(f"--clquant-device={msgspec.json.encode(job.device).decode()}")
-            arguments += [*_workers(job, selection), *pytest_options]
+            arguments += [*_xdist_options(job, selection), *pytest_options]
             if junit_file:
                 arguments.append(f"--junitxml={junit_folder / f'{number:04}.xml'}")
                 arguments += ["-o", f"junit_suite_name={folder_name(job.device.info)}.{job.stage}"]
@@ -106,41 +107,40 @@ def _run_jobs(
                     arguments.append(f"--benchmark-json={numbered}")
             status = _run_stage(job.stage, arguments)
             # If the very first job is refused, nothing has run, so no file is left behind.
-            if status in (WRONG_CALL, DRIVER_DOES_NOT_LOAD) and not number:
-                _note_unreached([], out)
+            if status in (WRONG_CALL, DRIVER_DOES_NOT_LOAD) and number == 0:
+                _list_unreached_devices([], out)  # an empty list removes the file
             if status not in (0, FAILED):
                 raise typer.Exit(status)
             worst = max(worst, status)
-    _note_unreached([], out)
+    _list_unreached_devices([], out)
     folders = dict.fromkeys(job.folder for job in jobs)
     return worst, [read_run(folder) for folder in folders if folder]
 
 
-def _note_unreached(jobs: list[Job], out: Path) -> None:
+def _list_unreached_devices(jobs: list[Job], out: Path) -> None:
     """Lists the devices still to run, so that `compare` and the page know if the command stops."""
-    file = out / UNREACHED_FILE
     if titles := dict.fromkeys(job.device.info.title for job in jobs):
         require_writable(out)
         out.mkdir(parents=True, exist_ok=True)
-        file.write_text("".join(f"{title}\n" for title in titles), encoding="utf-8")
-    elif os.path.isfile(file):  # noqa: PTH113  (never raises)
-        file.unlink()
+        (out / UNREACHED_FILE).write_text("\n".join(titles) + "\n", encoding="utf-8")
+    elif os.path.isfile(out / UNREACHED_FILE):  # noqa: PTH113  (Path.is_file may raise)
+        (out / UNREACHED_FILE).unlink()
 
 
-def _workers(job: Job, selection: Selection) -> list[str]:
-    """xdist's options. Only a CPU's validation gets several workers, as it is mostly compiling.
+def _xdist_options(job: Job, selection: Selection) -> list[str]:
+    """xdist's options. Several workers validate a small tier on a CPU, which is mostly compiling.
 
     On a GPU, one case that hangs could make the other workers' cases fail too.
     """
-    is_narrowed = selection.globs or selection.is_users_own
-    is_own_cpu = job.device.info.kind == "cpu" and not job.device.agent
-    if job.stage == BENCHMARK or not is_own_cpu or is_narrowed:
+    is_whole_tier = not (selection.globs or selection.is_users_own)
+    is_small_tier = is_whole_tier and selection.tier in (SMOKE, QUICK)
+    is_local_cpu = job.device.info.kind == "cpu" and not job.device.agent
+    if job.stage == BENCHMARK or not is_local_cpu or not is_small_tier:
         return []
-    room = psutil.virtual_memory().available // _BYTES_FOR_A_WORKER
-    count = min(job.device.info.compute_units, room, _MOST_WORKERS)
-    # Each worker starts on its own stretch of the cases, so few programs are built by two.
-    is_parallel = count > 1 and selection.tier in (SMOKE, QUICK)
-    return [f"-n{count}", "--dist=worksteal"] if is_parallel else []
+    fitting_in_memory = psutil.virtual_memory().available // _BYTES_FOR_A_WORKER
+    count = min(job.device.info.compute_units, fitting_in_memory, _MOST_WORKERS)
+    # `worksteal` gives each worker consecutive cases, so few programs are built twice.
+    return [f"-n{count}", "--dist=worksteal"] if count > 1 else []
 
 
 def _path_of(pytest_options: list[str], *flags: str) -> Path | None:
@@ -173,13 +173,13 @@ def _run_stage(stage: str, arguments: list[str]) -> int:
     # pytest-benchmark makes its storage folder even when nothing is saved.
     if not any(word.startswith("--benchmark") for word in arguments):
         command.append(f"--benchmark-storage={tempfile.gettempdir()}")
-    command += [*arguments, "-n1"] if stage == BENCHMARK else arguments
+    command += [*arguments, "-n1"] if stage == BENCHMARK else arguments  # one timing at a time
     code = f"import pytest; raise SystemExit(pytest.main({command!r}))"
-    child = start_python("clquant-pytest", code, os.environ, as_copy=True)
+    child = start_python("clquant-pytest", code, os.environ, fork_caller=True)
     try:
         status = child.wait()
     except KeyboardInterrupt:
-        # pytest then saves its results. On Windows only the console's own Ctrl-C does that.
+        # SIGTERM makes pytest save its results. On Windows the console's Ctrl-C has done that.
         if os.name == "posix":
             child.terminate()
         status_within(child, _SAVING_SECONDS)

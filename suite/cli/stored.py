@@ -21,8 +21,7 @@ from suite.runs.claiming import out_folder, require_writable
 from suite.runs.evidence import why_unfinished
 from suite.runs.folder import SETUP_FILE, Run, read_runs
 
-# Names the files of a report, which the next one in that folder may replace.
-_CONTENTS_FILE = ".report-files"
+_CONTENTS_FILE = ".report-files"  # names a report's files, which the next report there may replace
 _THRESHOLD_HELP = "The least change of speed that matters."
 _OUT_HELP = "Default: a new reports/<time>."
 
@@ -38,9 +37,9 @@ def report(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help=_OUT_HELP)] = None,
 ) -> None:
     """Write one page on these runs, with CSV files and plots beside it."""
-    found = {run.folder.resolve(): run for word in runs for run in _named_runs(word)}
+    by_folder = {run.folder.resolve(): run for word in runs for run in _named_runs(word)}
     with out_folder(out) as folder:
-        say(f"Report: {_publish_report(list(found.values()), folder)}")
+        say(f"Report: {_publish_report(list(by_folder.values()), folder)}")
 
 
 def compare(
@@ -62,19 +61,19 @@ def compare(
     if not pairs:
         names = "".join(f"\n  {run.folder}" for run in left_over)
         raise InputError(f"cannot tell which runs belong together; name two of:{names}")
-    found = [compare_runs(*pair, exact=exact, threshold=threshold / 100) for pair in pairs]
+    results = [compare_runs(*pair, exact=exact, threshold=threshold / 100) for pair in pairs]
     unpaired = [without_counterpart(run, is_new=run in new_runs, exact=exact) for run in left_over]
     if form is Format.TERMINAL:
-        for part in comparison.for_terminal(found, unpaired):
+        for part in comparison.for_terminal(results, unpaired):
             console.print(part, soft_wrap=not isinstance(part, Table))
     else:
         render = comparison.as_csv if form is Format.CSV else comparison.as_markdown
-        sys.stdout.buffer.write(render(found, unpaired).encode(errors="replace"))
+        sys.stdout.buffer.write(render(results, unpaired).encode(errors="replace"))
     if any(map(why_unfinished, (*old_runs, *new_runs))):
         stop("an unfinished run is no pass: finish it with `clquant run --resume`", FAILED)
-    if any(pair.regressions for pair in found) or any(lone.failures for lone in unpaired):
+    if any(pair.regressions for pair in results) or any(lone.failures for lone in unpaired):
         raise typer.Exit(FAILED)
-    if not any(pair.shared for pair in found):
+    if not any(pair.shared for pair in results):
         stop("the runs share no case: none has the same label and inputs in both", WRONG_CALL)
 
 
@@ -87,8 +86,7 @@ def close_run(runs: Sequence[Run], out: Path, *, passed: bool) -> None:
         try:
             pages = [_publish_report(runs, out)]
         except (InputError, OSError) as error:
-            # The runs are saved, and their status matters more.
-            say(f"No joint report: {error}")
+            say(f"No joint report: {error}")  # the runs are saved, and their status matters more
     for part in closing_summary(runs, pages, passed=passed) if runs else ():
         console.print()
         console.print(part, soft_wrap=not isinstance(part, Table))
@@ -112,20 +110,21 @@ def _publish_report(runs: Sequence[Run], out: Path) -> Path:
     from suite.report.page import write_report
 
     require_writable(out)
-    if (out / SETUP_FILE).exists():
-        return write_report(runs, out)  # it refuses to report on other runs there
-    contents = out / _CONTENTS_FILE
-    listed = contents.read_text(errors="replace").splitlines() if contents.is_file() else []
-    present = {path.name: path for path in out.glob("*")}
+    if (out / SETUP_FILE).exists():  # `out` is a run folder
+        return write_report(runs, out)  # raises unless the report is on that folder's run
+    file_list = out / _CONTENTS_FILE
+    old_names = file_list.read_text(errors="replace").splitlines() if file_list.is_file() else []
+    existing_files = {path.name: path for path in out.glob("*")}
     with tempfile.TemporaryDirectory() as draft:
         page = write_report(runs, Path(draft))
-        names = sorted(path.name for path in Path(draft).iterdir())
-        if foreign := [out / name for name in names if name in present and name not in listed]:
-            raise InputError(f"{foreign[0]} is not from an earlier report: choose another --out")
-        for name in {*listed, _CONTENTS_FILE} & present.keys():
-            present[name].unlink()
+        new_names = sorted(path.name for path in Path(draft).iterdir())
+        for name in new_names:
+            if (path := existing_files.get(name)) and name not in old_names:
+                raise InputError(f"{path} is not from an earlier report: choose another --out")
+        for name in {*old_names, _CONTENTS_FILE} & existing_files.keys():
+            existing_files[name].unlink()
         out.mkdir(parents=True, exist_ok=True)
-        contents.write_text("".join(f"{name}\n" for name in names))
-        for name in names:
+        file_list.write_text("".join(f"{name}\n" for name in new_names))
+        for name in new_names:
             shutil.copyfile(Path(draft, name), out / name)
     return out / page.name

@@ -1,4 +1,4 @@
-"""`clquant tune`."""
+"""`clquant tune`. A task is one class of similar cases, and a contest is the search for it."""
 
 import contextlib
 import time
@@ -18,7 +18,7 @@ from suite.plugin.options import Options
 from suite.plugin.replay import variables_for_replay
 from suite.plugin.settings import Settings, settings_of
 from suite.processes import lifetime
-from suite.processes.starting import share_imports
+from suite.processes.starting import start_fork_server
 from suite.report.text import counted
 from suite.runs.claiming import sole_tuner
 
@@ -42,11 +42,12 @@ def tune(
     With --tuning, the search goes on from that file.
     """
     started, out = time.monotonic(), out.expanduser()
-    share_imports()
+    start_fork_server()
     with (
-        lifetime.interrupted_once(),
+        lifetime.ignoring_repeated_interrupts(),
         # The lock comes before any read of the file, since a tuner rewrites all of it.
         sole_tuner(out),
+        # Two builds of a driver may share a version, and would then share cached kernels.
         private_kernel_caches() if options.driver else contextlib.nullcontext(),
         lifetime.owning_children(),
     ):
@@ -68,8 +69,8 @@ def _check(settings: Settings, out: Path, minutes: float) -> None:
         raise InputError(f"--impl {spec.text} has no [tune] table, with the values to try")
     if out.is_dir():
         raise InputError(f"--out {out} is a folder: name a file")
-    continued = [Path(name).expanduser().resolve() for name in options.tuning]
-    if out.exists() and out.resolve() not in continued:
+    input_tunings = [Path(name).expanduser().resolve() for name in options.tuning]
+    if out.exists() and out.resolve() not in input_tunings:
         raise InputError(f"{out} exists: choose another --out, or go on from it with --tuning")
     for note in settings.selection.check():
         say(note)
@@ -77,7 +78,7 @@ def _check(settings: Settings, out: Path, minutes: float) -> None:
 
 def _tune(settings: Settings, out: Path, started: float, seconds: float) -> int:
     device = settings.find_device()
-    variables = variables_for_replay(settings, device)
+    variables = variables_for_replay(settings, device)  # for the commands that show a fault again
     device.limit_to_driver()
     # These import pyopencl, which the other commands do without.
     from suite.adapters.tunings import blank_for, with_tunings
@@ -87,8 +88,9 @@ def _tune(settings: Settings, out: Path, started: float, seconds: float) -> int:
     (spec,) = with_tunings(settings.specs, settings.options.tuning, device.info)
     for note in spec.tuning_notes:
         say(note)
-    blank, options = blank_for(spec, device.info), replace(settings.options, device=[device.name])
-    assert blank is not None
+    options = replace(settings.options, device=[device.name])
+    empty_tuning = blank_for(spec, device.info)
+    assert empty_tuning is not None
     columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     # Drawn between timings and never by a thread, which would disturb them.
     is_hidden = not console.is_terminal
@@ -103,7 +105,7 @@ def _tune(settings: Settings, out: Path, started: float, seconds: float) -> int:
         if not (tasks := worker.tasks()):
             raise InputError("no case matches these options")
         say(f"{device.info.title}: {len(tasks)} to search, by layer and class", style="bold")
-        session = Session(options, variables, spec, blank, out)
+        session = Session(options, variables, spec, empty_tuning, out)
         try:
             with bar:
                 session.run(worker, tasks, started + seconds, on_step, _say_result)
@@ -133,5 +135,5 @@ def _say_summary(session: "Session", out: Path) -> None:
         say(f"{fault.verdict} {fault.case}: {fault.detail}\n  {fault.replay}")
     entries = session.tuning.entries
     say(f"\nSearched: {len(session.searched)}. Improved by --tuning {out}: {len(entries)}.")
-    if session.left:
-        say(f"Not reached: {len(session.left)}. The same command with --tuning {out} goes on.")
+    if count_left := len(session.unsearched):
+        say(f"Not reached: {count_left}. The same command with --tuning {out} goes on.")

@@ -1,4 +1,8 @@
-"""Where this machine's OpenCL drivers are."""
+"""Where this machine's OpenCL drivers are.
+
+Besides the system's, three may come with this Python environment: the *embedded* PoCL of the pip
+package pocl-binary-distribution, conda-forge's newer PoCL, and Intel's CPU runtime (a pip extra).
+"""
 
 import contextlib
 import importlib.metadata
@@ -12,14 +16,11 @@ from pathlib import Path
 
 # A folder of .icd files. ocl-icd, unlike Khronos' loader, also takes one .icd file or one library.
 VENDORS_VARIABLE = "OCL_ICD_VENDORS"
-# Further libraries. Older versions of ocl-icd do not read it.
-FILENAMES_VARIABLE = "OCL_ICD_FILENAMES"
-# ocl-icd's replacement for the system's folder.
-VENDOR_PATH_VARIABLE = "OPENCL_VENDOR_PATH"
+FILENAMES_VARIABLE = "OCL_ICD_FILENAMES"  # further libraries; an old ocl-icd does not read it
+VENDOR_PATH_VARIABLE = "OPENCL_VENDOR_PATH"  # ocl-icd's replacement for the system's folder
 LOADER_VARIABLES = (VENDORS_VARIABLE, FILENAMES_VARIABLE, VENDOR_PATH_VARIABLE)
 SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
-# Stands for whatever the operating system loads, where drivers cannot be loaded one by one.
-SYSTEM_LOADER = ""
+SYSTEM_LOADER = ""  # stands for all that the system loads, where drivers cannot be loaded singly
 # Where suite.devices.conda installs PoCL. It makes the mark last, once all is in place.
 CONDA_FOLDER = Path(sys.prefix, "clquant-pocl")
 CONDA_LINKER_FOLDER, CONDA_MARK = CONDA_FOLDER / "linker", CONDA_FOLDER / "installed"
@@ -42,25 +43,25 @@ def installed_drivers() -> list[str]:
     """Each driver's library, as the loader would be told it."""
     if sys.platform != "linux":
         return [SYSTEM_LOADER]
-    chosen = os.environ.get(VENDORS_VARIABLE)
-    vendor_path = os.environ.get(VENDOR_PATH_VARIABLE)
-    if chosen and not Path(chosen).is_dir():
-        return [_library_of(chosen, Path(vendor_path or SYSTEM_VENDORS))]
-    named = chosen or vendor_path
-    folders = [Path(named)] if named else [SYSTEM_VENDORS, Path(sys.prefix, "etc/OpenCL/vendors")]
+    vendors, vendor_path = os.environ.get(VENDORS_VARIABLE), os.environ.get(VENDOR_PATH_VARIABLE)
+    if vendors and not Path(vendors).is_dir():  # the user has named a single driver
+        return [_library_of(vendors, Path(vendor_path or SYSTEM_VENDORS))]
+    folders = [SYSTEM_VENDORS, Path(sys.prefix, "etc/OpenCL/vendors")]
+    if users_folder := vendors or vendor_path:
+        folders = [Path(users_folder)]
     libraries = [name for folder in folders for name in _named_in(folder)]
     libraries += os.environ.get(FILENAMES_VARIABLE, "").split(os.pathsep)
-    if intel_extra():
+    if intel_runtime_library():  # its .icd file holds a wrong path; the right one is added below
         libraries = [name for name in libraries if not _is_dead_intel_path(name)]
     libraries += _unregistered_drivers()
-    if not conda_pocl():
+    if not conda_pocl():  # which is installed to replace the embedded PoCL
         libraries += embedded_pocl()
     return list(dict.fromkeys(filter(None, libraries)))
 
 
 def _unregistered_drivers() -> list[str]:
     """The drivers in this Python environment that the loader would not find by itself."""
-    return [library for library in (conda_pocl(), intel_extra()) if library]
+    return [library for library in (conda_pocl(), intel_runtime_library()) if library]
 
 
 def bundled_drivers() -> list[str]:
@@ -87,13 +88,13 @@ def embedded_pocl_is_faulty(cpuinfo: Path = Path("/proc/cpuinfo")) -> bool:
     return b"AuthenticAMD" in cpu and b"avx512f" in cpu
 
 
-def offer_linker() -> None:
+def add_linker_to_path() -> None:
     """Puts the `ld` that came with conda-forge's PoCL last on this process's PATH."""
     if CONDA_LINKER_FOLDER.is_dir() and not shutil.which("ld"):
         os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), str(CONDA_LINKER_FOLDER)])
 
 
-def intel_extra() -> str | None:
+def intel_runtime_library() -> str | None:
     """The library of Intel's CPU runtime, if this package's `intel` extra is installed."""
     try:
         files = importlib.metadata.files("intel-opencl-rt") or []
@@ -126,10 +127,10 @@ def private_kernel_caches() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def own_drivers_registered() -> Iterator[None]:
-    """The loader reads one folder, once. This shows it the drivers that have no file there."""
-    chosen = os.environ.get(VENDORS_VARIABLE)
-    if (chosen and not Path(chosen).is_dir()) or not _unregistered_drivers():
+def bundled_drivers_registered() -> Iterator[None]:
+    """Points the loader at a temporary folder that lists this Python environment's drivers too."""
+    vendors = os.environ.get(VENDORS_VARIABLE)  # if it is no folder, the user has named one driver
+    if (vendors and not Path(vendors).is_dir()) or not _unregistered_drivers():
         yield
         return
     with tempfile.TemporaryDirectory() as folder:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from suite.devices.platforms import describe, find_device, trial_problem, visible_devices
+from suite.devices.platforms import describe, find_device, self_test_failure, visible_devices
 from suite.devices.survey import Device, Survey
 from suite.digests import file_digest
 from suite.libraries import loaded_libraries, with_dependencies
@@ -19,14 +19,14 @@ def default_device() -> DeviceInfo:
 
 
 def all_devices(library: str) -> Survey:
-    earlier = loaded_libraries()
+    loaded_before = loaded_libraries()
     if not (found := visible_devices()):
         return Survey([], {library: _why_no_device(library)})
-    # Before any build: what a build loads depends on the driver's cache.
-    loaded = sorted(with_dependencies(loaded_libraries() - earlier))
+    # Libraries are listed before the self-test, whose build loads more only if its cache misses.
+    loaded = sorted(with_dependencies(loaded_libraries() - loaded_before))
     digest, paths = _library_digest(library, loaded), tuple(map(os.fsencode, loaded))
     devices = [
-        Device(describe(device), trial_problem(device), library, digest, loaded=paths)
+        Device(describe(device), self_test_failure(device), library, digest, loaded=paths)
         for device in found
     ]
     return Survey(devices, {})
@@ -35,7 +35,7 @@ def all_devices(library: str) -> Survey:
 def _library_digest(library: str, loaded: list[Path]) -> str:
     """The digest of the file that the loader found for this name; empty if that is unknown."""
     name = Path(library).resolve().name
-    if ".so" not in name:
+    if ".so" not in name:  # as for the system's loader, which names no library
         return ""
     return next((file_digest(path) for path in loaded if path.name.startswith(name)), "")
 

@@ -13,12 +13,12 @@ import pyopencl as cl
 
 from suite.agent.device_info import PLATFORM_QUERIES, Number, Text, device_info
 from suite.devices.choice import in_listing_order, matching_index, no_device_advice
-from suite.devices.drivers import offer_linker, own_drivers_registered
+from suite.devices.drivers import add_linker_to_path, bundled_drivers_registered
 from suite.errors import DriverError, InputError
 from suite.runs.device import DeviceInfo
 
-_TRIAL_SOURCE = "kernel void trial(global int *out) { out[0] = 42; }"
-_loaded_by: int | None = None  # the process that first used OpenCL
+_SELF_TEST_SOURCE = "kernel void trial(global int *out) { out[0] = 42; }"
+_opencl_pid: int | None = None  # the process that first used OpenCL
 
 
 def describe(device: cl.Device) -> DeviceInfo:
@@ -40,7 +40,7 @@ def describe(device: cl.Device) -> DeviceInfo:
 
 def require_unforked() -> None:
     """A driver's threads do not survive a fork, so its next call would wait for ever."""
-    if _loaded_by not in (None, os.getpid()):
+    if _opencl_pid not in (None, os.getpid()):
         raise DriverError(
             "OpenCL cannot be used in a forked child of a process that has used it. Start the "
             'child afresh, with multiprocessing.get_context("spawn"), or fork before the first call'
@@ -48,16 +48,17 @@ def require_unforked() -> None:
 
 
 def note_use() -> None:
-    global _loaded_by
+    """Records that this process uses OpenCL, so that a fork of it can be refused."""
+    global _opencl_pid
     require_unforked()
-    _loaded_by = os.getpid()
+    _opencl_pid = os.getpid()
 
 
 @functools.cache
 def visible_devices() -> list[cl.Device]:
     found: list[cl.Device] = []
-    offer_linker()
-    with contextlib.suppress(cl.Error), own_drivers_registered():
+    add_linker_to_path()
+    with contextlib.suppress(cl.Error), bundled_drivers_registered():
         for platform in cl.get_platforms():
             with contextlib.suppress(cl.Error):
                 found += platform.get_devices()
@@ -74,7 +75,7 @@ def find_device(wanted: str | int | None) -> cl.Device:
         except (cl.Error, RuntimeError) as error:
             raise InputError(f"PYOPENCL_CTX names no device: {error}") from None
     for device in devices:
-        if not trial_problem(device):
+        if not self_test_failure(device):
             return device
     raise InputError(no_device_advice())
 
@@ -94,16 +95,17 @@ def built(program: cl.Program, device: cl.Device, options: Sequence[str] = ()) -
     return program
 
 
-def trial_problem(device: cl.Device) -> str:
+def self_test_failure(device: cl.Device) -> str:
     """Why the device cannot build and run a kernel; empty if it can."""
     result = np.zeros(1, np.int32)
     try:
         context = cl.Context([device])
         queue = cl.CommandQueue(context)
         buffer = cl.Buffer(context, cl.mem_flags.WRITE_ONLY, result.nbytes)
-        built(cl.Program(context, _TRIAL_SOURCE), device).trial(queue, (1,), None, buffer)
+        write_42 = built(cl.Program(context, _SELF_TEST_SOURCE), device).trial
+        write_42(queue, (1,), None, buffer)
         cl.enqueue_copy(queue, result, buffer)
     except cl.Error as error:
-        # A build's log follows pyopencl's account of the call and the device.
+        # pyopencl puts the build log after a line that ends in "<pyopencl.Device ...>:".
         return " ".join(str(error).rpartition(">:\n")[2].split())[:300]
     return "" if result[0] == 42 else "a trivial kernel gave a wrong result"

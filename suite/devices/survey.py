@@ -1,6 +1,7 @@
 """Lists every driver's devices, each driver in a process of its own.
 
-A driver that crashes or hangs while it is asked then costs only its own devices.
+A driver that crashes or hangs while it is asked then costs only its own devices. A device *works*
+if it builds and runs a trivial kernel. The *embedded* PoCL is the one that pip installs.
 """
 
 import contextlib
@@ -44,8 +45,9 @@ class Device(msgspec.Struct, frozen=True):
     def limit_to_driver(self) -> None:
         """From now on this process, and its children, load this device's driver and no other."""
         os.environ.update(drivers.loader_variables(self.library))
-        for name in drivers.OPTION_VARIABLES if self.agent else ():
-            os.environ.pop(name, None)  # the judge would reckon with options that no build gets
+        if self.agent:  # this machine's build options do not reach it, so must not affect verdicts
+            for name in drivers.OPTION_VARIABLES:
+                os.environ.pop(name, None)
 
 
 @dataclass(frozen=True)
@@ -59,10 +61,10 @@ class Survey:
 
     @property
     def needs_other_pocl(self) -> bool:
-        """Whether this is a Linux machine that the embedded PoCL does not serve."""
+        """Whether to advise conda-forge's PoCL: the embedded one is absent, broken or faulty."""
         embedded = drivers.embedded_pocl()
-        serves = any(device.library in embedded for device in self.working)
-        is_needed = not serves or drivers.embedded_pocl_is_faulty()
+        embedded_works = any(device.library in embedded for device in self.working)
+        is_needed = not embedded_works or drivers.embedded_pocl_is_faulty()
         return sys.platform == "linux" and is_needed and not drivers.conda_pocl()
 
     @property
@@ -76,7 +78,7 @@ class Survey:
             raise InputError(no_device_advice() + self.troubles)
         if wanted is not None:
             device = self.devices[matching_index(wanted, [device.info for device in self.devices])]
-        elif os.environ.get("PYOPENCL_CTX") and not self.devices[0].agent:
+        elif os.environ.get("PYOPENCL_CTX") and not self.devices[0].agent:  # for local devices only
             device = self._from_environment()
         else:
             device = self.working[0]
@@ -87,11 +89,12 @@ class Survey:
     def _from_environment(self) -> Device:
         # PYOPENCL_CTX counts platforms in the loader's order, which only pyopencl can tell.
         libraries = {device.library for device in self.devices}
-        only = drivers.environment_for(*libraries) if len(libraries) == 1 else os.environ
+        is_one_driver = len(libraries) == 1  # as with --driver, which the loader may not know
+        environment = drivers.environment_for(*libraries) if is_one_driver else os.environ
         with contextlib.suppress(TimeoutError, *_CHILD_ERRORS):
-            named = _inspect("default_device", only)
+            pyopencls_choice = _inspect("default_device", environment)
             for device in self.devices:
-                if device.info.identity == named.identity:
+                if device.info.identity == pyopencls_choice.identity:
                     return device
         value = os.environ["PYOPENCL_CTX"]
         raise InputError(f"PYOPENCL_CTX is {value!r}, which names no device: see `clquant devices`")
@@ -100,13 +103,13 @@ class Survey:
 def survey(libraries: Sequence[str] | None = None) -> Survey:
     libraries = drivers.installed_drivers() if libraries is None else libraries
     with ThreadPoolExecutor() as pool:
-        answers = list(pool.map(_ask, libraries))
+        answers = list(pool.map(_survey_in_child, libraries))
     devices = [device for answer in answers for device in answer.devices]
     problems = {name: why for answer in answers for name, why in answer.problems.items()}
     embedded = drivers.embedded_pocl()
-    has_other = any(not device.problem and device.library not in embedded for device in devices)
+    other_works = any(not device.problem and device.library not in embedded for device in devices)
     # A faulty embedded PoCL stays usable where no other device works.
-    if has_other and drivers.embedded_pocl_is_faulty():
+    if other_works and drivers.embedded_pocl_is_faulty():
         for index, device in enumerate(devices):
             if device.library in embedded and not device.problem:
                 devices[index] = msgspec.structs.replace(device, problem=_FAULTY_POCL)
@@ -140,13 +143,13 @@ def survey_agent(command: str) -> Survey:
         with _agent_with_deadline(command) as link:
             infos, system = devices_of(link), f"{link.system}, {8 * link.pointer_bytes}-bit"
         devices = [
-            Device(info, _problem_of(command, index), agent=command, system=system)
+            Device(info, _agents_self_test_failure(command, index), agent=command, system=system)
             for index, info in enumerate(infos)
         ]
     except LinkError as error:
         raise InputError(str(error)) from None
     except (DriverError, HostError, ImplementationError) as error:
-        raise InputError(f"--agent {command!r}: the driver fails: {_words_of(error)}") from None
+        raise InputError(f"--agent {command!r}: the driver fails: {_one_line(error)}") from None
     found = Survey(_listed(devices), {})
     if not found.working:
         raise InputError(f"--agent {command!r}: no device can run a kernel{found.troubles}")
@@ -160,15 +163,15 @@ def survey_named(libraries: Sequence[str], agents: Sequence[str]) -> Survey:
     return _survey_driver(libraries[0]) if libraries else survey()
 
 
-def _problem_of(command: str, index: int) -> str:
+def _agents_self_test_failure(command: str, index: int) -> str:
     try:
         with _agent_with_deadline(command) as link:
             return trial_problem(link, index)
     except (DriverError, ImplementationError) as error:
-        return _words_of(error)
+        return _one_line(error)
 
 
-def _words_of(error: Exception) -> str:
+def _one_line(error: Exception) -> str:
     text = error.detail if isinstance(error, ImplementationError) else str(error)
     return " ".join(text.split())
 
@@ -179,13 +182,14 @@ def _agent_with_deadline(command: str) -> contextlib.AbstractContextManager[Link
     return contextlib.closing(link)
 
 
-def _ask(library: str) -> Survey:
+def _survey_in_child(library: str) -> Survey:
     try:
         return cast(Survey, _inspect("all_devices", drivers.environment_for(library), library))
     except TimeoutError:
         return Survey([], {library: f"gave no answer in {SURVEY_SECONDS} s"})
     except _CHILD_ERRORS as error:
-        return Survey([], {library: f"crashed: {_words_of(error).partition(' File ')[0]}"})
+        without_traceback = _one_line(error).partition(" File ")[0]
+        return Survey([], {library: f"crashed: {without_traceback}"})
 
 
 def _inspect(function: str, environment: Mapping[str, str], *arguments: str) -> Any:

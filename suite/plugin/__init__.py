@@ -11,7 +11,7 @@ from suite.plugin import upstream
 from suite.plugin.controller import Controller
 from suite.plugin.options import add_options, options_of, stages_of, with_globs_flagged
 from suite.plugin.settings import Assignment, settings_of
-from suite.processes.starting import share_imports
+from suite.processes.starting import start_fork_server
 
 DRIVER_DOES_NOT_LOAD = 125  # `git bisect run` skips such a commit
 
@@ -29,12 +29,11 @@ def pytest_load_initial_conftests(args: list[str]) -> None:
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     option = config.option
     if stages_of(config) and not hasattr(config, "workerinput"):
-        share_imports()
+        start_fork_server()
         if option.numprocesses is None and not option.usepdb:
             option.numprocesses = 1
         if option.maxworkerrestart is None:
-            # The controller stops restarts that lead nowhere.
-            option.maxworkerrestart = str(10**9)
+            option.maxworkerrestart = str(10**9)  # no limit: the controller stops futile restarts
     return (yield)
 
 
@@ -61,7 +60,6 @@ def pytest_configure(config: pytest.Config) -> None:
     except OSError as error:
         raise pytest.UsageError(f"{error.filename or 'cannot start'}: {error.strerror}") from None
     assignment.device.limit_to_driver()
-    # Imported late: the controller must not load OpenCL.
-    from suite.plugin.worker import PytestWorker
+    from suite.plugin.worker import PytestWorker  # late, as the controller must not load OpenCL
 
     config.pluginmanager.register(PytestWorker(config, settings, assignment), "clquant-worker")

@@ -23,7 +23,7 @@ from suite.report import PAGE_FILE, summary
 from suite.runs.changes import Change
 from suite.runs.record import BENCHMARK, COPY_LAYER, Key, Record
 
-_MOST_EARLY_DEATHS, _MOST_TROUBLES_IN_A_ROW = 3, 10
+_MOST_DEATHS_PER_WORKER, _MOST_TROUBLES_IN_A_ROW = 3, 10
 _MOST_STORED_TROUBLES = 20
 
 
@@ -33,14 +33,14 @@ class Controller:
         self._run, self.assignment, self._expectations, self._notes = prepare(config, settings)
         self._is_writing = False  # true from the plan on, until a write to the run folder fails
         self._benchmark_started = 0.0
-        self._resumed_at_s = max((old.at_s for old in self._run.records.values()), default=0.0)
+        self._before_resume_s = max((old.at_s for old in self._run.records.values()), default=0.0)
         self._watchdog = Watchdog(settings.options.case_timeout)
         config.add_cleanup(self._watchdog.stopping.set)
         upstream.fork_workers(config)
         self._keys: dict[str, Key] = {}  # by pytest's node id
         self._workers: list[Any] = []
-        self._undiagnosed: set[str] = set()  # labels whose diagnosis killed a worker
-        self._early_deaths = self._troubles_in_a_row = 0
+        self._labels_not_to_diagnose: set[str] = set()  # diagnosing them has killed a worker
+        self._deaths_outside_tests = self._troubles_in_a_row = 0
         self._troubles: list[str] = []
         self._closing_lines: list[str] = []
 
@@ -52,8 +52,9 @@ class Controller:
         upstream.quieten_plugins(self._config)
 
     def pytest_configure_node(self, node: Any) -> None:
-        news = {"ended": self._run.ended, "undiagnosed": frozenset(self._undiagnosed)}
-        assignment = msgspec.structs.replace(self.assignment, **news)
+        trials, labels = self._run.ended, frozenset(self._labels_not_to_diagnose)
+        updates = {"trials_to_skip": trials, "labels_not_to_diagnose": labels}  # learnt so far
+        assignment = msgspec.structs.replace(self.assignment, **updates)
         node.workerinput["clquant"] = msgspec.json.encode(assignment)
         self._workers.append(node)
         self._watchdog.mailboxes[node.gateway.id] = self._mailbox(node.gateway.id)
@@ -73,15 +74,15 @@ class Controller:
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         self._watchdog.mailboxes.pop(node.gateway.id, None)
         self._check_working_folder()
-        self._early_deaths += bool(error)
-        if self._early_deaths > _MOST_EARLY_DEATHS * self._config.option.numprocesses:
+        self._deaths_outside_tests += bool(error)  # reset below, if a test was running
+        if self._deaths_outside_tests > _MOST_DEATHS_PER_WORKER * self._config.option.numprocesses:
             self._give_up("workers keep dying before they reach a case")
 
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
         """A worker died during a test. Turns xdist's report into a record, or into trouble."""
-        self._early_deaths = 0
+        self._deaths_outside_tests = 0
         if BENCHMARK in self._settings.stages and self._config.option.dist == "load":
-            upstream.restore_order(sched)
+            upstream.restore_order(sched)  # xdist has queued its tests behind the later rounds
         if (key := self._keys.get(crashitem)) is None:
             return
         if key in self._run.records:
@@ -97,7 +98,7 @@ class Controller:
             report.longrepr = f"this machine is in trouble: {error}"
             return
         if (status := mailbox.status()) and status.is_diagnosing:
-            self._undiagnosed.add(key.impl)
+            self._labels_not_to_diagnose.add(key.impl)
         replay = replay_command(result, self._settings, self.assignment)
         record = result.amended(replay=replay).record
         report.clquant_record = msgspec.json.encode(record)
@@ -108,7 +109,7 @@ class Controller:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_logreport(self, report: Any) -> Generator[None, None, None]:
         if hasattr(report, "clquant_record"):
-            self._take(msgspec.json.decode(report.clquant_record, type=Record), report)
+            self._receive(msgspec.json.decode(report.clquant_record, type=Record), report)
         elif report.failed and report.nodeid in self._keys:
             self._troubles.append(str(report.longrepr).strip())
             self._troubles_in_a_row += 1
@@ -118,13 +119,14 @@ class Controller:
                 upstream.stop_session(self._session, "one case after another got no verdict")
         return (yield)
 
-    def _take(self, record: Record, report: Any) -> None:
-        """Stores the record, and tells pytest if its failure is expected or its skip is news."""
+    def _receive(self, record: Record, report: Any) -> None:
+        """Stores the record. Makes an expected failure an xfail, and lost support a failure."""
         self._troubles_in_a_row = 0
         if record.stage == BENCHMARK:
-            self._benchmark_started = self._benchmark_started or time.monotonic() - report.duration
-            if record.key.layer == COPY_LAYER:  # the page plots the copy rate over time
-                at_s = self._resumed_at_s + time.monotonic() - self._benchmark_started
+            if not self._benchmark_started:  # this is the first timed trial
+                self._benchmark_started = time.monotonic() - report.duration
+            if record.key.layer == COPY_LAYER:  # the page plots copies by seconds of benchmarking
+                at_s = self._before_resume_s + time.monotonic() - self._benchmark_started
                 record = msgspec.structs.replace(record, at_s=round(at_s, 3))
         if self._is_writing:
             with self._storing():
@@ -192,7 +194,7 @@ class Controller:
             terminalreporter.write_line(line.rstrip())
 
     def _summary(self) -> Iterator[RenderableType]:
-        from suite.report import terminal  # slow to import, and a wrong call needs none
+        from suite.report import terminal  # imported late, as it is slow to load
 
         if self._notes:
             yield summary.plain("\n".join(self._notes))
@@ -205,8 +207,9 @@ class Controller:
         if lines := [*self._closing_lines, *where]:
             yield summary.plain("\n".join(lines))
         if is_last and self._is_writing:
-            page = folder / PAGE_FILE
-            yield from terminal.closing_summary([self._run], [page], passed=not status)
+            yield from terminal.closing_summary(
+                [self._run], [folder / PAGE_FILE], passed=not status
+            )
 
     def _mailbox(self, worker: str) -> Mailbox:
         return Mailbox(self.assignment.mailboxes, worker)
@@ -217,17 +220,17 @@ class Controller:
             return
         known = self._mailbox(worker).keys() if node_ids else {}
         self._keys = {name: known[name] for name in node_ids if name in known}
-        if self._keys or self._run.planned:
+        if self._keys or self._run.planned:  # a resumed run may have no trial left
             self._is_writing = True
             with self._storing():
                 self._run.open_for_writing()
                 self._run.add_plan(list(self._keys.values()))
-            if self._config.option.clquant_stage:
+            if self._config.option.clquant_stage:  # set by `clquant run`, and not by plain pytest
                 bar = ProgressBar(" and ".join(self._settings.stages), len(self._keys))
                 self._config.pluginmanager.register(bar)
 
-    def _finish_folder(self, remarks: list[str]) -> None:
-        from suite.report.page import write_files  # slow to import, and a wrong call needs none
+    def _finish_folder(self, expectation_remarks: list[str]) -> None:
+        from suite.report.page import write_files  # imported late, as it is slow to load
 
         headlines = tuple(dict.fromkeys(trouble.partition("\n")[0] for trouble in self._troubles))
         stages = " and ".join(self._settings.stages)
@@ -235,7 +238,7 @@ class Controller:
             self._run.save_setup(
                 complete=not self._run.missing and not self._run.unstarted_stages,
                 troubles=headlines[:_MOST_STORED_TROUBLES],
-                expectations=self._run.setup.expectations | {stages: tuple(remarks)},
+                expectations=self._run.setup.expectations | {stages: tuple(expectation_remarks)},
             )
             write_files(self._run)
 

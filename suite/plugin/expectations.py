@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from suite.devices.drivers import intel_extra
+from suite.devices.drivers import intel_runtime_library
 from suite.devices.survey import Device
 from suite.errors import InputError
 from suite.plugin.settings import Settings
@@ -14,13 +14,14 @@ from suite.runs.device import DeviceInfo
 from suite.runs.folder import Run, folder_name, read_run, run_folders
 from suite.runs.record import BENCHMARK, VALIDATION, Key, Record
 
-# `scripts/run` installs this driver where it can get no other, and a first run should then pass.
+# The pip extra `intel` brings Intel's CPU runtime, which fails this probe. `scripts/run` installs
+# that driver where it can get no other, and a first run should then pass.
 _FAILURES_OF_THE_INTEL_EXTRA = ("builtins-nan_conversions-uint",)
 _MOST_LISTED = 20
 
 
 class Failures(NamedTuple):
-    records: list[Record]  # all that count, failed or not: the worst round of each trial
+    records: list[Record]  # each trial's worst round, whether it failed or not
     unexpected: list[Record]
     has_lost_cases: bool  # some ran in the baseline, and no longer do
     remarks: list[str]  # for the terminal and the page
@@ -31,7 +32,7 @@ class Expectations:
         self._settings, options = settings, settings.options
         # A user who names a driver, a layer or a case gets the plain verdict.
         is_asked_for = options.driver or options.case or options.layer
-        is_intel_extra = not is_asked_for and device.library == intel_extra()
+        is_intel_extra = not is_asked_for and device.library == intel_runtime_library()
         self.known_failures = _FAILURES_OF_THE_INTEL_EXTRA if is_intel_extra else ()
         self._baseline: dict[Key, Record] = {}
         if options.baseline:
@@ -44,8 +45,8 @@ class Expectations:
         return change_between(old, record, exact=self._settings.options.exact)
 
     def failures_of(self, run: Run) -> Failures:
-        stored = (record for stage in self._settings.stages for record in run.stage(stage))
-        records = list(standing(stored).values())
+        all_rounds = (record for stage in self._settings.stages for record in run.stage(stage))
+        records = list(standing(all_rounds).values())  # the worst round of each trial
         failed = [record for record in records if record.fails(self._settings.options.exact)]
         known = [record.case for record in failed if record.case in self.known_failures]
         remarks = [f"Expected: {case} is a known failure of this driver." for case in known]
@@ -61,7 +62,8 @@ class Expectations:
             if keys := changes[change]:
                 remarks.append(f"Since the baseline, {len(keys)} {change.value}:")
                 remarks += [f"  {key.case} ({key.impl})" for key in keys[:_MOST_LISTED]]
-        return Failures(records, unexpected, bool(changes[Change.NO_LONGER_RUNS]), remarks)
+        lost_cases = changes[Change.NO_LONGER_RUNS]
+        return Failures(records, unexpected, has_lost_cases=bool(lost_cases), remarks=remarks)
 
     def _vanished(self, run: Run) -> Iterator[Key]:
         """Selected validations that ran in the baseline, and that this run has not even planned."""
@@ -70,7 +72,8 @@ class Expectations:
         selected = {case.id for case in self._settings.selection.validation_cases()}
         labels, planned = {spec.label for spec in self._settings.specs}, set(run.planned)
         for key, old in self._baseline.items():
-            is_gone = change_between(old, None) is Change.NO_LONGER_RUNS and key not in planned
+            ran_in_baseline = change_between(old, new=None) is Change.NO_LONGER_RUNS
+            is_gone = ran_in_baseline and key not in planned
             if is_gone and key.stage == VALIDATION and key.impl in labels and key.case in selected:
                 yield key
 

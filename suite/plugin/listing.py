@@ -45,22 +45,24 @@ def timings(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
 def copies(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
     """The copies that measure the device's peak rate: in every round, since its speed may drift."""
     device, selection = assignment.device.info, settings.selection
-    found = copies_on(device, selection.sweep_counts(device)[-1])
+    copy_methods = copies_on(device, count=selection.sweep_counts(device)[-1])  # the largest size
     is_needed = selection.tier != SMOKE and any(timings(settings, assignment))
-    if is_needed or any(copy.id in selection.globs for copy in found):
+    if is_needed or any(copy.id in selection.globs for copy in copy_methods):
         for number in range(settings.rounds_on(device)):
-            for copy in found:
+            for copy in copy_methods:
                 yield Trial(Key(BENCHMARK, copy.id, DRIVER_LABEL, number), copy)
-    if is_needed and assignment.device.agent:
+    if is_needed and assignment.device.agent:  # a phone heats up, so one copy is timed more often
+        copy = copy_methods[-1]  # a kernel's copy, not the driver's
         for number in further_rounds(settings.rounds_on(device)):
-            yield Trial(Key(BENCHMARK, found[-1].id, DRIVER_LABEL, number), found[-1])
+            yield Trial(Key(BENCHMARK, copy.id, DRIVER_LABEL, number), copy)
 
 
 def arithmetics(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
     """The kernels that measure the device's peak arithmetic rate, which only products need."""
     selection = settings.selection
     layers = {trial.key.layer for trial in timings(settings, assignment)}
-    is_needed = selection.tier != SMOKE and any(LAYERS[name].constants for name in layers)
+    has_product = any(LAYERS[name].constants for name in layers)  # the constants are its weights
+    is_needed = selection.tier != SMOKE and has_product
     for number in range(settings.rounds_on(assignment.device.info)):
         for arithmetic in ARITHMETICS:
             if is_needed or arithmetic.id in selection.globs:

@@ -16,7 +16,7 @@ from suite.datasets.case import DEFAULT_SEED
 from suite.datasets.family import QUICK, TIERS
 from suite.runs.record import STAGES
 
-USUAL_ROUNDS, MOST_ROUNDS = (3, 12), 100
+FEWEST_DEFAULT_ROUNDS, MOST_DEFAULT_ROUNDS, MOST_ROUNDS = 3, 12, 100
 EXACT_HELP = "Let a permitted result fail too."
 _FLAGS_OF_FILES = ("--impl", "--tensors", "--model", "--driver", "--tuning")
 
@@ -73,7 +73,7 @@ class Options:
     rounds: int | None = _option(
         "N",
         "How often the benchmark passes over all cases. "
-        f"Default: {USUAL_ROUNDS[0]}, and up to {USUAL_ROUNDS[1]} where a pass is short.",
+        f"Default: {FEWEST_DEFAULT_ROUNDS}, and up to {MOST_DEFAULT_ROUNDS} where a pass is short.",
         parse=int,
     )
     baseline: str | None = _option("RUN", "An earlier run, whose failures are expected.")
@@ -129,21 +129,22 @@ def options_of(config: pytest.Config) -> Options:
 def with_globs_flagged(words: Sequence[str]) -> list[str]:
     """Turns `--impl a.py b.py`, as a shell expands a glob, into `--impl a.py --impl=b.py`."""
     result: list[str] = []
-    flag, is_value = "", False
+    file_flag, awaits_value = "", False  # the latest flag, if it takes files
     for word in words:
-        if is_value:
-            is_value = False
+        if awaits_value:  # the flag's first value stays as it is
+            awaits_value = False
         elif word.startswith("-"):
-            name, joined, _ = word.partition("=")
-            flag = name if name in _FLAGS_OF_FILES else ""
-            is_value = bool(flag) and not joined
-        elif flag and _is_users_file(word):
-            word = f"{flag}={word}"
+            name, equals_sign, _ = word.partition("=")
+            file_flag = name if name in _FLAGS_OF_FILES else ""
+            awaits_value = bool(file_flag) and not equals_sign
+        elif file_flag and _is_users_file(word):
+            word = f"{file_flag}={word}"
         result.append(word)
     return result
 
 
 def _is_users_file(word: str) -> bool:
+    """A file within the suite is a test for pytest to run, and not the value of a flag."""
     is_file = os.path.isfile(word)  # noqa: PTH113  (never raises)
     return is_file and not Path(word).resolve().is_relative_to(SUITE_FOLDER)
 

@@ -55,10 +55,10 @@ def prepare(
     resources = contextlib.ExitStack()
     config.add_cleanup(resources.close)
     mailboxes = tempfile.TemporaryDirectory(prefix="clquant-", ignore_cleanup_errors=True)
-    resources.enter_context(mailboxes)
-    if options.driver:
+    resources.enter_context(mailboxes)  # the folder where workers post what they are doing
+    if options.driver:  # two builds of a driver may share a version, and so their cached kernels
         resources.enter_context(private_kernel_caches())
-    resources.enter_context(lifetime.interrupted_once())
+    resources.enter_context(lifetime.ignoring_repeated_interrupts())
     resources.enter_context(lifetime.owning_children())
 
     if pytest_flags.clquant_device:
@@ -75,7 +75,7 @@ def prepare(
 
     folder = resources.enter_context(out_folder(settings.out))
     if not os.path.isfile(folder / SETUP_FILE):  # noqa: PTH113  (never raises)
-        folder /= run_folder.folder_name(device.info)
+        folder /= run_folder.folder_name(device.info)  # --out is not a run folder itself
     if not pytest_flags.collectonly:
         resources.enter_context(sole_writer(folder))
     all_stages = pytest_flags.clquant_stage or settings.stages
@@ -91,7 +91,7 @@ def prepare(
         extra_cases=extra_ids,
         finished=frozenset(run.records),
         mailboxes=mailboxes.name,
-        ended=run.ended,
+        trials_to_skip=run.ended,  # they failed or were unsupported in an earlier round
     )
     return run, assignment, expectations, notes
 
@@ -111,10 +111,10 @@ def _open_run(folder: Path, setup: Setup, settings: Settings) -> Run:
     if run_folder.is_archived(folder):
         raise InputError(f"{folder} is archived: choose another --out, or unpack its results")
     run = run_folder.read_run(folder)
-    taken = [stage for stage in settings.stages if any(key.stage == stage for key in run.planned)]
-    if taken and not resume:
-        raise InputError(f"{folder} already holds a {taken[0]}: choose another --out, or --resume")
-    if differences := _differences(run.setup, setup, taken):
+    begun = [stage for stage in settings.stages if any(key.stage == stage for key in run.planned)]
+    if begun and not resume:
+        raise InputError(f"{folder} already holds a {begun[0]}: choose another --out, or --resume")
+    if differences := _differences(run.setup, setup, resumed_stages=begun):
         raise InputError(f"{folder} holds a run that differs in: {', '.join(differences)}")
     run.setup = msgspec.structs.replace(
         run.setup,

@@ -10,21 +10,20 @@ from suite.devices.survey import Device
 from suite.harness.result import Result
 from suite.plugin.options import Options
 from suite.plugin.settings import Assignment, Settings
-from suite.plugin.variables import OF_RUNTIMES, steering_variables
+from suite.plugin.variables import RUNTIME_PREFIXES, steering_variables
 from suite.runs.record import Verdict
 
-# How the user starts this program, where that is not `clquant run`.
-COMMAND_VARIABLE = "CLQUANT_RUN_COMMAND"
+COMMAND_VARIABLE = "CLQUANT_RUN_COMMAND"  # how the user starts a run, if not with `clquant run`
 
 
 def variables_for_replay(settings: Settings, device: Device) -> dict[str, str]:
     """The variables that steer drivers and runtimes, or that locate the driver or user's code."""
     variables = steering_variables()
-    if all(spec.has_kernels for spec in settings.specs):
-        variables = {n: value for n, value in variables.items() if not n.startswith(OF_RUNTIMES)}
+    if all(spec.has_kernels for spec in settings.specs):  # only OpenCL kernels run, and no peer
+        variables = {n: v for n, v in variables.items() if not n.startswith(RUNTIME_PREFIXES)}
     is_loader_redirected = any(map(os.environ.get, LOADER_VARIABLES))
-    is_bundled = device.library in bundled_drivers()
-    if is_loader_redirected and device.library and not (is_bundled or settings.options.driver):
+    replay_finds_driver = device.library in bundled_drivers() or settings.options.driver
+    if is_loader_redirected and device.library and not replay_finds_driver:
         variables[VENDORS_VARIABLE] = device.library
     for spec in settings.specs:
         for name in spec.kind.search_paths:
@@ -35,14 +34,14 @@ def variables_for_replay(settings: Settings, device: Device) -> dict[str, str]:
 
 def replay_command(result: Result, settings: Settings, assignment: Assignment) -> str:
     record, needs = result.record, result.replay
-    given = replace(settings.options, baseline=None, name=None, out=None, resume=False)
+    run_options = replace(settings.options, baseline=None, name=None, out=None, resume=False)
     offer = assignment.offers.get(record.impl)
     options = replace(
-        given,
+        run_options,
         device=[assignment.device.name],
         impl=[spec.text for spec in settings.specs if spec.label == record.impl],
         tuning=[offer.tuning] if offer and offer.tuning else [],
-        repeat=max(needs.repeat, given.repeat),
+        repeat=max(needs.repeat, run_options.repeat),
     )
     if not needs.whole_run:
         options = replace(options, layer=(), case=[*needs.earlier_cases, record.case])

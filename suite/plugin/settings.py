@@ -16,13 +16,14 @@ from suite.datasets.selection import Selection
 from suite.datasets.shapes import parse_shape
 from suite.devices.survey import Device, survey_named
 from suite.errors import InputError
-from suite.plugin.options import MOST_ROUNDS, USUAL_ROUNDS, Options
+from suite.plugin.options import FEWEST_DEFAULT_ROUNDS, MOST_DEFAULT_ROUNDS, MOST_ROUNDS, Options
 from suite.runs.device import DeviceInfo
 from suite.runs.record import PROBE_LAYER, Key
 
-_LONGEST_TIMEOUT, _MOST_REPEATS = 10**7, 100_000
+_LONGEST_TIMEOUT_S, _MOST_REPEATS = 10**7, 100_000
 # Rounds are counted from sizes and not from the clock, so that two runs get equally many.
-_ELEMENTS_FOR_ALL_ROUNDS, _ELEMENTS_FOR_ANY_CASE = 1 << 33, 1 << 23
+_BUDGET_IN_ELEMENTS = 1 << 33  # for all rounds together
+_CASE_OVERHEAD_IN_ELEMENTS = 1 << 23  # the fixed cost of a case, however small it is
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,11 @@ class Settings:
         if self.options.rounds:
             return self.options.rounds
         if self.selection.tier == SMOKE:
-            return USUAL_ROUNDS[0]
+            return FEWEST_DEFAULT_ROUNDS
         cases = self.selection.benchmark_cases(device)
-        # The constant stands for the fixed cost of a case, however small it is.
-        elements = sum(_ELEMENTS_FOR_ANY_CASE + case.size for case in cases)
-        fewest, most = USUAL_ROUNDS
-        return max(fewest, min(_ELEMENTS_FOR_ALL_ROUNDS // max(elements, 1), most))
+        cost_of_round = sum(_CASE_OVERHEAD_IN_ELEMENTS + case.size for case in cases)
+        affordable_rounds = _BUDGET_IN_ELEMENTS // max(cost_of_round, 1)
+        return max(FEWEST_DEFAULT_ROUNDS, min(affordable_rounds, MOST_DEFAULT_ROUNDS))
 
     def stored(self, device: DeviceInfo) -> dict[str, Any]:
         """The options for run.json. It gets shared, so files appear by name and not by path."""
@@ -85,8 +85,8 @@ class Assignment(msgspec.Struct, frozen=True):
     finished: frozenset[Key]  # stored before pytest started: all workers collect the same tests
     mailboxes: str  # the folder of each worker's `Mailbox`
     # The controller updates these two whenever it starts a worker.
-    ended: frozenset[Key] = frozenset()  # trials that get no further round
-    undiagnosed: frozenset[str] = frozenset()  # labels whose diagnosis killed a worker
+    trials_to_skip: frozenset[Key] = frozenset()  # failed or unsupported in an earlier round
+    labels_not_to_diagnose: frozenset[str] = frozenset()  # diagnosing them has killed a worker
 
     def tuned(self, spec: Spec) -> Spec:
         """The spec with the --tuning file that the controller chose for it."""
@@ -98,7 +98,7 @@ class Assignment(msgspec.Struct, frozen=True):
 
 
 def settings_of(options: Options, stages: Sequence[str]) -> Settings:
-    if not 0 < options.case_timeout <= _LONGEST_TIMEOUT:
+    if not 0 < options.case_timeout <= _LONGEST_TIMEOUT_S:
         raise InputError(f"--case-timeout {options.case_timeout}: it must be above 0, up to 1e7")
     if not 0 <= options.seed < 1 << 63:
         raise InputError(f"--seed {options.seed}: it must be from 0 to 2^63 - 1")

@@ -4,21 +4,19 @@ import os
 import re
 from pathlib import Path
 
-_OF_DRIVERS = (
+_DRIVER_PREFIXES = (
     *("PYOPENCL_BUILD_OPTIONS", "POCL_", "RUSTICL_", "LP_", "GALLIUM_", "OCLGRIND_", "CL_CONFIG_"),
     *("AMD_OCL_", "IGC_", "CLVK_", "HSA_", "OPENCL_LAYERS", "LD_PRELOAD"),
     *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
 )
-# Of ggml, the peers, and the libraries that give them threads and kernels.
-OF_RUNTIMES = (
+# These steer ggml, the peers, and the libraries that give them threads and kernels.
+RUNTIME_PREFIXES = (
     *("GGML_", "OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "ONEDNN_", "DNNL_"),
     *("ATEN_CPU_CAPABILITY", "NVIDIA_TF32_OVERRIDE", "CUDA_LAUNCH_BLOCKING"),
     *("HIP_VISIBLE_DEVICES", "ONEAPI_DEVICE_SELECTOR"),
 )
-# The values of these variables are paths of libraries that get loaded.
-_OF_LIBRARIES = ("GGML_BACKEND_PATH", "OPENCL_LAYERS", "LD_PRELOAD")
-# Variables with these endings locate caches and logs, and change no result.
-_PLACES = ("_DIR", "_PATH", "_LOG")
+_LIBRARY_VARIABLES = ("GGML_BACKEND_PATH", "OPENCL_LAYERS", "LD_PRELOAD")  # hold libraries' paths
+_LOCATION_SUFFIXES = ("_DIR", "_PATH", "_LOG")  # where caches and logs go changes no result
 _SECRET_NAME = re.compile(r"SECRET|PASSW|CREDENTIAL|KEY(_|$)|TOKEN(_|$)|_(AUTH|PASS|PWD)(_|$)")
 _URL_WITH_LOGIN = re.compile(r"://[^/\s]*@")
 
@@ -28,8 +26,8 @@ def steering_variables() -> dict[str, str]:
     return {
         name: value
         for name, value in sorted(os.environ.items())
-        if name.startswith(_OF_DRIVERS + OF_RUNTIMES)
-        if name in _OF_LIBRARIES or not name.endswith(_PLACES)
+        if name.startswith(_DRIVER_PREFIXES + RUNTIME_PREFIXES)
+        if name in _LIBRARY_VARIABLES or not name.endswith(_LOCATION_SUFFIXES)
         if not (_SECRET_NAME.search(name.upper()) or _URL_WITH_LOGIN.search(value))
     }
 
@@ -37,7 +35,7 @@ def steering_variables() -> dict[str, str]:
 def recorded_variables() -> dict[str, str]:
     """The variables for run.json. It gets shared, so libraries appear by name and not by path."""
     return {
-        name: _file_names(value) if name in _OF_LIBRARIES else value
+        name: _file_names(value) if name in _LIBRARY_VARIABLES else value
         for name, value in steering_variables().items()
     }
 

@@ -18,8 +18,7 @@ from suite.runs.record import Key, Verdict, record_for
 
 IN_PROCESS = "main"  # the name of the one worker where xdist is not used
 _STATUS_BYTES, _TICK_SECONDS = 64, 0.25
-# --case-timeout is for the implementation. The suite's own work gets at least this long.
-_LEAST_SUITE_SECONDS = 1800
+_LEAST_SUITE_SECONDS = 1800  # for the suite's own work; --case-timeout is for the implementation
 _MOST_DIAGNOSIS_SECONDS = 60
 
 
@@ -43,7 +42,7 @@ class Mailbox:
         self.crash_log = Path(folder, f"{worker}.txt")
         self._status = Path(folder, f"{worker}.status")
         self._keys = Path(folder, f"{worker}.keys")
-        self._provisional = Path(folder, f"{worker}.result")
+        self._saved_result = Path(folder, f"{worker}.result")
         self._step, self._is_diagnosing = 0, False
 
     def post_keys(self, keys: dict[str, Key]) -> None:
@@ -58,10 +57,10 @@ class Mailbox:
         self._status_file.seek(0)
         self._status_file.write(msgspec.json.encode(status).ljust(_STATUS_BYTES))
 
-    def post_provisional(self, result: Result | None) -> None:
+    def save_before_diagnosis(self, result: Result | None) -> None:
         """Saves the result so far, in case the worker dies in the extra runs of a diagnosis."""
         if result:
-            self._provisional.write_bytes(msgspec.json.encode(result))
+            self._saved_result.write_bytes(msgspec.json.encode(result))
         self._is_diagnosing = result is not None
         self.post_phase(Phase.SUITE)
 
@@ -75,8 +74,8 @@ class Mailbox:
         except (OSError, msgspec.DecodeError):
             return None  # the worker is still starting, or is writing it just now
 
-    def provisional(self) -> Result:
-        return msgspec.json.decode(self._provisional.read_bytes(), type=Result)
+    def saved_result(self) -> Result:
+        return msgspec.json.decode(self._saved_result.read_bytes(), type=Result)
 
 
 class Watchdog:
@@ -98,7 +97,7 @@ class Watchdog:
         with contextlib.suppress(OSError):
             crash_log = mailbox.crash_log.read_text(errors="replace")
         if status and status.is_diagnosing:
-            return mailbox.provisional()
+            return mailbox.saved_result()
         error = blamed_for_death(None if worker in self._hung else exit_status, crash_log)
         if isinstance(error, HostError):
             raise error
@@ -126,9 +125,9 @@ class Watchdog:
             seconds += _TICK_SECONDS
         self._waited[worker] = status, seconds
         limit = self._timeout
-        if status.phase is Phase.SUITE:
+        if status.phase is Phase.SUITE:  # our own work, such as the reference, may be slow
             limit = max(limit, _LEAST_SUITE_SECONDS)
-        elif status.is_diagnosing:
+        elif status.is_diagnosing:  # the verdict is known, so a rerun is not worth a long wait
             limit = min(limit, _MOST_DIAGNOSIS_SECONDS)
         if seconds >= limit:
             self._hung.add(worker)

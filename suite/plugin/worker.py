@@ -27,6 +27,8 @@ from suite.plugin.watchdog import IN_PROCESS, Mailbox, Phase
 from suite.processes import lifetime
 from suite.runs.record import BENCHMARK, VALIDATION, Key, Verdict, record_for
 
+_BEFORE_ALL_ROUNDS = (-1, 0.0)  # a position in `_schedule`
+
 
 class PytestWorker:
     def __init__(self, config: pytest.Config, settings: Settings, assignment: Assignment) -> None:
@@ -40,12 +42,12 @@ class PytestWorker:
             Rounds(device, settings.rounds_on(device), options.time_failures),
             options.seed,
             options.repeat,
-            assignment.undiagnosed,
-            self._mailbox.post_provisional,
+            assignment.labels_not_to_diagnose,
+            self._mailbox.save_before_diagnosis,
             assignment.extra_cases_of(VALIDATION),
             assignment.device.agent,
         )
-        self._ended = set(assignment.ended)
+        self._trials_to_skip = set(assignment.trials_to_skip)
         self._result: Result | None = None
         self._broken_link: LinkError | None = None
         self._is_in_implementation = False
@@ -63,10 +65,10 @@ class PytestWorker:
             self._mailbox.post_phase(Phase.IDLE)
             sys.stdout.flush()
         record = result.record
-        if record.ends_rounds:
-            self._ended.add(record.key.in_any_round)
+        if record.ends_rounds:  # it has no timing, so the later rounds skip it
+            self._trials_to_skip.add(record.key.in_any_round)
         fails = record.fails(self._settings.options.exact)
-        if fails or (record.verdict is Verdict.PERMITTED and record.detail):
+        if fails or (record.verdict is Verdict.PERMITTED and record.detail):  # a difference to show
             result = result.amended(replay=replay_command(result, self._settings, self._assignment))
         self._result = result
         if record.verdict is Verdict.UNSUPPORTED:
@@ -124,29 +126,30 @@ class PytestWorker:
     @pytest.hookimpl(trylast=True)  # after -k has chosen
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         # For an empty list of trials, pytest makes one skipped item. Drop those.
-        real = [item for item in items if _key_of(item) or not item.get_closest_marker("trials")]
-        items[:] = self._refusing_once(real)
+        tests = [item for item in items if _key_of(item) or not item.get_closest_marker("trials")]
+        items[:] = self._refusing_once(tests)
         keys = {item.nodeid: key for item in items if (key := _key_of(item))}
-        moments = _moments(list(keys.values()), self._runner.rounds.count)
-        order = dict(zip(keys, moments, strict=True))
-        items.sort(key=lambda item: order.get(item.nodeid, (-1, 0.0)))
+        # Validation runs first, and then the benchmark, round by round.
+        positions = _schedule(list(keys.values()), self._runner.rounds.count)
+        position_by_id = dict(zip(keys, positions, strict=True))
+        items.sort(key=lambda item: position_by_id.get(item.nodeid, _BEFORE_ALL_ROUNDS))
         self._mailbox.post_keys(keys)
 
     def _refusing_once(self, items: list[pytest.Item]) -> Iterator[pytest.Item]:
         """An implementation that cannot start says so only in its first trial of a stage."""
         refused = {label for label, offer in self._assignment.offers.items() if offer.refusal}
-        said = {(key.stage, key.impl) for key in self._assignment.finished}
+        already_reported = {(key.stage, key.impl) for key in self._assignment.finished}
         for item in items:
             if (key := _key_of(item)) and key.impl in refused:
-                if (key.stage, key.impl) in said:
+                if (key.stage, key.impl) in already_reported:
                     continue
-                said.add((key.stage, key.impl))
+                already_reported.add((key.stage, key.impl))
             yield item
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self._result = None
-        if (key := _key_of(item)) and key.in_any_round in self._ended:
+        if (key := _key_of(item)) and key.in_any_round in self._trials_to_skip:
             pytest.skip("it failed or was unsupported in an earlier round")
 
     @pytest.hookimpl(wrapper=True)
@@ -167,18 +170,15 @@ class PytestWorker:
             os._exit(0)  # the record is sent; xdist starts a fresh worker
 
 
-def _moments(keys: list[Key], rounds: int) -> Iterator[tuple[int, float]]:
-    """When each trial is to run: its round, and how far through that round, from 0 to 1.
-
-    Validation counts as round -1, so it comes first.
-    """
+def _schedule(keys: list[Key], rounds: int) -> Iterator[tuple[int, float]]:
+    """When each trial is to run: its round, and how far through that round, from 0 to 1."""
     cases = Counter(
         key.round for key in keys if key.stage == BENCHMARK and key.impl != DRIVER_LABEL
     )
     done = Counter[int]()
     for key in keys:
         if key.stage != BENCHMARK:
-            yield -1, 0.0
+            yield _BEFORE_ALL_ROUNDS
         elif key.impl == DRIVER_LABEL:
             yield moment_of(key.round, rounds)
         else:

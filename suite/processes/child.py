@@ -105,6 +105,7 @@ class Child:
         error = blamed_for_death(status, log)
         if isinstance(error, HostError):
             return error
+        # A library's own error, saved by `note_in_case_of_death`, says more than a stack does.
         notes = [line.removeprefix(_NOTE) for line in log.splitlines() if line.startswith(_NOTE)]
         cause, *stack = error.detail.splitlines()
         lines = notes[-_MOST_NOTES:] or [*self._last_printed_lines(), *stack]

@@ -39,7 +39,7 @@ def owning_children() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def interrupted_once() -> Iterator[None]:
+def ignoring_repeated_interrupts() -> Iterator[None]:
     """Ctrl-C and `kill` both raise KeyboardInterrupt. Later ones cannot break into the clean-up."""
     # `nohup` and background jobs ask for some signals to be ignored.
     heeded = [stop for stop in starting.STOP_SIGNALS if signal.getsignal(stop) != signal.SIG_IGN]

@@ -26,11 +26,12 @@ import psutil
 
 STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
-_NEW_SERVER = f"import suite.adapters.python_file, {__name__} as starting; starting._serve(0)"
+# A new server preloads what its forks need, and reads requests from its standard input.
+_SERVER_CODE = f"import suite.adapters.python_file, {__name__} as starting; starting._serve(0)"
 
 _server: socket.socket | None = None  # forks inherit it, so a whole run shares one server
 _server_lock = threading.Lock()
-_has_shared_imports = False
+_has_forked_server = False  # whether the server is a fork of this process, with its imports
 is_supervised = False  # whether this process is a fork, whose descendants end with it
 
 
@@ -45,7 +46,7 @@ class _Request(NamedTuple):
 class Fork:
     """A forked process, with the part of `subprocess.Popen`'s interface that the suite uses."""
 
-    def __init__(self, request: _Request, piped: bool, stderr: int, as_copy: bool) -> None:
+    def __init__(self, request: _Request, piped: bool, stderr: int, fork_caller: bool) -> None:
         server, streams = _running_server(), [0, 1, stderr]
         self.stdin: IO[bytes] | None = None
         self.stdout: IO[bytes] | None = None
@@ -53,21 +54,22 @@ class Fork:
         self._pid_to_collect = 0  # the supervisor's, if it is this process's own child
         self._waiting = threading.Lock()
         self._supervisor, other_end = Pipe()
-        with other_end, contextlib.ExitStack() as sent:
+        with other_end, contextlib.ExitStack() as close_once_sent:
             folder = os.open(".", os.O_PATH)
-            sent.callback(os.close, folder)
+            close_once_sent.callback(os.close, folder)
             if piped:
                 streams[0], writing = os.pipe()
                 reading, streams[1] = os.pipe()
                 self.stdin, self.stdout = os.fdopen(writing, "wb"), os.fdopen(reading, "rb")
                 for stream in streams[:2]:
-                    sent.callback(os.close, stream)
-            # `_supervise` takes the first, and `_run` the others.
+                    close_once_sent.callback(os.close, stream)
+            # These are the arguments of `_supervise`, which passes all but the first to `_run`.
             descriptors = [other_end.fileno(), server.fileno(), folder, *streams]
-            if not (as_copy and _may_fork()):
-                socket.send_fds(server, [b"."], descriptors)
-            elif not (pid := _fork()):
+            if not (fork_caller and _may_fork()):  # the usual way: the server forks the supervisor
+                socket.send_fds(server, [b"."], descriptors)  # descriptors need one byte of data
+            elif (pid := _fork()) == 0:  # this fork of the caller becomes the supervisor
                 self._supervisor.close()
+                # It closes the descriptors that it gets, so it gets duplicates.
                 _exit_after(lambda: _supervise(*map(os.dup, descriptors)))
             else:
                 self._pid_to_collect = pid
@@ -106,12 +108,12 @@ def start_python(
     *,
     piped: bool = False,
     stderr: int = 2,
-    as_copy: bool = False,
+    fork_caller: bool = False,
     detached: bool = False,
 ) -> Process:
     """Like `python -c CODE`. `ps` shows the name. `piped` gives it a `stdin` and a `stdout`.
 
-    `as_copy` forks this process instead of the server, for a child that needs its later imports.
+    `fork_caller` forks this process instead of the server, so the child has all its imports.
     A `detached` child outlives this process, and no signal to this process group reaches it.
     """
     if detached or sys.platform != "linux":
@@ -119,7 +121,8 @@ def start_python(
         streams: dict[str, Any] = {"stdin": pipe, "stdout": pipe, "stderr": stderr}
         return subprocess.Popen(command, env=environment, start_new_session=detached, **streams)
     ignored = [number for number in STOP_SIGNALS if signal.getsignal(number) is signal.SIG_IGN]
-    return Fork(_Request(name, code, dict(environment), sys.path, ignored), piped, stderr, as_copy)
+    request = _Request(name, code, dict(environment), sys.path, ignored)
+    return Fork(request, piped, stderr, fork_caller)
 
 
 def start_command(command: str) -> "subprocess.Popen[bytes]":
@@ -147,12 +150,12 @@ def end(process: Process) -> None:
             pipe.close()
 
 
-def share_imports() -> None:
+def start_fork_server() -> None:
     """Makes the fork server a copy of this process, if that is safe, so that it imports nothing."""
-    global _server, _has_shared_imports
-    if sys.platform != "linux" or _has_shared_imports or not _may_fork():
+    global _server, _has_forked_server
+    if sys.platform != "linux" or _has_forked_server or not _may_fork():
         return
-    _has_shared_imports = True
+    _has_forked_server = True
     _server, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
     if not _fork():
         _server.close()
@@ -178,7 +181,7 @@ def _running_server() -> socket.socket:
         if _server is None or wait([_server], timeout=0):
             _server, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with requests:
-                command = [sys.executable, "-P", "-c", _NEW_SERVER]
+                command = [sys.executable, "-P", "-c", _SERVER_CODE]
                 as_stdin = os.POSIX_SPAWN_DUP2, requests.fileno(), 0
                 os.posix_spawn(sys.executable, command, os.environ, file_actions=[as_stdin])
         return _server
@@ -241,7 +244,7 @@ def _supervise(requester: int, *descriptors: int) -> None:
         ended, status = os.wait()
     with contextlib.suppress(ChildProcessError):  # raised when no child is left
         while True:
-            os.waitpid(-1, os.WNOHANG)  # spares the search where there is no orphan
+            os.waitpid(-1, os.WNOHANG)  # if no child is left, raises before psutil's slow search
             for orphan in psutil.Process().children():
                 with contextlib.suppress(psutil.Error):
                     orphan.kill()

@@ -1,4 +1,8 @@
-"""Holds the device for the tuner, and judges and times its candidates."""
+"""Holds the device for the tuner, and judges and times its candidates.
+
+A *point* has a value for every setting, and a *grid* lists the legal values. A *plan* is the
+launches that a point gives for a case. A `WorkClass` is a class of cases that share settings.
+"""
 
 import contextlib
 import functools
@@ -31,10 +35,9 @@ from suite.reference import LAYERS
 from suite.runs.record import BENCHMARK, VALIDATION, Key
 from suite.tuner.cases import awkward_first, by_class
 from suite.tuner.search import Grid, Point
-from suite.tuner.subjects import ManifestLets, OwnKernels
+from suite.tuner.subjects import OwnKernels, TunableManifest
 
-# A candidate gets the samples of one round, in a benchmark of this many rounds.
-_ROUNDS = 4
+_ROUNDS = 4  # one timing is as long as one round of a benchmark that has this many
 
 
 @dataclass(frozen=True)
@@ -52,21 +55,20 @@ class Task:
 
 
 class Bench:
-    """Lives in the worker process. worker.py calls its methods from the tuner's own."""
+    """Lives in a child process. The tuner's main process calls its methods through worker.py."""
 
     def open(self, options: Options, spec: Spec, device: Device) -> int:
-        """Returns the id of this process."""
         self._selection, self._seed = settings_of(options, ()).selection, options.seed
         self._spec, self._device = spec, device.info
         context = opened(device.info, device.agent)
-        restore_float_mode()
-        self._tunable = ManifestLets(spec, context) if spec.path else OwnKernels(spec, context)
-        self._untuned = self._tunable.point_of(WorkClass(), ())
+        restore_float_mode()  # loading a driver may have made this thread flush subnormals
+        self._tunable = TunableManifest(spec, context) if spec.path else OwnKernels(spec, context)
+        self._default_point = self._tunable.point_of(WorkClass(), tuning=())  # of no special class
         self._rounds = Rounds(device.info, _ROUNDS)
         timed = self._selection.benchmark_cases(device.info)
         extra = self._extra_cases(self._selection, BENCHMARK)
         self._cases = {case.id: case for case in unique([*timed, *extra])}
-        return os.getpid()
+        return os.getpid()  # so that the caller can find this process's children
 
     def tasks(self) -> list[Task]:
         tuning, tasks = entries_of(self._spec, self._device), []
@@ -81,11 +83,11 @@ class Bench:
         self._subjects: dict[str, Subject] = {}
         self._problems: dict[str, Problem] = {}
         for name in case_ids:
-            case, implementation = self._cases[name], self._tunable.at(self._untuned)
+            case, implementation = self._cases[name], self._tunable.at(self._default_point)
             call = functools.partial(case.call, self._seed)
             self._subjects[name] = subject = Subject(LAYERS[case.layer], call, case.expected)
             with (
-                contextlib.suppress(UnsupportedError),
+                contextlib.suppress(UnsupportedError),  # leaves out a case too large for memory
                 within_room(case, implementation, self._device),
             ):
                 self._problems[name] = subject.sample.problem(for_timing=True)
@@ -99,26 +101,28 @@ class Bench:
         except UnsupportedError:
             return ""
         except InputError as error:
-            return f"refused: {error}"  # timing it will report that
-        return digest_of(part for launch in launches for part in _parts(launch))
+            return f"refused: {error}"  # not empty, so the point is timed, which reports the error
+        return digest_of(part for launch in launches for part in _digest_parts(launch))
 
     def time(self, case_id: str, point: Point) -> Result:
         """The first output of each plan is judged in full, and every later one by its checksum."""
-        key = Key(BENCHMARK, case_id, self.plan_digest(case_id, point))
+        key = Key(BENCHMARK, case_id, self.plan_digest(case_id, point))  # the plan is the label
         implementation, subject = self._tunable.at(point), self._subjects[case_id]
 
         def attempt() -> Result:
             with within_room(self._cases[case_id], implementation, self._device):
                 return self._rounds.time(key, subject, implementation.prepare)
 
-        return contained(key, attempt)
+        return contained(key, attempt)  # turns the candidate's errors into a result
 
     def awkward_cases(self, task: Task) -> list[str]:
+        """The validation cases on which to check a winner, those with odd sizes first."""
         timed = [self._cases[name] for name in task.cases]
         cases = filter(self._is_offered, self._validation_cases(task.work.layer).values())
         return [case.id for case in awkward_first(cases, task.work, timed)]
 
     def validate(self, case_id: str, point: Point) -> Result:
+        """Gives the verdict alone, without the reruns of a diagnosis."""
         key = Key(VALIDATION, case_id, self._spec.label)
         candidate = Candidate(self._tunable.at(point), self._device, self._seed, may_rerun=False)
         return validate(key, self._validation_cases(key.layer)[case_id], candidate)
@@ -134,13 +138,13 @@ class Bench:
 
     def _is_offered(self, case: Case) -> bool:
         try:
-            self._tunable.at(self._untuned).require_offered(outline_of(case))
+            self._tunable.at(self._default_point).require_offered(outline_of(case))
         except UnsupportedError:
             return False
         return True
 
 
-def _parts(launch: Launch) -> Iterator[str | bytes]:
+def _digest_parts(launch: Launch) -> Iterator[str | bytes]:
     yield launch.source
     yield repr((launch.entry, launch.options, launch.global_size, launch.local_size))
     for argument in launch.arguments:

@@ -1,4 +1,4 @@
-"""Which cases stand for each class of work, and in which order the classes are searched."""
+"""Which cases stand for each class of work: the cases of one layer and size that share settings."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,14 +13,13 @@ from suite.reference import LAYERS
 from suite.runs.record import AWKWARD_GROUP, REGULAR_GROUP
 
 _CASES_OF_A_CLASS = 3
-# A built-in case far larger than its class's smallest would use up the class's time.
-_WIDEST_SPREAD = 16
+_MOST_SIZE_RATIO = 16  # a built-in case far larger than its class's smallest would use up the time
 _LARGEST_AWKWARD_CASE = 1 << 20
 
 
 def by_class(cases: Iterable[Case], selection: Selection) -> dict[WorkClass, list[Case]]:
     """A few cases for each class. Classes with most of the models' work come first."""
-    nodes = Counter(node.timed_case for node in selection.nodes)
+    node_counts = Counter(node.timed_case for node in selection.nodes)
     classes: dict[WorkClass, list[Case]] = {}
     for case in cases:
         if not case.is_empty:
@@ -29,21 +28,21 @@ def by_class(cases: Iterable[Case], selection: Selection) -> dict[WorkClass, lis
     def weight(case: Case) -> int:
         """The case's share of a model's work. Synthetic cases have none."""
         if case.group in (REGULAR_GROUP, AWKWARD_GROUP) and not selection.is_users_own:
-            return 0
-        work = LAYERS[case.layer].operations(outline_of(case).call) or case.size
-        return work * max(nodes[case.id], 1)
+            return 0  # these groups are the built-in synthetic cases
+        cost = LAYERS[case.layer].operations(outline_of(case).call) or case.size  # else elements
+        return cost * max(node_counts[case.id], 1)
 
     def representatives(alike: list[Case]) -> list[Case]:
         ranked = sorted(alike, key=lambda case: (-weight(case), case.size))
         if not selection.is_users_own:
-            most = _WIDEST_SPREAD * min(case.size for case in alike)
-            ranked = [case for case in ranked if case.size <= most]
-            ranked = unique([*first_of_each_kind(ranked), *ranked])
+            largest_size = _MOST_SIZE_RATIO * min(case.size for case in alike)
+            ranked = [case for case in ranked if case.size <= largest_size]
+            ranked = unique([*first_of_each_kind(ranked), *ranked])  # one of each kind goes first
         return ranked[:_CASES_OF_A_CLASS]
 
     def rank(work: WorkClass) -> tuple[int, bool, int]:
         total = sum(map(weight, classes[work]))
-        # Among classes of equal weight the smaller go first, except that tiny ones go last.
+        # Classes of equal weight are searched in the order small, medium, large, tiny.
         return -total, work.size == "tiny", get_args(Size).index(work.size)
 
     return {work: representatives(classes[work]) for work in sorted(classes, key=rank)}

@@ -1,4 +1,8 @@
-"""The search for one class of work, from its first timing to the checks of its finalists."""
+"""The search for one class of similar cases, from the first timing to the checks of the finalists.
+
+A *point* has a value for every setting. Its *plan* for a case is a digest of the launches, or "" if
+it cannot run. An `Entry` is a result for the tuning file. A *ratio* below 1 means faster.
+"""
 
 import itertools
 import math
@@ -14,15 +18,13 @@ from suite.tuner.worker import Worker
 
 OnFault = Callable[[Record, Point], None]
 
-_FINALISTS, _AWKWARD_CASES = 2, 4
+_FINALISTS, _VALIDATIONS_OF_A_WINNER = 2, 4
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 10
-# The share of a class's time for the search. The rest is for checking the finalists.
-_SEARCHING_PART = 0.75
-# A candidate that takes this many times as long on one case is not timed on the others.
-_HOPELESS = 1.5
-# A rival is a candidate within this ratio of the leader. It is timed again and its best time
-# counts, since noise can only slow a run down.
-_TIMINGS_OF_A_RIVAL, _RIVAL = 2, 1.05
+_SEARCHING_PART = 0.75  # of a class's time; the rest is for checking the finalists
+_HOPELESS_RATIO = 1.5  # a candidate this much slower on one case is not timed on the others
+# A candidate below this ratio to the leader is timed again, and its best time counts, since noise
+# can only slow a run down.
+_CLOSE_RATIO, _TIMINGS_IF_CLOSE = 1.05, 2
 
 
 class _OutOfTimeError(Exception):
@@ -38,17 +40,17 @@ class Contest:
         self._worker, self.task, self._on_fault, self._on_step = worker, task, on_fault, on_step
         self._search_end = self._end = math.inf
         self._seconds: dict[tuple[str, str], list[float]] = {}  # by case and plan
-        self._fresh_ratios: dict[object, float] = {}
+        self._retimed_ratios: dict[object, float] = {}  # of the second search, by two points' plans
         self._inexact: set[str] = set()  # the cases where even the default is not exact
         self.cases: list[str] = []  # those of the task that the default settings can run
         self.is_cut_short = False
         self.winner: Point | None = None
-        self._kept: Entry | None = None
+        self._winning_entry: Entry | None = None
 
     @property
     def candidates(self) -> int:
         """How many plans were tried on the first case."""
-        return len([case for case, _ in self._seconds if case in self.cases[:1]])
+        return len([plan for case, plan in self._seconds if case in self.cases[:1]])
 
     def run(self, seconds: float, hints: Sequence[Point] = ()) -> tuple[Entry, bool]:
         """Returns the best entry, and whether it is worth keeping. `hints` are tried first.
@@ -60,55 +62,55 @@ class Contest:
         self.cases = self.cases or [case for case in task.cases if self._time_default(case)]
         self._search_end = time.monotonic() + _SEARCHING_PART * seconds
         self._end = time.monotonic() + seconds
-        self.is_cut_short, found = False, [task.start]
+        self.is_cut_short, improving_points = False, [task.start]  # each beats the one before it
         try:
             for point in self._leaders(hints) if self.cases else ():
-                found.append(point)
+                improving_points.append(point)
         except _OutOfTimeError:
             self.is_cut_short = True
-        return self._winner(found[::-1][:_FINALISTS])
+        return self._winner(finalists=improving_points[::-1][:_FINALISTS])
 
     def _winner(self, finalists: Sequence[Point]) -> tuple[Entry, bool]:
         """Takes the first finalist that is clearly faster than the default, and is correct."""
-        unclear: list[Entry] = []
-        for point in map(self._pruned, finalists):
+        unclear_gains: list[Entry] = []
+        for point in map(self._without_idle_settings, finalists):
             is_default = self._plans(point) == self._plans(self.task.default)
             # Stop at the default, or when the time is up and there is a result to report.
-            if is_default or (unclear and time.monotonic() > self._end):
+            if is_default or (unclear_gains and time.monotonic() > self._end):
                 break
             if not (rounds := self._final_rounds(point)):
                 continue
             if not is_clear_gain(rounds):
-                unclear.append(self._entry(point, speedup_of(rounds)))
+                unclear_gains.append(self._entry(point, speedup_of(rounds)))
             elif self._is_sound(point):
-                self.winner, self._kept = point, self._entry(point, speedup_of(rounds))
+                self.winner, self._winning_entry = point, self._entry(point, speedup_of(rounds))
                 break
-        if self._kept:
-            return self._kept, True
-        return next(iter(unclear), self._entry(self.task.default, 1.0)), False
+        if self._winning_entry:
+            return self._winning_entry, True
+        return next(iter(unclear_gains), self._entry(self.task.default, 1.0)), False
 
     def _leaders(self, hints: Sequence[Point]) -> Iterator[Point]:
-        """Yields ever better points, from the best of the task's start and the hints on."""
+        """Yields ever better points. A hint that is clearly faster replaces the starting point."""
         start = self.task.start
         for hint in hints:
-            if self._ratio(hint, start) < 1 / _RIVAL:
+            if self._ratio(hint, start) < 1 / _CLOSE_RATIO:
                 yield (start := hint)
-        best = start
+        best = start  # stays if the search finds nothing better
         for best in leaders(start, self.task.grids, self._ratio):
             yield best
         # Search again with fresh timings, since the device's speed drifts. This needs no builds.
         grids = [grid for grid in self.task.grids if grid.holds(best)]
-        yield from leaders(best, grids, self._fresh_ratio)
+        yield from leaders(best, grids, self._retimed_ratio)
 
-    def _fresh_ratio(self, point: Point, other: Point) -> float:
+    def _retimed_ratio(self, point: Point, other: Point) -> float:
         """As `_ratio`, but discards the stored timings first, once for each pair of plans."""
         pair = tuple(self._plans(point)), tuple(self._plans(other))
-        if pair not in self._fresh_ratios:
-            for known in self._seconds.values():
-                if math.inf not in known:  # a plan that failed is not tried again
-                    known.clear()
-            self._fresh_ratios[pair] = self._ratio(point, other)
-        return self._fresh_ratios[pair]
+        if pair not in self._retimed_ratios:
+            for times in self._seconds.values():
+                if math.inf not in times:  # a plan that failed is not tried again
+                    times.clear()
+            self._retimed_ratios[pair] = self._ratio(point, other)
+        return self._retimed_ratios[pair]
 
     def _time_default(self, case: str) -> bool:
         """Times the default settings on a case. False if they cannot run it, or fail."""
@@ -126,10 +128,11 @@ class Contest:
 
     def _ratio(self, point: Point, other: Point) -> float:
         """The time of `point` over that of `other`, as a geometric mean over the cases."""
-        ratio = self._ratio_from(1, point, other)
-        return self._ratio_from(_TIMINGS_OF_A_RIVAL, point, other) if ratio < _RIVAL else ratio
+        if (ratio := self._ratio_of_least_times(point, other, timings=1)) < _CLOSE_RATIO:
+            return self._ratio_of_least_times(point, other, timings=_TIMINGS_IF_CLOSE)
+        return ratio
 
-    def _ratio_from(self, timings: int, point: Point, other: Point) -> float:
+    def _ratio_of_least_times(self, point: Point, other: Point, timings: int) -> float:
         ratios, plans = [], zip(self._plans(point), self._plans(other), strict=True)
         for case, (plan, other_plan) in zip(self.cases, plans, strict=True):
             if plan == other_plan:
@@ -137,21 +140,21 @@ class Contest:
             elif (seconds := self._least_time(case, plan, point, timings)) == math.inf:
                 return math.inf
             else:
-                # If `other` is unusable the ratio is 0, and a geometric mean needs more than that.
-                ratios.append(seconds / self._least_time(case, other_plan, other, timings) or 1e-9)
-            # Give up on a hopeless point, unless it was as far ahead on another case.
-            if ratios[-1] > _HOPELESS and min(ratios) > 1 / _HOPELESS:
+                ratio = seconds / self._least_time(case, other_plan, other, timings)
+                ratios.append(ratio or 1e-9)  # 0 if `other` cannot run; the mean takes no zeros
+            # Give up on a much slower point, unless it was that much faster on an earlier case.
+            if ratios[-1] > _HOPELESS_RATIO and min(ratios) > 1 / _HOPELESS_RATIO:
                 return ratios[-1]
         return statistics.geometric_mean(ratios)
 
     def _least_time(self, case: str, plan: str, point: Point, timings: int) -> float:
         """The plan's least time on the case, once it has been timed `timings` times."""
-        known = self._seconds.get((case, plan), []) if plan else [math.inf]
-        while len(known) < timings and math.inf not in known:
+        times = self._seconds.get((case, plan), []) if plan else [math.inf]
+        while len(times) < timings and math.inf not in times:
             if time.monotonic() > self._search_end:
                 raise _OutOfTimeError
-            self._seconds[case, plan] = known = [*known, self._time(case, point)]
-        return math.inf if math.inf in known else min(known)
+            self._seconds[case, plan] = times = [*times, self._time(case, point)]
+        return math.inf if math.inf in times else min(times)
 
     def _time(self, case: str, point: Point) -> float:
         """Infinite for a candidate that is not offered, or is less exact than the default."""
@@ -165,7 +168,7 @@ class Contest:
     def _plans(self, point: Point) -> list[str]:
         return [self._worker.plan_digest(case, point) for case in self.cases]
 
-    def _pruned(self, point: Point) -> Point:
+    def _without_idle_settings(self, point: Point) -> Point:
         """Resets each setting that changes no timed case, since its effect was not measured."""
         plans, grid = self._plans(point), self._grid_of(point)
         for name in grid.changed(point):
@@ -203,7 +206,7 @@ class Contest:
 
     def _is_sound(self, point: Point) -> bool:
         """Whether the point is as exact as the default, on a few awkward validation cases."""
-        for record in itertools.islice(self._validated(point), _AWKWARD_CASES):
+        for record in itertools.islice(self._validated(point), _VALIDATIONS_OF_A_WINNER):
             if record.fails() or (
                 record.fails(exact=True)
                 and not self._worker.validate(record.case, self.task.default).fails(exact=True)

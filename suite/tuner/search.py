@@ -1,4 +1,8 @@
-"""Coordinate descent over settings, and the test that a gain is more than noise."""
+"""Coordinate descent over settings, and the test that a gain is more than noise.
+
+A *point* has a value for every setting. `ratio(a, b)` is a's time over b's. Each shape of work,
+such as "cpu" or "gpu", has its own settings, and so its own *grid* of legal values.
+"""
 
 import itertools
 import math
@@ -9,26 +13,18 @@ from typing import Any, TypeAlias
 
 from scipy.special import stdtrit  # type: ignore[import-untyped]
 
-# A value for every setting.
 Point: TypeAlias = Mapping[str, Any]
-# The first point's time over the second's. Infinite if the first cannot be used.
-Ratio: TypeAlias = Callable[[Point, Point], float]
+Ratio: TypeAlias = Callable[[Point, Point], float]  # infinite if the first point cannot be used
 
-# A smaller gain is not worth a change.
-LEAST_SPEEDUP = 1.02
-# A point that takes less than this times another's time is no slower.
-_TIE = 1.01
-# A shape of work is not searched if its default takes this many times the best time so far.
-_MOST_BEHIND = 1.5
-# A gain for a class does not count if any of its cases has a lower speedup than this.
-_WORST_SPEEDUP = 0.95
+LEAST_SPEEDUP = 1.02  # a smaller gain is not worth a change
+_TIE_RATIO = 1.01  # below this ratio, a point counts as no slower
+_HOPELESS_RATIO = 1.5  # a grid is not searched if its default is this much slower than the best
+_WORST_SPEEDUP = 0.95  # a gain does not count if any one case has a lower speedup
 _CONFIDENCE = 0.99
 
 
 @dataclass(frozen=True)
 class Grid:
-    """The legal values within one shape of work."""
-
     values: Mapping[str, Sequence[Any]]
     default: Point
 
@@ -61,17 +57,17 @@ class Grid:
 
 def leaders(start: Point, grids: Sequence[Grid], ratio: Ratio) -> Iterator[Point]:
     """Yields ever better points, so that the caller can stop at any time and take the last."""
-    home = next(grid for grid in grids if grid.holds(start))
-    starts = [(home, start), *((grid, grid.default) for grid in grids if grid is not home)]
-    best = start
-    for _, point in starts[1:]:
-        if _beats(point, best, ratio):
+    start_grid = next(grid for grid in grids if grid.holds(start))
+    other_starts = [(grid, grid.default) for grid in grids if grid is not start_grid]
+    starts, best = [(start_grid, start), *other_starts], start
+    for _, point in other_starts:
+        if _is_faster(point, best, ratio):
             yield (best := point)
     # The grid whose starting point leads is searched first.
-    for grid, point in sorted(starts, key=lambda pair: pair[1] is not best):
-        if grid is home or ratio(point, best) < _MOST_BEHIND:
+    for grid, point in sorted(starts, key=lambda grid_and_point: grid_and_point[1] is not best):
+        if grid is start_grid or ratio(point, best) < _HOPELESS_RATIO:
             for better in _descent(grid, point, ratio):
-                if _is_step_forward(grid, better, best, ratio):
+                if _is_faster_or_simpler(grid, better, best, ratio):
                     yield (best := better)
 
 
@@ -87,19 +83,20 @@ def _descent(grid: Grid, point: Point, ratio: Ratio) -> Iterator[Point]:
             visited_before = len(visited)
             for move in moves_from(point):
                 other = {**point, **move}
-                if other not in visited and _is_step_forward(grid, other, point, ratio):
+                if other not in visited and _is_faster_or_simpler(grid, other, point, ratio):
                     visited.append(other)
                     yield (point := other)
 
 
-def _is_step_forward(grid: Grid, point: Point, other: Point, ratio: Ratio) -> bool:
+def _is_faster_or_simpler(grid: Grid, point: Point, other: Point, ratio: Ratio) -> bool:
     """Whether `point` is faster than `other`, or is as fast with fewer changed settings."""
-    if grid.holds(other) and len(grid.changed(point)) < len(grid.changed(other)):
-        return ratio(point, other) < _TIE
-    return _beats(point, other, ratio)
+    is_same_grid = grid.holds(other)  # changed settings can be counted only within one grid
+    if is_same_grid and len(grid.changed(point)) < len(grid.changed(other)):
+        return ratio(point, other) < _TIE_RATIO
+    return _is_faster(point, other, ratio)
 
 
-def _beats(point: Point, other: Point, ratio: Ratio) -> bool:
+def _is_faster(point: Point, other: Point, ratio: Ratio) -> bool:
     return ratio(point, other) * LEAST_SPEEDUP < 1
 
 
@@ -109,11 +106,11 @@ def speedup_of(rounds: Sequence[Sequence[float]]) -> float:
 
 
 def is_clear_gain(rounds: Sequence[Sequence[float]]) -> bool:
-    """A one-sided t-test on the rounds, each of which timed both sides one after the other."""
+    """Whether the speedups, by round and case, pass a one-sided t-test and are large enough."""
     logs = [math.log(statistics.geometric_mean(speedups)) for speedups in rounds]
-    error = statistics.stdev(logs) / math.sqrt(len(logs))
-    return (
-        statistics.fmean(logs) > float(stdtrit(len(logs) - 1, _CONFIDENCE)) * error
-        and speedup_of(rounds) >= LEAST_SPEEDUP
-        and min(map(statistics.median, zip(*rounds, strict=True))) >= _WORST_SPEEDUP
-    )
+    standard_error = statistics.stdev(logs) / math.sqrt(len(logs))
+    critical_t = float(stdtrit(len(logs) - 1, _CONFIDENCE))  # the quantile of Student's t
+    is_significant = statistics.fmean(logs) > critical_t * standard_error
+    on_worst_case = min(statistics.median(of_case) for of_case in zip(*rounds, strict=True))
+    is_large_enough = speedup_of(rounds) >= LEAST_SPEEDUP and on_worst_case >= _WORST_SPEEDUP
+    return is_significant and is_large_enough

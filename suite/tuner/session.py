@@ -1,4 +1,7 @@
-"""Shares the budget among the classes of work, and keeps the file up to date."""
+"""Shares the tuner's time among classes of similar cases, and keeps the tuning file up to date.
+
+A `Contest` searches one class. Its result, an `Entry`, is *kept* for use if it is a clear gain.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -21,31 +24,31 @@ from suite.tuner.contest import Contest
 from suite.tuner.search import Point
 from suite.tuner.worker import Worker
 
-# A class gets at least this long, or builds would take all its time. The last may then get none.
-_LEAST_SHARE_S = 10
+_LEAST_SHARE_S = 10  # a class gets at least this long, or builds would take all of its time
 
 
 class Session:
     """One run of the tuner. `options` and `variables` serve to write replay commands."""
 
     def __init__(
-        self, options: Options, variables: dict[str, str], spec: Spec, blank: Tuning, out: Path
+        self, options: Options, variables: dict[str, str], spec: Spec, empty: Tuning, out: Path
     ) -> None:
-        self._options, self._variables, self._blank, self._out = options, variables, blank, out
-        self.tuning = read_tuning(spec.tuning).tuning if spec.tuning else blank
-        # An entry written by hand is only a place to start from: nobody has measured it.
+        self._options, self._variables, self._out = options, variables, out
+        self._empty_tuning = empty  # names the device and the implementation, and has no entries
+        self.tuning = read_tuning(spec.tuning).tuning if spec.tuning else empty
+        # An entry written by hand lists no timed cases. It is only a place to start from.
         measured = tuple(entry for entry in self.tuning.entries if entry.cases)
         if measured != self.tuning.entries and out.exists():
             raise InputError(
                 f"{out} has entries written by hand, which would be lost: choose another --out"
             )
-        entries, not_kept = map(self._with_own_digests, (measured, self.tuning.not_kept))
+        entries, not_kept = map(self._upgraded_entries, (measured, self.tuning.not_kept))
         self.tuning = msgspec.structs.replace(
-            self.tuning, kernels=blank.kernels, entries=entries, not_kept=not_kept
+            self.tuning, kernels=empty.kernels, entries=entries, not_kept=not_kept
         )
         self.new_faults: list[FaultyCandidate] = []
         self.searched: list[Contest] = []
-        self.left: list[Contest] = []
+        self.unsearched: list[Contest] = []
 
     def run(
         self,
@@ -53,49 +56,50 @@ class Session:
         tasks: Sequence[Task],
         deadline: float,
         on_step: Callable[[Task], None],
-        on_result: Callable[[Contest, Entry, bool], None],
+        on_result: Callable[[Contest, Entry, bool], None],  # the bool says if the entry is kept
     ) -> None:
         # Classes that were already searched with the present kernels go last.
-        earlier = {
+        searched_earlier = {
             entry.work
             for entry in (*self.tuning.entries, *self.tuning.not_kept)
             if not is_outdated(entry.layer, entry.digest)
         }
-        self.left = [
+        self.unsearched = [
             Contest(worker, task, self._note_fault, on_step)
-            for task in sorted(tasks, key=lambda task: task.work in earlier)
+            for task in sorted(tasks, key=lambda task: task.work in searched_earlier)
         ]
         self._save()
-        while self.left and (time.monotonic() < deadline or not self.searched):  # at least one
-            result = self._search(self.left[0], deadline, len(self.left))
-            self.searched.append(self.left.pop(0))
-            on_result(self.searched[-1], *result)
+        # The first class is searched even if the time is up.
+        while self.unsearched and (time.monotonic() < deadline or not self.searched):
+            entry, is_kept = self._search(self.unsearched[0], deadline, len(self.unsearched))
+            self.searched.append(self.unsearched.pop(0))
+            on_result(self.searched[-1], entry, is_kept)
         # Time that some classes did not need goes to those that ran out of it.
         unfinished = [contest for contest in self.searched if contest.is_cut_short]
         while unfinished and deadline - time.monotonic() > _LEAST_SHARE_S:
             on_result(unfinished[0], *self._search(unfinished[0], deadline, len(unfinished)))
             del unfinished[0]
 
-    def _search(self, contest: Contest, deadline: float, classes: int) -> tuple[Entry, bool]:
-        """Searches one of so many classes for its share of the time, and saves the result."""
+    def _search(self, contest: Contest, deadline: float, classes_left: int) -> tuple[Entry, bool]:
+        """Searches one class for its share of the remaining time, and saves the result."""
         remaining = deadline - time.monotonic()
-        share = min(max(remaining / classes, _LEAST_SHARE_S), remaining)
+        share = min(max(remaining / classes_left, _LEAST_SHARE_S), remaining)
         # The latest winner for the same layer is a good first guess.
         layer = contest.task.work.layer
         winners = [done.winner for done in self.searched if done.task.work.layer == layer]
         hints = [winner for winner in winners if winner][-1:]
         entry, is_kept = contest.run(share, hints)
-        if self._blank.implementation == TUNED:
+        if self._empty_tuning.implementation == TUNED:
             entry = msgspec.structs.replace(entry, digest=layer_digest(layer))
         kept = [old for old in self.tuning.entries if old.work != entry.work]
-        others = [old for old in self.tuning.not_kept if old.work != entry.work]
-        (kept if is_kept else others).append(entry)
-        self._save(entries=tuple(kept), not_kept=tuple(others))
+        not_kept = [old for old in self.tuning.not_kept if old.work != entry.work]
+        (kept if is_kept else not_kept).append(entry)
+        self._save(entries=tuple(kept), not_kept=tuple(not_kept))
         return entry, is_kept
 
-    def _with_own_digests(self, entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
-        """Moves the one digest of a file from the first release into each of its entries."""
-        if self._blank.implementation != TUNED or not self.tuning.kernels:
+    def _upgraded_entries(self, entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
+        """An old file has one digest of all kernels, in `kernels`. Copies it into each entry."""
+        if self._empty_tuning.implementation != TUNED or not self.tuning.kernels:
             return entries
         return tuple(msgspec.structs.replace(old, digest=self.tuning.kernels) for old in entries)
 
@@ -103,7 +107,7 @@ class Session:
         """Saves a faulty candidate as a tuning file of its own, with a command to replay it."""
         path = self._out.with_stem(f"{self._out.stem}-fault{len(self.tuning.faults) + 1}")
         entry = Entry(layer=record.layer, settings=point)
-        write_tuning(path, msgspec.structs.replace(self._blank, entries=(entry,)))
+        write_tuning(path, msgspec.structs.replace(self._empty_tuning, entries=(entry,)))
         options = replace(
             self._options,
             layer=(),

@@ -1,4 +1,8 @@
-"""What can be tuned, as two classes with the same methods: our own kernels, and a manifest."""
+"""What can be tuned, as two classes with the same methods: our own kernels, and a manifest.
+
+A *point* has a value for every setting, and a *grid* lists the legal values.
+A *shape of work* is how kernels divide work: "cpu", "gpu", or "lanes" (as "gpu", with small tiles).
+"""
 
 from collections.abc import Sequence
 
@@ -22,14 +26,14 @@ class OwnKernels:
 
     def __init__(self, spec: Spec, context: Backend) -> None:
         self._options, self._context = spec.options, context
-        self._designed: tuple[Problem, Design] | None = None  # the latest, as checks take time
+        self._last_design: tuple[Problem, Design] | None = None  # cached, as it is slow to make
 
     def grids(self, work: WorkClass) -> list[Grid]:
         """The settings to search, by shape of work. The first grid holds the untuned point."""
         default = str(self.point_of(work, ())[SHAPE])
-        # One work-item's long run would keep a GPU busy until its watchdog resets it.
-        others = WORK_SHAPES if self._context.info.kind == "cpu" else ("gpu", "lanes")
-        shapes = [default] if forced_shape(self._options) else [default, *others]
+        # The "cpu" shape has long work-items, which could make a GPU's watchdog reset it.
+        allowed = WORK_SHAPES if self._context.info.kind == "cpu" else ("gpu", "lanes")
+        shapes = [default] if forced_shape(self._options) else [default, *allowed]
         grids = []
         for shape in dict.fromkeys(shapes):
             point = self.point_of(work, [Entry(settings={SHAPE: shape})])
@@ -39,8 +43,8 @@ class OwnKernels:
     def point_of(self, work: WorkClass, tuning: Sequence[Entry]) -> Point:
         """The settings that this class of work gets from a tuning."""
         target = target_for(self._context.info, self._options, tuning).for_work(work)
-        firsts = {name: legal[0] for name, legal in legal_settings(target.work_shape).items()}
-        return {SHAPE: target.work_shape, **firsts, **target.settings}
+        defaults = {name: legal[0] for name, legal in legal_settings(target.work_shape).items()}
+        return {SHAPE: target.work_shape, **defaults, **target.settings}
 
     def at(self, point: Point) -> Tuned:
         """The implementation, with these settings for every case."""
@@ -48,15 +52,15 @@ class OwnKernels:
 
     def launches(self, problem: Problem, point: Point) -> list[Launch]:
         """Plans the case without building any kernel."""
-        if not self._designed or self._designed[0] is not problem:
+        if not self._last_design or self._last_design[0] is not problem:
             arguments = {**problem.call.inputs, **problem.call.parameters}
-            self._designed = problem, DESIGNS[problem.layer.name](**arguments)
-        _, design = self._designed
+            self._last_design = problem, DESIGNS[problem.layer.name](**arguments)
+        _, design = self._last_design
         target = self.at(point).target.for_work(class_of(problem))
         return [*design.plan_preparation(target), *design.plan(target)]
 
 
-class ManifestLets:
+class TunableManifest:
     """A manifest, whose [tune] table lists other values for its names under [let]."""
 
     def __init__(self, spec: Spec, context: Backend) -> None:
@@ -67,8 +71,8 @@ class ManifestLets:
         return [Grid(self._values, self.point_of(work, ()))]
 
     def point_of(self, work: WorkClass, tuning: Sequence[Entry]) -> Point:
-        firsts = {name: legal[0] for name, legal in self._values.items()}
-        return {**firsts, **settings_for(tuning, work)}
+        defaults = {name: legal[0] for name, legal in self._values.items()}
+        return {**defaults, **settings_for(tuning, work)}
 
     def at(self, point: Point) -> TunedManifest:
         self._kernels.tuning = [Entry(settings=point)]

@@ -24,19 +24,19 @@ _PATIENCE_S, _TIMES_THE_LONGEST = 45, 10
 
 class Worker:
     def __init__(self, options: Options, spec: Spec, device: Device) -> None:
-        self._opening, self._label = (options, spec, device), spec.label
+        self._open_arguments, self._label = (options, spec, device), spec.label
         self._child: Child | None = None
-        self._helpers: list[psutil.Process] = []
-        self._loaded: Sequence[str] = ()
+        self._agent_processes: list[psutil.Process] = []
+        self._loaded_case_ids: Sequence[str] = ()
         self._case_timeout, self._longest_s = options.case_timeout, 0.0
 
     def tasks(self) -> list[Task]:
         return list(self._ask("tasks"))
 
     def load(self, case_ids: Sequence[str]) -> None:
-        self._loaded, self._longest_s = (), 0.0
+        self._loaded_case_ids, self._longest_s = (), 0.0
         self._ask("load", case_ids)
-        self._loaded = case_ids
+        self._loaded_case_ids = case_ids
 
     def plan_digest(self, case_id: str, point: Point) -> str:
         return str(self._ask("plan_digest", case_id, point))
@@ -54,10 +54,10 @@ class Worker:
         """Also kills the child's agent, which would not notice a closed pipe during a hang."""
         if self._child:
             self._child.close()
-        for process in self._helpers:
+        for process in self._agent_processes:
             with contextlib.suppress(psutil.Error):
                 process.kill()
-        self._child, self._helpers = None, []
+        self._child, self._agent_processes = None, []
 
     def _try(self, method: str, key: Key, point: Point) -> Record:
         child, started = self._running(), time.monotonic()
@@ -78,8 +78,9 @@ class Worker:
     def _running(self) -> Child:
         if self._child is None:
             self._child = Child(Bench, os.environ, quiet=True)
-            self._helpers = psutil.Process(self._ask("open", *self._opening)).children(True)
-            self._ask("load", self._loaded)
+            child_pid = self._ask("open", *self._open_arguments)
+            self._agent_processes = psutil.Process(child_pid).children(recursive=True)
+            self._ask("load", self._loaded_case_ids)  # what the previous child had loaded
         return self._child
 
     def _ask(self, method: str, *arguments: object) -> Any:

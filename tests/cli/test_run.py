@@ -94,9 +94,9 @@ def test_the_loader_is_shown_the_intel_extra(tmp_path, monkeypatch, in_folder):
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
     if not in_folder:
         monkeypatch.delenv("OCL_ICD_VENDORS")
-    monkeypatch.setattr(drivers, "intel_extra", lambda: "/lib/libintelocl.so")
+    monkeypatch.setattr(drivers, "intel_runtime_library", lambda: "/lib/libintelocl.so")
     before = dict(os.environ)
-    with drivers.own_drivers_registered():
+    with drivers.bundled_drivers_registered():
         shown = [file.read_text() for file in Path(os.environ["OCL_ICD_VENDORS"]).iterdir()]
     assert "/lib/libintelocl.so" in shown
     assert dict(os.environ) == before

@@ -36,7 +36,7 @@ def test_a_faulty_pocl_gives_way(monkeypatch, libraries, is_faulty, working, nee
         info = msgspec.structs.replace(INFO, name=library)
         return survey.Survey([survey.Device(info, library=library)], {})
 
-    monkeypatch.setattr(survey, "_ask", answer)
+    monkeypatch.setattr(survey, "_survey_in_child", answer)
     monkeypatch.setattr(drivers, "embedded_pocl", lambda: ["embedded"])
     monkeypatch.setattr(drivers, "embedded_pocl_is_faulty", lambda: is_faulty)
     monkeypatch.setattr(drivers, "conda_pocl", lambda: None)
@@ -59,7 +59,7 @@ def test_only_the_last_resort_has_a_known_failure(monkeypatch):
         device = survey.Device(INFO, library=library)
         return expectations.Expectations(settings_of(Options(), ()), device).known_failures
 
-    monkeypatch.setattr(expectations, "intel_extra", lambda: "ours.so")
+    monkeypatch.setattr(expectations, "intel_runtime_library", lambda: "ours.so")
     assert known_failures("ours.so")
     assert not known_failures("theirs.so")
 
