@@ -36,17 +36,18 @@ def tuned_entries(path: Path, device: DeviceInfo) -> tuple[list[Entry], list[str
     file = read_tuning(path)
     if file.tuning.implementation != TUNED:
         raise InputError(f"{path} tunes {file.tuning.implementation}, and not the suite's kernels")
-    tuning = chosen_file([file], blank_tuning(device, TUNED)).tuning
+    tuning = chosen_file([file], blank_tuning(device, TUNED)).tuning  # checks device and driver
     entries, left_out = [], []
     for number, entry in enumerate(tuning.entries):
         where = f"{path}: entries[{number}]"
         settings = {SHAPE: usual_shape(device), **entry.settings}
         legal = {SHAPE: WORK_SHAPES, **legal_settings(str(settings[SHAPE]))}
         entry = msgspec.structs.replace(entry, settings=settings)
-        if not is_outdated(entry.layer, entry.digest or tuning.kernels):
+        digest = entry.digest or tuning.kernels  # of the kernels' code: the entry's, or the file's
+        if not is_outdated(entry.layer, digest):
             require_legal(where, entry, TUNED_LAYERS, legal)
         problems = _setting_problems(entry, legal)
-        if problem := _class_problem(entry, TUNED_LAYERS) or problems.get(SHAPE):
+        if problem := _why_never_matched(entry, TUNED_LAYERS) or problems.get(SHAPE):
             left_out.append(f"{where} is left out: {problem}")
             continue
         left_out += [f"{where}: a setting is left out: {problem}" for problem in problems.values()]
@@ -58,12 +59,12 @@ def tuned_entries(path: Path, device: DeviceInfo) -> tuple[list[Entry], list[str
 def require_legal(
     where: str, entry: Entry, layers: Collection[str], legal: Mapping[str, Sequence[object]]
 ) -> None:
-    for problem in (_class_problem(entry, layers), *_setting_problems(entry, legal).values()):
+    for problem in (_why_never_matched(entry, layers), *_setting_problems(entry, legal).values()):
         if problem:
             raise InputError(f"{where}: {problem}")
 
 
-def _class_problem(entry: Entry, layers: Collection[str]) -> str:
+def _why_never_matched(entry: Entry, layers: Collection[str]) -> str:
     """Why no work can match the entry. Empty if some work can."""
     if entry.layer and entry.layer not in layers:
         return f"the layer {entry.layer!r} is none of {_listed(layers)}"

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from suite.backend.launch import Launch, Tensor
-from suite.impl.runtime.calls import Device, Input, Output, call, held_by, host_or_device, on_host
+from suite.impl.runtime.calls import Device, Input, Output, call, code_info, on_device_or, on_host
 from suite.impl.runtime.design import Design, inferred
 from suite.impl.runtime.operator import Operator, methods_for
 from suite.impl.skeletons.map import Pair, channels_of, plan_map
@@ -19,7 +19,8 @@ from suite.tensor.info import Shaped, TensorInfo, require_like
 from suite.tensor.parameters import Quantization, require_rounding
 from suite.tensor.types import FLOAT32, FLOATS, INT32, INTEGERS, DType, code_range, require_type
 
-_LARGEST_MULTIPLIER = 512  # keeps every product small enough to round without a clamp
+_LARGEST_MULTIPLIER = 512  # for requantize: 255 times this is below rounding.h's BEYOND_ANY_CODE
+_READ_TYPES = (*INTEGERS, INT32)  # of the integer codes that dequantize takes
 # The names of each layer's input and output.
 _NAMES = {"quantize": ("x", "q"), "dequantize": ("q", "x"), "requantize": ("q", "out")}
 
@@ -36,9 +37,9 @@ def quantize(
     device: Device = None,
 ) -> Output:
     """clamp(round(x / scale) + zero_point)."""
-    codes = {"scale": on_host(scale), "zero_point": on_host(zero_point)}
-    source = host_or_device(float_array, "x", x)
-    design = quantize_design(source, dtype, rounding, **codes, axis=axis, block_size=block_size)
+    affine = {"scale": on_host(scale), "zero_point": on_host(zero_point)}
+    source = on_device_or(float_array, "x", x)
+    design = quantize_design(source, dtype, rounding, **affine, axis=axis, block_size=block_size)
     return call(design, device, source)[0]
 
 
@@ -53,9 +54,9 @@ def dequantize(
     device: Device = None,
 ) -> Output:
     """float32(q - zero_point) * scale."""
-    codes = {"scale": on_host(scale), "zero_point": on_host(zero_point)}
-    source = host_or_device(code_array, "q", q, codes["zero_point"], (*INTEGERS, INT32))
-    design = dequantize_design(held_by(source), dtype, **codes, axis=axis, block_size=block_size)
+    affine = {"scale": on_host(scale), "zero_point": on_host(zero_point)}
+    source = on_device_or(code_array, "q", q, zero_point=affine["zero_point"], types=_READ_TYPES)
+    design = dequantize_design(code_info(source), dtype, **affine, axis=axis, block_size=block_size)
     return call(design, device, source)[0]
 
 
@@ -73,22 +74,22 @@ def requantize(
     """quantize(dequantize(q)), in one pass."""
     src_scale, src_zero_point = on_host(src_scale), on_host(src_zero_point)
     output = {"scale": on_host(scale), "zero_point": on_host(zero_point), "rounding": rounding}
-    source = host_or_device(code_array, "q", q, src_zero_point)
-    design = requantize_design(held_by(source), src_scale, src_zero_point, dtype=dtype, **output)
+    source = on_device_or(code_array, "q", q, zero_point=src_zero_point)
+    design = requantize_design(code_info(source), src_scale, src_zero_point, dtype=dtype, **output)
     return call(design, device, source)[0]
 
 
 def quantize_design(
-    x: Shaped, dtype: DTypeLike, rounding: str = "half_even", **codes: Any
+    x: Shaped, dtype: DTypeLike, rounding: str = "half_even", **affine: Any
 ) -> Design:
-    """`codes` are the scale, zero point, axis and block size, by the names in `TensorInfo`."""
+    """`affine` has the scale, zero point, axis and block size, by the names in `TensorInfo`."""
     require_type("x", x.dtype, FLOATS)
-    dst = TensorInfo(x.shape, dtype, **codes)
+    dst = TensorInfo(x.shape, dtype, **affine)
     return _to_codes(TensorInfo(x.shape, x.dtype), dst, rounding=rounding)
 
 
-def dequantize_design(q: Shaped, dtype: DTypeLike, **codes: Any) -> Design:
-    return _to_floats(TensorInfo(q.shape, q.dtype, **codes), TensorInfo(q.shape, dtype))
+def dequantize_design(q: Shaped, dtype: DTypeLike, **affine: Any) -> Design:
+    return _to_floats(TensorInfo(q.shape, q.dtype, **affine), TensorInfo(q.shape, dtype))
 
 
 def requantize_design(q: Shaped, src_scale: Any, src_zero_point: Any, **output: Any) -> Design:
@@ -103,18 +104,20 @@ def _to_codes(src: TensorInfo, dst: TensorInfo, *, rounding: str = "half_even") 
     require_type("the source", src.dtype, FLOATS + INTEGERS)
     require_rounding(rounding, dst.dtype)
     require_like("the output", dst, TensorInfo(src.shape, dst.dtype))
-    layer, multiplier, constants = "quantize", 0.0, (0.0, 0.0)
+    layer, src_scale, src_zero_point = "quantize", 0.0, 0.0
+    multiplier = 0.0  # if above 0, this one factor replaces both scales of requantize
     if src.dtype in FLOATS:
         quantization = codes_of("the output", dst)
     else:
         layer, src_quantization = "requantize", per_tensor_codes_of("q", src, "src_")
         quantization = per_tensor_codes_of("the output", dst)
-        if rounding == "half_even":
+        if rounding == "half_even":  # `_multiplier` checks its factor only for this rounding
             multiplier = _multiplier(src.dtype, src_quantization, quantization)
-        constants = multiplier or src_quantization.scales[0], src_quantization.zero_points[0]
+        src_scale = multiplier or src_quantization.scales[0]
+        src_zero_point = src_quantization.zero_points[0]
     macros = {"ROUNDING": rounding.upper(), "MULTIPLIER": int(multiplier > 0)}
     kernel = Kernel("affine/affine.cl", layer, src.dtype, dst.dtype, macros)
-    return _design(kernel, src, dst, quantization, constants)
+    return _design(kernel, src, dst, quantization, constants=(src_scale, src_zero_point))
 
 
 def _to_floats(src: TensorInfo, dst: TensorInfo | None = None) -> Design:
@@ -122,7 +125,7 @@ def _to_floats(src: TensorInfo, dst: TensorInfo | None = None) -> Design:
     dst = inferred("the output", dst, TensorInfo(src.shape, dst.dtype if dst else FLOAT32))
     require_type("the output", dst.dtype, FLOATS)
     kernel = Kernel("affine/affine.cl", "dequantize", src.dtype, dst.dtype)
-    return _design(kernel, src, dst, quantization, constants=(0, 0))
+    return _design(kernel, src, dst, quantization, constants=(0, 0))  # it uses no constants
 
 
 def _design(

@@ -6,23 +6,19 @@
 // the source's scale and zero point.
 //
 //   ROUNDING    HALF_EVEN, HALF_AWAY or TOWARD_ZERO
-//   MULTIPLIER  1 where that scale is one factor which gives every code the result of both
+//   MULTIPLIER  1 where requantize multiplies by src_scale alone: the host has folded s into it
 //   and the macros of storage.h, divide.h and map.h
 
 #include "storage.h"
 
-#define ENTRY_FLOATS 1
+#define ENTRY_FLOATS 1  // the table has all scales, and then any zero points: no pairs
 
 #if DST_IS_CODES
 
 #include "divide.h"
 #include "rounding.h"
 
-typedef struct {
-  Divisor scale;
-  floatv zero_point;
-  float src_scale, src_zero_point;
-} Channel;
+typedef struct { Divisor scale; floatv zero_point; float src_scale, src_zero_point; } Channel;
 
 INLINE Channel channel_of(floatv scale, floatv zero_point, float4 constants) {
   return (Channel){divisor_of(scale), zero_point, constants.s0, constants.s1};
@@ -45,7 +41,7 @@ INLINE dstv apply(floatv x, Channel channel) {
   floatv zero = channel.zero_point;
 #if SRC_KIND == INTEGER
   x = (x - channel.src_zero_point) * channel.src_scale;
-  // The products lie within BEYOND_ANY_CODE.
+  // The host keeps x within BEYOND_ANY_CODE, so a CPU can skip the float clamp of `encode`.
   if (MULTIPLIER && CPU_SHAPE) return saturated(code_of(x, CONVERT(int, zero), ROUNDING));
   if (MULTIPLIER) return encode(x, -BEYOND_ANY_CODE, zero, ROUNDING);
 #else
@@ -70,7 +66,7 @@ INLINE Channel channel_of(floatv scale, floatv zero_point, float4 constants) {
   return (Channel){scale, zero_point};
 }
 
-// Codes of 16 bits subtract exactly as floats, and other kinds have no zero point.
+// Only integer codes have a zero point. For up to 16 bits, subtracting it as a float is exact.
 INLINE dstv apply(floatv q, Channel channel) {
   if (SRC_KIND == INTEGER) q -= channel.zero_point;
   return narrow(q * channel.scale);

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from suite.backend.launch import Launch, Scratch, Tensor
-from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device
+from suite.impl.runtime.calls import Device, Input, Output, call, on_device_or
 from suite.impl.runtime.design import Design, inferred
 from suite.impl.runtime.operator import Operator, methods_for
 from suite.impl.skeletons.planning import Kernel, placed
@@ -17,7 +17,7 @@ from suite.tensor.types import FLOAT32, UINT8
 
 def dynamic_quantize(x: Input, *, device: Device = None) -> tuple[Output, Output, Output]:
     """uint8 codes over the tensor's own range and zero, with their scale and zero point."""
-    source = host_or_device(float_array, "x", x)
+    source = on_device_or(float_array, "x", x)
     return call(design(source), device, source)
 
 

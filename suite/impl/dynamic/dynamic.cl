@@ -8,13 +8,15 @@
 #include "storage.h"
 #include "divide.h"
 
-#define ENTRY_FLOATS 2
-#define SYMMETRIC 0
+#define ENTRY_FLOATS 2  // rows.h writes the pair (s, z) to its table of parameters
+#define SYMMETRIC 0  // rows.h finds the minimum and the maximum
 
 INLINE float2 parameters_of(float2 range) {
   float below = fabs(MIN_OF(range.x, 0.0f)), above = MAX_OF(range.y, 0.0f);
+  // The bits are tested because a device may compare a subnormal as zero.
   float scale = as_uint(above + below) ? divide_by_odd(above + below, 255) : 1.0f;
   float steps = quotient((floatv)below, divisor_of((floatv)scale)).s0;
+  // Adding ROUNDING_MAGIC rounds to even, and leaves the integer in the low bits.
   int zero_point = as_int(MIN_OF(steps, 255.0f) + ROUNDING_MAGIC) - as_int(ROUNDING_MAGIC);
   return (float2)(scale, isnan(steps) ? 0.0f : (float)zero_point);
 }
@@ -35,7 +37,7 @@ INLINE dstv apply(floatv x, Channel channel) {
   return encode(steps, -BEYOND_ANY_CODE, channel.zero_point, HALF_EVEN);
 }
 
-// The launch that makes the codes also hands out the table, in the outputs' own types.
+// The launch that makes the codes also copies (s, z) from the kernel's `table` to the outputs.
 #define MORE_ARGUMENTS \
   , global float *scale, ulong scale_offset, global uchar *zero_point, ulong zero_point_offset
 #define FIRST_ITEM_EPILOGUE                      \

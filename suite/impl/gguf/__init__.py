@@ -1,11 +1,12 @@
-"""quantize_gguf and dequantize_gguf: gguf.cl."""
+"""quantize_gguf and dequantize_gguf: gguf.cl. A block has parts, and a part has `slices` slices of
+`spread` elements each. The codes of a part's slices share their bytes."""
 
 import functools
 
 import numpy as np
 
 from suite.backend.launch import Launch, Local, Tensor
-from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device
+from suite.impl.runtime.calls import Device, Input, Output, call, on_device_or
 from suite.impl.runtime.design import Design, inferred
 from suite.impl.runtime.operator import Operator, methods_for
 from suite.impl.sizes import ceil_div, round_up
@@ -18,18 +19,18 @@ from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.types import FLOAT32, UINT8
 
-_BAND_PARTS = 32  # gguf.cl explains bands, and gguf_decode.h parts
+_ADJACENT_PARTS = 32  # the consecutive parts that a GPU's neighbouring work-items decode at once
 
 
 def quantize_gguf(x: Input, format: str, *, device: Device = None) -> Output:
     """The bytes of GGUF's q8_0, q4_0 or mxfp4 blocks along the last axis."""
-    source = host_or_device(float_array, "x", x)
+    source = on_device_or(float_array, "x", x)
     return call(quantize_design(source, format=format), device, source)[0]
 
 
 def dequantize_gguf(data: Input, format: str, *, device: Device = None) -> Output:
     """The float32 values of GGUF blocks."""
-    source = host_or_device(byte_array, "data", data)
+    source = on_device_or(byte_array, "data", data)
     return call(dequantize_design(source, format=format), device, source)[0]
 
 
@@ -62,36 +63,37 @@ def format_macros(format: BlockFormat) -> dict[str, object]:
         "SLICES": format.slices,
         "HAS_FACTORS": int(format.has_factors),
         "HAS_MINIMUM": int(format.has_offset),
-        "HAS_EXPONENT": int(not format.halves),
-        "D_AT": format.halves[0] if format.halves else 0,
-        "M_AT": format.halves[1] if format.has_offset else 0,
+        "HAS_EXPONENT": int(not format.halves),  # no float16 fields: the scale is a power of two
+        "D_AT": format.halves[0] if format.halves else 0,  # the float16 scale's byte position
+        "M_AT": format.halves[1] if format.has_offset else 0,  # the float16 minimum's position
     }
 
 
 def _plan(kernel: Kernel, block: BlockFormat, count: int, target: Target) -> list[Launch]:
     """`count` is the number of floats."""
     names = ("x", "data") if kernel.dst == UINT8 else ("data", "x")
-    blocks, spread, slices, shared = count // block.elements, block.spread, block.slices, []
+    blocks, local_memory = count // block.elements, []
     settings = target.parameters(MapParameters)
     group, width = settings.group, kernel.width(target)
-    # gguf.cl says what `per_item`, its VECTORS, counts in each of these three kernels.
     if target.cpu_shape:
-        per_item = ceil_div(settings.vectors * width, block.elements)
-        work_items = ceil_div(blocks, per_item)
-    elif kernel.dst == UINT8:  # a GPU quantizes through local memory
+        blocks_per_item = ceil_div(settings.vectors * width, block.elements)
+        macros, work_items = {"VECTORS": blocks_per_item}, ceil_div(blocks, blocks_per_item)
+    elif kernel.dst == UINT8:  # a GPU's work-item quantizes one block, in local memory
         floats_bytes = block.elements * kernel.src.itemsize
         group = staged_group(target, target.parameters(RowParameters).group, floats_bytes)
-        per_item, work_items = floats_bytes // CHUNK_BYTES, blocks
+        macros, work_items = {"VECTORS": floats_bytes // CHUNK_BYTES}, blocks
         width = kernel.staged_width(target)
-        shared = [Local(round_up(group * (floats_bytes + CHUNK_BYTES + block.nbytes), CHUNK_BYTES))]
-    else:
-        per_item = max(settings.widening_vectors // slices, 1)
-        bands = ceil_div(count, per_item * _BAND_PARTS * spread * slices)
-        work_items = bands * _BAND_PARTS * spread // width
-    macros = format_macros(block) | {"BAND_PARTS": _BAND_PARTS, "VECTORS": per_item, "WIDTH": width}
-    arguments = (*placed(*map(Tensor, names)), *shared, *values(np.uint64, blocks))
+        item_bytes = floats_bytes + CHUNK_BYTES + block.nbytes  # padded against bank conflicts
+        local_memory = [Local(round_up(group * item_bytes, CHUNK_BYTES))]
+    else:  # a GPU's work-item decodes one vector of each slice, in several parts
+        parts_per_item = max(settings.widening_vectors // block.slices, 1)
+        parts = round_up(count // (block.slices * block.spread), parts_per_item * _ADJACENT_PARTS)
+        work_items = parts // parts_per_item * block.spread // width
+        macros = {"VECTORS": parts_per_item, "ADJACENT_PARTS": _ADJACENT_PARTS}
+    all_macros = format_macros(block) | macros | {"WIDTH": width}
+    arguments = (*placed(*map(Tensor, names)), *local_memory, *values(np.uint64, blocks))
     work = Dispatch(work_items, group, count, compute_bound=True)
-    return [launch_of(target, kernel, macros, arguments, work)]
+    return [launch_of(target, kernel, all_macros, arguments, work)]
 
 
 class QuantizeGguf(Operator):

@@ -1,6 +1,6 @@
-// Decodes GGUF blocks, a vector at a time. An element is d * factor * level - m * its own factor,
-// where d and m are the block's float16 scale and minimum. A format needs a branch in `codes_at`
-// and `factors_at`, unless the last branch suits it. These macros come from its row in the table:
+// Decodes GGUF blocks, a vector at a time. An element is d * d_factor * level - m * m_factor, where
+// d and m are the block's float16 scale and minimum. A format needs a branch in `codes_at` and
+// `factors_at`, unless the last branch suits it. These macros come from its row in the table:
 //
 //   FORMAT_Q8_0, ...            the format's own is 1, and the others are undefined
 //   BLOCK_ELEMENTS, BLOCK_SIZE  a block's elements and bytes
@@ -8,8 +8,8 @@
 //   CODE_BITS, ZERO             a level is its unsigned code, or that entry of LEVELS, less ZERO
 //   HAS_MINIMUM, D_AT, M_AT     whether there is an m, and the byte positions of d and m
 //   HAS_EXPONENT                1 where d is 2^(e - 128), for the block's first byte e
-//   SPREAD, SLICES              a block is made of parts, in which SLICES elements that lie SPREAD
-//                               apart share their bytes
+//   SPREAD, SLICES              a block has parts, and a part has SLICES slices of SPREAD elements.
+//                               The slices of a part lie in different bits of the same bytes
 //
 // The vector that (part, slice, at) names starts at element (part * SLICES + slice) * SPREAD + at.
 
@@ -19,6 +19,7 @@
 
 // The alignment that all blocks have, provided that the first one has it.
 #define BLOCK_ALIGNMENT (BLOCK_SIZE % 2 ? 1 : BLOCK_SIZE % 4 ? 2 : 4)
+#define UNALIGNED 1  // as an `alignment`, which is in bytes
 
 INLINE WIDE(uchar) bytes_at(const global uchar *from, uint alignment) {
 #if WIDTH == 4
@@ -49,18 +50,19 @@ INLINE float half_at(const global uchar *from, uint alignment) {
 // The codes are returned unsigned, so q8_0's have 128 added.
 INLINE intv codes_at(const global uchar *block, uint alignment, uint part, uint slice, uint at) {
 #if FORMAT_Q8_0
-  return fields_at(block + 2 + slice * 16 + at, alignment, 0, 8) ^ 128;
+  return fields_at(block + 2 + slice * 16 + at, alignment, /*shift=*/0, /*bits=*/8) ^ 128;
 #elif FORMAT_Q6_K
-  // 128 bytes of low nibbles, and then 64 bytes of high bit pairs.
+  // A part has 64 of the first 128 bytes: slices 0 and 1 in the low nibbles, 2 and 3 in the high.
+  // It also has 32 of the next 64 bytes, with the top two bits of each slice's codes.
   return fields_at(block + part * 64 + slice % 2 * 32 + at, alignment, slice / 2 * 4, 4) +
          fields_at(block + 128 + part * 32 + at, alignment, slice * 2, 2) * 16;
 #else
   // The low nibbles end the block. Fifth bits, where a format has them, come just before.
   const global uchar *nibbles = block + BLOCK_SIZE - BLOCK_ELEMENTS / 2;
   intv codes = fields_at(nibbles + part * SPREAD + at, alignment, slice * 4, 4);
-#if FORMAT_Q5_K
+#if FORMAT_Q5_K  // its 32 bytes of fifth bits follow 16 bytes of d, m and factors
   codes += fields_at(block + 16 + at, alignment, part * 2 + slice, 1) * 16;
-#elif CODE_BITS == 5
+#elif CODE_BITS == 5  // each slice has two bytes of fifth bits, one bit for each element
   codes += ((intv)(pair_at(nibbles - 4 + slice * 2, alignment) >> at) >> LANE_NUMBERS & 1) * 16;
 #endif
   return codes;
@@ -69,7 +71,7 @@ INLINE intv codes_at(const global uchar *block, uint alignment, uint part, uint 
 
 // The factors of d and of m for this vector. A format without factors adds its m.
 INLINE int2 factors_at(const global uchar *block, uint alignment, uint part, uint slice, uint at) {
-#if FORMAT_Q6_K
+#if FORMAT_Q6_K  // after 192 bytes of codes, an int8 for each 16 elements: 8 a part, 2 a slice
   return (int2)(as_char((block + 192 + part * 8 + at / 16)[slice * 2]), 0);
 #elif FORMAT_IQ4_XS
   // 6-bit factors with 32 added: two bytes of high bit pairs, and then four of low nibbles.
@@ -94,11 +96,11 @@ INLINE floatv decode(const global uchar *block, uint alignment, uint part, uint 
   intv codes = codes_at(block, alignment, part, slice, at);
 #if FORMAT_MXFP4
   uint exponent = block[0];
-  Minifloat doubled = {4, 1, 0, 7};  // a level is twice the code's value as a float4_e2m1fn
+  Minifloat doubled = {.bits = 4, .digits = 1, .bias = 0, .largest = 7};  // 2 * float4_e2m1fn
   // Adding zero turns -0 into +0, as GGUF has it.
   floatv levels = from_minifloats(as_uintv(codes), doubled) + 0.0f;
 #if KEEPS_SUBNORMALS
-  // The bits of 2^(exponent - 128), which is subnormal for the exponents 0 and 1.
+  // The bits of 2^(exponent - 128). That is subnormal below exponent 2: 0x200000 is 2^-128.
   return as_float(exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23) * levels;
 #else
   // The two least scales are subnormal, yet most of their products are not.

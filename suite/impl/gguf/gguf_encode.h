@@ -3,17 +3,18 @@
 //   Q8_0   d = m / 127 as float16; then 32 of round_away(x * (1 / d))
 //   Q4_0   d = (the first element of magnitude m) / -8 as float16; then nibbles of
 //          min(trunc(x * (1 / d) + 8.5), 15)
-//   MXFP4  e = floor(float32(log2 m)) + 125; then nibbles of the multiple of 2^(e - 128) among
-//          0, 1, 2, 3, 4, 6, 8 and 12 that is nearest, the lower of two, and 8 for its sign
+//   MXFP4  the byte e = floor(float32(log2 m)) + 125, so that m is 8 to 16 units of 2^(e - 128);
+//          then nibbles. Each is the index of the level nearest to |x| in those units, among 0, 1,
+//          2, 3, 4, 6, 8 and 12. Ties go down, and a negative x adds 8
 //
 // Nibbles hold elements 0 to 15 low and 16 to 31 high. A block whose m is below 2^-120 or is not
-// finite gets the codes of zeros. `write_scale` returns the factor that leads to the codes, or 0
-// for such a block.
+// finite gets the codes of zeros. `write_scale` returns 1 / d (for MXFP4, 1 / the unit), or 0 for
+// such a block.
 
 #include "divide.h"
 #include "rounding.h"
 
-#define LEAST_BITS as_uint(0x1p-120f)  // of the least m that gets ordinary codes
+#define LEAST_M as_uint(0x1p-120f)  // the least m that gets ordinary codes, as bits
 #define HALF_NAN 0x7e00  // the bits of a float16 NaN
 
 // A block is read twice, from the cache or from local memory; holding it would cost registers.
@@ -36,11 +37,11 @@ INLINE uint largest_bits(const BLOCK_SPACE src_t *from) {
   // The shift to the left drops the sign.
   uintv doubled = 0;
   FOR_VECTORS(at, 32) doubled = MAX_OF(doubled, as_uintv(floats_at(from + at)) << 1);
-  return WIDE(greatest_uint)(doubled) >> 1;
+  return WIDE(greatest_uint)(doubled) >> 1;  // the maximum over the lanes
 }
 
 // Whether m is finite and at least 2^-120. Below that, the unsigned difference wraps around.
-INLINE bool is_ordinary(uint largest) { return largest - LEAST_BITS < INFINITY_BITS - LEAST_BITS; }
+INLINE bool is_ordinary(uint largest) { return largest - LEAST_M < INFINITY_BITS - LEAST_M; }
 
 INLINE void put_bytes(intv bytes, BLOCK_SPACE uchar *to) {
   STORE(WIDE(uchar), WIDTH, CONVERT(uchar, bytes), to);
@@ -67,7 +68,7 @@ INLINE intv codes_for(floatv x, float inverse) { return code_of(x * inverse, 0, 
 
 // Ranks the elements of magnitude `largest`: earlier ones rank higher, and negative ones are odd.
 INLINE intv precedence(floatv x, uint largest, int places_after) {
-  // Times 2 would become a funnel shift, which Oclgrind lacks.
+  // The sign is bit 0. Times 2 in place of 4 would compile to a funnel shift, which Oclgrind lacks.
   intv rank = (places_after - LANE_NUMBERS) * 4 + as_intv(as_uintv(x) >> 31);
   return as_uintv(magnitude(x)) == largest ? rank : (intv)0;
 }
@@ -77,8 +78,8 @@ INLINE intv codes_for(floatv x, float inverse) {
 }
 
 INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
-  // Signed, the bits are greatest for the largest positive; unsigned, for the largest negative.
-  // Where all have one sign, both find the same.
+  // Compared as ints, the greatest bits are those of the largest positive x. As uints, they are
+  // those of the most negative x. Where all x have one sign, both give the largest magnitude.
   intv as_signed = INT_MIN;
   uintv as_unsigned = 0;
   FOR_VECTORS(at, 32) {
@@ -86,31 +87,31 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
     as_signed = MAX_OF(as_signed, as_intv(x));
     as_unsigned = MAX_OF(as_unsigned, as_uintv(x));
   }
-  uint above = WIDE(greatest_int)(as_signed), below = WIDE(greatest_uint)(as_unsigned);
-  uint found = (below & ~SIGN_BIT) > (above & ~SIGN_BIT) ? below : above;
-  uint largest = found & ~SIGN_BIT, negative = found >> 31;
+  uint signed_max = WIDE(greatest_int)(as_signed), unsigned_max = WIDE(greatest_uint)(as_unsigned);
+  uint extreme = (unsigned_max & ~SIGN_BIT) > (signed_max & ~SIGN_BIT) ? unsigned_max : signed_max;
+  uint largest = extreme & ~SIGN_BIT, negative = extreme >> 31;
   // Both m and -m occur, so the earlier of them decides the sign.
-  if ((above ^ below) == SIGN_BIT) {
+  if ((signed_max ^ unsigned_max) == SIGN_BIT) {
     intv first = 0;
     FOR_VECTORS(at, 32) first = MAX_OF(first, precedence(floats_at(from + at), largest, 32 - at));
     negative = WIDE(greatest_int)(first) & 1;
   }
-  uint sign = (negative ^ 1u) << 31;
-  float size = as_float(largest) * 0.125f;
+  uint sign = (negative ^ 1u) << 31;  // d = extreme / -8 has the opposite sign
+  float size = as_float(largest) * 0.125f;  // the magnitude of d
   put_scale(as_float(as_uint(size) | sign), largest, to);
   return is_ordinary(largest) ? as_float(as_uint(rounded_reciprocal(size)) | sign) : 0.0f;
 }
 
 #else
 
-// The exponent byte, from the bits of m. Just below 2^n, a float32 log2 rounds up to n. That
-// happens for `reach` floats: ln(2) times the power of two that lies below the log2's magnitude.
+// MXFP4's e, from the bits of m. For the last `reach` floats below 2^n, a float32 log2 rounds up to
+// n. They are those whose log2 is within half an ulp of n: ln(2) * 2^floor(log2(size)) floats.
 INLINE uint exponent_for(uint largest) {
-  int n = (int)(largest >> 23) - 126;
-  uint size = n > 0 ? n - 1 : -n;
+  int n = (int)(largest >> 23) - 126;  // m lies in [2^(n - 1), 2^n)
+  uint size = n > 0 ? n - 1 : -n;  // the whole part of |log2 m|
   // 0xb1 / 256 is ln(2), and 135 is the exponent's bias plus those 8 bits.
   uint power = as_uint((float)size) >> 23, reach = size ? 0xb1u >> (135u - power) : 0u;
-  return ((largest + reach) >> 23) - 2u;
+  return ((largest + reach) >> 23) - 2u;  // a float's exponent has a bias of 127, and e one of 125
 }
 
 // Levels lie 1 apart up to 4, 2 apart up to 8, and 4 apart up to 12. So a nibble is the least of
@@ -128,27 +129,28 @@ INLINE intv codes_for(floatv x, float to_units) {
   intv coarse = as_intv(vector_fma(size, slope * 0.25f, whole + 4.0f));
   top += as_int(ROUNDING_MAGIC);
 #else
-  // The whole halves below the magnitude, so that ties go down.
-  intv halves = CONVERT(int, as_floatv(as_uintv(FLOAT_MAX(size * 2.0f, (floatv)0.5f)) - 1u));
+  // The count of whole halves strictly below the magnitude, so that ties go down. The next line is
+  // size, size / 2 + 2 and size / 4 + 4, each plus 1/2 and truncated.
+  intv halves = CONVERT(int, as_floatv(as_uintv(FMAX(size * 2.0f, (floatv)0.5f)) - 1u));
   intv fine = (halves + 1) >> 1, middle = (halves + 10) >> 2, coarse = (halves + 36) >> 3;
 #endif
   fine = MIN_OF(fine, middle);
   coarse = MIN_OF(coarse, (intv)top);
   intv nibble = MIN_OF(fine, coarse);
-  // A negative x gets the sign bit, 8, unless its nibble is zero.
+  // A negative x gets the sign bit, 8, unless its nibble is zero: only then is nibble + 7 below 8.
   return nibble | (as_intv(x) >> 31 & (nibble + 7) & 8);
 }
 
 INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
   uint largest = largest_bits(from);
   if (!is_ordinary(largest)) {
-    to[0] = largest < LEAST_BITS ? 0 : 255;
+    to[0] = largest < LEAST_M ? 0 : 255;  // MXFP4's least scale, or its NaN
     return 0.0f;
   }
-  // Only the 64 floats below a power of two can need the slower `exponent_for`.
+  // e is m's exponent field less 2, unless log2 rounds up: at most 64 floats below a power of two.
   uint exponent = (largest & 0x7fffffu) < 0x7fffc0u ? (largest >> 23) - 2u : exponent_for(largest);
   to[0] = exponent;
-  return as_float((255u - exponent) << 23);
+  return as_float((255u - exponent) << 23);  // 2^(128 - e)
 }
 
 #endif
@@ -156,7 +158,7 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
 // The codes end the block. In Q4_0, the nibble 8 stands for zero.
 INLINE void write_codes(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to, float factor) {
   const uint bytes = 32 * CODE_BITS / 8, first = BLOCK_SIZE - bytes;
-  if (as_uint(factor)) {
+  if (as_uint(factor)) {  // 0 marks a block that gets the codes of zeros
     FOR_VECTORS(at, bytes) {
       intv upper = CODE_BITS == 4 ? codes_for(floats_at(from + 16 + at), factor) : 0;
       put_bytes(codes_for(floats_at(from + at), factor) | upper << 4, to + first + at);

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from suite.backend.launch import Constant, Launch, Scratch, Tensor
 from suite.errors import InputError
-from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device, on_host
+from suite.impl.runtime.calls import Device, Input, Output, call, on_device_or, on_host
 from suite.impl.runtime.design import Design, inferred
 from suite.impl.runtime.operator import OperatorWithWeights, methods_for
 from suite.impl.sizes import ceil_div, round_up
@@ -39,10 +39,10 @@ def hybrid_fully_connected(
     device: Device = None,
 ) -> Output:
     """quantize_symm8(x) times the transposed int8 weights, rescaled, plus the bias."""
-    source = host_or_device(float_array, "x", x)
-    matrix = host_or_device(code_array, "weights", weights, 0, [INT8])
-    checked = design(source, matrix, on_host(weight_scale), on_host(bias))
-    return call(checked, device, source, matrix)[0]
+    source = on_device_or(float_array, "x", x)
+    matrix = on_device_or(code_array, "weights", weights, types=[INT8])
+    layer_design = design(source, matrix, on_host(weight_scale), on_host(bias))
+    return call(layer_design, device, source, matrix)[0]
 
 
 def _from_infos(
@@ -52,31 +52,31 @@ def _from_infos(
     *,
     bias: ArrayLike | None = None,
 ) -> Design:
-    inferred("y", y, product_of(x, weights))
-    checked = design(x, weights, weights.scale, bias)
+    inferred("y", y, product_of(x, weights))  # raises if a given y does not fit
+    layer_design = design(x, weights, weights.scale, bias)
     by_row = weights.axis in (None, 0, -2) and weights.block_size is None
     if not by_row and np.size(np.asarray(weights.scale)) > 1:
         raise InputError(
             f"the weights' axis is {weights.axis!r} and block_size {weights.block_size!r}: "
             "their scales lie along axis 0, without blocks"
         )
-    unscaled = TensorInfo(weights.shape, INT8, 1, weights.zero_point, axis=0)
-    if quantization_of(unscaled, "the weights' ").zero_points.any():
+    zeros_only = TensorInfo(weights.shape, INT8, 1, weights.zero_point, axis=0)
+    if quantization_of(zeros_only, "the weights' ").zero_points.any():
         raise InputError(f"the weights' zero_point is {weights.zero_point!r}: it must be 0")
-    return checked
+    return layer_design
 
 
 def design(
     x: Shaped, weights: Shaped, weight_scale: ArrayLike | None, bias: ArrayLike | None = None
 ) -> Design:
     y, depth = product_of(x, weights), x.shape[-1]
-    weight_scales, offsets = scales_and_bias(weights, weight_scale, bias)
-    sizes = Sizes(math.prod(x.shape[:-1]), len(offsets), depth, tap_bytes=depth)
+    weight_scales, biases = scales_and_bias(weights, weight_scale, bias)
+    sizes = Sizes(math.prod(x.shape[:-1]), len(biases), depth, tap_bytes=depth)
 
     def prepare(target: Target) -> list[Launch]:
         return PackedBytes(target, sizes).plan(INT8)
 
-    plan = functools.partial(_plan, sizes, x.dtype, weight_scales, offsets)
+    plan = functools.partial(_plan, sizes, x.dtype, weight_scales, biases)
     inputs, constants = {"x": info_of(x)}, {"weights": info_of(weights)}
     return Design("hybrid_fully_connected", inputs, {"y": y}, plan, constants, prepare)
 
@@ -88,19 +88,19 @@ def _plan(
     tiling, columns = packed.tiling, Constant(packed.by_column(weight_scales, bias))
     elements_per_unit = sizes.depth * ceil_div(tiling.work_groups, target.device.compute_units)
     most_elements = target.parameters(HybridParameters).own_codes
-    own_codes = sizes.rows == 1 and 0 < elements_per_unit <= most_elements
-    rows = tiling.work_groups if own_codes else sizes.rows
-    codes = Scratch("codes", rows * round_up(sizes.depth, CHUNK_BYTES if own_codes else 1))
+    is_fused = sizes.rows == 1 and 0 < elements_per_unit <= most_elements
+    rows = tiling.work_groups if is_fused else sizes.rows  # fused, each quantizes its own copy
+    codes = Scratch("codes", rows * round_up(sizes.depth, CHUNK_BYTES if is_fused else 1))
     scales = Scratch("scales", rows * FLOAT32.itemsize)
-    (added,) = values(np.uint32, packed.offset_of(INT8))
-    tables = packed.sums, columns, codes, scales, added
-    macros = {"X_SIGNED": 1, "OWN_CODES": int(own_codes)}
+    (code_offset,) = values(np.uint32, packed.offset_of(INT8))
+    tables = packed.sums, columns, codes, scales, code_offset
+    macros = {"X_SIGNED": 1, "OWN_CODES": int(is_fused)}
 
     def product(x: Memory, dtype: DType) -> Launch:
         kernel = Kernel("hybrid/hybrid.cl", "hybrid_product", dtype, FLOAT32, macros)
         return plan_product(target, kernel, tiling, x, packed.weights, *tables)
 
-    if own_codes:
+    if is_fused:
         return [product(Tensor("x"), x_type)]
     quantizer = Kernel("symm8/symm8.cl", "quantize_symm8", x_type, INT8)
     quantizing = Reduction(quantizer, rows, sizes.depth, scales, codes)

@@ -10,28 +10,29 @@
 #endif
 
 typedef struct {
-  const global uint *weight_sums, *columns;  // the planes of `columns` are s_weight and bias
+  const global uint *weight_sums, *columns;  // `columns` has every s_weight, then every bias
   const global float *row_scales;
-  uint added;  // to each code, by bytes.h
+  uint code_offset;  // 128 where bytes.h adds that to make x unsigned, else 0
 } Tables;
 
 #define MORE_ARGUMENTS                                           \
   , const global uint *weight_sums, const global uint *columns, \
-    global char *codes, global float *row_scales, uint added
-#define TABLES {weight_sums, columns, row_scales, added}
+    global char *codes, global float *row_scales, uint code_offset
+#define TABLES {weight_sums, columns, row_scales, code_offset}
 
-#define X_SYMMETRIC
+#define X_SYMMETRIC  // tells bytes.h that no code is -128
 #include "bytes.h"
 
 typedef struct {
-  uintv excess;  // what `added` has contributed to the sums
+  uintv excess;  // what `code_offset` has added to the sums. A SIGNED_DOT build adds nothing
   floatv scale, bias;
 } Columns;
 
 INLINE Columns columns_at(Product p, uint column) {
   const global uint *from = p.tables.columns + column;
-  return (Columns){vector_at(p.tables.weight_sums + column) * (SIGNED_DOT ? 0 : p.tables.added),
-                   as_floatv(vector_at(from)), as_floatv(vector_at(from + p.panels * PANEL))};
+  uint offset = SIGNED_DOT ? 0 : p.tables.code_offset, padded_columns = p.panels * PANEL;
+  return (Columns){vector_at(p.tables.weight_sums + column) * offset,
+                   as_floatv(vector_at(from)), as_floatv(vector_at(from + padded_columns))};
 }
 
 INLINE dstv epilogue(Product p, Columns columns, index_t row, Sums sums, uint row_sum) {

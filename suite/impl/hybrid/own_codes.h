@@ -1,11 +1,11 @@
 // For one row, a launch to quantize it would cost a GPU as much as the product. So the product
-// takes the floats, and each work-group first makes codes and a scale of its own.
+// takes the floats, and each work-group first makes codes and a scale of its own. WIDTH is 4.
 
 #include "rounding.h"
 
 #define LOADS_IN_FLIGHT 4
 
-DEFINE_FOLD(highest_of, float, FLOAT_MAX)
+DEFINE_FOLD(highest_of, float, FMAX)
 
 // The largest magnitude in this work-item's share, NaNs skipped. The first `body` elements of x
 // are read as aligned vectors.
@@ -15,21 +15,21 @@ INLINE float largest_magnitude(const global src_t *x, uint count, uint body) {
   // Beyond the body's end a work-item reads its start again, which spares a branch per load.
   NOT_UNROLLED (uint first = item * WIDTH; first < body; first += LOADS_IN_FLIGHT * stride)
     UNROLLED (uint n = 0, at = first; n < LOADS_IN_FLIGHT; n++, at += stride)
-      largest = FLOAT_MAX(magnitude(widen(load_aligned(x + (at < body ? at : 0)))), largest);
+      largest = FMAX(magnitude(widen(load_aligned(x + (at < body ? at : 0)))), largest);
   NOT_UNROLLED (uint at = body + item; at < count; at += group)
-    largest = FLOAT_MAX(magnitude(widen((srcv)x[at])), largest);
-  return WIDE(highest_of)(largest);
+    largest = FMAX(magnitude(widen((srcv)x[at])), largest);  // one element, in all lanes
+  return WIDE(highest_of)(largest);  // the maximum over the lanes
 }
 
 INLINE char4 codes_for(srcv stored, Divisor scale) {
-  floatv steps = FLOAT_MAX(nan_to_zero(quotient(widen(stored), scale)), (floatv)-127.0f);
-  return CONVERT(char, code_of(FLOAT_MIN(steps, (floatv)127.0f), 0, HALF_EVEN));
+  floatv steps = FMAX(nan_to_zero(quotient(widen(stored), scale)), (floatv)-127.0f);
+  return CONVERT(char, code_of(FMIN(steps, (floatv)127.0f), 0, HALF_EVEN));
 }
 
 // Returns `p` with this work-group's codes as its x. They start at a multiple of 16 bytes.
 INLINE Product quantized(Product p, global char *codes, global float *scales, local uint *largest) {
   const global src_t *x = (const global src_t *)p.x;
-  uint item = get_local_id(0), group = get_local_size(0), count = p.tap_bytes;
+  uint item = get_local_id(0), group = get_local_size(0), count = p.tap_bytes;  // a byte an element
   uint body = IS_ALIGNED(x, srcv) ? count / WIDTH * WIDTH : 0;
   codes += get_group_id(0) * ((count + 15) / 16 * 16);
   scales += get_group_id(0);
@@ -40,7 +40,7 @@ INLINE Product quantized(Product p, global char *codes, global float *scales, lo
   atomic_max(largest, as_uint(largest_magnitude(x, count, body)));
   barrier(CLK_LOCAL_MEM_FENCE);
 
-  float scale = parameters_of((float2)(0.0f, as_float(*largest))).x;
+  float scale = parameters_of((float2)(0.0f, as_float(*largest))).x;  // from (min, max): symm8.h
   Divisor divisor = divisor_of((floatv)scale);
   if (item == 0) *scales = scale;
   for (uint at = item * WIDTH; at < body; at += group * WIDTH)

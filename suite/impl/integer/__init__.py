@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from suite.impl.integer import designs
-from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device, on_host
+from suite.impl.runtime.calls import Device, Input, Output, call, on_device_or, on_host
 from suite.impl.runtime.design import Design
 from suite.impl.runtime.operator import Operator, OperatorWithWeights, methods_for
 from suite.reference.integer.operands import BYTES, DOUBLE_ROUNDING
@@ -70,7 +70,7 @@ def rescale(
     device: Device = None,
 ) -> Output:
     """The bias and the output stage alone, on int32 sums with the channels last."""
-    source = host_or_device(code_array, "sums", sums, 0, [INT32])
+    source = on_device_or(code_array, "sums", sums, types=[INT32])
     scales = {"src_scale": src_scale, "weight_scale": weight_scale, "scale": scale}
     others = {"bias": bias, "zero_point": zero_point, "clamp": clamp, "output_stage": output_stage}
     options = {name: on_host(value) for name, value in (scales | others).items()}
@@ -79,13 +79,14 @@ def rescale(
 
 
 def _call_product(
-    design: Callable[..., Design], x: Input, weights: Input, device: Device, **others: Any
+    design: Callable[..., Design], x: Input, weights: Input, device: Device, **options: Any
 ) -> Output:
     """Takes all the arguments of one of the two product functions above, and runs it."""
-    others = {name: on_host(value) for name, value in others.items()}
-    source = host_or_device(code_array, "x", x, others["src_zero_point"], BYTES)
-    matrix = host_or_device(code_array, "weights", weights, others["weight_zero_point"], BYTES)
-    return call(design(source, matrix, **others), device, source, matrix)[0]
+    options = {name: on_host(value) for name, value in options.items()}
+    x_zero, weight_zero = options["src_zero_point"], options["weight_zero_point"]
+    source = on_device_or(code_array, "x", x, zero_point=x_zero, types=BYTES)
+    matrix = on_device_or(code_array, "weights", weights, zero_point=weight_zero, types=BYTES)
+    return call(design(source, matrix, **options), device, source, matrix)[0]
 
 
 class QuantizedFullyConnected(OperatorWithWeights):

@@ -2,10 +2,11 @@
 // strip of neighbouring outputs shares its loads. A GPU's work-item takes one strip of one vector,
 // and a CPU's a whole line of the output.
 //
-// The weights are [tap][plane] shorts, less their zero point. Padding is x's zero point.
+// `padded` counts the output channels, padded to whole vectors. The weights are [tap][padded]
+// shorts, less their zero point. Padding is x's zero point. stage.h describes `limits`.
 //
 //   STRIP   the outputs in a strip
-//   STRIDE  of a 3x3 kernel whose taps are neighbours across; 0 for any other
+//   STRIDE  the horizontal stride, for the unrolled 3x3 code. 0 selects the loop for any window
 
 #include "storage.h"
 #include "stage.h"
@@ -15,17 +16,17 @@ typedef struct {
   const global short *weights;
   uint height, width, out_height, out_width, kernel_width;
   uint stride_y, stride_x, dilation_y, dilation_x, top, left, kernel_height;
-  uint channels, multiplier, plane;  // of the input; outputs for each; all outputs, padded
+  uint channels, multiplier, padded;  // the input's channels, and the outputs for each one
   int x_zero;
 } Layer;
 
-// `is_whole`: the lanes' channels are neighbours that can be loaded at once.
+// `adjacent`: the lanes' channels are neighbours that can be loaded at once.
 INLINE intv pixel_at(Layer layer, const global src_t *image, uint y, uint x, uint channel,
-                     bool is_whole) {
+                     bool adjacent) {
   // Coordinates are unsigned, so those above or left of the image wrap around and fail here too.
   if (y >= layer.height || x >= layer.width) return layer.x_zero;
   const global src_t *pixel = image + ((index_t)y * layer.width + x) * layer.channels;
-  if (is_whole)
+  if (adjacent)
     return codes_in(CPU_SHAPE ? LOAD(srcv, WIDTH, pixel + channel) : load_aligned(pixel + channel));
   union { srcv all; src_t lane[WIDTH]; } gathered;
   FOR_PARTS (uint lane = 0; lane < WIDTH; lane++)
@@ -34,17 +35,17 @@ INLINE intv pixel_at(Layer layer, const global src_t *image, uint y, uint x, uin
 }
 
 INLINE intv weights_at(Layer layer, uint tap, uint channel) {
-  const global short *from = layer.weights + (index_t)tap * layer.plane + channel;
+  const global short *from = layer.weights + (index_t)tap * layer.padded + channel;
   return CONVERT(int, WIDE(as_short)(*(const global HalfWords *)from));
 }
 
 INLINE void add_any_window(Layer layer, const global src_t *image, uint top, uint left,
-                           uint channel, intv sums[STRIP], bool is_whole) {
+                           uint channel, intv sums[STRIP], bool adjacent) {
   NOT_UNROLLED (uint tap = 0, down = 0, across = 0; down < layer.kernel_height; tap++) {
     intv weights = weights_at(layer, tap, channel);
     uint y = top + down * layer.dilation_y, x = left + across * layer.dilation_x;
     UNROLLED (uint at = 0; at < STRIP; at++)
-      sums[at] += pixel_at(layer, image, y, x + at * layer.stride_x, channel, is_whole) * weights;
+      sums[at] += pixel_at(layer, image, y, x + at * layer.stride_x, channel, adjacent) * weights;
     if (++across == layer.kernel_width) across = 0, down++;
   }
 }
@@ -64,7 +65,7 @@ INLINE void add_3x3(Layer layer, const global src_t *image, uint top, uint left,
     UNROLLED (uint x = 0; x < SPAN; x++) {
       index_t at = first + x * (index_t)layer.channels;
       intv pixel = is_inside ? codes_in(LOAD(srcv, WIDTH, image + at))
-                             : pixel_at(layer, image, y, left + x, channel, true);
+                             : pixel_at(layer, image, y, left + x, channel, /*adjacent=*/true);
       UNROLLED (uint across = 0; across < 3; across++)
         // The pixel is tap `across` of at most one of the strip's outputs.
         if (x >= across && (x - across) % STRIDE == 0 && (x - across) / STRIDE < STRIP)
@@ -75,60 +76,62 @@ INLINE void add_3x3(Layer layer, const global src_t *image, uint top, uint left,
 #endif
 
 // One strip: the outputs from pixel `first` on in a line, for the vector that starts at `channel`.
-INLINE void convolve(Layer layer, const global uint *stages, int4 limits, global dst_t *y,
+INLINE void convolve(Layer layer, const global uint *stage_table, int4 limits, global dst_t *y,
                      index_t line, uint first, uint channel) {
   index_t image_number = line / layer.out_height;
   const global src_t *image =
       layer.x + image_number * layer.height * layer.width * layer.channels;
+  // In the padding above or left of the image, these wrap around, and so fail every bounds check.
   uint top = (uint)(line - image_number * layer.out_height) * layer.stride_y - layer.top;
   uint left = first * layer.stride_x - layer.left, outputs = layer.channels * layer.multiplier;
-  bool is_whole = layer.multiplier == 1 && channel + WIDTH <= outputs;
-  if (!CPU_SHAPE)
-    is_whole &= outputs % WIDTH == 0 && IS_ALIGNED(layer.x, srcv) && IS_ALIGNED(y, dstv);
+  bool adjacent = layer.multiplier == 1 && channel + WIDTH <= outputs;
+  if (!CPU_SHAPE)  // a GPU's vector accesses must be aligned too
+    adjacent &= outputs % WIDTH == 0 && IS_ALIGNED(layer.x, srcv) && IS_ALIGNED(y, dstv);
 
   intv sums[STRIP];
   UNROLLED (uint at = 0; at < STRIP; at++) sums[at] = 0;
-#if STRIDE
+#if STRIDE  // only a CPU gets a copy of add_3x3 without bounds checks
   bool is_inside = CPU_SHAPE && top + 2ul * layer.dilation_y < layer.height &&
                    (ulong)left + SPAN <= layer.width;
-  if (is_whole && is_inside) add_3x3(layer, image, top, left, channel, sums, true);
-  else if (is_whole) add_3x3(layer, image, top, left, channel, sums, false);
+  if (adjacent && is_inside) add_3x3(layer, image, top, left, channel, sums, true);
+  else if (adjacent) add_3x3(layer, image, top, left, channel, sums, /*is_inside=*/false);
 #else
-  if (is_whole) add_any_window(layer, image, top, left, channel, sums, true);
+  if (adjacent) add_any_window(layer, image, top, left, channel, sums, true);
 #endif
-  else add_any_window(layer, image, top, left, channel, sums, false);
+  else add_any_window(layer, image, top, left, channel, sums, /*adjacent=*/false);
 
-  Stage stage = stage_at(stages + channel, layer.plane);
+  Stage stage = stage_at(stage_table + channel, layer.padded);
   y += (line * layer.out_width + first) * outputs + channel;
   UNROLLED (uint at = 0; at < STRIP; at++) {
     if (first + at >= layer.out_width) break;
-    dstv codes = staged(stage, as_uintv(sums[at]), limits);
-    if (!is_whole) store_part(codes, y + at * outputs, MIN_OF(outputs - channel, WIDTH));
+    dstv codes = apply_stage(stage, as_uintv(sums[at]), limits);
+    if (!adjacent) store_part(codes, y + at * outputs, MIN_OF(outputs - channel, WIDTH));
     else if (CPU_SHAPE) STORE(dstv, WIDTH, codes, y + at * outputs);
     else store_aligned(codes, y + at * outputs);
   }
 }
 
-COMPILED_ONCE void convolve_item(Layer layer, const global uint *stages, int4 limits,
+COMPILED_ONCE void convolve_item(Layer layer, const global uint *stage_table, int4 limits,
                                  global dst_t *y, index_t lines, index_t item) {
 #if CPU_SHAPE
   for (uint first = 0; first < layer.out_width; first += STRIP)
-    for (uint channel = 0; channel < layer.plane; channel += WIDTH)
-      convolve(layer, stages, limits, y, item, first, channel);
+    for (uint channel = 0; channel < layer.padded; channel += WIDTH)
+      convolve(layer, stage_table, limits, y, item, first, channel);
 #else
-  uint vectors = layer.plane / WIDTH, strips = (layer.out_width + STRIP - 1) / STRIP;
+  uint vectors = layer.padded / WIDTH, strips = (layer.out_width + STRIP - 1) / STRIP;
   index_t strip = item / vectors, line = strip / strips;  // items count [line][strip][vector]
   if (line < lines)
-    convolve(layer, stages, limits, y, line, (strip - line * strips) * STRIP,
+    convolve(layer, stage_table, limits, y, line, (strip - line * strips) * STRIP,
              (item - strip * vectors) * WIDTH);
 #endif
 }
 
 kernel void KERNEL(const global src_t *x, ulong x_offset, const global short *weights,
-                   const global uint *stages, global dst_t *y, ulong y_offset, ulong lines,
+                   const global uint *stage_table, global dst_t *y, ulong y_offset, ulong lines,
                    uint16 sizes, int4 limits) {
+  // The host packs the 15 sizes of `Layer`, from `height` to `padded`, in the order of its fields.
   Layer layer = {x + x_offset, weights, sizes.s0, sizes.s1, sizes.s2, sizes.s3, sizes.s4, sizes.s5,
                  sizes.s6, sizes.s7, sizes.s8, sizes.s9, sizes.sa, sizes.sb, sizes.sc, sizes.sd,
-                 sizes.se, limits.s3};
-  convolve_item(layer, stages, limits, y + y_offset, lines, get_global_id(0));
+                 sizes.se, .x_zero = limits.s3};
+  convolve_item(layer, stage_table, limits, y + y_offset, lines, get_global_id(0));
 }

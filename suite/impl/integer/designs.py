@@ -30,24 +30,24 @@ def product_design(
     output_stage: str | None = DOUBLE_ROUNDING,
 ) -> Design:
     """A fully connected layer or, with a window, a convolution."""
-    output = inferred("y", y, output_of(x, weights, output_stage, window))
-    given = operands.product_parameters(x, weights, y or output, bias, clamp, output_stage)
-    inputs, outputs, constants = {"x": info_of(x)}, {"y": output}, {"weights": info_of(weights)}
+    output = inferred("y", y, output_of(x, weights, output_stage, window))  # lacks y's scale
+    params = operands.product_parameters(x, weights, y or output, bias, clamp, output_stage)
+    inputs, outputs, packed = {"x": info_of(x)}, {"y": output}, {"weights": info_of(weights)}
     layer = "quantized_conv2d" if window else "quantized_fully_connected"
     kernel = convolution_kernel(x, weights) if window else ""
     groups, taps = window.groups if window else 1, math.prod(weights.shape[1:-1])
     rows, columns = math.prod(output.shape[:-1]), weights.shape[0] // groups
-    depth, windows = weights.shape[-1], None
+    depth, geometry = weights.shape[-1], None
     # A plain 1x1 convolution is a fully connected layer.
     if window and (taps > 1 or window != Window()):
         (_, height, width, _), (_, out_height, out_width, _) = x.shape, output.shape
-        extents = height, width, out_height, out_width, weights.shape[2]
-        top, left = window.padding[::2]
-        windows = Windows(*extents, *window.stride, *window.dilation, top, left)
-    sizes = Sizes(rows, columns, depth, tap_bytes=depth, taps=taps, groups=groups, windows=windows)
+        (_, _, kernel_width, _), (top, _, left, _) = weights.shape, window.padding
+        extents = height, width, out_height, out_width, kernel_width
+        geometry = Windows(*extents, *window.stride, *window.dilation, top, left)
+    sizes = Sizes(rows, columns, depth, tap_bytes=depth, taps=taps, groups=groups, windows=geometry)
     kind = Depthwise if kernel == "depthwise" else Product
-    product = kind(sizes, x.dtype, weights.dtype, given)
-    return Design(layer, inputs, outputs, product.plan, constants, product.prepare, kernel)
+    product = kind(sizes, x.dtype, weights.dtype, params)
+    return Design(layer, inputs, outputs, product.plan, packed, product.prepare, kernel)
 
 
 def fully_connected_design(
@@ -86,8 +86,8 @@ def rescale_design(
     output_stage: str = DOUBLE_ROUNDING,
 ) -> Design:
     require_like("y", y, operands.rescaled_of(sums, y.dtype))
-    given = operands.rescale_parameters(sums, y, weight_scale, bias, clamp, output_stage)
-    plan = functools.partial(plan_rescale, sums.size, given)
+    params = operands.rescale_parameters(sums, y, weight_scale, bias, clamp, output_stage)
+    plan = functools.partial(plan_rescale, sums.size, params)
     return Design("rescale", {"sums": info_of(sums)}, {"y": info_of(y)}, plan)
 
 

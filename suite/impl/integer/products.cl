@@ -7,7 +7,7 @@
 #include "storage.h"
 #include "stage.h"
 
-typedef struct {
+typedef struct {  // what product.h passes on to the hooks below, from the kernel's MORE_ARGUMENTS
   const global uint *weight_sums, *stages;
   const global uchar *padding;
   int4 limits;
@@ -19,18 +19,19 @@ typedef struct {
     int4 limits, int2 zeros
 #define TABLES {weight_sums, stages, padding, limits, zeros.s0, zeros.s1}
 
-#include "bytes.h"
+#include "bytes.h"  // needs `Tables`
 
-typedef Stage Columns;
+typedef Stage Columns;  // for a vector of columns, the epilogue needs only their output stage
 
 INLINE Columns columns_at(Product p, uint column) {
-  Stage stage = stage_at(p.tables.stages + column, p.groups * p.panels * PANEL);
+  uint padded_columns = p.groups * p.panels * PANEL;
+  Stage stage = stage_at(p.tables.stages + column, padded_columns);
   stage.bias -= vector_at(p.tables.weight_sums + column) * p.tables.x_zero;
   return stage;
 }
 
 INLINE dstv epilogue(Product p, Columns stage, index_t row, Sums sums, uint row_sum) {
-  return staged(stage, ROW_SUMS ? sums - row_sum * p.tables.w_zero : sums, p.tables.limits);
+  return apply_stage(stage, ROW_SUMS ? sums - row_sum * p.tables.w_zero : sums, p.tables.limits);
 }
 
-#include "product.h"
+#include "product.h"  // the kernel itself, which calls the functions above

@@ -1,8 +1,8 @@
 // rescale: the output stage alone. The table repeats the channels up to `period`, which is a
 // multiple of WIDTH.
 //
-//   VECTORS  for each work-item: consecutive ones on a CPU, and a period apart on a GPU, where
-//            a band is the VECTORS periods that the same work-items take
+// A work-item takes VECTORS vectors. On a CPU they are consecutive. On a GPU they lie a period
+// apart, and so share their channels; a tile is VECTORS periods. `limits` is as in stage.h.
 
 #include "storage.h"
 #include "stage.h"
@@ -20,29 +20,30 @@ COMPILED_ONCE void rescale_item(const global int *src, global dst_t *dst, const 
   for (; at + WIDTH <= end; at += WIDTH) {
     prefetch_ahead(src + at);
     uintv sums = as_uintv(LOAD(intv, WIDTH, src + at));
-    store_streaming(staged(stage_at(table + channel, period), sums, limits), dst + at, skip_cache);
+    dstv codes = apply_stage(stage_at(table + channel, period), sums, limits);
+    store_streaming(codes, dst + at, skip_cache);
     channel = channel + WIDTH == period ? 0 : channel + WIDTH;
   }
   finish_stores();
   index_t stride = WIDTH;
   Stage stage = stage_at(table + channel, period);
 #else
-  index_t band = item * WIDTH / period, channel = item * WIDTH - band * period, stride = period;
-  index_t at = band * VECTORS * period + channel, end = MIN_OF(at + VECTORS * period, count);
+  index_t tile = item * WIDTH / period, channel = item * WIDTH - tile * period, stride = period;
+  index_t at = tile * VECTORS * period + channel, end = MIN_OF(at + VECTORS * period, count);
   Stage stage = stage_at(table + channel, period);
   bool is_aligned = IS_ALIGNED(src, intv) && IS_ALIGNED(dst, dstv);
   if (is_aligned && at + (VECTORS - 1) * period + WIDTH <= count) {
     intv sums[VECTORS];
     UNROLLED (uint n = 0; n < VECTORS; n++) sums[n] = load_aligned(src + at + n * period);
     UNROLLED (uint n = 0; n < VECTORS; n++)
-      store_aligned(staged(stage, as_uintv(sums[n]), limits), dst + at + n * period);
+      store_aligned(apply_stage(stage, as_uintv(sums[n]), limits), dst + at + n * period);
     return;
   }
 #endif
   // What is left over, or is not aligned, is read and written element by element.
   NOT_UNROLLED (; at < end; at += stride) {
     uint lanes = MIN_OF(count - at, WIDTH);
-    store_part(staged(stage, as_uintv(load_part(src + at, lanes)), limits), dst + at, lanes);
+    store_part(apply_stage(stage, as_uintv(load_part(src + at, lanes)), limits), dst + at, lanes);
   }
 }
 

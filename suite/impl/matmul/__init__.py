@@ -1,4 +1,4 @@
-"""matmul_gguf: pack.cl once, and then activations.cl and matmul.cl."""
+"""matmul_gguf: pack.cl once, and then activations.cl and matmul.cl. A step is 32 elements of K."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from suite.backend.launch import Launch, Scratch, Tensor
 from suite.impl.gguf import format_macros
-from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device
+from suite.impl.runtime.calls import Device, Input, Output, call, on_device_or
 from suite.impl.runtime.design import Design, inferred
 from suite.impl.runtime.operator import OperatorWithWeights, methods_for
 from suite.impl.sizes import ceil_div
@@ -20,8 +20,8 @@ from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.types import FLOAT32, INT8
 
-# A step is 32 elements of K. Quantized, it is 32 codes and 16 bytes of scale and sums.
-_STEP, _QUANTIZED_STEP_BYTES, _STEPS_IN_BLOCK = 32, 48, 8
+_STEP, _QUANTIZED_STEP_BYTES = 32, 48  # a quantized step has 32 codes, then its scale and sums
+_STEPS_IN_BLOCK = 8  # in the 256-element blocks of weights, such as q4_k's
 _CPU_STEPS = 512  # the steps of x that one of a CPU's work-items quantizes
 
 
@@ -29,9 +29,9 @@ def matmul_gguf(
     x: Input, data: Input, format: str, *, arithmetic: str = "float32", device: Device = None
 ) -> Output:
     """x @ dequantize_gguf(data, format).T. With "int8", x is quantized in blocks of 32 first."""
-    source, weights = host_or_device(float_array, "x", x), host_or_device(byte_array, "data", data)
-    checked = design(source, weights, format=format, arithmetic=arithmetic)
-    return call(checked, device, source, weights)[0]
+    source, weights = on_device_or(float_array, "x", x), on_device_or(byte_array, "data", data)
+    layer_design = design(source, weights, format=format, arithmetic=arithmetic)
+    return call(layer_design, device, source, weights)[0]
 
 
 def design(
@@ -61,8 +61,8 @@ class _GgufProduct:
 
     def __init__(self, sizes: Sizes, format: BlockFormat, quantizes: bool) -> None:
         self._sizes, self._format, self._operands = sizes, format, BLOCKS if quantizes else FLOATS
-        self._code_lines = max(format.code_bits, 4)  # narrower codes are packed as nibbles
-        self._macros = {**format_macros(format), "CODE_LINES": self._code_lines}
+        self._step_words = max(format.code_bits, 4)  # 32-bit words of codes; at least nibbles
+        self._macros = {**format_macros(format), "CODE_LINES": self._step_words}
 
     def prepare(self, target: Target) -> list[Launch]:
         sizes, tiling = self._sizes, tiling_of(target, self._operands, self._sizes)
@@ -72,7 +72,7 @@ class _GgufProduct:
         arguments = *buffers, *values(np.uint64, count), *extents
         kernel = Kernel("matmul/pack.cl", "pack_gguf", macros=self._macros)
         work = Dispatch(items=max(count, 1), group=64)
-        return [launch_of(target, kernel, {"WIDTH": 4}, arguments, work)]
+        return [launch_of(target, kernel, {"WIDTH": 4}, arguments, work)]  # a word's 4 codes
 
     def plan(self, target: Target) -> list[Launch]:
         tiling, quantizes = tiling_of(target, self._operands, self._sizes), self._operands == BLOCKS
@@ -80,26 +80,26 @@ class _GgufProduct:
         kernel = Kernel("matmul/matmul.cl", "matmul_gguf", macros=macros)
         if not quantizes:
             return [plan_product(target, kernel, tiling, Tensor("x"), *self._tables(tiling))]
-        steps = Scratch("quantized x", self._sizes.rows * self._sizes.tap_bytes)
-        product = plan_product(target, kernel, tiling, steps, *self._tables(tiling))
-        return [self._quantizing(target, steps), product]
+        quantized_x = Scratch("quantized x", self._sizes.rows * self._sizes.tap_bytes)  # of a row
+        product = plan_product(target, kernel, tiling, quantized_x, *self._tables(tiling))
+        return [self._quantizing(target, quantized_x), product]
 
     def _tables(self, tiling: Tiling) -> list[Scratch]:
-        """The three tables of packed weights that weights.h describes. None may be empty."""
+        """The three tables of packed weights: see weights.h. An empty one gets 4 bytes."""
         columns, has_factors = tiling.padded_columns, self._format.has_factors
         blocks = ceil_div(tiling.steps, _STEPS_IN_BLOCK) if has_factors else 0
-        scale_lines = 2 if self._format.has_offset and not has_factors else 1
-        codes = Scratch("packed codes", max(columns * tiling.steps * self._code_lines * 4, 4))
-        scales = Scratch("packed scales", max(columns * tiling.steps * scale_lines * 2, 4))
+        scale_bytes = 4 if self._format.has_offset and not has_factors else 2  # for each step
+        codes = Scratch("packed codes", max(columns * tiling.steps * self._step_words * 4, 4))
+        scales = Scratch("packed scales", max(columns * tiling.steps * scale_bytes, 4))
         return [codes, scales, Scratch("packed block scales", max(columns * blocks * 4, 4))]
 
-    def _quantizing(self, target: Target, steps: Scratch) -> Launch:
-        count = steps.nbytes // _QUANTIZED_STEP_BYTES
+    def _quantizing(self, target: Target, quantized_x: Scratch) -> Launch:
+        count = quantized_x.nbytes // _QUANTIZED_STEP_BYTES
         steps_per_item, group = (_CPU_STEPS, 1) if target.cpu_shape else (1, 64)
-        zero, in_halves = self._format.zero, self._format.sub_block < _STEP
-        numbers = *values(np.uint64, count), *values(np.int32, zero, in_halves)
+        has_two_scales = self._format.sub_block < _STEP  # in one step of the weights
+        scalars = *values(np.uint64, count), *values(np.int32, self._format.zero, has_two_scales)
         kernel = Kernel("matmul/activations.cl", "quantize_activations", FLOAT32, INT8)
-        arguments = *placed(Tensor("x")), steps, *numbers
+        arguments = *placed(Tensor("x")), quantized_x, *scalars
         work = Dispatch(ceil_div(count, steps_per_item), group)
         return launch_of(target, kernel, {"VECTORS": steps_per_item}, arguments, work)
 

@@ -1,4 +1,5 @@
-// product.h's hooks, for float32 x. A part is one word of weights, dequantized to four floats.
+// product.h's hooks, for float32 x. A step is 32 elements of K, in 8 parts: words of 4 weights. A
+// weight is scale * level - minimum. Its level is an integer, which is stored with ZERO added.
 
 #define HAS_PARTIAL_STEPS !CPU_SHAPE
 #define PARTS 8
@@ -6,6 +7,7 @@
 typedef struct { floatv values[4]; } Weights;
 typedef struct { float values[4]; } Inputs;
 
+// The steps that `load_inputs` may take as `is_whole`. A GPU's float4 loads need aligned rows.
 INLINE uint whole_steps(Product p) {
   return CPU_SHAPE || taps_are_aligned(p, 16) ? p.tap_steps : 0;
 }
@@ -33,8 +35,9 @@ INLINE floatv level_in(uintv levels, uint byte) {
 }
 
 INLINE Weights decoded(Stored stored, uint part) {
-  uintv levels = levels_of(stored.codes[part % 4], part % 4, part / 4);
-  floatv scale = stored.scales.scale[part / 4];
+  uint which_half = part / 4, word = part % 4;  // a step has two halves of four words
+  uintv levels = levels_of(stored.codes[word], word, which_half);
+  floatv scale = stored.scales.scale[which_half];
   Weights weights;
   UNROLLED (uint byte = 0; byte < 4; byte++) {
     floatv level = level_in(levels, byte);

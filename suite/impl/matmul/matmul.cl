@@ -17,7 +17,7 @@ typedef floatv Sums;
 #include "float32.h"
 #endif
 
-typedef int Columns;
+typedef int Columns;  // product.h requires these three hooks, but this layer has no epilogue
 
 INLINE Columns columns_at(Product p, uint column) { return 0; }
 

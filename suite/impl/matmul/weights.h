@@ -1,5 +1,7 @@
-// Reads GGUF weights as pack.cl has repacked them. A step is 32 elements of K: eight words, with
-// a byte for each element. A line has one entry for each column of a panel. There are three tables:
+// Reads GGUF weights as pack.cl has repacked them. A weight is scale * level - minimum. These come
+// from the block's float16 d and m, in some formats times a sub-block's int8 factors. A step is 32
+// elements of K: words 0 to 7, with a byte for each element. A panel is PANEL columns, and a line
+// has one entry for each of them. There are three tables:
 //
 //   codes         CODE_LINES lines of words for a step: one for each bit of a code, and at least 4.
 //                 Below 8 bits, line j has word j in its lower nibbles and word j + 4 in its upper
@@ -10,21 +12,18 @@
 
 #include "../gguf/levels.h"
 
-typedef struct {
-  const global ushort *scales;
-  const global uint *block_scales;
-} Tables;
+typedef struct { const global ushort *scales; const global uint *block_scales; } Tables;
 
 #define MORE_ARGUMENTS , const global ushort *scales, const global uint *block_scales
 #define TABLES {scales, block_scales}
 
 #include "operands.h"
 
-// The lines that hold the bits of words j and j + 4.
-typedef struct { uintv low[2], high[2]; } Codes;
+// The lines with the low nibbles (for 8 bits, whole bytes) and the higher bits of two words.
+typedef struct { uintv low[2], high[2]; } Codes;  // [0] is for word j, and [1] for word j + 4
 typedef struct {
-  HalfWords step[2];
-  uintv block;
+  HalfWords step[2];  // from `scales`
+  uintv block;  // from `block_scales`
 } StoredScales;
 typedef struct { floatv scale[2], minimum; } Scales;  // a scale for each half of the step
 
@@ -38,7 +37,7 @@ INLINE Codes load_codes(Product p, uint panel, uint step, uint column, uint j) {
   return codes;
 }
 
-// Word j + 4 * upper, as bytes of level + ZERO.
+// The four levels of word j + 4 * upper, one in each byte. They have ZERO added, to be unsigned.
 INLINE uintv levels_of(Codes codes, uint j, uint upper) {
 #ifdef LEVELS
   return looked_up(LEVELS, codes.low[upper], upper);
@@ -46,6 +45,7 @@ INLINE uintv levels_of(Codes codes, uint j, uint upper) {
   return codes.low[upper];
 #else
   uintv levels = codes.low[upper] >> upper * 4 & EACH_BYTE(15);
+  // A byte of `high` has word w's fifth bit at bit w; or, for 6 bits, word j's top two at bit 2j.
   if (CODE_LINES == 5)
     levels |= (upper ? codes.high[1] >> j : codes.high[0] << (4 - j)) & EACH_BYTE(16);
   if (CODE_LINES == 6) levels |= codes.high[upper] >> j * 2 << 4 & EACH_BYTE(48);
@@ -55,7 +55,7 @@ INLINE uintv levels_of(Codes codes, uint j, uint upper) {
 
 // Loads shorts as whole words, so that no compiler splits the load or unpacks them early.
 INLINE HalfWords shorts_at(const global ushort *from) {
-  PREFETCH((size_t)from + 256, 3);
+  PREFETCH((size_t)from + 256, 3);  // 256 bytes ahead, into the nearest cache
   return *(const global HalfWords *)from;
 }
 
@@ -69,33 +69,33 @@ INLINE StoredScales load_scales(Product p, uint panel, uint step, uint column) {
   return stored;
 }
 
-INLINE floatv low_half(uintv words) { return from_halves(CONVERT(ushort, words)); }
+INLINE floatv low_float16(uintv words) { return from_halves(CONVERT(ushort, words)); }
 
 // Byte `which` of each lane, as a signed number.
-INLINE floatv factor(uintv pair, uint which) {
+INLINE floatv signed_byte(uintv pair, uint which) {
   return small_to_float(as_intv(pair << (24 - 8 * which)) >> 24);
 }
 
 INLINE Scales scales_of(StoredScales stored) {
   Scales scales;
-  halvesv first = WIDE(as_ushort)(stored.step[0]);
+  halvesv shorts = WIDE(as_ushort)(stored.step[0]);
 #if HAS_FACTORS
-  uintv factors = CONVERT(uint, first);
-  scales.scale[0] = low_half(stored.block) * factor(factors, 0);
-  scales.scale[1] = low_half(stored.block) * factor(factors, SUB_BLOCK == 16);
-  scales.minimum = low_half(stored.block >> 16) * factor(factors, 1);
-#else
-  scales.scale[0] = scales.scale[1] = HAS_EXPONENT ? from_bfloats(first) : from_halves(first);
+  // Byte 0 is d's factor. Byte 1 is m's factor or, with sub-blocks of 16, d's factor for the
+  // step's second half. No format needs both, and `minimum` is read only with HAS_MINIMUM.
+  uintv factors = CONVERT(uint, shorts);
+  uint second_half_byte = SUB_BLOCK == 16 ? 1 : 0;
+  scales.scale[0] = low_float16(stored.block) * signed_byte(factors, 0);
+  scales.scale[1] = low_float16(stored.block) * signed_byte(factors, second_half_byte);
+  scales.minimum = low_float16(stored.block >> 16) * signed_byte(factors, 1);
+#else  // formats without factors add their m, whereas `minimum` is subtracted
+  scales.scale[0] = scales.scale[1] = HAS_EXPONENT ? from_bfloats(shorts) : from_halves(shorts);
   if (HAS_MINIMUM) scales.minimum = -from_halves(WIDE(as_ushort)(stored.step[1]));
 #endif
   return scales;
 }
 
 #if !TENSOR_CORES
-typedef struct {
-  Codes codes[4];
-  Scales scales;
-} Stored;
+typedef struct { Codes codes[4]; Scales scales; } Stored;
 
 INLINE Stored load_weights(Product p, uint panel, uint step, uint column) {
   Stored stored;

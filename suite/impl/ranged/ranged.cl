@@ -7,16 +7,16 @@
 #include "storage.h"
 #include "divide.h"
 
-#define ENTRY_FLOATS 2
+#define ENTRY_FLOATS 2  // the table of parameters has a pair for each block
 #define SYMMETRIC 0
 
-INLINE float2 parameters_of(float2 range) { return range; }
+INLINE float2 parameters_of(float2 range) { return range; }  // rows.h stores (min, max) as it is
 
 #if DST_IS_CODES
 
 #include "rounding.h"
 
-typedef struct { floatv low; Divisor width; } Channel;
+typedef struct { floatv low; Divisor width; } Channel;  // what `apply` needs for one block
 
 INLINE Channel channel_of(floatv low, floatv high, float4 constants) {
   // The magnitude only turns the -0 of (+0, -0) into +0.
@@ -25,14 +25,14 @@ INLINE Channel channel_of(floatv low, floatv high, float4 constants) {
 
 INLINE dstv apply(floatv x, Channel channel) {
   floatv bin = quotient(x - channel.low, channel.width) * 256.0f;
-  // No bin is above 256, so only NaN needs care before the conversion.
-  if (CPU_SHAPE) return saturated(CONVERT(int, FLOAT_MAX(bin, (floatv)0.0f)));
-  return encode(bin, 0.0f, 0.0f, TOWARD_ZERO);
+  // No bin is above 256, so a CPU can convert first and clamp the integers. FMAX turns NaN into 0.
+  if (CPU_SHAPE) return saturated(CONVERT(int, FMAX(bin, (floatv)0.0f)));
+  return encode(bin, /*least=*/0.0f, /*zero_point=*/0.0f, TOWARD_ZERO);
 }
 
 #else
 
-// This replaces the maximum, so that it is computed once and not in every lane.
+// map.h passes this to `channel_of` as `step`. So it is computed once, and not in every lane.
 #define SECOND_OF_PAIR(low, high) divide_by_odd((high) - (low), 255)
 
 typedef struct { floatv low, step; } Channel;

@@ -32,14 +32,14 @@ class PackedArray(DeviceArray):
     holds: TensorInfo | None = None  # a slice of it is plain bytes
 
 
-def host_or_device(
-    convert: Callable[..., Array], name: str, value: Input, *more: Any
+def on_device_or(
+    convert: Callable[..., Array], name: str, value: Input, **options: Any
 ) -> Array | DeviceArray:
-    """A device array as it is, and any other value as `convert(name, value, *more)` gives it."""
-    return value if isinstance(value, DeviceArray) else convert(name, value, *more)
+    """A device array as it is. Any other value becomes a host array, by `convert`."""
+    return value if isinstance(value, DeviceArray) else convert(name, value, **options)
 
 
-def held_by(tensor: Shaped) -> Shaped:
+def code_info(tensor: Shaped) -> Shaped:
     """The shape and type of the codes in a packed array. Any other tensor describes itself."""
     return tensor.holds if isinstance(tensor, PackedArray) and tensor.holds else tensor
 
@@ -52,7 +52,7 @@ def on_host(value: object) -> Any:
     if not value.flags.c_contiguous:
         raise InputError("a parameter on the device must be contiguous")
     queue = value.queue or _context_for(None, [value]).queue
-    return _downloaded(queue, value, held_by(value))
+    return _downloaded(queue, value, code_info(value))
 
 
 def call(design: Design, device: Device, *inputs: Array | DeviceArray) -> tuple[Output, ...]:

@@ -25,7 +25,7 @@ class Design:
     # The inputs that are given only once, and the launches that pack them into scratch buffers.
     weights: Mapping[str, TensorInfo] = field(default_factory=dict)
     packer: Callable[[Target], list[Launch]] = lambda target: []
-    kernel: str = ""  # one of `TunedLayer.kernels`
+    kernel: str = ""  # which of the layer's kernels runs, such as "depthwise": see `TunedLayer`
 
     def plan(self, target: Target) -> list[Launch]:
         return self.planner(target) if self._result.size else []
@@ -35,8 +35,10 @@ class Design:
 
     @property
     def work(self) -> WorkClass:
+        """The class of work, such as a large quantize, by which a tuning chooses settings."""
         tensors = [*self.inputs.values(), *self.weights.values(), *self.outputs.values()]
-        return work_class(self.layer, tensors, self._result if self.weights else None, self.kernel)
+        product = self._result if self.weights else None  # only products are classed by their rows
+        return work_class(self.layer, tensors, product, self.kernel)
 
     @property
     def _result(self) -> TensorInfo:
@@ -53,12 +55,12 @@ def fitted(context: Backend, design: Design, target: Target) -> tuple[list[Launc
     while True:
         preparation, launches = design.plan_preparation(target), design.plan(target)
         # Only a built kernel tells its work-group limit, which may be below the device's.
-        misfit = next(filter(None, map(context.misfit, preparation + launches)), "")
-        if not misfit:
+        first_misfit = next(filter(None, map(context.misfit, preparation + launches)), "")
+        if not first_misfit:
             return preparation, launches
         largest = max(math.prod(launch.local_size or ()) for launch in preparation + launches)
         if largest == 1:
-            raise UnsupportedError(misfit)
+            raise UnsupportedError(first_misfit)
         target = replace(target, group_limit=largest // 2)
 
 

@@ -32,7 +32,7 @@ class BaseContext(LocalBackend):
 
 
 class _Binder:
-    """Checks a run's device arrays, and gives their buffers by name. Every run waits for this."""
+    """Checks a run's device arrays, and gives their buffers by name. Written for speed."""
 
     def __init__(
         self, owner: str, inputs: Mapping[str, TensorInfo], outputs: Mapping[str, TensorInfo]
@@ -47,10 +47,10 @@ class _Binder:
 
     def is_latest(self, tensors: Sequence[DeviceArray]) -> bool:
         """Whether these are the arrays of the previous run, which need no second check."""
-        latest = self.latest  # weak references, which are called to get the arrays
-        return 0 < len(tensors) == len(latest) and all(
-            map(operator.is_, tensors, map(operator.call, latest))
-        )
+        if not tensors or len(tensors) != len(self.latest):
+            return False
+        latest_arrays = map(operator.call, self.latest)  # calling a weak reference gives its array
+        return all(map(operator.is_, tensors, latest_arrays))
 
     def bind(self, tensors: Sequence[DeviceArray]) -> dict[str, Binding]:
         if len(tensors) != len(self._expected):
@@ -65,7 +65,8 @@ class _Binder:
             if tensor.shape != shape or tensor.dtype != dtype:
                 info = self._infos[name]
                 packing = f", which is {info.dtype.name} packed into bytes on the device,"
-                require_like(name + packing if is_packed(info) else name, tensor, stored_as(info))
+                subject = name + packing if is_packed(info) else name  # of the error's sentence
+                require_like(subject, tensor, stored_as(info))
             if tensor.offset % itemsize or (tensor.size and not tensor.flags.c_contiguous):
                 raise InputError(f"{name} must be contiguous, and start at a whole element")
             if is_output:

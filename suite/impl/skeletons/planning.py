@@ -59,7 +59,7 @@ class Kernel:
         """The elements in a vector: the `width` setting, or else the usual for the work shape."""
         usual = _USUAL_WIDTHS.get(target.work_shape, self._elements_in_chunk)
         if target.cpu_shape and min(bit_width(self.src), bit_width(self.dst)) < 8:
-            return usual  # a CPU packs codes from a whole vector of 16 bytes
+            return usual  # storage.h packs codes of under 8 bits only from 16 lanes on a CPU
         return target.parameters(BuildParameters).width or usual
 
     def staged_width(self, target: Target) -> int:
@@ -103,11 +103,12 @@ def launch_of(
         "CONVERTS_BFLOATS": int(device.compute_capability >= (8, 0)),
         "CONVERTS_FLOAT8S": int(device.compute_capability >= (9, 0)),
         "WIDTH": width,
-        "STREAM": int(prefetches),
+        "STREAM": int(prefetches),  # stream.h prefetches only if this is set
         "AROUND_CACHE": int(around_cache),
+        # stream.h ignores this without AROUND_CACHE, so 0 there spares a second build.
         "COMPUTE_BOUND": int(work.compute_bound and around_cache),
         "INDEX": "uint" if build.index_bits == 32 and work.count < 1 << 31 else "ulong",
-        "LAYOUT": "WHOLE",
+        "LAYOUT": "WHOLE",  # one scale for all elements, unless `macros` says otherwise
         **_type_macros("SRC", kernel.src, width),
         **_type_macros("DST", kernel.dst, width),
         **kernel.macros,
@@ -131,7 +132,7 @@ def _source_of(file: str) -> str:
 
 
 def _way_to_divide(target: Target, build: BuildParameters) -> str:
-    """Prefers the driver's exact `/`. Without FMA, doubles beat a corrected reciprocal."""
+    """The driver's `/` if exact. Else a reciprocal or, on a CPU without FMA, the faster doubles."""
     device = target.device
     if build.divide in ("auto", "driver") and device.exact_divide:
         return "driver"
@@ -144,8 +145,8 @@ def placed(*memory: Memory | None) -> list[Argument]:
     """Kernel arguments: each buffer, followed by its offset. A None is left out."""
     arguments: list[Argument] = []
     for buffer in filter(None, memory):
-        offset = Offset(buffer.name) if isinstance(buffer, Tensor) else values(np.uint64, 0)[0]
-        arguments += [buffer, offset]
+        (zero,) = values(np.uint64, 0)  # only the caller's tensors can start within a buffer
+        arguments += [buffer, Offset(buffer.name) if isinstance(buffer, Tensor) else zero]
     return arguments
 
 
@@ -157,8 +158,9 @@ def values(dtype: type[np.generic], *numbers: int) -> list[Value]:
 def _type_macros(side: str, dtype: DType, width: int) -> dict[str, object]:
     """The SRC_ or DST_ macros for a type, as common/storage.h describes them."""
     bits = bit_width(dtype)
+    # `half` needs an extension, so float16 moves as bits. Types that OpenCL lacks move as bytes.
     unit = "ushort" if dtype.name == "float16" else C_TYPES.get(dtype.name, "uchar")
-    units = width * min(bits, 8) // 8
+    units = width if bits >= 8 else width * bits // 8  # narrower codes share their bytes
     macros: dict[str, object] = {
         "KIND": dtype.name.upper() if dtype in FLOATS else "INTEGER",
         "BITS": bits,

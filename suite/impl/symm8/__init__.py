@@ -1,7 +1,7 @@
 """scale_factor_symm8 and quantize_symm8: symm8.cl."""
 
 from suite.backend.launch import Tensor
-from suite.impl.runtime.calls import Device, Input, Output, call, host_or_device
+from suite.impl.runtime.calls import Device, Input, Output, call, on_device_or
 from suite.impl.runtime.design import Design, inferred
 from suite.impl.runtime.operator import Operator, methods_for
 from suite.impl.skeletons.planning import Kernel
@@ -14,13 +14,13 @@ from suite.tensor.types import INT8
 
 def scale_factor_symm8(x: Input, *, device: Device = None) -> Output:
     """max(abs(x)) / 127 over the last axis."""
-    source = host_or_device(float_array, "x", x)
+    source = on_device_or(float_array, "x", x)
     return call(scale_factor_design(source), device, source)[0]
 
 
 def quantize_symm8(x: Input, *, device: Device = None) -> tuple[Output, Output]:
     """int8 codes within ±127 at each row's own scale, and the scales."""
-    source = host_or_device(float_array, "x", x)
+    source = on_device_or(float_array, "x", x)
     return call(quantize_design(source), device, source)
 
 

@@ -3,8 +3,8 @@
 #include "storage.h"
 #include "divide.h"
 
-#define ENTRY_FLOATS 1
-#define SYMMETRIC 1
+#define ENTRY_FLOATS 1  // rows.h writes one float for each row: its scale
+#define SYMMETRIC 1  // rows.h finds a row's range as (0, the largest magnitude)
 
 INLINE float2 parameters_of(float2 range) { return (float2)divide_by_odd(range.y, 127); }
 
@@ -19,7 +19,7 @@ INLINE Channel channel_of(floatv scale, floatv unused, float4 constants) {
 }
 
 INLINE dstv apply(floatv x, Channel scale) {
-  return encode(nan_to_zero(quotient(x, scale)), -127.0f, 0.0f, HALF_EVEN);
+  return encode(nan_to_zero(quotient(x, scale)), /*least=*/-127.0f, /*zero_point=*/0.0f, HALF_EVEN);
 }
 
 #endif

@@ -1,4 +1,8 @@
-"""How launch parameters are declared, and how they are chosen for a device and a case."""
+"""How launch parameters are declared, and how they are chosen for a device and a case.
+
+A skeleton is a generic kernel that layers share. A shape of work is how work-items divide a tensor:
+"cpu" (long runs of wide vectors), "gpu" (coalesced), or "lanes" (as "gpu", on a scalar CPU driver).
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -13,9 +17,6 @@ from suite.runs.device import DeviceInfo
 
 Setting: TypeAlias = int | str
 
-# The shapes of work. On "cpu" a work-item walks a long run of wide vectors. On "gpu" neighbouring
-# work-items share a tile. "lanes" is the GPU's shape for a CPU driver that has no vectors of its
-# own, and spreads work-items over the lanes instead.
 WORK_SHAPES = ("cpu", "gpu", "lanes")
 
 # The NVIDIA compute capabilities that introduced these instructions.
@@ -68,7 +69,7 @@ class Target:
 
     @property
     def is_vector_cpu(self) -> bool:
-        """Whether the "cpu" shape is in use on the kind of device that it is meant for."""
+        """Whether the "cpu" shape runs on a CPU whose driver has vectors, and so is not forced."""
         return self.cpu_shape and usual_shape(self.device) == "cpu"
 
     @property
@@ -77,9 +78,9 @@ class Target:
 
     def parameters(self, kind: type[_Kind]) -> _Kind:
         """A skeleton's parameters: each is its value in `settings`, or else its default."""
-        legal = kind.legal_values(self.work_shape)
+        legal, prefix = kind.legal_values(self.work_shape), f"{kind.skeleton}."
         values = {name: self.settings.get(name, choices[0]) for name, choices in legal.items()}
-        return kind(**{name.partition(".")[2]: value for name, value in values.items()})
+        return kind(**{name.removeprefix(prefix): value for name, value in values.items()})
 
     def group(self, wanted: int) -> int:
         """The largest power of two of work-items, up to `wanted`, that the device allows."""
@@ -89,13 +90,14 @@ class Target:
 def target_for(
     device: DeviceInfo, options: Collection[str] = (), tuning: Sequence[Entry] = ()
 ) -> Target:
-    """`options` are those of `--impl tuned`. Call `for_work` on the result for a case."""
+    """`options` are those of `--impl tuned`. Only entries for all work are applied so far."""
     shape, entries = usual_shape(device), [*default_entries(device), *tuning]
     if forced := forced_shape(options):
         shape, entries = forced, [entry for entry in entries if entry.settings[SHAPE] == forced]
     # The options soft-divide, no-fma and portable-dot each hide something that the device can do.
     exact_divide = device.exact_divide and "soft-divide" not in options
     has_fma = device.has_fma and "no-fma" not in options
+    # no-fma hides doubles too, or division would use them and not its path without FMA.
     has_doubles = "cl_khr_fp64" in device.extensions and "no-fma" not in options
     dot = "KHRONOS" if "cl_khr_integer_dot_product" in device.extensions else "NATIVE"
     if "portable-dot" in options:
@@ -109,7 +111,7 @@ def target_for(
 def usual_shape(device: DeviceInfo) -> str:
     if device.kind != "cpu":
         return "gpu"
-    return "cpu" if device.float_width > 1 else "lanes"
+    return "cpu" if device.float_width > 1 else "lanes"  # the driver's vector width
 
 
 def forced_shape(options: Collection[str]) -> str:

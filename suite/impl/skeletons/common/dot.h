@@ -31,6 +31,7 @@ typedef char Bytes __attribute__((vector_size(4 * WIDTH)));
 typedef short Shorts __attribute__((vector_size(4 * WIDTH)));
 typedef ushort UnsignedShorts __attribute__((vector_size(4 * WIDTH)));
 #define AS(type, value) __builtin_astype(value, type)  // the same bits as another type
+#define SHORT_ONES AS(Shorts, (uintv)0x10001)  // every short is 1
 
 // VNNI's built-in changes its argument types from one Clang to the next; the instruction does not.
 #if defined(__AVX512VNNI__)
@@ -39,13 +40,13 @@ typedef ushort UnsignedShorts __attribute__((vector_size(4 * WIDTH)));
 #define VNNI(sums, u, s) __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(u), "x"(s))
 #endif
 
-INLINE uintv pair_sums(Shorts a, Shorts b) { return AS(uintv, SHORT_PAIR_SUMS(a, b)); }
+INLINE uintv multiply_add_pairs(Shorts a, Shorts b) { return AS(uintv, SHORT_PAIR_SUMS(a, b)); }
 #endif
 
 INLINE uintv broadcast(uint word) {
   uintv words = word;
 #ifdef X86
-  // Without this, the compiler works on the scalar first, and so cannot broadcast it from memory.
+  // This barrier keeps later arithmetic on the vector, so the broadcast can read from memory.
   __asm__("" : "+v"(words));
 #endif
   return words;
@@ -70,27 +71,27 @@ INLINE uintv plus_dot(uintv sums, uintv u, uintv s) {  // `u` has unsigned bytes
   // Two full products overflow a short, so even and odd bytes are widened first.
   UnsignedShorts a = AS(UnsignedShorts, u);
   Shorts b = AS(Shorts, s);
-  return sums + pair_sums(AS(Shorts, a & (ushort)255), b << 8 >> 8) +
-         pair_sums(AS(Shorts, a >> 8), b >> 8);
-#elif !CPU_SHAPE && (DOT == NVIDIA || DOT == KHRONOS)
+  return sums + multiply_add_pairs(AS(Shorts, a & (ushort)255), b << 8 >> 8) +  // sign-extends
+         multiply_add_pairs(AS(Shorts, a >> 8), b >> 8);
+#elif !CPU_SHAPE && (DOT == NVIDIA || DOT == KHRONOS)  // a GPU's products have a WIDTH of 4
   return (uintv)(plus_lane_dot(sums.s0, u.s0, s.s0), plus_lane_dot(sums.s1, u.s1, s.s1),
                  plus_lane_dot(sums.s2, u.s2, s.s2), plus_lane_dot(sums.s3, u.s3, s.s3));
 #else
-  UNROLLED (int shift = 0; shift < 32; shift += 8)
+  UNROLLED (int shift = 0; shift < 32; shift += 8)  // each byte of `s` is sign-extended
     sums += as_uintv(as_intv(u >> shift & 255u) * (as_intv(s << (24 - shift)) >> 24));
   return sums;
 #endif
 }
 
 #if defined(X86) && !defined(VNNI) && WIDTH == 8 && HAS_BUILTIN(__builtin_ia32_psignb256)
-#define HAS_SIGNED_DOT
+#define HAS_SIGNED_DOT  // psignb(a, b) is a times the sign of b, in each byte
 
 // Both operands are signed, and `x` holds no -128. The other operand's signs are moved onto `x`.
 // A pair of products then fits a short, so nothing needs widening.
 INLINE uintv plus_signed_dot(uintv sums, uintv x, uintv s) {
-  Bytes signs = AS(Bytes, s), magnitudes = __builtin_ia32_psignb256(signs, signs);
-  Shorts pairs = BYTE_PAIR_SUMS(magnitudes, __builtin_ia32_psignb256(AS(Bytes, x), signs));
-  return sums + pair_sums(pairs, AS(Shorts, (uintv)0x10001));  // every short is 1
+  Bytes bytes = AS(Bytes, s), magnitudes = __builtin_ia32_psignb256(bytes, bytes);
+  Shorts pairs = BYTE_PAIR_SUMS(magnitudes, __builtin_ia32_psignb256(AS(Bytes, x), bytes));
+  return sums + multiply_add_pairs(pairs, SHORT_ONES);
 }
 #endif
 
@@ -99,14 +100,14 @@ INLINE uintv plus_signed_dot(uintv sums, uintv x, uintv s) {
 INLINE uintv plus_dots(uintv sums, const uintv u[4], uint4 s, uint largest) {
   uint words[4] = {s.s0, s.s1, s.s2, s.s3};
 #if defined(X86) && !defined(VNNI)
-  // How many words' products can be summed in 16 bits without overflow. That is twice as fast.
-  uint run = largest <= 32 ? 4 : largest <= 64 ? 2 : 0;
-  if (run) {
+  // A word adds up to 2 * largest * 127 to a short, so `batch` words can be summed before widening.
+  uint batch = largest <= 32 ? 4 : largest <= 64 ? 2 : 0;
+  if (batch) {
     Shorts pairs = AS(Shorts, (uintv)0);
     UNROLLED (uint word = 0; word < 4; word++) {
       pairs += BYTE_PAIR_SUMS(AS(Bytes, u[word]), AS(Bytes, (uintv)words[word]));
-      if ((word + 1) % run) continue;
-      sums += pair_sums(pairs, AS(Shorts, (uintv)0x10001));
+      if ((word + 1) % batch) continue;  // widens only after a batch's last word
+      sums += multiply_add_pairs(pairs, SHORT_ONES);
       pairs = AS(Shorts, (uintv)0);
     }
     return sums;
@@ -126,12 +127,13 @@ INLINE uint permuted(uint a, uint b, uint choice) {
 // `permuted` reaches only eight bytes. So a nibble's low three bits look into both halves of the
 // table, and its top bit picks between the two. The last line keeps the odd or the even nibbles.
 INLINE uint lane_looked_up(uint4 table, uint nibbles, uint upper) {
-  uint low_bits = nibbles & 0x77777777u, top_bit = 0x32103210u | (nibbles & 0x88888888u) >> 1;
-  uint found[2];
-  UNROLLED (uint end = 0; end < 2; end++)
-    found[end] = permuted(permuted(table.s0, table.s1, low_bits >> end * 16),
-                          permuted(table.s2, table.s3, low_bits >> end * 16), top_bit >> end * 16);
-  return permuted(found[0], found[1], upper ? 0x7531 : 0x6420);
+  // Nibble i of `picks` is i for a byte from the table's lower half, and i + 4 for its upper half.
+  uint low_bits = nibbles & 0x77777777u, picks = 0x32103210u | (nibbles & 0x88888888u) >> 1;
+  uint entries[2];
+  UNROLLED (uint n = 0; n < 2; n++)  // four nibbles at a time
+    entries[n] = permuted(permuted(table.s0, table.s1, low_bits >> n * 16),
+                          permuted(table.s2, table.s3, low_bits >> n * 16), picks >> n * 16);
+  return permuted(entries[0], entries[1], upper ? 0x7531 : 0x6420);
 }
 #endif
 
@@ -149,15 +151,17 @@ INLINE uintv looked_up(uint4 table, uintv nibbles, uint upper) {
 #define LANE(i) lane_looked_up(table, nibbles.i, upper)
   return (uintv)(LANE(s0), LANE(s1), LANE(s2), LANE(s3));
 #else
-  // A tree of bitwise choices, for the four bytes at once.
+  // Each bit of the nibbles halves the 16 entries. `mask` is 255 in the bytes where the bit is set,
+  // and a ^ ((a ^ b) & mask) takes those bytes from b and the others from a.
   uint words[4] = {table.s0, table.s1, table.s2, table.s3};
-  uintv found[16];
-  UNROLLED (uint at = 0; at < 16; at++) found[at] = EACH_BYTE(words[at / 4] >> at % 4 * 8 & 255u);
+  uintv entries[16];
+  UNROLLED (uint at = 0; at < 16; at++) entries[at] = EACH_BYTE(words[at / 4] >> at % 4 * 8 & 255u);
   UNROLLED (uint bit = 0; bit < 4; bit++) {
     uintv is_set = nibbles >> (upper * 4 + bit) & EACH_BYTE(1), mask = (is_set << 8) - is_set;
     UNROLLED (uint at = 0; at < 8; at++)
-      if (at < 8u >> bit) found[at] = found[2 * at] ^ ((found[2 * at] ^ found[2 * at + 1]) & mask);
+      if (at < 8u >> bit)
+        entries[at] = entries[2 * at] ^ ((entries[2 * at] ^ entries[2 * at + 1]) & mask);
   }
-  return found[0];
+  return entries[0];
 #endif
 }

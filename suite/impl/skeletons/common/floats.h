@@ -68,7 +68,7 @@ INLINE halvesv to_bfloats(floatv x) {
 
 #else
 
-// Rounds off the low 16 bits. In a NaN they must be clear, or the carry may turn it into zero.
+// Rounds off the low 16 bits. The caller must clear them in a NaN, or a carry may make it zero.
 INLINE halvesv to_bfloats(floatv x) {
   uintv bits = as_uintv(x);
   return CONVERT(ushort, (bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16);
@@ -84,14 +84,15 @@ INLINE float least_normal_of(Minifloat format) { return as_float((128u - format.
 
 INLINE floatv from_minifloats(uintv code, Minifloat format) {
   uint sign = 1u << (format.bits - 1u);
-  uintv size = code & (sign - 1u);
-  uintv bits = (size << (23u - format.digits)) + ((127u - format.bias) << 23);
-  // A subnormal was given a leading one. Taking that off again lowers no normal number.
+  uintv unsigned_code = code & (sign - 1u);
+  uintv bits = (unsigned_code << (23u - format.digits)) + ((127u - format.bias) << 23);
+  // `bits` gives every code a leading one, which a subnormal lacks. `as_subnormal` takes it off.
+  // That is less than `as_normal` only for subnormal codes, so the minimum picks the right one.
   floatv as_normal = as_floatv(bits), as_subnormal = as_normal * 2.0f - least_normal_of(format);
-  bits = as_uintv(FLOAT_MIN(as_subnormal, as_normal));
+  bits = as_uintv(FMIN(as_subnormal, as_normal));
   // Codes above `largest` get an exponent of all ones, which makes them infinite or NaN.
   if (format.largest < sign - 1u)
-    bits |= as_uintv(as_intv(format.largest - size) >> 31) & INFINITY_BITS;
+    bits |= as_uintv(as_intv(format.largest - unsigned_code) >> 31) & INFINITY_BITS;
   return as_floatv(bits | (code << (32u - format.bits) & SIGN_BIT));
 }
 
@@ -100,21 +101,22 @@ INLINE floatv from_minifloats(uintv code, Minifloat format) {
 #define MAGNITUDE_MIN(a, b) as_floatv(MIN_OF(as_intv(a), as_intv(b)))
 #define MAGNITUDE_MAX(a, b) as_floatv(MAX_OF(as_intv(a), as_intv(b)))
 #else
-#define MAGNITUDE_MIN FLOAT_MIN
-#define MAGNITUDE_MAX FLOAT_MAX
+#define MAGNITUDE_MIN FMIN
+#define MAGNITUDE_MAX FMAX
 #endif
 
-// Rounds to codes, and saturates at `limit`, the largest code's value. Only the low bits count.
+// Rounds to codes, and saturates at `limit`, the largest code's value. Bits above a code are junk.
 INLINE uintv to_minifloats(floatv x, Minifloat format, float limit) {
   uint sign = 1u << (format.bits - 1u), dropped = 23u - format.digits;
-  floatv size = MAGNITUDE_MIN(magnitude(x), (floatv)limit);
-  uintv binade = as_uintv(MAGNITUDE_MAX(size, (floatv)least_normal_of(format))) & INFINITY_BITS;
-  // Floats near this power of two are as far apart as the codes, so the addition rounds.
-  uintv steps = as_uintv(size + as_floatv(binade + (dropped << 23)));
+  floatv clamped = MAGNITUDE_MIN(magnitude(x), (floatv)limit);
+  uintv binade = as_uintv(MAGNITUDE_MAX(clamped, (floatv)least_normal_of(format))) & INFINITY_BITS;
+  // Floats near binade * 2^dropped are as far apart as the codes, so the addition rounds, and the
+  // sum's low bits count those steps. The next line adds the codes of all lower binades.
+  uintv steps = as_uintv(clamped + as_floatv(binade + (dropped << 23)));
   uintv code = steps + ((binade - as_uint(least_normal_of(format))) >> dropped);
   code |= as_uintv(x) >> (32u - format.bits) & sign;
   // A NaN becomes the code of all ones or, in a format without NaN, zero.
-  uint for_nan = format.largest < sign - 1u ? sign - 1u : 0u;
+  uint all_ones = sign - 1u, for_nan = format.largest < all_ones ? all_ones : 0u;
   return as_intv(magnitude(x)) > (int)INFINITY_BITS ? (uintv)for_nan : code;
 }
 

@@ -10,7 +10,7 @@
 
 INLINE floatv nan_to_zero(floatv x) {
 #if NATIVE_CLANG
-  return x == x ? x : (floatv)0.0f;
+  return x == x ? x : (floatv)0.0f;  // one instruction, where `isnan` may be a library call
 #else
   // Some compilers fold the comparison away.
   return isnan(x) ? (floatv)0.0f : x;
@@ -19,10 +19,10 @@ INLINE floatv nan_to_zero(floatv x) {
 
 // round(x) + zero_point, for `x` within BEYOND_ANY_CODE.
 INLINE intv code_of(floatv x, intv zero_point, int rounding) {
-  // The addition itself rounds.
+  // Floats near ROUNDING_MAGIC are 1 apart. So the sum is rounded, and its bits count integers.
   if (rounding == HALF_EVEN)
     return as_intv(x + ROUNDING_MAGIC) + (zero_point - as_int(ROUNDING_MAGIC));
-  // A full half would carry the float just below 0.5 up to 1.
+  // Adds just under 0.5, with x's sign. Exactly 0.5 would round 0.49999997 up to 1.
   if (rounding == HALF_AWAY) x += as_floatv((as_uintv(x) & SIGN_BIT) | as_uint(0x1.fffffep-2f));
   return CONVERT(int, x) + zero_point;
 }
@@ -43,21 +43,21 @@ INLINE dstv saturated(intv codes) {
 #endif
 }
 
-// clamp(round(max(x, least)) + zero_point). `least` is whole, and stands in for a NaN.
-// It lies within the output type only where there is no zero point.
+// clamp(round(max(x, least)) + zero_point). A NaN becomes `least`. That is either a code, and then
+// `zero_point` must be 0, or -BEYOND_ANY_CODE, which leaves the lower bound to the output type.
 INLINE dstv encode(floatv x, float least, floatv zero_point, int rounding) {
   // Clamping only the floats is fewer instructions on a GPU.
   if (!CPU_SHAPE && least >= DST_MIN) {
-    x = FLOAT_MIN(FLOAT_MAX(x, (floatv)least), (floatv)DST_MAX);
+    x = FMIN(FMAX(x, (floatv)least), (floatv)DST_MAX);
     return stored_codes(code_of(x, 0, rounding));
   }
-  if (!CPU_SHAPE && rounding == HALF_EVEN) {
-    floatv sum = FLOAT_MAX(x + ROUNDING_MAGIC + zero_point, (floatv)(ROUNDING_MAGIC + DST_MIN));
-    return stored_codes(as_intv(FLOAT_MIN(sum, (floatv)(ROUNDING_MAGIC + DST_MAX))));
+  if (!CPU_SHAPE && rounding == HALF_EVEN) {  // the code is the low bits of the clamped `sum`
+    floatv sum = FMAX(x + ROUNDING_MAGIC + zero_point, (floatv)(ROUNDING_MAGIC + DST_MIN));
+    return stored_codes(as_intv(FMIN(sum, (floatv)(ROUNDING_MAGIC + DST_MAX))));
   }
-  x = FLOAT_MAX(x, (floatv)least);
-  // The sum that rounds to even grows with `x` however large that is, which is all a clamp needs.
-  if (rounding != HALF_EVEN) x = FLOAT_MIN(x, (floatv)BEYOND_ANY_CODE);
+  x = FMAX(x, (floatv)least);
+  // Converting a huge x to int is undefined. HALF_EVEN converts nothing, and its result saturates.
+  if (rounding != HALF_EVEN) x = FMIN(x, (floatv)BEYOND_ANY_CODE);
   return saturated(code_of(x, CONVERT(int, zero_point), rounding));
 }
 

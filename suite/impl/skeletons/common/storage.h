@@ -4,8 +4,8 @@
 //   KIND                   what an element means: INTEGER, FLOAT32, FLOAT16, BFLOAT16, MINIFLOAT
 //   BITS                   its width. Below 8, elements are packed flat, low bits first
 //   TYPE                   the OpenCL type that a pointer counts in
-//   VECTOR, UNITS          the type that holds WIDTH elements, and how many of TYPE that is
-//   WORDS                  a type of the same size, made of whole words where it is that large
+//   VECTOR, UNITS          the type that holds WIDTH elements: a vector of UNITS times TYPE
+//   WORDS                  the same bytes as uints, such as uint2 for uchar8, if they fill one
 //   MIN, MAX               the range of a type of codes
 //   DIGITS, BIAS, LARGEST  the fields of a Minifloat
 
@@ -34,12 +34,13 @@ typedef DST_VECTOR dstv;
 #if SRC_BITS < 8
 // Shifts each packed element into the top bits of its own lane. The bits below are unspecified.
 INLINE uintv in_top_bits(srcv stored) {
-#if SRC_UNITS == 8
+#if SRC_UNITS == 8  // 16 nibbles fill two words. All other packed vectors fit into one
   uint2 halves = as_uint2(stored);
   uintv words = (uintv)((uint8)halves.lo, (uint8)halves.hi);
 #else
   uintv words = (uintv)(uint)PASTE(as_, SRC_WORDS)(stored);
 #endif
+  // Lane i's element starts at bit i * SRC_BITS % 32 of its word.
   return words << as_uintv(32 - SRC_BITS - LANE_NUMBERS * SRC_BITS % 32);
 }
 #endif
@@ -135,7 +136,7 @@ INLINE void store_aligned(dstv value, global dst_t *to) {
 #define FOR_PARTS UNROLLED
 #endif
 
-// Loads `count` elements, at least one. The other lanes repeat the first, which changes no extreme.
+// Loads `count` elements, at least one. Spare lanes repeat the first, so min and max are unchanged.
 INLINE srcv load_part(const global src_t *from, uint count) {
   union { srcv all; src_t unit[SRC_UNITS]; } part;
   FOR_PARTS (uint at = 0; at < SRC_UNITS; at++)
@@ -148,9 +149,10 @@ INLINE void store_part(dstv value, global dst_t *to, uint count) {
   union { dstv all; dst_t unit[DST_UNITS]; } part;
   part.all = value;
   FOR_PARTS (uint at = 0; at < DST_UNITS; at++) {
-    if (at * DST_PACK >= count) continue;
+    if (at * DST_PACK >= count) continue;  // DST_PACK is the elements in one dst_t
 #if DST_BITS < 8
-    to[at] = part.unit[at] & ((1u << MIN_OF((count - at * DST_PACK) * DST_BITS, 8u)) - 1u);
+    uint used_bits = MIN_OF((count - at * DST_PACK) * DST_BITS, 8u);
+    to[at] = part.unit[at] & ((1u << used_bits) - 1u);
 #else
     to[at] = part.unit[at];
 #endif

@@ -6,7 +6,7 @@
 
 #define AHEAD_BYTES 4096  // how far `prefetch_near` looks ahead
 
-// `prefetch_near` is one instruction; `prefetch_ahead` spends more where memory sets the pace.
+// Prefetches into the L1 cache, with one instruction.
 INLINE void prefetch_near(const global void *from) {
   if (STREAM) PREFETCH((size_t)from + AHEAD_BYTES, 3);
 }
@@ -17,7 +17,8 @@ INLINE void prefetch_at(const global src_t *from, size_t ahead) {
 }
 
 INLINE void prefetch_ahead(const global void *from) {
-  // The CPUs that write through the cache also read fastest this way.
+  // `prefetch_next_block` takes more instructions, which pay only where memory sets the pace. CPUs
+  // that are tuned to write through the cache also read fastest with `prefetch_near`.
 #if COMPUTE_BOUND || SRC_BITS < 32 || !AROUND_CACHE
   prefetch_near(from);
 #elif STREAM
@@ -40,7 +41,7 @@ INLINE bool can_stream(const global dst_t *to) { return IS_ALIGNED(to, dstv); }
 
 // Elements from `to` up to the next address that `can_stream`.
 INLINE uint elements_to_alignment(const global dst_t *to) {
-  return (uint)(-(size_t)to / sizeof(dst_t)) % WIDTH;
+  return (uint)(-(size_t)to / sizeof(dst_t)) % WIDTH;  // -a % n is what a lacks to a multiple of n
 }
 
 INLINE void store_streaming(dstv value, global dst_t *to, bool skip_cache) {
@@ -48,13 +49,13 @@ INLINE void store_streaming(dstv value, global dst_t *to, bool skip_cache) {
     STORE(dstv, DST_UNITS, value, to);
     return;
   }
-#if DST_BITS * WIDTH == 64
+#if DST_BITS * WIDTH == 64  // a vector of 8 bytes
   // As a uint2, these eight bytes would never be written by PoCL 7.1.
   __builtin_nontemporal_store(as_ulong(value), (global ulong *)to);
 #else
   DST_WORDS words = PASTE(as_, DST_WORDS)(value);
 #if defined(__AVX512F__) && (DST_BITS == 8 || DST_BITS == 16) && DST_BITS * WIDTH >= 128
-  // Without this, the compiler narrows and stores in one instruction, which does not stream.
+  // AVX-512 can narrow and store in one instruction, which does not stream. This prevents it.
   __asm__("" : "+v"(words));
 #endif
   __builtin_nontemporal_store(words, (global DST_WORDS *)to);
@@ -68,7 +69,7 @@ INLINE void finish_stores(void) { __builtin_ia32_sfence(); }  // orders the stre
 INLINE bool can_stream(const global dst_t *to) { return false; }
 INLINE uint elements_to_alignment(const global dst_t *to) { return 0; }
 INLINE void store_streaming(dstv value, global dst_t *to, bool skip_cache) {
-  if (!AROUND_CACHE) prefetch_near(to);
+  if (!AROUND_CACHE) prefetch_near(to);  // only an output that is meant for the cache is fetched
   STORE(dstv, DST_UNITS, value, to);
 }
 INLINE void finish_stores(void) {}

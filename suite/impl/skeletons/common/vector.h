@@ -1,7 +1,8 @@
 // Vector types, and the operations on them that compilers need help with.
 //
 //   WIDTH      lanes in a vector: 4, 8 or 16
-//   CPU_SHAPE  1 where a work-item walks a long run, 0 where neighbours share one
+//   CPU_SHAPE  1 where a work-item loops over many consecutive vectors, as suits a CPU. 0 where
+//              adjacent work-items take adjacent vectors, as suits a GPU
 //   INDEX      uint or ulong: wide enough to count the elements
 
 #pragma OPENCL FP_CONTRACT OFF
@@ -33,8 +34,8 @@
 #define UNROLLED _Pragma("unroll") for
 #define NOT_UNROLLED _Pragma("unroll 1") for
 #define INLINE static inline __attribute__((always_inline))
-// COMPILED_ONCE marks a function that does all of a work-item's work. PoCL compiles what is inlined
-// into a kernel three times over, and it inlines any function that asks for the work-item's number.
+// COMPILED_ONCE keeps a large function out of line, since PoCL compiles a kernel's body three
+// times. Pass it the work-item's id: PoCL inlines any function that calls `get_global_id`.
 #if ON_POCL_CPU
 #define COMPILED_ONCE static __attribute__((noinline))
 #else
@@ -76,11 +77,11 @@ typedef WIDE(uint) uintv;
 
 // The minimum and maximum of floats a and b, or b if a is NaN. Each is one instruction.
 #if NATIVE_CLANG
-#define FLOAT_MIN MIN_OF
-#define FLOAT_MAX MAX_OF
+#define FMIN MIN_OF
+#define FMAX MAX_OF
 #else
-#define FLOAT_MIN fmin
-#define FLOAT_MAX fmax
+#define FMIN fmin
+#define FMAX fmax
 #endif
 
 // Defines name2 to name16. Each reduces a vector to one value, by joining its halves repeatedly.

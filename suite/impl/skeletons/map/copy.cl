@@ -4,7 +4,7 @@
 
 #include "storage.h"
 
-#define ENTRY_FLOATS 1
+#define ENTRY_FLOATS 1  // map.h requires this, `Channel` and `channel_of`; a copy uses none
 
 typedef int Channel;
 

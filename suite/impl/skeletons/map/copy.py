@@ -7,7 +7,7 @@ from suite.impl.tuning import Target
 
 
 def plan_copy(target: Target, count: int) -> list[Launch]:
-    # A copy has no parameters, so any readable buffer serves as its table.
-    channels = Channels(Tensor("src"), length=count, run=count)
+    # map.h reads a table of scales, which a copy ignores. So any buffer serves, as one entry.
+    channels = Channels(Tensor("src"), line_steps=count, run_steps=count)
     kernel = Kernel("skeletons/map/copy.cl", "copy")
     return plan_map(target, kernel, Tensor("src"), Tensor("dst"), channels, count)

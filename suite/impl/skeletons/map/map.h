@@ -3,7 +3,7 @@
 // The including file defines:
 //   Channel, channel_of  what `apply` needs, worked out from two parameters and the constants
 //   apply                from a vector of floats for each source, to a vector as it is stored
-//   and ENTRY_FLOATS, for channels.h
+//   ENTRY_FLOATS for channels.h, and optionally MORE_ARGUMENTS and FIRST_ITEM_EPILOGUE for hooks.h
 // The build defines:
 //   KERNEL   the entry point's name
 //   VECTORS  vectors for each work-item
@@ -35,10 +35,11 @@ kernel void KERNEL(const global src_t *src, ulong src_offset
                    AND_OTHER(const global src_t *other) AND_OTHER(ulong other_offset),
                    global dst_t *dst, ulong dst_offset,
                    const global float *table, ulong table_offset,
-                   ulong count, ulong inner, ulong length, ulong run, ulong per_line, ulong plane,
-                   uint4 inverses, float4 constants MORE_ARGUMENTS) {
-  Grid grid = {table + table_offset, count, inner, length, run, per_line, plane,
-               inverses, constants};
+                   ulong count, ulong step_size, ulong line_steps, ulong run_steps,
+                   ulong line_channels, ulong zeros_at, uint4 inverses,
+                   float4 constants MORE_ARGUMENTS) {
+  Grid grid = {table + table_offset, count, step_size, line_steps, run_steps, line_channels,
+               zeros_at, inverses, constants};  // how an element finds its parameters: channels.h
   map(src + src_offset AND_OTHER(other + other_offset), dst + dst_offset, grid, get_global_id(0));
   if (get_global_id(0) == 0) { FIRST_ITEM_EPILOGUE }
 }

@@ -1,25 +1,27 @@
-// A work-item walks VECTORS consecutive vectors. They keep to the tensor's own grid, whatever the
-// channels do, so stores stay aligned and no packed byte is written twice.
+// A work-item walks VECTORS consecutive vectors. Each starts at a multiple of WIDTH elements,
+// wherever the channels change, so stores stay aligned and no packed byte is written twice.
 //
-// A stretch is the elements whose parameters are found in one go: a run or, for LANES, a step.
+// A stretch is the elements whose parameters one lookup finds: a run, which shares one table entry,
+// or for LANES a step, whose elements have consecutive entries. channels.h has the terms. AND_OTHER
+// and IF_OTHER keep their code only if the layer has a second source, `other`.
 
 #include "stream.h"
 
 INLINE index_t stretch_left(Grid grid, Place place) {
-  return LAYOUT == LANES ? grid.inner - place.across : place.run_steps;
+  return LAYOUT == LANES ? grid.step_size - place.in_step : place.left_in_run;
 }
 
 // The place `count` elements later, which is at most the start of the next stretch.
 INLINE Place advanced(Grid grid, Place place, index_t count) {
   if (LAYOUT == LANES) {
-    place.across += count;
-    if (place.across < grid.inner) return place;
-    place.across = 0;
-    count = 1;
+    place.in_step += count;
+    if (place.in_step < grid.step_size) return place;
+    place.in_step = 0;
+    count = 1;  // from elements to steps: one step is complete
   }
-  place.line_steps -= count;
-  place.run_steps -= count;
-  return place.run_steps ? place : next_run(grid, place);
+  place.left_in_line -= count;
+  place.left_in_run -= count;
+  return place.left_in_run ? place : next_run(grid, place);
 }
 
 // The parameters of a vector whose element in `lane` lies at `place`.
@@ -35,17 +37,17 @@ COMPILED_ONCE void map(const global src_t *src AND_OTHER(const global src_t *oth
   bool skip_cache = can_stream(dst);
 
   while (at < end) {
-    index_t whole = MIN_OF(stretch_left(grid, place), end - at) / WIDTH * WIDTH;
-    if (whole) {
+    index_t in_vectors = MIN_OF(stretch_left(grid, place), end - at) / WIDTH * WIDTH;
+    if (in_vectors) {  // whole vectors that lie within this stretch
       const global float *entry = entry_of(grid, place);
       Channel channel = channel_from(grid, parameters_at(grid, place, 0));
-      for (size_t stop = at + whole; at < stop; at += WIDTH, entry += WIDTH) {
+      for (size_t stop = at + in_vectors; at < stop; at += WIDTH, entry += WIDTH) {
         if (LAYOUT == LANES) channel = channel_from(grid, one_for_each_lane(grid, entry));
         dstv result = apply(load_streaming(src + SRC_AT(at))
                             AND_OTHER(load_streaming(other + SRC_AT(at))), channel);
         store_streaming(result, dst + DST_AT(at), skip_cache);
       }
-      place = advanced(grid, place, whole);
+      place = advanced(grid, place, in_vectors);
       continue;
     }
 

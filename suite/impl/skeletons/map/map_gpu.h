@@ -1,6 +1,8 @@
-// Neighbouring work-items take neighbouring vectors, so that their loads coalesce, and each
-// has VECTORS loads in flight before it computes. With LANES, a work-item's vectors lie a step
-// apart, where they mostly share their parameters.
+// Neighbouring work-items take neighbouring vectors, so that their loads coalesce, and each has
+// VECTORS loads in flight before it computes. A vector has one table entry (LAYOUT is WHOLE or
+// RUNS), two (TWO_RUNS), consecutive ones (LANES) or any (SCATTERED): see channels.h. With LANES, a
+// work-item's vectors lie `step_size` apart, where they mostly share their entries. AND_OTHER and
+// IF_OTHER keep their code only if the layer has a second source, `other`.
 
 // The parameters of the vector that starts at element `at`.
 INLINE Parameters parameters_at(Grid grid, index_t at) {
@@ -12,8 +14,8 @@ INLINE Parameters parameters_at(Grid grid, index_t at) {
   // With TWO_RUNS, only the last lane's entry is looked up as well. Otherwise every lane's is.
   UNROLLED (uint lane = LAYOUT == TWO_RUNS ? WIDTH - 1 : 1; lane < WIDTH; lane++) {
     Place later = place_of(grid, MIN_OF(at + lane, grid.count - 1));
-    int early = LAYOUT == TWO_RUNS ? MIN_OF(place.run_steps, WIDTH) : lane;
-    parameters = spliced(parameters, in_all_lanes(grid, entry_of(grid, later)), early);
+    int early_lanes = LAYOUT == TWO_RUNS ? MIN_OF(place.left_in_run, WIDTH) : lane;
+    parameters = spliced(parameters, in_all_lanes(grid, entry_of(grid, later)), early_lanes);
   }
   return parameters;
 }
@@ -24,8 +26,9 @@ INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
   index_t stride = (index_t)get_local_size(0) * WIDTH;
   index_t first = (index_t)get_group_id(0) * VECTORS * stride + (index_t)get_local_id(0) * WIDTH;
   if (LAYOUT == LANES) {  // the work-items that span one step take VECTORS steps in a row
-    stride = grid.inner;
+    stride = grid.step_size;
     first = (index_t)item * WIDTH;
+    // Earlier work-items take VECTORS - 1 further steps for each of their first ones.
     first += divided(first, stride, grid.inverses.s0) * (VECTORS - 1) * stride;
   }
   index_t reach = (VECTORS - 1) * stride + WIDTH;
@@ -42,8 +45,9 @@ INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
     }
 
     Place place = place_of(grid, first);
-    bool in_one_run = VECTORS > 1 && place.run_steps >= (LAYOUT == LANES ? VECTORS : reach);
+    bool in_one_run = VECTORS > 1 && place.left_in_run >= (LAYOUT == LANES ? VECTORS : reach);
     if (LAYOUT == WHOLE || (LAYOUT != SCATTERED && in_one_run)) {
+      // All vectors share their parameters, so TWO_RUNS needs no second lookup.
       Channel channel = channel_from(grid, LAYOUT == TWO_RUNS
                                                ? in_all_lanes(grid, entry_of(grid, place))
                                                : parameters_at(grid, first));

@@ -1,4 +1,5 @@
-"""Plans launches of the tiled product, product.h."""
+"""Plans launches of the tiled product, product.h. Weights are packed in panels of columns. K is
+walked in steps of 4-byte words, one tap (a position in a convolution's kernel) after the other."""
 
 from collections.abc import Mapping, Sequence
 
@@ -25,6 +26,7 @@ def plan_product(
     numbers += [tiling.tap_steps, sizes.tap_bytes, pitch, tiling.height, tiling.slices, rows_first]
     window_numbers = []
     if windows:
+        # The kernel divides by these two sizes as (n * inverse) >> 31.
         inverses = (ceil_div(1 << 31, size) for size in (windows.kernel_width, tiling.tap_steps))
         window_numbers = [*windows, *inverses]
     arguments = (
@@ -33,8 +35,8 @@ def plan_product(
         *placed(Tensor("y")),
         *([Local(tiling.local_bytes)] if tiling.local_bytes else []),
         *values(np.uint64, sizes.rows),
-        as_uint16(numbers),
-        as_uint16(window_numbers),
+        as_uint_vector(numbers),
+        as_uint_vector(window_numbers),
         *tables,
     )
     macros = {
@@ -46,18 +48,18 @@ def plan_product(
         "ROW_SUMS": kernel.macros.get("ROW_SUMS", 0),
         **tiling.macros,
     }
-    count = max(sizes.rows, tiling.work_groups)
-    work = Dispatch(tiling.work_items, tiling.work_group_size, count)
+    largest_index = max(sizes.rows, tiling.work_groups)
+    work = Dispatch(tiling.work_items, tiling.work_group_size, count=largest_index)
     return launch_of(target, kernel, macros, arguments, work)
 
 
 def dot_macros(target: Target) -> Mapping[str, object]:
-    # Intel's CPU runtime has the extension, but plain vectors are several times as fast there.
+    # Intel's CPU runtime has cl_khr_integer_dot_product, but NATIVE is several times as fast.
     dot = "NATIVE" if target.cpu_shape and target.dot != "PORTABLE" else target.dot
     return {"DOT": dot, "WIDTH": native_width(target)}
 
 
-def as_uint16(numbers: Sequence[int]) -> Value:
+def as_uint_vector(numbers: Sequence[int]) -> Value:
     """One argument of OpenCL's vector type uint16, padded with zeros."""
     return Value(np.array([*numbers, *[0] * (16 - len(numbers))], np.uint32))
 
@@ -69,28 +71,29 @@ class PackedBytes:
         self.tiling = tiling = tiling_of(target, BYTES, sizes, row_sums)
         self._target, self._sizes = target, sizes
         self._on_tensor_cores = bool(tiling.macros["TENSOR_CORES"])
-        self._columns = sizes.groups * tiling.padded_columns
+        self._columns = sizes.groups * tiling.padded_columns  # of all groups, with padding
         self._words = tiling.steps * tiling.step_words  # in a column
         self.weights = Scratch("packed weights", self._columns * self._words * INT32.itemsize)
-        self.sums = Scratch("weight sums", self._columns * INT32.itemsize)
+        self.sums = Scratch("weight sums", self._columns * INT32.itemsize)  # of each column
 
     def offset_of(self, dtype: DType) -> int:
         """What the kernel adds to each code of an x of this type."""
         return 128 if dtype == INT8 and not self._on_tensor_cores else 0
 
-    def by_column(self, *planes: Array) -> Array:
-        """Planes of 32-bit values, one for each output channel, with the spare columns added."""
+    def by_column(self, *arrays: Array) -> Array:
+        """A table with a row for each array of per-channel 32-bit values, padded to panels."""
         sizes = self._sizes
-        table = np.zeros((len(planes), sizes.groups, self.tiling.padded_columns), np.uint32)
-        for padded, plane in zip(table, planes, strict=True):
-            padded[:, : sizes.columns] = plane.view(np.uint32).reshape(sizes.groups, -1)
+        table = np.zeros((len(arrays), sizes.groups, self.tiling.padded_columns), np.uint32)
+        for padded, array in zip(table, arrays, strict=True):
+            padded[:, : sizes.columns] = array.view(np.uint32).reshape(sizes.groups, -1)
         return table
 
     def plan(self, dtype: DType) -> list[Launch]:
         """The launch that packs weights of this type."""
         sizes, tiling = self._sizes, self.tiling
-        # On tensor cores `tap_steps` counts chunks, of four words each.
+        # On tensor cores `tap_steps` counts 16-byte chunks, of four words each.
         tap_words = tiling.tap_steps * (4 if self._on_tensor_cores else tiling.step_words)
+        # In pack_bytes.cl's order. The columns: of all groups, of one, and of one with its padding.
         numbers = self._columns, sizes.columns, tiling.padded_columns, tiling.panel, self._words
         sign = 0 if dtype == INT8 else 128  # flipping this bit makes uint8 signed
         scalars = values(np.uint32, *numbers, sizes.taps, tap_words, sizes.depth, sign)

@@ -1,12 +1,12 @@
-// The hooks for a product of bytes and signed bytes, with exact sums.
+// product.h's hooks for a product of bytes and signed bytes, with exact sums. A step is STEP_WORDS
+// words of K, with 4 bytes each. A tap is one pixel of a convolution's window, or a matrix's row.
 //
 //   X_SIGNED     1 for int8. Only tensor cores take that as it is; else 128 is added to x
-//   X_SYMMETRIC  defined if x holds no -128. Where SIGNED_DOT is then 1, nothing is added
-//   STEP_WORDS   the words of K in a step
+//   X_SYMMETRIC  defined if x holds no -128. Some CPUs then multiply it signed (SIGNED_DOT)
 
 #include "operands.h"
 
-#define HAS_PARTIAL_STEPS 1
+#define HAS_PARTIAL_STEPS 1  // a tap may end within a step
 typedef uintv Sums;
 
 #if defined(X_SYMMETRIC) && defined(HAS_SIGNED_DOT)
@@ -15,12 +15,12 @@ typedef uintv Sums;
 #define SIGNED_DOT 0
 #endif
 
-// The words of a step that one work-item holds for each of its columns.
+// A work-item's words of a step, for each column. On tensor cores, four lanes share the 8 words.
 #define OWN_WORDS (TENSOR_CORES ? 2 : STEP_WORDS)
 typedef struct { uintv words[OWN_WORDS]; } Stored;
-typedef Stored Weights;
+typedef Stored Weights;  // bytes are multiplied as they are stored
 
-INLINE Stored ones(void) {
+INLINE Stored ones(void) {  // the product with these weights is a row's own sum
   Stored stored;
   UNROLLED (uint word = 0; word < OWN_WORDS; word++) stored.words[word] = EACH_BYTE(1);
   return stored;
@@ -31,12 +31,13 @@ INLINE Stored ones(void) {
 #include "mma.h"
 
 INLINE Stored load_weights(Product p, uint panel, uint step, uint lane) {
+  // As mma.h asks, lane 4g + t takes words t and t + 4 of the step's 8, for 4 columns from 4g on.
   const global uint *from =
       p.weights + step_start(p, panel, step, 8) + lane % 4 * PANEL + lane / 4 * 4;
   return (Stored){{vector_at(from), vector_at(from + 4 * PANEL)}};
 }
 
-INLINE void add_products(Sums sums[2][2], uint4 codes, const local uint4 *own[2], Weights weights) {
+INLINE void add_products(Sums sums[2][2], uint4 codes, const local uint4 *x[2], Weights weights) {
 #if X_SIGNED
   MMA("s8", "s8", sums, codes, weights.words)
 #else
@@ -46,7 +47,7 @@ INLINE void add_products(Sums sums[2][2], uint4 codes, const local uint4 *own[2]
 
 #else
 
-#define PARTS 1
+#define PARTS 1  // tiles.h takes a whole step at once
 #define SIGN (X_SIGNED && !SIGNED_DOT ? 0x80u : 0u)  // flipping this bit adds 128 to a code
 
 typedef struct { uint words[STEP_WORDS]; } Inputs;
@@ -59,11 +60,12 @@ INLINE Stored load_weights(Product p, uint panel, uint step, uint column) {
   return stored;
 }
 
+// The steps of a tap that one plain load can read. A GPU's loads must be aligned.
 INLINE uint whole_steps(Product p) {
   return CPU_SHAPE || taps_are_aligned(p, 16) ? p.tap_bytes / (4 * STEP_WORDS) : 0;
 }
 
-// Beyond the tap's end, a byte is one that adds nothing to the row's sum.
+// Bytes beyond the tap's end are SIGN, which `plus_products` flips to zero.
 INLINE Inputs load_inputs(Product p, const global uchar *tap, uint step, uint part, bool is_whole) {
   const global uchar *from = tap + (size_t)step * (4 * STEP_WORDS);
   int count = p.tap_bytes - step * (4 * STEP_WORDS);
@@ -87,4 +89,4 @@ INLINE Sums plus_products(Sums sums, Inputs x, Weights weights) {
 
 #endif
 
-INLINE Weights decoded(Stored stored, uint part) { return stored; }
+INLINE Weights decoded(Stored stored, uint part) { return stored; }  // bytes need no decoding

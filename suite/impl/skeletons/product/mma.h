@@ -1,7 +1,8 @@
 // NVIDIA's int8 tensor cores: 16 rows times a panel of 32 columns, over one step of 32 bytes.
 //
-// Lane 4g + t of a warp holds words t and t + 4 of columns 4g to 4g + 3. Its sums[h][e] are
-// those of row g + 8h, for the four columns from 8t + 4e on.
+// Number a warp's lanes 4g + t, with g below 8 and t below 4. The instruction fixes their shares.
+// As input, a lane holds words t and t + 4 of columns 4g to 4g + 3. As output it gets other
+// columns: sums[h][e], with h and e 0 or 1, is for row g + 8h and the four columns from 8t + 4e on.
 
 // One instruction, for component `i` of the vectors. The types are "u8" or "s8".
 #define MMA_COLUMN(X_TYPE, WEIGHT_TYPE, sums, x, weights, i)                                      \

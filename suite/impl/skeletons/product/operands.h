@@ -3,8 +3,9 @@
 //   WINDOWS  1 for a convolution. A row of x is then the window of one output pixel, and is read
 //            in place, one tap of the kernel after the other. Otherwise a row is one tap
 //
-// The including file defines `Tables`. With WINDOWS it has `padding`, which stands in for every
-// pixel outside the image.
+// Packed weights lie in panels of PANEL columns, with a line for each word of K and a few lines in
+// a step. The including file defines `Tables`. With WINDOWS it has `padding`, which stands in for
+// every pixel outside the image.
 
 #include "dot.h"
 
@@ -27,10 +28,7 @@ typedef struct {
   Window window;
 } Product;
 
-typedef struct {
-  long offset;  // in x. A window may start outside it
-  int top, left;
-} Row;
+typedef struct { long offset; int top, left; } Row;  // a window's offset may lie outside x
 
 // number / divisor, if their product is below 2^31. `inverse` is 2^31 / divisor, rounded up.
 INLINE uint small_quotient(uint number, uint inverse) { return (ulong)number * inverse >> 31; }
@@ -96,11 +94,11 @@ INLINE size_t step_start(Product p, uint panel, uint step, uint lines) {
 INLINE uintv vector_at(const global uint *from) { return *(const global uintv *)from; }
 
 // Loads weights, and prefetches on a CPU: with one row of x, reading them is the bottleneck.
-INLINE uintv line_at(const global uint *step, uint line, uint column) {
+INLINE uintv line_at(const global uint *step_words, uint line, uint column) {
   uint at = line * PANEL + column;
   if (at % 16 == 0) {  // once for each cache line of 64 bytes
-    if (TILE_M == 1) prefetch_next_block((size_t)(step + at));
-    else PREFETCH((size_t)(step + at) + 2048, 3);
+    if (TILE_M == 1) prefetch_next_block((size_t)(step_words + at));
+    else PREFETCH((size_t)(step_words + at) + 2048, 3);  // 2 KiB ahead, into the nearest cache
   }
-  return vector_at(step + at);
+  return vector_at(step_words + at);
 }

@@ -1,7 +1,7 @@
 // Multiplies ones, in registers, with the fastest instructions that the products use. Each
 // work-item writes its total, which is the number of multiply-adds that it has done.
 //
-//   INTEGERS, TENSOR_CORES  which instructions
+//   INTEGERS, TENSOR_CORES  which instructions. `ones` holds bytes with INTEGERS, else floats
 //   ITERATIONS              of each work-item's loop
 //   COLUMNS                 of integer sums, each with four rows
 //   CHAINS, STEPS           the float sums, and the multiply-adds of each in an iteration
@@ -20,18 +20,18 @@ COMPILED_ONCE uint multiply_ones(const global uint *ones, float one) {
   UNROLLED (uint at = 0; at < 4 * COLUMNS; at++)
     weights[at / 4][at % 4] = ((const global uintv *)ones)[at];
 #if TENSOR_CORES
-  uintv sums[4][2][2] = {0};
-  uint4 rows[4] = {x[8], x[9], x[10], x[11]};
+  uintv sums[4][2][2] = {0};  // four tiles, each as mma.h lays out its sums
+  uint4 rows[4] = {x[8], x[9], x[10], x[11]};  // any addresses that `weights[0]` does not use
   for (uint iteration = 0; iteration < ITERATIONS; iteration++)
     UNROLLED (uint m = 0; m < 4; m++) { MMA("u8", "s8", sums[m], rows[m], weights[0]) }
   UNROLLED (uint at = 0; at < 16; at++) total += sums[at / 4][at / 2 % 2][at % 2];
 #else
-  // The rows are loaded anew, or a compiler would multiply once and then only add.
+  // The rows cycle through the 1 KiB of ones, or a compiler would multiply once and then only add.
   uintv sums[4][COLUMNS] = {0};
   for (uint iteration = 0; iteration < ITERATIONS; iteration++)
     UNROLLED (uint m = 0; m < 4; m++)
       UNROLLED (uint n = 0; n < COLUMNS; n++)
-        sums[m][n] = plus_dots(sums[m][n], weights[n], (x + iteration % 16 * 4)[m], 1);
+        sums[m][n] = plus_dots(sums[m][n], weights[n], (x + iteration % 16 * 4)[m], /*largest=*/1);
   UNROLLED (uint at = 0; at < 4 * COLUMNS; at++) total += sums[at / COLUMNS][at % COLUMNS];
 #endif
   return WIDE(sum_of)(total);
@@ -45,13 +45,13 @@ COMPILED_ONCE uint multiply_ones(const global uint *ones, float one) {
   for (uint iteration = 0; iteration < ITERATIONS; iteration++)
     UNROLLED (uint step = 0; step < STEPS; step++)
       UNROLLED (uint at = 0; at < CHAINS; at++) sums[at] = multiply_add(sums[at], factor, factor);
-  uintv total = 0;
+  uintv total = 0;  // each sum began at 1, which is not a multiply-add
   UNROLLED (uint at = 0; at < CHAINS; at++) total += CONVERT(uint, sums[at]) - 1u;
   return WIDE(sum_of)(total);
 }
 #endif
 
 kernel void KERNEL(const global uint *ones, global uint *totals, uint zero, float one) {
-  // Without this, a GPU would see that all lanes of a warp agree, and compute only one.
+  // `& zero` hides that all lanes of a warp read one address, or a GPU would compute only one.
   totals[get_global_id(0)] = multiply_ones(ones + (get_global_id(0) & zero) * WIDTH, one);
 }

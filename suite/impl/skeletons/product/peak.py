@@ -1,4 +1,4 @@
-"""A kernel that only multiplies, the yardstick for products that arithmetic bounds: peak.cl."""
+"""A kernel that only multiplies, the yardstick for compute-bound products: peak.cl."""
 
 import numpy as np
 
@@ -9,10 +9,11 @@ from suite.impl.skeletons.product.tiling import native_width
 from suite.impl.tuning import Target
 
 ONES_BYTES = 1024
-# For each shape of work: the work-items of a compute unit, and their iterations.
+# For each shape of work (see impl/tuning): the work-items of a compute unit, and their iterations.
 _WORK = {"cpu": (128, 2048), "gpu": (1024, 512), "lanes": (256, 64)}
 # Enough sums to hide the latency of an instruction, and few enough for 16 registers.
-_COLUMNS, _CHAINS, _STEPS = 2, 12, 8
+_COLUMNS, _CHAINS = 2, 12  # vectors of integer sums in each of 4 rows; independent float sums
+_STEPS = 8  # the multiply-adds on each float sum in one iteration
 
 
 def plan_peak(target: Target, arithmetic: str) -> tuple[Launch, int]:
@@ -21,15 +22,15 @@ def plan_peak(target: Target, arithmetic: str) -> tuple[Launch, int]:
     group = target.group(1 if target.cpu_shape else 128)
     on_tensor_cores = integers and target.has_tensor_cores and group >= 32
     macros = {**dot_macros(target), "INTEGERS": int(integers), "TENSOR_CORES": int(on_tensor_cores)}
-    # NVIDIA has the registers for more columns, over which the loads of the rows weigh less.
+    # NVIDIA has the registers for more columns, so each load of a row serves more products.
     columns = 2 * _COLUMNS if macros["DOT"] == "NVIDIA" else _COLUMNS
     macros |= {"COLUMNS": columns, "CHAINS": _CHAINS, "STEPS": _STEPS, "ITERATIONS": iterations}
     kernel = Kernel("skeletons/product/peak.cl", "multiply_ones_only")
-    zero, one = *values(np.uint32, 0), *values(np.float32, 1)
+    zero, one = *values(np.uint32, 0), *values(np.float32, 1)  # unknown to the compiler
     arguments = Tensor("ones"), Tensor("totals"), zero, one
     work = Dispatch(items * target.device.compute_units, group)
     # The sums that a work-item keeps, and the terms that an iteration adds to each.
-    sums, terms = (4 * columns, 16) if integers else (_CHAINS, _STEPS)
+    sums, terms = (4 * columns, 16) if integers else (_CHAINS, _STEPS)  # 4 rows; 16 bytes a load
     sums *= native_width(target)
     if on_tensor_cores:
         sums, terms = 64, 32  # four tiles of 16 sums, and a step of 32 bytes

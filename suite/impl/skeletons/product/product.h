@@ -1,9 +1,8 @@
 // The tiled product: y[m][n] = epilogue(the sum over k of x[m][k] * weights[n][k]).
 //
-// A word is four consecutive elements of K, and K is walked in steps of STEP_WORDS words.
-// Weights are packed once into panels of PANEL columns. In a panel, each word is one line with an
-// entry for every column, so a vector's lanes are columns and no sum crosses lanes. Spare columns
-// and steps are zero.
+// A word is four consecutive elements of K, and K is walked in steps of STEP_WORDS words. Weights
+// are packed once as [panel][word][PANEL columns], so a vector's lanes are columns and no sum
+// crosses lanes. Spare columns and steps are zero. Only convolutions (WINDOWS) have several groups.
 //
 // The including file includes operands.h, and defines:
 //   MORE_ARGUMENTS, TABLES  further arguments, each after a comma, and the `Tables` they make
@@ -20,18 +19,16 @@
 
 #define TILE_N (VECTORS + ROW_SUMS)  // a tile's vectors of sums; the row's own sum comes last
 
-typedef struct {
-  index_t row;
-  uint panel, group, column;  // the column counts within the group
-} Corner;
+typedef struct { index_t row; uint panel, group, column; } Corner;  // `column` is within the group
 
-// Where work-group `number` starts, if each takes `height` rows and `panels` panels. Neighbours
-// go down the rows first or across, so as to share the operand that is too large for the cache.
+// Where work-group `number` starts, if each takes `height` rows and `panels` panels. Consecutive
+// work-groups share their weights if `rows_first`, and else their rows of x.
 INLINE Corner corner_of(Product p, index_t number, index_t height, uint panels, bool rows_first) {
   index_t down = (p.rows + height - 1) / height, across = p.groups * p.panels / panels;
   index_t major = number / (rows_first ? down : across);
   index_t minor = number - major * (rows_first ? down : across);
-  Corner corner = {(rows_first ? minor : major) * height, (rows_first ? major : minor) * panels};
+  Corner corner = {.row = (rows_first ? minor : major) * height,
+                   .panel = (rows_first ? major : minor) * panels};
   corner.group = WINDOWS ? corner.panel / p.panels : 0;
   corner.column = (corner.panel - corner.group * p.panels) * PANEL;
   return corner;
@@ -41,7 +38,7 @@ INLINE global dst_t *output_at(Product p, index_t row, uint group, uint column) 
   return p.y + ((size_t)row * p.groups + group) * p.columns + column;
 }
 
-// Whether every whole run of `count` outputs can be stored at once.
+// Whether y's start and the row length are both multiples of `count`, a power of two.
 INLINE bool outputs_are_aligned(Product p, uint count) {
   return ((uint)((size_t)p.y / sizeof(dst_t)) | p.columns) % count == 0;
 }
@@ -66,6 +63,7 @@ kernel GROUP_ATTRIBUTE void KERNEL(const global uchar *x, ulong x_offset,
                                    local uint4 *shared,
 #endif
                                    ulong rows, uint16 sizes, uint16 window MORE_ARGUMENTS) {
+  // The host packs `sizes` and `window` in the order of the fields of `Product` and `Window`.
   Product p = {x + x_offset * sizeof(src_t), weights, y + y_offset, TABLES, rows,
                sizes.s0, sizes.s1, sizes.s2, sizes.s3, sizes.s4, sizes.s5, sizes.s6, sizes.s7,
                {window.s0, window.s1, window.s2, window.s3, window.s4, window.s5, window.s6,
@@ -76,5 +74,6 @@ kernel GROUP_ATTRIBUTE void KERNEL(const global uchar *x, ulong x_offset,
 #ifdef PROLOGUE
   PROLOGUE
 #endif
-  multiply(p, shared, get_group_id(0), get_local_id(0), sizes.s8, sizes.s9, sizes.sa);
+  uint height = sizes.s8, slices = sizes.s9, rows_first = sizes.sa;
+  multiply(p, shared, get_group_id(0), get_local_id(0), height, slices, rows_first);
 }

@@ -4,9 +4,10 @@
 //   TILE_M, VECTORS            a warp's rows, in sixteens, and its panels
 //   WARPS_M, WARPS_N, WARPS_K  how the warps share rows, columns and a stage's steps
 //   STEPS, STAGES              a warp's steps in a stage, and the stages in the ring
-//   STEP_CHUNKS                a step's chunks of x, of 16 bytes each. The first two are codes
+//   STEP_CHUNKS                a step's 16-byte chunks of x: two of codes, and any scale in a third
 //
-// Here `tap_steps` counts chunks. The including file defines `add_products`.
+// A panel is 32 columns, and a step 32 elements of K. A tap is one pixel of a convolution's window,
+// or a matrix's row; here `tap_steps` counts its chunks. The including file defines `add_products`.
 
 #define GROUP (32 * WARPS_M * WARPS_N * WARPS_K)  // the work-items of a work-group
 #define GROUP_ATTRIBUTE __attribute__((reqd_work_group_size(GROUP, 1, 1)))
@@ -25,8 +26,8 @@ INLINE uint4 unaligned_chunk_at(const global uchar *from, int count) {
   UNROLLED (int at = 0; at < 5; at++)
     words[at] = count && at * 4 < shift + count ? ((const global uint *)(from - shift))[at] : 0;
   UNROLLED (int at = 0; at < 4; at++) {
-    uint kept = count >= at * 4 + 4 ? ~0u : (1u << MAX_OF(count - at * 4, 0) * 8) - 1;
-    words[at] = ((ulong)words[at + 1] << 32 | words[at]) >> shift * 8 & kept;
+    uint byte_mask = count >= at * 4 + 4 ? ~0u : (1u << MAX_OF(count - at * 4, 0) * 8) - 1;
+    words[at] = ((ulong)words[at + 1] << 32 | words[at]) >> shift * 8 & byte_mask;
   }
   return (uint4)(words[0], words[1], words[2], words[3]);
 }
@@ -35,6 +36,7 @@ INLINE void start_filling(Product p, const Row rows[COPIES], local uint4 *ring, 
                           uint item, bool is_aligned) {
   UNROLLED (uint copy = 0; copy < COPIES; copy++) {
     uint place = item + copy * GROUP;  // the chunk's number in the stage, row by row
+    // In the next two lines, the constant tests only let the compiler drop work where sizes divide.
     if (HEIGHT * ROW_CHUNKS % GROUP && place >= HEIGHT * ROW_CHUNKS) break;
     uint across = (GROUP % ROW_CHUNKS ? place : item) % ROW_CHUNKS;
     local uint4 *to = ring + (stage % STAGES * HEIGHT + place / ROW_CHUNKS) * PITCH + across;
@@ -54,12 +56,12 @@ INLINE void start_filling(Product p, const Row rows[COPIES], local uint4 *ring, 
 }
 
 // Starts to copy a stage of x into the ring. Each call closes one batch, which a wait can count.
-INLINE void fill(Product p, const Row rows[COPIES], local uint4 *ring, uint stage, uint stages,
-                 uint item) {
-  if (stage < stages) {
+INLINE void fill(Product p, const Row rows[COPIES], local uint4 *ring, uint stage,
+                 uint stage_count, uint item) {
+  if (stage < stage_count) {
     if (!HAS_PARTIAL_STEPS || taps_are_aligned(p, 16))
-      start_filling(p, rows, ring, stage, item, true);
-    else start_filling(p, rows, ring, stage, item, false);
+      start_filling(p, rows, ring, stage, item, /*is_aligned=*/true);
+    else start_filling(p, rows, ring, stage, item, /*is_aligned=*/false);
   }
   __asm__ volatile("cp.async.commit_group;");
 }
@@ -74,6 +76,7 @@ INLINE void load_stage(Product p, Stored stored[STEPS][VECTORS], uint panel, uin
 // This lane's share of 16 rows by 32 bytes of x, laid out as mma.h's instruction takes it.
 INLINE uint4 fragment_at(const local uint4 *first_row, uint lane) {
   uint a, b, c, d;
+  // Lanes 0 to 15 give the addresses of the rows' first chunks, and the others of their second.
   __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                    : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
                    : "r"(address_of(first_row + lane % 16 * PITCH + lane / 16)));
@@ -109,7 +112,7 @@ INLINE void store_eight(Product p, index_t row, uint group, uint column, dstv lo
 INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, uint height,
                      uint slices, bool rows_first) {
   Corner corner = corner_of(p, number, HEIGHT, WARPS_N * VECTORS, rows_first);
-  uint lane = item % 32, warp = item / 32, stages = p.steps / (WARPS_K * STEPS);
+  uint lane = item % 32, warp = item / 32, stage_count = p.steps / (WARPS_K * STEPS);
   // Warps are numbered first across the columns, then down the rows, then along K.
   uint first_panel = warp % WARPS_N * VECTORS, panel = corner.panel + first_panel;
   uint first_row = warp / WARPS_N % WARPS_M * (16 * TILE_M);
@@ -121,33 +124,34 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
   UNROLLED (uint copy = 0; copy < COPIES; copy++)
     rows[copy] = row_of(p, corner.row + (item + copy * GROUP) / ROW_CHUNKS, corner.group);
   NOT_UNROLLED (uint stage = 0; stage < STAGES - 1; stage++)
-    fill(p, rows, shared, stage, stages, item);
+    fill(p, rows, shared, stage, stage_count, item);
 
-  Sums sums[TILE_M][TILE_N][2][2];
+  Sums sums[TILE_M][TILE_N][2][2];  // [16 rows][panel][upper or lower 8 rows][left or right vector]
   UNROLLED (uint m = 0; m < TILE_M; m++)
     UNROLLED (uint at = 0; at < TILE_N * 4; at++) sums[m][at / 4][at / 2 % 2][at % 2] = 0;
 
-  NOT_UNROLLED (uint stage = 0; stage < stages; stage++) {
+  NOT_UNROLLED (uint stage = 0; stage < stage_count; stage++) {
     UNROLLED (uint at = 0; at < STEPS * VECTORS; at++)
       stored[at / VECTORS][at % VECTORS] = next[at / VECTORS][at % VECTORS];
     // These loads must precede the barrier, or the compiler moves them to the end of the stage.
-    load_stage(p, next, panel, MIN_OF(stage + 1, stages - 1) * (WARPS_K * STEPS) + first_step,
+    load_stage(p, next, panel, MIN_OF(stage + 1, stage_count - 1) * (WARPS_K * STEPS) + first_step,
                lane);
     __asm__ volatile("cp.async.wait_group %0;" : : "n"(STAGES - 2) : "memory");
     barrier(CLK_LOCAL_MEM_FENCE);
-    fill(p, rows, shared, stage + STAGES - 1, stages, item);
+    fill(p, rows, shared, stage + STAGES - 1, stage_count, item);
     const local uint4 *x = shared + (stage % STAGES * HEIGHT + first_row) * PITCH;
     UNROLLED (uint step = 0; step < STEPS; step++) {
       Weights weights[TILE_N];
       UNROLLED (uint n = 0; n < VECTORS; n++) weights[n] = decoded(stored[step][n], lane);
 #if ROW_SUMS
-      weights[VECTORS] = ones();
+      weights[VECTORS] = ones();  // so the last of the TILE_N sums is each row's own sum
 #endif
       UNROLLED (uint m = 0; m < TILE_M; m++) {
         const local uint4 *chunks = x + m * 16 * PITCH + (first_step + step) * STEP_CHUNKS;
-        const local uint4 *own[2] = {chunks + lane / 4 * PITCH, chunks + (lane / 4 + 8) * PITCH};
+        // This lane's sums are for rows lane / 4 and lane / 4 + 8 of the 16: see mma.h.
+        const local uint4 *x_rows[2] = {chunks + lane / 4 * PITCH, chunks + (lane / 4 + 8) * PITCH};
         uint4 codes = fragment_at(chunks, lane);
-        UNROLLED (uint n = 0; n < TILE_N; n++) add_products(sums[m][n], codes, own, weights[n]);
+        UNROLLED (uint n = 0; n < TILE_N; n++) add_products(sums[m][n], codes, x_rows, weights[n]);
       }
     }
   }
@@ -155,7 +159,7 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
   if (WARPS_K > 1) UNROLLED (uint m = 0; m < TILE_M; m++) gather(sums[m], shared, item);
   if (first_step) return;  // only the first of the warps that share K has the totals
   UNROLLED (uint n = 0; n < VECTORS; n++) {
-    uint column = (first_panel + n) * PANEL + lane % 4 * 8;
+    uint column = (first_panel + n) * PANEL + lane % 4 * 8;  // each lane has 8 adjacent columns
     Columns low = columns_at(p, corner.panel * PANEL + column);
     Columns high = columns_at(p, corner.panel * PANEL + column + 4);
     UNROLLED (uint at = 0; at < 2 * TILE_M; at++) {

@@ -1,10 +1,11 @@
-// Each work-item keeps a tile of sums in registers, and reads its operands from global memory.
-// A work-group takes one panel. PANEL_LANES neighbours share its width; the other work-items
-// take further rows or, with USES_LOCAL, slices of K, whose sums are added in a fixed order.
+// Each work-item keeps a tile of sums in registers, and reads its operands from global memory. A
+// work-group takes one panel of columns. PANEL_LANES neighbours share its width; the other
+// work-items take further rows or, with USES_LOCAL, slices of K, whose sums are added in order. K
+// is walked in steps, tap by tap: a tap is one pixel of a convolution's window, or a whole row.
 //
-//   TILE_M, VECTORS  a tile's rows, and its vectors of columns
+//   TILE_M, VECTORS  a tile's rows, and its vectors of columns. TILE_N adds one if ROW_SUMS
 //   STEPS            how far the loop over K is unrolled
-//   PANEL_LANES      1 on a CPU, where a work-item takes a whole band of tiles
+//   PANEL_LANES      1 on a CPU, where a work-item takes several tiles, one below the other
 //
 // The including file defines:
 //   PARTS                 into how many parts a step is decoded, to spare registers
@@ -21,7 +22,7 @@ INLINE void add_step(Product p, Sums sums[TILE_M][TILE_N], const global uchar *x
   UNROLLED (uint n = 0; n < VECTORS; n++)
     stored[n] = load_weights(p, panel, step, column + n * WIDTH);
 #if ROW_SUMS
-  stored[VECTORS] = ones();
+  stored[VECTORS] = ones();  // so the last vector of sums has the row's own sum in every lane
 #endif
   UNROLLED (uint part = 0; part < PARTS; part++) {
     Weights weights[TILE_N];
@@ -53,7 +54,7 @@ INLINE void add_steps(Product p, Sums sums[TILE_M][TILE_N], Corner corner, uint 
     NOT_UNROLLED (; step < stop; step++)
       add_step(p, sums, x, corner.panel, column, step, step - first, false);
 #endif
-    if (!WINDOWS) break;
+    if (!WINDOWS) break;  // only a convolution has more than one tap
   }
 }
 
@@ -61,27 +62,27 @@ INLINE void finish_row(Product p, Corner corner, uint column, const Columns colu
                        index_t row, const Sums sums[TILE_N]) {
   if (row >= p.rows) return;
   UNROLLED (uint n = 0; n < VECTORS; n++) {
-    dstv outputs = epilogue(p, columns[n], row, sums[n], sums[TILE_N - 1].s0);
+    dstv outputs = epilogue(p, columns[n], row, sums[n], sums[TILE_N - 1].s0);  // last: the row sum
     store_outputs(p, row, corner.group, corner.column + column + n * WIDTH, outputs);
   }
 }
 
-// A work-group has `height` rows, and `slices` of K.
+// A work-group has `height` rows, and `slices` of K, a power of two.
 COMPILED_ONCE void multiply(Product p, local uint4 *shared, index_t number, uint item, uint height,
                             uint slices, bool rows_first) {
-  Corner corner = corner_of(p, number, height, 1, rows_first);
-  // `column` is the tile's first in the panel. `others` numbers the tile's rows and slice of K.
-  uint column = item % PANEL_LANES * (VECTORS * WIDTH), others = CPU_SHAPE ? 0 : item / PANEL_LANES;
+  Corner corner = corner_of(p, number, height, /*panels=*/1, rows_first);
+  uint column = item % PANEL_LANES * (VECTORS * WIDTH);  // the tile's first, within the panel
+  uint tile_slice = CPU_SHAPE ? 0 : item / PANEL_LANES;  // counts [tile of rows][slice of K]
   Sums sums[TILE_M][TILE_N];
   Columns columns[VECTORS];
   UNROLLED (uint n = 0; n < VECTORS; n++)
     columns[n] = columns_at(p, corner.panel * PANEL + column + n * WIDTH);
 
 #if USES_LOCAL
-  uint slice = others & (slices - 1), share = (p.steps + slices - 1) / slices;  // a slice's steps
-  corner.row += others / slices * TILE_M;
+  uint slice = tile_slice & (slices - 1), share = (p.steps + slices - 1) / slices;  // in steps
+  corner.row += tile_slice / slices * TILE_M;
   add_steps(p, sums, corner, column, slice * share, MIN_OF((slice + 1) * share, p.steps));
-  local Sums *partial = (local Sums *)shared + item;
+  local Sums *partial = (local Sums *)shared + item;  // laid out as [m][n][work-item]
   uint pitch = get_local_size(0);
   UNROLLED (uint at = 0; at < TILE_M * TILE_N; at++)
     partial[at * pitch] = sums[at / TILE_N][at % TILE_N];
@@ -98,7 +99,7 @@ COMPILED_ONCE void multiply(Product p, local uint4 *shared, index_t number, uint
     finish_row(p, corner, column, columns, corner.row + m, totals);
   }
 #else
-  corner.row += others * TILE_M;
+  corner.row += tile_slice * TILE_M;
   index_t end = MIN_OF(corner.row + (CPU_SHAPE ? height : TILE_M), p.rows);
   for (; corner.row < end; corner.row += TILE_M) {
     add_steps(p, sums, corner, column, 0, p.steps);

@@ -1,4 +1,6 @@
-"""Plans launches of the reduction skeleton, rows.h."""
+"""Plans launches of the reduction skeleton, rows.h. A "fused" launch finds each row's extremes and
+maps it to codes. A long row is cut into pieces of `span` elements, whose extremes a later launch
+merges. A setting lists its values by shape of work (see impl/tuning), with the default first."""
 
 from dataclasses import dataclass, replace
 
@@ -15,7 +17,7 @@ from suite.tensor.types import FLOAT32
 _X = Tensor("x")
 _PAIR_BYTES = 2 * FLOAT32.itemsize
 _ROWS_FOR_OVERLAP = 16  # enough for a CPU's work-item to read one row while it maps another
-_MOST_STAGED_BYTES = 16 << 10
+_MOST_STAGED_BYTES = 16 << 10  # of the short rows that a work-group copies into local memory
 # The vectors that a GPU's work-item holds are rounded up to one of these, to limit the builds.
 _VECTOR_COUNTS = (2, 4, 6, 9, 12, 16, 24, 32, 64)
 
@@ -28,7 +30,7 @@ class RowParameters(LaunchParameters, skeleton="rows"):
     )
     # The most vectors that a work-item takes to keep a row in one piece.
     row_vectors: int = parameter(cpu=(16384,), gpu=(32, 16, 64), lanes=(2, 4, 8, 16, 32))
-    # With up to so many pieces, the mapping launch merges their extremes itself.
+    # With up to so many pieces, the launch that makes the codes also merges the pieces' extremes.
     joined_pieces: int = parameter(gpu=(512, 0, 2048), any=(0,))
     # Rows up to this length go through local memory, one for each work-item.
     short_row: int = parameter(cpu=(0,), gpu=(64, 0, 32), lanes=(0, 32, 64))
@@ -36,13 +38,13 @@ class RowParameters(LaunchParameters, skeleton="rows"):
 
 def staged_group(target: Target, wanted: int, row_bytes: int) -> int:
     """The work-group size at which each work-item's row fits into local memory."""
-    room = min(_MOST_STAGED_BYTES, target.device.local_memory_bytes // 2)
+    room = min(_MOST_STAGED_BYTES, target.device.local_memory_bytes // 2)  # the rest is for results
     return target.group(min(wanted, room // row_bytes))
 
 
 def channels_by_row(table: Memory, rows: int, length: int) -> Channels:
     """Tells map.h to use one entry of `table` for each row, as the reductions write them."""
-    return Channels(table, length=rows * length, run=length)
+    return Channels(table, line_steps=rows * length, run_steps=length)
 
 
 @dataclass(frozen=True)
@@ -71,14 +73,14 @@ class Reduction:
         if in_registers or (in_cache and rows >= 4 * device.compute_units):
             return [self._launch(target, span=length)]
         reducer = replace(kernel, entry=f"{kernel.entry}_extremes", dst=kernel.src)
-        first_pass = replace(self, kernel=reducer, codes=None)
+        first_pass = replace(self, kernel=reducer, codes=None)  # so `dst` is unused
         # With few enough pieces, the second launch merges their extremes and maps the row too.
         for vectors in (2, 4, 8, 16):
             span = vectors * target.group(settings.group) * kernel.width(target)
             if vectors >= settings.piece_vectors and length <= settings.joined_pieces * span:
                 ranges = Scratch("extremes", rows * ceil_div(length, span) * _PAIR_BYTES)
-                passes = replace(first_pass, table=ranges), replace(self, ranges=ranges)
-                return [one_pass._launch(target, span) for one_pass in passes]
+                writes_ranges = replace(first_pass, table=ranges)._launch(target, span)
+                return [writes_ranges, replace(self, ranges=ranges)._launch(target, span)]
         channels = channels_by_row(self.table, rows, length)
         mapping = plan_map(target, kernel, self.src, self.codes, channels, rows * length)
         return first_pass._plan_table(target) + mapping
@@ -86,7 +88,8 @@ class Reduction:
     def _plan_table(self, target: Target) -> list[Launch]:
         """Writes each row's parameters to the table, in as many launches as the length needs."""
         settings = target.parameters(RowParameters)
-        on_pairs = replace(self.kernel, src=FLOAT32, dst=FLOAT32)
+        on_pairs = replace(self.kernel, src=FLOAT32, dst=FLOAT32)  # reduces (min, max) pairs
+        # The vectors in a work-group's piece: normally, and at most.
         usual_vectors = target.group(settings.group) * settings.piece_vectors
         most_vectors = max(target.group(settings.group) * settings.row_vectors, usual_vectors)
         # A launch costs a GPU as much as reading 20 MB, so pieces grow until two launches suffice.
@@ -95,10 +98,11 @@ class Reduction:
         rest = self  # what is still to be reduced
         while True:
             width = rest.kernel.width(target)
+            # The input is cut to spread it over the device; the few pairs only if they must be.
             if rest.length // width <= (most_vectors if launches else usual_vectors):
                 return [*launches, rest._launch(target, span=rest.length)]
-            wanted = next_power_of_two(ceil_div(rest.length, width * most_pieces))
-            span = min(max(usual_vectors, wanted), most_vectors) * width
+            needed_vectors = next_power_of_two(ceil_div(rest.length, width * most_pieces))
+            span = min(max(usual_vectors, needed_vectors), most_vectors) * width
             pieces = ceil_div(rest.length, span)
             pairs = Scratch(f"extremes{len(launches)}", self.rows * pieces * _PAIR_BYTES)
             launches.append(replace(rest, table=pairs)._launch(target, span))
@@ -119,7 +123,7 @@ class Reduction:
             ratio = max(1, vectors_per_item // (vectors + 4))  # a piece's fixed cost is 4 vectors
             # A fused kernel maps one row while it reads the next, so it needs several rows.
             if fused and target.is_vector_cpu:
-                available = rows // (2 * target.device.compute_units)
+                available = rows // (2 * target.device.compute_units)  # two work-items a core
                 ratio = max(ratio, min(available, _ROWS_FOR_OVERLAP))
             items = ceil_div(rows * pieces, ratio)
         elif pieces == 1 and length <= settings.short_row and rows > 1:

@@ -1,36 +1,33 @@
 // The reduction kernel: finds the extremes of each row, NaNs skipped, and writes the parameters
-// that follow from them. With FUSED it also maps the row while that is still on chip.
+// that follow, such as a scale, to `table`. With FUSED it also maps the row to codes.
 //
-// A row too long for one work-item or work-group is cut into `pieces` of `span` elements. Then
-// the kernel writes each piece's extremes, which the next launch reduces as a shorter row. On a
-// GPU that launch can also map the row (JOINS_PIECES): each of its work-groups reduces them all.
+// A row too long for one work-item or work-group is cut into `pieces` of `span` elements. Then the
+// kernel writes each piece's extremes, which the next launch reduces as a shorter row. With
+// JOINS_PIECES, each work-group of that launch merges all the row's extremes, and maps one piece.
 //
-// The including file defines ENTRY_FLOATS, `parameters_of`, SYMMETRIC (1 where the range is
-// from zero to the largest magnitude), and for FUSED also what map.h asks for. The build defines
-// KERNEL and VECTORS as for map.h, and STAGED (1 for rows_staged.h).
+// The including file defines `parameters_of`, ENTRY_FLOATS (a row's parameters: 1 or 2), SYMMETRIC
+// (1 where the range is from zero to the largest magnitude), and for FUSED what map.h asks for. The
+// build defines KERNEL and VECTORS as for map.h, and STAGED (1 for short rows in local memory).
 
 #include "hooks.h"
 
 typedef struct { floatv low, high; } Extremes;  // of each lane. A range is a float2 (min, max)
 
-INLINE Extremes no_extremes(void) {
-  Extremes none = {(floatv)INFINITY, (floatv)-INFINITY};
-  return none;
-}
+INLINE Extremes no_extremes(void) { return (Extremes){(floatv)INFINITY, (floatv)-INFINITY}; }
 
 INLINE Extremes including(Extremes extremes, floatv x) {
   if (SYMMETRIC) x = magnitude(x);
-  else extremes.low = FLOAT_MIN(x, extremes.low);
-  extremes.high = FLOAT_MAX(x, extremes.high);
+  else extremes.low = FMIN(x, extremes.low);
+  extremes.high = FMAX(x, extremes.high);
   return extremes;
 }
 
 INLINE float2 merged(float2 a, float2 b) {
-  return (float2)(SYMMETRIC ? 0.0f : FLOAT_MIN(a.x, b.x), FLOAT_MAX(a.y, b.y));
+  return (float2)(SYMMETRIC ? 0.0f : FMIN(a.x, b.x), FMAX(a.y, b.y));
 }
 
-DEFINE_FOLD(lowest_of, float, FLOAT_MIN)
-DEFINE_FOLD(highest_of, float, FLOAT_MAX)
+DEFINE_FOLD(lowest_of, float, FMIN)
+DEFINE_FOLD(highest_of, float, FMAX)
 
 // The range is upside down where there were only NaNs.
 INLINE float2 across_lanes(Extremes extremes) {
@@ -55,8 +52,8 @@ INLINE void write_piece(global float *table, index_t piece, float2 range) {
 }
 
 #if FUSED
-INLINE Channel channel_from(float2 parameters) {
-  return channel_of((floatv)parameters.x, (floatv)parameters.y, (float4)0.0f);
+INLINE Channel channel_from(float2 parameters) {  // what `apply` needs to map a row
+  return channel_of((floatv)parameters.x, (floatv)parameters.y, /*constants=*/(float4)0.0f);
 }
 #endif
 
@@ -98,5 +95,5 @@ kernel void KERNEL(const global src_t *src, ulong src_offset,
   reduce(src + src_offset, table + table_offset, dst, ranges, rows, length, pieces, span, ratio,
          (local float2 *)shared);
 #endif
-  if (get_global_id(0) == 0) { FIRST_ITEM_EPILOGUE }
+  if (get_global_id(0) == 0) { FIRST_ITEM_EPILOGUE }  // a layer's own last statements: hooks.h
 }

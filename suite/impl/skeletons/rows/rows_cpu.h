@@ -1,5 +1,7 @@
-// A work-item takes `pieces_per_item` consecutive pieces. Rusticl 22 also runs the loops of
-// work-items beyond the launch, at the cost of the others' iterations, so those return at once.
+// rows.h on a CPU. A work-item takes `pieces_per_item` consecutive pieces: rows, or sections of
+// `span` elements of a long row. To reduce is to find the extremes; to map is to make the codes.
+// `readable` is how many elements can be read from a pointer without leaving the tensor. Work-items
+// with nothing to do return at once: Rusticl 22 counts their loops against the others' limit.
 
 #include "stream.h"
 
@@ -10,16 +12,16 @@
 #define FURTHEST_PREFETCH 8192  // in elements
 #define STREAMS 4  // the places that are read side by side
 
-// A row shorter than a vector. `room` elements can be read; the spare lanes repeat the first.
-INLINE floatv load_short(const global src_t *row, uint count, size_t room) {
-  if (room < WIDTH) return widen(load_part(row, count));
+// Loads a row that is shorter than a vector. In both branches the spare lanes repeat the first.
+INLINE floatv load_short(const global src_t *row, uint count, size_t readable) {
+  if (readable < WIDTH) return widen(load_part(row, count));
   floatv x = load_streaming(row);
   return LANE_NUMBERS < (int)count ? x : (floatv)x.s0;
 }
 
-INLINE float2 range_of(const global src_t *src, uint count, size_t room) {
+INLINE float2 range_of(const global src_t *src, uint count, size_t readable) {
   Extremes extremes = no_extremes();
-  if (count < WIDTH) return across_lanes(including(extremes, load_short(src, count, room)));
+  if (count < WIDTH) return across_lanes(including(extremes, load_short(src, count, readable)));
   size_t last = count - WIDTH;
   // The last vector may overlap the one before it, which changes no extreme.
   extremes = including(extremes, load_streaming(src + last));
@@ -45,7 +47,8 @@ INLINE float2 map_and_reduce_next(const global src_t *row, const global src_t *n
     STORE(dstv, WIDTH, mapped(row, channel), dst);
   }
   if (SRC_BITS == 32 && count >= LONG_ROW) {
-    // Reading both halves of `next` side by side takes fewer instructions than `prefetch_ahead`.
+    // The two halves of `next` are read side by side, which keeps memory busy with few
+    // instructions. `from` walks one half, while `at` advances twice as fast.
     size_t gap = (count - at) / (2 * WIDTH) * WIDTH, ahead = MIN_OF(count, FURTHEST_PREFETCH);
     for (const global src_t *from = next + at, *stop = from + gap; from < stop; from += WIDTH)
       UNROLLED (uint n = 0; n < 2; n++, at += WIDTH) {
@@ -77,7 +80,7 @@ INLINE void reduce_short_rows(const global src_t *src, global float *table, glob
     for (size_t row = first, at = first * length; row < end; row++, at += length)
       write_parameters(table, row, row_parameters(range_of(src + at, length, stop - at)));
     for (size_t row = first, at = first * length; row < end; row++) {
-      const global float *entry = table + row * ENTRY_FLOATS;
+      const global float *entry = table + row * ENTRY_FLOATS;  // one float or two
       Channel channel = channel_from((float2)(entry[0], entry[ENTRY_FLOATS - 1]));
       // Spare lanes land on this work-item's later rows, which are written afterwards.
       size_t row_end = at + length;
@@ -97,14 +100,14 @@ COMPILED_ONCE void reduce(const global src_t *src, global float *table, global d
                           size_t rows, size_t length, size_t pieces, uint span,
                           uint pieces_per_item, size_t item) {
   size_t row = item * pieces_per_item, end = MIN_OF(row + pieces_per_item, rows);
-  if (row >= end) return;
+  if (row >= end) return;  // a fused kernel never cuts a row, so here a piece is a row
   size_t at = row * length;
   if (length <= SHORT_ROW) {
     reduce_short_rows(src + at, table + row * ENTRY_FLOATS, dst + at, end - row, length);
     return;
   }
-  // Stores that skip the cache must be aligned. A long row is worth an extra store to get there;
-  // shorter rows skip it only if all of them start aligned.
+  // Stores that skip the cache must be aligned. A long row is worth an extra store to get there.
+  // Shorter rows skip the cache only if all of them start aligned.
   bool skip_cache = length >= LONG_ROW || (length % WIDTH == 0 && can_stream(dst));
   float2 range = range_of(src + at, length, length);
   for (; row < end; row++, at += length) {
@@ -134,8 +137,8 @@ INLINE void ranges_of(const global src_t *src, size_t gap, size_t count, float2 
 }
 
 // A long run is cut into STREAMS sections, which overlap a little and are read side by side.
-INLINE float2 range_in_streams(const global src_t *src, size_t count, size_t room) {
-  if (count < LONG_ROW) return range_of(src, count, room);
+INLINE float2 range_in_streams(const global src_t *src, size_t count, size_t readable) {
+  if (count < LONG_ROW) return range_of(src, count, readable);
   size_t gap = count / (STREAMS * WIDTH) * WIDTH;
   float2 ranges[STREAMS];
   ranges_of(src, gap, count - (STREAMS - 1) * gap, ranges);
@@ -156,14 +159,14 @@ COMPILED_ONCE void reduce(const global src_t *src, global float *table, global d
     }
     return;
   }
-  // STREAMS rows, which lie `apart` rows apart, are read side by side. The rest go one by one.
-  size_t apart = length < WIDTH ? 0 : (end - piece) / STREAMS;
-  for (size_t row = piece; row < piece + apart; row++) {
+  // Here a piece is a row. STREAMS rows are read side by side, and the remainder one by one.
+  size_t stream_rows = length < WIDTH ? 0 : (end - piece) / STREAMS;
+  for (size_t row = piece; row < piece + stream_rows; row++) {
     float2 ranges[STREAMS];
-    ranges_of(src + row * length, apart * length, length, ranges);
-    FOR_STREAMS(n) write_parameters(table, row + n * apart, row_parameters(ranges[n]));
+    ranges_of(src + row * length, stream_rows * length, length, ranges);
+    FOR_STREAMS(n) write_parameters(table, row + n * stream_rows, row_parameters(ranges[n]));
   }
-  for (size_t row = piece + STREAMS * apart; row < end; row++) {
+  for (size_t row = piece + STREAMS * stream_rows; row < end; row++) {
     float2 range = range_in_streams(src + row * length, length, (end - row) * length);
     write_parameters(table, row, row_parameters(range));
   }

@@ -1,10 +1,12 @@
-// `items_per_piece` work-items, a power of two, hold one piece in their registers. A work-group
-// takes as many pieces as fit, so short rows keep it busy too. `shared` has a float2 for each
-// work-item. `rank` is a work-item's number among those of its piece.
+// rows.h on a GPU. A piece is a row, or `span` elements of a long one. `items_per_piece`
+// work-items, a power of two, hold it in their registers; `rank` is a work-item's number among
+// them. A work-group takes as many pieces as fit. `shared` has a float2 for each work-item.
 //
-//   GROUP  the work-items of a work-group
+//   GROUP         the work-items of a work-group
+//   FUSED         1 to write the codes too, and not only each row's parameters to `table`
+//   JOINS_PIECES  1 where an earlier launch has written each piece's extremes to `ranges`
 
-#define FAN_IN 16u  // ranges are merged first into so many, and then into one
+#define FAN_IN 16u  // the work-items' ranges are merged down to 16, and those to one
 
 // Merges the ranges of a piece's work-items, for rank 0. The whole work-group must call this. The
 // loops have fixed lengths, so that their loads overlap; to merge a range twice does no harm.
@@ -39,7 +41,8 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
   src += begin;
   dst += FUSED ? begin : 0;
 
-  // `body` elements are aligned vectors. The `lead` before them, and any after, go one by one.
+  // `lead` elements come before the first aligned address, and then `body` in aligned vectors. The
+  // elements on either side of the body are its edges, and go one by one.
   uint lead = MIN_OF((uint)(-(size_t)src / sizeof(src_t)) % WIDTH, count);
   uint body = !FUSED || IS_ALIGNED(dst + lead, dstv) ? (count - lead) / WIDTH * WIDTH : 0;
 
@@ -56,7 +59,7 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
   float2 range = (float2)(INFINITY, -INFINITY);
   for (uint other = rank; other < pieces; other += items_per_piece)
     range = merged(ranges[row * pieces + other], range);
-  if (SYMMETRIC) range.x = 0.0f;
+  if (SYMMETRIC) range.x = 0.0f;  // as `merged` would, for a work-item that had nothing to merge
 #else
   NOT_UNROLLED (uint edge = rank; edge < count - body; edge += items_per_piece)
     extremes = including(extremes, widen((srcv)src[edge < lead ? edge : edge + body]));
@@ -76,13 +79,13 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
 #if FUSED
   barrier(CLK_LOCAL_MEM_FENCE);
   if (!active) return;
-  Channel channel = channel_from(partials[0]);
+  Channel channel = channel_from(partials[0]);  // the row's parameters, from rank 0
   UNROLLED (uint n = 0; n < VECTORS; n++) {
     uint at = (n * items_per_piece + rank) * WIDTH;
     if (at < body) store_aligned(apply(widen(loaded[n]), channel), dst + lead + at);
   }
   NOT_UNROLLED (uint edge = rank; edge < count - body; edge += items_per_piece) {
-    uint at = edge < lead ? edge : edge + body;
+    uint at = edge < lead ? edge : edge + body;  // the elements before the aligned body, then after
     dst[at] = apply(widen((srcv)src[at]), channel).s0;
   }
 #endif

@@ -1,5 +1,6 @@
 // Short rows on a GPU: each work-item takes one, from a tile in local memory. `shared` holds
 // the tile's source, rounded up to whole words, and then its destination.
+// FUSED is 1 to write the codes too. With SYMMETRIC, a range is (0, the largest magnitude).
 
 #include "staging.h"
 
@@ -17,10 +18,11 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
                    uint length, local uint4 *shared) {
   uint item = get_local_id(0), group = get_local_size(0);
   index_t first_row = (index_t)get_group_id(0) * group;
-  uint own_rows = MIN_OF(rows - first_row, group), vectors = length % WIDTH ? 0 : length / WIDTH;
+  uint own_rows = MIN_OF(rows - first_row, group);
+  uint vectors = length % WIDTH ? 0 : length / WIDTH;  // 0: the row goes element by element
   local uint4 *results = shared + (group * length * sizeof(src_t) + WORD - 1) / WORD;
   stage_in((const global uchar *)(src + first_row * length), shared,
-           own_rows * length * sizeof(src_t), 0);
+           own_rows * length * sizeof(src_t), /*padded_every=*/0);
 
   if (item < own_rows) {
     const local src_t *row = (const local src_t *)shared + item * length;
