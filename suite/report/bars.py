@@ -1,4 +1,7 @@
-"""Bar charts of shares and ratios, for the page and the PNG files alike."""
+"""Bar charts of speed ratios and of shares, for the page and the PNG files alike.
+
+A share is a case's rate over the device's peak. `has_share` is false where a cache may inflate it.
+"""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +12,7 @@ import pandas as pd
 
 from suite.report.columns import STAND_IN, WALL, WORST_FIRST, WRONG, WRONG_ELSEWHERE
 from suite.report.curves import BLUE, ORANGE
-from suite.report.peers import NO_RIVALS, mean_ratio
+from suite.report.peers import UNCOUNTED_VERDICTS, geometric_mean
 from suite.report.rates import layer_benchmarks, representatives
 from suite.report.results import ARITHMETIC, on_one_clock, rows_of
 from suite.report.text import shortened, times
@@ -60,7 +63,6 @@ class BarChart:
         return rows
 
     def position(self, value: float) -> float:
-        """Where a value lies along the axis, from 0 to 1."""
         low, high = self._ends
         value = min(max(value, low), high)
         return math.log(value / low, high / low) if self.of_ratios else value / high
@@ -96,11 +98,11 @@ def shares_by_case(results: pd.DataFrame) -> BarChart:
 def ratio_chart(ratios: pd.DataFrame, label: str) -> BarChart:
     """The ratios within one run. `label` is "case" or "layer": what the chart has a row for."""
     ratios = ratios[ratios.is_compared & (ratios.ratio.notna() | ratios.other_verdict.isin(WRONG))]
-    # Stand-ins do other work, so they stay out of a mean that has the layer itself.
-    is_the_layer_itself = ratios.ratio.notna() & (ratios.other_verdict != STAND_IN)
-    bar_has_layer = is_the_layer_itself.groupby([ratios[label], ratios.other]).transform("any")
-    rows = ratios[~bar_has_layer | (ratios.other_verdict != STAND_IN)]
-    if rows.other[rows.fastest_peer].nunique() > 1:
+    # A bar is a mean of ratios. Stand-ins do other work, so they count only if it has no real one.
+    is_real_ratio = ratios.ratio.notna() & (ratios.other_verdict != STAND_IN)
+    bar_has_real_ratio = is_real_ratio.groupby([ratios[label], ratios.other]).transform("any")
+    rows = ratios[~bar_has_real_ratio | (ratios.other_verdict != STAND_IN)]
+    if rows.other[rows.fastest_peer].nunique() > 1:  # no one peer is fastest on every case
         fastest = _over_fastest_peer(rows).assign(other="fastest peer")
         rows = pd.concat([rows, fastest], ignore_index=True)
     rows = _by_group(rows) if label == "case" else rows.assign(group="")
@@ -134,18 +136,20 @@ def peer_chart(ratios: pd.DataFrame) -> BarChart:
 
 def _over_fastest_peer(ratios: pd.DataFrame) -> pd.DataFrame:
     rows = ratios[ratios.is_compared & ratios.fastest_peer & ~ratios.only_chains]
-    return rows.assign(other_verdict="exact", other_is_chain=False)
+    return rows.assign(other_verdict="exact", other_is_chain=False)  # these put no mark on a bar
 
 
 def _by_group(rows: pd.DataFrame) -> pd.DataFrame:
     """Sorted by benchmark group, the regular cases first, and within a group by layer."""
-    rows = rows.assign(group=rows.groupby("case").group.transform("max"))
+    case_group = rows.groupby("case").group.transform("max")  # max skips a row's empty group name
+    rows = rows.assign(group=case_group)
     groups = [REGULAR_GROUP, *rows.group.unique()]
     rows = rows.assign(order=rows.group.map(groups.index), layer_order=pd.factorize(rows.layer)[0])
     return rows.sort_values(["order", "layer_order"], kind="stable")
 
 
 def _share_note(rows: pd.DataFrame) -> str:
+    """Explains the axis, and the marks such as "cache" and "w" that follow a bar's figure."""
     note = "1 is the device's best copy rate"
     if (rows.bound == ARITHMETIC).any():
         note += ", or its arithmetic peak for a product that arithmetic bounds"
@@ -178,11 +182,12 @@ def _share_bars(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _ratio_bars(rows: pd.DataFrame) -> pd.DataFrame:
     """Merges the rows of each bar into their mean ratio and their worst verdict."""
-    order = [*WRONG, WRONG_ELSEWHERE, *WORST_FIRST[len(WRONG) :], STAND_IN]
+    not_wrong = [verdict for verdict in WORST_FIRST if verdict not in WRONG]
+    worst_first = [*WRONG, WRONG_ELSEWHERE, *not_wrong, STAND_IN]
     bars = rows.groupby(["section", "label", "column"], sort=False, as_index=False).agg(
-        value=("ratio", mean_ratio),
-        verdict=("other_verdict", lambda verdicts: min(verdicts, key=order.index)),
-        clock=("clock", "max"),
+        value=("ratio", geometric_mean),
+        verdict=("other_verdict", lambda verdicts: min(verdicts, key=worst_first.index)),
+        clock=("clock", "max"),  # "wall" if any row has it, since it sorts after "device"
         is_chain=("other_is_chain", "any"),
     )
 
@@ -193,7 +198,7 @@ def _ratio_bars(rows: pd.DataFrame) -> pd.DataFrame:
         return bar.verdict if math.isnan(bar.value) else times(bar.value) + mark
 
     texts = [text(bar) for bar in rows_of(bars)]
-    return bars.assign(text=texts, is_muted=bars.verdict.isin([*WRONG, *NO_RIVALS]))
+    return bars.assign(text=texts, is_muted=bars.verdict.isin([*WRONG, *UNCOUNTED_VERDICTS]))
 
 
 def _clock_note(rows: pd.DataFrame) -> str:

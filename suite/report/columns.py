@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
-from suite.runs.changes import gravity
+from suite.runs.changes import severity
 from suite.runs.evidence import is_exact
 from suite.runs.folder import Run
 from suite.runs.record import DEVICE_LAYERS, KernelSizes, Record, Timing, Verdict
@@ -22,15 +22,16 @@ STAND_IN = "stand-in"  # a runtime's nearest operator was timed in the place of 
 WRONG_ELSEWHERE = "wrong elsewhere"  # it is right, but another case of its layer fails
 WORST_FIRST = [*WRONG, UNFINISHED, "permitted", "exact", "unsupported"]
 DEVICE, WALL = "device", "wall"  # the clocks
-# Weights that were evicted from the cache come from memory. Below this size, though, their time is
-# that of the launch.
+# A case is cold if the cache was evicted before each run. From this size on, its time then
+# measures the memory. A smaller one's time is mostly that of the launch.
 _LEAST_COLD_BYTES = 16 << 20
 _NUMBERS = """bytes footprint_bytes operations samples median_s wall_s q1_s q3_s build_s first_run_s
     upload_s download_s round_trip_max_error round_trip_rms_error round_trip_snr_db"""
-_WORDS = "clock clock_note form arithmetic work_group width items launch_s"
+_TEXTS = "clock clock_note form arithmetic"
+_PER_KERNEL_TEXTS = "work_group width items launch_s"  # each lists a value for every kernel
 _UNMEASURED = {
     **dict.fromkeys(_NUMBERS.split(), math.nan),
-    **dict.fromkeys(_WORDS.split(), ""),
+    **dict.fromkeys(_TEXTS.split() + _PER_KERNEL_TEXTS.split(), ""),
     **dict.fromkeys(("rounds_s", "wall_rounds_s", "samples_s"), ()),
     **dict.fromkeys(("is_chain", "is_cold"), False),
 }
@@ -38,24 +39,24 @@ _UNMEASURED = {
 
 def columns_of(run: Run, rounds: Sequence[Record]) -> dict[str, Any]:
     """The worst round gives the verdict, the median one the time. docs/reports.md has the rest."""
-    worst = max(rounds, key=gravity)
+    worst = max(rounds, key=severity)
     row: dict[str, Any] = _UNMEASURED | asdict(worst)
     del row["round"], row["at_s"], row["timing"], row["round_trip"]
-    # A later round, or one that crashed, may lack these.
-    for name in ("group", "series", "size", "input_digest"):
+    for name in ("group", "series", "size", "input_digest"):  # some rounds may lack these
         row[name] = next(filter(None, (getattr(record, name) for record in rounds)), row[name])
     row |= {"rounds": len(rounds), "layer": worst.layer, "verdict": str(worst.verdict)}
     row |= {"diagnosis": "; ".join(worst.causes), "arithmetics": " ".join(worst.arithmetics)}
     if error := worst.round_trip:
         row["round_trip_max_error"], row["round_trip_rms_error"] = error.max_error, error.rms_error
         row["round_trip_snr_db"] = error.signal_to_noise_db
-    is_wrong, fails = worst.verdict.fails(), worst.fails(is_exact(run, worst.stage))
+    is_wrong = worst.verdict.fails()
+    fails = worst.fails(is_exact(run, worst.stage))  # wrong, or only permitted under --exact
     timings = [record.timing for record in rounds if record.timing]
     # One round that failed without a timing takes away the times of the others.
     if timings and (worst.timing or not is_wrong):
         row |= _merged_timings(timings)
     is_timed = bool(row["rounds_s"]) and not is_wrong
-    state = row["verdict"]
+    state = row["verdict"]  # the verdict as the report's tallies count it
     if fails and not is_wrong:
         state = "fail"
     elif worst.is_empty and state in PASSING:
@@ -65,11 +66,11 @@ def columns_of(run: Run, rounds: Sequence[Record]) -> dict[str, Any]:
     return row | {
         "state": state,
         "headline": worst.headline,
-        "is_driver": worst.layer in DEVICE_LAYERS,
+        "is_driver": worst.layer in DEVICE_LAYERS,  # a probe, a copy or an arithmetic peak
         "is_wrong": is_wrong,
         "fails": fails,
         "is_timed": is_timed,
-        "is_stand_in": is_timed and worst.verdict is Verdict.UNSUPPORTED,
+        "is_stand_in": is_timed and worst.verdict is Verdict.UNSUPPORTED,  # as it is stored
         "in_cache": is_small and not comes_from_memory,
     }
 
@@ -89,12 +90,12 @@ def is_peer(label: str) -> bool:
 
 
 def _merged_timings(timings: Sequence[Timing]) -> dict[str, Any]:
-    """If any round fell back to the wall clock, all are read from it."""
+    """Merges one timing per round. If any round fell back to the wall clock, all use that clock."""
     first, clocks = asdict(timings[0]), {timing.clock for timing in timings}
     kernels = first.pop("kernels")
     wall_s = tuple(timing.wall_s for timing in timings)
     medians = tuple(timing.median_s for timing in timings)
-    if WALL in clocks and len(timings) > 1:
+    if WALL in clocks and len(timings) > 1:  # a single round has no other clock to agree with
         medians = wall_s
     samples = [sample for timing in timings for sample in timing.samples_s]
     if len(clocks) > 1:
@@ -106,21 +107,21 @@ def _merged_timings(timings: Sequence[Timing]) -> dict[str, Any]:
     items = [_macro(kernel, "VECTORS") or _macro(kernel, "ITEMS") for kernel in kernels]
     return first | {
         "clock": WALL if WALL in clocks else first["clock"],
-        "clock_note": max(timing.clock_note for timing in timings),
+        "clock_note": max(timing.clock_note for timing in timings),  # any note that is not empty
         "operations": first["operations"] or math.nan,
         "median_s": statistics.median(medians),
         "wall_s": statistics.median(wall_s),
         "rounds": len(timings),
         "rounds_s": medians,
         "wall_rounds_s": wall_s,
-        "samples_s": medians if len(timings) > 1 else first["samples_s"],
-        "samples": len(samples),
+        "samples_s": medians if len(timings) > 1 else first["samples_s"],  # for benchmark.json
+        "samples": len(samples),  # how many values the quartiles rest on
         "q1_s": q1_s,
         "q3_s": q3_s,
-        "work_group": _words(work_groups),
-        "width": _words([_macro(kernel, "WIDTH") for kernel in kernels]),
-        "items": _words(items),
-        "launch_s": _words(launch_s),
+        "work_group": _per_kernel_text(work_groups),
+        "width": _per_kernel_text([_macro(kernel, "WIDTH") for kernel in kernels]),
+        "items": _per_kernel_text(items),
+        "launch_s": _per_kernel_text(launch_s),
     }
 
 
@@ -129,6 +130,6 @@ def _macro(kernel: KernelSizes, name: str) -> str:
     return values.get(f"-D{name}", "")
 
 
-def _words(values: Sequence[str]) -> str:
+def _per_kernel_text(values: Sequence[str]) -> str:
     """One word for each kernel, so that the columns line up."""
     return " ".join(value or "none" for value in values) if any(values) else ""

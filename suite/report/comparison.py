@@ -15,11 +15,11 @@ from suite.runs.changes import Change
 from suite.runs.compare import FINDING_COLUMNS, RunComparison, Unpaired
 from suite.runs.record import Key
 
-# How many rows are listed of an outcome that is a change, and of any other.
-_MAX_CHANGES, _MAX_OTHERS = 40, 8
-_CHANGES = list(Change)[: list(Change).index(Change.INCONCLUSIVE)]
+# Change starts with the definite changes, such as "broke". Their tables may list more rows.
+_DEFINITE_CHANGES = list(Change)[: list(Change).index(Change.INCONCLUSIVE)]
+_MAX_ROWS_IF_DEFINITE, _MAX_ROWS_OTHERWISE = 40, 8
 _LONGEST_CELL = 120
-_NOTABLE_RATIO = 1.2
+_MUCH_SLOWER = 1.2  # new time over old, of a copy or of the median case
 
 
 @dataclass(frozen=True)
@@ -32,18 +32,18 @@ class _Section:
 
 
 def for_terminal(
-    found: Sequence[RunComparison], unpaired: Sequence[Unpaired]
+    paired: Sequence[RunComparison], unpaired: Sequence[Unpaired]
 ) -> Iterator[RenderableType]:
-    for section in _sections(found, unpaired):
+    for section in _sections(paired, unpaired):
         yield plain(f"\n{one_line(section.title)}", "bold")
         if section.rows:
             yield table_of(section.headers, section.rows, left=len(section.headers))
         yield from (plain(one_line(line)) for line in section.lines)
 
 
-def as_markdown(found: Sequence[RunComparison], unpaired: Sequence[Unpaired]) -> str:
+def as_markdown(paired: Sequence[RunComparison], unpaired: Sequence[Unpaired]) -> str:
     blocks = []
-    for section in _sections(found, unpaired):
+    for section in _sections(paired, unpaired):
         blocks.append(f"{'##' if section.is_heading else '###'} {_escaped(section.title)}")
         if section.rows:
             rows = [[_code(cell) for cell in row] for row in section.rows]
@@ -53,8 +53,8 @@ def as_markdown(found: Sequence[RunComparison], unpaired: Sequence[Unpaired]) ->
     return "\n\n".join(blocks) + "\n"
 
 
-def as_csv(found: Sequence[RunComparison], unpaired: Sequence[Unpaired]) -> str:
-    tables = [_csv_rows(pair).assign(run=pair.new.folder.name) for pair in found]
+def as_csv(paired: Sequence[RunComparison], unpaired: Sequence[Unpaired]) -> str:
+    tables = [_csv_rows(pair).assign(run=pair.new.folder.name) for pair in paired]
     for lone in unpaired:
         rows = [pd.DataFrame({"outcome": ["no counterpart"]}), _failures_of(lone)]
         tables.append(pd.concat(rows).assign(run=lone.run.folder.name))
@@ -72,8 +72,8 @@ def _csv_rows(comparison: RunComparison) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(rows, dtype=object), comparison.findings.astype(object)])
 
 
-def _sections(found: Sequence[RunComparison], unpaired: Sequence[Unpaired]) -> Iterator[_Section]:
-    for comparison in found:
+def _sections(paired: Sequence[RunComparison], unpaired: Sequence[Unpaired]) -> Iterator[_Section]:
+    for comparison in paired:
         old, new = comparison.old.setup, comparison.new.setup
         title = " against ".join(dict.fromkeys([new.device.title, old.device.title]))
         yield _Section(title, [f"Old: {old.started}. New: {new.started}."], is_heading=True)
@@ -108,9 +108,9 @@ def _overall_speed(comparison: RunComparison) -> Iterator[str]:
     speeds = comparison.speeds
     for name, ratios in (("Copies", speeds.copies), ("The median case", speeds.typical)):
         if ratios:
-            yield f"{name}: {', '.join(f'{n} {times(ratio)}' for n, ratio in ratios.items())}."
+            yield f"{name}: {', '.join(f'{kind} {times(ratios[kind])}' for kind in ratios)}."
     is_unsettled = (comparison.findings.outcome == Change.INCONCLUSIVE).any()
-    if is_unsettled and max([*speeds.copies.values(), *speeds.typical.values()]) > _NOTABLE_RATIO:
+    if is_unsettled and max([*speeds.copies.values(), *speeds.typical.values()]) > _MUCH_SLOWER:
         yield (
             "Much got slower at once. A busier machine does that, and so does a slower driver or "
             "a lower clock rate. Run the old set-up again: if it is as fast as before, the loss is "
@@ -119,17 +119,18 @@ def _overall_speed(comparison: RunComparison) -> Iterator[str]:
 
 
 def _listing(outcome: Change, findings: pd.DataFrame) -> _Section:
-    limit = _MAX_CHANGES if outcome in _CHANGES else _MAX_OTHERS
+    limit = _MAX_ROWS_IF_DEFINITE if outcome in _DEFINITE_CHANGES else _MAX_ROWS_OTHERWISE
     table = findings[["stage", "case", "impl", "old", "new", "note"]][:limit]
-    if findings.ratio.notna().any():
+    if findings.ratio.notna().any():  # these are changes of speed, of which the largest are shown
         shown = findings.assign(change=np.abs(np.log(findings.ratio))).nlargest(limit, "change")
         table = shown[["case", "impl"]]
         table[["old", "new"]] = shown[["old_s", "new_s"]].map(duration, na_action="ignore")
         table["ratio"] = shown.ratio.map(times)
         table["95% interval"] = shown.low.map("{:.3g} to ".format) + shown.high.map("{:.3g}".format)
-        table["drift"], table["note"] = shown.drift.map(times), shown.note
+        table["drift"] = shown.drift.map(times)  # the ratio that the machine's own speed explains
+        table["note"] = shown.note
     table = table.astype(object).fillna("").map(lambda cell: shortened(str(cell), _LONGEST_CELL))
-    table = table.loc[:, (table != "").any()]
+    table = table.loc[:, (table != "").any()]  # drops the empty columns
     more = len(findings) - limit
     lines = [f"And {more:,} more, which the CSV format lists."] if more > 0 else []
     title = f"{outcome.capitalize()}: {len(findings):,}"
@@ -142,7 +143,7 @@ def _conclusion(comparison: RunComparison) -> str:
     counts = comparison.findings.outcome.value_counts(sort=False)
     listed = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
     answer = counted(comparison.regressions, "regression")
-    if comparison.shortfalls:
+    if comparison.shortfalls:  # sentences that say which run is unfinished
         answer = f"{' '.join(comparison.shortfalls)} That is no pass. So far, {answer}"
     elif not comparison.regressions:
         answer = "No regression"
@@ -150,12 +151,12 @@ def _conclusion(comparison: RunComparison) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Escapes Markdown. A zero-width space keeps GitHub from linking @name, #1 or an address."""
+    """Escapes Markdown. A zero-width space disarms GitHub's @name, #1, :emoji:, :// and www."""
     marked = re.sub(r"([\\`*_\[\]<>&|~#$!])", r"\\\1", one_line(text))
     return re.sub(r"(@|#|:(?=\S\D)|(?<=www)\.)", "\\1\u200b", marked)
 
 
 def _code(text: str) -> str:
-    """In a code span only the table's own | needs escaping."""
+    """A table cell as code. Each | is escaped, and parted from a backslash that would undo that."""
     line = one_line(text).replace("`", "'").replace("\\|", "\\ |").replace("|", "\\|")
     return f"`{line}`" if line.strip() else ""

@@ -12,7 +12,7 @@ from suite.report.names import by_name, hardware_names
 from suite.report.nodes import nodes_of
 from suite.report.peers import ratios_of
 from suite.report.ranks import DRIVER_FAILS, Ranking, ranking_of
-from suite.report.results import RUN_IMPL, results_of
+from suite.report.results import results_of
 from suite.report.text import shortened
 from suite.runs.evidence import why_unfinished
 from suite.runs.folder import Run
@@ -27,10 +27,10 @@ class Contents:
         self.is_single = len(runs) == 1
         self.results = results = results_of(self.runs)
         self.has_times = bool(results.median_s.notna().any())
-        self.main = main = rates.of_main_impl(results)
-        # One run sets its implementations side by side. Several set their devices side by side.
+        self.main = main = rates.of_main_impl(results)  # of each run's main implementation
+        # Charts compare the implementations of a single run, or else the runs' main ones.
         self.compared, self.compared_by = (results, "impl") if self.is_single else (main, "run")
-        self.failures = faults_of(results, RUN_IMPL)
+        self.failures = faults_of(results, by=["run", "impl"])
         self.nodes = nodes_of(self.runs, results)
         self.unfinished: dict[str, str] = {}  # what each unfinished run lacks
         self.timing_warnings: dict[str, list[str]] = {}
@@ -39,12 +39,13 @@ class Contents:
                 self.unfinished[name] = shortened(why, 1000)
             self.timing_warnings[name] = rates.timing_warnings(run, results[results.run == name])
 
-        # `rankings` has one of all devices, and one of all implementations if any run has several.
-        groups = {"devices": main} if main.run.nunique() > 1 else {}
-        if not groups or len(rates.layer_benchmarks(main)) < len(rates.layer_benchmarks(results)):
+        main_rows, all_rows = rates.layer_benchmarks(main), rates.layer_benchmarks(results)
+        some_run_has_several_impls = len(main_rows) < len(all_rows)
+        groups = {"devices": main} if main.run.nunique() > 1 else {}  # each group gets a ranking
+        if "devices" not in groups or some_run_has_several_impls:
             groups["implementations"] = results
         self.rankings = self._ranked(groups)
-        # Runs are also ranked within each kind of device, and on each hardware that has several.
+        # Runs are also ranked within each kind of device, and among the drivers of one hardware.
         kinds = () if self.is_single else KINDS
         self.kind_rankings = self._ranked({kind: main[main.kind == kind] for kind in kinds})
         by_hardware = main.groupby(main.run.map(self.hardware), sort=False)
@@ -58,7 +59,7 @@ class Contents:
     def spans_hardware(self, ranking: Ranking) -> bool:
         return ranking.overall.run.map(self.hardware).nunique() > 1
 
-    def with_hardware(self, run: str) -> str:
+    def name_with_hardware(self, run: str) -> str:
         """A run's name with its hardware, so that a driver is not credited with a faster chip."""
         hardware = self.hardware[run]
         return run if run.startswith(hardware) else f"{hardware} with {run}"
@@ -70,5 +71,5 @@ class Contents:
         if not self.is_single:
             failing = self.results.run[self.results.is_driver & self.results.fails]
             barred |= dict.fromkeys(failing, DRIVER_FAILS)
-        found = {name: ranking_of(rows, barred) for name, rows in groups.items()}
-        return {name: ranking for name, ranking in found.items() if ranking}
+        rankings = {name: ranking_of(rows, barred) for name, rows in groups.items()}
+        return {name: ranking for name, ranking in rankings.items() if ranking}

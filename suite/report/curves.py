@@ -1,4 +1,4 @@
-"""Throughput and roofline plots, as labels and lines that the page and the PNG files both draw."""
+"""Throughput and roofline plots, as labels and lines in pixels, for the page and the PNG files."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ import pandas as pd
 from suite.report.columns import WALL
 from suite.report.contents import KINDS
 from suite.report.rates import layer_benchmarks, sweeps
-from suite.report.results import PEAK_OF, RUN_IMPL, implementations, on_one_clock
+from suite.report.results import RUN_IMPL, SUBSTITUTE_PEAK, implementations, on_one_clock
 from suite.report.text import shortened
 
 Point = tuple[float, float]  # in pixels from the top left
@@ -20,7 +20,7 @@ BLUE, ORANGE = "#0072B2", "#D55E00"
 PLOT_WIDTH, PLOT_HEIGHT = 320, 272
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 314, 6, 236
 # A run that is this much slower than the fastest gets plots of its own, or all lines would be flat.
-_RUN_SPAN = 16
+_MAX_SLOWDOWN_IN_PLOT = 16
 
 ROOFLINE_NOTE = (
     "Each point is a product. Under a roof's slope memory bounds it, at the copy rate. "
@@ -148,54 +148,55 @@ class PlotGroup:
             yield self._series(name, plot.pixels(points))
 
     def legend_key(self, name: str) -> list[Line]:
-        """A short line with one marker in its middle."""
+        """A line of 26 pixels, at y = 6, with one marker in its middle."""
         line, marker = self._series(name, [(0, 6), (26, 6)]), self._series(name, [(13, 6)])
         return [replace(line, marker=None), marker]
 
     def _series(self, name: str, points: list[Point]) -> Line:
         """A roofline's points are unrelated cases, so no line joins them."""
         marker = self.legend.index(name) % len(MARKERS)
-        width = 0 if self.is_roofline else 1.7
-        return Line(points, MARKERS[marker][0], width, marker=marker, tooltip=name)
+        (colour, _), width = MARKERS[marker], 0 if self.is_roofline else 1.7
+        return Line(points, colour, width, marker=marker, tooltip=name)
 
 
-def throughput(results: pd.DataFrame, line: str) -> list[PlotGroup]:
-    """A plot for each layer. `line` is "run" or "impl": what it has a line for."""
+def throughput(results: pd.DataFrame, line_by: str) -> list[PlotGroup]:
+    """A plot for each layer, with a line for each value of the column `line_by`: run or impl."""
     rows = sweeps(results)
     rows = rows[rows.is_timed & ~rows.is_stand_in & ~rows.layer_fails & (rows.gb_per_s > 0)]
     rows = rows.assign(x=rows.footprint_bytes.astype(float).clip(lower=1))
     if rows.empty:
         return []
-    groups = [("", rows)] if line == "impl" else _runs_of_similar_speed(rows)
+    groups = [("", rows)] if line_by == "impl" else _runs_of_similar_speed(rows)
     # The plots with the most to compare come first.
     return [
-        PlotGroup(title, list(implementations(own)[line]), _throughput_plots(own, line))
-        for title, own in sorted(groups, key=lambda group: -group[1].run.nunique())
+        PlotGroup(title, list(implementations(part)[line_by]), _throughput_plots(part, line_by))
+        for title, part in sorted(groups, key=lambda group: -group[1].run.nunique())
     ]
 
 
 def rooflines(results: pd.DataFrame) -> list[PlotGroup]:
     """A plot for each run and implementation whose products have both peaks."""
     rows = layer_benchmarks(results[(results.bound != "") & ~results.is_stand_in])
-    # A cache lifts a small product above the memory's roof, so it is shown only if all are small.
+    # A product that a cache may speed up lacks `has_share`, and is shown only if all lack it.
     rows = rows[rows.has_share | ~rows.groupby(RUN_IMPL).has_share.transform("any")]
     if (rows := rows[rows.gb_per_s > 0]).empty:
         return []
     rows = on_one_clock(rows, RUN_IMPL)
     rows = rows.assign(x=rows.gop_per_s / rows.gb_per_s, label=rows.layer + ", " + rows.arithmetic)
-    # A ridge is where a roof's slope meets its flat part.
-    ridges = rows.peak_gop_per_s / rows.peak_gb_per_s
-    x = Axis(min(rows.x.min(), ridges.min()) / 2, max(rows.x.max(), ridges.max() * 4) * 2)
+    ridges = rows.peak_gop_per_s / rows.peak_gb_per_s  # where a roof's slope meets its flat part
+    flat_end = ridges.max() * 4  # so that some of each flat part shows; the 2s below are margins
+    x = Axis(min(rows.x.min(), ridges.min()) / 2, max(rows.x.max(), flat_end) * 2)
     plots = []
-    for (run, impl), own in rows.groupby(RUN_IMPL, sort=False):
-        copy, counts_against = own.peak_gb_per_s.max(), own.arithmetic.replace(PEAK_OF)
+    for (run, impl), products in rows.groupby(RUN_IMPL, sort=False):
+        copy_rate = products.peak_gb_per_s.max()
+        peak_type = products.arithmetic.replace(SUBSTITUTE_PEAK)
         roofs = {
-            f"{name} peak": [(x.low, x.low * copy), (peak / copy, peak), (x.high, peak)]
-            for name, peak in own.groupby(counts_against).peak_gop_per_s.max().items()
+            f"{name} peak": [(x.low, x.low * copy_rate), (peak / copy_rate, peak), (x.high, peak)]
+            for name, peak in products.groupby(peak_type).peak_gop_per_s.max().items()
         }
         series = {
             str(label): list(zip(points.x, points.gop_per_s, strict=True))
-            for label, points in own.groupby("label")
+            for label, points in products.groupby("label")
         }
         plots.append(Plot(f"{run}: {impl}", x, series, roofs))
     axis_labels = "Gop/s against operations per byte"
@@ -204,25 +205,25 @@ def rooflines(results: pd.DataFrame) -> list[PlotGroup]:
 
 def _runs_of_similar_speed(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     """Splits the rows by kind of device, and sets much slower runs apart. Yields titles too."""
-    typical = rows[rows.is_largest].groupby("run").gb_per_s.median()
+    typical = rows[rows.is_largest].groupby("run").gb_per_s.median()  # of each layer's largest case
     speed = rows.run.map(typical).fillna(rows.gb_per_s.groupby(rows.run).transform("max"))
     for kind, noun in KINDS.items():
-        is_left, title = rows.kind == kind, f"{noun}s"
-        while is_left.any():
-            is_taken = is_left & (speed * _RUN_SPAN >= speed[is_left].max())
+        is_remaining, title = rows.kind == kind, f"{noun}s"
+        while is_remaining.any():
+            is_taken = is_remaining & (speed * _MAX_SLOWDOWN_IN_PLOT >= speed[is_remaining].max())
             yield title, rows[is_taken]
-            is_left, title = is_left & ~is_taken, f"Much slower {noun}s"
+            is_remaining, title = is_remaining & ~is_taken, f"Much slower {noun}s"
 
 
-def _throughput_plots(rows: pd.DataFrame, line: str) -> list[Plot]:
-    x = Axis(rows.x.min() / 2, rows.x.max() * 2)
+def _throughput_plots(rows: pd.DataFrame, line_by: str) -> list[Plot]:
+    x = Axis(rows.x.min() / 2, rows.x.max() * 2)  # bytes of all tensors, with a margin at each end
     plots = []
     for layer, points in on_one_clock(rows, "layer").groupby("layer", sort=False):
         peak = points.peak_gb_per_s.max() if rows.run.nunique() == 1 else math.nan
         limits = {"copy rate": [(x.low, peak), (x.high, peak)]} if peak > 0 else {}
         title = f"{layer}, wall clock" if (points.clock == WALL).any() else str(layer)
-        lines = points.sort_values("x").groupby(line)
-        series = {str(name): list(zip(own.x, own.gb_per_s, strict=True)) for name, own in lines}
+        lines = points.sort_values("x").groupby(line_by)
+        series = {str(name): list(zip(line.x, line.gb_per_s, strict=True)) for name, line in lines}
         plots.append(Plot(title, x, series, limits))
     return plots
 

@@ -1,7 +1,8 @@
 """Sorts results by their cause, so that one fault makes one entry, and describes each entry.
 
-A trait is a phrase about a case, such as "unequal dilations". A symptom is a cause that says how
-an output is wrong, and not why.
+A cause is a text: a rule, perhaps with details after a comma, or a symptom, which says how an
+output is wrong and not why. Cases with only a symptom are split into groups by their traits, and
+each group gets one merged cause, such as "wrong values, only with unequal dilations".
 """
 
 import math
@@ -21,13 +22,13 @@ from suite.runs.record import EXTREME, ORDINARY, PROBE_LAYER, SYMPTOMS, WRONG_VA
 _Traits = tuple[str, ...]  # all that one case has
 # By run, implementation and layer: the traits of each case that passes.
 _Passing = Mapping[tuple[str, str, str], list[_Traits]]
-_ON_DATA = {ORDINARY: "ordinary data shows it", EXTREME: "only extreme data shows it"}
-_EITHER = " | "  # the first release put this between rules that one case could not tell apart
+_DATA_NOTES = {ORDINARY: "ordinary data shows it", EXTREME: "only extreme data shows it"}
+_OR = " | "  # in a cause stored by the first release, it joins rules that fit equally well
 _MOST_TRAITS, _MOST_FAULTS = 3, 3
 # A case has many traits, so a few failures share some by chance. Hence a strict significance level.
-_BY_CHANCE = 0.002
-# Failures are split only if a part's failure rate is this much above that of all together.
-_CLEARER_BY = 0.25
+_SIGNIFICANCE = 0.002
+# A group is split off only if cases with its traits fail at a rate this much above the overall one.
+_MIN_RATE_GAIN = 0.25
 
 
 def faults_of(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
@@ -42,21 +43,21 @@ def faults_of(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
         if case_traits:
             passing[run, impl, layer].append(case_traits)
     failing = _with_merged_causes([row for row in diagnosed_rows(results) if row.fails], passing)
-    entries = []
-    for cause, cases in sorted(_by_cause(failing, by), key=lambda pair: _data(pair[1]) == EXTREME):
+    faults, entries = _by_cause(failing, by), []  # each fault is a cause and its cases
+    for cause, cases in sorted(faults, key=lambda fault: _revealing_data(fault[1]) == EXTREME):
         # The best example is on ordinary data, and the case in which the least else goes wrong.
         example = min(cases, key=lambda row: (row.data == EXTREME, len(row.causes)))
         # A probe's cause only names its topic, while its first line says what the driver did.
         is_vague = example.layer == PROBE_LAYER or not example.diagnosis
         reason = (example.headline or cause) if is_vague else cause
-        # A merged symptom names the shared traits already.
-        shared = "" if symptom_of(cause) else _only_with(cases, passing)
-        about = shared, _error_size(cases), _ON_DATA.get(_data(cases))
+        # A merged cause, which starts with a symptom, names the shared traits already.
+        shared = "" if symptom_of(cause) else _only_with_phrase(cases, passing)
+        about = shared, _error_size(cases), _DATA_NOTES.get(_revealing_data(cases))
         layers = ", ".join(dict.fromkeys(row.layer for row in cases))
         # Words that find these cases on the page. A merged cause is not in their diagnoses.
         search = cause if all(cause in row.diagnosis for row in cases) else ""
-        facts = cause, reason, len(cases), layers, "; ".join(filter(None, about)), search
-        entries.append([*example, *facts])
+        added_columns = cause, reason, len(cases), layers, "; ".join(filter(None, about)), search
+        entries.append([*example, *added_columns])
     columns = [*results.columns, "cause", "reason", "cases", "layers", "about", "search"]
     return pd.DataFrame(entries, columns=columns)
 
@@ -64,27 +65,27 @@ def faults_of(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 def permitted_differences(results: pd.DataFrame) -> dict[tuple[str, str], dict[str, int]]:
     """By run and implementation, the number of cases with each cause, the commonest first."""
     rows = (row for row in diagnosed_rows(results) if not row.fails and not row.is_driver)
-    found: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    counts: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
     for cause, cases in _by_cause(row for row in rows if row.verdict == Verdict.PERMITTED):
-        found[cases[0].run, cases[0].impl][cause] = len(cases)
-    return found
+        counts[cases[0].run, cases[0].impl][cause] = len(cases)
+    return counts
 
 
 def diagnosed_rows(results: pd.DataFrame) -> Iterator[Any]:
     """The rows that fail or have a cause. Of several possible rules, the commonest is kept."""
     rows = list(rows_of(results[results.fails | (results.diagnosis != "")]))
 
-    def rule(row: Any, cause: str) -> tuple[str, str, str]:
-        return row.run, row.impl, cause.partition(", ")[0]
+    def rule_key(row: Any, cause: str) -> tuple[str, str, str]:
+        return row.run, row.impl, cause.partition(", ")[0]  # the rule without its details
 
-    def commonest(row: Any, stored: str) -> str:
-        return max(stored.split(_EITHER), key=lambda cause: mentions[rule(row, cause)])
+    stored = [(row, text) for row in rows for text in row.causes or [""]]  # _OR joins alternatives
+    rule_counts = Counter(rule_key(row, rule) for row, text in stored for rule in text.split(_OR))
 
-    mentions = Counter(
-        rule(row, cause) for row in rows for cause in _EITHER.join(row.causes).split(_EITHER)
-    )
+    def commonest(row: Any, alternatives: str) -> str:
+        return max(alternatives.split(_OR), key=lambda rule: rule_counts[rule_key(row, rule)])
+
     for row in rows:
-        yield row._replace(causes=[commonest(row, one) for one in row.causes or ["no diagnosis"]])
+        yield row._replace(causes=[commonest(row, text) for text in row.causes or ["no diagnosis"]])
 
 
 def symptom_of(cause: str) -> str:
@@ -99,7 +100,8 @@ def _by_cause(rows: Iterable[Any], by: Sequence[str] = RUN_IMPL) -> list[tuple[s
     for row in rows:
         for cause in row.causes:
             groups[cause, row.verdict, *(getattr(row, column) for column in by)].append(row)
-    return [(key[0], groups[key]) for key in sorted(groups, key=lambda key: -len(groups[key]))]
+    largest_first = sorted(groups, key=lambda key: -len(groups[key]))
+    return [(cause, groups[cause, *rest]) for cause, *rest in largest_first]
 
 
 def _with_merged_causes(failing: list[Any], passing: _Passing) -> Iterator[Any]:
@@ -112,11 +114,12 @@ def _with_merged_causes(failing: list[Any], passing: _Passing) -> Iterator[Any]:
             named_causes |= {(row.run, row.impl, cause) for cause in row.causes}
     faults: dict[tuple[str, str, str, str], list[Any]] = defaultdict(list)
     for (run, impl, layer), rows in by_layer.items():
-        # A case that was too large to diagnose takes the cause of its small siblings, if they fail.
+        # A row keeps its `likely_cause` if another case has confirmed that. The rest are grouped.
         unexplained = [row for row in rows if (run, impl, row.likely_cause) not in named_causes]
         for cases in _split_by_traits(unexplained, passing.get((run, impl, layer), [])):
             # Layers share code, so equal traits in two layers are taken for one fault.
-            faults[run, impl, _only_with(cases, passing), "" if cases[0].traits else layer] += cases
+            layer_if_no_traits = "" if cases[0].traits else layer
+            faults[run, impl, _only_with_phrase(cases, passing), layer_if_no_traits] += cases
     merged: dict[tuple[str, ...], str] = {}
     for (_, _, only_with, _), cases in faults.items():
         cause = ", ".join(filter(None, [_common_cause(cases), only_with]))
@@ -137,11 +140,11 @@ def _common_cause(cases: list[Any]) -> str:
     return descriptions.pop() if len(descriptions) == 1 else WRONG_VALUES
 
 
-def _only_with(cases: list[Any], passing: _Passing) -> str:
+def _only_with_phrase(cases: list[Any], passing: _Passing) -> str:
     """Names the traits that set these failing cases apart from the passing ones of their layers."""
     layers = dict.fromkeys((row.run, row.impl, row.layer) for row in cases)
-    others = [case for layer in layers for case in passing.get(layer, [])]
-    shared = _shared_traits([row.traits for row in cases], others)
+    passing_cases = [case for layer in layers for case in passing.get(layer, [])]
+    shared = _shared_traits([row.traits for row in cases], passing_cases)
     return f"only with {' and '.join(shared)}" if shared else ""
 
 
@@ -156,9 +159,9 @@ def _error_size(cases: list[Any]) -> str:
     return ", or ".join(words)
 
 
-def _data(cases: list[Any]) -> str:
-    """The mildest data that show the fault. Empty for runs of earlier releases."""
-    return next((data for data in _ON_DATA if any(row.data == data for row in cases)), "")
+def _revealing_data(cases: list[Any]) -> str:
+    """ORDINARY if any case fails on ordinary data, else EXTREME. Old runs recorded neither."""
+    return next((data for data in _DATA_NOTES if any(row.data == data for row in cases)), "")
 
 
 def _shared_traits(failing: Sequence[_Traits], passing: Sequence[_Traits]) -> _Traits:
@@ -166,11 +169,11 @@ def _shared_traits(failing: Sequence[_Traits], passing: Sequence[_Traits]) -> _T
     common = [trait for trait in failing[0] if all(trait in case for case in failing)]
     chosen: list[str] = []
     while common and passing and len(chosen) < _MOST_TRAITS:
-        counts = Counter(chain(*passing))
-        best = min(common, key=counts.__getitem__)
-        # The probability that random failures would all hit cases that have the trait.
-        ways = math.comb(len(failing) + counts[best], len(failing))
-        if ways / math.comb(len(failing) + len(passing), len(failing)) > _BY_CHANCE:
+        passes_with = Counter(chain(*passing))
+        best = min(common, key=passes_with.__getitem__)
+        # Fisher's exact test: would random failures be likely to hit only cases with this trait?
+        ways_with_trait = math.comb(len(failing) + passes_with[best], len(failing))
+        if ways_with_trait / math.comb(len(failing) + len(passing), len(failing)) > _SIGNIFICANCE:
             break
         chosen.append(best)
         passing = _having([best], passing)
@@ -178,7 +181,7 @@ def _shared_traits(failing: Sequence[_Traits], passing: Sequence[_Traits]) -> _T
 
 
 def _split_by_traits(rows: list[Any], passing: Sequence[_Traits]) -> Iterator[list[Any]]:
-    """Splits failing rows by the fault that their `traits` suggest. Mostly there is one fault."""
+    """Splits failing rows by fault. Traits that predict failure much better suggest a new fault."""
     if not rows:
         return
     failing = [row.traits for row in rows]
@@ -186,9 +189,9 @@ def _split_by_traits(rows: list[Any], passing: Sequence[_Traits]) -> Iterator[li
     parts: list[list[Any]] = []
     while rows and len(parts) < _MOST_FAULTS:
         failing = [row.traits for row in rows]
-        part = _having(_narrowed(failing, passing), failing)
+        part = _having(_suspect_traits(failing, passing), failing)
         traits = set(_shared_traits(part, passing))
-        if not traits or _failure_rate(traits, len(part), passing) < overall_rate + _CLEARER_BY:
+        if not traits or _failure_rate(traits, len(part), passing) < overall_rate + _MIN_RATE_GAIN:
             break
         parts.append([row for row in rows if traits.issubset(row.traits)])
         rows = [row for row in rows if not traits.issubset(row.traits)]
@@ -197,16 +200,15 @@ def _split_by_traits(rows: list[Any], passing: Sequence[_Traits]) -> Iterator[li
     yield from (*parts, last + rows)
 
 
-def _narrowed(failing: Sequence[_Traits], passing: Sequence[_Traits]) -> list[str]:
-    """Traits under which many cases fail and few pass, chosen by information gain."""
+def _suspect_traits(failing: Sequence[_Traits], passing: Sequence[_Traits]) -> list[str]:
+    """Greedily picks traits under which many cases fail and few pass, as the FOIL learner does."""
     chosen: list[str] = []
     while passing and len(chosen) < _MOST_TRAITS:
         fails, passes = Counter(chain(*failing)), Counter(chain(*passing))
-        before = len(failing) / (len(failing) + len(passing))
-        gains = {
-            trait: count * math.log(count / (count + passes[trait]) / before)
-            for trait, count in fails.items()
-        }
+        base_rate = len(failing) / (len(failing) + len(passing))  # the share of cases that fail
+        rate_with = {trait: fails[trait] / (fails[trait] + passes[trait]) for trait in fails}
+        # A trait gains by the failures that it covers, and by how far it raises the failure rate.
+        gains = {trait: fails[trait] * math.log(rate_with[trait] / base_rate) for trait in fails}
         if max(gains.values(), default=0) <= 0:
             break
         chosen.append(max(gains, key=gains.__getitem__))

@@ -1,7 +1,7 @@
 """Short names for runs, such as "PoCL 7.1", and for models, told apart in words where needed."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,7 +16,8 @@ _LONGEST = 40
 _DRIVERS = {"portable computing language": "PoCL", "rusticl": "Rusticl", "intel": "Intel"}
 _NOISE_IN_NAMES = re.compile(
     r"^(pthread|cpu|basic)-(.*?-(?=Intel|AMD))?"  # PoCL's back end and compiler target
-    r"|^QUALCOMM |\(.*?\)| @ .*| r\d+p\d+$|( \d+-Core)? (Processor|CPU)\b"
+    r"|^QUALCOMM |\(.*?\)| @ .*| r\d+p\d+$"  # also "(TM)", " @ 2.2GHz" and Mali's revision " r1p0"
+    r"|( \d+-Core)? (Processor|CPU)\b"
 )
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth")
 
@@ -43,22 +44,22 @@ def by_name(runs: Sequence[Run]) -> dict[str, Run]:
                     details[at].append(words[at])
     while groups := namesakes():
         for number, at in enumerate(groups[0]):
-            is_few = number < len(_ORDINALS)
-            details[at].append(f"{_ORDINALS[number]} run" if is_few else f"run {number + 1}")
+            has_ordinal = number < len(_ORDINALS)
+            details[at].append(f"{_ORDINALS[number]} run" if has_ordinal else f"run {number + 1}")
     return {full_name(at): run for at, run in enumerate(runs)}
 
 
 def hardware_names(runs: Mapping[str, Run]) -> dict[str, str]:
     """The name of each run's hardware. Hardware that differs under one name gets a number."""
     numbers: dict[str, dict[object, int]] = defaultdict(dict)
-    found = {}
+    names = {}
     for name, run in runs.items():
         device, hardware = run.setup.device, device_name(run.setup.device)
-        # Virtual machines give one name to several generations of a processor.
+        # Virtual machines give one name to CPUs that differ in the instruction sets they lack.
         facts = device.kind, device.compute_units, device.cpu_lacks
         number = numbers[hardware].setdefault(facts, len(numbers[hardware]) + 1)
-        found[name] = f"{hardware} ({number})" if number > 1 else hardware
-    return found
+        names[name] = f"{hardware} ({number})" if number > 1 else hardware
+    return names
 
 
 def device_name(device: DeviceInfo) -> str:
@@ -71,7 +72,7 @@ def driver_name(device: DeviceInfo) -> str:
     name = next((name for key, name in _DRIVERS.items() if key in platform), device.platform)
     name = _NOISE_IN_NAMES.sub("", name)
     version = re.search(r"\d+\.\d+", device.driver_version)
-    if name == "Intel" and device.kind == "cpu":
+    if name == "Intel" and device.kind == "cpu":  # shown as year and one digit, such as "2026.2"
         name, version = "Intel CPU", re.search(r"\d+\.\d", device.driver_version)
     return shortened(f"{name} {version[0] if version else device.driver_version}".strip(), _LONGEST)
 
@@ -89,11 +90,11 @@ def _peers_in_words(run: Run) -> str:
 
 def _folder_label(run: Run) -> str:
     """What the user called its folder, such as "before" and "after"."""
-    own = run.folder.name.replace(folder_name(run.setup.device), "").strip("-_")
-    return own or run.folder.parent.name
+    label = run.folder.name.replace(folder_name(run.setup.device), "").strip("-_")
+    return label or run.folder.parent.name
 
 
-# What may tell equally named runs apart, the most telling first.
+# What may tell equally named runs apart, the most useful first.
 _DIFFERENCES: tuple[Callable[[Run], str], ...] = (
     _usual_name,
     lambda run: device_name(run.setup.device),
@@ -109,52 +110,52 @@ _DIFFERENCES: tuple[Callable[[Run], str], ...] = (
 class _Model(NamedTuple):
     """What tells users' models apart, whatever their files are called."""
 
-    content: str  # a digest
+    digest: str  # of its content
     sizes: str  # of the inputs; one file at two sizes counts as two models
     copy: int  # numbers equal files within one run, so that their nodes are summed apart
 
 
 def model_names(runs: Mapping[str, Run]) -> dict[str, dict[str, str]]:
     """The name to show for each model, by run and file name. Only equal models share one."""
-    found = {name: _models_of(run) for name, run in runs.items()}
-    files: dict[_Model, str] = {}
-    for models in found.values():
+    by_run = {name: _models_of(run) for name, run in runs.items()}
+    file_of: dict[_Model, str] = {}  # the first file name under which each model appears
+    for models in by_run.values():
         for file, model in models.items():
-            files.setdefault(model, file)
+            file_of.setdefault(model, file)
     names = {}
-    for model, file in files.items():
-        namesakes = Counter(other.content for other in files if files[other] == file)
-        details = [model.content[:8]] if len(namesakes) > 1 else []
-        if namesakes[model.content] > 1:
+    for model, file in file_of.items():
+        digests = [other.digest for other in file_of if file_of[other] == file]
+        details = [model.digest[:8]] if len(set(digests)) > 1 else []  # one name, other contents
+        if digests.count(model.digest) > 1:  # one name and content, but a copy or at other sizes
             details.append(f"copy {model.copy + 1}" if model.copy else model.sizes)
         names[model] = f"{file} ({', '.join(details)})" if details else file
-    return {run: {file: names[model] for file, model in own.items()} for run, own in found.items()}
+    return {run: {file: names[by_run[run][file]] for file in by_run[run]} for run in by_run}
 
 
 def input_sizes(run: Run, file: str) -> str:
     """What the model's dynamic dimensions were set to; empty if it has none."""
-    stored = (options.get("models") for options in run.setup.options.values())
-    sizes = (by_file.get(file) for by_file in stored if isinstance(by_file, dict))
+    model_options = (options.get("models") for options in run.setup.options.values())
+    sizes = (sizes_of.get(file) for sizes_of in model_options if isinstance(sizes_of, dict))
     return shortened(str(next(filter(None, sizes), "")), 300)
 
 
 def _models_of(run: Run) -> dict[str, _Model]:
+    """The identity of each of the run's models, by its file's name."""
     setup = run.setup
     files = dict.fromkeys(node.model for node in setup.nodes)
-    # The digest of a user's file has the key "file NAME".
-    keys = (key for key in setup.digests if key.startswith("file "))
+    keys = (key for key in setup.digests if key.startswith("file "))  # those of the user's files
     digests = {key.removeprefix("file "): setup.digests[key] for key in keys}
     tensors = {name for options in setup.options.values() for name in options.get("tensors", ())}
-    # A run does not record which model uses which external weights, so all count for each.
+    # Any other file holds external weights. Which model uses it is unknown, so it counts for each.
     weights = sorted(digests[name] for name in digests.keys() - files.keys() - tensors)
-    found: dict[str, _Model] = {}
+    models: dict[str, _Model] = {}
     for file in files:
-        content = digests.get(file, "")
-        if weights or not content:
+        digest = digests.get(file, "")
+        if weights or not digest:  # the file's digest is missing, or does not cover the weights
             graph = [f"{node.name} {node.operator}" for node in setup.nodes if node.model == file]
-            content = digest_of([content or file, *weights, *graph])
+            digest = digest_of([digest or file, *weights, *graph])
         # A remark in brackets says which sizes were assumed.
         sizes = input_sizes(run, file).partition(" (")[0]
-        copies = sum((model.content, model.sizes) == (content, sizes) for model in found.values())
-        found[file] = _Model(content, sizes, copies)
-    return found
+        equal_so_far = sum((seen.digest, seen.sizes) == (digest, sizes) for seen in models.values())
+        models[file] = _Model(digest, sizes, copy=equal_so_far)
+    return models

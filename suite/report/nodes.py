@@ -33,24 +33,25 @@ def nodes_of(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
     if not any(run.setup.nodes for run in runs.values()):
         return pd.DataFrame(columns=["model", "run", "is_summed"])
     models, rows = model_names(runs), []
-    results = on_one_clock(results[~results.is_driver], "model")
-    of_nodes = rows_of(results[results.model != ""])
-    by_key = {(row.run, row.impl, row.stage, row.case): row for row in of_nodes}
+    results = on_one_clock(results[~results.is_driver], by="model")  # without probes and peaks
+    node_results = rows_of(results[results.model != ""])
+    by_key = {(row.run, row.impl, row.stage, row.case): row for row in node_results}
     for number, (name, run) in enumerate(runs.items(), 1):
-        impls, positions = implementations(results[results.run == name]).impl, Counter[str]()
+        impls, node_counts = implementations(results[results.run == name]).impl, Counter[str]()
         for node in run.setup.nodes:
             model = models[name][node.model]
-            about = msgspec.structs.asdict(node) | {"run": name, "run_number": number}
-            about |= {"model": model, "sizes": input_sizes(run, node.model)}
-            about |= {"node": node.name, "position": positions[model]}
-            positions[model] += 1
-            for impl in impls if node.case or node.timed_case else [""]:
+            node_columns = msgspec.structs.asdict(node) | {"run": name, "run_number": number}
+            node_columns |= {"model": model, "sizes": input_sizes(run, node.model)}
+            node_columns |= {"node": node.name, "position": node_counts[model]}
+            node_counts[model] += 1
+            is_left_out = not (node.case or node.timed_case)
+            for impl in [""] if is_left_out else impls:  # "" stands for no implementation
                 validated = by_key.get((name, impl, VALIDATION, node.case))
                 timed = by_key.get((name, impl, BENCHMARK, node.timed_case))
-                rows.append(about | _outcome(run, node, impl, validated, timed))
+                rows.append(node_columns | _outcome(run, node, impl, validated, timed))
     table = pd.DataFrame(rows).astype({"multiplications": "Int64"})
     table["rank"] = _ranks(table)
-    return table.assign(is_fastest=table["rank"].isin([1]))
+    return table.assign(is_fastest=table["rank"].isin([1]))  # == would give NA for no rank
 
 
 def _outcome(run: Run, node: Node, impl: str, validated: Any, timed: Any) -> dict[str, Any]:
@@ -61,7 +62,7 @@ def _outcome(run: Run, node: Node, impl: str, validated: Any, timed: Any) -> dic
         worst = min(stages, key=lambda stage: WORST_FIRST.index(stage.state))
         verdict, failing_case = worst.state, worst.case
     layer = Key(VALIDATION, node.case, impl).layer
-    if layer not in run.setup.offers.get(impl, [layer]):
+    if impl in run.setup.offers and layer not in run.setup.offers[impl]:  # others offer every layer
         verdict = Verdict.UNSUPPORTED.value
     fails = verdict in WRONG
     row |= {"impl": impl, "verdict": verdict, "fails": fails, "failing_case": failing_case}
@@ -73,18 +74,18 @@ def _ranks(nodes: pd.DataFrame) -> "pd.Series[int]":
     ranks = pd.Series(pd.NA, nodes.index, "Int64")
     rivals = nodes[nodes.is_summed & ~nodes.layer_fails]
     rivals = rivals.assign(rival=rivals.groupby(RUN_IMPL).ngroup()).sort_values("rival")
-    # Equal nodes are timed once, and so ranked once.
-    equals: dict[tuple[Any, ...], list[pd.Index]] = defaultdict(list)
-    for (model, layer, _), own in rivals.groupby(["model", "layer", "position"]):
-        if len(own) > 1:
-            equals[model, layer, tuple(own.rival), tuple(own.timed_case)].append(own.index)
-    for (*contest, _), indices in equals.items():  # a contest is a model, a layer and its rivals
-        # The layer's other nodes, with the same rivals, get weight 0: they only measure the noise.
-        similar = [copies[0] for (*other, _), copies in equals.items() if other == contest]
-        timings = rivals.loc[np.concatenate(similar)]
-        timings = timings.assign(case=timings.position, weight=timings.index.isin(indices[0]))
-        found = ranks_of(timings)["rank"].to_numpy()
-        ranks.loc[np.concatenate(indices)] = np.tile(found, len(indices))
+    # A contest is a model's layer with its rivals. In it, equal nodes share their timed cases.
+    contests: dict[Any, dict[Any, list[pd.Index]]] = defaultdict(lambda: defaultdict(list))
+    for (model, layer, _), node in rivals.groupby(["model", "layer", "position"]):
+        if len(node) > 1:
+            contests[model, layer, tuple(node.rival)][tuple(node.timed_case)].append(node.index)
+    for nodes_by_cases in contests.values():  # each node is the index of its rows
+        timings = rivals.loc[np.concatenate([first for first, *_ in nodes_by_cases.values()])]
+        for equal_nodes in nodes_by_cases.values():
+            # Only this node is ranked. The others, of weight 0, add to the estimate of variance.
+            weight = timings.index.isin(equal_nodes[0])
+            node_ranks = ranks_of(timings.assign(case=timings.position, weight=weight))["rank"]
+            ranks.loc[np.concatenate(equal_nodes)] = np.tile(node_ranks, len(equal_nodes))
     return ranks
 
 
@@ -117,18 +118,18 @@ def _percent(share: float) -> str:
 
 
 def node_sums(nodes: pd.DataFrame) -> pd.DataFrame:
-    """For each model, run and implementation: `time_s`, and how many nodes it has and lacks."""
+    """For each model, run and implementation: the total time of its rightly computed nodes."""
     nodes = nodes[nodes.verdict != LEFT_OUT]
     nodes = nodes.assign(time_s=nodes.median_s.where(nodes.is_summed))
     sums = nodes.groupby(["model", *RUN_IMPL], sort=False, as_index=False).agg(
         time_s=("time_s", "sum"),
-        summed=("is_summed", "sum"),
+        summed_count=("is_summed", "sum"),
         nodes=("node", "size"),
         failed=("fails", "sum"),
-        clock=("clock", "max"),
-        sizes=("sizes", "first"),
+        clock=("clock", "max"),  # the model's one clock; max skips the "" of untimed nodes
+        sizes=("sizes", "first"),  # of the model's inputs, as text
     )
-    return sums.assign(lacking=sums.nodes - sums.summed)
+    return sums.assign(unsummed_count=sums.nodes - sums.summed_count)
 
 
 def operators_in_words(nodes: pd.DataFrame) -> str:

@@ -1,4 +1,7 @@
-"""Which drivers and implementations are right and which fail: the first thing a report says."""
+"""Which drivers and implementations are right and which fail: the first thing a report says.
+
+A pass is THIN if it rests on few cases. Tests of the driver itself (`is_driver`) get the label "".
+"""
 
 import itertools
 import math
@@ -50,7 +53,7 @@ class ImplStatus:
     reasons: list[str]  # of the failures, the commonest first
     thin_layers: list[str]  # those with too few cases
     warnings: list[str]  # sentences on thin evidence, or on why nothing was judged
-    judged_shares: list[str]  # a sentence for each model
+    judged_shares: list[str]  # for each model, a sentence on how much of it was judged
 
 
 @dataclass(frozen=True)
@@ -80,18 +83,18 @@ def statuses(contents: Contents) -> list[RunStatus]:
     thin_of = {name: thin_layers(run) for name, run in contents.runs.items()}
 
     def status(run: str, impl: str) -> ImplStatus:
-        count = tallies.get((run, impl), Tally())
-        judged = counted(count.judged, "case" if impl else "probe")
+        state_counts = tallies.get((run, impl), Tally())
+        judged = counted(state_counts.judged, "case" if impl else "probe")
         thin = {layer: cases for (label, layer), cases in thin_of[run].items() if label == impl}
-        thin = thin if count.judged else {}
+        thin = thin if state_counts.judged else {}  # the number of cases of each thin layer
         warnings = [thin_evidence(shortened(impl, 60), layer, thin[layer]) for layer in thin]
-        if count.failed:
-            state, text = FAIL, f"fails {count.failed:,} of {judged}"
-        elif run in contents.unfinished and (count or impl):
+        if state_counts.failed:
+            state, text = FAIL, f"fails {state_counts.failed:,} of {judged}"
+        elif run in contents.unfinished and (state_counts or impl):  # unless an unprobed driver
             state, text = UNFINISHED, f"has no verdict yet: {judged} ran"
         elif thin:
             state, text = THIN, f"passes {judged}, on thin evidence"
-        elif count.judged:
+        elif state_counts.judged:
             state, text = PASS, f"passes {judged}"
         elif impl:
             state, text, warnings = UNTESTED, "was not judged", _why_unjudged(results, run, impl)
@@ -99,17 +102,17 @@ def statuses(contents: Contents) -> list[RunStatus]:
             state, text = UNTESTED, "was not probed"
         causes = list(dict.fromkeys(reasons[run, impl]))
         shares = judged_shares(contents.nodes, run, impl) if impl else []
-        return ImplStatus(impl, state, text, count, causes, list(thin), warnings, shares)
+        return ImplStatus(impl, state, text, state_counts, causes, list(thin), warnings, shares)
 
-    found = []
+    run_statuses = []
     for name, run in contents.runs.items():
         names = contents.hardware[name], driver_name(run.setup.device)
         about = ", ".join(word for word in names if word not in name)
         labels = dict.fromkeys([*entries.impl[entries.run == name], *unjudged_files(run)])
         impls = [status(name, impl) for impl in labels]
         heading, speed = heading_of(contents, name), speeds.get(name, Speed())
-        found.append(RunStatus(name, heading, about, status(name, ""), impls, speed))
-    headings = [run.heading for run in found]
+        run_statuses.append(RunStatus(name, heading, about, status(name, ""), impls, speed))
+    headings = [run.heading for run in run_statuses]
 
     def order(run: RunStatus) -> tuple[object, ...]:
         # False sorts before True, so a run for which a test below is false comes first.
@@ -119,20 +122,20 @@ def statuses(contents: Contents) -> list[RunStatus]:
         is_timed = run.speed.text != NOT_TIMED
         return *section, run.speed.rank or math.inf, not is_timed, run.driver.state != FAIL
 
-    return sorted(found, key=order)
+    return sorted(run_statuses, key=order)
 
 
 def _why_unjudged(results: pd.DataFrame, run: str, impl: str) -> list[str]:
-    own = results[(results.run == run) & (results.impl == impl)]
-    if own.empty:
+    rows = results[(results.run == run) & (results.impl == impl)]
+    if len(rows) == 0:
         return ["None of the selected layers is offered."]
-    details = own.headline[(own.verdict == Verdict.UNSUPPORTED) & ~own.is_empty]
-    if details.empty:
+    refusals = rows.headline[(rows.verdict == Verdict.UNSUPPORTED) & ~rows.is_empty]
+    if len(refusals) == 0:  # nothing was judged or refused, which leaves cases without output
         return ["An empty case launches nothing, and so shows nothing."]
-    # Most cases lie outside what a kernel declares. The rarer reasons are the telling ones.
+    # Most cases lie outside what a kernel declares. The rarer reasons say more, so they are shown.
     return [
         f"Unsupported, {counted(count, 'case')}: {shortened(str(reason), 200)}"
-        for reason, count in details.value_counts()[-_MOST_REASONS:].items()
+        for reason, count in refusals.value_counts()[-_MOST_REASONS:].items()
     ]
 
 
@@ -167,17 +170,17 @@ def headline(contents: Contents, runs: list[RunStatus]) -> tuple[str, str]:
 
 def impl_states(runs: list[RunStatus]) -> dict[str, dict[str, list[str]]]:
     """By implementation and state, the names of the runs. The worst states come first."""
-    found: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    runs_by_impl: dict[str, dict[str, list[str]]] = defaultdict(dict)
     for state, run in itertools.product((FAIL, UNFINISHED, THIN, PASS, UNTESTED), runs):
         for impl in (status.impl for status in run.impls if status.state == state):
-            found[impl].setdefault(state, []).append(run.name)
-    return found
+            runs_by_impl[impl].setdefault(state, []).append(run.name)
+    return runs_by_impl
 
 
 def profile_of(results: pd.DataFrame) -> pd.DataFrame:
     """For each run and each topic of the probes, the worst result."""
     probes = results[(results.layer == PROBE_LAYER) & (results.verdict != UNFINISHED)]
-    # A probe's id is builtins-TOPIC-…
+    # A probe's id is builtins-TOPIC-…. The added dash gives an id without a topic an empty one.
     probes = probes.assign(topic=probes.case.map(lambda case: f"{case}-".split("-")[1]))
-    severity = probes.verdict.map(WORST_FIRST.index)
-    return probes.loc[severity.groupby([probes.run, probes.topic], sort=False).idxmin()]
+    place_from_worst = probes.verdict.map(WORST_FIRST.index)
+    return probes.loc[place_from_worst.groupby([probes.run, probes.topic], sort=False).idxmin()]

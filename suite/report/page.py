@@ -27,7 +27,6 @@ _CASE_COLUMNS = "case run device kind driver impl stage layer group form bound c
 
 
 def write_files(run: Run) -> None:
-    """Writes a run's own report into its folder."""
     write_report([run], run.folder)
 
 
@@ -52,11 +51,11 @@ def write_report(runs: Sequence[Run], out: Path) -> Path:
 def _pictures(contents: Contents) -> dict[str, bytes]:
     from suite.report import pictures  # loads Pillow, which a validation alone does not need
 
-    compared, by = contents.compared, contents.compared_by
-    files, charts = {}, {"share_of_peak.png": bars.shares_by_layer(compared, by)}
+    results, series_column = contents.compared, contents.compared_by  # "impl" or "run"
+    files, charts = {}, {"share_of_peak.png": bars.shares_by_layer(results, series_column)}
     subtitle = f"{next(iter(contents.runs))}." if contents.is_single else ""
     if contents.is_single:
-        charts["large_cases.png"] = bars.shares_by_case(compared)
+        charts["large_cases.png"] = bars.shares_by_case(results)
         charts["peers.png"] = bars.ratio_chart(contents.ratios, "case")
     else:
         charts["peers.png"] = bars.peer_chart(contents.ratios)
@@ -64,9 +63,9 @@ def _pictures(contents: Contents) -> dict[str, bytes]:
     for name, chart in charts.items():
         if chart.columns:
             files[name] = pictures.bars_png(chart, subtitle)
-    if groups := curves.throughput(compared, by):
+    if groups := curves.throughput(results, series_column):
         files["throughput.png"] = pictures.plots_png("Throughput against size", subtitle, groups)
-    if groups := curves.rooflines(compared):
+    if groups := curves.rooflines(results):
         files["roofline.png"] = pictures.plots_png("Roofline", curves.ROOFLINE_NOTE, groups)
     return files
 
@@ -74,16 +73,16 @@ def _pictures(contents: Contents) -> dict[str, bytes]:
 def page_of(contents: Contents, files: list[str]) -> str:
     """The page's HTML. `files` names the CSV and PNG files that are written beside it."""
     results = contents.results
-    layers = results[~results.is_driver]
+    layer_results = results[~results.is_driver]  # without the driver's probes and peaks
     page = _template().render(
         contents=contents,
         statuses=overview.statuses(contents),
-        layers=list(layers.layer.unique()),
-        cells=overview.tally(layers, [*RUN_IMPL, "layer"]),
+        layers=list(layer_results.layer.unique()),
+        cells=overview.tally(layer_results, by=["run", "impl", "layer"]),
         permitted=permitted_differences(results),
         failures=_failures(results),
         changed_code=_changed_code(contents),
-        packed_cases=_packed_cases(results),
+        packed_cases=_compressed_case_table(results),
         winners=fastest(contents),
         files=files,
     )
@@ -132,14 +131,15 @@ def _changed_code(contents: Contents) -> list[str]:
     for run in contents.runs.values():
         for label in run.setup.implementations:
             versions[label].add(run.setup.code_of(label))
-    return [label for label, found in versions.items() if len(found) > 1]
+    return [label for label, digests in versions.items() if len(digests) > 1]
 
 
-def _packed_cases(results: pd.DataFrame) -> str:
+def _compressed_case_table(results: pd.DataFrame) -> str:
     """The table of all cases, for report.js, as a JSON list for each column, in gzip in base64."""
-    notes = results.headline.mask(results.detail == "", results.diagnosis)
-    timed = "the time of a wrong result; " + notes
-    notes = notes.mask(results.is_wrong & results.median_s.notna(), timed)
+    # A row's note is the first line of its detail, or else the names of its causes.
+    notes = results.headline.where(results.detail != "", results.diagnosis)
+    is_wrong_but_timed = results.is_wrong & results.median_s.notna()
+    notes = notes.mask(is_wrong_but_timed, "the time of a wrong result; " + notes)
     notes = notes.mask(results.is_empty & (notes == ""), "an empty case, which shows nothing")
     table = results[_CASE_COLUMNS.split()].assign(
         verdict=results.verdict.mask(results.is_stand_in, columns.STAND_IN),
@@ -150,8 +150,7 @@ def _packed_cases(results: pd.DataFrame) -> str:
         detail=notes.map(lambda note: text.shortened(note, 300)),
         replay=results.replay.where(results.fails, "").map(text.printable),
     )
-    # The rows of one case stand together, where they compress best.
-    table = table.sort_values("case", kind="stable")
+    table = table.sort_values("case", kind="stable")  # a case's rows compress best side by side
     for name in table.select_dtypes(float):
         table[name] = table[name].map(lambda number: float(f"{number:.4g}"))
     packed = msgspec.json.encode({name: column.tolist() for name, column in table.items()})

@@ -1,4 +1,8 @@
-"""Ranks implementations by their time on the same cases. What fails gets no rank."""
+"""Ranks rivals, each an implementation in one run, by their time on the same cases.
+
+A timing is eligible for a rank unless it is a stand-in's or its layer fails a case. The maximum of
+a `clock` column is "wall" if any row has that, and else "device".
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -27,8 +31,8 @@ class Ranking:
     # The time is the geometric mean over `overall_layers`, or their sum where `nodes` is set.
     overall: pd.DataFrame
     overall_layers: list[str]
-    cases: list[str]  # that were compared
-    nodes: int = 0  # of a model, in the overall time
+    cases: list[str]  # the ids of the compared cases
+    nodes: int = 0  # how many of a model's nodes the overall time sums; 0 without a model
 
 
 def ranks_of(timings: pd.DataFrame, *, is_sum: bool = True) -> pd.DataFrame:
@@ -42,79 +46,74 @@ def ranks_of(timings: pd.DataFrame, *, is_sum: bool = True) -> pd.DataFrame:
         return timings.reindex(columns=[*RUN_IMPL, "time_s", "rank", "clock"])
     rivals = timings.drop_duplicates(RUN_IMPL)
     cases = timings.drop_duplicates("case")
-    seconds = _seconds(timings)
+    seconds = _seconds(timings)  # by [case, rival, 0 for the median or 1 + round]
     weights = cases.weight.to_numpy(float)
-    weighted = np.flatnonzero(weights)
-    layers = [
-        np.tensordot(weights[weighted[of_layer]], seconds[weighted[of_layer]], 1)
-        for of_layer in cases.iloc[weighted].groupby("layer").indices.values()
-    ]
-    totals = np.sum(layers, axis=0) if is_sum else np.exp(np.log(layers).mean(axis=0))
-    # On the last axis of `seconds` and `totals`, [0] is the median and [1:] are the rounds.
-    table = rivals[RUN_IMPL].assign(time_s=totals[:, 0], rank=1, clock=timings.clock.max())
+    counted = np.flatnonzero(weights)  # the indices of the cases that count
+    by_layer = [counted[at] for at in cases.iloc[counted].groupby("layer").indices.values()]
+    layer_sums = [np.tensordot(weights[at], seconds[at], axes=1) for at in by_layer]
+    totals = np.sum(layer_sums, axis=0) if is_sum else np.exp(np.log(layer_sums).mean(axis=0))
+    median_s, rounds_s = totals[:, 0], totals[:, 1:]
+    table = rivals[RUN_IMPL].assign(time_s=median_s, rank=1, clock=timings.clock.max())
     if len(rivals) > 1:
         from suite.runs.compare.shifts import ranks_with_ties  # loads scipy, which is slow
 
         runs = rivals.run.to_numpy()
         on_host = ((timings.clock == WALL) | (timings.kind != "gpu")).any()
-        # Two runs on the host's cores may have met different loads.
-        is_apart = (runs[:, np.newaxis] != runs) & on_host
-        table["rank"] = ranks_with_ties(
-            totals[:, 0], totals[:, 1:], seconds[..., 1:], len(weighted), is_apart
-        )
+        # Two runs on the host's cores may have met different loads, so they tie more easily.
+        add_margin = (runs[:, np.newaxis] != runs) & on_host
+        case_rounds_s = seconds[..., 1:]
+        table["rank"] = ranks_with_ties(median_s, rounds_s, case_rounds_s, len(counted), add_margin)
     return table
 
 
 def ranking_of(results: pd.DataFrame, barred_runs: Mapping[str, str]) -> Ranking | None:
-    """Ranks all in `results` that took part in the benchmark. None if nothing was timed.
-
-    `barred_runs` get no overall rank, each for the given reason.
-    """
+    """None if nothing was timed. `barred_runs` get no overall rank, each for the given reason."""
     benchmark = layer_benchmarks(results)
     wrong = results[results.fails & ~results.is_driver]
     timed = benchmark[benchmark.median_s.notna()]
     if timed.empty:
         return None
     timed = timed.assign(is_eligible=~timed.is_stand_in & ~timed.layer_fails)
-    compared = pd.concat(_on_shared_cases(own) for _, own in timed.groupby("layer", sort=False))
+    compared = pd.concat(_on_shared_cases(rows) for _, rows in timed.groupby("layer", sort=False))
     is_model = bool((compared.model != "").all())
-    compared["weight"] = compared.equal_nodes if is_model else 1
-    # A model's layers are summed, so they share a clock.
-    compared = on_one_clock(compared, "stage" if is_model else "layer")
+    compared["weight"] = compared.equal_nodes if is_model else 1  # the nodes that a case stands for
+    # A model's layers are summed, so they share a clock. All rows have the same stage.
+    compared = on_one_clock(compared, by="stage" if is_model else "layer")
     entries, tables, ranked = implementations(benchmark), [], []
     for layer, layer_timed in timed.groupby("layer", sort=False):
-        own = compared[compared.layer == layer]
-        eligible = _rivals(layer_timed[layer_timed.is_eligible])
-        rivals = own[own.groupby(RUN_IMPL).is_eligible.transform("all")]
+        layer_rows = compared[compared.layer == layer]
+        eligible = _rivals_in(layer_timed[layer_timed.is_eligible])
+        to_rank = layer_rows[layer_rows.groupby(RUN_IMPL).is_eligible.transform("all")]
         # A rival that shares no case with any other has not beaten them.
-        if len(_rivals(rivals)) == 1 and len(eligible) > 1:
-            rivals = rivals[:0]
+        if len(_rivals_in(to_rank)) == 1 and len(eligible) > 1:
+            to_rank = to_rank.head(0)
         # Where several reasons for having no rank apply, the last one is given.
-        reasons = dict.fromkeys(_rivals(layer_timed), OTHER_CASES)
+        reasons = dict.fromkeys(_rivals_in(layer_timed), OTHER_CASES)
         reasons |= dict.fromkeys(reasons.keys() - eligible, STAND_IN)
-        reasons |= dict.fromkeys(_rivals(own[own.is_stand_in]), STAND_IN)
-        reasons |= dict.fromkeys(_rivals(wrong[wrong.layer == layer]), WRONG_RESULT)
-        totals = own.assign(time_s=own.median_s * own.weight).groupby(RUN_IMPL)
+        reasons |= dict.fromkeys(_rivals_in(layer_rows[layer_rows.is_stand_in]), STAND_IN)
+        reasons |= dict.fromkeys(_rivals_in(wrong[wrong.layer == layer]), WRONG_RESULT)
+        totals = layer_rows.assign(time_s=layer_rows.median_s * layer_rows.weight).groupby(RUN_IMPL)
         table = entries.join(totals.agg({"time_s": "sum", "clock": "max"}), on=RUN_IMPL)
-        ranks = ranks_of(rivals)[[*RUN_IMPL, "rank"]]
-        tables.append(_table(table, ranks, reasons).assign(layer=layer, cases=own.case.nunique()))
-        ranked.append(rivals)
+        ranks = ranks_of(to_rank)[[*RUN_IMPL, "rank"]]
+        table = _table(table, ranks, reasons)
+        tables.append(table.assign(layer=layer, cases=layer_rows.case.nunique()))
+        ranked.append(to_rank)
 
     # Why a rival gets no overall rank. Here too the last reason counts.
-    barred = dict.fromkeys(_rivals(timed) - _rivals(timed[~timed.is_stand_in]), STAND_IN)
+    barred = dict.fromkeys(_rivals_in(timed) - _rivals_in(timed[~timed.is_stand_in]), STAND_IN)
     for run, why in barred_runs.items():
-        barred |= dict.fromkeys(_rivals(entries[entries.run == run]), why)
-    barred |= dict.fromkeys(_rivals(wrong), WRONG_RESULT)
+        barred |= dict.fromkeys(_rivals_in(entries[entries.run == run]), why)
+    barred |= dict.fromkeys(_rivals_in(wrong), WRONG_RESULT)
     timings = _for_overall_rank(pd.concat(ranked), barred)
     ranks = ranks_of(on_one_clock(timings, "stage"), is_sum=is_model)
-    overall = _table(entries, ranks, dict.fromkeys(_rivals(timed), OTHER_CASES) | barred)
+    overall = _table(entries, ranks, dict.fromkeys(_rivals_in(timed), OTHER_CASES) | barred)
     return Ranking(
-        pd.concat(tables, ignore_index=True).fillna({"clock": ""}),
+        by_layer=pd.concat(tables, ignore_index=True).fillna({"clock": ""}),
         # A stable sort keeps tied rivals in the order of the runs, in every table.
-        overall.sort_values("rank", kind="stable"),
-        list(timings.layer.unique()),
-        list(compared.case.unique()),
-        int(timings.drop_duplicates(["model", "case"]).weight.sum()) if is_model else 0,
+        overall=overall.sort_values("rank", kind="stable"),
+        overall_layers=list(timings.layer.unique()),
+        cases=list(compared.case.unique()),
+        nodes=int(timings.drop_duplicates(["model", "case"]).weight.sum()) if is_model else 0,
     )
 
 
@@ -130,7 +129,7 @@ def _seconds(timings: pd.DataFrame) -> npt.NDArray[np.float64]:
     return np.maximum(seconds, _SHORTEST_S)
 
 
-def _rivals(rows: pd.DataFrame) -> set[_Rival]:
+def _rivals_in(rows: pd.DataFrame) -> set[_Rival]:
     return set(zip(rows.run, rows.impl, strict=True))
 
 
@@ -142,27 +141,28 @@ def _table(entries: pd.DataFrame, ranks: pd.DataFrame, reasons: dict[_Rival, str
 
 
 def _on_shared_cases(timed: pd.DataFrame) -> pd.DataFrame:
-    """Of one layer's timings, those of the rivals who ran all the cases on which it is ranked.
+    """Chooses the cases on which one layer is ranked, and keeps the rivals that ran them all.
 
-    Those are the case that most rivals ran, and every other case that the same rivals ran. A run
-    on other shapes or another seed thus loses its own rank, and leaves the others' alone.
+    It takes the case that most rivals ran (of several, the largest), and all cases with the same
+    rivals. A run on other shapes or another seed thus loses its rank, and the others keep theirs.
     """
-    timed = timed.assign(inputs=timed.groupby(["model", "case", "input_digest"]).ngroup())
+    timed = timed.assign(case_number=timed.groupby(["model", "case", "input_digest"]).ngroup())
+    # If no timing is eligible, cases are still chosen, so that their times can be shown.
     eligible = timed[timed.is_eligible] if timed.is_eligible.any() else timed
     rivals_of, nbytes = defaultdict(set), {}
-    for inputs, run, impl, size in rows_of(eligible[["inputs", *RUN_IMPL, "bytes"]]):
-        rivals_of[inputs].add((run, impl))
-        nbytes[inputs] = size
-    most_run = max(rivals_of, key=lambda inputs: (len(rivals_of[inputs]), nbytes[inputs]))
-    shared = [inputs for inputs, rivals in rivals_of.items() if rivals == rivals_of[most_run]]
-    rows = timed[timed.inputs.isin(shared)]
+    for case_number, run, impl, size in rows_of(eligible[["case_number", *RUN_IMPL, "bytes"]]):
+        rivals_of[case_number].add((run, impl))
+        nbytes[case_number] = size
+    commonest_case = max(rivals_of, key=lambda case: (len(rivals_of[case]), nbytes[case]))
+    shared = [case for case, rivals in rivals_of.items() if rivals == rivals_of[commonest_case]]
+    rows = timed[timed.case_number.isin(shared)]
     return rows[rows.groupby(RUN_IMPL).case.transform("size") == len(shared)]
 
 
 def _for_overall_rank(ranked: pd.DataFrame, barred: Mapping[_Rival, str]) -> pd.DataFrame:
-    """The timings of the rivals in the most contested layer, in all layers that they share."""
+    """Takes the rivals of the layer that has most, and keeps their timings in the shared layers."""
     ranked = ranked.loc[[rival not in barred for rival in rows_of(ranked[RUN_IMPL])]]
-    rivals = {layer: _rivals(own) for layer, own in ranked.groupby("layer", sort=False)}
+    rivals = {layer: _rivals_in(rows) for layer, rows in ranked.groupby("layer", sort=False)}
     contenders = max(rivals.values(), key=len, default=set())
     ranked = ranked[ranked.layer.isin([layer for layer in rivals if rivals[layer] >= contenders])]
     return ranked.loc[[rival in contenders for rival in rows_of(ranked[RUN_IMPL])]]

@@ -14,7 +14,7 @@ _MIN_COPIES_BEFORE, _MIN_COPIES_AFTER, _CLEAR_DROP = 2, 3, 0.15
 
 
 def layer_benchmarks(results: pd.DataFrame) -> pd.DataFrame:
-    return results[(results.stage == BENCHMARK) & ~results.is_driver]
+    return results[(results.stage == BENCHMARK) & ~results.is_driver]  # no probes or peaks
 
 
 def of_main_impl(results: pd.DataFrame) -> pd.DataFrame:
@@ -24,10 +24,7 @@ def of_main_impl(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def sweeps(results: pd.DataFrame) -> pd.DataFrame:
-    """The results on each layer's sweep, which is its longest series of regular cases.
-
-    `is_largest` marks the sweep's largest case, which stands for the layer.
-    """
+    """The results on each layer's sweep over sizes, which is its longest regular series."""
     rows = layer_benchmarks(results)
     cases = rows[rows.median_s.notna()].drop_duplicates(["run", "case"])
     series = ["run", "layer", "group", "series"]
@@ -36,18 +33,15 @@ def sweeps(results: pd.DataFrame) -> pd.DataFrame:
     order = ["is_regular", "length", "size", "footprint_bytes"]
     largest = cases.sort_values(order, ascending=False).drop_duplicates(["run", "layer"])
     members = cases.merge(largest[[*series, "case"]], on=series, suffixes=("", "_largest"))
-    members["is_largest"] = members.case == members.case_largest
+    members["is_largest"] = members.case == members.case_largest  # this case stands for the layer
     return rows.merge(members[["run", "case", "is_largest"]])
 
 
 def representatives(results: pd.DataFrame) -> pd.DataFrame:
-    """The results on each layer's largest case, and on its largest that arithmetic bounds.
-
-    `label` names the layer, and tells those two apart.
-    """
-    rows, largest = layer_benchmarks(results), sweeps(results)
+    """The results on each layer's largest case and largest compute-bound case, with a `label`."""
+    rows, swept = layer_benchmarks(results), sweeps(results)
     products = rows[rows.bound == ARITHMETIC].sort_values("operations", ascending=False)
-    chosen = pd.concat([largest[largest.is_largest], products], ignore_index=True)
+    chosen = pd.concat([swept[swept.is_largest], products], ignore_index=True)  # best case first
     is_arithmetic = (chosen.bound == ARITHMETIC).groupby([chosen.run, chosen.case]).transform("any")
     chosen["label"] = chosen.layer.mask(is_arithmetic, chosen.layer + " (arithmetic)")
     rows = rows.assign(order=pd.factorize(rows.layer)[0])
@@ -64,9 +58,9 @@ def peak_lines(results: pd.DataFrame) -> list[str]:
         peaks.append(f"{shortened(str(name), 20)} {rate(peak)} Gop/s")
     lines = [f"Peaks: {', '.join(peaks)}."] if peaks else []
     rows = layer_benchmarks(of_main_impl(results))
-    # Without an arithmetic peak there is no telling whether memory bounds a product.
-    large = rows[rows.fraction_of_peak.notna() & (rows.operations.isna() | (rows.bound == MEMORY))]
-    large = large[~large.is_stand_in]
+    is_large = rows.fraction_of_peak.notna()  # a case that fits the cache has no such fraction
+    is_memory_bound = rows.operations.isna() | (rows.bound == MEMORY)  # only products count ops
+    large = rows[is_large & is_memory_bound & ~rows.is_stand_in]
     if len(large) > 1:
         lowest = next(rows_of(large.nsmallest(1, "fraction_of_peak")))
         share = f"{lowest.fraction_of_peak:.2f}, {shortened(lowest.case, 100)}"
@@ -79,29 +73,30 @@ def timing_warnings(run: Run, results: pd.DataFrame) -> list[str]:
     copies = results[results.is_timed & (results.layer == COPY_LAYER)]
     if copies.empty:
         return []
-    cases, found = set(copies.case), []
+    cases, warnings = set(copies.case), []
     rounds = pd.DataFrame(
         {"case": record.case, "at_s": record.at_s, "gb_per_s": record.timing.gb_per_s}
         for record in run.stage(BENCHMARK)
         if record.timing and record.case in cases
     )
-    if drop := _lasting_drop(rounds[rounds.at_s > 0]):
-        found.append(drop)
+    if drop := _lasting_drop(rounds[rounds.at_s > 0]):  # 0 means that the moment was not recorded
+        warnings.append(drop)
     elif rounds.gb_per_s.max() > _UNSTEADY_PEAK * copies.gb_per_s.max():
-        found.append(
+        warnings.append(
             f"One round copied at {rate(rounds.gb_per_s.max())} GB/s, well above the peak, so "
             "shares may be too high. Repeat the run on an idle machine."
         )
     if copies.in_cache.all():
-        found.append("The device's memory is too small to keep its cache out of the copy rate.")
-    return found
+        warnings.append("The device's memory is too small to keep its cache out of the copy rate.")
+    return warnings
 
 
 def clock_notes(results: pd.DataFrame) -> list[str]:
     """A sentence on why the device's own timer was not used, if it was not."""
-    notes = results.clock_note[(results.clock_note != "") & ~results.is_driver]
+    notes = results.clock_note[(results.clock_note != "") & ~results.is_driver]  # of layers only
     count = counted(len(notes), "timing")
-    return [f"By the wall clock, {count}: {shortened(note, 200)}." for note in notes.mode()[:1]]
+    commonest = notes.mode().head(1)  # empty if there are no notes
+    return [f"By the wall clock, {count}: {shortened(note, 200)}." for note in commonest]
 
 
 def _lasting_drop(copies: pd.DataFrame) -> str:

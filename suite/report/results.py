@@ -14,7 +14,7 @@ from suite.runs.record import ARITHMETIC_LAYER, COPY_LAYER, Key, Verdict, record
 
 MEMORY, ARITHMETIC = "memory", "arithmetic"  # what bounds a product
 # float16 has no peak of its own. A product that may use it may use float32 too.
-PEAK_OF = {"float16": "float32"}
+SUBSTITUTE_PEAK = {"float16": "float32"}
 RUN_IMPL = ["run", "impl"]  # the columns that name an implementation in one run
 
 
@@ -82,10 +82,10 @@ def _add_peaks(table: pd.DataFrame) -> pd.DataFrame:
     peak_runs = table[table.is_timed & (table.layer == ARITHMETIC_LAYER)]
     for clock, seconds in ((DEVICE, "median_s"), (WALL, "wall_s")):
         op_per_s = peak_runs.operations.astype(float) / peak_runs[seconds]
-        peaks = op_per_s.groupby(peak_runs.arithmetic).max()
-        arithmetic = table.arithmetic.replace(PEAK_OF).map(peaks).astype(float)
+        peak_by_type = op_per_s.groupby(peak_runs.arithmetic).max()
+        peak_op_per_s = table.arithmetic.replace(SUBSTITUTE_PEAK).map(peak_by_type).astype(float)
         table[f"{clock}_peak_gb_per_s"] = (copies.bytes.astype(float) / copies[seconds]).max() / 1e9
-        table[f"{clock}_peak_gop_per_s"] = arithmetic / 1e9
+        table[f"{clock}_peak_gop_per_s"] = peak_op_per_s / 1e9
     return table
 
 
@@ -95,13 +95,13 @@ def _add_rates(table: pd.DataFrame) -> pd.DataFrame:
     table["gop_per_s"] = table.operations.astype(float) / table.median_s / 1e9
     for peak in ("peak_gb_per_s", "peak_gop_per_s"):
         table[peak] = table[f"{DEVICE}_{peak}"].mask(table.clock == WALL, table[f"{WALL}_{peak}"])
-    of_copy = (table.gb_per_s / table.peak_gb_per_s).where(table.is_timed)
-    of_arithmetic = (table.gop_per_s / table.peak_gop_per_s).where(table.is_timed)
-    # The roofline: the bound is the peak at which the case would take longer.
-    bounds = [table.is_driver, of_arithmetic > of_copy, of_arithmetic <= of_copy]
+    copy_share = (table.gb_per_s / table.peak_gb_per_s).where(table.is_timed)
+    compute_share = (table.gop_per_s / table.peak_gop_per_s).where(table.is_timed)
+    # A case is bound by the peak of which it has the larger share. Probes and peaks have no bound.
+    bounds = [table.is_driver, compute_share > copy_share, compute_share <= copy_share]
     table["bound"] = pd.Series(np.select(bounds, ["", ARITHMETIC, MEMORY], ""), table.index, str)
-    table["fraction_of_peak"] = of_copy.mask(table.in_cache)
-    table["fraction_of_arithmetic_peak"] = of_arithmetic
-    table["share"] = of_copy.mask(table.bound == ARITHMETIC, of_arithmetic)
+    table["fraction_of_peak"] = copy_share.mask(table.in_cache)  # of the copy rate; NaN if cached
+    table["fraction_of_arithmetic_peak"] = compute_share
+    table["share"] = copy_share.mask(table.bound == ARITHMETIC, compute_share)
     table["has_share"] = table.share.notna() & ((table.bound == ARITHMETIC) | ~table.in_cache)
     return table

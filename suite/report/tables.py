@@ -25,12 +25,11 @@ _PEERS = """case layer group impl verdict other other_verdict other_form clock t
 _NODES = """model node operator impl verdict median_s clock is_summed case timed_case why_left_out
     multiplications rank"""
 _EXTRA_INFO = "verdict clock bytes gb_per_s fraction_of_peak group form stand_in"
-_CASE = ["case", "model"]  # the nodes of two models may have one id
+_CASE_KEY = ["case", "model"]  # the nodes of two models may have one id
 _RANKS = "among layer run impl rank time_s cases clock why_unranked hardware"
 
 
 def tables_of(contents: Contents) -> dict[str, pd.DataFrame]:
-    """The tables by file name, without the empty ones."""
     rows = contents.results[contents.results.verdict != UNFINISHED]
     tables = _of_one_run(contents, rows) if contents.is_single else _of_several_runs(contents, rows)
     if len(nodes := contents.nodes):
@@ -54,19 +53,20 @@ def _of_one_run(contents: Contents, rows: pd.DataFrame) -> dict[str, pd.DataFram
 
 
 def _of_several_runs(contents: Contents, rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    timings = on_one_clock(layer_benchmarks(rows), _CASE)
-    words = timings.verdict.mask(timings.is_stand_in, STAND_IN)
-    seconds = timings.median_s.astype(object).where(timings.is_timed & ~timings.is_stand_in, words)
+    timings = on_one_clock(layer_benchmarks(rows), by=_CASE_KEY)
+    verdicts = timings.verdict.mask(timings.is_stand_in, STAND_IN)
+    has_time = timings.is_timed & ~timings.is_stand_in
+    time_or_verdict = timings.median_s.astype(object).where(has_time, verdicts)
     ratios = contents.ratios[contents.ratios.is_compared & contents.ratios.fastest_peer]
     tables = {
         "runs.csv": _runs(contents),
         "verdicts.csv": _by_case(rows[rows.stage == VALIDATION], "verdict", ["model"]),
-        "times.csv": _by_case(timings.assign(time=seconds), "time", ["model", "clock"]),
+        "times.csv": _by_case(timings.assign(time=time_or_verdict), "time", ["model", "clock"]),
         "peers.csv": ratios.assign(run=ratios.run_number)[["run", *_PEERS.split()]],
     }
-    drivers = {f"drivers on {name}": found for name, found in contents.driver_rankings.items()}
+    drivers = {f"drivers on {name}": ranking for name, ranking in contents.driver_rankings.items()}
     if rankings := contents.rankings | contents.kind_rankings | drivers:
-        ranks = pd.concat(found.by_layer.assign(among=among) for among, found in rankings.items())
+        ranks = pd.concat(rankings[group].by_layer.assign(among=group) for group in rankings)
         ranks = ranks.assign(run=ranks.run_number, hardware=ranks.run.map(contents.hardware))
         tables["ranks.csv"] = ranks[_RANKS.split()]
     return tables
@@ -74,8 +74,8 @@ def _of_several_runs(contents: Contents, rows: pd.DataFrame) -> dict[str, pd.Dat
 
 def benchmark_entries(run: Run) -> Iterator[tuple[dict[str, Any], dict[str, Any], list[float]]]:
     """For benchmark.json: each timed result's parameters, further facts and samples."""
-    results = layer_benchmarks(results_of({"": run})).rename(columns={"is_stand_in": "stand_in"})
-    timed = results[results.is_timed]
+    results = layer_benchmarks(results_of({"unnamed": run}))
+    timed = results[results.is_timed].rename(columns={"is_stand_in": "stand_in"})
     for row in timed.astype(object).where(timed.notna(), None).to_dict("records"):
         params = {name: row[name] for name in ("case", "layer", "impl")}
         yield params, {name: row[name] for name in _EXTRA_INFO.split()}, row["samples_s"]
@@ -99,10 +99,11 @@ def text_cell(value: object) -> object:
 def _by_case(rows: pd.DataFrame, values: str, last_columns: list[str]) -> pd.DataFrame:
     """A row for each case, and a column for each run and implementation."""
     pairs = [(row.run_number, row.impl) for row in implementations(rows).itertuples()]
-    # The last columns come from a timed row of the case, if there is one.
-    cases = rows.sort_values("clock", ascending=False).drop_duplicates(_CASE)
-    cases = rows[_CASE].drop_duplicates().merge(cases).set_index(_CASE, drop=False)
-    table = rows.pivot(index=_CASE, columns=["run_number", "impl"], values=values)
+    # `last_columns` come from a timed row of the case if it has one. The others' clock is "".
+    timed_first = rows.sort_values("clock", ascending=False)
+    cases = rows[_CASE_KEY].drop_duplicates()  # in their original order
+    cases = cases.merge(timed_first.drop_duplicates(_CASE_KEY)).set_index(_CASE_KEY, drop=False)
+    table = rows.pivot(index=_CASE_KEY, columns=["run_number", "impl"], values=values)
     table = table.reindex(index=cases.index, columns=pairs)
     table = table.set_axis([f"{number} {impl}" for number, impl in pairs], axis=1)
     return pd.concat([cases.case, table, cases[last_columns]], axis=1)

@@ -28,25 +28,22 @@ _STYLES = {"PASSED": "bold green", "FAILED": "bold red", "UNFINISHED": "bold yel
 def stage_summary(run: Run, stage: str) -> Iterator[RenderableType]:
     """The count of each verdict, and the tables that the user asked for by an option."""
     records = standing(run.stage(stage)).values()
-    yield from round_trips(records)
+    yield from round_trips(records)  # tables of the quantization error in the user's tensors
     probes = [record for record in records if record.layer == PROBE_LAYER]
     is_asked_for = PROBE_LAYER in run.setup.options.get(stage, {}).get("layers", ())
     if probes and (is_asked_for or len(probes) == len(records)):
-        profile = overview.profile_of(results_of({"": run}))
+        profile = overview.profile_of(results_of({"unnamed": run}))
         rows = ((row.topic, row.verdict, row.headline) for row in rows_of(profile))
-        yield table_of(["built-in", "verdict", "what the driver does"], rows, left=3)
+        yield table_of(["built-in", "verdict", "what the driver does"], rows, left=3)  # left-align
     counts = Counter(record.verdict for record in records)
-    if found := [f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict]]:
-        yield plain(f"{stage.capitalize()}: {', '.join(found)}.")
+    if count_texts := [f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict]]:
+        yield plain(f"{stage.capitalize()}: {', '.join(count_texts)}.")
 
 
 def closing_summary(
     runs: Sequence[Run], pages: Sequence[Path], *, passed: bool
 ) -> Iterator[RenderableType]:
-    """What matters most comes last, where it stays on the screen.
-
-    `passed` follows the exit status, which also knows the baseline and the known failures.
-    """
+    """What matters most comes last, where it stays on the screen. `passed` is the exit status."""
     contents = Contents(runs)
     if contents.has_times:
         yield from speed_summary(contents)
@@ -76,12 +73,13 @@ def _cause_lines(row: Any, example_lines: int) -> list[str]:
     reason, layers = (shortened(text, LONGEST_TEXT) for text in (row.reason, row.layers))
     example = [line for line in row.detail.splitlines() if line != row.reason][:example_lines]
     lines = [f"  {counted(row.cases, 'case')}{verdict}:  {reason}  [{layers}]"]
-    about = [row.about] if row.about else []
+    about = [row.about] if row.about else []  # the shared traits and the error's size
     lines += [f"      {shortened(line, LONGEST_TEXT)}" for line in (*about, *example)]
     return [*lines, f"    $ {one_line(row.replay)}"] if row.replay else lines
 
 
 def _result(contents: Contents, passed: bool) -> Text:
+    """`passed` is the exit status, which excuses known failures. `state` excuses none."""
     runs = overview.statuses(contents)
     state, sentence = overview.headline(contents, runs)
     word = "PASSED" if passed else "FAILED"
@@ -89,20 +87,20 @@ def _result(contents: Contents, passed: bool) -> Text:
         word, sentence = "UNFINISHED", "It is no pass until --resume has finished it"
     elif passed and state == overview.FAIL:
         sentence = "No new failure: each is in the baseline, is known, or is of an earlier stage"
-    elif not passed and state in (overview.PASS, overview.THIN):
+    elif not passed and state in (overview.PASS, overview.THIN):  # THIN: a pass on few cases
         sentence = "No result is wrong; the cause is printed further up"
     permitted = permitted_differences(contents.results)
     width, lines = max((len(run.name) for run in runs), default=0), []
     for run in runs:
-        own, driver = [], [run.driver] if run.driver.state != overview.UNTESTED else []
-        for status in (*driver, *run.impls):
+        texts, was_probed = [], run.driver.state != overview.UNTESTED
+        for status in [run.driver, *run.impls] if was_probed else run.impls:
             text = f"{shortened(status.impl, 60) or 'the driver'} {status.text}"
             if not status.tally.failed and (causes := permitted.get((run.name, status.impl))):
                 commonest = shortened(next(iter(causes)), 100)
                 text += f" ({status.tally['permitted']:,} permitted, such as for {commonest})"
-            own += [text, *(f"  {share}" for share in status.judged_shares)]
+            texts += [text, *(f"  {sentence}" for sentence in status.judged_shares)]  # on models
         if why := contents.unfinished.get(run.name):
-            own.append(f"unfinished: {why}")
+            texts.append(f"unfinished: {why}")
         # Only a run's first line has its name.
-        lines += [f"\n  {'' if at else run.name:{width}}  {text}" for at, text in enumerate(own)]
+        lines += [f"\n  {'' if at else run.name:{width}}  {text}" for at, text in enumerate(texts)]
     return Text.assemble((word, _STYLES[word]), plain(f": {sentence}.{''.join(lines)}"))

@@ -23,20 +23,19 @@ _MAX_CASES, _MAX_NODES, _MAX_REASONS = 12, 16, 6
 def speed_summary(contents: Contents) -> Iterator[RenderableType]:
     rows = on_one_clock(rates.layer_benchmarks(contents.compared), "layer")
     rows = rows[rows.case.isin(rows.case[rows.median_s.notna()])]
-    # A model's nodes have a table of their own.
-    if len(rows) and contents.nodes.empty:
+    if len(rows) and contents.nodes.empty:  # a model's nodes have a table of their own
         yield from _one_run(rows, contents.ratios) if contents.is_single else _several_runs(rows)
     results, lines = contents.results, []
     for name in contents.runs:
-        own = contents.ratios[contents.ratios.run == name]
-        ratios, conclusion = peers.mean_ratios(own), peers.conclusion(own)
+        run_ratios = contents.ratios[contents.ratios.run == name]
+        ratios, conclusion = peers.mean_ratios(run_ratios), peers.conclusion(run_ratios)
         notes = contents.timing_warnings[name] + rates.clock_notes(results[results.run == name])
         if contents.is_single:
             lines += [*rates.peak_lines(results), *ratios, *conclusion, *notes]
-        else:
+        else:  # several runs each get only the conclusion's first line, to stay short
             lines += [f"{name}: {line}" for line in (*ratios, *conclusion[:1], *notes)]
-    for first in winners.fastest(contents):
-        lines.append(f"Fastest {first.among}: {first.name}. {first.remark}")
+    for winner in winners.fastest(contents):
+        lines.append(f"Fastest {winner.among}: {winner.name}. {winner.remark}")
     if lines:
         yield plain("\n".join(lines))
 
@@ -44,11 +43,12 @@ def speed_summary(contents: Contents) -> Iterator[RenderableType]:
 def model_summary(contents: Contents) -> Iterator[RenderableType]:
     for (model, run), nodes in contents.nodes.groupby(["model", "run"], sort=False):
         title = f"The nodes of {shortened(str(model), 80)} on {run}"
-        title += f", with {nodes.sizes.iloc[0]}" if nodes.sizes.iloc[0] else ""
-        yield plain(f"{title}, by the {clock} clock" if (clock := nodes.clock.max()) else title)
+        title += f", with {input_sizes}" if (input_sizes := nodes.sizes.iloc[0]) else ""
+        clock = nodes.clock.max()  # the model's one clock; max skips the "" of untimed nodes
+        yield plain(f"{title}, by the {clock} clock" if clock else title)
         judged, left_out = nodes[nodes.verdict != LEFT_OUT], nodes[nodes.verdict == LEFT_OUT]
-        # --layer and --case choose among the nodes.
-        chosen = judged[judged.position.isin(judged.position[judged.verdict != NOT_RUN])]
+        positions_run = judged.position[judged.verdict != NOT_RUN]  # --layer and --case skip nodes
+        chosen = judged[judged.position.isin(positions_run)]
         unchosen = judged.position.nunique() - chosen.position.nunique()
         lines = [f"Not run: {counted(unchosen, 'node')}."] if unchosen else []
         if len(chosen):
@@ -58,11 +58,11 @@ def model_summary(contents: Contents) -> Iterator[RenderableType]:
         if lines := [*lines, *_why_left_out(left_out)]:
             yield plain("\n".join(lines))
     if not contents.is_single and contents.nodes.is_summed.any():
-        sums = node_sums(contents.nodes).query("summed > 0")
+        sums = node_sums(contents.nodes).query("summed_count > 0")
         yield plain("The sums of the nodes' times")
         rows = []
-        for row in rows_of(sums.sort_values(["model", "failed", "lacking", "time_s"])):
-            summed = f"{row.summed:,} of {row.nodes:,}"
+        for row in rows_of(sums.sort_values(["model", "failed", "unsummed_count", "time_s"])):
+            summed = f"{row.summed_count:,} of {row.nodes:,}"
             rows.append([row.model, row.run, row.impl, duration(row.time_s), row.clock, summed])
         yield table_of(["model", "run", "implementation", "sum", "clock", "nodes"], rows, left=3)
 
@@ -84,21 +84,22 @@ def _one_run(rows: pd.DataFrame, ratios: pd.DataFrame) -> Iterator[RenderableTyp
         title = "Speed, on each layer's largest regular case."
     else:
         rows, heading, title = rows.assign(label=rows.case), "case", "Speed."
-    impls = list(dict.fromkeys([*ratios.impl[:1], *implementations(rows).impl]))
+    main_impl = ratios.impl.head(1)  # every ratio names it; empty if there are no ratios
+    impls = list(dict.fromkeys([*main_impl, *implementations(rows).impl]))
+    # An implementation that fails another case of the layer gets no ratio.
     shown = ratios[(ratios.other_verdict != WRONG_ELSEWHERE) & (ratios.ratio > 0)]
-    ratio_texts = {(row.case, row.other): f" {times(row.ratio):>6}" for row in rows_of(shown)}
+    ratio_of = {(row.case, row.other): f" {times(row.ratio):>6}" for row in rows_of(shown)}
     table = []
-    for case, own in rows.groupby("case", sort=False):
-        by_impl = {row.impl: row for row in rows_of(own)}
-        cells = [_time(by_impl.get(impl)) + ratio_texts.get((case, impl), "") for impl in impls]
-        table.append([own.label.iloc[0], cells[0], *_rates(by_impl.get(impls[0])), *cells[1:]])
+    for case, case_rows in rows.groupby("case", sort=False):
+        by_impl = {row.impl: row for row in rows_of(case_rows)}
+        main, *rest = [_time(by_impl.get(impl)) + ratio_of.get((case, impl), "") for impl in impls]
+        table.append([case_rows.label.iloc[0], main, *_rates(by_impl.get(impls[0])), *rest])
     if ratios.ratio.notna().any():
         title += f" With a ratio above 1, {shortened(impls[0], 40)} is faster."
     headers = [heading, impls[0], "GB/s", "Gop/s", "of peak", "bound by", *impls[1:]]
-    # Empty columns are dropped.
-    used = [at for at in range(len(headers)) if any(row[at] for row in table)]
+    filled = [at for at in range(len(headers)) if any(row[at] for row in table)]
     yield plain(title + _clock_note(rows))
-    yield table_of([headers[at] for at in used], ([row[at] for at in used] for row in table))
+    yield table_of([headers[at] for at in filled], ([row[at] for at in filled] for row in table))
 
 
 def _several_runs(rows: pd.DataFrame) -> Iterator[RenderableType]:
@@ -156,28 +157,31 @@ def _node_table(nodes: pd.DataFrame) -> tuple[RenderableType, list[str]]:
             return str(row.verdict)
         return f"{row.verdict}, {duration(row.median_s)}{caveat(row, row.fails)}"
 
-    def importance(equals: list[list[Any]]) -> tuple[bool, float]:
-        seconds = next((row.median_s for row in equals[0] if row.median_s > 0), 0)
-        return any(row.fails for row in equals[0]), seconds * len(equals)
+    rows_at, equal_nodes = {}, defaultdict(list)  # a node is known by its position in the model
+    for position, group in itertools.groupby(rows_of(nodes), lambda row: row.position):
+        rows = rows_at[position] = list(group)  # one for each implementation
+        equal_nodes[rows[0].timed_case, *(row.verdict for row in rows)].append(position)
+    count_at = {positions[0]: len(positions) for positions in equal_nodes.values()}
 
-    equal_nodes = defaultdict(list)  # each node is a list of its rows, one for each implementation
-    for _, rows in itertools.groupby(rows_of(nodes), lambda row: row.position):
-        node = list(rows)
-        equal_nodes[node[0].timed_case, *(row.verdict for row in node)].append(node)
-    chosen = sorted(equal_nodes.values(), key=importance, reverse=True)[:_MAX_NODES]
+    def importance(position: int) -> tuple[bool, float]:
+        seconds = next((row.median_s for row in rows_at[position] if row.median_s > 0), 0)
+        return any(row.fails for row in rows_at[position]), seconds * count_at[position]
+
+    shown = sorted(count_at, key=importance, reverse=True)[:_MAX_NODES]
     table, node_count = [], nodes.position.nunique()
-    for node, *others in sorted(chosen, key=lambda equals: equals[0][0].position):
-        name = shortened(node[0].node, 60) + (f" and {len(others):,} equal" if others else "")
-        table.append([name, node[0].operator, *map(cell, node)])
+    for position in sorted(shown):
+        rows, repeats = rows_at[position], count_at[position] - 1
+        name = shortened(rows[0].node, 60) + (f" and {repeats:,} equal" if repeats else "")
+        table.append([name, rows[0].operator, *map(cell, rows)])
     sums = node_sums(nodes)
-    totals = [duration(row.time_s) if row.summed else "-" for row in rows_of(sums)]
-    if sums.summed.any():
+    totals = [duration(row.time_s) if row.summed_count else "-" for row in rows_of(sums)]
+    if sums.summed_count.any():
         table.append([f"sum over {counted(node_count, 'node')}", "", *totals])
     remarks = []
-    if more := node_count - sum(map(len, chosen)):
+    if more := node_count - sum(count_at[position] for position in shown):
         which = "slowest" if nodes.median_s.notna().any() else "first"
         remarks.append(f"These are any that fail, and the {which}. nodes.csv has {more:,} more.")
-    for row in rows_of(sums[(sums.lacking > 0) & (sums.summed > 0)]):
+    for row in rows_of(sums[(sums.unsummed_count > 0) & (sums.summed_count > 0)]):
         impl = shortened(row.impl, 40)
-        remarks.append(f"The sum of {impl} lacks {row.lacking:,} of {row.nodes:,} nodes.")
+        remarks.append(f"The sum of {impl} lacks {row.unsummed_count:,} of {row.nodes:,} nodes.")
     return table_of(["node", "operator", *sums.impl], table, left=2), remarks

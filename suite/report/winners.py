@@ -1,4 +1,4 @@
-"""Which device, driver or implementation is fastest, in words."""
+"""Which device, driver or implementation is fastest under each heading, such as "GPUs"."""
 
 import math
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ class Speed:
     text: str = NOT_TIMED  # such as "tied for fastest"
     rates: str = ""  # the median rate and share of the peak, over the layers' largest cases
     rank: int = 0  # 0 without rivals
-    time_ratio: float = math.nan  # over the fastest rival; NaN where no ranks differ
+    time_ratio: float = math.nan  # its time over the fastest rival's; NaN if all are tied
 
 
 @dataclass(frozen=True)
@@ -48,20 +48,20 @@ def fastest(contents: Contents) -> list[Fastest]:
         if ranking is None or len(ranking.overall) == 1:
             return []
         return [_fastest("implementation", ranking, list(ranking.overall.impl))]
-    found = []
+    winners = []
     for kind, ranking in contents.kind_rankings.items():
         if len(ranking.overall) > 1 and not contents.spans_hardware(ranking):
-            continue  # it would only repeat a ranking of drivers
-        # Each hardware competes with its fastest driver, which the next loop names.
+            continue  # all ran on one hardware, whose drivers the next loop ranks
+        # Each hardware is represented by its fastest run.
         overall = ranking.overall.sort_values(["rank", "time_s"], kind="stable")
         overall = overall[~overall.run.map(contents.hardware).duplicated()]
         hardware = overall.run.map(contents.hardware)
-        has_several_drivers = hardware.isin(contents.driver_rankings)
-        names = hardware.where(has_several_drivers, overall.run.map(contents.with_hardware))
-        found.append(_fastest(KINDS[kind], replace(ranking, overall=overall), list(names)))
+        has_several_drivers = hardware.isin(contents.driver_rankings)  # then no driver is named
+        names = overall.run.map(contents.name_with_hardware).mask(has_several_drivers, hardware)
+        winners.append(_fastest(KINDS[kind], replace(ranking, overall=overall), list(names)))
     for name, ranking in contents.driver_rankings.items():
-        found.append(_fastest(f"driver on {name}", ranking, list(ranking.overall.run)))
-    return found
+        winners.append(_fastest(f"driver on {name}", ranking, list(ranking.overall.run)))
+    return winners
 
 
 def _fastest(among: str, ranking: Ranking, names: list[str]) -> Fastest:
@@ -97,25 +97,25 @@ def speeds_of(contents: Contents) -> dict[str, Speed]:
     """The rank and rates of each timed run, by the run's name."""
     if not contents.rankings:
         return {}
-    largest = rates.sweeps(contents.main)
-    largest["heading"] = largest.run.map({run: heading_of(contents, run) for run in contents.runs})
-    largest = on_one_clock(largest[largest.is_largest & ~largest.layer_fails], "heading")
-    medians = largest[largest.has_share].groupby("run")[["gb_per_s", "share"]].median()
-    found = {}
+    cases = rates.sweeps(contents.main)  # each layer's series of sizes
+    cases["heading"] = cases.run.map({run: heading_of(contents, run) for run in contents.runs})
+    largest_cases = on_one_clock(cases[cases.is_largest & ~cases.layer_fails], by="heading")
+    medians = largest_cases[largest_cases.has_share].groupby("run")[["gb_per_s", "share"]].median()
+    speeds = {}
     for row in rows_of(implementations(contents.main).join(medians, on="run")):
         text = f"{shortened(row.impl, 20)}: {rate(row.gb_per_s)} GB/s, {row.share:.2f} of peak"
-        found[row.run] = Speed("alone on its hardware", "" if math.isnan(row.share) else text)
+        speeds[row.run] = Speed("alone on its hardware", "" if math.isnan(row.share) else text)
     rankings = [*(contents.rankings if contents.is_single else contents.driver_rankings).values()]
-    # A GPU's run is named after its hardware, so different GPUs may be ranked beside those names.
+    # Different GPUs are ranked too: their runs bear the hardware's name, so no driver gets credit.
     gpus = contents.kind_rankings.get("gpu")
     if gpus and len(gpus.overall) > 1 and gpus.overall.run.map(contents.hardware).is_unique:
         rankings.append(gpus)
     for ranking in rankings:
         overall = ranking.overall.merge(implementations(contents.main))
-        ranks = overall["rank"].fillna(0)
+        ranks = overall["rank"].fillna(0)  # 0 stands for no rank
         if (ranks > 0).sum() == 1:
-            ranks[:] = 0  # it has no rival
-        least_s = overall.time_s.min() if (ranks > 1).any() else math.nan
+            ranks[:] = 0  # a single ranked run has beaten nobody
+        least_s = overall.time_s.min() if (ranks > 1).any() else math.nan  # a tie gets no ratios
         for row, rank in zip(rows_of(overall), ranks, strict=True):
             is_tied, time_ratio = (ranks == rank).sum() > 1, row.time_s / least_s
             text = row.why_unranked
@@ -125,5 +125,5 @@ def speeds_of(contents: Contents) -> dict[str, Speed]:
                 text = f"{times(time_ratio)} as long{', tied' if is_tied else ''}"
             elif text not in ("", NOT_TIMED):
                 text = f"no rank: {text}"
-            found[row.run] = Speed(text, found[row.run].rates, int(rank), time_ratio)
-    return found
+            speeds[row.run] = Speed(text, speeds[row.run].rates, int(rank), time_ratio)
+    return speeds

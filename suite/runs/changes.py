@@ -33,14 +33,14 @@ class Change(enum.StrEnum):
 
 def standing(records: Iterable[Record]) -> dict[Key, Record]:
     """For each case and implementation, the round that gives its verdict: the worst one."""
-    found: dict[Key, Record] = {}
+    worst: dict[Key, Record] = {}
     for record in records:
         key = record.key.in_any_round
-        found[key] = max(found.get(key, record), record, key=gravity)
-    return found
+        worst[key] = max(worst.get(key, record), record, key=severity)
+    return worst
 
 
-def gravity(record: Record) -> tuple[bool, ...]:
+def severity(record: Record) -> tuple[bool, ...]:
     """A key by which `max` picks the worst round: wrong, else permitted, else exact, else timed."""
     verdict = record.verdict
     is_permitted, is_exact = verdict is Verdict.PERMITTED, verdict is Verdict.EXACT
@@ -51,7 +51,7 @@ def change_between(old: Record | None, new: Record | None, *, exact: bool = Fals
     """How one case's verdict changed. None stands for a run that has no record of the case."""
     if old is None or old.verdict is Verdict.UNSUPPORTED:
         return Change.INCOMPARABLE
-    if new is None or new.verdict is Verdict.UNSUPPORTED:
+    if new is None or new.verdict is Verdict.UNSUPPORTED:  # no loss, if the case has no output
         return Change.INCOMPARABLE if (new or old).is_empty else Change.NO_LONGER_RUNS
     # A crash leaves no digest.
     if old.input_digest and new.input_digest and old.input_digest != new.input_digest:

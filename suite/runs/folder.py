@@ -57,17 +57,17 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     # Runs of the first release lack these.
     name: str = ""  # from --name
     nodes: tuple[Node, ...] = ()  # from --model
-    stages: tuple[str, ...] = ()  # that the command was to run
-    offers: dict[str, tuple[str, ...]] = {}  # the layers of each label that does not offer all
-    digests: dict[str, str] = {}  # of whatever else can change a result
-    # For the label "driver" and the user's own code: a digest of each library that was loaded.
+    stages: tuple[str, ...] = ()  # all the stages that the command was asked to run
+    offers: dict[str, tuple[str, ...]] = {}  # a label's layers; one not listed offers all
+    digests: dict[str, str] = {}  # by name: of the user's files, packages, tuning and the driver
+    # A digest of each loaded library, under the label of the user's code or under the key "driver".
     libraries: dict[str, dict[str, str]] = {}
-    troubles: tuple[str, ...] = ()  # the suite's or the host's, which left cases without a verdict
+    troubles: tuple[str, ...] = ()  # errors of the suite or the host, which left no verdict
     # By stage: lines on the failures that were expected, and on what changed since the baseline.
     expectations: dict[str, tuple[str, ...]] = {}
 
     def code_of(self, label: str) -> tuple[str | None, str | None]:
-        """Identifies the code behind a label. For `tuned`, that includes its tuning."""
+        """The digests of a label's code and, for `tuned` or `tuned:OPTIONS`, of its tuning."""
         tuning = self.digests.get("tuning") if label.partition(":")[0] == "tuned" else None
         return self.implementations.get(label), tuning
 
@@ -102,7 +102,8 @@ class Run:
 
     @property
     def unstarted_stages(self) -> list[str]:
-        return [stage for stage in self.setup.stages if stage not in self.setup.options]
+        started_stages = self.setup.options.keys()  # a stage stores its options when it starts
+        return [stage for stage in self.setup.stages if stage not in started_stages]
 
     @property
     def shortfall(self) -> str:
@@ -164,12 +165,13 @@ def run_folders(path: Path) -> list[Path]:
 
 def read_runs(path: Path) -> list[Run]:
     """The runs in `path` or directly below it. Raises InputError if there is none."""
-    places = [path, *sorted(path.glob(f"{REPEAT_PREFIX}*"))]
+    places = [path, *sorted(path.glob(f"{REPEAT_PREFIX}*"))]  # for drivers with one folder name
     folders = dict.fromkeys(folder for place in places for folder in run_folders(place))
     if not folders:
         why = f"no {SETUP_FILE} is in it or in its folders" if path.is_dir() else "no such folder"
         raise InputError(f"{path} is no run folder: {why}")
     runs = [read_run(folder) for folder in folders]
+    # A stopped command lists the devices that it never got to. They make the last run unfinished.
     if (note := path / UNREACHED_FILE).is_file():
         runs[-1].unreached = note.read_text(encoding="utf-8", errors="replace").splitlines()
     return runs
@@ -183,8 +185,8 @@ def read_run(folder: Path) -> Run:
     place = folder / SETUP_FILE
     try:
         text = place.read_bytes()
-        if (found := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
-            raise InputError(f"{folder} has format {found}, and needs a newer clquant")
+        if (stored_format := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
+            raise InputError(f"{folder} has format {stored_format}, and needs a newer clquant")
         run = Run(folder, msgspec.json.decode(text, type=Setup), [], {})
         place = folder / (ARCHIVE_FILE if is_archived(folder) else RESULTS_FILE)
         results = _unpacked(place) if is_archived(folder) else place.read_bytes()
@@ -205,7 +207,7 @@ def read_run(folder: Path) -> Run:
             run.planned += entry.keys
         else:
             run.records[entry.key] = entry
-    if not any(record.series for record in run.records.values()):
+    if not any(record.series for record in run.records.values()):  # the first release stored none
         run.records = {key: _upgraded(record) for key, record in run.records.items()}
     return run
 

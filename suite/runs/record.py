@@ -10,12 +10,12 @@ import msgspec
 VALIDATION, BENCHMARK = STAGES = ("validation", "benchmark")
 # Records about the device itself have these in the place of a layer.
 COPY_LAYER, ARITHMETIC_LAYER, PROBE_LAYER = DEVICE_LAYERS = ("copy", "arithmetic", "builtins")
-# Benchmark groups, and the kinds of data on which a failure shows.
+# Groups of benchmark cases. Awkward cases have odd shapes, such as rows of 33, or rarer types.
 REGULAR_GROUP, AWKWARD_GROUP = "regular", "awkward"
-ORDINARY, EXTREME = "ordinary", "extreme"
+ORDINARY, EXTREME = "ordinary", "extreme"  # data; extreme values occur in no real model
 # Symptoms. A cause that says how an output is wrong, and not why, is "SYMPTOM" or "SYMPTOM: PLACE".
 WRONG_VALUES, NOT_FINITE, NEVER_WRITTEN = "wrong values", "NaN or infinite", "never written"
-LOST_INPUTS = "inputs are lost"
+LOST_INPUTS = "inputs are lost"  # some input elements have no effect on the output
 SYMPTOMS = (WRONG_VALUES, NOT_FINITE, NEVER_WRITTEN, LOST_INPUTS)
 CANNOT_START = "cannot start"
 
@@ -98,7 +98,7 @@ class RoundTrip(msgspec.Struct, frozen=True):
     max_error: _Error
     rms_error: _Error
     signal_rms: _Error
-    codes: str = ""  # their type and layout, where the layer leaves a choice
+    codes: str = ""  # describes the quantized type and layout, if the layer has several
 
     @property
     def signal_to_noise_db(self) -> float:
@@ -123,15 +123,15 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
     is_in_codes: bool = False  # the wrong outputs are quantized, so max_error counts codes
     nans: Count = 0  # wrong outputs that should have been finite
     infinities: Count = 0
-    data: str = ""  # of a failure: "ordinary", or "extreme" if no real model has such values
+    data: str = ""  # a failure's inputs: "ordinary", or "extreme" if no real model has such values
     traits: tuple[str, ...] = ()  # of a product: its path and its options, in phrases
     arithmetics: tuple[str, ...] = ()  # the declared arithmetics that the result agrees with
     causes: tuple[str, ...] = ()
-    likely_cause: str = ""  # of an unnamed failure: a rule that fits, and is not confirmed
+    likely_cause: str = ""  # an unconfirmed guess at the cause, where diagnosis found no sure one
     detail: str = ""  # the first line is a summary
-    replay: str = ""
+    replay: str = ""  # the command line that runs this trial again
     timing: Timing | None = None
-    at_s: _Seconds = 0.0  # of a copy: how long the benchmark had been running
+    at_s: _Seconds = 0.0  # when a copy-rate test ran, in seconds since the benchmark began
     round_trip: RoundTrip | None = None
 
     @property
@@ -143,16 +143,17 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
         return self.key.layer
 
     def fails(self, exact: bool = False) -> bool:
+        """With `exact`, a permitted difference fails too, unless its rule is exempt from that."""
         return self.verdict.fails(exact and not self.is_unavoidable)
 
     @property
     def ran(self) -> bool:
-        """True for a stand-in too: a runtime's nearest operator is unsupported, but timed."""
+        """True for a stand-in too, whose record has the verdict UNSUPPORTED and a timing."""
         return self.verdict is not Verdict.UNSUPPORTED or self.timing is not None
 
     @property
     def is_evidence(self) -> bool:
-        return self.ran and not self.is_empty
+        return self.ran and not self.is_empty  # a case without output cannot show a fault
 
     @property
     def ends_rounds(self) -> bool:

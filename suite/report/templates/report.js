@@ -34,11 +34,11 @@ function show() {
 
 function change(values, { isTyping = false } = {}) {
   const { id, filters } = address();
-  for (const [name, value] of Object.entries({ page: "", ...values })) {
+  for (const [name, value] of Object.entries({ page: "", ...values })) {  // back to page 1, unless given
     if (value) filters.set(name, value); else filters.delete(name);
   }
   const hash = `#${id}?${filters}`.replace(/\?$/, "");
-  // A typed word is one step back, and not one for each letter.
+  // While the user types, one entry of the browser's history is reused, so Back undoes the whole word.
   history[isTyping && history.state?.isTyping ? "replaceState" : "pushState"]({ isTyping }, "", hash);
   show();
 }
@@ -48,11 +48,11 @@ function filtered(view, rows, filters) {
   const selects = all("select", view);
   for (const select of selects) {
     const wanted = filters.get(select.name) ?? "";
-    select.values ??= [...new Set(rows.map(row => row[select.name]))].sort(collator.compare);
-    const values = [...new Set(["", ...select.values, wanted])];
+    select.cachedValues ??= [...new Set(rows.map(row => row[select.name]))].sort(collator.compare);
+    const values = [...new Set(["", ...select.cachedValues, wanted])];
     select.replaceChildren(...values.map(value => new Option(value || "all", value)));
     select.value = wanted;
-    select.parentElement.hidden = values.length === 1;
+    select.parentElement.hidden = values.length === 1;  // the menu would offer only "all"
   }
   const chosen = selects.filter(select => select.value).map(select => [select.name, select.value]);
   return rows.filter(row => chosen.every(([name, value]) => row[name] === value));

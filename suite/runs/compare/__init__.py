@@ -13,7 +13,8 @@ from suite.runs.evidence import is_exact, why_unfinished
 from suite.runs.folder import Run
 from suite.runs.record import ARITHMETIC_LAYER, COPY_LAYER, PROBE_LAYER, Key, Record, Verdict
 
-# `old` and `new` hold verdicts or clocks. Ratios are of the new time to the old.
+# `old` and `new` hold verdicts, or for OTHER_CLOCKS the clocks. `ratio` is new time over old, with
+# the 95% interval `low` to `high`. `drift` is the ratio that the machine's own speed may explain.
 FINDING_COLUMNS = (
     *("outcome", "regression", "stage", "case", "layer", "impl", "old", "new"),
     *("old_s", "new_s", "ratio", "low", "high", "drift", "p_value", "note"),
@@ -46,8 +47,7 @@ class RunComparison:
 @dataclass(frozen=True)
 class Unpaired:
     run: Run
-    # Set only for a new run. With no old run to compare, each failure is a regression.
-    failures: list[Record]
+    failures: list[Record]  # only of a new run: with no old one to compare, each is a regression
 
 
 def paired(old: Sequence[Run], new: Sequence[Run]) -> tuple[list[tuple[Run, Run]], list[Run]]:
@@ -82,22 +82,22 @@ def without_counterpart(run: Run, *, is_new: bool, exact: bool) -> Unpaired:
 def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> RunComparison:
     """`threshold` is the least change of speed that matters, as a fraction."""
     before, after = standing(old.records.values()), standing(new.records.values())
-    rows, shared = [], []
+    rows, shared = [], []  # `shared` gets the keys that both runs have, on the same inputs
     unfinished = {key.in_any_round for key in new.missing}
     for key in before | after:
-        was, now = before.get(key), after.get(key)
+        was, now = before.get(key), after.get(key)  # the old record and the new one, or None
         # What failed under the new run's own --exact fails here too.
         is_strict = exact or is_exact(new, key.stage)
         outcome, note = None, ""
         if was and now and not _on_other_inputs(was, now, old.setup.seed == new.setup.seed):
             shared.append(key)
             outcome, note = _outcome(was, now, is_strict), now.headline
-        elif now and now.fails(is_strict):
+        elif now and now.fails(is_strict):  # a failure counts even with nothing to compare it to
             is_new = not was or is_worse(was, now, exact=is_strict)
             outcome = Change.NEW_FAILURE if is_new else Change.STILL_FAILS
             note = ": ".join(filter(None, [Change.OTHER_INPUTS if was else "", now.headline]))
         elif key.layer in _PEAK_LAYERS:
-            continue
+            continue  # these only measure the device, so one run may lack them
         elif was:
             outcome = Change.OTHER_INPUTS if now else _outcome_of_absence(was, new, unfinished)
         elif now and now.ran:
@@ -106,20 +106,17 @@ def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> RunCom
             verdicts = (record.verdict if record else "" for record in (was, now))
             rows.append((*key, key.layer, outcome, *verdicts, note))
     results = [(before[key], after[key]) for key in shared if key.layer not in _PEAK_LAYERS]
-    shared_count = sum(was.is_evidence or now.is_evidence for was, now in results)
+    shared_count = sum(was.is_evidence or now.is_evidence for was, now in results)  # with output
     # A wrong result has no speed, whichever round showed it.
-    timed_in_both = {key for key in shared if _has_speed(before[key]) and _has_speed(after[key])}
-    speeds = compare_speeds(old, new, timed_in_both, math.log1p(threshold))
+    timed = {key for key in shared if before[key].timing and after[key].timing}
+    wrong = {key for key in timed if before[key].verdict.fails() or after[key].verdict.fails()}
+    speeds = compare_speeds(old, new, timed - wrong, math.log1p(threshold))  # it works in log time
     changes = pd.DataFrame(rows, columns=[*Key._fields, "layer", "outcome", "old", "new", "note"])
     findings = pd.concat([changes, speeds.findings], ignore_index=True)
     findings["regression"] = findings.outcome.isin(_REGRESSIONS)
-    order = findings.outcome.map(list(Change).index).argsort(kind="stable")
+    order = findings.outcome.map(list(Change).index).argsort(kind="stable")  # as Change lists them
     findings = findings.iloc[order].reindex(columns=FINDING_COLUMNS)
     return RunComparison(old, new, differences(old, new), shared_count, findings, speeds)
-
-
-def _has_speed(record: Record) -> bool:
-    return record.timing is not None and not record.verdict.fails()
 
 
 def _outcome_of_absence(old: Record, new: Run, unfinished: set[Key]) -> Change | None:
@@ -128,7 +125,7 @@ def _outcome_of_absence(old: Record, new: Run, unfinished: set[Key]) -> Change |
         return Change.UNFINISHED
     if not old.ran:
         return None
-    # A run plans no case of a layer that the implementation does not offer.
+    # A run plans no case of a layer that is not offered. A label not in `offers` offers them all.
     is_offered = old.layer in new.setup.offers.get(old.impl, [old.layer])
     return Change.ONLY_OLD if is_offered else Change.NO_LONGER_RUNS
 
@@ -136,18 +133,19 @@ def _outcome_of_absence(old: Record, new: Run, unfinished: set[Key]) -> Change |
 def _on_other_inputs(old: Record, new: Record, same_seed: bool) -> bool:
     if old.input_digest and new.input_digest:
         return old.input_digest != new.input_digest
-    # A crash or an unsupported case leaves no digest; equal seeds then mean equal inputs.
+    # A crash or an unsupported case leaves no digest. Then the seed decides, except for a probe.
     return not same_seed and old.layer != PROBE_LAYER
 
 
 def _outcome(old: Record, new: Record, exact: bool) -> Change | None:
+    """What to list for a case that both runs have; None if there is nothing to list."""
     if old.verdict is Verdict.UNSUPPORTED:
-        if new.verdict is Verdict.UNSUPPORTED:
+        if new.verdict is Verdict.UNSUPPORTED:  # with a timing, it is a stand-in
             return Change.NO_LONGER_RUNS if old.timing and not new.timing else None
         return Change.BROKE if new.fails(exact) else Change.NOW_RUNS
     change = change_between(old, new, exact=exact)
     if change not in (Change.NONE, Change.INCOMPARABLE):
         return change
     if old.verdict is new.verdict or new.verdict is Verdict.UNSUPPORTED:
-        return None
+        return None  # here, UNSUPPORTED is of a case without output, and so no loss
     return Change.NOW_EXACT if new.verdict is Verdict.EXACT else Change.NOW_PERMITTED

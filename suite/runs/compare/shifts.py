@@ -1,6 +1,6 @@
 """The statistics: from each round's log time to the shift between two runs, with its variance.
 
-A shift is the new log time minus the old.
+A shift is the new log time minus the old. "Freedom" is short for degrees of freedom.
 Each round counts as one observation, because the samples within a round are not independent.
 """
 
@@ -16,13 +16,13 @@ import scipy  # type: ignore[import-untyped]  # loads its parts on first use; `s
 Floats = npt.NDArray[np.float64]
 Mask = npt.NDArray[np.bool]  # by case
 
-# Shared cores may be this much slower for a whole run, which its rounds do not show.
+# Other programs may slow the host's cores by 8% for a whole run, which its rounds do not show.
 HOST_MARGIN = math.log(1.08)
-# The variance pooled from similar cases weighs at most this many degrees of freedom.
+# A case's variance is averaged with that of similar cases, which count as at most 6 more rounds.
 _MAX_POOLED_FREEDOM = 6
-# One round says nothing about the noise, so that of a busy machine is assumed.
+# One round says nothing about the noise, so a busy machine's 30% is assumed, as if from 11 rounds.
 _SINGLE_ROUND_VARIANCE, _SINGLE_ROUND_FREEDOM = 0.3**2, 10
-_MIN_VARIANCE = 0.005**2
+_MIN_VARIANCE = 0.005**2  # a chosen floor: no timing is taken to be steadier than 0.5%
 # The part of a round's variance that is assumed common to all of its cases.
 _COMMON_SHARE = 0.5
 
@@ -32,7 +32,7 @@ class Trimmed(NamedTuple):
 
     mean: Floats
     squares: Floats
-    kept: Floats  # rounds
+    kept: Floats  # the number of rounds that are left after trimming
 
 
 class Estimates(NamedTuple):
@@ -53,7 +53,7 @@ def trimmed(logs: Floats) -> Trimmed:
     ordered = np.sort(logs)
     mean = np.mean(ordered, axis=-1, where=np.arange(logs.shape[-1]) < kept)
     winsorized = np.minimum(logs, np.take_along_axis(ordered, kept - 1, axis=-1))
-    return Trimmed(mean, np.nanvar(winsorized, axis=-1) * rounds[..., 0], kept[..., 0])
+    return Trimmed(mean, squares=np.nanvar(winsorized, axis=-1) * rounds[..., 0], kept=kept[..., 0])
 
 
 def estimates_of(logs: Floats, similar: Floats, case_counts: npt.ArrayLike = 1) -> Estimates:
@@ -61,19 +61,19 @@ def estimates_of(logs: Floats, similar: Floats, case_counts: npt.ArrayLike = 1) 
 
     `case_counts` says of how many cases each row of `logs` is the median.
     """
-    own, pool = trimmed(logs), trimmed(similar)
+    case, pool = trimmed(logs), trimmed(similar)
     pool_freedom = (pool.kept - 1).sum(axis=0)
     pooled = pool.squares.sum(axis=0) / np.maximum(pool_freedom, 1)
-    # A median over several cases averages out the noise that they do not share.
+    # A median over n cases keeps the noise that is common to them, and 1/n of the rest.
     pooled = pooled * (_COMMON_SHARE + (1 - _COMMON_SHARE) / np.reshape(case_counts, (-1, 1)))
-    # The pool includes the case itself, which must not count twice.
-    weight = np.minimum(pool_freedom - (pool.kept - 1).max(axis=0), _MAX_POOLED_FREEDOM)
-    freedom = own.kept - 1 + weight
-    variance = (own.squares + pooled * weight) / np.maximum(freedom, 1)
-    variance = np.maximum(variance, _MIN_VARIANCE) / own.kept
-    variance = np.where(own.kept == 1, _SINGLE_ROUND_VARIANCE, variance)
-    freedom = np.where(own.kept == 1, _SINGLE_ROUND_FREEDOM, freedom)
-    return Estimates(own.mean, variance, freedom)
+    # The pool includes the case itself, so the freedom of its best-measured case is taken off.
+    borrowed_freedom = np.minimum(pool_freedom - (pool.kept - 1).max(axis=0), _MAX_POOLED_FREEDOM)
+    freedom = case.kept - 1 + borrowed_freedom
+    variance = (case.squares + pooled * borrowed_freedom) / np.maximum(freedom, 1)  # of a round
+    variance = np.maximum(variance, _MIN_VARIANCE) / case.kept  # of the mean
+    variance = np.where(case.kept == 1, _SINGLE_ROUND_VARIANCE, variance)
+    freedom = np.where(case.kept == 1, _SINGLE_ROUND_FREEDOM, freedom)
+    return Estimates(case.mean, variance, freedom)
 
 
 def shift_between(old: Estimates, new: Estimates) -> Estimates:
@@ -112,22 +112,24 @@ def between_run_variance(shifts: Estimates) -> float:
 
 
 def ranks_with_ties(
-    times: Floats, rounds: Floats, cases: Floats, case_count: int, is_apart: Mask
+    times: Floats, rounds: Floats, cases: Floats, case_count: int, add_margin: Mask
 ) -> npt.NDArray[np.int64]:
-    """A new rank starts only where all before it are clearly faster than all after.
+    """Ranks rival implementations. A new rank starts where all before are clearly faster.
 
     `times` are indexed by rival and `rounds` by [rival, round]; both are totals over `case_count`
-    cases. `cases`, by [case, rival, round], improve the estimate of the noise. `is_apart`, by
-    [rival, rival], marks the pairs that were timed on the host's cores in different runs.
+    cases. `cases`, by [case, rival, round], improve the estimate of the noise. `add_margin`, by
+    [rival, rival], marks the pairs whose gap must also exceed HOST_MARGIN.
     """
-    logs = estimates_of(np.log(rounds)[np.newaxis], np.log(cases), case_count).at(0)
+    as_one_case = np.log(rounds)[np.newaxis]
+    logs = estimates_of(as_one_case, np.log(cases), case_count).at(0)
     order = np.argsort(times, kind="stable")
-    faster, slower = order[:, np.newaxis], order[np.newaxis]
+    faster, slower = order[:, np.newaxis], order[np.newaxis]  # broadcast to all pairs of rivals
     least_gap, _ = interval(shift_between(logs.at(faster), logs.at(slower)))
-    is_clear = least_gap > np.where(is_apart[faster, slower], HOST_MARGIN, 0)
+    is_clear = least_gap > np.where(add_margin[faster, slower], HOST_MARGIN, 0)
     # In order of speed: the rank that starts at each place, or 0 where the one before goes on.
     starts = [at + 1 if is_clear[:at, at:].all() else 0 for at in range(len(order))]
-    return np.maximum.accumulate(starts)[np.argsort(order)]
+    ranks_by_speed = np.maximum.accumulate(starts)  # each 0 becomes the rank before it
+    return ranks_by_speed[np.argsort(order)]  # back in the rivals' order
 
 
 def interval(shifts: Estimates) -> tuple[Floats, Floats]:

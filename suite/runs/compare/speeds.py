@@ -1,6 +1,9 @@
 """Decides what got slower or faster, allowing for changes in the machine's own speed.
 
-docs/comparing.md gives the reasoning.
+docs/comparing.md gives the reasoning. Arrays of `logs` hold log times by [case, run, round], the
+old run first. A shift, or `change`, is the new log time minus the old. Drift is a shift of the
+whole machine, as the plain copies and the control cases show it. Similar cases share a clock and a
+bottleneck (`bound`). Control cases are similar cases of other kernels, whose code did not change.
 """
 
 import math
@@ -24,9 +27,9 @@ _MEMORY, _COMPUTE, _LAUNCH = "memory-bound", "compute-bound", "launch-bound"
 _MEMORY_BOUND_SHARE = 1 / 3  # of the best copy rate
 # How much a launch varies from one process to the next, on the host's cores and on a GPU.
 _HOST_JITTER_S, _GPU_JITTER_S = 200e-6, 2e-6
-_LAUNCH_BOUND_JITTERS = 5
+_LAUNCH_BOUND_JITTERS = 5  # a case is launch-bound if it takes less than this many times the jitter
 _KEY = ["stage", "case", "impl"]
-_OF_TIMING = ("clock", "median_s", "gb_per_s", "footprint_bytes", "form")
+_TIMING_FIELDS = ("clock", "median_s", "gb_per_s", "footprint_bytes", "form")
 _FALSE_DISCOVERY_RATE = 0.05
 _MIN_CONTROL_CASES = 3
 # A new driver may itself have slowed the copies, so they explain at most this much drift.
@@ -37,7 +40,7 @@ _MAX_HOST_DRIFT, _MAX_GPU_DRIFT = math.log(1.5), math.log(1.1)
 class Speeds:
     findings: pd.DataFrame = field(default_factory=pd.DataFrame)
     copies: dict[str, float] = field(default_factory=dict)  # new time over old, by copy method
-    typical: dict[str, float] = field(default_factory=dict)  # the median case's, by bottleneck
+    typical: dict[str, float] = field(default_factory=dict)  # the median such ratio, by bottleneck
 
 
 def compare_speeds(old: Run, new: Run, keys: Collection[Key], threshold: float) -> Speeds:
@@ -45,22 +48,24 @@ def compare_speeds(old: Run, new: Run, keys: Collection[Key], threshold: float) 
     if not keys:
         return Speeds()
     cases, logs = _shared_timings(old, new, keys)
-    cases["change"] = np.diff(trimmed(logs).mean)
+    cases["change"] = np.diff(trimmed(logs).mean)  # new minus old
     other_clocks = cases[cases.clock != cases.clock_new]
     other_clocks = other_clocks.assign(outcome=Change.OTHER_CLOCKS, note="")
     cases = cases.drop(other_clocks.index)
     copies, cases = cases[cases.layer == COPY_LAYER], cases[~cases.layer.isin(DEVICE_LAYERS)]
-    tester = _Tester(old.setup, new.setup, threshold, copies.change.median() if len(copies) else 0)
+    copies_shift = copies.change.median() if len(copies) else 0  # an estimate of the drift
+    tester = _Tester(old.setup, new.setup, threshold, copies_shift)
     # Cases with the same bottleneck and clock suffer alike from a busy machine.
     groups = cases.groupby(["bound", "clock"], sort=False)
     tests = [test for _, similar in groups for test in tester.tests_of(similar, logs)]
     findings = _findings(pd.concat(tests, ignore_index=True), threshold) if tests else None
-    methods = [case.rpartition("-")[2] for case in copies.case]
+    methods = [case.rpartition("-")[2] for case in copies.case]  # a copy's id ends in its method
     typical = cases.groupby("bound", sort=False).change.median()
+    clocks_as_old_and_new = {"clock": "old", "clock_new": "new"}  # in the place of verdicts
     return Speeds(
-        pd.concat([findings, other_clocks]).rename(columns={"clock": "old", "clock_new": "new"}),
-        dict(zip(methods, map(math.exp, copies.change), strict=True)),
-        dict(zip(typical.index, map(math.exp, typical), strict=True)),
+        findings=pd.concat([findings, other_clocks]).rename(columns=clocks_as_old_and_new),
+        copies=dict(zip(methods, map(math.exp, copies.change), strict=True)),
+        typical=dict(zip(typical.index, map(math.exp, typical), strict=True)),
     )
 
 
@@ -78,8 +83,8 @@ def _shared_timings(old: Run, new: Run, keys: Collection[Key]) -> tuple[pd.DataF
     cases["jitter_s"] = np.where(cases.on_host, _HOST_JITTER_S, _GPU_JITTER_S)
     is_short = cases.median_s < _LAUNCH_BOUND_JITTERS * cases.jitter_s
     is_large = cases.footprint_bytes >= device.memory_bound_bytes
-    is_streaming = is_large & (cases.gb_per_s >= _MEMORY_BOUND_SHARE * peak)
-    cases["bound"] = np.select([is_short, is_streaming], [_LAUNCH, _MEMORY], _COMPUTE)
+    is_memory_bound = is_large & (cases.gb_per_s >= _MEMORY_BOUND_SHARE * peak)
+    cases["bound"] = np.select([is_short, is_memory_bound], [_LAUNCH, _MEMORY], _COMPUTE)
     cases["note"] = (cases.form + ", now " + cases.form_new).where(cases.form != cases.form_new, "")
     seconds = [
         rounds.pivot(index=_KEY, columns="round", values="median_s").reindex(
@@ -92,10 +97,10 @@ def _shared_timings(old: Run, new: Run, keys: Collection[Key]) -> tuple[pd.DataF
 
 
 def _rounds(run: Run, keys: Collection[Key]) -> pd.DataFrame:
-    """A row for each timed round. Of a case timed by two clocks, only the commoner one's."""
+    """A row for each timed round. If a case's rounds differ in clock, the commoner is kept."""
     rounds = pd.DataFrame(
         {**key._asdict(), "layer": key.layer}
-        | {name: getattr(record.timing, name) for name in _OF_TIMING}
+        | {name: getattr(record.timing, name) for name in _TIMING_FIELDS}
         for key, record in run.records.items()
         if record.timing and key.in_any_round in keys
     )
@@ -113,28 +118,32 @@ class _Tester:
 
     def tests_of(self, cases: pd.DataFrame, logs: Floats) -> Iterator[pd.DataFrame]:
         """One test for each of these similar cases, and one for each kernel's cases together."""
-        similar = logs[cases.index]
-        unchanged = cases.impl.map(self._is_unchanged).to_numpy(bool)
+        similar_logs = logs[cases.index]
+        is_unchanged = cases.impl.map(self._is_unchanged).to_numpy(bool)
         records = cases.to_dict("records")
         for positions in cases.groupby(["impl", "layer"], sort=False).indices.values():
-            is_own = np.isin(np.arange(len(cases)), positions)
-            rows, own = [records[at] | {"cases": 1} for at in positions], similar[is_own]
+            in_kernel = np.isin(np.arange(len(cases)), positions)
+            kernel_logs = similar_logs[in_kernel]
+            rows = [records[at] | {"cases": 1} for at in positions]
             if len(rows) > 1:  # add the median case, which shows a small change in all of them
                 note = f"{len(rows)} {rows[0]['bound']} cases together"
                 together = {"case": f"{rows[0]['layer']}-*", "cases": len(rows), "note": note}
                 rows.append(rows[0] | together)
-                own = np.concatenate([own, shifts.median_case(own)])
-            counts = [row["cases"] for row in rows]
-            measured = shifts_of(own, similar, counts)
-            tested, control_shift = self._shifts(own, counts, similar, is_own, unchanged)
-            (old_s, new_s), sign = np.exp(trimmed(own).mean.T), np.copysign(1, tested.mean)
+                kernel_logs = np.concatenate([kernel_logs, shifts.median_case(kernel_logs)])
+            case_counts = [row["cases"] for row in rows]
+            measured = shifts_of(kernel_logs, similar_logs, case_counts)  # as it is reported
+            corrected, control_shift = self._corrected_shifts(
+                kernel_logs, case_counts, similar_logs, ~in_kernel, is_unchanged & ~in_kernel
+            )
+            old_s, new_s = np.exp(trimmed(kernel_logs).mean.T)
+            sign = np.copysign(1, corrected.mean)  # 1 for slower, -1 for faster
             least_shift = self._least_shift(rows[0], old_s, control_shift is not None)
             # Of the drifts that are plausible, the one that explains the most.
             drifts = self._drifts(rows[0], control_shift)
             drift = np.where(sign > 0, max(drifts), min(drifts))
             # A one-sided t-test of how far the shift goes beyond the drift and the least shift.
-            excess = sign * (tested.mean - drift) - least_shift
-            p_value = scipy.stats.t.sf(excess / np.sqrt(tested.variance), tested.freedom)
+            excess = sign * (corrected.mean - drift) - least_shift
+            p_value = scipy.stats.t.sf(excess / np.sqrt(corrected.variance), corrected.freedom)
             yield pd.DataFrame(rows).assign(
                 old_s=old_s,
                 new_s=new_s,
@@ -143,29 +152,30 @@ class _Tester:
                 freedom=measured.freedom,
                 drift=drift,
                 p_value=np.where(sign * measured.mean > least_shift, p_value, 1),
-                has_single_round=np.isfinite(own).sum(axis=-1).min(axis=1) == 1,
+                has_single_round=np.isfinite(kernel_logs).sum(axis=-1).min(axis=1) == 1,
             )
 
-    def _shifts(
-        self, own: Floats, counts: list[int], similar: Floats, is_own: Mask, unchanged: Mask
+    def _corrected_shifts(
+        self, logs: Floats, case_counts: list[int], pool: Floats, is_other: Mask, is_control: Mask
     ) -> tuple[Estimates, float | None]:
-        """The shifts to test, and the median shift of the control cases if there are enough.
+        """One kernel's shifts, corrected for the machine's noise, and the controls' median shift.
 
-        Control cases are the similar cases of other kernels whose code and driver did not change.
+        `pool` has the logs of all similar cases, and `is_other` marks those of other kernels.
         """
-        is_control, control_shift = unchanged & ~is_own, None
         if is_control.sum() >= _MIN_CONTROL_CASES:
-            controls = similar[is_control]
-            own = shifts.without_common_noise(own, controls)
-            similar = shifts.without_common_noise(similar, controls)
-            others = shifts_of(similar[is_control], similar)
-            control_shift = float(np.median(others.mean))
+            control_logs = pool[is_control]
+            logs = shifts.without_common_noise(logs, control_logs)
+            pool = shifts.without_common_noise(pool, control_logs)
+            other_shifts = shifts_of(pool[is_control], similar=pool)
+            control_shift = float(np.median(other_shifts.mean))
         else:
-            others = shifts_of(similar[~is_own], similar)
-        tested = shifts_of(own, similar, counts)
-        if len(others.mean) >= _MIN_CONTROL_CASES and self._is_one_device:
-            tested = tested._replace(variance=tested.variance + shifts.between_run_variance(others))
-        return tested, control_shift
+            other_shifts, control_shift = shifts_of(pool[is_other], similar=pool), None
+        corrected = shifts_of(logs, similar=pool, case_counts=case_counts)
+        # On one device, scatter among the other kernels' shifts is noise. Between two, it is real.
+        if len(other_shifts.mean) >= _MIN_CONTROL_CASES and self._is_one_device:
+            variance = corrected.variance + shifts.between_run_variance(other_shifts)
+            corrected = corrected._replace(variance=variance)
+        return corrected, control_shift
 
     def _least_shift(self, case: dict[Any, Any], old_s: Floats, has_controls: bool) -> Floats:
         """The smallest shift that counts as a change."""
@@ -180,14 +190,14 @@ class _Tester:
 
     def _drifts(self, case: dict[Any, Any], control_shift: float | None) -> list[float]:
         """The shifts that a change in the machine's own speed could have caused."""
-        if control_shift is not None:
-            is_streaming = case["bound"] == _MEMORY
-            return [control_shift, self.copies_shift] if is_streaming else [control_shift]
-        if same_platform(self.old, self.new):
+        if control_shift is not None:  # the controls show it, and for memory the copies do too
+            is_memory_bound = case["bound"] == _MEMORY
+            return [control_shift, self.copies_shift] if is_memory_bound else [control_shift]
+        if same_platform(self.old, self.new):  # only the machine can have changed the copies
             return [0, self.copies_shift]
-        if not self._is_one_device:
+        if not self._is_one_device:  # the copies of two devices say nothing about drift
             return [0]
-        limit = _MAX_HOST_DRIFT if case["on_host"] else _MAX_GPU_DRIFT
+        limit = _MAX_HOST_DRIFT if case["on_host"] else _MAX_GPU_DRIFT  # the driver may be at fault
         return [0, max(-limit, min(self.copies_shift, limit))]
 
     @property
@@ -203,7 +213,7 @@ class _Tester:
 
 def _findings(tests: pd.DataFrame, threshold: float) -> pd.DataFrame:
     is_single = tests.cases == 1
-    # Tests of whole kernels are corrected separately, or the many single cases would hide them.
+    # The correction for multiple tests is made apart for single cases and for kernels' medians.
     p_value = tests.groupby(is_single).p_value.transform(scipy.stats.false_discovery_control)
     low, high = shifts.interval(Estimates(*tests[["change", "variance", "freedom"]].to_numpy().T))
     is_significant = p_value < _FALSE_DISCOVERY_RATE
