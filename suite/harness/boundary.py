@@ -27,7 +27,8 @@ def in_implementation() -> Iterator[None]:
 
     They are UnsupportedError, ImplementationError and HostError.
     """
-    _announce(is_entering=True)
+    for observer in OBSERVERS:
+        observer(True)
     try:
         yield
     except (Exception, SystemExit) as raised:
@@ -37,7 +38,8 @@ def in_implementation() -> Iterator[None]:
         raise error from None
     finally:
         restore_float_mode()
-        _announce(is_entering=False)
+        for observer in OBSERVERS:
+            observer(False)
 
 
 def restore_float_mode() -> None:
@@ -50,8 +52,3 @@ def require_disk_space() -> None:
     for folder in cache_folders():
         if is_disk_full(folder):
             raise HostError(f"the disk is full under {folder}, where drivers keep their builds")
-
-
-def _announce(is_entering: bool) -> None:
-    for observer in OBSERVERS:
-        observer(is_entering)

@@ -1,4 +1,8 @@
-"""Compares outputs with the reference's, and with what the rules allow besides."""
+"""Compares outputs with the reference's, and with what the rules allow besides.
+
+Each element gets a *mark*: EQUAL (0), REFUSED if no rule accepts its value, or else the number,
+from 1, of the first rule that does.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -16,12 +20,10 @@ _CHUNK = 1 << 18  # elements that are compared at once, so that temporaries stay
 
 @dataclass
 class Comparison:
-    """`marks` holds EQUAL, REFUSED or a rule's number for each element of a differing output."""
-
-    marks: dict[str, Array] = field(default_factory=dict)
+    marks: dict[str, Array] = field(default_factory=dict)  # for each output that differs
     rules: list[str] = field(default_factory=list)  # numbered from 1
-    mismatches: int = 0
-    refused: int = 0
+    mismatches: int = 0  # the count of elements that differ
+    refused: int = 0  # the count of those that no rule accepts
     max_error: float = 0.0
     # Of the refused elements, those that should be finite and are not.
     nans: int = 0
@@ -36,9 +38,10 @@ class Comparison:
 
     @property
     def is_unavoidable(self) -> bool:
+        """Whether all differences are of kinds that no product can avoid, such as a sum's order."""
         return self.verdict is Verdict.PERMITTED and set(self.rules) <= set(UNAVOIDABLE_RULES)
 
-    def number_of(self, rule: str) -> int:
+    def register_rule(self, rule: str) -> int:
         if rule not in self.rules:
             self.rules.append(rule)
         return self.rules.index(rule) + 1
@@ -54,14 +57,11 @@ def bands_for(layer: Layer, outcome: Outcome, name: str, index: Array) -> Iterat
     """All that the rules accept for these flat indices of one output."""
     if name in layer.allowances:
         yield from layer.allowances[name](outcome, index)
-    yield from beyond_promise(layer, outcome, name, index)
+    yield from beyond_promise(layer, outcome, name, index)  # what relaxed math leaves undefined
 
 
 def compare(layer: Layer, outcome: Outcome) -> Comparison:
-    """The outputs must have the reference's shapes and types.
-
-    Of several declared arithmetics, one must account for all of them.
-    """
+    """Judges well-shaped outputs by the declared arithmetic that refuses the fewest elements."""
     if not (declared := outcome.rules.arithmetics):
         return _compared(layer, outcome)
     comparisons = {
@@ -88,15 +88,16 @@ def _compared(layer: Layer, outcome: Outcome) -> Comparison:
 
 
 def _mark(comparison: Comparison, layer: Layer, outcome: Outcome, name: str, index: Array) -> None:
+    """Marks the differing elements of one output, whose flat indices are in `index`."""
     got = outcome.returned[name].ravel()[index].astype(np.float64)
     marks = np.full(index.size, REFUSED, np.uint8)
     for band in bands_for(layer, outcome, name, index):
         if (accepted := band.holds(got) & (marks == REFUSED)).any():
-            marks[accepted] = comparison.number_of(band.rule)
+            marks[accepted] = comparison.register_rule(band.rule)
         if REFUSED not in marks:
             break
     if name not in comparison.marks:
-        comparison.marks[name] = np.zeros(outcome.expected[name].size, np.uint8)
+        comparison.marks[name] = np.full(outcome.expected[name].size, EQUAL, np.uint8)
     comparison.marks[name][index] = marks
     comparison.mismatches += index.size
     comparison.refused += int(np.count_nonzero(marks == REFUSED))

@@ -47,7 +47,7 @@ class Runs:
             prepared.begin_draw(0 if self._for_timing else sample.draw)
         return judged(sample, run_on(sample, prepared), rules or prepared.rules)
 
-    def until_sharp(self, case: Case, seed: int) -> Iterator[Judgement]:
+    def every_draw(self, case: Case, seed: int) -> Iterator[Judgement]:
         return map(self.judge, every_sample(case, seed, self._rules))
 
     def _rules(self) -> Rules:
@@ -59,9 +59,9 @@ def run_on(sample: Sample, prepared: Prepared) -> Observed:
     poison = sample.poison()
     with in_implementation():
         prepared.load(sample.call.inputs, poison)
-        prepared.expect(sample.expected)
+        prepared.expect(sample.expected)  # lets a remote device send back only what differs
         prepared.run()
-        del poison
+        del poison  # frees its memory before the outputs are read
         return prepared.read()
 
 
@@ -70,7 +70,7 @@ def judged(sample: Sample, observed: Observed, rules: Rules) -> Judgement:
     if misshapen := _misshapen(sample.expected, observed.outputs):
         return Judgement(sample, outcome, Comparison(), [*observed.faults, *misshapen])
     comparison, faults = compare(sample.layer, outcome), observed.faults
-    if comparison.verdict is Verdict.PERMITTED:
+    if comparison.verdict is Verdict.PERMITTED:  # a wide band may have accepted the poison
         faults = [*faults, *_unwritten(sample, observed.outputs)]
     return Judgement(sample, outcome, comparison, faults)
 

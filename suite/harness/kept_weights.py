@@ -20,18 +20,18 @@ from suite.reference.layer import Call
 from suite.runs.record import Key
 
 KEPT_WEIGHTS = "wrong only after the same weights met another number of rows"
-_FEW_ROWS, _MANY_ROWS = 9, 65
+_FEW_ROWS, _MANY_ROWS = 9, 65  # a short and a long prompt, each one past a power of two
 _MOST_OPERATIONS = 1 << 26
 
 
 def applies(implementation: Implementation, sample: Sample) -> bool:
     """Whether the sample has one row or image, and the implementation can keep its weights.
 
-    Kernels cannot: one that changes what its preparation wrote fails at once.
+    OpenCL kernels need no such test: one that changes its prepared weights fails in any case.
     """
     layer, call = sample.layer, sample.call
     if not (implementation.keeps_weights and layer.constants and layer.groups):
-        return False
+        return False  # the layer must have weights (`constants`) and rows (`groups`)
     has_elements = all(tensor.size for tensor in call.inputs.values())
     return has_elements and layer.groups(call) == 1 and call.inputs[layer.source].ndim > 1
 
@@ -49,7 +49,8 @@ def failure(key: Key, candidate: Candidate, one_row: Sample) -> Result | None:
             continue
         if not judgement.verdict.fails():
             continue
-        if rows > 1 and not judgement.spoils_process and _fails_anyway(implementation, sample):
+        may_rerun = not judgement.spoils_process  # not after a write into a guard
+        if rows > 1 and may_rerun and _fails_anyway(implementation, sample):
             return None  # the cases with that many rows report this fault
         result = described(key, judgement, [Cause(KEPT_WEIGHTS)])
         then = f"{rows} rows" if rows > 1 else "that row again, after more rows"

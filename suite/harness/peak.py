@@ -40,33 +40,32 @@ class Copy:
 
 def copies_on(device: DeviceInfo, count: int) -> list[Copy]:
     methods = [DRIVER_COPY, PLAIN_COPY]
-    if target_for(device).cpu_shape:
+    if target_for(device).cpu_shape:  # `tuned` has kernels shaped for a CPU here
         methods.append(STREAMING_COPY)
     return [Copy(method, count) for method in methods]
 
 
 def further_rounds(rounds: int) -> range:
-    """The round numbers of further copies. They are spread over the run, since a phone heats up."""
+    """Numbers each round's later copies, timed as a phone heats up: position * rounds + round."""
     return range(rounds, _COPIES_IN_A_ROUND * rounds)
 
 
 def moment_of(copy_round: int, rounds: int) -> tuple[int, float]:
     """The round in which a copy takes place, and the share of that round before it."""
-    part, number = divmod(copy_round, rounds)
-    return number, part / _COPIES_IN_A_ROUND
+    position_in_round, round_number = divmod(copy_round, rounds)
+    return round_number, position_in_round / _COPIES_IN_A_ROUND
 
 
 def measure_copy(key: Key, context: Backend, copy: Copy, rounds: Rounds) -> Result:
-    method, count = copy.method, copy.count
+    """Times one method of copying. `contained` turns a driver's error into a result."""
 
     def call() -> Call:
-        return Call({"src": values.normal(np.random.default_rng(0), (count,))})
-
-    subject = rounds.shared(key.layer, Subject(_COPY, call))
+        return Call({"src": values.normal(np.random.default_rng(0), (copy.count,))})
 
     def prepare(problem: Problem) -> OpenCLCase:
-        return _CopyCase(context, method, count)
+        return _CopyCase(context, copy.method, copy.count)
 
+    subject = rounds.shared(key.layer, Subject(_COPY, call))  # one input for every method
     return contained(key, lambda: rounds.time(key, subject, prepare, clock=context.clock))
 
 

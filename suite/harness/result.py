@@ -29,7 +29,7 @@ class Result:
     def amended(self, **fields: object) -> "Result":
         return replace(self, record=msgspec.structs.replace(self.record, **fields))
 
-    def about(self, case: Case) -> "Result":
+    def with_traits_of(self, case: Case) -> "Result":
         """Adds the case's traits, from which a report tells what failures share."""
         if self.record.verdict is Verdict.UNSUPPORTED:
             return self

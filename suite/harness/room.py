@@ -18,8 +18,8 @@ from suite.runs.device import DeviceInfo
 
 # The host holds up to four copies of a tensor: as made, as sent, on the device, and as read.
 _COPIES = 4
-# The patterns that aim at ties and edges need this many bytes for each element.
-_AIMING_BYTES = 48
+# Making data that lie on ties and edges takes this many temporary bytes for each element.
+_PATTERN_BYTES = 48
 _CHEAP_PATTERNS = ("random", "planted", "every_value", "calibrated", REPEATED)
 # The share of the memory that a case may ask for, on a machine that does nothing else.
 _USABLE_SHARE = 0.75
@@ -28,13 +28,13 @@ _LARGE_BYTES = 1 << 28
 # Operating systems reset a GPU whose kernel runs for two seconds.
 _LONGEST_LAUNCH_S = 1.0
 _SURELY_QUICK_ELEMENTS = 1 << 22
-_SHRINK_FACTORS = (256, 16)
+_SHRINK_FACTORS = (256, 16)  # a large case is first timed at these fractions of its size
 
 
 def require_offered(case: Case, implementation: Implementation) -> None:
     """Raises UnsupportedError early, so that no data are made for a case that is not declared."""
-    if implementation.has_kernels and not case.tensor:
-        problem = outline_of(case)
+    if implementation.has_kernels and not case.tensor:  # any other case is refused when prepared
+        problem = outline_of(case)  # its types and shapes, without data
         with in_implementation():
             implementation.require_offered(problem)
 
@@ -49,7 +49,8 @@ def within_room(case: Case, implementation: Implementation, device: DeviceInfo) 
         f"too large: {sizes}, where the limit is {limit:,}. "
         f"The device allows buffers of {device.max_buffer_bytes:,}"
     )
-    if needed > _USABLE_SHARE * limit and needed > _LARGE_BYTES:
+    is_large = needed > _LARGE_BYTES  # a small case is always tried, however low the limit
+    if is_large and needed > _USABLE_SHARE * limit:
         raise too_large
     if needed > (free := psutil.virtual_memory().available):
         raise HostError(f"too little memory is free: {sizes}, where {free:,} are free")
@@ -59,16 +60,17 @@ def within_room(case: Case, implementation: Implementation, device: DeviceInfo) 
         yield
     except (MemoryError, HostError) as error:
         # Under `ulimit` a second try would end the same way.
-        is_limited = address_space_left() is not None and needed > _LARGE_BYTES
-        if is_limited and "memory" in f"{type(error).__name__} {error}".lower():
+        has_ulimit = address_space_left() is not None
+        is_out_of_memory = "memory" in f"{type(error).__name__} {error}".lower()
+        if is_large and has_ulimit and is_out_of_memory:
             raise too_large from None
         raise
 
 
 def _host_bytes(case: Case) -> int:
     tensors = (*case.inputs.values(), *case.outputs.values())
-    aiming = 0 if case.pattern in _CHEAP_PATTERNS else _AIMING_BYTES * math.prod(case.shape)
-    return max(_COPIES * sum(tensor.nbytes for tensor in tensors), aiming)
+    to_make_data = 0 if case.pattern in _CHEAP_PATTERNS else _PATTERN_BYTES * math.prod(case.shape)
+    return max(_COPIES * sum(tensor.nbytes for tensor in tensors), to_make_data)
 
 
 def _require_short_launches(case: Case, implementation: Implementation) -> None:

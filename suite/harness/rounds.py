@@ -1,7 +1,9 @@
 """Times an implementation on a case, round after round, and checks each round's last output.
 
-The first output that a process gets from the pair is judged in full. Later ones need no reference:
-they must have its checksum, and are judged afresh if they do not.
+In each process, an implementation's first output on a case is judged in full. Later ones need no
+reference: they must have its checksum, and are judged afresh if they do not.
+A `Subject` holds the data to time. A `Turn` is one implementation's round on it, and varies the
+input between timed runs. `pace_s` is an estimate of one run's seconds.
 """
 
 import functools
@@ -28,7 +30,7 @@ from suite.runs.record import COPY_LAYER, Key, Record, Timing
 from suite.tensor.info import TensorInfo
 
 WRONG_LATER = "wrong only in a later run"
-# Reading the cache's size once does not empty it, since it does not always drop its oldest line.
+# A cache does not always drop its oldest line, so evicting it takes data of 3 times its size.
 _CACHES_TO_EVICT = 3
 
 
@@ -47,32 +49,30 @@ class Rounds:
         self._device, self.count, self._time_failures = device, count, time_failures
         self._verified: dict[Key, _Verified] = {}
         self._latest: dict[str, Subject] = {}
-        self._ceiling = Ceiling(device)
+        self._speed_limit = Ceiling(device)  # rejects times that the device cannot reach
 
     def shared(self, name: str, subject: Subject) -> Subject:
         """Keeps the latest subject, so that all implementations share its data and reference."""
-        self._latest = {name: self._latest.get(name, subject)}
+        if name not in self._latest:
+            self._latest = {name: subject}  # drops the previous subject's data
         return self._latest[name]
 
     def of_case(self, key: Key, case: Case, candidate: Candidate) -> Result:
-        implementation, call = (
-            candidate.implementation,
-            functools.partial(case.call, candidate.seed),
-        )
+        implementation = candidate.implementation
+        call = functools.partial(case.call, candidate.seed)
         subject = Subject(LAYERS[case.layer], call, case=case, seed=candidate.seed)
         subject = self.shared(case.id, subject)
         diagnose = functools.partial(diagnosed, case, candidate)
 
         def attempt() -> Result:
             require_offered(case, implementation)
-            with within_room(case, implementation, self._device):
-                result = self.time(
-                    key, subject, implementation.prepare, diagnose, implementation.clock
-                )
+            with within_room(case, implementation, self._device):  # refuses a case too large
+                prepare, clock = implementation.prepare, implementation.clock
+                result = self.time(key, subject, prepare, diagnose, clock)
                 candidate.history.append(case)
                 return result
 
-        result = contained(key, attempt).about(case)
+        result = contained(key, attempt).with_traits_of(case)  # an error becomes a result
         return result.amended(group=case.group, series=case.series, size=case.size)
 
     def time(
@@ -103,21 +103,21 @@ class Rounds:
             observed = prepared.read()
         turn, checksums = Turn(key, subject, prepared), checksums_of(observed.outputs)
         result = turn.result_of(observed, diagnose)
-        if result.record.verdict.fails() and (observed.faults or not self._times_wrong(result)):
+        if result.record.verdict.fails() and (observed.faults or not self._time_anyway(result)):
             return result
         del observed
         is_right = not (prepared.stand_in or result.record.verdict.fails())
-        if is_right and (failure := turn.failure_on_sharper_draws()):
+        if is_right and (failure := turn.failure_on_extra_draws()):
             result = diagnose(key, failure)
-            if failure.faults or not self._times_wrong(result):
+            if failure.faults or not self._time_anyway(result):
                 return result
         footprint = layer.footprint_bytes(sample.call, sample.expected)
         with in_implementation():
-            plain_run = turn.run_without_compiling(first_run)
-            pace_s = min(first_run.wall_s, plain_run.wall_s)
-            timing = self._measure(turn, footprint, pace_s, plain_run)
+            compiled_run = turn.run_without_compiling(first_run)
+            pace_s = min(first_run.wall_s, compiled_run.wall_s)
+            timing = self._measure(turn, footprint, pace_s, compiled_run)
         if is_right and (failure := turn.failure_on_varied_input(checksums)):
-            return described(key, failure)
+            return described(key, failure)  # it returned a stale result, so the cause is known
         timing = msgspec.structs.replace(
             timing,
             bytes=layer.least_bytes(sample.call, sample.expected, self._device.on_chip_bytes),
@@ -138,8 +138,9 @@ class Rounds:
         # In a model, the other layers' weights push this layer's out of the cache between runs.
         is_cold = layer.has_cold_constants and footprint < self._device.memory_bound_bytes
         operations = layer.operations(turn.subject.call)
-        is_on_device = bool(prepared.kernels) and not is_copy
-        least_s = self._ceiling.least_s(footprint, operations, is_on_device=is_on_device)
+        uses_device = bool(prepared.kernels) or is_copy
+        obeys_copy_rate = uses_device and not is_copy  # the copies themselves measure that rate
+        least_s = self._speed_limit.least_s(footprint, operations, is_on_device=obeys_copy_rate)
         timing = measure(
             prepared,
             footprint,
@@ -147,7 +148,7 @@ class Rounds:
             pace_s,
             earlier,
             evicted_bytes=_CACHES_TO_EVICT * self._device.cache_bytes if is_cold else 0,
-            has_governor=self._device.is_mobile_gpu and bool(prepared.kernels or is_copy),
+            has_governor=self._device.is_mobile_gpu and uses_device,  # its clock drops when idle
             vary=turn.vary_input,
             least_s=least_s,
         )
@@ -157,10 +158,10 @@ class Rounds:
                 f"and this device needs at least {least_s:.3g} s for it"
             )
         if is_copy:
-            self._ceiling.note_copy(timing)
+            self._speed_limit.note_copy(timing)
         return timing
 
-    def _times_wrong(self, result: Result) -> bool:
+    def _time_anyway(self, result: Result) -> bool:
         """Whether --time-failures applies: to wrong values, but not to a stray write."""
         return self._time_failures and result.record.mismatches > 0 and not result.spoils_process
 
@@ -168,11 +169,11 @@ class Rounds:
         first = known.record.timing
         assert first is not None
         with in_implementation():
-            # Reused memory may hold the right answer already.
+            # The outputs are blanked, since reused memory may hold the right answer already.
             turn.prepared.load_blank(turn.subject.call.inputs, known.outputs)
             timing = self._measure(turn, first.footprint_bytes, known.pace_s)
         work = {name: getattr(first, name) for name in ("bytes", "operations", "arithmetic")}
-        timing = msgspec.structs.replace(timing, kernels=(), **work)
+        timing = msgspec.structs.replace(timing, kernels=(), **work)  # round one lists them
         result = Result(known.record).amended(round=turn.key.round, timing=timing)
         if not known.record.verdict.fails():
             # The first round's record has the diagnosis.
@@ -186,7 +187,7 @@ class Rounds:
             if turn.has_varied:
                 turn.restore_input()
                 prepared.run()
-            if known.record.verdict.fails():
+            if known.record.verdict.fails():  # wrong values are known, so only a fault is news
                 if not prepared.read_outputs().faults:
                     return None
             elif prepared.outputs_match(known.checksums):
@@ -197,4 +198,4 @@ class Rounds:
             return result.amended(timing=timing)
         result = result.with_line("An earlier run on the same data was not wrong in this way.")
         result = result.amended(causes=(WRONG_LATER, *result.record.causes))
-        return result.amended(timing=timing) if self._times_wrong(result) else result
+        return result.amended(timing=timing) if self._time_anyway(result) else result

@@ -46,6 +46,7 @@ class Sample:
         return Problem(self.layer.signature, self.call, outputs, for_timing, self.keeps_weights)
 
     def outcome(self, returned: Tensors, rules: Rules) -> Outcome:
+        # A node of a .tflite model may also round as LiteRT's own kernels do.
         rules = replace(rules, litert_roundings=self.is_litert_node)
         return Outcome(self.call, self.expected, returned, rules)
 
@@ -67,7 +68,7 @@ def sample_on(case: Case, call: Call, draw: int = 0) -> Sample:
 
 
 def _flipped(array: Array) -> Array:
-    """Flips some bits of each element, but none of those that a narrow type leaves unused."""
+    """Makes poison: flips some bits of each element, but none that a narrow type leaves unused."""
     used_bits = (1 << bit_width(array.dtype)) - 1
-    flipped = bytes_of(array) ^ (0x5A & used_bits)
+    flipped = bytes_of(array) ^ (0x5A & used_bits)  # an arbitrary mask, with bits in both nibbles
     return np.asarray(flipped.view(array.dtype).reshape(array.shape))

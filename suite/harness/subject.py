@@ -1,4 +1,8 @@
-"""What the benchmark times, and the checks that make its time mean something."""
+"""What the benchmark times, and the checks that make its time mean something.
+
+Before each timed run, the first elements of the input are replaced by a *piece* from elsewhere in
+it, so that an implementation cannot return a remembered result.
+"""
 
 import functools
 from collections.abc import Callable
@@ -19,19 +23,19 @@ from suite.tensor.types import Array
 STALE = "returns an earlier result for a new input"
 _VARIATIONS_IN_A_ROUND = 128  # more than a round has timed runs
 _VARIED_ELEMENTS = 8  # eight elements fill whole bytes in every packed type
-_STRIDE = 7919  # a prime, so that the pieces do not repeat soon
+_STRIDE = 7919  # elements from one piece to the next: a prime, so that pieces seldom repeat
 
 Diagnose = Callable[[Key, Judgement], Result]
 
 
 @dataclass
 class Subject:
-    """A case, a copy or a peak. Its data and its reference are made when first needed."""
+    """A case, or a test of the copy rate or the arithmetic peak. Its data are made on demand."""
 
     layer: Layer
     make_call: Callable[[], Call]
     make_expected: Callable[[Call], Tensors] | None = None  # a quicker way than the layer's own
-    case: Case | None = None  # only a case gets sharper draws and varied inputs
+    case: Case | None = None  # None for those two tests, which get no extra draws or pieces
     seed: int = 0
 
     @functools.cached_property
@@ -46,34 +50,26 @@ class Subject:
 
 
 class Turn:
-    """One implementation's turn on a subject, in one round.
-
-    Each timed run of a case gets an input of its own, so that a remembered result does not pay.
-    Only the first few activations change, since a whole upload would disturb the caches.
-    """
+    """One implementation's turn on a subject, in one round."""
 
     def __init__(self, key: Key, subject: Subject, prepared: Prepared) -> None:
         self.key, self.subject, self.prepared = key, subject, prepared
-        self._activations = subject.call.inputs[subject.layer.source].reshape(-1)
-        self._variations = key.round * _VARIATIONS_IN_A_ROUND
+        self._source = subject.layer.source
+        self._input = subject.call.inputs[self._source].reshape(-1)
+        self._piece_number = key.round * _VARIATIONS_IN_A_ROUND  # each round has other pieces
         self.has_varied = False
 
     def vary_input(self) -> None:
-        if self.subject.case and self._activations.size > _VARIED_ELEMENTS:
-            self._variations += 1
-            self.has_varied = self._overwrite_start(self._piece())
+        """Writes a new piece, if the implementation can. A whole upload would disturb caches."""
+        if self.subject.case and self._input.size > _VARIED_ELEMENTS:
+            self._piece_number += 1
+            self.has_varied = self.prepared.overwrite_start(self._source, self._piece())
 
     def restore_input(self) -> None:
-        self._overwrite_start(self._activations[:_VARIED_ELEMENTS])
-
-    def varied_call(self) -> Call:
-        call, name = self.subject.call, self.subject.layer.source
-        tensor = call.inputs[name].copy()
-        tensor.reshape(-1)[:_VARIED_ELEMENTS] = self._piece()
-        return replace(call, inputs={**call.inputs, name: tensor})
+        self.prepared.overwrite_start(self._source, self._input[:_VARIED_ELEMENTS])
 
     def run_without_compiling(self, first: Reading) -> Reading:
-        """A run that holds no compile time: the first, if its kernels worked throughout."""
+        """A reading without compile time: the first, if kernels took 90% of it, or a new one."""
         if not self.prepared.timer_problem() and sum(first.launches_s) > 0.9 * first.wall_s:
             return first
         self.vary_input()
@@ -81,7 +77,8 @@ class Turn:
 
     def result_of(self, observed: Observed, diagnose: Diagnose) -> Result:
         """Judges an output on the subject's own input. A stand-in has checked itself instead."""
-        sample, faults, stand_in = self.subject.sample, observed.faults, self.prepared.stand_in
+        sample, faults = self.subject.sample, observed.faults
+        stand_in = self.prepared.stand_in  # a sentence on how it differs from the layer, or ""
         if not stand_in:
             return diagnose(self.key, judged(sample, observed, self.prepared.rules))
         record = record_for(
@@ -93,8 +90,8 @@ class Turn:
         )
         return Result(record, any(fault.touched_guard for fault in faults))
 
-    def failure_on_sharper_draws(self) -> Judgement | None:
-        """Runs a product on as many further draws as a pass needs, then on its own input again."""
+    def failure_on_extra_draws(self) -> Judgement | None:
+        """Runs a product on the draws that sharpness.py adds where a wide bound may hide faults."""
         subject, prepared = self.subject, self.prepared
         if subject.case is None:
             return None
@@ -105,8 +102,8 @@ class Turn:
             latest = judged(sample, run_on(sample, prepared), prepared.rules)
             if latest.verdict.fails():
                 break
-        if latest and not latest.faults:
-            run_on(subject.sample, prepared)
+        if latest and not latest.faults:  # after a fault, such as a stray write, nothing is timed
+            run_on(subject.sample, prepared)  # loads the input to time again
         return latest if latest and latest.verdict.fails() else None
 
     def failure_on_varied_input(self, checksums: Checksums) -> Judgement | None:
@@ -116,9 +113,12 @@ class Turn:
             if not (subject.case and self.has_varied and prepared.outputs_match(checksums)):
                 return None
             observed = prepared.read_outputs()
-        sample = sample_on(subject.case, self.varied_call())
+        call, source = subject.call, self._source
+        varied = call.inputs[source].copy()
+        varied.reshape(-1)[:_VARIED_ELEMENTS] = self._piece()
+        sample = sample_on(subject.case, replace(call, inputs={**call.inputs, source: varied}))
         judgement = judged(sample, observed, prepared.rules)
-        # The bound of a long sum may be too wide to notice, but a new term always changes it.
+        # A long sum's bound may accept the old result, so it is enough that the reference changed.
         has_new_sums = subject.layer.is_inexact and any(
             differs(right, subject.sample.expected[name]).any()
             for name, right in sample.expected.items()
@@ -128,10 +128,7 @@ class Turn:
         fault = Fault(STALE, f"it {STALE}: the first elements changed, and the output did not")
         return Judgement(sample, judgement.outcome, Comparison(), [fault])
 
-    def _overwrite_start(self, values: Array) -> bool:
-        return self.prepared.overwrite_start(self.subject.layer.source, values)
-
     def _piece(self) -> Array:
-        """The elements that now stand at the input's start. They come from elsewhere in it."""
-        start = self._variations * _STRIDE % (self._activations.size - _VARIED_ELEMENTS) + 1
-        return self._activations[start : start + _VARIED_ELEMENTS]
+        possible_starts = self._input.size - _VARIED_ELEMENTS
+        start = 1 + self._piece_number * _STRIDE % possible_starts  # 0 would vary nothing
+        return self._input[start : start + _VARIED_ELEMENTS]

@@ -1,4 +1,8 @@
-"""Takes one round's samples of a prepared case."""
+"""Takes one round's samples of a prepared case.
+
+A sample has a *plain* run, and on a GPU also a run that is *queued* behind other work. Its
+`on_device` reading is the one whose device time counts. `pace_s` is about what one run takes.
+"""
 
 import math
 import statistics
@@ -16,7 +20,7 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 50
 _MOST_COLD_SAMPLES = 24  # an eviction takes far longer than most runs
 # A run longer than _WARM_UP_SECONDS gets no warm-up: a cold start hardly changes its time.
 _WARM_UP_SECONDS, _MOST_WARM_UPS = 0.03, 2
-_RAISES_THE_CLOCK_S = 1.0  # so long a run brings an idle device to full speed by itself
+_SELF_WARMING_RUN_S = 1.0  # so long a run brings an idle device to full speed by itself
 # On an idle GPU, the device time includes microseconds of waiting for the host. So short runs are
 # timed a second time, queued behind other work. The wall time is always the plain run's.
 _QUEUED_BELOW_S = 0.02
@@ -48,26 +52,26 @@ def measure(
     vary: Callable[[], None] = lambda: None,
     least_s: float = 0.0,
 ) -> Timing:
-    """Warms up, and times one round's runs. `pace_s` is about what a run takes, if known.
+    """Warms up, and times one round's runs. A `pace_s` of 0 is measured first.
 
     An `earlier` run is the first sample, if runs are so long that it would have had no warm-up.
     `evicted_bytes` of other data are read before each timed run, which then finds a cold cache.
     A device that `has_governor` lowers its clock when idle, and is warmed for longer.
     `vary` changes the input before each timed run. No run can take less than `least_s`.
     """
-    note = prepared.timer_problem()
+    timer_problem = prepared.timer_problem()
     pace_s = pace_s or prepared.timed_run().wall_s
-    if has_governor and pace_s < _RAISES_THE_CLOCK_S:
+    if has_governor and pace_s < _SELF_WARMING_RUN_S:
         pace_s, earlier = _warmed_until_steady(prepared, pace_s), None
     for _ in range(min(int(_WARM_UP_SECONDS / pace_s), _MOST_WARM_UPS)):
         prepared.run()
-    reusable = [earlier] if earlier and pace_s > _WARM_UP_SECONDS and not evicted_bytes else []
+    if pace_s <= _WARM_UP_SECONDS or evicted_bytes:
+        earlier = None  # it cannot serve as a sample
 
-    in_all_rounds = max(_FEWEST_SAMPLES, min(_SAMPLING_SECONDS / pace_s, _MOST_SAMPLES))
-    count = math.ceil(
-        (min(in_all_rounds, _MOST_COLD_SAMPLES) if evicted_bytes else in_all_rounds) / rounds
-    )
-    may_queue = not note and pace_s < _QUEUED_BELOW_S
+    most_samples = _MOST_COLD_SAMPLES if evicted_bytes else _MOST_SAMPLES
+    in_all_rounds = max(_FEWEST_SAMPLES, min(_SAMPLING_SECONDS / pace_s, most_samples))
+    count = math.ceil(in_all_rounds / rounds)
+    may_queue = not timer_problem and pace_s < _QUEUED_BELOW_S
 
     def before_run() -> None:
         vary()
@@ -77,36 +81,35 @@ def measure(
     def request_sample() -> list[Callable[[], Reading]]:
         """Returns what fetches the plain run's reading and, on a GPU, the queued run's."""
         nonlocal may_queue
-        if reusable:
-            return [iter([reusable.pop()]).__next__]
         before_run()
         runs = [prepared.ask_timed_run()]
         if may_queue:
             before_run()
-            may_queue = prepared.keep_busy()
+            may_queue = prepared.keep_busy()  # False if the device has no queue to fill
         return [*runs, prepared.ask_timed_run()] if may_queue else runs
 
     # A remote device gets all requests before any answer is awaited, which saves round trips.
-    requests = [request_sample() for _ in range(count)]
-    samples = [_Sample(*(fetch() for fetch in request)) for request in requests]
+    samples = [_Sample(earlier)] if earlier else []
+    requests = [request_sample() for _ in range(count - len(samples))]
+    samples += [_Sample(*(fetch() for fetch in request)) for request in requests]
     wall_times = [sample.plain.wall_s for sample in samples]
     readings = [sample.on_device for sample in samples]
     device_times = [reading.device_s for reading in readings if reading.device_s is not None]
     launch_times = [reading.launches_s for reading in readings]
-    note = note or _timer_problem(samples, least_s)
-    on_device = bool(device_times) and not note
+    timer_problem = timer_problem or _timer_problem(samples, least_s)
+    on_device = bool(device_times) and not timer_problem
     kernels = prepared.kernels
     if on_device and any(launch_times):
-        kernels = tuple(
+        kernels = tuple(  # zip turns the times by run into times by launch
             msgspec.structs.replace(kernel, seconds=_rounded(statistics.median(seconds)))
             for kernel, seconds in zip(kernels, zip(*launch_times, strict=True), strict=False)
         )
     return Timing(
         clock="device" if on_device else "wall",
-        clock_note=note,
+        clock_note=timer_problem,
         samples_s=tuple(map(_rounded, device_times if on_device else wall_times)),
         wall_s=_rounded(statistics.median(wall_times)),
-        bytes=nbytes,
+        bytes=nbytes,  # the caller corrects this where a layer moves more than its footprint
         footprint_bytes=nbytes,
         upload_s=_rounded(prepared.upload_s),
         download_s=_rounded(prepared.download_s),
@@ -129,7 +132,7 @@ def _timer_problem(samples: list[_Sample], least_s: float) -> str:
         return "the driver's timer disagrees with the wall clock on this case"
     if statistics.median(sample.on_device.device_s or 0 for sample in samples) < least_s:
         return "the driver's timer gives a rate that the device cannot have"
-    # The device may be held up in any one run, so all must show it.
+    # Any one run may be held up, so every queued run must be clearly (1.5 times) too long.
     if all(queued and (queued.device_s or 0) > 1.5 * plain.wall_s for plain, queued in samples):
         return "the driver's timer adds the work that precedes a run in its queue"
     return ""
@@ -150,10 +153,10 @@ def _warmed_until_steady(prepared: Prepared, pace_s: float) -> float:
         fetches = [prepared.ask_timed_run() for _ in range(min(count, _TIMED_RUNS_IN_A_BURST))]
         readings = [fetch() for fetch in fetches]
         pace_s = statistics.median(reading.wall_s for reading in readings)
-        times.append(min((has_timer and run.device_s) or run.wall_s for run in readings))
+        times.append(min(r.device_s if has_timer and r.device_s else r.wall_s for r in readings))
         spent_s += count * pace_s
     if prepared.is_remote:
-        # The GPU fell idle during the last round trip. These runs are sent with the timed ones.
+        # The GPU idled during the last round trip. This burst goes out with the caller's runs.
         for _ in range(_runs_in_a_burst(pace_s)):
             prepared.run()
     return pace_s

@@ -28,6 +28,7 @@ from suite.runs.record import BENCHMARK, Key
 @dataclass(frozen=True)
 class Trial:
     key: Key
+    # A Refusal is a configuration to reject. Copy and Arithmetic measure the device's peak rates.
     subject: Case | Refusal | Probe | Copy | Arithmetic
 
 
@@ -45,6 +46,7 @@ class Runner:
     seed: int = 0
     repeat: int = 1
     undiagnosed: Collection[str] = ()  # labels that get no further runs for a diagnosis
+    # Called with the undiagnosed result before a diagnosis reruns a case, and with None after it.
     on_follow_up: Callable[[Result | None], None] = lambda result: None
     added_cases: Sequence[Case] = ()
     agent: str = ""  # the command that starts it, if the device is not this machine's

@@ -1,4 +1,4 @@
-"""Runs one implementation on one case, or one refusal, and gives the record."""
+"""Validates a case, or a configuration to refuse. `contained` turns an error into a result."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -24,7 +24,7 @@ def validate(key: Key, case: Case, candidate: Candidate, repeat: int = 1) -> Res
 
     def attempt() -> Result:
         require_offered(case, candidate.implementation)
-        with within_room(case, candidate.implementation, candidate.device):
+        with within_room(case, candidate.implementation, candidate.device):  # refuses a huge case
             try:
                 return _worst_of_runs(key, case, candidate, repeat)
             except ImplementationError as error:
@@ -32,7 +32,7 @@ def validate(key: Key, case: Case, candidate: Candidate, repeat: int = 1) -> Res
             finally:
                 candidate.history.append(case)
 
-    return contained(key, attempt).amended(is_empty=case.is_empty).about(case)
+    return contained(key, attempt).amended(is_empty=case.is_empty).with_traits_of(case)
 
 
 @dataclass
@@ -42,12 +42,12 @@ class _Tally:
     key: Key
     case: Case
     worst: Judgement | None = None  # of those that are not exact
-    latest: Result | None = None  # that of an exact draw
-    fields: dict[str, Any] = field(default_factory=dict)
+    latest: Result | None = None  # the result of the latest exact draw
+    fields: dict[str, Any] = field(default_factory=dict)  # of the record, gathered over the draws
 
     def add(self, judgement: Judgement, is_first_run: bool) -> None:
         sample, comparison, fields = judgement.sample, judgement.comparison, self.fields
-        if is_first_run and not sample.draw:
+        if is_first_run and sample.draw == 0:
             fields["input_digest"] = sample.digest
             if not judgement.verdict.fails():
                 returned = judgement.outcome.returned
@@ -57,8 +57,8 @@ class _Tally:
             elements = sum(output.size for output in sample.expected.values())
             fields["elements"] = fields.get("elements", 0) + elements
             fields["mismatches"] = fields.get("mismatches", 0) + comparison.mismatches
-        met_so_far = fields.get("arithmetics", comparison.arithmetics)
-        fields["arithmetics"] = tuple(name for name in met_so_far if name in comparison.arithmetics)
+        always_met = fields.get("arithmetics", comparison.arithmetics)  # by every earlier draw
+        fields["arithmetics"] = tuple(name for name in always_met if name in comparison.arithmetics)
         if judgement.verdict is Verdict.EXACT:
             self.latest = described(self.key, judgement)
         elif self.worst is None or (judgement.verdict.fails() and not self.worst.verdict.fails()):
@@ -68,15 +68,15 @@ class _Tally:
 def _worst_of_runs(key: Key, case: Case, candidate: Candidate, repeat: int) -> Result:
     runs, tally = Runs(candidate.implementation), _Tally(key, case)
     runs_done = runs_failed = 0
-    is_spoilt, one_row = False, None
-    while runs_done < repeat and not is_spoilt:
-        for judgement in runs.until_sharp(case, candidate.seed):
+    is_process_unfit, one_row = False, None
+    while runs_done < repeat and not is_process_unfit:
+        for judgement in runs.every_draw(case, candidate.seed):
             tally.add(judgement, is_first_run=not runs_done)
             if judgement.verdict.fails():
-                runs_failed, is_spoilt = runs_failed + 1, judgement.spoils_process
+                runs_failed, is_process_unfit = runs_failed + 1, judgement.spoils_process
                 break
             if kept_weights.applies(candidate.implementation, judgement.sample):
-                one_row = judgement.sample
+                one_row = judgement.sample  # it has one row; its weights will meet more rows below
             del judgement  # a large draw must be gone before the next is made
         runs_done += 1
 
@@ -91,10 +91,9 @@ def _worst_of_runs(key: Key, case: Case, candidate: Candidate, repeat: int) -> R
     else:
         result = diagnosed(case, candidate, key, tally.worst)
     if runs_failed and repeat > 1:
-        result = result.amended(
-            detail=f"wrong in {runs_failed} of {runs_done} runs: {result.record.detail}"
-        )
-    result = replace(result, spoils_process=result.spoils_process or is_spoilt)
+        detail = f"wrong in {runs_failed} of {runs_done} runs: {result.record.detail}"
+        result = result.amended(detail=detail)
+    result = replace(result, spoils_process=result.spoils_process or is_process_unfit)
     return result.amended(**tally.fields)
 
 
@@ -102,7 +101,7 @@ def check_refusal(key: Key, refusal: Refusal) -> Result:
     def attempt() -> Result:
         with in_implementation():
             status = getattr(impl, refusal.operator).validate(*refusal.infos, **refusal.options)
-        if not status and refusal.word in status.reason:
+        if not status and refusal.word in status.reason:  # a status is false if it refuses
             return Result(record_for(key, Verdict.EXACT, detail=f"refused: {status.reason}"))
         detail = f"the reason must name {refusal.word}: {status.reason or 'it was accepted'}"
         return Result(record_for(key, Verdict.FAIL, causes=("not refused",), detail=detail))

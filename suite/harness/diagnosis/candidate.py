@@ -10,7 +10,7 @@ from suite.adapters.interface import Implementation
 from suite.datasets.case import Case
 from suite.datasets.selection import Selection
 from suite.errors import ImplementationError, UnsupportedError
-from suite.harness.diagnosis.evidence import Evidence, Question, Suspect
+from suite.harness.diagnosis.evidence import DifferenceKind, Evidence, Suspect
 from suite.harness.judgement import Judgement, Runs
 from suite.harness.result import Result
 from suite.harness.sample import Sample, sample_of, shared_sample
@@ -28,21 +28,21 @@ class Candidate:
     for_timing: bool = False
     # False once the further runs of a diagnosis have killed a worker.
     may_rerun: bool = True
-    # Is given a plain result before a diagnosis reruns the case, so that a verdict is left if the
-    # process crashes. Is given None afterwards.
+    # Called with the undiagnosed result before a diagnosis reruns the case, so that a verdict is
+    # left if the process crashes. Called with None when the diagnosis is over.
     on_follow_up: Callable[[Result | None], None] = lambda result: None
     added_cases: Sequence[Case] = ()  # those that the run adds to the quick tier
-    history: list[Case] = field(default_factory=list)  # what it has run in this process
-    examined: Counter[str] = field(default_factory=Counter)  # by layer: failures run alone
-    # By layer and question: how often similar cases have confirmed each suspect.
-    confirmed: defaultdict[tuple[str, Question], Counter[Suspect]] = field(
+    history: list[Case] = field(default_factory=list)  # the cases it has run in this process
+    failures_by_layer: Counter[str] = field(default_factory=Counter)  # counted by state.py
+    # How often similar cases have confirmed each suspect, by layer and kind of difference.
+    confirmed: defaultdict[tuple[str, DifferenceKind], Counter[Suspect]] = field(
         default_factory=lambda: defaultdict(Counter)
     )
-    # By layer: how often a search for lost inputs has found none.
-    vain_searches: Counter[str] = field(default_factory=Counter)
+    # By layer: how often losses.py searched for inputs that a reduction ignores, finding none.
+    failed_loss_searches: Counter[str] = field(default_factory=Counter)
     stateful_layers: set[str] = field(default_factory=set)
     _similar_cases: OrderedDict[Hashable, list[Evidence]] = field(default_factory=OrderedDict)
-    _is_spoilt: bool = False
+    _is_process_unfit: bool = False  # a rerun had a driver error, or overwrote a guard
 
     @functools.cached_property
     def diagnosis_copy(self) -> Implementation:
@@ -50,32 +50,29 @@ class Candidate:
         return self.implementation.afresh()
 
     @contextlib.contextmanager
-    def following_up(self, result: Result) -> Iterator[Callable[[Result], Result]]:
-        """Wraps a diagnosis. Pass its result through the function that this yields.
-
-        That function marks the result if a rerun has left the process unfit for further cases.
-        """
-        self.on_follow_up(result)
+    def running_diagnosis(self, result: Result) -> Iterator[Callable[[Result], Result]]:
+        """Yields a function that marks the final result if a rerun has left the process unfit."""
+        self.on_follow_up(result)  # saves the verdict, in case a rerun crashes the process
         try:
-            yield lambda final: replace(final, spoils_process=self._is_spoilt)
+            yield lambda final: replace(final, spoils_process=self._is_process_unfit)
         finally:
-            self.on_follow_up(None)
+            self.on_follow_up(None)  # reports that the reruns are over
 
     def rerun(
-        self, implementation: Implementation, case: Case, only: Sample | None = None
+        self, implementation: Implementation, case: Case, sample: Sample | None = None
     ) -> Iterator[Judgement | None]:
-        """Runs `only`, or else every draw of the case. Yields None for an error or a crash."""
+        """Runs `sample`, or else every draw of the case. Yields None for an error or a crash."""
         runs = Runs(implementation, self.for_timing)
         try:
             if self.for_timing:  # the benchmark judges only the first draw
-                only = only or shared_sample(case, self.seed)
-            for judgement in [runs.judge(only)] if only else runs.until_sharp(case, self.seed):
-                self._is_spoilt |= judgement.spoils_process
+                sample = sample or shared_sample(case, self.seed)
+            for judgement in [runs.judge(sample)] if sample else runs.every_draw(case, self.seed):
+                self._is_process_unfit |= judgement.spoils_process
                 yield judgement
         except UnsupportedError:
             return
         except ImplementationError as error:
-            self._is_spoilt |= error.spoils_process
+            self._is_process_unfit |= error.spoils_process
             yield None
 
     def on_similar_cases(self, case: Case) -> list[Evidence]:

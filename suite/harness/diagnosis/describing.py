@@ -1,4 +1,4 @@
-"""From a judgement to its record."""
+"""Turns a judgement into its record. Each output element has a *mark*: REFUSED if it is wrong."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from suite.harness.result import Result
 from suite.runs.record import Key, record_for
 from suite.tensor.types import CODES, FLOAT_CODES
 
-_WHOLE_CODES = [dtype for dtype in CODES if dtype not in FLOAT_CODES]
+_INTEGER_CODE_TYPES = [dtype for dtype in CODES if dtype not in FLOAT_CODES]
 
 
 def described(key: Key, judgement: Judgement, causes: Sequence[Cause] = ()) -> Result:
@@ -18,6 +18,7 @@ def described(key: Key, judgement: Judgement, causes: Sequence[Cause] = ()) -> R
     sample, comparison, faults = judgement.sample, judgement.comparison, judgement.faults
     elements = sum(output.size for output in sample.expected.values())
     lines = [fault.detail for fault in faults]
+    # If a fault, such as a stray write, fails the case, merely permitted differences are left out.
     if comparison.mismatches and comparison.verdict is judgement.verdict:
         causes = causes or _places(judgement) or [Cause("within the rules")]
         beyond = f"{comparison.refused:,} beyond" if comparison.refused else "all within"
@@ -29,16 +30,17 @@ def described(key: Key, judgement: Judgement, causes: Sequence[Cause] = ()) -> R
     if lines and sample.draw:
         lines[0] = f"in run {sample.draw + 1}, on other data: {lines[0]}"
     names = [*(fault.cause for fault in faults), *(cause.name for cause in causes)]
-    differing = [sample.expected[name] for name in comparison.marks]
+    differing_outputs = [sample.expected[name] for name in comparison.marks]
     record = record_for(
         key,
         judgement.verdict,
         input_digest=sample.digest,
-        is_unavoidable=comparison.is_unavoidable and not faults,
+        is_unavoidable=comparison.is_unavoidable and not faults,  # only a product's own rounding
         elements=elements,
         mismatches=comparison.mismatches,
         max_error=comparison.max_error,
-        is_in_codes=bool(differing) and all(output.dtype in _WHOLE_CODES for output in differing),
+        is_in_codes=bool(differing_outputs)
+        and all(output.dtype in _INTEGER_CODE_TYPES for output in differing_outputs),
         nans=comparison.nans,
         infinities=comparison.infinities,
         arithmetics=comparison.arithmetics,
@@ -50,18 +52,18 @@ def described(key: Key, judgement: Judgement, causes: Sequence[Cause] = ()) -> R
 
 def _places(judgement: Judgement) -> list[Cause]:
     """For each output with refused elements, where in it they lie."""
-    sample, layer, found = judgement.sample, judgement.sample.layer, []
+    sample, layer, causes = judgement.sample, judgement.sample.layer, []
     for name, marks in judgement.comparison.marks.items():
         if not (wrong := marks == REFUSED).any():
             continue
         returned, poison = judgement.outcome.returned[name], sample.poison()[name]
         if layer.output_axes:
-            found.append(along_axes(name, wrong, returned, poison, layer.output_axes))
+            causes.append(along_axes(name, wrong, returned, poison, layer.output_axes))
             continue
         last_axis_name = "row"
         if name == layer.reduction and layer.by_group(sample.call, returned).shape[1] <= 2:
-            last_axis_name = ""  # a group has one or two results, and which groups fail is chance
-        elif layer.explain and not layer.reduction:
+            last_axis_name = ""  # only count them: with 1 or 2 results a row, places are chance
+        elif layer.explain and not layer.reduction:  # a GGUF conversion, which works in blocks
             returned, last_axis_name = layer.by_group(sample.call, returned), "block"
-        found.append(pattern_of(name, wrong, returned, poison, last_axis_name))
-    return found
+        causes.append(pattern_of(name, wrong, returned, poison, last_axis_name))
+    return causes

@@ -1,4 +1,4 @@
-"""The lines that show a reader the first differing elements."""
+"""Shows the first differing elements. Each has a *mark*: EQUAL, REFUSED (wrong) or a rule's."""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ SHOWN = 5
 
 def first_differences(layer: Layer, outcome: Outcome, comparison: Comparison) -> Iterator[str]:
     """Refused elements if there are any, else permitted ones."""
-    count = 1 if comparison.is_unavoidable else SHOWN
+    count = 1 if comparison.is_unavoidable else SHOWN  # one is enough for a product's own rounding
     for name, marks in comparison.marks.items():
         shown = marks == REFUSED if comparison.refused else marks != EQUAL
         expected, returned = outcome.expected[name], outcome.returned[name]
@@ -35,13 +35,13 @@ def first_differences(layer: Layer, outcome: Outcome, comparison: Comparison) ->
 
 def _origin(layer: Layer, call: Call, output: Array, flat: int) -> str:
     """For each activation, the element behind this output, or the extremes of those behind it."""
-    is_elementwise = not (layer.reduction and len(layer.outputs) == 1)
+    is_pure_reduction = layer.reduction and len(layer.outputs) == 1  # no codes beside its result
 
     def origin_in(name: str) -> str:
         activation = call.inputs[name]
-        if activation.shape == output.shape and is_elementwise:
+        if activation.shape == output.shape and not is_pure_reduction:
             return f"{name} = {_text(activation.flat[flat], hexadecimal=True)}"
-        if not layer.groups:
+        if not layer.groups:  # it reduces no rows or blocks of the source
             return _span(name, activation.ravel())
         group = flat // layer.by_group(call, output).shape[1]
         return _span(name, layer.by_group(call, activation)[group])

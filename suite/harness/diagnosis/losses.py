@@ -1,4 +1,4 @@
-"""Finds the inputs that a reduction or a product loses, by running it on inputs made for that."""
+"""Finds the inputs that a reduction or a product ignores. A *group* is a row that is reduced."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,12 +20,12 @@ LOST_BESIDE_NAN = "a NaN makes the reduction lose other elements"
 
 _MOST_RUNS, _ELEMENTS_FOR_ALL_RUNS = 600, 1 << 22
 _SHOWN_RANGES = 8
-_MOST_VAIN_SEARCHES = 20  # for each layer: one takes hundreds of runs
+_MOST_FAILED_SEARCHES = 20  # for each layer: one takes hundreds of runs
 
 
 def causes(candidate: Candidate, judgement: Judgement) -> list[Cause]:
     layer, call = judgement.sample.layer, judgement.sample.call
-    marks = judgement.comparison.marks.get(layer.reduction)
+    marks = judgement.comparison.marks.get(layer.reduction)  # the reduced output's; REFUSED: wrong
     is_small = sum(tensor.size for tensor in call.inputs.values()) <= _ELEMENTS_FOR_ALL_RUNS
     if judgement.faults or marks is None or REFUSED not in marks or not is_small:
         return []
@@ -33,12 +33,11 @@ def causes(candidate: Candidate, judgement: Judgement) -> list[Cause]:
     try:
         with np.errstate(all="ignore"):
             experiment = _Experiment(candidate, judgement, is_wrong)
-            if found := experiment.lost_beside_nan():
-                return found
-            if candidate.vain_searches[layer.name] < _MOST_VAIN_SEARCHES:
-                found = experiment.lost_positions()
-                candidate.vain_searches[layer.name] += not found
-            return found
+            losses = experiment.lost_beside_nan()
+            if not losses and candidate.failed_loss_searches[layer.name] < _MOST_FAILED_SEARCHES:
+                losses = experiment.lost_positions()
+                candidate.failed_loss_searches[layer.name] += 0 if losses else 1
+            return losses
     except (UnsupportedError, ImplementationError):
         return []
 
@@ -49,7 +48,7 @@ class _Experiment:
         self._layer, self._call = self._sample.layer, self._sample.call
         self._source = self._call.inputs[self._layer.source]
         self._rows = self._layer.by_group(self._call, self._source).astype(np.float32)
-        # `_zero` adds nothing to a result. `_high` and `_low` change it.
+        # A test row is filled with `_zero`, which adds nothing, and has one `_high` or `_low`.
         self._zero, self._high, self._low = self._call.parameters.get("src_zero_point", 0), 1, -1
         if self._source.dtype in INTEGERS:
             self._low, self._high = code_range(self._source.dtype)
@@ -60,7 +59,8 @@ class _Experiment:
         """Tests whether only groups with a NaN are wrong, and are right without the NaN."""
         is_nan = np.isnan(self._rows)
         with_nan = is_nan.any(axis=1)
-        if (self._is_wrong & ~with_nan).any() or is_nan[self._is_wrong].all():
+        wrong_rows_are_all_nan = is_nan[self._is_wrong].all()  # so they have nothing else to lose
+        if (self._is_wrong & ~with_nan).any() or wrong_rows_are_all_nan:
             return []
         first_non_nan = np.take_along_axis(self._rows, is_nan.argmin(axis=1)[:, None], axis=1)
         run = self._run(np.where(is_nan, np.nan_to_num(first_non_nan), self._rows))
@@ -71,52 +71,52 @@ class _Experiment:
         """A position is lost if a lone value there changes the reference, and not the result."""
         row_count, length = self._rows.shape
         run_on_zeros = self._run(np.full_like(self._rows, self._zero))
-        expected_on_zeros, returned_on_zeros = self._reduced(run_on_zeros)
+        expected_on_zeros, returned_on_zeros = self._expected_and_returned(run_on_zeros)
         lost, is_read = np.zeros(length, bool), np.zeros(length, bool)
         for positions, value in self._lone_values():
             rows = np.full_like(self._rows, self._zero)
             rows[np.arange(row_count), positions] = value
-            now_expected, now_returned = self._reduced(self._run(rows))
+            now_expected, now_returned = self._expected_and_returned(self._run(rows))
             should_move = differs(now_expected, expected_on_zeros)
             moved = differs(now_returned, returned_on_zeros)
-            is_lost = (should_move & ~moved).any(axis=1)
-            # a code may stay the same through rounding or saturation
-            if expected_on_zeros.dtype in INTEGERS:
+            if expected_on_zeros.dtype in INTEGERS:  # legal rounding may hide a change of one code
                 should_move = np.abs(now_expected.astype(np.int32) - expected_on_zeros) > 1
-            # One output may also stay the same because a weight is misread, so all must.
-            if expected_on_zeros.dtype in INTEGERS or self._layer.is_inexact:
-                is_lost = should_move.any(axis=1) & ~moved.any(axis=1)
+            should_react, is_stuck = should_move.any(axis=1), (should_move & ~moved).any(axis=1)
+            # In a product, a misread weight can freeze one output, so no output may have moved.
+            is_product = expected_on_zeros.dtype in INTEGERS or self._layer.is_inexact
+            is_lost = should_react & ~moved.any(axis=1) if is_product else is_stuck
             lost[positions[is_lost]] = True
-            is_read[positions[should_move.any(axis=1) & (moved | ~should_move).all(axis=1)]] = True
+            is_read[positions[should_react & ~is_stuck]] = True
         # If no position is always read, the fault lies elsewhere than in the positions.
         if not lost.any() or not (is_read & ~lost).any():
             return []
         if self._layer.constants and not self._is_lost_everywhere(lost, returned_on_zeros):
-            return []
+            return []  # some output reacts to those inputs, so the weights may be at fault
         tried = np.count_nonzero(lost | is_read)
         note = f"positions {_ranges(np.flatnonzero(lost))} in rows of {length:,}"
         return [Cause(LOST_INPUTS, f"{note}: {lost.sum():,} of the {tried:,} that were tried")]
 
-    def _is_lost_everywhere(self, lost: Array, on_zeros: Array) -> bool:
+    def _is_lost_everywhere(self, lost: Array, returned_on_zeros: Array) -> bool:
         """Whether no output reacts to the lost positions, in any row and with any value."""
-        own = np.where(lost, np.nan_to_num(self._rows), self._zero)
-        for rows in (own, np.broadcast_to(np.where(lost, self._high, self._zero), own.shape)):
-            _, returned = self._reduced(self._run(rows))
-            if differs(returned, on_zeros).any():
+        for values in (np.nan_to_num(self._rows), np.full(self._rows.shape, self._high)):
+            zero_except_where_lost = np.where(lost, values, self._zero)
+            _, returned = self._expected_and_returned(self._run(zero_except_where_lost))
+            if differs(returned, returned_on_zeros).any():
                 return False
         return True
 
     def _lone_values(self) -> Iterator[tuple[Array, int]]:
         """Yields, for each run, one position in each row and the value to put there."""
-        count, length = self._rows.shape
+        row_count, length = self._rows.shape
         values = np.nan_to_num(self._rows)
         yield from ((values.argmax(axis=1), self._high), (values.argmin(axis=1), self._low))
         elements = sum(tensor.size for tensor in self._call.inputs.values())
         # Halved, because each set of positions is run twice: with the high value, and the low.
         runs = min(_MOST_RUNS, _ELEMENTS_FOR_ALL_RUNS // elements) // 2
-        order = list(dict.fromkeys([*edge_positions(length), *range(min(length, runs * count))]))
-        for start in range(0, min(len(order), runs * count), count):
-            positions = np.resize(order[start : start + count], count)
+        budget = runs * row_count  # each row of each run tests one position, the edges first
+        order = list(dict.fromkeys([*edge_positions(length), *range(min(length, budget))]))
+        for start in range(0, min(len(order), budget), row_count):
+            positions = np.resize(order[start : start + row_count], row_count)
             yield from ((positions, self._high), (positions, self._low))
 
     def _run(self, rows: Array) -> Judgement:
@@ -124,7 +124,7 @@ class _Experiment:
         call = replace(self._call, inputs={**self._call.inputs, self._layer.source: source})
         sample = Sample(self._layer, call, self._layer.compute(call))
         with in_implementation():
-            self._prepared.load_blank(call.inputs, sample.problem().outputs)
+            self._prepared.load_blank(call.inputs, sample.problem().outputs)  # without poison
             self._prepared.run()
             observed = self._prepared.read()
         run = judged(sample, observed, self._prepared.rules)
@@ -132,7 +132,7 @@ class _Experiment:
             raise UnsupportedError("these inputs show another fault")
         return run
 
-    def _reduced(self, run: Judgement) -> tuple[Array, Array]:
+    def _expected_and_returned(self, run: Judgement) -> tuple[Array, Array]:
         """The expected and the returned results of the reduction, with a row for each group."""
         sides, name = (run.outcome.expected, run.outcome.returned), self._layer.reduction
         expected, returned = (self._layer.by_group(self._call, side[name]) for side in sides)

@@ -1,4 +1,4 @@
-"""Says which rule permits a difference."""
+"""Says which rule permits a difference. The FREE_RULES accept any value, as for a NaN input."""
 
 from dataclasses import replace
 
@@ -7,23 +7,23 @@ import numpy as np
 from suite.datasets.case import Case
 from suite.harness.diagnosis import naming
 from suite.harness.diagnosis.candidate import Candidate
-from suite.harness.diagnosis.evidence import Evidence, Question
+from suite.harness.diagnosis.evidence import DifferenceKind, Evidence
 from suite.harness.diagnosis.places import Cause
 from suite.harness.judge import bands_for, compare
 from suite.harness.judgement import Judgement
 from suite.reference import tolerance
 from suite.tensor.types import Array
 
-_QUESTION = Question(about_failures=False, allows_noise=False)
-_MOST_EXAMINED = 1 << 16
+_PERMITTED = DifferenceKind(is_failure=False, allows_noise=False)  # the differences to explain
+_MOST_SEARCHED, _MOST_EXAMINED = 1 << 20, 1 << 16  # elements, and differences among them
 
 
 def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause]:
     rules = judgement.comparison.rules
-    if judgement.comparison.is_unavoidable:
+    if judgement.comparison.is_unavoidable:  # only the rounding that every product has
         return [Cause(rule) for rule in rules]
     names = [rule for rule in rules if rule in (*tolerance.FREE_RULES, tolerance.LITERT)]
-    if len(names) < len(rules):
+    if len(names) < len(rules):  # those rules are causes as they are; the rest need a closer look
         names = [*_inexact_steps(case, candidate, judgement), *names]
     if _needs_relaxed_math(judgement):
         names.insert(0, tolerance.RELAXED)
@@ -32,17 +32,17 @@ def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause
 
 def _inexact_steps(case: Case, candidate: Candidate, judgement: Judgement) -> list[str]:
     """Names the inexact step by a confirmed variant, or else by the rules that accept it."""
-    is_small = naming.is_small(judgement)
+    is_small = naming.is_small(judgement)  # small enough to compute every variant on it
     if is_small:
-        found = naming.confirmed_variants(case, candidate, Evidence(judgement), _QUESTION)
+        variants = naming.confirmed_variants(case, candidate, Evidence(judgement), _PERMITTED)
         # Output stages differ at the same ties, so two of them together fit almost anything.
-        if found and sum(name.startswith(tolerance.STAGE) for name in found) < 2:
-            return found
+        if variants and sum(name.startswith(tolerance.STAGE) for name in variants) < 2:
+            return variants
     sufficient = _sufficient_rules(judgement)
-    if len(sufficient) > 1 and not is_small:
-        shown = naming.names_on_similar_cases(case, candidate, _QUESTION)
-        if len(shown) == 1 and shown[0].startswith(tuple(sufficient)):
-            return shown
+    if len(sufficient) > 1 and not is_small:  # smaller cases may tell which of the rules it is
+        variants = naming.names_on_similar_cases(case, candidate, _PERMITTED)
+        if len(variants) == 1 and variants[0].startswith(tuple(sufficient)):
+            return variants
     if sufficient:
         return [" or ".join(sufficient)]
     return [rule for rule in judgement.comparison.rules if rule not in tolerance.FREE_RULES]
@@ -53,10 +53,10 @@ def _sufficient_rules(judgement: Judgement) -> list[str]:
     layer, outcome, comparison = judgement.sample.layer, judgement.outcome, judgement.comparison
     inexact = [n for n, rule in enumerate(comparison.rules, 1) if rule not in tolerance.FREE_RULES]
     rules_by_output = []
-    for name, marks in comparison.marks.items():
+    for name, marks in comparison.marks.items():  # for each element, 0 or its rule's number
         # Some differences are enough to name a rule, so a large output is examined only in part.
-        first = int(marks.argmax())
-        index = first + np.flatnonzero(np.isin(marks[first : first + 16 * _MOST_EXAMINED], inexact))
+        start = int(marks.argmax())  # the first element with the highest rule number
+        index = start + np.flatnonzero(np.isin(marks[start : start + _MOST_SEARCHED], inexact))
         if not (index := index[:_MOST_EXAMINED]).size:
             continue
         got, accepted = outcome.returned[name].ravel()[index].astype(np.float64), dict[str, Array]()
@@ -73,7 +73,5 @@ def _sufficient_rules(judgement: Judgement) -> list[str]:
 
 def _needs_relaxed_math(judgement: Judgement) -> bool:
     outcome = judgement.outcome
-    if not outcome.rules.relaxed_math:
-        return False
     strict = replace(outcome, rules=replace(outcome.rules, relaxed_math=False))
-    return bool(compare(judgement.sample.layer, strict).refused)
+    return outcome.rules.relaxed_math and bool(compare(judgement.sample.layer, strict).refused)

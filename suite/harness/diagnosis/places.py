@@ -9,11 +9,12 @@ from suite.runs.record import NEVER_WRITTEN, NOT_FINITE, WRONG_VALUES
 from suite.tensor.types import Array, bits_of
 
 _LONGEST_TAIL = 64
-_TELLING_COUNT = 8  # fewer elements form a pattern by chance
-_SAMPLE = 1 << 20
+_FEWEST_FOR_A_PATTERN = 8  # fewer elements form a pattern by chance
+_MOST_SEARCHED = 1 << 20  # elements that are searched for a regular pattern
 _LARGEST_PART = 0.85  # errors that cover more of an axis than this say nothing about that axis
-_BY_CHANCE = 0.001  # a place is named only if random errors are less likely than this to lie there
-_DEEPEST_BORDER = 4
+_BY_CHANCE = 0.001  # a place is named only if the chance that random errors all lie in it is lower
+_DEEPEST_BORDER = 4  # in pixels, from an image's edge
+_LUCKY_START = 8  # this many first elements may be right by luck
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Cause:
 def pattern_of(name: str, wrong: Array, returned: Array, poison: Array, row: str = "row") -> Cause:
     """Describes where the wrong elements lie in a flat output, such as "only the tail".
 
-    `row` is the word for the last axis. If it is empty, wrong values are only counted.
+    `row` is the word for the last axis. If it is empty, only unwritten elements get a place.
     """
     symptom = _symptom(wrong, returned, poison)
     if not row and symptom != NEVER_WRITTEN:
@@ -44,19 +45,17 @@ def along_axes(
 
     `axes` names the last axes. Any before them count as one batch axis.
     """
-    axes = ("batch", *axes)[-returned.ndim :] if returned.ndim <= len(axes) else ("batch", *axes)
+    axes = ("batch", *axes)[-returned.ndim :]  # an output with fewer axes drops the first names
     grid = wrong.reshape(-1, *returned.shape[returned.ndim - len(axes) + 1 :])
-    found = [
-        place
-        for number, axis in enumerate(axes)
-        if (place := _along(axis, np.moveaxis(grid, number, 0).reshape(grid.shape[number], -1)))
-    ]
+    by_axis = (_along(axis, np.moveaxis(grid, number, 0)) for number, axis in enumerate(axes))
+    places_and_notes = list(filter(None, by_axis))
     is_image = len(axes) == 4
-    if is_image and not found and _is_on_the_border(grid):
-        found = [("the border", "no pixel inside it is wrong")]
+    if is_image and not places_and_notes and _is_on_the_border(grid):
+        places_and_notes = [("the border", "no pixel inside it is wrong")]
     count = np.count_nonzero(wrong)
     where = "everywhere" if 2 * count > wrong.size else "scattered"
-    places, notes = zip(*found, strict=True) if found else ([where], [])
+    places = [place for place, _ in places_and_notes] or [where]
+    notes = [note for _, note in places_and_notes]
     note = ", ".join([*notes, f"{count:,} of {wrong.size:,} elements"])
     return Cause(f"{_symptom(wrong, returned, poison)}: {', '.join(places)}", f"{name}: {note}")
 
@@ -70,20 +69,21 @@ def _symptom(wrong: Array, returned: Array, poison: Array) -> str:
 
 
 def _along(axis: str, wrong: Array) -> tuple[str, str] | None:
-    """Names the part of this axis that holds every wrong element: a short name, and a note."""
-    length, faulty = len(wrong), np.flatnonzero(wrong.any(axis=1))
+    """A short name and a note for the part of the mask's first axis that holds every error."""
+    length, faulty = len(wrong), np.flatnonzero(wrong.reshape(len(wrong), -1).any(axis=1))
     # Every faulty index is `first` plus a multiple of `step`. With a single index, `step` is 0.
     first, last, step = int(faulty[0]), int(faulty[-1]), int(np.gcd.reduce(np.diff(faulty)))
-    share = ((last - first) // max(step, 1) + 1) / length
+    share = len(range(first, last + 1, step or 1)) / length
     if share > _LARGEST_PART or _may_be_chance(share, wrong):
         return None
     if first == last:
-        place = f"first {axis}" if not first else f"last {axis}" if last == length - 1 else ""
-        named = f"{axis} {first:,}"
-        return place if place and axis != "batch" else named, f"{named} of {length:,}"
+        note = f"{axis} {first:,} of {length:,}"
+        if axis != "batch" and first in (0, length - 1):  # a single batch goes by its number
+            return f"{'last' if first else 'first'} {axis}", note
+        return f"{axis} {first:,}", note
     plural = "batches" if axis == "batch" else f"{axis}s"
     note = f"{plural} {first:,} to {last:,} of {length:,}"
-    if step > 1:
+    if step > 1:  # any two indices have a step, so a pattern needs three
         return (f"one {axis} in {step}", note) if faulty.size > 2 else None
     if not first or last == length - 1:
         return f"{'last' if first else 'first'} {plural}", note
@@ -103,29 +103,27 @@ def _may_be_chance(share: float, wrong: Array) -> bool:
     return share ** int(np.count_nonzero(wrong)) > _BY_CHANCE
 
 
-def _place(wrong: Array, shape: tuple[int, ...], row: str) -> tuple[str, str]:
+def _place(wrong: Array, shape: tuple[int, ...], row_word: str) -> tuple[str, str]:
     """The first of several patterns that the wrong elements fit: its name, and a note."""
     size, count = wrong.size, int(np.count_nonzero(wrong))
     first, last = int(wrong.argmax()), size - 1 - int(wrong[::-1].argmax())
-    index = first + np.flatnonzero(wrong[first : first + _SAMPLE])
+    index = first + np.flatnonzero(wrong[first : first + _MOST_SEARCHED])
     length = shape[-1] if shape else 1
-    if first >= max(size - _LONGEST_TAIL, size // 2, 1) and (count > 1 or last == size - 1):
+    tail_start = max(size - _LONGEST_TAIL, size // 2, 1)
+    if first >= tail_start and (count > 1 or last == size - 1):  # a lone error must be the last
         return "only the tail", f"from index {first} of {size}"
-    if (
-        count >= _TELLING_COUNT
-        and (step := int(np.gcd.reduce(np.diff(index)))) > 1
-        and step != length
-    ):
+    step = int(np.gcd.reduce(np.diff(index)))
+    if count >= _FEWEST_FOR_A_PATTERN and step > 1 and step != length:  # a row's step is a column
         return "every nth element", f"every {step} from index {first}"
     column = int((index % length).min())
     is_late = column >= max(length - _LONGEST_TAIL, length // 2, 1)
-    if count >= _TELLING_COUNT and size > length and is_late:
-        return f"only the tail of each {row}", f"from column {column} of {length}"
+    if count >= _FEWEST_FOR_A_PATTERN and size > length and is_late:
+        return f"only the tail of each {row_word}", f"from column {column} of {length}"
     if last < min(_LONGEST_TAIL, size // 2) and (count > 1 or first == 0):
         return "only the start", f"up to index {last}"
-    # A faulty rule gets some elements right by luck, so more than half counts as all.
-    # The first few may be right by luck too, so an early start counts only if all after it fail.
-    if 2 * count > size - first and first > 0 and (first > 8 or count == size - first):
+    # Faulty code gets some elements right by luck, so more than half of them wrong counts as all.
+    is_rest_mostly_wrong, is_rest_all_wrong = 2 * count > size - first, count == size - first
+    if (first > _LUCKY_START and is_rest_mostly_wrong) or (first > 0 and is_rest_all_wrong):
         return "from an index on", f"from index {first} on"
     if 2 * count > size:
         return "everywhere", f"{count:,} of {size:,}"

@@ -33,15 +33,16 @@ def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause
 def _is_right_as(coarser: Coarser, candidate: Candidate, judgement: Judgement) -> bool:
     """Whether the implementation would pass if it had declared the coarser arithmetic."""
     layer, outcome = judgement.sample.layer, judgement.outcome
-    declaring = replace(outcome.rules, arithmetics=(coarser.arithmetic,))
-    if compare(layer, replace(outcome, rules=declaring)).refused:
+    coarser_rules = replace(outcome.rules, arithmetics=(coarser.arithmetic,))
+    if compare(layer, replace(outcome, rules=coarser_rules)).refused:
         return False
 
     def fails(call: Call, rules: Rules) -> bool:
         sample = Sample(layer, call, layer.compute(call))
         return Runs(candidate.diagnosis_copy).judge(sample, rules).verdict.fails()
 
-    if any(fails(call, declaring) for call in coarser.telling_calls):
+    # That arithmetic passes some calls, and fails others that a smaller fault would pass.
+    must_pass, must_fail = coarser.telling_calls, coarser.spoilt_calls
+    if any(fails(call, coarser_rules) for call in must_pass):
         return False
-    spoilt = coarser.spoilt_calls
-    return not spoilt or any(fails(call, outcome.rules) for call in spoilt)
+    return not must_fail or any(fails(call, outcome.rules) for call in must_fail)

@@ -15,7 +15,7 @@ EARLIER_CASES = "wrong only after other cases"
 INTERMITTENT = "wrong in some runs only"
 _PASSES_ALONE = "Run alone and afresh, it passes"
 
-# So many failures of each layer are run alone. Each one costs a Python file new processes.
+# Only 20 failures of a layer are rerun, since an implementation in Python needs new processes.
 _MOST_EXAMINED = 20
 _MOST_EARLIER_CASES = 32
 _REPEATS = 32
@@ -23,35 +23,33 @@ _LARGEST_REPEATED = 1 << 20
 
 
 def examined(
-    result: Result, case: Case, candidate: Candidate, failed: Sample | None
+    result: Result, case: Case, candidate: Candidate, failed_sample: Sample | None
 ) -> tuple[Result, bool]:
-    """The result with what the runs showed, and whether more than the data is to blame.
-
-    `failed` is None if it is not known which draw failed.
-    """
-    candidate.examined[case.layer] += 1
-    if candidate.examined[case.layer] > _MOST_EXAMINED:
+    """The result with what the runs showed, and whether more than the data is to blame."""
+    candidate.failures_by_layer[case.layer] += 1
+    if candidate.failures_by_layer[case.layer] > _MOST_EXAMINED:
         if case.layer not in candidate.stateful_layers:
             return result, False
         line = "Other failures of this layer passed alone. This one was not run alone."
         return replace(result.with_line(line), replay=Replay(whole_run=True)), True
 
-    def fails(only: Sample | None, earlier: Sequence[Case] = ()) -> bool:
+    def fails(sample: Sample | None = None, after: Sequence[Case] = ()) -> bool:
+        """Runs `sample`, or else all draws (the failed one may be unknown), afresh."""
         fresh = candidate.implementation.afresh()
-        for other in earlier:
+        for other in after:  # these run only for the state that they leave behind
             list(itertools.islice(candidate.rerun(fresh, other), USUAL_DRAWS))
-        return _any_fails(candidate.rerun(fresh, case, only))
+        return _any_fails(candidate.rerun(fresh, case, sample))
 
-    def fails_only_after(earlier: Sequence[Case] = ()) -> bool:
+    def fails_only_after(earlier: Sequence[Case]) -> bool:
         """The failure must show twice, since a race may fail or pass any one run."""
-        return fails(None, earlier) and not fails(failed) and fails(None, earlier)
+        return fails(after=earlier) and not fails(failed_sample) and fails(after=earlier)
 
-    is_later_draw = failed and failed.draw
-    if fails(failed):
+    is_later_draw = failed_sample and failed_sample.draw
+    if fails(failed_sample):
         line = "Run alone and afresh, it fails on this data too."
         return (result.with_line(line) if is_later_draw else result), False
     candidate.stateful_layers.add(case.layer)
-    if is_later_draw and fails_only_after():
+    if is_later_draw and fails_only_after([]):  # only the case's own earlier draws precede it
         line = f"{_PASSES_ALONE} on this data. It fails after the run before."
         return result.with_line(line).amended(causes=(STALE_STATE,)), True
     for earlier in _histories(case, candidate):
@@ -64,7 +62,8 @@ def examined(
 
 
 def _any_fails(judgements: Iterable[Judgement | None]) -> bool:
-    return any(not judgement or judgement.verdict.fails() for judgement in judgements)
+    """None stands for a run that raised an error or crashed."""
+    return any(judgement is None or judgement.verdict.fails() for judgement in judgements)
 
 
 def _histories(case: Case, candidate: Candidate) -> Iterator[Sequence[Case]]:
@@ -78,6 +77,7 @@ def _histories(case: Case, candidate: Candidate) -> Iterator[Sequence[Case]]:
     same_layer = [other for other in history if other.layer == case.layer]
     same_shape = [other for other in same_layer if other.shape == case.shape]
     same_kind = [other for other in same_shape if other.kind == case.kind]
+    # The first such case would have filled a cache. The latest case may have left anything behind.
     single_cases = same_kind[:1], same_shape[:1], same_layer[:1], history[-1:]
     distinct = dict.fromkeys(map(tuple, (*single_cases, same_shape, history)))
     yield from (earlier for earlier in distinct if 0 < len(earlier) <= _MOST_EARLIER_CASES)
@@ -92,5 +92,5 @@ def _repeated(result: Result, case: Case, candidate: Candidate) -> Result:
         return replace(result.with_line(line), replay=Replay(whole_run=True))
     result = result.with_line(f"Run alone and afresh, it is wrong in {wrong} of {runs} runs.")
     result = result.amended(causes=(INTERMITTENT, *result.record.causes))
-    # A race that is this rare needs many runs to show for certain.
+    # The race may have shown only once, so the replay gets a margin of 8 times as many runs.
     return replace(result, replay=Replay(repeat=8 * runs))

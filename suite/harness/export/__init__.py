@@ -1,4 +1,4 @@
-"""`clquant export`: cases as a folder that needs no Python."""
+"""`clquant export`: writes cases and probes, the *subjects*, to a folder that needs no Python."""
 
 import functools
 import shlex
@@ -30,7 +30,7 @@ from suite.reference import LAYERS
 from suite.reference.layer import Rules
 from suite.runs.record import PROBE_LAYER, VALIDATION
 
-Commands = Callable[[Script], Iterator[str]]
+Commands = Callable[[Script], Iterator[str]]  # yields one subject's lines of cases.txt
 
 
 def export_cases(
@@ -46,10 +46,10 @@ def export_cases(
         (draft := Path(temporary, "export")).mkdir()
         script, lines, left_out = Script(draft), list[str](), Counter[str]()
         for title, commands in subjects.items():
-            layer = LAYERS.get(title.partition("-")[0])
-            worst = "exact" if exact and not (layer and layer.is_inexact) else "permitted"
+            layer = LAYERS.get(title.partition("-")[0])  # None for a probe
+            worst_passing = "exact" if exact and not (layer and layer.is_inexact) else "permitted"
             try:
-                lines += [f"case {title} {worst}", *commands(script), "end\n"]
+                lines += [f"case {title} {worst_passing}", *commands(script), "end\n"]
             except (UnsupportedError, BuildError) as error:
                 left_out[str(error).partition("\n")[0]] += 1
         notes = [f"Left out {count}: {reason}" for reason, count in left_out.most_common()]
@@ -76,10 +76,9 @@ def _command(device: Device) -> str:
     """The command that runs the reproducer on this device, whichever other drivers there are."""
     variables = loader_variables(device.library)
     words = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
-    words.append("./reproduce")
-    if variables and device.info.ordinal:
-        words.append(str(device.info.ordinal))
-    return " ".join(words)
+    # The ordinal counts one driver's devices, so it applies only where variables select the driver.
+    arguments = [str(device.info.ordinal)] if variables and device.info.ordinal else []
+    return " ".join([*words, "./reproduce", *arguments])
 
 
 def _subjects(
@@ -96,22 +95,23 @@ def _subjects(
         assert isinstance(implementation, KernelImplementation)
         for case in cases:
             yield f"{case.id}@{spec.label}", functools.partial(_case, case, implementation, seed)
-    if PROBE_LAYER in selection.layers or selection.globs:
+    if PROBE_LAYER in selection.layers or selection.globs:  # a glob may match a probe's id
         for probe in PROBES:
-            if probe.design and selection.admits(PROBE_LAYER, probe.id):
+            if probe.design and selection.admits(PROBE_LAYER, probe.id):  # the timer has no kernel
                 yield f"{probe.id}@{DRIVER_LABEL}", functools.partial(_probe, probe, context)
 
 
 def _case(
     case: Case, implementation: KernelImplementation, seed: int, script: Script
 ) -> Iterator[str]:
-    plan = implementation.plan(shared_sample(case, seed, 0).problem())
+    """Yields the lines of cases.txt that make the scratch buffers, and run and check each draw."""
+    plan = implementation.plan(shared_sample(case, seed, draw=0).problem())
     rules = plan.rules_on(implementation.context.info)
-    yield from script.scratch(plan.all_launches)
-    for sample in every_sample(case, seed, lambda: rules):
+    yield from script.scratch_buffers(plan.all_launches)
+    for sample in every_sample(case, seed, get_rules=lambda: rules):
         # A manifest's arguments may depend on the data, so each draw is planned anew.
-        own_plan = implementation.plan(sample.problem()) if sample.draw else plan
-        yield from script.run(sample, own_plan, rules)
+        draw_plan = implementation.plan(sample.problem()) if sample.draw else plan
+        yield from script.run(sample, draw_plan, rules)
 
 
 def _probe(probe: Probe, context: Backend, script: Script) -> Iterator[str]:

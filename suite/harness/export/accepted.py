@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -11,23 +12,21 @@ from suite.reference.layer import Band, Layer, Outcome, Rules
 from suite.reference.tolerance import LARGEST
 from suite.tensor.types import FLOATS, Array
 
-# An element and an interval that it may lie in. Both ends are NaN where NaN is accepted.
+# An interval that an element may lie in, if any. Both ends are NaN where NaN is accepted.
 ALLOWED = np.dtype([("index", "<u8"), ("low", "<f4"), ("high", "<f4")])
 _CHUNK = 1 << 18
 
 
 def allowed_intervals(sample: Sample, rules: Rules, name: str) -> Array:
-    """The intervals that the rules accept, by index. An element that must be exact has none."""
+    """The accepted intervals by index, for a hypothetical run that returns the expected outputs."""
     layer, expected = sample.layer, sample.expected[name].ravel()
     parts = [np.empty(0, ALLOWED)]
     with np.errstate(all="ignore"):
-        right = replace(sample.outcome(sample.expected, rules), is_hypothetical=True)
-        outcomes = _outcomes(layer, right, name)
+        exact_outcome = replace(sample.outcome(sample.expected, rules), is_hypothetical=True)
+        outcomes = _outcomes(layer, exact_outcome, name)
         for start in range(0, expected.size, _CHUNK):
             index = np.arange(start, min(start + _CHUNK, expected.size))
-            bands = (
-                band for possible in outcomes for band in bands_for(layer, possible, name, index)
-            )
+            bands = chain.from_iterable(bands_for(layer, o, name, index) for o in outcomes)
             parts.append(_merged(index, expected[index].astype(np.float64), bands))
     return np.concatenate(parts)
 
@@ -38,39 +37,42 @@ def _outcomes(layer: Layer, outcome: Outcome, name: str) -> list[Outcome]:
     Codes are judged by the scale that was returned, which the reproducer cannot know ahead.
     """
     outcomes = [outcome]
-    for other in layer.outputs:
-        if other not in (layer.result, name):
-            outcomes += [
-                varied for possible in outcomes for varied in _varied(layer, possible, other)
-            ]
+    for other_name in layer.outputs:
+        if other_name not in (layer.result, name):  # the result is the main output: the codes
+            for earlier_outcome in outcomes.copy():
+                outcomes += _at_band_ends(layer, earlier_outcome, other_name)
     return outcomes
 
 
-def _varied(layer: Layer, outcome: Outcome, name: str) -> Iterator[Outcome]:
+def _at_band_ends(layer: Layer, outcome: Outcome, name: str) -> Iterator[Outcome]:
     """Yields the outcome with output `name` moved to each distinct, finite end of its bands."""
-    right, seen = outcome.expected[name], [outcome.expected[name].ravel()]
-    for band in layer.allowances[name](outcome, np.arange(right.size)):
+    expected = outcome.expected[name]
+    seen = [expected.ravel()]
+    for band in layer.allowances[name](outcome, np.arange(expected.size)):
         for end in (band.low, band.high):
-            unbounded = np.abs(end) == (LARGEST if right.dtype in FLOATS else np.inf)
-            values = np.where(band.where & ~unbounded, end, seen[0]).astype(right.dtype)
+            # A band that accepts any value ends at the largest float, or for integers at infinity.
+            is_open = np.abs(end) == (LARGEST if expected.dtype in FLOATS else np.inf)
+            values = np.where(band.where & ~is_open, end, expected.ravel()).astype(expected.dtype)
             if all(differs(values, earlier).any() for earlier in seen):
                 seen.append(values)
-                yield replace(
-                    outcome, returned={**outcome.returned, name: values.reshape(right.shape)}
-                )
+                returned = {**outcome.returned, name: values.reshape(expected.shape)}
+                yield replace(outcome, returned=returned)
 
 
 def _merged(index: Array, right: Array, bands: Iterator[Band]) -> Array:
     """Merges the bands that touch the right value into one interval, and keeps the others."""
-    low, high, apart = right, right, []
+    low, high, separate_intervals = right, right, []
     for band in bands:
-        band_low, band_high = ends = np.broadcast_arrays(band.low, band.high, right)[:2]
+        band_low, band_high, _ = np.broadcast_arrays(band.low, band.high, right)
         touching = band.where & (band_low <= high) & (band_high >= low)
         low = np.where(touching, np.minimum(low, band_low), low)
         high = np.where(touching, np.maximum(high, band_high), high)
-        alone = band.where & ~touching & (differs(band_low, right) | differs(band_high, right))
-        apart.append(np.rec.fromarrays([column[alone] for column in (index, *ends)], ALLOWED))
-    grown = low < high
-    joined = np.rec.fromarrays([column[grown] for column in (index, low, high)], ALLOWED)
-    intervals = np.concatenate([joined, *apart]).astype(ALLOWED)
+        is_apart = band.where & ~touching & (differs(band_low, right) | differs(band_high, right))
+        separate_intervals.append(_intervals(index, band_low, band_high, where=is_apart))
+    merged = _intervals(index, low, high, where=low < high)
+    intervals = np.concatenate([merged, *separate_intervals]).astype(ALLOWED)
     return intervals[np.argsort(intervals["index"], kind="stable")]
+
+
+def _intervals(index: Array, low: Array, high: Array, where: Array) -> Array:
+    return np.rec.fromarrays([index[where], low[where], high[where]], ALLOWED)

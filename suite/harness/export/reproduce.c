@@ -1,15 +1,17 @@
 /* Runs the cases in cases.txt and judges them. See README.txt.
  *
  * The commands consist of words that white space separates:
- *   case NAME exact|permitted ... end        one verdict, and the worst one that passes
+ *   case NAME exact|permitted ... end        one case; `exact` fails on any difference
  *   buffer NAME FILE BYTE                    a new buffer between two guards of that byte
  *   image NAME ORDER TYPE BYTES WIDTH HEIGHT  a new image; a height of 0 makes a 1D one
  *   to_image IMAGE BUFFER | from_image IMAGE BUFFER
  *   kernel PROGRAM SOURCE OPTIONS ENTRY      PROGRAM numbers the build. The arguments follow:
  *     memory NAME | value HEX | local BYTES
  *   launch RANK GLOBAL... LOCAL...           a local size of 0 leaves it to the driver
- *   output NAME TYPE BITS TABLE RIGHT ALLOWED PADDING OFFSET RANK (SIZE STRIDE)...
- *   unchanged NAME | guards NAME
+ *   output NAME TYPE BITS TABLE EXPECTED ALLOWED WRITABLE OFFSET RANK (SIZE STRIDE)...
+ *     judges a buffer by four files: each code's float value, the reference's elements, the
+ *     intervals that the rules accept, and a mask of the bytes that a kernel may overwrite
+ *   unchanged NAME | guards NAME             checks that a buffer, or just its guards, is intact
  */
 #include <math.h>
 #include <setjmp.h>
@@ -19,21 +21,22 @@
 #define LINKED_OPENCL
 #include "device.h"
 
-enum { GUARD = 65536, WORD = 512, MOST = 64, MOST_PROGRAMS = 1 << 16, SHOWN = 5 };
+enum { GUARD = 65536, WORD_BYTES = 512 }; /* the bytes of a guard, and the room for one word */
+enum { MOST_BUFFERS = 64, MOST_AXES = 64, MOST_PROGRAMS = 1 << 16, MOST_ERRORS_SHOWN = 5 };
 enum Verdict { EXACT, PERMITTED, FAIL };
 
 typedef unsigned char byte;
-typedef struct { uint64_t index; float low, high; } Allowed;
-typedef struct { char name[WORD]; byte *initial; Storage storage; } Buffer;
-typedef struct { char path[WORD]; void *data; size_t size; } File;
+typedef struct { uint64_t index; float low, high; } Allowed; /* NaN ends accept a NaN */
+typedef struct { char name[WORD_BYTES]; byte *initial; Storage storage; } Buffer;
+typedef struct { char path[WORD_BYTES]; void *data; size_t size; } File;
 /* A type of up to 16 bits comes with a table of its codes' values. */
-typedef struct { char name[WORD]; size_t bits, size; float *table; } Type;
+typedef struct { char name[WORD_BYTES]; size_t bits, size; float *table; } Type;
 
 static FILE *script;
 static cl_program programs[MOST_PROGRAMS];
-static Buffer buffers[MOST];
+static Buffer buffers[MOST_BUFFERS];
 static Launch launch;
-static cl_uint argument;
+static cl_uint next_argument_index;
 static enum Verdict verdict;
 static jmp_buf on_failed_call;
 
@@ -56,20 +59,20 @@ static void *allocate(size_t size) {
 
 static int next_word(char *word) { return fscanf(script, "%511s", word) == 1; }
 
-static char *word_into(char *word) {
+static char *read_word(char *word) {
   if (!next_word(word)) quit("cases.txt ends too early", "");
   return word;
 }
 
-static size_t number(void) {
-  char word[WORD];
-  return (size_t)strtoull(word_into(word), NULL, 10);
+static size_t read_number(void) {
+  char word[WORD_BYTES];
+  return (size_t)strtoull(read_word(word), NULL, 10);
 }
 
 /* Reads the file that the next word names. */
-static File named_file(void) {
+static File read_named_file(void) {
   File file;
-  FILE *stream = fopen(word_into(file.path), "rb");
+  FILE *stream = fopen(read_word(file.path), "rb");
   if (!stream || fseek(stream, 0, SEEK_END)) quit("cannot read ", file.path);
   file.size = (size_t)ftell(stream);
   file.data = allocate(file.size);
@@ -81,11 +84,11 @@ static File named_file(void) {
 
 /* The buffer with the next word's name, or else a free slot for it. */
 static Buffer *named_buffer(void) {
-  char name[WORD];
+  char name[WORD_BYTES];
   int i = 0;
-  word_into(name);
+  read_word(name);
   while (buffers[i].name[0] && strcmp(buffers[i].name, name))
-    if (++i == MOST) quit("too many buffers at ", name);
+    if (++i == MOST_BUFFERS) quit("too many buffers at ", name);
   strcpy(buffers[i].name, name);
   return &buffers[i];
 }
@@ -98,10 +101,11 @@ static void release(Buffer *buffer) {
 
 static void load_buffer(void) {
   Buffer *buffer = named_buffer();
-  File file = named_file();
+  File file = read_named_file();
+  int guard_byte = (int)read_number();
   size_t total = file.size + 2 * GUARD;
   release(buffer);
-  buffer->initial = memset(allocate(total), (int)number(), total);
+  buffer->initial = memset(allocate(total), guard_byte, total);
   memcpy(buffer->initial + GUARD, file.data, file.size);
   free(file.data);
   make_buffer(&buffer->storage, file.size, GUARD);
@@ -110,8 +114,8 @@ static void load_buffer(void) {
 
 static void new_image(void) {
   Buffer *image = named_buffer();
-  cl_uint order = (cl_uint)number(), type = (cl_uint)number();
-  size_t size = number(), width = number(), height = number();
+  cl_uint order = (cl_uint)read_number(), type = (cl_uint)read_number();
+  size_t size = read_number(), width = read_number(), height = read_number();
   release(image);
   make_image(&image->storage, (cl_image_format){order, type}, size, width, height);
 }
@@ -137,59 +141,59 @@ static cl_program build(const File *source, const File *options) {
 }
 
 static void make_kernel(void) {
-  char entry[WORD];
-  size_t program = number();
-  File source = named_file(), options = named_file();
+  char entry[WORD_BYTES];
+  size_t program = read_number();
+  File source = read_named_file(), options = read_named_file();
   if (program >= MOST_PROGRAMS) quit("too many programs at ", source.path);
   if (!programs[program]) programs[program] = build(&source, &options);
   free(source.data);
   free(options.data);
   if (launch.kernel) clReleaseKernel(launch.kernel);
-  CREATE(launch.kernel, clCreateKernel, programs[program], word_into(entry));
-  argument = 0;
+  CREATE(launch.kernel, clCreateKernel, programs[program], read_word(entry));
+  next_argument_index = 0;
 }
 
 static void set_argument(size_t size, const void *value) {
-  CALL(clSetKernelArg, launch.kernel, argument++, size, value);
+  CALL(clSetKernelArg, launch.kernel, next_argument_index++, size, value);
 }
 
 static void set_value(void) {
-  char hex[WORD];
-  byte value[WORD / 2];
+  char hex[WORD_BYTES];
+  byte value[WORD_BYTES / 2];
   size_t size = 0;
-  word_into(hex);
+  read_word(hex);
   while (hex[2 * size] && sscanf(hex + 2 * size, "%2hhx", &value[size]) == 1) size++;
   set_argument(size, value);
 }
 
 static void run_kernel(void) {
-  launch.rank = (cl_uint)number();
+  launch.rank = (cl_uint)read_number();
   if (launch.rank < 1 || launch.rank > 3) quit("cases.txt has a launch of a wrong rank", "");
-  for (cl_uint i = 0; i < launch.rank; i++) launch.global[i] = number();
-  for (cl_uint i = 0; i < launch.rank; i++) launch.local[i] = number();
+  for (cl_uint i = 0; i < launch.rank; i++) launch.global[i] = read_number();
+  for (cl_uint i = 0; i < launch.rank; i++) launch.local[i] = read_number();
   enqueue_launch(&launch, NULL);
   CALL(clFinish, queue);
 }
 
 static byte *read_back(const Buffer *buffer) {
   size_t total = buffer->storage.size + 2 * GUARD;
-  byte *now = allocate(total);
-  read_bytes(&buffer->storage, 0, total, now);
-  return now;
+  byte *contents = allocate(total);
+  read_bytes(&buffer->storage, 0, total, contents);
+  return contents;
 }
 
-/* Compares `now` with the initial bytes, and frees it. `inside` is the message for a change between
- * the guards, or NULL if such a change is allowed. */
-static void check_untouched(const Buffer *buffer, byte *now, const char *inside) {
+/* Compares `contents` with the initial bytes, and frees it. `inside` is the message for a change
+ * between the guards, or NULL if such a change is allowed. */
+static void check_untouched(const Buffer *buffer, byte *contents, const char *inside) {
   const size_t size = buffer->storage.size;
   const size_t starts[] = {0, GUARD, GUARD + size}, sizes[] = {GUARD, size, GUARD};
   const char *faults[] = {"wrote before the start", inside, "wrote past the end"};
   for (int i = 0; i < 3; i++)
-    if (faults[i] && memcmp(now + starts[i], buffer->initial + starts[i], sizes[i])) {
+    if (faults[i] && memcmp(contents + starts[i], buffer->initial + starts[i], sizes[i])) {
       printf("  %s: %s\n", buffer->name, faults[i]);
       verdict = FAIL;
     }
-  free(now);
+  free(contents);
 }
 
 /* The value of the element that starts `shift` bits into `at`. */
@@ -204,36 +208,37 @@ static double value_at(const byte *at, size_t shift, const Type *type) {
 static void check_output(void) {
   Buffer *buffer = named_buffer();
   Type type;
-  word_into(type.name);
-  type.bits = number();
+  read_word(type.name);
+  type.bits = read_number();
   type.size = (type.bits + 7) / 8;
-  type.table = named_file().data;
-  /* The right elements, the accepted intervals, and a mask of the bytes that may be overwritten. */
-  File right = named_file(), intervals = named_file(), padding = named_file();
-  const Allowed *next = intervals.data, *end = next + intervals.size / sizeof *next;
-  size_t offset = number(), rank = number(), shape[MOST], strides[MOST];
-  size_t count = right.size / type.size, wrong = 0, refused = 0;
-  byte *now = read_back(buffer);
-  if (rank > MOST) quit("cases.txt has an output of a wrong rank", "");
+  type.table = read_named_file().data;
+  File expected = read_named_file(), intervals = read_named_file(), writable = read_named_file();
+  const Allowed *interval = intervals.data, *end = interval + intervals.size / sizeof *interval;
+  size_t offset = read_number(), rank = read_number(), shape[MOST_AXES], strides[MOST_AXES];
+  size_t count = expected.size / type.size, wrong = 0, refused = 0;
+  byte *contents = read_back(buffer);
+  if (rank > MOST_AXES) quit("cases.txt has an output of a wrong rank", "");
   for (size_t axis = 0; axis < rank; axis++) {
-    shape[axis] = number();
-    strides[axis] = number();
+    shape[axis] = read_number();
+    strides[axis] = read_number();
   }
   for (size_t i = 0; i < count; i++) {
     size_t at = GUARD + offset, rest = i;
     if (type.bits < 8) at += i * type.bits / 8; /* such codes are packed flat, low bits first */
     else
       for (size_t axis = rank; axis-- > 0; rest /= shape[axis]) at += rest % shape[axis] * strides[axis];
-    double got = value_at(now + at, i * type.bits % 8, &type);
-    double wanted = value_at((byte *)right.data + i * type.size, 0, &type);
+    double got = value_at(contents + at, i * type.bits % 8, &type);
+    double wanted = value_at((byte *)expected.data + i * type.size, 0, &type);
     int accepted = 0;
     /* Restores the bytes that are fully judged, so that only stray writes differ in the end. */
-    if ((i + 1) * type.bits % 8 == 0 || i + 1 == count) memcpy(now + at, buffer->initial + at, type.size);
-    for (; next < end && next->index == i; next++)
-      accepted |= isnan(got) ? isnan(next->low) != 0 : got >= next->low && got <= next->high;
+    int is_last_in_byte = (i + 1) * type.bits % 8 == 0 || i + 1 == count;
+    if (is_last_in_byte) memcpy(contents + at, buffer->initial + at, type.size);
+    for (; interval < end && interval->index == i; interval++) /* they are sorted by element */
+      if (isnan(got)) accepted |= isnan(interval->low) != 0; /* NaN ends accept a NaN */
+      else accepted |= got >= interval->low && got <= interval->high;
     if (got == wanted || (isnan(got) && isnan(wanted))) continue;
     wrong++;
-    if (!accepted && refused++ < SHOWN)
+    if (!accepted && refused++ < MOST_ERRORS_SHOWN)
       printf("  %s[%lu]: got %.9g, expected %.9g\n", buffer->name, (unsigned long)i, got, wanted);
   }
   if (wrong) {
@@ -241,13 +246,13 @@ static void check_output(void) {
            (unsigned long)wrong, (unsigned long)count, (unsigned long)refused);
     if (verdict != FAIL) verdict = refused ? FAIL : PERMITTED;
   }
-  for (size_t i = 0; i < padding.size; i++)
-    if (((byte *)padding.data)[i]) now[GUARD + i] = buffer->initial[GUARD + i];
-  check_untouched(buffer, now, "wrote outside its elements");
+  for (size_t i = 0; i < writable.size; i++)
+    if (((byte *)writable.data)[i]) contents[GUARD + i] = buffer->initial[GUARD + i];
+  check_untouched(buffer, contents, "wrote outside its elements");
   free(type.table);
-  free(right.data);
+  free(expected.data);
   free(intervals.data);
-  free(padding.data);
+  free(writable.data);
 }
 
 static void check_buffer(const char *inside) {
@@ -256,20 +261,20 @@ static void check_buffer(const char *inside) {
 }
 
 static void skip_case(void) {
-  char word[WORD];
-  while (strcmp(word_into(word), "end")) continue;
+  char word[WORD_BYTES];
+  while (strcmp(read_word(word), "end")) continue;
 }
 
 /* A failed OpenCL call fails the case, and skips its remaining commands. */
 static void run_case(void) {
-  char word[WORD];
+  char word[WORD_BYTES];
   verdict = EXACT;
   if (setjmp(on_failed_call)) {
     verdict = FAIL;
     skip_case();
     return;
   }
-  while (strcmp(word_into(word), "end")) {
+  while (strcmp(read_word(word), "end")) {
     if (!strcmp(word, "buffer")) load_buffer();
     else if (!strcmp(word, "image")) new_image();
     else if (!strcmp(word, "to_image")) move_pixels(1);
@@ -277,7 +282,7 @@ static void run_case(void) {
     else if (!strcmp(word, "kernel")) make_kernel();
     else if (!strcmp(word, "memory")) set_argument(sizeof(cl_mem), &named_buffer()->storage.inner);
     else if (!strcmp(word, "value")) set_value();
-    else if (!strcmp(word, "local")) set_argument(number(), NULL);
+    else if (!strcmp(word, "local")) set_argument(read_number(), NULL);
     else if (!strcmp(word, "launch")) run_kernel();
     else if (!strcmp(word, "output")) check_output();
     else if (!strcmp(word, "unchanged")) check_buffer("changed its input");
@@ -287,37 +292,37 @@ static void run_case(void) {
 }
 
 static void choose_device(const char *wanted) {
-  char name[WORD], version[WORD], *end;
+  char name[WORD_BYTES], version[WORD_BYTES], *end;
   unsigned long index = strtoul(wanted, &end, 10);
   list_devices();
   int valid = !*end && index < device_count;
   for (cl_uint i = 0; i < device_count; i++) {
-    clGetDeviceInfo(devices[i], CL_DEVICE_NAME, WORD, name, NULL);
-    clGetDeviceInfo(devices[i], CL_DRIVER_VERSION, WORD, version, NULL);
+    clGetDeviceInfo(devices[i], CL_DEVICE_NAME, WORD_BYTES, name, NULL);
+    clGetDeviceInfo(devices[i], CL_DRIVER_VERSION, WORD_BYTES, version, NULL);
     if (!valid || i == index) printf("device %u: %s (%s)\n", i, name, version);
   }
   if (!valid) quit("there is no OpenCL device ", wanted);
   if (setjmp(on_failed_call)) quit("cannot open device ", wanted);
-  open_device(index, 0);
+  open_device(index, /* queue_properties = */ 0);
 }
 
 int main(int argc, char **argv) {
   static const char *names[] = {"exact", "permitted", "fail"};
   const char *filter = argc > 2 ? argv[2] : "";
-  char word[WORD], title[WORD];
+  char word[WORD_BYTES], title[WORD_BYTES];
   int counts[3] = {0}, failed = 0;
   if (!(script = fopen("cases.txt", "r"))) quit("run this in the folder that holds cases.txt", "");
   choose_device(argc > 1 ? argv[1] : "0");
   while (next_word(word)) {
-    if (!strstr(word_into(title), filter)) {
+    if (!strstr(read_word(title), filter)) {
       skip_case();
       continue;
     }
-    enum Verdict worst_passing = strcmp(word_into(word), "exact") ? PERMITTED : EXACT;
+    enum Verdict worst_passing = strcmp(read_word(word), "exact") ? PERMITTED : EXACT;
     printf("%s\n", title);
     fflush(stdout); /* a crash must show which case it was */
     run_case();
-    for (int i = 0; i < MOST; i++) release(&buffers[i]);
+    for (int i = 0; i < MOST_BUFFERS; i++) release(&buffers[i]);
     memset(buffers, 0, sizeof buffers);
     printf("  %s\n", names[verdict]);
     failed |= verdict > worst_passing;

@@ -1,4 +1,4 @@
-"""Writes cases.txt, the commands that reproduce.c follows, and the files that they name."""
+"""Writes cases.txt and the files that it names. The top of reproduce.c lists its commands."""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ class Script:
         for name in ("kernels", "data"):
             (folder / name).mkdir()
 
-    def scratch(self, launches: Sequence[Launch]) -> Iterator[str]:
+    def scratch_buffers(self, launches: Sequence[Launch]) -> Iterator[str]:
         for name, layout in scratch_layouts(with_image_copies((), launches).scratch_bytes).items():
             yield self._buffer(name, bytes([layout.guard_byte]) * layout.nbytes, layout.guard_byte)
 
@@ -34,8 +34,8 @@ class Script:
         steps = with_image_copies(plan.preparation, plan.launches)
         layouts = plan.layouts_for(sample.draw)
         for name, tensor in {**sample.call.inputs, **sample.poison()}.items():
-            yield self._buffer(name, layouts[name].image(tensor).tobytes())
-        images = {image: f"image.{number}" for number, image in enumerate(steps.images)}
+            yield self._buffer(name, layouts[name].image(tensor).tobytes())  # as it lies in memory
+        images = {image: f"image.{n}" for n, image in enumerate(steps.images)}  # OpenCL images
         for image, name in images.items():
             yield _line("image", name, *image.format, image.nbytes, image.width, image.height or 0)
         for step in (*steps.preparation, *steps.run):
@@ -46,11 +46,11 @@ class Script:
                 yield _line(command, images[step.image], _word(step.image.over.name))
         for name, expected in sample.expected.items():
             layout, allowed = layouts[name], allowed_intervals(sample, rules, name)
-            padding = layout.writable().tobytes() if layout.padded_shape else b""
-            files = map(self._data, (expected.tobytes(), allowed.tobytes(), padding))
-            axes = map(_line, expected.shape, layout.strides)
-            place = layout.offset, expected.ndim, *axes
-            yield _line("output", name, self._type(expected.dtype), *files, *place)
+            writable_mask = layout.writable().tobytes() if layout.padded_shape else b""
+            files = map(self._data, (expected.tobytes(), allowed.tobytes(), writable_mask))
+            sizes_and_strides = map(_line, expected.shape, layout.strides)
+            geometry = layout.offset, expected.ndim, *sizes_and_strides
+            yield _line("output", name, self._type(expected.dtype), *files, *geometry)
         yield from (f"unchanged {name}" for name in sample.call.inputs)
         yield from (f"guards {_word(name)}" for name in steps.scratch_bytes)
 

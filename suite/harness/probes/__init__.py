@@ -75,7 +75,7 @@ def _findings(experiment: Experiment, returned: Array, comparison: Comparison) -
     described = [experiment.describe(returned)] if experiment.describe else []
     if not comparison.mismatches:
         return described or ["as specified"]
-    marks = comparison.marks["out"].reshape(returned.shape)
+    marks = comparison.marks["out"].reshape(returned.shape)  # EQUAL, REFUSED or a rule's number
     # Each place is (function, width, element), or (function, element) for a probe without widths.
     places = np.argwhere(marks == REFUSED if comparison.refused else marks != EQUAL)
     names = ", ".join(experiment.functions[function] for function in np.unique(places[:, 0]))
@@ -84,11 +84,13 @@ def _findings(experiment: Experiment, returned: Array, comparison: Comparison) -
     lines = [*described, f"{names} differs{widths}, in {len(places):,} of {marks.size:,} results"]
     for found in places[:_SHOWN]:
         place: tuple[int, ...] = tuple(found)
+        # Operands are [operand, element], but a reduction has a row of them for each result.
         elementwise = np.size(operands, -1) == np.size(marks, -1)
-        given = np.take(operands, place[-1], axis=-1 if elementwise else 0)
+        inputs = np.take(operands, place[-1], axis=-1 if elementwise else 0)
+        shown = np.ravel(inputs)[:3].tolist()  # no built-in takes more, and a row is cut short
         width = f" at width {WIDTHS[place[1]]}" if has_widths else ""
         lines.append(
-            f"  {experiment.functions[place[0]]}{width}, operands {np.ravel(given)[:3].tolist()}: "
+            f"  {experiment.functions[place[0]]}{width}, operands {shown}: "
             f"got {returned[place]}, expected {experiment.expected[place]}"
         )
     return lines

@@ -1,4 +1,8 @@
-"""Probes of conversions and float arithmetic: kernels/arithmetic.cl."""
+"""Probes of conversions and float arithmetic: kernels/arithmetic.cl.
+
+A Probe has a topic, a name, the section of the specification that it tests, and its experiment.
+Element counts are arbitrary multiples of 48, which every vector width divides.
+"""
 
 import re
 from functools import partial
@@ -9,16 +13,16 @@ from suite.adapters.rules import rules_for
 from suite.backend.interface import Backend
 from suite.errors import UnsupportedError
 from suite.harness.judge import differs
-from suite.harness.probes.experiment import Experiment, Probe, at_every_width, cycled
+from suite.harness.probes.experiment import Experiment, Probe, at_every_width, shuffled_and_repeated
 from suite.reference.arithmetic import rounded
 from suite.reference.layer import Band
 from suite.reference.tolerance import flushed, fused, point
 from suite.tensor.types import SCALAR_TYPES, Array, code_range
 
 _INTEGERS = ("char", "uchar", "short", "ushort", "int", "uint")
-_SHIFTED = ("char", "ushort", "int", "uint")
+_SHIFT_TYPES = ("char", "ushort", "int", "uint")  # narrow and wide, signed and unsigned
 _MODES = {"": np.trunc, "_rte": np.rint, "_rtz": np.trunc, "_rtp": np.ceil, "_rtn": np.floor}
-_COUNT = 48 * 256  # every count here is a multiple of 48, which all vector widths divide
+_COUNT = 48 * 256
 _experiment = partial(at_every_width, "arithmetic.cl")
 
 
@@ -28,29 +32,28 @@ def _require(is_offered: bool, what: str) -> None:
         raise UnsupportedError(f"the device does not promise {what}")
 
 
-def _around_wholes(context: Backend) -> Array:
-    """Whole numbers, halves and their neighbours, near zero and near each type's limits."""
+def _around_integers(context: Backend) -> Array:
+    """Whole numbers, halves and their neighbours, from tiny (1e-30) to huge (2^126)."""
+    # Integer types end at 2^7 to 2^64, and float32 loses its fractions between 2^22 and 2^24.
     centres = [0, 2, 4, 100, *(2.0**bits for bits in (7, 8, 15, 16, 22, 23, 24, 31, 32, 64, 126))]
     x = np.add.outer(centres, np.arange(-2, 2.5, 0.5)).ravel().astype(np.float32)
     above, below = np.nextafter(x, np.float32(np.inf)), np.nextafter(x, np.float32(-np.inf))
     extremes = np.array([1e-30, np.inf] if context.info.has_inf_nan else [1e-30], np.float32)
     x = np.append(flushed(np.concatenate([x, above, below])), extremes)
-    return cycled(np.concatenate([x, -x]))
+    return shuffled_and_repeated(np.concatenate([x, -x]))
 
 
-def _conversions(c_type: str, saturating: Array, in_range: Array) -> dict[str, Array]:
-    dtype = np.dtype(SCALAR_TYPES[c_type])
-    return {
-        f"convert_{c_type}{sat}{mode}": np.clip(
-            np.nan_to_num(whole(x).astype(np.float64)), *code_range(dtype)
-        ).astype(dtype)
-        for sat, x in (("_sat", saturating), ("", in_range))
-        for mode, whole in _MODES.items()
-    }
+def _conversions(c_type: str, any_values: Array, in_range: Array) -> dict[str, Array]:
+    dtype, results = np.dtype(SCALAR_TYPES[c_type]), {}
+    for sat, x in (("_sat", any_values), ("", in_range)):
+        for mode, round_off in _MODES.items():
+            clipped = np.clip(np.nan_to_num(round_off(x).astype(np.float64)), *code_range(dtype))
+            results[f"convert_{c_type}{sat}{mode}"] = clipped.astype(dtype)
+    return results
 
 
 def _convert(c_type: str, context: Backend) -> Experiment:
-    x, (low, high) = _around_wholes(context), code_range(np.dtype(SCALAR_TYPES[c_type]))
+    x, (low, high) = _around_integers(context), code_range(np.dtype(SCALAR_TYPES[c_type]))
     wide = x.astype(np.float64)
     # Without _sat, a value out of range has no specified result, so 1.5 takes its place.
     in_range = np.where((wide >= low) & (wide <= high), x, np.float32(1.5))
@@ -59,27 +62,29 @@ def _convert(c_type: str, context: Backend) -> Experiment:
 
 def _from_nan(c_type: str, context: Backend) -> Experiment:
     _require(context.info.has_inf_nan, "NaN")
-    nans, ones = cycled(np.array([np.nan, -np.nan], np.float32)), cycled(np.ones(1, np.float32))
+    nans = shuffled_and_repeated(np.array([np.nan, -np.nan], np.float32))
+    ones = np.ones_like(nans)
     version = tuple(map(int, re.findall(r"\d+", context.info.opencl_version)[:2]))
-    saturating = np.arange(2 * len(_MODES))[:, None, None] < len(_MODES)
+    results = _conversions(c_type, nans, ones)
+    is_saturating = np.array(["_sat" in function for function in results])[:, None, None]
     # OpenCL only recommends that NaN becomes 0. From version 3.1 on it requires that.
-    free = Band("NaN converts to another value than 0", -np.inf, np.inf, saturating)
+    any_value = Band("NaN converts to another value than 0", -np.inf, np.inf, is_saturating)
 
     def describe(returned: Array) -> str:
-        results = ", ".join(map(str, np.unique(returned[: len(_MODES)])))
-        return f"convert_{c_type}_sat turns NaN into {results}"
+        values = ", ".join(map(str, np.unique(returned[is_saturating.ravel()])))
+        return f"convert_{c_type}_sat turns NaN into {values}"
 
-    results, permitted = _conversions(c_type, nans, ones), [free] if version < (3, 1) else []
+    permitted = [any_value] if version < (3, 1) else []
     return _experiment("CONVERSIONS", [nans, ones], results, permitted=permitted, describe=describe)
 
 
 def _rounding(context: Backend) -> Experiment:
-    x = _around_wholes(context)
+    x = _around_integers(context)
     results = {"rint": np.rint(x), "round": rounded(x, "half_away").astype(np.float32)}
     return _experiment("ROUNDING", [x], results)
 
 
-def _ordinary(rows: int) -> list[Array]:
+def _normal_floats(rows: int) -> list[Array]:
     """Rows of random floats of either sign, far from overflow and from the subnormals."""
     rng = np.random.default_rng(rows)
     signs = rng.choice([-1, 1], (rows, _COUNT))
@@ -90,7 +95,7 @@ def _division(context: Backend, correctly_rounded: bool = False) -> Experiment:
     _require(context.info.rounds_to_nearest, "rounding to nearest")
     if correctly_rounded and not context.info.exact_divide:
         raise UnsupportedError("the device does not offer correctly rounded division")
-    a, b = _ordinary(2)
+    a, b = _normal_floats(2)
     exact = a.astype(np.float64) / b
     ulp = np.ldexp(1.0, np.frexp(exact)[1] - 24)  # float32 has 24 significant bits
     limit = (3 if context.info.embedded_profile else 2.5) * ulp  # the specification's bounds
@@ -109,7 +114,7 @@ def _division(context: Backend, correctly_rounded: bool = False) -> Experiment:
 def _cancelling(context: Backend) -> list[Array]:
     """Operands for a * b + c. In half of them c is -a * b, which shows whether a * b is rounded."""
     _require(context.info.rounds_to_nearest, "rounding to nearest")
-    a, b, c = _ordinary(3)
+    a, b, c = _normal_floats(3)
     return [a, b, np.where(np.arange(_COUNT) % 2, c, -a * b)]
 
 
@@ -132,8 +137,9 @@ def _contraction(context: Backend, allowed: bool) -> Experiment:
 
 
 def _subnormals(context: Backend) -> Experiment:
-    """Every result is exact, so only flushing can change it."""
+    """Every result is exact, so only flushing can change it. A `point` is a band of one value."""
     rng, count = np.random.default_rng(0), 48 * 8
+    # a and c lie around 2^-126, below which floats are subnormal. b is a normal power of two.
     a = np.ldexp(rng.integers(1, 64, count), rng.integers(-140, -124, count)).astype(np.float32)
     b = np.ldexp(1.0, rng.integers(-6, 4, count)).astype(np.float32)
     c = np.ldexp(rng.integers(-63, 64, count), -134).astype(np.float32)
@@ -144,9 +150,8 @@ def _subnormals(context: Backend) -> Experiment:
     results, permitted = compute(a, c), []
     if rules_for(context.info).flushes_float32:
         for first, second in ((a, c), (flushed(a), c), (a, flushed(c)), (flushed(a), flushed(c))):
-            values = np.stack(list(compute(first, second).values()))[:, None]
-            for candidate in (values, flushed(values)):
-                permitted.append(point("flushed subnormals", candidate))
+            values = np.stack(list(compute(first, second).values()))[:, None]  # for every width
+            permitted += [point("flushed subnormals", y) for y in (values, flushed(values))]
 
     def describe(returned: Array) -> str:
         pairs = zip(results.items(), returned, strict=True)
@@ -163,7 +168,7 @@ def _subnormals(context: Backend) -> Experiment:
 def _extremes(context: Backend) -> Experiment:
     _require(context.info.has_inf_nan, "NaN")
     pool = [np.nan, np.inf, -np.inf, 0, -0.0, 1.5, -1.5, 300, -300, 3e38, -3e38, 1e-30]
-    a, b = (cycled(grid.ravel().astype(np.float32)) for grid in np.meshgrid(pool, pool))
+    a, b = map(shuffled_and_repeated, np.array(np.meshgrid(pool, pool), np.float32).reshape(2, -1))
     c = np.full_like(a, 127)
     results = {"fmin": np.fmin(a, b), "fmax": np.fmax(a, b), "clamp": np.fmin(np.fmax(a, -c), c)}
     return _experiment("EXTREMES", [a, b, c], results)
@@ -178,28 +183,27 @@ def _shifts(c_type: str, context: Backend) -> Experiment:
     dtype, rng, count = np.dtype(SCALAR_TYPES[c_type]), np.random.default_rng(0), 48 * 32
     bits = 8 * dtype.itemsize
     a = rng.integers(*code_range(dtype), count, dtype, endpoint=True)
-    # A count is taken modulo the width, but a narrow scalar is first promoted to int.
+    # Only 32-bit types get distances that wrap: a narrow scalar is promoted, unlike its vectors.
     b = rng.integers(0, 2 * bits if bits == 32 else bits, count).astype(dtype)
     return _experiment("SHIFTS", [a, b], {"<<": a << (b % bits), ">>": a >> (b % bits)})
 
 
-# Titles of sections in the OpenCL C specification.
-_SATURATED = "Out-of-Range Behavior and Saturated Conversions"
-_ULPS = "Relative Error as ULPs"
-_PRAGMAS = "Floating-point Macros and Pragmas"
+_SAT_SECTION = "Out-of-Range Behavior and Saturated Conversions"
+_ULP_SECTION = "Relative Error as ULPs"
+_PRAGMA_SECTION = "Floating-point Macros and Pragmas"
 _exact_division = partial(_division, correctly_rounded=True)
 
 PROBES = [
-    *(Probe("conversions", name, _SATURATED, partial(_convert, name)) for name in _INTEGERS),
-    *(Probe("nan_conversions", name, _SATURATED, partial(_from_nan, name)) for name in _INTEGERS),
+    *(Probe("conversions", name, _SAT_SECTION, partial(_convert, name)) for name in _INTEGERS),
+    *(Probe("nan_conversions", name, _SAT_SECTION, partial(_from_nan, name)) for name in _INTEGERS),
     Probe("rounding", "rint_round", "Math Functions", _rounding),
-    Probe("division", "plain", _ULPS, _division),
+    Probe("division", "plain", _ULP_SECTION, _division),
     Probe("exact_division", "option", "Math Intrinsics Options", _exact_division),
-    Probe("fma", "rounded_once", _ULPS, _fma),
-    Probe("contraction", "default", _PRAGMAS, partial(_contraction, allowed=True)),
-    Probe("contraction", "off", _PRAGMAS, partial(_contraction, allowed=False)),
+    Probe("fma", "rounded_once", _ULP_SECTION, _fma),
+    Probe("contraction", "default", _PRAGMA_SECTION, partial(_contraction, allowed=True)),
+    Probe("contraction", "off", _PRAGMA_SECTION, partial(_contraction, allowed=False)),
     Probe("subnormals", "float32", "Edge Case Behavior in Flush to Zero Mode", _subnormals),
     Probe("comparisons", "select", "Ternary Selection Operator", _comparisons),
     Probe("extremes", "fmin_fmax_clamp", "Math Functions; Common Functions", _extremes),
-    *(Probe("shifts", name, "Shift Operators", partial(_shifts, name)) for name in _SHIFTED),
+    *(Probe("shifts", name, "Shift Operators", partial(_shifts, name)) for name in _SHIFT_TYPES),
 ]

@@ -1,4 +1,4 @@
-"""Probes of barriers, long loops and integer dot products: kernels/control.cl."""
+"""Probes of barriers, loops and dot products (control.cl). Each cites its specification section."""
 
 from dataclasses import replace
 from functools import partial
@@ -66,5 +66,6 @@ PROBES = [
     ),
     Probe("loops", "long", "Iteration statements, as in C99", _loops),
     Probe("dot_products", "packed", "cl_khr_integer_dot_product", _dot_products),
-    Probe("timer", "events", "Profiling Operations on Memory Objects and Kernels", None),
+    # The timer has no kernel: `run_probe` compares its events with the wall clock.
+    Probe("timer", "events", "Profiling Operations on Memory Objects and Kernels", design=None),
 ]

@@ -50,10 +50,7 @@ class Experiment:
 
     def layouts(self) -> dict[str, Layout]:
         tensors = {"operands": self.operands, "out": self.expected}
-        return {
-            name: layout_of(info_of(tensor), self.offset * tensor.itemsize)
-            for name, tensor in tensors.items()
-        }
+        return {key: layout_of(info_of(t), self.offset * t.itemsize) for key, t in tensors.items()}
 
 
 @dataclass(frozen=True)
@@ -98,7 +95,7 @@ def at_every_width(
     return Experiment(launch, given, expected, list(results), permitted, describe, offset)
 
 
-def cycled(pool: Array) -> Array:
+def shuffled_and_repeated(pool: Array) -> Array:
     """Shuffles the pool, and repeats it up to a multiple of 48, which every width divides."""
     size = max(48 * 32, -(-pool.size // 48) * 48)
     return np.resize(np.random.default_rng(0).permutation(pool), size)

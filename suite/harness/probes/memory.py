@@ -1,11 +1,11 @@
-"""Probes of loads and stores: kernels/memory.cl."""
+"""Probes of loads and stores (kernels/memory.cl). Each cites its section of the specification."""
 
 import functools
 
 import numpy as np
 
 from suite.backend.interface import Backend
-from suite.harness.probes.experiment import Experiment, Probe, at_every_width, cycled
+from suite.harness.probes.experiment import Experiment, Probe, at_every_width, shuffled_and_repeated
 from suite.reference.layer import Band
 from suite.reference.tolerance import flushed, point
 from suite.tensor.types import Array
@@ -19,7 +19,7 @@ def _flushing(context: Backend, halves: Array) -> list[Band]:
 
 
 def _half_loads(context: Backend) -> Experiment:
-    halves = cycled(_EVERY_HALF)
+    halves = shuffled_and_repeated(_EVERY_HALF)
     results, permitted = {"vload_half": halves.astype(np.float32)}, _flushing(context, halves)
     return at_every_width("memory.cl", "HALF_LOADS", halves, results, permitted=permitted)
 
@@ -32,7 +32,8 @@ def _half_stores(context: Backend) -> Experiment:
     steps = np.ldexp(1.0, np.maximum(np.frexp(lower.astype(np.float64))[1] - 11, -24))
     x = np.concatenate([lower, lower + steps / 2, [2.0**-25, 1e-20, 1e6]]).astype(np.float32)
     x = np.concatenate([x, np.nextafter(x, np.float32(0)), np.nextafter(x, np.float32(np.inf))])
-    x = cycled(np.concatenate([x, -x, np.array([0, np.inf, -np.inf, np.nan], np.float32)]))
+    specials = np.array([0, np.inf, -np.inf, np.nan], np.float32)
+    x = shuffled_and_repeated(np.concatenate([x, -x, specials]))
     nearest, infinity = x.astype(np.float16), np.float16(np.inf)
     up = np.where(nearest < x, np.nextafter(nearest, infinity), nearest)
     down = np.where(nearest > x, np.nextafter(nearest, -infinity), nearest)
@@ -47,7 +48,7 @@ def _half_stores(context: Backend) -> Experiment:
 
 
 def _unaligned(dtype: str, context: Backend) -> Experiment:
-    x = cycled(np.arange(-120, 120).astype(dtype))
+    x = shuffled_and_repeated(np.arange(-120, 120).astype(dtype))  # arbitrary values that fit int8
     return at_every_width("memory.cl", "UNALIGNED", x, {"vloadn": x, "vstoren": x})
 
 

@@ -1,4 +1,6 @@
 // Arithmetic built-ins, each alone. One macro names the group to build; see also lanes.h.
+// PROBE(n, expression) and EACH_WIDTH(MACRO, n, suffix) write the probe's nth function's results
+// at every vector width. a, b and c are operand vectors with `lanes` elements and type suffix W.
 
 #include "lanes.h"
 
@@ -7,11 +9,11 @@
 #endif
 
 #define CONVERT(W, suffix) PASTE(PASTE3(convert_, OUT, W), suffix)
-#define SATURATED(variant, slot, lanes, W, suffix) \
-  ON_VECTORS(variant, slot, lanes, W, CONVERT(W, suffix)(a))
+#define SATURATED(function, width_index, lanes, W, suffix) \
+  ON_VECTORS(function, width_index, lanes, W, CONVERT(W, suffix)(a))
 // Without saturation only values in range are defined; `b` holds such.
-#define IN_RANGE(variant, slot, lanes, W, suffix) \
-  ON_VECTORS(variant, slot, lanes, W, CONVERT(W, suffix)(b))
+#define IN_RANGE(function, width_index, lanes, W, suffix) \
+  ON_VECTORS(function, width_index, lanes, W, CONVERT(W, suffix)(b))
 
 kernel void probe(const global IN *operands, global OUT *out, uint count) {
 #if defined(CONVERSIONS)

@@ -1,6 +1,10 @@
-// Runs a built-in at every vector width. `out` is [variant][width][COUNT].
+// Runs a built-in at every vector width. `out` is [function][width_index][count].
 //
-//   IN, OUT  the element types
+//   IN, OUT      the element types
+//   RUN          a macro of (function, width_index, lanes, W, what), such as ON_VECTORS
+//   function     the built-in's number within its probe
+//   width_index  0 to 5, for vectors of 1, 2, 3, 4, 8 and 16 `lanes`
+//   W            the suffix of a vector type: `lanes`, or empty for a scalar
 //
 // Vectors move through plain pointers, so that no other built-in takes part. The code is free of
 // loops and branches, over which some compilers take minutes.
@@ -9,15 +13,15 @@
 #define PASTE(a, b) PASTE_(a, b)
 #define PASTE3(a, b, c) PASTE(PASTE(a, b), c)
 
-#define EACH_WIDTH(AT, variant, what) \
-  AT(variant, 0, 1, , what) AT(variant, 1, 2, 2, what) AT(variant, 2, 3, 3, what) \
-  AT(variant, 3, 4, 4, what) AT(variant, 4, 8, 8, what) AT(variant, 5, 16, 16, what)
+#define EACH_WIDTH(RUN, function, what) \
+  RUN(function, 0, 1, , what) RUN(function, 1, 2, 2, what) RUN(function, 2, 3, 3, what) \
+  RUN(function, 3, 4, 4, what) RUN(function, 4, 8, 8, what) RUN(function, 5, 16, 16, what)
 
-#define RESULTS(variant, slot) (out + ((variant) * 6 + (slot)) * count)
+#define RESULTS(function, width_index) (out + ((function) * 6 + (width_index)) * count)
 // There is a work-item for each element, so several do each vector, with the same result.
 #define VECTOR_INDEX(lanes) ((uint)get_global_id(0) / lanes)
 
-// A vector of three is padded in memory, and the others are not.
+// GET_ and PUT_ serve scalars (W is empty) and all vectors but those of three, which are padded.
 #define GET(type, W, p) PASTE(GET_, W)(PASTE(type, W), (p))
 #define PUT(type, W, v, p) PASTE(PUT_, W)(PASTE(type, W), v, (p))
 #define GET_(vector, p) (*(const global vector *)p)
@@ -33,14 +37,14 @@
 #define PUT_8 PUT_
 #define PUT_16 PUT_
 
-// `expression` computes from the vectors a, b and c. W is a type's suffix: `lanes`, or empty for 1.
-#define ON_VECTORS(variant, slot, lanes, W, expression)         \
+// `expression` computes from the vectors a, b and c.
+#define ON_VECTORS(function, width_index, lanes, W, expression) \
   {                                                             \
     uint at = VECTOR_INDEX(lanes) * lanes;                      \
     PASTE(IN, W) a = GET(IN, W, operands + at);                 \
     PASTE(IN, W) b = GET(IN, W, operands + count + at);         \
     PASTE(IN, W) c = GET(IN, W, operands + 2 * count + at);     \
     PASTE(OUT, W) result = expression;                          \
-    PUT(OUT, W, result, RESULTS(variant, slot) + at);           \
+    PUT(OUT, W, result, RESULTS(function, width_index) + at);   \
   }
-#define PROBE(variant, expression) EACH_WIDTH(ON_VECTORS, variant, expression)
+#define PROBE(function, expression) EACH_WIDTH(ON_VECTORS, function, expression)

@@ -1,27 +1,30 @@
 // Loads and stores, each alone. One macro names the group to build; see also lanes.h.
+// EACH_WIDTH(TEST_LOAD or TEST_STORE, n, BUILT_IN) writes the probe's nth function's results at
+// every vector width. A vector has `lanes` elements, and W is its type's suffix (none for 1).
 
 #include "lanes.h"
 
+// OpenCL has no scalar vload or vstore, so these serve an empty W.
 #define vload(i, p) (p)[i]
 #define vstore(v, i, p) (p)[i] = (v)
 
-// Lane by lane on the other side, since neither tensor is aligned.
+// The tensors are unaligned, so every access but the one under test goes lane by lane.
 #define LANES(type, W) union { PASTE(type, W) all; type lane[16]; }
 
-#define LOADED(variant, slot, lanes, W, LOAD)                                     \
+#define TEST_LOAD(function, width_index, lanes, W, LOAD)                          \
   if (get_global_id(0) * lanes < count) {                                         \
     LANES(OUT, W) v;                                                              \
     v.all = LOAD(W);                                                              \
     _Pragma("unroll") for (int k = 0; k < lanes; k++)                             \
-      RESULTS(variant, slot)[get_global_id(0) * lanes + k] = v.lane[k];           \
+      RESULTS(function, width_index)[get_global_id(0) * lanes + k] = v.lane[k];   \
   }
 
-#define STORED(variant, slot, lanes, W, STORE)                                    \
+#define TEST_STORE(function, width_index, lanes, W, STORE)                        \
   if (get_global_id(0) * lanes < count) {                                         \
     LANES(IN, W) v;                                                               \
     _Pragma("unroll") for (int k = 0; k < lanes; k++)                             \
       v.lane[k] = operands[get_global_id(0) * lanes + k];                         \
-    STORE(W, v.all, RESULTS(variant, slot));                                      \
+    STORE(W, v.all, RESULTS(function, width_index));                              \
   }
 
 #define LOAD_HALF(W) PASTE(vload_half, W)(get_global_id(0), (const global half *)operands)
@@ -41,12 +44,12 @@ kernel void probe(const global IN *operands, global OUT *out, uint count) {
   operands++;
   out++;
 #if defined(HALF_LOADS)
-  EACH_WIDTH(LOADED, 0, LOAD_HALF)
+  EACH_WIDTH(TEST_LOAD, 0, LOAD_HALF)
 #elif defined(HALF_STORES)
-  EACH_WIDTH(STORED, 0, STORE_DEFAULT) EACH_WIDTH(STORED, 1, STORE_RTE)
-  EACH_WIDTH(STORED, 2, STORE_RTZ) EACH_WIDTH(STORED, 3, STORE_RTP)
-  EACH_WIDTH(STORED, 4, STORE_RTN)
+  EACH_WIDTH(TEST_STORE, 0, STORE_DEFAULT) EACH_WIDTH(TEST_STORE, 1, STORE_RTE)
+  EACH_WIDTH(TEST_STORE, 2, STORE_RTZ) EACH_WIDTH(TEST_STORE, 3, STORE_RTP)
+  EACH_WIDTH(TEST_STORE, 4, STORE_RTN)
 #elif defined(UNALIGNED)
-  EACH_WIDTH(LOADED, 0, LOAD_VECTOR) EACH_WIDTH(STORED, 1, STORE_VECTOR)
+  EACH_WIDTH(TEST_LOAD, 0, LOAD_VECTOR) EACH_WIDTH(TEST_STORE, 1, STORE_VECTOR)
 #endif
 }
