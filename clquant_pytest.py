@@ -21,9 +21,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     names_a_stage = "--pyargs" in args and any(word.startswith(_STAGE_PACKAGES) for word in args)
     if names_a_stage and _is_suite_ours():
         early_config.pluginmanager.import_plugin("suite.plugin")
-        from suite.plugin.options import with_globs_flagged
+        from suite.plugin.options import with_flag_before_each_file
 
-        args[:] = with_globs_flagged(args)
+        args[:] = with_flag_before_each_file(args)
 
 
 def _is_suite_ours() -> bool:

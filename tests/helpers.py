@@ -144,5 +144,5 @@ def described_as(context, **facts):
     """The same device, as if its driver reported these facts."""
     other = copy.copy(context)
     other.info = msgspec.structs.replace(context.info, **facts)
-    other.target, other._programs, other._needs = target_for(other.info), {}, {}
+    other.target, other._programs, other._facts_by_kernel = target_for(other.info), {}, {}
     return other

@@ -61,7 +61,7 @@ def _described(link: Link, answers: dict[Text | Number, Any], ordinal: int) -> D
     return info
 
 
-def trial_problem(link: Link, index: int) -> str:
+def self_test_failure(link: Link, index: int) -> str:
     """Why the device cannot build and run a kernel, and copy as uploads do; empty if it can."""
     program, kernel, buffer = range(3)  # the slots by which the agent will know them
     link.ask(Command.OPEN, index)

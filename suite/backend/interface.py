@@ -82,7 +82,7 @@ class Backend(abc.ABC):
     def __init__(self, info: DeviceInfo) -> None:
         self.info, self._uncounted_s = info, 0.0  # spent in `parameters`; `clock` omits it
         # What the driver reports of each kernel, by its source, build options and name.
-        self._needs: dict[tuple[str, tuple[str, ...], str], KernelFacts] = {}
+        self._facts_by_kernel: dict[tuple[str, tuple[str, ...], str], KernelFacts] = {}
 
     def misfit(self, launch: Launch) -> str:
         """Why the device cannot make this launch; empty if it can. This builds the kernel."""
@@ -160,9 +160,9 @@ class Backend(abc.ABC):
 
     def _facts(self, launch: Launch) -> KernelFacts:
         key = launch.source, launch.options, launch.entry
-        if key not in self._needs:
-            self._needs[key] = self._ask_facts(launch)
-        return self._needs[key]
+        if key not in self._facts_by_kernel:
+            self._facts_by_kernel[key] = self._ask_facts(launch)
+        return self._facts_by_kernel[key]
 
     def _build_failure(self, launch: Launch, log: str) -> BuildError:
         """The message starts with the compiler's first error, as summaries show few lines."""

@@ -15,7 +15,7 @@ from suite.backend.arguments import ARGUMENT_INFO, KernelFacts
 from suite.backend.executor import Executor
 from suite.backend.interface import Backend, Memory, Places, Times, Work
 from suite.backend.launch import Launch
-from suite.devices.platforms import built, describe, find_device, note_use, require_unforked
+from suite.devices.platforms import built, describe, find_device, note_opencl_use, require_unforked
 from suite.errors import DriverError, HostError
 from suite.tensor.types import Array
 
@@ -86,7 +86,7 @@ class _LocalWork(Work):
 
 class LocalBackend(Backend):
     def __init__(self, device: DeviceLike = None) -> None:
-        note_use()
+        note_opencl_use()
         if not isinstance(device, cl.CommandQueue):
             found = device if isinstance(device, cl.Device) else find_device(device)
             profiling = cl.command_queue_properties.PROFILING_ENABLE

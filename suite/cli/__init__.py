@@ -19,7 +19,7 @@ from suite.cli.writing import MANUAL_FOLDER, agent, examples, export
 from suite.devices.choice import conda_advice, no_device_advice
 from suite.devices.survey import Survey, survey, survey_agent
 from suite.digests import folder_digest
-from suite.plugin.options import Options, with_globs_flagged
+from suite.plugin.options import Options, with_flag_before_each_file
 from suite.processes.starting import start_fork_server
 from suite.report.summary import table_of
 
@@ -85,4 +85,4 @@ def main(words: list[str] | None = None) -> None:
         print("error: the working folder no longer exists: change to another", file=sys.stderr)
         sys.exit(WRONG_CALL)
     atexit.register(gc.freeze)  # spares Python's last garbage collection, which takes 0.5 s
-    app(with_globs_flagged(words or sys.argv[1:]), prog_name="clquant")
+    app(with_flag_before_each_file(words or sys.argv[1:]), prog_name="clquant")

@@ -236,9 +236,9 @@ class Coarser(NamedTuple):
     """A less precise arithmetic that an implementation may be using, and calls to test that."""
 
     arithmetic: str
-    telling_calls: Iterable[Call]  # all must pass when they are judged by this arithmetic's rules
+    calls_to_pass: Iterable[Call]  # all must pass when they are judged by this arithmetic's rules
     # One must fail by the declared rules, to show that precision is really lost in this way.
-    spoilt_calls: Sequence[Call] = ()
+    calls_to_fail: Sequence[Call] = ()
 
 
 def grouped(group: str, cases: Iterable[Case]) -> list[Case]:

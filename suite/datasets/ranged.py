@@ -16,7 +16,7 @@ from suite.datasets import models, shapes, values
 from suite.datasets.case import CALIBRATED, Case, Draw, grouped
 from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, refusal_maker
 from suite.datasets.files import StoredTensor
-from suite.datasets.rows import AIMED_PATTERNS, Pattern, patterns_for, row_sizes, rows_for
+from suite.datasets.rows import ANY_SHAPE_PATTERNS, Pattern, patterns_for, row_sizes, rows_for
 from suite.reference.layer import Tensors
 from suite.reference.ranged.operands import BLOCK_RANK, pairs_for, pairs_of, require_ranged_codes
 from suite.runs.record import AWKWARD_GROUP
@@ -83,7 +83,7 @@ def _cases(shape: Shape, pattern: str, tensor: StoredTensor | None = None) -> li
 
 def _on_each_pattern(*of_shapes: Shape) -> Iterator[Case]:
     for shape in of_shapes:
-        for pattern in (*AIMED_PATTERNS, *_RANGE_PATTERNS):
+        for pattern in (*ANY_SHAPE_PATTERNS, *_RANGE_PATTERNS):
             yield from _cases(shape, pattern)
 
 

@@ -161,7 +161,7 @@ PATTERNS: dict[str, Pattern] = {
     values.REPEATED: _repeated,
 }
 _FOR_SOME_SHAPES = ("seams", "every_value", "ties", values.REPEATED)
-AIMED_PATTERNS = [name for name in PATTERNS if name not in _FOR_SOME_SHAPES]
+ANY_SHAPE_PATTERNS = [name for name in PATTERNS if name not in _FOR_SOME_SHAPES]
 
 
 def patterns_for(dtype: DType) -> list[str]:

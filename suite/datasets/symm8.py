@@ -13,7 +13,7 @@ from suite.datasets import models, shapes, values
 from suite.datasets.case import CALIBRATED, Case, Draw, grouped
 from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal
 from suite.datasets.files import StoredTensor
-from suite.datasets.rows import AIMED_PATTERNS, patterns_for, row_sizes, rows_for
+from suite.datasets.rows import ANY_SHAPE_PATTERNS, patterns_for, row_sizes, rows_for
 from suite.reference.layer import Tensors
 from suite.reference.symm8.operands import scales_of
 from suite.runs.record import AWKWARD_GROUP
@@ -51,7 +51,7 @@ def _cases(
 
 def _on_each_pattern(dtype: DType, *of_shapes: Shape) -> Iterator[Case]:
     for shape in of_shapes:
-        for pattern in (*AIMED_PATTERNS, "ties"):
+        for pattern in (*ANY_SHAPE_PATTERNS, "ties"):
             yield from _cases(shape, pattern, dtype)
 
 

@@ -47,7 +47,7 @@ def require_unforked() -> None:
         )
 
 
-def note_use() -> None:
+def note_opencl_use() -> None:
     """Records that this process uses OpenCL, so that a fork of it can be refused."""
     global _opencl_pid
     require_unforked()

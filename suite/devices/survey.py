@@ -15,7 +15,7 @@ from typing import Any, cast
 
 import msgspec
 
-from suite.agent.description import devices_of, trial_problem
+from suite.agent.description import devices_of, self_test_failure
 from suite.agent.link import Link, LinkError
 from suite.devices import drivers
 from suite.devices.choice import full_names, in_listing_order, matching_index, no_device_advice
@@ -166,7 +166,7 @@ def survey_named(libraries: Sequence[str], agents: Sequence[str]) -> Survey:
 def _agents_self_test_failure(command: str, index: int) -> str:
     try:
         with _agent_with_deadline(command) as link:
-            return trial_problem(link, index)
+            return self_test_failure(link, index)
     except (DriverError, ImplementationError) as error:
         return _one_line(error)
 

@@ -9,7 +9,7 @@ from suite.devices.survey import DriverLoadError
 from suite.errors import InputError
 from suite.plugin import upstream
 from suite.plugin.controller import Controller
-from suite.plugin.options import add_options, options_of, stages_of, with_globs_flagged
+from suite.plugin.options import add_options, options_of, stages_of, with_flag_before_each_file
 from suite.plugin.settings import Assignment, settings_of
 from suite.processes.starting import start_fork_server
 
@@ -22,7 +22,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 
 
 def pytest_load_initial_conftests(args: list[str]) -> None:
-    args[:] = with_globs_flagged(args)
+    args[:] = with_flag_before_each_file(args)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -9,7 +9,7 @@ from suite.devices.drivers import intel_runtime_library
 from suite.devices.survey import Device
 from suite.errors import InputError
 from suite.plugin.settings import Settings
-from suite.runs.changes import Change, change_between, standing
+from suite.runs.changes import Change, change_between, worst_rounds
 from suite.runs.device import DeviceInfo
 from suite.runs.folder import Run, folder_name, read_run, run_folders
 from suite.runs.record import BENCHMARK, VALIDATION, Key, Record
@@ -37,7 +37,7 @@ class Expectations:
         self._baseline: dict[Key, Record] = {}
         if options.baseline:
             run = _baseline_run(Path(options.baseline).expanduser(), device.info, options.seed)
-            self._baseline = standing(run.stage(VALIDATION) + run.stage(BENCHMARK))
+            self._baseline = worst_rounds(run.stage(VALIDATION) + run.stage(BENCHMARK))
 
     def change(self, record: Record) -> Change:
         """How the verdict has changed since the baseline."""
@@ -46,7 +46,7 @@ class Expectations:
 
     def failures_of(self, run: Run) -> Failures:
         all_rounds = (record for stage in self._settings.stages for record in run.stage(stage))
-        records = list(standing(all_rounds).values())  # the worst round of each trial
+        records = list(worst_rounds(all_rounds).values())  # the worst round of each trial
         failed = [record for record in records if record.fails(self._settings.options.exact)]
         known = [record.case for record in failed if record.case in self.known_failures]
         remarks = [f"Expected: {case} is a known failure of this driver." for case in known]

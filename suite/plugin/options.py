@@ -126,7 +126,7 @@ def options_of(config: pytest.Config) -> Options:
     return Options(**{name: getattr(config.option, name) for name in names})
 
 
-def with_globs_flagged(words: Sequence[str]) -> list[str]:
+def with_flag_before_each_file(words: Sequence[str]) -> list[str]:
     """Turns `--impl a.py b.py`, as a shell expands a glob, into `--impl a.py --impl=b.py`."""
     result: list[str] = []
     file_flag, awaits_value = "", False  # the latest flag, if it takes files

@@ -16,7 +16,7 @@ from suite.report.results import RUN_IMPL, results_of, rows_of
 from suite.report.summary import LONGEST_TEXT, plain, round_trips, table_of
 from suite.report.terminal_speed import model_summary, speed_summary
 from suite.report.text import counted, one_line, shortened
-from suite.runs.changes import standing
+from suite.runs.changes import worst_rounds
 from suite.runs.folder import Run
 from suite.runs.record import PROBE_LAYER, Verdict
 
@@ -27,7 +27,7 @@ _STYLES = {"PASSED": "bold green", "FAILED": "bold red", "UNFINISHED": "bold yel
 
 def stage_summary(run: Run, stage: str) -> Iterator[RenderableType]:
     """The count of each verdict, and the tables that the user asked for by an option."""
-    records = standing(run.stage(stage)).values()
+    records = worst_rounds(run.stage(stage)).values()
     yield from round_trips(records)  # tables of the quantization error in the user's tensors
     probes = [record for record in records if record.layer == PROBE_LAYER]
     is_asked_for = PROBE_LAYER in run.setup.options.get(stage, {}).get("layers", ())

@@ -31,7 +31,7 @@ class Change(enum.StrEnum):
     INCOMPARABLE = "new, or on other inputs"
 
 
-def standing(records: Iterable[Record]) -> dict[Key, Record]:
+def worst_rounds(records: Iterable[Record]) -> dict[Key, Record]:
     """For each case and implementation, the round that gives its verdict: the worst one."""
     worst: dict[Key, Record] = {}
     for record in records:

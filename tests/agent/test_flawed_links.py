@@ -9,7 +9,7 @@ import pytest
 from helpers import command, example_manifest, stored_run
 
 from suite.agent import link as link_module
-from suite.agent.description import trial_problem
+from suite.agent.description import self_test_failure
 from suite.agent.link import Link, LinkError
 from suite.agent.protocol import Command
 from suite.agent.transfer import download
@@ -20,7 +20,7 @@ def behind(kind, agent):
 
 
 def there_and_back(link, data):
-    assert trial_problem(link, 0) == ""
+    assert self_test_failure(link, 0) == ""
     link.send(Command.NEW_BUFFER, 9, len(data))
     link.send(Command.WRITE, 9, 0, payload=data)
     return download(link, 9, range(len(data)), None)().tobytes()

@@ -18,7 +18,7 @@ import pytest
 from helpers import clquant
 
 from suite.agent import link as link_module
-from suite.agent.description import devices_of, trial_problem
+from suite.agent.description import devices_of, self_test_failure
 from suite.agent.link import Link, LinkError
 from suite.agent.protocol import Command, Kind, command_head, words
 from suite.agent.source import agent_version
@@ -108,7 +108,7 @@ def test_what_cannot_start_gets_one_message(program, tmp_path):
 )
 def test_the_agent_says_how_its_driver_died(mock, variable, error, message):
     with pytest.raises(error) as raised:
-        trial_problem(Link(f"{variable}=clBuildProgram {mock}", quiet=True), 0)
+        self_test_failure(Link(f"{variable}=clBuildProgram {mock}", quiet=True), 0)
     assert message in getattr(raised.value, "cause", str(raised.value))
     assert not isinstance(raised.value, LinkError)
 
@@ -125,7 +125,7 @@ def test_a_hung_driver_is_told_from_a_silent_pipe_and_ends_with_its_input(
     started = set(psutil.Process().children(recursive=True)) - before
     link.longest_wait_s = 2.5
     with pytest.raises(DriverError, match="no answer"):
-        trial_problem(link, 0)
+        self_test_failure(link, 0)
     alive = psutil.wait_procs(started, 10)[1]
     assert len(started) >= 2
     assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]

@@ -12,7 +12,7 @@ from suite.adapters.tuned import Tuned
 from suite.backend.launch import Tensor, scratch_sizes
 from suite.datasets.affine import sweeps
 from suite.datasets.families import case_of
-from suite.datasets.rows import AIMED_PATTERNS
+from suite.datasets.rows import ANY_SHAPE_PATTERNS
 from suite.datasets.selection import Selection
 from suite.harness.sample import sample_of
 from suite.impl.catalog import DESIGNS, PARAMETERS
@@ -116,7 +116,7 @@ def test_a_gpu_multiplies_one_row_of_any_values_exactly_in_one_launch(context):
     ids = (
         f"hybrid_fully_connected-{dtype}-1x67-n19-s0.0123-axis0-{pattern}"
         for dtype in ("float32", "float16", "bfloat16")
-        for pattern in (*AIMED_PATTERNS, "ties")
+        for pattern in (*ANY_SHAPE_PATTERNS, "ties")
     )
     cases, tuned = list(map(case_of, ids)), Tuned(context, ["gpu-shape"])
     for case in cases:

@@ -13,7 +13,7 @@ from suite.datasets.case import CALIBRATED, STORED, Case, Draw, grouped
 from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, refusal_maker
 from suite.datasets.files import StoredTensor
 from suite.datasets.gguf.patterns import bytes_for, patterns_for
-from suite.datasets.rows import AIMED_PATTERNS, rows_for
+from suite.datasets.rows import ANY_SHAPE_PATTERNS, rows_for
 from suite.reference.gguf import operands
 from suite.reference.gguf.operands import FORMATS, WRITABLE_FORMATS
 from suite.reference.layer import Tensors
@@ -97,7 +97,7 @@ def _dequantize_case(format: str, shape: Shape, pattern: str = "random") -> Case
 
 
 def _on_each_pattern(format: str, shape: Shape, dtype: DType = FLOAT32) -> Iterator[Case]:
-    for pattern in (*AIMED_PATTERNS, *patterns_for(format)):
+    for pattern in (*ANY_SHAPE_PATTERNS, *patterns_for(format)):
         yield _quantize_case(format, shape, pattern, dtype)
 
 

@@ -16,7 +16,7 @@ from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusa
 from suite.datasets.files import StoredTensor
 from suite.datasets.hybrid.case_type import SUM_PATTERNS, HybridCase
 from suite.datasets.products import LONG_K, USERS_ROWS, square_weights
-from suite.datasets.rows import AIMED_PATTERNS
+from suite.datasets.rows import ANY_SHAPE_PATTERNS
 from suite.datasets.values import ORDINARY_SCALE
 from suite.reference.hybrid.operands import MAX_DEPTH
 from suite.runs.record import AWKWARD_GROUP, REGULAR_GROUP
@@ -133,7 +133,7 @@ _SPACE = Space(
         **products.MATRIX_AXES,
         DATA: (
             "planted",  # an axis's first level is its default
-            *(name for name in AIMED_PATTERNS if name != "planted"),
+            *(name for name in ANY_SHAPE_PATTERNS if name != "planted"),
             "ties",
             *SUM_PATTERNS,
         ),

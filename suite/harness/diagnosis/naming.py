@@ -111,6 +111,8 @@ def _support(
     hits_by_case = [int(own_fit.hits.sum())]
     if _is_refuted(suspect, others, kind):
         return 0
+    if suspect.region and not any(_shows_region(suspect, one, kind) for one in [evidence, *others]):
+        return 0
     for other in others:
         fit = other.fits(kind, suspect.variant)[suspect]
         unexplained = other.errors(kind)[~(fit.hits | fit.near_misses)]
@@ -125,6 +127,12 @@ def _support(
         hits_by_case += [int(fit.hits.sum())] if fit.hits.any() else []
     is_enough = sum(hits_by_case) >= _FEWEST_HITS or len(hits_by_case) >= _FEWEST_CASES
     return sum(hits_by_case) if is_enough else 0
+
+
+def _shows_region(suspect: Suspect, output: Evidence, kind: DifferenceKind) -> bool:
+    """Whether this one output has the variant's error inside the region, and lacks it outside."""
+    fits = output.fits(kind, suspect.variant)
+    return bool(fits[suspect].hits.any()) and Suspect(suspect.variant) not in fits
 
 
 def _is_refuted(suspect: Suspect, outputs: list[Evidence], kind: DifferenceKind) -> bool:

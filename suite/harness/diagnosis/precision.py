@@ -42,7 +42,7 @@ def _is_right_as(coarser: Coarser, candidate: Candidate, judgement: Judgement) -
         return Runs(candidate.diagnosis_copy).judge(sample, rules).verdict.fails()
 
     # That arithmetic passes some calls, and fails others that a smaller fault would pass.
-    must_pass, must_fail = coarser.telling_calls, coarser.spoilt_calls
+    must_pass, must_fail = coarser.calls_to_pass, coarser.calls_to_fail
     if any(fails(call, coarser_rules) for call in must_pass):
         return False
     return not must_fail or any(fails(call, outcome.rules) for call in must_fail)

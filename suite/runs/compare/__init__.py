@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from suite.runs.changes import Change, change_between, is_worse, standing
+from suite.runs.changes import Change, change_between, is_worse, worst_rounds
 from suite.runs.compare.setups import Difference, differences
 from suite.runs.compare.speeds import Speeds, compare_speeds
 from suite.runs.evidence import is_exact, why_unfinished
@@ -74,14 +74,14 @@ def paired(old: Sequence[Run], new: Sequence[Run]) -> tuple[list[tuple[Run, Run]
 
 
 def without_counterpart(run: Run, *, is_new: bool, exact: bool) -> Unpaired:
-    records = standing(run.records.values()).values() if is_new else ()
+    records = worst_rounds(run.records.values()).values() if is_new else ()
     failures = [record for record in records if record.fails(exact or is_exact(run, record.stage))]
     return Unpaired(run, failures)
 
 
 def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> RunComparison:
     """`threshold` is the least change of speed that matters, as a fraction."""
-    before, after = standing(old.records.values()), standing(new.records.values())
+    before, after = worst_rounds(old.records.values()), worst_rounds(new.records.values())
     rows, shared = [], []  # `shared` gets the keys that both runs have, on the same inputs
     unfinished = {key.in_any_round for key in new.missing}
     for key in before | after:
