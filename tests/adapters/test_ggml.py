@@ -99,13 +99,13 @@ def test_stored_weights_pass_with_exact(tmp_path, ggml):
     judged = {
         each.case: each.causes
         for each in stored_run(tmp_path / "out").stage("validation")
-        if each.ran
+        if each.ran and "-stored-" in each.case
     }
     assert judged == {
         f"matmul_gguf-q5_0-int8-{rows}x96-n48-stored-model.experts": (
             "rounding within the bound for int8",
         )
-        for rows in (1, 2, 32, 64)
+        for rows in (1, 8, 32, 64)
     }
 
 

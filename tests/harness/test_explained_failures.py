@@ -24,6 +24,16 @@ def small_cases(layer, glob="*"):
     return [case for case in quick_cases(layer, glob) if case.size < 1 << 16]
 
 
+def test_no_region_is_named_for_a_fault_that_no_output_confines_to_it(context, tmp_path):
+    body = """
+def requantize(q, src_scale, src_zero_point, scale, zero_point, dtype):
+    x = right.dequantize(q, src_scale, src_zero_point).astype("f2").astype("f4")
+    return right.quantize(x, scale, zero_point, dtype)
+"""
+    case = "requantize-int8-int8-2x3x16x64-ss0.25000003-sz3-s1.0-z3-every_value"
+    assert record_of(context, planted_file(tmp_path, body), case).causes == ("wrong values: scattered",)  # fmt: skip
+
+
 @pytest.mark.slow
 def test_an_offset_that_is_truncated_is_named_despite_overflow_and_an_inexact_division(
     context, tmp_path
