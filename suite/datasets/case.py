@@ -167,7 +167,7 @@ class Case(abc.ABC):
         """A copy whose largest dimension is about `factor` times smaller, in whole blocks."""
         sizes = list(self.shape)
         axis = sizes.index(max(sizes))
-        # Blocks lie along the last axis, and every GGUF block's length divides 256.
+        # Blocks lie along the last axis. Their length divides it and 256, and so divides the gcd.
         unit = math.gcd(sizes[axis], 256) if axis == len(sizes) - 1 else 1
         sizes[axis] = max(sizes[axis] // factor // unit, 1) * unit
         return replace(self, shape=tuple(sizes))
@@ -192,7 +192,7 @@ class Case(abc.ABC):
         assert self.tensor is not None
         data = self.tensor.load()
         if draw.number:
-            data = np.roll(data.ravel()[::-1], 1)
+            data = np.roll(data.ravel()[::-1], 1)  # reversing alone leaves the middle in place
         return data.reshape(self.tensor.shape)
 
     @classmethod
@@ -242,7 +242,6 @@ class Coarser(NamedTuple):
 
 
 def grouped(group: str, cases: Iterable[Case]) -> list[Case]:
-    """The cases, assigned to a benchmark group."""
     return [replace(case, group=group) for case in cases]
 
 

@@ -40,14 +40,14 @@ class Space:
     fixed_by: Callable[[Any], Demand] = lambda case: {}
     # The axes whose levels make no difference to a case's outputs.
     hidden: Callable[[Any], Collection[str]] = lambda case: ()
-    # Many runtimes support only these levels, so each path must meet every option with them too.
+    # Many runtimes support only these levels, so `on_paths` repeats its demands within them.
     usual: Demand = field(default_factory=dict)
     # Data that `quick` pairs with the other options, and not with every path.
     rare_data: Collection[Hashable] = ()
     further_demands: Sequence[Demand] = ()
 
     def on_paths(self) -> list[Demand]:
-        """Demands that every path meets every other axis, both freely and within `self.usual`."""
+        """Pairs every path with each other axis: once with any options, once with usual ones."""
         common = [level for level in self.axes[DATA] if level not in self.rare_data]
         axes = {**self.axes, DATA: common}
         demands = [{name: axes[name] for name in (*self.path, axis)} for axis in self._off_the_path]
@@ -57,8 +57,8 @@ class Space:
     def pairs(self) -> list[Demand]:
         """The demands of the `quick` tier: those on paths, and all pairs of the other axes."""
         pairs = itertools.combinations(self._off_the_path, 2)
-        off_the_path = [{name: self.axes[name] for name in names} for names in pairs]
-        return [*self.on_paths(), *self.further_demands, *off_the_path]
+        other_pairs = [{name: self.axes[name] for name in names} for names in pairs]
+        return [*self.on_paths(), *self.further_demands, *other_pairs]
 
     def triples(self) -> list[Demand]:
         """The demands of the `full` tier: all triples of axes, with the path as one axis."""
@@ -121,11 +121,10 @@ class _Goals:
         self.uncovered = dict.fromkeys(itertools.product(*demand.values()))
 
     def can_be_met(self, hidden: Collection[str]) -> bool:
-        """Whether a case in which the `hidden` axes have no effect can cover these goals.
-
-        Goals that name the DATA axis are always met, as their patterns must run with each option.
-        """
-        return DATA in self.names or (hidden != EVERY_AXIS and not set(hidden) & set(self.names))
+        """Whether a case in which the `hidden` axes have no effect can cover these goals."""
+        if DATA in self.names:
+            return True  # each pattern must run with each option, even if that has no effect
+        return hidden != EVERY_AXIS and set(hidden).isdisjoint(self.names)
 
 
 def cover(

@@ -8,9 +8,9 @@ its conditions. A case's *distance* grows with its unmet conditions, and is 0 if
 
 import functools
 import math
-import random
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
+from random import Random
 from typing import Any, Protocol
 
 from suite.datasets.case import Case
@@ -64,57 +64,70 @@ def _generated_cases(
     declaration: Declaration, space: Space, listed: Sequence[Row], seed: int
 ) -> list[Case]:
     """A covering array of the supported part of `space`, beyond the `listed` rows."""
-    rng = random.Random(seed)
+    rng = Random(seed)
+    supported_rows = [row for row in listed if declaration.distance(row.case) == 0]
+    # A start is a level for each axis that gives a supported case. New rows are variations of one.
+    starts = [row.levels for row in rng.sample(supported_rows, min(len(supported_rows), _STARTS))]
+    if not starts:
+        starts = _searched_starts(declaration, space, rng)
+    if not starts:
+        return []
+    part = _SupportedPart(declaration, space, starts, rng)
+    # `usual` adds cases for runtimes with few options. Here the declaration names the options.
+    demands = map(part.narrowed, replace(space, usual={}).pairs())
+    space = replace(space, axes=part.narrowed(space.axes), sizes=part.base_case)
+    rows = cover(space, demands, supported_rows, starts=starts, accepts=part.holds, seed=seed)
+    return cases_of(rows)
 
-    def is_supported(case: Case) -> bool:
-        return declaration.distance(case) == 0
+
+class _SupportedPart:
+    """The part of a space that a declaration supports, found by varying the supported `starts`."""
+
+    def __init__(self, declaration: Declaration, space: Space, starts: list[Levels], rng: Random):
+        self._declaration, self._space, self._starts, self._rng = declaration, space, starts, rng
+        # Fitting sizes to the declaration takes long, so each answer is kept.
+        self._is_possible = functools.cache(self._try_level)
+        self._fitted_case = functools.cache(self._try_sizes)
+
+    def holds(self, case: Case) -> bool:
+        return self._declaration.distance(case) == 0
+
+    def narrowed(self, levels_by_axis: Demand) -> Demand:
+        return {
+            axis: [level for level in levels if self._is_possible(axis, level)]
+            for axis, levels in levels_by_axis.items()
+        }
+
+    def base_case(self, levels: Levels, rng: Random) -> Case | None:
+        if self._space.sizes(levels, rng) is None:
+            return None
+        axes = (*self._space.size_axes, *self._space.path)
+        return self._fitted_case(tuple((axis, levels[axis]) for axis in axes))
+
+    def _try_level(self, axis: str, level: Hashable) -> bool:
+        cases = list(self._varied_starts({axis: level}))
+        if not cases:
+            return True  # no start can hold this level, so nothing is known about it
+        return any(self.holds(_with_sizes_fitted(self._declaration, case)) for case in cases)
+
+    def _try_sizes(self, levels: tuple[tuple[str, Hashable], ...]) -> Case | None:
+        cases = self._varied_starts(dict(levels))
+        fitted_cases = (_with_sizes_fitted(self._declaration, case) for case in cases)
+        return next(filter(self.holds, fitted_cases), None)
+
+    def _varied_starts(self, changes: Levels) -> Iterator[Case]:
+        for start in self._starts:
+            if case := self._space.case({**start, **changes}, self._rng):
+                yield case
+
+
+def _searched_starts(declaration: Declaration, space: Space, rng: Random) -> list[Levels]:
+    """Supported levels, found by hill climbing from the usual ones, one axis at a time."""
 
     def distance(levels: Levels) -> float:
         case = space.case(levels, rng)
         return declaration.distance(_with_sizes_fitted(declaration, case)) if case else math.inf
 
-    supported_rows = [row for row in listed if is_supported(row.case)]
-    starts = [row.levels for row in rng.sample(supported_rows, min(len(supported_rows), _STARTS))]
-    starts = starts or _starts(space, distance, rng)
-
-    @functools.cache
-    def is_possible(name: str, level: Hashable) -> bool:
-        """Whether any start is supported at this level. If not, searching it wastes time."""
-        tries = [case for start in starts if (case := space.case({**start, name: level}, rng))]
-        if not tries:
-            return True  # no start can hold this level, so nothing is known about it
-        return any(is_supported(_with_sizes_fitted(declaration, case)) for case in tries)
-
-    def narrowed(demand: Demand) -> Demand:
-        return {
-            name: [level for level in levels if is_possible(name, level)]
-            for name, levels in demand.items()
-        }
-
-    names = tuple(dict.fromkeys((*space.size_axes, *space.path)))
-
-    @functools.cache
-    def supported_base_case(*levels: Hashable) -> Case | None:
-        """Fitting sizes to the declaration takes long, so each is drawn once."""
-        wanted = dict(zip(names, levels, strict=True))
-        tries = filter(None, (space.case({**start, **wanted}, rng) for start in starts))
-        fitted_cases = (_with_sizes_fitted(declaration, case) for case in tries)
-        return next(filter(is_supported, fitted_cases), None)
-
-    def sizes(levels: Levels, rng: random.Random) -> Case | None:
-        """None if the space itself rules these levels out."""
-        return space.sizes(levels, rng) and supported_base_case(*(levels[name] for name in names))
-
-    if not starts:
-        return []
-    demands = map(narrowed, replace(space, usual={}).pairs())  # the declaration sets the limits
-    narrow = replace(space, axes=narrowed(space.axes), sizes=sizes)
-    rows = cover(narrow, demands, supported_rows, starts=starts, accepts=is_supported, seed=seed)
-    return cases_of(rows)
-
-
-def _starts(space: Space, distance: Callable[[Levels], float], rng: random.Random) -> list[Levels]:
-    """Supported levels, found by hill climbing from the usual ones, one axis at a time."""
     found: list[Levels] = []
     for _ in range(_START_SEARCHES):
         levels: Levels = {name: usual for name, (usual, *_) in space.axes.items()}
@@ -147,7 +160,7 @@ def _rounded_up(case: Case, unit: int) -> Iterator[Case]:
     changes: list[dict[str, Any]] = []
     if (n := getattr(case, "n", 0)) % unit:
         changes.append({"n": math.ceil(n / unit) * unit})
-    for axis in _K_AND_M_AXES[: len(case.shape)]:
+    for axis in _K_AND_M_AXES[: len(case.shape)]:  # a vector has K only
         sizes = list(case.shape)
         sizes[axis] = math.ceil(sizes[axis] / unit) * unit
         if sizes[axis] != case.shape[axis]:
@@ -169,15 +182,16 @@ def _if_valid(case: Case) -> Case | None:
 def _walked_cases(declaration: Declaration, quick: Sequence[Case], seed: int) -> list[Case]:
     """Cases from a random walk, until FEWEST_CASES are supported in all."""
     donors = [case for case in quick if 0 < case.size <= _MOST_ELEMENTS and not case.is_empty]
-    distances: dict[Case, int] = {}
+    distances, lacking = dict[Case, int](), FEWEST_CASES
     for case in donors:
         distances[case] = declaration.distance(case)
-        if list(distances.values()).count(0) == FEWEST_CASES:
-            return []
-    lacking = FEWEST_CASES - list(distances.values()).count(0)
+        if distances[case] == 0:
+            lacking -= 1
+        if lacking == 0:
+            return []  # enough built-in cases are supported
     start = min(donors, key=distances.__getitem__)
     found, known = list[Case](), {case.id for case in quick}
-    for number, case in enumerate(_walk(start, donors, declaration, random.Random(seed))):
+    for number, case in enumerate(_walk(start, donors, declaration, Random(seed))):
         if number % _MOVES_BETWEEN_CASES == 0 and case.id not in known:
             known.add(case.id)
             found.append(case)
@@ -203,7 +217,7 @@ def adapted(case: Case, donor: Case, takes: Callable[[Case], bool]) -> Case | No
 
 
 def _walk(
-    case: Case, donors: Sequence[Case], declaration: Declaration, rng: random.Random
+    case: Case, donors: Sequence[Case], declaration: Declaration, rng: Random
 ) -> Iterator[Case]:
     """Walks randomly towards the declaration, and yields every supported case on the way."""
     distance = declaration.distance(case)
@@ -218,30 +232,33 @@ def _walk(
                 yield case
 
 
-def varied(case: Case, donor: Case, literals: Sequence[object], rng: random.Random) -> Case:
+def varied(case: Case, donor: Case, literals: Sequence[object], rng: Random) -> Case:
     """The case with a few fields taken from the donor or the literals. It may be invalid."""
     changes: dict[str, Any] = {}
     fields = [word.field for word in case.WORDS]
+    chance_of_change = min(0.3, _FIELDS_CHANGED / len(fields))
     for name in ("pattern", *fields):
-        if rng.random() < min(0.3, _FIELDS_CHANGED / len(fields)):  # 0.3 caps it for few fields
-            value = getattr(donor, name)
+        if rng.random() < chance_of_change:
             if name == "shape":
-                value = _varied_shape(case.shape, literals, rng)
-            elif name == "n":
-                value = _size(literals, rng)
-            same_type = [literal for literal in literals if type(literal) is type(value)]
-            changes[name] = rng.choice(same_type) if same_type and rng.random() < 0.5 else value
+                changes[name] = _varied_shape(case.shape, literals, rng)
+            elif name == "n":  # the count of a product's output channels
+                changes[name] = _size(literals, rng)
+            else:
+                changes[name] = getattr(donor, name)
+            same_type = [literal for literal in literals if type(literal) is type(changes[name])]
+            if same_type and rng.random() < 0.5:  # half of the time, a literal is tried instead
+                changes[name] = rng.choice(same_type)
     return case.changed(changes)
 
 
-def _varied_shape(shape: Shape, literals: Sequence[object], rng: random.Random) -> Shape:
+def _varied_shape(shape: Shape, literals: Sequence[object], rng: Random) -> Shape:
     if not shape or rng.random() < 0.5:
         return tuple(_size(literals, rng) for _ in range(rng.randint(1, 5)))
     axis = rng.randrange(len(shape))
     return (*shape[:axis], _size(literals, rng), *shape[axis + 1 :])
 
 
-def _size(literals: Sequence[object], rng: random.Random) -> int:
+def _size(literals: Sequence[object], rng: Random) -> int:
     """A random size: often a multiple of a declared number, and otherwise most likely small."""
     declared_sizes = [literal for literal in literals if type(literal) is int and literal > 0]
     if declared_sizes and rng.random() < 0.5:

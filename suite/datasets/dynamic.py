@@ -28,12 +28,15 @@ _SMALL: Shape = (5, 11, 27)
 _PEAK_RANGE = (7, 9)  # larger than the standard normal values around the peak
 
 
-def _ties(low: float, step: float, rng: Generator, rows: int, length: int, dtype: DType) -> Array:
-    """Rounding ties and their neighbours, in a range of 255 steps that starts at `low` steps."""
-    top = low + 254  # a step below the maximum, so that nudging cannot widen the range
-    ties = values.scattered(rng, np.arange(math.ceil(low), top) + 0.5, (rows, length))
-    x = values.nudged(rng, values.narrowed(ties.clip(max=top) * step, dtype))
-    x[0, rng.choice(length, 2, replace=length < 2)] = low * step, (low + 255) * step
+def _ties(low: float, scale: float, rng: Generator, rows: int, length: int, dtype: DType) -> Array:
+    """One row of rounding ties and the floats beside them. x / scale spans `low` to `low + 255`."""
+    limit = low + 254  # a whole code below the maximum, so that no neighbouring float exceeds that
+    ties = np.arange(math.ceil(low), limit) + 0.5
+    quotients = values.scattered(rng, ties, (rows, length)).clip(max=limit)
+    x = values.nudged(rng, values.narrowed(quotients * scale, dtype))  # moves half by a few ulps
+    # The layer computes its scale from the minimum and the maximum, so those two are planted.
+    two_places = rng.choice(length, 2, replace=length < 2)
+    x[0, two_places] = low * scale, (low + 255) * scale
     return x
 
 
@@ -77,7 +80,7 @@ def _scaled(factor: float, rng: Generator, rows: int, length: int, dtype: DType)
 
 _RANGES: dict[str, Pattern] = {
     "random": PATTERNS["random"],
-    "ties": partial(_ties, -101, 0.25),  # the minimum in steps, and the step
+    "ties": partial(_ties, -101, 0.25),  # the minimum divided by the scale, and the scale
     "near_ties": partial(_ties, -101, 0.7),  # multiples of 0.7 are inexact in binary
     # The zero point is itself a tie. Where it rounds up, the maximum lands past the last code.
     "zero_point_down": partial(_ties, -100.5, 0.25),
@@ -176,23 +179,18 @@ def _timed_quick(elements: int) -> list[Case]:
     ]
 
 
+def _timed_full(elements: int) -> Iterator[Case]:
+    for dtype in values.FLOATS_OF_16_BITS:
+        yield from grouped(AWKWARD_GROUP, _timed((elements,), dtype))
+
+
+_BEYOND_INT32 = _cases((shapes.BEYOND_INT32,), ["max_last"])
 _refusal = refusal_maker(_LAYER, "DynamicQuantize")
 FAMILY = Family(
     {_LAYER: DynamicCase},
-    validation={
-        SMOKE: _smoke,
-        QUICK: _quick,
-        FULL: _full,
-        EXHAUSTIVE: lambda: _cases((shapes.BEYOND_INT32,), ["max_last"]),
-    },
+    validation={SMOKE: _smoke, QUICK: _quick, FULL: _full, EXHAUSTIVE: lambda: _BEYOND_INT32},
     sweep=lambda elements: _timed((elements,)),
-    benchmark={
-        QUICK: _timed_quick,
-        FULL: lambda elements: grouped(
-            AWKWARD_GROUP,
-            (case for dtype in values.FLOATS_OF_16_BITS for case in _timed((elements,), dtype)),
-        ),
-    },
+    benchmark={QUICK: _timed_quick, FULL: _timed_full},
     of_shape=lambda shape: [case for dtype in FLOATS for case in _cases(shape, _RANGES, dtype)],
     of_tensor=_of_tensor,
     refusals=[

@@ -29,8 +29,6 @@ class Refusal:
 
 
 def refusal_maker(layer: str, operator: str, **usual_options: object) -> Callable[..., Refusal]:
-    """Returns a short way to write one operator's refusals."""
-
     def refusal(name: str, word: str, *infos: TensorInfo, **options: object) -> Refusal:
         return Refusal(layer, name, operator, infos, word, usual_options | options)
 
@@ -44,7 +42,7 @@ class Family:
     validation: Mapping[str, Callable[[], Iterable[Case]]]
     # The benchmark's sweep over sizes: the regular cases for an element count, a power of two.
     sweep: Callable[[int], Iterable[Case]]
-    # By tier, the further benchmark cases for the sweep's largest count, in benchmark groups.
+    # By tier, a function from the sweep's largest element count to further cases to time.
     benchmark: Mapping[str, Callable[[int], Iterable[Case]]] = field(default_factory=dict)
     # By tier, what replaces `benchmark` on a GPU that needs large batches to be busy.
     large_gpu_benchmark: Mapping[str, Callable[[int], Iterable[Case]]] = field(default_factory=dict)
@@ -52,7 +50,7 @@ class Family:
     of_shape: Callable[[Shape], Iterable[Case]] = lambda shape: ()
     of_tensor: Callable[[StoredTensor], Iterable[Case]] = lambda tensor: ()
     refusals: Sequence[Refusal] = ()
-    # By layer, the axes from which `quick` and `full` get further cases.
+    # By layer, the lists of sizes and options whose combinations add cases to `quick` and `full`.
     spaces: Mapping[str, Space] = field(default_factory=dict)
 
     def benchmark_cases(self, tier: str, count: int, *, is_large_gpu: bool) -> Iterable[Case]:

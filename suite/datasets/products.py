@@ -55,8 +55,8 @@ _K_AND_N = {
     TINY_N: (SMALL, TINY),
     LONG_K: (LONG_K, SMALL),
     TINY_K: (TINY, SMALL),
-    HUGE_M: (TINY, TINY),
-    LARGE_N: (TILE, LARGE_N),
+    HUGE_M: (TINY, TINY),  # FIXED_ROWS gives M, here and for LARGE_M
+    LARGE_N: (TILE, LARGE_N),  # TILE is about one or two of a kernel's tiles
     LARGE_M: (TILE, TILE),
 }
 USERS_ROWS = 8  # of x, where a user's tensor serves as the weights
@@ -103,7 +103,6 @@ class ProductCase(Case):
             yield "32,768 rows or more"
 
     def with_each_row_count(self) -> list[Self]:
-        """The same weights, with each class of row count."""
         return [replace(self, shape=(rows, self.k)) for rows in _ROWS_FOR_A_TENSOR]
 
     def shrunk(self, factor: int) -> Self:
@@ -133,20 +132,24 @@ def traits_of_size(name: str, size: int) -> Iterator[str]:
 
 
 def matrix_sizes(levels: Levels, rng: Random) -> tuple[Shape, int] | None:
-    """The shape of x, and N, for levels of MATRIX_AXES."""
+    """The shape of x, and N, for levels of MATRIX_AXES. None if no case has these levels."""
     size = levels["size"]
     if size in FIXED_ROWS and levels["rows"] != PROMPT:
         return None  # these sizes set their own count of rows, which is as large as a prompt's
     if size in (HUGE_N, HUGE_M, LARGE_N, LARGE_M) and levels["batch"] == TWO_BATCHES:
         return None  # it would take long
-    k, n = (
-        rng.choice(SIDES[side].get(levels[axis], SIDES[side][ODD]))  # TINY has only ODD values
-        for axis, side in zip("KN", _K_AND_N[size], strict=True)
-    )
-    counts = ROW_COUNTS[levels["rows"]]
-    # With a large N, only the class's two smallest counts of rows are drawn, to save time.
-    rows = FIXED_ROWS.get(size) or rng.choice(counts[: 2 if size in (HUGE_N, LARGE_N) else None])
+    k_class, n_class = _K_AND_N[size]
+    k = _drawn_side(k_class, levels["K"], rng)
+    n = _drawn_side(n_class, levels["N"], rng)
+    row_counts = ROW_COUNTS[levels["rows"]]
+    if size in (HUGE_N, LARGE_N):
+        row_counts = row_counts[:2]  # the two smallest, to save time
+    rows = FIXED_ROWS[size] if size in FIXED_ROWS else rng.choice(row_counts)
     return x_shape(rows, k, levels["batch"], rng), n
+
+
+def _drawn_side(size_class: str, alignment: str, rng: Random) -> int:
+    return rng.choice(SIDES[size_class][ODD if size_class == TINY else alignment])
 
 
 def x_shape(rows: int, k: int, batch: str, rng: Random) -> Shape:

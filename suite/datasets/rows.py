@@ -170,5 +170,5 @@ def patterns_for(dtype: DType) -> list[str]:
 
 
 def row_sizes(lengths: list[int], elements: int) -> list[tuple[int, int]]:
-    """(rows, length): more rows than positions for an extreme, or as `elements` allow."""
+    """Shapes with enough rows to put an extreme at each position, capped at about `elements`."""
     return [(max(3, min(length + 2, elements // length)), length) for length in lengths]

@@ -29,9 +29,9 @@ AnyCase = TypeVar("AnyCase", bound=Case)
 # log2 of the sweep's first element count, and of its usual last one on a CPU and on a GPU.
 _SMALLEST_LOG2, _CPU_LOG2, _GPU_LOG2 = 10, 26, 28
 _SMOKE_LOG2 = (14, 20)
-# Two float32 tensors take 8 bytes, and the host's copies 16 more where memory is shared.
+# In bytes: 8 for a float32 input and output, and 16 for the host's copies if memory is shared.
 _MEMORY_PER_ELEMENT = 24
-# Judging needs ten times a case's bytes in host memory, so no cache raises them beyond this.
+# Cases grow to exceed the device's cache, but not past this: judging takes ten times their bytes.
 _MOST_BYTES = 1 << 30
 
 
@@ -39,7 +39,7 @@ _MOST_BYTES = 1 << 30
 class Selection:
     tier: str = QUICK
     layers: tuple[str, ...] = ()
-    globs: tuple[str, ...] = ()  # one without a wildcard is an id, which no tier need list
+    globs: tuple[str, ...] = ()  # of ids; without wildcards, it may name a case that is in no tier
     shapes: tuple[Shape, ...] = ()
     tensor_files: tuple[Path, ...] = ()
     model_files: tuple[Path, ...] = ()
@@ -135,10 +135,10 @@ class Selection:
         counts = self.sweep_counts(device)
         sweep_cases = [case for count in counts for case in self._sweep_cases(count)]
         if self.tier != SMOKE:
-            # A layer from bytes to bytes may need more elements to leave the cache.
+            # With 1 byte in and 1 out for each element, it takes more elements to exceed the cache.
             count_for_bytes = 1 << _log2_of_largest_count(device, bytes_per_element=2)
             sweep_cases += filter(_has_only_bytes, self._sweep_cases(count_for_bytes))
-        # Only a shortage of memory ends a GPU's sweep below its usual last count.
+        # A GPU counts as large if its memory lets the sweep reach the usual last count.
         is_large_gpu = device.kind == "gpu" and counts[-1] >= 1 << _GPU_LOG2
         other_cases = (
             case
@@ -153,13 +153,10 @@ class Selection:
         largest = _log2_of_largest_count(device, bytes_per_element=3)  # such as int16 to int8
         if self.tier == SMOKE:
             return [1 << min(log2, largest) for log2 in _SMOKE_LOG2]
-        # Every device takes the same sizes below its largest, so that devices can be ranked.
+        # Sizes are whole steps away from 2^_CPU_LOG2 on every device, so that devices compare.
         step = 3 if self.tier == QUICK else 1
-        return [
-            1 << log2
-            for log2 in range(_SMALLEST_LOG2, largest + 1)
-            if log2 == largest or (log2 - _CPU_LOG2) % step == 0  # a CPU's usual last size is one
-        ]
+        shared = [log2 for log2 in range(_SMALLEST_LOG2, largest) if (log2 - _CPU_LOG2) % step == 0]
+        return [1 << log2 for log2 in (*shared, largest) if log2 >= _SMALLEST_LOG2]
 
     def of_shape(self, shape: Shape) -> list[Case]:
         return [case for family in self._families() for case in family.of_shape(shape)]
@@ -168,7 +165,7 @@ class Selection:
         chosen = (
             family for name, family in FAMILIES.items() if not self.layers or name in self.layers
         )
-        return list({id(family): family for family in chosen}.values())
+        return list({id(family): family for family in chosen}.values())  # layers share families
 
     def _generated(self, family: Family, tier: str) -> Iterator[Case]:
         """Generating takes time, so it is skipped for layers that the selection rules out."""
@@ -193,13 +190,13 @@ class Selection:
                 yield from family.of_tensor(tensor)
 
     def _by_row_count(self) -> Iterator[Case]:
-        """Products on the user's weights, with few to many rows of x. Like tensors count once."""
+        """Products with few to many rows, on one of a user's weights per shape and type."""
         products = (case for case in self._of_tensors() if isinstance(case, ProductCase))
         for case in _first_by(lambda case: replace(case, tensor=None), products):
             yield from case.with_each_row_count()
 
     def _generated_like_users_cases(self) -> Iterator[Case]:
-        """A user's weights allow few patterns, so generated cases of the same sizes are added."""
+        """Cases of the same sizes as the user's, on generated data, which can show more faults."""
         base_cases = [replace(case, tensor=None) for case in self._by_row_count()]
         base_cases += [case.work for model in self.models for case in model.cases.values()]
         smallest_first = sorted(base_cases, key=lambda case: case.size)
@@ -217,14 +214,14 @@ class Selection:
 
 
 def covering(cases: Iterable[Case], already: Iterable[Case] = ()) -> list[Case]:
-    """Keeps a kind of case only if it adds a type, format or option that is not yet covered."""
-    seen = {trait for case in already for trait in _kind_parts(case)}
-    kinds, chosen = set(), []
+    """Keeps all cases of each kind that adds a type, format or option that is not yet covered."""
+    covered_parts = {part for case in already for part in _kind_parts(case)}
+    kept_kinds, chosen = set(), []
     for case in cases:
-        if not _kind_parts(case) <= seen:
-            seen |= _kind_parts(case)
-            kinds.add(case.kind)
-        if case.kind in kinds:
+        if new_parts := _kind_parts(case) - covered_parts:
+            covered_parts |= new_parts
+            kept_kinds.add(case.kind)
+        if case.kind in kept_kinds:
             chosen.append(case)
     return chosen
 

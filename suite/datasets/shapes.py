@@ -40,7 +40,8 @@ BEYOND_TILES: Shape = (1031, 523)  # has more elements than the largest tile, 2^
 RAGGED: Shape = (2, 37, 13, 27)
 # Rows of whole vectors, for kernels that take nothing else.
 REGULAR: Shape = (2, 3, 16, 64)
-SEAMS: Shape = (12, 66007)  # a row for each place of the pattern "seams"; a CPU takes one at a time
+# Long rows that kernels split into parts. Each row has an extreme at another border between parts.
+SEAMS: Shape = (12, 66007)
 EVERY_VALUE: Shape = (4, 128, 128)  # holds every value of a 16-bit type
 # Past 2^24, where a float no longer counts elements, and past the cache, where stores stream.
 LARGE_COUNT = (1 << 24) + 77  # the added terms, here and below, leave a ragged tail

@@ -1,6 +1,7 @@
-"""Generators of test values that all families share. A *pool* is repeated to fill a tensor."""
+"""Test values, and scales for a user's tensor. A *pool* of values is repeated to fill a tensor."""
 
 import math
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -14,6 +15,7 @@ _POOL_SIZE = 1_000_003
 # The pattern for timing: one pool, repeated whatever the rows and channels, so it costs one copy.
 REPEATED = "repeated"
 ORDINARY_SCALE = 0.012345678  # uses all of a float's digits
+_LEAST_SCALE = 2.0**-126
 FLOATS_OF_16_BITS = (types.FLOAT16, types.BFLOAT16)
 
 
@@ -38,12 +40,13 @@ def normal(rng: Generator, shape: Shape) -> Array:
 
 def scattered(rng: Generator, choices: Array, shape: Shape) -> Array:
     """Fills the shape with the choices in random order. All occur, if there is room."""
-    pool = filled(rng.permutation(choices), (pool_size(shape),))  # a short pool is a random subset
+    shuffled = rng.permutation(choices)  # so that a pool without room for all gets random ones
+    pool = filled(shuffled, (pool_size(shape),))
     return filled(rng.permutation(pool), shape)
 
 
 def codes(rng: Generator, dtype: DType, shape: Shape) -> Array:
-    """Random codes. Three or more include both ends of the type; enough include every value."""
+    """Random codes. All occur if there is room; else at least both ends, from 3 elements on."""
     choices = _int32_test_values(rng) if dtype == INT32 else every_code(dtype)
     result = scattered(rng, choices, shape)
     if 2 < result.size < choices.size:
@@ -62,7 +65,7 @@ def every_code(dtype: DType) -> Array:
 def _int32_test_values(rng: Generator) -> Array:
     """int32 values of every bit length, and some that lie halfway between two float32."""
     anywhere = rng.integers(-(2**31), 2**31, 768) >> rng.integers(0, 32, 768)
-    # An odd number of 25 bits is a tie for float32's 24. The counts add up to 1,024.
+    # An odd number of 25 bits lies halfway between two float32, which have 24.
     odd_25_bits = 2 * rng.integers(2**23, 2**24, 254) + 1
     ties = (odd_25_bits << rng.integers(0, 7, 254)) * np.resize([1, -1], 254)
     return np.concatenate([anywhere, ties, code_range(INT32)]).astype(INT32)
@@ -74,7 +77,7 @@ def narrowed(values: Array, dtype: DType) -> Array:
 
 
 def nudged(rng: Generator, x: Array, share: float = 0.5) -> Array:
-    """Moves a share of the floats by 1 or 2 ulps, or by 13, which is just past the tolerance."""
+    """Moves a share of the floats by 1 or 2 ulps, or by 13, which a verdict no longer tolerates."""
     steps = rng.choice([-1, 1, -1, 1, -2, 2, -13, 13], x.shape) * (rng.random(x.shape) < share)
     moved = np.asarray(bits_of(x) + steps).astype(bits_of(x).dtype).view(x.dtype)
     with np.errstate(invalid="ignore"):
@@ -90,9 +93,10 @@ def nans(dtype: DType) -> Array:
 def subnormals(rng: Generator, dtype: DType, shape: Shape) -> Array:
     """Floats from the smallest subnormal to just past the smallest normal, of either sign."""
     digits = ml_dtypes.finfo(dtype).nmant
-    magnitudes = (2 ** rng.uniform(0, digits + 1, shape)).astype(np.int64)
-    signs = rng.integers(0, 2, shape) << (8 * dtype.itemsize - 1)
-    return np.asarray(magnitudes | signs).astype(f"u{dtype.itemsize}").view(dtype)
+    # Read as an integer, the bits of the smallest normal are 2^digits.
+    magnitude_bits = (2 ** rng.uniform(0, digits + 1, shape)).astype(np.int64)
+    sign_bits = rng.integers(0, 2, shape) << (8 * dtype.itemsize - 1)
+    return np.asarray(magnitude_bits | sign_bits).astype(f"u{dtype.itemsize}").view(dtype)
 
 
 def edge_positions(length: int) -> list[int]:
@@ -102,3 +106,36 @@ def edge_positions(length: int) -> list[int]:
     edges = [*row_ends, *tail_starts, *reversed(tiles)]  # a first tile ends at its own size
     nearby = [*row_ends, *(edge + step for edge in edges for step in (0, -1, 1))]
     return list(dict.fromkeys(place for place in nearby if 0 <= place < length))
+
+
+def calibrated(x: Array, dtype: DType, axis: int | None = None) -> dict[str, Any]:
+    """Scale and zero point for x. Per axis and for float codes they are symmetric."""
+    lowest, highest = code_range(dtype)
+    others = tuple(other for other in range(x.ndim) if other != axis)
+    with np.errstate(invalid="ignore"):
+        x = x.astype(np.float32, copy=False)
+        finite = np.isfinite(x)
+    low = np.min(x, others, initial=0, where=finite).astype(np.float64)
+    high = np.max(x, others, initial=0, where=finite).astype(np.float64)
+    symmetric = axis is not None or dtype in types.FLOAT_CODES
+    scale = _usable(
+        np.maximum(high, -low) / highest if symmetric else (high - low) / (highest - lowest)
+    )
+    if axis is not None:
+        return {"scale": scale, "zero_point": np.zeros(scale.shape, dtype), "axis": axis}
+    zero_point = np.clip(np.rint(lowest - low / scale), lowest, highest)
+    return {"scale": float(scale), "zero_point": 0 if symmetric else int(zero_point)}
+
+
+def calibrated_by_block(x: Array, dtype: DType, size: int) -> dict[str, Any]:
+    """Symmetric scales for blocks along the last axis."""
+    with np.errstate(invalid="ignore"):
+        magnitudes = np.nan_to_num(np.abs(x, dtype=np.float32), copy=False, posinf=0)
+    peaks = np.maximum.reduceat(magnitudes, np.arange(0, x.shape[-1], size), axis=-1)
+    scale = _usable(peaks / code_range(dtype)[1])
+    zero_point = np.zeros(scale.shape, dtype)
+    return {"scale": scale, "zero_point": zero_point, "axis": -1, "block_size": size}
+
+
+def _usable(step: Array) -> Array:
+    return np.where(step == 0, 1, np.maximum(step, _LEAST_SCALE)).astype(np.float32)

@@ -61,6 +61,7 @@ def _write_sizes(sizes: Shape) -> str:
     return "x".join(map(str, sizes)) or "scalar"
 
 
+OUT_DTYPE = element_type("out_dtype", "the output's type")
 DTYPE = element_type("dtype", "the input's type")
 SHAPE = Word(
     "shape",

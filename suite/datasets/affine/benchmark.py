@@ -10,17 +10,7 @@ from suite.datasets.case import Case, grouped
 from suite.datasets.values import ORDINARY_SCALE
 from suite.runs.record import AWKWARD_GROUP, REGULAR_GROUP
 from suite.tensor import types
-from suite.tensor.types import (
-    FLOAT8_E4M3FN,
-    FLOAT16,
-    FLOAT32,
-    INT4,
-    INT8,
-    UINT4,
-    UINT8,
-    DType,
-    Shape,
-)
+from suite.tensor.types import FLOAT16, FLOAT32, INT4, INT8, UINT4, UINT8, DType, Shape
 
 
 def _quantizing(codes: DType, shape: Shape, floats: DType = FLOAT32, **layout: Any) -> Case:
@@ -69,7 +59,7 @@ def quick(elements: int) -> Iterator[Case]:
     ]
     language = [
         _dequantizing(UINT4, models.ATTENTION_7B, FLOAT16, axis=1, block_size=128),
-        _quantizing(FLOAT8_E4M3FN, models.PROMPT_7B, types.BFLOAT16),
+        _quantizing(types.FLOAT8_E4M3FN, models.PROMPT_7B, types.BFLOAT16),
     ]
     yield from grouped(models.MOBILENET, mobilenet)
     yield from grouped(models.RESNET, resnet)
@@ -90,9 +80,11 @@ def full(elements: int) -> Iterator[Case]:
         regular += [make(codes, smaller) for codes in (UINT8, types.INT16, types.UINT16)]
         awkward = [make(INT8, flat, floats) for floats in values.FLOATS_OF_16_BITS]
         awkward += [make(INT8, shape, axis=axis) for shape, axis in _channels(elements)]
-        for codes in (INT8, INT4, UINT4, types.INT2, FLOAT8_E4M3FN, types.FLOAT4_E2M1FN):
+        for codes in (INT8, INT4, UINT4, types.INT2, types.FLOAT8_E4M3FN, types.FLOAT4_E2M1FN):
             regular += [make(codes, shape, **layout) for shape, layout in _blocks(elements)]
-        for floats, codes in itertools.product(values.FLOATS_OF_16_BITS, (INT4, FLOAT8_E4M3FN)):
+        for floats, codes in itertools.product(
+            values.FLOATS_OF_16_BITS, (INT4, types.FLOAT8_E4M3FN)
+        ):
             awkward += [make(codes, shape, floats, **layout) for shape, layout in _blocks(elements)]
         for shape in shapes.awkward_rows(elements)[:3]:  # rows of 16, 33 and 4099
             awkward += [make(INT8, shape, axis=0), make(INT4, shape, axis=1, block_size=32)]

@@ -10,7 +10,6 @@ import numpy as np
 from suite import reference
 from suite.datasets import values, words
 from suite.datasets.affine import patterns, sweeps
-from suite.datasets.calibration import calibrated, calibrated_by_block
 from suite.datasets.case import USUAL_DRAWS, Case, Draw
 from suite.errors import InputError
 from suite.reference import LAYERS
@@ -21,7 +20,7 @@ from suite.tensor.info import TensorInfo
 from suite.tensor.parameters import ROUNDINGS, blocks_shape, require_rounding
 from suite.tensor.types import DType
 
-_TYPE_WORDS = words.DTYPE, words.element_type("out_dtype", "the output's type"), words.SHAPE
+_TYPE_WORDS = words.DTYPE, words.OUT_DTYPE, words.SHAPE
 _SOURCE_WORDS = (
     words.real("src_scale", "ss", "the input's scale"),
     words.integer("src_zero_point", "sz", "its zero point"),
@@ -63,7 +62,7 @@ class AffineCase(Case):
         return self.out_dtype.name if self.axis is None else f"{self.out_dtype.name}, per axis"
 
     def patterns(self) -> Collection[str]:
-        """Both draw random codes. "every_value" marks a tensor large enough to hold them all."""
+        """The two patterns draw alike. "every_value" only says that all codes fit in the tensor."""
         return "random", "every_value"
 
     def parameters(self) -> dict[str, Any]:
@@ -108,11 +107,14 @@ class AffineCase(Case):
             layout["block_size"] = self.block_size
         rng = self.parameter_generator()
         count = values.pool_size(shape) if self.block_size else shape[0]  # blocks repeat these
-        # Exponents from -3 to 3. No step is a multiple of 7, so neighbours always differ.
-        exponents = np.cumsum(rng.integers(1, 7, count)) % 7 - 3.0
+        moves = rng.integers(1, 7, count)  # by 1 to 6 in a cycle of 7, so that neighbours differ
+        exponents = np.cumsum(moves) % 7 - 3.0  # from -3 to 3
         if self.pattern == values.REPEATED:
-            exponents *= 0  # the same values must suit every channel
-        if math.frexp(scale)[0] != 0.5:  # no power of two
+            exponents[:] = (
+                0  # all channels get the same values, so scales stay within a factor of 2
+            )
+        is_power_of_two = math.frexp(scale)[0] == 0.5
+        if not is_power_of_two:
             exponents += rng.random(count)
         low, high = types.code_range(codes)
         if codes in types.NARROW_INTEGERS:  # 2 and 4 bits leave no room for ±20
@@ -132,10 +134,10 @@ class AffineCase(Case):
         return self._input_parameters()
 
     def _input_parameters(self) -> dict[str, Any]:
-        """The input codes' parameters. A user's integer tensor has none, so any will do."""
+        """Parameters that quantize a user's floats to `self.dtype`. Integers get arbitrary ones."""
         assert self.tensor is not None
         if self.tensor.dtype in types.FLOATS:
-            return calibrated(self.tensor.load(), self.dtype)
+            return values.calibrated(self.tensor.load(), self.dtype)
         middle = (sum(types.code_range(self.dtype)) + 1) // 2
         return {"scale": _float32(values.ORDINARY_SCALE), "zero_point": middle}
 
@@ -175,8 +177,8 @@ class QuantizeCase(AffineCase):
     def _parameters_for_tensor(self) -> dict[str, Any]:
         assert self.tensor is not None
         if self.block_size:
-            return calibrated_by_block(self.tensor.load(), self.codes, self.block_size)
-        return calibrated(self.tensor.load(), self.codes, self.axis)
+            return values.calibrated_by_block(self.tensor.load(), self.codes, self.block_size)
+        return values.calibrated(self.tensor.load(), self.codes, self.axis)
 
 
 @dataclass(frozen=True)
@@ -215,7 +217,7 @@ class RequantizeCase(AffineCase):
         if floats.dtype not in types.FLOATS:
             floats = reference.dequantize(floats, **source)
         prefixed = {f"src_{name}": value for name, value in source.items()}
-        return prefixed | calibrated(floats, self.codes)
+        return prefixed | values.calibrated(floats, self.codes)
 
 
 def _float32(value: float | None) -> float:

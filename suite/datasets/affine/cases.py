@@ -44,7 +44,6 @@ def _code_pattern(shape: Shape, dtype: DType) -> str:
 
 
 def ordinary_cases(shape: Shape) -> list[Case]:
-    """An ordinary case of each of the three layers."""
     return [
         quantize(shape, "random", ORDINARY_SCALE),
         dequantize(shape, ORDINARY_SCALE),

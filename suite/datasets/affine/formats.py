@@ -48,15 +48,18 @@ _AXES: list[tuple[Shape, tuple[int, ...]]] = [
 
 
 def blocked(floats: DType, codes: DType, layouts: list[Layout]) -> Iterator[Case]:
-    for shape, axis, sizes in layouts:
-        for size in sizes:
-            if codes in types.CODES:
-                yield quantize(shape, "ties", 0.25, floats, codes, axis=axis, block_size=size)
-            yield dequantize(shape, ORDINARY_SCALE, codes, floats, axis=axis, block_size=size)
-    shape, axis, (size, *_) = layouts[0]
-    symmetric = {"axis": axis, "block_size": size, "zero_point": 0}
-    if codes in types.CODES:
-        yield quantize(shape, "ties", 0.7, floats, codes, **symmetric)
+    can_quantize = codes in types.CODES  # int32 can only be dequantized
+    exact_scale, inexact_scale = 0.25, 0.7  # only a power of two gives exact ties
+    for shape, axis, block_sizes in layouts:
+        for size in block_sizes:
+            layout = {"axis": axis, "block_size": size}
+            if can_quantize:
+                yield quantize(shape, "ties", exact_scale, floats, codes, **layout)
+            yield dequantize(shape, ORDINARY_SCALE, codes, floats, **layout)
+    shape, axis, block_sizes = layouts[0]
+    symmetric = {"axis": axis, "block_size": block_sizes[0], "zero_point": 0}
+    if can_quantize:
+        yield quantize(shape, "ties", inexact_scale, floats, codes, **symmetric)
     yield dequantize(shape, ORDINARY_SCALE, codes, floats, **symmetric)
 
 
@@ -70,8 +73,9 @@ def _quantize_cases(floats: DType, codes: DType) -> Iterator[Case]:
         return
     for scale in (0.25, 1.2345678e-06, 7.654321e30):  # a power of two, a tiny and a huge scale
         yield quantize(RAGGED, "ties", scale, floats, codes)
-    for zero_point in types.code_range(codes) if codes in types.NARROW_INTEGERS else ():
-        yield quantize(_ODD, "edges", 0.125, floats, codes, zero_point=zero_point)
+    if codes in types.NARROW_INTEGERS:
+        for end in types.code_range(codes):  # the lowest and the highest code
+            yield quantize(_ODD, "edges", 0.125, floats, codes, zero_point=end)
 
 
 def _dequantize_cases(floats: DType, codes: DType) -> Iterator[Case]:

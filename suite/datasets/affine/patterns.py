@@ -55,7 +55,7 @@ def _random(spec: InputSpec) -> Array:
 
 
 def _ties(spec: InputSpec) -> Array:
-    """Quotients at and beside halves and integers. Many are small, as 16-bit ties must be."""
+    """Quotients at and beside halves and integers. A quarter are small, to be exact in 16 bits."""
     low, high = spec.bounds
     anywhere = values.scattered(spec.rng, np.arange(low - 1, high + 1), spec.shape)
     near_zero = spec.zero_point + spec.rng.integers(-3, 3, spec.shape)
@@ -68,9 +68,10 @@ def _ties(spec: InputSpec) -> Array:
 
 def _ending_in(spec: InputSpec, x: Array, quotients: Array) -> Array:
     """Ends x in these quotients, so that even the shortest tail of a kernel is tested."""
-    ending = quotients[max(quotients.size - x.size, 0) :]
-    scales = np.broadcast_to(spec.scale, spec.shape).flat[x.size - ending.size :]
-    x.flat[x.size - ending.size :] = values.narrowed(ending * scales, spec.dtype)
+    count = min(quotients.size, x.size)
+    ending, start = quotients[quotients.size - count :], x.size - count
+    scales = np.broadcast_to(spec.scale, spec.shape).flat[start:]
+    x.flat[start:] = values.narrowed(ending * scales, spec.dtype)
     return x
 
 
@@ -126,15 +127,16 @@ def _float_ties(spec: InputSpec) -> Array:
     # Ties are listed three times, so that they are drawn more often.
     targets = values.scattered(spec.rng, np.concatenate([levels, ties, ties, -ties]), spec.shape)
     x = values.nudged(spec.rng, spec.at_codes(targets * spec.rng.choice([-1, 1], spec.shape)))
-    # Ties after both even and odd codes, so that ties-to-even rounds both down and up.
-    return _ending_in(spec, x, ties[[0, 5, 1, 4]] * [1, -1, 1, 1])
+    # Tie i lies between codes i and i + 1. Ties-to-even rounds 0 and 4 towards zero, 1 and 5 away.
+    return _ending_in(spec, x, np.array([ties[0], -ties[5], ties[1], ties[4]]))
 
 
 def _float_edges(spec: InputSpec) -> Array:
     """For float codes: around the largest code and far past it, and around the smallest."""
     levels = _float_levels(spec.code_type)
-    top = np.concatenate([np.linspace(levels[-3], levels[-1], 9), levels[-1] * 2.0 ** np.arange(9)])
-    magnitudes = np.concatenate([top, levels[1] * np.array([0, 2**-20, 0.25, 0.5, 0.75, 1, 1.5])])
+    smallest, second_largest, past_largest = levels[1], levels[-3], levels[-1]
+    large = [*np.linspace(second_largest, past_largest, 9), *(past_largest * 2.0 ** np.arange(9))]
+    magnitudes = np.concatenate([large, smallest * np.array([0, 2**-20, 0.25, 0.5, 0.75, 1, 1.5])])
     targets = values.scattered(spec.rng, np.concatenate([magnitudes, -magnitudes]), spec.shape)
     return values.nudged(spec.rng, spec.at_codes(targets), share=0.25)
 
@@ -145,7 +147,6 @@ def names_for(dtype: DType) -> list[str]:
 
 
 def floats_for(pattern: str, rng: Generator, x: TensorInfo, parameters: Mapping[str, Any]) -> Array:
-    """The input of a call of quantize that has these parameters."""
     q = TensorInfo(x.shape, **{name: parameters[name] for name in parameters.keys() - {"rounding"}})
     spec = InputSpec(rng, x.shape, x.dtype, *quantization_of(q).broadcastable(x.shape), q.dtype)
     patterns = _PATTERNS | _FLOAT_PATTERNS if spec.code_type in FLOAT_CODES else _PATTERNS

@@ -1,4 +1,4 @@
-"""Cases of quantize_gguf and dequantize_gguf. Shapes are the floats', arbitrary whole blocks."""
+"""Cases of quantize_gguf and dequantize_gguf. A shape counts floats; rows are whole blocks."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -129,8 +129,8 @@ def _quick() -> Iterator[Case]:
         for shape in ((9, 512), (131, 768)):
             yield _dequantize_case(format, shape, "any_bytes")
         counts = [(blocks,) for blocks in (*shapes.around((2, 8, 64, 256)), 0)]
-        odd_blocks = 544 // layout.elements | 1
-        beyond_tiles = (1031, odd_blocks)  # more elements than the largest tile, 2^19
+        odd_blocks = (544 // layout.elements) | 1  # an odd count that holds 544 elements or more
+        beyond_tiles = (1031, odd_blocks)  # 1031 * 544 exceeds the largest tile, 2^19
         yield from _of_blocks(format, [*counts, (0, 2), (2, 3, 5), (32, 1), beyond_tiles])
     yield from _of_blocks("q4_0", [((1 << 19) + 3, 1)])  # more blocks than the largest tile
     for format in ("q8_0", "q4_0"):

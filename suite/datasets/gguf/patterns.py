@@ -56,14 +56,14 @@ def _half_scales(
     format: BlockFormat, rng: Generator, rows: int, length: int, dtype: DType
 ) -> Array:
     """Scales that underflow float16, are subnormal in it, lie at its ties, or overflow it."""
-    kinds = [
-        2.0 ** rng.uniform(-28, -13, rows),
-        (rng.integers(0, 4, rows) + 0.5) * 2.0**-24,
-        (rng.integers(1024, 2048, rows) + 0.5) * 2.0 ** rng.integers(-24, -4, rows),
-        # float16's largest value is 65504, and from 65520 on it rounds to infinity.
-        rng.choice([65504, 65519, 65520, 65536, 1e6], rows),
-    ]
-    return _rows_with_peaks(rng, np.choose(np.arange(rows) % 4, kinds) * format.peak, length)
+    tiny = 2.0 ** rng.uniform(-28, -13, rows)
+    subnormal_ties = (rng.integers(0, 4, rows) + 0.5) * 2.0**-24  # 2^-24 is the least float16
+    significands = rng.integers(1024, 2048, rows)  # of 11 bits, as float16's are
+    normal_ties = (significands + 0.5) * 2.0 ** rng.integers(-24, -4, rows)
+    # float16's largest value is 65504, and from 65520 on it rounds to infinity.
+    near_overflow = rng.choice([65504, 65519, 65520, 65536, 1e6], rows)
+    scales = np.choose(np.arange(rows) % 4, [tiny, subnormal_ties, normal_ties, near_overflow])
+    return _rows_with_peaks(rng, scales * format.peak, length)
 
 
 def _powers(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
@@ -76,7 +76,8 @@ def _powers(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
         rng.random(rows) < 0.2, rng.choice(ends, rows), rng.integers(least, limits.maxexp, rows)
     )
     powers = values.narrowed(2.0**exponents, dtype)
-    ulps_below = np.maximum(2 ** rng.uniform(-1, 6, rows), np.isinf(powers))  # inf needs 1 or more
+    ulps_below = np.floor(2 ** rng.uniform(-1, 6, rows))  # 0 to 63, and mostly few
+    ulps_below[np.isinf(powers) & (ulps_below == 0)] = 1  # gives the largest finite value
     bits = bits_of(powers) - ulps_below.astype(bits_of(powers).dtype)
     return _rows_with_peaks(rng, bits.view(dtype).astype(np.float64), length)
 

@@ -75,9 +75,8 @@ def _quick() -> Iterator[Case]:
 
 
 def _full() -> Iterator[Case]:
-    for depth, rows, pattern in itertools.product(
-        (MAX_DEPTH - 1, MAX_DEPTH), (1, 33), SUM_PATTERNS
-    ):
+    depths = MAX_DEPTH - 1, MAX_DEPTH
+    for depth, rows, pattern in itertools.product(depths, (1, 33), SUM_PATTERNS):
         yield _one_scale_no_bias(_case((rows, depth), 67, pattern))
     yield _case((2099, 4099), n=67)  # a GPU takes these rows in two passes and part of a third
 
@@ -128,15 +127,11 @@ def _timed_full(elements: int) -> Iterator[Case]:
     yield from grouped(AWKWARD_GROUP, [*ragged, _timed(1, (side, side), FLOAT16)])
 
 
+_OTHER_PATTERNS = [name for name in ANY_SHAPE_PATTERNS if name != "planted"]
 _SPACE = Space(
     {
         **products.MATRIX_AXES,
-        DATA: (
-            "planted",  # an axis's first level is its default
-            *(name for name in ANY_SHAPE_PATTERNS if name != "planted"),
-            "ties",
-            *SUM_PATTERNS,
-        ),
+        DATA: ("planted", *_OTHER_PATTERNS, "ties", *SUM_PATTERNS),  # the first is the default
         "type": FLOATS,
         "scales": (0, None),  # the axis along which they lie
         "bias": (False, True),
@@ -161,15 +156,13 @@ _SPACE = Space(
 def _refusals() -> Iterator[Refusal]:
     refusal = refusal_maker(_LAYER, "HybridFullyConnected")
     x, weights = TensorInfo((2, 3), FLOAT32), TensorInfo((4, 3), INT8, [1, 2, 3, 4], axis=0)
-    deep = (1, MAX_DEPTH + 1)
+    deep_x = TensorInfo((1, MAX_DEPTH + 1), FLOAT32)
     yield refusal("scalar", "last axis", TensorInfo((), FLOAT32), weights)
     yield refusal("integers", "int8", TensorInfo((2, 3), INT8, 0.5), weights)
     yield refusal("unsigned_weights", "uint8", x, TensorInfo((4, 3), "uint8", 1))
     yield refusal("transposed_weights", "[N, K]", x, TensorInfo((3, 4), INT8, 1))
     yield refusal("flat_weights", "[N, K]", x, TensorInfo((3,), INT8, 1))
-    yield refusal(
-        "depth_past_the_limit", "131,072", TensorInfo(deep, FLOAT32), TensorInfo(deep, INT8, 1)
-    )
+    yield refusal("depth_past_the_limit", "131,072", deep_x, TensorInfo(deep_x.shape, INT8, 1))
     yield refusal("no_scale", "scale", x, TensorInfo((4, 3), INT8))
     yield refusal("zero_scale", "scale", x, TensorInfo((4, 3), INT8, 0))
     yield refusal("too_few_scales", "scale", x, TensorInfo((4, 3), INT8, [1, 2, 3], axis=0))
@@ -177,14 +170,10 @@ def _refusals() -> Iterator[Refusal]:
     yield refusal("short_bias", "bias", x, weights, bias=[1.0, 2.0])
 
 
+_BEYOND_INT32 = _case((1, 32771), n=shapes.BEYOND_INT32 // 32771)
 FAMILY = Family(
     {_LAYER: HybridCase},
-    validation={
-        SMOKE: _smoke,
-        QUICK: _quick,
-        FULL: _full,
-        EXHAUSTIVE: lambda: [_case((1, 32771), n=shapes.BEYOND_INT32 // 32771)],
-    },
+    validation={SMOKE: _smoke, QUICK: _quick, FULL: _full, EXHAUSTIVE: lambda: [_BEYOND_INT32]},
     sweep=lambda elements: [_timed(rows=1, weights=square_weights(elements))],
     benchmark={QUICK: _timed_quick, FULL: _timed_full},
     of_shape=_of_shape,

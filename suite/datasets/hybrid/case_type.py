@@ -9,7 +9,6 @@ from numpy.random import Generator
 
 from suite import reference
 from suite.datasets import values, words
-from suite.datasets.calibration import calibrated
 from suite.datasets.case import SIBLING_ELEMENTS, BlindSpot, Case, Draw
 from suite.datasets.products import N, ProductCase
 from suite.datasets.rows import patterns_for, rows_for
@@ -62,7 +61,7 @@ class HybridCase(ProductCase):
 
     def parameters(self) -> dict[str, Any]:
         if self.tensor:
-            return {"weight_scale": calibrated(self.tensor.load(), INT8, axis=0)["scale"]}
+            return {"weight_scale": values.calibrated(self.tensor.load(), INT8, axis=0)["scale"]}
         rng = self.parameter_generator()
         parameters: dict[str, Any] = {"weight_scale": float(np.float32(self.scale))}
         if self.axis is not None:
@@ -100,7 +99,7 @@ class HybridCase(ProductCase):
         quantization_of(TensorInfo((), INT8, self.scale))  # raises for an invalid scale
         if self.axis not in (None, 0):
             raise InputError(f"axis{self.axis}: the weights' scales lie along axis0")
-        # `parameters` moves a scale by up to 2^3. These limits keep it well within float32.
+        # Channels' scales lie within 2^4 of this one, and float32 spans 2^-149 to 2^128.
         if self.axis == 0 and not 2.0**-145 <= (self.scale or 0) < 2.0**123:
             raise InputError("the outputs' scales lie around this one, and would leave float32")
 
@@ -108,10 +107,9 @@ class HybridCase(ProductCase):
 def _extremes(rng: Generator, rows: int, depth: int, outputs: int) -> tuple[Array, Array]:
     """The largest products, all of one sign in some sums and of either in others."""
     signs = rng.choice(np.array([-1, 1], np.int8), depth)
-    codes = np.resize(
-        np.stack([np.full(depth, 127), signs * 127, np.full(depth, -127)]), (rows, depth)
-    )
+    x_rows = [np.full(depth, 127), signs * 127, np.full(depth, -127)]
     weight_rows = [np.full(depth, -128), np.where(signs > 0, 127, -128), np.full(depth, 127)]
+    codes = np.resize(np.stack(x_rows), (rows, depth))  # repeats the three rows
     return codes, np.resize(np.stack(weight_rows).astype(np.int8), (outputs, depth))
 
 

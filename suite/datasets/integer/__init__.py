@@ -57,7 +57,7 @@ def _quick() -> Iterator[Case]:
         yield fully_connected((rows, 8209), 5, CANCELLING)
     yield replace(convolution((1, 6, 6, 8209), 3, (1, 2)), pattern=CANCELLING)
     yield replace(convolution((1, 12, 6, MAX_TERMS // 16), 3, (4, 4)), pattern=EXTREMES)
-    # A few drawn weights may lack the lowest code, or round it away.
+    # So many weights very likely include -128, and raw sums show an error in it without rounding.
     for rows in (1, 3, 17, 65):
         yield typed(fully_connected((rows, 259), 3), stage=None)
     yield replace(rescale((1031, 1)), multiplier=3e-7)  # its one bias lies beyond 2^24
@@ -73,7 +73,6 @@ def _full() -> Iterator[Case]:
 
 
 def _exhaustive() -> Iterator[Case]:
-    """Tensors of more than 2^31 elements."""
     yield fully_connected((1, MAX_TERMS), shapes.BEYOND_INT32 // MAX_TERMS)
     yield depthwise((shapes.BEYOND_INT32 >> 20, 128, 128, 64), stride=(2, 2))
 

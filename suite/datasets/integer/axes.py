@@ -2,6 +2,7 @@
 
 A *path* is a kind of size or window for which runtimes have a kernel. Each path is combined with
 every type, zero point and output stage of options.py. Sizes are arbitrary within their class.
+A *demand*, such as {"K": (ALIGNED,), "N": (ALIGNED, ODD)}, asks for a case of each combination.
 """
 
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from random import Random
 from typing import Any
 
 from suite.datasets import products
-from suite.datasets.covering import DATA, Levels, Space
+from suite.datasets.covering import DATA, Demand, Levels, Space
 from suite.datasets.integer import options
 from suite.datasets.integer.cases import convolution, fully_connected, rescale
 from suite.datasets.integer.options import ORDINARY, PRODUCT_AXES, RARE_DATA, RESCALE_AXES
@@ -118,7 +119,7 @@ _RESCALE_SHAPES = {
 def _convolution(levels: Levels, rng: Random) -> StagedCase | None:
     path = _PATHS.get(levels["path"]) or _RARE_PATHS[levels["path"]]
     if not path.may_pad and levels["padding"] != "same":
-        return None  # these paths are unpadded, and "same" is the level that stands for that
+        return None  # a path that never pads takes only "same", which adds no padding to it
     channel_counts = _CHANNELS_BY_SIZE[path.size]
     channels = rng.choice(path.channels or channel_counts[levels["channels"]])
     outputs, groups = rng.choice(channel_counts[levels["outputs"]]), 1
@@ -128,18 +129,18 @@ def _convolution(levels: Levels, rng: Random) -> StagedCase | None:
     elif path.weights != _DENSE:  # depthwise, with or without a depth multiplier
         groups = channels
         outputs = channels * (rng.choice((2, 3, 8)) if path.weights == _DEPTH_MULTIPLIER else 1)
-    window: dict[str, Any] = {"stride": path.stride, "dilation": path.dilation, "groups": groups}
-    if padding := rng.choice(_PADDINGS[levels["padding"]]):
-        window["padding"] = padding
+    padding = rng.choice(_PADDINGS[levels["padding"]])
     batch = 1 if levels["batch"] == products.FLAT else rng.choice((2, 3, 5))
-    shape = batch, *rng.choice(path.images), channels
+    height, width = rng.choice(path.images)
     kernel = rng.choice(path.kernels)
-    spans = [(taps - 1) * step + 1 for taps, step in zip(kernel, path.dilation, strict=True)]
-    if padding and (
-        spans[0] > shape[1] + sum(padding[:2]) or spans[1] > shape[2] + sum(padding[2:])
-    ):
-        return None  # the window is larger than the padded image
-    return convolution(shape, outputs, kernel, **window)
+    window: dict[str, Any] = {"stride": path.stride, "dilation": path.dilation, "groups": groups}
+    if padding is not None:  # None is SAME, which pads until the window fits
+        window["padding"] = top, bottom, left, right = padding
+        window_height = (kernel[0] - 1) * path.dilation[0] + 1
+        window_width = (kernel[1] - 1) * path.dilation[1] + 1
+        if window_height > top + height + bottom or window_width > left + width + right:
+            return None
+    return convolution((batch, height, width, channels), outputs, kernel, **window)
 
 
 def _fully_connected(levels: Levels, rng: Random) -> StagedCase | None:
@@ -147,7 +148,7 @@ def _fully_connected(levels: Levels, rng: Random) -> StagedCase | None:
     if levels["size"] in products.SKEWED and (levels[DATA].multiplier or levels[DATA].scales):
         return None
     sizes = products.matrix_sizes(levels, rng)
-    return sizes and fully_connected(*sizes)
+    return None if sizes is None else fully_connected(*sizes)
 
 
 _CONVOLUTION_AXES = {
@@ -157,47 +158,44 @@ _CONVOLUTION_AXES = {
     "outputs": ALIGNMENTS,
     "batch": (products.FLAT, products.BATCHED),
 }
+_USUAL_LAYER = {"padding": ("same",), "bias": (True,), DATA: (ORDINARY,), **options.USUAL_SCHEME}
+_CONVOLUTION_DEMANDS: list[Demand] = [
+    # The three most common kinds of convolution also get the rare multipliers.
+    {"path": ("1x1", "3x3", "depthwise 3x3"), DATA: RARE_DATA},
+    # Each rare kind of convolution gets one case, with the usual options.
+    {"path": tuple(_RARE_PATHS), **_USUAL_LAYER},
+    # Kernels often have separate code for padding where the zero point of x is 0.
+    {
+        "path": ("3x3", "1-D", "depthwise 3x3"),
+        "padding": tuple(_PADDINGS),
+        "x zero point": (options.USUAL, options.ZERO),
+        DATA: (ORDINARY,),
+    },
+]
 _FULLY_CONNECTED = Space(
     {**products.MATRIX_AXES, **PRODUCT_AXES},
-    path=("rows", "size"),
+    path=("rows", "size"),  # the axes by which a runtime selects its kernel
     size_axes=tuple(products.MATRIX_AXES),
     sizes=_fully_connected,
     options=options.product_options,
-    fixed_by=options.fixed_by,
-    hidden=options.hidden,
+    fixed_by=options.fixed_by,  # gives the options that a user's weights decide
+    hidden=options.hidden,  # gives the axes that do not affect a case's outputs
     usual=options.USUAL_SCHEME,
     rare_data=RARE_DATA,
+    # Some runtimes take only aligned sizes and the usual options, so those get all common data.
+    further_demands=[
+        {"K": (ALIGNED,), "N": (ALIGNED,), DATA: options.COMMON_DATA, **options.USUAL_SCHEME}
+    ],
 )
 SPACES = {
-    FULLY_CONNECTED: replace(
-        _FULLY_CONNECTED,
-        further_demands=[
-            {"K": (ALIGNED,), "N": (ALIGNED,), DATA: options.COMMON_DATA, **options.USUAL_SCHEME}
-        ],
-    ),
+    FULLY_CONNECTED: _FULLY_CONNECTED,
     CONVOLUTION: replace(
-        _FULLY_CONNECTED,
+        _FULLY_CONNECTED,  # a convolution has the same options, and differs only in its sizes
         axes={**_CONVOLUTION_AXES, **PRODUCT_AXES},
-        path=("path",),
+        path=("path",),  # one axis, whose levels are the keys of _PATHS
         size_axes=tuple(_CONVOLUTION_AXES),
         sizes=_convolution,
-        further_demands=[
-            {"path": ("1x1", "3x3", "depthwise 3x3"), DATA: RARE_DATA},
-            {
-                "path": tuple(_RARE_PATHS),
-                "padding": ("same",),
-                "bias": (True,),
-                DATA: (ORDINARY,),
-                **options.USUAL_SCHEME,
-            },
-            # Kernels have a way of their own to pad with a zero point of 0.
-            {
-                "path": ("3x3", "1-D", "depthwise 3x3"),
-                "padding": tuple(_PADDINGS),
-                "x zero point": (options.USUAL, options.ZERO),
-                DATA: (ORDINARY,),
-            },
-        ],
+        further_demands=_CONVOLUTION_DEMANDS,
     ),
     RESCALE: Space(
         {"shape": tuple(_RESCALE_SHAPES), **RESCALE_AXES},

@@ -11,7 +11,6 @@ from numpy.random import Generator
 
 from suite import reference
 from suite.datasets import values, words
-from suite.datasets.calibration import calibrated
 from suite.datasets.case import NODE, BlindSpot, Draw
 from suite.datasets.integer import patterns, staged
 from suite.datasets.integer.patterns import CANCELLING, HUGE, RANDOM, TIES, Operand, Pattern
@@ -23,12 +22,8 @@ from suite.reference.layer import Call, Tensors
 from suite.tensor.info import TensorInfo
 from suite.tensor.types import INT8, INT32, Array, DType, Shape, code_range
 
-_OPERAND_WORDS = (
-    words.DTYPE,
-    words.element_type("weight_dtype", "the weights' type"),
-    words.SHAPE,
-    N,
-)
+_WEIGHT_TYPE_WORD = words.element_type("weight_dtype", "the weights' type")
+_OPERAND_WORDS = words.DTYPE, _WEIGHT_TYPE_WORD, words.SHAPE, N
 _PRODUCT_WORDS = (
     *SCALE_WORDS,
     words.integer("src_zero_point", "zx", "the zero point of x"),
@@ -75,7 +70,7 @@ class WeightedCase(ProductCase, StagedCase):
         if self.tensor:  # a user's tensor replaces the drawn weights
             weights = self.stored_values(draw)
         if weights.dtype not in operands.BYTES:  # that tensor may hold floats
-            scales = calibrated(weights, INT8, axis=0)["scale"]
+            scales = values.calibrated(weights, INT8, axis=0)["scale"]
             weights = reference.quantize(weights, scales, axis=0)
         return {"x": x, "weights": weights}
 
@@ -92,9 +87,9 @@ class WeightedCase(ProductCase, StagedCase):
         return self._pattern.sum_statistics(*self._operands)
 
     def drawn_bias(self, rng: Generator, multipliers: Array) -> Array:
-        room = code_range(INT32)[1] - patterns.largest_sum(*self._operands)
-        # The bias may take all the room that the sums leave in int32. Shifts vary its size.
-        if self.pattern == HUGE or not self.output_stage:
+        room = code_range(INT32)[1] - patterns.largest_sum(*self._operands)  # left in int32
+        returns_raw_sums = self.output_stage is None
+        if self.pattern == HUGE or returns_raw_sums:  # random shifts give biases of any magnitude
             return rng.integers(-room, room + 1, self.n) >> rng.integers(0, 24, self.n)
         if self.pattern == TIES:
             return patterns.ties(rng, multipliers, self.unclamped_range, (self.n,))
@@ -208,8 +203,9 @@ class ConvolutionCase(WeightedCase):
     def shrunk(self, factor: int) -> Self:
         """A copy with fewer images, and if that is not enough, fewer rows."""
         batch, height, *rest = self.shape
-        span = (self.kernel[0] - 1) * self.dilation[0] + 1
-        rows = min(max(height * batch // factor, span), height)
+        window_height = (self.kernel[0] - 1) * self.dilation[0] + 1
+        rows_in_all = height * batch // factor
+        rows = min(max(rows_in_all, window_height), height)
         return replace(self, shape=(max(batch // factor, 1), rows, *rest))
 
     def check(self) -> None:
@@ -217,22 +213,16 @@ class ConvolutionCase(WeightedCase):
         checked_shape(self.outputs["y"].shape)
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
-        if self.shape[-1] == self.groups > 1:
-            # A depthwise convolution stays one, with the same outputs for each channel.
-            channels = changes.get("shape", self.shape)[-1]
-            changes = {**changes, "groups": channels, "n": self.n // self.groups * channels}
+        is_depthwise = self.groups > 1 and self.groups == self.shape[-1]
+        if is_depthwise:  # it stays depthwise, and keeps its depth multiplier
+            channels, depth_multiplier = changes.get("shape", self.shape)[-1], self.n // self.groups
+            changes = {**changes, "groups": channels, "n": depth_multiplier * channels}
         return super().changed(changes)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RescaleCase(StagedCase):
-    WORDS = (
-        words.DTYPE,
-        words.element_type("out_dtype", "the output's type"),
-        words.SHAPE,
-        *SCALE_WORDS,
-        *STAGE_WORDS,
-    )
+    WORDS = (words.DTYPE, words.OUT_DTYPE, words.SHAPE, *SCALE_WORDS, *STAGE_WORDS)
 
     out_dtype: DType
 
@@ -258,17 +248,16 @@ class RescaleCase(StagedCase):
     def data(self, draw: Draw, parameters: Mapping[str, Any]) -> Tensors:
         rng = draw.data_generator()
         if self.pattern == TIES:
-            on_ties = patterns.ties(
-                rng, staged.multipliers_in(parameters), self.unclamped_range, self.shape
-            )
-            biased = patterns.moved_off_ties(rng, on_ties)
+            multipliers = staged.multipliers_in(parameters)
+            on_ties = patterns.ties(rng, multipliers, self.unclamped_range, self.shape)
+            sums_with_bias = patterns.moved_off_ties(rng, on_ties)  # half of them stay on a tie
         elif self.pattern == HUGE:
-            biased = values.codes(rng, INT32, self.shape).astype(np.int64)
+            sums_with_bias = values.codes(rng, INT32, self.shape).astype(np.int64)
         else:
             _, deviation = self.sum_statistics()
             pool = (values.normal_pool(rng, self.shape) * deviation).clip(-(2**30), 2**30)
             return {"sums": values.filled(pool.astype(INT32), self.shape)}
-        return {"sums": patterns.as_int32(biased - parameters.get("bias", 0))}
+        return {"sums": patterns.as_int32(sums_with_bias - parameters.get("bias", 0))}
 
     def sum_statistics(self) -> tuple[float, float]:
         """The sums' mean, and a deviation that spreads the outputs well and stays within int32."""
@@ -277,6 +266,6 @@ class RescaleCase(StagedCase):
 
     def drawn_bias(self, rng: Generator, multipliers: Array) -> Array:
         channels, (_, deviation) = self.channels, self.sum_statistics()
-        if self.pattern in (TIES, HUGE):  # `data` subtracts the bias from the sums again
+        if self.pattern in (TIES, HUGE):  # `data` makes up for any bias, so all magnitudes occur
             return rng.integers(-(2**30), 2**30, channels) >> rng.integers(0, 24, channels)
         return rng.uniform(-1, 1, channels) * deviation

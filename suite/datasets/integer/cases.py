@@ -17,13 +17,8 @@ from suite.tensor.types import INT8, INT32, UINT8, DType, Shape
 Weighted = TypeVar("Weighted", bound=WeightedCase)
 
 # The options that LiteRT's converter gives a layer.
-_USUAL: dict[str, Any] = {
-    "weight_dtype": INT8,
-    "src_zero_point": -11,
-    "axis": 0,
-    "zero_point": 3,
-    "bias": True,
-}
+_USUAL_OUTPUT = {"axis": 0, "zero_point": 3, "bias": True}
+_USUAL: dict[str, Any] = {"weight_dtype": INT8, "src_zero_point": -11, **_USUAL_OUTPUT}
 
 
 def fully_connected(shape: Shape, n: int, pattern: str = RANDOM) -> FullyConnectedCase:
@@ -56,6 +51,7 @@ def typed(
     has_zero_point: bool = False,
 ) -> Weighted:
     """The case with this stage and these types. `has_zero_point` gives the weights one."""
+    is_per_channel = stage is not None and not has_zero_point  # as runtimes require
     return replace(
         case,
         dtype=dtype,
@@ -63,7 +59,7 @@ def typed(
         src_zero_point=-11 if dtype == INT8 else 141,
         weight_zero_point=middle_code(weight_dtype) - 7 if has_zero_point else 0,
         zero_point=middle_code(dtype) + 3 if stage else 0,
-        axis=0 if stage and not has_zero_point else None,
+        axis=0 if is_per_channel else None,
         output_stage=stage,
     )
 

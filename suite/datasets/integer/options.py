@@ -41,13 +41,13 @@ RARE_DATA = (
     *(DataLevel(TIES, multiplier, JUST_BELOW) for multiplier in (2.0**-24, 2)),
     DataLevel(TIES, 0.003),  # an arbitrary multiplier, as in a model
 )
-# Beyond these limits, some combinations of levels would test nothing and are left out.
-_FEW_CHANNELS, _TINY_MULTIPLIER, _LARGE_MULTIPLIER = 4, 2.0**-20, 16
+_FEW_CHANNELS = 4  # with fewer, all sums of the pattern EXTREMES may have one sign
+_PER_CHANNEL = 0  # the level of "scales" that gives each output channel its own
 USUAL, ZERO, LOWEST, HIGHEST = "usual", "zero", "lowest", "highest"
 _RELU, _BOTH_ENDS, _UPPER_END = "ReLU", "both ends", "the upper end"
 _STAGE_AXES: dict[str, tuple[Any, ...]] = {
     "stage": OUTPUT_STAGES,
-    "scales": (0, None),  # the axis along which they lie
+    "scales": (_PER_CHANNEL, None),
     "bias": (True, False),
     "clamp": (None, _RELU, _BOTH_ENDS, _UPPER_END),
     "zero point": (USUAL, ZERO, LOWEST),
@@ -75,25 +75,22 @@ USUAL_SCHEME: dict[str, tuple[Any, ...]] = {
 
 
 def product_options(base_case: WeightedCase, levels: Levels) -> StagedCase | None:
+    """The base case with the options of these levels, or None if it would test nothing."""
     dtype, weight_dtype = levels["types"]
-    src_zero_point = _zero_point(levels["x zero point"], dtype, usual_offset=-11)
-    weight_zero_point = _zero_point(levels["weight zero point"], weight_dtype, usual_offset=-7)
+    x_zero = _zero_point(levels["x zero point"], dtype, offset_from_middle=-11)
+    weight_zero = _zero_point(levels["weight zero point"], weight_dtype, offset_from_middle=-7)
     x_ends, weight_ends = code_range(dtype), code_range(weight_dtype)
-    has_one_sign = src_zero_point in x_ends and weight_zero_point in weight_ends
-    multiplier = levels[DATA].multiplier or 1
-    if has_one_sign and multiplier < _TINY_MULTIPLIER:
-        return None  # terms of one sign could move a sum to only one side of its tie
-    if src_zero_point in x_ends and levels["clamp"] and multiplier > _LARGE_MULTIPLIER:
-        return None  # every output might lie beyond one end of the clamp
-    return _with_stage(
-        base_case,
-        levels,
-        output=dtype,
-        dtype=dtype,
-        weight_dtype=weight_dtype,
-        src_zero_point=src_zero_point,
-        weight_zero_point=weight_zero_point,
-    )
+    # If a zero point is the lowest or highest code, every `code - zero_point` has the same sign.
+    x_has_one_sign = x_zero in x_ends
+    terms_have_one_sign = x_has_one_sign and weight_zero in weight_ends
+    if multiplier := levels[DATA].multiplier:
+        if terms_have_one_sign and multiplier < 2.0**-20:
+            return None  # only TIES has such multipliers, and it needs sums on both sides of a tie
+        if x_has_one_sign and levels["clamp"] and multiplier > 16:
+            return None  # every output might lie beyond one end of the clamp
+    zero_points = {"src_zero_point": x_zero, "weight_zero_point": weight_zero}
+    fields = {"dtype": dtype, "weight_dtype": weight_dtype, **zero_points}
+    return _with_stage(base_case, levels, output=dtype, **fields)
 
 
 def fixed_by(case: WeightedCase) -> Demand:
@@ -109,7 +106,7 @@ def fixed_by(case: WeightedCase) -> Demand:
 
 
 def rescale_options(base_case: RescaleCase, levels: Levels) -> StagedCase | None:
-    return _with_stage(base_case, levels, levels["type"], out_dtype=levels["type"])
+    return _with_stage(base_case, levels, output=levels["type"], out_dtype=levels["type"])
 
 
 def hidden(case: StagedCase) -> Collection[str]:
@@ -124,54 +121,65 @@ def hidden(case: StagedCase) -> Collection[str]:
 
 
 def _has_few_output_codes(case: StagedCase) -> bool:
-    """Whether the outputs take only a few codes, as they do with a tiny multiplier."""
-    if case.pattern == EXTREMES:
-        case = replace(case, pattern=RANDOM, bias=False)
-    if case.multiplier or case.bias:  # the sums' mean then cannot set the multiplier
-        return (case.multiplier or 1) < 2.0**-24
+    if case.multiplier:
+        return case.multiplier < 2.0**-24  # this maps all of int32 to less than a byte's codes
+    # Otherwise the multiplier is fitted to the sums. If their mean dominates, outputs are alike.
+    if case.bias and case.pattern != EXTREMES:
+        return False  # the bias cancels the mean
+    if case.pattern == EXTREMES:  # its statistics omit the mean, so random data stand in
+        case = replace(case, pattern=RANDOM)
     mean, spread = case.sum_statistics()
-    return abs(mean) > spread  # the multiplier is then fitted to the mean, not the spread
+    return abs(mean) > spread
+
+
+def _are_compatible(case: StagedCase, levels: Levels) -> bool:
+    """Whether the levels provide the output stage and the bias that their data and clamp need."""
+    data, has_stage, has_bias = levels[DATA], bool(levels["stage"]), bool(levels["bias"])
+    if data.scales == FAR_APART:  # a channel with a tiny scale shows only with a large bias
+        return has_stage and has_bias and levels["scales"] == _PER_CHANNEL
+    if isinstance(case, WeightedCase) and data.pattern in (TIES, HUGE) and not has_bias:
+        return False  # it is the bias that moves a product's sums onto ties, or makes them huge
+    needs_stage = data.multiplier or levels["clamp"]
+    return has_stage or not needs_stage
 
 
 def _with_stage(case: StagedCase, levels: Levels, output: DType, **more: Any) -> StagedCase | None:
-    """The case with the output stage of these levels, or None where they exclude each other."""
-    data, stage, clamp = levels[DATA], levels["stage"], levels["clamp"]
-    # In a layer with weights, it is the bias that moves the sums onto ties, or makes them huge.
-    needs_bias = isinstance(case, WeightedCase) and data.pattern in (TIES, HUGE)
-    if (needs_bias and not levels["bias"]) or (not stage and (data.multiplier or clamp)):
+    """The case with these levels' output stage and `more` fields; None if it would test nothing."""
+    if not _are_compatible(case, levels):
         return None
-    if data.scales == FAR_APART and not (stage and levels["bias"] and levels["scales"] == 0):
-        return None  # that takes a scale for each channel (axis 0), and a bias to show tiny ones
-    zero_point = _zero_point(levels["zero point"], output, usual_offset=3) if stage else 0
-    case = replace(
-        case,
-        **data._asdict(),
-        output_stage=stage,
-        axis=levels["scales"] if stage else None,
-        bias=levels["bias"],
-        zero_point=zero_point,
-        clamp=clamp and _clamp(clamp, zero_point, output),
-        **more,
-    )
-    if case.channels == 1 and case.axis == 0 and (case.multiplier or 1) < 2.0**-30:
-        return None  # its one scale might be lowered so far that the multiplier is 0
-    # Outputs that lie close together could all be clamped to one code, which tests nothing.
-    may_be_cut = stage and (clamp or levels["zero point"] != USUAL)
+    fields = {**more, **levels[DATA]._asdict(), "bias": levels["bias"]}
+    fields["output_stage"] = levels["stage"]
+    if levels["stage"] is None:
+        return replace(case, **fields, axis=None, zero_point=0, clamp=None)
+    zero_point = _zero_point(levels["zero point"], output, offset_from_middle=3)
+    clamp = _clamp(levels["clamp"], zero_point, output) if levels["clamp"] else None
+    case = replace(case, **fields, axis=levels["scales"], zero_point=zero_point, clamp=clamp)
+    has_tiny_multiplier = case.multiplier and case.multiplier < 2.0**-30
+    if has_tiny_multiplier and case.axis == _PER_CHANNEL and case.channels == 1:
+        return None  # a channel's multiplier is up to 4 times smaller, and below 2^-32 becomes 0
+    may_saturate = clamp is not None or levels["zero point"] != USUAL
     has_one_sign = case.pattern == EXTREMES and case.channels < _FEW_CHANNELS
-    return None if may_be_cut and (has_one_sign or _has_few_output_codes(case)) else case
+    if may_saturate and (has_one_sign or _has_few_output_codes(case)):
+        return None  # all outputs could be clamped to one code
+    return case
 
 
-def _zero_point(level: str, dtype: DType, usual_offset: int) -> int:
-    """The zero point for a level. For uint8, LOWEST would repeat ZERO, and is the middle."""
+def _zero_point(level: str, dtype: DType, offset_from_middle: int) -> int:
     low, high = code_range(dtype)
-    usual = middle_code(dtype) + usual_offset
-    return {USUAL: usual, ZERO: 0, LOWEST: low or middle_code(dtype), HIGHEST: high}[level]
+    middle = middle_code(dtype)
+    if level == LOWEST:
+        return middle if low == 0 else low  # the level ZERO already tests uint8's lowest code
+    return {USUAL: middle + offset_from_middle, ZERO: 0, HIGHEST: high}[level]
 
 
 def _clamp(level: str, zero_point: int, dtype: DType) -> tuple[int, int]:
-    """A clamp that cuts off at least 9 codes and keeps 40, wherever the zero point lies."""
+    """The lowest and highest code of a clamp that lies as near the zero point as there is room."""
     low, high = code_range(dtype)
+    # These counts of codes are arbitrary. They make each clamp cut some outputs and keep others.
+    cut_below, cut_above, kept_by_relu, width = 9, 10, 40, 50
     if level == _RELU:
-        return min(max(zero_point, low + 9), high - 40), high
-    lowest = min(max(zero_point - 25, low + 9), high - 60)  # centres 50 codes, if there is room
-    return (low if level == _UPPER_END else lowest), lowest + 50
+        start = max(zero_point, low + cut_below)
+        return min(start, high - kept_by_relu), high
+    start = max(zero_point - width // 2, low + cut_below)
+    end = min(start + width, high - cut_above)
+    return (end - width, end) if level == _BOTH_ENDS else (low, end)

@@ -23,8 +23,6 @@ _TERMS_PER_SPARSE_SUM = 8
 
 @dataclass(frozen=True)
 class Operand:
-    """The shape, type and zero point of x or the weights."""
-
     shape: Shape
     dtype: DType
     zero_point: int
@@ -80,7 +78,8 @@ def ties(rng: Generator, multipliers: Array, limits: tuple[int, int], shape: Sha
 
 def moved_off_ties(rng: Generator, sums: Array) -> Array:
     """Moves half of the sums off their ties: by 1 or 2, or by about a float32 ulp."""
-    spacing = np.where(rng.random(sums.shape) < 0.5, 1, 1 + (np.abs(sums) >> 24))  # 24 digits
+    ulps = 1 + (np.abs(sums) >> 24)  # float32 has 24 significant bits
+    spacing = np.where(rng.random(sums.shape) < 0.5, 1, ulps)
     return np.asarray(sums + rng.choice([0, 0, 0, 0, -1, 1, -2, 2], sums.shape) * spacing)
 
 
@@ -89,36 +88,46 @@ def as_int32(numbers: Array) -> Array:
 
 
 def sharper(rng: Generator, x: Operand, weights: Operand, blocks: Array, effort: int) -> Array:
-    """An x on which losing one of these blocks of K changes the output.
+    """An x on which losing a block of K changes the output, for the blocks in the mask `blocks`.
 
     `effort` counts the draws that have failed to show that, and selects the next strategy.
     """
     depth = weights.shape[-1]
-    by_tap = blocks.reshape(-1, -(-depth // BLOCK_TERMS))
-    ends = x.steps[[0, -1]]  # the lowest and the highest
-    strategy = ("random", "few large terms", "whole blocks", "few unit terms")[effort % 4]
-    if strategy == "random":
-        return values.codes(rng, x.dtype, x.shape)
-    rows = math.prod(x.shape) // depth
-    if strategy != "whole blocks":
-        # Large terms exceed the tolerance of float arithmetic, and ±1 suits a large multiplier.
-        ends = ends if strategy == "few large terms" else np.sign(ends)
-        is_wanted = by_tap.any(axis=0) | ~by_tap.any()  # every block, if none is marked
-        wanted = np.flatnonzero(is_wanted)[: _TERMS_PER_SPARSE_SUM * rows]
-        places = wanted * BLOCK_TERMS + rng.integers(0, BLOCK_TERMS, (rows, wanted.size))
-        is_set = rng.random(places.shape) < _TERMS_PER_SPARSE_SUM / (wanted.size * len(by_tap))
-        steps = np.zeros((rows, depth), int)
-        np.put_along_axis(steps, places % depth, is_set * rng.choice(ends, places.shape), axis=1)
-        return x.codes_at(steps)
-    # Whole blocks of the lowest or highest code, which show even under a tiny multiplier.
-    is_high = rng.random((rows, by_tap.shape[1])) < rng.random((rows, 1))
-    return x.codes_at(ends[is_high.astype(int)].repeat(BLOCK_TERMS, axis=1)[:, :depth])
+    rows, blocks_per_tap = math.prod(x.shape) // depth, math.ceil(depth / BLOCK_TERMS)
+    is_wanted = blocks.reshape(-1, blocks_per_tap)  # [tap, block]
+    lowest, highest = x.steps[0], x.steps[-1]
+    match effort % 4:
+        case 0:
+            return values.codes(rng, x.dtype, x.shape)
+        case 1:  # a few large terms exceed the tolerance of float arithmetic
+            steps = _sparse_steps(rng, (rows, depth), is_wanted, np.array([lowest, highest]))
+        case 2:  # whole blocks of the lowest or highest code show even under a tiny multiplier
+            is_high = rng.random((rows, blocks_per_tap)) < rng.random((rows, 1))
+            steps = np.where(is_high, highest, lowest).repeat(BLOCK_TERMS, axis=1)[:, :depth]
+        case _:  # a few terms of ±1 do not saturate under a large multiplier
+            steps = _sparse_steps(rng, (rows, depth), is_wanted, np.sign([lowest, highest]))
+    return x.codes_at(steps)
+
+
+def _sparse_steps(rng: Generator, shape: Shape, is_wanted: Array, choices: Array) -> Array:
+    """Rows of zeros, with one of `choices` in a few of the blocks that `is_wanted` marks."""
+    (rows, depth), (taps, blocks_per_tap) = shape, is_wanted.shape
+    wanted = np.flatnonzero(is_wanted.any(axis=0)) if is_wanted.any() else np.arange(blocks_per_tap)
+    wanted = wanted[: _TERMS_PER_SPARSE_SUM * rows]  # the rows have no room for more
+    columns = wanted * BLOCK_TERMS + rng.integers(0, BLOCK_TERMS, (rows, wanted.size))
+    columns %= depth  # the last block may be short
+    chance_of_a_term = _TERMS_PER_SPARSE_SUM / (wanted.size * taps)
+    is_term = rng.random(columns.shape) < chance_of_a_term
+    steps = np.zeros(shape, int)
+    np.put_along_axis(steps, columns, is_term * rng.choice(choices, columns.shape), axis=1)
+    return steps
 
 
 def _random(
     rng: Generator, x: Operand, weights: Operand, is_symmetric: bool = False
 ) -> tuple[Array, Array]:
-    choices = values.every_code(weights.dtype)[1 if is_symmetric else 0 :]  # drops the lowest
+    every_code = values.every_code(weights.dtype)
+    choices = every_code[1:] if is_symmetric else every_code  # symmetric int8 lacks -128
     drawn = rng.choice(choices, values.pool_size(weights.shape))
     return values.codes(rng, x.dtype, x.shape), values.filled(drawn, weights.shape)
 
@@ -144,11 +153,12 @@ def _extremes(rng: Generator, x: Operand, weights: Operand) -> tuple[Array, Arra
         low, high = code_range(operand.dtype)
         count = math.prod(operand.shape)
         mixed = rng.choice([low, high], count)
-        drawn = np.choose(np.arange(count) // max(run, 1) % 3, [low, mixed, high])
+        run_numbers = np.arange(count) // max(run, 1)
+        drawn = np.choose(run_numbers % 3, [low, mixed, high])
         return np.asarray(drawn, operand.dtype).reshape(operand.shape)
 
     is_convolution = len(weights.shape) == 4
-    # An image changes after a third of its rows, so that whole windows hold one code.
+    # An image's top third is low, its middle mixed and its bottom high, to fill whole windows.
     run = math.prod(x.shape[1:]) // 3 + 1 if is_convolution else x.shape[-1]
     return ends(x, run), ends(weights, terms_of(weights))
 
@@ -156,20 +166,26 @@ def _extremes(rng: Generator, x: Operand, weights: Operand) -> tuple[Array, Arra
 def _cancelling(rng: Generator, x: Operand, weights: Operand) -> tuple[Array, Array]:
     """Half of the channels take a sum past 2^24, where float32 rounds; the others undo that."""
     depth = weights.shape[-1]
-    half, order = depth // 2, rng.permutation(depth // 2)
-    farthest = x.steps[np.abs(x.steps).argmax()]
-    inward = rng.integers(1, 28, (math.prod(x.shape) // depth, depth))  # small and arbitrary
-    x_steps = farthest - np.sign(farthest) * inward
-    reach = min(-weights.steps[0], weights.steps[-1])
-    weight_steps = rng.integers(reach * 3 // 4, reach + 1, weights.shape)
-    x_steps[:, half : 2 * half] = x_steps[:, order]
-    weight_steps[..., half : 2 * half] = -weight_steps[..., order]
-    x_steps[:, 2 * half :] = 0
+    rows, half, shuffle = math.prod(x.shape) // depth, depth // 2, rng.permutation(depth // 2)
+    # Each x is a little short of its step of largest magnitude. Weights are large and positive.
+    extreme_step = x.steps[np.abs(x.steps).argmax()]
+    x_steps = extreme_step - np.sign(extreme_step) * rng.integers(1, 28, (rows, depth))
+    largest_weight = min(-weights.steps.min(), weights.steps.max())  # its negative fits too
+    weight_steps = rng.integers(largest_weight * 3 // 4, largest_weight + 1, weights.shape)
+    # The second half of the channels is a shuffled copy of the first, with negated weights.
+    x_steps[:, half : 2 * half] = x_steps[:, shuffle]
+    weight_steps[..., half : 2 * half] = -weight_steps[..., shuffle]
+    x_steps[:, 2 * half :] = 0  # an odd last channel has no partner
     x_steps[:, 0] += rng.integers(-1, 2, len(x_steps))  # leaves a small remainder
     return x.codes_at(x_steps), weights.codes_at(weight_steps)
 
 
-# Each lambda gives the sums' mean and a rough deviation, which serve only to choose a multiplier.
+def _cancelled_sums(x: Operand, weights: Operand) -> tuple[float, float]:
+    taps = math.prod(weights.shape[1:-1])
+    return 0, 128 * taps**0.5  # each tap leaves about one weight, of up to 128, with a random sign
+
+
+# The second function gives the sums' mean and rough deviation, from which a multiplier is chosen.
 PRODUCTS = {
     RANDOM: Pattern(_random, _random_sums),
     # For timing, weights lack their lowest code, as a converter leaves them.
@@ -177,5 +193,5 @@ PRODUCTS = {
     TIES: Pattern(_small, lambda x, weights: (0, 160)),
     EXTREMES: Pattern(_extremes, lambda x, weights: (0, largest_sum(x, weights) / 2)),
     HUGE: Pattern(_random, lambda x, weights: (0, 2**28)),  # the bias makes the sums huge
-    CANCELLING: Pattern(_cancelling, lambda x, w: (0, 128 * math.prod(w.shape[1:-1]) ** 0.5)),
+    CANCELLING: Pattern(_cancelling, _cancelled_sums),
 }

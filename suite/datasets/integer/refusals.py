@@ -1,6 +1,6 @@
 """Configurations that the integer operators must refuse."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from suite.datasets.family import Refusal, refusal_maker
 from suite.datasets.integer.staged import CONVOLUTION, FULLY_CONNECTED, RESCALE
@@ -9,17 +9,12 @@ from suite.tensor.info import TensorInfo
 from suite.tensor.types import FLOAT32, INT8, INT16, INT32, UINT8
 
 
-def refusals() -> Iterator[Refusal]:
-    yield from _fully_connected(refusal_maker(FULLY_CONNECTED, "QuantizedFullyConnected"))
-    yield from _convolution(refusal_maker(CONVOLUTION, "QuantizedConv2d"))
-    yield from _rescale(refusal_maker(RESCALE, "Rescale"))
-
-
 def _codes(*shape: int) -> TensorInfo:
     return TensorInfo(shape, INT8, 0.5)
 
 
-def _fully_connected(refusal: Callable[..., Refusal]) -> Iterator[Refusal]:
+def refusals() -> Iterator[Refusal]:
+    refusal = refusal_maker(FULLY_CONNECTED, "QuantizedFullyConnected")
     x, weights, y = _codes(2, 3), _codes(4, 3), _codes(2, 4)
     deep = _codes(1, MAX_TERMS + 1)
     yield refusal("scalar", "last axis", _codes(), weights, y)
@@ -38,8 +33,7 @@ def _fully_connected(refusal: Callable[..., Refusal]) -> Iterator[Refusal]:
     yield refusal("reversed_clamp", "clamp", x, weights, y, clamp=(5, -5))
     yield refusal("unknown_stage", "output_stage", x, weights, y, output_stage="nearest")
 
-
-def _convolution(refusal: Callable[..., Refusal]) -> Iterator[Refusal]:
+    refusal = refusal_maker(CONVOLUTION, "QuantizedConv2d")
     x, weights, y = _codes(1, 5, 5, 6), _codes(4, 3, 3, 6), _codes(1, 3, 3, 4)
     deep = _codes(1, 4, 4, MAX_TERMS // 16 + 1)
     yield refusal("three_axes", "NHWC", _codes(5, 5, 6), weights, y)
@@ -52,8 +46,7 @@ def _convolution(refusal: Callable[..., Refusal]) -> Iterator[Refusal]:
     yield refusal("two_paddings", "padding", x, weights, y, padding=(1, 1))
     yield refusal("other_output", "(1, 2, 2, 4)", x, weights, y, stride=(2, 2))
 
-
-def _rescale(refusal: Callable[..., Refusal]) -> Iterator[Refusal]:
+    refusal = refusal_maker(RESCALE, "Rescale")
     sums, y = TensorInfo((2, 3), INT32, 0.5), _codes(2, 3)
     yield refusal("bytes", "int32", y, y, weight_scale=1)
     yield refusal("wide_output", "int16", sums, TensorInfo((2, 3), INT16, 1), weight_scale=1)

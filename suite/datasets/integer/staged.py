@@ -118,24 +118,21 @@ class StagedCase(Case):
             yield replace(usual, pattern=HUGE, multiplier=200)  # products far beyond int32
 
     def coarser(self, failed: Tensors, seed: int) -> Iterator[Coarser]:
-        """Tests whether the implementation dequantizes and computes in floats.
-
-        With scales that are powers of two, floats are exact until a sum outgrows their digits.
-        """
+        """Calls that tell whether the implementation computes in float32 or float16 instead."""
         if not self.output_stage:
             return
         usual = self._small()
         ties = replace(usual, pattern=TIES)
         passing_cases = usual, ties, replace(ties, multiplier=0.25, scales=DYADIC)
         calls = [case.call(seed, draw) for case in passing_cases for draw in range(case.draws)]
-        yield Coarser("float32", calls)
-        # With dyadic scales and small codes, float32 is exact. float16 must fail one of 8 draws.
+        yield Coarser("float32", calls_to_pass=calls)
+        # With small codes and scales that are powers of two, float32 is exact but float16 is not.
         typical_sum = math.hypot(*usual.sum_statistics())  # the root mean square
         fitted = 2.0 ** round(math.log2(OUTPUT_DEVIATION / typical_sum))
-        # The 4 makes up for the clipped codes' smaller sums. A multiplier of 256 is refused.
+        # `_near_zero_points` shrinks the sums, so the multiplier grows. It must stay below 256.
         exact = replace(usual, multiplier=min(4 * fitted, 128), scales=DYADIC, clamp=None)
-        failing_calls = [_near_zero_points(exact.call(seed, draw)) for draw in range(8)]
-        yield Coarser("float16", calls, failing_calls)
+        exact_in_float32 = [_near_zero_points(exact.call(seed, draw)) for draw in range(8)]
+        yield Coarser("float16", calls_to_pass=calls, calls_to_fail=exact_in_float32)
 
     def parameters(self) -> dict[str, Any]:
         rng = self.parameter_generator()
@@ -143,9 +140,10 @@ class StagedCase(Case):
         if self.bias:
             multipliers = np.broadcast_to(multipliers_in(parameters), self.channels)
             bias = self.drawn_bias(rng, multipliers)
-            if self.scales == FAR_APART:  # only a large bias lets a tiny multiplier show
-                lift = rng.uniform(-1, 1, self.channels) * OUTPUT_DEVIATION / multipliers
-                bias = bias + lift.clip(-(2**29), 2**29)  # leaves room for the sums in int32
+            if self.scales == FAR_APART:  # under a tiny multiplier, only a large bias shows
+                output_shifts = rng.uniform(-1, 1, self.channels) * OUTPUT_DEVIATION  # in codes
+                sum_shifts = output_shifts / multipliers
+                bias = bias + sum_shifts.clip(-(2**29), 2**29)  # leaves room for the sums in int32
             parameters["bias"] = patterns.as_int32(bias)
         if self.clamp:
             parameters["clamp"] = self.clamp
@@ -159,8 +157,8 @@ class StagedCase(Case):
             raise InputError(f"axis{self.axis}: the weights' scales lie along axis0")
         if self.multiplier is not None and not self.multiplier >= _SMALLEST_MULTIPLIER:
             raise InputError("the multiplier must be 2^-100 or more, so that its scales are normal")
-        has_scales = self.multiplier or self.scales or self.axis is not None
-        if has_scales and not self.output_stage:
+        id_names_scales = self.multiplier or self.scales or self.axis is not None
+        if id_names_scales and not self.output_stage:
             raise InputError(f"the word {_SUMS} leaves out the output stage, and so the scales")
         # The reference refuses invalid parameters. One channel's are enough, and quick to draw.
         one_channel = (TensorInfo((1,), info.dtype) for info in self.inputs.values())
@@ -182,9 +180,9 @@ class StagedCase(Case):
         yield "one scale" if self.axis is None else "a scale for each channel"
         yield "a clamp" if self.clamp else "no clamp"
         yield f"an output zero point {'other than' if self.zero_point else 'of'} 0"
-        multiplier = self.multiplier or 2**-10  # 2^-10 stands for a fitted one, and adds no trait
-        yield from (f"a multiplier of {least} or more" for least in (1, 16) if multiplier >= least)
-        yield from (f"a multiplier below 2^-{bits}" for bits in (20, 30) if multiplier < 2**-bits)
+        if m := self.multiplier:
+            yield from (f"a multiplier of {least} or more" for least in (1, 16) if m >= least)
+            yield from (f"a multiplier below 2^-{bits}" for bits in (20, 30) if m < 2**-bits)
         if self.scales == FAR_APART:
             yield "scales that lie far apart"
         if self.scales == JUST_BELOW:
@@ -194,10 +192,10 @@ class StagedCase(Case):
         if not self.output_stage:
             return dict.fromkeys(("src_scale", "weight_scale", "scale"), 1.0)
         mean, spread = self.sum_statistics()
-        # hypot gives the sums' root mean square. A bias is drawn to cancel their mean.
-        fitted = OUTPUT_DEVIATION / math.hypot(spread, 0 if self.bias else mean)
-        multiplier = float(np.float32(self.multiplier or fitted))  # as the id spells it
-        is_dyadic = self.scales in (DYADIC, JUST_BELOW)
+        remaining_mean = 0 if self.bias else mean  # a bias is drawn to cancel the sums' mean
+        fitted = OUTPUT_DEVIATION / math.hypot(spread, remaining_mean)
+        multiplier = float(np.float32(self.multiplier or fitted))
+        is_dyadic = self.scales in (DYADIC, JUST_BELOW)  # whether scales are powers of two
         src_scale, scale = (0.5, 0.125) if is_dyadic else np.exp2(rng.uniform(-7, -2, 2))
         weight_scale = np.asarray(multiplier * scale / src_scale)
         if self.axis is not None:  # each channel's scale is lowered by some octaves
@@ -205,7 +203,7 @@ class StagedCase(Case):
             octaves = rng.uniform(-most_octaves, 0, self.channels)
             weight_scale = weight_scale * np.exp2(octaves.round() if is_dyadic else octaves)
         if self.scales == JUST_BELOW:
-            # Their product falls by a share of 2^-46, too little for a 31-bit multiplier.
+            # (1 + e)(1 - e) = 1 - 2^-46, so a 31-bit multiplier rounds up to the power of two.
             src_scale, weight_scale = src_scale * (1 + 2.0**-23), weight_scale * (1 - 2.0**-23)
         with np.errstate(over="ignore"):
             weight_scale = weight_scale.astype(np.float32)

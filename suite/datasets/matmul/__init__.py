@@ -7,15 +7,17 @@ from dataclasses import replace
 from functools import partial
 
 from suite.datasets import shapes
-from suite.datasets.case import STORED, Case
+from suite.datasets.case import STORED, Case, grouped
 from suite.datasets.covering import cases_at
 from suite.datasets.family import EXHAUSTIVE, FULL, QUICK, SMOKE, Family, Refusal, refusal_maker
 from suite.datasets.files import StoredTensor
-from suite.datasets.matmul import axes, benchmark
+from suite.datasets.matmul import axes
 from suite.datasets.matmul.case_type import LAYER, MatmulCase, product
 from suite.datasets.matmul.patterns import FEW_TERMS
+from suite.datasets.products import square_weights
 from suite.reference.gguf.operands import FORMATS
 from suite.reference.matmul.operands import ARITHMETICS
+from suite.runs.record import AWKWARD_GROUP
 from suite.tensor.info import TensorInfo
 from suite.tensor.types import FLOAT16, FLOAT32, INT8, UINT8, Shape
 
@@ -23,6 +25,13 @@ _MOST_WEIGHTS, _PROMPT_ROWS = 1 << 24, 32
 _SMOKE_ROWS = (1, 2, 1, 1, 2, 2, 2, 17, 1, 17, 1)  # of x, for each of FORMATS: one, few or many
 _BEYOND_INT32 = product("q8_0", "int8", (1, 32768), shapes.BEYOND_INT32 // 32768)
 _USUAL_FORMATS = ("q4_0", "q8_0", "q4_k", "q6_k")  # of Q4_0, Q8_0 and Q4_K_M files
+# The benchmark times the weights of Llama 3.2 and Llama 3, as (N, K).
+_SMALL, _LARGE = "1B", "8B"
+_QUERY_1B, _KEY_1B, _UP_1B, _DOWN_1B = (2048, 2048), (512, 2048), (8192, 2048), (2048, 8192)
+_QUERY_8B, _KEY_8B, _UP_8B, _DOWN_8B = (4096, 4096), (1024, 4096), (14336, 4096), (4096, 14336)
+_OUTPUT_1B, _OUTPUT_8B = (128256, 2048), (128256, 4096)
+# One token, a few sequences at once, a short prompt, and llama.cpp's batch for a long one.
+_ROWS = (1, 4, 32, 512)
 
 
 def _smoke() -> Iterator[Case]:
@@ -72,6 +81,34 @@ def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
             yield replace(product(tensor.format, arithmetic, (rows, k), n, STORED), tensor=tensor)
 
 
+def _timed(rows: int, weights: Shape, format: str = "q4_0", arithmetic: str = "int8") -> Case:
+    return product(format, arithmetic, (rows, weights[1]), weights[0])
+
+
+def _timed_quick(elements: int, *, on_large_gpu: bool = False) -> Iterator[Case]:
+    yield from grouped(_SMALL, [_timed(4, _UP_1B), _timed(32, _QUERY_1B), _timed(512, _KEY_1B)])
+    large = [_timed(1, _UP_8B, "q4_k"), _timed(1, _UP_8B, "q4_0", "float32")]
+    if on_large_gpu:
+        large += [_timed(1, _OUTPUT_8B), _timed(32, _UP_8B), _timed(512, _UP_8B)]
+    yield from grouped(_LARGE, large)
+
+
+def _timed_full(elements: int) -> Iterator[Case]:
+    for model, layers, output in (
+        (_SMALL, (_QUERY_1B, _KEY_1B, _UP_1B, _DOWN_1B), _OUTPUT_1B),
+        (_LARGE, (_QUERY_8B, _KEY_8B, _UP_8B, _DOWN_8B), _OUTPUT_8B),
+    ):
+        yield from grouped(model, itertools.starmap(_timed, itertools.product(_ROWS, layers)))
+        # Only the last token of each sequence goes through the output layer.
+        yield from grouped(model, (_timed(rows, output) for rows in (1, 4)))
+    other_formats = [_timed(1, _OUTPUT_8B, format) for format in FORMATS]
+    other_formats.append(_timed(1, _OUTPUT_8B, arithmetic="float32"))
+    for rows in _ROWS:
+        other_formats += [_timed(rows, _UP_8B, arithmetic="float32"), _timed(rows, _UP_8B, "q4_k")]
+    yield from grouped(_LARGE, other_formats)
+    yield from grouped(AWKWARD_GROUP, (_timed(rows, (4099, 4128)) for rows in (1, 33)))  # ragged
+
+
 def _refusals() -> Iterator[Refusal]:
     refusal = refusal_maker(LAYER, "MatmulGguf", format="q4_0", arithmetic="float32")
     x, data = TensorInfo((2, 64), FLOAT32), TensorInfo((5, 36), UINT8)  # 2 blocks of 18 bytes
@@ -90,9 +127,9 @@ def _refusals() -> Iterator[Refusal]:
 FAMILY = Family(
     {LAYER: MatmulCase},
     validation={SMOKE: _smoke, QUICK: _quick, FULL: _full, EXHAUSTIVE: lambda: [_BEYOND_INT32]},
-    sweep=benchmark.sweep,
-    benchmark={QUICK: benchmark.quick, FULL: benchmark.full},
-    large_gpu_benchmark={QUICK: partial(benchmark.quick, on_large_gpu=True)},
+    sweep=lambda elements: [_timed(1, square_weights(elements))],
+    benchmark={QUICK: _timed_quick, FULL: _timed_full},
+    large_gpu_benchmark={QUICK: partial(_timed_quick, on_large_gpu=True)},
     of_shape=_of_shape,
     of_tensor=_of_tensor,
     refusals=list(_refusals()),

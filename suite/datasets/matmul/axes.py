@@ -25,6 +25,8 @@ _DEPTHS: dict[tuple[str, str], dict[int, tuple[int, ...]]] = {
     (LARGE, ODD): {32: (544,), 256: (768,)},
 }
 _LONGEST_K = 14336  # as in an 8B model
+_LONGEST_BLOCK = 256  # as K, this is whole blocks in every format
+_CHEAP_ROW_COUNTS = 7  # to save time, only small cases use more of a class's counts of rows
 _HUGE_M_ELEMENTS = 70001 * 32  # with blocks of 32, more rows than a ushort counts
 _AXES = {
     "format": tuple(FORMATS),
@@ -41,23 +43,27 @@ _RARE_DATA = (patterns.MODEL, patterns.LARGE_ACTIVATIONS, patterns.FEW_TERMS)
 
 
 def _sizes(levels: Levels, rng: Random) -> MatmulCase:
+    """Draws M (the rows), K and N. SIDES lists the values of N by size and alignment."""
     size, block = levels["size"], FORMATS[levels["format"]].elements
-    # A level of "rows" names a class of counts or, in some further demands, is one count.
-    counts = products.ROW_COUNTS.get(levels["rows"], (levels["rows"],))
-    rows = rng.choice(counts if size == SMALL else counts[:7])  # large sizes skip the slowest
+    # A level of "rows" is either a class of counts, such as "2 to 8 rows", or one count.
+    row_counts = products.ROW_COUNTS.get(levels["rows"], (levels["rows"],))
+    fewest_rows, tile_sides = row_counts[0], SIDES[products.TILE][levels["N"]]
+    drawn_rows = rng.choice(row_counts if size == SMALL else row_counts[:_CHEAP_ROW_COUNTS])
     if size in (SMALL, LARGE):
-        k, n = rng.choice(_DEPTHS[size, levels["K"]][block]), rng.choice(SIDES[size][levels["N"]])
+        rows, k = drawn_rows, rng.choice(_DEPTHS[size, levels["K"]][block])
+        n = rng.choice(SIDES[size][levels["N"]])
     elif size == HUGE_N:
-        rows, k, n = counts[0], block, rng.choice(SIDES[HUGE_N][levels["N"]])
+        rows, k, n = fewest_rows, block, rng.choice(SIDES[HUGE_N][levels["N"]])
+    elif size == LARGE_N:
+        rows, k, n = fewest_rows, _LONGEST_BLOCK, rng.choice(SIDES[LARGE_N][levels["N"]])
+    elif size == LARGE_M:
+        rows, k, n = products.FIXED_ROWS[LARGE_M], _LONGEST_BLOCK, rng.choice(tile_sides)
     elif size == products.LONG_K:
-        rows, k = counts[0], _LONGEST_K + (block if levels["K"] == ODD else 0)
-        # A kernel for many rows splits K only where N fills its tile.
-        n = rng.choice((5, 8, 16)) if rows <= _2_TO_8[-1] else SIDES[products.TILE][levels["N"]][0]
-    elif size in (LARGE_N, LARGE_M):
-        rows, k = products.FIXED_ROWS.get(size, counts[0]), 256  # whole blocks in every format
-        n = rng.choice(SIDES[products.TILE if size == LARGE_M else LARGE_N][levels["N"]])
-    else:  # HUGE_M or TINY_N
-        rows = _HUGE_M_ELEMENTS // block if size == products.HUGE_M else rows
+        rows, k = fewest_rows, _LONGEST_K + (block if levels["K"] == ODD else 0)
+        # Kernels for over 8 rows split a long K only if N fills a tile, so they get such an N.
+        n = tile_sides[0] if rows > 8 else rng.choice((5, 8, 16))
+    else:  # HUGE_M and TINY_N both have one block of K, and an N of 1 to 3
+        rows = _HUGE_M_ELEMENTS // block if size == products.HUGE_M else drawn_rows
         k, n = block, rng.choice(SIDES[products.TINY][ODD])
     shape = products.x_shape(rows, k, levels["batch"], rng)
     return product(levels["format"], levels["arithmetic"], shape, n)
@@ -95,15 +101,18 @@ SPACE = Space(
         # Runtimes have a kernel for each count of rows up to 8.
         _at_size(SMALL, format=_FORMATS, arithmetic=("int8",), rows=_2_TO_8),
         _at_size(SMALL, format=("q4_0",), arithmetic=ARITHMETICS, rows=_2_TO_8),
+        # A kernel may split a long K into parts, and must then add them all up.
         _at_size(products.LONG_K, format=_FORMATS, arithmetic=_NO_FLOAT16, rows=_ONE_ROW),
         _at_size(products.LONG_K, format=_FORMATS, rows=_ROWS, arithmetic=("int8",)),
-        _at_size(products.LONG_K, arithmetic=ARITHMETICS, rows=_ROWS[1:]),  # two rows or more
+        _at_size(products.LONG_K, arithmetic=ARITHMETICS, rows=_ROWS[1:]),  # all but ONE_ROW
+        # N is below one vector (TINY_N), past 65,535 (HUGE_N) or past 4,096 (LARGE_N).
         _at_size(products.TINY_N, format=_FORMATS, rows=_ROWS),
         _at_size(products.TINY_N, arithmetic=ARITHMETICS, rows=_ROWS),
         _at_size(HUGE_N, format=("q4_0",), arithmetic=ARITHMETICS, rows=_ROWS),
         _at_size(HUGE_N, format=_FORMATS, arithmetic=("int8",), rows=_ONE_ROW),
         _at_size(LARGE_N, format=_FORMATS, arithmetic=("int8",), rows=(products.MANY_ROWS,)),
         _at_size(LARGE_N, format=("q4_0",), arithmetic=ARITHMETICS, rows=_ROWS),
+        # M is past 2,048 (LARGE_M), which a runtime may take in several passes.
         _at_size(LARGE_M, format=_FORMATS, arithmetic=("int8",), rows=_PROMPT),
         _at_size(LARGE_M, format=("q4_0", "q8_0"), arithmetic=ARITHMETICS, rows=_PROMPT),
         {"format": ("mxfp4",), "arithmetic": _NO_FLOAT16, "rows": _ROWS, DATA: (FAR_SCALES,)},

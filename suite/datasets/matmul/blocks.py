@@ -22,8 +22,9 @@ def random_blocks(rng: Generator, format: BlockFormat, count: int) -> Array:
 
 def set_scales(blocks: Array, format: BlockFormat, scales: Array, offsets: Array) -> None:
     """A format without offsets ignores them. One with an exponent takes the nearest power."""
-    if not format.halves:
+    if not format.halves:  # mxfp4
         blocks[:, 0] = np.rint(np.log2(np.abs(scales))) + _EXPONENT_BIAS
+        return
     for start, values in zip(format.halves, (scales, offsets), strict=False):
         halves = values.clip(-65504, 65504).astype("<f2")  # float16's range
         blocks[:, start : start + 2] = halves[:, None].view(np.uint8)
@@ -31,47 +32,40 @@ def set_scales(blocks: Array, format: BlockFormat, scales: Array, offsets: Array
 
 def shrink_factors(blocks: Array, format: BlockFormat) -> None:
     """Makes each sub-block's factors two bits wide, so that longer sums stay exact."""
-    for field in format.factor_bytes:  # each format lists the shift and masks that do so
-        shifted = blocks[:, field.start : field.stop].view(np.int8) >> field.shift
-        blocks[:, field.start : field.stop] = shifted.view(np.uint8) & field.keep | field.force
+    for field in format.factor_bytes:
+        factors = blocks[:, field.start : field.stop]
+        shifted = factors.view(np.int8) >> field.shift  # as int8, so that signs are kept
+        factors[:] = (shifted.view(np.uint8) & field.keep) | field.force
 
 
 def as_in_a_model(rng: Generator, format: BlockFormat, count: int) -> Array:
-    """Blocks whose weights are as large as a language model's."""
     if format.writable:
         weights = rng.standard_normal((count, format.elements), np.float32) * _DEVIATION
         return reference.quantize_gguf(weights, format.name)
-    return _centred(rng, format, count, peaks=_DEVIATION * rng.uniform(2, 4, count))  # 2 to 4 sigma
+    peaks = _DEVIATION * rng.uniform(2, 4, count)  # each block's largest magnitude
+    return _centred(rng, format, peaks, are_peaks=True)
 
 
 def with_scales(rng: Generator, format: BlockFormat, count: int, low: float, high: float) -> Array:
     """Blocks of random codes, whose scales lie between 2^low and 2^high."""
-    return _centred(rng, format, count, scales=2.0 ** rng.uniform(low, high, count))
+    return _centred(rng, format, 2.0 ** rng.uniform(low, high, count), are_peaks=False)
 
 
-def _centred(
-    rng: Generator,
-    format: BlockFormat,
-    count: int,
-    scales: Array | float = 1,
-    peaks: Array | None = None,
-) -> Array:
-    """Blocks of random codes, with offsets that cancel the codes' mean as a quantizer's do.
-
-    Give either each block's scale, or in `peaks` the magnitude of its largest weight.
-    """
-    blocks, ones = random_blocks(rng, format, count), np.ones(count)
-    set_scales(blocks, format, ones, ones)  # so that `fields` holds the sub-blocks' factors alone
+def _centred(rng: Generator, format: BlockFormat, sizes: Array, *, are_peaks: bool) -> Array:
+    """Random blocks with a mean near 0. `sizes` holds each one's largest weight, or its scale."""
+    blocks, ones = random_blocks(rng, format, len(sizes)), np.ones(len(sizes))
+    set_scales(blocks, format, scales=ones, offsets=ones)
     fields = READERS[format.name].fields(blocks)
-    levels = fields.scales * fields.levels
-    if fields.offsets is None:
-        unit_scales, offsets = signs(rng, count), ones  # these offsets are ignored
-    else:
-        unit_scales = ones
-        offsets = -levels.mean(axis=(1, 2)) / fields.offsets.mean(axis=(1, 2))
-        levels = levels + fields.offsets * offsets[:, None, None]
-    factors = scales if peaks is None else peaks / np.abs(levels).max(axis=(1, 2))
-    set_scales(blocks, format, unit_scales * factors, offsets * factors)
+    unit_weights = fields.scales * fields.levels  # at a scale of 1, by [block, sub-block, element]
+    in_a_block = (1, 2)  # the axes
+    if fields.offsets is None:  # without offsets, a quantizer's scales have either sign
+        scale_signs, unit_offsets = signs(rng, len(sizes)), ones
+    else:  # each block gets the offset that makes its mean 0
+        scale_signs = ones
+        unit_offsets = -unit_weights.mean(in_a_block) / fields.offsets.mean(in_a_block)
+        unit_weights = unit_weights + fields.offsets * unit_offsets[:, None, None]
+    scales = sizes / np.abs(unit_weights).max(in_a_block) if are_peaks else sizes
+    set_scales(blocks, format, scale_signs * scales, unit_offsets * scales)
     return blocks
 
 

@@ -4,7 +4,7 @@
 the diagnosis of a failure. `sharper` makes draws on which the loss of a block of K would show.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -28,6 +28,7 @@ _PERIOD, _PERIOD_OF_LONG_ROWS, _LONG_ROW = 251, 7, 1 << 15
 _FEW_ROWS = 8
 _MOST_RERUN_WEIGHTS = 1 << 24  # limits the work of `coarser`: weights times runs
 _SIBLING_ROWS, _SIBLING_SIDE = 130, 512  # about the most rows, and K and N, of a sibling
+_TILE_COLUMNS = 64  # a usual tile of outputs is at most so wide
 # The most nonzero terms in a row at which losing one still exceeds the arithmetic's bound.
 _MOST_VISIBLE_TERMS = {"float32": 512, "int8": 24, "float16": 12}
 _DRAWS_PER_STRATEGY = 2  # after so many draws that reveal no further block, `sharper` moves on
@@ -71,8 +72,12 @@ class MatmulCase(ProductCase):
 
     @property
     def draws(self) -> int:
-        """A second draw reveals stale state. Exact data show that best, so others get only one."""
-        return USUAL_DRAWS if self.pattern in (patterns.ORDER_FREE, NODE) or self.tensor else 1
+        """A second draw reveals stale state. To save time, inexact generated data get only one."""
+        return USUAL_DRAWS if self.pattern == patterns.ORDER_FREE or self._has_users_weights else 1
+
+    @property
+    def _has_users_weights(self) -> bool:
+        return self.tensor is not None or self.pattern == NODE  # NODE is a node of a user's model
 
     @property
     def codes_in_words(self) -> str:
@@ -98,20 +103,23 @@ class MatmulCase(ProductCase):
         )
 
     def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
-        """Tries order-free data if the case has such, and then rows of ever fewer terms."""
+        """Inputs on which losing one of the blocks of K in the mask `blind.blocks` would show."""
         rng, format = draw.data_generator(), FORMATS[self.format]
-        arithmetics = blind.arithmetics or (self.arithmetic,)
+        arithmetics, failed_draws = blind.arithmetics or (self.arithmetic,), blind.effort
+        is_early = failed_draws < _DRAWS_PER_STRATEGY
         is_exact = self.pattern in (patterns.ORDER_FREE, patterns.EXTREMES)
-        if is_exact and arithmetics == (self.arithmetic,) and blind.effort < _DRAWS_PER_STRATEGY:
+        # First, a case with exact data tries new exact data that have terms in those blocks.
+        if is_early and is_exact and arithmetics == (self.arithmetic,):
             arguments = rng, format, self.arithmetic, self._sizes
             return self._with_rows_repeated(*order_free.operands(*arguments, wanted=blind.blocks))
+        # Otherwise x gets few terms, and half as many after each failed draw.
         most_terms = min(_MOST_VISIBLE_TERMS[name] for name in arithmetics)
-        terms = max(most_terms >> blind.effort, 1)  # halved for each draw that revealed nothing
-        wanted = blind.blocks if blind.blocks.any() else ~blind.blocks  # all, if none is marked
+        terms = max(most_terms // 2**failed_draws, 1)
+        wanted = blind.blocks if blind.blocks.any() else np.ones_like(blind.blocks)
         x = patterns.one_term_a_block(rng, self.m, self.k, wanted, terms)
-        if self.tensor or self.pattern == NODE or blind.effort < _DRAWS_PER_STRATEGY:
+        if is_early or self._has_users_weights:
             return self._inputs(x, last.inputs["data"])
-        # This pattern's scales are too extreme to show a lost block, so ordinary ones replace them.
+        # Several draws failed, so extreme scales may hide the block. Ordinary weights replace them.
         _, weights = patterns.operands(patterns.MODEL, rng, format, self.arithmetic, self._sizes)
         return self._with_rows_repeated(x, weights)
 
@@ -123,31 +131,34 @@ class MatmulCase(ProductCase):
         return {"y": y.take(np.arange(self.n) % self._distinct_rows, axis=-1)}
 
     def siblings(self) -> Iterator[Case]:
+        """Smaller cases that run the same kernel on other data, to check a diagnosis."""
         rows = tuple(min(size, _SIBLING_ROWS) for size in self.shape[:-1])
         # The smaller sizes keep their remainders, and so the tails that a kernel must handle.
         k = min(self.k, _SIBLING_SIDE + self.k % _SIBLING_SIDE)
-        n = min(self.n, _SIBLING_SIDE + self.n % 64)
+        n = min(self.n, _SIBLING_SIDE + self.n % _TILE_COLUMNS)
         sibling_patterns = [patterns.ORDER_FREE, patterns.FEW_TERMS]
         if self.pattern == patterns.HUGE_ACTIVATIONS:
             sibling_patterns.append(patterns.LARGE_ACTIVATIONS)  # only block sums overflow
         for pattern in sibling_patterns:
             yield product(self.format, self.arithmetic, (*rows, k), n, pattern)
-        if n < _SIBLING_SIDE - 64:  # adds outputs, since the first sibling may be the case itself
-            yield product(self.format, self.arithmetic, (*rows, k), n + 64)
+        # The first sibling may equal this case, so one with another N adds independent evidence.
+        if n + _TILE_COLUMNS < _SIBLING_SIDE:
+            yield product(self.format, self.arithmetic, (*rows, k), n + _TILE_COLUMNS)
 
     def coarser(self, failed: Tensors, seed: int) -> Iterator[Coarser]:
+        """Each other arithmetic that may explain the `failed` inputs, with calls to test it."""
         for arithmetic in ("float16", "int8"):
             other = replace(self, arithmetic=arithmetic)
-            # Order-free rows are sparse in float16, so one-hot rows test every position as well.
-            columns = range(0, self.k, self.m) if arithmetic == "float16" else range(0)
-            if other != self and max(len(columns), 1) * self.n * self.k <= _MOST_RERUN_WEIGHTS:
-                inputs = other._exact_inputs(failed, seed, columns)
+            # Exact data for float16 are mostly zeros, so further calls read all of K, m at a time.
+            starts_in_k = range(0, self.k, self.m) if arithmetic == "float16" else ()
+            calls = max(len(starts_in_k), 1)
+            if other != self and calls * self.n * self.k <= _MOST_RERUN_WEIGHTS:
+                inputs = other._exact_inputs(failed, seed, starts_in_k)
                 yield Coarser(arithmetic, (Call(tensors, self.parameters()) for tensors in inputs))
 
-    def _exact_inputs(self, failed: Tensors, seed: int, columns: range) -> Iterator[Tensors]:
-        """Order-free inputs; then one-hot rows of x, which read the failed weights one by one."""
+    def _exact_inputs(self, failed: Tensors, seed: int, starts: Iterable[int]) -> Iterator[Tensors]:
         yield replace(self, pattern=patterns.ORDER_FREE, tensor=None).call(seed).inputs
-        for start in columns:
+        for start in starts:  # row i of x is all 0 but for a 1 in column start + i
             yield {**failed, "x": np.eye(self.m, self.k, start, np.float32).reshape(self.shape)}
 
     def _inputs(self, x: Array, data: Array) -> Tensors:
@@ -160,7 +171,7 @@ class MatmulCase(ProductCase):
 
     @property
     def _sizes(self) -> tuple[int, int, int]:
-        """(rows, K, distinct rows of weights), at least 1 each. An empty case keeps none."""
+        """The M, K and N at which data are drawn. An empty case draws some, and cuts them away."""
         return self.m or 1, max(self.k, FORMATS[self.format].elements), self._distinct_rows or 1
 
     @property

@@ -12,7 +12,7 @@ from suite.datasets.matmul.blocks import random_blocks, set_scales, shrink_facto
 from suite.reference.gguf.operands import BlockFormat
 from suite.reference.matmul import terms
 from suite.reference.matmul.terms import LARGEST_CODE, LONG_BLOCK, SHORT_BLOCK, Weights
-from suite.tensor.types import Array
+from suite.tensor.types import Array, Shape
 
 # Tried in turn: the octaves that a row's scales span, and whether sub-block factors are small.
 _WEIGHT_CHOICES = ((3, False), (2, False), (2, True))
@@ -38,32 +38,38 @@ def operands(
     """
     m, k, n = sizes
     is_int8 = arithmetic == "int8"
-    # The budget is the sum of magnitudes that a row of x may have. Plainer weights raise it.
-    least_budget = _FEWEST_FLOAT16_TERMS if arithmetic == "float16" else k
-    if extreme:
-        least_budget *= LARGEST_CODE
-    elif is_int8:
-        # The mean |x| is at least 1 + 127 / 32, or 5. `_as_codes` doubles half of a long row: 8.
-        least_budget *= 5 if k <= LONG_BLOCK else 8
+    least_row_sum = _least_row_sum(arithmetic, k, extreme)
+    # Ever plainer weights allow a larger sum of |x| in a row. If none suffice, x becomes sparse.
     for octaves, has_small_factors in _WEIGHT_CHOICES:
         data = _weights(rng, format, k, n, octaves, has_small_factors, extreme)
         weights = Weights.of(data, format.name)
         # A row's unit is a power of two that divides all of its weights.
-        mean = (weights.magnitudes.mean(axis=1) / weights.units).max()
-        if (budget := _MARGIN * terms.EXACT_COUNTS[arithmetic] / max(mean, 1)) >= least_budget:
+        mean_in_units = (weights.magnitudes.mean(axis=1) / weights.units).max()
+        allowed_row_sum = _MARGIN * terms.EXACT_COUNTS[arithmetic] / max(mean_in_units, 1)
+        if allowed_row_sum >= least_row_sum:
             break
 
     if extreme:
         x = LARGEST_CODE * np.resize([np.ones(k), -np.ones(k), signs(rng, k)], (m, k))
     else:
-        spare_budget = budget - least_budget if is_int8 else budget  # the 127s take their share
-        largest = int(np.clip(spare_budget / k, 1, _LARGEST_ELEMENT))
+        reserved_for_peaks = least_row_sum if is_int8 else 0
+        largest = int(np.clip((allowed_row_sum - reserved_for_peaks) / k, 1, _LARGEST_ELEMENT))
         x = rng.integers(1, largest + 1, (m, k)) * signs(rng, (m, k))
-    if is_int8 and not extreme:
-        x = _as_codes(rng, x)
-    share = min(budget / np.abs(x).sum(axis=1).max(), 1)
+        x = _as_codes(rng, x) if is_int8 else x
+    kept_share = min(allowed_row_sum / np.abs(x).sum(axis=1).max(), 1)
     x = x * 2.0 ** rng.integers(-4, 1, (m, 1))
-    return _sparsified(rng, x, weights, arithmetic, share, wanted), data
+    return _sparsified(rng, x, weights, arithmetic, kept_share, wanted), data
+
+
+def _least_row_sum(arithmetic: str, k: int, extreme: bool) -> int:
+    """The sum of |x| in a row whose elements are as small as they may be."""
+    count = _FEWEST_FLOAT16_TERMS if arithmetic == "float16" else k
+    if extreme:
+        return count * LARGEST_CODE
+    if arithmetic == "int8":
+        # 31 ones and a peak of 127 have a mean of 5. Half of a longer row is doubled, giving 7.5.
+        return count * (5 if k <= LONG_BLOCK else 8)
+    return count
 
 
 def stepped_operands(
@@ -71,16 +77,18 @@ def stepped_operands(
 ) -> tuple[Array, Array]:
     """Operands for int8, where neighbouring short blocks of x need different scales.
 
-    If a kernel quantizes long blocks instead, it rounds only the peaks, so tolerances stay tight.
+    All but the peaks are small integers, which stay exact if a kernel quantizes long blocks.
     """
     m, k, n = sizes
     data = _weights(rng, format, k, n, octaves=2, has_small_factors=True, extreme=False)
-    # Each block's scale is 1/16, 1/4 or 1, and never that of the block before.
-    steps = 4.0 ** (rng.integers(1, 3, (m, k // SHORT_BLOCK, 1)).cumsum(axis=1) % 3 - 2)
+    per_block = m, k // SHORT_BLOCK, 1  # the shape of an array with one value for each block of x
+    moves = rng.integers(1, 3, per_block)  # by 1 or 2 in a cycle of 3, so that neighbours differ
+    scales = np.array([1 / 16, 1 / 4, 1])[moves.cumsum(axis=1) % 3]
     x = rng.choice([-3.0, -2, -1, 1, 2, 3], (m, k // SHORT_BLOCK, SHORT_BLOCK))
-    places = rng.integers(0, SHORT_BLOCK, steps.shape)
-    np.put_along_axis(x, places, LARGEST_CODE * steps * signs(rng, steps.shape), axis=2)
-    return _sparsified(rng, x.reshape(m, k), Weights.of(data, format.name), "int8", share=1), data
+    peak_places = rng.integers(0, SHORT_BLOCK, per_block)
+    np.put_along_axis(x, peak_places, LARGEST_CODE * scales * signs(rng, per_block), axis=2)
+    weights = Weights.of(data, format.name)
+    return _sparsified(rng, x.reshape(m, k), weights, "int8", kept_share=1), data
 
 
 def _weights(
@@ -92,10 +100,12 @@ def _weights(
     has_small_factors: bool,
     extreme: bool,
 ) -> Array:
+    """The bytes of (N, K) weights. A row's scales are among `octaves` successive powers of two."""
     shape = n, k // format.elements
     blocks = random_blocks(rng, format, n * shape[1])
     if extreme:
-        blocks[:] = np.resize(_EXTREME_BYTES, n).repeat(shape[1])[:, None]
+        byte_of_each_row = np.resize(_EXTREME_BYTES, n)
+        blocks[:] = byte_of_each_row.repeat(shape[1])[:, None]
     if has_small_factors:
         shrink_factors(blocks, format)
     lowest = rng.integers(-6, -1, (n, 1))  # each row's least exponent; the range is arbitrary
@@ -107,7 +117,7 @@ def _weights(
 
 
 def _as_codes(rng: Generator, x: Array) -> Array:
-    """Puts ±127 into each short block, so that int8 is exact. Doubles every other long block."""
+    """Puts ±127 into each short block, so that int8 is exact. Long blocks alternate in scale."""
     blocks = x.reshape(-1, SHORT_BLOCK)
     places = rng.integers(0, SHORT_BLOCK, len(blocks))
     blocks[np.arange(len(blocks)), places] = LARGEST_CODE * signs(rng, len(blocks))
@@ -121,27 +131,33 @@ def _sparsified(
     x: Array,
     weights: Weights,
     arithmetic: str,
-    share: float,
+    kept_share: float,
     wanted: Array | None = None,
 ) -> Array:
-    """Zeroes random elements (for int8, blocks) until the sums are order-free.
-
-    It first keeps `share` of them: those of lowest rank. Subtracting 1 puts an element first.
-    """
+    """Zeroes ever more random elements (for int8, whole blocks) until the sums are order-free."""
     length = SHORT_BLOCK if arithmetic == "int8" else 1
     count = x.shape[1] // length
-    rank = rng.random((len(x), count))
-    if wanted is None:
-        rank[:, [0, -1]] -= 1  # a row's ends
-    else:  # one element of each wanted block
-        by_block = rank.reshape(len(x), len(wanted), -1)
-        by_block -= (by_block == by_block.min(axis=2, keepdims=True)) * wanted[:, None]
-    kept = max(int(count * share), 1)
+    rank = _keeping_order(rng, (len(x), count), wanted)
+    kept = max(int(count * kept_share), 1)
     while kept:
         if kept < count:
-            is_kept = rank <= np.partition(rank, kept - 1, axis=1)[:, kept - 1, None]
+            last_kept_rank = np.partition(rank, kept - 1, axis=1)[:, kept - 1]  # of each row
+            is_kept = rank <= last_kept_rank[:, None]
             x = x * is_kept.repeat(length, axis=1)
         if terms.is_order_free(x, weights, np.abs(x) @ weights.magnitudes.T, arithmetic).all():
             return x + 0.0  # a thinned negative element would be -0
         kept = int(kept * _MARGIN)
     raise AssertionError("even one term of each sum is not order-free")
+
+
+def _keeping_order(rng: Generator, shape: Shape, wanted: Array | None) -> Array:
+    """Random ranks, of which the lowest are kept. `wanted` marks blocks that should keep a term."""
+    rank = rng.random(shape)
+    is_favoured = np.zeros(shape, bool)
+    if wanted is None:
+        is_favoured[:, [0, -1]] = True  # both ends of each row
+    else:
+        by_block = rank.reshape(len(rank), len(wanted), -1)  # [row, block, element]
+        is_lowest_in_block = by_block == by_block.min(axis=2, keepdims=True)
+        is_favoured = (is_lowest_in_block & wanted[:, None]).reshape(shape)
+    return np.where(is_favoured, rank - 1, rank)

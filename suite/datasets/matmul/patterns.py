@@ -41,8 +41,9 @@ def one_term_a_block(rng: Generator, m: int, k: int, is_wanted: Array, most_term
     """Rows of at most `most_terms` terms, which together touch the blocks in `is_wanted`."""
     x, wanted = np.zeros((m, k)), np.flatnonzero(is_wanted)
     terms = min(most_terms, math.ceil(wanted.size / m))
-    places = np.resize(wanted, (m, terms)) * SHORT_BLOCK + rng.integers(0, SHORT_BLOCK, (m, terms))
-    sizes = blocks.signs(rng, (m, terms)) * rng.uniform(0.6, 1, (m, terms))  # all large enough
+    dealt_blocks = np.resize(wanted, (m, terms))  # repeats the list, or cuts it short
+    places = dealt_blocks * SHORT_BLOCK + rng.integers(0, SHORT_BLOCK, (m, terms))
+    sizes = blocks.signs(rng, (m, terms)) * rng.uniform(0.6, 1, (m, terms))  # of similar size
     np.put_along_axis(x, places, sizes, axis=1)
     return x
 
