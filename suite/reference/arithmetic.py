@@ -81,11 +81,12 @@ def _extremes_of_piece(rows: Array) -> tuple[Array, Array]:
     with np.errstate(invalid="ignore"):
         low = np.minimum.reduce(rows, axis=-1, dtype=np.float32)
         high = np.maximum.reduce(rows, axis=-1, dtype=np.float32)
-        # Not fmin and fmax: on some platforms those let a signalling NaN through.
-        with_nan = np.isnan(low)
-        values = rows[with_nan].astype(np.float32)
-    skipped = np.isnan(values)
-    empty = skipped.all(axis=-1)
-    low[with_nan] = np.where(empty, 0, np.where(skipped, np.inf, values).min(axis=-1))
-    high[with_nan] = np.where(empty, 0, np.where(skipped, -np.inf, values).max(axis=-1))
+        # A NaN made those results NaN, so its row is done again without its NaNs. fmin and fmax
+        # would not do: on some platforms they let a signalling NaN through.
+        has_nan = np.isnan(low)
+        values = rows[has_nan].astype(np.float32)
+    values[np.isnan(values).all(axis=-1)] = 0
+    is_number = ~np.isnan(values)
+    low[has_nan] = np.where(is_number, values, np.inf).min(axis=-1)
+    high[has_nan] = np.where(is_number, values, -np.inf).max(axis=-1)
     return low, high

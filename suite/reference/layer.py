@@ -220,9 +220,9 @@ class Layer(HasOperands):
         total = self.footprint_bytes(call, outputs)
         total += sum(nbytes for name, nbytes in read.items() if name in call.parameters)
         source = call.inputs[self.source]
-        # A row or block that is too large to stay on chip is read for its range, and then again.
-        reads_twice = self.reduction and self.reduction != self.result  # a range, besides codes
-        if reads_twice and self.by_group(call, source)[:1].nbytes > on_chip_bytes:
+        # A layer that outputs a range and then codes reads a group twice, unless it stays on chip.
+        outputs_range_and_codes = self.reduction and self.reduction != self.result  # outputs' names
+        if outputs_range_and_codes and self.by_group(call, source)[:1].nbytes > on_chip_bytes:
             total += source.nbytes
         return total
 

@@ -97,10 +97,10 @@ RECIPES: list[tuple[str, Recipe]] = [
     (FLUSHED, Recipe(divide=lambda x, s: flushed(x) / s)),
     ("zero point before rounding", Recipe(divide_and_shift=lambda x, s, z: x / s + z)),
     ("zero point before rounding", Recipe(divide_and_shift=lambda x, s, z: fused(x, 1 / s, z))),
-    (INT32_OVERFLOW, Recipe(convert=lambda w: np.where(w < 2**31, w, -np.inf))),
-    (INT32_OVERFLOW, UNSATURATED),
-    (INT32_OVERFLOW, Recipe(convert=_clamped_to_int32, saturate=_clamp_in_int32)),
-    ("wrap-around", Recipe(convert=_clamped_to_int32, saturate=_wrap)),
+    (INT32_OVERFLOW, Recipe(convert=lambda w: np.where(w < 2**31, w, -np.inf))),  # if positive
+    (INT32_OVERFLOW, UNSATURATED),  # both converting and adding z overflow
+    (INT32_OVERFLOW, Recipe(convert=_clamped_to_int32, saturate=_clamp_in_int32)),  # only adding z
+    ("wrap-around", Recipe(convert=_clamped_to_int32, saturate=_wrap)),  # as ARM converts
     ("wrap-around", Recipe(convert=_as_x86_converts, saturate=_wrap)),
     ("zero point ignored", Recipe(saturate=lambda w, z, low, high: np.clip(w, low, high))),
     (HALF_DIVISION, Recipe(divide=_divide_in_half)),

@@ -40,8 +40,6 @@ INEXACT_RULES = (DIVISION, FUSED, ASSOCIATION, FLUSHED, LOGARITHM, STAGE)
 
 LARGEST = float(np.finfo(np.float32).max)
 SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
-# Relaxed math promises a quotient's accuracy only for operands from 2^-62 to 2^62.
-_RELAXED_EXPONENT = 62
 
 Interval: TypeAlias = tuple[Array, Array]
 
@@ -65,7 +63,7 @@ class Mode:
 
     def rule_for(self, rule: str) -> str:
         """The rule to report for a band. In a mode that flushes, that is always FLUSHED."""
-        return rule if self == Mode() else FLUSHED
+        return FLUSHED if flushed in (self.operand, self.result, self.half) else rule
 
     def load(self, x: Array) -> Array:
         return self.operand((self.half(x) if x.dtype == FLOAT16 else x).astype(np.float32))
@@ -80,7 +78,7 @@ def modes(rules: Rules) -> Iterator[Mode]:
     floats = (unchanged, flushed) if rules.flushes_float32 else (unchanged,)
     halves = (unchanged, flushed) if rules.flushes_float16 else (unchanged,)
     for half, operand, result in itertools.product(halves, floats, floats):
-        yield Mode(operand, result, half)
+        yield Mode(operand=operand, result=result, half=half)
 
 
 def quotient_interval(x: Array, divisor: Array | float, rules: Rules) -> Interval:
@@ -91,8 +89,8 @@ def quotient_interval(x: Array, divisor: Array | float, rules: Rules) -> Interva
     ulp = np.ldexp(1.0, np.maximum(np.frexp(exact)[1] - 24, -149))
     by_power_of_two = is_power_of_two(np.abs(divisor)) & (not rules.relaxed_math)
     only_nearest = by_power_of_two | (exact == 0) | ~np.isfinite(exact)
-    low = _to_float32(exact - rules.quotient_ulps * ulp, np.inf)
-    high = _to_float32(exact + rules.quotient_ulps * ulp, -np.inf)
+    low = _to_float32(exact - rules.quotient_ulps * ulp, toward=np.inf)  # both round inward
+    high = _to_float32(exact + rules.quotient_ulps * ulp, toward=-np.inf)
     return (
         np.where(only_nearest, nearest, np.minimum(low, nearest)),
         np.where(only_nearest, nearest, np.maximum(high, nearest)),
@@ -129,24 +127,25 @@ def beyond_promise(layer: Layer, outcome: Outcome, name: str, index: Array) -> I
     groups, group_of = np.unique(index // group_size, return_inverse=True)
     grouped = (*layer.with_role(Role.ACTIVATION), *layer.with_role(Role.PARAMETER))
     floats = [*(call.inputs[operand] for operand in grouped), *outcome.expected.values()]
-    magnitudes = [  # each group's largest in each tensor; the least and greatest scales follow
-        np.abs(layer.by_group(call, tensor)[groups].astype(np.float64)).max(axis=1)
-        for tensor in floats
-        if tensor.dtype in FLOATS + FLOAT_CODES
-    ]
-    scales = [np.ravel(value) for key, value in call.parameters.items() if key.endswith("scale")]
-    magnitudes += [np.array(end(part)) for part in scales if part.size for end in (np.min, np.max)]
     is_undefined = np.zeros(groups.size, bool)
-    for magnitude in magnitudes:
-        if rules.finite_only:
-            is_undefined |= ~(magnitude < 2.0**127)  # NaN, or a difference may overflow
-        if rules.relaxed_math:
-            is_undefined |= (
-                np.isfinite(magnitude)
-                & (magnitude != 0)
-                & (np.abs(np.log2(magnitude)) > _RELAXED_EXPONENT)
-            )
+    for tensor in floats:
+        if tensor.dtype in FLOATS + FLOAT_CODES:
+            by_group = layer.by_group(call, tensor)[groups].astype(np.float64)
+            is_undefined |= _is_undefined(np.abs(by_group).max(axis=1), rules)
+    for key, scale in call.parameters.items():
+        if key.endswith("scale") and np.size(scale):  # one undefined scale affects every group
+            is_undefined |= _is_undefined(np.array([np.min(scale), np.max(scale)]), rules).any()
     yield from anything_or_nan(BEYOND_PROMISE, is_undefined[group_of])
+
+
+def _is_undefined(magnitude: Array, rules: Rules) -> Array:
+    is_undefined = np.zeros(np.shape(magnitude), bool)
+    if rules.finite_only:  # from 2^127 on, a difference may overflow
+        is_undefined |= np.isnan(magnitude) | (magnitude >= 2.0**127)
+    if rules.relaxed_math:  # it promises accurate quotients only for operands from 2^-62 to 2^62
+        exponent = np.log2(magnitude)  # not finite for zero, infinity and NaN
+        is_undefined |= np.isfinite(exponent) & (np.abs(exponent) > 62)
+    return is_undefined
 
 
 def band_through(rule: str, formula: Callable[[Array], Array], interval: Interval) -> Band:

@@ -17,7 +17,7 @@ def _dequantized(call: Call, outputs: Tensors) -> Array:
 
 
 def _block_parameter_bytes(call: Call) -> dict[str, int]:
-    """Zero points that are all zero need not be read."""
+    """The bytes of blockwise scales and zero points to read. A scalar or all-zero bits are free."""
     if "block_size" not in call.parameters:
         return {}
     arrays = {name: np.asarray(call.parameters[name]) for name in ("scale", "zero_point")}

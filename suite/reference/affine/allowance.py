@@ -61,17 +61,18 @@ def requantized(outcome: Outcome, index: Array) -> Iterator[Band]:
 def _parameters(outcome: Outcome, codes: Array, index: Array) -> tuple[Array, Array]:
     """The scale and zero point of the elements at these flat indices."""
     parameters = outcome.call.parameters
-    # quantization_of would validate millions of block scales again for each piece that is judged.
+    # They are read directly, since quantization_of would validate millions of scales each time.
     scales, zero_points = np.ravel(parameters["scale"]), np.ravel(parameters["zero_point"])
     scales, zero_points = np.broadcast_arrays(scales, zero_points)
-    channel = np.zeros_like(index)
-    if scales.size > 1:
-        axis, position = parameters["axis"], list(np.unravel_index(index, codes.shape))
-        channel = position[axis]
-        if size := parameters.get("block_size"):
-            position[axis] = channel // size
-            channel = np.ravel_multi_index(position, blocks_shape(codes.shape, axis, size))
-    return scales[channel].astype(np.float32), zero_points[channel].astype(np.int32)
+    if scales.size <= 1:  # per tensor
+        entry = np.zeros_like(index)
+    elif block_size := parameters.get("block_size"):
+        axis, coordinates = parameters["axis"], list(np.unravel_index(index, codes.shape))
+        coordinates[axis] = coordinates[axis] // block_size
+        entry = np.ravel_multi_index(coordinates, blocks_shape(codes.shape, axis, block_size))
+    else:  # per axis
+        entry = np.unravel_index(index, codes.shape)[parameters["axis"]]
+    return scales[entry].astype(np.float32), zero_points[entry].astype(np.int32)
 
 
 def _encoder(outcome: Outcome, zero_point: Array, rounding: str = "") -> Callable[[Array], Array]:

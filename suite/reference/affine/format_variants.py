@@ -111,25 +111,26 @@ _BLOCK_MISTAKES = _SHORT_JOINED, _SHORT_UNCOUNTED, _FLAT, _INTERLEAVED
 
 def _with_wrong_block(function: Callable[..., Array], mistake: str, **arguments: Any) -> Array:
     """quantize or dequantize, where elements take the scale and zero point of a wrong block."""
-    size = arguments.pop("block_size", None)
-    require_applicable(size and np.size(arguments["scale"]) > 1)
+    block_size = arguments.pop("block_size", None)
+    require_applicable(block_size and np.size(arguments["scale"]) > 1)
     shape = arguments["x" if "x" in arguments else "q"].shape
     axis = arguments["axis"] % len(shape)
-    length, stride = shape[axis], math.prod(shape[axis + 1 :])
-    # Each element's index before, along and after the axis. The right block is along // size.
-    outer, along, inner = np.ogrid[: math.prod(shape[:axis]), :length, :stride]
-    blocks, whole_blocks = -(-length // size), length // size
+    length, inner_size = shape[axis], math.prod(shape[axis + 1 :])
+    block_count, whole_count = math.ceil(length / block_size), length // block_size
+    # The tensor is taken as [outer, along, inner], and so its scales are [outer, block, inner].
+    outer, along, inner = np.ogrid[: math.prod(shape[:axis]), :length, :inner_size]
+    block = along // block_size
+    if mistake == _SHORT_JOINED:
+        block = np.minimum(block, max(whole_count - 1, 0))
+    elif mistake == _INTERLEAVED:
+        block = along % block_count
+    elif mistake == _SHORT_UNCOUNTED:
+        block_count = whole_count
+    flat_index = (outer * block_count + block) * inner_size + inner
     if mistake == _FLAT:
-        index = np.arange(math.prod(shape)) // size
-    else:
-        block = {  # the right value would be outer * blocks + along // size
-            _SHORT_JOINED: outer * blocks + np.minimum(along // size, max(whole_blocks - 1, 0)),
-            _SHORT_UNCOUNTED: outer * whole_blocks + along // size,
-            _INTERLEAVED: outer * blocks + along % blocks,
-        }[mistake]
-        index = block * stride + inner
-    for name in ("scale", "zero_point"):  # "clip" lets a single zero point serve every index
-        arguments[name] = np.take(arguments[name], index.reshape(shape), mode="clip")
+        flat_index = np.arange(math.prod(shape)) // block_size
+    for name in ("scale", "zero_point"):  # an index beyond the end takes the last value
+        arguments[name] = np.take(arguments[name], flat_index.reshape(shape), mode="clip")
     return function(block_size=1, **arguments)  # each element now has its own parameters
 
 

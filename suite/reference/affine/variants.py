@@ -13,7 +13,7 @@ from suite.reference.affine.functions import dequantize, encoded, quantize
 from suite.reference.arithmetic import rounded
 from suite.reference.integer import stages
 from suite.reference.layer import Variant
-from suite.reference.mistakes import RECIPES, Recipe, in_half, require_applicable
+from suite.reference.mistakes import Recipe, in_half, require_applicable
 from suite.reference.tolerance import ASSOCIATION, FLUSHED, flushed, fused
 from suite.tensor.info import TensorInfo
 from suite.tensor.parameters import quantization_of
@@ -101,17 +101,19 @@ _AWAY_IN_FLOAT64 = Recipe(
     divide=lambda x, s: x.astype(np.float64) / s, round=lambda q: rounded(q, "half_away")
 )
 _RECIPES = [
-    *RECIPES,
+    *mistakes.RECIPES,
     ("ties away from zero", _AWAY_IN_FLOAT64),
     *((name, _divided_by(change)) for name, change in _LOST_DIGITS.items()),
 ]
 _FOLDED = "zero points folded into one offset"
-_OVERFLOWING, _TRUNCATED = f"{_FOLDED}, and no saturation beyond int32", f"{_FOLDED}, truncated"
-# Rows of (name, recipe that rounds, formula that it rounds). r is src_scale / scale, and z1 and z2
-# are the input's and the output's zero point. q / (1 / r) is for code that divides by a scale.
+_OVERFLOWING = f"{_FOLDED}, and no saturation beyond int32"
+_TRUNCATED = f"{_FOLDED}, truncated"
+# Each row has a name, the recipe that turns a float into a code, and that float's formula.
+# r is src_scale / scale, and z1 and z2 are the input's and the output's zero point.
 _FOLDED_ZERO_POINTS: list[tuple[str, Recipe, Callable[..., Array]]] = [
     (_FOLDED, Recipe(), lambda q, r, z1, z2: q * r + (z2 - z1 * r)),
     (_OVERFLOWING, mistakes.UNSATURATED, lambda q, r, z1, z2: q / (1 / r) + (z2 - z1 * r)),
+    # The offset is added after rounding, or before it.
     (_TRUNCATED, Recipe(), lambda q, r, z1, z2: np.rint(q * r) + z2 - np.trunc(z1 * r)),
     (_TRUNCATED, Recipe(), lambda q, r, z1, z2: q * r + (z2 - np.trunc(z1 * r))),
 ]
@@ -127,8 +129,7 @@ _DEQUANTIZE_FORMULAS: list[tuple[str, _Formula]] = [
 ]
 
 _FIXED = "a fixed-point multiplier"
-# The three ways in which LiteRT's kernels requantize.
-FIXED_POINT: list[Variant] = [
+FIXED_POINT: list[Variant] = [  # the three ways in which LiteRT's kernels requantize
     (f"{_FIXED}, with ties up", partial(_in_fixed_point, stages.single_rounding)),
     (f"{_FIXED}, rounded twice", partial(_in_fixed_point, stages.double_rounding)),
     (f"{_FIXED}, rounded twice with ties up", partial(_in_fixed_point, stages.double_rounding_up)),

@@ -12,8 +12,6 @@ from suite.reference.layer import Band, Outcome
 from suite.reference.tolerance import LARGEST, Mode, band_through, modes, quotient_interval
 from suite.tensor.types import Array
 
-_PREFIX_LENGTH = 256  # arbitrary: so many elements of x are compared before all the rest
-
 
 def scale(outcome: Outcome, index: Array) -> Iterator[Band]:
     x = outcome.call.inputs["x"]
@@ -22,9 +20,10 @@ def scale(outcome: Outcome, index: Array) -> Iterator[Band]:
         width = mode.intermediate(high - low)
         interval = quotient_interval(width, 255, outcome.rules)
         yield band_through(mode.rule_for(tolerance.DIVISION), mode.result, interval)
-        # A range of width 0 allows any scale but a negative one, which means that min exceeded max.
-        yield Band(mode.rule_for(tolerance.CONSTANT), 0, LARGEST, width == 0)
-    yield Band(tolerance.CONSTANT, -LARGEST, LARGEST, _constant_is_restored(outcome))
+        # If the range has width 0, any finite scale from 0 up passes.
+        yield Band(mode.rule_for(tolerance.CONSTANT), 0, LARGEST, where=width == 0)
+    # Even a negative scale passes if x is constant and the outputs dequantize to it.
+    yield Band(tolerance.CONSTANT, -LARGEST, LARGEST, where=_constant_is_restored(outcome))
 
 
 def zero_point(outcome: Outcome, index: Array) -> Iterator[Band]:
@@ -53,7 +52,7 @@ def _ranges(outcome: Outcome) -> Iterator[tuple[Mode, Array, Array]]:
 
 
 def _unjudged_bands(outcome: Outcome) -> Iterator[Band]:
-    """Any value passes if the returned scale is unusable, or a constant tensor is restored."""
+    """Any code or zero point passes under an unusable scale, or if a constant x is restored."""
     returned = outcome.returned["scale"]
     yield tolerance.anything(tolerance.UNJUDGED, ~np.isfinite(returned) | (returned == 0))
     yield tolerance.anything(tolerance.CONSTANT, _constant_is_restored(outcome))
@@ -63,5 +62,5 @@ def _constant_is_restored(outcome: Outcome) -> Array:
     """Whether x is constant, and the returned outputs dequantize to that constant."""
     x = outcome.call.inputs["x"].ravel()
     # The first few elements rule out nearly every large tensor, without reading the rest.
-    constant = all((part == x[0]).all() for part in (x[:_PREFIX_LENGTH], x))
-    return np.asarray(constant and (values_for(**outcome.returned) == x[0]).all())
+    is_constant = (x[:256] == x[0]).all() and (x == x[0]).all()
+    return np.asarray(is_constant and (values_for(**outcome.returned) == x[0]).all())

@@ -2,10 +2,9 @@
 
 Codes are computed from a float32 scale, but a block stores only its float16 rounding. So codes are
 accepted if they follow from any float32 scale that the rules permit.
-A `mode` is a legal way to flush or keep subnormals.
+A `mode` is a legal way to flush or keep subnormals. A hypothetical outcome has no real output yet.
 """
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -23,15 +22,14 @@ from suite.tensor.types import Array
 
 @dataclass(frozen=True)
 class _Bytes:
-    """The bytes of an output that are being judged, and the blocks that they lie in."""
+    """The bytes of an output that are being judged. Each array has a row for each byte."""
 
     format: BlockFormat
-    returned: Array  # the implementation's bytes, with a row for each block
-    block: Array  # for each byte, the row of its block
-    place: Array  # for each byte, its position in the block
-    is_code: Array  # for each byte, whether it holds codes and not the scale
-    peaks: Array  # for each block, the input of the largest magnitude
-    x: Array  # for each byte, the one or two inputs whose codes it holds
+    returned_block: Array  # the returned bytes at the start of its block, which hold the scale
+    position: Array  # in its block
+    is_code: Array  # whether it holds codes and not the scale
+    x: Array  # the inputs whose codes it holds: one, or two if codes have 4 bits
+    block: Array  # the index of its block among those that are judged
 
 
 def block_bytes(outcome: Outcome, index: Array) -> Iterator[Band]:
@@ -40,74 +38,80 @@ def block_bytes(outcome: Outcome, index: Array) -> Iterator[Band]:
     blocks, block_of = np.unique(index // format.nbytes, return_inverse=True)
     x = outcome.call.inputs["x"].reshape(-1, format.elements)[blocks]
     returned = outcome.returned["data"].reshape(-1, format.nbytes)[blocks]
-    place, scale_bytes = index % format.nbytes, format.nbytes - format.code_bytes
-    nibble_offsets = np.arange(0, format.elements, format.code_bytes)  # [0, 16], or [0] for q8_0
-    element_indices = np.maximum(place - scale_bytes, 0)[:, None] + nibble_offsets
+    position = index % format.nbytes
+    code_byte = position - (format.nbytes - format.code_bytes)  # negative for the scale's bytes
+    # Code byte i holds element i, and with 4-bit codes also i + 16. Scale bytes get a dummy 0.
+    elements = code_byte.clip(min=0)[:, None] + ([0, 16] if format.code_bits == 4 else [0])
 
-    undefined = ~writing.is_defined(first_peak(x.astype(np.float32))[:, 0])
-    yield tolerance.anything(tolerance.UNDEFINED, undefined[block_of])
+    is_defined = writing.is_defined(first_peak(x.astype(np.float32))[:, 0])
+    yield tolerance.anything(tolerance.UNDEFINED, ~is_defined[block_of])
     for mode in modes(outcome.rules):
         loaded = mode.load(x)
-        # A constant block may hold any bytes that dequantize to its value.
-        is_kept = (decoded(returned, format.name) == loaded) & (loaded == loaded[:, :1])
-        yield tolerance.anything(mode.rule_for(tolerance.CONSTANT), is_kept.all(axis=1)[block_of])
-        bands = _with_float16_scale if format.halves else _with_power_scale
-        peaks, elements = first_peak(loaded), loaded[block_of[:, None], element_indices]
-        judged = _Bytes(format, returned, block_of, place, place >= scale_bytes, peaks, elements)
-        yield from bands(judged, mode, outcome)
+        is_constant = (loaded == loaded[:, :1]).all(axis=1)
+        is_restored = is_constant & (decoded(returned, format.name) == loaded).all(axis=1)
+        yield tolerance.anything(mode.rule_for(tolerance.CONSTANT), is_restored[block_of])
+        inputs = loaded[block_of[:, None], elements]
+        judged = _Bytes(format, returned[block_of, :2], position, code_byte >= 0, inputs, block_of)
+        bands_for = _mxfp4_bands if format.name == "mxfp4" else _q8_q4_bands
+        yield from bands_for(judged, first_peak(loaded), mode, outcome)
 
 
-def _with_float16_scale(judged: _Bytes, mode: Mode, outcome: Outcome) -> Iterator[Band]:
-    peak, block, is_code, rules = judged.peaks, judged.block, judged.is_code, outcome.rules
-    if judged.format.name == "q8_0":
-        low, high = quotient_interval(np.abs(peak), 127, rules)
-    else:
-        low, high = quotient_interval(peak, -8, rules)
-    returned = half_at(judged.returned)[block, 0]  # the returned scale of each byte's block
-    for end in (low, high):
-        stored = mode.half(end[block].astype(np.float16))
-        low_byte, high_byte = writing.half_bytes(stored).T
-        byte = np.where(judged.place == 0, low_byte, high_byte)
-        # Both bytes of the scale must match, unless nothing was returned yet (is_hypothetical).
-        is_same_scale = ~is_code & ((stored[:, 0] == returned) | outcome.is_hypothetical)
-        yield tolerance.point(mode.rule_for(tolerance.DIVISION), byte, is_same_scale)
-        is_sign_of_zero = is_same_scale & (judged.place == 1) & (stored[:, 0] == 0)
-        yield tolerance.point(mode.rule_for(tolerance.ZERO_SIGN), byte ^ 0x80, is_sign_of_zero)
-    unjudged = ~np.isfinite(returned) | (returned == 0)
-    yield tolerance.anything(tolerance.UNJUDGED, is_code & unjudged)
+def _q8_q4_bands(judged: _Bytes, peaks: Array, mode: Mode, outcome: Outcome) -> Iterator[Band]:
+    if judged.format.name == "q8_0":  # its peak becomes level 127 or -127
+        scale_ends = quotient_interval(np.abs(peaks), 127, outcome.rules)
+    else:  # q4_0's peak becomes level -8
+        scale_ends = quotient_interval(peaks, -8, outcome.rules)
+    least_scale, greatest_scale = (end[judged.block] for end in scale_ends)
+    for scale in (least_scale, greatest_scale):
+        yield from _scale_bands(judged, mode.half(scale.astype(np.float16)), mode, outcome)
+    returned_scale = half_at(judged.returned_block)[:, 0]
+    is_unusable = ~np.isfinite(returned_scale) | (returned_scale == 0)
+    yield tolerance.anything(tolerance.UNJUDGED, judged.is_code & is_unusable)
 
-    x, encode = judged.x, WRITERS[judged.format.name].code
     if judged.format.name == "q4_0":
-        # q4_0 truncates x * (1 / scale) + 8.5, which may be fused. `low` stands for the scale.
-        fused_level = np.trunc(tolerance.fused(x, 1 / low[block], np.array(8.5))) - 8
-        yield from _codes(mode.rule_for(tolerance.FUSED), judged, (q4_0_code(fused_level),) * 2)
-    first, second = tolerance.quotient_hull(x, (low[block], high[block]), rules)
-    yield from _codes(mode.rule_for(tolerance.DIVISION), judged, (encode(first), encode(second)))
+        # Its code is trunc(x * (1 / scale) + 8.5), which may be fused. Only one scale is tried,
+        # since dividing by -8 is exact unless math is relaxed.
+        level = np.trunc(tolerance.fused(judged.x, 1 / least_scale, np.array(8.5))) - 8
+        yield from _code_bands(mode.rule_for(tolerance.FUSED), judged, [q4_0_code(level)])
+    quotients = tolerance.quotient_hull(judged.x, (least_scale, greatest_scale), outcome.rules)
+    candidates = [WRITERS[judged.format.name].code(quotient) for quotient in quotients]
+    yield from _code_bands(mode.rule_for(tolerance.DIVISION), judged, candidates)
 
 
-def _with_power_scale(judged: _Bytes, mode: Mode, outcome: Outcome) -> Iterator[Band]:
-    """For mxfp4, where only log2 is inexact. Codes must suit the exponent that was returned."""
-    writer, peak = WRITERS["mxfp4"], judged.peaks
-    permitted = [
-        writing.mxfp4_scale(np.floor(end), peak)[judged.block]
-        for end in tolerance.log2_interval(np.abs(peak), outcome.rules)
-    ]
-    for scale in permitted:
+def _scale_bands(judged: _Bytes, scale: Array, mode: Mode, outcome: Outcome) -> Iterator[Band]:
+    """Accepts a byte of this float16 scale, provided that the scale's other byte matches too."""
+    low_byte, high_byte = writing.half_bytes(scale).T
+    is_high_byte = judged.position == 1
+    byte = np.where(is_high_byte, high_byte, low_byte)
+    matches = (scale == half_at(judged.returned_block))[:, 0] | outcome.is_hypothetical
+    yield tolerance.point(mode.rule_for(tolerance.DIVISION), byte, matches & ~judged.is_code)
+    is_sign_of_zero = matches & is_high_byte & (scale[:, 0] == 0)  # 0x80 is the sign bit
+    yield tolerance.point(mode.rule_for(tolerance.ZERO_SIGN), byte ^ 0x80, is_sign_of_zero)
+
+
+def _mxfp4_bands(judged: _Bytes, peaks: Array, mode: Mode, outcome: Outcome) -> Iterator[Band]:
+    """Only log2 is inexact. Codes must suit the returned scale, or if none, any legal one."""
+    writer = WRITERS["mxfp4"]
+    log2_ends = tolerance.log2_interval(np.abs(peaks), outcome.rules)
+    legal_scales = [writing.mxfp4_scale(np.floor(end), peaks)[judged.block] for end in log2_ends]
+    for scale in legal_scales:
         byte = writing.exponent_byte(scale)[:, 0]
         yield tolerance.point(tolerance.LOGARITHM, byte, ~judged.is_code)
-    returned = halved_power(judged.returned[judged.block, :1])
-    for scale in permitted if outcome.is_hypothetical else [returned]:
+    returned_scale = halved_power(judged.returned_block[:, :1])
+    scales_for_codes = legal_scales if outcome.is_hypothetical else [returned_scale]
+    for scale in scales_for_codes:
         codes = writer.code(writer.divide(judged.x, scale))
-        yield from _codes(mode.rule_for(tolerance.LOGARITHM), judged, (codes, codes))
-        either_zero = codes, np.where(codes == 0, np.uint8(8), codes)  # code 8 is -0
-        yield from _codes(mode.rule_for(tolerance.ZERO_SIGN), judged, either_zero)
+        yield from _code_bands(mode.rule_for(tolerance.LOGARITHM), judged, [codes])
+        negative_zeros = np.where(codes == 0, np.uint8(8), codes)  # code 8 stands for -0
+        yield from _code_bands(mode.rule_for(tolerance.ZERO_SIGN), judged, [codes, negative_zeros])
 
 
-def _codes(rule: str, judged: _Bytes, candidates: tuple[Array, Array]) -> Iterator[Band]:
-    """A band for each byte that arises when each of its codes takes either candidate."""
-    for picks in itertools.product(candidates, repeat=candidates[0].shape[1]):  # a pick per code
-        byte = np.sum([codes[:, nibble] * 16**nibble for nibble, codes in enumerate(picks)], axis=0)
-        yield tolerance.point(rule, byte, judged.is_code)
+def _code_bands(rule: str, judged: _Bytes, candidates: list[Array]) -> Iterator[Band]:
+    """Accepts any mix of the candidates' codes. A candidate is [byte, codes in that byte]."""
+    legal_bytes = [codes[:, 0] for codes in candidates]
+    if judged.format.code_bits == 4:  # a byte's second code is its high nibble
+        legal_bytes = [low + codes[:, 1] * 16 for low in legal_bytes for codes in candidates]
+    return (tolerance.point(rule, byte, judged.is_code) for byte in legal_bytes)
 
 
 def values(outcome: Outcome, index: Array) -> Iterator[Band]:

@@ -13,16 +13,13 @@ from suite.tensor.types import FLOAT32, FLOATS, UINT8, require_type
 
 
 class FactorBytes(NamedTuple):
-    """The bytes of a block that hold factors. Test data shrink those, so that sums stay exact.
-
-    To leave factors two bits wide, each byte (as int8) becomes `(byte >> shift) & keep | force`.
-    """
+    """A range of bytes that hold factors. Tests cut factors to two bits, to keep sums exact."""
 
     start: int
     stop: int
-    keep: int = 0xFF  # the bits that stay
-    force: int = 0  # the bits that are set
-    shift: int = 0
+    keep: int = 0xFF  # a mask of the bits that stay in each byte
+    force: int = 0  # a mask of the bits that are then set
+    shift: int = 0  # each byte, as int8, is first shifted right by so many bits
 
 
 @dataclass(frozen=True)
@@ -46,10 +43,8 @@ class BlockFormat:
     # Codes are interleaved: one byte holds bits of `slices` elements, which lie `spread` apart.
     spread: int = 16
     slices: int = 2
-    # Of a format that quantize_gguf writes, in units of the scale: the largest magnitude in a
-    # block, and the positive values that lie halfway between two levels.
-    peak: int = 0
-    ties: tuple[float, ...] = ()
+    peak: int = 0  # the largest magnitude in a block that quantize_gguf writes, over its scale
+    ties: tuple[float, ...] = ()  # positive values halfway between two levels, such as 0.5
 
     @property
     def writable(self) -> bool:
@@ -68,13 +63,13 @@ class BlockFormat:
         return self.elements * self.code_bits // 8
 
 
-_TIES = tuple(level + 0.5 for level in range(126))  # halfway between q8_0's levels
+_TIES = tuple(level + 0.5 for level in range(126))  # 0.5, 1.5, ... 125.5
 _FLOAT4_TIES = (0.5, 1.5, 2.5, 3.5, 5, 7, 10)
-# FactorBytes(start, stop): bytes with factors, and the masks that shrink those in test data.
-_SIX_BIT_PAIRS = FactorBytes(4, 12, keep=0x03), FactorBytes(12, 16, keep=0x33)
-_SIGNED_BYTES = (FactorBytes(192, 208, shift=6),)
-# These factors have 32 added, so their top two bits are set to 0b10.
-_SPLIT_SIX_BITS = FactorBytes(2, 4, keep=0, force=0xAA), FactorBytes(4, 8, keep=0x33)
+# q4_k and q5_k: bytes 4-11 each have a factor or minimum in their low bits; 12-15 one per nibble.
+_SIX_BIT_PAIRS = FactorBytes(4, 12, keep=0b0000_0011), FactorBytes(12, 16, keep=0b0011_0011)
+_SIGNED_BYTES = (FactorBytes(192, 208, shift=6),)  # q6_k: each byte is an int8 factor
+# iq4_xs stores factor + 32. Bytes 2-3 hold each one's top two bits, and 4-7 its low nibble.
+_SPLIT_SIX_BITS = FactorBytes(2, 4, keep=0, force=0b1010_1010), FactorBytes(4, 8, keep=0b0011_0011)
 _ROWS = (  # name, ggml's type number, elements, bytes, bits in a code, positions of float16 fields
     BlockFormat("q8_0", 8, 32, 34, 8, (0,), zero=128, peak=127, ties=_TIES),
     BlockFormat("q4_0", 2, 32, 18, 4, (0,), zero=8, peak=8, ties=_TIES[:8]),

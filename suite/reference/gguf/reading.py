@@ -74,6 +74,7 @@ class Fields:
 
     def magnitudes(self) -> Array:
         """Adds up |scale * code|, |scale * zero| and |offset|, which kernels may sum apart."""
+        # A level is code - zero, so the magnitudes of its two parts add up to code + zero.
         sizes = self.codes + np.uint8(self.zero) if self.zero else self.levels
         scaled = np.abs(self.scales * sizes)
         return np.asarray(scaled if self.offsets is None else scaled + np.abs(self.offsets))
@@ -138,24 +139,25 @@ def _mxfp4(reader: Reader, blocks: Array) -> Fields:
     return Fields(reader.power(blocks[:, None, :1]), codes, levels=_SIGNED_FLOAT4.take(codes))
 
 
-def _with_minima(reader: Reader, blocks: Array, high: Array | int = 0) -> Fields:
+def _q4_k(reader: Reader, blocks: Array, fifth_bits: Array | int = 0) -> Fields:
     """Two float16 scales and a table for eight sub-blocks, and then 128 bytes of nibbles."""
     factors, minima = (table[..., None] for table in reader.pairs(blocks[:, 4:16]))
-    codes = reader.nibbles(blocks[:, -128:].reshape(-1, 4, 32)).reshape(-1, 8, 32) + high * 16
+    runs = blocks[:, -128:].reshape(-1, 4, 32)  # a run's low and high nibbles are two sub-blocks
+    codes = reader.nibbles(runs).reshape(-1, 8, 32) + fifth_bits * 16
     scales = reader.half(blocks) * reader.factors(factors)
     return Fields(scales, codes, levels=codes, offsets=-(reader.half(blocks, 2) * minima))
 
 
 def _q5_k(reader: Reader, blocks: Array) -> Fields:
     """As q4_k, with 32 bytes after the table. Their nth bits are sub-block n's fifth bits."""
-    high = np.unpackbits(blocks[:, None, 16:48], axis=1, bitorder="little")
-    return _with_minima(reader, blocks, reader.high_bits(high))
+    high = np.unpackbits(blocks[:, None, 16:48], axis=1, bitorder="little")  # [block, 8, 32]
+    return _q4_k(reader, blocks, reader.high_bits(high))
 
 
 def _q6_k(reader: Reader, blocks: Array) -> Fields:
     """The codes' low four bits, their top two bits, 16 int8 factors, and a float16 scale."""
-    low = reader.nibbles(blocks[:, :128].reshape(-1, 2, 64))
-    tops = blocks[:, 128:192].reshape(-1, 2, 32)
+    low = reader.nibbles(blocks[:, :128].reshape(-1, 2, 64))  # [block, half, 128 elements]
+    tops = blocks[:, 128:192].reshape(-1, 2, 32)  # byte i serves elements i, i+32, i+64, i+96
     high = np.concatenate([tops >> shift & 3 for shift in (0, 2, 4, 6)], axis=-1)
     codes = (low + reader.high_bits(high) * 16).reshape(-1, 16, 16)
     factors = reader.factors(reader.signed(blocks[:, 192:208, None]))
@@ -171,7 +173,7 @@ def _iq4_xs(reader: Reader, blocks: Array) -> Fields:
     """Bytes 0-1 hold the scale, 2-3 the factors' top bits, 4-7 their low bits, the rest codes."""
     high = _bit_fields(blocks[:, 2:4], 2).reshape(-1, 8, 1)
     low = _bit_fields(blocks[:, 4:8], 4).reshape(-1, 8, 1)
-    factors = reader.factors((low + high * 16).view(np.int8) - 32)
+    factors = reader.factors((low + high * 16).view(np.int8) - 32)  # stored with 32 added
     codes = reader.nibbles(blocks[:, 8:].reshape(-1, 8, 16))
     return Fields(reader.half(blocks) * factors, codes, levels=reader.nonlinear(codes))
 
@@ -180,7 +182,7 @@ READERS = {
     "q8_0": Reader(_q8_0),
     "q4_0": Reader(_q4_0),
     "mxfp4": Reader(_mxfp4),
-    "q4_k": Reader(_with_minima),
+    "q4_k": Reader(_q4_k),
     "q6_k": Reader(_q6_k),
     "q4_1": Reader(_q4_1),
     "q5_0": Reader(_q5_0),

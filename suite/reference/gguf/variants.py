@@ -15,8 +15,7 @@ from suite.reference.mistakes import TRUNCATION, in_half, narrowed_toward_zero, 
 from suite.reference.tolerance import DIVISION, FLUSHED, LOGARITHM, flushed
 from suite.tensor.types import FLOAT4_E2M1FN, Array, bits_of
 
-# The writable formats with a float16 scale, and those with 4-bit codes.
-_FLOAT16 = [name for name in WRITERS if format_of(name).halves]
+_Q8_Q4 = [name for name in WRITERS if format_of(name).halves]  # those with a float16 scale
 _FOUR_BIT = [name for name in WRITERS if format_of(name).code_bits == 4]
 _NEIGHBOURS = "neighbours share a byte"
 _SWAPPED = "the nibbles are swapped"
@@ -44,6 +43,10 @@ def _peak_preferring(sign: int, x: Array) -> Array:
 
 def _truncated_half(scale: Array) -> Array:
     return half_bytes(narrowed_toward_zero(scale, "float16"))
+
+
+def _flushed_half(scale: Array) -> Array:
+    return half_bytes(scale * (abs(scale) >= 2.0**-14))  # 2^-14 is the least normal float16
 
 
 def _as_bytes(whole: Array) -> Array:
@@ -94,8 +97,9 @@ def _uncentred(data: Array, format: str) -> Array:  # uses code where code - zer
     return replace(fields, levels=fields.codes if fields.zero else fields.levels).values()
 
 
+# s is the scale and q is x / s. The right code for q4_0 is min(trunc(q + 8.5), 15).
 QUANTIZE: list[Variant] = [
-    (f"{DIVISION}: x / scale, not x * (1 / scale)", _writing(*_FLOAT16, divide=np.divide)),
+    (f"{DIVISION}: x / scale, not x * (1 / scale)", _writing(*_Q8_Q4, divide=np.divide)),
     (TRUNCATION, _writing("q8_0", code=_as_bytes)),
     (TRUNCATION, _writing("q4_0", code=lambda q: _as_bytes(np.clip(q + 8, 0, 15)))),
     ("ties to even", _writing("q4_0", code=lambda q: _as_bytes(np.clip(np.rint(q) + 8, 0, 15)))),
@@ -113,10 +117,10 @@ QUANTIZE: list[Variant] = [
         "the maximum, not the largest magnitude",
         _writing(*WRITERS, peak=lambda x: x.max(axis=1, keepdims=True)),
     ),
-    ("codes from the float16 scale", _writing(*_FLOAT16, divide=lambda x, s: x * (1 / in_half(s)))),
-    ("the scale is narrowed by truncation", _writing(*_FLOAT16, store=_truncated_half)),
-    (_FLUSHED_HALF, _writing(*_FLOAT16, store=lambda s: half_bytes(s * (abs(s) >= 2.0**-14)))),
-    ("the scale saturates", _writing(*_FLOAT16, store=lambda s: half_bytes(s.clip(-65504, 65504)))),
+    ("codes from the float16 scale", _writing(*_Q8_Q4, divide=lambda x, s: x * (1 / in_half(s)))),
+    ("the scale is narrowed by truncation", _writing(*_Q8_Q4, store=_truncated_half)),
+    (_FLUSHED_HALF, _writing(*_Q8_Q4, store=_flushed_half)),
+    ("the scale saturates", _writing(*_Q8_Q4, store=lambda s: half_bytes(s.clip(-65504, 65504)))),
     (
         f"{LOGARITHM}: the exponent's bits, not a rounded log2",
         _writing("mxfp4", scale=partial(_mxfp4_scale_by, np.floor)),
@@ -126,8 +130,7 @@ QUANTIZE: list[Variant] = [
     (_NEIGHBOURS, _writing(*_FOUR_BIT, pack=lambda codes: codes[:, ::2] | codes[:, 1::2] << 4)),
     (_SWAPPED, _writing(*_FOUR_BIT, pack=lambda codes: pack_4bit(np.roll(codes, 16, axis=1)))),
 ]
-# matmul_gguf can make these mistakes too.
-MISREADINGS: list[Variant] = [
+MISREADINGS: list[Variant] = [  # matmul_gguf can make these mistakes too
     ("the high nibbles' scale, d / 16, underflows in float16", _with_sixteenth_in_half),
     (_FLUSHED_HALF, _reading(load=lambda scale: flushed(scale).astype(np.float32))),
     ("the scale's sign is ignored", _reading(load=lambda scale: np.abs(scale.astype(np.float32)))),
@@ -144,8 +147,7 @@ MISREADINGS: list[Variant] = [
     ("the codes are not centred on zero", _uncentred),
     ("the table of levels is not used", _reading(nonlinear=lambda codes: codes.view("i1") - 8)),
 ]
-# e is mxfp4's exponent byte.
-DEQUANTIZE: list[Variant] = [
+DEQUANTIZE: list[Variant] = [  # e is mxfp4's exponent byte
     (FLUSHED, lambda data, format: flushed(decoded(data, format))),
     ("exponents 0 and 1 read as a zero scale", _reading(power=lambda e: flushed(halved_power(e)))),
     ("exponent 0 read as a zero scale", _reading(power=lambda e: halved_power(e) * (e > 0))),

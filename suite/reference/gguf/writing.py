@@ -3,7 +3,7 @@
 A block's peak is its element of the largest magnitude. A level is the integer that a code stands
 for. mxfp4's levels are float4's values doubled (0 1 2 3 4 6 8 12), so its scale is halved.
 GGUF does not define blocks with a tiny, infinite or NaN peak, which get the codes of zeros here.
-A tiny peak gives a scale of zero, or mxfp4's least. The others give a NaN scale.
+A tiny peak gives a scale of zero, or mxfp4's least. `Writer.write` gives the others a NaN scale.
 """
 
 from collections.abc import Callable
@@ -12,16 +12,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from suite.reference.arithmetic import rounded
-from suite.reference.gguf.reading import DOUBLED_FLOAT4, halved_power
+from suite.reference.gguf.reading import halved_power
 from suite.tensor.types import Array, bits_of
 
 LEAST_PEAK = 2.0**-120  # a smaller peak is tiny: peak / 127 would be about subnormal
 _NAN_BY_SIZE = {2: [0x00, 0x7E], 1: [255]}  # the bytes of a NaN scale: float16's, and mxfp4's
-_DOUBLED_MIDPOINTS = DOUBLED_FLOAT4[1:] + DOUBLED_FLOAT4[:-1]  # between levels; the last is 20
-# Indexed by ceil(2 * magnitude), up to 21: the nearest level's code, or at a tie the smaller one's.
-_NEAREST = np.searchsorted(_DOUBLED_MIDPOINTS, np.arange(22)).astype(np.uint8)
-# Those codes, and then the codes for negative values: 8 is the sign bit, which zero never gets.
-_FLOAT4_CODES = np.concatenate([_NEAREST, np.where(_NEAREST, _NEAREST + 8, _NEAREST)])
+# mxfp4's code for a magnitude of 0, 0.5, 1, ... 10.5. At a tie it is that of the smaller level.
+_POSITIVE_CODES = [0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 4, 5, 5, 5, 5, 6, 6, 6, 6, 6, 6, 7]
+_NEGATIVE_CODES = [code + 8 if code > 0 else 0 for code in _POSITIVE_CODES]  # 8 is the sign bit
+_FLOAT4_CODES = np.array([_POSITIVE_CODES, _NEGATIVE_CODES], np.uint8)
 
 
 def first_peak(x: Array) -> Array:
@@ -38,7 +37,8 @@ def half_bytes(scale: Array) -> Array:
 
 
 def exponent_byte(scale: Array) -> Array:
-    return np.asarray(np.frexp(scale)[1] + 127).astype(np.uint8)  # scale is 2^(byte - 128)
+    exponent = np.frexp(scale)[1] - 1  # frexp(2^k) gives k + 1
+    return np.asarray(exponent + 128).astype(np.uint8)  # mxfp4's halved scale is 2^(byte - 128)
 
 
 def pack_4bit(codes: Array) -> Array:
@@ -53,8 +53,8 @@ def _by_reciprocal(x: Array, scale: Array) -> Array:
 def mxfp4_scale(exponent: Array, peak: Array) -> Array:
     """mxfp4's halved scale, for a peak of about 2^exponent."""
     usable = np.isfinite(peak) & (np.abs(peak) >= LEAST_PEAK)
-    # The stored byte is the exponent, plus a bias of 127, less 2 since float4 reaches 2^2.
-    return halved_power(np.where(usable, exponent + 125, 0).astype(np.intp))
+    byte = exponent - 2 + 127  # float4's own exponent reaches 2, and the byte has a bias of 127
+    return halved_power(np.where(usable, byte, 0).astype(np.intp))
 
 
 def _mxfp4_scale_of(peak: Array) -> Array:
@@ -63,16 +63,18 @@ def _mxfp4_scale_of(peak: Array) -> Array:
 
 
 def _mxfp4_quotient(x: Array, scale: Array) -> Array:
-    """With the largest scale, levels 8 and 12 overflow float32, so they are never chosen."""
+    """With the largest scale, 2^125, levels 8 and 12 overflow float32, so they are never chosen."""
     quotient, is_largest = x / scale, scale[:, 0] >= 2.0**125
     quotient[is_largest] = quotient[is_largest].clip(-6, 6)  # 6 is the level below 8
     return np.asarray(quotient)
 
 
 def _mxfp4_code(quotient: Array) -> Array:
-    # Midpoints between levels are multiples of 0.5, so the count of half steps decides the code.
-    half_steps = np.fmin(np.ceil(np.abs(quotient) * 2), len(_NEAREST) - 1).astype(np.uint8)
-    return np.asarray(_FLOAT4_CODES.take(half_steps + (quotient < 0) * np.uint8(len(_NEAREST))))
+    """Levels meet at multiples of 0.5, so rounding a magnitude up to one keeps its code."""
+    halves = np.ceil(np.abs(quotient) * 2)
+    column = np.fmin(halves, len(_POSITIVE_CODES) - 1).astype(np.uint8)  # NaN gets the last too
+    row_start = (quotient < 0) * np.uint8(len(_POSITIVE_CODES))  # negative codes are the second row
+    return np.asarray(_FLOAT4_CODES.take(row_start + column))
 
 
 def _q8_0_code(quotient: Array) -> Array:

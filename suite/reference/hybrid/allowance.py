@@ -20,12 +20,13 @@ from suite.tensor.types import Array
 
 def products(outcome: Outcome, index: Array) -> Iterator[Band]:
     given, weights, rules = outcome.call.parameters, outcome.call.inputs["weights"], outcome.rules
-    rows, row_of = np.unique(index // len(weights), return_inverse=True)
-    columns, column_of = np.unique(index % len(weights), return_inverse=True)
+    row, column = np.divmod(index, len(weights))
+    rows, row_of = np.unique(row, return_inverse=True)
+    columns, column_of = np.unique(column, return_inverse=True)
     weight_scales, biases = scales_and_bias(weights, given["weight_scale"], given.get("bias"))
-    weight_scale, bias = weight_scales[index % len(weights)], biases[index % len(weights)]
     x = rows_of(outcome.call.inputs["x"])[rows]
-    weights = weights[columns] if columns.size < len(weights) else weights
+    if columns.size < len(weights):  # if all are needed, this saves a copy
+        weights = weights[columns]
     row_peaks = largest_magnitudes(x).astype(x.dtype)
 
     yield from tolerance.anything_or_nan(tolerance.NAN, np.isnan(x).any(axis=1)[row_of])
@@ -33,42 +34,41 @@ def products(outcome: Outcome, index: Array) -> Iterator[Band]:
     # Most flushing modes give the same codes, so their sums are computed once.
     sums_by_codes: dict[bytes, Interval] = {}
     for mode in modes(rules):
-        # The least and greatest legal scale of each row, and the codes that those may give.
-        low, high = np.maximum(quotient_interval(mode.load(row_peaks), 127, rules), 0)
-        quotients = tolerance.quotient_hull(mode.load(x), (low[:, None], high[:, None]), rules)
-        codes = np.stack([code_for(end) for end in quotients]).astype(np.int8)
-        if (key := codes.tobytes()) not in sums_by_codes:
-            sums_by_codes[key] = _sum_interval(codes[0], codes[1], weights)
+        # Each pair of ends is the least and the greatest legal value.
+        scale_ends = np.maximum(quotient_interval(mode.load(row_peaks), 127, rules), 0)
+        divisors = scale_ends[0][:, None], scale_ends[1][:, None]
+        quotient_ends = tolerance.quotient_hull(mode.load(x), divisors, rules)
+        code_ends = np.stack([code_for(end) for end in quotient_ends]).astype(np.int8)
+        if (key := code_ends.tobytes()) not in sums_by_codes:
+            sums_by_codes[key] = _sum_interval(code_ends[0], code_ends[1], weights)
         sums = [end[row_of, column_of].astype(np.float32) for end in sums_by_codes[key]]
-        scales = [mode.intermediate(end[row_of]) for end in (low, high)]
-        yield from _rescaled(mode, sums, scales, mode.operand(weight_scale), mode.operand(bias))
+        scales = [mode.intermediate(end[row_of]) for end in scale_ends]
+        weight_scale, bias = mode.operand(weight_scales[column]), mode.operand(biases[column])
+        yield from _rescaled(mode, list(itertools.product(sums, scales)), weight_scale, bias)
 
 
-def _sum_interval(low: Array, high: Array, weights: Array) -> Interval:
-    """The least and greatest sums, where each code may be anything from `low` to `high`."""
-    base = exact_sums(low, weights)
-    doubtful = np.flatnonzero((low != high).any(axis=0))
-    spread = high[:, doubtful].astype(np.int16) - low[:, doubtful]
-    part = weights.take(doubtful, axis=1)
-    return base + exact_sums(spread, part.clip(max=0)), base + exact_sums(spread, part.clip(min=0))
+def _sum_interval(least_codes: Array, greatest_codes: Array, weights: Array) -> Interval:
+    """The least and greatest sums. Raising a code lowers a sum only under a negative weight."""
+    base = exact_sums(least_codes, weights)
+    varying = np.flatnonzero((least_codes != greatest_codes).any(axis=0))  # positions along K
+    rises = greatest_codes[:, varying].astype(np.int16) - least_codes[:, varying]
+    their_weights = weights.take(varying, axis=1)
+    negative, positive = their_weights.clip(max=0), their_weights.clip(min=0)
+    return base + exact_sums(rises, negative), base + exact_sums(rises, positive)
 
 
-def _rescaled(
-    mode: Mode, sums: list[Array], scales: list[Array], weight_scale: Array, bias: Array
-) -> Iterator[Band]:
-    """The bands of sum * scale * weight_scale + bias, in every order, fused or not."""
-
-    def result(last_at: int, fuse: bool, factors: list[Array]) -> Array:
-        last = factors.pop(last_at)  # 0 is the sum, which the definition multiplies in last
-        inner = mode.intermediate(factors[0] * factors[1])
-        if fuse:
-            return mode.result(fused(last, inner, bias))
-        return mode.result(mode.intermediate(last * inner) + bias)
-
-    for last_at, fuse in itertools.product(range(3), (False, True)):
-        # Unfused and in the defined order, only the division that gave the scale can differ.
-        defined_order_rule = tolerance.FUSED if fuse else tolerance.DIVISION
-        rule = tolerance.ASSOCIATION if last_at else defined_order_rule
-        corners = itertools.product(sums, scales)  # the least and greatest of each
-        ends = hull(result(last_at, fuse, [*corner, weight_scale]) for corner in corners)
-        yield Band(mode.rule_for(rule), *ends)
+def _rescaled(mode: Mode, ends: list[Interval], weight_scale: Array, bias: Array) -> Iterator[Band]:
+    """The bands of sum * (scale * weight_scale) + bias. `ends` holds (sum, scale) pairs."""
+    defined_order = [(total, scale, weight_scale) for total, scale in ends]
+    scale_last = [(scale, total, weight_scale) for total, scale in ends]
+    weight_scale_last = [(weight_scale, total, scale) for total, scale in ends]
+    for factors, unfused_rule, fused_rule in (
+        (defined_order, tolerance.DIVISION, tolerance.FUSED),
+        (scale_last, tolerance.ASSOCIATION, tolerance.ASSOCIATION),
+        (weight_scale_last, tolerance.ASSOCIATION, tolerance.ASSOCIATION),
+    ):
+        pairs = [(a, mode.intermediate(b * c)) for a, b, c in factors]  # for a * (b * c) + bias
+        unfused_ends = hull(mode.result(mode.intermediate(a * bc) + bias) for a, bc in pairs)
+        yield Band(mode.rule_for(unfused_rule), *unfused_ends)
+        fused_ends = hull(mode.result(fused(a, bc, bias)) for a, bc in pairs)
+        yield Band(mode.rule_for(fused_rule), *fused_ends)

@@ -11,8 +11,7 @@ from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.parameters import quantization_of
 from suite.tensor.types import FLOAT32, FLOATS, INT8, Array, require_type
 
-# The largest K whose sums fit in int32.
-MAX_DEPTH = 131_072
+MAX_DEPTH = 131_072  # the largest K whose sums fit in int32
 
 
 def product_of(x: Shaped, weights: Shaped) -> TensorInfo:

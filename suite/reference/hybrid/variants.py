@@ -16,8 +16,7 @@ from suite.reference.symm8.functions import quantize_symm8, rows_of
 from suite.reference.tolerance import ASSOCIATION, FUSED, fused
 from suite.tensor.types import Array
 
-# Some variants hold every product at once.
-_MOST_PRODUCTS = 1 << 23
+_MOST_PRODUCTS = 1 << 23  # limits memory, since some variants hold every product at once
 
 
 def _with(
@@ -71,6 +70,7 @@ def with_lost_blocks(outcome: Outcome, index: Array) -> Array:
 
 
 def idle_blocks(call: Call) -> Array:
+    """For each block of K, whether all its weights are zero, so that losing it changes nothing."""
     return np.asarray(block_sums(call.inputs["weights"].any(axis=0).astype(int)) == 0)
 
 

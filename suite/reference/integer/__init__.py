@@ -26,11 +26,12 @@ def _rows_and_channels(values: Mapping[str, Any]) -> tuple[object, ...]:
 
 
 def _convolution_sizes(values: Mapping[str, Any]) -> tuple[object, ...]:
-    x, weights, y = (values[name].shape for name in ("x", "weights", "y"))
+    _, kernel_height, kernel_width, group_channels = values["weights"].shape
+    _, out_height, out_width, _ = values["y"].shape
+    k = kernel_height * kernel_width * group_channels
+    sizes = k, *values["x"].shape, out_height, out_width, kernel_height, kernel_width
     window = functions.window_in(values)
-    steps = window.stride, window.padding, window.dilation
-    k, output_size, kernel_size = math.prod(weights[1:]), y[1:3], weights[1:3]
-    return k, *x, *output_size, *kernel_size, *map(list, steps)
+    return *sizes, list(window.stride), list(window.padding), list(window.dilation)
 
 
 def _output_stage(values: Mapping[str, Any]) -> tuple[object, ...]:
@@ -41,15 +42,15 @@ def _output_stage(values: Mapping[str, Any]) -> tuple[object, ...]:
     per_channel = isinstance(values["weight_scale"], list)
     if parameters.output_stage is None:
         return per_channel, *parameters.clamp, 0, 0, 0.0
-    fixed, floats = multipliers_of(parameters), multipliers_of(parameters, np.float32).real
+    fixed_point = multipliers_of(parameters)
+    multipliers, shifts = fixed_point.multiplier.tolist(), fixed_point.shift.tolist()
+    floats = multipliers_of(parameters, np.float32).real.tolist()  # `real` is not in fixed point
     if parameters.output_stage == FLOAT:  # its multiplier is the float itself, with no shift
-        arrays = floats, np.zeros_like(fixed.shift), floats
-    else:
-        arrays = fixed.multiplier, fixed.shift, floats
-    lists = [array.tolist() for array in arrays]
-    if not per_channel:  # all channels are equal, so `max` just picks one; there may be none
-        lists = [max(channels, default=0) for channels in lists]
-    return per_channel, *parameters.clamp, *lists
+        multipliers, shifts = floats, [0] * len(floats)
+    if per_channel:
+        return True, *parameters.clamp, multipliers, shifts, floats
+    first_channel = (multipliers[0], shifts[0], floats[0]) if floats else (0, 0, 0)
+    return False, *parameters.clamp, *first_channel
 
 
 _CONVOLUTION_NAMES = DerivedNames(
@@ -61,8 +62,7 @@ _STAGE_NAMES = DerivedNames(
     "per_channel lowest highest multiplier shift float_multiplier", _output_stage
 )
 
-# The fields of `Layer` that all three have in common.
-_STAGE_FIELDS: dict[str, Any] = {
+_STAGE_FIELDS: dict[str, Any] = {  # the fields of `Layer` that all three have in common
     "choices": {"output_stage": OUTPUT_STAGES},
     "declarable_arithmetics": allowance.ARITHMETICS,
     "legal_twins": allowance.calls_with_other_stages,  # a diagnosis tries variants on these too
@@ -86,7 +86,7 @@ LAYERS = (
         variants=variants.CONVOLUTION,
         derived_names=[_CONVOLUTION_NAMES, _STAGE_NAMES],
         operations=_convolution_operations,
-        groups=lambda call: len(call.inputs["x"]),  # reduction groups: each image is computed alone
+        groups=lambda call: len(call.inputs["x"]),  # each image is computed on its own
         output_axes=("row", "column", "channel"),
     ),
     Layer(
@@ -96,7 +96,7 @@ LAYERS = (
         allowances={"y": allowance.outputs},
         variants=variants.RESCALE,
         derived_names=[DerivedNames("m n", _rows_and_channels), _STAGE_NAMES],
-        # It has no blocks to lose, but the harness still checks that an output of zeros would fail.
+        # It has no K. Empty `blocks` still make the harness check that all-zero outputs would fail.
         blocks=Blocks(lost=lambda _, index: np.empty((0, index.size)), idle=lambda _: np.empty(0)),
         output_axes=("row", "channel"),
         **_STAGE_FIELDS,

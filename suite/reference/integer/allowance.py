@@ -45,67 +45,62 @@ def outputs(outcome: Outcome, index: Array) -> Iterator[Band]:
         yield from _float_bands(arithmetic, outcome.rules, operands, index, totals)
     if parameters.output_stage:
         for name, stage in LEGAL_STAGES.items():
-            rule = name.partition(", from a")[0]  # one element seldom reveals the precision
+            # "S, from a float32 multiplier" is cited as "S": an element can seldom tell them apart.
+            rule = name.partition(", from a")[0]
             yield tolerance.point(rule, outputs_for(sums, parameters, stage, channel))
 
 
 def _float_bands(
     arithmetic: str, rules: Rules, operands: Operands, index: Array, totals: Array
 ) -> Iterator[Band]:
-    """The outputs that float rounding errors can explain.
-
-    `totals` holds the exact sums plus the bias, at the flat indices `index`.
-    """
+    """The outputs that float rounding can explain. `totals` are the exact sums plus the bias."""
     parameters, limits = operands.parameters, np.finfo(arithmetic)
     channel = index % operands.shape[-1]
-    multiplier = multipliers_of(parameters, np.float64).real[channel]
+    multiplier = multipliers_of(parameters, np.float64).real[channel]  # not in fixed point
     all_scales = parameters.src_scale, parameters.weight_scales[channel], parameters.scale
-    scales = np.array(np.broadcast_arrays(*all_scales), np.float64)
+    scales = np.array(np.broadcast_arrays(*all_scales), np.float64)  # [3, output]
     src_scale, weight_scale, output_scale = scales
-    magnitude, terms = _magnitudes(operands, index)  # Σ |term|, and the count of terms
+    magnitude, term_count = _magnitudes(operands, index)
     magnitude = magnitude + np.abs(parameters.bias[channel].astype(np.int64))
-
     roundoff, least_normal = float(limits.eps) / 2, float(limits.smallest_normal)
     flushes = rules.flushes_float16 if arithmetic == "float16" else rules.flushes_float32
-    underflow = least_normal if flushes else least_normal * roundoff
-    roundings = terms + _FURTHER_ROUNDINGS
-    # A subnormal scale has fewer digits, which adds to the relative error.
-    relative = roundings * roundoff + (underflow / scales * (scales < least_normal)).sum(axis=0)
-    # The error bound in codes. The last term allows adding the zero point before rounding.
-    bound = relative * magnitude * multiplier + roundings * underflow / output_scale
-    bound += _CODE_COUNT * roundoff
+    underflow_error = least_normal if flushes else least_normal * roundoff
 
-    # Floats are exact in any order if the scales are normal powers of two, and the sum plus a zero
-    # point, counted in units of the sum, fits the 1 / roundoff integers that the type holds.
+    # Each rounding adds a relative error, and so does a subnormal scale, which has fewer digits.
+    roundings = term_count + _FURTHER_ROUNDINGS
+    scale_errors = np.where(scales < least_normal, underflow_error / scales, 0)
+    relative_error = roundings * roundoff + scale_errors.sum(axis=0)
+    error_in_codes = relative_error * magnitude * multiplier
+    error_in_codes += roundings * underflow_error / output_scale
+    error_in_codes += _CODE_COUNT * roundoff  # the zero point may be added before rounding
+    exact = totals * multiplier + parameters.zero_point
+    low, high = np.ceil(exact - error_in_codes - 0.5), np.floor(exact + error_in_codes + 0.5)
+
+    # There is no error if scales are normal powers of two, and the float type holds every sum.
     sum_scale = src_scale * weight_scale
-    is_order_free = tolerance.is_power_of_two(scales).all(axis=0)
-    is_order_free &= np.minimum(sum_scale, scales.min(axis=0)) >= least_normal
-    is_order_free &= (magnitude + _CODE_COUNT / multiplier) * roundoff <= 1
-    center = totals * multiplier + parameters.zero_point
-    low, high = (
-        np.where(is_order_free, np.rint(center), end).clip(*parameters.clamp)
-        for end in (np.ceil(center - bound - 0.5), np.floor(center + bound + 0.5))
-    )
+    are_normal = np.minimum(sum_scale, scales.min(axis=0)) >= least_normal
+    largest_sum = magnitude + _CODE_COUNT / multiplier  # with a zero point, in the sum's units
+    holds_every_sum = largest_sum <= 1 / roundoff
+    is_exact = tolerance.is_power_of_two(scales).all(axis=0) & are_normal & holds_every_sum
+    low, high = np.where(is_exact, np.rint(exact), (low, high)).clip(*parameters.clamp)
+
     # No float may overflow: the dequantized sum, a dequantized code, or the rescaled sum.
-    largest = np.maximum(magnitude * sum_scale, _CODE_COUNT * scales.max(axis=0))
-    overflows = np.maximum(largest, magnitude * multiplier) > limits.max
-    yield tolerance.anything(tolerance.OVERFLOW, overflows)
+    floats = magnitude * sum_scale, _CODE_COUNT * scales.max(axis=0), magnitude * multiplier
+    yield tolerance.anything(tolerance.OVERFLOW, np.max(floats, axis=0) > limits.max)
     yield Band(_FLOAT_RULES[arithmetic], low, high)
 
 
 def _magnitudes(operands: Operands, index: Array) -> tuple[Array, Array | int]:
     """For each sum: the sum of its terms' magnitudes, and the count of terms with a nonzero x."""
     parameters = operands.parameters
-    if operands.weights is None:
+    if operands.weights is None:  # rescale is given its sums, and adds up no terms
         return np.abs(operands.sums_at(index).astype(np.int64)), 0
-    x = np.abs(operands.x.astype(np.int16) - parameters.src_zero_point)
-    weights = np.abs(operands.weights.astype(np.int16) - parameters.weight_zero_point)
+    abs_x = np.abs(operands.x.astype(np.int16) - parameters.src_zero_point)
+    abs_weights = np.abs(operands.weights.astype(np.int16) - parameters.weight_zero_point)
     no_zero_points = replace(parameters, src_zero_point=0, weight_zero_point=0)
-    centred = replace(operands, parameters=no_zero_points)
-    return (
-        replace(centred, x=x, weights=weights).sums_at(index).astype(np.int64),
-        replace(centred, x=np.sign(x), weights=np.ones_like(weights)).sums_at(index),
-    )
+    magnitudes = replace(operands, x=abs_x, weights=abs_weights, parameters=no_zero_points)
+    ones = replace(magnitudes, x=np.sign(abs_x), weights=np.ones_like(abs_weights))  # terms are 1
+    return magnitudes.sums_at(index).astype(np.int64), ones.sums_at(index)
 
 
 def calls_with_other_stages(call: Call) -> Iterator[Call]:

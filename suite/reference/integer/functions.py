@@ -1,10 +1,10 @@
 """quantized_fully_connected, quantized_conv2d and rescale, as defined."""
 
-import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,7 @@ from suite.tensor.arrays import code_array
 from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.types import INT32, Array, Shape
 
-# Elements that are widened at once.
-_TILE = 1 << 20
+_TILE = 1 << 20  # elements that are widened at once
 
 
 def quantized_fully_connected(
@@ -164,28 +163,31 @@ def parameters_of(
 
 def operands_in(inputs: Mapping[str, Any], parameters: Mapping[str, Any]) -> Operands:
     """`operands_of` for a `Call`. A `Call` omits `groups=1`, but `groups` marks a convolution."""
-    is_convolution = "weights" in inputs and inputs["weights"].ndim == 4
-    return operands_of({**({"groups": 1} if is_convolution else {}), **inputs, **parameters})
+    arguments = {**inputs, **parameters}
+    if "weights" in inputs and inputs["weights"].ndim == 4:
+        arguments.setdefault("groups", 1)
+    return operands_of(arguments)
 
 
 def taps(
-    x: Shape, weights: Shape, window: Window, output: Shape
+    x_shape: Shape, weights_shape: Shape, window: Window, y_shape: Shape
 ) -> Iterator[tuple[tuple[int, int], tuple[slice, ...], tuple[slice, ...]]]:
     """Yields ((row, column), x slices, y slices) for each kernel position that meets the image."""
-    axes: list[list[tuple[int, slice, slice]]] = [[], []]
-    for axis, axis_taps in enumerate(axes):  # rows, then columns: axis + 1 of NHWC shapes
-        stride = window.stride[axis]
-        for tap in range(weights[1 + axis]):
-            offset = tap * window.dilation[axis] - window.padding[2 * axis]  # top or left padding
+
+    def along(axis: int) -> Iterator[tuple[int, slice, slice]]:  # 0 is rows, 1 is columns
+        x_size, y_size = x_shape[1 + axis], y_shape[1 + axis]
+        stride, padding_before = window.stride[axis], window.padding[2 * axis]
+        for tap in range(weights_shape[1 + axis]):
             # Output i reads x[i * stride + offset]. Find the first and last i that read inside x.
+            offset = tap * window.dilation[axis] - padding_before
             first = max(math.ceil(-offset / stride), 0)
-            last = min((x[1 + axis] - 1 - offset) // stride, output[1 + axis] - 1)
+            last = min((x_size - 1 - offset) // stride, y_size - 1)
             if first <= last:
-                read = slice(first * stride + offset, last * stride + offset + 1, stride)
-                axis_taps.append((tap, read, slice(first, last + 1)))
-    images = slice(None)  # all of them
-    for (row, in_rows, out_rows), (column, in_columns, out_columns) in itertools.product(*axes):
-        yield (row, column), (images, in_rows, in_columns), (images, out_rows, out_columns)
+                x_slice = slice(first * stride + offset, last * stride + offset + 1, stride)
+                yield tap, x_slice, slice(first, last + 1)
+
+    for (row, x_rows, y_rows), (column, x_columns, y_columns) in product(along(0), along(1)):
+        yield (row, column), np.s_[:, x_rows, x_columns], np.s_[:, y_rows, y_columns]
 
 
 def _products(pixels: Array, weights: Array, zero_point: int, groups: int) -> Array:
@@ -194,10 +196,11 @@ def _products(pixels: Array, weights: Array, zero_point: int, groups: int) -> Ar
     if depth == 1:  # depthwise, so there is nothing to sum
         repeated = pixels if outputs == groups else pixels.repeat(outputs // groups, axis=-1)
         return np.asarray(repeated * (weights[:, 0].astype(np.int32) - zero_point))
-    rows = pixels.astype(np.float64).reshape(-1, groups, depth).transpose(1, 0, 2)
-    by_group = weights.reshape(groups, -1, depth)
-    sums = np.empty((rows.shape[1], groups, outputs // groups), np.int32)
-    for chunk in row_chunks(by_group.shape[1], groups * depth, _TILE):
+    x = pixels.astype(np.float64).reshape(-1, groups, depth)  # [pixel, group, depth]
+    by_group = weights.reshape(groups, -1, depth)  # [group, output, depth]
+    sums = np.empty((len(x), groups, outputs // groups), np.int32)  # [pixel, group, output]
+    for chunk in row_chunks(outputs // groups, groups * depth, _TILE):
         tile = np.subtract(by_group[:, chunk], zero_point, dtype=np.float64)
-        sums[:, :, chunk] = (rows @ tile.transpose(0, 2, 1)).transpose(1, 0, 2)
+        tile_sums = x.swapaxes(0, 1) @ tile.swapaxes(1, 2)  # [group, pixel, output]
+        sums[:, :, chunk] = tile_sums.swapaxes(0, 1)
     return sums.reshape(*pixels.shape[:-1], outputs)

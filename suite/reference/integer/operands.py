@@ -21,8 +21,7 @@ BYTES = (INT8, UINT8)
 # The most products of 255 by 255 whose sum fits in int32, as a power of two.
 MAX_TERMS = 32_768
 MULTIPLIER_LIMIT = 256
-# The largest stride, dilation or padding.
-MAX_STEP = 65_535
+MAX_STEP = 65_535  # the largest stride, dilation or padding
 
 
 @dataclass(frozen=True)

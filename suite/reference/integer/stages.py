@@ -21,8 +21,7 @@ class Multipliers:
     shift: Array  # int32, from -31 to 9, since `real` is at most 2^8. Positive is to the left
 
 
-# Multiplies int64 sums, and rounds.
-Rounding: TypeAlias = Callable[[Array, Multipliers], Array]
+Rounding: TypeAlias = Callable[[Array, Multipliers], Array]  # multiplies int64 sums, and rounds
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class OutputStage:
 
 
 def multipliers_of(params: Parameters, precision: type[np.floating] | None = None) -> Multipliers:
-    """Computed in `precision`, or else in that of the output stage, or of the default stage."""
+    """src_scale * weight_scale / scale. `precision` defaults to that of the output stage."""
     precision = precision or STAGES[params.output_stage or DOUBLE_ROUNDING].precision
     with np.errstate(all="ignore"):
         real = params.weight_scales.astype(precision) * params.src_scale / params.scale
@@ -46,13 +45,15 @@ def _shifted_ties_up(value: Array, bits: Array | int) -> Array:
 
 
 def _high_product(sums: Array, factor: Multipliers) -> Array:
-    """gemmlowp's rounding doubling high multiply, after any left shift, without overflow."""
-    return _shifted_ties_up(sums * factor.multiplier, 31 - np.maximum(factor.shift, 0))
+    """gemmlowp's first rounding: (sums << left_shift) * multiplier >> 31, done as one shift."""
+    left_shift = np.maximum(factor.shift, 0)
+    return _shifted_ties_up(sums * factor.multiplier, 31 - left_shift)
 
 
 def double_rounding(sums: Array, factor: Multipliers) -> Array:
-    high = _high_product(sums, factor)
-    return np.asarray(np.sign(high) * _shifted_ties_up(np.abs(high), np.maximum(-factor.shift, 0)))
+    high, right_shift = _high_product(sums, factor), np.maximum(-factor.shift, 0)
+    magnitude = _shifted_ties_up(np.abs(high), right_shift)  # so ties go away from zero
+    return np.asarray(np.sign(high) * magnitude)
 
 
 def double_rounding_up(sums: Array, factor: Multipliers) -> Array:

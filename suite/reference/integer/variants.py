@@ -19,8 +19,7 @@ from suite.reference.mistakes import INT32_OVERFLOW, TRUNCATION, require_applica
 from suite.reference.tolerance import STAGE
 from suite.tensor.types import INT32, Array, code_range
 
-# Multiply-adds, above which a diagnosis would take long.
-_MOST_WORK = 1 << 27
+_MOST_WORK = 1 << 27  # multiply-adds, above which a diagnosis would take long
 _LANES = 8  # the channels in one vector of LiteRT's depthwise kernel
 
 
@@ -61,7 +60,7 @@ def _away_in_float32(sums: Array, factor: Multipliers) -> Array:
     return rounded(sums.astype(np.float32) * factor.real.astype(np.float32), "half_away")
 
 
-def _misrounding(mistake: Callable[..., Array]) -> Callable[..., Array]:
+def _stage_with_fault(mistake: Callable[..., Array]) -> Callable[..., Array]:
     """A layer that rounds by `mistake`, whose first argument is the output stage's own rounding."""
     return _layer_with(stage=lambda stage: replace(stage, round=partial(mistake, stage.round)))
 
@@ -88,13 +87,13 @@ def _first_scale_for_all(params: Parameters) -> dict[str, Any]:
 
 RESCALE: list[Variant] = [
     *((name, _rounding_by(legal.round, legal.precision)) for name, legal in LEGAL_STAGES.items()),
-    ("ties away from zero", _rounding_by(_away_in_float32, np.float32)),
-    ("ties away from zero", _rounding_by(_away_in_float32)),
+    ("ties away from zero", _rounding_by(_away_in_float32, precision=np.float32)),
+    ("ties away from zero", _rounding_by(_away_in_float32, precision=np.float64)),
     (TRUNCATION, _rounding_by(lambda sums, factor: np.trunc(sums * factor.real))),
     ("rounding down", _rounding_by(lambda sums, m: (sums * m.multiplier) >> (31 - m.shift))),
-    ("no left shift for a multiplier of 1 or more", _misrounding(_no_left_shift)),
-    ("the left shift overflows int32", _misrounding(_shift_in_int32)),
-    (INT32_OVERFLOW, _misrounding(_converting_as_x86)),
+    ("no left shift for a multiplier of 1 or more", _stage_with_fault(_no_left_shift)),
+    ("the left shift overflows int32", _stage_with_fault(_shift_in_int32)),
+    (INT32_OVERFLOW, _stage_with_fault(_converting_as_x86)),
     # Unclamped codes wrap when narrowed to 8 bits. The first of these two still saturates int32.
     ("wrap-around", _layer_with(changes=lambda _: {"clamp": code_range(INT32)})),
     ("wrap-around", _layer_with(changes=lambda _: {"clamp": (-(2**62), 2**62)})),

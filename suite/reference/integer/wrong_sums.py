@@ -54,13 +54,13 @@ def _terms(operands: Operands) -> tuple[Array, Array]:
     return x.reshape(-1, groups, 1, terms), weights.reshape(groups, -1, terms).astype(np.int32)
 
 
-def _off_by(operands: Operands, errors: Array) -> Array:
+def _right_sums_plus(operands: Operands, errors: Array) -> Array:
     """The right sums plus `errors`, which are summed along their last axis first."""
     return np.asarray(operands.sums + errors.sum(-1).reshape(operands.shape), np.int32)
 
 
 def _pairs(products: Array, distance: int) -> Array:
-    """Adds the products in pairs, whose two members lie `distance` apart."""
+    """Adds the products in pairs, `distance` apart. For 2 those are (0, 2), (1, 3), (4, 6)..."""
     spare = -products.shape[-1] % (2 * distance)  # zeros that fill the last group of pairs
     padded = np.pad(products, [(0, 0)] * 3 + [(0, spare)])
     halves = padded.reshape(*products.shape[:-1], -1, 2, distance)
@@ -77,22 +77,22 @@ def saturating_pairs(operands: Operands, is_nchw: bool = False) -> Array:
         by_tap = products.reshape(*products.shape[:-1], -1, _weights(operands).shape[-1])
         products = by_tap.swapaxes(-1, -2).reshape(products.shape)
     pairs = _pairs(products, 1)
-    return _off_by(operands, pairs.clip(*code_range(INT16)) - pairs)
+    return _right_sums_plus(operands, pairs.clip(*code_range(INT16)) - pairs)  # only the error
 
 
 def _wrapping_pairs(operands: Operands, distance: int) -> Array:
     """Adds products `distance` apart in int16, which wraps only if all four codes are -128."""
     require_applicable(operands.x.dtype == _weights(operands).dtype == INT8)
     pairs = _pairs(np.multiply(*_terms(operands)), distance)
-    return _off_by(operands, pairs.astype(np.int16) - pairs)
+    return _right_sums_plus(operands, pairs.astype(np.int16) - pairs)
 
 
 def _lowest_negated(operands: Operands) -> Array:
     """As x86's psignb trick, which moves the sign of x to the weight: -(-128) stays -128."""
     require_applicable(operands.x.dtype == _weights(operands).dtype == INT8)
     x, weights = _terms(operands)
-    # For a negative x, that gives 128 * x in place of -128 * x.
-    return _off_by(operands, 256 * np.minimum(x, 0) * (weights == -128))
+    errors = np.where((x < 0) & (weights == -128), 256 * x, 0)  # it gives 128 * x for -128 * x
+    return _right_sums_plus(operands, errors)
 
 
 def _summed_in_float32(operands: Operands) -> Array:
@@ -138,7 +138,8 @@ def _with_weights(change: Callable[[Array], Array], operands: Operands) -> Array
 
 def _padded_with_code_zero(operands: Operands) -> Array:
     window = operands.window or Window()
-    require_applicable(0 < max(window.padding) <= max(operands.shape[1:3]))  # bounds x's copy
+    require_applicable(any(window.padding))
+    require_applicable(max(window.padding) <= max(operands.shape[1:3]))  # or x's copy is huge
     x = np.pad(operands.x, [(0, 0), window.padding[:2], window.padding[2:], (0, 0)])
     return replace(operands, x=x, window=replace(window, padding=(0, 0, 0, 0))).sums
 
@@ -159,13 +160,14 @@ def with_lost_blocks(outcome: Outcome, index: Array) -> Array:
     operands = operands_in(outcome.call.inputs, outcome.call.parameters)
     params, weights = operands.parameters, _weights(operands)
     pixel, channel = np.divmod(index, len(weights))
-    group = channel // (len(weights) // (operands.window or Window()).groups)
-    x = _x_codes(operands, pixel, group) - params.src_zero_point
+    channels_per_group = len(weights) // (operands.window or Window()).groups
+    x = _x_codes(operands, pixel, channel // channels_per_group) - params.src_zero_point
     products = x * (weights[channel].astype(np.int32) - params.weight_zero_point)
-    by_block = block_sums(products).reshape(index.size, -1).T  # each tap has its own blocks
-    # Code that declares float arithmetic has a legal error, which may cancel half of the loss.
-    taken_off = by_block // 2 if outcome.rules.arithmetics else by_block
-    return outputs_for((by_block.sum(axis=0) - taken_off).astype(np.int32), params, channel=channel)
+    by_block = block_sums(products).reshape(index.size, -1).T  # [block of any tap, output]
+    # The harness checks that these outputs would fail. A kernel that declares float arithmetic may
+    # hide part of a loss in its legal rounding error, so as a margin only half is taken off.
+    lost = by_block // 2 if outcome.rules.arithmetics else by_block
+    return outputs_for((by_block.sum(axis=0) - lost).astype(np.int32), params, channel=channel)
 
 
 def idle_blocks(call: Call) -> Array:

@@ -15,8 +15,7 @@ from suite.tensor.types import Array
 _RULES = {"float32": tolerance.ORDER, "float16": tolerance.IN_FLOAT16, "int8": tolerance.IN_INT8}
 # An allowance for rounding operands, scales and offsets, on top of one rounding for each term.
 _FURTHER_ROUNDINGS = 8
-# The error of an underflowed scale is multiplied by two codes, each of up to 2^7.
-_LARGEST_CODE_PRODUCT = 2**14
+_FLOAT32_ROUNDOFF, _FLOAT16_ROUNDOFF = 2.0**-24, 2.0**-11  # the relative error of one rounding
 
 
 def products(outcome: Outcome, index: Array) -> Iterator[Band]:
@@ -43,39 +42,41 @@ def products(outcome: Outcome, index: Array) -> Iterator[Band]:
 def _bounds(rows: ActivationRows, data: Array, format: str, arithmetic: str, rules: Rules) -> Array:
     """How far each output may be off. Infinite where it is not judged."""
     weights, abs_x, is_term = Weights.of(data, format), np.abs(rows.x), rows.x != 0
-    magnitudes = weights.magnitudes.T
-    totals = abs_x @ magnitudes  # Σ |x| * |w| for each output
+    abs_w = weights.magnitudes.T
+    totals = abs_x @ abs_w  # Σ |x| * |w| for each output
     roundings = is_term.sum(axis=1, keepdims=True) + _FURTHER_ROUNDINGS
-    # The output's error if each operand and partial sum were off by 1: it multiplies an underflow.
-    sensitivity = is_term @ magnitudes + abs_x.sum(axis=1, keepdims=True) + roundings
     # An underflow errs by the least normal if it is flushed, or else by half the least subnormal.
     float_underflow = 2.0**-126 if rules.flushes_float32 else 2.0**-150
     half_underflow = 2.0**-14 if rules.flushes_float16 else 2.0**-25
+    # An underflow in x is multiplied by |w|, one in w by |x|, and one in a partial sum by 1.
+    underflow_gain = is_term @ abs_w + abs_x.sum(axis=1, keepdims=True) + roundings
 
-    # A rounding's relative error is at most 2^-24 in float32, and 2^-11 in float16.
-    bounds = roundings * 2.0**-24 * totals
     if arithmetic == "float16":
-        bounds = roundings * 2.0**-11 * totals + half_underflow * sensitivity
-    elif arithmetic == "int8":
-        # Quantizing x errs by half its scale, except at zeros, which are exact.
-        errors = terms.int8_scales(rows.x, terms.LONG_BLOCK) / 2 * is_term
-        # That scale may be a subnormal float16, whose error a code multiplies, up to 2 * |x|.
-        errors += np.minimum(LARGEST_CODE * half_underflow, 2 * abs_x)
-        # The last term, 2^-10 of the total, allows two roundings to float16.
-        bounds = np.maximum(bounds, errors @ magnitudes + 2.0**-10 * totals)
-    bounds += float_underflow * _LARGEST_CODE_PRODUCT * sensitivity
-    if rules.flushes_float16:
-        # A weight whose float16 scale is subnormal may be lost altogether.
+        bounds = roundings * _FLOAT16_ROUNDOFF * totals + half_underflow * underflow_gain
+    else:
+        bounds = roundings * _FLOAT32_ROUNDOFF * totals
+    if arithmetic == "int8":  # quantizing x, and two roundings to float16, may err by more
+        x_errors = _int8_errors(rows.x, half_underflow)
+        bounds = np.maximum(bounds, x_errors @ abs_w + 2 * _FLOAT16_ROUNDOFF * totals)
+    # A product of two scales may underflow before it is multiplied by two codes, each up to 2^7.
+    bounds += float_underflow * 2**14 * underflow_gain
+    if rules.flushes_float16:  # a weight whose float16 scale is subnormal may be lost altogether
         kept = Weights.of(data, format, load=tolerance.Mode(half=tolerance.flushed).load)
-        bounds += abs_x @ (magnitudes - kept.magnitudes.T)
+        bounds += abs_x @ (abs_w - kept.magnitudes.T)
 
     if (is_exact := rows.is_order_free(weights, totals, arithmetic)).any():
-        # Every sum is exact. Only x may differ, if it is quantized in blocks of 256 and not of 32.
-        x_error = rows.lost_in_long_blocks @ magnitudes if arithmetic == "int8" else 0
+        # These sums are exact. Only x may differ, if it is quantized in blocks of 256, not of 32.
+        x_error = rows.lost_in_long_blocks @ abs_w if arithmetic == "int8" else 0
         bounds = np.where(is_exact, x_error, bounds)
     largest = terms.LARGEST_HALF if arithmetic == "float16" else tolerance.LARGEST
     is_judged = totals <= largest
-    if rules.arithmetics:  # the implementation declares its own arithmetics
-        # A case that asks for int8 may hold operands beyond a declared float16.
-        is_judged &= np.maximum(abs_x.max(axis=1)[:, None], magnitudes.max(axis=0)) <= largest
+    if rules.arithmetics:  # a declared arithmetic may be too narrow for the case's very operands
+        is_judged &= (abs_x.max(axis=1)[:, None] <= largest) & (abs_w.max(axis=0) <= largest)
     return np.where(is_judged, bounds, np.inf)
+
+
+def _int8_errors(x: Array, half_underflow: float) -> Array:
+    """How far quantizing to int8, with a float16 scale, may move each element of x."""
+    rounding_errors = terms.int8_scales(x, terms.LONG_BLOCK) / 2 * (x != 0)  # zeros stay exact
+    # If the scale underflows, a code multiplies its error. That counts for at most 2 * |x|.
+    return np.asarray(rounding_errors + np.minimum(LARGEST_CODE * half_underflow, 2 * np.abs(x)))

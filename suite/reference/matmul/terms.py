@@ -16,8 +16,7 @@ from suite.tensor.types import Array, bits_of
 
 LARGEST_HALF = 65504
 LARGEST_CODE = 127
-# Kernels quantize x in blocks of either length.
-SHORT_BLOCK, LONG_BLOCK = 32, 256
+SHORT_BLOCK, LONG_BLOCK = 32, 256  # kernels quantize x in blocks of either length
 # Each arithmetic holds any sum of up to so many units exactly. int8 adds its blocks in float32.
 EXACT_COUNTS = {"float32": 2**24, "float16": 2**11, "int8": 2**24}
 # Units in these ranges keep sums normal and finite. 2^±40 is a safe margin; 16 * 2^11 fits float16.
@@ -55,29 +54,30 @@ class ActivationRows:
 
     @cached_property
     def is_kept_by_int8(self) -> Array:
-        """Which rows int8 holds exactly in short blocks, with scales and sums exact in float16."""
-        blocks = self.x.reshape(len(self.x), -1, SHORT_BLOCK)
+        """Which rows int8 holds exactly in short blocks. Kernels keep scale and sum as float16."""
+        blocks = self.x.reshape(len(self.x), -1, SHORT_BLOCK)  # [row, block, element]
         scales, sums = np.abs(blocks).max(axis=2) / LARGEST_CODE, blocks.sum(axis=2)
         codes = blocks / scales[..., None]
-        kept = (codes == np.rint(codes)).all(axis=2) & (sums.astype(np.float16) == sums)
-        is_normal_half = (scales >= 2.0**-14) & (scales <= LARGEST_HALF)
-        kept &= is_power_of_two(scales) & is_normal_half
-        return np.asarray((kept | (scales == 0)).all(axis=1, keepdims=True))
+        has_whole_codes = (codes == np.rint(codes)).all(axis=2)
+        has_exact_scale = is_power_of_two(scales) & (scales >= 2.0**-14) & (scales <= LARGEST_HALF)
+        is_kept = has_whole_codes & has_exact_scale & (sums.astype(np.float16) == sums)
+        return np.asarray((is_kept | (scales == 0)).all(axis=1, keepdims=True))
 
     @np.errstate(all="ignore")
     def is_order_free(self, weights: Weights, totals: Array, arithmetic: str) -> Array:
-        """Which outputs are exact in every order of summation."""
-        free = np.ones(totals.shape, bool)
+        """Which outputs are exact in every order of summation, as [row, column]."""
+        is_exact = np.ones(totals.shape, bool)
         if arithmetic == "int8":
-            free &= self.is_kept_by_int8
-            if not free.any():
-                return free
-            totals = totals + self.lost_in_long_blocks @ weights.magnitudes.T  # x may be rounded up
-        least, most = _UNITS[arithmetic]  # the range of units that avoids underflow and overflow
-        units = self.units * weights.units
-        for unit in (self.units, weights.units, units):
-            free &= (unit >= least) & (unit <= most)
-        return np.asarray(free & (totals <= EXACT_COUNTS[arithmetic] * units))
+            is_exact &= self.is_kept_by_int8
+            if not is_exact.any():
+                return is_exact
+            # x is exact in short blocks, but a kernel may choose long ones, which may round it up.
+            totals = totals + self.lost_in_long_blocks @ weights.magnitudes.T
+        least_unit, greatest_unit = _UNITS[arithmetic]  # these avoid underflow and overflow
+        term_units = self.units * weights.units
+        for units in (self.units, weights.units, term_units):
+            is_exact &= (units >= least_unit) & (units <= greatest_unit)
+        return np.asarray(is_exact & (totals <= EXACT_COUNTS[arithmetic] * term_units))
 
 
 def is_order_free(x: Array, weights: Weights, totals: Array, arithmetic: str) -> Array:

@@ -54,13 +54,13 @@ _for_float32 = partial(_Steps, arithmetics=("float32",))
 _for_int8 = partial(_Steps, arithmetics=("int8",))
 
 
-def _only(is_kept: Callable[[Array, int], Array]) -> _Steps:
+def _terms_where(is_kept: Callable[[Array, int], Array]) -> _Steps:
     """Sums only the terms that `is_kept` picks, from their positions in a row and from K."""
     return _Steps(x=lambda x: x * is_kept(np.arange(x.shape[1]), x.shape[1]))
 
 
 def _whole_tiles_only(tile: int) -> _Steps:
-    return _only(lambda at, k: at < k // tile * tile)
+    return _terms_where(lambda i, k: i < k // tile * tile)
 
 
 def _quantized(
@@ -85,12 +85,12 @@ def _half_scale_products(y: Array, x: Array, fields: Fields) -> Array:
     """A block's scale times x's scale, and its offset times the sum of x, are kept in float16."""
     n = y.shape[1]
     require_applicable(fields.codes.shape[-1] == SHORT_BLOCK and x.size * n <= _MOST_TERMS)
-    blocks = x.reshape(len(x), 1, -1, SHORT_BLOCK)  # `products` are [row, column, block]
-    products = [np.abs(blocks).max(axis=3) / LARGEST_CODE * fields.scales.reshape(n, -1)]
+    blocks = x.reshape(len(x), 1, -1, SHORT_BLOCK)
+    x_scales, x_sums = np.abs(blocks).max(axis=3) / LARGEST_CODE, in_half(blocks.sum(axis=3))
+    fits = np.isfinite(in_half(x_scales * fields.scales.reshape(n, -1)))  # [row, column, block]
     if fields.offsets is not None:
-        products.append(in_half(blocks.sum(axis=3)) * fields.offsets.reshape(n, -1))
-    overflows = np.any([~np.isfinite(in_half(product)) for product in products], axis=(0, 3))
-    return np.where(overflows, np.nan, y)
+        fits &= np.isfinite(in_half(x_sums * fields.offsets.reshape(n, -1)))
+    return np.where(fits.all(axis=2), y, np.nan)
 
 
 def _half_factors(y: Array, x: Array, fields: Fields) -> Array:
@@ -106,11 +106,11 @@ def _in_bfloat16(values: Array) -> Array:
 def _half_block_sums(y: Array, x: Array, fields: Fields) -> Array:
     """Offsets are multiplied by the sum of each 32 elements of x, which is kept in float16."""
     require_applicable(fields.codes.shape[-1] == SHORT_BLOCK)
-    require_applicable(fields.zero or fields.offsets is not None)  # subtracting `zero` is an offset
+    require_applicable(fields.zero or fields.offsets is not None)  # a zero point acts as an offset
     offsets = -fields.zero * fields.scales if fields.offsets is None else fields.offsets
     sums = in_half(x.reshape(len(x), -1, SHORT_BLOCK).sum(axis=2))
-    overflows = np.where(np.isinf(sums), sums, 0)
-    return np.asarray(y + overflows @ offsets.reshape(y.shape[1], -1).T)
+    infinite_sums = np.where(np.isinf(sums), sums, 0)  # only these change y, to infinity or NaN
+    return np.asarray(y + infinite_sums @ offsets.reshape(y.shape[1], -1).T)
 
 
 def _int16_block_sums(y: Array, x: Array, fields: Fields, saturates: bool = False) -> Array:
@@ -153,12 +153,12 @@ def idle_blocks(call: Call) -> Array:
 
 MATMUL: list[Variant] = [
     *((name, _Steps(read=read)) for name, read in gguf.MISREADINGS),
-    ("the last term of each sum is left out", _only(lambda at, k: at < k - 1)),
-    ("the first term of each sum is left out", _only(lambda at, k: at > 0)),
-    ("the last term of every 32 is left out", _only(lambda at, k: at % 32 < 31)),
-    ("the last 32 terms of each sum are left out", _only(lambda at, k: at < k - 32)),
+    ("the last term of each sum is left out", _terms_where(lambda i, k: i < k - 1)),
+    ("the first term of each sum is left out", _terms_where(lambda i, k: i > 0)),
+    ("the last term of every 32 is left out", _terms_where(lambda i, k: i % 32 < 31)),
+    ("the last 32 terms of each sum are left out", _terms_where(lambda i, k: i < k - 32)),
     *((TAIL_LEFT_OUT, _whole_tiles_only(tile)) for tile in (64, 128, 256, 512, 1024, 2048)),
-    ("the first row of x for all", _Steps(x=lambda x: x[[0] * len(x)])),
+    ("the first row of x for all", _Steps(x=lambda x: x[:1].repeat(len(x), axis=0))),
     ("y is written as [N, rows]", _Steps(y=np.transpose)),
     (_AS_HALF, _for_float32(x=in_half)),
     (_AS_HALF, _for_float32(weights=in_half)),

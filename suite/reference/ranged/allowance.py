@@ -7,19 +7,21 @@ import numpy as np
 from suite.reference import tolerance
 from suite.reference.layer import Band, Outcome
 from suite.reference.ranged.functions import bin_for, blocks_of, range_dequantize
-from suite.reference.tolerance import Interval, Mode, band_through, fused, modes, quotient_interval
+from suite.reference.tolerance import Mode, band_through, fused, hull, modes, quotient_interval
 from suite.tensor.types import Array
 
 
 def pairs(outcome: Outcome, index: Array) -> Iterator[Band]:
-    blocks, block_of = blocks_of(outcome.call.inputs["x"]), index // 2  # a block has two outputs
+    """The bands for each block's (min, max). A block that holds a NaN may give NaN."""
+    blocks, block_of = blocks_of(outcome.call.inputs["x"]), index // 2
     yield tolerance.point(tolerance.NAN, np.nan, np.isnan(blocks.max(axis=1))[block_of])
     if outcome.rules.flushes_float32:
-        # Such a device compares all subnormals as zero, and may still pass one on unchanged.
-        tiny = np.where(np.abs(blocks) < tolerance.SMALLEST_NORMAL, blocks, 0).astype(np.float32)
-        low, high = tiny.min(axis=1, initial=0)[block_of], tiny.max(axis=1, initial=0)[block_of]
-        is_tiny = tolerance.flushed(outcome.expected["pairs"].ravel()[index]) == 0
-        yield Band(tolerance.FLUSHED, low, high, is_tiny)
+        # Subnormals then compare as 0, so a min or max near 0 may be any subnormal of its block.
+        is_near_zero = tolerance.flushed(outcome.expected["pairs"].ravel()[index]) == 0
+        is_subnormal = np.abs(blocks) < tolerance.SMALLEST_NORMAL
+        subnormals = np.where(is_subnormal, blocks, 0).astype(np.float32)
+        least, greatest = subnormals.min(axis=1, initial=0), subnormals.max(axis=1, initial=0)
+        yield Band(tolerance.FLUSHED, least[block_of], greatest[block_of], where=is_near_zero)
 
 
 def range_quantize_pairs(outcome: Outcome, index: Array) -> Iterator[Band]:
@@ -30,6 +32,7 @@ def range_quantize_pairs(outcome: Outcome, index: Array) -> Iterator[Band]:
 
 
 def codes(outcome: Outcome, index: Array) -> Iterator[Band]:
+    """A code may be the bin of any legal (x - low) / (high - low), with the returned pair."""
     x = outcome.call.inputs["x"]
     block = index // blocks_of(x).shape[1]
     low, high = outcome.returned["pairs"].reshape(-1, 2)[block].T
@@ -46,52 +49,46 @@ def codes(outcome: Outcome, index: Array) -> Iterator[Band]:
 
 
 def values(outcome: Outcome, index: Array) -> Iterator[Band]:
-    q = outcome.call.inputs["q"]
-    low, high = outcome.call.inputs["pairs"].reshape(-1, 2)[index // blocks_of(q).shape[1]].T
-    q = q.ravel()[index].astype(np.float32)
-    for mode in modes(outcome.rules):
-        yield from _values(outcome, mode, q, low, high)
-
-
-def _values(outcome: Outcome, mode: Mode, q: Array, low: Array, high: Array) -> Iterator[Band]:
     """The bands of q * ((high - low) / 255) + low, in every order, fused or not."""
-    low = mode.operand(low)
-    width = mode.intermediate(mode.operand(high) - low)
+    block = index // blocks_of(outcome.call.inputs["q"]).shape[1]
+    lows, highs = outcome.call.inputs["pairs"].reshape(-1, 2).T
+    q = outcome.call.inputs["q"].ravel()[index].astype(np.float32)
+    blocks, block_of = np.unique(block, return_inverse=True)
+    fractions = quotient_interval(q, 255, outcome.rules)
+    for mode in modes(outcome.rules):
+        widths = mode.intermediate(mode.operand(highs[blocks]) - mode.operand(lows[blocks]))
+        width, low = widths[block_of], mode.operand(lows[block])
+        steps = [end[block_of] for end in quotient_interval(widths, 255, outcome.rules)]
+        products = quotient_interval(mode.intermediate(q * width), 255, outcome.rules)
+        for rule, formula, quotients, factor in (
+            (tolerance.DIVISION, _unfused, steps, q),  # (width / 255) * q + low
+            (tolerance.FUSED, _fused, steps, q),
+            (tolerance.ASSOCIATION, _unfused, fractions, width),  # (q / 255) * width + low
+            (tolerance.ASSOCIATION, _fused, fractions, width),
+            (tolerance.ASSOCIATION, _unfused, products, np.ones_like(q)),  # q * width / 255 + low
+        ):
+            ends = hull(formula(mode, mode.intermediate(end), factor, low) for end in quotients)
+            yield Band(mode.rule_for(rule), *ends)
 
-    def over_255(dividend: Array) -> Interval:
-        return quotient_interval(dividend, 255, outcome.rules)
 
-    def band(rule: str, quotients: Interval, factor: Array, fuse: bool) -> Band:
-        def value_from(quotient: Array) -> Array:
-            step = mode.intermediate(quotient)
-            if fuse:
-                return mode.result(fused(factor, step, low))
-            return mode.result(mode.intermediate(factor * step) + low)
+def _unfused(mode: Mode, a: Array, b: Array, c: Array) -> Array:
+    return mode.result(mode.intermediate(a * b) + c).astype(np.float64)
 
-        return band_through(mode.rule_for(rule), value_from, quotients)
 
-    # Neighbours share a block, so each run of equal widths is divided once.
-    starts = np.flatnonzero(np.r_[True, width[1:] != width[:-1]])
-    run_lengths = np.diff(starts, append=q.size)
-    least, most = (end.repeat(run_lengths) for end in over_255(width[starts]))
-    yield band(tolerance.DIVISION, (least, most), q, fuse=False)
-    yield band(tolerance.FUSED, (least, most), q, fuse=True)
-    fractions = over_255(q)
-    yield band(tolerance.ASSOCIATION, fractions, width, fuse=False)
-    yield band(tolerance.ASSOCIATION, fractions, width, fuse=True)
-    products = over_255(mode.intermediate(q * width))
-    yield band(tolerance.ASSOCIATION, products, np.ones_like(q), fuse=False)
+def _fused(mode: Mode, a: Array, b: Array, c: Array) -> Array:
+    return mode.result(fused(a, b, c)).astype(np.float64)
 
 
 def _constant_is_restored(outcome: Outcome) -> Array:
     """For each block, whether it is constant and the returned outputs dequantize to that."""
     low, high = outcome.expected["pairs"].reshape(-1, 2).T
-    constant = low == high
+    constant = np.flatnonzero(low == high)  # this includes all-NaN blocks, whose pair is (0, 0)
     x, q = blocks_of(outcome.call.inputs["x"])[constant], blocks_of(outcome.returned["q"])[constant]
-    returned = outcome.returned["pairs"].reshape(-1, 2)[constant]
-    restored = range_dequantize(q[:, None, None], returned)[:, 0, 0]  # a block needs three axes
-    # The reference gives an all-NaN block (0, 0). Any pair passes there, unless min > max.
-    is_reversed = np.isnan(x).all(axis=1) & (returned[:, 0] > returned[:, 1])
-    is_restored = np.zeros_like(constant)
-    is_restored[constant] = ((restored == x) | np.isnan(x)).all(axis=1) & ~is_reversed
-    return np.asarray(is_restored)
+    pairs = outcome.returned["pairs"].reshape(-1, 2)[constant]
+    restored = range_dequantize(q[:, None, None], pairs)[:, 0, 0]  # it takes [block, 1, 1, element]
+    matches = ((restored == x) | np.isnan(x)).all(axis=1)
+    # Any pair matches an all-NaN block, but one with min > max is refused.
+    is_refused = np.isnan(x).all(axis=1) & (pairs[:, 0] > pairs[:, 1])
+    is_restored = np.zeros(low.size, bool)
+    is_restored[constant] = matches & ~is_refused
+    return is_restored

@@ -16,15 +16,16 @@ Formula = Callable[[Array, Array, Array], Array]  # takes x or q, and its block'
 
 def _without_tail(lanes: int, x: Array) -> Array:
     blocks = blocks_of(x)
-    length = blocks.shape[1] // lanes * lanes or None  # whole vectors, or all of a shorter block
-    body = blocks[:, None, None, :length]  # min_max takes a block as three axes
+    tail = blocks.shape[1] % lanes if blocks.shape[1] > lanes else 0  # a short block stays whole
+    body = blocks[:, None, None, : blocks.shape[1] - tail]  # min_max takes a block as three axes
     return min_max(body).reshape(*x.shape[:-3], 2)
 
 
 def _seeded(low: float, high: float, x: Array) -> Array:
     """min_max, where the reductions start from `low` and `high` instead of from infinities."""
-    least_pair, greatest_pair = np.array([[-np.inf, high], [low, np.inf]], np.float32)
-    return np.asarray(np.clip(min_max(x), least_pair, greatest_pair))  # min <= low, max >= high
+    floors = np.array([-np.inf, high], np.float32)  # so the maximum is at least `high`
+    ceilings = np.array([low, np.inf], np.float32)  # so the minimum is at most `low`
+    return np.asarray(np.clip(min_max(x), floors, ceilings))
 
 
 def _unit_range_if_constant(x: Array) -> Array:

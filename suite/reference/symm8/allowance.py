@@ -12,33 +12,33 @@ from suite.tensor.types import Array
 
 
 def scales(outcome: Outcome, index: Array) -> Iterator[Band]:
-    rows = rows_of(outcome.call.inputs["x"])[index]
-    largest = largest_magnitudes(rows).astype(rows.dtype)
-    yield tolerance.point(tolerance.NAN, np.nan, np.asarray(np.isnan(rows).any(axis=1)))
-    # Any finite scale restores a row of zeros. An all-NaN row counts as one, but a negative scale
-    # there is refused: it is the initial value of a maximum that met no number.
-    least_scale = np.where(np.isnan(rows).all(axis=1), 0, -LARGEST)
+    """The bands for scale_factor_symm8's output: a row's largest magnitude, over 127."""
+    x = rows_of(outcome.call.inputs["x"])[index]
+    peaks, is_nan = largest_magnitudes(x).astype(x.dtype), np.isnan(x)
+    yield tolerance.point(tolerance.NAN, np.nan, where=np.asarray(is_nan.any(axis=1)))
+    least_scale = np.where(is_nan.all(axis=1), 0, -LARGEST)
     for mode in modes(outcome.rules):
-        loaded = mode.load(largest)
-        interval = quotient_interval(loaded, 127, outcome.rules)
+        interval = quotient_interval(mode.load(peaks), 127, outcome.rules)
         yield band_through(mode.rule_for(tolerance.DIVISION), mode.result, interval)
-        yield Band(mode.rule_for(tolerance.CONSTANT), least_scale, LARGEST, loaded == 0)
+        # A row of zeros may have any finite scale, and a row of NaNs any that is not negative.
+        has_zero_peak = mode.load(peaks) == 0
+        yield Band(mode.rule_for(tolerance.CONSTANT), least_scale, LARGEST, where=has_zero_peak)
 
 
 def quantize_scales(outcome: Outcome, index: Array) -> Iterator[Band]:
     yield from scales(outcome, index)
-    yield Band(tolerance.CONSTANT, -LARGEST, LARGEST, _constant_is_restored(outcome, index))
+    yield Band(tolerance.CONSTANT, -LARGEST, LARGEST, where=_constant_is_restored(outcome, index))
 
 
 def codes(outcome: Outcome, index: Array) -> Iterator[Band]:
-    x = outcome.call.inputs["x"]
-    rows, row_of = np.unique(index // x.shape[-1], return_inverse=True)
-    scale = outcome.returned["scales"].ravel()[rows[row_of]]
-    x = x.ravel()[index]
+    """A code may follow from any legal x / scale, with the scale exactly as it was returned."""
+    x = outcome.call.inputs["x"].ravel()[index]
+    row = index // outcome.call.inputs["x"].shape[-1]
+    scale = outcome.returned["scales"].ravel()[row]
+    rows, row_of = np.unique(row, return_inverse=True)
     yield tolerance.anything(tolerance.NAN, np.isnan(x))
     yield tolerance.anything(tolerance.UNJUDGED, ~np.isfinite(scale) | (scale == 0))
     yield tolerance.anything(tolerance.CONSTANT, _constant_is_restored(outcome, rows)[row_of])
-    # The scale is not flushed here: a device that returned a subnormal one keeps subnormals.
     for mode in modes(outcome.rules):
         interval = quotient_interval(mode.load(x), scale, outcome.rules)
         yield band_through(mode.rule_for(tolerance.DIVISION), code_for, interval)
