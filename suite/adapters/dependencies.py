@@ -27,7 +27,7 @@ def start_python_file(spec: Spec) -> Started:
     """Call it in a child process: neither the import nor the audit hook can be undone."""
     path = spec.path
     assert path is not None
-    opened_files, opened_libraries = set[Path](), set[str]()
+    opened_files, dlopen_names = set[Path](), set[str]()
     earlier_modules, earlier_libraries = set(sys.modules), loaded_libraries()
 
     def note_file(event: str, arguments: tuple[Any, ...]) -> None:
@@ -36,17 +36,19 @@ def start_python_file(spec: Spec) -> Started:
         if (is_read or event == "ctypes.dlopen") and isinstance(arguments[0], str | Path):
             opened_files.add(Path(arguments[0]).absolute())
             if event == "ctypes.dlopen":
-                opened_libraries.add(str(arguments[0]))
+                dlopen_names.add(str(arguments[0]))
 
     sys.addaudithook(note_file)
     layers = PythonFile(path).layers
     imported = {name: sys.modules[name] for name in sys.modules.keys() - earlier_modules}
-    # This finds the helpers that a function imports only when it is called.
-    finder = _ModuleFinder(
-        [folder for folder in sys.path if _is_users_own(Path(folder))], excludes=["suite"]
-    )
-    # Both sets are copied, because the hook goes on adding to them.
-    used_files = set(opened_files) | set(filter(None, map(loaded_file, list(opened_libraries))))
+    # The sets are copied now, since the steps below open files too, which the hook would add.
+    used_files, library_names = set(opened_files), set(dlopen_names)
+    # `loaded_file` turns a name such as libm.so.6 into the path that was loaded for it.
+    used_files |= {file for name in library_names if (file := loaded_file(name))}
+
+    # The finder reads the source, so it also sees imports in functions that have not run yet.
+    users_folders = [folder for folder in sys.path if _is_users_own(Path(folder))]
+    finder = _ModuleFinder(users_folders, excludes=["suite"])
     finder.run_script(str(path))
     modules = [*imported.values(), *finder.modules.values()]
     used_files |= {Path(name) for module in modules if (name := getattr(module, "__file__", None))}
@@ -55,16 +57,18 @@ def start_python_file(spec: Spec) -> Started:
 
     # The hook misses libraries that cffi or C code opens, so any in the file's folder count too.
     new_libraries = loaded_libraries() - earlier_libraries
-    libraries = with_dependencies(
-        {file for file in new_libraries if file in users_files or file.parent == path.parent}
-    )
+    own = {file for file in new_libraries if file in users_files or file.parent == path.parent}
+    libraries = with_dependencies(own)
     digests = [file_digest(file) for file in users_files - libraries if file.suffix != ".pyc"]
-
-    owners = importlib.metadata.packages_distributions()
-    module_names = *imported, *finder.badmodules  # the finder calls installed modules "bad"
-    packages = {owner for name in module_names for owner in owners.get(name, ())}
-    versions = [f"{package} {importlib.metadata.version(package)}" for package in packages]
+    # The finder lists installed modules as "bad", since they are outside the user's folders.
+    versions = _package_versions([*imported, *finder.badmodules])
     return Started(layers, sorted(digests + versions), libraries=library_digests(libraries))
+
+
+def _package_versions(module_names: list[str]) -> list[str]:
+    owners = importlib.metadata.packages_distributions()
+    packages = {owner for name in module_names for owner in owners.get(name, ())}
+    return [f"{package} {importlib.metadata.version(package)}" for package in packages]
 
 
 def _is_users_own(path: Path) -> bool:

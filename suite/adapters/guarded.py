@@ -1,4 +1,7 @@
-"""A device buffer between two guards. A read returns a function that fetches its result."""
+"""A device buffer, laid out as [guard][offset][tensor][guard]. The offset is guarded too.
+
+A read only requests its bytes, and returns a function that fetches them.
+"""
 
 import dataclasses
 import functools
@@ -14,7 +17,7 @@ from suite.tensor.types import Array
 
 
 class GuardedBuffer:
-    """Kernels get a sub-buffer, so that even one without an offset is guarded."""
+    """Kernels get only [offset][tensor], so even one that takes no offset lies between guards."""
 
     def __init__(self, context: Backend, name: str, layout: Layout) -> None:
         self.name, self.layout, self._clock = name, layout, context.clock
@@ -22,12 +25,11 @@ class GuardedBuffer:
         # Oclgrind reports any stray access itself, reads too, provided that no guard absorbs it.
         guard = 0 if context.info.platform == "Oclgrind" else GUARD_BYTES
         self.memory = context.allocate(layout.nbytes, guard)
-        self._inside = inside = range(guard + layout.offset, guard + layout.nbytes)
-        self._guards = {
-            WROTE_BEFORE: range(inside.start),
-            WROTE_PAST: range(inside.stop, inside.stop + guard),
-        }
-        self._from_start = dataclasses.replace(layout, offset=0, nbytes=len(inside))
+        start = guard + layout.offset
+        stop = guard + layout.nbytes  # `nbytes` includes the offset
+        self._inside = range(start, stop)
+        self._guards = {WROTE_BEFORE: range(start), WROTE_PAST: range(stop, stop + guard)}
+        self._layout_without_offset = dataclasses.replace(layout, offset=0, nbytes=stop - start)
         for part in self._guards.values():
             self.memory.fill(part, self._byte)
 
@@ -36,7 +38,8 @@ class GuardedBuffer:
         if tensor is None:
             self.memory.fill(self._inside, self._byte)
             return
-        contents, started = self._from_start.image(tensor), self._clock()
+        contents = self._layout_without_offset.image(tensor)
+        started = self._clock()
         self.memory.write(self._inside.start, contents)
         self.transfer_s = self._clock() - started
 
@@ -50,29 +53,35 @@ class GuardedBuffer:
             self.memory.write(self._inside.start + int(offset), packed(values[at : at + 1]))
 
     def read_guards(self) -> Callable[[], list[Fault]]:
-        fetches = {
-            cause: self.memory.read(part, functools.partial(np.full, len(part), self._byte, "u1"))
-            for cause, part in self._guards.items()
-        }
-        return lambda: [
-            fault
-            for cause, fetch in fetches.items()
-            for fault in self._faults(cause, fetch() != self._byte)
-        ]
+        fetches = {}
+        for cause, part in self._guards.items():
+            # A remote device sends only the bytes that differ from the `likely` ones.
+            intact_guard = functools.partial(np.full, len(part), self._byte, np.uint8)
+            fetches[cause] = self.memory.read(part, likely=intact_guard)
+
+        def fetch_faults() -> list[Fault]:
+            faults = []
+            for cause, fetch in fetches.items():
+                faults += self._faults(cause, changed=fetch() != self._byte)
+            return faults
+
+        return fetch_faults
 
     def read(self, likely: Array | None = None) -> Callable[[], tuple[Array, list[Fault]]]:
-        """Fetches the tensor and any damage to its guards. A right guess, `likely`, saves time."""
-        layout, fetch_guards = self._from_start, self.read_guards()
-        guess = None if likely is None else functools.partial(layout.image, likely)
-        fetch_image = self.memory.read(self._inside, guess)
+        """Requests the tensor, and any damage to its guards. `likely` is a guess at the tensor."""
+        layout, fetch_guards = self._layout_without_offset, self.read_guards()
+        likely_bytes = None if likely is None else functools.partial(layout.image, likely)
+        fetch_bytes = self.memory.read(self._inside, likely=likely_bytes)
 
         def fetch() -> tuple[Array, list[Fault]]:
-            faults, started = fetch_guards(), self._clock()
-            image = fetch_image()
+            faults = fetch_guards()
+            started = self._clock()
+            raw_bytes = fetch_bytes()
             self.transfer_s = self._clock() - started
-            tensor = np.asarray(layout.view(image), order="C")
+            tensor = np.asarray(layout.view(raw_bytes), order="C")
             if not layout.is_dense:
-                faults += self._faults(WROTE_PADDING, (image != self._byte) & ~layout.writable())
+                is_padding = ~layout.writable()
+                faults += self._faults(WROTE_PADDING, is_padding & (raw_bytes != self._byte))
             return tensor, faults
 
         return fetch

@@ -60,7 +60,7 @@ class _IsolatedCase(Prepared):
 
 
 class _Server:
-    """The other process's side: one implementation, and its latest case."""
+    """The other process's side: one implementation, whose latest case gets any other call."""
 
     _case: Prepared | None = None
 
@@ -73,5 +73,4 @@ class _Server:
         return self._case.rules, self._case.form
 
     def __getattr__(self, method: str) -> object:
-        """Every other call goes to the latest case."""
         return getattr(self._case, method)

@@ -53,8 +53,9 @@ class Layout:
         if self.is_dense:
             mask[self.offset :] = True
         elif self.info.size:
-            bytewise = (*shape, self.info.dtype.itemsize)
-            np.ndarray(bytewise, bool, mask, self.offset, (*self.strides, 1))[...] = True
+            # This views the mask as the tensor, with a last axis for the bytes of each element.
+            shape, strides = (*shape, self.info.dtype.itemsize), (*self.strides, 1)
+            np.ndarray(shape, bool, buffer=mask, offset=self.offset, strides=strides).fill(True)
         return mask
 
 
@@ -69,24 +70,25 @@ def layout_of(
     """The stride of each of `padded_axes` gets a gap, and is a multiple of `unit` bytes.
 
     `padded_shape` is a larger shape to make room for. `order` lists the axes, outermost first.
-    A packed tensor is flat, so it has no padding; its strides count elements.
     """
-    if is_packed(info) or not info.size:
+    if is_packed(info) or not info.size:  # packed and empty tensors are never padded or reordered
         padded_axes, order, padded_shape = (), (), None
     unit = max(unit, info.dtype.itemsize)
-    strides, extent = [0] * len(info.shape), info.dtype.itemsize
-    for axis in reversed(order or range(len(info.shape))):
+    shape, strides = padded_shape or info.shape, [0] * len(info.shape)
+    nbytes = info.dtype.itemsize  # the size of the axes that are laid out so far
+    for axis in reversed(order or range(len(shape))):
         if axis in padded_axes:
-            # Two to three units of padding, so that a kernel that assumes dense rows fails.
-            extent = (extent // unit + 3) * unit
-        strides[axis] = extent
-        extent *= (padded_shape or info.shape)[axis]
-    extent = stored_as(info).nbytes if is_packed(info) else extent
-    return Layout(info, offset, tuple(strides), offset + extent, padded_shape)
+            whole_units = nbytes // unit
+            nbytes = (whole_units + 3) * unit  # this gap fails a kernel that assumes dense rows
+        strides[axis] = nbytes
+        nbytes *= shape[axis]
+    if is_packed(info):  # several elements share a byte, so the strides above count elements
+        nbytes = stored_as(info).nbytes
+    return Layout(info, offset, tuple(strides), offset + nbytes, padded_shape)
 
 
 def scratch_layouts(sizes: Mapping[str, int]) -> dict[str, Layout]:
-    """The buffers take turns among 8 guard bytes, so that copying a guard into another shows."""
+    """The buffers cycle through 8 guard values, so that copying one's guard to another shows."""
     return {
         name: replace(layout_of(TensorInfo((size,), "uint8")), guard_byte=GUARD_BYTE - 1 - at % 8)
         for at, (name, size) in enumerate(sizes.items())

@@ -25,8 +25,6 @@ from suite.tensor.types import Array
 
 @dataclass(frozen=True)
 class Plan:
-    """What runs for one case, and where its tensors lie."""
-
     launches: Sequence[Launch]
     layouts: Mapping[str, Layout]
     preparation: Sequence[Launch] = ()  # runs once after the inputs are loaded, and is not timed
@@ -55,8 +53,6 @@ def require_runnable(context: Backend, launch: Launch) -> None:
 
 
 class OpenCLCase(Prepared):
-    """Launches whose tensors and scratch buffers are all guarded."""
-
     def __init__(self, context: Backend, plan: Plan) -> None:
         self.context, self._plan, self.launches = context, plan, tuple(plan.launches)
         self.kernels = tuple(
@@ -70,9 +66,8 @@ class OpenCLCase(Prepared):
         self._expected: Tensors = {}
         self._outputs: list[str] = []
         self._running = f"running {', '.join(launch.entry for launch in self.launches)}"
-        self._under_images = {
-            image.over.name for launch in self.launches for image in launch.images
-        }
+        images = [image for launch in self.launches for image in launch.images]
+        self._image_buffer_names = {image.over.name for image in images}
         self._spin_work: Work | None = None
         self._eviction: Work | None = None
         scratch = scratch_layouts(scratch_sizes(plan.all_launches))
@@ -120,16 +115,16 @@ class OpenCLCase(Prepared):
             for name, tensor in {**inputs, **poison}.items():
                 self.buffers[name].write(tensor)
         self.upload_s = sum(self.buffers[name].transfer_s for name in inputs)
-        if self._plan.preparation or self._under_images:
+        if self._plan.preparation or self._image_buffer_names:
             with driver_errors(f"running {self._plan.all_launches[0].entry}"):
                 self._work.prepare()
 
     def overwrite_start(self, name: str, values: Array) -> bool:
         with driver_errors("writing the tensors"):
             self.buffers[name].overwrite_start(values)
-            if name in self._under_images:
+            if name in self._image_buffer_names:
                 self._work.prepare()  # an image is a copy of its buffer, which this renews
-        return True
+        return True  # any input in a buffer can be overwritten
 
     def expect(self, outputs: Tensors) -> None:
         self._expected = outputs
@@ -149,8 +144,10 @@ class OpenCLCase(Prepared):
         return lambda: self._reading(fetch())
 
     def _reading(self, times: Times) -> Reading:
-        # The copies to and from images are the suite's own, so their time does not count.
-        device_s = sum(times.launches_s) if self._under_images and times.spans else times.device_s
+        device_s = times.device_s  # from the start of the first launch to the end of the last
+        if self._image_buffer_names and times.launches_s:
+            # The suite copies images between the launches, and those copies must not count.
+            device_s = sum(times.launches_s)
         return Reading(times.wall_s, device_s, times.launches_s)
 
     def read(self) -> Observed:
@@ -168,20 +165,23 @@ class OpenCLCase(Prepared):
         with driver_errors("reading the tensors"):
             written = [name for name in self.buffers if name not in self._inputs]
             fetches = [self.buffers[name].read_guards() for name in written]
-            if [fault for fetch in fetches for fault in fetch()]:
+            guard_faults = [fault for fetch in fetches for fault in fetch()]
+            if guard_faults:
                 return False
             return all(buffer.checksum() == checksums[buffer.name].crc for buffer in outputs)
 
     def _read(self, names: Collection[str]) -> Observed:
         outputs, faults = {}, []
-        # A remote device sends only what differs from a guess. `expect` holds for one read.
-        guesses, self._expected = {**self._inputs, **self._expected}, {}
-        tensors = [name for name in names if name in self._inputs or name in self._outputs]
+        # A remote device sends only the bytes that differ from a guess.
+        guesses = {**self._inputs, **self._expected}
+        self._expected = {}  # the expected outputs serve as guesses only once
+        tensor_names = [name for name in names if name in self._inputs or name in self._outputs]
+        scratch_names = [name for name in names if name not in tensor_names]
         with driver_errors("reading the tensors"):
             # Each read returns a function that waits for its result.
-            fetches = {name: self.buffers[name].read(guesses.get(name)) for name in tensors}
-            scratches = [self.buffers[name].read_guards() for name in names if name not in tensors]
-            for name in tensors:
+            fetches = {name: self.buffers[name].read(guesses.get(name)) for name in tensor_names}
+            guard_fetches = [self.buffers[name].read_guards() for name in scratch_names]
+            for name in tensor_names:
                 tensor, guard_faults = fetches.pop(name)()
                 faults += guard_faults
                 if name in self._inputs:
@@ -189,14 +189,13 @@ class OpenCLCase(Prepared):
                 else:
                     outputs[name] = tensor
                 del tensor  # a large one must be gone before the next is read
-            faults += [fault for fetch in scratches for fault in fetch()]
+            faults += [fault for fetch in guard_fetches for fault in fetch()]
         return Observed(outputs, faults)
 
     def timer_problem(self) -> str:
         return timer_problem(self.context)
 
     def keep_busy(self) -> bool:
-        """Occupies a GPU while Python enqueues the next run, and returns whether it did so."""
         if self.context.info.kind != "gpu":
             return False
         with driver_errors("keeping the device busy"):

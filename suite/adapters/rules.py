@@ -59,15 +59,14 @@ def declared(names: Iterable[object], layer: str) -> tuple[str, ...]:
     return tuple(name for name in offered if name in names)
 
 
-def judged_arithmetics(arithmetics: tuple[str, ...], problem: Problem) -> tuple[str, ...]:
-    """The arithmetics that a case is judged by, for an implementation that declares these."""
-    if not arithmetics or "arithmetic" not in problem.layer.arguments.parameters:
-        return arithmetics
+def judged_arithmetics(own: tuple[str, ...], problem: Problem) -> tuple[str, ...]:
+    """The arithmetics that a case is judged by, if the implementation declares `own`."""
+    case_can_ask = "arithmetic" in problem.layer.arguments.parameters
+    if not (own and case_can_ask):
+        return own
     asked = problem.call.parameters.get("arithmetic", "float32")
-    if asked in arithmetics:
-        return arithmetics  # the implementation chooses among them by itself
-    if arithmetics == ("float32",):
+    if asked in own:
+        return own  # it may pick any that it declared, so meeting any of them passes
+    if own == ("float32",):
         return (asked,)  # it exceeds the precision asked for, and is judged by what was asked
-    raise UnsupportedError(
-        f"it computes in {' or '.join(arithmetics)}, and the case asks for {asked}"
-    )
+    raise UnsupportedError(f"it computes in {' or '.join(own)}, and the case asks for {asked}")

@@ -77,8 +77,9 @@ def _parse(text: str) -> Spec:
     name = name.lower()
     kind = None if name.startswith(".") else KINDS.get(name)  # KINDS has file suffixes as keys too
     path = Path(rest).expanduser()
-    takes_paths = kind and kind.parse  # as ggml:lib=DIR does, where DIR may end in .py
-    if path.suffix.lower() in KINDS and not takes_paths:
+    has_own_parser = kind is not None and kind.parse is not None
+    is_users_file = path.suffix.lower() in KINDS and not has_own_parser  # not so ggml:lib=my.py
+    if is_users_file:
         if not path.is_file():
             raise InputError(f"--impl {rest}: no such file")
         stem = re.sub(r"[^\w.+-]|^\W", "_", path.stem, flags=re.ASCII)
@@ -89,10 +90,15 @@ def _parse(text: str) -> Spec:
             "(a .cl file needs one; `clquant examples` writes some)"
         )
     try:
-        options, suffix, folder = kind.parse(listed) if kind.parse else _switches(name, listed)
+        if kind.parse:
+            options, label_tail, folder = kind.parse(listed)
+        else:
+            options = _switches(name, listed)
+            label_tail, folder = ",".join(options), None
     except InputError as error:
         raise InputError(f"--impl {text}: {error}") from None
-    return Spec(text, label or (f"{name}:{suffix}" if suffix else name), name, options, folder)
+    default_label = f"{name}:{label_tail}" if label_tail else name
+    return Spec(text, label or default_label, name, options, folder)
 
 
 def _split_label(text: str) -> tuple[str, str]:
@@ -107,11 +113,13 @@ def _split_label(text: str) -> tuple[str, str]:
     return label, rest
 
 
-def _switches(name: str, listed: str) -> tuple[tuple[str, ...], str, None]:
+def _switches(name: str, listed: str) -> tuple[str, ...]:
     options = tuple(option.strip() for option in listed.lower().split(",") if option.strip())
     sets = KINDS[name].switches
-    used_sets = [choices for choices in sets if set(choices) & set(options)]
-    if len(used_sets) != len(options):  # an option is unknown, or two come from the same set
+    counts = [sum(option in choices for option in options) for choices in sets]  # one for each set
+    has_unknown = sum(counts) < len(options)
+    has_conflict = any(count > 1 for count in counts)
+    if has_unknown or has_conflict:
         offered = ", ".join(" or ".join(choices) for choices in sets) or "none"
         raise InputError(f"the options of {name} are: {offered}")
-    return options, ",".join(options), None
+    return options

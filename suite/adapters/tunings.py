@@ -60,32 +60,39 @@ def blank_for(spec: Spec, device: DeviceInfo) -> Tuning | None:
 
 
 def with_tunings(specs: Sequence[Spec], names: Sequence[str], device: DeviceInfo) -> list[Spec]:
-    """Gives each implementation its tuning file for `device`."""
     distinct_paths = {path.resolve(): path for path in (Path(name).expanduser() for name in names)}
     files = [read_tuning(path) for path in distinct_paths.values()]
+    if not files:
+        return list(specs)
     # A blank tuning holds what a file must match: the device, the name and the kernels' digest.
-    blanks = {spec: blank for spec in specs if files and (blank := blank_for(spec, device))}
-    specs_of_file = {}
-    for path, tuning in files:
-        digest = tuning.kernels
-        by_digest = [spec for spec in blanks if digest and blanks[spec].kernels == digest]
-        by_name = [spec for spec in blanks if blanks[spec].implementation == tuning.implementation]
-        specs_of_file[path] = by_digest or by_name  # the digest finds a renamed manifest
-        if not specs_of_file[path]:
-            raise InputError(f"{path} tunes {tuning.implementation}, which no --impl names")
+    wanted = {spec: blank for spec in specs if (blank := blank_for(spec, device))}
+    owners = {file.path: _specs_tuned_by(file.path, file.tuning, wanted) for file in files}
     tuned_specs = []
     for spec in specs:
-        if candidates := [file for file in files if spec in specs_of_file[file.path]]:
-            spec = replace(spec, tuning=chosen_file(candidates, wanted=blanks[spec]).path)
-            entries, notes = _checked_entries(spec, device)
-            used = [repr((entry.work, sorted(entry.settings.items()))) for entry in entries]
-            spec = replace(spec, tuning_digest=digest_of(used), tuning_notes=tuple(notes))
+        if candidates := [file for file in files if spec in owners[file.path]]:
+            spec = _with_tuning(spec, chosen_file(candidates, wanted[spec]).path, device)
         tuned_specs.append(spec)
     return tuned_specs
 
 
+def _specs_tuned_by(path: Path, tuning: Tuning, wanted: dict[Spec, Tuning]) -> list[Spec]:
+    """Matches by the kernels' digest, which finds even a renamed manifest, or else by name."""
+    by_digest = [spec for spec in wanted if wanted[spec].kernels == tuning.kernels]
+    if tuning.kernels and by_digest:
+        return by_digest
+    by_name = [spec for spec in wanted if wanted[spec].implementation == tuning.implementation]
+    if not by_name:
+        raise InputError(f"{path} tunes {tuning.implementation}, which no --impl names")
+    return by_name
+
+
+def _with_tuning(spec: Spec, path: Path, device: DeviceInfo) -> Spec:
+    entries, notes = _checked_entries(replace(spec, tuning=path), device)
+    settings = [repr((entry.work, sorted(entry.settings.items()))) for entry in entries]
+    return replace(spec, tuning=path, tuning_digest=digest_of(settings), tuning_notes=tuple(notes))
+
+
 def entries_of(spec: Spec, device: DeviceInfo) -> Sequence[Entry]:
-    """The checked entries of the implementation's tuning file."""
     return _checked_entries(spec, device)[0]
 
 

@@ -91,10 +91,11 @@ class _Case(Prepared):
             self.graph.write(name, array)
 
     def overwrite_start(self, name: str, values: Array) -> bool:
-        """Only floats can be overwritten, since a back end may have repacked the blocks."""
-        if values.dtype == np.float32:
-            self.graph.write(name, values)
-        return values.dtype == np.float32
+        """Replaces an input's first elements, and returns whether it could."""
+        if values.dtype != np.float32:  # these are GGUF blocks, which a back end may have repacked
+            return False
+        self.graph.write(name, values)
+        return True
 
     def run(self) -> None:
         self._backend.compute(self.graph.handle)
@@ -120,11 +121,12 @@ def survey(spec: Spec, environment: Mapping[str, str], timeout: float) -> Offer:
     # The first option is the build's folder, whose path is left out of the digest.
     digest = builtin_digest(replace(spec, options=spec.options[1:]))
     offer = offer_from_child(f"{__name__}:_start", spec, environment, timeout, to_digest=digest)
-    if not (failure := offer.refusal):
+    failure = offer.refusal
+    if failure is None:
         return offer
     if match := _WANTS_ANOTHER_DEVICE.search(failure.detail):
         failure = StartFailure(Verdict.UNSUPPORTED, detail=match.group())
-    # Which libraries it had loaded is unknown, so the digest covers all of the build's.
+    # The child failed before it reported its libraries, so the digest covers all in the build.
     build = options_of(spec.options).folder
     folders = build, *sorted(build.glob("ggml-*"))
     files = [file_digest(file) for folder in folders for file in libraries(folder, "ggml*")]

@@ -5,8 +5,7 @@ import weakref
 
 import numpy as np
 
-from suite.adapters.ggml.backend import GgmlBackend
-from suite.adapters.ggml.library import InitParameters
+from suite.adapters.ggml.backend import GgmlBackend, InitParameters
 from suite.adapters.interface import Problem
 from suite.adapters.peers.offers import as_matrix
 from suite.reference.gguf.operands import FORMATS
@@ -61,26 +60,28 @@ class GgmlGraph(_Tensors):
         super().__init__(backend)
         self.weights, ggml, context = weights, backend.ggml, self._context
         rows, k = as_matrix(problem.tensors["x"].shape)
-        all_rows = None  # GET_ROWS and SET_ROWS convert the rows that a tensor of indices lists
-        format = problem.call.parameters["format"]
-        if weights:
+        layer, format = problem.layer.name, problem.call.parameters["format"]
+        # GET_ROWS and SET_ROWS convert the rows that a tensor of indices lists: here, every row.
+        index_type = "int32" if layer == "dequantize_gguf" else "int64"
+        if layer == "matmul_gguf":
+            assert weights is not None
             data = self.tensors["data"] = weights.tensors["data"]
             x = self._add("x", "float32", rows, k)
             operation = self.tensors["y"] = ggml.mul_mat(context, data, x)
-        elif problem.layer.name == "dequantize_gguf":
-            indices, all_rows = self._add("rows", "int32", 1, rows), np.arange(rows, dtype="i4")
+        elif layer == "dequantize_gguf":
+            indices = self._add("row_indices", index_type, 1, rows)
             data = self._add("data", format, rows, k)
             operation = self.tensors["x"] = ggml.get_rows(context, data, indices)
-        else:  # llama.cpp quantizes its cache of keys and values in this way
-            indices, all_rows = self._add("rows", "int64", 1, rows), np.arange(rows, dtype="i8")
+        else:  # quantize_gguf, done as llama.cpp quantizes its cache of keys and values
+            indices = self._add("row_indices", index_type, 1, rows)
             x = self._add("x", "float32", rows, k)
             operation = ggml.set_rows(context, self._add("data", format, rows, k), x, indices)
         self._add(GUARD_NAME, "int8", 1, GUARD_BYTES)  # ggml lays tensors out in order of creation
         self._allocate(backend.buffer_type)
         self.handle: int = ggml.new_graph(context)
         ggml.build_forward_expand(self.handle, operation)
-        if all_rows is not None:
-            self.write("rows", all_rows)
+        if "row_indices" in self.tensors:
+            self.write("row_indices", np.arange(rows, dtype=index_type))
         self.is_supported: bool = ggml.backend_dev_supports_op(backend.device, operation)
 
     def write(self, name: str, array: Array) -> None:

@@ -52,12 +52,14 @@ class ManifestKernels(KernelImplementation):
     def plan(self, problem: Problem) -> Plan:
         manifest = self._manifest_for(problem)
         with at_key(manifest.path.name):
-            scope = Scope(manifest.table, problem, self.context.info)
-            plan = plan_of(manifest, scope)
-            # A second plan pads the strides and shifts the offsets that the first passed, so a
-            # kernel that ignores them fails. Timing stays dense, if that meets `alignment`.
-            if not problem.for_timing or not scope.is_aligned():
-                plan = plan_of(manifest, Scope(manifest.table, problem, self.context.info, scope))
+            dense = Scope(manifest.table, problem, self.context.info)
+            plan = plan_of(manifest, dense)
+            may_stay_dense = problem.for_timing and dense.is_aligned()
+            if not may_stay_dense:
+                # Planning noted which strides and offsets the manifest uses. Those are now padded
+                # and shifted, so that a kernel that ignores them fails.
+                padded = Scope(manifest.table, problem, self.context.info, first_pass=dense)
+                plan = plan_of(manifest, padded)
         supports = manifest.table.supports
         require_values(supports.values, problem.call.inputs)
         if not plan.launches and not any(output.size for output in problem.outputs.values()):
@@ -66,7 +68,6 @@ class ManifestKernels(KernelImplementation):
         return replace(plan, arithmetics=judged_arithmetics(arithmetics, problem))
 
     def _manifest_for(self, problem: Problem) -> Manifest:
-        """The first manifest that declares the case's types and options."""
         reason = f"the manifest is for {', '.join(sorted(self.layers))}"
         for manifest in self._manifests:
             if manifest.table.layer == problem.layer.name:
@@ -77,10 +78,7 @@ class ManifestKernels(KernelImplementation):
 
 
 class _ManifestCase(OpenCLCase):
-    """Checks that the timed kernels leave unchanged what the preparation wrote.
-
-    Otherwise one run could do the work of the next.
-    """
+    """Timed kernels may not change what the preparation wrote, or one run could help the next."""
 
     def __init__(self, context: Backend, plan: Plan, limits: Values) -> None:
         super().__init__(context, plan)

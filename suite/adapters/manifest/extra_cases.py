@@ -36,9 +36,9 @@ def extra_cases(
             if selection.shapes:
                 cases = finder.on_shapes(layer_selection, stage)
             elif spec.name == "stock" or selection.is_users_own:
-                continue  # the usual cases suit `stock`, and a user's tensors are run as they are
+                cases = []  # the usual cases suit `stock`, and a user's tensors are run as they are
             elif stage == BENCHMARK:
-                # Only this search heeds --case globs, which could hide the cases that it adapts.
+                # It adapts the usual cases, so it needs them all. --case filters its results below.
                 cases = finder.for_benchmark(replace(layer_selection, globs=()))
             else:
                 cases = [] if selection.tier == SMOKE else drawn_cases(finder, seed)
@@ -52,13 +52,16 @@ class _CaseFinder:
         self._manifest, self._device, self._seed = manifest, device, seed
         self.layer, self._supports = manifest.table.layer, manifest.table.supports
         conditions = list(map(_parsed, listed(self._supports.when)))
-        self._conditions = [ast.unparse(part) for tree in conditions for part in _conjuncts(tree)]
+        self._conditions = [
+            ast.unparse(part) for tree in conditions for part in _split_at_and(tree)
+        ]
         trees = [*conditions, *map(_parsed, manifest.table.let.values())]
-        literals = [_literal(node) for tree in trees for node in ast.walk(tree)]  # sizes to try
+        # The numbers and shapes that the manifest mentions are worth trying as a case's sizes.
+        literals = [_literal(node) for tree in trees for node in ast.walk(tree)]
         self.literals: Sequence[object] = [literal for literal in literals if literal is not None]
 
     def distance(self, case: Case) -> int:
-        """0 if the manifest takes the case, 1 if only its values are ruled out, and else more."""
+        """0 if the case can run, 1 if only its data are refused, 2 or more for sizes or types."""
         if unmet_count := self._count_unmet(case):
             return unmet_count + 1
         if self._supports.values == Values():  # no limits, so the data need not be made
@@ -71,70 +74,72 @@ class _CaseFinder:
         return 0
 
     def may_take_other_sizes(self, case: Case) -> bool:
-        """Whether it lists the case's types and options, so that only `when` can refuse it."""
+        """Whether the manifest lists the case's types and options, whatever its sizes."""
         return not any(undeclared(self._manifest.table, outline_of(case)))
 
-    def takes(self, case: Case) -> bool:
-        """Whether the manifest declares the case. Its limits on values are not checked."""
-        return not self._count_unmet(case)
+    def declares(self, case: Case) -> bool:
+        """Whether the manifest supports the case's types, options and sizes, whatever its data."""
+        return self._count_unmet(case) == 0
 
     def _count_unmet(self, case: Case) -> int:
-        """How many conditions the case misses. All after the first that fails count as missed."""
-        problem, unmet_count = outline_of(case), len(self._conditions)
-        if reasons := list(undeclared(self._manifest.table, problem)):
-            return unmet_count + len(reasons)
+        """Counts the `when` conditions from the first that fails, and unlisted types or options."""
+        problem, remaining = outline_of(case), list(self._conditions)
+        if unlisted := list(undeclared(self._manifest.table, problem)):
+            return len(remaining) + len(unlisted)
         try:
-            values = Scope(self._manifest.table, problem, self._device).values
-            for condition in self._conditions:
-                if not evaluate(condition, values):
-                    return unmet_count
-                unmet_count -= 1
-        except InputError:  # an expression that cannot be evaluated is a miss
-            return max(unmet_count, 1)
-        return 0
+            variables = Scope(self._manifest.table, problem, self._device).values
+            while remaining and evaluate(remaining[0], variables):
+                remaining.pop(0)
+        except InputError:  # a faulty expression counts, even in a manifest without conditions
+            return max(len(remaining), 1)
+        return len(remaining)
 
     def on_shapes(self, selection: Selection, stage: str) -> list[Case]:
-        """For each --shape, cases that add a type or option to the usual ones that it takes."""
+        """For each --shape, cases for the manifest's types and options that no usual case has."""
         extras = []
         for shape in selection.shapes:
             cases = [case for case in selection.of_shape(shape) if case.layer == self.layer]
             usual = first_of_each_kind(covering(cases)) if stage == BENCHMARK else covering(cases)
-            candidates = self._taken(cases) or self._retyped(usual)
-            additions = covering(candidates, already=self._taken(usual))
+            candidates = self._declared(cases) or self._retyped(usual)
+            additions = covering(candidates, already=self._declared(usual))
             extras += first_of_each_kind(additions) if stage == BENCHMARK else additions
         return extras
 
     def for_benchmark(self, selection: Selection) -> list[Case]:
-        """A product's usual sizes, or one large case of another layer if none is taken yet."""
+        """Cases to time, where the manifest does not declare the usual ones."""
         usual = selection.benchmark_cases(self._device)
-        taken = self._taken(usual)
-        if self.layer not in FAMILIES[self.layer].spaces:  # neither a product nor rescale
-            if taken:
+        declared = self._declared(usual)
+        is_product_or_rescale = self.layer in FAMILIES[self.layer].spaces
+        if not is_product_or_rescale:  # one large case is enough for such a layer
+            if declared:
                 return []
-            rows = max(selection.sweep_counts(self._device)[-1] // _ROW_LENGTH, 1)
+            largest_count = selection.sweep_counts(self._device)[-1]
+            rows = max(largest_count // _ROW_LENGTH, 1)
             for case in selection.of_shape((rows, _ROW_LENGTH)):
-                if case.layer == self.layer and case.pattern == "random" and self.takes(case):
+                if case.layer == self.layer and case.pattern == "random" and self.declares(case):
                     return [case]
-        retyped_cases = self._retyped([case for case in usual if case not in taken])
-        return [case for case in retyped_cases if case not in taken]
+        # For products and rescale, or if no large case was found, the usual cases get other types.
+        refused = [case for case in usual if case not in declared]
+        # Retyping may give a usual case that runs anyway, which is left out.
+        return [case for case in self._retyped(refused) if case not in declared]
 
     def _retyped(self, cases: Sequence[Case]) -> list[Case]:
         """The same cases, with their types and options changed to those that the manifest takes."""
         if not cases:
             return []
         # A donor is a case that the manifest takes. It supplies the types and options.
-        donors = self._taken(Selection(layers=(self.layer,)).validation_cases())
+        donors = self._declared(Selection(layers=(self.layer,)).validation_cases())
         donors = first_of_each_kind(donors or drawn_cases(self, self._seed))
         retyped_cases = []
         for case in cases:
             for donor in donors:
-                if retyped := adapted(case, donor, self.takes):
+                if retyped := adapted(case, donor, self.declares):
                     retyped_cases.append(retyped)
                     break
         return unique(retyped_cases)
 
-    def _taken(self, cases: Sequence[Case]) -> list[Case]:
-        return list(filter(self.takes, cases))
+    def _declared(self, cases: Sequence[Case]) -> list[Case]:
+        return list(filter(self.declares, cases))
 
 
 def _parsed(expression: object) -> ast.expr:
@@ -151,7 +156,6 @@ def _literal(node: ast.AST) -> object:
     return tuple(value) if isinstance(value, list) else value
 
 
-def _conjuncts(tree: ast.expr) -> list[ast.expr]:
-    """The parts of a condition that `and` joins."""
+def _split_at_and(tree: ast.expr) -> list[ast.expr]:
     is_and = isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And)
     return tree.values if is_and else [tree]  # type: ignore[attr-defined]

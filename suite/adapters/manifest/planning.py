@@ -86,32 +86,30 @@ def _value_at(key: str, expression: Expression, values: Names) -> Any:
 def _options_and_prelude(
     prefix: str, table: ManifestTable | KernelTable, values: Names
 ) -> tuple[list[str], str]:
-    """The build options, and the text that precedes the source."""
     options, prelude = [], ""
     for index, option in enumerate(table.options):
-        option = option if isinstance(option, Conditional) else Conditional(value=option)
-        if _value_at(f"{prefix}options[{index}]", option.when, values):
-            options += str(option.value).split()
+        conditional = option if isinstance(option, Conditional) else Conditional(value=option)
+        if _value_at(f"{prefix}options[{index}]", conditional.when, values):
+            options += str(conditional.value).split()
     for name, define in table.defines.items():
-        define = define if isinstance(define, Conditional) else Conditional(value=define)
+        conditional = define if isinstance(define, Conditional) else Conditional(value=define)
         with at_key(f"{prefix}defines.{name}"):
-            if not evaluate(define.when, values):
+            if not evaluate(conditional.when, values):
                 continue
-            value = evaluate(define.value, values)
+            value = evaluate(conditional.value, values)
             if schema.is_name(name):
                 options.append(f"-D{name}={_literal(value)}")
-                continue
-            body = value.strip() if isinstance(value, str) else _literal(value)
-            if body.endswith("\\") or not body.isprintable():
-                raise InputError(f"{body!r} is not one line of text")
-            prelude += f"#define {name} {body}\n"  # some drivers take no function-like macro by -D
+            else:  # a function-like macro such as F(x), which some drivers do not take by -D
+                body = value.strip() if isinstance(value, str) else _literal(value)
+                if body.endswith("\\") or not body.isprintable():
+                    raise InputError(f"{body!r} is not one line of text")
+                prelude += f"#define {name} {body}\n"
     if table.prelude:
         prelude += f'#line 1 "{prefix}prelude"\n{table.prelude}\n\n'
     return options, prelude
 
 
-def _literal(value: object) -> str:
-    """A macro's value as OpenCL C."""
+def _literal(value: object) -> str:  # a macro's value as OpenCL C
     if isinstance(value, int):
         return str(int(value))
     if isinstance(value, float):
@@ -125,7 +123,6 @@ def _literal(value: object) -> str:
 
 
 def _work_sizes(key: str, kernel: KernelTable, values: Names) -> tuple[Shape, Shape | None]:
-    """The global size, and the local size if the manifest gives one."""
     with at_key(f"{key}.global_size"):
         sizes = tuple(count(size, values, least=0) for size in schema.listed(kernel.global_size))
         if not 1 <= len(sizes) <= 3:

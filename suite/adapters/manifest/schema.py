@@ -93,7 +93,7 @@ class Storage(_Table, frozen=True):
     pad_to: Expression | list[Expression] = []
 
     @property
-    def axes(self) -> list[int]:
+    def axis_order(self) -> list[int]:
         return ORDERS[self.order.upper()] if isinstance(self.order, str) else self.order
 
 

@@ -71,8 +71,7 @@ def _along_axis(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ..
     return start if per_axis else None, per_axis, outer, channels, inner
 
 
-def _matrix_sizes(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
-    """The values of m, n and k."""
+def _m_n_k(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
     x, y = values[layer.source], values[layer.result]
     return math.prod(y.shape[:-1]), y.dim(-1), x.dim(-1)
 
@@ -81,7 +80,7 @@ def _derived_for(layer: Signature) -> Iterator[DerivedNames]:
     if "axis" in layer.arguments.parameters:
         yield DerivedNames("axis per_axis outer channels inner", partial(_along_axis, layer))
     if layer.constants:  # only products have constants: their weights
-        yield DerivedNames("m n k", partial(_matrix_sizes, layer))
+        yield DerivedNames("m n k", partial(_m_n_k, layer))
     yield from LAYERS[layer.name].derived_names
 
 
@@ -91,12 +90,16 @@ def names_for(layer: Signature) -> set[str]:
 
 
 class Scope:
-    """One case as a manifest sees it. A second scope is given the first, as `dense`."""
+    """One case as a manifest sees it. Its tensors are dense unless it is given a `first_pass`."""
 
     def __init__(
-        self, table: ManifestTable, problem: Problem, device: DeviceInfo, dense: Self | None = None
+        self,
+        table: ManifestTable,
+        problem: Problem,
+        device: DeviceInfo,
+        first_pass: Self | None = None,
     ) -> None:
-        self._table, self._dense_scope, self._infos = table, dense, problem.tensors
+        self._table, self._first_pass, self._infos = table, first_pass, problem.tensors
         self._layouts: dict[str, Layout] = {}
         self._tensors: dict[str, TensorFacts] = {
             name: TensorFacts(info, partial(self._layout, name))
@@ -130,22 +133,26 @@ class Scope:
         return self._tensors[name].strides_read - set(self._order(name)[-1:])
 
     def _order(self, name: str) -> list[int]:
-        order = self._table.tensors.get(name, Storage()).axes
+        order = self._table.tensors.get(name, Storage()).axis_order
         return order or list(range(len(self._infos[name].shape)))
 
     def _layout(self, name: str) -> Layout:
-        if name not in self._layouts:
-            info, unit = self._infos[name], self._table.supports.alignment
-            offset, axes = 0, set[int]()
-            if self._dense_scope:
-                axes = self._dense_scope._paddable_axes(name)
-                if self._dense_scope._tensors[name].offset_read:
-                    # Offsets of 1, 3, 5... units differ, and are aligned no better than a unit.
-                    number = list(self._infos).index(name)
-                    offset = (2 * number + 1) * max(unit, info.dtype.itemsize)
-            with at_key(f"tensors.{name}.pad_to"):
-                padded = self._padded_shape(info, self._table.tensors.get(name, Storage()))
-            self._layouts[name] = layout_of(info, offset, axes, unit, self._order(name), padded)
+        if name in self._layouts:
+            return self._layouts[name]
+        info = self._infos[name]
+        alignment_bytes = max(self._table.supports.alignment, info.dtype.itemsize)
+        offset, axes_with_gaps = 0, set[int]()
+        if self._first_pass:  # this is the second pass, which varies whatever the first one read
+            axes_with_gaps = self._first_pass._paddable_axes(name)
+            if self._first_pass._tensors[name].offset_read:
+                # Each tensor gets a different odd multiple of the alignment, so that a kernel
+                # fails if it mixes up the offsets or assumes a larger alignment.
+                odd_number = 2 * list(self._infos).index(name) + 1
+                offset = odd_number * alignment_bytes
+        with at_key(f"tensors.{name}.pad_to"):
+            shape = self._padded_shape(info, self._table.tensors.get(name, Storage()))
+        order = self._order(name)
+        self._layouts[name] = layout_of(info, offset, axes_with_gaps, alignment_bytes, order, shape)
         return self._layouts[name]
 
     def _padded_shape(self, info: TensorInfo, storage: Storage) -> Shape | None:

@@ -16,7 +16,7 @@ from suite.tensor.types import FLOATS
 def undeclared(table: ManifestTable, problem: Problem) -> Iterator[str]:
     """A reason for each type, option or rank of the case that the manifest does not list."""
     supports, source, target = table.supports, problem.source, problem.result
-    case_options, signature = problem.call.parameters, problem.layer.arguments.parameters
+    case_options, layer_options = problem.call.parameters, problem.layer.arguments.parameters
     for name, types in supports.types_by_input(problem.layer).items():
         if (dtype := problem.call.inputs[name].dtype) not in map(type_named, types):
             which = f".{name}" if isinstance(supports.input_types, dict) else ""
@@ -24,23 +24,25 @@ def undeclared(table: ManifestTable, problem: Problem) -> Iterator[str]:
     if supports.output_types and target.dtype not in map(type_named, supports.output_types):
         yield f"supports.output_types has no {target.dtype.name}"
     for name, key in CHOICE_KEYS.items():
-        if name in signature:
-            value = str(case_options.get(name, signature[name].default)).lower()
-            if name == "arithmetic" and supports.computes_in:
-                key = "computes_in"  # a manifest may give this key in place of `arithmetics`
-            if value not in map(str.lower, getattr(supports, key)):
-                yield f"supports.{key} has no {value}"
+        if name in layer_options:
+            value = str(case_options.get(name, layer_options[name].default)).lower()
+            uses_computes_in = name == "arithmetic" and supports.computes_in
+            list_key = "computes_in" if uses_computes_in else key
+            if value not in map(str.lower, getattr(supports, list_key)):
+                yield f"supports.{list_key} has no {value}"
     if "block_size" in case_options and not supports.blocks:
         yield "supports.blocks is not set"
-    if "axis" in signature:
-        axis = case_options["axis"] % source.ndim if "axis" in case_options else None
-        spellings = ["tensor"] if axis is None else ["any", axis, axis - source.ndim]
-        if not any(spelling in supports.axes for spelling in spellings):
-            yield f"supports.axes has no {'tensor' if axis is None else axis}"
+    if "axis" in case_options:
+        axis = case_options["axis"] % source.ndim
+        axis_from_end = axis - source.ndim
+        if {"any", axis, axis_from_end}.isdisjoint(supports.axes):
+            yield f"supports.axes has no {axis}"
+    elif "axis" in layer_options and "tensor" not in supports.axes:  # one scale for the tensor
+        yield "supports.axes has no tensor"
     for name, storage in table.tensors.items():
         info = problem.tensors[name]
-        if storage.axes and len(storage.axes) != len(info.shape):  # `axes` is `order` as numbers
-            yield f"tensors.{name}.order is for {len(storage.axes)} axes"
+        if storage.axis_order and len(storage.axis_order) != len(info.shape):
+            yield f"tensors.{name}.order is for {len(storage.axis_order)} axes"
         if is_packed(info):
             yield f"tensors.{name} cannot arrange {info.dtype.name}, which is packed flat"
 

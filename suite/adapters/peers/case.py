@@ -56,9 +56,8 @@ class PeerCase(Prepared):
 
     def _changed_inputs(self) -> list[Fault]:
         buffers = self._bytes_of_inputs()
-        return changed_inputs(
-            {name: packed(self._loaded_inputs[name]) for name in buffers}, buffers
-        )
+        loaded = {name: packed(self._loaded_inputs[name]) for name in buffers}
+        return changed_inputs(loaded, buffers)
 
     def _has_new_constants(self, inputs: Tensors) -> bool:
         constants = self._problem.layer.constants
@@ -104,7 +103,6 @@ class Runtime(Implementation):
 
 
 def _seconds_or_refusal(prepare_form: Form, problem: Problem) -> float | str:
-    """The seconds of the form's best run, or the reason why it cannot be used."""
     try:
         prepared = prepare_form()
         prepared.load_blank(problem.call.inputs, problem.outputs)  # with no poison in the outputs
@@ -122,7 +120,6 @@ def _seconds_or_refusal(prepare_form: Form, problem: Problem) -> float | str:
 
 
 def _fingerprint(problem: Problem) -> Hashable:
-    """Identifies a case by the types, shapes and first values of its arguments."""
     arguments = {**problem.call.inputs, **problem.call.parameters}
     arrays = {name: np.asarray(value) for name, value in arguments.items()}
     return problem.layer.name, *(

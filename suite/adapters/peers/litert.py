@@ -1,24 +1,157 @@
-"""LiteRT's interpreter, on a model of one layer."""
+"""LiteRT's interpreter, on a model of one layer: one operator, or PAD and a convolution."""
 
 import math
-from typing import Self
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from suite.adapters.cache import CORES
-from suite.adapters.interface import Problem
+from suite.adapters.interface import CORES, Problem
 from suite.adapters.peers.case import Form, PeerCase, Runtime
-from suite.adapters.peers.litert_models import BUILDERS, INPUT, OUTPUT, LiteRTModel
-from suite.adapters.peers.offers import require_offered
+from suite.adapters.peers.offers import as_matrix, quantizations, require_offered
 from suite.errors import UnsupportedError
+from suite.reference.integer.functions import operands_in
+from suite.reference.integer.operands import Parameters, same_padding
 from suite.reference.layer import Tensors
+from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.packing import packed
+from suite.tensor.parameters import Quantization
+from suite.tensor.types import INT8, INT32, UINT8, code_range
 
+_SCHEMA_VERSION = 3
+INPUT, OUTPUT = 0, 1  # the indices of the first two tensors that are added to a model
 _TYPES = ("float32", "int8", "uint8", "int16")
 _KERNELS = {
     "default": OpResolverType.AUTO,  # XNNPACK, where that takes the operator
     "builtin": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     "reference": OpResolverType.BUILTIN_REF,
+}
+
+
+class LiteRTModel:
+    def __init__(self) -> None:
+        self.operators: list[str] = []
+        self._graph, self._buffers = schema.SubGraphT(), [schema.BufferT()]
+        self._graph.inputs, self._graph.outputs = [INPUT], [OUTPUT]
+        self._graph.tensors, self._graph.operators = [], []
+
+    def tensor(self, array_or_info: Shaped, quantization: Quantization | None = None) -> int:
+        """Adds a tensor and returns its index. An array becomes a constant."""
+        tensor = schema.TensorT()
+        tensor.shape = list(array_or_info.shape)
+        tensor.type = getattr(schema.TensorType, array_or_info.dtype.name.upper())
+        if quantization:
+            tensor.quantization = schema.QuantizationParametersT()
+            tensor.quantization.scale = quantization.scales.tolist()
+            tensor.quantization.zeroPoint = quantization.zero_points.tolist()
+            tensor.quantization.quantizedDimension = quantization.axis or 0
+        if isinstance(array_or_info, np.ndarray):
+            tensor.buffer = len(self._buffers)
+            self._buffers.append(schema.BufferT())
+            self._buffers[-1].data = array_or_info.ravel().view(np.uint8)
+        self._graph.tensors.append(tensor)
+        return len(self._graph.tensors) - 1
+
+    def operator(self, name: str, inputs: Sequence[int], output: int, options: Any = None) -> None:
+        operator = schema.OperatorT()
+        operator.opcodeIndex = len(self.operators)
+        operator.inputs, operator.outputs = list(inputs), [output]
+        if options:
+            kind = type(options).__name__.removesuffix("T")
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, kind)
+            operator.builtinOptions = options
+        self.operators.append(name)
+        self._graph.operators.append(operator)
+
+    def serialized(self) -> bytes:
+        model = schema.ModelT()
+        model.version = _SCHEMA_VERSION
+        model.subgraphs, model.buffers = [self._graph], self._buffers
+        model.operatorCodes = [schema.OperatorCodeT() for _ in self.operators]
+        for code, name in zip(model.operatorCodes, self.operators, strict=True):
+            code.builtinCode = code.deprecatedBuiltinCode = getattr(schema.BuiltinOperator, name)
+        builder = flatbuffers.Builder()
+        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+        return bytes(builder.Output())
+
+
+def _affine(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
+    decoding, encoding = quantizations(problem)  # of the input and the output; None for floats
+    for tensor, quantization in ((problem.source, decoding), (problem.result, encoding)):
+        if quantization and quantization.block_size:
+            raise UnsupportedError("litert's QUANTIZE and DEQUANTIZE take no blocks")
+        if quantization and tensor.dtype.name == "int16" and quantization.zero_points.any():
+            raise UnsupportedError("litert's int16 is symmetric: its zero point is 0")
+        model.tensor(TensorInfo(tensor.shape, tensor.dtype), quantization)  # INPUT, then OUTPUT
+    model.operator("QUANTIZE" if encoding else "DEQUANTIZE", [INPUT], OUTPUT)
+
+
+def _product(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
+    """FULLY_CONNECTED or a convolution, with the weights and the bias as constants."""
+    operands, weights = operands_in(inputs, problem.call.parameters), inputs["weights"]
+    params, window = operands.parameters, operands.window
+    scale_count = np.size(problem.call.parameters["weight_scale"])  # 1, or one for each channel
+    scales = params.weight_scales[:scale_count]
+    if weights.dtype != operands.x.dtype:
+        raise UnsupportedError("litert's weights have the type of x")
+    if weights.dtype == INT8 and params.weight_zero_point:
+        raise UnsupportedError("litert's int8 weights are symmetric: their zero point is 0")
+    if weights.dtype == UINT8 and len(scales) > 1:
+        raise UnsupportedError("litert's uint8 weights have one scale")
+
+    shape, y_shape = operands.x.shape, operands.shape
+    if not window:
+        shape, y_shape = as_matrix(shape), as_matrix(y_shape)
+    x_quantization = _quantization(params.src_scale, params.src_zero_point)
+    y_quantization = _quantization(params.scale, params.zero_point)
+    x = model.tensor(TensorInfo(shape, params.dtype), x_quantization)  # the first tensor is INPUT
+    model.tensor(TensorInfo(y_shape, params.dtype), y_quantization)  # the second is OUTPUT
+
+    name, options, scale_axis = "FULLY_CONNECTED", schema.FullyConnectedOptionsT(), 0
+    if window:
+        name, options = "CONV_2D", schema.Conv2DOptionsT()
+        is_same = window.padding == same_padding(shape, weights.shape[1:3], window)
+        if any(window.padding) and not is_same:
+            pads = np.array([0, 0, *window.padding, 0, 0], INT32).reshape(4, 2)  # for N, H, W, C
+            x = model.tensor(TensorInfo(np.add(shape, pads.sum(1)), params.dtype), x_quantization)
+            model.operator("PAD", [INPUT, model.tensor(pads)], x)
+        if window.groups > 1 and weights.shape[-1] == 1:
+            name, options, scale_axis = "DEPTHWISE_CONV_2D", schema.DepthwiseConv2DOptionsT(), 3
+            options.depthMultiplier = len(weights) // window.groups
+            weights = weights.transpose(3, 1, 2, 0)
+        options.padding = schema.Padding.SAME if is_same else schema.Padding.VALID
+        options.strideH, options.strideW = window.stride
+        options.dilationHFactor, options.dilationWFactor = window.dilation
+    options.fusedActivationFunction = _activation(params)
+    filters = model.tensor(weights, _quantization(scales, params.weight_zero_point, scale_axis))
+    bias = model.tensor(params.bias, _quantization(scales * params.src_scale, zero_point=0))
+    model.operator(name, [x, filters, bias], OUTPUT, options)
+
+
+def _quantization(scales: Any, zero_point: int, axis: int = 0) -> Quantization:
+    return Quantization(np.ravel(scales), np.full(np.size(scales), zero_point), axis)
+
+
+def _activation(params: Parameters) -> int:
+    kinds, (low, high) = schema.ActivationFunctionType, code_range(params.dtype)
+    # The code that stands for 6.0, where ReLU6 clamps.
+    six = min(params.zero_point + np.floor(6 / params.scale + 0.5), high)
+    if params.clamp == (low, high):
+        return int(kinds.NONE)
+    if params.clamp in ((params.zero_point, high), (params.zero_point, six)):
+        return int(kinds.RELU if params.clamp[1] == high else kinds.RELU6)
+    raise UnsupportedError("litert fuses no clamp but those of ReLU and ReLU6")
+
+
+BUILDERS: dict[str, Callable[[LiteRTModel, Problem, Tensors], None]] = {
+    "quantize": _affine,
+    "dequantize": _affine,
+    "requantize": _affine,
+    "quantized_fully_connected": _product,
+    "quantized_conv2d": _product,
 }
 
 

@@ -59,7 +59,6 @@ def quantizations(problem: Problem) -> tuple[Quantization | None, Quantization |
 
 
 def pieces(quantization: Quantization, shape: Shape) -> list[Piece]:
-    """The parts `tensor[index].reshape(view_shape)`, each with parameters that broadcast on it."""
     return [  # The copy turns a view of the scales into a dense array.
         (index, view_shape, scales.copy(), zeros.astype(np.float32) if zeros.any() else None)
         for index, view_shape, scales, zeros in pieces_of(quantization, shape)

@@ -8,8 +8,7 @@ import numpy as np
 import onnxruntime
 
 from suite import reference
-from suite.adapters.cache import CORES
-from suite.adapters.interface import Fault, Observed, Problem
+from suite.adapters.interface import CORES, Fault, Observed, Problem
 from suite.adapters.peers import offers, onnx_graphs, onnx_products
 from suite.adapters.peers.case import WRONG_STAND_IN, Form, PeerCase, Runtime
 from suite.adapters.peers.onnx_graphs import Builder, OnnxGraph, onnx_type
@@ -29,7 +28,7 @@ _ERRORS_ONLY, _DEVICE_ID = 3, 0
 _STOP_SPINNING = "session.force_spinning_stop"
 # Without this, on x86 without VNNI, sums of two products saturate at 16 bits.
 _NO_SATURATION = "session.x64quantprecision"
-# Four roundings: the sum, the product of the scales, the product of those two, and the bias.
+# float(sum) * (x_scale * weight_scale) + bias rounds four times in float32.
 _PRODUCT_ERROR = 4 * 2.0**-24
 _WEIGHTS_AT_ONCE = 1 << 22
 
@@ -42,14 +41,16 @@ class OnnxRuntime(Runtime):
         offers.require_offered("onnxruntime", problem, self.layers, _TYPES)
         if name in onnx_graphs.BUILDERS:
             return [partial(_OnnxCase, problem, build) for build in onnx_graphs.builders(problem)]
-        is_hybrid, build = name == "hybrid_fully_connected", onnx_products.BUILDERS[name]
-        if is_hybrid and not problem.for_timing:
+        is_hybrid = name == "hybrid_fully_connected"
+        if is_hybrid and not problem.for_timing:  # its stand-in can be timed, but not validated
             raise UnsupportedError(_STAND_IN)
         offers.require_elements(f"onnxruntime's {name}", problem)
+        build = onnx_products.BUILDERS[name]
         if name == "matmul_gguf":
             return [partial(_OnnxCase, problem, build)]
-        product = partial(_DynamicProduct if is_hybrid else _IntegerProduct, problem, build)
-        return [product, partial(product, settings=[_NO_SATURATION])]
+        # The rest are 8-bit products. Both settings are offered, as the default may be faster.
+        default = partial(_DynamicProduct if is_hybrid else _IntegerProduct, problem, build)
+        return [default, partial(default, settings=[_NO_SATURATION])]
 
 
 class _OnnxCase(PeerCase):

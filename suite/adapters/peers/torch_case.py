@@ -81,7 +81,6 @@ class TorchCase(PeerCase):
             super().evict_cache(nbytes)
 
     def keep_busy(self) -> bool:
-        """Occupies a GPU while Python enqueues the next run, and returns whether it did so."""
         if self._device == "cuda":
             torch.cuda._sleep(_BUSY_CYCLES)
         return self._device == "cuda"

@@ -63,22 +63,26 @@ def _piecewise(
 
 def _decoder(quantization: Quantization, codes: Shaped, device: str) -> Step:
     """Returns the step that dequantizes, after unpacking any codes narrower than a byte."""
-    shape, bits, signed = codes.shape, bit_width(codes.dtype), code_range(codes.dtype)[0] < 0
+    shape, bits = codes.shape, bit_width(codes.dtype)
     size, is_float4 = math.prod(shape), bool(codes.dtype == FLOAT4_E2M1FN)
-    float4 = torch.tensor(_FLOAT4_VALUES, device=device)
-    # Each element is shifted to the top of its byte, then down again with or without its sign.
-    lifts = torch.tensor(range(8 - bits, -1, -bits), dtype=torch.int8, device=device)
+    is_unsigned = code_range(codes.dtype)[0] >= 0
+    float4_values = torch.tensor(_FLOAT4_VALUES, device=device)
+    spare_bits, mask = 8 - bits, (1 << bits) - 1
+    left_shifts = torch.tensor(range(spare_bits, -1, -bits), dtype=torch.int8, device=device)
 
     def formula(q: Tensor, scales: Tensor, zero_points: Tensor, out: Tensor) -> Tensor:
-        steps = q if zero_points is None else torch.sub(q, zero_points, out=out)
-        return torch.mul(steps, scales, out=out)
+        centered = q if zero_points is None else torch.sub(q, zero_points, out=out)
+        return torch.mul(centered, scales, out=out)
 
     scaled = _piecewise(quantization, shape, device, formula)
 
     def unpacked(data: Tensor) -> Tensor:
-        q = (data[:, None] << lifts) >> 8 - bits
-        q = q if signed and not is_float4 else q & (1 << bits) - 1
-        return (float4[q.int()] if is_float4 else q).flatten()[:size].view(shape)
+        # Each code moves to the top of an int8 and back down, which extends its sign.
+        q = (data[:, None] << left_shifts) >> spare_bits  # [bytes, codes per byte]
+        if is_unsigned or is_float4:  # float4's codes are indices of a table, so they have no sign
+            q = q & mask
+        values = float4_values[q.int()] if is_float4 else q
+        return values.flatten()[:size].view(shape)
 
     return lambda q, scratch: scaled(unpacked(q) if bits < 8 else q, scratch)
 
@@ -96,24 +100,28 @@ def _encoder(quantization: Quantization, codes: Shaped, device: str) -> Step:
     clamped = _piecewise(quantization, codes.shape, device, formula)
 
     def packed(q: Tensor) -> Tensor:
-        q = (_float4_codes(q) if is_float else q.to(torch.int8)).flatten() & (1 << bits) - 1
-        if spare := -len(q) % (8 // bits):
-            q = torch.nn.functional.pad(q, (0, spare))
-        data, *others = q.view(-1, 8 // bits).unbind(1)
-        for place, other in enumerate(others, 1):
-            data = data | other << place * bits
+        codes_per_byte, mask = 8 // bits, (1 << bits) - 1
+        q = _float4_codes(q) if is_float else q.to(torch.int8)
+        q = q.flatten() & mask
+        if missing_codes := -len(q) % codes_per_byte:  # zeros fill up the last byte
+            q = torch.nn.functional.pad(q, (0, missing_codes))
+        by_byte = q.view(-1, codes_per_byte)
+        data = by_byte[:, 0]
+        for place in range(1, codes_per_byte):
+            data = data | (by_byte[:, place] << (place * bits))
         return data
 
     return clamped if bits >= 8 else lambda x, scratch: packed(clamped(x, scratch))
 
 
 def _float4_codes(x: Tensor) -> Tensor:
-    """PyTorch has no cast to float4. Its steps are 0.5 up to 2, then 1 up to 4, then 2."""
+    """PyTorch has no cast to float4, whose codes 0 to 7 stand for 0, 0.5, 1, 1.5, 2, 3, 4, 6."""
     magnitude = x.abs().nan_to_num_(0)  # the caller has clamped it to 6
-    # Each range has a line from magnitude to code. They meet at 2 and 4, and the lowest applies.
-    code = (magnitude * 2).round_().minimum(magnitude.round().add_(2))
-    code = code.minimum((magnitude / 2).round_().add_(4))
-    return code.to(torch.int8) | (x < 0).to(torch.int8) << 3  # bit 3 is the sign
+    # Each formula is right in its own range and never too low outside it, so the least is right.
+    code = (magnitude * 2).round_()  # from 0 to 2
+    code = code.minimum(magnitude.round().add_(2))  # from 2 to 4
+    code = code.minimum((magnitude / 2).round_().add_(4))  # from 4 to 6
+    return code.to(torch.int8) | ((x < 0).to(torch.int8) << 3)  # bit 3 is the sign
 
 
 def _affine(problem: Problem, device: str) -> Expression:
@@ -134,9 +142,10 @@ def _affine(problem: Problem, device: str) -> Expression:
 
 def _extremes(x: Tensor, axes: int) -> tuple[Tensor, Tensor]:
     """Minima and maxima over the last `axes` axes. `aminmax` is faster only on a whole tensor."""
-    if x.shape[: x.ndim - axes].numel() == 1:
+    leading_shape = x.shape[: x.ndim - axes]
+    if leading_shape.numel() == 1:
         low, high = torch.aminmax(x)
-        return low.view(x.shape[: x.ndim - axes]), high.view(x.shape[: x.ndim - axes])
+        return low.view(leading_shape), high.view(leading_shape)
     return x.flatten(-axes).amin(-1), x.flatten(-axes).amax(-1)
 
 
@@ -182,10 +191,11 @@ def prepared_weights(problem: Problem, uploaded: Named) -> Named:
     operands = {"weights": _padded(weights, row_multiple=_NK_MULTIPLE)}
     if problem.layer.name == "quantized_fully_connected":
         # sum((x - zx) * (w - zw)) = sum(x * w) - zw * sum(x) - zx * sum(w - zw)
-        x_zero_point, weight_zero_point = _zero_points(problem)
-        weight_sums = weights.sum(1, dtype=torch.int32) - weight_zero_point * weights.shape[1]
+        # Only the last term is the same for every x, so only it is computed here.
+        zx, zw = _zero_points(problem)
+        centered_weight_sums = weights.sum(1, dtype=torch.int32) - zw * weights.shape[1]
         bias = _constant(offers.integer_parameters(problem).bias, weights.device)
-        operands["offsets"] = bias - x_zero_point * weight_sums
+        operands["offsets"] = bias - zx * centered_weight_sums
     return operands
 
 
@@ -199,11 +209,11 @@ def is_bare_product(problem: Problem) -> bool:
 
 
 def _padded(matrix: Tensor, row_multiple: int) -> Tensor:
-    """The matrix with the rows and columns of zeros that CUDA's `_int_mm` needs."""
-    rows = -matrix.shape[0] % row_multiple if len(matrix) else row_multiple  # m or n may not be 0
-    columns = -matrix.shape[1] % _NK_MULTIPLE
-    if matrix.is_cuda and (rows or columns):
-        return torch.nn.functional.pad(matrix, (0, columns, 0, rows))
+    rows, columns = matrix.shape
+    extra_rows = -rows % row_multiple if rows else row_multiple  # `_int_mm` refuses zero rows
+    extra_columns = -columns % _NK_MULTIPLE
+    if matrix.is_cuda and (extra_rows or extra_columns):
+        return torch.nn.functional.pad(matrix, (0, extra_columns, 0, extra_rows))
     return matrix
 
 
@@ -213,8 +223,7 @@ def _sums(codes: Tensor, padded_weights: Tensor, n: int) -> Tensor:
 
 
 def _as_int8(codes: Tensor) -> Tensor:
-    """The codes as int8. uint8 codes are shifted down by 128."""
-    return codes if codes.dtype == torch.int8 else (codes ^ 128).view(torch.int8)
+    return codes if codes.dtype == torch.int8 else (codes ^ 128).view(torch.int8)  # minus 128
 
 
 def _zero_points(problem: Problem) -> tuple[int, int]:

@@ -48,7 +48,8 @@ class StandIn(TorchCase):
         y = self._results[0].float().cpu().numpy()
         got, wanted = (part.astype(np.float64) for part in self._actual_and_exact(y))
         faults = self._changed_inputs()
-        if not np.linalg.norm(got - wanted) <= _STAND_IN_ERROR * np.linalg.norm(wanted):
+        is_close = np.linalg.norm(got - wanted) <= _STAND_IN_ERROR * np.linalg.norm(wanted)
+        if not is_close:
             detail = f"y is further from the exact sums than rounding in {self.form} explains"
             faults.append(Fault(WRONG_STAND_IN, detail))
         return Observed({"y": y}, faults)
@@ -64,18 +65,20 @@ class HalfConvolution(StandIn):
     def _weights(self, uploaded: Named) -> Named:
         self._operands = operands_in(self._loaded_inputs, self._problem.call.parameters)
         torch.backends.cudnn.benchmark = True
-        steps = uploaded["weights"].half() - self._operands.parameters.weight_zero_point
-        return {"weights": (steps / _FLOAT16_DIVISOR).permute(0, 3, 1, 2)}  # so that sums fit
+        centered = uploaded["weights"].half() - self._operands.parameters.weight_zero_point
+        scaled = centered / _FLOAT16_DIVISOR  # this keeps the sums below float16's maximum
+        return {"weights": scaled.permute(0, 3, 1, 2)}  # from OHWI to OIHW
 
     def _activations(self, uploaded: Tensor) -> Tensor:
         window = self._operands.window or Window()
         x = (uploaded.half() - self._operands.parameters.src_zero_point) / _FLOAT16_DIVISOR
-        # conv2d pads both sides alike. The rest is added here.
+        # conv2d pads opposite sides equally, so only what one side has in excess is added here.
         top, bottom, left, right = window.padding
-        down, across = min(top, bottom), min(left, right)
-        x = functional.pad(x, (0, 0, left - across, right - across, top - down, bottom - down))
-        self._options = window.stride, (down, across), window.dilation, window.groups
-        return x.contiguous().permute(0, 3, 1, 2)
+        shared_h, shared_w = min(top, bottom), min(left, right)
+        extra_h, extra_w = (top - shared_h, bottom - shared_h), (left - shared_w, right - shared_w)
+        x = functional.pad(x, (0, 0, *extra_w, *extra_h))  # `pad` takes the axes as C, W, H
+        self._options = window.stride, (shared_h, shared_w), window.dilation, window.groups
+        return x.contiguous().permute(0, 3, 1, 2)  # from NHWC to NCHW
 
     def _work(self) -> Sequence[Tensor]:
         y = functional.conv2d(self._inputs["x"], self._inputs["weights"], None, *self._options)
@@ -84,7 +87,8 @@ class HalfConvolution(StandIn):
     def _actual_and_exact(self, y: Array) -> tuple[Array, Array]:
         operands = self._operands  # only the last image is checked, to save time
         last_image = replace(operands, x=operands.x[-1:], shape=(1, *operands.shape[1:]))
-        return y[-1:], last_image.sums / _FLOAT16_DIVISOR**2  # both x and weights were divided
+        # x and the weights were each divided before the run, so that float16 would not overflow.
+        return y[-1:], last_image.sums / _FLOAT16_DIVISOR**2
 
 
 class Int4Product(TorchCase):
@@ -103,12 +107,14 @@ class Int4Product(TorchCase):
     def _weights(self, uploaded: Named) -> Named:
         data = uploaded["data"]
         self._unpadded_n = len(data)
-        data = functional.pad(data, (0, 0, 0, -len(data) % _INT4_ROW_MULTIPLE))  # adds zero rows
+        missing_rows = -len(data) % _INT4_ROW_MULTIPLE
+        data = functional.pad(data, (0, 0, 0, missing_rows))
         chunks = [(self._packed(codes), scales) for codes, scales in _q4_0_chunks(data)]
-        packed, scales = zip(*chunks, strict=True)
-        block_scales = torch.cat(scales).t().to(self._dtype)
+        code_chunks, scale_chunks = zip(*chunks, strict=True)
+        block_scales = torch.cat(scale_chunks).t().to(self._dtype)  # [k / 32, n]
+        # PyTorch wants a (scale, offset) pair for each block: [k / 32, n, 2].
         scales_and_offsets = torch.stack([block_scales, torch.zeros_like(block_scales)], dim=-1)
-        return {"codes": torch.cat(packed), "scales": scales_and_offsets.contiguous()}
+        return {"codes": torch.cat(code_chunks), "scales": scales_and_offsets.contiguous()}
 
     def _packed(self, codes: Tensor) -> Tensor:
         if not codes.is_cuda:

@@ -2,6 +2,7 @@
 //
 //   CODE, SRC_CODE  the integer types
 //   HALF_AWAY or TOWARD_ZERO  where the rounding is not to nearest even
+// A run is `inner` consecutive elements with one scale. The runs cycle through the channels.
 
 #include "stock.h"
 
@@ -36,12 +37,12 @@ kernel void requantize(const global SRC_CODE *q, global CODE *out, float src_sca
 
 #elif defined(DEQUANTIZE)
 
-// Each run of `inner` elements shares a channel, and takes whole work-items.
 kernel void dequantize(const global CODE *q, global real *x, const global float *scales,
                        const global int *zero_points, ulong channels, ulong inner, ulong runs) {
-  size_t run = get_global_id(0) / ((inner + 3) / 4), end = (run + 1) * inner;
+  ulong items_per_run = (inner + 3) / 4;
+  size_t run = get_global_id(0) / items_per_run, end = (run + 1) * inner;
   if (run >= runs) return;
-  size_t i = run * inner + get_global_id(0) % ((inner + 3) / 4) * 4;
+  size_t i = run * inner + (get_global_id(0) % items_per_run) * 4;
   float scale = scales[run % channels];
   int zero_point = zero_points[run % channels];
   if (i + 4 <= end) store4(convert_float4(convert_int4(vload4(0, q + i)) - zero_point) * scale, x, i);
@@ -52,9 +53,10 @@ kernel void dequantize(const global CODE *q, global real *x, const global float 
 
 kernel void quantize(const global real *x, global CODE *q, const global float *scales,
                      const global int *zero_points, ulong channels, ulong inner, ulong runs) {
-  size_t run = get_global_id(0) / ((inner + 3) / 4), end = (run + 1) * inner;
+  ulong items_per_run = (inner + 3) / 4;
+  size_t run = get_global_id(0) / items_per_run, end = (run + 1) * inner;
   if (run >= runs) return;
-  size_t i = run * inner + get_global_id(0) % ((inner + 3) / 4) * 4;
+  size_t i = run * inner + (get_global_id(0) % items_per_run) * 4;
   float scale = scales[run % channels];
   int zero_point = zero_points[run % channels];
   if (i + 4 <= end) vstore4(encode4(load4(x, i), scale, zero_point), 0, q + i);
