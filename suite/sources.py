@@ -23,7 +23,7 @@ _COMMENT_STRING_OR_INCLUDE = re.compile(
 
 def read_source(path: Path, include_folders: Sequence[Path] = ()) -> str:
     """A header that is not found stays an #include: it may lie in a branch that is never built."""
-    numbers: dict[Path, int] = {}
+    guard_numbers: dict[Path, int] = {}
     bytes_left = MAX_SOURCE_BYTES
 
     def expand(file: Path, enclosing: tuple[Path, ...]) -> str:
@@ -41,12 +41,14 @@ def read_source(path: Path, include_folders: Sequence[Path] = ()) -> str:
             if match["once"]:
                 included_once = True
                 return ""
-            folders = (file.parent, *include_folders) if match["header"] else ()
+            if match["header"] is None:  # a comment or a string
+                return match[0]
+            folders = file.parent, *include_folders
             candidates = ((folder / match["header"]).resolve() for folder in folders)
             header = next((candidate for candidate in candidates if candidate.is_file()), None)
             if header is None:
                 return match[0]
-            if header in (*enclosing, file):
+            if header in (*enclosing, file):  # a circular #include
                 return ""
             line = text.count("\n", 0, match.start()) + 1
             return f"{expand(header, (*enclosing, file))}\n{_line_mark(line, file)}"
@@ -54,7 +56,8 @@ def read_source(path: Path, include_folders: Sequence[Path] = ()) -> str:
         body = _line_mark(1, file) + _COMMENT_STRING_OR_INCLUDE.sub(replace, text)
         if not included_once:
             return body
-        guard = f"CLQUANT_ONCE_{numbers.setdefault(file, len(numbers))}"
+        # `#pragma once` means nothing within one text, so it becomes an include guard.
+        guard = f"CLQUANT_ONCE_{guard_numbers.setdefault(file, len(guard_numbers))}"
         return f"#ifndef {guard}\n#define {guard}\n{body}\n#endif"
 
     return expand(path.resolve(), ())

@@ -44,7 +44,7 @@ def _decoded(link: Link, query: Text | Number, data: bytes) -> str | int | list[
     if query is Number.MAX_WORK_ITEM_SIZES:
         size = link.pointer_bytes
         return [int.from_bytes(data[at : at + size], "little") for at in (0, size, 2 * size)]
-    return int.from_bytes(data[:8], "little") % _BEYOND_ANY_LIMIT  # keeps the low 48 bits
+    return int.from_bytes(data[:8], "little") % _BEYOND_ANY_LIMIT  # keeps every number plausible
 
 
 def _described(link: Link, answers: dict[Text | Number, Any], ordinal: int) -> DeviceInfo:

@@ -11,9 +11,7 @@ _CPU, _GPU = 2, 4  # CL_DEVICE_TYPE_*
 _DENORM, _INF_NAN, _ROUND_TO_NEAREST, _FMA, _EXACT_DIVIDE = 1, 2, 4, 32, 128  # CL_FP_*
 
 
-class Text(enum.IntEnum):
-    """The queries whose answers are strings: CL_PLATFORM_* and CL_DEVICE_*."""
-
+class Text(enum.IntEnum):  # the CL_PLATFORM_* and CL_DEVICE_* queries whose answers are strings
     PLATFORM_VERSION, PLATFORM_NAME = 0x0901, 0x0902
     NAME, VENDOR, DRIVER_VERSION, PROFILE = 0x102B, 0x102C, 0x102D, 0x102E
     VERSION, EXTENSIONS, OPENCL_C_VERSION = 0x102F, 0x1030, 0x103D

@@ -75,21 +75,22 @@ class _Process:
                 del data  # it may be a view of a large tensor
 
     def _read_frames(self) -> None:
-        ending = "no agent started"  # the message to give if the stream ends now
+        has_started = False
         with self._popen.stdout as stream:
             try:
                 for frame in read_frames(stream, self.stray_text):
-                    ending = "the link broke"
-                    is_redundant = frame.kind in _HEARTBEATS and not self.frames.empty()
-                    # Drop IDLE, so that the host times out if its commands never reach the agent.
-                    if frame.kind is not Kind.IDLE and not is_redundant:
-                        self._pass_on(frame)
+                    has_started = True
+                    if frame.kind is Kind.IDLE:
+                        continue  # so the host times out if its commands never reach the agent
+                    if frame.kind in _HEARTBEATS and not self.frames.empty():
+                        continue  # the frame that is waiting already shows that the agent lives
+                    self._pass_on(frame)
+                self._pass_on("the link broke" if has_started else "no agent started")
             except MalformedError as error:
-                ending = f"the agent sent {error}"
-            self._pass_on(ending)
+                self._pass_on(f"the agent sent {error}")
 
     def _pass_on(self, item: Frame | str) -> None:
-        while not self._has_ended:
+        while not self._has_ended:  # tries again for as long as the queue is full
             with contextlib.suppress(queue.Full):
                 self.frames.put(item, timeout=_TICK_SECONDS)
                 return
@@ -125,9 +126,8 @@ class Link:
     ) -> int:
         """Returns the command's number. The payload must not change until a reply has come."""
         if len(payload) > MOST_PAYLOAD:
-            raise UnsupportedError(
-                f"the agent takes sources and values up to {MOST_PAYLOAD:,} bytes"
-            )
+            message = f"the agent takes sources and values up to {MOST_PAYLOAD:,} bytes"
+            raise UnsupportedError(message)
         self._number += 1
         if doing:
             self._purposes[self._number] = doing
@@ -149,14 +149,15 @@ class Link:
         deadline = time.monotonic() + self.longest_wait_s
         while number not in self._replies:
             frame = self._next_frame(SILENCE_SECONDS)
-            if frame.kind is Kind.REPLY and self._answered < frame.number <= number:  # in order
+            is_in_order = self._answered < frame.number <= number
+            if frame.kind is Kind.REPLY and is_in_order:
                 self._answered, self._replies[frame.number] = frame.number, frame.payload
-            elif frame.kind not in _HEARTBEATS:
+            elif frame.kind not in _HEARTBEATS:  # an error, or a reply out of order
                 self._raise_for(frame)
-            if frame.kind is not Kind.WORKING:  # a hung driver is WORKING too: that is no progress
+            if frame.kind in (Kind.REPLY, Kind.MOVING):  # progress restarts the time limits
                 _tell_observers(is_silent=False)
                 deadline = time.monotonic() + self.longest_wait_s
-            elif time.monotonic() > deadline:
+            elif time.monotonic() > deadline:  # only WORKING has come, as from a hung driver
                 self.close()
                 raise DriverError(f"it gave no answer in {self.longest_wait_s:g} s")
         self._purposes = {later: text for later, text in self._purposes.items() if later > number}
@@ -220,16 +221,19 @@ class Link:
             self._give_up("the link broke")
         if frame.kind is Kind.REFUSED:
             self._give_up(f"the agent says: {text}")
-        match = re.fullmatch(r"(-?\d{1,9}) (.*)", text)
-        if not match or frame.kind not in (Kind.FAILED, Kind.ENDED):
-            self.refuse("a reply out of turn")
-        code, name = int(match[1]), match[2]  # an OpenCL status and its call, or a signal
-        if frame.kind is Kind.FAILED:
-            self.raise_for_status(code, name, self._purposes.get(frame.number, ""))
+        match = re.fullmatch(r"(?P<number>-?\d{1,9}) (?P<name>.*)", text)
+        if match and frame.kind is Kind.FAILED:
+            status, call = int(match["number"]), match["name"]
+            self.raise_for_status(status, call, self._purposes.get(frame.number, ""))
+        if match and frame.kind is Kind.ENDED:
+            self._raise_for_death(int(match["number"]), match["name"])
+        self.refuse("a reply out of turn")
+
+    def _raise_for_death(self, signal: int, description: str) -> NoReturn:
         self.close()
-        if code in _SIGNALS_FROM_OUTSIDE:
+        if signal in _SIGNALS_FROM_OUTSIDE:
             raise HostError("the agent was killed from outside, as happens when memory runs out")
-        cause = f"the process died: {name}"
+        cause = f"the process died: {description}"
         detail = "\n".join([cause, *self._process.last_error_lines()])
         raise ImplementationError(cause, detail, crashed=True)
 
@@ -237,8 +241,9 @@ class Link:
         self.close()
         printed = text_of(bytes(self._process.stray_text)).splitlines()[-2:]
         printed += self._process.last_error_lines()
-        last = f". Its last words: {' '.join(printed)}" if printed and "\n" not in why else ""
-        raise LinkError(f"--agent {self._command!r}: {why}{last}")
+        if printed and "\n" not in why:  # a reason of several lines is detailed enough
+            why += f". Its last words: {' '.join(printed)}"
+        raise LinkError(f"--agent {self._command!r}: {why}")
 
 
 def _tell_observers(is_silent: bool) -> None:

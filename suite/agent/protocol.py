@@ -12,7 +12,7 @@ import struct
 from typing import NamedTuple
 
 MOST_PAYLOAD, SLOTS = 1 << 23, 1 << 16
-# One command moves at most PIECE bytes. Each CHUNK bytes of those have their own checksum.
+# One command moves at most PIECE bytes. A READ has one checksum for every CHUNK bytes.
 PIECE, CHUNK = 1 << 20, 1 << 12
 
 
@@ -20,13 +20,14 @@ class Command(enum.IntEnum):
     """Each comment reads: the command's words; its payload -> its reply."""
 
     LIST = 1  # -> count of devices
-    QUERY_DEVICE = 2  # device, name -> clGetDeviceInfo's bytes, or none
-    QUERY_PLATFORM = 3  # device, name -> clGetPlatformInfo's bytes, or none
+    QUERY_DEVICE = 2  # device, cl_device_info -> clGetDeviceInfo's bytes, or none
+    QUERY_PLATFORM = 3  # device, cl_platform_info -> clGetPlatformInfo's bytes, or none
     OPEN = 4  # device -> nothing
-    FORMATS = 5  # whether 2D -> cl_image_formats
-    BUILD = 6  # slot; options, 0, source -> status, nanoseconds, the log or the kernels' names
-    # The reply is empty for an unknown kernel. On request it ends with a line for each parameter.
-    FACTS = 7  # program, that request; kernel's name -> argument count, largest group, local bytes
+    FORMATS = 5  # is_2d (0 or 1) -> cl_image_formats
+    BUILD = 6  # slot; options, NUL byte, source -> status, nanoseconds, the log or kernels' names
+    # FACTS replies with the argument count, the largest group and the local bytes, followed by a
+    # line for each parameter if those are wanted. For an unknown kernel the reply is empty.
+    FACTS = 7  # program, wants_parameters (0 or 1); kernel's name -> see above
     NEW_BUFFER = 8  # slot, bytes, margin
     NEW_IMAGE = 9  # slot, channel order, channel type, bytes, width, height or 0
     NEW_KERNEL = 10  # slot, program, rank, 3 global sizes, 3 local sizes or 0; kernel's name

@@ -87,11 +87,12 @@ def download(link: Link, buffer: int, part: range, likely: Array | None) -> Call
         for at, number in requests.items():
             piece, reply = data[at : at + PIECE], np.frombuffer(link.reply(number), np.uint8)
             chunks = math.ceil(piece.size / CHUNK)  # the reply starts with a flag for each
-            differs, received = reply[:chunks] != 0, reply[chunks:]
-            if differs.size < chunks or (likely is None and not differs.all()):
+            is_sent, received = reply[:chunks] != 0, reply[chunks:]
+            is_enough = likely is not None or is_sent.all()  # without a guess, all must be sent
+            if reply.size < chunks or not is_enough:
                 link.refuse("a reply of a wrong length")
-            if differs.any() or received.size:
-                is_received = differs.repeat(CHUNK)[: piece.size]
+            if is_sent.any() or received.size > 0:  # otherwise the guess was right
+                is_received = is_sent.repeat(CHUNK)[: piece.size]  # a flag for each byte
                 if np.count_nonzero(is_received) != received.size:
                     link.refuse("a reply of a wrong length")
                 piece[is_received] = received
@@ -112,9 +113,10 @@ def _period_of(data: Array) -> int:
     best, best_share = 0, 0.1  # a period must hold at more than a tenth of the places
     for fraction in (0.003, 0.11, 0.29):  # arbitrary places, well apart
         at = int(min(data.size, _SCAN_BYTES) * fraction)
-        period = head.find(head[at : at + _PROBE_BYTES], at + 1) - at
-        if period <= 0:
+        next_at = head.find(head[at : at + _PROBE_BYTES], at + 1)
+        if next_at == -1:
             continue
+        period = next_at - at
         places = np.linspace(0, data.size - period - _PROBE_BYTES, _SAMPLES, dtype=np.int64)
         places = places[:, None] + np.arange(_PROBE_BYTES)
         share = float((data[places] == data[places + period]).all(axis=1).mean())

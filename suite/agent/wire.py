@@ -50,21 +50,24 @@ def read_frames(stream: io.BufferedIOBase, skipped: bytearray) -> Iterator[Frame
     first frame is an error, because then the program is probably no agent.
     """
     decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-    pending, opening_bytes, has_begun = bytearray(), 0, False
+    pending, total_bytes, has_seen_frame = bytearray(), 0, False
     while chunk := stream.read1(_CHUNK_BYTES):
-        mixed = decoder.decode(chunk)
-        skipped[:] = (skipped + mixed.encode(errors="ignore"))[-_KEPT_TEXT:]  # only the text
-        digits = _TEXT.sub("", mixed).encode("ascii", "surrogateescape")  # only the frames' bytes
-        pending += digits
+        # The frames' bytes are no UTF-8, so they decode to surrogates, unlike any text.
+        decoded = decoder.decode(chunk)
+        text = decoded.encode(errors="ignore")  # drops the surrogates
+        frame_bytes = _TEXT.sub("", decoded).encode("ascii", "surrogateescape")  # restores them
+        skipped[:] = (skipped + text)[-_KEPT_TEXT:]
+        pending += frame_bytes
+        total_bytes += len(chunk)
         while frame := _pop_frame(pending):
-            has_begun = True
+            has_seen_frame = True
             yield frame
-        if has_begun:
-            if digits and pending.startswith(MARK):
+        if has_seen_frame:
+            if frame_bytes and pending.startswith(MARK):  # more of an unfinished frame has come
                 yield Frame(Kind.MOVING, 0, b"")
         elif _OTHER_GREETING in chunk:
             raise MalformedError(OTHER_VERSION)
-        elif (opening_bytes := opening_bytes + len(chunk)) > _MOST_OPENING_TEXT:
+        elif total_bytes > _MOST_OPENING_TEXT:
             raise MalformedError("a megabyte of something else than replies")
 
 

@@ -30,9 +30,7 @@ class Parameter(NamedTuple):
         return f"{space} {self.type} {self.name}".strip()
 
 
-class KernelFacts(NamedTuple):
-    """What the driver reports about a built kernel."""
-
+class KernelFacts(NamedTuple):  # what the driver reports about a built kernel
     argument_count: int
     group_limit: int  # the largest work-group
     local_bytes: int  # without the local memory that is passed as arguments
@@ -54,7 +52,6 @@ def checked(launch: Launch, parameters: Sequence[Parameter]) -> Launch:
 
 
 def described(launch: Launch, index: int) -> str:
-    """One of the launch's arguments in words, for an error message."""
     match argument := launch.arguments[index]:
         case Tensor(name) | Scratch(name):
             return f"the buffer of {name}"
@@ -71,43 +68,46 @@ def described(launch: Launch, index: int) -> str:
 
 
 def _fits(argument: object, parameter: Parameter, code: str) -> bool:
-    """Whether the argument suits the parameter. Any value suits a type of unknown name."""
     type = _without_typedef(parameter.type, code)
-    is_pointer = type.endswith("*")
     if type.startswith("image") and type.endswith("_t"):
         return isinstance(argument, Image) and argument.c_type == type
-    if parameter.access and not is_pointer and not _NUMERIC_TYPE.fullmatch(type):
-        return isinstance(argument, Image)  # an image, whose type a typedef hides
+    is_pointer = type.endswith("*")
+    is_known_type = is_pointer or bool(_NUMERIC_TYPE.fullmatch(type))
+    is_typedef = not is_known_type  # then only its qualifiers show what the parameter is
+    if is_typedef and parameter.access:  # only an image is read_only, write_only or read_write
+        return isinstance(argument, Image)
     if parameter.address == "local":
         return isinstance(argument, Local)
-    is_typedef_of_pointer = parameter.address != "private" and not _NUMERIC_TYPE.fullmatch(type)
-    if is_pointer or is_typedef_of_pointer:
-        is_null = isinstance(argument, Value) and argument.data.tobytes() in (bytes(4), bytes(8))
-        return is_null or isinstance(argument, Tensor | Scratch | Constant)
-    if not isinstance(argument, Value | Offset) or type == "sampler_t":
+    if is_pointer or (is_typedef and parameter.address != "private"):
+        if isinstance(argument, Value):  # the only value for a pointer is NULL, of 4 or 8 bytes
+            return argument.data.tobytes() in (bytes(4), bytes(8))
+        return isinstance(argument, Tensor | Scratch | Constant)
+    if type == "sampler_t":
         return False
-    data = argument.data if isinstance(argument, Value) else np.ones(1, np.uint64)  # any ulong > 0
-    # A kernel that reinterprets the value, as with as_float, takes any type of that size.
-    takes_bits = bool(re.search(rf"\bas_\w+\s*\(\s*{re.escape(parameter.name)}\b", code))
-    return _value_fits(data, type, takes_bits)
+    if isinstance(argument, Offset):  # its value is not known yet, so any ulong but 0 stands in
+        return _value_fits(np.ones(1, np.uint64), type, parameter.name, code)
+    return isinstance(argument, Value) and _value_fits(argument.data, type, parameter.name, code)
 
 
-def _value_fits(data: Array, type: str, takes_bits: bool) -> bool:
-    """The size must match. Integer types may differ, since kernels pack and unpack them."""
+def _value_fits(data: Array, type: str, name: str, code: str) -> bool:
     if not (match := _NUMERIC_TYPE.fullmatch(type)):
-        return True
+        return True  # nothing is known about the type, which may be a struct
     element, lanes = np.dtype(SCALAR_TYPES[match[1]]), int(match[2] or 1)
     if data.nbytes != element.itemsize * (4 if lanes == 3 else lanes):  # OpenCL pads 3 lanes to 4
         return False
-    is_zero = not any(data.tobytes())  # which has the same bits in every type
-    if takes_bits or data.dtype == element or is_zero:
+    is_zero = not any(data.tobytes())  # zero has the same bits in every type
+    is_reinterpreted = re.search(rf"\bas_\w+\s*\(\s*{re.escape(name)}\b", code)  # as_float(name)
+    if data.dtype == element or is_zero or is_reinterpreted:
         return True
-    # Without cl_khr_fp16, a kernel can take a half only as its bits.
-    return element.kind != "f" and (data.dtype.kind != "f" or data.dtype == np.float16)
+    if element.kind == "f":  # a float parameter needs its exact type
+        return False
+    # An integer parameter takes any integers, which kernels pack, and also the bits of a half.
+    return data.dtype.kind != "f" or data.dtype == np.float16
 
 
 def _without_typedef(type: str, code: str) -> str:
     """The type behind a typedef, unless the code defines the name in several ways under #if."""
     meanings = set(re.findall(rf"\btypedef\s+(\w+)\s+{re.escape(type)}\s*;", code))
     typedefs_naming_it = re.findall(rf"\btypedef\b[^;]*\b{re.escape(type)}\b", code)
-    return meanings.pop() if len(meanings) == len(typedefs_naming_it) == 1 else type
+    is_defined_once = len(meanings) == 1 and len(typedefs_naming_it) == 1
+    return meanings.pop() if is_defined_once else type

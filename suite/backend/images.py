@@ -20,9 +20,7 @@ class ImageCopy(NamedTuple):
     to_image: bool  # or back to its buffer
 
 
-class Steps(NamedTuple):
-    """What to enqueue for a preparation and for a run, and what to allocate for both."""
-
+class Steps(NamedTuple):  # what to enqueue for a preparation and a run, and what to allocate
     preparation: list[Launch | ImageCopy]
     run: list[Launch | ImageCopy]
     images: list[Image]
@@ -85,14 +83,17 @@ def _written_images(launch: Launch) -> list[Image]:
 
 
 def _declared_read_only(launch: Launch) -> Collection[int]:
-    """The positions of images that the source shows to be only read. Macros can hide that."""
+    """The positions of the arguments that the source shows to be no written images."""
     code, count = code_of(launch.source), len(launch.arguments)
-    if not re.search(r"write_image|write_only|read_write", " ".join([code, *launch.options])):
-        return range(count)
+    code_and_options = " ".join([code, *launch.options])
+    if not re.search(r"write_image|write_only|read_write", code_and_options):
+        return range(count)  # nothing in it could write to any image
+    # Branches of an #if may declare the kernel several times, and then all must agree.
     parameter_lists = re.findall(rf"\bvoid\s+{re.escape(launch.entry)}\s*\(([^)]*)\)", code)
-    if not parameter_lists or any(
-        re.search("[#(]", text) or text.count(",") != count - 1 for text in parameter_lists
-    ):
-        return ()  # the declaration cannot be read, so any image may be written
-    declarations = zip(*(text.split(",") for text in parameter_lists), strict=True)
-    return [n for n, texts in enumerate(declarations) if all(map(_READ_ONLY.fullmatch, texts))]
+    read_only = set(range(count)) if parameter_lists else set()
+    for text in parameter_lists:
+        parameters = text.split(",")
+        if "#" in text or "(" in text or len(parameters) != count:
+            return ()  # macros hide the parameters, so any image may be written
+        read_only &= {n for n in range(count) if _READ_ONLY.fullmatch(parameters[n])}
+    return read_only

@@ -49,8 +49,7 @@ class Memory(Protocol):
         `likely` gives a guess at the bytes. An agent sends only those that differ from it.
         """
 
-    def checksum(self, part: range) -> int:
-        """The CRC-32."""
+    def checksum(self, part: range) -> int: ...  # the CRC-32
 
 
 # By the name of a tensor or scratch buffer: its memory, and its offset in elements.
@@ -126,14 +125,11 @@ class Backend(abc.ABC):
     def require_room(self, *buffer_bytes: int) -> None:
         largest, total = max(buffer_bytes, default=0), sum(buffer_bytes)
         if largest > self.info.max_buffer_bytes:
-            raise UnsupportedError(
-                f"too large for the device: a buffer of {largest:,} bytes, "
-                f"and it allows {self.info.max_buffer_bytes:,}"
-            )
+            why = f"a buffer of {largest:,} bytes, and it allows {self.info.max_buffer_bytes:,}"
+            raise UnsupportedError(f"too large for the device: {why}")
         if total > self.info.memory_bytes:
-            raise UnsupportedError(
-                f"too large for the device: {total:,} bytes, and it has {self.info.memory_bytes:,}"
-            )
+            why = f"{total:,} bytes, and it has {self.info.memory_bytes:,}"
+            raise UnsupportedError(f"too large for the device: {why}")
 
     @abc.abstractmethod
     def allocate(self, nbytes: int, margin: int = 0) -> Memory: ...  # `margin` bytes on each side

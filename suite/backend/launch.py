@@ -125,7 +125,6 @@ class Launch:
 
     @property
     def local_bytes(self) -> int:
-        """The local memory that the arguments ask for."""
         return sum(argument.nbytes for argument in self.arguments if isinstance(argument, Local))
 
 

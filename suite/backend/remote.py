@@ -23,9 +23,7 @@ from suite.tensor.types import Array, bytes_of
 _CACHE_SHARE, _MOST_CACHED_BYTES = 16, 1 << 29
 
 
-class _AgentProcess:
-    """One process of the agent, from its start to its end, and the objects that it holds."""
-
+class _AgentProcess:  # one process of the agent, and the objects that it holds
     def __init__(self, command: str, info: DeviceInfo) -> None:
         self.link = link = Link(command, status_name=_status_name)
         found = [device.identity for device in devices_of(link)]
@@ -159,8 +157,7 @@ class RemoteContext(Backend):
         return work
 
     def _seconds(self) -> float:
-        """The clock behind `Backend.clock`. It advances only by the agent's build times."""
-        return self._building_s
+        return self._building_s  # this clock advances only by the agent's build times
 
     def _kernel(
         self, launch: Launch, work: _RemoteWork, places: Places, image_slots: dict[Image, int]

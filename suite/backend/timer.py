@@ -10,11 +10,11 @@ from suite.backend.launch import Launch, Scratch, Tensor, Value
 from suite.backend.opencl import driver_errors
 from suite.sources import read_source
 
-# A run of this length makes the cost of launching it negligible.
-_LONG_ENOUGH_S = 0.02
+_SPIN_FILE, _EVICT_FILE = Path(__file__).with_name("spin.cl"), Path(__file__).with_name("evict.cl")
+_LONG_ENOUGH_S = 0.02  # a run of this length makes the cost of launching it negligible
 _ITERATIONS_OF_A_CHECK = 1024
-# Long enough for Python to enqueue a whole run.
-_HEAD_START_S = 0.0005
+_WORK_ITEMS_OF_A_CHECK = [4**power for power in range(3, 16)]
+_HEAD_START_S = 0.0005  # long enough for Python to enqueue a whole run
 _SPIN_ITERATIONS = [1 << power for power in range(12, 25)]
 _VECTOR_BYTES, _VECTORS_FOR_A_CPU_ITEM = 16, 1024
 
@@ -22,11 +22,12 @@ _VECTOR_BYTES, _VECTORS_FOR_A_CPU_ITEM = 16, 1024
 @functools.lru_cache(maxsize=4)
 def timer_problem(context: Backend) -> str:
     """Why the device's timer cannot be trusted, or nothing if it agrees with the wall clock."""
-    items = 64  # the work-items grow until the quickest run is long enough
     with driver_errors("checking the timer"):
-        while (runs := _warm_runs(context, items))[0].wall_s < _LONG_ENOUGH_S and items < 1 << 30:
-            items *= 4
-    if not all(len(run.spans) == 2 for run in runs):
+        for work_items in _WORK_ITEMS_OF_A_CHECK:
+            runs = _warm_runs(context, work_items)  # each is a long launch and a trivial one
+            if min(run.wall_s for run in runs) >= _LONG_ENOUGH_S:
+                break
+    if any(len(run.spans) != 2 for run in runs):  # each of the two launches should have a span
         return "the driver's events carry no times"
     # The host can be held up at any time, so one good reading is enough.
     if not any(0.5 * run.wall_s <= run.launches_s[0] <= 1.1 * run.wall_s for run in runs):
@@ -50,7 +51,7 @@ def eviction(context: Backend, nbytes: int) -> Work:
     zeros = context.allocate(size := items * vectors * _VECTOR_BYTES)
     zeros.fill(range(size), 0)
     arguments = Tensor("zeros"), Value(np.array(vectors, np.uint32))
-    launch = Launch(_source("evict.cl"), (), "evict", arguments, (items,), None)
+    launch = Launch(read_source(_EVICT_FILE), (), "evict", arguments, (items,), None)
     return context.work([launch], {"zeros": (zeros, 0)})
 
 
@@ -63,13 +64,9 @@ def _head_start_iterations(context: Backend) -> int:
     return iterations
 
 
-def _source(name: str) -> str:
-    return read_source(Path(__file__).with_name(name))
-
-
 def _spin(iterations: int, work_items: int = 1) -> Launch:
     arguments = Scratch("unused", 4), Value(np.array(iterations, np.uint32))
-    return Launch(_source("spin.cl"), (), "spin", arguments, (work_items,), None)
+    return Launch(read_source(_SPIN_FILE), (), "spin", arguments, (work_items,), None)
 
 
 def _warm_runs(context: Backend, work_items: int) -> list[Times]:

@@ -17,13 +17,11 @@ from suite.runs.folder import RESULTS_FILE, SETUP_FILE, Run, folder_name, read_r
 
 # The rest of a run folder is made afresh from these, so no host's page is ever opened.
 _FILES = [SETUP_FILE, RESULTS_FILE, BENCHMARK_FILE]
-_MOST_SILENT_SECONDS = 120
-_CLOSING_SECONDS = 10
+_MOST_SILENT_SECONDS, _CLOSING_SECONDS = 120, 10
 _HOSTS_OWN_PATHS = ("Results: ", "Report: ")
 
 
 def run_on_hosts(specs: Sequence[str], arguments: list[str], out: Path) -> tuple[int, list[Run]]:
-    """The exit status, and the runs that came back."""
     for spec in specs:
         _require_spec(spec)
     require_writable(out)

@@ -36,8 +36,6 @@ class Job(NamedTuple):
 
 @dataclass
 class _Target:
-    """A device to run on, and the implementations that run there."""
-
     device: Device
     options: Options  # narrowed to this device
     subfolder: str  # of --out; empty unless an earlier device has the same folder name
@@ -65,20 +63,22 @@ def jobs_of(settings: Settings, out: Path) -> Iterator[Job]:
 
 
 def _assign(spec: Spec, targets: list[_Target], settings: Settings) -> None:
-    """Adds the implementation to the targets that it supports. If none, it fails on the first."""
-    has_several_jobs = len(targets) > 1 or len(settings.stages) > 1  # else none could be skipped
+    """Adds the implementation to the stages that it is to run in on each target."""
     # A user's own program, unlike a manifest, must be started to learn if it supports a device.
-    must_start = has_several_jobs and spec.is_users_own and not spec.has_kernels
+    is_program = spec.is_users_own and not spec.has_kernels
+    has_several_jobs = len(targets) > 1 or len(settings.stages) > 1
+    must_start = is_program and has_several_jobs  # a single job runs whatever the answer
     refusals = [_start_failure(spec, target) if must_start else None for target in targets]
-    serves_none = all(refusal and refusal.verdict is Verdict.UNSUPPORTED for refusal in refusals)
+    supports_none = all(refusal and refusal.verdict is Verdict.UNSUPPORTED for refusal in refusals)
     for target, refusal in zip(targets, refusals, strict=True):
-        may_skip = not (serves_none and target is targets[0])
-        if not refusal:
+        must_fail_here = supports_none and target is targets[0]  # or the run would pass untested
+        if refusal is None:
+            target.first_stage_specs.append(spec)
             target.second_stage_specs.append(spec)
-        elif refusal.verdict is Verdict.UNSUPPORTED and may_skip and not _ran_before(spec, target):
+        elif refusal.verdict != Verdict.UNSUPPORTED or must_fail_here or _ran_before(spec, target):
+            target.first_stage_specs.append(spec)  # this records, once, that it cannot start
+        else:
             say(f"Skipped: {spec.label} on {target.device.info.title}: {refusal.detail}")
-            continue
-        target.first_stage_specs.append(spec)
 
 
 def _start_failure(spec: Spec, target: _Target) -> StartFailure | None:
@@ -100,22 +100,25 @@ def _ran_before(spec: Spec, target: _Target) -> bool:
 
 
 def _stages_with_cases(settings: Settings, device: Device) -> Sequence[str]:
-    """The stages that list a selected case. A --case id that neither lists runs in both."""
     selection = settings.selection
+    has_case_option = bool(selection.globs)
 
     def ids(stage: str, listed: list[Case]) -> set[str]:
-        if selection.globs:  # --case may match only cases that were added for a manifest
+        if has_case_option:  # --case may match only cases that were added for a manifest
             seed = settings.options.seed
             listed = [*listed, *extra_cases(settings.specs, selection, stage, device.info, seed)]
         return {case.id for case in listed}
 
     validated_ids = ids(VALIDATION, selection.listed_for_validation())
     timed_ids = ids(BENCHMARK, selection.listed_for_benchmark(device.info))
-    if any(case.id not in validated_ids | timed_ids for case in selection.named_cases):
+    named_ids = {case.id for case in selection.named_cases}
+    if named_ids - validated_ids - timed_ids:  # an id that neither stage lists runs in both
         return STAGES
     if not timed_ids:
         return [VALIDATION]
-    return [BENCHMARK] if selection.globs and not validated_ids else STAGES  # globs are --case
+    if has_case_option and not validated_ids:  # --case matches only cases of the benchmark
+        return [BENCHMARK]
+    return STAGES
 
 
 def _targets(options: Options) -> Iterator[_Target]:

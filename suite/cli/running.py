@@ -86,9 +86,10 @@ def _run_jobs(
     with _merging_junit(junit_file) as junit_folder:
         for number, job in enumerate(jobs):
             say(f"\n{job.device.info.title}", style="bold")
-            # The first device is never listed: its own run folder shows whether it finished.
+            # If the command stops, a file in --out shows which devices it has not finished.
+            # The first device needs no entry there, since its own run folder shows that.
             pending = [later for later in jobs[number:] if later.device is not jobs[0].device]
-            _list_unreached_devices(pending, out)
+            _store_unreached_devices(pending, out)
             resume = job.options.resume and job.folder is not None
             arguments = replace(job.options, out=str(job.out), resume=resume).words()
             stages = [other.stage for other in jobs if other.device is job.device]
@@ -104,21 +105,20 @@ def _run_jobs(
                 if json_file and benchmarks > 1:
                     numbered = json_file.with_stem(f"{json_file.stem}-{benchmarks}")
                     say(f"--benchmark-json for this device: {numbered}")
-                    arguments.append(f"--benchmark-json={numbered}")
+                    arguments.append(f"--benchmark-json={numbered}")  # the last such flag wins
             status = _run_stage(job.stage, arguments)
-            # If the very first job is refused, nothing has run, so no file is left behind.
             if status in (WRONG_CALL, DRIVER_DOES_NOT_LOAD) and number == 0:
-                _list_unreached_devices([], out)  # an empty list removes the file
+                _store_unreached_devices([], out)  # nothing has run, so remove that file
             if status not in (0, FAILED):
                 raise typer.Exit(status)
             worst = max(worst, status)
-    _list_unreached_devices([], out)
+    _store_unreached_devices([], out)
     folders = dict.fromkeys(job.folder for job in jobs)
     return worst, [read_run(folder) for folder in folders if folder]
 
 
-def _list_unreached_devices(jobs: list[Job], out: Path) -> None:
-    """Lists the devices still to run, so that `compare` and the page know if the command stops."""
+def _store_unreached_devices(jobs: list[Job], out: Path) -> None:
+    """Writes these jobs' devices to a file for `compare` and the page. No jobs remove the file."""
     if titles := dict.fromkeys(job.device.info.title for job in jobs):
         require_writable(out)
         out.mkdir(parents=True, exist_ok=True)
@@ -144,7 +144,6 @@ def _xdist_options(job: Job, selection: Selection) -> list[str]:
 
 
 def _path_of(pytest_options: list[str], *flags: str) -> Path | None:
-    """The value of one of pytest's options, under any of its spellings."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument(*flags, dest="path", nargs="?")
     path = parser.parse_known_args(pytest_options)[0].path

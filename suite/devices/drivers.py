@@ -31,11 +31,8 @@ OPTION_VARIABLES = (
     "AMD_OCL_BUILD_OPTIONS_APPEND",
 )
 _CACHE_VARIABLES = (
-    "POCL_CACHE_DIR",
-    "CUDA_CACHE_PATH",
-    "MESA_SHADER_CACHE_DIR",
-    "NEO_CACHE_DIR",
-    "cl_cache_dir",
+    *("POCL_CACHE_DIR", "CUDA_CACHE_PATH", "MESA_SHADER_CACHE_DIR"),
+    *("NEO_CACHE_DIR", "cl_cache_dir"),  # Intel's
 )
 
 
@@ -52,7 +49,8 @@ def installed_drivers() -> list[str]:
     libraries = [name for folder in folders for name in _named_in(folder)]
     libraries += os.environ.get(FILENAMES_VARIABLE, "").split(os.pathsep)
     if intel_runtime_library():  # its .icd file holds a wrong path; the right one is added below
-        libraries = [name for name in libraries if not _is_dead_intel_path(name)]
+        intels = [name for name in libraries if "libintelocl" in name and Path(name).is_absolute()]
+        libraries = [name for name in libraries if name not in intels or Path(name).exists()]
     libraries += _unregistered_drivers()
     if not conda_pocl():  # which is installed to replace the embedded PoCL
         libraries += embedded_pocl()
@@ -65,7 +63,6 @@ def _unregistered_drivers() -> list[str]:
 
 
 def bundled_drivers() -> list[str]:
-    """The drivers that come with this Python environment."""
     return [*_unregistered_drivers(), *embedded_pocl()]
 
 
@@ -74,7 +71,6 @@ def conda_pocl() -> str | None:
 
 
 def embedded_pocl() -> list[str]:
-    """The library of the pocl-binary-distribution package, if that is installed."""
     spec = importlib.util.find_spec("pyopencl")
     if spec is None or spec.origin is None:
         return []
@@ -95,7 +91,6 @@ def add_linker_to_path() -> None:
 
 
 def intel_runtime_library() -> str | None:
-    """The library of Intel's CPU runtime, if this package's `intel` extra is installed."""
     try:
         files = importlib.metadata.files("intel-opencl-rt") or []
     except importlib.metadata.PackageNotFoundError:
@@ -173,8 +168,3 @@ def _library_of(name: str, vendors: Path) -> str:
     places = (Path(name),) if os.sep in name else (vendors / name, Path(name))
     files = (place for place in places if place.suffix == ".icd" and place.is_file())
     return next(map(_named_by, files), "") or name
-
-
-def _is_dead_intel_path(library: str) -> bool:
-    """The .icd file of the package intel-opencl-rt holds a path that does not exist."""
-    return "libintelocl" in library and Path(library).is_absolute() and not Path(library).exists()

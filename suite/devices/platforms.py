@@ -48,7 +48,6 @@ def require_unforked() -> None:
 
 
 def note_opencl_use() -> None:
-    """Records that this process uses OpenCL, so that a fork of it can be refused."""
     global _opencl_pid
     require_unforked()
     _opencl_pid = os.getpid()
@@ -96,7 +95,6 @@ def built(program: cl.Program, device: cl.Device, options: Sequence[str] = ()) -
 
 
 def self_test_failure(device: cl.Device) -> str:
-    """Why the device cannot build and run a kernel; empty if it can."""
     result = np.zeros(1, np.int32)
     try:
         context = cl.Context([device])

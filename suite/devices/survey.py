@@ -157,7 +157,6 @@ def survey_agent(command: str) -> Survey:
 
 
 def survey_named(libraries: Sequence[str], agents: Sequence[str]) -> Survey:
-    """Surveys the first --agent or --driver, or else this machine."""
     if agents:
         return survey_agent(agents[0])
     return _survey_driver(libraries[0]) if libraries else survey()

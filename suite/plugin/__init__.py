@@ -52,7 +52,7 @@ def pytest_configure(config: pytest.Config) -> None:
             config.pluginmanager.register(controller, "clquant-controller")
             assignment = controller.assignment
             if config.option.numprocesses and not config.option.collectonly:
-                return
+                return  # xdist starts separate workers; otherwise this process is the worker too
     except DriverLoadError as error:
         pytest.exit(str(error), DRIVER_DOES_NOT_LOAD)
     except InputError as error:
@@ -60,6 +60,6 @@ def pytest_configure(config: pytest.Config) -> None:
     except OSError as error:
         raise pytest.UsageError(f"{error.filename or 'cannot start'}: {error.strerror}") from None
     assignment.device.limit_to_driver()
-    from suite.plugin.worker import PytestWorker  # late, as the controller must not load OpenCL
+    from suite.plugin.worker import PytestWorker  # late, as only a worker may load OpenCL
 
     config.pluginmanager.register(PytestWorker(config, settings, assignment), "clquant-worker")

@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 import pytest
 from rich.console import Console, RenderableType
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from suite.errors import HostError, InputError
 from suite.plugin import upstream
 from suite.plugin.outcome import TROUBLE, outcome_of
 from suite.plugin.preparation import prepare
-from suite.plugin.progress import ProgressBar
 from suite.plugin.replay import replay_command
 from suite.plugin.settings import Settings
 from suite.plugin.watchdog import IN_PROCESS, Mailbox, Watchdog
@@ -23,6 +23,7 @@ from suite.report import PAGE_FILE, summary
 from suite.runs.changes import Change
 from suite.runs.record import BENCHMARK, COPY_LAYER, Key, Record
 
+_TERMINAL_INTERVAL_S, _LOG_INTERVAL_S = 0.1, 20
 _MOST_DEATHS_PER_WORKER, _MOST_TROUBLES_IN_A_ROW = 3, 10
 _MOST_STORED_TROUBLES = 20
 
@@ -32,7 +33,7 @@ class Controller:
         self._config, self._settings = config, settings
         self._run, self.assignment, self._expectations, self._notes = prepare(config, settings)
         self._is_writing = False  # true from the plan on, until a write to the run folder fails
-        self._benchmark_started = 0.0
+        self._benchmark_start_s: float | None = None
         self._before_resume_s = max((old.at_s for old in self._run.records.values()), default=0.0)
         self._watchdog = Watchdog(settings.options.case_timeout)
         config.add_cleanup(self._watchdog.stopping.set)
@@ -79,10 +80,11 @@ class Controller:
             self._give_up("workers keep dying before they reach a case")
 
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
-        """A worker died during a test. Turns xdist's report into a record, or into trouble."""
-        self._deaths_outside_tests = 0
+        """A worker died during a test. xdist's `report` says failed, and this corrects it."""
+        self._deaths_outside_tests = 0  # it counts only deaths in a row
+        # xdist's `load` scheduler has queued the dead worker's tests behind the later rounds.
         if BENCHMARK in self._settings.stages and self._config.option.dist == "load":
-            upstream.restore_order(sched)  # xdist has queued its tests behind the later rounds
+            sched.pending.sort()
         if (key := self._keys.get(crashitem)) is None:
             return
         if key in self._run.records:
@@ -96,9 +98,9 @@ class Controller:
             result = self._watchdog.result_of_death(key, worker, mailbox, exit_status)
         except HostError as error:
             report.longrepr = f"this machine is in trouble: {error}"
-            return
+            return  # the test stays failed, and gets no record
         if (status := mailbox.status()) and status.is_diagnosing:
-            self._labels_not_to_diagnose.add(key.impl)
+            self._labels_not_to_diagnose.add(key.impl)  # or the next diagnosis kills another worker
         replay = replay_command(result, self._settings, self.assignment)
         record = result.amended(replay=replay).record
         report.clquant_record = msgspec.json.encode(record)
@@ -123,16 +125,16 @@ class Controller:
         """Stores the record. Makes an expected failure an xfail, and lost support a failure."""
         self._troubles_in_a_row = 0
         if record.stage == BENCHMARK:
-            if not self._benchmark_started:  # this is the first timed trial
-                self._benchmark_started = time.monotonic() - report.duration
+            if self._benchmark_start_s is None:  # this is the first timed trial
+                self._benchmark_start_s = time.monotonic() - report.duration
             if record.key.layer == COPY_LAYER:  # the page plots copies by seconds of benchmarking
-                at_s = self._before_resume_s + time.monotonic() - self._benchmark_started
-                record = msgspec.structs.replace(record, at_s=round(at_s, 3))
+                elapsed_s = self._before_resume_s + time.monotonic() - self._benchmark_start_s
+                record = msgspec.structs.replace(record, at_s=round(elapsed_s, 3))
         if self._is_writing:
             with self._storing():
                 self._run.add(record)
         change = self._expectations.change(record)
-        if change is Change.STILL_FAILS:
+        if change is Change.STILL_FAILS:  # to pytest, an xfail is a skip with `wasxfail`
             report.outcome, report.wasxfail = "skipped", "it fails in the baseline too"
         elif change is Change.NO_LONGER_RUNS:
             report.outcome = "failed"
@@ -189,7 +191,8 @@ class Controller:
         with console.capture() as capture:
             for part in self._summary():
                 console.print()
-                console.print(part, soft_wrap=not hasattr(part, "columns"))
+                is_table = hasattr(part, "columns")
+                console.print(part, soft_wrap=not is_table)
         for line in capture.get().splitlines():
             terminalreporter.write_line(line.rstrip())
 
@@ -201,26 +204,26 @@ class Controller:
         for stage in self._settings.stages:
             yield from terminal.stage_summary(self._run, stage)
         status, folder = self._session.exitstatus, self._run.folder
-        # `clquant run` sums up all its runs itself, unless trouble ends it here.
-        is_last = not self._config.option.clquant_stage or status == TROUBLE
         where = [f"Results: {folder}"] if self._is_writing else []
         if lines := [*self._closing_lines, *where]:
             yield summary.plain("\n".join(lines))
-        if is_last and self._is_writing:
-            yield from terminal.closing_summary(
-                [self._run], [folder / PAGE_FILE], passed=not status
-            )
+        if self._config.option.clquant_stage and status != TROUBLE:
+            return  # `clquant run` started this pytest, and will sum up all its runs itself
+        if self._is_writing:
+            page = folder / PAGE_FILE
+            yield from terminal.closing_summary([self._run], [page], passed=not status)
 
     def _mailbox(self, worker: str) -> Mailbox:
         return Mailbox(self.assignment.mailboxes, worker)
 
     def _plan(self, worker: str, node_ids: Sequence[str]) -> None:
         """Stores the planned trials. Every worker reports them, and the first report counts."""
-        if self._keys or self._is_writing:
+        has_plan_already = bool(self._keys) or self._is_writing
+        if has_plan_already:
             return
-        known = self._mailbox(worker).keys() if node_ids else {}
-        self._keys = {name: known[name] for name in node_ids if name in known}
-        if self._keys or self._run.planned:  # a resumed run may have no trial left
+        posted = self._mailbox(worker).keys_by_node_id() if node_ids else {}
+        self._keys = {node_id: posted[node_id] for node_id in node_ids if node_id in posted}
+        if self._keys or self._run.planned:  # a resumed run has a plan, but may have no trial left
             self._is_writing = True
             with self._storing():
                 self._run.open_for_writing()
@@ -255,3 +258,35 @@ class Controller:
     def _give_up(self, reason: str) -> None:
         self._troubles.append(reason)
         upstream.stop_session(self._session, "the run cannot go on")
+
+
+class ProgressBar:  # takes the place of pytest's dots in `clquant run`
+    def __init__(self, title: str, total: int) -> None:
+        columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+        # Drawn after each case and never by a thread, which would disturb the timings.
+        self._bar = Progress(*columns, console=Console(), auto_refresh=False)
+        self._task = self._bar.add_task(title, total=total)
+        self._drawn = time.monotonic()
+        self._bar.start()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when != "call" and report.passed:
+            return  # a setup or a teardown, unless it skipped or failed the test
+        self._bar.advance(self._task)
+        is_terminal, waited = self._bar.console.is_terminal, time.monotonic() - self._drawn
+        if waited > (_TERMINAL_INTERVAL_S if is_terminal else _LOG_INTERVAL_S):
+            self._drawn = time.monotonic()
+            if is_terminal:
+                self._bar.refresh()
+            else:
+                self._bar.console.print(self._bar.get_renderable())
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # before the controller writes the page
+    def pytest_sessionfinish(self) -> Generator[None, None, None]:
+        self._bar.stop()
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_report_teststatus(self) -> Generator[None, tuple[str, ...], tuple[str, ...]]:
+        category, _, _ = yield
+        return category, "", ""

@@ -12,7 +12,7 @@ from suite.plugin.settings import Settings
 from suite.runs.changes import Change, change_between, worst_rounds
 from suite.runs.device import DeviceInfo
 from suite.runs.folder import Run, folder_name, read_run, run_folders
-from suite.runs.record import BENCHMARK, VALIDATION, Key, Record
+from suite.runs.record import BENCHMARK, VALIDATION, Key, Record, Verdict
 
 # The pip extra `intel` brings Intel's CPU runtime, which fails this probe. `scripts/run` installs
 # that driver where it can get no other, and a first run should then pass.
@@ -40,7 +40,6 @@ class Expectations:
             self._baseline = worst_rounds(run.stage(VALIDATION) + run.stage(BENCHMARK))
 
     def change(self, record: Record) -> Change:
-        """How the verdict has changed since the baseline."""
         old = self._baseline.get(record.key.in_any_round)
         return change_between(old, record, exact=self._settings.options.exact)
 
@@ -49,11 +48,11 @@ class Expectations:
         records = list(worst_rounds(all_rounds).values())  # the worst round of each trial
         failed = [record for record in records if record.fails(self._settings.options.exact)]
         known = [record.case for record in failed if record.case in self.known_failures]
+        others = [record for record in failed if record.case not in known]
+        unexpected = [record for record in others if self.change(record) is not Change.STILL_FAILS]
         remarks = [f"Expected: {case} is a known failure of this driver." for case in known]
-        failed = [record for record in failed if record.case not in known]
-        unexpected = [record for record in failed if self.change(record) is not Change.STILL_FAILS]
-        if count := len(failed) - len(unexpected):
-            remarks.append(f"Expected: {count:,} of the failures, which the baseline has too.")
+        if old_count := len(others) - len(unexpected):
+            remarks.append(f"Expected: {old_count:,} of the failures, which the baseline has too.")
         changes: dict[Change, list[Key]] = defaultdict(list)
         for record in records:
             changes[self.change(record)].append(record.key)
@@ -72,9 +71,9 @@ class Expectations:
         selected = {case.id for case in self._settings.selection.validation_cases()}
         labels, planned = {spec.label for spec in self._settings.specs}, set(run.planned)
         for key, old in self._baseline.items():
-            ran_in_baseline = change_between(old, new=None) is Change.NO_LONGER_RUNS
-            is_gone = ran_in_baseline and key not in planned
-            if is_gone and key.stage == VALIDATION and key.impl in labels and key.case in selected:
+            is_selected = key.stage == VALIDATION and key.impl in labels and key.case in selected
+            ran_in_baseline = old.verdict is not Verdict.UNSUPPORTED and not old.is_empty
+            if is_selected and ran_in_baseline and key not in planned:
                 yield key
 
 

@@ -46,15 +46,16 @@ def copies(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
     """The copies that measure the device's peak rate: in every round, since its speed may drift."""
     device, selection = assignment.device.info, settings.selection
     copy_methods = copies_on(device, count=selection.sweep_counts(device)[-1])  # the largest size
-    is_needed = selection.tier != SMOKE and any(timings(settings, assignment))
-    if is_needed or any(copy.id in selection.globs for copy in copy_methods):
+    needs_peak_rate = selection.tier != SMOKE and any(timings(settings, assignment))
+    is_named_by_user = any(copy.id in selection.globs for copy in copy_methods)  # with --case
+    if needs_peak_rate or is_named_by_user:
         for number in range(settings.rounds_on(device)):
             for copy in copy_methods:
                 yield Trial(Key(BENCHMARK, copy.id, DRIVER_LABEL, number), copy)
-    if is_needed and assignment.device.agent:  # a phone heats up, so one copy is timed more often
-        copy = copy_methods[-1]  # a kernel's copy, not the driver's
+    if needs_peak_rate and assignment.device.agent:  # a phone heats up, so time a copy more often
+        kernel_copy = copy_methods[-1]
         for number in further_rounds(settings.rounds_on(device)):
-            yield Trial(Key(BENCHMARK, copy.id, DRIVER_LABEL, number), copy)
+            yield Trial(Key(BENCHMARK, kernel_copy.id, DRIVER_LABEL, number), kernel_copy)
 
 
 def arithmetics(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
@@ -72,6 +73,4 @@ def arithmetics(settings: Settings, assignment: Assignment) -> Iterator[Trial]:
 def _offered(cases: Iterable[Case], stage: str, assignment: Assignment) -> list[tuple[Case, str]]:
     cases = unique([*cases, *assignment.extra_cases_of(stage)])
     offers = assignment.offers.items()
-    return [
-        (case, label) for case in cases for label, offer in offers if offer.includes(case.layer)
-    ]
+    return [(case, name) for case in cases for name, offer in offers if offer.includes(case.layer)]

@@ -1,4 +1,7 @@
-"""A run's exit status. It follows from the records, so it covers those before a resume too."""
+"""A run's exit status. It follows from the records, so it covers those before a resume too.
+
+A pass needs *evidence*: a record of a case that was judged, and was neither unsupported nor empty.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -40,20 +43,28 @@ def outcome_of(
     # Copies and arithmetic peaks only measure the device, so they count only if nothing else ran.
     peaks = COPY_LAYER, ARITHMETIC_LAYER
     layer_records = [record for record in records if record.layer not in peaks] or records
-    # A kernel that was validated, but takes none of the benchmark's cases, has still been judged.
-    validated_earlier = [] if VALIDATION in settings.stages else run.stage(VALIDATION)
-    evidence = [*layer_records, *validated_earlier]
-    evidence_gaps = [] if missing else list(_missing_evidence(run, settings, evidence))
-    lines += evidence_gaps
-    if not missing and not evidence_gaps and VALIDATION in settings.stages:
-        lines += [thin_evidence(label, layer, n) for (label, layer), n in thin_layers(run).items()]
-    if layer_records and not evidence_gaps and not any(record.ran for record in layer_records):
-        first = layer_records[0].headline  # a benchmark, whose only evidence is the validation
-        lines.append(f"Nothing was timed: all is unsupported. The first: {first}")
+    # An incomplete run fails anyway, so only a complete one is checked for evidence.
+    evidence_gaps = [] if missing else list(_missing_evidence(run, settings, layer_records))
+    if evidence_gaps:
+        lines += evidence_gaps
+    else:
+        lines += _warnings(run, settings, layer_records, is_complete=not missing)
     if failures.unexpected:
         lines.append(f"Failing results: {len(failures.unexpected):,} of {len(records):,}.")
     has_failed = failures.unexpected or failures.has_lost_cases or status == ExitCode.TESTS_FAILED
-    return ExitCode.TESTS_FAILED if has_failed or missing or evidence_gaps else ExitCode.OK, lines
+    if has_failed or missing or evidence_gaps:
+        return ExitCode.TESTS_FAILED, lines
+    return ExitCode.OK, lines
+
+
+def _warnings(run: Run, settings: Settings, records: list[Record], is_complete: bool) -> list[str]:
+    lines = []
+    if is_complete and VALIDATION in settings.stages:
+        lines += [thin_evidence(label, layer, n) for (label, layer), n in thin_layers(run).items()]
+    # A benchmark that timed nothing still passes if an earlier validation gave evidence.
+    if records and not any(record.ran for record in records):
+        lines.append(f"Nothing was timed: all is unsupported. The first: {records[0].headline}")
+    return lines
 
 
 def _selects_only_unoffered_layers(run: Run, settings: Settings) -> bool:
@@ -63,21 +74,25 @@ def _selects_only_unoffered_layers(run: Run, settings: Settings) -> bool:
         cases = selection.validation_cases()
     else:
         cases = selection.benchmark_cases(run.setup.device)
-    return bool(cases) and not any(
-        spec.label not in offers or case.layer in offers[spec.label]  # no entry means all layers
-        for case in cases
-        for spec in settings.specs
-    )
+    selected_layers = {case.layer for case in cases}
+    for spec in settings.specs:
+        offered_layers = offers.get(spec.label, selected_layers)  # no entry means all layers
+        if selected_layers.intersection(offered_layers):
+            return False
+    return bool(selected_layers)
 
 
 def _missing_evidence(run: Run, settings: Settings, records: list[Record]) -> Iterator[str]:
     """A pass needs evidence: for the run as a whole, and for each of the user's own files."""
+    if VALIDATION not in settings.stages:  # a benchmark may rely on an earlier validation
+        records = [*records, *run.stage(VALIDATION)]
     if not any(record.is_evidence for record in records):
         yield f"Nothing was judged: {_why_no_evidence(records)}"
         return
     for spec in settings.specs:
         its_records = [record for record in records if record.impl == spec.label]
-        offers_no_layer = run.setup.offers.get(spec.label) == ()  # so it could never be judged
+        offers_no_layer = run.setup.offers.get(spec.label) == ()
+        # A file that offers layers, of which none was selected, needs no evidence.
         needs_evidence = spec.is_users_own and (its_records or offers_no_layer)
         if needs_evidence and not any(record.is_evidence for record in its_records):
             yield f"Nothing of {spec.label} was judged: {_why_no_evidence(its_records)}"

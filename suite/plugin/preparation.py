@@ -68,9 +68,8 @@ def prepare(
     settings = replace(settings, specs=tuned_specs(settings.specs, options.tuning, device.info))
     notes += [note for spec in settings.specs for note in spec.tuning_notes]
     environment = environment_for(device.library)
-    offers = {
-        spec.label: offer_of(spec, environment, options.case_timeout) for spec in settings.specs
-    }
+    timeout = options.case_timeout
+    offers = {spec.label: offer_of(spec, environment, timeout) for spec in settings.specs}
     expectations = Expectations(settings, device)
 
     folder = resources.enter_context(out_folder(settings.out))
@@ -168,11 +167,13 @@ def _setup_of(
 
 def _differences(old: Setup, new: Setup, resumed_stages: list[str]) -> list[str]:
     """The names of all that differs and could change a result."""
+    # A new stage may add implementations, but a resumed stage must keep the ones that it had.
     shared = old.implementations.keys() & new.implementations.keys()
     same_code = all(old.implementations[label] == new.implementations[label] for label in shared)
     resumed_labels = [set(old.options[stage]["implementations"]) for stage in resumed_stages]
     same_labels = all(labels == set(new.implementations) for labels in resumed_labels)
     old_nodes, new_nodes = [node.case for node in old.nodes], [node.case for node in new.nodes]
+    same_nodes = old_nodes == new_nodes or [] in (old_nodes, new_nodes)  # one may have no model
     same_libraries = old.libraries.get(DRIVER_LABEL) == new.libraries.get(DRIVER_LABEL)
     same_version = old.device.driver_version == new.device.driver_version
     same = {
@@ -180,7 +181,7 @@ def _differences(old: Setup, new: Setup, resumed_stages: list[str]) -> list[str]
         "driver": old.driver_digest == new.driver_digest,
         "the driver's libraries": same_libraries,
         "seed": old.seed == new.seed,
-        "the model's nodes": old_nodes == new_nodes or not (old_nodes and new_nodes),
+        "the model's nodes": same_nodes,
         "suite": (old.suite_version, old.suite_digest) == (new.suite_version, new.suite_digest),
         "environment variables": old.environment == new.environment,
         "implementations": same_code and same_labels,
@@ -189,5 +190,5 @@ def _differences(old: Setup, new: Setup, resumed_stages: list[str]) -> list[str]
         for name in _FIXED_OPTIONS[stage]:
             same[name] = old.options[stage].get(name) == new.options[stage].get(name)
     for name, digest in new.digests.items():
-        same[name] = old.digests.get(name, digest) == digest
+        same[name] = name not in old.digests or old.digests[name] == digest  # files may be added
     return [name for name, is_same in same.items() if not is_same]

@@ -1,4 +1,4 @@
-"""A run's options, checked; and what the controller tells its workers."""
+"""A run's options, checked; and the `Assignment`: what the controller tells each worker."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -38,7 +38,6 @@ class Settings:
         return Path(self.options.out).expanduser() if self.options.out else None
 
     def find_device(self) -> Device:
-        """For the commands that take one device."""
         found = survey_named(self.options.driver, self.options.agent)
         return found.choose(next(iter(self.options.device), None))
 
@@ -76,8 +75,6 @@ class Settings:
 
 
 class Assignment(msgspec.Struct, frozen=True):
-    """What the controller tells each worker."""
-
     device: Device
     variables: dict[str, str]  # the environment variables that a replay needs
     offers: dict[str, Offer]  # by label
@@ -126,10 +123,8 @@ def _selection_of(options: Options) -> Selection:
     for layer in options.layer:
         if layer not in known:
             raise InputError(f"--layer {layer}: unknown layer. The layers are {', '.join(known)}")
-    tensors, models = (
-        tuple(dict.fromkeys(Path(name).expanduser() for name in names))
-        for names in (options.tensors, options.model)
-    )
+    tensors = tuple(dict.fromkeys(Path(name).expanduser() for name in options.tensors))
+    models = tuple(dict.fromkeys(Path(name).expanduser() for name in options.model))
     # Beside a model, --shape sizes its inputs and makes no cases of its own.
     shapes = () if models else tuple(map(parse_shape, options.shape))
     layers, globs = tuple(options.layer), tuple(options.case)

@@ -64,15 +64,9 @@ def restore_results(config: pytest.Config, run: Run) -> None:
     session.benchmarks[:] = []
     for params, extra_info, samples in benchmark_entries(run):
         name = f"{params['case']}@{params['impl']}"
+        names = {"name": name, "fullname": name, "param": name, "group": params["case"]}
         fixture = SimpleNamespace(
-            name=name,
-            fullname=name,
-            param=name,
-            group=params["case"],
-            params=params,
-            extra_info=extra_info,
-            cprofile_stats=None,
-            has_error=False,
+            **names, params=params, extra_info=extra_info, cprofile_stats=None, has_error=False
         )
         result = Metadata(fixture, 1, {"timer": extra_info["clock"]})
         for sample in samples:
@@ -101,11 +95,6 @@ def stop_session(session: pytest.Session, reason: str) -> None:
     distribution: Any = session.config.pluginmanager.getplugin("dsession")
     if distribution:
         distribution.shouldstop, distribution._max_worker_restart = reason, 0
-
-
-def restore_order(scheduler: Any) -> None:
-    """xdist puts a dead worker's share last, where it would run after the later rounds."""
-    scheduler.pending.sort()
 
 
 def fork_workers(config: pytest.Config) -> None:

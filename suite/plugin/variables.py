@@ -34,11 +34,8 @@ def steering_variables() -> dict[str, str]:
 
 def recorded_variables() -> dict[str, str]:
     """The variables for run.json. It gets shared, so libraries appear by name and not by path."""
-    return {
-        name: _file_names(value) if name in _LIBRARY_VARIABLES else value
-        for name, value in steering_variables().items()
-    }
-
-
-def _file_names(paths: str) -> str:
-    return os.pathsep.join(Path(path).name for path in paths.split(os.pathsep))
+    variables = steering_variables()
+    for name in variables.keys() & _LIBRARY_VARIABLES:
+        paths = variables[name].split(os.pathsep)
+        variables[name] = os.pathsep.join(Path(path).name for path in paths)
+    return variables

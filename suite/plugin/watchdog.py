@@ -42,7 +42,7 @@ class Mailbox:
         self.crash_log = Path(folder, f"{worker}.txt")
         self._status = Path(folder, f"{worker}.status")
         self._keys = Path(folder, f"{worker}.keys")
-        self._saved_result = Path(folder, f"{worker}.result")
+        self.saved_result = Path(folder, f"{worker}.result")
         self._step, self._is_diagnosing = 0, False
 
     def post_keys(self, keys: dict[str, Key]) -> None:
@@ -60,12 +60,11 @@ class Mailbox:
     def save_before_diagnosis(self, result: Result | None) -> None:
         """Saves the result so far, in case the worker dies in the extra runs of a diagnosis."""
         if result:
-            self._saved_result.write_bytes(msgspec.json.encode(result))
+            self.saved_result.write_bytes(msgspec.json.encode(result))
         self._is_diagnosing = result is not None
         self.post_phase(Phase.SUITE)
 
-    def keys(self) -> dict[str, Key]:
-        """By pytest's node id."""
+    def keys_by_node_id(self) -> dict[str, Key]:
         return msgspec.json.decode(self._keys.read_bytes(), type=dict[str, Key])
 
     def status(self) -> Activity | None:
@@ -73,9 +72,6 @@ class Mailbox:
             return msgspec.json.decode(self._status.read_bytes(), type=Activity)
         except (OSError, msgspec.DecodeError):
             return None  # the worker is still starting, or is writing it just now
-
-    def saved_result(self) -> Result:
-        return msgspec.json.decode(self._saved_result.read_bytes(), type=Result)
 
 
 class Watchdog:
@@ -96,19 +92,20 @@ class Watchdog:
         status, crash_log = mailbox.status(), ""
         with contextlib.suppress(OSError):
             crash_log = mailbox.crash_log.read_text(errors="replace")
-        if status and status.is_diagnosing:
-            return mailbox.saved_result()
-        error = blamed_for_death(None if worker in self._hung else exit_status, crash_log)
+        if status and status.is_diagnosing:  # the verdict was saved before the diagnosis began
+            return msgspec.json.decode(mailbox.saved_result.read_bytes(), type=Result)
+        has_hung = worker in self._hung  # then our own kill set the exit status, so ignore that
+        error = blamed_for_death(None if has_hung else exit_status, crash_log)
         if isinstance(error, HostError):
             raise error
-        if not status or status.phase is not Phase.IMPLEMENTATION:
-            what = "it hung" if worker in self._hung else error.detail
+        if status is None or status.phase is not Phase.IMPLEMENTATION:
+            what = "it hung" if has_hung else error.detail
             raise HostError(f"a worker ended in the suite's own code: {what}")
-        require_disk_space()
-        if worker not in self._hung:
-            return result_of_error(key, error)
-        detail = f"no result after {self._timeout:g} s; --case-timeout sets the limit"
-        return Result(record_for(key, Verdict.TIMEOUT, causes=("hung",), detail=detail))
+        require_disk_space()  # a full disk, and not the implementation, may be the cause
+        if has_hung:
+            detail = f"no result after {self._timeout:g} s; --case-timeout sets the limit"
+            return Result(record_for(key, Verdict.TIMEOUT, causes=("hung",), detail=detail))
+        return result_of_error(key, error)
 
     def _watch(self) -> None:
         while not self.stopping.wait(_TICK_SECONDS):

@@ -172,9 +172,8 @@ class PytestWorker:
 
 def _schedule(keys: list[Key], rounds: int) -> Iterator[tuple[int, float]]:
     """When each trial is to run: its round, and how far through that round, from 0 to 1."""
-    cases = Counter(
-        key.round for key in keys if key.stage == BENCHMARK and key.impl != DRIVER_LABEL
-    )
+    timed = [key for key in keys if key.stage == BENCHMARK and key.impl != DRIVER_LABEL]
+    cases = Counter(key.round for key in timed)
     done = Counter[int]()
     for key in keys:
         if key.stage != BENCHMARK:

@@ -3,20 +3,12 @@
 import traceback
 from pathlib import Path
 
-import suite
-from suite.errors import (
-    BuildError,
-    DriverError,
-    HostError,
-    ImplementationError,
-    InputError,
-    UnsupportedError,
-    is_exhaustion,
-)
+from suite import errors
+from suite.errors import HostError, ImplementationError, UnsupportedError
 
 BAD_INPUT = "bad input"
 _SHOWN_FRAMES = 3
-_SUITES_OWN_FRAMES = (str(Path(suite.__file__).parent), "<frozen importlib")
+_SUITES_OWN_FRAMES = (str(Path(errors.__file__).parent), "<frozen importlib")
 
 
 def blamed(error: BaseException) -> UnsupportedError | HostError | ImplementationError:
@@ -26,13 +18,13 @@ def blamed(error: BaseException) -> UnsupportedError | HostError | Implementatio
     # pytest.importorskip raises Skipped, and unittest raises SkipTest.
     if isinstance(error, UnsupportedError | NotImplementedError) or name in ("Skipped", "SkipTest"):
         return UnsupportedError(_encodable(str(error)) or "not implemented")
-    if is_exhaustion(error):
+    if errors.is_exhaustion(error):
         return HostError(_encodable(f"{name}: {error}"))
-    if isinstance(error, BuildError):
+    if isinstance(error, errors.BuildError):
         return ImplementationError("build error", _encodable(str(error)))
-    if isinstance(error, DriverError):
+    if isinstance(error, errors.DriverError):
         return ImplementationError("driver error", _encodable(str(error)), spoils_process=True)
-    if isinstance(error, InputError):
+    if isinstance(error, errors.InputError):
         return ImplementationError(BAD_INPUT, _encodable(str(error)))
     frames = traceback.extract_tb(error.__traceback__)
     foreign = [frame for frame in frames if not frame.filename.startswith(_SUITES_OWN_FRAMES)]

@@ -47,42 +47,45 @@ class Fork:
     """A forked process, with the part of `subprocess.Popen`'s interface that the suite uses."""
 
     def __init__(self, request: _Request, piped: bool, stderr: int, fork_caller: bool) -> None:
-        server, streams = _running_server(), [0, 1, stderr]
+        server, child_stdin, child_stdout = _running_server(), 0, 1
         self.stdin: IO[bytes] | None = None
         self.stdout: IO[bytes] | None = None
         self._status: int | None = None
         self._pid_to_collect = 0  # the supervisor's, if it is this process's own child
         self._waiting = threading.Lock()
-        self._supervisor, other_end = Pipe()
-        with other_end, contextlib.ExitStack() as close_once_sent:
+        self._to_supervisor, supervisors_end = Pipe()
+        with supervisors_end, contextlib.ExitStack() as close_once_sent:
             folder = os.open(".", os.O_PATH)
             close_once_sent.callback(os.close, folder)
             if piped:
-                streams[0], writing = os.pipe()
-                reading, streams[1] = os.pipe()
+                child_stdin, writing = os.pipe()
+                reading, child_stdout = os.pipe()
                 self.stdin, self.stdout = os.fdopen(writing, "wb"), os.fdopen(reading, "rb")
-                for stream in streams[:2]:
-                    close_once_sent.callback(os.close, stream)
-            # These are the arguments of `_supervise`, which passes all but the first to `_run`.
-            descriptors = [other_end.fileno(), server.fileno(), folder, *streams]
-            if not (fork_caller and _may_fork()):  # the usual way: the server forks the supervisor
-                socket.send_fds(server, [b"."], descriptors)  # descriptors need one byte of data
-            elif (pid := _fork()) == 0:  # this fork of the caller becomes the supervisor
-                self._supervisor.close()
-                # It closes the descriptors that it gets, so it gets duplicates.
-                _exit_after(lambda: _supervise(*map(os.dup, descriptors)))
-            else:
-                self._pid_to_collect = pid
+                close_once_sent.callback(os.close, child_stdin)
+                close_once_sent.callback(os.close, child_stdout)
+            streams = child_stdin, child_stdout, stderr
+            descriptors = [supervisors_end.fileno(), server.fileno(), folder, *streams]
+            if fork_caller and _may_fork():  # the child then inherits all the caller's imports
+                self._pid_to_collect = self._fork_supervisor(descriptors)
+            else:  # the server forks the supervisor; descriptors travel with one byte of data
+                socket.send_fds(server, [b"."], descriptors)
         with contextlib.suppress(OSError):  # `wait` then reports it as killed
-            self._supervisor.send(request)
+            self._to_supervisor.send(request)
+
+    def _fork_supervisor(self, descriptors: list[int]) -> int:
+        if (pid := _fork()) == 0:
+            self._to_supervisor.close()
+            # `_supervise` closes the descriptors that it gets, so it gets duplicates.
+            _exit_after(lambda: _supervise(*map(os.dup, descriptors)))
+        return pid
 
     def wait(self, timeout: float | None = None) -> int:
-        if self._status is None and not self._supervisor.poll(timeout):
+        if self._status is None and not self._to_supervisor.poll(timeout):
             raise subprocess.TimeoutExpired("python", timeout or 0)
         with self._waiting:
             if self._status is None:
                 try:
-                    self._status = int(self._supervisor.recv())
+                    self._status = int(self._to_supervisor.recv())
                 except (EOFError, OSError):  # the supervisor itself was killed
                     self._status = -signal.SIGKILL
                 if self._pid_to_collect:
@@ -91,11 +94,11 @@ class Fork:
 
     def terminate(self) -> None:
         with contextlib.suppress(OSError):
-            self._supervisor.send(signal.SIGTERM)
+            self._to_supervisor.send(signal.SIGTERM)
 
     def kill(self) -> None:
         with contextlib.suppress(OSError):
-            self._supervisor.send(signal.SIGKILL)
+            self._to_supervisor.send(signal.SIGKILL)
 
 
 Process: TypeAlias = "Fork | subprocess.Popen[bytes]"
@@ -142,7 +145,6 @@ def status_within(process: Process, seconds: float) -> int | None:
 
 
 def end(process: Process) -> None:
-    """Kills the process, waits for it, and closes its pipes."""
     process.kill()
     process.wait()
     for pipe in filter(None, (process.stdin, process.stdout)):

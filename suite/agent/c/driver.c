@@ -23,7 +23,7 @@ static const char *const usual_libraries[] = {
 
 /* Sets a function pointer, and is true unless that is NULL. C99 cannot cast dlsym's result to one. */
 #define SET(function, address) (found = (address), memcpy(&function, &found, sizeof found), found)
-static void *found;
+static void *found, *icd_platform_lister;
 
 static void *open_library(const char *path) {
   void *(*load_from_vendor)(const char *, int);
@@ -35,21 +35,31 @@ static void *open_library(const char *path) {
   return library ? library : dlopen(path, RTLD_NOW); /* again, so that dlerror speaks of this one */
 }
 
-/* A driver that is meant for a loader exports little. Its platform points to its functions. */
+/* A driver that is meant for a loader exports little, and its platform points to a table of its
+   functions. Returns that table, or NULL if the functions must be looked up by name. */
 static void **dispatch_table(void *library) {
   void *(*extension)(const char *);
   cl_platform_id platform;
   cl_uint count = 0;
   if (dlsym(library, "clCreateProgramWithSource")) return NULL; /* it exports its functions */
   if (!SET(extension, dlsym(library, "clGetExtensionFunctionAddress"))) return NULL;
-  if (!SET(clGetPlatformIDs, extension("clIcdGetPlatformIDsKHR"))) return NULL;
+  icd_platform_lister = extension("clIcdGetPlatformIDsKHR");
+  if (!SET(clGetPlatformIDs, icd_platform_lister)) return NULL;
   if (clGetPlatformIDs(1, &platform, &count) != CL_SUCCESS || !count) return NULL;
   return *(void ***)platform; /* cl_khr_icd: an object's first member points to the table */
 }
 
+typedef void *Lookup(const char *name);
+static void *address_of(const char *name, int place, void *library, Lookup *pixel_lookup, void **table) {
+  if (pixel_lookup) return pixel_lookup(name);
+  if (!table) return dlsym(library, name);
+  return place == 0 ? icd_platform_lister : table[place]; /* place 0 is that of clGetPlatformIDs */
+}
+
+/* Loads every OpenCL function. Returns why the library is of no use, or NULL if all is well. */
 static const char *try_library(const char *path) {
   void *library = open_library(path);
-  void *(*pixel_lookup)(const char *) = NULL;
+  Lookup *pixel_lookup = NULL;
   void (*enable_pixel)(void);
   cl_uint count = 0;
   if (!library) return dlerror();
@@ -58,13 +68,12 @@ static const char *try_library(const char *path) {
       SET(pixel_lookup, dlsym(library, "loadOpenCLPointer")))
     enable_pixel();
   void **table = pixel_lookup ? NULL : dispatch_table(library);
-#define BY_NAME(text) (pixel_lookup ? pixel_lookup(text) : dlsym(library, text))
-/* With a table, place 0 is skipped: dispatch_table has set clGetPlatformIDs already. */
 #define LOAD(place, result, name, parameters) \
-  if (!(table && place == 0) && !SET(name, table ? table[place] : BY_NAME(#name))) \
+  if (!SET(name, address_of(#name, place, library, pixel_lookup, table))) \
     return "it has no " #name ", so it is no OpenCL 1.2";
   OPENCL_FUNCTIONS(LOAD)
-  return clGetPlatformIDs(0, NULL, &count) || !count ? "it offers no platform" : NULL;
+  if (clGetPlatformIDs(0, NULL, &count) != CL_SUCCESS || count == 0) return "it offers no platform";
+  return NULL;
 }
 
 const char *load_driver(const char *path) {

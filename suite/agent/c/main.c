@@ -26,31 +26,36 @@
 #include "agent.h"
 #include "version.h"
 
-enum { HEARTBEAT_MS = 500, CRC_STRIDE = 16 };
+enum { HEARTBEAT_MS = 500, CRC_STRIDE = 16, CLOSED = -1 /* a descriptor that poll skips */ };
 
-static uint32_t crc_tables[CRC_STRIDE][256];
+static uint32_t crc_tables[CRC_STRIDE][256]; /* [n][byte] is the CRC of that byte and n zero bytes */
 static pid_t child;
 volatile Intake *intake;
 
 static void make_crc_tables(void) {
   for (uint32_t byte = 0; byte < 256; byte++) {
-    for (uint32_t crc = byte, i = 1; i <= 8 * CRC_STRIDE; i++) {
-      crc = crc >> 1 ^ (crc & 1 ? 0xEDB88320u : 0);
-      if (i % 8 == 0) crc_tables[i / 8 - 1][byte] = crc;
+    uint32_t crc = byte;
+    for (int zeros = 0; zeros < CRC_STRIDE; zeros++) {
+      for (int bit = 0; bit < 8; bit++) crc = (crc >> 1) ^ (crc & 1 ? 0xEDB88320u : 0);
+      crc_tables[zeros][byte] = crc;
     }
   }
 }
 
-/* zlib's CRC-32, 16 bytes at a time. Table n holds the CRC of a byte followed by n zeros. */
+/* The CRC of a little-endian word, when `after` more bytes follow it. */
+static inline uint32_t crc_of_word(uint32_t word, int after) {
+  return crc_tables[after + 3][word & 255] ^ crc_tables[after + 2][(word >> 8) & 255] ^
+         crc_tables[after + 1][(word >> 16) & 255] ^ crc_tables[after][word >> 24];
+}
+
+/* zlib's CRC-32, by the method "slicing-by-16", which takes 16 bytes at a time. */
 uint32_t crc_of(uint32_t crc, const void *data, size_t size) {
-#define FOUR(word, last) \
-  (crc_tables[last][(word) & 255] ^ crc_tables[last - 1][(word) >> 8 & 255] ^ \
-   crc_tables[last - 2][(word) >> 16 & 255] ^ crc_tables[last - 3][(word) >> 24])
   const unsigned char *at = data;
   uint32_t words[4];
   for (crc = ~crc; size >= CRC_STRIDE; size -= CRC_STRIDE, at += CRC_STRIDE) {
     memcpy(words, at, sizeof words);
-    crc = FOUR(words[3], 3) ^ FOUR(words[2], 7) ^ FOUR(words[1], 11) ^ FOUR(words[0] ^ crc, 15);
+    crc = crc_of_word(words[3], 0) ^ crc_of_word(words[2], 4) ^ crc_of_word(words[1], 8) ^
+          crc_of_word(words[0] ^ crc, 12);
   }
   while (size--) crc = crc >> 8 ^ crc_tables[0][(crc ^ *at++) & 255];
   return ~crc;
@@ -108,9 +113,11 @@ static void relay(int input, int from_child, FILE *output) {
   for (;;) {
     int ready = poll(files, 2, HEARTBEAT_MS);
     if (ready < 0) continue;
-    if (!ready && host_pipe->fd < 0) quit(0); /* the input is closed, and the child is stuck */
-    if (!ready) tell_host(output, heartbeat(), "");
-    if (host_pipe->revents) host_pipe->fd = -1; /* the host has closed it: stop polling it */
+    if (host_pipe->revents) host_pipe->fd = CLOSED;
+    if (ready == 0) { /* the time ran out */
+      if (host_pipe->fd == CLOSED) quit(0); /* the host has gone, and the child is stuck */
+      tell_host(output, heartbeat(), "");
+    }
     if (!child_pipe->revents) continue;
     if (!read_all(from_child, &frame, sizeof frame) || frame.length > sizeof payload ||
         !read_all(from_child, payload, frame.length))

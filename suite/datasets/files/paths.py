@@ -54,10 +54,13 @@ def distinct_names(paths: Sequence[Path]) -> dict[Path, str]:
 def file_beside(owner: Path, name: str, what: str) -> Path:
     """The path of a file that `owner` refers to. It must lie in or below `owner`'s folder."""
     path = owner.parent / name
-    # In a model hub's cache the files are links into another folder, so that one counts too.
-    folders = owner.parent.resolve(), owner.resolve().parent
     is_inside = "\0" not in name and _absolute(path).is_relative_to(_absolute(owner.parent))
-    if not is_inside or not any(map(Path(os.path.realpath(path)).is_relative_to, folders)):
+    if is_inside:  # as written; it must also be so once links are followed
+        target = Path(os.path.realpath(path))
+        # In a model hub's cache `owner` is itself a link, so its target's folder counts too.
+        folders = owner.parent.resolve(), owner.resolve().parent
+        is_inside = any(target.is_relative_to(folder) for folder in folders)
+    if not is_inside:
         raise ValueError(f"its {what} {name!r} lies outside its folder, and is not read")
     if not os.path.isfile(path):  # noqa: PTH113  (never raises)
         raise ValueError(f"its {what} {name!r} is missing: it must lie in {owner.parent}")

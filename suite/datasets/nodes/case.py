@@ -132,14 +132,16 @@ class NodeCase(Case):
         length = shape[-1] if shape else 1
         if self.layer == "matmul_gguf":
             pattern = matmul_patterns.FEW_TERMS if draw.number else matmul_patterns.MODEL
-            m_k_n, format = (info.size // length, length, 1), gguf.FORMATS[params["format"]]
+            m_k_n = info.size // length, length, 1  # N is 1, since the weights are thrown away
+            format = gguf.FORMATS[params["format"]]
             x, _weights = matmul_patterns.operands(pattern, rng, format, "float32", m_k_n)
             return x.astype(info.dtype)
         if info.dtype in FLOATS:
             return rows_for("random", draw, info.size // length, length, info.dtype)
         if name == "weights":  # they get their own generator, so as not to repeat the values of x
             return values.codes(rng.spawn(1)[0], info.dtype, shape)
-        if draw.number or len(self.inputs) == 1:  # a harsh draw, or a layer that sums nothing
+        is_product = len(self.inputs) > 1
+        if draw.number > 0 or not is_product:  # only a product's first draw must be realistic
             return values.codes(rng, info.dtype, shape)
         # Codes from all over the range would saturate most of a real layer's outputs.
         low, high = code_range(info.dtype)

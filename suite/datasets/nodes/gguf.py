@@ -25,9 +25,12 @@ _DEFAULT_ARITHMETIC = "int8"  # as in llama.cpp's CPU back end
 
 
 def graph_of(path: Path, dimensions: Dimensions) -> ModelGraph:
-    has_batch = any(len(shape) == 2 for shape in dimensions.words.values())  # given by --shape
-    declared = ("batch", "tokens") if has_batch else ("tokens",)
-    input_shape, parts = dimensions.filled({"tokens": declared})["tokens"], _parts_of(path)
+    # The file declares no input, so assume one named "tokens", with a batch if --shape has one.
+    given_shapes = dimensions.words.values()
+    has_batch = any(len(shape) == 2 for shape in given_shapes)
+    declared_shape = ("batch", "tokens") if has_batch else ("tokens",)
+    input_shape = dimensions.filled({"tokens": declared_shape})["tokens"]
+    parts = _parts_of(path)
     tables = [table_of(part) for part in parts]
     headers = [header for table in tables for header in table.headers]
     whole = Table(headers, tables[0].hyperparameters)  # only the first file has metadata
@@ -47,7 +50,7 @@ def _parts_of(path: Path) -> list[Path]:
 
 
 def _nodes(table: Table, input_shape: Shape) -> Iterator[ModelNode]:
-    by_name, rows = {header.name: header for header in table.headers}, math.prod(input_shape)
+    by_name, tokens = {header.name: header for header in table.headers}, math.prod(input_shape)
     sequences = math.prod(input_shape[:-1])  # only the last token of a sequence needs its logits
     for header in table.headers:
         name, rank = header.name, len(header.shape)
@@ -55,13 +58,13 @@ def _nodes(table: Table, input_shape: Shape) -> Iterator[ModelNode]:
             yield ModelNode(name, "vector", multiplications=0, why_left_out=graphs.NO_MATRIX)
         elif rank > 2:
             experts = table.hyperparameters.get("expert_used_count") if "_exps." in name else None
-            count = rows * experts * math.prod(header.shape[1:]) if experts else None
+            count = tokens * experts * math.prod(header.shape[1:]) if experts else None
             yield ModelNode(name, "MUL_MAT_ID", multiplications=count, why_left_out=_STACKED)
         elif name.endswith(_LOOKUP_WEIGHTS):
             node = ModelNode(name, "GET_ROWS", multiplications=0)
-            yield graphs.with_operation(node, partial(_lookup, header, rows))
+            yield graphs.with_operation(node, partial(_lookup, header, tokens))
         else:
-            yield _product_node(name, header, sequences if name == "output.weight" else rows)
+            yield _product_node(name, header, sequences if name == "output.weight" else tokens)
     # A model with an output norm but no output matrix multiplies by its embeddings instead.
     is_tied = "output_norm.weight" in by_name and "output.weight" not in by_name
     if is_tied and (embeddings := by_name.get(_EMBEDDINGS)) and len(embeddings.shape) == 2:
@@ -74,11 +77,12 @@ def _attentions(table: Table, input_shape: Shape) -> Iterator[ModelNode]:
     value_length = table.hyperparameters.get("attention.value_length")
     for header in table.headers:
         if header.name.endswith(_ATTENTION_OUTPUT) and len(header.shape) == 2:
-            value_width = query_width = header.shape[1]
-            if key_length and value_length:  # of one head, so the two widths are in their ratio
+            value_width = query_width = header.shape[1]  # this is heads * value_length
+            if key_length and value_length:  # the queries' width is heads * key_length
                 query_width = value_width * key_length // value_length
             # Each pair of tokens in a sequence multiplies query by key, and score by value.
-            count = math.prod(input_shape) * input_shape[-1] * (query_width + value_width)
+            token_pairs = math.prod(input_shape) * input_shape[-1]  # all tokens * sequence length
+            count = token_pairs * (query_width + value_width)
             name = f"{header.name.removesuffix(_ATTENTION_OUTPUT)}.attention"
             yield ModelNode(name, "FLASH_ATTN_EXT", count, graphs.NO_LAYER)
 

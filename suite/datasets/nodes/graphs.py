@@ -81,10 +81,13 @@ class Codes:
     def info(self) -> TensorInfo:
         return TensorInfo(self.tensor.shape, self.tensor.dtype, **self.parameters(), axis=self.axis)
 
+    def require_rank(self, rank: int) -> None:
+        if len(self.tensor.shape) != rank:
+            raise ValueError(f"a tensor of shape {self.tensor.shape} must have {rank} axes")
+
     def transposed(self, *axes: int) -> "Codes":
+        self.require_rank(len(axes))
         shape, read = self.tensor.shape, self.tensor.read
-        if len(axes) != len(shape):
-            raise ValueError(f"a tensor of shape {shape} must have {len(axes)} axes")
         read_transposed = read and (lambda: read().transpose(axes).copy())
         tensor = ModelTensor(tuple(shape[at] for at in axes), self.tensor.dtype, read_transposed)
         axis = None if self.axis is None else axes.index(self.axis % len(axes))
@@ -116,9 +119,7 @@ class ModelGraph:
     note: str = ""  # for the user, on how the shapes were found
 
 
-class QuantizedProduct(NamedTuple):
-    """The tensors of a quantized matrix product or convolution."""
-
+class QuantizedProduct(NamedTuple):  # a matrix product or a convolution
     x: Codes
     weights: Codes
     bias: ModelTensor | None = None

@@ -54,13 +54,12 @@ class Model:
         return f"{text} (1 is assumed; --shape sets it)" if self.dimensions.assumed else text
 
     def timed_cases(self, admits: Callable[[Case], bool]) -> dict[int, NodeCase]:
-        """For each selected node's position, the case to time: the first that does equal work."""
-        firsts: dict[Case, NodeCase] = {}
+        """For each selected node's position, the case to time. Nodes of equal work share one."""
+        first_by_work: dict[Case, NodeCase] = {}
         selected = ((at, case) for at, case in self.cases.items() if admits(case))
-        return {at: firsts.setdefault(case.work, case) for at, case in selected}
+        return {at: first_by_work.setdefault(case.work, case) for at, case in selected}
 
     def nodes(self, admits: Callable[[Case], bool]) -> Iterator[Node]:
-        """The nodes as a run folder stores them."""
         timed_cases = self.timed_cases(admits)
         for at, node in enumerate(self.graph.nodes):
             case = self.cases[at].id if at in self.cases else ""
@@ -78,13 +77,14 @@ def read_models(given: Sequence[Path], words: tuple[str, ...]) -> list[Model]:
     names, stems = distinct_names(paths), Counter(path.stem for path in paths)
     models: list[Model] = []
     for path in paths:
-        if not any(path in earlier.graph.other_files for earlier in models):
+        is_part_of_earlier_model = any(path in earlier.graph.other_files for earlier in models)
+        if not is_part_of_earlier_model:
             stem = names[path].replace("/", ".") if stems[path.stem] > 1 else path.stem
             with reading(path):
                 status = path.stat()
             version = status.st_mtime_ns, status.st_size  # so that `_model` caches no stale file
             models.append(_model(path, names[path], stem, words, arithmetics[path], version))
-    for word in models[0].dimensions.words:  # all models have the same words; some must use each
+    for word in models[0].dimensions.words:  # each value of --shape must fit at least one model
         if not any(word in model.dimensions.used for model in models):
             inputs = models[0].dimensions.about_inputs()
             raise InputError(f"--shape {word} fits no input that is still open. {inputs}")

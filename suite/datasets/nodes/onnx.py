@@ -21,13 +21,13 @@ from suite.datasets.nodes.onnx_options import attributes_of, input_of, why_not_u
 from suite.datasets.nodes.onnx_shapes import Shapes, set_dimensions
 from suite.datasets.nodes.real_run import RealRun, real_run
 from suite.reference.integer.operands import FLOAT
-from suite.tensor.types import FLOAT32, INT32, READABLE_CODES, UINT8, code_range
+from suite.tensor.types import FLOAT32, INT32, READABLE_CODES, UINT8, Shape, code_range
 
 _MAX_FILE_BYTES = 2 << 30  # Protocol Buffers' own limit
 _FUSED = "it is part of the Conv, Gemm or MatMul beside it"
 _ONE = graphs.constant(np.ones((), FLOAT32))
 _QDQ_PRODUCTS = "Conv", "Gemm", "MatMul"
-_INTERNAL = -1  # the input position of a zero point that the operator itself computes
+_COMPUTED = -1  # stands for the position of a zero point that is no input, but is computed
 _OPSET_OF_PRECISION = 23  # from it on, QuantizeLinear divides in its scale's type
 
 
@@ -57,34 +57,42 @@ class _OnnxReader:
         self._constants = self._stored.tensors
         self._wiring = onnx_products.Wiring(model.graph, self._constants)
         self._nodes = self._wiring.nodes
+        self._run_error = ""  # why a run failed, if its inputs' sizes may be the cause
 
     def graph(self, dimensions: Dimensions) -> graphs.ModelGraph:
-        stored = {*self._constants, *self._stored.unread}
-        inputs = [value for value in self._model.graph.input if value.name not in stored]
+        initializers = {*self._constants, *self._stored.unread}
+        inputs = [value for value in self._model.graph.input if value.name not in initializers]
         sizes = dimensions.filled({value.name: _declared_shape(value) for value in inputs})
         set_dimensions(self._model.graph, dimensions)
-        # Infer the shapes without a run. Only if that falls short does ONNX Runtime run the model.
-        self._shapes, run = Shapes(self._model, self._constants, RealRun()), None
-        if any(self._shapes.problems) or any(map(self._lacks_shapes, self._nodes)):
-            run = real_run("onnx", self._path, sizes)
-            self._shapes = Shapes(self._model, self._constants, run)
+        note = self._find_shapes(sizes)
         nodes: list[graphs.ModelNode] = []
-        for node, problem in zip(self._nodes, self._shapes.problems, strict=True):
+        for node, inference_error in zip(self._nodes, self._shapes.problems, strict=True):
             entry = _model_node(node, len(nodes), self._multiplications(node))
-            run_of_chosen_sizes = run if sizes else None  # only its failure can be due to --shape
-            make = partial(self._operation, node, problem, run_of_chosen_sizes)
+            make = partial(self._operation, node, inference_error)
             nodes.append(graphs.with_operation(entry, make))
         covered = (node for node, entry in zip(self._nodes, nodes, strict=True) if entry.operation)
         fused = self._wiring.fused_into([node for node in covered if node.op_type in _QDQ_PRODUCTS])
         for position, node in enumerate(self._nodes):
             if id(node) in fused:
                 nodes[position] = nodes[position]._replace(operation=None, why_left_out=_FUSED)
-        for inner in _inner_nodes(self._model.graph):  # None is an unknown multiply-add count
-            entry = _model_node(inner, len(nodes), 0 if has_no_product(inner) else None)
+        for inner in _inner_nodes(self._model.graph):
+            multiplications = 0 if has_no_product(inner) else None  # None means unknown
+            entry = _model_node(inner, len(nodes), multiplications)
             nodes.append(entry._replace(why_left_out=graphs.IN_SUBGRAPH))
         matrices = (tensor for tensor in self._constants.values() if len(tensor.shape) > 1)
         has_codes = any(tensor.dtype in READABLE_CODES for tensor in matrices)
-        return graphs.ModelGraph(nodes, self._stored.files, has_codes, run.note if run else "")
+        return graphs.ModelGraph(nodes, self._stored.files, has_codes, note)
+
+    def _find_shapes(self, sizes: dict[str, Shape]) -> str:
+        """Infers all shapes, or else has ONNX Runtime run the model. Returns any note on that."""
+        self._shapes = Shapes(self._model, self._constants, RealRun())  # nothing is measured yet
+        if any(self._shapes.problems) or any(map(self._lacks_shapes, self._nodes)):
+            run = real_run("onnx", self._path, sizes)
+            self._shapes = Shapes(self._model, self._constants, run)
+            if sizes and run.has_started:
+                self._run_error = run.failure
+            return run.note
+        return ""
 
     def _lacks_shapes(self, node: Any) -> bool:
         """Whether a shape is unknown that the node's case or its multiply-add count needs."""
@@ -98,25 +106,27 @@ class _OnnxReader:
     def _multiplications(self, node: Any) -> int | None:
         return multiplications_of(node, lambda name: self._tensor(name).shape)
 
-    def _operation(self, node: Any, problem: str, run: RealRun | None) -> Operation:
-        """`problem` is shape inference's complaint, if any. It matters only if reading fails."""
+    def _operation(self, node: Any, inference_error: str) -> Operation:
         try:
             reason = why_not_understood(node) if node.op_type in _READERS else graphs.NO_LAYER
             if reason:
                 raise NotCoveredError(reason)
             return _READERS[node.op_type](self, node)
         except NotCoveredError:
-            if not problem:
-                raise
-        # Inference refuses some nodes that runtimes accept, so only a failed run proves an error.
-        if run and run.has_started and node.op_type in run.failure:  # its error names this operator
-            raise ValueError(f"its inputs do not fit, so check any --shape: {problem}")
-        raise NotCoveredError(f"the onnx package finds that its inputs do not fit: {problem}")
+            if inference_error:  # that is the more useful reason
+                raise self._misfit_error(node, inference_error) from None
+            raise
+
+    def _misfit_error(self, node: Any, detail: str) -> Exception:
+        """Inference refuses some nodes that runtimes accept: only a failed run proves an error."""
+        if self._run_error and node.op_type in self._run_error:  # the error names this operator
+            return ValueError(f"its inputs do not fit, so check any --shape: {detail}")
+        return NotCoveredError(f"the onnx package finds that its inputs do not fit: {detail}")
 
     def quantize(self, node: Any) -> Operation:
         target = self._target_of(node)
-        # `why_not_understood` has refused any `precision` but 0 (unset) and float32.
-        divides_in_float32 = attributes_of(node).get("precision") or target.scale.dtype == FLOAT32
+        asks_for_float32 = attributes_of(node).get("precision") == onnx.TensorProto.FLOAT
+        divides_in_float32 = asks_for_float32 or target.scale.dtype == FLOAT32
         if self._shapes.opset >= _OPSET_OF_PRECISION and not divides_in_float32:
             raise NotCoveredError(f"it divides in {target.scale.dtype}, the type of its scale")
         return operations.quantize(self._input(node, 0), target)
@@ -127,14 +137,15 @@ class _OnnxReader:
     def dynamic_quantize(self, node: Any) -> Operation:
         return operations.dynamic_quantize(self._input(node, 0))
 
-    def linear_product(self, node: Any, bias: int = 8, scale: int = 6) -> Operation:
-        """A QLinear product. `bias` and `scale` (of the output) are input positions."""
-        product = graphs.QuantizedProduct(self._codes(node, 0), self._codes(node, 3))
-        if input_of(node, scale):
-            zero_point = self._input(node, scale + 1)  # it also gives the output's codes their type
-            y = Codes(zero_point, self._input(node, scale), zero_point)
+    def linear_product(self, node: Any, bias_at: int = 8, y_scale_at: int = 6) -> Operation:
+        product = graphs.QuantizedProduct(x=self._codes(node, 0), weights=self._codes(node, 3))
+        if input_of(node, y_scale_at):  # without it, the output is the int32 sums
+            zero_point, scale = self._input(node, y_scale_at + 1), self._input(node, y_scale_at)
+            # Only the output's type matters, and the zero point has that type.
+            y = Codes(tensor=zero_point, scale=scale, zero_point=zero_point)
             product = product._replace(output_stage=FLOAT, y=y)
-        return onnx_products.operation_of(node, product._replace(bias=self._optional(node, bias)))
+        bias = self._optional(node, bias_at)
+        return onnx_products.operation_of(node, product._replace(bias=bias))
 
     def integer_product(self, node: Any, zero_points: tuple[int, int] = (2, 3)) -> Operation:
         """A product's int32 sums. `zero_points` are the input positions of x's and the weights'."""
@@ -148,10 +159,11 @@ class _OnnxReader:
 
     def qdq_product(self, node: Any) -> Operation:
         """A float operator between DequantizeLinear and QuantizeLinear, as a runtime fuses them."""
-        sources = [self._wiring.dequantizers.get(name) for name in node.input[:2]]  # x, weights
-        if not all(sources):
-            raise NotCoveredError(graphs.ONLY_WEIGHTS if sources[1] else graphs.ON_FLOATS)
-        x, weights = map(self._source_of, sources)
+        dequantizers = [self._wiring.dequantizers.get(name) for name in node.input[:2]]
+        if not all(dequantizers):
+            has_weight_codes = dequantizers[1] is not None
+            raise NotCoveredError(graphs.ONLY_WEIGHTS if has_weight_codes else graphs.ON_FLOATS)
+        x, weights = map(self._source_of, dequantizers)
         product = graphs.QuantizedProduct(x, weights)
         if epilogue := self._wiring.epilogue(node):  # perhaps a Relu or Clip, then a QuantizeLinear
             y, bounds = self._target_of(epilogue[-1]), self._bounds(epilogue[0])
@@ -166,24 +178,24 @@ class _OnnxReader:
         return onnx_products.packed_product(node, x, codes, scales)
 
     def _qdq_bias(self, node: Any, x: Codes, weights: Codes) -> ModelTensor | None:
-        """The bias as int32, rescaled to x's scale times the weights' scale, if it differs."""
+        """The bias as int32, in the units of the sums: x's scale times the weights' scale."""
         if not input_of(node, 2):
             return None
-        source = self._wiring.dequantizers.get(node.input[2])
-        bias = self._source_of(source) if source else Codes(self._input(node, 2), _ONE)
-        scales = [codes.parameters()["scale"] for codes in (bias, x, weights)]
+        dequantizer = self._wiring.dequantizers.get(node.input[2])  # a float bias has none
+        bias = self._source_of(dequantizer) if dequantizer else Codes(self._input(node, 2), _ONE)
+        bias_scale, x_scale, weight_scale = (q.parameters()["scale"] for q in (bias, x, weights))
         values = bias.tensor.values("bias").astype(np.float64) - bias.parameters()["zero_point"]
-        channel_counts = {size for size in map(np.size, [values, *scales]) if size != 1}
-        if len(channel_counts) > 1:
+        sizes = {np.size(array) for array in (values, bias_scale, x_scale, weight_scale)}
+        if len(sizes - {1}) > 1:  # each must be a single number, or one for each channel
             raise NotCoveredError("its bias and scales are not one for each output channel")
-        bias_scale, x_scale, weight_scale = scales
         with np.errstate(all="ignore"):
-            ratio = np.float64(bias_scale) / (np.float32(x_scale) * np.float32(weight_scale))
-            values = values * np.where(np.isclose(ratio, 1, rtol=1e-5), 1, ratio)
-            return graphs.constant(np.clip(np.rint(values), *code_range(INT32)).astype(INT32))
+            sum_scale = np.float32(x_scale) * np.float32(weight_scale)
+            ratio = np.float64(bias_scale) / sum_scale
+            is_same_scale = np.isclose(ratio, 1, rtol=1e-5)  # but for the exporter's rounding
+            rescaled = np.rint(values * np.where(is_same_scale, 1, ratio))
+            return graphs.constant(np.clip(rescaled, *code_range(INT32)).astype(INT32))
 
     def _bounds(self, node: Any) -> tuple[float, float]:
-        """The bounds of a Relu or a Clip. Any other node has none."""
         if node.op_type != "Clip":
             return (0, math.inf) if node.op_type == "Relu" else (-math.inf, math.inf)
         bounds = {"min": -math.inf, "max": math.inf} | attributes_of(node)
@@ -224,14 +236,16 @@ class _OnnxReader:
     def _zero_point(self, node: Any, position: int, codes: ModelTensor) -> ModelTensor | None:
         """A zero point that is computed at run time gets a typical value, just below the middle."""
         name = input_of(node, position)
-        is_absent = not name and position != _INTERNAL
-        if name in self._constants or is_absent:
-            return self._constants.get(name)
+        if name in self._constants:
+            return self._constants[name]
+        if name == "" and position != _COMPUTED:  # the node omits this optional input
+            return None
         if codes.dtype.kind not in "iu":
             raise NotCoveredError(graphs.ON_FLOATS)
         if (tensor := self._shapes.activation(name)) and math.prod(tensor.shape) > 1:
             raise NotCoveredError("it finds a zero point for each row or column as it runs")
-        return graphs.constant(np.array(code_range(codes.dtype)[0] + 101))  # arbitrary; of 256
+        lowest_code, _ = code_range(codes.dtype)
+        return graphs.constant(np.array(lowest_code + 101))  # the middle of 256 codes is at 128
 
     def _optional(self, node: Any, position: int) -> ModelTensor | None:
         return self._input(node, position) if input_of(node, position) else None
@@ -255,11 +269,11 @@ _READERS: dict[str, Callable[[_OnnxReader, Any], Operation]] = {
     "DynamicQuantizeLinear": _OnnxReader.dynamic_quantize,
     "QLinearConv": _OnnxReader.linear_product,
     "QLinearMatMul": _OnnxReader.linear_product,
-    "QGemm": partial(_OnnxReader.linear_product, bias=6, scale=7),
+    "QGemm": partial(_OnnxReader.linear_product, bias_at=6, y_scale_at=7),
     "ConvInteger": _OnnxReader.integer_product,
     "MatMulInteger": _OnnxReader.integer_product,
     "MatMulIntegerToFloat": partial(_OnnxReader.integer_product, zero_points=(4, 5)),
-    "DynamicQuantizeMatMul": partial(_OnnxReader.integer_product, zero_points=(_INTERNAL, 3)),
+    "DynamicQuantizeMatMul": partial(_OnnxReader.integer_product, zero_points=(_COMPUTED, 3)),
     "MatMulNBits": _OnnxReader.matmul_nbits,
     **dict.fromkeys(_QDQ_PRODUCTS, _OnnxReader.qdq_product),
 }

@@ -75,27 +75,26 @@ def _convolution(attributes: dict[str, Any], product: graphs.QuantizedProduct) -
         raise NotCoveredError("its kernel_shape is not that of its weights")
     if attributes.get("auto_pad") == b"VALID" and any(attributes.get("pads", ())):
         raise NotCoveredError("it has pads, although its auto_pad is VALID")
-    unit_height = [1] if axes == 1 else []  # put before the width of a 1-D convolution
-
-    def channels_last(codes: Codes) -> Codes:
-        shape = codes.tensor.shape
-        tensor = codes.tensor.reshaped((*shape[:2], *unit_height, *shape[2:]))
-        axis = None if codes.axis is None else codes.axis % len(shape)
-        return replace(codes, tensor=tensor, axis=axis).transposed(0, 2, 3, 1)
-
-    x, weights = channels_last(x), channels_last(weights)
+    strides = list(attributes.get("strides", [1] * axes))
+    dilations = list(attributes.get("dilations", [1] * axes))
     pads = attributes.get("pads", [0] * 2 * axes)  # the start of each axis, then the end of each
-    start_end_pairs = [size for axis in range(axes) for size in pads[axis::axes]]
-    window = window_of(
-        [*unit_height, *attributes.get("strides", [1] * axes)],
-        [0, 0] * len(unit_height) + start_end_pairs,  # top, bottom, left, right
-        [*unit_height, *attributes.get("dilations", [1] * axes)],
-        attributes.get("group", 1),
-    )
+    if axes == 1:
+        x, weights = _with_one_row(x), _with_one_row(weights)
+        strides, dilations, padding = [1, *strides], [1, *dilations], [0, 0, *pads]
+    else:
+        padding = [*pads[0::2], *pads[1::2]]  # top and bottom, then left and right
+    x, weights = x.transposed(0, 2, 3, 1), weights.transposed(0, 2, 3, 1)
+    window = window_of(strides, padding, dilations, attributes.get("group", 1))
     if (mode := attributes.get("auto_pad")) in (b"SAME_UPPER", b"SAME_LOWER"):
         shapes = x.tensor.shape, weights.tensor.shape
         window = operations.same_padding(*shapes, window, extra_at_start=mode == b"SAME_LOWER")
     return operations.convolution(product._replace(x=x, weights=weights), window)
+
+
+def _with_one_row(codes: Codes) -> Codes:
+    shape = codes.tensor.shape
+    axis = None if codes.axis is None else codes.axis % len(shape)
+    return replace(codes, tensor=codes.tensor.reshaped((*shape[:2], 1, *shape[2:])), axis=axis)
 
 
 def _matrix_product(attributes: dict[str, Any], product: graphs.QuantizedProduct) -> Operation:
@@ -103,9 +102,11 @@ def _matrix_product(attributes: dict[str, Any], product: graphs.QuantizedProduct
     shape = weights.tensor.shape
     if len(shape) < 2 or math.prod(shape[:-2]) > 1:
         raise NotCoveredError("its second input is not one matrix")
-    axis = None if weights.axis is None else weights.axis % len(shape) - len(shape)
-    weights = replace(weights, tensor=weights.tensor.reshaped(shape[-2:]), axis=axis)
-    weights = weights.transposed(0, 1) if attributes.get("transB") else weights.transposed(1, 0)
+    # The batch axes are dropped, so the scales' axis must count from the end.
+    axis_from_end = None if weights.axis is None else weights.axis % len(shape) - len(shape)
+    weights = replace(weights, tensor=weights.tensor.reshaped(shape[-2:]), axis=axis_from_end)
+    order = (0, 1) if attributes.get("transB") else (1, 0)  # the layer takes [N, K]
+    weights = weights.transposed(*order)
     return operations.fully_connected(product._replace(weights=weights))
 
 
@@ -126,12 +127,13 @@ def packed_product(node: Any, x: ModelTensor, codes: ModelTensor, scales: ModelT
     def read() -> Array:
         # ONNX packs neighbours into a byte. q4_0 packs elements i and i + 16, after the scale.
         pairs = codes.values("weights").reshape(-1, 16)
-        halves = np.stack([pairs & 15, pairs >> 4], axis=-1).reshape(-1, 2, 16)
-        block_scales = np.repeat(scales.values("scale").astype("<f2").ravel(), block // 32)
-        blocks = block_scales.view(UINT8).reshape(-1, 2), halves[:, 0] | halves[:, 1] << 4
-        return np.concatenate(blocks, axis=1).reshape(rows, -1)
+        unpacked = np.stack([pairs & 15, pairs >> 4], axis=-1).reshape(-1, 32)  # [blocks, 32]
+        code_bytes = unpacked[:, :16] | (unpacked[:, 16:] << 4)
+        float16_scales = scales.values("scale").astype("<f2").ravel()
+        scale_bytes = np.repeat(float16_scales, block // 32).view(UINT8).reshape(-1, 2)
+        return np.concatenate([scale_bytes, code_bytes], axis=1).reshape(rows, -1)
 
-    # Level 4 allows int8. A block of q4_0 holds 32 weights in 18 bytes.
+    # An accuracy_level of 4 allows int8. A block of q4_0 holds 32 weights in 18 bytes.
     arithmetic = "int8" if attributes.get("accuracy_level") == 4 else "float32"
     data = ModelTensor((rows, depth // 32 * 18), UINT8, read)
     return operations.matmul_gguf(x.shape, data, "q4_0", arithmetic)

@@ -13,7 +13,7 @@ from suite.datasets.nodes.onnx_weights import dtype_of
 from suite.datasets.nodes.real_run import RealRun, failed, made_up_input
 from suite.tensor.types import Shape
 
-# What ONNX Runtime calls the types that its Shape takes in every opset.
+# The tensor types that the Shape operator accepts in every opset, by ONNX Runtime's names.
 _INTEGERS = "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"
 _TYPES = {f"tensor({name})": name for name in (*_INTEGERS, "float16", "bool")}
 _TYPES |= {"tensor(float)": "float32", "tensor(double)": "float64"}
@@ -21,18 +21,20 @@ _TYPES |= {"tensor(float)": "float32", "tensor(double)": "float64"}
 
 def run_once(path: Path, inputs: Mapping[str, Shape]) -> RealRun:
     model = onnx.load_model(path, "protobuf", load_external_data=False)
-    graph, has_started = model.graph, False
+    graph = model.graph
+    has_started = False  # once it is true, a failure may be due to the inputs' sizes
     folder = _resolve_links(graph, path)
     # The controller and its workers must find the same shapes, even behind a random node.
     onnxruntime.set_seed(0)
     try:
         names = [name for node in graph.node for name in node.output if name]
-        outputs = _session(model, folder, names).get_outputs()
+        outputs = _session(model, folder, names).get_outputs()  # never run: it only infers types
         types = {output.name: _TYPES[output.type] for output in outputs if output.type in _TYPES}
         # Only the shapes become outputs: the tensors themselves would all stay in memory.
         probes = {name: f"{name} (its shape)" for name in types}
         graph.node.extend(onnx.helper.make_node("Shape", [name], [probes[name]]) for name in types)
-        session, has_started = _session(model, folder, probes.values()), True
+        session = _session(model, folder, probes.values())
+        has_started = True
         declared = {value.name: value.type.tensor_type for value in graph.input}
         feed = {
             value.name: made_up_input(

@@ -9,7 +9,7 @@ whose output has the same shape. A tensor's *type* is a TypeProto, its element t
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,22 +32,22 @@ _SHAPED_LIKE_THEIR_INPUT = (
     *("SimplifiedLayerNormalization", "SkipSimplifiedLayerNormalization"),
 )
 
-# By operator: its twin; the inputs that the twin takes, where a step of 3 skips each one's scale
-# and zero point; and the position of the input whose element type the output has (None: float32).
-TWINS: dict[str, tuple[str, slice, int | None]] = {
-    "QLinearAdd": ("Add", slice(0, 4, 3), 0),
-    "QLinearMul": ("Mul", slice(0, 4, 3), 0),
-    "QLinearWhere": ("Sum", slice(1, 5, 3), 1),  # Sum broadcasts the two branches
-    "QLinearConcat": ("Concat", slice(2, None, 3), 2),
-    "QLinearAveragePool": ("AveragePool", slice(1), 0),
-    "QLinearGlobalAveragePool": ("GlobalAveragePool", slice(1), 0),
-    "QGemm": ("Gemm", slice(0, 4, 3), 8),
-    "DynamicQuantizeMatMul": ("MatMul", slice(2), None),
-    "MatMulIntegerToFloat": ("MatMul", slice(2), 2),
-    "QuantizeLinear": ("Identity", slice(1), 2),
-    "DequantizeLinear": ("Identity", slice(1), 1),
-    "FusedConv": ("Conv", slice(2), 0),
-    **dict.fromkeys(_SHAPED_LIKE_THEIR_INPUT, ("Identity", slice(1), 0)),
+# By operator: its twin; the positions of the inputs that the twin takes, which leave out scales and
+# zero points; and the position of the input whose element type the output has (None: float32).
+TWINS: dict[str, tuple[str, Container[int], int | None]] = {
+    "QLinearAdd": ("Add", (0, 3), 0),
+    "QLinearMul": ("Mul", (0, 3), 0),
+    "QLinearWhere": ("Sum", (1, 4), 1),  # Sum broadcasts the two branches
+    "QLinearConcat": ("Concat", range(2, 2**31, 3), 2),  # every third input, however many
+    "QLinearAveragePool": ("AveragePool", (0,), 0),
+    "QLinearGlobalAveragePool": ("GlobalAveragePool", (0,), 0),
+    "QGemm": ("Gemm", (0, 3), 8),
+    "DynamicQuantizeMatMul": ("MatMul", (0, 1), None),
+    "MatMulIntegerToFloat": ("MatMul", (0, 1), 2),
+    "QuantizeLinear": ("Identity", (0,), 2),
+    "DequantizeLinear": ("Identity", (0,), 1),
+    "FusedConv": ("Conv", (0, 1), 0),
+    **dict.fromkeys(_SHAPED_LIKE_THEIR_INPUT, ("Identity", (0,), 0)),
 }
 
 _KEEPING_VALUES = "Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten"
@@ -76,10 +76,8 @@ _FOLDS: dict[str, Callable[..., Any]] = {
 
 
 class Shapes:
-    """Infers the type and shape of every tensor when it is constructed."""
-
     def __init__(self, model: Any, constants: Mapping[str, ModelTensor], run: RealRun) -> None:
-        """The types and shapes from a real run, if it has any, override the inference."""
+        """Infers every tensor's type and shape. Those that `run` has measured take precedence."""
         graph, self._constants = model.graph, constants
         versions = [opset.version for opset in model.opset_import if is_standard(opset)]
         self.opset = max(versions, default=1)
@@ -92,7 +90,6 @@ class Shapes:
         self.problems = [self._infer(node) for node in graph.node if node.op_type != "Constant"]
 
     def activation(self, name: str) -> ModelTensor | None:
-        """The tensor's shape and type, or None if they are not known."""
         proto = self._types.get(name)
         if proto is None or (shape := _static_shape(proto)) is None:
             return None
@@ -137,19 +134,24 @@ class Shapes:
         if node.op_type in ("MatMulNBits", "GatherBlockQuantized"):
             inputs = [self.activation(name) for name in node.input if name]
             return {} if None in inputs else {node.output[0]: _packed_output(node, inputs)}
-        if node.op_type not in TWINS or attributes_of(node).get("channels_last"):
+        return self._by_twin(node) if node.op_type in TWINS else {}
+
+    def _by_twin(self, node: Any) -> dict[str, Any]:
+        if attributes_of(node).get("channels_last"):
             return {}  # a twin would take the channels to come first
-        operator, twin_inputs, type_source = TWINS[node.op_type]
+        operator, input_positions, type_at = TWINS[node.op_type]
+        inputs = [name for at, name in enumerate(node.input) if at in input_positions]
+        twin = helper.make_node(operator, inputs, node.output[:1])
         opset = onnx.defs.onnx_opset_version()
-        twin = helper.make_node(operator, node.input[twin_inputs], node.output[:1])
         allowed = onnx.defs.get_schema(operator, opset).attributes
         twin.attribute.extend(option for option in node.attribute if option.name in allowed)
-        floats = {name: _retyped(self._types[name], _FLOAT) for name in twin.input}  # not codes
-        result = self._by_schema(twin, opset, floats, {})[node.output[0]]
-        source = self._types.get(input_of(node, type_source)) if type_source is not None else None
-        result = _retyped(result, source.tensor_type.elem_type if source else _FLOAT)
-        # Outputs 0 and 3. Only a skip normalization has an output 3, the sum of its inputs.
-        return dict.fromkeys(node.output[::3], result)
+        # A twin may refuse integer codes, so infer with floats, and then set the element type.
+        float_inputs = {name: _retyped(self._types[name], _FLOAT) for name in inputs}
+        output = self._by_schema(twin, opset, float_inputs, {})[node.output[0]]
+        typed_like = None if type_at is None else self._types.get(input_of(node, type_at))
+        output = _retyped(output, typed_like.tensor_type.elem_type if typed_like else _FLOAT)
+        # A skip normalization has a fourth output of the same shape: the sum of its inputs.
+        return dict.fromkeys([node.output[0], *node.output[3:4]], output)
 
     def _by_schema(self, node: Any, opset: int, types: Any, data: Any) -> dict[str, Any]:
         """ONNX's own inference. `types` and `data` hold the inputs' types and known values."""

@@ -44,7 +44,6 @@ class Constants:
                 self.unread[name] = str(reason)
 
     def _external(self, model: Path, stored: Any) -> ModelTensor:
-        """A tensor in another file. Raises ValueError if that is missing or truncated."""
         entries = {entry.key: entry.value for entry in stored.external_data}
         if not (offset := entries.get("offset") or "0").isdecimal():
             raise ValueError(f"{stored.name!r} has the offset {offset!r} in its external data")
@@ -75,7 +74,6 @@ def _stored_in(node: Any) -> Any:
 
 
 def _inline(stored: Any) -> ModelTensor:
-    """A tensor in the model's own file. Raises ValueError if it is truncated."""
     dtype = dtype_of(stored.data_type)
     if stored.HasField("raw_data"):
         require_bytes(stored.name, len(stored.raw_data), _nbytes(stored))

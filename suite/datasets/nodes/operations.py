@@ -133,35 +133,38 @@ def _affine_parameters(q: Codes, output: DType) -> dict[str, Any]:
     return arguments | {"dtype": output.name}
 
 
-def _product_parameters(product: graphs.QuantizedProduct, y: TensorInfo) -> dict[str, Any]:
-    """The arguments of an integer layer, whose output has `y`'s shape and `product.y`'s scale."""
+def _product_parameters(product: graphs.QuantizedProduct, output: TensorInfo) -> dict[str, Any]:
+    """The arguments of an integer layer. `output` has the shape and type that the layer writes."""
     x, weights, bias = product.x, product.weights, product.bias
+    requantized = product.y  # the model's output codes, or None if it outputs the int32 sums
     if x.block_size or weights.block_size:
         raise NotCoveredError("it has a scale for each block")
-    if product.y and product.y.tensor.dtype != y.dtype:
+    if requantized and requantized.tensor.dtype != output.dtype:  # the layer writes x's type
         raise NotCoveredError("its output has another type than its input")
     if math.prod(weights.scale.shape) == 1:
         weights = replace(weights, axis=0)  # with one scale, the model's axis means nothing
     arguments = x.parameters("src_") | weights.parameters("weight_")
-    unit_scales = {"src_scale": 1.0, "weight_scale": 1.0, "scale": 1.0, "zero_point": 0}
-    arguments |= product.y.parameters() if product.y else unit_scales
+    if requantized:
+        arguments |= requantized.parameters()
+    else:  # the sums depend on no scale
+        arguments |= {"src_scale": 1.0, "weight_scale": 1.0, "scale": 1.0, "zero_point": 0}
     if np.ndim(arguments["weight_zero_point"]):
         raise NotCoveredError("its weights have a zero point for each channel")
-    options: dict[str, Any] = {"output_stage": product.output_stage}
+    arguments["output_stage"] = stage = product.output_stage
     if bias:
         if math.prod(bias.shape[:-1]) > 1:
             raise NotCoveredError("its bias is not one for each output channel")
-        options["bias"] = bias.values("bias").ravel()
+        arguments["bias"] = bias.values("bias").ravel()
     with _left_out_if_refused():
-        y = TensorInfo(y.shape, y.dtype, arguments["scale"], arguments["zero_point"])
-        resolved = integer.product_parameters(x.info(), weights.info(), y, **options)
-    if product.y and (clamp := _clamp(product.bounds, resolved)) != resolved.clamp:
-        options["clamp"] = clamp
-    parameters = arguments | options  # a call leaves out those that are at their defaults
+        y = TensorInfo(output.shape, output.dtype, arguments["scale"], arguments["zero_point"])
+        infos = x.info(), weights.info(), y
+        checked = integer.product_parameters(*infos, bias=arguments.get("bias"), output_stage=stage)
+    if requantized and (clamp := _clamp(product.bounds, checked)) != checked.clamp:
+        arguments["clamp"] = clamp
     for name, default in (("output_stage", integer.DOUBLE_ROUNDING), ("weight_zero_point", 0)):
-        if parameters[name] == default:
-            del parameters[name]
-    return parameters
+        if arguments[name] == default:  # a call leaves out what is at its default
+            del arguments[name]
+    return arguments
 
 
 def _clamp(bounds: tuple[float, float], resolved: integer.Parameters) -> tuple[int, int]:

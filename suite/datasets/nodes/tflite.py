@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import re
 import struct
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,12 +18,35 @@ from suite.datasets.nodes import graphs, operations, tflite_multiplications
 from suite.datasets.nodes.dimensions import DeclaredShape, Dimensions
 from suite.datasets.nodes.graphs import Codes, ModelNode, ModelTensor, NotCoveredError, Operation
 from suite.datasets.nodes.real_run import real_run
-from suite.datasets.nodes.tflite_options import DAMAGED, options_of, understood
 from suite.reference.integer.operands import DOUBLE_ROUNDING, Window
 from suite.tensor.info import TensorInfo
 from suite.tensor.packing import stored_as, unpacked
 from suite.tensor.types import FLOAT32, FLOATS, Array, Shape, dtype_of
 
+DAMAGED = "it is truncated or damaged"
+_WINDOW = {"padding", "strideW", "strideH", "dilationWFactor", "dilationHFactor"}
+_ACTIVATION, _ASYMMETRIC = "fusedActivationFunction", "asymmetricQuantizeInputs"
+# By table. Any other field must be at its default. The tensors' shapes and types settle what
+# keepNumDims, depthMultiplier and quantizedBiasType say.
+_UNDERSTOOD = {
+    "Operator": {
+        *("opcodeIndex", "inputs", "outputs", "builtinOptionsType", "builtinOptions"),
+        "debugMetadataIndex",
+    },
+    "Tensor": {"shape", "type", "buffer", "name", "quantization", "shapeSignature", "hasRank"},
+    "QuantizationParameters": {"min", "max", "scale", "zeroPoint", "quantizedDimension"},
+    "FullyConnectedOptions": {_ACTIVATION, _ASYMMETRIC, "keepNumDims", "quantizedBiasType"},
+    "BatchMatMulOptions": {"adjX", "adjY", _ASYMMETRIC},
+    "Conv2DOptions": {*_WINDOW, _ACTIVATION, "quantizedBiasType"},
+    "DepthwiseConv2DOptions": {*_WINDOW, _ACTIVATION, "depthMultiplier"},
+}
+_REASONS = {
+    "externalBuffer": "its weights lie in an external_buffer, which is not read",
+    "sparsity": "its weights are sparse",
+    "weightsFormat": "its weights are shuffled",
+    "detailsType": "a tensor has a scale for each block, or another kind of quantization",
+}
+_FIRST_SLOT, _SLOT_BYTES = 4, 2  # in a FlatBuffers table's list of fields
 _OPERATORS = {number: name for name, number in vars(schema.BuiltinOperator).items()}
 _TYPES = {number: name.lower() for name, number in vars(schema.TensorType).items()}
 _READ_TYPES = "float32", "float16", "bfloat16", "int4", "int8", "uint8", "int16", "uint16", "int32"
@@ -99,13 +123,15 @@ class _TfliteReader:
         number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
         builtin = _OPERATORS.get(number, "CUSTOM")
         shown_name = _text(code.CustomCode()) or _OPERATORS.get(number, f"operator {number}")
-        is_product = builtin in tflite_multiplications.PRODUCTS
-        # The count of multiplications is None if unknown, as for custom (OPAQUE) operators.
-        count = None if is_product or builtin in tflite_multiplications.OPAQUE else 0
-        if subgraph is not self._subgraphs[0]:
-            return ModelNode(name, shown_name, count, graphs.IN_SUBGRAPH)
-        if is_product:
+        is_in_main_graph = subgraph is self._subgraphs[0]
+        if builtin in tflite_multiplications.PRODUCTS and is_in_main_graph:
             count = self._multiplications(builtin, operator)
+        elif builtin in tflite_multiplications.PRODUCTS | tflite_multiplications.OPAQUE:
+            count = None  # it may multiply, but how often is unknown
+        else:
+            count = 0
+        if not is_in_main_graph:
+            return ModelNode(name, shown_name, count, graphs.IN_SUBGRAPH)
         make = partial(self._operation, builtin, operator)
         return graphs.with_operation(ModelNode(name, shown_name, count), make)
 
@@ -150,8 +176,8 @@ class _TfliteReader:
             raise NotCoveredError("it multiplies a batch of matrices, or a transposed input")
         axis = (weights.axis or 0) - len(shape)  # from the end, as the batch axes are dropped
         weights = replace(weights, tensor=weights.tensor.reshaped(shape[-2:]), axis=axis)
-        weights = weights.transposed(0, 1) if options.adjY else weights.transposed(1, 0)
-        return self._product(operator, options, x, weights)
+        order = (0, 1) if options.adjY else (1, 0)  # the layer takes [N, K]
+        return self._product(operator, options, x, weights.transposed(*order))
 
     def _product(self, operator: Any, options: Any, x: ModelTensor, weights: Codes) -> Operation:
         """A matrix product: an integer one, or a hybrid one if its input is of floats."""
@@ -174,10 +200,12 @@ class _TfliteReader:
         if self._tensor(operator.Inputs(0)).dtype in FLOATS:
             raise NotCoveredError(graphs.ONLY_WEIGHTS)
         x = self._quantized(operator.Inputs(0))
+        weights.require_rank(4)
+        x.require_rank(4)
         is_depthwise = isinstance(options, schema.DepthwiseConv2DOptionsT)
-        # Depthwise weights go from 1HWO to OHW1. A transpose by (0, 1, 2, 3) only checks the rank.
-        weights = weights.transposed(*((3, 1, 2, 0) if is_depthwise else (0, 1, 2, 3)))
-        channels, depth = x.transposed(0, 1, 2, 3).tensor.shape[3], weights.tensor.shape[3]
+        order = (3, 1, 2, 0) if is_depthwise else (0, 1, 2, 3)  # depthwise: from 1HWO to OHW1
+        weights = weights.transposed(*order)
+        channels, depth = x.tensor.shape[3], weights.tensor.shape[3]
         if not depth or channels % depth:
             raise ValueError(f"its groups of {depth} must divide the {channels} input channels")
         window = Window(
@@ -275,3 +303,42 @@ def _name_of(tensor: Any) -> str:
 
 def _text(stored: bytes | None) -> str:
     return (stored or b"")[:1000].decode(errors="replace")
+
+
+def understood(table: Any) -> Any:
+    """The table, unpacked. Raises NotCoveredError if it says anything that is not understood."""
+    kind = type(table).__name__
+    unpacked_type = getattr(schema, f"{kind}T")
+    try:
+        unpacked = unpacked_type.InitFromObj(table)
+    except ValueError:
+        raise ValueError(DAMAGED) from None
+    defaults = vars(unpacked_type())
+    for name, default in defaults.items():
+        value = getattr(unpacked, name)
+        is_default = len(value) == 0 if isinstance(value, np.ndarray | list) else value == default
+        if name not in _UNDERSTOOD.get(kind, ()) and not is_default:
+            spelled = re.sub("(?=[A-Z])", "_", name).lower()
+            raise NotCoveredError(_REASONS.get(name, f"{kind}.{spelled} is not understood"))
+    if _has_further_fields(table._tab, known_count=len(defaults)):  # from a newer converter
+        raise NotCoveredError(f"its {kind} has a field that this ai-edge-litert does not know")
+    return unpacked
+
+
+def _has_further_fields(raw: Any, known_count: int) -> bool:
+    # A table starts with the distance back to its vtable, which starts with its own size.
+    vtable_at = raw.Pos - int.from_bytes(raw.Bytes[raw.Pos : raw.Pos + 4], "little", signed=True)
+    vtable_bytes = int.from_bytes(raw.Bytes[vtable_at : vtable_at + _SLOT_BYTES], "little")
+    slots = range(_FIRST_SLOT, vtable_bytes, _SLOT_BYTES)  # one for each field
+    return any(raw.Offset(slot) != 0 for slot in slots[known_count:])  # 0 means an absent field
+
+
+def options_of(operator: Any, kind: str) -> Any:
+    """An operator's options table, unpacked; the defaults if it has none."""
+    if not (stored := operator.BuiltinOptions()) or not operator.BuiltinOptionsType():
+        return getattr(schema, f"{kind}T")()
+    if operator.BuiltinOptionsType() != getattr(schema.BuiltinOptions, kind):
+        raise NotCoveredError(f"its options are no {kind}")
+    table = getattr(schema, kind)()
+    table.Init(stored.Bytes, stored.Pos)
+    return understood(table)

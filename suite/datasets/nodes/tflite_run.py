@@ -28,16 +28,17 @@ def planned_shapes(
         interpreter.allocate_tensors()
         for tensor in interpreter.get_tensor_details():
             with contextlib.suppress(ValueError):  # raised for a tensor that got no memory
-                interpreter.tensor(tensor["index"])()
+                interpreter.tensor(tensor["index"])()  # asks for the tensor's memory
                 planned.add(tensor["index"])
     except (RuntimeError, ValueError) as error:
         if not (custom := _UNRESOLVED.search(str(error))):
             raise ValueError(f"LiteRT cannot give it this --shape: {error}") from None
-        planned = set(inputs).union(*outputs[: int(custom[1])])
+        custom_node = int(custom[1])  # the operators before it have got their shapes
+        planned = set(inputs).union(*outputs[:custom_node])
     return {
         tensor["index"]: tuple(tensor["shape"].tolist()) if tensor["index"] in planned else None
         for tensor in interpreter.get_tensor_details()
-        if -1 in tensor["shape_signature"]
+        if -1 in tensor["shape_signature"]  # -1 is a dynamic dimension
     }
 
 
