@@ -31,8 +31,6 @@ _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4", 32: "uint
 
 
 class BuildParameters(LaunchParameters, skeleton="build"):
-    """The settings that apply to every kernel."""
-
     # "driver" needs the exact-divide option, and "doubles" needs fp64: see common/divide.h.
     divide: str = parameter(
         cpu=("auto", "driver", "reciprocal", "doubles"), any=("auto", "driver", "reciprocal")
@@ -73,8 +71,6 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Dispatch:
-    """How much work a launch has."""
-
     items: int  # work-items, which are rounded up to whole work-groups
     group: int  # the work-group size that is wanted. The device may allow only a smaller one
     count: int = 0  # the most elements that the kernel indexes, if it uses `index_t` or prefetches
@@ -88,11 +84,12 @@ def launch_of(
     device, build = target.device, target.parameters(BuildParameters)
     width = int(str(macros.get("WIDTH", kernel.width(target))))
     divide = _way_to_divide(target, build)
-    is_large = work.count * (kernel.src.itemsize + kernel.dst.itemsize) >= device.cache_bytes
+    bytes_moved = work.count * (kernel.src.itemsize + kernel.dst.itemsize)
+    is_large = bytes_moved >= device.cache_bytes
     prefetches = build.prefetch == "all" or (build.prefetch == "large" and is_large)
     around_cache = prefetches and build.stores == "around"
     on_pocl_cpu = target.cpu_shape and device.kind == "cpu" and device.platform == _POCL
-    macros = {
+    defines = {
         "KERNEL": kernel.entry,
         "CPU_SHAPE": int(target.cpu_shape),
         "ON_POCL_CPU": int(on_pocl_cpu),
@@ -103,9 +100,9 @@ def launch_of(
         "CONVERTS_BFLOATS": int(device.compute_capability >= (8, 0)),
         "CONVERTS_FLOAT8S": int(device.compute_capability >= (9, 0)),
         "WIDTH": width,
-        "STREAM": int(prefetches),  # stream.h prefetches only if this is set
+        "STREAM": int(prefetches),
         "AROUND_CACHE": int(around_cache),
-        # stream.h ignores this without AROUND_CACHE, so 0 there spares a second build.
+        # This matters only with AROUND_CACHE. Otherwise it is 0, so launches can share a build.
         "COMPUTE_BOUND": int(work.compute_bound and around_cache),
         "INDEX": "uint" if build.index_bits == 32 and work.count < 1 << 31 else "ulong",
         "LAYOUT": "WHOLE",  # one scale for all elements, unless `macros` says otherwise
@@ -115,10 +112,10 @@ def launch_of(
         **macros,
     }
     # Without -w, Clang remarks on the calling convention of wide vectors at every build.
-    options = ["-w", *(f"-D{name}={value}" for name, value in macros.items())]
+    options = ["-w", *(f"-D{name}={value}" for name, value in defines.items())]
     if divide == "driver":
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-    if macros.get("DOT") == "KHRONOS":
+    if defines.get("DOT") == "KHRONOS":
         options.append("-cl-std=CL3.0")
     source, group = _source_of(kernel.file), target.group(work.group)
     global_size = (round_up(work.items, group),)
@@ -173,7 +170,6 @@ def _type_macros(side: str, dtype: DType, width: int) -> dict[str, object]:
         macros["MIN"], macros["MAX"] = code_range(dtype)
     if dtype in FLOAT_CODES:
         limits = ml_dtypes.finfo(dtype)
-        largest = np.array(limits.max, dtype).view(np.uint8)
         macros |= {"KIND": "MINIFLOAT", "DIGITS": limits.nmant, "BIAS": 1 - limits.minexp}
-        macros["LARGEST"] = int(largest)
+        macros["LARGEST"] = int(np.array(limits.max, dtype).view(np.uint8))
     return {f"{side}_{name}": value for name, value in macros.items()}

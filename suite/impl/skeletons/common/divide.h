@@ -8,9 +8,15 @@
 // `quotient` is for values that become codes. It is correctly rounded for magnitudes in [2^-19,
 // 2^20]. Others round to zero or saturate anyway. `divide_by_odd` is right for every float.
 
-// BY_RECIPROCAL is 1 where `quotient` multiplies by a reciprocal and corrects the result. A GPU
-// then spends three instructions and not ten, which pays if the whole tensor has one scale (WHOLE).
-#define BY_RECIPROCAL ((SOFT_DIVIDE && !BY_DOUBLES) || (!CPU_SHAPE && HAS_FMA && LAYOUT == WHOLE))
+// `quotient` can multiply by a reciprocal and correct the result. That replaces an inexact `/`. It
+// is also faster on a GPU, at three instructions and not ten, if the whole tensor has one scale.
+#define NEEDS_RECIPROCAL (SOFT_DIVIDE && !BY_DOUBLES)
+#define RECIPROCAL_IS_FASTER (!CPU_SHAPE && HAS_FMA && LAYOUT == WHOLE)
+#define BY_RECIPROCAL (NEEDS_RECIPROCAL || RECIPROCAL_IS_FASTER)
+
+#define LEADING_ONE 0x800000u  // a normal float's implicit bit, just above its 23 bits of fraction
+// A float's bits. The significand includes its leading one, which adds 1 to the exponent's field.
+#define FLOAT_BITS(exponent, significand) ((((exponent) - 1u) << 23) + (significand))
 
 // x / odd. An odd divisor below 256 leaves no ties, and keeps the shifted significand in 32 bits.
 INLINE float divide_by_odd(float x, uint odd) {
@@ -23,16 +29,15 @@ INLINE float divide_by_odd(float x, uint odd) {
 #else
   // In integers, so that subnormal results round correctly too.
   uint bits = as_uint(x) & ~SIGN_BIT, exponent = max(bits >> 23, 1u);
-  uint significand = bits - ((exponent - 1u) << 23);
-
-  // Shift the significand left as far as the quotient still fits 24 bits: by the bit length of
-  // `odd`, or one less. A subnormal result limits the shift, since its exponent cannot go lower.
-  uint longest = 32u - clz(odd);
-  uint shift = min(significand < odd << (24u - longest) ? longest : longest - 1u, exponent - 1u);
-
-  uint dividend = significand << shift, whole = dividend / odd;
-  uint rounded = whole + (2u * (dividend - whole * odd) > odd);
-  uint result = (((exponent - shift - 1u) << 23) + rounded) | (as_uint(x) & SIGN_BIT);
+  uint significand = bits - FLOAT_BITS(exponent, 0u);
+  // The significand is shifted left as far as its quotient still fits 24 bits.
+  uint odd_bits = 32u - clz(odd);
+  bool full_shift_fits = significand < (odd << (24u - odd_bits));
+  uint wanted_shift = full_shift_fits ? odd_bits : odd_bits - 1u;
+  uint shift = min(wanted_shift, exponent - 1u);  // the result's exponent cannot go below 1
+  uint dividend = significand << shift, whole = dividend / odd, remainder = dividend - whole * odd;
+  uint rounded = whole + (2u * remainder > odd);
+  uint result = FLOAT_BITS(exponent - shift, rounded) | (as_uint(x) & SIGN_BIT);
   float quotient = bits < INFINITY_BITS ? as_float(result) : x;
   // Callers divide by this result, so it must be zero if the device flushes it. These two products
   // give zero there, and change nothing on a device that keeps subnormals after all.
@@ -43,22 +48,19 @@ INLINE float divide_by_odd(float x, uint odd) {
 
 // 1 / d, for d from 2^-127 to 2^125.
 INLINE float rounded_reciprocal(float d) {
-#if !SOFT_DIVIDE
-  return 1.0f / d;
-#else
-  uint exponent = as_uint(d) >> 23, fraction = as_uint(d) & 0x7fffffu;
-  uint significand = exponent ? fraction | 0x800000u : fraction << 1;  // a subnormal d is >= 2^-127
-  // 2^47 over a 24-bit significand is the reciprocal's 24-bit significand, here rounded.
+  if (!SOFT_DIVIDE) return 1.0f / d;
+  uint exponent = as_uint(d) >> 23, fraction = as_uint(d) % LEADING_ONE;
+  // A subnormal d is at least 2^-127, so one shift normalizes it.
+  uint significand = exponent > 0 ? fraction | LEADING_ONE : fraction << 1;
+  // d = significand * 2^(exponent - 150), so 1 / d = 2^47 / significand * 2^(253 - exponent - 150).
   uint nearest = ((1ul << 47) + significand / 2) / significand;
-  // The result's exponent field is 253 - exponent. The leading one of `nearest` adds the last 1.
-  return as_float(((252u - exponent) << 23) + nearest);
-#endif
+  return as_float(FLOAT_BITS(253u - exponent, nearest));
 }
 
 #if BY_DOUBLES
 
-// A quotient of floats lies further from any tie than two roundings of doubles can move it.
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
+// A quotient of floats lies further from any tie than two roundings of doubles can move it.
 typedef WIDE(double) Divisor;
 INLINE Divisor divisor_of(floatv d) { return 1.0 / CONVERT(double, d); }
 INLINE floatv quotient(floatv x, Divisor d) { return CONVERT(float, CONVERT(double, x) * d); }
@@ -82,40 +84,38 @@ INLINE floatv prescale_for(floatv d) {  // 2^90 for a tiny d, 2^-90 for a huge o
   return as_uintv(d) < as_uint(0x1p-60f) ? (floatv)0x1p90f : prescale;
 }
 
-INLINE floatv reciprocals_of(floatv d) {
+INLINE floatv reciprocals_of(floatv d) {  // `d` is not negative
   floatv rough = 1.0f / d;
-#if SOFT_DIVIDE && HAS_FMA
-  // One Newton step leaves the driver's reciprocal on one of the two floats around the true
-  // one. Their residuals are exact, and the smaller marks the nearer float.
+  if (!SOFT_DIVIDE || !HAS_FMA) return rough;  // it is exact already, or cannot be refined
+  // One Newton step gives one of the two floats around the true reciprocal. The sign of its
+  // residual tells where the other one lies, and the smaller residual marks the nearer float.
   floatv one = 1.0f, refined = vector_fma(vector_fma(-rough, d, one), rough, rough);
   floatv residual = vector_fma(-refined, d, one);
-  intv direction = as_intv(residual) >> 31 | 1;  // -1 for a negative residual, else 1
-  floatv next = as_floatv(as_intv(refined) + direction);
-  floatv nearest = magnitude(vector_fma(-next, d, one)) < magnitude(residual) ? next : refined;
-  // Zero, infinity and NaN keep the driver's reciprocal.
-  rough = as_uintv(d) - 1u < INFINITY_BITS - 1u ? nearest : rough;
-#endif
-  return rough;
+  intv direction = (as_intv(residual) >> 31) | 1;  // -1 if `refined` is too large, else 1
+  floatv other = as_floatv(as_intv(refined) + direction);
+  floatv nearest = magnitude(vector_fma(-other, d, one)) < magnitude(residual) ? other : refined;
+  intv is_positive_finite = as_uintv(d) - 1u < INFINITY_BITS - 1u;  // zero wraps around
+  return is_positive_finite ? nearest : rough;
 }
 
-// A GPU computes the lanes one by one. In these layouts all lanes share a scale, so it needs one.
+// Where all lanes have the same scale, a GPU computes only lane 0 and broadcasts it.
 #if !CPU_SHAPE && (LAYOUT == WHOLE || LAYOUT == RUNS)
-#define IN_LANES(v) ((floatv)(v).s0)
+#define ONCE_IF_SHARED(v) ((floatv)(v).s0)
 #else
-#define IN_LANES(v) (v)
+#define ONCE_IF_SHARED(v) (v)
 #endif
 
 // `d` is not negative. It may be zero, infinite or NaN.
 INLINE Divisor divisor_of(floatv d) {
   Divisor divisor;
-  divisor.prescale = IN_LANES(prescale_for(d));
+  divisor.prescale = ONCE_IF_SHARED(prescale_for(d));
   divisor.value = d * divisor.prescale;
 #if !KEEPS_SUBNORMALS
-  // The device would flush a subnormal d. Its bits count units of 2^-149, or 2^-59 once prescaled.
-  floatv from_bits = CONVERT(float, as_intv(d)) * 0x1p-59f;
-  divisor.value = as_uintv(d) < 0x800000u ? from_bits : divisor.value;
+  // The device would flush a subnormal d, so d * prescale is rebuilt from d's bits.
+  floatv from_bits = CONVERT(float, as_intv(d)) * 0x1p-59f;  // d's unit, 2^-149, times 2^90
+  divisor.value = as_uintv(d) < as_uint(FLT_MIN) ? from_bits : divisor.value;
 #endif
-  divisor.reciprocal = IN_LANES(reciprocals_of(divisor.value));
+  divisor.reciprocal = ONCE_IF_SHARED(reciprocals_of(divisor.value));
   return divisor;
 }
 
@@ -126,27 +126,25 @@ INLINE floatv corrected(floatv estimate, floatv scaled_x, Divisor d) {
   return vector_fma(vector_fma(-estimate, d.value, scaled_x), d.reciprocal, estimate);
 }
 
-#else
+#else  // without FMA
 
-// Divides the significands. Their rough quotient is a few units off, so its remainder is small
-// and right even modulo 2^32. A quotient of normal numbers is never a tie.
+// Computes round(top * 2^23 / bottom) for the two significands, which is never a tie.
 INLINE floatv corrected(floatv estimate, floatv scaled_x, Divisor d) {
   uintv top_bits = as_uintv(magnitude(scaled_x)), bottom_bits = as_uintv(d.value);
-  uintv top = (top_bits & 0x7fffffu) | 0x800000u, bottom = (bottom_bits & 0x7fffffu) | 0x800000u;
-  // 1 if top < bottom: the fractions then borrow from bit 23. Oclgrind would turn a `<` into 255.
-  uintv below_one = ((top_bits - bottom_bits) ^ top_bits ^ bottom_bits) >> 23 & 1u;
+  uintv top = top_bits % LEADING_ONE | LEADING_ONE;
+  uintv bottom = bottom_bits % LEADING_ONE | LEADING_ONE;
+  uintv borrows = (top_bits - bottom_bits) ^ top_bits ^ bottom_bits;  // into each bit's position
+  uintv below_one = (borrows >> 23) & 1u;  // 1 if top < bottom; Oclgrind gets a plain `<` wrong
   top <<= below_one;
+  // Floats give the quotient to within a few units. With 16 taken off, it is surely too small.
   floatv inverse = 1.0f / CONVERT(float, as_intv(bottom));
-  // Taking 16 off puts it below the true quotient, so the remainder is not negative.
   uintv rough = as_uintv(CONVERT(int, CONVERT(float, as_intv(top)) * 0x1p23f * inverse)) - 16u;
-  uintv remainder = (top << 23) - rough * bottom;
-  // Dividing integers is slow. In floats, this is the remainder's rounded quotient, or one less.
+  uintv remainder = (top << 23) - rough * bottom;  // it is small, so overflows cancel out
   uintv missing = as_uintv(CONVERT(int, CONVERT(float, as_intv(remainder)) * inverse));
-  // The last term is 1 where the remainder that is left exceeds half of `bottom`. The exponent's
-  // bias is 126 and not 127, since the significand's leading one adds 1.
-  uintv significand = rough + missing + ((bottom - 2u * (remainder - missing * bottom)) >> 31);
-  uintv exponent = (top_bits >> 23) - (bottom_bits >> 23) + 126u - below_one;
-  uintv bits = ((exponent << 23) + significand) | (as_uintv(scaled_x) & SIGN_BIT);
+  uintv whole = rough + missing, left_over = remainder - missing * bottom;
+  uintv rounded = whole + ((bottom - 2u * left_over) >> 31);  // adds 1 if left_over > bottom / 2
+  uintv exponent = (top_bits >> 23) - (bottom_bits >> 23) + 126u - below_one;  // `rounded` adds 1
+  uintv bits = ((exponent << 23) + rounded) | (as_uintv(scaled_x) & SIGN_BIT);
   return magnitude(estimate) > 0x1p-20f ? as_floatv(bits) : estimate;  // tiny ones round to zero
 }
 

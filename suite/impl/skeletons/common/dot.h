@@ -9,6 +9,7 @@
 #define NVIDIA 4
 
 #define EACH_BYTE(value) ((value) * 0x01010101u)  // a word with this value in all four bytes
+#define BIT_SELECT(a, b, mask) ((a) ^ (((a) ^ (b)) & (mask)))  // takes b where `mask` is set
 
 #if DOT == NATIVE && NATIVE_CLANG && WIDTH == 16 && defined(__AVX512BW__) && \
     HAS_BUILTIN(__builtin_ia32_pmaddubsw512) && HAS_BUILTIN(__builtin_ia32_pmaddwd512) && \
@@ -69,10 +70,10 @@ INLINE uintv plus_dot(uintv sums, uintv u, uintv s) {  // `u` has unsigned bytes
   return sums;
 #elif defined(X86)
   // Two full products overflow a short, so even and odd bytes are widened first.
-  UnsignedShorts a = AS(UnsignedShorts, u);
-  Shorts b = AS(Shorts, s);
-  return sums + multiply_add_pairs(AS(Shorts, a & (ushort)255), b << 8 >> 8) +  // sign-extends
-         multiply_add_pairs(AS(Shorts, a >> 8), b >> 8);
+  UnsignedShorts u_pairs = AS(UnsignedShorts, u);
+  Shorts s_pairs = AS(Shorts, s);
+  sums += multiply_add_pairs(AS(Shorts, u_pairs & (ushort)255), (s_pairs << 8) >> 8);  // even bytes
+  return sums + multiply_add_pairs(AS(Shorts, u_pairs >> 8), s_pairs >> 8);            // odd bytes
 #elif !CPU_SHAPE && (DOT == NVIDIA || DOT == KHRONOS)  // a GPU's products have a WIDTH of 4
   return (uintv)(plus_lane_dot(sums.s0, u.s0, s.s0), plus_lane_dot(sums.s1, u.s1, s.s1),
                  plus_lane_dot(sums.s2, u.s2, s.s2), plus_lane_dot(sums.s3, u.s3, s.s3));
@@ -86,11 +87,10 @@ INLINE uintv plus_dot(uintv sums, uintv u, uintv s) {  // `u` has unsigned bytes
 #if defined(X86) && !defined(VNNI) && WIDTH == 8 && HAS_BUILTIN(__builtin_ia32_psignb256)
 #define HAS_SIGNED_DOT  // psignb(a, b) is a times the sign of b, in each byte
 
-// Both operands are signed, and `x` holds no -128. The other operand's signs are moved onto `x`.
-// A pair of products then fits a short, so nothing needs widening.
-INLINE uintv plus_signed_dot(uintv sums, uintv x, uintv s) {
-  Bytes bytes = AS(Bytes, s), magnitudes = __builtin_ia32_psignb256(bytes, bytes);
-  Shorts pairs = BYTE_PAIR_SUMS(magnitudes, __builtin_ia32_psignb256(AS(Bytes, x), bytes));
+// For signed bytes, x * w = |w| * (x * sign(w)). `x` must hold no -128, which cannot be negated.
+INLINE uintv plus_signed_dot(uintv sums, uintv x, uintv weights) {
+  Bytes w = AS(Bytes, weights), magnitudes = __builtin_ia32_psignb256(w, w);
+  Shorts pairs = BYTE_PAIR_SUMS(magnitudes, __builtin_ia32_psignb256(AS(Bytes, x), w));
   return sums + multiply_add_pairs(pairs, SHORT_ONES);
 }
 #endif
@@ -100,13 +100,13 @@ INLINE uintv plus_signed_dot(uintv sums, uintv x, uintv s) {
 INLINE uintv plus_dots(uintv sums, const uintv u[4], uint4 s, uint largest) {
   uint words[4] = {s.s0, s.s1, s.s2, s.s3};
 #if defined(X86) && !defined(VNNI)
-  // A word adds up to 2 * largest * 127 to a short, so `batch` words can be summed before widening.
-  uint batch = largest <= 32 ? 4 : largest <= 64 ? 2 : 0;
-  if (batch) {
+  // `batch` words are summed in shorts, which needs batch * 2 * largest * 127 <= SHRT_MAX.
+  if (largest <= 64) {
+    uint batch = largest <= 32 ? 4 : 2;
     Shorts pairs = AS(Shorts, (uintv)0);
     UNROLLED (uint word = 0; word < 4; word++) {
       pairs += BYTE_PAIR_SUMS(AS(Bytes, u[word]), AS(Bytes, (uintv)words[word]));
-      if ((word + 1) % batch) continue;  // widens only after a batch's last word
+      if (word % batch < batch - 1) continue;  // the batch is not complete yet
       sums += multiply_add_pairs(pairs, SHORT_ONES);
       pairs = AS(Shorts, (uintv)0);
     }
@@ -118,49 +118,49 @@ INLINE uintv plus_dots(uintv sums, const uintv u[4], uint4 s, uint largest) {
 }
 
 #if DOT == NVIDIA && !CPU_SHAPE
-// Each of the four low nibbles of `choice` picks one of the eight bytes of a and b.
+// Byte i of the result is one of the eight bytes of a and b. Nibble i of `choice` says which.
 INLINE uint permuted(uint a, uint b, uint choice) {
   __asm__("prmt.b32 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(choice));
   return a;
 }
 
-// `permuted` reaches only eight bytes. So a nibble's low three bits look into both halves of the
-// table, and its top bit picks between the two. The last line keeps the odd or the even nibbles.
-INLINE uint lane_looked_up(uint4 table, uint nibbles, uint upper) {
-  // Nibble i of `picks` is i for a byte from the table's lower half, and i + 4 for its upper half.
-  uint low_bits = nibbles & 0x77777777u, picks = 0x32103210u | (nibbles & 0x88888888u) >> 1;
-  uint entries[2];
-  UNROLLED (uint n = 0; n < 2; n++)  // four nibbles at a time
-    entries[n] = permuted(permuted(table.s0, table.s1, low_bits >> n * 16),
-                          permuted(table.s2, table.s3, low_bits >> n * 16), picks >> n * 16);
-  return permuted(entries[0], entries[1], upper ? 0x7531 : 0x6420);
+// `looked_up`, below, for one lane. A nibble's top bit picks the half of the table.
+INLINE uint lane_looked_up(uint4 table, uint nibbles, uint high_nibble) {
+  uint in_half = nibbles & 0x77777777u, top_bits = nibbles & 0x88888888u;
+  uint which_half = 0x32103210u | (top_bits >> 1);  // nibble i is i, or i + 4 for the second half
+  uint entries[2];  // a byte for each of the eight nibbles
+  UNROLLED (uint n = 0; n < 2; n++) {
+    uint from_first_half = permuted(table.s0, table.s1, in_half >> (n * 16));
+    uint from_second_half = permuted(table.s2, table.s3, in_half >> (n * 16));
+    entries[n] = permuted(from_first_half, from_second_half, which_half >> (n * 16));
+  }
+  return permuted(entries[0], entries[1], high_nibble ? 0x7531 : 0x6420);  // the odd or even bytes
 }
 #endif
 
-// Replaces each byte by the entry of a 16-byte table that its lower or upper nibble selects.
-INLINE uintv looked_up(uint4 table, uintv nibbles, uint upper) {
+// Replaces each byte by the entry of a 16-byte table that its low or high nibble selects.
+INLINE uintv looked_up(uint4 table, uintv nibbles, uint high_nibble) {
 #ifdef X86
 #if WIDTH == 8
   uintv tables = (uintv)(table, table);
 #else
   uintv tables = (uintv)(table, table, table, table);
 #endif
-  uintv places = nibbles >> upper * 4 & EACH_BYTE(15);
+  uintv places = (nibbles >> (high_nibble * 4)) & EACH_BYTE(15);
   return AS(uintv, SHUFFLED_BYTES(AS(Bytes, tables), AS(Bytes, places)));
 #elif DOT == NVIDIA && !CPU_SHAPE
-#define LANE(i) lane_looked_up(table, nibbles.i, upper)
+#define LANE(i) lane_looked_up(table, nibbles.i, high_nibble)
   return (uintv)(LANE(s0), LANE(s1), LANE(s2), LANE(s3));
 #else
-  // Each bit of the nibbles halves the 16 entries. `mask` is 255 in the bytes where the bit is set,
-  // and a ^ ((a ^ b) & mask) takes those bytes from b and the others from a.
+  // Each bit of the nibbles keeps one of every two entries, until one is left.
   uint words[4] = {table.s0, table.s1, table.s2, table.s3};
   uintv entries[16];
   UNROLLED (uint at = 0; at < 16; at++) entries[at] = EACH_BYTE(words[at / 4] >> at % 4 * 8 & 255u);
   UNROLLED (uint bit = 0; bit < 4; bit++) {
-    uintv is_set = nibbles >> (upper * 4 + bit) & EACH_BYTE(1), mask = (is_set << 8) - is_set;
-    UNROLLED (uint at = 0; at < 8; at++)
-      if (at < 8u >> bit)
-        entries[at] = entries[2 * at] ^ ((entries[2 * at] ^ entries[2 * at + 1]) & mask);
+    uintv is_set = (nibbles >> (high_nibble * 4 + bit)) & EACH_BYTE(1);
+    uintv mask = (is_set << 8) - is_set;  // is_set * 255
+    UNROLLED (uint at = 0; at < 8; at++)  // the bound is fixed so that the loop unrolls
+      if (at < (8u >> bit)) entries[at] = BIT_SELECT(entries[2 * at], entries[2 * at + 1], mask);
   }
   return entries[0];
 #endif

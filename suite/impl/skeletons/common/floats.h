@@ -83,17 +83,17 @@ typedef struct { uint bits, digits, bias, largest; } Minifloat;
 INLINE float least_normal_of(Minifloat format) { return as_float((128u - format.bias) << 23); }
 
 INLINE floatv from_minifloats(uintv code, Minifloat format) {
-  uint sign = 1u << (format.bits - 1u);
-  uintv unsigned_code = code & (sign - 1u);
-  uintv bits = (unsigned_code << (23u - format.digits)) + ((127u - format.bias) << 23);
-  // `bits` gives every code a leading one, which a subnormal lacks. `as_subnormal` takes it off.
-  // That is less than `as_normal` only for subnormal codes, so the minimum picks the right one.
-  floatv as_normal = as_floatv(bits), as_subnormal = as_normal * 2.0f - least_normal_of(format);
-  bits = as_uintv(FMIN(as_subnormal, as_normal));
-  // Codes above `largest` get an exponent of all ones, which makes them infinite or NaN.
-  if (format.largest < sign - 1u)
-    bits |= as_uintv(as_intv(format.largest - unsigned_code) >> 31) & INFINITY_BITS;
-  return as_floatv(bits | (code << (32u - format.bits) & SIGN_BIT));
+  uint all_ones = (1u << (format.bits - 1u)) - 1u;  // every bit but the sign
+  uintv unsigned_code = code & all_ones;
+  uint rebias = (127u - format.bias) << 23;
+  floatv as_normal = as_floatv((unsigned_code << (23u - format.digits)) + rebias);
+  // A subnormal code with fraction f means f * least_normal, but `as_normal` has made it (1 + f) *
+  // least_normal / 2. The correction is the smaller of the two values only for subnormal codes.
+  floatv as_subnormal = as_normal * 2.0f - least_normal_of(format);
+  uintv result = as_uintv(FMIN(as_subnormal, as_normal));
+  intv is_special = as_intv(format.largest - unsigned_code) >> 31;  // all ones above `largest`
+  if (format.largest < all_ones) result |= as_uintv(is_special) & INFINITY_BITS;
+  return as_floatv(result | ((code << (32u - format.bits)) & SIGN_BIT));
 }
 
 // Magnitudes compare as their bits do. On floats, Clang would need a comparison and a blend.
@@ -107,17 +107,19 @@ INLINE floatv from_minifloats(uintv code, Minifloat format) {
 
 // Rounds to codes, and saturates at `limit`, the largest code's value. Bits above a code are junk.
 INLINE uintv to_minifloats(floatv x, Minifloat format, float limit) {
-  uint sign = 1u << (format.bits - 1u), dropped = 23u - format.digits;
+  uint sign = 1u << (format.bits - 1u), dropped_bits = 23u - format.digits;
   floatv clamped = MAGNITUDE_MIN(magnitude(x), (floatv)limit);
-  uintv binade = as_uintv(MAGNITUDE_MAX(clamped, (floatv)least_normal_of(format))) & INFINITY_BITS;
-  // Floats near binade * 2^dropped are as far apart as the codes, so the addition rounds, and the
-  // sum's low bits count those steps. The next line adds the codes of all lower binades.
-  uintv steps = as_uintv(clamped + as_floatv(binade + (dropped << 23)));
-  uintv code = steps + ((binade - as_uint(least_normal_of(format))) >> dropped);
-  code |= as_uintv(x) >> (32u - format.bits) & sign;
-  // A NaN becomes the code of all ones or, in a format without NaN, zero.
-  uint all_ones = sign - 1u, for_nan = format.largest < all_ones ? all_ones : 0u;
-  return as_intv(magnitude(x)) > (int)INFINITY_BITS ? (uintv)for_nan : code;
+  float least_normal = least_normal_of(format);
+  uintv exponent_field = as_uintv(MAGNITUDE_MAX(clamped, (floatv)least_normal)) & INFINITY_BITS;
+  // Floats near `magic` are as far apart as the codes near x. So adding it rounds x, and leaves the
+  // code's significand, with its leading one, in the sum's low bits.
+  floatv magic = as_floatv(exponent_field + (dropped_bits << 23));
+  uintv significand = as_uintv(clamped + magic);
+  uintv code_exponent = (exponent_field - as_uint(least_normal)) >> dropped_bits;  // in its place
+  uintv code = (significand + code_exponent) | ((as_uintv(x) >> (32u - format.bits)) & sign);
+  bool has_nan = format.largest < sign - 1u;
+  uint nan_code = has_nan ? sign - 1u : 0u;
+  return as_intv(magnitude(x)) > (int)INFINITY_BITS ? (uintv)nan_code : code;
 }
 
 #if CONVERTS_FLOAT8S && DST_BITS == 8

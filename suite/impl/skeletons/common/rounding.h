@@ -9,22 +9,18 @@
 #define BEYOND_ANY_CODE 0x1p17f
 
 INLINE floatv nan_to_zero(floatv x) {
-#if NATIVE_CLANG
-  return x == x ? x : (floatv)0.0f;  // one instruction, where `isnan` may be a library call
-#else
-  // Some compilers fold the comparison away.
-  return isnan(x) ? (floatv)0.0f : x;
-#endif
+  if (NATIVE_CLANG) return x == x ? x : (floatv)0.0f;  // there, `isnan` may be a library call
+  return isnan(x) ? (floatv)0.0f : x;  // other compilers may fold x == x away
 }
 
-// round(x) + zero_point, for `x` within BEYOND_ANY_CODE.
+// round(x) + zero_point. It is exact for `x` within BEYOND_ANY_CODE.
 INLINE intv code_of(floatv x, intv zero_point, int rounding) {
   // Floats near ROUNDING_MAGIC are 1 apart. So the sum is rounded, and its bits count integers.
   if (rounding == HALF_EVEN)
     return as_intv(x + ROUNDING_MAGIC) + (zero_point - as_int(ROUNDING_MAGIC));
   // Adds just under 0.5, with x's sign. Exactly 0.5 would round 0.49999997 up to 1.
   if (rounding == HALF_AWAY) x += as_floatv((as_uintv(x) & SIGN_BIT) | as_uint(0x1.fffffep-2f));
-  return CONVERT(int, x) + zero_point;
+  return CONVERT(int, x) + zero_point;  // the conversion rounds toward zero
 }
 
 #if DST_IS_CODES
@@ -43,20 +39,21 @@ INLINE dstv saturated(intv codes) {
 #endif
 }
 
-// clamp(round(max(x, least)) + zero_point). A NaN becomes `least`. That is either a code, and then
-// `zero_point` must be 0, or -BEYOND_ANY_CODE, which leaves the lower bound to the output type.
+// round(x) + zero_point, clamped to the codes. A NaN counts as `least`. There are two uses:
+//   `least` is the lowest code that is wanted, and `zero_point` is 0
+//   `least` is -BEYOND_ANY_CODE, to allow all codes, with any `zero_point`
 INLINE dstv encode(floatv x, float least, floatv zero_point, int rounding) {
-  // Clamping only the floats is fewer instructions on a GPU.
-  if (!CPU_SHAPE && least >= DST_MIN) {
+  bool least_is_code = least >= DST_MIN;
+  if (!CPU_SHAPE && least_is_code) {  // a GPU clamps floats in fewer instructions than integers
     x = FMIN(FMAX(x, (floatv)least), (floatv)DST_MAX);
     return stored_codes(code_of(x, 0, rounding));
   }
-  if (!CPU_SHAPE && rounding == HALF_EVEN) {  // the code is the low bits of the clamped `sum`
+  if (!CPU_SHAPE && rounding == HALF_EVEN) {  // the sum's low bits are the code. NaN gives DST_MIN
     floatv sum = FMAX(x + ROUNDING_MAGIC + zero_point, (floatv)(ROUNDING_MAGIC + DST_MIN));
     return stored_codes(as_intv(FMIN(sum, (floatv)(ROUNDING_MAGIC + DST_MAX))));
   }
   x = FMAX(x, (floatv)least);
-  // Converting a huge x to int is undefined. HALF_EVEN converts nothing, and its result saturates.
+  // Converting a huge x to int is undefined. HALF_EVEN takes its bits instead, which are huge too.
   if (rounding != HALF_EVEN) x = FMIN(x, (floatv)BEYOND_ANY_CODE);
   return saturated(code_of(x, CONVERT(int, zero_point), rounding));
 }

@@ -3,8 +3,11 @@
 
 #define WORD 16u  // bytes
 
-// The tile has at most VECTORS words for each work-item. With `padded_every` above 0, one word of
-// local memory is left out after so many, which spreads the rows over its banks.
+// A gap of one word after `every` words spreads the rows over the banks. With 0 there are no gaps.
+INLINE uint gaps_before(uint word, uint every) { return every > 0 ? word / every : 0; }
+
+// The tile has at most VECTORS words for each work-item. The last loop copies the tile's tail, or
+// all of a tile that is not aligned.
 INLINE void stage_in(const global uchar *from, local uint4 *to, uint bytes, uint padded_every) {
   uint item = get_local_id(0), group = get_local_size(0);
   uint words = IS_ALIGNED(from, uint4) ? bytes / WORD : 0;
@@ -15,10 +18,10 @@ INLINE void stage_in(const global uchar *from, local uint4 *to, uint bytes, uint
   }
   UNROLLED (uint iteration = 0; iteration < VECTORS; iteration++) {
     uint word = iteration * group + item;
-    if (word < words) to[word + (padded_every ? word / padded_every : 0)] = loaded[iteration];
+    if (word < words) to[word + gaps_before(word, padded_every)] = loaded[iteration];
   }
   NOT_UNROLLED (uint at = words * WORD + item; at < bytes; at += group)
-    ((local uchar *)to)[at + (padded_every ? at / WORD / padded_every * WORD : 0)] = from[at];
+    ((local uchar *)to)[at + gaps_before(at / WORD, padded_every) * WORD] = from[at];
   barrier(CLK_LOCAL_MEM_FENCE);
 }
 

@@ -8,6 +8,7 @@
 //   WORDS                  the same bytes as uints, such as uint2 for uchar8, if they fill one
 //   MIN, MAX               the range of a type of codes
 //   DIGITS, BIAS, LARGEST  the fields of a Minifloat
+// PACK is the elements in one TYPE, such as 2 for int4. On a CPU, such types have a WIDTH of 16.
 
 #include "vector.h"
 #include "floats.h"
@@ -25,10 +26,9 @@ typedef DST_TYPE dst_t;
 typedef SRC_VECTOR srcv;
 typedef DST_VECTOR dstv;
 
-// Where element `at` lies, counted in the pointer's type.
-#define SRC_PACK (WIDTH / SRC_UNITS)  // the elements in one src_t: above 1 for packed codes
+#define SRC_PACK (WIDTH / SRC_UNITS)
 #define DST_PACK (WIDTH / DST_UNITS)
-#define SRC_AT(at) ((at) / SRC_PACK)
+#define SRC_AT(at) ((at) / SRC_PACK)  // where element `at` lies, counted in the pointer's type
 #define DST_AT(at) ((at) / DST_PACK)
 
 #if SRC_BITS < 8
@@ -82,8 +82,8 @@ INLINE dstv packed_bytes(uchar16 codes) {  // packs the low DST_BITS of each byt
   ushort8 pairs = as_ushort8(codes & (uchar)15);
   return CONVERT_TO(uchar8, pairs | pairs >> (ushort)4);
 #else
-  // The product gathers the four codes in its top byte, with no carry among them.
-  return CONVERT_TO(uchar4, as_uint4(codes & (uchar)3) * 0x01041040u >> 24);
+  uint gather = 1u << 24 | 1u << 18 | 1u << 12 | 1u << 6;  // moves byte i's code to bit 24 + 2i
+  return CONVERT_TO(uchar4, (as_uint4(codes & (uchar)3) * gather) >> 24);
 #endif
 }
 #endif
@@ -96,7 +96,7 @@ INLINE dstv stored_codes(intv codes) {
   return packed_bytes(CONVERT(uchar, codes));
 #elif DST_BITS == 4
   return CONVERT_TO(DST_VECTOR, (codes.even & 15) | codes.odd << 4);
-#else
+#else  // of every four lanes, these swizzles take lanes 0, 1, 2 and 3
   return CONVERT_TO(DST_VECTOR, (codes.even.even & 3) | (codes.odd.even & 3) << 2 |
                                     (codes.even.odd & 3) << 4 | codes.odd.odd << 6);
 #endif
@@ -136,7 +136,7 @@ INLINE void store_aligned(dstv value, global dst_t *to) {
 #define FOR_PARTS UNROLLED
 #endif
 
-// Loads `count` elements, at least one. Spare lanes repeat the first, so min and max are unchanged.
+// Loads `count` elements, at least one. Units past the end repeat unit 0, which keeps min and max.
 INLINE srcv load_part(const global src_t *from, uint count) {
   union { srcv all; src_t unit[SRC_UNITS]; } part;
   FOR_PARTS (uint at = 0; at < SRC_UNITS; at++)
@@ -149,7 +149,7 @@ INLINE void store_part(dstv value, global dst_t *to, uint count) {
   union { dstv all; dst_t unit[DST_UNITS]; } part;
   part.all = value;
   FOR_PARTS (uint at = 0; at < DST_UNITS; at++) {
-    if (at * DST_PACK >= count) continue;  // DST_PACK is the elements in one dst_t
+    if (at * DST_PACK >= count) continue;
 #if DST_BITS < 8
     uint used_bits = MIN_OF((count - at * DST_PACK) * DST_BITS, 8u);
     to[at] = part.unit[at] & ((1u << used_bits) - 1u);

@@ -17,13 +17,10 @@ INLINE void prefetch_at(const global src_t *from, size_t ahead) {
 }
 
 INLINE void prefetch_ahead(const global void *from) {
-  // `prefetch_next_block` takes more instructions, which pay only where memory sets the pace. CPUs
-  // that are tuned to write through the cache also read fastest with `prefetch_near`.
-#if COMPUTE_BOUND || SRC_BITS < 32 || !AROUND_CACHE
-  prefetch_near(from);
-#elif STREAM
-  prefetch_next_block((size_t)from);
-#endif
+  // `prefetch_next_block` takes more instructions, which pay only where memory sets the pace.
+  bool is_memory_bound = !COMPUTE_BOUND && SRC_BITS >= 32;  // narrower sources need widening
+  if (STREAM && AROUND_CACHE && is_memory_bound) prefetch_next_block((size_t)from);
+  else prefetch_near(from);
 }
 
 INLINE floatv floats_at(const global src_t *from) { return widen(LOAD(srcv, SRC_UNITS, from)); }
@@ -38,24 +35,19 @@ INLINE floatv load_streaming(const global src_t *from) {
     HAS_BUILTIN(__builtin_nontemporal_store) && HAS_BUILTIN(__builtin_ia32_sfence)
 
 INLINE bool can_stream(const global dst_t *to) { return IS_ALIGNED(to, dstv); }
-
-// Elements from `to` up to the next address that `can_stream`.
-INLINE uint elements_to_alignment(const global dst_t *to) {
-  return (uint)(-(size_t)to / sizeof(dst_t)) % WIDTH;  // -a % n is what a lacks to a multiple of n
-}
+INLINE uint elements_to_alignment(const global dst_t *to) { return TO_NEXT_VECTOR(to); }
 
 INLINE void store_streaming(dstv value, global dst_t *to, bool skip_cache) {
   if (!skip_cache) {
     STORE(dstv, DST_UNITS, value, to);
     return;
   }
-#if DST_BITS * WIDTH == 64  // a vector of 8 bytes
-  // As a uint2, these eight bytes would never be written by PoCL 7.1.
+#if DST_BITS * WIDTH == 64  // PoCL 7.1 drops a nontemporal store of a uint2, so this stores a ulong
   __builtin_nontemporal_store(as_ulong(value), (global ulong *)to);
 #else
   DST_WORDS words = PASTE(as_, DST_WORDS)(value);
 #if defined(__AVX512F__) && (DST_BITS == 8 || DST_BITS == 16) && DST_BITS * WIDTH >= 128
-  // AVX-512 can narrow and store in one instruction, which does not stream. This prevents it.
+  // The next line keeps AVX-512 from fusing the narrowing into a store that does not stream.
   __asm__("" : "+v"(words));
 #endif
   __builtin_nontemporal_store(words, (global DST_WORDS *)to);

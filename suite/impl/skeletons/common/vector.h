@@ -92,11 +92,8 @@ typedef WIDE(uint) uintv;
   INLINE type name##16(type##16 v) { return name##8(join(v.lo, v.hi)); }
 
 INLINE floatv magnitude(floatv x) {
-#if NATIVE_CLANG
-  return as_floatv(as_uintv(x) & ~SIGN_BIT);
-#else
+  if (NATIVE_CLANG) return as_floatv(as_uintv(x) & ~SIGN_BIT);
   return fabs(x);
-#endif
 }
 
 // PoCL's own `fma` takes one lane at a time.
@@ -115,11 +112,8 @@ INLINE floatv vector_fma(floatv a, floatv b, floatv c) {
 
 // a * b + c, fused where the device can. It is for sums whose rounding no definition fixes.
 INLINE floatv multiply_add(floatv a, floatv b, floatv c) {
-#if HAS_FMA
-  return vector_fma(a, b, c);
-#else
+  if (HAS_FMA) return vector_fma(a, b, c);
   return a * b + c;
-#endif
 }
 
 // LEVEL is as __builtin_prefetch takes it: 3 for the nearest cache, 2 for the next.
@@ -144,11 +138,8 @@ INLINE void prefetch_next_block(size_t address) {
 
 // Converts integers of magnitude below 2^22. A GPU adds four times as fast as it converts.
 INLINE floatv small_to_float(intv whole) {
-#if CPU_SHAPE
-  return CONVERT(float, whole);
-#else
+  if (CPU_SHAPE) return CONVERT(float, whole);
   return as_floatv(whole + as_int(ROUNDING_MAGIC)) - ROUNDING_MAGIC;
-#endif
 }
 
 // Load and store a vector of `lanes` elements, at an address that need only suit one element.
@@ -163,3 +154,5 @@ INLINE floatv small_to_float(intv whole) {
 #endif
 
 #define IS_ALIGNED(pointer, type) ((size_t)(pointer) % sizeof(type) == 0)  // to the type's size
+// The elements from a pointer up to the next address that is aligned to WIDTH of them.
+#define TO_NEXT_VECTOR(pointer) ((uint)(-(size_t)(pointer) / sizeof(*(pointer))) % WIDTH)

@@ -1,8 +1,8 @@
 """Plans launches of the elementwise skeleton, map.h.
 
-Each element takes an entry, such as a scale and a zero point, from a table. To find it, the tensor
-is seen as [lines][line_steps][step_size]. A run is `run_steps` consecutive steps with one channel,
-and a channel has an entry for each element of a step. channels.h has examples, and the layouts.
+Each element finds its scale and zero point in a table. For that, the tensor is seen as
+[lines][line_steps][step_size], and a run is the consecutive steps that share their scales. So
+[4][256][96] in blocks of 1x32x1 is 4 lines of 256 steps of 96 elements, in runs of 32 steps.
 """
 
 import math
@@ -21,10 +21,8 @@ from suite.tensor.types import FLOAT32, FLOAT_CODES, Array, Shape, bit_width
 
 Pair: TypeAlias = tuple[float, float]
 
-# Where channels change within a vector, the table has an entry for each element, until the channels
-# start again. It is then repeated to about the first length, if that stays within the second.
-_REPEATED_ENTRIES = 1024
-_MOST_ENTRIES = 1 << 16
+_REPEATED_ENTRIES = 1024  # a short table is tiled to about this length, so few vectors wrap around
+_MOST_ENTRIES = 1 << 16  # a table is not tiled beyond this length
 
 # Some drivers end a work-item's loops after 65,535 iterations in all. These stay below that.
 CPU_VECTORS = (16384, 4096, 1024, 256, 64)
@@ -46,7 +44,7 @@ class Channels:
     table: Memory
     line_steps: int
     run_steps: int
-    line_channels: int = 0  # the channels that each line has to itself. 0: all lines share theirs
+    line_channels: int = 0  # the runs in a line, if each line has its own scales. Otherwise 0
     step_size: int = 1
     zeros_at: int = 0  # the floats from a scale to its zero point. 0: all have `common_zero`
     common_zero: float = 0
@@ -56,23 +54,25 @@ class Channels:
 def channels_of(quantization: Quantization, shape: Shape, width: int) -> Channels:
     """The table of a tensor's scales and zero points. The tensor must not be empty."""
     arrays = [quantization.scales, quantization.zero_points.astype(np.float32)]
-    step_size, count = quantization.run_length(shape), math.prod(shape)
-    if quantization.axis is None:
+    count = math.prod(shape)
+    if quantization.axis is None:  # the whole tensor is one run
         return _with_table(arrays, width, line_steps=count, run_steps=count)
     axis_size = shape[quantization.axis]
-    if block := quantization.block_size:
+    inner = quantization.run_length(shape)  # the elements after the axis
+    if block := quantization.block_size:  # as in the example above
         runs = {"run_steps": block, "line_channels": ceil_div(axis_size, block)}
-        return _with_table(arrays, width, line_steps=axis_size, step_size=step_size, **runs)
-    period = axis_size * step_size  # the elements after which the channels start again
-    if step_size >= width or (step_size > 1 and period > _MOST_ENTRIES):
-        return _with_table(arrays, width, line_steps=period, run_steps=step_size)
-    # Channels change within a vector. So the whole table becomes one step, with an entry for each
-    # element, and every step uses it again.
-    cycle = round_up(_REPEATED_ENTRIES, math.lcm(period, width))
-    repeats = cycle // period if cycle <= _MOST_ENTRIES else 1
-    arrays = [np.tile(np.repeat(array, step_size), repeats) for array in arrays]
-    steps = ceil_div(count, period * repeats)
-    return _with_table(arrays, width, line_steps=steps, run_steps=steps, step_size=period * repeats)
+        return _with_table(arrays, width, line_steps=axis_size, step_size=inner, **runs)
+    period = axis_size * inner  # the elements after which the scales start again
+    is_too_large_to_expand = inner > 1 and period > _MOST_ENTRIES
+    if inner >= width or is_too_large_to_expand:  # axis 1 of [8][64][196] has runs of 196 elements
+        return _with_table(arrays, width, line_steps=period, run_steps=inner)
+    # Scales change within a vector, as in RGB pixels. The table is expanded to a scale for each
+    # element (RGBRGB...), in whole vectors if possible. A step is then one pass over the table.
+    tiled_size = round_up(_REPEATED_ENTRIES, math.lcm(period, width))
+    table_size = tiled_size if tiled_size <= _MOST_ENTRIES else period
+    arrays = [np.tile(np.repeat(array, inner), table_size // period) for array in arrays]
+    steps = ceil_div(count, table_size)
+    return _with_table(arrays, width, line_steps=steps, run_steps=steps, step_size=table_size)
 
 
 def plan_map(
@@ -88,42 +88,44 @@ def plan_map(
     """Maps `count` elements, at least one. `other` is a second source, of the type of `src`."""
     settings, width = target.parameters(MapParameters), kernel.width(target)
     layout = _layout(target, channels, count, width)
-    widens = bit_width(kernel.dst) > bit_width(kernel.src) or kernel.dst == FLOAT32
-    vectors = settings.widening_vectors if widens else settings.vectors
-    # `reach` is the elements that the launch covers. With LANES, a GPU's work-item takes a vector
-    # in each of `vectors` steps, so the steps are rounded up.
-    across_steps = layout == "LANES" and not target.cpu_shape
-    reach = round_up(count, vectors * channels.step_size) if across_steps else count
-    extents = channels.step_size, channels.line_steps, channels.run_steps
-    table, offset = placed(channels.table)
-    if channels.first_entry_at:  # a constant table has no offset of its own
-        (offset,) = values(np.uint64, channels.first_entry_at)
-    arguments = (  # in the order of the kernel in map.h
+    is_store_heavy = bit_width(kernel.dst) > bit_width(kernel.src) or kernel.dst == FLOAT32
+    vectors = settings.widening_vectors if is_store_heavy else settings.vectors
+    padded_count = count
+    if layout == "LANES" and not target.cpu_shape:  # a work-item then spans `vectors` whole steps
+        padded_count = round_up(count, vectors * channels.step_size)
+    table, table_offset = placed(channels.table)
+    if channels.first_entry_at:  # the table starts with padding, which the kernel must skip
+        (table_offset,) = values(np.uint64, channels.first_entry_at)
+    divisors = channels.step_size, channels.line_steps, channels.run_steps
+    arguments = (  # in the order of the kernel in map.h. Each 0 fills a spare lane of a vector
         *placed(src, other, dst),
         table,
-        offset,
-        *values(np.uint64, count, *extents, channels.line_channels, channels.zeros_at),
-        Value(np.array([*map(_inverse, extents), 0], np.uint32)),  # uint4 inverses; one is spare
-        Value(np.array([*constants, 0, channels.common_zero], np.float32)),  # float4 constants
+        table_offset,
+        *values(np.uint64, count, *divisors, channels.line_channels, channels.zeros_at),
+        Value(np.array([*map(_inverse, divisors), 0], np.uint32)),
+        Value(np.array([*constants, 0, channels.common_zero], np.float32)),
     )
     macros = {"REDUCE": 0, "LAYOUT": layout, "VECTORS": vectors, "SOURCES": 2 if other else 1}
     has_short_runs = channels.step_size == 1 and channels.run_steps <= SHORT_RUN
-    compute_bound = has_short_runs or kernel.dst in FLOAT_CODES or bit_width(kernel.dst) == 2
-    work = Dispatch(ceil_div(reach, vectors * width), settings.group, reach, compute_bound)
+    is_slow_to_encode = kernel.dst in FLOAT_CODES or bit_width(kernel.dst) == 2
+    items = ceil_div(padded_count, vectors * width)
+    work = Dispatch(items, settings.group, padded_count, has_short_runs or is_slow_to_encode)
     return [planning.launch_of(target, kernel, macros, arguments, work)]
 
 
 def _with_table(arrays: list[Array], width: int, **geometry: int) -> Channels:
-    """Stores the scales and then, unless all are equal, the zero points. Pads both ends."""
+    """Stores [padding, scales, zero points, padding], so that a vector load may overhang an end."""
     scales, zero_points = arrays
-    varies = bool((zero_points != zero_points[0]).any())
     padded_size = round_up(scales.size, width)
-    stored = arrays if varies else [scales]
-    table = np.ones(len(stored) * padded_size + 2 * width, np.float32)
-    for number, array in enumerate(stored):
-        table[width + number * padded_size :][: array.size] = array
-    places = {"zeros_at": padded_size if varies else 0, "first_entry_at": width, **geometry}
-    return Channels(Constant(table), common_zero=float(zero_points[0]), **places)
+    zeros_vary = (zero_points != zero_points[0]).any()  # equal zero points are not stored
+    zeros_at = padded_size if zeros_vary else 0
+    table = np.ones(width + zeros_at + padded_size + width, np.float32)
+    entries = table[width:]
+    entries[: scales.size] = scales
+    if zeros_vary:
+        entries[zeros_at : zeros_at + zero_points.size] = zero_points
+    offsets = {"zeros_at": zeros_at, "first_entry_at": width}
+    return Channels(Constant(table), common_zero=float(zero_points[0]), **offsets, **geometry)
 
 
 def _layout(target: Target, channels: Channels, count: int, width: int) -> str:
@@ -132,16 +134,17 @@ def _layout(target: Target, channels: Channels, count: int, width: int) -> str:
         return "LANES" if target.cpu_shape or channels.step_size % width == 0 else "SCATTERED"
     if target.cpu_shape:
         return "RUNS"  # a CPU's loop handles runs of any length
-    last_run = channels.line_steps % channels.run_steps or channels.run_steps  # it may be short
-    runs = channels.run_steps, last_run
-    if min(runs) >= count:
-        return "WHOLE"  # one entry for the whole tensor
-    if not any(run % width for run in runs):  # no vector crosses the end of a run
-        return "RUNS"
-    return "TWO_RUNS" if min(runs) >= width else "SCATTERED"
+    # A step is now one element. A line has full runs, and then perhaps a short one.
+    run_lengths = {channels.run_steps, channels.line_steps % channels.run_steps} - {0}
+    if min(run_lengths) >= count:
+        return "WHOLE"  # one scale for the whole tensor
+    if all(length % width == 0 for length in run_lengths):
+        return "RUNS"  # no vector crosses the end of a run
+    return "TWO_RUNS" if min(run_lengths) >= width else "SCATTERED"
 
 
 def _inverse(divisor: int) -> int:
-    """The factor by which `divided` in channels.h multiplies an index, instead of dividing it."""
+    """For any i below 2**31, i // divisor == (i * inverse) >> (31 + ceil_log2)."""
     ceil_log2 = (divisor - 1).bit_length()
-    return ceil_div(1 << (31 + ceil_log2), divisor) % (1 << 32)  # the kernel takes a uint
+    inverse = ceil_div(1 << (31 + ceil_log2), divisor)
+    return inverse % (1 << 32)  # it overflows only in tensors so large that the kernel uses `/`

@@ -1,15 +1,13 @@
 // Finds the table entry, such as a scale and a zero point, that belongs to an element.
 //
-// The tensor is seen as [lines][line_steps][step_size]. A run is `run_steps` consecutive steps with
-// one channel; a line's last run may be short. Each line has `line_channels` channels of its own
-// or, where that is 0, all lines have the same. A channel has an entry for each element of a step:
-//
-//   per tensor                    line_steps = run_steps = all elements, step_size = 1
-//   axis 1 of [8][64][196]        line_steps = 64 * 196, run_steps = 196, step_size = 1
-//   [256][96] in blocks of 32x1   line_steps = 256, run_steps = 32, step_size = 96, 8 channels
+// The tensor is seen as [lines][line_steps][step_size], and a run is `run_steps` consecutive steps
+// that share their entries. So [4][256][96] in blocks of 1x32x1 is 4 lines of 256 steps of 96
+// elements, in runs of 32 steps, with 8 `line_channels`. Element [line][step][in_step] takes entry
+//   channel * step_size + in_step,  where channel = line * line_channels + step / run_steps.
+// Axis 1 of [8][64][196] has steps of one element, runs of 196, and `line_channels` of 0.
 //
 //   ENTRY_FLOATS  2 for a table of pairs. With 1, a zero point lies `zeros_at` floats after its
-//                 scale; or, where that is 0, all entries have the zero point `constants.s3`
+//                 scale; or, where that is 0, all entries have the zero point COMMON_ZERO
 //   LAYOUT        what the build may assume:
 //     WHOLE       one entry
 //     RUNS        `step_size` is 1; on a GPU also, no vector crosses the end of a run
@@ -24,61 +22,59 @@ typedef struct {
   uint4 inverses;  // for `divided`: of `step_size`, `line_steps` and `run_steps`, in that order
   float4 constants;  // the layer's own two, a spare, and the common zero point
 } Grid;
+#define COMMON_ZERO constants.s3
 
-typedef struct { floatv first, second; } Parameters;
+typedef struct { floatv first, second; } Parameters;  // such as a scale and a zero point
 
-typedef struct {
-  index_t channel;
-  index_t in_step;      // the element's place in its step
-  index_t left_in_run;   // this step and those after it in the run
-  index_t left_in_line;  // this step and those after it in the line
-} Place;
+// Where an element lies. The steps that are left include its own.
+typedef struct { index_t channel, in_step, steps_left_in_run, steps_left_in_line; } Place;
 
 #ifndef SECOND_OF_PAIR  // a layer may derive its second parameter from the stored pair
 #define SECOND_OF_PAIR(first, second) (second)
 #endif
 
-#define HAS_INNER (LAYOUT == LANES || LAYOUT == SCATTERED)  // whether `step_size` may be above 1
+#define HAS_WIDE_STEPS (LAYOUT == LANES || LAYOUT == SCATTERED)  // else `step_size` is 1
 
-// at / divisor. A 32-bit `at` is below 2^31, and is multiplied by `inverse`, which is 2^(31 +
-// ceil(log2(divisor))) / divisor, rounded up. mul_hi drops 32 bits, so `at` is doubled.
+// at / divisor. For a 32-bit `at`, which is below 2^31, that is (at * inverse) >> (31 + ceil_log2).
 INLINE index_t divided(index_t at, index_t divisor, uint inverse) {
   if (sizeof(index_t) > sizeof(uint)) return at / divisor;
-  return mul_hi(2u * (uint)at, inverse) >> (32u - clz((uint)divisor - 1u));
+  uint scaled = mul_hi(2u * (uint)at, inverse), ceil_log2 = 32u - clz((uint)divisor - 1u);
+  return scaled >> ceil_log2;
 }
 
 INLINE Place place_of(Grid grid, index_t at) {
-  index_t step = HAS_INNER ? divided(at, grid.step_size, grid.inverses.s0) : at;
+  index_t step = HAS_WIDE_STEPS ? divided(at, grid.step_size, grid.inverses.s0) : at;
   index_t line = divided(step, grid.line_steps, grid.inverses.s1);
   index_t in_line = step - line * grid.line_steps;
   index_t run = divided(in_line, grid.run_steps, grid.inverses.s2);
   Place place;
   place.channel = line * grid.line_channels + run;
-  place.in_step = HAS_INNER ? at - step * grid.step_size : 0;
-  place.left_in_line = grid.line_steps - in_line;
-  place.left_in_run = MIN_OF((run + 1) * grid.run_steps - in_line, place.left_in_line);
+  place.in_step = HAS_WIDE_STEPS ? at - step * grid.step_size : 0;
+  place.steps_left_in_line = grid.line_steps - in_line;
+  // A line's last run may be short.
+  place.steps_left_in_run = MIN_OF((run + 1) * grid.run_steps - in_line, place.steps_left_in_line);
   return place;
 }
 
 // The start of the next run, given a place whose run is used up.
 INLINE Place next_run(Grid grid, Place place) {
   place.channel++;
-  if (place.left_in_line == 0) {
-    place.left_in_line = grid.line_steps;
+  if (place.steps_left_in_line == 0) {
+    place.steps_left_in_line = grid.line_steps;
     if (grid.line_channels == 0) place.channel = 0;
   }
-  place.left_in_run = MIN_OF(grid.run_steps, place.left_in_line);
+  place.steps_left_in_run = MIN_OF(grid.run_steps, place.steps_left_in_line);
   return place;
 }
 
 INLINE const global float *entry_of(Grid grid, Place place) {
-  index_t entry = HAS_INNER ? place.channel * grid.step_size + place.in_step : place.channel;
+  index_t entry = HAS_WIDE_STEPS ? place.channel * grid.step_size + place.in_step : place.channel;
   return grid.table + (size_t)entry * ENTRY_FLOATS;
 }
 
 INLINE Parameters in_all_lanes(Grid grid, const global float *entry) {
-  Parameters all = {(floatv)entry[0], (floatv)grid.constants.s3};
-  if (ENTRY_FLOATS == 2) all.second = (floatv)SECOND_OF_PAIR(entry[0], entry[1]);  // see ranged.cl
+  Parameters all = {(floatv)entry[0], (floatv)grid.COMMON_ZERO};
+  if (ENTRY_FLOATS == 2) all.second = (floatv)SECOND_OF_PAIR(entry[0], entry[1]);
   else if (grid.zeros_at) all.second = (floatv)entry[grid.zeros_at];
   return all;
 }
@@ -88,12 +84,12 @@ INLINE floatv consecutive(const global float *from) {  // only a GPU's entries a
 }
 
 INLINE Parameters one_for_each_lane(Grid grid, const global float *entry) {
-  Parameters parameters = {consecutive(entry), (floatv)grid.constants.s3};
+  Parameters parameters = {consecutive(entry), (floatv)grid.COMMON_ZERO};
   if (grid.zeros_at) parameters.second = consecutive(entry + grid.zeros_at);
   return parameters;
 }
 
-// The first `count` lanes of `early`, and the rest of `late`.
+// Lanes below `count` come from `early`, and the others from `late`.
 INLINE Parameters spliced(Parameters early, Parameters late, int count) {
   early.first = LANE_NUMBERS < count ? early.first : late.first;
   early.second = LANE_NUMBERS < count ? early.second : late.second;

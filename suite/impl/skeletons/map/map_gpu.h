@@ -11,11 +11,14 @@ INLINE Parameters parameters_at(Grid grid, index_t at) {
   if (LAYOUT == LANES) return one_for_each_lane(grid, entry_of(grid, place));
   Parameters parameters = in_all_lanes(grid, entry_of(grid, place));
   if (LAYOUT == RUNS) return parameters;
-  // With TWO_RUNS, only the last lane's entry is looked up as well. Otherwise every lane's is.
-  UNROLLED (uint lane = LAYOUT == TWO_RUNS ? WIDTH - 1 : 1; lane < WIDTH; lane++) {
-    Place later = place_of(grid, MIN_OF(at + lane, grid.count - 1));
-    int early_lanes = LAYOUT == TWO_RUNS ? MIN_OF(place.left_in_run, WIDTH) : lane;
-    parameters = spliced(parameters, in_all_lanes(grid, entry_of(grid, later)), early_lanes);
+  if (LAYOUT == TWO_RUNS) {  // the lanes beyond this run take the last lane's entry
+    Place last = place_of(grid, MIN_OF(at + (WIDTH - 1), grid.count - 1));
+    int lanes_in_run = MIN_OF(place.steps_left_in_run, WIDTH);
+    return spliced(parameters, in_all_lanes(grid, entry_of(grid, last)), lanes_in_run);
+  }
+  UNROLLED (uint lane = 1; lane < WIDTH; lane++) {  // overwrites the lanes from `lane` on
+    Place own = place_of(grid, MIN_OF(at + lane, grid.count - 1));
+    parameters = spliced(parameters, in_all_lanes(grid, entry_of(grid, own)), lane);
   }
   return parameters;
 }
@@ -25,15 +28,14 @@ INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
   // This work-item's vectors start at element `first`, lie `stride` apart, and span `reach`.
   index_t stride = (index_t)get_local_size(0) * WIDTH;
   index_t first = (index_t)get_group_id(0) * VECTORS * stride + (index_t)get_local_id(0) * WIDTH;
-  if (LAYOUT == LANES) {  // the work-items that span one step take VECTORS steps in a row
+  if (LAYOUT == LANES) {  // a band of work-items is one step wide, and takes VECTORS steps
     stride = grid.step_size;
-    first = (index_t)item * WIDTH;
-    // Earlier work-items take VECTORS - 1 further steps for each of their first ones.
-    first += divided(first, stride, grid.inverses.s0) * (VECTORS - 1) * stride;
+    index_t band = divided((index_t)item * WIDTH, stride, grid.inverses.s0);
+    first = (index_t)item * WIDTH + band * (VECTORS - 1) * stride;  // skips earlier bands' steps
   }
   index_t reach = (VECTORS - 1) * stride + WIDTH;
 
-  // `vloadn` may assume only an element's alignment, so compilers split it into narrow loads.
+  // The fast path loads whole, aligned vectors.
   if (first + reach <= grid.count && IS_ALIGNED(src, srcv) && IS_ALIGNED(dst, dstv)
       IF_OTHER(&& IS_ALIGNED(other, srcv))) {
     src += SRC_AT(first);
@@ -45,7 +47,8 @@ INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
     }
 
     Place place = place_of(grid, first);
-    bool in_one_run = VECTORS > 1 && place.left_in_run >= (LAYOUT == LANES ? VECTORS : reach);
+    index_t steps_spanned = LAYOUT == LANES ? VECTORS : reach;  // otherwise a step is an element
+    bool in_one_run = VECTORS > 1 && place.steps_left_in_run >= steps_spanned;
     if (LAYOUT == WHOLE || (LAYOUT != SCATTERED && in_one_run)) {
       // All vectors share their parameters, so TWO_RUNS needs no second lookup.
       Channel channel = channel_from(grid, LAYOUT == TWO_RUNS
@@ -58,8 +61,7 @@ INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
     }
     // A load cannot be moved above a store that might alias it, so all come first.
     Parameters own[VECTORS];
-    UNROLLED (uint n = 0; n < VECTORS; n++)
-      own[n] = parameters_at(grid, first + n * stride);
+    UNROLLED (uint n = 0; n < VECTORS; n++) own[n] = parameters_at(grid, first + n * stride);
     UNROLLED (uint n = 0; n < VECTORS; n++)
       store_aligned(apply(widen(loaded[n]) AND_OTHER(widen(others[n])), channel_from(grid, own[n])),
                     dst + n * DST_AT(stride));

@@ -19,15 +19,16 @@ def plan_product(
     """Writes the tensor y. `tables` are the family's MORE_ARGUMENTS."""
     sizes, windows = tiling.sizes, tiling.sizes.windows
     pitch = sizes.groups * sizes.tap_bytes  # from one row or pixel of x to the next
-    # On a GPU, neighbouring work-groups share their weights if those are larger than x.
-    rows_first = not target.cpu_shape and sizes.rows * pitch < weights.nbytes
+    # If the weights outweigh x, consecutive work-groups take other rows of the same cached panel.
+    x_bytes = sizes.rows * pitch
+    rows_first = not target.cpu_shape and weights.nbytes > x_bytes
     # These are the numbers of `Product` in operands.h, and the last arguments of `multiply`.
     numbers = [sizes.groups, sizes.columns, tiling.panels, tiling.steps, sizes.taps]
-    numbers += [tiling.tap_steps, sizes.tap_bytes, pitch, tiling.height, tiling.slices, rows_first]
+    numbers += [tiling.tap_length, sizes.tap_bytes, pitch, tiling.height, tiling.slices, rows_first]
     window_numbers = []
     if windows:
         # The kernel divides by these two sizes as (n * inverse) >> 31.
-        inverses = (ceil_div(1 << 31, size) for size in (windows.kernel_width, tiling.tap_steps))
+        inverses = (ceil_div(1 << 31, size) for size in (windows.kernel_width, tiling.tap_length))
         window_numbers = [*windows, *inverses]
     arguments = (
         *placed(x),
@@ -48,7 +49,7 @@ def plan_product(
         "ROW_SUMS": kernel.macros.get("ROW_SUMS", 0),
         **tiling.macros,
     }
-    largest_index = max(sizes.rows, tiling.work_groups)
+    largest_index = max(sizes.rows, tiling.work_groups)  # decides between 32 and 64 bits
     work = Dispatch(tiling.work_items, tiling.work_group_size, count=largest_index)
     return launch_of(target, kernel, macros, arguments, work)
 
@@ -71,10 +72,10 @@ class PackedBytes:
         self.tiling = tiling = tiling_of(target, BYTES, sizes, row_sums)
         self._target, self._sizes = target, sizes
         self._on_tensor_cores = bool(tiling.macros["TENSOR_CORES"])
-        self._columns = sizes.groups * tiling.padded_columns  # of all groups, with padding
+        self._all_columns = sizes.groups * tiling.padded_columns  # of all groups, with padding
         self._words = tiling.steps * tiling.step_words  # in a column
-        self.weights = Scratch("packed weights", self._columns * self._words * INT32.itemsize)
-        self.sums = Scratch("weight sums", self._columns * INT32.itemsize)  # of each column
+        self.weights = Scratch("packed weights", self._all_columns * self._words * INT32.itemsize)
+        self.sums = Scratch("weight sums", self._all_columns * INT32.itemsize)  # of each column
 
     def offset_of(self, dtype: DType) -> int:
         """What the kernel adds to each code of an x of this type."""
@@ -91,12 +92,13 @@ class PackedBytes:
     def plan(self, dtype: DType) -> list[Launch]:
         """The launch that packs weights of this type."""
         sizes, tiling = self._sizes, self.tiling
-        # On tensor cores `tap_steps` counts 16-byte chunks, of four words each.
-        tap_words = tiling.tap_steps * (4 if self._on_tensor_cores else tiling.step_words)
-        # In pack_bytes.cl's order. The columns: of all groups, of one, and of one with its padding.
-        numbers = self._columns, sizes.columns, tiling.padded_columns, tiling.panel, self._words
-        sign = 0 if dtype == INT8 else 128  # flipping this bit makes uint8 signed
-        scalars = values(np.uint32, *numbers, sizes.taps, tap_words, sizes.depth, sign)
+        # `tap_length` counts 16-byte chunks on tensor cores, and steps otherwise.
+        tap_words = tiling.tap_length * (4 if self._on_tensor_cores else tiling.step_words)
+        across = self._all_columns, sizes.columns, tiling.padded_columns, tiling.panel
+        along_k = self._words, sizes.taps, tap_words, sizes.depth
+        sign_flip = 0 if dtype == INT8 else 128  # flipping this bit makes uint8 signed
+        scalars = values(np.uint32, *across, *along_k, sign_flip)
         arguments = *placed(Tensor("weights")), self.weights, self.sums, *scalars
         kernel = Kernel("skeletons/product/pack_bytes.cl", "pack_bytes")
-        return [launch_of(self._target, kernel, {}, arguments, Dispatch(self._columns, group=32))]
+        work = Dispatch(items=self._all_columns, group=32)
+        return [launch_of(self._target, kernel, {}, arguments, work)]

@@ -31,24 +31,21 @@ INLINE Stored ones(void) {  // the product with these weights is a row's own sum
 #include "mma.h"
 
 INLINE Stored load_weights(Product p, uint panel, uint step, uint lane) {
-  // As mma.h asks, lane 4g + t takes words t and t + 4 of the step's 8, for 4 columns from 4g on.
-  const global uint *from =
-      p.weights + step_start(p, panel, step, 8) + lane % 4 * PANEL + lane / 4 * 4;
+  // As mma.h asks, a lane takes words `word` and `word` + 4 of the step's 8, for four columns.
+  uint word = lane % 4, first_column = lane / 4 * 4;
+  const global uint *from = p.weights + step_start(p, panel, step, 8) + word * PANEL + first_column;
   return (Stored){{vector_at(from), vector_at(from + 4 * PANEL)}};
 }
 
 INLINE void add_products(Sums sums[2][2], uint4 codes, const local uint4 *x[2], Weights weights) {
-#if X_SIGNED
-  MMA("s8", "s8", sums, codes, weights.words)
-#else
-  MMA("u8", "s8", sums, codes, weights.words)
-#endif
+  if (X_SIGNED) { MMA("s8", "s8", sums, codes, weights.words) }
+  else { MMA("u8", "s8", sums, codes, weights.words) }
 }
 
 #else
 
 #define PARTS 1  // tiles.h takes a whole step at once
-#define SIGN (X_SIGNED && !SIGNED_DOT ? 0x80u : 0u)  // flipping this bit adds 128 to a code
+#define SIGN_FLIP (X_SIGNED && !SIGNED_DOT ? 0x80u : 0u)  // XOR with this makes int8 x unsigned
 
 typedef struct { uint words[STEP_WORDS]; } Inputs;
 
@@ -62,17 +59,17 @@ INLINE Stored load_weights(Product p, uint panel, uint step, uint column) {
 
 // The steps of a tap that one plain load can read. A GPU's loads must be aligned.
 INLINE uint whole_steps(Product p) {
-  return CPU_SHAPE || taps_are_aligned(p, 16) ? p.tap_bytes / (4 * STEP_WORDS) : 0;
+  return (CPU_SHAPE || taps_are_aligned(p, 16)) ? p.tap_bytes / (4 * STEP_WORDS) : 0;
 }
 
-// Bytes beyond the tap's end are SIGN, which `plus_products` flips to zero.
+// Bytes beyond the tap's end are filled with SIGN_FLIP, so they are multiplied as zeros.
 INLINE Inputs load_inputs(Product p, const global uchar *tap, uint step, uint part, bool is_whole) {
   const global uchar *from = tap + (size_t)step * (4 * STEP_WORDS);
   int count = p.tap_bytes - step * (4 * STEP_WORDS);
 #if CPU_SHAPE
-  return (Inputs){{is_whole ? as_uint(LOAD(uchar4, 4, from)) : word_at(from, count, SIGN)}};
+  return (Inputs){{is_whole ? as_uint(LOAD(uchar4, 4, from)) : word_at(from, count, SIGN_FLIP)}};
 #else
-  uint4 words = is_whole ? *(const global uint4 *)from : words_at(p, from, count, SIGN);
+  uint4 words = is_whole ? *(const global uint4 *)from : words_at(p, from, count, SIGN_FLIP);
   return (Inputs){{words.s0, words.s1, words.s2, words.s3}};
 #endif
 }
@@ -82,7 +79,7 @@ INLINE Sums plus_products(Sums sums, Inputs x, Weights weights) {
 #if SIGNED_DOT
     sums = plus_signed_dot(sums, broadcast(x.words[word]), weights.words[word]);
 #else
-    sums = plus_dot(sums, broadcast(x.words[word]) ^ EACH_BYTE(SIGN), weights.words[word]);
+    sums = plus_dot(sums, broadcast(x.words[word]) ^ EACH_BYTE(SIGN_FLIP), weights.words[word]);
 #endif
   return sums;
 }

@@ -1,10 +1,11 @@
 // NVIDIA's int8 tensor cores: 16 rows times a panel of 32 columns, over one step of 32 bytes.
 //
-// Number a warp's lanes 4g + t, with g below 8 and t below 4. The instruction fixes their shares.
-// As input, a lane holds words t and t + 4 of columns 4g to 4g + 3. As output it gets other
-// columns: sums[h][e], with h and e 0 or 1, is for row g + 8h and the four columns from 8t + 4e on.
+// The instruction fixes what each lane of a warp holds. A word is 4 bytes of K. For lane 4g + t:
+//   x.s0, x.s1, x.s2, x.s3  word t of rows g and g + 8, and then word t + 4 of the same rows
+//   weights[0], weights[1]  words t and t + 4, of the four columns from 4g on
+//   sums[h][e]              row g + 8h, of the four columns from 8t + 4e on
 
-// One instruction, for component `i` of the vectors. The types are "u8" or "s8".
+// One instruction covers 8 columns: component `i` of all lanes' vectors. A type is "u8" or "s8".
 #define MMA_COLUMN(X_TYPE, WEIGHT_TYPE, sums, x, weights, i)                                      \
   {                                                                                               \
     uint a = sums[0][0].i, b = sums[0][1].i, c = sums[1][0].i, d = sums[1][1].i;                  \

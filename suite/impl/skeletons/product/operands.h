@@ -3,16 +3,16 @@
 //   WINDOWS  1 for a convolution. A row of x is then the window of one output pixel, and is read
 //            in place, one tap of the kernel after the other. Otherwise a row is one tap
 //
-// Packed weights lie in panels of PANEL columns, with a line for each word of K and a few lines in
-// a step. The including file defines `Tables`. With WINDOWS it has `padding`, which stands in for
-// every pixel outside the image.
+// A word is four elements of K, and a step is a few words. Packed weights are laid out as
+// [panel][step][line][PANEL columns], where a line holds a word of each column. The including file
+// defines `Tables`. In a convolution, `tables.padding` stands in for every pixel outside the image.
 
 #include "dot.h"
 
 typedef struct {
   uint height, width, out_height, out_width, kernel_width;
   uint stride_y, stride_x, dilation_y, dilation_x, top, left;
-  uint kernel_width_inverse, tap_steps_inverse;
+  uint kernel_width_inverse, tap_steps_inverse;  // for `small_quotient`
 } Window;
 
 typedef struct {
@@ -21,10 +21,10 @@ typedef struct {
   global dst_t *y;
   Tables tables;
   index_t rows;
-  uint groups, columns, panels;  // the last two are those of one group
-  uint steps;                    // in a panel
-  uint taps, tap_steps;
-  uint tap_bytes, pitch;  // of x in a tap, and from one row or pixel to the next
+  uint groups, columns, panels;  // each of the groups has so many columns and panels
+  uint steps, taps, tap_steps;   // along K: all steps, the taps, and the steps in a tap
+  uint tap_bytes;                // one group's bytes of a row or pixel of x
+  uint pitch;                    // the bytes from one row or pixel of x to the next
   Window window;
 } Product;
 
@@ -36,15 +36,16 @@ INLINE uint small_quotient(uint number, uint inverse) { return (ulong)number * i
 // Where row `number` of x starts. Beyond the last row a tile repeats it, and writes nothing.
 INLINE Row row_of(Product p, index_t number, uint group) {
   number = MIN_OF(number, p.rows - 1);
-  Row row = {number, 0, 0};
+  Row row = {0, 0, 0};
+  long pixel = number;
 #if WINDOWS
   Window w = p.window;
-  index_t line = number / w.out_width, image = line / w.out_height;
-  row.top = (int)(line - image * w.out_height) * w.stride_y - w.top;
-  row.left = (int)(number - line * w.out_width) * w.stride_x - w.left;
-  row.offset = ((long)image * w.height + row.top) * w.width + row.left;
+  index_t out_row = number / w.out_width, image = out_row / w.out_height;
+  row.top = (int)(out_row - image * w.out_height) * w.stride_y - w.top;
+  row.left = (int)(number - out_row * w.out_width) * w.stride_x - w.left;
+  pixel = ((long)image * w.height + row.top) * w.width + row.left;
 #endif
-  row.offset = row.offset * p.pitch + group * p.tap_bytes;
+  row.offset = pixel * p.pitch + group * p.tap_bytes;
   return row;
 }
 
@@ -55,20 +56,21 @@ INLINE uint tap_of(Product p, uint step) {
 INLINE const global uchar *tap_start(Product p, Row row, uint tap) {
 #if WINDOWS
   Window w = p.window;
-  uint line = small_quotient(tap, w.kernel_width_inverse);
-  uint down = line * w.dilation_y, across = (tap - line * w.kernel_width) * w.dilation_x;
+  uint tap_y = small_quotient(tap, w.kernel_width_inverse), tap_x = tap - tap_y * w.kernel_width;
+  uint down = tap_y * w.dilation_y, across = tap_x * w.dilation_x;
+  // The sums are unsigned, so a negative coordinate wraps around and counts as outside too.
   if (row.top + down >= w.height || row.left + across >= w.width) return p.tables.padding;
   row.offset += ((long)down * w.width + across) * p.pitch;
 #endif
   return p.x + row.offset;
 }
 
-// Whether every tap starts at a multiple of so many bytes.
+// Whether x's address and a tap's length are both multiples of `bytes`, a power of two.
 INLINE bool taps_are_aligned(Product p, uint bytes) {
   return ((uint)(size_t)p.x | p.tap_bytes) % bytes == 0;
 }
 
-// The bytes of a word that lie before `count`, at any alignment. The others are `fill`.
+// Reads the first `count` of four bytes, at any alignment, and sets the others to `fill`.
 INLINE uint word_at(const global uchar *from, int count, uint fill) {
   uint word = 0;
   UNROLLED (int at = 0; at < 4; at++) word |= (at < count ? from[at] : fill) << at * 8;

@@ -21,12 +21,13 @@ COMPILED_ONCE uint multiply_ones(const global uint *ones, float one) {
     weights[at / 4][at % 4] = ((const global uintv *)ones)[at];
 #if TENSOR_CORES
   uintv sums[4][2][2] = {0};  // four tiles, each as mma.h lays out its sums
-  uint4 rows[4] = {x[8], x[9], x[10], x[11]};  // any addresses that `weights[0]` does not use
+  uint4 rows[4] = {x[8], x[9], x[10], x[11]};  // `weights[0]` lies below x[8]
   for (uint iteration = 0; iteration < ITERATIONS; iteration++)
     UNROLLED (uint m = 0; m < 4; m++) { MMA("u8", "s8", sums[m], rows[m], weights[0]) }
-  UNROLLED (uint at = 0; at < 16; at++) total += sums[at / 4][at / 2 % 2][at % 2];
+  UNROLLED (uint m = 0; m < 4; m++)
+    total = total + sums[m][0][0] + sums[m][0][1] + sums[m][1][0] + sums[m][1][1];
 #else
-  // The rows cycle through the 1 KiB of ones, or a compiler would multiply once and then only add.
+  // x is 16 sets of 4 rows, taken in turn, or a compiler would multiply once and then only add.
   uintv sums[4][COLUMNS] = {0};
   for (uint iteration = 0; iteration < ITERATIONS; iteration++)
     UNROLLED (uint m = 0; m < 4; m++)
@@ -38,7 +39,7 @@ COMPILED_ONCE uint multiply_ones(const global uint *ones, float one) {
 }
 #else
 // Independent chains of sum * 1 + 1. Each starts from an address of its own, so none is merged.
-// `one` is a kernel argument: three operands in registers would conflict in a GPU's banks.
+// A GPU reads the argument `one` from constant memory, which avoids conflicts between registers.
 COMPILED_ONCE uint multiply_ones(const global uint *ones, float one) {
   floatv factor = one, sums[CHAINS];
   UNROLLED (uint at = 0; at < CHAINS; at++) sums[at] = ((const global floatv *)ones)[at];

@@ -5,7 +5,7 @@ import numpy as np
 from suite.backend.launch import Launch, Tensor
 from suite.impl.skeletons.planning import Dispatch, Kernel, launch_of, values
 from suite.impl.skeletons.product import dot_macros
-from suite.impl.skeletons.product.tiling import native_width
+from suite.impl.skeletons.product.tiling import WARP, native_width
 from suite.impl.tuning import Target
 
 ONES_BYTES = 1024
@@ -18,20 +18,21 @@ _STEPS = 8  # the multiply-adds on each float sum in one iteration
 
 def plan_peak(target: Target, arithmetic: str) -> tuple[Launch, int]:
     """Reads `ones` and writes `totals`. Also gives the multiply-adds of one work-item."""
-    (items, iterations), integers = _WORK[target.work_shape], arithmetic == "int8"
+    items, iterations = _WORK[target.work_shape]
+    integers = arithmetic == "int8"
     group = target.group(1 if target.cpu_shape else 128)
-    on_tensor_cores = integers and target.has_tensor_cores and group >= 32
+    on_tensor_cores = integers and target.has_tensor_cores and group >= WARP
     macros = {**dot_macros(target), "INTEGERS": int(integers), "TENSOR_CORES": int(on_tensor_cores)}
     # NVIDIA has the registers for more columns, so each load of a row serves more products.
     columns = 2 * _COLUMNS if macros["DOT"] == "NVIDIA" else _COLUMNS
     macros |= {"COLUMNS": columns, "CHAINS": _CHAINS, "STEPS": _STEPS, "ITERATIONS": iterations}
-    kernel = Kernel("skeletons/product/peak.cl", "multiply_ones_only")
-    zero, one = *values(np.uint32, 0), *values(np.float32, 1)  # unknown to the compiler
-    arguments = Tensor("ones"), Tensor("totals"), zero, one
-    work = Dispatch(items * target.device.compute_units, group)
-    # The sums that a work-item keeps, and the terms that an iteration adds to each.
-    sums, terms = (4 * columns, 16) if integers else (_CHAINS, _STEPS)  # 4 rows; 16 bytes a load
-    sums *= native_width(target)
     if on_tensor_cores:
-        sums, terms = 64, 32  # four tiles of 16 sums, and a step of 32 bytes
-    return launch_of(target, kernel, macros, arguments, work), sums * terms * iterations
+        per_iteration = 4 * 16 * 32  # four tiles of 16 sums, each over 32 bytes
+    elif integers:
+        per_iteration = 4 * columns * native_width(target) * 16  # four rows, each over 16 bytes
+    else:
+        per_iteration = _CHAINS * native_width(target) * _STEPS
+    kernel = Kernel("skeletons/product/peak.cl", "multiply_ones_only")
+    arguments = Tensor("ones"), Tensor("totals"), *values(np.uint32, 0), *values(np.float32, 1)
+    work = Dispatch(items * target.device.compute_units, group)
+    return launch_of(target, kernel, macros, arguments, work), per_iteration * iterations

@@ -18,17 +18,18 @@
 //   ROW_SUMS      1 if the epilogue needs each row's own sum. It is the product with `ones()`
 
 #define TILE_N (VECTORS + ROW_SUMS)  // a tile's vectors of sums; the row's own sum comes last
+#define ROW_SUM(sums) (sums)[TILE_N - 1]  // without ROW_SUMS, the epilogue ignores this
 
 typedef struct { index_t row; uint panel, group, column; } Corner;  // `column` is within the group
 
-// Where work-group `number` starts, if each takes `height` rows and `panels` panels. Consecutive
-// work-groups share their weights if `rows_first`, and else their rows of x.
-INLINE Corner corner_of(Product p, index_t number, index_t height, uint panels, bool rows_first) {
-  index_t down = (p.rows + height - 1) / height, across = p.groups * p.panels / panels;
-  index_t major = number / (rows_first ? down : across);
-  index_t minor = number - major * (rows_first ? down : across);
-  Corner corner = {.row = (rows_first ? minor : major) * height,
-                   .panel = (rows_first ? major : minor) * panels};
+// Where work-group `number` starts, if each takes `height` rows and `width` panels. Consecutive
+// work-groups go down the rows if `rows_first`, and else across the columns.
+INLINE Corner corner_of(Product p, index_t number, index_t height, uint width, bool rows_first) {
+  index_t row_blocks = (p.rows + height - 1) / height, column_blocks = p.groups * p.panels / width;
+  index_t inner_blocks = rows_first ? row_blocks : column_blocks;
+  index_t outer = number / inner_blocks, inner = number - outer * inner_blocks;
+  Corner corner = {.row = (rows_first ? inner : outer) * height,
+                   .panel = (rows_first ? outer : inner) * width};  // counted over all groups
   corner.group = WINDOWS ? corner.panel / p.panels : 0;
   corner.column = (corner.panel - corner.group * p.panels) * PANEL;
   return corner;

@@ -35,7 +35,8 @@ INLINE void add_step(Product p, Sums sums[TILE_M][TILE_N], const global uchar *x
   }
 }
 
-INLINE void add_steps(Product p, Sums sums[TILE_M][TILE_N], Corner corner, uint column, uint step,
+// Sets `sums` to the products of the steps from `step` up to `end`.
+INLINE void sum_steps(Product p, Sums sums[TILE_M][TILE_N], Corner corner, uint column, uint step,
                       uint end) {
   Row rows[TILE_M];
   UNROLLED (uint m = 0; m < TILE_M; m++) {
@@ -62,39 +63,41 @@ INLINE void finish_row(Product p, Corner corner, uint column, const Columns colu
                        index_t row, const Sums sums[TILE_N]) {
   if (row >= p.rows) return;
   UNROLLED (uint n = 0; n < VECTORS; n++) {
-    dstv outputs = epilogue(p, columns[n], row, sums[n], sums[TILE_N - 1].s0);  // last: the row sum
+    dstv outputs = epilogue(p, columns[n], row, sums[n], ROW_SUM(sums).s0);
     store_outputs(p, row, corner.group, corner.column + column + n * WIDTH, outputs);
   }
 }
 
-// A work-group has `height` rows, and `slices` of K, a power of two.
+// A work-group has `height` rows. Its work-items are numbered as [tile][slice of K][PANEL_LANES].
 COMPILED_ONCE void multiply(Product p, local uint4 *shared, index_t number, uint item, uint height,
                             uint slices, bool rows_first) {
-  Corner corner = corner_of(p, number, height, /*panels=*/1, rows_first);
+  Corner corner = corner_of(p, number, height, /*width=*/1, rows_first);
   uint column = item % PANEL_LANES * (VECTORS * WIDTH);  // the tile's first, within the panel
-  uint tile_slice = CPU_SHAPE ? 0 : item / PANEL_LANES;  // counts [tile of rows][slice of K]
+  uint tile_slice = CPU_SHAPE ? 0 : item / PANEL_LANES;  // tile * slices + slice
   Sums sums[TILE_M][TILE_N];
   Columns columns[VECTORS];
   UNROLLED (uint n = 0; n < VECTORS; n++)
     columns[n] = columns_at(p, corner.panel * PANEL + column + n * WIDTH);
 
 #if USES_LOCAL
-  uint slice = tile_slice & (slices - 1), share = (p.steps + slices - 1) / slices;  // in steps
+  uint slice = tile_slice & (slices - 1), slice_steps = (p.steps + slices - 1) / slices;
   corner.row += tile_slice / slices * TILE_M;
-  add_steps(p, sums, corner, column, slice * share, MIN_OF((slice + 1) * share, p.steps));
-  local Sums *partial = (local Sums *)shared + item;  // laid out as [m][n][work-item]
+  uint first_step = slice * slice_steps, end_step = MIN_OF((slice + 1) * slice_steps, p.steps);
+  sum_steps(p, sums, corner, column, first_step, end_step);
+  local Sums *own = (local Sums *)shared + item;  // `shared` is laid out as [m][n][work-item]
   uint pitch = get_local_size(0);
   UNROLLED (uint at = 0; at < TILE_M * TILE_N; at++)
-    partial[at * pitch] = sums[at / TILE_N][at % TILE_N];
+    own[at * pitch] = sums[at / TILE_N][at % TILE_N];
   barrier(CLK_LOCAL_MEM_FENCE);
-  partial -= slice * PANEL_LANES;  // now at slice 0 of the same tile
+  // The slices now share out the tile's rows, and add up all slices' sums for those rows.
+  local Sums *first_slice = own - slice * PANEL_LANES;
   for (uint m = slice; m < TILE_M; m += slices) {
     Sums totals[TILE_N];
     UNROLLED (uint n = 0; n < TILE_N; n++) {
       totals[n] = 0;
 #pragma unroll 8
       for (uint other = 0; other < slices; other++)
-        totals[n] += partial[(m * TILE_N + n) * pitch + other * PANEL_LANES];
+        totals[n] += first_slice[(m * TILE_N + n) * pitch + other * PANEL_LANES];
     }
     finish_row(p, corner, column, columns, corner.row + m, totals);
   }
@@ -102,10 +105,10 @@ COMPILED_ONCE void multiply(Product p, local uint4 *shared, index_t number, uint
   corner.row += tile_slice * TILE_M;
   index_t end = MIN_OF(corner.row + (CPU_SHAPE ? height : TILE_M), p.rows);
   for (; corner.row < end; corner.row += TILE_M) {
-    add_steps(p, sums, corner, column, 0, p.steps);
+    sum_steps(p, sums, corner, column, 0, p.steps);
     UNROLLED (uint m = 0; m < TILE_M; m++)
       finish_row(p, corner, column, columns, corner.row + m, sums[m]);
-    if (!CPU_SHAPE) break;
+    if (!CPU_SHAPE) break;  // a GPU's work-item has one tile, and its compiler drops the loop
   }
 #endif
 }

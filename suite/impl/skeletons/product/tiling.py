@@ -1,21 +1,22 @@
 """Chooses how a product is cut into tiles, for a device and the product's sizes.
 
-A panel is the columns of weights that are packed together. K is walked in steps of a few words,
-each of four elements. A tap is a position in a convolution's kernel; a matrix has one. A chunk is
-16 bytes. A setting lists its values by shape of work (see impl/tuning), with the default first.
+A panel is the columns of weights that are packed together, and a step is the elements of K that one
+iteration multiplies. A tap is a position in a convolution's kernel; a matrix has one. The shapes of
+work are "cpu", "gpu", and "lanes" for a CPU whose driver vectorizes across work-items.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from suite.impl.sizes import ceil_div, next_power_of_two, previous_power_of_two, round_up
 from suite.impl.skeletons.planning import CHUNK_BYTES, BuildParameters
 from suite.impl.tuning import LaunchParameters, Target, parameter
 
-# What a product multiplies. BLOCKS are bytes that have a scale for every step.
+# What a product multiplies: plain 8-bit codes, codes with a scale for every 32 of them, or floats.
 BYTES, BLOCKS, FLOATS = "bytes", "blocks", "floats"
 
-_WARP, _TENSOR_PANEL = 32, 32
+WARP = 32
+_MMA_ROWS, _MMA_COLUMNS, _MMA_DEPTH = 16, 32, 32  # what a warp multiplies in one step: see mma.h
 _PANEL_ITEMS = 8  # the work-items that share a panel's width: PANEL_LANES in tiles.h
 _FEW_ROWS = 4  # up to here, reading the weights takes longer than multiplying them
 _MOST_PADDED_WORK = 1.35  # relative to the tiling that pads least
@@ -29,43 +30,41 @@ _BUSY_ITEMS, _BUSY_TENSOR_ITEMS = 1024, 176
 
 
 class Warps(NamedTuple):
-    """A work-group on tensor cores."""
-
-    tile_m: int  # a warp's rows, in sixteens
-    vectors: int  # a warp's panels
-    warps_m: int  # the warps that share the rows, and below the columns and K
-    warps_n: int
-    warps_k: int
-    steps: int  # that a warp takes from one stage
+    tile_m: int  # a warp takes tile_m * _MMA_ROWS rows of one panel
+    warps_m: int  # the warps along M
+    warps_n: int  # the warps along N
+    warps_k: int  # the warps along K
     stages: int  # the buffers in local memory through which x is pipelined
+    steps: int  # the steps that a warp multiplies from each of those buffers
 
     @property
     def group(self) -> int:
-        return _WARP * self.warps_m * self.warps_n * self.warps_k
+        return WARP * self.warps_m * self.warps_n * self.warps_k
 
 
-# The work-groups to choose from, from the largest tile to the smallest.
+# The work-groups for tensor cores, from the largest tile to the smallest.
 _WARPS = {
     BYTES: (
-        Warps(tile_m=8, vectors=1, warps_m=1, warps_n=4, warps_k=1, steps=2, stages=4),
-        Warps(tile_m=4, vectors=1, warps_m=1, warps_n=4, warps_k=1, steps=4, stages=3),
-        Warps(tile_m=4, vectors=1, warps_m=1, warps_n=4, warps_k=1, steps=2, stages=4),
-        Warps(tile_m=4, vectors=1, warps_m=1, warps_n=2, warps_k=1, steps=2, stages=4),
-        Warps(tile_m=2, vectors=1, warps_m=1, warps_n=4, warps_k=1, steps=4, stages=3),
-        Warps(tile_m=2, vectors=1, warps_m=1, warps_n=4, warps_k=2, steps=4, stages=3),
-        Warps(tile_m=2, vectors=1, warps_m=4, warps_n=1, warps_k=1, steps=2, stages=3),
-        Warps(tile_m=1, vectors=1, warps_m=1, warps_n=2, warps_k=4, steps=2, stages=3),
+        Warps(tile_m=8, warps_m=1, warps_n=4, warps_k=1, steps=2, stages=4),
+        Warps(tile_m=4, warps_m=1, warps_n=4, warps_k=1, steps=4, stages=3),
+        Warps(tile_m=4, warps_m=1, warps_n=4, warps_k=1, steps=2, stages=4),
+        Warps(tile_m=4, warps_m=1, warps_n=2, warps_k=1, steps=2, stages=4),
+        Warps(tile_m=2, warps_m=1, warps_n=4, warps_k=1, steps=4, stages=3),
+        Warps(tile_m=2, warps_m=1, warps_n=4, warps_k=2, steps=4, stages=3),
+        Warps(tile_m=2, warps_m=4, warps_n=1, warps_k=1, steps=2, stages=3),
+        Warps(tile_m=1, warps_m=1, warps_n=2, warps_k=4, steps=2, stages=3),
     ),
     BLOCKS: (
-        Warps(tile_m=3, vectors=1, warps_m=1, warps_n=4, warps_k=1, steps=4, stages=3),
-        Warps(tile_m=2, vectors=1, warps_m=1, warps_n=4, warps_k=2, steps=4, stages=3),
-        Warps(tile_m=1, vectors=1, warps_m=1, warps_n=4, warps_k=2, steps=4, stages=3),
-        Warps(tile_m=1, vectors=1, warps_m=1, warps_n=2, warps_k=4, steps=4, stages=3),
+        Warps(tile_m=3, warps_m=1, warps_n=4, warps_k=1, steps=4, stages=3),
+        Warps(tile_m=2, warps_m=1, warps_n=4, warps_k=2, steps=4, stages=3),
+        Warps(tile_m=1, warps_m=1, warps_n=4, warps_k=2, steps=4, stages=3),
+        Warps(tile_m=1, warps_m=1, warps_n=2, warps_k=4, steps=4, stages=3),
     ),
 }
 
 
 class ProductParameters(LaunchParameters, skeleton="product"):
+    # The legal values for each shape of work, with the default first.
     group: int = parameter(cpu=(1,), gpu=(128, 64, 256), lanes=(64, 32, 128, 256))
     # A tile's rows, its vectors of columns, and its vectors where x has one row. 0: see `_tile`.
     tile_m: int = parameter(any=(0, 2, 3, 4, 6, 8))
@@ -110,20 +109,23 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Tiling:
-    """How a product is cut up."""
-
     sizes: Sizes
     macros: dict[str, int]
     panel: int  # the columns in a panel of packed weights
     panels: int  # in one group of a convolution
     steps: int  # along K
     step_words: int  # a word is four elements of K
-    tap_steps: int  # the steps in one tap; on tensor cores, its 16-byte chunks
+    tap_length: int  # in steps. Tensor cores count it in 16-byte chunks, as they copy x by those
     work_group_size: int
-    work_groups: int
     height: int  # a work-group's rows
+    panels_per_work_group: int = 1
     slices: int = 1  # into how many parts a work-group splits K
     local_bytes: int = 0
+
+    @property
+    def work_groups(self) -> int:
+        row_blocks = ceil_div(self.sizes.rows, self.height)
+        return row_blocks * self.sizes.groups * self.panels // self.panels_per_work_group
 
     @property
     def work_items(self) -> int:
@@ -156,93 +158,95 @@ def _on_tensor_cores(target: Target, operands: str, sizes: Sizes) -> Tiling | No
     tilings = [_with_warps(operands, sizes, warps) for warps in allowed]
     if (chosen := target.parameters(ProductParameters).warps) >= 0:
         tilings = tilings[: chosen + 1][-1:]  # that one, or the last if there are fewer
-    units = target.device.compute_units
 
     def padded_work(tiling: Tiling) -> int:
         return round_up(sizes.rows, tiling.height) * tiling.panels * tiling.steps
 
     limit = _MOST_PADDED_WORK * min(map(padded_work, tilings), default=0)
     little_padding = [tiling for tiling in tilings if padded_work(tiling) <= limit]
-    busy = (tiling for tiling in little_padding if tiling.work_items >= _BUSY_TENSOR_ITEMS * units)
-    return next(busy, max(little_padding, key=lambda tiling: tiling.work_items, default=None))
+    for tiling in little_padding:
+        if tiling.work_items >= _BUSY_TENSOR_ITEMS * target.device.compute_units:
+            return tiling
+    return max(little_padding, key=lambda tiling: tiling.work_items, default=None)
 
 
 def _with_warps(operands: str, sizes: Sizes, warps: Warps) -> Tiling:
-    step_chunks = 2 if operands == BYTES else 3  # 32 codes; BLOCKS add a chunk for the scale
-    tap_chunks = ceil_div(sizes.depth * step_chunks, 2 * CHUNK_BYTES)  # a step is 2 chunks of codes
-    column_groups = ceil_div(sizes.columns, warps.warps_n * warps.vectors * _TENSOR_PANEL)
-    height = 16 * warps.tile_m * warps.warps_m
-    # Local memory holds the ring of stages, and later the partial sums. Both count in chunks.
-    pitch = (warps.warps_k * warps.steps * step_chunks) | 1  # odd, as PITCH in tensor_cores.h
-    partial_sums = 4 * warps.group if warps.warps_k > 1 else 0  # 4 vectors a work-item
+    chunks_per_step = 2 if operands == BYTES else 3  # of 16 bytes: two of codes, and any scale
+    chunks_per_tap = ceil_div(sizes.depth * chunks_per_step, _MMA_DEPTH)
+    steps = ceil_div(sizes.taps * chunks_per_tap, chunks_per_step)
+    steps_per_stage = warps.warps_k * warps.steps
+    height = _MMA_ROWS * warps.tile_m * warps.warps_m
+    column_blocks = ceil_div(sizes.columns, warps.warps_n * _MMA_COLUMNS)
+    # Local memory first holds the stages of x, and later four chunks of sums for each work-item.
+    chunks_per_row = (steps_per_stage * chunks_per_step) | 1  # made odd, to avoid bank conflicts
+    chunks_of_x = warps.stages * height * chunks_per_row
+    chunks_of_sums = 4 * warps.group if warps.warps_k > 1 else 0
     macros = {name.upper(): value for name, value in warps._asdict().items()}
     return Tiling(
         sizes,
-        macros | {"TENSOR_CORES": 1, "STEP_CHUNKS": step_chunks},
-        panel=_TENSOR_PANEL,
-        panels=column_groups * warps.warps_n * warps.vectors,
-        steps=round_up(ceil_div(sizes.taps * tap_chunks, step_chunks), warps.warps_k * warps.steps),
-        step_words=8,  # the instruction takes 32 elements of K
-        tap_steps=tap_chunks,  # tensor_cores.h copies x by chunks, so a step may span two taps
+        macros | {"VECTORS": 1, "TENSOR_CORES": 1, "STEP_CHUNKS": chunks_per_step},
+        panel=_MMA_COLUMNS,
+        panels=column_blocks * warps.warps_n,
+        steps=round_up(steps, steps_per_stage),
+        step_words=_MMA_DEPTH // 4,
+        tap_length=chunks_per_tap,
         work_group_size=warps.group,
-        work_groups=ceil_div(sizes.rows, height) * column_groups * sizes.groups,
         height=height,
-        local_bytes=max(warps.stages * height * pitch, partial_sums) * CHUNK_BYTES,
+        panels_per_work_group=warps.warps_n,
+        local_bytes=max(chunks_of_x, chunks_of_sums) * CHUNK_BYTES,
     )
 
 
 def _in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) -> Tiling:
     """The tiling for tiles.h, where each work-item keeps a tile of sums in registers."""
-    settings, units = target.parameters(ProductParameters), target.device.compute_units
+    settings = target.parameters(ProductParameters)
     tile_m, vectors = _tile(target, operands, sizes.rows)
-    group = target.group(settings.group)
-    panel_items = min(_PANEL_ITEMS, group)
+    group_size = target.group(settings.group)
+    panel_items = min(_PANEL_ITEMS, group_size)
     panel = panel_items * vectors * native_width(target)
     step_words = 8  # the 32 elements that share a scale in GGUF
     if operands == BYTES:
         step_words = 1 if target.cpu_shape else 4  # one load of x: 4 bytes or 16
     tap_steps = ceil_div(sizes.depth, 4 * step_words)
     steps, panels = sizes.taps * tap_steps, ceil_div(sizes.columns, panel)
-    slices, local_bytes = 1, 0
-    if target.cpu_shape:
-        row_bytes = sizes.taps * sizes.depth * (4 if operands == FLOATS else 1)
-        row_ranges = ceil_div(4 * units, panels * sizes.groups)  # for four work-items a core
-        limit = min(_ITEM_BYTES // max(row_bytes, 1), _MOST_ITEM_ROWS, sizes.rows // row_ranges)
-        height = round_up(max(limit, 1), tile_m)
-    else:
-        # Split K among work-items where the tiles alone would leave compute units idle.
-        if target.work_shape == "gpu":
-            tiles = ceil_div(sizes.rows, tile_m) * panels * sizes.groups
-            # Few rows make few tiles, so the work-group doubles to hold more slices of K.
-            # For floats it does so only if a compute unit would get fewer than two tiles.
-            has_few_rows, has_few_tiles = tile_m <= _FEW_ROWS, tiles < 2 * units
-            if has_few_rows and (operands != FLOATS or has_few_tiles):
-                group = target.group(2 * group)
-            wanted = group if has_few_rows else _BUSY_ITEMS * units // (tiles * panel_items)
-            slices = previous_power_of_two(min(steps // _SLICE_STEPS, group // panel_items, wanted))
-        # Split it further if one work-item's loop would be too long for the driver.
-        most_slices = group // panel_items
-        slices = min(max(slices, next_power_of_two(ceil_div(steps, _MOST_STEPS))), most_slices)
-        row_tiles = min(next_power_of_two(ceil_div(sizes.rows, tile_m)), most_slices // slices)
-        group, height = panel_items * slices * row_tiles, row_tiles * tile_m
-        if slices > 1:
-            local_bytes = group * tile_m * (vectors + int(row_sums)) * CHUNK_BYTES  # all the sums
     unrolling = settings.steps if tile_m <= _FEW_ROWS and operands != FLOATS else 1
     macros = {"TILE_M": tile_m, "VECTORS": vectors, "PANEL_LANES": panel_items, "STEPS": unrolling}
-    return Tiling(
-        sizes,
-        macros | {"TENSOR_CORES": 0},
-        panel=panel,
-        panels=panels,
-        steps=steps,
-        step_words=step_words,
-        tap_steps=tap_steps,
-        work_group_size=group,
-        work_groups=ceil_div(sizes.rows, height) * panels * sizes.groups,
-        height=height,
-        slices=slices,
-        local_bytes=local_bytes,
-    )
+    macros["TENSOR_CORES"] = 0
+    tiling = Tiling(sizes, macros, panel, panels, steps, step_words, tap_steps, group_size, tile_m)
+    if target.cpu_shape:
+        return replace(tiling, height=round_up(_cpu_item_rows(target, operands, tiling), tile_m))
+    return _with_slices(target, operands, tiling, sum_vectors=tile_m * (vectors + int(row_sums)))
+
+
+def _cpu_item_rows(target: Target, operands: str, tiling: Tiling) -> int:
+    sizes = tiling.sizes
+    bytes_per_row = sizes.taps * sizes.depth * (4 if operands == FLOATS else 1)
+    rows_in_cache = _ITEM_BYTES // max(bytes_per_row, 1)
+    items_wanted = 4 * target.device.compute_units
+    items_per_panel = ceil_div(items_wanted, tiling.panels * sizes.groups)
+    return max(1, min(rows_in_cache, _MOST_ITEM_ROWS, sizes.rows // items_per_panel))
+
+
+def _with_slices(target: Target, operands: str, tiling: Tiling, sum_vectors: int) -> Tiling:
+    """Lays out a work-group as [tiles of rows][slices of K][work-items across the panel]."""
+    tile_m, panel_items = tiling.macros["TILE_M"], tiling.macros["PANEL_LANES"]
+    tiles, units = tiling.work_groups, target.device.compute_units  # each has one tile so far
+    is_gpu, has_few_rows = target.work_shape == "gpu", tile_m <= _FEW_ROWS
+    most_items = tiling.work_group_size
+    if is_gpu and has_few_rows and (operands != FLOATS or tiles < 2 * units):
+        most_items = target.group(2 * most_items)  # few rows make few tiles, so allow more slices
+    most_slices = most_items // panel_items
+    slices = next_power_of_two(ceil_div(tiling.steps, _MOST_STEPS))  # the driver needs so many
+    if is_gpu:  # further slices keep the compute units busy
+        wanted = most_slices if has_few_rows else _BUSY_ITEMS * units // (tiles * panel_items)
+        worthwhile = min(wanted, most_slices, tiling.steps // _SLICE_STEPS)
+        slices = max(slices, previous_power_of_two(worthwhile))
+    slices = min(slices, most_slices)
+    row_tiles = min(next_power_of_two(ceil_div(tiling.sizes.rows, tile_m)), most_slices // slices)
+    items = row_tiles * slices * panel_items
+    sum_bytes = items * sum_vectors * CHUNK_BYTES if slices > 1 else 0  # a vector is 16 bytes
+    tiling = replace(tiling, work_group_size=items, height=row_tiles * tile_m)
+    return replace(tiling, slices=slices, local_bytes=sum_bytes)
 
 
 def _tile(target: Target, operands: str, rows: int) -> tuple[int, int]:
@@ -251,10 +255,11 @@ def _tile(target: Target, operands: str, rows: int) -> tuple[int, int]:
     if rows == 1:
         on_cpu = 4 if operands == FLOATS else 2
         return 1, settings.row_vectors or (on_cpu if target.cpu_shape else 1)
-    tile_m, vectors = (8 if target.work_shape == "gpu" else 2), 1  # the 2 is for "lanes"
     if target.cpu_shape:
         tile_m = 8 if native_width(target) == 16 else 4  # AVX-512 has 32 registers, AVX2 16
         vectors = 1 if operands == BLOCKS else 2  # BLOCKS keep integer and float sums
+    else:
+        tile_m, vectors = (8, 1) if target.work_shape == "gpu" else (2, 1)
     tile_m = settings.tile_m or tile_m
     if rows <= _FEW_ROWS:
         tile_m = min(tile_m, _FEW_ROWS)

@@ -17,6 +17,7 @@ from suite.tensor.types import FLOAT32
 _X = Tensor("x")
 _PAIR_BYTES = 2 * FLOAT32.itemsize
 _ROWS_FOR_OVERLAP = 16  # enough for a CPU's work-item to read one row while it maps another
+_VECTORS_OF_OVERHEAD = 4  # starting a piece costs a CPU as much as reducing so many vectors
 _MOST_STAGED_BYTES = 16 << 10  # of the short rows that a work-group copies into local memory
 # The vectors that a GPU's work-item holds are rounded up to one of these, to limit the builds.
 _VECTOR_COUNTS = (2, 4, 6, 9, 12, 16, 24, 32, 64)
@@ -63,51 +64,60 @@ class Reduction:
         """Codes take one pass over memory where a row stays on chip, else two."""
         if self.codes is None:
             return self._plan_table(target)
-        kernel, rows, length, device = self.kernel, self.rows, self.length, target.device
-        settings = target.parameters(RowParameters)
-        most_vectors = target.group(settings.group) * settings.row_vectors
-        in_registers = length // kernel.width(target) <= most_vectors
-        # The row that is mapped and the one that is read ahead both need the cache.
-        in_cache = target.is_vector_cpu and 2 * length * kernel.src.itemsize <= device.on_chip_bytes
-        # A row in the cache is one core's work, so that way needs several rows for each core.
-        if in_registers or (in_cache and rows >= 4 * device.compute_units):
-            return [self._launch(target, span=length)]
-        reducer = replace(kernel, entry=f"{kernel.entry}_extremes", dst=kernel.src)
-        first_pass = replace(self, kernel=reducer, codes=None)  # so `dst` is unused
-        # With few enough pieces, the second launch merges their extremes and maps the row too.
-        for vectors in (2, 4, 8, 16):
-            span = vectors * target.group(settings.group) * kernel.width(target)
-            if vectors >= settings.piece_vectors and length <= settings.joined_pieces * span:
-                ranges = Scratch("extremes", rows * ceil_div(length, span) * _PAIR_BYTES)
-                writes_ranges = replace(first_pass, table=ranges)._launch(target, span)
-                return [writes_ranges, replace(self, ranges=ranges)._launch(target, span)]
-        channels = channels_by_row(self.table, rows, length)
-        mapping = plan_map(target, kernel, self.src, self.codes, channels, rows * length)
+        if self._row_stays_on_chip(target):
+            return [self._launch(target, span=self.length)]
+        # The first pass writes no codes, so its `dst` type is arbitrary.
+        reducer = replace(self.kernel, entry=f"{self.kernel.entry}_extremes", dst=self.kernel.src)
+        first_pass = replace(self, kernel=reducer, codes=None)
+        if span := self._span_for_few_pieces(target):
+            # The second launch merges the pieces' extremes, and makes the codes too.
+            ranges = Scratch("extremes", self.rows * ceil_div(self.length, span) * _PAIR_BYTES)
+            passes = replace(first_pass, table=ranges), replace(self, ranges=ranges)
+            return [reduction._launch(target, span) for reduction in passes]
+        by_row, count = channels_by_row(self.table, self.rows, self.length), self.rows * self.length
+        mapping = plan_map(target, self.kernel, self.src, self.codes, by_row, count)
         return first_pass._plan_table(target) + mapping
 
-    def _plan_table(self, target: Target) -> list[Launch]:
-        """Writes each row's parameters to the table, in as many launches as the length needs."""
+    def _row_stays_on_chip(self, target: Target) -> bool:
+        settings, device = target.parameters(RowParameters), target.device
+        vectors_in_registers = target.group(settings.group) * settings.row_vectors
+        if self.length // self.kernel.width(target) <= vectors_in_registers:
+            return True
+        # A CPU core maps one row while it reads the next, and every core needs several rows.
+        two_rows_fit = 2 * self.length * self.kernel.src.itemsize <= device.on_chip_bytes
+        return target.is_vector_cpu and two_rows_fit and self.rows >= 4 * device.compute_units
+
+    def _span_for_few_pieces(self, target: Target) -> int | None:
+        """The shortest span that cuts a row into at most `joined_pieces` pieces, if any does."""
         settings = target.parameters(RowParameters)
-        on_pairs = replace(self.kernel, src=FLOAT32, dst=FLOAT32)  # reduces (min, max) pairs
-        # The vectors in a work-group's piece: normally, and at most.
+        for item_vectors in (2, 4, 8, 16):
+            span = item_vectors * target.group(settings.group) * self.kernel.width(target)
+            has_few_pieces = ceil_div(self.length, span) <= settings.joined_pieces
+            if has_few_pieces and item_vectors >= settings.piece_vectors:
+                return span
+        return None
+
+    def _plan_table(self, target: Target, launches_before: int = 0) -> list[Launch]:
+        """Writes each row's parameters to the table, in as many launches as the length needs."""
+        settings, width = target.parameters(RowParameters), self.kernel.width(target)
+        # The vectors that one work-group reduces: normally, and at most.
         usual_vectors = target.group(settings.group) * settings.piece_vectors
         most_vectors = max(target.group(settings.group) * settings.row_vectors, usual_vectors)
-        # A launch costs a GPU as much as reading 20 MB, so pieces grow until two launches suffice.
-        most_pieces = most_vectors * on_pairs.width(target) // 2
-        launches: list[Launch] = []
-        rest = self  # what is still to be reduced
-        while True:
-            width = rest.kernel.width(target)
-            # The input is cut to spread it over the device; the few pairs only if they must be.
-            if rest.length // width <= (most_vectors if launches else usual_vectors):
-                return [*launches, rest._launch(target, span=rest.length)]
-            needed_vectors = next_power_of_two(ceil_div(rest.length, width * most_pieces))
-            span = min(max(usual_vectors, needed_vectors), most_vectors) * width
-            pieces = ceil_div(rest.length, span)
-            pairs = Scratch(f"extremes{len(launches)}", self.rows * pieces * _PAIR_BYTES)
-            launches.append(replace(rest, table=pairs)._launch(target, span))
-            # The next launch reduces the pieces' (min, max) pairs, as a shorter row of floats.
-            rest = replace(self, kernel=on_pairs, src=pairs, length=2 * pieces)
+        # The first launch cuts rows to keep the device busy. A later one cuts only if it must.
+        longest_uncut = usual_vectors if launches_before == 0 else most_vectors
+        if self.length // width <= longest_uncut:
+            return [self._launch(target, span=self.length)]
+        # Each piece gives a (min, max) pair. The next launch reduces those as a row of floats.
+        pair_kernel = replace(self.kernel, src=FLOAT32, dst=FLOAT32)
+        most_pairs = most_vectors * pair_kernel.width(target) // 2
+        # Launches are costly, so pieces grow until one work-group can reduce all of a row's pairs.
+        needed_vectors = next_power_of_two(ceil_div(self.length, width * most_pairs))
+        span = min(max(usual_vectors, needed_vectors), most_vectors) * width
+        pieces = ceil_div(self.length, span)
+        pairs = Scratch(f"extremes{launches_before}", self.rows * pieces * _PAIR_BYTES)
+        writes_pairs = replace(self, table=pairs)._launch(target, span)
+        reads_pairs = replace(self, kernel=pair_kernel, src=pairs, length=2 * pieces)
+        return [writes_pairs, *reads_pairs._plan_table(target, launches_before + 1)]
 
     def _launch(self, target: Target, span: int) -> Launch:
         """One launch of rows.h, on pieces of `span` elements."""
@@ -117,28 +127,28 @@ class Reduction:
         group, joins_pieces = target.group(settings.group), self.ranges is not None
         macros = {"REDUCE": 1, "FUSED": int(fused), "STAGED": 0, "JOINS_PIECES": int(joins_pieces)}
         shared: list[Local] = []
-        # `ratio` is pieces for each work-item on a CPU, and work-items for each piece on a GPU.
+        pieces_per_item = items_per_piece = 1
         if target.cpu_shape:
             vectors_per_item = settings.row_vectors if fused else settings.piece_vectors
-            ratio = max(1, vectors_per_item // (vectors + 4))  # a piece's fixed cost is 4 vectors
-            # A fused kernel maps one row while it reads the next, so it needs several rows.
+            pieces_per_item = max(1, vectors_per_item // (vectors + _VECTORS_OF_OVERHEAD))
             if fused and target.is_vector_cpu:
-                available = rows // (2 * target.device.compute_units)  # two work-items a core
-                ratio = max(ratio, min(available, _ROWS_FOR_OVERLAP))
-            items = ceil_div(rows * pieces, ratio)
+                rows_on_offer = rows // (2 * target.device.compute_units)  # two work-items a core
+                pieces_per_item = max(pieces_per_item, min(rows_on_offer, _ROWS_FOR_OVERLAP))
         elif pieces == 1 and length <= settings.short_row and rows > 1:
             # Short rows get one work-item each, through local memory so that loads coalesce.
             row_bytes = length * kernel.src.itemsize
-            group, ratio, items = staged_group(target, group, row_bytes), 1, rows
+            group = staged_group(target, group, row_bytes)
             macros |= {"STAGED": 1, "WIDTH": kernel.staged_width(target)}
             macros["VECTORS"] = _vectors_for(ceil_div(row_bytes, CHUNK_BYTES))
-            results = round_up(group * length * kernel.dst.itemsize, CHUNK_BYTES) if fused else 0
-            shared = [Local(round_up(group * row_bytes, CHUNK_BYTES) + results)]
+            code_bytes = round_up(group * length * kernel.dst.itemsize, CHUNK_BYTES) if fused else 0
+            shared = [Local(round_up(group * row_bytes, CHUNK_BYTES) + code_bytes)]
         else:
-            ratio = min(next_power_of_two(ceil_div(vectors, settings.piece_vectors)), group)
-            items = rows * pieces * ratio
-            macros |= {"GROUP": group, "VECTORS": _vectors_for(ceil_div(vectors, ratio))}
+            items_wanted = next_power_of_two(ceil_div(vectors, settings.piece_vectors))
+            items_per_piece = min(items_wanted, group)
+            macros |= {"GROUP": group, "VECTORS": _vectors_for(ceil_div(vectors, items_per_piece))}
             shared = [Local(round_up(group * _PAIR_BYTES, CHUNK_BYTES))]
+        items = ceil_div(rows * pieces, pieces_per_item) * items_per_piece
+        ratio = pieces_per_item if target.cpu_shape else items_per_piece  # the other one is 1
         buffers = planning.placed(self.src, self.table, self.codes, self.ranges)
         sizes = planning.values(np.uint64, rows, length, pieces)
         arguments = *buffers, *shared, *sizes, *planning.values(np.uint32, span, ratio)

@@ -65,7 +65,6 @@ INLINE Channel channel_from(float2 parameters) {  // what `apply` needs to map a
 #include "rows_gpu.h"
 #endif
 
-// `ratio` is the pieces for each work-item on a CPU, and the work-items for each piece on a GPU.
 kernel void KERNEL(const global src_t *src, ulong src_offset,
                    global float *table, ulong table_offset,
 #if FUSED
@@ -83,17 +82,17 @@ kernel void KERNEL(const global src_t *src, ulong src_offset,
 #else
   global dst_t *dst = 0;
 #endif
-#if CPU_SHAPE
-  reduce(src + src_offset, table + table_offset, dst, rows, length, pieces, span, ratio,
-         get_global_id(0));
-#elif STAGED
-  reduce(src + src_offset, table + table_offset, dst, rows, length, shared);
-#else
 #if !JOINS_PIECES
   const global float2 *ranges = 0;
 #endif
-  reduce(src + src_offset, table + table_offset, dst, ranges, rows, length, pieces, span, ratio,
-         (local float2 *)shared);
+#if CPU_SHAPE
+  reduce(src + src_offset, table + table_offset, dst, rows, length, pieces, span,
+         /*pieces_per_item=*/ratio, get_global_id(0));
+#elif STAGED
+  reduce(src + src_offset, table + table_offset, dst, rows, length, shared);
+#else
+  reduce(src + src_offset, table + table_offset, dst, ranges, rows, length, pieces, span,
+         /*items_per_piece=*/ratio, (local float2 *)shared);
 #endif
   if (get_global_id(0) == 0) { FIRST_ITEM_EPILOGUE }  // a layer's own last statements: hooks.h
 }

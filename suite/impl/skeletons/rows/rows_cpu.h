@@ -32,29 +32,28 @@ INLINE float2 range_of(const global src_t *src, uint count, size_t readable) {
 
 #if FUSED
 
-INLINE dstv mapped(const global src_t *from, Channel channel) {
-  return apply(floats_at(from), channel);
-}
+INLINE dstv mapped(const global src_t *x, Channel channel) { return apply(floats_at(x), channel); }
 
 // Maps `row` from the cache while `next` arrives from memory, so neither waits for the other.
 INLINE float2 map_and_reduce_next(const global src_t *row, const global src_t *next,
                                  global dst_t *dst, uint count, Channel channel, bool skip_cache) {
   Extremes extremes = no_extremes();
-  // The ragged ends are whole vectors that overlap the body.
+  // `count` is at least WIDTH. The head and the tail are whole vectors that overlap the body.
   size_t at = skip_cache ? elements_to_alignment(dst) : 0, last = count - WIDTH;
-  if (at) {
+  if (at > 0) {  // the head
     extremes = including(extremes, load_streaming(next));
     STORE(dstv, WIDTH, mapped(row, channel), dst);
   }
   if (SRC_BITS == 32 && count >= LONG_ROW) {
-    // The two halves of `next` are read side by side, which keeps memory busy with few
-    // instructions. `from` walks one half, while `at` advances twice as fast.
-    size_t gap = (count - at) / (2 * WIDTH) * WIDTH, ahead = MIN_OF(count, FURTHEST_PREFETCH);
-    for (const global src_t *from = next + at, *stop = from + gap; from < stop; from += WIDTH)
+    // Memory is the bottleneck, so each iteration reduces a vector from both halves of `next`. It
+    // also maps two consecutive vectors of `row`, so both rows are done up to `at` in the end.
+    size_t half_length = (count - at) / (2 * WIDTH) * WIDTH;
+    size_t ahead = MIN_OF(count, FURTHEST_PREFETCH);
+    for (const global src_t *from = next + at, *end = from + half_length; from < end; from += WIDTH)
       UNROLLED (uint n = 0; n < 2; n++, at += WIDTH) {
-        prefetch_at(from + n * gap, ahead);
+        prefetch_at(from + n * half_length, ahead);
         prefetch_near(row + at);
-        extremes = including(extremes, floats_at(from + n * gap));
+        extremes = including(extremes, floats_at(from + n * half_length));
         store_streaming(mapped(row + at, channel), dst + at, skip_cache);
       }
   }
@@ -63,7 +62,7 @@ INLINE float2 map_and_reduce_next(const global src_t *row, const global src_t *n
     prefetch_near(row + at);
     store_streaming(mapped(row + at, channel), dst + at, skip_cache);
   }
-  if (at < count) {
+  if (at < count) {  // the tail
     extremes = including(extremes, load_streaming(next + last));
     STORE(dstv, WIDTH, mapped(row + last, channel), dst + last);
   }
@@ -74,40 +73,40 @@ INLINE float2 map_and_reduce_next(const global src_t *row, const global src_t *n
 // which cuts the chains in two and lets the processor overlap more of them.
 INLINE void reduce_short_rows(const global src_t *src, global float *table, global dst_t *dst,
                               size_t rows, size_t length) {
-  size_t stop = rows * length;
+  size_t count = rows * length;
   for (size_t first = 0; first < rows; first += BATCH) {
-    size_t end = MIN_OF(first + BATCH, rows);
-    for (size_t row = first, at = first * length; row < end; row++, at += length)
-      write_parameters(table, row, row_parameters(range_of(src + at, length, stop - at)));
-    for (size_t row = first, at = first * length; row < end; row++) {
+    size_t end_row = MIN_OF(first + BATCH, rows);
+    for (size_t row = first, at = first * length; row < end_row; row++, at += length)
+      write_parameters(table, row, row_parameters(range_of(src + at, length, count - at)));
+    for (size_t row = first, at = first * length; row < end_row; row++) {
       const global float *entry = table + row * ENTRY_FLOATS;  // one float or two
       Channel channel = channel_from((float2)(entry[0], entry[ENTRY_FLOATS - 1]));
       // Spare lanes land on this work-item's later rows, which are written afterwards.
       size_t row_end = at + length;
       NOT_UNROLLED (; at < row_end; at += WIDTH) {
-        bool whole = at + WIDTH <= stop;
-        srcv stored = whole ? LOAD(srcv, WIDTH, src + at) : load_part(src + at, stop - at);
+        bool whole = at + WIDTH <= count;
+        srcv stored = whole ? LOAD(srcv, WIDTH, src + at) : load_part(src + at, count - at);
         dstv codes = apply(widen(stored), channel);
         if (whole) STORE(dstv, WIDTH, codes, dst + at);
-        else store_part(codes, dst + at, stop - at);
+        else store_part(codes, dst + at, count - at);
       }
       at = row_end;
     }
   }
 }
 
+// This variant reduces and maps. It never cuts a row, so a piece is a row.
 COMPILED_ONCE void reduce(const global src_t *src, global float *table, global dst_t *dst,
                           size_t rows, size_t length, size_t pieces, uint span,
                           uint pieces_per_item, size_t item) {
   size_t row = item * pieces_per_item, end = MIN_OF(row + pieces_per_item, rows);
-  if (row >= end) return;  // a fused kernel never cuts a row, so here a piece is a row
+  if (row >= end) return;
   size_t at = row * length;
   if (length <= SHORT_ROW) {
     reduce_short_rows(src + at, table + row * ENTRY_FLOATS, dst + at, end - row, length);
     return;
   }
-  // Stores that skip the cache must be aligned. A long row is worth an extra store to get there.
-  // Shorter rows skip the cache only if all of them start aligned.
+  // Stores that skip the cache must be aligned. Only a long row is worth an unaligned head.
   bool skip_cache = length >= LONG_ROW || (length % WIDTH == 0 && can_stream(dst));
   float2 range = range_of(src + at, length, length);
   for (; row < end; row++, at += length) {
@@ -125,8 +124,8 @@ COMPILED_ONCE void reduce(const global src_t *src, global float *table, global d
 
 #define FOR_STREAMS(n) UNROLLED (uint n = 0; n < STREAMS; n++)
 
-// The extremes of runs that start `gap` apart, each at least a vector long. Reading them side by
-// side uses the core's hardware prefetcher better than prefetch instructions do.
+// The extremes of STREAMS arrays that start `gap` apart, each at least a vector long. Reading them
+// side by side uses the core's hardware prefetcher better than prefetch instructions do.
 INLINE void ranges_of(const global src_t *src, size_t gap, size_t count, float2 ranges[STREAMS]) {
   Extremes extremes[STREAMS];
   FOR_STREAMS(n) extremes[n] = no_extremes();
@@ -136,7 +135,7 @@ INLINE void ranges_of(const global src_t *src, size_t gap, size_t count, float2 
   FOR_STREAMS(n) ranges[n] = across_lanes(including(extremes[n], floats_at(src + n * gap + last)));
 }
 
-// A long run is cut into STREAMS sections, which overlap a little and are read side by side.
+// A long piece is read as STREAMS arrays, which overlap a little so that the last ends at `count`.
 INLINE float2 range_in_streams(const global src_t *src, size_t count, size_t readable) {
   if (count < LONG_ROW) return range_of(src, count, readable);
   size_t gap = count / (STREAMS * WIDTH) * WIDTH;
@@ -147,26 +146,26 @@ INLINE float2 range_in_streams(const global src_t *src, size_t count, size_t rea
 }
 
 COMPILED_ONCE void reduce(const global src_t *src, global float *table, global dst_t *dst,
-                          size_t rows, size_t length, size_t pieces, uint span,
+                          size_t rows, size_t length, size_t row_pieces, uint span,
                           uint pieces_per_item, size_t item) {
-  size_t piece = item * pieces_per_item, end = MIN_OF(piece + pieces_per_item, rows * pieces);
+  size_t piece = item * pieces_per_item, end = MIN_OF(piece + pieces_per_item, rows * row_pieces);
   if (piece >= end) return;
-  if (pieces > 1) {
+  if (row_pieces > 1) {
     for (; piece < end; piece++) {
-      size_t start = piece % pieces * span, count = MIN_OF(length - start, span);
-      const global src_t *from = src + piece / pieces * length + start;
+      size_t start = piece % row_pieces * span, count = MIN_OF(length - start, span);
+      const global src_t *from = src + piece / row_pieces * length + start;
       write_piece(table, piece, range_in_streams(from, count, count));
     }
     return;
   }
-  // Here a piece is a row. STREAMS rows are read side by side, and the remainder one by one.
+  // Here a piece is a row. Each stream takes a block of consecutive rows, if a row fills a vector.
   size_t stream_rows = length < WIDTH ? 0 : (end - piece) / STREAMS;
   for (size_t row = piece; row < piece + stream_rows; row++) {
     float2 ranges[STREAMS];
     ranges_of(src + row * length, stream_rows * length, length, ranges);
     FOR_STREAMS(n) write_parameters(table, row + n * stream_rows, row_parameters(ranges[n]));
   }
-  for (size_t row = piece + STREAMS * stream_rows; row < end; row++) {
+  for (size_t row = piece + STREAMS * stream_rows; row < end; row++) {  // the rows left over
     float2 range = range_in_streams(src + row * length, length, (end - row) * length);
     write_parameters(table, row, row_parameters(range));
   }

@@ -6,10 +6,11 @@
 //   FUSED         1 to write the codes too, and not only each row's parameters to `table`
 //   JOINS_PIECES  1 where an earlier launch has written each piece's extremes to `ranges`
 
-#define FAN_IN 16u  // the work-items' ranges are merged down to 16, and those to one
+#define FAN_IN 16u
 
-// Merges the ranges of a piece's work-items, for rank 0. The whole work-group must call this. The
-// loops have fixed lengths, so that their loads overlap; to merge a range twice does no harm.
+// Merges the ranges of a piece's work-items: first into FAN_IN ranges, and those into rank 0's. All
+// work-items must call this. The loops have fixed lengths so that they unroll. Their indices wrap
+// around within the piece, since merging a range twice does no harm.
 INLINE float2 across_items(float2 range, uint rank, uint items_per_piece, local float2 *partials) {
   partials[rank] = range;
   barrier(CLK_LOCAL_MEM_FENCE);
@@ -43,8 +44,9 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
 
   // `lead` elements come before the first aligned address, and then `body` in aligned vectors. The
   // elements on either side of the body are its edges, and go one by one.
-  uint lead = MIN_OF((uint)(-(size_t)src / sizeof(src_t)) % WIDTH, count);
-  uint body = !FUSED || IS_ALIGNED(dst + lead, dstv) ? (count - lead) / WIDTH * WIDTH : 0;
+  uint lead = MIN_OF(TO_NEXT_VECTOR(src), count);
+  bool can_use_vectors = !FUSED || IS_ALIGNED(dst + lead, dstv);
+  uint body = can_use_vectors ? (count - lead) / WIDTH * WIDTH : 0;
 
   Extremes extremes = no_extremes();
   srcv loaded[VECTORS];
@@ -59,20 +61,20 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
   float2 range = (float2)(INFINITY, -INFINITY);
   for (uint other = rank; other < pieces; other += items_per_piece)
     range = merged(ranges[row * pieces + other], range);
-  if (SYMMETRIC) range.x = 0.0f;  // as `merged` would, for a work-item that had nothing to merge
+  if (SYMMETRIC) range.x = 0.0f;  // a symmetric range always starts at 0
 #else
   NOT_UNROLLED (uint edge = rank; edge < count - body; edge += items_per_piece)
     extremes = including(extremes, widen((srcv)src[edge < lead ? edge : edge + body]));
-  if (body) {
+  if (body)
     UNROLLED (uint n = 0; n < VECTORS; n++) extremes = including(extremes, widen(loaded[n]));
-  }
   float2 range = across_lanes(extremes);
 #endif
 
   range = across_items(range, rank, items_per_piece, partials);
   if (rank == 0) {
     float2 parameters = partials[0] = row_parameters(range);
-    if (active && !FUSED && pieces > 1) write_piece(table, piece, range);
+    bool next_launch_merges = !FUSED && pieces > 1;  // `table` then gets the pieces' ranges
+    if (active && next_launch_merges) write_piece(table, piece, range);
     else if (active && start == 0) write_parameters(table, row, parameters);
   }
 
