@@ -33,6 +33,7 @@ def plan_peak(target: Target, arithmetic: str) -> tuple[Launch, int]:
     else:
         per_iteration = _CHAINS * native_width(target) * _STEPS
     kernel = Kernel("skeletons/product/peak.cl", "multiply_ones_only")
-    arguments = Tensor("ones"), Tensor("totals"), *values(np.uint32, 0), *values(np.float32, 1)
+    (zero,), (one,) = values(np.uint32, 0), values(np.float32, 1)  # unknown to the compiler
+    arguments = Tensor("ones"), Tensor("totals"), zero, one
     work = Dispatch(items * target.device.compute_units, group)
     return launch_of(target, kernel, macros, arguments, work), per_iteration * iterations

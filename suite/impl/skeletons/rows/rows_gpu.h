@@ -7,7 +7,6 @@
 //   JOINS_PIECES  1 where an earlier launch has written each piece's extremes to `ranges`
 
 #define FAN_IN 16u
-
 // Merges the ranges of a piece's work-items: first into FAN_IN ranges, and those into rank 0's. All
 // work-items must call this. The loops have fixed lengths so that they unroll. Their indices wrap
 // around within the piece, since merging a range twice does no harm.
