@@ -10,10 +10,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from suite.report import curves, peers, rates
 from suite.report.columns import STAND_IN, WALL, WORST_FIRST, WRONG, WRONG_ELSEWHERE
-from suite.report.curves import BLUE, ORANGE
-from suite.report.peers import UNCOUNTED_VERDICTS, geometric_mean
-from suite.report.rates import layer_benchmarks, representatives
 from suite.report.results import ARITHMETIC, on_one_clock, rows_of
 from suite.report.text import shortened, times
 from suite.runs.record import REGULAR_GROUP
@@ -56,7 +54,7 @@ class BarChart:
         base = self.position(1) if self.of_ratios else 0
         for entry in rows_of(self.values):
             tip = self.position(entry.value) if entry.value > 0 else base
-            colour = ORANGE if tip < base else BLUE
+            colour = curves.ORANGE if tip < base else curves.BLUE
             start, end = sorted([base, tip])
             bar = Bar(start, end, _GREY if entry.is_muted else colour, entry.text)
             rows.setdefault((entry.section, entry.label), {})[entry.column] = bar
@@ -78,7 +76,7 @@ class BarChart:
 
 def shares_by_layer(results: pd.DataFrame, column: str) -> BarChart:
     """`column` is "run" or "impl": what the chart has a column for."""
-    rows = representatives(on_one_clock(results, "layer"))
+    rows = rates.representatives(on_one_clock(results, "layer"))
     rows = rows[rows.peak_gb_per_s.notna()]
     bars = _share_bars(rows).assign(section="", column=rows[column])
     note = f"Each layer's largest regular case. {_share_note(rows)}"
@@ -86,7 +84,7 @@ def shares_by_layer(results: pd.DataFrame, column: str) -> BarChart:
 
 
 def shares_by_case(results: pd.DataFrame) -> BarChart:
-    rows = on_one_clock(layer_benchmarks(results), "layer")
+    rows = on_one_clock(rates.layer_benchmarks(results), "layer")
     rows = _by_group(rows[rows.case.isin(rows.case[rows.has_share])])
     is_arithmetic = rows.case.isin(rows.case[rows.bound == ARITHMETIC])
     label = rows.case.mask(is_arithmetic, rows.case + " (arithmetic)")
@@ -96,13 +94,15 @@ def shares_by_case(results: pd.DataFrame) -> BarChart:
 
 
 def ratio_chart(ratios: pd.DataFrame, label: str) -> BarChart:
-    """The ratios within one run. `label` is "case" or "layer": what the chart has a row for."""
+    """One run's `ratios_of` as bars. `label` is "case" or "layer": what the chart has a row for."""
     ratios = ratios[ratios.is_compared & (ratios.ratio.notna() | ratios.other_verdict.isin(WRONG))]
-    # A bar is a mean of ratios. Stand-ins do other work, so they count only if it has no real one.
-    is_real_ratio = ratios.ratio.notna() & (ratios.other_verdict != STAND_IN)
+    # A bar is a mean of ratios. Stand-ins are dropped from a bar that also has a real ratio.
+    is_stand_in = ratios.other_verdict == STAND_IN
+    is_real_ratio = ratios.ratio.notna() & ~is_stand_in
     bar_has_real_ratio = is_real_ratio.groupby([ratios[label], ratios.other]).transform("any")
-    rows = ratios[~bar_has_real_ratio | (ratios.other_verdict != STAND_IN)]
-    if rows.other[rows.fastest_peer].nunique() > 1:  # no one peer is fastest on every case
+    rows = ratios[~(is_stand_in & bar_has_real_ratio)]
+    peers_fastest_somewhere = set(rows[rows.fastest_peer].other)
+    if len(peers_fastest_somewhere) > 1:  # then the best of them on each case gets a column too
         fastest = _over_fastest_peer(rows).assign(other="fastest peer")
         rows = pd.concat([rows, fastest], ignore_index=True)
     rows = _by_group(rows) if label == "case" else rows.assign(group="")
@@ -125,7 +125,6 @@ def ratio_chart(ratios: pd.DataFrame, label: str) -> BarChart:
 
 
 def peer_chart(ratios: pd.DataFrame) -> BarChart:
-    """The ratio over the fastest peer, with a column for each run."""
     rows = _over_fastest_peer(ratios)
     rows = rows.assign(section="", label=rows.layer, column=rows.run + ": " + rows.impl)
     note = f"The geometric mean of each layer's cases. {_clock_note(rows)}"
@@ -140,7 +139,6 @@ def _over_fastest_peer(ratios: pd.DataFrame) -> pd.DataFrame:
 
 
 def _by_group(rows: pd.DataFrame) -> pd.DataFrame:
-    """Sorted by benchmark group, the regular cases first, and within a group by layer."""
     case_group = rows.groupby("case").group.transform("max")  # max skips a row's empty group name
     rows = rows.assign(group=case_group)
     groups = [REGULAR_GROUP, *rows.group.unique()]
@@ -181,11 +179,10 @@ def _share_bars(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _ratio_bars(rows: pd.DataFrame) -> pd.DataFrame:
-    """Merges the rows of each bar into their mean ratio and their worst verdict."""
     not_wrong = [verdict for verdict in WORST_FIRST if verdict not in WRONG]
     worst_first = [*WRONG, WRONG_ELSEWHERE, *not_wrong, STAND_IN]
     bars = rows.groupby(["section", "label", "column"], sort=False, as_index=False).agg(
-        value=("ratio", geometric_mean),
+        value=("ratio", peers.geometric_mean),
         verdict=("other_verdict", lambda verdicts: min(verdicts, key=worst_first.index)),
         clock=("clock", "max"),  # "wall" if any row has it, since it sorts after "device"
         is_chain=("other_is_chain", "any"),
@@ -198,7 +195,7 @@ def _ratio_bars(rows: pd.DataFrame) -> pd.DataFrame:
         return bar.verdict if math.isnan(bar.value) else times(bar.value) + mark
 
     texts = [text(bar) for bar in rows_of(bars)]
-    return bars.assign(text=texts, is_muted=bars.verdict.isin([*WRONG, *UNCOUNTED_VERDICTS]))
+    return bars.assign(text=texts, is_muted=bars.verdict.isin([*WRONG, *peers.UNCOUNTED_VERDICTS]))
 
 
 def _clock_note(rows: pd.DataFrame) -> str:

@@ -50,14 +50,14 @@ def columns_of(run: Run, rounds: Sequence[Record]) -> dict[str, Any]:
         row["round_trip_max_error"], row["round_trip_rms_error"] = error.max_error, error.rms_error
         row["round_trip_snr_db"] = error.signal_to_noise_db
     is_wrong = worst.verdict.fails()
-    fails = worst.fails(is_exact(run, worst.stage))  # wrong, or only permitted under --exact
+    fails = worst.fails(is_exact(run, worst.stage))
     timings = [record.timing for record in rounds if record.timing]
-    # One round that failed without a timing takes away the times of the others.
-    if timings and (worst.timing or not is_wrong):
+    failed_untimed = is_wrong and not worst.timing  # such a round voids the other rounds' times
+    if timings and not failed_untimed:
         row |= _merged_timings(timings)
     is_timed = bool(row["rounds_s"]) and not is_wrong
     state = row["verdict"]  # the verdict as the report's tallies count it
-    if fails and not is_wrong:
+    if fails and not is_wrong:  # it is permitted, but the run had --exact
         state = "fail"
     elif worst.is_empty and state in PASSING:
         state = "unsupported"  # a case without output cannot be wrong, so its pass is no evidence
@@ -70,7 +70,7 @@ def columns_of(run: Run, rounds: Sequence[Record]) -> dict[str, Any]:
         "is_wrong": is_wrong,
         "fails": fails,
         "is_timed": is_timed,
-        "is_stand_in": is_timed and worst.verdict is Verdict.UNSUPPORTED,  # as it is stored
+        "is_stand_in": is_timed and worst.verdict is Verdict.UNSUPPORTED,  # stored as that verdict
         "in_cache": is_small and not comes_from_memory,
     }
 
@@ -94,13 +94,14 @@ def _merged_timings(timings: Sequence[Timing]) -> dict[str, Any]:
     first, clocks = asdict(timings[0]), {timing.clock for timing in timings}
     kernels = first.pop("kernels")
     wall_s = tuple(timing.wall_s for timing in timings)
-    medians = tuple(timing.median_s for timing in timings)
-    if WALL in clocks and len(timings) > 1:  # a single round has no other clock to agree with
-        medians = wall_s
-    samples = [sample for timing in timings for sample in timing.samples_s]
-    if len(clocks) > 1:
-        samples = list(medians)  # samples by two clocks cannot be pooled
-    q1_s, q3_s = np.quantile(samples, [0.25, 0.75])
+    medians = tuple(timing.median_s for timing in timings)  # of the samples, by each round's clock
+    if len(timings) > 1 and WALL in clocks:
+        medians = wall_s  # every round has this median too, as the host saw it
+    if len(clocks) == 1:
+        quartile_inputs = [sample for timing in timings for sample in timing.samples_s]
+    else:  # samples by two clocks cannot be pooled
+        quartile_inputs = list(wall_s)
+    q1_s, q3_s = np.quantile(quartile_inputs, [0.25, 0.75])
     launch_s = [f"{kernel.seconds:.6g}" if kernel.seconds else "" for kernel in kernels]
     work_groups = ["x".join(map(str, kernel.local_size or ["auto"])) for kernel in kernels]
     # ITEMS is the older name of VECTORS.
@@ -115,7 +116,7 @@ def _merged_timings(timings: Sequence[Timing]) -> dict[str, Any]:
         "rounds_s": medians,
         "wall_rounds_s": wall_s,
         "samples_s": medians if len(timings) > 1 else first["samples_s"],  # for benchmark.json
-        "samples": len(samples),  # how many values the quartiles rest on
+        "samples": len(quartile_inputs),
         "q1_s": q1_s,
         "q3_s": q3_s,
         "work_group": _per_kernel_text(work_groups),

@@ -142,21 +142,21 @@ def _conclusion(comparison: RunComparison) -> str:
         return " ".join([*comparison.shortfalls, "The runs share no case."])
     counts = comparison.findings.outcome.value_counts(sort=False)
     listed = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
-    answer = counted(comparison.regressions, "regression")
+    regressions = counted(comparison.regressions, "regression")
     if comparison.shortfalls:  # sentences that say which run is unfinished
-        answer = f"{' '.join(comparison.shortfalls)} That is no pass. So far, {answer}"
-    elif not comparison.regressions:
-        answer = "No regression"
+        answer = f"{' '.join(comparison.shortfalls)} That is no pass. So far, {regressions}"
+    else:
+        answer = regressions if comparison.regressions else "No regression"
     return f"{answer} in {counted(comparison.shared, 'shared result')}. {listed or 'No change'}."
 
 
 def _escaped(text: str) -> str:
     """Escapes Markdown. A zero-width space disarms GitHub's @name, #1, :emoji:, :// and www."""
     marked = re.sub(r"([\\`*_\[\]<>&|~#$!])", r"\\\1", one_line(text))
-    return re.sub(r"(@|#|:(?=\S\D)|(?<=www)\.)", "\\1\u200b", marked)
+    return re.sub(r"(@|#|:(?=\S\D)|(?<=www)\.)", "\\1\u200b", marked)  # \D spares times, as 12:30
 
 
 def _code(text: str) -> str:
-    """A table cell as code. Each | is escaped, and parted from a backslash that would undo that."""
+    """A table cell as code. A backslash before | gets a space, so that | can then be escaped."""
     line = one_line(text).replace("`", "'").replace("\\|", "\\ |").replace("|", "\\|")
     return f"`{line}`" if line.strip() else ""

@@ -76,9 +76,7 @@ MARKERS = (
 
 @dataclass(frozen=True)
 class Axis:
-    """A logarithmic axis."""
-
-    low: float
+    low: float  # the axis is logarithmic
     high: float
 
     def position(self, value: float) -> float:
@@ -118,16 +116,13 @@ class Plot:
 
 @dataclass(frozen=True)
 class PlotGroup:
-    """Plots that share a legend."""
-
     title: str
-    legend: list[str]
+    legend: list[str]  # the plots share it
     plots: list[Plot]
     axis_labels: str = "GB/s against the size of all tensors"
     is_roofline: bool = False
 
     def shapes(self, plot: Plot) -> Iterator[Label | Line]:
-        """The whole drawing of one plot, from the back to the front."""
         for tick in plot.y.ticks(8):
             ((_, y),) = plot.pixels([(plot.x.low, tick)])
             yield Line([(_LEFT, y), (_RIGHT, y)])
@@ -155,8 +150,8 @@ class PlotGroup:
     def _series(self, name: str, points: list[Point]) -> Line:
         """A roofline's points are unrelated cases, so no line joins them."""
         marker = self.legend.index(name) % len(MARKERS)
-        (colour, _), width = MARKERS[marker], 0 if self.is_roofline else 1.7
-        return Line(points, colour, width, marker=marker, tooltip=name)
+        colour, _ = MARKERS[marker]
+        return Line(points, colour, 0 if self.is_roofline else 1.7, marker=marker, tooltip=name)
 
 
 def throughput(results: pd.DataFrame, line_by: str) -> list[PlotGroup]:
@@ -175,10 +170,12 @@ def throughput(results: pd.DataFrame, line_by: str) -> list[PlotGroup]:
 
 
 def rooflines(results: pd.DataFrame) -> list[PlotGroup]:
-    """A plot for each run and implementation whose products have both peaks."""
-    rows = layer_benchmarks(results[(results.bound != "") & ~results.is_stand_in])
-    # A product that a cache may speed up lacks `has_share`, and is shown only if all lack it.
-    rows = rows[rows.has_share | ~rows.groupby(RUN_IMPL).has_share.transform("any")]
+    has_both_peaks = results.bound != ""  # only then is it known what bounds a product
+    rows = layer_benchmarks(results[has_both_peaks & ~results.is_stand_in])
+    # A plot shows the products that a cache may speed up only if it has no others.
+    rows = rows.assign(is_cached=~rows.has_share)
+    whole_plot_is_cached = rows.groupby(RUN_IMPL).is_cached.transform("all")
+    rows = rows[~rows.is_cached | whole_plot_is_cached]
     if (rows := rows[rows.gb_per_s > 0]).empty:
         return []
     rows = on_one_clock(rows, RUN_IMPL)
@@ -205,12 +202,15 @@ def rooflines(results: pd.DataFrame) -> list[PlotGroup]:
 
 def _runs_of_similar_speed(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     """Splits the rows by kind of device, and sets much slower runs apart. Yields titles too."""
-    typical = rows[rows.is_largest].groupby("run").gb_per_s.median()  # of each layer's largest case
-    speed = rows.run.map(typical).fillna(rows.gb_per_s.groupby(rows.run).transform("max"))
+    # A run's speed is its median rate on the layers' largest cases, or without any its best rate.
+    median_rate = rows[rows.is_largest].groupby("run").gb_per_s.median()
+    best_rate = rows.groupby("run").gb_per_s.max()
+    speed = rows.run.map(median_rate.combine_first(best_rate))
     for kind, noun in KINDS.items():
         is_remaining, title = rows.kind == kind, f"{noun}s"
         while is_remaining.any():
-            is_taken = is_remaining & (speed * _MAX_SLOWDOWN_IN_PLOT >= speed[is_remaining].max())
+            slowest_allowed = speed[is_remaining].max() / _MAX_SLOWDOWN_IN_PLOT
+            is_taken = is_remaining & (speed >= slowest_allowed)
             yield title, rows[is_taken]
             is_remaining, title = is_remaining & ~is_taken, f"Much slower {noun}s"
 
@@ -229,7 +229,6 @@ def _throughput_plots(rows: pd.DataFrame, line_by: str) -> list[Plot]:
 
 
 def _number_text(value: float) -> str:
-    """A tick's label, in at most five letters where it can be."""
     return f"{value / 1000:g}k" if value >= 10_000 else f"{value:,g}"
 
 

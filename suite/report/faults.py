@@ -43,23 +43,26 @@ def faults_of(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
         if case_traits:
             passing[run, impl, layer].append(case_traits)
     failing = _with_merged_causes([row for row in diagnosed_rows(results) if row.fails], passing)
-    faults, entries = _by_cause(failing, by), []  # each fault is a cause and its cases
-    for cause, cases in sorted(faults, key=lambda fault: _revealing_data(fault[1]) == EXTREME):
-        # The best example is on ordinary data, and the case in which the least else goes wrong.
-        example = min(cases, key=lambda row: (row.data == EXTREME, len(row.causes)))
-        # A probe's cause only names its topic, while its first line says what the driver did.
-        is_vague = example.layer == PROBE_LAYER or not example.diagnosis
-        reason = (example.headline or cause) if is_vague else cause
-        # A merged cause, which starts with a symptom, names the shared traits already.
-        shared = "" if symptom_of(cause) else _only_with_phrase(cases, passing)
-        about = shared, _error_size(cases), _DATA_NOTES.get(_revealing_data(cases))
-        layers = ", ".join(dict.fromkeys(row.layer for row in cases))
-        # Words that find these cases on the page. A merged cause is not in their diagnoses.
-        search = cause if all(cause in row.diagnosis for row in cases) else ""
-        added_columns = cause, reason, len(cases), layers, "; ".join(filter(None, about)), search
-        entries.append([*example, *added_columns])
+    faults = _by_cause(failing, by)  # each is a cause with its cases, the commonest first
+    faults.sort(key=lambda fault: _revealing_data(fault[1]) == EXTREME)  # these move to the end
+    entries = [_entry(cause, cases, passing) for cause, cases in faults]
     columns = [*results.columns, "cause", "reason", "cases", "layers", "about", "search"]
     return pd.DataFrame(entries, columns=columns)
+
+
+def _entry(cause: str, cases: list[Any], passing: _Passing) -> list[Any]:
+    # The best example is on ordinary data, and the case in which the least else goes wrong.
+    example = min(cases, key=lambda row: (row.data == EXTREME, len(row.causes)))
+    # The cause says little for a probe, or without a diagnosis. The record's first line says more.
+    is_vague = example.layer == PROBE_LAYER or not example.diagnosis
+    reason = example.headline if is_vague and example.headline else cause
+    # A merged cause, which starts with a symptom, names the shared traits already.
+    shared = "" if symptom_of(cause) else _only_with_phrase(cases, passing)
+    about = shared, _error_size(cases), _DATA_NOTES.get(_revealing_data(cases))
+    layers = ", ".join(dict.fromkeys(row.layer for row in cases))
+    # Words that find these cases on the page. A merged cause is not in their diagnoses.
+    search = cause if all(cause in row.diagnosis for row in cases) else ""
+    return [*example, cause, reason, len(cases), layers, "; ".join(filter(None, about)), search]
 
 
 def permitted_differences(results: pd.DataFrame) -> dict[tuple[str, str], dict[str, int]]:
@@ -72,20 +75,22 @@ def permitted_differences(results: pd.DataFrame) -> dict[tuple[str, str], dict[s
 
 
 def diagnosed_rows(results: pd.DataFrame) -> Iterator[Any]:
-    """The rows that fail or have a cause. Of several possible rules, the commonest is kept."""
+    """The rows that fail or have a cause. "A | B" becomes the implementation's commoner rule."""
     rows = list(rows_of(results[results.fails | (results.diagnosis != "")]))
 
-    def rule_key(row: Any, cause: str) -> tuple[str, str, str]:
-        return row.run, row.impl, cause.partition(", ")[0]  # the rule without its details
+    def rule_key(row: Any, rule: str) -> tuple[str, str, str]:
+        return row.run, row.impl, rule.partition(", ")[0]  # without the details after the comma
 
-    stored = [(row, text) for row in rows for text in row.causes or [""]]  # _OR joins alternatives
-    rule_counts = Counter(rule_key(row, rule) for row, text in stored for rule in text.split(_OR))
+    counts = Counter[tuple[str, str, str]]()
+    for row in rows:
+        counts.update(rule_key(row, rule) for cause in row.causes for rule in cause.split(_OR))
 
-    def commonest(row: Any, alternatives: str) -> str:
-        return max(alternatives.split(_OR), key=lambda rule: rule_counts[rule_key(row, rule)])
+    def commonest_rule(row: Any, cause: str) -> str:
+        return max(cause.split(_OR), key=lambda rule: counts[rule_key(row, rule)])
 
     for row in rows:
-        yield row._replace(causes=[commonest(row, text) for text in row.causes or ["no diagnosis"]])
+        causes = [commonest_rule(row, cause) for cause in row.causes]
+        yield row._replace(causes=causes or ["no diagnosis"])
 
 
 def symptom_of(cause: str) -> str:
@@ -106,27 +111,34 @@ def _by_cause(rows: Iterable[Any], by: Sequence[str] = RUN_IMPL) -> list[tuple[s
 
 def _with_merged_causes(failing: list[Any], passing: _Passing) -> Iterator[Any]:
     """One fault has different symptoms in different cases. Such cases get one cause."""
-    named_causes, by_layer = set(), defaultdict(list)
+    diagnosed = [row for row in failing if not _has_only_symptom(row)]
+    confirmed = {(row.run, row.impl, cause) for row in diagnosed for cause in row.causes}
+    unexplained: dict[Any, list[Any]] = defaultdict(list)  # by run, implementation and layer
+    for row in filter(_has_only_symptom, failing):
+        layer_rows = unexplained[row.run, row.impl, row.layer]
+        if (row.run, row.impl, row.likely_cause) not in confirmed:
+            layer_rows.append(row)
+    merged = _merged_causes(unexplained, passing)
     for row in failing:
-        if _has_only_symptom(row):
-            by_layer[row.run, row.impl, row.layer].append(row)
-        else:
-            named_causes |= {(row.run, row.impl, cause) for cause in row.causes}
-    faults: dict[tuple[str, str, str, str], list[Any]] = defaultdict(list)
-    for (run, impl, layer), rows in by_layer.items():
-        # A row keeps its `likely_cause` if another case has confirmed that. The rest are grouped.
-        unexplained = [row for row in rows if (run, impl, row.likely_cause) not in named_causes]
-        for cases in _split_by_traits(unexplained, passing.get((run, impl, layer), [])):
-            # Layers share code, so equal traits in two layers are taken for one fault.
-            layer_if_no_traits = "" if cases[0].traits else layer
-            faults[run, impl, _only_with_phrase(cases, passing), layer_if_no_traits] += cases
-    merged: dict[tuple[str, ...], str] = {}
-    for (_, _, only_with, _), cases in faults.items():
-        cause = ", ".join(filter(None, [_common_cause(cases), only_with]))
-        merged |= {(row.run, row.impl, row.stage, row.case): cause for row in cases}
-    for row in failing:
+        # A symptom that was not merged has a `likely_cause`, which another case has confirmed.
         cause = merged.get((row.run, row.impl, row.stage, row.case), row.likely_cause)
         yield row._replace(causes=[cause]) if _has_only_symptom(row) else row
+
+
+def _merged_causes(by_layer: Mapping[Any, list[Any]], passing: _Passing) -> dict[Any, str]:
+    """Groups each layer's rows by fault. Returns their causes by run, impl, stage and case."""
+    faults = defaultdict(list)
+    for (run, impl, layer), rows in by_layer.items():
+        for cases in _split_by_traits(rows, passing.get((run, impl, layer), [])):
+            # Only products have traits. They share code, so one fault may span their layers.
+            scope = "any product" if cases[0].traits else layer
+            only_with = _only_with_phrase(cases, passing)
+            faults[run, impl, scope, only_with].extend(cases)
+    merged: dict[Any, str] = {}
+    for (*_, only_with), cases in faults.items():
+        cause = ", ".join(filter(None, [_common_cause(cases), only_with]))
+        merged |= {(row.run, row.impl, row.stage, row.case): cause for row in cases}
+    return merged
 
 
 def _has_only_symptom(row: Any) -> bool:
@@ -170,10 +182,11 @@ def _shared_traits(failing: Sequence[_Traits], passing: Sequence[_Traits]) -> _T
     chosen: list[str] = []
     while common and passing and len(chosen) < _MOST_TRAITS:
         passes_with = Counter(chain(*passing))
-        best = min(common, key=passes_with.__getitem__)
+        best = min(common, key=lambda trait: passes_with[trait])  # fewest passing cases have it
         # Fisher's exact test: would random failures be likely to hit only cases with this trait?
         ways_with_trait = math.comb(len(failing) + passes_with[best], len(failing))
-        if ways_with_trait / math.comb(len(failing) + len(passing), len(failing)) > _SIGNIFICANCE:
+        p_value = ways_with_trait / math.comb(len(failing) + len(passing), len(failing))
+        if p_value > _SIGNIFICANCE:
             break
         chosen.append(best)
         passing = _having([best], passing)
@@ -181,23 +194,24 @@ def _shared_traits(failing: Sequence[_Traits], passing: Sequence[_Traits]) -> _T
 
 
 def _split_by_traits(rows: list[Any], passing: Sequence[_Traits]) -> Iterator[list[Any]]:
-    """Splits failing rows by fault. Traits that predict failure much better suggest a new fault."""
+    """Splits off one group after another, while its traits raise the failure rate enough."""
     if not rows:
         return
     failing = [row.traits for row in rows]
     overall_rate = _failure_rate(_shared_traits(failing, passing), len(rows), passing)
-    parts: list[list[Any]] = []
-    while rows and len(parts) < _MOST_FAULTS:
+    groups: list[list[Any]] = []
+    while rows and len(groups) < _MOST_FAULTS:
         failing = [row.traits for row in rows]
-        part = _having(_suspect_traits(failing, passing), failing)
-        traits = set(_shared_traits(part, passing))
-        if not traits or _failure_rate(traits, len(part), passing) < overall_rate + _MIN_RATE_GAIN:
+        suspected_cases = _having(_suspect_traits(failing, passing), failing)
+        traits = set(_shared_traits(suspected_cases, passing))  # only significant traits are kept
+        rate = _failure_rate(traits, len(suspected_cases), passing) if traits else 0
+        if rate < overall_rate + _MIN_RATE_GAIN:
             break
-        parts.append([row for row in rows if traits.issubset(row.traits)])
+        groups.append([row for row in rows if traits.issubset(row.traits)])
         rows = [row for row in rows if not traits.issubset(row.traits)]
-    # The remaining rows join the last part, which is the least certain one.
-    last = parts.pop() if parts else []
-    yield from (*parts, last + rows)
+    # The remaining rows join the last group, which is the least certain one.
+    last = groups.pop() if groups else []
+    yield from (*groups, last + rows)
 
 
 def _suspect_traits(failing: Sequence[_Traits], passing: Sequence[_Traits]) -> list[str]:

@@ -140,21 +140,22 @@ def input_sizes(run: Run, file: str) -> str:
 
 
 def _models_of(run: Run) -> dict[str, _Model]:
-    """The identity of each of the run's models, by its file's name."""
     setup = run.setup
-    files = dict.fromkeys(node.model for node in setup.nodes)
+    model_files = dict.fromkeys(node.model for node in setup.nodes)
     keys = (key for key in setup.digests if key.startswith("file "))  # those of the user's files
     digests = {key.removeprefix("file "): setup.digests[key] for key in keys}
-    tensors = {name for options in setup.options.values() for name in options.get("tensors", ())}
+    tensor_files = {name for stage in setup.options.values() for name in stage.get("tensors", ())}
     # Any other file holds external weights. Which model uses it is unknown, so it counts for each.
-    weights = sorted(digests[name] for name in digests.keys() - files.keys() - tensors)
+    weight_files = digests.keys() - model_files.keys() - tensor_files
+    weight_digests = sorted(digests[name] for name in weight_files)
     models: dict[str, _Model] = {}
-    for file in files:
+    for file in model_files:
         digest = digests.get(file, "")
-        if weights or not digest:  # the file's digest is missing, or does not cover the weights
+        is_digest_complete = digest and not weight_files
+        if not is_digest_complete:  # then the weights and the list of nodes tell models apart too
             graph = [f"{node.name} {node.operator}" for node in setup.nodes if node.model == file]
-            digest = digest_of([digest or file, *weights, *graph])
-        # A remark in brackets says which sizes were assumed.
+            digest = digest_of([digest or file, *weight_digests, *graph])
+        # The remark in brackets is dropped, so that assumed sizes equal the same sizes when given.
         sizes = input_sizes(run, file).partition(" (")[0]
         equal_so_far = sum((seen.digest, seen.sizes) == (digest, sizes) for seen in models.values())
         models[file] = _Model(digest, sizes, copy=equal_so_far)

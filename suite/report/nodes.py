@@ -37,13 +37,14 @@ def nodes_of(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
     node_results = rows_of(results[results.model != ""])
     by_key = {(row.run, row.impl, row.stage, row.case): row for row in node_results}
     for number, (name, run) in enumerate(runs.items(), 1):
-        impls, node_counts = implementations(results[results.run == name]).impl, Counter[str]()
+        impls = implementations(results[results.run == name]).impl
+        next_position = Counter[str]()  # of a node within its model
         for node in run.setup.nodes:
-            model = models[name][node.model]
+            model = models[name][node.model]  # the name to show; `node.model` is the file's name
             node_columns = msgspec.structs.asdict(node) | {"run": name, "run_number": number}
             node_columns |= {"model": model, "sizes": input_sizes(run, node.model)}
-            node_columns |= {"node": node.name, "position": node_counts[model]}
-            node_counts[model] += 1
+            node_columns |= {"node": node.name, "position": next_position[model]}
+            next_position[model] += 1
             is_left_out = not (node.case or node.timed_case)
             for impl in [""] if is_left_out else impls:  # "" stands for no implementation
                 validated = by_key.get((name, impl, VALIDATION, node.case))
@@ -74,23 +75,25 @@ def _ranks(nodes: pd.DataFrame) -> "pd.Series[int]":
     ranks = pd.Series(pd.NA, nodes.index, "Int64")
     rivals = nodes[nodes.is_summed & ~nodes.layer_fails]
     rivals = rivals.assign(rival=rivals.groupby(RUN_IMPL).ngroup()).sort_values("rival")
-    # A contest is a model's layer with its rivals. In it, equal nodes share their timed cases.
-    contests: dict[Any, dict[Any, list[pd.Index]]] = defaultdict(lambda: defaultdict(list))
-    for (model, layer, _), node in rivals.groupby(["model", "layer", "position"]):
-        if len(node) > 1:
-            contests[model, layer, tuple(node.rival)][tuple(node.timed_case)].append(node.index)
-    for nodes_by_cases in contests.values():  # each node is the index of its rows
-        timings = rivals.loc[np.concatenate([first for first, *_ in nodes_by_cases.values()])]
-        for equal_nodes in nodes_by_cases.values():
+    contests = defaultdict(list)  # the nodes of one model and layer that have the same rivals
+    for (model, layer, _), node_rows in rivals.groupby(["model", "layer", "position"]):
+        if len(node_rows) > 1:
+            contests[model, layer, tuple(node_rows.rival)].append(node_rows)
+    for contest in contests.values():
+        equal_nodes = defaultdict(list)  # they share their timed cases, and so their ranks
+        for node_rows in contest:
+            equal_nodes[tuple(node_rows.timed_case)].append(node_rows.index)
+        timings = rivals.loc[np.concatenate([indices[0] for indices in equal_nodes.values()])]
+        timings["case"] = timings.position  # a node's case id may differ between runs
+        for indices in equal_nodes.values():
             # Only this node is ranked. The others, of weight 0, add to the estimate of variance.
-            weight = timings.index.isin(equal_nodes[0])
-            node_ranks = ranks_of(timings.assign(case=timings.position, weight=weight))["rank"]
-            ranks.loc[np.concatenate(equal_nodes)] = np.tile(node_ranks, len(equal_nodes))
+            is_this_node = timings.index.isin(indices[0])
+            node_ranks = ranks_of(timings.assign(weight=is_this_node))["rank"]
+            ranks.loc[np.concatenate(indices)] = np.tile(node_ranks, len(indices))
     return ranks
 
 
 def judged_shares(nodes: pd.DataFrame, run: str, impl: str) -> list[str]:
-    """For each model, a sentence on how much of its multiplications has a verdict."""
     sentences = []
     for model, rows in nodes[nodes.run == run].groupby("model", sort=False):
         counts = rows.drop_duplicates("position").multiplications.astype(float)

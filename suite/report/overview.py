@@ -1,24 +1,21 @@
-"""Which drivers and implementations are right and which fail: the first thing a report says.
+"""Which drivers and implementations are right and which are fastest: what a report says first.
 
 A pass is THIN if it rests on few cases. Tests of the driver itself (`is_driver`) get the label "".
 """
 
-import itertools
 import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
+from suite.report import names, nodes, rates
 from suite.report.columns import PASSING, UNFINISHED, WORST_FIRST, WRONG
-from suite.report.contents import Contents
-from suite.report.names import driver_name
-from suite.report.nodes import judged_shares
-from suite.report.ranks import NOT_TIMED
-from suite.report.results import RUN_IMPL, implementations, rows_of
-from suite.report.text import counted, shortened
-from suite.report.winners import Speed, heading_of, speeds_of
+from suite.report.contents import KINDS, Contents
+from suite.report.ranks import NOT_TIMED, OTHER_CASES, Ranking
+from suite.report.results import RUN_IMPL, implementations, on_one_clock, rows_of
+from suite.report.text import counted, rate, shortened, times
 from suite.runs.evidence import thin_evidence, thin_layers, unjudged_files
 from suite.runs.record import PROBE_LAYER, VALIDATION, Verdict
 
@@ -57,6 +54,23 @@ class ImplStatus:
 
 
 @dataclass(frozen=True)
+class Speed:
+    """How a run's main implementation does against the others under its heading."""
+
+    text: str = NOT_TIMED  # such as "tied for fastest"
+    rates: str = ""  # the median rate and share of the peak, over the layers' largest cases
+    rank: int = 0  # 0 without rivals
+    time_ratio: float = math.nan  # its time over the fastest rival's; NaN if all are tied
+
+
+@dataclass(frozen=True)
+class Fastest:
+    among: str  # such as "GPU" or "driver on AMD EPYC"
+    name: str
+    remark: str
+
+
+@dataclass(frozen=True)
 class RunStatus:
     name: str
     heading: str  # such as "GPUs". Speeds are ranked only under one heading
@@ -73,8 +87,9 @@ def tally(results: pd.DataFrame, by: list[str]) -> dict[Any, Tally]:
 def statuses(contents: Contents) -> list[RunStatus]:
     """The GPUs come first. Under one heading the fastest lead, then the drivers that fail."""
     results = contents.results
-    # A copy that comes out right says little about a driver, but one that fails does.
-    results = results[~results.is_driver | (results.layer == PROBE_LAYER) | results.fails]
+    # A driver is judged by its probes. Its peak measurements count only if they fail.
+    is_peak = results.is_driver & (results.layer != PROBE_LAYER)
+    results = results[~is_peak | results.fails]
     results = results.assign(impl=results.impl.mask(results.is_driver, ""))
     tallies, speeds = tally(results, RUN_IMPL), speeds_of(contents)
     entries, reasons = implementations(results[~results.is_driver]), defaultdict(list)
@@ -88,9 +103,10 @@ def statuses(contents: Contents) -> list[RunStatus]:
         thin = {layer: cases for (label, layer), cases in thin_of[run].items() if label == impl}
         thin = thin if state_counts.judged else {}  # the number of cases of each thin layer
         warnings = [thin_evidence(shortened(impl, 60), layer, thin[layer]) for layer in thin]
+        is_unprobed_driver = impl == "" and len(state_counts) == 0
         if state_counts.failed:
             state, text = FAIL, f"fails {state_counts.failed:,} of {judged}"
-        elif run in contents.unfinished and (state_counts or impl):  # unless an unprobed driver
+        elif run in contents.unfinished and not is_unprobed_driver:
             state, text = UNFINISHED, f"has no verdict yet: {judged} ran"
         elif thin:
             state, text = THIN, f"passes {judged}, on thin evidence"
@@ -101,13 +117,13 @@ def statuses(contents: Contents) -> list[RunStatus]:
         else:
             state, text = UNTESTED, "was not probed"
         causes = list(dict.fromkeys(reasons[run, impl]))
-        shares = judged_shares(contents.nodes, run, impl) if impl else []
+        shares = nodes.judged_shares(contents.nodes, run, impl) if impl else []
         return ImplStatus(impl, state, text, state_counts, causes, list(thin), warnings, shares)
 
     run_statuses = []
     for name, run in contents.runs.items():
-        names = contents.hardware[name], driver_name(run.setup.device)
-        about = ", ".join(word for word in names if word not in name)
+        words = contents.hardware[name], names.driver_name(run.setup.device)
+        about = ", ".join(word for word in words if word not in name)
         labels = dict.fromkeys([*entries.impl[entries.run == name], *unjudged_files(run)])
         impls = [status(name, impl) for impl in labels]
         heading, speed = heading_of(contents, name), speeds.get(name, Speed())
@@ -115,12 +131,15 @@ def statuses(contents: Contents) -> list[RunStatus]:
     headings = [run.heading for run in run_statuses]
 
     def order(run: RunStatus) -> tuple[object, ...]:
-        # False sorts before True, so a run for which a test below is false comes first.
         kind = contents.runs[run.name].setup.device.kind
-        has_several_drivers = contents.hardware[run.name] in contents.driver_rankings
-        section = kind != "gpu", kind != "cpu", not has_several_drivers, headings.index(run.heading)
-        is_timed = run.speed.text != NOT_TIMED
-        return *section, run.speed.rank or math.inf, not is_timed, run.driver.state != FAIL
+        return (
+            {"gpu": 0, "cpu": 1}.get(kind, 2),
+            0 if contents.hardware[run.name] in contents.driver_rankings else 1,  # several drivers
+            headings.index(run.heading),
+            run.speed.rank or math.inf,  # a rank of 0 stands for none
+            1 if run.speed.text == NOT_TIMED else 0,
+            0 if run.driver.state == FAIL else 1,
+        )
 
     return sorted(run_statuses, key=order)
 
@@ -171,16 +190,118 @@ def headline(contents: Contents, runs: list[RunStatus]) -> tuple[str, str]:
 def impl_states(runs: list[RunStatus]) -> dict[str, dict[str, list[str]]]:
     """By implementation and state, the names of the runs. The worst states come first."""
     runs_by_impl: dict[str, dict[str, list[str]]] = defaultdict(dict)
-    for state, run in itertools.product((FAIL, UNFINISHED, THIN, PASS, UNTESTED), runs):
-        for impl in (status.impl for status in run.impls if status.state == state):
-            runs_by_impl[impl].setdefault(state, []).append(run.name)
+    statuses = [(run.name, status) for run in runs for status in run.impls]
+    worst_first = FAIL, UNFINISHED, THIN, PASS, UNTESTED
+    for run, status in sorted(statuses, key=lambda pair: worst_first.index(pair[1].state)):
+        runs_by_impl[status.impl].setdefault(status.state, []).append(run)
     return runs_by_impl
 
 
 def profile_of(results: pd.DataFrame) -> pd.DataFrame:
-    """For each run and each topic of the probes, the worst result."""
     probes = results[(results.layer == PROBE_LAYER) & (results.verdict != UNFINISHED)]
     # A probe's id is builtins-TOPIC-…. The added dash gives an id without a topic an empty one.
     probes = probes.assign(topic=probes.case.map(lambda case: f"{case}-".split("-")[1]))
     place_from_worst = probes.verdict.map(WORST_FIRST.index)
     return probes.loc[place_from_worst.groupby([probes.run, probes.topic], sort=False).idxmin()]
+
+
+def heading_of(contents: Contents, run: str) -> str:
+    """The part of the overview in which a run is listed and ranked."""
+    if (hardware := contents.hardware[run]) in contents.driver_rankings:
+        return f"Drivers on {hardware}"
+    kind = contents.runs[run].setup.device.kind
+    noun = KINDS.get(kind, "device")
+    if contents.is_single:
+        return noun
+    # "Other CPUs", if some CPUs are listed under a "Drivers on" heading already.
+    hardware_of_kind = contents.main.run[contents.main.kind == kind].map(contents.hardware)
+    is_kind_listed = hardware_of_kind.isin(contents.driver_rankings).any()
+    return f"Other {noun.removeprefix('other ')}s" if is_kind_listed else f"{noun}s"
+
+
+def fastest(contents: Contents) -> list[Fastest]:
+    """A winner for each kind of device and each hardware, or among one run's implementations."""
+    if contents.is_single:
+        ranking = contents.rankings.get("implementations")
+        if ranking is None or len(ranking.overall) == 1:
+            return []
+        return [_fastest("implementation", ranking, list(ranking.overall.impl))]
+    winners = []
+    for kind, ranking in contents.kind_rankings.items():
+        if len(ranking.overall) > 1 and not contents.spans_hardware(ranking):
+            continue  # all ran on one hardware, whose drivers the next loop ranks
+        # Each hardware is represented by its fastest run.
+        overall = ranking.overall.sort_values(["rank", "time_s"], kind="stable")
+        overall["hardware"] = overall.run.map(contents.hardware)
+        overall = overall.drop_duplicates("hardware")
+        has_several_drivers = overall.hardware.isin(list(contents.driver_rankings))
+        row_names = overall.run.map(contents.name_with_hardware)
+        row_names[has_several_drivers] = overall.hardware  # no one of its drivers is named
+        winners.append(_fastest(KINDS[kind], replace(ranking, overall=overall), list(row_names)))
+    for name, ranking in contents.driver_rankings.items():
+        winners.append(_fastest(f"driver on {name}", ranking, list(ranking.overall.run)))
+    return winners
+
+
+def _fastest(among: str, ranking: Ranking, row_names: list[str]) -> Fastest:
+    overall = ranking.overall.assign(name=[shortened(name, 90) for name in row_names])
+    ranked = list(rows_of(overall[overall.why_unranked == ""]))
+    if not ranked:
+        reasons = ", ".join(overall.why_unranked.unique())
+        return Fastest(among, "none", f"None has a rank: {reasons}.")
+    winners = [row for row in ranked if row.rank == ranked[0].rank]
+    others = sorted(ranked[len(winners) :], key=lambda row: row.time_s)
+    least_s, name, remarks = min(row.time_s for row in winners), winners[0].name, []
+    if len(ranked) == 1:
+        remarks.append("It is the only one with a rank.")
+    if len(winners) > 1:
+        name = f"a tie of {'; '.join(row.name for row in winners)}"
+        spread = times(max(row.time_s for row in winners) / least_s)
+        remarks.append(f"Their times span {spread}, but are too noisy to order them.")
+    if others:
+        remarks.append(f"{others[0].name} takes {times(others[0].time_s / least_s)} as long.")
+    shared, timed = len(ranking.overall_layers), ranking.by_layer.layer.nunique()
+    if len(ranked) > 1 and ranking.nodes:
+        node_count = counted(ranking.nodes, "node")
+        remarks.append(f"That is by the sum of the {node_count} that they share.")
+    elif len(ranked) > 1 and shared < timed:
+        remarks.append(f"They share {shared} of the {timed} layers.")
+    if on_other_cases := list(overall["name"][overall.why_unranked == OTHER_CASES]):
+        remarks.append(f"Not ranked, for lack of shared cases: {'; '.join(on_other_cases)}.")
+    return Fastest(among, name, " ".join(remarks))
+
+
+def speeds_of(contents: Contents) -> dict[str, Speed]:
+    if not contents.rankings:
+        return {}
+    cases = rates.sweeps(contents.main)  # each layer's series of sizes
+    cases["heading"] = cases.run.map({run: heading_of(contents, run) for run in contents.runs})
+    largest_cases = on_one_clock(cases[cases.is_largest & ~cases.layer_fails], by="heading")
+    medians = largest_cases[largest_cases.has_share].groupby("run")[["gb_per_s", "share"]].median()
+    speeds = {}
+    for row in rows_of(implementations(contents.main).join(medians, on="run")):
+        summary = f"{shortened(row.impl, 20)}: {rate(row.gb_per_s)} GB/s, {row.share:.2f} of peak"
+        speeds[row.run] = Speed("alone on its hardware", "" if math.isnan(row.share) else summary)
+    rankings = [*(contents.rankings if contents.is_single else contents.driver_rankings).values()]
+    # Runs on different hardware are ranked only if they are GPUs with one run each.
+    gpus = contents.kind_rankings.get("gpu")
+    if gpus and len(gpus.overall) > 1 and gpus.overall.run.map(contents.hardware).is_unique:
+        rankings.append(gpus)
+    for ranking in rankings:
+        overall = ranking.overall.merge(implementations(contents.main))
+        ranks = overall["rank"].fillna(0)  # 0 stands for no rank
+        if (ranks > 0).sum() == 1:
+            ranks[:] = 0  # a single ranked run has beaten nobody
+        all_are_tied = (ranks <= 1).all()
+        least_s = math.nan if all_are_tied else overall.time_s.min()
+        for row, rank in zip(rows_of(overall), ranks, strict=True):
+            is_tied, time_ratio = (ranks == rank).sum() > 1, row.time_s / least_s
+            if rank == 1:
+                text = "tied for fastest" if is_tied else "fastest"
+            elif rank > 1:
+                text = f"{times(time_ratio)} as long{', tied' if is_tied else ''}"
+            else:
+                why = row.why_unranked
+                text = why if why in ("", NOT_TIMED) else f"no rank: {why}"
+            speeds[row.run] = Speed(text, speeds[row.run].rates, int(rank), time_ratio)
+    return speeds

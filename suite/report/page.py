@@ -18,7 +18,6 @@ from suite.report.contents import KINDS, Contents
 from suite.report.faults import faults_of, permitted_differences
 from suite.report.results import RUN_IMPL, implementations, on_one_clock, rows_of
 from suite.report.tables import csv_text, tables_of
-from suite.report.winners import fastest
 from suite.runs.folder import SETUP_FILE, Run
 
 # Rarer causes are left to the table of all cases, so that a broken driver's page stays small.
@@ -71,7 +70,6 @@ def _pictures(contents: Contents) -> dict[str, bytes]:
 
 
 def page_of(contents: Contents, files: list[str]) -> str:
-    """The page's HTML. `files` names the CSV and PNG files that are written beside it."""
     results = contents.results
     layer_results = results[~results.is_driver]  # without the driver's probes and peaks
     page = _template().render(
@@ -83,7 +81,7 @@ def page_of(contents: Contents, files: list[str]) -> str:
         failures=_failures(results),
         changed_code=_changed_code(contents),
         packed_cases=_compressed_case_table(results),
-        winners=fastest(contents),
+        winners=overview.fastest(contents),
         files=files,
     )
     return text.printable(page)
@@ -116,13 +114,13 @@ def _address(view: str, **filters: str) -> str:
 def _failures(results: pd.DataFrame) -> pd.DataFrame:
     """An example of each cause in each layer, so that every failing verdict can link to one."""
     by = [*RUN_IMPL, "layer"]
-    failures = faults_of(results, by)
-    groups = failures.groupby(by)
-    position = groups.cumcount() + 1
-    # The last cause that is shown says how many rarer ones are left out.
-    rarer = (groups.case.transform("size") - position).where(position == _MAX_CAUSES_OF_A_LAYER, 0)
-    shown = failures.assign(rarer=rarer)[(position <= _MAX_CAUSES_OF_A_LAYER) | failures.is_driver]
-    return implementations(results).merge(shown)
+    failures = faults_of(results, by)  # a row for each cause, the most important first
+    position = failures.groupby(by).cumcount() + 1
+    cause_count = failures.groupby(by).case.transform("size")
+    is_last_shown = position == _MAX_CAUSES_OF_A_LAYER
+    failures["rarer"] = (cause_count - position).where(is_last_shown, 0)  # how many are left out
+    is_shown = (position <= _MAX_CAUSES_OF_A_LAYER) | failures.is_driver  # a driver's are all shown
+    return implementations(results).merge(failures[is_shown])  # in the implementations' order
 
 
 def _changed_code(contents: Contents) -> list[str]:

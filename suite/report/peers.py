@@ -13,29 +13,29 @@ UNCOUNTED_VERDICTS = (STAND_IN, WRONG_ELSEWHERE)
 
 
 def ratios_of(results: pd.DataFrame) -> pd.DataFrame:
-    """A row for each case and other implementation. With a `ratio` above 1, `impl` is faster.
+    """Pairs the main implementation, `impl`, with each `other` one on each case.
 
-    `is_compared` marks the cases too large for the cache. In a run without such, it marks all.
-    `only_chains` marks those that no peer runs as a single operator or in a compiled form.
-    A layer in which `impl` fails has no ratios.
+    With a `ratio` above 1, `impl` is faster. A layer in which `impl` fails has no ratios.
+    `is_compared` marks the cases too large for the cache, or all cases if a run has none so large.
     """
     rows = on_one_clock(layer_benchmarks(results), by=["run", "layer"])
     verdict = rows.verdict.mask(rows.is_timed & rows.layer_fails, WRONG_ELSEWHERE)
     rows = rows.assign(verdict=verdict.mask(rows.is_stand_in, STAND_IN), time_s=rows.median_s)
     main_rows = of_main_impl(rows[rows.is_timed & ~rows.is_stand_in])
     main_rows = main_rows[~main_rows.layer_fails]
-    main_rows["is_compared"] = ~main_rows.in_cache | main_rows.groupby("run").in_cache.transform(
-        "all"
-    )
+    whole_run_is_cached = main_rows.groupby("run").in_cache.transform("all")
+    main_rows["is_compared"] = ~main_rows.in_cache | whole_run_is_cached
     columns = ["impl", "verdict", "detail", "form", "time_s", "is_timed", "is_chain"]
     others = rows.set_index(["run", "case"])[columns].add_prefix("other_").reset_index()
     pairs = main_rows.merge(others.rename(columns={"other_impl": "other"}), on=["run", "case"])
     pairs = pairs[pairs.impl != pairs.other]
     pairs["ratio"] = (pairs.other_time_s / pairs.time_s).where(pairs.other_is_timed)
-    is_counted = pairs.other_is_timed & ~pairs.other_verdict.isin(UNCOUNTED_VERDICTS)
-    peers = pairs[is_counted & pairs.other.map(is_peer).astype(bool)].groupby(["run", "case"])
-    pairs["fastest_peer"] = pairs.index.isin(peers.ratio.idxmin())
-    only_chains = peers.other_is_chain.transform("all")  # has a value only for the peers' rows
+    is_rankable = pairs.other_is_timed & ~pairs.other_verdict.isin(UNCOUNTED_VERDICTS)
+    is_rankable_peer = is_rankable & pairs.other.map(is_peer).astype(bool)
+    peers_by_case = pairs[is_rankable_peer].groupby(["run", "case"])
+    pairs["fastest_peer"] = pairs.index.isin(peers_by_case.ratio.idxmin())  # it has the least ratio
+    # `only_chains` marks the peers' rows of a case that every peer runs as a chain of operators.
+    only_chains = peers_by_case.other_is_chain.transform("all")
     return pairs.assign(only_chains=only_chains.reindex(pairs.index, fill_value=False))
 
 
@@ -44,9 +44,8 @@ def geometric_mean(ratios: "pd.Series[float]") -> float:
 
 
 def mean_ratios(ratios: pd.DataFrame) -> list[str]:
-    """A sentence on one run's ratios over each other implementation, if it has any."""
-    is_counted = ~ratios.other_verdict.isin(UNCOUNTED_VERDICTS)  # no stand-in, no failing layer
-    rows = ratios[ratios.is_compared & ratios.ratio.notna() & is_counted]
+    rows = ratios[ratios.is_compared & ratios.ratio.notna()]
+    rows = rows[~rows.other_verdict.isin(UNCOUNTED_VERDICTS)]
     if rows.empty:
         return []
     means = (
@@ -54,12 +53,11 @@ def mean_ratios(ratios: pd.DataFrame) -> list[str]:
         for other, part in rows.groupby("other", sort=False).ratio
     )
     subject = shortened(rows.impl.iloc[0], 40)
-    size = "small" if rows.in_cache.any() else "large"  # the compared cases are all of one sort
+    size = "small" if rows.in_cache.any() else "large"  # a run compares only one of the two
     return [f"Mean speed of {subject} on {size} cases, over {', '.join(means)}."]
 
 
 def conclusion(ratios: pd.DataFrame) -> list[str]:
-    """Sentences on one run's ratios over the fastest peer of each case."""
     fastest = ratios[ratios.is_compared & ratios.fastest_peer]
     # A chain of operators goes through memory several times, so beating it shows little.
     fused, chains = fastest[~fastest.only_chains], fastest[fastest.only_chains]

@@ -11,8 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from suite.report import curves
-from suite.report.bars import BarChart
+from suite.report import bars, curves
 from suite.report.columns import UNFINISHED
 from suite.report.curves import BLUE, FAINT, INK, Label, Line, PlotGroup
 from suite.report.overview import FAIL, PASS, RunStatus
@@ -83,7 +82,7 @@ def plots_png(title: str, note: str, groups: Sequence[PlotGroup]) -> bytes:
     return picture.png()
 
 
-def bars_png(chart: BarChart, subtitle: str) -> bytes:
+def bars_png(chart: bars.BarChart, subtitle: str) -> bytes:
     """A chart with too many columns is cut into several blocks, one below the other."""
     rows = list(chart.rows)[:_MAX_BAR_ROWS]
     note = f"{subtitle} {chart.caption}"
@@ -121,7 +120,6 @@ def bars_png(chart: BarChart, subtitle: str) -> bytes:
 
 
 def overview_png(runs: Sequence[RunStatus]) -> bytes:
-    """The page's first table."""
     picture = Picture(_MIN_WIDTH, "Which OpenCL drivers are right, and which is fastest")
 
     def add_cell(left: int, letters: int, text: str, remark: str, colour: str = INK) -> None:

@@ -1,7 +1,6 @@
 """Ranks rivals, each an implementation in one run, by their time on the same cases.
 
-A timing is eligible for a rank unless it is a stand-in's or its layer fails a case. The maximum of
-a `clock` column is "wall" if any row has that, and else "device".
+A timing is eligible for a rank unless it is a stand-in's or its layer fails a case.
 """
 
 from collections import defaultdict
@@ -12,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from suite.report.columns import STAND_IN, WALL
+from suite.report.columns import DEVICE, STAND_IN, WALL
 from suite.report.rates import layer_benchmarks
 from suite.report.results import RUN_IMPL, implementations, on_one_clock, rows_of
 
@@ -48,21 +47,23 @@ def ranks_of(timings: pd.DataFrame, *, is_sum: bool = True) -> pd.DataFrame:
     cases = timings.drop_duplicates("case")
     seconds = _seconds(timings)  # by [case, rival, 0 for the median or 1 + round]
     weights = cases.weight.to_numpy(float)
-    counted = np.flatnonzero(weights)  # the indices of the cases that count
-    by_layer = [counted[at] for at in cases.iloc[counted].groupby("layer").indices.values()]
-    layer_sums = [np.tensordot(weights[at], seconds[at], axes=1) for at in by_layer]
+    layer_sums = []  # by [layer, rival, median or round]
+    for layer in sorted(set(cases.layer[weights > 0])):
+        in_layer = (cases.layer == layer).to_numpy() & (weights > 0)
+        layer_sums.append(np.tensordot(weights[in_layer], seconds[in_layer], axes=1))
     totals = np.sum(layer_sums, axis=0) if is_sum else np.exp(np.log(layer_sums).mean(axis=0))
     median_s, rounds_s = totals[:, 0], totals[:, 1:]
-    table = rivals[RUN_IMPL].assign(time_s=median_s, rank=1, clock=timings.clock.max())
+    clock = WALL if (timings.clock == WALL).any() else DEVICE
+    table = rivals[RUN_IMPL].assign(time_s=median_s, rank=1, clock=clock)
     if len(rivals) > 1:
         from suite.runs.compare.shifts import ranks_with_ties  # loads scipy, which is slow
 
         runs = rivals.run.to_numpy()
-        on_host = ((timings.clock == WALL) | (timings.kind != "gpu")).any()
+        on_host = clock == WALL or (timings.kind != "gpu").any()
         # Two runs on the host's cores may have met different loads, so they tie more easily.
         add_margin = (runs[:, np.newaxis] != runs) & on_host
-        case_rounds_s = seconds[..., 1:]
-        table["rank"] = ranks_with_ties(median_s, rounds_s, case_rounds_s, len(counted), add_margin)
+        case_rounds_s, case_count = seconds[..., 1:], int(np.count_nonzero(weights))
+        table["rank"] = ranks_with_ties(median_s, rounds_s, case_rounds_s, case_count, add_margin)
     return table
 
 
@@ -77,35 +78,24 @@ def ranking_of(results: pd.DataFrame, barred_runs: Mapping[str, str]) -> Ranking
     compared = pd.concat(_on_shared_cases(rows) for _, rows in timed.groupby("layer", sort=False))
     is_model = bool((compared.model != "").all())
     compared["weight"] = compared.equal_nodes if is_model else 1  # the nodes that a case stands for
-    # A model's layers are summed, so they share a clock. All rows have the same stage.
-    compared = on_one_clock(compared, by="stage" if is_model else "layer")
+    # A model's layers are summed, so all of them share one clock.
+    compared = on_one_clock(compared, by=None if is_model else "layer")
     entries, tables, ranked = implementations(benchmark), [], []
     for layer, layer_timed in timed.groupby("layer", sort=False):
-        layer_rows = compared[compared.layer == layer]
-        eligible = _rivals_in(layer_timed[layer_timed.is_eligible])
-        to_rank = layer_rows[layer_rows.groupby(RUN_IMPL).is_eligible.transform("all")]
-        # A rival that shares no case with any other has not beaten them.
-        if len(_rivals_in(to_rank)) == 1 and len(eligible) > 1:
-            to_rank = to_rank.head(0)
-        # Where several reasons for having no rank apply, the last one is given.
-        reasons = dict.fromkeys(_rivals_in(layer_timed), OTHER_CASES)
-        reasons |= dict.fromkeys(reasons.keys() - eligible, STAND_IN)
-        reasons |= dict.fromkeys(_rivals_in(layer_rows[layer_rows.is_stand_in]), STAND_IN)
-        reasons |= dict.fromkeys(_rivals_in(wrong[wrong.layer == layer]), WRONG_RESULT)
-        totals = layer_rows.assign(time_s=layer_rows.median_s * layer_rows.weight).groupby(RUN_IMPL)
-        table = entries.join(totals.agg({"time_s": "sum", "clock": "max"}), on=RUN_IMPL)
-        ranks = ranks_of(to_rank)[[*RUN_IMPL, "rank"]]
-        table = _table(table, ranks, reasons)
-        tables.append(table.assign(layer=layer, cases=layer_rows.case.nunique()))
-        ranked.append(to_rank)
+        layer_compared = compared[compared.layer == layer]
+        wrong_rivals = _rivals_in(wrong[wrong.layer == layer])
+        table, ranked_timings = _rank_layer(entries, layer_timed, layer_compared, wrong_rivals)
+        tables.append(table.assign(layer=layer, cases=layer_compared.case.nunique()))
+        ranked.append(ranked_timings)
 
-    # Why a rival gets no overall rank. Here too the last reason counts.
-    barred = dict.fromkeys(_rivals_in(timed) - _rivals_in(timed[~timed.is_stand_in]), STAND_IN)
+    # These rivals get no overall rank. A later reason overwrites an earlier one.
+    only_stand_ins = _rivals_in(timed) - _rivals_in(timed[~timed.is_stand_in])
+    barred = dict.fromkeys(only_stand_ins, STAND_IN)
     for run, why in barred_runs.items():
         barred |= dict.fromkeys(_rivals_in(entries[entries.run == run]), why)
     barred |= dict.fromkeys(_rivals_in(wrong), WRONG_RESULT)
     timings = _for_overall_rank(pd.concat(ranked), barred)
-    ranks = ranks_of(on_one_clock(timings, "stage"), is_sum=is_model)
+    ranks = ranks_of(on_one_clock(timings), is_sum=is_model)
     overall = _table(entries, ranks, dict.fromkeys(_rivals_in(timed), OTHER_CASES) | barred)
     return Ranking(
         by_layer=pd.concat(tables, ignore_index=True).fillna({"clock": ""}),
@@ -115,6 +105,25 @@ def ranking_of(results: pd.DataFrame, barred_runs: Mapping[str, str]) -> Ranking
         cases=list(compared.case.unique()),
         nodes=int(timings.drop_duplicates(["model", "case"]).weight.sum()) if is_model else 0,
     )
+
+
+def _rank_layer(
+    entries: pd.DataFrame, timed: pd.DataFrame, compared: pd.DataFrame, wrong: set[_Rival]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Returns a layer's table and the ranked timings. `compared` is `timed` on the shared cases."""
+    eligible = _rivals_in(timed[timed.is_eligible])
+    to_rank = compared[compared.groupby(RUN_IMPL).is_eligible.transform("all")]
+    # A rival that shares no case with any other has not beaten them.
+    if len(_rivals_in(to_rank)) == 1 and len(eligible) > 1:
+        to_rank = to_rank.head(0)
+    # Why a rival may lack a rank. A later reason overwrites an earlier one.
+    reasons = dict.fromkeys(_rivals_in(timed), STAND_IN) | dict.fromkeys(eligible, OTHER_CASES)
+    reasons |= dict.fromkeys(_rivals_in(compared[compared.is_stand_in]), STAND_IN)
+    reasons |= dict.fromkeys(wrong, WRONG_RESULT)
+    weighted = compared.assign(time_s=compared.median_s * compared.weight)
+    totals = weighted.groupby(RUN_IMPL).agg({"time_s": "sum", "clock": "max"})  # there is one clock
+    ranks = ranks_of(to_rank)[[*RUN_IMPL, "rank"]]
+    return _table(entries.join(totals, on=RUN_IMPL), ranks, reasons), to_rank
 
 
 def _seconds(timings: pd.DataFrame) -> npt.NDArray[np.float64]:
@@ -134,7 +143,6 @@ def _rivals_in(rows: pd.DataFrame) -> set[_Rival]:
 
 
 def _table(entries: pd.DataFrame, ranks: pd.DataFrame, reasons: dict[_Rival, str]) -> pd.DataFrame:
-    """Gives each entry its rank, or else its reason for having none."""
     table = entries.merge(ranks, how="left").astype({"rank": "Int64"})
     why = pd.Series([reasons.get(rival, NOT_TIMED) for rival in rows_of(table[RUN_IMPL])])
     return table.assign(why_unranked=why.where(table["rank"].isna(), ""))
@@ -156,13 +164,15 @@ def _on_shared_cases(timed: pd.DataFrame) -> pd.DataFrame:
     commonest_case = max(rivals_of, key=lambda case: (len(rivals_of[case]), nbytes[case]))
     shared = [case for case, rivals in rivals_of.items() if rivals == rivals_of[commonest_case]]
     rows = timed[timed.case_number.isin(shared)]
-    return rows[rows.groupby(RUN_IMPL).case.transform("size") == len(shared)]
+    cases_of_rival = rows.groupby(RUN_IMPL).case.transform("size")
+    return rows[cases_of_rival == len(shared)]  # an ineligible rival may lack some of them
 
 
 def _for_overall_rank(ranked: pd.DataFrame, barred: Mapping[_Rival, str]) -> pd.DataFrame:
-    """Takes the rivals of the layer that has most, and keeps their timings in the shared layers."""
+    """The contenders are the rivals of the best attended layer. Keeps the layers they all ran."""
     ranked = ranked.loc[[rival not in barred for rival in rows_of(ranked[RUN_IMPL])]]
     rivals = {layer: _rivals_in(rows) for layer, rows in ranked.groupby("layer", sort=False)}
     contenders = max(rivals.values(), key=len, default=set())
-    ranked = ranked[ranked.layer.isin([layer for layer in rivals if rivals[layer] >= contenders])]
+    shared_layers = [layer for layer in rivals if rivals[layer].issuperset(contenders)]
+    ranked = ranked[ranked.layer.isin(shared_layers)]
     return ranked.loc[[rival in contenders for rival in rows_of(ranked[RUN_IMPL])]]

@@ -27,12 +27,13 @@ def sweeps(results: pd.DataFrame) -> pd.DataFrame:
     """The results on each layer's sweep over sizes, which is its longest regular series."""
     rows = layer_benchmarks(results)
     cases = rows[rows.median_s.notna()].drop_duplicates(["run", "case"])
-    series = ["run", "layer", "group", "series"]
+    series_key = ["run", "layer", "group", "series"]
     cases["is_regular"] = cases.group == REGULAR_GROUP
-    cases["length"] = cases.groupby(series).case.transform("size")
-    order = ["is_regular", "length", "size", "footprint_bytes"]
-    largest = cases.sort_values(order, ascending=False).drop_duplicates(["run", "layer"])
-    members = cases.merge(largest[[*series, "case"]], on=series, suffixes=("", "_largest"))
+    cases["series_length"] = cases.groupby(series_key).case.transform("size")
+    # Prefer a regular series, then the longest one, and within that series the largest case.
+    preference = ["is_regular", "series_length", "size", "footprint_bytes"]
+    largest = cases.sort_values(preference, ascending=False).drop_duplicates(["run", "layer"])
+    members = cases.merge(largest[[*series_key, "case"]], on=series_key, suffixes=("", "_largest"))
     members["is_largest"] = members.case == members.case_largest  # this case stands for the layer
     return rows.merge(members[["run", "case", "is_largest"]])
 
@@ -40,17 +41,19 @@ def sweeps(results: pd.DataFrame) -> pd.DataFrame:
 def representatives(results: pd.DataFrame) -> pd.DataFrame:
     """The results on each layer's largest case and largest compute-bound case, with a `label`."""
     rows, swept = layer_benchmarks(results), sweeps(results)
-    products = rows[rows.bound == ARITHMETIC].sort_values("operations", ascending=False)
-    chosen = pd.concat([swept[swept.is_largest], products], ignore_index=True)  # best case first
-    is_arithmetic = (chosen.bound == ARITHMETIC).groupby([chosen.run, chosen.case]).transform("any")
-    chosen["label"] = chosen.layer.mask(is_arithmetic, chosen.layer + " (arithmetic)")
-    rows = rows.assign(order=pd.factorize(rows.layer)[0])
-    rows = rows.merge(chosen.drop_duplicates(["run", "label"])[["run", "case", "label"]])
-    return rows.sort_values(["order", "label"])
+    compute_bound = rows[rows.bound == ARITHMETIC].sort_values("operations", ascending=False)
+    candidates = pd.concat([swept[swept.is_largest], compute_bound], ignore_index=True)
+    # A case gets the second label if arithmetic bounds it for any implementation.
+    candidates["is_arithmetic"] = candidates.bound == ARITHMETIC
+    is_arithmetic = candidates.groupby(["run", "case"]).is_arithmetic.transform("any")
+    candidates["label"] = candidates.layer.mask(is_arithmetic, candidates.layer + " (arithmetic)")
+    # Each label keeps its first case: the sweep's largest, or else the one with most operations.
+    chosen = candidates.drop_duplicates(["run", "label"])[["run", "case", "label"]]
+    rows = rows.assign(layer_order=pd.factorize(rows.layer)[0])
+    return rows.merge(chosen, on=["run", "case"]).sort_values(["layer_order", "label"])
 
 
 def peak_lines(results: pd.DataFrame) -> list[str]:
-    """Sentences on one run's peaks, and on the large case furthest below the copy rate."""
     copy_rate = results.gb_per_s[results.is_timed & (results.layer == COPY_LAYER)].max()
     peaks = [f"copy {rate(copy_rate)} GB/s"] if copy_rate > 0 else []
     measured = results[results.is_driver].groupby("arithmetic").peak_gop_per_s.max()
@@ -79,11 +82,13 @@ def timing_warnings(run: Run, results: pd.DataFrame) -> list[str]:
         for record in run.stage(BENCHMARK)
         if record.timing and record.case in cases
     )
+    best_round = rounds.gb_per_s.max()
+    peak = copies.gb_per_s.max()  # the best median over rounds, by which every share is divided
     if drop := _lasting_drop(rounds[rounds.at_s > 0]):  # 0 means that the moment was not recorded
         warnings.append(drop)
-    elif rounds.gb_per_s.max() > _UNSTEADY_PEAK * copies.gb_per_s.max():
+    elif best_round > _UNSTEADY_PEAK * peak:
         warnings.append(
-            f"One round copied at {rate(rounds.gb_per_s.max())} GB/s, well above the peak, so "
+            f"One round copied at {rate(best_round)} GB/s, well above the peak, so "
             "shares may be too high. Repeat the run on an idle machine."
         )
     if copies.in_cache.all():
@@ -92,7 +97,6 @@ def timing_warnings(run: Run, results: pd.DataFrame) -> list[str]:
 
 
 def clock_notes(results: pd.DataFrame) -> list[str]:
-    """A sentence on why the device's own timer was not used, if it was not."""
     notes = results.clock_note[(results.clock_note != "") & ~results.is_driver]  # of layers only
     count = counted(len(notes), "timing")
     commonest = notes.mode().head(1)  # empty if there are no notes

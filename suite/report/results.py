@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from suite.report.columns import DEVICE, TUNED, UNFINISHED, WALL, columns_of
@@ -29,10 +28,11 @@ def results_of(runs: Mapping[str, Run]) -> pd.DataFrame:
     return _add_rates(pd.concat(tables, ignore_index=True))
 
 
-def on_one_clock(results: pd.DataFrame, by: str | list[str]) -> pd.DataFrame:
-    """Rows with equal `by` get one clock: the wall clock, if any of them has no other."""
-    has_wall = results.assign(is_wall=results.clock == WALL).groupby(by).is_wall.transform("any")
-    changes_clock = has_wall & (results.clock == DEVICE)
+def on_one_clock(results: pd.DataFrame, by: str | list[str] | None = None) -> pd.DataFrame:
+    """Rows with equal `by`, or else all rows, get the wall clock if any of them has no other."""
+    marked = results.assign(is_wall=results.clock == WALL)
+    has_wall = marked.groupby(by).is_wall.transform("any") if by else WALL in set(results.clock)
+    changes_clock = (results.clock == DEVICE) & has_wall
     if not changes_clock.any():
         return results
     results = results.copy()
@@ -48,30 +48,33 @@ def rows_of(table: pd.DataFrame) -> Iterator[Any]:
 
 
 def implementations(results: pd.DataFrame) -> pd.DataFrame:
-    """A row for each run and implementation, with `tuned` first in its run."""
     table = results[["run_number", *RUN_IMPL]].drop_duplicates()
     order = table.assign(is_other=table.impl != TUNED).sort_values(["run_number", "is_other"])
-    return table.loc[order.index]
+    return table.loc[order.index]  # `tuned` comes first in its run
 
 
 def _results(run: Run, about: dict[str, Any], models: Mapping[str, str]) -> pd.DataFrame:
-    rounds = defaultdict(list)
+    records_of = defaultdict(list)  # a record for each round
     for key, record in sorted(run.records.items(), key=lambda item: item[0].round):
-        rounds[key.in_any_round].append(record)
+        records_of[key.in_any_round].append(record)
     model_of = {node.case: models[node.model] for node in run.setup.nodes}
     model_of |= {node.timed_case: models[node.model] for node in run.setup.nodes}
     # Equal nodes of a model share one benchmark case, which counts once for each of them.
     equal_nodes = Counter((models[node.model], node.timed_case) for node in run.setup.nodes)
-    rows = []
-    # A blank first row gives the columns their types, even if nothing was planned.
-    for key in dict.fromkeys(key.in_any_round for key in [Key("", "", ""), *run.planned]):
-        row = about | columns_of(run, rounds.get(key) or [record_for(key, Verdict.UNSUPPORTED)])
-        if key not in rounds:
+
+    def row_of(key: Key) -> dict[str, Any]:
+        if key in records_of:
+            row = columns_of(run, records_of[key])
+        else:
+            row = columns_of(run, [record_for(key, Verdict.UNSUPPORTED)])  # a placeholder record
             row |= {"verdict": UNFINISHED, "state": UNFINISHED, "rounds": 0}
         model = model_of.get(key.case, "")
-        rows.append(row | {"model": model, "equal_nodes": equal_nodes.get((model, key.case), 1)})
+        return about | row | {"model": model, "equal_nodes": equal_nodes.get((model, key.case), 1)}
+
+    rows = [row_of(key) for key in dict.fromkeys(key.in_any_round for key in run.planned)]
     counts = dict.fromkeys(("bytes", "footprint_bytes", "operations", "samples"), "Int64")
-    table = pd.DataFrame(rows).iloc[1:].astype(counts)
+    # A blank row gives the columns their types even if nothing was planned. It is dropped at once.
+    table = pd.DataFrame([row_of(Key("", "", "")), *rows]).iloc[1:].astype(counts)
     table["layer_fails"] = table.groupby(["impl", "layer"]).fails.transform("any")
     return _add_peaks(table)
 
@@ -90,16 +93,18 @@ def _add_peaks(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _add_rates(table: pd.DataFrame) -> pd.DataFrame:
-    """Adds rates. `share` is of the peak that bounds the case, and counts only if `has_share`."""
+    """`share` is the rate over the peak that bounds it. `has_share`: no cache can inflate that."""
     table["gb_per_s"] = table.bytes.astype(float) / table.median_s / 1e9
     table["gop_per_s"] = table.operations.astype(float) / table.median_s / 1e9
     for peak in ("peak_gb_per_s", "peak_gop_per_s"):
         table[peak] = table[f"{DEVICE}_{peak}"].mask(table.clock == WALL, table[f"{WALL}_{peak}"])
     copy_share = (table.gb_per_s / table.peak_gb_per_s).where(table.is_timed)
     compute_share = (table.gop_per_s / table.peak_gop_per_s).where(table.is_timed)
-    # A case is bound by the peak of which it has the larger share. Probes and peaks have no bound.
-    bounds = [table.is_driver, compute_share > copy_share, compute_share <= copy_share]
-    table["bound"] = pd.Series(np.select(bounds, ["", ARITHMETIC, MEMORY], ""), table.index, str)
+    # A case is bound by the peak of which it has the larger share. If a share is NaN, neither
+    # comparison holds, and `bound` stays empty. So it does for the driver's probes and peaks.
+    table["bound"] = pd.Series("", table.index, str)
+    table.loc[~table.is_driver & (compute_share > copy_share), "bound"] = ARITHMETIC
+    table.loc[~table.is_driver & (compute_share <= copy_share), "bound"] = MEMORY
     table["fraction_of_peak"] = copy_share.mask(table.in_cache)  # of the copy rate; NaN if cached
     table["fraction_of_arithmetic_peak"] = compute_share
     table["share"] = copy_share.mask(table.bound == ARITHMETIC, compute_share)

@@ -32,7 +32,6 @@ def table_of(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int
 
 
 def round_trips(records: Iterable[Record]) -> Iterator[RenderableType]:
-    """Tables of the error that quantizing and restoring leaves in each of the user's tensors."""
     errors: dict[str, dict[str, str]] = defaultdict(dict)
     for record in records:
         if error := record.round_trip:

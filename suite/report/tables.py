@@ -45,7 +45,7 @@ def _of_one_run(contents: Contents, rows: pd.DataFrame) -> dict[str, pd.DataFram
     if timings.empty:
         return tables
     timings["detail"] = timings.detail.mask(timings.detail == "", timings.clock_note)
-    timings["in_cache"] = timings.in_cache.astype("boolean").where(timings.is_timed)
+    timings["in_cache"] = timings.in_cache.astype("boolean").where(timings.is_timed)  # else blank
     tables["benchmark.csv"] = timings[~timings.is_driver][_BENCHMARK.split()]
     tables["peak.csv"] = timings[timings.is_driver][_BENCHMARK.split()]
     tables["peers.csv"] = contents.ratios.query("is_compared and ratio.notna()")[_PEERS.split()]

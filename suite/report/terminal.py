@@ -9,12 +9,10 @@ import pandas as pd
 from rich.console import RenderableType
 from rich.text import Text
 
-from suite.report import overview
+from suite.report import faults, overview, terminal_speed
 from suite.report.contents import Contents
-from suite.report.faults import permitted_differences
 from suite.report.results import RUN_IMPL, results_of, rows_of
 from suite.report.summary import LONGEST_TEXT, plain, round_trips, table_of
-from suite.report.terminal_speed import model_summary, speed_summary
 from suite.report.text import counted, one_line, shortened
 from suite.runs.changes import worst_rounds
 from suite.runs.folder import Run
@@ -26,7 +24,6 @@ _STYLES = {"PASSED": "bold green", "FAILED": "bold red", "UNFINISHED": "bold yel
 
 
 def stage_summary(run: Run, stage: str) -> Iterator[RenderableType]:
-    """The count of each verdict, and the tables that the user asked for by an option."""
     records = worst_rounds(run.stage(stage)).values()
     yield from round_trips(records)  # tables of the quantization error in the user's tensors
     probes = [record for record in records if record.layer == PROBE_LAYER]
@@ -46,8 +43,8 @@ def closing_summary(
     """What matters most comes last, where it stays on the screen. `passed` is the exit status."""
     contents = Contents(runs)
     if contents.has_times:
-        yield from speed_summary(contents)
-    yield from model_summary(contents)
+        yield from terminal_speed.speed_summary(contents)
+    yield from terminal_speed.model_summary(contents)
     yield from _failures(contents.failures)
     yield _result(contents, passed) + plain("".join(f"\nReport: {page}" for page in pages))
 
@@ -79,17 +76,19 @@ def _cause_lines(row: Any, example_lines: int) -> list[str]:
 
 
 def _result(contents: Contents, passed: bool) -> Text:
-    """`passed` is the exit status, which excuses known failures. `state` excuses none."""
     runs = overview.statuses(contents)
     state, sentence = overview.headline(contents, runs)
     word = "PASSED" if passed else "FAILED"
-    if contents.unfinished and (passed or state != overview.FAIL):
+    # `passed` is the exit status, which excuses known failures. `state` excuses none.
+    has_failure = state == overview.FAIL
+    has_new_failure = has_failure and not passed
+    if contents.unfinished and not has_new_failure:
         word, sentence = "UNFINISHED", "It is no pass until --resume has finished it"
-    elif passed and state == overview.FAIL:
+    elif passed and has_failure:
         sentence = "No new failure: each is in the baseline, is known, or is of an earlier stage"
     elif not passed and state in (overview.PASS, overview.THIN):  # THIN: a pass on few cases
         sentence = "No result is wrong; the cause is printed further up"
-    permitted = permitted_differences(contents.results)
+    permitted = faults.permitted_differences(contents.results)
     width, lines = max((len(run.name) for run in runs), default=0), []
     for run in runs:
         texts, was_probed = [], run.driver.state != overview.UNTESTED
@@ -98,9 +97,9 @@ def _result(contents: Contents, passed: bool) -> Text:
             if not status.tally.failed and (causes := permitted.get((run.name, status.impl))):
                 commonest = shortened(next(iter(causes)), 100)
                 text += f" ({status.tally['permitted']:,} permitted, such as for {commonest})"
-            texts += [text, *(f"  {sentence}" for sentence in status.judged_shares)]  # on models
+            texts += [text, *(f"  {share}" for share in status.judged_shares)]  # on models
         if why := contents.unfinished.get(run.name):
             texts.append(f"unfinished: {why}")
-        # Only a run's first line has its name.
-        lines += [f"\n  {'' if at else run.name:{width}}  {text}" for at, text in enumerate(texts)]
+        for at, text in enumerate(texts):
+            lines.append(f"\n  {run.name if at == 0 else '':{width}}  {text}")
     return Text.assemble((word, _STYLES[word]), plain(f": {sentence}.{''.join(lines)}"))

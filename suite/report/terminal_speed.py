@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from rich.console import RenderableType
 
-from suite.report import peers, rates, winners
+from suite.report import overview, peers, rates
 from suite.report.columns import WALL, WRONG_ELSEWHERE, caveat
 from suite.report.contents import Contents
 from suite.report.nodes import LEFT_OUT, NOT_RUN, node_sums, operators_in_words
@@ -22,19 +22,20 @@ _MAX_CASES, _MAX_NODES, _MAX_REASONS = 12, 16, 6
 
 def speed_summary(contents: Contents) -> Iterator[RenderableType]:
     rows = on_one_clock(rates.layer_benchmarks(contents.compared), "layer")
-    rows = rows[rows.case.isin(rows.case[rows.median_s.notna()])]
+    timed_cases = rows.case[rows.median_s.notna()]  # by any implementation
+    rows = rows[rows.case.isin(timed_cases)]
     if len(rows) and contents.nodes.empty:  # a model's nodes have a table of their own
         yield from _one_run(rows, contents.ratios) if contents.is_single else _several_runs(rows)
     results, lines = contents.results, []
     for name in contents.runs:
         run_ratios = contents.ratios[contents.ratios.run == name]
-        ratios, conclusion = peers.mean_ratios(run_ratios), peers.conclusion(run_ratios)
+        means, conclusion = peers.mean_ratios(run_ratios), peers.conclusion(run_ratios)
         notes = contents.timing_warnings[name] + rates.clock_notes(results[results.run == name])
         if contents.is_single:
-            lines += [*rates.peak_lines(results), *ratios, *conclusion, *notes]
+            lines += [*rates.peak_lines(results), *means, *conclusion, *notes]
         else:  # several runs each get only the conclusion's first line, to stay short
-            lines += [f"{name}: {line}" for line in (*ratios, *conclusion[:1], *notes)]
-    for winner in winners.fastest(contents):
+            lines += [f"{name}: {line}" for line in (*means, *conclusion[:1], *notes)]
+    for winner in overview.fastest(contents):
         lines.append(f"Fastest {winner.among}: {winner.name}. {winner.remark}")
     if lines:
         yield plain("\n".join(lines))
@@ -84,22 +85,23 @@ def _one_run(rows: pd.DataFrame, ratios: pd.DataFrame) -> Iterator[RenderableTyp
         title = "Speed, on each layer's largest regular case."
     else:
         rows, heading, title = rows.assign(label=rows.case), "case", "Speed."
-    main_impl = ratios.impl.head(1)  # every ratio names it; empty if there are no ratios
-    impls = list(dict.fromkeys([*main_impl, *implementations(rows).impl]))
+    main_impl = list(ratios.impl.unique())  # one label, or none if there are no ratios
+    impls = list(dict.fromkeys([*main_impl, *implementations(rows).impl]))  # the main one is first
     # An implementation that fails another case of the layer gets no ratio.
-    shown = ratios[(ratios.other_verdict != WRONG_ELSEWHERE) & (ratios.ratio > 0)]
+    shown = ratios[(ratios.other_verdict != WRONG_ELSEWHERE) & (ratios.ratio > 0)]  # and no NaN
     ratio_of = {(row.case, row.other): f" {times(row.ratio):>6}" for row in rows_of(shown)}
     table = []
     for case, case_rows in rows.groupby("case", sort=False):
         by_impl = {row.impl: row for row in rows_of(case_rows)}
-        main, *rest = [_time(by_impl.get(impl)) + ratio_of.get((case, impl), "") for impl in impls]
-        table.append([case_rows.label.iloc[0], main, *_rates(by_impl.get(impls[0])), *rest])
+        cells = [_time(by_impl.get(impl)) + ratio_of.get((case, impl), "") for impl in impls]
+        main_rates = _rates(by_impl.get(impls[0]))
+        table.append([case_rows.label.iloc[0], cells[0], *main_rates, *cells[1:]])
     if ratios.ratio.notna().any():
         title += f" With a ratio above 1, {shortened(impls[0], 40)} is faster."
     headers = [heading, impls[0], "GB/s", "Gop/s", "of peak", "bound by", *impls[1:]]
-    filled = [at for at in range(len(headers)) if any(row[at] for row in table)]
+    filled = [at for at in range(len(headers)) if any(line[at] for line in table)]  # these columns
     yield plain(title + _clock_note(rows))
-    yield table_of([headers[at] for at in filled], ([row[at] for at in filled] for row in table))
+    yield table_of([headers[at] for at in filled], ([line[at] for at in filled] for line in table))
 
 
 def _several_runs(rows: pd.DataFrame) -> Iterator[RenderableType]:
@@ -123,8 +125,10 @@ def _several_runs(rows: pd.DataFrame) -> Iterator[RenderableType]:
 
 
 def _time(row: Any) -> str:
-    if row is None or math.isnan(row.median_s):
-        return row.verdict if row and row.is_wrong else "-"
+    if row is None:
+        return "-"
+    if math.isnan(row.median_s):
+        return row.verdict if row.is_wrong else "-"
     return duration(row.median_s) + _marks(row)
 
 

@@ -32,7 +32,6 @@ class Change(enum.StrEnum):
 
 
 def worst_rounds(records: Iterable[Record]) -> dict[Key, Record]:
-    """For each case and implementation, the round that gives its verdict: the worst one."""
     worst: dict[Key, Record] = {}
     for record in records:
         key = record.key.in_any_round
@@ -62,5 +61,6 @@ def change_between(old: Record | None, new: Record | None, *, exact: bool = Fals
 
 
 def is_worse(old: Record, new: Record, *, exact: bool) -> bool:
-    """Whether a failing `new` is worse than `old`. Failing only by --exact is the milder way."""
-    return not old.fails(exact) or (new.verdict.fails() and not old.verdict.fails())
+    """Whether a failing `new` is worse: `old` passed, or failed only by --exact."""
+    became_wrong = new.verdict.fails() and not old.verdict.fails()
+    return became_wrong or not old.fails(exact)

@@ -18,14 +18,14 @@ def is_exact(run: Run, stage: str) -> bool:
 
 
 def why_unfinished(run: Run) -> str:
-    """Empty if the run is finished."""
     return "; ".join(filter(None, [run.shortfall, *run.setup.troubles[:_MOST_TROUBLES]]))
 
 
 def thin_layers(run: Run) -> dict[tuple[str, str], int]:
     """The number of judged cases, by label and layer, where a whole tier gave too few."""
-    options = run.setup.options.get(VALIDATION)
-    if not options or any(map(options.get, _OWN_CHOICES)) or run.missing:
+    options = run.setup.options.get(VALIDATION, {})
+    ran_whole_tier = options and not any(map(options.get, _OWN_CHOICES)) and not run.missing
+    if not ran_whole_tier:
         return {}
     records = run.stage(VALIDATION)
     judged = Counter((record.impl, record.layer) for record in records if record.is_evidence)
@@ -37,8 +37,9 @@ def thin_layers(run: Run) -> dict[tuple[str, str], int]:
         for layer in run.setup.offers.get(label, ()):
             count = judged[label, layer]
             # Built-in implementations are excused in `smoke`, and where they decline a whole layer.
-            matters = _is_users(label) or (count > 0 and options.get("tier") != "smoke")
-            if matters and count < FEWEST_CASES and layer in (options.get("layers") or [layer]):
+            is_excused = not _is_users(label) and (options.get("tier") == "smoke" or count == 0)
+            is_selected = not options.get("layers") or layer in options["layers"]
+            if is_selected and count < FEWEST_CASES and not is_excused:
                 found[label, layer] = count
     return found
 

@@ -30,8 +30,6 @@ _PRODUCT = re.compile(r"(?<=-)(?P<rows>(\d+x)*)(?P<k>\d+)-n(?P<n>\d+)(?=-|$)")
 
 
 class Node(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One operator of a user's model."""
-
     model: str  # the file's name
     name: str
     operator: str
@@ -157,7 +155,6 @@ def folder_name(device: DeviceInfo) -> str:
 
 
 def run_folders(path: Path) -> list[Path]:
-    """`path` is a run folder, or the folder above some."""
     if (path / SETUP_FILE).is_file():
         return [path]
     return sorted(file.parent for file in path.glob(f"*/{SETUP_FILE}"))
@@ -226,13 +223,14 @@ def _upgraded(record: Record) -> Record:
         return record
     if product := _PRODUCT.search(case):
         m, k, n = _elements(product["rows"]), int(product["k"]), int(product["n"])
-        # In a series the weights grow, while the rows of x stay.
+        # Cases that differ only in size share a series: "…-8x64-n32" is in "…-8xK-nN".
         series = _PRODUCT.sub(r"\g<rows>K-nN", case, count=1)
         size = max(m * k, k * n, m * n)
         timing = msgspec.structs.replace(timing, operations=2 * m * k * n, arithmetic="int8")
-    elif shape := _SHAPE.search(case):
-        series = _SHAPE.sub(f"rank{shape[0].count('x') + 1}", case, count=1)
-        size = _elements(shape[0])
+    elif match := _SHAPE.search(case):
+        rank = match.group().count("x") + 1
+        series = _SHAPE.sub(f"rank{rank}", case, count=1)  # "…-8x64" is in "…-rank2"
+        size = _elements(match.group())
     else:
         return record
     return msgspec.structs.replace(record, series=series, size=size, timing=timing)

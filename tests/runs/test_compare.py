@@ -11,8 +11,7 @@ from made_runs import saved
 from msgspec.structs import replace
 
 from suite.runs.changes import Change
-from suite.runs.compare import compare_runs, paired
-from suite.runs.compare.setups import differences
+from suite.runs.compare import compare_runs, differences, paired
 from suite.runs.folder import Run
 from suite.runs.record import Key, Timing, Verdict, record_for
 

@@ -20,7 +20,7 @@ from suite.impl.tuning import WORK_SHAPES, target_for
 from suite.impl.tuning.defaults import table
 from suite.impl.tuning.entries import Entry, WorkClass
 from suite.impl.tuning.file import blank_tuning
-from suite.runs.compare.setups import differences
+from suite.runs.compare import differences
 from suite.runs.device import DeviceInfo
 from suite.tensor import TensorInfo
 

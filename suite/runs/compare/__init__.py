@@ -3,14 +3,15 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import msgspec
 import pandas as pd
 
 from suite.runs.changes import Change, change_between, is_worse, worst_rounds
-from suite.runs.compare.setups import Difference, differences
 from suite.runs.compare.speeds import Speeds, compare_speeds
 from suite.runs.evidence import is_exact, why_unfinished
-from suite.runs.folder import Run
+from suite.runs.folder import DRIVER_LIBRARY, Run
 from suite.runs.record import ARITHMETIC_LAYER, COPY_LAYER, PROBE_LAYER, Key, Record, Verdict
 
 # `old` and `new` hold verdicts, or for OTHER_CLOCKS the clocks. `ratio` is new time over old, with
@@ -22,6 +23,13 @@ FINDING_COLUMNS = (
 # These measure the device, and are no result of an implementation.
 _PEAK_LAYERS = (COPY_LAYER, ARITHMETIC_LAYER)
 _REGRESSIONS = (Change.BROKE, Change.NEW_FAILURE, Change.NO_LONGER_RUNS, Change.SLOWER)
+_ABSENT = "none"
+
+
+class Difference(NamedTuple):
+    what: str
+    old: str
+    new: str
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,6 @@ class Unpaired:
 
 
 def paired(old: Sequence[Run], new: Sequence[Run]) -> tuple[list[tuple[Run, Run]], list[Run]]:
-    """The runs that belong together, and those that are left over."""
     if len(old) == len(new) == 1:
         return [(old[0], new[0])], []
     # Tried in this order, each on the runs that are still unpaired.
@@ -88,8 +95,7 @@ def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> RunCom
         was, now = before.get(key), after.get(key)  # the old record and the new one, or None
         # What failed under the new run's own --exact fails here too.
         is_strict = exact or is_exact(new, key.stage)
-        outcome, note = None, ""
-        if was and now and not _on_other_inputs(was, now, old.setup.seed == new.setup.seed):
+        if was and now and _on_same_inputs(was, now, old.setup.seed == new.setup.seed):
             shared.append(key)
             outcome, note = _outcome(was, now, is_strict), now.headline
         elif now and now.fails(is_strict):  # a failure counts even with nothing to compare it to
@@ -98,15 +104,17 @@ def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> RunCom
             note = ": ".join(filter(None, [Change.OTHER_INPUTS if was else "", now.headline]))
         elif key.layer in _PEAK_LAYERS:
             continue  # these only measure the device, so one run may lack them
-        elif was:
-            outcome = Change.OTHER_INPUTS if now else _outcome_of_absence(was, new, unfinished)
-        elif now and now.ran:
-            outcome = Change.ONLY_NEW
+        elif was and now:
+            outcome, note = Change.OTHER_INPUTS, ""
+        elif was:  # only the old run has the case
+            outcome, note = _outcome_of_absence(was, new, unfinished), ""
+        else:  # only the new run has the case
+            outcome, note = Change.ONLY_NEW if after[key].ran else None, ""
         if outcome:
             verdicts = (record.verdict if record else "" for record in (was, now))
             rows.append((*key, key.layer, outcome, *verdicts, note))
     results = [(before[key], after[key]) for key in shared if key.layer not in _PEAK_LAYERS]
-    shared_count = sum(was.is_evidence or now.is_evidence for was, now in results)  # with output
+    evidence_count = sum(was.is_evidence or now.is_evidence for was, now in results)
     # A wrong result has no speed, whichever round showed it.
     timed = {key for key in shared if before[key].timing and after[key].timing}
     wrong = {key for key in timed if before[key].verdict.fails() or after[key].verdict.fails()}
@@ -116,25 +124,24 @@ def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> RunCom
     findings["regression"] = findings.outcome.isin(_REGRESSIONS)
     order = findings.outcome.map(list(Change).index).argsort(kind="stable")  # as Change lists them
     findings = findings.iloc[order].reindex(columns=FINDING_COLUMNS)
-    return RunComparison(old, new, differences(old, new), shared_count, findings, speeds)
+    return RunComparison(old, new, differences(old, new), evidence_count, findings, speeds)
 
 
 def _outcome_of_absence(old: Record, new: Run, unfinished: set[Key]) -> Change | None:
-    """Why the new run has no record for a case of the old one."""
     if old.key.in_any_round in unfinished or old.stage in new.unstarted_stages:
         return Change.UNFINISHED
     if not old.ran:
         return None
-    # A run plans no case of a layer that is not offered. A label not in `offers` offers them all.
-    is_offered = old.layer in new.setup.offers.get(old.impl, [old.layer])
+    offered_layers = new.setup.offers.get(old.impl)  # None means that it offers all layers
+    is_offered = offered_layers is None or old.layer in offered_layers
     return Change.ONLY_OLD if is_offered else Change.NO_LONGER_RUNS
 
 
-def _on_other_inputs(old: Record, new: Record, same_seed: bool) -> bool:
+def _on_same_inputs(old: Record, new: Record, same_seed: bool) -> bool:
     if old.input_digest and new.input_digest:
-        return old.input_digest != new.input_digest
+        return old.input_digest == new.input_digest
     # A crash or an unsupported case leaves no digest. Then the seed decides, except for a probe.
-    return not same_seed and old.layer != PROBE_LAYER
+    return same_seed or old.layer == PROBE_LAYER
 
 
 def _outcome(old: Record, new: Record, exact: bool) -> Change | None:
@@ -145,7 +152,63 @@ def _outcome(old: Record, new: Record, exact: bool) -> Change | None:
         return Change.BROKE if new.fails(exact) else Change.NOW_RUNS
     change = change_between(old, new, exact=exact)
     if change not in (Change.NONE, Change.INCOMPARABLE):
-        return change
+        return change  # it broke, was fixed, still fails or no longer runs
+    # What is left is no change, a move between exact and permitted, or an empty case now refused.
     if old.verdict is new.verdict or new.verdict is Verdict.UNSUPPORTED:
-        return None  # here, UNSUPPORTED is of a case without output, and so no loss
+        return None
     return Change.NOW_EXACT if new.verdict is Verdict.EXACT else Change.NOW_PERMITTED
+
+
+def differences(old: Run, new: Run) -> list[Difference]:
+    # The first release stored no digests. What a run did not record is not known to differ.
+    have_digests = bool(old.setup.digests and new.setup.digests)
+    before, after = (_facts(run, with_later_fields=have_digests) for run in (old, new))
+    changed = []
+    for name in before | after:
+        if before.get(name, _ABSENT) != after.get(name, _ABSENT):
+            changed.append(Difference(name, before.get(name, _ABSENT), after.get(name, _ABSENT)))
+    had, has = set(old.setup.device.extensions), set(new.setup.device.extensions)
+    if had != has:
+        only_old, only_new = _text(sorted(had - has)), _text(sorted(has - had))
+        changed.append(Difference("extensions that the other lacks", only_old, only_new))
+    return changed
+
+
+def _facts(run: Run, *, with_later_fields: bool) -> dict[str, str]:
+    """The set-up in words. Later fields, which the first release lacked, are not `required`."""
+    setup = run.setup
+    fields = msgspec.structs.fields(setup.device)
+    names = (field.name for field in fields if field.required or with_later_fields)
+    device = {name: getattr(setup.device, name) for name in names}
+    del device["extensions"]  # `differences` compares them one by one
+    # Some drivers report the memory that happens to be free.
+    device["memory_bytes"] = f"{setup.device.memory_bytes / 2**30:.0f} GiB"
+    facts = {
+        "device": device.pop("name"),
+        "driver": f"{device.pop('platform')} {device.pop('driver_version')}",
+        DRIVER_LIBRARY: setup.driver_digest and setup.driver_digest[:16],
+        **{f"device's {name}": value for name, value in device.items()},
+        **setup.environment,
+        "tuning": setup.digests.get("tuning"),
+        "system": setup.system,
+        "suite version": setup.suite_version,
+        "suite's code": setup.suite_digest,
+        **{f"kernels of {label}": digest for label, digest in setup.implementations.items()},
+        "seed": setup.seed,
+        "stages": sorted(setup.options),  # the options are stored by stage
+        "clocks": sorted({record.timing.clock for record in run.records.values() if record.timing}),
+        "unfinished results": len({key.in_any_round for key in run.missing}),
+        **(setup.digests if with_later_fields else {}),  # may replace DRIVER_LIBRARY above
+    }
+    options: dict[str, set[str]] = {}
+    for stored in setup.options.values():
+        for name, value in stored.items():
+            options.setdefault(f"option {name}", set()).add(_text(value))
+    facts |= {name: " / ".join(sorted(values)) for name, values in options.items()}
+    return {name: _text(value) for name, value in facts.items()}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(str, value)) or _ABSENT
+    return _ABSENT if value is None else str(value)

@@ -1,6 +1,7 @@
 """The statistics: from each round's log time to the shift between two runs, with its variance.
 
 A shift is the new log time minus the old. "Freedom" is short for degrees of freedom.
+Arrays of `logs` hold log times by [case, run, round], the old run first. A missing round is NaN.
 Each round counts as one observation, because the samples within a round are not independent.
 """
 
@@ -12,7 +13,6 @@ import numpy as np
 import numpy.typing as npt
 import scipy  # type: ignore[import-untyped]  # loads its parts on first use; `stats` is slow
 
-# Log times are indexed [case, run, round], the old run first. A missing round is NaN.
 Floats = npt.NDArray[np.float64]
 Mask = npt.NDArray[np.bool]  # by case
 
@@ -40,7 +40,7 @@ class Estimates(NamedTuple):
 
     mean: Floats
     variance: Floats
-    freedom: Floats  # degrees of freedom
+    freedom: Floats
 
     def at(self, index: Any) -> "Estimates":
         return Estimates(self.mean[index], self.variance[index], self.freedom[index])
@@ -50,35 +50,35 @@ def trimmed(logs: Floats) -> Trimmed:
     """Disturbances only ever add time, so the slowest quarter of the rounds is trimmed."""
     rounds = np.isfinite(logs).sum(axis=-1, keepdims=True)
     kept = rounds - (rounds + 1) // 4
-    ordered = np.sort(logs)
+    ordered = np.sort(logs)  # missing rounds, which are NaN, sort last
     mean = np.mean(ordered, axis=-1, where=np.arange(logs.shape[-1]) < kept)
     winsorized = np.minimum(logs, np.take_along_axis(ordered, kept - 1, axis=-1))
     return Trimmed(mean, squares=np.nanvar(winsorized, axis=-1) * rounds[..., 0], kept=kept[..., 0])
 
 
 def estimates_of(logs: Floats, similar: Floats, case_counts: npt.ArrayLike = 1) -> Estimates:
-    """Each log time by [case, run], with variance pooled across the `similar` cases.
+    """Each log time by [case, run]. Its variance is shrunk towards that of the `similar` cases.
 
     `case_counts` says of how many cases each row of `logs` is the median.
     """
     case, pool = trimmed(logs), trimmed(similar)
     pool_freedom = (pool.kept - 1).sum(axis=0)
-    pooled = pool.squares.sum(axis=0) / np.maximum(pool_freedom, 1)
+    pool_variance = pool.squares.sum(axis=0) / np.maximum(pool_freedom, 1)
     # A median over n cases keeps the noise that is common to them, and 1/n of the rest.
-    pooled = pooled * (_COMMON_SHARE + (1 - _COMMON_SHARE) / np.reshape(case_counts, (-1, 1)))
-    # The pool includes the case itself, so the freedom of its best-measured case is taken off.
+    noise_kept = _COMMON_SHARE + (1 - _COMMON_SHARE) / np.reshape(case_counts, (-1, 1))
+    # A case must not count twice, so the most that any one case gave to the pool is subtracted.
     borrowed_freedom = np.minimum(pool_freedom - (pool.kept - 1).max(axis=0), _MAX_POOLED_FREEDOM)
+    borrowed_squares = pool_variance * noise_kept * borrowed_freedom
     freedom = case.kept - 1 + borrowed_freedom
-    variance = (case.squares + pooled * borrowed_freedom) / np.maximum(freedom, 1)  # of a round
-    variance = np.maximum(variance, _MIN_VARIANCE) / case.kept  # of the mean
-    variance = np.where(case.kept == 1, _SINGLE_ROUND_VARIANCE, variance)
+    round_variance = (case.squares + borrowed_squares) / np.maximum(freedom, 1)
+    mean_variance = np.maximum(round_variance, _MIN_VARIANCE) / case.kept
+    variance = np.where(case.kept == 1, _SINGLE_ROUND_VARIANCE, mean_variance)
     freedom = np.where(case.kept == 1, _SINGLE_ROUND_FREEDOM, freedom)
     return Estimates(case.mean, variance, freedom)
 
 
 def shift_between(old: Estimates, new: Estimates) -> Estimates:
-    """Welch's comparison."""
-    total = old.variance + new.variance
+    total = old.variance + new.variance  # this is Welch's comparison
     freedom = total**2 / (old.variance**2 / old.freedom + new.variance**2 / new.freedom)
     return Estimates(new.mean - old.mean, total, freedom)
 
@@ -112,24 +112,26 @@ def between_run_variance(shifts: Estimates) -> float:
 
 
 def ranks_with_ties(
-    times: Floats, rounds: Floats, cases: Floats, case_count: int, add_margin: Mask
+    total_s: Floats, rounds_s: Floats, case_rounds_s: Floats, case_count: int, add_margin: Mask
 ) -> npt.NDArray[np.int64]:
-    """Ranks rival implementations. A new rank starts where all before are clearly faster.
+    """Ranks rivals, as in 1, 1, 3. A new rank starts where all before are clearly faster.
 
-    `times` are indexed by rival and `rounds` by [rival, round]; both are totals over `case_count`
-    cases. `cases`, by [case, rival, round], improve the estimate of the noise. `add_margin`, by
+    `total_s`, by rival, and `rounds_s`, by [rival, round], are totals over `case_count` cases.
+    `case_rounds_s`, by [case, rival, round], improves the estimate of the noise. `add_margin`, by
     [rival, rival], marks the pairs whose gap must also exceed HOST_MARGIN.
     """
-    as_one_case = np.log(rounds)[np.newaxis]
-    logs = estimates_of(as_one_case, np.log(cases), case_count).at(0)
-    order = np.argsort(times, kind="stable")
+    as_one_case = np.log(rounds_s)[np.newaxis]
+    by_rival = estimates_of(as_one_case, np.log(case_rounds_s), case_count).at(0)  # that one case
+    order = np.argsort(total_s, kind="stable")
     faster, slower = order[:, np.newaxis], order[np.newaxis]  # broadcast to all pairs of rivals
-    least_gap, _ = interval(shift_between(logs.at(faster), logs.at(slower)))
-    is_clear = least_gap > np.where(add_margin[faster, slower], HOST_MARGIN, 0)
-    # In order of speed: the rank that starts at each place, or 0 where the one before goes on.
-    starts = [at + 1 if is_clear[:at, at:].all() else 0 for at in range(len(order))]
-    ranks_by_speed = np.maximum.accumulate(starts)  # each 0 becomes the rank before it
-    return ranks_by_speed[np.argsort(order)]  # back in the rivals' order
+    least_gap, _ = interval(shift_between(by_rival.at(faster), by_rival.at(slower)))
+    # beats[i, j] says whether the i-th fastest rival clearly beats the j-th fastest.
+    beats = least_gap > np.where(add_margin[faster, slower], HOST_MARGIN, 0)
+    ranks = np.ones(len(order), np.int64)
+    for place in range(1, len(order)):
+        starts_new_rank = beats[:place, place:].all()
+        ranks[order[place]] = place + 1 if starts_new_rank else ranks[order[place - 1]]
+    return ranks
 
 
 def interval(shifts: Estimates) -> tuple[Floats, Floats]:

@@ -18,9 +18,8 @@ import scipy  # type: ignore[import-untyped]
 
 from suite.runs.changes import Change
 from suite.runs.compare import shifts
-from suite.runs.compare.setups import same_platform
 from suite.runs.compare.shifts import Estimates, Floats, Mask, shifts_of, trimmed
-from suite.runs.folder import Run, Setup
+from suite.runs.folder import DRIVER_LIBRARY, Run, Setup
 from suite.runs.record import COPY_LAYER, DEVICE_LAYERS, Key
 
 _MEMORY, _COMPUTE, _LAUNCH = "memory-bound", "compute-bound", "launch-bound"
@@ -32,7 +31,6 @@ _KEY = ["stage", "case", "impl"]
 _TIMING_FIELDS = ("clock", "median_s", "gb_per_s", "footprint_bytes", "form")
 _FALSE_DISCOVERY_RATE = 0.05
 _MIN_CONTROL_CASES = 3
-# A new driver may itself have slowed the copies, so they explain at most this much drift.
 _MAX_HOST_DRIFT, _MAX_GPU_DRIFT = math.log(1.5), math.log(1.1)
 
 
@@ -61,7 +59,7 @@ def compare_speeds(old: Run, new: Run, keys: Collection[Key], threshold: float) 
     findings = _findings(pd.concat(tests, ignore_index=True), threshold) if tests else None
     methods = [case.rpartition("-")[2] for case in copies.case]  # a copy's id ends in its method
     typical = cases.groupby("bound", sort=False).change.median()
-    clocks_as_old_and_new = {"clock": "old", "clock_new": "new"}  # in the place of verdicts
+    clocks_as_old_and_new = {"clock": "old", "clock_new": "new"}  # where others have verdicts
     return Speeds(
         findings=pd.concat([findings, other_clocks]).rename(columns=clocks_as_old_and_new),
         copies=dict(zip(methods, map(math.exp, copies.change), strict=True)),
@@ -71,11 +69,10 @@ def compare_speeds(old: Run, new: Run, keys: Collection[Key], threshold: float) 
 
 def _shared_timings(old: Run, new: Run, keys: Collection[Key]) -> tuple[pd.DataFrame, Floats]:
     """A row for each key, with its clock and bottleneck; and the log times of their rounds."""
-    before, after = (_rounds(run, keys) for run in (old, new))
-    old_best, new_best = (
-        rounds.loc[rounds.groupby(_KEY, sort=False).median_s.idxmin()] for rounds in (before, after)
-    )
-    cases = old_best.merge(new_best, on=_KEY, suffixes=("", "_new"))
+    before, after = _rounds(old, keys), _rounds(new, keys)
+    old_fastest = before.loc[before.groupby(_KEY, sort=False).median_s.idxmin()]
+    new_fastest = after.loc[after.groupby(_KEY, sort=False).median_s.idxmin()]
+    cases = old_fastest.merge(new_fastest, on=_KEY, suffixes=("", "_new"))  # no suffix: the old run
     device = old.setup.device
     copies = (record.timing for record in old.records.values() if record.layer == COPY_LAYER)
     peak = max((timing.gb_per_s for timing in copies if timing), default=0)
@@ -86,13 +83,12 @@ def _shared_timings(old: Run, new: Run, keys: Collection[Key]) -> tuple[pd.DataF
     is_memory_bound = is_large & (cases.gb_per_s >= _MEMORY_BOUND_SHARE * peak)
     cases["bound"] = np.select([is_short, is_memory_bound], [_LAUNCH, _MEMORY], _COMPUTE)
     cases["note"] = (cases.form + ", now " + cases.form_new).where(cases.form != cases.form_new, "")
-    seconds = [
-        rounds.pivot(index=_KEY, columns="round", values="median_s").reindex(
-            index=pd.MultiIndex.from_frame(cases[_KEY]),
-            columns=sorted({*before["round"], *after["round"]}),
-        )
-        for rounds in (before, after)
-    ]
+    case_keys = pd.MultiIndex.from_frame(cases[_KEY])
+    round_numbers = sorted({*before["round"], *after["round"]})
+    seconds = []  # for each run a table by [case, round], with NaN where it lacks the round
+    for rounds in (before, after):
+        table = rounds.pivot(index=_KEY, columns="round", values="median_s")
+        seconds.append(table.reindex(index=case_keys, columns=round_numbers))
     return cases, np.log(np.stack(seconds, axis=1))
 
 
@@ -131,9 +127,11 @@ class _Tester:
                 rows.append(rows[0] | together)
                 kernel_logs = np.concatenate([kernel_logs, shifts.median_case(kernel_logs)])
             case_counts = [row["cases"] for row in rows]
-            measured = shifts_of(kernel_logs, similar_logs, case_counts)  # as it is reported
+            # The measured shift is reported. The one without the machine's noise is tested.
+            measured = shifts_of(kernel_logs, similar_logs, case_counts)
+            is_other, is_control = ~in_kernel, ~in_kernel & is_unchanged
             corrected, control_shift = self._corrected_shifts(
-                kernel_logs, case_counts, similar_logs, ~in_kernel, is_unchanged & ~in_kernel
+                kernel_logs, case_counts, similar_logs, is_other, is_control
             )
             old_s, new_s = np.exp(trimmed(kernel_logs).mean.T)
             sign = np.copysign(1, corrected.mean)  # 1 for slower, -1 for faster
@@ -144,6 +142,8 @@ class _Tester:
             # A one-sided t-test of how far the shift goes beyond the drift and the least shift.
             excess = sign * (corrected.mean - drift) - least_shift
             p_value = scipy.stats.t.sf(excess / np.sqrt(corrected.variance), corrected.freedom)
+            is_large_enough = sign * measured.mean > least_shift  # even without the correction
+            round_counts = np.isfinite(kernel_logs).sum(axis=-1)  # by [case, run]
             yield pd.DataFrame(rows).assign(
                 old_s=old_s,
                 new_s=new_s,
@@ -151,8 +151,8 @@ class _Tester:
                 variance=measured.variance,
                 freedom=measured.freedom,
                 drift=drift,
-                p_value=np.where(sign * measured.mean > least_shift, p_value, 1),
-                has_single_round=np.isfinite(kernel_logs).sum(axis=-1).min(axis=1) == 1,
+                p_value=np.where(is_large_enough, p_value, 1),
+                has_single_round=round_counts.min(axis=1) == 1,
             )
 
     def _corrected_shifts(
@@ -160,44 +160,41 @@ class _Tester:
     ) -> tuple[Estimates, float | None]:
         """One kernel's shifts, corrected for the machine's noise, and the controls' median shift.
 
-        `pool` has the logs of all similar cases, and `is_other` marks those of other kernels.
+        `pool` has the logs of all similar cases. The masks mark its other kernels and its controls.
         """
-        if is_control.sum() >= _MIN_CONTROL_CASES:
+        has_controls = is_control.sum() >= _MIN_CONTROL_CASES
+        if has_controls:
             control_logs = pool[is_control]
             logs = shifts.without_common_noise(logs, control_logs)
             pool = shifts.without_common_noise(pool, control_logs)
-            other_shifts = shifts_of(pool[is_control], similar=pool)
-            control_shift = float(np.median(other_shifts.mean))
-        else:
-            other_shifts, control_shift = shifts_of(pool[is_other], similar=pool), None
         corrected = shifts_of(logs, similar=pool, case_counts=case_counts)
-        # On one device, scatter among the other kernels' shifts is noise. Between two, it is real.
-        if len(other_shifts.mean) >= _MIN_CONTROL_CASES and self._is_one_device:
-            variance = corrected.variance + shifts.between_run_variance(other_shifts)
+        references = shifts_of(pool[is_control if has_controls else is_other], similar=pool)
+        control_shift = float(np.median(references.mean)) if has_controls else None
+        # On one device, scatter among the references' shifts is noise. Between two, it is real.
+        if len(references.mean) >= _MIN_CONTROL_CASES and self._is_one_device:
+            variance = corrected.variance + shifts.between_run_variance(references)
             corrected = corrected._replace(variance=variance)
         return corrected, control_shift
 
     def _least_shift(self, case: dict[Any, Any], old_s: Floats, has_controls: bool) -> Floats:
-        """The smallest shift that counts as a change."""
         least = np.maximum(self.threshold, np.log1p(case["jitter_s"] / old_s))
-        # Other programs may share the host's cores. Add a margin if no control case measures
-        # their load, and another if the set-up is the same, so that a real change is unlikely.
-        if case["on_host"] and not has_controls:
+        if case["on_host"] and not has_controls:  # nothing measures the load of other programs
             least += shifts.HOST_MARGIN
-        if case["on_host"] and self._is_unchanged(case["impl"]):
+        if case["on_host"] and self._is_unchanged(case["impl"]):  # such code rarely changes speed
             least += shifts.HOST_MARGIN
         return np.asarray(least)
 
     def _drifts(self, case: dict[Any, Any], control_shift: float | None) -> list[float]:
         """The shifts that a change in the machine's own speed could have caused."""
-        if control_shift is not None:  # the controls show it, and for memory the copies do too
+        if control_shift is not None:  # the copies count only if memory bounds the case as well
             is_memory_bound = case["bound"] == _MEMORY
             return [control_shift, self.copies_shift] if is_memory_bound else [control_shift]
-        if same_platform(self.old, self.new):  # only the machine can have changed the copies
+        if same_platform(self.old, self.new):  # with one driver, any shift of the copies is drift
             return [0, self.copies_shift]
         if not self._is_one_device:  # the copies of two devices say nothing about drift
             return [0]
-        limit = _MAX_HOST_DRIFT if case["on_host"] else _MAX_GPU_DRIFT  # the driver may be at fault
+        # Another driver may itself have changed the copies, so at most `limit` counts as drift.
+        limit = _MAX_HOST_DRIFT if case["on_host"] else _MAX_GPU_DRIFT
         return [0, max(-limit, min(self.copies_shift, limit))]
 
     @property
@@ -211,11 +208,23 @@ class _Tester:
         return is_same_code and same_platform(self.old, self.new)
 
 
+def same_platform(old: Setup, new: Setup) -> bool:
+    old_library, new_library = old.digests.get(DRIVER_LIBRARY), new.digests.get(DRIVER_LIBRARY)
+    return (
+        (old_library is None or new_library is None or old_library == new_library)
+        and old.driver_digest == new.driver_digest  # of the file given with --driver, or None
+        and old.device.identity == new.device.identity
+        and old.device.driver_version == new.device.driver_version
+        and old.environment == new.environment
+    )
+
+
 def _findings(tests: pd.DataFrame, threshold: float) -> pd.DataFrame:
-    is_single = tests.cases == 1
-    # The correction for multiple tests is made apart for single cases and for kernels' medians.
+    is_single = tests.cases == 1  # any other row tests the median of one kernel's cases
+    # The two sorts of rows are corrected for multiple testing separately.
     p_value = tests.groupby(is_single).p_value.transform(scipy.stats.false_discovery_control)
-    low, high = shifts.interval(Estimates(*tests[["change", "variance", "freedom"]].to_numpy().T))
+    mean, variance, freedom = tests[["change", "variance", "freedom"]].to_numpy().T
+    low, high = shifts.interval(Estimates(mean, variance, freedom))
     is_significant = p_value < _FALSE_DISCOVERY_RATE
     is_same = (-threshold < low) & (high < threshold)
     outcome = np.select(
@@ -236,4 +245,4 @@ def _findings(tests: pd.DataFrame, threshold: float) -> pd.DataFrame:
         # Two very different rounds give an interval so wide that exp would overflow.
         **{name: np.exp(np.minimum(log, 100)) for name, log in logs.items()},
     )
-    return findings.sort_values("cases", key=lambda cases: cases == 1, kind="stable")
+    return pd.concat([findings[~is_single], findings[is_single]])
