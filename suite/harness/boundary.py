@@ -23,10 +23,7 @@ _MATH.fegetenv(_FLOAT_MODE)
 
 @contextlib.contextmanager
 def in_implementation() -> Iterator[None]:
-    """Wraps a call into the implementation, and turns any exception into one of three kinds.
-
-    They are UnsupportedError, ImplementationError and HostError.
-    """
+    """Turns any exception into an UnsupportedError, an ImplementationError or a HostError."""
     for observer in OBSERVERS:
         observer(True)
     try:

@@ -76,14 +76,11 @@ def judged(sample: Sample, observed: Observed, rules: Rules) -> Judgement:
 
 
 def _unwritten(sample: Sample, returned: Tensors) -> list[Fault]:
-    """Finds elements that still hold their poison, which the rules may otherwise accept.
-
-    Types under four bytes are skipped, since a right result may equal the poison there.
-    """
+    """Finds elements that still hold their poison, which the rules may otherwise accept."""
     counts = {
         name: np.count_nonzero(bits_of(returned[name]) == bits_of(poison))
         for name, poison in sample.poison().items()
-        if poison.itemsize >= 4
+        if poison.itemsize >= 4  # in a narrower type, a right result may equal the poison
     }
     return [
         Fault("never written", f"{name}: {count:,} elements were never written")
@@ -93,12 +90,11 @@ def _unwritten(sample: Sample, returned: Tensors) -> list[Fault]:
 
 
 def _misshapen(expected: Tensors, returned: Tensors) -> list[Fault]:
-    return [
-        Fault(
-            f"wrong {'type' if got.dtype != wanted.dtype else 'shape'}",
-            f"{name} is {got.dtype} of shape {got.shape}, "
-            f"and must be {wanted.dtype} of shape {wanted.shape}",
-        )
-        for name, wanted in expected.items()
-        if ((got := returned[name]).dtype, got.shape) != (wanted.dtype, wanted.shape)
-    ]
+    faults = []
+    for name, wanted in expected.items():
+        got = returned[name]
+        if got.dtype != wanted.dtype or got.shape != wanted.shape:
+            cause = "wrong type" if got.dtype != wanted.dtype else "wrong shape"
+            actual, right = (f"{each.dtype} of shape {each.shape}" for each in (got, wanted))
+            faults.append(Fault(cause, f"{name} is {actual}, and must be {right}"))
+    return faults

@@ -24,7 +24,7 @@ from suite.tensor.info import TensorInfo, info_of
 # Three ways to copy: the driver's, a kernel with plain stores, and one with `tuned`'s stores.
 DRIVER_COPY, PLAIN_COPY, STREAMING_COPY = "buffer_copy", "plain_kernel", "streaming_kernel"
 
-_COPIES_IN_A_ROUND = 4
+_COPIES_IN_A_ROUND = 4  # a copy is timed several times in each round, to follow a phone's heating
 _COPY = Layer(lambda src: src, {"src": Role.ACTIVATION}, ("dst",))
 
 
@@ -46,7 +46,7 @@ def copies_on(device: DeviceInfo, count: int) -> list[Copy]:
 
 
 def further_rounds(rounds: int) -> range:
-    """Numbers each round's later copies, timed as a phone heats up: position * rounds + round."""
+    """Round numbers for the repeats of a copy: repeat p in round r gets p * rounds + r."""
     return range(rounds, _COPIES_IN_A_ROUND * rounds)
 
 

@@ -28,12 +28,12 @@ _LARGE_BYTES = 1 << 28
 # Operating systems reset a GPU whose kernel runs for two seconds.
 _LONGEST_LAUNCH_S = 1.0
 _SURELY_QUICK_ELEMENTS = 1 << 22
-_SHRINK_FACTORS = (256, 16)  # a large case is first timed at these fractions of its size
+_SHRINK_FACTORS = (256, 16)  # a large case is first timed at 1/256 of its size, then at 1/16
 
 
 def require_offered(case: Case, implementation: Implementation) -> None:
-    """Raises UnsupportedError early, so that no data are made for a case that is not declared."""
-    if implementation.has_kernels and not case.tensor:  # any other case is refused when prepared
+    """Raises UnsupportedError early, so that no data are made for a case that is not offered."""
+    if implementation.has_kernels and not case.tensor:  # peers and users' tensors are checked later
         problem = outline_of(case)  # its types and shapes, without data
         with in_implementation():
             implementation.require_offered(problem)
@@ -49,7 +49,7 @@ def within_room(case: Case, implementation: Implementation, device: DeviceInfo) 
         f"too large: {sizes}, where the limit is {limit:,}. "
         f"The device allows buffers of {device.max_buffer_bytes:,}"
     )
-    is_large = needed > _LARGE_BYTES  # a small case is always tried, however low the limit
+    is_large = needed > _LARGE_BYTES  # a small case is never unsupported, however low the limit
     if is_large and needed > _USABLE_SHARE * limit:
         raise too_large
     if needed > (free := psutil.virtual_memory().available):
@@ -74,19 +74,16 @@ def _host_bytes(case: Case) -> int:
 
 
 def _require_short_launches(case: Case, implementation: Implementation) -> None:
-    """Refuses a case that a GPU's watchdog would stop, by timing smaller sizes of it.
-
-    A small size leaves the GPU half idle, so the estimate is too high rather than too low.
-    """
+    """Times smaller sizes, which overestimates, to refuse what a GPU's watchdog would stop."""
     if case.size <= _SURELY_QUICK_ELEMENTS or case.tensor:
         return
     work, seconds_per_work = _work(case), 0.0
     for smaller in map(case.shrunk, _SHRINK_FACTORS):
         if seconds_per_work * _work(smaller) > _LONGEST_LAUNCH_S:
-            break
+            break  # even this trial would be too slow, so the case is refused
         seconds_per_work = _longest_launch(smaller, implementation) / _work(smaller)
         if seconds_per_work * work <= _LONGEST_LAUNCH_S:
-            return
+            return  # the full size is quick enough
     seconds = seconds_per_work * work
     raise UnsupportedError(
         f"too slow: by smaller sizes, one launch would take about {seconds:.1f} s, "

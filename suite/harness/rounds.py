@@ -7,23 +7,22 @@ input between timed runs. `pace_s` is an estimate of one run's seconds.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
 import msgspec
 
-from suite.adapters.interface import Checksums, Prepared, Problem, Reading, checksums_of
+from suite.adapters.interface import Checksums, Fault, Prepared, Problem, Reading, checksums_of
 from suite.datasets.case import Case
 from suite.errors import UnsupportedError
 from suite.harness.boundary import in_implementation
-from suite.harness.ceiling import Ceiling
 from suite.harness.diagnosis import Candidate, diagnosed
 from suite.harness.diagnosis.describing import described
 from suite.harness.result import Result, contained
 from suite.harness.room import require_offered, within_room
 from suite.harness.subject import Diagnose, Subject, Turn
-from suite.harness.timing import measure
+from suite.harness.timing import Ceiling, measure
 from suite.reference import LAYERS
 from suite.runs.device import DeviceInfo
 from suite.runs.record import COPY_LAYER, Key, Record, Timing
@@ -49,7 +48,7 @@ class Rounds:
         self._device, self.count, self._time_failures = device, count, time_failures
         self._verified: dict[Key, _Verified] = {}
         self._latest: dict[str, Subject] = {}
-        self._speed_limit = Ceiling(device)  # rejects times that the device cannot reach
+        self._ceiling = Ceiling(device)  # rejects times that the device cannot reach
 
     def shared(self, name: str, subject: Subject) -> Subject:
         """Keeps the latest subject, so that all implementations share its data and reference."""
@@ -103,20 +102,21 @@ class Rounds:
             observed = prepared.read()
         turn, checksums = Turn(key, subject, prepared), checksums_of(observed.outputs)
         result = turn.result_of(observed, diagnose)
-        if result.record.verdict.fails() and (observed.faults or not self._time_anyway(result)):
+        if result.record.verdict.fails() and not self._time_anyway(result, observed.faults):
             return result
         del observed
-        is_right = not (prepared.stand_in or result.record.verdict.fails())
-        if is_right and (failure := turn.failure_on_extra_draws()):
+        passed_first_draw = not prepared.stand_in and not result.record.verdict.fails()
+        if passed_first_draw and (failure := turn.failure_on_extra_draws()):
             result = diagnose(key, failure)
-            if failure.faults or not self._time_anyway(result):
+            if not self._time_anyway(result, failure.faults):
                 return result
+
         footprint = layer.footprint_bytes(sample.call, sample.expected)
         with in_implementation():
-            compiled_run = turn.run_without_compiling(first_run)
-            pace_s = min(first_run.wall_s, compiled_run.wall_s)
-            timing = self._measure(turn, footprint, pace_s, compiled_run)
-        if is_right and (failure := turn.failure_on_varied_input(checksums)):
+            warm_run = turn.reading_without_compile_time(first_run)
+            pace_s = min(first_run.wall_s, warm_run.wall_s)
+            timing = self._measure(turn, footprint, pace_s, warm_run)
+        if passed_first_draw and (failure := turn.failure_on_varied_input(checksums)):
             return described(key, failure)  # it returned a stale result, so the cause is known
         timing = msgspec.structs.replace(
             timing,
@@ -129,18 +129,18 @@ class Rounds:
         record = result.amended(timing=timing).record
         known = _Verified(record, dict(problem.outputs), checksums, min(pace_s, timing.wall_s))
         self._verified[key.in_any_round] = known
-        return self._checked_again(turn, known, timing) or Result(record, replay=result.replay)
+        return self._checked_again(Result(record, replay=result.replay), turn, known)
 
     def _measure(
         self, turn: Turn, footprint: int, pace_s: float, earlier: Reading | None = None
     ) -> Timing:
         layer, prepared, is_copy = turn.subject.layer, turn.prepared, turn.key.layer == COPY_LAYER
-        # In a model, the other layers' weights push this layer's out of the cache between runs.
+        # In a model, other layers push these weights out of the cache. Large ones evict themselves.
         is_cold = layer.has_cold_constants and footprint < self._device.memory_bound_bytes
         operations = layer.operations(turn.subject.call)
         uses_device = bool(prepared.kernels) or is_copy
         obeys_copy_rate = uses_device and not is_copy  # the copies themselves measure that rate
-        least_s = self._speed_limit.least_s(footprint, operations, is_on_device=obeys_copy_rate)
+        least_s = self._ceiling.least_s(footprint, operations, obeys_copy_rate=obeys_copy_rate)
         timing = measure(
             prepared,
             footprint,
@@ -158,14 +158,17 @@ class Rounds:
                 f"and this device needs at least {least_s:.3g} s for it"
             )
         if is_copy:
-            self._speed_limit.note_copy(timing)
+            self._ceiling.note_copy(timing)
         return timing
 
-    def _time_anyway(self, result: Result) -> bool:
+    def _time_anyway(self, result: Result, faults: Sequence[Fault] = ()) -> bool:
         """Whether --time-failures applies: to wrong values, but not to a stray write."""
-        return self._time_failures and result.record.mismatches > 0 and not result.spoils_process
+        if faults or result.spoils_process:
+            return False
+        return self._time_failures and result.record.mismatches > 0
 
     def _repeat(self, turn: Turn, known: _Verified) -> Result:
+        """Times a later round. Only the first round's record lists the kernels."""
         first = known.record.timing
         assert first is not None
         with in_implementation():
@@ -173,25 +176,26 @@ class Rounds:
             turn.prepared.load_blank(turn.subject.call.inputs, known.outputs)
             timing = self._measure(turn, first.footprint_bytes, known.pace_s)
         work = {name: getattr(first, name) for name in ("bytes", "operations", "arithmetic")}
-        timing = msgspec.structs.replace(timing, kernels=(), **work)  # round one lists them
+        timing = msgspec.structs.replace(timing, kernels=(), **work)
         result = Result(known.record).amended(round=turn.key.round, timing=timing)
-        if not known.record.verdict.fails():
-            # The first round's record has the diagnosis.
-            result = result.amended(causes=(), detail=turn.prepared.stand_in)
-        return self._checked_again(turn, known, timing) or result
+        if not known.record.verdict.fails():  # a pass is explained only in the first round
+            stand_in_note = turn.prepared.stand_in  # empty if it computes the layer itself
+            result = result.amended(causes=(), detail=stand_in_note)
+        return self._checked_again(result, turn, known)
 
-    def _checked_again(self, turn: Turn, known: _Verified, timing: Timing) -> Result | None:
-        """Checks the round's last output by its checksum. Returns a result only if that changed."""
-        prepared = turn.prepared
+    def _checked_again(self, timed: Result, turn: Turn, known: _Verified) -> Result:
+        """Returns `timed`, unless the round's last output shows something new and is judged."""
+        prepared, timing = turn.prepared, timed.record.timing
         with in_implementation():
             if turn.has_varied:
                 turn.restore_input()
                 prepared.run()
             if known.record.verdict.fails():  # wrong values are known, so only a fault is news
-                if not prepared.read_outputs().faults:
-                    return None
-            elif prepared.outputs_match(known.checksums):
-                return None
+                is_as_before = not prepared.read_outputs().faults
+            else:
+                is_as_before = prepared.outputs_match(known.checksums)
+            if is_as_before:
+                return timed
             observed = prepared.read()
         result = turn.result_of(observed, described)
         if not result.record.verdict.fails():

@@ -2,10 +2,9 @@
 
 A bound that is wide, a clamp or a sparse x can hide a fault. So the draws of a case must together
 be such that the judge would have refused an output of zeros, and the loss of any one block of K.
-The *effort* counts the new draws that would have shown no further fault.
+These faults are hypothetical. One is *unnoticed* while it would have passed every draw so far.
 """
 
-import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -20,7 +19,7 @@ from suite.tensor.types import Array
 # The (rows, channels) of an output that are examined: first a few, and more if need be.
 _EXAMINED_ROWS_AND_CHANNELS = ((4, 16), (256, 16))
 _MOST_TERMS = 1 << 22  # for each of those examinations
-_MOST_EFFORT, _MOST_DRAWS = 48, 512  # at either limit the search gives up
+_MOST_USELESS_DRAWS, _MOST_DRAWS = 48, 512  # at either limit the search gives up
 _ZEROS, _LOST_BLOCKS = 0, slice(1, None)  # the places of these faults in a mask of faults
 
 
@@ -35,15 +34,18 @@ class Sharpness:
         self._last_call: Call | None = None  # kept only while more draws are needed
 
     def note(self, sample: Sample) -> bool:
-        """Takes in a draw that was run. Returns whether it would have shown a further fault."""
-        is_first = not self._unnoticed.size
-        count_before = np.count_nonzero(self._unnoticed)
+        """Takes in a draw. Returns whether it is the first, or would catch an unnoticed fault."""
         is_empty = self._case.is_empty or 0 in self._case.shape  # no outputs, or no terms
-        if sample.layer.blocks is None or is_empty or not (is_first or count_before):
-            return False  # there is no fault to look for
+        if sample.layer.blocks is None or is_empty:
+            return False  # only a product with terms can have these faults
+        is_first, count_before = self._unnoticed.size == 0, np.count_nonzero(self._unnoticed)
+        if count_before == 0 and not is_first:
+            return False  # the earlier draws would catch every fault
         for index in _indices_to_examine(sample, self._rng):
-            refused = _refused(sample, self._rules, index)
-            self._unnoticed = self._unnoticed & ~refused if self._unnoticed.size else ~refused
+            would_pass = ~_would_be_caught(sample, self._rules, index)
+            if self._unnoticed.size == 0:
+                self._unnoticed = np.ones_like(would_pass)
+            self._unnoticed = self._unnoticed & would_pass
             if not self._unnoticed.any():
                 break
         # Holding on to a large draw would double the memory that the next one needs.
@@ -52,33 +54,30 @@ class Sharpness:
 
     def further_samples(self) -> Iterator[Sample]:
         """Yields draws to run until every fault would show, or raises UnsupportedError."""
-        effort, number = 0, self._case.draws
-        for attempt in itertools.count(number):
-            if (last := self._last_call) is None:  # no fault would pass any more
-                return
-            if effort == _MOST_EFFORT or number == _MOST_DRAWS:
-                reason = f"the rules would accept {self._passing_fault()} on any data tried"
+        kept_draws, useless_draws = self._case.draws, 0
+        while self._unnoticed.any():
+            if useless_draws == _MOST_USELESS_DRAWS or kept_draws == _MOST_DRAWS:
+                reason = f"the rules would accept {self._unnoticed_fault()} on any data tried"
                 raise UnsupportedError(f"no evidence: {reason}")
-            # The case makes inputs that aim at the blocks whose loss would still pass.
-            blind_spot = BlindSpot(self._unnoticed[_LOST_BLOCKS], effort, self._rules.arithmetics)
-            inputs = self._case.sharper(last, blind_spot, Draw(self._case.id, self._seed, attempt))
-            sample = sample_on(self._case, Call(inputs, last.parameters), number)
-            if self.note(sample):
-                number += 1
+            # The case aims new inputs at the unnoticed blocks, the harder the more draws failed to.
+            blocks, last = self._unnoticed[_LOST_BLOCKS], self._last_call
+            assert last is not None
+            blind_spot = BlindSpot(blocks, useless_draws, self._rules.arithmetics)
+            draw = Draw(self._case.id, self._seed, kept_draws + useless_draws)
+            inputs = self._case.sharper(last, blind_spot, draw)
+            sample = sample_on(self._case, Call(inputs, last.parameters), kept_draws)
+            catches_more = self.note(sample)
+            if catches_more:
+                kept_draws += 1
                 yield sample
                 continue
-            if not effort:
-                self._excuse_zero_blocks(sample)
-            effort += 1
+            useless_draws += 1
+            if useless_draws == 1:  # no draw can show the loss of a block whose weights are zero
+                assert sample.layer.blocks is not None
+                adds_nothing = sample.layer.blocks.idle(sample.call).astype(bool)
+                self._unnoticed[_LOST_BLOCKS] &= ~adds_nothing
 
-    def _excuse_zero_blocks(self, sample: Sample) -> None:
-        """No draw can show the loss of a block that adds nothing, as with weights of zero."""
-        assert sample.layer.blocks is not None
-        self._unnoticed[_LOST_BLOCKS] &= ~sample.layer.blocks.idle(sample.call).astype(bool)
-        if not self._unnoticed.any():
-            self._last_call = None  # no more draws are needed
-
-    def _passing_fault(self) -> str:
+    def _unnoticed_fault(self) -> str:
         if self._unnoticed[_ZEROS]:
             return "an output of zeros"
         return f"the loss of block {self._unnoticed[_LOST_BLOCKS].argmax()} of K"
@@ -109,20 +108,22 @@ def _indices_to_examine(sample: Sample, rng: np.random.Generator) -> Iterator[Ar
     previous_row_count = 0
     for most_rows, most_channels in _EXAMINED_ROWS_AND_CHANNELS:
         chosen_channels = rng.choice(channels, min(channels, most_channels), replace=False)
-        row_count = min(rows, most_rows, max(_MOST_TERMS // terms // chosen_channels.size, 1))
-        if row_count > previous_row_count:  # a second look is only for more rows than the first had
+        affordable_rows = max(_MOST_TERMS // (terms * chosen_channels.size), 1)
+        row_count = min(rows, most_rows, affordable_rows)
+        if row_count > previous_row_count:  # a second look is useful only with more rows
             chosen_rows = rng.choice(rows, row_count, replace=False)
             yield np.sort((chosen_rows[:, None] * channels + chosen_channels).ravel())
         previous_row_count = row_count
 
 
 @np.errstate(all="ignore")
-def _refused(sample: Sample, rules: Rules, index: Array) -> Array:
-    """For zeros, and for the loss of each block: whether the judge refuses one of these outputs."""
+def _would_be_caught(sample: Sample, rules: Rules, index: Array) -> Array:
+    """Whether the judge would refuse any element in `index`: one bool for each fault."""
     layer, outcome = sample.layer, sample.outcome(sample.expected, rules)
     assert layer.blocks is not None
     (name,) = layer.outputs
-    faulty = np.vstack([np.zeros(index.size), layer.blocks.lost(outcome, index)])
+    outputs_without_each_block = layer.blocks.lost(outcome, index)  # [block of K, element]
+    faulty = np.vstack([np.zeros(index.size), outputs_without_each_block])  # [fault, element]
     is_refused = differs(faulty, sample.expected[name].ravel()[index])
     for band in bands_for(layer, outcome, name, index):
         is_refused &= ~band.holds(faulty)

@@ -68,15 +68,15 @@ class Turn:
     def restore_input(self) -> None:
         self.prepared.overwrite_start(self._source, self._input[:_VARIED_ELEMENTS])
 
-    def run_without_compiling(self, first: Reading) -> Reading:
-        """A reading without compile time: the first, if kernels took 90% of it, or a new one."""
+    def reading_without_compile_time(self, first: Reading) -> Reading:
+        """A run that spent 90% of its time in kernels included no build. Any other is repeated."""
         if not self.prepared.timer_problem() and sum(first.launches_s) > 0.9 * first.wall_s:
             return first
         self.vary_input()
         return self.prepared.timed_run()
 
     def result_of(self, observed: Observed, diagnose: Diagnose) -> Result:
-        """Judges an output on the subject's own input. A stand-in has checked itself instead."""
+        """Judges an output on the subject's own input. A stand-in is timed but never judged."""
         sample, faults = self.subject.sample, observed.faults
         stand_in = self.prepared.stand_in  # a sentence on how it differs from the layer, or ""
         if not stand_in:
@@ -97,33 +97,38 @@ class Turn:
             return None
         sharpness = Sharpness(subject.case, subject.seed, prepared.rules)
         sharpness.note(subject.sample)
-        latest = None
+        has_other_input, failure = False, None
         for sample in sharpness.further_samples():
-            latest = judged(sample, run_on(sample, prepared), prepared.rules)
-            if latest.verdict.fails():
+            has_other_input = True
+            judgement = judged(sample, run_on(sample, prepared), prepared.rules)
+            if judgement.faults:
+                return judgement  # after a stray write or the like, nothing is timed
+            if judgement.verdict.fails():
+                failure = judgement  # wrong values may still be timed
                 break
-        if latest and not latest.faults:  # after a fault, such as a stray write, nothing is timed
+        if has_other_input:
             run_on(subject.sample, prepared)  # loads the input to time again
-        return latest if latest and latest.verdict.fails() else None
+        return failure
 
     def failure_on_varied_input(self, checksums: Checksums) -> Judgement | None:
         """Catches a remembered result: the last timed run had a new input, yet the same output."""
         subject, prepared = self.subject, self.prepared
+        if subject.case is None or not self.has_varied:
+            return None
         with in_implementation():
-            if not (subject.case and self.has_varied and prepared.outputs_match(checksums)):
-                return None
+            if not prepared.outputs_match(checksums):
+                return None  # the output changed with the input, as it should
             observed = prepared.read_outputs()
         call, source = subject.call, self._source
         varied = call.inputs[source].copy()
         varied.reshape(-1)[:_VARIED_ELEMENTS] = self._piece()
         sample = sample_on(subject.case, replace(call, inputs={**call.inputs, source: varied}))
         judgement = judged(sample, observed, prepared.rules)
-        # A long sum's bound may accept the old result, so it is enough that the reference changed.
-        has_new_sums = subject.layer.is_inexact and any(
-            differs(right, subject.sample.expected[name]).any()
-            for name, right in sample.expected.items()
-        )
-        if not (has_new_sums or judgement.verdict.fails()):
+        is_stale = judgement.verdict.fails()
+        if subject.layer.is_inexact:  # its wide bound may accept the old output for the new input
+            for name, expected in sample.expected.items():
+                is_stale |= bool(differs(expected, subject.sample.expected[name]).any())
+        if not is_stale:
             return None
         fault = Fault(STALE, f"it {STALE}: the first elements changed, and the output did not")
         return Judgement(sample, judgement.outcome, Comparison(), [fault])

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from suite.adapters.interface import Prepared, Reading
+from suite.runs.device import DeviceInfo
 from suite.runs.record import Timing
 
 # These limits are for all rounds of a case together.
@@ -24,9 +25,35 @@ _SELF_WARMING_RUN_S = 1.0  # so long a run brings an idle device to full speed b
 # On an idle GPU, the device time includes microseconds of waiting for the host. So short runs are
 # timed a second time, queued behind other work. The wall time is always the plain run's.
 _QUEUED_BELOW_S = 0.02
-# A governor looks at the load every 10 to 100 ms, and may raise the clock by one step each time.
+# A phone's GPU raises its clock by steps under load, so it is warmed by bursts of runs. That ends
+# when 3 bursts in a row agree within 3%, or after 30 bursts or 3 seconds.
 _BURST_SECONDS, _MOST_RUNS_IN_A_BURST, _TIMED_RUNS_IN_A_BURST = 0.1, 2000, 5
 _STEADY_BURSTS, _STEADY_RATIO, _MOST_BURSTS, _MOST_SECONDS = 3, 1.03, 30, 3.0
+
+# Some ten times what any device has, its caches and tensor cores included.
+_MOST_BYTES_PER_S, _MOST_OPERATIONS_PER_S = 1e14, 5e16
+# A kernel that only reads may be twice as fast as a copy, and the copy may have been held up.
+_MOST_TIMES_COPY_RATE = 3
+
+
+class Ceiling:
+    """The highest rates that a device can reach. A run that seems faster is not reported."""
+
+    def __init__(self, device: DeviceInfo) -> None:
+        self._device = device
+        self._copy_bytes_per_s = 0.0  # the best so far, beyond the cache
+
+    def note_copy(self, timing: Timing) -> None:
+        if timing.footprint_bytes >= self._device.memory_bound_bytes:
+            rate = timing.bytes / min(timing.samples_s)
+            self._copy_bytes_per_s = max(self._copy_bytes_per_s, rate)
+
+    def least_s(self, footprint_bytes: int, operations: int, *, obeys_copy_rate: bool) -> float:
+        is_beyond_cache = footprint_bytes >= self._device.memory_bound_bytes
+        bytes_per_s = _MOST_BYTES_PER_S
+        if obeys_copy_rate and is_beyond_cache and self._copy_bytes_per_s > 0:
+            bytes_per_s = _MOST_TIMES_COPY_RATE * self._copy_bytes_per_s
+        return max(footprint_bytes / bytes_per_s, operations / _MOST_OPERATIONS_PER_S)
 
 
 class _Sample(NamedTuple):
@@ -35,7 +62,7 @@ class _Sample(NamedTuple):
 
     @property
     def on_device(self) -> Reading:
-        """The queued run's reading, unless that exceeds the plain run's wall time."""
+        """The queued run, unless it outlasts the plain run's wall time and so includes waiting."""
         if self.queued and (self.queued.device_s or 0) <= self.plain.wall_s:
             return self.queued
         return self.plain
@@ -54,19 +81,20 @@ def measure(
 ) -> Timing:
     """Warms up, and times one round's runs. A `pace_s` of 0 is measured first.
 
-    An `earlier` run is the first sample, if runs are so long that it would have had no warm-up.
+    An `earlier` run is reused as the first sample, if it needed no warm-up and no eviction.
     `evicted_bytes` of other data are read before each timed run, which then finds a cold cache.
     A device that `has_governor` lowers its clock when idle, and is warmed for longer.
     `vary` changes the input before each timed run. No run can take less than `least_s`.
     """
     timer_problem = prepared.timer_problem()
     pace_s = pace_s or prepared.timed_run().wall_s
-    if has_governor and pace_s < _SELF_WARMING_RUN_S:
-        pace_s, earlier = _warmed_until_steady(prepared, pace_s), None
+    needs_bursts = has_governor and pace_s < _SELF_WARMING_RUN_S
+    if needs_bursts:
+        pace_s = _warmed_until_steady(prepared, pace_s)
     for _ in range(min(int(_WARM_UP_SECONDS / pace_s), _MOST_WARM_UPS)):
         prepared.run()
-    if pace_s <= _WARM_UP_SECONDS or evicted_bytes:
-        earlier = None  # it cannot serve as a sample
+    needs_preparation = needs_bursts or pace_s <= _WARM_UP_SECONDS or evicted_bytes != 0
+    samples = [] if earlier is None or needs_preparation else [_Sample(earlier)]
 
     most_samples = _MOST_COLD_SAMPLES if evicted_bytes else _MOST_SAMPLES
     in_all_rounds = max(_FEWEST_SAMPLES, min(_SAMPLING_SECONDS / pace_s, most_samples))
@@ -82,14 +110,15 @@ def measure(
         """Returns what fetches the plain run's reading and, on a GPU, the queued run's."""
         nonlocal may_queue
         before_run()
-        runs = [prepared.ask_timed_run()]
+        fetches = [prepared.ask_timed_run()]
         if may_queue:
             before_run()
             may_queue = prepared.keep_busy()  # False if the device has no queue to fill
-        return [*runs, prepared.ask_timed_run()] if may_queue else runs
+            if may_queue:
+                fetches.append(prepared.ask_timed_run())
+        return fetches
 
     # A remote device gets all requests before any answer is awaited, which saves round trips.
-    samples = [_Sample(earlier)] if earlier else []
     requests = [request_sample() for _ in range(count - len(samples))]
     samples += [_Sample(*(fetch() for fetch in request)) for request in requests]
     wall_times = [sample.plain.wall_s for sample in samples]
@@ -97,17 +126,18 @@ def measure(
     device_times = [reading.device_s for reading in readings if reading.device_s is not None]
     launch_times = [reading.launches_s for reading in readings]
     timer_problem = timer_problem or _timer_problem(samples, least_s)
-    on_device = bool(device_times) and not timer_problem
+    uses_device_clock = bool(device_times) and not timer_problem
     kernels = prepared.kernels
-    if on_device and any(launch_times):
-        kernels = tuple(  # zip turns the times by run into times by launch
+    if uses_device_clock and any(launch_times):
+        times_by_launch = zip(*launch_times, strict=True)  # from [run, launch] to [launch, run]
+        kernels = tuple(
             msgspec.structs.replace(kernel, seconds=_rounded(statistics.median(seconds)))
-            for kernel, seconds in zip(kernels, zip(*launch_times, strict=True), strict=False)
+            for kernel, seconds in zip(kernels, times_by_launch, strict=False)
         )
     return Timing(
-        clock="device" if on_device else "wall",
+        clock="device" if uses_device_clock else "wall",
         clock_note=timer_problem,
-        samples_s=tuple(map(_rounded, device_times if on_device else wall_times)),
+        samples_s=tuple(map(_rounded, device_times if uses_device_clock else wall_times)),
         wall_s=_rounded(statistics.median(wall_times)),
         bytes=nbytes,  # the caller corrects this where a layer moves more than its footprint
         footprint_bytes=nbytes,
@@ -124,12 +154,11 @@ def _timer_problem(samples: list[_Sample], least_s: float) -> str:
     """Why the device's times of this case cannot be believed; empty if they can, or it has none."""
     if all(sample.plain.device_s is None for sample in samples):
         return ""
-    # A device's time must be above 0 and within the wall time, with 10% for the clocks' errors.
-    if not all(
-        0 < (sample.plain.device_s or 0) <= 1.1 * sample.plain.wall_s and sample.on_device.device_s
-        for sample in samples
-    ):
-        return "the driver's timer disagrees with the wall clock on this case"
+    for sample in samples:
+        most_s = 1.1 * sample.plain.wall_s  # 10% is for the clocks' errors
+        is_plausible = sample.plain.device_s is not None and 0 < sample.plain.device_s <= most_s
+        if not (is_plausible and sample.on_device.device_s):
+            return "the driver's timer disagrees with the wall clock on this case"
     if statistics.median(sample.on_device.device_s or 0 for sample in samples) < least_s:
         return "the driver's timer gives a rate that the device cannot have"
     # Any one run may be held up, so every queued run must be clearly (1.5 times) too long.

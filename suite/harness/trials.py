@@ -87,13 +87,12 @@ class Runner:
         spec = next(spec for spec in self.specs if spec.label == label)
         implementation = load_implementation(spec, self._context)
         restore_float_mode()
-        may_rerun = label not in self.undiagnosed
         return Candidate(
             implementation,
             self.device,
             self.seed,
             for_timing,
-            may_rerun,
-            self.on_follow_up,
-            self.added_cases,
+            may_rerun=label not in self.undiagnosed,
+            on_follow_up=self.on_follow_up,
+            added_cases=self.added_cases,
         )

@@ -8,7 +8,7 @@ from helpers import quick_cases
 
 from suite.datasets import values
 from suite.datasets.selection import Selection
-from suite.harness.export.accepted import allowed_intervals
+from suite.harness.export.script import allowed_intervals
 from suite.harness.judge import differs
 from suite.harness.sample import Sample, sample_of
 from suite.reference import LAYERS

@@ -1,6 +1,5 @@
 """An implementation under test, with what this process has learnt about it."""
 
-import contextlib
 import functools
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -28,9 +27,7 @@ class Candidate:
     for_timing: bool = False
     # False once the further runs of a diagnosis have killed a worker.
     may_rerun: bool = True
-    # Called with the undiagnosed result before a diagnosis reruns the case, so that a verdict is
-    # left if the process crashes. Called with None when the diagnosis is over.
-    on_follow_up: Callable[[Result | None], None] = lambda result: None
+    on_follow_up: Callable[[Result | None], None] = lambda result: None  # see `run_diagnosis`
     added_cases: Sequence[Case] = ()  # those that the run adds to the quick tier
     history: list[Case] = field(default_factory=list)  # the cases it has run in this process
     failures_by_layer: Counter[str] = field(default_factory=Counter)  # counted by state.py
@@ -49,14 +46,13 @@ class Candidate:
         """A second copy, whose runs leave nothing behind for the cases that get a verdict."""
         return self.implementation.afresh()
 
-    @contextlib.contextmanager
-    def running_diagnosis(self, result: Result) -> Iterator[Callable[[Result], Result]]:
-        """Yields a function that marks the final result if a rerun has left the process unfit."""
-        self.on_follow_up(result)  # saves the verdict, in case a rerun crashes the process
+    def run_diagnosis(self, undiagnosed: Result, diagnose: Callable[[], Result]) -> Result:
+        self.on_follow_up(undiagnosed)  # saves the verdict, in case a rerun crashes the process
         try:
-            yield lambda final: replace(final, spoils_process=self._is_process_unfit)
+            result = diagnose()
         finally:
             self.on_follow_up(None)  # reports that the reruns are over
+        return replace(result, spoils_process=self._is_process_unfit)
 
     def rerun(
         self, implementation: Implementation, case: Case, sample: Sample | None = None
@@ -70,7 +66,7 @@ class Candidate:
                 self._is_process_unfit |= judgement.spoils_process
                 yield judgement
         except UnsupportedError:
-            return
+            return  # an unsupported case yields nothing
         except ImplementationError as error:
             self._is_process_unfit |= error.spoils_process
             yield None
@@ -78,7 +74,8 @@ class Candidate:
     def on_similar_cases(self, case: Case) -> list[Evidence]:
         """Runs small cases with the same types and options, to check a diagnosis against them."""
         siblings = tuple(case.siblings())
-        key, cache = siblings or case.kind, self._similar_cases
+        key = siblings if siblings else case.kind  # cases with the same key share their evidence
+        cache = self._similar_cases
         if key not in cache:
             evidence = list[Evidence]()
             for other in siblings or self._alike(case):

@@ -1,15 +1,19 @@
 """Turns a judgement into its record. Each output element has a *mark*: REFUSED if it is wrong."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
-from suite.harness.diagnosis.elements import first_differences
-from suite.harness.diagnosis.places import Cause, along_axes, pattern_of
-from suite.harness.judge import REFUSED
+import numpy as np
+
+from suite.harness.diagnosis.places import Cause, along_axes, count_of, pattern_of
+from suite.harness.judge import EQUAL, REFUSED, Comparison
 from suite.harness.judgement import Judgement
 from suite.harness.result import Result
+from suite.reference.layer import Call, Layer, Outcome, Role
 from suite.runs.record import Key, record_for
-from suite.tensor.types import CODES, FLOAT_CODES
+from suite.tensor.types import CODES, FLOAT_CODES, FLOATS, Array, bits_of
 
+_SHOWN = 5  # differing elements of each output
 _INTEGER_CODE_TYPES = [dtype for dtype in CODES if dtype not in FLOAT_CODES]
 
 
@@ -18,29 +22,27 @@ def described(key: Key, judgement: Judgement, causes: Sequence[Cause] = ()) -> R
     sample, comparison, faults = judgement.sample, judgement.comparison, judgement.faults
     elements = sum(output.size for output in sample.expected.values())
     lines = [fault.detail for fault in faults]
-    # If a fault, such as a stray write, fails the case, merely permitted differences are left out.
-    if comparison.mismatches and comparison.verdict is judgement.verdict:
+    # Permitted differences are not worth showing beside a fault, such as a stray write.
+    if comparison.refused or (comparison.mismatches and not faults):
         causes = causes or _places(judgement) or [Cause("within the rules")]
         beyond = f"{comparison.refused:,} beyond" if comparison.refused else "all within"
-        lines.append(
-            f"{comparison.mismatches:,} of {elements:,} elements differ, "
-            f"{beyond} what the rules allow: {'; '.join(map(str, causes))}"
-        )
-        lines += first_differences(sample.layer, judgement.outcome, comparison)
+        counts = f"{comparison.mismatches:,} of {elements:,} elements differ"
+        lines.append(f"{counts}, {beyond} what the rules allow: {'; '.join(map(str, causes))}")
+        lines += _first_differences(sample.layer, judgement.outcome, comparison)
     if lines and sample.draw:
         lines[0] = f"in run {sample.draw + 1}, on other data: {lines[0]}"
     names = [*(fault.cause for fault in faults), *(cause.name for cause in causes)]
-    differing_outputs = [sample.expected[name] for name in comparison.marks]
+    differing_types = [sample.expected[name].dtype for name in comparison.marks]
+    are_all_codes = all(dtype in _INTEGER_CODE_TYPES for dtype in differing_types)
     record = record_for(
         key,
         judgement.verdict,
         input_digest=sample.digest,
-        is_unavoidable=comparison.is_unavoidable and not faults,  # only a product's own rounding
+        is_unavoidable=comparison.is_unavoidable and not faults,
         elements=elements,
         mismatches=comparison.mismatches,
         max_error=comparison.max_error,
-        is_in_codes=bool(differing_outputs)
-        and all(output.dtype in _INTEGER_CODE_TYPES for output in differing_outputs),
+        is_in_codes=len(differing_types) > 0 and are_all_codes,
         nans=comparison.nans,
         infinities=comparison.infinities,
         arithmetics=comparison.arithmetics,
@@ -57,13 +59,84 @@ def _places(judgement: Judgement) -> list[Cause]:
         if not (wrong := marks == REFUSED).any():
             continue
         returned, poison = judgement.outcome.returned[name], sample.poison()[name]
+        is_reduced_output = name == layer.reduction
+        is_block_format = layer.explain is not None and not layer.reduction  # a GGUF conversion
         if layer.output_axes:
             causes.append(along_axes(name, wrong, returned, poison, layer.output_axes))
-            continue
-        last_axis_name = "row"
-        if name == layer.reduction and layer.by_group(sample.call, returned).shape[1] <= 2:
-            last_axis_name = ""  # only count them: with 1 or 2 results a row, places are chance
-        elif layer.explain and not layer.reduction:  # a GGUF conversion, which works in blocks
-            returned, last_axis_name = layer.by_group(sample.call, returned), "block"
-        causes.append(pattern_of(name, wrong, returned, poison, last_axis_name))
+        elif is_reduced_output and layer.by_group(sample.call, returned).shape[1] <= 2:
+            # With only one or two results for each input row, any pattern would be chance.
+            causes.append(count_of(name, wrong, returned, poison))
+        elif is_block_format:
+            blocks = layer.by_group(sample.call, returned)  # [block, element]
+            causes.append(pattern_of(name, wrong, blocks, poison, row="block"))
+        else:
+            causes.append(pattern_of(name, wrong, returned, poison))
     return causes
+
+
+def _first_differences(layer: Layer, outcome: Outcome, comparison: Comparison) -> Iterator[str]:
+    """Refused elements if there are any, else permitted ones."""
+    count = 1 if comparison.is_unavoidable else _SHOWN  # one is enough for a product's own rounding
+    for name, marks in comparison.marks.items():
+        is_shown = (marks == REFUSED) if comparison.refused else (marks != EQUAL)
+        expected, returned = outcome.expected[name], outcome.returned[name]
+        # Only a stretch from the first such element is searched, to keep the index array small.
+        start = int(is_shown.argmax())
+        for flat in start + np.flatnonzero(is_shown[start : start + (1 << 24)])[:count]:
+            place = tuple(map(int, np.unravel_index(flat, expected.shape)))
+            if layer.explain:
+                yield f"  {name}{list(place)}: {layer.explain(outcome, int(flat))}"
+                continue
+            got, wanted = _text(returned[place]), _text(expected[place])
+            origin = _origin(layer, outcome.call, expected, int(flat))
+            bounds = _also_accepted(layer, outcome, name, flat)
+            yield f"  {name}{list(place)}: {origin}, got {got}, expected {wanted}{bounds}"
+
+
+def _origin(layer: Layer, call: Call, output: Array, flat: int) -> str:
+    """For each activation, the element behind this output, or the extremes of those behind it."""
+    # A layer that only reduces is not elementwise, even if its output has the input's shape.
+    is_pure_reduction = layer.reduction and len(layer.outputs) == 1
+
+    def origin_in(name: str) -> str:
+        activation = call.inputs[name]
+        if activation.shape == output.shape and not is_pure_reduction:
+            return f"{name} = {_text(activation.flat[flat], hexadecimal=True)}"
+        if not layer.groups:  # it reduces no rows or blocks of the source
+            return _span(name, activation.ravel())
+        outputs_per_group = layer.by_group(call, output).shape[1]
+        return _span(name, layer.by_group(call, activation)[flat // outputs_per_group])
+
+    return ", ".join(map(origin_in, layer.with_role(Role.ACTIVATION)))
+
+
+def _span(name: str, covered: Array) -> str:
+    with np.errstate(invalid="ignore"):
+        values = covered.astype(np.float32)
+    if np.isnan(values).all():
+        return f"{name} holds only NaN"
+    ends = (int(np.nanargmin(values)), int(np.nanargmax(values)))
+    low, high = (f"{_text(covered[at], hexadecimal=True)} at {at}" for at in ends)
+    return f"{name} spans {low} to {high}"
+
+
+def _also_accepted(layer: Layer, outcome: Outcome, name: str, flat: int) -> str:
+    if name not in layer.allowances:
+        return ""
+    wanted = float(outcome.expected[name].ravel()[flat])
+    with np.errstate(all="ignore"):
+        for band in layer.allowances[name](outcome, np.array([flat])):
+            low, high = (float(np.ravel(end)[0]) for end in (band.low, band.high))
+            if np.all(band.where) and low <= wanted <= high and 0 < high - low < math.inf:
+                return f" (the rules allow {low:.9g} to {high:.9g})"
+    return ""
+
+
+def _text(element: Array, hexadecimal: bool = False) -> str:
+    element = np.asarray(element)
+    digits = 2 * element.itemsize
+    is_float = element.dtype in FLOATS + FLOAT_CODES
+    decimal = f"{float(element):.9g}" if is_float else str(int(element))
+    if not is_float and not hexadecimal:
+        return decimal
+    return f"{decimal} (0x{int(bits_of(element)):0{digits}x})"

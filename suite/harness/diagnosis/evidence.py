@@ -9,7 +9,7 @@ The FREE_RULES accept any value, so their elements are no evidence.
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ _VECTOR_WIDTHS = (4, 8, 16, 32, 64)
 _HITS_FOR_A_NEAR_MISS = 8
 # A returned float matches a variant's within this share of the variant's distance to the reference.
 _FLOAT_NOISE = 1 / 64
-_FEW_ULPS = 2.0**-20  # where no noise is allowed, it must also be within this relative error
+_FEW_ULPS = 2.0**-20  # without `allows_noise`, the two must also agree to this relative error
 
 
 class Region(NamedTuple):
@@ -48,8 +48,7 @@ class DifferenceKind(NamedTuple):
     allows_noise: bool  # a kernel's inexact division may have moved the results a little more
 
 
-@dataclass(frozen=True)
-class Fit:
+class Fit(NamedTuple):
     """How one variant fits an output. Each mask has an element for each difference to explain."""
 
     changes: Array  # the variant differs from the reference there
@@ -78,28 +77,35 @@ class Evidence:
             return np.asarray(self._marks == REFUSED)
         return np.asarray((self._marks != EQUAL) & (self._marks != REFUSED) & ~self._is_unjudged)
 
-    def suspects(self, kind: DifferenceKind) -> set[Suspect]:
+    def suspects(self, kind: DifferenceKind) -> list[Suspect]:
         """The variants that explain some difference here, and that no element contradicts."""
         if not self.differences(kind).any():
-            return set()
+            return []
         fits: dict[Suspect, Fit] = {}
         for number, (name, _) in enumerate(self.layer.variants):
-            is_legal_variant = name.startswith(tolerance.INEXACT_RULES)  # named after its rule
-            if kind.is_failure or is_legal_variant:
-                fits |= self.fits(kind, number)
-        return {suspect for suspect, fit in fits.items() if fit.hits.any()}
+            # Only a legal variant can explain a permitted difference. Its name begins with a rule.
+            if kind.is_failure or name.startswith(tolerance.INEXACT_RULES):
+                fits |= self._unrefuted_fits(kind, number)
+        suspects = [suspect for suspect, fit in fits.items() if fit.hits.any()]
+        # Whole-tensor suspects come first, so that they are named where a region fits too.
+        return sorted(suspects, key=lambda s: (s.region is not None, s.variant, s.region))
 
-    def fits(self, kind: DifferenceKind, variant: int) -> dict[Suspect, Fit]:
-        """The variant's fit to the whole output and to each region, less those that are refuted."""
+    def refutes(self, suspect: Suspect, kind: DifferenceKind) -> bool:
+        return suspect not in self._unrefuted_fits(kind, suspect.variant)
+
+    def fit(self, suspect: Suspect, kind: DifferenceKind) -> Fit:
+        return self._unrefuted_fits(kind, suspect.variant)[suspect]
+
+    def _unrefuted_fits(self, kind: DifferenceKind, variant: int) -> dict[Suspect, Fit]:
+        """The variant's fit to the whole output and to each region, unless contradicted there."""
         if (kind, variant) not in self._fits:
             with np.errstate(all="ignore"):
                 self._fits[kind, variant] = self._fitted(kind, variant)
         return self._fits[kind, variant]
 
     def is_reproduced_by(self, suspect: Suspect, kind: DifferenceKind) -> bool:
-        """Whether the suspect hits every difference to explain, and gives all other elements."""
-        fit = self.fits(kind, suspect.variant).get(suspect)
-        if suspect.region or fit is None or not fit.hits.all():
+        """Whether the suspect hits every difference, and equals the output everywhere else."""
+        if suspect.region or self.refutes(suspect, kind) or not self.fit(suspect, kind).hits.all():
             return False
         if (outputs := self._outputs_of(suspect.variant)) is None:
             return False
@@ -113,45 +119,56 @@ class Evidence:
             nowhere = np.zeros(np.count_nonzero(to_explain), bool)
             neutral = Fit(changes=nowhere, hits=nowhere, near_misses=nowhere)
             return {Suspect(variant, region): neutral for region in self._regions(kind)}
-        predicted, expected, returned = self._flat(outputs), self._expected, self._returned
-        changes = differs(predicted, expected) & ~self._is_unjudged
-        matches, error = ~differs(predicted, returned), np.abs(predicted - returned)
-        near_misses = np.zeros_like(matches)
-        if self.layer.is_inexact:
-            # Whether an overflow ends as an infinity or as NaN depends on the order of the sum.
-            both_overflow = ~(np.isfinite(predicted) | np.isfinite(returned))
-            matches |= (error <= self._rounding_bound) | both_overflow
-        is_slight = error <= np.abs(predicted - expected) * _FLOAT_NOISE
-        if kind.allows_noise:  # a kernel's inexact division may add a small error
-            matches |= self._is_float & is_slight
-            near_misses = ~self._is_float & (error == 1)
-        elif kind.is_failure:
-            matches |= self._is_float & is_slight & (error <= np.abs(predicted) * _FEW_ULPS)
-        contradicts = changes & ~matches & ~to_explain
-        if not kind.is_failure:  # a wrong element says nothing about a legal variant
-            contradicts &= self._marks != REFUSED
-        elif 0 < np.count_nonzero(contradicts) <= _MOST_LEGAL_DIFFERENCES:
-            # Where the variant's own result is legal, the implementation may differ from it.
-            contradicts &= ~self._is_legal(outputs, contradicts)
+        predicted = self._flat(outputs)
+        changes = differs(predicted, self._expected) & ~self._is_unjudged
+        matches = self._matches(predicted, kind)
+        hits, misses = changes & matches, changes & ~matches
+        contradicts = self._contradictions(misses & ~to_explain, outputs, kind)
+        is_one_code_off = ~self._is_float & (np.abs(predicted - self._returned) == 1)
+        near_misses = is_one_code_off & (to_explain | contradicts)
+        # Legal rounding may account for near misses. That test is slow, so it needs a hit first.
+        due_to_rounding = np.zeros_like(near_misses)
+        if kind.is_failure and near_misses.any() and (hits & to_explain).any():
+            due_to_rounding = near_misses & self._matches_with_legal_rounding(variant)
 
-        hits, disputed, fits = changes & matches, to_explain | contradicts, {}
-        # A code that is one off is excused if the variant gives it under a legal rounding error.
-        # Testing that is slow, so only a variant that has hits gets the test.
-        off_by_one = disputed & ~self._is_float & (error == 1)
-        is_promising = kind.is_failure and (hits & to_explain).any() and off_by_one.any()
-        by_rounding = off_by_one & (is_promising and self._matches_with_legal_rounding(variant))
+        fits = {}
         for region, inside in self._regions(kind).items():
-            excused = near_misses & disputed & inside
-            if np.count_nonzero(excused) * _HITS_FOR_A_NEAR_MISS > np.count_nonzero(hits & inside):
-                excused = np.zeros_like(excused)  # too many near misses for so few hits
-            excused |= by_rounding & inside
-            if not (contradicts & inside & ~excused).any():
-                changed, hit = (changes & inside)[to_explain], (hits & inside)[to_explain]
-                fits[Suspect(variant, region)] = Fit(changed, hit, near_misses=excused[to_explain])
+            most_near_misses = np.count_nonzero(hits & inside) // _HITS_FOR_A_NEAR_MISS
+            if kind.allows_noise and np.count_nonzero(near_misses & inside) <= most_near_misses:
+                excused = near_misses & inside
+            else:
+                excused = due_to_rounding & inside
+            if (contradicts & inside & ~excused).any():
+                continue  # the variant is refuted in this region
+            changed, hit = (changes & inside)[to_explain], (hits & inside)[to_explain]
+            fits[Suspect(variant, region)] = Fit(changed, hit, near_misses=excused[to_explain])
         return fits
 
+    def _matches(self, predicted: Array, kind: DifferenceKind) -> Array:
+        """Where the returned output equals a variant's, or is a float that is close enough."""
+        matches, error = ~differs(predicted, self._returned), np.abs(predicted - self._returned)
+        if self.layer.is_inexact:
+            # Whether an overflow ends as an infinity or as NaN depends on the order of the sum.
+            both_overflow = ~np.isfinite(predicted) & ~np.isfinite(self._returned)
+            matches |= (error <= self._rounding_bound) | both_overflow
+        is_close = self._is_float & (error <= np.abs(predicted - self._expected) * _FLOAT_NOISE)
+        if kind.allows_noise:
+            matches |= is_close
+        elif kind.is_failure:
+            matches |= is_close & (error <= np.abs(predicted) * _FEW_ULPS)
+        return matches
+
+    def _contradictions(self, misses: Array, outputs: Tensors, kind: DifferenceKind) -> Array:
+        """Of the elements where a variant's `outputs` were not returned, those that refute it."""
+        if not kind.is_failure:  # a wrong element says nothing about a legal variant
+            return np.asarray(misses & (self._marks != REFUSED))
+        if 0 < np.count_nonzero(misses) <= _MOST_LEGAL_DIFFERENCES:
+            # Where the variant's own result is legal, the implementation may differ from it.
+            return np.asarray(misses & ~self._is_legal(outputs, misses))
+        return misses
+
     def _matches_with_legal_rounding(self, variant: int) -> Array:
-        """Where the variant matches on a *twin*: a call that differs only as the rules allow."""
+        """Where the variant matches on some call that differs only as the rules allow."""
         matches = np.zeros(self._returned.size, bool)
         for call in self.layer.legal_twins(self._outcome.call):
             if outputs := self._outputs_of(variant, call):
@@ -180,7 +197,7 @@ class Evidence:
         return None if all(map(np.all, is_same)) else outputs
 
     def _is_legal(self, outputs: Tensors, where: Array) -> Array:
-        """Whether the rules accept these outputs, for the elements in `where`."""
+        """Whether the rules accept each element in `where`, a mask over all outputs joined."""
         outcome = replace(self._outcome, returned=outputs)
         legal, start = np.zeros_like(where), 0
         for name, output in outputs.items():
@@ -202,20 +219,22 @@ class Evidence:
     @functools.cached_property
     def _rounding_bound(self) -> Array:
         """How far an inexact layer's own arithmetic may move each element, fault or no fault."""
-        outcome, (name,) = self._outcome, self.layer.outputs
+        (name,) = self.layer.outputs  # an inexact layer has one output
         bound = np.zeros(self._returned.size)
-        for band in self.layer.allowances[name](outcome, np.arange(bound.size)):
+        for band in self.layer.allowances[name](self._outcome, np.arange(bound.size)):
             if band.rule not in tolerance.FREE_RULES:
-                half_width = np.subtract(band.high, band.low) / 2 * band.where  # 0 where it is off
+                half_width = np.where(band.where, np.subtract(band.high, band.low) / 2, 0)
                 bound = np.fmax(bound, half_width)  # fmax ignores the NaN of infinite ends
         return bound
 
     def _regions(self, kind: DifferenceKind) -> dict[Region | None, Array | bool]:
+        """Only an elementwise kernel has a vector body and a tail that can fail separately."""
         layer = self.layer
-        # Only GGUF and integer layers have `explain`, and they get no regions, nor do sums.
-        if not kind.is_failure or layer.result == layer.reduction or layer.explain:
-            return {None: True}  # no tail or vector body, only the whole output
-        return _regions(self._outcome.expected[layer.result].shape, self._returned.size)
+        is_gguf_or_integer_layer = layer.explain is not None
+        is_elementwise = layer.result != layer.reduction and not is_gguf_or_integer_layer
+        if kind.is_failure and is_elementwise:
+            return _region_masks(self._outcome.expected[layer.result].shape, self._returned.size)
+        return {None: True}  # the whole output is the only region
 
     @functools.cached_property
     def _is_float(self) -> Array:
@@ -227,11 +246,8 @@ class Evidence:
 
 
 @functools.lru_cache(maxsize=4)
-def _regions(shape: tuple[int, ...], total: int) -> dict[Region | None, Array | bool]:
-    """A mask for each tail or vector body that a kernel may have, and True for the whole.
-
-    `shape` is the result's, and `total` counts the elements of all outputs.
-    """
+def _region_masks(shape: tuple[int, ...], total: int) -> dict[Region | None, Array | bool]:
+    """Masks over all `total` output elements: each tail or body that a result's shape allows."""
     size, index = math.prod(shape), np.arange(total)
     regions: dict[Region | None, Array | bool] = {None: True}
     for of_each_row, length in ((False, size), (True, shape[-1] if shape else 1)):

@@ -72,24 +72,25 @@ class _Experiment:
         row_count, length = self._rows.shape
         run_on_zeros = self._run(np.full_like(self._rows, self._zero))
         expected_on_zeros, returned_on_zeros = self._expected_and_returned(run_on_zeros)
-        lost, is_read = np.zeros(length, bool), np.zeros(length, bool)
+        has_integer_results = expected_on_zeros.dtype in INTEGERS
+        is_product = has_integer_results or self._layer.is_inexact  # an integer or a float product
+        lost, is_read = np.zeros(length, bool), np.zeros(length, bool)  # by position
         for positions, value in self._lone_values():
             rows = np.full_like(self._rows, self._zero)
             rows[np.arange(row_count), positions] = value
-            now_expected, now_returned = self._expected_and_returned(self._run(rows))
-            should_move = differs(now_expected, expected_on_zeros)
-            moved = differs(now_returned, returned_on_zeros)
-            if expected_on_zeros.dtype in INTEGERS:  # legal rounding may hide a change of one code
-                should_move = np.abs(now_expected.astype(np.int32) - expected_on_zeros) > 1
-            should_react, is_stuck = should_move.any(axis=1), (should_move & ~moved).any(axis=1)
-            # In a product, a misread weight can freeze one output, so no output may have moved.
-            is_product = expected_on_zeros.dtype in INTEGERS or self._layer.is_inexact
-            is_lost = should_react & ~moved.any(axis=1) if is_product else is_stuck
-            lost[positions[is_lost]] = True
-            is_read[positions[should_react & ~is_stuck]] = True
-        # If no position is always read, the fault lies elsewhere than in the positions.
-        if not lost.any() or not (is_read & ~lost).any():
-            return []
+            expected, returned = self._expected_and_returned(self._run(rows))  # [row, result]
+            should_move = differs(expected, expected_on_zeros)
+            if has_integer_results:  # legal rounding may hide a change of one code
+                should_move = np.abs(expected.astype(np.int32) - expected_on_zeros) > 1
+            stayed = ~differs(returned, returned_on_zeros)
+            is_row_stuck = (should_move & stayed).any(axis=1)
+            is_read[positions[should_move.any(axis=1) & ~is_row_stuck]] = True
+            if is_product:  # a misread weight can freeze one result, so all must have stayed
+                is_row_stuck &= stayed.all(axis=1)
+            lost[positions[is_row_stuck]] = True
+        always_read = is_read & ~lost
+        if not (lost.any() and always_read.any()):
+            return []  # positions are to blame only if some are lost and others are not
         if self._layer.constants and not self._is_lost_everywhere(lost, returned_on_zeros):
             return []  # some output reacts to those inputs, so the weights may be at fault
         tried = np.count_nonzero(lost | is_read)
@@ -111,12 +112,14 @@ class _Experiment:
         values = np.nan_to_num(self._rows)
         yield from ((values.argmax(axis=1), self._high), (values.argmin(axis=1), self._low))
         elements = sum(tensor.size for tensor in self._call.inputs.values())
-        # Halved, because each set of positions is run twice: with the high value, and the low.
-        runs = min(_MOST_RUNS, _ELEMENTS_FOR_ALL_RUNS // elements) // 2
-        budget = runs * row_count  # each row of each run tests one position, the edges first
-        order = list(dict.fromkeys([*edge_positions(length), *range(min(length, budget))]))
-        for start in range(0, min(len(order), budget), row_count):
-            positions = np.resize(order[start : start + row_count], row_count)
+        most_runs = min(_MOST_RUNS, _ELEMENTS_FOR_ALL_RUNS // elements)
+        run_pairs = most_runs // 2  # one run has the high value, and one the low
+        most_positions = run_pairs * row_count  # each row tests one position
+        edges_first = [*edge_positions(length), *range(min(length, most_positions))]
+        to_test = list(dict.fromkeys(edges_first))[:most_positions]  # without duplicates
+        for start in range(0, len(to_test), row_count):
+            # A short last batch is repeated, so that every row has a position.
+            positions = np.resize(to_test[start : start + row_count], row_count)
             yield from ((positions, self._high), (positions, self._low))
 
     def _run(self, rows: Array) -> Judgement:

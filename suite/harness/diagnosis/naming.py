@@ -28,16 +28,13 @@ _ENOUGH_CONFIRMATIONS = 3
 
 
 def causes(case: Case, candidate: Candidate, judgement: Judgement) -> tuple[list[Cause], str]:
-    """The confirmed variants that explain a failure, or else an unconfirmed one that does.
-
-    A report uses the second only if other cases of the run have confirmed it.
-    """
+    """The confirmed variants of a failure, or else the name of one that only this case shows."""
     if judgement.faults or not is_small(judgement):
         return [], ""
     evidence, kind = Evidence(judgement), failure_kind(candidate)
     if names := confirmed_variants(case, candidate, evidence, kind):
         return [Cause(name) for name in names], ""
-    for suspect in _in_order(evidence.suspects(kind)):
+    for suspect in evidence.suspects(kind):
         if evidence.is_reproduced_by(suspect, kind):
             return [], _names(evidence, [suspect])[0]
     return [], ""
@@ -69,11 +66,11 @@ def confirmed_variants(
     for suspect, count in counts.most_common():
         if count >= _ENOUGH_CONFIRMATIONS and evidence.is_reproduced_by(suspect, kind):
             return _names(evidence, [suspect])
-    if not _explaining(evidence, _in_order(evidence.suspects(kind)), kind):
+    if not _explaining(evidence, evidence.suspects(kind), kind):
         return []  # even unconfirmed suspects cannot explain it, so run no similar cases
     others = [e for e in candidate.on_similar_cases(case) if e.case_digest != evidence.case_digest]
-    # No variant can foresee what faulty code does with a NaN, so such cases do not count.
-    others = [other for other in others if evidence.reduces_nan or not other.reduces_nan]
+    if not evidence.reduces_nan:  # a NaN may add faults of its own, which this case does not have
+        others = [other for other in others if not other.reduces_nan]
     suspects = _confirmed(evidence, others, kind)
     counts.update(suspects)
     return _names(evidence, suspects)
@@ -86,9 +83,10 @@ def failure_kind(candidate: Candidate) -> DifferenceKind:
 
 def _confirmed(evidence: Evidence, others: list[Evidence], kind: DifferenceKind) -> list[Suspect]:
     """The suspects that together explain `evidence`, from among those that `others` support."""
-    suspects = _in_order(evidence.suspects(kind))
-    hits = {suspect: _support(suspect, evidence, others, kind) for suspect in suspects}
-    ranked = sorted(filter(hits.get, suspects), key=lambda suspect: -hits[suspect])
+    suspects = evidence.suspects(kind)
+    support = {suspect: _support(suspect, evidence, others, kind) for suspect in suspects}
+    supported = [suspect for suspect in suspects if support[suspect] > 0]
+    ranked = sorted(supported, key=lambda suspect: -support[suspect])
     return _explaining(evidence, ranked, kind)
 
 
@@ -106,57 +104,56 @@ def _support(
     suspect: Suspect, evidence: Evidence, others: list[Evidence], kind: DifferenceKind
 ) -> int:
     """How many elements the suspect explains in all. 0 if too few, or if a case is against it."""
-    own_fit = evidence.fits(kind, suspect.variant)[suspect]
-    largest_error = evidence.errors(kind)[own_fit.hits].max()
-    hits_by_case = [int(own_fit.hits.sum())]
-    if _is_refuted(suspect, others, kind):
+    outputs = [evidence, *others]
+    if any(other.refutes(suspect, kind) for other in others):
         return 0
-    if suspect.region and not any(_shows_region(suspect, one, kind) for one in [evidence, *others]):
+    if suspect.region and not any(_shows_region(suspect, output, kind) for output in outputs):
         return 0
+    largest_error = evidence.errors(kind)[evidence.fit(suspect, kind).hits].max()
     for other in others:
-        fit = other.fits(kind, suspect.variant)[suspect]
-        unexplained = other.errors(kind)[~(fit.hits | fit.near_misses)]
-        # Unexplained errors count against the suspect, unless they clearly have another cause.
-        # A suspect in a region fits too easily by chance, so it gets no such excuse.
-        is_more_than_rounding = largest_error > 1 or evidence.layer.is_inexact
-        is_unrelated = is_more_than_rounding and not fit.changes.any()
-        is_far_larger = unexplained.max(initial=0) > _ANOTHER_FAULT_RATIO * largest_error
-        is_excused = (is_unrelated or is_far_larger) and not suspect.region
-        if unexplained.size and not (is_excused or _is_explained(other, [evidence, *others], kind)):
+        is_against = _counts_against(suspect, largest_error, other, kind)
+        if is_against and not _is_explained(other, outputs, kind):
             return 0
-        hits_by_case += [int(fit.hits.sum())] if fit.hits.any() else []
-    is_enough = sum(hits_by_case) >= _FEWEST_HITS or len(hits_by_case) >= _FEWEST_CASES
+    hits_by_case = [int(output.fit(suspect, kind).hits.sum()) for output in outputs]
+    is_enough = sum(hits_by_case) >= _FEWEST_HITS or np.count_nonzero(hits_by_case) >= _FEWEST_CASES
     return sum(hits_by_case) if is_enough else 0
+
+
+def _counts_against(suspect: Suspect, error: float, other: Evidence, kind: DifferenceKind) -> bool:
+    """Whether the suspect should explain more of `other`. `error` is its largest in this case."""
+    fit = other.fit(suspect, kind)
+    unexplained_errors = other.errors(kind)[~(fit.hits | fit.near_misses)]
+    if unexplained_errors.size == 0:
+        return False
+    if suspect.region:
+        return True  # a region fits too easily by chance, so it gets no excuse
+    if unexplained_errors.max() > _ANOTHER_FAULT_RATIO * error:
+        return False  # errors so much larger come from another fault
+    if error <= 1 and not other.layer.is_inexact:
+        return True  # one other way of rounding could give the small errors of both outputs
+    return bool(fit.changes.any())  # errors where the suspect changes nothing are another fault's
 
 
 def _shows_region(suspect: Suspect, output: Evidence, kind: DifferenceKind) -> bool:
     """Whether this one output has the variant's error inside the region, and lacks it outside."""
-    fits = output.fits(kind, suspect.variant)
-    return bool(fits[suspect].hits.any()) and Suspect(suspect.variant) not in fits
-
-
-def _is_refuted(suspect: Suspect, outputs: list[Evidence], kind: DifferenceKind) -> bool:
-    """Whether some output is right where the suspect would be wrong: `fits` omits it then."""
-    return any(suspect not in output.fits(kind, suspect.variant) for output in outputs)
+    everywhere = Suspect(suspect.variant, region=None)
+    return bool(output.fit(suspect, kind).hits.any()) and output.refutes(everywhere, kind)
 
 
 def _is_explained(output: Evidence, outputs: list[Evidence], kind: DifferenceKind) -> bool:
     """Whether suspects that none of `outputs` refutes give every difference of this output."""
-    if not kind.is_failure and output.layer.declarable_arithmetics:
-        return False  # a product's legal roundings differ at the same ties, so a mix fits anything
-    suspects = _in_order(output.suspects(kind))
-    credible = [suspect for suspect in suspects if not _is_refuted(suspect, outputs, kind)]
+    # A product's legal roundings all differ at the same ties, so some mix of them would always fit.
+    is_product = bool(output.layer.declarable_arithmetics)
+    if is_product and not kind.is_failure:
+        return False
+    suspects = output.suspects(kind)
+    credible = [s for s in suspects if not any(other.refutes(s, kind) for other in outputs)]
     return bool(_explaining(output, credible, kind))
-
-
-def _in_order(suspects: set[Suspect]) -> list[Suspect]:
-    """Sorts whole-tensor suspects first, so that they are named where a region fits too."""
-    return sorted(suspects, key=lambda s: (s.region is not None, s.variant, s.region))
 
 
 def _explaining(evidence: Evidence, ranked: list[Suspect], kind: DifferenceKind) -> list[Suspect]:
     """Picks up to three suspects that together give every difference. Empty if none do."""
-    fits = {suspect: evidence.fits(kind, suspect.variant)[suspect] for suspect in ranked}
+    fits = {suspect: evidence.fit(suspect, kind) for suspect in ranked}
     # In a long sum, any two variants together change every output, and would fit anything.
     most_suspects = 1 if evidence.layer.is_inexact else _MOST_VARIANTS
     unexplained = np.ones(np.count_nonzero(evidence.differences(kind)), bool)
@@ -171,6 +168,7 @@ def _explaining(evidence: Evidence, ranked: list[Suspect], kind: DifferenceKind)
             return []
         chosen.append(max(useful, key=lambda suspect: explained(suspect).sum()))
         unexplained &= ~explained(chosen[-1])
-        # Where two faults meet, neither variant gives the result alone.
-        unexplained &= np.sum([fits[suspect].changes for suspect in chosen], axis=0) < 2
+        # Where two chosen faults meet, neither variant gives the result alone, so that is excused.
+        changed_by_several = np.sum([fits[suspect].changes for suspect in chosen], axis=0) >= 2
+        unexplained &= ~changed_by_several
     return chosen

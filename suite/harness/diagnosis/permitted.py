@@ -22,8 +22,9 @@ def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause
     rules = judgement.comparison.rules
     if judgement.comparison.is_unavoidable:  # only the rounding that every product has
         return [Cause(rule) for rule in rules]
-    names = [rule for rule in rules if rule in (*tolerance.FREE_RULES, tolerance.LITERT)]
-    if len(names) < len(rules):  # those rules are causes as they are; the rest need a closer look
+    self_explaining = (*tolerance.FREE_RULES, tolerance.LITERT)
+    names = [rule for rule in rules if rule in self_explaining]
+    if any(rule not in self_explaining for rule in rules):
         names = [*_inexact_steps(case, candidate, judgement), *names]
     if _needs_relaxed_math(judgement):
         names.insert(0, tolerance.RELAXED)
@@ -38,11 +39,11 @@ def _inexact_steps(case: Case, candidate: Candidate, judgement: Judgement) -> li
         # Output stages differ at the same ties, so two of them together fit almost anything.
         if variants and sum(name.startswith(tolerance.STAGE) for name in variants) < 2:
             return variants
-    sufficient = _sufficient_rules(judgement)
+    sufficient = _sufficient_rules(judgement)  # each of these alone accepts every difference
     if len(sufficient) > 1 and not is_small:  # smaller cases may tell which of the rules it is
         variants = naming.names_on_similar_cases(case, candidate, _PERMITTED)
         if len(variants) == 1 and variants[0].startswith(tuple(sufficient)):
-            return variants
+            return variants  # a legal variant's name begins with its rule's
     if sufficient:
         return [" or ".join(sufficient)]
     return [rule for rule in judgement.comparison.rules if rule not in tolerance.FREE_RULES]
@@ -50,25 +51,33 @@ def _inexact_steps(case: Case, candidate: Candidate, judgement: Judgement) -> li
 
 def _sufficient_rules(judgement: Judgement) -> list[str]:
     """The rules of which each one alone accepts every difference."""
-    layer, outcome, comparison = judgement.sample.layer, judgement.outcome, judgement.comparison
-    inexact = [n for n, rule in enumerate(comparison.rules, 1) if rule not in tolerance.FREE_RULES]
+    numbered_rules = enumerate(judgement.comparison.rules, 1)
+    bounded_marks = [mark for mark, rule in numbered_rules if rule not in tolerance.FREE_RULES]
     rules_by_output = []
-    for name, marks in comparison.marks.items():  # for each element, 0 or its rule's number
-        # Some differences are enough to name a rule, so a large output is examined only in part.
-        start = int(marks.argmax())  # the first element with the highest rule number
-        index = start + np.flatnonzero(np.isin(marks[start : start + _MOST_SEARCHED], inexact))
-        if not (index := index[:_MOST_EXAMINED]).size:
-            continue
-        got, accepted = outcome.returned[name].ravel()[index].astype(np.float64), dict[str, Array]()
-        with np.errstate(all="ignore"):
-            for band in bands_for(layer, outcome, name, index):
-                accepted[band.rule] = band.holds(got) | accepted.get(band.rule, False)
-        rules_by_output.append([rule for rule, holds in accepted.items() if holds.all()])
-    first_output = rules_by_output[0] if rules_by_output else []
-    common = set(first_output).intersection(*rules_by_output) - set(tolerance.FREE_RULES)
-    rules = [rule for rule in first_output if rule in common]
+    for name, marks in judgement.comparison.marks.items():  # each is 0 or a rule's number
+        # A stretch of a large output is enough. It starts where the last rule is first needed.
+        start = int(marks.argmax())
+        is_bounded = np.isin(marks[start : start + _MOST_SEARCHED], bounded_marks)
+        index = start + np.flatnonzero(is_bounded)[:_MOST_EXAMINED]
+        if index.size:
+            rules_by_output.append(_rules_accepting_all(judgement, name, index))
+    if not rules_by_output:
+        return []
+    rules = [rule for rule in rules_by_output[0] if all(rule in each for each in rules_by_output)]
     # The bands for flushing contain the other rules' bands, so name flushing only if it is needed.
-    return [rule for rule in rules if rule != tolerance.FLUSHED] or rules
+    if len(rules) > 1 and tolerance.FLUSHED in rules:
+        rules.remove(tolerance.FLUSHED)
+    return rules
+
+
+@np.errstate(all="ignore")
+def _rules_accepting_all(judgement: Judgement, name: str, index: Array) -> list[str]:
+    returned = judgement.outcome.returned[name].ravel()[index].astype(np.float64)
+    accepted: dict[str, Array] = {}  # by rule, the elements that any of its bands holds
+    for band in bands_for(judgement.sample.layer, judgement.outcome, name, index):
+        if band.rule not in tolerance.FREE_RULES:
+            accepted[band.rule] = band.holds(returned) | accepted.get(band.rule, False)
+    return [rule for rule, is_accepted in accepted.items() if is_accepted.all()]
 
 
 def _needs_relaxed_math(judgement: Judgement) -> bool:

@@ -27,29 +27,30 @@ class Cause:
 
 
 def pattern_of(name: str, wrong: Array, returned: Array, poison: Array, row: str = "row") -> Cause:
-    """Describes where the wrong elements lie in a flat output, such as "only the tail".
+    """Where the wrong elements lie, such as "only the tail". `row` is the last axis's name."""
+    place, note = _place(wrong, returned.shape, row)
+    return Cause(f"{_symptom(wrong, returned, poison)}: {place}", f"{name}: {note}")
 
-    `row` is the word for the last axis. If it is empty, only unwritten elements get a place.
-    """
-    symptom = _symptom(wrong, returned, poison)
-    if not row and symptom != NEVER_WRITTEN:
-        return Cause(symptom, f"{name}: {np.count_nonzero(wrong):,} of {wrong.size:,}")
-    place, note = _place(wrong, returned.shape, row or "row")
-    return Cause(f"{symptom}: {place}", f"{name}: {note}")
+
+def count_of(name: str, wrong: Array, returned: Array, poison: Array) -> Cause:
+    """Counts the wrong elements. Only those that were never written also get a place."""
+    if (symptom := _symptom(wrong, returned, poison)) == NEVER_WRITTEN:
+        return pattern_of(name, wrong, returned, poison)
+    return Cause(symptom, f"{name}: {np.count_nonzero(wrong):,} of {wrong.size:,}")
 
 
 def along_axes(
     name: str, wrong: Array, returned: Array, poison: Array, axes: Sequence[str]
 ) -> Cause:
-    """Describes where the wrong elements lie by the output's axes, such as "last row".
-
-    `axes` names the last axes. Any before them count as one batch axis.
-    """
-    axes = ("batch", *axes)[-returned.ndim :]  # an output with fewer axes drops the first names
-    grid = wrong.reshape(-1, *returned.shape[returned.ndim - len(axes) + 1 :])
-    by_axis = (_along(axis, np.moveaxis(grid, number, 0)) for number, axis in enumerate(axes))
-    places_and_notes = list(filter(None, by_axis))
-    is_image = len(axes) == 4
+    """Where the wrong elements lie, such as "last row". `axes` names the output's last axes."""
+    names = ("batch", *axes)[-returned.ndim :]  # an output with fewer axes drops the first names
+    # The grid has one axis for each name. Further leading axes merge into the batch, so the shape
+    # (2, 3, 4, 5) with the names (batch, row, column) becomes (6, 4, 5).
+    merged_axes = returned.ndim - len(names) + 1
+    grid = wrong.reshape(-1, *returned.shape[merged_axes:])
+    by_axis = (_along(axis, np.moveaxis(grid, number, 0)) for number, axis in enumerate(names))
+    places_and_notes = [found for found in by_axis if found is not None]
+    is_image = len(names) == 4
     if is_image and not places_and_notes and _is_on_the_border(grid):
         places_and_notes = [("the border", "no pixel inside it is wrong")]
     count = np.count_nonzero(wrong)
@@ -71,22 +72,24 @@ def _symptom(wrong: Array, returned: Array, poison: Array) -> str:
 def _along(axis: str, wrong: Array) -> tuple[str, str] | None:
     """A short name and a note for the part of the mask's first axis that holds every error."""
     length, faulty = len(wrong), np.flatnonzero(wrong.reshape(len(wrong), -1).any(axis=1))
-    # Every faulty index is `first` plus a multiple of `step`. With a single index, `step` is 0.
-    first, last, step = int(faulty[0]), int(faulty[-1]), int(np.gcd.reduce(np.diff(faulty)))
-    share = len(range(first, last + 1, step or 1)) / length
+    first, last = int(faulty[0]), int(faulty[-1])
+    step = max(int(np.gcd.reduce(np.diff(faulty))), 1)  # the indices 2, 6 and 14 have a step of 4
+    share = len(range(first, last + 1, step)) / length
+    is_at_an_end = first == 0 or last == length - 1
+    end_name = "first" if first == 0 else "last"
     if share > _LARGEST_PART or _may_be_chance(share, wrong):
         return None
     if first == last:
         note = f"{axis} {first:,} of {length:,}"
-        if axis != "batch" and first in (0, length - 1):  # a single batch goes by its number
-            return f"{'last' if first else 'first'} {axis}", note
+        if axis != "batch" and is_at_an_end:  # a single batch goes by its number
+            return f"{end_name} {axis}", note
         return f"{axis} {first:,}", note
     plural = "batches" if axis == "batch" else f"{axis}s"
     note = f"{plural} {first:,} to {last:,} of {length:,}"
     if step > 1:  # any two indices have a step, so a pattern needs three
         return (f"one {axis} in {step}", note) if faulty.size > 2 else None
-    if not first or last == length - 1:
-        return f"{'last' if first else 'first'} {plural}", note
+    if is_at_an_end:
+        return f"{end_name} {plural}", note
     return f"a range of {plural}", note
 
 
@@ -108,23 +111,27 @@ def _place(wrong: Array, shape: tuple[int, ...], row_word: str) -> tuple[str, st
     size, count = wrong.size, int(np.count_nonzero(wrong))
     first, last = int(wrong.argmax()), size - 1 - int(wrong[::-1].argmax())
     index = first + np.flatnonzero(wrong[first : first + _MOST_SEARCHED])
-    length = shape[-1] if shape else 1
-    tail_start = max(size - _LONGEST_TAIL, size // 2, 1)
-    if first >= tail_start and (count > 1 or last == size - 1):  # a lone error must be the last
+    row_length = shape[-1] if shape else 1
+    if first >= _tail_start(size) and (count > 1 or last == size - 1):  # a lone error must be last
         return "only the tail", f"from index {first} of {size}"
-    step = int(np.gcd.reduce(np.diff(index)))
-    if count >= _FEWEST_FOR_A_PATTERN and step > 1 and step != length:  # a row's step is a column
-        return "every nth element", f"every {step} from index {first}"
-    column = int((index % length).min())
-    is_late = column >= max(length - _LONGEST_TAIL, length // 2, 1)
-    if count >= _FEWEST_FOR_A_PATTERN and size > length and is_late:
-        return f"only the tail of each {row_word}", f"from column {column} of {length}"
+    if count >= _FEWEST_FOR_A_PATTERN:
+        step = int(np.gcd.reduce(np.diff(index)))
+        if step > 1 and step != row_length:  # errors exactly a row apart are a column instead
+            return "every nth element", f"every {step} from index {first}"
+        column, has_several_rows = int((index % row_length).min()), size > row_length
+        if has_several_rows and column >= _tail_start(row_length):
+            return f"only the tail of each {row_word}", f"from column {column} of {row_length}"
     if last < min(_LONGEST_TAIL, size // 2) and (count > 1 or first == 0):
         return "only the start", f"up to index {last}"
-    # Faulty code gets some elements right by luck, so more than half of them wrong counts as all.
+    # A short right start may be luck, so it counts only if everything after it is wrong.
     is_rest_mostly_wrong, is_rest_all_wrong = 2 * count > size - first, count == size - first
     if (first > _LUCKY_START and is_rest_mostly_wrong) or (first > 0 and is_rest_all_wrong):
         return "from an index on", f"from index {first} on"
     if 2 * count > size:
         return "everywhere", f"{count:,} of {size:,}"
     return "scattered", f"between indices {first} and {last}"
+
+
+def _tail_start(length: int) -> int:
+    """A tail is short, lies in the second half, and never includes the first element."""
+    return max(length - _LONGEST_TAIL, length // 2, 1)

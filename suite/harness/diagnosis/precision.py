@@ -41,8 +41,9 @@ def _is_right_as(coarser: Coarser, candidate: Candidate, judgement: Judgement) -
         sample = Sample(layer, call, layer.compute(call))
         return Runs(candidate.diagnosis_copy).judge(sample, rules).verdict.fails()
 
-    # That arithmetic passes some calls, and fails others that a smaller fault would pass.
-    must_pass, must_fail = coarser.calls_to_pass, coarser.calls_to_fail
-    if any(fails(call, coarser_rules) for call in must_pass):
+    if any(fails(call, coarser_rules) for call in coarser.calls_to_pass):
         return False
-    return not must_fail or any(fails(call, outcome.rules) for call in must_fail)
+    if not coarser.calls_to_fail:
+        return True
+    # These calls expose the coarser arithmetic. If all meet the declared rules, it is not in use.
+    return any(fails(call, outcome.rules) for call in coarser.calls_to_fail)

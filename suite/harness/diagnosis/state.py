@@ -23,9 +23,9 @@ _LARGEST_REPEATED = 1 << 20
 
 
 def examined(
-    result: Result, case: Case, candidate: Candidate, failed_sample: Sample | None
+    result: Result, case: Case, candidate: Candidate, failed_sample: Sample | None = None
 ) -> tuple[Result, bool]:
-    """The result with what the runs showed, and whether more than the data is to blame."""
+    """Returns the amended result, and True if the failure depends on earlier runs or a race."""
     candidate.failures_by_layer[case.layer] += 1
     if candidate.failures_by_layer[case.layer] > _MOST_EXAMINED:
         if case.layer not in candidate.stateful_layers:
@@ -33,23 +33,26 @@ def examined(
         line = "Other failures of this layer passed alone. This one was not run alone."
         return replace(result.with_line(line), replay=Replay(whole_run=True)), True
 
-    def fails(sample: Sample | None = None, after: Sequence[Case] = ()) -> bool:
-        """Runs `sample`, or else all draws (the failed one may be unknown), afresh."""
+    def fails_alone() -> bool:
+        return _any_fails(candidate.rerun(candidate.implementation.afresh(), case, failed_sample))
+
+    def fails_after(earlier: Sequence[Case]) -> bool:
+        """Runs the earlier cases for the state that they leave, and then all draws of this one."""
         fresh = candidate.implementation.afresh()
-        for other in after:  # these run only for the state that they leave behind
+        for other in earlier:
             list(itertools.islice(candidate.rerun(fresh, other), USUAL_DRAWS))
-        return _any_fails(candidate.rerun(fresh, case, sample))
+        return _any_fails(candidate.rerun(fresh, case))
 
     def fails_only_after(earlier: Sequence[Case]) -> bool:
         """The failure must show twice, since a race may fail or pass any one run."""
-        return fails(after=earlier) and not fails(failed_sample) and fails(after=earlier)
+        return fails_after(earlier) and not fails_alone() and fails_after(earlier)
 
-    is_later_draw = failed_sample and failed_sample.draw
-    if fails(failed_sample):
+    is_later_draw = failed_sample is not None and failed_sample.draw > 0
+    if fails_alone():
         line = "Run alone and afresh, it fails on this data too."
         return (result.with_line(line) if is_later_draw else result), False
     candidate.stateful_layers.add(case.layer)
-    if is_later_draw and fails_only_after([]):  # only the case's own earlier draws precede it
+    if is_later_draw and fails_only_after(earlier=[]):  # its own earlier draws are enough
         line = f"{_PASSES_ALONE} on this data. It fails after the run before."
         return result.with_line(line).amended(causes=(STALE_STATE,)), True
     for earlier in _histories(case, candidate):
@@ -67,23 +70,22 @@ def _any_fails(judgements: Iterable[Judgement | None]) -> bool:
 
 
 def _histories(case: Case, candidate: Candidate) -> Iterator[Sequence[Case]]:
-    """Yields lists of earlier cases that the failure may need, the likeliest first.
-
-    Those of the same shape come early, since a faulty cache is mostly keyed by shape.
-    """
+    """Yields lists of earlier cases that the failure may need, the likeliest first."""
     if not candidate.implementation.keeps_state:
         return
     history = [other for other in dict.fromkeys(candidate.history) if other != case]
     same_layer = [other for other in history if other.layer == case.layer]
     same_shape = [other for other in same_layer if other.shape == case.shape]
     same_kind = [other for other in same_shape if other.kind == case.kind]
-    # The first such case would have filled a cache. The latest case may have left anything behind.
-    single_cases = same_kind[:1], same_shape[:1], same_layer[:1], history[-1:]
-    distinct = dict.fromkeys(map(tuple, (*single_cases, same_shape, history)))
+    # A faulty cache is mostly keyed by shape, and is filled by the first case with that key.
+    cache_fillers = [same_kind[:1], same_shape[:1], same_layer[:1]]
+    histories = [*cache_fillers, history[-1:], same_shape, history]
+    distinct = dict.fromkeys(tuple(cases) for cases in histories)
     yield from (earlier for earlier in distinct if 0 < len(earlier) <= _MOST_EARLIER_CASES)
 
 
 def _repeated(result: Result, case: Case, candidate: Candidate) -> Result:
+    """Looks for a race, in a case that passes alone and after every history that was tried."""
     runs = _REPEATS if case.size <= _LARGEST_REPEATED and not candidate.for_timing else 1
     fresh = candidate.implementation.afresh()
     wrong = sum(_any_fails(candidate.rerun(fresh, case)) for _ in range(runs))

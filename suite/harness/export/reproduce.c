@@ -215,7 +215,7 @@ static void check_output(void) {
   File expected = read_named_file(), intervals = read_named_file(), writable = read_named_file();
   const Allowed *interval = intervals.data, *end = interval + intervals.size / sizeof *interval;
   size_t offset = read_number(), rank = read_number(), shape[MOST_AXES], strides[MOST_AXES];
-  size_t count = expected.size / type.size, wrong = 0, refused = 0;
+  size_t count = expected.size / type.size, differing = 0, refused = 0;
   byte *contents = read_back(buffer);
   if (rank > MOST_AXES) quit("cases.txt has an output of a wrong rank", "");
   for (size_t axis = 0; axis < rank; axis++) {
@@ -226,7 +226,10 @@ static void check_output(void) {
     size_t at = GUARD + offset, rest = i;
     if (type.bits < 8) at += i * type.bits / 8; /* such codes are packed flat, low bits first */
     else
-      for (size_t axis = rank; axis-- > 0; rest /= shape[axis]) at += rest % shape[axis] * strides[axis];
+      for (int axis = (int)rank - 1; axis >= 0; axis--) {
+        at += rest % shape[axis] * strides[axis]; /* the strides are in bytes */
+        rest /= shape[axis];
+      }
     double got = value_at(contents + at, i * type.bits % 8, &type);
     double wanted = value_at((byte *)expected.data + i * type.size, 0, &type);
     int accepted = 0;
@@ -237,13 +240,13 @@ static void check_output(void) {
       if (isnan(got)) accepted |= isnan(interval->low) != 0; /* NaN ends accept a NaN */
       else accepted |= got >= interval->low && got <= interval->high;
     if (got == wanted || (isnan(got) && isnan(wanted))) continue;
-    wrong++;
+    differing++;
     if (!accepted && refused++ < MOST_ERRORS_SHOWN)
       printf("  %s[%lu]: got %.9g, expected %.9g\n", buffer->name, (unsigned long)i, got, wanted);
   }
-  if (wrong) {
+  if (differing) {
     printf("  %s: %lu of %lu elements differ, %lu beyond what the rules allow\n", buffer->name,
-           (unsigned long)wrong, (unsigned long)count, (unsigned long)refused);
+           (unsigned long)differing, (unsigned long)count, (unsigned long)refused);
     if (verdict != FAIL) verdict = refused ? FAIL : PERMITTED;
   }
   for (size_t i = 0; i < writable.size; i++)

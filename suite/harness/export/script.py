@@ -1,7 +1,12 @@
-"""Writes cases.txt and the files that it names. The top of reproduce.c lists its commands."""
+"""Writes cases.txt and the files that it names. The top of reproduce.c lists its commands.
+
+That program knows no rules, so the intervals that they accept are worked out here ahead.
+"""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +15,15 @@ from suite.adapters.layout import GUARD_BYTE, Layout, scratch_layouts
 from suite.adapters.opencl import Plan
 from suite.backend.images import with_image_copies
 from suite.backend.launch import Constant, Image, Launch, Local, Offset, Scratch, Tensor, Value
-from suite.harness.export.accepted import allowed_intervals
+from suite.harness.judge import bands_for, differs
 from suite.harness.sample import Sample
-from suite.reference.layer import Rules
-from suite.tensor.types import DType, bit_width
+from suite.reference.layer import Band, Layer, Outcome, Rules
+from suite.reference.tolerance import LARGEST
+from suite.tensor.types import FLOATS, Array, DType, bit_width
+
+# An interval that an element may lie in, if any. Both ends are NaN where NaN is accepted.
+ALLOWED = np.dtype([("index", "<u8"), ("low", "<f4"), ("high", "<f4")])
+_CHUNK = 1 << 18
 
 
 class Script:
@@ -87,9 +97,10 @@ class Script:
 
     def _type(self, dtype: DType) -> str:
         """The type's name, its bits, and a table of its codes' values if it has up to 16 bits."""
-        codes = np.arange(256**dtype.itemsize if dtype.itemsize <= 2 else 0)
+        count = 2 ** (8 * dtype.itemsize) if dtype.itemsize <= 2 else 0
+        bit_patterns = np.arange(count).astype(f"u{dtype.itemsize}")
         with np.errstate(invalid="ignore"):  # some codes are signalling NaNs
-            table = codes.astype(f"u{dtype.itemsize}").view(dtype).astype("<f4")
+            table = bit_patterns.view(dtype).astype("<f4")  # the float32 value of each pattern
         return _line(dtype.name, bit_width(dtype), self._data(table.tobytes()))
 
     def _data(self, contents: bytes) -> str:
@@ -100,6 +111,70 @@ class Script:
         if not (path := self._folder / name).exists():
             path.write_bytes(contents)
         return name
+
+
+def allowed_intervals(sample: Sample, rules: Rules, name: str) -> Array:
+    """The accepted intervals by index, for a hypothetical run that returns the expected outputs."""
+    layer, expected = sample.layer, sample.expected[name].ravel()
+    parts = [np.empty(0, ALLOWED)]
+    with np.errstate(all="ignore"):
+        exact_outcome = replace(sample.outcome(sample.expected, rules), is_hypothetical=True)
+        outcomes = _outcomes(layer, exact_outcome, name)
+        for start in range(0, expected.size, _CHUNK):
+            index = np.arange(start, min(start + _CHUNK, expected.size))
+            bands = chain.from_iterable(bands_for(layer, o, name, index) for o in outcomes)
+            parts.append(_merged(index, expected[index].astype(np.float64), bands))
+    return np.concatenate(parts)
+
+
+def _outcomes(layer: Layer, outcome: Outcome, name: str) -> list[Outcome]:
+    """Outcomes in which the other outputs, such as a scale, lie at each end of their bands.
+
+    Codes are judged by the scale that was returned, which the reproducer cannot know ahead.
+    """
+    outcomes = [outcome]
+    for other_name in layer.outputs:
+        if other_name not in (layer.result, name):  # no band depends on the result's codes
+            moved = [new for old in outcomes for new in _at_band_ends(layer, old, other_name)]
+            outcomes += moved  # so every combination of the outputs' ends occurs
+    return outcomes
+
+
+def _at_band_ends(layer: Layer, outcome: Outcome, name: str) -> Iterator[Outcome]:
+    """Yields the outcome with output `name` moved to each distinct, finite end of its bands."""
+    expected = outcome.expected[name]
+    seen = [expected.ravel()]
+    for band in layer.allowances[name](outcome, np.arange(expected.size)):
+        for end in (band.low, band.high):
+            # A band that accepts any value ends at the largest float, or for integers at infinity.
+            is_open = np.abs(end) == (LARGEST if expected.dtype in FLOATS else np.inf)
+            is_moved = band.where & ~is_open  # other elements keep the reference's value
+            values = np.where(is_moved, end, expected.ravel()).astype(expected.dtype)
+            if all(differs(values, earlier).any() for earlier in seen):
+                seen.append(values)
+                returned = {**outcome.returned, name: values.reshape(expected.shape)}
+                yield replace(outcome, returned=returned)
+
+
+def _merged(index: Array, expected: Array, bands: Iterator[Band]) -> Array:
+    """Grows an interval from each expected value by the bands that touch it. Others stay apart."""
+    low, high, separate_intervals = expected, expected, []
+    for band in bands:
+        band_low, band_high, _ = np.broadcast_arrays(band.low, band.high, expected)
+        touching = band.where & (band_low <= high) & (band_high >= low)
+        low = np.where(touching, np.minimum(low, band_low), low)
+        high = np.where(touching, np.maximum(high, band_high), high)
+        # A band of NaN touches nothing, and is needless where NaN is expected anyway.
+        adds_values = differs(band_low, expected) | differs(band_high, expected)
+        is_apart = band.where & ~touching & adds_values
+        separate_intervals.append(_intervals(index, band_low, band_high, where=is_apart))
+    merged = _intervals(index, low, high, where=low < high)  # the expected value needs no entry
+    intervals = np.concatenate([merged, *separate_intervals]).astype(ALLOWED)
+    return intervals[np.argsort(intervals["index"], kind="stable")]
+
+
+def _intervals(index: Array, low: Array, high: Array, where: Array) -> Array:
+    return np.rec.fromarrays([index[where], low[where], high[where]], ALLOWED)
 
 
 def _line(*words: object) -> str:

@@ -130,10 +130,10 @@ def _contraction(context: Backend, allowed: bool) -> Experiment:
         state = "fused" if differs(returned, a * b + c).any() else "not fused"
         return f"a * b + c is {state} {'by default' if allowed else 'under FP_CONTRACT OFF'}"
 
-    section = "CONTRACTION" if allowed else "CONTRACTION_OFF"
+    kernel_part = "CONTRACTION" if allowed else "CONTRACTION_OFF"
     permitted = [point("fused multiply-add", fused(a, b, c))] if allowed else []
     results = {"a * b + c": a * b + c}
-    return _experiment(section, [a, b, c], results, permitted=permitted, describe=describe)
+    return _experiment(kernel_part, [a, b, c], results, permitted=permitted, describe=describe)
 
 
 def _subnormals(context: Backend) -> Experiment:

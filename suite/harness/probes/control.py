@@ -11,7 +11,8 @@ from suite.errors import UnsupportedError
 from suite.harness.probes.experiment import Experiment, Probe, probe_launch
 from suite.tensor.types import Array
 
-_GROUPS = 5
+_GROUPS, _SIZES = 5, (1, 3, 7, 33, 100, 255)  # a reduction's work-groups, and their sizes
+_BARRIER_SECTION = "Synchronization Functions"
 _launch = partial(probe_launch, "control.cl")
 
 
@@ -60,10 +61,7 @@ def _dot_products(context: Backend) -> Experiment:
 
 
 PROBES = [
-    *(
-        Probe("reductions", f"group{size}", "Synchronization Functions", partial(_reduction, size))
-        for size in (1, 3, 7, 33, 100, 255)
-    ),
+    *(Probe("reductions", f"group{n}", _BARRIER_SECTION, partial(_reduction, n)) for n in _SIZES),
     Probe("loops", "long", "Iteration statements, as in C99", _loops),
     Probe("dot_products", "packed", "cl_khr_integer_dot_product", _dot_products),
     # The timer has no kernel: `run_probe` compares its events with the wall clock.

@@ -1,6 +1,6 @@
 """Probes of loads and stores (kernels/memory.cl). Each cites its section of the specification."""
 
-import functools
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from suite.reference.layer import Band
 from suite.reference.tolerance import flushed, point
 from suite.tensor.types import Array
 
+_TYPES = ("int8", "int16", "float32")
 _EVERY_HALF = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
 
 
@@ -40,9 +41,9 @@ def _half_stores(context: Backend) -> Experiment:
     toward_zero = np.where(x > 0, down, up)
     modes = {"": nearest, "_rte": nearest, "_rtz": toward_zero, "_rtp": up, "_rtn": down}
     results = {f"vstore_half{mode}": halves for mode, halves in modes.items()}
-    permitted = _flushing(context, np.stack(list(modes.values()))[:, None])
+    permitted = _flushing(context, np.stack(list(modes.values()))[:, None])  # [mode, 1, element]
     if context.info.embedded_profile:
-        is_default = np.arange(len(modes))[:, None, None] == 0
+        is_default = np.array([mode == "" for mode in modes]).reshape(-1, 1, 1)
         permitted.append(point("rounds toward zero by default", toward_zero, is_default))
     return at_every_width("memory.cl", "HALF_STORES", x, results, permitted=permitted)
 
@@ -55,8 +56,5 @@ def _unaligned(dtype: str, context: Backend) -> Experiment:
 PROBES = [
     Probe("half", "loads", "The half Data Type", _half_loads),
     Probe("half", "stores", "Vector Data Load and Store Functions", _half_stores),
-    *(
-        Probe("unaligned", dtype, "Alignment of Types", functools.partial(_unaligned, dtype))
-        for dtype in ("int8", "int16", "float32")
-    ),
+    *(Probe("unaligned", name, "Alignment of Types", partial(_unaligned, name)) for name in _TYPES),
 ]

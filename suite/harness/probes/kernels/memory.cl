@@ -4,7 +4,7 @@
 
 #include "lanes.h"
 
-// OpenCL has no scalar vload or vstore, so these serve an empty W.
+// At width 4, LOAD_VECTOR calls vload4. At width 1 it calls plain vload, which OpenCL lacks.
 #define vload(i, p) (p)[i]
 #define vstore(v, i, p) (p)[i] = (v)
 
