@@ -22,43 +22,19 @@ from suite.impl.ranged import (
     range_dequantize,
     range_quantize,
 )
+from suite.impl.runtime.operator import Workload
 from suite.impl.runtime.profiler import Profiler
-from suite.impl.runtime.workload import Workload
 from suite.impl.symm8 import QuantizeSymm8, ScaleFactorSymm8, quantize_symm8, scale_factor_symm8
 
-__all__ = [
-    "Context",
-    "Dequantize",
-    "DequantizeGguf",
-    "DynamicQuantize",
-    "HybridFullyConnected",
-    "MatmulGguf",
-    "MinMax",
-    "Profiler",
-    "Quantize",
-    "QuantizeGguf",
-    "QuantizeSymm8",
-    "QuantizedConv2d",
-    "QuantizedFullyConnected",
-    "RangeDequantize",
-    "RangeQuantize",
-    "Rescale",
-    "ScaleFactorSymm8",
-    "Workload",
-    "dequantize",
-    "dequantize_gguf",
-    "dynamic_quantize",
-    "hybrid_fully_connected",
-    "matmul_gguf",
-    "min_max",
-    "quantize",
-    "quantize_gguf",
-    "quantize_symm8",
-    "quantized_conv2d",
-    "quantized_fully_connected",
-    "range_dequantize",
-    "range_quantize",
-    "requantize",
-    "rescale",
-    "scale_factor_symm8",
-]
+__all__ = [  # noqa: RUF022  (by family)
+    "Context", "Profiler", "Workload",
+    "Quantize", "Dequantize", "quantize", "dequantize", "requantize",
+    "DynamicQuantize", "dynamic_quantize",
+    "QuantizeGguf", "DequantizeGguf", "quantize_gguf", "dequantize_gguf",
+    "HybridFullyConnected", "hybrid_fully_connected",
+    "QuantizedFullyConnected", "QuantizedConv2d", "Rescale",
+    "quantized_fully_connected", "quantized_conv2d", "rescale",
+    "MatmulGguf", "matmul_gguf",
+    "MinMax", "RangeQuantize", "RangeDequantize", "min_max", "range_quantize", "range_dequantize",
+    "ScaleFactorSymm8", "QuantizeSymm8", "scale_factor_symm8", "quantize_symm8",
+]  # fmt: skip

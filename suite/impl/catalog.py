@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from suite.digests import digest_of, file_digest, folder_digest
-from suite.impl import affine, dynamic, gguf, hybrid, matmul, ranged, symm8
-from suite.impl.integer import designs as integer
+from suite.impl import affine, dynamic, gguf, hybrid, integer, matmul, ranged, symm8
 from suite.impl.integer.plans import DepthwiseParameters
 from suite.impl.runtime.design import Design
 from suite.impl.skeletons.map import MapParameters

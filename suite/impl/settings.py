@@ -1,4 +1,7 @@
-"""Checks the entries of a tuning file against the layers and settings that exist."""
+"""Checks the entries of a tuning file against the layers and settings that exist.
+
+The setting SHAPE is the *shape of work*: how kernels divide a tensor, such as "cpu" or "gpu".
+"""
 
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -25,7 +28,9 @@ def legal_settings(work_shape: str) -> dict[str, tuple[Setting, ...]]:
 
 def is_outdated(layer: str, digest: str) -> bool:
     """Whether an entry with this digest was measured on other kernels than the layer now has."""
-    return bool(digest) and (layer not in TUNED_LAYERS or digest != layer_digest(layer))
+    if not digest:  # an entry written by hand is never outdated
+        return False
+    return layer not in TUNED_LAYERS or digest != layer_digest(layer)
 
 
 def tuned_entries(path: Path, device: DeviceInfo) -> tuple[list[Entry], list[str]]:
@@ -43,9 +48,11 @@ def tuned_entries(path: Path, device: DeviceInfo) -> tuple[list[Entry], list[str
         settings = {SHAPE: usual_shape(device), **entry.settings}
         legal = {SHAPE: WORK_SHAPES, **legal_settings(str(settings[SHAPE]))}
         entry = msgspec.structs.replace(entry, settings=settings)
-        digest = entry.digest or tuning.kernels  # of the kernels' code: the entry's, or the file's
-        if not is_outdated(entry.layer, digest):
+        kernels_digest = entry.digest or tuning.kernels  # an old file has one for all entries
+        if not is_outdated(entry.layer, kernels_digest):
             require_legal(where, entry, TUNED_LAYERS, legal)
+            entries.append(entry)
+            continue
         problems = _setting_problems(entry, legal)
         if problem := _why_never_matched(entry, TUNED_LAYERS) or problems.get(SHAPE):
             left_out.append(f"{where} is left out: {problem}")
@@ -68,13 +75,13 @@ def _why_never_matched(entry: Entry, layers: Collection[str]) -> str:
     """Why no work can match the entry. Empty if some work can."""
     if entry.layer and entry.layer not in layers:
         return f"the layer {entry.layer!r} is none of {_listed(layers)}"
-    candidates = [name for name in TUNED_LAYERS if entry.layer in ("", name)]
-    for name in candidates:
-        has_kernel = entry.kernel in ("", *TUNED_LAYERS[name].kernels)
-        if has_kernel and (name in PRODUCTS or not entry.rows):
+    if entry.layer and entry.layer not in TUNED_LAYERS:
+        return ""  # a manifest's own layer, whose classes of work are not listed here
+    for name, layer in TUNED_LAYERS.items():
+        rows_fit = name in PRODUCTS or not entry.rows  # only products are classed by their rows
+        if entry.layer in ("", name) and entry.kernel in ("", *layer.kernels) and rows_fit:
             return ""
-    # A manifest may be for a layer that has no tuned kernels, and so is not described here.
-    return f"no work is of the class {entry.work}" if candidates else ""
+    return f"no work is of the class {entry.work}"
 
 
 def _setting_problems(entry: Entry, legal: Mapping[str, Sequence[object]]) -> dict[str, str]:

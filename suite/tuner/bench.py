@@ -1,4 +1,4 @@
-"""Holds the device for the tuner, and judges and times its candidates.
+"""Holds the device for the tuner, chooses its cases, and judges and times its candidates.
 
 A *point* has a value for every setting, and a *grid* lists the legal values. A *plan* is the
 launches that a point gives for a case. A `WorkClass` is a class of cases that share settings.
@@ -7,16 +7,18 @@ launches that a point gives for a case. A `WorkClass` is a class of cases that s
 import contextlib
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 from suite.adapters.interface import Problem, outline_of
 from suite.adapters.manifest.extra_cases import extra_cases
 from suite.adapters.spec import Spec
-from suite.adapters.tunings import entries_of
+from suite.adapters.tunings import class_of, entries_of
 from suite.backend.launch import Constant, Launch, Value
 from suite.datasets.case import Case
-from suite.datasets.selection import Selection, unique
+from suite.datasets.selection import Selection, first_of_each_kind, unique
 from suite.devices.survey import Device
 from suite.digests import digest_of
 from suite.errors import InputError, UnsupportedError
@@ -28,22 +30,22 @@ from suite.harness.rounds import Rounds
 from suite.harness.subject import Subject
 from suite.harness.trials import opened
 from suite.harness.validation import validate
-from suite.impl.tuning.entries import WorkClass
+from suite.impl.tuning.entries import Size, WorkClass
 from suite.plugin.options import Options
 from suite.plugin.settings import settings_of
 from suite.reference import LAYERS
-from suite.runs.record import BENCHMARK, VALIDATION, Key
-from suite.tuner.cases import awkward_first, by_class
+from suite.runs.record import AWKWARD_GROUP, BENCHMARK, REGULAR_GROUP, VALIDATION, Key
 from suite.tuner.search import Grid, Point
 from suite.tuner.subjects import OwnKernels, TunableManifest
 
 _ROUNDS = 4  # one timing is as long as one round of a benchmark that has this many
+_CASES_OF_A_CLASS = 3
+_MOST_SIZE_RATIO = 16  # a built-in case far larger than its class's smallest would use up the time
+_LARGEST_AWKWARD_CASE = 1 << 20
 
 
 @dataclass(frozen=True)
 class Task:
-    """One class of work to search."""
-
     work: WorkClass
     cases: Sequence[str]
     grids: Sequence[Grid]
@@ -142,6 +144,58 @@ class Bench:
         except UnsupportedError:
             return False
         return True
+
+
+def by_class(cases: Iterable[Case], selection: Selection) -> dict[WorkClass, list[Case]]:
+    """A few cases for each class. Classes with most of the models' work come first."""
+    node_counts = Counter(node.timed_case for node in selection.nodes)
+    classes: dict[WorkClass, list[Case]] = {}
+    for case in cases:
+        if not case.is_empty:
+            classes.setdefault(class_of(outline_of(case)), []).append(case)
+
+    def weight(case: Case) -> int:
+        """The case's share of a model's work. Synthetic cases have none."""
+        if case.group in (REGULAR_GROUP, AWKWARD_GROUP) and not selection.is_users_own:
+            return 0  # these groups are the built-in synthetic cases
+        cost = LAYERS[case.layer].operations(outline_of(case).call) or case.size  # else elements
+        return cost * max(node_counts[case.id], 1)
+
+    def representatives(alike: list[Case]) -> list[Case]:
+        ranked = sorted(alike, key=lambda case: (-weight(case), case.size))
+        if not selection.is_users_own:
+            largest_size = _MOST_SIZE_RATIO * min(case.size for case in alike)
+            ranked = [case for case in ranked if case.size <= largest_size]
+            ranked = unique([*first_of_each_kind(ranked), *ranked])  # one of each kind goes first
+        return ranked[:_CASES_OF_A_CLASS]
+
+    def rank(work: WorkClass) -> tuple[int, bool, int]:
+        total = sum(map(weight, classes[work]))
+        # Classes of equal weight are searched in the order small, medium, large, tiny.
+        return -total, work.size == "tiny", get_args(Size).index(work.size)
+
+    return {work: representatives(classes[work]) for work in sorted(classes, key=rank)}
+
+
+def awkward_first(cases: Iterable[Case], work: WorkClass, timed: Sequence[Case]) -> list[Case]:
+    """Orders validation cases: first those like the timed ones, in varied odd shapes and data."""
+    kinds = {case.kind for case in timed}
+
+    def merit(case: Case) -> tuple[bool, bool, bool, int]:
+        its_class = class_of(outline_of(case))
+        is_alike = its_class == work._replace(size=its_class.size)  # the size may differ
+        is_ragged = any(info.size % 2 for info in (*case.inputs.values(), *case.outputs.values()))
+        return is_alike, case.kind in kinds, is_ragged, case.size
+
+    small = (case for case in cases if 0 not in case.shape and case.size <= _LARGEST_AWKWARD_CASE)
+    ranked = sorted(small, key=merit, reverse=True)
+    varied, shapes, patterns = [], set(), set()  # each varied case has a new shape and pattern
+    for case in ranked:
+        if case.shape not in shapes and case.pattern not in patterns:
+            varied.append(case)
+            shapes.add(case.shape)
+            patterns.add(case.pattern)
+    return unique([*varied, *ranked])
 
 
 def _digest_parts(launch: Launch) -> Iterator[str | bytes]:

@@ -22,9 +22,8 @@ _FINALISTS, _VALIDATIONS_OF_A_WINNER = 2, 4
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 10
 _SEARCHING_PART = 0.75  # of a class's time; the rest is for checking the finalists
 _HOPELESS_RATIO = 1.5  # a candidate this much slower on one case is not timed on the others
-# A candidate below this ratio to the leader is timed again, and its best time counts, since noise
-# can only slow a run down.
-_CLOSE_RATIO, _TIMINGS_IF_CLOSE = 1.05, 2
+_CLEARLY_SLOWER = 1.05  # one timing is enough to reject a candidate at this ratio
+_CLEARLY_FASTER = 1 / _CLEARLY_SLOWER
 
 
 class _OutOfTimeError(Exception):
@@ -50,7 +49,7 @@ class Contest:
     @property
     def candidates(self) -> int:
         """How many plans were tried on the first case."""
-        return len([plan for case, plan in self._seconds if case in self.cases[:1]])
+        return sum(case == self.cases[0] for case, _ in self._seconds) if self.cases else 0
 
     def run(self, seconds: float, hints: Sequence[Point] = ()) -> tuple[Entry, bool]:
         """Returns the best entry, and whether it is worth keeping. `hints` are tried first.
@@ -62,18 +61,20 @@ class Contest:
         self.cases = self.cases or [case for case in task.cases if self._time_default(case)]
         self._search_end = time.monotonic() + _SEARCHING_PART * seconds
         self._end = time.monotonic() + seconds
-        self.is_cut_short, improving_points = False, [task.start]  # each beats the one before it
+        self.is_cut_short = False
+        points = [task.start]  # each beats the one before it
         try:
-            for point in self._leaders(hints) if self.cases else ():
-                improving_points.append(point)
-        except _OutOfTimeError:
+            if self.cases:
+                for point in self._better_points(hints):
+                    points.append(point)
+        except _OutOfTimeError:  # the points found so far still count
             self.is_cut_short = True
-        return self._winner(finalists=improving_points[::-1][:_FINALISTS])
+        return self._winner(finalists=points[::-1][:_FINALISTS])
 
     def _winner(self, finalists: Sequence[Point]) -> tuple[Entry, bool]:
         """Takes the first finalist that is clearly faster than the default, and is correct."""
         unclear_gains: list[Entry] = []
-        for point in map(self._without_idle_settings, finalists):
+        for point in map(self._without_ineffective_settings, finalists):
             is_default = self._plans(point) == self._plans(self.task.default)
             # Stop at the default, or when the time is up and there is a result to report.
             if is_default or (unclear_gains and time.monotonic() > self._end):
@@ -85,25 +86,24 @@ class Contest:
             elif self._is_sound(point):
                 self.winner, self._winning_entry = point, self._entry(point, speedup_of(rounds))
                 break
-        if self._winning_entry:
+        if self._winning_entry:  # from this call of `run`, or else from an earlier one
             return self._winning_entry, True
         return next(iter(unclear_gains), self._entry(self.task.default, 1.0)), False
 
-    def _leaders(self, hints: Sequence[Point]) -> Iterator[Point]:
-        """Yields ever better points. A hint that is clearly faster replaces the starting point."""
-        start = self.task.start
+    def _better_points(self, hints: Sequence[Point]) -> Iterator[Point]:
+        best = self.task.start
         for hint in hints:
-            if self._ratio(hint, start) < 1 / _CLOSE_RATIO:
-                yield (start := hint)
-        best = start  # stays if the search finds nothing better
-        for best in leaders(start, self.task.grids, self._ratio):
+            if self._ratio(hint, best) < _CLEARLY_FASTER:
+                best = hint
+                yield best
+        for point in leaders(best, self.task.grids, self._ratio):
+            best = point
             yield best
-        # Search again with fresh timings, since the device's speed drifts. This needs no builds.
-        grids = [grid for grid in self.task.grids if grid.holds(best)]
-        yield from leaders(best, grids, self._retimed_ratio)
+        # The device's speed drifts, so search the best point's own grid again with fresh timings.
+        yield from leaders(best, [self._grid_of(best)], self._retimed_ratio)
 
     def _retimed_ratio(self, point: Point, other: Point) -> float:
-        """As `_ratio`, but discards the stored timings first, once for each pair of plans."""
+        """As `_ratio`, but for a new pair of plans it first forgets the timings of every plan."""
         pair = tuple(self._plans(point)), tuple(self._plans(other))
         if pair not in self._retimed_ratios:
             for times in self._seconds.values():
@@ -128,23 +128,26 @@ class Contest:
 
     def _ratio(self, point: Point, other: Point) -> float:
         """The time of `point` over that of `other`, as a geometric mean over the cases."""
-        if (ratio := self._ratio_of_least_times(point, other, timings=1)) < _CLOSE_RATIO:
-            return self._ratio_of_least_times(point, other, timings=_TIMINGS_IF_CLOSE)
-        return ratio
+        ratio = self._mean_ratio(point, other, timings=1)
+        if ratio >= _CLEARLY_SLOWER:
+            return ratio
+        return self._mean_ratio(point, other, timings=2)  # the lesser time of each counts
 
-    def _ratio_of_least_times(self, point: Point, other: Point, timings: int) -> float:
-        ratios, plans = [], zip(self._plans(point), self._plans(other), strict=True)
-        for case, (plan, other_plan) in zip(self.cases, plans, strict=True):
+    def _mean_ratio(self, point: Point, other: Point, timings: int) -> float:
+        """Stops at a case where `point` fails or is hopeless, and returns that case's ratio."""
+        ratios, plans = [], zip(self.cases, self._plans(point), self._plans(other), strict=True)
+        for case, plan, other_plan in plans:
             if plan == other_plan:
                 ratios.append(1.0)
-            elif (seconds := self._least_time(case, plan, point, timings)) == math.inf:
+                continue
+            seconds = self._least_time(case, plan, point, timings)
+            if seconds == math.inf:
                 return math.inf
-            else:
-                ratio = seconds / self._least_time(case, other_plan, other, timings)
-                ratios.append(ratio or 1e-9)  # 0 if `other` cannot run; the mean takes no zeros
-            # Give up on a much slower point, unless it was that much faster on an earlier case.
-            if ratios[-1] > _HOPELESS_RATIO and min(ratios) > 1 / _HOPELESS_RATIO:
-                return ratios[-1]
+            ratio = seconds / self._least_time(case, other_plan, other, timings)
+            ratios.append(ratio if ratio > 0 else 1e-9)  # 0, if `other` fails, has no logarithm
+            was_never_much_faster = min(ratios) > 1 / _HOPELESS_RATIO
+            if ratio > _HOPELESS_RATIO and was_never_much_faster:
+                return ratio
         return statistics.geometric_mean(ratios)
 
     def _least_time(self, case: str, plan: str, point: Point, timings: int) -> float:
@@ -153,7 +156,8 @@ class Contest:
         while len(times) < timings and math.inf not in times:
             if time.monotonic() > self._search_end:
                 raise _OutOfTimeError
-            self._seconds[case, plan] = times = [*times, self._time(case, point)]
+            times = [*times, self._time(case, point)]
+            self._seconds[case, plan] = times
         return math.inf if math.inf in times else min(times)
 
     def _time(self, case: str, point: Point) -> float:
@@ -168,7 +172,7 @@ class Contest:
     def _plans(self, point: Point) -> list[str]:
         return [self._worker.plan_digest(case, point) for case in self.cases]
 
-    def _without_idle_settings(self, point: Point) -> Point:
+    def _without_ineffective_settings(self, point: Point) -> Point:
         """Resets each setting that changes no timed case, since its effect was not measured."""
         plans, grid = self._plans(point), self._grid_of(point)
         for name in grid.changed(point):
@@ -207,13 +211,15 @@ class Contest:
     def _is_sound(self, point: Point) -> bool:
         """Whether the point is as exact as the default, on a few awkward validation cases."""
         for record in itertools.islice(self._validated(point), _VALIDATIONS_OF_A_WINNER):
-            if record.fails() or (
-                record.fails(exact=True)
-                and not self._worker.validate(record.case, self.task.default).fails(exact=True)
-            ):
+            if record.fails() or self._is_less_exact_than_default(record):
                 self._on_fault(record, point)
                 return False
         return True
+
+    def _is_less_exact_than_default(self, record: Record) -> bool:
+        if not record.fails(exact=True):
+            return False
+        return not self._worker.validate(record.case, self.task.default).fails(exact=True)
 
     def _validated(self, point: Point) -> Iterator[Record]:
         for case in self._worker.awkward_cases(self.task):
@@ -222,7 +228,7 @@ class Contest:
                 yield record
 
     def _entry(self, point: Point, speedup: float) -> Entry:
-        names = SHAPE, *self._grid_of(point).changed(point)
+        names = [SHAPE, *self._grid_of(point).changed(point)]  # SHAPE says which defaults apply
         changed = {name: value for name, value in point.items() if name in names}
         work, cases = self.task.work._asdict(), tuple(self.cases)
         return Entry(**work, settings=changed, speedup=round(speedup, 3), cases=cases)

@@ -58,42 +58,44 @@ class Grid:
 def leaders(start: Point, grids: Sequence[Grid], ratio: Ratio) -> Iterator[Point]:
     """Yields ever better points, so that the caller can stop at any time and take the last."""
     start_grid = next(grid for grid in grids if grid.holds(start))
-    other_starts = [(grid, grid.default) for grid in grids if grid is not start_grid]
-    starts, best = [(start_grid, start), *other_starts], start
-    for _, point in other_starts:
-        if _is_faster(point, best, ratio):
-            yield (best := point)
-    # The grid whose starting point leads is searched first.
-    for grid, point in sorted(starts, key=lambda grid_and_point: grid_and_point[1] is not best):
-        if grid is start_grid or ratio(point, best) < _HOPELESS_RATIO:
-            for better in _descent(grid, point, ratio):
-                if _is_faster_or_simpler(grid, better, best, ratio):
-                    yield (best := better)
+    other_grids = [grid for grid in grids if grid is not start_grid]
+    best, best_grid = start, start_grid
+    for grid in other_grids:
+        if _is_faster(grid.default, best, ratio):
+            best, best_grid = grid.default, grid
+            yield best
+    remaining_grids = [grid for grid in (start_grid, *other_grids) if grid is not best_grid]
+    for grid in (best_grid, *remaining_grids):
+        if grid is not start_grid and ratio(grid.default, best) >= _HOPELESS_RATIO:
+            continue
+        origin = start if grid is start_grid else grid.default
+        for candidate in _descent(grid, origin, ratio):
+            if _is_faster_or_simpler(grid, candidate, best, ratio):
+                best = candidate
+                yield best
 
 
-def _descent(grid: Grid, point: Point, ratio: Ratio) -> Iterator[Point]:
-    """Makes one move at a time, until none helps.
-
-    Near values of all settings come before far ones, since the time may end at any moment.
-    """
-    visited = [point]
+def _descent(grid: Grid, best: Point, ratio: Ratio) -> Iterator[Point]:
+    """Makes one move at a time until none helps. Near values go first, as the time may run out."""
+    accepted = [best]  # none is accepted twice, so ties cannot lead in a circle
     for moves_from in (grid.near_moves, grid.paired_moves, grid.all_moves):
-        visited_before = 0
-        while visited_before < len(visited):  # until a whole pass finds nothing better
-            visited_before = len(visited)
-            for move in moves_from(point):
-                other = {**point, **move}
-                if other not in visited and _is_faster_or_simpler(grid, other, point, ratio):
-                    visited.append(other)
-                    yield (point := other)
+        has_improved = True
+        while has_improved:
+            has_improved = False
+            for move in moves_from(best):
+                point = {**best, **move}
+                if point not in accepted and _is_faster_or_simpler(grid, point, best, ratio):
+                    best, has_improved = point, True
+                    accepted.append(best)
+                    yield best
 
 
-def _is_faster_or_simpler(grid: Grid, point: Point, other: Point, ratio: Ratio) -> bool:
-    """Whether `point` is faster than `other`, or is as fast with fewer changed settings."""
-    is_same_grid = grid.holds(other)  # changed settings can be counted only within one grid
-    if is_same_grid and len(grid.changed(point)) < len(grid.changed(other)):
-        return ratio(point, other) < _TIE_RATIO
-    return _is_faster(point, other, ratio)
+def _is_faster_or_simpler(grid: Grid, point: Point, best: Point, ratio: Ratio) -> bool:
+    """Whether `point` is faster than `best`, or is as fast with fewer changed settings."""
+    is_same_grid = grid.holds(best)  # changed settings can be counted only within one grid
+    if is_same_grid and len(grid.changed(point)) < len(grid.changed(best)):
+        return ratio(point, best) < _TIE_RATIO
+    return _is_faster(point, best, ratio)
 
 
 def _is_faster(point: Point, other: Point, ratio: Ratio) -> bool:

@@ -35,16 +35,21 @@ class Session:
     ) -> None:
         self._options, self._variables, self._out = options, variables, out
         self._empty_tuning = empty  # names the device and the implementation, and has no entries
-        self.tuning = read_tuning(spec.tuning).tuning if spec.tuning else empty
-        # An entry written by hand lists no timed cases. It is only a place to start from.
-        measured = tuple(entry for entry in self.tuning.entries if entry.cases)
-        if measured != self.tuning.entries and out.exists():
+        loaded = read_tuning(spec.tuning).tuning if spec.tuning else empty
+        # Entries written by hand list no timed cases. Searches start from them, but none is saved.
+        measured = tuple(entry for entry in loaded.entries if entry.cases)
+        has_handwritten = len(measured) < len(loaded.entries)
+        if has_handwritten and out.exists():  # `out` is then the file that was loaded
             raise InputError(
                 f"{out} has entries written by hand, which would be lost: choose another --out"
             )
-        entries, not_kept = map(self._upgraded_entries, (measured, self.tuning.not_kept))
+        entries, not_kept = measured, loaded.not_kept
+        if empty.implementation == TUNED and loaded.kernels:
+            # An old file has one digest of all kernels. Each entry now carries its own.
+            entries = _with_digest(entries, loaded.kernels)
+            not_kept = _with_digest(not_kept, loaded.kernels)
         self.tuning = msgspec.structs.replace(
-            self.tuning, kernels=empty.kernels, entries=entries, not_kept=not_kept
+            loaded, kernels=empty.kernels, entries=entries, not_kept=not_kept
         )
         self.new_faults: list[FaultyCandidate] = []
         self.searched: list[Contest] = []
@@ -97,12 +102,6 @@ class Session:
         self._save(entries=tuple(kept), not_kept=tuple(not_kept))
         return entry, is_kept
 
-    def _upgraded_entries(self, entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
-        """An old file has one digest of all kernels, in `kernels`. Copies it into each entry."""
-        if self._empty_tuning.implementation != TUNED or not self.tuning.kernels:
-            return entries
-        return tuple(msgspec.structs.replace(old, digest=self.tuning.kernels) for old in entries)
-
     def _note_fault(self, record: Record, point: Point) -> None:
         """Saves a faulty candidate as a tuning file of its own, with a command to replay it."""
         path = self._out.with_stem(f"{self._out.stem}-fault{len(self.tuning.faults) + 1}")
@@ -125,3 +124,7 @@ class Session:
     def _save(self, **changes: object) -> None:
         self.tuning = msgspec.structs.replace(self.tuning, **changes)
         write_tuning(self._out, self.tuning)
+
+
+def _with_digest(entries: Sequence[Entry], digest: str) -> tuple[Entry, ...]:
+    return tuple(msgspec.structs.replace(entry, digest=digest) for entry in entries)

@@ -21,8 +21,7 @@ from suite.tensor.types import FLOAT32, FLOATS, INT32, INTEGERS, DType, code_ran
 
 _LARGEST_MULTIPLIER = 512  # for requantize: 255 times this is below rounding.h's BEYOND_ANY_CODE
 _READ_TYPES = (*INTEGERS, INT32)  # of the integer codes that dequantize takes
-# The names of each layer's input and output.
-_NAMES = {"quantize": ("x", "q"), "dequantize": ("q", "x"), "requantize": ("q", "out")}
+_IN_OUT = {"quantize": ("x", "q"), "dequantize": ("q", "x"), "requantize": ("q", "out")}
 
 
 def quantize(
@@ -104,56 +103,56 @@ def _to_codes(src: TensorInfo, dst: TensorInfo, *, rounding: str = "half_even") 
     require_type("the source", src.dtype, FLOATS + INTEGERS)
     require_rounding(rounding, dst.dtype)
     require_like("the output", dst, TensorInfo(src.shape, dst.dtype))
-    layer, src_scale, src_zero_point = "quantize", 0.0, 0.0
-    multiplier = 0.0  # if above 0, this one factor replaces both scales of requantize
+    macros = {"ROUNDING": rounding.upper(), "MULTIPLIER": 0}
     if src.dtype in FLOATS:
-        quantization = codes_of("the output", dst)
-    else:
-        layer, src_quantization = "requantize", per_tensor_codes_of("q", src, "src_")
-        quantization = per_tensor_codes_of("the output", dst)
-        if rounding == "half_even":  # `_multiplier` checks its factor only for this rounding
-            multiplier = _multiplier(src.dtype, src_quantization, quantization)
-        src_scale = multiplier or src_quantization.scales[0]
-        src_zero_point = src_quantization.zero_points[0]
-    macros = {"ROUNDING": rounding.upper(), "MULTIPLIER": int(multiplier > 0)}
-    kernel = Kernel("affine/affine.cl", layer, src.dtype, dst.dtype, macros)
-    return _design(kernel, src, dst, quantization, constants=(src_scale, src_zero_point))
+        kernel = Kernel("affine/affine.cl", "quantize", src.dtype, dst.dtype, macros)
+        return _design(kernel, src, dst, codes_of("the output", dst))
+    old, new = per_tensor_codes_of("q", src, "src_"), per_tensor_codes_of("the output", dst)
+    constants = old.scales[0], old.zero_points[0]
+    # The kernel need not divide if one multiplier can stand for both scales.
+    if rounding == "half_even" and (multiplier := _multiplier(src.dtype, old, new)):
+        macros["MULTIPLIER"] = 1
+        constants = multiplier, old.zero_points[0]
+    kernel = Kernel("affine/affine.cl", "requantize", src.dtype, dst.dtype, macros)
+    return _design(kernel, src, dst, new, constants)
 
 
 def _to_floats(src: TensorInfo, dst: TensorInfo | None = None) -> Design:
     quantization = codes_of("q", src, types=types.READABLE_CODES)
-    dst = inferred("the output", dst, TensorInfo(src.shape, dst.dtype if dst else FLOAT32))
+    float_type = dst.dtype if dst else FLOAT32
+    dst = inferred("the output", given=dst, wanted=TensorInfo(src.shape, float_type))
     require_type("the output", dst.dtype, FLOATS)
     kernel = Kernel("affine/affine.cl", "dequantize", src.dtype, dst.dtype)
-    return _design(kernel, src, dst, quantization, constants=(0, 0))  # it uses no constants
+    return _design(kernel, src, dst, quantization)
 
 
 def _design(
-    kernel: Kernel, src: TensorInfo, dst: TensorInfo, quantization: Quantization, constants: Pair
+    kernel: Kernel, src: TensorInfo, dst: TensorInfo, codes: Quantization, constants: Pair = (0, 0)
 ) -> Design:
-    src_name, dst_name = _NAMES[kernel.entry]
+    src_name, dst_name = _IN_OUT[kernel.entry]
 
     def plan(target: Target) -> list[Launch]:
-        channels = channels_of(quantization, src.shape, kernel.width(target))
+        channels = channels_of(codes, src.shape, kernel.width(target))
         tensors = Tensor(src_name), Tensor(dst_name)
         return plan_map(target, kernel, *tensors, channels, src.size, constants)
 
     return Design(kernel.entry, {src_name: src}, {dst_name: dst}, plan)
 
 
-def _multiplier(codes: DType, src: Quantization, dst: Quantization) -> float:
-    """A factor that requantizes all 256 codes exactly as the two scales do; 0 if none does."""
-    # Only 8-bit and narrower codes are few enough to try them all here.
-    if codes.itemsize > 1:
-        return 0.0
+def _multiplier(codes: DType, src: Quantization, dst: Quantization) -> float | None:
+    """A factor that requantizes every code exactly as the two scales do, if there is one."""
+    if codes.itemsize > 1:  # too many codes to try them all
+        return None
     low, high = code_range(codes)
     steps = (np.arange(low, high + 1) - src.zero_points).astype(FLOAT32)
     with np.errstate(all="ignore"):
-        wanted, ratio = np.rint(steps * src.scales / dst.scales), src.scales / dst.scales
+        wanted = np.rint(steps * src.scales / dst.scales)
+        ratio = src.scales / dst.scales  # an array of one element
         for factor in (ratio, np.nextafter(ratio, 0), np.nextafter(ratio, np.inf)):
-            if factor < _LARGEST_MULTIPLIER and np.array_equal(np.rint(steps * factor), wanted):
+            fits_kernel = factor < _LARGEST_MULTIPLIER  # the kernel does not clamp its products
+            if fits_kernel and np.array_equal(np.rint(steps * factor), wanted):
                 return float(factor[0])
-    return 0.0
+    return None
 
 
 class Quantize(Operator):

@@ -2,7 +2,7 @@
 // dequantize:  float(q - z) * s
 // requantize:  quantize(dequantize(q))
 //
-// The types choose the layer. An entry of the table is (s, z). For requantize the constants are
+// The types choose the layer. Each channel has its own s and z. For requantize, `constants` holds
 // the source's scale and zero point.
 //
 //   ROUNDING    HALF_EVEN, HALF_AWAY or TOWARD_ZERO
@@ -11,7 +11,7 @@
 
 #include "storage.h"
 
-#define ENTRY_FLOATS 1  // the table has all scales, and then any zero points: no pairs
+#define ENTRY_FLOATS 1  // map.h reads s from an array of scales, and z from a second array
 
 #if DST_IS_CODES
 
@@ -39,20 +39,22 @@ INLINE dstv apply(floatv x, Channel channel) {
 
 INLINE dstv apply(floatv x, Channel channel) {
   floatv zero = channel.zero_point;
-#if SRC_KIND == INTEGER
+#if SRC_KIND == INTEGER  // requantize starts by dequantizing
   x = (x - channel.src_zero_point) * channel.src_scale;
-  // The host keeps x within BEYOND_ANY_CODE, so a CPU can skip the float clamp of `encode`.
-  if (MULTIPLIER && CPU_SHAPE) return saturated(code_of(x, CONVERT(int, zero), ROUNDING));
-  if (MULTIPLIER) return encode(x, -BEYOND_ANY_CODE, zero, ROUNDING);
 #else
   x = nan_to_zero(x);
 #endif
-#if BY_RECIPROCAL
-  // A quarter beyond the last code still rounds to it, in every mode.
-  floatv steps = quotient_within(x, channel.scale, DST_MIN - 0.25f - zero, DST_MAX + 0.25f - zero);
-  return stored_codes(code_of(steps, CONVERT(int, zero), ROUNDING));
+#if MULTIPLIER && CPU_SHAPE  // x is already divided by s, and is too small to overflow an int
+  return saturated(code_of(x, CONVERT(int, zero), ROUNDING));
+#elif MULTIPLIER  // x is already divided by s
+  return encode(x, /*least=*/-BEYOND_ANY_CODE, zero, ROUNDING);
+#elif BY_RECIPROCAL  // divide.h multiplies by 1 / s, and can clamp the quotient as it does so
+  // That clamp may be off by an ulp. With a margin of 1/4, it still rounds to the last code.
+  floatv lowest = DST_MIN - 0.25f - zero, highest = DST_MAX + 0.25f - zero;
+  floatv clamped = quotient_within(x, channel.scale, lowest, highest);
+  return stored_codes(code_of(clamped, CONVERT(int, zero), ROUNDING));
 #else
-  return encode(quotient(x, channel.scale), -BEYOND_ANY_CODE, zero, ROUNDING);
+  return encode(quotient(x, channel.scale), /*least=*/-BEYOND_ANY_CODE, zero, ROUNDING);
 #endif
 }
 

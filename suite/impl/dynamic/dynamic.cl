@@ -12,13 +12,14 @@
 #define SYMMETRIC 0  // rows.h finds the minimum and the maximum
 
 INLINE float2 parameters_of(float2 range) {
-  float below = fabs(MIN_OF(range.x, 0.0f)), above = MAX_OF(range.y, 0.0f);
-  // The bits are tested because a device may compare a subnormal as zero.
-  float scale = as_uint(above + below) ? divide_by_odd(above + below, 255) : 1.0f;
-  float steps = quotient((floatv)below, divisor_of((floatv)scale)).s0;
+  float minus_lo = fabs(MIN_OF(range.x, 0.0f)), hi = MAX_OF(range.y, 0.0f);
+  bool has_range = as_uint(hi + minus_lo) != 0;  // as floats, a subnormal may compare equal to zero
+  // Both divisions are correctly rounded, which `/` need not be. `quotient` takes only vectors.
+  float scale = has_range ? divide_by_odd(hi + minus_lo, 255) : 1.0f;
+  float unrounded_z = quotient((floatv)minus_lo, divisor_of((floatv)scale)).s0;
   // Adding ROUNDING_MAGIC rounds to even, and leaves the integer in the low bits.
-  int zero_point = as_int(MIN_OF(steps, 255.0f) + ROUNDING_MAGIC) - as_int(ROUNDING_MAGIC);
-  return (float2)(scale, isnan(steps) ? 0.0f : (float)zero_point);
+  int zero_point = as_int(MIN_OF(unrounded_z, 255.0f) + ROUNDING_MAGIC) - as_int(ROUNDING_MAGIC);
+  return (float2)(scale, isnan(unrounded_z) ? 0.0f : (float)zero_point);
 }
 
 #if DST_IS_CODES

@@ -19,7 +19,7 @@ from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.types import FLOAT32, UINT8
 
-_ADJACENT_PARTS = 32  # the consecutive parts that a GPU's neighbouring work-items decode at once
+_TILE_WIDTH = 32  # the consecutive parts that a GPU's neighbouring work-items decode at once
 
 
 def quantize_gguf(x: Input, format: str, *, device: Device = None) -> Output:
@@ -69,31 +69,34 @@ def format_macros(format: BlockFormat) -> dict[str, object]:
     }
 
 
-def _plan(kernel: Kernel, block: BlockFormat, count: int, target: Target) -> list[Launch]:
-    """`count` is the number of floats."""
-    names = ("x", "data") if kernel.dst == UINT8 else ("data", "x")
-    blocks, local_memory = count // block.elements, []
+def _plan(kernel: Kernel, format: BlockFormat, elements: int, target: Target) -> list[Launch]:
+    quantizes = kernel.entry == "quantize_gguf"
+    blocks, local_memory = elements // format.elements, []
     settings = target.parameters(MapParameters)
     group, width = settings.group, kernel.width(target)
-    if target.cpu_shape:
-        blocks_per_item = ceil_div(settings.vectors * width, block.elements)
-        macros, work_items = {"VECTORS": blocks_per_item}, ceil_div(blocks, blocks_per_item)
-    elif kernel.dst == UINT8:  # a GPU's work-item quantizes one block, in local memory
-        floats_bytes = block.elements * kernel.src.itemsize
-        group = staged_group(target, target.parameters(RowParameters).group, floats_bytes)
-        macros, work_items = {"VECTORS": floats_bytes // CHUNK_BYTES}, blocks
-        width = kernel.staged_width(target)
-        item_bytes = floats_bytes + CHUNK_BYTES + block.nbytes  # padded against bank conflicts
+    if target.cpu_shape:  # a work-item takes several whole blocks
+        blocks_per_item = ceil_div(settings.vectors * width, format.elements)
+        work_items = ceil_div(blocks, blocks_per_item)
+        macros = {"ITEM_BLOCKS": blocks_per_item}
+    elif quantizes:  # a GPU's work-item takes one block, in local memory
+        input_bytes = format.elements * kernel.src.itemsize
+        group = staged_group(target, target.parameters(RowParameters).group, input_bytes)
+        work_items, width = blocks, kernel.staged_width(target)
+        item_bytes = input_bytes + CHUNK_BYTES + format.nbytes  # padded against bank conflicts
         local_memory = [Local(round_up(group * item_bytes, CHUNK_BYTES))]
-    else:  # a GPU's work-item decodes one vector of each slice, in several parts
-        parts_per_item = max(settings.widening_vectors // block.slices, 1)
-        parts = round_up(count // (block.slices * block.spread), parts_per_item * _ADJACENT_PARTS)
-        work_items = parts // parts_per_item * block.spread // width
-        macros = {"VECTORS": parts_per_item, "ADJACENT_PARTS": _ADJACENT_PARTS}
-    all_macros = format_macros(block) | macros | {"WIDTH": width}
-    arguments = (*placed(*map(Tensor, names)), *local_memory, *values(np.uint64, blocks))
-    work = Dispatch(work_items, group, count, compute_bound=True)
-    return [launch_of(target, kernel, all_macros, arguments, work)]
+        macros = {"INPUT_WORDS": input_bytes // CHUNK_BYTES}
+    else:  # a GPU decodes tiles of parts; a work-item takes one vector of each slice in a column
+        tile_rows = max(settings.widening_vectors // format.slices, 1)
+        parts = elements // (format.slices * format.spread)
+        columns = ceil_div(parts, tile_rows * _TILE_WIDTH) * _TILE_WIDTH  # in all tiles
+        vectors_per_slice = format.spread // width
+        work_items = columns * vectors_per_slice
+        macros = {"TILE_ROWS": tile_rows, "TILE_WIDTH": _TILE_WIDTH}
+    src, dst = ("x", "data") if quantizes else ("data", "x")
+    arguments = *placed(Tensor(src), Tensor(dst)), *local_memory, *values(np.uint64, blocks)
+    work = Dispatch(work_items, group, elements, compute_bound=True)
+    macros |= {"WIDTH": width}
+    return [launch_of(target, kernel, format_macros(format) | macros, arguments, work)]
 
 
 class QuantizeGguf(Operator):

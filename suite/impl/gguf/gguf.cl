@@ -1,15 +1,14 @@
 // quantize_gguf and dequantize_gguf: between floats and GGUF's blocks.
 //
-// A block has PARTS parts. A part is SLICES slices of SPREAD elements, whose codes share bytes.
+// A block has PARTS parts, each of SLICES slices of SPREAD elements. A q4_0 block is one part, with
+// two slices of 16 elements: the low and the high nibbles of the same 16 bytes.
 //
-//   VECTORS         a work-item's share: ITEM_BLOCKS, ITEM_PARTS, or one block's 16-byte words
-//   ADJACENT_PARTS  the consecutive parts that neighbouring work-items decode at once
+//   ITEM_BLOCKS            the blocks that a CPU's work-item takes
+//   INPUT_WORDS            the 16-byte words that the floats of one block fill
+//   TILE_ROWS, TILE_WIDTH  a GPU dequantizes the parts in tiles of this shape
 //   and the macros of gguf_decode.h, storage.h and divide.h
 
 #include "storage.h"
-
-#define ITEM_BLOCKS VECTORS  // the blocks that a CPU's work-item takes
-#define ITEM_PARTS VECTORS  // the parts that a GPU's work-item dequantizes a share of
 #if CPU_SHAPE
 #include "stream.h"
 #endif
@@ -44,18 +43,19 @@ kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst,
 
 #else
 
+#define VECTORS INPUT_WORDS  // the words that staging.h copies for each work-item
 #include "staging.h"
 
-// Each work-item takes one block. `shared` holds every block's floats, as VECTORS words and one of
+// Each work-item takes one block. `shared` holds every block's floats, each followed by a word of
 // padding against bank conflicts, and then the encoded blocks.
 kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst, ulong dst_offset,
                    local uint4 *shared, ulong blocks) {
-  uint item = get_local_id(0), group = get_local_size(0);
-  size_t first = get_group_id(0) * group;
-  uint group_blocks = MIN_OF(blocks - first, group);
-  local uint4 *results = shared + group * (VECTORS + 1), *floats = shared + item * (VECTORS + 1);
+  uint item = get_local_id(0), group_size = get_local_size(0), padded_words = INPUT_WORDS + 1;
+  size_t first = get_group_id(0) * group_size;
+  uint group_blocks = MIN_OF(blocks - first, group_size);
+  local uint4 *results = shared + group_size * padded_words, *floats = shared + item * padded_words;
   stage_in((const global uchar *)(src + src_offset + first * BLOCK_ELEMENTS), shared,
-           group_blocks * VECTORS * WORD, VECTORS);
+           /*bytes=*/group_blocks * INPUT_WORDS * WORD, /*padded_every=*/INPUT_WORDS);
   if (item < group_blocks) {
     local uchar *block = (local uchar *)results + item * BLOCK_SIZE;
     float inverse_scale = write_scale((const local src_t *)floats, block);
@@ -87,26 +87,28 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global float *dst,
 
 #else
 
-// A work-item decodes the vector at `at` in every slice of ITEM_PARTS parts, `stride` parts apart.
+// Consecutive parts fill a tile row by row. A work-item takes one column of a tile, and decodes the
+// vector at `at` in every slice of that column's parts.
 INLINE void decode_parts(const global uchar *src, global float *dst, index_t parts, bool aligned) {
-  // SPREAD lanes share a part, and the lanes of `stride` adjacent parts form a team. Each earlier
-  // team also takes (ITEM_PARTS - 1) * stride further parts, which `first` skips.
-  index_t lane = (index_t)get_global_id(0) * WIDTH, stride = ADJACENT_PARTS;
-  index_t first = lane / SPREAD + lane / (ADJACENT_PARTS * SPREAD) * (ITEM_PARTS - 1) * stride;
+  index_t lane = (index_t)get_global_id(0) * WIDTH;  // each column takes SPREAD lanes
+  index_t earlier_columns = lane / SPREAD, earlier_tiles = lane / (TILE_WIDTH * SPREAD);
+  // Before the column's top lie the tops of earlier columns, and the lower rows of earlier tiles.
+  index_t top = earlier_columns + earlier_tiles * (TILE_ROWS - 1) * TILE_WIDTH;
   uint at = lane % SPREAD;
-  floatv decoded[ITEM_PARTS][SLICES];
-  UNROLLED (uint n = 0; n < ITEM_PARTS; n++) {
-    index_t part = MIN_OF(first + n * stride, parts - 1);
+  floatv decoded[TILE_ROWS][SLICES];
+  UNROLLED (uint row = 0; row < TILE_ROWS; row++) {
+    index_t part = MIN_OF(top + (index_t)row * TILE_WIDTH, parts - 1);  // stays within the tensor
     UNROLLED (uint slice = 0; slice < SLICES; slice++)
-      decoded[n][slice] = decode(src + part / PARTS * BLOCK_SIZE, aligned ? BLOCK_ALIGNMENT : 1,
-                                part % PARTS, slice, at);
+      decoded[row][slice] = decode(src + part / PARTS * BLOCK_SIZE,
+                                   aligned ? BLOCK_ALIGNMENT : UNALIGNED, part % PARTS, slice, at);
   }
-  UNROLLED (uint n = 0; n < ITEM_PARTS; n++) {
-    if (first + n * stride >= parts) return;
-    global float *to = dst + (first + n * stride) * (SLICES * SPREAD) + at;
+  UNROLLED (uint row = 0; row < TILE_ROWS; row++) {
+    index_t part = top + (index_t)row * TILE_WIDTH;
+    if (part >= parts) return;
+    global float *to = dst + part * (SLICES * SPREAD) + at;
     UNROLLED (uint slice = 0; slice < SLICES; slice++) {
-      if (aligned) store_aligned(decoded[n][slice], to + slice * SPREAD);
-      else STORE(dstv, WIDTH, decoded[n][slice], to + slice * SPREAD);
+      if (aligned) store_aligned(decoded[row][slice], to + slice * SPREAD);
+      else STORE(dstv, WIDTH, decoded[row][slice], to + slice * SPREAD);
     }
   }
 }

@@ -5,11 +5,11 @@
 //   FORMAT_Q8_0, ...            the format's own is 1, and the others are undefined
 //   BLOCK_ELEMENTS, BLOCK_SIZE  a block's elements and bytes
 //   HAS_FACTORS, SUB_BLOCK      whether each sub-block has a factor, and a sub-block's elements
-//   CODE_BITS, ZERO             a level is its unsigned code, or that entry of LEVELS, less ZERO
+//   CODE_BITS, ZERO             level = code - ZERO or, with a table, LEVELS[code] - ZERO
 //   HAS_MINIMUM, D_AT, M_AT     whether there is an m, and the byte positions of d and m
 //   HAS_EXPONENT                1 where d is 2^(e - 128), for the block's first byte e
 //   SPREAD, SLICES              a block has parts, and a part has SLICES slices of SPREAD elements.
-//                               The slices of a part lie in different bits of the same bytes
+//                               Q4_0 has 1 part of 2 slices: the low and high nibbles of 16 bytes
 //
 // The vector that (part, slice, at) names starts at element (part * SLICES + slice) * SPREAD + at.
 
@@ -29,13 +29,14 @@ INLINE WIDE(uchar) bytes_at(const global uchar *from, uint alignment) {
   return LOAD(WIDE(uchar), WIDTH, from);
 }
 
-// The `bits` bits from `shift` on, in each byte.
+// Takes the `bits` bits from bit `shift` on out of each byte.
 INLINE intv fields_at(const global uchar *from, uint alignment, int shift, int bits) {
-#if WIDTH == 4
-  uint fields = as_uint(bytes_at(from, alignment)) >> shift & 0x01010101u * ((1 << bits) - 1);
-  return CONVERT(int, as_uchar4(fields));
+#if WIDTH == 4  // four bytes fit one word, and so are shifted and masked at once
+  uint shifted = as_uint(bytes_at(from, alignment)) >> shift;
+  uint mask_in_each_byte = 0x01010101u * ((1 << bits) - 1);
+  return CONVERT(int, as_uchar4(shifted & mask_in_each_byte));
 #else
-  return CONVERT(int, bytes_at(from, alignment)) >> shift & ((1 << bits) - 1);
+  return (CONVERT(int, bytes_at(from, alignment)) >> shift) & ((1 << bits) - 1);
 #endif
 }
 
@@ -54,8 +55,8 @@ INLINE intv codes_at(const global uchar *block, uint alignment, uint part, uint 
 #elif FORMAT_Q6_K
   // A part has 64 of the first 128 bytes: slices 0 and 1 in the low nibbles, 2 and 3 in the high.
   // It also has 32 of the next 64 bytes, with the top two bits of each slice's codes.
-  return fields_at(block + part * 64 + slice % 2 * 32 + at, alignment, slice / 2 * 4, 4) +
-         fields_at(block + 128 + part * 32 + at, alignment, slice * 2, 2) * 16;
+  intv low = fields_at(block + part * 64 + (slice % 2) * 32 + at, alignment, (slice / 2) * 4, 4);
+  return low + fields_at(block + 128 + part * 32 + at, alignment, slice * 2, /*bits=*/2) * 16;
 #else
   // The low nibbles end the block. Fifth bits, where a format has them, come just before.
   const global uchar *nibbles = block + BLOCK_SIZE - BLOCK_ELEMENTS / 2;
@@ -63,32 +64,35 @@ INLINE intv codes_at(const global uchar *block, uint alignment, uint part, uint 
 #if FORMAT_Q5_K  // its 32 bytes of fifth bits follow 16 bytes of d, m and factors
   codes += fields_at(block + 16 + at, alignment, part * 2 + slice, 1) * 16;
 #elif CODE_BITS == 5  // each slice has two bytes of fifth bits, one bit for each element
-  codes += ((intv)(pair_at(nibbles - 4 + slice * 2, alignment) >> at) >> LANE_NUMBERS & 1) * 16;
+  uint fifth_bits = pair_at(nibbles - 4 + slice * 2, alignment) >> at;
+  codes += (((intv)fifth_bits >> LANE_NUMBERS) & 1) * 16;  // lane i takes bit i
 #endif
   return codes;
 #endif
 }
 
-// The factors of d and of m for this vector. A format without factors adds its m.
+// Returns (d_factor, m_factor) for this vector.
 INLINE int2 factors_at(const global uchar *block, uint alignment, uint part, uint slice, uint at) {
 #if FORMAT_Q6_K  // after 192 bytes of codes, an int8 for each 16 elements: 8 a part, 2 a slice
   return (int2)(as_char((block + 192 + part * 8 + at / 16)[slice * 2]), 0);
 #elif FORMAT_IQ4_XS
   // 6-bit factors with 32 added: two bytes of high bit pairs, and then four of low nibbles.
-  int low = block[4 + part / 2] >> part % 2 * 4 & 15;
-  int high = pair_at(block + 2, alignment) >> part * 2 & 3;
+  int low = (block[4 + part / 2] >> (part % 2 * 4)) & 15;
+  int high = (pair_at(block + 2, alignment) >> (part * 2)) & 3;
   return (int2)(high * 16 + low - 32, 0);
 #elif FORMAT_Q4_K || FORMAT_Q5_K
-  // 12 bytes hold eight 6-bit factors of d and eight of m. A pair has a byte for each slice.
-  const global uchar *packed = block + 4 + part % 2 * 2;
-  uint scales = pair_at(packed, alignment), minima = pair_at(packed + 4, alignment);
-  // The last four factors have their low nibbles here, and their top bits above the first four's.
-  uint low_nibbles = pair_at(packed + 8, alignment);
-  scales = part < 2 ? scales : (low_nibbles & 0x0f0f) | (scales >> 2 & 0x3030);
-  minima = part < 2 ? minima : (low_nibbles >> 4 & 0x0f0f) | (minima >> 2 & 0x3030);
-  return (int2)(scales >> slice * 8 & 63, minima >> slice * 8 & 63);
+  // Each slice has a 6-bit factor of d and one of m. Both slices of a part are unpacked at once.
+  //   bytes 4-7    bits 0-5: d's factors in parts 0 and 1; bits 6-7: their top in parts 2 and 3
+  //   bytes 8-11   the same for m's factors
+  //   bytes 12-15  the low four bits in parts 2 and 3: d's in the low nibble, and m's in the high
+  const global uchar *packed = block + 4 + (part % 2) * 2;
+  uint of_d = pair_at(packed, alignment), of_m = pair_at(packed + 4, alignment);
+  uint nibbles = pair_at(packed + 8, alignment);
+  of_d = part < 2 ? of_d : (nibbles & 0x0f0f) | ((of_d >> 2) & 0x3030);
+  of_m = part < 2 ? of_m : ((nibbles >> 4) & 0x0f0f) | ((of_m >> 2) & 0x3030);
+  return (int2)((of_d >> (slice * 8)) & 63, (of_m >> (slice * 8)) & 63);
 #else
-  return (int2)(1, -1);
+  return (int2)(1, -1);  // a format without factors adds its m
 #endif
 }
 
@@ -103,7 +107,7 @@ INLINE floatv decode(const global uchar *block, uint alignment, uint part, uint 
   // The bits of 2^(exponent - 128). That is subnormal below exponent 2: 0x200000 is 2^-128.
   return as_float(exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23) * levels;
 #else
-  // The two least scales are subnormal, yet most of their products are not.
+  // Below exponent 2 the scale is subnormal. So use 4 times the scale, and a quarter of the level.
   float scale = as_float((exponent < 2 ? exponent + 1 : exponent - 1) << 23);
   return scale * (levels * (exponent < 2 ? 0.25f : 1.0f));
 #endif
@@ -113,7 +117,7 @@ INLINE floatv decode(const global uchar *block, uint alignment, uint part, uint 
   uint4 table = LEVELS;
   uintv low = (codes & 4) == 0 ? (uintv)table.s0 : (uintv)table.s1;
   uintv high = (codes & 4) == 0 ? (uintv)table.s2 : (uintv)table.s3;
-  codes = as_intv((codes < 8 ? low : high) >> as_uintv((codes & 3) * 8) & 255u);
+  codes = as_intv(((codes < 8 ? low : high) >> as_uintv((codes & 3) * 8)) & 255u);
 #endif
   int2 factors = factors_at(block, alignment, part, slice, at);
   floatv values = half_at(block + D_AT, alignment) * factors.s0 * small_to_float(codes - ZERO);

@@ -66,11 +66,11 @@ INLINE intv codes_for(floatv x, float inverse) { return code_of(x * inverse, 0, 
 
 #elif FORMAT_Q4_0
 
-// Ranks the elements of magnitude `largest`: earlier ones rank higher, and negative ones are odd.
-INLINE intv precedence(floatv x, uint largest, int places_after) {
-  // The sign is bit 0. Times 2 in place of 4 would compile to a funnel shift, which Oclgrind lacks.
-  intv rank = (places_after - LANE_NUMBERS) * 4 + as_intv(as_uintv(x) >> 31);
-  return as_uintv(magnitude(x)) == largest ? rank : (intv)0;
+// An element of magnitude m ranks 4 * (its distance from the block's end) + its sign bit. Others
+// rank 0. With 2 in place of 4, this would compile to a funnel shift, which Oclgrind lacks.
+INLINE intv rank_of(floatv x, uint m_bits, int elements_left) {
+  intv rank = (elements_left - LANE_NUMBERS) * 4 + as_intv(as_uintv(x) >> 31);
+  return as_uintv(magnitude(x)) == m_bits ? rank : (intv)0;
 }
 
 INLINE intv codes_for(floatv x, float inverse) {
@@ -89,56 +89,57 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
   }
   uint signed_max = WIDE(greatest_int)(as_signed), unsigned_max = WIDE(greatest_uint)(as_unsigned);
   uint extreme = (unsigned_max & ~SIGN_BIT) > (signed_max & ~SIGN_BIT) ? unsigned_max : signed_max;
-  uint largest = extreme & ~SIGN_BIT, negative = extreme >> 31;
-  // Both m and -m occur, so the earlier of them decides the sign.
-  if ((signed_max ^ unsigned_max) == SIGN_BIT) {
-    intv first = 0;
-    FOR_VECTORS(at, 32) first = MAX_OF(first, precedence(floats_at(from + at), largest, 32 - at));
-    negative = WIDE(greatest_int)(first) & 1;
+  uint m_bits = extreme & ~SIGN_BIT, is_negative = extreme >> 31;
+  bool has_m_and_minus_m = (signed_max ^ unsigned_max) == SIGN_BIT;
+  if (has_m_and_minus_m) {  // the earlier of the two decides the sign
+    intv top_rank = 0;
+    FOR_VECTORS(at, 32) top_rank = MAX_OF(top_rank, rank_of(floats_at(from + at), m_bits, 32 - at));
+    is_negative = WIDE(greatest_int)(top_rank) & 1;
   }
-  uint sign = (negative ^ 1u) << 31;  // d = extreme / -8 has the opposite sign
-  float size = as_float(largest) * 0.125f;  // the magnitude of d
-  put_scale(as_float(as_uint(size) | sign), largest, to);
-  return is_ordinary(largest) ? as_float(as_uint(rounded_reciprocal(size)) | sign) : 0.0f;
+  uint d_sign = (is_negative ^ 1u) << 31;  // d = extreme / -8 has the opposite sign
+  float abs_d = as_float(m_bits) * 0.125f;
+  put_scale(as_float(as_uint(abs_d) | d_sign), m_bits, to);
+  return is_ordinary(m_bits) ? as_float(as_uint(rounded_reciprocal(abs_d)) | d_sign) : 0.0f;
 }
 
 #else
 
-// MXFP4's e, from the bits of m. For the last `reach` floats below 2^n, a float32 log2 rounds up to
-// n. They are those whose log2 is within half an ulp of n: ln(2) * 2^floor(log2(size)) floats.
-INLINE uint exponent_for(uint largest) {
-  int n = (int)(largest >> 23) - 126;  // m lies in [2^(n - 1), 2^n)
-  uint size = n > 0 ? n - 1 : -n;  // the whole part of |log2 m|
-  // 0xb1 / 256 is ln(2), and 135 is the exponent's bias plus those 8 bits.
-  uint power = as_uint((float)size) >> 23, reach = size ? 0xb1u >> (135u - power) : 0u;
-  return ((largest + reach) >> 23) - 2u;  // a float's exponent has a bias of 127, and e one of 125
+// MXFP4's e, from the bits of m. A float32 log2 rounds up to n for the last few floats below 2^n.
+// Each float lowers the log by 2^-24 / ln(2), and half an ulp of the log is 2^(p - 24), where p is
+// the log's own exponent. So ln(2) * 2^p floats round up: 44 of them below 2^100, where p is 6.
+INLINE uint exponent_for(uint m_bits) {
+  int n = (int)(m_bits >> 23) - 126;  // m lies in [2^(n - 1), 2^n)
+  uint whole_log = n > 0 ? n - 1 : -n;  // the whole part of |log2 m|
+  uint p = (as_uint((float)whole_log) >> 23) - 127u;
+  uint floats_rounded_up = whole_log ? 177u >> (8u - p) : 0u;  // 177 / 2^8 is ln(2)
+  return ((m_bits + floats_rounded_up) >> 23) - 2u;  // a float's bias is 127, and e's is 125
 }
 
-// Levels lie 1 apart up to 4, 2 apart up to 8, and 4 apart up to 12. So a nibble is the least of
-// three linear functions of the magnitude, rounded.
-// Only the result's low byte counts.
+// For a magnitude of u units, the nibble is the least of u, u / 2 + 2 and u / 4 + 4, rounded: the
+// levels lie 1 apart up to 4, 2 apart up to 8, and then 4 apart. Only the result's low byte counts.
 INLINE intv codes_for(floatv x, float to_units) {
   // The last nibble whose value is finite. At the greatest scale, 2^125, nibbles 6 and 7 overflow.
   int top = to_units > 0x1p-125f ? 7 : 5;
-  floatv size = magnitude(x) * to_units;
+  floatv u = magnitude(x) * to_units;
 #if HAS_FMA
   // A slope just short of its value sends ties down, and the sum rounds only once.
   floatv slope = 0x1.fffffep-1f, whole = ROUNDING_MAGIC;
-  intv fine = as_intv(vector_fma(size, slope, whole));
-  intv middle = as_intv(vector_fma(size, slope * 0.5f, whole + 2.0f));
-  intv coarse = as_intv(vector_fma(size, slope * 0.25f, whole + 4.0f));
+  intv fine = as_intv(vector_fma(u, slope, whole));
+  intv middle = as_intv(vector_fma(u, slope * 0.5f, whole + 2.0f));
+  intv coarse = as_intv(vector_fma(u, slope * 0.25f, whole + 4.0f));
   top += as_int(ROUNDING_MAGIC);
 #else
-  // The count of whole halves strictly below the magnitude, so that ties go down. The next line is
-  // size, size / 2 + 2 and size / 4 + 4, each plus 1/2 and truncated.
-  intv halves = CONVERT(int, as_floatv(as_uintv(FMAX(size * 2.0f, (floatv)0.5f)) - 1u));
-  intv fine = (halves + 1) >> 1, middle = (halves + 10) >> 2, coarse = (halves + 36) >> 3;
+  // Subtracting 1 from the bits gives the float just below 2u, which sends ties down.
+  intv halves = CONVERT(int, as_floatv(as_uintv(FMAX(u * 2.0f, (floatv)0.5f)) - 1u));
+  intv fine = (halves + 1) >> 1;  // u + 0.5, truncated
+  intv middle = (halves + 10) >> 2;  // u / 2 + 2.5, truncated
+  intv coarse = (halves + 36) >> 3;  // u / 4 + 4.5, truncated
 #endif
   fine = MIN_OF(fine, middle);
   coarse = MIN_OF(coarse, (intv)top);
   intv nibble = MIN_OF(fine, coarse);
   // A negative x gets the sign bit, 8, unless its nibble is zero: only then is nibble + 7 below 8.
-  return nibble | (as_intv(x) >> 31 & (nibble + 7) & 8);
+  return nibble | ((as_intv(x) >> 31) & (nibble + 7) & 8);
 }
 
 INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
@@ -147,23 +148,24 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
     to[0] = largest < LEAST_M ? 0 : 255;  // MXFP4's least scale, or its NaN
     return 0.0f;
   }
-  // e is m's exponent field less 2, unless log2 rounds up: at most 64 floats below a power of two.
-  uint exponent = (largest & 0x7fffffu) < 0x7fffc0u ? (largest >> 23) - 2u : exponent_for(largest);
+  uint mantissa = largest & 0x7fffffu;
+  bool is_far_below_power_of_two = mantissa < (1u << 23) - 64;  // so log2 cannot round up to it
+  uint exponent = is_far_below_power_of_two ? (largest >> 23) - 2u : exponent_for(largest);
   to[0] = exponent;
-  return as_float((255u - exponent) << 23);  // 2^(128 - e)
+  return as_float((255u - exponent) << 23);  // 2^(128 - e), whose exponent field is 255 - e
 }
 
 #endif
 
-// The codes end the block. In Q4_0, the nibble 8 stands for zero.
+// `factor` is the result of `write_scale`. The codes are the block's last bytes.
 INLINE void write_codes(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to, float factor) {
   const uint bytes = 32 * CODE_BITS / 8, first = BLOCK_SIZE - bytes;
-  if (as_uint(factor)) {  // 0 marks a block that gets the codes of zeros
+  if (as_uint(factor) != 0) {
     FOR_VECTORS(at, bytes) {
-      intv upper = CODE_BITS == 4 ? codes_for(floats_at(from + 16 + at), factor) : 0;
-      put_bytes(codes_for(floats_at(from + at), factor) | upper << 4, to + first + at);
+      intv high_nibbles = CODE_BITS == 4 ? codes_for(floats_at(from + 16 + at), factor) : 0;
+      put_bytes(codes_for(floats_at(from + at), factor) | (high_nibbles << 4), to + first + at);
     }
-  } else {
+  } else {  // the block gets the codes of zeros, which in Q4_0 are nibbles of 8
     FOR_VECTORS(at, bytes) put_bytes(ZERO == 8 ? 0x88 : 0, to + first + at);
   }
 }

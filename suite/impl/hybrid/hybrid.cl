@@ -24,15 +24,16 @@ typedef struct {
 #include "bytes.h"
 
 typedef struct {
-  uintv excess;  // what `code_offset` has added to the sums. A SIGNED_DOT build adds nothing
+  uintv excess;  // an unsigned dot takes code + code_offset, which adds code_offset * sum(weights)
   floatv scale, bias;
 } Columns;
 
 INLINE Columns columns_at(Product p, uint column) {
-  const global uint *from = p.tables.columns + column;
+  const global uint *scales = p.tables.columns + column;  // the bits of floats, as are the biases
   uint offset = SIGNED_DOT ? 0 : p.tables.code_offset, padded_columns = p.panels * PANEL;
-  return (Columns){vector_at(p.tables.weight_sums + column) * offset,
-                   as_floatv(vector_at(from)), as_floatv(vector_at(from + padded_columns))};
+  return (Columns){.excess = vector_at(p.tables.weight_sums + column) * offset,
+                   .scale = as_floatv(vector_at(scales)),
+                   .bias = as_floatv(vector_at(scales + padded_columns))};
 }
 
 INLINE dstv epilogue(Product p, Columns columns, index_t row, Sums sums, uint row_sum) {

@@ -12,7 +12,7 @@ DEFINE_FOLD(highest_of, float, FMAX)
 INLINE float largest_magnitude(const global src_t *x, uint count, uint body) {
   uint item = get_local_id(0), group = get_local_size(0), stride = group * WIDTH;
   floatv largest = 0.0f;
-  // Beyond the body's end a work-item reads its start again, which spares a branch per load.
+  // A load beyond the body reads x[0] instead, which cannot change the maximum and needs no branch.
   NOT_UNROLLED (uint first = item * WIDTH; first < body; first += LOADS_IN_FLIGHT * stride)
     UNROLLED (uint n = 0, at = first; n < LOADS_IN_FLIGHT; n++, at += stride)
       largest = FMAX(magnitude(widen(load_aligned(x + (at < body ? at : 0)))), largest);
@@ -22,25 +22,26 @@ INLINE float largest_magnitude(const global src_t *x, uint count, uint body) {
 }
 
 INLINE char4 codes_for(srcv stored, Divisor scale) {
-  floatv steps = FMAX(nan_to_zero(quotient(widen(stored), scale)), (floatv)-127.0f);
-  return CONVERT(char, code_of(FMIN(steps, (floatv)127.0f), 0, HALF_EVEN));
+  floatv quotients = FMAX(nan_to_zero(quotient(widen(stored), scale)), (floatv)-127.0f);
+  return CONVERT(char, code_of(FMIN(quotients, (floatv)127.0f), 0, HALF_EVEN));
 }
 
 // Returns `p` with this work-group's codes as its x. They start at a multiple of 16 bytes.
 INLINE Product quantized(Product p, global char *codes, global float *scales, local uint *largest) {
   const global src_t *x = (const global src_t *)p.x;
-  uint item = get_local_id(0), group = get_local_size(0), count = p.tap_bytes;  // a byte an element
+  uint item = get_local_id(0), group = get_local_size(0);
+  uint count = p.tap_bytes;  // `p` describes the row as int8 codes, so its bytes count elements
   uint body = IS_ALIGNED(x, srcv) ? count / WIDTH * WIDTH : 0;
   codes += get_group_id(0) * ((count + 15) / 16 * 16);
   scales += get_group_id(0);
 
   if (item == 0) *largest = 0;
   barrier(CLK_LOCAL_MEM_FENCE);
-  // Magnitudes are ordered as their bits are.
+  // Floats that are not negative compare as their bits do, so an integer maximum serves.
   atomic_max(largest, as_uint(largest_magnitude(x, count, body)));
   barrier(CLK_LOCAL_MEM_FENCE);
 
-  float scale = parameters_of((float2)(0.0f, as_float(*largest))).x;  // from (min, max): symm8.h
+  float scale = divide_by_odd(as_float(*largest), 127);  // a correctly rounded division
   Divisor divisor = divisor_of((floatv)scale);
   if (item == 0) *scales = scale;
   for (uint at = item * WIDTH; at < body; at += group * WIDTH)

@@ -1,16 +1,25 @@
-"""quantized_fully_connected, quantized_conv2d and rescale, as functions and as operators."""
+"""quantized_fully_connected, quantized_conv2d and rescale, as functions and as operators.
 
+The `*_design` functions take an operator's tensors, which carry their scales and zero points.
+The `*_from_arguments` functions take the reference functions' arguments.
+"""
+
+import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from suite.impl.integer import designs
+from suite.impl.integer.plans import Depthwise, Product, plan_rescale
 from suite.impl.runtime.calls import Device, Input, Output, call, on_device_or, on_host
-from suite.impl.runtime.design import Design
+from suite.impl.runtime.design import Design, inferred
 from suite.impl.runtime.operator import Operator, OperatorWithWeights, methods_for
-from suite.reference.integer.operands import BYTES, DOUBLE_ROUNDING
+from suite.impl.skeletons.product.tiling import Sizes, Windows
+from suite.reference.integer import operands
+from suite.reference.integer.operands import BYTES, DOUBLE_ROUNDING, Window, window_of
 from suite.tensor.arrays import code_array
+from suite.tensor.info import Shaped, TensorInfo, info_of, require_like
 from suite.tensor.types import INT32
 
 
@@ -30,7 +39,7 @@ def quantized_fully_connected(
     device: Device = None,
 ) -> Output:
     """x [..., K] times weights [N, K], summed exactly, plus the bias, through the output stage."""
-    return _call_product(designs.product_from_arguments, **locals())
+    return _call_product(product_from_arguments, **locals())
 
 
 def quantized_conv2d(
@@ -53,7 +62,7 @@ def quantized_conv2d(
     device: Device = None,
 ) -> Output:
     """quantized_fully_connected on each window of NHWC x. Weights are [O, KH, KW, C / groups]."""
-    return _call_product(designs.convolution_from_arguments, **locals())
+    return _call_product(convolution_from_arguments, **locals())
 
 
 def rescale(
@@ -74,7 +83,7 @@ def rescale(
     scales = {"src_scale": src_scale, "weight_scale": weight_scale, "scale": scale}
     others = {"bias": bias, "zero_point": zero_point, "clamp": clamp, "output_stage": output_stage}
     options = {name: on_host(value) for name, value in (scales | others).items()}
-    design = designs.rescale_from_arguments(source, dtype, **options)
+    design = rescale_from_arguments(source, dtype, **options)
     return call(design, device, source)[0]
 
 
@@ -89,22 +98,127 @@ def _call_product(
     return call(design(source, matrix, **options), device, source, matrix)[0]
 
 
+def product_design(
+    x: TensorInfo,
+    weights: TensorInfo,
+    y: TensorInfo | None,
+    window: Window | None,
+    *,
+    bias: ArrayLike | None = None,
+    clamp: Sequence[int] | None = None,
+    output_stage: str | None = DOUBLE_ROUNDING,
+) -> Design:
+    """A fully connected layer or, with a window, a convolution."""
+    output = inferred("y", y, output_of(x, weights, output_stage, window))
+    # `output` has only a shape and a type. The scale, if there is one, is in the caller's y.
+    params = operands.product_parameters(x, weights, y or output, bias, clamp, output_stage)
+    layer = "quantized_conv2d" if window else "quantized_fully_connected"
+    kernel_name = convolution_kernel(x, weights) if window else ""
+    kind = Depthwise if kernel_name == "depthwise" else Product
+    product = kind(_sizes_of(x, weights, output, window), x.dtype, weights.dtype, params)
+    inputs, packed = {"x": info_of(x)}, {"weights": info_of(weights)}
+    return Design(layer, inputs, {"y": output}, product.plan, packed, product.prepare, kernel_name)
+
+
+def _sizes_of(x: Shaped, weights: Shaped, y: Shaped, window: Window | None) -> Sizes:
+    rows, outputs, depth = math.prod(y.shape[:-1]), weights.shape[0], weights.shape[-1]
+    taps = math.prod(weights.shape[1:-1])  # the positions in a kernel
+    is_plain_1x1 = taps == 1 and window == Window()
+    if window is None or is_plain_1x1:  # both are a matrix product
+        return Sizes(rows, outputs, depth, tap_bytes=depth)
+    top, _, left, _ = window.padding
+    extents = *x.shape[1:3], *y.shape[1:3], weights.shape[2]  # H, W of x and of y; the kernel's W
+    windows = Windows._make([*extents, *window.stride, *window.dilation, top, left])
+    columns = outputs // window.groups
+    return Sizes(rows, columns, depth, depth, taps=taps, groups=window.groups, windows=windows)
+
+
+def fully_connected_design(
+    x: TensorInfo, weights: TensorInfo, y: TensorInfo | None = None, **options: Any
+) -> Design:
+    return product_design(x, weights, y, None, **options)
+
+
+def convolution_design(
+    x: TensorInfo, weights: TensorInfo, y: TensorInfo | None = None, **options: Any
+) -> Design:
+    window = take_window(options)
+    return product_design(x, weights, y, window, **options)
+
+
+def take_window(options: dict[str, Any]) -> Window:
+    """Removes the stride, padding, dilation and groups from a convolution's options."""
+    return window_of(**{name: options.pop(name) for name in vars(Window()) if name in options})
+
+
+def output_of(x: TensorInfo, w: TensorInfo, stage: str | None, window: Window | None) -> TensorInfo:
+    if window:
+        return operands.convolution_of(x, w, window, stage)
+    return operands.fully_connected_of(x, w, stage)
+
+
+def rescale_design(
+    sums: TensorInfo,
+    y: TensorInfo,
+    *,
+    weight_scale: ArrayLike,
+    bias: ArrayLike | None = None,
+    clamp: Sequence[int] | None = None,
+    output_stage: str = DOUBLE_ROUNDING,
+) -> Design:
+    require_like("y", y, operands.rescaled_of(sums, y.dtype))
+    params = operands.rescale_parameters(sums, y, weight_scale, bias, clamp, output_stage)
+    plan = functools.partial(plan_rescale, sums.size, params)
+    return Design("rescale", {"sums": info_of(sums)}, {"y": info_of(y)}, plan)
+
+
+def product_from_arguments(
+    x: Shaped, weights: Shaped, window: Window | None = None, **options: Any
+) -> Design:
+    x, weights = _take_info(x, "src_", options), _take_info(weights, "weight_", options)
+    output = output_of(x, weights, options.get("output_stage", DOUBLE_ROUNDING), window)
+    y = _take_info(output, "", options)
+    return product_design(x, weights, y, window, **options)
+
+
+def convolution_from_arguments(x: Shaped, weights: Shaped, **options: Any) -> Design:
+    window = take_window(options)
+    return product_from_arguments(x, weights, window, **options)
+
+
+def rescale_from_arguments(sums: Shaped, dtype: DTypeLike = "int8", **options: Any) -> Design:
+    y = _take_info(TensorInfo(sums.shape, dtype), "", options)
+    sums = _take_info(sums, "src_", options)
+    return rescale_design(sums, y, **options)
+
+
+def _take_info(tensor: Shaped, prefix: str, options: dict[str, Any]) -> TensorInfo:
+    """The tensor's info. Removes its scale and zero point, named with `prefix`, from `options`."""
+    scale, zero_point = options.pop(f"{prefix}scale"), options.pop(f"{prefix}zero_point", 0)
+    return TensorInfo(tensor.shape, tensor.dtype, scale, zero_point)
+
+
+def convolution_kernel(x: Shaped, weights: Shaped, **others: object) -> str:
+    is_depthwise = weights.shape[-1] == 1 and x.shape[-1] > 1
+    return "depthwise" if is_depthwise else "dense"
+
+
 class QuantizedFullyConnected(OperatorWithWeights):
     """`prepare` takes the weights, once; then it runs on (x, y).
 
     The options are `bias`, `clamp` and `output_stage`. If the last is None, `y` may be left out.
     """
 
-    validate, configure = methods_for(designs.fully_connected_design)
+    validate, configure = methods_for(fully_connected_design)
 
 
 class QuantizedConv2d(OperatorWithWeights):
     """As QuantizedFullyConnected, with `stride`, `padding`, `dilation` and `groups` too."""
 
-    validate, configure = methods_for(designs.convolution_design)
+    validate, configure = methods_for(convolution_design)
 
 
 class Rescale(Operator):
     """Runs on (sums, y). The sums' info holds the scale of the product's x."""
 
-    validate, configure = methods_for(designs.rescale_design)
+    validate, configure = methods_for(rescale_design)

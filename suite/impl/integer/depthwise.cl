@@ -20,13 +20,13 @@ typedef struct {
   int x_zero;
 } Layer;
 
-// `adjacent`: the lanes' channels are neighbours that can be loaded at once.
+// With `is_one_load`, the lanes' channels lie side by side in x. Otherwise they are gathered.
 INLINE intv pixel_at(Layer layer, const global src_t *image, uint y, uint x, uint channel,
-                     bool adjacent) {
+                     bool is_one_load) {
   // Coordinates are unsigned, so those above or left of the image wrap around and fail here too.
   if (y >= layer.height || x >= layer.width) return layer.x_zero;
   const global src_t *pixel = image + ((index_t)y * layer.width + x) * layer.channels;
-  if (adjacent)
+  if (is_one_load)
     return codes_in(CPU_SHAPE ? LOAD(srcv, WIDTH, pixel + channel) : load_aligned(pixel + channel));
   union { srcv all; src_t lane[WIDTH]; } gathered;
   FOR_PARTS (uint lane = 0; lane < WIDTH; lane++)
@@ -40,12 +40,13 @@ INLINE intv weights_at(Layer layer, uint tap, uint channel) {
 }
 
 INLINE void add_any_window(Layer layer, const global src_t *image, uint top, uint left,
-                           uint channel, intv sums[STRIP], bool adjacent) {
+                           uint channel, intv sums[STRIP], bool is_one_load) {
+  // One loop walks the window row by row. `tap` counts the positions (down, across).
   NOT_UNROLLED (uint tap = 0, down = 0, across = 0; down < layer.kernel_height; tap++) {
     intv weights = weights_at(layer, tap, channel);
     uint y = top + down * layer.dilation_y, x = left + across * layer.dilation_x;
-    UNROLLED (uint at = 0; at < STRIP; at++)
-      sums[at] += pixel_at(layer, image, y, x + at * layer.stride_x, channel, adjacent) * weights;
+    UNROLLED (uint n = 0; n < STRIP; n++)
+      sums[n] += pixel_at(layer, image, y, x + n * layer.stride_x, channel, is_one_load) * weights;
     if (++across == layer.kernel_width) across = 0, down++;
   }
 }
@@ -62,14 +63,16 @@ INLINE void add_3x3(Layer layer, const global src_t *image, uint top, uint left,
       weights[across] = weights_at(layer, down * 3 + across, channel);
     uint y = top + down * layer.dilation_y;
     index_t first = ((index_t)y * layer.width + left) * layer.channels + channel;
-    UNROLLED (uint x = 0; x < SPAN; x++) {
-      index_t at = first + x * (index_t)layer.channels;
+    UNROLLED (uint column = 0; column < SPAN; column++) {
+      index_t at = first + column * (index_t)layer.channels;
       intv pixel = is_inside ? codes_in(LOAD(srcv, WIDTH, image + at))
-                             : pixel_at(layer, image, y, left + x, channel, /*adjacent=*/true);
-      UNROLLED (uint across = 0; across < 3; across++)
-        // The pixel is tap `across` of at most one of the strip's outputs.
-        if (x >= across && (x - across) % STRIDE == 0 && (x - across) / STRIDE < STRIP)
-          sums[(x - across) / STRIDE] += pixel * weights[across];
+                             : pixel_at(layer, image, y, left + column, channel, true);
+      UNROLLED (uint across = 0; across < 3; across++) {
+        // An output's window has the columns output * STRIDE + across. Solve that for the output.
+        uint output = (column - across) / STRIDE;
+        if (output < STRIP && output * STRIDE + across == column)
+          sums[output] += pixel * weights[across];
+      }
     }
   }
 }
@@ -83,31 +86,35 @@ INLINE void convolve(Layer layer, const global uint *stage_table, int4 limits, g
       layer.x + image_number * layer.height * layer.width * layer.channels;
   // In the padding above or left of the image, these wrap around, and so fail every bounds check.
   uint top = (uint)(line - image_number * layer.out_height) * layer.stride_y - layer.top;
-  uint left = first * layer.stride_x - layer.left, outputs = layer.channels * layer.multiplier;
-  bool adjacent = layer.multiplier == 1 && channel + WIDTH <= outputs;
+  uint left = first * layer.stride_x - layer.left, out_channels = layer.channels * layer.multiplier;
+  // A vector is one load if each input channel has one output channel, and no lane is spare.
+  bool is_one_load = layer.multiplier == 1 && channel + WIDTH <= out_channels;
   if (!CPU_SHAPE)  // a GPU's vector accesses must be aligned too
-    adjacent &= outputs % WIDTH == 0 && IS_ALIGNED(layer.x, srcv) && IS_ALIGNED(y, dstv);
+    is_one_load &= out_channels % WIDTH == 0 && IS_ALIGNED(layer.x, srcv) && IS_ALIGNED(y, dstv);
 
   intv sums[STRIP];
   UNROLLED (uint at = 0; at < STRIP; at++) sums[at] = 0;
-#if STRIDE  // only a CPU gets a copy of add_3x3 without bounds checks
-  bool is_inside = CPU_SHAPE && top + 2ul * layer.dilation_y < layer.height &&
-                   (ulong)left + SPAN <= layer.width;
-  if (adjacent && is_inside) add_3x3(layer, image, top, left, channel, sums, true);
-  else if (adjacent) add_3x3(layer, image, top, left, channel, sums, /*is_inside=*/false);
+#if STRIDE  // each call below is inlined, and so is compiled for its constant flag
+  // A CPU skips the bounds checks where the windows, SPAN pixels across, meet no padding.
+  bool is_inside = CPU_SHAPE && (ulong)top + 2ul * layer.dilation_y < layer.height &&
+                   (ulong)left + SPAN <= layer.width;  // in 64 bits, the sums cannot wrap back
+  if (is_one_load && is_inside) add_3x3(layer, image, top, left, channel, sums, /*is_inside=*/true);
+  else if (is_one_load) add_3x3(layer, image, top, left, channel, sums, /*is_inside=*/false);
+  else add_any_window(layer, image, top, left, channel, sums, /*is_one_load=*/false);
 #else
-  if (adjacent) add_any_window(layer, image, top, left, channel, sums, true);
+  if (is_one_load) add_any_window(layer, image, top, left, channel, sums, /*is_one_load=*/true);
+  else add_any_window(layer, image, top, left, channel, sums, /*is_one_load=*/false);
 #endif
-  else add_any_window(layer, image, top, left, channel, sums, /*adjacent=*/false);
 
   Stage stage = stage_at(stage_table + channel, layer.padded);
-  y += (line * layer.out_width + first) * outputs + channel;
+  y += (line * layer.out_width + first) * out_channels + channel;
   UNROLLED (uint at = 0; at < STRIP; at++) {
     if (first + at >= layer.out_width) break;
     dstv codes = apply_stage(stage, as_uintv(sums[at]), limits);
-    if (!adjacent) store_part(codes, y + at * outputs, MIN_OF(outputs - channel, WIDTH));
-    else if (CPU_SHAPE) STORE(dstv, WIDTH, codes, y + at * outputs);
-    else store_aligned(codes, y + at * outputs);
+    if (!is_one_load)
+      store_part(codes, y + at * out_channels, MIN_OF(out_channels - channel, WIDTH));
+    else if (CPU_SHAPE) STORE(dstv, WIDTH, codes, y + at * out_channels);
+    else store_aligned(codes, y + at * out_channels);
   }
 }
 

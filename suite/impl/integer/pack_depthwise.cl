@@ -1,6 +1,7 @@
 // Turns depthwise weights [outputs][taps] into [taps][padded] shorts, less their zero point;
 // `padded` is `outputs` rounded up to whole vectors. Also copies stage.h's table, with x's zero
-// point taken into the bias. A work-item takes a channel. `sign_flip` is 128 for uint8, else 0.
+// point taken into the bias. A work-item takes a channel. `sign_flip` is 128 for uint8 weights,
+// which become int8 by flipping that bit; the host has taken 128 off `w_zero` to match.
 
 kernel void KERNEL(const global uchar *src, ulong src_offset, global short *packed,
                    const global uint *table_in, global uint *table_out, uint outputs, uint padded,
@@ -14,7 +15,7 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global short *pack
     packed[(size_t)tap * padded + channel] = weight;
     sum += weight;
   }
-  table_out[channel] = table_in[channel] - (uint)sum * x_zero;  // the bias
+  table_out[channel] = table_in[channel] - (uint)sum * x_zero;  // the bias, which may wrap around
   table_out[padded + channel] = table_in[padded + channel];  // the multiplier
   table_out[2 * padded + channel] = table_in[2 * padded + channel];  // the shifts
 }

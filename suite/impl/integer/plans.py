@@ -40,17 +40,19 @@ class Product:
     def plan(self, target: Target) -> list[Launch]:
         sizes, params, w_zero = self.sizes, self.params, self._w_zero
         packed = PackedBytes(target, sizes, row_sums=w_zero != 0)
+        # The kernel may shift x's bytes by 128, padding included, so the zero point shifts too.
         x_zero = params.src_zero_point + packed.offset_of(self.x_type)
-        # Expanding the sum of (x - x_zero) * (w - w_zero) gives this constant term.
-        table = _stage_table(params, extra_bias=sizes.taps * sizes.depth * x_zero * w_zero)
         padding = np.full(round_up(sizes.depth, CHUNK_BYTES), params.src_zero_point, self.x_type)
-        stages = Constant(packed.by_column(*table))
+        # Over K elements, sum((x - x_zero) * (w - w_zero)) is K * x_zero * w_zero, which joins the
+        # bias here, plus sum(x * w) - x_zero * sum(w) - w_zero * sum(x), which the kernel computes.
+        stages = _stage_table(params, extra_bias=sizes.taps * sizes.depth * x_zero * w_zero)
         zeros = Value(np.array([x_zero, w_zero], np.int32))
-        tables = packed.sums, stages, Constant(padding), _limits(params), zeros  # see products.cl
+        constants = Constant(packed.by_column(*stages)), Constant(padding), _limits(params), zeros
         macros = {"X_SIGNED": int(self.x_type == INT8), "ROW_SUMS": int(w_zero != 0)}
         entry = "quantized_conv2d" if sizes.windows else "quantized_fully_connected"
         kernel = _kernel("products.cl", entry, UINT8, params, **macros)
-        return [plan_product(target, kernel, packed.tiling, Tensor("x"), packed.weights, *tables)]
+        arguments = Tensor("x"), packed.weights, packed.sums, *constants
+        return [plan_product(target, kernel, packed.tiling, *arguments)]
 
 
 class Depthwise(Product):
@@ -68,28 +70,34 @@ class Depthwise(Product):
         return [launch_of(target, kernel, {}, arguments, Dispatch(items=padded_outputs, group=32))]
 
     def plan(self, target: Target) -> list[Launch]:
-        sizes, windows, width = self.sizes, self.sizes.windows, native_width(target)
+        sizes, windows, lanes = self.sizes, self.sizes.windows, native_width(target)
         settings = target.parameters(DepthwiseParameters)
+        padded_outputs = self._padded_outputs(target)
         assert windows is not None
-        # `lines` are the rows of output pixels, in all images.
-        lines, padded_outputs = sizes.rows // windows.out_width, self._padded_outputs(target)
-        kernel_height, stride = sizes.taps // windows.kernel_width, windows.stride_x
-        strip = settings.strip if stride == 1 else settings.strided_strip
+        kernel_height = sizes.taps // windows.kernel_width
         is_3x3 = (kernel_height, windows.kernel_width, windows.dilation_x) == (3, 3, 1)
-        layer = [*windows, kernel_height, sizes.groups, sizes.columns, padded_outputs]  # `Layer`
+        unrolled_stride = windows.stride_x if is_3x3 and windows.stride_x <= 2 else 0  # 0: a loop
+        # A strip is a few neighbouring output pixels that share their loads.
+        strip = settings.strip if windows.stride_x == 1 else settings.strided_strip
+        macros = {"STRIP": strip, "STRIDE": unrolled_stride}
+        kernel = _kernel("depthwise.cl", "depthwise", self.x_type, self.params, **macros)
+
+        lines = sizes.rows // windows.out_width  # the rows of output pixels, in all images
+        # These are the fields of depthwise.cl's struct Layer, in order.
+        layer = [*windows, kernel_height, sizes.groups, sizes.columns, padded_outputs]
         buffers = *placed(Tensor("x")), *self._scratch(padded_outputs), *placed(Tensor("y"))
         arguments = *buffers, *values(np.uint64, lines), as_uint_vector(layer), _limits(self.params)
-        macros = {"STRIP": strip, "STRIDE": stride if is_3x3 and stride <= 2 else 0}  # 0: general
-        kernel = _kernel("depthwise.cl", "depthwise", self.x_type, self.params, **macros)
-        items_in_line = ceil_div(windows.out_width, strip) * padded_outputs // width
-        inputs = lines // windows.out_height * windows.height * windows.width * sizes.groups
-        largest_buffer = max(inputs, sizes.rows * padded_outputs, sizes.taps * padded_outputs)
-        items = lines if target.cpu_shape else lines * items_in_line
-        work = Dispatch(items, settings.group, count=largest_buffer)
-        return [launch_of(target, kernel, {"WIDTH": width}, arguments, work)]
+
+        strips_per_line = ceil_div(windows.out_width, strip)
+        items_per_line = 1 if target.cpu_shape else strips_per_line * (padded_outputs // lanes)
+        images = lines // windows.out_height
+        x_elements = images * windows.height * windows.width * sizes.groups
+        # The longest of x, y and the weights decides between 32-bit and 64-bit indices.
+        longest = max(x_elements, sizes.rows * padded_outputs, sizes.taps * padded_outputs)
+        work = Dispatch(lines * items_per_line, settings.group, count=longest)
+        return [launch_of(target, kernel, {"WIDTH": lanes}, arguments, work)]
 
     def _padded_outputs(self, target: Target) -> int:
-        """The output channels, padded to whole vectors."""
         return round_up(len(self.params.bias), native_width(target))
 
     def _scratch(self, padded_outputs: int) -> tuple[Scratch, Scratch]:
@@ -101,20 +109,22 @@ def plan_rescale(count: int, params: Parameters, target: Target) -> list[Launch]
     settings, channels = target.parameters(MapParameters), len(params.bias)
     kernel = _kernel("rescale.cl", "rescale", INT32, params)
     width = kernel.width(target)
-    # The table's length: whole vectors and whole repeats of the channels, or the whole tensor.
-    period = min(round_up(_SHORTEST_PERIOD, math.lcm(channels, width)), round_up(count, width))
-    table = _stage_table(params).take(np.arange(period) % channels, axis=1)  # repeats the channels
+    # The table repeats the channels, so that a vector finds its stages side by side.
+    whole_repeat = math.lcm(channels, width)  # ends with both a vector and the last channel
+    whole_tensor = round_up(count, width)
+    period = min(round_up(_SHORTEST_PERIOD, whole_repeat), whole_tensor)  # the table's length
+    table = _stage_table(params).take(np.arange(period) % channels, axis=1)
     tensors = placed(Tensor("sums"), Tensor("y"))
     arguments = *tensors, Constant(table), *values(np.uint64, count, period), _limits(params)
     # A GPU's work-item takes vectors a period apart, so the launch covers whole sets of periods.
-    reach = count if target.cpu_shape else round_up(count, settings.vectors * period)
-    items = ceil_div(reach, settings.vectors * width)
-    work = Dispatch(items, settings.group, count=reach, compute_bound=True)
+    padded_count = count if target.cpu_shape else round_up(count, settings.vectors * period)
+    items = ceil_div(padded_count, settings.vectors * width)
+    work = Dispatch(items, settings.group, count=padded_count, compute_bound=True)
     return [launch_of(target, kernel, {"VECTORS": settings.vectors}, arguments, work)]
 
 
 def _kernel(file: str, entry: str, src: DType, params: Parameters, **macros: int) -> Kernel:
-    """A kernel that ends in the output stage. One build serves int8 and uint8 outputs."""
+    """A clamped code is stored as its low byte, so the build for uint8 serves int8 too."""
     dst = INT32 if params.output_stage is None else UINT8
     stage = {None: "NO_STAGE", FLOAT: "FLOAT"}.get(params.output_stage, "FIXED_POINT")
     return Kernel(f"integer/{file}", entry, src, dst, {**macros, "STAGE": stage})
@@ -132,13 +142,13 @@ def _stage_table(params: Parameters, extra_bias: int = 0) -> Array:
     if params.output_stage == FLOAT:
         with np.errstate(under="ignore"):
             table[1] = (params.src_scale * params.weight_scales / params.scale).view(np.uint32)
-    elif params.output_stage:
+    elif params.output_stage is not None:  # without a stage, the output is the sums
         table[1:] = _fixed_point(params)
     return table
 
 
 def _fixed_point(params: Parameters) -> tuple[Array, Array]:
-    """Each channel's 31-bit multiplier, and its two shifts and a flag, packed into a word."""
+    """Each channel's multiplier and shifts, where real = multiplier * 2^(exponent - 31)."""
     real = float(params.src_scale) * params.weight_scales.astype(np.float64) / float(params.scale)
     # Keep 30 of the double's 52 fraction bits, rounded. Any carry goes on into its exponent.
     rounded = (real.view(np.int64) + (1 << 21)) >> 22
@@ -146,7 +156,10 @@ def _fixed_point(params: Parameters) -> tuple[Array, Array]:
     exponents = (rounded >> 30) - 1022
     # 2^30 is the leading one. A multiplier below 2^-32 rounds every sum to zero anyway.
     multipliers = np.where(exponents < -31, 0, rounded % (1 << 30) + (1 << 30))
-    # stage.h ends with a rounding shift right by 1, so a multiplier of 1/2 or more shifts left.
-    left, right = np.maximum(exponents + 1, 0), np.clip(-exponents - 1, 0, 30)
+    # The kernel scales by 2^left / 2^(right + 1), rounding the last bit. That must be 2^exponent.
+    left = np.maximum(exponents + 1, 0)
+    right = np.clip(-exponents - 1, 0, 30)
+    # The second rounding belongs to the shift right, which only a negative exponent has.
     rounds_twice = (exponents < 0) & (params.output_stage == DOUBLE_ROUNDING)
-    return multipliers, left | right << 8 | rounds_twice.astype(np.int64) << 31
+    shifts = left | (right << 8) | (rounds_twice.astype(np.int64) << 31)  # as stage.h unpacks them
+    return multipliers, shifts

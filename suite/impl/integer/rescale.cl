@@ -7,13 +7,18 @@
 #include "storage.h"
 #include "stage.h"
 
+// Rescales a vector that is unaligned, or is cut short by the tensor's end.
+INLINE void rescale_partial(const global int *src, global dst_t *dst, index_t at, index_t count,
+                            Stage stage, int4 limits) {
+  uint lanes = MIN_OF(count - at, WIDTH);
+  store_part(apply_stage(stage, as_uintv(load_part(src + at, lanes)), limits), dst + at, lanes);
+}
+
 #if CPU_SHAPE
 #include "stream.h"
-#endif
 
 COMPILED_ONCE void rescale_item(const global int *src, global dst_t *dst, const global uint *table,
                                 index_t count, index_t period, int4 limits, index_t item) {
-#if CPU_SHAPE
   index_t at = item * (VECTORS * WIDTH), end = MIN_OF(at + VECTORS * WIDTH, count);
   index_t channel = at % period;
   bool skip_cache = can_stream(dst);
@@ -25,27 +30,26 @@ COMPILED_ONCE void rescale_item(const global int *src, global dst_t *dst, const 
     channel = channel + WIDTH == period ? 0 : channel + WIDTH;
   }
   finish_stores();
-  index_t stride = WIDTH;
   Stage stage = stage_at(table + channel, period);
+  NOT_UNROLLED (; at < end; at += WIDTH) rescale_partial(src, dst, at, count, stage, limits);
+}
 #else
-  index_t tile = item * WIDTH / period, channel = item * WIDTH - tile * period, stride = period;
+COMPILED_ONCE void rescale_item(const global int *src, global dst_t *dst, const global uint *table,
+                                index_t count, index_t period, int4 limits, index_t item) {
+  index_t tile = item * WIDTH / period, channel = item * WIDTH - tile * period;  // the remainder
   index_t at = tile * VECTORS * period + channel, end = MIN_OF(at + VECTORS * period, count);
   Stage stage = stage_at(table + channel, period);
   bool is_aligned = IS_ALIGNED(src, intv) && IS_ALIGNED(dst, dstv);
-  if (is_aligned && at + (VECTORS - 1) * period + WIDTH <= count) {
+  if (is_aligned && at + (VECTORS - 1) * period + WIDTH <= count) {  // even the last vector fits
     intv sums[VECTORS];
     UNROLLED (uint n = 0; n < VECTORS; n++) sums[n] = load_aligned(src + at + n * period);
     UNROLLED (uint n = 0; n < VECTORS; n++)
       store_aligned(apply_stage(stage, as_uintv(sums[n]), limits), dst + at + n * period);
     return;
   }
-#endif
-  // What is left over, or is not aligned, is read and written element by element.
-  NOT_UNROLLED (; at < end; at += stride) {
-    uint lanes = MIN_OF(count - at, WIDTH);
-    store_part(apply_stage(stage, as_uintv(load_part(src + at, lanes)), limits), dst + at, lanes);
-  }
+  NOT_UNROLLED (; at < end; at += period) rescale_partial(src, dst, at, count, stage, limits);
 }
+#endif
 
 kernel void KERNEL(const global int *src, ulong src_offset, global dst_t *dst, ulong dst_offset,
                    const global uint *table, ulong count, ulong period, int4 limits) {

@@ -3,8 +3,8 @@
 //   STAGE  NO_STAGE, FIXED_POINT (double and single rounding) or FLOAT
 //
 // A table has three rows with an entry for each channel: the bias, the multiplier and `shifts`.
-// The last holds a left shift in its first byte, a right shift in its second, and is negative
-// where the product is rounded twice.
+// In `shifts`, bits 0-7 are `left`, bits 8-15 are `right`, and bit 31 asks for double rounding. A
+// fixed-point code is round(((sum << left) * multiplier / 2^31) / 2^(right + 1)) + zero point.
 
 #define NO_STAGE 1
 #define FIXED_POINT 2
@@ -15,14 +15,15 @@ typedef struct { uintv bias; intv multiplier, shifts; } Stage;
 // (a * b + nudge) >> 31, for a nudge that is not negative.
 INLINE intv high_product(intv a, intv b, intv nudge) {
 #if NATIVE_CLANG
-  // Even and odd lanes apart, which is how x86 multiplies, and needs no shuffles.
+  // x86 multiplies 32-bit lanes in 64-bit pairs, so the even and odd lanes are taken separately.
   typedef long Pairs __attribute__((ext_vector_type(WIDTH / 2)));
+  const long low_half = 0xffffffff;
   Pairs x = __builtin_astype(a, Pairs), y = __builtin_astype(b, Pairs);
   Pairs z = __builtin_astype(nudge, Pairs);
-  Pairs even = (x << 32 >> 32) * (y << 32 >> 32) + (z & 0xffffffff);  // x << 32 >> 32 sign-extends
-  Pairs odd = (x >> 32) * (y >> 32) + (z >> 32 & 0xffffffff);
-  // Both are shifted right by 31. The odd lanes then move up by 32, which makes 1 to the left.
-  return __builtin_astype((even >> 31 & 0xffffffff) | (odd << 1 & ~0xffffffffL), intv);
+  Pairs even = (x << 32 >> 32) * (y << 32 >> 32) + (z & low_half);  // x << 32 >> 32 sign-extends
+  Pairs odd = (x >> 32) * (y >> 32) + ((z >> 32) & low_half);
+  // Bits 31 to 62 of each product go to its own half of the pair.
+  return __builtin_astype(((even >> 31) & low_half) | ((odd << 1) & ~low_half), intv);
 #else
   return CONVERT(int, (CONVERT(long, a) * CONVERT(long, b) + CONVERT(long, nudge)) >> 31);
 #endif
@@ -41,16 +42,17 @@ INLINE dstv apply_stage(Stage stage, uintv sums, int4 limits) {
   // Adding ROUNDING_MAGIC rounds to even, and leaves the integer in the sum's low bits.
   return stored_codes(as_intv(scaled + ROUNDING_MAGIC) + (zero_point - as_int(ROUNDING_MAGIC)));
 #else
-  intv left = stage.shifts & 31, right = stage.shifts >> 8 & 31;
+  intv left = stage.shifts & 31, right = (stage.shifts >> 8) & 31;
   intv twice = stage.shifts >> 31;  // all ones in the lanes that round twice, else zero
   // A sum that the left shift would overflow saturates the output anyway.
   intv most = (intv)INT_MAX >> left;  // and ~most is the least
   a = MIN_OF(a, most);
   a = as_intv(as_uintv(MAX_OF(a, ~most)) << as_uintv(left));
-  intv high = high_product(a, stage.multiplier, twice & 1 << 30);  // the first rounding adds a half
-  // This rounds high / 2^(right + 1), with ties up. Where it is the second rounding and `a` is
-  // negative, 1 is subtracted first, which sends ties away from zero.
-  intv codes = ((((high + (a >> 31 & twice)) >> right) + 1) >> 1) + zero_point;
+  intv first_half = twice & (1 << 30);  // with this added, the next line's >> 31 rounds
+  intv high = high_product(a, stage.multiplier, first_half);  // (a * multiplier + first_half) >> 31
+  intv tie_breaker = (a >> 31) & twice;  // -1 if `a` is negative: sends ties away from zero
+  intv halves = (high + tie_breaker) >> right;
+  intv codes = ((halves + 1) >> 1) + zero_point;
   codes = MAX_OF(codes, (intv)lowest);
   return stored_codes(MIN_OF(codes, (intv)highest));
 #endif

@@ -18,7 +18,7 @@ from suite.reference.gguf.operands import BlockFormat, format_of
 from suite.reference.matmul.operands import product_of
 from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.info import Shaped, TensorInfo, info_of
-from suite.tensor.types import FLOAT32, INT8
+from suite.tensor.types import FLOAT32, INT8, INT16, INT32
 
 _STEP, _QUANTIZED_STEP_BYTES = 32, 48  # a quantized step has 32 codes, then its scale and sums
 _STEPS_IN_BLOCK = 8  # in the 256-element blocks of weights, such as q4_k's
@@ -61,8 +61,11 @@ class _GgufProduct:
 
     def __init__(self, sizes: Sizes, format: BlockFormat, quantizes: bool) -> None:
         self._sizes, self._format, self._operands = sizes, format, BLOCKS if quantizes else FLOATS
-        self._step_words = max(format.code_bits, 4)  # 32-bit words of codes; at least nibbles
-        self._macros = {**format_macros(format), "CODE_LINES": self._step_words}
+        self._code_words = max(format.code_bits, 4)  # of 32 bits, for a step; at least nibbles
+        # A step's scale is a float16, or two int8 factors. A float16 offset takes a second short.
+        self._scale_shorts = 2 if format.has_offset and not format.has_factors else 1
+        lines = {"CODE_LINES": self._code_words, "SCALE_LINES": self._scale_shorts}
+        self._macros = {**format_macros(format), **lines}
 
     def prepare(self, target: Target) -> list[Launch]:
         sizes, tiling = self._sizes, tiling_of(target, self._operands, self._sizes)
@@ -85,13 +88,15 @@ class _GgufProduct:
         return [self._quantizing(target, quantized_x), product]
 
     def _tables(self, tiling: Tiling) -> list[Scratch]:
-        """The three tables of packed weights: see weights.h. An empty one gets 4 bytes."""
-        columns, has_factors = tiling.padded_columns, self._format.has_factors
-        blocks = ceil_div(tiling.steps, _STEPS_IN_BLOCK) if has_factors else 0
-        scale_bytes = 4 if self._format.has_offset and not has_factors else 2  # for each step
-        codes = Scratch("packed codes", max(columns * tiling.steps * self._step_words * 4, 4))
-        scales = Scratch("packed scales", max(columns * tiling.steps * scale_bytes, 4))
-        return [codes, scales, Scratch("packed block scales", max(columns * blocks * 4, 4))]
+        """The three tables of packed weights that weights.h describes. No buffer may be empty."""
+        blocks = ceil_div(tiling.steps, _STEPS_IN_BLOCK) if self._format.has_factors else 0
+        bytes_per_column = {
+            "packed codes": tiling.steps * self._code_words * INT32.itemsize,
+            "packed scales": tiling.steps * self._scale_shorts * INT16.itemsize,
+            "packed block scales": blocks * 2 * INT16.itemsize,  # a float16 scale and offset
+        }
+        columns = tiling.padded_columns
+        return [Scratch(name, max(columns * size, 4)) for name, size in bytes_per_column.items()]
 
     def _quantizing(self, target: Target, quantized_x: Scratch) -> Launch:
         count = quantized_x.nbytes // _QUANTIZED_STEP_BYTES

@@ -1,10 +1,7 @@
-// Quantizes x for int8.h, in steps of 32 elements. Each becomes 32 codes and a uint4, `block_info`:
-//   s0  the scale
-//   s1  -zero times the sum of the codes; of the first 16, if `two_scales`
-//   s2  -zero times the sum of the last 16
-//   s3  the scale times the sum of the codes
-// `zero` is the offset in the weights' levels, which s1 and s2 cancel. s3 multiplies the weights'
-// minimum. `two_scales` is set where the weights have a scale for each 16 elements.
+// Quantizes x for int8.h, in steps of 32 elements. Each step becomes three uint4: two of codes, and
+// one of terms. A weight is d * (level - zero) - minimum, so a step's dot product is
+//   scale * d * (dot(codes, levels) - zero * sum(codes)) - minimum * scale * sum(codes).
+// The terms are those that depend on x alone. `two_scales` is set where each 16 weights have a d.
 
 #include "../symm8/symm8.h"
 
@@ -22,17 +19,19 @@ INLINE void quantize_step(const global float *x, global uint4 *to, int zero, boo
   }
   float scale = divide_by_odd(as_float(WIDE(largest_of)(largest)), 127);  // an exactly rounded /
   Divisor divisor = divisor_of((floatv)scale);
-  union { dstv codes[32 / WIDTH]; uint4 chunks[2]; } step;
+  union { dstv codes[32 / WIDTH]; uint4 chunks[2]; } result;
   intv sums[2] = {0, 0};
   UNROLLED (uint at = 0; at < 32 / WIDTH; at++) {
-    step.codes[at] = apply(values[at], divisor);  // symm8.h: divides, rounds and clamps
-    sums[at * WIDTH / 16] += CONVERT(int, step.codes[at]);
+    result.codes[at] = apply(values[at], divisor);  // symm8.h: divides, rounds and clamps
+    sums[at * WIDTH / 16] += CONVERT(int, result.codes[at]);
   }
   int first_sum = WIDE(sum_of)(sums[0]), second_sum = WIDE(sum_of)(sums[1]);
-  to[0] = step.chunks[0];
-  to[1] = step.chunks[1];
-  to[2] = (uint4)(as_uint(scale), -zero * (two_scales ? first_sum : first_sum + second_sum),
-                  -zero * second_sum, as_uint(scale * (first_sum + second_sum)));
+  to[0] = result.chunks[0];
+  to[1] = result.chunks[1];
+  to[2] = (uint4)(as_uint(scale),
+                  -zero * (two_scales ? first_sum : first_sum + second_sum),  // for the first d
+                  -zero * second_sum,  // for the second d, if there is one
+                  as_uint(scale * (first_sum + second_sum)));  // for the minimum
 }
 
 // A work-item takes VECTORS steps.

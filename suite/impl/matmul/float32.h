@@ -1,26 +1,26 @@
 // product.h's hooks, for float32 x. A step is 32 elements of K, in 8 parts: words of 4 weights. A
 // weight is scale * level - minimum. Its level is an integer, which is stored with ZERO added.
 
+// K is always whole steps. But a GPU sends unaligned rows down product.h's path for partial steps.
 #define HAS_PARTIAL_STEPS !CPU_SHAPE
 #define PARTS 8
 
 typedef struct { floatv values[4]; } Weights;
 typedef struct { float values[4]; } Inputs;
 
-// The steps that `load_inputs` may take as `is_whole`. A GPU's float4 loads need aligned rows.
 INLINE uint whole_steps(Product p) {
   return CPU_SHAPE || taps_are_aligned(p, 16) ? p.tap_steps : 0;
 }
 
-INLINE Inputs load_inputs(Product p, const global uchar *row, uint step, uint part, bool is_whole) {
+INLINE Inputs load_inputs(Product p, const global uchar *row, uint step, uint part, bool aligned) {
   const global float *from = (const global float *)row + (size_t)step * 32 + part * 4;
-  if (CPU_SHAPE || !is_whole) return (Inputs){{from[0], from[1], from[2], from[3]}};
+  if (CPU_SHAPE || !aligned) return (Inputs){{from[0], from[1], from[2], from[3]}};
   float4 values = *(const global float4 *)from;
   return (Inputs){{values.s0, values.s1, values.s2, values.s3}};
 }
 
-// The level in one byte of each lane, as a float. Put into the last bits of ROUNDING_MAGIC, a byte
-// adds its value to that float, so a subtraction replaces the slower conversion.
+// The level in one byte of each lane, as a float. ROUNDING_MAGIC is 1.5 * 2^23, whose ulp is 1. So
+// a byte in its last bits adds its value, and a subtraction replaces the slower conversion.
 INLINE floatv level_in(uintv levels, uint byte) {
 #if DOT == NVIDIA && !CPU_SHAPE
   // Each nibble of `choice` names a byte of the result: 7, 6 and 5 are the upper three of `magic`,
@@ -29,18 +29,19 @@ INLINE floatv level_in(uintv levels, uint byte) {
   uintv bits = (uintv)(permuted(levels.s0, magic, choice), permuted(levels.s1, magic, choice),
                        permuted(levels.s2, magic, choice), permuted(levels.s3, magic, choice));
 #else
-  uintv bits = (levels >> byte * 8 & 255u) | as_uint(ROUNDING_MAGIC);
+  uintv bits = ((levels >> (byte * 8)) & 255u) | as_uint(ROUNDING_MAGIC);
 #endif
   return as_floatv(bits) - (ROUNDING_MAGIC + ZERO);
 }
 
 INLINE Weights decoded(Stored stored, uint part) {
-  uint which_half = part / 4, word = part % 4;  // a step has two halves of four words
-  uintv levels = levels_of(stored.codes[word], word, which_half);
+  // Parts j and j + 4 share stored.codes[j], and lie in the first and second half of the step.
+  uint which_half = part / 4, j = part % 4;
+  uintv levels = levels_of(stored.codes[j], j, which_half);
   floatv scale = stored.scales.scale[which_half];
   Weights weights;
   UNROLLED (uint byte = 0; byte < 4; byte++) {
-    floatv level = level_in(levels, byte);
+    floatv level = level_in(levels, byte);  // with ZERO taken off
     weights.values[byte] =
         HAS_MINIMUM ? multiply_add(level, scale, -stored.scales.minimum) : level * scale;
   }

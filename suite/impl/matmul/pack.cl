@@ -5,7 +5,7 @@
 #include "storage.h"
 #include "../gguf/gguf_decode.h"
 
-// An element's index in its block, as the three coordinates that gguf_decode.h's functions take.
+// Turns an element's index in its block into the arguments (part, slice, at) of gguf_decode.h.
 #define PLACE(element) \
   (element) / (SPREAD * SLICES), (element) / SPREAD % SLICES, (element) % SPREAD
 
@@ -13,19 +13,20 @@ INLINE uint scale_and_minimum(const global uchar *block) {  // two float16s, the
   return pair_at(block + D_AT, 1) | (HAS_MINIMUM ? pair_at(block + M_AT, 1) << 16 : 0);
 }
 
+// CODE_LINES is the bits of a code, and so also the number of words that a step's 32 codes fill.
 INLINE void pack_step(const global uchar *block, uint first, uint words[CODE_LINES], uint *scales) {
-  UNROLLED (uint word = 0; word < 8; word++) {
-    uint codes = as_uint(CONVERT(uchar, codes_at(block, UNALIGNED, PLACE(first + 4 * word))));
-    uint upper = word / 4, line = word % 4;  // which nibbles of which line take this word
+  UNROLLED (uint n = 0; n < 8; n++) {  // each turn takes four codes, one in each byte
+    uint codes = as_uint(CONVERT(uchar, codes_at(block, UNALIGNED, PLACE(first + 4 * n))));
+    uint upper = n / 4, j = n % 4;
 #if CODE_LINES == 8
-    words[word] = codes;
-#else
-    words[line] |= (codes & 0x0f0f0f0fu) << upper * 4;
+    words[n] = codes;
+#else  // the low four bits go to word j's low nibbles, or to its high ones if `upper`
+    words[j] |= (codes & 0x0f0f0f0fu) << (upper * 4);
 #endif
-#if CODE_LINES == 5
-    words[4] |= (codes >> 4 & 0x01010101u) << word;
-#elif CODE_LINES == 6
-    words[4 + upper] |= (codes >> 4 & 0x03030303u) << line * 2;
+#if CODE_LINES == 5  // the fifth bits go to bit n of word 4's bytes
+    words[4] |= ((codes >> 4) & 0x01010101u) << n;
+#elif CODE_LINES == 6  // the top two bits go to bits 2j and 2j + 1 of the bytes of word 4 or 5
+    words[4 + upper] |= ((codes >> 4) & 0x03030303u) << (j * 2);
 #endif
   }
 #if HAS_FACTORS
@@ -34,7 +35,7 @@ INLINE void pack_step(const global uchar *block, uint first, uint words[CODE_LIN
   if (SUB_BLOCK == 16) factors.s1 = factors_at(block, UNALIGNED, PLACE(first + 16)).s0;
   *scales = (factors.s0 & 255) | (factors.s1 & 255) << 8;
 #elif HAS_EXPONENT
-  // 2^(e - 128) as a bfloat16, which is subnormal for e of 0 and 1.
+  // 2^(block[0] - 128) as a bfloat16: bias 127, 7 fraction bits. The two least are subnormal.
   *scales = block[0] < 2 ? 0x20 << block[0] : (block[0] - 1) << 7;
 #else
   *scales = scale_and_minimum(block);
@@ -50,19 +51,20 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global uint *codes
   size_t panel = item / panel_width / runs;
   size_t column = panel * panel_width + lane;
   src += src_offset + column * (depth / BLOCK_ELEMENTS) * BLOCK_SIZE;
-  uint d_and_m = 0, lines = HAS_MINIMUM && !HAS_FACTORS ? 2 : 1;  // a second line holds minima
+  uint d_and_m = 0;  // the block's float16 scale and minimum
   for (uint step = run * 8; step < MIN_OF(run * 8 + 8, steps); step++) {
-    uint words[CODE_LINES] = {0}, scale = 0;
+    uint words[CODE_LINES] = {0}, two_shorts = 0;  // the step's codes, and its scales
     if (column < columns && step < depth / 32) {
       const global uchar *block = src + (size_t)step * 32 / BLOCK_ELEMENTS * BLOCK_SIZE;
-      pack_step(block, step % (BLOCK_ELEMENTS / 32) * 32, words, &scale);
+      uint step_in_block = step % (BLOCK_ELEMENTS / 32);
+      pack_step(block, step_in_block * 32, words, &two_shorts);
       d_and_m = scale_and_minimum(block);
     }
     size_t at = panel * steps + step;  // counts the steps of all panels
     UNROLLED (uint line = 0; line < CODE_LINES; line++)
       codes[(at * CODE_LINES + line) * panel_width + lane] = words[line];
-    UNROLLED (uint line = 0; line < lines; line++)
-      scales[(at * lines + line) * panel_width + lane] = scale >> line * 16;
+    UNROLLED (uint line = 0; line < SCALE_LINES; line++)
+      scales[(at * SCALE_LINES + line) * panel_width + lane] = two_shorts >> (line * 16);
   }
-  if (HAS_FACTORS) block_scales[item] = d_and_m;
+  if (HAS_FACTORS) block_scales[item] = d_and_m;  // in these formats, a run is exactly one block
 }

@@ -1,14 +1,13 @@
 // Reads GGUF weights as pack.cl has repacked them. A weight is scale * level - minimum. These come
-// from the block's float16 d and m, in some formats times a sub-block's int8 factors. A step is 32
-// elements of K: words 0 to 7, with a byte for each element. A panel is PANEL columns, and a line
-// has one entry for each of them. There are three tables:
+// from the block's 16-bit d and m, in some formats times a sub-block's int8 factors. A step is 32
+// elements of K, in quads 0 to 7 of four elements. A line has one entry for each of PANEL columns.
 //
-//   codes         CODE_LINES lines of words for a step: one for each bit of a code, and at least 4.
-//                 Below 8 bits, line j has word j in its lower nibbles and word j + 4 in its upper
-//                 ones, and the higher bits follow in lines 4 and 5
-//   scales        a line of shorts for a step. It holds two factors where the format has factors,
-//                 a bfloat16 where it has an exponent, and else d, with a second line for any m
-//   block_scales  for formats with factors, a line of d and m for each eight steps
+//   codes         CODE_LINES lines of uints for each step. A uint's bytes are a quad's elements.
+//                   8 bits       line j is quad j
+//                   4 to 6 bits  line j has the low nibbles of quads j and j + 4, for j below 4
+//                   5 or 6 bits  line 4, or lines 4 and 5, have the remaining bits
+//   scales        SCALE_LINES lines of shorts for each step: two factors, or d, or d and then m
+//   block_scales  for formats with factors, a line of d and m for each block of eight steps
 
 #include "../gguf/levels.h"
 
@@ -19,12 +18,9 @@ typedef struct { const global ushort *scales; const global uint *block_scales; }
 
 #include "operands.h"
 
-// The lines with the low nibbles (for 8 bits, whole bytes) and the higher bits of two words.
-typedef struct { uintv low[2], high[2]; } Codes;  // [0] is for word j, and [1] for word j + 4
-typedef struct {
-  HalfWords step[2];  // from `scales`
-  uintv block;  // from `block_scales`
-} StoredScales;
+// The low nibbles (for 8 bits, whole bytes) and the remaining bits of quads j and j + 4.
+typedef struct { uintv low[2], high[2]; } Codes;
+typedef struct { HalfWords lines[2]; uintv d_and_m; } StoredScales;  // from the two tables
 typedef struct { floatv scale[2], minimum; } Scales;  // a scale for each half of the step
 
 INLINE Codes load_codes(Product p, uint panel, uint step, uint column, uint j) {
@@ -37,18 +33,18 @@ INLINE Codes load_codes(Product p, uint panel, uint step, uint column, uint j) {
   return codes;
 }
 
-// The four levels of word j + 4 * upper, one in each byte. They have ZERO added, to be unsigned.
+// The four levels of quad j + 4 * upper, one in each byte. They have ZERO added, to be unsigned.
 INLINE uintv levels_of(Codes codes, uint j, uint upper) {
 #ifdef LEVELS
   return looked_up(LEVELS, codes.low[upper], upper);
 #elif CODE_LINES == 8
   return codes.low[upper];
 #else
-  uintv levels = codes.low[upper] >> upper * 4 & EACH_BYTE(15);
-  // A byte of `high` has word w's fifth bit at bit w; or, for 6 bits, word j's top two at bit 2j.
-  if (CODE_LINES == 5)
-    levels |= (upper ? codes.high[1] >> j : codes.high[0] << (4 - j)) & EACH_BYTE(16);
-  if (CODE_LINES == 6) levels |= codes.high[upper] >> j * 2 << 4 & EACH_BYTE(48);
+  uintv levels = (codes.low[upper] >> (upper * 4)) & EACH_BYTE(0x0f);
+  if (CODE_LINES == 5)  // quad q has its fifth bits at bit q of each byte: move them to bit 4
+    levels |= (upper ? codes.high[1] >> j : codes.high[0] << (4 - j)) & EACH_BYTE(0x10);
+  if (CODE_LINES == 6)  // the top two bits start at bit 2j of each byte: move them to bit 4
+    levels |= ((codes.high[upper] >> (j * 2)) << 4) & EACH_BYTE(0x30);
   return levels;
 #endif
 }
@@ -60,12 +56,12 @@ INLINE HalfWords shorts_at(const global ushort *from) {
 }
 
 INLINE StoredScales load_scales(Product p, uint panel, uint step, uint column) {
-  uint lines = HAS_MINIMUM && !HAS_FACTORS ? 2 : 1;
-  const global ushort *from = p.tables.scales + step_start(p, panel, step, lines) + column;
+  const global ushort *from = p.tables.scales + step_start(p, panel, step, SCALE_LINES) + column;
   StoredScales stored;
-  UNROLLED (uint line = 0; line < lines; line++) stored.step[line] = shorts_at(from + line * PANEL);
-  size_t block = (size_t)panel * ((p.steps + 7) / 8) + step / 8;
-  if (HAS_FACTORS) stored.block = vector_at(p.tables.block_scales + block * PANEL + column);
+  UNROLLED (uint n = 0; n < SCALE_LINES; n++) stored.lines[n] = shorts_at(from + n * PANEL);
+  uint blocks_in_panel = (p.steps + 7) / 8;
+  size_t block = (size_t)panel * blocks_in_panel + step / 8;
+  if (HAS_FACTORS) stored.d_and_m = vector_at(p.tables.block_scales + block * PANEL + column);
   return stored;
 }
 
@@ -78,24 +74,23 @@ INLINE floatv signed_byte(uintv pair, uint which) {
 
 INLINE Scales scales_of(StoredScales stored) {
   Scales scales;
-  halvesv shorts = WIDE(as_ushort)(stored.step[0]);
+  halvesv shorts = WIDE(as_ushort)(stored.lines[0]);
 #if HAS_FACTORS
-  // Byte 0 is d's factor. Byte 1 is m's factor or, with sub-blocks of 16, d's factor for the
-  // step's second half. No format needs both, and `minimum` is read only with HAS_MINIMUM.
   uintv factors = CONVERT(uint, shorts);
-  uint second_half_byte = SUB_BLOCK == 16 ? 1 : 0;
-  scales.scale[0] = low_float16(stored.block) * signed_byte(factors, 0);
-  scales.scale[1] = low_float16(stored.block) * signed_byte(factors, second_half_byte);
-  scales.minimum = low_float16(stored.block >> 16) * signed_byte(factors, 1);
+  floatv d = low_float16(stored.d_and_m);
+  scales.scale[0] = scales.scale[1] = d * signed_byte(factors, 0);
+  // The second factor is for the step's last 16 elements, or for m. No format needs both.
+  if (SUB_BLOCK == 16) scales.scale[1] = d * signed_byte(factors, 1);
+  if (HAS_MINIMUM) scales.minimum = low_float16(stored.d_and_m >> 16) * signed_byte(factors, 1);
 #else  // formats without factors add their m, whereas `minimum` is subtracted
   scales.scale[0] = scales.scale[1] = HAS_EXPONENT ? from_bfloats(shorts) : from_halves(shorts);
-  if (HAS_MINIMUM) scales.minimum = -from_halves(WIDE(as_ushort)(stored.step[1]));
+  if (HAS_MINIMUM) scales.minimum = -from_halves(WIDE(as_ushort)(stored.lines[1]));
 #endif
   return scales;
 }
 
 #if !TENSOR_CORES
-typedef struct { Codes codes[4]; Scales scales; } Stored;
+typedef struct { Codes codes[4]; Scales scales; } Stored;  // codes[j] has quads j and j + 4
 
 INLINE Stored load_weights(Product p, uint panel, uint step, uint column) {
   Stored stored;

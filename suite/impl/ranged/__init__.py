@@ -68,7 +68,6 @@ def dequantize_design(q: Shaped, pairs: Shaped, x: TensorInfo | None = None) -> 
 
 
 def _block_count_and_size(tensor: Shaped) -> tuple[int, int]:
-    """How many blocks the tensor has, and the elements in each."""
     return math.prod(tensor.shape[:-BLOCK_RANK]), math.prod(tensor.shape[-BLOCK_RANK:])
 
 

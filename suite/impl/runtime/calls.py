@@ -13,8 +13,7 @@ from suite.backend.opencl import DeviceLike, driver_errors
 from suite.devices.platforms import require_unforked
 from suite.errors import InputError
 from suite.impl.runtime.design import Design
-from suite.impl.runtime.operator import BaseContext, OperatorWithWeights
-from suite.impl.runtime.workload import Workload
+from suite.impl.runtime.operator import BaseContext, OperatorWithWeights, Workload
 from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.packing import is_packed, packed, stored_as, unpacked
 from suite.tensor.types import Array
@@ -51,7 +50,7 @@ def on_host(value: object) -> Any:
     require_unforked()
     if not value.flags.c_contiguous:
         raise InputError("a parameter on the device must be contiguous")
-    queue = value.queue or _context_for(None, [value]).queue
+    queue = value.queue or _context_holding([value]).queue
     return _downloaded(queue, value, code_info(value))
 
 
@@ -59,7 +58,7 @@ def call(design: Design, device: Device, *inputs: Array | DeviceArray) -> tuple[
     """Runs a design once. `inputs` are its inputs, followed by its weights."""
     require_unforked()
     resident = [array for array in inputs if isinstance(array, DeviceArray)]
-    context = _context_for(device, resident)
+    context = _context_holding(resident, device) if resident else _context_of(device)
     queue = next((array.queue for array in resident if array.queue), context.queue)
     weights = design.weights.values()  # counted twice: as they are given, and packed
     infos = (*design.inputs.values(), *design.outputs.values(), *weights, *weights)
@@ -79,25 +78,26 @@ def call(design: Design, device: Device, *inputs: Array | DeviceArray) -> tuple[
         return tuple(map(functools.partial(_downloaded, queue), outputs, design.outputs.values()))
 
 
-def _context_for(device: Device, resident: list[DeviceArray]) -> BaseContext:
-    """The context of the `resident` arrays, which are on a device, or else one for `device`."""
-    if not resident:
-        return device if isinstance(device, BaseContext) else _shared_context(device)
-    home = resident[0].context
-    if home is None or any(array.context != home for array in resident):
+def _context_of(device: Device) -> BaseContext:
+    return device if isinstance(device, BaseContext) else _shared_context(device)
+
+
+def _context_holding(arrays: list[DeviceArray], device: Device = None) -> BaseContext:
+    """The context of arrays that are on a device. If the caller names a device, it must be that."""
+    cl_context, queue = arrays[0].context, arrays[0].queue
+    if cl_context is None or any(array.context != cl_context for array in arrays):
         raise InputError("the arrays belong to different OpenCL contexts")
-    if isinstance(device, BaseContext) and device.queue.context == home:
+    if isinstance(device, BaseContext) and device.queue.context == cl_context:
         return device
-    first_queue = resident[0].queue
-    context = _context_within(home, first_queue.device if first_queue else home.devices[0])
-    if device is not None and _context_for(device, []).device != context.device:
+    context = _context_within(cl_context, queue.device if queue else cl_context.devices[0])
+    if device is not None and _context_of(device).device != context.device:
         raise InputError(f"device is {device!r}, but the array is on {context.info.title}")
     return context
 
 
 @functools.lru_cache(maxsize=16)
-def _context_within(home: cl.Context, device: cl.Device) -> BaseContext:
-    return BaseContext(cl.CommandQueue(home, device))
+def _context_within(cl_context: cl.Context, device: cl.Device) -> BaseContext:
+    return BaseContext(cl.CommandQueue(cl_context, device))
 
 
 def _allocated(queue: cl.CommandQueue, tensor: Shaped) -> DeviceArray:

@@ -1,7 +1,8 @@
-"""The life cycle that all operators share: validate, configure, run."""
+"""The life cycle that all operators share: validate, configure, and run, perhaps as a workload."""
 
 import inspect
 import operator
+import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,9 +13,10 @@ from pyopencl.array import Array as DeviceArray
 
 from suite.backend.executor import Binding, Executor
 from suite.backend.launch import Launch
-from suite.backend.opencl import DeviceLike, LocalBackend
+from suite.backend.opencl import DeviceLike, LocalBackend, driver_errors
 from suite.errors import InputError
 from suite.impl.runtime.design import Design, fitted
+from suite.impl.runtime.profiler import Profiler
 from suite.impl.tuning import target_for
 from suite.tensor.info import Status, TensorInfo, require_like
 from suite.tensor.packing import is_packed, stored_as
@@ -178,3 +180,35 @@ def methods_for(design: Callable[_P, Design]) -> tuple["staticmethod[_P, Status]
     vars(configure)["__signature__"] = inspect.Signature(parameters, return_annotation=None)
     # Concatenate cannot give `context` its name.
     return staticmethod(validate), configure  # type: ignore[return-value]
+
+
+class Workload:
+    """An operator bound to tensors, which it checks once. `events` are its latest execution's."""
+
+    def __init__(
+        self,
+        operator: Operator,
+        inputs: Sequence[DeviceArray],
+        outputs: Sequence[DeviceArray],
+        *,
+        name: str | None = None,
+        profiler: Profiler | None = None,
+    ) -> None:
+        self.name = name or type(operator).__name__
+        self.events: list[cl.Event] = []
+        if len(inputs) != len(operator.inputs) or len(outputs) != len(operator.outputs):
+            raise InputError(
+                f"workload {self.name} has {len(inputs)} inputs and {len(outputs)} outputs: "
+                f"its operator takes {len(operator.inputs)} and {len(operator.outputs)}"
+            )
+        self._operator, self._tensors, self._profiler = operator, (*inputs, *outputs), profiler
+        operator._state.binder.bind(self._tensors)  # checks them
+
+    def execute(self, queue: cl.CommandQueue | None = None) -> cl.Event:
+        """Enqueues the operator and returns its last event."""
+        started = time.perf_counter()
+        with driver_errors(f"workload {self.name}"):
+            self.events = events = self._operator._enqueue(self._tensors, queue)
+        if profiler := self._profiler or Profiler.active:
+            profiler.record(self.name, started, self._operator.launches, events)
+        return events[-1]

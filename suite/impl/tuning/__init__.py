@@ -59,7 +59,6 @@ class Target:
     settings: Settings = field(default_factory=dict)  # what they set for the work at hand
 
     def for_work(self, work: WorkClass) -> "Target":
-        """The target with the entries for this class of work applied."""
         found = settings_for(self.entries, work)
         return replace(self, work_shape=str(found.get(SHAPE, self.work_shape)), settings=found)
 
@@ -90,10 +89,11 @@ class Target:
 def target_for(
     device: DeviceInfo, options: Collection[str] = (), tuning: Sequence[Entry] = ()
 ) -> Target:
-    """`options` are those of `--impl tuned`. Only entries for all work are applied so far."""
-    shape, entries = usual_shape(device), [*default_entries(device), *tuning]
+    """`options` are those of `--impl tuned`. `for_work` later adds a case's own settings."""
+    entries, shape = [*default_entries(device), *tuning], usual_shape(device)
     if forced := forced_shape(options):
-        shape, entries = forced, [entry for entry in entries if entry.settings[SHAPE] == forced]
+        shape = forced
+        entries = [entry for entry in entries if entry.settings[SHAPE] == forced]
     # The options soft-divide, no-fma and portable-dot each hide something that the device can do.
     exact_divide = device.exact_divide and "soft-divide" not in options
     has_fma = device.has_fma and "no-fma" not in options

@@ -30,12 +30,11 @@ def table() -> list[Devices]:
 
 
 def default_entries(device: DeviceInfo) -> list[Entry]:
-    return [
-        entry
-        for devices in table()
-        if all(_holds(wanted, getattr(device, name)) for name, wanted in devices.facts.items())
-        for entry in devices.entries
-    ]
+    entries = []
+    for devices in table():
+        if all(_holds(wanted, getattr(device, name)) for name, wanted in devices.facts.items()):
+            entries += devices.entries
+    return entries
 
 
 def _holds(wanted: bool | int | str | _Range, fact: object) -> bool:

@@ -71,10 +71,10 @@ def work_class(
 
 
 def settings_for(entries: Sequence[Entry], work: WorkClass) -> Settings:
-    """The last matching entry decides the shape of work. Those with that shape apply in order."""
+    """Merges the matching entries in order. Those for another SHAPE than the last are skipped."""
     matching = [entry.settings for entry in entries if entry.matches(work)]
     merged: dict[str, int | float | bool | str] = {}
     for settings in matching:
-        if settings.get(SHAPE) == matching[-1].get(SHAPE):
+        if settings.get(SHAPE) == matching[-1].get(SHAPE):  # such as "cpu" or "gpu"
             merged |= settings
     return merged

@@ -45,13 +45,9 @@ class TuningFile(NamedTuple):
 
 
 def blank_tuning(device: DeviceInfo, implementation: str, kernels: str = "") -> Tuning:
-    driver = f"{device.platform} {device.driver_version}"
+    name, driver = device.name, f"{device.platform} {device.driver_version}"
     return Tuning(
-        device=device.name,
-        driver=driver,
-        implementation=implementation,
-        kernels=kernels,
-        entries=(),
+        device=name, driver=driver, implementation=implementation, kernels=kernels, entries=()
     )
 
 
