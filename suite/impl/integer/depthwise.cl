@@ -111,10 +111,10 @@ INLINE void convolve(Layer layer, const global uint *stage_table, int4 limits, g
   UNROLLED (uint at = 0; at < STRIP; at++) {
     if (first + at >= layer.out_width) break;
     dstv codes = apply_stage(stage, as_uintv(sums[at]), limits);
-    global dst_t *to = y + at * out_channels;
-    if (!is_one_load) store_part(codes, to, MIN_OF(out_channels - channel, WIDTH));
-    else if (CPU_SHAPE) STORE(dstv, WIDTH, codes, to);
-    else store_aligned(codes, to);
+    if (!is_one_load)
+      store_part(codes, y + at * out_channels, MIN_OF(out_channels - channel, WIDTH));
+    else if (CPU_SHAPE) STORE(dstv, WIDTH, codes, y + at * out_channels);
+    else store_aligned(codes, y + at * out_channels);
   }
 }
 
