@@ -1,17 +1,15 @@
 """What validation and benchmark ask of any implementation."""
 
 import abc
-import functools
-import os
 import time
 from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
+from suite.adapters.cache import evict_host_cache
 from suite.datasets.case import Case
 from suite.reference import LAYERS
 from suite.reference.layer import Call, Rules, Signature, Tensors
@@ -25,9 +23,6 @@ WROTE_PAST = "wrote past the end"
 WROTE_PADDING = "wrote into the padding between rows"
 CHANGED_INPUT = "changed its input"
 _BLANK_BYTE = 0x01  # repeated, this byte is a valid element of every type
-# The logical cores that this process may use. Peers get all of them, as OpenCL drivers do.
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_MOST_THREADS = 32
 
 
 @dataclass(frozen=True)
@@ -163,9 +158,7 @@ class Prepared(abc.ABC):
 
     def evict_cache(self, nbytes: int) -> None:
         """Empties the cache of the device or the host, by reading `nbytes` of other data."""
-        parts = _other_data(nbytes)
-        with ThreadPoolExecutor(len(parts)) as pool:  # each core has caches of its own
-            list(pool.map(np.bitwise_or.reduce, parts))
+        evict_host_cache(nbytes)
 
     def timer_problem(self) -> str:
         """Why the times that `run` returns cannot be trusted; empty if they can."""
@@ -206,9 +199,3 @@ def outline_of(case: Case) -> Problem:
     """The case with zeros for inputs, which take no memory."""
     inputs = {n: np.broadcast_to(np.zeros((), i.dtype), i.shape) for n, i in case.inputs.items()}
     return Problem(LAYERS[case.layer].signature, Call(inputs, case.parameters()), case.outputs)
-
-
-@functools.lru_cache(maxsize=1)
-def _other_data(nbytes: int) -> list[Array]:
-    # Ones, because unwritten pages of zeros all map to a single physical page.
-    return np.array_split(np.ones(nbytes // 8, np.uint64), min(CORES, _MOST_THREADS))

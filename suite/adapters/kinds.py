@@ -61,7 +61,7 @@ KINDS = {
         extra="peers",
         switches=(("default", "builtin", "reference"),),
     ),
-    "gguf": _peer("peers.numpy:GgufPackage", packages=("gguf",)),
+    "gguf": _peer("peers.gguf:GgufPackage", packages=("gguf",)),
     "ggml": ImplementationKind(
         "ggml.adapter:survey",
         "ggml.adapter:load",

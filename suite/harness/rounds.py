@@ -17,12 +17,13 @@ from suite.adapters.interface import Checksums, Fault, Prepared, Problem, Readin
 from suite.datasets.case import Case
 from suite.errors import UnsupportedError
 from suite.harness.boundary import in_implementation
+from suite.harness.ceiling import Ceiling
 from suite.harness.diagnosis import Candidate, diagnosed
 from suite.harness.diagnosis.describing import described
 from suite.harness.result import Result, contained
 from suite.harness.room import require_offered, within_room
 from suite.harness.subject import Diagnose, Subject, Turn
-from suite.harness.timing import Ceiling, measure
+from suite.harness.timing import measure
 from suite.reference import LAYERS
 from suite.runs.device import DeviceInfo
 from suite.runs.record import COPY_LAYER, Key, Record, Timing

@@ -1,7 +1,7 @@
 """Takes one round's samples of a prepared case.
 
-A sample has a *plain* run, and on a GPU also a run that is *queued* behind other work. Its
-`on_device` reading is the one whose device time counts. `pace_s` is about what one run takes.
+A sample has one *plain* run. An idle GPU's timer also counts its wait for the host, so there a
+sample has a second run, *queued* behind other work. `pace_s` is about what one run takes.
 """
 
 import math
@@ -12,7 +12,6 @@ from typing import NamedTuple
 import msgspec
 
 from suite.adapters.interface import Prepared, Reading
-from suite.runs.device import DeviceInfo
 from suite.runs.record import Timing
 
 # These limits are for all rounds of a case together.
@@ -22,38 +21,11 @@ _MOST_COLD_SAMPLES = 24  # an eviction takes far longer than most runs
 # A run longer than _WARM_UP_SECONDS gets no warm-up: a cold start hardly changes its time.
 _WARM_UP_SECONDS, _MOST_WARM_UPS = 0.03, 2
 _SELF_WARMING_RUN_S = 1.0  # so long a run brings an idle device to full speed by itself
-# On an idle GPU, the device time includes microseconds of waiting for the host. So short runs are
-# timed a second time, queued behind other work. The wall time is always the plain run's.
-_QUEUED_BELOW_S = 0.02
+_QUEUED_BELOW_S = 0.02  # in a longer run, the microseconds of waiting do not matter
 # A phone's GPU raises its clock by steps under load, so it is warmed by bursts of runs. That ends
 # when 3 bursts in a row agree within 3%, or after 30 bursts or 3 seconds.
 _BURST_SECONDS, _MOST_RUNS_IN_A_BURST, _TIMED_RUNS_IN_A_BURST = 0.1, 2000, 5
 _STEADY_BURSTS, _STEADY_RATIO, _MOST_BURSTS, _MOST_SECONDS = 3, 1.03, 30, 3.0
-
-# Some ten times what any device has, its caches and tensor cores included.
-_MOST_BYTES_PER_S, _MOST_OPERATIONS_PER_S = 1e14, 5e16
-# A kernel that only reads may be twice as fast as a copy, and the copy may have been held up.
-_MOST_TIMES_COPY_RATE = 3
-
-
-class Ceiling:
-    """The highest rates that a device can reach. A run that seems faster is not reported."""
-
-    def __init__(self, device: DeviceInfo) -> None:
-        self._device = device
-        self._copy_bytes_per_s = 0.0  # the best so far, beyond the cache
-
-    def note_copy(self, timing: Timing) -> None:
-        if timing.footprint_bytes >= self._device.memory_bound_bytes:
-            rate = timing.bytes / min(timing.samples_s)
-            self._copy_bytes_per_s = max(self._copy_bytes_per_s, rate)
-
-    def least_s(self, footprint_bytes: int, operations: int, *, obeys_copy_rate: bool) -> float:
-        is_beyond_cache = footprint_bytes >= self._device.memory_bound_bytes
-        bytes_per_s = _MOST_BYTES_PER_S
-        if obeys_copy_rate and is_beyond_cache and self._copy_bytes_per_s > 0:
-            bytes_per_s = _MOST_TIMES_COPY_RATE * self._copy_bytes_per_s
-        return max(footprint_bytes / bytes_per_s, operations / _MOST_OPERATIONS_PER_S)
 
 
 class _Sample(NamedTuple):
@@ -88,13 +60,13 @@ def measure(
     """
     timer_problem = prepared.timer_problem()
     pace_s = pace_s or prepared.timed_run().wall_s
-    needs_bursts = has_governor and pace_s < _SELF_WARMING_RUN_S
-    if needs_bursts:
+    must_raise_clock = has_governor and pace_s < _SELF_WARMING_RUN_S
+    if must_raise_clock:
         pace_s = _warmed_until_steady(prepared, pace_s)
     for _ in range(min(int(_WARM_UP_SECONDS / pace_s), _MOST_WARM_UPS)):
         prepared.run()
-    needs_preparation = needs_bursts or pace_s <= _WARM_UP_SECONDS or evicted_bytes != 0
-    samples = [] if earlier is None or needs_preparation else [_Sample(earlier)]
+    was_warmed_up = must_raise_clock or pace_s <= _WARM_UP_SECONDS
+    samples = [_Sample(earlier)] if earlier and not (was_warmed_up or evicted_bytes) else []
 
     most_samples = _MOST_COLD_SAMPLES if evicted_bytes else _MOST_SAMPLES
     in_all_rounds = max(_FEWEST_SAMPLES, min(_SAMPLING_SECONDS / pace_s, most_samples))

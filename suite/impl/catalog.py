@@ -20,41 +20,47 @@ class TunedLayer:
     """A layer's row in the tables below. Its functions take the reference function's arguments."""
 
     design: Callable[..., Design]
-    folders: tuple[str, ...]  # under impl/: those with its kernels and plans
+    folders: tuple[str, ...]  # under impl/, with its kernels and plans; they make up its digest
     # The names of the kernels that are tuned separately, and which of them takes a call.
     kernels: tuple[str, ...] = ()
     kernel_for: Callable[..., str] = lambda **arguments: ""
 
 
-_MAP, _ROWS, _PRODUCT = "skeletons/map", "skeletons/rows", "skeletons/product"
+_MAP_DIR, _ROWS_DIR, _PRODUCT_DIR = "skeletons/map", "skeletons/rows", "skeletons/product"
 # The layers that have weights.
 PRODUCTS = {
     "hybrid_fully_connected": TunedLayer(hybrid.design, ("hybrid", "symm8", "skeletons")),
-    "quantized_fully_connected": TunedLayer(integer.product_from_arguments, ("integer", _PRODUCT)),
+    "quantized_fully_connected": TunedLayer(
+        integer.product_from_arguments, ("integer", _PRODUCT_DIR)
+    ),
     "quantized_conv2d": TunedLayer(
         integer.convolution_from_arguments,
-        ("integer", _PRODUCT),
+        ("integer", _PRODUCT_DIR),
         kernels=("dense", "depthwise"),
         kernel_for=integer.convolution_kernel,
     ),
     "matmul_gguf": TunedLayer(
-        matmul.design, ("matmul", "gguf", "symm8", _PRODUCT), ("int8", "float"), matmul.kernel_for
+        matmul.design,
+        ("matmul", "gguf", "symm8", _PRODUCT_DIR),
+        ("int8", "float"),
+        matmul.kernel_for,
     ),
 }
+# Each row has the function that designs the layer's launches, and the folders of its sources.
 TUNED_LAYERS = {
-    "quantize": TunedLayer(affine.quantize_design, ("affine", _MAP)),
-    "dequantize": TunedLayer(affine.dequantize_design, ("affine", _MAP)),
-    "requantize": TunedLayer(affine.requantize_design, ("affine", _MAP)),
-    "dynamic_quantize": TunedLayer(dynamic.design, ("dynamic", _ROWS, _MAP)),
-    "quantize_gguf": TunedLayer(gguf.quantize_design, ("gguf", _MAP, _ROWS)),
-    "dequantize_gguf": TunedLayer(gguf.dequantize_design, ("gguf", _MAP, _ROWS)),
+    "quantize": TunedLayer(affine.quantize_design, ("affine", _MAP_DIR)),
+    "dequantize": TunedLayer(affine.dequantize_design, ("affine", _MAP_DIR)),
+    "requantize": TunedLayer(affine.requantize_design, ("affine", _MAP_DIR)),
+    "dynamic_quantize": TunedLayer(dynamic.design, ("dynamic", _ROWS_DIR, _MAP_DIR)),
+    "quantize_gguf": TunedLayer(gguf.quantize_design, ("gguf", _MAP_DIR, _ROWS_DIR)),
+    "dequantize_gguf": TunedLayer(gguf.dequantize_design, ("gguf", _MAP_DIR, _ROWS_DIR)),
     **PRODUCTS,
-    "rescale": TunedLayer(integer.rescale_from_arguments, ("integer", _MAP)),
-    "min_max": TunedLayer(ranged.min_max_design, ("ranged", _ROWS, _MAP)),
-    "range_quantize": TunedLayer(ranged.quantize_design, ("ranged", _ROWS, _MAP)),
-    "range_dequantize": TunedLayer(ranged.dequantize_design, ("ranged", _ROWS, _MAP)),
-    "scale_factor_symm8": TunedLayer(symm8.scale_factor_design, ("symm8", _ROWS, _MAP)),
-    "quantize_symm8": TunedLayer(symm8.quantize_design, ("symm8", _ROWS, _MAP)),
+    "rescale": TunedLayer(integer.rescale_from_arguments, ("integer", _MAP_DIR)),
+    "min_max": TunedLayer(ranged.min_max_design, ("ranged", _ROWS_DIR, _MAP_DIR)),
+    "range_quantize": TunedLayer(ranged.quantize_design, ("ranged", _ROWS_DIR, _MAP_DIR)),
+    "range_dequantize": TunedLayer(ranged.dequantize_design, ("ranged", _ROWS_DIR, _MAP_DIR)),
+    "scale_factor_symm8": TunedLayer(symm8.scale_factor_design, ("symm8", _ROWS_DIR, _MAP_DIR)),
+    "quantize_symm8": TunedLayer(symm8.quantize_design, ("symm8", _ROWS_DIR, _MAP_DIR)),
 }
 DESIGNS = {name: layer.design for name, layer in TUNED_LAYERS.items()}
 # The tuner tries settings in this order. Those of the build matter least.

@@ -1,6 +1,6 @@
 """Checks the entries of a tuning file against the layers and settings that exist.
 
-The setting SHAPE is the *shape of work*: how kernels divide a tensor, such as "cpu" or "gpu".
+The setting WORK_SHAPE is the *shape of work*: how kernels divide a tensor, such as "cpu" or "gpu".
 """
 
 import json
@@ -12,7 +12,7 @@ import msgspec
 from suite.errors import InputError
 from suite.impl.catalog import PARAMETERS, PRODUCTS, TUNED_LAYERS, layer_digest
 from suite.impl.tuning import WORK_SHAPES, Setting, usual_shape
-from suite.impl.tuning.entries import SHAPE, Entry
+from suite.impl.tuning.entries import WORK_SHAPE, Entry
 from suite.impl.tuning.file import TUNED, blank_tuning, chosen_file, read_tuning
 from suite.runs.device import DeviceInfo
 
@@ -45,8 +45,8 @@ def tuned_entries(path: Path, device: DeviceInfo) -> tuple[list[Entry], list[str
     entries, left_out = [], []
     for number, entry in enumerate(tuning.entries):
         where = f"{path}: entries[{number}]"
-        settings = {SHAPE: usual_shape(device), **entry.settings}
-        legal = {SHAPE: WORK_SHAPES, **legal_settings(str(settings[SHAPE]))}
+        settings = {WORK_SHAPE: usual_shape(device), **entry.settings}
+        legal = {WORK_SHAPE: WORK_SHAPES, **legal_settings(str(settings[WORK_SHAPE]))}
         entry = msgspec.structs.replace(entry, settings=settings)
         kernels_digest = entry.digest or tuning.kernels  # an old file has one for all entries
         if not is_outdated(entry.layer, kernels_digest):
@@ -54,7 +54,7 @@ def tuned_entries(path: Path, device: DeviceInfo) -> tuple[list[Entry], list[str
             entries.append(entry)
             continue
         problems = _setting_problems(entry, legal)
-        if problem := _why_never_matched(entry, TUNED_LAYERS) or problems.get(SHAPE):
+        if problem := _why_never_matched(entry, TUNED_LAYERS) or problems.get(WORK_SHAPE):
             left_out.append(f"{where} is left out: {problem}")
             continue
         left_out += [f"{where}: a setting is left out: {problem}" for problem in problems.values()]
@@ -93,7 +93,7 @@ def _setting_problems(entry: Entry, legal: Mapping[str, Sequence[object]]) -> di
         # Compared as JSON, since True and 1.0 both equal 1 in Python.
         elif json.dumps(value) not in (choices := list(map(json.dumps, legal[name]))):
             # Only a skeleton's settings, named "skeleton.field", depend on the shape of work.
-            condition = f"with the shape {entry.settings[SHAPE]} " if "." in name else ""
+            condition = f"with the shape {entry.settings[WORK_SHAPE]} " if "." in name else ""
             problems[name] = (
                 f"{name} is {json.dumps(value)}: {condition}it must be one of {_listed(choices)}"
             )

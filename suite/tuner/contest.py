@@ -10,7 +10,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from suite.impl.tuning.entries import SHAPE, Entry
+from suite.impl.tuning.entries import WORK_SHAPE, Entry
 from suite.runs.record import Record, Verdict
 from suite.tuner.bench import Task
 from suite.tuner.search import Grid, Point, is_clear_gain, leaders, speedup_of
@@ -228,7 +228,10 @@ class Contest:
                 yield record
 
     def _entry(self, point: Point, speedup: float) -> Entry:
-        names = [SHAPE, *self._grid_of(point).changed(point)]  # SHAPE says which defaults apply
+        names = [
+            WORK_SHAPE,
+            *self._grid_of(point).changed(point),
+        ]  # WORK_SHAPE says which defaults apply
         changed = {name: value for name, value in point.items() if name in names}
         work, cases = self.task.work._asdict(), tuple(self.cases)
         return Entry(**work, settings=changed, speedup=round(speedup, 3), cases=cases)

@@ -17,7 +17,7 @@ from suite.impl.catalog import DESIGNS
 from suite.impl.runtime.design import Design
 from suite.impl.settings import legal_settings
 from suite.impl.tuning import WORK_SHAPES, forced_shape, target_for
-from suite.impl.tuning.entries import SHAPE, Entry, WorkClass, settings_for
+from suite.impl.tuning.entries import WORK_SHAPE, Entry, WorkClass, settings_for
 from suite.tuner.search import Grid, Point
 
 
@@ -30,21 +30,21 @@ class OwnKernels:
 
     def grids(self, work: WorkClass) -> list[Grid]:
         """The settings to search, by shape of work. The first grid holds the untuned point."""
-        default = str(self.point_of(work, ())[SHAPE])
+        default = str(self.point_of(work, ())[WORK_SHAPE])
         # The "cpu" shape has long work-items, which could make a GPU's watchdog reset it.
         allowed = WORK_SHAPES if self._context.info.kind == "cpu" else ("gpu", "lanes")
         shapes = [default] if forced_shape(self._options) else [default, *allowed]
         grids = []
         for shape in dict.fromkeys(shapes):
-            point = self.point_of(work, [Entry(settings={SHAPE: shape})])
-            grids.append(Grid({SHAPE: (shape,), **legal_settings(shape)}, point))
+            point = self.point_of(work, [Entry(settings={WORK_SHAPE: shape})])
+            grids.append(Grid({WORK_SHAPE: (shape,), **legal_settings(shape)}, point))
         return grids
 
     def point_of(self, work: WorkClass, tuning: Sequence[Entry]) -> Point:
         """The settings that this class of work gets from a tuning."""
         target = target_for(self._context.info, self._options, tuning).for_work(work)
         defaults = {name: legal[0] for name, legal in legal_settings(target.work_shape).items()}
-        return {SHAPE: target.work_shape, **defaults, **target.settings}
+        return {WORK_SHAPE: target.work_shape, **defaults, **target.settings}
 
     def at(self, point: Point) -> Tuned:
         """The implementation, with these settings for every case."""

@@ -124,7 +124,10 @@ def test_a_timed_input_can_be_varied(text, case):
     turn = Turn(Key("benchmark", case, text), subject, prepared)
     turn.vary_input()
     prepared.run()
-    sample = sample_on(case_of(case), turn.varied_call())
+    name, call = before.sample.layer.source, before.sample.call
+    varied = call.inputs[name].copy()
+    varied.flat[:8] = turn._piece()
+    sample = sample_on(case_of(case), type(call)({**call.inputs, name: varied}, call.parameters))
     after = judged(sample, prepared.read_outputs(), prepared.rules)
     assert not after.verdict.fails()
     (output,) = sample.expected

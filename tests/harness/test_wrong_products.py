@@ -17,11 +17,11 @@ from suite.adapters.manifest.extra_cases import extra_cases
 from suite.adapters.spec import parse_specs
 from suite.datasets.families import case_of
 from suite.datasets.selection import Selection
+from suite.harness.ceiling import Ceiling
 from suite.harness.diagnosis import Candidate
+from suite.harness.kept_weights import KEPT_WEIGHTS
 from suite.harness.rounds import Rounds
 from suite.harness.subject import STALE
-from suite.harness.timing import Ceiling
-from suite.harness.validation import KEPT_WEIGHTS
 from suite.reference import LAYERS
 from suite.runs.record import Key, Timing
 

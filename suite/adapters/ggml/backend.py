@@ -9,8 +9,8 @@ from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
+from suite.adapters.cache import CORES
 from suite.adapters.ggml_options import GgmlOptions, libraries
-from suite.adapters.interface import CORES
 from suite.errors import DriverError, InputError, UnsupportedError
 from suite.libraries import loaded_file, needed_names
 from suite.processes.child import note_in_case_of_death

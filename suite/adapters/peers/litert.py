@@ -9,7 +9,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from suite.adapters.interface import CORES, Problem
+from suite.adapters.cache import CORES
+from suite.adapters.interface import Problem
 from suite.adapters.peers.case import Form, PeerCase, Runtime
 from suite.adapters.peers.offers import as_matrix, quantizations, require_offered
 from suite.errors import UnsupportedError

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from suite.adapters.host import HostCase
 from suite.adapters.interface import Implementation, Prepared, Problem
 from suite.adapters.peers import offers
-from suite.errors import UnsupportedError
+from suite.adapters.peers.gguf import GGUF_LAYERS, GgufPackage, gguf_type
 from suite.reference.integer.functions import window_in
 from suite.reference.integer.stages import multipliers_of
 from suite.reference.layer import Tensors
@@ -23,30 +23,11 @@ from suite.tensor.types import FLOAT32, FLOAT_CODES, INT8, Array, code_range
 _BLOCK_AXES = (-3, -2, -1)
 # BLAS multiplies only floats. This many products of two codes sum exactly in float32.
 _EXACT_DEPTH = 1024
-_GGUF_LAYERS = {"quantize_gguf": gguf.quants.quantize, "dequantize_gguf": gguf.quants.dequantize}
-
-
-def _gguf_type(problem: Problem) -> gguf.GGMLQuantizationType:
-    return gguf.GGMLQuantizationType[problem.call.parameters["format"].upper()]
-
-
-class GgufPackage(Implementation):
-    """The `gguf` package: llama.cpp's formats in NumPy. It allocates its own outputs."""
-
-    layers = tuple(_GGUF_LAYERS)
-
-    def prepare(self, problem: Problem) -> Prepared:
-        offers.require_offered("gguf", problem, _GGUF_LAYERS)
-        if not problem.result.size:
-            raise UnsupportedError("gguf reshapes with -1, which fails for most empty tensors")
-        function = np.errstate(all="ignore")(_GGUF_LAYERS[problem.layer.name])
-        kind, source = _gguf_type(problem), problem.layer.source
-        return HostCase(problem, lambda inputs, outputs: lambda: [function(inputs[source], kind)])
 
 
 class NumPy(Implementation):
     def prepare(self, problem: Problem) -> Prepared:
-        if problem.layer.name in _GGUF_LAYERS:
+        if problem.layer.name in GGUF_LAYERS:
             prepared = GgufPackage().prepare(problem)  # that package is written in NumPy
         else:
             offers.require_offered("numpy", problem, dir(_Layers))
@@ -163,7 +144,7 @@ class _Layers:
             np.add(y, self._bias, out=y)
 
     def matmul_gguf(self, x: Array, data: Array, y: Array) -> None:
-        dequantize, kind = gguf.quants.dequantize, _gguf_type(self._problem)
+        dequantize, kind = gguf.quants.dequantize, gguf_type(self._problem)
         # The package cannot decode a row without a block.
         np.matmul(x, (dequantize(data, kind) if data.size else data).T, out=y)
 

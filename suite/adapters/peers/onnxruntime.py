@@ -8,7 +8,8 @@ import numpy as np
 import onnxruntime
 
 from suite import reference
-from suite.adapters.interface import CORES, Fault, Observed, Problem
+from suite.adapters.cache import CORES
+from suite.adapters.interface import Fault, Observed, Problem
 from suite.adapters.peers import offers, onnx_graphs, onnx_products
 from suite.adapters.peers.case import WRONG_STAND_IN, Form, PeerCase, Runtime
 from suite.adapters.peers.onnx_graphs import Builder, OnnxGraph, onnx_type

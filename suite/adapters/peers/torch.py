@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import torch
 
-from suite.adapters.interface import CORES, Problem
+from suite.adapters.cache import CORES
+from suite.adapters.interface import Problem
 from suite.adapters.peers import torch_floats
 from suite.adapters.peers.case import Form, Runtime
 from suite.adapters.peers.offers import quantizations, require_elements, require_offered

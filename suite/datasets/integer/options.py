@@ -110,9 +110,9 @@ def rescale_options(base_case: RescaleCase, levels: Levels) -> StagedCase | None
 
 
 def hidden(case: StagedCase) -> Collection[str]:
-    """The axes that have no visible effect on this case. Most need ordinary data to have one."""
+    """The axes whose levels this case does not test, since its outputs would not show them."""
     if case.pattern != RANDOM or case.scales:
-        return EVERY_AXIS
+        return EVERY_AXIS  # data made for one trap, such as ties, reach too few other outputs
     if not case.output_stage:
         return "scales", "clamp", "zero point"
     if _has_few_output_codes(case):
@@ -126,7 +126,7 @@ def _has_few_output_codes(case: StagedCase) -> bool:
     # Otherwise the multiplier is fitted to the sums. If their mean dominates, outputs are alike.
     if case.bias and case.pattern != EXTREMES:
         return False  # the bias cancels the mean
-    if case.pattern == EXTREMES:  # its statistics omit the mean, so random data stand in
+    if case.pattern == EXTREMES:  # this pattern states no mean, so that of random data is used
         case = replace(case, pattern=RANDOM)
     mean, spread = case.sum_statistics()
     return abs(mean) > spread

@@ -12,7 +12,7 @@ import msgspec
 
 from suite.impl.sizes import previous_power_of_two
 from suite.impl.tuning.defaults import default_entries
-from suite.impl.tuning.entries import SHAPE, Entry, Settings, WorkClass, settings_for
+from suite.impl.tuning.entries import WORK_SHAPE, Entry, Settings, WorkClass, settings_for
 from suite.runs.device import DeviceInfo
 
 Setting: TypeAlias = int | str
@@ -60,7 +60,7 @@ class Target:
 
     def for_work(self, work: WorkClass) -> "Target":
         found = settings_for(self.entries, work)
-        return replace(self, work_shape=str(found.get(SHAPE, self.work_shape)), settings=found)
+        return replace(self, work_shape=str(found.get(WORK_SHAPE, self.work_shape)), settings=found)
 
     @property
     def cpu_shape(self) -> bool:
@@ -93,7 +93,7 @@ def target_for(
     entries, shape = [*default_entries(device), *tuning], usual_shape(device)
     if forced := forced_shape(options):
         shape = forced
-        entries = [entry for entry in entries if entry.settings[SHAPE] == forced]
+        entries = [entry for entry in entries if entry.settings[WORK_SHAPE] == forced]
     # The options soft-divide, no-fma and portable-dot each hide something that the device can do.
     exact_divide = device.exact_divide and "soft-divide" not in options
     has_fma = device.has_fma and "no-fma" not in options

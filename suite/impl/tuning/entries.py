@@ -9,7 +9,7 @@ import msgspec
 from suite.tensor.info import Shaped
 
 # The setting that names the shape of work. All others are named "skeleton.field".
-SHAPE = "shape"
+WORK_SHAPE = "shape"
 # A manifest's values may be of any of these types.
 Settings: TypeAlias = Mapping[str, int | float | bool | str]
 
@@ -71,10 +71,13 @@ def work_class(
 
 
 def settings_for(entries: Sequence[Entry], work: WorkClass) -> Settings:
-    """Merges the matching entries in order. Those for another SHAPE than the last are skipped."""
+    """Merges the matching entries in order, so that later ones win.
+
+    WORK_SHAPE selects the CPU's or the GPU's kernels. Settings for one do not suit the other.
+    """
     matching = [entry.settings for entry in entries if entry.matches(work)]
     merged: dict[str, int | float | bool | str] = {}
     for settings in matching:
-        if settings.get(SHAPE) == matching[-1].get(SHAPE):  # such as "cpu" or "gpu"
+        if settings.get(WORK_SHAPE) == matching[-1].get(WORK_SHAPE):
             merged |= settings
     return merged

@@ -87,6 +87,7 @@ def _first_scale_for_all(params: Parameters) -> dict[str, Any]:
 
 RESCALE: list[Variant] = [
     *((name, _rounding_by(legal.round, legal.precision)) for name, legal in LEGAL_STAGES.items()),
+    # Both multiply the sum in float32. They differ in how the multiplier was computed from scales.
     ("ties away from zero", _rounding_by(_away_in_float32, precision=np.float32)),
     ("ties away from zero", _rounding_by(_away_in_float32, precision=np.float64)),
     (TRUNCATION, _rounding_by(lambda sums, factor: np.trunc(sums * factor.real))),
