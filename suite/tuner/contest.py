@@ -228,10 +228,8 @@ class Contest:
                 yield record
 
     def _entry(self, point: Point, speedup: float) -> Entry:
-        names = [
-            WORK_SHAPE,
-            *self._grid_of(point).changed(point),
-        ]  # WORK_SHAPE says which defaults apply
+        # The shape of work is always stored, since it says which defaults apply.
+        names = [WORK_SHAPE, *self._grid_of(point).changed(point)]
         changed = {name: value for name, value in point.items() if name in names}
         work, cases = self.task.work._asdict(), tuple(self.cases)
         return Entry(**work, settings=changed, speedup=round(speedup, 3), cases=cases)
