@@ -28,7 +28,7 @@ USUAL_DRAWS = 2
 # Pattern names for a user's tensor: floats that get calibrated scales, or codes used as stored.
 CALIBRATED, STORED = "calibrated", "stored"
 NODE = "node"  # the pattern name for a node of a user's model
-# A diagnosis reruns a failure on related cases, its siblings. Larger ones would take long.
+# The size limit, in elements, of a *sibling*: a related case that is run to diagnose a failure.
 SIBLING_ELEMENTS = 1 << 19
 _EXTREME_PATTERNS = {
     *("nan", "all_nan", "infinite", "minus_infinite", "subnormal", "tiny", "huge", "overflowing"),
@@ -40,15 +40,12 @@ _LEAST_USUAL_SCALE, _MOST_USUAL_SCALE = 2.0**-20, 16
 
 
 @dataclass(frozen=True)
-class Draw:
-    """One set of data for a case."""
-
+class Draw:  # identifies one set of random data for a case
     case_id: str
     seed: int
     number: int
 
     def data_generator(self) -> np.random.Generator:
-        """Seeded by the case, the seed and the draw, so that any run can be replayed."""
         return _generator(f"{self.case_id} {self.seed} {self.number}")
 
 
@@ -58,7 +55,7 @@ class BlindSpot:
 
     blocks: Array  # for each block of K, whether its loss would have passed
     effort: int  # how many further draws have shown nothing new
-    arithmetics: tuple[str, ...]  # that the implementation declares
+    arithmetics: tuple[str, ...]  # those that the implementation declares it may use
 
 
 @dataclass(frozen=True)
@@ -72,8 +69,7 @@ class Case(abc.ABC):
     pattern: str  # how the inputs' values are chosen
     _: dataclasses.KW_ONLY
     tensor: StoredTensor | None = None  # a user's values, in place of drawn ones
-    # In the benchmark: "regular", "awkward" or a model's name. It is no part of the id.
-    group: str = field(default="", compare=False)
+    group: str = field(default="", compare=False)  # "regular", "awkward" or a model, for timing
 
     @property
     def inputs(self) -> Mapping[str, TensorInfo]:
@@ -167,9 +163,10 @@ class Case(abc.ABC):
         """A copy whose largest dimension is about `factor` times smaller, in whole blocks."""
         sizes = list(self.shape)
         axis = sizes.index(max(sizes))
-        # Blocks lie along the last axis. Their length divides it and 256, and so divides the gcd.
-        unit = math.gcd(sizes[axis], 256) if axis == len(sizes) - 1 else 1
-        sizes[axis] = max(sizes[axis] // factor // unit, 1) * unit
+        # Blocks lie along the last axis. The block length is unknown here, but divides both that
+        # dimension and 256. So any multiple of their gcd consists of whole blocks.
+        size_step = math.gcd(sizes[axis], 256) if axis == len(sizes) - 1 else 1
+        sizes[axis] = max(sizes[axis] // factor // size_step, 1) * size_step
         return replace(self, shape=tuple(sizes))
 
     def changed(self, changes: Mapping[str, Any]) -> Self:

@@ -5,7 +5,8 @@ tail. So every path must meet every level of the other axes, on data where that 
 
 An *axis* is a choice, such as the type, and its *levels* are the alternatives. A *path* is a level
 on each axis that selects a kernel. A *demand* lists axes whose levels must occur in all
-combinations. A *base case* has its final sizes, but still the default options.
+combinations. A *base case* has its final sizes, but still the default options. A *row* is a case
+together with the level of each axis that made it.
 """
 
 import itertools
@@ -19,7 +20,8 @@ from typing import Any, TypeAlias
 from suite.datasets.case import Case
 
 DATA = "data"  # the axis whose levels are patterns of values
-EVERY_AXIS = ("every axis",)  # from `Space.hidden`: no option affects the outputs
+# `Space.hidden` returns this sentinel for a case whose data are no fair test of any option.
+EVERY_AXIS = ("every axis",)
 
 Levels: TypeAlias = Mapping[str, Any]  # one level for each axis
 Demand: TypeAlias = Mapping[str, Sequence[Hashable]]  # some levels for each of some axes
@@ -29,21 +31,17 @@ Demand: TypeAlias = Mapping[str, Sequence[Hashable]]  # some levels for each of 
 class Space:
     """The axes along which one layer's cases vary, and how levels on them become a case."""
 
-    axes: Demand  # the most usual level of each comes first
+    axes: Demand  # all levels of each axis, with the default level first
     path: tuple[str, ...]  # the axes that together select a kernel
-    size_axes: tuple[str, ...]  # those that `sizes` reads
-    # Makes a base case, whose sizes are drawn for these levels.
-    sizes: Callable[[Levels, Random], Case | None]
+    size_axes: tuple[str, ...]  # the axes that the function `sizes` reads
+    sizes: Callable[[Levels, Random], Case | None]  # makes a base case for these levels
     # Gives a base case the options and data of these levels, or None if they exclude each other.
     options: Callable[[Any, Levels], Case | None]
-    # Given a case on a user's weights, returns the levels that suit them, for some of the axes.
-    fixed_by: Callable[[Any], Demand] = lambda case: {}
-    # The axes whose levels make no difference to a case's outputs.
-    hidden: Callable[[Any], Collection[str]] = lambda case: ()
+    fixed_by: Callable[[Any], Demand] = lambda case: {}  # the levels that suit a user's weights
+    hidden: Callable[[Any], Collection[str]] = lambda case: ()  # gives the axes a case cannot test
     # Many runtimes support only these levels, so `on_paths` repeats its demands within them.
     usual: Demand = field(default_factory=dict)
-    # Data that `quick` pairs with the other options, and not with every path.
-    rare_data: Collection[Hashable] = ()
+    rare_data: Collection[Hashable] = ()  # DATA levels that need not meet every path
     further_demands: Sequence[Demand] = ()
 
     def on_paths(self) -> list[Demand]:
@@ -100,20 +98,18 @@ class Space:
 
     @property
     def _off_the_path(self) -> list[str]:
-        """The data axis is first: it has the most levels, so its cases cover much of the rest."""
+        """The axes that select no kernel. DATA is first, as its many cases cover much else."""
         return [DATA, *(name for name in self.axes if name not in (*self.path, DATA))]
 
 
 @dataclass(frozen=True)
 class Row:
-    """One row of the covering array: a level on every axis, and the case made from them."""
-
     levels: Levels
     case: Case
 
 
 class _Goals:
-    """The combinations of one demand that no row has covered yet."""
+    """The combinations of levels that one demand asks for, and that no row has covered yet."""
 
     def __init__(self, demand: Demand) -> None:
         self.names = tuple(demand)
@@ -121,7 +117,7 @@ class _Goals:
         self.uncovered = dict.fromkeys(itertools.product(*demand.values()))
 
     def can_be_met(self, hidden: Collection[str]) -> bool:
-        """Whether a case in which the `hidden` axes have no effect can cover these goals."""
+        """Whether a case counts for these goals, given the `hidden` axes that it cannot test."""
         if DATA in self.names:
             return True  # each pattern must run with each option, even if that has no effect
         return hidden != EVERY_AXIS and set(hidden).isdisjoint(self.names)
@@ -151,29 +147,29 @@ def cover(
         case = space.case(levels, rng)
         if not case or not accepts(case):
             return None
-        axes_without_effect = space.hidden(case)
-        return Row(levels, case) if goals.can_be_met(axes_without_effect) else None
+        untested_axes = space.hidden(case)
+        return Row(levels, case) if goals.can_be_met(untested_axes) else None
 
     def improved(row: Row, name: str, goals: _Goals) -> Row:
         """The row with axis `name` at the valid level that covers the most further goals."""
         hidden = space.hidden(row.case)
-        others = [other for other in by_axis[name] if other.uncovered and other.can_be_met(hidden)]
+        unmet = [other for other in by_axis[name] if other.uncovered and other.can_be_met(hidden)]
         choices = [{**row.levels, name: level} for level in space.axes[name]]
         rng.shuffle(choices)
         choices.sort(
-            key=lambda levels: -sum(other.levels_in(levels) in other.uncovered for other in others)
+            key=lambda levels: -sum(other.levels_in(levels) in other.uncovered for other in unmet)
         )
         rows_best_first = (row if new == row.levels else row_at(new, goals) for new in choices)
         return next(filter(None, rows_best_first), row)  # lazy: stops at the first valid row
 
-    def tick_off(row: Row) -> None:
+    def mark_covered(row: Row) -> None:
         hidden = space.hidden(row.case)
         for goals in all_goals:
             if goals.uncovered and goals.can_be_met(hidden):
                 goals.uncovered.pop(goals.levels_in(row.levels), None)
 
     for row in existing_rows:
-        tick_off(row)
+        mark_covered(row)
     for goals in all_goals:
         while goals.uncovered:
             combination, _ = goals.uncovered.popitem()
@@ -184,9 +180,9 @@ def cover(
                 for name in space.axes:
                     if name not in wanted:
                         new_row = improved(new_row, name, goals)
-                tick_off(new_row)
+                mark_covered(new_row)
                 rows.append(new_row)
-    # Cases of one kind share their builds, so they run together, the small ones first.
+    # Cases of one kind share their compiled kernels, so they run together, the small ones first.
     return sorted(rows, key=lambda row: (str(row.case.kind), math.prod(row.case.shape)))
 
 

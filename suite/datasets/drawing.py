@@ -33,9 +33,7 @@ _SMALL_SIZES = (1, 2, 3, 5, 7, 13)
 _SIZES = (*_SMALL_SIZES, 16, 17, 31, 32, 33, 64, 67, 96, 128, 255, 256, 257, 1024, 1031, 4099)
 
 
-class Declaration(Protocol):
-    """What an implementation declares that it supports of one layer."""
-
+class Declaration(Protocol):  # what an implementation declares that it supports of one layer
     layer: str
     literals: Sequence[object]  # the numbers and shapes in its conditions, which are worth trying
 
@@ -53,7 +51,7 @@ def drawn_cases(declaration: Declaration, seed: int) -> list[Case]:
         return _walked_cases(declaration, quick, seed)
     generated = _generated_cases(declaration, space, quick_rows(declaration.layer), seed)
     walked = _walked_cases(declaration, [*quick, *generated], seed)
-    # The walk may find sizes that the axes lack, so some of its shapes meet every option too.
+    # The walk may find sizes that the axes lack, so some of its shapes get a covering array too.
     base_cases = list({case.shape: case for case in walked}.values())[:_MOST_WALKED_SHAPES]
     more = _generated_cases(declaration, space.at(base_cases), [], seed) if base_cases else []
     known = {case.id for case in quick}
@@ -61,22 +59,23 @@ def drawn_cases(declaration: Declaration, seed: int) -> list[Case]:
 
 
 def _generated_cases(
-    declaration: Declaration, space: Space, listed: Sequence[Row], seed: int
+    declaration: Declaration, space: Space, existing: Sequence[Row], seed: int
 ) -> list[Case]:
-    """A covering array of the supported part of `space`, beyond the `listed` rows."""
+    """A covering array of the supported part of `space`, beyond the `existing` rows."""
     rng = Random(seed)
-    supported_rows = [row for row in listed if declaration.distance(row.case) == 0]
+    supported_rows = [row for row in existing if declaration.distance(row.case) == 0]
     # A start is a level for each axis that gives a supported case. New rows are variations of one.
     starts = [row.levels for row in rng.sample(supported_rows, min(len(supported_rows), _STARTS))]
     if not starts:
         starts = _searched_starts(declaration, space, rng)
     if not starts:
         return []
-    part = _SupportedPart(declaration, space, starts, rng)
-    # `usual` adds cases for runtimes with few options. Here the declaration names the options.
-    demands = map(part.narrowed, replace(space, usual={}).pairs())
-    space = replace(space, axes=part.narrowed(space.axes), sizes=part.base_case)
-    rows = cover(space, demands, supported_rows, starts=starts, accepts=part.holds, seed=seed)
+    supported = _SupportedPart(declaration, space, starts, rng)
+    # Demand every pair of supported levels. `usual` is emptied, as its extra demands only guess
+    # what a runtime supports, and here the declaration says so.
+    demands = map(supported.narrowed, replace(space, usual={}).pairs())
+    space = replace(space, axes=supported.narrowed(space.axes), sizes=supported.base_case)
+    rows = cover(space, demands, supported_rows, starts=starts, accepts=supported.holds, seed=seed)
     return cases_of(rows)
 
 
@@ -85,32 +84,32 @@ class _SupportedPart:
 
     def __init__(self, declaration: Declaration, space: Space, starts: list[Levels], rng: Random):
         self._declaration, self._space, self._starts, self._rng = declaration, space, starts, rng
-        # Fitting sizes to the declaration takes long, so each answer is kept.
-        self._is_possible = functools.cache(self._try_level)
-        self._fitted_case = functools.cache(self._try_sizes)
+        self._may_support_cached = functools.cache(self._may_support)
+        self._fit_case_cached = functools.cache(self._fit_case)
 
     def holds(self, case: Case) -> bool:
         return self._declaration.distance(case) == 0
 
     def narrowed(self, levels_by_axis: Demand) -> Demand:
         return {
-            axis: [level for level in levels if self._is_possible(axis, level)]
+            axis: [level for level in levels if self._may_support_cached(axis, level)]
             for axis, levels in levels_by_axis.items()
         }
 
     def base_case(self, levels: Levels, rng: Random) -> Case | None:
-        if self._space.sizes(levels, rng) is None:
+        """A supported base case. All levels that agree on the sizes and the path share one."""
+        if self._space.sizes(levels, rng) is None:  # only asks whether the levels go together
             return None
         axes = (*self._space.size_axes, *self._space.path)
-        return self._fitted_case(tuple((axis, levels[axis]) for axis in axes))
+        return self._fit_case_cached(tuple((axis, levels[axis]) for axis in axes))
 
-    def _try_level(self, axis: str, level: Hashable) -> bool:
+    def _may_support(self, axis: str, level: Hashable) -> bool:
         cases = list(self._varied_starts({axis: level}))
         if not cases:
             return True  # no start can hold this level, so nothing is known about it
         return any(self.holds(_with_sizes_fitted(self._declaration, case)) for case in cases)
 
-    def _try_sizes(self, levels: tuple[tuple[str, Hashable], ...]) -> Case | None:
+    def _fit_case(self, levels: tuple[tuple[str, Hashable], ...]) -> Case | None:
         cases = self._varied_starts(dict(levels))
         fitted_cases = (_with_sizes_fitted(self._declaration, case) for case in cases)
         return next(filter(self.holds, fitted_cases), None)
@@ -172,7 +171,7 @@ def _rounded_up(case: Case, unit: int) -> Iterator[Case]:
 
 
 def _if_valid(case: Case) -> Case | None:
-    """Parsing the id runs every check on the case."""
+    """The case, or None if it is invalid. Parsing its id runs every check."""
     try:
         return case_of(case.id)
     except InputError:
@@ -180,14 +179,15 @@ def _if_valid(case: Case) -> Case | None:
 
 
 def _walked_cases(declaration: Declaration, quick: Sequence[Case], seed: int) -> list[Case]:
-    """Cases from a random walk, until FEWEST_CASES are supported in all."""
+    """Cases from a random walk, until they and the supported donors number FEWEST_CASES."""
+    # `size` is that of the largest tensor, while `is_empty` looks only at the outputs.
     donors = [case for case in quick if 0 < case.size <= _MOST_ELEMENTS and not case.is_empty]
-    distances, lacking = dict[Case, int](), FEWEST_CASES
+    distances, still_needed = dict[Case, int](), FEWEST_CASES
     for case in donors:
         distances[case] = declaration.distance(case)
         if distances[case] == 0:
-            lacking -= 1
-        if lacking == 0:
+            still_needed -= 1
+        if still_needed == 0:
             return []  # enough built-in cases are supported
     start = min(donors, key=distances.__getitem__)
     found, known = list[Case](), {case.id for case in quick}
@@ -195,25 +195,25 @@ def _walked_cases(declaration: Declaration, quick: Sequence[Case], seed: int) ->
         if number % _MOVES_BETWEEN_CASES == 0 and case.id not in known:
             known.add(case.id)
             found.append(case)
-        if len(found) == lacking:
+        if len(found) == still_needed:
             break
     return found
 
 
 def adapted(case: Case, donor: Case, takes: Callable[[Case], bool]) -> Case | None:
-    """The case at its own size, with as few of the donor's options as make `takes` true."""
+    """The case at its own size, with only those of the donor's options that `takes` requires."""
 
-    def with_donors(names: Sequence[str]) -> Case | None:
+    def with_donor_fields(names: Sequence[str]) -> Case | None:
         changed = _if_valid(replace(case, **{name: getattr(donor, name) for name in names}))
         return changed if changed and takes(changed) else None
 
     names = [word.field for word in case.WORDS if word.field not in case.SIZE_FIELDS]
-    if not with_donors(names):
+    if not with_donor_fields(names):
         return None
-    for name in tuple(names):
-        if with_donors(fewer := [other for other in names if other != name]):
+    for name in tuple(names):  # drops each of the donor's options that is not needed
+        if with_donor_fields(fewer := [other for other in names if other != name]):
             names = fewer
-    return with_donors(names)
+    return with_donor_fields(names)
 
 
 def _walk(
@@ -222,12 +222,12 @@ def _walk(
     """Walks randomly towards the declaration, and yields every supported case on the way."""
     distance = declaration.distance(case)
     for _ in range(_MOST_STEPS):
-        changed = _if_valid(varied(case, rng.choice(donors), declaration.literals, rng))
-        is_usable = changed and not changed.is_empty and changed.size <= _MOST_ELEMENTS
-        if not (changed and is_usable) or changed.id == case.id:
+        candidate = _if_valid(varied(case, rng.choice(donors), declaration.literals, rng))
+        fits = candidate and not candidate.is_empty and candidate.size <= _MOST_ELEMENTS
+        if not (candidate and fits) or candidate.id == case.id:  # invalid, ill-sized or unchanged
             continue
-        if (new_distance := declaration.distance(changed)) <= distance:
-            case, distance = changed, new_distance
+        if (new_distance := declaration.distance(candidate)) <= distance:
+            case, distance = candidate, new_distance
             if not distance:
                 yield case
 

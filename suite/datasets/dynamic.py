@@ -30,7 +30,7 @@ _PEAK_RANGE = (7, 9)  # larger than the standard normal values around the peak
 
 def _ties(low: float, scale: float, rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """One row of rounding ties and the floats beside them. x / scale spans `low` to `low + 255`."""
-    limit = low + 254  # a whole code below the maximum, so that no neighbouring float exceeds that
+    limit = low + 254  # one code below the maximum, so that nudged values stay below it too
     ties = np.arange(math.ceil(low), limit) + 0.5
     quotients = values.scattered(rng, ties, (rows, length)).clip(max=limit)
     x = values.nudged(rng, values.narrowed(quotients * scale, dtype))  # moves half by a few ulps
@@ -41,7 +41,6 @@ def _ties(low: float, scale: float, rng: Generator, rows: int, length: int, dtyp
 
 
 def _extremes_at_ends(sign: int, rng: Generator, rows: int, length: int, dtype: DType) -> Array:
-    """The minimum and the maximum are the first and the last element, in either order."""
     x = values.normal(rng, (rows, length))
     x[0, 0], x[0, -1] = sign * rng.uniform(*_PEAK_RANGE, 2) * [-1, 1]
     return x
@@ -80,7 +79,7 @@ def _scaled(factor: float, rng: Generator, rows: int, length: int, dtype: DType)
 
 _RANGES: dict[str, Pattern] = {
     "random": PATTERNS["random"],
-    "ties": partial(_ties, -101, 0.25),  # the minimum divided by the scale, and the scale
+    "ties": partial(_ties, -101, 0.25),  # low = -101 and scale = 0.25
     "near_ties": partial(_ties, -101, 0.7),  # multiples of 0.7 are inexact in binary
     # The zero point is itself a tie. Where it rounds up, the maximum lands past the last code.
     "zero_point_down": partial(_ties, -100.5, 0.25),
@@ -99,8 +98,7 @@ _RANGES: dict[str, Pattern] = {
     "overflowing": partial(_outliers, [1, -1]),
     "tiny": partial(_scaled, 1e-33),
 }
-# In float32, these patterns give scales whose reciprocals overflow.
-_BELOW_NORMAL: dict[str, Pattern] = {
+_BELOW_NORMAL: dict[str, Pattern] = {  # in float32, these give scales whose reciprocals overflow
     "subnormal": PATTERNS["subnormal"],
     "underflowing": partial(_scaled, 1e-44),
 }
@@ -194,7 +192,7 @@ FAMILY = Family(
     of_shape=lambda shape: [case for dtype in FLOATS for case in _cases(shape, _RANGES, dtype)],
     of_tensor=_of_tensor,
     refusals=[
-        # Each has a name, a word that the reason must hold, and the operands.
+        # Each refusal has a name, a word that the reason must hold, and the operands.
         _refusal("empty", "no elements", TensorInfo((2, 0), FLOAT32)),
         _refusal("integers", "int8", TensorInfo((2, 3), "int8", 0.5)),
         _refusal("signed_codes", "uint8", TensorInfo((2, 3), FLOAT32), TensorInfo((2, 3), "int8")),

@@ -16,7 +16,7 @@ from suite.tensor.types import Shape
 N = words.integer(field="n", prefix="n", what="the weights' rows")
 
 ONE_ROW, FEW_ROWS, MANY_ROWS, PROMPT = "one row", "2 to 8 rows", "9 to 63 rows", "64 rows or more"
-ROW_COUNTS = {
+ROW_COUNTS = {  # of x, by class. PROMPT is named after a language model's prompt.
     ONE_ROW: (1,),
     FEW_ROWS: (2, 3, 4, 5, 6, 7, 8),
     MANY_ROWS: (9, 10, 15, 16, 17, 31, 32, 33, 48, 63),
@@ -24,14 +24,14 @@ ROW_COUNTS = {
 }
 TINY, SMALL, LARGE, TILE = "tiny", "small", "large", "a tile or two"
 # Skewed sizes, in which one of M (the rows of x), K and N is far above or below the others.
+# The strings only label the levels. The constants' names say which size is extreme.
 HUGE_N, TINY_N, LONG_K, TINY_K, HUGE_M = ("wide", "narrow", "deep", "shallow", "tall")
 # N or M exceeds the part that a runtime packs at once, while the other sizes fill a tile.
 LARGE_N, LARGE_M = "broad", "long"
 SKEWED = (HUGE_N, TINY_N, LONG_K, TINY_K, HUGE_M, LARGE_N, LARGE_M)
 ALIGNED, ODD, IN_FOURS = ALIGNMENTS = ("aligned", "odd", "in fours")
 FLAT, BATCHED, TWO_BATCHES = BATCHES = ("flat", "batched", "two batch axes")
-# Runtimes keep their fastest kernels for weights of at least so many rows and columns.
-LARGE_SIDE = 512
+LARGE_SIDE = 512  # runtimes keep their fastest kernels for a K and an N of at least this
 # The values that K or N may take, by size class and alignment. Within those they are arbitrary.
 SIDES: dict[str, dict[str, tuple[int, ...]]] = {
     SMALL: {
@@ -40,9 +40,8 @@ SIDES: dict[str, dict[str, tuple[int, ...]]] = {
         IN_FOURS: (4, 8, 12, 20, 24, 36, 68, 132),
     },
     LARGE: {ALIGNED: (512,), ODD: (513, 515, 523), IN_FOURS: (516, 520)},
-    # Past what a short and a ushort can count.
-    HUGE_N: {ALIGNED: (65664,), ODD: (65569,), IN_FOURS: (65572,)},
-    LONG_K: {ALIGNED: (8192,), ODD: (8209,), IN_FOURS: (8196,)},
+    HUGE_N: {ALIGNED: (65664,), ODD: (65569,), IN_FOURS: (65572,)},  # too many for a ushort
+    LONG_K: {ALIGNED: (8192,), ODD: (8209,), IN_FOURS: (8196,)},  # kernels may split this K
     TINY: {ODD: (1, 1, 2, 3)},  # 1 is drawn twice as often
     LARGE_N: {ALIGNED: (4224,), ODD: (4101,), IN_FOURS: (4132,)},
     TILE: {ALIGNED: (64, 128), ODD: (65, 67, 129), IN_FOURS: (68, 132)},
@@ -72,9 +71,7 @@ MATRIX_AXES = {
 
 
 @dataclass(frozen=True)
-class ProductCase(Case):
-    """A case of a product. Its shape is that of x, which has m rows of k elements."""
-
+class ProductCase(Case):  # its shape is that of x, which has m rows of k elements
     n: int = 0
 
     @property
@@ -87,7 +84,7 @@ class ProductCase(Case):
 
     @property
     def series(self) -> str:
-        """In a series the weights grow, and the rows of x stay."""
+        """The name shared by cases that differ only in K and N."""
         return self._spelled(shape="x".join([*map(str, self.shape[:-1]), "K"]), n="nN")
 
     def size_traits(self) -> Iterator[str]:

@@ -26,9 +26,7 @@ from suite.tensor.types import FLOAT32, FLOATS, UINT8, Array, DType, Shape
 _SHAPES: list[Shape] = [(41, 3, 7, 13), (40, 1, 1, 3), (16, 2, 8, 16)]
 
 
-class RangeCase(Case):
-    """A case of min_max or range_quantize, which find the range of each block."""
-
+class RangeCase(Case):  # of min_max or range_quantize, which find the range of each block
     @property
     def outputs(self) -> Mapping[str, TensorInfo]:
         pairs = {"pairs": pairs_of(self.inputs["x"])}
@@ -127,7 +125,7 @@ def _of_tensor(tensor: StoredTensor) -> list[Case]:
 
 
 def _sweep(elements: int) -> list[Case]:
-    """Feature maps of 4x32x32, which every device keeps on chip."""
+    """Blocks of 4x32x32 elements, small enough for every device to keep one on chip."""
     return _cases((max(elements // 4096, 1), min(elements // 1024, 4), 32, 32), "random")
 
 

@@ -91,7 +91,7 @@ def _constant(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
 def _nan(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """NaN first, last, here and there, nearly everywhere and everywhere, between clean rows."""
     x = _signs(rng, rows, length, dtype)
-    kind, place = np.arange(rows)[:, None] % 7, np.arange(length)
+    variant, place = np.arange(rows)[:, None] % 7, np.arange(length)
     spots = [
         place == 0,
         place == length - 1,
@@ -101,16 +101,16 @@ def _nan(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
         np.array(True),  # the whole row
         place < length * 3 // 4,  # the first three quarters
     ]
-    holes = np.select([kind == index for index in range(7)], spots, False)
+    holes = np.select([variant == index for index in range(7)], spots, False)
     return np.where(holes, rng.choice(values.nans(FLOAT32), x.shape), x)
 
 
 def _infinite(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """Infinities and the largest finite values, alone, in pairs and filling a row."""
     x, largest = _random(rng, rows, length, dtype), float(ml_dtypes.finfo(dtype).max)
-    kinds = [(np.inf, 1), (1, -np.inf), (np.inf, -np.inf), (largest / 8, -1), (largest, -largest)]
-    for kind, pair in enumerate(kinds):  # of every 8 rows, the first five get one pair each
-        x[kind::8, rng.choice(length, 2, replace=length < 2)] = pair
+    pairs = [(np.inf, 1), (1, -np.inf), (np.inf, -np.inf), (largest / 8, -1), (largest, -largest)]
+    for first_row, pair in enumerate(pairs):  # of every 8 rows, the first five get one pair each
+        x[first_row::8, rng.choice(length, 2, replace=length < 2)] = pair
     x[5::8], x[6::8] = np.inf, -np.inf  # two are all infinite, and the last stays ordinary
     return x
 
@@ -138,9 +138,9 @@ def _ties(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """Rounding ties of symmetric int8, and their neighbours. Even rows have exact scales."""
     is_inexact = (np.arange(rows) % 2)[:, None]
     scale = 2.0 ** (rng.integers(-4, 4, (rows, 1)) + rng.random((rows, 1)) * is_inexact)
-    halves = values.scattered(rng, np.arange(-120, 120) + 0.5, (rows, length))  # inside ±127
-    halves = np.where(rng.random(halves.shape) < 0.2, np.fmod(halves, 3), halves)  # some near 0
-    x = values.nudged(rng, values.narrowed(halves * scale, dtype))
+    ties = values.scattered(rng, np.arange(-120, 120) + 0.5, (rows, length))  # inside ±127
+    ties = np.where(rng.random(ties.shape) < 0.2, np.fmod(ties, 3), ties)  # some near 0
+    x = values.nudged(rng, values.narrowed(ties * scale, dtype))
     # A peak of 127 steps makes the layer arrive at this very scale.
     x[np.arange(rows), rng.integers(0, length, rows)] = rng.choice([-127, 127], rows) * scale[:, 0]
     return x
@@ -165,7 +165,6 @@ ANY_SHAPE_PATTERNS = [name for name in PATTERNS if name not in _FOR_SOME_SHAPES]
 
 
 def patterns_for(dtype: DType) -> list[str]:
-    """Only a 16-bit type is small enough for the pattern "every_value"."""
     return [name for name in PATTERNS if name != "every_value" or dtype.itemsize == 2]
 
 

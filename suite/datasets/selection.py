@@ -58,7 +58,6 @@ class Selection:
 
     @property
     def files(self) -> dict[str, Path]:
-        """The user's files that the cases are read from, by name."""
         of_models = [
             path for model in self.models for path in (model.path, *model.graph.other_files)
         ]
@@ -132,19 +131,19 @@ class Selection:
             firsts = (first_of_each_kind(covering(self.of_shape(shape))) for shape in self.shapes)
             nodes = (model.timed_cases(self._admits_case).values() for model in self.models)
             return self._admitted(itertools.chain(*firsts, self._of_tensors(), *nodes))
-        counts = self.sweep_counts(device)
-        sweep_cases = [case for count in counts for case in self._sweep_cases(count)]
+        sizes = self.sweep_counts(device)  # the sweep times the same layers at growing sizes
+        sweep_cases = [case for size in sizes for case in self._sweep_cases(size)]
         if self.tier != SMOKE:
             # With 1 byte in and 1 out for each element, it takes more elements to exceed the cache.
-            count_for_bytes = 1 << _log2_of_largest_count(device, bytes_per_element=2)
-            sweep_cases += filter(_has_only_bytes, self._sweep_cases(count_for_bytes))
-        # A GPU counts as large if its memory lets the sweep reach the usual last count.
-        is_large_gpu = device.kind == "gpu" and counts[-1] >= 1 << _GPU_LOG2
+            size_for_byte_layers = 1 << _log2_of_largest_count(device, bytes_per_element=2)
+            sweep_cases += filter(_has_only_bytes, self._sweep_cases(size_for_byte_layers))
+        # A GPU counts as large if its memory lets the sweep reach 2^_GPU_LOG2 elements.
+        is_large_gpu = device.kind == "gpu" and sizes[-1] >= 1 << _GPU_LOG2
         other_cases = (
             case
             for tier in tiers_up_to(self.tier)
             for family in self._families()
-            for case in family.benchmark_cases(tier, counts[-1], is_large_gpu=is_large_gpu)
+            for case in family.benchmark_cases(tier, sizes[-1], is_large_gpu=is_large_gpu)
         )
         return self._admitted([*grouped(REGULAR_GROUP, sweep_cases), *other_cases])
 
@@ -190,7 +189,7 @@ class Selection:
                 yield from family.of_tensor(tensor)
 
     def _by_row_count(self) -> Iterator[Case]:
-        """Products with few to many rows, on one of a user's weights per shape and type."""
+        """Products with few to many rows of x, on one user's tensor of each shape and type."""
         products = (case for case in self._of_tensors() if isinstance(case, ProductCase))
         for case in _first_by(lambda case: replace(case, tensor=None), products):
             yield from case.with_each_row_count()
@@ -214,7 +213,7 @@ class Selection:
 
 
 def covering(cases: Iterable[Case], already: Iterable[Case] = ()) -> list[Case]:
-    """Keeps all cases of each kind that adds a type, format or option that is not yet covered."""
+    """Keeps a kind's cases only if the kind has a type, format or option that is new so far."""
     covered_parts = {part for case in already for part in _kind_parts(case)}
     kept_kinds, chosen = set(), []
     for case in cases:

@@ -38,8 +38,7 @@ BEYOND_TILES: Shape = (1031, 523)  # has more elements than the largest tile, 2^
 
 # Has a vector body, a ragged tail at every width, and rows that are no multiple of anything.
 RAGGED: Shape = (2, 37, 13, 27)
-# Rows of whole vectors, for kernels that take nothing else.
-REGULAR: Shape = (2, 3, 16, 64)
+REGULAR: Shape = (2, 3, 16, 64)  # rows of whole vectors, for kernels that take nothing else
 # Long rows that kernels split into parts. Each row has an extreme at another border between parts.
 SEAMS: Shape = (12, 66007)
 EVERY_VALUE: Shape = (4, 128, 128)  # holds every value of a 16-bit type
@@ -55,7 +54,6 @@ def tiles_up_to(largest: int) -> tuple[int, ...]:
 
 
 def around(tiles: tuple[int, ...]) -> list[int]:
-    """The sizes just below, at and just above each tile, and 1."""
     return sorted({1, *(tile + step for tile in tiles for step in (-1, 0, 1))})
 
 

@@ -10,8 +10,7 @@ from numpy.random import Generator
 from suite.tensor import types
 from suite.tensor.types import INT32, Array, DType, Shape, bits_of, code_range
 
-# A prime, so that a repeated pool never lines up with a tile or a row.
-_POOL_SIZE = 1_000_003
+_POOL_SIZE = 1_000_003  # a prime, so that a repeated pool never lines up with a tile or a row
 # The pattern for timing: one pool, repeated whatever the rows and channels, so it costs one copy.
 REPEATED = "repeated"
 ORDINARY_SCALE = 0.012345678  # uses all of a float's digits
@@ -77,7 +76,7 @@ def narrowed(values: Array, dtype: DType) -> Array:
 
 
 def nudged(rng: Generator, x: Array, share: float = 0.5) -> Array:
-    """Moves a share of the floats by 1 or 2 ulps, or by 13, which a verdict no longer tolerates."""
+    """Moves a share of the floats by 1 or 2 ulps, or by 13, which exceeds the tolerance."""
     steps = rng.choice([-1, 1, -1, 1, -2, 2, -13, 13], x.shape) * (rng.random(x.shape) < share)
     moved = np.asarray(bits_of(x) + steps).astype(bits_of(x).dtype).view(x.dtype)
     with np.errstate(invalid="ignore"):
@@ -100,12 +99,13 @@ def subnormals(rng: Generator, dtype: DType, shape: Shape) -> Array:
 
 
 def edge_positions(length: int) -> list[int]:
-    """Positions that a faulty reduction may skip. A case of few rows uses only the first ones."""
-    tiles = [1 << power for power in range(1, length.bit_length())]
-    row_ends, tail_starts = [length - 1, 0], [length // tile * tile for tile in tiles]
-    edges = [*row_ends, *tail_starts, *reversed(tiles)]  # a first tile ends at its own size
-    nearby = [*row_ends, *(edge + step for edge in edges for step in (0, -1, 1))]
-    return list(dict.fromkeys(place for place in nearby if 0 <= place < length))
+    """Positions that a faulty reduction may skip, the most important first."""
+    tile_sizes = [1 << power for power in range(1, length.bit_length())]
+    row_ends, tail_starts = [length - 1, 0], [length // tile * tile for tile in tile_sizes]
+    # A tile's size is also the position at which the second such tile starts.
+    edges = [*row_ends, *tail_starts, *reversed(tile_sizes)]
+    places = [*row_ends, *(edge + step for edge in edges for step in (0, -1, 1))]
+    return list(dict.fromkeys(place for place in places if 0 <= place < length))
 
 
 def calibrated(x: Array, dtype: DType, axis: int | None = None) -> dict[str, Any]:
@@ -118,7 +118,7 @@ def calibrated(x: Array, dtype: DType, axis: int | None = None) -> dict[str, Any
     low = np.min(x, others, initial=0, where=finite).astype(np.float64)
     high = np.max(x, others, initial=0, where=finite).astype(np.float64)
     symmetric = axis is not None or dtype in types.FLOAT_CODES
-    scale = _usable(
+    scale = _nonzero_scale(
         np.maximum(high, -low) / highest if symmetric else (high - low) / (highest - lowest)
     )
     if axis is not None:
@@ -132,10 +132,10 @@ def calibrated_by_block(x: Array, dtype: DType, size: int) -> dict[str, Any]:
     with np.errstate(invalid="ignore"):
         magnitudes = np.nan_to_num(np.abs(x, dtype=np.float32), copy=False, posinf=0)
     peaks = np.maximum.reduceat(magnitudes, np.arange(0, x.shape[-1], size), axis=-1)
-    scale = _usable(peaks / code_range(dtype)[1])
+    scale = _nonzero_scale(peaks / code_range(dtype)[1])
     zero_point = np.zeros(scale.shape, dtype)
     return {"scale": scale, "zero_point": zero_point, "axis": -1, "block_size": size}
 
 
-def _usable(step: Array) -> Array:
+def _nonzero_scale(step: Array) -> Array:
     return np.where(step == 0, 1, np.maximum(step, _LEAST_SCALE)).astype(np.float32)

@@ -75,10 +75,7 @@ SHAPE = Word(
 def read_words(
     text: str, words: Sequence[Word], optional: Iterable[str]
 ) -> tuple[dict[str, Any], str, list[str]]:
-    """Parses the start of `text`.
-
-    Returns the fields, the rest of the text, and the optional words that could have come next.
-    """
+    """Returns the fields at the start of `text`, its rest, and the optional words allowed next."""
     fields, skipped, optional = {}, list[str](), set(optional)
     for word in words:
         if found := re.match(rf"{word.prefix}({word.regex})(-|$)", text, re.ASCII):

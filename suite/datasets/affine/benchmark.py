@@ -37,7 +37,6 @@ def _channels(elements: int) -> list[tuple[Shape, int]]:
 
 
 def _blocks(elements: int) -> list[tuple[Shape, dict[str, Any]]]:
-    """(shape, layout) with blocks along the rows, and with blocks along the columns."""
     matrix = (elements // 4096, 4096)
     return [
         (matrix, {"axis": 1, "block_size": 32, "zero_point": 0}),

@@ -62,7 +62,7 @@ class AffineCase(Case):
         return self.out_dtype.name if self.axis is None else f"{self.out_dtype.name}, per axis"
 
     def patterns(self) -> Collection[str]:
-        """The two patterns draw alike. "every_value" only says that all codes fit in the tensor."""
+        """Both give random codes. The name "every_value" says that all codes fit in the tensor."""
         return "random", "every_value"
 
     def parameters(self) -> dict[str, Any]:
@@ -88,7 +88,7 @@ class AffineCase(Case):
             raise InputError("blocks need an axis, and a size of 1 or more")
         if self.axis is not None and not -len(self.shape) <= self.axis < len(self.shape):
             raise InputError(f"axis{self.axis} is no axis of shape {self.shape}")
-        # A channel's scale lies within 2^4 of this one, and float32 spans 2^-149 to 2^128.
+        # Channels get 2^-3 to 2^4 times this scale. Those must fit float32, with 2x to spare.
         if self.axis is not None and not 2.0**-145 <= _float32(self.scale) < 2.0**123:
             raise InputError("the channels' scales lie around this one, and would leave float32")
 
@@ -106,13 +106,12 @@ class AffineCase(Case):
             shape = blocks_shape(self.shape, self.axis, self.block_size)
             layout["block_size"] = self.block_size
         rng = self.parameter_generator()
-        count = values.pool_size(shape) if self.block_size else shape[0]  # blocks repeat these
-        moves = rng.integers(1, 7, count)  # by 1 to 6 in a cycle of 7, so that neighbours differ
+        # Each channel gets its own scale. Blocks may be so many that they reuse a pool of scales.
+        count = values.pool_size(shape) if self.block_size else shape[0]
+        moves = rng.integers(1, 7, count)  # never 0 modulo 7, so neighbouring exponents differ
         exponents = np.cumsum(moves) % 7 - 3.0  # from -3 to 3
-        if self.pattern == values.REPEATED:
-            exponents[:] = (
-                0  # all channels get the same values, so scales stay within a factor of 2
-            )
+        if self.pattern == values.REPEATED:  # its x ignores the channels, so scales must be alike
+            exponents[:] = 0
         is_power_of_two = math.frexp(scale)[0] == 0.5
         if not is_power_of_two:
             exponents += rng.random(count)
@@ -130,8 +129,7 @@ class AffineCase(Case):
         }
 
     def _parameters_for_tensor(self) -> dict[str, Any]:
-        """The parameters for a user's tensor. Layers that write codes override this."""
-        return self._input_parameters()
+        return self._input_parameters()  # layers that write codes override this
 
     def _input_parameters(self) -> dict[str, Any]:
         """Parameters that quantize a user's floats to `self.dtype`. Integers get arbitrary ones."""

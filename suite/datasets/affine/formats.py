@@ -1,4 +1,4 @@
-"""The cases of packed types, float codes, int32 and blocks."""
+"""Cases of packed types, float codes, int32 and blocks. A number after a pattern is a scale."""
 
 import itertools
 import math
@@ -143,8 +143,7 @@ def full() -> Iterator[Case]:
         yield from _of_sizes(floats, codes, [*_counts(shapes.tiles_up_to(1 << 14)), BEYOND_TILES])
     for floats, codes in itertools.product(types.FLOATS, _SMALL_CODES):
         yield from _quantize_cases(floats, codes)
-        # Scales whose reciprocals overflow or are subnormal.
-        for scale in (2.0**-149, 1e-39, 2.0**127, 3e38):
+        for scale in (2.0**-149, 1e-39, 2.0**127, 3e38):  # 1 / scale overflows or is subnormal
             yield quantize(_ODD, "ties", scale, floats, codes)
             yield dequantize(_ODD, scale, codes, floats)
     for floats, codes, rounding in itertools.product(

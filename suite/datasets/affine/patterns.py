@@ -19,8 +19,6 @@ from suite.tensor.types import FLOAT_CODES, Array, DType, Shape, code_range
 
 @dataclass(frozen=True)
 class InputSpec:
-    """What a pattern needs to know in order to place floats on chosen codes."""
-
     rng: Generator
     shape: Shape
     dtype: DType
@@ -40,9 +38,8 @@ class InputSpec:
 
 
 def _random(spec: InputSpec) -> Array:
-    """Values over the whole range of codes, of which a few saturate."""
+    """Normal values. The range of codes spans five standard deviations, so a few saturate."""
     low, high = spec.bounds
-    # The range of codes spans five standard deviations.
     pool = values.normal_pool(spec.rng, spec.shape) * np.float32((high - low) / 5)
     centre = ((high + low) / 2 - spec.zero_point).astype(np.float32)
     if spec.scale.size == 1:  # quicker: scale the pool of values before it is repeated
@@ -63,10 +60,10 @@ def _ties(spec: InputSpec) -> Array:
     is_tie = spec.rng.random(spec.shape) < 0.8
     x = values.nudged(spec.rng, spec.at_codes(whole + 0.5 * is_tie))
     # On these four ties, every other rounding rule differs from ties-to-even somewhere.
-    return _ending_in(spec, x, np.array([-2.5, 1.5, -0.5, 2.5]))
+    return _with_last_elements(spec, x, np.array([-2.5, 1.5, -0.5, 2.5]))
 
 
-def _ending_in(spec: InputSpec, x: Array, quotients: Array) -> Array:
+def _with_last_elements(spec: InputSpec, x: Array, quotients: Array) -> Array:
     """Ends x in these quotients, so that even the shortest tail of a kernel is tested."""
     count = min(quotients.size, x.size)
     ending, start = quotients[quotients.size - count :], x.size - count
@@ -78,8 +75,7 @@ def _ending_in(spec: InputSpec, x: Array, quotients: Array) -> Array:
 def _edges(spec: InputSpec) -> Array:
     """Codes around the type's ends, and where an integer wraps or a float32's digits run out."""
     wraps = [sign * 2.0**bits for bits in (7, 8, 15, 16, 17, 22, 23, 24) for sign in (-1, 1)]
-    # The two ends are listed six times, so that they are drawn more often.
-    centres = np.array([*spec.bounds * 6, *wraps])
+    centres = np.array([*spec.bounds * 6, *wraps])  # the two ends are drawn six times as often
     codes = np.add.outer(centres, [-2, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 1, 1.5, 2]).ravel()
     x = spec.at_codes(values.scattered(spec.rng, codes, spec.shape))
     return values.nudged(spec.rng, x, share=0.25)
@@ -102,7 +98,7 @@ def _huge(spec: InputSpec) -> Array:
     special = np.where(spec.rng.random(spec.shape) < 0.5, huge_values, float_ends)
     signed = special * spec.rng.choice([-1, 1], spec.shape)
     x = _among_random(spec, values.narrowed(signed, spec.dtype))
-    return _ending_in(spec, x, np.array([-np.inf, -3e9, 3e9, np.inf]))
+    return _with_last_elements(spec, x, np.array([-np.inf, -3e9, 3e9, np.inf]))
 
 
 def _nan(spec: InputSpec) -> Array:
@@ -121,14 +117,14 @@ def _float_levels(dtype: DType) -> Array:
 
 
 def _float_ties(spec: InputSpec) -> Array:
-    """For float codes: every code, every tie between two codes, and their neighbours."""
+    """For float codes: every code, every tie (three times as often), and their neighbours."""
     levels = _float_levels(spec.code_type)
     ties = (levels[1:] + levels[:-1]) / 2
-    # Ties are listed three times, so that they are drawn more often.
     targets = values.scattered(spec.rng, np.concatenate([levels, ties, ties, -ties]), spec.shape)
     x = values.nudged(spec.rng, spec.at_codes(targets * spec.rng.choice([-1, 1], spec.shape)))
-    # Tie i lies between codes i and i + 1. Ties-to-even rounds 0 and 4 towards zero, 1 and 5 away.
-    return _ending_in(spec, x, np.array([ties[0], -ties[5], ties[1], ties[4]]))
+    # The last four elements are ties that round each way, so that a kernel's tail meets both.
+    # Tie i is between codes i and i + 1, so ties 0 and 4 round towards zero, and 1 and 5 away.
+    return _with_last_elements(spec, x, np.array([ties[0], -ties[5], ties[1], ties[4]]))
 
 
 def _float_edges(spec: InputSpec) -> Array:
@@ -142,7 +138,6 @@ def _float_edges(spec: InputSpec) -> Array:
 
 
 def names_for(dtype: DType) -> list[str]:
-    """Only a 16-bit type is small enough for the pattern "every_value"."""
     return [name for name in _PATTERNS if name != "every_value" or dtype.itemsize == 2]
 
 

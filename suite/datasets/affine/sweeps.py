@@ -9,8 +9,7 @@ SHAPE: Shape = (1 << 21,)
 PARTS = 128
 # A case holds the patterns that start with one hexadecimal digit.
 PATTERNS = [f"bits{digit:x}xxxxxxx" for digit in range(16)]
-# This divides 2^23, so a stretch has one sign, and never mixes NaNs with finite floats.
-_STRETCH = 1024
+_STRETCH = 1024  # divides 2^23, so a stretch has one sign, and never mixes NaNs with finite floats
 _RAMP = np.arange(SHAPE[0], dtype=np.uint32)
 
 

@@ -1,4 +1,8 @@
-"""The cases of 8- and 16-bit integer codes, per tensor and per axis. Odd sizes are arbitrary."""
+"""The cases of 8- and 16-bit integer codes, per tensor and per axis. Odd sizes are arbitrary.
+
+`quantize` takes a shape, a pattern, a scale, and the input's and the output's type. `dequantize`
+takes the same without a pattern. `per_axis` takes a list of (shape, the axes to try).
+"""
 
 import itertools
 import math
@@ -15,7 +19,7 @@ from suite.tensor import types
 from suite.tensor.parameters import ROUNDINGS
 from suite.tensor.types import FLOAT16, FLOAT32, INT8, INT16, INTEGERS, UINT8, DType, Shape
 
-# Equal sizes hide a wrong axis; short runs make one vector span several channels.
+# With equal sizes a wrong axis raises no error. With short rows a vector spans several channels.
 PER_AXIS: list[tuple[Shape, tuple[int, ...]]] = [
     (RAGGED, (0, 1, -2, -1)),
     ((17, 17), (0, 1, -1, -2)),
@@ -44,7 +48,8 @@ def _quantize_cases(src: DType, dst: DType) -> Iterator[Case]:
 
 def _dequantize_cases(src: DType, dst: DType) -> Iterator[Case]:
     shape = RAGGED if src.itemsize == 1 else EVERY_VALUE  # either holds every code of src
-    # Results are ordinary, ties in 16 bits, subnormal in float16, beyond it, tiny, and huge.
+    # The results are ordinary, ties of a 16-bit float (2^-11), subnormal in float16 (1.2e-07),
+    # too large for float16 (300.7), tiny (1.5e-38) and huge (3e36).
     for scale in (ORDINARY_SCALE, 2.0**-11, 1.2345678e-07, 300.7, 1.5e-38, 3e36):
         yield dequantize(shape, scale, src, dst)
     for zero_point in (0, *types.code_range(src)):
@@ -53,11 +58,11 @@ def _dequantize_cases(src: DType, dst: DType) -> Iterator[Case]:
 
 def _requantize_cases(src: DType, dst: DType, **more: Any) -> Iterator[Case]:
     shape = RAGGED if src.itemsize == 1 else EVERY_VALUE  # either holds every code of src
-    fit = 256.0 ** (src.itemsize - dst.itemsize)  # the ratio of the two types' ranges
-    # Pairs of scales that give ties (twice), near-ties, the whole range of codes, and a copy.
-    for scales in ((0.25, 1), (0.5, 1), (0.3, 0.6), (ORDINARY_SCALE, 0.017 * fit), (0.1, 0.1)):
+    ratio = 256.0 ** (src.itemsize - dst.itemsize)  # the ratio of the two types' ranges
+    # (input scale, output scale). In order: ties, ties, near-ties, all output codes, and a copy.
+    for scales in ((0.25, 1), (0.5, 1), (0.3, 0.6), (ORDINARY_SCALE, 0.017 * ratio), (0.1, 0.1)):
         yield requantize(shape, scales, src, dst, **more)
-    yield requantize(shape, (1e4, 1.2345678e-06), src, dst, **more)  # beyond int32
+    yield requantize(shape, (1e4, 1.2345678e-06), src, dst, **more)  # quotients beyond int32
     yield requantize(REGULAR, (0.75, 0.5), src, dst, zero_point=0, src_zero_point=0, **more)
 
 
@@ -137,8 +142,7 @@ def full() -> Iterator[Case]:
         for rounding in cases.RARE_ROUNDINGS:
             yield from corner_cases(RAGGED, floats, codes, rounding=rounding)
         yield from per_axis(floats, codes, PER_AXIS)
-        # Scales whose reciprocals overflow or are subnormal.
-        for scale in (2.0**-149, 1e-39, 2.0**127, 3e38):
+        for scale in (2.0**-149, 1e-39, 2.0**127, 3e38):  # 1 / scale overflows or is subnormal
             yield quantize(RAGGED, "ties", scale, floats, codes)
             yield dequantize(RAGGED, scale, codes, floats)
         for count in shapes.around(shapes.tiles_up_to(1 << 14)):
@@ -156,8 +160,7 @@ def full() -> Iterator[Case]:
 
 
 def exhaustive() -> Iterator[Case]:
-    # A power of two, an ordinary scale, a subnormal one and a huge one.
-    scales = (0.25, ORDINARY_SCALE, 1.2345678e-40, 7.654321e37)
+    scales = (0.25, ORDINARY_SCALE, 1.2345678e-40, 7.654321e37)  # the last two: subnormal, huge
     for dst, rounding, scale, pattern in itertools.product(
         INTEGERS, ROUNDINGS, scales, sweeps.PATTERNS
     ):

@@ -2,6 +2,7 @@
 
 `format.halves` holds the byte positions of a block's float16 scale and offset. It is empty where
 the scale is a power of two. A *peak* is a block's largest magnitude, which decides its scale.
+`format.peak` is the level that a peak gets, such as 127 in q8_0: peak = scale * format.peak.
 """
 
 from functools import partial
@@ -27,14 +28,13 @@ def _with_peaks(rng: Generator, x: Array, peaks: Array) -> Array:
 
 
 def _rows_with_peaks(rng: Generator, peaks: Array, length: int) -> Array:
-    """For each peak, a row of random values whose largest magnitude is that peak."""
     return _with_peaks(rng, rng.uniform(-1, 1, (peaks.size, length)) * peaks[:, None], peaks)
 
 
 def _ties(format: BlockFormat, rng: Generator, rows: int, length: int, dtype: DType) -> Array:
-    """Values at or next to a rounding tie. Every other block's scale is a power of two."""
-    inexact = np.arange(rows) % 2 if format.halves else 0
-    scales = 2.0 ** (rng.integers(-6, 4, rows) + rng.random(rows) * inexact)
+    """Values at or beside a tie. Even rows' scales are powers of two (in mxfp4, all)."""
+    has_fraction = np.arange(rows) % 2 if format.halves else 0
+    scales = 2.0 ** (rng.integers(-6, 4, rows) + rng.random(rows) * has_fraction)
     positive_ties = np.array(format.ties)
     ties = values.scattered(rng, np.concatenate([positive_ties, -positive_ties]), (rows, length))
     x = values.nudged(rng, values.narrowed(ties * scales[:, None], dtype))
@@ -46,8 +46,8 @@ def _both_signs(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     peaks = 2.0 ** rng.uniform(-4, 4, (rows, 1))
     x = rng.uniform(-0.9, 0.9, (rows, length)) * peaks
     places = rng.permuted(np.tile(np.arange(length), (rows, 1)), axis=1)[:, :4]
-    is_peak = rng.random((rows, 4)) < [1, 1, 0.3, 0.3]  # the first two places always are
-    factors = np.where(is_peak, [1, -1, 1, -1], 0.5)
+    is_peak = rng.random((rows, 4)) < [1, 1, 0.3, 0.3]  # each place's chance of holding a peak
+    factors = np.where(is_peak, [1, -1, 1, -1], 0.5)  # peaks alternate in sign
     np.put_along_axis(x, places, factors * peaks, axis=1)
     return x
 
@@ -69,15 +69,16 @@ def _half_scales(
 def _powers(rng: Generator, rows: int, length: int, dtype: DType) -> Array:
     """Peaks at powers of two, or so little below one that their log2 may round up to it."""
     limits = ml_dtypes.finfo(dtype)
-    # Peaks stay a little above 2^-120, below which GGUF leaves a block undefined.
+    # GGUF leaves a block undefined below 2^-120. -116 leaves three octaves for the second draw,
+    # which divides by 8, and one for `ulps_below`.
     least = max(limits.minexp, -116)
-    ends = np.array([least, limits.maxexp, limits.maxexp - 1, 3])  # and one ordinary exponent
+    favoured = np.array([least, limits.maxexp, limits.maxexp - 1, 3])  # 3 is an ordinary exponent
     exponents = np.where(
-        rng.random(rows) < 0.2, rng.choice(ends, rows), rng.integers(least, limits.maxexp, rows)
+        rng.random(rows) < 0.2, rng.choice(favoured, rows), rng.integers(least, limits.maxexp, rows)
     )
-    powers = values.narrowed(2.0**exponents, dtype)
+    powers = values.narrowed(2.0**exponents, dtype)  # 2^maxexp becomes infinity, on purpose
     ulps_below = np.floor(2 ** rng.uniform(-1, 6, rows))  # 0 to 63, and mostly few
-    ulps_below[np.isinf(powers) & (ulps_below == 0)] = 1  # gives the largest finite value
+    ulps_below[np.isinf(powers) & (ulps_below == 0)] = 1  # the float below infinity is finite
     bits = bits_of(powers) - ulps_below.astype(bits_of(powers).dtype)
     return _rows_with_peaks(rng, bits.view(dtype).astype(np.float64), length)
 

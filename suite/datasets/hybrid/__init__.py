@@ -2,6 +2,8 @@
 
 x is [..., K], and the weights are [N, K]. Sizes are arbitrary, and mostly odd. The usual pattern,
 "planted", puts each row's extremes at the edges of tiles. covering.py explains `Space`.
+In the space, "scale" is the size of the weights' scale, and "scales" is the tensor axis of the
+scales: 0 for one scale per output channel, or None for a single scale.
 """
 
 import itertools
@@ -61,7 +63,7 @@ def _options(base_case: HybridCase, levels: Levels) -> HybridCase | None:
 def _axes_without_effect(case: HybridCase) -> Collection[str]:
     if case.pattern not in ("planted", "random"):  # only ordinary values show a wrong option
         return EVERY_AXIS
-    return ("scales",) if case.n == 1 else ()
+    return ("scales",) if case.n == 1 else ()  # one channel has one scale either way
 
 
 def _quick() -> Iterator[Case]:
@@ -69,7 +71,7 @@ def _quick() -> Iterator[Case]:
         yield _case(shape, 17)
     yield from (_one_scale_no_bias(_case((3, 5), 0)), _case((1, 4099), n=4101))
     yield from (_case((16, 64), 32, dtype=dtype) for dtype in FLOATS)  # K and N both aligned
-    # Runtimes skip a row of zeros, and must still add the bias.
+    # "constant" has rows of zeros. Runtimes skip such a row, and must still add the bias.
     yield from (_case((rows, 67), 19, "constant") for rows in (1, 5, 17, 65))
     yield from (_one_scale_no_bias(_case((2, MAX_DEPTH), 5, pattern)) for pattern in SUM_PATTERNS)
 
@@ -133,15 +135,15 @@ _SPACE = Space(
         **products.MATRIX_AXES,
         DATA: ("planted", *_OTHER_PATTERNS, "ties", *SUM_PATTERNS),  # the first is the default
         "type": FLOATS,
-        "scales": (0, None),  # the axis along which they lie
+        "scales": (0, None),  # per output channel, or one for all
         "bias": (False, True),
         "scale": (ORDINARY_SCALE, 3.3e-8),  # the second lies below float16's range
     },
-    path=("rows", "size"),
+    path=("rows", "size"),  # the axes by which a runtime selects its kernel
     size_axes=tuple(products.MATRIX_AXES),
     sizes=_sizes,
     options=_options,
-    fixed_by=lambda case: {
+    fixed_by=lambda case: {  # the levels that suit a case on a user's weights
         DATA: ("planted", "ties"),
         "type": (case.dtype,),
         "scales": (case.axis,),
@@ -149,7 +151,7 @@ _SPACE = Space(
         "scale": (ORDINARY_SCALE,),
     },
     hidden=_axes_without_effect,
-    usual={"type": (FLOAT32,)},
+    usual={"type": (FLOAT32,)},  # for runtimes that take no other type
 )
 
 

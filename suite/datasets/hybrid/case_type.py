@@ -86,12 +86,12 @@ class HybridCase(ProductCase):
         return {"x": x.reshape(self.shape), "weights": weights}
 
     def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
-        """Normally distributed x has no peak that would hide a lost term."""
+        """A further draw that reveals a lost term: its normal x has no peak to hide one."""
         x = values.narrowed(values.normal(draw.data_generator(), self.shape), self.dtype)
         return {**last.inputs, "x": x}
 
     def siblings(self) -> Iterator[Case]:
-        if self.scale and self.size <= SIBLING_ELEMENTS:  # a user's tensor has no scale
+        if self.scale and self.size <= SIBLING_ELEMENTS:  # `scale` is None for a user's tensor
             yield from (replace(self, pattern=name) for name in ("random", *SUM_PATTERNS))
 
     def check(self) -> None:
@@ -99,7 +99,7 @@ class HybridCase(ProductCase):
         quantization_of(TensorInfo((), INT8, self.scale))  # raises for an invalid scale
         if self.axis not in (None, 0):
             raise InputError(f"axis{self.axis}: the weights' scales lie along axis0")
-        # Channels' scales lie within 2^4 of this one, and float32 spans 2^-149 to 2^128.
+        # Each output's weights get 2^-3 to 2^3 times this scale, which must stay within float32.
         if self.axis == 0 and not 2.0**-145 <= (self.scale or 0) < 2.0**123:
             raise InputError("the outputs' scales lie around this one, and would leave float32")
 

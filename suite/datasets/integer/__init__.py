@@ -1,6 +1,8 @@
 """The lists of cases of quantized_fully_connected, quantized_conv2d and rescale.
 
-`quick` and `full` also get the cases that are generated from the axes.
+`quick` and `full` also get the cases that are generated from the axes. `fully_connected` and
+`convolution` take x's shape and the count of output channels; `convolution` then takes the kernel's
+size. `typed` takes a case, its output stage (None for raw sums), and the types of x and weights.
 """
 
 import itertools
@@ -46,7 +48,7 @@ def _smoke() -> Iterator[Case]:
 
 
 def _quick() -> Iterator[Case]:
-    for shape in ((37,), (0, 37), (17, 17)):
+    for shape in ((37,), (0, 37), (17, 17)):  # a vector, no rows, and equal sizes
         yield fully_connected(shape, 17)
     yield from (fully_connected((3, 5), 0), convolution((0, 5, 5, 3), 4), rescale((0, 5)))
     yield from (convolution((37, 1, 1, 9), 5), rescale((17, 17)), convolution((8, 8, 8, 8), 8))
@@ -57,10 +59,10 @@ def _quick() -> Iterator[Case]:
         yield fully_connected((rows, 8209), 5, CANCELLING)
     yield replace(convolution((1, 6, 6, 8209), 3, (1, 2)), pattern=CANCELLING)
     yield replace(convolution((1, 12, 6, MAX_TERMS // 16), 3, (4, 4)), pattern=EXTREMES)
-    # So many weights very likely include -128, and raw sums show an error in it without rounding.
+    # These 777 weights very likely include -128. Without a stage, no rounding hides a misread one.
     for rows in (1, 3, 17, 65):
         yield typed(fully_connected((rows, 259), 3), stage=None)
-    yield replace(rescale((1031, 1)), multiplier=3e-7)  # its one bias lies beyond 2^24
+    yield replace(rescale((1031, 1)), multiplier=3e-7)  # so small a multiplier gives a huge bias
     longest = fully_connected((3, MAX_TERMS), 5, EXTREMES)
     for dtype, weight_dtype in itertools.product(BYTES, BYTES):
         yield typed(longest, None, dtype, weight_dtype, has_zero_point=dtype == UINT8)

@@ -34,12 +34,12 @@ _CHANNELS_BY_SIZE = {
 
 @dataclass(frozen=True)
 class _Path:
-    """A convolution's path. Each case draws one of the kernels and one of the images."""
+    """A convolution's path. Each case draws a window size from `kernels`, and an image size."""
 
     kernels: tuple[Shape, ...] = ((3, 3),)
     stride: Shape = (1, 1)
     dilation: Shape = (1, 1)
-    weights: str = _DENSE
+    weights: str = _DENSE  # how the channels are grouped
     images: tuple[Shape, ...] = _IMAGES
     channels: tuple[int, ...] = ()  # of the input, where they are part of the path
     may_pad: bool = True
@@ -81,21 +81,21 @@ _PATHS = {
     "depthwise, 1-D": _Path(_ALONG_A_ROW, weights=_DEPTHWISE, images=_ONE_ROW),
     "depth multiplier": _Path(weights=_DEPTH_MULTIPLIER),
 }
-# Runtimes pick a kernel by any of these four together, so each combination gets one case.
+# Runtimes select code by grouping, window size, stride and dilation, so each combination is a path.
 _RARE_PATHS = {
     f"{weights} {kernels} {stride} {dilation}": _Path(kernels, stride, dilation, weights, images)
     for weights in (_DENSE, _GROUPED, _DEPTHWISE, _DEPTH_MULTIPLIER)
     for kernels, images in (
         (((3, 3),), _IMAGES),
         (_5X5, _IMAGES),
-        (((7, 7),), _IMAGES[3:]),  # the three largest
+        (((7, 7),), _IMAGES[3:]),  # the three largest images
         (_ALONG_A_ROW, _ONE_ROW),
     )
+    # An image of one row can be strided only along that row.
     for stride in ((1, 1), ((1, 2) if images == _ONE_ROW else (2, 2)))
     for dilation in ((1, 1), (2, 2))
 }
-# As (top, bottom, left, right). None is LiteRT's SAME.
-_PADDINGS: dict[str, tuple[Shape | None, ...]] = {
+_PADDINGS: dict[str, tuple[Shape | None, ...]] = {  # (top, bottom, left, right); None is SAME
     "same": (None,),
     "none": ((0, 0, 0, 0),),
     "width": ((0, 0, 1, 2), (0, 0, 1, 1), (0, 0, 2, 0)),
@@ -130,7 +130,7 @@ def _convolution(levels: Levels, rng: Random) -> StagedCase | None:
         groups = channels
         outputs = channels * (rng.choice((2, 3, 8)) if path.weights == _DEPTH_MULTIPLIER else 1)
     padding = rng.choice(_PADDINGS[levels["padding"]])
-    batch = 1 if levels["batch"] == products.FLAT else rng.choice((2, 3, 5))
+    batch = 1 if levels["batch"] == products.FLAT else rng.choice((2, 3, 5))  # FLAT is one image
     height, width = rng.choice(path.images)
     kernel = rng.choice(path.kernels)
     window: dict[str, Any] = {"stride": path.stride, "dilation": path.dilation, "groups": groups}
@@ -144,7 +144,7 @@ def _convolution(levels: Levels, rng: Random) -> StagedCase | None:
 
 
 def _fully_connected(levels: Levels, rng: Random) -> StagedCase | None:
-    """Extreme sizes skip data with a set multiplier: they take long, or have too few outputs."""
+    """Skewed sizes take long or have few outputs, so they skip DATA levels that set the scales."""
     if levels["size"] in products.SKEWED and (levels[DATA].multiplier or levels[DATA].scales):
         return None
     sizes = products.matrix_sizes(levels, rng)
@@ -154,15 +154,15 @@ def _fully_connected(levels: Levels, rng: Random) -> StagedCase | None:
 _CONVOLUTION_AXES = {
     "path": tuple(_PATHS),
     "padding": tuple(_PADDINGS),
-    "channels": ALIGNMENTS,
-    "outputs": ALIGNMENTS,
+    "channels": ALIGNMENTS,  # the count of input channels
+    "outputs": ALIGNMENTS,  # the count of output channels
     "batch": (products.FLAT, products.BATCHED),
 }
 _USUAL_LAYER = {"padding": ("same",), "bias": (True,), DATA: (ORDINARY,), **options.USUAL_SCHEME}
 _CONVOLUTION_DEMANDS: list[Demand] = [
-    # The three most common kinds of convolution also get the rare multipliers.
+    # The three most common paths also get the rare multipliers.
     {"path": ("1x1", "3x3", "depthwise 3x3"), DATA: RARE_DATA},
-    # Each rare kind of convolution gets one case, with the usual options.
+    # Each rare path gets one case, with the usual options.
     {"path": tuple(_RARE_PATHS), **_USUAL_LAYER},
     # Kernels often have separate code for padding where the zero point of x is 0.
     {
@@ -176,11 +176,11 @@ _FULLY_CONNECTED = Space(
     {**products.MATRIX_AXES, **PRODUCT_AXES},
     path=("rows", "size"),  # the axes by which a runtime selects its kernel
     size_axes=tuple(products.MATRIX_AXES),
-    sizes=_fully_connected,
+    sizes=_fully_connected,  # makes a case with sizes for the levels of `size_axes`
     options=options.product_options,
     fixed_by=options.fixed_by,  # gives the options that a user's weights decide
     hidden=options.hidden,  # gives the axes that do not affect a case's outputs
-    usual=options.USUAL_SCHEME,
+    usual=options.USUAL_SCHEME,  # int8, symmetric weights and double rounding
     rare_data=RARE_DATA,
     # Some runtimes take only aligned sizes and the usual options, so those get all common data.
     further_demands=[
@@ -204,9 +204,9 @@ SPACES = {
         sizes=lambda levels, rng: rescale(rng.choice(_RESCALE_SHAPES[levels["shape"]])),
         options=options.rescale_options,
         hidden=options.hidden,
-        usual={"stage": options.USUAL_SCHEME["stage"]},
+        usual={"stage": options.USUAL_SCHEME["stage"]},  # the one stage that many runtimes have
         rare_data=RARE_DATA,
-        further_demands=[
+        further_demands=[  # every stage, layout of scales and DATA level meet on a ragged shape
             {name: RESCALE_AXES[name] for name in ("stage", "scales", DATA)}
             | {"shape": ("ragged",)}
         ],

@@ -33,9 +33,7 @@ _PRODUCT_WORDS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class WeightedCase(ProductCase, StagedCase):
-    """A case of a layer with weights. `n` counts the output channels."""
-
+class WeightedCase(ProductCase, StagedCase):  # its `n` counts the output channels
     weight_dtype: DType
     src_zero_point: int = 0
     weight_zero_point: int = 0
@@ -75,27 +73,27 @@ class WeightedCase(ProductCase, StagedCase):
         return {"x": x, "weights": weights}
 
     def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
-        """Inputs on which losing a block of K shows, where the earlier draws would miss that."""
+        """A new x that reveals the loss of any block of K in the mask `blind.blocks`."""
         x, weights = self._operands
         x = replace(x, zero_point=last.parameters["src_zero_point"])  # a model's node has its own
         codes = patterns.sharper(draw.data_generator(), x, weights, blind.blocks, blind.effort)
         has_users_weights = self.tensor or self.pattern == NODE
         inputs = last.inputs if has_users_weights else self.data(draw, last.parameters)
-        return {**inputs, "x": codes}
+        return {**inputs, "x": codes}  # a user's weights are kept, and others drawn anew
 
     def sum_statistics(self) -> tuple[float, float]:
         return self._pattern.sum_statistics(*self._operands)
 
     def drawn_bias(self, rng: Generator, multipliers: Array) -> Array:
-        room = code_range(INT32)[1] - patterns.largest_sum(*self._operands)  # left in int32
+        limit = code_range(INT32)[1] - patterns.largest_sum(*self._operands)  # largest safe bias
         returns_raw_sums = self.output_stage is None
         if self.pattern == HUGE or returns_raw_sums:  # random shifts give biases of any magnitude
-            return rng.integers(-room, room + 1, self.n) >> rng.integers(0, 24, self.n)
+            return rng.integers(-limit, limit + 1, self.n) >> rng.integers(0, 24, self.n)
         if self.pattern == TIES:
             return patterns.ties(rng, multipliers, self.unclamped_range, (self.n,))
         mean, spread = self.sum_statistics()
         # This bias cancels the sums' mean, so that outputs centre on the zero point.
-        return np.asarray(rng.normal(-mean, spread / 4, self.n).clip(-room, room))
+        return np.asarray(rng.normal(-mean, spread / 4, self.n).clip(-limit, limit))
 
     def _option_traits(self) -> Iterator[str]:
         yield from (f"x of {self.dtype.name}", f"weights of {self.weight_dtype.name}")
@@ -167,7 +165,7 @@ class ConvolutionCase(WeightedCase):
 
     @property
     def series(self) -> str:
-        """In a series the batch grows."""
+        """The name shared by cases that differ only in their count of images."""
         return self._spelled(shape="x".join(["N", *map(str, self.shape[1:])]))
 
     def size_traits(self) -> Iterator[str]:
@@ -266,6 +264,8 @@ class RescaleCase(StagedCase):
 
     def drawn_bias(self, rng: Generator, multipliers: Array) -> Array:
         channels, (_, deviation) = self.channels, self.sum_statistics()
-        if self.pattern in (TIES, HUGE):  # `data` makes up for any bias, so all magnitudes occur
+        # For these patterns `self.data()` subtracts the bias from the sums that it wants, so any
+        # bias will do. A random shift varies the bias's limit from 2^7 to 2^30.
+        if self.pattern in (TIES, HUGE):
             return rng.integers(-(2**30), 2**30, channels) >> rng.integers(0, 24, channels)
         return rng.uniform(-1, 1, channels) * deviation

@@ -2,6 +2,8 @@
 
 covering.py combines their levels. The DATA axis holds a pattern of values and a multiplier. With
 TIES, the bias puts each sum on a rounding tie, and small products move it to either side.
+The axis "scales" chooses one scale or one per channel. The field `scales` of a case or a DataLevel
+is something else: it asks for special values of the scales, such as powers of two.
 """
 
 from collections.abc import Collection
@@ -18,11 +20,9 @@ from suite.tensor.types import INT8, UINT8, DType, code_range
 
 
 class DataLevel(NamedTuple):
-    """A pattern of values, the output stage's multiplier, and how the scales give it."""
-
     pattern: str
-    multiplier: float | None = None
-    scales: str = ""
+    multiplier: float | None = None  # of the output stage; None fits it to the sums
+    scales: str = ""  # DYADIC, JUST_BELOW, FAR_APART, or empty for random scales
 
 
 ORDINARY = DataLevel(RANDOM)
@@ -66,8 +66,7 @@ RESCALE_AXES: dict[str, tuple[Any, ...]] = {
     **_STAGE_AXES,
     "zero point": (USUAL, ZERO, LOWEST, HIGHEST),
 }
-# As LiteRT's converter writes a layer.
-USUAL_SCHEME: dict[str, tuple[Any, ...]] = {
+USUAL_SCHEME: dict[str, tuple[Any, ...]] = {  # as LiteRT's converter writes a layer
     "types": ((INT8, INT8),),
     "weight zero point": (ZERO,),
     "stage": (DOUBLE_ROUNDING,),
@@ -122,11 +121,11 @@ def hidden(case: StagedCase) -> Collection[str]:
 
 def _has_few_output_codes(case: StagedCase) -> bool:
     if case.multiplier:
-        return case.multiplier < 2.0**-24  # this maps all of int32 to less than a byte's codes
+        return case.multiplier < 2.0**-24  # all 2^32 sums then give fewer than 256 codes
     # Otherwise the multiplier is fitted to the sums. If their mean dominates, outputs are alike.
     if case.bias and case.pattern != EXTREMES:
-        return False  # the bias cancels the mean
-    if case.pattern == EXTREMES:  # this pattern states no mean, so that of random data is used
+        return False  # the bias cancels the mean, for every pattern but EXTREMES
+    if case.pattern == EXTREMES:  # its statistics give a mean of 0, so RANDOM's mean is used
         case = replace(case, pattern=RANDOM)
     mean, spread = case.sum_statistics()
     return abs(mean) > spread
@@ -156,7 +155,7 @@ def _with_stage(case: StagedCase, levels: Levels, output: DType, **more: Any) ->
     case = replace(case, **fields, axis=levels["scales"], zero_point=zero_point, clamp=clamp)
     has_tiny_multiplier = case.multiplier and case.multiplier < 2.0**-30
     if has_tiny_multiplier and case.axis == _PER_CHANNEL and case.channels == 1:
-        return None  # a channel's multiplier is up to 4 times smaller, and below 2^-32 becomes 0
+        return None  # the only channel's multiplier, up to 4 times smaller, could round to 0
     may_saturate = clamp is not None or levels["zero point"] != USUAL
     has_one_sign = case.pattern == EXTREMES and case.channels < _FEW_CHANNELS
     if may_saturate and (has_one_sign or _has_few_output_codes(case)):
@@ -168,18 +167,19 @@ def _zero_point(level: str, dtype: DType, offset_from_middle: int) -> int:
     low, high = code_range(dtype)
     middle = middle_code(dtype)
     if level == LOWEST:
-        return middle if low == 0 else low  # the level ZERO already tests uint8's lowest code
+        return middle if low == 0 else low  # for uint8, `low` would only repeat the level ZERO
     return {USUAL: middle + offset_from_middle, ZERO: 0, HIGHEST: high}[level]
 
 
 def _clamp(level: str, zero_point: int, dtype: DType) -> tuple[int, int]:
-    """The lowest and highest code of a clamp that lies as near the zero point as there is room."""
     low, high = code_range(dtype)
     # These counts of codes are arbitrary. They make each clamp cut some outputs and keep others.
     cut_below, cut_above, kept_by_relu, width = 9, 10, 40, 50
-    if level == _RELU:
+    if level == _RELU:  # it starts at the zero point, if that cuts and keeps enough codes
         start = max(zero_point, low + cut_below)
         return min(start, high - kept_by_relu), high
+    # A window of 50 codes is centred on the zero point, and slid inward until it cuts off
+    # enough codes at each end. The level _UPPER_END uses only the window's upper end.
     start = max(zero_point - width // 2, low + cut_below)
     end = min(start + width, high - cut_above)
     return (end - width, end) if level == _BOTH_ENDS else (low, end)

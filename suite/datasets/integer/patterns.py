@@ -16,7 +16,7 @@ from suite.reference.layer import BLOCK_TERMS
 from suite.tensor.types import INT32, Array, DType, Shape, code_range
 
 RANDOM, TIES, EXTREMES, CANCELLING, HUGE = "random", "ties", "extremes", "cancelling", "huge"
-# The largest sum or bias that is put on a rounding tie. Small sums can be added within int32.
+# The largest sum or bias that is put on a rounding tie. It leaves room in int32 to add small sums.
 LARGEST_TIE = 2**31 - 2**20
 _TERMS_PER_SPARSE_SUM = 8
 
@@ -29,7 +29,7 @@ class Operand:
 
     @property
     def steps(self) -> Array:
-        """Every code, less the zero point."""
+        """The step of every code, in ascending order."""
         low, high = code_range(self.dtype)
         return np.arange(low - self.zero_point, high + 1 - self.zero_point)
 
@@ -42,8 +42,7 @@ class Operand:
         return self.mean**2 + (256**2 - 1) / 12  # the variance of 256 equally likely codes
 
     @property
-    def reach(self) -> int:
-        """The largest magnitude of a step."""
+    def reach(self) -> int:  # the largest magnitude of a step
         return int(np.abs(self.steps).max())
 
     def codes_at(self, steps: Array) -> Array:
@@ -68,12 +67,12 @@ def largest_sum(x: Operand, weights: Operand) -> int:
 
 
 def ties(rng: Generator, multipliers: Array, limits: tuple[int, int], shape: Shape) -> Array:
-    """Sums whose product with the multiplier is nearest to a rounding tie, within `limits`."""
-    real = multipliers.astype(np.float64)
-    largest = np.floor(LARGEST_TIE * real) + 1  # the largest rescaled sum, rounded up
-    low, high = np.maximum(limits[0], -largest), np.minimum(limits[1], largest)
-    halves = np.floor(rng.uniform(0, 1, shape) * (high - low) + low) + 0.5
-    return np.asarray(np.rint(halves / real).clip(-LARGEST_TIE, LARGEST_TIE), np.int64)
+    """Picks outputs of k + 0.5 steps within `limits`, and returns the sums nearest to them."""
+    multiplier = multipliers.astype(np.float64)
+    most_steps = np.floor(LARGEST_TIE * multiplier) + 1  # LARGEST_TIE as an output, rounded up
+    low, high = np.maximum(limits[0], -most_steps), np.minimum(limits[1], most_steps)
+    tie_outputs = np.floor(rng.uniform(0, 1, shape) * (high - low) + low) + 0.5
+    return np.asarray(np.rint(tie_outputs / multiplier).clip(-LARGEST_TIE, LARGEST_TIE), np.int64)
 
 
 def moved_off_ties(rng: Generator, sums: Array) -> Array:
@@ -97,7 +96,7 @@ def sharper(rng: Generator, x: Operand, weights: Operand, blocks: Array, effort:
     is_wanted = blocks.reshape(-1, blocks_per_tap)  # [tap, block]
     lowest, highest = x.steps[0], x.steps[-1]
     match effort % 4:
-        case 0:
+        case 0:  # plain random codes come first, whichever blocks are wanted
             return values.codes(rng, x.dtype, x.shape)
         case 1:  # a few large terms exceed the tolerance of float arithmetic
             steps = _sparse_steps(rng, (rows, depth), is_wanted, np.array([lowest, highest]))
@@ -110,13 +109,16 @@ def sharper(rng: Generator, x: Operand, weights: Operand, blocks: Array, effort:
 
 
 def _sparse_steps(rng: Generator, shape: Shape, is_wanted: Array, choices: Array) -> Array:
-    """Rows of zeros, with one of `choices` in a few of the blocks that `is_wanted` marks."""
+    """Rows of zeros, with one of `choices` in a few of the blocks that `is_wanted` marks.
+
+    Any tap may read a row, so a block is wanted if any tap wants it. If none is wanted, all are.
+    """
     (rows, depth), (taps, blocks_per_tap) = shape, is_wanted.shape
     wanted = np.flatnonzero(is_wanted.any(axis=0)) if is_wanted.any() else np.arange(blocks_per_tap)
     wanted = wanted[: _TERMS_PER_SPARSE_SUM * rows]  # the rows have no room for more
     columns = wanted * BLOCK_TERMS + rng.integers(0, BLOCK_TERMS, (rows, wanted.size))
     columns %= depth  # the last block may be short
-    chance_of_a_term = _TERMS_PER_SPARSE_SUM / (wanted.size * taps)
+    chance_of_a_term = _TERMS_PER_SPARSE_SUM / (wanted.size * taps)  # a sum reads `taps` rows
     is_term = rng.random(columns.shape) < chance_of_a_term
     steps = np.zeros(shape, int)
     np.put_along_axis(steps, columns, is_term * rng.choice(choices, columns.shape), axis=1)
@@ -148,26 +150,26 @@ def _small(rng: Generator, x: Operand, weights: Operand) -> tuple[Array, Array]:
 def _extremes(rng: Generator, x: Operand, weights: Operand) -> tuple[Array, Array]:
     """The largest products: all of one sign in some sums, and of either in others."""
 
-    def ends(operand: Operand, run: int) -> Array:
+    def runs(operand: Operand, run_length: int) -> Array:
         """Runs of the lowest code, of both ends mixed, and of the highest."""
         low, high = code_range(operand.dtype)
         count = math.prod(operand.shape)
         mixed = rng.choice([low, high], count)
-        run_numbers = np.arange(count) // max(run, 1)
+        run_numbers = np.arange(count) // max(run_length, 1)
         drawn = np.choose(run_numbers % 3, [low, mixed, high])
         return np.asarray(drawn, operand.dtype).reshape(operand.shape)
 
     is_convolution = len(weights.shape) == 4
-    # An image's top third is low, its middle mixed and its bottom high, to fill whole windows.
-    run = math.prod(x.shape[1:]) // 3 + 1 if is_convolution else x.shape[-1]
-    return ends(x, run), ends(weights, terms_of(weights))
+    # In an image a run is a third of the pixels, to fill whole windows. In a matrix it is a row.
+    run_length = math.prod(x.shape[1:]) // 3 + 1 if is_convolution else x.shape[-1]
+    return runs(x, run_length), runs(weights, terms_of(weights))
 
 
 def _cancelling(rng: Generator, x: Operand, weights: Operand) -> tuple[Array, Array]:
     """Half of the channels take a sum past 2^24, where float32 rounds; the others undo that."""
     depth = weights.shape[-1]
     rows, half, shuffle = math.prod(x.shape) // depth, depth // 2, rng.permutation(depth // 2)
-    # Each x is a little short of its step of largest magnitude. Weights are large and positive.
+    # x lies 1 to 27 codes inside the end farthest from its zero point. Weights are large and > 0.
     extreme_step = x.steps[np.abs(x.steps).argmax()]
     x_steps = extreme_step - np.sign(extreme_step) * rng.integers(1, 28, (rows, depth))
     largest_weight = min(-weights.steps.min(), weights.steps.max())  # its negative fits too
@@ -182,15 +184,16 @@ def _cancelling(rng: Generator, x: Operand, weights: Operand) -> tuple[Array, Ar
 
 def _cancelled_sums(x: Operand, weights: Operand) -> tuple[float, float]:
     taps = math.prod(weights.shape[1:-1])
-    return 0, 128 * taps**0.5  # each tap leaves about one weight, of up to 128, with a random sign
+    # A tap's products cancel but for about one weight of up to 128, so the sum is a random walk.
+    return 0, 128 * taps**0.5
 
 
-# The second function gives the sums' mean and rough deviation, from which a multiplier is chosen.
+# Each has a function that draws (x, weights), and one that gives the sums' (mean, deviation).
 PRODUCTS = {
     RANDOM: Pattern(_random, _random_sums),
     # For timing, weights lack their lowest code, as a converter leaves them.
     values.REPEATED: Pattern(partial(_random, is_symmetric=True), _random_sums),
-    TIES: Pattern(_small, lambda x, weights: (0, 160)),
+    TIES: Pattern(_small, lambda x, weights: (0, 160)),  # 160 makes a fitted multiplier 0.3
     EXTREMES: Pattern(_extremes, lambda x, weights: (0, largest_sum(x, weights) / 2)),
     HUGE: Pattern(_random, lambda x, weights: (0, 2**28)),  # the bias makes the sums huge
     CANCELLING: Pattern(_cancelling, _cancelled_sums),

@@ -1,4 +1,7 @@
-"""Configurations that the integer operators must refuse."""
+"""Configurations that the integer operators must refuse.
+
+`refusal` takes a name, a word that the reason for refusing must hold, and the operands.
+"""
 
 from collections.abc import Iterator
 

@@ -27,13 +27,12 @@ from suite.tensor.types import Array, code_range
 FULLY_CONNECTED, CONVOLUTION, RESCALE = "quantized_fully_connected", "quantized_conv2d", "rescale"
 # Values of `StagedCase.scales`. By default the scales are random, and the multiplier inexact.
 DYADIC = "dyadic"  # the scales give the multiplier exactly, so that true ties occur
-JUST_BELOW = "below"  # they give slightly less, which a 31-bit multiplier rounds up again
+JUST_BELOW = "below"  # the scales give slightly less than the multiplier, until rounded to 31 bits
 _SUMS = "sums"  # the word for no output stage
-# A fitted multiplier gives outputs about this standard deviation, in codes.
-OUTPUT_DEVIATION = 48
+OUTPUT_DEVIATION = 48  # the outputs' standard deviation, in codes, under a fitted multiplier
 _SMALLEST_MULTIPLIER = 2.0**-100
-_FEW_OUTPUTS, _DRAWS_FOR_FEW_OUTPUTS = 16, 16
-# The channels' scales lie up to 2^14 apart, as they do in a model with dead channels.
+_FEW_OUTPUTS, _DRAWS_FOR_FEW_OUTPUTS = 16, 16  # few outputs need more draws to meet many codes
+# A third value of `scales`: channels' scales lie up to 2^14 apart, as in a model's dead channels.
 FAR_APART, _FAR_APART_OCTAVES = "spread", 14
 
 SCALE_WORDS = (
@@ -63,8 +62,6 @@ STAGE_WORDS = (
 
 @dataclass(frozen=True, kw_only=True)
 class StagedCase(Case):
-    """The base of the integer layers' cases. It draws the scales and the bias."""
-
     multiplier: float | None = None  # an upper bound for all channels; None for a fitted one
     scales: str = ""  # DYADIC, JUST_BELOW or FAR_APART; empty for random scales
     axis: int | None = None  # 0, where each output channel has its own scale
@@ -89,7 +86,7 @@ class StagedCase(Case):
 
     @property
     def unclamped_range(self) -> tuple[int, int]:
-        """The range of a rescaled sum, before the zero point, that the clamp leaves alone."""
+        """The lowest and highest output that the clamp lets through, less the zero point."""
         low, high = self.clamp or code_range(self.outputs["y"].dtype)
         return low - self.zero_point, high - self.zero_point
 
@@ -103,13 +100,12 @@ class StagedCase(Case):
 
     @property
     def draws(self) -> int:
-        """A few outputs need more draws to meet every code, and both ends of a clamp."""
         has_few_outputs = self.pattern == RANDOM and 0 < self.outputs["y"].size < _FEW_OUTPUTS
         return _DRAWS_FOR_FEW_OUTPUTS if has_few_outputs else super().draws
 
     def siblings(self) -> Iterator["StagedCase"]:
         """Small cases that tell the output stages apart, and that reach the extreme sums."""
-        usual = self._small()
+        usual = self._small_random_case()
         yield usual
         yield replace(usual, pattern=HUGE if self.layer == RESCALE else EXTREMES)
         if self.output_stage:
@@ -118,10 +114,14 @@ class StagedCase(Case):
             yield replace(usual, pattern=HUGE, multiplier=200)  # products far beyond int32
 
     def coarser(self, failed: Tensors, seed: int) -> Iterator[Coarser]:
-        """Calls that tell whether the implementation computes in float32 or float16 instead."""
+        """Calls that tell whether the implementation computes in float32 or float16 instead.
+
+        An arithmetic is diagnosed if all `calls_to_pass` pass by its rules, and one of the
+        `calls_to_fail`, if there are any, fails by the declared rules.
+        """
         if not self.output_stage:
             return
-        usual = self._small()
+        usual = self._small_random_case()
         ties = replace(usual, pattern=TIES)
         passing_cases = usual, ties, replace(ties, multiplier=0.25, scales=DYADIC)
         calls = [case.call(seed, draw) for case in passing_cases for draw in range(case.draws)]
@@ -129,7 +129,7 @@ class StagedCase(Case):
         # With small codes and scales that are powers of two, float32 is exact but float16 is not.
         typical_sum = math.hypot(*usual.sum_statistics())  # the root mean square
         fitted = 2.0 ** round(math.log2(OUTPUT_DEVIATION / typical_sum))
-        # `_near_zero_points` shrinks the sums, so the multiplier grows. It must stay below 256.
+        # `_near_zero_points` shrinks sums about 4 times. A stage takes no power of two above 128.
         exact = replace(usual, multiplier=min(4 * fitted, 128), scales=DYADIC, clamp=None)
         exact_in_float32 = [_near_zero_points(exact.call(seed, draw)) for draw in range(8)]
         yield Coarser("float16", calls_to_pass=calls, calls_to_fail=exact_in_float32)
@@ -164,8 +164,7 @@ class StagedCase(Case):
         one_channel = (TensorInfo((1,), info.dtype) for info in self.inputs.values())
         parameters_of(replace(self, axis=None, bias=False).parameters(), *one_channel)
 
-    def _small(self) -> Self:
-        """This case on random data, shrunk if it is large."""
+    def _small_random_case(self) -> Self:
         case = replace(self, pattern=RANDOM, multiplier=None, scales="", tensor=None)
         while case.size > SIBLING_ELEMENTS and (smaller := case.shrunk(2)).size < case.size:
             case = smaller
@@ -196,21 +195,21 @@ class StagedCase(Case):
         fitted = OUTPUT_DEVIATION / math.hypot(spread, remaining_mean)
         multiplier = float(np.float32(self.multiplier or fitted))
         is_dyadic = self.scales in (DYADIC, JUST_BELOW)  # whether scales are powers of two
-        src_scale, scale = (0.5, 0.125) if is_dyadic else np.exp2(rng.uniform(-7, -2, 2))
-        weight_scale = np.asarray(multiplier * scale / src_scale)
-        if self.axis is not None:  # each channel's scale is lowered by some octaves
+        src_scale, out_scale = (0.5, 0.125) if is_dyadic else np.exp2(rng.uniform(-7, -2, 2))
+        weight_scale = np.asarray(multiplier * out_scale / src_scale)
+        if self.axis is not None:  # each channel gets its own scale, some octaves lower
             most_octaves = _FAR_APART_OCTAVES if self.scales == FAR_APART else 2
             octaves = rng.uniform(-most_octaves, 0, self.channels)
             weight_scale = weight_scale * np.exp2(octaves.round() if is_dyadic else octaves)
         if self.scales == JUST_BELOW:
-            # (1 + e)(1 - e) = 1 - 2^-46, so a 31-bit multiplier rounds up to the power of two.
+            # The two factors multiply to 1 - 2^-46, which a 31-bit multiplier rounds up to 1.
             src_scale, weight_scale = src_scale * (1 + 2.0**-23), weight_scale * (1 - 2.0**-23)
         with np.errstate(over="ignore"):
             weight_scale = weight_scale.astype(np.float32)
         return {
             "src_scale": float(np.float32(src_scale)),
             "weight_scale": weight_scale if weight_scale.ndim else float(weight_scale),
-            "scale": float(np.float32(scale)),
+            "scale": float(np.float32(out_scale)),
         }
 
 

@@ -55,7 +55,7 @@ def _quick() -> Iterator[Case]:
 def _full() -> Iterator[Case]:
     for format, arithmetic in itertools.product(FORMATS, ARITHMETICS):
         yield product(format, arithmetic, (257, 256), 33, FEW_TERMS)  # a term at every position
-    # As ggml times them.
+    # These are shapes like those that ggml times.
     for format, arithmetic, rows in itertools.product(_USUAL_FORMATS, ARITHMETICS, (1, 8, 64)):
         yield product(format, arithmetic, (rows, 14336), 1024)
     yield product("q4_0", "int8", (2099, 4128), 67)  # many rows, and an odd count of blocks
@@ -67,14 +67,14 @@ def _of_shape(shape: Shape) -> Iterator[Case]:
     if k > _MOST_WEIGHTS or not formats:
         return
     for arithmetic, format in itertools.product(("int8", "float16", "float32"), formats):
-        yield product(format, arithmetic, shape, min(k, _MOST_WEIGHTS // k))
-    ragged = product(formats[0], "float32", shape, min(19, _MOST_WEIGHTS // k))
-    every_pattern = replace(axes.SPACE, rare_data=())
-    yield from cases_at(every_pattern.within({"format": formats}), base_cases=[ragged])
+        yield product(format, arithmetic, shape, min(k, _MOST_WEIGHTS // k))  # square, if that fits
+    ragged_case = product(formats[0], "float32", shape, min(19, _MOST_WEIGHTS // k))
+    space = replace(axes.SPACE, rare_data=())  # with no data marked rare, every pattern is used
+    yield from cases_at(space.within({"format": formats}), base_cases=[ragged_case])
 
 
 def _of_tensor(tensor: StoredTensor) -> Iterator[Case]:
-    """The stored weights times one row in each arithmetic, and times a prompt's rows."""
+    """Multiplies the stored weights by one row in each arithmetic, and by a prompt in int8."""
     if tensor.format and len(tensor.shape) > 1:
         n, k = math.prod(tensor.shape[:-1]), tensor.shape[-1]
         for rows, arithmetic in (*((1, name) for name in ARITHMETICS), (_PROMPT_ROWS, "int8")):

@@ -1,7 +1,8 @@
 """The axes of matmul_gguf. Its path is the format, the arithmetic, the rows and the size.
 
-Each *demand* lists levels that must occur in all combinations (see covering.py). M counts the rows
-of x. ODD is a K of an odd count of blocks. ORDER_FREE data have exact sums in any order.
+A *level* here is one value of an axis. Each *demand* lists levels that must occur in all
+combinations (see covering.py). M counts the rows of x. ODD is a K of an odd count of blocks.
+ORDER_FREE data have exact sums in any order.
 """
 
 from collections.abc import Hashable, Sequence
@@ -26,8 +27,8 @@ _DEPTHS: dict[tuple[str, str], dict[int, tuple[int, ...]]] = {
 }
 _LONGEST_K = 14336  # as in an 8B model
 _LONGEST_BLOCK = 256  # as K, this is whole blocks in every format
-_CHEAP_ROW_COUNTS = 7  # to save time, only small cases use more of a class's counts of rows
-_HUGE_M_ELEMENTS = 70001 * 32  # with blocks of 32, more rows than a ushort counts
+_CHEAP_ROW_COUNTS = 7  # cases that are not small draw M from the first 7 values of its class
+_HUGE_M_ELEMENTS = 70001 * 32  # M * K. With one block of 32, M is 70,001: too many for a ushort
 _AXES = {
     "format": tuple(FORMATS),
     "arithmetic": ARITHMETICS,

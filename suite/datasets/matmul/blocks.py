@@ -35,37 +35,39 @@ def shrink_factors(blocks: Array, format: BlockFormat) -> None:
     for field in format.factor_bytes:
         factors = blocks[:, field.start : field.stop]
         shifted = factors.view(np.int8) >> field.shift  # as int8, so that signs are kept
+        # `keep` masks the bits that stay, and `force` sets those that the format's encoding needs.
         factors[:] = (shifted.view(np.uint8) & field.keep) | field.force
 
 
 def as_in_a_model(rng: Generator, format: BlockFormat, count: int) -> Array:
-    if format.writable:
+    if format.writable:  # the reference has a quantizer for this format
         weights = rng.standard_normal((count, format.elements), np.float32) * _DEVIATION
         return reference.quantize_gguf(weights, format.name)
     peaks = _DEVIATION * rng.uniform(2, 4, count)  # each block's largest magnitude
-    return _centred(rng, format, peaks, are_peaks=True)
+    return _zero_mean(rng, format, peaks, are_peaks=True)
 
 
 def with_scales(rng: Generator, format: BlockFormat, count: int, low: float, high: float) -> Array:
     """Blocks of random codes, whose scales lie between 2^low and 2^high."""
-    return _centred(rng, format, 2.0 ** rng.uniform(low, high, count), are_peaks=False)
+    return _zero_mean(rng, format, 2.0 ** rng.uniform(low, high, count), are_peaks=False)
 
 
-def _centred(rng: Generator, format: BlockFormat, sizes: Array, *, are_peaks: bool) -> Array:
-    """Random blocks with a mean near 0. `sizes` holds each one's largest weight, or its scale."""
+def _zero_mean(rng: Generator, format: BlockFormat, sizes: Array, *, are_peaks: bool) -> Array:
+    """Random blocks. `sizes` holds their largest magnitudes if `are_peaks`, else their scales."""
     blocks, ones = random_blocks(rng, format, len(sizes)), np.ones(len(sizes))
     set_scales(blocks, format, scales=ones, offsets=ones)
+    # With a block's scale and offset at 1, `fields.scales` and `.offsets` hold only the factors.
     fields = READERS[format.name].fields(blocks)
     unit_weights = fields.scales * fields.levels  # at a scale of 1, by [block, sub-block, element]
-    in_a_block = (1, 2)  # the axes
+    in_a_block = (1, 2)  # the axes of sub-blocks and elements
     if fields.offsets is None:  # without offsets, a quantizer's scales have either sign
-        scale_signs, unit_offsets = signs(rng, len(sizes)), ones
-    else:  # each block gets the offset that makes its mean 0
+        scale_signs, offset_per_scale = signs(rng, len(sizes)), ones
+    else:  # solves mean(unit_weights + offset_per_scale * fields.offsets) = 0 for each block
         scale_signs = ones
-        unit_offsets = -unit_weights.mean(in_a_block) / fields.offsets.mean(in_a_block)
-        unit_weights = unit_weights + fields.offsets * unit_offsets[:, None, None]
+        offset_per_scale = -unit_weights.mean(in_a_block) / fields.offsets.mean(in_a_block)
+        unit_weights = unit_weights + fields.offsets * offset_per_scale[:, None, None]
     scales = sizes / np.abs(unit_weights).max(in_a_block) if are_peaks else sizes
-    set_scales(blocks, format, scale_signs * scales, unit_offsets * scales)
+    set_scales(blocks, format, scale_signs * scales, offset_per_scale * scales)
     return blocks
 
 

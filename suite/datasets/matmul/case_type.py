@@ -1,7 +1,8 @@
 """A case of matmul_gguf. Its shape is that of x.
 
-*Order-free* data have exact sums in any order, so any fault shows. `siblings` and `coarser` serve
-the diagnosis of a failure. `sharper` makes draws on which the loss of a block of K would show.
+*Order-free* data have exact sums in any order, so any fault shows. To diagnose a failure,
+`siblings` gives smaller related cases, and `coarser` tests for a less precise arithmetic.
+A *term* is a nonzero element of x. The input named "data" holds the weights' bytes.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -24,14 +25,13 @@ LAYER = "matmul_gguf"
 # The weights' rows repeat, so that a large case is quick to make and to check. The periods are
 # primes, which no tile divides.
 _PERIOD, _PERIOD_OF_LONG_ROWS, _LONG_ROW = 251, 7, 1 << 15
-# Runtimes have separate kernels for one row, for up to this many, and for more.
-_FEW_ROWS = 8
-_MOST_RERUN_WEIGHTS = 1 << 24  # limits the work of `coarser`: weights times runs
-_SIBLING_ROWS, _SIBLING_SIDE = 130, 512  # about the most rows, and K and N, of a sibling
+_FEW_ROWS = 8  # runtimes have separate kernels for one row, for up to this many, and for more
+_MOST_RERUN_WEIGHTS = 1 << 24  # `coarser` skips a test whose calls read more weights in all
+_SIBLING_ROWS, _SIBLING_SIDE = 130, 512  # a sibling's M is cut to 130, and K and N to about 512
 _TILE_COLUMNS = 64  # a usual tile of outputs is at most so wide
-# The most nonzero terms in a row at which losing one still exceeds the arithmetic's bound.
+# With more terms in a row than this, one lost term could hide within the error bound.
 _MOST_VISIBLE_TERMS = {"float32": 512, "int8": 24, "float16": 12}
-_DRAWS_PER_STRATEGY = 2  # after so many draws that reveal no further block, `sharper` moves on
+_DRAWS_PER_STRATEGY = 2  # `sharper` changes its method after so many draws that reveal nothing
 
 
 @dataclass(frozen=True)
@@ -105,18 +105,20 @@ class MatmulCase(ProductCase):
     def sharper(self, last: Call, blind: BlindSpot, draw: Draw) -> Tensors:
         """Inputs on which losing one of the blocks of K in the mask `blind.blocks` would show."""
         rng, format = draw.data_generator(), FORMATS[self.format]
-        arithmetics, failed_draws = blind.arithmetics or (self.arithmetic,), blind.effort
-        is_early = failed_draws < _DRAWS_PER_STRATEGY
+        declared, useless_draws = blind.arithmetics or (self.arithmetic,), blind.effort
+        is_early = useless_draws < _DRAWS_PER_STRATEGY
         is_exact = self.pattern in (patterns.ORDER_FREE, patterns.EXTREMES)
-        # First, a case with exact data tries new exact data that have terms in those blocks.
-        if is_early and is_exact and arithmetics == (self.arithmetic,):
+        # First, a case with exact data tries new exact data that have terms in those blocks. They
+        # are exact only if the implementation declares no arithmetic but the case's own.
+        if is_early and is_exact and declared == (self.arithmetic,):
             arguments = rng, format, self.arithmetic, self._sizes
             return self._with_rows_repeated(*order_free.operands(*arguments, wanted=blind.blocks))
-        # Otherwise x gets few terms, and half as many after each failed draw.
-        most_terms = min(_MOST_VISIBLE_TERMS[name] for name in arithmetics)
-        terms = max(most_terms // 2**failed_draws, 1)
+        # Otherwise x gets few terms, and half as many after each useless draw.
+        most_terms = min(_MOST_VISIBLE_TERMS[name] for name in declared)
+        term_count = max(most_terms // 2**useless_draws, 1)
+        # If no block is marked, the unnoticed fault is of another kind, and any block will do.
         wanted = blind.blocks if blind.blocks.any() else np.ones_like(blind.blocks)
-        x = patterns.one_term_a_block(rng, self.m, self.k, wanted, terms)
+        x = patterns.one_term_a_block(rng, self.m, self.k, wanted, term_count)
         if is_early or self._has_users_weights:
             return self._inputs(x, last.inputs["data"])
         # Several draws failed, so extreme scales may hide the block. Ordinary weights replace them.
@@ -124,21 +126,20 @@ class MatmulCase(ProductCase):
         return self._with_rows_repeated(x, weights)
 
     def expected(self, call: Call) -> Tensors:
-        if self.tensor or self.n == self._distinct_rows:
+        if self.tensor or self.n == self._weight_period:  # no row of the weights repeats
             return super().expected(call)
-        inputs = {**call.inputs, "data": call.inputs["data"][: self._distinct_rows]}
+        inputs = {**call.inputs, "data": call.inputs["data"][: self._weight_period]}
         y = super().expected(replace(call, inputs=inputs))["y"]
-        return {"y": y.take(np.arange(self.n) % self._distinct_rows, axis=-1)}
+        return {"y": y.take(np.arange(self.n) % self._weight_period, axis=-1)}
 
     def siblings(self) -> Iterator[Case]:
-        """Smaller cases that run the same kernel on other data, to check a diagnosis."""
         rows = tuple(min(size, _SIBLING_ROWS) for size in self.shape[:-1])
         # The smaller sizes keep their remainders, and so the tails that a kernel must handle.
         k = min(self.k, _SIBLING_SIDE + self.k % _SIBLING_SIDE)
         n = min(self.n, _SIBLING_SIDE + self.n % _TILE_COLUMNS)
         sibling_patterns = [patterns.ORDER_FREE, patterns.FEW_TERMS]
         if self.pattern == patterns.HUGE_ACTIVATIONS:
-            sibling_patterns.append(patterns.LARGE_ACTIVATIONS)  # only block sums overflow
+            sibling_patterns.append(patterns.LARGE_ACTIVATIONS)  # overflows float16 only in sums
         for pattern in sibling_patterns:
             yield product(self.format, self.arithmetic, (*rows, k), n, pattern)
         # The first sibling may equal this case, so one with another N adds independent evidence.
@@ -149,14 +150,16 @@ class MatmulCase(ProductCase):
         """Each other arithmetic that may explain the `failed` inputs, with calls to test it."""
         for arithmetic in ("float16", "int8"):
             other = replace(self, arithmetic=arithmetic)
-            # Exact data for float16 are mostly zeros, so further calls read all of K, m at a time.
+            # An order-free x for float16 is mostly zeros, so further calls check all weights. Each
+            # of the m rows of x picks one column of weights, so a call covers m of the k columns.
             starts_in_k = range(0, self.k, self.m) if arithmetic == "float16" else ()
-            calls = max(len(starts_in_k), 1)
-            if other != self and calls * self.n * self.k <= _MOST_RERUN_WEIGHTS:
+            call_count = max(len(starts_in_k), 1)
+            if other != self and call_count * self.n * self.k <= _MOST_RERUN_WEIGHTS:
                 inputs = other._exact_inputs(failed, seed, starts_in_k)
                 yield Coarser(arithmetic, (Call(tensors, self.parameters()) for tensors in inputs))
 
     def _exact_inputs(self, failed: Tensors, seed: int, starts: Iterable[int]) -> Iterator[Tensors]:
+        """Inputs with exact products: order-free data, then an x that reads out single weights."""
         yield replace(self, pattern=patterns.ORDER_FREE, tensor=None).call(seed).inputs
         for start in starts:  # row i of x is all 0 but for a 1 in column start + i
             yield {**failed, "x": np.eye(self.m, self.k, start, np.float32).reshape(self.shape)}
@@ -171,11 +174,11 @@ class MatmulCase(ProductCase):
 
     @property
     def _sizes(self) -> tuple[int, int, int]:
-        """The M, K and N at which data are drawn. An empty case draws some, and cuts them away."""
-        return self.m or 1, max(self.k, FORMATS[self.format].elements), self._distinct_rows or 1
+        """The M, K and N at which data are drawn. None is 0, so an empty case discards its data."""
+        return self.m or 1, max(self.k, FORMATS[self.format].elements), self._weight_period or 1
 
     @property
-    def _distinct_rows(self) -> int:
+    def _weight_period(self) -> int:
         return min(self.n, _PERIOD if self.k <= _LONG_ROW else _PERIOD_OF_LONG_ROWS)
 
 

@@ -16,9 +16,8 @@ from suite.tensor.types import Array, Shape
 
 # Tried in turn: the octaves that a row's scales span, and whether sub-block factors are small.
 _WEIGHT_CHOICES = ((3, False), (2, False), (2, True))
-# So that the sum of 32 elements, which kernels keep in float16, is exact there.
-_LARGEST_ELEMENT = 60
-_FEWEST_FLOAT16_TERMS = 8
+_LARGEST_ELEMENT = 60  # kernels keep the sum of 32 elements in float16, which is exact up to 2048
+_FEWEST_FLOAT16_TERMS = 8  # in float16, a row of x may be thinned to so many nonzero elements
 # As codes of any format, these are the ends of their range.
 _EXTREME_BYTES = np.array([0xFF, 0x80, 0x00, 0x7F, 0x77], np.uint8)
 _MARGIN = 0.7  # the share of the exact range to aim for, and of the terms to keep on a retry
@@ -43,19 +42,20 @@ def operands(
     for octaves, has_small_factors in _WEIGHT_CHOICES:
         data = _weights(rng, format, k, n, octaves, has_small_factors, extreme)
         weights = Weights.of(data, format.name)
-        # A row's unit is a power of two that divides all of its weights.
+        # The *unit* of a row of weights is a power of two that divides all of them. A dot product
+        # is about sum(|x|) * mean_in_units, and is exact up to EXACT_COUNTS. Solve for sum(|x|).
         mean_in_units = (weights.magnitudes.mean(axis=1) / weights.units).max()
         allowed_row_sum = _MARGIN * terms.EXACT_COUNTS[arithmetic] / max(mean_in_units, 1)
         if allowed_row_sum >= least_row_sum:
             break
 
-    if extreme:
+    if extreme:  # rows are in turn all positive, all negative, and of random signs
         x = LARGEST_CODE * np.resize([np.ones(k), -np.ones(k), signs(rng, k)], (m, k))
     else:
         reserved_for_peaks = least_row_sum if is_int8 else 0
         largest = int(np.clip((allowed_row_sum - reserved_for_peaks) / k, 1, _LARGEST_ELEMENT))
         x = rng.integers(1, largest + 1, (m, k)) * signs(rng, (m, k))
-        x = _as_codes(rng, x) if is_int8 else x
+        x = _with_peaks_of_127(rng, x) if is_int8 else x
     kept_share = min(allowed_row_sum / np.abs(x).sum(axis=1).max(), 1)
     x = x * 2.0 ** rng.integers(-4, 1, (m, 1))
     return _sparsified(rng, x, weights, arithmetic, kept_share, wanted), data
@@ -67,7 +67,8 @@ def _least_row_sum(arithmetic: str, k: int, extreme: bool) -> int:
     if extreme:
         return count * LARGEST_CODE
     if arithmetic == "int8":
-        # 31 ones and a peak of 127 have a mean of 5. Half of a longer row is doubled, giving 7.5.
+        # 31 ones and a peak of 127 have a mean of 5. With several long blocks, every second one
+        # is doubled, which gives a mean of 7.5. That is rounded up.
         return count * (5 if k <= LONG_BLOCK else 8)
     return count
 
@@ -77,7 +78,8 @@ def stepped_operands(
 ) -> tuple[Array, Array]:
     """Operands for int8, where neighbouring short blocks of x need different scales.
 
-    All but the peaks are small integers, which stay exact if a kernel quantizes long blocks.
+    Peaks are 127 times a scale of 1/16, 1/4 or 1. The other elements are integers of at most 3,
+    which are multiples of each scale. So they stay exact even if a kernel quantizes long blocks.
     """
     m, k, n = sizes
     data = _weights(rng, format, k, n, octaves=2, has_small_factors=True, extreme=False)
@@ -116,8 +118,8 @@ def _weights(
     return blocks.reshape(n, -1)
 
 
-def _as_codes(rng: Generator, x: Array) -> Array:
-    """Puts ±127 into each short block, so that int8 is exact. Long blocks alternate in scale."""
+def _with_peaks_of_127(rng: Generator, x: Array) -> Array:
+    """Makes x exact in int8. Every second long block is doubled, so that a wrong scale shows."""
     blocks = x.reshape(-1, SHORT_BLOCK)
     places = rng.integers(0, SHORT_BLOCK, len(blocks))
     blocks[np.arange(len(blocks)), places] = LARGEST_CODE * signs(rng, len(blocks))
@@ -135,29 +137,29 @@ def _sparsified(
     wanted: Array | None = None,
 ) -> Array:
     """Zeroes ever more random elements (for int8, whole blocks) until the sums are order-free."""
-    length = SHORT_BLOCK if arithmetic == "int8" else 1
-    count = x.shape[1] // length
-    rank = _keeping_order(rng, (len(x), count), wanted)
-    kept = max(int(count * kept_share), 1)
-    while kept:
-        if kept < count:
-            last_kept_rank = np.partition(rank, kept - 1, axis=1)[:, kept - 1]  # of each row
-            is_kept = rank <= last_kept_rank[:, None]
-            x = x * is_kept.repeat(length, axis=1)
+    group_size = SHORT_BLOCK if arithmetic == "int8" else 1  # elements that are zeroed together
+    groups_per_row = x.shape[1] // group_size
+    keys = _keeping_order(rng, (len(x), groups_per_row), wanted)
+    kept_groups = max(int(groups_per_row * kept_share), 1)
+    while kept_groups:
+        if kept_groups < groups_per_row:
+            last_kept_key = np.partition(keys, kept_groups - 1, axis=1)[:, kept_groups - 1]
+            is_kept = keys <= last_kept_key[:, None]
+            x = x * is_kept.repeat(group_size, axis=1)
         if terms.is_order_free(x, weights, np.abs(x) @ weights.magnitudes.T, arithmetic).all():
             return x + 0.0  # a thinned negative element would be -0
-        kept = int(kept * _MARGIN)
+        kept_groups = int(kept_groups * _MARGIN)
     raise AssertionError("even one term of each sum is not order-free")
 
 
 def _keeping_order(rng: Generator, shape: Shape, wanted: Array | None) -> Array:
-    """Random ranks, of which the lowest are kept. `wanted` marks blocks that should keep a term."""
-    rank = rng.random(shape)
+    """Random sort keys; the lowest are kept. `wanted` marks blocks that should keep a term."""
+    keys = rng.random(shape)
     is_favoured = np.zeros(shape, bool)
     if wanted is None:
         is_favoured[:, [0, -1]] = True  # both ends of each row
     else:
-        by_block = rank.reshape(len(rank), len(wanted), -1)  # [row, block, element]
+        by_block = keys.reshape(len(keys), len(wanted), -1)  # [row, block, element]
         is_lowest_in_block = by_block == by_block.min(axis=2, keepdims=True)
         is_favoured = (is_lowest_in_block & wanted[:, None]).reshape(shape)
-    return np.where(is_favoured, rank - 1, rank)
+    return np.where(is_favoured, keys - 1, keys)  # keys are below 1, so the favoured come first

@@ -16,8 +16,7 @@ ORDER_FREE, EXTREMES, FEW_TERMS, MODEL = "order_free", "extremes", "few_terms", 
 LARGE_ACTIVATIONS, HUGE_ACTIVATIONS = "large_activations", "huge_activations"
 SUBNORMAL_SCALES, HUGE_SCALES = "subnormal_scales", "huge_scales"
 FAR_SCALES = "far_scales"  # beyond float16 on both sides, for a format whose scale is an exponent
-# Thirty-two of these sum to more than float16 holds. It is 127 * 32, so its int8 scale is exact.
-_LARGE = 4064
+_LARGE = 4064  # 32 of these overflow float16. It is 127 * 32, so its int8 scale is exact.
 _OUTLIER_SHARE, _OUTLIER_FACTOR = 0.01, 20
 
 
