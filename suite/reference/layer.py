@@ -43,13 +43,10 @@ class Rules:
 
 @dataclass(frozen=True)
 class Band:
-    """Values that one rule accepts, from `low` to `high`, for the elements in `where`.
-
-    A band whose `low` is NaN accepts NaN alone.
-    """
+    """Values that one rule accepts, from `low` to `high`, for the elements in `where`."""
 
     rule: str
-    low: Array | float
+    low: Array | float  # if this is NaN, the band accepts NaN alone
     high: Array | float
     where: Array | bool = True
 
@@ -75,8 +72,6 @@ class NotApplicableError(Exception):
 
 
 class Role(enum.Enum):
-    """What a layer's input tensor is for."""
-
     ACTIVATION = "activation"  # new in every run
     CONSTANT = "constant"  # weights, which an implementation may repack once, untimed
     INDEX = "index"  # says which parts of another operand are used
@@ -84,8 +79,6 @@ class Role(enum.Enum):
 
 
 class HasOperands:
-    """A layer's tensors, by what they are for."""
-
     operands: Mapping[str, Role]  # the inputs, in the order of the function's arguments
     outputs: tuple[str, ...]  # the result, and then any scales or ranges that belong to it
 
@@ -122,9 +115,9 @@ class Signature(HasOperands):
 
 @dataclass(frozen=True)
 class DerivedNames:
-    """Further names for a manifest's expressions. `values` computes them from the others."""
+    """Further `names` for a manifest's expressions. `values` computes them, in the same order."""
 
-    names: str
+    names: str  # separated by spaces
     values: Callable[[Mapping[str, Any]], tuple[object, ...]]
 
 
@@ -176,8 +169,7 @@ class Layer(HasOperands):
     explain: Callable[[Outcome, int], str] | None = None
 
     # What a manifest may say of it.
-    # For each parameter that is one of several names, those names.
-    choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    choices: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a parameter's legal words
     derived_names: Sequence[DerivedNames] = ()  # values that follow from a call, such as m and n
 
     # Its bytes and operations, for the benchmark.
@@ -200,7 +192,7 @@ class Layer(HasOperands):
         return Signature(self.name, self.operands, self.outputs, inspect.Signature(bare))
 
     def by_group(self, call: Call, tensor: Array) -> Array:
-        """The source or an output, with a row for each reduction group, or else each element."""
+        """The source or an output as [group, element]. Without `groups`, a group is one element."""
         count = self.groups(call) if self.groups else tensor.size
         return tensor.reshape(count, tensor.size // max(count, 1))
 
@@ -212,16 +204,18 @@ class Layer(HasOperands):
     def footprint_bytes(self, call: Call, outputs: Tensors) -> int:
         """The bytes of the input and output tensors that one run touches, without parameters."""
         read, tensors = self.bytes_read(call), {**call.inputs, **outputs}
+        # `bytes_read` overrides the size of an input that is read only in part.
         return sum(read.get(name, stored_as(tensor).nbytes) for name, tensor in tensors.items())
 
     def least_bytes(self, call: Call, outputs: Tensors, on_chip_bytes: int) -> int:
         """The bytes that a run must move: its tensors, and any large parameters such as scales."""
-        read = self.bytes_read(call)
+        read = self.bytes_read(call)  # by argument; only the parameters among them are added here
         total = self.footprint_bytes(call, outputs)
         total += sum(nbytes for name, nbytes in read.items() if name in call.parameters)
         source = call.inputs[self.source]
         # A layer that outputs a range and then codes reads a group twice, unless it stays on chip.
-        outputs_range_and_codes = self.reduction and self.reduction != self.result  # outputs' names
+        # `reduction` and `result` are names of outputs. `[:1]` takes a single group.
+        outputs_range_and_codes = self.reduction and self.reduction != self.result
         if outputs_range_and_codes and self.by_group(call, source)[:1].nbytes > on_chip_bytes:
             total += source.nbytes
         return total

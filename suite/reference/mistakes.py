@@ -23,12 +23,12 @@ def require_applicable(condition: object) -> None:
 
 @dataclass(frozen=True)
 class Recipe:
-    """The steps from x to a code. The defaults are right; a variant replaces some of them."""
+    """The steps from x to a code, in order. Defaults, None too, are right; variants change some."""
 
     divide: Callable[[Array, Array], Array] = np.divide
-    # From (x, scale, zero point) to a quotient that already holds the zero point.
+    # If set, this replaces `divide`: it gives x / scale + zero point, from those three arguments.
     divide_and_shift: Callable[[Array, Array, Array], Array] | None = None
-    round: Callable[[Array], Array] | None = None
+    round: Callable[[Array], Array] | None = None  # None rounds as the call asks
     convert: Callable[[Array], Array] = unchanged  # from a rounded float to an int32's value
     saturate: Callable[..., Array] = lambda whole, zero, low, high: np.clip(whole + zero, low, high)
 
@@ -36,13 +36,13 @@ class Recipe:
         self, x: Array, scale: Array, zero_point: Array, bounds: tuple[int, int], rounding: str
     ) -> Array:
         """NaN always gets its right code, because a wrong one has a diagnosis of its own."""
-        shift = zero_point.astype(np.float32)
-        if self.divide_and_shift:
-            quotient, shift = self.divide_and_shift(x, scale, shift), np.zeros_like(shift)
+        to_add = zero_point.astype(np.float32)
+        if self.divide_and_shift:  # this step adds the zero point, so none is left to add later
+            quotient, to_add = self.divide_and_shift(x, scale, to_add), np.zeros_like(to_add)
         else:
             quotient = self.divide(x, scale)
         whole = self.round(quotient) if self.round else rounded(quotient, rounding)
-        codes = self.saturate(self.convert(whole.astype(np.float64)), shift, *bounds)
+        codes = self.saturate(self.convert(whole.astype(np.float64)), to_add, *bounds)
         return np.where(np.isnan(quotient), zero_point, codes).astype(np.int64)
 
 
@@ -81,7 +81,7 @@ def _divide_in_half(x: Array, scale: Array) -> Array:
 
 
 _HALF_OVERFLOW = f"{HALF_DIVISION}, whose overflow does not saturate"
-UNSATURATED = Recipe(convert=_as_x86_converts, saturate=_clamp_in_int32)
+UNSATURATED = Recipe(convert=_as_x86_converts, saturate=_clamp_in_int32)  # int32 may overflow
 INT32_OVERFLOW = "no saturation beyond int32: huge values land on the wrong end"
 
 # x is the input, s the scale, z the zero point, q the quotient and w its rounded value. Where two
@@ -97,9 +97,10 @@ RECIPES: list[tuple[str, Recipe]] = [
     (FLUSHED, Recipe(divide=lambda x, s: flushed(x) / s)),
     ("zero point before rounding", Recipe(divide_and_shift=lambda x, s, z: x / s + z)),
     ("zero point before rounding", Recipe(divide_and_shift=lambda x, s, z: fused(x, 1 / s, z))),
-    (INT32_OVERFLOW, Recipe(convert=lambda w: np.where(w < 2**31, w, -np.inf))),  # if positive
-    (INT32_OVERFLOW, UNSATURATED),  # both converting and adding z overflow
-    (INT32_OVERFLOW, Recipe(convert=_clamped_to_int32, saturate=_clamp_in_int32)),  # only adding z
+    # What overflows in the next three: converting a positive w; converting or adding z; adding z.
+    (INT32_OVERFLOW, Recipe(convert=lambda w: np.where(w < 2**31, w, -np.inf))),  # to the low end
+    (INT32_OVERFLOW, UNSATURATED),
+    (INT32_OVERFLOW, Recipe(convert=_clamped_to_int32, saturate=_clamp_in_int32)),
     ("wrap-around", Recipe(convert=_clamped_to_int32, saturate=_wrap)),  # as ARM converts
     ("wrap-around", Recipe(convert=_as_x86_converts, saturate=_wrap)),
     ("zero point ignored", Recipe(saturate=lambda w, z, low, high: np.clip(w, low, high))),

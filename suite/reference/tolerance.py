@@ -55,7 +55,7 @@ def flushed(x: Array) -> Array:
 
 @dataclass(frozen=True)
 class Mode:
-    """One way to treat subnormals: as operands, as results, and when stored as float16."""
+    """Three functions that flush or keep subnormals: in operands, results and stored float16s."""
 
     operand: Callable[[Array], Array] = unchanged
     result: Callable[[Array], Array] = unchanged
@@ -65,11 +65,10 @@ class Mode:
         """The rule to report for a band. In a mode that flushes, that is always FLUSHED."""
         return FLUSHED if flushed in (self.operand, self.result, self.half) else rule
 
-    def load(self, x: Array) -> Array:
+    def load(self, x: Array) -> Array:  # reads an input of any float type as a float32 operand
         return self.operand((self.half(x) if x.dtype == FLOAT16 else x).astype(np.float32))
 
-    def intermediate(self, x: Array) -> Array:
-        """A result that becomes the next operand."""
+    def intermediate(self, x: Array) -> Array:  # for a result that becomes the next operand
         return self.operand(self.result(x))
 
 
@@ -115,27 +114,27 @@ def log2_interval(x: Array, rules: Rules) -> Interval:
     error = rules.log2_ulps * ulp * (exact != 0)
     if rules.relaxed_math:
         error = np.where(np.abs(exact) <= 1, np.maximum(error, 2.0**-21), error)
-    return _to_float32(exact - error, np.inf), _to_float32(exact + error, -np.inf)
+    return _to_float32(exact - error, np.inf), _to_float32(exact + error, -np.inf)  # both inward
 
 
 def beyond_promise(layer: Layer, outcome: Outcome, name: str, index: Array) -> Iterator[Band]:
-    """Accepts anything from a reduction group with values that the build leaves undefined."""
+    """Accepts anything at a flat `index` of output `name` if its group holds undefined values."""
     call, rules = outcome.call, outcome.rules
     if not (rules.finite_only or rules.relaxed_math):
         return
-    group_size = layer.by_group(call, outcome.expected[name]).shape[1]
-    groups, group_of = np.unique(index // group_size, return_inverse=True)
-    grouped = (*layer.with_role(Role.ACTIVATION), *layer.with_role(Role.PARAMETER))
-    floats = [*(call.inputs[operand] for operand in grouped), *outcome.expected.values()]
+    group_size = layer.by_group(call, outcome.expected[name]).shape[1]  # of [group, element]
+    groups, place_in_groups = np.unique(index // group_size, return_inverse=True)
+    operand_names = (*layer.with_role(Role.ACTIVATION), *layer.with_role(Role.PARAMETER))
+    tensors = [*(call.inputs[operand] for operand in operand_names), *outcome.expected.values()]
     is_undefined = np.zeros(groups.size, bool)
-    for tensor in floats:
+    for tensor in tensors:
         if tensor.dtype in FLOATS + FLOAT_CODES:
-            by_group = layer.by_group(call, tensor)[groups].astype(np.float64)
-            is_undefined |= _is_undefined(np.abs(by_group).max(axis=1), rules)
+            values = layer.by_group(call, tensor)[groups].astype(np.float64)
+            is_undefined |= _is_undefined(np.abs(values).max(axis=1), rules)
     for key, scale in call.parameters.items():
         if key.endswith("scale") and np.size(scale):  # one undefined scale affects every group
             is_undefined |= _is_undefined(np.array([np.min(scale), np.max(scale)]), rules).any()
-    yield from anything_or_nan(BEYOND_PROMISE, is_undefined[group_of])
+    yield from anything_or_nan(BEYOND_PROMISE, is_undefined[place_in_groups])
 
 
 def _is_undefined(magnitude: Array, rules: Rules) -> Array:
@@ -176,7 +175,7 @@ def hull(values: Iterable[Array]) -> Interval:
 def quotient_hull(x: Array, divisors: Interval, rules: Rules) -> Interval:
     """`quotient_interval`, where the divisor is itself only known to lie in an interval."""
     low, high = divisors
-    # An end that is a power of two divides exactly, so its inner neighbour may reach further.
+    # Dividing by a power of two is allowed no error, so the next float inward may reach further.
     candidates = (low, np.nextafter(low, high), np.nextafter(high, low), high)
     return hull(end for divisor in candidates for end in quotient_interval(x, divisor, rules))
 
@@ -186,9 +185,9 @@ def fused(a: Array, b: Array, c: Array) -> Array:
     product, addend = a.astype(np.float64) * b, np.asarray(c, np.float64)
     total = product + addend
     # Knuth's two-sum finds the addition's error. An inexact sum is then moved to an odd float64,
-    # so that rounding it again, to float32, cannot meet a false tie.
-    virtual = total - product
-    error = (product - (total - virtual)) + (addend - virtual)
+    # which is never halfway between two float32s, so the second rounding goes the right way.
+    added_part = total - product
+    error = (product - (total - added_part)) + (addend - added_part)
     is_even = (total.view(np.int64) & 1) == 0
     nudge = is_even & np.isfinite(error) & (error != 0)
     odd = np.where(nudge, np.nextafter(total, np.copysign(np.inf, error)), total)
@@ -198,5 +197,5 @@ def fused(a: Array, b: Array, c: Array) -> Array:
 def _to_float32(bound: Array, toward: float) -> Array:
     """The nearest float32 that is `bound` itself, or lies from it in the direction of `toward`."""
     near = bound.astype(np.float32)
-    outside = near < bound if toward > 0 else near > bound
-    return np.where(outside, np.nextafter(near, np.float32(toward)), near)
+    is_on_wrong_side = near < bound if toward > 0 else near > bound
+    return np.where(is_on_wrong_side, np.nextafter(near, np.float32(toward)), near)

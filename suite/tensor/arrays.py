@@ -12,7 +12,7 @@ from suite.tensor.types import INTEGERS, UINT8, Array, DType, code_range, dtype_
 def float_array(name: str, value: ArrayLike) -> Array:
     """Converts float64, and Python numbers of any kind, to float32. Other types stay."""
     array = _native(name, value)
-    if array.dtype == np.float64 or (_is_untyped(value) and array.dtype.kind in "iu"):
+    if array.dtype == np.float64 or (_is_plain_python(value) and array.dtype.kind in "iu"):
         with np.errstate(over="ignore"):
             return array.astype(np.float32)
     return array
@@ -23,8 +23,8 @@ def code_array(
 ) -> Array:
     """Python integers take the first of `types` that holds them and their zero point."""
     array = _native(name, value)
-    if not _is_untyped(value) or (array.size and array.dtype.kind not in "iu"):
-        return array
+    if not _is_plain_python(value) or (array.size and array.dtype.kind not in "iu"):
+        return array  # only Python integers go on, and an empty list, which NumPy makes float64
     holding = [dtype for dtype in types if _holds(dtype, array)]
     if not holding:
         raise InputError(
@@ -32,6 +32,7 @@ def code_array(
         )
     zero_points = _native("zero_point", zero_point)
     holding_both = [dtype for dtype in holding if _holds(dtype, zero_points)]
+    # If no type holds the zero point too, take the last. The zero point is refused later.
     return array.astype(holding_both[0] if holding_both else holding[-1])
 
 
@@ -47,7 +48,7 @@ def _holds(dtype: DType, values: Array) -> bool:
     return values.dtype.kind in "iuf" and bool(np.all((values >= low) & (values <= high)))
 
 
-def _is_untyped(value: ArrayLike) -> bool:
+def _is_plain_python(value: ArrayLike) -> bool:
     return isinstance(value, list | tuple | range | int | float)
 
 

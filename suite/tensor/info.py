@@ -22,10 +22,7 @@ class Shaped(Protocol):
 
 @dataclass(frozen=True, init=False, eq=False)
 class TensorInfo:
-    """A shape and a type and, for a quantized tensor, its parameters.
-
-    The parameters are kept as given: an operator's `validate` says whether they are good.
-    """
+    """A shape, a type and any quantization parameters, which an operator's `validate` checks."""
 
     shape: Shape
     dtype: DType

@@ -32,7 +32,6 @@ def packed(array: Array) -> Array:
 
 
 def unpacked(data: Array, tensor: Shaped) -> Array:
-    """From a device's bytes back to an array of this shape and type."""
     info, bits = info_of(tensor), bit_width(tensor.dtype)
     if bits >= 8:
         return data.view(info.dtype).reshape(info.shape)

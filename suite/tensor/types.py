@@ -33,14 +33,12 @@ FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
 INTEGERS = (INT8, UINT8, INT16, UINT16)
 NARROW_INTEGERS = (INT4, UINT4, INT2, UINT2)
 FLOAT_CODES = (FLOAT8_E4M3FN, FLOAT8_E5M2, FLOAT4_E2M1FN)
-# What quantize writes, and what dequantize reads.
-CODES = INTEGERS + NARROW_INTEGERS + FLOAT_CODES
-READABLE_CODES = (*CODES, INT32)
+CODES = INTEGERS + NARROW_INTEGERS + FLOAT_CODES  # what quantize writes
+READABLE_CODES = (*CODES, INT32)  # what dequantize reads
 
 _NARROW_BITS = {INT4: 4, UINT4: 4, INT2: 2, UINT2: 2, FLOAT4_E2M1FN: 4}
 
-# OpenCL C's types, and NumPy's names for them.
-SCALAR_TYPES = {
+SCALAR_TYPES = {  # OpenCL C's types, and NumPy's names for them
     "char": "int8",
     "uchar": "uint8",
     "short": "int16",
@@ -96,7 +94,7 @@ def code_range(dtype: DType) -> tuple[int, int]:
 
 
 def bit_width(dtype: DType) -> int:
-    """On a device. An array on the host spends a whole byte on a narrower element."""
+    """An element's bits on a device. On the host, a narrower element takes a whole byte."""
     return _NARROW_BITS.get(dtype, 8 * dtype.itemsize)
 
 

@@ -12,19 +12,19 @@ from suite.tensor.types import Array, bits_of
 
 
 def _dequantized(call: Call, outputs: Tensors) -> Array:
-    names = call.parameters.keys() - {"dtype", "rounding"}
+    names = call.parameters.keys() - {"dtype", "rounding"}  # these two are quantize's own
     return dequantize(outputs["q"], **{name: call.parameters[name] for name in names})
 
 
 def _block_parameter_bytes(call: Call) -> dict[str, int]:
-    """The bytes of blockwise scales and zero points to read. A scalar or all-zero bits are free."""
+    """The bytes of blockwise scales and zero points that a kernel must read."""
     if "block_size" not in call.parameters:
         return {}
     arrays = {name: np.asarray(call.parameters[name]) for name in ("scale", "zero_point")}
     return {
         name: stored_as(array).nbytes
         for name, array in arrays.items()
-        if array.size > 1 and bits_of(array).any()
+        if array.size > 1 and bits_of(array).any()  # one value, or all zeros, need not be read
     }
 
 

@@ -1,4 +1,4 @@
-"""What the affine layers may return. A `mode` is a legal way to flush or keep subnormals."""
+"""What the affine layers may return. A `mode`'s functions each flush or keep subnormals."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -16,11 +16,11 @@ from suite.tensor.types import FLOAT16, Array, dtype_of
 
 def quantized(outcome: Outcome, index: Array) -> Iterator[Band]:
     x = outcome.call.inputs["x"].ravel()[index]
-    scale, zero_point = _parameters(outcome, outcome.expected["q"], index)
-    encode = _encoder(outcome, zero_point)
+    scale, zero_point = _parameters_at(outcome, outcome.expected["q"], index)
+    encode = _encoder(outcome, zero_point)  # `band_through` applies it to both ends of an interval
     yield tolerance.anything(tolerance.NAN, np.isnan(x))
     for mode in modes(outcome.rules):
-        # A kernel may flush a subnormal x and still keep a subnormal scale.
+        # `load` may flush x, and `operand` the scale. A kernel may flush x but keep the scale.
         for divisor in (mode.operand(scale), scale):
             interval = quotient_interval(mode.load(x), divisor, outcome.rules)
             yield band_through(mode.rule_for(tolerance.DIVISION), encode, interval)
@@ -32,7 +32,7 @@ def quantized(outcome: Outcome, index: Array) -> Iterator[Band]:
 
 def dequantized(outcome: Outcome, index: Array) -> Iterator[Band]:
     q, dtype = outcome.call.inputs["q"], outcome.expected["x"].dtype
-    scale, zero_point = _parameters(outcome, q, index)
+    scale, zero_point = _parameters_at(outcome, q, index)
     for mode in modes(outcome.rules):
         x = mode.result(values_for(q.ravel()[index], mode.operand(scale), zero_point)).astype(dtype)
         yield tolerance.point(tolerance.FLUSHED, mode.half(x) if dtype == FLOAT16 else x)
@@ -58,7 +58,7 @@ def requantized(outcome: Outcome, index: Array) -> Iterator[Band]:
             yield tolerance.point(tolerance.LITERT, requantize(q, **parameters))
 
 
-def _parameters(outcome: Outcome, codes: Array, index: Array) -> tuple[Array, Array]:
+def _parameters_at(outcome: Outcome, codes: Array, index: Array) -> tuple[Array, Array]:
     """The scale and zero point of the elements at these flat indices."""
     parameters = outcome.call.parameters
     # They are read directly, since quantization_of would validate millions of scales each time.

@@ -36,7 +36,7 @@ def _saturated(quotient: Array, dtype: DType) -> Array:
 
 def _rounded_by(rounding: str, quotient: Array, dtype: DType) -> Array:
     limits, quotient = ml_dtypes.finfo(dtype), _saturated(quotient, dtype)
-    exponent = np.maximum(np.frexp(quotient)[1] - 1, limits.minexp)  # subnormals share the least
+    exponent = np.maximum(np.frexp(quotient)[1] - 1, limits.minexp)  # minexp if subnormal
     ulp = np.ldexp(1.0, exponent - limits.nmant)
     return np.asarray(rounded(quotient / ulp, rounding) * ulp)
 
@@ -94,6 +94,7 @@ def _nan_as_a_number(q: Array, scale: Any, **rest: Any) -> Array:
 
 
 def _after_quantize(change: Callable[[Array], Array], dtype: str, **rest: Any) -> Array:
+    # Every `change` refuses all but packed and float codes. Checking first saves quantizing.
     require_applicable(bit_width(dtype_of(dtype)) < 8 or dtype_of(dtype) in FLOAT_CODES)
     return change(quantize(dtype=dtype, **rest))
 
@@ -124,10 +125,10 @@ def _with_wrong_block(function: Callable[..., Array], mistake: str, **arguments:
         block = np.minimum(block, max(whole_count - 1, 0))
     elif mistake == _INTERLEAVED:
         block = along % block_count
-    elif mistake == _SHORT_UNCOUNTED:
+    elif mistake == _SHORT_UNCOUNTED:  # each later outer row then starts too early in the scales
         block_count = whole_count
     flat_index = (outer * block_count + block) * inner_size + inner
-    if mistake == _FLAT:
+    if mistake == _FLAT:  # this mistake ignores the axis, so it replaces the whole index
         flat_index = np.arange(math.prod(shape)) // block_size
     for name in ("scale", "zero_point"):  # an index beyond the end takes the last value
         arguments[name] = np.take(arguments[name], flat_index.reshape(shape), mode="clip")

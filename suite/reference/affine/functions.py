@@ -88,7 +88,6 @@ def requantize(
 
 
 def encoded(quotient: Array, zero_point: Array | int, dtype: DType, rounding: str) -> Array:
-    """The codes for these quotients: rounded, shifted by the zero point and saturated."""
     if dtype not in FLOAT_CODES:
         return codes_for(quotient, zero_point, code_range(dtype), rounding)
     if dtype == types.FLOAT4_E2M1FN:  # it has no NaN

@@ -49,16 +49,16 @@ def _ratio_first(q: Array, **options: Any) -> Array:
     return quantize((q.astype(np.float32) - options.pop("src_zero_point")) * ratio, 1, **options)
 
 
-def _in_fixed_point(rescale: stages.Rounding, q: Array, **options: Any) -> Array:
+def _in_fixed_point(rounding: stages.Rounding, q: Array, **options: Any) -> Array:
     """requantize with the ratio of the scales as a fixed-point multiplier."""
     ratio = options["src_scale"] / options["scale"]
-    fraction, shift = math.frexp(ratio)
-    # Kernels shift an int32: right by 31 bits at most, and left by 14, which keeps the difference
-    # of two 16-bit codes below 2^30.
+    fraction, shift = math.frexp(ratio)  # ratio = fraction * 2**shift
+    # Kernels shift an int32, so a right shift (negative) is at most 31. A left shift is at most 14:
+    # q minus its zero point is below 2^16, so the shifted value is below 2^30 and fits.
     require_applicable(-31 <= shift <= 14)
     multiplier = stages.Multipliers(*map(np.asarray, (ratio, round(fraction * 2**31), shift)))
-    steps = rescale(q.astype(np.int64) - options["src_zero_point"], multiplier)
-    return np.asarray((steps + options["zero_point"]).clip(*code_range(dtype_of(options["dtype"]))))
+    whole = rounding(q.astype(np.int64) - options["src_zero_point"], multiplier)
+    return np.asarray((whole + options["zero_point"]).clip(*code_range(dtype_of(options["dtype"]))))
 
 
 def _dequantize(formula: _Formula, q: Array, dtype: str, **parameters: Any) -> Array:
@@ -110,17 +110,18 @@ _OVERFLOWING = f"{_FOLDED}, and no saturation beyond int32"
 _TRUNCATED = f"{_FOLDED}, truncated"
 # Each row has a name, the recipe that turns a float into a code, and that float's formula.
 # r is src_scale / scale, and z1 and z2 are the input's and the output's zero point.
+# A name may have several formulas, since kernels that make one mistake may round differently.
 _FOLDED_ZERO_POINTS: list[tuple[str, Recipe, Callable[..., Array]]] = [
-    (_FOLDED, Recipe(), lambda q, r, z1, z2: q * r + (z2 - z1 * r)),
+    (_FOLDED, Recipe(), lambda q, r, z1, z2: q * r + (z2 - z1 * r)),  # the bracket is the offset
     (_OVERFLOWING, mistakes.UNSATURATED, lambda q, r, z1, z2: q / (1 / r) + (z2 - z1 * r)),
     # The offset is added after rounding, or before it.
     (_TRUNCATED, Recipe(), lambda q, r, z1, z2: np.rint(q * r) + z2 - np.trunc(z1 * r)),
     (_TRUNCATED, Recipe(), lambda q, r, z1, z2: q * r + (z2 - np.trunc(z1 * r))),
 ]
-_DEQUANTIZE_FORMULAS: list[tuple[str, _Formula]] = [
+_DEQUANTIZE_FORMULAS: list[tuple[str, _Formula]] = [  # the scale s and zero point z are float32
     ("zero point ignored", lambda q, s, z: q * s),
     ("zero point added", lambda q, s, z: (q + z) * s),
-    ("wrap-around in q - z", lambda q, s, z: (q - z.astype(q.dtype)) * s),
+    ("wrap-around in q - z", lambda q, s, z: (q - z.astype(q.dtype)) * s),  # in q's own type
     ("the scale applied to q and z apart", lambda q, s, z: q * s - z * s),
     ("the scale applied to q and z apart", lambda q, s, z: fused(np.asarray(q), s, -z * s)),
     ("half-precision product", lambda q, s, z: in_half(in_half(q - z) * in_half(s))),

@@ -1,4 +1,8 @@
-"""What dynamic_quantize may return. A `mode` is a legal way to flush or keep subnormals."""
+"""What dynamic_quantize may return. A `mode`'s functions each flush or keep subnormals.
+
+`band_through(rule, function, interval)` accepts what lies between `function` of the two ends.
+`mode.rule_for(rule)` gives FLUSHED if the mode flushes anything, and otherwise `rule`.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -22,12 +26,12 @@ def scale(outcome: Outcome, index: Array) -> Iterator[Band]:
         yield band_through(mode.rule_for(tolerance.DIVISION), mode.result, interval)
         # If the range has width 0, any finite scale from 0 up passes.
         yield Band(mode.rule_for(tolerance.CONSTANT), 0, LARGEST, where=width == 0)
-    # Even a negative scale passes if x is constant and the outputs dequantize to it.
+    # Even a negative scale passes if x is constant and the outputs dequantize to that constant.
     yield Band(tolerance.CONSTANT, -LARGEST, LARGEST, where=_constant_is_restored(outcome))
 
 
 def zero_point(outcome: Outcome, index: Array) -> Iterator[Band]:
-    yield from _unjudged_bands(outcome)
+    yield from _bands_accepting_anything(outcome)
     for mode, low, high in _ranges(outcome):
         interval = quotient_interval(-low, outcome.returned["scale"], outcome.rules)
         yield band_through(mode.rule_for(tolerance.DIVISION), code_for, interval)
@@ -37,7 +41,7 @@ def zero_point(outcome: Outcome, index: Array) -> Iterator[Band]:
 def codes(outcome: Outcome, index: Array) -> Iterator[Band]:
     x, returned = outcome.call.inputs["x"].ravel()[index], outcome.returned
     yield tolerance.anything(tolerance.NAN, np.isnan(x))
-    yield from _unjudged_bands(outcome)
+    yield from _bands_accepting_anything(outcome)
     encode = partial(code_for, zero_point=returned["zero_point"])
     for mode in modes(outcome.rules):
         interval = quotient_interval(mode.load(x), returned["scale"], outcome.rules)
@@ -51,7 +55,7 @@ def _ranges(outcome: Outcome) -> Iterator[tuple[Mode, Array, Array]]:
     return ((mode, mode.load(low), mode.load(high)) for mode in modes(outcome.rules))
 
 
-def _unjudged_bands(outcome: Outcome) -> Iterator[Band]:
+def _bands_accepting_anything(outcome: Outcome) -> Iterator[Band]:
     """Any code or zero point passes under an unusable scale, or if a constant x is restored."""
     returned = outcome.returned["scale"]
     yield tolerance.anything(tolerance.UNJUDGED, ~np.isfinite(returned) | (returned == 0))

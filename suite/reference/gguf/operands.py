@@ -13,21 +13,21 @@ from suite.tensor.types import FLOAT32, FLOATS, UINT8, require_type
 
 
 class FactorBytes(NamedTuple):
-    """A range of bytes that hold factors. Tests cut factors to two bits, to keep sums exact."""
+    """The bytes of a block that hold factors, and how test data make those factors small.
+
+    Each random byte becomes ((int8(byte) >> shift) & keep) | force, so that long sums stay exact.
+    """
 
     start: int
     stop: int
-    keep: int = 0xFF  # a mask of the bits that stay in each byte
-    force: int = 0  # a mask of the bits that are then set
-    shift: int = 0  # each byte, as int8, is first shifted right by so many bits
+    keep: int = 0xFF
+    force: int = 0
+    shift: int = 0
 
 
 @dataclass(frozen=True)
 class BlockFormat:
-    """An element is scale * factor * level, plus an offset in some formats.
-
-    The scale belongs to a block, the factor to a sub-block, and the level follows from a code.
-    """
+    """An element is scale * factor * level, plus any offset. A code stands for an integer level."""
 
     name: str
     ggml_type: int  # its number in enum ggml_type, and so in .gguf files
@@ -37,13 +37,13 @@ class BlockFormat:
     # The byte positions of the float16 scale and, if there is one, the float16 offset.
     # Empty where the block's first byte is the exponent of a power-of-two scale instead.
     halves: tuple[int, ...]
-    zero: int = 0  # what kernels add to every level, so that none is negative
+    zero: int = 0  # what kernels add to every level, so that none is negative: 12 for mxfp4's -12
     sub_block: int = 32  # the elements that share a scale and a factor: 32 or 16
     factor_bytes: tuple[FactorBytes, ...] = ()
     # Codes are interleaved: one byte holds bits of `slices` elements, which lie `spread` apart.
     spread: int = 16
     slices: int = 2
-    peak: int = 0  # the largest magnitude in a block that quantize_gguf writes, over its scale
+    peak: int = 0  # a block's largest magnitude divided by its scale, as quantize_gguf writes it
     ties: tuple[float, ...] = ()  # positive values halfway between two levels, such as 0.5
 
     @property
@@ -65,10 +65,11 @@ class BlockFormat:
 
 _TIES = tuple(level + 0.5 for level in range(126))  # 0.5, 1.5, ... 125.5
 _FLOAT4_TIES = (0.5, 1.5, 2.5, 3.5, 5, 7, 10)
+# `keep`, `force` and `shift` cut each factor to two bits when test data are made.
 # q4_k and q5_k: bytes 4-11 each have a factor or minimum in their low bits; 12-15 one per nibble.
 _SIX_BIT_PAIRS = FactorBytes(4, 12, keep=0b0000_0011), FactorBytes(12, 16, keep=0b0011_0011)
 _SIGNED_BYTES = (FactorBytes(192, 208, shift=6),)  # q6_k: each byte is an int8 factor
-# iq4_xs stores factor + 32. Bytes 2-3 hold each one's top two bits, and 4-7 its low nibble.
+# iq4_xs stores factor + 32: the top two bits in bytes 2-3 (0b10 gives the 32), the rest in 4-7.
 _SPLIT_SIX_BITS = FactorBytes(2, 4, keep=0, force=0b1010_1010), FactorBytes(4, 8, keep=0b0011_0011)
 _ROWS = (  # name, ggml's type number, elements, bytes, bits in a code, positions of float16 fields
     BlockFormat("q8_0", 8, 32, 34, 8, (0,), zero=128, peak=127, ties=_TIES),
@@ -98,8 +99,7 @@ def format_of(name: str, *, writing: bool = False) -> BlockFormat:
     return FORMATS[name.lower()]
 
 
-def bytes_for(x: Shaped, format: BlockFormat) -> TensorInfo:
-    """The bytes that quantize_gguf makes of a float tensor."""
+def bytes_for(x: Shaped, format: BlockFormat) -> TensorInfo:  # quantize_gguf's output
     require_type("x", x.dtype, FLOATS)
     if not x.shape or x.shape[-1] % format.elements:
         raise InputError(
@@ -109,8 +109,7 @@ def bytes_for(x: Shaped, format: BlockFormat) -> TensorInfo:
     return TensorInfo((*x.shape[:-1], x.shape[-1] // format.elements * format.nbytes), UINT8)
 
 
-def floats_for(data: Shaped, format: BlockFormat) -> TensorInfo:
-    """The floats that dequantize_gguf makes of these bytes."""
+def floats_for(data: Shaped, format: BlockFormat) -> TensorInfo:  # dequantize_gguf's output
     require_type("data", data.dtype, [UINT8])
     if not data.shape or data.shape[-1] % format.nbytes:
         raise InputError(

@@ -2,6 +2,8 @@
 
 A format's function gives `Fields(scales, codes, levels, offsets)` as [block, sub-block, element].
 A level is the integer that a stored code stands for. A variant replaces one step of the `Reader`.
+`reader.half(blocks, n)` reads the float16 at byte n. `factors` and `high_bits` change nothing,
+unless a variant replaces them.
 """
 
 from collections.abc import Callable
@@ -17,8 +19,7 @@ from suite.tensor.types import Array
 # mxfp4's magnitudes, doubled; its scale is halved to match.
 DOUBLED_FLOAT4 = np.array([0, 1, 2, 3, 4, 6, 8, 12], np.float32)
 _SIGNED_FLOAT4 = np.concatenate([DOUBLED_FLOAT4, 0 - DOUBLED_FLOAT4])  # 0 - x avoids -0
-# What the codes of iq4_nl and iq4_xs stand for.
-_NONLINEAR_LEVELS = np.array(
+_NONLINEAR_LEVELS = np.array(  # what the codes of iq4_nl and iq4_xs stand for
     [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], np.int8
 )
 _HALVED_POWERS = np.ldexp(1.0, np.arange(256) - 128).astype(np.float32)
@@ -55,26 +56,24 @@ def _bit_fields(data: Array, width: int) -> Array:
 
 @dataclass(frozen=True)
 class Fields:
-    """What blocks hold, as [block, sub-block, element]. A sub-block has one scale."""
-
-    scales: Array
+    scales: Array  # one for each sub-block, with its factor already multiplied in
     codes: Array  # as they are stored
     levels: Array  # the whole numbers that the codes stand for
     offsets: Array | None = None
-    zero: int = 0  # what is taken off a code to give its level
+    zero: int = 0  # the code that stands for level 0, such as 8 in q4_0, if level is code - zero
 
     def values(self) -> Array:
         scaled = self.scales * self.levels
         return np.asarray(scaled if self.offsets is None else scaled + self.offsets)
 
     def factors_by_row(self, rows: int) -> Array:
-        """All scales and offsets, for blocks that make up so many rows of weights."""
+        """A matrix with all the scales and offsets of each of `rows` rows of weights."""
         parts = [self.scales] if self.offsets is None else [self.scales, self.offsets]
         return np.hstack([part.reshape(rows, -1) for part in parts])
 
     def magnitudes(self) -> Array:
         """Adds up |scale * code|, |scale * zero| and |offset|, which kernels may sum apart."""
-        # A level is code - zero, so the magnitudes of its two parts add up to code + zero.
+        # The magnitudes of code and -zero add up to code + zero. Without a zero, use the level.
         sizes = self.codes + np.uint8(self.zero) if self.zero else self.levels
         scaled = np.abs(self.scales * sizes)
         return np.asarray(scaled if self.offsets is None else scaled + np.abs(self.offsets))
@@ -82,10 +81,8 @@ class Fields:
 
 @dataclass(frozen=True)
 class Reader:
-    """A format's decoder, and the steps that it calls. A variant replaces one step."""
-
-    layout: Callable[["Reader", Array], Fields]
-    load: Callable[[Array], Array] = lambda scale: scale.astype(np.float32)  # from float16
+    layout: Callable[["Reader", Array], Fields]  # the format's decoder, which calls the steps below
+    load: Callable[[Array], Array] = lambda scale: scale.astype(np.float32)  # widens float16
     nibbles: Callable[[Array], Array] = nibbles
     signed: Callable[[Array], Array] = lambda data: data.view(np.int8)
     power: Callable[[Array], Array] = halved_power  # from mxfp4's exponent byte to its scale
@@ -120,7 +117,7 @@ def _q4_1(reader: Reader, blocks: Array) -> Fields:
 
 
 def _five_bits(reader: Reader, data: Array) -> Array:
-    """A word with each element's fifth bit, and 16 bytes of nibbles."""
+    """Decodes four bytes that hold each element's fifth bit, and then 16 bytes of nibbles."""
     high = np.unpackbits(data[:, None, :4], axis=-1, bitorder="little")
     return np.asarray(reader.nibbles(data[:, None, 4:]) + reader.high_bits(high) * 16)
 
@@ -140,7 +137,7 @@ def _mxfp4(reader: Reader, blocks: Array) -> Fields:
 
 
 def _q4_k(reader: Reader, blocks: Array, fifth_bits: Array | int = 0) -> Fields:
-    """Two float16 scales and a table for eight sub-blocks, and then 128 bytes of nibbles."""
+    """Bytes 0-3 hold two float16 scales, 4-15 the factors and minima, and the last 128 nibbles."""
     factors, minima = (table[..., None] for table in reader.pairs(blocks[:, 4:16]))
     runs = blocks[:, -128:].reshape(-1, 4, 32)  # a run's low and high nibbles are two sub-blocks
     codes = reader.nibbles(runs).reshape(-1, 8, 32) + fifth_bits * 16
@@ -149,7 +146,7 @@ def _q4_k(reader: Reader, blocks: Array, fifth_bits: Array | int = 0) -> Fields:
 
 
 def _q5_k(reader: Reader, blocks: Array) -> Fields:
-    """As q4_k, with 32 bytes after the table. Their nth bits are sub-block n's fifth bits."""
+    """As q4_k, plus bytes 16-47: bit n of the ith is the fifth bit of sub-block n's element i."""
     high = np.unpackbits(blocks[:, None, 16:48], axis=1, bitorder="little")  # [block, 8, 32]
     return _q4_k(reader, blocks, reader.high_bits(high))
 

@@ -74,14 +74,15 @@ def _interleaved_nibbles(data: Array) -> Array:
 
 def _without_top_bits(table: Array) -> tuple[Array, Array]:
     """As `six_bit_pairs`, but sub-blocks 4-7 keep only four bits of their factors and minima."""
-    shared = table[:, 8:]
+    shared = table[:, 8:]  # bytes 8-11: a factor in the low nibble, and a minimum in the high one
     return np.hstack([table[:, :4] & 63, shared & 15]), np.hstack([table[:, 4:8] & 63, shared >> 4])
 
 
-def _with_sixteenth_in_half(data: Array, format: str) -> Array:
+def _scale_over_16_in_float16(data: Array, format: str) -> Array:
     """Models a kernel that masks the high nibble in place, and divides its float16 scale by 16."""
     require_applicable(format_of(format).name == "q4_0")
     fields = fields_of(data, format)
+    # Elements 16 to 31 are the high nibbles. Only they use scale / 16, which may underflow.
     scales = np.where(np.arange(32) < 16, fields.scales, in_half(fields.scales / 16) * 16)
     return np.asarray(scales * fields.codes - 8 * fields.scales)
 
@@ -92,11 +93,13 @@ def _with_offsets_times(factor: int, data: Array, format: str) -> Array:  # 0 dr
     return replace(fields, offsets=offsets).values()
 
 
-def _uncentred(data: Array, format: str) -> Array:  # uses code where code - zero is right
+def _uncentred(data: Array, format: str) -> Array:  # forgets to subtract the code of level 0
     fields = fields_of(data, format)
     return replace(fields, levels=fields.codes if fields.zero else fields.levels).values()
 
 
+# `_writing` takes the formats that it applies to, and the step that it replaces. The steps are:
+# find the `peak`, derive the `scale`, `divide`, round to a `code`, `pack`, and `store` the scale.
 # s is the scale and q is x / s. The right code for q4_0 is min(trunc(q + 8.5), 15).
 QUANTIZE: list[Variant] = [
     (f"{DIVISION}: x / scale, not x * (1 / scale)", _writing(*_Q8_Q4, divide=np.divide)),
@@ -131,7 +134,7 @@ QUANTIZE: list[Variant] = [
     (_SWAPPED, _writing(*_FOUR_BIT, pack=lambda codes: pack_4bit(np.roll(codes, 16, axis=1)))),
 ]
 MISREADINGS: list[Variant] = [  # matmul_gguf can make these mistakes too
-    ("the high nibbles' scale, d / 16, underflows in float16", _with_sixteenth_in_half),
+    ("the high nibbles' scale, d / 16, underflows in float16", _scale_over_16_in_float16),
     (_FLUSHED_HALF, _reading(load=lambda scale: flushed(scale).astype(np.float32))),
     ("the scale's sign is ignored", _reading(load=lambda scale: np.abs(scale.astype(np.float32)))),
     (_NEIGHBOURS, _reading(nibbles=_interleaved_nibbles)),

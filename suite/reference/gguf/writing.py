@@ -3,7 +3,7 @@
 A block's peak is its element of the largest magnitude. A level is the integer that a code stands
 for. mxfp4's levels are float4's values doubled (0 1 2 3 4 6 8 12), so its scale is halved.
 GGUF does not define blocks with a tiny, infinite or NaN peak, which get the codes of zeros here.
-A tiny peak gives a scale of zero, or mxfp4's least. `Writer.write` gives the others a NaN scale.
+A tiny peak gives a scale of zero, or mxfp4's least. An infinite or NaN peak gives a NaN scale.
 """
 
 from collections.abc import Callable
@@ -16,8 +16,8 @@ from suite.reference.gguf.reading import halved_power
 from suite.tensor.types import Array, bits_of
 
 LEAST_PEAK = 2.0**-120  # a smaller peak is tiny: peak / 127 would be about subnormal
-_NAN_BY_SIZE = {2: [0x00, 0x7E], 1: [255]}  # the bytes of a NaN scale: float16's, and mxfp4's
-# mxfp4's code for a magnitude of 0, 0.5, 1, ... 10.5. At a tie it is that of the smaller level.
+_NAN_SCALE_BYTES = {2: [0x00, 0x7E], 1: [255]}  # by the scale's length: float16's, and mxfp4's
+# Entry i is mxfp4's code for a quotient of i / 2. A tie between two levels takes the smaller level.
 _POSITIVE_CODES = [0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 4, 5, 5, 5, 5, 6, 6, 6, 6, 6, 6, 7]
 _NEGATIVE_CODES = [code + 8 if code > 0 else 0 for code in _POSITIVE_CODES]  # 8 is the sign bit
 _FLOAT4_CODES = np.array([_POSITIVE_CODES, _NEGATIVE_CODES], np.uint8)
@@ -37,8 +37,9 @@ def half_bytes(scale: Array) -> Array:
 
 
 def exponent_byte(scale: Array) -> Array:
-    exponent = np.frexp(scale)[1] - 1  # frexp(2^k) gives k + 1
-    return np.asarray(exponent + 128).astype(np.uint8)  # mxfp4's halved scale is 2^(byte - 128)
+    scale_exponent = np.frexp(scale)[1] - 1  # frexp(2^k) gives k + 1
+    # mxfp4's byte means 2^(byte - 127). `scale` is half of that, which is 2^(byte - 128).
+    return np.asarray(scale_exponent + 128).astype(np.uint8)
 
 
 def pack_4bit(codes: Array) -> Array:
@@ -70,11 +71,11 @@ def _mxfp4_quotient(x: Array, scale: Array) -> Array:
 
 
 def _mxfp4_code(quotient: Array) -> Array:
-    """Levels meet at multiples of 0.5, so rounding a magnitude up to one keeps its code."""
-    halves = np.ceil(np.abs(quotient) * 2)
-    column = np.fmin(halves, len(_POSITIVE_CODES) - 1).astype(np.uint8)  # NaN gets the last too
-    row_start = (quotient < 0) * np.uint8(len(_POSITIVE_CODES))  # negative codes are the second row
-    return np.asarray(_FLOAT4_CODES.take(row_start + column))
+    """The boundaries between levels are multiples of 0.5, so ceil(2 * |quotient|) sets the code."""
+    half_steps = np.ceil(np.abs(quotient) * 2)
+    column = np.fmin(half_steps, len(_POSITIVE_CODES) - 1).astype(np.uint8)  # fmin also caps NaN
+    sign_start = (quotient < 0) * np.uint8(len(_POSITIVE_CODES))  # the table is [sign, half steps]
+    return np.asarray(_FLOAT4_CODES.take(sign_start + column))
 
 
 def _q8_0_code(quotient: Array) -> Array:
@@ -86,9 +87,7 @@ def q4_0_code(quotient: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Writer:
-    """The steps of writing a format. A variant replaces one step."""
-
+class Writer:  # the steps of writing a format, of which a variant replaces one
     scale: Callable[[Array], Array]  # from the peak
     code: Callable[[Array], Array]  # from a quotient
     pack: Callable[[Array], Array] = pack_4bit
@@ -102,7 +101,7 @@ class Writer:
         scale = self.scale(peak)
         quotient, scale_bytes = self.divide(x, scale), self.store(scale)
         quotient[~is_defined(peak[:, 0])] = 0
-        scale_bytes[~np.isfinite(peak[:, 0])] = _NAN_BY_SIZE[scale_bytes.shape[1]]
+        scale_bytes[~np.isfinite(peak[:, 0])] = _NAN_SCALE_BYTES[scale_bytes.shape[1]]
         return np.hstack([scale_bytes, self.pack(self.code(quotient))])
 
 

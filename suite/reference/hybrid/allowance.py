@@ -1,7 +1,8 @@
 """What the rules accept from hybrid_fully_connected.
 
 The layer does not return its row scales and codes. So the bands cover the results of all scales and
-codes that the rules would permit. A `mode` is a legal way to flush or keep subnormals.
+codes that the rules would permit. A `mode`'s functions each flush or keep subnormals:
+`load` in an input, `operand` in a parameter, and `intermediate` in a result that is used again.
 """
 
 import itertools
@@ -20,13 +21,14 @@ from suite.tensor.types import Array
 
 def products(outcome: Outcome, index: Array) -> Iterator[Band]:
     given, weights, rules = outcome.call.parameters, outcome.call.inputs["weights"], outcome.rules
-    row, column = np.divmod(index, len(weights))
-    rows, row_of = np.unique(row, return_inverse=True)
-    columns, column_of = np.unique(column, return_inverse=True)
+    row, column = np.divmod(index, len(weights))  # of each judged output
+    # Each distinct row and column is computed once. `row_of` and `column_of` map outputs to them.
+    distinct_rows, row_of = np.unique(row, return_inverse=True)
+    distinct_columns, column_of = np.unique(column, return_inverse=True)
     weight_scales, biases = scales_and_bias(weights, given["weight_scale"], given.get("bias"))
-    x = rows_of(outcome.call.inputs["x"])[rows]
-    if columns.size < len(weights):  # if all are needed, this saves a copy
-        weights = weights[columns]
+    x = rows_of(outcome.call.inputs["x"])[distinct_rows]
+    if distinct_columns.size < len(weights):  # if all are needed, this saves a copy
+        weights = weights[distinct_columns]
     row_peaks = largest_magnitudes(x).astype(x.dtype)
 
     yield from tolerance.anything_or_nan(tolerance.NAN, np.isnan(x).any(axis=1)[row_of])
@@ -58,12 +60,13 @@ def _sum_interval(least_codes: Array, greatest_codes: Array, weights: Array) -> 
 
 
 def _rescaled(mode: Mode, ends: list[Interval], weight_scale: Array, bias: Array) -> Iterator[Band]:
-    """The bands of sum * (scale * weight_scale) + bias. `ends` holds (sum, scale) pairs."""
+    """The bands of sum * (scale * weight_scale) + bias. `ends` has each extreme (sum, scale)."""
+    # In each triple, the first factor is multiplied last.
     defined_order = [(total, scale, weight_scale) for total, scale in ends]
     scale_last = [(scale, total, weight_scale) for total, scale in ends]
     weight_scale_last = [(weight_scale, total, scale) for total, scale in ends]
     for factors, unfused_rule, fused_rule in (
-        (defined_order, tolerance.DIVISION, tolerance.FUSED),
+        (defined_order, tolerance.DIVISION, tolerance.FUSED),  # divisions gave the scale and codes
         (scale_last, tolerance.ASSOCIATION, tolerance.ASSOCIATION),
         (weight_scale_last, tolerance.ASSOCIATION, tolerance.ASSOCIATION),
     ):

@@ -9,9 +9,8 @@ from suite.reference.symm8.functions import quantize_symm8, rows_of
 from suite.tensor.arrays import code_array, float_array
 from suite.tensor.types import INT8, Array
 
-# So many products of a code and a weight sum exactly in float32, in any order.
-_EXACT_DEPTH = 1024
-_TILE = 1 << 22
+_EXACT_DEPTH = 1024  # so many products of a code and a weight sum exactly in float32, in any order
+_TILE = 1 << 22  # weights that are converted to float32 at once
 
 
 def hybrid_fully_connected(

@@ -15,7 +15,7 @@ MAX_DEPTH = 131_072  # the largest K whose sums fit in int32
 
 
 def product_of(x: Shaped, weights: Shaped) -> TensorInfo:
-    scales_of(x)
+    scales_of(x)  # validates x
     require_type("weights", weights.dtype, [INT8])
     require_matrix(x, weights)
     if x.shape[-1] > MAX_DEPTH:

@@ -57,16 +57,16 @@ def _without_tail(lanes: int, q: Array, weights: Array) -> Array:
 
 
 def with_lost_blocks(outcome: Outcome, index: Array) -> Array:
-    """The outputs at `index` as [block, output], if each block of K in turn were lost."""
+    """The outputs at `index` as [block, output], each without half of that block of K's sum."""
     given, weights = outcome.call.parameters, outcome.call.inputs["weights"]
-    rows, row_of = np.unique(index // len(weights), return_inverse=True)
+    distinct_rows, place = np.unique(index // len(weights), return_inverse=True)
     column = index % len(weights)
-    q, scales = quantize_symm8(rows_of(outcome.call.inputs["x"])[rows])
-    by_block = block_sums(q[row_of].astype(np.int32) * weights[column]).T
+    q, scales = quantize_symm8(rows_of(outcome.call.inputs["x"])[distinct_rows])
+    by_block = block_sums(q[place].astype(np.int32) * weights[column]).T
     weight_scales, bias = scales_and_bias(weights, given["weight_scale"], given.get("bias"))
-    # Only half of a block's sum is taken off: a kernel's legal error may cancel the other half.
+    # The harness checks that these fail. Half is a margin: legal error may hide part of a loss.
     sums = by_block.sum(axis=0) - by_block / 2
-    return rescaled(sums, scales[row_of], weight_scales[column], bias[column])
+    return rescaled(sums, scales[place], weight_scales[column], bias[column])
 
 
 def idle_blocks(call: Call) -> Array:

@@ -26,6 +26,7 @@ def _rows_and_channels(values: Mapping[str, Any]) -> tuple[object, ...]:
 
 
 def _convolution_sizes(values: Mapping[str, Any]) -> tuple[object, ...]:
+    """Returns the values of `_CONVOLUTION_NAMES`, in that order."""
     _, kernel_height, kernel_width, group_channels = values["weights"].shape
     _, out_height, out_width, _ = values["y"].shape
     k = kernel_height * kernel_width * group_channels
@@ -35,21 +36,21 @@ def _convolution_sizes(values: Mapping[str, Any]) -> tuple[object, ...]:
 
 
 def _output_stage(values: Mapping[str, Any]) -> tuple[object, ...]:
-    """Returns per_channel, lowest, highest, multiplier, shift and float_multiplier."""
+    """Returns per_channel, lowest, highest (the clamp), multiplier, shift and float_multiplier."""
     tensors = (values[name] for name in ("sums", "x", "weights") if name in values)
     infos = (TensorInfo(tensor.shape, tensor.dtype) for tensor in tensors)
     parameters = functions.parameters_of(values, *infos)
     per_channel = isinstance(values["weight_scale"], list)
     if parameters.output_stage is None:
-        return per_channel, *parameters.clamp, 0, 0, 0.0
+        return per_channel, *parameters.clamp, 0, 0, 0.0  # there is no multiplier or shift
     fixed_point = multipliers_of(parameters)
     multipliers, shifts = fixed_point.multiplier.tolist(), fixed_point.shift.tolist()
-    floats = multipliers_of(parameters, np.float32).real.tolist()  # `real` is not in fixed point
+    floats = multipliers_of(parameters, np.float32).real.tolist()  # the multipliers as floats
     if parameters.output_stage == FLOAT:  # its multiplier is the float itself, with no shift
         multipliers, shifts = floats, [0] * len(floats)
     if per_channel:
         return True, *parameters.clamp, multipliers, shifts, floats
-    first_channel = (multipliers[0], shifts[0], floats[0]) if floats else (0, 0, 0)
+    first_channel = (multipliers[0], shifts[0], floats[0]) if floats else (0, 0, 0)  # no channels
     return False, *parameters.clamp, *first_channel
 
 
@@ -86,7 +87,7 @@ LAYERS = (
         variants=variants.CONVOLUTION,
         derived_names=[_CONVOLUTION_NAMES, _STAGE_NAMES],
         operations=_convolution_operations,
-        groups=lambda call: len(call.inputs["x"]),  # each image is computed on its own
+        groups=lambda call: len(call.inputs["x"]),  # independent images, not channel groups
         output_axes=("row", "column", "channel"),
     ),
     Layer(
@@ -96,7 +97,8 @@ LAYERS = (
         allowances={"y": allowance.outputs},
         variants=variants.RESCALE,
         derived_names=[DerivedNames("m n", _rows_and_channels), _STAGE_NAMES],
-        # It has no K. Empty `blocks` still make the harness check that all-zero outputs would fail.
+        # `Blocks` describes a kernel that skips a block of K, and rescale has no K. Giving empty
+        # arrays still makes the harness check that all-zero outputs would fail.
         blocks=Blocks(lost=lambda _, index: np.empty((0, index.size)), idle=lambda _: np.empty(0)),
         output_axes=("row", "channel"),
         **_STAGE_FIELDS,

@@ -30,8 +30,7 @@ for name, stage in list(LEGAL_STAGES.items()):
 
 _FLOAT_RULES = {"float32": tolerance.IN_FLOAT32, "float16": tolerance.IN_FLOAT16}
 ARITHMETICS = tuple(_FLOAT_RULES)
-# Roundings besides those of the sum: of the scales, the operands, the bias and the quotient.
-_FURTHER_ROUNDINGS = 16
+_FURTHER_ROUNDINGS = 16  # besides the sum's: of the scales, the operands, the bias and the quotient
 _CODE_COUNT = 256  # in an 8-bit type
 
 
@@ -56,11 +55,11 @@ def _float_bands(
     """The outputs that float rounding can explain. `totals` are the exact sums plus the bias."""
     parameters, limits = operands.parameters, np.finfo(arithmetic)
     channel = index % operands.shape[-1]
-    multiplier = multipliers_of(parameters, np.float64).real[channel]  # not in fixed point
+    multiplier = multipliers_of(parameters, np.float64).real[channel]  # from sums to codes
     all_scales = parameters.src_scale, parameters.weight_scales[channel], parameters.scale
     scales = np.array(np.broadcast_arrays(*all_scales), np.float64)  # [3, output]
     src_scale, weight_scale, output_scale = scales
-    magnitude, term_count = _magnitudes(operands, index)
+    magnitude, term_count = _magnitudes(operands, index)  # Σ |term|, which bounds any partial sum
     magnitude = magnitude + np.abs(parameters.bias[channel].astype(np.int64))
     roundoff, least_normal = float(limits.eps) / 2, float(limits.smallest_normal)
     flushes = rules.flushes_float16 if arithmetic == "float16" else rules.flushes_float32
@@ -73,16 +72,16 @@ def _float_bands(
     error_in_codes = relative_error * magnitude * multiplier
     error_in_codes += roundings * underflow_error / output_scale
     error_in_codes += _CODE_COUNT * roundoff  # the zero point may be added before rounding
-    exact = totals * multiplier + parameters.zero_point
-    low, high = np.ceil(exact - error_in_codes - 0.5), np.floor(exact + error_in_codes + 0.5)
+    code = totals * multiplier + parameters.zero_point  # not yet rounded
+    low, high = np.ceil(code - error_in_codes - 0.5), np.floor(code + error_in_codes + 0.5)
 
     # There is no error if scales are normal powers of two, and the float type holds every sum.
-    sum_scale = src_scale * weight_scale
+    sum_scale = src_scale * weight_scale  # sum * sum_scale is the dequantized sum
     are_normal = np.minimum(sum_scale, scales.min(axis=0)) >= least_normal
-    largest_sum = magnitude + _CODE_COUNT / multiplier  # with a zero point, in the sum's units
+    largest_sum = magnitude + _CODE_COUNT / multiplier  # adds any zero point, in the sum's units
     holds_every_sum = largest_sum <= 1 / roundoff
     is_exact = tolerance.is_power_of_two(scales).all(axis=0) & are_normal & holds_every_sum
-    low, high = np.where(is_exact, np.rint(exact), (low, high)).clip(*parameters.clamp)
+    low, high = np.where(is_exact, np.rint(code), (low, high)).clip(*parameters.clamp)
 
     # No float may overflow: the dequantized sum, a dequantized code, or the rescaled sum.
     floats = magnitude * sum_scale, _CODE_COUNT * scales.max(axis=0), magnitude * multiplier
@@ -116,7 +115,7 @@ def explanation(outcome: Outcome, flat: int) -> str:
     got, wanted = (side["y"].flat[flat] for side in (outcome.returned, outcome.expected))
     if not parameters.output_stage:
         return f"got {got}, expected {wanted}"
-    multiplier = float(multipliers_of(parameters).real[channel])  # not in fixed point
+    multiplier = float(multipliers_of(parameters).real[channel])  # the multiplier as a float
     return (
         f"sum and bias {totals} * multiplier {multiplier:.9g} = {totals * multiplier:.12g}, "
         f"zero point {parameters.zero_point}: got {got}, expected {wanted}"

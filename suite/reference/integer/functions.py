@@ -100,9 +100,11 @@ class Operands:
         image_size = max(math.prod(x.shape[1:]), math.prod(shape[1:]))
         for chunk in row_chunks(len(x) if sums.size else 0, image_size, _TILE):  # skips an empty y
             images = x[chunk].astype(np.int16) - parameters.src_zero_point
+            # The slices cover the pixels at which this tap reads the image, and not the padding.
             for (row, column), x_slices, y_slices in taps(x.shape, weights.shape, window, shape):
-                pixels, tap, part = images[x_slices], weights[:, row, column], sums[chunk][y_slices]
-                part += _products(pixels, tap, parameters.weight_zero_point, window.groups)
+                pixels, tap, view = images[x_slices], weights[:, row, column], sums[chunk][y_slices]
+                # `view` is a view of `sums`, so this adds into `sums`.
+                view += _products(pixels, tap, parameters.weight_zero_point, window.groups)
         return sums.reshape(self.shape)
 
     def sums_at(self, index: Array) -> Array:
@@ -144,15 +146,12 @@ def window_in(arguments: Mapping[str, Any]) -> Window:
 def parameters_of(
     arguments: Mapping[str, Any], x: Shaped, weights: Shaped | None = None
 ) -> Parameters:
-    """From a call's parameters, of which those at their default may be left out.
-
-    For rescale, `x` is the sums and there are no weights.
-    """
+    """Validates a call's parameters, of which those at their default may be left out."""
     stage = arguments.get("output_stage", DOUBLE_ROUNDING)
     bias_clamp_stage = arguments.get("bias"), arguments.get("clamp"), stage
     src = TensorInfo(x.shape, x.dtype, arguments["src_scale"], arguments.get("src_zero_point", 0))
     y_quantization = arguments["scale"], arguments.get("zero_point", 0)
-    if weights is None:
+    if weights is None:  # rescale, whose `x` is the sums
         y = TensorInfo(x.shape, arguments.get("dtype", "int8"), *y_quantization)
         return operands.rescale_parameters(src, y, arguments["weight_scale"], *bias_clamp_stage)
     weight_quantization = arguments["weight_scale"], arguments.get("weight_zero_point", 0)

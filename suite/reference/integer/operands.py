@@ -18,16 +18,13 @@ from suite.tensor.types import INT8, INT32, UINT8, Array, DType, Shape, code_ran
 OUTPUT_STAGES = ("double_rounding", "single_rounding", "float")
 DOUBLE_ROUNDING, SINGLE_ROUNDING, FLOAT = OUTPUT_STAGES
 BYTES = (INT8, UINT8)
-# The most products of 255 by 255 whose sum fits in int32, as a power of two.
-MAX_TERMS = 32_768
+MAX_TERMS = 32_768  # the most products of 255 by 255 whose sum fits in int32, as a power of two
 MULTIPLIER_LIMIT = 256
 MAX_STEP = 65_535  # the largest stride, dilation or padding
 
 
 @dataclass(frozen=True)
-class Window:
-    """How a convolution's kernel moves over its input."""
-
+class Window:  # how a convolution's kernel moves over its input
     stride: tuple[int, int] = (1, 1)
     padding: tuple[int, int, int, int] = (0, 0, 0, 0)  # top, bottom, left, right
     dilation: tuple[int, int] = (1, 1)

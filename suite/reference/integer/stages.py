@@ -85,10 +85,8 @@ def outputs_for(
     stage: OutputStage | None = None,
     channel: Array | slice = slice(None),
 ) -> Array:
-    """The layer's output, from sums without their bias. `channel` picks the last axis's channels.
-
-    A sum wraps where the bias takes it out of int32. Such an element is not judged.
-    """
+    """The layer's output, from sums without bias. `channel` picks the last axis's channels."""
+    # A sum wraps where the bias takes it out of int32. Such an element is not judged.
     if params.output_stage is None:
         return np.asarray(sums + params.bias[channel], np.int32)
     stage = stage or STAGES[params.output_stage]

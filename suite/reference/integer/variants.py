@@ -28,7 +28,7 @@ def _layer_with(
     changes: Callable[[Parameters], dict[str, Any]] = lambda _: {},
     stage: Callable[[OutputStage], OutputStage] | None = None,
 ) -> Callable[..., Array]:
-    """A layer with other `sums`, or whose parameters or output stage a function changes."""
+    """A layer whose functions compute the `sums`, give parameter `changes` or alter the `stage`."""
 
     def layer(**arguments: Any) -> Array:
         operands = operands_in(arguments, parameters={})  # `arguments` holds the parameters too
@@ -36,7 +36,7 @@ def _layer_with(
         require_applicable(0 < math.prod(operands.shape) * terms <= _MOST_WORK)
         params, changed_stage = operands.parameters, None
         if stage:
-            require_applicable(params.output_stage)
+            require_applicable(params.output_stage)  # skips a call that names no output stage
             changed_stage = stage(STAGES[str(params.output_stage)])
         return outputs_for(sums(operands), replace(params, **changes(params)), changed_stage)
 

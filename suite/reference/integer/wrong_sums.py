@@ -27,21 +27,20 @@ def _weights(operands: Operands) -> Array:
 
 
 def _x_codes(operands: Operands, pixel: Array, group: Array) -> Array:
-    """The codes of x that the sums of these output pixels and groups of channels read, as int32.
-
-    Each sum's codes are shaped like one channel's weights. Padding holds the zero point.
-    """
+    """The int32 codes of x that the sums of these output pixels and groups of channels read."""
+    # The result is [..., K], or [..., KH, KW, C / groups]. Padding holds the zero point.
     x, window = operands.x, operands.window
     if window is None:
         return x.reshape(-1, x.shape[-1])[pixel].astype(np.int32)
     image, row, column = np.unravel_index(pixel[..., None, None], operands.shape[:-1])
     tap_row, tap_column = np.indices(_weights(operands).shape[1:3])
-    down = row * window.stride[0] + tap_row * window.dilation[0] - window.padding[0]  # top
-    across = column * window.stride[1] + tap_column * window.dilation[1] - window.padding[2]  # left
-    is_inside = (down >= 0) & (down < x.shape[1]) & (across >= 0) & (across < x.shape[2])
+    # The position in x that each tap reads. `padding` is (top, bottom, left, right).
+    x_row = row * window.stride[0] + tap_row * window.dilation[0] - window.padding[0]
+    x_column = column * window.stride[1] + tap_column * window.dilation[1] - window.padding[2]
+    is_inside = (x_row >= 0) & (x_row < x.shape[1]) & (x_column >= 0) & (x_column < x.shape[2])
     by_group = x.reshape(*x.shape[:-1], window.groups, -1)
-    down, across = np.where(is_inside, (down, across), 0)  # any valid index will do for padding
-    read = by_group[image, down, across, group[..., None, None]]
+    x_row, x_column = np.where(is_inside, (x_row, x_column), 0)  # any index will do for padding
+    read = by_group[image, x_row, x_column, group[..., None, None]]
     return np.where(is_inside[..., None], read, operands.parameters.src_zero_point).astype(np.int32)
 
 
@@ -163,7 +162,8 @@ def with_lost_blocks(outcome: Outcome, index: Array) -> Array:
     channels_per_group = len(weights) // (operands.window or Window()).groups
     x = _x_codes(operands, pixel, channel // channels_per_group) - params.src_zero_point
     products = x * (weights[channel].astype(np.int32) - params.weight_zero_point)
-    by_block = block_sums(products).reshape(index.size, -1).T  # [block of any tap, output]
+    # `products` is [output, K], or [output, KH, KW, channel], where each tap has its own blocks.
+    by_block = block_sums(products).reshape(index.size, -1).T  # [block, output]
     # The harness checks that these outputs would fail. A kernel that declares float arithmetic may
     # hide part of a loss in its legal rounding error, so as a margin only half is taken off.
     lost = by_block // 2 if outcome.rules.arithmetics else by_block
@@ -174,8 +174,8 @@ def idle_blocks(call: Call) -> Array:
     """Which blocks have no effect: their weights are 0 or meet only padding, or are scaled to 0."""
     operands = operands_in(call.inputs, call.parameters)
     params, weights = operands.parameters, _weights(operands)
-    is_live = multipliers_of(params).real > 2.0**-32  # a smaller one is 0 in fixed point
-    is_used = (weights[is_live] != params.weight_zero_point).any(axis=0)
+    has_multiplier = multipliers_of(params).real > 2.0**-32  # a smaller float is 0 in fixed point
+    is_used = (weights[has_multiplier] != params.weight_zero_point).any(axis=0)  # for each term
     if operands.window:
         meets_image = np.zeros(is_used.shape, bool)
         for tap, _, _ in taps(operands.x.shape, weights.shape, operands.window, operands.shape):

@@ -9,7 +9,7 @@ from suite.reference.matmul.operands import ARITHMETICS
 LAYERS = (
     product_layer(
         matmul_gguf,
-        "data",
+        "data",  # the operand that holds the weights
         allowance.products,
         variants=variants.MATMUL,
         has_cold_constants=True,

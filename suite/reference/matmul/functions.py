@@ -12,8 +12,7 @@ from suite.reference.matmul.operands import product_of
 from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.types import Array
 
-# Weights that are decoded at once: a whole matrix in float64 may not fit in memory.
-CHUNK = 1 << 19
+CHUNK = 1 << 19  # weights that are decoded at once: a whole float64 matrix may not fit in memory
 _RUN = 256  # a multiple of every format's block
 
 
@@ -44,18 +43,19 @@ def without_zero_columns(rows: Array, data: Array, format: str) -> tuple[Array, 
     layout, k = format_of(format), rows.shape[1]
     if k <= _RUN or not (rows.size and data.size):
         return rows, data
-    is_used = np.logical_or.reduceat(rows.any(axis=0), np.arange(0, k, _RUN))
+    run_is_used = np.logical_or.reduceat(rows.any(axis=0), np.arange(0, k, _RUN))
     blocks = data.reshape(len(data), -1, layout.nbytes)
-    if is_used.all() or _may_be_infinite(blocks, layout):
+    if run_is_used.all() or _may_be_infinite(blocks, layout):
         return rows, data
-    is_kept = is_used.repeat(_RUN)[:k]
-    kept_blocks = blocks.compress(is_kept[:: layout.elements], axis=1)
-    return rows[:, is_kept], kept_blocks.reshape(len(data), kept_blocks[0].size)
+    column_is_kept = run_is_used.repeat(_RUN)[:k]
+    # A run is made of whole blocks, so a block is kept if its first column is.
+    kept_blocks = blocks.compress(column_is_kept[:: layout.elements], axis=1)
+    return rows[:, column_is_kept], kept_blocks.reshape(len(data), kept_blocks[0].size)
 
 
 def _may_be_infinite(blocks: Array, format: BlockFormat) -> bool:
     """Whether a scale allows an infinite or NaN weight, whose product with 0 is NaN."""
     if not format.halves:  # no float16 scale: mxfp4, whose first byte is an exponent
-        return bool((blocks[..., 0] > 250).any())  # the top exponents can overflow float32
+        return bool((blocks[..., 0] > 250).any())  # a margin below 253, where weights overflow
     # A float16 is infinite or NaN if its exponent bits, 0x7C of its second byte, are all set.
     return any((blocks[..., start + 1] & 0x7C == 0x7C).any() for start in format.halves)

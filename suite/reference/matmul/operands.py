@@ -6,8 +6,7 @@ from suite.tensor.info import Shaped, TensorInfo
 from suite.tensor.parameters import require_choice
 from suite.tensor.types import FLOAT32, UINT8, require_type
 
-# The least precision that a caller accepts. More is always legal.
-ARITHMETICS = ("float32", "float16", "int8")
+ARITHMETICS = ("float32", "float16", "int8")  # the least precision that a caller accepts
 
 
 def product_of(x: Shaped, data: Shaped, format: str, arithmetic: str = "float32") -> TensorInfo:

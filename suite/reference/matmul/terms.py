@@ -19,13 +19,14 @@ LARGEST_CODE = 127
 SHORT_BLOCK, LONG_BLOCK = 32, 256  # kernels quantize x in blocks of either length
 # Each arithmetic holds any sum of up to so many units exactly. int8 adds its blocks in float32.
 EXACT_COUNTS = {"float32": 2**24, "float16": 2**11, "int8": 2**24}
-# Units in these ranges keep sums normal and finite. 2^±40 is a safe margin; 16 * 2^11 fits float16.
+# The least and greatest unit that keep sums normal and finite. 2^±40 is a safe margin for float32.
+# float16's greatest unit is 16, since 2^11 such units stay below 65504.
 _UNITS = {"float32": (2.0**-40, 2.0**40), "float16": (2.0**-14, 16), "int8": (2.0**-40, 2.0**40)}
 
 
 @dataclass(frozen=True)
 class Weights:
-    magnitudes: Array  # [N, K]: each weight's magnitude, with its offset's added and not cancelled
+    magnitudes: Array  # [N, K]: |scale * level| + |offset|, or more: see `Fields.magnitudes`
     units: Array  # [N]: each scale and offset of a row is a multiple of this power of two
 
     @classmethod
@@ -54,14 +55,14 @@ class ActivationRows:
 
     @cached_property
     def is_kept_by_int8(self) -> Array:
-        """Which rows int8 holds exactly in short blocks. Kernels keep scale and sum as float16."""
+        """Which rows are exact as int8 in short blocks, each with a float16 scale and sum of x."""
         blocks = self.x.reshape(len(self.x), -1, SHORT_BLOCK)  # [row, block, element]
         scales, sums = np.abs(blocks).max(axis=2) / LARGEST_CODE, blocks.sum(axis=2)
         codes = blocks / scales[..., None]
         has_whole_codes = (codes == np.rint(codes)).all(axis=2)
         has_exact_scale = is_power_of_two(scales) & (scales >= 2.0**-14) & (scales <= LARGEST_HALF)
-        is_kept = has_whole_codes & has_exact_scale & (sums.astype(np.float16) == sums)
-        return np.asarray((is_kept | (scales == 0)).all(axis=1, keepdims=True))
+        is_exact = has_whole_codes & has_exact_scale & (sums.astype(np.float16) == sums)
+        return np.asarray((is_exact | (scales == 0)).all(axis=1, keepdims=True))
 
     @np.errstate(all="ignore")
     def is_order_free(self, weights: Weights, totals: Array, arithmetic: str) -> Array:
@@ -71,7 +72,7 @@ class ActivationRows:
             is_exact &= self.is_kept_by_int8
             if not is_exact.any():
                 return is_exact
-            # x is exact in short blocks, but a kernel may choose long ones, which may round it up.
+            # A kernel may choose long blocks, whose rounding can enlarge x and so the totals.
             totals = totals + self.lost_in_long_blocks @ weights.magnitudes.T
         least_unit, greatest_unit = _UNITS[arithmetic]  # these avoid underflow and overflow
         term_units = self.units * weights.units
@@ -81,7 +82,6 @@ class ActivationRows:
 
 
 def is_order_free(x: Array, weights: Weights, totals: Array, arithmetic: str) -> Array:
-    """Which outputs are exact in every order of summation, for x as an array."""
     return ActivationRows(x).is_order_free(weights, totals, arithmetic)
 
 

@@ -1,6 +1,7 @@
 """Known wrong ways to multiply by GGUF weights, and to lose a part of the product.
 
-`_Steps()` is the right product. Variants `in_blocks` model only overflow, and not float16 rounding.
+`_Steps()` is the right product. An `in_blocks` step takes the right y, and changes only the outputs
+for which a value within a block overflows. It does not model float16 rounding.
 """
 
 from collections.abc import Callable
@@ -31,14 +32,11 @@ _AS_HALF = "undeclared precision: operands are rounded to float16"
 
 @dataclass(frozen=True)
 class _Steps:
-    """The steps of a correct product. A variant replaces one step."""
-
     x: Callable[[Array], Array] = unchanged
     read: Callable[[Array, str], Array] = dequantize_gguf
     weights: Callable[[Array], Array] = unchanged
     y: Callable[[Array], Array] = unchanged
-    # A mistake within blocks. It changes the right y, given the rows of x and the weights' fields.
-    in_blocks: Callable[[Array, Array, Fields], Array] | None = None
+    in_blocks: Callable[[Array, Array, Fields], Array] | None = None  # takes y, x and the weights
     arithmetics: tuple[str, ...] = ARITHMETICS  # under which this is a mistake
 
     def __call__(self, x: Array, data: Array, format: str, arithmetic: str = "float32") -> Array:
@@ -66,7 +64,7 @@ def _whole_tiles_only(tile: int) -> _Steps:
 def _quantized(
     x: Array, length: int = SHORT_BLOCK, rounding: Callable[..., Array] = np.rint, sharing: int = 1
 ) -> Array:
-    """Quantizes and restores x in blocks. Runs of `sharing` blocks use their first's scale."""
+    """Quantizes and restores x in blocks. Runs of `sharing` blocks share the first scale."""
     scales, run = int8_scales(x, length), sharing * length
     run_start = np.arange(x.shape[1]) // run * run
     return np.asarray(np.nan_to_num(rounding(x / scales)) * scales[:, run_start])
@@ -81,9 +79,9 @@ def _first_batch_for_all(x: Array, **arguments: Any) -> Array:
     return _Steps()(np.broadcast_to(x[(0,) * (x.ndim - 2)], x.shape), **arguments)  # x[0, ..., 0]
 
 
-def _half_scale_products(y: Array, x: Array, fields: Fields) -> Array:
+def _float16_scale_products(y: Array, x: Array, fields: Fields) -> Array:
     """A block's scale times x's scale, and its offset times the sum of x, are kept in float16."""
-    n = y.shape[1]
+    n = y.shape[1]  # rows of weights; the last axis of `fields.codes` is one sub-block
     require_applicable(fields.codes.shape[-1] == SHORT_BLOCK and x.size * n <= _MOST_TERMS)
     blocks = x.reshape(len(x), 1, -1, SHORT_BLOCK)
     x_scales, x_sums = np.abs(blocks).max(axis=3) / LARGEST_CODE, in_half(blocks.sum(axis=3))
@@ -93,17 +91,17 @@ def _half_scale_products(y: Array, x: Array, fields: Fields) -> Array:
     return np.where(fits.all(axis=2), y, np.nan)
 
 
-def _half_factors(y: Array, x: Array, fields: Fields) -> Array:
+def _float16_scales(y: Array, x: Array, fields: Fields) -> Array:
     """A block's scale times a sub-block's factor is kept in float16."""
     overflows = np.isinf(in_half(fields.factors_by_row(y.shape[1])))
-    return np.where(overflows.any(axis=1), np.nan, y)
+    return np.where(overflows.any(axis=1), np.nan, y)  # a row of weights gives a column of y
 
 
 def _in_bfloat16(values: Array) -> Array:
     return values.astype(np.float32).astype(BFLOAT16)
 
 
-def _half_block_sums(y: Array, x: Array, fields: Fields) -> Array:
+def _float16_block_sums(y: Array, x: Array, fields: Fields) -> Array:
     """Offsets are multiplied by the sum of each 32 elements of x, which is kept in float16."""
     require_applicable(fields.codes.shape[-1] == SHORT_BLOCK)
     require_applicable(fields.zero or fields.offsets is not None)  # a zero point acts as an offset
@@ -117,7 +115,7 @@ def _int16_block_sums(y: Array, x: Array, fields: Fields, saturates: bool = Fals
     """The products of codes are summed over each 32 elements, and kept in 16 bits."""
     n = y.shape[1]
     require_applicable(fields.codes.shape[-1] == SHORT_BLOCK and x.size * n <= _MOST_SUMMED)
-    x_scales = int8_scales(x, SHORT_BLOCK)
+    x_scales = int8_scales(x, SHORT_BLOCK)  # repeats each block's scale for every element
     codes = np.nan_to_num(np.rint(x / x_scales)).reshape(len(x), -1, SHORT_BLOCK)
     sums = np.einsum("mbi,nbi->mnb", codes, fields.levels.reshape(n, -1, SHORT_BLOCK))
     wide = sums.astype(np.int64)
@@ -127,15 +125,15 @@ def _int16_block_sums(y: Array, x: Array, fields: Fields, saturates: bool = Fals
 
 
 def with_lost_blocks(outcome: Outcome, index: Array) -> Array:
-    """The outputs at `index` as [block, output], if each block of K in turn were lost."""
+    """The outputs at `index` as [block, output], each without half of that block of K's sum."""
     x, data = outcome.call.inputs["x"], outcome.call.inputs["data"]
-    rows, row_of = np.unique(index // len(data), return_inverse=True)
+    rows, row_of = np.unique(index // len(data), return_inverse=True)  # y has len(data) columns
     columns, column_of = np.unique(index % len(data), return_inverse=True)
     weights = dequantize_gguf(data[columns], outcome.call.parameters["format"])
     x_blocks = rows_of(x.reshape(-1, x.shape[-1])[rows]).reshape(rows.size, -1, BLOCK_TERMS)
     weight_blocks = weights.reshape(columns.size, -1, BLOCK_TERMS)
     parts = x_blocks.transpose(1, 0, 2) @ weight_blocks.transpose(1, 2, 0)  # [block, row, column]
-    # Only half of a block's sum is taken off: a kernel's legal error may cancel the other half.
+    # The harness checks that these fail. Half is a margin: legal error may hide part of a loss.
     return np.asarray(outcome.expected["y"].ravel()[index] - parts[:, row_of, column_of] / 2)
 
 
@@ -151,7 +149,7 @@ def idle_blocks(call: Call) -> Array:
     return is_idle
 
 
-MATMUL: list[Variant] = [
+MATMUL: list[Variant] = [  # i is a term's position in its sum, and k is the count of terms
     *((name, _Steps(read=read)) for name, read in gguf.MISREADINGS),
     ("the last term of each sum is left out", _terms_where(lambda i, k: i < k - 1)),
     ("the first term of each sum is left out", _terms_where(lambda i, k: i > 0)),
@@ -171,9 +169,9 @@ MATMUL: list[Variant] = [
     *((_EARLIER_SCALE, _for_int8(x=partial(_quantized, sharing=sharing))) for sharing in (2, 4, 8)),
     ("x overflows float16", _for_int8(x=_overflowing_float16)),
     ("the weights overflow float16", _for_int8(weights=_overflowing_float16)),
-    ("the sum of a block of x overflows float16", _Steps(in_blocks=_half_block_sums)),
-    ("a product of two scales overflows float16", _for_int8(in_blocks=_half_scale_products)),
-    ("a block's scale times a group's factor overflows float16", _Steps(in_blocks=_half_factors)),
+    ("the sum of a block of x overflows float16", _Steps(in_blocks=_float16_block_sums)),
+    ("a product of two scales overflows float16", _for_int8(in_blocks=_float16_scale_products)),
+    ("a block's scale times a group's factor overflows float16", _Steps(in_blocks=_float16_scales)),
     ("the first batch of x for all", _first_batch_for_all),
     ("sums wrap at 16 bits", _for_int8(in_blocks=_int16_block_sums)),
     ("sums saturate at 16 bits", _for_int8(in_blocks=partial(_int16_block_sums, saturates=True))),

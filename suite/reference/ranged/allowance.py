@@ -1,4 +1,4 @@
-"""What the range layers may return. A `mode` is a legal way to flush or keep subnormals."""
+"""What the range layers may return. A `mode`'s functions each flush or keep subnormals."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from suite.tensor.types import Array
 
 def pairs(outcome: Outcome, index: Array) -> Iterator[Band]:
     """The bands for each block's (min, max). A block that holds a NaN may give NaN."""
-    blocks, block_of = blocks_of(outcome.call.inputs["x"]), index // 2
+    blocks, block_of = blocks_of(outcome.call.inputs["x"]), index // 2  # two outputs per block
     yield tolerance.point(tolerance.NAN, np.nan, np.isnan(blocks.max(axis=1))[block_of])
     if outcome.rules.flushes_float32:
         # Subnormals then compare as 0, so a min or max near 0 may be any subnormal of its block.
@@ -53,25 +53,26 @@ def values(outcome: Outcome, index: Array) -> Iterator[Band]:
     block = index // blocks_of(outcome.call.inputs["q"]).shape[1]
     lows, highs = outcome.call.inputs["pairs"].reshape(-1, 2).T
     q = outcome.call.inputs["q"].ravel()[index].astype(np.float32)
-    blocks, block_of = np.unique(block, return_inverse=True)
+    distinct, place = np.unique(block, return_inverse=True)  # so each width is computed once
+    # `fractions`, `steps` and `products` are intervals: the least and greatest legal quotient.
     fractions = quotient_interval(q, 255, outcome.rules)
     for mode in modes(outcome.rules):
-        widths = mode.intermediate(mode.operand(highs[blocks]) - mode.operand(lows[blocks]))
-        width, low = widths[block_of], mode.operand(lows[block])
-        steps = [end[block_of] for end in quotient_interval(widths, 255, outcome.rules)]
+        widths = mode.intermediate(mode.operand(highs[distinct]) - mode.operand(lows[distinct]))
+        width, low = widths[place], mode.operand(lows[block])
+        steps = [end[place] for end in quotient_interval(widths, 255, outcome.rules)]
         products = quotient_interval(mode.intermediate(q * width), 255, outcome.rules)
-        for rule, formula, quotients, factor in (
+        for rule, formula, interval, factor in (
             (tolerance.DIVISION, _unfused, steps, q),  # (width / 255) * q + low
             (tolerance.FUSED, _fused, steps, q),
             (tolerance.ASSOCIATION, _unfused, fractions, width),  # (q / 255) * width + low
             (tolerance.ASSOCIATION, _fused, fractions, width),
             (tolerance.ASSOCIATION, _unfused, products, np.ones_like(q)),  # q * width / 255 + low
         ):
-            ends = hull(formula(mode, mode.intermediate(end), factor, low) for end in quotients)
+            ends = hull(formula(mode, mode.intermediate(end), factor, low) for end in interval)
             yield Band(mode.rule_for(rule), *ends)
 
 
-def _unfused(mode: Mode, a: Array, b: Array, c: Array) -> Array:
+def _unfused(mode: Mode, a: Array, b: Array, c: Array) -> Array:  # a * b + c, rounded twice
     return mode.result(mode.intermediate(a * b) + c).astype(np.float64)
 
 
@@ -80,15 +81,15 @@ def _fused(mode: Mode, a: Array, b: Array, c: Array) -> Array:
 
 
 def _constant_is_restored(outcome: Outcome) -> Array:
-    """For each block, whether it is constant and the returned outputs dequantize to that."""
+    """For each block, whether it is constant and the returned outputs restore that constant."""
     low, high = outcome.expected["pairs"].reshape(-1, 2).T
-    constant = np.flatnonzero(low == high)  # this includes all-NaN blocks, whose pair is (0, 0)
+    constant = np.flatnonzero(low == high)  # blocks' indices; an all-NaN block's pair is (0, 0)
     x, q = blocks_of(outcome.call.inputs["x"])[constant], blocks_of(outcome.returned["q"])[constant]
     pairs = outcome.returned["pairs"].reshape(-1, 2)[constant]
     restored = range_dequantize(q[:, None, None], pairs)[:, 0, 0]  # it takes [block, 1, 1, element]
     matches = ((restored == x) | np.isnan(x)).all(axis=1)
-    # Any pair matches an all-NaN block, but one with min > max is refused.
-    is_refused = np.isnan(x).all(axis=1) & (pairs[:, 0] > pairs[:, 1])
+    # Any pair matches an all-NaN block, but a pair with min > max is refused.
+    has_inverted_pair = np.isnan(x).all(axis=1) & (pairs[:, 0] > pairs[:, 1])
     is_restored = np.zeros(low.size, bool)
-    is_restored[constant] = matches & ~is_refused
+    is_restored[constant] = matches & ~has_inverted_pair
     return is_restored

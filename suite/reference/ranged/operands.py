@@ -4,11 +4,10 @@ from suite.errors import InputError
 from suite.tensor.info import Shaped, TensorInfo, require_like
 from suite.tensor.types import FLOAT32, UINT8, require_type
 
-BLOCK_RANK = 3
+BLOCK_RANK = 3  # a block is the last three axes, and has one (min, max) pair
 
 
 def pairs_of(x: Shaped) -> TensorInfo:
-    """The (min, max) pairs of a float32 tensor's blocks."""
     require_type("x", x.dtype, [FLOAT32])
     pairs = pairs_for("x", x)
     if 0 in x.shape[-BLOCK_RANK:]:

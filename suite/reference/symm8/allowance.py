@@ -1,4 +1,4 @@
-"""What the symm8 layers may return. A `mode` is a legal way to flush or keep subnormals."""
+"""What the symm8 layers may return. A `mode`'s functions each flush or keep subnormals."""
 
 from collections.abc import Iterator
 
@@ -16,12 +16,12 @@ def scales(outcome: Outcome, index: Array) -> Iterator[Band]:
     x = rows_of(outcome.call.inputs["x"])[index]
     peaks, is_nan = largest_magnitudes(x).astype(x.dtype), np.isnan(x)
     yield tolerance.point(tolerance.NAN, np.nan, where=np.asarray(is_nan.any(axis=1)))
+    # A row of zeros may have any finite scale, and a row of NaNs any that is not negative.
     least_scale = np.where(is_nan.all(axis=1), 0, -LARGEST)
     for mode in modes(outcome.rules):
         interval = quotient_interval(mode.load(peaks), 127, outcome.rules)
         yield band_through(mode.rule_for(tolerance.DIVISION), mode.result, interval)
-        # A row of zeros may have any finite scale, and a row of NaNs any that is not negative.
-        has_zero_peak = mode.load(peaks) == 0
+        has_zero_peak = mode.load(peaks) == 0  # a peak skips NaNs, so a row of NaNs has peak 0 too
         yield Band(mode.rule_for(tolerance.CONSTANT), least_scale, LARGEST, where=has_zero_peak)
 
 
@@ -35,17 +35,17 @@ def codes(outcome: Outcome, index: Array) -> Iterator[Band]:
     x = outcome.call.inputs["x"].ravel()[index]
     row = index // outcome.call.inputs["x"].shape[-1]
     scale = outcome.returned["scales"].ravel()[row]
-    rows, row_of = np.unique(row, return_inverse=True)
+    distinct, place = np.unique(row, return_inverse=True)
     yield tolerance.anything(tolerance.NAN, np.isnan(x))
     yield tolerance.anything(tolerance.UNJUDGED, ~np.isfinite(scale) | (scale == 0))
-    yield tolerance.anything(tolerance.CONSTANT, _constant_is_restored(outcome, rows)[row_of])
+    yield tolerance.anything(tolerance.CONSTANT, _constant_is_restored(outcome, distinct)[place])
     for mode in modes(outcome.rules):
         interval = quotient_interval(mode.load(x), scale, outcome.rules)
         yield band_through(mode.rule_for(tolerance.DIVISION), code_for, interval)
 
 
 def _constant_is_restored(outcome: Outcome, rows: Array) -> Array:
-    """For each of these rows, whether it is constant and the outputs dequantize to that."""
+    """For each of these rows, whether it is constant and the outputs restore that constant."""
     x, q = rows_of(outcome.call.inputs["x"]), rows_of(outcome.returned["q"])
     likely = rows[x[rows, 0] == x[rows, -1]]  # rules out most rows without reading them
     x, q, scales = x[likely], q[likely], outcome.returned["scales"].ravel()[likely]
