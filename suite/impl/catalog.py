@@ -17,9 +17,7 @@ from suite.impl.skeletons.rows import RowParameters
 
 @dataclass(frozen=True)
 class TunedLayer:
-    """A layer's row in the tables below. Its functions take the reference function's arguments."""
-
-    design: Callable[..., Design]
+    design: Callable[..., Design]  # like `kernel_for`, it takes the reference function's arguments
     folders: tuple[str, ...]  # under impl/, with its kernels and plans; they make up its digest
     # The names of the kernels that are tuned separately, and which of them takes a call.
     kernels: tuple[str, ...] = ()
@@ -27,8 +25,7 @@ class TunedLayer:
 
 
 _MAP_DIR, _ROWS_DIR, _PRODUCT_DIR = "skeletons/map", "skeletons/rows", "skeletons/product"
-# The layers that have weights.
-PRODUCTS = {
+PRODUCTS = {  # the layers that have weights
     "hybrid_fully_connected": TunedLayer(hybrid.design, ("hybrid", "symm8", "skeletons")),
     "quantized_fully_connected": TunedLayer(
         integer.product_from_arguments, ("integer", _PRODUCT_DIR)
@@ -46,7 +43,6 @@ PRODUCTS = {
         matmul.kernel_for,
     ),
 }
-# Each row has the function that designs the layer's launches, and the folders of its sources.
 TUNED_LAYERS = {
     "quantize": TunedLayer(affine.quantize_design, ("affine", _MAP_DIR)),
     "dequantize": TunedLayer(affine.dequantize_design, ("affine", _MAP_DIR)),
@@ -63,8 +59,7 @@ TUNED_LAYERS = {
     "quantize_symm8": TunedLayer(symm8.quantize_design, ("symm8", _ROWS_DIR, _MAP_DIR)),
 }
 DESIGNS = {name: layer.design for name, layer in TUNED_LAYERS.items()}
-# The tuner tries settings in this order. Those of the build matter least.
-PARAMETERS = (
+PARAMETERS = (  # the tuner tries settings in this order; those of the build matter least
     MapParameters,
     RowParameters,
     ProductParameters,

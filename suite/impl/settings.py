@@ -34,15 +34,13 @@ def is_outdated(layer: str, digest: str) -> bool:
 
 
 def tuned_entries(path: Path, device: DeviceInfo) -> tuple[list[Entry], list[str]]:
-    """The entries of a file for `tuned`, and a note on each part that had to be left out.
-
-    In an outdated entry, what is no longer legal is left out. In any other entry it is an error.
-    """
+    """The entries of a file for `tuned`, and a note on each part that had to be left out. What is
+    illegal is left out of an outdated entry, and is an error in any other entry."""
     file = read_tuning(path)
     if file.tuning.implementation != TUNED:
         raise InputError(f"{path} tunes {file.tuning.implementation}, and not the suite's kernels")
-    tuning = chosen_file([file], blank_tuning(device, TUNED)).tuning  # checks device and driver
-    entries, left_out = [], []
+    tuning = chosen_file([file], blank_tuning(device, TUNED)).tuning  # raises for another device
+    entries, notes = [], []
     for number, entry in enumerate(tuning.entries):
         where = f"{path}: entries[{number}]"
         settings = {WORK_SHAPE: usual_shape(device), **entry.settings}
@@ -54,25 +52,26 @@ def tuned_entries(path: Path, device: DeviceInfo) -> tuple[list[Entry], list[str
             entries.append(entry)
             continue
         problems = _setting_problems(entry, legal)
-        if problem := _why_never_matched(entry, TUNED_LAYERS) or problems.get(WORK_SHAPE):
-            left_out.append(f"{where} is left out: {problem}")
+        # An illegal shape of work voids the whole entry, since the other settings depend on it.
+        if problem := _why_no_case_matches(entry, TUNED_LAYERS) or problems.get(WORK_SHAPE):
+            notes.append(f"{where} is left out: {problem}")
             continue
-        left_out += [f"{where}: a setting is left out: {problem}" for problem in problems.values()]
+        notes += [f"{where}: a setting is left out: {problem}" for problem in problems.values()]
         kept = {name: value for name, value in settings.items() if name not in problems}
         entries.append(msgspec.structs.replace(entry, settings=kept))
-    return entries, left_out
+    return entries, notes
 
 
 def require_legal(
     where: str, entry: Entry, layers: Collection[str], legal: Mapping[str, Sequence[object]]
 ) -> None:
-    for problem in (_why_never_matched(entry, layers), *_setting_problems(entry, legal).values()):
+    for problem in (_why_no_case_matches(entry, layers), *_setting_problems(entry, legal).values()):
         if problem:
             raise InputError(f"{where}: {problem}")
 
 
-def _why_never_matched(entry: Entry, layers: Collection[str]) -> str:
-    """Why no work can match the entry. Empty if some work can."""
+def _why_no_case_matches(entry: Entry, layers: Collection[str]) -> str:
+    """Empty if some case fits the entry's layer, kernel and rows. An empty field fits any case."""
     if entry.layer and entry.layer not in layers:
         return f"the layer {entry.layer!r} is none of {_listed(layers)}"
     if entry.layer and entry.layer not in TUNED_LAYERS:
@@ -85,7 +84,6 @@ def _why_never_matched(entry: Entry, layers: Collection[str]) -> str:
 
 
 def _setting_problems(entry: Entry, legal: Mapping[str, Sequence[object]]) -> dict[str, str]:
-    """For each illegal setting, why it is so."""
     problems = {}
     for name, value in entry.settings.items():
         if name not in legal:

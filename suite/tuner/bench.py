@@ -154,41 +154,41 @@ def by_class(cases: Iterable[Case], selection: Selection) -> dict[WorkClass, lis
         if not case.is_empty:
             classes.setdefault(class_of(outline_of(case)), []).append(case)
 
-    def weight(case: Case) -> int:
-        """The case's share of a model's work. Synthetic cases have none."""
+    def model_work(case: Case) -> int:
+        """The case's operations, or else its elements, times its count of nodes in the models."""
         if case.group in (REGULAR_GROUP, AWKWARD_GROUP) and not selection.is_users_own:
-            return 0  # these groups are the built-in synthetic cases
-        cost = LAYERS[case.layer].operations(outline_of(case).call) or case.size  # else elements
+            return 0  # a built-in synthetic case belongs to no model
+        cost = LAYERS[case.layer].operations(outline_of(case).call) or case.size
         return cost * max(node_counts[case.id], 1)
 
     def representatives(alike: list[Case]) -> list[Case]:
-        ranked = sorted(alike, key=lambda case: (-weight(case), case.size))
-        if not selection.is_users_own:
+        ranked = sorted(alike, key=lambda case: (-model_work(case), case.size))
+        if not selection.is_users_own:  # of built-in cases, drop those that would use up the time
             largest_size = _MOST_SIZE_RATIO * min(case.size for case in alike)
             ranked = [case for case in ranked if case.size <= largest_size]
             ranked = unique([*first_of_each_kind(ranked), *ranked])  # one of each kind goes first
         return ranked[:_CASES_OF_A_CLASS]
 
-    def rank(work: WorkClass) -> tuple[int, bool, int]:
-        total = sum(map(weight, classes[work]))
-        # Classes of equal weight are searched in the order small, medium, large, tiny.
+    def search_order(work: WorkClass) -> tuple[int, bool, int]:
+        total = sum(map(model_work, classes[work]))
+        # The most model work goes first. Ties go in the order small, medium, large, and tiny last.
         return -total, work.size == "tiny", get_args(Size).index(work.size)
 
-    return {work: representatives(classes[work]) for work in sorted(classes, key=rank)}
+    return {work: representatives(classes[work]) for work in sorted(classes, key=search_order)}
 
 
 def awkward_first(cases: Iterable[Case], work: WorkClass, timed: Sequence[Case]) -> list[Case]:
     """Orders validation cases: first those like the timed ones, in varied odd shapes and data."""
     kinds = {case.kind for case in timed}
 
-    def merit(case: Case) -> tuple[bool, bool, bool, int]:
+    def priority(case: Case) -> tuple[bool, bool, bool, int]:
         its_class = class_of(outline_of(case))
         is_alike = its_class == work._replace(size=its_class.size)  # the size may differ
         is_ragged = any(info.size % 2 for info in (*case.inputs.values(), *case.outputs.values()))
         return is_alike, case.kind in kinds, is_ragged, case.size
 
     small = (case for case in cases if 0 not in case.shape and case.size <= _LARGEST_AWKWARD_CASE)
-    ranked = sorted(small, key=merit, reverse=True)
+    ranked = sorted(small, key=priority, reverse=True)
     varied, shapes, patterns = [], set(), set()  # each varied case has a new shape and pattern
     for case in ranked:
         if case.shape not in shapes and case.pattern not in patterns:

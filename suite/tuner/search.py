@@ -35,11 +35,11 @@ class Grid:
         """The settings that differ from their defaults."""
         return [name for name, value in self.default.items() if point[name] != value]
 
-    def near_moves(self, point: Point) -> list[Point]:
+    def near_moves(self, point: Point) -> list[Point]:  # a move holds only the settings to change
         return [{name: value} for name in self.values for value in self._near(name, point[name])]
 
     def paired_moves(self, point: Point) -> list[Point]:
-        """Two settings back to their defaults: each may be of no use without the other."""
+        """Moves that reset two settings at once, since resetting either alone may gain nothing."""
         pairs = itertools.combinations(self.changed(point), 2)
         return [{name: self.default[name] for name in pair} for pair in pairs]
 
@@ -60,22 +60,22 @@ def leaders(start: Point, grids: Sequence[Grid], ratio: Ratio) -> Iterator[Point
     start_grid = next(grid for grid in grids if grid.holds(start))
     other_grids = [grid for grid in grids if grid is not start_grid]
     best, best_grid = start, start_grid
-    for grid in other_grids:
+    for grid in other_grids:  # first see whether another grid's default beats the start
         if _is_faster(grid.default, best, ratio):
             best, best_grid = grid.default, grid
             yield best
     remaining_grids = [grid for grid in (start_grid, *other_grids) if grid is not best_grid]
-    for grid in (best_grid, *remaining_grids):
+    for grid in (best_grid, *remaining_grids):  # then search each grid, the leading one first
         if grid is not start_grid and ratio(grid.default, best) >= _HOPELESS_RATIO:
-            continue
+            continue  # its default is far too slow; only the start's grid is always searched
         origin = start if grid is start_grid else grid.default
-        for candidate in _descent(grid, origin, ratio):
+        for candidate in _descend(grid, origin, ratio):
             if _is_faster_or_simpler(grid, candidate, best, ratio):
                 best = candidate
                 yield best
 
 
-def _descent(grid: Grid, best: Point, ratio: Ratio) -> Iterator[Point]:
+def _descend(grid: Grid, best: Point, ratio: Ratio) -> Iterator[Point]:
     """Makes one move at a time until none helps. Near values go first, as the time may run out."""
     accepted = [best]  # none is accepted twice, so ties cannot lead in a circle
     for moves_from in (grid.near_moves, grid.paired_moves, grid.all_moves):
@@ -103,8 +103,7 @@ def _is_faster(point: Point, other: Point, ratio: Ratio) -> bool:
 
 
 def speedup_of(rounds: Sequence[Sequence[float]]) -> float:
-    """The mean speedup over all rounds, each of which has one for every case."""
-    return statistics.geometric_mean(map(statistics.geometric_mean, rounds))
+    return statistics.geometric_mean(map(statistics.geometric_mean, rounds))  # rounds[round][case]
 
 
 def is_clear_gain(rounds: Sequence[Sequence[float]]) -> bool:

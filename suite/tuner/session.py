@@ -28,24 +28,24 @@ _LEAST_SHARE_S = 10  # a class gets at least this long, or builds would take all
 
 
 class Session:
-    """One run of the tuner. `options` and `variables` serve to write replay commands."""
+    """One run of the tuner. `options` and the environment `variables` go in replay commands."""
 
     def __init__(
         self, options: Options, variables: dict[str, str], spec: Spec, empty: Tuning, out: Path
     ) -> None:
-        self._options, self._variables, self._out = options, variables, out
+        self._options, self._environment, self._out = options, variables, out
         self._empty_tuning = empty  # names the device and the implementation, and has no entries
         loaded = read_tuning(spec.tuning).tuning if spec.tuning else empty
         # Entries written by hand list no timed cases. Searches start from them, but none is saved.
         measured = tuple(entry for entry in loaded.entries if entry.cases)
         has_handwritten = len(measured) < len(loaded.entries)
-        if has_handwritten and out.exists():  # `out` is then the file that was loaded
+        if has_handwritten and out.exists():  # the command accepts an existing `out` only as input
             raise InputError(
                 f"{out} has entries written by hand, which would be lost: choose another --out"
             )
         entries, not_kept = measured, loaded.not_kept
+        # `kernels` is a digest. For `tuned`, only old files have one: now each entry has its own.
         if empty.implementation == TUNED and loaded.kernels:
-            # An old file has one digest of all kernels. Each entry now carries its own.
             entries = _with_digest(entries, loaded.kernels)
             not_kept = _with_digest(not_kept, loaded.kernels)
         self.tuning = msgspec.structs.replace(
@@ -63,8 +63,7 @@ class Session:
         on_step: Callable[[Task], None],
         on_result: Callable[[Contest, Entry, bool], None],  # the bool says if the entry is kept
     ) -> None:
-        # Classes that were already searched with the present kernels go last.
-        searched_earlier = {
+        searched_earlier = {  # the classes already searched with the present kernels, which go last
             entry.work
             for entry in (*self.tuning.entries, *self.tuning.not_kept)
             if not is_outdated(entry.layer, entry.digest)
@@ -89,10 +88,9 @@ class Session:
         """Searches one class for its share of the remaining time, and saves the result."""
         remaining = deadline - time.monotonic()
         share = min(max(remaining / classes_left, _LEAST_SHARE_S), remaining)
-        # The latest winner for the same layer is a good first guess.
         layer = contest.task.work.layer
         winners = [done.winner for done in self.searched if done.task.work.layer == layer]
-        hints = [winner for winner in winners if winner][-1:]
+        hints = [winner for winner in winners if winner][-1:]  # try the layer's latest winner first
         entry, is_kept = contest.run(share, hints)
         if self._empty_tuning.implementation == TUNED:
             entry = msgspec.structs.replace(entry, digest=layer_digest(layer))
@@ -116,7 +114,7 @@ class Session:
             exact=record.verdict is Verdict.PERMITTED,
         )
         words = [word for pair in options.pairs() for word in pair if word is not None]
-        replay = command_line(self._variables, "clquant run", ["--only", record.stage, *words])
+        replay = command_line(self._environment, "clquant run", ["--only", record.stage, *words])
         fault = FaultyCandidate(record.case, record.verdict.value, record.headline, replay)
         self.new_faults.append(fault)
         self._save(faults=(*self.tuning.faults, fault))

@@ -1,4 +1,4 @@
-"""What can be tuned, as two classes with the same methods: our own kernels, and a manifest.
+"""What can be tuned, as two classes with one interface: `tuned`'s kernels, and a manifest.
 
 A *point* has a value for every setting, and a *grid* lists the legal values.
 A *shape of work* is how kernels divide work: "cpu", "gpu", or "lanes" (as "gpu", with small tiles).
@@ -22,8 +22,6 @@ from suite.tuner.search import Grid, Point
 
 
 class OwnKernels:
-    """The kernels of `tuned`."""
-
     def __init__(self, spec: Spec, context: Backend) -> None:
         self._options, self._context = spec.options, context
         self._last_design: tuple[Problem, Design] | None = None  # cached, as it is slow to make

@@ -109,9 +109,8 @@ def _to_codes(src: TensorInfo, dst: TensorInfo, *, rounding: str = "half_even") 
         return _design(kernel, src, dst, codes_of("the output", dst))
     old, new = per_tensor_codes_of("q", src, "src_"), per_tensor_codes_of("the output", dst)
     constants = old.scales[0], old.zero_points[0]
-    # The kernel need not divide if one multiplier can stand for both scales.
     if rounding == "half_even" and (multiplier := _multiplier(src.dtype, old, new)):
-        macros["MULTIPLIER"] = 1
+        macros["MULTIPLIER"] = 1  # one multiplier stands for both scales, so nothing is divided
         constants = multiplier, old.zero_points[0]
     kernel = Kernel("affine/affine.cl", "requantize", src.dtype, dst.dtype, macros)
     return _design(kernel, src, dst, new, constants)

@@ -6,7 +6,7 @@
 // the source's scale and zero point.
 //
 //   ROUNDING    HALF_EVEN, HALF_AWAY or TOWARD_ZERO
-//   MULTIPLIER  1 where requantize multiplies by src_scale alone: the host has folded s into it
+//   MULTIPLIER  1 where the host passes src_scale / s as src_scale, so requantize need not divide
 //   and the macros of storage.h, divide.h and map.h
 
 #include "storage.h"
@@ -37,6 +37,8 @@ INLINE dstv apply(floatv x, Channel channel) {
 
 #else
 
+// `code_of` rounds and adds the zero point. `stored_codes` packs, and `saturated` clamps and packs.
+// `encode` does all of these; with `least` at -BEYOND_ANY_CODE, it allows every code of the type.
 INLINE dstv apply(floatv x, Channel channel) {
   floatv zero = channel.zero_point;
 #if SRC_KIND == INTEGER  // requantize starts by dequantizing

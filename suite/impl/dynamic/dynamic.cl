@@ -32,10 +32,9 @@ INLINE Channel channel_of(floatv scale, floatv zero_point, float4 constants) {
   return (Channel){divisor_of(scale), zero_point};
 }
 
-// The scale may be zero or infinite, so a NaN can arise in the division too.
 INLINE dstv apply(floatv x, Channel channel) {
-  floatv steps = nan_to_zero(quotient(x, channel.scale));
-  return encode(steps, -BEYOND_ANY_CODE, channel.zero_point, HALF_EVEN);
+  floatv steps = nan_to_zero(quotient(x, channel.scale));  // 0 / 0 and inf / inf give NaN too
+  return encode(steps, /*least=*/-BEYOND_ANY_CODE, channel.zero_point, HALF_EVEN);
 }
 
 // The launch that makes the codes also copies (s, z) from the kernel's `table` to the outputs.

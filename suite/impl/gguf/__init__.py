@@ -19,7 +19,7 @@ from suite.tensor.arrays import byte_array, float_array
 from suite.tensor.info import Shaped, TensorInfo, info_of
 from suite.tensor.types import FLOAT32, UINT8
 
-_TILE_WIDTH = 32  # the consecutive parts that a GPU's neighbouring work-items decode at once
+_TILE_WIDTH = 32  # a GPU decodes tiles of consecutive parts, with this many in each row
 
 
 def quantize_gguf(x: Input, format: str, *, device: Device = None) -> Output:
@@ -78,14 +78,15 @@ def _plan(kernel: Kernel, format: BlockFormat, elements: int, target: Target) ->
         blocks_per_item = ceil_div(settings.vectors * width, format.elements)
         work_items = ceil_div(blocks, blocks_per_item)
         macros = {"ITEM_BLOCKS": blocks_per_item}
-    elif quantizes:  # a GPU's work-item takes one block, in local memory
+    elif quantizes:  # a GPU's work-item takes one block, which is staged (copied) to local memory
         input_bytes = format.elements * kernel.src.itemsize
         group = staged_group(target, target.parameters(RowParameters).group, input_bytes)
         work_items, width = blocks, kernel.staged_width(target)
         item_bytes = input_bytes + CHUNK_BYTES + format.nbytes  # padded against bank conflicts
         local_memory = [Local(round_up(group * item_bytes, CHUNK_BYTES))]
-        macros = {"INPUT_WORDS": input_bytes // CHUNK_BYTES}
-    else:  # a GPU decodes tiles of parts; a work-item takes one vector of each slice in a column
+        macros = {"INPUT_WORDS": input_bytes // CHUNK_BYTES}  # a word here is a chunk of 16 bytes
+    else:  # a tile is tile_rows x 32 parts; a work-item takes a vector of each slice in one column
+        # `widening_vectors` is how many vectors a work-item should decode, in all rows together.
         tile_rows = max(settings.widening_vectors // format.slices, 1)
         parts = elements // (format.slices * format.spread)
         columns = ceil_div(parts, tile_rows * _TILE_WIDTH) * _TILE_WIDTH  # in all tiles

@@ -3,6 +3,7 @@
 // A block has PARTS parts, each of SLICES slices of SPREAD elements. A q4_0 block is one part, with
 // two slices of 16 elements: the low and the high nibbles of the same 16 bytes.
 //
+//   BLOCK_SIZE, WIDTH      the bytes of an encoded block, and the elements of a vector
 //   ITEM_BLOCKS            the blocks that a CPU's work-item takes
 //   INPUT_WORDS            the 16-byte words that the floats of one block fill
 //   TILE_ROWS, TILE_WIDTH  a GPU dequantizes the parts in tiles of this shape
@@ -41,13 +42,13 @@ kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst,
   }
 }
 
-#else
+#else  // quantizing on a GPU
 
 #define VECTORS INPUT_WORDS  // the words that staging.h copies for each work-item
 #include "staging.h"
 
-// Each work-item takes one block. `shared` holds every block's floats, each followed by a word of
-// padding against bank conflicts, and then the encoded blocks.
+// Each work-item takes one block. `shared` holds each work-item's `floats`, with a word of padding
+// against bank conflicts. After all of those come `results`, the work-group's encoded blocks.
 kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst, ulong dst_offset,
                    local uint4 *shared, ulong blocks) {
   uint item = get_local_id(0), group_size = get_local_size(0), padded_words = INPUT_WORDS + 1;
@@ -66,7 +67,7 @@ kernel void KERNEL(const global src_t *src, ulong src_offset, global uchar *dst,
 
 #endif
 
-#else
+#else  // dequantizing
 
 #include "gguf_decode.h"
 
@@ -85,14 +86,15 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global float *dst,
   finish_stores();
 }
 
-#else
+#else  // dequantizing on a GPU
 
 // Consecutive parts fill a tile row by row. A work-item takes one column of a tile, and decodes the
 // vector at `at` in every slice of that column's parts.
 INLINE void decode_parts(const global uchar *src, global float *dst, index_t parts, bool aligned) {
-  index_t lane = (index_t)get_global_id(0) * WIDTH;  // each column takes SPREAD lanes
+  index_t lane = (index_t)get_global_id(0) * WIDTH;  // counts elements, SPREAD for each column
   index_t earlier_columns = lane / SPREAD, earlier_tiles = lane / (TILE_WIDTH * SPREAD);
-  // Before the column's top lie the tops of earlier columns, and the lower rows of earlier tiles.
+  // `top` is the part in the column's first row. With tiles of 2 x 32 parts, columns 0 to 31 start
+  // at parts 0 to 31, and columns 32 to 63 start at parts 64 to 95.
   index_t top = earlier_columns + earlier_tiles * (TILE_ROWS - 1) * TILE_WIDTH;
   uint at = lane % SPREAD;
   floatv decoded[TILE_ROWS][SLICES];

@@ -40,7 +40,7 @@ INLINE intv fields_at(const global uchar *from, uint alignment, int shift, int b
 #endif
 }
 
-INLINE uint pair_at(const global uchar *from, uint alignment) {  // two bytes, the low one first
+INLINE uint pair_at(const global uchar *from, uint alignment) {  // a little-endian uint16
   return alignment > 1 ? *(const global ushort *)from : from[0] | from[1] << 8;
 }
 
@@ -48,22 +48,23 @@ INLINE float half_at(const global uchar *from, uint alignment) {
   return from_half(pair_at(from, alignment));
 }
 
-// The codes are returned unsigned, so q8_0's have 128 added.
 INLINE intv codes_at(const global uchar *block, uint alignment, uint part, uint slice, uint at) {
-#if FORMAT_Q8_0
+#if FORMAT_Q8_0  // all codes are returned unsigned, so these int8 codes get 128 added
   return fields_at(block + 2 + slice * 16 + at, alignment, /*shift=*/0, /*bits=*/8) ^ 128;
 #elif FORMAT_Q6_K
-  // A part has 64 of the first 128 bytes: slices 0 and 1 in the low nibbles, 2 and 3 in the high.
-  // It also has 32 of the next 64 bytes, with the top two bits of each slice's codes.
-  intv low = fields_at(block + part * 64 + (slice % 2) * 32 + at, alignment, (slice / 2) * 4, 4);
-  return low + fields_at(block + 128 + part * 32 + at, alignment, slice * 2, /*bits=*/2) * 16;
+  // Bytes 0-127 hold the codes' low four bits, 64 bytes a part: slices 0 and 1 in the low nibbles,
+  // 2 and 3 in the high. Bytes 128-191 hold the top two bits, 32 bytes a part, for all four slices.
+  intv low = fields_at(block + part * 64 + (slice % 2) * 32 + at, alignment,
+                       /*shift=*/(slice / 2) * 4, /*bits=*/4);
+  return low + fields_at(block + 128 + part * 32 + at, alignment,
+                         /*shift=*/slice * 2, /*bits=*/2) * 16;
 #else
   // The low nibbles end the block. Fifth bits, where a format has them, come just before.
   const global uchar *nibbles = block + BLOCK_SIZE - BLOCK_ELEMENTS / 2;
-  intv codes = fields_at(nibbles + part * SPREAD + at, alignment, slice * 4, 4);
-#if FORMAT_Q5_K  // its 32 bytes of fifth bits follow 16 bytes of d, m and factors
-  codes += fields_at(block + 16 + at, alignment, part * 2 + slice, 1) * 16;
-#elif CODE_BITS == 5  // each slice has two bytes of fifth bits, one bit for each element
+  intv codes = fields_at(nibbles + part * SPREAD + at, alignment, /*shift=*/slice * 4, /*bits=*/4);
+#if FORMAT_Q5_K  // byte 16 + i holds the fifth bit of element i of all 8 slices, one bit for each
+  codes += fields_at(block + 16 + at, alignment, /*shift=*/part * 2 + slice, /*bits=*/1) * 16;
+#elif CODE_BITS == 5  // the 4 bytes before the nibbles hold a uint16 of fifth bits for each slice
   uint fifth_bits = pair_at(nibbles - 4 + slice * 2, alignment) >> at;
   codes += (((intv)fifth_bits >> LANE_NUMBERS) & 1) * 16;  // lane i takes bit i
 #endif
@@ -82,9 +83,9 @@ INLINE int2 factors_at(const global uchar *block, uint alignment, uint part, uin
   return (int2)(high * 16 + low - 32, 0);
 #elif FORMAT_Q4_K || FORMAT_Q5_K
   // Each slice has a 6-bit factor of d and one of m. Both slices of a part are unpacked at once.
-  //   bytes 4-7    bits 0-5: d's factors in parts 0 and 1; bits 6-7: their top in parts 2 and 3
+  //   bytes 4-7    bits 0-5: d's factors of parts 0, 1; bits 6-7: top two bits of those of 2, 3
   //   bytes 8-11   the same for m's factors
-  //   bytes 12-15  the low four bits in parts 2 and 3: d's in the low nibble, and m's in the high
+  //   bytes 12-15  low four bits of the factors of parts 2, 3: d's in bits 0-3, m's in bits 4-7
   const global uchar *packed = block + 4 + (part % 2) * 2;
   uint of_d = pair_at(packed, alignment), of_m = pair_at(packed + 4, alignment);
   uint nibbles = pair_at(packed + 8, alignment);
@@ -92,28 +93,28 @@ INLINE int2 factors_at(const global uchar *block, uint alignment, uint part, uin
   of_m = part < 2 ? of_m : ((nibbles >> 4) & 0x0f0f) | ((of_m >> 2) & 0x3030);
   return (int2)((of_d >> (slice * 8)) & 63, (of_m >> (slice * 8)) & 63);
 #else
-  return (int2)(1, -1);  // a format without factors adds its m
+  return (int2)(1, -1);  // these formats add m, but `decode` subtracts m * m_factor, hence the -1
 #endif
 }
 
 INLINE floatv decode(const global uchar *block, uint alignment, uint part, uint slice, uint at) {
   intv codes = codes_at(block, alignment, part, slice, at);
 #if FORMAT_MXFP4
-  uint exponent = block[0];
-  Minifloat doubled = {.bits = 4, .digits = 1, .bias = 0, .largest = 7};  // 2 * float4_e2m1fn
-  // Adding zero turns -0 into +0, as GGUF has it.
-  floatv levels = from_minifloats(as_uintv(codes), doubled) + 0.0f;
+  uint exponent = block[0];  // the byte e
+  // GGUF's levels are the float4_e2m1fn values doubled, which makes them integers.
+  Minifloat doubled = {.bits = 4, .digits = 1, .bias = 0, .largest = 7};
+  floatv levels = from_minifloats(as_uintv(codes), doubled) + 0.0f;  // turns -0 into GGUF's +0
 #if KEEPS_SUBNORMALS
-  // The bits of 2^(exponent - 128). That is subnormal below exponent 2: 0x200000 is 2^-128.
+  // The scale, 2^(e - 128), has the exponent field e - 1. Below e = 2 it is a subnormal's one bit.
   return as_float(exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23) * levels;
 #else
-  // Below exponent 2 the scale is subnormal. So use 4 times the scale, and a quarter of the level.
+  // Below e = 2, use 4 times the subnormal scale (exponent field e - 1 + 2) and 1/4 of the level.
   float scale = as_float((exponent < 2 ? exponent + 1 : exponent - 1) << 23);
   return scale * (levels * (exponent < 2 ? 0.25f : 1.0f));
 #endif
 #else
 #ifdef LEVELS
-  // A code's upper two bits pick one of the table's words, and its lower two a byte of that.
+  // A code's upper two bits pick one of the table's words, and its lower two a byte of that word.
   uint4 table = LEVELS;
   uintv low = (codes & 4) == 0 ? (uintv)table.s0 : (uintv)table.s1;
   uintv high = (codes & 4) == 0 ? (uintv)table.s2 : (uintv)table.s3;

@@ -34,8 +34,7 @@ DEFINE_FOLD(greatest_uint, uint, MAX_OF)
 
 // The bits of a block's largest magnitude. Compared as integers, a NaN is the largest of all.
 INLINE uint largest_bits(const BLOCK_SPACE src_t *from) {
-  // The shift to the left drops the sign.
-  uintv doubled = 0;
+  uintv doubled = 0;  // the bits shifted left by one, which drops the sign
   FOR_VECTORS(at, 32) doubled = MAX_OF(doubled, as_uintv(floats_at(from + at)) << 1);
   return WIDE(greatest_uint)(doubled) >> 1;  // the maximum over the lanes
 }
@@ -66,8 +65,9 @@ INLINE intv codes_for(floatv x, float inverse) { return code_of(x * inverse, 0, 
 
 #elif FORMAT_Q4_0
 
-// An element of magnitude m ranks 4 * (its distance from the block's end) + its sign bit. Others
-// rank 0. With 2 in place of 4, this would compile to a funnel shift, which Oclgrind lacks.
+// Lets one maximum find the sign of the first element of magnitude m. Such an element's rank is
+// 4 * (its distance from the block's end) + its sign bit, and all other elements rank 0.
+// A factor of 2 would do, but compiles to a funnel shift instruction, which Oclgrind lacks.
 INLINE intv rank_of(floatv x, uint m_bits, int elements_left) {
   intv rank = (elements_left - LANE_NUMBERS) * 4 + as_intv(as_uintv(x) >> 31);
   return as_uintv(magnitude(x)) == m_bits ? rank : (intv)0;
@@ -90,11 +90,11 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
   uint signed_max = WIDE(greatest_int)(as_signed), unsigned_max = WIDE(greatest_uint)(as_unsigned);
   uint extreme = (unsigned_max & ~SIGN_BIT) > (signed_max & ~SIGN_BIT) ? unsigned_max : signed_max;
   uint m_bits = extreme & ~SIGN_BIT, is_negative = extreme >> 31;
-  bool has_m_and_minus_m = (signed_max ^ unsigned_max) == SIGN_BIT;
+  bool has_m_and_minus_m = (signed_max ^ unsigned_max) == SIGN_BIT;  // only the signs differ
   if (has_m_and_minus_m) {  // the earlier of the two decides the sign
     intv top_rank = 0;
     FOR_VECTORS(at, 32) top_rank = MAX_OF(top_rank, rank_of(floats_at(from + at), m_bits, 32 - at));
-    is_negative = WIDE(greatest_int)(top_rank) & 1;
+    is_negative = WIDE(greatest_int)(top_rank) & 1;  // bit 0 of a rank is the sign
   }
   uint d_sign = (is_negative ^ 1u) << 31;  // d = extreme / -8 has the opposite sign
   float abs_d = as_float(m_bits) * 0.125f;
@@ -105,31 +105,32 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
 #else
 
 // MXFP4's e, from the bits of m. A float32 log2 rounds up to n for the last few floats below 2^n.
-// Each float lowers the log by 2^-24 / ln(2), and half an ulp of the log is 2^(p - 24), where p is
-// the log's own exponent. So ln(2) * 2^p floats round up: 44 of them below 2^100, where p is 6.
+// Each step down from 2^n to the next float lowers the log by 2^-24 / ln(2). The log rounds up from
+// within 2^(p - 24), where p is the log's own exponent. So ln(2) * 2^p floats round up: below
+// 2^100, p is 6 and they are 44. For just those, adding the count to m's bits raises its exponent.
 INLINE uint exponent_for(uint m_bits) {
   int n = (int)(m_bits >> 23) - 126;  // m lies in [2^(n - 1), 2^n)
   uint whole_log = n > 0 ? n - 1 : -n;  // the whole part of |log2 m|
   uint p = (as_uint((float)whole_log) >> 23) - 127u;
   uint floats_rounded_up = whole_log ? 177u >> (8u - p) : 0u;  // 177 / 2^8 is ln(2)
-  return ((m_bits + floats_rounded_up) >> 23) - 2u;  // a float's bias is 127, and e's is 125
+  return ((m_bits + floats_rounded_up) >> 23) - 2u;  // the field adds 127 to the log, e only 125
 }
 
 // For a magnitude of u units, the nibble is the least of u, u / 2 + 2 and u / 4 + 4, rounded: the
 // levels lie 1 apart up to 4, 2 apart up to 8, and then 4 apart. Only the result's low byte counts.
 INLINE intv codes_for(floatv x, float to_units) {
-  // The last nibble whose value is finite. At the greatest scale, 2^125, nibbles 6 and 7 overflow.
+  // `top` is the last nibble with a finite value. At the greatest scale, 2^125, 6 and 7 overflow.
   int top = to_units > 0x1p-125f ? 7 : 5;
   floatv u = magnitude(x) * to_units;
 #if HAS_FMA
-  // A slope just short of its value sends ties down, and the sum rounds only once.
+  // Adding ROUNDING_MAGIC rounds to a whole number. A slope just below 1 sends ties down.
   floatv slope = 0x1.fffffep-1f, whole = ROUNDING_MAGIC;
   intv fine = as_intv(vector_fma(u, slope, whole));
   intv middle = as_intv(vector_fma(u, slope * 0.5f, whole + 2.0f));
   intv coarse = as_intv(vector_fma(u, slope * 0.25f, whole + 4.0f));
-  top += as_int(ROUNDING_MAGIC);
+  top += as_int(ROUNDING_MAGIC);  // the three above have these high bits, and are compared with it
 #else
-  // Subtracting 1 from the bits gives the float just below 2u, which sends ties down.
+  // `halves` counts half units. It truncates the float just below 2u, which sends ties down.
   intv halves = CONVERT(int, as_floatv(as_uintv(FMAX(u * 2.0f, (floatv)0.5f)) - 1u));
   intv fine = (halves + 1) >> 1;  // u + 0.5, truncated
   intv middle = (halves + 10) >> 2;  // u / 2 + 2.5, truncated
@@ -137,19 +138,21 @@ INLINE intv codes_for(floatv x, float to_units) {
 #endif
   fine = MIN_OF(fine, middle);
   coarse = MIN_OF(coarse, (intv)top);
-  intv nibble = MIN_OF(fine, coarse);
+  intv nibble = MIN_OF(fine, coarse);  // the least of fine, middle, coarse and top
   // A negative x gets the sign bit, 8, unless its nibble is zero: only then is nibble + 7 below 8.
   return nibble | ((as_intv(x) >> 31) & (nibble + 7) & 8);
 }
 
 INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
-  uint largest = largest_bits(from);
+  uint largest = largest_bits(from);  // the bits of m
   if (!is_ordinary(largest)) {
     to[0] = largest < LEAST_M ? 0 : 255;  // MXFP4's least scale, or its NaN
     return 0.0f;
   }
   uint mantissa = largest & 0x7fffffu;
-  bool is_far_below_power_of_two = mantissa < (1u << 23) - 64;  // so log2 cannot round up to it
+  // log2 rounds up for at most 44 floats below a power of two, so 64 is a safe margin. For any
+  // lower m, the exponent field is floor(log2 m) + 127, and the byte e, here `exponent`, is 2 less.
+  bool is_far_below_power_of_two = mantissa < (1u << 23) - 64;
   uint exponent = is_far_below_power_of_two ? (largest >> 23) - 2u : exponent_for(largest);
   to[0] = exponent;
   return as_float((255u - exponent) << 23);  // 2^(128 - e), whose exponent field is 255 - e
@@ -157,10 +160,9 @@ INLINE float write_scale(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to) {
 
 #endif
 
-// `factor` is the result of `write_scale`. The codes are the block's last bytes.
 INLINE void write_codes(const BLOCK_SPACE src_t *from, BLOCK_SPACE uchar *to, float factor) {
-  const uint bytes = 32 * CODE_BITS / 8, first = BLOCK_SIZE - bytes;
-  if (as_uint(factor) != 0) {
+  const uint bytes = 32 * CODE_BITS / 8, first = BLOCK_SIZE - bytes;  // the codes end the block
+  if (as_uint(factor) != 0) {  // `factor` is from `write_scale`: 0 if m is tiny or not finite
     FOR_VECTORS(at, bytes) {
       intv high_nibbles = CODE_BITS == 4 ? codes_for(floats_at(from + 16 + at), factor) : 0;
       put_bytes(codes_for(floats_at(from + at), factor) | (high_nibbles << 4), to + first + at);

@@ -25,8 +25,8 @@ from suite.tensor.types import FLOAT32, INT8, Array, DType
 
 
 class HybridParameters(LaunchParameters, skeleton="hybrid"):
-    # The most elements that one compute unit may quantize inside the product's kernel: see `_plan`.
-    # The first value is the default, and 0 means that a separate kernel always quantizes.
+    # Up to this many elements of x per compute unit, the product's kernel quantizes x itself. With
+    # 0, a separate kernel always quantizes. The first value is the default.
     own_codes: int = parameter(gpu=(32768, 0, 8192, 131072), any=(0,))
 
 
@@ -54,15 +54,15 @@ def _from_infos(
 ) -> Design:
     inferred("y", y, product_of(x, weights))  # raises if a given y does not fit
     layer_design = design(x, weights, weights.scale, bias)
-    is_by_row = weights.axis in (None, 0, -2) and weights.block_size is None
+    is_by_row = weights.axis in (None, 0, -2) and weights.block_size is None  # -2 is axis 0 too
     has_several_scales = np.size(np.asarray(weights.scale)) > 1  # a single scale suits any axis
     if has_several_scales and not is_by_row:
         raise InputError(
             f"the weights' axis is {weights.axis!r} and block_size {weights.block_size!r}: "
             "their scales lie along axis 0, without blocks"
         )
-    with_dummy_scale = TensorInfo(weights.shape, INT8, 1, weights.zero_point, axis=0)
-    if quantization_of(with_dummy_scale, "the weights' ").zero_points.any():
+    zero_point_only = TensorInfo(weights.shape, INT8, 1, weights.zero_point, axis=0)  # scale 1
+    if quantization_of(zero_point_only, "the weights' ").zero_points.any():
         raise InputError(f"the weights' zero_point is {weights.zero_point!r}: it must be 0")
     return layer_design
 
@@ -86,26 +86,27 @@ def _plan(
     sizes: Sizes, x_type: DType, weight_scales: Array, bias: Array, target: Target
 ) -> list[Launch]:
     packed = PackedBytes(target, sizes)
-    tiling, columns = packed.tiling, Constant(packed.by_column(weight_scales, bias))
-    # For one short row, each work-group can quantize its own copy of x, which saves a launch.
+    tiling, column_table = packed.tiling, Constant(packed.by_column(weight_scales, bias))
+    # If x is one short row, each work-group can quantize its own copy, which saves a launch. Each
+    # copy is then a row of `codes`, padded so that the next one is aligned.
     elements_per_unit = sizes.depth * ceil_div(tiling.work_groups, target.device.compute_units)
-    most_elements = target.parameters(HybridParameters).own_codes
-    is_one_launch = sizes.rows == 1 and 0 < elements_per_unit <= most_elements
-    rows = tiling.work_groups if is_one_launch else sizes.rows  # of codes
-    codes = Scratch("codes", rows * round_up(sizes.depth, CHUNK_BYTES if is_one_launch else 1))
-    scales = Scratch("scales", rows * FLOAT32.itemsize)
+    element_limit = target.parameters(HybridParameters).own_codes
+    is_one_launch = sizes.rows == 1 and 0 < elements_per_unit <= element_limit
+    code_rows = tiling.work_groups if is_one_launch else sizes.rows
+    codes = Scratch("codes", code_rows * round_up(sizes.depth, CHUNK_BYTES if is_one_launch else 1))
+    scales = Scratch("scales", code_rows * FLOAT32.itemsize)
     (code_offset,) = values(np.uint32, packed.offset_of(INT8))
-    tables = packed.sums, columns, codes, scales, code_offset
+    more_arguments = packed.sums, column_table, codes, scales, code_offset
     macros = {"X_SIGNED": 1, "OWN_CODES": int(is_one_launch)}
 
     def product(x: Memory, dtype: DType) -> Launch:
         kernel = Kernel("hybrid/hybrid.cl", "hybrid_product", dtype, FLOAT32, macros)
-        return plan_product(target, kernel, tiling, x, packed.weights, *tables)
+        return plan_product(target, kernel, tiling, x, packed.weights, *more_arguments)
 
     if is_one_launch:
         return [product(Tensor("x"), x_type)]
     quantizer = Kernel("symm8/symm8.cl", "quantize_symm8", x_type, INT8)
-    quantizing = Reduction(quantizer, rows, sizes.depth, scales, codes)
+    quantizing = Reduction(quantizer, code_rows, sizes.depth, scales, codes)
     return [*quantizing.plan(target), product(codes, INT8)]
 
 

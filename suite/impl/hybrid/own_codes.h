@@ -23,22 +23,22 @@ INLINE float largest_magnitude(const global src_t *x, uint count, uint body) {
 
 INLINE char4 codes_for(srcv stored, Divisor scale) {
   floatv quotients = FMAX(nan_to_zero(quotient(widen(stored), scale)), (floatv)-127.0f);
-  return CONVERT(char, code_of(FMIN(quotients, (floatv)127.0f), 0, HALF_EVEN));
+  return CONVERT(char, code_of(FMIN(quotients, (floatv)127.0f), /*zero_point=*/0, HALF_EVEN));
 }
 
-// Returns `p` with this work-group's codes as its x. They start at a multiple of 16 bytes.
+// On entry p.x points to floats, but p's sizes are already those of the int8 codes. Returns `p`
+// with x replaced by this work-group's own row of `codes`, which is padded to whole 16 bytes.
 INLINE Product quantized(Product p, global char *codes, global float *scales, local uint *largest) {
   const global src_t *x = (const global src_t *)p.x;
   uint item = get_local_id(0), group = get_local_size(0);
-  uint count = p.tap_bytes;  // `p` describes the row as int8 codes, so its bytes count elements
-  uint body = IS_ALIGNED(x, srcv) ? count / WIDTH * WIDTH : 0;
+  uint count = p.tap_bytes;  // the row's elements, as each code is one byte
+  uint body = IS_ALIGNED(x, srcv) ? count / WIDTH * WIDTH : 0;  // the elements in whole vectors
   codes += get_group_id(0) * ((count + 15) / 16 * 16);
   scales += get_group_id(0);
 
   if (item == 0) *largest = 0;
   barrier(CLK_LOCAL_MEM_FENCE);
-  // Floats that are not negative compare as their bits do, so an integer maximum serves.
-  atomic_max(largest, as_uint(largest_magnitude(x, count, body)));
+  atomic_max(largest, as_uint(largest_magnitude(x, count, body)));  // bits sort like magnitudes
   barrier(CLK_LOCAL_MEM_FENCE);
 
   float scale = divide_by_odd(as_float(*largest), 127);  // a correctly rounded division

@@ -90,7 +90,7 @@ def rescale(
 def _call_product(
     design: Callable[..., Design], x: Input, weights: Input, device: Device, **options: Any
 ) -> Output:
-    """Takes all the arguments of one of the two product functions above, and runs it."""
+    """Takes all the arguments of one of the two product functions above, and runs the layer."""
     options = {name: on_host(value) for name, value in options.items()}
     x_zero, weight_zero = options["src_zero_point"], options["weight_zero_point"]
     source = on_device_or(code_array, "x", x, zero_point=x_zero, types=BYTES)
@@ -114,21 +114,22 @@ def product_design(
     params = operands.product_parameters(x, weights, y or output, bias, clamp, output_stage)
     layer = "quantized_conv2d" if window else "quantized_fully_connected"
     kernel_name = convolution_kernel(x, weights) if window else ""
-    kind = Depthwise if kernel_name == "depthwise" else Product
-    product = kind(_sizes_of(x, weights, output, window), x.dtype, weights.dtype, params)
-    inputs, packed = {"x": info_of(x)}, {"weights": info_of(weights)}
-    return Design(layer, inputs, {"y": output}, product.plan, packed, product.prepare, kernel_name)
+    planner_class = Depthwise if kernel_name == "depthwise" else Product
+    product = planner_class(_sizes_of(x, weights, output, window), x.dtype, weights.dtype, params)
+    inputs, to_pack = {"x": info_of(x)}, {"weights": info_of(weights)}
+    return Design(layer, inputs, {"y": output}, product.plan, to_pack, product.prepare, kernel_name)
 
 
 def _sizes_of(x: Shaped, weights: Shaped, y: Shaped, window: Window | None) -> Sizes:
+    # A tap is one position in the window. It has `depth` channels, which take one byte each.
     rows, outputs, depth = math.prod(y.shape[:-1]), weights.shape[0], weights.shape[-1]
-    taps = math.prod(weights.shape[1:-1])  # the positions in a kernel
+    taps = math.prod(weights.shape[1:-1])
     is_plain_1x1 = taps == 1 and window == Window()
     if window is None or is_plain_1x1:  # both are a matrix product
         return Sizes(rows, outputs, depth, tap_bytes=depth)
     top, _, left, _ = window.padding
-    extents = *x.shape[1:3], *y.shape[1:3], weights.shape[2]  # H, W of x and of y; the kernel's W
-    windows = Windows._make([*extents, *window.stride, *window.dilation, top, left])
+    dimensions = *x.shape[1:3], *y.shape[1:3], weights.shape[2]  # H, W of x and y; the window's W
+    windows = Windows._make([*dimensions, *window.stride, *window.dilation, top, left])
     columns = outputs // window.groups
     return Sizes(rows, columns, depth, depth, taps=taps, groups=window.groups, windows=windows)
 

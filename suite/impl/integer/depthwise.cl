@@ -2,8 +2,9 @@
 // strip of neighbouring outputs shares its loads. A GPU's work-item takes one strip of one vector,
 // and a CPU's a whole line of the output.
 //
-// `padded` counts the output channels, padded to whole vectors. The weights are [tap][padded]
-// shorts, less their zero point. Padding is x's zero point. stage.h describes `limits`.
+// `padded` is the count of output channels, rounded up to whole vectors. The weights are
+// [tap][padded] shorts, less their zero point. Pixels outside the image read as x's zero point.
+// `limits` holds y's zero point, least code and greatest code, and then x's zero point.
 //
 //   STRIP   the outputs in a strip
 //   STRIDE  the horizontal stride, for the unrolled 3x3 code. 0 selects the loop for any window
@@ -20,11 +21,11 @@ typedef struct {
   int x_zero;
 } Layer;
 
-// With `is_one_load`, the lanes' channels lie side by side in x. Otherwise they are gathered.
+// The inputs at row y and column x for the vector of output channels that starts at `channel`.
+// `is_one_load` says that these inputs are contiguous in the image. Otherwise they are gathered.
 INLINE intv pixel_at(Layer layer, const global src_t *image, uint y, uint x, uint channel,
                      bool is_one_load) {
-  // Coordinates are unsigned, so those above or left of the image wrap around and fail here too.
-  if (y >= layer.height || x >= layer.width) return layer.x_zero;
+  if (y >= layer.height || x >= layer.width) return layer.x_zero;  // also if y or x wrapped below 0
   const global src_t *pixel = image + ((index_t)y * layer.width + x) * layer.channels;
   if (is_one_load)
     return codes_in(CPU_SHAPE ? LOAD(srcv, WIDTH, pixel + channel) : load_aligned(pixel + channel));
@@ -41,20 +42,19 @@ INLINE intv weights_at(Layer layer, uint tap, uint channel) {
 
 INLINE void add_any_window(Layer layer, const global src_t *image, uint top, uint left,
                            uint channel, intv sums[STRIP], bool is_one_load) {
-  // One loop walks the window row by row. `tap` counts the positions (down, across).
   NOT_UNROLLED (uint tap = 0, down = 0, across = 0; down < layer.kernel_height; tap++) {
     intv weights = weights_at(layer, tap, channel);
     uint y = top + down * layer.dilation_y, x = left + across * layer.dilation_x;
     UNROLLED (uint n = 0; n < STRIP; n++)
       sums[n] += pixel_at(layer, image, y, x + n * layer.stride_x, channel, is_one_load) * weights;
-    if (++across == layer.kernel_width) across = 0, down++;
+    if (++across == layer.kernel_width) across = 0, down++;  // on to the window's next row
   }
 }
 
 #if STRIDE
 #define SPAN ((STRIP - 1) * STRIDE + 3)  // the pixels across that a strip's windows cover
 
-// `is_inside`: the strip's windows meet no padding.
+// `is_inside` says that all of the strip's windows lie within the image, so no bounds are checked.
 INLINE void add_3x3(Layer layer, const global src_t *image, uint top, uint left, uint channel,
                     intv sums[STRIP], bool is_inside) {
   UNROLLED (uint down = 0; down < 3; down++) {
@@ -66,10 +66,10 @@ INLINE void add_3x3(Layer layer, const global src_t *image, uint top, uint left,
     UNROLLED (uint column = 0; column < SPAN; column++) {
       index_t at = first + column * (index_t)layer.channels;
       intv pixel = is_inside ? codes_in(LOAD(srcv, WIDTH, image + at))
-                             : pixel_at(layer, image, y, left + column, channel, true);
+          : pixel_at(layer, image, y, left + column, channel, /*is_one_load=*/true);
       UNROLLED (uint across = 0; across < 3; across++) {
         // An output's window has the columns output * STRIDE + across. Solve that for the output.
-        uint output = (column - across) / STRIDE;
+        uint output = (column - across) / STRIDE;  // if negative, it wraps and fails the next test
         if (output < STRIP && output * STRIDE + across == column)
           sums[output] += pixel * weights[across];
       }
@@ -123,13 +123,13 @@ COMPILED_ONCE void convolve_item(Layer layer, const global uint *stage_table, in
 #if CPU_SHAPE
   for (uint first = 0; first < layer.out_width; first += STRIP)
     for (uint channel = 0; channel < layer.padded; channel += WIDTH)
-      convolve(layer, stage_table, limits, y, item, first, channel);
+      convolve(layer, stage_table, limits, y, /*line=*/item, first, channel);
 #else
   uint vectors = layer.padded / WIDTH, strips = (layer.out_width + STRIP - 1) / STRIP;
   index_t strip = item / vectors, line = strip / strips;  // items count [line][strip][vector]
   if (line < lines)
-    convolve(layer, stage_table, limits, y, line, (strip - line * strips) * STRIP,
-             (item - strip * vectors) * WIDTH);
+    convolve(layer, stage_table, limits, y, line, /*first=*/(strip - line * strips) * STRIP,
+             /*channel=*/(item - strip * vectors) * WIDTH);  // both differences are remainders
 #endif
 }
 

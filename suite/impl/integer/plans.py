@@ -1,5 +1,5 @@
 """Plans the launches of the integer layers. A stage table holds each output channel's output
-stage, in three rows: biases, multipliers and shifts. A tap is one position in a kernel."""
+stage, in three rows: biases, multipliers and shifts. A tap is one position in a window."""
 
 import math
 
@@ -31,7 +31,7 @@ class Product:
 
     def __init__(self, sizes: Sizes, x_type: DType, weight_type: DType, params: Parameters) -> None:
         self.sizes, self.x_type, self.weight_type, self.params = sizes, x_type, weight_type, params
-        # The zero point of the packed weights, which are always signed.
+        # Packing makes uint8 weights signed by subtracting 128, so their zero point drops too.
         self._w_zero = params.weight_zero_point - (128 if weight_type == UINT8 else 0)
 
     def prepare(self, target: Target) -> list[Launch]:
@@ -40,8 +40,8 @@ class Product:
     def plan(self, target: Target) -> list[Launch]:
         sizes, params, w_zero = self.sizes, self.params, self._w_zero
         packed = PackedBytes(target, sizes, row_sums=w_zero != 0)
-        # The kernel may shift x's bytes by 128, padding included, so the zero point shifts too.
-        x_zero = params.src_zero_point + packed.offset_of(self.x_type)
+        # The kernel may add 128 to int8 x and to `padding`, which taps outside the image read.
+        x_zero = params.src_zero_point + packed.offset_of(self.x_type)  # so x_zero gains it too
         padding = np.full(round_up(sizes.depth, CHUNK_BYTES), params.src_zero_point, self.x_type)
         # Over K elements, sum((x - x_zero) * (w - w_zero)) is K * x_zero * w_zero, which joins the
         # bias here, plus sum(x * w) - x_zero * sum(w) - w_zero * sum(x), which the kernel computes.
@@ -50,7 +50,7 @@ class Product:
         constants = Constant(packed.by_column(*stages)), Constant(padding), _limits(params), zeros
         macros = {"X_SIGNED": int(self.x_type == INT8), "ROW_SUMS": int(w_zero != 0)}
         entry = "quantized_conv2d" if sizes.windows else "quantized_fully_connected"
-        kernel = _kernel("products.cl", entry, UINT8, params, **macros)
+        kernel = _kernel("products.cl", entry, UINT8, params, **macros)  # x is read as raw bytes
         arguments = Tensor("x"), packed.weights, packed.sums, *constants
         return [plan_product(target, kernel, packed.tiling, *arguments)]
 
@@ -62,10 +62,10 @@ class Depthwise(Product):
         outputs, padded_outputs = len(self.params.bias), self._padded_outputs(target)
         table = np.pad(_stage_table(self.params), ((0, 0), (0, padded_outputs - outputs)))
         weights, stages = self._scratch(padded_outputs)
-        sign = 128 if self.weight_type == UINT8 else 0  # flipping this bit makes uint8 signed
-        extents = values(np.uint32, outputs, padded_outputs, self.sizes.taps, sign)
+        sign_flip = 128 if self.weight_type == UINT8 else 0  # flipping this bit makes uint8 signed
+        scalars = values(np.uint32, outputs, padded_outputs, self.sizes.taps, sign_flip)
         zeros = values(np.int32, self._w_zero, self.params.src_zero_point)
-        arguments = *placed(Tensor("weights")), weights, Constant(table), stages, *extents, *zeros
+        arguments = *placed(Tensor("weights")), weights, Constant(table), stages, *scalars, *zeros
         kernel = Kernel("integer/pack_depthwise.cl", "pack_depthwise")
         return [launch_of(target, kernel, {}, arguments, Dispatch(items=padded_outputs, group=32))]
 
@@ -77,13 +77,13 @@ class Depthwise(Product):
         kernel_height = sizes.taps // windows.kernel_width
         is_3x3 = (kernel_height, windows.kernel_width, windows.dilation_x) == (3, 3, 1)
         unrolled_stride = windows.stride_x if is_3x3 and windows.stride_x <= 2 else 0  # 0: a loop
-        # A strip is a few neighbouring output pixels that share their loads.
-        strip = settings.strip if windows.stride_x == 1 else settings.strided_strip
+        strip = settings.strip if windows.stride_x == 1 else settings.strided_strip  # output pixels
         macros = {"STRIP": strip, "STRIDE": unrolled_stride}
         kernel = _kernel("depthwise.cl", "depthwise", self.x_type, self.params, **macros)
 
-        lines = sizes.rows // windows.out_width  # the rows of output pixels, in all images
-        # These are the fields of depthwise.cl's struct Layer, in order.
+        # In `sizes`, a row is an output pixel, a group is an input channel, and `columns` counts
+        # each input channel's outputs. `layer` fills depthwise.cl's struct Layer, in order.
+        lines = sizes.rows // windows.out_width  # the lines of output pixels, in all images
         layer = [*windows, kernel_height, sizes.groups, sizes.columns, padded_outputs]
         buffers = *placed(Tensor("x")), *self._scratch(padded_outputs), *placed(Tensor("y"))
         arguments = *buffers, *values(np.uint64, lines), as_uint_vector(layer), _limits(self.params)
@@ -109,14 +109,15 @@ def plan_rescale(count: int, params: Parameters, target: Target) -> list[Launch]
     settings, channels = target.parameters(MapParameters), len(params.bias)
     kernel = _kernel("rescale.cl", "rescale", INT32, params)
     width = kernel.width(target)
-    # The table repeats the channels, so that a vector finds its stages side by side.
-    whole_repeat = math.lcm(channels, width)  # ends with both a vector and the last channel
+    # The table repeats the channels up to the length `period`, so that one load reads a vector's
+    # stages. Unless it covers the tensor, it ends after both a whole vector and the last channel.
+    repeat_length = math.lcm(channels, width)
     whole_tensor = round_up(count, width)
-    period = min(round_up(_SHORTEST_PERIOD, whole_repeat), whole_tensor)  # the table's length
+    period = min(round_up(_SHORTEST_PERIOD, repeat_length), whole_tensor)
     table = _stage_table(params).take(np.arange(period) % channels, axis=1)
     tensors = placed(Tensor("sums"), Tensor("y"))
     arguments = *tensors, Constant(table), *values(np.uint64, count, period), _limits(params)
-    # A GPU's work-item takes vectors a period apart, so the launch covers whole sets of periods.
+    # A GPU's work-item takes one vector from each of `settings.vectors` periods, to share a stage.
     padded_count = count if target.cpu_shape else round_up(count, settings.vectors * period)
     items = ceil_div(padded_count, settings.vectors * width)
     work = Dispatch(items, settings.group, count=padded_count, compute_bound=True)
@@ -150,13 +151,14 @@ def _stage_table(params: Parameters, extra_bias: int = 0) -> Array:
 def _fixed_point(params: Parameters) -> tuple[Array, Array]:
     """Each channel's multiplier and shifts, where real = multiplier * 2^(exponent - 31)."""
     real = float(params.src_scale) * params.weight_scales.astype(np.float64) / float(params.scale)
-    # Keep 30 of the double's 52 fraction bits, rounded. Any carry goes on into its exponent.
-    rounded = (real.view(np.int64) + (1 << 21)) >> 22
+    # Round off 22 of the double's 52 fraction bits. That leaves its exponent and 30 fraction bits.
+    rounded_bits = (real.view(np.int64) + (1 << 21)) >> 22
     # A double's bias is 1023. One less gives the exponent for a fraction in [1/2, 1).
-    exponents = (rounded >> 30) - 1022
-    # 2^30 is the leading one. A multiplier below 2^-32 rounds every sum to zero anyway.
-    multipliers = np.where(exponents < -31, 0, rounded % (1 << 30) + (1 << 30))
-    # The kernel scales by 2^left / 2^(right + 1), rounding the last bit. That must be 2^exponent.
+    exponents = (rounded_bits >> 30) - 1022
+    # Adding 2^30 restores the implicit leading 1. A `real` below 2^-32 rounds every sum to zero.
+    multipliers = np.where(exponents < -31, 0, rounded_bits % (1 << 30) + (1 << 30))
+    # The kernel shifts left by `left`, right by `right`, and right by one more bit to round. So
+    # left - right - 1 = exponent: exponent 0 gives left 1, right 0; -3 gives left 0, right 2.
     left = np.maximum(exponents + 1, 0)
     right = np.clip(-exponents - 1, 0, 30)
     # The second rounding belongs to the shift right, which only a negative exponent has.

@@ -1,8 +1,8 @@
 // quantized_fully_connected and quantized_conv2d:
 //   y = stage(bias + the sum of (x - x_zero) * (w - w_zero))
 //
-// The kernel sums x * w. The rest follows from the column's sum of w and, with ROW_SUMS, the
-// row's sum of x; the planner has added the term of both zero points to the bias.
+// For K terms, that sum is sum(x * w) - x_zero * sum(w) - w_zero * sum(x) + K * x_zero * w_zero.
+// The host has added the last term to the bias. ROW_SUMS is 0 if w_zero is 0, to skip sum(x).
 
 #include "storage.h"
 #include "stage.h"

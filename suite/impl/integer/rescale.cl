@@ -1,5 +1,5 @@
-// rescale: the output stage alone. The table repeats the channels up to `period`, which is a
-// multiple of WIDTH.
+// rescale: the output stage alone. Each row of stage.h's table repeats the channels up to the
+// length `period`, a multiple of WIDTH. So element i has the table's entry i % period.
 //
 // A work-item takes VECTORS vectors. On a CPU they are consecutive. On a GPU they lie a period
 // apart, and so share their channels; a tile is VECTORS periods. `limits` is as in stage.h.
@@ -30,13 +30,14 @@ COMPILED_ONCE void rescale_item(const global int *src, global dst_t *dst, const 
     channel = channel + WIDTH == period ? 0 : channel + WIDTH;
   }
   finish_stores();
-  Stage stage = stage_at(table + channel, period);
+  Stage stage = stage_at(table + channel, period);  // for the tail, which is less than one vector
   NOT_UNROLLED (; at < end; at += WIDTH) rescale_partial(src, dst, at, count, stage, limits);
 }
 #else
 COMPILED_ONCE void rescale_item(const global int *src, global dst_t *dst, const global uint *table,
                                 index_t count, index_t period, int4 limits, index_t item) {
-  index_t tile = item * WIDTH / period, channel = item * WIDTH - tile * period;  // the remainder
+  // `tile` and `channel` are the quotient and the remainder of item * WIDTH by `period`.
+  index_t tile = item * WIDTH / period, channel = item * WIDTH - tile * period;
   index_t at = tile * VECTORS * period + channel, end = MIN_OF(at + VECTORS * period, count);
   Stage stage = stage_at(table + channel, period);
   bool is_aligned = IS_ALIGNED(src, intv) && IS_ALIGNED(dst, dstv);

@@ -17,7 +17,7 @@ INLINE intv high_product(intv a, intv b, intv nudge) {
 #if NATIVE_CLANG
   // x86 multiplies 32-bit lanes in 64-bit pairs, so the even and odd lanes are taken separately.
   typedef long Pairs __attribute__((ext_vector_type(WIDTH / 2)));
-  const long low_half = 0xffffffff;
+  const long low_half = 0xffffffff;  // the low 32 bits of a pair, which hold its even lane
   Pairs x = __builtin_astype(a, Pairs), y = __builtin_astype(b, Pairs);
   Pairs z = __builtin_astype(nudge, Pairs);
   Pairs even = (x << 32 >> 32) * (y << 32 >> 32) + (z & low_half);  // x << 32 >> 32 sign-extends
@@ -44,14 +44,15 @@ INLINE dstv apply_stage(Stage stage, uintv sums, int4 limits) {
 #else
   intv left = stage.shifts & 31, right = (stage.shifts >> 8) & 31;
   intv twice = stage.shifts >> 31;  // all ones in the lanes that round twice, else zero
-  // A sum that the left shift would overflow saturates the output anyway.
-  intv most = (intv)INT_MAX >> left;  // and ~most is the least
-  a = MIN_OF(a, most);
+  intv most = (intv)INT_MAX >> left;  // sums outside [~most, most] would overflow the left shift
+  a = MIN_OF(a, most);  // clamping them is harmless, as they saturate the output anyway
   a = as_intv(as_uintv(MAX_OF(a, ~most)) << as_uintv(left));
-  intv first_half = twice & (1 << 30);  // with this added, the next line's >> 31 rounds
+  // Single rounding floors the product, and rounds only in `codes`, with ties up. Double rounding
+  // also rounds the product, and then takes 1 off a negative one, to send ties away from zero.
+  intv first_half = twice & (1 << 30);  // 0.5 in the product's units, for the first rounding
   intv high = high_product(a, stage.multiplier, first_half);  // (a * multiplier + first_half) >> 31
-  intv tie_breaker = (a >> 31) & twice;  // -1 if `a` is negative: sends ties away from zero
-  intv halves = (high + tie_breaker) >> right;
+  intv tie_breaker = (a >> 31) & twice;  // -1 for a negative sum that rounds twice, else 0
+  intv halves = (high + tie_breaker) >> right;  // the result, in units of half a code
   intv codes = ((halves + 1) >> 1) + zero_point;
   codes = MAX_OF(codes, (intv)lowest);
   return stored_codes(MIN_OF(codes, (intv)highest));

@@ -57,24 +57,23 @@ def kernel_for(arithmetic: str = "float32", **others: object) -> str:
 
 
 class _GgufProduct:
-    """`prepare` packs the weights once. `plan` quantizes x if asked, and multiplies."""
-
     def __init__(self, sizes: Sizes, format: BlockFormat, quantizes: bool) -> None:
         self._sizes, self._format, self._operands = sizes, format, BLOCKS if quantizes else FLOATS
-        self._code_words = max(format.code_bits, 4)  # of 32 bits, for a step; at least nibbles
+        # A step's 32 codes of b bits fill b words. Each word or short is one "line" in weights.h.
+        self._code_words = max(format.code_bits, 4)  # narrower codes are stored as nibbles
         # A step's scale is a float16, or two int8 factors. A float16 offset takes a second short.
         self._scale_shorts = 2 if format.has_offset and not format.has_factors else 1
         lines = {"CODE_LINES": self._code_words, "SCALE_LINES": self._scale_shorts}
         self._macros = {**format_macros(format), **lines}
 
-    def prepare(self, target: Target) -> list[Launch]:
+    def prepare(self, target: Target) -> list[Launch]:  # packs the weights, once
         sizes, tiling = self._sizes, tiling_of(target, self._operands, self._sizes)
-        count = tiling.padded_columns * ceil_div(tiling.steps, _STEPS_IN_BLOCK)
+        item_count = tiling.padded_columns * ceil_div(tiling.steps, _STEPS_IN_BLOCK)
         extents = values(np.uint32, sizes.columns, sizes.depth, tiling.panel, tiling.steps)
         buffers = *placed(Tensor("data")), *self._tables(tiling)
-        arguments = *buffers, *values(np.uint64, count), *extents
+        arguments = *buffers, *values(np.uint64, item_count), *extents
         kernel = Kernel("matmul/pack.cl", "pack_gguf", macros=self._macros)
-        work = Dispatch(items=max(count, 1), group=64)
+        work = Dispatch(items=max(item_count, 1), group=64)
         return [launch_of(target, kernel, {"WIDTH": 4}, arguments, work)]  # a word's 4 codes
 
     def plan(self, target: Target) -> list[Launch]:
@@ -83,9 +82,10 @@ class _GgufProduct:
         kernel = Kernel("matmul/matmul.cl", "matmul_gguf", macros=macros)
         if not quantizes:
             return [plan_product(target, kernel, tiling, Tensor("x"), *self._tables(tiling))]
-        quantized_x = Scratch("quantized x", self._sizes.rows * self._sizes.tap_bytes)  # of a row
+        # `tap_bytes` is the size of one quantized row of x.
+        quantized_x = Scratch("quantized x", self._sizes.rows * self._sizes.tap_bytes)
         product = plan_product(target, kernel, tiling, quantized_x, *self._tables(tiling))
-        return [self._quantizing(target, quantized_x), product]
+        return [self._quantize_x(target, quantized_x), product]
 
     def _tables(self, tiling: Tiling) -> list[Scratch]:
         """The three tables of packed weights that weights.h describes. No buffer may be empty."""
@@ -98,14 +98,15 @@ class _GgufProduct:
         columns = tiling.padded_columns
         return [Scratch(name, max(columns * size, 4)) for name, size in bytes_per_column.items()]
 
-    def _quantizing(self, target: Target, quantized_x: Scratch) -> Launch:
-        count = quantized_x.nbytes // _QUANTIZED_STEP_BYTES
+    def _quantize_x(self, target: Target, quantized_x: Scratch) -> Launch:
+        steps = quantized_x.nbytes // _QUANTIZED_STEP_BYTES
         steps_per_item, group = (_CPU_STEPS, 1) if target.cpu_shape else (1, 64)
-        has_two_scales = self._format.sub_block < _STEP  # in one step of the weights
-        scalars = *values(np.uint64, count), *values(np.int32, self._format.zero, has_two_scales)
+        # The kernel also stores -zero * sum(x's codes), once for each scale in a step of weights.
+        has_two_scales = self._format.sub_block < _STEP
+        scalars = *values(np.uint64, steps), *values(np.int32, self._format.zero, has_two_scales)
         kernel = Kernel("matmul/activations.cl", "quantize_activations", FLOAT32, INT8)
         arguments = *placed(Tensor("x")), quantized_x, *scalars
-        work = Dispatch(ceil_div(count, steps_per_item), group)
+        work = Dispatch(ceil_div(steps, steps_per_item), group)
         return launch_of(target, kernel, {"VECTORS": steps_per_item}, arguments, work)
 
 

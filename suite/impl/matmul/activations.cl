@@ -1,7 +1,8 @@
 // Quantizes x for int8.h, in steps of 32 elements. Each step becomes three uint4: two of codes, and
-// one of terms. A weight is d * (level - zero) - minimum, so a step's dot product is
+// one of terms. x is scale * code. A weight is d * (level - zero) - minimum, where d is its block's
+// scale and level is its stored integer. So a step's dot product is
 //   scale * d * (dot(codes, levels) - zero * sum(codes)) - minimum * scale * sum(codes).
-// The terms are those that depend on x alone. `two_scales` is set where each 16 weights have a d.
+// The terms are the parts that depend on x alone. With `two_scales`, each 16 weights have a d.
 
 #include "../symm8/symm8.h"
 
@@ -17,10 +18,10 @@ INLINE void quantize_step(const global float *x, global uint4 *to, int zero, boo
     values[at] = is_aligned ? load_aligned(x + at * WIDTH) : LOAD(floatv, WIDTH, x + at * WIDTH);
     largest = MAX_OF(largest, as_intv(magnitude(values[at])));
   }
-  float scale = divide_by_odd(as_float(WIDE(largest_of)(largest)), 127);  // an exactly rounded /
+  float scale = divide_by_odd(as_float(WIDE(largest_of)(largest)), 127);  // correctly rounded
   Divisor divisor = divisor_of((floatv)scale);
   union { dstv codes[32 / WIDTH]; uint4 chunks[2]; } result;
-  intv sums[2] = {0, 0};
+  intv sums[2] = {0, 0};  // of the first 16 codes, and of the last 16
   UNROLLED (uint at = 0; at < 32 / WIDTH; at++) {
     result.codes[at] = apply(values[at], divisor);  // symm8.h: divides, rounds and clamps
     sums[at * WIDTH / 16] += CONVERT(int, result.codes[at]);
@@ -34,10 +35,9 @@ INLINE void quantize_step(const global float *x, global uint4 *to, int zero, boo
                   as_uint(scale * (first_sum + second_sum)));  // for the minimum
 }
 
-// A work-item takes VECTORS steps.
 kernel void KERNEL(const global float *x, ulong x_offset, global uint4 *steps, ulong count,
                    int zero, uint two_scales) {
-  size_t first = get_global_id(0) * VECTORS;
+  size_t first = get_global_id(0) * VECTORS;  // a work-item takes VECTORS steps
   for (size_t step = first; step < MIN_OF(first + VECTORS, count); step++)
     quantize_step(x + x_offset + step * 32, steps + step * 3, zero, two_scales);
 }

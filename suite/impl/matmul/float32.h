@@ -1,7 +1,8 @@
 // product.h's hooks, for float32 x. A step is 32 elements of K, in 8 parts: words of 4 weights. A
 // weight is scale * level - minimum. Its level is an integer, which is stored with ZERO added.
 
-// K is always whole steps. But a GPU sends unaligned rows down product.h's path for partial steps.
+// K is always whole steps. But if a GPU's rows are unaligned, `whole_steps` returns 0. product.h
+// then treats every step as partial, and so calls `load_inputs` with `aligned` false.
 #define HAS_PARTIAL_STEPS !CPU_SHAPE
 #define PARTS 8
 
@@ -9,7 +10,7 @@ typedef struct { floatv values[4]; } Weights;
 typedef struct { float values[4]; } Inputs;
 
 INLINE uint whole_steps(Product p) {
-  return CPU_SHAPE || taps_are_aligned(p, 16) ? p.tap_steps : 0;
+  return CPU_SHAPE || taps_are_aligned(p, /*bytes=*/16) ? p.tap_steps : 0;  // a row is one tap
 }
 
 INLINE Inputs load_inputs(Product p, const global uchar *row, uint step, uint part, bool aligned) {
@@ -19,12 +20,12 @@ INLINE Inputs load_inputs(Product p, const global uchar *row, uint step, uint pa
   return (Inputs){{values.s0, values.s1, values.s2, values.s3}};
 }
 
-// The level in one byte of each lane, as a float. ROUNDING_MAGIC is 1.5 * 2^23, whose ulp is 1. So
-// a byte in its last bits adds its value, and a subtraction replaces the slower conversion.
+// Each lane of `levels` has four stored levels. Returns the one in `byte`, less ZERO, as a float.
+// ROUNDING_MAGIC's ulp is 1, so a byte put in its last bits adds its value, with no conversion.
 INLINE floatv level_in(uintv levels, uint byte) {
 #if DOT == NVIDIA && !CPU_SHAPE
-  // Each nibble of `choice` names a byte of the result: 7, 6 and 5 are the upper three of `magic`,
-  // and 0 to 3 those of `levels`.
+  // WIDTH is 4 here. Nibble i of `choice` selects the source of the result's byte i: 0 to 3 are the
+  // bytes of the lane of `levels`, and 5 to 7 are the upper three bytes of `magic`.
   uint magic = as_uint(ROUNDING_MAGIC), choice = 0x7650 + byte;
   uintv bits = (uintv)(permuted(levels.s0, magic, choice), permuted(levels.s1, magic, choice),
                        permuted(levels.s2, magic, choice), permuted(levels.s3, magic, choice));
@@ -37,11 +38,11 @@ INLINE floatv level_in(uintv levels, uint byte) {
 INLINE Weights decoded(Stored stored, uint part) {
   // Parts j and j + 4 share stored.codes[j], and lie in the first and second half of the step.
   uint which_half = part / 4, j = part % 4;
-  uintv levels = levels_of(stored.codes[j], j, which_half);
+  uintv levels = levels_of(stored.codes[j], j, which_half);  // j also locates the codes' top bits
   floatv scale = stored.scales.scale[which_half];
   Weights weights;
   UNROLLED (uint byte = 0; byte < 4; byte++) {
-    floatv level = level_in(levels, byte);  // with ZERO taken off
+    floatv level = level_in(levels, byte);
     weights.values[byte] =
         HAS_MINIMUM ? multiply_add(level, scale, -stored.scales.minimum) : level * scale;
   }

@@ -1,13 +1,14 @@
 // product.h's hooks, for x that activations.cl has quantized. A step is 32 elements of K. It adds
 //   x_scale * scale * (dot(codes, levels) - ZERO * sum(codes)) - minimum * x_scale * sum(codes)
 // where the codes are x's, and the levels are the weights' integers, made unsigned by adding ZERO.
-// A step of x is three uint4: two of codes, and one of `terms` that hold the sums of its codes.
+// A step of x is three uint4: two of codes, and then `terms`. Those are x_scale; -ZERO * sum(codes)
+// over the elements of the step's first scale, and of its second; and x_scale * sum(codes).
 
 #define HAS_PARTIAL_STEPS 0
-#define STEP_SCALES (32 / SUB_BLOCK)  // 2 where each 16 weights have their own scale, else 1
+#define STEP_SCALES (32 / SUB_BLOCK)  // the weights' scales in a step: 1, or one for each half
 
-// ROUNDING_MAGIC is 1.5 * 2^23, and adding an integer to its bits adds it to the float. A GPU's
-// dots start from those bits, which saves converting them to floats.
+// For a small integer n, as_float(as_uint(ROUNDING_MAGIC) + n) is ROUNDING_MAGIC + n. So a GPU
+// starts each dot product from these bits, BASE, and need not convert the result to a float.
 #define BASE (CPU_SHAPE ? 0u : as_uint(ROUNDING_MAGIC))
 
 INLINE uint initial_dot(uint4 terms, uint nth_scale) {
@@ -33,11 +34,12 @@ INLINE floatv plus_scaled(floatv sums, uintv dots, uint4 terms, Scales scales, u
 
 #include "mma.h"
 
+// Both hold weights. levels[h] is half h of the step, and scales[v] is for the vth four columns.
 typedef struct { Codes codes; StoredScales scales[2]; } Stored;
 typedef struct { uintv levels[2]; Scales scales[2]; } Weights;
 
 INLINE Stored load_weights(Product p, uint panel, uint step, uint lane) {
-  // The instruction fixes a lane's share: it supplies 4 columns, and gets the sums of 8 others.
+  // The MMA instruction has a lane supply one word of 4 columns, and receive the sums of 8 columns.
   uint input_column = (lane / 4) * 4, word = lane % 4, sum_column = (lane % 4) * 8;
   return (Stored){load_codes(p, panel, step, input_column, word),
                   {load_scales(p, panel, step, sum_column),
@@ -49,12 +51,13 @@ INLINE Weights decoded(Stored stored, uint lane) {
                    {scales_of(stored.scales[0]), scales_of(stored.scales[1])}};
 }
 
-// `x` is this step of x in the lane's two rows. sums[row][v] is for the lane's vth four columns.
+// x[row] is this step in each of the lane's two rows, and `x_codes` is the lane's share of the
+// codes for MMA. sums[row][v] is for the lane's vth four columns.
 INLINE void add_products(Sums sums[2][2], uint4 x_codes, const local uint4 *x[2], Weights weights) {
   uint4 terms[2] = {x[0][2], x[1][2]};  // in each row, they follow the two uint4 of codes
-  UNROLLED (uint nth = 0; nth < STEP_SCALES; nth++) {
+  UNROLLED (uint nth = 0; nth < STEP_SCALES; nth++) {  // one pass for each of the step's scales
     uintv dots[2][2], levels[2] = {weights.levels[0], weights.levels[1]};
-    if (STEP_SCALES == 2) levels[!nth] = 0;  // MMA sums all 32, so blank the other scale's 16
+    if (STEP_SCALES == 2) levels[!nth] = 0;  // MMA sums both halves, so zero the other half
     UNROLLED (uint row = 0; row < 2; row++)
       dots[row][0] = dots[row][1] = initial_dot(terms[row], nth);
     MMA("s8", "u8", dots, x_codes, levels)
@@ -88,14 +91,14 @@ INLINE Weights decoded(Stored stored, uint part) {
 }
 
 INLINE Sums plus_products(Sums sums, Inputs x, Weights weights) {
-  uintv dots = initial_dot(x.terms, 0);
+  uintv dots = initial_dot(x.terms, /*nth_scale=*/0);
   dots = plus_dots(dots, weights.levels[0], x.codes[0], LARGEST_LEVEL);
-  if (STEP_SCALES == 2) {  // the first half has a scale of its own
-    sums = plus_scaled(sums, dots, x.terms, weights.scales, 0);
-    dots = initial_dot(x.terms, 1);
+  if (STEP_SCALES == 2) {  // each half has its own scale; otherwise scale[1] equals scale[0]
+    sums = plus_scaled(sums, dots, x.terms, weights.scales, /*nth_scale=*/0);
+    dots = initial_dot(x.terms, /*nth_scale=*/1);
   }
   dots = plus_dots(dots, weights.levels[1], x.codes[1], LARGEST_LEVEL);
-  return plus_scaled(sums, dots, x.terms, weights.scales, 1);  // a single scale is in both places
+  return plus_scaled(sums, dots, x.terms, weights.scales, /*nth_scale=*/1);
 }
 
 #endif

@@ -1,6 +1,7 @@
 // Repacks GGUF blocks into the three tables that weights.h describes. A step is 32 elements of K. A
-// panel is `panel_width` columns, and a line has an entry for each of them. Spare columns and steps
-// are zero. A work-item takes a run of 8 steps in one column. Items count [panel][run][lane].
+// panel is `panel_width` columns, and a line has a word or short for each. Spare columns and
+// steps are zero. A work-item takes a run of 8 steps in one column. Items go [panel][run][lane].
+// HAS_FACTORS marks the formats with blocks of 256, whose steps scale the block's d by integers.
 
 #include "storage.h"
 #include "../gguf/gguf_decode.h"
@@ -10,14 +11,15 @@
   (element) / (SPREAD * SLICES), (element) / SPREAD % SLICES, (element) % SPREAD
 
 INLINE uint scale_and_minimum(const global uchar *block) {  // two float16s, the scale low
-  return pair_at(block + D_AT, 1) | (HAS_MINIMUM ? pair_at(block + M_AT, 1) << 16 : 0);
+  return pair_at(block + D_AT, /*alignment=*/1) |
+         (HAS_MINIMUM ? pair_at(block + M_AT, /*alignment=*/1) << 16 : 0);
 }
 
-// CODE_LINES is the bits of a code, and so also the number of words that a step's 32 codes fill.
+// A step's 32 codes fill CODE_LINES words, so CODE_LINES also equals the bits of one code.
 INLINE void pack_step(const global uchar *block, uint first, uint words[CODE_LINES], uint *scales) {
   UNROLLED (uint n = 0; n < 8; n++) {  // each turn takes four codes, one in each byte
     uint codes = as_uint(CONVERT(uchar, codes_at(block, UNALIGNED, PLACE(first + 4 * n))));
-    uint upper = n / 4, j = n % 4;
+    uint upper = n / 4, j = n % 4;  // `upper` is 1 in the step's second half
 #if CODE_LINES == 8
     words[n] = codes;
 #else  // the low four bits go to word j's low nibbles, or to its high ones if `upper`
@@ -35,7 +37,8 @@ INLINE void pack_step(const global uchar *block, uint first, uint words[CODE_LIN
   if (SUB_BLOCK == 16) factors.s1 = factors_at(block, UNALIGNED, PLACE(first + 16)).s0;
   *scales = (factors.s0 & 255) | (factors.s1 & 255) << 8;
 #elif HAS_EXPONENT
-  // 2^(block[0] - 128) as a bfloat16: bias 127, 7 fraction bits. The two least are subnormal.
+  // 2^(block[0] - 128) as a bfloat16, whose exponent field is block[0] - 1 and starts at bit 7.
+  // Bytes 0 and 1 give the subnormals 2^-128 = 0x20 and 2^-127 = 0x40.
   *scales = block[0] < 2 ? 0x20 << block[0] : (block[0] - 1) << 7;
 #else
   *scales = scale_and_minimum(block);
@@ -46,7 +49,7 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global uint *codes
                    global ushort *scales, global uint *block_scales, ulong count, uint columns,
                    uint depth, uint panel_width, uint steps) {
   size_t item = get_global_id(0), runs = (steps + 7) / 8;
-  if (item >= count) return;
+  if (item >= count) return;  // `count` is the work-items needed, and `depth` is K
   size_t lane = item % panel_width, run = item / panel_width % runs;
   size_t panel = item / panel_width / runs;
   size_t column = panel * panel_width + lane;

@@ -1,12 +1,13 @@
-// Reads GGUF weights as pack.cl has repacked them. A weight is scale * level - minimum. These come
-// from the block's 16-bit d and m, in some formats times a sub-block's int8 factors. A step is 32
-// elements of K, in quads 0 to 7 of four elements. A line has one entry for each of PANEL columns.
+// Reads GGUF weights as pack.cl has repacked them. A weight is scale * level - minimum. Scale and
+// minimum are the block's 16-bit d and m, times a sub-block's int8 factors if HAS_FACTORS. A step
+// is 32 elements of K: quads 0 to 7, of four each. A line has an entry for each of PANEL columns.
 //
-//   codes         CODE_LINES lines of uints for each step. A uint's bytes are a quad's elements.
+//   codes         for each step, as many lines of uints as a code has bits, which is CODE_LINES.
+//                 The four bytes of a uint belong to the four elements of a quad.
 //                   8 bits       line j is quad j
 //                   4 to 6 bits  line j has the low nibbles of quads j and j + 4, for j below 4
 //                   5 or 6 bits  line 4, or lines 4 and 5, have the remaining bits
-//   scales        SCALE_LINES lines of shorts for each step: two factors, or d, or d and then m
+//   scales        SCALE_LINES lines of shorts for each step: two factors, or else d and any m
 //   block_scales  for formats with factors, a line of d and m for each block of eight steps
 
 #include "../gguf/levels.h"
@@ -18,7 +19,7 @@ typedef struct { const global ushort *scales; const global uint *block_scales; }
 
 #include "operands.h"
 
-// The low nibbles (for 8 bits, whole bytes) and the remaining bits of quads j and j + 4.
+// Index 0 is quad j; 1 is quad j + 4. `low` has nibbles or whole bytes, `high` has bits 4 and 5.
 typedef struct { uintv low[2], high[2]; } Codes;
 typedef struct { HalfWords lines[2]; uintv d_and_m; } StoredScales;  // from the two tables
 typedef struct { floatv scale[2], minimum; } Scales;  // a scale for each half of the step
@@ -35,13 +36,13 @@ INLINE Codes load_codes(Product p, uint panel, uint step, uint column, uint j) {
 
 // The four levels of quad j + 4 * upper, one in each byte. They have ZERO added, to be unsigned.
 INLINE uintv levels_of(Codes codes, uint j, uint upper) {
-#ifdef LEVELS
+#ifdef LEVELS  // the format's codes are indices into this table of levels
   return looked_up(LEVELS, codes.low[upper], upper);
 #elif CODE_LINES == 8
   return codes.low[upper];
 #else
   uintv levels = (codes.low[upper] >> (upper * 4)) & EACH_BYTE(0x0f);
-  if (CODE_LINES == 5)  // quad q has its fifth bits at bit q of each byte: move them to bit 4
+  if (CODE_LINES == 5)  // the fifth bit is bit j + 4 of a byte if `upper`, else j: move it to bit 4
     levels |= (upper ? codes.high[1] >> j : codes.high[0] << (4 - j)) & EACH_BYTE(0x10);
   if (CODE_LINES == 6)  // the top two bits start at bit 2j of each byte: move them to bit 4
     levels |= ((codes.high[upper] >> (j * 2)) << 4) & EACH_BYTE(0x30);
@@ -49,10 +50,9 @@ INLINE uintv levels_of(Codes codes, uint j, uint upper) {
 #endif
 }
 
-// Loads shorts as whole words, so that no compiler splits the load or unpacks them early.
 INLINE HalfWords shorts_at(const global ushort *from) {
   PREFETCH((size_t)from + 256, 3);  // 256 bytes ahead, into the nearest cache
-  return *(const global HalfWords *)from;
+  return *(const global HalfWords *)from;  // as words, so no compiler splits or unpacks the load
 }
 
 INLINE StoredScales load_scales(Product p, uint panel, uint step, uint column) {
@@ -67,14 +67,14 @@ INLINE StoredScales load_scales(Product p, uint panel, uint step, uint column) {
 
 INLINE floatv low_float16(uintv words) { return from_halves(CONVERT(ushort, words)); }
 
-// Byte `which` of each lane, as a signed number.
+// Each lane of `pair` holds two int8 factors. Returns the low one (0) or the high one (1).
 INLINE floatv signed_byte(uintv pair, uint which) {
   return small_to_float(as_intv(pair << (24 - 8 * which)) >> 24);
 }
 
 INLINE Scales scales_of(StoredScales stored) {
-  Scales scales;
-  halvesv shorts = WIDE(as_ushort)(stored.lines[0]);
+  Scales scales;  // scale[0] is for the step's first 16 elements, and scale[1] for its last 16
+  halvesv shorts = WIDE(as_ushort)(stored.lines[0]);  // for each column, two factors or else d
 #if HAS_FACTORS
   uintv factors = CONVERT(uint, shorts);
   floatv d = low_float16(stored.d_and_m);
@@ -82,7 +82,7 @@ INLINE Scales scales_of(StoredScales stored) {
   // The second factor is for the step's last 16 elements, or for m. No format needs both.
   if (SUB_BLOCK == 16) scales.scale[1] = d * signed_byte(factors, 1);
   if (HAS_MINIMUM) scales.minimum = low_float16(stored.d_and_m >> 16) * signed_byte(factors, 1);
-#else  // formats without factors add their m, whereas `minimum` is subtracted
+#else  // a power-of-two d is stored as a bfloat16. These formats add m, so `minimum` is -m
   scales.scale[0] = scales.scale[1] = HAS_EXPONENT ? from_bfloats(shorts) : from_halves(shorts);
   if (HAS_MINIMUM) scales.minimum = -from_halves(WIDE(as_ushort)(stored.lines[1]));
 #endif

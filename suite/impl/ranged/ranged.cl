@@ -8,7 +8,7 @@
 #include "divide.h"
 
 #define ENTRY_FLOATS 2  // the table of parameters has a pair for each block
-#define SYMMETRIC 0
+#define SYMMETRIC 0  // rows.h finds the minimum and the maximum
 
 INLINE float2 parameters_of(float2 range) { return range; }  // rows.h stores (min, max) as it is
 
@@ -19,8 +19,7 @@ INLINE float2 parameters_of(float2 range) { return range; }  // rows.h stores (m
 typedef struct { floatv low; Divisor width; } Channel;  // what `apply` needs for one block
 
 INLINE Channel channel_of(floatv low, floatv high, float4 constants) {
-  // The magnitude only turns the -0 of (+0, -0) into +0.
-  return (Channel){low, divisor_of(magnitude(high - low))};
+  return (Channel){low, divisor_of(magnitude(high - low))};  // `magnitude` only turns -0 into +0
 }
 
 INLINE dstv apply(floatv x, Channel channel) {

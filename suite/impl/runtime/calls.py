@@ -34,7 +34,6 @@ class PackedArray(DeviceArray):
 def on_device_or(
     convert: Callable[..., Array], name: str, value: Input, **options: Any
 ) -> Array | DeviceArray:
-    """A device array as it is. Any other value becomes a host array, by `convert`."""
     return value if isinstance(value, DeviceArray) else convert(name, value, **options)
 
 
@@ -60,7 +59,7 @@ def call(design: Design, device: Device, *inputs: Array | DeviceArray) -> tuple[
     resident = [array for array in inputs if isinstance(array, DeviceArray)]
     context = _context_holding(resident, device) if resident else _context_of(device)
     queue = next((array.queue for array in resident if array.queue), context.queue)
-    weights = design.weights.values()  # counted twice: as they are given, and packed
+    weights = design.weights.values()  # their memory counts twice: as given, and as packed
     infos = (*design.inputs.values(), *design.outputs.values(), *weights, *weights)
     context.require_room(*(stored_as(info).nbytes for info in infos))
     with driver_errors(f"workload {design.layer}"):

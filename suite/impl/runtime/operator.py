@@ -129,7 +129,7 @@ class Operator:
     def _enqueue(
         self, tensors: Sequence[DeviceArray], queue: cl.CommandQueue | None
     ) -> list[cl.Event]:
-        state = self._configured or self._state  # the property is called only to raise its error
+        state = self._configured or self._state  # `_state` raises if there is no configuration
         if not state.is_prepared:
             names = ", ".join(state.design.weights)
             raise InputError(f"{type(self).__name__} has no {names} yet: call prepare first")
@@ -138,10 +138,9 @@ class Operator:
             bindings = None if binder.is_latest(tensors) else binder.bind(tensors)
             for tensor in tensors:
                 pending += tensor.events
-            if bindings is None:
+            if bindings is None:  # the kernels still hold these tensors from the previous run
                 return executor.enqueue(queue or state.context.queue, None, pending)
-            # If a launch fails, the kernels may hold a mix of old and new tensors.
-            binder.latest = []
+            binder.latest = []  # if a launch fails, the kernels may hold both old and new tensors
             events = executor.enqueue(queue or state.context.queue, bindings, pending)
             binder.latest = list(map(weakref.ref, tensors))
             return events
@@ -172,13 +171,12 @@ def methods_for(design: Callable[_P, Design]) -> tuple["staticmethod[_P, Status]
     ) -> None:
         self._configure(context, design(*arguments, **options))
 
-    # For help() and editors, which would otherwise show *arguments.
-    signature = inspect.signature(design)
+    signature = inspect.signature(design)  # for help() and editors, which would show *arguments
     self_and_context = list(inspect.signature(configure).parameters.values())[:2]
     parameters = [*self_and_context, *signature.parameters.values()]
     vars(validate)["__signature__"] = signature.replace(return_annotation=Status)
     vars(configure)["__signature__"] = inspect.Signature(parameters, return_annotation=None)
-    # Concatenate cannot give `context` its name.
+    # The type check is waived because Concatenate cannot give `context` its name.
     return staticmethod(validate), configure  # type: ignore[return-value]
 
 

@@ -28,12 +28,10 @@ class KernelTime:
 
 @dataclass(frozen=True)
 class _Span:
-    """The host time that it took to enqueue one workload, and the kernels that were enqueued."""
-
-    name: str
+    name: str  # of the workload that was enqueued
     thread: int
     start_s: float
-    seconds: float
+    seconds: float  # the host's time for enqueueing it
     kernels: list[tuple[Launch, cl.Event]]
 
 

@@ -19,8 +19,7 @@ Setting: TypeAlias = int | str
 
 WORK_SHAPES = ("cpu", "gpu", "lanes")
 
-# The NVIDIA compute capabilities that introduced these instructions.
-_FIRST_WITH_DP4A, _FIRST_WITH_MMA = (6, 1), (8, 0)
+_FIRST_WITH_DP4A, _FIRST_WITH_MMA = (6, 1), (8, 0)  # NVIDIA's compute capabilities
 
 _Kind = TypeVar("_Kind", bound="LaunchParameters")
 
@@ -68,7 +67,7 @@ class Target:
 
     @property
     def is_vector_cpu(self) -> bool:
-        """Whether the "cpu" shape runs on a CPU whose driver has vectors, and so is not forced."""
+        """Whether the shape is "cpu" and is the device's usual shape, not just a forced one."""
         return self.cpu_shape and usual_shape(self.device) == "cpu"
 
     @property
@@ -76,7 +75,7 @@ class Target:
         return self.dot == "NVIDIA" and self.device.compute_capability >= _FIRST_WITH_MMA
 
     def parameters(self, kind: type[_Kind]) -> _Kind:
-        """A skeleton's parameters: each is its value in `settings`, or else its default."""
+        """A skeleton's parameters: each is from `settings`, or else is its first legal value."""
         legal, prefix = kind.legal_values(self.work_shape), f"{kind.skeleton}."
         values = {name: self.settings.get(name, choices[0]) for name, choices in legal.items()}
         return kind(**{name.removeprefix(prefix): value for name, value in values.items()})
@@ -97,10 +96,10 @@ def target_for(
     # The options soft-divide, no-fma and portable-dot each hide something that the device can do.
     exact_divide = device.exact_divide and "soft-divide" not in options
     has_fma = device.has_fma and "no-fma" not in options
-    # no-fma hides doubles too, or division would use them and not its path without FMA.
+    # Division without FMA prefers doubles. no-fma hides those too, to reach the remaining method.
     has_doubles = "cl_khr_fp64" in device.extensions and "no-fma" not in options
     dot = "KHRONOS" if "cl_khr_integer_dot_product" in device.extensions else "NATIVE"
-    if "portable-dot" in options:
+    if "portable-dot" in options:  # plain OpenCL C, whereas NATIVE may use a CPU's built-ins
         dot = "PORTABLE"
     elif device.compute_capability >= _FIRST_WITH_DP4A:
         dot = "NVIDIA"

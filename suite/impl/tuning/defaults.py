@@ -17,10 +17,8 @@ class _Range(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Devices(msgspec.Struct, forbid_unknown_fields=True):
-    """The entries for all devices whose description matches `facts`."""
-
-    facts: dict[str, bool | int | str | _Range]  # by the fields of `DeviceInfo`
-    entries: list[Entry]
+    facts: dict[str, bool | int | str | _Range]  # what a device's `DeviceInfo` fields must match
+    entries: list[Entry]  # for all devices that match
 
 
 @functools.cache

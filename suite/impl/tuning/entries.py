@@ -8,10 +8,8 @@ import msgspec
 
 from suite.tensor.info import Shaped
 
-# The setting that names the shape of work. All others are named "skeleton.field".
-WORK_SHAPE = "shape"
-# A manifest's values may be of any of these types.
-Settings: TypeAlias = Mapping[str, int | float | bool | str]
+WORK_SHAPE = "shape"  # the setting that names the shape of work; all others are "skeleton.field"
+Settings: TypeAlias = Mapping[str, int | float | bool | str]  # a manifest may use all these types
 
 Size: TypeAlias = Literal["", "tiny", "small", "medium", "large"]
 Rows: TypeAlias = Literal["", "one", "few", "many"]
@@ -54,7 +52,7 @@ class Entry(
         return WorkClass(self.layer, self.size, self.rows, self.kernel)
 
     def matches(self, work: WorkClass) -> bool:
-        return all(own in ("", other) for own, other in zip(self.work, work, strict=True))
+        return all(wanted in ("", actual) for wanted, actual in zip(self.work, work, strict=True))
 
 
 def work_class(
@@ -71,10 +69,8 @@ def work_class(
 
 
 def settings_for(entries: Sequence[Entry], work: WorkClass) -> Settings:
-    """Merges the matching entries in order, so that later ones win.
-
-    WORK_SHAPE selects the CPU's or the GPU's kernels. Settings for one do not suit the other.
-    """
+    """Merges the matching entries in order, so that later ones win. The last match decides the
+    shape of work. Entries for any other shape are skipped, as their settings do not suit it."""
     matching = [entry.settings for entry in entries if entry.matches(work)]
     merged: dict[str, int | float | bool | str] = {}
     for settings in matching:

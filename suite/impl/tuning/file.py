@@ -17,10 +17,8 @@ _MOST_BYTES = 4 << 20
 
 
 class FaultyCandidate(msgspec.Struct, frozen=True):
-    """A candidate that was wrong, crashed or hung."""
-
     case: str
-    verdict: str
+    verdict: str  # says whether the candidate was wrong, crashed or hung
     detail: str
     replay: str
 
