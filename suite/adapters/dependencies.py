@@ -24,7 +24,7 @@ class _ModuleFinder(modulefinder.ModuleFinder):
 
 
 def start_python_file(spec: Spec) -> Started:
-    """Call it in a child process: neither the import nor the audit hook can be undone."""
+    """Must run in a child process, as neither the import nor the audit hook can be undone."""
     path = spec.path
     assert path is not None
     opened_files, dlopen_names = set[Path](), set[str]()
@@ -42,23 +42,24 @@ def start_python_file(spec: Spec) -> Started:
     layers = PythonFile(path).layers
     imported = {name: sys.modules[name] for name in sys.modules.keys() - earlier_modules}
     # The sets are copied now, since the steps below open files too, which the hook would add.
-    used_files, library_names = set(opened_files), set(dlopen_names)
+    all_files, names_to_find = set(opened_files), set(dlopen_names)
     # `loaded_file` turns a name such as libm.so.6 into the path that was loaded for it.
-    used_files |= {file for name in library_names if (file := loaded_file(name))}
+    all_files |= {file for name in names_to_find if (file := loaded_file(name))}
 
     # The finder reads the source, so it also sees imports in functions that have not run yet.
     users_folders = [folder for folder in sys.path if _is_users_own(Path(folder))]
     finder = _ModuleFinder(users_folders, excludes=["suite"])
     finder.run_script(str(path))
     modules = [*imported.values(), *finder.modules.values()]
-    used_files |= {Path(name) for module in modules if (name := getattr(module, "__file__", None))}
-    users_files = {file.resolve() for file in used_files if _is_users_own(file) and file.is_file()}
-    users_files.discard(path)
+    all_files |= {Path(name) for module in modules if (name := getattr(module, "__file__", None))}
+    users_files = {file.resolve() for file in all_files if _is_users_own(file) and file.is_file()}
+    users_files.discard(path)  # the caller digests the imported file itself
 
     # The hook misses libraries that cffi or C code opens, so any in the file's folder count too.
-    new_libraries = loaded_libraries() - earlier_libraries
-    own = {file for file in new_libraries if file in users_files or file.parent == path.parent}
-    libraries = with_dependencies(own)
+    new_libs = loaded_libraries() - earlier_libraries
+    users_libs = {file for file in new_libs if file in users_files or file.parent == path.parent}
+    libraries = with_dependencies(users_libs)
+    # The libraries are left out here, because `Started` lists their digests separately.
     digests = [file_digest(file) for file in users_files - libraries if file.suffix != ".pyc"]
     # The finder lists installed modules as "bad", since they are outside the user's folders.
     versions = _package_versions([*imported, *finder.badmodules])

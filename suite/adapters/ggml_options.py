@@ -19,8 +19,7 @@ KEYS = {
     "repack": ("yes|no", "yes|no"),
 }
 _MOST_THREADS = 512
-# Where a build folder or an installation keeps the libraries.
-_SUBFOLDERS = ("", "bin", "lib", "lib64", "src", "bin/Release")
+_SUBFOLDERS = ("", "bin", "lib", "lib64", "src", "bin/Release")  # where libraries may lie
 
 
 @dataclass(frozen=True)

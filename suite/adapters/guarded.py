@@ -21,7 +21,7 @@ class GuardedBuffer:
 
     def __init__(self, context: Backend, name: str, layout: Layout) -> None:
         self.name, self.layout, self._clock = name, layout, context.clock
-        self._byte, self.transfer_s = layout.guard_byte, 0.0
+        self._guard_byte, self.transfer_s = layout.guard_byte, 0.0
         # Oclgrind reports any stray access itself, reads too, provided that no guard absorbs it.
         guard = 0 if context.info.platform == "Oclgrind" else GUARD_BYTES
         self.memory = context.allocate(layout.nbytes, guard)
@@ -31,12 +31,12 @@ class GuardedBuffer:
         self._guards = {WROTE_BEFORE: range(start), WROTE_PAST: range(stop, stop + guard)}
         self._layout_without_offset = dataclasses.replace(layout, offset=0, nbytes=stop - start)
         for part in self._guards.values():
-            self.memory.fill(part, self._byte)
+            self.memory.fill(part, self._guard_byte)
 
     def write(self, tensor: Array | None) -> None:
         """With None, guard bytes fill the tensor's place too."""
         if tensor is None:
-            self.memory.fill(self._inside, self._byte)
+            self.memory.fill(self._inside, self._guard_byte)
             return
         contents = self._layout_without_offset.image(tensor)
         started = self._clock()
@@ -56,13 +56,13 @@ class GuardedBuffer:
         fetches = {}
         for cause, part in self._guards.items():
             # A remote device sends only the bytes that differ from the `likely` ones.
-            intact_guard = functools.partial(np.full, len(part), self._byte, np.uint8)
+            intact_guard = functools.partial(np.full, len(part), self._guard_byte, np.uint8)
             fetches[cause] = self.memory.read(part, likely=intact_guard)
 
         def fetch_faults() -> list[Fault]:
             faults = []
             for cause, fetch in fetches.items():
-                faults += self._faults(cause, changed=fetch() != self._byte)
+                faults += self._faults(cause, changed=fetch() != self._guard_byte)
             return faults
 
         return fetch_faults
@@ -81,7 +81,7 @@ class GuardedBuffer:
             tensor = np.asarray(layout.view(raw_bytes), order="C")
             if not layout.is_dense:
                 is_padding = ~layout.writable()
-                faults += self._faults(WROTE_PADDING, is_padding & (raw_bytes != self._byte))
+                faults += self._faults(WROTE_PADDING, is_padding & (raw_bytes != self._guard_byte))
             return tensor, faults
 
         return fetch

@@ -16,7 +16,7 @@ Bind: TypeAlias = Callable[[Tensors, Tensors], Callable[[], Any]]
 
 class HostCase(Prepared):
     def __init__(self, problem: Problem, bind: Bind, kept: Tensors | None = None) -> None:
-        """`kept` holds input arrays of an earlier case, which this one uses again."""
+        """`kept` holds input arrays of an earlier case, which this case uses again."""
         self._inputs, self._outputs = (
             {name: np.empty(info.shape, info.dtype) for name, info in tensors.items()}
             for tensors in (problem.call.inputs, problem.outputs)

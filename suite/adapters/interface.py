@@ -33,8 +33,7 @@ class Problem:
     call: Call
     outputs: Mapping[str, TensorInfo]
     for_timing: bool = False  # then tensors are dense and aligned
-    # True if the previous case loaded the same weights, so they need not be prepared again.
-    keeps_weights: bool = False
+    keeps_weights: bool = False  # the previous case loaded the same weights, which may be reused
 
     @property
     def tensors(self) -> dict[str, TensorInfo]:
@@ -96,11 +95,9 @@ class Prepared(abc.ABC):
     """One case, built and allocated. It may be loaded and run any number of times."""
 
     rules = Rules()
-    # Seconds that the latest `load` and `read` spent moving data to and from a device.
-    upload_s = download_s = 0.0
+    upload_s = download_s = 0.0  # the transfer times of the latest `load` and `read`
     kernels: tuple[KernelSizes, ...] = ()  # the OpenCL launches of a run
-    # A few words on which of its forms the implementation runs, such as "torch.compile".
-    form: str = ""
+    form: str = ""  # a few words on the form that the implementation runs, such as "torch.compile"
     is_chain = False  # that form is several operators in a row, which no compiler fuses
     # Set where the runtime's nearest operator is timed in the layer's place: a sentence on how it
     # differs. The layer's rules do not apply, so `read` checks it against its own definition.
@@ -108,7 +105,7 @@ class Prepared(abc.ABC):
     is_remote = False  # it runs at the end of a pipe, where each answer takes a round trip
 
     def begin_draw(self, number: int) -> None:  # noqa: B027
-        """Says which of the case's draws is loaded next. Without this call it is the first."""
+        """Says which draw is loaded next. If this is never called, the draw is the first."""
 
     @abc.abstractmethod
     def load(self, inputs: Tensors, poison: Tensors) -> None:
@@ -170,21 +167,17 @@ class Prepared(abc.ABC):
 
 
 class Implementation(abc.ABC):
-    # The names of the layers that it offers; None for all.
-    layers: Collection[str] | None = None
-    # Whether it runs OpenCL kernels, whose compiler is free to divide inexactly and to fuse.
-    has_kernels = False
-    # Whether one case can leave something behind for the next.
-    keeps_state = False
-    # Whether it can use a case's prepared weights again, for another number of rows.
-    keeps_weights = False
+    layers: Collection[str] | None = None  # the names of the layers that it offers; None for all
+    has_kernels = False  # it runs OpenCL kernels, whose compiler may divide inexactly and fuse
+    keeps_state = False  # one case can leave something behind for the next
+    keeps_weights = False  # it can reuse a case's prepared weights for another number of rows
 
     @abc.abstractmethod
     def prepare(self, problem: Problem) -> Prepared:
         """Raises UnsupportedError for a case that it does not offer."""
 
     def require_offered(self, problem: Problem) -> None:  # noqa: B027
-        """May raise UnsupportedError early, before a case's data are made. Its inputs are zeros."""
+        """May raise UnsupportedError before a case's data are made. The inputs here are zeros."""
 
     def clock(self) -> float:
         """Seconds, for timing `prepare`."""

@@ -28,7 +28,7 @@ class Isolated(Implementation):
         return Isolated(self._make)
 
     def prepare(self, problem: Problem) -> Prepared:
-        if self._child is None or not self._child.close.alive:  # a finalizer: dead once closed
+        if self._child is None or not self._child.close.alive:  # `close` is a weakref.finalize
             child = Child(_Server, os.environ)
             child.call("start", self._make)
             self._child = child
@@ -60,7 +60,7 @@ class _IsolatedCase(Prepared):
 
 
 class _Server:
-    """The other process's side: one implementation, whose latest case gets any other call."""
+    """Runs in the child process. Methods that are not defined here go to the latest case."""
 
     _case: Prepared | None = None
 

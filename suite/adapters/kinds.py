@@ -35,8 +35,7 @@ _peer = partial(ImplementationKind, "survey:survey_peer", "loading:load_peer")
 _manifests = partial(
     ImplementationKind, "survey:survey_manifests", "loading:load_manifests", has_kernels=True
 )
-# By name or, for the user's own files, by suffix.
-KINDS = {
+KINDS = {  # the keys are names or, for the user's own files, suffixes
     "tuned": ImplementationKind(
         "survey:survey_tuned",
         "loading:load_tuned",

@@ -17,10 +17,9 @@ GUARD_BYTE = 0x7B
 @dataclass(frozen=True)
 class Layout:
     info: TensorInfo
-    # The offset, the strides and the size count bytes.
-    offset: int
-    strides: tuple[int, ...]
-    nbytes: int
+    offset: int  # in bytes
+    strides: tuple[int, ...]  # in bytes
+    nbytes: int  # includes the offset
     padded_shape: Shape | None = None  # where a kernel may write beyond the tensor's own shape
     guard_byte: int = GUARD_BYTE
 
@@ -67,28 +66,29 @@ def layout_of(
     order: Sequence[int] = (),
     padded_shape: Shape | None = None,
 ) -> Layout:
-    """The stride of each of `padded_axes` gets a gap, and is a multiple of `unit` bytes.
+    """Along `padded_axes`, a stride is rounded down to a multiple of `unit` bytes, plus 3 units.
 
+    For example, dense rows of 10 bytes with a `unit` of 4 get a stride of (2 + 3) * 4 = 20.
     `padded_shape` is a larger shape to make room for. `order` lists the axes, outermost first.
     """
     if is_packed(info) or not info.size:  # packed and empty tensors are never padded or reordered
         padded_axes, order, padded_shape = (), (), None
     unit = max(unit, info.dtype.itemsize)
     shape, strides = padded_shape or info.shape, [0] * len(info.shape)
-    nbytes = info.dtype.itemsize  # the size of the axes that are laid out so far
+    span = info.dtype.itemsize  # the bytes of the inner axes so far, and in the end of all axes
     for axis in reversed(order or range(len(shape))):
         if axis in padded_axes:
-            whole_units = nbytes // unit
-            nbytes = (whole_units + 3) * unit  # this gap fails a kernel that assumes dense rows
-        strides[axis] = nbytes
-        nbytes *= shape[axis]
-    if is_packed(info):  # several elements share a byte, so the strides above count elements
-        nbytes = stored_as(info).nbytes
-    return Layout(info, offset, tuple(strides), offset + nbytes, padded_shape)
+            whole_units = span // unit
+            span = (whole_units + 3) * unit  # this gap fails a kernel that assumes dense rows
+        strides[axis] = span
+        span *= shape[axis]
+    if is_packed(info):  # several elements share a byte, so the loop has counted elements
+        span = stored_as(info).nbytes
+    return Layout(info, offset, tuple(strides), offset + span, padded_shape)
 
 
 def scratch_layouts(sizes: Mapping[str, int]) -> dict[str, Layout]:
-    """The buffers cycle through 8 guard values, so that copying one's guard to another shows."""
+    """Guard bytes cycle through 8 values, so a guard copied from another buffer is noticed."""
     return {
         name: replace(layout_of(TensorInfo((size,), "uint8")), guard_byte=GUARD_BYTE - 1 - at % 8)
         for at, (name, size) in enumerate(sizes.items())

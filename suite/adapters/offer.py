@@ -48,7 +48,7 @@ class Started(NamedTuple):
 def offer_from_child(
     start: str, spec: Spec, environment: Mapping[str, str], timeout: float, to_digest: str | bytes
 ) -> Offer:
-    """`start` names a function from the spec to a `Started`, which is called in a child process."""
+    """Calls `start`, the "module:name" of a function from a spec to a `Started`, in a child."""
     timeout = max(timeout, _SHORTEST_START_TIMEOUT)
     try:
         started: Started = call_in_child(start, spec, environment=environment, timeout=timeout)

@@ -65,7 +65,7 @@ class OpenCLCase(Prepared):
         self._inputs: Tensors = {}
         self._expected: Tensors = {}
         self._outputs: list[str] = []
-        self._running = f"running {', '.join(launch.entry for launch in self.launches)}"
+        self._running_text = f"running {', '.join(launch.entry for launch in self.launches)}"
         images = [image for launch in self.launches for image in launch.images]
         self._image_buffer_names = {image.over.name for image in images}
         self._spin_work: Work | None = None
@@ -79,21 +79,21 @@ class OpenCLCase(Prepared):
                         f"{launch.entry}: an image of {image.nbytes:,} bytes "
                         f"lies over {image.over.name}, which has {size:,}"
                     )
-        self._place(layouts)
+        self._allocate(layouts)
         with driver_errors("writing the tensors"):
-            # Filled once: what a run leaves in the scratch is there for the next, as in real use.
+            # Scratch is filled only once: what a run leaves is there for the next, as in real use.
             for name in scratch:
-                self.buffers[name].write(None)
+                self.buffers[name].write(None)  # None writes guard bytes
 
     def begin_draw(self, number: int) -> None:
         layouts = self._plan.layouts_for(number)
         if any(self.buffers[name].layout is not layout for name, layout in layouts.items()):
-            self._place(layouts)
+            self._allocate(layouts)
 
-    def _place(self, layouts: Mapping[str, Layout]) -> None:
+    def _allocate(self, layouts: Mapping[str, Layout]) -> None:
         sizes = [layout.nbytes + 2 * GUARD_BYTES for layout in layouts.values()]
         self.context.require_room(*sizes)
-        vars(self).pop("_work", None)  # it holds the old buffers, which must be freed first
+        vars(self).pop("_work", None)  # deletes any `_work`, so that its old buffers are freed
         for name in layouts:
             self.buffers.pop(name, None)
         with driver_errors("allocating the tensors"):
@@ -103,11 +103,11 @@ class OpenCLCase(Prepared):
             self._work = self._new_work()
 
     def _new_work(self) -> Work:
-        places = {
+        memory_and_offset = {
             name: (buffer.memory, buffer.layout.offset // buffer.layout.info.dtype.itemsize)
             for name, buffer in self.buffers.items()
         }
-        return self.context.work(self.launches, places, self._plan.preparation)
+        return self.context.work(self.launches, memory_and_offset, self._plan.preparation)
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         self._inputs, self._outputs, self._expected = inputs, list(poison), {}
@@ -124,17 +124,17 @@ class OpenCLCase(Prepared):
             self.buffers[name].overwrite_start(values)
             if name in self._image_buffer_names:
                 self._work.prepare()  # an image is a copy of its buffer, which this renews
-        return True  # any input in a buffer can be overwritten
+        return True
 
     def expect(self, outputs: Tensors) -> None:
         self._expected = outputs
 
     def run(self) -> None:
-        with driver_errors(self._running):
+        with driver_errors(self._running_text):
             self._work.run()
 
     def timed_run(self) -> Reading:
-        with driver_errors(self._running):
+        with driver_errors(self._running_text):
             return self._reading(self._work.timed_run())
 
     def ask_timed_run(self) -> Callable[[], Reading]:

@@ -60,13 +60,13 @@ def declared(names: Iterable[object], layer: str) -> tuple[str, ...]:
 
 
 def judged_arithmetics(own: tuple[str, ...], problem: Problem) -> tuple[str, ...]:
-    """The arithmetics that a case is judged by, if the implementation declares `own`."""
-    case_can_ask = "arithmetic" in problem.layer.arguments.parameters
-    if not (own and case_can_ask):
-        return own
+    """The arithmetics that may be met. `own` are those that the implementation declares."""
+    has_arithmetic_parameter = "arithmetic" in problem.layer.arguments.parameters
+    if not (own and has_arithmetic_parameter):
+        return own  # nothing is declared, or this layer's cases cannot ask for an arithmetic
     asked = problem.call.parameters.get("arithmetic", "float32")
     if asked in own:
-        return own  # it may pick any that it declared, so meeting any of them passes
+        return own  # the implementation chooses among these by itself, so meeting any one passes
     if own == ("float32",):
-        return (asked,)  # it exceeds the precision asked for, and is judged by what was asked
+        return (asked,)  # float32 is more precise than the case asks, so the looser bound applies
     raise UnsupportedError(f"it computes in {' or '.join(own)}, and the case asks for {asked}")

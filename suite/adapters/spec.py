@@ -14,8 +14,7 @@ from suite.errors import InputError
 DEFAULT_IMPLEMENTATIONS = ("tuned", "stock")
 SUITE_FOLDER = Path(suite.__file__).resolve().parent
 STOCK_FOLDER = Path(__file__).parent / "stock"
-# The label of records that are about the driver itself.
-DRIVER_LABEL = "driver"
+DRIVER_LABEL = "driver"  # the label of records that are about the driver itself
 _LABEL = re.compile(r"\w[\w.:,+-]*", re.ASCII)
 
 
@@ -26,9 +25,8 @@ class Spec:
     name: str  # its key in KINDS: a name such as "torch", or a user's file's suffix such as ".py"
     options: tuple[str, ...] = ()
     path: Path | None = None  # of the user's own code: a file, or a folder of libraries
-    # Its --tuning file for the run's device, and a digest of the settings in that file.
-    tuning: Path | None = None
-    tuning_digest: str = ""
+    tuning: Path | None = None  # its --tuning file for the run's device
+    tuning_digest: str = ""  # of the settings in that file
     tuning_notes: tuple[str, ...] = ()  # they name what is left out of an outdated file
 
     @property
@@ -75,16 +73,17 @@ def _parse(text: str) -> Spec:
     label, rest = _split_label(text)
     name, _, listed = rest.partition(":")
     name = name.lower()
-    kind = None if name.startswith(".") else KINDS.get(name)  # KINDS has file suffixes as keys too
+    kind = None if name.startswith(".") else KINDS.get(name)  # a bare suffix such as .py is no name
     path = Path(rest).expanduser()
     has_own_parser = kind is not None and kind.parse is not None
-    is_users_file = path.suffix.lower() in KINDS and not has_own_parser  # not so ggml:lib=my.py
+    # KINDS has file suffixes as keys too. In ggml:lib=my.py, though, the suffix is an option's.
+    is_users_file = path.suffix.lower() in KINDS and not has_own_parser
     if is_users_file:
         if not path.is_file():
             raise InputError(f"--impl {rest}: no such file")
         stem = re.sub(r"[^\w.+-]|^\W", "_", path.stem, flags=re.ASCII)
         return Spec(text, label or stem, path.suffix.lower(), path=path.resolve())
-    if not kind:
+    if not kind:  # USAGE ends in "a .toml manifest", which is what a .cl file needs
         raise InputError(
             f"--impl {text}: unknown implementation. Give one of {USAGE} "
             "(a .cl file needs one; `clquant examples` writes some)"
@@ -115,11 +114,11 @@ def _split_label(text: str) -> tuple[str, str]:
 
 def _switches(name: str, listed: str) -> tuple[str, ...]:
     options = tuple(option.strip() for option in listed.lower().split(",") if option.strip())
-    sets = KINDS[name].switches
-    counts = [sum(option in choices for option in options) for choices in sets]  # one for each set
+    exclusive_sets = KINDS[name].switches
+    counts = [sum(option in choices for option in options) for choices in exclusive_sets]
     has_unknown = sum(counts) < len(options)
     has_conflict = any(count > 1 for count in counts)
     if has_unknown or has_conflict:
-        offered = ", ".join(" or ".join(choices) for choices in sets) or "none"
+        offered = ", ".join(" or ".join(choices) for choices in exclusive_sets) or "none"
         raise InputError(f"the options of {name} are: {offered}")
     return options

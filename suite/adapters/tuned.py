@@ -27,7 +27,7 @@ class Tuned(KernelImplementation):
             raise UnsupportedError(f"there is no tuned {problem.layer.name}")
         design = DESIGNS[problem.layer.name](**problem.call.inputs, **problem.call.parameters)
         preparation, launches = fitted(self.context, design, self.target)
-        # The second draw's tensors are misaligned a little, which tests the kernels' slow path.
+        # In the second draw, tensors start 1, 3, 5, ... elements late, to test the slow paths.
         misaligned = {
             name: layout_of(info, info.dtype.itemsize * (2 * number + 1))
             for number, (name, info) in enumerate(problem.tensors.items())

@@ -44,7 +44,7 @@ def class_of(problem: Problem) -> WorkClass:
 
 
 def values_to_try(table: ManifestTable) -> dict[str, Sequence[object]]:
-    """The values under [tune] for each name, after its value under [let]."""
+    """For each name under [tune]: its value under [let], and then its values under [tune]."""
     return {
         name: list(dict.fromkeys([table.let[name], *others])) for name, others in table.tune.items()
     }

@@ -83,7 +83,7 @@ class _Case(Prepared):
         if problem.keeps_weights:  # the previous case left the same weights in the graph's buffer
             inputs = self._activations
         else:
-            # A tensor that a back end has repacked cannot be written again.
+            # A back end may have repacked the weights, which then cannot be written again.
             del self.graph
             weights = GgmlWeights(backend, problem, self._buffer_type) if constants else None
             self.graph = GgmlGraph(backend, problem, weights)
@@ -91,7 +91,6 @@ class _Case(Prepared):
             self.graph.write(name, array)
 
     def overwrite_start(self, name: str, values: Array) -> bool:
-        """Replaces an input's first elements, and returns whether it could."""
         if values.dtype != np.float32:  # these are GGUF blocks, which a back end may have repacked
             return False
         self.graph.write(name, values)

@@ -25,7 +25,7 @@ _Logger = ctypes.CFUNCTYPE(None, c_int, c_char_p, _P)
 _Aborting = ctypes.CFUNCTYPE(None, c_char_p)
 _WARNING_LEVEL, _ERROR_LEVEL = 3, 4
 _MOST_COMPLAINTS, _MOST_LOG_LINES = 8, 6
-# Without the prefix ggml_: the result's type, then the arguments'.
+# For each function, named without its prefix ggml_: the result's type, then the arguments' types.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "init": (_P, InitParameters),
     "free": (None, _P),
@@ -77,9 +77,9 @@ class GgmlLibrary:
         self._parts = [_load(file, folder) for file in files]
         self.complaints: list[str] = []  # its warnings and errors, in order
         self.last_error = ""
-        self._logger = _Logger(self._note)
+        self._logger = _Logger(self._note_log_message)
         self.log_set(self._logger, None)
-        self._aborting = _Aborting(lambda text: self._note(_ERROR_LEVEL, text, None))
+        self._aborting = _Aborting(lambda text: self._note_log_message(_ERROR_LEVEL, text, None))
         with contextlib.suppress(UnsupportedError):
             self.set_abort_callback(self._aborting)
         # Back ends that are loaded at run time lie beside the libraries, or are installed in bin.
@@ -96,7 +96,7 @@ class GgmlLibrary:
                 return function
         raise UnsupportedError(f"this ggml is too old: it has no ggml_{name}")
 
-    def _note(self, level: int, text: bytes, _: object) -> None:
+    def _note_log_message(self, level: int, text: bytes, _: object) -> None:
         if level not in (_WARNING_LEVEL, _ERROR_LEVEL):
             return
         head, *log = text.decode(errors="replace").strip().splitlines() or [""]
@@ -118,7 +118,7 @@ def _loading_errors(folder: Path, backend: str) -> Iterator[str]:
 
 
 def _load(library: Path, folder: Path, dependents: tuple[Path, ...] = ()) -> ctypes.CDLL:
-    """Loads its dependencies from `folder` first, since its RUNPATH may lead to another build."""
+    """Loads `library` after its dependencies in `folder`, as its RUNPATH may name another build."""
     for name in needed_names(library):
         build_file = _file_in_build(folder, Path(name).name)
         is_cycle = build_file in (*dependents, library)  # an outer call is already loading it
@@ -167,11 +167,10 @@ class GgmlBackend:
         usual = "float16" if is_adreno else _ARITHMETICS.get(self.family, "float16")
         self.arithmetics = options.arithmetics or (usual,)
         self.buffer_type = ggml.backend_dev_buffer_type(self.device)
-        # OpenCL's back end builds its kernels for the first buffer. That is part of its start.
+        # OpenCL's back end builds its kernels when it first allocates, so 1 byte is allocated now.
         ggml.backend_buffer_free(ggml.backend_buft_alloc_buffer(self.buffer_type, 1))
-        # In llama.cpp's order: buffer types that repack weights come first.
-        repacking = self._repacking() if options.repack else []
-        self.weight_buffer_types = [*repacking, self.buffer_type]
+        repacking = self._repacking_buffer_types() if options.repack else []
+        self.weight_buffer_types = [*repacking, self.buffer_type]  # in llama.cpp's order
         self._threads = options.threads or CORES
         self._pool: int | None = None
         self._new_pool = self._extension("threadpool_new", c_void_p, c_void_p)
@@ -200,8 +199,8 @@ class GgmlBackend:
         if use := self._extension("backend_cpu_set_threadpool", None, c_void_p, c_void_p):
             use(self._handle, pool)
 
-    def _repacking(self) -> list[int]:
-        """The buffer types that repack weights. ggml gives them as an array that ends in NULL."""
+    def _repacking_buffer_types(self) -> list[int]:
+        """ggml returns these types as an array that ends in NULL."""
         ask = self._extension("backend_dev_get_extra_bufts", ctypes.POINTER(c_void_p), c_void_p)
         types = ask and ask(self.device)
         return list(itertools.takewhile(bool, types)) if types else []

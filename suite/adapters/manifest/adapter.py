@@ -83,17 +83,18 @@ class _ManifestCase(OpenCLCase):
     def __init__(self, context: Backend, plan: Plan, limits: Values) -> None:
         super().__init__(context, plan)
         self._limits = limits
+        # The names of the scratch buffers that both the preparation and the timed kernels use.
         self._prepared = scratch_sizes(plan.preparation).keys() & scratch_sizes(plan.launches)
-        self._after_preparation: dict[str, int] = {}
+        self._checksums_at_load: dict[str, int] = {}
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         require_values(self._limits, inputs)
         super().load(inputs, poison)
-        self._after_preparation = self._checksums()
+        self._checksums_at_load = self._checksums()
 
     def read(self) -> Observed:
         observed, now = super().read(), self._checksums()
-        for name, checksum in self._after_preparation.items():
+        for name, checksum in self._checksums_at_load.items():
             if checksum != now[name]:
                 detail = f"{name}: a timed kernel changed what preparation left there"
                 observed.faults.append(Fault(CHANGED_INPUT, detail))

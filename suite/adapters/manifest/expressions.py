@@ -15,8 +15,7 @@ from suite.reference.arithmetic import fixed_point_of
 Expression: TypeAlias = str | bool | int | float
 
 _LONGEST_LIST = 1 << 20
-# What an expression may read of a tensor, and of the device.
-ATTRIBUTES = {
+ATTRIBUTES = {  # what an expression may read of a tensor, and of the device
     *("shape", "rank", "size", "dtype", "itemsize", "bits", "nbytes", "ctype", "min", "max"),
     *("offset", "dim", "stride"),
     *("kind", "compute_units", "max_work_group", "local_memory_bytes", "extensions"),
@@ -60,8 +59,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "prod": math.prod,
     **{function.__name__: function for function in (min, max, abs, len, sum, all, any, int, float)},
 }
-# A comprehension may visit each of a layer's channels.
-simpleeval.MAX_COMPREHENSION_LENGTH = _LONGEST_LIST
+simpleeval.MAX_COMPREHENSION_LENGTH = _LONGEST_LIST  # a comprehension may visit every channel
 
 
 def check_expression(expression: Expression, names: set[str]) -> None:

@@ -38,7 +38,7 @@ def extra_cases(
             elif spec.name == "stock" or selection.is_users_own:
                 cases = []  # the usual cases suit `stock`, and a user's tensors are run as they are
             elif stage == BENCHMARK:
-                # It adapts the usual cases, so it needs them all. --case filters its results below.
+                # The finder needs all usual cases, so the --case globs are applied only afterwards.
                 cases = finder.for_benchmark(replace(layer_selection, globs=()))
             else:
                 cases = [] if selection.tier == SMOKE else drawn_cases(finder, seed)
@@ -74,7 +74,7 @@ class _CaseFinder:
         return 0
 
     def may_take_other_sizes(self, case: Case) -> bool:
-        """Whether the manifest lists the case's types and options, whatever its sizes."""
+        """Whether the manifest lists the case's types and options. Its sizes are not checked."""
         return not any(undeclared(self._manifest.table, outline_of(case)))
 
     def declares(self, case: Case) -> bool:
@@ -82,17 +82,18 @@ class _CaseFinder:
         return self._count_unmet(case) == 0
 
     def _count_unmet(self, case: Case) -> int:
-        """Counts the `when` conditions from the first that fails, and unlisted types or options."""
-        problem, remaining = outline_of(case), list(self._conditions)
+        """Counts the case's unlisted types and options, and its unmet `when` conditions."""
+        problem, unmet_conditions = outline_of(case), list(self._conditions)
         if unlisted := list(undeclared(self._manifest.table, problem)):
-            return len(remaining) + len(unlisted)
+            return len(unmet_conditions) + len(unlisted)  # no condition is evaluated
         try:
             variables = Scope(self._manifest.table, problem, self._device).values
-            while remaining and evaluate(remaining[0], variables):
-                remaining.pop(0)
+            # The first condition that fails and all after it count as unmet.
+            while unmet_conditions and evaluate(unmet_conditions[0], variables):
+                unmet_conditions.pop(0)
         except InputError:  # a faulty expression counts, even in a manifest without conditions
-            return max(len(remaining), 1)
-        return len(remaining)
+            return max(len(unmet_conditions), 1)
+        return len(unmet_conditions)
 
     def on_shapes(self, selection: Selection, stage: str) -> list[Case]:
         """For each --shape, cases for the manifest's types and options that no usual case has."""
@@ -100,18 +101,21 @@ class _CaseFinder:
         for shape in selection.shapes:
             cases = [case for case in selection.of_shape(shape) if case.layer == self.layer]
             usual = first_of_each_kind(covering(cases)) if stage == BENCHMARK else covering(cases)
-            candidates = self._declared(cases) or self._retyped(usual)
-            additions = covering(candidates, already=self._declared(usual))
+            # If the manifest supports none of the cases, the usual ones are given its types.
+            candidates = self._supported_among(cases) or self._with_manifest_types(usual)
+            # `covering` keeps only the kinds of case that add a type or option not covered yet.
+            additions = covering(candidates, already=self._supported_among(usual))
             extras += first_of_each_kind(additions) if stage == BENCHMARK else additions
         return extras
 
     def for_benchmark(self, selection: Selection) -> list[Case]:
-        """Cases to time, where the manifest does not declare the usual ones."""
+        """Cases to time in place of the usual ones that the manifest does not support."""
         usual = selection.benchmark_cases(self._device)
-        declared = self._declared(usual)
+        supported = self._supported_among(usual)
+        # Only the products and rescale have an entry in `spaces`, their lists of sizes and options.
         is_product_or_rescale = self.layer in FAMILIES[self.layer].spaces
-        if not is_product_or_rescale:  # one large case is enough for such a layer
-            if declared:
+        if not is_product_or_rescale:  # for any other layer, one case to time is enough
+            if supported:
                 return []
             largest_count = selection.sweep_counts(self._device)[-1]
             rows = max(largest_count // _ROW_LENGTH, 1)
@@ -119,16 +123,15 @@ class _CaseFinder:
                 if case.layer == self.layer and case.pattern == "random" and self.declares(case):
                     return [case]
         # For products and rescale, or if no large case was found, the usual cases get other types.
-        refused = [case for case in usual if case not in declared]
-        # Retyping may give a usual case that runs anyway, which is left out.
-        return [case for case in self._retyped(refused) if case not in declared]
+        unsupported = [case for case in usual if case not in supported]
+        # With its new types, a case may equal a usual one that runs anyway. It is then left out.
+        return [case for case in self._with_manifest_types(unsupported) if case not in supported]
 
-    def _retyped(self, cases: Sequence[Case]) -> list[Case]:
-        """The same cases, with their types and options changed to those that the manifest takes."""
+    def _with_manifest_types(self, cases: Sequence[Case]) -> list[Case]:
         if not cases:
             return []
-        # A donor is a case that the manifest takes. It supplies the types and options.
-        donors = self._declared(Selection(layers=(self.layer,)).validation_cases())
+        # A donor is a case that the manifest supports. Its types and options are copied to `cases`.
+        donors = self._supported_among(Selection(layers=(self.layer,)).validation_cases())
         donors = first_of_each_kind(donors or drawn_cases(self, self._seed))
         retyped_cases = []
         for case in cases:
@@ -138,7 +141,7 @@ class _CaseFinder:
                     break
         return unique(retyped_cases)
 
-    def _declared(self, cases: Sequence[Case]) -> list[Case]:
+    def _supported_among(self, cases: Sequence[Case]) -> list[Case]:
         return list(filter(self.declares, cases))
 
 

@@ -129,6 +129,7 @@ def _work_sizes(key: str, kernel: KernelTable, values: Names) -> tuple[Shape, Sh
             raise InputError(f"it has {len(sizes)} dimensions: it must have 1 to 3")
     with at_key(f"{key}.local_size"):
         local = tuple(count(size, values) for size in schema.listed(kernel.local_size))
+        # A launch with a global size of 0 is skipped, so its local size need not fit.
         if local and all(sizes) and (len(local) != len(sizes) or any(np.mod(sizes, local))):
             raise InputError(f"{list(local)} does not divide the global size {list(sizes)}")
     return sizes, local or None
@@ -142,16 +143,18 @@ def _arguments(
     expression, name = argument[kind], str(argument[kind])
     if kind == "tensor":
         layout = scope.layouts()[name]
-        if "image" in argument and layout.offset:
+        if "image" in argument and layout.offset:  # only a manifest that uses NAME.offset has one
             raise InputError(f"{name} is an image, so the manifest cannot read {name}.offset")
         return [_as_image(launch.Tensor(name), layout.nbytes, argument, values)]
     if kind == "scratch":
         size = count(argument.get("bytes", table.scratch.get(name, 0)), values, least=0)
+        # OpenCL has no empty buffers, so at least 1 byte is allocated.
         return [_as_image(launch.Scratch(f"scratch {name}", max(size, 1)), size, argument, values)]
     if kind == "local":
         return [launch.Local(count(expression, values))]
     if kind == "constant":
         return [launch.Constant(_numbers(expression, str(argument["type"]), values))]
+    # Any other kind is a type such as int or float4. It takes one value, or many with `spread`.
     match = schema.VALUE_TYPE.fullmatch(kind)
     assert match is not None
     numbers, width = _numbers(expression, match["scalar"], values), int(match["width"] or 1)

@@ -21,8 +21,7 @@ from suite.tensor.types import FLOATS, READABLE_CODES, SCALAR_TYPES, require_typ
 
 _MACRO = re.compile(r"[A-Za-z_]\w*(\([\w, .]*\))?", re.ASCII)
 MAX_MANIFEST_BYTES = 1 << 20
-# The kind of table that stands under each key.
-_TABLES: dict[str, type[msgspec.Struct]] = {
+_TABLES: dict[str, type[msgspec.Struct]] = {  # the kind of table under each key of a manifest
     "supports": schema.Supports,
     "values": schema.Values,
     "tensors": schema.Storage,
@@ -46,7 +45,7 @@ def manifests_digest(manifests: Sequence[Manifest]) -> str:
         steps = manifest.table.all_steps.values()
         options = manifest.table.options + [option for step in steps for option in step.options]
         text = " ".join(str(getattr(option, "value", option)) for option in options)
-        # The driver itself reads the headers in the folders that -I names. They are in no source.
+        # Headers in the -I folders are read by the driver, so `sources` does not include them.
         for folder in re.findall(r"(?:^| )-I *(\S+)", text):
             parts.append(folder_digest(Path(folder), (".h", ".cl", ".inc", ".clh")))
     return digest_of(parts)

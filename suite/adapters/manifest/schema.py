@@ -16,14 +16,13 @@ from suite.reference.layer import Signature
 from suite.tensor.types import SCALAR_TYPES, DType, dtype_of
 
 IMAGE_KEYS = {"image", "width", "height"}
-# Each kind of argument, and the other keys that it may have.
-ARGUMENT_KINDS: dict[str, set[str]] = {
+ARGUMENT_KINDS: dict[str, set[str]] = {  # each kind of argument, and its other keys
     "tensor": IMAGE_KEYS,
     "scratch": {"bytes", *IMAGE_KEYS},
     "constant": {"type"},
     "local": set(),
 }
-# For each parameter that is one of several names, the key of `[supports]` that lists some.
+# For each parameter whose value is a name, the key of `[supports]` that lists the accepted names.
 CHOICE_KEYS = {
     "rounding": "roundings",
     "format": "formats",
@@ -33,8 +32,7 @@ CHOICE_KEYS = {
 CHANNEL_TYPES = {"char": "SIGNED_INT8", "short": "SIGNED_INT16", "int": "SIGNED_INT32"}
 CHANNEL_TYPES |= {"uchar": "UNSIGNED_INT8", "ushort": "UNSIGNED_INT16", "uint": "UNSIGNED_INT32"}
 CHANNEL_TYPES |= {"half": "HALF_FLOAT", "float": "FLOAT"}
-# A pixel's type in OpenCL C, and the image format that holds it.
-PIXELS = {
+PIXELS = {  # a pixel's type in OpenCL C, and the image format that holds it
     name + channels: (order, channel_type)
     for name, channel_type in CHANNEL_TYPES.items()
     for channels, order in {"": "R", "2": "RG", "4": "RGBA"}.items()

@@ -63,7 +63,7 @@ class TensorFacts:
 
 
 def _along_axis(layer: Signature, values: Mapping[str, Any]) -> tuple[object, ...]:
-    """The tensor as (outer, channels, inner) around its quantized axis. Without one, all inner."""
+    """Counts the elements before, along and after the quantized axis. With none, all are inner."""
     shape, axis = values[layer.source].shape, values["axis"]
     start, stop = (0, 0) if axis is None else (axis % len(shape), axis % len(shape) + 1)
     outer, channels, inner = map(math.prod, (shape[:start], shape[start:stop], shape[stop:]))

@@ -96,22 +96,24 @@ class Runtime(Implementation):
             self._timings[key] = [_seconds_or_refusal(form, problem) for form in forms]
         timings = self._timings[key]
         seconds = [math.inf if isinstance(timing, str) else timing for timing in timings]
-        winner = forms[seconds.index(min(seconds))]()
+        # If no form is usable, the first is prepared anyway, so the caller meets any error it has.
+        fastest_case = forms[seconds.index(min(seconds))]()
         refusals = [timing for timing in timings if isinstance(timing, str)]
-        winner.form = "; ".join([winner.form, *refusals])  # the description that reports show
-        return winner
+        fastest_case.form = "; ".join([fastest_case.form, *refusals])  # a text for reports
+        return fastest_case
 
 
 def _seconds_or_refusal(prepare_form: Form, problem: Problem) -> float | str:
     try:
         prepared = prepare_form()
-        prepared.load_blank(problem.call.inputs, problem.outputs)  # with no poison in the outputs
+        prepared.load_blank(problem.call.inputs, problem.outputs)
         prepared.run()
     except UnsupportedError as error:
         return str(error)
     if flaw := prepared.flaw():
         return f"{prepared.form} is {flaw}"
     samples, deadline = list[float](), time.perf_counter() + _SECONDS_PER_FORM
+    # A form runs at least _FEWEST_RUNS times, and then until the deadline or _MOST_RUNS.
     while len(samples) < (_MOST_RUNS if time.perf_counter() < deadline else _FEWEST_RUNS):
         prepared.keep_busy()  # so that a GPU's timer does not count the time to enqueue
         reading = prepared.timed_run()
@@ -120,6 +122,7 @@ def _seconds_or_refusal(prepare_form: Form, problem: Problem) -> float | str:
 
 
 def _fingerprint(problem: Problem) -> Hashable:
+    """Recognizes a case in a later round. A false match could only affect which form is timed."""
     arguments = {**problem.call.inputs, **problem.call.parameters}
     arrays = {name: np.asarray(value) for name, value in arguments.items()}
     return problem.layer.name, *(

@@ -80,14 +80,14 @@ class LiteRTModel:
 
 
 def _affine(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
-    decoding, encoding = quantizations(problem)  # of the input and the output; None for floats
-    for tensor, quantization in ((problem.source, decoding), (problem.result, encoding)):
+    input_quant, output_quant = quantizations(problem)  # each is None for a float tensor
+    for tensor, quantization in ((problem.source, input_quant), (problem.result, output_quant)):
         if quantization and quantization.block_size:
             raise UnsupportedError("litert's QUANTIZE and DEQUANTIZE take no blocks")
         if quantization and tensor.dtype.name == "int16" and quantization.zero_points.any():
             raise UnsupportedError("litert's int16 is symmetric: its zero point is 0")
         model.tensor(TensorInfo(tensor.shape, tensor.dtype), quantization)  # INPUT, then OUTPUT
-    model.operator("QUANTIZE" if encoding else "DEQUANTIZE", [INPUT], OUTPUT)
+    model.operator("QUANTIZE" if output_quant else "DEQUANTIZE", [INPUT], OUTPUT)
 
 
 def _product(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
@@ -108,21 +108,23 @@ def _product(model: LiteRTModel, problem: Problem, inputs: Tensors) -> None:
         shape, y_shape = as_matrix(shape), as_matrix(y_shape)
     x_quantization = _quantization(params.src_scale, params.src_zero_point)
     y_quantization = _quantization(params.scale, params.zero_point)
-    x = model.tensor(TensorInfo(shape, params.dtype), x_quantization)  # the first tensor is INPUT
-    model.tensor(TensorInfo(y_shape, params.dtype), y_quantization)  # the second is OUTPUT
+    # `model.tensor` adds a tensor and returns its index. The first two are INPUT and OUTPUT.
+    x = model.tensor(TensorInfo(shape, params.dtype), x_quantization)
+    model.tensor(TensorInfo(y_shape, params.dtype), y_quantization)
 
     name, options, scale_axis = "FULLY_CONNECTED", schema.FullyConnectedOptionsT(), 0
     if window:
         name, options = "CONV_2D", schema.Conv2DOptionsT()
         is_same = window.padding == same_padding(shape, weights.shape[1:3], window)
+        # LiteRT pads only as SAME or VALID (not at all). Other padding needs a PAD in front.
         if any(window.padding) and not is_same:
             pads = np.array([0, 0, *window.padding, 0, 0], INT32).reshape(4, 2)  # for N, H, W, C
             x = model.tensor(TensorInfo(np.add(shape, pads.sum(1)), params.dtype), x_quantization)
-            model.operator("PAD", [INPUT, model.tensor(pads)], x)
+            model.operator("PAD", [INPUT, model.tensor(pads)], x)  # x is now the padded tensor
         if window.groups > 1 and weights.shape[-1] == 1:
             name, options, scale_axis = "DEPTHWISE_CONV_2D", schema.DepthwiseConv2DOptionsT(), 3
             options.depthMultiplier = len(weights) // window.groups
-            weights = weights.transpose(3, 1, 2, 0)
+            weights = weights.transpose(3, 1, 2, 0)  # OHW1 to 1HWO, so scales run along axis 3
         options.padding = schema.Padding.SAME if is_same else schema.Padding.VALID
         options.strideH, options.strideW = window.stride
         options.dilationHFactor, options.dilationWFactor = window.dilation
@@ -138,11 +140,10 @@ def _quantization(scales: Any, zero_point: int, axis: int = 0) -> Quantization:
 
 def _activation(params: Parameters) -> int:
     kinds, (low, high) = schema.ActivationFunctionType, code_range(params.dtype)
-    # The code that stands for 6.0, where ReLU6 clamps.
-    six = min(params.zero_point + np.floor(6 / params.scale + 0.5), high)
+    code_of_6 = min(params.zero_point + np.floor(6 / params.scale + 0.5), high)  # ReLU6's limit
     if params.clamp == (low, high):
         return int(kinds.NONE)
-    if params.clamp in ((params.zero_point, high), (params.zero_point, six)):
+    if params.clamp in ((params.zero_point, high), (params.zero_point, code_of_6)):
         return int(kinds.RELU if params.clamp[1] == high else kinds.RELU6)
     raise UnsupportedError("litert fuses no clamp but those of ReLU and ReLU6")
 

@@ -1,6 +1,6 @@
 """The layers as a NumPy user writes them: a few whole-array operations into ready buffers.
 
-A piece is a view that scales broadcast over: a whole tensor, its full blocks or its short ones.
+A piece is a view over which scales can be broadcast: a whole tensor, its full or its short blocks.
 """
 
 from collections.abc import Callable
@@ -20,9 +20,8 @@ from suite.reference.integer.stages import multipliers_of
 from suite.reference.layer import Tensors
 from suite.tensor.types import FLOAT32, FLOAT_CODES, INT8, Array, code_range
 
-_BLOCK_AXES = (-3, -2, -1)
-# BLAS multiplies only floats. This many products of two codes sum exactly in float32.
-_EXACT_DEPTH = 1024
+_BLOCK_AXES = (-3, -2, -1)  # the range layers keep one (min, max) pair for these axes
+_EXACT_DEPTH = 1024  # BLAS needs floats. This many products of two codes sum exactly in float32
 
 
 class NumPy(Implementation):
@@ -41,11 +40,12 @@ class _NumPyCase(HostCase):
         def bind(inputs: Tensors, outputs: Tensors) -> Callable[[], None]:
             if not problem.result.size:
                 return lambda: None
-            layer = np.errstate(all="ignore")(getattr(_Layers(problem), problem.layer.name))
-            return partial(layer, **inputs, **outputs)
+            # `_Layers` has a method named after each layer. `errstate` silences its warnings.
+            quiet_method = np.errstate(all="ignore")(getattr(_Layers(problem), problem.layer.name))
+            return partial(quiet_method, **inputs, **outputs)
 
         self._is_hybrid = problem.layer.name == "hybrid_fully_connected"
-        # HostCase allocates its arrays like these inputs, and `load` later fills them.
+        # HostCase allocates arrays of the inputs' types, and the hybrid weights must be floats.
         call = replace(problem.call, inputs=self._with_float_weights(problem.call.inputs))
         super().__init__(replace(problem, call=call), bind)
 
@@ -53,21 +53,21 @@ class _NumPyCase(HostCase):
         super().load(self._with_float_weights(inputs), poison)
 
     def _with_float_weights(self, inputs: Tensors) -> Tensors:
-        """The hybrid layer's weights are widened for BLAS beforehand, which is not timed."""
+        """BLAS needs floats, so the hybrid layer's weights are converted before the timed run."""
         if not self._is_hybrid:
             return inputs
         return {**inputs, "weights": inputs["weights"].astype(FLOAT32)}
 
 
 class _Layers:
-    """A method for each layer, which takes its input and output tensors. Only that is timed."""
+    """A method for each layer, which takes its input and output tensors. `__init__` is untimed."""
 
     def __init__(self, problem: Problem) -> None:
         self._problem, name, shape = problem, problem.layer.name, problem.source.shape
         if name in ("quantize", "dequantize", "requantize"):
-            decoding, encoding = offers.quantizations(problem)  # None where the tensor is floats
-            self._input_pieces = offers.pieces(decoding, shape) if decoding else []
-            self._output_pieces = offers.pieces(encoding, shape) if encoding else []
+            input_quant, output_quant = offers.quantizations(problem)  # None for a float tensor
+            self._input_pieces = offers.pieces(input_quant, shape) if input_quant else []
+            self._output_pieces = offers.pieces(output_quant, shape) if output_quant else []
         elif name == "hybrid_fully_connected":
             self._weight_scales, self._bias = offers.weight_parameters(problem)
             self._codes, self._row_scales = np.empty(shape, INT8), np.empty(shape[:-1], FLOAT32)
@@ -153,9 +153,9 @@ class _Layers:
         params = self._params
         sums = sums.astype(np.int32).reshape(y.shape) + params.bias
         if params.output_stage:
-            multipliers = multipliers_of(params, np.float32).real  # not in fixed point
+            multipliers = multipliers_of(params, np.float32).real  # `real` means not fixed-point
             codes = np.rint(sums.astype(np.float32) * multipliers) + params.zero_point
-            sums = codes.clip(*params.clamp)
+            sums = codes.clip(*params.clamp)  # from here on, `sums` holds the output codes
         y[...] = sums
 
     def quantized_fully_connected(self, x: Array, weights: Array, y: Array) -> None:
@@ -178,7 +178,7 @@ class _Layers:
 
 
 def _bounds(pairs: Array) -> tuple[Array, Array]:
-    """Each block's minimum and maximum, shaped to broadcast over the block."""
+    """Each block's minimum and maximum. The Nones add an axis for each of the block's 3 axes."""
     return pairs[..., None, None, None, 0], pairs[..., None, None, None, 1]
 
 

@@ -1,4 +1,4 @@
-"""What a case asks of a peer. What the peer does not offer is `unsupported`, with the reason."""
+"""Reads a case's parameters for the peers, and refuses cases that a peer does not offer."""
 
 import math
 from collections.abc import Collection
@@ -50,8 +50,8 @@ def quantizations(problem: Problem) -> tuple[Quantization | None, Quantization |
 
     def of(tensor: Shaped, prefix: str = "") -> Quantization:
         parameters = params[f"{prefix}scale"], params[f"{prefix}zero_point"]
-        spread = params.get("axis"), params.get("block_size")
-        return quantization_of(TensorInfo(tensor.shape, tensor.dtype, *parameters, *spread))
+        axis_and_block = params.get("axis"), params.get("block_size")
+        return quantization_of(TensorInfo(tensor.shape, tensor.dtype, *parameters, *axis_and_block))
 
     if name == "requantize":
         return of(problem.source, "src_"), of(problem.result)

@@ -15,7 +15,7 @@ from suite.tensor.info import TensorInfo
 from suite.tensor.parameters import Quantization, blocks_shape
 from suite.tensor.types import FLOAT16, FLOAT32, UINT8, Array, DType, Shape
 
-# The last opset to give the CPU provider new quantized types: int2 and uint2.
+# Opset 25 is the last to give the CPU provider new quantized types: int2 and uint2.
 _OPSET, _IR_VERSION = 25, 13
 MICROSOFT = "com.microsoft"
 _AXIS_1 = np.array([1], np.int64)  # as the `axes` operand of a reduction, Squeeze or Unsqueeze
@@ -47,7 +47,7 @@ class OnnxGraph:
     def output(self, name: str, value: str, shape: Shape | None = None) -> None:
         info = self.problem.outputs[name]
         self.outputs[name] = TensorInfo(info.shape if shape is None else shape, info.dtype)
-        # Renamed in place: an Identity node could cost a copy.
+        # The nodes' `value` is renamed to `name`, since an Identity node could cost a copy.
         for node in self._nodes:
             for values in (node.input, node.output):
                 values[:] = [name if old == value else old for old in values]
@@ -73,9 +73,9 @@ class OnnxGraph:
         return bytes(model.SerializeToString())
 
     def _declared(self, name: str, info: TensorInfo) -> Any:
-        """In validation a product's rows stay open, so that one session serves any number."""
-        has_open_rows = self.problem.layer.constants and not self.problem.for_timing
-        shape = ("rows", *info.shape[1:]) if has_open_rows else info.shape
+        """In validation, a product's number of rows is variable, so one session serves them all."""
+        has_variable_rows = self.problem.layer.constants and not self.problem.for_timing
+        shape = ("rows", *info.shape[1:]) if has_variable_rows else info.shape
         return helper.make_tensor_value_info(name, onnx_type(info.dtype), shape)
 
     def _name_of(self, value: str | Array) -> str:
@@ -99,7 +99,7 @@ def builders(problem: Problem) -> Sequence[Builder]:
     if plain is _affine and _is_all_float16(problem):
         return [functools.partial(_affine, precision=FLOAT16), plain]
     if plain is _quantize_symm8:
-        return [plain, functools.partial(_quantize_symm8, divide_apart=True)]
+        return [plain, functools.partial(_quantize_symm8, separate_div=True)]
     return [plain]
 
 
@@ -116,7 +116,7 @@ def _affine(graph: OnnxGraph, precision: DType = FLOAT32) -> None:
     """`precision` is the type of the scales, and of the floats that the operators work on."""
     problem = graph.problem
     name, source, target = problem.layer.source, problem.source, problem.result
-    decoding, encoding = quantizations(problem)  # of the input and the output; None for floats
+    input_quant, output_quant = quantizations(problem)  # each is None for a float tensor
 
     def add_node(operator: str, value: str, quantization: Quantization, dtype: DType) -> str:
         axis, size = quantization.axis, quantization.block_size
@@ -130,12 +130,12 @@ def _affine(graph: OnnxGraph, precision: DType = FLOAT32) -> None:
         operands = (value, scales, zero_points) if needs_zero_points else (value, scales)
         return graph.node(operator, *operands, axis=axis or 0, block_size=size or 0)
 
-    if decoding:
-        value = add_node("DequantizeLinear", graph.input(name), decoding, source.dtype)
+    if input_quant:
+        value = add_node("DequantizeLinear", graph.input(name), input_quant, source.dtype)
     else:
         value = graph.input(name) if source.dtype == precision else graph.floats(name)
-    if encoding:
-        value = add_node("QuantizeLinear", value, encoding, target.dtype)
+    if output_quant:
+        value = add_node("QuantizeLinear", value, output_quant, target.dtype)
     elif target.dtype != precision:
         value = graph.cast(value, target.dtype)
     graph.output(problem.layer.result, value)
@@ -169,7 +169,7 @@ def _range_dequantize(graph: OnnxGraph) -> None:
 
 
 def _scale_factor_symm8(graph: OnnxGraph) -> str:
-    """Adds the output `scales`. Returns the rows of x."""
+    """Adds the graph's output "scales". Returns the name of x, as a float32 matrix."""
     shape = as_matrix(graph.arrays["x"].shape)
     x = graph.floats("x", shape)
     largest = graph.node("ReduceMax", graph.node("Abs", x), _AXIS_1, keepdims=0)
@@ -177,18 +177,18 @@ def _scale_factor_symm8(graph: OnnxGraph) -> str:
     return x
 
 
-def _quantize_symm8(graph: OnnxGraph, divide_apart: bool = False) -> None:
-    x, shape = _scale_factor_symm8(graph), graph.inputs["x"].shape
-    if divide_apart:  # per axis, QuantizeLinear takes one row at a time, which is slow if short
+def _quantize_symm8(graph: OnnxGraph, separate_div: bool = False) -> None:
+    x, shape = _scale_factor_symm8(graph), graph.inputs["x"].shape  # this also defines "scales"
+    if separate_div:  # with a scale for each row, QuantizeLinear is slow if the rows are short
         x = graph.node("Div", x, graph.node("Unsqueeze", "scales", _AXIS_1))
         q = graph.node("QuantizeLinear", x, np.float32(1), np.int8(0))
     else:
         q = graph.node("QuantizeLinear", x, "scales", np.zeros(shape[0], np.int8), axis=0)
-    graph.output("q", graph.node("Clip", q, np.int8(-127)), shape)
+    graph.output("q", graph.node("Clip", q, np.int8(-127)), shape)  # -127 is the minimum
 
 
 def _dynamic_quantize(graph: OnnxGraph) -> None:
-    results = graph.nodes(3, "DynamicQuantizeLinear", graph.floats("x"))
+    results = graph.nodes(3, "DynamicQuantizeLinear", graph.floats("x"))  # a node with 3 outputs
     for name, value in zip(graph.problem.layer.outputs, results, strict=True):
         graph.output(name, value)
 

@@ -83,7 +83,7 @@ def _convolution(graph: OnnxGraph, params: Parameters, window: Window) -> str:
         # The runtime's optimizer turns the standard operator into this channels-last one.
         operands = *_qlinear_operands(graph, x, weights, params), params.bias
         return graph.node("QLinearConv", *operands, domain=MICROSOFT, channels_last=1, **attributes)
-    x = graph.node("Transpose", x, perm=(0, 3, 1, 2))
+    x = graph.node("Transpose", x, perm=(0, 3, 1, 2))  # ConvInteger takes only NCHW
     y = graph.node("ConvInteger", x, weights, *_zero_points(graph, params), **attributes)
     return graph.node("Transpose", y, perm=(0, 2, 3, 1))
 

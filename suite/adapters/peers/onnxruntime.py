@@ -25,12 +25,10 @@ _STAND_IN = (
     "and zero point for the whole tensor, not to int8 with a scale for each row"
 )
 _ERRORS_ONLY, _DEVICE_ID = 3, 0
-# Stops the threads from spinning after a run, which would slow the next implementation.
-_STOP_SPINNING = "session.force_spinning_stop"
+_STOP_SPINNING = "session.force_spinning_stop"  # spinning threads slow the next implementation
 # Without this, on x86 without VNNI, sums of two products saturate at 16 bits.
 _NO_SATURATION = "session.x64quantprecision"
-# float(sum) * (x_scale * weight_scale) + bias rounds four times in float32.
-_PRODUCT_ERROR = 4 * 2.0**-24
+_PRODUCT_ERROR = 4 * 2.0**-24  # float(sum) * (x_scale * weight_scale) + bias rounds four times
 _WEIGHTS_AT_ONCE = 1 << 22
 
 
@@ -74,7 +72,7 @@ class _OnnxCase(PeerCase):
                 bind(name, "cpu", _DEVICE_ID, onnx_type(info.dtype), info.shape, buffer.ctypes.data)
 
     def with_rows_of(self, problem: Problem) -> Self:
-        """Reuses the session, whose model leaves the rows of x open. Only the shapes are new."""
+        """Reuses the session, whose model takes any number of rows. Only the shapes are new."""
         self._graph = OnnxGraph(problem, problem.call.inputs, self._builder)
         return super().with_rows_of(problem)
 
@@ -106,28 +104,28 @@ class _OnnxCase(PeerCase):
 
 class _IntegerProduct(_OnnxCase):
     def flaw(self) -> str:
-        """Detects saturated sums. A different output stage would move a code by at most one."""
-        right = LAYERS[self._problem.layer.name].compute(self._problem.call)["y"]
-        error = np.abs(self.read().outputs["y"].astype(np.int64) - right)
-        return "wrong" if error.max() > (0 if right.dtype == INT32 else 1) else ""
+        """Detects saturation. int32 sums must be exact. Codes may be 1 off, due to rounding."""
+        expected = LAYERS[self._problem.layer.name].compute(self._problem.call)["y"]
+        error = np.abs(self.read().outputs["y"].astype(np.int64) - expected)
+        return "wrong" if error.max() > (0 if expected.dtype == INT32 else 1) else ""
 
 
 class _DynamicProduct(_OnnxCase):
     stand_in = _STAND_IN
 
     def read(self) -> Observed:
-        """Checks y against DynamicQuantizeLinear, exact sums, the scales and the bias."""
+        """Adds a fault unless y is what DynamicQuantizeMatMul defines, computed here in float64."""
         observed = super().read()
         x, weights = self._loaded_inputs["x"], self._loaded_inputs["weights"]
         q, scale, zero_point = reference.dynamic_quantize(x)
-        steps = q.reshape(offers.as_matrix(x.shape)).astype(np.float64) - zero_point
-        parts = np.array_split(weights, weights.size // _WEIGHTS_AT_ONCE + 1)
-        sums = np.hstack([steps @ part.T.astype(np.float64) for part in parts])
+        centered_codes = q.reshape(offers.as_matrix(x.shape)).astype(np.float64) - zero_point
+        parts = np.array_split(weights, weights.size // _WEIGHTS_AT_ONCE + 1)  # to limit the memory
+        sums = np.hstack([centered_codes @ part.T.astype(np.float64) for part in parts])
         weight_scales, given_bias = offers.weight_parameters(self._problem)
         product, bias = sums * scale * weight_scales, 0 if given_bias is None else given_bias
         y = observed.outputs["y"].reshape(sums.shape)
-        allowed = _PRODUCT_ERROR * (np.abs(product) + np.abs(bias))
-        wrong = np.count_nonzero(~np.isclose(y, product + bias, 0, allowed, equal_nan=True))
+        atol = _PRODUCT_ERROR * (np.abs(product) + np.abs(bias))
+        wrong = np.count_nonzero(~np.isclose(y, product + bias, 0, atol, equal_nan=True))  # rtol=0
         detail = f"y: {wrong:,} of {sums.size:,} elements are not DynamicQuantizeMatMul's result"
         faults = [Fault(WRONG_STAND_IN, detail)] if wrong else []
         return Observed(observed.outputs, [*observed.faults, *faults])

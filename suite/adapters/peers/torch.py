@@ -23,8 +23,7 @@ from suite.tensor.types import INT8
 _AFFINE = ("quantize", "dequantize", "requantize")
 _MATMUL, _CONVOLUTION = "matmul_gguf", "quantized_conv2d"
 _OPERATOR_TYPES = ("float32", "int8", "uint8")
-# Every case compiles the same few functions again, and PyTorch would stop at eight.
-_MOST_COMPILATIONS = 1_000_000
+_MOST_COMPILATIONS = 1_000_000  # each case recompiles the functions; PyTorch would stop at eight
 
 
 class PyTorch(Runtime):
@@ -81,28 +80,29 @@ class _Quantized(TorchCase):
 
     def load(self, inputs: Tensors, poison: Tensors) -> None:
         super().load(inputs, poison)
-        decoding, self._encoding = quantizations(self._problem)  # of the input and the output
+        input_quant, self._output_quant = quantizations(self._problem)  # None for a float tensor
         self._x = self._inputs[self._problem.layer.source]
-        self._quantize_arguments = self._arguments(self._encoding) if self._encoding else ()
-        self.is_chain = bool(decoding and self._encoding)  # it dequantizes, then quantizes
+        self._output_args = self._torch_args(self._output_quant) if self._output_quant else ()
+        self.is_chain = bool(input_quant and self._output_quant)  # dequantize, then quantize
         self._dtype = torch.qint8 if self._problem.result.dtype == INT8 else torch.quint8
-        if decoding:
-            layout = "tensor" if decoding.axis is None else "channel"
+        if input_quant:
+            layout = "tensor" if input_quant.axis is None else "channel"
             wrap = getattr(torch, f"_make_per_{layout}_quantized_tensor")
             with warnings.catch_warnings(action="ignore"):  # quantized tensors are deprecated
-                self._x = wrap(self._x, *self._arguments(decoding))
-            # Wrapping has copied the codes, so the check for changed inputs must watch the copy.
+                self._x = wrap(self._x, *self._torch_args(input_quant))
+            # `wrap` has copied the codes. The check for changed inputs reads `_uploaded`,
+            # so `set_` makes that tensor share the copy's memory.
             self._uploaded[self._problem.layer.source].set_(self._x.untyped_storage())
 
     def _work(self) -> Sequence[Tensor]:
         x = self._x.dequantize() if self._x.is_quantized else self._x
-        if not self._encoding:
+        if not self._output_quant:
             return [x]
-        is_per_tensor = self._encoding.axis is None
+        is_per_tensor = self._output_quant.axis is None
         quantize = torch.quantize_per_tensor if is_per_tensor else torch.quantize_per_channel
-        return [quantize(x, *self._quantize_arguments, self._dtype)]
+        return [quantize(x, *self._output_args, self._dtype)]
 
-    def _arguments(self, quantization: Quantization) -> tuple[Any, ...]:
+    def _torch_args(self, quantization: Quantization) -> tuple[Any, ...]:
         """(scale, zero point) per tensor, or (scales, zero points, axis) per channel."""
         if quantization.axis is None:
             return float(quantization.scales[0]), int(quantization.zero_points[0])
@@ -131,7 +131,7 @@ class _ExpressionCase(TorchCase):
         self._expression = EXPRESSIONS[problem.layer.name](problem, device)
 
     def with_rows_of(self, problem: Problem) -> Self:
-        """Keeps the weights for another number of rows. An expression has its shapes built in."""
+        """Keeps the weights, but makes a new expression, since an expression has fixed shapes."""
         self._expression = EXPRESSIONS[problem.layer.name](problem, self._device)
         return super().with_rows_of(problem)
 
@@ -140,7 +140,7 @@ class _ExpressionCase(TorchCase):
 
 
 class _IntMmAlone(_ExpressionCase):
-    form = "torch._int_mm"  # all that the expression does without zero points, bias or stage
+    form = "torch._int_mm"  # the whole expression, if there is no zero point, bias or output stage
 
     def _work(self) -> Sequence[Tensor]:
         return self._expression(scratch=None, **self._inputs)

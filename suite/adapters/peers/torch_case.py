@@ -23,7 +23,7 @@ _BUSY_CYCLES = 2_000_000  # about a millisecond on a GPU
 
 
 class TorchCase(PeerCase):
-    """Data stay resident. Types narrower than a byte are packed, as on an OpenCL device."""
+    """Tensors stay on the device. Types narrower than a byte are packed, as with OpenCL."""
 
     def __init__(self, problem: Problem, device: str) -> None:
         super().__init__(problem)

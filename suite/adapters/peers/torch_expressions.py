@@ -41,7 +41,7 @@ def _widened(x: Tensor, scratch: Tensor) -> Tensor:
 def _piecewise(
     quantization: Quantization, shape: Shape, device: str, formula: Callable[..., Tensor]
 ) -> Step:
-    """Applies `formula(values, scales, zero points, out)` to whole and to short blocks apart."""
+    """Applies `formula(values, scales, zero points, out)` to full blocks, then to short ones."""
     parts = [
         (index, view_shape, _constant(scales, device), _constant(zero_points, device))
         for index, view_shape, scales, zero_points in offers.pieces(quantization, shape)
@@ -223,7 +223,7 @@ def _sums(codes: Tensor, padded_weights: Tensor, n: int) -> Tensor:
 
 
 def _as_int8(codes: Tensor) -> Tensor:
-    return codes if codes.dtype == torch.int8 else (codes ^ 128).view(torch.int8)  # minus 128
+    return codes if codes.dtype == torch.int8 else (codes ^ 128).view(torch.int8)  # code - 128
 
 
 def _zero_points(problem: Problem) -> tuple[int, int]:
@@ -277,7 +277,6 @@ def _rescale(problem: Problem, device: str) -> Expression:
     return lambda scratch, sums: [stage(sums + bias)]
 
 
-# Each makes its layer's expression for a case and a device.
 EXPRESSIONS: dict[str, Callable[[Problem, str], Expression]] = {
     "quantize": _affine,
     "dequantize": _affine,

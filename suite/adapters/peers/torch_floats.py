@@ -21,15 +21,12 @@ from suite.reference.matmul.functions import matmul_gguf
 from suite.tensor.types import Array
 
 _Q4_0, _Q4_0_ZERO_POINT = format_of("q4_0"), 8
-# Rows of weights that are unpacked at once. Packed layouts interleave up to 64.
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 1024  # rows of weights unpacked at once; packed layouts interleave up to 64
 _INT4_ROW_MULTIPLE = 16
-# A stand-in is checked on about so many rows and columns.
-_SAMPLED_LINES = 32
+_SAMPLED_LINES = 32  # a stand-in is checked on about so many rows and columns
 # The error allowed, relative to the outputs' norm. Rounding to bfloat16 gives an eighth of it.
 _STAND_IN_ERROR = 2.0**-5
-# Codes are divided by this, which is exact and keeps every sum within float16.
-_FLOAT16_DIVISOR = 256
+_FLOAT16_DIVISOR = 256  # dividing the codes by this is exact, and keeps sums within float16
 
 
 class StandIn(TorchCase):
@@ -66,7 +63,7 @@ class HalfConvolution(StandIn):
         self._operands = operands_in(self._loaded_inputs, self._problem.call.parameters)
         torch.backends.cudnn.benchmark = True
         centered = uploaded["weights"].half() - self._operands.parameters.weight_zero_point
-        scaled = centered / _FLOAT16_DIVISOR  # this keeps the sums below float16's maximum
+        scaled = centered / _FLOAT16_DIVISOR
         return {"weights": scaled.permute(0, 3, 1, 2)}  # from OHWI to OIHW
 
     def _activations(self, uploaded: Tensor) -> Tensor:
@@ -76,23 +73,25 @@ class HalfConvolution(StandIn):
         top, bottom, left, right = window.padding
         shared_h, shared_w = min(top, bottom), min(left, right)
         extra_h, extra_w = (top - shared_h, bottom - shared_h), (left - shared_w, right - shared_w)
-        x = functional.pad(x, (0, 0, *extra_w, *extra_h))  # `pad` takes the axes as C, W, H
+        x = functional.pad(x, (0, 0, *extra_w, *extra_h))  # (before, after) for C, W and H
+        # These are the stride, padding, dilation and groups that `_work` passes to conv2d.
         self._options = window.stride, (shared_h, shared_w), window.dilation, window.groups
-        return x.contiguous().permute(0, 3, 1, 2)  # from NHWC to NCHW
+        return x.contiguous().permute(0, 3, 1, 2)  # an NCHW view of memory that stays NHWC
 
     def _work(self) -> Sequence[Tensor]:
+        # The None means that there is no bias.
         y = functional.conv2d(self._inputs["x"], self._inputs["weights"], None, *self._options)
-        return [y.permute(0, 2, 3, 1)]
+        return [y.permute(0, 2, 3, 1)]  # back to NHWC
 
     def _actual_and_exact(self, y: Array) -> tuple[Array, Array]:
         operands = self._operands  # only the last image is checked, to save time
         last_image = replace(operands, x=operands.x[-1:], shape=(1, *operands.shape[1:]))
-        # x and the weights were each divided before the run, so that float16 would not overflow.
+        # x and the weights were each divided by the divisor, so the sums shrink by its square.
         return y[-1:], last_image.sums / _FLOAT16_DIVISOR**2
 
 
 class Int4Product(TorchCase):
-    """PyTorch's int4 product. With blocks of 32 and no offsets, its format is q4_0 reordered."""
+    """PyTorch's int4 product. It takes q4_0's codes and scales, once they are packed its way."""
 
     form = "int4 product in float32"
     _dtype = torch.float32
