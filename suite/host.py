@@ -53,8 +53,7 @@ def memory_limit() -> int:
 
 
 @functools.cache
-def _memory_of_machine() -> int:
-    """Its memory, or its container's share."""
+def _memory_of_machine() -> int:  # or its container's share, if that is less
     limits = [psutil.virtual_memory().total]
     for file in _CGROUP_LIMITS:
         with contextlib.suppress(OSError, ValueError):  # no such file, or the word "max"
@@ -62,7 +61,6 @@ def _memory_of_machine() -> int:
     return min(limits)
 
 
-def require_empty_folder(out: Path) -> None:
-    """A folder that does not exist yet will do too."""
+def require_empty_folder(out: Path) -> None:  # a folder that does not exist yet will do too
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not empty: choose another --out")

@@ -56,17 +56,17 @@ def needed_names(library: Path) -> list[str]:
 def with_dependencies(libraries: Iterable[Path]) -> set[Path]:
     """These loaded libraries, and the files that were loaded because they are linked with them.
 
-    What they open later is left out: a driver opens its compiler only where its cache misses.
-    So are NumPy's own, such as libc. The result does not depend on what else this process has
-    loaded, which differs between `pytest` and `clquant run`.
+    Libraries opened later are left out, since a driver opens its compiler only on a cache miss.
+    Libraries that NumPy also links, such as libc, are left out too. The result does not depend on
+    what else this process has loaded, which differs between `pytest` and `clquant run`.
     """
     if not (libraries := set(libraries)):
         return set()
     numpy = [file for file in loaded_libraries() if file.name.startswith("_multiarray_umath")]
-    return _linked_with(libraries) - _linked_with(numpy)
+    return _with_all_linked(libraries) - _with_all_linked(numpy)
 
 
-def _linked_with(libraries: Iterable[Path]) -> set[Path]:
+def _with_all_linked(libraries: Iterable[Path]) -> set[Path]:
     found, waiting = set[Path](), set(libraries)
     while waiting:
         found.add(library := waiting.pop())

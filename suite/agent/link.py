@@ -40,9 +40,7 @@ class LinkError(HostError):
     """The agent cannot be reached, or cannot be understood. No later case would fare better."""
 
 
-class _Process:
-    """The agent's command, with a thread for each of its three pipes."""
-
+class _Process:  # the agent's command, with a thread for each of its three pipes
     def __init__(self, command: str, quiet: bool) -> None:
         self._popen: Any = start_command(command)
         self._quiet, self._has_ended = quiet, False
@@ -81,7 +79,7 @@ class _Process:
                 for frame in read_frames(stream, self.stray_text):
                     has_started = True
                     if frame.kind is Kind.IDLE:
-                        continue  # so the host times out if its commands never reach the agent
+                        continue  # IDLE counts as silence, so that lost commands cause a timeout
                     if frame.kind in _HEARTBEATS and not self.frames.empty():
                         continue  # the frame that is waiting already shows that the agent lives
                     self._pass_on(frame)
@@ -112,9 +110,9 @@ class Link:
         self, command: str, *, quiet: bool = False, status_name: Callable[[int], str] = str
     ) -> None:
         self._command, self._status_name = command, status_name
-        self._number = self._flushed_number = self._answered = 0  # the last sent, flushed, answered
+        self._last_sent = self._flushed_number = self._last_answered = 0  # commands' numbers
         self.longest_wait_s = math.inf  # in a run, the controller's watchdog ends a hang
-        self._purposes: dict[int, str] = {}  # by a command's number, for error messages
+        self._doing_by_number: dict[int, str] = {}  # each command's purpose, for error messages
         self._replies: dict[int, bytes] = {}
         self._batch = bytearray()
         self._process = _Process(command, quiet)
@@ -128,9 +126,9 @@ class Link:
         if len(payload) > MOST_PAYLOAD:
             message = f"the agent takes sources and values up to {MOST_PAYLOAD:,} bytes"
             raise UnsupportedError(message)
-        self._number += 1
+        self._last_sent += 1
         if doing:
-            self._purposes[self._number] = doing
+            self._doing_by_number[self._last_sent] = doing
         self._batch += command_head(command, values, len(payload))
         if len(payload) < _BATCH_BYTES:
             self._batch += payload
@@ -139,19 +137,20 @@ class Link:
             self._process.outgoing.put(payload)
         if len(self._batch) >= _BATCH_BYTES:
             self._flush()
-        return self._number
+        return self._last_sent
 
     def reply(self, number: int) -> bytes:
         """Waits for the reply to this command. Earlier replies are stored until asked for."""
-        if number > self._flushed_number:  # commands wait in a batch until a reply is needed
-            self._flushed_number = self._number
+        if number > self._flushed_number:  # the command may still be waiting in the batch
+            self._flushed_number = self._last_sent
             self._flush()
         deadline = time.monotonic() + self.longest_wait_s
         while number not in self._replies:
             frame = self._next_frame(SILENCE_SECONDS)
-            is_in_order = self._answered < frame.number <= number
+            # Replies come in the order of their commands, but not every command has a reply.
+            is_in_order = self._last_answered < frame.number <= number
             if frame.kind is Kind.REPLY and is_in_order:
-                self._answered, self._replies[frame.number] = frame.number, frame.payload
+                self._last_answered, self._replies[frame.number] = frame.number, frame.payload
             elif frame.kind not in _HEARTBEATS:  # an error, or a reply out of order
                 self._raise_for(frame)
             if frame.kind in (Kind.REPLY, Kind.MOVING):  # progress restarts the time limits
@@ -160,7 +159,7 @@ class Link:
             elif time.monotonic() > deadline:  # only WORKING has come, as from a hung driver
                 self.close()
                 raise DriverError(f"it gave no answer in {self.longest_wait_s:g} s")
-        self._purposes = {later: text for later, text in self._purposes.items() if later > number}
+        self._doing_by_number = {n: text for n, text in self._doing_by_number.items() if n > number}
         return self._replies.pop(number)
 
     def ask(self, command: Command, *values: int, payload: bytes = b"", doing: str = "") -> bytes:
@@ -224,7 +223,7 @@ class Link:
         match = re.fullmatch(r"(?P<number>-?\d{1,9}) (?P<name>.*)", text)
         if match and frame.kind is Kind.FAILED:
             status, call = int(match["number"]), match["name"]
-            self.raise_for_status(status, call, self._purposes.get(frame.number, ""))
+            self.raise_for_status(status, call, self._doing_by_number.get(frame.number, ""))
         if match and frame.kind is Kind.ENDED:
             self._raise_for_death(int(match["number"]), match["name"])
         self.refuse("a reply out of turn")

@@ -5,7 +5,8 @@ is cached on the device, since several implementations run on the same data. A d
 checksums of what the host expects, and brings back only the chunks that differ.
 
 One command moves at most a *piece* (1 MiB), and each *chunk* (4 KiB) of it has a checksum. The
-*period* is the distance at which data repeat, or 0. A *slot* is a buffer's number in the agent.
+*period* is the distance at which data repeat, or 0. Repeats are sought by *block* (512 bytes). A
+*slot* is a buffer's number in the agent. COPY takes: source, its start, target, its start, bytes.
 """
 
 import collections
@@ -30,7 +31,7 @@ class Uploader:
 
     def __init__(self, link: Link, slot: int, nbytes: int) -> None:
         self._link, self._ring, self._capacity = link, slot, max(nbytes, PIECE)
-        self._head = 0  # positions only grow; a place in the ring is a position % the capacity
+        self._end = 0  # the position after the newest piece. Positions never wrap around
         self._positions = collections.OrderedDict[bytes, int]()  # by a piece's digest
         link.send(Command.NEW_BUFFER, slot, self._capacity)
 
@@ -55,22 +56,23 @@ class Uploader:
     def _write_piece(self, buffer: int, start: int, piece: Array) -> None:
         digest = hashlib.sha256(piece.data).digest()
         if digest in self._positions:
-            place = self._positions[digest] % self._capacity  # the cache is a ring buffer
-            self._link.send(Command.COPY, self._ring, place, buffer, start, piece.size)
+            ring_offset = self._positions[digest] % self._capacity
+            self._link.send(Command.COPY, self._ring, ring_offset, buffer, start, piece.size)
             return
         self._link.send(Command.WRITE, buffer, start, payload=piece.data)
         if piece.size > _BLOCK:  # a smaller piece is cheap to send again
             self._cache(digest, buffer, start, piece.size)
 
     def _cache(self, digest: bytes, buffer: int, start: int, size: int) -> None:
-        # A piece is stored whole, so one that would cross the ring's end starts a new lap.
-        if self._head % self._capacity + size > self._capacity:
-            self._head = (self._head // self._capacity + 1) * self._capacity
-        self._link.send(Command.COPY, buffer, start, self._ring, self._head % self._capacity, size)
-        self._positions[digest] = self._head
-        self._head += size
+        # Positions, such as `_end` after the newest piece, only grow: the offset in the ring is
+        # position % capacity. A piece that would cross the ring's edge goes to offset 0 instead.
+        if self._end % self._capacity + size > self._capacity:
+            self._end = (self._end // self._capacity + 1) * self._capacity
+        self._link.send(Command.COPY, buffer, start, self._ring, self._end % self._capacity, size)
+        self._positions[digest] = self._end
+        self._end += size
         # Forget the pieces that have just been overwritten.
-        while next(iter(self._positions.values())) < self._head - self._capacity:
+        while next(iter(self._positions.values())) < self._end - self._capacity:
             self._positions.popitem(last=False)
 
 
@@ -86,16 +88,16 @@ def download(link: Link, buffer: int, part: range, likely: Array | None) -> Call
         data = np.empty(len(part), np.uint8) if likely is None else likely.copy()
         for at, number in requests.items():
             piece, reply = data[at : at + PIECE], np.frombuffer(link.reply(number), np.uint8)
-            chunks = math.ceil(piece.size / CHUNK)  # the reply starts with a flag for each
-            is_sent, received = reply[:chunks] != 0, reply[chunks:]
-            is_enough = likely is not None or is_sent.all()  # without a guess, all must be sent
-            if reply.size < chunks or not is_enough:
+            chunk_count = math.ceil(piece.size / CHUNK)  # the reply has a flag for each chunk first
+            chunk_is_sent, received = reply[:chunk_count] != 0, reply[chunk_count:]
+            is_complete = likely is not None or chunk_is_sent.all()  # no guess: all must be sent
+            if reply.size < chunk_count or not is_complete:
                 link.refuse("a reply of a wrong length")
-            if is_sent.any() or received.size > 0:  # otherwise the guess was right
-                is_received = is_sent.repeat(CHUNK)[: piece.size]  # a flag for each byte
-                if np.count_nonzero(is_received) != received.size:
+            if chunk_is_sent.any() or received.size > 0:  # otherwise the guess was right
+                byte_is_sent = chunk_is_sent.repeat(CHUNK)[: piece.size]
+                if np.count_nonzero(byte_is_sent) != received.size:
                     link.refuse("a reply of a wrong length")
-                piece[is_received] = received
+                piece[byte_is_sent] = received
         return data
 
     return fetch

@@ -24,7 +24,7 @@ from suite.agent.protocol import MOST_PAYLOAD, Frame, Kind
 MARK = b"\xff\xfe\xfd"
 _HEAD, _CHECKSUM_BYTES = struct.Struct("<IIII"), 4  # kind, command's number, length, checksum
 _DIGITS = f"{string.ascii_uppercase}{string.ascii_lowercase}{string.digits}+/".encode()
-_TO_BASE64 = (b"?" * 0x80 + _DIGITS).ljust(256, b"?")  # translates byte 0x80 + d to digit d
+_TO_BASE64 = (b"?" * 0x80 + _DIGITS).ljust(256, b"?")  # maps byte 0x80 + d to digit d, others to ?
 _TEXT = re.compile("[^\udc80-\udcff]+")  # surrogateescape decodes non-UTF-8 bytes into this range
 _ESCAPE, _FLIPPED_BIT = 0x1B, 0x40
 _UNSAFE = _ESCAPE, 0x0A, 0x0D, 0x1A  # the escape first, because the others add more of it
@@ -44,18 +44,17 @@ def escaped(commands: bytes) -> bytes:
 
 
 def read_frames(stream: io.BufferedIOBase, skipped: bytearray) -> Iterator[Frame]:
-    """Yields frames until the stream ends, and a MOVING frame whenever part of one arrives.
+    """Yields frames until the stream ends. The latest text between frames is left in `skipped`.
 
-    Text between frames is skipped, and the last of it is left in `skipped`. Much text before the
-    first frame is an error, because then the program is probably no agent.
+    While a frame arrives in parts, this makes up MOVING frames, so a slow transfer is no timeout.
     """
     decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
     pending, total_bytes, has_seen_frame = bytearray(), 0, False
     while chunk := stream.read1(_CHUNK_BYTES):
-        # The frames' bytes are no UTF-8, so they decode to surrogates, unlike any text.
-        decoded = decoder.decode(chunk)
+        decoded = decoder.decode(chunk)  # the frames' bytes are not UTF-8, and become surrogates
         text = decoded.encode(errors="ignore")  # drops the surrogates
-        frame_bytes = _TEXT.sub("", decoded).encode("ascii", "surrogateescape")  # restores them
+        # This drops the text, and turns the surrogates back into the frames' bytes.
+        frame_bytes = _TEXT.sub("", decoded).encode("ascii", "surrogateescape")
         skipped[:] = (skipped + text)[-_KEPT_TEXT:]
         pending += frame_bytes
         total_bytes += len(chunk)
@@ -65,9 +64,9 @@ def read_frames(stream: io.BufferedIOBase, skipped: bytearray) -> Iterator[Frame
         if has_seen_frame:
             if frame_bytes and pending.startswith(MARK):  # more of an unfinished frame has come
                 yield Frame(Kind.MOVING, 0, b"")
-        elif _OTHER_GREETING in chunk:
+        elif _OTHER_GREETING in chunk:  # this check and the next apply before the first frame
             raise MalformedError(OTHER_VERSION)
-        elif total_bytes > _MOST_OPENING_TEXT:
+        elif total_bytes > _MOST_OPENING_TEXT:  # the program is probably not an agent
             raise MalformedError("a megabyte of something else than replies")
 
 

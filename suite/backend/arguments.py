@@ -73,18 +73,18 @@ def _fits(argument: object, parameter: Parameter, code: str) -> bool:
         return isinstance(argument, Image) and argument.c_type == type
     is_pointer = type.endswith("*")
     is_known_type = is_pointer or bool(_NUMERIC_TYPE.fullmatch(type))
-    is_typedef = not is_known_type  # then only its qualifiers show what the parameter is
-    if is_typedef and parameter.access:  # only an image is read_only, write_only or read_write
+    is_unresolved = not is_known_type  # such as a struct or a typedef; its qualifiers must tell
+    if is_unresolved and parameter.access:  # only an image is read_only, write_only or read_write
         return isinstance(argument, Image)
     if parameter.address == "local":
         return isinstance(argument, Local)
-    if is_pointer or (is_typedef and parameter.address != "private"):
+    if is_pointer or (is_unresolved and parameter.address != "private"):
         if isinstance(argument, Value):  # the only value for a pointer is NULL, of 4 or 8 bytes
             return argument.data.tobytes() in (bytes(4), bytes(8))
         return isinstance(argument, Tensor | Scratch | Constant)
-    if type == "sampler_t":
+    if type == "sampler_t":  # no launch can pass a sampler
         return False
-    if isinstance(argument, Offset):  # its value is not known yet, so any ulong but 0 stands in
+    if isinstance(argument, Offset):  # 1 stands in for its value, as 0 would also fit a double
         return _value_fits(np.ones(1, np.uint64), type, parameter.name, code)
     return isinstance(argument, Value) and _value_fits(argument.data, type, parameter.name, code)
 
@@ -101,13 +101,14 @@ def _value_fits(data: Array, type: str, name: str, code: str) -> bool:
         return True
     if element.kind == "f":  # a float parameter needs its exact type
         return False
-    # An integer parameter takes any integers, which kernels pack, and also the bits of a half.
+    # An integer parameter takes other integer types of equal total size, and the bits of halves.
     return data.dtype.kind != "f" or data.dtype == np.float16
 
 
 def _without_typedef(type: str, code: str) -> str:
     """The type behind a typedef, unless the code defines the name in several ways under #if."""
-    meanings = set(re.findall(rf"\btypedef\s+(\w+)\s+{re.escape(type)}\s*;", code))
+    one_word_meanings = set(re.findall(rf"\btypedef\s+(\w+)\s+{re.escape(type)}\s*;", code))
+    # This also finds the typedefs that the first pattern misses, such as `typedef global int *T`.
     typedefs_naming_it = re.findall(rf"\btypedef\b[^;]*\b{re.escape(type)}\b", code)
-    is_defined_once = len(meanings) == 1 and len(typedefs_naming_it) == 1
-    return meanings.pop() if is_defined_once else type
+    is_defined_once = len(one_word_meanings) == 1 and len(typedefs_naming_it) == 1
+    return one_word_meanings.pop() if is_defined_once else type

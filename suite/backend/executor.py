@@ -58,7 +58,7 @@ class Executor:
     ) -> None:
         """`preparation` fills scratch buffers that the launches only read.
 
-        `bindings` fixes the tensors' buffers now, which images need. It may also name scratch.
+        `bindings` fixes the tensors' buffers now, as images require. It may give scratch too.
         """
         self.launches, self.lock = tuple(launches), threading.RLock()
         self._context, self._new_kernel = context, new_kernel
@@ -99,7 +99,7 @@ class Executor:
         require_unforked()
         events = []
         with self.lock:
-            if self._last_scratch_use:  # the previous run may still use it, on another queue
+            if self._last_scratch_use:  # the previous run may still be using the scratch buffers
                 earlier_queue, earlier = self._last_scratch_use
                 if earlier_queue != queue:
                     earlier_queue.flush()

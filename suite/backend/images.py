@@ -83,11 +83,11 @@ def _written_images(launch: Launch) -> list[Image]:
 
 
 def _declared_read_only(launch: Launch) -> Collection[int]:
-    """The positions of the arguments that the source shows to be no written images."""
+    """Argument positions at which, by the kernel's source, no image is written."""
     code, count = code_of(launch.source), len(launch.arguments)
     code_and_options = " ".join([code, *launch.options])
     if not re.search(r"write_image|write_only|read_write", code_and_options):
-        return range(count)  # nothing in it could write to any image
+        return range(count)  # nothing in the source could write to any image
     # Branches of an #if may declare the kernel several times, and then all must agree.
     parameter_lists = re.findall(rf"\bvoid\s+{re.escape(launch.entry)}\s*\(([^)]*)\)", code)
     read_only = set(range(count)) if parameter_lists else set()

@@ -56,9 +56,7 @@ class Memory(Protocol):
 Places: TypeAlias = Mapping[str, tuple[Memory, int]]
 
 
-class Work(Protocol):
-    """Launches with all their arguments set."""
-
+class Work(Protocol):  # launches with all their arguments set
     def prepare(self) -> None:
         """Runs the preparation, which fills the buffers that a run only reads."""
 

@@ -33,16 +33,12 @@ CHANNEL_TYPES = {
 
 
 @dataclass(frozen=True)
-class Tensor:
-    """The buffer of the tensor with this name."""
-
+class Tensor:  # the buffer of the tensor with this name
     name: str
 
 
 @dataclass(frozen=True)
-class Offset:
-    """Where that tensor starts in its buffer, in elements, as a ulong."""
-
+class Offset:  # where the named tensor starts in its buffer, in elements, as a ulong
     name: str
 
 
@@ -55,9 +51,7 @@ class Scratch:
 
 
 @dataclass(frozen=True, eq=False)
-class Constant:
-    """A buffer that is filled once."""
-
+class Constant:  # a buffer that is filled once
     data: Array
 
 
@@ -67,9 +61,7 @@ class Local:
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
-    """A scalar or a vector, passed by value."""
-
+class Value:  # a scalar or a vector, passed by value
     data: Array
 
 

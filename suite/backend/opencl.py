@@ -30,7 +30,7 @@ class _LocalMemory(Memory):
         size, flags = max(nbytes, 1), int(cl.mem_flags.READ_WRITE)
         total, memory = size + 2 * margin, None
         if queue.device.type & cl.device_type.CPU and margin and size >= _LARGE_BYTES:
-            # NumPy allocates a tensor (only those have margins), to get huge pages as peers do.
+            # Only tensors have margins. NumPy allocates a large one, to get huge pages as peers do.
             pages = np.empty(total + mmap.PAGESIZE, np.uint8)
             bytes_to_page_start = -pages.ctypes.data % mmap.PAGESIZE
             memory = pages[bytes_to_page_start:][:total]

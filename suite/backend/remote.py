@@ -111,7 +111,7 @@ class RemoteContext(Backend):
 
     @property
     def _agent(self) -> _AgentProcess:
-        if self._latest is None or not self._latest.link.close.alive:  # `alive` until it is called
+        if self._latest is None or not self._latest.link.close.alive:  # or its link has closed
             try:
                 self._latest = _AgentProcess(self._command, self.info)
             except (DriverError, ImplementationError) as error:
@@ -165,7 +165,7 @@ class RemoteContext(Backend):
         """Creates the launch's kernel with all its arguments, and returns the kernel's slot."""
         require_arguments(launch, self._facts(launch).argument_count)
         link, kernel, rank = self._agent.link, self._agent.new_slot(work), len(launch.global_size)
-        # The command takes three sizes of each kind, with zeros for those that are not given.
+        # NEW_KERNEL takes three global and three local sizes, with zeros for those not given.
         sizes = [*launch.global_size, 0, 0][:3] + [*(launch.local_size or ()), 0, 0, 0][:3]
         if max(*sizes, launch.local_bytes) >= 2 ** (8 * link.pointer_bytes):
             raise UnsupportedError(f"{launch.entry} has a size that the agent's size_t cannot hold")

@@ -41,7 +41,7 @@ def matching_index(wanted: str, devices: Sequence[DeviceInfo]) -> int:
     if words in ("cpu", "gpu"):
         found = [index for index, device in enumerate(devices) if device.kind == words]
     elif words.isdecimal() and len(words) < 3:
-        # A wrong index must not pass for part of a version; "4090" still finds its card.
+        # A short number is an index out of range, not part of a name. "4090" does match a name.
         found = []
     else:
         found = [index for index, device in enumerate(devices) if words in device.title.casefold()]

@@ -21,7 +21,7 @@ VENDOR_PATH_VARIABLE = "OPENCL_VENDOR_PATH"  # ocl-icd's replacement for the sys
 LOADER_VARIABLES = (VENDORS_VARIABLE, FILENAMES_VARIABLE, VENDOR_PATH_VARIABLE)
 SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
 SYSTEM_LOADER = ""  # stands for all that the system loads, where drivers cannot be loaded singly
-# Where suite.devices.conda installs PoCL. It makes the mark last, once all is in place.
+# Where suite.devices.conda installs PoCL. It creates the file CONDA_MARK once it has finished.
 CONDA_FOLDER = Path(sys.prefix, "clquant-pocl")
 CONDA_LINKER_FOLDER, CONDA_MARK = CONDA_FOLDER / "linker", CONDA_FOLDER / "installed"
 # These variables append compiler options to every build.
@@ -41,18 +41,19 @@ def installed_drivers() -> list[str]:
     if sys.platform != "linux":
         return [SYSTEM_LOADER]
     vendors, vendor_path = os.environ.get(VENDORS_VARIABLE), os.environ.get(VENDOR_PATH_VARIABLE)
-    if vendors and not Path(vendors).is_dir():  # the user has named a single driver
+    # `vendors` may name a folder or a single driver. `vendor_path` can only name a folder.
+    if vendors and not Path(vendors).is_dir():
         return [_library_of(vendors, Path(vendor_path or SYSTEM_VENDORS))]
     folders = [SYSTEM_VENDORS, Path(sys.prefix, "etc/OpenCL/vendors")]
     if users_folder := vendors or vendor_path:
         folders = [Path(users_folder)]
     libraries = [name for folder in folders for name in _named_in(folder)]
     libraries += os.environ.get(FILENAMES_VARIABLE, "").split(os.pathsep)
-    if intel_runtime_library():  # its .icd file holds a wrong path; the right one is added below
+    if intel_runtime_library():  # its .icd file holds a wrong path, so drop Intel's missing files
         intels = [name for name in libraries if "libintelocl" in name and Path(name).is_absolute()]
         libraries = [name for name in libraries if name not in intels or Path(name).exists()]
-    libraries += _unregistered_drivers()
-    if not conda_pocl():  # which is installed to replace the embedded PoCL
+    libraries += _unregistered_drivers()  # conda's PoCL, and Intel's runtime by its true path
+    if not conda_pocl():  # the embedded PoCL is used only if conda's is absent
         libraries += embedded_pocl()
     return list(dict.fromkeys(filter(None, libraries)))
 
@@ -164,7 +165,7 @@ def _named_by(icd_file: Path) -> str:
 
 
 def _library_of(name: str, vendors: Path) -> str:
-    """`name` is a library or an .icd file. Like ocl-icd, this seeks a bare one in `vendors`."""
+    """`name` is a library or an .icd file. Like ocl-icd, this seeks a bare name in `vendors`."""
     places = (Path(name),) if os.sep in name else (vendors / name, Path(name))
     files = (place for place in places if place.suffix == ".icd" and place.is_file())
     return next(map(_named_by, files), "") or name

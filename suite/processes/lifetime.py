@@ -19,8 +19,7 @@ from suite.processes import starting
 
 
 @contextlib.contextmanager
-def owning_children() -> Iterator[None]:
-    """All processes started within this block end with it."""
+def owning_children() -> Iterator[None]:  # all processes started within this block end with it
     if starting.is_supervised:
         yield
         return

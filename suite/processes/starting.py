@@ -29,7 +29,7 @@ _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 # A new server preloads what its forks need, and reads requests from its standard input.
 _SERVER_CODE = f"import suite.adapters.python_file, {__name__} as starting; starting._serve(0)"
 
-_server: socket.socket | None = None  # forks inherit it, so a whole run shares one server
+_server: socket.socket | None = None  # our socket to the server. Forks inherit it, and so share it
 _server_lock = threading.Lock()
 _has_forked_server = False  # whether the server is a fork of this process, with its imports
 is_supervised = False  # whether this process is a fork, whose descendants end with it
@@ -43,11 +43,9 @@ class _Request(NamedTuple):
     ignored_signals: list[signal.Signals]
 
 
-class Fork:
-    """A forked process, with the part of `subprocess.Popen`'s interface that the suite uses."""
-
+class Fork:  # a forked process, with the part of `subprocess.Popen`'s interface that the suite uses
     def __init__(self, request: _Request, piped: bool, stderr: int, fork_caller: bool) -> None:
-        server, child_stdin, child_stdout = _running_server(), 0, 1
+        server, child_stdin, child_stdout = _running_server(), 0, 1  # our own stdin and stdout
         self.stdin: IO[bytes] | None = None
         self.stdout: IO[bytes] | None = None
         self._status: int | None = None
@@ -55,8 +53,8 @@ class Fork:
         self._waiting = threading.Lock()
         self._to_supervisor, supervisors_end = Pipe()
         with supervisors_end, contextlib.ExitStack() as close_once_sent:
-            folder = os.open(".", os.O_PATH)
-            close_once_sent.callback(os.close, folder)
+            working_folder = os.open(".", os.O_PATH)
+            close_once_sent.callback(os.close, working_folder)
             if piped:
                 child_stdin, writing = os.pipe()
                 reading, child_stdout = os.pipe()
@@ -64,8 +62,9 @@ class Fork:
                 close_once_sent.callback(os.close, child_stdin)
                 close_once_sent.callback(os.close, child_stdout)
             streams = child_stdin, child_stdout, stderr
-            descriptors = [supervisors_end.fileno(), server.fileno(), folder, *streams]
-            if fork_caller and _may_fork():  # the child then inherits all the caller's imports
+            # The child gets the server's socket, so that it can start children of its own.
+            descriptors = [supervisors_end.fileno(), server.fileno(), working_folder, *streams]
+            if fork_caller and _may_fork():  # this process forks in the server's place
                 self._pid_to_collect = self._fork_supervisor(descriptors)
             else:  # the server forks the supervisor; descriptors travel with one byte of data
                 socket.send_fds(server, [b"."], descriptors)
@@ -179,12 +178,12 @@ def _fork() -> int:
 def _running_server() -> socket.socket:
     global _server
     with _server_lock:
-        # The server sends nothing, so its socket is readable only once it has ended.
+        # `_server` is our socket to the server, which sends nothing. If readable, it has closed.
         if _server is None or wait([_server], timeout=0):
             _server, requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with requests:
                 command = [sys.executable, "-P", "-c", _SERVER_CODE]
-                as_stdin = os.POSIX_SPAWN_DUP2, requests.fileno(), 0
+                as_stdin = os.POSIX_SPAWN_DUP2, requests.fileno(), 0  # for the server's stdin
                 os.posix_spawn(sys.executable, command, os.environ, file_actions=[as_stdin])
         return _server
 
@@ -192,20 +191,20 @@ def _running_server() -> socket.socket:
 def _serve(descriptor: int) -> None:
     """The server's loop. It ends with the last process that could send a request."""
     nowhere = os.open(os.devnull, os.O_RDWR)
-    requests = socket.socket(fileno=os.dup(descriptor))
+    requests = socket.socket(fileno=os.dup(descriptor))  # moved, as it may be stdin, replaced below
     os.close(descriptor)
     for stream in range(3):
         os.dup2(nowhere, stream)
     _ignore_stop_signals()
-    # A request is one byte and the six descriptors that `Fork` sends.
+    # A request is one byte and the six descriptors that `Fork` sends. [1] picks the descriptors.
     while descriptors := socket.recv_fds(requests, 1, 6)[1]:
         _collect_ended(os.WNOHANG)
-        if not _fork():
+        if not _fork():  # true in the new process, which is the supervisor
             requests.close()
             _exit_after(lambda: _supervise(*descriptors))
         for received in descriptors:
             os.close(received)
-    _collect_ended(0)
+    _collect_ended(0)  # without WNOHANG, this waits until all supervisors have ended
 
 
 def _ignore_stop_signals() -> None:

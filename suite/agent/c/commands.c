@@ -176,7 +176,8 @@ static void release(void) {
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
-/* FILL, CHECKSUM and READ start with the words: a buffer's slot, the first byte, the count of bytes. */
+/* For FILL, CHECKSUM and READ, word 0 is a buffer's slot, word 1 the first byte and word 2 the count of
+ * bytes. size_in_word(n) is word n as a size_t, and `left` counts the bytes that remain. */
 static void fill(void) {
   size_t start = size_in_word(1), left = size_in_word(2), count;
   memset(scratch, (byte)words[3], smaller(left, PIECE)); /* word 3 is the value to fill with */
@@ -195,18 +196,18 @@ static void checksum(void) {
 }
 
 /* The payload holds the checksums that the host expects, one for each chunk. The reply has a byte
- * for each chunk, 1 if its checksum is another or is missing, and then those chunks. */
+ * for each chunk, 1 if the host's checksum is wrong or missing, and then the chunks with a 1. */
 static void read_differences(void) {
   size_t count = (size_t)require_at_most(words[2], PIECE);
   read_bytes(storage_at(words[0]), size_in_word(1), count, scratch);
   for (size_t at = 0; at < count; at += CHUNK) {
     uint32_t crc = crc_of(0, scratch + at, smaller(count - at, CHUNK));
-    size_t place = at / CHUNK * sizeof crc;
+    size_t place = at / CHUNK * sizeof crc; /* of this chunk's checksum in the payload, if it has one */
     byte differs = place + sizeof crc > payload_size || memcmp(&crc, payload + place, sizeof crc);
     add_to_reply(&differs, 1);
   }
-  for (size_t at = 0; at < count; at += CHUNK)
-    if (reply[at / CHUNK]) add_to_reply(scratch + at, smaller(count - at, CHUNK)); /* by its `differs` */
+  for (size_t at = 0; at < count; at += CHUNK) /* reply[n] now says whether chunk n differs */
+    if (reply[at / CHUNK]) add_to_reply(scratch + at, smaller(count - at, CHUNK));
 }
 
 /* Returns how many events it has set: 1, or 0 for an image's copy, whose time is not reported. */
@@ -254,9 +255,8 @@ static void run(enum Command command) {
   for (size_t i = 0; i < event_count; i++) clReleaseEvent(events[i]);
 }
 
-/* Returns whether the command has a reply. */
-static int carry_out(uint32_t command) {
-  if (command > OPEN && !queue) refuse("no device is open"); /* OPEN and those before need none */
+static int carry_out(uint32_t command) { /* returns whether the command has a reply */
+  if (command > OPEN && !queue) refuse("no device is open"); /* LIST, the queries and OPEN need none */
   switch (command) {
   case LIST: put_word(device_count); return 1;
   case QUERY_DEVICE:
@@ -284,7 +284,7 @@ static int carry_out(uint32_t command) {
   case COPY: /* words: source, its start, target, its start, count of bytes */
     copy_bytes(storage_at(words[0])->whole, size_in_word(1), storage_at(words[2])->whole,
                size_in_word(3), size_in_word(4), NULL);
-    has_pending_copies = 1; /* the next run waits for it, so as not to time it */
+    has_pending_copies = 1; /* the next run waits for the copy, so that the copy is not timed */
     return 0;
   case READ: read_differences(); return 1;
   case CHECKSUM: checksum(); return 1;

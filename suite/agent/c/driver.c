@@ -32,7 +32,7 @@ static void *open_library(const char *path) {
   if (!library && (android = dlopen("libvndksupport.so", RTLD_NOW)) &&
       SET(load_from_vendor, dlsym(android, "android_load_sphal_library")))
     library = load_from_vendor(path, RTLD_NOW);
-  return library ? library : dlopen(path, RTLD_NOW); /* again, so that dlerror speaks of this one */
+  return library ? library : dlopen(path, RTLD_NOW); /* again, so that dlerror reports on `path` */
 }
 
 /* A driver that is meant for a loader exports little, and its platform points to a table of its

@@ -1,7 +1,7 @@
 /* clquant-agent [LIBRARY]: an OpenCL device at the end of a pipe. See README.txt.
  *
- * A child process uses the driver. This one passes its frames on, says twice a second what the
- * child does, and says how it ended. So the host can tell a driver's crash or hang from a slow
+ * A child process uses the driver. The parent passes the child's frames on, says twice a second what
+ * the child does, and says how it ended. So the host can tell a driver's crash or hang from a slow
  * link or a pulled cable.
  */
 #define _GNU_SOURCE
@@ -104,8 +104,7 @@ static enum Kind heartbeat(void) {
   return has_read_input ? MOVING : intake->is_waiting ? IDLE : WORKING;
 }
 
-/* Returns when the child has ended. */
-static void relay(int input, int from_child, FILE *output) {
+static void relay(int input, int from_child, FILE *output) { /* returns when the child has ended */
   static char payload[MOST_PAYLOAD];
   struct pollfd files[2] = {{.fd = from_child, .events = POLLIN}, {.fd = input, .events = POLLRDHUP}};
   struct pollfd *child_pipe = &files[0], *host_pipe = &files[1];
@@ -113,7 +112,7 @@ static void relay(int input, int from_child, FILE *output) {
   for (;;) {
     int ready = poll(files, 2, HEARTBEAT_MS);
     if (ready < 0) continue;
-    if (host_pipe->revents) host_pipe->fd = CLOSED;
+    if (host_pipe->revents) host_pipe->fd = CLOSED; /* the only event asked for is a hang-up */
     if (ready == 0) { /* the time ran out */
       if (host_pipe->fd == CLOSED) quit(0); /* the host has gone, and the child is stuck */
       tell_host(output, heartbeat(), "");

@@ -33,11 +33,10 @@ static void write_all(int file, const void *data, size_t size) {
   }
 }
 
-/* Reads from the host, and undoes its escapes. */
-int read_command(int file, void *data, size_t size) {
+int read_command(int file, void *data, size_t size) { /* reads from the host, and undoes its escapes */
   static unsigned char buffer[BUFFER_BYTES];
   static size_t used, filled;
-  unsigned char *at = data, flip = 0;
+  unsigned char *at = data, flip = 0; /* flip is FLIPPED_BIT just after an ESCAPE, and otherwise 0 */
   while (size) {
     if (used == filled) {
       intake->is_waiting = 1;
@@ -49,7 +48,7 @@ int read_command(int file, void *data, size_t size) {
       used = 0;
       filled = (size_t)count;
     }
-    if (!flip) {
+    if (!flip) { /* copy the plain bytes up to the next ESCAPE */
       size_t plain = size < filled - used ? size : filled - used;
       const unsigned char *escape = memchr(buffer + used, ESCAPE, plain);
       if (escape) plain = (size_t)(escape - (buffer + used));

@@ -66,9 +66,7 @@ class StoredTensor:
             return float_array(self.name, self.read())  # narrows float64; other types stay
 
 
-class TensorFiles:
-    """All that --tensors names: files, folders, and indexes of shards."""
-
+class TensorFiles:  # all that --tensors names: files, folders, and indexes of shards
     def __init__(self, given: Sequence[Path]) -> None:
         self.paths = files_of(given, _READERS)
         self._skipped: dict[str, list[str]] = defaultdict(list)  # names, by reason

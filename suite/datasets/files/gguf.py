@@ -24,7 +24,7 @@ class Table(NamedTuple):
 def table_of(path: Path) -> Table:
     """Raises ValueError for a damaged file."""
     status = path.stat()
-    return _cached_table(path, version=(status.st_mtime_ns, status.st_size))  # the cache's key
+    return _cached_table(path, version=(status.st_mtime_ns, status.st_size))
 
 
 @functools.lru_cache(maxsize=16)
@@ -103,9 +103,9 @@ class _TableReader(gguf.GGUFReader):
             *_name_and_rank, sizes, (type_id,), (offset,) = (part.tolist() for part in field.parts)
             shape = tuple(reversed(sizes))
             type_name, nbytes = _stored_type(name, type_id, shape)
-            # Writers disagree on swapping a block's scales. Under an unknown type it is skipped.
+            # Writers disagree on swapping a block's scales, so such a tensor must be skipped.
             if order == ">" and type_name in FORMATS:
-                type_name += ", big-endian"
+                type_name += ", big-endian"  # no layer knows a type of this name
             start = int(start_offs) + offset
             load = functools.partial(_load, self._path, start, nbytes, type_name, shape, order)
             require_bytes(name, max(self.data.size - start, 0), nbytes)

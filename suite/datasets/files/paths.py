@@ -55,7 +55,7 @@ def file_beside(owner: Path, name: str, what: str) -> Path:
     """The path of a file that `owner` refers to. It must lie in or below `owner`'s folder."""
     path = owner.parent / name
     is_inside = "\0" not in name and _absolute(path).is_relative_to(_absolute(owner.parent))
-    if is_inside:  # as written; it must also be so once links are followed
+    if is_inside:  # the path must also stay inside once links are followed
         target = Path(os.path.realpath(path))
         # In a model hub's cache `owner` is itself a link, so its target's folder counts too.
         folders = owner.parent.resolve(), owner.resolve().parent

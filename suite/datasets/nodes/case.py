@@ -45,7 +45,7 @@ class NodeCase(Case):
         """A key that is equal for nodes that differ only in their values, and so take as long."""
         case = self.outline
         if isinstance(case, FullyConnectedCase | ConvolutionCase):
-            has_zero_point = case.weight_zero_point != 0  # it may cost time, whatever its value
+            has_zero_point = case.weight_zero_point != 0  # any but 0 may cost the same extra time
             return replace(case, clamp=None, weight_zero_point=int(has_zero_point))
         return case
 
@@ -117,7 +117,7 @@ class NodeCase(Case):
                 continue
             with reading(self.path):
                 stored = tensor.read()
-            # Flip a constant that is the only input, so that a result kept from draw 0 fails.
+            # Flip a constant that is the only input, so that returning draw 0's result again fails.
             if draw.number and len(self.inputs) == 1:
                 holds_blocks = self.layer == "dequantize_gguf"  # a row's bytes must keep order
                 stored = np.flip(stored, axis=0 if holds_blocks else None)

@@ -105,8 +105,7 @@ class Dimensions:
         return f"The model's inputs are {', '.join(inputs[:_MOST_LISTED]) or 'none'}{more}."
 
 
-def _example(declared: DeclaredShape) -> str:
-    """A shape that fits, with a batch size of 1."""
+def _example(declared: DeclaredShape) -> str:  # a shape that fits, with a batch size of 1
     sizes = [size if isinstance(size, int) else _EXAMPLE_SIZE for size in declared]
     batch = declared[0] if isinstance(declared[0], int) else 1
     return "x".join(map(str, [batch, *sizes[1:]]))

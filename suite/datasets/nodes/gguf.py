@@ -40,8 +40,7 @@ def graph_of(path: Path, dimensions: Dimensions) -> ModelGraph:
     return ModelGraph(nodes, [part for part in parts if part != path], has_codes)
 
 
-def _parts_of(path: Path) -> list[Path]:
-    """All files of a split model, given any one of them."""
+def _parts_of(path: Path) -> list[Path]:  # all files of a split model, given any one of them
     if not (split := _SPLIT.fullmatch(path.name)):
         return [path]
     numbers = range(1, int(split["count"]) + 1)

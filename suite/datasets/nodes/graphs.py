@@ -57,9 +57,7 @@ class ModelTensor:
 
 
 @dataclass(frozen=True)
-class Codes:
-    """A quantized tensor."""
-
+class Codes:  # a quantized tensor
     tensor: ModelTensor
     scale: ModelTensor
     zero_point: ModelTensor | None = None
@@ -95,9 +93,7 @@ class Codes:
 
 
 @dataclass(frozen=True, eq=False)
-class Operation:
-    """The call of a layer that does a node's work, without the data."""
-
+class Operation:  # the call of a layer that does a node's work, without the data
     layer: str
     inputs: Mapping[str, ModelTensor]  # by the layer's names for them
     parameters: Callable[[], dict[str, Any]] = dict  # read when needed: blocks have many scales

@@ -47,15 +47,14 @@ class Model:
             )
 
     @property
-    def sizes_in_words(self) -> str:
-        """The shapes that the inputs with dynamic dimensions were given."""
+    def sizes_in_words(self) -> str:  # the shapes given to the inputs with dynamic dimensions
         sizes = self.dimensions.shapes.items()
         text = ", ".join(f"{name}={'x'.join(map(str, shape))}" for name, shape in sizes)
         return f"{text} (1 is assumed; --shape sets it)" if self.dimensions.assumed else text
 
     def timed_cases(self, admits: Callable[[Case], bool]) -> dict[int, NodeCase]:
         """For each selected node's position, the case to time. Nodes of equal work share one."""
-        first_by_work: dict[Case, NodeCase] = {}
+        first_by_work: dict[Case, NodeCase] = {}  # a case's `work` omits its name and its values
         selected = ((at, case) for at, case in self.cases.items() if admits(case))
         return {at: first_by_work.setdefault(case.work, case) for at, case in selected}
 
@@ -66,7 +65,7 @@ class Model:
             timed = timed_cases[at].id if at in timed_cases else case
             count = node.multiplications
             if count is not None and not 0 <= count <= _MOST_MULTIPLICATIONS:
-                count = None
+                count = None  # a run's results cannot store such a count, so it is called unknown
             yield Node(self.name, node.name, node.operator, case, timed, node.why_left_out, count)
 
 
@@ -74,33 +73,34 @@ def read_models(given: Sequence[Path], words: tuple[str, ...]) -> list[Model]:
     """Reads the models, each given as FILE[:arithmetic=NAME]. `words` are the values of --shape."""
     arithmetics = dict(map(_path_and_arithmetic, given))
     paths = each_once(arithmetics.keys())
-    names, stems = distinct_names(paths), Counter(path.stem for path in paths)
+    names, stem_counts = distinct_names(paths), Counter(path.stem for path in paths)
     models: list[Model] = []
     for path in paths:
         is_part_of_earlier_model = any(path in earlier.graph.other_files for earlier in models)
         if not is_part_of_earlier_model:
-            stem = names[path].replace("/", ".") if stems[path.stem] > 1 else path.stem
+            # The label goes into case ids, so files of equal stems take their distinct names.
+            label = names[path].replace("/", ".") if stem_counts[path.stem] > 1 else path.stem
             with reading(path):
                 status = path.stat()
             version = status.st_mtime_ns, status.st_size  # so that `_model` caches no stale file
-            models.append(_model(path, names[path], stem, words, arithmetics[path], version))
-    for word in models[0].dimensions.words:  # each value of --shape must fit at least one model
-        if not any(word in model.dimensions.used for model in models):
+            models.append(_model(path, names[path], label, words, arithmetics[path], version))
+    for option in models[0].dimensions.words:  # each --shape must be used by at least one model
+        if not any(option in model.dimensions.used for model in models):
             inputs = models[0].dimensions.about_inputs()
-            raise InputError(f"--shape {word} fits no input that is still open. {inputs}")
+            raise InputError(f"--shape {option} fits no input that is still open. {inputs}")
     return models
 
 
 @functools.lru_cache(maxsize=8)
 def _model(
-    path: Path, name: str, stem: str, words: tuple[str, ...], arithmetic: str, version: object
+    path: Path, name: str, label: str, words: tuple[str, ...], arithmetic: str, version: object
 ) -> Model:
     """Reads one model. `version` only keeps the cache from serving a file that has changed."""
     dimensions, reader = Dimensions(words), _reader_for(path)
     with reading(path):
         graph: ModelGraph = reader.graph_of(path, dimensions)
     cases = {
-        at: node_case(with_arithmetic(node.operation, arithmetic), f"{label_of(stem)}.{at}", path)
+        at: node_case(with_arithmetic(node.operation, arithmetic), f"{label_of(label)}.{at}", path)
         for at, node in enumerate(graph.nodes)
         if node.operation
     }

@@ -27,7 +27,7 @@ _MAX_FILE_BYTES = 2 << 30  # Protocol Buffers' own limit
 _FUSED = "it is part of the Conv, Gemm or MatMul beside it"
 _ONE = graphs.constant(np.ones((), FLOAT32))
 _QDQ_PRODUCTS = "Conv", "Gemm", "MatMul"
-_COMPUTED = -1  # stands for the position of a zero point that is no input, but is computed
+_NO_SUCH_INPUT = -1  # the position of a zero point that the operator computes by itself
 _OPSET_OF_PRECISION = 23  # from it on, QuantizeLinear divides in its scale's type
 
 
@@ -57,49 +57,51 @@ class _OnnxReader:
         self._constants = self._stored.tensors
         self._wiring = onnx_products.Wiring(model.graph, self._constants)
         self._nodes = self._wiring.nodes
-        self._run_error = ""  # why a run failed, if its inputs' sizes may be the cause
+        self._runtime_failure = ""  # of ONNX Runtime's run, if --shape may be the cause
 
     def graph(self, dimensions: Dimensions) -> graphs.ModelGraph:
         initializers = {*self._constants, *self._stored.unread}
         inputs = [value for value in self._model.graph.input if value.name not in initializers]
-        sizes = dimensions.filled({value.name: _declared_shape(value) for value in inputs})
+        input_shapes = dimensions.filled({value.name: _declared_shape(value) for value in inputs})
         set_dimensions(self._model.graph, dimensions)
-        note = self._find_shapes(sizes)
-        nodes: list[graphs.ModelNode] = []
+        note = self._find_shapes(input_shapes)  # this sets self._shapes
+        entries: list[graphs.ModelNode] = []
         for node, inference_error in zip(self._nodes, self._shapes.problems, strict=True):
-            entry = _model_node(node, len(nodes), self._multiplications(node))
+            entry = _model_node(node, len(entries), self._multiplications(node))
             make = partial(self._operation, node, inference_error)
-            nodes.append(graphs.with_operation(entry, make))
-        covered = (node for node, entry in zip(self._nodes, nodes, strict=True) if entry.operation)
-        fused = self._wiring.fused_into([node for node in covered if node.op_type in _QDQ_PRODUCTS])
+            entries.append(graphs.with_operation(entry, make))
+        judged = (node for node, entry in zip(self._nodes, entries, strict=True) if entry.operation)
+        # A product's case includes the quantizers and dequantizers around it, which get no case.
+        fused = self._wiring.fused_into([node for node in judged if node.op_type in _QDQ_PRODUCTS])
         for position, node in enumerate(self._nodes):
             if id(node) in fused:
-                nodes[position] = nodes[position]._replace(operation=None, why_left_out=_FUSED)
+                entries[position] = entries[position]._replace(operation=None, why_left_out=_FUSED)
         for inner in _inner_nodes(self._model.graph):
             multiplications = 0 if has_no_product(inner) else None  # None means unknown
-            entry = _model_node(inner, len(nodes), multiplications)
-            nodes.append(entry._replace(why_left_out=graphs.IN_SUBGRAPH))
+            entry = _model_node(inner, len(entries), multiplications)
+            entries.append(entry._replace(why_left_out=graphs.IN_SUBGRAPH))
         matrices = (tensor for tensor in self._constants.values() if len(tensor.shape) > 1)
         has_codes = any(tensor.dtype in READABLE_CODES for tensor in matrices)
-        return graphs.ModelGraph(nodes, self._stored.files, has_codes, note)
+        return graphs.ModelGraph(entries, self._stored.files, has_codes, note)
 
-    def _find_shapes(self, sizes: dict[str, Shape]) -> str:
+    def _find_shapes(self, input_shapes: dict[str, Shape]) -> str:
         """Infers all shapes, or else has ONNX Runtime run the model. Returns any note on that."""
         self._shapes = Shapes(self._model, self._constants, RealRun())  # nothing is measured yet
         if any(self._shapes.problems) or any(map(self._lacks_shapes, self._nodes)):
-            run = real_run("onnx", self._path, sizes)
+            run = real_run("onnx", self._path, input_shapes)
             self._shapes = Shapes(self._model, self._constants, run)
-            if sizes and run.has_started:
-                self._run_error = run.failure
+            # If the model loaded, a failure may be due to the sizes chosen for its dynamic inputs.
+            if input_shapes and run.has_started:
+                self._runtime_failure = run.failure
             return run.note
         return ""
 
     def _lacks_shapes(self, node: Any) -> bool:
         """Whether a shape is unknown that the node's case or its multiply-add count needs."""
-        names = []
-        if is_counted(node) and self._multiplications(node) is None:  # counting them has failed
+        names = []  # of the tensors whose shapes are needed. `is_counted` is true of products
+        if is_counted(node) and self._multiplications(node) is None:  # a product without a count
             names = [*node.input, *node.output[:1]]
-        elif not is_counted(node) and node.op_type in _READERS:  # a case needs its input's shape
+        elif not is_counted(node) and node.op_type in _READERS:  # a quantizer or dequantizer
             names = node.input[:1]
         return any(name and not self._shapes.activation(name) for name in names)
 
@@ -113,13 +115,13 @@ class _OnnxReader:
                 raise NotCoveredError(reason)
             return _READERS[node.op_type](self, node)
         except NotCoveredError:
-            if inference_error:  # that is the more useful reason
+            if inference_error:  # shape inference gives the more useful reason
                 raise self._misfit_error(node, inference_error) from None
             raise
 
     def _misfit_error(self, node: Any, detail: str) -> Exception:
-        """Inference refuses some nodes that runtimes accept: only a failed run proves an error."""
-        if self._run_error and node.op_type in self._run_error:  # the error names this operator
+        """Shape inference is too strict, so a node is an error only if ONNX Runtime fails on it."""
+        if self._runtime_failure and node.op_type in self._runtime_failure:
             return ValueError(f"its inputs do not fit, so check any --shape: {detail}")
         return NotCoveredError(f"the onnx package finds that its inputs do not fit: {detail}")
 
@@ -127,6 +129,7 @@ class _OnnxReader:
         target = self._target_of(node)
         asks_for_float32 = attributes_of(node).get("precision") == onnx.TensorProto.FLOAT
         divides_in_float32 = asks_for_float32 or target.scale.dtype == FLOAT32
+        # The layer divides in float32. Older opsets name no precision, so their nodes all pass.
         if self._shapes.opset >= _OPSET_OF_PRECISION and not divides_in_float32:
             raise NotCoveredError(f"it divides in {target.scale.dtype}, the type of its scale")
         return operations.quantize(self._input(node, 0), target)
@@ -138,10 +141,11 @@ class _OnnxReader:
         return operations.dynamic_quantize(self._input(node, 0))
 
     def linear_product(self, node: Any, bias_at: int = 8, y_scale_at: int = 6) -> Operation:
+        """The default input positions are those of QLinearConv and QLinearMatMul."""
         product = graphs.QuantizedProduct(x=self._codes(node, 0), weights=self._codes(node, 3))
         if input_of(node, y_scale_at):  # without it, the output is the int32 sums
             zero_point, scale = self._input(node, y_scale_at + 1), self._input(node, y_scale_at)
-            # Only the output's type matters, and the zero point has that type.
+            # The zero point stands in for the output tensor, of which only the type matters.
             y = Codes(tensor=zero_point, scale=scale, zero_point=zero_point)
             product = product._replace(output_stage=FLOAT, y=y)
         bias = self._optional(node, bias_at)
@@ -181,17 +185,17 @@ class _OnnxReader:
         """The bias as int32, in the units of the sums: x's scale times the weights' scale."""
         if not input_of(node, 2):
             return None
-        dequantizer = self._wiring.dequantizers.get(node.input[2])  # a float bias has none
+        dequantizer = self._wiring.dequantizers.get(node.input[2])  # a float bias gets scale 1
         bias = self._source_of(dequantizer) if dequantizer else Codes(self._input(node, 2), _ONE)
         bias_scale, x_scale, weight_scale = (q.parameters()["scale"] for q in (bias, x, weights))
         values = bias.tensor.values("bias").astype(np.float64) - bias.parameters()["zero_point"]
-        sizes = {np.size(array) for array in (values, bias_scale, x_scale, weight_scale)}
-        if len(sizes - {1}) > 1:  # each must be a single number, or one for each channel
+        lengths = {np.size(array) for array in (values, bias_scale, x_scale, weight_scale)}
+        if len(lengths - {1}) > 1:  # all arrays longer than 1 must have the same length
             raise NotCoveredError("its bias and scales are not one for each output channel")
         with np.errstate(all="ignore"):
             sum_scale = np.float32(x_scale) * np.float32(weight_scale)
             ratio = np.float64(bias_scale) / sum_scale
-            is_same_scale = np.isclose(ratio, 1, rtol=1e-5)  # but for the exporter's rounding
+            is_same_scale = np.isclose(ratio, 1, rtol=1e-5)  # allows for rounded scales
             rescaled = np.rint(values * np.where(is_same_scale, 1, ratio))
             return graphs.constant(np.clip(rescaled, *code_range(INT32)).astype(INT32))
 
@@ -204,22 +208,21 @@ class _OnnxReader:
                 bounds[name] = bound.values(what="clamp").item()
         return bounds["min"], bounds["max"]
 
-    def _source_of(self, node: Any) -> Codes:
-        """The codes that a DequantizeLinear reads. Weights stored as floats are quantized here."""
+    def _source_of(self, node: Any) -> Codes:  # the codes that a DequantizeLinear reads
         if reason := why_not_understood(node):
             raise NotCoveredError(f"of the DequantizeLinear before it, {reason}")
         tensor = self._input(node, 0)
-        if producer := self._wiring.constant_quantizers.get(node.input[0]):
-            if reason := why_not_understood(producer):
+        # Where a QuantizeLinear makes the codes from a float constant, the reference does its work.
+        if quantizer := self._wiring.constant_quantizers.get(node.input[0]):
+            if reason := why_not_understood(quantizer):
                 raise NotCoveredError(reason)
-            read_floats = partial(self._input(producer, 0).values, what="x")
-            get_params = self.quantize(producer).parameters
+            read_floats = partial(self._input(quantizer, 0).values, what="x")
+            get_params = self.quantize(quantizer).parameters
             tensor = replace(tensor, read=lambda: reference.quantize(read_floats(), **get_params()))
         return self._with_layout(node, tensor)
 
-    def _target_of(self, node: Any) -> Codes:
-        """What a QuantizeLinear writes, without its shape."""
-        zero_point = self._optional(node, 2)
+    def _target_of(self, node: Any) -> Codes:  # what a QuantizeLinear writes, without its shape
+        zero_point = self._optional(node, 2)  # the inputs are x, scale and zero point
         type_id = attributes_of(node).get("output_dtype") or onnx.TensorProto.UINT8
         dtype = zero_point.dtype if zero_point else onnx_weights.dtype_of(type_id)
         return self._with_layout(node, ModelTensor((), dtype))
@@ -234,18 +237,21 @@ class _OnnxReader:
         return Codes(self._input(node, at), self._input(node, at + 1), self._optional(node, at + 2))
 
     def _zero_point(self, node: Any, position: int, codes: ModelTensor) -> ModelTensor | None:
-        """A zero point that is computed at run time gets a typical value, just below the middle."""
+        """The zero point of `codes`. One that is only known at run time gets a made-up value.
+
+        `position` is _NO_SUCH_INPUT for an operator that computes the zero point by itself.
+        """
         name = input_of(node, position)
         if name in self._constants:
             return self._constants[name]
-        if name == "" and position != _COMPUTED:  # the node omits this optional input
+        if name == "" and position != _NO_SUCH_INPUT:  # the node omits this optional input
             return None
         if codes.dtype.kind not in "iu":
             raise NotCoveredError(graphs.ON_FLOATS)
         if (tensor := self._shapes.activation(name)) and math.prod(tensor.shape) > 1:
             raise NotCoveredError("it finds a zero point for each row or column as it runs")
         lowest_code, _ = code_range(codes.dtype)
-        return graphs.constant(np.array(lowest_code + 101))  # the middle of 256 codes is at 128
+        return graphs.constant(np.array(lowest_code + 101))  # arbitrary, but near the middle
 
     def _optional(self, node: Any, position: int) -> ModelTensor | None:
         return self._input(node, position) if input_of(node, position) else None
@@ -273,7 +279,7 @@ _READERS: dict[str, Callable[[_OnnxReader, Any], Operation]] = {
     "ConvInteger": _OnnxReader.integer_product,
     "MatMulInteger": _OnnxReader.integer_product,
     "MatMulIntegerToFloat": partial(_OnnxReader.integer_product, zero_points=(4, 5)),
-    "DynamicQuantizeMatMul": partial(_OnnxReader.integer_product, zero_points=(_COMPUTED, 3)),
+    "DynamicQuantizeMatMul": partial(_OnnxReader.integer_product, zero_points=(_NO_SUCH_INPUT, 3)),
     "MatMulNBits": _OnnxReader.matmul_nbits,
     **dict.fromkeys(_QDQ_PRODUCTS, _OnnxReader.qdq_product),
 }

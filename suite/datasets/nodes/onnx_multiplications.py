@@ -147,16 +147,16 @@ def _multi_head_attention(operands: _Operands) -> int | None:
 
 def _group_query_attention(operands: _Operands) -> int:
     """The cache of past keys, which is input 3, is taken to be full."""
-    keys = operands.shape(0)[1] + (operands.shape(3)[2] if operands.has(3) else 0)
+    key_count = operands.shape(0)[1] + (operands.shape(3)[2] if operands.has(3) else 0)
     if (window := operands.attributes.get("local_window_size", -1)) > 0:
-        keys = min(keys, window)
-    return 2 * operands.output_size() * keys
+        key_count = min(key_count, window)
+    return 2 * operands.output_size() * key_count
 
 
 def _experts(operands: _Operands, matrices_at: tuple[int, ...], is_packed: bool) -> int:
     """Each row is multiplied by the matrices of k experts."""
     given, weights = operands.attributes, 0
-    for number, position in enumerate(matrices_at, 1):
+    for number, position in enumerate(matrices_at, 1):  # ONNX Runtime calls them fc1, fc2, fc3
         if operands.has(position):
             bits = given.get(f"fc{number}_expert_weight_bits") or given.get("expert_weight_bits", 4)
             weights += math.prod(operands.shape(position)[1:]) * (8 // bits if is_packed else 1)

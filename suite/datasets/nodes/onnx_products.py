@@ -22,7 +22,7 @@ class Wiring:
 
     def __init__(self, graph: Any, constants: Collection[str]) -> None:
         self.nodes = [node for node in graph.node if node.op_type != "Constant"]
-        self._outputs = {value.name for value in graph.output}  # of the whole graph
+        self._returned = {value.name for value in graph.output}  # the whole graph's outputs
         self._consumers: dict[str, list[Any]] = defaultdict(list)
         # By output name: each DequantizeLinear, and each QuantizeLinear that reads a constant.
         self.dequantizers: dict[str, Any] = {}
@@ -37,27 +37,28 @@ class Wiring:
 
     def epilogue(self, node: Any) -> list[Any]:
         """The nodes to fuse behind a product: perhaps a Relu or Clip, then a QuantizeLinear."""
-        epilogue = [self._follower(node)]
+        epilogue = [self._sole_reader(node)]  # an item is None where there is no sole reader
         if epilogue[0] and epilogue[0].op_type in ("Relu", "Clip"):
-            epilogue.append(self._follower(epilogue[0]))
+            epilogue.append(self._sole_reader(epilogue[0]))
         return epilogue if epilogue[-1] and epilogue[-1].op_type == "QuantizeLinear" else []
 
     def fused_into(self, products: Sequence[Any]) -> set[int]:
         """The `id`s of the nodes whose whole work is done by the cases of these products."""
-        covered = {id(node) for product in products for node in (product, *self.epilogue(product))}
+        fused = {id(node) for product in products for node in (product, *self.epilogue(product))}
         for node in reversed(self.nodes):  # so that a node's consumers are decided before it
             output = next(iter(node.output), "")
             if output in self.dequantizers or output in self.constant_quantizers:
-                users = self._consumers[output]
-                if users and output not in self._outputs and covered.issuperset(map(id, users)):
-                    covered.add(id(node))
-        return covered - set(map(id, products))
+                # Fuse the node if its output has readers, all of them fused, and is not returned.
+                readers = self._consumers[output]
+                if readers and output not in self._returned and fused.issuperset(map(id, readers)):
+                    fused.add(id(node))
+        return fused - set(map(id, products))
 
-    def _follower(self, node: Any) -> Any:
+    def _sole_reader(self, node: Any) -> Any:
         """The only reader of a node's output, if there is just one and it is understood."""
-        users = self._consumers[node.output[0]]
-        is_only = len(users) == 1 and node.output[0] not in self._outputs
-        return users[0] if is_only and not why_not_understood(users[0]) else None
+        readers = self._consumers[node.output[0]]
+        is_only = len(readers) == 1 and node.output[0] not in self._returned
+        return readers[0] if is_only and not why_not_understood(readers[0]) else None
 
 
 def operation_of(node: Any, product: graphs.QuantizedProduct) -> Operation:

@@ -51,7 +51,7 @@ TWINS: dict[str, tuple[str, Container[int], int | None]] = {
 }
 
 _KEEPING_VALUES = "Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten"
-# Constant folding: each takes a node's attributes `a` and its inputs. `_fold` casts and reshapes.
+# Each fold takes a node's attributes `a` and its inputs. The caller casts and reshapes.
 _FOLDS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(_KEEPING_VALUES, lambda a, x, *_: x),
     "Gather": lambda a, x, index: np.take(x, index, a.get("axis", 0)),
@@ -85,7 +85,7 @@ class Shapes:
         self._measured = {name: _type(*measured) for name, measured in run.tensors.items()}
         self._types = {value.name: value.type for value in graph.input}
         self._types |= {name: _type(known.dtype, known.shape) for name, known in constants.items()}
-        self._values: dict[str, Array] = {}  # of the small tensors that `_fold` computed
+        self._values: dict[str, Array] = {}  # the results of `_compute_if_small`
         # For each node in turn, why the inference refuses its inputs, if it does.
         self.problems = [self._infer(node) for node in graph.node if node.op_type != "Constant"]
 
@@ -101,7 +101,7 @@ class Shapes:
     def _infer(self, node: Any) -> str:
         """Records the types of a node's outputs. Returns why inference refused it, if it did."""
         inferred, problem = dict[str, Any](), ""
-        is_measured = all(name in self._measured for name in node.output if name)
+        is_measured = all(name in self._measured for name in node.output if name)  # by a real run
         if not is_measured and all(name in self._types for name in node.input if name):
             try:
                 inferred = self._inferred(node)
@@ -111,6 +111,7 @@ class Shapes:
                 pass  # a runtime may know operators and types that the onnx package does not
             except (ArithmeticError, LookupError, TypeError, ValueError):
                 pass  # a malformed node must not make the whole model unusable
+        # A fully static shape is preferred. Among equals: measured, then inferred, then declared.
         for name in node.output:
             candidates = (known.get(name) for known in (self._measured, inferred, self._declared))
             types = [proto for proto in candidates if proto and proto.tensor_type.elem_type]
@@ -119,14 +120,14 @@ class Shapes:
                 self._types[name] = next(static, types[0])
         if is_standard(node) and len(node.output) == 1:
             with contextlib.suppress(ValueError, TypeError, IndexError, KeyError, NotCoveredError):
-                self._fold(node)
+                self._compute_if_small(node)
         return problem
 
     def _inferred(self, node: Any) -> dict[str, Any]:
         """The types of a node's outputs: from its schema, from a rule of ours, or from its twin."""
         if is_standard(node) and onnx.defs.has(node.op_type, self.opset):
-            values = {name: self._value(name) for name in node.input}
-            data = {n: onnx.numpy_helper.from_array(v) for n, v in values.items() if v is not None}
+            arrays = {name: self._value(name) for name in node.input}  # None where it is unknown
+            data = {n: onnx.numpy_helper.from_array(v) for n, v in arrays.items() if v is not None}
             types = {name: self._types[name] for name in node.input if name}
             return self._by_schema(node, self.opset, types, data)
         if not is_known_domain(node):
@@ -148,9 +149,10 @@ class Shapes:
         # A twin may refuse integer codes, so infer with floats, and then set the element type.
         float_inputs = {name: _retyped(self._types[name], _FLOAT) for name in inputs}
         output = self._by_schema(twin, opset, float_inputs, {})[node.output[0]]
+        # The output has the element type of the input at `type_at`, or float32 if there is none.
         typed_like = None if type_at is None else self._types.get(input_of(node, type_at))
         output = _retyped(output, typed_like.tensor_type.elem_type if typed_like else _FLOAT)
-        # A skip normalization has a fourth output of the same shape: the sum of its inputs.
+        # SkipLayerNormalization has a fourth output of the same shape: the sum of its inputs.
         return dict.fromkeys([node.output[0], *node.output[3:4]], output)
 
     def _by_schema(self, node: Any, opset: int, types: Any, data: Any) -> dict[str, Any]:
@@ -161,8 +163,7 @@ class Shapes:
         return dict(infer_node_outputs(schema, node, types, data, opset_imports=[imports]))
 
     @np.errstate(all="ignore")
-    def _fold(self, node: Any) -> None:
-        """Computes a node's output if it is small and its inputs are known."""
+    def _compute_if_small(self, node: Any) -> None:  # the node's output, if its inputs are known
         output = self.activation(node.output[0])
         if output is None or not _is_small(output) or node.output[0] in self._constants:
             return

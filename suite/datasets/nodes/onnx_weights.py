@@ -62,8 +62,7 @@ class Constants:
         return ModelTensor(tuple(stored.dims), dtype_of(stored.data_type), read)
 
 
-def _stored_in(node: Any) -> Any:
-    """A Constant's value, if it is a tensor or numbers."""
+def _stored_in(node: Any) -> Any:  # a Constant's value, if it is a tensor or numbers
     for attribute in node.attribute:
         name, value = attribute.name, onnx.helper.get_attribute_value(attribute)
         if name == "value":

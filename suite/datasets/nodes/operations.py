@@ -1,7 +1,7 @@
 """From a node's tensors to a call of a layer. The readers of all kinds of model share these.
 
 The reference's `*_of` functions check a layer's arguments, so some are called only for that.
-`Operation` takes a function that returns the layer's parameters, such as a dict's `copy`.
+`Operation` takes a function that returns the parameters, so it gets `some_dict.copy` uncalled.
 """
 
 import contextlib
@@ -49,14 +49,14 @@ def requantize(source: Codes, target: Codes) -> Operation:
 
 def dynamic_quantize(x: ModelTensor) -> Operation:
     with _left_out_if_refused():
-        dynamic_codes_of(x)
+        dynamic_codes_of(x)  # only a check
     return Operation("dynamic_quantize", {"x": x})
 
 
 def matmul_gguf(shape: Shape, data: ModelTensor, format: str, arithmetic: str) -> Operation:
     x = ModelTensor(shape, FLOAT32)
-    matmul.product_of(x, data, format, arithmetic)
-    options = {} if arithmetic == "float32" else {"arithmetic": arithmetic}
+    matmul.product_of(x, data, format, arithmetic)  # only a check; callers pass supported formats
+    options = {} if arithmetic == "float32" else {"arithmetic": arithmetic}  # omits the default
     return Operation("matmul_gguf", {"x": x, "data": data}, {"format": format, **options}.copy)
 
 
@@ -68,7 +68,7 @@ def with_arithmetic(operation: Operation, arithmetic: str) -> Operation:
 
 
 def hybrid_fully_connected(x: ModelTensor, weights: Codes, bias: ModelTensor | None) -> Operation:
-    _require_equal_k(x, weights.tensor)
+    _require_equal_depth(x, weights.tensor)
     parameters = weights.parameters("weight_")
     if np.any(parameters.pop("weight_zero_point")):
         raise NotCoveredError("its input is of floats, and its weights have a zero point")
@@ -76,16 +76,15 @@ def hybrid_fully_connected(x: ModelTensor, weights: Codes, bias: ModelTensor | N
         raise NotCoveredError("its weights' scales do not lie along the output channels")
     if bias:
         parameters["bias"] = bias.values("bias")
-    with _left_out_if_refused():
+    with _left_out_if_refused():  # both calls are only checks
         product_of(x, weights.tensor)
         scales_and_bias(weights.tensor, parameters["weight_scale"], parameters.get("bias"))
     return Operation("hybrid_fully_connected", {"x": x, "weights": weights.tensor}, parameters.copy)
 
 
-def fully_connected(product: graphs.QuantizedProduct) -> Operation:
-    """The weights are [N, K]."""
+def fully_connected(product: graphs.QuantizedProduct) -> Operation:  # its weights are [N, K]
     x, weights = product.x.tensor, product.weights.tensor
-    _require_equal_k(x, weights)
+    _require_equal_depth(x, weights)
     with _left_out_if_refused():
         y = integer.fully_connected_of(x, weights, product.output_stage)
     parameters = _product_parameters(product, y)
@@ -133,22 +132,22 @@ def _affine_parameters(q: Codes, output: DType) -> dict[str, Any]:
     return arguments | {"dtype": output.name}
 
 
-def _product_parameters(product: graphs.QuantizedProduct, output: TensorInfo) -> dict[str, Any]:
-    """The arguments of an integer layer. `output` has the shape and type that the layer writes."""
+def _product_parameters(product: graphs.QuantizedProduct, y_layout: TensorInfo) -> dict[str, Any]:
+    """The arguments of an integer layer. `y_layout` has the shape and type of its output, y."""
     x, weights, bias = product.x, product.weights, product.bias
-    requantized = product.y  # the model's output codes, or None if it outputs the int32 sums
+    y_codes = product.y  # the model's output codes, or None if it outputs the int32 sums
     if x.block_size or weights.block_size:
         raise NotCoveredError("it has a scale for each block")
-    if requantized and requantized.tensor.dtype != output.dtype:  # the layer writes x's type
+    if y_codes and y_codes.tensor.dtype != y_layout.dtype:  # the layer writes x's type
         raise NotCoveredError("its output has another type than its input")
     if math.prod(weights.scale.shape) == 1:
         weights = replace(weights, axis=0)  # with one scale, the model's axis means nothing
     arguments = x.parameters("src_") | weights.parameters("weight_")
-    if requantized:
-        arguments |= requantized.parameters()
+    if y_codes:
+        arguments |= y_codes.parameters()
     else:  # the sums depend on no scale
         arguments |= {"src_scale": 1.0, "weight_scale": 1.0, "scale": 1.0, "zero_point": 0}
-    if np.ndim(arguments["weight_zero_point"]):
+    if np.ndim(arguments["weight_zero_point"]):  # it is an array only if the zero points differ
         raise NotCoveredError("its weights have a zero point for each channel")
     arguments["output_stage"] = stage = product.output_stage
     if bias:
@@ -156,11 +155,11 @@ def _product_parameters(product: graphs.QuantizedProduct, output: TensorInfo) ->
             raise NotCoveredError("its bias is not one for each output channel")
         arguments["bias"] = bias.values("bias").ravel()
     with _left_out_if_refused():
-        y = TensorInfo(output.shape, output.dtype, arguments["scale"], arguments["zero_point"])
+        y = TensorInfo(y_layout.shape, y_layout.dtype, arguments["scale"], arguments["zero_point"])
         infos = x.info(), weights.info(), y
         checked = integer.product_parameters(*infos, bias=arguments.get("bias"), output_stage=stage)
-    if requantized and (clamp := _clamp(product.bounds, checked)) != checked.clamp:
-        arguments["clamp"] = clamp
+    if y_codes and (clamp := _clamp(product.bounds, checked)) != checked.clamp:
+        arguments["clamp"] = clamp  # it is narrower than checked.clamp, the type's whole range
     for name, default in (("output_stage", integer.DOUBLE_ROUNDING), ("weight_zero_point", 0)):
         if arguments[name] == default:  # a call leaves out what is at its default
             del arguments[name]
@@ -180,7 +179,7 @@ def _clamp(bounds: tuple[float, float], resolved: integer.Parameters) -> tuple[i
     return int(low), int(high)
 
 
-def _require_equal_k(x: ModelTensor, weights: ModelTensor) -> None:
+def _require_equal_depth(x: ModelTensor, weights: ModelTensor) -> None:
     if len(weights.shape) != 2 or x.shape[-1:] != weights.shape[1:]:
         raise ValueError(f"its input of shape {x.shape} does not fit weights of {weights.shape}")
 

@@ -86,7 +86,7 @@ class _TfliteReader:
         self._outputs = [_items(operator, "Outputs") for operator in operators]
         self._inputs = _items(self._subgraphs[0], "Inputs")
         self._activations = set(self._inputs).union(*self._outputs)
-        self._resized: dict[int, Shape | None] = {}
+        self._resized: dict[int, Shape | None] = {}  # by tensor index: shapes after --shape
 
     def graph(self, dimensions: Dimensions) -> graphs.ModelGraph:
         inputs = {_name_of(self._tensors[at]): at for at in self._inputs}
@@ -137,7 +137,7 @@ class _TfliteReader:
 
     def _multiplications(self, kind: str, operator: Any) -> int | None:
         indices = [*_items(operator, "Inputs"), operator.Outputs(0)]
-        shapes = {index: self._shape_of(index) for index in indices if index >= 0}
+        shapes = {index: self._shape_of(index) for index in indices if index >= 0}  # -1: omitted
         *inputs, output = map(shapes.get, indices)
         if output is None or None in shapes.values():
             return None
@@ -244,7 +244,7 @@ class _TfliteReader:
         name, type_name = _name_of(stored), _TYPES.get(stored.Type(), "unknown")
         if type_name not in _READ_TYPES:
             raise NotCoveredError(f"it has a tensor of type {type_name}")
-        understood(stored)  # only as a check
+        understood(stored)  # raises if the tensor has a field that is not understood
         if (shape := self._shape_of(index)) is None:
             raise NotCoveredError(graphs.UNKNOWN_SHAPE)
         dtype, data = dtype_of(type_name), self._buffers[stored.Buffer()]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from suite.tensor.types import Shape
 
 _LSTM_MATRICES = (*range(1, 9), 16)
-# The inputs that hold a recurrent operator's matrices. Each step multiplies by each of them once.
-_MATRICES = {
+# The positions of the inputs that hold a recurrent operator's weight matrices.
+_RECURRENT_MATRICES = {
     "LSTM": _LSTM_MATRICES,
     "UNIDIRECTIONAL_SEQUENCE_LSTM": _LSTM_MATRICES,
     "BIDIRECTIONAL_SEQUENCE_LSTM": (*_LSTM_MATRICES, *range(18, 26), 33, *range(40, 48)),
@@ -19,7 +19,7 @@ _MATRICES = {
 _BASIC_LSTM_INPUTS = 5
 PRODUCTS = {
     *("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D", "TRANSPOSE_CONV", "CONV_3D_TRANSPOSE"),
-    *("FULLY_CONNECTED", "BATCH_MATMUL", *_MATRICES),
+    *("FULLY_CONNECTED", "BATCH_MATMUL", *_RECURRENT_MATRICES),
 }
 # These operators may hold products, whose sizes do not follow from the shapes of their inputs.
 OPAQUE = {"CUSTOM", "DELEGATE"}
@@ -30,20 +30,22 @@ def multiplications_of(kind: str, inputs: Sequence[Shape | None], output: Shape)
     """The multiply-adds of one of PRODUCTS. An omitted input's shape is None."""
     sizes = {at: math.prod(shape) for at, shape in enumerate(inputs) if shape is not None}
     outputs = math.prod(output)
-    match kind, inputs:  # `tuple()` matches any input that is not omitted
-        case "CONV_2D", [_x, (_out_channels, *window), *_]:  # input 1 is the weights
-            return outputs * math.prod(window)
+    # Input 1 is the weights. Their layouts name the Output and Input channels, and the kernel's
+    # Depth, Height and Width. The pattern `tuple()` matches any input that is not omitted.
+    match kind, inputs:
+        case "CONV_2D", [_x, (_out_channels, *window), *_]:
+            return outputs * math.prod(window)  # the layout is OHWI, so `window` is H, W and I
         case "DEPTHWISE_CONV_2D" | "CONV_3D", [_x, (*window, _out_channels), *_]:
-            return outputs * math.prod(window)
+            return outputs * math.prod(window)  # 1HWO or DHWIO: `window` is all axes but O
         case "TRANSPOSE_CONV" | "CONV_3D_TRANSPOSE", [_, (*window, _in_channels), tuple(), *_]:
-            return sizes[2] * math.prod(window)  # input 2 is the data
+            return sizes[2] * math.prod(window)  # OHWI or DHWOI, without I. Input 2 is the data
         case "FULLY_CONNECTED", [tuple(), (units, _), *_]:
             return sizes[0] * units
         case "BATCH_MATMUL", [(*_, rows, columns), _] if len(output) > 1 and output[-2]:
             # Whether or not it is transposed, the input has the output's rows and the depth.
             return outputs * (rows * columns // output[-2])
-        case _, [(*steps, _features), *_] if kind in _MATRICES:
+        case _, [(*steps, _features), *_] if kind in _RECURRENT_MATRICES:  # a step uses each matrix
             is_basic = kind == "LSTM" and len(inputs) == _BASIC_LSTM_INPUTS
-            matrices = (2,) if is_basic else _MATRICES[kind]  # a basic LSTM joins all in input 2
+            matrices = (2,) if is_basic else _RECURRENT_MATRICES[kind]  # basic: all are in input 2
             return math.prod(steps) * sum(sizes.get(position, 0) for position in matrices)
     return None
