@@ -18,11 +18,11 @@ from suite.tensor.types import C_TYPES, FLOAT32, FLOAT_CODES, FLOATS, DType, bit
 Memory: TypeAlias = Tensor | Scratch | Constant
 Macros: TypeAlias = Mapping[str, object]
 
-CHUNK_BYTES = 16  # a GPU's widest access
-# In rows or runs up to this length, a CPU is bound by its work for each row, not by memory.
+CHUNK_BYTES = 16  # a chunk is a GPU's widest access
+# If at most so many consecutive elements share a scale, a CPU is bound by arithmetic, not memory.
 SHORT_RUN = 64
-# By shape of work: OpenCL's widest vector for "cpu", and our narrowest for "lanes", whose driver
-# vectorizes across work-items instead. For "gpu", a vector of the wider type fills a chunk.
+# The default elements in a vector, by shape of work (see impl/tuning). "lanes" has few, since its
+# driver vectorizes across work-items. "gpu" has no entry, and uses `Kernel._elements_in_chunk`.
 _USUAL_WIDTHS = {"cpu": 16, "lanes": 4}
 _SKELETONS = Path(__file__).parent
 _POCL = "Portable Computing Language"
@@ -31,6 +31,7 @@ _WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4", 32: "uint
 
 
 class BuildParameters(LaunchParameters, skeleton="build"):
+    # A setting lists its legal values for a CPU and for `any` other shape, with the default first.
     # "driver" needs the exact-divide option, and "doubles" needs fp64: see common/divide.h.
     divide: str = parameter(
         cpu=("auto", "driver", "reciprocal", "doubles"), any=("auto", "driver", "reciprocal")
@@ -57,7 +58,7 @@ class Kernel:
         """The elements in a vector: the `width` setting, or else the usual for the work shape."""
         usual = _USUAL_WIDTHS.get(target.work_shape, self._elements_in_chunk)
         if target.cpu_shape and min(bit_width(self.src), bit_width(self.dst)) < 8:
-            return usual  # storage.h packs codes of under 8 bits only from 16 lanes on a CPU
+            return usual  # that is 16, the only width at which a CPU packs codes of under 8 bits
         return target.parameters(BuildParameters).width or usual
 
     def staged_width(self, target: Target) -> int:
@@ -65,7 +66,7 @@ class Kernel:
         return min(self.width(target), self._elements_in_chunk)
 
     @property
-    def _elements_in_chunk(self) -> int:
+    def _elements_in_chunk(self) -> int:  # how many of the wider type fit into a GPU's widest load
         return CHUNK_BYTES // max(self.src.itemsize, self.dst.itemsize)
 
 
@@ -80,14 +81,14 @@ class Dispatch:
 def launch_of(
     target: Target, kernel: Kernel, macros: Macros, arguments: Sequence[Argument], work: Dispatch
 ) -> Launch:
-    """The launch, with `macros` added to the kernel's own and to those that all kernels need."""
+    """The launch, with all its macros. The headers in common/ explain the macros defined here."""
     device, build = target.device, target.parameters(BuildParameters)
     width = int(str(macros.get("WIDTH", kernel.width(target))))
     divide = _way_to_divide(target, build)
     bytes_moved = work.count * (kernel.src.itemsize + kernel.dst.itemsize)
     is_large = bytes_moved >= device.cache_bytes
     prefetches = build.prefetch == "all" or (build.prefetch == "large" and is_large)
-    around_cache = prefetches and build.stores == "around"
+    around_cache = prefetches and build.stores == "around"  # whether stores bypass the cache
     on_pocl_cpu = target.cpu_shape and device.kind == "cpu" and device.platform == _POCL
     defines = {
         "KERNEL": kernel.entry,
@@ -115,7 +116,7 @@ def launch_of(
     options = ["-w", *(f"-D{name}={value}" for name, value in defines.items())]
     if divide == "driver":
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-    if defines.get("DOT") == "KHRONOS":
+    if defines.get("DOT") == "KHRONOS":  # cl_khr_integer_dot_product is used with OpenCL C 3.0
         options.append("-cl-std=CL3.0")
     source, group = _source_of(kernel.file), target.group(work.group)
     global_size = (round_up(work.items, group),)

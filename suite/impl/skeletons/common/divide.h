@@ -15,7 +15,7 @@
 #define BY_RECIPROCAL (NEEDS_RECIPROCAL || RECIPROCAL_IS_FASTER)
 
 #define LEADING_ONE 0x800000u  // a normal float's implicit bit, just above its 23 bits of fraction
-// A float's bits. The significand includes its leading one, which adds 1 to the exponent's field.
+// A float's bits. A normal significand's leading one adds back the 1 that is taken off `exponent`.
 #define FLOAT_BITS(exponent, significand) ((((exponent) - 1u) << 23) + (significand))
 
 // x / odd. An odd divisor below 256 leaves no ties, and keeps the shifted significand in 32 bits.
@@ -26,11 +26,10 @@ INLINE float divide_by_odd(float x, uint odd) {
   return isinf(x) ? x : fma(fma(-estimate, (float)odd, x), reciprocal, estimate);
 #elif !SOFT_DIVIDE
   return x / (float)odd;
-#else
-  // In integers, so that subnormal results round correctly too.
+#else  // the division is done in integers, so that subnormal results round correctly too
   uint bits = as_uint(x) & ~SIGN_BIT, exponent = max(bits >> 23, 1u);
-  uint significand = bits - FLOAT_BITS(exponent, 0u);
-  // The significand is shifted left as far as its quotient still fits 24 bits.
+  uint significand = bits - FLOAT_BITS(exponent, 0u);  // with a leading one, unless x is subnormal
+  // The full shift is by odd's length in bits. It fits if (significand << odd_bits) / odd < 2^24.
   uint odd_bits = 32u - clz(odd);
   bool full_shift_fits = significand < (odd << (24u - odd_bits));
   uint wanted_shift = full_shift_fits ? odd_bits : odd_bits - 1u;
@@ -39,20 +38,20 @@ INLINE float divide_by_odd(float x, uint odd) {
   uint rounded = whole + (2u * remainder > odd);
   uint result = FLOAT_BITS(exponent - shift, rounded) | (as_uint(x) & SIGN_BIT);
   float quotient = bits < INFINITY_BITS ? as_float(result) : x;
-  // Callers divide by this result, so it must be zero if the device flushes it. These two products
-  // give zero there, and change nothing on a device that keeps subnormals after all.
+  // Callers divide by this result, so it must be zero if the device flushes it. Scaling a subnormal
+  // result (exponent bits of 0) up and back gives zero on such a device, and is exact on others.
   bool may_flush = !KEEPS_SUBNORMALS && (result & INFINITY_BITS) == 0;
   return may_flush ? quotient * 0x1p24f * 0x1p-24f : quotient;
 #endif
 }
 
-// 1 / d, for d from 2^-127 to 2^125.
-INLINE float rounded_reciprocal(float d) {
+INLINE float rounded_reciprocal(float d) {  // 1 / d, for d from 2^-127 to 2^125
   if (!SOFT_DIVIDE) return 1.0f / d;
   uint exponent = as_uint(d) >> 23, fraction = as_uint(d) % LEADING_ONE;
-  // A subnormal d is at least 2^-127, so one shift normalizes it.
+  // A subnormal d is at least 2^-127, so one shift gives it a leading one, at an exponent of 0.
   uint significand = exponent > 0 ? fraction | LEADING_ONE : fraction << 1;
-  // d = significand * 2^(exponent - 150), so 1 / d = 2^47 / significand * 2^(253 - exponent - 150).
+  // d = significand * 2^(exponent - 150), where 150 is the bias, 127, plus 23 bits of fraction. So
+  // 1 / d has the 24-bit significand 2^47 / significand, and the biased exponent 253 - exponent.
   uint nearest = ((1ul << 47) + significand / 2) / significand;
   return as_float(FLOAT_BITS(253u - exponent, nearest));
 }
@@ -60,12 +59,12 @@ INLINE float rounded_reciprocal(float d) {
 #if BY_DOUBLES
 
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
-// A quotient of floats lies further from any tie than two roundings of doubles can move it.
-typedef WIDE(double) Divisor;
+// Multiplying by a double reciprocal errs too little to change which float the quotient rounds to.
+typedef WIDE(double) Divisor;  // holds 1 / d
 INLINE Divisor divisor_of(floatv d) { return 1.0 / CONVERT(double, d); }
 INLINE floatv quotient(floatv x, Divisor d) { return CONVERT(float, CONVERT(double, x) * d); }
 
-#elif !BY_RECIPROCAL
+#elif !BY_RECIPROCAL  // `quotient` uses the driver's own `/`, which is exact here
 
 typedef floatv Divisor;
 INLINE Divisor divisor_of(floatv d) { return d; }
@@ -105,13 +104,11 @@ INLINE floatv reciprocals_of(floatv d) {  // `d` is not negative
 #define ONCE_IF_SHARED(v) (v)
 #endif
 
-// `d` is not negative. It may be zero, infinite or NaN.
-INLINE Divisor divisor_of(floatv d) {
+INLINE Divisor divisor_of(floatv d) {  // `d` is not negative. It may be zero, infinite or NaN
   Divisor divisor;
   divisor.prescale = ONCE_IF_SHARED(prescale_for(d));
   divisor.value = d * divisor.prescale;
-#if !KEEPS_SUBNORMALS
-  // The device would flush a subnormal d, so d * prescale is rebuilt from d's bits.
+#if !KEEPS_SUBNORMALS  // the device would flush a subnormal d, so d * prescale is built from bits
   floatv from_bits = CONVERT(float, as_intv(d)) * 0x1p-59f;  // d's unit, 2^-149, times 2^90
   divisor.value = as_uintv(d) < as_uint(FLT_MIN) ? from_bits : divisor.value;
 #endif
@@ -119,9 +116,8 @@ INLINE Divisor divisor_of(floatv d) {
   return divisor;
 }
 
-#if HAS_FMA
+#if HAS_FMA  // with a correctly rounded reciprocal, one correction by the residual rounds correctly
 
-// With a correctly rounded reciprocal, one correction by the residual rounds correctly.
 INLINE floatv corrected(floatv estimate, floatv scaled_x, Divisor d) {
   return vector_fma(vector_fma(-estimate, d.value, scaled_x), d.reciprocal, estimate);
 }
@@ -133,17 +129,20 @@ INLINE floatv corrected(floatv estimate, floatv scaled_x, Divisor d) {
   uintv top_bits = as_uintv(magnitude(scaled_x)), bottom_bits = as_uintv(d.value);
   uintv top = top_bits % LEADING_ONE | LEADING_ONE;
   uintv bottom = bottom_bits % LEADING_ONE | LEADING_ONE;
-  uintv borrows = (top_bits - bottom_bits) ^ top_bits ^ bottom_bits;  // into each bit's position
+  // a ^ b ^ (a - b) has a 1 in each bit that was borrowed from. Bit 23 lies above the fractions.
+  uintv borrows = (top_bits - bottom_bits) ^ top_bits ^ bottom_bits;
   uintv below_one = (borrows >> 23) & 1u;  // 1 if top < bottom; Oclgrind gets a plain `<` wrong
   top <<= below_one;
   // Floats give the quotient to within a few units. With 16 taken off, it is surely too small.
   floatv inverse = 1.0f / CONVERT(float, as_intv(bottom));
   uintv rough = as_uintv(CONVERT(int, CONVERT(float, as_intv(top)) * 0x1p23f * inverse)) - 16u;
-  uintv remainder = (top << 23) - rough * bottom;  // it is small, so overflows cancel out
+  uintv remainder = (top << 23) - rough * bottom;  // both terms wrap, but their difference fits
+  // `missing` is off by one only if the quotient is almost an integer, which `rounded` still finds.
   uintv missing = as_uintv(CONVERT(int, CONVERT(float, as_intv(remainder)) * inverse));
   uintv whole = rough + missing, left_over = remainder - missing * bottom;
   uintv rounded = whole + ((bottom - 2u * left_over) >> 31);  // adds 1 if left_over > bottom / 2
-  uintv exponent = (top_bits >> 23) - (bottom_bits >> 23) + 126u - below_one;  // `rounded` adds 1
+  // 126 is the bias, 127, less the 1 that the leading one of `rounded` adds to the exponent.
+  uintv exponent = (top_bits >> 23) - (bottom_bits >> 23) + 126u - below_one;
   uintv bits = ((exponent << 23) + rounded) | (as_uintv(scaled_x) & SIGN_BIT);
   return magnitude(estimate) > 0x1p-20f ? as_floatv(bits) : estimate;  // tiny ones round to zero
 }

@@ -47,8 +47,7 @@ INLINE uintv multiply_add_pairs(Shorts a, Shorts b) { return AS(uintv, SHORT_PAI
 INLINE uintv broadcast(uint word) {
   uintv words = word;
 #ifdef X86
-  // This barrier keeps later arithmetic on the vector, so the broadcast can read from memory.
-  __asm__("" : "+v"(words));
+  __asm__("" : "+v"(words));  // keeps later arithmetic on the vector, so the broadcast is one load
 #endif
   return words;
 }
@@ -68,8 +67,7 @@ INLINE uintv plus_dot(uintv sums, uintv u, uintv s) {  // `u` has unsigned bytes
 #ifdef VNNI
   VNNI(sums, u, s);
   return sums;
-#elif defined(X86)
-  // Two full products overflow a short, so even and odd bytes are widened first.
+#elif defined(X86)  // two full products overflow a short, so even and odd bytes are widened first
   UnsignedShorts u_pairs = AS(UnsignedShorts, u);
   Shorts s_pairs = AS(Shorts, s);
   sums += multiply_add_pairs(AS(Shorts, u_pairs & (ushort)255), (s_pairs << 8) >> 8);  // even bytes
@@ -124,10 +122,11 @@ INLINE uint permuted(uint a, uint b, uint choice) {
   return a;
 }
 
-// `looked_up`, below, for one lane. A nibble's top bit picks the half of the table.
+// `looked_up`, below, for one lane. Each nibble is looked up in both 8-byte halves of the table.
+// `which_half` then takes byte i of the first result, or of the second if nibble i's top bit is 1.
 INLINE uint lane_looked_up(uint4 table, uint nibbles, uint high_nibble) {
   uint in_half = nibbles & 0x77777777u, top_bits = nibbles & 0x88888888u;
-  uint which_half = 0x32103210u | (top_bits >> 1);  // nibble i is i, or i + 4 for the second half
+  uint which_half = 0x32103210u | (top_bits >> 1);  // `permuted` calls those two bytes i and i + 4
   uint entries[2];  // a byte for each of the eight nibbles
   UNROLLED (uint n = 0; n < 2; n++) {
     uint from_first_half = permuted(table.s0, table.s1, in_half >> (n * 16));
@@ -151,10 +150,9 @@ INLINE uintv looked_up(uint4 table, uintv nibbles, uint high_nibble) {
 #elif DOT == NVIDIA && !CPU_SHAPE
 #define LANE(i) lane_looked_up(table, nibbles.i, high_nibble)
   return (uintv)(LANE(s0), LANE(s1), LANE(s2), LANE(s3));
-#else
-  // Each bit of the nibbles keeps one of every two entries, until one is left.
+#else  // a binary tree of selections: each bit of a nibble, lowest first, picks one of two entries
   uint words[4] = {table.s0, table.s1, table.s2, table.s3};
-  uintv entries[16];
+  uintv entries[16];  // at first, entries[at] has byte `at` of the table in all its bytes
   UNROLLED (uint at = 0; at < 16; at++) entries[at] = EACH_BYTE(words[at / 4] >> at % 4 * 8 & 255u);
   UNROLLED (uint bit = 0; bit < 4; bit++) {
     uintv is_set = (nibbles >> (high_nibble * 4 + bit)) & EACH_BYTE(1);

@@ -4,9 +4,8 @@
 //   CONVERTS_FLOAT8S  1 where it has such an instruction for float8 too
 
 typedef WIDE(ushort) halvesv;
-// The same bits, as a type that a GPU loads at once.
 #if WIDTH == 4
-typedef uint2 HalfWords;
+typedef uint2 HalfWords;  // the bits of a `halvesv`, as a type that a GPU loads at once
 #else
 typedef halvesv HalfWords;
 #endif
@@ -25,8 +24,7 @@ typedef halvesv HalfWords;
 INLINE floatv from_halves(halvesv bits) {
 #if HAS_BUILTIN(__builtin_ia32_vcvtph2ps256)
   return BY_EIGHTS(floatv, EIGHT_FLOATS, bits);
-#else
-  // Every compiler that has dropped the built-in above has this float16 type instead.
+#else  // every compiler that has dropped the built-in above has this float16 type instead
   typedef _Float16 Halves __attribute__((ext_vector_type(WIDTH)));
   return CONVERT(float, __builtin_astype(bits, Halves));
 #endif
@@ -68,7 +66,7 @@ INLINE halvesv to_bfloats(floatv x) {
 
 #else
 
-// Rounds off the low 16 bits. The caller must clear them in a NaN, or a carry may make it zero.
+// Rounds off the low 16 bits. In a NaN those bits must be 0, or a carry may turn the NaN into zero.
 INLINE halvesv to_bfloats(floatv x) {
   uintv bits = as_uintv(x);
   return CONVERT(ushort, (bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16);
@@ -76,8 +74,8 @@ INLINE halvesv to_bfloats(floatv x) {
 
 #endif
 
-// A format of `bits` bits: a sign, an exponent with this bias, and `digits` of fraction. Codes
-// above `largest` are infinite or NaN.
+// A format of `bits` bits: a sign, an exponent with this bias, and `digits` bits of fraction.
+// `largest` is the largest finite code. The least normal value is 2^(1 - bias).
 typedef struct { uint bits, digits, bias, largest; } Minifloat;
 
 INLINE float least_normal_of(Minifloat format) { return as_float((128u - format.bias) << 23); }
@@ -87,17 +85,16 @@ INLINE floatv from_minifloats(uintv code, Minifloat format) {
   uintv unsigned_code = code & all_ones;
   uint rebias = (127u - format.bias) << 23;
   floatv as_normal = as_floatv((unsigned_code << (23u - format.digits)) + rebias);
-  // A subnormal code with fraction f means f * least_normal, but `as_normal` has made it (1 + f) *
-  // least_normal / 2. The correction is the smaller of the two values only for subnormal codes.
+  // A subnormal code with fraction f means f * least_normal, but `as_normal` is (1 + f) / 2 times
+  // least_normal. `as_subnormal` is below `as_normal` only for such codes, so FMIN picks correctly.
   floatv as_subnormal = as_normal * 2.0f - least_normal_of(format);
   uintv result = as_uintv(FMIN(as_subnormal, as_normal));
-  intv is_special = as_intv(format.largest - unsigned_code) >> 31;  // all ones above `largest`
+  intv is_special = as_intv(format.largest - unsigned_code) >> 31;  // all ones for infinity or NaN
   if (format.largest < all_ones) result |= as_uintv(is_special) & INFINITY_BITS;
   return as_floatv(result | ((code << (32u - format.bits)) & SIGN_BIT));
 }
 
-// Magnitudes compare as their bits do. On floats, Clang would need a comparison and a blend.
-#if NATIVE_CLANG
+#if NATIVE_CLANG  // magnitudes compare as their bits do. Floats would need a comparison and a blend
 #define MAGNITUDE_MIN(a, b) as_floatv(MIN_OF(as_intv(a), as_intv(b)))
 #define MAGNITUDE_MAX(a, b) as_floatv(MAX_OF(as_intv(a), as_intv(b)))
 #else
@@ -105,7 +102,8 @@ INLINE floatv from_minifloats(uintv code, Minifloat format) {
 #define MAGNITUDE_MAX FMAX
 #endif
 
-// Rounds to codes, and saturates at `limit`, the largest code's value. Bits above a code are junk.
+// Rounds to codes, and saturates at `limit`, the value of the code `format.largest`. The bits above
+// a code are junk, left over from the exponent of `magic`.
 INLINE uintv to_minifloats(floatv x, Minifloat format, float limit) {
   uint sign = 1u << (format.bits - 1u), dropped_bits = 23u - format.digits;
   floatv clamped = MAGNITUDE_MIN(magnitude(x), (floatv)limit);
@@ -115,16 +113,16 @@ INLINE uintv to_minifloats(floatv x, Minifloat format, float limit) {
   // code's significand, with its leading one, in the sum's low bits.
   floatv magic = as_floatv(exponent_field + (dropped_bits << 23));
   uintv significand = as_uintv(clamped + magic);
-  uintv code_exponent = (exponent_field - as_uint(least_normal)) >> dropped_bits;  // in its place
+  // This is the code's exponent field less 1. A normal significand's leading one adds that 1 back.
+  uintv code_exponent = (exponent_field - as_uint(least_normal)) >> dropped_bits;
   uintv code = (significand + code_exponent) | ((as_uintv(x) >> (32u - format.bits)) & sign);
-  bool has_nan = format.largest < sign - 1u;
+  bool has_nan = format.largest < sign - 1u;  // the code of all ones is NaN, unless it is finite
   uint nan_code = has_nan ? sign - 1u : 0u;
   return as_intv(magnitude(x)) > (int)INFINITY_BITS ? (uintv)nan_code : code;
 }
 
-#if CONVERTS_FLOAT8S && DST_BITS == 8
+#if CONVERTS_FLOAT8S && DST_BITS == 8  // these saturate, and encode NaN as `to_minifloats` does
 
-// These saturate, and give a NaN the same code as `to_minifloats` does.
 INLINE uint two_float8s(float2 x, Minifloat format) {
   ushort bits;
   if (format.digits == 3)

@@ -88,8 +88,7 @@ INLINE dstv packed_bytes(uchar16 codes) {  // packs the low DST_BITS of each byt
 }
 #endif
 
-// Packs codes as the destination stores them, from the low DST_BITS of each lane.
-INLINE dstv stored_codes(intv codes) {
+INLINE dstv stored_codes(intv codes) {  // packs the low DST_BITS of each lane for the destination
 #if DST_BITS >= 8
   return CONVERT(DST_TYPE, codes);
 #elif CPU_SHAPE
@@ -107,8 +106,7 @@ INLINE dstv stored_codes(intv codes) {
 INLINE dstv narrow(floatv x) {  // rounds floats to the destination's type
 #if DST_KIND == FLOAT16
   return to_halves(x);
-#elif DST_KIND == BFLOAT16 && SRC_KIND == MINIFLOAT
-  // Any NaN is replaced by one whose low bits are clear, as `to_bfloats` needs.
+#elif DST_KIND == BFLOAT16 && SRC_KIND == MINIFLOAT  // `to_bfloats` needs a NaN's low bits to be 0
   return to_bfloats(as_intv(magnitude(x)) > (int)INFINITY_BITS ? (floatv)as_float(0x7fc00000u) : x);
 #elif DST_KIND == BFLOAT16
   return to_bfloats(x);
@@ -129,8 +127,7 @@ INLINE void store_aligned(dstv value, global dst_t *to) {
   *(global DST_WORDS *)to = PASTE(as_, DST_WORDS)(value);
 }
 
-// A loop over a partial vector. A CPU meets those only at a tensor's end, and does not unroll.
-#if CPU_SHAPE
+#if CPU_SHAPE  // FOR_PARTS loops over a partial vector, which a CPU meets only at a tensor's end
 #define FOR_PARTS NOT_UNROLLED
 #else
 #define FOR_PARTS UNROLLED

@@ -1,18 +1,18 @@
-// A CPU's loads and stores. Streaming loads prefetch, and streaming stores bypass the cache.
+// A CPU's loads and stores. A streaming load prefetches. A streaming store bypasses the cache if
+// `skip_cache` is true, which needs an aligned address: `can_stream` checks that. A stored vector,
+// `dstv`, has DST_UNITS components, and DST_WORDS is the type that holds the same bytes as uints.
 //
-//   STREAM         1 where the tensor is prefetched
-//   AROUND_CACHE   1 where its output bypasses the cache
+//   STREAM         1 where loads prefetch
+//   AROUND_CACHE   1 where stores may bypass the cache
 //   COMPUTE_BOUND  1 where arithmetic sets the pace rather than memory
 
 #define AHEAD_BYTES 4096  // how far `prefetch_near` looks ahead
 
-// Prefetches into the L1 cache, with one instruction.
-INLINE void prefetch_near(const global void *from) {
+INLINE void prefetch_near(const global void *from) {  // into the L1 cache, with one instruction
   if (STREAM) PREFETCH((size_t)from + AHEAD_BYTES, 3);
 }
 
-// Prefetches into the L2 cache, a given number of elements ahead.
-INLINE void prefetch_at(const global src_t *from, size_t ahead) {
+INLINE void prefetch_at(const global src_t *from, size_t ahead) {  // into the L2 cache
   if (STREAM) PREFETCH((size_t)from + ahead * sizeof(src_t), 2);
 }
 
@@ -47,8 +47,7 @@ INLINE void store_streaming(dstv value, global dst_t *to, bool skip_cache) {
 #else
   DST_WORDS words = PASTE(as_, DST_WORDS)(value);
 #if defined(__AVX512F__) && (DST_BITS == 8 || DST_BITS == 16) && DST_BITS * WIDTH >= 128
-  // The next line keeps AVX-512 from fusing the narrowing into a store that does not stream.
-  __asm__("" : "+v"(words));
+  __asm__("" : "+v"(words));  // or the narrowing is fused into a store that goes through the cache
 #endif
   __builtin_nontemporal_store(words, (global DST_WORDS *)to);
 #endif

@@ -11,8 +11,7 @@
 #define PASTE(a, b) PASTE_(a, b)  // joins two names, after expanding any macros in them
 #define WIDE(name) PASTE(name, WIDTH)  // with a WIDTH of 8, WIDE(float) is float8
 
-// Compilers add and drop built-ins, so each is asked for before it is used.
-#ifdef __has_builtin
+#ifdef __has_builtin  // compilers add and drop built-ins, so each is asked for before it is used
 #define HAS_BUILTIN(name) __has_builtin(name)
 #else
 #define HAS_BUILTIN(name) 0
@@ -30,7 +29,6 @@
 #endif
 #define CONVERT(type, v) CONVERT_TO(WIDE(type), v)  // converts each lane's value to `type`
 
-// `for` loops that the compiler must unroll in full, or must not unroll.
 #define UNROLLED _Pragma("unroll") for
 #define NOT_UNROLLED _Pragma("unroll 1") for
 #define INLINE static inline __attribute__((always_inline))
@@ -59,8 +57,7 @@ typedef WIDE(uint) uintv;
 #define LANE_NUMBERS ((intv)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15))
 #endif
 
-// The values of LAYOUT, which channels.h explains.
-#define WHOLE 1
+#define WHOLE 1  // these five are the values of LAYOUT, which channels.h explains
 #define RUNS 2
 #define TWO_RUNS 3
 #define LANES 4
@@ -96,8 +93,7 @@ INLINE floatv magnitude(floatv x) {
   return fabs(x);
 }
 
-// PoCL's own `fma` takes one lane at a time.
-INLINE floatv vector_fma(floatv a, floatv b, floatv c) {
+INLINE floatv vector_fma(floatv a, floatv b, floatv c) {  // PoCL's own `fma` goes lane by lane
 #if NATIVE_CLANG && HAS_FMA && HAS_BUILTIN(__builtin_elementwise_fma)
   return __builtin_elementwise_fma(a, b, c);
 #elif NATIVE_CLANG && defined(__FMA__) && WIDTH == 16 && HAS_BUILTIN(__builtin_ia32_vfmaddps256)

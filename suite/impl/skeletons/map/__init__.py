@@ -1,8 +1,9 @@
 """Plans launches of the elementwise skeleton, map.h.
 
 Each element finds its scale and zero point in a table. For that, the tensor is seen as
-[lines][line_steps][step_size], and a run is the consecutive steps that share their scales. So
-[4][256][96] in blocks of 1x32x1 is 4 lines of 256 steps of 96 elements, in runs of 32 steps.
+[lines][line_steps][step_size]. Each element of a step has its own scale, and a run is consecutive
+steps that repeat the same scales. So [4][256][96] in blocks of 1x32x1 is 4 lines of 256 steps of 96
+elements, in runs of 32 steps. A channel is the number of a run's scales in the table.
 """
 
 import math
@@ -33,7 +34,7 @@ class MapParameters(LaunchParameters, skeleton="map"):
     group: int = parameter(cpu=(1,), gpu=(128, 32, 64, 256, 512), lanes=(256, 32, 64, 128, 512))
     # The vectors for each work-item. A GPU gains from many pending loads, but not from many stores.
     vectors: int = parameter(cpu=CPU_VECTORS, gpu=(4, 1, 2, 8), lanes=(1, 2, 4, 8))
-    # The same, for a kernel that writes float32 or more than it reads.
+    # The same, where stores dominate: the output is float32, or of a wider type than the input.
     widening_vectors: int = parameter(cpu=CPU_VECTORS, gpu=(2, 1, 4, 8), lanes=(1, 2, 4, 8))
 
 
@@ -46,8 +47,8 @@ class Channels:
     run_steps: int
     line_channels: int = 0  # the runs in a line, if each line has its own scales. Otherwise 0
     step_size: int = 1
-    zeros_at: int = 0  # the floats from a scale to its zero point. 0: all have `common_zero`
-    common_zero: float = 0
+    zeros_at: int = 0  # a zero point lies so many floats after its scale. 0 if none are stored
+    common_zero: float = 0  # the zero point of all elements, if none are stored
     first_entry_at: int = 0  # the floats of padding at the start of a constant table
 
 
@@ -58,7 +59,7 @@ def channels_of(quantization: Quantization, shape: Shape, width: int) -> Channel
     if quantization.axis is None:  # the whole tensor is one run
         return _with_table(arrays, width, line_steps=count, run_steps=count)
     axis_size = shape[quantization.axis]
-    inner = quantization.run_length(shape)  # the elements after the axis
+    inner = quantization.run_length(shape)  # the product of the dimensions after the axis
     if block := quantization.block_size:  # as in the example above
         runs = {"run_steps": block, "line_channels": ceil_div(axis_size, block)}
         return _with_table(arrays, width, line_steps=axis_size, step_size=inner, **runs)
@@ -67,7 +68,7 @@ def channels_of(quantization: Quantization, shape: Shape, width: int) -> Channel
     if inner >= width or is_too_large_to_expand:  # axis 1 of [8][64][196] has runs of 196 elements
         return _with_table(arrays, width, line_steps=period, run_steps=inner)
     # Scales change within a vector, as in RGB pixels. The table is expanded to a scale for each
-    # element (RGBRGB...), in whole vectors if possible. A step is then one pass over the table.
+    # element (RGBRGB...). That table covers one step, and the tensor is one run of such steps.
     tiled_size = round_up(_REPEATED_ENTRIES, math.lcm(period, width))
     table_size = tiled_size if tiled_size <= _MOST_ENTRIES else period
     arrays = [np.tile(np.repeat(array, inner), table_size // period) for array in arrays]
@@ -106,6 +107,7 @@ def plan_map(
         Value(np.array([*constants, 0, channels.common_zero], np.float32)),
     )
     macros = {"REDUCE": 0, "LAYOUT": layout, "VECTORS": vectors, "SOURCES": 2 if other else 1}
+    # Either of these two makes the launch `compute_bound`, the last field of Dispatch.
     has_short_runs = channels.step_size == 1 and channels.run_steps <= SHORT_RUN
     is_slow_to_encode = kernel.dst in FLOAT_CODES or bit_width(kernel.dst) == 2
     items = ceil_div(padded_count, vectors * width)
@@ -114,11 +116,11 @@ def plan_map(
 
 
 def _with_table(arrays: list[Array], width: int, **geometry: int) -> Channels:
-    """Stores [padding, scales, zero points, padding], so that a vector load may overhang an end."""
+    """Stores [padding, scales, any zero points, padding], so a vector load may overhang an end."""
     scales, zero_points = arrays
     padded_size = round_up(scales.size, width)
     zeros_vary = (zero_points != zero_points[0]).any()  # equal zero points are not stored
-    zeros_at = padded_size if zeros_vary else 0
+    zeros_at = padded_size if zeros_vary else 0  # their offset, and also the room that they take
     table = np.ones(width + zeros_at + padded_size + width, np.float32)
     entries = table[width:]
     entries[: scales.size] = scales
@@ -130,21 +132,21 @@ def _with_table(arrays: list[Array], width: int, **geometry: int) -> Channels:
 
 def _layout(target: Target, channels: Channels, count: int, width: int) -> str:
     """The LAYOUT of channels.h that lets the kernel assume the most."""
-    if channels.step_size > 1:  # each lane has its own entry. LANES loads them as one vector
+    if channels.step_size > 1:  # LANES loads a vector's scales at once, SCATTERED one by one
         return "LANES" if target.cpu_shape or channels.step_size % width == 0 else "SCATTERED"
     if target.cpu_shape:
         return "RUNS"  # a CPU's loop handles runs of any length
-    # A step is now one element. A line has full runs, and then perhaps a short one.
+    # A step is now one element. A line has full runs, and then perhaps a shorter last run.
     run_lengths = {channels.run_steps, channels.line_steps % channels.run_steps} - {0}
     if min(run_lengths) >= count:
         return "WHOLE"  # one scale for the whole tensor
     if all(length % width == 0 for length in run_lengths):
         return "RUNS"  # no vector crosses the end of a run
-    return "TWO_RUNS" if min(run_lengths) >= width else "SCATTERED"
+    return "TWO_RUNS" if min(run_lengths) >= width else "SCATTERED"  # two runs a vector, or more
 
 
 def _inverse(divisor: int) -> int:
     """For any i below 2**31, i // divisor == (i * inverse) >> (31 + ceil_log2)."""
     ceil_log2 = (divisor - 1).bit_length()
     inverse = ceil_div(1 << (31 + ceil_log2), divisor)
-    return inverse % (1 << 32)  # it overflows only in tensors so large that the kernel uses `/`
+    return inverse % (1 << 32)  # only a divisor above 2**32 overflows, and the kernel then uses `/`

@@ -1,10 +1,10 @@
 // Finds the table entry, such as a scale and a zero point, that belongs to an element.
 //
-// The tensor is seen as [lines][line_steps][step_size], and a run is `run_steps` consecutive steps
-// that share their entries. So [4][256][96] in blocks of 1x32x1 is 4 lines of 256 steps of 96
-// elements, in runs of 32 steps, with 8 `line_channels`. Element [line][step][in_step] takes entry
-//   channel * step_size + in_step,  where channel = line * line_channels + step / run_steps.
-// Axis 1 of [8][64][196] has steps of one element, runs of 196, and `line_channels` of 0.
+// The tensor is seen as [lines][line_steps][step_size]. A run is `run_steps` consecutive steps that
+// share their entries, and a channel is a run's number in the table. Element [line][step][in_step]
+// has entry channel * step_size + in_step, with channel = line * line_channels + step / run_steps.
+// So [4][256][96] in blocks of 1x32x1 is 4 lines of 256 steps of 96 elements, in runs of 32 steps.
+// The channel advances by `line_channels` for each line: 8 here, and 0 if all lines share entries.
 //
 //   ENTRY_FLOATS  2 for a table of pairs. With 1, a zero point lies `zeros_at` floats after its
 //                 scale; or, where that is 0, all entries have the zero point COMMON_ZERO
@@ -20,13 +20,13 @@ typedef struct {
   const global float *table;
   index_t count, step_size, line_steps, run_steps, line_channels, zeros_at;
   uint4 inverses;  // for `divided`: of `step_size`, `line_steps` and `run_steps`, in that order
-  float4 constants;  // the layer's own two, a spare, and the common zero point
+  float4 constants;  // s0 and s1 are for the layer's `channel_of`, s2 is unused, s3 is COMMON_ZERO
 } Grid;
 #define COMMON_ZERO constants.s3
 
 typedef struct { floatv first, second; } Parameters;  // such as a scale and a zero point
 
-// Where an element lies. The steps that are left include its own.
+// Where an element lies. Both counts of the steps left include the element's own step.
 typedef struct { index_t channel, in_step, steps_left_in_run, steps_left_in_line; } Place;
 
 #ifndef SECOND_OF_PAIR  // a layer may derive its second parameter from the stored pair
@@ -35,7 +35,8 @@ typedef struct { index_t channel, in_step, steps_left_in_run, steps_left_in_line
 
 #define HAS_WIDE_STEPS (LAYOUT == LANES || LAYOUT == SCATTERED)  // else `step_size` is 1
 
-// at / divisor. For a 32-bit `at`, which is below 2^31, that is (at * inverse) >> (31 + ceil_log2).
+// at / divisor. The host gives inverse = ceil(2^(31 + ceil_log2) / divisor). A 32-bit `at` is below
+// 2^31, so it can be doubled, which turns mul_hi's shift by 32 into a shift by 31.
 INLINE index_t divided(index_t at, index_t divisor, uint inverse) {
   if (sizeof(index_t) > sizeof(uint)) return at / divisor;
   uint scaled = mul_hi(2u * (uint)at, inverse), ceil_log2 = 32u - clz((uint)divisor - 1u);
@@ -56,12 +57,12 @@ INLINE Place place_of(Grid grid, index_t at) {
   return place;
 }
 
-// The start of the next run, given a place whose run is used up.
+// The start of the next run. The caller has already taken the finished run's steps off `place`.
 INLINE Place next_run(Grid grid, Place place) {
   place.channel++;
   if (place.steps_left_in_line == 0) {
     place.steps_left_in_line = grid.line_steps;
-    if (grid.line_channels == 0) place.channel = 0;
+    if (grid.line_channels == 0) place.channel = 0;  // all lines share the same channels
   }
   place.steps_left_in_run = MIN_OF(grid.run_steps, place.steps_left_in_line);
   return place;

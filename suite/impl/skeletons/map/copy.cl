@@ -1,6 +1,4 @@
-// dst = src, moved just as the layers move their data. Its rate is the device's peak.
-//
-// Expects the macros of storage.h and map.h, with float32 on both sides.
+// dst = src in float32, moved just as the layers move their data. Its rate is the device's peak.
 
 #include "storage.h"
 

@@ -12,8 +12,7 @@
 #include "channels.h"
 #include "hooks.h"
 
-// Code, and a further argument, that exist only with a second source.
-#if SOURCES == 2
+#if SOURCES == 2  // these macros keep their code, or a further argument, only with a second source
 #define IF_OTHER(code) code
 #define AND_OTHER(argument) , argument
 #else

@@ -1,11 +1,10 @@
 // Neighbouring work-items take neighbouring vectors, so that their loads coalesce, and each has
-// VECTORS loads in flight before it computes. A vector has one table entry (LAYOUT is WHOLE or
-// RUNS), two (TWO_RUNS), consecutive ones (LANES) or any (SCATTERED): see channels.h. With LANES, a
-// work-item's vectors lie `step_size` apart, where they mostly share their entries. AND_OTHER and
-// IF_OTHER keep their code only if the layer has a second source, `other`.
+// VECTORS loads in flight before it computes. A step is `step_size` elements with a table entry
+// each, and a run is consecutive steps that repeat those entries (channels.h). A vector has one
+// entry (LAYOUT is WHOLE or RUNS), two (TWO_RUNS), consecutive ones (LANES) or any (SCATTERED).
+// AND_OTHER and IF_OTHER keep their code only if the layer has a second source, `other`.
 
-// The parameters of the vector that starts at element `at`.
-INLINE Parameters parameters_at(Grid grid, index_t at) {
+INLINE Parameters parameters_at(Grid grid, index_t at) {  // of the vector that starts at `at`
   if (LAYOUT == WHOLE) return in_all_lanes(grid, grid.table);
   Place place = place_of(grid, at);
   if (LAYOUT == LANES) return one_for_each_lane(grid, entry_of(grid, place));
@@ -28,7 +27,9 @@ INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
   // This work-item's vectors start at element `first`, lie `stride` apart, and span `reach`.
   index_t stride = (index_t)get_local_size(0) * WIDTH;
   index_t first = (index_t)get_group_id(0) * VECTORS * stride + (index_t)get_local_id(0) * WIDTH;
-  if (LAYOUT == LANES) {  // a band of work-items is one step wide, and takes VECTORS steps
+  if (LAYOUT == LANES) {
+    // The vectors lie a step apart, where they mostly share entries. A band is the work-items that
+    // together cover VECTORS consecutive steps. `divided` computes item * WIDTH / step_size.
     stride = grid.step_size;
     index_t band = divided((index_t)item * WIDTH, stride, grid.inverses.s0);
     first = (index_t)item * WIDTH + band * (VECTORS - 1) * stride;  // skips earlier bands' steps
@@ -50,7 +51,7 @@ INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
     index_t steps_spanned = LAYOUT == LANES ? VECTORS : reach;  // otherwise a step is an element
     bool in_one_run = VECTORS > 1 && place.steps_left_in_run >= steps_spanned;
     if (LAYOUT == WHOLE || (LAYOUT != SCATTERED && in_one_run)) {
-      // All vectors share their parameters, so TWO_RUNS needs no second lookup.
+      // All vectors share their parameters, so one lookup serves them, even with TWO_RUNS.
       Channel channel = channel_from(grid, LAYOUT == TWO_RUNS
                                                ? in_all_lanes(grid, entry_of(grid, place))
                                                : parameters_at(grid, first));
@@ -59,7 +60,7 @@ INLINE void map(const global src_t *src AND_OTHER(const global src_t *other),
                       dst + n * DST_AT(stride));
       return;
     }
-    // A load cannot be moved above a store that might alias it, so all come first.
+    // The compiler cannot move a load above a store that might alias it, so all lookups come first.
     Parameters own[VECTORS];
     UNROLLED (uint n = 0; n < VECTORS; n++) own[n] = parameters_at(grid, first + n * stride);
     UNROLLED (uint n = 0; n < VECTORS; n++)

@@ -19,15 +19,14 @@ def plan_product(
     """Writes the tensor y. `tables` are the family's MORE_ARGUMENTS."""
     sizes, windows = tiling.sizes, tiling.sizes.windows
     pitch = sizes.groups * sizes.tap_bytes  # from one row or pixel of x to the next
-    # If the weights outweigh x, consecutive work-groups take other rows of the same cached panel.
     x_bytes = sizes.rows * pitch
+    # With `rows_first`, consecutive work-groups keep one cached panel and take different rows of x.
     rows_first = not target.cpu_shape and weights.nbytes > x_bytes
-    # These are the numbers of `Product` in operands.h, and the last arguments of `multiply`.
+    # The kernel's `sizes`. The first eight fill `Product` in operands.h; the rest go to `multiply`.
     numbers = [sizes.groups, sizes.columns, tiling.panels, tiling.steps, sizes.taps]
     numbers += [tiling.tap_length, sizes.tap_bytes, pitch, tiling.height, tiling.slices, rows_first]
     window_numbers = []
-    if windows:
-        # The kernel divides by these two sizes as (n * inverse) >> 31.
+    if windows:  # the kernel divides n by each of the two sizes below as (n * inverse) >> 31
         inverses = (ceil_div(1 << 31, size) for size in (windows.kernel_width, tiling.tap_length))
         window_numbers = [*windows, *inverses]
     arguments = (
@@ -90,14 +89,14 @@ class PackedBytes:
         return table
 
     def plan(self, dtype: DType) -> list[Launch]:
-        """The launch that packs weights of this type."""
+        """The launch of pack_bytes.cl, whose opening comment explains the scalar arguments."""
         sizes, tiling = self._sizes, self.tiling
-        # `tap_length` counts 16-byte chunks on tensor cores, and steps otherwise.
+        # `tap_length` counts chunks of 4 words on tensor cores, and steps otherwise.
         tap_words = tiling.tap_length * (4 if self._on_tensor_cores else tiling.step_words)
-        across = self._all_columns, sizes.columns, tiling.padded_columns, tiling.panel
-        along_k = self._words, sizes.taps, tap_words, sizes.depth
+        column_sizes = self._all_columns, sizes.columns, tiling.padded_columns, tiling.panel
+        k_sizes = self._words, sizes.taps, tap_words, sizes.depth
         sign_flip = 0 if dtype == INT8 else 128  # flipping this bit makes uint8 signed
-        scalars = values(np.uint32, *across, *along_k, sign_flip)
+        scalars = values(np.uint32, *column_sizes, *k_sizes, sign_flip)
         arguments = *placed(Tensor("weights")), self.weights, self.sums, *scalars
         kernel = Kernel("skeletons/product/pack_bytes.cl", "pack_bytes")
         work = Dispatch(items=self._all_columns, group=32)

@@ -1,7 +1,7 @@
 // product.h's hooks for a product of bytes and signed bytes, with exact sums. A step is STEP_WORDS
 // words of K, with 4 bytes each. A tap is one pixel of a convolution's window, or a matrix's row.
 //
-//   X_SIGNED     1 for int8. Only tensor cores take that as it is; else 128 is added to x
+//   X_SIGNED     1 for int8. 128 is then added to x, except on tensor cores and with SIGNED_DOT
 //   X_SYMMETRIC  defined if x holds no -128. Some CPUs then multiply it signed (SIGNED_DOT)
 
 #include "operands.h"
@@ -57,16 +57,15 @@ INLINE Stored load_weights(Product p, uint panel, uint step, uint column) {
   return stored;
 }
 
-// The steps of a tap that one plain load can read. A GPU's loads must be aligned.
-INLINE uint whole_steps(Product p) {
+INLINE uint whole_steps(Product p) {  // a tap's steps that plain loads can read. A GPU's must align
   return (CPU_SHAPE || taps_are_aligned(p, 16)) ? p.tap_bytes / (4 * STEP_WORDS) : 0;
 }
 
-// Bytes beyond the tap's end are filled with SIGN_FLIP, so they are multiplied as zeros.
+// Bytes beyond the tap's end are filled with SIGN_FLIP, which the XOR in `plus_products` makes 0.
 INLINE Inputs load_inputs(Product p, const global uchar *tap, uint step, uint part, bool is_whole) {
   const global uchar *from = tap + (size_t)step * (4 * STEP_WORDS);
-  int count = p.tap_bytes - step * (4 * STEP_WORDS);
-#if CPU_SHAPE
+  int count = p.tap_bytes - step * (4 * STEP_WORDS);  // the bytes left in the tap
+#if CPU_SHAPE  // a CPU's step is one word, and a GPU's is four
   return (Inputs){{is_whole ? as_uint(LOAD(uchar4, 4, from)) : word_at(from, count, SIGN_FLIP)}};
 #else
   uint4 words = is_whole ? *(const global uint4 *)from : words_at(p, from, count, SIGN_FLIP);

@@ -11,7 +11,7 @@
 
 typedef struct {
   uint height, width, out_height, out_width, kernel_width;
-  uint stride_y, stride_x, dilation_y, dilation_x, top, left;
+  uint stride_y, stride_x, dilation_y, dilation_x, top, left;  // `top` and `left` are the padding
   uint kernel_width_inverse, tap_steps_inverse;  // for `small_quotient`
 } Window;
 
@@ -28,18 +28,20 @@ typedef struct {
   Window window;
 } Product;
 
-typedef struct { long offset; int top, left; } Row;  // a window's offset may lie outside x
+// A row's start in bytes from x, and its window's corner pixel. Padding can make them negative.
+typedef struct { long offset; int top, left; } Row;
 
 // number / divisor, if their product is below 2^31. `inverse` is 2^31 / divisor, rounded up.
 INLINE uint small_quotient(uint number, uint inverse) { return (ulong)number * inverse >> 31; }
 
-// Where row `number` of x starts. Beyond the last row a tile repeats it, and writes nothing.
+// Where row `number` starts in a convolution's `group`. Numbers beyond x give the last row again.
 INLINE Row row_of(Product p, index_t number, uint group) {
   number = MIN_OF(number, p.rows - 1);
   Row row = {0, 0, 0};
   long pixel = number;
 #if WINDOWS
   Window w = p.window;
+  // `number` counts output pixels, and `out_row` their lines, both through all images of the batch.
   index_t out_row = number / w.out_width, image = out_row / w.out_height;
   row.top = (int)(out_row - image * w.out_height) * w.stride_y - w.top;
   row.left = (int)(number - out_row * w.out_width) * w.stride_x - w.left;
@@ -65,8 +67,7 @@ INLINE const global uchar *tap_start(Product p, Row row, uint tap) {
   return p.x + row.offset;
 }
 
-// Whether x's address and a tap's length are both multiples of `bytes`, a power of two.
-INLINE bool taps_are_aligned(Product p, uint bytes) {
+INLINE bool taps_are_aligned(Product p, uint bytes) {  // `bytes` is a power of two
   return ((uint)(size_t)p.x | p.tap_bytes) % bytes == 0;
 }
 
@@ -77,8 +78,7 @@ INLINE uint word_at(const global uchar *from, int count, uint fill) {
   return word;
 }
 
-// As `word_at`, for 16 bytes of a tap.
-INLINE uint4 words_at(Product p, const global uchar *from, int count, uint fill) {
+INLINE uint4 words_at(Product p, const global uchar *from, int count, uint fill) {  // 16 bytes
   uint words[4];
   if (taps_are_aligned(p, 4))
     UNROLLED (int at = 0; at < 4; at++)

@@ -1,7 +1,7 @@
 // Packs weights of bytes, [columns][taps][depth], into [panels][words][panel_width] words of four
 // signed bytes, and sums each column. XOR with `sign_flip` takes 128 off uint8 weights. A tap is
-// padded to `tap_words`, and a group from `group_columns` to `padded_columns`. A work-item takes
-// one column: `number` among all groups, `column` within its own.
+// padded to `tap_words`, and a convolution's group from `group_columns` to `padded_columns`. A
+// work-item takes one column: `number` among the padded `all_columns`, and `column` in its group.
 
 #include "vector.h"
 
@@ -11,12 +11,13 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global uint *packe
                    uint sign_flip) {
   uint number = get_global_id(0), column = number % padded_columns;
   if (number >= all_columns) return;
-  uint taps_to_read = column < group_columns ? taps : 0;  // a spare column gets only zeros
+  uint taps_to_read = column < group_columns ? taps : 0;  // a column of padding never uses `from`
   size_t group = number / padded_columns;
   size_t from = src_offset + (group * group_columns + column) * taps_to_read * depth;
   packed += (size_t)(number / panel_width) * words * panel_width + number % panel_width;
   int sum = 0;
-  // One flat loop, four words at a time: some drivers limit a work-item's iterations.
+  // One flat loop over the column's `words`, four at a time, as some drivers limit the iterations.
+  // `first` is the first of the four, and `in_tap` is the next byte's position within its tap.
   for (uint first = 0, tap = 0, in_tap = 0; first < words; first += 4)
     UNROLLED (uint n = 0; n < 4; n++) {
       uint word = 0;
@@ -27,7 +28,7 @@ kernel void KERNEL(const global uchar *src, ulong src_offset, global uint *packe
         sum += code;
       }
       if (first + n < words) packed[(size_t)(first + n) * panel_width] = word;
-      in_tap += 4;  // in bytes
+      in_tap += 4;
       if (in_tap == 4 * tap_words) { in_tap = 0; tap++; from += depth; }
     }
   sums[number] = sum;

@@ -3,7 +3,7 @@
 //
 //   INTEGERS, TENSOR_CORES  which instructions. `ones` holds bytes with INTEGERS, else floats
 //   ITERATIONS              of each work-item's loop
-//   COLUMNS                 of integer sums, each with four rows
+//   COLUMNS                 the vectors of integer sums in each of four rows
 //   CHAINS, STEPS           the float sums, and the multiply-adds of each in an iteration
 
 #include "vector.h"
@@ -12,22 +12,21 @@
 
 DEFINE_FOLD(sum_of, uint, SUM_OF)
 
-#if INTEGERS
-// Every operand has an address of its own, so that no compiler sees that they are equal.
+#if INTEGERS  // every operand has an address of its own, so no compiler sees that they are equal
 COMPILED_ONCE uint multiply_ones(const global uint *ones, float one) {
   const global uint4 *x = (const global uint4 *)ones;
-  uintv weights[COLUMNS][4], total = 0;
+  uintv weights[COLUMNS][4], total = 0;  // each column has four words of K
   UNROLLED (uint at = 0; at < 4 * COLUMNS; at++)
     weights[at / 4][at % 4] = ((const global uintv *)ones)[at];
 #if TENSOR_CORES
   uintv sums[4][2][2] = {0};  // four tiles, each as mma.h lays out its sums
-  uint4 rows[4] = {x[8], x[9], x[10], x[11]};  // `weights[0]` lies below x[8]
+  uint4 rows[4] = {x[8], x[9], x[10], x[11]};  // one for each tile, from addresses after weights[0]
   for (uint iteration = 0; iteration < ITERATIONS; iteration++)
     UNROLLED (uint m = 0; m < 4; m++) { MMA("u8", "s8", sums[m], rows[m], weights[0]) }
   UNROLLED (uint m = 0; m < 4; m++)
     total = total + sums[m][0][0] + sums[m][0][1] + sums[m][1][0] + sums[m][1][1];
 #else
-  // x is 16 sets of 4 rows, taken in turn, or a compiler would multiply once and then only add.
+  // The loop cycles through 16 sets of 4 rows. With one set, a compiler would multiply only once.
   uintv sums[4][COLUMNS] = {0};
   for (uint iteration = 0; iteration < ITERATIONS; iteration++)
     UNROLLED (uint m = 0; m < 4; m++)
@@ -53,6 +52,6 @@ COMPILED_ONCE uint multiply_ones(const global uint *ones, float one) {
 #endif
 
 kernel void KERNEL(const global uint *ones, global uint *totals, uint zero, float one) {
-  // `& zero` hides that all lanes of a warp read one address, or a GPU would compute only one.
+  // `zero` is 0, unknown to the compiler, which would otherwise compute one total for a whole warp.
   totals[get_global_id(0)] = multiply_ones(ones + (get_global_id(0) & zero) * WIDTH, one);
 }

@@ -11,8 +11,8 @@ from suite.impl.tuning import Target
 ONES_BYTES = 1024
 # For each shape of work (see impl/tuning): the work-items of a compute unit, and their iterations.
 _WORK = {"cpu": (128, 2048), "gpu": (1024, 512), "lanes": (256, 64)}
-# Enough sums to hide the latency of an instruction, and few enough for 16 registers.
-_COLUMNS, _CHAINS = 2, 12  # vectors of integer sums in each of 4 rows; independent float sums
+# These give enough sums to hide the latency of an instruction, and few enough for 16 registers.
+_COLUMNS, _CHAINS = 2, 12  # peak.cl keeps 4 rows of _COLUMNS integer sums, or _CHAINS float sums
 _STEPS = 8  # the multiply-adds on each float sum in one iteration
 
 
@@ -27,9 +27,9 @@ def plan_peak(target: Target, arithmetic: str) -> tuple[Launch, int]:
     columns = 2 * _COLUMNS if macros["DOT"] == "NVIDIA" else _COLUMNS
     macros |= {"COLUMNS": columns, "CHAINS": _CHAINS, "STEPS": _STEPS, "ITERATIONS": iterations}
     if on_tensor_cores:
-        per_iteration = 4 * 16 * 32  # four tiles of 16 sums, each over 32 bytes
+        per_iteration = 4 * 16 * 32  # 4 tiles * a work-item's 16 sums in each * 32 bytes of K
     elif integers:
-        per_iteration = 4 * columns * native_width(target) * 16  # four rows, each over 16 bytes
+        per_iteration = 4 * columns * native_width(target) * 16  # 4 rows of sums * 16 bytes of K
     else:
         per_iteration = _CHAINS * native_width(target) * _STEPS
     kernel = Kernel("skeletons/product/peak.cl", "multiply_ones_only")

@@ -39,8 +39,7 @@ INLINE global dst_t *output_at(Product p, index_t row, uint group, uint column) 
   return p.y + ((size_t)row * p.groups + group) * p.columns + column;
 }
 
-// Whether y's start and the row length are both multiples of `count`, a power of two.
-INLINE bool outputs_are_aligned(Product p, uint count) {
+INLINE bool outputs_are_aligned(Product p, uint count) {  // to `count` elements, a power of two
   return ((uint)((size_t)p.y / sizeof(dst_t)) | p.columns) % count == 0;
 }
 

@@ -1,14 +1,16 @@
-// A work-group of warps on NVIDIA's tensor cores (mma.h). x passes through a ring of stages in
-// local memory, which fill in the background. Weights go straight into registers, a stage ahead.
+// A work-group of warps on NVIDIA's tensor cores (mma.h). A panel is 32 columns, a step 32 elements
+// of K, and a chunk 16 bytes of x. A tap is one pixel of a convolution's window, or a matrix's row.
+// A stage is the steps that the work-group multiplies between two barriers. Later stages of x are
+// copied in the background into a ring of STAGES buffers in local memory. Weights go straight into
+// registers, a stage ahead. The including file defines `add_products`.
 //
-//   TILE_M, TILE_N             a warp's rows, in sixteens, and its sums: a panel, and any row sums
-//   WARPS_M, WARPS_N, WARPS_K  how the warps share rows, columns and a stage's steps
-//   STEPS, STAGES              a warp's steps in a stage, and the stages in the ring
-//   STEP_CHUNKS                a step's 16-byte chunks of x: two of codes, and any scale in a third
-//   COPIES, PITCH              a stage's chunks for each work-item, and from one row to the next
-//
-// A panel is 32 columns, and a step 32 elements of K. A tap is one pixel of a convolution's window,
-// or a matrix's row. The including file defines `add_products`.
+//   TILE_M                     a warp's blocks of 16 rows
+//   TILE_N                     a block's sets of sums: 1 for the panel, and 1 more with ROW_SUMS
+//   WARPS_M, WARPS_N, WARPS_K  how many warps share the rows, the columns and a stage's steps
+//   STEPS                      a warp's steps in a stage
+//   STEP_CHUNKS                a row's chunks in a step: two of codes, and any scale in a third
+//   PITCH                      the chunks from one row to the next in the ring
+//   COPIES                     the chunks of a stage that each work-item copies
 
 #define GROUP (32 * WARPS_M * WARPS_N * WARPS_K)  // the work-items of a work-group
 #define GROUP_ATTRIBUTE __attribute__((reqd_work_group_size(GROUP, 1, 1)))
@@ -22,7 +24,7 @@ INLINE uint address_of(const local uint4 *chunk) { return (uint)(size_t)chunk; }
 
 // Loads `count` bytes, followed by zeros. It reads only the aligned words that hold any of them.
 INLINE uint4 unaligned_chunk_at(const global uchar *from, int count) {
-  int shift = (size_t)from % 4;
+  int shift = (size_t)from % 4;  // the bytes by which `from` lies past an aligned word
   uint words[5];
   UNROLLED (int at = 0; at < 5; at++)
     words[at] = count && at * 4 < shift + count ? ((const global uint *)(from - shift))[at] : 0;
@@ -42,12 +44,12 @@ INLINE void copy_chunks(Product p, const Row rows[COPIES], local uint4 *ring, ui
     uint place = item + copy * GROUP;  // the chunk's number in the stage, row by row
     if (COPIES * GROUP > STAGE_CHUNKS && place >= STAGE_CHUNKS) break;
     // Both arms are place % ROW_CHUNKS. The first lets the compiler compute that only once.
-    uint in_row = (GROUP % ROW_CHUNKS == 0 ? item : place) % ROW_CHUNKS;
+    uint in_row = (GROUP % ROW_CHUNKS == 0 ? item : place) % ROW_CHUNKS;  // its number in its row
     uint ring_row = stage % STAGES * HEIGHT + place / ROW_CHUNKS;
     local uint4 *to = ring + ring_row * PITCH + in_row;
     uint chunk = stage * ROW_CHUNKS + in_row;  // its number along K
     bool is_past_k = chunk >= p.taps * tap_chunks;
-    if (is_past_k) chunk = 0;
+    if (is_past_k) chunk = 0;  // keeps the address valid, though nothing is read from it
     uint tap = tap_of(p, chunk), byte_in_tap = (chunk - tap * tap_chunks) * 16;
     const global uchar *from = tap_start(p, rows[copy], tap) + byte_in_tap;
     if (is_aligned)  // `.ca` goes through the L1 cache. A source size of 0 writes zeros
@@ -59,7 +61,7 @@ INLINE void copy_chunks(Product p, const Row rows[COPIES], local uint4 *ring, ui
 
 INLINE void start_copying_x(Product p, const Row rows[COPIES], local uint4 *ring, uint stage,
                             uint stage_count, uint item) {
-  if (stage < stage_count) {  // each literal makes the compiler build a copy loop of its own
+  if (stage < stage_count) {  // a constant `is_aligned` gives two loops without that branch inside
     if (!HAS_PARTIAL_STEPS || taps_are_aligned(p, 16))
       copy_chunks(p, rows, ring, stage, item, /*is_aligned=*/true);
     else copy_chunks(p, rows, ring, stage, item, /*is_aligned=*/false);
@@ -83,6 +85,7 @@ INLINE uint4 fragment_at(const local uint4 *first_row, uint lane) {
 }
 
 // Adds up the sums of the warps that share K, in a fixed order. The first of them gets the totals.
+// A lane's four vectors in sums[n] are indexed as [upper or lower 8 rows][left or right 4 columns].
 INLINE void gather(Sums sums[TILE_N][2][2], local uint4 *shared, uint item) {
   local Sums *partial = (local Sums *)shared + item;  // laid out as [4 vectors][WARPS_K][work-item]
   UNROLLED (uint n = 0; n < TILE_N; n++) {
@@ -135,7 +138,7 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
     // These loads must precede the barrier, or the compiler moves them to the end of the stage.
     uint next_stage = MIN_OF(stage + 1, stage_count - 1);
     load_stage_weights(p, next, panel, next_stage * (WARPS_K * STEPS) + first_step, lane);
-    // STAGES - 1 copies are in flight. This waits for the oldest, and then refills the free slot.
+    // STAGES - 1 stages are being copied. This waits for the oldest, then refills the free buffer.
     __asm__ volatile("cp.async.wait_group %0;" : : "n"(STAGES - 2) : "memory");
     barrier(CLK_LOCAL_MEM_FENCE);
     start_copying_x(p, rows, shared, stage + STAGES - 1, stage_count, item);
@@ -158,13 +161,15 @@ INLINE void multiply(Product p, local uint4 *shared, index_t number, uint item, 
 
   if (WARPS_K > 1) UNROLLED (uint m = 0; m < TILE_M; m++) gather(sums[m], shared, item);
   if (first_step > 0) return;  // only the first of the warps that share K has the totals
-  uint column = warp_n * PANEL + lane % 4 * 8;  // each lane has 8 adjacent columns
+  // Each lane has 8 adjacent columns. `columns_at` counts the columns of all groups, padded to
+  // panels. `store_eight` counts from the start of `corner.group`, the convolution's group.
+  uint column = warp_n * PANEL + lane % 4 * 8;
   Columns left = columns_at(p, corner.panel * PANEL + column);
   Columns right = columns_at(p, corner.panel * PANEL + column + 4);
   UNROLLED (uint at = 0; at < 2 * TILE_M; at++) {
     index_t row = corner.row + first_row + at * 8 + lane / 4;
     if (row >= p.rows) continue;
-    uint m = at / 2, h = at % 2;  // which 16 rows, and which half of them
+    uint m = at / 2, h = at % 2;  // which 16 rows, and which half. sums[m][0] is the panel's sums
     store_eight(p, row, corner.group, corner.column + column,
                 epilogue(p, left, row, sums[m][0][h][0], ROW_SUM(sums[m])[h][0].s0),
                 epilogue(p, right, row, sums[m][0][h][1], ROW_SUM(sums[m])[h][0].s0));

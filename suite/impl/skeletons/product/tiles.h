@@ -1,13 +1,13 @@
 // Each work-item keeps a tile of sums in registers, and reads its operands from global memory. A
-// work-group takes one panel of columns. PANEL_LANES neighbours share its width; the other
+// work-group takes one panel of columns. PANEL_LANES work-items share its width; the other
 // work-items take further rows or, with USES_LOCAL, slices of K, whose sums are added in order. K
 // is walked in steps, tap by tap: a tap is one pixel of a convolution's window, or a whole row.
 //
 //   TILE_M, VECTORS  a tile's rows, and its vectors of columns. TILE_N adds one if ROW_SUMS
-//   STEPS            how far the loop over K is unrolled
+//   STEPS            the factor by which the loop over K is unrolled
 //   PANEL_LANES      1 on a CPU, where a work-item takes several tiles, one below the other
 //
-// The including file defines:
+// The including file defines `Stored`, `Weights` and `decoded`, as product.h says, and also:
 //   PARTS                 into how many parts a step is decoded, to spare registers
 //   Inputs, load_inputs   that part of a row of x
 //   HAS_PARTIAL_STEPS     1 if a step can be short or unaligned
@@ -35,7 +35,7 @@ INLINE void add_step(Product p, Sums sums[TILE_M][TILE_N], const global uchar *x
   }
 }
 
-// Sets `sums` to the products of the steps from `step` up to `end`.
+// Sets `sums` to the products of the steps from `step` up to `end`. `first` is a tap's first step.
 INLINE void sum_steps(Product p, Sums sums[TILE_M][TILE_N], Corner corner, uint column, uint step,
                       uint end) {
   Row rows[TILE_M];
@@ -49,11 +49,11 @@ INLINE void sum_steps(Product p, Sums sums[TILE_M][TILE_N], Corner corner, uint 
     uint first = tap * p.tap_steps, stop = MIN_OF(first + whole_steps(p), end);
 #pragma unroll STEPS
     for (; step < stop; step++)
-      add_step(p, sums, x, corner.panel, column, step, step - first, true);
+      add_step(p, sums, x, corner.panel, column, step, /*in_tap=*/step - first, /*is_whole=*/true);
 #if HAS_PARTIAL_STEPS
     stop = MIN_OF(first + p.tap_steps, end);
     NOT_UNROLLED (; step < stop; step++)
-      add_step(p, sums, x, corner.panel, column, step, step - first, false);
+      add_step(p, sums, x, corner.panel, column, step, /*in_tap=*/step - first, /*is_whole=*/false);
 #endif
     if (!WINDOWS) break;  // only a convolution has more than one tap
   }
@@ -68,14 +68,15 @@ INLINE void finish_row(Product p, Corner corner, uint column, const Columns colu
   }
 }
 
-// A work-group has `height` rows. Its work-items are numbered as [tile][slice of K][PANEL_LANES].
+// Work-item `item` of work-group `number`, which has `height` rows. Work-items are numbered as
+// [tile][slice of K][PANEL_LANES]. `slices` is a power of two.
 COMPILED_ONCE void multiply(Product p, local uint4 *shared, index_t number, uint item, uint height,
                             uint slices, bool rows_first) {
-  Corner corner = corner_of(p, number, height, /*width=*/1, rows_first);
+  Corner corner = corner_of(p, number, height, /*width=*/1, rows_first);  // one panel wide
   uint column = item % PANEL_LANES * (VECTORS * WIDTH);  // the tile's first, within the panel
   uint tile_slice = CPU_SHAPE ? 0 : item / PANEL_LANES;  // tile * slices + slice
   Sums sums[TILE_M][TILE_N];
-  Columns columns[VECTORS];
+  Columns columns[VECTORS];  // the epilogue's constants for the tile's columns
   UNROLLED (uint n = 0; n < VECTORS; n++)
     columns[n] = columns_at(p, corner.panel * PANEL + column + n * WIDTH);
 
@@ -90,7 +91,7 @@ COMPILED_ONCE void multiply(Product p, local uint4 *shared, index_t number, uint
     own[at * pitch] = sums[at / TILE_N][at % TILE_N];
   barrier(CLK_LOCAL_MEM_FENCE);
   // The slices now share out the tile's rows, and add up all slices' sums for those rows.
-  local Sums *first_slice = own - slice * PANEL_LANES;
+  local Sums *first_slice = own - slice * PANEL_LANES;  // slices lie PANEL_LANES work-items apart
   for (uint m = slice; m < TILE_M; m += slices) {
     Sums totals[TILE_N];
     UNROLLED (uint n = 0; n < TILE_N; n++) {

@@ -22,9 +22,8 @@ _FEW_ROWS = 4  # up to here, reading the weights takes longer than multiplying t
 _MOST_PADDED_WORK = 1.35  # relative to the tiling that pads least
 # A CPU's work-item takes a range of rows of x, small enough to stay in the L2 cache.
 _ITEM_BYTES, _MOST_ITEM_ROWS = 256 << 10, 256
-# Minimum steps per work-item before splitting K is worth the final reduction.
-_SLICE_STEPS = 2
-_MOST_STEPS = 16384  # some drivers end a work-item's loops after 65,535 iterations in all
+_LEAST_SLICE_STEPS = 2  # with fewer steps in each part, splitting K is not worth the final sum
+_MOST_LOOP_STEPS = 16384  # some drivers end a work-item's loops after 65,535 iterations in all
 # The work-items that keep one of a GPU's compute units busy, without and with tensor cores.
 _BUSY_ITEMS, _BUSY_TENSOR_ITEMS = 1024, 176
 
@@ -38,12 +37,11 @@ class Warps(NamedTuple):
     steps: int  # the steps that a warp multiplies from each of those buffers
 
     @property
-    def group(self) -> int:
+    def group(self) -> int:  # the work-group's size
         return WARP * self.warps_m * self.warps_n * self.warps_k
 
 
-# The work-groups for tensor cores, from the largest tile to the smallest.
-_WARPS = {
+_WARPS = {  # the work-groups for tensor cores, from the largest tile to the smallest
     BYTES: (
         Warps(tile_m=8, warps_m=1, warps_n=4, warps_k=1, steps=2, stages=4),
         Warps(tile_m=4, warps_m=1, warps_n=4, warps_k=1, steps=4, stages=3),
@@ -74,8 +72,7 @@ class ProductParameters(LaunchParameters, skeleton="product"):
     steps: int = parameter(gpu=(2, 1, 4), any=(1, 2))
     # 0 keeps the sums in registers, in narrower work-groups, though the device has tensor cores.
     tensor_cores: int = parameter(cpu=(0,), any=(1, 0))
-    # An index into _WARPS. With -1, the product's sizes decide.
-    warps: int = parameter(any=(-1, 0, 1, 2, 3, 4, 5, 6, 7))
+    warps: int = parameter(any=(-1, 0, 1, 2, 3, 4, 5, 6, 7))  # an index into _WARPS. -1: automatic
 
 
 class Windows(NamedTuple):
@@ -112,10 +109,10 @@ class Tiling:
     sizes: Sizes
     macros: dict[str, int]
     panel: int  # the columns in a panel of packed weights
-    panels: int  # in one group of a convolution
+    panels: int  # the number of panels in one group of a convolution, or in a whole matrix
     steps: int  # along K
     step_words: int  # a word is four elements of K
-    tap_length: int  # in steps. Tensor cores count it in 16-byte chunks, as they copy x by those
+    tap_length: int  # a tap's steps; but for tensor cores its 16-byte chunks, by which they copy x
     work_group_size: int
     height: int  # a work-group's rows
     panels_per_work_group: int = 1
@@ -153,11 +150,12 @@ def tiling_of(target: Target, operands: str, sizes: Sizes, row_sums: bool = Fals
 
 
 def _on_tensor_cores(target: Target, operands: str, sizes: Sizes) -> Tiling | None:
-    """The largest tile that needs little padding, and still keeps the compute units busy."""
+    """The first of _WARPS, so the largest tile, that pads little and keeps the device busy."""
+    # `target.group` returns a smaller size than it is given if the device does not allow that size.
     allowed = [warps for warps in _WARPS[operands] if target.group(warps.group) == warps.group]
     tilings = [_with_warps(operands, sizes, warps) for warps in allowed]
-    if (chosen := target.parameters(ProductParameters).warps) >= 0:
-        tilings = tilings[: chosen + 1][-1:]  # that one, or the last if there are fewer
+    if (index := target.parameters(ProductParameters).warps) >= 0:  # -1 leaves the choice open
+        tilings = tilings[: index + 1][-1:]  # the tiling at that index, or else the last one
 
     def padded_work(tiling: Tiling) -> int:
         return round_up(sizes.rows, tiling.height) * tiling.panels * tiling.steps
@@ -171,10 +169,11 @@ def _on_tensor_cores(target: Target, operands: str, sizes: Sizes) -> Tiling | No
 
 
 def _with_warps(operands: str, sizes: Sizes, warps: Warps) -> Tiling:
-    chunks_per_step = 2 if operands == BYTES else 3  # of 16 bytes: two of codes, and any scale
+    # A step is _MMA_DEPTH elements: two 16-byte chunks of codes, and with BLOCKS one for the scale.
+    chunks_per_step = 2 if operands == BYTES else 3
     chunks_per_tap = ceil_div(sizes.depth * chunks_per_step, _MMA_DEPTH)
     steps = ceil_div(sizes.taps * chunks_per_tap, chunks_per_step)
-    steps_per_stage = warps.warps_k * warps.steps
+    steps_per_stage = warps.warps_k * warps.steps  # a stage is one buffer of x in local memory
     height = _MMA_ROWS * warps.tile_m * warps.warps_m
     column_blocks = ceil_div(sizes.columns, warps.warps_n * _MMA_COLUMNS)
     # Local memory first holds the stages of x, and later four chunks of sums for each work-item.
@@ -212,6 +211,7 @@ def _in_registers(target: Target, operands: str, sizes: Sizes, row_sums: bool) -
     unrolling = settings.steps if tile_m <= _FEW_ROWS and operands != FLOATS else 1
     macros = {"TILE_M": tile_m, "VECTORS": vectors, "PANEL_LANES": panel_items, "STEPS": unrolling}
     macros["TENSOR_CORES"] = 0
+    # `tap_steps` is the `tap_length`. The `height` starts as one tile, and is raised below.
     tiling = Tiling(sizes, macros, panel, panels, steps, step_words, tap_steps, group_size, tile_m)
     if target.cpu_shape:
         return replace(tiling, height=round_up(_cpu_item_rows(target, operands, tiling), tile_m))
@@ -228,18 +228,18 @@ def _cpu_item_rows(target: Target, operands: str, tiling: Tiling) -> int:
 
 
 def _with_slices(target: Target, operands: str, tiling: Tiling, sum_vectors: int) -> Tiling:
-    """Lays out a work-group as [tiles of rows][slices of K][work-items across the panel]."""
+    """Splits K into slices. A work-group is [tiles of rows][slices][work-items across a panel]."""
     tile_m, panel_items = tiling.macros["TILE_M"], tiling.macros["PANEL_LANES"]
-    tiles, units = tiling.work_groups, target.device.compute_units  # each has one tile so far
+    tiles, units = tiling.work_groups, target.device.compute_units  # a work-group is still one tile
     is_gpu, has_few_rows = target.work_shape == "gpu", tile_m <= _FEW_ROWS
     most_items = tiling.work_group_size
     if is_gpu and has_few_rows and (operands != FLOATS or tiles < 2 * units):
         most_items = target.group(2 * most_items)  # few rows make few tiles, so allow more slices
-    most_slices = most_items // panel_items
-    slices = next_power_of_two(ceil_div(tiling.steps, _MOST_STEPS))  # the driver needs so many
+    most_slices = most_items // panel_items  # the room that slices and tiles of rows must share
+    slices = next_power_of_two(ceil_div(tiling.steps, _MOST_LOOP_STEPS))  # the fewest that are safe
     if is_gpu:  # further slices keep the compute units busy
         wanted = most_slices if has_few_rows else _BUSY_ITEMS * units // (tiles * panel_items)
-        worthwhile = min(wanted, most_slices, tiling.steps // _SLICE_STEPS)
+        worthwhile = min(wanted, most_slices, tiling.steps // _LEAST_SLICE_STEPS)
         slices = max(slices, previous_power_of_two(worthwhile))
     slices = min(slices, most_slices)
     row_tiles = min(next_power_of_two(ceil_div(tiling.sizes.rows, tile_m)), most_slices // slices)

@@ -16,7 +16,7 @@ from suite.tensor.types import FLOAT32
 
 _X = Tensor("x")
 _PAIR_BYTES = 2 * FLOAT32.itemsize
-_ROWS_FOR_OVERLAP = 16  # enough for a CPU's work-item to read one row while it maps another
+_ROWS_FOR_OVERLAP = 16  # rows for a CPU's work-item, which reads each while it maps the one before
 _VECTORS_OF_OVERHEAD = 4  # starting a piece costs a CPU as much as reducing so many vectors
 _MOST_STAGED_BYTES = 16 << 10  # of the short rows that a work-group copies into local memory
 # The vectors that a GPU's work-item holds are rounded up to one of these, to limit the builds.
@@ -25,15 +25,14 @@ _VECTOR_COUNTS = (2, 4, 6, 9, 12, 16, 24, 32, 64)
 
 class RowParameters(LaunchParameters, skeleton="rows"):
     group: int = parameter(cpu=(1,), any=(256, 32, 64, 128, 512))
-    # The vectors for each work-item, where a row is cut into pieces.
-    piece_vectors: int = parameter(
+    piece_vectors: int = parameter(  # the vectors for each work-item, where a row is cut
         cpu=CPU_VECTORS, gpu=(8, 1, 2, 4, 16), lanes=(2, 1, 4, 8, 16, 32)
     )
-    # The most vectors that a work-item takes to keep a row in one piece.
+    # A row is not cut if each work-item then has at most so many vectors.
     row_vectors: int = parameter(cpu=(16384,), gpu=(32, 16, 64), lanes=(2, 4, 8, 16, 32))
-    # With up to so many pieces, the launch that makes the codes also merges the pieces' extremes.
+    # The most pieces of a row whose extremes the mapping launch merges itself. 0 turns that off.
     joined_pieces: int = parameter(gpu=(512, 0, 2048), any=(0,))
-    # Rows up to this length go through local memory, one for each work-item.
+    # The longest row that goes through local memory, to a work-item of its own. 0 turns that off.
     short_row: int = parameter(cpu=(0,), gpu=(64, 0, 32), lanes=(0, 32, 64))
 
 
@@ -44,7 +43,7 @@ def staged_group(target: Target, wanted: int, row_bytes: int) -> int:
 
 
 def channels_by_row(table: Memory, rows: int, length: int) -> Channels:
-    """Tells map.h to use one entry of `table` for each row, as the reductions write them."""
+    """Gives map.h one entry of `table` for each row: for each run of `length` elements."""
     return Channels(table, line_steps=rows * length, run_steps=length)
 
 
@@ -55,13 +54,13 @@ class Reduction:
     kernel: Kernel
     rows: int
     length: int
-    table: Memory  # gets the parameters that follow from each row's extremes
+    table: Memory  # gets each row's parameters or, if a later launch merges pieces, their extremes
     codes: Memory | None = None
     src: Memory = _X
     ranges: Memory | None = None  # the extremes of the rows' pieces, from an earlier launch
 
     def plan(self, target: Target) -> list[Launch]:
-        """Codes take one pass over memory where a row stays on chip, else two."""
+        """Makes only the table if no codes are wanted, and fuses a row that stays on chip."""
         if self.codes is None:
             return self._plan_table(target)
         if self._row_stays_on_chip(target):
@@ -70,10 +69,11 @@ class Reduction:
         reducer = replace(self.kernel, entry=f"{self.kernel.entry}_extremes", dst=self.kernel.src)
         first_pass = replace(self, kernel=reducer, codes=None)
         if span := self._span_for_few_pieces(target):
-            # The second launch merges the pieces' extremes, and makes the codes too.
-            ranges = Scratch("extremes", self.rows * ceil_div(self.length, span) * _PAIR_BYTES)
-            passes = replace(first_pass, table=ranges), replace(self, ranges=ranges)
+            # The first launch writes the pieces' extremes. The second merges those, and maps too.
+            extremes = Scratch("extremes", self.rows * ceil_div(self.length, span) * _PAIR_BYTES)
+            passes = replace(first_pass, table=extremes), replace(self, ranges=extremes)
             return [reduction._launch(target, span) for reduction in passes]
+        # There are too many pieces for that. So the table is finished first, and map.h maps.
         by_row, count = channels_by_row(self.table, self.rows, self.length), self.rows * self.length
         mapping = plan_map(target, self.kernel, self.src, self.codes, by_row, count)
         return first_pass._plan_table(target) + mapping
@@ -88,19 +88,19 @@ class Reduction:
         return target.is_vector_cpu and two_rows_fit and self.rows >= 4 * device.compute_units
 
     def _span_for_few_pieces(self, target: Target) -> int | None:
-        """The shortest span that cuts a row into at most `joined_pieces` pieces, if any does."""
+        """The shortest span that cuts a row into at most `joined_pieces` pieces, or else None."""
         settings = target.parameters(RowParameters)
-        for item_vectors in (2, 4, 8, 16):
-            span = item_vectors * target.group(settings.group) * self.kernel.width(target)
+        for vectors_per_item in (2, 4, 8, 16):
+            span = vectors_per_item * target.group(settings.group) * self.kernel.width(target)
             has_few_pieces = ceil_div(self.length, span) <= settings.joined_pieces
-            if has_few_pieces and item_vectors >= settings.piece_vectors:
+            if has_few_pieces and vectors_per_item >= settings.piece_vectors:
                 return span
         return None
 
     def _plan_table(self, target: Target, launches_before: int = 0) -> list[Launch]:
         """Writes each row's parameters to the table, in as many launches as the length needs."""
         settings, width = target.parameters(RowParameters), self.kernel.width(target)
-        # The vectors that one work-group reduces: normally, and at most.
+        # The settings count a work-item's vectors. All the counts below are for a whole work-group.
         usual_vectors = target.group(settings.group) * settings.piece_vectors
         most_vectors = max(target.group(settings.group) * settings.row_vectors, usual_vectors)
         # The first launch cuts rows to keep the device busy. A later one cuts only if it must.
@@ -120,7 +120,7 @@ class Reduction:
         return [writes_pairs, *reads_pairs._plan_table(target, launches_before + 1)]
 
     def _launch(self, target: Target, span: int) -> Launch:
-        """One launch of rows.h, on pieces of `span` elements."""
+        """One launch of rows.h. A row has `pieces`, each of `span` elements or `vectors`."""
         kernel, rows, length = self.kernel, self.rows, self.length
         pieces, vectors = ceil_div(length, span), span // kernel.width(target)
         settings, fused = target.parameters(RowParameters), self.codes is not None
@@ -128,12 +128,12 @@ class Reduction:
         macros = {"REDUCE": 1, "FUSED": int(fused), "STAGED": 0, "JOINS_PIECES": int(joins_pieces)}
         shared: list[Local] = []
         pieces_per_item = items_per_piece = 1
-        if target.cpu_shape:
+        if target.cpu_shape:  # a work-item takes several pieces
             vectors_per_item = settings.row_vectors if fused else settings.piece_vectors
             pieces_per_item = max(1, vectors_per_item // (vectors + _VECTORS_OF_OVERHEAD))
             if fused and target.is_vector_cpu:
-                rows_on_offer = rows // (2 * target.device.compute_units)  # two work-items a core
-                pieces_per_item = max(pieces_per_item, min(rows_on_offer, _ROWS_FOR_OVERLAP))
+                rows_per_item = rows // (2 * target.device.compute_units)  # two work-items a core
+                pieces_per_item = max(pieces_per_item, min(rows_per_item, _ROWS_FOR_OVERLAP))
         elif pieces == 1 and length <= settings.short_row and rows > 1:
             # Short rows get one work-item each, through local memory so that loads coalesce.
             row_bytes = length * kernel.src.itemsize
@@ -142,13 +142,13 @@ class Reduction:
             macros["VECTORS"] = _vectors_for(ceil_div(row_bytes, CHUNK_BYTES))
             code_bytes = round_up(group * length * kernel.dst.itemsize, CHUNK_BYTES) if fused else 0
             shared = [Local(round_up(group * row_bytes, CHUNK_BYTES) + code_bytes)]
-        else:
+        else:  # several work-items share a piece
             items_wanted = next_power_of_two(ceil_div(vectors, settings.piece_vectors))
             items_per_piece = min(items_wanted, group)
             macros |= {"GROUP": group, "VECTORS": _vectors_for(ceil_div(vectors, items_per_piece))}
             shared = [Local(round_up(group * _PAIR_BYTES, CHUNK_BYTES))]
         items = ceil_div(rows * pieces, pieces_per_item) * items_per_piece
-        ratio = pieces_per_item if target.cpu_shape else items_per_piece  # the other one is 1
+        ratio = pieces_per_item if target.cpu_shape else items_per_piece  # rows.h takes only one
         buffers = planning.placed(self.src, self.table, self.codes, self.ranges)
         sizes = planning.values(np.uint64, rows, length, pieces)
         arguments = *buffers, *shared, *sizes, *planning.values(np.uint32, span, ratio)

@@ -29,8 +29,7 @@ INLINE float2 merged(float2 a, float2 b) {
 DEFINE_FOLD(lowest_of, float, FMIN)
 DEFINE_FOLD(highest_of, float, FMAX)
 
-// The range is upside down where there were only NaNs.
-INLINE float2 across_lanes(Extremes extremes) {
+INLINE float2 across_lanes(Extremes extremes) {  // min exceeds max where there were only NaNs
   float low = SYMMETRIC ? 0.0f : WIDE(lowest_of)(extremes.low);
   return (float2)(low, WIDE(highest_of)(extremes.high));
 }
@@ -65,6 +64,8 @@ INLINE Channel channel_from(float2 parameters) {  // what `apply` needs to map a
 #include "rows_gpu.h"
 #endif
 
+// `ratio` is the pieces for each work-item on a CPU, and the work-items for each piece on a GPU.
+// `ranges` holds the pieces' extremes. It is a scratch buffer, so `ranges_offset` is always 0.
 kernel void KERNEL(const global src_t *src, ulong src_offset,
                    global float *table, ulong table_offset,
 #if FUSED

@@ -45,8 +45,8 @@ INLINE float2 map_and_reduce_next(const global src_t *row, const global src_t *n
     STORE(dstv, WIDTH, mapped(row, channel), dst);
   }
   if (SRC_BITS == 32 && count >= LONG_ROW) {
-    // Memory is the bottleneck, so each iteration reduces a vector from both halves of `next`. It
-    // also maps two consecutive vectors of `row`, so both rows are done up to `at` in the end.
+    // Two distant streams of reads use memory better than one. So each outer iteration reduces one
+    // vector from each half of `next`, at `from`, and maps two consecutive ones of `row`, at `at`.
     size_t half_length = (count - at) / (2 * WIDTH) * WIDTH;
     size_t ahead = MIN_OF(count, FURTHEST_PREFETCH);
     for (const global src_t *from = next + at, *end = from + half_length; from < end; from += WIDTH)
@@ -73,13 +73,13 @@ INLINE float2 map_and_reduce_next(const global src_t *row, const global src_t *n
 // which cuts the chains in two and lets the processor overlap more of them.
 INLINE void reduce_short_rows(const global src_t *src, global float *table, global dst_t *dst,
                               size_t rows, size_t length) {
-  size_t count = rows * length;
+  size_t count = rows * length;  // `rows` and `count` cover only this work-item's share
   for (size_t first = 0; first < rows; first += BATCH) {
     size_t end_row = MIN_OF(first + BATCH, rows);
     for (size_t row = first, at = first * length; row < end_row; row++, at += length)
       write_parameters(table, row, row_parameters(range_of(src + at, length, count - at)));
     for (size_t row = first, at = first * length; row < end_row; row++) {
-      const global float *entry = table + row * ENTRY_FLOATS;  // one float or two
+      const global float *entry = table + row * ENTRY_FLOATS;  // the row's one or two parameters
       Channel channel = channel_from((float2)(entry[0], entry[ENTRY_FLOATS - 1]));
       // Spare lanes land on this work-item's later rows, which are written afterwards.
       size_t row_end = at + length;
@@ -95,7 +95,7 @@ INLINE void reduce_short_rows(const global src_t *src, global float *table, glob
   }
 }
 
-// This variant reduces and maps. It never cuts a row, so a piece is a row.
+// With FUSED, `reduce` also maps each row to codes. It never cuts a row, so a piece is a row.
 COMPILED_ONCE void reduce(const global src_t *src, global float *table, global dst_t *dst,
                           size_t rows, size_t length, size_t pieces, uint span,
                           uint pieces_per_item, size_t item) {
@@ -106,7 +106,8 @@ COMPILED_ONCE void reduce(const global src_t *src, global float *table, global d
     reduce_short_rows(src + at, table + row * ENTRY_FLOATS, dst + at, end - row, length);
     return;
   }
-  // Stores that skip the cache must be aligned. Only a long row is worth an unaligned head.
+  // Stores that skip the cache must be aligned. They are used if every row starts aligned, or if
+  // a row is long enough to pay for storing its first, unaligned elements in the ordinary way.
   bool skip_cache = length >= LONG_ROW || (length % WIDTH == 0 && can_stream(dst));
   float2 range = range_of(src + at, length, length);
   for (; row < end; row++, at += length) {

@@ -1,9 +1,11 @@
 // rows.h on a GPU. A piece is a row, or `span` elements of a long one. `items_per_piece`
 // work-items, a power of two, hold it in their registers; `rank` is a work-item's number among
-// them. A work-group takes as many pieces as fit. `shared` has a float2 for each work-item.
+// them. A work-group takes as many pieces as fit. `shared` has a float2 for each work-item, and
+// `partials` is one piece's share. Of a piece's `count` elements, `lead` come before the first
+// aligned address, and `body` follow in aligned vectors. The other count - body are its edges.
 //
 //   GROUP         the work-items of a work-group
-//   FUSED         1 to write the codes too, and not only each row's parameters to `table`
+//   FUSED         1 to write codes too. With 0, `table` gets the pieces' extremes if rows are cut
 //   JOINS_PIECES  1 where an earlier launch has written each piece's extremes to `ranges`
 
 #define FAN_IN 16u
@@ -41,16 +43,13 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
   src += begin;
   dst += FUSED ? begin : 0;
 
-  // `lead` elements come before the first aligned address, and then `body` in aligned vectors. The
-  // elements on either side of the body are its edges, and go one by one.
   uint lead = MIN_OF(TO_NEXT_VECTOR(src), count);
   bool can_use_vectors = !FUSED || IS_ALIGNED(dst + lead, dstv);
   uint body = can_use_vectors ? (count - lead) / WIDTH * WIDTH : 0;
 
   Extremes extremes = no_extremes();
   srcv loaded[VECTORS];
-  if (body) {
-    // Beyond the body's end a work-item reads its start again, which spares a branch per load.
+  if (body) {  // past the body's end a work-item reads its start again, to spare a branch per load
     UNROLLED (uint n = 0; n < VECTORS; n++) {
       uint at = (n * items_per_piece + rank) * WIDTH;
       loaded[n] = load_aligned(src + lead + (at < body ? at : 0));
@@ -71,16 +70,16 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
 
   range = across_items(range, rank, items_per_piece, partials);
   if (rank == 0) {
-    float2 parameters = partials[0] = row_parameters(range);
-    bool next_launch_merges = !FUSED && pieces > 1;  // `table` then gets the pieces' ranges
+    float2 parameters = partials[0] = row_parameters(range);  // for the piece's other work-items
+    bool next_launch_merges = !FUSED && pieces > 1;
     if (active && next_launch_merges) write_piece(table, piece, range);
-    else if (active && start == 0) write_parameters(table, row, parameters);
+    else if (active && start == 0) write_parameters(table, row, parameters);  // a row's first piece
   }
 
 #if FUSED
   barrier(CLK_LOCAL_MEM_FENCE);
   if (!active) return;
-  Channel channel = channel_from(partials[0]);  // the row's parameters, from rank 0
+  Channel channel = channel_from(partials[0]);  // the row's parameters, such as a scale
   UNROLLED (uint n = 0; n < VECTORS; n++) {
     uint at = (n * items_per_piece + rank) * WIDTH;
     if (at < body) store_aligned(apply(widen(loaded[n]), channel), dst + lead + at);

@@ -1,5 +1,5 @@
 // Short rows on a GPU: each work-item takes one, from a tile in local memory. `shared` holds
-// the tile's source, rounded up to whole words, and then its destination.
+// the tile's source, rounded up to a multiple of WORD (16 bytes), and then its destination.
 // FUSED is 1 to write the codes too. With SYMMETRIC, a range is (0, the largest magnitude).
 
 #include "staging.h"
@@ -9,7 +9,7 @@ INLINE floatv vector_in(const local src_t *row, uint number) {
 }
 
 // A loop over a row's vectors. Rows of an even number of vectors would all start in a few banks of
-// local memory, so there each work-item begins at another vector, and wraps around.
+// local memory, so there the loop begins at the caller's `item` modulo `vectors`, and wraps around.
 #define FOR_VECTORS(number, vectors)                                                  \
   _Pragma("unroll 2") for (uint done = 0, number = vectors % 2 ? 0 : item % vectors;  \
                            done < vectors; done++, number = number + 1 < vectors ? number + 1 : 0)
@@ -18,8 +18,8 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
                    uint length, local uint4 *shared) {
   uint item = get_local_id(0), group = get_local_size(0);
   index_t first_row = (index_t)get_group_id(0) * group;
-  uint own_rows = MIN_OF(rows - first_row, group);
-  uint vectors = length % WIDTH ? 0 : length / WIDTH;  // 0: the row goes element by element
+  uint own_rows = MIN_OF(rows - first_row, group);  // this work-group's
+  uint vectors = length % WIDTH ? 0 : length / WIDTH;  // in a row. 0 if it goes element by element
   local uint4 *results = shared + (group * length * sizeof(src_t) + WORD - 1) / WORD;
   stage_in((const global uchar *)(src + first_row * length), shared,
            own_rows * length * sizeof(src_t), /*padded_every=*/0);
@@ -30,7 +30,7 @@ INLINE void reduce(const global src_t *src, global float *table, global dst_t *d
     float2 range;
     if (vectors) {
       FOR_VECTORS(number, vectors) extremes = including(extremes, vector_in(row, number));
-      range = across_lanes(extremes);
+      range = across_lanes(extremes);  // which applies SYMMETRIC itself
     } else {
 #pragma unroll 4
       for (uint at = 0; at < length; at++) extremes = including(extremes, widen((srcv)row[at]));
