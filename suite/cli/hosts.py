@@ -96,8 +96,7 @@ class _Host:
         finally:
             group.terminate(_CLOSING_SECONDS)
         self.fate = f"ended with status {status}" if status else "all is well"
-        # A status outside this range means that a signal ended the host's run.
-        return status if 0 <= status < 128 else FAILED
+        return status if 0 <= status < 128 else FAILED  # any other status stands for a signal
 
     def _connect(self, group: execnet.Group) -> execnet.Gateway:
         """execnet waits for ever on a silent host, so connect in a thread, with a deadline."""

@@ -64,21 +64,22 @@ def jobs_of(settings: Settings, out: Path) -> Iterator[Job]:
 
 def _assign(spec: Spec, targets: list[_Target], settings: Settings) -> None:
     """Adds the implementation to the stages that it is to run in on each target."""
-    # A user's own program, unlike a manifest, must be started to learn if it supports a device.
+    # Only starting a user's program shows if it supports a device. A lone job is never skipped.
     is_program = spec.is_users_own and not spec.has_kernels
     has_several_jobs = len(targets) > 1 or len(settings.stages) > 1
-    must_start = is_program and has_several_jobs  # a single job runs whatever the answer
-    refusals = [_start_failure(spec, target) if must_start else None for target in targets]
-    supports_none = all(refusal and refusal.verdict is Verdict.UNSUPPORTED for refusal in refusals)
-    for target, refusal in zip(targets, refusals, strict=True):
-        must_fail_here = supports_none and target is targets[0]  # or the run would pass untested
-        if refusal is None:
+    needs_test_start = is_program and has_several_jobs
+    failures = [_start_failure(spec, target) if needs_test_start else None for target in targets]
+    supports_none = all(failure and failure.verdict is Verdict.UNSUPPORTED for failure in failures)
+    for target, failure in zip(targets, failures, strict=True):
+        # If it supports no device, the first device records a failure, so that the run cannot pass.
+        must_fail_here = supports_none and target is targets[0]
+        if failure is None:  # it starts, or was not tried
             target.first_stage_specs.append(spec)
             target.second_stage_specs.append(spec)
-        elif refusal.verdict != Verdict.UNSUPPORTED or must_fail_here or _ran_before(spec, target):
-            target.first_stage_specs.append(spec)  # this records, once, that it cannot start
+        elif failure.verdict != Verdict.UNSUPPORTED or must_fail_here or _ran_before(spec, target):
+            target.first_stage_specs.append(spec)  # one stage records that it cannot start
         else:
-            say(f"Skipped: {spec.label} on {target.device.info.title}: {refusal.detail}")
+            say(f"Skipped: {spec.label} on {target.device.info.title}: {failure.detail}")
 
 
 def _start_failure(spec: Spec, target: _Target) -> StartFailure | None:

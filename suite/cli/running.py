@@ -82,15 +82,15 @@ def _run_jobs(
     importlib.import_module("suite.report.page")  # once here, instead of in every job's pytest
     junit_file = _path_of(pytest_options, "--junitxml", "--junit-xml")
     json_file = _path_of(pytest_options, "--benchmark-json")
-    worst, benchmarks = 0, 0
+    worst_status, benchmarks = 0, 0
     with _merging_junit(junit_file) as junit_folder:
         for number, job in enumerate(jobs):
             say(f"\n{job.device.info.title}", style="bold")
             # If the command stops, a file in --out shows which devices it has not finished.
             # The first device needs no entry there, since its own run folder shows that.
-            pending = [later for later in jobs[number:] if later.device is not jobs[0].device]
-            _store_unreached_devices(pending, out)
-            resume = job.options.resume and job.folder is not None
+            unfinished = [each for each in jobs[number:] if each.device is not jobs[0].device]
+            _update_unreached_file(unfinished, out)
+            resume = job.options.resume and job.folder is not None  # if its run has started
             arguments = replace(job.options, out=str(job.out), resume=resume).words()
             stages = [other.stage for other in jobs if other.device is job.device]
             arguments += [f"--clquant-stage={stage}" for stage in stages]  # for run.json
@@ -108,17 +108,17 @@ def _run_jobs(
                     arguments.append(f"--benchmark-json={numbered}")  # the last such flag wins
             status = _run_stage(job.stage, arguments)
             if status in (WRONG_CALL, DRIVER_DOES_NOT_LOAD) and number == 0:
-                _store_unreached_devices([], out)  # nothing has run, so remove that file
+                _update_unreached_file([], out)  # nothing has run, so the file is removed
             if status not in (0, FAILED):
                 raise typer.Exit(status)
-            worst = max(worst, status)
-    _store_unreached_devices([], out)
+            worst_status = max(worst_status, status)
+    _update_unreached_file([], out)
     folders = dict.fromkeys(job.folder for job in jobs)
-    return worst, [read_run(folder) for folder in folders if folder]
+    return worst_status, [read_run(folder) for folder in folders if folder]
 
 
-def _store_unreached_devices(jobs: list[Job], out: Path) -> None:
-    """Writes these jobs' devices to a file for `compare` and the page. No jobs remove the file."""
+def _update_unreached_file(jobs: list[Job], out: Path) -> None:
+    """Lists these jobs' devices in a file for the reports. An empty list removes the file."""
     if titles := dict.fromkeys(job.device.info.title for job in jobs):
         require_writable(out)
         out.mkdir(parents=True, exist_ok=True)
@@ -128,12 +128,10 @@ def _store_unreached_devices(jobs: list[Job], out: Path) -> None:
 
 
 def _xdist_options(job: Job, selection: Selection) -> list[str]:
-    """xdist's options. Several workers validate a small tier on a CPU, which is mostly compiling.
-
-    On a GPU, one case that hangs could make the other workers' cases fail too.
-    """
+    """Several workers validate a small tier on a CPU, because that work is mostly compiling."""
     is_whole_tier = not (selection.globs or selection.is_users_own)
     is_small_tier = is_whole_tier and selection.tier in (SMOKE, QUICK)
+    # A GPU gets one worker, because a case that hangs could make other workers' cases fail too.
     is_local_cpu = job.device.info.kind == "cpu" and not job.device.agent
     if job.stage == BENCHMARK or not is_local_cpu or not is_small_tier:
         return []

@@ -50,8 +50,7 @@ def compare(
     threshold: Annotated[float, typer.Option(metavar="PERCENT", help=_THRESHOLD_HELP)] = 10,
 ) -> None:
     """List what broke, what was fixed, and what got slower or faster."""
-    # Imported here, because pandas and scipy would slow every command's start.
-    from suite.report import comparison
+    from suite.report import comparison  # imported late, as pandas and scipy are slow to load
     from suite.runs.compare import compare_runs, paired, without_counterpart
 
     if not 0 <= threshold <= 1000:

@@ -81,10 +81,10 @@ class Controller:
 
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> None:
         """A worker died during a test. xdist's `report` says failed, and this corrects it."""
-        self._deaths_outside_tests = 0  # it counts only deaths in a row
+        self._deaths_outside_tests = 0  # a death inside a test ends the streak of other deaths
         # xdist's `load` scheduler has queued the dead worker's tests behind the later rounds.
         if BENCHMARK in self._settings.stages and self._config.option.dist == "load":
-            sched.pending.sort()
+            sched.pending.sort()  # these are indices of tests, so this restores the planned order
         if (key := self._keys.get(crashitem)) is None:
             return
         if key in self._run.records:
@@ -99,8 +99,8 @@ class Controller:
         except HostError as error:
             report.longrepr = f"this machine is in trouble: {error}"
             return  # the test stays failed, and gets no record
-        if (status := mailbox.status()) and status.is_diagnosing:
-            self._labels_not_to_diagnose.add(key.impl)  # or the next diagnosis kills another worker
+        if (activity := mailbox.status()) and activity.is_diagnosing:
+            self._labels_not_to_diagnose.add(key.impl)  # its diagnosis has killed this worker
         replay = replay_command(result, self._settings, self.assignment)
         record = result.amended(replay=replay).record
         report.clquant_record = msgspec.json.encode(record)
@@ -218,11 +218,12 @@ class Controller:
 
     def _plan(self, worker: str, node_ids: Sequence[str]) -> None:
         """Stores the planned trials. Every worker reports them, and the first report counts."""
+        # A plan with no trial left sets no `_keys`, and a failed write clears `_is_writing`.
         has_plan_already = bool(self._keys) or self._is_writing
         if has_plan_already:
             return
-        posted = self._mailbox(worker).keys_by_node_id() if node_ids else {}
-        self._keys = {node_id: posted[node_id] for node_id in node_ids if node_id in posted}
+        key_of = self._mailbox(worker).keys_by_node_id() if node_ids else {}  # as the worker posted
+        self._keys = {node_id: key_of[node_id] for node_id in node_ids if node_id in key_of}
         if self._keys or self._run.planned:  # a resumed run has a plan, but may have no trial left
             self._is_writing = True
             with self._storing():

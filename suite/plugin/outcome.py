@@ -21,38 +21,40 @@ def outcome_of(
     run: Run, settings: Settings, failures: Failures, troubles: Sequence[str], status: int
 ) -> tuple[int, list[str]]:
     """Takes pytest's own exit status. Returns the run's, and the lines that explain it."""
-    records = failures.records
-    missing = {key.in_any_round for key in run.missing if key.stage in settings.stages}
+    all_records = failures.records
+    unfinished = {key.in_any_round for key in run.missing if key.stage in settings.stages}
     lines = [
         f"No verdict ({count:,} times): {trouble}" if count > 1 else f"No verdict: {trouble}"
         for trouble, count in Counter(troubles).most_common(5)
     ]
-    if missing:
+    if unfinished:
         lines.append(
-            f"Incomplete: {len(missing)} cases did not finish. "
+            f"Incomplete: {len(unfinished)} cases did not finish. "
             f"The same command with `--out {run.folder.parent} --resume` finishes them."
         )
     if troubles:
         return TROUBLE, lines
     if status not in (ExitCode.OK, ExitCode.TESTS_FAILED, ExitCode.NO_TESTS_COLLECTED):
         return status, lines
-    if not records and not missing and not _selects_only_unoffered_layers(run, settings):
+    # If cases match but no implementation offers their layers, that is missing evidence, below.
+    if not all_records and not unfinished and not _selects_only_unoffered_layers(run, settings):
         return ExitCode.USAGE_ERROR, ["No case matches these options."]
 
     lines += failures.remarks
     # Copies and arithmetic peaks only measure the device, so they count only if nothing else ran.
     peaks = COPY_LAYER, ARITHMETIC_LAYER
-    layer_records = [record for record in records if record.layer not in peaks] or records
+    layer_records = [record for record in all_records if record.layer not in peaks] or all_records
     # An incomplete run fails anyway, so only a complete one is checked for evidence.
-    evidence_gaps = [] if missing else list(_missing_evidence(run, settings, layer_records))
+    evidence_gaps = [] if unfinished else list(_missing_evidence(run, settings, layer_records))
     if evidence_gaps:
         lines += evidence_gaps
     else:
-        lines += _warnings(run, settings, layer_records, is_complete=not missing)
+        lines += _warnings(run, settings, layer_records, is_complete=not unfinished)
     if failures.unexpected:
-        lines.append(f"Failing results: {len(failures.unexpected):,} of {len(records):,}.")
+        lines.append(f"Failing results: {len(failures.unexpected):,} of {len(all_records):,}.")
+    # A lost case is one that ran in the baseline and no longer does.
     has_failed = failures.unexpected or failures.has_lost_cases or status == ExitCode.TESTS_FAILED
-    if has_failed or missing or evidence_gaps:
+    if has_failed or unfinished or evidence_gaps:
         return ExitCode.TESTS_FAILED, lines
     return ExitCode.OK, lines
 
@@ -61,7 +63,7 @@ def _warnings(run: Run, settings: Settings, records: list[Record], is_complete: 
     lines = []
     if is_complete and VALIDATION in settings.stages:
         lines += [thin_evidence(label, layer, n) for (label, layer), n in thin_layers(run).items()]
-    # A benchmark that timed nothing still passes if an earlier validation gave evidence.
+    # Only a benchmark can have evidence although nothing ran: that of an earlier validation.
     if records and not any(record.ran for record in records):
         lines.append(f"Nothing was timed: all is unsupported. The first: {records[0].headline}")
     return lines
@@ -83,7 +85,7 @@ def _selects_only_unoffered_layers(run: Run, settings: Settings) -> bool:
 
 
 def _missing_evidence(run: Run, settings: Settings, records: list[Record]) -> Iterator[str]:
-    """A pass needs evidence: for the run as a whole, and for each of the user's own files."""
+    """A pass needs evidence: for the run as a whole, and for each user's implementation."""
     if VALIDATION not in settings.stages:  # a benchmark may rely on an earlier validation
         records = [*records, *run.stage(VALIDATION)]
     if not any(record.is_evidence for record in records):
@@ -92,7 +94,7 @@ def _missing_evidence(run: Run, settings: Settings, records: list[Record]) -> It
     for spec in settings.specs:
         its_records = [record for record in records if record.impl == spec.label]
         offers_no_layer = run.setup.offers.get(spec.label) == ()
-        # A file that offers layers, of which none was selected, needs no evidence.
+        # A user's implementation needs evidence if it had any trial, or offers no layer at all.
         needs_evidence = spec.is_users_own and (its_records or offers_no_layer)
         if needs_evidence and not any(record.is_evidence for record in its_records):
             yield f"Nothing of {spec.label} was judged: {_why_no_evidence(its_records)}"

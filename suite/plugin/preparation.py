@@ -95,17 +95,17 @@ def prepare(
     return run, assignment, expectations, notes
 
 
-def _open_run(folder: Path, setup: Setup, settings: Settings) -> Run:
-    """A new run, or the folder's own if this one may join or resume it. Writes nothing yet."""
+def _open_run(folder: Path, new: Setup, settings: Settings) -> Run:
+    """Returns a new run, or the stored run with the `new` set-up merged in. Writes nothing."""
     resume = settings.options.resume
     if not (folder / SETUP_FILE).exists():
         if resume:
-            out, title = folder.parent, setup.device.title
+            out, title = folder.parent, new.device.title
             others = "".join(f"; there is {other.name}" for other in run_folder.run_folders(out))
             raise InputError(f"--resume: {out} holds no run of {title}{others}")
         if any(file.name != LOCK_FILE for file in folder.glob("*")):
             raise InputError(f"{folder} holds other files: choose another --out")
-        return Run(folder, setup, [], {})
+        return Run(folder, new, [], {})
 
     if run_folder.is_archived(folder):
         raise InputError(f"{folder} is archived: choose another --out, or unpack its results")
@@ -113,19 +113,19 @@ def _open_run(folder: Path, setup: Setup, settings: Settings) -> Run:
     begun = [stage for stage in settings.stages if any(key.stage == stage for key in run.planned)]
     if begun and not resume:
         raise InputError(f"{folder} already holds a {begun[0]}: choose another --out, or --resume")
-    if differences := _differences(run.setup, setup, resumed_stages=begun):
+    if differences := _differences(run.setup, new, resumed_stages=begun):
         raise InputError(f"{folder} holds a run that differs in: {', '.join(differences)}")
     run.setup = msgspec.structs.replace(
         run.setup,
-        implementations=run.setup.implementations | setup.implementations,
-        name=setup.name or run.setup.name,
-        # The benchmark's list of nodes wins: only it says which of several equal nodes is timed.
-        nodes=(BENCHMARK in settings.stages and setup.nodes) or run.setup.nodes or setup.nodes,
-        options=setup.options | run.setup.options,
-        stages=tuple(dict.fromkeys(run.setup.stages + setup.stages)),
-        offers=run.setup.offers | setup.offers,
-        digests=run.setup.digests | setup.digests,
-        libraries=run.setup.libraries | setup.libraries,
+        implementations=run.setup.implementations | new.implementations,
+        name=new.name or run.setup.name,
+        # A benchmark's nodes replace the stored ones: only they say which equal node is timed.
+        nodes=(BENCHMARK in settings.stages and new.nodes) or run.setup.nodes or new.nodes,
+        options=new.options | run.setup.options,  # a resumed stage keeps its stored options
+        stages=tuple(dict.fromkeys(run.setup.stages + new.stages)),
+        offers=run.setup.offers | new.offers,
+        digests=run.setup.digests | new.digests,
+        libraries=run.setup.libraries | new.libraries,
     )
     return run
 
@@ -166,7 +166,7 @@ def _setup_of(
 
 
 def _differences(old: Setup, new: Setup, resumed_stages: list[str]) -> list[str]:
-    """The names of all that differs and could change a result."""
+    """Names each difference between the set-ups that could change a result."""
     # A new stage may add implementations, but a resumed stage must keep the ones that it had.
     shared = old.implementations.keys() & new.implementations.keys()
     same_code = all(old.implementations[label] == new.implementations[label] for label in shared)

@@ -17,18 +17,20 @@ COMMAND_VARIABLE = "CLQUANT_RUN_COMMAND"  # how the user starts a run, if not wi
 
 
 def variables_for_replay(settings: Settings, device: Device) -> dict[str, str]:
-    """The variables that steer drivers and runtimes, or that locate the driver or user's code."""
+    """The environment variables that configure drivers and runtimes, or locate code to load."""
     variables = steering_variables()
     if all(spec.has_kernels for spec in settings.specs):  # only OpenCL kernels run, and no peer
         variables = {n: v for n, v in variables.items() if not n.startswith(RUNTIME_PREFIXES)}
-    is_loader_redirected = any(map(os.environ.get, LOADER_VARIABLES))
+    # If the user's variables led the OpenCL loader to this driver, the replay must name its
+    # library too, unless the suite bundles that driver or --driver names it.
+    user_set_loader_variable = any(map(os.environ.get, LOADER_VARIABLES))
     replay_finds_driver = device.library in bundled_drivers() or settings.options.driver
-    if is_loader_redirected and device.library and not replay_finds_driver:
+    if user_set_loader_variable and device.library and not replay_finds_driver:
         variables[VENDORS_VARIABLE] = device.library
     for spec in settings.specs:
-        for name in spec.kind.search_paths:
-            if name in os.environ:
-                variables[name] = os.environ[name]
+        for variable in spec.kind.search_paths:  # such as PYTHONPATH
+            if variable in os.environ:
+                variables[variable] = os.environ[variable]
     return variables
 
 

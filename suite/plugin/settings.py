@@ -86,8 +86,7 @@ class Assignment(msgspec.Struct, frozen=True):
     labels_not_to_diagnose: frozenset[str] = frozenset()  # diagnosing them has killed a worker
 
     def tuned(self, spec: Spec) -> Spec:
-        """The spec with the --tuning file that the controller chose for it."""
-        file = self.offers[spec.label].tuning
+        file = self.offers[spec.label].tuning  # the --tuning file that the controller chose for it
         return replace(spec, tuning=Path(file)) if file else spec
 
     def extra_cases_of(self, stage: str) -> list[Case]:

@@ -42,9 +42,8 @@ def check_benchmark_options(config: pytest.Config) -> None:
 
 
 def quieten_plugins(config: pytest.Config) -> None:
-    # Under xdist, pytest-benchmark would warn and switch itself off.
     session = _session(config)
-    session.disabled = session.xdist_warning = False
+    session.disabled = session.xdist_warning = False  # pytest-benchmark sets these under xdist
     if hasattr(config, "workerinput"):  # only the controller saves results
         session.json = session.save = session.autosave = None
     elif config.option.clquant_stage:

@@ -1,4 +1,4 @@
-"""The environment variables that steer drivers and runtimes."""
+"""The environment variables that configure drivers and runtimes."""
 
 import os
 import re
@@ -9,7 +9,7 @@ _DRIVER_PREFIXES = (
     *("AMD_OCL_", "IGC_", "CLVK_", "HSA_", "OPENCL_LAYERS", "LD_PRELOAD"),
     *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
 )
-# These steer ggml, the peers, and the libraries that give them threads and kernels.
+# These configure ggml, the peers, and the libraries that give them threads and kernels.
 RUNTIME_PREFIXES = (
     *("GGML_", "OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "ONEDNN_", "DNNL_"),
     *("ATEN_CPU_CAPABILITY", "NVIDIA_TF32_OVERRIDE", "CUDA_LAUNCH_BLOCKING"),

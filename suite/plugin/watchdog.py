@@ -51,10 +51,9 @@ class Mailbox:
         self.post_phase(Phase.IDLE)
 
     def post_phase(self, phase: Phase) -> None:
-        """Overwrites the status file in place, which works on a full disk too."""
         self._step += 1
         status = Activity(os.getpid(), self._step, phase, self._is_diagnosing)
-        self._status_file.seek(0)
+        self._status_file.seek(0)  # overwriting in place works on a full disk too
         self._status_file.write(msgspec.json.encode(status).ljust(_STATUS_BYTES))
 
     def save_before_diagnosis(self, result: Result | None) -> None:

@@ -105,7 +105,7 @@ class PytestWorker:
         if self._name == IN_PROCESS:
             return
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the controller decides when to stop
-        # A Python file's process must end with a worker that is killed.
+        # The process that runs a user's Python file must end when this worker is killed.
         children = contextlib.ExitStack()
         children.enter_context(lifetime.owning_children())
         self._config.add_cleanup(children.close)
@@ -136,7 +136,7 @@ class PytestWorker:
         self._mailbox.post_keys(keys)
 
     def _refusing_once(self, items: list[pytest.Item]) -> Iterator[pytest.Item]:
-        """An implementation that cannot start says so only in its first trial of a stage."""
+        """Keeps only the first trial in each stage of an implementation that cannot start."""
         refused = {label for label, offer in self._assignment.offers.items() if offer.refusal}
         already_reported = {(key.stage, key.impl) for key in self._assignment.finished}
         for item in items:
@@ -166,23 +166,23 @@ class PytestWorker:
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         must_restart = report.when == "call" and self._result and self._result.spoils_process
-        if must_restart and self._name != IN_PROCESS:
+        if must_restart and self._name != IN_PROCESS:  # only a separate process can be replaced
             os._exit(0)  # the record is sent; xdist starts a fresh worker
 
 
-def _schedule(keys: list[Key], rounds: int) -> Iterator[tuple[int, float]]:
+def _schedule(keys: list[Key], round_count: int) -> Iterator[tuple[int, float]]:
     """When each trial is to run: its round, and how far through that round, from 0 to 1."""
     timed = [key for key in keys if key.stage == BENCHMARK and key.impl != DRIVER_LABEL]
-    cases = Counter(key.round for key in timed)
-    done = Counter[int]()
+    trials_in_round = Counter(key.round for key in timed)
+    placed_in_round = Counter[int]()
     for key in keys:
         if key.stage != BENCHMARK:
             yield _BEFORE_ALL_ROUNDS
-        elif key.impl == DRIVER_LABEL:
-            yield moment_of(key.round, rounds)
+        elif key.impl == DRIVER_LABEL:  # a peak test, whose `round` also numbers its repeats
+            yield moment_of(key.round, round_count)
         else:
-            yield key.round, done[key.round] / cases[key.round]
-            done[key.round] += 1
+            yield key.round, placed_in_round[key.round] / trials_in_round[key.round]
+            placed_in_round[key.round] += 1
 
 
 def _name_of(key: Key) -> str:

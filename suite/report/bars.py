@@ -49,8 +49,7 @@ class BarChart:
 
     @cached_property
     def rows(self) -> dict[tuple[str, str], dict[str, Bar]]:
-        """The bars by section and label, and then by column."""
-        rows: dict[tuple[str, str], dict[str, Bar]] = {}
+        rows: dict[tuple[str, str], dict[str, Bar]] = {}  # by section and label, then by column
         base = self.position(1) if self.of_ratios else 0
         for entry in rows_of(self.values):
             tip = self.position(entry.value) if entry.value > 0 else base
@@ -67,7 +66,7 @@ class BarChart:
 
     @cached_property
     def _ends(self) -> tuple[float, float]:
-        # The axis always reaches past 1, so that the line at 1 never lies on its edge.
+        # The ends follow the values, within limits. The axis always includes 1, with some margin.
         values = self.values.value.dropna()
         if self.of_ratios:
             return max(min([0.8, *values]), 1 / _MAX_RATIO), min(max([2, *values]), _MAX_RATIO)
@@ -76,27 +75,29 @@ class BarChart:
 
 def shares_by_layer(results: pd.DataFrame, column: str) -> BarChart:
     """`column` is "run" or "impl": what the chart has a column for."""
-    rows = rates.representatives(on_one_clock(results, "layer"))
+    rows = rates.representatives(on_one_clock(results, "layer"))  # one clock for each layer
     rows = rows[rows.peak_gb_per_s.notna()]
     bars = _share_bars(rows).assign(section="", column=rows[column])
     note = f"Each layer's largest regular case. {_share_note(rows)}"
-    return BarChart("Share of the peak by layer", note, bars[bars.text != ""])
+    return BarChart("Share of the peak by layer", note, bars[bars.text != ""])  # no text, no bar
 
 
 def shares_by_case(results: pd.DataFrame) -> BarChart:
     rows = on_one_clock(rates.layer_benchmarks(results), "layer")
+    # A case keeps the rows of all implementations if any one of them has a share.
     rows = _by_group(rows[rows.case.isin(rows.case[rows.has_share])])
-    is_arithmetic = rows.case.isin(rows.case[rows.bound == ARITHMETIC])
-    label = rows.case.mask(is_arithmetic, rows.case + " (arithmetic)")
+    any_is_arithmetic = rows.case.isin(rows.case[rows.bound == ARITHMETIC])
+    label = rows.case.mask(any_is_arithmetic, rows.case + " (arithmetic)")
     bars = _share_bars(rows).assign(section=rows.group, label=label, column=rows.impl)
     note = f"Every case that a cache cannot speed up. {_share_note(rows)}"
     return BarChart("Share of the peak by case", note, bars[bars.text != ""])
 
 
 def ratio_chart(ratios: pd.DataFrame, label: str) -> BarChart:
-    """One run's `ratios_of` as bars. `label` is "case" or "layer": what the chart has a row for."""
+    """One run's `ratios_of` as bars. `label` names the column of row titles: "case" or "layer"."""
+    # A wrong implementation has no ratio, but is kept so that its verdict is shown.
     ratios = ratios[ratios.is_compared & (ratios.ratio.notna() | ratios.other_verdict.isin(WRONG))]
-    # A bar is a mean of ratios. Stand-ins are dropped from a bar that also has a real ratio.
+    # A bar averages one row's ratios to one `other`. It uses stand-ins only if it has nothing else.
     is_stand_in = ratios.other_verdict == STAND_IN
     is_real_ratio = ratios.ratio.notna() & ~is_stand_in
     bar_has_real_ratio = is_real_ratio.groupby([ratios[label], ratios.other]).transform("any")
@@ -107,7 +108,7 @@ def ratio_chart(ratios: pd.DataFrame, label: str) -> BarChart:
         rows = pd.concat([rows, fastest], ignore_index=True)
     rows = _by_group(rows) if label == "case" else rows.assign(group="")
     subject = shortened(next(iter(ratios.impl), ""), 40)
-    cases = "small enough for a cache" if ratios.in_cache.any() else "too large for the cache"
+    size_phrase = "small enough for a cache" if ratios.in_cache.any() else "too large for the cache"
     note = f"Above 1, {subject} is faster. {_clock_note(rows)}"
     if (rows.other_verdict != "exact").any():
         note += " The other's verdict is given unless it is exact."
@@ -120,7 +121,7 @@ def ratio_chart(ratios: pd.DataFrame, label: str) -> BarChart:
     if rows.other_is_chain.any():
         note += " chain: some run as several uncompiled operators in a row."
     bars = _ratio_bars(rows.assign(section=rows.group, label=rows[label], column=rows.other))
-    title = f"Speed of {subject} over the others, on cases {cases}"
+    title = f"Speed of {subject} over the others, on cases {size_phrase}"
     return BarChart(title, note, bars, of_ratios=True)
 
 
@@ -135,11 +136,13 @@ def peer_chart(ratios: pd.DataFrame) -> BarChart:
 
 def _over_fastest_peer(ratios: pd.DataFrame) -> pd.DataFrame:
     rows = ratios[ratios.is_compared & ratios.fastest_peer & ~ratios.only_chains]
-    return rows.assign(other_verdict="exact", other_is_chain=False)  # these put no mark on a bar
+    # The peer differs from case to case, so these neutral values keep its marks off the bar.
+    return rows.assign(other_verdict="exact", other_is_chain=False)
 
 
 def _by_group(rows: pd.DataFrame) -> pd.DataFrame:
-    case_group = rows.groupby("case").group.transform("max")  # max skips a row's empty group name
+    """Sorts by benchmark group, the regular one first, and then by layer as first seen."""
+    case_group = rows.groupby("case").group.transform("max")  # fills in rows whose group is ""
     rows = rows.assign(group=case_group)
     groups = [REGULAR_GROUP, *rows.group.unique()]
     rows = rows.assign(order=rows.group.map(groups.index), layer_order=pd.factorize(rows.layer)[0])

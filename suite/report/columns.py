@@ -22,8 +22,8 @@ STAND_IN = "stand-in"  # a runtime's nearest operator was timed in the place of 
 WRONG_ELSEWHERE = "wrong elsewhere"  # it is right, but another case of its layer fails
 WORST_FIRST = [*WRONG, UNFINISHED, "permitted", "exact", "unsupported"]
 DEVICE, WALL = "device", "wall"  # the clocks
-# A case is cold if the cache was evicted before each run. From this size on, its time then
-# measures the memory. A smaller one's time is mostly that of the launch.
+# A case is cold if the cache was evicted before each run. A cold case of at least this size
+# measures the memory. A smaller cold case measures mostly the launch.
 _LEAST_COLD_BYTES = 16 << 20
 _NUMBERS = """bytes footprint_bytes operations samples median_s wall_s q1_s q3_s build_s first_run_s
     upload_s download_s round_trip_max_error round_trip_rms_error round_trip_snr_db"""
@@ -50,28 +50,28 @@ def columns_of(run: Run, rounds: Sequence[Record]) -> dict[str, Any]:
         row["round_trip_max_error"], row["round_trip_rms_error"] = error.max_error, error.rms_error
         row["round_trip_snr_db"] = error.signal_to_noise_db
     is_wrong = worst.verdict.fails()
-    fails = worst.fails(is_exact(run, worst.stage))
+    fails_the_run = worst.fails(is_exact(run, worst.stage))  # with --exact, "permitted" fails too
     timings = [record.timing for record in rounds if record.timing]
-    failed_untimed = is_wrong and not worst.timing  # such a round voids the other rounds' times
-    if timings and not failed_untimed:
+    is_wrong_and_untimed = is_wrong and not worst.timing  # then no round's time is shown
+    if timings and not is_wrong_and_untimed:
         row |= _merged_timings(timings)
-    is_timed = bool(row["rounds_s"]) and not is_wrong
-    state = row["verdict"]  # the verdict as the report's tallies count it
-    if fails and not is_wrong:  # it is permitted, but the run had --exact
-        state = "fail"
-    elif worst.is_empty and state in PASSING:
-        state = "unsupported"  # a case without output cannot be wrong, so its pass is no evidence
-    is_small = row["footprint_bytes"] < run.setup.device.memory_bound_bytes
-    comes_from_memory = row["is_cold"] and row["footprint_bytes"] >= _LEAST_COLD_BYTES
+    is_timed = bool(row["rounds_s"]) and not is_wrong  # a wrong result's time is shown, not ranked
+    tallied = row["verdict"]  # the verdict as the report's tallies count it
+    if fails_the_run and not is_wrong:  # it is permitted, but the run had --exact
+        tallied = "fail"
+    elif worst.is_empty and tallied in PASSING:
+        tallied = "unsupported"  # a case without output cannot be wrong, so it is no evidence
+    is_cache_sized = row["footprint_bytes"] < run.setup.device.memory_bound_bytes
+    is_cold_and_large = row["is_cold"] and row["footprint_bytes"] >= _LEAST_COLD_BYTES
     return row | {
-        "state": state,
+        "state": tallied,
         "headline": worst.headline,
         "is_driver": worst.layer in DEVICE_LAYERS,  # a probe, a copy or an arithmetic peak
         "is_wrong": is_wrong,
-        "fails": fails,
+        "fails": fails_the_run,
         "is_timed": is_timed,
         "is_stand_in": is_timed and worst.verdict is Verdict.UNSUPPORTED,  # stored as that verdict
-        "in_cache": is_small and not comes_from_memory,
+        "in_cache": is_cache_sized and not is_cold_and_large,
     }
 
 

@@ -12,7 +12,7 @@ from suite.report.text import shortened
 from suite.runs.evidence import why_unfinished
 from suite.runs.folder import Run
 
-KINDS = {"gpu": "GPU", "cpu": "CPU", "other": "other device"}
+KINDS = {"gpu": "GPU", "cpu": "CPU", "other": "other device"}  # kinds of device, with their nouns
 
 
 class Contents:
@@ -22,7 +22,7 @@ class Contents:
         self.is_single = len(runs) == 1
         self.results = results = results_of(self.runs)
         self.has_times = bool(results.median_s.notna().any())
-        self.main = main = rates.of_main_impl(results)  # of each run's main implementation
+        self.main = main = rates.of_main_impl(results)  # rows of each run's main implementation
         # Charts compare the implementations of a single run, or else the runs' main ones.
         self.compared, self.compared_by = (results, "impl") if self.is_single else (main, "run")
         self.failures = faults.faults_of(results, by=["run", "impl"])
@@ -35,18 +35,18 @@ class Contents:
             self.timing_warnings[name] = rates.timing_warnings(run, results[results.run == name])
 
         has_other_impls = len(rates.layer_benchmarks(results)) > len(rates.layer_benchmarks(main))
-        if main.run.nunique() <= 1:
+        if main.run.nunique() <= 1:  # unlike `is_single`, this skips runs without a benchmark
             self.rankings = self._ranked({"implementations": results})
-        elif has_other_impls:
+        elif has_other_impls:  # implementations beside the main ones were benchmarked
             self.rankings = self._ranked({"devices": main, "implementations": results})
         else:
             self.rankings = self._ranked({"devices": main})
         # Runs are also ranked within each kind of device, and among the drivers of one hardware.
-        kinds = () if self.is_single else KINDS
-        self.kind_rankings = self._ranked({kind: main[main.kind == kind] for kind in kinds})
+        device_kinds = () if self.is_single else KINDS
+        self.kind_rankings = self._ranked({kind: main[main.kind == kind] for kind in device_kinds})
         by_hardware = main.groupby(main.run.map(self.hardware), sort=False)
         drivers = {str(hardware): rows for hardware, rows in by_hardware if rows.run.nunique() > 1}
-        self.driver_rankings = self._ranked(drivers)
+        self.driver_rankings = self._ranked(drivers)  # by hardware that has several runs
 
     @cached_property
     def ratios(self) -> pd.DataFrame:

@@ -80,8 +80,7 @@ class Axis:
     high: float
 
     def position(self, value: float) -> float:
-        """Where a value lies along the axis, from 0 to 1."""
-        return math.log(value / self.low, self.high / self.low)
+        return math.log(value / self.low, self.high / self.low)  # from 0 to 1 along the axis
 
     def ticks(self, most: int) -> list[float]:
         """Round values along the axis, as closely spaced as `most` of them allow."""
@@ -103,9 +102,8 @@ class Plot:
 
     @cached_property
     def y(self) -> Axis:
-        """Holds every point, with room for a label above the highest."""
         values = [y for line in (*self.series.values(), *self.limits.values()) for _, y in line]
-        headroom = max(1.25, (max(values) / min(values)) ** 0.08)
+        headroom = max(1.25, (max(values) / min(values)) ** 0.08)  # for a label above the top point
         return Axis(min(values) / 1.25, max(values) * headroom)
 
     def pixels(self, points: Iterable[Point]) -> list[Point]:
@@ -144,14 +142,14 @@ class PlotGroup:
 
     def legend_key(self, name: str) -> list[Line]:
         """A line of 26 pixels, at y = 6, with one marker in its middle."""
-        line, marker = self._series(name, [(0, 6), (26, 6)]), self._series(name, [(13, 6)])
-        return [replace(line, marker=None), marker]
+        line, middle_point = self._series(name, [(0, 6), (26, 6)]), self._series(name, [(13, 6)])
+        return [replace(line, marker=None), middle_point]
 
     def _series(self, name: str, points: list[Point]) -> Line:
-        """A roofline's points are unrelated cases, so no line joins them."""
-        marker = self.legend.index(name) % len(MARKERS)
-        colour, _ = MARKERS[marker]
-        return Line(points, colour, 0 if self.is_roofline else 1.7, marker=marker, tooltip=name)
+        index = self.legend.index(name) % len(MARKERS)
+        colour, _ = MARKERS[index]
+        # A roofline's points are unrelated cases, so its line has a width of 0.
+        return Line(points, colour, 0 if self.is_roofline else 1.7, marker=index, tooltip=name)
 
 
 def throughput(results: pd.DataFrame, line_by: str) -> list[PlotGroup]:
@@ -170,24 +168,25 @@ def throughput(results: pd.DataFrame, line_by: str) -> list[PlotGroup]:
 
 
 def rooflines(results: pd.DataFrame) -> list[PlotGroup]:
-    has_both_peaks = results.bound != ""  # only then is it known what bounds a product
+    has_both_peaks = results.bound != ""  # `bound` is "memory", "arithmetic", or "" if unknown
     rows = layer_benchmarks(results[has_both_peaks & ~results.is_stand_in])
-    # A plot shows the products that a cache may speed up only if it has no others.
+    # Products that a cache may speed up are dropped, unless a plot would then be empty.
     rows = rows.assign(is_cached=~rows.has_share)
-    whole_plot_is_cached = rows.groupby(RUN_IMPL).is_cached.transform("all")
-    rows = rows[~rows.is_cached | whole_plot_is_cached]
+    plot_has_only_cached = rows.groupby(RUN_IMPL).is_cached.transform("all")
+    rows = rows[~rows.is_cached | plot_has_only_cached]
     if (rows := rows[rows.gb_per_s > 0]).empty:
         return []
     rows = on_one_clock(rows, RUN_IMPL)
     rows = rows.assign(x=rows.gop_per_s / rows.gb_per_s, label=rows.layer + ", " + rows.arithmetic)
     ridges = rows.peak_gop_per_s / rows.peak_gb_per_s  # where a roof's slope meets its flat part
-    flat_end = ridges.max() * 4  # so that some of each flat part shows; the 2s below are margins
+    flat_end = ridges.max() * 4  # so that some of each flat part shows
+    # The column "x" is operations per byte. Its axis has a margin of a factor of 2 at each end.
     x = Axis(min(rows.x.min(), ridges.min()) / 2, max(rows.x.max(), flat_end) * 2)
     plots = []
     for (run, impl), products in rows.groupby(RUN_IMPL, sort=False):
         copy_rate = products.peak_gb_per_s.max()
         peak_type = products.arithmetic.replace(SUBSTITUTE_PEAK)
-        roofs = {
+        roofs = {  # each has three points: the slope's start, the ridge, the flat part's end
             f"{name} peak": [(x.low, x.low * copy_rate), (peak / copy_rate, peak), (x.high, peak)]
             for name, peak in products.groupby(peak_type).peak_gop_per_s.max().items()
         }

@@ -32,33 +32,31 @@ _MIN_RATE_GAIN = 0.25
 
 
 def faults_of(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """One row of the results as an example of each cause, for each value of the columns `by`.
-
-    Faults on ordinary data come first, and then the commonest. `reason` is the cause in a few
-    words. `about` says what the cases share, how large the error is, and which data show it.
-    """
+    """One row of the results as an example of each cause, for each value of the columns `by`."""
     passing = defaultdict(list)
     passes = results[~results.fails & results.verdict.isin(PASSING)]
     for run, impl, layer, case_traits in rows_of(passes[[*RUN_IMPL, "layer", "traits"]]):
         if case_traits:
             passing[run, impl, layer].append(case_traits)
     failing = _with_merged_causes([row for row in diagnosed_rows(results) if row.fails], passing)
-    faults = _by_cause(failing, by)  # each is a cause with its cases, the commonest first
-    faults.sort(key=lambda fault: _revealing_data(fault[1]) == EXTREME)  # these move to the end
+    faults = _by_cause(failing, by)  # pairs of a cause and its cases, the commonest first
+    # Faults that only extreme data shows move to the end.
+    faults.sort(key=lambda pair: _revealing_data(pair[1]) == EXTREME)
     entries = [_entry(cause, cases, passing) for cause, cases in faults]
     columns = [*results.columns, "cause", "reason", "cases", "layers", "about", "search"]
     return pd.DataFrame(entries, columns=columns)
 
 
 def _entry(cause: str, cases: list[Any], passing: _Passing) -> list[Any]:
-    # The best example is on ordinary data, and the case in which the least else goes wrong.
+    """A row for `faults_of`: an example's columns, then the six columns that it adds."""
+    # The best example has ordinary input data, and the fewest other causes.
     example = min(cases, key=lambda row: (row.data == EXTREME, len(row.causes)))
-    # The cause says little for a probe, or without a diagnosis. The record's first line says more.
+    # `reason` is the cause, or the record's first line for a probe or a case without a diagnosis.
     is_vague = example.layer == PROBE_LAYER or not example.diagnosis
     reason = example.headline if is_vague and example.headline else cause
-    # A merged cause, which starts with a symptom, names the shared traits already.
-    shared = "" if symptom_of(cause) else _only_with_phrase(cases, passing)
-    about = shared, _error_size(cases), _DATA_NOTES.get(_revealing_data(cases))
+    # A cause that starts with a symptom is a merged one, and names the shared traits already.
+    shared_traits = "" if symptom_of(cause) else _only_with_phrase(cases, passing)
+    about = shared_traits, _error_size(cases), _DATA_NOTES.get(_revealing_data(cases))
     layers = ", ".join(dict.fromkeys(row.layer for row in cases))
     # Words that find these cases on the page. A merged cause is not in their diagnoses.
     search = cause if all(cause in row.diagnosis for row in cases) else ""
@@ -100,18 +98,18 @@ def symptom_of(cause: str) -> str:
 
 
 def _by_cause(rows: Iterable[Any], by: Sequence[str] = RUN_IMPL) -> list[tuple[str, Any]]:
-    """Each cause with its rows, the commonest first."""
     groups = defaultdict(list)
     for row in rows:
         for cause in row.causes:
             groups[cause, row.verdict, *(getattr(row, column) for column in by)].append(row)
-    largest_first = sorted(groups, key=lambda key: -len(groups[key]))
-    return [(cause, groups[cause, *rest]) for cause, *rest in largest_first]
+    commonest_first = sorted(groups, key=lambda key: -len(groups[key]))
+    return [(cause, groups[cause, *rest]) for cause, *rest in commonest_first]
 
 
 def _with_merged_causes(failing: list[Any], passing: _Passing) -> Iterator[Any]:
-    """One fault has different symptoms in different cases. Such cases get one cause."""
+    """A row with only a symptom takes its `likely_cause` if that is confirmed, or a merged one."""
     diagnosed = [row for row in failing if not _has_only_symptom(row)]
+    # A cause is confirmed if another case of the same run and implementation was diagnosed with it.
     confirmed = {(row.run, row.impl, cause) for row in diagnosed for cause in row.causes}
     unexplained: dict[Any, list[Any]] = defaultdict(list)  # by run, implementation and layer
     for row in filter(_has_only_symptom, failing):
@@ -120,7 +118,6 @@ def _with_merged_causes(failing: list[Any], passing: _Passing) -> Iterator[Any]:
             layer_rows.append(row)
     merged = _merged_causes(unexplained, passing)
     for row in failing:
-        # A symptom that was not merged has a `likely_cause`, which another case has confirmed.
         cause = merged.get((row.run, row.impl, row.stage, row.case), row.likely_cause)
         yield row._replace(causes=[cause]) if _has_only_symptom(row) else row
 
@@ -146,17 +143,17 @@ def _has_only_symptom(row: Any) -> bool:
 
 
 def _common_cause(cases: list[Any]) -> str:
-    """The most exact description that fits the symptoms of all these cases."""
+    """The cases' cause if all have the same, else their common symptom, else WRONG_VALUES."""
     causes: set[str] = {row.causes[0] for row in cases}
     descriptions = causes if len(causes) == 1 else set(map(symptom_of, causes))
     return descriptions.pop() if len(descriptions) == 1 else WRONG_VALUES
 
 
-def _only_with_phrase(cases: list[Any], passing: _Passing) -> str:
+def _only_with_phrase(failing_rows: list[Any], passing: _Passing) -> str:
     """Names the traits that set these failing cases apart from the passing ones of their layers."""
-    layers = dict.fromkeys((row.run, row.impl, row.layer) for row in cases)
-    passing_cases = [case for layer in layers for case in passing.get(layer, [])]
-    shared = _shared_traits([row.traits for row in cases], passing_cases)
+    layer_keys = dict.fromkeys((row.run, row.impl, row.layer) for row in failing_rows)
+    passing_traits = [traits for key in layer_keys for traits in passing.get(key, [])]
+    shared = _shared_traits([row.traits for row in failing_rows], passing_traits)
     return f"only with {' and '.join(shared)}" if shared else ""
 
 
@@ -198,18 +195,19 @@ def _split_by_traits(rows: list[Any], passing: Sequence[_Traits]) -> Iterator[li
     if not rows:
         return
     failing = [row.traits for row in rows]
-    overall_rate = _failure_rate(_shared_traits(failing, passing), len(rows), passing)
+    # The baseline is the failure rate among the cases with the traits that all failures share.
+    baseline_rate = _failure_rate(_shared_traits(failing, passing), len(rows), passing)
     groups: list[list[Any]] = []
     while rows and len(groups) < _MOST_FAULTS:
         failing = [row.traits for row in rows]
-        suspected_cases = _having(_suspect_traits(failing, passing), failing)
-        traits = set(_shared_traits(suspected_cases, passing))  # only significant traits are kept
-        rate = _failure_rate(traits, len(suspected_cases), passing) if traits else 0
-        if rate < overall_rate + _MIN_RATE_GAIN:
+        seed_cases = _having(_suspect_traits(failing, passing), failing)  # a greedy first guess
+        traits = set(_shared_traits(seed_cases, passing))  # their significant common traits
+        rate = _failure_rate(traits, len(seed_cases), passing) if traits else 0
+        if rate < baseline_rate + _MIN_RATE_GAIN:
             break
         groups.append([row for row in rows if traits.issubset(row.traits)])
         rows = [row for row in rows if not traits.issubset(row.traits)]
-    # The remaining rows join the last group, which is the least certain one.
+    # Rows that fit no group join the last one, whose description is later made from all its rows.
     last = groups.pop() if groups else []
     yield from (*groups, last + rows)
 
@@ -230,8 +228,8 @@ def _suspect_traits(failing: Sequence[_Traits], passing: Sequence[_Traits]) -> l
     return chosen
 
 
-def _failure_rate(traits: Collection[str], failing: int, passing: Sequence[_Traits]) -> float:
-    return failing / (failing + len(_having(traits, passing)))
+def _failure_rate(traits: Collection[str], fail_count: int, passing: Sequence[_Traits]) -> float:
+    return fail_count / (fail_count + len(_having(traits, passing)))
 
 
 def _having(traits: Collection[str], cases: Sequence[_Traits]) -> list[_Traits]:

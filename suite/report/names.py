@@ -124,18 +124,19 @@ def model_names(runs: Mapping[str, Run]) -> dict[str, dict[str, str]]:
             file_of.setdefault(model, file)
     names = {}
     for model, file in file_of.items():
-        digests = [other.digest for other in file_of if file_of[other] == file]
-        details = [model.digest[:8]] if len(set(digests)) > 1 else []  # one name, other contents
-        if digests.count(model.digest) > 1:  # one name and content, but a copy or at other sizes
+        # Namesakes are the models that first appeared under this file name, this model included.
+        namesake_digests = [other.digest for other in file_of if file_of[other] == file]
+        details = [model.digest[:8]] if len(set(namesake_digests)) > 1 else []
+        if namesake_digests.count(model.digest) > 1:  # equal content: a copy, or other input sizes
             details.append(f"copy {model.copy + 1}" if model.copy else model.sizes)
         names[model] = f"{file} ({', '.join(details)})" if details else file
     return {run: {file: names[by_run[run][file]] for file in by_run[run]} for run in by_run}
 
 
 def input_sizes(run: Run, file: str) -> str:
-    """What the model's dynamic dimensions were set to; empty if it has none."""
-    model_options = (options.get("models") for options in run.setup.options.values())
-    sizes = (sizes_of.get(file) for sizes_of in model_options if isinstance(sizes_of, dict))
+    """The sizes given to a model's dynamic dimensions, or "". Each stage stores them by file."""
+    sizes_by_stage = (options.get("models") for options in run.setup.options.values())
+    sizes = (by_file.get(file) for by_file in sizes_by_stage if isinstance(by_file, dict))
     return shortened(str(next(filter(None, sizes), "")), 300)
 
 
@@ -151,12 +152,12 @@ def _models_of(run: Run) -> dict[str, _Model]:
     models: dict[str, _Model] = {}
     for file in model_files:
         digest = digests.get(file, "")
-        is_digest_complete = digest and not weight_files
-        if not is_digest_complete:  # then the weights and the list of nodes tell models apart too
+        digest_covers_weights = digest and not weight_files
+        if not digest_covers_weights:  # then a digest is made of the weights and the nodes too
             graph = [f"{node.name} {node.operator}" for node in setup.nodes if node.model == file]
             digest = digest_of([digest or file, *weight_digests, *graph])
-        # The remark in brackets is dropped, so that assumed sizes equal the same sizes when given.
+        # "x=1x128 (1 is assumed…)" becomes "x=1x128", so it equals the same sizes given by --shape.
         sizes = input_sizes(run, file).partition(" (")[0]
-        equal_so_far = sum((seen.digest, seen.sizes) == (digest, sizes) for seen in models.values())
-        models[file] = _Model(digest, sizes, copy=equal_so_far)
+        copy_number = sum((seen.digest, seen.sizes) == (digest, sizes) for seen in models.values())
+        models[file] = _Model(digest, sizes, copy=copy_number)  # 0 unless an equal file came before
     return models

@@ -25,15 +25,11 @@ _UNTIMED |= dict.fromkeys(("clock", "layer", "kind"), "")
 
 
 def nodes_of(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
-    """A row for each node and implementation, or one for a node that was left out.
-
-    The verdict is the worse of both stages'. `is_summed` marks the times that count in a sum.
-    All times of a model are by one clock.
-    """
+    """A row for each node and implementation, or a single row for a node that was left out."""
     if not any(run.setup.nodes for run in runs.values()):
         return pd.DataFrame(columns=["model", "run", "is_summed"])
     models, rows = model_names(runs), []
-    results = on_one_clock(results[~results.is_driver], by="model")  # without probes and peaks
+    results = on_one_clock(results[~results.is_driver], by="model")  # one clock for each model
     node_results = rows_of(results[results.model != ""])
     by_key = {(row.run, row.impl, row.stage, row.case): row for row in node_results}
     for number, (name, run) in enumerate(runs.items(), 1):
@@ -56,22 +52,24 @@ def nodes_of(runs: Mapping[str, Run], results: pd.DataFrame) -> pd.DataFrame:
 
 
 def _outcome(run: Run, node: Node, impl: str, validated: Any, timed: Any) -> dict[str, Any]:
-    """`validated` and `timed` are the node's rows in the results, or None."""
+    """The worse verdict of the node's two result rows (either may be None), and the node's time."""
     row = {column: getattr(timed, column, default) for column, default in _UNTIMED.items()}
     verdict, failing_case = NOT_RUN if impl else LEFT_OUT, ""
     if stages := [stage for stage in (validated, timed) if stage]:
         worst = min(stages, key=lambda stage: WORST_FIRST.index(stage.state))
         verdict, failing_case = worst.state, worst.case
     layer = Key(VALIDATION, node.case, impl).layer
-    if impl in run.setup.offers and layer not in run.setup.offers[impl]:  # others offer every layer
+    # An implementation that is absent from `offers` offers every layer.
+    if impl in run.setup.offers and layer not in run.setup.offers[impl]:
         verdict = Verdict.UNSUPPORTED.value
     fails = verdict in WRONG
     row |= {"impl": impl, "verdict": verdict, "fails": fails, "failing_case": failing_case}
+    # `is_summed` marks a time that counts in the sum over the model's nodes.
     return row | {"is_summed": bool(row["rounds_s"]) and not fails and not row["is_stand_in"]}
 
 
 def _ranks(nodes: pd.DataFrame) -> "pd.Series[int]":
-    """Each time's rank among the times of its node, where there are several."""
+    """Ranks the rivals on each node that has several. A rival is an implementation in one run."""
     ranks = pd.Series(pd.NA, nodes.index, "Int64")
     rivals = nodes[nodes.is_summed & ~nodes.layer_fails]
     rivals = rivals.assign(rival=rivals.groupby(RUN_IMPL).ngroup()).sort_values("rival")
@@ -80,16 +78,16 @@ def _ranks(nodes: pd.DataFrame) -> "pd.Series[int]":
         if len(node_rows) > 1:
             contests[model, layer, tuple(node_rows.rival)].append(node_rows)
     for contest in contests.values():
-        equal_nodes = defaultdict(list)  # they share their timed cases, and so their ranks
+        equal_nodes = defaultdict(list)  # by timed cases: the row index of each copy of a node
         for node_rows in contest:
             equal_nodes[tuple(node_rows.timed_case)].append(node_rows.index)
-        timings = rivals.loc[np.concatenate([indices[0] for indices in equal_nodes.values()])]
+        timings = rivals.loc[np.concatenate([copies[0] for copies in equal_nodes.values()])]
         timings["case"] = timings.position  # a node's case id may differ between runs
-        for indices in equal_nodes.values():
-            # Only this node is ranked. The others, of weight 0, add to the estimate of variance.
-            is_this_node = timings.index.isin(indices[0])
-            node_ranks = ranks_of(timings.assign(weight=is_this_node))["rank"]
-            ranks.loc[np.concatenate(indices)] = np.tile(node_ranks, len(indices))
+        for copies in equal_nodes.values():
+            # Only the first copy is ranked. Other nodes, of weight 0, help to estimate the noise.
+            is_this_node = timings.index.isin(copies[0])
+            node_ranks = ranks_of(timings.assign(weight=is_this_node))["rank"]  # sorted by rival
+            ranks.loc[np.concatenate(copies)] = np.tile(node_ranks, len(copies))  # for every copy
     return ranks
 
 
@@ -136,7 +134,6 @@ def node_sums(nodes: pd.DataFrame) -> pd.DataFrame:
 
 
 def operators_in_words(nodes: pd.DataFrame) -> str:
-    """Counts the nodes by operator, as in "80 Add, 12 Softmax and others"."""
-    counts = nodes.operator.value_counts()
+    counts = nodes.operator.value_counts()  # shown as in "80 Add, 12 Softmax and others"
     named = [f"{n:,} {shortened(str(name), 40)}" for name, n in counts[:_MOST_OPERATORS].items()]
     return ", ".join(named) + (" and others" if len(counts) > _MOST_OPERATORS else "")

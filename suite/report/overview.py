@@ -23,9 +23,7 @@ PASS, THIN, FAIL, UNTESTED = "pass", "thin", "fail", "untested"
 _MOST_REASONS = 8
 
 
-class Tally(Counter[str]):
-    """The number of results in each state."""
-
+class Tally(Counter[str]):  # the number of results in each state
     @property
     def state(self) -> str:
         return min(self, key=WORST_FIRST.index)
@@ -87,21 +85,21 @@ def tally(results: pd.DataFrame, by: list[str]) -> dict[Any, Tally]:
 def statuses(contents: Contents) -> list[RunStatus]:
     """The GPUs come first. Under one heading the fastest lead, then the drivers that fail."""
     results = contents.results
-    # A driver is judged by its probes. Its peak measurements count only if they fail.
+    # A driver is judged by its probes, and by failed peak tests. Its rows get the `impl` "" below.
     is_peak = results.is_driver & (results.layer != PROBE_LAYER)
     results = results[~is_peak | results.fails]
     results = results.assign(impl=results.impl.mask(results.is_driver, ""))
     tallies, speeds = tally(results, RUN_IMPL), speeds_of(contents)
-    entries, reasons = implementations(results[~results.is_driver]), defaultdict(list)
+    all_impls, reasons = implementations(results[~results.is_driver]), defaultdict(list)
     for row in rows_of(contents.failures):
         reasons[row.run, "" if row.is_driver else row.impl].append(row.reason)
-    thin_of = {name: thin_layers(run) for name, run in contents.runs.items()}
+    thin_by_run = {name: thin_layers(run) for name, run in contents.runs.items()}  # counts of cases
 
     def status(run: str, impl: str) -> ImplStatus:
         state_counts = tallies.get((run, impl), Tally())
         judged = counted(state_counts.judged, "case" if impl else "probe")
-        thin = {layer: cases for (label, layer), cases in thin_of[run].items() if label == impl}
-        thin = thin if state_counts.judged else {}  # the number of cases of each thin layer
+        thin = {layer: cases for (label, layer), cases in thin_by_run[run].items() if label == impl}
+        thin = thin if state_counts.judged else {}  # if nothing was judged, it counts as untested
         warnings = [thin_evidence(shortened(impl, 60), layer, thin[layer]) for layer in thin]
         is_unprobed_driver = impl == "" and len(state_counts) == 0
         if state_counts.failed:
@@ -124,7 +122,7 @@ def statuses(contents: Contents) -> list[RunStatus]:
     for name, run in contents.runs.items():
         words = contents.hardware[name], names.driver_name(run.setup.device)
         about = ", ".join(word for word in words if word not in name)
-        labels = dict.fromkeys([*entries.impl[entries.run == name], *unjudged_files(run)])
+        labels = dict.fromkeys([*all_impls.impl[all_impls.run == name], *unjudged_files(run)])
         impls = [status(name, impl) for impl in labels]
         heading, speed = heading_of(contents, name), speeds.get(name, Speed())
         run_statuses.append(RunStatus(name, heading, about, status(name, ""), impls, speed))
@@ -134,7 +132,8 @@ def statuses(contents: Contents) -> list[RunStatus]:
         kind = contents.runs[run.name].setup.device.kind
         return (
             {"gpu": 0, "cpu": 1}.get(kind, 2),
-            0 if contents.hardware[run.name] in contents.driver_rankings else 1,  # several drivers
+            # Hardware that was run with several drivers comes first.
+            0 if contents.hardware[run.name] in contents.driver_rankings else 1,
             headings.index(run.heading),
             run.speed.rank or math.inf,  # a rank of 0 stands for none
             1 if run.speed.text == NOT_TIMED else 0,
@@ -198,6 +197,7 @@ def impl_states(runs: list[RunStatus]) -> dict[str, dict[str, list[str]]]:
 
 
 def profile_of(results: pd.DataFrame) -> pd.DataFrame:
+    """For each run and topic, the probe with the worst verdict."""
     probes = results[(results.layer == PROBE_LAYER) & (results.verdict != UNFINISHED)]
     # A probe's id is builtins-TOPIC-…. The added dash gives an id without a topic an empty one.
     probes = probes.assign(topic=probes.case.map(lambda case: f"{case}-".split("-")[1]))
@@ -213,7 +213,7 @@ def heading_of(contents: Contents, run: str) -> str:
     noun = KINDS.get(kind, "device")
     if contents.is_single:
         return noun
-    # "Other CPUs", if some CPUs are listed under a "Drivers on" heading already.
+    # "Other CPUs", if a "Drivers on" heading has some CPUs. "other device" gets no second "other".
     hardware_of_kind = contents.main.run[contents.main.kind == kind].map(contents.hardware)
     is_kind_listed = hardware_of_kind.isin(contents.driver_rankings).any()
     return f"Other {noun.removeprefix('other ')}s" if is_kind_listed else f"{noun}s"
@@ -229,14 +229,14 @@ def fastest(contents: Contents) -> list[Fastest]:
     winners = []
     for kind, ranking in contents.kind_rankings.items():
         if len(ranking.overall) > 1 and not contents.spans_hardware(ranking):
-            continue  # all ran on one hardware, whose drivers the next loop ranks
+            continue  # several runs on one hardware: the next loop ranks those drivers
         # Each hardware is represented by its fastest run.
         overall = ranking.overall.sort_values(["rank", "time_s"], kind="stable")
         overall["hardware"] = overall.run.map(contents.hardware)
         overall = overall.drop_duplicates("hardware")
         has_several_drivers = overall.hardware.isin(list(contents.driver_rankings))
         row_names = overall.run.map(contents.name_with_hardware)
-        row_names[has_several_drivers] = overall.hardware  # no one of its drivers is named
+        row_names[has_several_drivers] = overall.hardware  # the next loop names its best driver
         winners.append(_fastest(KINDS[kind], replace(ranking, overall=overall), list(row_names)))
     for name, ranking in contents.driver_rankings.items():
         winners.append(_fastest(f"driver on {name}", ranking, list(ranking.overall.run)))
@@ -250,7 +250,7 @@ def _fastest(among: str, ranking: Ranking, row_names: list[str]) -> Fastest:
         reasons = ", ".join(overall.why_unranked.unique())
         return Fastest(among, "none", f"None has a rank: {reasons}.")
     winners = [row for row in ranked if row.rank == ranked[0].rank]
-    others = sorted(ranked[len(winners) :], key=lambda row: row.time_s)
+    others = sorted(ranked[len(winners) :], key=lambda row: row.time_s)  # the winners come first
     least_s, name, remarks = min(row.time_s for row in winners), winners[0].name, []
     if len(ranked) == 1:
         remarks.append("It is the only one with a rank.")
@@ -272,6 +272,7 @@ def _fastest(among: str, ranking: Ranking, row_names: list[str]) -> Fastest:
 
 
 def speeds_of(contents: Contents) -> dict[str, Speed]:
+    """Each run starts as "alone on its hardware". A ranking that includes it replaces that text."""
     if not contents.rankings:
         return {}
     cases = rates.sweeps(contents.main)  # each layer's series of sizes
@@ -283,7 +284,7 @@ def speeds_of(contents: Contents) -> dict[str, Speed]:
         summary = f"{shortened(row.impl, 20)}: {rate(row.gb_per_s)} GB/s, {row.share:.2f} of peak"
         speeds[row.run] = Speed("alone on its hardware", "" if math.isnan(row.share) else summary)
     rankings = [*(contents.rankings if contents.is_single else contents.driver_rankings).values()]
-    # Runs on different hardware are ranked only if they are GPUs with one run each.
+    # Runs on different hardware are ranked only if they are GPUs, and no GPU was run twice.
     gpus = contents.kind_rankings.get("gpu")
     if gpus and len(gpus.overall) > 1 and gpus.overall.run.map(contents.hardware).is_unique:
         rankings.append(gpus)
@@ -293,9 +294,9 @@ def speeds_of(contents: Contents) -> dict[str, Speed]:
         if (ranks > 0).sum() == 1:
             ranks[:] = 0  # a single ranked run has beaten nobody
         all_are_tied = (ranks <= 1).all()
-        least_s = math.nan if all_are_tied else overall.time_s.min()
+        fastest_s = math.nan if all_are_tied else overall.time_s.min()  # NaN hides the ratios
         for row, rank in zip(rows_of(overall), ranks, strict=True):
-            is_tied, time_ratio = (ranks == rank).sum() > 1, row.time_s / least_s
+            is_tied, time_ratio = (ranks == rank).sum() > 1, row.time_s / fastest_s
             if rank == 1:
                 text = "tied for fastest" if is_tied else "fastest"
             elif rank > 1:

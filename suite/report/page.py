@@ -124,7 +124,7 @@ def _failures(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def _changed_code(contents: Contents) -> list[str]:
-    """The labels that stand for other code, or another tuning, in one run than in another."""
+    """The labels whose code or tuning differs between the runs."""
     versions = defaultdict(set)
     for run in contents.runs.values():
         for label in run.setup.implementations:

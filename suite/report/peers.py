@@ -8,32 +8,30 @@ from suite.report.rates import layer_benchmarks, of_main_impl
 from suite.report.results import on_one_clock, rows_of
 from suite.report.text import counted, shortened, times
 
-# With these in place of a verdict, a time is shown but counts in no mean and as no peer.
+# A time with one of these marks is shown, but is left out of means and is never the fastest peer.
 UNCOUNTED_VERDICTS = (STAND_IN, WRONG_ELSEWHERE)
 
 
 def ratios_of(results: pd.DataFrame) -> pd.DataFrame:
-    """Pairs the main implementation, `impl`, with each `other` one on each case.
-
-    With a `ratio` above 1, `impl` is faster. A layer in which `impl` fails has no ratios.
-    `is_compared` marks the cases too large for the cache, or all cases if a run has none so large.
-    """
+    """A row for each case and `other` implementation, beside the main implementation, `impl`."""
     rows = on_one_clock(layer_benchmarks(results), by=["run", "layer"])
     verdict = rows.verdict.mask(rows.is_timed & rows.layer_fails, WRONG_ELSEWHERE)
     rows = rows.assign(verdict=verdict.mask(rows.is_stand_in, STAND_IN), time_s=rows.median_s)
     main_rows = of_main_impl(rows[rows.is_timed & ~rows.is_stand_in])
-    main_rows = main_rows[~main_rows.layer_fails]
+    main_rows = main_rows[~main_rows.layer_fails]  # a layer that it fails gets no ratios
+    # Means use the `is_compared` cases: those too large for the cache, or all if a run has none.
     whole_run_is_cached = main_rows.groupby("run").in_cache.transform("all")
     main_rows["is_compared"] = ~main_rows.in_cache | whole_run_is_cached
     columns = ["impl", "verdict", "detail", "form", "time_s", "is_timed", "is_chain"]
     others = rows.set_index(["run", "case"])[columns].add_prefix("other_").reset_index()
     pairs = main_rows.merge(others.rename(columns={"other_impl": "other"}), on=["run", "case"])
     pairs = pairs[pairs.impl != pairs.other]
+    # With a ratio above 1, the main implementation is faster. The fastest peer has the least ratio.
     pairs["ratio"] = (pairs.other_time_s / pairs.time_s).where(pairs.other_is_timed)
-    is_rankable = pairs.other_is_timed & ~pairs.other_verdict.isin(UNCOUNTED_VERDICTS)
-    is_rankable_peer = is_rankable & pairs.other.map(is_peer).astype(bool)
-    peers_by_case = pairs[is_rankable_peer].groupby(["run", "case"])
-    pairs["fastest_peer"] = pairs.index.isin(peers_by_case.ratio.idxmin())  # it has the least ratio
+    is_counted = pairs.other_is_timed & ~pairs.other_verdict.isin(UNCOUNTED_VERDICTS)
+    is_counted_peer = is_counted & pairs.other.map(is_peer).astype(bool)
+    peers_by_case = pairs[is_counted_peer].groupby(["run", "case"])
+    pairs["fastest_peer"] = pairs.index.isin(peers_by_case.ratio.idxmin())  # true or false
     # `only_chains` marks the peers' rows of a case that every peer runs as a chain of operators.
     only_chains = peers_by_case.other_is_chain.transform("all")
     return pairs.assign(only_chains=only_chains.reindex(pairs.index, fill_value=False))

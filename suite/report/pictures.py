@@ -26,11 +26,9 @@ _OVERSAMPLING = 2  # Pillow does not smooth lines, so a picture is painted large
 
 
 class Picture:
-    """A sheet that is filled from the top down."""
-
     def __init__(self, width: int, title: str, note: str = "") -> None:
         self.width = max(width, _MIN_WIDTH)
-        self.top = 0  # where the next shapes go
+        self.top = 0  # where the next shapes go; the picture is filled from the top down
         self.separator = Line([(0, 0), (self.width - 2 * _MARGIN, 0)])  # across the whole sheet
         self._placed: list[tuple[Label | Line, int, int]] = []
         self.add_row(36, Label(0, 24, title, colour=INK, size=15, is_bold=True))
@@ -55,7 +53,7 @@ class Picture:
                 place = (left + shape.x) * _OVERSAMPLING, (top + shape.y) * _OVERSAMPLING
                 anchor = {"start": "ls", "middle": "ms", "end": "rs"}[shape.anchor]
                 pen.text(place, shape.text, shape.colour, _font(shape.size, shape.is_bold), anchor)
-        # With a palette the file is a third of the size.
+        # Reducing the colours to a palette of 200 makes the file a third of the size.
         image.reduce(_OVERSAMPLING).quantize(200, Image.Quantize.MAXCOVERAGE).save(file, "png")
         return file.getvalue()
 

@@ -39,15 +39,15 @@ def sweeps(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def representatives(results: pd.DataFrame) -> pd.DataFrame:
-    """The results on each layer's largest case and largest compute-bound case, with a `label`."""
+    """The results on up to two cases of each layer, with `label` LAYER or "LAYER (arithmetic)"."""
     rows, swept = layer_benchmarks(results), sweeps(results)
     compute_bound = rows[rows.bound == ARITHMETIC].sort_values("operations", ascending=False)
     candidates = pd.concat([swept[swept.is_largest], compute_bound], ignore_index=True)
-    # A case gets the second label if arithmetic bounds it for any implementation.
+    # A case is labelled "(arithmetic)" if arithmetic bounds it for any implementation.
     candidates["is_arithmetic"] = candidates.bound == ARITHMETIC
     is_arithmetic = candidates.groupby(["run", "case"]).is_arithmetic.transform("any")
     candidates["label"] = candidates.layer.mask(is_arithmetic, candidates.layer + " (arithmetic)")
-    # Each label keeps its first case: the sweep's largest, or else the one with most operations.
+    # Each label keeps its first candidate: the sweep's largest, or else the one of most operations.
     chosen = candidates.drop_duplicates(["run", "label"])[["run", "case", "label"]]
     rows = rows.assign(layer_order=pd.factorize(rows.layer)[0])
     return rows.merge(chosen, on=["run", "case"]).sort_values(["layer_order", "label"])
@@ -61,9 +61,9 @@ def peak_lines(results: pd.DataFrame) -> list[str]:
         peaks.append(f"{shortened(str(name), 20)} {rate(peak)} Gop/s")
     lines = [f"Peaks: {', '.join(peaks)}."] if peaks else []
     rows = layer_benchmarks(of_main_impl(results))
-    is_large = rows.fraction_of_peak.notna()  # a case that fits the cache has no such fraction
+    exceeds_cache = rows.fraction_of_peak.notna()  # a case that fits the cache has no such fraction
     is_memory_bound = rows.operations.isna() | (rows.bound == MEMORY)  # only products count ops
-    large = rows[is_large & is_memory_bound & ~rows.is_stand_in]
+    large = rows[exceeds_cache & is_memory_bound & ~rows.is_stand_in]
     if len(large) > 1:
         lowest = next(rows_of(large.nsmallest(1, "fraction_of_peak")))
         share = f"{lowest.fraction_of_peak:.2f}, {shortened(lowest.case, 100)}"

@@ -12,7 +12,7 @@ from suite.runs.folder import Run
 from suite.runs.record import ARITHMETIC_LAYER, COPY_LAYER, Key, Verdict, record_for
 
 MEMORY, ARITHMETIC = "memory", "arithmetic"  # what bounds a product
-# float16 has no peak of its own. A product that may use it may use float32 too.
+# No float16 peak is measured, so float16 products are held against the float32 peak.
 SUBSTITUTE_PEAK = {"float16": "float32"}
 RUN_IMPL = ["run", "impl"]  # the columns that name an implementation in one run
 
@@ -29,7 +29,7 @@ def results_of(runs: Mapping[str, Run]) -> pd.DataFrame:
 
 
 def on_one_clock(results: pd.DataFrame, by: str | list[str] | None = None) -> pd.DataFrame:
-    """Rows with equal `by`, or else all rows, get the wall clock if any of them has no other."""
+    """If a row has only a wall time, its whole group uses wall times. No `by` means one group."""
     marked = results.assign(is_wall=results.clock == WALL)
     has_wall = marked.groupby(by).is_wall.transform("any") if by else WALL in set(results.clock)
     changes_clock = (results.clock == DEVICE) & has_wall
@@ -43,8 +43,7 @@ def on_one_clock(results: pd.DataFrame, by: str | list[str] | None = None) -> pd
 
 
 def rows_of(table: pd.DataFrame) -> Iterator[Any]:
-    """The rows as named tuples. Their type is Any, since pandas' own is of no use to mypy."""
-    return iter(table.itertuples(index=False))
+    return iter(table.itertuples(index=False))  # named tuples, which mypy cannot type
 
 
 def implementations(results: pd.DataFrame) -> pd.DataFrame:
@@ -56,7 +55,7 @@ def implementations(results: pd.DataFrame) -> pd.DataFrame:
 def _results(run: Run, about: dict[str, Any], models: Mapping[str, str]) -> pd.DataFrame:
     records_of = defaultdict(list)  # a record for each round
     for key, record in sorted(run.records.items(), key=lambda item: item[0].round):
-        records_of[key.in_any_round].append(record)
+        records_of[key.in_any_round].append(record)  # `in_any_round` is the key with round 0
     model_of = {node.case: models[node.model] for node in run.setup.nodes}
     model_of |= {node.timed_case: models[node.model] for node in run.setup.nodes}
     # Equal nodes of a model share one benchmark case, which counts once for each of them.
@@ -66,15 +65,15 @@ def _results(run: Run, about: dict[str, Any], models: Mapping[str, str]) -> pd.D
         if key in records_of:
             row = columns_of(run, records_of[key])
         else:
-            row = columns_of(run, [record_for(key, Verdict.UNSUPPORTED)])  # a placeholder record
+            row = columns_of(run, [record_for(key, Verdict.UNSUPPORTED)])  # only to get the columns
             row |= {"verdict": UNFINISHED, "state": UNFINISHED, "rounds": 0}
         model = model_of.get(key.case, "")
         return about | row | {"model": model, "equal_nodes": equal_nodes.get((model, key.case), 1)}
 
     rows = [row_of(key) for key in dict.fromkeys(key.in_any_round for key in run.planned)]
-    counts = dict.fromkeys(("bytes", "footprint_bytes", "operations", "samples"), "Int64")
+    integer_dtypes = dict.fromkeys(("bytes", "footprint_bytes", "operations", "samples"), "Int64")
     # A blank row gives the columns their types even if nothing was planned. It is dropped at once.
-    table = pd.DataFrame([row_of(Key("", "", "")), *rows]).iloc[1:].astype(counts)
+    table = pd.DataFrame([row_of(Key("", "", "")), *rows]).iloc[1:].astype(integer_dtypes)
     table["layer_fails"] = table.groupby(["impl", "layer"]).fails.transform("any")
     return _add_peaks(table)
 
@@ -93,7 +92,7 @@ def _add_peaks(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _add_rates(table: pd.DataFrame) -> pd.DataFrame:
-    """`share` is the rate over the peak that bounds it. `has_share`: no cache can inflate that."""
+    """`share` is the rate over its peak. `has_share` is false if a cache may have inflated it."""
     table["gb_per_s"] = table.bytes.astype(float) / table.median_s / 1e9
     table["gop_per_s"] = table.operations.astype(float) / table.median_s / 1e9
     for peak in ("peak_gb_per_s", "peak_gop_per_s"):
@@ -101,7 +100,7 @@ def _add_rates(table: pd.DataFrame) -> pd.DataFrame:
     copy_share = (table.gb_per_s / table.peak_gb_per_s).where(table.is_timed)
     compute_share = (table.gop_per_s / table.peak_gop_per_s).where(table.is_timed)
     # A case is bound by the peak of which it has the larger share. If a share is NaN, neither
-    # comparison holds, and `bound` stays empty. So it does for the driver's probes and peaks.
+    # comparison holds, and `bound` stays empty. It also stays empty for the driver's own tests.
     table["bound"] = pd.Series("", table.index, str)
     table.loc[~table.is_driver & (compute_share > copy_share), "bound"] = ARITHMETIC
     table.loc[~table.is_driver & (compute_share <= copy_share), "bound"] = MEMORY

@@ -67,6 +67,7 @@ def _of_several_runs(contents: Contents, rows: pd.DataFrame) -> dict[str, pd.Dat
     drivers = {f"drivers on {name}": ranking for name, ranking in contents.driver_rankings.items()}
     if rankings := contents.rankings | contents.kind_rankings | drivers:
         ranks = pd.concat(rankings[group].by_layer.assign(among=group) for group in rankings)
+        # The file gives a run by its number. `ranks.run` here is still the run's name.
         ranks = ranks.assign(run=ranks.run_number, hardware=ranks.run.map(contents.hardware))
         tables["ranks.csv"] = ranks[_RANKS.split()]
     return tables
@@ -96,14 +97,14 @@ def text_cell(value: object) -> object:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _by_case(rows: pd.DataFrame, values: str, last_columns: list[str]) -> pd.DataFrame:
+def _by_case(rows: pd.DataFrame, cell_column: str, last_columns: list[str]) -> pd.DataFrame:
     """A row for each case, and a column for each run and implementation."""
     pairs = [(row.run_number, row.impl) for row in implementations(rows).itertuples()]
-    # `last_columns` come from a timed row of the case if it has one. The others' clock is "".
+    # Untimed rows have the clock "", so they sort last, and `last_columns` come from a timed row.
     timed_first = rows.sort_values("clock", ascending=False)
     cases = rows[_CASE_KEY].drop_duplicates()  # in their original order
     cases = cases.merge(timed_first.drop_duplicates(_CASE_KEY)).set_index(_CASE_KEY, drop=False)
-    table = rows.pivot(index=_CASE_KEY, columns=["run_number", "impl"], values=values)
+    table = rows.pivot(index=_CASE_KEY, columns=["run_number", "impl"], values=cell_column)
     table = table.reindex(index=cases.index, columns=pairs)
     table = table.set_axis([f"{number} {impl}" for number, impl in pairs], axis=1)
     return pd.concat([cases.case, table, cases[last_columns]], axis=1)

@@ -40,7 +40,7 @@ def stage_summary(run: Run, stage: str) -> Iterator[RenderableType]:
 def closing_summary(
     runs: Sequence[Run], pages: Sequence[Path], *, passed: bool
 ) -> Iterator[RenderableType]:
-    """What matters most comes last, where it stays on the screen. `passed` is the exit status."""
+    """What matters most comes last, where it stays on the screen. `passed` means exit status 0."""
     contents = Contents(runs)
     if contents.has_times:
         yield from terminal_speed.speed_summary(contents)
@@ -75,24 +75,26 @@ def _cause_lines(row: Any, example_lines: int) -> list[str]:
     return [*lines, f"    $ {one_line(row.replay)}"] if row.replay else lines
 
 
-def _result(contents: Contents, passed: bool) -> Text:
+def _result(contents: Contents, exits_zero: bool) -> Text:
     runs = overview.statuses(contents)
     state, sentence = overview.headline(contents, runs)
-    word = "PASSED" if passed else "FAILED"
-    # `passed` is the exit status, which excuses known failures. `state` excuses none.
-    has_failure = state == overview.FAIL
-    has_new_failure = has_failure and not passed
+    word = "PASSED" if exits_zero else "FAILED"
+    # The exit status excuses known failures, while `state` excuses none.
+    any_result_fails = state == overview.FAIL
+    has_new_failure = any_result_fails and not exits_zero
     if contents.unfinished and not has_new_failure:
         word, sentence = "UNFINISHED", "It is no pass until --resume has finished it"
-    elif passed and has_failure:
+    elif exits_zero and any_result_fails:
         sentence = "No new failure: each is in the baseline, is known, or is of an earlier stage"
-    elif not passed and state in (overview.PASS, overview.THIN):  # THIN: a pass on few cases
+    # The run can also fail although no result does, as when a case of the baseline no longer runs.
+    elif not exits_zero and state in (overview.PASS, overview.THIN):
         sentence = "No result is wrong; the cause is printed further up"
     permitted = faults.permitted_differences(contents.results)
     width, lines = max((len(run.name) for run in runs), default=0), []
     for run in runs:
         texts, was_probed = [], run.driver.state != overview.UNTESTED
         for status in [run.driver, *run.impls] if was_probed else run.impls:
+            # The driver's own status has the label "".
             text = f"{shortened(status.impl, 60) or 'the driver'} {status.text}"
             if not status.tally.failed and (causes := permitted.get((run.name, status.impl))):
                 commonest = shortened(next(iter(causes)), 100)

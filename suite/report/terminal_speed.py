@@ -47,10 +47,11 @@ def model_summary(contents: Contents) -> Iterator[RenderableType]:
         title += f", with {input_sizes}" if (input_sizes := nodes.sizes.iloc[0]) else ""
         clock = nodes.clock.max()  # the model's one clock; max skips the "" of untimed nodes
         yield plain(f"{title}, by the {clock} clock" if clock else title)
-        judged, left_out = nodes[nodes.verdict != LEFT_OUT], nodes[nodes.verdict == LEFT_OUT]
-        positions_run = judged.position[judged.verdict != NOT_RUN]  # --layer and --case skip nodes
-        chosen = judged[judged.position.isin(positions_run)]
-        unchosen = judged.position.nunique() - chosen.position.nunique()
+        covered, left_out = nodes[nodes.verdict != LEFT_OUT], nodes[nodes.verdict == LEFT_OUT]
+        # There is a row for each node and implementation. A node is shown if any of them ran it.
+        positions_run = covered.position[covered.verdict != NOT_RUN]
+        chosen = covered[covered.position.isin(positions_run)]
+        unchosen = covered.position.nunique() - chosen.position.nunique()
         lines = [f"Not run: {counted(unchosen, 'node')}."] if unchosen else []
         if len(chosen):
             table, remarks = _node_table(chosen)
@@ -85,10 +86,10 @@ def _one_run(rows: pd.DataFrame, ratios: pd.DataFrame) -> Iterator[RenderableTyp
         title = "Speed, on each layer's largest regular case."
     else:
         rows, heading, title = rows.assign(label=rows.case), "case", "Speed."
-    main_impl = list(ratios.impl.unique())  # one label, or none if there are no ratios
+    main_impl = list(ratios.impl.unique())  # ratios compare this one `impl` with each `other`
     impls = list(dict.fromkeys([*main_impl, *implementations(rows).impl]))  # the main one is first
     # An implementation that fails another case of the layer gets no ratio.
-    shown = ratios[(ratios.other_verdict != WRONG_ELSEWHERE) & (ratios.ratio > 0)]  # and no NaN
+    shown = ratios[(ratios.other_verdict != WRONG_ELSEWHERE) & (ratios.ratio > 0)]  # NaN is not > 0
     ratio_of = {(row.case, row.other): f" {times(row.ratio):>6}" for row in rows_of(shown)}
     table = []
     for case, case_rows in rows.groupby("case", sort=False):
@@ -99,9 +100,9 @@ def _one_run(rows: pd.DataFrame, ratios: pd.DataFrame) -> Iterator[RenderableTyp
     if ratios.ratio.notna().any():
         title += f" With a ratio above 1, {shortened(impls[0], 40)} is faster."
     headers = [heading, impls[0], "GB/s", "Gop/s", "of peak", "bound by", *impls[1:]]
-    filled = [at for at in range(len(headers)) if any(line[at] for line in table)]  # these columns
+    used = [at for at in range(len(headers)) if any(line[at] for line in table)]  # nonempty columns
     yield plain(title + _clock_note(rows))
-    yield table_of([headers[at] for at in filled], ([line[at] for at in filled] for line in table))
+    yield table_of([headers[at] for at in used], ([line[at] for at in used] for line in table))
 
 
 def _several_runs(rows: pd.DataFrame) -> Iterator[RenderableType]:
@@ -117,6 +118,7 @@ def _several_runs(rows: pd.DataFrame) -> Iterator[RenderableType]:
 
     rows = rates.representatives(rows)
     rows = rows.assign(text=[cell(row) for row in rows_of(rows)])
+    # Each "label" (a layer) becomes a row and each "run" a column, with the first "text" as cell.
     table = rows.pivot_table("text", "label", "run", "first", fill_value="-", sort=False)
     impls = shortened(" or ".join(rows.impl.unique()), 80)
     title = f"Speed of {impls} on each layer's largest regular case, and its share of the peak."
@@ -154,27 +156,28 @@ def _share(row: Any) -> str:
 
 
 def _node_table(nodes: pd.DataFrame) -> tuple[RenderableType, list[str]]:
-    """Equal nodes with equal verdicts share a row. Also returns what the table leaves out."""
+    """Equal nodes with equal verdicts share a line. Also returns remarks on what is left out."""
 
     def cell(row: Any) -> str:
         if math.isnan(row.median_s):
             return str(row.verdict)
         return f"{row.verdict}, {duration(row.median_s)}{caveat(row, row.fails)}"
 
-    rows_at, equal_nodes = {}, defaultdict(list)  # a node is known by its position in the model
+    # A node is known by its position in the model. Equal nodes are timed by the same case.
+    results_at, equal_nodes = {}, defaultdict(list)
     for position, group in itertools.groupby(rows_of(nodes), lambda row: row.position):
-        rows = rows_at[position] = list(group)  # one for each implementation
+        rows = results_at[position] = list(group)  # one for each implementation
         equal_nodes[rows[0].timed_case, *(row.verdict for row in rows)].append(position)
-    count_at = {positions[0]: len(positions) for positions in equal_nodes.values()}
+    count_at = {positions[0]: len(positions) for positions in equal_nodes.values()}  # by first node
 
-    def importance(position: int) -> tuple[bool, float]:
-        seconds = next((row.median_s for row in rows_at[position] if row.median_s > 0), 0)
-        return any(row.fails for row in rows_at[position]), seconds * count_at[position]
+    def importance(position: int) -> tuple[bool, float]:  # failure first, then the total time
+        seconds = next((row.median_s for row in results_at[position] if row.median_s > 0), 0)
+        return any(row.fails for row in results_at[position]), seconds * count_at[position]
 
     shown = sorted(count_at, key=importance, reverse=True)[:_MAX_NODES]
     table, node_count = [], nodes.position.nunique()
     for position in sorted(shown):
-        rows, repeats = rows_at[position], count_at[position] - 1
+        rows, repeats = results_at[position], count_at[position] - 1
         name = shortened(rows[0].node, 60) + (f" and {repeats:,} equal" if repeats else "")
         table.append([name, rows[0].operator, *map(cell, rows)])
     sums = node_sums(nodes)

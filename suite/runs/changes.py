@@ -52,7 +52,7 @@ def change_between(old: Record | None, new: Record | None, *, exact: bool = Fals
         return Change.INCOMPARABLE
     if new is None or new.verdict is Verdict.UNSUPPORTED:  # no loss, if the case has no output
         return Change.INCOMPARABLE if (new or old).is_empty else Change.NO_LONGER_RUNS
-    # A crash leaves no digest.
+    # Inputs are known to differ only if both records have a digest. A crash leaves none.
     if old.input_digest and new.input_digest and old.input_digest != new.input_digest:
         return Change.INCOMPARABLE
     if new.fails(exact):
@@ -61,6 +61,6 @@ def change_between(old: Record | None, new: Record | None, *, exact: bool = Fals
 
 
 def is_worse(old: Record, new: Record, *, exact: bool) -> bool:
-    """Whether a failing `new` is worse: `old` passed, or failed only by --exact."""
-    became_wrong = new.verdict.fails() and not old.verdict.fails()
+    """A failing `new` is worse if `old` passed, or failed only by --exact while `new` is wrong."""
+    became_wrong = new.verdict.fails() and not old.verdict.fails()  # both without --exact
     return became_wrong or not old.fails(exact)

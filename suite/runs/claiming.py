@@ -12,8 +12,7 @@ from suite.errors import InputError
 from suite.host import write_error
 
 LOCK_FILE = ".lock"
-# How long to wait for a lock: the processes of a killed run take a moment to exit.
-_PATIENCE_SECONDS = 1
+_PATIENCE_SECONDS = 1  # to wait for a lock, as a killed run's processes take a moment to exit
 
 
 @contextlib.contextmanager
@@ -47,9 +46,8 @@ def sole_tuner(file: Path) -> contextlib.AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def _locked(path: Path, refusal: str) -> Iterator[None]:
-    """The operating system frees the lock however the process ends."""
     with _made(path.parent):
-        lock = filelock.FileLock(path)
+        lock = filelock.FileLock(path)  # the operating system frees it however the process ends
         try:
             lock.acquire(timeout=_PATIENCE_SECONDS)
         except filelock.Timeout:

@@ -52,8 +52,8 @@ def thin_evidence(label: str, layer: str, count: int) -> str:
 
 
 def unjudged_files(run: Run) -> list[str]:
-    """The labels of the user's own files of which no case was judged. Their run is no pass."""
-    # A file that offers no layer has no record, and still counts as unjudged.
+    """The user's implementations of which no case was judged. They keep a run from passing."""
+    # A user's implementation that offers no layer has no record, and still counts as unjudged.
     asked = {record.impl for record in run.records.values()}
     asked |= {label for label, layers in run.setup.offers.items() if not layers}
     judged = {record.impl for record in run.records.values() if record.is_evidence}

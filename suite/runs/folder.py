@@ -115,9 +115,8 @@ class Run:
         return "" if self.setup.complete else "it was stopped before its end"
 
     def stage(self, name: str) -> list[Record]:
-        """In the plan's order, whichever order they ended in."""
         keys = (key for key in self.planned if key.stage == name)
-        return [self.records[key] for key in keys if key in self.records]
+        return [self.records[key] for key in keys if key in self.records]  # in the plan's order
 
     def add_plan(self, keys: list[Key]) -> None:
         known = set(self.planned)
@@ -162,7 +161,7 @@ def run_folders(path: Path) -> list[Path]:
 
 def read_runs(path: Path) -> list[Run]:
     """The runs in `path` or directly below it. Raises InputError if there is none."""
-    places = [path, *sorted(path.glob(f"{REPEAT_PREFIX}*"))]  # for drivers with one folder name
+    places = [path, *sorted(path.glob(f"{REPEAT_PREFIX}*"))]  # these subfolders may hold runs too
     folders = dict.fromkeys(folder for place in places for folder in run_folders(place))
     if not folders:
         why = f"no {SETUP_FILE} is in it or in its folders" if path.is_dir() else "no such folder"
@@ -179,19 +178,19 @@ def is_archived(folder: Path) -> bool:
 
 
 def read_run(folder: Path) -> Run:
-    place = folder / SETUP_FILE
+    file = folder / SETUP_FILE
     try:
-        text = place.read_bytes()
+        text = file.read_bytes()
         if (stored_format := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
             raise InputError(f"{folder} has format {stored_format}, and needs a newer clquant")
-        run = Run(folder, msgspec.json.decode(text, type=Setup), [], {})
-        place = folder / (ARCHIVE_FILE if is_archived(folder) else RESULTS_FILE)
-        results = _unpacked(place) if is_archived(folder) else place.read_bytes()
+        run = Run(folder, msgspec.json.decode(text, type=Setup), [], {})  # plan and records follow
+        file = folder / (ARCHIVE_FILE if is_archived(folder) else RESULTS_FILE)
+        results = _unpacked(file) if is_archived(folder) else file.read_bytes()
     except OSError as error:
-        state = "is no run folder" if place.name == SETUP_FILE else "is damaged"
-        raise InputError(f"{folder} {state}: {place.name}: {error.strerror or error}") from None
+        state = "is no run folder" if file.name == SETUP_FILE else "is damaged"
+        raise InputError(f"{folder} {state}: {file.name}: {error.strerror or error}") from None
     except _UNREADABLE as error:
-        raise InputError(f"{place} is damaged: {error}") from None
+        raise InputError(f"{file} is damaged: {error}") from None
 
     decoder = msgspec.json.Decoder(_PlannedKeys | Record)
     # What follows the last line break is nothing, or a line that a kill cut off.
@@ -199,12 +198,12 @@ def read_run(folder: Path) -> Run:
         try:
             entry = decoder.decode(line)
         except _UNREADABLE as error:
-            raise InputError(f"{place} is damaged in line {number}: {error}") from None
+            raise InputError(f"{file} is damaged in line {number}: {error}") from None
         if isinstance(entry, _PlannedKeys):
             run.planned += entry.keys
         else:
             run.records[entry.key] = entry
-    if not any(record.series for record in run.records.values()):  # the first release stored none
+    if not any(record.series for record in run.records.values()):  # so it is of the first release
         run.records = {key: _upgraded(record) for key, record in run.records.items()}
     return run
 

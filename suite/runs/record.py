@@ -48,7 +48,7 @@ class Key(NamedTuple):
     round: Count = 0
 
     @property
-    def in_any_round(self) -> "Key":
+    def in_any_round(self) -> "Key":  # the key with its round set to 0
         return self._replace(round=0)
 
     @property
@@ -157,8 +157,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
 
     @property
     def ends_rounds(self) -> bool:
-        """A case without a timing has failed or is unsupported, so it gets no further round."""
-        return self.timing is None
+        return self.timing is None  # it failed or is unsupported, so it gets no further round
 
     @property
     def headline(self) -> str:

@@ -93,23 +93,22 @@ def compare_runs(old: Run, new: Run, *, exact: bool, threshold: float) -> RunCom
     unfinished = {key.in_any_round for key in new.missing}
     for key in before | after:
         was, now = before.get(key), after.get(key)  # the old record and the new one, or None
-        # What failed under the new run's own --exact fails here too.
-        is_strict = exact or is_exact(new, key.stage)
+        is_strict = exact or is_exact(new, key.stage)  # the new run's own --exact holds here too
         if was and now and _on_same_inputs(was, now, old.setup.seed == new.setup.seed):
             shared.append(key)
-            outcome, note = _outcome(was, now, is_strict), now.headline
+            outcome, note = _change_to_list(was, now, is_strict), now.headline
         elif now and now.fails(is_strict):  # a failure counts even with nothing to compare it to
-            is_new = not was or is_worse(was, now, exact=is_strict)
-            outcome = Change.NEW_FAILURE if is_new else Change.STILL_FAILS
+            is_new_failure = not was or is_worse(was, now, exact=is_strict)
+            outcome = Change.NEW_FAILURE if is_new_failure else Change.STILL_FAILS
             note = ": ".join(filter(None, [Change.OTHER_INPUTS if was else "", now.headline]))
         elif key.layer in _PEAK_LAYERS:
             continue  # these only measure the device, so one run may lack them
-        elif was and now:
+        elif was and now:  # both runs have the case, but on different inputs
             outcome, note = Change.OTHER_INPUTS, ""
         elif was:  # only the old run has the case
             outcome, note = _outcome_of_absence(was, new, unfinished), ""
         else:  # only the new run has the case
-            outcome, note = Change.ONLY_NEW if after[key].ran else None, ""
+            outcome, note = Change.ONLY_NEW if after[key].ran else None, ""  # None is not listed
         if outcome:
             verdicts = (record.verdict if record else "" for record in (was, now))
             rows.append((*key, key.layer, outcome, *verdicts, note))
@@ -140,27 +139,27 @@ def _outcome_of_absence(old: Record, new: Run, unfinished: set[Key]) -> Change |
 def _on_same_inputs(old: Record, new: Record, same_seed: bool) -> bool:
     if old.input_digest and new.input_digest:
         return old.input_digest == new.input_digest
-    # A crash or an unsupported case leaves no digest. Then the seed decides, except for a probe.
+    # A crash or a refusal leaves no digest. Equal seeds then mean equal inputs. Probes use no seed.
     return same_seed or old.layer == PROBE_LAYER
 
 
-def _outcome(old: Record, new: Record, exact: bool) -> Change | None:
-    """What to list for a case that both runs have; None if there is nothing to list."""
+def _change_to_list(old: Record, new: Record, exact: bool) -> Change | None:
+    """For a case that both runs have on the same inputs. None means that nothing is listed."""
     if old.verdict is Verdict.UNSUPPORTED:
-        if new.verdict is Verdict.UNSUPPORTED:  # with a timing, it is a stand-in
+        if new.verdict is Verdict.UNSUPPORTED:  # only the loss of a stand-in's timing is listed
             return Change.NO_LONGER_RUNS if old.timing and not new.timing else None
         return Change.BROKE if new.fails(exact) else Change.NOW_RUNS
     change = change_between(old, new, exact=exact)
     if change not in (Change.NONE, Change.INCOMPARABLE):
         return change  # it broke, was fixed, still fails or no longer runs
-    # What is left is no change, a move between exact and permitted, or an empty case now refused.
+    # NONE means that both pass. INCOMPARABLE means that a case without output is now unsupported.
     if old.verdict is new.verdict or new.verdict is Verdict.UNSUPPORTED:
         return None
     return Change.NOW_EXACT if new.verdict is Verdict.EXACT else Change.NOW_PERMITTED
 
 
 def differences(old: Run, new: Run) -> list[Difference]:
-    # The first release stored no digests. What a run did not record is not known to differ.
+    # A run without digests is of the first release. What it did not record is not known to differ.
     have_digests = bool(old.setup.digests and new.setup.digests)
     before, after = (_facts(run, with_later_fields=have_digests) for run in (old, new))
     changed = []
@@ -175,9 +174,9 @@ def differences(old: Run, new: Run) -> list[Difference]:
 
 
 def _facts(run: Run, *, with_later_fields: bool) -> dict[str, str]:
-    """The set-up in words. Later fields, which the first release lacked, are not `required`."""
+    """The set-up in words. Later fields are those that were added after the first release."""
     setup = run.setup
-    fields = msgspec.structs.fields(setup.device)
+    fields = msgspec.structs.fields(setup.device)  # later ones have defaults, so are not `required`
     names = (field.name for field in fields if field.required or with_later_fields)
     device = {name: getattr(setup.device, name) for name in names}
     del device["extensions"]  # `differences` compares them one by one
@@ -186,7 +185,7 @@ def _facts(run: Run, *, with_later_fields: bool) -> dict[str, str]:
     facts = {
         "device": device.pop("name"),
         "driver": f"{device.pop('platform')} {device.pop('driver_version')}",
-        DRIVER_LIBRARY: setup.driver_digest and setup.driver_digest[:16],
+        DRIVER_LIBRARY: setup.driver_digest and setup.driver_digest[:16],  # of --driver, cut short
         **{f"device's {name}": value for name, value in device.items()},
         **setup.environment,
         "tuning": setup.digests.get("tuning"),
@@ -198,7 +197,7 @@ def _facts(run: Run, *, with_later_fields: bool) -> dict[str, str]:
         "stages": sorted(setup.options),  # the options are stored by stage
         "clocks": sorted({record.timing.clock for record in run.records.values() if record.timing}),
         "unfinished results": len({key.in_any_round for key in run.missing}),
-        **(setup.digests if with_later_fields else {}),  # may replace DRIVER_LIBRARY above
+        **(setup.digests if with_later_fields else {}),  # its DRIVER_LIBRARY, if any, wins
     }
     options: dict[str, set[str]] = {}
     for stored in setup.options.values():

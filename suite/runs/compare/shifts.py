@@ -28,10 +28,10 @@ _COMMON_SHARE = 0.5
 
 
 class Trimmed(NamedTuple):
-    """Trimmed means with their winsorized sums of squares, as in Yuen's test. By [case, run]."""
+    """The statistics of Yuen's test, by [case, run]."""
 
     mean: Floats
-    squares: Floats
+    squares: Floats  # the sum of squared deviations from the mean, after winsorizing
     kept: Floats  # the number of rounds that are left after trimming
 
 
@@ -49,26 +49,24 @@ class Estimates(NamedTuple):
 def trimmed(logs: Floats) -> Trimmed:
     """Disturbances only ever add time, so the slowest quarter of the rounds is trimmed."""
     rounds = np.isfinite(logs).sum(axis=-1, keepdims=True)
-    kept = rounds - (rounds + 1) // 4
+    kept = rounds - (rounds + 1) // 4  # of 7 rounds 5 are kept, and of 2 rounds 1
     ordered = np.sort(logs)  # missing rounds, which are NaN, sort last
     mean = np.mean(ordered, axis=-1, where=np.arange(logs.shape[-1]) < kept)
+    # Winsorizing gives each trimmed round the time of the slowest kept round.
     winsorized = np.minimum(logs, np.take_along_axis(ordered, kept - 1, axis=-1))
     return Trimmed(mean, squares=np.nanvar(winsorized, axis=-1) * rounds[..., 0], kept=kept[..., 0])
 
 
 def estimates_of(logs: Floats, similar: Floats, case_counts: npt.ArrayLike = 1) -> Estimates:
-    """Each log time by [case, run]. Its variance is shrunk towards that of the `similar` cases.
-
-    `case_counts` says of how many cases each row of `logs` is the median.
-    """
+    """Each log time by [case, run]. Its variance is a weighted mean of its own and `similar`'s."""
     case, pool = trimmed(logs), trimmed(similar)
     pool_freedom = (pool.kept - 1).sum(axis=0)
     pool_variance = pool.squares.sum(axis=0) / np.maximum(pool_freedom, 1)
-    # A median over n cases keeps the noise that is common to them, and 1/n of the rest.
-    noise_kept = _COMMON_SHARE + (1 - _COMMON_SHARE) / np.reshape(case_counts, (-1, 1))
-    # A case must not count twice, so the most that any one case gave to the pool is subtracted.
+    # A row is the median of n = `case_counts` cases: it has their common noise and 1/n of the rest.
+    noise_share = _COMMON_SHARE + (1 - _COMMON_SHARE) / np.reshape(case_counts, (-1, 1))
+    # The pool's weight is its freedom less the most that one case gave it, so none counts twice.
     borrowed_freedom = np.minimum(pool_freedom - (pool.kept - 1).max(axis=0), _MAX_POOLED_FREEDOM)
-    borrowed_squares = pool_variance * noise_kept * borrowed_freedom
+    borrowed_squares = pool_variance * noise_share * borrowed_freedom
     freedom = case.kept - 1 + borrowed_freedom
     round_variance = (case.squares + borrowed_squares) / np.maximum(freedom, 1)
     mean_variance = np.maximum(round_variance, _MIN_VARIANCE) / case.kept
@@ -89,8 +87,8 @@ def shifts_of(logs: Floats, similar: Floats, case_counts: npt.ArrayLike = 1) -> 
 
 
 def median_case(logs: Floats) -> Floats:
-    """Several cases as one: in each round, the median of their times relative to the old run."""
-    old = trimmed(logs).mean[:, :1, np.newaxis]
+    """Merges cases into one, by [1, run, round], taking each relative to its old mean log time."""
+    old = trimmed(logs).mean[:, :1, np.newaxis]  # their median is added back, to give log times
     with warnings.catch_warnings(action="ignore"):  # of rounds that no case has
         return np.asarray(np.nanmedian(logs - old, axis=0, keepdims=True) + np.median(old))
 
@@ -102,12 +100,10 @@ def without_common_noise(logs: Floats, controls: Floats) -> Floats:
 
 
 def between_run_variance(shifts: Estimates) -> float:
-    """Noise that lasts a whole run, which no number of rounds would show.
-
-    It is the scatter of the shifts beyond what their rounds explain, plus their median's error.
-    """
+    """The variance of noise that lasts a whole run, which no number of rounds would show."""
     scatter = float(scipy.stats.median_abs_deviation(shifts.mean, scale="normal")) ** 2
     explained = float(np.median(shifts.variance))
+    # The scatter that the rounds' noise does not explain, plus the variance of the shifts' median.
     return max(scatter - explained, 0) + max(scatter, explained) / len(shifts.mean)
 
 
@@ -120,8 +116,8 @@ def ranks_with_ties(
     `case_rounds_s`, by [case, rival, round], improves the estimate of the noise. `add_margin`, by
     [rival, rival], marks the pairs whose gap must also exceed HOST_MARGIN.
     """
-    as_one_case = np.log(rounds_s)[np.newaxis]
-    by_rival = estimates_of(as_one_case, np.log(case_rounds_s), case_count).at(0)  # that one case
+    as_one_case = np.log(rounds_s)[np.newaxis]  # the totals as one case, with rivals as its runs
+    by_rival = estimates_of(as_one_case, np.log(case_rounds_s), case_count).at(0)
     order = np.argsort(total_s, kind="stable")
     faster, slower = order[:, np.newaxis], order[np.newaxis]  # broadcast to all pairs of rivals
     least_gap, _ = interval(shift_between(by_rival.at(faster), by_rival.at(slower)))
@@ -129,12 +125,11 @@ def ranks_with_ties(
     beats = least_gap > np.where(add_margin[faster, slower], HOST_MARGIN, 0)
     ranks = np.ones(len(order), np.int64)
     for place in range(1, len(order)):
-        starts_new_rank = beats[:place, place:].all()
+        starts_new_rank = beats[:place, place:].all()  # all faster rivals beat all the rest
         ranks[order[place]] = place + 1 if starts_new_rank else ranks[order[place - 1]]
     return ranks
 
 
-def interval(shifts: Estimates) -> tuple[Floats, Floats]:
-    """The 95% confidence interval, by Student's t distribution."""
+def interval(shifts: Estimates) -> tuple[Floats, Floats]:  # 95% confidence, by Student's t
     half = scipy.special.stdtrit(shifts.freedom, 0.975) * np.sqrt(shifts.variance)
     return shifts.mean - half, shifts.mean + half

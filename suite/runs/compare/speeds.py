@@ -46,10 +46,10 @@ def compare_speeds(old: Run, new: Run, keys: Collection[Key], threshold: float) 
     if not keys:
         return Speeds()
     cases, logs = _shared_timings(old, new, keys)
-    cases["change"] = np.diff(trimmed(logs).mean)  # new minus old
-    other_clocks = cases[cases.clock != cases.clock_new]
+    cases["change"] = np.diff(trimmed(logs).mean)  # the means are by [case, run]: new minus old
+    other_clocks = cases[cases.clock != cases.clock_new]  # `clock` is the old run's
     other_clocks = other_clocks.assign(outcome=Change.OTHER_CLOCKS, note="")
-    cases = cases.drop(other_clocks.index)
+    cases = cases.drop(other_clocks.index)  # not compared; the index still points into `logs`
     copies, cases = cases[cases.layer == COPY_LAYER], cases[~cases.layer.isin(DEVICE_LAYERS)]
     copies_shift = copies.change.median() if len(copies) else 0  # an estimate of the drift
     tester = _Tester(old.setup, new.setup, threshold, copies_shift)
@@ -59,7 +59,7 @@ def compare_speeds(old: Run, new: Run, keys: Collection[Key], threshold: float) 
     findings = _findings(pd.concat(tests, ignore_index=True), threshold) if tests else None
     methods = [case.rpartition("-")[2] for case in copies.case]  # a copy's id ends in its method
     typical = cases.groupby("bound", sort=False).change.median()
-    clocks_as_old_and_new = {"clock": "old", "clock_new": "new"}  # where others have verdicts
+    clocks_as_old_and_new = {"clock": "old", "clock_new": "new"}  # for OTHER_CLOCKS findings
     return Speeds(
         findings=pd.concat([findings, other_clocks]).rename(columns=clocks_as_old_and_new),
         copies=dict(zip(methods, map(math.exp, copies.change), strict=True)),
@@ -113,7 +113,7 @@ class _Tester:
     copies_shift: float
 
     def tests_of(self, cases: pd.DataFrame, logs: Floats) -> Iterator[pd.DataFrame]:
-        """One test for each of these similar cases, and one for each kernel's cases together."""
+        """Tests each case, and each kernel's median case. A kernel is an implementation's layer."""
         similar_logs = logs[cases.index]
         is_unchanged = cases.impl.map(self._is_unchanged).to_numpy(bool)
         records = cases.to_dict("records")
@@ -127,7 +127,7 @@ class _Tester:
                 rows.append(rows[0] | together)
                 kernel_logs = np.concatenate([kernel_logs, shifts.median_case(kernel_logs)])
             case_counts = [row["cases"] for row in rows]
-            # The measured shift is reported. The one without the machine's noise is tested.
+            # The measured shift is reported. The test uses one corrected for round-to-round noise.
             measured = shifts_of(kernel_logs, similar_logs, case_counts)
             is_other, is_control = ~in_kernel, ~in_kernel & is_unchanged
             corrected, control_shift = self._corrected_shifts(
@@ -158,25 +158,25 @@ class _Tester:
     def _corrected_shifts(
         self, logs: Floats, case_counts: list[int], pool: Floats, is_other: Mask, is_control: Mask
     ) -> tuple[Estimates, float | None]:
-        """One kernel's shifts, corrected for the machine's noise, and the controls' median shift.
-
-        `pool` has the logs of all similar cases. The masks mark its other kernels and its controls.
-        """
+        """One kernel's shifts without the machine's noise, and the controls' median shift."""
+        # `pool` has the logs of all similar cases. The masks mark other kernels' and control cases.
         has_controls = is_control.sum() >= _MIN_CONTROL_CASES
         if has_controls:
             control_logs = pool[is_control]
             logs = shifts.without_common_noise(logs, control_logs)
             pool = shifts.without_common_noise(pool, control_logs)
         corrected = shifts_of(logs, similar=pool, case_counts=case_counts)
-        references = shifts_of(pool[is_control if has_controls else is_other], similar=pool)
-        control_shift = float(np.median(references.mean)) if has_controls else None
-        # On one device, scatter among the references' shifts is noise. Between two, it is real.
-        if len(references.mean) >= _MIN_CONTROL_CASES and self._is_one_device:
-            variance = corrected.variance + shifts.between_run_variance(references)
+        # The shifts of the controls, or without enough controls those of all other kernels' cases.
+        others = shifts_of(pool[is_control if has_controls else is_other], similar=pool)
+        control_shift = float(np.median(others.mean)) if has_controls else None
+        # On one device, scatter among `others` is noise. Between two devices it may be real.
+        if len(others.mean) >= _MIN_CONTROL_CASES and self._may_be_one_device:
+            variance = corrected.variance + shifts.between_run_variance(others)
             corrected = corrected._replace(variance=variance)
         return corrected, control_shift
 
     def _least_shift(self, case: dict[Any, Any], old_s: Floats, has_controls: bool) -> Floats:
+        """The least shift that counts as a change: the threshold, or the jitter as a log ratio."""
         least = np.maximum(self.threshold, np.log1p(case["jitter_s"] / old_s))
         if case["on_host"] and not has_controls:  # nothing measures the load of other programs
             least += shifts.HOST_MARGIN
@@ -185,20 +185,20 @@ class _Tester:
         return np.asarray(least)
 
     def _drifts(self, case: dict[Any, Any], control_shift: float | None) -> list[float]:
-        """The shifts that a change in the machine's own speed could have caused."""
+        """Candidates for the drift, with 0 for none. A change must go beyond all of them."""
         if control_shift is not None:  # the copies count only if memory bounds the case as well
             is_memory_bound = case["bound"] == _MEMORY
             return [control_shift, self.copies_shift] if is_memory_bound else [control_shift]
-        if same_platform(self.old, self.new):  # with one driver, any shift of the copies is drift
+        if same_platform(self.old, self.new):  # same device and driver: the copies' shift is drift
             return [0, self.copies_shift]
-        if not self._is_one_device:  # the copies of two devices say nothing about drift
+        if not self._may_be_one_device:  # the copies of two devices say nothing about drift
             return [0]
         # Another driver may itself have changed the copies, so at most `limit` counts as drift.
         limit = _MAX_HOST_DRIFT if case["on_host"] else _MAX_GPU_DRIFT
         return [0, max(-limit, min(self.copies_shift, limit))]
 
     @property
-    def _is_one_device(self) -> bool:
+    def _may_be_one_device(self) -> bool:
         """Two drivers may name one processor differently, so any two CPUs may be one."""
         old, new = self.old.device, self.new.device
         return old.name == new.name or old.kind == new.kind == "cpu"
@@ -220,7 +220,8 @@ def same_platform(old: Setup, new: Setup) -> bool:
 
 
 def _findings(tests: pd.DataFrame, threshold: float) -> pd.DataFrame:
-    is_single = tests.cases == 1  # any other row tests the median of one kernel's cases
+    """`threshold` is a log ratio. Each p-value tests that a change exceeds it, beyond the drift."""
+    is_single = tests.cases == 1  # `cases` is a count; other rows are a kernel's median case
     # The two sorts of rows are corrected for multiple testing separately.
     p_value = tests.groupby(is_single).p_value.transform(scipy.stats.false_discovery_control)
     mean, variance, freedom = tests[["change", "variance", "freedom"]].to_numpy().T
@@ -242,7 +243,7 @@ def _findings(tests: pd.DataFrame, threshold: float) -> pd.DataFrame:
         old_s=tests.old_s.where(is_single),
         new_s=tests.new_s.where(is_single),
         note=["; ".join(filter(None, notes)) for notes in zip(tests.note, why, strict=True)],
-        # Two very different rounds give an interval so wide that exp would overflow.
+        # These log columns become ratios. The cap keeps exp from overflowing on a wide interval.
         **{name: np.exp(np.minimum(log, 100)) for name, log in logs.items()},
     )
     return pd.concat([findings[~is_single], findings[is_single]])
