@@ -25,9 +25,8 @@ class Comparison:
     mismatches: int = 0  # the count of elements that differ
     refused: int = 0  # the count of those that no rule accepts
     max_error: float = 0.0
-    # Of the refused elements, those that should be finite and are not.
-    nans: int = 0
-    infinities: int = 0
+    nans: int = 0  # refused elements that are NaN, and should be finite
+    infinities: int = 0  # refused elements that are infinite, and should be finite
     arithmetics: tuple[str, ...] = ()  # of those that the implementation declares, the ones met
 
     @property

@@ -40,7 +40,6 @@ class Runs:
         self._prepared: Prepared | None = None
 
     def judge(self, sample: Sample, rules: Rules | None = None) -> Judgement:
-        """Runs the sample, and judges it by `rules` or else by the implementation's own."""
         problem = sample.problem(self._for_timing)
         with in_implementation():
             prepared = self._prepared = self._prepared or self._implementation.prepare(problem)

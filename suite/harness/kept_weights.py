@@ -1,4 +1,4 @@
-"""Reuses weights that passed on one row for many rows, and for one again, as a model does.
+"""Runs weights that passed on one row on many rows, and then on one again, as a model does.
 
 A runtime may have packed them for its first kernel. OpenCL kernels may never change them at all.
 """
@@ -26,7 +26,7 @@ _MOST_OPERATIONS = 1 << 26
 def can_reuse_weights(implementation: Implementation, sample: Sample) -> bool:
     """Whether the sample has one row or image, and the implementation can keep its weights."""
     layer, call = sample.layer, sample.call
-    has_weights, count_rows = bool(layer.constants), layer.groups
+    has_weights, count_rows = bool(layer.constants), layer.groups  # `groups`: a function or None
     if not (implementation.keeps_weights and has_weights and count_rows):
         return False
     has_elements = all(tensor.size for tensor in call.inputs.values())
@@ -34,7 +34,7 @@ def can_reuse_weights(implementation: Implementation, sample: Sample) -> bool:
 
 
 def reuse_failure(key: Key, candidate: Candidate, one_row: Sample) -> Result | None:
-    """Runs the weights of `one_row`, which has just passed, on more rows. None if reuse is safe."""
+    """Runs the weights that passed in `one_row` on more rows. None unless reuse makes them fail."""
     implementation = candidate.implementation
     work = one_row.layer.operations(one_row.call)
     is_cheap = work * _MANY_ROWS <= _MOST_OPERATIONS
@@ -48,7 +48,7 @@ def reuse_failure(key: Key, candidate: Candidate, one_row: Sample) -> Result | N
             continue
         may_rerun = not judgement.spoils_process  # not after a write into a guard
         if rows > 1 and may_rerun and _fails_on_new_weights(implementation, sample):
-            return None  # the cases with that many rows report this fault
+            return None  # reuse is not the cause, and the cases with many rows report this fault
         result = described(key, judgement, [Cause(KEPT_WEIGHTS)])
         then = f"{rows} rows" if rows > 1 else "that row again, after more rows"
         return result.with_line(f"It was right on one row, and then wrong on {then}.")
@@ -68,7 +68,7 @@ def _with_rows(sample: Sample, rows: int) -> Sample:
 
 
 def _fails_on_new_weights(implementation: Implementation, sample: Sample) -> bool:
-    """Whether so many rows also fail on rolled weights, which the implementation has not seen."""
+    """Whether the sample also fails on weights that are new: the same ones, in another order."""
     layer, inputs = sample.layer, sample.call.inputs
     rolled = {name: np.roll(inputs[name], 1, axis=0) for name in layer.constants}
     call = Call({**inputs, **rolled}, sample.call.parameters)

@@ -46,18 +46,20 @@ def copies_on(device: DeviceInfo, count: int) -> list[Copy]:
 
 
 def further_rounds(rounds: int) -> range:
-    """Round numbers for the repeats of a copy: repeat p in round r gets p * rounds + r."""
+    """Made-up round numbers for a copy's repeats within a round, since each needs its own key.
+
+    With 3 real rounds, the numbers 3, 4 and 5 are the first repeats in rounds 0, 1 and 2.
+    """
     return range(rounds, _COPIES_IN_A_ROUND * rounds)
 
 
 def moment_of(copy_round: int, rounds: int) -> tuple[int, float]:
-    """The round in which a copy takes place, and the share of that round before it."""
-    position_in_round, round_number = divmod(copy_round, rounds)
-    return round_number, position_in_round / _COPIES_IN_A_ROUND
+    """The real round of a copy with this round number, and the share of that round before it."""
+    repeat, real_round = divmod(copy_round, rounds)
+    return real_round, repeat / _COPIES_IN_A_ROUND
 
 
 def measure_copy(key: Key, context: Backend, copy: Copy, rounds: Rounds) -> Result:
-    """Times one method of copying. `contained` turns a driver's error into a result."""
 
     def call() -> Call:
         return Call({"src": values.normal(np.random.default_rng(0), (copy.count,))})
@@ -83,7 +85,7 @@ class _CopyCase(OpenCLCase):
     def _new_work(self) -> Work:
         if self.launches:
             return super()._new_work()
-        src, dst = self.buffers["src"], self.buffers["dst"]
+        src, dst = self.buffers["src"], self.buffers["dst"]  # no kernel: the driver itself copies
         return self.context.copy_work(src.memory, dst.memory, src.layout.nbytes)
 
 
@@ -103,14 +105,14 @@ def measure_arithmetic(
     key: Key, context: Backend, arithmetic: Arithmetic, rounds: Rounds
 ) -> Result:
     """The kernel's sums count its multiply-adds, so a right result proves that it did them all."""
-    launch, multiply_adds = plan_peak(target_for(context.info), arithmetic.dtype)
+    launch, multiply_adds_per_item = plan_peak(target_for(context.info), arithmetic.dtype)
     ones = np.ones(ONES_BYTES // np.dtype(arithmetic.dtype).itemsize, arithmetic.dtype)
-    totals = np.full(launch.global_size, multiply_adds, np.int32)
-    layer = Layer(
-        lambda ones: totals,
-        {"ones": Role.ACTIVATION},
-        ("totals",),
-        operations=lambda call: 2 * multiply_adds * totals.size,
+    totals = np.full(launch.global_size, multiply_adds_per_item, np.int32)
+    layer = Layer(  # a made-up layer, so that the usual timing and judging apply
+        lambda ones: totals,  # the reference
+        {"ones": Role.ACTIVATION},  # the inputs
+        ("totals",),  # the outputs
+        operations=lambda call: 2 * multiply_adds_per_item * totals.size,
         arithmetic=lambda call: arithmetic.dtype,
     )
 

@@ -22,8 +22,7 @@ class Replay:
 @dataclass(frozen=True)
 class Result:
     record: Record
-    # After a driver error or a touched guard, nothing in this process can be trusted.
-    spoils_process: bool = False
+    spoils_process: bool = False  # a driver error or a touched guard calls for a new process
     replay: Replay = Replay()
 
     def amended(self, **fields: object) -> "Result":

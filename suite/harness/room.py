@@ -16,17 +16,13 @@ from suite.host import address_space_left, memory_limit
 from suite.reference import LAYERS
 from suite.runs.device import DeviceInfo
 
-# The host holds up to four copies of a tensor: as made, as sent, on the device, and as read.
-_COPIES = 4
-# Making data that lie on ties and edges takes this many temporary bytes for each element.
-_PATTERN_BYTES = 48
+_COPIES = 4  # of a tensor on the host: as made, as sent, on the device, and as read
+_PATTERN_BYTES = 48  # temporary bytes for each element, to make data that lie on ties and edges
 _CHEAP_PATTERNS = ("random", "planted", "every_value", "calibrated", REPEATED)
-# The share of the memory that a case may ask for, on a machine that does nothing else.
-_USABLE_SHARE = 0.75
+_USABLE_SHARE = 0.75  # of the memory: what a case may ask for on an otherwise idle machine
 _LARGE_BYTES = 1 << 28
 
-# Operating systems reset a GPU whose kernel runs for two seconds.
-_LONGEST_LAUNCH_S = 1.0
+_LONGEST_LAUNCH_S = 1.0  # operating systems reset a GPU whose kernel runs for two seconds
 _SURELY_QUICK_ELEMENTS = 1 << 22
 _SHRINK_FACTORS = (256, 16)  # a large case is first timed at 1/256 of its size, then at 1/16
 
@@ -59,8 +55,7 @@ def within_room(case: Case, implementation: Implementation, device: DeviceInfo) 
     try:
         yield
     except (MemoryError, HostError) as error:
-        # Under `ulimit` a second try would end the same way.
-        has_ulimit = address_space_left() is not None
+        has_ulimit = address_space_left() is not None  # then a second try would end the same way
         is_out_of_memory = "memory" in f"{type(error).__name__} {error}".lower()
         if is_large and has_ulimit and is_out_of_memory:
             raise too_large from None
@@ -74,17 +69,17 @@ def _host_bytes(case: Case) -> int:
 
 
 def _require_short_launches(case: Case, implementation: Implementation) -> None:
-    """Times smaller sizes, which overestimates, to refuse what a GPU's watchdog would stop."""
-    if case.size <= _SURELY_QUICK_ELEMENTS or case.tensor:
+    """Times ever larger shrunk copies of the case, until one predicts a short enough launch."""
+    if case.size <= _SURELY_QUICK_ELEMENTS or case.tensor:  # a user's tensor cannot be shrunk
         return
     work, seconds_per_work = _work(case), 0.0
     for smaller in map(case.shrunk, _SHRINK_FACTORS):
         if seconds_per_work * _work(smaller) > _LONGEST_LAUNCH_S:
-            break  # even this trial would be too slow, so the case is refused
+            break  # even this shrunk copy would be too slow, so the case is refused
         seconds_per_work = _longest_launch(smaller, implementation) / _work(smaller)
         if seconds_per_work * work <= _LONGEST_LAUNCH_S:
             return  # the full size is quick enough
-    seconds = seconds_per_work * work
+    seconds = seconds_per_work * work  # an overestimate, as it scales up the fixed overhead too
     raise UnsupportedError(
         f"too slow: by smaller sizes, one launch would take about {seconds:.1f} s, "
         "and a GPU's watchdog may reset it after 2 s"

@@ -30,13 +30,12 @@ from suite.runs.record import COPY_LAYER, Key, Record, Timing
 from suite.tensor.info import TensorInfo
 
 WRONG_LATER = "wrong only in a later run"
-# A cache does not always drop its oldest line, so evicting it takes data of 3 times its size.
-_CACHES_TO_EVICT = 3
+_CACHES_TO_EVICT = 3  # reading one cache's worth is too little, as old lines may survive it
 
 
 @dataclass(frozen=True)
 class _Verified:
-    """What the first round has found, for the later ones."""
+    """What the first round has found, for the later ones. It may be a failure that was timed."""
 
     record: Record
     outputs: dict[str, TensorInfo]
@@ -47,7 +46,7 @@ class _Verified:
 class Rounds:
     def __init__(self, device: DeviceInfo, count: int, time_failures: bool = False) -> None:
         self._device, self.count, self._time_failures = device, count, time_failures
-        self._verified: dict[Key, _Verified] = {}
+        self._first_rounds: dict[Key, _Verified] = {}
         self._latest: dict[str, Subject] = {}
         self._ceiling = Ceiling(device)  # rejects times that the device cannot reach
 
@@ -84,11 +83,11 @@ class Rounds:
         clock: Callable[[], float] = perf_counter,
     ) -> Result:
         """Judges and times the first round. A later one is timed, and has its checksum checked."""
-        if known := self._verified.get(key.in_any_round):
+        if known := self._first_rounds.get(key.in_any_round):  # a later round
             problem = Problem(subject.layer.signature, subject.call, known.outputs, for_timing=True)
             with in_implementation():
                 turn = Turn(key, subject, prepare(problem))
-            return self._repeat(turn, known)
+            return self._later_round(turn, known)
 
         layer, sample = subject.layer, subject.sample
         problem, poison = sample.problem(for_timing=True), sample.poison()
@@ -98,18 +97,18 @@ class Rounds:
             build_s = clock() - started
             prepared.load(sample.call.inputs, poison)
             prepared.expect(sample.expected)
-            del poison
+            del poison  # frees its memory
             first_run = prepared.timed_run()
             observed = prepared.read()
         turn, checksums = Turn(key, subject, prepared), checksums_of(observed.outputs)
         result = turn.result_of(observed, diagnose)
-        if result.record.verdict.fails() and not self._time_anyway(result, observed.faults):
+        if result.record.verdict.fails() and not self._may_time_failure(result, observed.faults):
             return result
-        del observed
-        passed_first_draw = not prepared.stand_in and not result.record.verdict.fails()
-        if passed_first_draw and (failure := turn.failure_on_extra_draws()):
+        del observed  # frees its memory before the timing
+        is_judged_right = not prepared.stand_in and not result.record.verdict.fails()
+        if is_judged_right and (failure := turn.failure_on_extra_draws()):
             result = diagnose(key, failure)
-            if not self._time_anyway(result, failure.faults):
+            if not self._may_time_failure(result, failure.faults):
                 return result
 
         footprint = layer.footprint_bytes(sample.call, sample.expected)
@@ -117,7 +116,7 @@ class Rounds:
             warm_run = turn.reading_without_compile_time(first_run)
             pace_s = min(first_run.wall_s, warm_run.wall_s)
             timing = self._measure(turn, footprint, pace_s, warm_run)
-        if passed_first_draw and (failure := turn.failure_on_varied_input(checksums)):
+        if is_judged_right and (failure := turn.failure_on_varied_input(checksums)):
             return described(key, failure)  # it returned a stale result, so the cause is known
         timing = msgspec.structs.replace(
             timing,
@@ -129,26 +128,26 @@ class Rounds:
         )
         record = result.amended(timing=timing).record
         known = _Verified(record, dict(problem.outputs), checksums, min(pace_s, timing.wall_s))
-        self._verified[key.in_any_round] = known
-        return self._checked_again(Result(record, replay=result.replay), turn, known)
+        self._first_rounds[key.in_any_round] = known
+        return self._with_last_output_checked(Result(record, replay=result.replay), turn, known)
 
     def _measure(
         self, turn: Turn, footprint: int, pace_s: float, earlier: Reading | None = None
     ) -> Timing:
         layer, prepared, is_copy = turn.subject.layer, turn.prepared, turn.key.layer == COPY_LAYER
-        # In a model, other layers push these weights out of the cache. Large ones evict themselves.
-        is_cold = layer.has_cold_constants and footprint < self._device.memory_bound_bytes
+        # In a model, other layers evict the weights from the cache. Large weights need no eviction.
+        must_evict = layer.has_cold_constants and footprint < self._device.memory_bound_bytes
         operations = layer.operations(turn.subject.call)
         uses_device = bool(prepared.kernels) or is_copy
-        obeys_copy_rate = uses_device and not is_copy  # the copies themselves measure that rate
+        obeys_copy_rate = uses_device and not is_copy  # the measured copies limit other kernels
         least_s = self._ceiling.least_s(footprint, operations, obeys_copy_rate=obeys_copy_rate)
         timing = measure(
             prepared,
             footprint,
-            self.count,
+            self.count,  # of rounds
             pace_s,
-            earlier,
-            evicted_bytes=_CACHES_TO_EVICT * self._device.cache_bytes if is_cold else 0,
+            earlier,  # a run that is already done, and may serve as the first sample
+            evicted_bytes=_CACHES_TO_EVICT * self._device.cache_bytes if must_evict else 0,
             has_governor=self._device.is_mobile_gpu and uses_device,  # its clock drops when idle
             vary=turn.vary_input,
             least_s=least_s,
@@ -162,45 +161,45 @@ class Rounds:
             self._ceiling.note_copy(timing)
         return timing
 
-    def _time_anyway(self, result: Result, faults: Sequence[Fault] = ()) -> bool:
+    def _may_time_failure(self, result: Result, faults: Sequence[Fault] = ()) -> bool:
         """Whether --time-failures applies: to wrong values, but not to a stray write."""
         if faults or result.spoils_process:
             return False
         return self._time_failures and result.record.mismatches > 0
 
-    def _repeat(self, turn: Turn, known: _Verified) -> Result:
+    def _later_round(self, turn: Turn, known: _Verified) -> Result:
         """Times a later round. Only the first round's record lists the kernels."""
-        first = known.record.timing
-        assert first is not None
+        first_timing = known.record.timing
+        assert first_timing is not None
         with in_implementation():
             # The outputs are blanked, since reused memory may hold the right answer already.
             turn.prepared.load_blank(turn.subject.call.inputs, known.outputs)
-            timing = self._measure(turn, first.footprint_bytes, known.pace_s)
-        work = {name: getattr(first, name) for name in ("bytes", "operations", "arithmetic")}
+            timing = self._measure(turn, first_timing.footprint_bytes, known.pace_s)
+        work = {name: getattr(first_timing, name) for name in ("bytes", "operations", "arithmetic")}
         timing = msgspec.structs.replace(timing, kernels=(), **work)
         result = Result(known.record).amended(round=turn.key.round, timing=timing)
         if not known.record.verdict.fails():  # a pass is explained only in the first round
             stand_in_note = turn.prepared.stand_in  # empty if it computes the layer itself
             result = result.amended(causes=(), detail=stand_in_note)
-        return self._checked_again(result, turn, known)
+        return self._with_last_output_checked(result, turn, known)
 
-    def _checked_again(self, timed: Result, turn: Turn, known: _Verified) -> Result:
-        """Returns `timed`, unless the round's last output shows something new and is judged."""
+    def _with_last_output_checked(self, timed: Result, turn: Turn, known: _Verified) -> Result:
+        """Returns `timed` if the last output is as in the first round, or else judges it afresh."""
         prepared, timing = turn.prepared, timed.record.timing
         with in_implementation():
             if turn.has_varied:
                 turn.restore_input()
                 prepared.run()
-            if known.record.verdict.fails():  # wrong values are known, so only a fault is news
+            if known.record.verdict.fails():  # wrong values are known, so look for stray writes
                 is_as_before = not prepared.read_outputs().faults
             else:
                 is_as_before = prepared.outputs_match(known.checksums)
             if is_as_before:
                 return timed
             observed = prepared.read()
-        result = turn.result_of(observed, described)
+        result = turn.result_of(observed, described)  # `described` explains without any reruns
         if not result.record.verdict.fails():
             return result.amended(timing=timing)
         result = result.with_line("An earlier run on the same data was not wrong in this way.")
         result = result.amended(causes=(WRONG_LATER, *result.record.causes))
-        return result.amended(timing=timing) if self._time_anyway(result) else result
+        return result.amended(timing=timing) if self._may_time_failure(result) else result

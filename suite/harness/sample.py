@@ -23,8 +23,7 @@ class Sample:
     expected: Tensors
     draw: int = 0
     is_litert_node: bool = False
-    # Its weights are those of the sample before it, and the implementation may keep them.
-    keeps_weights: bool = False
+    keeps_weights: bool = False  # the implementation may keep the previous sample's weights
 
     @functools.cached_property
     def digest(self) -> str:

@@ -20,11 +20,11 @@ from suite.tensor.types import Array
 _EXAMINED_ROWS_AND_CHANNELS = ((4, 16), (256, 16))
 _MOST_TERMS = 1 << 22  # for each of those examinations
 _MOST_USELESS_DRAWS, _MOST_DRAWS = 48, 512  # at either limit the search gives up
-_ZEROS, _LOST_BLOCKS = 0, slice(1, None)  # the places of these faults in a mask of faults
+_ZEROS_INDEX, _BLOCK_INDICES = 0, slice(1, None)  # in a mask with one entry for each fault
 
 
 class Sharpness:
-    """Tracks the faults that no draw of a case could have shown so far: zeros, or a lost block."""
+    """Tracks the unnoticed faults: an output of zeros, and the loss of each block of K."""
 
     def __init__(self, case: Case, seed: int, rules: Rules) -> None:
         self._case, self._seed, self._rules = case, seed, rules
@@ -37,7 +37,7 @@ class Sharpness:
         """Takes in a draw. Returns whether it is the first, or would catch an unnoticed fault."""
         is_empty = self._case.is_empty or 0 in self._case.shape  # no outputs, or no terms
         if sample.layer.blocks is None or is_empty:
-            return False  # only a product with terms can have these faults
+            return False  # only a product has `blocks`, and only its terms can be lost
         is_first, count_before = self._unnoticed.size == 0, np.count_nonzero(self._unnoticed)
         if count_before == 0 and not is_first:
             return False  # the earlier draws would catch every fault
@@ -59,8 +59,8 @@ class Sharpness:
             if useless_draws == _MOST_USELESS_DRAWS or kept_draws == _MOST_DRAWS:
                 reason = f"the rules would accept {self._unnoticed_fault()} on any data tried"
                 raise UnsupportedError(f"no evidence: {reason}")
-            # The case aims new inputs at the unnoticed blocks, the harder the more draws failed to.
-            blocks, last = self._unnoticed[_LOST_BLOCKS], self._last_call
+            # The case aims new inputs at the unnoticed blocks, more extreme after useless draws.
+            blocks, last = self._unnoticed[_BLOCK_INDICES], self._last_call
             assert last is not None
             blind_spot = BlindSpot(blocks, useless_draws, self._rules.arithmetics)
             draw = Draw(self._case.id, self._seed, kept_draws + useless_draws)
@@ -72,15 +72,15 @@ class Sharpness:
                 yield sample
                 continue
             useless_draws += 1
-            if useless_draws == 1:  # no draw can show the loss of a block whose weights are zero
+            if useless_draws == 1:  # once, drop blocks of zero weights, whose loss cannot show
                 assert sample.layer.blocks is not None
                 adds_nothing = sample.layer.blocks.idle(sample.call).astype(bool)
-                self._unnoticed[_LOST_BLOCKS] &= ~adds_nothing
+                self._unnoticed[_BLOCK_INDICES] &= ~adds_nothing
 
     def _unnoticed_fault(self) -> str:
-        if self._unnoticed[_ZEROS]:
+        if self._unnoticed[_ZEROS_INDEX]:
             return "an output of zeros"
-        return f"the loss of block {self._unnoticed[_LOST_BLOCKS].argmax()} of K"
+        return f"the loss of block {self._unnoticed[_BLOCK_INDICES].argmax()} of K"
 
 
 def every_sample(case: Case, seed: int, get_rules: Callable[[], Rules] = Rules) -> Iterator[Sample]:

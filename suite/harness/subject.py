@@ -61,7 +61,7 @@ class Turn:
 
     def vary_input(self) -> None:
         """Writes a new piece, if the implementation can. A whole upload would disturb caches."""
-        if self.subject.case and self._input.size > _VARIED_ELEMENTS:
+        if self.subject.case and self._input.size > _VARIED_ELEMENTS:  # only cases are varied
             self._piece_number += 1
             self.has_varied = self.prepared.overwrite_start(self._source, self._piece())
 
@@ -69,14 +69,14 @@ class Turn:
         self.prepared.overwrite_start(self._source, self._input[:_VARIED_ELEMENTS])
 
     def reading_without_compile_time(self, first: Reading) -> Reading:
-        """A run that spent 90% of its time in kernels included no build. Any other is repeated."""
+        """Reruns, unless kernels took 90% of the `first` run, which then included no build."""
         if not self.prepared.timer_problem() and sum(first.launches_s) > 0.9 * first.wall_s:
             return first
         self.vary_input()
         return self.prepared.timed_run()
 
     def result_of(self, observed: Observed, diagnose: Diagnose) -> Result:
-        """Judges an output on the subject's own input. A stand-in is timed but never judged."""
+        """Judges an output. A stand-in's values are not judged, but its stray writes still fail."""
         sample, faults = self.subject.sample, observed.faults
         stand_in = self.prepared.stand_in  # a sentence on how it differs from the layer, or ""
         if not stand_in:
@@ -97,21 +97,21 @@ class Turn:
             return None
         sharpness = Sharpness(subject.case, subject.seed, prepared.rules)
         sharpness.note(subject.sample)
-        has_other_input, failure = False, None
+        must_reload_input, failure = False, None
         for sample in sharpness.further_samples():
-            has_other_input = True
+            must_reload_input = True
             judgement = judged(sample, run_on(sample, prepared), prepared.rules)
             if judgement.faults:
                 return judgement  # after a stray write or the like, nothing is timed
             if judgement.verdict.fails():
                 failure = judgement  # wrong values may still be timed
                 break
-        if has_other_input:
+        if must_reload_input:
             run_on(subject.sample, prepared)  # loads the input to time again
         return failure
 
     def failure_on_varied_input(self, checksums: Checksums) -> Judgement | None:
-        """Catches a remembered result: the last timed run had a new input, yet the same output."""
+        """Fails if the last run had a new input, yet gave the original output's `checksums`."""
         subject, prepared = self.subject, self.prepared
         if subject.case is None or not self.has_varied:
             return None
@@ -124,8 +124,8 @@ class Turn:
         varied.reshape(-1)[:_VARIED_ELEMENTS] = self._piece()
         sample = sample_on(subject.case, replace(call, inputs={**call.inputs, source: varied}))
         judgement = judged(sample, observed, prepared.rules)
-        is_stale = judgement.verdict.fails()
-        if subject.layer.is_inexact:  # its wide bound may accept the old output for the new input
+        is_stale = judgement.verdict.fails()  # an unchanged output may be right for both inputs
+        if subject.layer.is_inexact:  # its wide bound may accept both, so compare the references
             for name, expected in sample.expected.items():
                 is_stale |= bool(differs(expected, subject.sample.expected[name]).any())
         if not is_stale:
@@ -135,5 +135,5 @@ class Turn:
 
     def _piece(self) -> Array:
         possible_starts = self._input.size - _VARIED_ELEMENTS
-        start = 1 + self._piece_number * _STRIDE % possible_starts  # 0 would vary nothing
+        start = 1 + self._piece_number * _STRIDE % possible_starts  # 0 is the original piece
         return self._input[start : start + _VARIED_ELEMENTS]

@@ -65,12 +65,12 @@ def measure(
         pace_s = _warmed_until_steady(prepared, pace_s)
     for _ in range(min(int(_WARM_UP_SECONDS / pace_s), _MOST_WARM_UPS)):
         prepared.run()
-    was_warmed_up = must_raise_clock or pace_s <= _WARM_UP_SECONDS
+    was_warmed_up = must_raise_clock or pace_s <= _WARM_UP_SECONDS  # by either step above
     samples = [_Sample(earlier)] if earlier and not (was_warmed_up or evicted_bytes) else []
 
     most_samples = _MOST_COLD_SAMPLES if evicted_bytes else _MOST_SAMPLES
-    in_all_rounds = max(_FEWEST_SAMPLES, min(_SAMPLING_SECONDS / pace_s, most_samples))
-    count = math.ceil(in_all_rounds / rounds)
+    samples_in_all_rounds = max(_FEWEST_SAMPLES, min(_SAMPLING_SECONDS / pace_s, most_samples))
+    count = math.ceil(samples_in_all_rounds / rounds)  # in this round
     may_queue = not timer_problem and pace_s < _QUEUED_BELOW_S
 
     def before_run() -> None:
@@ -123,13 +123,13 @@ def measure(
 
 
 def _timer_problem(samples: list[_Sample], least_s: float) -> str:
-    """Why the device's times of this case cannot be believed; empty if they can, or it has none."""
+    """Why the device's times are not believable, or "". No run can take less than `least_s`."""
     if all(sample.plain.device_s is None for sample in samples):
         return ""
     for sample in samples:
         most_s = 1.1 * sample.plain.wall_s  # 10% is for the clocks' errors
         is_plausible = sample.plain.device_s is not None and 0 < sample.plain.device_s <= most_s
-        if not (is_plausible and sample.on_device.device_s):
+        if not (is_plausible and sample.on_device.device_s):  # a time of 0 or None is no time
             return "the driver's timer disagrees with the wall clock on this case"
     if statistics.median(sample.on_device.device_s or 0 for sample in samples) < least_s:
         return "the driver's timer gives a rate that the device cannot have"
@@ -144,20 +144,20 @@ def _rounded(seconds: float) -> float:
 
 
 def _warmed_until_steady(prepared: Prepared, pace_s: float) -> float:
-    """Keeps a phone's GPU busy until its clock has risen. Returns a run's wall time by then."""
-    has_timer, times, spent_s = not prepared.timer_problem(), list[float](), 0.0
-    while not _is_steady(times) and len(times) < _MOST_BURSTS and spent_s < _MOST_SECONDS:
+    """Runs bursts until their minimum times are steady. Returns a run's wall time by then."""
+    has_timer, minima, spent_s = not prepared.timer_problem(), list[float](), 0.0
+    while not _is_steady(minima) and len(minima) < _MOST_BURSTS and spent_s < _MOST_SECONDS:
         count = _runs_in_a_burst(pace_s)
         for _ in range(count - _TIMED_RUNS_IN_A_BURST):
             prepared.run()
-        # They are asked for together, so that the GPU does not wait for a round trip.
+        # The timed runs are requested together, so that the GPU does not wait for a round trip.
         fetches = [prepared.ask_timed_run() for _ in range(min(count, _TIMED_RUNS_IN_A_BURST))]
         readings = [fetch() for fetch in fetches]
         pace_s = statistics.median(reading.wall_s for reading in readings)
-        times.append(min(r.device_s if has_timer and r.device_s else r.wall_s for r in readings))
+        minima.append(min(r.device_s if has_timer and r.device_s else r.wall_s for r in readings))
         spent_s += count * pace_s
     if prepared.is_remote:
-        # The GPU idled during the last round trip. This burst goes out with the caller's runs.
+        # The GPU idled during the last round trip, so one more burst precedes the timed runs.
         for _ in range(_runs_in_a_burst(pace_s)):
             prepared.run()
     return pace_s
@@ -167,6 +167,6 @@ def _runs_in_a_burst(pace_s: float) -> int:
     return min(math.ceil(_BURST_SECONDS / pace_s), _MOST_RUNS_IN_A_BURST)
 
 
-def _is_steady(times: list[float]) -> bool:
-    last = times[-_STEADY_BURSTS:]
+def _is_steady(minima: list[float]) -> bool:
+    last = minima[-_STEADY_BURSTS:]
     return len(last) == _STEADY_BURSTS and max(last) <= _STEADY_RATIO * min(last)

@@ -42,7 +42,7 @@ class _Tally:
     key: Key
     case: Case
     worst: Judgement | None = None  # None while every draw is exact
-    latest: Result | None = None  # the result of the latest exact draw
+    latest: Result | None = None  # the result of the latest draw that was exact
     fields: dict[str, Any] = field(default_factory=dict)  # of the record, gathered over the draws
 
     def add(self, judgement: Judgement, is_first_run: bool) -> None:
@@ -52,7 +52,7 @@ class _Tally:
             if not judgement.verdict.fails():
                 returned = judgement.outcome.returned
                 fields["round_trip"] = round_trip(self.case, sample.layer, sample.call, returned)
-        # The draws of a sweep are parts of one input, so their counts add up.
+        # A case with extra draws is a sweep: its draws are parts of one input, so counts add up.
         if is_first_run and self.case.draws > USUAL_DRAWS:
             elements = sum(output.size for output in sample.expected.values())
             fields["elements"] = fields.get("elements", 0) + elements
@@ -67,12 +67,12 @@ class _Tally:
 
 
 def _worst_of_runs(key: Key, case: Case, candidate: Candidate, repeat: int) -> Result:
-    runs, tally = Runs(candidate.implementation), _Tally(key, case)
+    runner, tally = Runs(candidate.implementation), _Tally(key, case)
     runs_done = runs_failed = 0
     is_process_unfit = False
-    one_row_sample = None  # a passed draw whose weights can then be tried on more rows
+    one_row_sample = None  # a passed draw of one row, whose weights are later run on more rows
     while runs_done < repeat and not is_process_unfit:
-        for judgement in runs.every_draw(case, candidate.seed):
+        for judgement in runner.every_draw(case, candidate.seed):
             tally.add(judgement, is_first_run=not runs_done)
             if judgement.verdict.fails():
                 runs_failed, is_process_unfit = runs_failed + 1, judgement.spoils_process
@@ -90,7 +90,7 @@ def _worst_of_runs(key: Key, case: Case, candidate: Candidate, repeat: int) -> R
     elif tally.worst is None:  # every draw was exact
         assert tally.latest is not None
         result = tally.latest
-    elif 0 < runs_failed < runs_done:
+    elif 0 < runs_failed < runs_done:  # an intermittent failure is described, but not diagnosed
         result = replace(described(key, tally.worst), replay=Replay(repeat=repeat))
         result = result.amended(causes=(INTERMITTENT, *result.record.causes))
     else:

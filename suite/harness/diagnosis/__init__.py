@@ -1,8 +1,8 @@
 """Says why an output differs. A cause is named only where further runs bear it out.
 
 First `naming` looks for known rules that explain the case, and that similar cases confirm. Failing
-that, `state` runs the case alone, `precision` tries a product as a coarser arithmetic, and `losses`
-finds the inputs that a reduction lost. What is left is described by where it lies.
+that, `state` runs the case alone, `naming` tries small cases in place of a large one, `precision`
+tries coarser arithmetics, and `losses` finds ignored inputs. The rest is described by its place.
 """
 
 from suite.datasets.case import NODE, Case
@@ -34,11 +34,11 @@ def _diagnosis(case: Case, candidate: Candidate, result: Result, judgement: Judg
     is_unwritten = any(cause.startswith(NEVER_WRITTEN) for cause in result.record.causes)
     result, depends_on_state = state.examined(result, case, candidate, judgement.sample)
     if depends_on_state or is_unwritten:
-        return result  # either is a full explanation, so the arithmetic need not be examined
-    is_model_node = case.pattern == NODE
-    needs_small_cases = is_model_node or not naming.is_small(judgement)
-    wrong = naming.failure_kind(candidate)
-    if needs_small_cases and (names := naming.names_on_similar_cases(case, candidate, wrong)):
+        return result  # earlier runs, or elements never written, explain the failure in full
+    is_from_a_model = case.pattern == NODE
+    try_small = is_from_a_model or not naming.is_small(judgement)  # `naming` skips large cases
+    wrong_only = naming.failure_kind(candidate)  # selects wrong elements, not permitted ones
+    if try_small and (names := naming.names_on_similar_cases(case, candidate, wrong_only)):
         result = result.with_line(f"Small cases of this kind fail too: {'; '.join(names)}.")
         return result.amended(likely_cause=names[0])
     causes = precision.causes(case, candidate, judgement) or losses.causes(candidate, judgement)
@@ -50,7 +50,7 @@ def _diagnosis(case: Case, candidate: Candidate, result: Result, judgement: Judg
 def diagnosed_error(
     key: Key, case: Case, candidate: Candidate, error: ImplementationError
 ) -> Result:
-    """Reruns tell whether an exception or crash needs earlier cases. The error stays the cause."""
+    """Adds to the detail whether an error occurs only after earlier cases. Its cause is kept."""
     result = result_of_error(key, error)
     if not (candidate.implementation.keeps_state and candidate.history and candidate.may_rerun):
         return result

@@ -25,8 +25,7 @@ class Candidate:
     device: DeviceInfo
     seed: int = 0
     for_timing: bool = False
-    # False once the further runs of a diagnosis have killed a worker.
-    may_rerun: bool = True
+    may_rerun: bool = True  # False once the reruns of a diagnosis have killed a worker
     on_follow_up: Callable[[Result | None], None] = lambda result: None  # see `run_diagnosis`
     added_cases: Sequence[Case] = ()  # those that the run adds to the quick tier
     history: list[Case] = field(default_factory=list)  # the cases it has run in this process
@@ -66,7 +65,7 @@ class Candidate:
                 self._is_process_unfit |= judgement.spoils_process
                 yield judgement
         except UnsupportedError:
-            return  # an unsupported case yields nothing
+            return
         except ImplementationError as error:
             self._is_process_unfit |= error.spoils_process
             yield None

@@ -1,4 +1,6 @@
-"""Turns a judgement into its record. Each output element has a *mark*: REFUSED if it is wrong."""
+"""Makes a judgement's record. For each output that differs, `marks` says which elements are EQUAL,
+REFUSED (wrong) or permitted. A *fault* is a defect other than a value, such as a stray write.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,18 +15,17 @@ from suite.reference.layer import Call, Layer, Outcome, Role
 from suite.runs.record import Key, record_for
 from suite.tensor.types import CODES, FLOAT_CODES, FLOATS, Array, bits_of
 
-_SHOWN = 5  # differing elements of each output
+_SHOWN_PER_OUTPUT = 5
 _INTEGER_CODE_TYPES = [dtype for dtype in CODES if dtype not in FLOAT_CODES]
 
 
 def described(key: Key, judgement: Judgement, causes: Sequence[Cause] = ()) -> Result:
-    """Without `causes`, wrong elements are described by where they lie."""
     sample, comparison, faults = judgement.sample, judgement.comparison, judgement.faults
     elements = sum(output.size for output in sample.expected.values())
     lines = [fault.detail for fault in faults]
-    # Permitted differences are not worth showing beside a fault, such as a stray write.
+    # Permitted differences are not worth showing beside a fault.
     if comparison.refused or (comparison.mismatches and not faults):
-        causes = causes or _places(judgement) or [Cause("within the rules")]
+        causes = causes or _places_of_wrong_elements(judgement) or [Cause("within the rules")]
         beyond = f"{comparison.refused:,} beyond" if comparison.refused else "all within"
         counts = f"{comparison.mismatches:,} of {elements:,} elements differ"
         lines.append(f"{counts}, {beyond} what the rules allow: {'; '.join(map(str, causes))}")
@@ -32,8 +33,8 @@ def described(key: Key, judgement: Judgement, causes: Sequence[Cause] = ()) -> R
     if lines and sample.draw:
         lines[0] = f"in run {sample.draw + 1}, on other data: {lines[0]}"
     names = [*(fault.cause for fault in faults), *(cause.name for cause in causes)]
-    differing_types = [sample.expected[name].dtype for name in comparison.marks]
-    are_all_codes = all(dtype in _INTEGER_CODE_TYPES for dtype in differing_types)
+    differing_dtypes = [sample.expected[name].dtype for name in comparison.marks]
+    are_all_codes = all(dtype in _INTEGER_CODE_TYPES for dtype in differing_dtypes)
     record = record_for(
         key,
         judgement.verdict,
@@ -42,7 +43,7 @@ def described(key: Key, judgement: Judgement, causes: Sequence[Cause] = ()) -> R
         elements=elements,
         mismatches=comparison.mismatches,
         max_error=comparison.max_error,
-        is_in_codes=len(differing_types) > 0 and are_all_codes,
+        is_in_codes=len(differing_dtypes) > 0 and are_all_codes,  # so max_error counts codes
         nans=comparison.nans,
         infinities=comparison.infinities,
         arithmetics=comparison.arithmetics,
@@ -52,15 +53,15 @@ def described(key: Key, judgement: Judgement, causes: Sequence[Cause] = ()) -> R
     return Result(record, judgement.spoils_process)
 
 
-def _places(judgement: Judgement) -> list[Cause]:
-    """For each output with refused elements, where in it they lie."""
+def _places_of_wrong_elements(judgement: Judgement) -> list[Cause]:
     sample, layer, causes = judgement.sample, judgement.sample.layer, []
     for name, marks in judgement.comparison.marks.items():
         if not (wrong := marks == REFUSED).any():
             continue
         returned, poison = judgement.outcome.returned[name], sample.poison()[name]
-        is_reduced_output = name == layer.reduction
-        is_block_format = layer.explain is not None and not layer.reduction  # a GGUF conversion
+        is_reduced_output = name == layer.reduction  # `reduction` is an output's name, or ""
+        # GGUF conversions and integer products have `explain`, and only the products reduce.
+        is_block_format = layer.explain is not None and not layer.reduction
         if layer.output_axes:
             causes.append(along_axes(name, wrong, returned, poison, layer.output_axes))
         elif is_reduced_output and layer.by_group(sample.call, returned).shape[1] <= 2:
@@ -75,42 +76,43 @@ def _places(judgement: Judgement) -> list[Cause]:
 
 
 def _first_differences(layer: Layer, outcome: Outcome, comparison: Comparison) -> Iterator[str]:
-    """Refused elements if there are any, else permitted ones."""
-    count = 1 if comparison.is_unavoidable else _SHOWN  # one is enough for a product's own rounding
+    """Yields a line for each of the first wrong elements, or else of the permitted ones."""
+    # One example is enough if all differences are unavoidable, as from the order of a sum.
+    most_shown = 1 if comparison.is_unavoidable else _SHOWN_PER_OUTPUT
     for name, marks in comparison.marks.items():
         is_shown = (marks == REFUSED) if comparison.refused else (marks != EQUAL)
         expected, returned = outcome.expected[name], outcome.returned[name]
         # Only a stretch from the first such element is searched, to keep the index array small.
         start = int(is_shown.argmax())
-        for flat in start + np.flatnonzero(is_shown[start : start + (1 << 24)])[:count]:
+        for flat in start + np.flatnonzero(is_shown[start : start + (1 << 24)])[:most_shown]:
             place = tuple(map(int, np.unravel_index(flat, expected.shape)))
             if layer.explain:
                 yield f"  {name}{list(place)}: {layer.explain(outcome, int(flat))}"
                 continue
             got, wanted = _text(returned[place]), _text(expected[place])
             origin = _origin(layer, outcome.call, expected, int(flat))
-            bounds = _also_accepted(layer, outcome, name, flat)
+            bounds = _allowed_range_text(layer, outcome, name, flat)
             yield f"  {name}{list(place)}: {origin}, got {got}, expected {wanted}{bounds}"
 
 
 def _origin(layer: Layer, call: Call, output: Array, flat: int) -> str:
-    """For each activation, the element behind this output, or the extremes of those behind it."""
-    # A layer that only reduces is not elementwise, even if its output has the input's shape.
+    """Describes the input behind output element `flat`: one element, or the range of several."""
+    # If the only output is a reduction, no input maps to it one to one, even with equal shapes.
     is_pure_reduction = layer.reduction and len(layer.outputs) == 1
 
     def origin_in(name: str) -> str:
         activation = call.inputs[name]
         if activation.shape == output.shape and not is_pure_reduction:
             return f"{name} = {_text(activation.flat[flat], hexadecimal=True)}"
-        if not layer.groups:  # it reduces no rows or blocks of the source
-            return _span(name, activation.ravel())
+        if not layer.groups:  # the source is not split into independent rows or blocks
+            return _range_text(name, activation.ravel())
         outputs_per_group = layer.by_group(call, output).shape[1]
-        return _span(name, layer.by_group(call, activation)[flat // outputs_per_group])
+        return _range_text(name, layer.by_group(call, activation)[flat // outputs_per_group])
 
     return ", ".join(map(origin_in, layer.with_role(Role.ACTIVATION)))
 
 
-def _span(name: str, covered: Array) -> str:
+def _range_text(name: str, covered: Array) -> str:
     with np.errstate(invalid="ignore"):
         values = covered.astype(np.float32)
     if np.isnan(values).all():
@@ -120,7 +122,8 @@ def _span(name: str, covered: Array) -> str:
     return f"{name} spans {low} to {high}"
 
 
-def _also_accepted(layer: Layer, outcome: Outcome, name: str, flat: int) -> str:
+def _allowed_range_text(layer: Layer, outcome: Outcome, name: str, flat: int) -> str:
+    """Shows the first band that holds the expected value, and is finite and wider than a point."""
     if name not in layer.allowances:
         return ""
     wanted = float(outcome.expected[name].ravel()[flat])
@@ -137,6 +140,6 @@ def _text(element: Array, hexadecimal: bool = False) -> str:
     digits = 2 * element.itemsize
     is_float = element.dtype in FLOATS + FLOAT_CODES
     decimal = f"{float(element):.9g}" if is_float else str(int(element))
-    if not is_float and not hexadecimal:
+    if not is_float and not hexadecimal:  # a float always shows its bits, an integer on request
         return decimal
     return f"{decimal} (0x{int(bits_of(element)):0{digits}x})"

@@ -5,6 +5,8 @@ A *near miss* is an element where the variant's code is one away from the return
 An element *contradicts* a variant if it is right, although the variant would have made it wrong.
 An element's *mark* is EQUAL, REFUSED (wrong), or the number, from 1, of the rule that permits it.
 The FREE_RULES accept any value, so their elements are no evidence.
+`kind` selects the differences to explain: the wrong elements if `is_failure`, else the permitted
+ones. It `allows_noise` for the wrong elements of a kernel, whose division may be inexact.
 """
 
 import functools
@@ -20,13 +22,11 @@ from suite.reference import tolerance
 from suite.reference.layer import Call, NotApplicableError, Tensors
 from suite.tensor.types import FLOATS, Array, bits_of
 
-# Testing which of a variant's results are legal takes too long for more differences than this.
-_MOST_LEGAL_DIFFERENCES = 4096
+_MOST_CHECKED_MISSES = 4096  # checking more of a variant's results against the rules is too slow
 _VECTOR_WIDTHS = (4, 8, 16, 32, 64)
-# An inexact division moves a few codes by one, so a variant may have one near miss in 8 hits.
-_HITS_FOR_A_NEAR_MISS = 8
+_HITS_FOR_A_NEAR_MISS = 8  # an inexact division may cause one near miss for every 8 hits
 # A returned float matches a variant's within this share of the variant's distance to the reference.
-_FLOAT_NOISE = 1 / 64
+_CLOSE_SHARE = 1 / 64
 _FEW_ULPS = 2.0**-20  # without `allows_noise`, the two must also agree to this relative error
 
 
@@ -44,7 +44,7 @@ class Suspect(NamedTuple):
 
 
 class DifferenceKind(NamedTuple):
-    is_failure: bool  # if False, the permitted differences are to be explained
+    is_failure: bool
     allows_noise: bool  # a kernel's inexact division may have moved the results a little more
 
 
@@ -64,15 +64,13 @@ class Evidence:
         source = judgement.sample.call.inputs[self.layer.source]
         self.reduces_nan = bool(self.layer.reduction) and bool(np.isnan(source).any())
         marks, outputs = judgement.comparison.marks, judgement.outcome.expected
-        # All outputs are treated as one flat array.
         by_output = [marks.get(name, np.zeros(outputs[name].size, "u1")) for name in outputs]
-        self._marks = np.concatenate(by_output)
+        self._marks = np.concatenate(by_output)  # all outputs are treated as one flat array
         rules = enumerate(judgement.comparison.rules, 1)
         free_marks = [mark for mark, rule in rules if rule in tolerance.FREE_RULES]
         self._is_unjudged = np.isin(self._marks, free_marks)
 
     def differences(self, kind: DifferenceKind) -> Array:
-        """A mask of the elements to explain: the refused ones, or else the permitted ones."""
         if kind.is_failure:
             return np.asarray(self._marks == REFUSED)
         return np.asarray((self._marks != EQUAL) & (self._marks != REFUSED) & ~self._is_unjudged)
@@ -100,7 +98,7 @@ class Evidence:
         """The variant's fit to the whole output and to each region, unless contradicted there."""
         if (kind, variant) not in self._fits:
             with np.errstate(all="ignore"):
-                self._fits[kind, variant] = self._fitted(kind, variant)
+                self._fits[kind, variant] = self._computed_fits(kind, variant)
         return self._fits[kind, variant]
 
     def is_reproduced_by(self, suspect: Suspect, kind: DifferenceKind) -> bool:
@@ -112,8 +110,7 @@ class Evidence:
         # Float sums depend on their order, so an inexact layer cannot be asked for equality.
         return self.layer.is_inexact or not differs(self._flat(outputs), self._returned).any()
 
-    def _fitted(self, kind: DifferenceKind, variant: int) -> dict[Suspect, Fit]:
-        """Computes the variant, and keeps each region in which no element contradicts it."""
+    def _computed_fits(self, kind: DifferenceKind, variant: int) -> dict[Suspect, Fit]:
         to_explain, outputs = self.differences(kind), self._outputs_of(variant)
         if outputs is None:  # it changes nothing here, so this output is neither for nor against it
             nowhere = np.zeros(np.count_nonzero(to_explain), bool)
@@ -121,20 +118,19 @@ class Evidence:
             return {Suspect(variant, region): neutral for region in self._regions(kind)}
         predicted = self._flat(outputs)
         changes = differs(predicted, self._expected) & ~self._is_unjudged
-        matches = self._matches(predicted, kind)
+        matches = self._matches_returned(predicted, kind)
         hits, misses = changes & matches, changes & ~matches
         contradicts = self._contradictions(misses & ~to_explain, outputs, kind)
         is_one_code_off = ~self._is_float & (np.abs(predicted - self._returned) == 1)
         near_misses = is_one_code_off & (to_explain | contradicts)
-        # Legal rounding may account for near misses. That test is slow, so it needs a hit first.
+        # A near miss is excused as noise if there are few, or else if a legal rounding gives it.
         due_to_rounding = np.zeros_like(near_misses)
-        if kind.is_failure and near_misses.any() and (hits & to_explain).any():
+        if kind.is_failure and near_misses.any() and (hits & to_explain).any():  # a slow test
             due_to_rounding = near_misses & self._matches_with_legal_rounding(variant)
-
         fits = {}
         for region, inside in self._regions(kind).items():
-            most_near_misses = np.count_nonzero(hits & inside) // _HITS_FOR_A_NEAR_MISS
-            if kind.allows_noise and np.count_nonzero(near_misses & inside) <= most_near_misses:
+            noise_limit = np.count_nonzero(hits & inside) // _HITS_FOR_A_NEAR_MISS
+            if kind.allows_noise and np.count_nonzero(near_misses & inside) <= noise_limit:
                 excused = near_misses & inside
             else:
                 excused = due_to_rounding & inside
@@ -144,31 +140,31 @@ class Evidence:
             fits[Suspect(variant, region)] = Fit(changed, hit, near_misses=excused[to_explain])
         return fits
 
-    def _matches(self, predicted: Array, kind: DifferenceKind) -> Array:
-        """Where the returned output equals a variant's, or is a float that is close enough."""
+    def _matches_returned(self, predicted: Array, kind: DifferenceKind) -> Array:
         matches, error = ~differs(predicted, self._returned), np.abs(predicted - self._returned)
         if self.layer.is_inexact:
             # Whether an overflow ends as an infinity or as NaN depends on the order of the sum.
             both_overflow = ~np.isfinite(predicted) & ~np.isfinite(self._returned)
             matches |= (error <= self._rounding_bound) | both_overflow
-        is_close = self._is_float & (error <= np.abs(predicted - self._expected) * _FLOAT_NOISE)
+        # A float is close if it is far nearer to the variant than the variant is to the reference.
+        is_close = self._is_float & (error <= np.abs(predicted - self._expected) * _CLOSE_SHARE)
         if kind.allows_noise:
             matches |= is_close
-        elif kind.is_failure:
+        elif kind.is_failure:  # a permitted difference gets no such leeway
             matches |= is_close & (error <= np.abs(predicted) * _FEW_ULPS)
         return matches
 
     def _contradictions(self, misses: Array, outputs: Tensors, kind: DifferenceKind) -> Array:
         """Of the elements where a variant's `outputs` were not returned, those that refute it."""
-        if not kind.is_failure:  # a wrong element says nothing about a legal variant
+        if not kind.is_failure:  # a legal variant need not reproduce the wrong elements
             return np.asarray(misses & (self._marks != REFUSED))
-        if 0 < np.count_nonzero(misses) <= _MOST_LEGAL_DIFFERENCES:
-            # Where the variant's own result is legal, the implementation may differ from it.
+        if 0 < np.count_nonzero(misses) <= _MOST_CHECKED_MISSES:
+            # If the rules accept the variant's value too, the element is no evidence against it.
             return np.asarray(misses & ~self._is_legal(outputs, misses))
-        return misses
+        return misses  # there are none, or too many to check, so all count
 
     def _matches_with_legal_rounding(self, variant: int) -> Array:
-        """Where the variant matches on some call that differs only as the rules allow."""
+        """Where the variant gives the returned value on a call that is altered as rules allow."""
         matches = np.zeros(self._returned.size, bool)
         for call in self.layer.legal_twins(self._outcome.call):
             if outputs := self._outputs_of(variant, call):
@@ -176,7 +172,6 @@ class Evidence:
         return matches
 
     def errors(self, kind: DifferenceKind) -> Array:
-        """The size of each difference of this kind."""
         mask = self.differences(kind)
         expected, returned = self._expected[mask], self._returned[mask]
         with np.errstate(all="ignore"):
@@ -228,13 +223,14 @@ class Evidence:
         return bound
 
     def _regions(self, kind: DifferenceKind) -> dict[Region | None, Array | bool]:
-        """Only an elementwise kernel has a vector body and a tail that can fail separately."""
+        """The masks of the regions. Only an elementwise kernel has a vector body and a tail."""
         layer = self.layer
-        is_gguf_or_integer_layer = layer.explain is not None
+        is_gguf_or_integer_layer = layer.explain is not None  # these work on blocks or on sums
+        # `result` and `reduction` name outputs. They are equal if the main output is a reduction.
         is_elementwise = layer.result != layer.reduction and not is_gguf_or_integer_layer
         if kind.is_failure and is_elementwise:
             return _region_masks(self._outcome.expected[layer.result].shape, self._returned.size)
-        return {None: True}  # the whole output is the only region
+        return {None: True}  # the only region is the whole output (None), with every element
 
     @functools.cached_property
     def _is_float(self) -> Array:

@@ -25,14 +25,14 @@ _MOST_FAILED_SEARCHES = 20  # for each layer: one takes hundreds of runs
 
 def causes(candidate: Candidate, judgement: Judgement) -> list[Cause]:
     layer, call = judgement.sample.layer, judgement.sample.call
-    marks = judgement.comparison.marks.get(layer.reduction)  # the reduced output's; REFUSED: wrong
+    reduced_marks = judgement.comparison.marks.get(layer.reduction)  # `reduction` names an output
     is_small = sum(tensor.size for tensor in call.inputs.values()) <= _ELEMENTS_FOR_ALL_RUNS
-    if judgement.faults or marks is None or REFUSED not in marks or not is_small:
-        return []
-    is_wrong = (layer.by_group(call, marks) == REFUSED).any(axis=1)
+    if judgement.faults or reduced_marks is None or REFUSED not in reduced_marks or not is_small:
+        return []  # the search needs a wrong (REFUSED) reduced value, and no stray write or such
+    is_wrong_group = (layer.by_group(call, reduced_marks) == REFUSED).any(axis=1)
     try:
         with np.errstate(all="ignore"):
-            experiment = _Experiment(candidate, judgement, is_wrong)
+            experiment = _Experiment(candidate, judgement, is_wrong_group)
             losses = experiment.lost_beside_nan()
             if not losses and candidate.failed_loss_searches[layer.name] < _MOST_FAILED_SEARCHES:
                 losses = experiment.lost_positions()
@@ -63,19 +63,19 @@ class _Experiment:
         if (self._is_wrong & ~with_nan).any() or wrong_rows_are_all_nan:
             return []
         first_non_nan = np.take_along_axis(self._rows, is_nan.argmin(axis=1)[:, None], axis=1)
-        run = self._run(np.where(is_nan, np.nan_to_num(first_non_nan), self._rows))
+        rerun = self._run(np.where(is_nan, np.nan_to_num(first_non_nan), self._rows))
         note = f"in {self._is_wrong.sum():,} of {with_nan.sum():,} rows with a NaN"
-        return [] if run.verdict.fails() else [Cause(LOST_BESIDE_NAN, note)]
+        return [] if rerun.verdict.fails() else [Cause(LOST_BESIDE_NAN, note)]
 
     def lost_positions(self) -> list[Cause]:
-        """A position is lost if a lone value there changes the reference, and not the result."""
+        """Runs rows that are zero except at one position. It is lost if the result ignores it."""
         row_count, length = self._rows.shape
         run_on_zeros = self._run(np.full_like(self._rows, self._zero))
         expected_on_zeros, returned_on_zeros = self._expected_and_returned(run_on_zeros)
         has_integer_results = expected_on_zeros.dtype in INTEGERS
         is_product = has_integer_results or self._layer.is_inexact  # an integer or a float product
-        lost, is_read = np.zeros(length, bool), np.zeros(length, bool)  # by position
-        for positions, value in self._lone_values():
+        ever_lost, ever_read = np.zeros(length, bool), np.zeros(length, bool)  # by position
+        for positions, value in self._positions_and_values():
             rows = np.full_like(self._rows, self._zero)
             rows[np.arange(row_count), positions] = value
             expected, returned = self._expected_and_returned(self._run(rows))  # [row, result]
@@ -83,22 +83,23 @@ class _Experiment:
             if has_integer_results:  # legal rounding may hide a change of one code
                 should_move = np.abs(expected.astype(np.int32) - expected_on_zeros) > 1
             stayed = ~differs(returned, returned_on_zeros)
-            is_row_stuck = (should_move & stayed).any(axis=1)
-            is_read[positions[should_move.any(axis=1) & ~is_row_stuck]] = True
-            if is_product:  # a misread weight can freeze one result, so all must have stayed
-                is_row_stuck &= stayed.all(axis=1)
-            lost[positions[is_row_stuck]] = True
-        always_read = is_read & ~lost
-        if not (lost.any() and always_read.any()):
+            is_stuck = (should_move & stayed).any(axis=1)  # by row: some result failed to move
+            ever_read[positions[should_move.any(axis=1) & ~is_stuck]] = True
+            # In a product, a misread weight can also freeze one result. So there a position is
+            # lost only if every result of its row stayed.
+            if is_product:
+                is_stuck &= stayed.all(axis=1)
+            ever_lost[positions[is_stuck]] = True
+        always_read = ever_read & ~ever_lost
+        if not (ever_lost.any() and always_read.any()):
             return []  # positions are to blame only if some are lost and others are not
-        if self._layer.constants and not self._is_lost_everywhere(lost, returned_on_zeros):
-            return []  # some output reacts to those inputs, so the weights may be at fault
-        tried = np.count_nonzero(lost | is_read)
-        note = f"positions {_ranges(np.flatnonzero(lost))} in rows of {length:,}"
-        return [Cause(LOST_INPUTS, f"{note}: {lost.sum():,} of the {tried:,} that were tried")]
+        if self._layer.constants and not self._all_outputs_ignore(ever_lost, returned_on_zeros):
+            return []  # the layer has weights, which may be at fault, as some output does react
+        tried = np.count_nonzero(ever_lost | ever_read)
+        note = f"positions {_ranges(np.flatnonzero(ever_lost))} in rows of {length:,}"
+        return [Cause(LOST_INPUTS, f"{note}: {ever_lost.sum():,} of the {tried:,} that were tried")]
 
-    def _is_lost_everywhere(self, lost: Array, returned_on_zeros: Array) -> bool:
-        """Whether no output reacts to the lost positions, in any row and with any value."""
+    def _all_outputs_ignore(self, lost: Array, returned_on_zeros: Array) -> bool:
         for values in (np.nan_to_num(self._rows), np.full(self._rows.shape, self._high)):
             zero_except_where_lost = np.where(lost, values, self._zero)
             _, returned = self._expected_and_returned(self._run(zero_except_where_lost))
@@ -106,10 +107,10 @@ class _Experiment:
                 return False
         return True
 
-    def _lone_values(self) -> Iterator[tuple[Array, int]]:
-        """Yields, for each run, one position in each row and the value to put there."""
+    def _positions_and_values(self) -> Iterator[tuple[Array, int]]:
+        """Yields, for each run, one position in each row and the extreme value to put there."""
         row_count, length = self._rows.shape
-        values = np.nan_to_num(self._rows)
+        values = np.nan_to_num(self._rows)  # the places of each row's own extremes are tried first
         yield from ((values.argmax(axis=1), self._high), (values.argmin(axis=1), self._low))
         elements = sum(tensor.size for tensor in self._call.inputs.values())
         most_runs = min(_MOST_RUNS, _ELEMENTS_FOR_ALL_RUNS // elements)
@@ -130,16 +131,15 @@ class _Experiment:
             self._prepared.load_blank(call.inputs, sample.problem().outputs)  # without poison
             self._prepared.run()
             observed = self._prepared.read()
-        run = judged(sample, observed, self._prepared.rules)
-        if run.faults:
+        judgement = judged(sample, observed, self._prepared.rules)
+        if judgement.faults:
             raise UnsupportedError("these inputs show another fault")
-        return run
+        return judgement
 
     def _expected_and_returned(self, run: Judgement) -> tuple[Array, Array]:
-        """The expected and the returned results of the reduction, with a row for each group."""
         sides, name = (run.outcome.expected, run.outcome.returned), self._layer.reduction
         expected, returned = (self._layer.by_group(self._call, side[name]) for side in sides)
-        return expected, returned
+        return expected, returned  # of the reduced output, each as [group, result]
 
 
 def _ranges(positions: Array) -> str:

@@ -2,7 +2,7 @@
 
 A variant that fits a few elements of one case proves nothing: most wrong variants fit a few. But
 a second fault in a similar case must not keep the first fault from being named.
-An `Evidence` is one judged output, and `kind` selects its wrong or its permitted differences.
+An `Evidence` is one judged output, and `kind` is a filter for its wrong or permitted differences.
 Of those, a suspect *changes* the ones where it differs from the reference, *hits* the ones where it
 also equals what was returned, and has a *near miss* where it is one code off.
 """
@@ -19,16 +19,14 @@ from suite.tensor.types import Array
 # Above these the variants would take long, and smaller cases name the same causes.
 _MOST_ELEMENTS, _MOST_WEIGHT_BYTES, _MOST_OPERATIONS = 1 << 20, 1 << 20, 1 << 28
 _MOST_VARIANTS = 3
-# To be named, a variant needs 16 hits in all, or hits in 2 cases.
-_FEWEST_HITS, _FEWEST_CASES = 16, 2
-# An error of more than 4 times the variant's error is taken to come from another fault.
-_ANOTHER_FAULT_RATIO = 4
+_FEWEST_HITS, _FEWEST_CASES = 16, 2  # a named variant needs 16 hits in all, or hits in 2 cases
+_ANOTHER_FAULT_RATIO = 4  # an error this many times the variant's comes from another fault
 # After 3 confirmations, a variant that reproduces an output is named without running more cases.
 _ENOUGH_CONFIRMATIONS = 3
 
 
 def causes(case: Case, candidate: Candidate, judgement: Judgement) -> tuple[list[Cause], str]:
-    """The confirmed variants of a failure, or else the name of one that only this case shows."""
+    """Returns (the confirmed variants, ""), or else ([], a variant that only this case shows)."""
     if judgement.faults or not is_small(judgement):
         return [], ""
     evidence, kind = Evidence(judgement), failure_kind(candidate)
@@ -41,11 +39,11 @@ def causes(case: Case, candidate: Candidate, judgement: Judgement) -> tuple[list
 
 
 def names_on_similar_cases(case: Case, candidate: Candidate, kind: DifferenceKind) -> list[str]:
-    """For a case too large to diagnose: the variants that small cases of its kind confirm."""
+    """For a case too large to diagnose: the variants that similar small cases confirm."""
     similar = [other for other in candidate.on_similar_cases(case) if not other.reduces_nan]
     for evidence in (other for other in similar if other.differences(kind).any()):
         others = [other for other in similar if other is not evidence]
-        if suspects := _confirmed(evidence, others, kind):
+        if suspects := _supported(evidence, others, kind):
             return _names(evidence, suspects)
     return []
 
@@ -61,18 +59,17 @@ def is_small(judgement: Judgement) -> bool:
 def confirmed_variants(
     case: Case, candidate: Candidate, evidence: Evidence, kind: DifferenceKind
 ) -> list[str]:
-    """The names of the variants that explain this case, if similar cases confirm them."""
-    counts = candidate.confirmed[case.layer, kind]
-    for suspect, count in counts.most_common():
+    confirmations = candidate.confirmed[case.layer, kind]  # by suspect, from earlier cases
+    for suspect, count in confirmations.most_common():
         if count >= _ENOUGH_CONFIRMATIONS and evidence.is_reproduced_by(suspect, kind):
             return _names(evidence, [suspect])
     if not _explaining(evidence, evidence.suspects(kind), kind):
         return []  # even unconfirmed suspects cannot explain it, so run no similar cases
     others = [e for e in candidate.on_similar_cases(case) if e.case_digest != evidence.case_digest]
-    if not evidence.reduces_nan:  # a NaN may add faults of its own, which this case does not have
+    if not evidence.reduces_nan:  # a NaN in a reduction may add faults that this case lacks
         others = [other for other in others if not other.reduces_nan]
-    suspects = _confirmed(evidence, others, kind)
-    counts.update(suspects)
+    suspects = _supported(evidence, others, kind)
+    confirmations.update(suspects)
     return _names(evidence, suspects)
 
 
@@ -81,7 +78,7 @@ def failure_kind(candidate: Candidate) -> DifferenceKind:
     return DifferenceKind(is_failure=True, allows_noise=candidate.implementation.has_kernels)
 
 
-def _confirmed(evidence: Evidence, others: list[Evidence], kind: DifferenceKind) -> list[Suspect]:
+def _supported(evidence: Evidence, others: list[Evidence], kind: DifferenceKind) -> list[Suspect]:
     """The suspects that together explain `evidence`, from among those that `others` support."""
     suspects = evidence.suspects(kind)
     support = {suspect: _support(suspect, evidence, others, kind) for suspect in suspects}
@@ -104,34 +101,37 @@ def _support(
     suspect: Suspect, evidence: Evidence, others: list[Evidence], kind: DifferenceKind
 ) -> int:
     """How many elements the suspect explains in all. 0 if too few, or if a case is against it."""
-    outputs = [evidence, *others]
+    all_evidence = [evidence, *others]
     if any(other.refutes(suspect, kind) for other in others):
-        return 0
-    if suspect.region and not any(_shows_region(suspect, output, kind) for output in outputs):
-        return 0
-    largest_error = evidence.errors(kind)[evidence.fit(suspect, kind).hits].max()
+        return 0  # in some case, an element that the suspect would have changed is right
+    if suspect.region and not any(_shows_region(suspect, each, kind) for each in all_evidence):
+        return 0  # no case shows that the fault is confined to the region
+    largest_hit_error = evidence.errors(kind)[evidence.fit(suspect, kind).hits].max()
     for other in others:
-        is_against = _counts_against(suspect, largest_error, other, kind)
-        if is_against and not _is_explained(other, outputs, kind):
-            return 0
-    hits_by_case = [int(output.fit(suspect, kind).hits.sum()) for output in outputs]
+        is_against = _counts_against(suspect, largest_hit_error, other, kind)
+        if is_against and not _is_explained(other, all_evidence, kind):
+            return 0  # that case has errors that neither this suspect nor any other explains
+    hits_by_case = [int(each.fit(suspect, kind).hits.sum()) for each in all_evidence]
     is_enough = sum(hits_by_case) >= _FEWEST_HITS or np.count_nonzero(hits_by_case) >= _FEWEST_CASES
     return sum(hits_by_case) if is_enough else 0
 
 
-def _counts_against(suspect: Suspect, error: float, other: Evidence, kind: DifferenceKind) -> bool:
-    """Whether the suspect should explain more of `other`. `error` is its largest in this case."""
+def _counts_against(suspect: Suspect, worst: float, other: Evidence, kind: DifferenceKind) -> bool:
+    """Whether `other` has errors that the suspect misses, and that look like no second fault.
+
+    `worst` is the largest error that the suspect explains in the case that is being diagnosed.
+    """
     fit = other.fit(suspect, kind)
     unexplained_errors = other.errors(kind)[~(fit.hits | fit.near_misses)]
     if unexplained_errors.size == 0:
         return False
     if suspect.region:
         return True  # a region fits too easily by chance, so it gets no excuse
-    if unexplained_errors.max() > _ANOTHER_FAULT_RATIO * error:
+    if unexplained_errors.max() > _ANOTHER_FAULT_RATIO * worst:
         return False  # errors so much larger come from another fault
-    if error <= 1 and not other.layer.is_inexact:
-        return True  # one other way of rounding could give the small errors of both outputs
-    return bool(fit.changes.any())  # errors where the suspect changes nothing are another fault's
+    if worst <= 1 and not other.layer.is_inexact:
+        return True  # both cases are off by a few codes, which one other rounding could explain
+    return bool(fit.changes.any())  # if the suspect changes none of them, they are a second fault
 
 
 def _shows_region(suspect: Suspect, output: Evidence, kind: DifferenceKind) -> bool:

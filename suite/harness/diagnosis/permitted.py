@@ -15,16 +15,16 @@ from suite.reference import tolerance
 from suite.tensor.types import Array
 
 _PERMITTED = DifferenceKind(is_failure=False, allows_noise=False)  # the differences to explain
-_MOST_SEARCHED, _MOST_EXAMINED = 1 << 20, 1 << 16  # elements, and differences among them
+_STRETCH_ELEMENTS, _MOST_DIFFERENCES = 1 << 20, 1 << 16  # what is examined of one output
 
 
 def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause]:
     rules = judgement.comparison.rules
     if judgement.comparison.is_unavoidable:  # only the rounding that every product has
         return [Cause(rule) for rule in rules]
-    self_explaining = (*tolerance.FREE_RULES, tolerance.LITERT)
-    names = [rule for rule in rules if rule in self_explaining]
-    if any(rule not in self_explaining for rule in rules):
+    need_no_variant = (*tolerance.FREE_RULES, tolerance.LITERT)  # these are named as they are
+    names = [rule for rule in rules if rule in need_no_variant]
+    if any(rule not in need_no_variant for rule in rules):
         names = [*_inexact_steps(case, candidate, judgement), *names]
     if _needs_relaxed_math(judgement):
         names.insert(0, tolerance.RELAXED)
@@ -32,14 +32,14 @@ def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause
 
 
 def _inexact_steps(case: Case, candidate: Candidate, judgement: Judgement) -> list[str]:
-    """Names the inexact step by a confirmed variant, or else by the rules that accept it."""
+    """Names a variant confirmed here or on smaller cases, or else the rules that are needed."""
     is_small = naming.is_small(judgement)  # small enough to compute every variant on it
     if is_small:
         variants = naming.confirmed_variants(case, candidate, Evidence(judgement), _PERMITTED)
-        # Output stages differ at the same ties, so two of them together fit almost anything.
+        # Any two variants of the output stage together fit almost anything, so they prove nothing.
         if variants and sum(name.startswith(tolerance.STAGE) for name in variants) < 2:
             return variants
-    sufficient = _sufficient_rules(judgement)  # each of these alone accepts every difference
+    sufficient = _rules_that_suffice_alone(judgement)
     if len(sufficient) > 1 and not is_small:  # smaller cases may tell which of the rules it is
         variants = naming.names_on_similar_cases(case, candidate, _PERMITTED)
         if len(variants) == 1 and variants[0].startswith(tuple(sufficient)):
@@ -49,16 +49,16 @@ def _inexact_steps(case: Case, candidate: Candidate, judgement: Judgement) -> li
     return [rule for rule in judgement.comparison.rules if rule not in tolerance.FREE_RULES]
 
 
-def _sufficient_rules(judgement: Judgement) -> list[str]:
-    """The rules of which each one alone accepts every difference."""
+def _rules_that_suffice_alone(judgement: Judgement) -> list[str]:
     numbered_rules = enumerate(judgement.comparison.rules, 1)
-    bounded_marks = [mark for mark, rule in numbered_rules if rule not in tolerance.FREE_RULES]
+    non_free_marks = [mark for mark, rule in numbered_rules if rule not in tolerance.FREE_RULES]
     rules_by_output = []
     for name, marks in judgement.comparison.marks.items():  # each is 0 or a rule's number
-        # A stretch of a large output is enough. It starts where the last rule is first needed.
+        # Only a stretch is examined. An element's mark is the first rule that accepts it, so the
+        # stretch starts at the highest mark, whose element the other rules are likely to refuse.
         start = int(marks.argmax())
-        is_bounded = np.isin(marks[start : start + _MOST_SEARCHED], bounded_marks)
-        index = start + np.flatnonzero(is_bounded)[:_MOST_EXAMINED]
+        is_non_free = np.isin(marks[start : start + _STRETCH_ELEMENTS], non_free_marks)
+        index = start + np.flatnonzero(is_non_free)[:_MOST_DIFFERENCES]
         if index.size:
             rules_by_output.append(_rules_accepting_all(judgement, name, index))
     if not rules_by_output:

@@ -69,35 +69,35 @@ def _symptom(wrong: Array, returned: Array, poison: Array) -> str:
         return WRONG_VALUES if np.isfinite(values).any() else NOT_FINITE
 
 
-def _along(axis: str, wrong: Array) -> tuple[str, str] | None:
-    """A short name and a note for the part of the mask's first axis that holds every error."""
-    length, faulty = len(wrong), np.flatnonzero(wrong.reshape(len(wrong), -1).any(axis=1))
-    first, last = int(faulty[0]), int(faulty[-1])
-    step = max(int(np.gcd.reduce(np.diff(faulty))), 1)  # the indices 2, 6 and 14 have a step of 4
-    share = len(range(first, last + 1, step)) / length
+def _along(axis_name: str, wrong: Array) -> tuple[str, str] | None:
+    """Returns (place, note) for the indices of the first axis at which `wrong` has errors."""
+    length, indices = len(wrong), np.flatnonzero(wrong.reshape(len(wrong), -1).any(axis=1))
+    first, last = int(indices[0]), int(indices[-1])
+    step = max(int(np.gcd.reduce(np.diff(indices))), 1)  # indices 2, 6 and 14 have a step of 4
+    share = len(range(first, last + 1, step)) / length  # they span 4 places: 2, 6, 10 and 14
     is_at_an_end = first == 0 or last == length - 1
     end_name = "first" if first == 0 else "last"
     if share > _LARGEST_PART or _may_be_chance(share, wrong):
         return None
     if first == last:
-        note = f"{axis} {first:,} of {length:,}"
-        if axis != "batch" and is_at_an_end:  # a single batch goes by its number
-            return f"{end_name} {axis}", note
-        return f"{axis} {first:,}", note
-    plural = "batches" if axis == "batch" else f"{axis}s"
+        note = f"{axis_name} {first:,} of {length:,}"
+        if axis_name != "batch" and is_at_an_end:  # a single batch goes by its number
+            return f"{end_name} {axis_name}", note
+        return f"{axis_name} {first:,}", note
+    plural = "batches" if axis_name == "batch" else f"{axis_name}s"
     note = f"{plural} {first:,} to {last:,} of {length:,}"
     if step > 1:  # any two indices have a step, so a pattern needs three
-        return (f"one {axis} in {step}", note) if faulty.size > 2 else None
+        return (f"one {axis_name} in {step}", note) if indices.size > 2 else None
     if is_at_an_end:
         return f"{end_name} {plural}", note
     return f"a range of {plural}", note
 
 
-def _is_on_the_border(images: Array) -> bool:
-    for depth in range(1, _DEEPEST_BORDER + 1):
-        inside = images[:, depth:-depth, depth:-depth]
+def _is_on_the_border(wrong_pixels: Array) -> bool:
+    for depth in range(1, _DEEPEST_BORDER + 1):  # the mask is [image, row, column, channel]
+        inside = wrong_pixels[:, depth:-depth, depth:-depth]
         if inside.size and not inside.any():
-            return not _may_be_chance(1 - inside.size / images.size, images)
+            return not _may_be_chance(1 - inside.size / wrong_pixels.size, wrong_pixels)
     return False
 
 
@@ -110,20 +110,20 @@ def _place(wrong: Array, shape: tuple[int, ...], row_word: str) -> tuple[str, st
     """The first of several patterns that the wrong elements fit: its name, and a note."""
     size, count = wrong.size, int(np.count_nonzero(wrong))
     first, last = int(wrong.argmax()), size - 1 - int(wrong[::-1].argmax())
-    index = first + np.flatnonzero(wrong[first : first + _MOST_SEARCHED])
+    indices = first + np.flatnonzero(wrong[first : first + _MOST_SEARCHED])
     row_length = shape[-1] if shape else 1
     if first >= _tail_start(size) and (count > 1 or last == size - 1):  # a lone error must be last
         return "only the tail", f"from index {first} of {size}"
     if count >= _FEWEST_FOR_A_PATTERN:
-        step = int(np.gcd.reduce(np.diff(index)))
+        step = int(np.gcd.reduce(np.diff(indices)))
         if step > 1 and step != row_length:  # errors exactly a row apart are a column instead
             return "every nth element", f"every {step} from index {first}"
-        column, has_several_rows = int((index % row_length).min()), size > row_length
-        if has_several_rows and column >= _tail_start(row_length):
-            return f"only the tail of each {row_word}", f"from column {column} of {row_length}"
+        leftmost, has_several_rows = int((indices % row_length).min()), size > row_length
+        if has_several_rows and leftmost >= _tail_start(row_length):
+            return f"only the tail of each {row_word}", f"from column {leftmost} of {row_length}"
     if last < min(_LONGEST_TAIL, size // 2) and (count > 1 or first == 0):
-        return "only the start", f"up to index {last}"
-    # A short right start may be luck, so it counts only if everything after it is wrong.
+        return "only the start", f"up to index {last}"  # a lone error counts only at index 0
+    # A few first elements may be right by luck, so then every later element must be wrong.
     is_rest_mostly_wrong, is_rest_all_wrong = 2 * count > size - first, count == size - first
     if (first > _LUCKY_START and is_rest_mostly_wrong) or (first > 0 and is_rest_all_wrong):
         return "from an index on", f"from index {first} on"

@@ -25,13 +25,13 @@ def causes(case: Case, candidate: Candidate, judgement: Judgement) -> list[Cause
         ]
     except (UnsupportedError, ImplementationError):
         return []
-    # The bounds overlap, so a small case may fit several. That of float32 lies within the others.
+    # A small case may fit several. For an integer layer, float32 is the tightest, so it is named.
     names = "float32" if "float32" in fitting else " or ".join(fitting)
     return [Cause(f"undeclared precision: {names} arithmetic", _NOTE)] if fitting else []
 
 
 def _is_right_as(coarser: Coarser, candidate: Candidate, judgement: Judgement) -> bool:
-    """Whether the implementation would pass if it had declared the coarser arithmetic."""
+    """Whether the implementation passes by the coarser arithmetic's rules, and really uses it."""
     layer, outcome = judgement.sample.layer, judgement.outcome
     coarser_rules = replace(outcome.rules, arithmetics=(coarser.arithmetic,))
     if compare(layer, replace(outcome, rules=coarser_rules)).refused:
@@ -44,6 +44,6 @@ def _is_right_as(coarser: Coarser, candidate: Candidate, judgement: Judgement) -
     if any(fails(call, coarser_rules) for call in coarser.calls_to_pass):
         return False
     if not coarser.calls_to_fail:
-        return True
+        return True  # this arithmetic has no further test
     # These calls expose the coarser arithmetic. If all meet the declared rules, it is not in use.
     return any(fails(call, outcome.rules) for call in coarser.calls_to_fail)

@@ -26,7 +26,7 @@ enum { MOST_BUFFERS = 64, MOST_AXES = 64, MOST_PROGRAMS = 1 << 16, MOST_ERRORS_S
 enum Verdict { EXACT, PERMITTED, FAIL };
 
 typedef unsigned char byte;
-typedef struct { uint64_t index; float low, high; } Allowed; /* NaN ends accept a NaN */
+typedef struct { uint64_t index; float low, high; } Allowed; /* NaN bounds accept a NaN */
 typedef struct { char name[WORD_BYTES]; byte *initial; Storage storage; } Buffer;
 typedef struct { char path[WORD_BYTES]; void *data; size_t size; } File;
 /* A type of up to 16 bits comes with a table of its codes' values. */
@@ -233,11 +233,11 @@ static void check_output(void) {
     double got = value_at(contents + at, i * type.bits % 8, &type);
     double wanted = value_at((byte *)expected.data + i * type.size, 0, &type);
     int accepted = 0;
-    /* Restores the bytes that are fully judged, so that only stray writes differ in the end. */
+    /* Undoes the write of each element once it is judged, so that only stray writes remain. */
     int is_last_in_byte = (i + 1) * type.bits % 8 == 0 || i + 1 == count;
     if (is_last_in_byte) memcpy(contents + at, buffer->initial + at, type.size);
-    for (; interval < end && interval->index == i; interval++) /* they are sorted by element */
-      if (isnan(got)) accepted |= isnan(interval->low) != 0; /* NaN ends accept a NaN */
+    for (; interval < end && interval->index == i; interval++) /* the intervals of element i */
+      if (isnan(got)) accepted |= isnan(interval->low) != 0; /* only NaN bounds accept a NaN */
       else accepted |= got >= interval->low && got <= interval->high;
     if (got == wanted || (isnan(got) && isnan(wanted))) continue;
     differing++;
@@ -249,7 +249,7 @@ static void check_output(void) {
            (unsigned long)differing, (unsigned long)count, (unsigned long)refused);
     if (verdict != FAIL) verdict = refused ? FAIL : PERMITTED;
   }
-  for (size_t i = 0; i < writable.size; i++)
+  for (size_t i = 0; i < writable.size; i++) /* undoes the writes to padding, which are allowed */
     if (((byte *)writable.data)[i]) contents[GUARD + i] = buffer->initial[GUARD + i];
   check_untouched(buffer, contents, "wrote outside its elements");
   free(type.table);

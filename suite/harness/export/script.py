@@ -44,21 +44,22 @@ class Script:
         steps = with_image_copies(plan.preparation, plan.launches)
         layouts = plan.layouts_for(sample.draw)
         for name, tensor in {**sample.call.inputs, **sample.poison()}.items():
-            yield self._buffer(name, layouts[name].image(tensor).tobytes())  # as it lies in memory
-        images = {image: f"image.{n}" for n, image in enumerate(steps.images)}  # OpenCL images
-        for image, name in images.items():
+            yield self._buffer(name, layouts[name].image(tensor).tobytes())  # `image`: the bytes
+        cl_images = {image: f"image.{n}" for n, image in enumerate(steps.images)}
+        for image, name in cl_images.items():
             yield _line("image", name, *image.format, image.nbytes, image.width, image.height or 0)
         for step in (*steps.preparation, *steps.run):
             if isinstance(step, Launch):
-                yield from self._launch(step, layouts, images)
+                yield from self._launch(step, layouts, cl_images)
             else:
                 command = "to_image" if step.to_image else "from_image"
-                yield _line(command, images[step.image], _word(step.image.over.name))
+                yield _line(command, cl_images[step.image], _word(step.image.over.name))
         for name, expected in sample.expected.items():
             layout, allowed = layouts[name], allowed_intervals(sample, rules, name)
+            # With an empty mask, a kernel may write only the elements, and no padding.
             writable_mask = layout.writable().tobytes() if layout.padded_shape else b""
             files = map(self._data, (expected.tobytes(), allowed.tobytes(), writable_mask))
-            sizes_and_strides = map(_line, expected.shape, layout.strides)
+            sizes_and_strides = map(_line, expected.shape, layout.strides)  # "SIZE STRIDE" per axis
             geometry = layout.offset, expected.ndim, *sizes_and_strides
             yield _line("output", name, self._type(expected.dtype), *files, *geometry)
         yield from (f"unchanged {name}" for name in sample.call.inputs)
@@ -119,7 +120,7 @@ def allowed_intervals(sample: Sample, rules: Rules, name: str) -> Array:
     parts = [np.empty(0, ALLOWED)]
     with np.errstate(all="ignore"):
         exact_outcome = replace(sample.outcome(sample.expected, rules), is_hypothetical=True)
-        outcomes = _outcomes(layer, exact_outcome, name)
+        outcomes = _with_other_outputs_moved(layer, exact_outcome, name)
         for start in range(0, expected.size, _CHUNK):
             index = np.arange(start, min(start + _CHUNK, expected.size))
             bands = chain.from_iterable(bands_for(layer, o, name, index) for o in outcomes)
@@ -127,14 +128,14 @@ def allowed_intervals(sample: Sample, rules: Rules, name: str) -> Array:
     return np.concatenate(parts)
 
 
-def _outcomes(layer: Layer, outcome: Outcome, name: str) -> list[Outcome]:
-    """Outcomes in which the other outputs, such as a scale, lie at each end of their bands.
+def _with_other_outputs_moved(layer: Layer, outcome: Outcome, judged: str) -> list[Outcome]:
+    """Outcomes in which side outputs, such as a scale, lie at each end of their bands.
 
     Codes are judged by the scale that was returned, which the reproducer cannot know ahead.
     """
     outcomes = [outcome]
     for other_name in layer.outputs:
-        if other_name not in (layer.result, name):  # no band depends on the result's codes
+        if other_name not in (layer.result, judged):  # no band depends on the main output
             moved = [new for old in outcomes for new in _at_band_ends(layer, old, other_name)]
             outcomes += moved  # so every combination of the outputs' ends occurs
     return outcomes
@@ -143,15 +144,15 @@ def _outcomes(layer: Layer, outcome: Outcome, name: str) -> list[Outcome]:
 def _at_band_ends(layer: Layer, outcome: Outcome, name: str) -> Iterator[Outcome]:
     """Yields the outcome with output `name` moved to each distinct, finite end of its bands."""
     expected = outcome.expected[name]
-    seen = [expected.ravel()]
+    distinct_values = [expected.ravel()]
     for band in layer.allowances[name](outcome, np.arange(expected.size)):
         for end in (band.low, band.high):
             # A band that accepts any value ends at the largest float, or for integers at infinity.
-            is_open = np.abs(end) == (LARGEST if expected.dtype in FLOATS else np.inf)
-            is_moved = band.where & ~is_open  # other elements keep the reference's value
+            is_unbounded = np.abs(end) == (LARGEST if expected.dtype in FLOATS else np.inf)
+            is_moved = band.where & ~is_unbounded  # other elements keep the reference's value
             values = np.where(is_moved, end, expected.ravel()).astype(expected.dtype)
-            if all(differs(values, earlier).any() for earlier in seen):
-                seen.append(values)
+            if all(differs(values, earlier).any() for earlier in distinct_values):
+                distinct_values.append(values)
                 returned = {**outcome.returned, name: values.reshape(expected.shape)}
                 yield replace(outcome, returned=returned)
 
@@ -161,12 +162,12 @@ def _merged(index: Array, expected: Array, bands: Iterator[Band]) -> Array:
     low, high, separate_intervals = expected, expected, []
     for band in bands:
         band_low, band_high, _ = np.broadcast_arrays(band.low, band.high, expected)
-        touching = band.where & (band_low <= high) & (band_high >= low)
-        low = np.where(touching, np.minimum(low, band_low), low)
-        high = np.where(touching, np.maximum(high, band_high), high)
-        # A band of NaN touches nothing, and is needless where NaN is expected anyway.
+        touches = band.where & (band_low <= high) & (band_high >= low)
+        low = np.where(touches, np.minimum(low, band_low), low)
+        high = np.where(touches, np.maximum(high, band_high), high)
+        # A band that does not touch gets its own interval, unless it only repeats an expected NaN.
         adds_values = differs(band_low, expected) | differs(band_high, expected)
-        is_apart = band.where & ~touching & adds_values
+        is_apart = band.where & ~touches & adds_values
         separate_intervals.append(_intervals(index, band_low, band_high, where=is_apart))
     merged = _intervals(index, low, high, where=low < high)  # the expected value needs no entry
     intervals = np.concatenate([merged, *separate_intervals]).astype(ALLOWED)

@@ -76,7 +76,7 @@ def _findings(experiment: Experiment, returned: Array, comparison: Comparison) -
     if not comparison.mismatches:
         return described or ["as specified"]
     marks = comparison.marks["out"].reshape(returned.shape)  # EQUAL, REFUSED or a rule's number
-    # Each place is (function, width, element), or (function, element) for a probe without widths.
+    # These are the wrong results, or else the permitted ones. Each is (function, [width,] element).
     places = np.argwhere(marks == REFUSED if comparison.refused else marks != EQUAL)
     names = ", ".join(experiment.functions[function] for function in np.unique(places[:, 0]))
     has_widths, operands = marks.ndim == 3, experiment.operands
@@ -84,10 +84,10 @@ def _findings(experiment: Experiment, returned: Array, comparison: Comparison) -
     lines = [*described, f"{names} differs{widths}, in {len(places):,} of {marks.size:,} results"]
     for found in places[:_SHOWN]:
         place: tuple[int, ...] = tuple(found)
-        # Operands are [operand, element], but a reduction has a row of them for each result.
-        elementwise = np.size(operands, -1) == np.size(marks, -1)
-        inputs = np.take(operands, place[-1], axis=-1 if elementwise else 0)
-        shown = np.ravel(inputs)[:3].tolist()  # no built-in takes more, and a row is cut short
+        # The operands' axes are [operand, element], but for a reduction they are [result, term].
+        is_elementwise = np.size(operands, -1) == np.size(marks, -1)
+        inputs = np.take(operands, place[-1], axis=-1 if is_elementwise else 0)
+        shown = np.ravel(inputs)[:3].tolist()  # all operands, or a reduction's first 3 terms
         width = f" at width {WIDTHS[place[1]]}" if has_widths else ""
         lines.append(
             f"  {experiment.functions[place[0]]}{width}, operands {shown}: "

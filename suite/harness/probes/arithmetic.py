@@ -43,11 +43,11 @@ def _around_integers(context: Backend) -> Array:
     return shuffled_and_repeated(np.concatenate([x, -x]))
 
 
-def _conversions(c_type: str, any_values: Array, in_range: Array) -> dict[str, Array]:
+def _conversions(c_type: str, x_with_sat: Array, x_without_sat: Array) -> dict[str, Array]:
     dtype, results = np.dtype(SCALAR_TYPES[c_type]), {}
-    for sat, x in (("_sat", any_values), ("", in_range)):
-        for mode, round_off in _MODES.items():
-            clipped = np.clip(np.nan_to_num(round_off(x).astype(np.float64)), *code_range(dtype))
+    for sat, x in (("_sat", x_with_sat), ("", x_without_sat)):
+        for mode, to_integer in _MODES.items():
+            clipped = np.clip(np.nan_to_num(to_integer(x).astype(np.float64)), *code_range(dtype))
             results[f"convert_{c_type}{sat}{mode}"] = clipped.astype(dtype)
     return results
 
@@ -63,18 +63,19 @@ def _convert(c_type: str, context: Backend) -> Experiment:
 def _from_nan(c_type: str, context: Backend) -> Experiment:
     _require(context.info.has_inf_nan, "NaN")
     nans = shuffled_and_repeated(np.array([np.nan, -np.nan], np.float32))
-    ones = np.ones_like(nans)
+    ones = np.ones_like(nans)  # for conversions without _sat, which leave NaN undefined
     version = tuple(map(int, re.findall(r"\d+", context.info.opencl_version)[:2]))
     results = _conversions(c_type, nans, ones)
+    # The mask has the axes of the results: [function, width, element].
     is_saturating = np.array(["_sat" in function for function in results])[:, None, None]
-    # OpenCL only recommends that NaN becomes 0. From version 3.1 on it requires that.
-    any_value = Band("NaN converts to another value than 0", -np.inf, np.inf, is_saturating)
+    # OpenCL before 3.1 only recommends that NaN becomes 0, so this band lets _sat give anything.
+    any_result = Band("NaN converts to another value than 0", -np.inf, np.inf, is_saturating)
 
     def describe(returned: Array) -> str:
         values = ", ".join(map(str, np.unique(returned[is_saturating.ravel()])))
         return f"convert_{c_type}_sat turns NaN into {values}"
 
-    permitted = [any_value] if version < (3, 1) else []
+    permitted = [any_result] if version < (3, 1) else []
     return _experiment("CONVERSIONS", [nans, ones], results, permitted=permitted, describe=describe)
 
 

@@ -26,10 +26,8 @@ class Experiment:
     operands: Array
     expected: Array  # [function, width, element], or [function, element]
     functions: Sequence[str]  # the built-ins that it tries
-    # What the specification merely permits. The bands' arrays broadcast over `expected`.
-    permitted: Sequence[Band] = ()
-    # One line on what the driver did, where a count of differences would say too little.
-    describe: Callable[[Array], str] | None = None
+    permitted: Sequence[Band] = ()  # what the specification also allows; broadcast over `expected`
+    describe: Callable[[Array], str] | None = None  # words what the driver did, from its output
     offset: int = 0  # elements before each tensor
 
     def sample(self) -> Sample:
