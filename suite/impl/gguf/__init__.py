@@ -85,8 +85,10 @@ def _plan(kernel: Kernel, format: BlockFormat, elements: int, target: Target) ->
         item_bytes = input_bytes + CHUNK_BYTES + format.nbytes  # padded against bank conflicts
         local_memory = [Local(round_up(group * item_bytes, CHUNK_BYTES))]
         macros = {"INPUT_WORDS": input_bytes // CHUNK_BYTES}  # a word here is a chunk of 16 bytes
-    else:  # a tile is tile_rows x 32 parts; a work-item takes a vector of each slice in one column
-        # `widening_vectors` is how many vectors a work-item should decode, in all rows together.
+    else:
+        # The parts are numbered row by row, 32 in a row, so that neighbours' accesses coalesce.
+        # A work-item decodes `tile_rows` parts of one column: one vector of each of their slices.
+        # The setting `widening_vectors` says how many vectors that should be in all.
         tile_rows = max(settings.widening_vectors // format.slices, 1)
         parts = elements // (format.slices * format.spread)
         columns = ceil_div(parts, tile_rows * _TILE_WIDTH) * _TILE_WIDTH  # in all tiles

@@ -16,7 +16,7 @@ from suite.tensor.types import FLOAT32
 
 _X = Tensor("x")
 _PAIR_BYTES = 2 * FLOAT32.itemsize
-_ROWS_FOR_OVERLAP = 16  # rows for a CPU's work-item, which reads each while it maps the one before
+_PIPELINED_ROWS = 16  # rows for a CPU's work-item, which reads each while it maps the one before
 _VECTORS_OF_OVERHEAD = 4  # starting a piece costs a CPU as much as reducing so many vectors
 _MOST_STAGED_BYTES = 16 << 10  # of the short rows that a work-group copies into local memory
 # The vectors that a GPU's work-item holds are rounded up to one of these, to limit the builds.
@@ -120,9 +120,9 @@ class Reduction:
         return [writes_pairs, *reads_pairs._plan_table(target, launches_before + 1)]
 
     def _launch(self, target: Target, span: int) -> Launch:
-        """One launch of rows.h. A row has `pieces`, each of `span` elements or `vectors`."""
+        """One launch of rows.h. A row is cut into `pieces` of `span` elements each."""
         kernel, rows, length = self.kernel, self.rows, self.length
-        pieces, vectors = ceil_div(length, span), span // kernel.width(target)
+        pieces, piece_vectors = ceil_div(length, span), span // kernel.width(target)
         settings, fused = target.parameters(RowParameters), self.codes is not None
         group, joins_pieces = target.group(settings.group), self.ranges is not None
         macros = {"REDUCE": 1, "FUSED": int(fused), "STAGED": 0, "JOINS_PIECES": int(joins_pieces)}
@@ -130,22 +130,25 @@ class Reduction:
         pieces_per_item = items_per_piece = 1
         if target.cpu_shape:  # a work-item takes several pieces
             vectors_per_item = settings.row_vectors if fused else settings.piece_vectors
-            pieces_per_item = max(1, vectors_per_item // (vectors + _VECTORS_OF_OVERHEAD))
-            if fused and target.is_vector_cpu:
+            pieces_per_item = max(1, vectors_per_item // (piece_vectors + _VECTORS_OF_OVERHEAD))
+            if fused and target.is_vector_cpu:  # mapping overlaps with reading the next piece
                 rows_per_item = rows // (2 * target.device.compute_units)  # two work-items a core
-                pieces_per_item = max(pieces_per_item, min(rows_per_item, _ROWS_FOR_OVERLAP))
+                pieces_per_item = max(pieces_per_item, min(rows_per_item, _PIPELINED_ROWS))
         elif pieces == 1 and length <= settings.short_row and rows > 1:
             # Short rows get one work-item each, through local memory so that loads coalesce.
             row_bytes = length * kernel.src.itemsize
             group = staged_group(target, group, row_bytes)
             macros |= {"STAGED": 1, "WIDTH": kernel.staged_width(target)}
-            macros["VECTORS"] = _vectors_for(ceil_div(row_bytes, CHUNK_BYTES))
+            macros["VECTORS"] = _register_vectors(ceil_div(row_bytes, CHUNK_BYTES))
             code_bytes = round_up(group * length * kernel.dst.itemsize, CHUNK_BYTES) if fused else 0
             shared = [Local(round_up(group * row_bytes, CHUNK_BYTES) + code_bytes)]
         else:  # several work-items share a piece
-            items_wanted = next_power_of_two(ceil_div(vectors, settings.piece_vectors))
+            items_wanted = next_power_of_two(ceil_div(piece_vectors, settings.piece_vectors))
             items_per_piece = min(items_wanted, group)
-            macros |= {"GROUP": group, "VECTORS": _vectors_for(ceil_div(vectors, items_per_piece))}
+            macros |= {
+                "GROUP": group,
+                "VECTORS": _register_vectors(ceil_div(piece_vectors, items_per_piece)),
+            }
             shared = [Local(round_up(group * _PAIR_BYTES, CHUNK_BYTES))]
         items = ceil_div(rows * pieces, pieces_per_item) * items_per_piece
         ratio = pieces_per_item if target.cpu_shape else items_per_piece  # rows.h takes only one
@@ -156,5 +159,6 @@ class Reduction:
         return planning.launch_of(target, kernel, macros, arguments, work)
 
 
-def _vectors_for(needed: int) -> int:
+def _register_vectors(needed: int) -> int:
+    """The macro VECTORS: how many vectors a GPU's work-item holds in its registers."""
     return next(count for count in _VECTOR_COUNTS if count >= needed)
