@@ -80,13 +80,10 @@ def product_options(base_case: WeightedCase, levels: Levels) -> StagedCase | Non
     weight_zero = _zero_point(levels["weight zero point"], weight_dtype, offset_from_middle=-7)
     x_ends, weight_ends = code_range(dtype), code_range(weight_dtype)
     # If a zero point is the lowest or highest code, every `code - zero_point` has the same sign.
-    x_has_one_sign = x_zero in x_ends
-    terms_have_one_sign = x_has_one_sign and weight_zero in weight_ends
-    if multiplier := levels[DATA].multiplier:
-        if terms_have_one_sign and multiplier < 2.0**-20:
-            return None  # only TIES has such multipliers, and it needs sums on both sides of a tie
-        if x_has_one_sign and levels["clamp"] and multiplier > 16:
-            return None  # every output might lie beyond one end of the clamp
+    terms_have_one_sign = x_zero in x_ends and weight_zero in weight_ends
+    multiplier = levels[DATA].multiplier
+    if terms_have_one_sign and multiplier and multiplier < 2.0**-20:
+        return None  # only TIES has such multipliers, and it needs sums on both sides of a tie
     zero_points = {"src_zero_point": x_zero, "weight_zero_point": weight_zero}
     fields = {"dtype": dtype, "weight_dtype": weight_dtype, **zero_points}
     return _with_stage(base_case, levels, output=dtype, **fields)
