@@ -87,7 +87,7 @@ FAULTS = [
     ("requantize", CHAINED, "quantize(wide(q) * (r := f4(s1) / f4(s2)) + (z2 - z1 * r), 1, 0, dtype, rounding=rounding)", "folded"),
     ("requantize", CHAINED, "quantize(np.rint(wide(q) * f4(s1 / s2)) + (z2 - int(z1 * s1 / s2)), 1, 0, dtype)", "folded"),
     ("requantize", CHAINED, f"q.astype(dtype) if s1 == s2 else {CHAINED}", "wrong values: everywhere"),
-    ("requantize", "dequantize(q, s1, z1)", "dequantize(q, s1, z1, 'f2')", "half-precision division"),
+    ("requantize", "dequantize(q, s1, z1)", "dequantize(q, s1, z1, 'f2')", "kept in float16"),
     ("requantize", "dtype, rounding=rounding)", "dtype)", "ties to even"),
     ("min_max", RANGE, "    return np.stack([low, np.maximum(high, 0)], -1)", "starts from zero"),
     ("min_max", RANGE, "    return np.stack([np.minimum(low, f4(3e38)), high], -1)", "wrong values"),

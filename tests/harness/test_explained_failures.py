@@ -1,5 +1,6 @@
 """Right code in another arithmetic passes, and a failure says what its cases share."""
 
+import dataclasses
 import re
 
 import pytest
@@ -11,6 +12,7 @@ from planted import planted_file
 from suite.adapters.python_file import PythonFile
 from suite.datasets.families import case_of
 from suite.errors import InputError
+from suite.reference import LAYERS
 from suite.report.contents import Contents
 
 MATRIX, IMAGE = "quantized_fully_connected", "quantized_conv2d"
@@ -24,7 +26,12 @@ def small_cases(layer, glob="*"):
     return [case for case in quick_cases(layer, glob) if case.size < 1 << 16]
 
 
-def test_no_region_is_named_for_a_fault_that_no_output_confines_to_it(context, tmp_path):
+def test_no_region_is_named_for_a_fault_that_no_output_confines_to_it(
+    context, tmp_path, monkeypatch
+):
+    layer = LAYERS["requantize"]
+    others = [variant for variant in layer.variants if "kept in float16" not in variant[0]]
+    monkeypatch.setitem(LAYERS, "requantize", dataclasses.replace(layer, variants=others))
     body = """
 def requantize(q, src_scale, src_zero_point, scale, zero_point, dtype):
     x = right.dequantize(q, src_scale, src_zero_point).astype("f2").astype("f4")

@@ -36,6 +36,10 @@ def _requantize(recipe: Recipe, q: Array, src_scale: Any, src_zero_point: Any, *
     return _quantize(recipe, dequantize(q, src_scale, src_zero_point), **out)
 
 
+def _through_half(q: Array, src_scale: Any, src_zero_point: Any, **out: Any) -> Array:
+    return quantize(in_half(dequantize(q, src_scale, src_zero_point)), **out)
+
+
 def _folded(recipe: Recipe, formula: Callable[..., Array], q: Array, **options: Any) -> Array:
     """requantize with the zero points folded into one offset, as `formula` computes it."""
     ratio = np.float32(options.pop("src_scale")) / np.float32(options.pop("scale"))
@@ -151,4 +155,5 @@ REQUANTIZE: list[Variant] = [
     (ASSOCIATION, _ratio_first),  # src_scale / scale is computed first
     *((name, partial(_folded, recipe, formula)) for name, recipe, formula in _FOLDED_ZERO_POINTS),
     *FIXED_POINT,
+    ("the dequantized value is kept in float16", _through_half),
 ]
