@@ -53,7 +53,7 @@ def _ratio_first(q: Array, **options: Any) -> Array:
     return quantize((q.astype(np.float32) - options.pop("src_zero_point")) * ratio, 1, **options)
 
 
-def _in_fixed_point(rounding: stages.Rounding, q: Array, **options: Any) -> Array:
+def _in_fixed_point(to_whole: stages.Rounding, q: Array, **options: Any) -> Array:
     """requantize with the ratio of the scales as a fixed-point multiplier."""
     ratio = options["src_scale"] / options["scale"]
     fraction, shift = math.frexp(ratio)  # ratio = fraction * 2**shift
@@ -61,7 +61,7 @@ def _in_fixed_point(rounding: stages.Rounding, q: Array, **options: Any) -> Arra
     # q minus its zero point is below 2^16, so the shifted value is below 2^30 and fits.
     require_applicable(-31 <= shift <= 14)
     multiplier = stages.Multipliers(*map(np.asarray, (ratio, round(fraction * 2**31), shift)))
-    whole = rounding(q.astype(np.int64) - options["src_zero_point"], multiplier)
+    whole = to_whole(q.astype(np.int64) - options["src_zero_point"], multiplier)
     return np.asarray((whole + options["zero_point"]).clip(*code_range(dtype_of(options["dtype"]))))
 
 
