@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 _DIGITS = 16
-_CODE_SUFFIXES = (".py", ".cl", ".h", ".c", ".toml")
+_CODE_SUFFIXES = (".py", ".cl", ".h", ".c", ".hpp", ".cpp", ".toml")
 
 
 def digest_of(parts: Iterable[str | bytes]) -> str:

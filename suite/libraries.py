@@ -39,6 +39,12 @@ def loaded_file(name: str) -> Path | None:
     return Path(os.fsdecode(link.contents.path)).resolve()
 
 
+def is_library(path: Path) -> bool:
+    """On Linux, a linker takes any other file for a script. Elsewhere it refuses one by itself."""
+    with path.open("rb") as file:
+        return sys.platform != "linux" or file.read(4) == b"\x7fELF"
+
+
 def needed_names(library: Path) -> list[str]:
     """The libraries that this one is linked with. Empty for a file that is not ELF."""
     # Imported late: most processes never ask.

@@ -1,4 +1,5 @@
 import pytest
+from agents import agent, compile_agent, device, program, remote, source  # noqa: F401
 from hypothesis import settings
 
 from suite.devices.drivers import LOADER_VARIABLES, VENDORS_VARIABLE, bundled_drivers

@@ -2,6 +2,7 @@
 
 import copy
 import csv
+import functools
 import math
 import os
 import shutil
@@ -15,10 +16,13 @@ from typer.testing import CliRunner
 
 from suite.adapters.loading import load_implementation
 from suite.adapters.spec import parse_specs
+from suite.adapters.survey import offer_of
 from suite.cli import app
 from suite.datasets.families import case_of
 from suite.datasets.selection import Selection
+from suite.devices.survey import survey
 from suite.harness.diagnosis import Candidate
+from suite.harness.rounds import Rounds
 from suite.harness.sharpness import every_sample
 from suite.harness.validation import validate
 from suite.impl.tuning import target_for
@@ -30,6 +34,9 @@ FROZEN = ROOT / "tests/fixtures/released-0.1.0"  # as that release wrote it: nev
 TIES = "quantize-float32-int8-2x37x13x27-s0.25-z3-ties"
 needs_linux_compiler = pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and a C compiler"
+)
+needs_opencl_headers = pytest.mark.skipif(
+    not (Path("/usr/include/CL/cl.h").exists() or os.environ.get("CI")), reason="needs CL/cl.h"
 )
 
 
@@ -47,9 +54,30 @@ def records(context, implementation, cases):
         yield validate(Key("validation", case.id, "tested"), case, candidate).record
 
 
+def timed(context, implementation, case_id, rounds=1):
+    """The benchmark's record of each round."""
+    loaded = load_implementation(parse_specs([str(implementation)])[0], context)
+    candidate, timer = (
+        Candidate(loaded, context.info, for_timing=True),
+        Rounds(context.info, rounds),
+    )
+    keys = (Key("benchmark", case_id, "tested", number) for number in range(rounds))
+    return [timer.of_case(key, case_of(case_id), candidate).record for key in keys]
+
+
 def every_draw(case):
     """Those that the harness runs, for an implementation that declares nothing."""
     return list(every_sample(case, 0))
+
+
+def offer(text, device=None):
+    """What `--impl TEXT` offers, on the default device unless given another."""
+    return offer_of(parse_specs([str(text)])[0], device or default_device(), 60)
+
+
+@functools.cache
+def default_device():
+    return survey().choose(None)
 
 
 def record_of(context, implementation, case_id):

@@ -96,6 +96,8 @@ def test_the_commands_work(page, folder):
         add_models(folder)
     if any("ggml:" in line for line in lines) and not (folder / "build").exists():
         pytest.skip("llama.cpp is not installed")
+    if page.stem == "bridges" and not Path("/usr/include/CL/cl.h").exists():
+        pytest.skip("OpenCL's headers are not installed")
     if any("--impl torch" in line for line in lines):
         pytest.importorskip("torch")
     for name in ("before", "after") if page.stem == "reports" else ():

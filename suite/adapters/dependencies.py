@@ -11,6 +11,8 @@ from typing import Any
 from suite.adapters.offer import Started
 from suite.adapters.python_file import PythonFile
 from suite.adapters.spec import SUITE_FOLDER, Spec
+from suite.adapters.trace.layer import own_trace
+from suite.devices.survey import Device
 from suite.digests import file_digest
 from suite.libraries import library_digests, loaded_file, loaded_libraries, with_dependencies
 
@@ -23,10 +25,11 @@ class _ModuleFinder(modulefinder.ModuleFinder):
             raise ImportError(name) from None
 
 
-def start_python_file(spec: Spec) -> Started:
+def start_python_file(spec: Spec, device: Device) -> Started:
     """Must run in a child process, as neither the import nor the audit hook can be undone."""
     path = spec.path
     assert path is not None
+    own_trace()
     opened_files, dlopen_names = set[Path](), set[str]()
     earlier_modules, earlier_libraries = set(sys.modules), loaded_libraries()
 

@@ -3,7 +3,7 @@
 import abc
 import time
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,6 +21,7 @@ from suite.tensor.types import Array, DType, Shape
 WROTE_BEFORE = "wrote before the start"
 WROTE_PAST = "wrote past the end"
 WROTE_PADDING = "wrote into the padding between rows"
+WROTE_OUTSIDE = "wrote outside its output"  # as a bridge reports it
 CHANGED_INPUT = "changed its input"
 _BLANK_BYTE = 0x01  # repeated, this byte is a valid element of every type
 
@@ -59,13 +60,23 @@ class Fault:
 
     @property
     def touched_guard(self) -> bool:
-        return self.cause in (WROTE_BEFORE, WROTE_PAST, WROTE_PADDING)
+        return self.cause in (WROTE_BEFORE, WROTE_PAST, WROTE_PADDING, WROTE_OUTSIDE)
 
 
 @dataclass(frozen=True)
 class Observed:
     outputs: Tensors
     faults: list[Fault] = field(default_factory=list)
+    kernels: tuple[str, ...] = ()  # the OpenCL kernels that computed the outputs
+
+
+class KernelUse(NamedTuple):
+    """What the trace saw of a runtime during one case."""
+
+    launched: tuple[str, ...] = ()  # also for loading and reading
+    in_last_step: tuple[str, ...] = ()  # of those: loading, running or reading may have crashed
+    made: tuple[str, ...] = ()  # for the first time
+    errors: tuple[str, ...] = ()  # builds and launches that failed
 
 
 class Reading(NamedTuple):
@@ -146,7 +157,8 @@ class Prepared(abc.ABC):
     def read_outputs(self) -> Observed:
         """As `read`, but leaves the inputs unchecked, which may be cheaper."""
         observed = self.read()
-        return Observed(observed.outputs, [f for f in observed.faults if f.cause != CHANGED_INPUT])
+        faults = [fault for fault in observed.faults if fault.cause != CHANGED_INPUT]
+        return replace(observed, faults=faults)
 
     def outputs_match(self, checksums: Checksums) -> bool:
         """Whether `read_outputs` would find no fault, and outputs with these checksums."""
@@ -178,6 +190,10 @@ class Implementation(abc.ABC):
 
     def require_offered(self, problem: Problem) -> None:  # noqa: B027
         """May raise UnsupportedError before a case's data are made. The inputs here are zeros."""
+
+    def take_kernel_use(self) -> KernelUse:
+        """What the trace has seen since the last call. Only bridges and Python files have one."""
+        return KernelUse()
 
     def clock(self) -> float:
         """Seconds, for timing `prepare`."""

@@ -7,18 +7,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from suite.adapters import ggml_options
+from suite.adapters import bridge_options
 
 
 @dataclass(frozen=True)
 class ImplementationKind:
     """Code is named as "module:name" within this package, and imported only if a run uses it."""
 
-    survey: str  # (spec, environment, timeout) -> Offer. It must not load OpenCL in its own process
+    survey: str  # (spec, device, timeout) -> Offer. It must not load OpenCL in its own process
     load: str  # (spec, backend) -> Implementation
     peer: str = ""  # a peer's class, which takes the options as its arguments
     usage: str = ""  # how help and errors show it, if not by its bare name
     has_kernels: bool = False  # the suite itself builds and launches its OpenCL kernels
+    is_bridge: bool = False  # the user compiles it, perhaps for the machine of an --agent
     is_tunable: bool = False
     # Options without a value, in sets whose members exclude each other.
     switches: tuple[tuple[str, ...], ...] = ()
@@ -62,12 +63,21 @@ KINDS = {  # the keys are names or, for the user's own files, suffixes
     ),
     "gguf": _peer("peers.gguf:GgufPackage", packages=("gguf",)),
     "ggml": ImplementationKind(
-        "ggml.adapter:survey",
-        "ggml.adapter:load",
+        "bridge.survey:survey_ggml",
+        "bridge.adapter:load",
         usage="ggml:lib=DIR",
-        keys=ggml_options.KEYS,
-        parse=ggml_options.parse,
-        search_paths=("LD_LIBRARY_PATH",),
+        keys=bridge_options.GGML_KEYS,
+        parse=bridge_options.parse_ggml,
+        search_paths=("LD_LIBRARY_PATH", "CC"),
+    ),
+    "bridge": ImplementationKind(
+        "bridge.survey:survey_bridge",
+        "bridge.adapter:load",
+        usage="bridge:lib=FILE",
+        is_bridge=True,
+        keys=bridge_options.BRIDGE_KEYS,
+        parse=bridge_options.parse_bridge,
+        search_paths=("LD_LIBRARY_PATH", "CC"),
     ),
     ".py": ImplementationKind(
         "survey:survey_python_file",

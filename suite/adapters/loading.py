@@ -32,7 +32,8 @@ def load_manifests(spec: Spec, context: Backend) -> Implementation:
 
 def load_python_file(spec: Spec, context: Backend) -> Implementation:
     assert spec.path is not None
-    return Isolated(functools.partial(PythonFile, spec.path, flushes_in_float16(context.info)))
+    make = functools.partial(PythonFile, spec.path, flushes_in_float16(context.info))
+    return Isolated(make, context)
 
 
 def load_peer(spec: Spec, context: Backend) -> Implementation:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import msgspec
 
 from suite.adapters.spec import SUITE_FOLDER, Spec
+from suite.devices.drivers import environment_for
+from suite.devices.survey import Device
 from suite.digests import digest_of, file_digest, folder_digest
 from suite.errors import ImplementationError, InputError, UnsupportedError
 from suite.processes.blame import BAD_INPUT
@@ -32,6 +34,7 @@ class Offer(msgspec.Struct, frozen=True):
     refusal: StartFailure | None = None
     tuning: str = ""  # the tuning file
     libraries: dict[str, str] = {}  # the digest of each library that the user's code loaded
+    note: str = ""  # for the run's summary
 
     def includes(self, layer: str) -> bool:
         return self.layers is None or layer in self.layers
@@ -46,12 +49,19 @@ class Started(NamedTuple):
 
 
 def offer_from_child(
-    start: str, spec: Spec, environment: Mapping[str, str], timeout: float, to_digest: str | bytes
+    start: str,
+    spec: Spec,
+    device: Device,
+    timeout: float,
+    to_digest: str | bytes,
+    variables: Mapping[str, str] = {},
 ) -> Offer:
-    """Calls `start`, the "module:name" of a function from a spec to a `Started`, in a child."""
-    timeout = max(timeout, _SHORTEST_START_TIMEOUT)
+    """Calls `start` in a child. It is the "module:name" of a function (spec, device) -> Started."""
+    timeout, environment = max(timeout, _SHORTEST_START_TIMEOUT), environment_for(device.library)
     try:
-        started: Started = call_in_child(start, spec, environment=environment, timeout=timeout)
+        started: Started = call_in_child(
+            start, spec, device, environment={**environment, **variables}, timeout=timeout
+        )
     except UnsupportedError as error:
         failure = StartFailure(Verdict.UNSUPPORTED, str(error))
     except ImplementationError as error:

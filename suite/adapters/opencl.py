@@ -190,7 +190,8 @@ class OpenCLCase(Prepared):
                     outputs[name] = tensor
                 del tensor  # a large one must be gone before the next is read
             faults += [fault for fetch in guard_fetches for fault in fetch()]
-        return Observed(outputs, faults)
+        entries = dict.fromkeys(launch.entry for launch in self._plan.all_launches)
+        return Observed(outputs, faults, tuple(entries))
 
     def timer_problem(self) -> str:
         return timer_problem(self.context)

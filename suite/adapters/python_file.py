@@ -1,6 +1,7 @@
-"""A user's .py file that defines any of the layer functions."""
+"""A user's .py file that defines any of the layer functions, or `prepare_` and a layer's name."""
 
 import copy
+import functools
 import importlib.util
 import inspect
 import sys
@@ -9,7 +10,9 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from suite.adapters.host import HostCase
+import numpy as np
+
+from suite.adapters.host import Bind, HostCase
 from suite.adapters.interface import Implementation, Prepared, Problem
 from suite.adapters.rules import declared, judged_arithmetics
 from suite.errors import InputError, UnsupportedError
@@ -17,7 +20,7 @@ from suite.reference import LAYERS
 from suite.reference.layer import Rules, Tensors
 from suite.tensor.types import FLOATS, INTEGERS
 
-_DECLARATION = "COMPUTES_IN"
+_DECLARATION, _PREPARE = "COMPUTES_IN", "prepare_"
 
 
 class PythonFile(Implementation):
@@ -33,7 +36,8 @@ class PythonFile(Implementation):
         # The file's folder goes last, so that a file in it cannot hide an installed package.
         sys.path.append(str(path.parent))
         loader.exec_module(self._module)
-        self.layers = [name for name in dir(self._module) if callable(getattr(self._module, name))]
+        functions = [name for name in dir(self._module) if callable(getattr(self._module, name))]
+        self.layers = [name.removeprefix(_PREPARE) for name in functions]
         self._arithmetics = _arithmetics_of(getattr(self._module, _DECLARATION, {}), self.layers)
         self._flushes_float16 = flushes_float16
         self._previous_weights: Tensors = {}  # as the latest case passed them to the function
@@ -41,6 +45,9 @@ class PythonFile(Implementation):
     def prepare(self, problem: Problem) -> Prepared:
         layer = problem.layer
         function = getattr(self._module, layer.name, None)
+        prepares = not callable(function)
+        if prepares:
+            function = getattr(self._module, _PREPARE + layer.name, None)
         if not callable(function):
             raise UnsupportedError(f"{self._path.name} defines no {layer.name}")
         # Taking block_size= is also how a function opts in to float codes and those under 8 bits.
@@ -55,7 +62,7 @@ class PythonFile(Implementation):
         flushes = self._flushes_float16 and "float16" in arithmetics
         rules = Rules(flushes_float16=flushes, arithmetics=judged_arithmetics(arithmetics, problem))
 
-        def bind(inputs: Tensors, outputs: Tensors) -> Callable[[], Sequence[Any]]:
+        def bind(inputs: Tensors, outputs: Tensors) -> Callable[[], Any]:
             self._previous_weights = {name: inputs[name] for name in layer.constants}
             # Arguments go by position where they can, since the user may have other names for them.
             parameters = copy.deepcopy(dict(problem.call.parameters))
@@ -63,12 +70,32 @@ class PythonFile(Implementation):
             for keyword in bound.kwargs:
                 if not _takes(function, keyword):
                     raise UnsupportedError(f"the function takes no {keyword}=")
-            return lambda: _results(function(*bound.args, **bound.kwargs), layer.outputs)
+            call = functools.partial(function, *bound.args, **bound.kwargs)
+            return call if prepares else lambda: _results(call(), layer.outputs)
 
         # A case with the previous case's weights passes the function the very same arrays.
-        case = HostCase(problem, bind, self._previous_weights if problem.keeps_weights else None)
+        kept = self._previous_weights if problem.keeps_weights else None
+        case = (_PreparingCase if prepares else HostCase)(problem, bind, kept)
         case.rules = rules
         return case
+
+
+class _PreparingCase(HostCase):
+    """The user's function prepares, untimed, whenever the weights change. What it returns runs."""
+
+    def __init__(self, problem: Problem, bind: Bind, kept: Tensors | None) -> None:
+        super().__init__(problem, bind, kept)
+        self._layer, self._prepare = problem.layer, self._work
+
+    def load(self, inputs: Tensors, poison: Tensors) -> None:
+        layer, earlier = self._layer, self._loaded_inputs
+        super().load(inputs, poison)
+        if earlier and all(np.array_equal(inputs[name], earlier[name]) for name in layer.constants):
+            return
+        if not callable(run := self._prepare()):
+            raise TypeError(f"{_PREPARE}{layer.name} must return the function that runs the layer")
+        arguments = [self._inputs[name] for name in layer.inputs if name not in layer.constants]
+        self._work = lambda: _results(run(*arguments), layer.outputs)
 
 
 def _arithmetics_of(given: object, functions: Collection[str]) -> dict[str, tuple[str, ...]]:

@@ -104,7 +104,10 @@ def _split_label(text: str) -> tuple[str, str]:
     """An = may also belong to a file's name, or to an option as in ggml:lib=DIR."""
     label, equals, rest = text.partition("=")
     name, _, key = label.lower().partition(":")
-    is_option = name in KINDS and key.strip() in KINDS[name].keys
+    keys = KINDS[name].keys if name in KINDS else ()
+    # A bridge takes any key, so in bridge:KEY=VALUE,lib=FILE only `lib` shows that it is one.
+    precedes_lib = bool(keys and key and re.match(r"[^:]*,\s*lib\s*=", rest))
+    is_option = key.strip() in keys or precedes_lib
     if not equals or is_option or Path(text).is_file():
         return "", text
     if label and not _LABEL.fullmatch(label):

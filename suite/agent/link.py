@@ -112,6 +112,7 @@ class Link:
         self._command, self._status_name = command, status_name
         self._last_sent = self._flushed_number = self._last_answered = 0  # commands' numbers
         self.longest_wait_s = math.inf  # in a run, the controller's watchdog ends a hang
+        self.on_note: Callable[[str, str], None] = lambda kind, text: None
         self._doing_by_number: dict[int, str] = {}  # each command's purpose, for error messages
         self._replies: dict[int, bytes] = {}
         self._batch = bytearray()
@@ -151,6 +152,9 @@ class Link:
             is_in_order = self._last_answered < frame.number <= number
             if frame.kind is Kind.REPLY and is_in_order:
                 self._last_answered, self._replies[frame.number] = frame.number, frame.payload
+            elif frame.kind is Kind.NOTE:
+                kind, _, text = text_of(frame.payload).partition(" ")
+                self.on_note(kind, text)
             elif frame.kind not in _HEARTBEATS:  # an error, or a reply out of order
                 self._raise_for(frame)
             if frame.kind in (Kind.REPLY, Kind.MOVING):  # progress restarts the time limits

@@ -43,6 +43,17 @@ class Command(enum.IntEnum):
     START = 20  # no words; a list of `Step`s, which the agent enqueues without waiting
     RUN = 21  # as START, but the agent waits for their end
     TIMED_RUN = 22  # as RUN -> nanoseconds by the wall clock, each launch's start and end
+    # A bridge. Its data pass through a buffer. Each status is a clquant_status.
+    OPEN_BRIDGE = 23  # no words; its path, and then keys and values, with NULs between -> status
+    SUPPORTS = 24  # no words; a layer's name -> 0 or 1
+    LIBRARIES = 25  # -> nothing, after a note for each library that came with the bridge
+    PREPARE_CASE = 26  # buffer with its description, count -> status
+    WRITE_TENSOR = 27  # buffer, count, tensor -> status
+    READ_TENSOR = 28  # buffer, count, tensor -> status
+    RUN_CASE = 29  # -> status
+    TIME_CASE = 30  # iterations of a head start; its source -> status, nanoseconds, trace.h's lines
+    FORGET_LAUNCHES = 31  # the note `forgot` follows, and then each kernel's next launch is noted
+    EVICT_HOST = 32  # count of bytes to read, which empties the CPU's caches
 
 
 class Step(enum.IntEnum):
@@ -59,6 +70,7 @@ class Kind(enum.IntEnum):
 
     HELLO = 1  # as text: version, bytes of a pointer, bytes of memory, system
     REPLY = 3
+    NOTE = 10  # as text: log, declare, library or one of trace.h's kinds; a space; its subject
     # One of these comes twice a second, while there is nothing else.
     WORKING = 2  # the driver is carrying out a command
     MOVING = 8  # bytes have crossed the link

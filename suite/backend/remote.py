@@ -105,7 +105,7 @@ class RemoteContext(Backend):
 
     def __init__(self, command: str, info: DeviceInfo) -> None:
         super().__init__(info)
-        self._command, self._building_s = command, 0.0
+        self.command, self._building_s = command, 0.0
         self._latest: _AgentProcess | None = None
         self._formats: dict[bool, list[tuple[int, int]]] = {}
 
@@ -113,11 +113,15 @@ class RemoteContext(Backend):
     def _agent(self) -> _AgentProcess:
         if self._latest is None or not self._latest.link.close.alive:  # or its link has closed
             try:
-                self._latest = _AgentProcess(self._command, self.info)
+                self._latest = _AgentProcess(self.command, self.info)
             except (DriverError, ImplementationError) as error:
                 reason = error.detail if isinstance(error, ImplementationError) else error
                 raise HostError(f"the device cannot be opened: {reason}") from None
         return self._latest
+
+    @property
+    def link(self) -> Link:
+        return self._agent.link
 
     def close(self) -> None:
         if self._latest:

@@ -41,7 +41,7 @@ def timer_problem(context: Backend) -> str:
 
 def head_start(context: Backend) -> Work:
     """Keeps the device busy for a moment, so that Python can enqueue a whole run behind it."""
-    return context.work([_spin(_head_start_iterations(context))], {})
+    return context.work([_spin(head_start_iterations(context))], {})
 
 
 def eviction(context: Backend, nbytes: int) -> Work:
@@ -56,7 +56,7 @@ def eviction(context: Backend, nbytes: int) -> Work:
 
 
 @functools.lru_cache(maxsize=4)
-def _head_start_iterations(context: Backend) -> int:
+def head_start_iterations(context: Backend) -> int:
     for iterations in _SPIN_ITERATIONS:
         spinner = context.work([_spin(iterations)], {})
         if min(spinner.timed_run().device_s or 0 for _ in range(3)) >= _HEAD_START_S:
@@ -64,9 +64,14 @@ def _head_start_iterations(context: Backend) -> int:
     return iterations
 
 
+@functools.cache
+def spin_source() -> str:
+    return read_source(_SPIN_FILE)
+
+
 def _spin(iterations: int, work_items: int = 1) -> Launch:
     arguments = Scratch("unused", 4), Value(np.array(iterations, np.uint32))
-    return Launch(read_source(_SPIN_FILE), (), "spin", arguments, (work_items,), None)
+    return Launch(spin_source(), (), "spin", arguments, (work_items,), None)
 
 
 def _warm_runs(context: Backend, work_items: int) -> list[Times]:

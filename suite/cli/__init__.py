@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 import suite
+from suite.adapters.bridge import source as bridge_source
 from suite.adapters.spec import STOCK_FOLDER, SUITE_FOLDER
 from suite.adapters.survey import tuned_specs
 from suite.agent.source import write_source
@@ -123,7 +124,17 @@ def agent(out: _NewFolder) -> None:
     say("README.txt there has the commands for the NDK, Termux and cross compilers.")
 
 
-for command in (devices, run, tune, report, compare, examples, export, agent):
+_BRIDGE_NAME = typer.Argument(metavar="NAME", help=f"One of {', '.join(bridge_source.NAMES)}.")
+
+
+def bridge(name: Annotated[str, _BRIDGE_NAME], out: _NewFolder) -> None:
+    """Write the source of a bridge, through which clquant tests a whole runtime."""
+    bridge_source.write_source(name.lower(), out := out.expanduser())
+    say(f"Wrote the bridge's source to {out}. Its README.txt says:\n")
+    say((out / "README.txt").read_text("utf-8"))
+
+
+for command in (devices, run, tune, report, compare, examples, export, agent, bridge):
     app.command()(common.refusing_bad_input()(command))
 
 

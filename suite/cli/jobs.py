@@ -12,7 +12,7 @@ from suite.adapters.spec import Spec
 from suite.adapters.survey import offer_of, tuned_specs
 from suite.cli.common import say
 from suite.datasets.case import Case
-from suite.devices.drivers import environment_for, private_kernel_caches
+from suite.devices.drivers import private_kernel_caches
 from suite.devices.survey import Device, survey_named
 from suite.errors import InputError
 from suite.plugin.options import Options
@@ -84,8 +84,7 @@ def _assign(spec: Spec, targets: list[_Target], settings: Settings) -> None:
 
 def _start_failure(spec: Spec, target: _Target) -> StartFailure | None:
     with private_kernel_caches() if target.options.driver else contextlib.nullcontext():
-        environment = environment_for(target.device.library)
-        return offer_of(spec, environment, target.options.case_timeout).refusal
+        return offer_of(spec, target.device, target.options.case_timeout).refusal
 
 
 def _ran_before(spec: Spec, target: _Target) -> bool:

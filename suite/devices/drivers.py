@@ -72,11 +72,18 @@ def conda_pocl() -> str | None:
 
 
 def embedded_pocl() -> list[str]:
+    return [str(folder / name) for folder in _pyopencls_folders() for name in _named_in(folder)]
+
+
+def pyopencls_loader() -> str:
+    """The OpenCL loader in pyopencl's wheel. Empty where pyopencl uses the system's."""
+    files = (file for folder in _pyopencls_folders() for file in folder.glob("libOpenCL*"))
+    return str(next(files, ""))
+
+
+def _pyopencls_folders() -> list[Path]:
     spec = importlib.util.find_spec("pyopencl")
-    if spec is None or spec.origin is None:
-        return []
-    folder = Path(spec.origin).parent / ".libs"
-    return [str(folder / name) for name in _named_in(folder)]
+    return [Path(spec.origin).parent / ".libs"] if spec and spec.origin else []
 
 
 def embedded_pocl_is_faulty(cpuinfo: Path = Path("/proc/cpuinfo")) -> bool:

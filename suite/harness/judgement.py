@@ -22,6 +22,7 @@ class Judgement:
     outcome: Outcome
     comparison: Comparison  # empty where an output has the wrong shape or type
     faults: list[Fault]
+    kernels: tuple[str, ...] = ()  # those that computed the outputs
 
     @property
     def verdict(self) -> Verdict:
@@ -67,11 +68,13 @@ def run_on(sample: Sample, prepared: Prepared) -> Observed:
 def judged(sample: Sample, observed: Observed, rules: Rules) -> Judgement:
     outcome = sample.outcome(observed.outputs, rules)
     if misshapen := _misshapen(sample.expected, observed.outputs):
-        return Judgement(sample, outcome, Comparison(), [*observed.faults, *misshapen])
+        return Judgement(
+            sample, outcome, Comparison(), [*observed.faults, *misshapen], observed.kernels
+        )
     comparison, faults = compare(sample.layer, outcome), observed.faults
     if comparison.verdict is Verdict.PERMITTED:  # a wide band may have accepted the poison
         faults = [*faults, *_unwritten(sample, observed.outputs)]
-    return Judgement(sample, outcome, comparison, faults)
+    return Judgement(sample, outcome, comparison, faults, observed.kernels)
 
 
 def _unwritten(sample: Sample, returned: Tensors) -> list[Fault]:

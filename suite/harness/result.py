@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from suite.adapters.interface import KernelUse
 from suite.datasets.case import Case
 from suite.errors import ImplementationError, UnsupportedError
 from suite.runs.record import EXTREME, ORDINARY, Key, Record, Verdict, record_for
@@ -34,6 +35,17 @@ class Result:
             return self
         data = EXTREME if case.is_extreme else ORDINARY
         return self.amended(traits=case.traits, data=data if self.record.fails(exact=True) else "")
+
+    def with_kernel_use(self, use: KernelUse) -> "Result":
+        """Adds what the trace saw. So far the record has only the kernels of the judged run."""
+        result = self.amended(made_kernels=use.made, kernels=use.launched or self.record.kernels)
+        if not self.record.verdict.fails():
+            return result
+        for error in reversed(use.errors):
+            result = result.with_line(error)
+        if use.launched and (kernels := self.record.kernels or use.in_last_step):
+            result = result.with_line(f"In {', '.join(kernels)}.").amended(failed_in=kernels)
+        return result
 
     def with_line(self, line: str) -> "Result":
         """Inserts a line into the detail, after the first. Tables show only the first."""

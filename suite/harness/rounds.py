@@ -72,6 +72,7 @@ class Rounds:
                 return result
 
         result = contained(key, attempt).with_traits_of(case)  # an error becomes a result
+        result = result.with_kernel_use(implementation.take_kernel_use())
         return result.amended(group=case.group, series=case.series, size=case.size)
 
     def time(
@@ -174,6 +175,8 @@ class Rounds:
         with in_implementation():
             # The outputs are blanked, since reused memory may hold the right answer already.
             turn.prepared.load_blank(turn.subject.call.inputs, known.outputs)
+            if first_timing.kernels and not turn.prepared.kernels:
+                turn.prepared.timed_run()  # a runtime's launches are known only once it has run
             timing = self._measure(turn, first_timing.footprint_bytes, known.pace_s)
         work = {name: getattr(first_timing, name) for name in ("bytes", "operations", "arithmetic")}
         timing = msgspec.structs.replace(timing, kernels=(), **work)

@@ -131,7 +131,7 @@ class Turn:
         if not is_stale:
             return None
         fault = Fault(STALE, f"it {STALE}: the first elements changed, and the output did not")
-        return Judgement(sample, judgement.outcome, Comparison(), [fault])
+        return Judgement(sample, judgement.outcome, Comparison(), [fault], judgement.kernels)
 
     def _piece(self) -> Array:
         possible_starts = self._input.size - _VARIED_ELEMENTS

@@ -100,7 +100,8 @@ def measure(
     timer_problem = timer_problem or _timer_problem(samples, least_s)
     uses_device_clock = bool(device_times) and not timer_problem
     kernels = prepared.kernels
-    if uses_device_clock and any(launch_times):
+    # A traced runtime may launch other kernels from one run to the next.
+    if uses_device_clock and all(len(seconds) == len(kernels) for seconds in launch_times):
         times_by_launch = zip(*launch_times, strict=True)  # from [run, launch] to [launch, run]
         kernels = tuple(
             msgspec.structs.replace(kernel, seconds=_rounded(statistics.median(seconds)))

@@ -32,7 +32,8 @@ def validate(key: Key, case: Case, candidate: Candidate, repeat: int = 1) -> Res
             finally:
                 candidate.history.append(case)
 
-    return contained(key, attempt).amended(is_empty=case.is_empty).with_traits_of(case)
+    result = contained(key, attempt).with_kernel_use(candidate.implementation.take_kernel_use())
+    return result.amended(is_empty=case.is_empty).with_traits_of(case)
 
 
 @dataclass

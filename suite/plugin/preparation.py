@@ -18,7 +18,7 @@ from suite.adapters.manifest.extra_cases import extra_cases
 from suite.adapters.offer import Offer
 from suite.adapters.spec import DRIVER_LABEL, SUITE_FOLDER
 from suite.adapters.survey import offer_of, tuned_specs
-from suite.devices.drivers import environment_for, private_kernel_caches
+from suite.devices.drivers import private_kernel_caches
 from suite.devices.survey import Device
 from suite.digests import digest_of, file_digest, folder_digest
 from suite.errors import InputError
@@ -67,9 +67,8 @@ def prepare(
         device = settings.find_device()
     settings = replace(settings, specs=tuned_specs(settings.specs, options.tuning, device.info))
     notes += [note for spec in settings.specs for note in spec.tuning_notes]
-    environment = environment_for(device.library)
-    timeout = options.case_timeout
-    offers = {spec.label: offer_of(spec, environment, timeout) for spec in settings.specs}
+    offers = {spec.label: offer_of(spec, device, options.case_timeout) for spec in settings.specs}
+    notes += [offer.note for offer in offers.values() if offer.note]
     expectations = Expectations(settings, device)
 
     folder = resources.enter_context(out_folder(settings.out))

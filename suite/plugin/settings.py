@@ -107,10 +107,11 @@ def settings_of(options: Options, stages: Sequence[str]) -> Settings:
     selection, specs = _selection_of(options), parse_specs(options.impl)
     if options.agent and options.driver:
         raise InputError("--driver names a file here: give the agent's driver as its argument")
-    if options.agent and (of_host := [spec.text for spec in specs if not spec.has_kernels]):
+    of_host = [spec.text for spec in specs if not (spec.has_kernels or spec.kind.is_bridge)]
+    if options.agent and of_host:
         raise InputError(
-            f"--impl {of_host[0]} would run here, and not on the agent's device: "
-            "--agent takes tuned, stock and manifests"
+            f"--impl {of_host[0]} would run here, and not on the agent's device: --agent takes "
+            "tuned, stock, manifests and bridges, such as the one that `clquant bridge ggml` writes"
         )
     return Settings(options, stages, selection, specs)
 

@@ -16,22 +16,13 @@ import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from suite.errors import HostError, ImplementationError
 from suite.processes.blame import blamed, blamed_for_death
 from suite.processes.starting import Process, end, start_python
 
-_NOTE, _MOST_NOTES = "note: ", 12
 _TAIL_BYTES, _MOST_PRINTED_LINES = 4096, 3
-_crash_log: TextIO | None = None  # set within a child
-
-
-def note_in_case_of_death(text: str) -> None:
-    """If this process is a child and dies, the error shows this text instead of a stack."""
-    if _crash_log:
-        _crash_log.writelines(f"{_NOTE}{line}\n" for line in text.splitlines() if line)
-        _crash_log.flush()
 
 
 def call_in_child(
@@ -105,11 +96,8 @@ class Child:
         error = blamed_for_death(status, log)
         if isinstance(error, HostError):
             return error
-        # A library's own error, saved by `note_in_case_of_death`, says more than a stack does.
-        notes = [line.removeprefix(_NOTE) for line in log.splitlines() if line.startswith(_NOTE)]
         cause, *stack = error.detail.splitlines()
-        lines = notes[-_MOST_NOTES:] or [*self._last_printed_lines(), *stack]
-        return replace(error, detail="\n".join([cause, *lines]))
+        return replace(error, detail="\n".join([cause, *self._last_printed_lines(), *stack]))
 
     def _last_printed_lines(self) -> list[str]:
         with self._output.open("rb") as file:
@@ -125,14 +113,12 @@ def _end(process: Process, folder: "tempfile.TemporaryDirectory[str]") -> None:
 
 def _serve() -> None:
     """The child's side. It moves the pipes away from the streams that other code uses."""
-    global _crash_log
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     make, crash_log = pickle.load(requests)
-    _crash_log = crash_log.open("w", encoding="ascii", errors="replace")
-    faulthandler.enable(_crash_log, all_threads=False)
+    faulthandler.enable(crash_log.open("w"), all_threads=False)
     served = make()
     while requests.peek(1):
         try:

@@ -27,7 +27,8 @@ import psutil
 STOP_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 # A new server preloads what its forks need, and reads requests from its standard input.
-_SERVER_CODE = f"import suite.adapters.python_file, {__name__} as starting; starting._serve(0)"
+_PRELOADED = "suite.adapters.python_file, suite.adapters.isolated_child"
+_SERVER_CODE = f"import {_PRELOADED}, {__name__} as starting; starting._serve(0)"
 
 _server: socket.socket | None = None  # our socket to the server. Forks inherit it, and so share it
 _server_lock = threading.Lock()

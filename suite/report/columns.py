@@ -32,7 +32,7 @@ _PER_KERNEL_TEXTS = "work_group width items launch_s"  # each lists a value for 
 _UNMEASURED = {
     **dict.fromkeys(_NUMBERS.split(), math.nan),
     **dict.fromkeys(_TEXTS.split() + _PER_KERNEL_TEXTS.split(), ""),
-    **dict.fromkeys(("rounds_s", "wall_rounds_s", "samples_s"), ()),
+    **dict.fromkeys(("rounds_s", "wall_rounds_s", "samples_s", "timed_kernels"), ()),
     **dict.fromkeys(("is_chain", "is_cold"), False),
 }
 
@@ -46,6 +46,7 @@ def columns_of(run: Run, rounds: Sequence[Record]) -> dict[str, Any]:
         row[name] = next(filter(None, (getattr(record, name) for record in rounds)), row[name])
     row |= {"rounds": len(rounds), "layer": worst.layer, "verdict": str(worst.verdict)}
     row |= {"diagnosis": "; ".join(worst.causes), "arithmetics": " ".join(worst.arithmetics)}
+    row["kernels"] = " ".join(dict.fromkeys(name for record in rounds for name in record.kernels))
     if error := worst.round_trip:
         row["round_trip_max_error"], row["round_trip_rms_error"] = error.max_error, error.rms_error
         row["round_trip_snr_db"] = error.signal_to_noise_db
@@ -119,6 +120,7 @@ def _merged_timings(timings: Sequence[Timing]) -> dict[str, Any]:
         "samples": len(quartile_inputs),
         "q1_s": q1_s,
         "q3_s": q3_s,
+        "timed_kernels": tuple(kernel.entry for kernel in kernels),
         "work_group": _per_kernel_text(work_groups),
         "width": _per_kernel_text([_macro(kernel, "WIDTH") for kernel in kernels]),
         "items": _per_kernel_text(items),

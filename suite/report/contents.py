@@ -5,7 +5,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from suite.report import faults, names, nodes, peers, ranks, rates
+from suite.report import faults, kernels, names, nodes, peers, ranks, rates
 from suite.report.columns import UNFINISHED
 from suite.report.results import results_of
 from suite.report.text import shortened
@@ -27,6 +27,8 @@ class Contents:
         self.compared, self.compared_by = (results, "impl") if self.is_single else (main, "run")
         self.failures = faults.faults_of(results, by=["run", "impl"])
         self.nodes = nodes.nodes_of(self.runs, results)
+        self.kernels = kernels.kernels_of(self.runs, results)
+        self.coverages = kernels.coverages(self.kernels)
         self.unfinished: dict[str, str] = {}  # what each unfinished run lacks
         self.timing_warnings: dict[str, list[str]] = {}
         for name, run in self.runs.items():

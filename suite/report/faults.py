@@ -2,7 +2,8 @@
 
 A cause is a text: a rule, perhaps with details after a comma, or a symptom, which says how an
 output is wrong and not why. Cases with only a symptom are split into groups by their traits, and
-each group gets one merged cause, such as "wrong values, only with unequal dilations".
+each group gets one merged cause, such as "wrong values, only with unequal dilations". A traced
+runtime's failures are first told apart by their kernels.
 """
 
 import math
@@ -20,8 +21,8 @@ from suite.report.text import counted
 from suite.runs.record import EXTREME, ORDINARY, PROBE_LAYER, SYMPTOMS, WRONG_VALUES, Verdict
 
 _Traits = tuple[str, ...]  # all that one case has
-# By run, implementation and layer: the traits of each case that passes.
-_Passing = Mapping[tuple[str, str, str], list[_Traits]]
+# By run, implementation and layer: the traits and the kernels of each case that passes.
+_Passing = Mapping[tuple[str, str, str], list[tuple[_Traits, set[str]]]]
 _DATA_NOTES = {ORDINARY: "ordinary data shows it", EXTREME: "only extreme data shows it"}
 _OR = " | "  # in a cause stored by the first release, it joins rules that fit equally well
 _MOST_TRAITS, _MOST_FAULTS = 3, 3
@@ -35,9 +36,9 @@ def faults_of(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     """One row of the results as an example of each cause, for each value of the columns `by`."""
     passing = defaultdict(list)
     passes = results[~results.fails & results.verdict.isin(PASSING)]
-    for run, impl, layer, case_traits in rows_of(passes[[*RUN_IMPL, "layer", "traits"]]):
-        if case_traits:
-            passing[run, impl, layer].append(case_traits)
+    for row in rows_of(passes[[*RUN_IMPL, "layer", "traits", "kernels"]]):
+        if row.traits:
+            passing[row.run, row.impl, row.layer].append((row.traits, set(row.kernels.split())))
     failing = _with_merged_causes([row for row in diagnosed_rows(results) if row.fails], passing)
     faults = _by_cause(failing, by)  # pairs of a cause and its cases, the commonest first
     # Faults that only extreme data shows move to the end.
@@ -54,6 +55,8 @@ def _entry(cause: str, cases: list[Any], passing: _Passing) -> list[Any]:
     # `reason` is the cause, or the record's first line for a probe or a case without a diagnosis.
     is_vague = example.layer == PROBE_LAYER or not example.diagnosis
     reason = example.headline if is_vague and example.headline else cause
+    if example.failed_in:
+        reason += f", in {' + '.join(example.failed_in)}"
     # A cause that starts with a symptom is a merged one, and names the shared traits already.
     shared_traits = "" if symptom_of(cause) else _only_with_phrase(cases, passing)
     about = shared_traits, _error_size(cases), _DATA_NOTES.get(_revealing_data(cases))
@@ -101,7 +104,8 @@ def _by_cause(rows: Iterable[Any], by: Sequence[str] = RUN_IMPL) -> list[tuple[s
     groups = defaultdict(list)
     for row in rows:
         for cause in row.causes:
-            groups[cause, row.verdict, *(getattr(row, column) for column in by)].append(row)
+            values = (getattr(row, column) for column in by)
+            groups[cause, row.verdict, row.failed_in, *values].append(row)
     commonest_first = sorted(groups, key=lambda key: -len(groups[key]))
     return [(cause, groups[cause, *rest]) for cause, *rest in commonest_first]
 
@@ -111,11 +115,10 @@ def _with_merged_causes(failing: list[Any], passing: _Passing) -> Iterator[Any]:
     diagnosed = [row for row in failing if not _has_only_symptom(row)]
     # A cause is confirmed if another case of the same run and implementation was diagnosed with it.
     confirmed = {(row.run, row.impl, cause) for row in diagnosed for cause in row.causes}
-    unexplained: dict[Any, list[Any]] = defaultdict(list)  # by run, implementation and layer
+    unexplained: dict[Any, list[Any]] = defaultdict(list)
     for row in filter(_has_only_symptom, failing):
-        layer_rows = unexplained[row.run, row.impl, row.layer]
         if (row.run, row.impl, row.likely_cause) not in confirmed:
-            layer_rows.append(row)
+            unexplained[row.run, row.impl, row.layer, row.failed_in].append(row)
     merged = _merged_causes(unexplained, passing)
     for row in failing:
         cause = merged.get((row.run, row.impl, row.stage, row.case), row.likely_cause)
@@ -125,12 +128,12 @@ def _with_merged_causes(failing: list[Any], passing: _Passing) -> Iterator[Any]:
 def _merged_causes(by_layer: Mapping[Any, list[Any]], passing: _Passing) -> dict[Any, str]:
     """Groups each layer's rows by fault. Returns their causes by run, impl, stage and case."""
     faults = defaultdict(list)
-    for (run, impl, layer), rows in by_layer.items():
-        for cases in _split_by_traits(rows, passing.get((run, impl, layer), [])):
+    for (run, impl, layer, kernels), rows in by_layer.items():
+        for cases in _split_by_traits(rows, _passing_beside(rows, passing)):
             # Only products have traits. They share code, so one fault may span their layers.
             scope = "any product" if cases[0].traits else layer
             only_with = _only_with_phrase(cases, passing)
-            faults[run, impl, scope, only_with].extend(cases)
+            faults[run, impl, scope, kernels, only_with].extend(cases)
     merged: dict[Any, str] = {}
     for (*_, only_with), cases in faults.items():
         cause = ", ".join(filter(None, [_common_cause(cases), only_with]))
@@ -151,10 +154,16 @@ def _common_cause(cases: list[Any]) -> str:
 
 def _only_with_phrase(failing_rows: list[Any], passing: _Passing) -> str:
     """Names the traits that set these failing cases apart from the passing ones of their layers."""
-    layer_keys = dict.fromkeys((row.run, row.impl, row.layer) for row in failing_rows)
-    passing_traits = [traits for key in layer_keys for traits in passing.get(key, [])]
-    shared = _shared_traits([row.traits for row in failing_rows], passing_traits)
+    failing_traits = [row.traits for row in failing_rows]
+    shared = _shared_traits(failing_traits, _passing_beside(failing_rows, passing))
     return f"only with {' and '.join(shared)}" if shared else ""
+
+
+def _passing_beside(failing_rows: list[Any], passing: _Passing) -> list[_Traits]:
+    """The traits of the passing cases of the same layers, which launched the same kernels."""
+    layer_keys = dict.fromkeys((row.run, row.impl, row.layer) for row in failing_rows)
+    cases = [case for key in layer_keys for case in passing.get(key, [])]
+    return [traits for traits, kernels in cases if kernels.issuperset(failing_rows[0].failed_in)]
 
 
 def _error_size(cases: list[Any]) -> str:
@@ -192,8 +201,6 @@ def _shared_traits(failing: Sequence[_Traits], passing: Sequence[_Traits]) -> _T
 
 def _split_by_traits(rows: list[Any], passing: Sequence[_Traits]) -> Iterator[list[Any]]:
     """Splits off one group after another, while its traits raise the failure rate enough."""
-    if not rows:
-        return
     failing = [row.traits for row in rows]
     # The baseline is the failure rate among the cases with the traits that all failures share.
     baseline_rate = _failure_rate(_shared_traits(failing, passing), len(rows), passing)

@@ -22,7 +22,9 @@ from suite.runs.folder import SETUP_FILE, Run
 
 # Rarer causes are left to the table of all cases, so that a broken driver's page stays small.
 _MAX_CAUSES_OF_A_LAYER = 5
-_CASE_COLUMNS = "case run device kind driver impl stage layer group form bound clock diagnosis"
+_CASE_COLUMNS = (
+    "case run device kind driver impl stage layer group form bound clock diagnosis kernels"
+)
 
 
 def write_files(run: Run) -> None:

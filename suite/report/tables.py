@@ -15,11 +15,12 @@ from suite.runs.folder import Run
 from suite.runs.record import BENCHMARK, VALIDATION
 
 _VALIDATION = """case layer impl verdict elements mismatches max_error detail diagnosis
-    round_trip_max_error round_trip_rms_error round_trip_snr_db replay arithmetics"""
+    round_trip_max_error round_trip_rms_error round_trip_snr_db replay arithmetics kernels
+    failed_in"""
 _BENCHMARK = """case layer impl bytes median_s gb_per_s fraction_of_peak peak_gb_per_s in_cache
     verdict clock samples q1_s q3_s wall_s build_s first_run_s upload_s download_s detail group
     form rounds work_group width items launch_s series size operations arithmetic gop_per_s
-    fraction_of_arithmetic_peak peak_gop_per_s bound is_chain"""
+    fraction_of_arithmetic_peak peak_gop_per_s bound is_chain kernels"""
 _PEERS = """case layer group impl verdict other other_verdict other_form clock time_s other_time_s
     ratio fastest_peer in_cache other_is_chain only_chains"""
 _NODES = """model node operator impl verdict median_s clock is_summed case timed_case why_left_out
@@ -35,11 +36,14 @@ def tables_of(contents: Contents) -> dict[str, pd.DataFrame]:
     if len(nodes := contents.nodes):
         columns = _NODES.split() if contents.is_single else ["run", *_NODES.split()]
         tables["nodes.csv"] = nodes.assign(run=nodes.run_number)[columns]
+    numbers = {name: number for number, name in enumerate(contents.runs, 1)}
+    kernels = contents.kernels.assign(run=contents.kernels.run.map(numbers))
+    tables["kernels.csv"] = kernels.drop(columns="run") if contents.is_single else kernels
     return {name: table for name, table in tables.items() if len(table)}
 
 
 def _of_one_run(contents: Contents, rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    rows = rows.assign(detail=rows.headline)
+    rows = rows.assign(detail=rows.headline, failed_in=rows.failed_in.map(" ".join))
     validation, timings = rows[rows.stage == VALIDATION], rows[rows.stage == BENCHMARK]
     tables = {"validation.csv": validation[_VALIDATION.split()]}
     if timings.empty:

@@ -20,6 +20,7 @@ from suite.runs.record import PROBE_LAYER, Verdict
 
 # Each failing driver and implementation shows at least one cause. Beyond that they share the limit.
 _MAX_CAUSES, _EXAMPLE_LINES = 6, 4
+_MAX_KERNELS = 20
 _STYLES = {"PASSED": "bold green", "FAILED": "bold red", "UNFINISHED": "bold yellow"}
 
 
@@ -45,8 +46,21 @@ def closing_summary(
     if contents.has_times:
         yield from terminal_speed.speed_summary(contents)
     yield from terminal_speed.model_summary(contents)
+    yield from _kernels(contents)
     yield from _failures(contents.failures)
     yield _result(contents, passed) + plain("".join(f"\nReport: {page}" for page in pages))
+
+
+def _kernels(contents: Contents) -> Iterator[Text]:
+    for coverage in contents.coverages:
+        title = plain(f"Kernels of {shortened(coverage.impl, 60)} on {coverage.run}\n", "bold")
+        lines = [f"  {coverage.sentence}"]
+        if unreached := coverage.unreached:
+            names = ", ".join(shortened(name, 60) for name in unreached[:_MAX_KERNELS])
+            rest = len(unreached) - _MAX_KERNELS
+            more = f", and {rest:,} more that the page and kernels.csv list" if rest > 0 else ""
+            lines.append(f"  Never launched: {names}{more}.")
+        yield Text.assemble(title, plain("\n".join(lines)))
 
 
 def _failures(failures: pd.DataFrame) -> Iterator[Text]:

@@ -6,7 +6,7 @@ from suite.runs.folder import Run
 from suite.runs.record import CANNOT_START, VALIDATION
 
 FEWEST_CASES = 30  # a layer that passes on fewer has thin evidence
-# Any other label is taken for the user's own code: a file, or a build of ggml.
+# Any other label is taken for the user's own code: a file, or a bridge.
 BUILT_IN = ("tuned", "stock", "numpy", "onnxruntime", "torch", "litert", "gguf")
 # With one of these options the user chose the cases, however few.
 _OWN_CHOICES = ("cases", "shapes", "tensors", "models")

@@ -126,6 +126,10 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag=
     data: str = ""  # a failure's inputs: "ordinary", or "extreme" if no real model has such values
     traits: tuple[str, ...] = ()  # of a product: its path and its options, in phrases
     arithmetics: tuple[str, ...] = ()  # the declared arithmetics that the result agrees with
+    kernels: tuple[str, ...] = ()  # the OpenCL kernels that were launched for the case
+    # These two come from the trace, so only bridges and Python files have them.
+    made_kernels: tuple[str, ...] = ()  # those that the runtime has made since its previous record
+    failed_in: tuple[str, ...] = ()  # of a failure: the kernels of the run that went wrong
     causes: tuple[str, ...] = ()
     likely_cause: str = ""  # an unconfirmed guess at the cause, where diagnosis found no sure one
     detail: str = ""  # the first line is a summary

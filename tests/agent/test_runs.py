@@ -25,11 +25,6 @@ LARGE = "quantize-float32-int8-2097157-s0.012345678-z3-random"
 START = "int i = get_global_id(0) * 4;"
 
 
-@pytest.fixture(scope="module")
-def remote(agent, device):
-    return RemoteContext(agent, device.info)
-
-
 def both(context, remote, implementation, *ids):
     cases = [case_of(name) for name in ids]
     here, there = (list(records(backend, implementation, cases)) for backend in (context, remote))

@@ -6,6 +6,7 @@ import re
 import shlex
 from pathlib import Path
 
+import helpers
 import pytest
 from helpers import (
     TIES,
@@ -17,8 +18,6 @@ from helpers import (
     validation,
 )
 
-from suite.adapters.spec import parse_specs
-from suite.adapters.survey import offer_of
 from suite.devices import drivers
 from suite.digests import file_digest
 from suite.plugin.variables import recorded_variables, steering_variables
@@ -29,8 +28,7 @@ RIGHT = "def quantize(*a): return right.quantize(*a)"
 
 
 def offer(folder, body):
-    option = python_file(folder, body)
-    return offer_of(parse_specs([option.removeprefix("--impl=")])[0], os.environ, 60)
+    return helpers.offer(python_file(folder, body).removeprefix("--impl="))
 
 
 def driver_over(folder, name, *linked):

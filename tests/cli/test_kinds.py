@@ -1,35 +1,35 @@
-"""The table of kinds of implementation. `python tests/cli/test_kinds.py` rewrites the manual's."""
+"""The table of kinds of implementation. Run as a script, this rewrites the manual's."""
 
 import importlib.util
-import os
 import re
 from pathlib import Path
 
 import pytest
+from helpers import offer
 
-from suite.adapters.ggml.adapter import Ggml
+from suite.adapters.bridge.survey import GGML_LAYERS
 from suite.adapters.kinds import KINDS
 from suite.adapters.spec import parse_specs
-from suite.adapters.survey import offer_of
 from suite.errors import InputError
 from suite.reference import LAYERS
 
 PAGE = Path(__file__).parents[2] / "docs/implementations.md"
 TABLE = re.compile(r"^\| Layer \|.*\n(\|.*\n)*", re.MULTILINE)
 # These cannot be surveyed without a build of the user's.
-DECLARED_LAYERS = {"ggml": Ggml.layers}
+DECLARED_LAYERS = {"ggml": GGML_LAYERS}
 
 
 def offered_layers(name):
     if name in DECLARED_LAYERS:
         return DECLARED_LAYERS[name]
-    offer = offer_of(parse_specs([name])[0], os.environ, 60)
-    assert not offer.refusal
-    return list(filter(offer.includes, LAYERS))
+    found = offer(name)
+    assert not found.refusal
+    return list(filter(found.includes, LAYERS))
 
 
 def table_of_layers():
-    offers = {name: offered_layers(name) for name in KINDS if not name.startswith(".")}
+    built_in = [name for name, kind in KINDS.items() if name[0] != "." and not kind.is_bridge]
+    offers = {name: offered_layers(name) for name in built_in}
     rows = [["Layer", *(f"`{name}`" for name in offers)], ["---"] * (1 + len(offers))]
     for layer in LAYERS:
         rows.append([f"`{layer}`", *("yes" if layer in own else "" for own in offers.values())])

@@ -6,8 +6,9 @@
 
 enum { MOST_PAYLOAD = 1 << 23 };
 /* Heartbeats: the driver is WORKING, command bytes are MOVING, or the child waits for them, IDLE.
- * Last frames: a call FAILED, a command was REFUSED, the child ENDED, or its input was CUT_OFF. */
-enum Kind { HELLO = 1, WORKING, REPLY, FAILED, REFUSED, ENDED, CUT_OFF, MOVING, IDLE };
+ * Last frames: a call FAILED, a command was REFUSED, the child ENDED, or its input was CUT_OFF.
+ * A NOTE comes from a bridge or the trace, at any time. */
+enum Kind { HELLO = 1, WORKING, REPLY, FAILED, REFUSED, ENDED, CUT_OFF, MOVING, IDLE, NOTE };
 typedef struct { uint32_t kind, number, length, crc; } Frame; /* number: of the command that it answers */
 /* Shared with the parent: how often the child has read from its input, and whether it waits there. */
 typedef struct { uint32_t reads, is_waiting; } Intake;
@@ -28,5 +29,21 @@ void tell_host(FILE *host, enum Kind kind, const char *text);
 /* driver.c. Without a path it tries the usual places. Returns NULL, or why there is no driver. */
 const char *load_driver(const char *path);
 
-/* commands.c. Returns when the input ends. */
-void serve(int input, int to_parent, const char *driver_path);
+/* commands.c */
+void serve(int input, int to_parent, const char *driver_path); /* returns when the input ends */
+void refuse(const char *why);                                  /* does not return */
+void send_note(const char *kind, const char *text);
+
+/* bridge.c. Most return a clquant_status. `text` is the path, keys and values, each ending in a zero. */
+int open_bridge(const char *text, size_t size);
+int bridge_supports(const char *layer);
+int prepare_case(void *description, size_t size); /* takes over memory from malloc */
+int write_tensor(uint64_t index, const void *data, size_t size);
+int read_tensor(uint64_t index, void *data, size_t size);
+int run_case(void);
+
+/* libraries.c. The libraries that are added after the mark are the bridge's. */
+void mark_loaded_libraries(void);
+void add_new_libraries(void);
+void add_library(const char *path);
+void note_libraries(void);

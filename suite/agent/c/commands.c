@@ -2,20 +2,27 @@
  * lists both. The host names each OpenCL object by its slot, an index into `slots`. Kernels get the
  * `inner` part of a buffer; the `whole` includes the margins around it. */
 #define _GNU_SOURCE
+#include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "agent.h"
+#include "clquant_bridge.h"
 #include "device.h"
+#include "trace.h"
 
 enum { MOST_WORDS = 9, SLOTS = 1 << 16, MOST_STEPS = 1 << 14 };
 enum { PIECE = 1 << 20 }; /* the most bytes of one transfer to or from the device */
+enum { MOST_LOG_NOTES = 1000, LONGEST_NOTE = 1 << 15 }; /* the first for each command */
 enum { CHUNK = 1 << 12 }; /* READ compares one checksum for each CHUNK bytes of a piece */
 enum Command {
   LIST = 1, QUERY_DEVICE, QUERY_PLATFORM, OPEN, FORMATS, BUILD, KERNEL_FACTS, NEW_BUFFER, NEW_IMAGE,
   NEW_KERNEL, SET_MEMORY, SET_VALUE, SET_LOCAL, RELEASE, WRITE, FILL, COPY, READ, CHECKSUM,
-  START, RUN, TIMED_RUN /* each enqueues a list of steps; only START does not wait for their end */
+  START, RUN, TIMED_RUN, /* each enqueues a list of steps; only START does not wait for their end */
+  OPEN_BRIDGE, SUPPORTS, LIBRARIES, PREPARE_CASE, WRITE_TENSOR, READ_TENSOR, RUN_CASE, TIME_CASE,
+  FORGET_LAUNCHES, EVICT_HOST
 };
 enum StepKind { LAUNCH = 1, TO_IMAGE, FROM_IMAGE, COPY_BUFFER };
 typedef struct { uint64_t kind, slot, buffer_slot, bytes; } Step; /* slot: a kernel, image or source */
@@ -34,17 +41,37 @@ static byte payload[MOST_PAYLOAD + 1], reply[MOST_PAYLOAD];
 static byte scratch[PIECE]; /* holds a transfer's bytes, or the result of a clGet*Info query */
 static size_t payload_size, reply_size, info_size;
 
-static void refuse(const char *why) {
-  send_frame(output, REFUSED, command_number, why, strlen(why));
+static unsigned log_notes;
+
+static void send_to_parent(enum Kind kind, const void *data, size_t size) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* a runtime's threads send notes */
+  pthread_mutex_lock(&lock);
+  send_frame(output, kind, command_number, data, size);
+  pthread_mutex_unlock(&lock);
+}
+
+void send_note(const char *kind, const char *text) {
+  char note[LONGEST_NOTE];
+  /* Endless logging would look like progress to the host, and hide a hang. */
+  int is_logging = !strcmp(kind, "log") || !strcmp(kind, "error") || !strcmp(kind, "declare");
+  if (is_logging && __sync_add_and_fetch(&log_notes, 1) > MOST_LOG_NOTES) return;
+  snprintf(note, sizeof note, "%s %s", kind, text);
+  send_to_parent(NOTE, note, strlen(note));
+}
+
+void refuse(const char *why) {
+  send_to_parent(REFUSED, why, strlen(why));
   _exit(2);
 }
+
+cl_device_id chosen_device(void) { return device; }
 
 /* After a failed call the context cannot be trusted. The host starts a new agent. */
 static void check(cl_int status, const char *call) {
   char text[128];
   if (status == CL_SUCCESS) return;
   snprintf(text, sizeof text, "%d %s", (int)status, call);
-  send_frame(output, FAILED, command_number, text, strlen(text));
+  send_to_parent(FAILED, text, strlen(text));
   _exit(1);
 }
 
@@ -255,6 +282,39 @@ static void run(enum Command command) {
   for (size_t i = 0; i < event_count; i++) clReleaseEvent(events[i]);
 }
 
+/* A bridge's data pass through a buffer on the device, so that they travel like any other tensor's.
+ * Word 0 is that buffer's slot, word 1 the count of bytes, and word 2 the index of a tensor. */
+static int transfer(enum Command command) { /* returns the bridge's status */
+  size_t size = size_in_word(1);
+  void *data = calloc(size ? size : 1, 1);
+  int status;
+  if (!data) return CLQUANT_NO_MEMORY;
+  if (size && command != READ_TENSOR) read_bytes(storage_at(words[0]), 0, size, data);
+  if (command == PREPARE_CASE) return prepare_case(data, size);
+  status = command == READ_TENSOR ? read_tensor(words[2], data, size) : write_tensor(words[2], data, size);
+  if (size && command == READ_TENSOR) write_bytes(storage_at(words[0]), 0, size, data);
+  free(data);
+  return status;
+}
+
+static void time_case(void) {
+  trace_start_timing((char *)payload, (cl_uint)words[0]);
+  uint64_t started = nanoseconds();
+  put_word((uint64_t)run_case());
+  put_word(nanoseconds() - started);
+  const char *commands = trace_stop_timing();
+  add_to_reply(commands, strlen(commands));
+}
+
+static void evict_host(void) {
+  enum { CACHE_LINE = 64 };
+  static volatile byte *other_data;
+  static size_t size;
+  if (!other_data && (other_data = malloc(size_in_word(0))))
+    memset((void *)other_data, 1, size = size_in_word(0)); /* unwritten pages share their memory */
+  for (size_t at = 0; at < size; at += CACHE_LINE) (void)other_data[at];
+}
+
 static int carry_out(uint32_t command) { /* returns whether the command has a reply */
   if (command > OPEN && !queue) refuse("no device is open"); /* LIST, the queries and OPEN need none */
   switch (command) {
@@ -291,6 +351,16 @@ static int carry_out(uint32_t command) { /* returns whether the command has a re
   case START:
   case RUN:
   case TIMED_RUN: run((enum Command)command); return command == TIMED_RUN;
+  case OPEN_BRIDGE: put_word((uint64_t)open_bridge((char *)payload, payload_size)); return 1;
+  case SUPPORTS: put_word((uint64_t)bridge_supports((char *)payload)); return 1;
+  case LIBRARIES: note_libraries(); return 1;
+  case PREPARE_CASE:
+  case WRITE_TENSOR:
+  case READ_TENSOR: put_word((uint64_t)transfer((enum Command)command)); return 1;
+  case RUN_CASE: put_word((uint64_t)run_case()); return 1;
+  case TIME_CASE: time_case(); return 1;
+  case FORGET_LAUNCHES: trace_forget_launches(); return 0;
+  case EVICT_HOST: evict_host(); return 0;
   default: refuse("a command is unknown"); return 0;
   }
 }
@@ -309,8 +379,8 @@ void serve(int input, int to_parent, const char *driver_path) {
         !read_command(input, payload, payload_size))
       break;
     payload[payload_size] = 0;
-    reply_size = info_size = 0;
-    if (carry_out(head.command)) send_frame(output, REPLY, command_number, reply, reply_size);
+    reply_size = info_size = log_notes = 0;
+    if (carry_out(head.command)) send_to_parent(REPLY, reply, reply_size);
   }
-  send_frame(output, CUT_OFF, command_number, "", 0); /* so the host does not take this for a crash */
+  send_to_parent(CUT_OFF, "", 0); /* so the host does not take this for a crash */
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "agent.h"
-#include "opencl.h"
+#include "trace.h"
 
 #define DEFINE(place, result, name, parameters) result (*name) parameters;
 OPENCL_FUNCTIONS(DEFINE)
@@ -49,27 +49,28 @@ static void **dispatch_table(void *library) {
   return *(void ***)platform; /* cl_khr_icd: an object's first member points to the table */
 }
 
-typedef void *Lookup(const char *name);
-static void *address_of(const char *name, int place, void *library, Lookup *pixel_lookup, void **table) {
+/* Where the driver's functions come from: its library, and one of the other two unless they are NULL. */
+static void *driver, *(*pixel_lookup)(const char *name), **table;
+
+void *driver_function(const char *name, int place) {
   if (pixel_lookup) return pixel_lookup(name);
-  if (!table) return dlsym(library, name);
+  if (!table) return dlsym(driver, name);
   return place == 0 ? icd_platform_lister : table[place]; /* place 0 is that of clGetPlatformIDs */
 }
 
 /* Loads every OpenCL function. Returns why the library is of no use, or NULL if all is well. */
 static const char *try_library(const char *path) {
-  void *library = open_library(path);
-  Lookup *pixel_lookup = NULL;
   void (*enable_pixel)(void);
   cl_uint count = 0;
-  if (!library) return dlerror();
+  if (!(driver = open_library(path))) return dlerror();
   /* A Pixel phone's library must be switched on, and hands out its functions itself. */
-  if (SET(enable_pixel, dlsym(library, "enableOpenCL")) &&
-      SET(pixel_lookup, dlsym(library, "loadOpenCLPointer")))
+  pixel_lookup = NULL;
+  if (SET(enable_pixel, dlsym(driver, "enableOpenCL")) &&
+      SET(pixel_lookup, dlsym(driver, "loadOpenCLPointer")))
     enable_pixel();
-  void **table = pixel_lookup ? NULL : dispatch_table(library);
+  table = pixel_lookup ? NULL : dispatch_table(driver);
 #define LOAD(place, result, name, parameters) \
-  if (!SET(name, address_of(#name, place, library, pixel_lookup, table))) \
+  if (!SET(name, driver_function(#name, place))) \
     return "it has no " #name ", so it is no OpenCL 1.2";
   OPENCL_FUNCTIONS(LOAD)
   if (clGetPlatformIDs(0, NULL, &count) != CL_SUCCESS || count == 0) return "it offers no platform";

@@ -165,7 +165,7 @@ int main(int argc, char **argv) {
   if (WIFSIGNALED(status))
     snprintf(text, sizeof text, "%d %s", WTERMSIG(status), strsignal(WTERMSIG(status)));
   else
-    strcpy(text, "0 it exited, or was killed"); /* 0 in place of a signal's number */
+    snprintf(text, sizeof text, "0 it exited with status %d", WEXITSTATUS(status)); /* 0: no signal */
   tell_host(output, ENDED, text);
   return WIFEXITED(status) ? WEXITSTATUS(status) : 1;
 }

@@ -1,7 +1,7 @@
 /* The part of OpenCL 1.2 that clquant uses, so that no headers need to be installed.
  *
  * With LINKED_OPENCL defined the functions come from -lOpenCL. Otherwise they are pointers, which
- * driver.c sets.
+ * driver.c sets, or the trace's layer.c.
  */
 #ifndef OPENCL_H
 #define OPENCL_H
@@ -37,7 +37,12 @@ enum {
   CL_KERNEL_ARG_TYPE_NAME = 0x1198, CL_KERNEL_ARG_NAME = 0x119A,
   CL_KERNEL_WORK_GROUP_SIZE = 0x11B0, CL_KERNEL_LOCAL_MEM_SIZE = 0x11B2,
   CL_BUFFER_CREATE_TYPE_REGION = 0x1220,
-  CL_PROFILING_COMMAND_START = 0x1282, CL_PROFILING_COMMAND_END = 0x1283
+  CL_PROFILING_COMMAND_START = 0x1282, CL_PROFILING_COMMAND_END = 0x1283,
+  /* Only the trace needs these. */
+  CL_DEVICE_NOT_FOUND = -1, CL_INVALID_VALUE = -30, CL_PLATFORM_NOT_FOUND_KHR = -1001,
+  CL_DEVICE_TYPE_DEFAULT = 1, CL_PLATFORM_NAME = 0x0902, CL_DEVICE_TYPE = 0x1000,
+  CL_DEVICE_PLATFORM = 0x1031, CL_QUEUE_CONTEXT = 0x1090, CL_QUEUE_PROPERTIES = 0x1093,
+  CL_KERNEL_FUNCTION_NAME = 0x1190
 };
 #define CL_DEVICE_TYPE_ALL 0xFFFFFFFFu
 
@@ -53,6 +58,7 @@ enum {
   F(4, cl_context, clCreateContext, \
     (const intptr_t *, cl_uint, const cl_device_id *, void (*)(void), void *, cl_int *)) \
   F(9, cl_command_queue, clCreateCommandQueue, (cl_context, cl_device_id, cl_ulong, cl_int *)) \
+  F(12, cl_int, clGetCommandQueueInfo, (cl_command_queue, QUERY)) \
   F(14, cl_mem, clCreateBuffer, (cl_context, cl_ulong, size_t, void *, cl_int *)) \
   F(18, cl_int, clReleaseMemObject, (cl_mem)) \
   F(19, cl_int, clGetSupportedImageFormats, \
@@ -65,11 +71,13 @@ enum {
   F(32, cl_int, clGetProgramInfo, (cl_program, QUERY)) \
   F(33, cl_int, clGetProgramBuildInfo, (cl_program, cl_device_id, QUERY)) \
   F(34, cl_kernel, clCreateKernel, (cl_program, const char *, cl_int *)) \
+  F(35, cl_int, clCreateKernelsInProgram, (cl_program, cl_uint, cl_kernel *, cl_uint *)) \
   F(37, cl_int, clReleaseKernel, (cl_kernel)) \
   F(38, cl_int, clSetKernelArg, (cl_kernel, cl_uint, size_t, const void *)) \
   F(39, cl_int, clGetKernelInfo, (cl_kernel, QUERY)) \
   F(40, cl_int, clGetKernelWorkGroupInfo, (cl_kernel, cl_device_id, QUERY)) \
   F(41, cl_int, clWaitForEvents, (cl_uint, const cl_event *)) \
+  F(43, cl_int, clRetainEvent, (cl_event)) \
   F(44, cl_int, clReleaseEvent, (cl_event)) \
   F(45, cl_int, clGetEventProfilingInfo, (cl_event, QUERY)) \
   F(47, cl_int, clFinish, (cl_command_queue)) \
@@ -88,7 +96,9 @@ enum {
   F(82, cl_mem, clCreateSubBuffer, (cl_mem, cl_ulong, cl_uint, const void *, cl_int *)) \
   F(96, cl_mem, clCreateImage, \
     (cl_context, cl_ulong, const cl_image_format *, const cl_image_desc *, void *, cl_int *)) \
-  F(101, cl_int, clGetKernelArgInfo, (cl_kernel, cl_uint, QUERY))
+  F(101, cl_int, clGetKernelArgInfo, (cl_kernel, cl_uint, QUERY)) \
+  F(102, cl_int, clEnqueueFillBuffer, \
+    (cl_command_queue, cl_mem, const void *, size_t, size_t, size_t, EVENTS))
 
 #if defined(LINKED_OPENCL) && defined(_WIN32)
 #define DECLARE(place, result, name, parameters) result __stdcall name parameters;

@@ -47,6 +47,7 @@ def described(key: Key, judgement: Judgement, causes: Sequence[Cause] = ()) -> R
         nans=comparison.nans,
         infinities=comparison.infinities,
         arithmetics=comparison.arithmetics,
+        kernels=judgement.kernels,
         causes=tuple(dict.fromkeys(names)),
         detail="\n".join(lines),
     )

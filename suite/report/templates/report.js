@@ -87,7 +87,9 @@ function showCases(rows) {
   const search = view.querySelector("input");
   search.value = filters.get("words") ?? "";
   const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-  const found = filtered(view, rows, filters).filter(row => words.every(word => row.text.includes(word)));
+  const kernel = filters.get("kernel");  // from a link of the Kernels view
+  const found = filtered(view, rows, filters)
+    .filter(row => words.every(word => row.text.includes(word)) && (!kernel || row.kernels.split(" ").includes(kernel)));
   const [, minus, column] = (filters.get("sort") ?? "verdict").match(/^(-?)(.*)$/s);
   found.sort(ordering(column, minus ? -1 : 1));
   for (const header of table.tHead.rows[0].cells) {
@@ -98,7 +100,7 @@ function showCases(rows) {
   const shown = found.slice(first, first + PAGE_ROWS);
   table.tBodies[0].replaceChildren(...shown.map(caseRow));
   const [from, to, total] = [first + 1, first + shown.length, found.length].map(n => n.toLocaleString("en"));
-  byId("count").value = shown.length ? `${from} to ${to} of ${total}` : "No case matches";
+  byId("count").value = shown.length ? `${from} to ${to} of ${total}${kernel ? ` that launched ${kernel}` : ""}` : "No case matches";
   Object.assign(byId("previous"), { disabled: page === 1, onclick: () => change({ page: page - 1 }) });
   Object.assign(byId("next"), { disabled: page >= pages, onclick: () => change({ page: page + 1 }) });
 }

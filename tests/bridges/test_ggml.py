@@ -2,20 +2,21 @@
 
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
-from helpers import quick_cases, record_of, records, stored_run, validation
+from helpers import offer, quick_cases, record_of, records, stored_run, validation
 
 from suite.adapters.loading import load_implementation
 from suite.adapters.spec import parse_specs
-from suite.adapters.survey import offer_of
 from suite.datasets.families import case_of
 from suite.errors import ImplementationError, InputError
 from suite.harness.sample import sample_of
 from suite.reference.gguf.operands import FORMATS
+from suite.tensor.info import TensorInfo
 
 OVERFLOW = "the sum of a block of x overflows float16"
 
@@ -35,10 +36,6 @@ def fake_build(tmp_path):
     for name in ("libggml.so", "libggml-base.so"):
         (folder / "bin" / name).write_text("no library")
     return folder
-
-
-def offer(text):
-    return offer_of(parse_specs([text])[0], os.environ, 60)
 
 
 @pytest.mark.slow
@@ -111,12 +108,32 @@ def test_stored_weights_pass_with_exact(tmp_path, ggml):
 
 def test_a_failed_assertion_is_quoted(context, ggml):
     sample = sample_of(case_of("matmul_gguf-q4_0-int8-1x256-n32-order_free"), 0)
-    prepared = load_implementation(parse_specs([ggml])[0], context).prepare(sample.problem())
-    too_long = {**sample.call.inputs, "x": np.ones(512, "f4")}
+    problem = replace(sample.problem(), outputs={"y": TensorInfo((1, 512), "float32")})
+    prepared = load_implementation(parse_specs([ggml])[0], context).prepare(problem)
+    prepared.load(sample.call.inputs, {"y": np.ones((1, 512), "f4")})
     with pytest.raises(ImplementationError) as raised:
-        prepared.load(too_long, sample.poison())
+        prepared.read()
     assert raised.value.crashed
     assert "tensor write out of bounds" in raised.value.detail
+
+
+@pytest.mark.slow
+def test_a_user_compiles_the_bridge_and_runs_it_through_an_agent(ggml, bridge, remote):
+    folder = Path(ggml.partition("=")[2], "lib")
+    library = bridge("ggml", f"-L{folder}", "-lggml", "-lggml-base", f"-Wl,-rpath,{folder}")
+    ids = [
+        "matmul_gguf-q4_0-int8-1x256-n32-order_free",
+        "matmul_gguf-q8_0-int8-2x3x96-n19-order_free",
+    ]
+    ids += ["dequantize_gguf-uint8-q4_k-9x512-any_bytes", "quantize_gguf-float32-q4_0-47x96-random"]
+    found = records(remote, f"bridge:lib={library},threads=2", map(case_of, ids))
+    assert [record.verdict for record in found] == ["exact"] * len(ids)
+
+
+def test_it_needs_a_compiler_and_says_so(ggml, monkeypatch):
+    monkeypatch.setenv("CC", "no-such-cc")
+    with pytest.raises(InputError, match="needs a C compiler, and there is no no-such-cc"):
+        offer(ggml)
 
 
 def test_an_unknown_back_end_is_refused_with_the_known_ones(ggml):
@@ -125,7 +142,7 @@ def test_an_unknown_back_end_is_refused_with_the_known_ones(ggml):
 
 
 def test_a_library_that_does_not_load_is_refused(fake_build):
-    with pytest.raises(InputError, match=r"cannot load .*libggml-base\.so"):
+    with pytest.raises(InputError, match=r"cannot load .*libggml\.so"):
         offer(f"ggml:lib={fake_build}")
 
 

@@ -1,1 +1,0 @@
-"""ggml itself, from the user's own build: `--impl ggml:lib=DIR`."""
