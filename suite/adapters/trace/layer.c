@@ -74,7 +74,7 @@ cl_int clGetLayerInfo(cl_uint query, size_t room, void *value, size_t *size) {
 }
 
 /* A process may hold several loaders. All reach the same driver, so the first one serves them all. */
-cl_int clInitLayer(cl_uint count, void *const *below, cl_uint *own_count, void *const **own) {
+static cl_int init_layer(cl_uint count, void *const *below, cl_uint *own_count, void *const **own) {
   if (!driver_table[0]) {
     memcpy(driver_table, below, (count < PLACES ? count : PLACES) * sizeof *below);
 #define LOAD(place, result, name, parameters) memcpy(&name, &driver_table[place], sizeof name);
@@ -85,3 +85,16 @@ cl_int clInitLayer(cl_uint count, void *const *below, cl_uint *own_count, void *
   *own = traced_table;
   return CL_SUCCESS;
 }
+
+cl_int clInitLayer(cl_uint count, void *const *below, cl_uint *own_count, void *const **own) {
+  return init_layer(count, below, own_count, own);
+}
+
+/* ocl-icd 2.3.5 takes a layer only if it has these two as well. */
+cl_int clInitLayerWithProperties(cl_uint count, void *const *below, cl_uint *own_count,
+                                 void *const **own, const cl_ulong *properties) {
+  (void)properties;
+  return init_layer(count, below, own_count, own);
+}
+
+cl_int clDeinitLayer(void) { return CL_SUCCESS; }
