@@ -42,7 +42,8 @@ class Result:
         if not self.record.verdict.fails():
             return result
         for error in reversed(use.errors):
-            result = result.with_line(error)
+            if error not in self.record.detail:
+                result = result.with_line(error)
         if use.launched and (kernels := self.record.kernels or use.in_last_step):
             result = result.with_line(f"In {', '.join(kernels)}.").amended(failed_in=kernels)
         return result

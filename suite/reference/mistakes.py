@@ -82,6 +82,8 @@ def _divide_in_half(x: Array, scale: Array) -> Array:
 
 _HALF_OVERFLOW = f"{HALF_DIVISION}, whose overflow does not saturate"
 UNSATURATED = Recipe(convert=_as_x86_converts, saturate=_clamp_in_int32)  # int32 may overflow
+# The zero point is added in int32, after a conversion as on x86, or one that saturates as on GPUs.
+INT32_SUMS = UNSATURATED, replace(UNSATURATED, convert=_clamped_to_int32)
 INT32_OVERFLOW = "no saturation beyond int32: huge values land on the wrong end"
 
 # x is the input, s the scale, z the zero point, q the quotient and w its rounded value. Where two
@@ -99,8 +101,7 @@ RECIPES: list[tuple[str, Recipe]] = [
     ("zero point before rounding", Recipe(divide_and_shift=lambda x, s, z: fused(x, 1 / s, z))),
     # What overflows in the next three: converting a positive w; converting or adding z; adding z.
     (INT32_OVERFLOW, Recipe(convert=lambda w: np.where(w < 2**31, w, -np.inf))),  # to the low end
-    (INT32_OVERFLOW, UNSATURATED),
-    (INT32_OVERFLOW, Recipe(convert=_clamped_to_int32, saturate=_clamp_in_int32)),
+    *((INT32_OVERFLOW, recipe) for recipe in INT32_SUMS),
     ("wrap-around", Recipe(convert=_clamped_to_int32, saturate=_wrap)),  # as ARM converts
     ("wrap-around", Recipe(convert=_as_x86_converts, saturate=_wrap)),
     ("zero point ignored", Recipe(saturate=lambda w, z, low, high: np.clip(w, low, high))),

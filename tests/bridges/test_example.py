@@ -101,6 +101,16 @@ def test_a_bridge_that_misbehaves_gets_one_verdict_and_goes_on(
     )
 
 
+def test_a_failed_build_is_named_by_its_error_and_not_by_a_warning(bridge, remote):
+    build = """const char *text = "#warning harmless\\nkernel void k() { undeclared = 1; }";
+      if (clBuildProgram(clCreateProgramWithSource(context, 1, &text, NULL, NULL), 0, NULL, "", NULL, NULL))
+        return CLQUANT_FAILED;"""
+    library = bridge("example", edits=on_quantize(build))
+    first, second = records(remote, f"bridge:lib={library}", map(case_of, [TIES, DEQUANTIZE]))
+    assert (first.causes, second.verdict) == (("build error",), "exact")
+    assert ("undeclared" in first.headline, first.detail.count("A build failed")) == (True, 1)
+
+
 def test_a_stray_write_that_the_bridge_reports_fails(bridge, remote):
     report = 'if (tensor->role == CLQUANT_OUTPUT) return refuse(CLQUANT_STRAY_WRITE, "3 bytes", "after it");'
     library = bridge("example", edits=[before('  return checked(error, "reading")', report)])

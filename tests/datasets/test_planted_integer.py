@@ -71,7 +71,7 @@ OF_THE_STAGE = [
     ("a.astype(i8) + bias", "a.astype(i8) + np.clip(bias, -2**24, 2**24)", UNNAMED),
     ("np.float64(weight_scale)", "np.float64(weight_scale).ravel()[:1]", "one channel's parameters"),
     ("m, e = np.where(m == 2**31, m // 2, m), e.astype(i8) + (m == 2**31)", "m, e = m.astype('i4').astype(i8), e.astype(i8)", UNNAMED),
-    ("m, e = m * (e >= -31), e * (e >= -31)", "e = -(-e % 32) * (e < 0) + e * (e > 0)", UNNAMED),
+    ("m, e = m * (e >= -31), e * (e >= -31)", "e = -(-e % 32) * (e < 0) + e * (e > 0)", "right shift of 32 or more"),
     ("m = np.floor(f * 2**31 + 0.5)", "m = (np.floor(f * 2**15 + 0.5) * 2**16)", UNNAMED),
     ("(abs(t) + (1 << right >> 1))", "(abs(t) + (1 << right >> 1) - (right > 0))", UNNAMED),
 ]  # fmt: skip

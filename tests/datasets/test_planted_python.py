@@ -86,6 +86,7 @@ FAULTS = [
     ("dequantize", AXIS, "x.shape.index(x.shape[axis])", "wrong values: everywhere"),
     ("requantize", CHAINED, "quantize(wide(q) * (r := f4(s1) / f4(s2)) + (z2 - z1 * r), 1, 0, dtype, rounding=rounding)", "folded"),
     ("requantize", CHAINED, "quantize(np.rint(wide(q) * f4(s1 / s2)) + (z2 - int(z1 * s1 / s2)), 1, 0, dtype)", "folded"),
+    ("requantize", CHAINED, "np.clip(np.rint(wide(q) / (f4(s2) / f4(s1))).astype('f8').clip(-2**31, 2**31 - 1).astype('i4') + (np.int32(z2) - (z1 * f4(s1) / f4(s2)).astype('i4')), np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)", "one offset, and no saturation"),
     ("requantize", CHAINED, f"q.astype(dtype) if s1 == s2 else {CHAINED}", "wrong values: everywhere"),
     ("requantize", "dequantize(q, s1, z1)", "dequantize(q, s1, z1, 'f2')", "kept in float16"),
     ("requantize", "dtype, rounding=rounding)", "dtype)", "ties to even"),

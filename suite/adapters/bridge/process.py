@@ -30,6 +30,7 @@ class BridgeProcess:
         self.context = RemoteContext(library.agent, device)
         self.link = self.context.link
         self.declared: dict[str, str] = {}
+        self._kernels = kernels
         self._libraries: list[str] = []
         self._messages = collections.deque[str](maxlen=_MOST_MESSAGES)
         self._unchecked: list[tuple[int, str]] = []  # commands' numbers, each with its purpose
@@ -93,6 +94,8 @@ class BridgeProcess:
             raise InputError(reason)
         if status == Status.NO_MEMORY:
             raise HostError(f"the runtime is out of memory: {reason}")
+        if self._kernels.build_error:
+            raise ImplementationError("build error", f"{self._kernels.build_error}\n{reason}")
         raise ImplementationError(f"the runtime fails to {doing}", reason)
 
     def take_reason(self) -> str:

@@ -8,6 +8,7 @@ _MOST_ERRORS = 3
 class KernelLog:
     def __init__(self) -> None:
         self.made: set[str] = set()
+        self.build_error = ""  # the latest since the trace last forgot
         self._newly_made: list[str] = []
         self._launched: list[str] = []  # in the current case
         self._errors: list[str] = []
@@ -17,12 +18,15 @@ class KernelLog:
     def note(self, kind: str, text: str) -> None:
         """The trace notes a kernel's launch once, and again only after it was told to forget."""
         if kind == "forgot":
-            self._since_forgetting = []
+            self._since_forgetting, self.build_error = [], ""
         elif kind == "launched":
             self._launched.append(text)
             self._since_forgetting.append(text)
         elif kind == "error":
             self._errors.append(text)
+        elif kind == "unbuilt":
+            self._errors.append(text)
+            self.build_error = text
         elif kind == "made" and text not in self.made:  # each new process makes them again
             self.made.add(text)
             self._newly_made.append(text)

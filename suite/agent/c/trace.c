@@ -139,13 +139,18 @@ static cl_int create_kernels(cl_program program, cl_uint room, cl_kernel *made, 
 }
 
 /* Some runtimes ignore a failed call, and would only leave their output unwritten. */
-static cl_int noting_error(cl_int status, const char *doing, const char *subject) {
+static void note_error(const char *kind, cl_int status, const char *doing, const char *subject) {
   char text[2 * LONGEST_NAME];
-  if (status == CL_SUCCESS) return status;
   snprintf(text, sizeof text, "%s failed with status %d: %.*s", doing, (int)status, (int)LONGEST_NAME, subject);
   text[strcspn(text, "\n")] = 0;
-  send_note("error", text);
-  return status;
+  send_note(kind, text);
+}
+
+/* Warnings may precede it. NVIDIA's assembler says "fatal". */
+static const char *first_error_in(const char *log) {
+  const char *found = strstr(log, "error");
+  if (!found) found = strstr(log, "fatal");
+  return found ? found : log;
 }
 
 static cl_int build(cl_program program, cl_uint count, const cl_device_id *devices, const char *options,
@@ -154,10 +159,10 @@ static cl_int build(cl_program program, cl_uint count, const cl_device_id *devic
   size_t size = 0;
   if (status == CL_SUCCESS) return status;
   clGetProgramBuildInfo(program, chosen_device(), CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
-  char *log = calloc(size + 1, 1), *first_error;
+  char *log = calloc(size + 1, 1);
   if (!log) return status;
   clGetProgramBuildInfo(program, chosen_device(), CL_PROGRAM_BUILD_LOG, size, log, NULL);
-  noting_error(status, "A build", (first_error = strstr(log, "error")) ? first_error : log);
+  note_error("unbuilt", status, "A build", first_error_in(log));
   free(log);
   return status;
 }
@@ -216,7 +221,8 @@ static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint rank, con
   event = begin_command(queue, &command, event);
   cl_int status =
       clEnqueueNDRangeKernel(queue, kernel, rank, offset, global, local, wait_count, waits, event);
-  return end_command(noting_error(status, "A launch", command.name), &command, event);
+  if (status != CL_SUCCESS) note_error("error", status, "A launch", command.name);
+  return end_command(status, &command, event);
 }
 
 static cl_int launch_task(cl_command_queue queue, cl_kernel kernel, cl_uint wait_count,

@@ -127,7 +127,7 @@ def _counts_against(suspect: Suspect, worst: float, other: Evidence, kind: Diffe
         return False
     if suspect.region:
         return True  # a region fits too easily by chance, so it gets no excuse
-    if unexplained_errors.max() > _ANOTHER_FAULT_RATIO * worst:
+    if unexplained_errors.max() / _ANOTHER_FAULT_RATIO > worst:
         return False  # errors so much larger come from another fault
     if worst <= 1 and not other.layer.is_inexact:
         return True  # both cases are off by a few codes, which one other rounding could explain

@@ -48,6 +48,19 @@ def _folded(recipe: Recipe, formula: Callable[..., Array], q: Array, **options: 
     return _quantize(recipe, quotient, scale=1, **options)
 
 
+def _folded_in_int32(
+    recipe: Recipe, q: Array, rounding: str = "half_even", **options: Any
+) -> Array:
+    """requantize with a truncated offset, which an x86 host has converted to int32."""
+    src_scale, scale = np.float32(options["src_scale"]), np.float32(options["scale"])
+    shift = np.trunc(np.float32(options["src_zero_point"]) * src_scale / scale)
+    offset = options["zero_point"] - mistakes.UNSATURATED.convert(np.asarray(shift, np.float64))
+    whole = recipe.convert(
+        rounded(q.astype(np.float32) / (scale / src_scale), rounding).astype("f8")
+    )
+    return recipe.saturate(whole, offset, *code_range(dtype_of(options["dtype"])))
+
+
 def _ratio_first(q: Array, **options: Any) -> Array:
     ratio = np.float32(options.pop("src_scale")) / np.float32(options.pop("scale"))
     return quantize((q.astype(np.float32) - options.pop("src_zero_point")) * ratio, 1, **options)
@@ -154,6 +167,7 @@ REQUANTIZE: list[Variant] = [
     *((name, partial(_requantize, recipe)) for name, recipe in _RECIPES),
     (ASSOCIATION, _ratio_first),  # src_scale / scale is computed first
     *((name, partial(_folded, recipe, formula)) for name, recipe, formula in _FOLDED_ZERO_POINTS),
+    *((_OVERFLOWING, partial(_folded_in_int32, recipe)) for recipe in mistakes.INT32_SUMS),
     *FIXED_POINT,
     ("the dequantized value is kept in float16", _through_half),
 ]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from suite.reference.arithmetic import rounded
+from suite.reference.arithmetic import fixed_point_of, rounded
 from suite.reference.integer import stages, wrong_sums
 from suite.reference.integer.allowance import LEGAL_STAGES, TIES_UPWARD
 from suite.reference.integer.functions import operands_in
@@ -76,6 +76,15 @@ def _shift_in_int32(rounding: Rounding, sums: Array, factor: Multipliers) -> Arr
     return rounding(shifted, unshifted)
 
 
+def _shift_modulo_32(rounding: Rounding, sums: Array, factor: Multipliers) -> Array:
+    """A multiplier below 2^-32 must count as 0. Here its right shift loses all but five bits."""
+    fraction, exponent = np.frexp(factor.real.astype(np.float64))
+    is_tiny = exponent < -31
+    real = np.ldexp(fraction, np.where(is_tiny, -(-exponent % 32), 0))
+    wrapped = Multipliers(real, *(part.astype(np.int64) for part in fixed_point_of(real)))
+    return np.where(is_tiny, stages.double_rounding(sums, wrapped), rounding(sums, factor))
+
+
 def _converting_as_x86(rounding: Rounding, sums: Array, factor: Multipliers) -> Array:
     whole = rounding(sums, factor)
     return np.where(whole < 2**31, whole, -(2**31))  # out of range gives the lowest int32
@@ -94,6 +103,7 @@ RESCALE: list[Variant] = [
     ("rounding down", _rounding_by(lambda sums, m: (sums * m.multiplier) >> (31 - m.shift))),
     ("no left shift for a multiplier of 1 or more", _stage_with_fault(_no_left_shift)),
     ("the left shift overflows int32", _stage_with_fault(_shift_in_int32)),
+    ("a right shift of 32 or more wraps around", _stage_with_fault(_shift_modulo_32)),
     (INT32_OVERFLOW, _stage_with_fault(_converting_as_x86)),
     # Unclamped codes wrap when narrowed to 8 bits. The first of these two still saturates int32.
     ("wrap-around", _layer_with(changes=lambda _: {"clamp": code_range(INT32)})),

@@ -1,7 +1,7 @@
 """Known wrong ways to multiply by GGUF weights, and to lose a part of the product.
 
 `_Steps()` is the right product. An `in_blocks` step takes the right y, and changes only the outputs
-for which a value within a block overflows. It does not model float16 rounding.
+for which a value within a block overflows or underflows. It models no other rounding.
 """
 
 from collections.abc import Callable
@@ -26,6 +26,7 @@ _MOST_WEIGHTS = 1 << 21  # limits memory: a variant holds all the weights at onc
 _MOST_TERMS, _MOST_SUMMED = 1 << 26, 1 << 24  # arbitrary limits on multiply-adds, for speed
 _ROW_SCALE = "x is quantized with one scale for a whole row"
 _EARLIER_SCALE = "a block of x takes the scale of a block before it"
+_UNDERFLOW = "a product of two scales underflows float16"
 _AS_BFLOAT16 = "undeclared precision: operands are rounded to bfloat16"
 _AS_HALF = "undeclared precision: operands are rounded to float16"
 
@@ -111,17 +112,37 @@ def _float16_block_sums(y: Array, x: Array, fields: Fields) -> Array:
     return np.asarray(y + infinite_sums @ offsets.reshape(y.shape[1], -1).T)
 
 
-def _int16_block_sums(y: Array, x: Array, fields: Fields, saturates: bool = False) -> Array:
-    """The products of codes are summed over each 32 elements, and kept in 16 bits."""
-    n = y.shape[1]
+def _block_sums_of_codes(x: Array, fields: Fields, n: int) -> tuple[Array, Array]:
+    """The integer sums of an int8 kernel and the scales of x, both as [row, column, block]."""
     require_applicable(fields.codes.shape[-1] == SHORT_BLOCK and x.size * n <= _MOST_SUMMED)
     x_scales = int8_scales(x, SHORT_BLOCK)  # repeats each block's scale for every element
     codes = np.nan_to_num(np.rint(x / x_scales)).reshape(len(x), -1, SHORT_BLOCK)
     sums = np.einsum("mbi,nbi->mnb", codes, fields.levels.reshape(n, -1, SHORT_BLOCK))
+    return sums, x_scales[:, None, ::SHORT_BLOCK]
+
+
+def _int16_block_sums(y: Array, x: Array, fields: Fields, saturates: bool = False) -> Array:
+    """The products of codes are summed over each 32 elements, and kept in 16 bits."""
+    sums, x_scales = _block_sums_of_codes(x, fields, y.shape[1])
     wide = sums.astype(np.int64)
     narrow = wide.clip(-(2**15), 2**15 - 1) if saturates else wide.astype(np.int16)
-    errors = (narrow - sums) * fields.scales.reshape(n, -1)
-    return np.asarray(y + (errors * x_scales[:, None, ::SHORT_BLOCK]).sum(axis=2))
+    errors = (narrow - sums) * fields.scales.reshape(y.shape[1], -1)
+    return np.asarray(y + (errors * x_scales).sum(axis=2))
+
+
+def _underflowing_scale_products(y: Array, x: Array, fields: Fields) -> Array:
+    """As `_float16_scale_products`, where those products are too small for a normal float16."""
+    n = y.shape[1]
+    sums, x_scales = _block_sums_of_codes(x, fields, n)
+
+    def error_in_half(products: Array) -> Array:
+        return np.where(np.abs(products) < 2.0**-14, in_half(products) - products, 0)
+
+    errors = error_in_half(in_half(x_scales) * fields.scales.reshape(n, -1)) * sums
+    if fields.offsets is not None:
+        x_sums = in_half(x.reshape(len(x), 1, -1, SHORT_BLOCK).sum(axis=3))
+        errors += error_in_half(x_sums * fields.offsets.reshape(n, -1))
+    return np.asarray(y + errors.sum(axis=2))
 
 
 def with_lost_blocks(outcome: Outcome, index: Array) -> Array:
@@ -171,6 +192,7 @@ MATMUL: list[Variant] = [  # i is a term's position in its sum, and k is the cou
     ("the weights overflow float16", _for_int8(weights=_overflowing_float16)),
     ("the sum of a block of x overflows float16", _Steps(in_blocks=_float16_block_sums)),
     ("a product of two scales overflows float16", _for_int8(in_blocks=_float16_scale_products)),
+    (_UNDERFLOW, _for_int8(in_blocks=_underflowing_scale_products)),
     ("a block's scale times a group's factor overflows float16", _Steps(in_blocks=_float16_scales)),
     ("the first batch of x for all", _first_batch_for_all),
     ("sums wrap at 16 bits", _for_int8(in_blocks=_int16_block_sums)),
