@@ -209,6 +209,19 @@ def matmul_gguf(x, data, format, arithmetic=None):
     assert entry.about.endswith("only extreme data shows it")
 
 
+def test_products_of_subnormal_scales_in_half_are_named(context, tmp_path):
+    body = """
+def matmul_gguf(x, data, format, arithmetic=None):
+    (codes, steps), blocks = codes_of(x.reshape(-1, x.shape[-1])), data.reshape(len(data), -1, 34)
+    scales = half(steps[:, None, :, 0] * blocks[..., :2].copy().view("f2")[..., 0])
+    sums = np.einsum("mbi,nbi->mnb", codes.astype("f8"), blocks[..., 2:].view("i1"))
+    return (scales * sums).sum(-1).astype("f4").reshape(*x.shape[:-1], len(data))
+"""
+    case = "matmul_gguf-q8_0-int8-5x256-n31-subnormal_scales"
+    record = record_of(context, planted_file(tmp_path, body), case)
+    assert record.causes == ("a product of two scales underflows float16",)
+
+
 def test_block_sums_in_half_are_named(context, tmp_path):
     body = """
 def matmul_gguf(x, data, format, arithmetic=None):
