@@ -42,19 +42,22 @@ def requantize(q, src_scale, src_zero_point, scale, zero_point, dtype):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("beyond_int32", ["steps.clip(-2**31, 2**31 - 1)", "-2**31"])
 def test_an_offset_that_is_truncated_is_named_despite_overflow_and_an_inexact_division(
-    context, tmp_path
+    context, tmp_path, beyond_int32
 ):
-    body = """
+    body = f"""
 def requantize(q, src_scale, src_zero_point, scale, zero_point, dtype):
     f4, limits = np.float32, np.iinfo(dtype)
-    ratio, offset = f4(scale) / f4(src_scale), zero_point - int(f4(src_zero_point) * f4(src_scale) / f4(scale))
-    steps = np.rint(q.astype(f4) * (f4(1) / ratio)).clip(-2**31, 2**31 - 1).astype("i8")
+    ratio, offset = f4(scale) / f4(src_scale), int(f4(src_zero_point) * f4(src_scale) / f4(scale))
+    offset = zero_point - (offset if abs(offset) < 2**31 else -2**31)
+    steps = np.rint(q.astype(f4) * (f4(1) / ratio)).astype("f8")
+    steps = np.where(abs(steps) < 2**31, steps, {beyond_int32}).astype("i8")
     return (steps + offset).astype("i4").clip(limits.min, limits.max).astype(dtype)
 """
     cases = small_cases("requantize")[::2]
     failed = [r for r in records(context, planted_file(tmp_path, body), cases) if r.fails()]
-    named = [record for record in failed if "one offset" in record.causes[0]]
+    named = [record for record in failed if "one offset, truncated" in record.causes[0]]
     assert len(named) > 0.8 * len(failed) > 50
 
 

@@ -101,12 +101,13 @@ def _support(
     suspect: Suspect, evidence: Evidence, others: list[Evidence], kind: DifferenceKind
 ) -> int:
     """How many elements the suspect explains in all. 0 if too few, or if a case is against it."""
+    largest_hit_error = evidence.errors(kind)[evidence.fit(suspect, kind).hits].max()
+    others = [other for other in others if not _is_masked(suspect, largest_hit_error, other, kind)]
     all_evidence = [evidence, *others]
     if any(other.refutes(suspect, kind) for other in others):
         return 0  # in some case, an element that the suspect would have changed is right
     if suspect.region and not any(_shows_region(suspect, each, kind) for each in all_evidence):
         return 0  # no case shows that the fault is confined to the region
-    largest_hit_error = evidence.errors(kind)[evidence.fit(suspect, kind).hits].max()
     for other in others:
         is_against = _counts_against(suspect, largest_hit_error, other, kind)
         if is_against and not _is_explained(other, all_evidence, kind):
@@ -114,6 +115,14 @@ def _support(
     hits_by_case = [int(each.fit(suspect, kind).hits.sum()) for each in all_evidence]
     is_enough = sum(hits_by_case) >= _FEWEST_HITS or np.count_nonzero(hits_by_case) >= _FEWEST_CASES
     return sum(hits_by_case) if is_enough else 0
+
+
+def _is_masked(suspect: Suspect, worst: float, other: Evidence, kind: DifferenceKind) -> bool:
+    """Whether a second, much larger fault gives all of `other`, and so undoes the suspect there."""
+    if not (kind.is_failure and other.refutes(suspect, kind)):
+        return False
+    is_larger = other.errors(kind).max(initial=0) / _ANOTHER_FAULT_RATIO > worst
+    return is_larger and any(other.is_reproduced_by(s, kind) for s in other.suspects(kind))
 
 
 def _counts_against(suspect: Suspect, worst: float, other: Evidence, kind: DifferenceKind) -> bool:

@@ -48,17 +48,14 @@ def _folded(recipe: Recipe, formula: Callable[..., Array], q: Array, **options: 
     return _quantize(recipe, quotient, scale=1, **options)
 
 
-def _folded_in_int32(
-    recipe: Recipe, q: Array, rounding: str = "half_even", **options: Any
-) -> Array:
+def _folded_in_int32(recipe: Recipe, q: Array, rounding: str = "half_even", **options: Any) -> Array:
     """requantize with a truncated offset, which an x86 host has converted to int32."""
     src_scale, scale = np.float32(options["src_scale"]), np.float32(options["scale"])
-    shift = np.trunc(np.float32(options["src_zero_point"]) * src_scale / scale)
-    offset = options["zero_point"] - mistakes.UNSATURATED.convert(np.asarray(shift, np.float64))
-    whole = recipe.convert(
-        rounded(q.astype(np.float32) / (scale / src_scale), rounding).astype("f8")
-    )
-    return recipe.saturate(whole, offset, *code_range(dtype_of(options["dtype"])))
+    shift = np.asarray(np.trunc(np.float32(options["src_zero_point"]) * src_scale / scale), "f8")
+    require_applicable(abs(shift) >= 2**31)  # otherwise the truncation is the only mistake
+    offset = options["zero_point"] - mistakes.UNSATURATED.convert(shift)
+    whole = rounded(q.astype(np.float32) / (scale / src_scale), rounding).astype(np.float64)
+    return recipe.saturate(recipe.convert(whole), offset, *code_range(dtype_of(options["dtype"])))
 
 
 def _ratio_first(q: Array, **options: Any) -> Array:
