@@ -1,5 +1,6 @@
 import pytest
 from agents import agent, compile_agent, device, program, remote, source  # noqa: F401
+from helpers import described_as
 from hypothesis import settings
 
 from suite.devices.drivers import LOADER_VARIABLES, VENDORS_VARIABLE, bundled_drivers
@@ -34,3 +35,10 @@ def one_driver():
 @pytest.fixture(scope="session")
 def context():
     return Context()
+
+
+@pytest.fixture
+def unoptimized(context, monkeypatch):
+    """A context that builds in a third of the time, for tests of a kernel's logic in many builds."""
+    monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-cl-opt-disable")
+    return described_as(context)

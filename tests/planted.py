@@ -2,6 +2,7 @@
 
 import fnmatch
 import functools
+import math
 
 from suite.datasets.selection import Selection
 from suite.tensor.types import FLOATS, INTEGERS
@@ -35,6 +36,15 @@ def {layer}(*args, **keywords):
     {fault}
     return (out, *rest) if rest else out
 """
+
+
+def likely_first(cases, fault):
+    """The same cases, in an order that reaches this fault soon."""
+    if fault == "large size":
+        return sorted(cases, key=lambda case: case.size <= 1 << 24)
+    if fault == "many rows":
+        return sorted(cases, key=lambda case: math.prod(case.shape[:-1]) < 1 << 16)
+    return cases
 
 
 @functools.cache

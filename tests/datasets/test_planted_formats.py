@@ -1,10 +1,9 @@
 """Faults in narrow types, blocks, GGUF and the layers built on them must fail the quick tier."""
 
-import math
 
 import pytest
 from helpers import records
-from planted import WRAPPER, WRAPPERS, cases_of_formats
+from planted import WRAPPER, WRAPPERS, cases_of_formats, likely_first
 
 # Right as it stands. Each fault replaces a piece of this text.
 RIGHT = """
@@ -261,10 +260,7 @@ def test_fault_of_any_layer_fails(context, tmp_path, layer, fault):
     text = WRAPPERS[fault].replace("args[0].size", "max(out.size, *map(np.size, args))")
     text = text.replace("// 8 * 8", "// 64 * 64")
     path = written(tmp_path, more=WRAPPER.format(layer=layer, fault=text))
-    cases = cases_of_formats(f"{layer}-*")
-    if fault == "many rows":
-        cases.sort(key=lambda case: math.prod(case.shape[:-1]) < 1 << 16)
-    found = records(context, path, cases[::-1] if fault == "large size" else cases)
+    found = records(context, path, likely_first(cases_of_formats(f"{layer}-*"), fault))
     failure = next(record for record in found if record.verdict == "fail")
     assert failure.mismatches or failure.causes == ("changed its input",), failure.detail
 

@@ -3,9 +3,10 @@
 import shutil
 
 import pytest
-from helpers import first_failure, quick_cases, records
-from planted import PLAIN_LAYERS, cases_of_formats, plain_cases
+from helpers import quick_cases, records
+from planted import PLAIN_LAYERS, cases_of_formats, likely_first, plain_cases
 
+from suite.adapters.manifest.adapter import ManifestKernels
 from suite.adapters.spec import STOCK_FOLDER
 from suite.reference import LAYERS
 
@@ -68,6 +69,11 @@ def stock(tmp_path):
     return shutil.copytree(STOCK_FOLDER, tmp_path / "stock")
 
 
+def unchecked(context, manifest):
+    """Checking the arguments would build each kernel a second time."""
+    return ManifestKernels([manifest], context, checks_arguments=False)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("layer", PLAIN_LAYERS)
@@ -82,7 +88,10 @@ def test_fault_after_any_layer_fails(context, stock, layer, fault):
     manifest.write_text(
         manifest.read_text() + AFTERWARDS.format(source=source, target=target, offset=offset)
     )
-    assert FAULTS[fault][1] in " ".join(first_failure(context, manifest, layer).causes)
+    cases = likely_first(quick_cases(layer), fault)
+    found = records(context, unchecked(context, manifest), cases)
+    failure = next(record for record in found if record.verdict == "fail")
+    assert FAULTS[fault][1] in " ".join(failure.causes)
 
 
 @pytest.mark.slow
@@ -92,7 +101,7 @@ def test_edited_kernel_fails(context, stock, layer, right, wrong, word):
     assert edited
     for path in edited:
         path.write_text(path.read_text().replace(right, wrong))
-    found = records(context, stock / f"{layer}.toml", quick_cases(layer))
+    found = records(context, unchecked(context, stock / f"{layer}.toml"), quick_cases(layer))
     failures = (
         each for each in found if each.verdict == "fail" and "build error" not in each.causes
     )

@@ -2,7 +2,7 @@
 
 import pytest
 from helpers import records
-from planted import PLAIN_LAYERS, WRAPPER, WRAPPERS, plain_cases
+from planted import PLAIN_LAYERS, WRAPPER, WRAPPERS, likely_first, plain_cases
 
 # Right as it stands. Each fault replaces a piece of this text.
 RIGHT = """
@@ -163,7 +163,7 @@ def test_fault_fails(context, tmp_path, layer, right, wrong, word):
 @pytest.mark.parametrize("layer", PLAIN_LAYERS)
 def test_fault_of_any_layer_fails(context, tmp_path, layer, fault):
     path = written(tmp_path, more=WRAPPER.format(layer=layer, fault=WRAPPERS[fault]))
-    found = records(context, path, plain_cases(layer))
+    found = records(context, path, likely_first(plain_cases(layer), fault))
     failure = next(record for record in found if record.verdict == "fail")
     assert failure.mismatches or failure.causes == ("changed its input",), failure.detail
 

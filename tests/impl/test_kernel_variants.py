@@ -60,7 +60,9 @@ def test_variant_is_exact(context, options, changes):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("shape", "width"), [("cpu", 4), ("cpu", 8), ("gpu", 8), ("gpu", 16)])
-def test_every_kernel_is_right_at_another_vector_width(context, shape, width):
+def test_every_kernel_is_right_at_another_vector_width(request, shape, width):
+    is_avx2 = (shape, width) == ("cpu", 8)  # many users build just this, with the optimizer
+    context = request.getfixturevalue("context" if is_avx2 else "unoptimized")
     settings = {"build.prefetch": "all"} if shape == "cpu" else {}
     tuned = Tuned(context, (), [Entry(settings=settings | {"shape": shape, "build.width": width})])
     cases, plans = zip(*covering(tuned.target), strict=True)

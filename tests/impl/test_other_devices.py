@@ -40,7 +40,7 @@ TINY_VALUES = ("subnormal", "magnitudes", "tiny", "any_bytes", "half_scales", "p
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("facts", "options"), [(PHONE_GPU, "-cl-denorms-are-zero")], ids=["Adreno"]
+    ("facts", "options"), [(PHONE_GPU, "-cl-denorms-are-zero -cl-opt-disable")], ids=["Adreno"]
 )
 def test_a_modelled_gpu_has_no_failure(context, monkeypatch, facts, options):
     monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", options)

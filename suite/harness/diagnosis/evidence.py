@@ -60,6 +60,8 @@ class Evidence:
     def __init__(self, judgement: Judgement) -> None:
         self._outcome, self.layer = judgement.outcome, judgement.sample.layer
         self._fits: dict[tuple[DifferenceKind, int], dict[Suspect, Fit]] = {}
+        self._inside: dict[tuple[DifferenceKind, Region], Array] = {}
+        self._errors: dict[DifferenceKind, Array] = {}
         self.case_digest = judgement.sample.digest
         source = judgement.sample.call.inputs[self.layer.source]
         self.reduces_nan = bool(self.layer.reduction) and bool(np.isnan(source).any())
@@ -127,18 +129,29 @@ class Evidence:
         due_to_rounding = np.zeros_like(near_misses)
         if kind.is_failure and near_misses.any() and (hits & to_explain).any():  # a slow test
             due_to_rounding = near_misses & self._matches_with_legal_rounding(variant)
+        inexcusable = contradicts & ~near_misses
+        # Selecting by a mask is slow, so it is done once and not for each region.
+        changed, hit = changes[to_explain], hits[to_explain]
+        near, rounded = near_misses[to_explain], due_to_rounding[to_explain]
         fits = {}
         for region, inside in self._regions(kind).items():
-            noise_limit = np.count_nonzero(hits & inside) // _HITS_FOR_A_NEAR_MISS
-            if kind.allows_noise and np.count_nonzero(near_misses & inside) <= noise_limit:
-                excused = near_misses & inside
-            else:
-                excused = due_to_rounding & inside
-            if (contradicts & inside & ~excused).any():
+            if (inexcusable & inside).any():
                 continue  # the variant is refuted in this region
-            changed, hit = (changes & inside)[to_explain], (hits & inside)[to_explain]
-            fits[Suspect(variant, region)] = Fit(changed, hit, near_misses=excused[to_explain])
+            noise_limit = np.count_nonzero(hits & inside) // _HITS_FOR_A_NEAR_MISS
+            is_noise = kind.allows_noise and np.count_nonzero(near_misses & inside) <= noise_limit
+            if is_noise or not (contradicts & inside & ~due_to_rounding).any():
+                own = self._differences_inside(kind, region)
+                excused = near if is_noise else rounded
+                fits[Suspect(variant, region)] = Fit(changed & own, hit & own, excused & own)
         return fits
+
+    def _differences_inside(self, kind: DifferenceKind, region: Region | None) -> Array | bool:
+        """For each difference, whether it lies in the region."""
+        if region and (kind, region) not in self._inside:
+            self._inside[kind, region] = np.asarray(self._regions(kind)[region])[
+                self.differences(kind)
+            ]
+        return self._inside[kind, region] if region else True
 
     def _matches_returned(self, predicted: Array, kind: DifferenceKind) -> Array:
         matches, error = ~differs(predicted, self._returned), np.abs(predicted - self._returned)
@@ -172,10 +185,12 @@ class Evidence:
         return matches
 
     def errors(self, kind: DifferenceKind) -> Array:
-        mask = self.differences(kind)
-        expected, returned = self._expected[mask], self._returned[mask]
-        with np.errstate(all="ignore"):
-            return np.asarray(np.nan_to_num(np.abs(expected - returned), nan=np.inf))
+        if kind not in self._errors:
+            mask = self.differences(kind)
+            with np.errstate(all="ignore"):
+                errors = np.abs(self._expected[mask] - self._returned[mask])
+            self._errors[kind] = np.nan_to_num(errors, nan=np.inf)
+        return self._errors[kind]
 
     def _outputs_of(self, variant: int, call: Call | None = None) -> Tensors | None:
         """The variant's outputs. None if it does not apply here, or equals the reference."""
