@@ -159,6 +159,17 @@ def arithmetic_peak(arithmetic, gop_per_s):
     return product(f"arithmetic-{arithmetic}", "driver", 1.0, gop_per_s * 1e9, arithmetic, size=0)
 
 
+def traced_run():
+    """A runtime with one fault in two of its kernels, and a kernel that no case reaches."""
+    wrong = {"verdict": "fail", "causes": ("truncation",), "detail": "3 differ: truncation"}
+    made = "repack", "one_row", "many_rows", "right", "<b>idle"
+    records = [judged("matmul_gguf-0", "mine", kernels=("repack", "right"), made_kernels=made)]
+    for number, kernel in enumerate(["one_row", "one_row", "many_rows"], 1):
+        kernels = {"kernels": ("repack", kernel), "failed_in": (kernel,)}
+        records.append(judged(f"matmul_gguf-{number}", "mine", **kernels, **wrong))
+    return made_run(None, records)
+
+
 def ten_runs(cases=2):
     """Sixteen layers on ten devices, with `cases` to validate in each and every kind of ending."""
     xeon = "cpu-skylake-avx512-Intel(R) Xeon(R) Processor @ 2.00GHz"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from helpers import stored_run
-from made_runs import LAYERS, failed, made_run, ten_runs
+from made_runs import LAYERS, failed, made_run, ten_runs, traced_run
 
 from suite.report.contents import Contents
 from suite.report.page import page_of
@@ -290,3 +290,17 @@ def test_a_copied_replay_command_finds_its_driver_among_several(visit, tmp_path)
     expect(page.locator("#failures button")).to_have_text("Copied")
     again = shell(pasted(page), "again")
     assert (again.setup.device.platform, again.records) == ("rusticl", first.records)
+
+
+def test_each_kernel_leads_to_the_cases_that_launched_it(visit, tmp_path):
+    page = visit(f"{written(tmp_path, [traced_run()])}#kernels", PHONE)
+    rows = page.locator("#kernels tbody tr")
+    expect(rows.locator("th")).to_have_text(["one_row", "many_rows", "repack", "right"])
+    expect(rows.locator(".badge")).to_have_class(["badge fail"] * 2 + ["badge pass"] * 2)
+    expect(page.locator("#kernels h4 + p")).to_have_text("<b>idle")
+    rows.first.locator(".number a").click()
+    expect(page.locator("#all-cases tbody tr")).to_contain_text(["matmul_gguf-1", "matmul_gguf-2"])
+    expect(page.locator("#all-cases tbody tr")).to_have_count(2)
+    page.go_back()
+    rows.first.locator(".badge").click()
+    expect(shown_failures(page)).to_contain_text(["in one_row", "in many_rows"])

@@ -2,7 +2,7 @@
 
 import itertools
 
-from made_runs import judged, made_run
+from made_runs import judged, lines_with, made_run, terminal_text, traced_run
 
 from suite.report.contents import Contents
 
@@ -48,3 +48,14 @@ def test_a_large_case_joins_the_cause_of_its_small_siblings():
         return {"causes": ("x wraps",)}
 
     assert faults(failure_of) == [("x wraps", 64, "only with uint8")]
+
+
+def test_a_runtimes_failures_are_told_apart_by_kernel_and_unreached_kernels_are_listed():
+    failures = Contents([traced_run()]).failures
+    assert list(zip(failures.reason, failures.cases, strict=True)) == [
+        ("truncation, in one_row", 2),
+        ("truncation, in many_rows", 1),
+    ]
+    text = terminal_text(traced_run(), passed=False)
+    assert lines_with(text, 4, 5, "kernels")
+    assert lines_with(text, "<b>idle")
