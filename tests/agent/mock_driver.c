@@ -122,4 +122,4 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue q, cl_kernel k, cl_uint rank, con
 cl_int clGetCommandQueueInfo(cl_command_queue q, ANSWER) { return -59; }
 cl_int clCreateKernelsInProgram(cl_program p, cl_uint n, cl_kernel *k, cl_uint *count) { return -59; }
 cl_int clRetainEvent(cl_event e) { return 0; }
-cl_int clEnqueueFillBuffer(cl_command_queue q, cl_mem m, const void *p, size_t n, size_t at, size_t count, WAITS) { return -59; }
+cl_int clEnqueueFillBuffer(cl_command_queue q, cl_mem m, const void *p, size_t width, size_t at, size_t count, WAITS) { return -59; }
