@@ -9,7 +9,7 @@ from suite.backend.interface import Backend
 from suite.errors import UnsupportedError
 from suite.impl.catalog import DESIGNS
 from suite.impl.runtime.design import fitted
-from suite.impl.tuning import target_for
+from suite.impl.skeletons.product.dot_check import checked_target
 from suite.impl.tuning.entries import Entry
 
 
@@ -17,7 +17,7 @@ class Tuned(KernelImplementation):
     def __init__(
         self, context: Backend, options: Collection[str] = (), tuning: Sequence[Entry] = ()
     ) -> None:
-        self.context, self.target = context, target_for(context.info, options, tuning)
+        self.context, self.target = context, checked_target(context, options, tuning)
 
     def prepare(self, problem: Problem) -> OpenCLCase:
         return OpenCLCase(self.context, self.plan(problem))

@@ -14,6 +14,7 @@ from suite.harness.result import Result, contained
 from suite.harness.rounds import Rounds
 from suite.harness.subject import Subject
 from suite.impl.skeletons.map.copy import plan_copy
+from suite.impl.skeletons.product.dot_check import checked_target
 from suite.impl.skeletons.product.peak import ONES_BYTES, plan_peak
 from suite.impl.tuning import target_for
 from suite.reference.layer import Call, Layer, Role
@@ -105,7 +106,7 @@ def measure_arithmetic(
     key: Key, context: Backend, arithmetic: Arithmetic, rounds: Rounds
 ) -> Result:
     """The kernel's sums count its multiply-adds, so a right result proves that it did them all."""
-    launch, multiply_adds_per_item = plan_peak(target_for(context.info), arithmetic.dtype)
+    launch, multiply_adds_per_item = plan_peak(checked_target(context), arithmetic.dtype)
     ones = np.ones(ONES_BYTES // np.dtype(arithmetic.dtype).itemsize, arithmetic.dtype)
     totals = np.full(launch.global_size, multiply_adds_per_item, np.int32)
     layer = Layer(  # a made-up layer, so that the usual timing and judging apply

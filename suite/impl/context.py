@@ -6,7 +6,7 @@ from pathlib import Path
 from suite.backend.opencl import DeviceLike
 from suite.impl.runtime.operator import BaseContext
 from suite.impl.settings import tuned_entries
-from suite.impl.tuning import target_for
+from suite.impl.skeletons.product.dot_check import checked_target
 
 
 class Context(BaseContext):
@@ -21,4 +21,4 @@ class Context(BaseContext):
             entries, left_out = tuned_entries(Path(tuning).expanduser(), self.info)
             for note in left_out:
                 warnings.warn(note, stacklevel=2)
-            self.target = target_for(self.info, tuning=entries)
+            self.target = checked_target(self, tuning=entries)

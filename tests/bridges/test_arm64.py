@@ -43,7 +43,9 @@ def test_the_example_is_exact_and_traced(root, compile_agent, tmp_path):
     emulator += "qemu-aarch64-static", "-cpu", "cortex-a72", "-L", str(root)
     agent = f"{shlex.join(emulator)} {compile_agent(COMPILER, 'arm64', '-O2')} libpocl.so.2"
     words = f"--agent={agent}", f"--impl=bridge:lib={library}", f"--out={tmp_path / 'out'}"
-    done = command("suite", "run", *words, f"--case={TIES}", f"--case={DEQUANTIZE}", "--only=validation")
+    done = command(
+        "suite", "run", *words, f"--case={TIES}", f"--case={DEQUANTIZE}", "--only=validation"
+    )
     assert done.returncode == 0, done.stdout
     run = stored_run(tmp_path / "out")
     assert run.setup.device.vendor == "ARM"

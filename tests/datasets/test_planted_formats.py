@@ -1,6 +1,5 @@
 """Faults in narrow types, blocks, GGUF and the layers built on them must fail the quick tier."""
 
-
 import pytest
 from helpers import records
 from planted import WRAPPER, WRAPPERS, cases_of_formats, likely_first

@@ -9,6 +9,9 @@ from suite.backend.interface import Backend
 from suite.backend.launch import Local, Value
 from suite.errors import UnsupportedError
 from suite.harness.probes.experiment import Experiment, Probe, probe_launch
+from suite.impl.skeletons.product import dot_check
+from suite.impl.tuning import target_for
+from suite.impl.tuning.dots import vendor_dots
 from suite.tensor.types import Array
 
 _GROUPS, _SIZES = 5, (1, 3, 7, 33, 100, 255)  # a reduction's work-groups, and their sizes
@@ -60,10 +63,19 @@ def _dot_products(context: Backend) -> Experiment:
     return Experiment(launch, operands, np.array(list(results.values()), np.int32), list(results))
 
 
+def _vendor_dot_products(context: Backend) -> Experiment:
+    """The check by which `tuned` decides whether to use the built-in."""
+    if not (dots := vendor_dots(context.info)):
+        raise UnsupportedError("the device offers no dot product of Arm, Qualcomm or AMD")
+    launch = dot_check.plan_check(replace(target_for(context.info), dot=dots[0]))
+    return Experiment(launch, *dot_check.operands_and_results(), dot_check.FUNCTIONS)
+
+
 PROBES = [
     *(Probe("reductions", f"group{n}", _BARRIER_SECTION, partial(_reduction, n)) for n in _SIZES),
     Probe("loops", "long", "Iteration statements, as in C99", _loops),
     Probe("dot_products", "packed", "cl_khr_integer_dot_product", _dot_products),
+    Probe("dot_products", "vendor", "the vendor's extension or built-in", _vendor_dot_products),
     # The timer has no kernel: `run_probe` compares its events with the wall clock.
     Probe("timer", "events", "Profiling Operations on Memory Objects and Kernels", design=None),
 ]

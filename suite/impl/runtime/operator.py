@@ -17,7 +17,7 @@ from suite.backend.opencl import DeviceLike, LocalBackend, driver_errors
 from suite.errors import InputError
 from suite.impl.runtime.design import Design, fitted
 from suite.impl.runtime.profiler import Profiler
-from suite.impl.tuning import target_for
+from suite.impl.skeletons.product.dot_check import checked_target
 from suite.tensor.info import Status, TensorInfo, require_like
 from suite.tensor.packing import is_packed, stored_as
 
@@ -30,7 +30,7 @@ class BaseContext(LocalBackend):
 
     def __init__(self, device: DeviceLike = None) -> None:
         super().__init__(device)
-        self.target = target_for(self.info)
+        self.target = checked_target(self)
 
 
 class _Binder:

@@ -12,6 +12,7 @@ import msgspec
 
 from suite.impl.sizes import previous_power_of_two
 from suite.impl.tuning.defaults import default_entries
+from suite.impl.tuning.dots import dots_of
 from suite.impl.tuning.entries import WORK_SHAPE, Entry, Settings, WorkClass, settings_for
 from suite.runs.device import DeviceInfo
 
@@ -19,7 +20,7 @@ Setting: TypeAlias = int | str
 
 WORK_SHAPES = ("cpu", "gpu", "lanes")
 
-_FIRST_WITH_DP4A, _FIRST_WITH_MMA = (6, 1), (8, 0)  # NVIDIA's compute capabilities
+_FIRST_WITH_MMA = 8, 0  # NVIDIA's compute capability
 
 _Kind = TypeVar("_Kind", bound="LaunchParameters")
 
@@ -98,11 +99,8 @@ def target_for(
     has_fma = device.has_fma and "no-fma" not in options
     # Division without FMA prefers doubles. no-fma hides those too, to reach the remaining method.
     has_doubles = "cl_khr_fp64" in device.extensions and "no-fma" not in options
-    dot = "KHRONOS" if "cl_khr_integer_dot_product" in device.extensions else "NATIVE"
-    if "portable-dot" in options:  # plain OpenCL C, whereas NATIVE may use a CPU's built-ins
-        dot = "PORTABLE"
-    elif device.compute_capability >= _FIRST_WITH_DP4A:
-        dot = "NVIDIA"
+    # PORTABLE is plain OpenCL C, whereas NATIVE may use a CPU's built-ins.
+    dot = "PORTABLE" if "portable-dot" in options else dots_of(device)[0]
     device = msgspec.structs.replace(device, exact_divide=exact_divide, has_fma=has_fma)
     return Target(device, has_doubles, dot, shape, entries=entries).for_work(WorkClass())
 

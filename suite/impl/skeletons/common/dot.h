@@ -1,12 +1,18 @@
 // Dot products of four bytes in each lane: unsigned bytes times signed ones. Sums wrap.
 //
 //   DOT  NVIDIA for the dp4a instruction, KHRONOS for cl_khr_integer_dot_product, NATIVE for
-//        what a CPU's compiler offers, PORTABLE for plain OpenCL C
+//        what a CPU's compiler offers, PORTABLE for plain OpenCL C. The rest are vendor_dot.h's
 
 #define PORTABLE 1
 #define NATIVE 2
 #define KHRONOS 3
 #define NVIDIA 4
+#define ARM 5
+#define ARM_ACCUMULATING 6
+#define QUALCOMM 7
+#define AMD_SIGNED 8
+#define AMD_MIXED 9
+#define HAS_VENDOR_DOT (!CPU_SHAPE && DOT >= ARM)
 
 #define EACH_BYTE(value) ((value) * 0x01010101u)  // a word with this value in all four bytes
 #define BIT_SELECT(a, b, mask) ((a) ^ (((a) ^ (b)) & (mask)))  // takes b where `mask` is set
@@ -52,7 +58,9 @@ INLINE uintv broadcast(uint word) {
   return words;
 }
 
-#if !CPU_SHAPE && (DOT == NVIDIA || DOT == KHRONOS)
+#if HAS_VENDOR_DOT
+#include "vendor_dot.h"
+#elif !CPU_SHAPE && (DOT == NVIDIA || DOT == KHRONOS)
 INLINE uint plus_lane_dot(uint sum, uint u, uint s) {
 #if DOT == NVIDIA
   __asm__("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(u), "r"(s));
@@ -72,6 +80,9 @@ INLINE uintv plus_dot(uintv sums, uintv u, uintv s) {  // `u` has unsigned bytes
   Shorts s_pairs = AS(Shorts, s);
   sums += multiply_add_pairs(AS(Shorts, u_pairs & (ushort)255), (s_pairs << 8) >> 8);  // even bytes
   return sums + multiply_add_pairs(AS(Shorts, u_pairs >> 8), s_pairs >> 8);            // odd bytes
+#elif HAS_VENDOR_DOT
+  uintv us[4] = {u}, ss[4] = {s};
+  return sums + vendor_dots(us, ss, /*count=*/1, /*largest=*/255);
 #elif !CPU_SHAPE && (DOT == NVIDIA || DOT == KHRONOS)  // a GPU's products have a WIDTH of 4
   return (uintv)(plus_lane_dot(sums.s0, u.s0, s.s0), plus_lane_dot(sums.s1, u.s1, s.s1),
                  plus_lane_dot(sums.s2, u.s2, s.s2), plus_lane_dot(sums.s3, u.s3, s.s3));
@@ -97,7 +108,10 @@ INLINE uintv plus_signed_dot(uintv sums, uintv x, uintv weights) {
 // No byte of `u` is above `largest`.
 INLINE uintv plus_dots(uintv sums, const uintv u[4], uint4 s, uint largest) {
   uint words[4] = {s.s0, s.s1, s.s2, s.s3};
-#if defined(X86) && !defined(VNNI)
+#if HAS_VENDOR_DOT
+  uintv ss[4] = {(uintv)s.s0, (uintv)s.s1, (uintv)s.s2, (uintv)s.s3};
+  return sums + vendor_dots(u, ss, /*count=*/4, largest);
+#elif defined(X86) && !defined(VNNI)
   // `batch` words are summed in shorts, which needs batch * 2 * largest * 127 <= SHRT_MAX.
   if (largest <= 64) {
     uint batch = largest <= 32 ? 4 : 2;

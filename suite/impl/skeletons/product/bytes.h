@@ -74,6 +74,11 @@ INLINE Inputs load_inputs(Product p, const global uchar *tap, uint step, uint pa
 }
 
 INLINE Sums plus_products(Sums sums, Inputs x, Weights weights) {
+#if HAS_VENDOR_DOT  // it needs one addition for each call, so it gets the whole step
+  uintv u[STEP_WORDS];
+  UNROLLED (uint word = 0; word < STEP_WORDS; word++) u[word] = x.words[word] ^ EACH_BYTE(SIGN_FLIP);
+  return sums + vendor_dots(u, weights.words, STEP_WORDS, /*largest=*/255);
+#endif
   UNROLLED (uint word = 0; word < STEP_WORDS; word++)
 #if SIGNED_DOT
     sums = plus_signed_dot(sums, broadcast(x.words[word]), weights.words[word]);
